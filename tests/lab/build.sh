@@ -1,0 +1,108 @@
+#!/usr/bin/env bash
+# Builds what lab hosts are made of, once, into the cache:
+#   image/        the root file system
+#   share/bin     etcd and etcdctl, a folder for each version
+#   share/apt     Debian's own etcd packages, as a repository
+#   share/rpm     an rpm around each etcd, as a repository
+#   share/images  a container root file system for each etcd
+set -euo pipefail
+
+here=$(dirname "$(readlink -f "$0")")
+cache=${SCALEUP_LAB_CACHE:-/var/cache/scaleup-lab}
+share=$cache/share
+conda_versions=(3.2.21 3.3.15)
+image_packages=(
+  systemd systemd-sysv dbus openssh-server sudo iproute2 nftables adduser procps
+  podman runc docker.io docker-registry rpm dnf libfaketime
+)
+
+say() { echo "lab: $*" >&2; }
+
+quietly() {
+  "$@" >"$scratch/log" 2>&1 || { tail -n 30 "$scratch/log" >&2; return 1; }
+}
+
+build_image() {
+  local recipe
+  recipe=$({ echo "${image_packages[*]}"; cat "$here/files/customize-image.sh"; } | sha256sum)
+  [ "$(cat "$cache/image.recipe" 2>/dev/null)" != "$recipe" ] || return 0
+  say "building the host image (a minute or two, once)"
+  quietly mmdebstrap --variant=apt --include="${image_packages[*]}" bookworm "$scratch/image"
+  quietly chroot "$scratch/image" sh <"$here/files/customize-image.sh"
+  [ ! -e "$cache/image" ] || mv "$cache/image" "$scratch/old-image"
+  mv "$scratch/image" "$cache/image"
+  echo "$recipe" >"$cache/image.recipe"
+}
+
+# Takes a folder that holds etcd and etcdctl.
+keep_binaries() {
+  local version
+  version=$("$1/etcd" --version | sed -n 's/^etcd Version: //p')
+  [ ! -d "$share/bin/$version" ] || return 0
+  mkdir "$scratch/$version"
+  cp "$1/etcd" "$1/etcdctl" "$scratch/$version/"
+  mv "$scratch/$version" "$share/bin/"
+}
+
+fetch_debian() {
+  local suite=$1 root=$scratch/$1
+  [ ! -e "$cache/$suite.fetched" ] || return 0
+  say "fetching etcd from Debian $suite"
+  quietly mmdebstrap --variant=extract --include=etcd-server,etcd-client \
+    --extract-hook="cp \"\$1\"/var/cache/apt/archives/etcd-*.deb '$share/apt/'" "$suite" "$root"
+  keep_binaries "$root/usr/bin"
+  (cd "$share/apt" && dpkg-scanpackages --multiversion . >Packages 2>/dev/null)
+  touch "$cache/$suite.fetched"
+}
+
+fetch_conda() {
+  [ ! -d "$share/bin/$1" ] || return 0
+  if ! command -v micromamba >/dev/null; then
+    say "no micromamba, so no etcd $1: the tests that need it will be SKIPPED"
+    return 0
+  fi
+  say "fetching etcd $1 from conda-forge"
+  quietly micromamba create -y -p "$scratch/conda-$1" -c conda-forge "etcd=$1"
+  keep_binaries "$scratch/conda-$1/bin"
+}
+
+build_rpm() {
+  local version=$1 old_unit=0
+  [ ! -e "$share/rpm/etcd-$version.rpm" ] || return 0
+  case $version in 3.[123].*) old_unit=1 ;; esac
+  quietly rpmbuild -bb "$here/files/etcd.spec" --define "_topdir $scratch/rpm" \
+    --define "etcd_version $version" --define "etcd_bin $share/bin/$version" \
+    --define "old_unit $old_unit"
+  mv "$scratch"/rpm/RPMS/*/etcd-"$version"-*.rpm "$share/rpm/etcd-$version.rpm"
+  quietly createrepo_c "$share/rpm"
+}
+
+build_container() {
+  local version=$1 root=$scratch/container-$1 library
+  [ ! -e "$share/images/$version.tar" ] || return 0
+  install -D "$share/bin/$version/etcd" "$root/usr/local/bin/etcd"
+  for library in $(ldd "$root/usr/local/bin/etcd" 2>/dev/null | grep -o '/[^ ]*'); do
+    install -D "$library" "$root$library"
+  done
+  tar -C "$root" -cf "$root.tar" .
+  mv "$root.tar" "$share/images/$version.tar"
+}
+
+mkdir -p "$share"/{bin,apt,rpm,images}
+exec 9>"$cache/lock"
+flock 9
+scratch=$(mktemp -d "$cache/scratch.XXXXXX")
+chmod 755 "$scratch"
+trap 'rm -rf --one-file-system "$scratch"' EXIT
+
+build_image
+fetch_debian bookworm
+fetch_debian trixie
+if [ "${1:-}" != --debian-only ]; then
+  for version in "${conda_versions[@]}"; do fetch_conda "$version"; done
+fi
+[ -z "${SCALEUP_LAB_BINARIES:-}" ] || keep_binaries "$SCALEUP_LAB_BINARIES"
+for folder in "$share"/bin/*; do
+  build_rpm "${folder##*/}"
+  build_container "${folder##*/}"
+done

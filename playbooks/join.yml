@@ -1,0 +1,50 @@
+---
+# Runs for one newcomer at a time, after prepare.yml. Each task checks first, so a rerun resumes.
+- name: Join the cluster
+  tasks:
+    - name: Snapshot the sole member
+      snapshot:
+      when: operation.costs_quorum and not operation.is_registered
+
+    - block:
+        # As a learner from 3.4 on. Before that, as a voter.
+        - name: Add the member
+          member_add:
+
+        - name: Write the config with the live member list
+          template:
+            src: etcd.conf.j2
+            dest: "{{ member.config_file }}"
+          when: not operation.has_own_data
+
+        - name: Start etcd
+          service:
+            state: started
+            enabled: true
+
+        - name: Wait for it to catch up
+          wait_caught_up:
+
+        - when: operation.as_learner
+          block:
+            - name: Count its keys before it votes
+              verify_data:
+
+            - name: Promote it to voter
+              member_promote:
+
+        - name: Wait for it to be healthy
+          wait_healthy:
+
+        - name: Compare its data with a member's
+          verify_data:
+
+      rescue:
+        # If the add cost a sole member its quorum, this restarts it as a cluster of one.
+        - name: Take the member out again
+          member_remove:
+
+        - name: Stop it and set its data aside
+          set_aside_data:
+
+        - fail:

@@ -1,0 +1,128 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::report::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  scaleup -i hosts --dry-run --diff   See what would change
+  scaleup -i hosts                    Grow the cluster, after asking
+  scaleup -i hosts status             See how it is doing
+
+Exit status:
+  0  done, nothing to do, or plan printed    3  refused; the cluster is untouched
+  1  failed part-way                         4  changes pending (--exit-code)
+  2  bad usage or input";
+
+/// Grow an etcd cluster over SSH until it matches an Ansible inventory.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(flatten)]
+    pub sources: Sources,
+    #[command(flatten)]
+    pub options: Options,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+/// Declared on each subcommand too, because clap lets a global list after it replace the one before.
+#[derive(Args, Clone, Default)]
+pub struct Sources {
+    /// An Ansible inventory, INI or YAML; may be repeated
+    #[arg(short, long, value_name = "FILE")]
+    pub inventory: Vec<PathBuf>,
+    /// Override variables: NAME=VALUE, a YAML map, or @FILE
+    #[arg(short, long, value_name = "VARS")]
+    pub extra_vars: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Print the plan and change nothing
+    #[arg(long, visible_alias = "check", global = true)]
+    pub dry_run: bool,
+    /// Show how each file would change
+    #[arg(long, global = true)]
+    pub diff: bool,
+    /// With --dry-run, exit with 4 if changes are pending
+    #[arg(long, global = true)]
+    pub exit_code: bool,
+    /// Go ahead without asking
+    #[arg(short, long, global = true)]
+    pub yes: bool,
+    /// Print for people, or one JSON event a line
+    #[arg(long, value_name = "FORMAT", default_value = "human", global = true)]
+    pub output: Format,
+    /// List each operation's tasks
+    #[arg(short, long, action = clap::ArgAction::Count, global = true)]
+    pub verbose: u8,
+    /// Playbooks that replace the built-in ones, file by file
+    #[arg(long, value_name = "DIR", global = true)]
+    pub playbooks: Option<PathBuf>,
+    /// Templates that replace the built-in ones, file by file
+    #[arg(long, value_name = "DIR", global = true)]
+    pub templates: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show members, health, sizes, alarms and certificate expiry
+    Status {
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Issue a client certificate for an application
+    ClientCert {
+        /// The certificate's common name, and the stem of its files
+        name: String,
+        /// Where to write NAME.crt, NAME.key and ca.crt
+        #[arg(long, value_name = "DIR")]
+        dest_dir: PathBuf,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Print the parsed inventory as JSON, connecting to nothing
+    Inventory {
+        /// Every group and host
+        #[arg(long, required_unless_present = "host", conflicts_with = "host")]
+        list: bool,
+        /// One host's variables
+        #[arg(long, value_name = "NAME")]
+        host: Option<String>,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Write an example inventory and the built-in playbooks and templates
+    Init {
+        /// The folder to write to
+        dir: PathBuf,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Print a shell's completion script
+    Completions {
+        shell: clap_complete::Shell,
+        #[command(flatten)]
+        sources: Sources,
+    },
+}
+
+pub fn parse() -> Cli {
+    let mut cli = Cli::parse();
+    if let Some(
+        Command::Status { sources }
+        | Command::ClientCert { sources, .. }
+        | Command::Inventory { sources, .. }
+        | Command::Init { sources, .. }
+        | Command::Completions { sources, .. },
+    ) = &mut cli.command
+    {
+        cli.sources.inventory.append(&mut sources.inventory);
+        cli.sources.extra_vars.append(&mut sources.extra_vars);
+    }
+    cli
+}

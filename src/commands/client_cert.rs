@@ -1,0 +1,142 @@
+//! `client-cert`: a certificate with which an application can use the cluster.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::{Exit, Stop, dry_exit, load_wish};
+use crate::cli::{Options, Sources};
+use crate::host::Fleet;
+use crate::observe::{Cluster, HostFacts, Observation, observe};
+use crate::pki::{self, Certificate, Request, Usage, to_pem};
+use crate::plan::{Blocker, signing_for};
+use crate::problem::Problem;
+use crate::report::Report;
+use crate::wording::{joined, shell_word};
+
+pub(super) async fn run(
+    sources: &Sources,
+    options: &Options,
+    name: &str,
+    folder: &Path,
+    report: &Report,
+) -> Result<Exit, Stop> {
+    let [ca_file, certificate_file, key_file] =
+        file_names(name, folder).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
+    let (_, wish) = load_wish(sources, report)?;
+    let fleet = Fleet::default();
+    let sighting = report.looking(wish.members.len(), observe(&wish, &fleet, report)).await.map_err(Stop::refused)?;
+    let observation = &sighting.observation;
+    let cluster = observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_unseen(observation)))?;
+    let member = tls_member(observation, cluster)?;
+
+    // Members may trust one CA for clients, and have their own certificates from another.
+    let for_servers = signing_for(&observation.authorities, &member.client.trust, &member.client.chain);
+    let for_clients = signing_for(&observation.authorities, &member.client.trust, &[]);
+    let signer = for_servers
+        .signer
+        .filter(|known| member.client.trust.contains(&known.certificate))
+        .or(for_clients.signer.clone());
+    let signer = signer.ok_or_else(|| {
+        Stop::blocked([Blocker::for_unseen(observation), vec![Blocker::missing_ca_key(&for_clients)]].concat())
+    })?;
+    let request = Request { common_name: name.to_owned(), names: Vec::new(), usages: vec![Usage::Client] };
+    let identity = sighting
+        .keyring
+        .authority(&signer.certificate)
+        .and_then(|authority| authority.issue(&request, pki::now()))
+        .map_err(Stop::refused)?;
+
+    let mut files = vec![
+        (certificate_file.clone(), to_pem(&identity.chain).into_bytes(), 0o644),
+        (key_file.clone(), identity.key.expose_pem().to_vec(), 0o600),
+    ];
+    match std::fs::read(&ca_file) {
+        Ok(present) if Certificate::parse_all(&present).as_ref() == Ok(&for_servers.anchors) => {}
+        Ok(_) => {
+            return Err(Stop::new(
+                Exit::BadInput,
+                Problem::new("holds another CA").at(ca_file.display()).remedy("Choose another --dest-dir."),
+            ));
+        }
+        Err(_) => files.insert(0, (ca_file.clone(), to_pem(&for_servers.anchors).into_bytes(), 0o644)),
+    }
+    let paths: Vec<PathBuf> = files.iter().map(|(path, ..)| path.clone()).collect();
+    if options.dry_run {
+        report.files(&paths, true, None);
+        return Ok(dry_exit(options, true));
+    }
+    for (path, content, mode) in &files {
+        write_new(folder, path, content, *mode).map_err(|error| {
+            Stop::new(
+                Exit::BadInput,
+                Problem::new(format!("can't be written: {error}"))
+                    .at(path.display())
+                    .remedy("Choose another --dest-dir."),
+            )
+        })?;
+    }
+    report.files(&paths, false, Some(&etcdctl_line(cluster, [&ca_file, &certificate_file, &key_file])));
+    Ok(Exit::Done)
+}
+
+fn file_names(name: &str, folder: &Path) -> Result<[PathBuf; 3], Problem> {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c));
+    if !is_plain || name.len() > 64 || name == "ca" {
+        return Err(Problem::new(format!("`{}` can't name a certificate", name.escape_debug()))
+            .remedy("Use up to 64 letters, digits and ._-:@, other than `ca`."));
+    }
+    let folder =
+        std::path::absolute(folder).map_err(|error| Problem::new(error).at("--dest-dir").remedy("Name a folder."))?;
+    let files = ["ca.crt".to_owned(), format!("{name}.crt"), format!("{name}.key")].map(|file| folder.join(file));
+    match files[1..].iter().find(|file| file.exists()) {
+        Some(taken) => Err(Problem::new("already exists")
+            .at(taken.display())
+            .remedy("Move it away, or choose another name or --dest-dir.")),
+        None => Ok(files),
+    }
+}
+
+fn tls_member<'a>(observation: &'a Observation, cluster: &Cluster) -> Result<&'a HostFacts, Stop> {
+    let mut members = cluster
+        .seats
+        .iter()
+        .filter(|seat| seat.status().is_some())
+        .filter_map(|seat| observation.host(seat.host.as_deref()?));
+    members.find(|facts| !facts.client.trust.is_empty() && !facts.client.chain.is_empty()).ok_or_else(|| {
+        Stop::refused(
+            Problem::new("the members trust no CA for clients, so a certificate would be of no use")
+                .remedy("Connect without one."),
+        )
+    })
+}
+
+fn write_new(folder: &Path, path: &Path, content: &[u8], mode: u32) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(mode)).tempfile_in(folder)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist_noclobber(path).map(drop).map_err(|failure| failure.error)
+}
+
+fn etcdctl_line(cluster: &Cluster, [ca, certificate, key]: [&PathBuf; 3]) -> String {
+    let endpoint = |seat: &crate::observe::Seat| {
+        seat.member
+            .routable_client_url()
+            .map(|url| url.to_string())
+            .or_else(|| seat.member.client_urls.first().cloned())
+    };
+    let mut endpoints: Vec<String> = cluster.voters().filter_map(endpoint).collect();
+    endpoints.sort();
+    let word = |text: &str| {
+        if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:,@".contains(c)) {
+            text.to_owned()
+        } else {
+            shell_word(text).unwrap_or_default()
+        }
+    };
+    let files = [("cacert", ca), ("cert", certificate), ("key", key)]
+        .map(|(flag, path)| format!("--{flag} {}", word(&path.to_string_lossy())));
+    format!("ETCDCTL_API=3 etcdctl --endpoints {} {} endpoint health", word(&endpoints.join(",")), joined(files, " "))
+}

@@ -1,0 +1,123 @@
+//! One file a command, and the exit statuses that they share.
+
+mod client_cert;
+mod grow;
+mod init;
+mod status;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::CommandFactory;
+
+use crate::cli::{Cli, Command, Sources};
+use crate::inventory::{self, Inventory};
+use crate::plan::Blocker;
+use crate::problem::Problem;
+use crate::report::{Report, print};
+use crate::spec::{self, Wish};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    BadInput = 2,
+    Refused = 3,
+    Pending = 4,
+}
+
+/// An end with problems to report.
+struct Stop {
+    exit: Exit,
+    problems: Vec<Problem>,
+    /// Where things stand.
+    epilogue: Option<String>,
+}
+
+impl Stop {
+    fn new(exit: Exit, problem: Problem) -> Self {
+        Self { exit, problems: vec![problem], epilogue: None }
+    }
+
+    fn bad_input(problems: Vec<Problem>) -> Self {
+        Self { exit: Exit::BadInput, problems, epilogue: None }
+    }
+
+    fn refused(problem: Problem) -> Self {
+        Self::new(Exit::Refused, problem)
+    }
+
+    fn blocked(blockers: Vec<Blocker>) -> Self {
+        Self {
+            exit: Exit::Refused,
+            problems: blockers.iter().map(Blocker::explain).collect(),
+            epilogue: Some("Nothing was changed.".into()),
+        }
+    }
+}
+
+pub async fn run(cli: Cli) -> ExitCode {
+    let report = Report::new(cli.options.output, cli.options.verbose > 0);
+    let exit = dispatch(&cli, &report).await.unwrap_or_else(|stop| {
+        report.errors(&stop.problems, stop.epilogue.as_deref(), stop.exit as u8);
+        stop.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+async fn dispatch(cli: &Cli, report: &Report) -> Result<Exit, Stop> {
+    let Cli { sources, options, command } = cli;
+    if options.exit_code && !options.dry_run {
+        return Err(Stop::new(
+            Exit::BadInput,
+            Problem::new("--exit-code works only with --dry-run").remedy("Add --dry-run."),
+        ));
+    }
+    match command {
+        None => grow::run(sources, options, report).await,
+        Some(Command::Status { .. }) => status::run(sources, report).await,
+        Some(Command::ClientCert { name, dest_dir, .. }) => {
+            client_cert::run(sources, options, name, dest_dir, report).await
+        }
+        Some(Command::Inventory { host, .. }) => list_inventory(sources, host.as_deref()),
+        Some(Command::Init { dir, .. }) => init::run(dir, options, report),
+        Some(Command::Completions { shell, .. }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "scaleup", &mut script);
+            print(String::from_utf8_lossy(&script).trim_end());
+            Ok(Exit::Done)
+        }
+    }
+}
+
+fn load_inventory(sources: &Sources) -> Result<Arc<Inventory>, Stop> {
+    inventory::load(&sources.inventory, &sources.extra_vars).map_err(Stop::bad_input)
+}
+
+fn load_wish(sources: &Sources, report: &Report) -> Result<(Arc<Inventory>, Wish), Stop> {
+    let inventory = load_inventory(sources)?;
+    let wish = spec::read(&inventory).map_err(Stop::bad_input)?;
+    report.warnings(&wish.warnings);
+    Ok((inventory, wish))
+}
+
+fn list_inventory(sources: &Sources, host: Option<&str>) -> Result<Exit, Stop> {
+    let inventory = load_inventory(sources)?;
+    let unknown = |host| {
+        Stop::new(
+            Exit::BadInput,
+            Problem::new(format!("{host} is not in the inventory")).remedy("--list shows its hosts."),
+        )
+    };
+    let listing = match host {
+        Some(host) => inventory.host_json(host).ok_or_else(|| unknown(host))?.into(),
+        None => inventory.list_json(),
+    };
+    print(&format!("{listing:#}"));
+    Ok(Exit::Done)
+}
+
+/// The status of a dry run.
+fn dry_exit(options: &crate::cli::Options, has_changes: bool) -> Exit {
+    if options.exit_code && has_changes { Exit::Pending } else { Exit::Done }
+}

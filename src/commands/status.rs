@@ -1,0 +1,22 @@
+//! `status`: how the cluster is doing.
+
+use super::{Exit, Stop, load_wish};
+use crate::cli::Sources;
+use crate::host::Fleet;
+use crate::observe::observe;
+use crate::plan::Blocker;
+use crate::report::{Report, Status};
+
+pub(super) async fn run(sources: &Sources, report: &Report) -> Result<Exit, Stop> {
+    let (_, wish) = load_wish(sources, report)?;
+    let fleet = Fleet::default();
+    let observation =
+        report.looking(wish.members.len(), observe(&wish, &fleet, report)).await.map_err(Stop::refused)?.observation;
+    let cluster = observation
+        .cluster
+        .as_ref()
+        .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_unseen(&observation)) })?;
+    let status = Status::of(&observation, cluster, crate::pki::now());
+    report.status(&status);
+    Ok(if status.healthy { Exit::Done } else { Exit::Refused })
+}

@@ -1,0 +1,73 @@
+//! What a run says as it goes. These are the JSON stream's events, so their names are public.
+
+use std::fmt;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Operation {
+    Prepare,
+    Convert,
+    Join,
+}
+
+impl Operation {
+    pub const ALL: [Self; 3] = [Self::Prepare, Self::Convert, Self::Join];
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Prepare => "prepare",
+            Self::Convert => "convert",
+            Self::Join => "join",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Changed,
+    Failed,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event<'a> {
+    OperationStarted {
+        operation: Operation,
+        host: &'a str,
+        /// How many tasks it has if nothing fails.
+        tasks: usize,
+    },
+    TaskStarted {
+        operation: Operation,
+        host: &'a str,
+        task: &'a str,
+    },
+    TaskFinished {
+        operation: Operation,
+        host: &'a str,
+        task: &'a str,
+        result: Verdict,
+    },
+    OperationFinished {
+        operation: Operation,
+        host: &'a str,
+        ok: bool,
+        seconds: f64,
+    },
+    /// Something was put away on a host, and the operator should know where.
+    Saved {
+        host: &'a str,
+        what: &'a str,
+        path: &'a str,
+    },
+}
+
+pub trait Listener {
+    fn hear(&self, event: &Event<'_>);
+}

@@ -1,0 +1,137 @@
+//! The cluster as it is this instant. Tasks ask here, and never trust the plan.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::Instant;
+
+use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Route};
+use crate::observe::{Cluster, Sighting};
+use crate::plan::quorum::Tally;
+use crate::problem::{Problem, Result};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+struct Node {
+    route: Route,
+    client: Option<Client>,
+    votes: bool,
+}
+
+pub struct LiveCluster {
+    pub id: ClusterId,
+    nodes: RefCell<BTreeMap<MemberId, Node>>,
+}
+
+pub struct View {
+    pub members: Vec<Member>,
+    pub answers: BTreeMap<MemberId, Answer>,
+}
+
+impl LiveCluster {
+    pub fn new(sighting: &Sighting, cluster: &Cluster) -> Result<Self> {
+        let live = Self { id: cluster.id, nodes: RefCell::default() };
+        for seat in cluster.seats.iter().filter(|seat| !seat.member.is_pending()) {
+            if let Some(host) = &seat.host {
+                live.enrol(seat.member.id, sighting.route(host, None)?, true);
+            }
+        }
+        Ok(live)
+    }
+
+    /// Only a member that `votes` is asked for a view: one that is still starting would hold it up.
+    pub fn enrol(&self, id: MemberId, route: Route, votes: bool) {
+        self.nodes.borrow_mut().insert(id, Node { route, client: None, votes });
+    }
+
+    /// True if it wasn't before.
+    pub fn count_as_voter(&self, id: MemberId) -> bool {
+        self.nodes.borrow_mut().get_mut(&id).is_some_and(|node| !std::mem::replace(&mut node.votes, true))
+    }
+
+    pub fn forget(&self, id: MemberId) {
+        self.nodes.borrow_mut().remove(&id);
+    }
+
+    /// A stopping etcd waits for its clients to leave.
+    pub fn hang_up(&self, id: MemberId) {
+        self.nodes.borrow_mut().entry(id).and_modify(|node| node.client = None);
+    }
+
+    pub fn client(&self, id: MemberId) -> Result<Client> {
+        let mut nodes = self.nodes.borrow_mut();
+        let node = nodes.get_mut(&id).ok_or_else(|| Problem::new(format!("there is no connection to member {id}")))?;
+        Ok(node.client.get_or_insert_with(|| Client::new(node.route.clone())).clone())
+    }
+
+    pub fn voter_clients(&self) -> Vec<(MemberId, Client)> {
+        let ids: Vec<MemberId> = self.nodes.borrow().iter().filter(|(_, node)| node.votes).map(|(id, _)| *id).collect();
+        ids.into_iter().filter_map(|id| Some((id, self.client(id).ok()?))).collect()
+    }
+
+    pub async fn view(&self) -> View {
+        let asked = join_all(self.voter_clients().into_iter().map(async |(id, client)| (id, client.ask().await))).await;
+        let is_itself = |id, answer: &Answer| (answer.status.cluster, answer.status.member) == (self.id, id);
+        let answers: BTreeMap<MemberId, Answer> = asked
+            .into_iter()
+            .filter_map(|(id, answer)| Some((id, answer.ok().filter(|answer| is_itself(id, answer))?)))
+            .collect();
+        let best = answers
+            .values()
+            .max_by_key(|answer| (!answer.members.is_empty(), answer.ailment.is_none(), answer.status.is_leader()));
+        View { members: best.map(|answer| answer.members.clone()).unwrap_or_default(), answers }
+    }
+}
+
+impl View {
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn is_healthy(&self, id: MemberId) -> bool {
+        self.answers.get(&id).is_some_and(|answer| answer.ailment.is_none() && !answer.status.is_learner)
+    }
+
+    pub fn tally(&self) -> Tally {
+        let voters = || self.members.iter().filter(|member| !member.is_learner);
+        Tally { voters: voters().count(), healthy: voters().filter(|member| self.is_healthy(member.id)).count() }
+    }
+
+    pub fn leader(&self) -> Option<MemberId> {
+        self.answers.iter().find(|(id, answer)| answer.status.is_leader() && self.is_healthy(**id)).map(|(id, _)| *id)
+    }
+}
+
+pub enum Setback {
+    NotYet(Problem),
+    Fatal(Problem),
+}
+
+impl Setback {
+    pub fn not_yet(cause: impl std::fmt::Display) -> Self {
+        Self::NotYet(Problem::new(cause))
+    }
+}
+
+impl From<Problem> for Setback {
+    fn from(problem: Problem) -> Self {
+        Self::Fatal(problem)
+    }
+}
+
+/// Tries until it works or `patience` runs out, and then gives the last reason.
+pub async fn poll<T>(patience: Duration, mut attempt: impl AsyncFnMut() -> Result<T, Setback>) -> Result<T> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(Setback::Fatal(problem)) => return Err(problem),
+            Err(Setback::NotYet(problem)) if Instant::now() >= deadline => {
+                return Err(problem.context(format!("gave up after {} s", patience.as_secs())));
+            }
+            Err(Setback::NotYet(_)) => tokio::time::sleep(POLL_INTERVAL).await,
+        }
+    }
+}

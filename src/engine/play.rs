@@ -1,0 +1,161 @@
+//! Walks a playbook. Several hosts go in step, and one host's failure is the failure of all.
+
+use futures::future::join_all;
+use minijinja::Value;
+use tokio::time::Instant;
+
+use super::playbook::{Action, Body, Step, Task};
+use super::target::Target;
+use super::tasks::{self, Outcome};
+use super::{Event, Operation, Preview, Run, Verdict};
+use crate::input::jinja;
+use crate::problem::{Problem, Result, all_or_problems};
+
+type Played = Result<(), Vec<Problem>>;
+
+impl Step {
+    pub(super) fn applies(&self, scope: &Value) -> Result<bool> {
+        for condition in &self.conditions {
+            let value = jinja::evaluate(condition, scope)
+                .map_err(|error| jinja::problem(error).at(&self.origin).remedy("Correct the condition."))?;
+            // `-e flag=false` gives text, which would otherwise count as true.
+            if !crate::input::Value::from_jinja(&value).as_bool().unwrap_or(value.is_true()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Run<'_> {
+    pub(super) async fn play(&self, operation: Operation, targets: &[&Target<'_>], previews: &[Preview]) -> Played {
+        let (listener, started) = (self.inputs.listener, Instant::now());
+        for host in targets.iter().map(|target| target.host_name()) {
+            let tasks = previews
+                .iter()
+                .filter(|preview| preview.operation == operation && preview.host == host)
+                .map(|preview| preview.tasks.len())
+                .sum();
+            listener.hear(&Event::OperationStarted { operation, host, tasks });
+        }
+        let mut played = self.steps(operation, self.inputs.playbooks.steps(operation), targets).await;
+        if let (Ok(()), [target], Operation::Convert | Operation::Join) = (&played, targets, operation) {
+            played = self.confirm(target).await.map_err(|problem| vec![problem]);
+        }
+        for target in targets {
+            let (host, seconds) = (target.host_name(), started.elapsed().as_millis() as f64 / 1000.0);
+            listener.hear(&Event::OperationFinished { operation, host, ok: played.is_ok(), seconds });
+        }
+        played
+    }
+
+    /// An edited playbook can end without an error and without doing its job.
+    async fn confirm(&self, target: &Target<'_>) -> Result<()> {
+        let members = self.live.view().await.members;
+        if members.iter().any(|member| member.is_at(&target.config.peer.url) && !member.is_pending()) {
+            return Ok(());
+        }
+        let cause = format!("{}.yml ended, but there is no voter at {}", target.operation(), target.config.peer.url);
+        Err(Problem::new(cause)
+            .at(target.host_name())
+            .remedy("Compare the playbook with the one that `scaleup init` writes."))
+    }
+
+    async fn steps(&self, operation: Operation, steps: &[Step], targets: &[&Target<'_>]) -> Played {
+        for step in steps {
+            let decided =
+                all_or_problems(targets.iter().map(|target| Ok(step.applies(&target.scope())?.then_some(*target))))?;
+            let chosen: Vec<&Target<'_>> = decided.iter().flatten().copied().collect();
+            match &step.body {
+                Body::Task(task) => {
+                    for skipped in targets.iter().zip(&decided).filter(|(_, choice)| choice.is_none()) {
+                        register(
+                            task,
+                            skipped.0,
+                            minijinja::context! { skipped => true, changed => false, failed => false },
+                        );
+                    }
+                    self.task(operation, task, &chosen).await?;
+                }
+                Body::Block { .. } if chosen.is_empty() => {}
+                Body::Block { tasks, rescue, always } => {
+                    let run = |steps| Box::pin(self.steps(operation, steps, &chosen));
+                    let played = match run(tasks).await {
+                        Err(problems) if !rescue.is_empty() => {
+                            run(rescue).await.map_err(|more| with_later(problems, more))
+                        }
+                        played => played,
+                    };
+                    match (played, run(always).await) {
+                        (Err(problems), Err(more)) => return Err(with_later(problems, more)),
+                        (played, closing) => played.and(closing)?,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn task(&self, operation: Operation, task: &Task, targets: &[&Target<'_>]) -> Played {
+        if targets.is_empty() {
+            return Ok(());
+        }
+        if let Action::Fail { msg: None } = task.action {
+            return Err(vec![rethrown()]);
+        }
+        let (listener, name) = (self.inputs.listener, task.name.as_str());
+        for target in targets {
+            listener.hear(&Event::TaskStarted { operation, host: target.host_name(), task: name });
+        }
+        let finish = |target: &Target<'_>, result: Result<Outcome, Vec<Problem>>| {
+            let verdict = match &result {
+                Ok(outcome) if outcome.failure.is_none() => {
+                    if outcome.changed {
+                        Verdict::Changed
+                    } else {
+                        Verdict::Ok
+                    }
+                }
+                _ => Verdict::Failed,
+            };
+            listener.hear(&Event::TaskFinished { operation, host: target.host_name(), task: name, result: verdict });
+            let outcome = result.as_ref().ok();
+            register(task, target, Outcome::registered(outcome));
+            let problems = result.map_or_else(|problems| problems, |outcome| outcome.failure.into_iter().collect());
+            problems
+                .into_iter()
+                .filter(|_| !task.ignore_errors)
+                .map(|problem| problem.at(target.host_name()).during(name))
+                .collect::<Vec<_>>()
+        };
+        let problems: Vec<Vec<Problem>> = if let Action::CheckPorts = task.action {
+            targets
+                .iter()
+                .zip(tasks::check_ports(self, targets).await)
+                .map(|(target, result)| finish(target, result))
+                .collect()
+        } else {
+            join_all(targets.iter().map(async |target| {
+                finish(target, tasks::run(self, target, &task.action).await.map_err(|problem| vec![problem]))
+            }))
+            .await
+        };
+        all_or_problems::<()>(problems.into_iter().flatten().map(Err)).map(drop)
+    }
+}
+
+fn register(task: &Task, target: &Target<'_>, value: Value) {
+    target.progress.registered.borrow_mut().extend(task.register.clone().map(|name| (name, value)));
+}
+
+/// What a bare `fail` raises. At the end of a rescue, the first failure says it better.
+fn rethrown() -> Problem {
+    Problem::new("the playbook reached a `fail` task")
+}
+
+fn with_later(mut problems: Vec<Problem>, later: Vec<Problem>) -> Vec<Problem> {
+    problems.extend(
+        later.into_iter().filter(|problem| *problem != rethrown()).map(|problem| problem.context("while cleaning up")),
+    );
+    problems
+}

@@ -1,0 +1,201 @@
+//! The closed set of tasks, with their arguments.
+
+use std::time::Duration;
+
+use super::fields::Fields;
+use crate::engine::Operation::{self, Convert, Join, Prepare};
+use crate::input::{Node, Origin, Value, jinja};
+use crate::problem::{Problem, Result};
+
+pub enum Action {
+    Package,
+    Image,
+    Template { src: String, dest: String, mode: Option<u32> },
+    Certificates,
+    RestoreFiles,
+    SetAsideData,
+    Snapshot,
+    Service { state: Option<ServiceState>, enabled: Option<bool>, copy_data: Option<String> },
+    TrialStart { src: String },
+    TrialStop,
+    CheckPorts,
+    MemberAdd,
+    MemberPromote,
+    MemberUpdate,
+    MemberRemove,
+    WaitCaughtUp { timeout: Option<Duration> },
+    WaitHealthy { timeout: Option<Duration> },
+    VerifyData,
+    Command(Command),
+    Fail { msg: Option<String> },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ServiceState {
+    Started,
+    Stopped,
+    Restarted,
+}
+
+#[derive(Default)]
+pub struct Command {
+    /// Split before they are expanded, so a value can never become two words.
+    pub words: Vec<String>,
+    pub chdir: Option<String>,
+    pub stdin: Option<String>,
+    pub timeout: Option<Duration>,
+    pub delegate_to: Option<String>,
+}
+
+const ANYWHERE: &[Operation] = &Operation::ALL;
+
+/// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
+pub const TASKS: [(&str, &[Operation]); 20] = [
+    ("package", &[Prepare]),
+    ("image", &[Prepare]),
+    ("template", ANYWHERE),
+    ("certificates", ANYWHERE),
+    ("restore_files", ANYWHERE),
+    ("set_aside_data", &[Prepare, Join]),
+    ("snapshot", &[Convert, Join]),
+    ("service", &[Convert, Join]),
+    ("trial_start", &[Prepare]),
+    ("trial_stop", &[Prepare]),
+    ("check_ports", &[Prepare, Convert]),
+    ("member_add", &[Join]),
+    ("member_promote", &[Join]),
+    ("member_update", &[Convert]),
+    ("member_remove", &[Join]),
+    ("wait_caught_up", &[Join]),
+    ("wait_healthy", &[Convert, Join]),
+    ("verify_data", &[Join]),
+    ("command", ANYWHERE),
+    ("fail", ANYWHERE),
+];
+
+impl Action {
+    /// `name` is one of `TASKS`.
+    pub fn parse(name: &str, node: &Node, file: &Origin) -> Result<Self> {
+        let long_form;
+        let node = match (name, node.value.spelling()) {
+            ("command", Some(_)) => {
+                long_form = Node { line: node.line, value: Value::Map(vec![("cmd".into(), node.clone())]) };
+                &long_form
+            }
+            _ => node,
+        };
+        let mut fields = Fields::new(node, file, &format!("the arguments of {name}"))?;
+        let action = match name {
+            "package" => Self::Package,
+            "image" => Self::Image,
+            "template" => {
+                let (src, dest) = (fields.text("src")?, fields.template("dest")?);
+                let mode = fields.typed("mode", "an octal mode such as 0644", |value| {
+                    u32::from_str_radix(value.spelling()?, 8).ok().filter(|mode| *mode <= 0o777)
+                })?;
+                Self::Template { src: fields.required("src", src)?, dest: fields.required("dest", dest)?, mode }
+            }
+            "certificates" => Self::Certificates,
+            "restore_files" => Self::RestoreFiles,
+            "set_aside_data" => Self::SetAsideData,
+            "snapshot" => Self::Snapshot,
+            "service" => Self::Service {
+                state: fields.typed("state", "started, stopped or restarted", service_state)?,
+                enabled: fields.boolean("enabled")?,
+                copy_data: fields.template("copy_data")?,
+            },
+            "trial_start" => {
+                fields.text("src").and_then(|src| Ok(Self::TrialStart { src: fields.required("src", src)? }))?
+            }
+            "trial_stop" => Self::TrialStop,
+            "check_ports" => Self::CheckPorts,
+            "member_add" => Self::MemberAdd,
+            "member_promote" => Self::MemberPromote,
+            "member_update" => Self::MemberUpdate,
+            "member_remove" => Self::MemberRemove,
+            "wait_caught_up" => Self::WaitCaughtUp { timeout: timeout(&mut fields)? },
+            "wait_healthy" => Self::WaitHealthy { timeout: timeout(&mut fields)? },
+            "verify_data" => Self::VerifyData,
+            "command" => Self::Command(command(&mut fields)?),
+            _ => Self::Fail { msg: fields.template("msg")? },
+        };
+        fields.finish().map(|()| action)
+    }
+
+    /// Every argument that is expanded when the task runs.
+    pub fn expressions(&self) -> Vec<&String> {
+        match self {
+            Self::Template { dest, .. } => vec![dest],
+            Self::Service { copy_data: text, .. } | Self::Fail { msg: text } => text.iter().collect(),
+            Self::Command(command) => {
+                command.words.iter().chain(&command.chdir).chain(&command.stdin).chain(&command.delegate_to).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn template_source(&self) -> Option<&str> {
+        if let Self::Template { src, .. } | Self::TrialStart { src } = self { Some(src) } else { None }
+    }
+}
+
+fn service_state(value: &Value) -> Option<ServiceState> {
+    match value.spelling()? {
+        "started" => Some(ServiceState::Started),
+        "stopped" => Some(ServiceState::Stopped),
+        "restarted" => Some(ServiceState::Restarted),
+        _ => None,
+    }
+}
+
+fn timeout(fields: &mut Fields<'_>) -> Result<Option<Duration>> {
+    let seconds = |value: &Value| value.spelling()?.parse().ok().filter(|seconds| (1..=86_400).contains(seconds));
+    Ok(fields.typed("timeout", "from 1 to 86400 seconds", seconds)?.map(Duration::from_secs))
+}
+
+fn command(fields: &mut Fields<'_>) -> Result<Command> {
+    let words = match (fields.text("cmd")?, fields.list("argv")?) {
+        (Some(line), None) => split_command(&line),
+        (None, argv) => argv,
+        (Some(_), Some(_)) => None,
+    };
+    let words = words.filter(|words| !words.is_empty()).ok_or_else(|| {
+        Problem::new("a command needs either `cmd`, with balanced quotes, or `argv`")
+            .at(&fields.origin)
+            .remedy("Write `command: PROGRAM ARGUMENTS`.")
+    })?;
+    words.iter().try_for_each(|word| fields.checked(jinja::check_template(word)))?;
+    Ok(Command {
+        words,
+        chdir: fields.template("chdir")?,
+        stdin: fields.template("stdin")?,
+        timeout: timeout(fields)?,
+        delegate_to: None,
+    })
+}
+
+/// Splits as a shell would, with each `{{ }}` kept whole.
+fn split_command(line: &str) -> Option<Vec<String>> {
+    const HOLE: char = '\u{E000}';
+    let mut parts = line.split("{{");
+    let (mut masked, mut expressions) = (parts.next()?.to_owned(), Vec::new());
+    for part in parts {
+        let (expression, rest) = part.split_once("}}")?;
+        expressions.push(format!("{{{{{expression}}}}}"));
+        masked.extend([HOLE.to_string().as_str(), rest]);
+    }
+    let mut expressions = expressions.into_iter();
+    let mut fill = |c: char| if c == HOLE { expressions.next() } else { Some(c.to_string()) };
+    shlex::split(&masked)?.iter().map(|word| word.chars().map(&mut fill).collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expression_stays_one_word() {
+        assert_eq!(split_command("a --x={{ y | join(' ') }} 'b c'").unwrap(), ["a", "--x={{ y | join(' ') }}", "b c"]);
+        assert_eq!(split_command("a {{ b"), None);
+    }
+}

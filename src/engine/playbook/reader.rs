@@ -1,0 +1,139 @@
+//! Turns a playbook file into steps, collecting every mistake.
+
+use super::action::TASKS;
+use super::fields::Fields;
+use super::{Action, Body, Step, Task};
+use crate::engine::Operation;
+use crate::engine::library::Shelf;
+use crate::engine::templates::Templates;
+use crate::input::{Node, Origin, Value, jinja, yaml};
+use crate::problem::{Problem, Result};
+use crate::wording::joined;
+
+/// Imports can multiply, as YAML aliases can.
+const MAX_IMPORTS: usize = 100;
+/// What a run itself puts in scope.
+const RESERVED_NAMES: [&str; 3] = ["member", "cluster", "operation"];
+
+struct Reader<'a> {
+    operation: Operation,
+    shelf: &'a Shelf,
+    templates: &'a Templates,
+    importing: Vec<String>,
+    imports: usize,
+    problems: Vec<Problem>,
+}
+
+pub fn read(operation: Operation, shelf: &Shelf, templates: &Templates) -> Result<Vec<Step>, Vec<Problem>> {
+    let mut reader = Reader { operation, shelf, templates, importing: Vec::new(), imports: 0, problems: Vec::new() };
+    let steps = reader.play().map_err(|problem| reader.problems.push(problem)).unwrap_or_default();
+    if reader.problems.is_empty() { Ok(steps) } else { Err(reader.problems) }
+}
+
+impl Reader<'_> {
+    fn play(&mut self) -> Result<Vec<Step>> {
+        let (text, file) = self.shelf.read(&format!("{}.yml", self.operation))?;
+        let root = yaml::parse(&text, &file)?;
+        let play = match &root.value {
+            Value::List(plays) if plays.len() == 1 => &plays[0],
+            _ => {
+                return Err(Problem::new("a playbook is a list of exactly one play")
+                    .at(&file)
+                    .remedy("Start from the file that `scaleup init` writes."));
+            }
+        };
+        let mut fields = Fields::new(play, &file, "a play")?;
+        fields.text("name")?;
+        let tasks = fields.node("tasks");
+        let steps = self.steps(Some(fields.required("tasks", tasks)?), &file);
+        fields.finish().map(|()| steps)
+    }
+
+    fn steps(&mut self, node: Option<&Node>, file: &Origin) -> Vec<Step> {
+        match node.map(|node| (&node.value, node.line)) {
+            None | Some((Value::Null, _)) => Vec::new(),
+            Some((Value::List(items), _)) => items
+                .iter()
+                .filter_map(|item| self.step(item, file).map_err(|problem| self.problems.push(problem)).ok())
+                .collect(),
+            Some((_, line)) => {
+                self.problems.push(
+                    Problem::new("expected a list of tasks").at(file.line(line)).remedy("Start each task with a dash."),
+                );
+                Vec::new()
+            }
+        }
+    }
+
+    fn step(&mut self, node: &Node, file: &Origin) -> Result<Step> {
+        let mut fields = Fields::new(node, file, "a task")?;
+        let (origin, name) = (fields.origin.clone(), fields.text("name")?);
+        let conditions = fields.list("when")?.unwrap_or_default();
+        conditions.iter().try_for_each(|condition| fields.checked(jinja::check_expression(condition)))?;
+        let body = if let Some(block) = fields.node("block") {
+            let [tasks, rescue, always] =
+                [Some(block), fields.node("rescue"), fields.node("always")].map(|node| self.steps(node, file));
+            fields.finish().map(|()| Body::Block { tasks, rescue, always })
+        } else if let Some(imported) = fields.text("import_tasks")? {
+            fields.finish().and_then(|()| self.import(imported))
+        } else {
+            self.task(name, fields).map(Body::Task)
+        };
+        Ok(Step { body: body.map_err(|problem| problem.at(&origin))?, origin, conditions })
+    }
+
+    fn import(&mut self, name: String) -> Result<Body> {
+        self.imports += 1;
+        if self.importing.contains(&name) || self.imports > MAX_IMPORTS {
+            return Err(Problem::new(format!("{name} imports itself, or there are more than 100 imports"))
+                .remedy("Remove the import."));
+        }
+        let (text, file) = self.shelf.read(&name)?;
+        let root = yaml::parse(&text, &file)?;
+        self.importing.push(name);
+        let tasks = self.steps(Some(&root), &file);
+        self.importing.pop();
+        Ok(Body::Block { tasks, rescue: Vec::new(), always: Vec::new() })
+    }
+
+    fn task(&mut self, name: Option<String>, mut fields: Fields<'_>) -> Result<Task> {
+        let is_free_name = |text: &&str| {
+            !RESERVED_NAMES.contains(text)
+                && text.starts_with(char::is_alphabetic)
+                && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+        };
+        let register =
+            fields.typed("register", "a variable name other than member, cluster and operation", |value| {
+                value.spelling().filter(is_free_name).map(str::to_owned)
+            })?;
+        let ignore_errors = fields.boolean("ignore_errors")?.unwrap_or(false);
+        let delegate_to = fields.template("delegate_to")?;
+
+        let known = |key: &str| {
+            TASKS.into_iter().find(|(kind, _)| *kind == key.strip_prefix("ansible.builtin.").unwrap_or(key))
+        };
+        if let Some(entry) = fields.rest().find(|(key, _)| known(key).is_none()) {
+            return Err(fields.unknown(entry, &TASKS.map(|(kind, _)| kind)));
+        }
+        let [((kind, allowed), arguments)] =
+            fields.rest().filter_map(|(key, node)| Some((known(key)?, node))).collect::<Vec<_>>()[..]
+        else {
+            return Err(Problem::new("a task does exactly one thing")
+                .remedy("Give each of command, template and the like its own dash."));
+        };
+        if !allowed.contains(&self.operation) {
+            let remedy = format!("It belongs in {}.yml.", joined(allowed, ".yml or "));
+            return Err(Problem::new(format!("{kind} can't be used in {}.yml", self.operation)).remedy(remedy));
+        }
+        let mut action = Action::parse(kind, arguments, &fields.origin)?;
+        match &mut action {
+            Action::Command(command) => command.delegate_to = delegate_to,
+            _ if delegate_to.is_some() || ignore_errors => {
+                return Err(Problem::new("only a command takes delegate_to or ignore_errors").remedy("Remove it."));
+            }
+            _ => {}
+        }
+        action.template_source().map(|source| self.templates.check(source)).transpose()?;
+        Ok(Task { name: name.unwrap_or_else(|| kind.to_owned()), action, register, ignore_errors })
+    }
+}

@@ -1,0 +1,106 @@
+//! Chooses or issues a member's certificates, and works out which files must be written.
+
+use std::collections::BTreeMap;
+
+use super::files::PendingFile;
+use crate::engine::Run;
+use crate::engine::target::Target;
+use crate::etcd::{Role, Route, Url};
+use crate::host::StoredFile;
+use crate::pki::{Certificate, Identity, Requirement, to_pem};
+use crate::plan::{Provision, Tls};
+use crate::problem::Result;
+
+const PUBLIC: u32 = 0o644;
+const PRIVATE: u32 = 0o600;
+
+/// What the host will present on a port. Worked out once a run, and possibly before it is placed.
+pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> Result<Option<&'t Identity>> {
+    let Some(tls) = &target.config.endpoint(role).tls else { return Ok(None) };
+    let choose = async || match &tls.provision {
+        Provision::Keep => Ok(run.inputs.sighting.keyring.identity(target.host_name(), role).cloned()),
+        Provision::Supplied => Ok(run
+            .inputs
+            .wish
+            .members
+            .get(target.host_name())
+            .and_then(|wish| wish.certificates.as_ref()?.identity(role).cloned())),
+        Provision::Issue { authority, request } => {
+            let now = target.facts.survey.system.clock.now;
+            let as_good =
+                Requirement { names: request.names.clone(), usages: request.usages.clone(), ..tls.requirement.clone() };
+            match present(target, tls).await?.filter(|present| as_good.flaws(&present.chain, now).is_empty()) {
+                None => run.inputs.sighting.keyring.authority(authority)?.issue(request, now).map(Some),
+                left_by_an_earlier_run => Ok(left_by_an_earlier_run),
+            }
+        }
+    };
+    let [server, peer] = &target.progress.identities;
+    Ok(role.pick(server, peer).get_or_try_init(choose).await?.as_ref())
+}
+
+/// scaleup's way in to the host's client port, once it runs with its new certificates.
+pub async fn admin_route(run: &Run<'_>, target: &Target<'_>, url: Url) -> Result<Route> {
+    let (server, peer) = (identity(run, target, Role::Client).await?, identity(run, target, Role::Peer).await?);
+    let trust = target.config.client.tls.as_ref().map(|tls| &tls.bundle[..]).unwrap_or_default();
+    let borrowed: Vec<Identity> = server.into_iter().chain(peer).cloned().collect();
+    run.inputs.sighting.keyring.admin_route(
+        &target.host,
+        url,
+        trust,
+        server.and_then(|server| server.chain.first()),
+        &borrowed,
+    )
+}
+
+async fn present(target: &Target<'_>, tls: &Tls) -> Result<Option<Identity>> {
+    let [certificate, key] = [&tls.cert_file, &tls.key_file].map(|path| target.config.host_path(path));
+    let files = target.host.read_files(&[&certificate, &key]).await?;
+    Ok(files
+        .get(&certificate)
+        .zip(files.get(&key))
+        .and_then(|(certificate, key)| Identity::parse(&certificate.content, &key.content).ok()))
+}
+
+pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
+    let config = target.config;
+    let owner = super::service::unit(target).await?.and_then(|unit| unit.user).unwrap_or_else(|| "root".to_owned());
+    let stored =
+        |content: &[u8], owner: &str, mode| StoredFile { content: content.to_vec(), owner: owner.to_owned(), mode };
+    let (mut wanted, mut bundles) = (BTreeMap::new(), BTreeMap::new());
+    for role in Role::BOTH {
+        let Some(tls) = &config.endpoint(role).tls else { continue };
+        bundles.extend(tls.trusted_ca_file.as_ref().map(|path| (config.host_path(path), &tls.bundle)));
+        if let Some(identity) = identity(run, target, role).await?.filter(|_| !matches!(tls.provision, Provision::Keep))
+        {
+            wanted.insert(config.host_path(&tls.cert_file), stored(to_pem(&identity.chain).as_bytes(), &owner, PUBLIC));
+            wanted.insert(config.host_path(&tls.key_file), stored(identity.key.expose_pem(), &owner, PRIVATE));
+        }
+    }
+    wanted
+        .extend(bundles.iter().map(|(path, bundle)| (path.clone(), stored(to_pem(bundle).as_bytes(), &owner, PUBLIC))));
+    if let Some(certificate) = &config.kept_authority {
+        let (authority, folder) =
+            (run.inputs.sighting.keyring.authority(certificate)?, config.host_path(&config.conf_dir));
+        wanted.insert(
+            format!("{folder}/ca/ca.crt"),
+            stored(to_pem(&[authority.certificate]).as_bytes(), "root", PRIVATE),
+        );
+        wanted.insert(format!("{folder}/ca/ca.key"), stored(authority.key.expose_pem(), "root", PRIVATE));
+    }
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let present = target.host.read_files(&wanted.keys().map(String::as_str).collect::<Vec<_>>()).await?;
+    // A member's CA file is another installer's, and stays as it is when it says the same.
+    let is_members_own = |path: &String| {
+        let says = present.get(path).and_then(|file| Certificate::parse_all(&file.content).ok());
+        let is_in_use = Role::BOTH.iter().any(|role| Some(&target.facts.certificates(*role).trust) == says.as_ref());
+        target.join().is_none() && is_in_use && says.as_ref() == bundles.get(path).copied()
+    };
+    let changed = wanted.into_iter().filter(|(path, _)| !is_members_own(path));
+    Ok(changed
+        .filter_map(|(path, stored)| PendingFile::unless_present(path.clone(), stored, present.get(&path), true))
+        .collect())
+}

@@ -1,0 +1,100 @@
+//! Snapshots, and moving data aside. Nothing here deletes data.
+
+use futures::TryStreamExt;
+
+use super::guard::{PATIENCE, leader};
+use super::trial;
+use crate::engine::live::{Setback, poll};
+use crate::engine::target::Target;
+use crate::engine::{Event, Run};
+use crate::host::{DataFolder, Inquiry, Step};
+use crate::plan::Blocker;
+use crate::problem::{Problem, Result};
+
+/// Saves the leader's database on the leader's own host.
+pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let (client, status) = poll(PATIENCE, async || {
+        let client = leader(run, &run.live.view().await)?;
+        let status = client.status().await.map_err(Setback::not_yet)?;
+        Ok((client, status))
+    })
+    .await?;
+    let seated = run
+        .inputs
+        .cluster
+        .seats
+        .iter()
+        .find(|seat| seat.member.id == status.member)
+        .and_then(|seat| seat.host.as_deref());
+    let joined =
+        run.targets.iter().find(|target| target.progress.member_id.get() == Some(status.member)).map(Target::host_name);
+    let host = seated.or(joined).and_then(|name| run.inputs.sighting.hosts.get(name)).unwrap_or(&target.host);
+    let path = format!("{}/before-{}-{}.db", run.backups, target.operation(), target.host_name());
+    let saving = host.save_snapshot(&path, client.snapshot().await?.map_err(Problem::from)).await;
+    saving.map_err(|problem| problem.remedy("Check the free space in /var/backups."))?;
+    target.progress.snapshot_revision.set(Some(status.revision));
+    run.inputs.listener.hear(&Event::Saved { host: &host.name, what: "snapshot", path: &path });
+    Ok(true)
+}
+
+/// Stops and disables a non-member's etcd, and moves away data that is unused or left by its own failed join.
+pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let (host, progress) = (&target.host, &target.progress);
+    let join = target.join().ok_or_else(|| Problem::new("a member's data is never set aside"))?;
+    let has_run_as_member = progress.has_started.get() || join.has_own_data;
+    if has_run_as_member && progress.owns_registration.get() {
+        return Err(
+            Problem::new("it is still a member, so its data stays").remedy("Put member_remove before this task.")
+        );
+    }
+    let inquiry = Inquiry {
+        data_dirs: join.unused_data.iter().chain([&target.config.data_dir]).cloned().collect(),
+        ..Inquiry::default()
+    };
+    let is_disposable = |folder: &DataFolder| {
+        folder.is_unused
+            || has_run_as_member
+                && folder
+                    .owner
+                    .as_ref()
+                    .is_none_or(|owner| owner.cluster == run.live.id && Some(owner.member) == progress.former_id.get())
+    };
+    // Someone may have written to it since the plan was made, or as it stopped.
+    let disposable_data = async || {
+        let data = host.inspect(&inquiry).await?.data;
+        match data.iter().find(|folder| !is_disposable(folder)) {
+            Some(folder) => Err(Blocker::OtherData { host: host.name.clone(), path: folder.path.clone() }.explain()),
+            None => Ok(data),
+        }
+    };
+
+    let survey = host.survey().await?;
+    let own_unit = survey.installation.as_ref().and_then(|found| found.unit.as_ref()).map(|unit| &unit.name);
+    let units: Vec<_> = (survey.units.iter())
+        .filter(|unit| {
+            (unit.is_active || unit.is_enabled)
+                && (unit.name == unit.runtime.usual_unit() || Some(&unit.name) == own_unit)
+        })
+        .collect();
+    if !units.is_empty() {
+        disposable_data().await?;
+    }
+    for unit in &units {
+        host.service(&unit.name, &[Step::Disable, Step::Stop]).await?;
+    }
+    if survey.installation.as_ref().is_some_and(|found| found.is_trial()) {
+        host.remove_trial(&trial::folder(&target.config.data_dir)).await?;
+    }
+    let data = disposable_data().await?;
+    for folder in &data {
+        let kind = if has_run_as_member { "failed-join" } else { "unused" };
+        let path = format!("{}/{kind}{}", run.backups, folder.path);
+        host.set_aside(&folder.path, &path).await?;
+        run.inputs.listener.hear(&Event::Saved {
+            host: &host.name,
+            what: &format!("data from {}", folder.path),
+            path: &path,
+        });
+    }
+    Ok(!units.is_empty() || !data.is_empty())
+}

@@ -1,0 +1,122 @@
+//! Writing files that differ, and putting the old ones back.
+
+use similar::TextDiff;
+
+use crate::engine::target::Target;
+use crate::engine::{Event, FileChange, Run};
+use crate::host::{File, StoredFile};
+use crate::problem::{Problem, Result};
+
+pub struct PendingFile {
+    pub file: File,
+    pub before: Option<StoredFile>,
+    pub is_pem: bool,
+}
+
+impl PendingFile {
+    /// Nothing if the host has it already.
+    pub fn unless_present(path: String, stored: StoredFile, before: Option<&StoredFile>, is_pem: bool) -> Option<Self> {
+        (before != Some(&stored)).then(|| Self { file: File { path, stored }, before: before.cloned(), is_pem })
+    }
+
+    pub fn describe(&self) -> FileChange {
+        let diff = (!self.is_pem).then(|| {
+            let [before, after] = [self.before.as_ref(), Some(&self.file.stored)]
+                .map(|file| file.map(|file| without_secrets(&file.content)).unwrap_or_default());
+            TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string()
+        });
+        FileChange { path: self.file.path.clone(), is_new: self.before.is_none(), diff }
+    }
+}
+
+fn without_secrets(content: &[u8]) -> String {
+    let text = String::from_utf8_lossy(content);
+    if text.contains("PRIVATE KEY") {
+        return "(a private key, not shown)\n".into();
+    }
+    let line = |line: &str| match line.split_once(['=', ':']) {
+        Some((name, _))
+            if ["PASSWORD", "SECRET", "ETCDCTL_USER"].iter().any(|sign| name.to_uppercase().contains(sign)) =>
+        {
+            format!("{name}=(hidden)\n")
+        }
+        _ => line.to_owned(),
+    };
+    text.split_inclusive('\n').map(line).collect()
+}
+
+pub fn destination(target: &Target<'_>, dest: &str) -> Result<String> {
+    let path = super::text(target, dest)?;
+    if !path.starts_with('/')
+        || path.ends_with('/')
+        || path.contains(char::is_control)
+        || path.split('/').any(|part| part == "..")
+    {
+        return Err(Problem::new(format!("`{}` is not an absolute path to a file", path.escape_debug()))
+            .remedy("Correct `dest`."));
+    }
+    Ok(path)
+}
+
+/// A file that is there already keeps its owner, and its mode unless one is given.
+pub async fn pending_text(
+    target: &Target<'_>,
+    path: &str,
+    content: String,
+    mode: Option<u32>,
+) -> Result<Vec<PendingFile>> {
+    let present = target.host.read_files(&[path]).await?;
+    let before = present.get(path);
+    let owner = before.map(|file| file.owner.as_str()).filter(|owner| *owner != "UNKNOWN").unwrap_or("root").to_owned();
+    let stored = StoredFile {
+        content: content.into_bytes(),
+        owner,
+        mode: mode.or(before.map(|file| file.mode)).unwrap_or(0o644),
+    };
+    Ok(PendingFile::unless_present(path.to_owned(), stored, before, false).into_iter().collect())
+}
+
+pub async fn write(run: &Run<'_>, target: &Target<'_>, pending: Vec<PendingFile>) -> Result<bool> {
+    if pending.is_empty() {
+        return Ok(false);
+    }
+    let backups = backup_folder(run);
+    let replaces_members_files = target.join().is_none() && pending.iter().any(|pending| pending.before.is_some());
+    let files: Vec<File> = pending.into_iter().map(|pending| pending.file).collect();
+    target.progress.written_files.borrow_mut().extend(files.iter().map(|file| file.path.clone()));
+    run.touched.set(run.touched.get() || target.join().is_none());
+    target.host.put_files(&files, &backups).await?;
+    if replaces_members_files && !target.progress.has_announced_backups.replace(true) {
+        run.inputs.listener.hear(&Event::Saved { host: target.host_name(), what: "old files", path: &backups });
+    }
+    Ok(true)
+}
+
+pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let paths: Vec<String> = target.progress.written_files.take().into_iter().collect();
+    if paths.is_empty() {
+        return Ok(false);
+    }
+    let backups = backup_folder(run);
+    target
+        .host
+        .restore_files(&paths, &backups)
+        .await
+        .map_err(|problem| problem.remedy(format!("Copy them back from {backups}.")))?;
+    target.progress.has_old_files_back.set(true);
+    Ok(true)
+}
+
+fn backup_folder(run: &Run<'_>) -> String {
+    format!("{}/files", run.backups)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_diff_shows_no_password() {
+        assert_eq!(without_secrets(b"A=1\nETCD_ROOT_PASSWORD=x\n"), "A=1\nETCD_ROOT_PASSWORD=(hidden)\n");
+    }
+}

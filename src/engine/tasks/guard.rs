@@ -1,0 +1,66 @@
+//! The quorum check. It sits inside every task that could cost quorum, and looks afresh each time.
+
+use std::time::Duration;
+
+use crate::engine::Run;
+use crate::engine::live::{Setback, View, poll};
+use crate::engine::target::Target;
+use crate::etcd::{CallError, Client, Feature, MemberId};
+use crate::plan::quorum::{Change, Hazard};
+use crate::problem::{Problem, Result};
+
+/// Covers etcd's 5 s wait after a join, an election, and a call that times out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// For a stop, which no wait of etcd's holds up: only long enough to see an election out.
+const SHORT_PATIENCE: Duration = Duration::from_secs(8);
+
+pub fn permit(view: &View, change: Change, target: &Target<'_>) -> Result<(), Setback> {
+    view.tally().permit(change, target.has_snapshot()).map_err(|hazard| {
+        let problem = Problem::new(format!("refused as unsafe: {hazard}"));
+        match hazard {
+            Hazard::NoSnapshot => Setback::Fatal(problem.remedy("Put a snapshot task before this one.")),
+            _ => Setback::NotYet(problem.remedy("`scaleup status` shows which members are unwell.")),
+        }
+    })
+}
+
+pub fn leader(run: &Run<'_>, view: &View) -> Result<Client, Setback> {
+    Ok(run.live.client(view.leader().ok_or_else(|| Setback::not_yet("there is no healthy leader"))?)?)
+}
+
+/// Sends a change. One whose outcome is unknown is read back by the caller's next attempt.
+pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError>>) -> Result<(), Setback> {
+    let result = call.await;
+    run.touched.set(run.touched.get() || !matches!(result, Err(CallError::Refused(_))));
+    result.map_err(|error| if error.is_passing() { Setback::not_yet(error) } else { Setback::Fatal(error.into()) })
+}
+
+/// Clears the way for stopping a host's etcd: quorum must survive it, and leadership moves away first.
+pub async fn before_stop(run: &Run<'_>, target: &Target<'_>, change: fn(bool) -> Change) -> Result<()> {
+    let Some(id) = target.progress.member_id.get() else { return Ok(()) };
+    poll(SHORT_PATIENCE, async || {
+        let view = run.live.view().await;
+        if view.member(id).is_some_and(|member| member.is_pending()) {
+            return Ok(());
+        }
+        permit(&view, change(view.is_healthy(id)), target)?;
+        hand_over(run, &view, id).await
+    })
+    .await?;
+    run.live.hang_up(id);
+    Ok(())
+}
+
+/// Succeeds once `id` isn't the leader, or can't hand over.
+pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), Setback> {
+    let others = view.answers.iter().filter(|(other, _)| **other != id && view.is_healthy(**other));
+    let heir = others
+        .filter(|(_, answer)| answer.status.version.has(Feature::MoveLeader))
+        .max_by_key(|(_, answer)| answer.status.applied_index);
+    match heir.filter(|_| view.leader() == Some(id)) {
+        Some((heir, _)) => send(run, run.live.client(id)?.move_leader(*heir))
+            .await
+            .and(Err(Setback::not_yet("it is still the leader"))),
+        None => Ok(()),
+    }
+}

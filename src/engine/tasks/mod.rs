@@ -1,0 +1,135 @@
+//! What each task does. A task checks first and then changes; a dry run reaches only `rehearse` and `pending_files`.
+
+mod certificates;
+mod command;
+mod data;
+mod files;
+mod guard;
+mod membership;
+mod ports;
+mod service;
+mod trial;
+mod undo;
+mod waits;
+
+pub use files::PendingFile;
+use minijinja::Value;
+pub use ports::check_ports;
+
+use super::Run;
+use super::playbook::Action;
+use super::target::Target;
+use crate::etcd::MemberId;
+use crate::input::jinja;
+use crate::problem::{Problem, Result};
+use crate::ssh::Output;
+
+#[derive(Default)]
+pub struct Outcome {
+    pub changed: bool,
+    /// A command that ran and failed still has output to register.
+    pub failure: Option<Problem>,
+    output: Option<Output>,
+}
+
+impl Outcome {
+    /// What `register` keeps. There is no outcome when the task could not be run.
+    pub fn registered(outcome: Option<&Self>) -> Value {
+        let (changed, failed) = outcome.map_or((false, true), |outcome| (outcome.changed, outcome.failure.is_some()));
+        let Some(output) = outcome.and_then(|outcome| outcome.output.as_ref()) else {
+            return minijinja::context! { changed, failed, skipped => false };
+        };
+        let [stdout, stderr] = [&output.stdout, &output.stderr]
+            .map(|bytes| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned());
+        let stdout_lines: Vec<String> = stdout.lines().map(str::to_owned).collect();
+        minijinja::context! { changed, failed, skipped => false, rc => output.status, stdout, stderr, stdout_lines }
+    }
+}
+
+pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<Outcome> {
+    let config = target.config;
+    let changed = match action {
+        Action::Package => {
+            match target.facts.survey.system.package_manager.filter(|_| !config.runtime.is_container()) {
+                Some(manager) => target.host.install_package(manager, config.version).await?,
+                None => false,
+            }
+        }
+        Action::Image => match &config.image {
+            Some(image) => target.host.fetch_image(config.runtime, image).await?,
+            None => false,
+        },
+        Action::Template { .. } | Action::Certificates => {
+            files::write(run, target, pending_files(run, target, action).await?).await?
+        }
+        Action::RestoreFiles => files::restore(run, target).await?,
+        Action::SetAsideData => data::set_aside(run, target).await?,
+        Action::Snapshot => data::snapshot(run, target).await?,
+        Action::Service { state, enabled, copy_data } => {
+            service::ensure(run, target, *state, *enabled, flag(target, copy_data.as_deref())?).await?
+        }
+        Action::TrialStart { src } => trial::start(run, target, src).await?,
+        Action::TrialStop => trial::stop(target).await?,
+        Action::MemberAdd => membership::add(run, target).await?,
+        Action::MemberPromote => membership::promote(run, target).await?,
+        Action::MemberUpdate => membership::update(run, target).await?,
+        Action::MemberRemove => undo::remove(run, target).await?,
+        Action::WaitCaughtUp { timeout } => waits::caught_up(run, target, *timeout).await.map(|()| false)?,
+        Action::WaitHealthy { timeout } => waits::healthy(run, target, *timeout).await.map(|()| false)?,
+        Action::VerifyData => waits::same_data(run, target).await.map(|()| false)?,
+        Action::Command(command) => return command::run(run, target, command).await,
+        Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
+        // It spans hosts, so a play calls it once for all of them.
+        Action::CheckPorts => false,
+    };
+    Ok(Outcome { changed, ..Outcome::default() })
+}
+
+/// Expands all that the task would, without touching a host.
+pub fn rehearse(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<()> {
+    action.expressions().into_iter().try_for_each(|expression| text(target, expression).map(drop))?;
+    action
+        .template_source()
+        .map(|source| run.inputs.playbooks.templates.render(source, &target.scope()))
+        .transpose()?;
+    match action {
+        Action::Template { dest, .. } => files::destination(target, dest).map(drop),
+        Action::Service { copy_data, .. } => flag(target, copy_data.as_deref()).map(drop),
+        Action::Command(command) => command::delegate(run, target, command).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// The checking half of the tasks that write files.
+pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<Vec<PendingFile>> {
+    match action {
+        Action::Template { src, dest, mode } => {
+            let content = run.inputs.playbooks.templates.render(src, &target.scope())?;
+            files::pending_text(target, &files::destination(target, dest)?, content, *mode).await
+        }
+        Action::Certificates => certificates::pending(run, target).await,
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn text(target: &Target<'_>, template: &str) -> Result<String> {
+    let value = jinja::expand(template, &target.scope())
+        .map_err(|error| jinja::problem(error).remedy("Correct the expression, or define what it needs."))?;
+    Ok(value.to_string())
+}
+
+fn flag(target: &Target<'_>, template: Option<&str>) -> Result<bool> {
+    let Some(template) = template else { return Ok(false) };
+    let value = text(target, template)?;
+    crate::input::Value::Text(value.clone())
+        .as_bool()
+        .ok_or_else(|| Problem::new(format!("`{value}` is not true or false")).remedy("Correct the task."))
+}
+
+fn member_id(target: &Target<'_>) -> Result<MemberId> {
+    target
+        .progress
+        .member_id
+        .get()
+        .ok_or_else(|| Problem::new("this host is not a member yet").remedy("Put member_add before this task."))
+}

@@ -1,0 +1,162 @@
+//! Starting and stopping a member's unit, and noticing when it dies.
+
+use std::time::Duration;
+
+use super::{certificates, guard, trial};
+use crate::engine::playbook::ServiceState;
+use crate::engine::target::{Start, Target};
+use crate::engine::{Event, Run};
+use crate::etcd::{Role, Settings, settings::variable_name};
+use crate::host::{Installation, Step, Unit};
+use crate::plan::quorum::Change;
+use crate::problem::{Problem, Result};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(300);
+
+pub async fn unit(target: &Target<'_>) -> Result<Option<Unit>> {
+    Ok(target.host.survey().await?.units.into_iter().find(|unit| unit.name == target.config.unit))
+}
+
+pub async fn ensure(
+    run: &Run<'_>,
+    target: &Target<'_>,
+    wanted: Option<ServiceState>,
+    enabled: Option<bool>,
+    copy_data: bool,
+) -> Result<bool> {
+    let (config, progress) = (target.config, &target.progress);
+    let state = target.host.service_state(&config.unit).await?;
+    let stops = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Stopped) && !state.is_down;
+    let starts = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Started) && state.is_down;
+    // Files that scaleup didn't write are not held to its plan.
+    let runs_our_config = !progress.has_old_files_back.get() && target.join().is_none_or(|join| !join.has_own_data);
+    let unit = if starts && runs_our_config { Some(verified_unit(target, &target.start()).await?) } else { None };
+
+    let (data_dir, copy) = (config.host_path(&config.data_dir), format!("{}/data", run.backups));
+    let mut steps = Vec::new();
+    if stops {
+        let change = if starts {
+            |is_healthy| Change::RestartVoter { is_healthy }
+        } else {
+            |is_healthy| Change::StopVoter { is_healthy }
+        };
+        guard::before_stop(run, target, change).await?;
+        run.touched.set(true);
+        progress.has_restarted.set(true);
+        steps.push(Step::Stop);
+        steps.extend(copy_data.then_some(Step::CopyData { data_dir: &data_dir, to: &copy }));
+    }
+    steps.extend(unit.as_ref().filter(|_| target.join().is_some()).map(|unit| own_data_dir(unit, &data_dir)));
+    steps.extend(starts.then_some(Step::Start));
+    steps.extend(
+        enabled
+            .filter(|enabled| *enabled != state.is_enabled)
+            .map(|enabled| if enabled { Step::Enable } else { Step::Disable }),
+    );
+    if steps.is_empty() {
+        return Ok(false);
+    }
+    if let Some(id) = progress.member_id.get().filter(|_| starts && target.join().is_none()) {
+        let before = run.inputs.sighting.route(target.host_name(), None)?;
+        run.live.enrol(
+            id,
+            if runs_our_config { certificates::admin_route(run, target, before.url).await? } else { before },
+            true,
+        );
+    }
+    progress.has_started.set(progress.has_started.get() || starts);
+    let started_at = target.host.service(&config.unit, &steps).await?;
+    progress.started_at.set(started_at.or(progress.started_at.get()));
+    if stops && copy_data {
+        run.inputs.listener.hear(&Event::Saved {
+            host: target.host_name(),
+            what: "copy of the data, with the v2 keys",
+            path: &copy,
+        });
+    }
+    Ok(true)
+}
+
+pub fn own_data_dir<'a>(unit: &'a Unit, path: &'a str) -> Step<'a> {
+    Step::OwnFolder { path, user: unit.user.as_deref().unwrap_or("root") }
+}
+
+/// The unit, once it is sure to hand etcd what the plan says. A drop-in, a flag or a template could say otherwise.
+pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Unit> {
+    let config = start.config;
+    target.host.service(&config.unit, &[Step::Reload]).await?;
+    let missing = || {
+        Problem::new(format!("{} is missing or masked", config.unit))
+            .remedy(format!("If it is masked, run `systemctl unmask {}`.", config.unit))
+    };
+    let unit = unit(target).await?.ok_or_else(missing)?;
+
+    let mut wanted = Settings::default();
+    wanted.set("name", &config.name);
+    wanted.set("data-dir", &config.data_dir);
+    wanted.set("initial-advertise-peer-urls", &config.peer.url);
+    wanted.set("initial-cluster", &start.initial_cluster);
+    wanted.set("initial-cluster-state", start.state);
+    wanted.set("config-file", "");
+    let mut actual = unit.settings.clone();
+    actual.set("data-dir", Installation { unit: Some(unit.clone()), process: None }.data_dir());
+    let mut differences: Vec<String> =
+        (wanted.iter().filter(|(key, value)| actual.get(key).unwrap_or_default() != *value))
+            .map(|(key, value)| {
+                format!("{} would be `{}`, not `{value}`", variable_name(key), actual.get(key).unwrap_or_default())
+            })
+            .collect();
+    differences.extend(actual.is_on("force-new-cluster").then(|| "force-new-cluster would be on".to_owned()));
+    for role in Role::BOTH
+        .into_iter()
+        .filter(|role| config.endpoint(*role).tls.as_ref().is_some_and(|tls| tls.client_cert_auth))
+    {
+        differences.extend(
+            (!actual.demands_certificates(role, config.version))
+                .then(|| format!("the {} port would ask for no certificate", role.port_name())),
+        );
+    }
+    if differences.is_empty() {
+        return Ok(unit);
+    }
+    Err(Problem::new(format!(
+        "{} would not start etcd with the settings written to {}",
+        config.unit, config.config_file
+    ))
+    .evidence(differences)
+    .remedy(format!("Remove what overrides them: see `systemctl cat {}`, and any template of your own.", config.unit)))
+}
+
+/// Runs `work`, but fails at once if the unit stops or starts over. Any failure gets the journal's telling lines.
+pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let result = tokio::select! {
+        result = work => result,
+        problem = death(target) => Err(problem),
+    };
+    match result {
+        Err(problem) => Err(problem
+            .evidence(journal(target).await)
+            .remedy(format!("See `journalctl -u {}` on the host.", target.config.unit))),
+        ok => ok,
+    }
+}
+
+async fn death(target: &Target<'_>) -> Problem {
+    let mut first_pid = None;
+    loop {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        let state = match target.host.service_state(&target.config.unit).await {
+            Ok(state) => state,
+            Err(problem) => return problem.remedy("Check that the host is up."),
+        };
+        first_pid = first_pid.or(state.main_pid);
+        if state.is_down || state.main_pid.is_some_and(|pid| Some(pid) != first_pid) {
+            return Problem::new("etcd exited");
+        }
+    }
+}
+
+pub async fn journal(target: &Target<'_>) -> Vec<String> {
+    let since = target.progress.started_at.get().unwrap_or(target.facts.survey.system.clock.now);
+    target.host.telling_journal(&target.config.unit, since, trial::is_noise).await
+}

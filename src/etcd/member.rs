@@ -1,0 +1,117 @@
+//! What a member says about itself and the cluster.
+
+use std::fmt;
+
+use super::{Url, Version};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MemberId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClusterId(pub u64);
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
+}
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
+}
+
+serialize_as_text!(MemberId);
+serialize_as_text!(ClusterId);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: MemberId,
+    /// Empty until the member has started once.
+    pub name: String,
+    /// As stored: a newcomer must repeat them to the letter.
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+    pub is_learner: bool,
+}
+
+impl Member {
+    pub fn has_started(&self) -> bool {
+        !self.name.is_empty()
+    }
+
+    /// Registered, but its join is unfinished.
+    pub fn is_pending(&self) -> bool {
+        self.is_learner || !self.has_started()
+    }
+
+    pub fn routable_peer_url(&self) -> Option<Url> {
+        first_routable(&self.peer_urls)
+    }
+
+    pub fn routable_client_url(&self) -> Option<Url> {
+        first_routable(&self.client_urls)
+    }
+
+    pub fn is_at(&self, peer_url: &Url) -> bool {
+        self.peer_urls.iter().any(|stored| stored.parse().as_ref() == Ok(peer_url))
+    }
+
+    pub fn label(&self) -> String {
+        if self.has_started() { self.name.clone() } else { self.id.to_string() }
+    }
+}
+
+fn first_routable(urls: &[String]) -> Option<Url> {
+    urls.iter().filter_map(|url| url.parse::<Url>().ok()).find(|url| url.address.is_routable())
+}
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    pub version: Version,
+    pub leader: Option<MemberId>,
+    pub is_learner: bool,
+    pub revision: i64,
+    pub db_bytes: u64,
+    pub committed_index: u64,
+    pub applied_index: u64,
+    pub alarms: Vec<Alarm>,
+}
+
+impl Status {
+    pub fn is_leader(&self) -> bool {
+        self.leader == Some(self.member)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Alarm {
+    NoSpace,
+    Corrupt,
+}
+
+impl fmt::Display for Alarm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::NoSpace { "NOSPACE" } else { "CORRUPT" })
+    }
+}
+
+/// Everything that one running etcd was asked.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub status: Status,
+    /// Its own view. Empty from a learner, which refuses the question.
+    pub members: Vec<Member>,
+    /// Why a read failed: a linearizable one on a voter, a local one on a learner.
+    pub ailment: Option<String>,
+}
+
+impl Answer {
+    pub fn own_record(&self) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == self.status.member)
+    }
+}

@@ -1,0 +1,17 @@
+//! etcd's vocabulary and protocols. Knows nothing of inventories, units or plans.
+
+mod client;
+mod member;
+mod proto;
+pub mod settings;
+mod transport;
+mod url;
+mod version;
+pub mod wal;
+
+pub use client::{CallError, Client};
+pub use member::{Alarm, Answer, ClusterId, Member, MemberId, Status};
+pub use settings::{Role, Settings};
+pub use transport::{ConnectError, Route};
+pub use url::Url;
+pub use version::{Feature, Version};

@@ -1,0 +1,187 @@
+//! etcd's settings by flag name, however they were given.
+
+use std::collections::BTreeMap;
+
+use super::{Feature, Url, Version};
+
+/// etcd's two ports, each with its own URLs and TLS files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Client,
+    Peer,
+}
+
+impl Role {
+    pub const BOTH: [Self; 2] = [Self::Client, Self::Peer];
+
+    /// The role's form of a TLS setting such as `cert-file`.
+    pub fn key(self, setting: &str) -> String {
+        self.pick(setting.to_owned(), format!("peer-{setting}"))
+    }
+
+    pub fn listen_key(self) -> &'static str {
+        self.pick("listen-client-urls", "listen-peer-urls")
+    }
+
+    pub fn advertise_key(self) -> &'static str {
+        self.pick("advertise-client-urls", "initial-advertise-peer-urls")
+    }
+
+    pub fn default_port(self) -> u16 {
+        self.pick(2379, 2380)
+    }
+
+    pub fn port_name(self) -> &'static str {
+        self.pick("client", "peer")
+    }
+
+    /// The usual stem of its certificate and key files.
+    pub fn file_stem(self) -> &'static str {
+        self.pick("server", "peer")
+    }
+
+    pub fn pick<T>(self, client: T, peer: T) -> T {
+        if self == Self::Client { client } else { peer }
+    }
+}
+
+const TLS_SETTINGS: [&str; 5] = ["cert-file", "key-file", "ca-file", "trusted-ca-file", "client-cert-auth"];
+const IDENTITY_SETTINGS: [&str; 10] = [
+    "name",
+    "data-dir",
+    "listen-client-urls",
+    "listen-peer-urls",
+    "advertise-client-urls",
+    "initial-advertise-peer-urls",
+    "initial-cluster",
+    "initial-cluster-state",
+    "force-new-cluster",
+    "config-file",
+];
+
+/// Whether scaleup decides this setting for each member.
+pub fn is_managed(key: &str) -> bool {
+    IDENTITY_SETTINGS.contains(&key) || TLS_SETTINGS.contains(&key.strip_prefix("peer-").unwrap_or(key))
+}
+
+pub fn variable_name(key: &str) -> String {
+    format!("ETCD_{}", key.to_uppercase().replace('-', "_"))
+}
+
+/// The setting that an environment variable stands for. Passwords are other tools' business.
+pub fn key_of_variable(name: &str) -> Option<String> {
+    let key = name.strip_prefix("ETCD_")?.to_lowercase().replace('_', "-");
+    (!key.contains("password") && !["version", "unsupported-arch"].contains(&key.as_str())).then_some(key)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    pub fn from_environment<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let set = variables.into_iter().filter(|(_, value)| !value.is_empty());
+        set.filter_map(|(name, value)| Some((key_of_variable(name)?, value.to_owned()))).collect()
+    }
+
+    /// Reads `--key=value`, `--key value` and a bare `--switch`, with one dash or two.
+    pub fn from_flags(words: &[String]) -> Self {
+        let mut words = words.iter().peekable();
+        let mut settings = Self::default();
+        while let Some(word) = words.next() {
+            let Some(flag) = word.strip_prefix('-').map(|flag| flag.trim_start_matches('-')) else { continue };
+            match flag.split_once('=') {
+                Some((key, value)) => settings.set(key, value),
+                None => settings.set(flag, words.next_if(|next| !next.starts_with('-')).map_or("true", String::as_str)),
+            }
+        }
+        settings
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.0.insert(key.to_owned(), value.to_string());
+    }
+
+    pub fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| ["true", "t", "1"].contains(&value.to_lowercase().as_str()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn overlaid_with(mut self, other: &Self) -> Self {
+        self.0.extend(other.0.clone());
+        self
+    }
+
+    pub fn filtered(&self, keep: impl Fn(&str, &str) -> bool) -> Self {
+        self.iter()
+            .filter(|(key, value)| keep(key, value))
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect()
+    }
+
+    pub fn name(&self) -> &str {
+        self.get("name").unwrap_or("default")
+    }
+
+    /// The listen URLs as written, since some may be Unix sockets.
+    pub fn listen_text(&self, role: Role) -> String {
+        self.get(role.listen_key()).map_or_else(|| format!("http://localhost:{}", role.default_port()), str::to_owned)
+    }
+
+    pub fn listeners(&self, role: Role) -> Vec<Url> {
+        parse_urls(&self.listen_text(role))
+    }
+
+    pub fn advertised(&self, role: Role) -> Vec<Url> {
+        parse_urls(self.get(role.advertise_key()).unwrap_or_default())
+    }
+
+    pub fn trust_file(&self, role: Role) -> Option<&str> {
+        self.get(&role.key("trusted-ca-file")).or_else(|| self.get(&role.key("ca-file")))
+    }
+
+    pub fn demands_certificates(&self, role: Role, version: Version) -> bool {
+        let implying = if version.has(Feature::TrustImpliesClientAuth) { "trusted-ca-file" } else { "ca-file" };
+        self.is_on(&role.key("client-cert-auth")) || self.get(&role.key(implying)).is_some()
+    }
+}
+
+impl FromIterator<(String, String)> for Settings {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+fn parse_urls(list: &str) -> Vec<Url> {
+    list.split(',').filter_map(|url| url.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_come_in_three_forms() {
+        let settings =
+            Settings::from_flags(&["--name=a", "-data-dir", "/d", "--debug", "--cors", "*"].map(String::from));
+        assert_eq!(
+            settings.iter().collect::<Vec<_>>(),
+            [("cors", "*"), ("data-dir", "/d"), ("debug", "true"), ("name", "a")]
+        );
+    }
+
+    #[test]
+    fn the_meaning_of_a_ca_file_flips_at_3_4() {
+        for (variable, before, after) in [("ETCD_CA_FILE", true, false), ("ETCD_TRUSTED_CA_FILE", false, true)] {
+            let settings = Settings::from_environment([(variable, "/ca")]);
+            let demands = |version: &str| settings.demands_certificates(Role::Client, version.parse().unwrap());
+            assert_eq!((demands("3.3.15"), demands("3.4.0")), (before, after), "{variable}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Reaching an etcd port through a host's SSH connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::ClientConfig;
+use tokio_rustls::rustls::pki_types::ServerName;
+
+use super::{Url, Version};
+use crate::address::Address;
+use crate::problem::Problem;
+use crate::ssh::{Connection, DialError, Tunnel};
+
+/// etcd binds its ports before it serves them, so a handshake can hang.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error("{0}")]
+    Conversation(String),
+}
+
+impl ConnectError {
+    fn from_root(error: impl std::error::Error + 'static) -> Self {
+        Self::Conversation(Problem::root_cause(&error).cause.replace("unexpected error: ", ""))
+    }
+
+    fn silent() -> Self {
+        Self::Conversation("the port is open, but nothing answers there".into())
+    }
+}
+
+/// A URL as seen from one host.
+#[derive(Clone)]
+pub struct Route {
+    pub from: Arc<Connection>,
+    pub url: Url,
+    pub tls: ClientConfig,
+}
+
+impl Route {
+    pub(super) async fn connect(&self, protocol: Option<&[u8]>) -> Result<Box<dyn Stream>, ConnectError> {
+        let tunnel: Tunnel = self.from.dial(&self.url.address, self.url.port).await?;
+        if !self.url.tls {
+            return Ok(Box::new(tunnel));
+        }
+        let mut config = self.tls.clone();
+        config.alpn_protocols = protocol.into_iter().map(<[u8]>::to_vec).collect();
+        let name = match &self.url.address {
+            Address::Ip(ip) => ServerName::from(*ip),
+            Address::Name(name) => ServerName::try_from(name.clone()).map_err(ConnectError::from_root)?,
+        };
+        let handshake =
+            tokio::time::timeout(ANSWER_DEADLINE, TlsConnector::from(Arc::new(config)).connect(name, tunnel));
+        Ok(Box::new(handshake.await.map_err(|_| ConnectError::silent())?.map_err(ConnectError::from_root)?))
+    }
+
+    /// Asks a peer port for its version. It answers even without quorum.
+    pub async fn version(&self) -> Result<Version, ConnectError> {
+        let stream = self.connect(None).await?;
+        let asking = async {
+            let (mut sender, connection) =
+                hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(ConnectError::from_root)?;
+            tokio::spawn(connection);
+            let request = http::Request::get("/version").header("host", self.url.address.with_port(self.url.port));
+            let request = request.body(Empty::<Bytes>::new()).map_err(ConnectError::from_root)?;
+            let response = sender.send_request(request).await.map_err(ConnectError::from_root)?;
+            let body = Limited::new(response.into_body(), 4096).collect().await.ok();
+            body.and_then(|body| serde_json::from_slice::<serde_json::Value>(&body.to_bytes()).ok())
+                .and_then(|json| json.get("etcdserver")?.as_str()?.parse().ok())
+                .ok_or_else(|| ConnectError::Conversation("what answers there is not etcd".into()))
+        };
+        tokio::time::timeout(ANSWER_DEADLINE, asking).await.map_err(|_| ConnectError::silent())?
+    }
+}

@@ -1,0 +1,68 @@
+//! etcd versions, and the one table of what differs between them.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    major: u32,
+    minor: u32,
+    patch: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Feature {
+    /// Older versions are not supported at all.
+    Supported,
+    MoveLeader,
+    HashKv,
+    /// An older server ignores the request's flag and adds a voter.
+    Learners,
+    /// Status lists the alarms, so they can be read without a raft entry.
+    AlarmsInStatus,
+    /// `trusted-ca-file` alone demands client certificates, and `ca-file` is gone.
+    TrustImpliesClientAuth,
+    /// Before this, arm64 starts only with `ETCD_UNSUPPORTED_ARCH`.
+    Arm64,
+}
+
+impl Version {
+    pub fn has(self, feature: Feature) -> bool {
+        let since = match feature {
+            Feature::Supported => 2,
+            Feature::MoveLeader | Feature::HashKv => 3,
+            Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth => 4,
+            Feature::Arm64 => 5,
+        };
+        (self.major, self.minor) >= (3, since)
+    }
+
+    pub fn is_same_series(self, other: Self) -> bool {
+        (self.major, self.minor) == (other.major, other.minor)
+    }
+
+    pub fn series(self) -> String {
+        format!("{}.{}", self.major, self.minor)
+    }
+}
+
+impl FromStr for Version {
+    type Err = ();
+
+    /// Accepts `3.5.16`, `v3.5.16` and `3.5.16-rc.1`.
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let release = text.strip_prefix('v').unwrap_or(text).split(['-', '+']).next().unwrap_or_default();
+        match release.split('.').map(str::parse).collect::<Vec<_>>()[..] {
+            [Ok(major), Ok(minor), Ok(patch)] => Ok(Self { major, minor, patch }),
+            _ => Err(()),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+serialize_as_text!(Version);

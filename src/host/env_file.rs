@@ -1,0 +1,109 @@
+//! Environment files. systemd strips quotes from a value, and a container engine keeps them.
+
+use std::collections::BTreeMap;
+
+use super::Runtime;
+
+pub type Variables = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Systemd,
+    Container,
+}
+
+impl Dialect {
+    pub fn of(runtime: Runtime) -> Self {
+        if runtime.is_container() { Self::Container } else { Self::Systemd }
+    }
+
+    /// Spells a value so that it arrives as it is. Neither dialect can carry a control character.
+    pub fn spell(self, value: &str) -> Option<String> {
+        if value.contains(char::is_control) {
+            return None;
+        }
+        if self == Self::Container || value.chars().all(|c| c.is_ascii_alphanumeric() || "_-.,:/=+@[]".contains(c)) {
+            return Some(value.to_owned());
+        }
+        let escaped = value.chars().flat_map(|c| "\"\\$`".contains(c).then_some('\\').into_iter().chain([c]));
+        Some(format!("\"{}\"", escaped.collect::<String>()))
+    }
+
+    pub fn parse(self, text: &str) -> Variables {
+        let mut variables = Variables::new();
+        let mut rest = text;
+        while !rest.is_empty() {
+            let (line, after_line) = rest.split_once('\n').unwrap_or((rest, ""));
+            rest = match line.split_once('=').filter(|(name, _)| is_variable_name(name.trim())) {
+                None => after_line,
+                Some((name, value)) => {
+                    let (value, after) = match self {
+                        Self::Container => (value.trim_end_matches('\r').to_owned(), after_line),
+                        Self::Systemd => systemd_value(&rest[name.len() + 1..]),
+                    };
+                    variables.insert(name.trim().to_owned(), value);
+                    after
+                }
+            };
+        }
+        variables
+    }
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Reads one value, which may span lines, and returns the text after it.
+fn systemd_value(text: &str) -> (String, &str) {
+    let mut chars = text.chars();
+    let (mut value, mut significant) = (String::new(), 0);
+    // A quote is special only at the start, or straight after another quoted part.
+    let (mut quote, mut bare) = (None, false);
+    while let Some(c) = chars.next() {
+        match (quote, c) {
+            (None, '\n') => break,
+            (None, ' ' | '\t' | '\r') => {
+                value.extend(bare.then_some(c));
+                continue;
+            }
+            (None, '"' | '\'') if !bare => quote = Some(c),
+            (Some(open), _) if c == open => quote = None,
+            (None | Some('"'), '\\') => match chars.next() {
+                Some('\n') | None => {}
+                Some(next) if quote.is_none() || "\"\\$`".contains(next) => value.push(next),
+                Some(next) => value.extend(['\\', next]),
+            },
+            _ => {
+                bare |= quote.is_none();
+                value.push(c);
+            }
+        }
+        significant = value.len();
+    }
+    value.truncate(significant);
+    (value, chars.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_systemd_strips_quotes() {
+        let text = "# A=0\nA=\"x y\"\n B = 'it''s' \nC=a\\\nb \r\n";
+        let values = |dialect: Dialect| dialect.parse(text).into_values().collect::<Vec<_>>();
+        assert_eq!(values(Dialect::Systemd), ["x y", "its", "ab"]);
+        assert_eq!(values(Dialect::Container)[0], "\"x y\"");
+    }
+
+    #[test]
+    fn what_is_spelled_reads_back() {
+        for dialect in [Dialect::Systemd, Dialect::Container] {
+            for value in ["a=https://[::1]:1,b=c", " \"q\" 'r' ", "$(x) `y` \\ %h #", "é", ""] {
+                assert_eq!(dialect.parse(&format!("K={}\n", dialect.spell(value).unwrap()))["K"], value);
+            }
+            assert_eq!(dialect.spell("a\nB=c"), None);
+        }
+    }
+}

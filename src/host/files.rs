@@ -1,0 +1,74 @@
+//! Reading files, and writing them atomically with the old version kept.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{Stream, stream};
+
+use super::Host;
+use super::script::Script;
+use crate::problem::Result;
+
+const READ: Script = Script::reading(include_str!("scripts/read_files.sh"), 30);
+const PUT: Script = Script::changing(include_str!("scripts/put_files.sh"), 60);
+const RESTORE: Script = Script::changing(include_str!("scripts/restore_files.sh"), 60);
+const SET_ASIDE: Script = Script::changing(include_str!("scripts/set_aside.sh"), 1800);
+const REMOVE_TRIAL: Script = Script::changing(include_str!("scripts/remove_trial.sh"), 60);
+const SAVE_SNAPSHOT: Script = Script::changing(include_str!("scripts/save_snapshot.sh"), 3600);
+
+/// Not `Debug`, as the content may be a key.
+#[derive(Clone, PartialEq, Eq)]
+pub struct StoredFile {
+    pub content: Vec<u8>,
+    pub owner: String,
+    pub mode: u32,
+}
+
+#[derive(Clone)]
+pub struct File {
+    pub path: String,
+    pub stored: StoredFile,
+}
+
+impl Host {
+    /// The files that exist, by path.
+    pub async fn read_files(&self, paths: &[&str]) -> Result<BTreeMap<String, StoredFile>> {
+        let records = self.run(READ, paths).await?;
+        let file = |path: &&str| {
+            let (owner, mode) = records.get(&format!("access:{path}"))?.split_once(' ')?;
+            let content = records.get(&format!("file:{path}"))?.into();
+            Some((
+                (*path).to_owned(),
+                StoredFile { content, owner: owner.to_owned(), mode: u32::from_str_radix(mode, 8).ok()? },
+            ))
+        };
+        Ok(paths.iter().filter_map(file).collect())
+    }
+
+    pub async fn put_files(&self, files: &[File], backups: &str) -> Result<()> {
+        let modes: Vec<String> = files.iter().map(|file| format!("{:o}", file.stored.mode)).collect();
+        let mut arguments = vec![backups];
+        arguments
+            .extend(files.iter().zip(&modes).flat_map(|(file, mode)| [file.path.as_str(), &file.stored.owner, mode]));
+        let lines = files.iter().map(|file| Ok((BASE64_STANDARD.encode(&file.stored.content) + "\n").into_bytes()));
+        self.feed(PUT, &arguments, stream::iter(lines)).await.map(drop)
+    }
+
+    pub async fn restore_files(&self, paths: &[String], backups: &str) -> Result<()> {
+        let arguments: Vec<&str> = [backups].into_iter().chain(paths.iter().map(String::as_str)).collect();
+        self.run(RESTORE, &arguments).await.map(drop)
+    }
+
+    pub async fn set_aside(&self, data_dir: &str, destination: &str) -> Result<()> {
+        self.run(SET_ASIDE, &[data_dir, destination]).await.map(drop)
+    }
+
+    pub async fn remove_trial(&self, folder: &str) -> Result<()> {
+        self.run(REMOVE_TRIAL, &[folder]).await.map(drop)
+    }
+
+    /// Keeps the snapshot only if its checksum holds.
+    pub async fn save_snapshot(&self, path: &str, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<()> {
+        self.feed(SAVE_SNAPSHOT, &[path], snapshot).await.map(drop)
+    }
+}

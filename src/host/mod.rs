@@ -1,0 +1,38 @@
+//! Reading and changing one host, through the scripts in `scripts/`. Decides nothing.
+
+pub mod env_file;
+mod files;
+mod fleet;
+mod inspect;
+mod script;
+mod service;
+mod software;
+mod survey;
+mod unit;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use files::{File, StoredFile};
+pub use fleet::{Access, Fleet};
+pub use inspect::{DataFolder, Inquiry, Inspection};
+pub use script::last_lines;
+pub use service::Step;
+pub use survey::{Installation, PackageManager, Survey};
+pub use unit::{Runtime, Unit};
+
+use crate::ssh::Connection;
+
+/// Where old files, snapshots and data that was set aside go.
+pub const BACKUP_ROOT: &str = "/var/backups/scaleup";
+/// Inside a newcomer's data folder: the data of a trial start.
+pub const TRIAL_FOLDER: &str = "scaleup-trial";
+
+pub struct Host {
+    pub name: String,
+    pub connection: Arc<Connection>,
+    sudo: bool,
+    /// Shared by the fleet, and false until the operator has said yes.
+    writable: Rc<Cell<bool>>,
+}

@@ -1,0 +1,10 @@
+#!/bin/sh
+# Arguments: the engine and the image.
+
+engine=$1 image=$2
+
+[ "$engine" != docker ] || systemctl start docker.service
+if ! "$engine" image inspect -- "$image" >/dev/null 2>&1; then
+  "$engine" pull -- "$image" >/dev/null
+  emit changed
+fi

@@ -1,0 +1,30 @@
+#!/bin/sh
+# Restarts a member as a cluster of one. Arguments: the unit, its env file, its data folder, a backup folder.
+
+unit=$1 config=$(readlink -f "$2") data=$3 backup=$4
+flag=ETCD_FORCE_NEW_CLUSTER=true
+
+started_with_flag() {
+  # shellcheck disable=SC2013 # These paths have no spaces.
+  for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do
+    ! grep -qszx "$flag" "${comm%/comm}/environ" || return 0
+  done
+  return 1
+}
+
+outlive_connection
+make_backup_folder "$backup"
+cp -p "$config" "$config.unforced"
+# Left in place, the flag would eject every later member at the next restart.
+trap 'mv -f "$config.unforced" "$config"; systemctl start --no-block "$unit"' EXIT
+systemctl stop "$unit"
+cp -a "$data/member" "$backup/"
+printf '\n%s\n' "$flag" >>"$config"
+systemctl reset-failed "$unit" 2>/dev/null || true
+systemctl start --no-block "$unit"
+tries=0
+until started_with_flag; do
+  tries=$((tries + 1))
+  [ "$tries" -lt 600 ] || fail "etcd did not start"
+  sleep 0.1
+done

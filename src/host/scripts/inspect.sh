@@ -1,0 +1,48 @@
+#!/bin/sh
+# What matters on a host that may change. Arguments: data=FOLDER, space=FOLDER and route=ADDRESS.
+
+describe_data() {
+  folder=$(readlink -f "$1") || return 0
+  [ -d "$folder/member" ] || return 0
+  emit data "$folder"
+  emit kibibytes "$(du -sk "$folder/member" | cut -f 1)"
+  newest='' files=0
+  for file in "$folder"/member/snap/*.snap "$folder"/member/wal/*.wal; do
+    [ ! -f "$file" ] || { newest=$file && files=$((files + 1)); }
+  done
+  if [ -z "$newest" ]; then
+    # What a start leaves when it fails before joining: an empty database and no log.
+    [ -n "$(find "$folder/member" -type f ! -path '*/wal.tmp/*' \( ! -name db -o -size +32k \))" ] || emit stillborn
+    return 0
+  fi
+  [ "$files" != 1 ] || emit whole_history
+  emit log "$(head -c 131072 "$newest" | base64 | tr -d '\n')"
+  # Read off the disk, since the v2 API may be switched off while its keys are still there.
+  if grep -qszaE "(PUT|POST)$(printf '\032')..?/1/|\"Path\":\"/1/" \
+    "$folder"/member/snap/*.snap "$folder"/member/wal/*.wal; then
+    emit v2_keys
+  fi
+}
+
+emit package "$(package_version)"
+for folder in /var/lib/etcd /var/lib/etcd/*; do
+  case $folder in */openshift-backup*) ;; *) describe_data "$folder" ;; esac
+done
+for argument; do
+  value=${argument#*=}
+  case $argument in
+    data=*) describe_data "$value" ;;
+    space=*)
+      folder=$value
+      while [ ! -d "$folder" ]; do folder=$(dirname "$folder"); done
+      emit "space:$value" "$(stat -fc '%a %S' "$folder")"
+      ;;
+    route=*)
+      case $value in
+        *:* | *[0-9].*[0-9].*[0-9].*[0-9]) ip=$value ;;
+        *) ip=$(timeout 5 getent ahosts "$value" | sed -n '1s/ .*//p') ;;
+      esac
+      emit "route:$value" "$(ip route get "$ip" 2>/dev/null | sed -n 's/.* src \([^ ]*\).*/\1/p')"
+      ;;
+  esac
+done

@@ -1,0 +1,48 @@
+#!/bin/sh
+# Arguments: the package manager and the etcd version.
+
+manager=$1 version=$2
+
+apt_install() {
+  packages=''
+  for package in etcd-server etcd-client; do
+    exact=$(apt-cache madison "$package" | awk -v v="$version" \
+      '{ u = $3; sub(/^[0-9]+:/, "", u); sub(/[-+~].*/, "", u); if (u == v) { print $3; exit } }')
+    if [ -n "$exact" ]; then packages="$packages $package=$exact"; fi
+  done
+  case $packages in *etcd-server*) ;; *) return 1 ;; esac
+  # shellcheck disable=SC2086
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -q --no-install-recommends \
+    -o DPkg::Lock::Timeout=120 -o Dpkg::Options::=--force-confold $packages
+}
+
+install_etcd() {
+  if [ "$manager" = apt-get ]; then
+    apt_install || { apt-get update -q; apt_install; }
+  else
+    "$manager" install -y "etcd-$version"
+  fi
+}
+
+versions_on_offer() {
+  if [ "$manager" = apt-get ]; then
+    apt-cache madison etcd-server | awk '{ print $3 }'
+  else
+    "$manager" -q list --showduplicates etcd 2>/dev/null | awk '/^etcd/ { print $2 }'
+  fi
+}
+
+if [ -z "$(package_version)" ]; then
+  outlive_connection
+  # Debian's package would start a cluster of its own, now and at the next boot.
+  systemctl mask --quiet --runtime etcd.service
+  status=0
+  log=$(install_etcd 2>&1 </dev/null) || status=$?
+  systemctl unmask --quiet --runtime etcd.service
+  if [ "$status" != 0 ]; then
+    printf '%s\n' "$log" | tail -n 4 >&2
+    fail "versions on offer: $(versions_on_offer | sort -u | xargs)"
+  fi
+  systemctl disable --quiet etcd.service
+  emit changed
+fi

@@ -1,0 +1,23 @@
+#!/bin/sh
+# Holds ports open until input ends, to test a path before etcd listens there. Arguments: ADDRESS:PORT...
+
+for listener in systemd-socket-activate /usr/lib/systemd/systemd-activate ''; do
+  ! has "$listener" || break
+done
+[ -n "$listener" ] || exit 0
+
+pids=''
+# shellcheck disable=SC2064,SC2086
+trap 'kill $pids 2>/dev/null || true; wait' EXIT
+for place; do
+  timeout 60 "$listener" --accept --listen "$place" /bin/true </dev/null >/dev/null 2>&1 &
+  pids="$pids $!"
+  tries=0
+  until ss -ltn | tr -d '[]' | grep -qF " $(echo "$place" | tr -d '[]') "; do
+    tries=$((tries + 1))
+    [ "$tries" -lt 200 ] || exit 0
+    sleep 0.01
+  done
+done
+emit listening yes
+cat >/dev/null

@@ -1,0 +1,30 @@
+#!/bin/sh
+# Runs in front of every other script here.
+set -eu
+export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+umask 022
+cd /
+
+# Answers are NUL-terminated keys and values, after a marker that sets them off from login noise.
+printf '\0scaleup\0'
+emit() { printf '%s\0%s\0' "$1" "${2-}"; }
+emit_file() {
+  [ -f "$2" ] || return 0
+  printf '%s\0' "$1"
+  head -c 1048576 "$2" | tr -d '\000'
+  printf '\0'
+}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+fail() { echo "$*" >&2; exit 1; }
+
+# Backups hold keys and data, so only root may enter.
+make_backup_folder() { (umask 077 && mkdir -p "$1"); }
+
+# For a sequence that must not stop half way when the connection drops.
+outlive_connection() { trap '' HUP PIPE; }
+
+package_version() {
+  [ ! -x /usr/bin/etcd ] ||
+    env -i ETCD_UNSUPPORTED_ARCH=arm64 /usr/bin/etcd --version 2>/dev/null | sed -n 's/^etcd Version: //p'
+}

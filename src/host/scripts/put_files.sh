@@ -1,0 +1,36 @@
+#!/bin/sh
+# Arguments: the backup folder, then PATH OWNER MODE for each file. Input: a line of base64 for each.
+# All are written before any is renamed, so that a certificate and its key change together.
+
+backups=$1
+shift
+
+each_file() {
+  step=$1
+  shift
+  while [ $# -gt 0 ]; do
+    mkdir -p "$(dirname "$1")"
+    path=$(readlink -f "$1")
+    "$step" "$1" "$2" "$3" "$(dirname "$path")/.$(basename "$path").scaleup"
+    shift 3
+  done
+}
+
+stage() {
+  read -r content || fail "the upload was cut short"
+  rm -f "$4"
+  (umask 077 && set -C && : >"$4")
+  chown -h "$2:" "$4"
+  chmod "$3" "$4"
+  printf '%s' "$content" | base64 -d | dd of="$4" conv=fsync oflag=nofollow status=none
+  # The first version that this run met is the one to go back to.
+  [ ! -e "$backups$1" ] && [ ! -e "$backups$1.absent" ] || return 0
+  make_backup_folder "$(dirname "$backups$1")"
+  if [ -e "$1" ]; then cp -p "$1" "$backups$1"; else : >"$backups$1.absent"; fi
+}
+
+commit() { mv -f "$4" "$path"; }
+
+each_file stage "$@"
+outlive_connection
+each_file commit "$@"

@@ -1,0 +1,40 @@
+#!/bin/sh
+# Arguments: the unit, then steps to take in order:
+#   reload, stop, enable, disable, start, copy FOLDER BACKUP, own FOLDER USER
+
+unit=$1
+shift
+outlive_connection
+failure=''
+
+while [ $# -gt 0 ]; do
+  case $1 in
+    stop) systemctl stop "$unit" ;;
+    disable) systemctl disable --quiet "$unit" ;;
+    enable) systemctl enable --quiet "$unit" ;;
+    reload)
+      # An interrupted install leaves its mask behind.
+      [ ! -L "/run/systemd/system/$unit" ] || systemctl unmask --quiet --runtime "$unit"
+      systemctl daemon-reload
+      ;;
+    start)
+      systemctl reset-failed "$unit" 2>/dev/null || true
+      emit started "$(date +%s)"
+      # etcd reports ready only once it has quorum and has caught up.
+      systemctl start --no-block "$unit"
+      ;;
+    copy)
+      # A failed copy must not leave etcd stopped.
+      { make_backup_folder "$3" && cp -a "$2/member" "$3/"; } || failure="can't copy $2 to $3"
+      shift 2
+      ;;
+    own)
+      mkdir -p "$2"
+      chown "$3:" "$2"
+      chmod 700 "$2"
+      shift 2
+      ;;
+  esac
+  shift
+done
+[ -z "$failure" ] || fail "$failure"

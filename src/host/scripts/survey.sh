@@ -1,0 +1,38 @@
+#!/bin/sh
+# The system, its etcd units and its etcd processes.
+
+emit uid "$(id -u)"
+emit machine "$(uname -m)"
+emit addresses "$(ip -o address show)"
+[ ! -d /run/systemd/system ] || emit systemd
+for tool in dnf yum apt-get docker podman; do
+  ! has "$tool" || emit "tool:$tool" "$(command -v "$tool")"
+done
+[ ! -e /etc/debian_version ] || emit debian
+
+units="etcd.service etcd_container.service"
+# shellcheck disable=SC2013 # These paths have no spaces.
+for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do
+  process=${comm%/comm}
+  arguments=$(tr '\000' '\n' 2>/dev/null <"$process/cmdline") || continue
+  cgroup=$(cat "$process/cgroup" 2>/dev/null) || continue
+  emit process "${process#/proc/}"
+  emit arguments "$arguments"
+  emit environment "$(tr '\000' '\n' 2>/dev/null <"$process/environ" | grep '^ETCD_')"
+  emit cgroup "$cgroup"
+  emit folder "$(readlink "$process/cwd")"
+  [ "$(readlink "$process/ns/pid")" = "$(readlink /proc/1/ns/pid)" ] || emit contained
+  units="$units $(systemctl list-units --no-legend --plain --state=active,activating '*etcd*.service' | cut -d ' ' -f 1)"
+done
+
+set -f
+# shellcheck disable=SC2086
+for unit in $(printf '%s\n' $units | sort -u); do
+  properties=$(systemctl show "$unit" -p Id -p LoadState -p ActiveState -p UnitFileState -p User \
+    -p WorkingDirectory -p ExecStart -p Environment -p EnvironmentFile -p EnvironmentFiles) || continue
+  emit unit "$properties"
+  printf '%s\n' "$properties" |
+    sed -n -e 's/^EnvironmentFiles\{0,1\}=\(.*\) (ignore_errors=.*/\1/p' -e 's/.*--env-file[= ]\([^ ]*\).*/\1/p' |
+    while read -r file; do emit_file "file:$file" "$file"; done
+done
+emit clock "$(date +%s%N)"

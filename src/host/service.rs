@@ -1,0 +1,159 @@
+//! Starting, stopping and watching a unit, and reading its journal.
+
+use std::time::Duration;
+
+use futures::stream;
+
+use super::Host;
+use super::script::Script;
+use super::unit::property;
+use crate::etcd::Url;
+use crate::problem::Result;
+use crate::ssh::Exec;
+
+/// Long, since it may copy the data folder.
+const SERVICE: Script = Script::changing(include_str!("scripts/service.sh"), 1800);
+const FORCE_SINGLE: Script = Script::changing(include_str!("scripts/force_single.sh"), 1800);
+const LISTEN: Script = Script::changing(include_str!("scripts/listen.sh"), 60);
+const STATE: Script = Script::reading(include_str!("scripts/service_state.sh"), 20);
+const JOURNAL: Script = Script::reading(include_str!("scripts/journal.sh"), 20);
+
+pub enum Step<'a> {
+    Reload,
+    Stop,
+    Start,
+    Enable,
+    Disable,
+    CopyData { data_dir: &'a str, to: &'a str },
+    OwnFolder { path: &'a str, user: &'a str },
+}
+
+pub struct ServiceState {
+    pub is_enabled: bool,
+    /// Neither running nor about to be, or waiting to be restarted after a crash.
+    pub is_down: bool,
+    pub main_pid: Option<u32>,
+    /// Every TCP listener on the host, not only the unit's.
+    listening: Vec<Url>,
+}
+
+impl ServiceState {
+    pub fn is_listening(&self, url: &Url) -> bool {
+        self.listening
+            .iter()
+            .any(|open| open.port == url.port && (open.address.is_wildcard() || open.address == url.address))
+    }
+}
+
+/// Ports held open on a host for a test.
+pub struct HeldPorts(Exec);
+
+impl HeldPorts {
+    pub async fn release(self) {
+        // They close by themselves within a minute, should this fail.
+        tokio::time::timeout(Duration::from_secs(10), self.0.finish(stream::empty())).await.ok();
+    }
+}
+
+impl Host {
+    /// Takes the steps in one go, even if the connection drops. Gives the host's time of a start.
+    pub async fn service(&self, unit: &str, steps: &[Step<'_>]) -> Result<Option<i64>> {
+        let mut arguments = vec![unit];
+        for step in steps {
+            match step {
+                Step::Reload => arguments.push("reload"),
+                Step::Stop => arguments.push("stop"),
+                Step::Start => arguments.push("start"),
+                Step::Enable => arguments.push("enable"),
+                Step::Disable => arguments.push("disable"),
+                Step::CopyData { data_dir, to } => arguments.extend(["copy", data_dir, to]),
+                Step::OwnFolder { path, user } => arguments.extend(["own", path, user]),
+            }
+        }
+        Ok(self.run(SERVICE, &arguments).await?.text("started").parse().ok())
+    }
+
+    pub async fn service_state(&self, unit: &str) -> Result<ServiceState> {
+        let records = self.run(STATE, &[unit]).await?;
+        let value = |name| property(records.text("properties"), name).next().unwrap_or_default();
+        let at_rest = ["inactive", "failed"].contains(&value("ActiveState")) && ["", "0"].contains(&value("Job"));
+        Ok(ServiceState {
+            is_enabled: value("UnitFileState") == "enabled",
+            is_down: at_rest || value("SubState").starts_with("auto-restart"),
+            main_pid: value("MainPID").parse().ok().filter(|pid| *pid != 0),
+            listening: records
+                .text("listening")
+                .lines()
+                .filter_map(|place| format!("http://{}", place.replace('*', "")).parse().ok())
+                .collect(),
+        })
+    }
+
+    pub async fn force_single_member(&self, unit: &str, config_file: &str, data_dir: &str, backup: &str) -> Result<()> {
+        self.run(FORCE_SINGLE, &[unit, config_file, data_dir, backup]).await.map(drop)
+    }
+
+    /// Nothing if the host has no way to listen.
+    pub async fn hold_ports(&self, urls: &[&Url]) -> Result<Option<HeldPorts>> {
+        let places: Vec<String> = urls.iter().map(|url| url.address.with_port(url.port)).collect();
+        let mut exec = self.start(LISTEN, &places.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        let ready = tokio::time::timeout(Duration::from_secs(20), exec.await_output(b"listening\0yes\0")).await;
+        Ok(ready.unwrap_or(Ok(false))?.then_some(HeldPorts(exec)))
+    }
+
+    /// The lines most likely to explain a failure. Best effort, since it only adorns another error.
+    pub async fn telling_journal(&self, unit: &str, since: i64, is_noise: impl Fn(&str) -> bool) -> Vec<String> {
+        let records = self.run(JOURNAL, &[unit, &since.to_string()]).await.unwrap_or_default();
+        telling_lines(records.text("journal").lines().filter(|line| !is_noise(line)))
+    }
+}
+
+fn telling_lines<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
+    const GRAVE: [&str; 9] =
+        [" C | ", " E | ", "\"fatal\"", "\"error\",", "panic", "rejected connection", "rror", "nvalid", "Failed"];
+    let lines: Vec<&str> = lines.filter(|line| !line.trim().is_empty()).collect();
+    let is_routine =
+        |line: &str| line.starts_with("{\"level\":\"info\"") || line.starts_with('\t') || line.starts_with("  ");
+    let grave: Vec<&str> = lines
+        .iter()
+        .copied()
+        .filter(|line| GRAVE.iter().any(|sign| line.contains(sign)) && !is_routine(line))
+        .collect();
+    let mut telling: Vec<String> = Vec::new();
+    for line in if grave.is_empty() { &lines } else { &grave }.iter().rev().map(|line| condense(line)) {
+        if telling.len() < 5 && !telling.contains(&line) {
+            telling.insert(0, line);
+        }
+    }
+    telling
+}
+
+/// Drops timestamps and stack traces, in both of etcd's log formats.
+fn condense(line: &str) -> String {
+    let text = match serde_json::from_str::<serde_json::Value>(line) {
+        Ok(json) if json.is_object() => {
+            ["msg", "remote-addr", "error"].iter().filter_map(|key| json[key].as_str()).collect::<Vec<_>>().join(": ")
+        }
+        _ => line.split_once(" | ").map_or(line, |(_, message)| message).to_owned(),
+    };
+    text.chars().take(300).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grave_lines_are_picked_once_from_either_log_format() {
+        let journal = [
+            "2020-01-01 00:00:00.1 I | etcdmain: starting",
+            "2020-01-01 00:00:00.2 C | etcdmain: no such file",
+            r#"{"level":"fatal","msg":"discovery failed","error":"member count is unequal","stacktrace":"long"}"#,
+            "2020-01-01 00:00:01.2 C | etcdmain: no such file",
+        ];
+        assert_eq!(
+            telling_lines(journal.into_iter()),
+            ["discovery failed: member count is unequal", "etcdmain: no such file"]
+        );
+    }
+}

@@ -1,0 +1,31 @@
+//! Getting etcd onto a host.
+
+use super::script::Script;
+use super::{Host, PackageManager, Runtime};
+use crate::etcd::Version;
+use crate::problem::{Problem, Result};
+
+const INSTALL_PACKAGE: Script = Script::changing(include_str!("scripts/install_package.sh"), 1200);
+const FETCH_IMAGE: Script = Script::changing(include_str!("scripts/fetch_image.sh"), 1200);
+
+impl Host {
+    /// Leaves an installed package alone, whatever its version. True if it installed one.
+    pub async fn install_package(&self, manager: PackageManager, version: Version) -> Result<bool> {
+        let installing = self.run(INSTALL_PACKAGE, &[manager.program(), &version.to_string()]).await;
+        installing.map(|records| records.has("changed")).map_err(|problem: Problem| {
+            problem.context(format!("{} can't install etcd {version}", manager.program())).remedy(format!(
+                "Add a repository that has it, set etcd_version to a {} that is on offer, or use a container (etcd_runtime).",
+                version.series()
+            ))
+        })
+    }
+
+    /// True if the image had to be pulled.
+    pub async fn fetch_image(&self, engine: Runtime, image: &str) -> Result<bool> {
+        self.run(FETCH_IMAGE, &[engine.name(), image]).await.map(|records| records.has("changed")).map_err(|problem| {
+            problem
+                .context(format!("{engine} can't fetch {image}"))
+                .remedy("Load the image on the host, or set etcd_image to one that it can pull.")
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! Text that people write: files, YAML, values and Jinja. Knows nothing of inventories or etcd.
+
+pub mod jinja;
+mod value;
+pub mod yaml;
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use value::{Node, Value};
+
+use crate::problem::{Problem, Result};
+
+/// Far above any real file, and keeps `/dev/zero` from filling the memory.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// Where something was written. Line 0 stands for the source as a whole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub source: Arc<str>,
+    pub line: usize,
+}
+
+impl Origin {
+    pub fn new(source: &str) -> Self {
+        Self { source: source.into(), line: 0 }
+    }
+
+    pub fn line(&self, line: usize) -> Self {
+        Self { source: self.source.clone(), line }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => f.write_str(&self.source),
+            line => write!(f, "{}:{line}", self.source),
+        }
+    }
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Problem::new(format!("can't be read: {error}")).remedy("Check the path and its permissions."))
+        .and_then(|_| decode(&bytes))
+        .map_err(|problem| problem.at(path.display()))
+}
+
+fn decode(bytes: &[u8]) -> Result<String> {
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Problem::new("is larger than 64 MiB").remedy("Check that this is the right file."));
+    }
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
+        // Lossy, so that a Latin-1 accent in a comment does no harm.
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    };
+    if text.contains('\0') {
+        return Err(Problem::new("is not a text file").remedy("Save it as UTF-8."));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
+    let units: Vec<u16> = bytes.as_chunks::<2>().0.iter().copied().map(unit).collect();
+    String::from_utf16_lossy(&units)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_saved_on_windows_read_like_clean_ones() {
+        assert_eq!(decode(b"\xEF\xBB\xBFa\r\nb").unwrap(), "a\nb");
+        assert_eq!(decode(b"\xFF\xFEa\0\r\0\n\0").unwrap(), "a\n");
+        assert_eq!(decode(b"\xFE\xFF\0a").unwrap(), "a");
+        assert_eq!(decode(b"a\0b").unwrap_err().cause, "is not a text file");
+    }
+}

@@ -1,0 +1,79 @@
+//! The YAML format.
+
+use super::model::{Inventory, Variable, Variables};
+use crate::input::{Node, Origin, Value, yaml};
+use crate::problem::{Problem, Result};
+use crate::wording::choices;
+
+struct Reader<'a> {
+    inventory: &'a mut Inventory,
+    file: &'a Origin,
+    problems: Vec<Problem>,
+}
+
+pub fn read(inventory: &mut Inventory, text: &str, file: &Origin) -> Vec<Problem> {
+    let mut reader = Reader { inventory, file, problems: Vec::new() };
+    match yaml::parse(text, file) {
+        Ok(root) => reader.each(&root, "the inventory", |reader, name, group| reader.group(name, group)),
+        Err(problem) => reader.problems.push(problem),
+    }
+    reader.problems
+}
+
+impl Reader<'_> {
+    /// Visits a map's entries, noting each problem with its line.
+    fn each(&mut self, map: &Node, what: &str, visit: impl Fn(&mut Self, &str, &Node) -> Result<()>) {
+        match entries(map, what, self.file) {
+            Ok(entries) => {
+                for (key, node) in entries {
+                    let problem = visit(self, key, node).err();
+                    self.problems.extend(problem.map(|problem| problem.at(self.file.line(node.line))));
+                }
+            }
+            Err(problem) => self.problems.push(problem),
+        }
+    }
+
+    fn group(&mut self, name: &str, body: &Node) -> Result<()> {
+        self.inventory.group_mut(name);
+        self.each(body, &format!("group {name}"), |reader, key, node| reader.section(name, key, node));
+        Ok(())
+    }
+
+    fn section(&mut self, group: &str, key: &str, node: &Node) -> Result<()> {
+        match (key, &node.value) {
+            ("hosts", Value::Text(sole)) => {
+                self.inventory.add_hosts(group, sole, Variables::new(), &self.file.line(node.line))?
+            }
+            ("hosts", _) => self.each(node, "hosts", |reader, pattern, host| {
+                let variables = variables(host, pattern, reader.file)?;
+                reader.inventory.add_hosts(group, pattern, variables, &reader.file.line(host.line))
+            }),
+            ("children", _) => self.each(node, "children", |reader, child, body| {
+                reader.inventory.add_child(group, child)?;
+                reader.group(child, body)
+            }),
+            ("vars", _) => self.inventory.group_mut(group).variables.extend(variables(node, "vars", self.file)?),
+            _ => {
+                let cause = format!("group {group} has an unknown key, `{key}`");
+                return Err(Problem::new(cause).remedy(choices(key, &["hosts", "vars", "children"])));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn entries<'a>(node: &'a Node, what: &str, file: &Origin) -> Result<&'a [(String, Node)]> {
+    match &node.value {
+        Value::Map(entries) => Ok(entries),
+        Value::Null => Ok(&[]),
+        _ => Err(Problem::new(format!("{what} must be a map"))
+            .at(file.line(node.line))
+            .remedy("Write each entry as `NAME:` on a line of its own, without a dash.")),
+    }
+}
+
+pub(super) fn variables(node: &Node, what: &str, file: &Origin) -> Result<Variables> {
+    let variable = |node: &Node| Variable { value: node.value.clone(), origin: file.line(node.line) };
+    Ok(entries(node, what, file)?.iter().map(|(name, node)| (name.clone(), variable(node))).collect())
+}

@@ -1,0 +1,34 @@
+//! scaleup grows an etcd cluster over SSH. docs/architecture.md is the map.
+
+/// For types whose JSON form is the way they print.
+macro_rules! serialize_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+    };
+}
+
+mod address;
+mod cli;
+mod commands;
+mod engine;
+mod etcd;
+mod host;
+mod input;
+mod inventory;
+mod observe;
+mod pki;
+mod plan;
+mod problem;
+mod report;
+mod spec;
+mod ssh;
+mod wording;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> std::process::ExitCode {
+    commands::run(cli::parse()).await
+}

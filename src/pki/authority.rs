@@ -1,0 +1,195 @@
+//! Making a CA, and issuing certificates from one.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, RsaKeySize, SanType, SigningKey,
+};
+use time::OffsetDateTime;
+use x509_parser::asn1_rs::{Any, Class, Header, Length, Tag, ToDer};
+use x509_parser::parse_x509_certificate;
+
+use super::{Certificate, Identity, PrivateKey, Requirement, Usage};
+use crate::address::Address;
+use crate::problem::{Problem, Result};
+use crate::wording::joined;
+
+const YEAR: i64 = 365 * 24 * 3600;
+const CA_LIFETIME: i64 = 10 * YEAR;
+const LEAF_LIFETIME: i64 = 5 * YEAR;
+/// So that a host whose clock is a little behind accepts a fresh certificate.
+const BACKDATE: i64 = 3600;
+/// Marks a CA as one that scaleup made, and therefore keeps on every member.
+const OWN_ORGANIZATION: &str = "scaleup";
+
+#[derive(Clone, Debug)]
+pub struct Authority {
+    pub certificate: Certificate,
+    pub key: PrivateKey,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub common_name: String,
+    pub names: Vec<Address>,
+    pub usages: Vec<Usage>,
+}
+
+impl Certificate {
+    pub fn is_scaleup_ca(&self) -> bool {
+        self.is_ca && self.organization.as_deref() == Some(OWN_ORGANIZATION)
+    }
+}
+
+impl Authority {
+    pub fn generate(now: i64) -> Result<Self> {
+        let key = KeyPair::generate().map_err(failed)?;
+        let mut params = params(&format!("etcd CA {now}"), now, now.saturating_add(CA_LIFETIME))?;
+        params.distinguished_name.push(DnType::OrganizationName, OWN_ORGANIZATION);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages =
+            vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
+        let certificate = Certificate::from_der(params.self_signed(&key).map_err(failed)?.der().clone())?;
+        Ok(Self { certificate, key: PrivateKey::parse(key.serialize_pem().as_bytes())? })
+    }
+
+    pub fn issue(&self, request: &Request, now: i64) -> Result<Identity> {
+        let signer = self.key.pair()?;
+        let mut params =
+            params(&request.common_name, now, now.saturating_add(LEAF_LIFETIME).min(self.certificate.not_after))?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.subject_alt_names = request.names.iter().filter_map(alternative_name).collect();
+        params.extended_key_usages = (request.usages.iter())
+            .map(|usage| {
+                if *usage == Usage::Server {
+                    ExtendedKeyUsagePurpose::ServerAuth
+                } else {
+                    ExtendedKeyUsagePurpose::ClientAuth
+                }
+            })
+            .collect();
+        // Follow the CA: a cluster on RSA may allow RSA cipher suites only.
+        let key = if signer.algorithm() == &rcgen::PKCS_RSA_SHA256 {
+            params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
+            KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, RsaKeySize::_2048)
+        } else {
+            KeyPair::generate()
+        };
+        let key = key.map_err(failed)?;
+        let (_, ca) = parse_x509_certificate(&self.certificate.der).map_err(failed)?;
+        params.use_authority_key_identifier_extension = ca.extensions().iter().any(|extension| {
+            matches!(extension.parsed_extension(), x509_parser::extensions::ParsedExtension::SubjectKeyIdentifier(_))
+        });
+        let issuer = Issuer::from_ca_cert_der(&self.certificate.der, &signer).map_err(failed)?;
+        let draft = params.signed_by(&key, &issuer).map_err(failed)?;
+        let leaf = Certificate::from_der(with_exact_issuer(draft.der(), ca.subject().as_raw(), &signer)?.into())?;
+
+        let requirement = Requirement {
+            trust: vec![self.certificate.clone()],
+            usages: request.usages.clone(),
+            ..Requirement::default()
+        };
+        let flaws = requirement.flaws(std::slice::from_ref(&leaf), now);
+        if !flaws.is_empty() {
+            return Err(failed(format!("the result {}", joined(flaws, " and "))));
+        }
+        Identity::new(vec![leaf], PrivateKey::parse(key.serialize_pem().as_bytes())?)
+    }
+}
+
+fn params(common_name: &str, now: i64, not_after: i64) -> Result<CertificateParams> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::from_unix_timestamp(now.saturating_sub(BACKDATE)).map_err(failed)?;
+    params.not_after = OffsetDateTime::from_unix_timestamp(not_after).map_err(failed)?;
+    Ok(params)
+}
+
+fn alternative_name(address: &Address) -> Option<SanType> {
+    match address {
+        Address::Ip(ip) => Some(SanType::IpAddress(*ip)),
+        Address::Name(name) => name.clone().try_into().ok().map(SanType::DnsName),
+    }
+}
+
+/// rcgen collapses repeated attributes (`DC=example, DC=com`), and a verifier compares the name byte for byte.
+fn with_exact_issuer(draft: &[u8], issuer: &[u8], signer: &KeyPair) -> Result<Vec<u8>> {
+    let (_, parsed) = parse_x509_certificate(draft).map_err(failed)?;
+    if parsed.issuer().as_raw() == issuer {
+        return Ok(draft.to_vec());
+    }
+    // A certificate is [body, algorithm, signature], and the issuer is the body's fourth field.
+    let (Ok([body, algorithm, _]), index_of_issuer) = (<[&[u8]; 3]>::try_from(fields(draft)?), 3) else {
+        return Err(failed("unexpected layout"));
+    };
+    let body_fields = fields(body)?
+        .into_iter()
+        .enumerate()
+        .map(|(index, field)| if index == index_of_issuer { issuer } else { field });
+    let body = wrap(Tag::Sequence, &body_fields.collect::<Vec<_>>().concat())?;
+    let signature = wrap(Tag::BitString, &[&[0], &signer.sign(&body).map_err(failed)?[..]].concat())?;
+    wrap(Tag::Sequence, &[&body, algorithm, &signature].concat())
+}
+
+fn fields(sequence: &[u8]) -> Result<Vec<&[u8]>> {
+    use x509_parser::asn1_rs::FromDer;
+    let mut rest = Any::from_der(sequence).map_err(failed)?.1.data;
+    let mut fields = Vec::new();
+    while !rest.is_empty() {
+        let (after, _) = Any::from_der(rest).map_err(failed)?;
+        fields.push(&rest[..rest.len() - after.len()]);
+        rest = after;
+    }
+    Ok(fields)
+}
+
+fn wrap(tag: Tag, content: &[u8]) -> Result<Vec<u8>> {
+    let header = Header::new(Class::Universal, tag == Tag::Sequence, tag, Length::Definite(content.len()));
+    Any::new(header, content).to_der_vec().map_err(failed)
+}
+
+fn failed(cause: impl std::fmt::Display) -> Problem {
+    Problem::new(format!("can't issue a certificate: {cause}"))
+        .remedy("Supply ready-made certificates in etcd_certs_dir.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::Flaw;
+
+    const NOW: i64 = 1_800_000_000;
+
+    fn request() -> Request {
+        Request { common_name: "a".into(), names: vec!["192.0.2.1".parse().unwrap()], usages: vec![Usage::Server] }
+    }
+
+    #[test]
+    fn flaws_are_named() {
+        let ca = Authority::generate(NOW).unwrap();
+        let chain = ca.issue(&request(), NOW).unwrap().chain;
+        let fitting = Requirement {
+            trust: vec![ca.certificate],
+            names: request().names,
+            usages: request().usages,
+            common_name: None,
+        };
+        assert_eq!(fitting.flaws(&chain, NOW - 900), []);
+        assert!(matches!(fitting.flaws(&chain, NOW - 2 * BACKDATE)[..], [Flaw::NotYetValid { .. }]));
+        assert!(matches!(fitting.flaws(&chain, NOW + 6 * YEAR)[..], [Flaw::Expired { .. }]));
+
+        let other: Address = "192.0.2.2".parse().unwrap();
+        let stricter = Requirement { names: vec![other.clone()], usages: vec![Usage::Client], ..fitting.clone() };
+        assert_eq!(stricter.flaws(&chain, NOW), [Flaw::MissingUsage(Usage::Client), Flaw::MissingName(other)]);
+
+        let stranger = Requirement { trust: vec![Authority::generate(NOW).unwrap().certificate], ..fitting };
+        assert!(matches!(stranger.flaws(&chain, NOW)[..], [Flaw::Untrusted(_)]));
+    }
+
+    #[test]
+    fn a_certificate_never_outlives_its_ca() {
+        let ca = Authority::generate(NOW).unwrap();
+        assert_eq!(ca.issue(&request(), NOW + 9 * YEAR).unwrap().chain[0].not_after, ca.certificate.not_after);
+    }
+}

@@ -1,0 +1,82 @@
+//! Whether a certificate will do for a purpose, and if not, why.
+
+use std::time::Duration;
+
+use tokio_rustls::rustls::pki_types::UnixTime;
+use webpki::{EndEntityCert, KeyUsage};
+
+use super::Certificate;
+use crate::address::Address;
+use crate::wording::date;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Server,
+    Client,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("does not name {0}")]
+    MissingName(Address),
+    #[error("lacks the {} usage", if *.0 == Usage::Server { "serverAuth" } else { "clientAuth" })]
+    MissingUsage(Usage),
+    #[error("is not valid until {}, and the host's clock says {}", date(*from), date(*now))]
+    NotYetValid { from: i64, now: i64 },
+    #[error("expired on {}, and the host's clock says {}", date(*at), date(*now))]
+    Expired { at: i64, now: i64 },
+    #[error("lacks the common name {0}, which the members insist on")]
+    WrongCommonName(String),
+    #[error("was not issued by a CA that the members trust ({0})")]
+    Untrusted(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Requirement {
+    pub trust: Vec<Certificate>,
+    pub names: Vec<Address>,
+    pub usages: Vec<Usage>,
+    pub common_name: Option<String>,
+}
+
+impl Certificate {
+    pub fn date_flaw(&self, now: i64) -> Option<Flaw> {
+        if now < self.not_before {
+            return Some(Flaw::NotYetValid { from: self.not_before, now });
+        }
+        (now > self.not_after).then_some(Flaw::Expired { at: self.not_after, now })
+    }
+
+    pub fn allows(&self, usage: Usage) -> bool {
+        if usage == Usage::Server { self.for_servers } else { self.for_clients }
+    }
+}
+
+impl Requirement {
+    pub fn flaws(&self, chain: &[Certificate], now: i64) -> Vec<Flaw> {
+        let Some(leaf) = chain.first() else { return vec![Flaw::Untrusted("it is empty".into())] };
+        let mut flaws: Vec<Flaw> = chain.iter().filter_map(|certificate| certificate.date_flaw(now)).collect();
+        flaws.extend(self.usages.iter().filter(|usage| !leaf.allows(**usage)).copied().map(Flaw::MissingUsage));
+        // Path building would only report the same faults again, less clearly.
+        if flaws.is_empty() {
+            flaws.extend(self.build_path(leaf, &chain[1..], now).err().map(|error| Flaw::Untrusted(error.to_string())));
+        }
+        flaws.extend(self.names.iter().filter(|name| !leaf.covers(name)).cloned().map(Flaw::MissingName));
+        flaws.extend(
+            self.common_name.clone().filter(|name| leaf.common_name.as_ref() != Some(name)).map(Flaw::WrongCommonName),
+        );
+        flaws
+    }
+
+    fn build_path(&self, leaf: &Certificate, intermediates: &[Certificate], now: i64) -> Result<(), webpki::Error> {
+        let anchors: Vec<_> =
+            self.trust.iter().filter_map(|ca| webpki::anchor_from_trusted_cert(&ca.der).ok()).collect();
+        let intermediates: Vec<_> = intermediates.iter().map(|certificate| certificate.der.clone()).collect();
+        let time = UnixTime::since_unix_epoch(Duration::from_secs(now.try_into().unwrap_or(0)));
+        let usage =
+            if self.usages.contains(&Usage::Server) { KeyUsage::server_auth() } else { KeyUsage::client_auth() };
+        let leaf = EndEntityCert::try_from(&leaf.der)?;
+        leaf.verify_for_usage(webpki::ALL_VERIFICATION_ALGS, &anchors, &intermediates, time, usage, None, None)
+            .map(drop)
+    }
+}

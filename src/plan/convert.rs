@@ -1,0 +1,254 @@
+//! Plans the move of a sole member from localhost to an address that newcomers can reach.
+
+use super::addresses::Addresses;
+use super::roster::{Roster, Settled};
+use super::security::{Placement, Security};
+use super::{Blocker, Endpoint, MemberConfig, Planner, Provision};
+use crate::address::Address;
+use crate::etcd::{MemberId, Role, Url, settings};
+use crate::host::{BACKUP_ROOT, Unit};
+use crate::problem::Problem;
+use crate::wording::joined;
+
+/// For the configs and the logs that go with a backup.
+const BACKUP_MARGIN: u64 = 16 << 20;
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Conversion {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    pub member_id: MemberId,
+    pub stored_peer_url: String,
+    /// False when someone has already edited the config, and only the stored URL is stale.
+    pub needs_restart: bool,
+    pub has_v2_keys: bool,
+}
+
+impl Settled<'_> {
+    pub fn port(&self, role: Role) -> u16 {
+        let listener = self.settings.listeners(role).into_iter().min_by_key(|url| url.address.is_loopback());
+        listener.map_or(role.default_port(), |url| url.port)
+    }
+
+    /// The folder of its certificates, as etcd sees it.
+    pub fn conf_dir(&self) -> String {
+        let certificate = Role::BOTH.iter().find_map(|role| self.settings.get(&role.key("cert-file")));
+        let folder = certificate.and_then(|file| Some(self.installation.absolute(file).rsplit_once('/')?.0.to_owned()));
+        folder.filter(|folder| !folder.is_empty()).unwrap_or_else(|| "/etc/etcd".to_owned())
+    }
+
+    /// Behind NAT, or under a name, the listener's address is not the URL's.
+    fn answers_at(&self, role: Role, url: &Url) -> bool {
+        let listeners = self.settings.listeners(role);
+        match self.host.facts.owns(&url.address) {
+            true => listeners.iter().any(|listener| listener.serves(url)),
+            false => listeners.iter().any(|listener| !listener.address.is_loopback() && listener.tls == url.tls),
+        }
+    }
+
+    fn address_in_use(&self) -> Option<Address> {
+        let configured = [self.settings.advertised(Role::Peer), self.settings.listeners(Role::Peer)].concat();
+        let stored = self
+            .seat
+            .member
+            .routable_peer_url()
+            .filter(|url| url.address.ip().is_none() || self.host.facts.owns(&url.address));
+        configured.into_iter().chain(stored).map(|url| url.address).find(Address::is_routable)
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn needs_conversion(&self, roster: &Roster<'_>) -> bool {
+        let ([member], [_]) = (&roster.settled[..], &self.cluster.seats[..]) else { return false };
+        let record = &member.seat.member;
+        let is_reachable = |role, url: Option<Url>| url.is_some_and(|url| member.answers_at(role, &url));
+        !is_reachable(Role::Peer, record.routable_peer_url())
+            || !is_reachable(Role::Client, record.routable_client_url())
+    }
+
+    pub(super) fn conversion(
+        &mut self,
+        member: &Settled<'_>,
+        roster: &Roster<'_>,
+        security: &Security,
+    ) -> Option<Conversion> {
+        let (host, installation) = (member.host, member.installation);
+        let (unit, config_file) = self.editable_unit(member)?;
+        let mut others: Vec<Address> =
+            roster.newcomers.iter().filter_map(|newcomer| newcomer.host.wish.stated_address()).collect();
+        if others.is_empty() {
+            others.extend(
+                roster.newcomers.iter().filter_map(|newcomer| newcomer.host.facts.ssh_address).map(Address::from),
+            );
+        }
+        let addresses = self.addresses(host, member.address_in_use(), &others)?;
+        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| member.conf_dir());
+        let [client, peer] = Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
+        let is_kept = |key: &str, _: &str| !settings::is_managed(key) && unit.fixed_settings.get(key).is_none();
+        let config = MemberConfig {
+            host: host.name.to_owned(),
+            name: member.settings.name().to_owned(),
+            runtime: unit.runtime,
+            version: member.version,
+            image: installation.image().map(str::to_owned),
+            engine: host.facts.survey.system.engine(unit.runtime).map(str::to_owned),
+            unit: unit.name.clone(),
+            config_file,
+            conf_dir,
+            // Pinned, as the default follows the member's name.
+            data_dir: installation.data_dir(),
+            client,
+            peer,
+            settings: member.settings.clone().overlaid_with(&host.wish.settings).filtered(is_kept),
+            other_variables: unit
+                .config_variables
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| settings::key_of_variable(name).is_none())
+                .collect(),
+            kept_unit: Some(unit.clone()),
+            kept_authority: security.kept_authority(),
+        };
+        let needs_restart = self.has_unapplied_edits(member, unit) || differs_from_running(&config, member);
+        if needs_restart {
+            self.refuse_fixed_settings(host.name, unit);
+            self.refuse_hidden_paths(&config, unit);
+        }
+        let has_v2_keys = host.facts.data().iter().any(|folder| folder.has_v2_keys);
+        self.require_backup_space(member, has_v2_keys && needs_restart);
+        Some(Conversion {
+            config,
+            member_id: member.seat.member.id,
+            stored_peer_url: member.seat.member.peer_urls.join(","),
+            needs_restart,
+            has_v2_keys,
+        })
+    }
+
+    fn editable_unit<'m>(&mut self, member: &Settled<'m>) -> Option<(&'m Unit, String)> {
+        let why = match &member.installation.unit {
+            None => "its etcd is not run by a systemd unit with etcd in its name".to_owned(),
+            Some(unit) if unit.container.as_ref().is_some_and(|container| !container.has_host_network) => {
+                format!("the container of {} is not on the host's network", unit.name)
+            }
+            Some(unit) => match &unit.config_file {
+                Some(file) => return Some((unit, file.clone())),
+                None => format!("{} reads no environment file", unit.name),
+            },
+        };
+        self.block(Blocker::Unconvertible { host: member.host.name.to_owned(), why })
+    }
+
+    /// Keeps every listener that existing clients may use, and adds the routable one.
+    fn opened_endpoint(
+        &mut self,
+        member: &Settled<'_>,
+        role: Role,
+        addresses: &Addresses,
+        conf_dir: &str,
+        security: &Security,
+    ) -> Endpoint {
+        let (settings, policy) = (&member.settings, security.policy(role));
+        let (url, local_url) = addresses.urls(policy.is_some(), member.port(role));
+        let mut listen_urls: Vec<String> =
+            settings.listen_text(role).split(',').map(|text| text.trim().to_owned()).collect();
+        if !settings.listeners(role).iter().any(|listener| listener.serves(&local_url)) {
+            // Nothing needs a sole member's old peer port, and in plain text it would bypass the client port's checks.
+            listen_urls.retain(|_| role == Role::Client);
+            listen_urls.push(local_url.to_string());
+        }
+        let mut advertised = settings.advertised(role);
+        advertised.retain(|old| role == Role::Client && old.address.is_routable() && member.answers_at(role, old));
+        if !advertised.contains(&url) {
+            advertised.push(url.clone());
+        }
+        let tls = policy.map(|policy| {
+            let usual = Placement::usual(role, conf_dir, security);
+            let kept =
+                |file: Option<&str>, usual: String| file.map_or(usual, |file| member.installation.absolute(file));
+            let clients_trust = settings.trust_file(Role::Client).filter(|_| security.shares_bundle());
+            let placement = Placement {
+                cert_file: kept(settings.get(&role.key("cert-file")), usual.cert_file),
+                key_file: kept(settings.get(&role.key("key-file")), usual.key_file),
+                trusted_ca_file: kept(settings.trust_file(role).or(clients_trust), usual.trusted_ca_file),
+                present: member
+                    .host
+                    .facts
+                    .certificates(role)
+                    .chain
+                    .first()
+                    .filter(|_| settings.listeners(role).iter().any(|url| url.tls)),
+                role,
+            };
+            self.tls(member.host, member.host.name, addresses, policy, placement)
+        });
+        Endpoint { url, local_url, listen_urls, advertise_urls: advertised.iter().map(Url::to_string).collect(), tls }
+    }
+
+    fn has_unapplied_edits(&mut self, member: &Settled<'_>, unit: &Unit) -> bool {
+        let differs = |key: &&str| unit.settings.get(key) != member.settings.get(key);
+        let keys: std::collections::BTreeSet<&str> =
+            unit.settings.iter().chain(member.settings.iter()).map(|(key, _)| key).filter(differs).collect();
+        let dropped: Vec<&&str> = keys
+            .iter()
+            .filter(|key| !settings::is_managed(key) && member.host.wish.settings.get(key).is_none())
+            .collect();
+        if !dropped.is_empty() {
+            let cause = format!(
+                "{} changed on disk since etcd started; the running values will be kept",
+                joined(dropped, ", ")
+            );
+            self.warnings
+                .push(Problem::new(cause).at(member.host.name).remedy("To apply the change, put it in etcd_settings."));
+        }
+        !keys.is_empty()
+    }
+
+    pub(super) fn refuse_fixed_settings(&mut self, host: &str, unit: &Unit) {
+        let keys: Vec<String> =
+            unit.fixed_settings.iter().map(|(key, _)| key.to_owned()).filter(|key| settings::is_managed(key)).collect();
+        if !keys.is_empty() {
+            self.refuse(Blocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
+        }
+    }
+
+    /// A restart throws a container's own files away, the data included.
+    fn refuse_hidden_paths(&mut self, config: &MemberConfig, unit: &Unit) {
+        let written = Role::BOTH
+            .into_iter()
+            .filter_map(|role| config.endpoint(role).tls.as_ref())
+            .filter(|tls| !matches!(tls.provision, Provision::Keep));
+        if let Some(path) = [&config.data_dir]
+            .into_iter()
+            .chain(written.map(|tls| &tls.cert_file))
+            .find(|path| unit.host_path(path).is_none())
+        {
+            let why = format!("{} does not mount {path} from the host", unit.name);
+            self.refuse(Blocker::Unconvertible { host: config.host.clone(), why });
+        }
+    }
+
+    pub(super) fn require_backup_space(&mut self, member: &Settled<'_>, copies_data: bool) {
+        let folders: u64 = member.host.facts.data().iter().filter(|_| copies_data).map(|folder| folder.bytes).sum();
+        self.require_space(
+            member.host,
+            BACKUP_ROOT,
+            self.cluster.db_bytes().saturating_add(folders).saturating_add(BACKUP_MARGIN),
+        );
+    }
+}
+
+fn differs_from_running(config: &MemberConfig, member: &Settled<'_>) -> bool {
+    let running = &member.settings;
+    let endpoint_differs = |role: Role| {
+        let endpoint = config.endpoint(role);
+        !running.listeners(role).iter().any(|listener| listener.serves(&endpoint.local_url))
+            || !running.advertised(role).contains(&endpoint.url)
+            || endpoint
+                .tls
+                .as_ref()
+                .is_some_and(|tls| tls.client_cert_auth != running.demands_certificates(role, member.version))
+    };
+    Role::BOTH.into_iter().any(endpoint_differs)
+        || config.settings.iter().any(|(key, value)| running.get(key).unwrap_or_default() != value)
+}

@@ -1,0 +1,133 @@
+//! Whether a change to the membership, or to a running member, is safe now.
+
+use crate::observe::Cluster;
+use crate::problem::Problem;
+
+/// Voters only: learners never count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub voters: usize,
+    pub healthy: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    AddLearner,
+    AddVoter,
+    Promote,
+    RemoveVoter { is_healthy: bool },
+    StopVoter { is_healthy: bool },
+    RestartVoter { is_healthy: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Hazard {
+    #[error("only {healthy} of {voters} voters are healthy")]
+    Degraded { healthy: usize, voters: usize },
+    #[error("that would leave {healthy} healthy voters where quorum is {quorum}")]
+    BelowQuorum { healthy: usize, quorum: usize },
+    #[error("that interrupts quorum, and no snapshot has been taken")]
+    NoSnapshot,
+}
+
+pub fn quorum(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+impl Tally {
+    pub fn of(cluster: &Cluster) -> Self {
+        Self { voters: cluster.voters().count(), healthy: cluster.voters().filter(|seat| seat.is_healthy()).count() }
+    }
+
+    pub fn all_healthy(voters: usize) -> Self {
+        Self { voters, healthy: voters }
+    }
+
+    pub fn has_quorum(self) -> bool {
+        self.healthy >= quorum(self.voters)
+    }
+
+    pub fn failures_tolerated(self) -> usize {
+        self.healthy.saturating_sub(quorum(self.voters))
+    }
+
+    pub fn evenness_warning(self) -> Option<Problem> {
+        let cause = format!("{} voters tolerate no more failures than {}", self.voters, self.voters.checked_sub(1)?);
+        self.voters
+            .is_multiple_of(2)
+            .then(|| Problem::new(cause).remedy("An odd number is better: list one more host."))
+    }
+
+    /// The two interruptions that etcd forces are allowed only after a snapshot.
+    pub fn permit(self, change: Change, has_snapshot: bool) -> Result<(), Hazard> {
+        let Self { voters, healthy } = self;
+        let without = |is_healthy: bool| healthy.saturating_sub(usize::from(is_healthy));
+        let forced = if has_snapshot { Ok(()) } else { Err(Hazard::NoSnapshot) };
+        match change {
+            Change::AddLearner | Change::AddVoter | Change::Promote if healthy < voters => {
+                Err(Hazard::Degraded { healthy, voters })
+            }
+            Change::AddVoter if voters == 1 => forced,
+            Change::AddLearner => self.require_quorum(),
+            Change::AddVoter => Self { voters: voters + 1, healthy }.require_quorum(),
+            Change::Promote => Self::all_healthy(voters + 1).require_quorum(),
+            Change::RemoveVoter { is_healthy } => self
+                .require_quorum()
+                .and(Self { voters: voters.saturating_sub(1), healthy: without(is_healthy) }.require_quorum()),
+            Change::RestartVoter { is_healthy: false } => Ok(()),
+            Change::RestartVoter { .. } if voters <= 2 && healthy == voters => forced,
+            Change::StopVoter { is_healthy } | Change::RestartVoter { is_healthy } => {
+                Self { voters, healthy: without(is_healthy) }.require_quorum()
+            }
+        }
+    }
+
+    fn require_quorum(self) -> Result<(), Hazard> {
+        if self.has_quorum() {
+            Ok(())
+        } else {
+            Err(Hazard::BelowQuorum { healthy: self.healthy, quorum: quorum(self.voters) })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_snapshot_no_permitted_change_leaves_a_minority() {
+        for voters in 1..=7 {
+            for healthy in 1..=voters {
+                let outcomes = [
+                    (Change::AddLearner, voters, healthy),
+                    (Change::AddVoter, voters + 1, healthy),
+                    (Change::Promote, voters + 1, healthy + 1),
+                    (Change::RemoveVoter { is_healthy: true }, voters - 1, healthy - 1),
+                    (Change::StopVoter { is_healthy: true }, voters, healthy - 1),
+                    (Change::StopVoter { is_healthy: false }, voters, healthy),
+                    (Change::RestartVoter { is_healthy: true }, voters, healthy - 1),
+                ];
+                for (change, voters_after, healthy_after) in outcomes {
+                    let permitted = Tally { voters, healthy }.permit(change, false).is_ok();
+                    assert!(!permitted || 2 * healthy_after > voters_after, "{change:?} with {healthy} of {voters}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_snapshot_excuses_only_what_etcd_forces() {
+        let restart = Change::RestartVoter { is_healthy: true };
+        assert_eq!(Tally::all_healthy(1).permit(Change::AddVoter, true), Ok(()));
+        assert_eq!(Tally::all_healthy(1).permit(Change::AddVoter, false), Err(Hazard::NoSnapshot));
+        assert_eq!(Tally::all_healthy(2).permit(restart, true), Ok(()));
+        assert_eq!(Tally::all_healthy(3).permit(restart, false), Ok(()));
+        assert_eq!(
+            Tally { voters: 3, healthy: 2 }.permit(restart, true),
+            Err(Hazard::BelowQuorum { healthy: 1, quorum: 2 })
+        );
+        assert!(Tally::all_healthy(1).permit(Change::StopVoter { is_healthy: true }, true).is_err());
+        assert!(Tally { voters: 5, healthy: 4 }.permit(Change::AddLearner, true).is_err());
+    }
+}

@@ -1,0 +1,83 @@
+//! The one shape in which anything wrong reaches the operator.
+
+use std::fmt::{self, Display};
+
+use serde::Serialize;
+
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    /// A host's inventory name, or a file and line.
+    pub place: Option<String>,
+    pub task: Option<String>,
+    pub cause: String,
+    /// Lines quoted from a journal or a command's output.
+    pub evidence: Vec<String>,
+    pub remedy: Option<String>,
+}
+
+impl Problem {
+    pub fn new(cause: impl Display) -> Self {
+        Self { cause: cause.to_string(), ..Self::default() }
+    }
+
+    /// Names the place, unless a caller closer to the fault already has.
+    pub fn at(mut self, place: impl Display) -> Self {
+        self.place.get_or_insert_with(|| place.to_string());
+        self
+    }
+
+    pub fn during(mut self, task: &str) -> Self {
+        self.task.get_or_insert_with(|| task.to_owned());
+        self
+    }
+
+    pub fn remedy(mut self, remedy: impl Display) -> Self {
+        self.remedy.get_or_insert_with(|| remedy.to_string());
+        self
+    }
+
+    pub fn evidence(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.evidence.extend(lines);
+        self
+    }
+
+    /// Says what was being attempted, in front of the cause.
+    pub fn context(mut self, attempt: impl Display) -> Self {
+        self.cause = format!("{attempt}: {}", self.cause);
+        self
+    }
+
+    /// Libraries tend to keep the telling words in the innermost error.
+    pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> Self {
+        while let Some(source) = error.source() {
+            error = source;
+        }
+        Self::new(error)
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for part in self.place.iter().chain(&self.task) {
+            write!(f, "{part}: ")?;
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+/// Gives every value, or else every problem, so that all can be mended at once.
+pub fn all_or_problems<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>, Vec<Problem>> {
+    let (mut values, mut problems) = (Vec::new(), Vec::new());
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(problem) if problems.contains(&problem) => {}
+            Err(problem) => problems.push(problem),
+        }
+    }
+    if problems.is_empty() { Ok(values) } else { Err(problems) }
+}

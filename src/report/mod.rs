@@ -1,0 +1,188 @@
+//! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
+
+mod plan;
+mod progress;
+mod status;
+mod text;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use console::style;
+use serde_json::{Value, json};
+pub use status::Status;
+
+use self::progress::Progress;
+use crate::engine::{Event, Listener, Preview};
+use crate::observe::Cluster;
+use crate::plan::Plan;
+use crate::plan::quorum::Tally;
+use crate::problem::Problem;
+use crate::ssh::UnknownKeyPrompt;
+use crate::wording::count;
+
+/// Raised only for a change that could break a reader. New fields and events don't.
+const JSON_VERSION: u32 = 1;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Human,
+    Json,
+}
+
+pub enum Ending {
+    Unchanged,
+    DryRun,
+    Unmanaged,
+    Changed { voters: usize, took: Duration },
+}
+
+pub struct Report {
+    format: Format,
+    verbose: bool,
+    progress: Progress,
+    /// Hosts connect in parallel, but a person answers one question at a time.
+    floor: tokio::sync::Mutex<()>,
+}
+
+/// A closed pipe must not end a run in the middle of a change.
+pub fn print(text: &str) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}
+
+fn print_aside(text: &str) {
+    writeln!(std::io::stderr(), "{text}").ok();
+}
+
+impl Report {
+    pub fn new(format: Format, verbose: bool) -> Self {
+        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+            console::set_colors_enabled(false);
+            console::set_colors_enabled_stderr(false);
+        }
+        Self {
+            format,
+            verbose,
+            progress: Progress::new(format == Format::Human, verbose),
+            floor: tokio::sync::Mutex::default(),
+        }
+    }
+
+    fn result(&self, event: &str, mut fields: Value, human: impl FnOnce() -> String) {
+        if self.format == Format::Human {
+            return self.progress.around(|| print(&human()));
+        }
+        fields["event"] = event.into();
+        fields["version"] = JSON_VERSION.into();
+        print(&fields.to_string());
+    }
+
+    /// For people it goes to stderr; in JSON it is an event like any other.
+    fn aside(&self, event: &str, fields: Value, human: String) {
+        match self.format {
+            Format::Human => self.progress.around(|| print_aside(&human)),
+            Format::Json => self.result(event, fields, String::new),
+        }
+    }
+
+    pub async fn looking<T>(&self, hosts: usize, work: impl Future<Output = T>) -> T {
+        self.progress.spinning(format!("Looking at {}", count(hosts, "host")), work).await
+    }
+
+    pub fn warnings(&self, warnings: &[Problem]) {
+        for warning in warnings {
+            self.aside(
+                "warning",
+                json!(warning),
+                text::problem(style("warning:").yellow().bold().for_stderr(), warning),
+            );
+        }
+    }
+
+    pub fn errors(&self, problems: &[Problem], epilogue: Option<&str>, exit_status: u8) {
+        for problem in problems {
+            self.aside("error", json!(problem), text::problem(style("error:").red().bold().for_stderr(), problem));
+        }
+        if epilogue.is_some() || self.format == Format::Json {
+            let human = format!(
+                "{}{}",
+                if problems.is_empty() { "" } else { "\n" },
+                text::printable(epilogue.unwrap_or_default())
+            );
+            self.aside(
+                "finished",
+                json!({ "result": "stopped", "exit_status": exit_status, "state": epilogue }),
+                human,
+            );
+        }
+    }
+
+    pub fn plan(&self, cluster: &Cluster, plan: &Plan, previews: &[Preview]) {
+        self.result("plan", plan::json(cluster, plan, previews), || plan::human(cluster, plan, previews, self.verbose));
+    }
+
+    pub fn status(&self, status: &Status) {
+        self.result("status", json!(status), || status.human());
+        if self.format == Format::Human {
+            self.warnings(&status.warnings);
+        }
+    }
+
+    pub fn ending(&self, ending: Ending, exit_status: u8) {
+        let (result, human) = match ending {
+            Ending::Unchanged => ("unchanged", "Nothing to do.".to_owned()),
+            Ending::DryRun => ("planned", "Dry run: nothing was changed.".to_owned()),
+            Ending::Unmanaged => ("planned", "etcd_management_state is unmanaged: nothing was changed.".to_owned()),
+            Ending::Changed { voters, took } => (
+                "changed",
+                format!("Done in {:.1} s: {}.", took.as_secs_f64(), text::tally(Tally::all_healthy(voters), ", ")),
+            ),
+        };
+        self.result("finished", json!({ "result": result, "exit_status": exit_status }), || human);
+    }
+
+    /// Files written on the operator's machine, and a command to try next.
+    pub fn files(&self, paths: &[PathBuf], is_dry_run: bool, command: Option<&str>) {
+        let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+        self.result("files", json!({ "paths": paths, "written": !is_dry_run, "command": command }), || {
+            let lines = paths.iter().map(|path| format!("{} {path}", if is_dry_run { "Would write" } else { "Wrote" }));
+            lines.chain(command.map(|command| format!("\nTry it with:\n{command}"))).collect::<Vec<_>>().join("\n")
+        });
+    }
+
+    /// `None` when there is no terminal to ask on.
+    pub async fn confirm(&self, question: String) -> Option<bool> {
+        if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+            return None;
+        }
+        let _floor = self.floor.lock().await;
+        self.progress.set_hidden(true);
+        write!(std::io::stderr(), "{question} [y/N] ").ok();
+        // On its own thread, so that keepalives are answered while a person thinks.
+        let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok()).await.ok().flatten();
+        self.progress.set_hidden(false);
+        Some(answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())))
+    }
+}
+
+impl UnknownKeyPrompt for Report {
+    async fn trust(&self, question: String) -> Option<bool> {
+        self.confirm(question).await
+    }
+}
+
+impl Listener for Report {
+    fn hear(&self, event: &Event<'_>) {
+        match (self.format, event) {
+            (Format::Json, _) => {
+                let fields = json!(event);
+                self.result(fields["event"].as_str().unwrap_or_default(), fields.clone(), String::new);
+            }
+            (Format::Human, Event::Saved { host, what, path }) => {
+                self.progress.around(|| print(&text::printable(&format!("{host}: saved {what}: {path}"))))
+            }
+            (Format::Human, _) => self.progress.show(event),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Progress on stderr: bars on a terminal, plain lines elsewhere.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use console::{Term, style};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::print_aside;
+use crate::engine::{Event, Verdict};
+
+const TICK: Duration = Duration::from_millis(100);
+
+pub struct Progress {
+    screen: Option<MultiProgress>,
+    verbose: bool,
+    bars: RefCell<BTreeMap<String, ProgressBar>>,
+}
+
+impl Progress {
+    pub fn new(wanted: bool, verbose: bool) -> Self {
+        let can_draw = Term::stderr().is_term() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        Self { screen: (wanted && can_draw).then(MultiProgress::new), verbose, bars: RefCell::default() }
+    }
+
+    /// Prints without tearing the bars.
+    pub fn around(&self, print: impl FnOnce()) {
+        match &self.screen {
+            Some(screen) => screen.suspend(print),
+            None => print(),
+        }
+    }
+
+    pub fn set_hidden(&self, hidden: bool) {
+        let Some(screen) = &self.screen else { return };
+        if hidden {
+            screen.clear().ok();
+        }
+        screen.set_draw_target(if hidden { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() });
+    }
+
+    pub async fn spinning<T>(&self, message: String, work: impl Future<Output = T>) -> T {
+        let spinner = self.screen.as_ref().map(|screen| screen.add(ProgressBar::new_spinner().with_message(message)));
+        spinner.iter().for_each(|spinner| spinner.enable_steady_tick(TICK));
+        let result = work.await;
+        spinner.iter().for_each(ProgressBar::finish_and_clear);
+        result
+    }
+
+    pub fn show(&self, event: &Event<'_>) {
+        let bar = |host: &str| self.bars.borrow().get(host).cloned();
+        match (event, &self.screen) {
+            (Event::OperationStarted { operation, host, tasks }, Some(screen)) => {
+                let look = ProgressStyle::with_template("{spinner} {prefix} {bar:16} {wide_msg}")
+                    .unwrap_or_else(|_| ProgressStyle::default_bar());
+                let bar = screen
+                    .add(ProgressBar::new(*tasks as u64).with_style(look).with_prefix(format!("{operation:7} {host}")));
+                bar.enable_steady_tick(TICK);
+                self.bars.borrow_mut().insert((*host).to_owned(), bar);
+            }
+            (Event::TaskStarted { host, task, .. }, Some(_)) => {
+                bar(host).iter().for_each(|bar| bar.set_message((*task).to_owned()))
+            }
+            (Event::TaskStarted { operation, host, task }, None) if !self.verbose => {
+                print_aside(&format!("  {operation:7} {host}: {task}"))
+            }
+            (Event::TaskFinished { operation, host, task, result }, _) => {
+                bar(host).iter().for_each(|bar| bar.inc(1));
+                let verdict = match result {
+                    Verdict::Ok => "ok",
+                    Verdict::Changed => "changed",
+                    Verdict::Failed => "failed",
+                };
+                if self.verbose {
+                    self.around(|| print_aside(&format!("  {operation:7} {host}: {task}: {verdict}")));
+                }
+            }
+            (Event::OperationFinished { operation, host, ok, seconds }, _) => {
+                self.bars.borrow_mut().remove(*host).iter().for_each(ProgressBar::finish_and_clear);
+                let mark = if *ok { style("✓").green() } else { style("✗").red() };
+                self.around(|| print_aside(&format!("{} {operation:7} {host}  {seconds:.1} s", mark.for_stderr())));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Pieces of human output that several reports share.
+
+use std::fmt::Display;
+
+use console::{Alignment, measure_text_width, pad_str, style};
+
+use crate::observe::{Cluster, Seat};
+use crate::plan::quorum::Tally;
+use crate::problem::Problem;
+use crate::wording::{count, joined};
+
+/// Hosts supply much of what is printed, and must not be able to drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\n' && c != '\t' { '?' } else { c }).collect()
+}
+
+pub fn problem(label: impl Display, problem: &Problem) -> String {
+    let mut lines = vec![format!("{label} {}", printable(&problem.to_string()))];
+    lines.extend(
+        problem.evidence.iter().map(|line| style(format!("  | {}", printable(line))).dim().for_stderr().to_string()),
+    );
+    lines.extend(problem.remedy.iter().map(|remedy| format!("  {}", printable(remedy))));
+    lines.join("\n")
+}
+
+pub fn tally(tally: Tally, separator: &str) -> String {
+    let resilience = if tally.has_quorum() {
+        format!("tolerates {}", count(tally.failures_tolerated(), "failure"))
+    } else {
+        "NO QUORUM".to_owned()
+    };
+    format!("{}{separator}{resilience}", count(tally.voters, "voter"))
+}
+
+pub fn headline(cluster: &Cluster) -> String {
+    let versions: std::collections::BTreeSet<_> =
+        cluster.seats.iter().filter_map(Seat::status).map(|status| status.version).collect();
+    let short_id: String = cluster.id.to_string().chars().take(8).collect();
+    format!("Cluster {short_id} · etcd {} · {}", joined(versions, ", "), tally(Tally::of(cluster), " · "))
+}
+
+/// One line a row, with the columns lined up.
+pub fn table(rows: &[Vec<String>]) -> Vec<String> {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+    };
+    let line = |row: &Vec<String>| {
+        joined(row.iter().enumerate().map(|(column, cell)| pad_str(cell, width(column), Alignment::Left, None)), "  ")
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}

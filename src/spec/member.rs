@@ -1,0 +1,119 @@
+//! What the inventory asks of one host. Whatever is unset follows the host or the members.
+
+use std::net::IpAddr;
+
+use super::SuppliedCertificates;
+use super::reader::{self, Reader};
+use super::vocabulary as var;
+use crate::address::Address;
+use crate::etcd::{Settings, Version, settings};
+use crate::host::{Access, Runtime};
+use crate::input::Value;
+use crate::inventory::HostScope;
+use crate::problem::{Problem, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuntimeWish {
+    Exactly(Runtime),
+    AnyContainer,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct MemberWish {
+    pub access: Access,
+    /// In `[new_etcd]` alone, while other hosts are in `[etcd]`.
+    pub is_only_new: bool,
+    pub runtime: Option<RuntimeWish>,
+    pub version: Option<Version>,
+    pub image: Option<String>,
+    pub name: Option<String>,
+    pub ip: Option<IpAddr>,
+    pub access_address: Option<Address>,
+    pub client_port: Option<u16>,
+    pub peer_port: Option<u16>,
+    pub data_dir: Option<String>,
+    pub conf_dir: Option<String>,
+    pub settings: Settings,
+    pub certificates: Option<SuppliedCertificates>,
+    pub certificate_names: Vec<Address>,
+}
+
+impl MemberWish {
+    pub(super) fn read(reader: &mut Reader, scope: &HostScope, is_only_new: bool) -> Self {
+        let runtimes = [Runtime::Package, Runtime::Docker, Runtime::Podman]
+            .map(|runtime| (runtime.name(), RuntimeWish::Exactly(runtime)));
+        let containerized = |yes| if yes { RuntimeWish::AnyContainer } else { RuntimeWish::Exactly(Runtime::Package) };
+        Self {
+            access: super::access::read(reader, scope),
+            is_only_new,
+            runtime: (reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes)))
+                .or_else(|| reader.get(scope, var::CONTAINERIZED, reader::boolean).map(containerized)),
+            version: reader.get(scope, var::VERSION, |value| {
+                reader::parsed(value, "a full version, such as 3.5.16", |text| text.parse().ok())
+            }),
+            image: reader.get(scope, var::IMAGE, |value| reader::word(value, "an image name", "._-:/@")),
+            name: reader
+                .get(scope, var::NAME, |value| reader::word(value, "a member name of letters, digits and ._-", "._-")),
+            ip: reader.get(scope, var::IP, ip),
+            access_address: reader.get(scope, var::ACCESS_ADDRESS, reader::address),
+            client_port: reader.get(scope, var::CLIENT_PORT, reader::port),
+            peer_port: reader.get(scope, var::PEER_PORT, reader::port),
+            data_dir: reader.get(scope, var::DATA_DIR, reader::host_folder),
+            conf_dir: reader.get(scope, var::CONF_DIR, reader::host_folder),
+            settings: reader.get(scope, var::SETTINGS, etcd_settings).unwrap_or_default(),
+            certificates: reader.get(scope, var::CERTS_DIR, |value| {
+                SuppliedCertificates::load(&reader::local_path(value)?, scope.host())
+            }),
+            certificate_names: reader.get(scope, var::CERT_ALT_NAMES, addresses).unwrap_or_default(),
+        }
+    }
+
+    /// The address that the inventory gives for other members to use.
+    pub fn stated_address(&self) -> Option<Address> {
+        self.access_address.clone().or(self.ip.map(Address::from))
+    }
+}
+
+fn ip(value: &Value) -> Result<IpAddr> {
+    let routable_ip = |text: &str| text.parse().ok().filter(Address::is_routable)?.ip();
+    reader::parsed(
+        value,
+        "an IP address that other hosts can reach (loopback and link-local ones won't do)",
+        routable_ip,
+    )
+}
+
+fn addresses(value: &Value) -> Result<Vec<Address>> {
+    let one = |value: &Value| reader::parsed(value, "an address or a host name", |text| text.trim().parse().ok());
+    match value {
+        Value::List(items) => items.iter().map(|item| one(&item.value)).collect(),
+        _ => reader::text(value)?.split(',').map(|part| one(&Value::Text(part.to_owned()))).collect(),
+    }
+}
+
+fn etcd_settings(value: &Value) -> Result<Settings> {
+    let Value::Map(entries) = value else {
+        return Err(Problem::new("this is not a map")
+            .remedy("Write it like etcd_settings={'snapshot-count': 10000}, in a vars section."));
+    };
+    let setting = |key: &str, value: &Value| {
+        if key.is_empty()
+            || key.starts_with('-')
+            || !key.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+        {
+            return Err(Problem::new(format!("`{}` is not a flag name", key.escape_debug()))
+                .remedy("Use etcd's own names, such as snapshot-count."));
+        }
+        if settings::is_managed(key) || key == "wal-dir" {
+            return Err(Problem::new(format!("scaleup decides {key} itself"))
+                .remedy("Remove it; etcd_hostname, etcd_ip, etcd_data_dir and etcd_tls steer these."));
+        }
+        let text = match value {
+            // etcd doesn't know `yes`, but has settings that take `on` and `off`.
+            Value::Bool { value, spelling } if !["on", "off"].contains(&spelling.as_str()) => value.to_string(),
+            _ => reader::text(value).map_err(|problem| problem.context(key))?,
+        };
+        Ok((key.to_owned(), text))
+    };
+    entries.iter().map(|(key, node)| setting(key, &node.value)).collect()
+}

@@ -1,0 +1,126 @@
+//! Reads variables by type, and collects what is wrong with them.
+
+use std::path::PathBuf;
+
+use super::vocabulary::Names;
+use crate::address::Address;
+use crate::input::Value;
+use crate::inventory::HostScope;
+use crate::problem::{Problem, Result};
+use crate::ssh::expand_home;
+use crate::wording::choices;
+
+#[derive(Default)]
+pub struct Reader {
+    problems: Vec<Problem>,
+}
+
+impl Reader {
+    /// Nothing if the variable is unset, empty or wrong; in the last case the problem is kept.
+    pub fn get<T>(&mut self, scope: &HostScope, names: Names, parse: impl Fn(&Value) -> Result<T>) -> Option<T> {
+        let found = names.iter().find_map(|name| match scope.get(name) {
+            Ok(Some((value, origin))) if value != Value::Null && value.spelling() != Some("") => Some(
+                parse(&value).map_err(|problem| Problem { place: Some(origin.to_string()), ..problem.context(name) }),
+            ),
+            Ok(_) => None,
+            Err(problem) => Some(Err(problem)),
+        });
+        found?.map_err(|problem| self.complain(problem)).ok()
+    }
+
+    /// A variable about the whole cluster, on which the hosts that set it must agree.
+    pub fn shared<T>(&mut self, scopes: &[HostScope], names: Names, parse: impl Fn(&Value) -> Result<T>) -> Option<T> {
+        let mut values: Vec<(&HostScope, Value)> = scopes
+            .iter()
+            .filter_map(|scope| Some((scope, self.get(scope, names, |value| Ok(value.clone()))?)))
+            .collect();
+        values.dedup_by(|(_, a), (_, b)| a == b || a.as_bool().is_some() && a.as_bool() == b.as_bool());
+        if let [(first, _), (second, _), ..] = values[..] {
+            let cause = format!("{} differs between {} and {}", names.join(" or "), first.host(), second.host());
+            self.complain(
+                Problem::new(cause).remedy("It applies to the whole cluster: set it once, under [all:vars]."),
+            );
+        }
+        self.get(values.first()?.0, names, parse)
+    }
+
+    pub fn complain(&mut self, problem: Problem) {
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    pub fn finish<T>(self, value: T) -> Result<T, Vec<Problem>> {
+        if self.problems.is_empty() { Ok(value) } else { Err(self.problems) }
+    }
+}
+
+pub fn expected(value: &Value, what: &str) -> Problem {
+    let shown = value.spelling().map_or_else(|| "this value".to_owned(), |text| format!("`{}`", text.escape_debug()));
+    let problem = Problem::new(format!("{shown} is not {what}"));
+    match value.spelling() {
+        Some(text) if text.contains(" #") || text.contains(" ;") => {
+            problem.remedy("Move the comment to a line of its own.")
+        }
+        _ => problem.remedy("Correct the value."),
+    }
+}
+
+pub fn parsed<T>(value: &Value, what: &str, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
+    value
+        .spelling()
+        .filter(|text| !text.contains(char::is_control))
+        .and_then(parse)
+        .ok_or_else(|| expected(value, what))
+}
+
+pub fn text(value: &Value) -> Result<String> {
+    parsed(value, "one line of text", |text| Some(text.to_owned()))
+}
+
+/// Text of letters, digits and `punctuation` that can't be taken for an option.
+pub fn word(value: &Value, what: &str, punctuation: &str) -> Result<String> {
+    let fits = |text: &str| {
+        !text.starts_with('-') && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+    };
+    parsed(value, what, |text| fits(text).then(|| text.to_owned()))
+}
+
+pub fn boolean(value: &Value) -> Result<bool> {
+    value.as_bool().ok_or_else(|| expected(value, "true or false"))
+}
+
+pub fn port(value: &Value) -> Result<u16> {
+    parsed(value, "a port from 1 to 65535", |text| text.parse().ok().filter(|port| *port != 0))
+}
+
+pub fn address(value: &Value) -> Result<Address> {
+    parsed(value, "an address or name that other hosts can reach", |text| {
+        text.parse().ok().filter(Address::is_routable)
+    })
+}
+
+pub fn local_path(value: &Value) -> Result<PathBuf> {
+    text(value).map(|path| expand_home(&path))
+}
+
+/// scaleup takes such a folder over, so one at the top of the tree (`/etc`, `/var`) can't be meant.
+pub fn host_folder(value: &Value) -> Result<String> {
+    const WHAT: &str = "an absolute path of letters, digits and ._-+@, in a folder for etcd alone";
+    const SHARED: [&str; 9] = ["/", "/etc", "/var", "/var/lib", "/usr", "/opt", "/srv", "/home", "/tmp"];
+    let path = word(value, WHAT, "/._-+@")?;
+    let clean: String = path.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect();
+    let fits = path.starts_with('/')
+        && !clean.is_empty()
+        && !SHARED.contains(&clean.as_str())
+        && !clean.split('/').any(|part| [".", ".."].contains(&part));
+    if fits { Ok(clean) } else { Err(expected(value, WHAT)) }
+}
+
+pub fn one_of<T: Copy>(value: &Value, options: &[(&str, T)]) -> Result<T> {
+    let given = text(value)?;
+    options.iter().find(|(name, _)| *name == given).map(|(_, option)| *option).ok_or_else(|| {
+        let names: Vec<&str> = options.iter().map(|(name, _)| *name).collect();
+        Problem::new(format!("`{given}` is not supported")).remedy(choices(&given, &names))
+    })
+}

@@ -1,0 +1,52 @@
+//! The inventory variables that scaleup reads. In each list the first name that is set wins.
+
+use crate::inventory::HostScope;
+use crate::problem::Problem;
+use crate::wording::near_miss;
+
+pub type Names = &'static [&'static str];
+
+macro_rules! variables {
+    ($($constant:ident = $($name:literal)|+;)*) => {
+        $(pub const $constant: Names = &[$($name),+];)*
+        const ALL: Names = &[$($($name),+),*];
+    };
+}
+
+variables! {
+    RUNTIME = "etcd_runtime" | "etcd_deployment_type";
+    CONTAINERIZED = "containerized";
+    VERSION = "etcd_version";
+    IMAGE = "etcd_image" | "osm_etcd_image";
+    NAME = "etcd_hostname" | "etcd_member_name" | "openshift_hostname";
+    IP = "etcd_ip" | "ip" | "openshift_ip";
+    ACCESS_ADDRESS = "etcd_access_address" | "access_ip";
+    CLIENT_PORT = "etcd_client_port";
+    PEER_PORT = "etcd_peer_port";
+    DATA_DIR = "etcd_data_dir";
+    CONF_DIR = "etcd_conf_dir";
+    SETTINGS = "etcd_settings";
+    TLS = "etcd_tls";
+    CA_CERT_FILE = "etcd_ca_cert_file";
+    CA_KEY_FILE = "etcd_ca_key_file";
+    CERTS_DIR = "etcd_certs_dir";
+    CERT_ALT_NAMES = "etcd_cert_alt_names";
+    MANAGEMENT_STATE = "etcd_management_state";
+    SSH_HOST = "ansible_host" | "ansible_ssh_host";
+    SSH_PORT = "ansible_port" | "ansible_ssh_port";
+    SSH_USER = "ansible_user" | "ansible_ssh_user";
+    SSH_KEY_FILE = "ansible_ssh_private_key_file" | "ansible_private_key_file";
+    SSH_COMMON_ARGS = "ansible_ssh_common_args";
+    SSH_EXTRA_ARGS = "ansible_ssh_extra_args";
+    CONNECTION = "ansible_connection";
+    BECOME = "ansible_become";
+    BECOME_METHOD = "ansible_become_method";
+}
+
+/// Inventories are shared with other tools, so only a name close to one of ours is worth a word.
+pub fn near_misses(scope: &HostScope) -> impl Iterator<Item = Problem> {
+    scope.names().filter(|(name, _)| !ALL.contains(name)).filter_map(|(name, origin)| {
+        let guess = near_miss(name, ALL.iter().copied().filter(|known| known.starts_with("etcd_")))?;
+        Some(Problem::new(format!("{name} means nothing to scaleup; did you mean {guess}?")).at(origin))
+    })
+}

@@ -1,0 +1,197 @@
+//! Opening a connection to a host whose key checks out, and channels on it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use russh::client::{self, Handle};
+use russh::keys::{HashAlg, PublicKey, PublicKeyOrCertificate};
+use russh::{ChannelOpenFailure, Preferred};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::config::{Config, Destination, UnknownKeyPolicy};
+use super::exec::Exec;
+use super::known_hosts::{self, KnownKeys, Verdict};
+use crate::address::Address;
+use crate::problem::{Problem, Result};
+use crate::wording::shell_word;
+
+/// With three unanswered, a dead host is noticed in about 20 s.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+/// Long enough to touch a hardware key.
+const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
+/// Allows for two lost SYNs.
+const DIAL_DEADLINE: Duration = Duration::from_secs(5);
+
+pub type Tunnel = russh::ChannelStream<client::Msg>;
+
+pub trait UnknownKeyPrompt {
+    /// `None` when there is nobody to ask.
+    async fn trust(&self, question: String) -> Option<bool>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("the connection was refused")]
+    Refused,
+    #[error("there was no answer: packets are being dropped")]
+    Dropped,
+    #[error("sshd forbids TCP forwarding (AllowTcpForwarding), which scaleup needs to reach etcd")]
+    Forbidden,
+    #[error("the SSH connection was lost")]
+    Disconnected,
+}
+
+pub struct Connection {
+    session: Handle<KeyChecker>,
+    /// The address that was dialled to reach the host.
+    pub address: IpAddr,
+}
+
+struct KeyChecker {
+    known: KnownKeys,
+    just_accepted: Option<PublicKey>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum HandshakeError {
+    #[error(transparent)]
+    Ssh(#[from] russh::Error),
+    #[error("the host key is not trusted")]
+    HostKey(Verdict, Box<PublicKey>),
+    #[error("{0}")]
+    Network(std::io::Error),
+}
+
+impl client::Handler for KeyChecker {
+    type Error = HandshakeError;
+
+    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, HandshakeError> {
+        let PublicKeyOrCertificate::PublicKey { key, .. } = offered else { return Ok(false) };
+        match self.known.judge(key) {
+            Verdict::Known => Ok(true),
+            Verdict::Unknown if self.just_accepted.as_ref() == Some(key) => Ok(true),
+            verdict => Err(HandshakeError::HostKey(verdict, Box::new(key.clone()))),
+        }
+    }
+}
+
+impl Connection {
+    pub async fn open(destination: &Destination, prompt: &impl UnknownKeyPrompt) -> Result<Self> {
+        let config = Config::resolve(destination).await?;
+        let known = KnownKeys::load(
+            &config.known_hosts_name(),
+            config.user_known_hosts.iter().chain(&config.global_known_hosts),
+        );
+        let mut attempt = Self::handshake(&config, &known, None).await;
+        // Asking between two attempts keeps a person's pause out of every deadline.
+        if let Err(HandshakeError::HostKey(Verdict::Unknown, key)) = attempt {
+            accept_unknown(&config, &key, prompt).await?;
+            attempt = Self::handshake(&config, &known, Some(*key)).await;
+        }
+        let mut connection = attempt.map_err(|error| explain(error, &config))?;
+        timeout(LOGIN_DEADLINE, super::auth::log_in(&mut connection.session, &config)).await.map_err(|_| {
+            Problem::new("the SSH login timed out").remedy("Check the host's sshd and your SSH agent.")
+        })??;
+        Ok(connection)
+    }
+
+    async fn handshake(
+        config: &Config,
+        known: &KnownKeys,
+        just_accepted: Option<PublicKey>,
+    ) -> Result<Self, HandshakeError> {
+        // Asking for a kind of key that isn't on file would look like a changed key.
+        let mut key_kinds = Preferred::default().key.into_owned();
+        key_kinds.sort_by_key(|kind| !known.has_key_for(kind));
+        let settings = client::Config {
+            preferred: Preferred { key: key_kinds.into(), ..Preferred::default() },
+            keepalive_interval: Some(KEEPALIVE),
+            keepalive_max: 3,
+            ..client::Config::default()
+        };
+        let connecting = async {
+            let stream =
+                TcpStream::connect((config.host.as_str(), config.port)).await.map_err(HandshakeError::Network)?;
+            let address =
+                stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map_err(HandshakeError::Network)?.ip();
+            let checker = KeyChecker { known: known.clone(), just_accepted };
+            Ok(Self { session: client::connect_stream(Arc::new(settings), stream, checker).await?, address })
+        };
+        timeout(config.connect_timeout, connecting)
+            .await
+            .map_err(|_| HandshakeError::Network(std::io::ErrorKind::TimedOut.into()))?
+    }
+
+    pub async fn exec(&self, command: &str) -> Result<Exec> {
+        let starting = async {
+            let channel = self.session.channel_open_session().await?;
+            channel.exec(true, command).await.map(|()| Exec::new(channel))
+        };
+        let problem = match timeout(LOGIN_DEADLINE, starting).await {
+            Ok(Ok(exec)) => return Ok(exec),
+            Ok(Err(russh::Error::ChannelOpenFailure(_))) => {
+                Problem::new("sshd refused another session (see MaxSessions)")
+            }
+            _ => Problem::new(DialError::Disconnected),
+        };
+        Err(problem)
+    }
+
+    /// Opens a TCP connection from the host.
+    pub async fn dial(&self, address: &Address, port: u16) -> Result<Tunnel, DialError> {
+        let opening = self.session.channel_open_direct_tcpip(address.to_string(), port.into(), "127.0.0.1", 0);
+        match timeout(DIAL_DEADLINE, opening).await.map_err(|_| DialError::Dropped)? {
+            Ok(channel) => Ok(channel.into_stream()),
+            Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited)) => {
+                Err(DialError::Forbidden)
+            }
+            Err(russh::Error::ChannelOpenFailure(_)) => Err(DialError::Refused),
+            Err(_) => Err(DialError::Disconnected),
+        }
+    }
+}
+
+async fn accept_unknown(config: &Config, key: &PublicKey, prompt: &impl UnknownKeyPrompt) -> Result<()> {
+    let name = config.known_hosts_name();
+    let described =
+        format!("the host key of {name} is unknown ({} {})", key.algorithm(), key.fingerprint(HashAlg::Sha256));
+    let accepted = match config.unknown_keys {
+        UnknownKeyPolicy::Accept => true,
+        UnknownKeyPolicy::Refuse => false,
+        UnknownKeyPolicy::Ask => prompt.trust(format!("SSH: {described}.\nTrust it?")).await.unwrap_or(false),
+    };
+    if !accepted {
+        return Err(Problem::new(described).remedy(format!(
+            "Check the fingerprint and connect once with `ssh -p {} {}`, or set StrictHostKeyChecking=accept-new.",
+            config.port, config.host
+        )));
+    }
+    let Some(file) = config.user_known_hosts.first() else { return Ok(()) };
+    known_hosts::remember(file, &name, key).map_err(|error| {
+        Problem::new(format!("can't add the host key to {}: {error}", file.display()))
+            .remedy("Make that file writable.")
+    })
+}
+
+fn explain(error: HandshakeError, config: &Config) -> Problem {
+    let name = config.known_hosts_name();
+    match error {
+        HandshakeError::HostKey(Verdict::Changed { file }, key) => {
+            let quoted = |word: &str| shell_word(word).unwrap_or_default();
+            Problem::new(format!("the host key of {name} has changed (it is now {})", key.fingerprint(HashAlg::Sha256)))
+                .remedy(format!(
+                    "If the host was rebuilt, forget the old key: ssh-keygen -f {} -R {}",
+                    quoted(&file.to_string_lossy()),
+                    quoted(&name)
+                ))
+        }
+        HandshakeError::HostKey(Verdict::Revoked { file }, _) => {
+            Problem::new(format!("the host key of {name} is revoked in {}", file.display()))
+                .remedy("Give the host a new key.")
+        }
+        error => Problem::new(format!("unreachable over SSH at {} port {}: {error}", config.host, config.port))
+            .remedy("Bring the host up, or correct its ansible_host and ansible_port."),
+    }
+}

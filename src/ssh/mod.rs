@@ -1,0 +1,11 @@
+//! One SSH connection: settings, host keys, login, commands and tunnels. Knows nothing of etcd.
+
+mod auth;
+mod config;
+mod connection;
+mod exec;
+mod known_hosts;
+
+pub use config::{Destination, expand_home};
+pub use connection::{Connection, DialError, Tunnel, UnknownKeyPrompt};
+pub use exec::{Exec, Output};

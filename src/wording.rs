@@ -1,0 +1,47 @@
+//! How numbers, lists and guesses are put into words.
+
+use std::fmt::Display;
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+pub fn bytes(size: u64) -> String {
+    indicatif::BinaryBytes(size).to_string()
+}
+
+pub fn date(unix_seconds: i64) -> String {
+    time::OffsetDateTime::from_unix_timestamp(unix_seconds).map_or_else(
+        |_| unix_seconds.to_string(),
+        |moment| format!("{} {:02}:{:02} UTC", moment.date(), moment.hour(), moment.minute()),
+    )
+}
+
+/// The known word that `word` was probably meant to be.
+pub fn near_miss<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let tolerated = if word.len() < 12 { 1 } else { 2 };
+    known
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&word.to_lowercase(), candidate), candidate))
+        .filter(|(distance, _)| *distance <= tolerated)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// A remedy for a word outside a closed set.
+pub fn choices(word: &str, known: &[&str]) -> String {
+    match near_miss(word, known.iter().copied()) {
+        Some(guess) => format!("Did you mean `{guess}`?"),
+        None if known.is_empty() => "Remove it.".to_owned(),
+        None => format!("Use one of: {}.", known.join(", ")),
+    }
+}
+
+/// Quotes a word for a POSIX shell. A NUL can't be passed to any program, so it is an error.
+pub fn shell_word(word: &str) -> Option<String> {
+    shlex::try_quote(word).ok().map(Into::into)
+}

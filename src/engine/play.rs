@@ -4,11 +4,13 @@ use futures::future::join_all;
 use minijinja::Value;
 use tokio::time::Instant;
 
+use super::live::{Setback, poll};
 use super::playbook::{Action, Body, Step, Task};
 use super::target::Target;
 use super::tasks::{self, Outcome};
 use super::{Event, Operation, Preview, Run, Verdict};
 use crate::input::jinja;
+use crate::plan::quorum::Tally;
 use crate::problem::{Problem, Result, all_or_problems};
 
 type Played = Result<(), Vec<Problem>>;
@@ -49,16 +51,27 @@ impl Run<'_> {
         played
     }
 
-    /// An edited playbook can end without an error and without doing its job.
+    /// An operation is done when its host votes and every voter is healthy, whatever an edited playbook made of it.
     async fn confirm(&self, target: &Target<'_>) -> Result<()> {
-        let members = self.live.view().await.members;
-        if members.iter().any(|member| member.is_at(&target.config.peer.url) && !member.is_pending()) {
-            return Ok(());
-        }
-        let cause = format!("{}.yml ended, but there is no voter at {}", target.operation(), target.config.peer.url);
-        Err(Problem::new(cause)
-            .at(target.host_name())
-            .remedy("Compare the playbook with the one that `scaleup init` writes."))
+        let url = &target.config.peer.url;
+        let confirmed = poll(tasks::PATIENCE, async || {
+            let view = self.live.view().await;
+            let member = view.members.iter().find(|member| member.is_at(url) && !member.is_pending());
+            if member.is_none() && view.leader().is_some() {
+                let cause = format!("{}.yml ended, but there is no voter at {url}", target.operation());
+                return Err(Problem::new(cause).remedy("Compare it with the one that `scaleup init` writes.").into());
+            }
+            let Tally { voters, healthy } = view.tally();
+            if member.is_some() && healthy == voters {
+                return Ok(());
+            }
+            if let Some(member) = member {
+                self.live.count_as_voter(member.id);
+            }
+            let problem = Problem::new(format!("only {healthy} of {voters} voters are healthy"));
+            Err(Setback::NotYet(problem.remedy("`scaleup status` shows which members are unwell.")))
+        });
+        confirmed.await.map_err(|problem| problem.at(target.host_name()))
     }
 
     async fn steps(&self, operation: Operation, steps: &[Step], targets: &[&Target<'_>]) -> Played {

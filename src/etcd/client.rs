@@ -153,11 +153,14 @@ impl Client {
             count_only: true,
             ..Default::default()
         };
-        let read: Result<proto::Empty, _> = self.call("/etcdserverpb.KV/Range", probe, HEALTH_DEADLINE).await;
-        let ailment = read.err().map(|error| match status.leader {
-            None => "it has no leader".to_owned(),
-            Some(_) => format!("a read failed: {error}"),
-        });
+        let ailment = match status.leader {
+            // A read sent now would be lost, and hold up every client's reads until it timed out.
+            None => Some("it has no leader".to_owned()),
+            Some(_) => {
+                let read: Result<proto::Empty, _> = self.call("/etcdserverpb.KV/Range", probe, HEALTH_DEADLINE).await;
+                read.err().map(|error| format!("a read failed: {error}"))
+            }
+        };
         let members = if status.is_learner { Vec::new() } else { self.members().await? };
         Ok(Answer { status, members, ailment })
     }

@@ -49,7 +49,8 @@ impl Planner<'_> {
                     [only] => only.clone(),
                     [] => return self.block(unclear(format!("it has no route to {}", joined(others, " or ")))),
                     _ => {
-                        return self.block(unclear(format!("it reaches the others from {}", joined(&sources, " and "))));
+                        return self
+                            .block(unclear(format!("it reaches the others from {}", joined(&sources, " and "))));
                     }
                 },
             };

@@ -1,1 +1,180 @@
+//! The planner on made-up observations, for the corners that are awkward to build from real hosts.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::*;
+use crate::etcd::{Answer, ClusterId, Member, MemberId, Status};
+use crate::host::{BACKUP_ROOT, Inspection, Installation, PackageManager, Runtime, Unit};
+use crate::observe::{HostFacts, Observed, Seat};
+use crate::spec::MemberWish;
+
+struct World {
+    wish: Wish,
+    hosts: BTreeMap<String, HostFacts>,
+    seats: Vec<Seat>,
+}
+
+fn ip(n: usize) -> IpAddr {
+    format!("192.0.2.{n}").parse().unwrap()
+}
+
+impl World {
+    /// A plaintext member for each version, then blank hosts.
+    fn new(versions: &[&str], newcomers: usize) -> Self {
+        let mut world = Self { wish: Wish::default(), hosts: BTreeMap::new(), seats: Vec::new() };
+        for n in 1..=versions.len() + newcomers {
+            let mut facts = HostFacts::default();
+            facts.survey.system.addresses = vec![ip(n)];
+            facts.survey.system.package_manager = Some(PackageManager::Dnf);
+            facts.inspection = Some(Inspection {
+                free_bytes: ["/data", BACKUP_ROOT].map(|path| (path.to_owned(), u64::MAX)).into(),
+                sources: (1..=versions.len()).map(|member| (ip(member).into(), ip(n))).collect(),
+                ..Inspection::default()
+            });
+            world.hosts.insert(format!("h{n}"), facts);
+            world.wish.members.insert(format!("h{n}"), MemberWish::default());
+        }
+        versions.iter().enumerate().for_each(|(index, version)| world.seat(index + 1, version));
+        world
+    }
+
+    fn seat(&mut self, n: usize, version: &str) {
+        let (name, id) = (format!("h{n}"), MemberId(n as u64));
+        let [client, peer] = [2379, 2380].map(|port| format!("http://{}:{port}", ip(n)));
+        let mut unit = Unit { config_file: Some("/conf".into()), ..Unit::default() };
+        for (key, value) in [("data-dir", "/data"), ("listen-client-urls", &client), ("listen-peer-urls", &peer)] {
+            unit.settings.set(key, value);
+        }
+        self.host(&name).survey.installation = Some(Installation { unit: Some(unit), process: None });
+        let status = Status {
+            cluster: ClusterId(1),
+            member: id,
+            version: version.parse().unwrap(),
+            leader: Some(MemberId(1)),
+            is_learner: false,
+            revision: 1,
+            db_bytes: 0,
+            committed_index: 1,
+            applied_index: 1,
+            alarms: Vec::new(),
+        };
+        let member =
+            Member { id, name: name.clone(), peer_urls: vec![peer], client_urls: vec![client], is_learner: false };
+        self.seats.push(Seat {
+            member,
+            host: Some(name),
+            answer: Observed::Known(Answer { status, members: Vec::new(), ailment: None }),
+        });
+    }
+
+    fn host(&mut self, name: &str) -> &mut HostFacts {
+        self.hosts.get_mut(name).unwrap()
+    }
+
+    fn unit(&mut self, name: &str) -> &mut Unit {
+        self.host(name).survey.installation.as_mut().unwrap().unit.as_mut().unwrap()
+    }
+
+    fn plan(&self) -> Result<Plan, Vec<Blocker>> {
+        let cluster = Cluster { id: ClusterId(1), seats: self.seats.clone(), alarms: Observed::Known(BTreeSet::new()) };
+        let hosts = self.hosts.iter().map(|(name, facts)| (name.clone(), Observed::Known(facts.clone()))).collect();
+        plan(&self.wish, &Observation { hosts, cluster: Ok(cluster), authorities: Vec::new() })
+    }
+
+    fn newcomer(&self) -> MemberConfig {
+        self.plan().unwrap().joins.remove(0).config
+    }
+
+    fn refusal(&self) -> String {
+        crate::wording::joined(self.plan().unwrap_err().iter().map(Blocker::explain), "; ")
+    }
+}
+
+#[test]
+fn one_member_without_learners_rules_them_out() {
+    let ways = |versions| {
+        World::new(versions, 2)
+            .plan()
+            .unwrap()
+            .joins
+            .iter()
+            .map(|join| (join.as_learner, join.costs_quorum))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(ways(&["3.4.23"]), [(true, false), (true, false)]);
+    assert_eq!(ways(&["3.3.15"]), [(false, true), (false, false)]);
+    assert_eq!(ways(&["3.4.23", "3.3.15", "3.4.23"]), [(false, false), (false, false)]);
+    assert_eq!(World::new(&["3.1.16"], 1).refusal(), "h1: etcd 3.1.16 is too old to grow");
+}
+
+#[test]
+fn an_unfinished_join_goes_first() {
+    let mut world = World::new(&["3.5.16"], 2);
+    world.seat(3, "3.5.16");
+    world.seats[1].member.is_learner = true;
+    let order: Vec<_> =
+        world.plan().unwrap().joins.iter().map(|join| (join.config.host.clone(), join.is_registered)).collect();
+    assert_eq!(order, [("h3".to_owned(), true), ("h2".to_owned(), false)]);
+}
+
+#[test]
+fn a_force_flag_left_in_a_config_blocks_growth() {
+    let mut world = World::new(&["3.5.16"], 1);
+    world.unit("h1").settings.set("force-new-cluster", "true");
+    assert!(world.refusal().starts_with("h1: force-new-cluster is set"));
+}
+
+#[test]
+fn one_to_two_without_learners_needs_a_way_back() {
+    let mut world = World::new(&["3.2.21"], 1);
+    world.unit("h1").config_file = None;
+    assert_eq!(world.plan().unwrap_err(), [Blocker::NoWayBack { host: "h1".into() }]);
+}
+
+#[test]
+fn two_routes_to_the_members_need_the_inventorys_word() {
+    let mut world = World::new(&["3.5.16", "3.5.16"], 1);
+    world.host("h3").inspection.as_mut().unwrap().sources.insert(ip(2).into(), ip(33));
+    assert_eq!(world.refusal(), "h3: its etcd address is unclear: it reaches the others from 192.0.2.3 and 192.0.2.33");
+    world.wish.members.get_mut("h3").unwrap().ip = Some(ip(3));
+    assert_eq!(world.newcomer().peer.url.to_string(), "http://192.0.2.3:2380");
+}
+
+#[test]
+fn a_slow_link_is_not_taken_for_a_skewed_clock() {
+    let mut world = World::new(&["3.5.16"], 1);
+    let clock = &mut world.host("h2").survey.system.clock;
+    (clock.least_lead_ms, clock.most_lead_ms) = (-1_000, 20_000);
+    assert!(world.plan().is_ok());
+    world.host("h2").survey.system.clock.least_lead_ms = 6_000;
+    assert_eq!(world.refusal(), "h2: its clock is 6 s ahead of h1's");
+}
+
+#[test]
+fn a_newcomer_inherits_settings_but_not_another_hosts_paths() {
+    let mut world = World::new(&["3.5.16"], 1);
+    for (key, value) in
+        [("snapshot-count", "5"), ("max-wals", "9"), ("wal-dir", "/wal"), ("discovery-srv", "example.com")]
+    {
+        world.unit("h1").settings.set(key, value);
+    }
+    world.wish.members.get_mut("h2").unwrap().settings.set("max-wals", "3");
+    assert_eq!(world.newcomer().settings.iter().collect::<Vec<_>>(), [("max-wals", "3"), ("snapshot-count", "5")]);
+    assert!(world.plan().unwrap().warnings[0].cause.contains("wal-dir"));
+}
+
+#[test]
+fn an_image_without_a_tag_gets_the_members_version() {
+    let mut world = World::new(&["3.5.16"], 1);
+    world.host("h2").survey.system.engines = vec![(Runtime::Podman, "/bin/podman".into())];
+    for (given, used) in [
+        (None, "quay.io/coreos/etcd:v3.5.16"),
+        (Some("example.com:5000/etcd"), "example.com:5000/etcd:v3.5.16"),
+        (Some("example.com/etcd@sha256:00"), "example.com/etcd@sha256:00"),
+    ] {
+        let wish = world.wish.members.get_mut("h2").unwrap();
+        (wish.runtime, wish.image) = (Some(crate::spec::RuntimeWish::AnyContainer), given.map(str::to_owned));
+        assert_eq!(world.newcomer().image.unwrap(), used);
+    }
+}

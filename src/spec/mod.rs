@@ -4,6 +4,8 @@ mod access;
 mod certificates;
 mod member;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -13,6 +13,7 @@ mod undo;
 mod waits;
 
 pub use files::PendingFile;
+pub use guard::PATIENCE;
 use minijinja::Value;
 pub use ports::check_ports;
 

@@ -12,7 +12,9 @@ describe_data() {
   done
   if [ -z "$newest" ]; then
     # What a start leaves when it fails before joining: an empty database and no log.
-    [ -n "$(find "$folder/member" -type f ! -path '*/wal.tmp/*' \( ! -name db -o -size +32k \))" ] || emit stillborn
+    # Blocks are counted, not bytes, since that database is a large sparse file.
+    find "$folder/member" -type f ! -path '*/wal.tmp/*' -printf '%f %k\n' |
+      awk '$1 != "db" || $2 > 32 { exit 1 }' && emit stillborn
     return 0
   fi
   [ "$files" != 1 ] || emit whole_history

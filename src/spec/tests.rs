@@ -1,0 +1,118 @@
+use std::path::Path;
+
+use super::*;
+use crate::host::Runtime;
+use crate::pki::{Authority, to_pem};
+use crate::wording::joined;
+
+fn wish(text: &str) -> Result<Wish, Vec<Problem>> {
+    read(&crate::inventory::from_text(text)?)
+}
+
+/// One line a host, with whatever is set for it.
+fn summary(wish: &Wish) -> String {
+    let line = |(name, member): (&String, &MemberWish)| {
+        let ssh = &member.access.destination;
+        let parts = [
+            Some(name.trim_end_matches(".example.com").to_owned()),
+            member.is_only_new.then(|| "new".into()),
+            ssh.user.as_ref().map(|user| format!("{user}{}", if member.access.sudo { "+sudo" } else { "" })),
+            ssh.port.map(|port| format!("{}:{port}", ssh.host)),
+            member.runtime.map(|runtime| format!("{runtime:?}")),
+            member.name.clone(),
+            member.ip.map(|ip| ip.to_string()),
+            member.access_address.as_ref().map(|address| format!("as {address}")),
+            member.settings.iter().next().map(|(key, value)| format!("{key}={value}")),
+            member.certificates.as_ref().map(|_| "certs".into()),
+            wish.authority.key.as_ref().map(|_| "ca".into()),
+        ];
+        joined(parts.into_iter().flatten(), " ")
+    };
+    joined(wish.members.iter().map(line), "; ")
+}
+
+#[test]
+fn every_example_inventory_means_what_it_says() {
+    let folder = tempfile::tempdir().unwrap();
+    let ca = Authority::generate(0).unwrap();
+    ["pki", "certs"].iter().for_each(|name| std::fs::create_dir(folder.path().join(name)).unwrap());
+    std::fs::write(folder.path().join("pki/ca.crt"), to_pem(&[ca.certificate])).unwrap();
+    std::fs::write(folder.path().join("pki/ca.key"), ca.key.expose_pem()).unwrap();
+
+    for example in Path::new(env!("CARGO_MANIFEST_DIR")).join("inventories").read_dir().unwrap().flatten() {
+        let expected = match example.file_name().to_str().unwrap() {
+            "bare-list.ini" => "etcd-1; etcd-2; etcd-3",
+            "behind-nat.ini" => "etcd-1; etcd-2; etcd-3 new gateway.example.com:2203 192.0.2.133 as 192.0.2.13",
+            "ca-on-your-machine.ini" => "etcd-1 ca; etcd-2 ca; etcd-3 ca",
+            "grow-to-three.ini" => "etcd-1 admin+sudo; etcd-2 new admin+sudo; etcd-3 new admin+sudo",
+            "grow-to-five.yml" => {
+                "etcd-1 admin+sudo; etcd-2 admin+sudo; etcd-3 admin+sudo; \
+                 etcd-4 new admin+sudo 192.0.2.14 snapshot-count=10000; \
+                 etcd-5 new admin+sudo 192.0.2.15 snapshot-count=10000"
+            }
+            "mixed-runtimes.ini" => "etcd-1; etcd-2 new Exactly(Docker); etcd-3 new Exactly(Podman)",
+            "openshift.ini" => {
+                "master-1 root AnyContainer; \
+                 master-2 new root AnyContainer master-2.internal.example.com 192.0.2.12; \
+                 master-3 new root AnyContainer master-3.internal.example.com 192.0.2.13"
+            }
+            "ready-made-certificates.ini" => "etcd-1; etcd-2 new certs; etcd-3 new certs",
+            other => panic!("{other} has no expectation here"),
+        };
+        let copy = folder.path().join(example.file_name());
+        std::fs::copy(example.path(), &copy).unwrap();
+        let wish = read(&crate::inventory::load(&[copy], &[]).unwrap()).unwrap();
+        assert_eq!((summary(&wish).as_str(), &wish.warnings[..]), (expected, &[][..]));
+    }
+}
+
+#[test]
+fn old_etcd_wins_over_the_groups_that_want_a_host() {
+    assert_eq!(summary(&wish("[etcd]\na\nb\n[new_etcd]\nc\n[old_etcd]\nb\nc").unwrap()), "a");
+}
+
+#[test]
+fn a_variable_is_expanded_only_when_it_is_needed() {
+    let text = "a other='{{ nowhere }}' etcd_runtime='{{ engine | lower }}' engine=PODMAN";
+    assert_eq!(wish(text).unwrap().members["a"].runtime, Some(RuntimeWish::Exactly(Runtime::Podman)));
+}
+
+#[test]
+fn all_mistakes_are_reported_at_once_with_their_lines() {
+    let text = "a etcd_ip=192.0.2.300\nb etcd_runtime=dokcer etcd_version=3.10\nc etcd_hostname='{{ etcd_hostname }}'\n\
+                [all:vars]\netcd_data_dir=/var/lib/\nansible_port=22 # usual\netcd_settings={'data-dir': '/x'}";
+    let problems = wish(text).unwrap_err();
+    for expected in [
+        "hosts:1: etcd_ip: `192.0.2.300` is not an IP address",
+        "hosts:2: etcd_runtime: `dokcer` is not supported",
+        "hosts:2: etcd_version: `3.10` is not a full version",
+        "hosts:3: etcd_hostname: etcd_hostname is defined in terms of itself",
+        "hosts:5: etcd_data_dir: `/var/lib/` is not an absolute path",
+        "hosts:7: etcd_settings: scaleup decides data-dir itself",
+    ] {
+        assert!(
+            problems.iter().any(|problem| problem.to_string().starts_with(expected)),
+            "{expected} in {problems:#?}"
+        );
+    }
+    assert_eq!(problems.len(), 6);
+}
+
+#[test]
+fn a_near_miss_gets_a_warning_and_another_tools_name_none() {
+    let warnings =
+        wish("[etcd]\na etcd_runtme=docker etcd_heartbeat_interval=5\n[new_ectd]\nb\n[web]\nc").unwrap().warnings;
+    assert_eq!(
+        warnings.iter().map(Problem::to_string).collect::<Vec<_>>(),
+        [
+            "the group [new_ectd] means nothing to scaleup; did you mean [new_etcd]?",
+            "hosts:2: etcd_runtme means nothing to scaleup; did you mean etcd_runtime?"
+        ]
+    );
+}
+
+#[test]
+fn hosts_must_agree_on_a_cluster_wide_variable() {
+    assert_eq!(wish("a etcd_tls=yes\nb etcd_tls=True\nc").unwrap().tls, Some(true));
+    assert_eq!(wish("a etcd_tls=yes\nb etcd_tls=no").unwrap_err()[0].cause, "etcd_tls differs between a and b");
+}

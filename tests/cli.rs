@@ -1,0 +1,156 @@
+//! The command line, as far as it goes without connecting to anything.
+#![allow(clippy::unwrap_used)]
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+struct Desk(tempfile::TempDir);
+
+impl Desk {
+    fn with(files: &[(&str, &str)]) -> Self {
+        let desk = Self(tempfile::tempdir().unwrap());
+        for (name, content) in files {
+            let path = desk.0.path().join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, content).unwrap();
+        }
+        desk
+    }
+
+    /// The exit status, stdout and stderr.
+    fn run(&self, arguments: &str) -> (i32, String, String) {
+        let mut scaleup = Command::new(env!("CARGO_BIN_EXE_scaleup"));
+        let output = scaleup.args(shlex::split(arguments).unwrap()).current_dir(self.0.path()).output().unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stdout).unwrap(),
+            String::from_utf8(output.stderr).unwrap(),
+        )
+    }
+
+    #[track_caller]
+    fn json(&self, arguments: &str) -> Value {
+        let (status, stdout, stderr) = self.run(arguments);
+        assert_eq!(status, 0, "{stderr}");
+        serde_json::from_str(&stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn rejects(&self, arguments: &str, complaints: &[&str]) {
+        let (status, stdout, stderr) = self.run(arguments);
+        assert_eq!((status, stdout.as_str()), (2, ""), "{stderr}");
+        for complaint in complaints {
+            assert!(stderr.contains(complaint), "expected `{complaint}` in:\n{stderr}");
+        }
+    }
+}
+
+/// Its key file is missing, so even a run that got past the mistake under test would dial nothing.
+const UNDIALLABLE: &str = "a.example.com ansible_ssh_private_key_file=/nonexistent";
+
+#[test]
+fn ini_and_yaml_say_the_same() {
+    let ini =
+        "loner\n[etcd:children]\nsite\n[site]\ne[1:2]:2222 n=1 text='a b' # note\n[etcd:vars]\nmap={'k': [True]}\n";
+    let yaml = "all:\n  hosts:\n    loner:\n  children:\n    etcd:\n      vars: {map: {k: [yes]}}\n      children:\n        site:\n          hosts:\n            e[1:2]:2222: {n: 1, text: a b}\n";
+    let desk = Desk::with(&[("ini", ini), ("yaml", yaml)]);
+    let variables = json!({ "ansible_port": 2222, "map": { "k": [true] }, "n": 1, "text": "a b" });
+    let expected = json!({
+        "_meta": { "hostvars": { "e1": variables, "e2": variables } },
+        "all": { "children": ["ungrouped", "etcd"] },
+        "etcd": { "children": ["site"] },
+        "site": { "hosts": ["e1", "e2"] },
+        "ungrouped": { "hosts": ["loner"] },
+    });
+    assert_eq!(desk.json("inventory --list -i ini"), expected);
+    assert_eq!(desk.json("-i yaml inventory --list"), expected);
+}
+
+#[test]
+fn the_more_particular_value_wins_and_extra_vars_win_over_all() {
+    let hosts = "[a_child]\nh d=host e=host\n[parent:children]\na_child\n[a_child:vars]\nc=child\nd=child\n\
+                 [parent:vars]\nb=parent\nc=parent\n[all:vars]\na=all\nb=all\n";
+    let desk = Desk::with(&[("hosts", hosts), ("more", "h i=second"), ("vars.yml", "g: file")]);
+    assert_eq!(
+        desk.json("-i hosts -e 'e=extra f=\"x y\"' inventory --host h -e @vars.yml -e '{\"h\": 1}' -i more"),
+        json!({ "a": "all", "b": "parent", "c": "child", "d": "host", "e": "extra", "f": "x y", "g": "file", "h": 1, "i": "second" })
+    );
+}
+
+#[test]
+fn inventory_mistakes_name_the_file_the_line_and_the_cause() {
+    let ini = "[etcd\n[etcd]\ne[3:1]\nh x='open\nh stray\n[etdc:vars]\n[a:child]\n[b:children]\nb\n";
+    let desk =
+        Desk::with(&[("hosts", ini), ("list.yml", "etcd:\n  hosts:\n    - a\n  var: {}\n"), ("empty", "[web]\nw\n")]);
+    desk.rejects(
+        "-i hosts inventory --list",
+        &[
+            "hosts:1: this section header has no closing ]",
+            "hosts:3: `e[3:1]` has a malformed range",
+            "hosts:4: a quote is not closed",
+            "hosts:5: expected NAME=VALUE",
+            "hosts:6: there is no group named etdc",
+            "hosts:7: `child` is not a kind of section",
+            "hosts:9: group b can't be a child of b",
+        ],
+    );
+    desk.rejects(
+        "-i list.yml inventory --list",
+        &["list.yml:2: hosts must be a map", "list.yml:4: group etcd has an unknown key", "Did you mean `vars`?"],
+    );
+    desk.rejects("-i empty", &["lists no etcd host"]);
+    desk.rejects("-i absent", &["absent: can't be read"]);
+    desk.rejects("-i empty -e novalue", &["--extra-vars: expected NAME=VALUE"]);
+    desk.rejects("status", &["no inventory was given"]);
+    desk.rejects("-i empty --exit-code", &["only with --dry-run"]);
+    desk.rejects("-i empty client-cert ../x --dest-dir d", &["can't name a certificate"]);
+}
+
+#[test]
+fn playbooks_are_validated_whole_before_any_connection() {
+    let join = "- tasks:\n  - comand: x\n  - member_update:\n  - wait_healthy: {timeuot: 1}\n  - command: x\n    when: a ==\n  \
+                - template: {src: none.j2, dest: /x}\n  - import_tasks: loop.yml\n  - member_add:\n    ignore_errors: yes\n";
+    let desk = Desk::with(&[
+        ("hosts", UNDIALLABLE),
+        ("own/join.yml", join),
+        ("own/loop.yml", "- import_tasks: loop.yml"),
+        ("broken/etcd.conf.j2", "\n{% if %}"),
+    ]);
+    desk.rejects(
+        "-i hosts --playbooks own",
+        &[
+            "own/join.yml:2: `comand` is not known here\n  Did you mean `command`?",
+            "own/join.yml:3: member_update can't be used in join.yml",
+            "own/join.yml:4: `timeuot` is not known here",
+            "own/join.yml:5: syntax error",
+            "own/join.yml:7: there is no file named none.j2",
+            "own/loop.yml:1: loop.yml imports itself",
+            "own/join.yml:9: only a command takes",
+        ],
+    );
+    desk.rejects("-i hosts --templates broken", &["broken/etcd.conf.j2:2: syntax error"]);
+    desk.rejects("-i hosts --playbooks typo", &["typo: is not a folder"]);
+}
+
+#[test]
+fn init_writes_the_real_files_and_keeps_edited_ones() {
+    let desk = Desk::with(&[("site/hosts", "mine")]);
+    assert_eq!(desk.run("init site --dry-run").0, 0);
+    assert!(!desk.0.path().join("site/playbooks").exists());
+
+    let (status, _, stderr) = desk.run("init site");
+    assert_eq!((status, stderr.trim()), (0, "warning: site/hosts: already exists, and is left as it is"));
+    assert_eq!(std::fs::read_to_string(desk.0.path().join("site/hosts")).unwrap(), "mine");
+    for shelf in ["playbooks", "templates"] {
+        for file in std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(shelf).read_dir().unwrap().flatten() {
+            let written = desk.0.path().join("site").join(shelf).join(file.file_name());
+            assert_eq!(std::fs::read(written).unwrap(), std::fs::read(file.path()).unwrap());
+        }
+    }
+}
+
+#[test]
+fn completions_know_the_commands() {
+    assert!(Desk::with(&[]).run("completions bash").1.contains("client-cert"));
+}

@@ -1,0 +1,139 @@
+//! Firewalls, several addresses, NAT and IPv6.
+
+use crate::support::*;
+
+fn block(lab: &Lab, host: &str, port: u16, how: &str) {
+    lab.on(host, &format!("nft 'add table inet wall; add chain inet wall in {{ type filter hook input priority 0; }}; add rule inet wall in iifname eth0 tcp dport {port} {how}'"));
+}
+
+/// E43, on the version where a bad add would cost quorum.
+#[test]
+fn a_blocked_port_is_named_with_its_direction() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_2, "");
+    let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
+    lab.inventory("h1", "h2");
+
+    for (how, symptom) in [("reject with tcp reset", "the connection was refused"), ("drop", "there was no answer")] {
+        for (from, to) in [("h2", "h1"), ("h1", "h2")] {
+            for (port, name) in [(2379, "client"), (2380, "peer")] {
+                block(&lab, to, port, how);
+                let refusal = lab
+                    .assert_refused("h1", "")
+                    .says(&format!("the {name} port {port} from {from} to {to} ({}) is blocked: {symptom}", ip(to)));
+                assert_eq!(refusal.stderr.matches("error:").count(), 1, "{}", refusal.stderr);
+                lab.on(to, "nft delete table inet wall");
+            }
+        }
+    }
+    writer.stop().assert_kept_on("h1").assert_none_failed();
+}
+
+#[test]
+fn blocked_ports_are_found_before_a_conversion_and_between_newcomers() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    let before = (lab.processes("h1"), lab.disks("h1"));
+    lab.inventory("h1", "h2, h3");
+    block(&lab, "h1", 2380, "reject");
+    block(&lab, "h3", 2380, "ip saddr 10.77.0.12 reject");
+
+    lab.scaleup("--yes")
+        .exits(3)
+        .says("peer port 2380 from h2 to h1")
+        .says("peer port 2380 from h2 to h3")
+        .never_says("from h1 to")
+        .never_says("client port");
+    assert_eq!((lab.processes("h1"), lab.disks("h1")), before);
+}
+
+/// E19.
+#[test]
+fn the_address_is_the_one_that_routes_to_the_members() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.on_each(
+        "h1 h2 h3",
+        "ip link add wan type veth peer name void; ip address add 10.78.0.15/24 dev wan
+                             ip link set wan up; ip link set void up; ip route add default via 10.78.0.2",
+    );
+    lab.seed_out_of_the_box("h1", Deb, V3_5);
+
+    lab.inventory("h1 etcd_ip=10.77.0.11", "h2 ip=10.78.0.15, h3 ip=10.78.0.15");
+    lab.scaleup("--yes").exits(3).says("h3: the address 10.78.0.15 is also h2's");
+
+    lab.inventory("h1", "h2, h3");
+    lab.scaleup("--yes").exits(0).says("localhost → 10.77.0.11").says("h2  10.77.0.12");
+    lab.adopt_new_ca();
+    lab.assert_voters("h1 h2 h3");
+}
+
+/// E04.
+#[test]
+fn a_source_address_is_put_in_the_certificate_or_reported() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.on(
+        "h2",
+        "ip address add 10.77.0.22/24 dev eth0; ip address add 10.77.0.32/24 dev eth0
+                  ip route add 10.77.0.11 dev eth0 src 10.77.0.22
+                  nft 'add table ip nat; add chain ip nat out { type nat hook postrouting priority 100; }'
+                  nft 'add rule ip nat out tcp dport 2380 snat to 10.77.0.32'",
+    );
+    lab.inventory("h1", "h2 etcd_ip=10.77.0.12");
+
+    lab.assert_refused("h1", "")
+        .says("peer port 2380 from h2 to h1 (10.77.0.11) is open, but")
+        .says("10.77.0.32")
+        .says("etcd_cert_alt_names");
+    lab.scaleup("--yes -e etcd_cert_alt_names=10.77.0.32").exits(0);
+
+    lab.assert_voters("h1 h2");
+    lab.sh("ssh h2 cat /etc/etcd/peer.crt | openssl x509 -noout -ext subjectAltName").says("10.77.0.22");
+}
+
+/// E20: the lab's own bridge is the router, and h2 lives behind it.
+#[test]
+fn behind_nat_a_member_listens_on_one_address_and_advertises_another() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.sh("ip link set h2 nomaster; ip address add 10.79.0.1/24 dev h2; ip address add 10.77.0.12/24 dev lab0
+            ip -n h2 address flush dev eth0; ip -n h2 address add 10.79.0.2/24 dev eth0; ip -n h2 route add default via 10.79.0.1
+            ip -n h1 neighbour flush all; echo 1 >/proc/sys/net/ipv4/ip_forward
+            nft 'add table ip nat; add chain ip nat in { type nat hook prerouting priority -100; }'
+            nft 'add chain ip nat own { type nat hook output priority -100; }'
+            nft 'add chain ip nat out { type nat hook postrouting priority 100; }'
+            for chain in in own; do nft add rule ip nat $chain ip daddr 10.77.0.12 dnat to 10.79.0.2; done
+            nft add rule ip nat out ip saddr 10.79.0.2 snat to 10.77.0.12")
+        .exits(0);
+
+    lab.inventory("h1", "h2 etcd_ip=10.77.0.12");
+    lab.assert_refused("h1", "").says("etcd_ip 10.77.0.12 is on none of its interfaces");
+    lab.inventory("h1", "h2 access_ip=10.77.0.12");
+    lab.scaleup("--yes").exits(0).says("listens on 10.79.0.2");
+
+    lab.assert_voters("h1 h2");
+    lab.scaleup("--yes").exits(0).says("Nothing to do.");
+}
+
+/// E21.
+#[test]
+fn an_ipv6_only_cluster_grows() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.sh("ip address add fd77::1/64 dev lab0 nodad
+            for n in 1 2 3; do ip -n h$n -4 address flush dev eth0; ip -n h$n address add fd77::1$n/64 dev eth0 nodad; done")
+        .exits(0);
+    lab.seed_cluster_at("h1", Deb, V3_5, "", |_| "[fd77::11]".into());
+    lab.inventory(
+        "fd77:0:0:0:0:0:0:11",
+        "h2 ansible_host=fd77::12 etcd_ip=fd77:0000:0000:0000:0000:0000:0000:0012, h3 ansible_host=fd77::13",
+    );
+
+    let accept_new = "-e \"ansible_ssh_common_args='-o StrictHostKeyChecking=accept-new'\"";
+    lab.scaleup(&format!("--yes {accept_new} -e etcd_ip=fe80::1")).exits(2).says("link-local");
+    lab.scaleup(&format!("--yes {accept_new}")).exits(0);
+
+    let expected = ["h1 https://[fd77::11]:2380", "h2 https://[fd77::12]:2380", "h3 https://[fd77::13]:2380"];
+    assert_eq!(lab.members_at("h1", "https://[fd77::13]:2379"), expected);
+    lab.scaleup("--yes").exits(0).says("Nothing to do.");
+}

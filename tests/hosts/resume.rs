@@ -1,0 +1,122 @@
+//! A run that was killed is finished by the same command.
+
+use crate::support::*;
+
+const KILL_SCALEUP: &str = "kill -9 $PPID";
+
+fn kill_before(lab: &Lab, playbook: &str, task: &str) {
+    lab.sh("rm -rf playbooks").exits(0);
+    lab.insert_task(playbook, task, &lab.operator_task(KILL_SCALEUP));
+    lab.sh(&format!("{} || exit $?", Lab::scaleup_line("--yes --playbooks playbooks"))).exits(137);
+}
+
+/// E09.
+fn each_interruption_ends_with_exactly_one_new_member(version: &str) {
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm");
+    lab.seed_cluster("h1", Rpm, version, "");
+    let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
+    let mut voters = "h1".to_owned();
+    for (newcomer, playbook, task) in [
+        ("h2", "join.yml", "Write the config with the live member list"),
+        ("h3", "join.yml", "Start etcd"),
+        ("h4", "join.yml", "Wait for it to catch up"),
+        ("h5", "prepare.yml", "Check both ports, both ways"),
+    ] {
+        lab.inventory(&voters.replace(' ', ", "), newcomer);
+        kill_before(&lab, playbook, task);
+        lab.scaleup("--yes").exits(0);
+        voters = format!("{voters} {newcomer}");
+        lab.assert_voters(&voters);
+        assert_eq!(
+            lab.on(newcomer, "ls /var/lib/etcd; ls -d /var/backups/scaleup/*/{unused,failed-join} 2>/dev/null || true"),
+            "member"
+        );
+    }
+    writer.stop().assert_kept_on(&voters);
+}
+
+#[test]
+fn an_interrupted_learner_join_resumes() {
+    each_interruption_ends_with_exactly_one_new_member(V3_5);
+}
+
+#[test]
+fn an_interrupted_voter_join_resumes_even_without_quorum() {
+    needs_etcd!(V3_2);
+    each_interruption_ends_with_exactly_one_new_member(V3_2);
+}
+
+#[test]
+fn a_stopped_learner_keeps_its_data_and_a_wiped_one_gets_a_new_id() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    let id = |host: &str| lab.etcdctl("h1", &format!("member list | grep {} | cut -d, -f1", ip(host))).stdout;
+
+    for (host, damage, keeps_id) in [("h2", "true", true), ("h3", "rm -r /var/lib/etcd/member", false)] {
+        lab.inventory("h1", &format!("h2, {host}"));
+        kill_before(&lab, "join.yml", "Promote it to voter");
+        lab.on(host, &format!("systemctl stop etcd; {damage}"));
+        let before = id(host);
+        lab.scaleup("--yes").exits(0).says("resumes an unfinished join");
+        assert_eq!(id(host) == before, keeps_id, "{host}");
+    }
+    lab.assert_voters("h1 h2 h3");
+}
+
+#[test]
+fn an_interrupted_conversion_resumes_with_the_ca_it_had_made() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    let writer = lab.keep_writing("h1", "http://localhost:2379");
+    lab.inventory("h1", "h2");
+
+    kill_before(&lab, "convert.yml", "Restart etcd");
+    let ca = lab.on("h1", "cat /etc/etcd/ca/ca.crt");
+    kill_before(&lab, "convert.yml", "Store the new peer URL");
+    lab.scaleup("--yes").exits(0).says("no restart");
+
+    lab.adopt_new_ca();
+    assert_eq!(lab.read("pki/ca.crt").trim(), ca);
+    lab.assert_voters("h1 h2");
+    writer.stop().assert_kept_on("h1 h2");
+}
+
+/// E15.
+#[test]
+fn a_copied_bootstrap_config_never_founds_a_second_cluster() {
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_5, "");
+    lab.install("h2", Rpm, V3_5);
+    lab.place_certificates("h2", "IP:10.77.0.12");
+    lab.put("h2", Rpm.config_file(), &lab.on("h1", "sed 's/h1/h2/; s/0.11/0.12/' /etc/etcd/etcd.conf"));
+    lab.on("h2", "systemctl enable etcd");
+    lab.inventory("h1", "h2");
+
+    lab.put("h2", "/etc/etcd/late.conf", "ETCD_INITIAL_CLUSTER=h2=https://10.77.0.12:2380\n");
+    for (drop_in, complaint) in [
+        ("EnvironmentFile=/etc/etcd/late.conf", "ETCD_INITIAL_CLUSTER would be `h2=https://10.77.0.12:2380`"),
+        ("Environment=ETCD_CONFIG_FILE=/etc/etcd/etcd.yml", "ETCD_CONFIG_FILE would be"),
+        (
+            "ExecStart=\nExecStart=/usr/bin/etcd --initial-cluster-state new",
+            "passes --initial-cluster-state on the command line",
+        ),
+    ] {
+        lab.put("h2", "/etc/systemd/system/etcd.service.d/site.conf", &format!("[Service]\n{drop_in}\n"));
+        lab.on("h2", "systemctl daemon-reload");
+        lab.assert_refused("h1", "").says(complaint);
+        assert_eq!(lab.on("h2", "ls /var/lib/etcd"), "");
+    }
+    lab.on("h2", "rm /etc/systemd/system/etcd.service.d/site.conf; systemctl daemon-reload; systemctl enable etcd");
+
+    kill_before(&lab, "join.yml", "Add the member");
+    lab.cut_power("h2");
+    lab.power_on("h2");
+    assert!(!lab.runs_etcd("h2"));
+    assert!(
+        !lab.try_on("h2", "systemctl start etcd").succeeded(),
+        "a stray start finds no cluster to join, and founds none"
+    );
+
+    lab.scaleup("--yes").exits(0);
+    lab.assert_voters("h1 h2");
+}

@@ -1,0 +1,101 @@
+//! Logging in. `status` exits 0 only if scaleup got in, became root and reached etcd.
+
+use crate::support::*;
+
+fn lab() -> Lab {
+    let lab = Lab::boot("h1");
+    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.inventory("h1", "");
+    lab
+}
+
+fn with_options(options: &str) -> String {
+    format!("status -e \"ansible_ssh_common_args='{options}'\"")
+}
+
+#[test]
+fn host_keys_are_verified() {
+    let lab = lab();
+    let forget = || lab.sh("rm -f ~/.ssh/known_hosts").exits(0);
+    let openssh_knows_it = || lab.sh("ssh -o BatchMode=yes h1 true").succeeded();
+
+    lab.sh("ssh-keygen -H").exits(0);
+    lab.scaleup("status").exits(0);
+
+    forget();
+    lab.scaleup("status").exits(3).says("the host key of h1 is unknown (ssh-ed25519 SHA256:");
+    lab.on_terminal("status", "no").exits(3).says("Trust it?");
+    lab.on_terminal(&with_options("-o StrictHostKeyChecking=yes"), "yes").exits(3).never_says("Trust it?");
+    assert!(!openssh_knows_it());
+    lab.on_terminal("status", "yes").exits(0);
+    assert!(openssh_knows_it());
+
+    forget();
+    lab.scaleup(&with_options("-o StrictHostKeyChecking=accept-new")).exits(0);
+    assert!(openssh_knows_it());
+
+    lab.on("h1", "cd /etc/ssh; rm ssh_host_ed25519_key; ssh-keygen -q -t ed25519 -N '' -f ssh_host_ed25519_key; systemctl restart ssh");
+    let refusal = lab.scaleup(&with_options("-o StrictHostKeyChecking=no")).exits(3).says("has changed");
+    let remedy = &refusal.stderr[refusal.stderr.find("ssh-keygen -f").unwrap()..];
+    lab.sh(remedy.lines().next().unwrap()).exits(0);
+    lab.scaleup(&with_options("-o StrictHostKeyChecking=no")).exits(0);
+}
+
+#[test]
+fn keys_come_from_files_and_from_the_agent() {
+    let lab = lab();
+    lab.sh("ssh-keygen -q -t rsa -N '' -f rsa; ssh-keygen -q -t ecdsa -N '' -f locked; cp locked ecdsa; ssh-keygen -qp -N secret -f locked").exits(0);
+    lab.put("h1", "/home/admin/.ssh/authorized_keys", &(lab.read("rsa.pub") + &lab.read("locked.pub")));
+    let with_agent = |key: &str, arguments: &str| {
+        lab.sh(&format!("ssh-agent bash -ec \"ssh-add -q {key}; {}\"", Lab::scaleup_line(arguments)))
+    };
+
+    lab.scaleup("status").exits(3).says("no SSH key was accepted as admin").says("id_ed25519: refused");
+    lab.scaleup("status -e ansible_ssh_private_key_file=rsa").exits(0);
+    lab.scaleup("status -e ansible_ssh_private_key_file=typo").exits(3).says("typo does not exist");
+    lab.scaleup("status -e ansible_ssh_private_key_file=locked").exits(3).says("encrypted");
+    with_agent("rsa", "status").exits(0);
+    with_agent("ecdsa", "status -e ansible_ssh_private_key_file=locked").exits(0);
+}
+
+#[test]
+fn the_inventory_and_the_ssh_config_both_say_how_to_connect() {
+    let lab = lab();
+    lab.on("h1", "echo 'Port 2222' >/etc/ssh/sshd_config.d/port.conf; systemctl restart ssh");
+    lab.sh("sed -i 's/^h1,10.77.0.11/[10.77.0.11]:2222/' ~/.ssh/known_hosts").exits(0);
+    let status = |line: &str| {
+        lab.write("hosts", line);
+        lab.scaleup("status")
+    };
+
+    status("member ansible_host=10.77.0.11 ansible_port=2222 ansible_user=root").exits(0);
+    status("10.77.0.11 ansible_ssh_common_args='-o Port=2222'").exits(0);
+    status("10.77.0.11:2222 ansible_user=admin").exits(3).says("Set ansible_become=true");
+    status("10.77.0.11:2222 ansible_ssh_common_args='-J h2'").exits(3).says("ProxyJump");
+
+    lab.sh(r"printf 'Host alias\n HostName 10.77.0.11\n Port 2222\n User admin\n' >~/.ssh/config").exits(0);
+    lab.on("h1", "echo 'echo Welcome' >/home/admin/.bashrc");
+    let logins =
+        || lab.on("h1", "journalctl --sync; journalctl -q -u ssh | grep -c Accepted").parse::<usize>().unwrap();
+    let before = logins();
+    status("alias ansible_become=yes").exits(0);
+    assert_eq!(logins(), before + 1, "one connection a host");
+
+    lab.on("h1", "echo 'admin ALL=(ALL) ALL' >/etc/sudoers.d/admin");
+    status("alias ansible_become=yes").exits(3).says("sudo failed").says("a password is required");
+}
+
+#[test]
+fn the_operators_machine_needs_no_route_to_etcd() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.sh("nft 'add table inet wall; add chain inet wall out { type filter hook output priority 0; }; add rule inet wall out tcp dport != 22 reject'").exits(0);
+    assert!(!lab.etcdctl("h1", "--command-timeout 1s get x").succeeded());
+    lab.inventory("h1", "h2");
+
+    lab.scaleup("--yes").exits(0);
+    assert_eq!(lab.members("h2").len(), 2);
+
+    lab.on_each("h1 h2", "echo 'AllowTcpForwarding no' >/etc/ssh/sshd_config.d/no.conf; systemctl restart ssh");
+    lab.scaleup("status").exits(3).says("AllowTcpForwarding");
+}

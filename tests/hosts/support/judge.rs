@@ -1,0 +1,104 @@
+//! What etcdctl, systemd and the disks say. Nothing here asks scaleup.
+
+use serde_json::Value;
+
+use super::run::Ran;
+use super::{Lab, eventually, ip};
+
+impl Lab {
+    pub fn etcdctl_line(endpoint: &str) -> String {
+        let tls =
+            if endpoint.starts_with("https") { "--cacert pki/ca.crt --cert pki/app.crt --key pki/app.key" } else { "" };
+        format!("etcdctl --endpoints {endpoint} {tls}")
+    }
+
+    /// From a host's own network, so that it reaches localhost there.
+    pub fn etcdctl_near(&self, host: &str, endpoint: &str, arguments: &str) -> Ran {
+        self.call(&["near", host, "bash", "-c", &format!("{} {arguments}", Self::etcdctl_line(endpoint))])
+    }
+
+    pub fn etcdctl(&self, host: &str, arguments: &str) -> Ran {
+        self.sh(&format!("{} {arguments}", Self::etcdctl_line(&Self::endpoint(host))))
+    }
+
+    pub fn endpoint(host: &str) -> String {
+        format!("https://{}:2379", ip(host))
+    }
+
+    /// One line a member, sorted: `NAME PEER-URL`, and `learner` after one that is.
+    #[track_caller]
+    pub fn members_at(&self, host: &str, endpoint: &str) -> Vec<String> {
+        let listing = self.etcdctl_near(host, endpoint, "member list -w json").exits(0).json_lines().remove(0);
+        let line = |member: &Value| {
+            let learner = if member["isLearner"] == true { " learner" } else { "" };
+            format!(
+                "{} {}{learner}",
+                member["name"].as_str().unwrap_or("unstarted"),
+                member["peerURLs"][0].as_str().unwrap()
+            )
+        };
+        let mut lines: Vec<String> = listing["members"].as_array().unwrap().iter().map(line).collect();
+        lines.sort();
+        lines
+    }
+
+    #[track_caller]
+    pub fn members(&self, host: &str) -> Vec<String> {
+        self.members_at(host, &Self::endpoint(host))
+    }
+
+    /// Exactly these hosts are voters, by the word of each, and each serves a linearizable read. `h1=default` gives a name.
+    #[track_caller]
+    pub fn assert_voters(&self, voters: &str) {
+        let pairs: Vec<(&str, &str)> =
+            voters.split(' ').map(|voter| voter.split_once('=').unwrap_or((voter, voter))).collect();
+        let mut expected: Vec<String> =
+            pairs.iter().map(|(host, name)| format!("{name} https://{}:2380", ip(host))).collect();
+        expected.sort();
+        for (host, _) in pairs {
+            self.etcdctl(host, "get anything").exits(0);
+            assert_eq!(self.members(host), expected, "as {host} sees it");
+        }
+    }
+
+    /// Changes if any of the hosts' etcd restarts.
+    pub fn processes(&self, hosts: &str) -> Vec<String> {
+        hosts.split(' ').map(|host| self.on(host, "ps -o pid=,lstart= -C etcd")).collect()
+    }
+
+    /// Changes if anything on the hosts is written, other than logs and a running etcd's own files.
+    pub fn disks(&self, hosts: &str) -> Vec<String> {
+        let script = r"find /etc /usr/bin /usr/local /var/lib /var/backups /var/cache /var/tmp /tmp /root /home /run/systemd/system \
+            \( -path '/var/lib/etcd/*member' -o -path /var/lib/sudo -o -path /var/lib/docker -o -path /var/lib/systemd \
+               -o -name '.sudo_*' -o -name 'systemd-private-*' -o -path /var/lib/private \) -prune -o ! -type d -printf '%p %C@ %s\n' -o -print | sort";
+        hosts.split(' ').map(|host| self.on(host, script)).collect()
+    }
+
+    /// A setting as the running process received it.
+    #[track_caller]
+    pub fn received(&self, host: &str, variable: &str) -> String {
+        self.on(host, &format!(r"tr '\0' '\n' </proc/$(pgrep -x etcd)/environ | sed -n 's/^{variable}=//p'"))
+    }
+
+    pub fn runs_etcd(&self, host: &str) -> bool {
+        self.try_on(host, "pgrep -x etcd").succeeded()
+    }
+
+    /// Cuts the power, and waits for the member to be back by itself.
+    #[track_caller]
+    pub fn assert_survives_reboot(&self, host: &str) {
+        self.cut_power(host);
+        self.power_on(host);
+        eventually(&format!("{host} serves after a reboot"), || self.etcdctl(host, "get anything").succeeded());
+    }
+
+    /// Runs scaleup for real, expecting a refusal that leaves the members of `hosts` as they were.
+    #[track_caller]
+    pub fn assert_refused(&self, hosts: &str, arguments: &str) -> Ran {
+        let state = || (self.members(&hosts[..2]), self.processes(hosts));
+        let before = state();
+        let ran = self.scaleup(&format!("--yes {arguments}")).exits(3);
+        assert_eq!(state(), before);
+        ran
+    }
+}

@@ -1,0 +1,161 @@
+//! A lab that lives as long as a test.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use super::run::Ran;
+
+const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
+
+pub struct Lab {
+    /// Commands run here, and it holds the inventory and the operator's files.
+    pub dir: tempfile::TempDir,
+    holder: Child,
+    hosts: Vec<String>,
+}
+
+pub fn cache() -> PathBuf {
+    let cache = PathBuf::from(std::env::var("SCALEUP_LAB_CACHE").unwrap_or("/var/cache/scaleup-lab".into()));
+    assert!(cache.join("image").is_dir(), "the lab is not built; run `make test`");
+    cache
+}
+
+pub fn ip(host: &str) -> String {
+    format!("10.77.0.1{}", &host[1..])
+}
+
+impl Lab {
+    /// Takes hosts such as `h1 h2:rpm`.
+    pub fn boot(hosts: &str) -> Self {
+        cache();
+        let dir = tempfile::Builder::new().prefix("scaleup-lab-").tempdir().unwrap();
+        let mut serve = Command::new(LAB);
+        let mut holder = serve
+            .arg("serve")
+            .env("SCALEUP_LAB", dir.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut greeting = String::new();
+        BufReader::new(holder.stdout.take().unwrap()).read_line(&mut greeting).unwrap();
+        let lab = Self { dir, holder, hosts: hosts.split(' ').map(|host| host[..2].to_owned()).collect() };
+        assert_eq!(greeting, "ready\n", "the lab did not start");
+        lab.power_on(hosts);
+        lab
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(LAB);
+        command
+            .args(arguments)
+            .env("SCALEUP_LAB", self.dir.path())
+            .env("LAB", LAB)
+            .current_dir(self.dir.path())
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn call(&self, arguments: &[&str]) -> Ran {
+        Ran::from(arguments.join(" "), self.command(arguments).output().unwrap())
+    }
+
+    #[track_caller]
+    pub fn power_on(&self, hosts: &str) {
+        self.call(&[vec!["up"], hosts.split(' ').collect()].concat()).exits(0);
+    }
+
+    pub fn cut_power(&self, host: &str) {
+        self.call(&["cut", host]).exits(0);
+    }
+
+    pub fn try_on(&self, host: &str, script: &str) -> Ran {
+        self.call(&["on", host, "bash", "-ec", script])
+    }
+
+    /// Runs a script as root on a host, and gives its output.
+    #[track_caller]
+    pub fn on(&self, host: &str, script: &str) -> String {
+        self.try_on(host, script).exits(0).stdout.trim().to_owned()
+    }
+
+    pub fn on_each(&self, hosts: &str, script: &str) {
+        std::thread::scope(|scope| hosts.split(' ').for_each(|host| drop(scope.spawn(move || self.on(host, script)))));
+    }
+
+    /// Runs a script on the operator's machine, inside the lab's network.
+    pub fn sh(&self, script: &str) -> Ran {
+        self.call(&["run", "bash", "-ec", script])
+    }
+
+    pub fn put(&self, host: &str, path: &str, content: &str) {
+        self.call(&["on", host, "bash", "-ec", r#"mkdir -p "${1%/*}"; printf %s "$2" >"$1""#, "-", path, content])
+            .exits(0);
+    }
+
+    pub fn write(&self, name: &str, content: &str) {
+        let path = self.dir.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.dir.path().join(name)).unwrap_or_default()
+    }
+
+    /// Each list has one host line between commas.
+    pub fn inventory(&self, etcd: &str, new_etcd: &str) {
+        let [etcd, new_etcd] = [etcd, new_etcd].map(|list| list.replace(", ", "\n"));
+        self.write(
+            "hosts",
+            &format!("[etcd]\n{etcd}\n[new_etcd]\n{new_etcd}\n[all:vars]\nansible_user=admin\nansible_become=true\n"),
+        );
+    }
+
+    /// A shell command line that runs scaleup on the lab's inventory.
+    pub fn scaleup_line(arguments: &str) -> String {
+        format!("{} --inventory hosts {arguments}", env!("CARGO_BIN_EXE_scaleup"))
+    }
+
+    pub fn scaleup(&self, arguments: &str) -> Ran {
+        self.sh(&Self::scaleup_line(arguments))
+    }
+
+    /// Runs scaleup on a terminal, at which a person types one line.
+    pub fn on_terminal(&self, arguments: &str, typed: &str) -> Ran {
+        self.write("terminal.sh", &format!("stty cols 80 rows 40; {}", Self::scaleup_line(arguments)));
+        self.sh(&format!("echo {typed} | TERM=xterm script -qec 'bash terminal.sh' /dev/null"))
+    }
+
+    /// Writes the built-in playbooks to `playbooks/`, with `task` put in front of the one named `before`.
+    pub fn insert_task(&self, playbook: &str, before: &str, task: &str) {
+        let original = std::fs::read_to_string(format!("{}/playbooks/{playbook}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let line = original.lines().find(|line| line.trim() == format!("- name: {before}")).unwrap();
+        let indent = &line[..line.find('-').unwrap()];
+        let inserted: String = task.lines().map(|line| format!("{indent}{line}\n")).collect();
+        self.write(
+            &format!("playbooks/{playbook}"),
+            &original.replacen(&format!("{line}\n"), &format!("{inserted}{line}\n"), 1),
+        );
+    }
+
+    /// A task that runs a script on the operator's machine, where `$LAB_INSIDE` works the lab.
+    pub fn operator_task(&self, script: &str) -> String {
+        self.write("hook.sh", &format!("LAB_INSIDE={}/tests/lab/inside.sh\n{script}\n", env!("CARGO_MANIFEST_DIR")));
+        "- command: bash -e hook.sh\n  delegate_to: localhost".to_owned()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for host in &self.hosts {
+                let journal = self.try_on(host, "journalctl -q -n 25 -o cat -u etcd -u etcd_container | cut -c 1-260");
+                eprintln!("--- {host}\n{}", journal.stdout);
+            }
+        }
+        drop(self.holder.stdin.take());
+        self.holder.wait().ok();
+    }
+}

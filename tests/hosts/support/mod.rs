@@ -1,0 +1,50 @@
+mod judge;
+mod lab;
+mod pki;
+mod run;
+mod seed;
+mod writer;
+
+pub use lab::{Lab, ip};
+pub use run::Ran;
+pub use seed::Kind::{Deb, Docker, Podman, Rpm};
+pub use seed::{Kind, image};
+
+pub const V3_2: &str = "3.2.21";
+pub const V3_3: &str = "3.3.15";
+pub const V3_4: &str = "3.4.23";
+pub const V3_5: &str = "3.5.16";
+
+/// Skips the test, loudly, where an etcd from conda-forge is missing. In CI that is a failure.
+macro_rules! needs_etcd {
+    ($version:expr) => {
+        if !$crate::support::has_etcd($version) {
+            return;
+        }
+    };
+}
+
+pub fn has_etcd(version: &str) -> bool {
+    use std::io::Write;
+    if lab::cache().join("share/bin").join(version).is_dir() {
+        return true;
+    }
+    let notice = format!(
+        "SKIPPED {}: the lab has no etcd {version}, which needs micromamba",
+        std::thread::current().name().unwrap()
+    );
+    assert!(std::env::var_os("CI").is_none(), "{notice}");
+    // Written directly, as the test harness would swallow eprintln.
+    std::io::stderr().write_all(format!("{notice}\n").as_bytes()).unwrap();
+    false
+}
+
+/// Polls for up to a minute.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
+    while !holds() {
+        assert!(std::time::Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+}

@@ -1,0 +1,47 @@
+//! Certificates made by openssl, as another installer would have made them.
+
+use super::Lab;
+
+impl Lab {
+    /// Makes `pki/NAME.crt` and `.key`. The name repeats attributes, as a corporate CA's does.
+    pub fn make_ca(&self, name: &str) {
+        self.sh(&format!(
+            "mkdir -p pki/issued; touch pki/index
+             openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -keyout pki/{name}.key -out pki/{name}.crt \
+               -subj /DC=com/DC=example/OU=a/OU=b/CN={name}
+             openssl rsa -traditional -in pki/{name}.key -out pki/{name}.key"
+        ))
+        .exits(0);
+    }
+
+    /// Makes `STEM.crt` and `.key`. `options` go to `openssl ca`.
+    pub fn issue(&self, ca: &str, stem: &str, names: &str, usages: &str, options: &str) {
+        let alternative_names = if names.is_empty() { String::new() } else { format!("subjectAltName={names}") };
+        self.write(
+            "pki/openssl.cnf",
+            &format!(
+                "[ca]\ndefault_ca=own\n[own]\ndatabase=pki/index\nnew_certs_dir=pki/issued\nrand_serial=yes\nunique_subject=no\n\
+                 default_md=sha256\ndefault_days=1825\npolicy=any\nx509_extensions=leaf\n[any]\ncommonName=supplied\n\
+                 [leaf]\nextendedKeyUsage={usages}\n{alternative_names}\n"
+            ),
+        );
+        self.sh(&format!(
+            "mkdir -p $(dirname {stem})
+             openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {stem}.key -out pki/request -subj /CN=lab
+             openssl ca -batch -notext -config pki/openssl.cnf -cert pki/{ca}.crt -keyfile pki/{ca}.key \
+               -in pki/request -out {stem}.crt {options}"
+        ))
+        .exits(0);
+    }
+
+    /// The cluster's CA, and the certificate of an application that was there before scaleup.
+    pub fn make_cluster_ca(&self) {
+        self.make_ca("ca");
+        self.issue("ca", "pki/app", "", "clientAuth", "");
+    }
+
+    /// For a cluster whose CA scaleup made.
+    pub fn adopt_new_ca(&self) {
+        self.scaleup("client-cert app --dest-dir pki").exits(0);
+    }
+}

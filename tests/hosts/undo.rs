@@ -1,0 +1,144 @@
+//! A join that fails is undone.
+
+use crate::support::*;
+
+/// Passes the trial, and fails for real.
+const SPOIL_THE_KEY: &str = "- command: truncate -s 0 /etc/etcd/peer.key";
+
+#[test]
+fn a_learner_that_cannot_start_is_removed_and_nobody_else_is_added() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    let (writer, before) = (lab.keep_writing("h1", &Lab::endpoint("h1")), lab.processes("h1"));
+    lab.inventory("h1", "h2, h3");
+
+    lab.insert_task("join.yml", "Start etcd", SPOIL_THE_KEY);
+    lab.scaleup("--yes --playbooks playbooks")
+        .exits(1)
+        .says("h2: Wait for it to catch up: etcd exited")
+        .says("key input")
+        .never_says("join    h3");
+    lab.assert_voters("h1");
+    assert!(!lab.runs_etcd("h2"));
+    assert_eq!(lab.try_on("h2", "systemctl is-enabled etcd").stdout, "disabled\n");
+
+    lab.scaleup("--yes").exits(0);
+    lab.assert_voters("h1 h2 h3");
+    writer.stop().assert_kept_on("h1 h2 h3").assert_none_failed();
+    assert_eq!(lab.processes("h1"), before);
+}
+
+#[test]
+fn a_newcomer_that_fails_after_it_has_come_to_lead_hands_over_and_leaves() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
+    lab.inventory("h1", "h2");
+
+    let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
+    let hook =
+        lab.operator_task(&format!("{etcdctl} move-leader $({etcdctl} member list | grep h2 | cut -d, -f1); exit 7"));
+    lab.insert_task("join.yml", "Compare its data with a member's", &hook);
+    lab.scaleup("--yes --playbooks playbooks")
+        .exits(1)
+        .says("exited with status 7")
+        .says("h2: saved data from /var/lib/etcd")
+        .never_says("cleaning up");
+
+    lab.assert_voters("h1");
+    writer.stop().assert_kept_on("h1");
+    lab.on("h2", "ls /var/backups/scaleup/*/failed-join/var/lib/etcd/member/snap/db; test ! -e /var/lib/etcd/member");
+}
+
+fn a_sole_member_comes_back_by_itself(hosts: &str, kind: Kind, version: &str) {
+    let lab = Lab::boot(hosts);
+    lab.seed_cluster("h1", kind, version, "");
+    lab.install("h2", kind, version);
+    let config = || lab.on("h1", "cat /etc/etcd/etcd.conf");
+    let (writer, before) = (lab.keep_writing("h1", &Lab::endpoint("h1")), config());
+    lab.inventory("h1", "h2");
+
+    lab.insert_task("join.yml", "Start etcd", SPOIL_THE_KEY);
+    lab.scaleup("--yes --playbooks playbooks")
+        .exits(1)
+        .says("before the forced restart")
+        .says("1 voter, 1 healthy")
+        .never_says("cleaning up");
+    lab.assert_voters("h1");
+    assert_eq!(config(), before);
+
+    lab.scaleup("--yes").exits(0);
+    lab.on("h1", &format!("systemctl restart --no-block {}", kind.unit()));
+    eventually("h1 runs without the force flag", || {
+        lab.try_on("h1", "p=$(pgrep -x etcd); ! grep -q FORCE /proc/$p/environ").succeeded()
+    });
+    writer.stop().assert_kept_on("h1 h2");
+    lab.assert_voters("h1 h2");
+}
+
+#[test]
+fn a_sole_rpm_member_on_3_2_comes_back_when_its_second_fails() {
+    needs_etcd!(V3_2);
+    a_sole_member_comes_back_by_itself("h1:rpm h2:rpm", Rpm, V3_2);
+}
+
+#[test]
+fn a_sole_container_on_3_3_comes_back_when_its_second_fails() {
+    needs_etcd!(V3_3);
+    a_sole_member_comes_back_by_itself("h1 h2", Podman, V3_3);
+}
+
+#[test]
+fn a_sole_member_on_3_2_comes_back_when_its_second_loses_power() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_2, "");
+    let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
+    lab.inventory("h1", "h2");
+
+    lab.insert_task("join.yml", "Start etcd", &lab.operator_task("$LAB_INSIDE cut h2"));
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("1 voter, 1 healthy");
+    lab.assert_voters("h1");
+
+    lab.power_on("h2");
+    lab.scaleup("--yes").exits(0);
+    writer.stop().assert_kept_on("h1 h2");
+}
+
+#[test]
+fn a_fourth_voter_that_cannot_start_is_removed_without_a_restart() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm");
+    lab.seed_cluster("h1 h2 h3", Rpm, V3_2, "");
+    let (writer, before) = (lab.keep_writing("h1", &Lab::endpoint("h1")), lab.processes("h1 h2 h3"));
+    lab.inventory("h[1:3]", "h4");
+
+    lab.insert_task("join.yml", "Start etcd", SPOIL_THE_KEY);
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("3 voters, 3 healthy");
+
+    lab.assert_voters("h1 h2 h3");
+    writer.stop().assert_kept_on("h1 h2 h3").assert_none_failed();
+    assert_eq!(lab.processes("h1 h2 h3"), before);
+}
+
+#[test]
+fn a_newcomer_whose_data_differs_never_votes() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    // Keys that are in the database and not in the log, as after an offline migration.
+    lab.on(
+        "h1",
+        &format!(
+            "export PATH=/lab/bin/{V3_5}:$PATH; systemctl stop etcd
+         etcd --data-dir /tmp/other >/dev/null 2>&1 &
+         etcdctl --dial-timeout 20s --command-timeout 20s put migrated yes; kill $!; wait $! || true
+         cat /tmp/other/member/snap/db >/var/lib/etcd/member/snap/db; systemctl start etcd"
+        ),
+    );
+    lab.etcdctl("h1", "get migrated").says("yes");
+    lab.sh(&format!("for n in 1 2 3 4 5; do {} put k$n v; done", Lab::etcdctl_line(&Lab::endpoint("h1")))).exits(0);
+    lab.inventory("h1", "h2");
+
+    lab.scaleup("--yes").exits(1).says("its data differs").never_says("Promote");
+    lab.assert_voters("h1");
+}

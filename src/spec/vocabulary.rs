@@ -46,7 +46,10 @@ variables! {
 /// Inventories are shared with other tools, so only a name close to one of ours is worth a word.
 pub fn near_misses(scope: &HostScope) -> impl Iterator<Item = Problem> {
     scope.names().filter(|(name, _)| !ALL.contains(name)).filter_map(|(name, origin)| {
-        let guess = near_miss(name, ALL.iter().copied().filter(|known| known.starts_with("etcd_")))?;
+        let is_candidate = |known: &&str| {
+            known.starts_with("etcd_") || known.starts_with("ansible_") && known.eq_ignore_ascii_case(name)
+        };
+        let guess = near_miss(name, ALL.iter().copied().filter(is_candidate))?;
         Some(Problem::new(format!("{name} means nothing to scaleup; did you mean {guess}?")).at(origin))
     })
 }

@@ -153,6 +153,17 @@ fn data_that_was_ever_written_to_is_never_taken_or_moved() {
 }
 
 #[test]
+fn a_database_without_a_log_is_other_data_if_it_holds_a_key() {
+    let lab = Lab::boot("h1 h2");
+    lab.install("h1 h2", Deb, V3_5);
+    lab.etcdctl_near("h2", PLAIN_LOCALHOST, "put precious yes").exits(0);
+    lab.on("h2", "systemctl stop etcd; rm -r /var/lib/etcd/default/member/wal");
+    lab.inventory("h1", "h2");
+
+    lab.scaleup("--yes").exits(3).says("h2: /var/lib/etcd/default holds etcd data");
+}
+
+#[test]
 fn an_unused_instance_that_is_written_to_after_the_plan_is_left_running() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1", Deb, V3_5, "");

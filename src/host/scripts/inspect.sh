@@ -1,6 +1,15 @@
 #!/bin/sh
 # What matters on a host that may change. Arguments: data=FOLDER, space=FOLDER and route=ADDRESS.
 
+# What a start leaves when it fails before joining: no log, and a database of its first size with no key.
+is_stillborn() {
+  [ -z "$(find "$1" -type f ! -path '*/wal.tmp/*' \( ! -path "$1/snap/db" -o -size +17M \))" ] || return 1
+  [ -f "$1/snap/db" ] || return 0
+  # A key is filed under its revision: two 64-bit numbers around an underscore.
+  zero=$(printf '\001')
+  ! tr '\000\n' '\001\002' <"$1/snap/db" | grep -qaE "$zero{3}.{5}_$zero{7}"
+}
+
 describe_data() {
   folder=$(readlink -f "$1") || return 0
   [ -d "$folder/member" ] || return 0
@@ -11,10 +20,7 @@ describe_data() {
     [ ! -f "$file" ] || { newest=$file && files=$((files + 1)); }
   done
   if [ -z "$newest" ]; then
-    # What a start leaves when it fails before joining: an empty database and no log.
-    # Blocks are counted, not bytes, since that database is a large sparse file.
-    find "$folder/member" -type f ! -path '*/wal.tmp/*' -printf '%f %k\n' |
-      awk '$1 != "db" || $2 > 32 { exit 1 }' && emit stillborn
+    ! is_stillborn "$folder/member" || emit stillborn
     return 0
   fi
   [ "$files" != 1 ] || emit whole_history

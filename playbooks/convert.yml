@@ -6,6 +6,9 @@
       snapshot:
 
     - block:
+        - name: Keep the CA, if scaleup made it
+          ca_key:
+
         - name: Place the certificates
           certificates:
 

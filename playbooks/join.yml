@@ -2,6 +2,9 @@
 # Runs for one newcomer at a time, after prepare.yml. Each task checks first, so a rerun resumes.
 - name: Join the cluster
   tasks:
+    - name: Copy the CA, if scaleup made it
+      ca_key:
+
     - name: Snapshot the sole member
       snapshot:
       when: operation.costs_quorum and not operation.is_registered

@@ -13,9 +13,11 @@ Examples:
   scaleup -i hosts status             See how it is doing
 
 Exit status:
-  0  done, nothing to do, or plan printed    3  refused; the cluster is untouched
-  1  failed part-way                         4  changes pending (--exit-code)
-  2  bad usage or input";
+  0  Done, nothing to do, or a plan printed
+  1  Failed part-way
+  2  Bad usage or input
+  3  Refused; the cluster is untouched
+  4  Changes are pending (--dry-run --exit-code)";
 
 /// Grow an etcd cluster over SSH until it matches an Ansible inventory.
 #[derive(Parser)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::host::Fleet;
-use crate::observe::{Cluster, HostFacts, Observation, observe};
+use crate::observe::{Cluster, HostFacts, Observation, Trace, observe};
 use crate::pki::{self, Certificate, Request, Usage, to_pem};
 use crate::plan::{Blocker, signing_for};
 use crate::problem::Problem;
@@ -25,7 +25,10 @@ pub(super) async fn run(
         file_names(name, folder).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
     let (_, wish) = load_wish(sources, report)?;
     let fleet = Fleet::default();
-    let sighting = report.looking(wish.members.len(), observe(&wish, &fleet, report)).await.map_err(Stop::refused)?;
+    let sighting = report
+        .looking(wish.members.len(), observe(&wish, &fleet, report, Trace::Forbidden))
+        .await
+        .map_err(Stop::refused)?;
     let observation = &sighting.observation;
     let cluster = observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_unseen(observation)))?;
     let member = tls_member(observation, cluster)?;

@@ -4,7 +4,7 @@ use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::engine::{Inputs, Playbooks, Run};
 use crate::host::Fleet;
-use crate::observe::observe;
+use crate::observe::{Trace, observe};
 use crate::plan::{self, Blocker};
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
@@ -16,7 +16,9 @@ pub(super) async fn run(sources: &Sources, options: &Options, report: &Report) -
     report.warnings(&playbooks.warnings);
 
     let fleet = Fleet::default();
-    let sighting = report.looking(wish.members.len(), observe(&wish, &fleet, report)).await.map_err(Stop::refused)?;
+    let trace = if options.dry_run { Trace::Forbidden } else { Trace::Allowed };
+    let sighting =
+        report.looking(wish.members.len(), observe(&wish, &fleet, report, trace)).await.map_err(Stop::refused)?;
     let plan = plan::plan(&wish, &sighting.observation).map_err(Stop::blocked)?;
     let cluster =
         sighting.observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_unseen(&sighting.observation)))?;

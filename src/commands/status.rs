@@ -3,15 +3,18 @@
 use super::{Exit, Stop, load_wish};
 use crate::cli::Sources;
 use crate::host::Fleet;
-use crate::observe::observe;
+use crate::observe::{Trace, observe};
 use crate::plan::Blocker;
 use crate::report::{Report, Status};
 
 pub(super) async fn run(sources: &Sources, report: &Report) -> Result<Exit, Stop> {
     let (_, wish) = load_wish(sources, report)?;
     let fleet = Fleet::default();
-    let observation =
-        report.looking(wish.members.len(), observe(&wish, &fleet, report)).await.map_err(Stop::refused)?.observation;
+    let observation = report
+        .looking(wish.members.len(), observe(&wish, &fleet, report, Trace::Allowed))
+        .await
+        .map_err(Stop::refused)?
+        .observation;
     let cluster = observation
         .cluster
         .as_ref()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Route};
+use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Reign, Route};
 use crate::observe::{Cluster, Sighting};
 use crate::plan::quorum::Tally;
 use crate::problem::{Problem, Result};
@@ -64,6 +64,11 @@ impl LiveCluster {
         let mut nodes = self.nodes.borrow_mut();
         let node = nodes.get_mut(&id).ok_or_else(|| Problem::new(format!("there is no connection to member {id}")))?;
         Ok(node.client.get_or_insert_with(|| Client::new(node.route.clone())).clone())
+    }
+
+    pub async fn reign(&self, id: MemberId) -> Option<Reign> {
+        let route = self.nodes.borrow().get(&id)?.route.clone();
+        route.reign().await
     }
 
     pub fn voter_clients(&self) -> Vec<(MemberId, Client)> {

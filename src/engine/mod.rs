@@ -26,6 +26,7 @@ use crate::host::{BACKUP_ROOT, Fleet};
 use crate::inventory::Inventory;
 use crate::observe::{Cluster, Sighting};
 use crate::plan::Plan;
+use crate::plan::quorum::Tally;
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::Wish;
 use crate::wording::count;
@@ -107,10 +108,20 @@ impl<'a> Run<'a> {
 
     /// Each operation with its hosts, in the order of running.
     fn schedule(&self) -> Vec<(Operation, Vec<&Target<'a>>)> {
-        let fresh: Vec<&Target<'a>> =
-            self.targets.iter().filter(|target| target.join().is_some_and(|join| !join.has_own_data)).collect();
-        let own = self.targets.iter().map(|target| (target.operation(), vec![target]));
-        (!fresh.is_empty()).then_some((Operation::Prepare, fresh)).into_iter().chain(own).collect()
+        // A voter that is registered and not running weakens the cluster now, so it waits for no other host.
+        let urgent = self
+            .targets
+            .iter()
+            .take_while(|target| target.join().is_some_and(|join| join.is_registered && !join.as_learner));
+        let (first, rest) = self.targets.split_at(urgent.count());
+        let mut schedule = Vec::new();
+        for batch in [first, rest] {
+            let fresh: Vec<_> =
+                batch.iter().filter(|target| target.join().is_some_and(|join| !join.has_own_data)).collect();
+            schedule.extend((!fresh.is_empty()).then_some((Operation::Prepare, fresh)));
+            schedule.extend(batch.iter().map(|target| (target.operation(), vec![target])));
+        }
+        schedule
     }
 
     pub async fn execute(&self, previews: &[Preview]) -> Result<(), Failure> {
@@ -124,7 +135,7 @@ impl<'a> Run<'a> {
     }
 
     async fn state(&self) -> String {
-        if !self.touched.get() {
+        if !self.touched.get() && Tally::of(self.inputs.cluster).has_quorum() {
             return "The membership and the running members are untouched.".into();
         }
         let view = self.live.view().await;

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::{Inputs, Operation};
-use crate::etcd::{ClusterId, Member, MemberId};
+use crate::etcd::{ClusterId, Member, MemberId, Reign};
 use crate::host::Host;
 use crate::inventory::HostScope;
 use crate::observe::HostFacts;
@@ -50,6 +50,8 @@ pub struct Progress {
     pub former_id: Cell<Option<MemberId>>,
     /// A member at its peer URL is this run's to finish or to remove.
     pub owns_registration: Cell<bool>,
+    /// When the sole member was last seen to lead, in a join that costs it quorum.
+    pub sole_members_reign: RefCell<Option<Reign>>,
     pub is_on_trial: Cell<bool>,
     pub has_restarted: Cell<bool>,
     /// Set by a snapshot. The store must never be seen below it.
@@ -120,6 +122,10 @@ impl<'a> Target<'a> {
 
     pub fn join(&self) -> Option<&'a Join> {
         if let Job::Join(join) = self.job { Some(join) } else { None }
+    }
+
+    pub fn conversion(&self) -> Option<&'a Conversion> {
+        if let Job::Convert(conversion) = self.job { Some(conversion) } else { None }
     }
 
     pub fn has_snapshot(&self) -> bool {

@@ -40,7 +40,6 @@ impl CallError {
             "in sync with leader",
             "no leader",
             "not leader",
-            "leader changed",
             "member not found",
             "already exist",
             "proposal dropped",
@@ -61,7 +60,12 @@ impl From<tonic::Status> for CallError {
     fn from(status: tonic::Status) -> Self {
         match std::error::Error::source(&status) {
             Some(source) => Self::Unknown(Problem::root_cause(source).cause),
-            None if status.message().contains("timed out") || !status.message().starts_with("etcdserver:") => {
+            // etcd can say these after it has proposed the change.
+            None if ["timed out", "server stopped", "leader changed"]
+                .iter()
+                .any(|phrase| status.message().contains(phrase))
+                || !status.message().starts_with("etcdserver:") =>
+            {
                 Self::Unknown(status.message().to_owned())
             }
             None => Self::Refused(status.message().to_owned()),

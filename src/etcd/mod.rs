@@ -12,6 +12,6 @@ pub mod wal;
 pub use client::{CallError, Client};
 pub use member::{Alarm, Answer, ClusterId, Member, MemberId, Status};
 pub use settings::{Role, Settings};
-pub use transport::{ConnectError, Route};
+pub use transport::{ConnectError, Reign, Route};
 pub use url::Url;
 pub use version::{Feature, Version};

@@ -64,6 +64,11 @@ pub fn is_managed(key: &str) -> bool {
     IDENTITY_SETTINGS.contains(&key) || TLS_SETTINGS.contains(&key.strip_prefix("peer-").unwrap_or(key))
 }
 
+/// Whether a member's setting goes into a config that scaleup writes. etcd refuses discovery beside a member list.
+pub fn is_carried_over(key: &str) -> bool {
+    !is_managed(key) && !key.starts_with("discovery")
+}
+
 pub fn variable_name(key: &str) -> String {
     format!("ETCD_{}", key.to_uppercase().replace('-', "_"))
 }

@@ -18,6 +18,15 @@ use crate::ssh::{Connection, DialError, Tunnel};
 
 /// etcd binds its ports before it serves them, so a handshake can hang.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+/// Metrics run to a few hundred kilobytes.
+const MAX_BODY_BYTES: usize = 8 << 20;
+
+/// Stays equal for as long as one etcd process sees no new leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reign {
+    leader_changes: String,
+    started: String,
+}
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -67,18 +76,32 @@ impl Route {
 
     /// Asks a peer port for its version. It answers even without quorum.
     pub async fn version(&self) -> Result<Version, ConnectError> {
+        let json = serde_json::from_slice::<serde_json::Value>(&self.get("/version").await?).ok();
+        json.and_then(|json| json.get("etcdserver")?.as_str()?.parse().ok())
+            .ok_or_else(|| ConnectError::Conversation("what answers there is not etcd".into()))
+    }
+
+    /// Asks a client port, which answers this even without quorum.
+    pub async fn reign(&self) -> Option<Reign> {
+        let metrics = self.get("/metrics").await.ok()?;
+        let text = String::from_utf8_lossy(&metrics);
+        let value = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value("etcd_server_leader_changes_seen_total")
+            .zip(value("process_start_time_seconds"))
+            .map(|(leader_changes, started)| Reign { leader_changes: leader_changes.into(), started: started.into() })
+    }
+
+    async fn get(&self, path: &str) -> Result<Bytes, ConnectError> {
         let stream = self.connect(None).await?;
         let asking = async {
             let (mut sender, connection) =
                 hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(ConnectError::from_root)?;
             tokio::spawn(connection);
-            let request = http::Request::get("/version").header("host", self.url.address.with_port(self.url.port));
+            let request = http::Request::get(path).header("host", self.url.address.with_port(self.url.port));
             let request = request.body(Empty::<Bytes>::new()).map_err(ConnectError::from_root)?;
             let response = sender.send_request(request).await.map_err(ConnectError::from_root)?;
-            let body = Limited::new(response.into_body(), 4096).collect().await.ok();
-            body.and_then(|body| serde_json::from_slice::<serde_json::Value>(&body.to_bytes()).ok())
-                .and_then(|json| json.get("etcdserver")?.as_str()?.parse().ok())
-                .ok_or_else(|| ConnectError::Conversation("what answers there is not etcd".into()))
+            let body = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await;
+            Ok(body.map_err(|error| ConnectError::Conversation(error.to_string()))?.to_bytes())
         };
         tokio::time::timeout(ANSWER_DEADLINE, asking).await.map_err(|_| ConnectError::silent())?
     }

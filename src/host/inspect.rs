@@ -1,6 +1,7 @@
 //! The closer look at a host that may change: data, free space and routes.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,6 +14,9 @@ use crate::problem::Result;
 
 /// It searches the write-ahead logs, which can be hundreds of megabytes.
 const INSPECT: Script = Script::reading(include_str!("scripts/inspect.sh"), 120);
+const RESOLVE: Script = Script::reading(include_str!("scripts/resolve.sh"), 20);
+/// As much of a log as the script sends.
+const LOG_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
 pub struct Inquiry {
@@ -27,6 +31,8 @@ pub struct Inspection {
     pub package_version: Option<Version>,
     pub data: Vec<DataFolder>,
     pub free_bytes: BTreeMap<String, u64>,
+    /// Something that isn't etcd's, in each would-be data folder that has any.
+    pub tenants: BTreeMap<String, String>,
     /// The address this host would send from, for each destination that it has a route to.
     pub sources: BTreeMap<Address, IpAddr>,
 }
@@ -43,6 +49,9 @@ pub struct DataFolder {
 }
 
 impl Host {
+    pub async fn can_resolve(&self, address: &Address) -> Result<bool> {
+        Ok(address.ip().is_some() || !self.run(RESOLVE, &[&address.to_string()]).await?.has("unknown"))
+    }
     pub async fn inspect(&self, inquiry: &Inquiry) -> Result<Inspection> {
         let arguments: Vec<String> = (inquiry.data_dirs.iter().map(|folder| format!("data={folder}")))
             .chain(inquiry.space_in.iter().map(|folder| format!("space={folder}")))
@@ -56,7 +65,14 @@ impl Host {
             Some((folder.clone(), blocks.parse::<u64>().ok()?.saturating_mul(size.parse().ok()?)))
         };
         let source = |to: &Address| Some((to.clone(), records.get(&format!("route:{to}"))?.parse().ok()?));
+        let tenant = |folder: &String| {
+            Some((
+                folder.clone(),
+                records.get(&format!("tenant:{folder}")).filter(|entry| !entry.is_empty())?.to_owned(),
+            ))
+        };
         Ok(Inspection {
+            tenants: inquiry.data_dirs.iter().filter_map(tenant).collect(),
             package_version: records.text("package").parse().ok(),
             data: data.into_values().filter(|folder| folder.path.rsplit('/').next() != Some(TRIAL_FOLDER)).collect(),
             free_bytes: inquiry.space_in.iter().filter_map(free).collect(),
@@ -65,13 +81,19 @@ impl Host {
     }
 }
 
+fn unpack(text: &str) -> Option<Vec<u8>> {
+    let (packed, mut log) = (BASE64_STANDARD.decode(text).ok()?, Vec::new());
+    flate2::read::GzDecoder::new(&packed[..]).take(LOG_BYTES).read_to_end(&mut log).ok()?;
+    Some(log)
+}
+
 fn data_folder(section: Records) -> DataFolder {
-    let owner = BASE64_STANDARD.decode(section.text("log")).ok().and_then(|log| wal::summarize(&log));
+    let owner = unpack(section.text("log")).and_then(|log| wal::summarize(&log));
+    let has_idle_log = section.has("whole_history") && owner.as_ref().is_some_and(|owner| owner.is_idle_localhost);
     DataFolder {
         path: section.text("data").to_owned(),
         bytes: section.text("kibibytes").parse::<u64>().unwrap_or(0).saturating_mul(1024),
-        is_unused: section.has("stillborn")
-            || section.has("whole_history") && owner.as_ref().is_some_and(|owner| owner.is_idle_localhost),
+        is_unused: section.has("blank_database") && (section.has("never_joined") || has_idle_log),
         has_v2_keys: section.has("v2_keys"),
         owner,
     }

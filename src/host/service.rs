@@ -24,7 +24,7 @@ pub enum Step<'a> {
     Start,
     Enable,
     Disable,
-    CopyData { data_dir: &'a str, to: &'a str },
+    Copy { folder: &'a str, into: &'a str },
     OwnFolder { path: &'a str, user: &'a str },
 }
 
@@ -66,7 +66,7 @@ impl Host {
                 Step::Start => arguments.push("start"),
                 Step::Enable => arguments.push("enable"),
                 Step::Disable => arguments.push("disable"),
-                Step::CopyData { data_dir, to } => arguments.extend(["copy", data_dir, to]),
+                Step::Copy { folder, into } => arguments.extend(["copy", folder, into]),
                 Step::OwnFolder { path, user } => arguments.extend(["own", path, user]),
             }
         }
@@ -89,8 +89,17 @@ impl Host {
         })
     }
 
-    pub async fn force_single_member(&self, unit: &str, config_file: &str, data_dir: &str, backup: &str) -> Result<()> {
-        self.run(FORCE_SINGLE, &[unit, config_file, data_dir, backup]).await.map(drop)
+    /// True if the `stores` could be copied to `backup` first. Quorum is restored either way.
+    pub async fn force_single_member(
+        &self,
+        unit: &str,
+        config_file: &str,
+        backup: &str,
+        stores: &[String],
+    ) -> Result<bool> {
+        let arguments: Vec<&str> =
+            [unit, config_file, backup].into_iter().chain(stores.iter().map(String::as_str)).collect();
+        Ok(!self.run(FORCE_SINGLE, &arguments).await?.has("uncopied"))
     }
 
     /// Nothing if the host has no way to listen.

@@ -28,6 +28,8 @@ impl PackageManager {
 
 #[derive(Clone, Debug, Default)]
 pub struct System {
+    /// The same under any name that a running system is reached by, and different on its clone.
+    pub boot: String,
     pub is_arm64: bool,
     pub addresses: Vec<IpAddr>,
     pub package_manager: Option<PackageManager>,
@@ -113,6 +115,12 @@ impl Installation {
         self.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside)
     }
 
+    /// All that it stores, as the host sees it: its data, and its log if that is kept apart.
+    pub fn stores(&self) -> Vec<String> {
+        let log = self.settings().get("wal-dir").map(|folder| self.readable_path(folder));
+        [format!("{}/member", self.host_data_dir())].into_iter().chain(log).collect()
+    }
+
     /// Where root on the host can read what etcd sees at `path`.
     pub fn readable_path(&self, path: &str) -> String {
         let path = self.absolute(path);
@@ -165,6 +173,7 @@ fn system(records: &Records, clock: Clock) -> System {
     }
     let address = |line: &str| line.split_whitespace().nth(3)?.split('/').next()?.parse().ok();
     System {
+        boot: records.text("boot").to_owned(),
         is_arm64: records.text("machine") == "aarch64",
         addresses: records.text("addresses").lines().filter_map(address).collect(),
         package_manager: managers.into_iter().find(|manager| tool(manager.program()).is_some()),

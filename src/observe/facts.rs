@@ -86,7 +86,8 @@ pub enum NoCluster {
 pub struct Cluster {
     pub id: ClusterId,
     pub seats: Vec<Seat>,
-    pub alarms: Observed<BTreeSet<Alarm>>,
+    /// Nothing if they were not asked for.
+    pub alarms: Option<Observed<BTreeSet<Alarm>>>,
 }
 
 /// A registered member, and the inventory host that it belongs to.

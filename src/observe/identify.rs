@@ -2,7 +2,7 @@
 //!
 //! IDs alone prove nothing: every all-defaults etcd has the same ones, and keeps them when converted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{Cluster, HostFacts, NoCluster, Observed, Seat};
 use crate::etcd::{Answer, Member};
@@ -17,7 +17,7 @@ pub fn identify(wish: &Wish, hosts: &Hosts) -> Result<Cluster, NoCluster> {
             let (facts, answer) = (facts.known()?, facts.known()?.answer()?);
             is_eligible(wish, hosts, name, answer.own_record()?).then_some(())?;
             let seats = answer.members.iter().map(|member| seat(wish, hosts, name, answer, member)).collect();
-            let cluster = Cluster { id: answer.status.cluster, seats, alarms: Observed::Known(BTreeSet::new()) };
+            let cluster = Cluster { id: answer.status.cluster, seats, alarms: None };
             let established = answering_hosts(&cluster)
                 .filter(|host| wish.members.get(*host).is_some_and(|member| !member.is_only_new))
                 .count();

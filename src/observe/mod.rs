@@ -28,7 +28,14 @@ pub struct Sighting {
     pub hosts: BTreeMap<String, Rc<Host>>,
 }
 
-pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt) -> Result<Sighting> {
+/// Before 3.4, listing the alarms leaves an entry in the raft log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trace {
+    Allowed,
+    Forbidden,
+}
+
+pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {
     let visits = wish.members.iter().map(|(name, member)| async move {
         let host = fleet.connect(name, &member.access, prompt).await?;
         let survey = host.survey().await?;
@@ -36,7 +43,17 @@ pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt)
         Ok::<_, Problem>((host, survey, files))
     });
     let (mut keyring, mut hosts, mut facts) = (Keyring::new(wish)?, BTreeMap::new(), BTreeMap::new());
-    for (name, visit) in wish.members.keys().zip(join_all(visits).await) {
+    let mut visits: Vec<_> = wish.members.iter().zip(join_all(visits).await).collect();
+    visits.sort_by_key(|((_, member), _)| member.is_only_new);
+    let mut names_by_boot = BTreeMap::new();
+    for ((name, _), visit) in visits {
+        // Seen twice, a member would look like a stranger that holds the cluster's data.
+        let visit = visit.and_then(|visit| match *names_by_boot.entry(visit.1.system.boot.clone()).or_insert(name) {
+            first if first == name => Ok(visit),
+            first => Err(Problem::new(format!("this is the same machine as {first}"))
+                .at(name)
+                .remedy("List each machine once.")),
+        });
         let seen = visit.map(|(host, survey, files)| {
             let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
             let ssh_address = host.connection.address;
@@ -54,7 +71,7 @@ pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt)
     let mut cluster = identify::identify(wish, &sighting.observation.hosts);
     if let Ok(cluster) = &mut cluster {
         sighting.ask_unseen(cluster).await;
-        cluster.alarms = sighting.alarms(cluster).await.into();
+        cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
     }
     sighting.observation.cluster = cluster;
     Ok(sighting)
@@ -102,7 +119,16 @@ impl Sighting {
         let inspections = join_all(unsettled.map(async |host| (host.name.clone(), host.inspect(&inquiry).await))).await;
         for (name, inspection) in inspections {
             match (self.observation.hosts.get_mut(&name), inspection) {
-                (Some(Observed::Known(facts)), Ok(inspection)) => facts.inspection = Some(inspection),
+                (Some(Observed::Known(facts)), Ok(mut inspection)) => {
+                    // A log that is kept apart was not read, so assume the most of it.
+                    if facts.installation().is_some_and(|found| found.stores().len() > 1) {
+                        inspection
+                            .data
+                            .iter_mut()
+                            .for_each(|folder| (folder.is_unused, folder.has_v2_keys) = (false, true));
+                    }
+                    facts.inspection = Some(inspection);
+                }
                 (Some(facts), Err(problem)) => *facts = Observed::Unknown(problem),
                 _ => {}
             }
@@ -132,10 +158,13 @@ impl Sighting {
         .await;
     }
 
-    async fn alarms(&self, cluster: &Cluster) -> Result<BTreeSet<Alarm>> {
+    async fn alarms(&self, cluster: &Cluster, trace: Trace) -> Result<Option<BTreeSet<Alarm>>> {
         let statuses = || cluster.seats.iter().filter_map(Seat::status);
         if statuses().any(|status| status.version.has(Feature::AlarmsInStatus)) {
-            return Ok(statuses().flat_map(|status| status.alarms.clone()).collect());
+            return Ok(Some(statuses().flat_map(|status| status.alarms.clone()).collect()));
+        }
+        if trace == Trace::Forbidden {
+            return Ok(None);
         }
         let healthy = cluster
             .seats
@@ -143,7 +172,7 @@ impl Sighting {
             .filter(|seat| seat.is_healthy())
             .find_map(|seat| self.route(seat.host.as_deref()?, None).ok())
             .map(Client::new);
-        Ok(healthy.ok_or_else(|| Problem::new("there is no quorum"))?.list_alarms().await?.into_iter().collect())
+        Ok(Some(healthy.ok_or_else(|| Problem::new("there is no quorum"))?.list_alarms().await?.into_iter().collect()))
     }
 }
 

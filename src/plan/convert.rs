@@ -6,12 +6,9 @@ use super::security::{Placement, Security};
 use super::{Blocker, Endpoint, MemberConfig, Planner, Provision};
 use crate::address::Address;
 use crate::etcd::{MemberId, Role, Url, settings};
-use crate::host::{BACKUP_ROOT, Unit};
+use crate::host::Unit;
 use crate::problem::Problem;
 use crate::wording::joined;
-
-/// For the configs and the logs that go with a backup.
-const BACKUP_MARGIN: u64 = 16 << 20;
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Conversion {
@@ -22,6 +19,9 @@ pub struct Conversion {
     /// False when someone has already edited the config, and only the stored URL is stale.
     pub needs_restart: bool,
     pub has_v2_keys: bool,
+    /// What to go back to, when the config on disk has been edited since etcd started and may not work.
+    #[serde(skip)]
+    pub fallback_config: Option<String>,
 }
 
 impl Settled<'_> {
@@ -83,8 +83,10 @@ impl Planner<'_> {
         }
         let addresses = self.addresses(host, member.address_in_use(), &others)?;
         let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| member.conf_dir());
-        let [client, peer] = Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
-        let is_kept = |key: &str, _: &str| !settings::is_managed(key) && unit.fixed_settings.get(key).is_none();
+        let [client, mut peer] =
+            Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
+        keep_files_apart(&client, &mut peer, &conf_dir);
+        let is_kept = |key: &str, _: &str| settings::is_carried_over(key) && unit.fixed_settings.get(key).is_none();
         let config = MemberConfig {
             host: host.name.to_owned(),
             name: member.settings.name().to_owned(),
@@ -109,19 +111,22 @@ impl Planner<'_> {
             kept_unit: Some(unit.clone()),
             kept_authority: security.kept_authority(),
         };
-        let needs_restart = self.has_unapplied_edits(member, unit) || differs_from_running(&config, member);
+        let fallback_config =
+            self.has_unapplied_edits(member, unit).then(|| member.running_config(unit, &config.other_variables));
+        let needs_restart = fallback_config.is_some() || differs_from_running(&config, member);
         if needs_restart {
             self.refuse_fixed_settings(host.name, unit);
             self.refuse_hidden_paths(&config, unit);
         }
         let has_v2_keys = host.facts.data().iter().any(|folder| folder.has_v2_keys);
-        self.require_backup_space(member, has_v2_keys && needs_restart);
+
         Some(Conversion {
             config,
             member_id: member.seat.member.id,
             stored_peer_url: member.seat.member.peer_urls.join(","),
             needs_restart,
             has_v2_keys,
+            fallback_config,
         })
     }
 
@@ -167,17 +172,18 @@ impl Planner<'_> {
             let kept =
                 |file: Option<&str>, usual: String| file.map_or(usual, |file| member.installation.absolute(file));
             let clients_trust = settings.trust_file(Role::Client).filter(|_| security.shares_bundle());
+            let has_tls = settings.listeners(role).iter().any(|url| url.tls);
+            let present = member.host.facts.certificates(role).chain.first().filter(|_| has_tls);
+            let in_use = settings.advertised(role).into_iter().filter(|_| role == Role::Client);
             let placement = Placement {
                 cert_file: kept(settings.get(&role.key("cert-file")), usual.cert_file),
                 key_file: kept(settings.get(&role.key("key-file")), usual.key_file),
                 trusted_ca_file: kept(settings.trust_file(role).or(clients_trust), usual.trusted_ca_file),
-                present: member
-                    .host
-                    .facts
-                    .certificates(role)
-                    .chain
-                    .first()
-                    .filter(|_| settings.listeners(role).iter().any(|url| url.tls)),
+                present,
+                names_in_use: in_use
+                    .map(|url| url.address)
+                    .filter(|name| present.is_some_and(|old| old.covers(name)))
+                    .collect(),
                 role,
             };
             self.tls(member.host, member.host.name, addresses, policy, placement)
@@ -186,9 +192,7 @@ impl Planner<'_> {
     }
 
     fn has_unapplied_edits(&mut self, member: &Settled<'_>, unit: &Unit) -> bool {
-        let differs = |key: &&str| unit.settings.get(key) != member.settings.get(key);
-        let keys: std::collections::BTreeSet<&str> =
-            unit.settings.iter().chain(member.settings.iter()).map(|(key, _)| key).filter(differs).collect();
+        let keys = member.unapplied_edits(unit);
         let dropped: Vec<&&str> = keys
             .iter()
             .filter(|key| !settings::is_managed(key) && member.host.wish.settings.get(key).is_none())
@@ -227,14 +231,18 @@ impl Planner<'_> {
             self.refuse(Blocker::Unconvertible { host: config.host.clone(), why });
         }
     }
+}
 
-    pub(super) fn require_backup_space(&mut self, member: &Settled<'_>, copies_data: bool) {
-        let folders: u64 = member.host.facts.data().iter().filter(|_| copies_data).map(|folder| folder.bytes).sum();
-        self.require_space(
-            member.host,
-            BACKUP_ROOT,
-            self.cluster.db_bytes().saturating_add(folders).saturating_add(BACKUP_MARGIN),
-        );
+/// A new peer certificate must not land in the files that existing clients' connections depend on.
+fn keep_files_apart(client: &Endpoint, peer: &mut Endpoint, conf_dir: &str) {
+    let (Some(server), Some(peer)) = (&client.tls, &mut peer.tls) else { return };
+    let taken = [&server.cert_file, &server.key_file];
+    for stem in ["peer", "peer-only"] {
+        if !matches!(peer.provision, Provision::Keep)
+            && (taken.contains(&&peer.cert_file) || taken.contains(&&peer.key_file))
+        {
+            (peer.cert_file, peer.key_file) = (format!("{conf_dir}/{stem}.crt"), format!("{conf_dir}/{stem}.key"));
+        }
     }
 }
 
@@ -244,10 +252,11 @@ fn differs_from_running(config: &MemberConfig, member: &Settled<'_>) -> bool {
         let endpoint = config.endpoint(role);
         !running.listeners(role).iter().any(|listener| listener.serves(&endpoint.local_url))
             || !running.advertised(role).contains(&endpoint.url)
-            || endpoint
-                .tls
-                .as_ref()
-                .is_some_and(|tls| tls.client_cert_auth != running.demands_certificates(role, member.version))
+            || endpoint.tls.as_ref().is_some_and(|tls| {
+                let cert_file = running.get(&role.key("cert-file")).map(|file| member.installation.absolute(file));
+                tls.client_cert_auth != running.demands_certificates(role, member.version)
+                    || cert_file.as_ref() != Some(&tls.cert_file)
+            })
     };
     Role::BOTH.into_iter().any(endpoint_differs)
         || config.settings.iter().any(|(key, value)| running.get(key).unwrap_or_default() != value)

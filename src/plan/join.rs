@@ -55,19 +55,8 @@ impl Planner<'_> {
                 .collect(),
         };
         let pattern = Pattern { roster, model, security, member_addresses };
-        let joins = roster
-            .newcomers
-            .iter()
-            .enumerate()
-            .filter_map(|(index, newcomer)| self.join(newcomer, roster.settled.len() + index, &pattern));
-        let joins: Vec<Join> = joins.collect();
-        if joins.iter().any(|join| join.costs_quorum) {
-            if model.installation.unit.as_ref().is_none_or(|unit| unit.config_file.is_none()) {
-                self.refuse(Blocker::NoWayBack { host: model.host.name.to_owned() });
-            }
-            self.require_backup_space(model, true);
-        }
-        joins
+        let newcomers = roster.newcomers.iter().enumerate();
+        newcomers.filter_map(|(index, newcomer)| self.join(newcomer, roster.settled.len() + index, &pattern)).collect()
     }
 
     fn join(&mut self, newcomer: &Newcomer<'_>, voters_before: usize, pattern: &Pattern<'_>) -> Option<Join> {
@@ -83,6 +72,7 @@ impl Planner<'_> {
             config.name = installation.settings().name().to_owned();
             config.data_dir = installation.host_data_dir();
         } else {
+            self.refuse_clashes(host, &config);
             // A raft snapshot arrives as a second copy, beside the database.
             self.require_space(
                 host,
@@ -126,6 +116,20 @@ impl Planner<'_> {
             }
         }
         (has_own_data, if has_own_data { Vec::new() } else { unused })
+    }
+
+    fn refuse_clashes(&mut self, host: Candidate<'_>, config: &MemberConfig) {
+        let tenant = host.facts.inspection.as_ref().and_then(|inspection| inspection.tenants.get(&config.data_dir));
+        if let Some(entry) = tenant {
+            self.refuse(Blocker::SharedFolder {
+                host: config.host.clone(),
+                path: config.data_dir.clone(),
+                entry: entry.clone(),
+            });
+        }
+        if config.client.url.port == config.peer.url.port {
+            self.refuse(Blocker::SamePort { host: config.host.clone(), port: config.peer.url.port });
+        }
     }
 
     fn require_same_time(&mut self, host: Candidate<'_>, model: &Settled<'_>) {
@@ -222,9 +226,7 @@ impl Planner<'_> {
 
     fn inherited_settings(&mut self, model: &Settled<'_>, addresses: &Addresses) -> Settings {
         let mut inherited = Settings::default();
-        for (key, value) in
-            model.settings.iter().filter(|(key, _)| !settings::is_managed(key) && !key.starts_with("discovery"))
-        {
+        for (key, value) in model.settings.iter().filter(|(key, _)| settings::is_carried_over(key)) {
             if key.ends_with("-file") || key == "wal-dir" {
                 let warning = Problem::new(format!("newcomers don't inherit {key}, which names a path on this host"))
                     .at(model.host.name);

@@ -11,6 +11,7 @@ mod security;
 mod software;
 #[cfg(test)]
 mod tests;
+mod way_back;
 
 pub use blocker::Blocker;
 pub use config::{Endpoint, MemberConfig, Provision, Tls};
@@ -61,6 +62,7 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
     let roster = planner.roster();
     let mut plan = planner.operations(&roster).unwrap_or_default();
     if !planner.blockers.is_empty() {
+        roster::awaited_voter(cluster).into_iter().for_each(|blocker| planner.refuse(blocker));
         return Err(planner.blockers);
     }
     plan.voters_after = roster.settled.len() + plan.joins.len();
@@ -80,6 +82,7 @@ impl<'a> Planner<'a> {
         let mut plan = Plan { conversion, joins, ..Plan::default() };
         plan.signers = security.signers_used(&plan);
         self.refuse_duplicates(roster, &plan);
+        self.require_way_back(model, &plan);
         Some(plan)
     }
 

@@ -3,7 +3,7 @@
 use super::{Blocker, Plan, Planner, quorum::Tally};
 use crate::etcd::{Feature, Settings, Version};
 use crate::host::Installation;
-use crate::observe::{HostFacts, Observed, Seat};
+use crate::observe::{Cluster, HostFacts, Observed, Seat};
 use crate::problem::Problem;
 use crate::spec::{MemberWish, RuntimeWish};
 
@@ -43,6 +43,18 @@ impl<'a> Roster<'a> {
     }
 }
 
+/// The outage is the most pressing thing to say, whatever else is wrong.
+pub fn awaited_voter(cluster: &Cluster) -> Option<Blocker> {
+    let seat = cluster.voters().find(|seat| !seat.member.has_started()).filter(|_| awaits_voter(cluster))?;
+    Some(Blocker::AwaitsVoter { host: seat.host.clone().unwrap_or_else(|| seat.member.peer_urls.join(",")) })
+}
+
+/// A voter that was added and never started can take quorum with it, until a run starts it.
+fn awaits_voter(cluster: &Cluster) -> bool {
+    let started = cluster.voters().filter(|seat| seat.member.has_started()).count();
+    !Tally { voters: cluster.voters().count(), healthy: started }.has_quorum()
+}
+
 impl<'a> Planner<'a> {
     pub(super) fn roster(&mut self) -> Roster<'a> {
         let mut roster = Roster::default();
@@ -69,12 +81,11 @@ impl<'a> Planner<'a> {
 
     fn judge_seats(&mut self) {
         let cluster = self.cluster;
-        // A voter that was added and never started takes quorum with it, until this run starts it.
-        let started = cluster.voters().filter(|seat| seat.member.has_started()).count();
-        let awaits_voter = !Tally { voters: cluster.voters().count(), healthy: started }.has_quorum();
+        let awaits_voter = awaits_voter(cluster);
         for seat in &cluster.seats {
             let is_excused = seat.member.is_pending() || awaits_voter && seat.status().is_some();
             match (&seat.host, seat.ailment()) {
+                (None, _) if awaits_voter && seat.member.is_pending() => self.blockers.extend(awaited_voter(cluster)),
                 (None, _) if seat.member.is_pending() => self.refuse(Blocker::ForeignPending(seat.member.clone())),
                 (None, _) => self.refuse(Blocker::Unlisted(seat.member.clone())),
                 (Some(host), Some(ailment)) if !is_excused && self.observation.host(host).is_some() => {
@@ -84,13 +95,17 @@ impl<'a> Planner<'a> {
             }
         }
         match &cluster.alarms {
-            Observed::Known(alarms) => alarms.iter().for_each(|alarm| self.refuse(Blocker::Alarm(*alarm))),
-            Observed::Unknown(problem) if self.blockers.is_empty() && !awaits_voter => {
+            None => self.warnings.push(
+                Problem::new("a dry run doesn't check for alarms before etcd 3.4, as that would write to its log")
+                    .remedy("A real run does, and so does `scaleup status`."),
+            ),
+            Some(Observed::Known(alarms)) => alarms.iter().for_each(|alarm| self.refuse(Blocker::Alarm(*alarm))),
+            Some(Observed::Unknown(problem)) if self.blockers.is_empty() && !awaits_voter => {
                 self.refuse(Blocker::Unseen(
                     problem.clone().context("can't list the alarms").remedy("Run this again."),
                 ));
             }
-            Observed::Unknown(_) => {}
+            Some(Observed::Unknown(_)) => {}
         }
     }
 

@@ -107,6 +107,8 @@ pub struct Placement<'a> {
     pub key_file: String,
     pub trusted_ca_file: String,
     pub present: Option<&'a Certificate>,
+    /// Names that existing clients are told to use, which a new certificate must keep.
+    pub names_in_use: Vec<Address>,
 }
 
 impl Placement<'_> {
@@ -116,7 +118,7 @@ impl Placement<'_> {
         let [cert_file, key_file, trusted_ca_file] =
             [format!("{stem}.crt"), format!("{stem}.key"), format!("{ca}.crt")]
                 .map(|name| format!("{conf_dir}/{name}"));
-        Self { role, cert_file, key_file, trusted_ca_file, present: None }
+        Self { role, cert_file, key_file, trusted_ca_file, present: None, names_in_use: Vec::new() }
     }
 }
 
@@ -136,8 +138,8 @@ impl Planner<'_> {
         if is_exposed && wanted.is_some_and(|wanted| wanted != has_tls) {
             return Err(Blocker::TlsDiffers { host, role, has_tls });
         }
-        // What listened on loopback alone is never opened without certificates, unless the clients' port already is.
-        let must_demand = !is_exposed && wanted != Some(false) && (role == Role::Client || client.is_some());
+        // What listened on loopback alone is never opened without certificates, unless the inventory says so.
+        let must_demand = !is_exposed && wanted != Some(false);
         let may_change = converts && (role == Role::Peer || !has_tls || wanted == Some(true));
         if must_demand && !demanded && !may_change {
             return Err(Blocker::WouldExpose { host });
@@ -200,7 +202,11 @@ impl Planner<'_> {
         let role = placement.role;
         let requirement = Requirement {
             trust: policy.signing.anchors.clone(),
-            names: [addresses.advertised.clone()].into_iter().chain(policy.allowed_name.clone()).collect(),
+            names: [addresses.advertised.clone()]
+                .into_iter()
+                .chain(policy.allowed_name.clone())
+                .chain(placement.names_in_use.clone())
+                .collect(),
             usages: role.pick(vec![Usage::Server], vec![Usage::Server, Usage::Client]),
             common_name: policy.common_name.clone(),
         };

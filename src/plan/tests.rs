@@ -77,7 +77,8 @@ impl World {
     }
 
     fn plan(&self) -> Result<Plan, Vec<Blocker>> {
-        let cluster = Cluster { id: ClusterId(1), seats: self.seats.clone(), alarms: Observed::Known(BTreeSet::new()) };
+        let cluster =
+            Cluster { id: ClusterId(1), seats: self.seats.clone(), alarms: Some(Observed::Known(BTreeSet::new())) };
         let hosts = self.hosts.iter().map(|(name, facts)| (name.clone(), Observed::Known(facts.clone()))).collect();
         plan(&self.wish, &Observation { hosts, cluster: Ok(cluster), authorities: Vec::new() })
     }
@@ -129,7 +130,11 @@ fn a_force_flag_left_in_a_config_blocks_growth() {
 fn one_to_two_without_learners_needs_a_way_back() {
     let mut world = World::new(&["3.2.21"], 1);
     world.unit("h1").config_file = None;
-    assert_eq!(world.plan().unwrap_err(), [Blocker::NoWayBack { host: "h1".into() }]);
+    assert!(world.refusal().ends_with("no unit with an environment file runs it"));
+
+    let mut world = World::new(&["3.2.21"], 1);
+    world.unit("h1").container = Some(Default::default());
+    assert!(world.refusal().ends_with("does not mount /data from a folder of the host"));
 }
 
 #[test]

@@ -131,7 +131,7 @@ impl Report {
 
     pub fn ending(&self, ending: Ending, exit_status: u8) {
         let (result, human) = match ending {
-            Ending::Unchanged => ("unchanged", "Nothing to do.".to_owned()),
+            Ending::Unchanged => ("unchanged", "Nothing to do. Every wanted host is a member.".to_owned()),
             Ending::DryRun => ("planned", "Dry run: nothing was changed.".to_owned()),
             Ending::Unmanaged => ("planned", "etcd_management_state is unmanaged: nothing was changed.".to_owned()),
             Ending::Changed { voters, took } => (

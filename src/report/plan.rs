@@ -65,14 +65,15 @@ fn conversion(conversion: &Conversion) -> Entry<'_> {
         Some(stored) if stored != config.peer.url => format!("{stored} → {}", config.peer.url),
         _ => format!("localhost → {}", config.peer.url.address),
     };
-    let cost = if conversion.needs_restart { "restarts etcd once; writes pause briefly" } else { "no restart" };
-    let mut notes = vec![match conversion.has_v2_keys && conversion.needs_restart {
-        true => "takes a snapshot first, and copies the data folder for its v2 keys".to_owned(),
-        false => "takes a snapshot first".to_owned(),
-    }];
+    let cost = if conversion.needs_restart { "restarts etcd once" } else { "no restart" };
+    let mut notes =
+        vec![format!("takes a snapshot first{}", if conversion.needs_restart { "; writes pause briefly" } else { "" })];
+    notes.extend(
+        (conversion.has_v2_keys && conversion.needs_restart).then(|| "copies the data folder, for v2 keys".to_owned()),
+    );
     match config.client.listen_urls.iter().find(|url| url.starts_with("http://")) {
         Some(plain) if config.client.url.tls => notes.push(format!("keeps {plain} for existing clients")),
-        Some(_) => notes.push("serves the network without TLS".to_owned()),
+        Some(_) => notes.push("serves clients on the network without TLS".to_owned()),
         None => {}
     }
     Entry {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::text::{self, printable};
 use crate::etcd::{Alarm, ClusterId, MemberId, Role, Version};
 use crate::host::Runtime;
-use crate::observe::{Cluster, Observation, Seat};
+use crate::observe::{Cluster, Observation, Observed, Seat};
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;
 use crate::wording::{bytes, count, date, joined};
@@ -55,7 +55,8 @@ impl Status {
         let mut members: Vec<MemberStatus> =
             cluster.seats.iter().map(|seat| member(observation, cluster, seat)).collect();
         members.sort_by(|a, b| (&a.host, a.id).cmp(&(&b.host, b.id)));
-        let alarms: Option<Vec<Alarm>> = cluster.alarms.known().map(|alarms| alarms.iter().copied().collect());
+        let alarms: Option<Vec<Alarm>> =
+            cluster.alarms.as_ref().and_then(Observed::known).map(|alarms| alarms.iter().copied().collect());
         Self {
             headline: text::headline(cluster),
             now,

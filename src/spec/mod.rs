@@ -79,7 +79,8 @@ fn group_warnings(inventory: &Inventory) -> Vec<Problem> {
         if UNUSED_GROUPS.contains(&name) && !inventory.hosts_in(name).is_empty() {
             return Some(Problem::new(format!("[{name}] is ignored: scaleup only grows a running cluster")));
         }
-        let guess = near_miss(name, known.iter().copied()).filter(|guess| *guess != name)?;
+        let reversed = known.iter().copied().find(|group| group.rsplit('_').eq(name.split(['_', '-'])));
+        let guess = near_miss(name, known.iter().copied()).or(reversed).filter(|guess| *guess != name)?;
         let hosts = inventory.hosts_in(name);
         let already_wanted = known.iter().any(|group| hosts.is_subset(&inventory.hosts_in(group)));
         (!already_wanted)

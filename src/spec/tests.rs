@@ -101,10 +101,13 @@ fn all_mistakes_are_reported_at_once_with_their_lines() {
 #[test]
 fn a_near_miss_gets_a_warning_and_another_tools_name_none() {
     let warnings =
-        wish("[etcd]\na etcd_runtme=docker etcd_heartbeat_interval=5\n[new_ectd]\nb\n[web]\nc").unwrap().warnings;
+        wish("[etcd]\na etcd_runtme=docker etcd_heartbeat_interval=5\n[new_ectd]\nb\n[etcd_new]\nd\n[web]\nc")
+            .unwrap()
+            .warnings;
     assert_eq!(
         warnings.iter().map(Problem::to_string).collect::<Vec<_>>(),
         [
+            "the group [etcd_new] means nothing to scaleup; did you mean [new_etcd]?",
             "the group [new_ectd] means nothing to scaleup; did you mean [new_etcd]?",
             "hosts:2: etcd_runtme means nothing to scaleup; did you mean etcd_runtime?"
         ]

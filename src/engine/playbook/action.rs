@@ -12,6 +12,7 @@ pub enum Action {
     Image,
     Template { src: String, dest: String, mode: Option<u32> },
     Certificates,
+    CaKey,
     RestoreFiles,
     SetAsideData,
     Snapshot,
@@ -50,11 +51,12 @@ pub struct Command {
 const ANYWHERE: &[Operation] = &Operation::ALL;
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 20] = [
+pub const TASKS: [(&str, &[Operation]); 21] = [
     ("package", &[Prepare]),
     ("image", &[Prepare]),
     ("template", ANYWHERE),
     ("certificates", ANYWHERE),
+    ("ca_key", ANYWHERE),
     ("restore_files", ANYWHERE),
     ("set_aside_data", &[Prepare, Join]),
     ("snapshot", &[Convert, Join]),
@@ -96,6 +98,7 @@ impl Action {
                 Self::Template { src: fields.required("src", src)?, dest: fields.required("dest", dest)?, mode }
             }
             "certificates" => Self::Certificates,
+            "ca_key" => Self::CaKey,
             "restore_files" => Self::RestoreFiles,
             "set_aside_data" => Self::SetAsideData,
             "snapshot" => Self::Snapshot,

@@ -65,29 +65,18 @@ async fn present(target: &Target<'_>, tls: &Tls) -> Result<Option<Identity>> {
 pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let config = target.config;
     let owner = super::service::unit(target).await?.and_then(|unit| unit.user).unwrap_or_else(|| "root".to_owned());
-    let stored =
-        |content: &[u8], owner: &str, mode| StoredFile { content: content.to_vec(), owner: owner.to_owned(), mode };
+    let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
     let (mut wanted, mut bundles) = (BTreeMap::new(), BTreeMap::new());
     for role in Role::BOTH {
         let Some(tls) = &config.endpoint(role).tls else { continue };
         bundles.extend(tls.trusted_ca_file.as_ref().map(|path| (config.host_path(path), &tls.bundle)));
         if let Some(identity) = identity(run, target, role).await?.filter(|_| !matches!(tls.provision, Provision::Keep))
         {
-            wanted.insert(config.host_path(&tls.cert_file), stored(to_pem(&identity.chain).as_bytes(), &owner, PUBLIC));
-            wanted.insert(config.host_path(&tls.key_file), stored(identity.key.expose_pem(), &owner, PRIVATE));
+            wanted.insert(config.host_path(&tls.cert_file), stored(to_pem(&identity.chain).as_bytes(), PUBLIC));
+            wanted.insert(config.host_path(&tls.key_file), stored(identity.key.expose_pem(), PRIVATE));
         }
     }
-    wanted
-        .extend(bundles.iter().map(|(path, bundle)| (path.clone(), stored(to_pem(bundle).as_bytes(), &owner, PUBLIC))));
-    if let Some(certificate) = &config.kept_authority {
-        let (authority, folder) =
-            (run.inputs.sighting.keyring.authority(certificate)?, config.host_path(&config.conf_dir));
-        wanted.insert(
-            format!("{folder}/ca/ca.crt"),
-            stored(to_pem(&[authority.certificate]).as_bytes(), "root", PRIVATE),
-        );
-        wanted.insert(format!("{folder}/ca/ca.key"), stored(authority.key.expose_pem(), "root", PRIVATE));
-    }
+    wanted.extend(bundles.iter().map(|(path, bundle)| (path.clone(), stored(to_pem(bundle).as_bytes(), PUBLIC))));
     if wanted.is_empty() {
         return Ok(Vec::new());
     }
@@ -103,4 +92,19 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
     Ok(changed
         .filter_map(|(path, stored)| PendingFile::unless_present(path.clone(), stored, present.get(&path), true))
         .collect())
+}
+
+/// A CA of scaleup's own making is kept on every member, so that no one host's loss takes it away.
+pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
+    let config = target.config;
+    let Some(certificate) = &config.kept_authority else { return Ok(Vec::new()) };
+    let authority = run.inputs.sighting.keyring.authority(certificate)?;
+    let paths = ["crt", "key"].map(|ending| format!("{}/ca/ca.{ending}", config.host_path(&config.conf_dir)));
+    let present = target.host.read_files(&[&paths[0], &paths[1]]).await?;
+    let contents = [to_pem(&[authority.certificate]).into_bytes(), authority.key.expose_pem().to_vec()];
+    let pending = |(path, content): (&String, Vec<u8>)| {
+        let stored = StoredFile { content, owner: "root".into(), mode: PRIVATE };
+        PendingFile::unless_present(path.clone(), stored, present.get(path), true)
+    };
+    Ok(paths.iter().zip(contents).filter_map(pending).collect())
 }

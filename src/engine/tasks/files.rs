@@ -94,7 +94,7 @@ pub async fn write(run: &Run<'_>, target: &Target<'_>, pending: Vec<PendingFile>
 
 pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let paths: Vec<String> = target.progress.written_files.take().into_iter().collect();
-    if paths.is_empty() {
+    if paths.is_empty() && !target.progress.has_restarted.get() {
         return Ok(false);
     }
     let backups = backup_folder(run);
@@ -104,6 +104,10 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         .await
         .map_err(|problem| problem.remedy(format!("Copy them back from {backups}.")))?;
     target.progress.has_old_files_back.set(true);
+    let fallback = target.conversion().and_then(|conversion| conversion.fallback_config.clone());
+    if let Some(running) = fallback.filter(|_| target.progress.has_restarted.get()) {
+        write(run, target, pending_text(target, &target.config.config_file, running, None).await?).await?;
+    }
     Ok(true)
 }
 

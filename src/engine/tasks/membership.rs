@@ -3,7 +3,7 @@
 use futures::future::join_all;
 
 use super::guard::{PATIENCE, leader, permit, send};
-use super::{certificates, member_id};
+use super::{certificates, member_id, undo};
 use crate::engine::Run;
 use crate::engine::live::{Setback, View, poll};
 use crate::engine::target::{Target, initial_cluster};
@@ -20,6 +20,7 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     // Made ready now: after the add, a sole voter's writes are waiting.
     let route = certificates::admin_route(run, target, target.config.client.local_url.clone()).await?;
 
+    undo::note_reign(run, target).await;
     let changed = poll(PATIENCE, async || register(run, target, join, &run.live.view().await).await).await?;
     let (member, members) = await_listing(run, target).await?;
     target.progress.member_id.set(Some(member.id));

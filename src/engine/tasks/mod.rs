@@ -60,7 +60,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
             Some(image) => target.host.fetch_image(config.runtime, image).await?,
             None => false,
         },
-        Action::Template { .. } | Action::Certificates => {
+        Action::Template { .. } | Action::Certificates | Action::CaKey => {
             files::write(run, target, pending_files(run, target, action).await?).await?
         }
         Action::RestoreFiles => files::restore(run, target).await?,
@@ -109,6 +109,7 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
             files::pending_text(target, &files::destination(target, dest)?, content, *mode).await
         }
         Action::Certificates => certificates::pending(run, target).await,
+        Action::CaKey => certificates::pending_ca_key(run, target).await,
         _ => Ok(Vec::new()),
     }
 }

@@ -61,10 +61,12 @@ async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String,
         run.inputs.cluster.seats.iter().filter_map(|seat| unchanged_member(run, seat)).collect();
     let mut held = None;
     for target in &run.targets {
+        let progress = &target.progress;
         let presence = match target.join() {
-            Some(join) if target.progress.is_on_trial.get() || join.has_own_data && target.facts.answer().is_some() => {
-                Presence::Etcd
-            }
+            Some(_) if progress.is_on_trial.get() || progress.has_started.get() => Presence::Etcd,
+            Some(join) if join.has_own_data && target.facts.answer().is_some() => Presence::Etcd,
+            // Its own turn to be prepared is yet to come.
+            Some(_) if progress.started_at.get().is_none() && !is_playing(target.host_name()) => continue,
             Some(_) => Presence::Absent,
             None if is_playing(target.host_name()) => Presence::Etcd,
             None => {
@@ -153,6 +155,10 @@ async fn link(run: &Run<'_>, from: &Party<'_>, to: &Party<'_>, role: Role) -> Re
     };
     let (source, destination) = (&from.host.name, &to.host.name);
     let path = format!("{} port {} from {source} to {destination} ({})", role.port_name(), url.port, url.address);
+    if !from.host.can_resolve(&url.address).await? {
+        let problem = Problem::new(format!("{source} can't resolve {}, the address of {destination}", url.address));
+        return Err(problem.remedy("Correct the name, or add it to DNS."));
+    }
     Err(match failure {
         ConnectError::Dial(error @ (DialError::Refused | DialError::Dropped)) => Problem::new(format!("the {path} is blocked: {error}"))
             .evidence(crash_lines(to).await)

@@ -33,6 +33,8 @@ pub async fn ensure(
     let unit = if starts && runs_our_config { Some(verified_unit(target, &target.start()).await?) } else { None };
 
     let (data_dir, copy) = (config.host_path(&config.data_dir), format!("{}/data", run.backups));
+    let members_own = target.conversion().and(target.facts.installation()).map(Installation::stores);
+    let stores = members_own.unwrap_or_else(|| vec![format!("{data_dir}/member")]);
     let mut steps = Vec::new();
     if stops {
         let change = if starts {
@@ -41,10 +43,9 @@ pub async fn ensure(
             |is_healthy| Change::StopVoter { is_healthy }
         };
         guard::before_stop(run, target, change).await?;
-        run.touched.set(true);
         progress.has_restarted.set(true);
         steps.push(Step::Stop);
-        steps.extend(copy_data.then_some(Step::CopyData { data_dir: &data_dir, to: &copy }));
+        steps.extend(stores.iter().filter(|_| copy_data).map(|folder| Step::Copy { folder, into: &copy }));
     }
     steps.extend(unit.as_ref().filter(|_| target.join().is_some()).map(|unit| own_data_dir(unit, &data_dir)));
     steps.extend(starts.then_some(Step::Start));
@@ -64,6 +65,7 @@ pub async fn ensure(
             true,
         );
     }
+    run.touched.set(run.touched.get() || stops || starts);
     progress.has_started.set(progress.has_started.get() || starts);
     let started_at = target.host.service(&config.unit, &steps).await?;
     progress.started_at.set(started_at.or(progress.started_at.get()));

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use tokio::time::timeout;
+
 use super::guard::{PATIENCE, hand_over, leader, permit, send};
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::etcd::MemberId;
+use crate::etcd::{Client, MemberId};
 use crate::host::Step;
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
@@ -22,8 +24,15 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let mut changed = false;
     let removing = poll(PATIENCE, async || {
         if let Some(survivor) = stranded_member(run, target).await {
-            changed = true;
-            return Ok(force_single(run, target, survivor).await?);
+            // Should this fail, the survivor will still refuse the newcomer as a removed member.
+            let unit = &target.config.unit;
+            timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Stop])).await.ok();
+            if stranded_member(run, target).await.is_some() {
+                changed = true;
+                return Ok(force_single(run, target, survivor).await?);
+            }
+            // It came up, or took the lead, at the last moment, so it must vote on its own removal.
+            timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Start])).await.ok();
         }
         let view = run.live.view().await;
         let leader = leader(run, &view)?;
@@ -44,7 +53,8 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     });
     removing.await.map_err(|problem| {
         problem.remedy(format!(
-            "Get etcd running on {}, or the other members well. Its data is left in place.",
+            "Get etcd running on {}, whose data is left in place. If it is gone for good and quorum with it, see \
+             etcd's guide to disaster recovery; any snapshot is under /var/backups/scaleup.",
             target.host_name()
         ))
     })?;
@@ -56,17 +66,34 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     Ok(changed)
 }
 
-/// The sole member, if it lost quorum to a newcomer that never started.
+fn first_member(run: &Run<'_>, target: &Target<'_>) -> Option<(MemberId, Client)> {
+    target.join().filter(|join| join.costs_quorum)?;
+    run.live.voter_clients().into_iter().find(|(id, _)| Some(*id) != target.progress.member_id.get())
+}
+
+/// Remembers a moment at which the first member leads, and so knows of every acknowledged write.
+pub async fn note_reign(run: &Run<'_>, target: &Target<'_>) {
+    let Some((id, client)) = first_member(run, target) else { return };
+    let reign = run.live.reign(id).await;
+    if client.status().await.is_ok_and(|status| status.is_leader())
+        && client.ask().await.is_ok_and(|answer| answer.ailment.is_none())
+    {
+        target.progress.sole_members_reign.replace(reign);
+    }
+}
+
+/// The first member, if it has lost quorum to the newcomer and can be forced without losing a write.
 ///
-/// One that has started may have led, and acknowledged writes that forcing the survivor would drop.
+/// A newcomer that has led may have acknowledged writes that the first member doesn't know are committed.
 async fn stranded_member(run: &Run<'_>, target: &Target<'_>) -> Option<MemberId> {
-    let (survivor, client) =
-        run.live.voter_clients().into_iter().find(|(id, _)| Some(*id) != target.progress.member_id.get())?;
-    let members = client.members().await.ok()?;
-    let never_started = members
-        .iter()
-        .any(|member| member.is_at(&target.config.peer.url) && !member.is_learner && !member.has_started());
-    (members.len() == 2 && never_started).then_some(survivor)
+    let (survivor, client) = first_member(run, target)?;
+    let members = client.members().await.ok().filter(|members| members.len() == 2)?;
+    if !members.iter().find(|member| member.is_at(&target.config.peer.url))?.has_started() {
+        return Some(survivor);
+    }
+    client.ask().await.ok()?.ailment?;
+    let reign = run.live.reign(survivor).await?;
+    (Some(reign) == *target.progress.sole_members_reign.borrow()).then_some(survivor)
 }
 
 async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) -> Result<()> {
@@ -75,23 +102,19 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
         let name = seat.host.as_ref()?;
         let installation = sighting.observation.host(name)?.installation()?;
         let unit = installation.unit.as_ref()?;
-        Some((sighting.hosts.get(name)?, unit, unit.config_file.as_ref()?, installation.host_data_dir()))
+        Some((sighting.hosts.get(name)?, unit, unit.config_file.as_ref()?, installation.stores()))
     });
-    let (host, unit, config_file, data_dir) =
+    let (host, unit, config_file, stores) =
         found.ok_or_else(|| Problem::new("the remaining member has no unit to restart"))?;
 
-    // Should this fail, the survivor still refuses the newcomer as a removed member.
-    tokio::time::timeout(STOP_DEADLINE, target.host.service(&target.config.unit, &[Step::Stop])).await.ok();
     target.progress.member_id.get().into_iter().for_each(|id| run.live.forget(id));
     run.live.hang_up(survivor);
     run.touched.set(true);
     let backup = format!("{}/before-force", run.backups);
-    host.force_single_member(&unit.name, config_file, &data_dir, &backup).await?;
-    run.inputs.listener.hear(&Event::Saved {
-        host: &host.name,
-        what: "data from before the forced restart",
-        path: &backup,
-    });
+    if host.force_single_member(&unit.name, config_file, &backup, &stores).await? {
+        let what = "data from before the forced restart";
+        run.inputs.listener.hear(&Event::Saved { host: &host.name, what, path: &backup });
+    }
     let recovered = poll(RECOVERY_PATIENCE, async || {
         let view = run.live.view().await;
         if view.members.len() == 1 && view.is_healthy(survivor) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{member_id, service};
+use super::{member_id, service, undo};
 use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
@@ -49,7 +49,9 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
     let id = member_id(target)?;
     let waiting = async {
         let (_, reference) = reference(run, id)?;
-        has_applied(run, id, reference.status().await?.committed_index, patience(run, timeout)).await
+        has_applied(run, id, reference.status().await?.committed_index, patience(run, timeout)).await?;
+        undo::note_reign(run, target).await;
+        Ok(())
     };
     service::watched(target, waiting).await
 }

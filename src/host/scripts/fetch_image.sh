@@ -4,7 +4,7 @@
 engine=$1 image=$2
 
 [ "$engine" != docker ] || systemctl start docker.service
-if ! "$engine" image inspect -- "$image" >/dev/null 2>&1; then
+if ! "$engine" inspect --type image -- "$image" >/dev/null 2>&1; then
   "$engine" pull -- "$image" >/dev/null
   emit changed
 fi

@@ -1,7 +1,8 @@
 #!/bin/sh
-# Restarts a member as a cluster of one. Arguments: the unit, its env file, its data folder, a backup folder.
+# Restarts a member as a cluster of one. Arguments: the unit, its env file, a backup folder, its data.
 
-unit=$1 config=$(readlink -f "$2") data=$3 backup=$4
+unit=$1 config=$(readlink -f "$2") backup=$3
+shift 3
 flag=ETCD_FORCE_NEW_CLUSTER=true
 
 started_with_flag() {
@@ -13,12 +14,12 @@ started_with_flag() {
 }
 
 outlive_connection
-make_backup_folder "$backup"
+[ -d "$1" ] || fail "there is no data in $1"
 cp -p "$config" "$config.unforced"
 # Left in place, the flag would eject every later member at the next restart.
 trap 'mv -f "$config.unforced" "$config"; systemctl start --no-block "$unit"' EXIT
 systemctl stop "$unit"
-cp -a "$data/member" "$backup/"
+for store; do copy_into "$store" "$backup" || emit uncopied; done
 printf '\n%s\n' "$flag" >>"$config"
 systemctl reset-failed "$unit" 2>/dev/null || true
 systemctl start --no-block "$unit"

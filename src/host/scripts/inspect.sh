@@ -1,13 +1,13 @@
 #!/bin/sh
 # What matters on a host that may change. Arguments: data=FOLDER, space=FOLDER and route=ADDRESS.
 
-# What a start leaves when it fails before joining: no log, and a database of its first size with no key.
-is_stillborn() {
-  [ -z "$(find "$1" -type f ! -path '*/wal.tmp/*' \( ! -path "$1/snap/db" -o -size +17M \))" ] || return 1
-  [ -f "$1/snap/db" ] || return 0
+# Whether a database is of its first size, and holds no key.
+is_blank_database() {
+  [ -f "$1" ] || return 0
+  [ -z "$(find "$1" -size +17M)" ] || return 1
   # A key is filed under its revision: two 64-bit numbers around an underscore.
   zero=$(printf '\001')
-  ! tr '\000\n' '\001\002' <"$1/snap/db" | grep -qaE "$zero{3}.{5}_$zero{7}"
+  ! tr '\000\n' '\001\002' <"$1" | grep -qaE "$zero{3}.{5}_$zero{7}"
 }
 
 describe_data() {
@@ -19,12 +19,14 @@ describe_data() {
   for file in "$folder"/member/snap/*.snap "$folder"/member/wal/*.wal; do
     [ ! -f "$file" ] || { newest=$file && files=$((files + 1)); }
   done
+  if [ "$files" -le 1 ] && is_blank_database "$folder/member/snap/db"; then emit blank_database; fi
   if [ -z "$newest" ]; then
-    ! is_stillborn "$folder/member" || emit stillborn
+    # What a start leaves when it fails before joining.
+    [ -n "$(find "$folder/member" -type f ! -path '*/wal.tmp/*' ! -path '*/snap/db')" ] || emit never_joined
     return 0
   fi
   [ "$files" != 1 ] || emit whole_history
-  emit log "$(head -c 131072 "$newest" | base64 | tr -d '\n')"
+  emit log "$(head -c 4194304 "$newest" | gzip -1 | base64 | tr -d '\n')"
   # Read off the disk, since the v2 API may be switched off while its keys are still there.
   if grep -qszaE "(PUT|POST)$(printf '\032')..?/1/|\"Path\":\"/1/" \
     "$folder"/member/snap/*.snap "$folder"/member/wal/*.wal; then
@@ -39,7 +41,12 @@ done
 for argument; do
   value=${argument#*=}
   case $argument in
-    data=*) describe_data "$value" ;;
+    data=/var/lib/etcd | data=/var/lib/etcd/*) describe_data "$value" ;;
+    data=*)
+      describe_data "$value"
+      [ ! -d "$value" ] || emit "tenant:$value" "$(find "$value/" -mindepth 1 -maxdepth 1 \
+        ! -name 'member*' ! -name lost+found ! -name scaleup-trial | head -n 1)"
+      ;;
     space=*)
       folder=$value
       while [ ! -d "$folder" ]; do folder=$(dirname "$folder"); done

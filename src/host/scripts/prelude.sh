@@ -21,6 +21,12 @@ fail() { echo "$*" >&2; exit 1; }
 # Backups hold keys and data, so only root may enter.
 make_backup_folder() { (umask 077 && mkdir -p "$1"); }
 
+# A copy that ran out of room is removed, since it may have filled etcd's own disk.
+copy_into() {
+  make_backup_folder "$2" || return 1
+  cp -a "$1" "$2/" || { rm -rf "${2:?}/${1##*/}" && return 1; }
+}
+
 # For a sequence that must not stop half way when the connection drops.
 outlive_connection() { trap '' HUP PIPE; }
 

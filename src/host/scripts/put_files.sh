@@ -17,6 +17,7 @@ each_file() {
 }
 
 stage() {
+  [ ! -e "$path" ] || [ -f "$path" ] || fail "$1 leads to $path, which is not a file; if it is a masked unit, unmask it"
   read -r content || fail "the upload was cut short"
   rm -f "$4"
   (umask 077 && set -C && : >"$4")

@@ -25,7 +25,7 @@ while [ $# -gt 0 ]; do
       ;;
     copy)
       # A failed copy must not leave etcd stopped.
-      { make_backup_folder "$3" && cp -a "$2/member" "$3/"; } || failure="can't copy $2 to $3"
+      copy_into "$2" "$3" || failure="can't copy $2 to $3"
       shift 2
       ;;
     own)

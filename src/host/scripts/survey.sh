@@ -2,6 +2,7 @@
 # The system, its etcd units and its etcd processes.
 
 emit uid "$(id -u)"
+emit boot "$(cat /proc/sys/kernel/random/boot_id) $(readlink /proc/1/ns/pid)"
 emit machine "$(uname -m)"
 emit addresses "$(ip -o address show)"
 [ ! -d /run/systemd/system ] || emit systemd

@@ -41,6 +41,16 @@ fn an_openshift_member_on_3_2_keeps_its_v2_keys_its_name_and_its_clients() {
     assert_eq!(v2(&lab, "h3", &tls(&Lab::endpoint("h3")), "get /old/key"), "kept");
     lab.on("h1", "grep -q /old/key /var/backups/scaleup/*/data/member/wal/*.wal");
     lab.on("h1", &format!("ETCDCTL_API=3 /lab/bin/{V3_5}/etcdctl snapshot restore /var/backups/scaleup/*/before-convert-h1.db --data-dir /tmp/restored"));
+    lab.on(
+        "h1",
+        &format!(
+            "systemd-run /lab/bin/{V3_5}/etcd --data-dir /tmp/restored --listen-peer-urls http://localhost:3380 \
+     --listen-client-urls http://localhost:3379 --advertise-client-urls http://localhost:3379"
+        ),
+    );
+    lab.await_serving("h1", "http://localhost:3379");
+    lab.etcdctl_near("h1", "http://localhost:3379", "get load/1").says("load/1");
+    lab.on("h1", "systemctl stop 'run-*.service'");
     lab.sh("openssl s_client -connect h1:2379 </dev/null 2>/dev/null | openssl x509 -noout -ext subjectAltName")
         .says("etcd.example.com");
     for host in ["h1", "h2"] {
@@ -178,7 +188,7 @@ fn loopback_is_opened_without_certificates_only_when_asked() {
     lab.scaleup("--yes").exits(0).says("Nothing to do.");
 
     lab.inventory("h1", "h2");
-    lab.scaleup("--yes -e etcd_tls=false").exits(0).says("serves the network without TLS");
+    lab.scaleup("--yes -e etcd_tls=false").exits(0).says("serves clients on the network without TLS");
     assert_eq!(
         lab.members_at("h2", "http://10.77.0.12:2379"),
         ["h1 http://10.77.0.11:2380", "h2 http://10.77.0.12:2380"]
@@ -200,4 +210,71 @@ fn tls_clients_without_certificates_are_locked_out_only_when_asked() {
         !lab.sh("etcdctl --endpoints https://10.77.0.11:2379 --cacert pki/ca.crt --command-timeout 1s get x")
             .succeeded()
     );
+}
+
+#[test]
+fn an_edit_that_never_ran_is_not_what_a_failed_conversion_goes_back_to() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.on("h1", "echo ETCD_DATA_DIR=/var/lib/etcd/empty >>/etc/default/etcd");
+    let writer = lab.keep_writing("h1", TLS_LOCALHOST);
+
+    lab.inventory(r#"h1 etcd_settings="{'snapshot-count': 'many'}""#, "h2");
+    lab.scaleup("--yes").exits(1).says("1 voter, 1 healthy").never_says("cleaning up");
+
+    writer.stop().assert_kept_at("h1", TLS_LOCALHOST);
+    lab.on(
+        "h1",
+        "grep -q /var/lib/etcd/empty /var/backups/scaleup/*/files/etc/default/etcd; test ! -e /var/lib/etcd/empty",
+    );
+}
+
+#[test]
+fn a_certificate_shared_with_the_peer_port_and_a_log_kept_apart_both_survive() {
+    let lab = Lab::boot("h1 h2");
+    let settings = Lab::peer_tls().replace("peer.", "server.") + "ETCD_WAL_DIR=/var/lib/etcd/log\n";
+    lab.seed_localhost("h1", Deb, V3_5, &settings);
+    let writer = lab.keep_writing("h1", TLS_LOCALHOST);
+
+    lab.inventory("h1", "h2");
+    lab.scaleup("--yes").exits(0);
+
+    writer.stop().assert_kept_on("h1 h2");
+    lab.on("h1", "ls /var/backups/scaleup/*/data/{member/snap/db,log/*.wal}");
+}
+
+#[test]
+fn a_podman_member_is_converted_with_ready_made_certificates() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_localhost("h1", Podman, V3_4, "");
+    lab.on("h1", "rm /etc/etcd/ca/*");
+    lab.install("h2", Podman, V3_4);
+    for stem in ["h1/server", "h1/peer", "h2/server", "h2/peer"] {
+        lab.issue("ca", &format!("certs/{stem}"), &format!("IP:{}", ip(&stem[..2])), "serverAuth,clientAuth", "");
+    }
+    let writer = lab.keep_writing("h1", TLS_LOCALHOST);
+    lab.inventory("h1", "h2");
+
+    lab.scaleup("--yes -e etcd_certs_dir=certs").exits(3).says("certs/h1/server.crt does not name localhost");
+    lab.issue("ca", "certs/h1/server", "IP:10.77.0.11,DNS:localhost", "serverAuth,clientAuth", "");
+    lab.scaleup("--yes -e etcd_certs_dir=certs").exits(0);
+
+    lab.assert_voters("h1=default h2");
+    writer.stop().assert_kept_on("h1 h2");
+}
+
+#[test]
+fn a_loopback_peer_port_gets_tls_even_where_clients_have_none() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.install("h1", Deb, V3_5);
+    let open = "ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379\nETCD_ADVERTISE_CLIENT_URLS=http://localhost:2379\n";
+    lab.put("h1", Deb.config_file(), open);
+    lab.on("h1", "systemctl restart etcd");
+
+    for newcomers in ["h2", "h2, h3"] {
+        lab.inventory("h1", newcomers);
+        lab.scaleup("--yes").exits(0);
+    }
+    let expected = ["h1", "h2", "h3"].map(|host| format!("{host} https://{}:2380", ip(host)));
+    assert_eq!(lab.members_at("h1", "http://10.77.0.13:2379"), expected);
 }

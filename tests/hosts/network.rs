@@ -46,6 +46,7 @@ fn blocked_ports_are_found_before_a_conversion_and_between_newcomers() {
         .never_says("from h1 to")
         .never_says("client port");
     assert_eq!((lab.processes("h1"), lab.disks("h1")), before);
+    lab.on_each("h2 h3", "test ! -e /etc/etcd/ca/ca.key");
 }
 
 /// E19.

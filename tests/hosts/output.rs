@@ -6,18 +6,19 @@ use crate::support::*;
 
 const LOCALHOST: &str = "http://localhost:2379";
 
+fn raft_index(lab: &Lab, host: &str) -> u64 {
+    lab.etcdctl_near(host, LOCALHOST, "endpoint status -w json").json_lines()[0][0]["Status"]["raftIndex"]
+        .as_u64()
+        .unwrap()
+}
+
 #[test]
 fn a_dry_run_writes_nothing_on_any_host_or_in_etcd() {
     let lab = Lab::boot("h1 h2 h3:rpm h4");
     lab.install("h1 h2", Deb, V3_5);
     lab.etcdctl_near("h1", LOCALHOST, "put key value").exits(0);
     lab.inventory("h1", "h2, h3, h4 etcd_runtime=podman");
-    let raft_index = |host| {
-        lab.etcdctl_near(host, LOCALHOST, "endpoint status -w json").json_lines()[0][0]["Status"]["raftIndex"]
-            .as_u64()
-            .unwrap()
-    };
-    let state = || (lab.disks("h1 h2 h3 h4"), lab.processes("h1 h2"), raft_index("h1"), raft_index("h2"));
+    let state = || (lab.disks("h1 h2 h3 h4"), lab.processes("h1 h2"), raft_index(&lab, "h1"), raft_index(&lab, "h2"));
     let before = state();
 
     lab.scaleup("--dry-run")
@@ -103,4 +104,19 @@ fn a_closed_pipe_does_not_stop_a_run() {
 
     lab.sh(&format!("set -o pipefail; {} 2>&1 | head -n 1", Lab::scaleup_line("--yes"))).exits(0);
     lab.assert_voters("h1 h2");
+}
+
+#[test]
+fn a_dry_run_leaves_the_raft_log_of_3_2_alone_too() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_out_of_the_box("h1", Rpm, V3_2);
+    lab.inventory("h1", "h2");
+    eventually("etcd has settled its version", || {
+        lab.on("h1", "journalctl -q -u etcd").contains("set the initial cluster version")
+    });
+    let before = raft_index(&lab, "h1");
+
+    lab.scaleup("--dry-run").exits(0).says("doesn't check for alarms");
+    assert_eq!(raft_index(&lab, "h1"), before);
 }

@@ -146,21 +146,23 @@ fn data_that_was_ever_written_to_is_never_taken_or_moved() {
         lab.inventory(established, new);
         let refusal = lab.assert_refused("h1 h2 h3 h5", "");
         ["h3", "h4", "h5"].iter().fold(refusal, |refusal, host| {
-            refusal.says(&format!("{host}: /var/lib/etcd/default holds etcd data that is not this cluster's"))
+            refusal.says(&format!("{host}: /var/lib/etcd/default holds etcd data that belongs to no member"))
         });
     }
     lab.etcdctl_near("h3", PLAIN_LOCALHOST, "get precious").says("yes");
 }
 
 #[test]
-fn a_database_without_a_log_is_other_data_if_it_holds_a_key() {
-    let lab = Lab::boot("h1 h2");
-    lab.install("h1 h2", Deb, V3_5);
+fn a_database_that_holds_a_key_is_other_data_whatever_its_log_says() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.install("h1 h2 h3", Deb, V3_5);
     lab.etcdctl_near("h2", PLAIN_LOCALHOST, "put precious yes").exits(0);
     lab.on("h2", "systemctl stop etcd; rm -r /var/lib/etcd/default/member/wal");
-    lab.inventory("h1", "h2");
+    lab.sh("db=/var/lib/etcd/default/member/snap/db; ssh h2 cat $db | ssh h3 \"systemctl stop etcd; cat >$db\"")
+        .exits(0);
+    lab.inventory("h1", "h2, h3");
 
-    lab.scaleup("--yes").exits(3).says("h2: /var/lib/etcd/default holds etcd data");
+    lab.scaleup("--yes").exits(3).says("h2: /var/lib/etcd/default holds").says("h3: /var/lib/etcd/default holds");
 }
 
 #[test]
@@ -190,4 +192,41 @@ fn an_empty_instance_is_not_taken_for_the_cluster_while_the_real_one_is_down() {
     lab.on("h1", "systemctl stop etcd");
     lab.scaleup("--yes").exits(3).says("no established host runs an etcd cluster");
     assert_eq!(lab.members_at("h2", PLAIN_LOCALHOST), ["h2 http://localhost:2380"]);
+}
+
+#[test]
+fn a_masked_unit_is_not_written_through() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Podman, V3_5, "");
+    lab.install("h2", Podman, V3_5);
+    lab.on("h2", "systemctl mask etcd_container");
+    lab.inventory("h1", "h2");
+
+    lab.assert_refused("h1", "").says("unmask it");
+    lab.on("h2", "test -c /dev/null");
+}
+
+#[test]
+fn without_learners_a_member_with_untried_edits_gets_no_second() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_2, "");
+    lab.on("h1", "echo ETCD_DATA_DIR=/var/lib/etcd/empty >>/etc/etcd/etcd.conf");
+    lab.inventory("h1", "h2");
+
+    lab.assert_refused("h1", "").says("edits that have never run (data-dir)");
+}
+
+#[test]
+fn slips_in_the_inventory_are_named_and_endanger_nothing() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.on("h2", "mkdir -p /data/www");
+
+    lab.inventory("h1", "10.77.0.11, h2");
+    lab.assert_refused("h1", "").says("10.77.0.11: this is the same machine as h1").never_says("mv ");
+    lab.inventory("h1", "h2 etcd_data_dir=/data etcd_client_port=2380");
+    lab.assert_refused("h1", "").says("/data also holds /data/www").says("2380 would be both");
+    lab.inventory("h1", "h2 etcd_access_address=etcd.invalid");
+    lab.assert_refused("h1", "").says("h1 can't resolve etcd.invalid").never_says("firewall");
 }

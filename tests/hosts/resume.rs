@@ -120,3 +120,25 @@ fn a_copied_bootstrap_config_never_founds_a_second_cluster() {
     lab.scaleup("--yes").exits(0);
     lab.assert_voters("h1 h2");
 }
+
+#[test]
+fn lost_quorum_is_restored_before_another_newcomer_can_get_in_the_way() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
+    lab.seed_cluster("h1", Rpm, V3_2, "");
+    lab.inventory("h1", "h2, h3");
+    kill_before(&lab, "join.yml", "Start etcd");
+
+    lab.inventory("h1", "h3");
+    lab.scaleup("--yes")
+        .exits(3)
+        .says("https://10.77.0.12:2380: the cluster has NO QUORUM")
+        .never_says("member remove");
+    lab.inventory("h1", "h2, h3");
+    lab.scaleup("--yes -e etcd_version=3.5.16")
+        .exits(3)
+        .says("h2: the cluster has NO QUORUM until this host finishes joining");
+    lab.on("h3", "nft 'add table inet wall; add chain inet wall out { type filter hook output priority 0; }; add rule inet wall out tcp dport 2380 reject'");
+    lab.scaleup("--yes").exits(1).says("from h3 to h1").says("from h3 to h2").says("2 voters, 2 healthy");
+    lab.assert_voters("h1 h2");
+}

@@ -142,3 +142,39 @@ fn a_newcomer_whose_data_differs_never_votes() {
     lab.scaleup("--yes").exits(1).says("its data differs").never_says("Promote");
     lab.assert_voters("h1");
 }
+
+const KILL_THE_NEWCOMER: &str = "$LAB_INSIDE on h2 sh -c 'truncate -s 0 /etc/etcd/peer.key; systemctl stop etcd'";
+
+#[test]
+fn a_sole_member_on_3_2_comes_back_when_its_second_dies_after_starting() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_2, "");
+    let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
+    lab.inventory("h1", "h2");
+
+    lab.insert_task("join.yml", "Wait for it to be healthy", &lab.operator_task(KILL_THE_NEWCOMER));
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("1 voter, 1 healthy").never_says("cleaning up");
+
+    lab.assert_voters("h1");
+    writer.stop().assert_kept_on("h1");
+}
+
+#[test]
+fn a_sole_member_is_never_forced_once_its_second_has_led() {
+    needs_etcd!(V3_3);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_3, "");
+    let (writer, before) = (lab.keep_writing("h1", &Lab::endpoint("h1")), lab.processes("h1"));
+    lab.inventory("h1", "h2");
+
+    let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
+    let script =
+        format!("{etcdctl} move-leader $({etcdctl} member list | grep h2 | cut -d, -f1); $LAB_INSIDE cut h2; false");
+    lab.insert_task("join.yml", "Compare its data with a member's", &lab.operator_task(&script));
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("NO QUORUM").says("Get etcd running on h2");
+    assert_eq!(lab.processes("h1"), before);
+
+    lab.power_on("h2");
+    writer.stop().assert_kept_on("h1 h2");
+}

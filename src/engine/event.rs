@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::problem::Problem;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
@@ -60,6 +62,7 @@ pub enum Event<'a> {
         ok: bool,
         seconds: f64,
     },
+    Warning(&'a Problem),
     /// Something was put away on a host, and the operator should know where.
     Saved {
         host: &'a str,

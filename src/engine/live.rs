@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Reign, Route};
+use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Reign, Route, Url};
 use crate::observe::{Cluster, Sighting};
 use crate::plan::quorum::Tally;
 use crate::problem::{Problem, Result};
@@ -64,6 +64,12 @@ impl LiveCluster {
         let mut nodes = self.nodes.borrow_mut();
         let node = nodes.get_mut(&id).ok_or_else(|| Problem::new(format!("there is no connection to member {id}")))?;
         Ok(node.client.get_or_insert_with(|| Client::new(node.route.clone())).clone())
+    }
+
+    /// Whether a member's host can open a connection to `url`.
+    pub async fn reaches(&self, id: MemberId, url: &Url) -> bool {
+        let Some(from) = self.nodes.borrow().get(&id).map(|node| node.route.from.clone()) else { return false };
+        from.dial(&url.address, url.port).await.is_ok()
     }
 
     pub async fn reign(&self, id: MemberId) -> Option<Reign> {

@@ -171,7 +171,7 @@ impl Blocker {
             Self::Unconvertible { host, why } => on(
                 host,
                 format!("this localhost member can't be converted: {why}"),
-                "Run it from a unit with an environment file; a container needs host networking and mounts for its data and certificates.",
+                "Have it run from a unit's environment file, as that stands; a container needs host networking and mounts for its data and certificates.",
             ),
 
             Self::VersionTooOld { host, version } => {

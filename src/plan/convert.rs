@@ -216,17 +216,13 @@ impl Planner<'_> {
         }
     }
 
-    /// A restart throws a container's own files away, the data included.
+    /// A container sees only what is mounted.
     fn refuse_hidden_paths(&mut self, config: &MemberConfig, unit: &Unit) {
         let written = Role::BOTH
             .into_iter()
             .filter_map(|role| config.endpoint(role).tls.as_ref())
             .filter(|tls| !matches!(tls.provision, Provision::Keep));
-        if let Some(path) = [&config.data_dir]
-            .into_iter()
-            .chain(written.map(|tls| &tls.cert_file))
-            .find(|path| unit.host_path(path).is_none())
-        {
+        if let Some(path) = written.map(|tls| &tls.cert_file).find(|path| unit.host_path(path).is_none()) {
             let why = format!("{} does not mount {path} from the host", unit.name);
             self.refuse(Blocker::Unconvertible { host: config.host.clone(), why });
         }

@@ -21,6 +21,9 @@ pub struct Join {
     pub voters_before: usize,
     /// 1 → 2 without learners: writes stop until the newcomer is up.
     pub costs_quorum: bool,
+    /// If that join fails, the first member can safely be restarted as a cluster of one.
+    #[serde(skip)]
+    pub may_force_first_member: bool,
     /// An earlier run got as far as registering it.
     pub is_registered: bool,
     /// An earlier run got as far as starting it, so its files and data stay.
@@ -86,6 +89,7 @@ impl Planner<'_> {
             as_learner,
             voters_before,
             costs_quorum: !as_learner && voters_before == 1,
+            may_force_first_member: false,
             is_registered: pending.is_some(),
             has_own_data,
             unused_data,

@@ -82,7 +82,7 @@ impl<'a> Planner<'a> {
         let mut plan = Plan { conversion, joins, ..Plan::default() };
         plan.signers = security.signers_used(&plan);
         self.refuse_duplicates(roster, &plan);
-        self.require_way_back(model, &plan);
+        self.require_way_back(model, &mut plan);
         Some(plan)
     }
 

@@ -138,6 +138,17 @@ fn one_to_two_without_learners_needs_a_way_back() {
 }
 
 #[test]
+fn a_join_that_restores_quorum_goes_ahead_even_without_a_way_back() {
+    let mut world = World::new(&["3.2.21"], 1);
+    assert!(world.plan().unwrap().joins[0].may_force_first_member);
+    world.seat(2, "3.2.21");
+    world.seats[1].member.name.clear();
+    world.unit("h1").config_file = None;
+    let plan = world.plan().unwrap();
+    assert!(!plan.joins[0].may_force_first_member && plan.warnings[0].cause.contains("can't be undone"));
+}
+
+#[test]
 fn two_routes_to_the_members_need_the_inventorys_word() {
     let mut world = World::new(&["3.5.16", "3.5.16"], 1);
     world.host("h3").inspection.as_mut().unwrap().sources.insert(ip(2).into(), ip(33));

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::roster::Settled;
 use super::{Blocker, Plan, Planner};
-use crate::etcd::settings;
+use crate::etcd::{Settings, settings};
 use crate::host::env_file::{Dialect, Variables};
 use crate::host::{BACKUP_ROOT, Unit};
+use crate::problem::Problem;
 use crate::wording::joined;
 
 /// For the configs and the logs that go with a backup.
@@ -18,6 +19,32 @@ impl Settled<'_> {
         let keys = unit.settings.iter().chain(self.settings.iter()).map(|(key, _)| key);
         // A forced restart leaves its flag in the process, and rightly not in the file.
         keys.filter(|key| *key != "force-new-cluster" && unit.settings.get(key) != self.settings.get(key)).collect()
+    }
+
+    /// Why a restart would not bring it back as it is. One that `is_rewritten` gets the running settings in its env file.
+    pub fn restart_hazard(&self, is_rewritten: bool) -> Option<String> {
+        let Some(unit) = self.installation.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
+            return Some("no unit with an environment file runs it".into());
+        };
+        let log = self.settings.get("wal-dir").map(|folder| self.installation.absolute(folder));
+        let mut folders = [self.installation.data_dir()].into_iter().chain(log);
+        if let Some(hidden) = folders.find(|folder| unit.host_path(folder).is_none()) {
+            return Some(format!("{} does not mount {hidden} from a folder of the host", unit.name));
+        }
+        let in_file = Settings::from_environment(unit.config_variables.iter().map(|(name, value)| (&**name, &**value)));
+        let mut edits = self.unapplied_edits(unit);
+        edits.retain(|key| match (is_rewritten, unit.settings.get(key)) {
+            // The managed ones are checked again once the file is written.
+            (true, next) => {
+                next.is_some()
+                    && next != in_file.get(key)
+                    && !(settings::is_managed(key) && self.settings.get(key).is_some())
+            }
+            // A container may also get settings from its image, which are no edit.
+            (false, next) => unit.container.is_none() || next.is_some() || settings::is_managed(key),
+        });
+        (!edits.is_empty())
+            .then(|| format!("its unit or config has edits that have never run ({})", joined(edits, ", ")))
     }
 
     /// An env file that says what the process runs with.
@@ -35,11 +62,20 @@ impl Settled<'_> {
 }
 
 impl Planner<'_> {
-    pub(super) fn require_way_back(&mut self, member: &Settled<'_>, plan: &Plan) {
-        let may_force = plan.joins.iter().any(|join| join.costs_quorum);
+    pub(super) fn require_way_back(&mut self, member: &Settled<'_>, plan: &mut Plan) {
+        let host = member.host.name.to_owned();
         let restarting = plan.conversion.as_ref().filter(|conversion| conversion.needs_restart);
-        if let Some(why) = may_force.then(|| why_not_restartable(member, restarting.is_some())).flatten() {
-            self.refuse(Blocker::NoWayBack { host: member.host.name.to_owned(), why });
+        let second = plan.joins.iter_mut().find(|join| join.costs_quorum);
+        let may_force = second.is_some();
+        match (member.restart_hazard(restarting.is_some()), second) {
+            (Some(why), _) if restarting.is_some() => self.refuse(Blocker::Unconvertible { host, why }),
+            // Quorum is lost already, and going on is what brings it back.
+            (Some(why), Some(join)) if join.is_registered => {
+                self.warnings.push(Problem::new(format!("if this join fails it can't be undone: {why}")).at(host));
+            }
+            (Some(why), Some(_)) => self.refuse(Blocker::NoWayBack { host, why }),
+            (None, Some(join)) => join.may_force_first_member = true,
+            (_, None) => {}
         }
         let snapshots = u64::from(may_force) + u64::from(plan.conversion.is_some());
         let copies = u64::from(may_force) + u64::from(restarting.is_some_and(|conversion| conversion.has_v2_keys));
@@ -50,21 +86,4 @@ impl Planner<'_> {
             self.require_space(member.host, BACKUP_ROOT, needed.saturating_add(BACKUP_MARGIN));
         }
     }
-}
-
-fn why_not_restartable(member: &Settled<'_>, is_rewritten_first: bool) -> Option<String> {
-    let Some(unit) = member.installation.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
-        return Some("no unit with an environment file runs it".into());
-    };
-    let data_dir = member.installation.data_dir();
-    if unit.host_path(&data_dir).is_none() {
-        return Some(format!("{} does not mount {data_dir} from a folder of the host", unit.name));
-    }
-    // A container may also get settings from its image, which are no edit.
-    let mut edits = member.unapplied_edits(unit);
-    edits.retain(|key| {
-        !is_rewritten_first
-            && (unit.container.is_none() || unit.settings.get(key).is_some() || settings::is_managed(key))
-    });
-    (!edits.is_empty()).then(|| format!("its config has edits that have never run ({})", joined(edits, ", ")))
 }

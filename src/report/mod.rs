@@ -182,6 +182,7 @@ impl Listener for Report {
             (Format::Human, Event::Saved { host, what, path }) => {
                 self.progress.around(|| print(&text::printable(&format!("{host}: saved {what}: {path}"))))
             }
+            (Format::Human, Event::Warning(warning)) => self.warnings(std::slice::from_ref(*warning)),
             (Format::Human, _) => self.progress.show(event),
         }
     }

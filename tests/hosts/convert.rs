@@ -278,3 +278,20 @@ fn a_loopback_peer_port_gets_tls_even_where_clients_have_none() {
     let expected = ["h1", "h2", "h3"].map(|host| format!("{host} https://{}:2380", ip(host)));
     assert_eq!(lab.members_at("h1", "http://10.77.0.13:2379"), expected);
 }
+
+#[test]
+fn a_member_that_a_restart_would_not_bring_back_is_left_running() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_localhost("h1", Podman, V3_5, "ETCD_WAL_DIR=/inside/log\n");
+    lab.inventory("h1", "h2");
+    let before = lab.processes("h1");
+    lab.scaleup("--yes").exits(3).says("does not mount /inside/log");
+
+    lab.seed_out_of_the_box("h2", Deb, V3_5);
+    lab.put("h2", "/etc/systemd/system/etcd.service.d/site.conf", "[Service]\nEnvironment=ETCD_ELECTION_TIMEOUT=1\n");
+    lab.on("h2", "systemctl daemon-reload");
+    assert_eq!(lab.processes("h1"), before);
+    lab.power_on("h3");
+    lab.inventory("h2", "h3");
+    lab.scaleup("--yes").exits(3).says("edits that have never run (election-timeout)");
+}

@@ -178,3 +178,19 @@ fn a_sole_member_is_never_forced_once_its_second_has_led() {
     lab.power_on("h2");
     writer.stop().assert_kept_on("h1 h2");
 }
+
+#[test]
+fn quorum_comes_back_even_when_the_copy_before_it_has_no_room() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_2, "");
+    let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
+    lab.inventory("h1", "h2");
+
+    let fill = "- command: mount -t tmpfs -o size=8k full /var/backups/scaleup\n  delegate_to: h1";
+    lab.insert_task("join.yml", "Start etcd", &format!("{SPOIL_THE_KEY}\n{fill}"));
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("warning: h1: its data could not be copied");
+
+    lab.assert_voters("h1");
+    writer.stop().assert_kept_on("h1");
+}

@@ -24,9 +24,12 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let mut changed = false;
     let removing = poll(PATIENCE, async || {
         if let Some(survivor) = stranded_member(run, target).await {
-            // Should this fail, the survivor will still refuse the newcomer as a removed member.
             let unit = &target.config.unit;
-            timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Stop])).await.ok();
+            let stopping = timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Stop])).await;
+            // One that is merely out of SSH's reach could still take over as the survivor stops.
+            if !matches!(stopping, Ok(Ok(_))) && run.live.reaches(survivor, &target.config.peer.url).await {
+                return Err(Setback::not_yet("its etcd is running, and can't be stopped"));
+            }
             if stranded_member(run, target).await.is_some() {
                 changed = true;
                 return Ok(force_single(run, target, survivor).await?);
@@ -67,7 +70,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 }
 
 fn first_member(run: &Run<'_>, target: &Target<'_>) -> Option<(MemberId, Client)> {
-    target.join().filter(|join| join.costs_quorum)?;
+    target.join().filter(|join| join.may_force_first_member)?;
     run.live.voter_clients().into_iter().find(|(id, _)| Some(*id) != target.progress.member_id.get())
 }
 
@@ -114,6 +117,9 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
     if host.force_single_member(&unit.name, config_file, &backup, &stores).await? {
         let what = "data from before the forced restart";
         run.inputs.listener.hear(&Event::Saved { host: &host.name, what, path: &backup });
+    } else {
+        let warning = Problem::new(format!("its data could not be copied to {backup}; quorum was put first"));
+        run.inputs.listener.hear(&Event::Warning(&warning.at(&host.name)));
     }
     let recovered = poll(RECOVERY_PATIENCE, async || {
         let view = run.live.view().await;

@@ -60,7 +60,6 @@ fn a_plaintext_member_is_converted_with_the_operators_ca() {
     assert!(!has_ca_key(&lab, "h1") && !has_ca_key(&lab, "h2"));
 }
 
-/// E03, E05 and E06.
 fn ready_made_certificates_are_checked_and_then_placed(version: &str) {
     let lab = Lab::boot("h1:rpm h2:rpm");
     lab.seed_cluster("h1", Rpm, version, "");

@@ -79,7 +79,6 @@ fn a_container_whose_stored_peer_url_leads_nowhere_is_converted() {
     lab.assert_survives_reboot("h1");
 }
 
-/// E22.
 #[test]
 fn a_config_edited_by_hand_needs_only_the_stored_url_changed() {
     let lab = Lab::boot("h1 h2 h3");
@@ -101,7 +100,7 @@ fn a_config_edited_by_hand_needs_only_the_stored_url_changed() {
     assert_eq!(lab.processes("h1"), before);
 }
 
-/// E14: h2 and h3 run, or ran, the package's own instance, which has the very IDs of h1.
+/// h2 and h3 run, or ran, the package's own instance, which has the very IDs of h1.
 #[test]
 fn debians_own_instance_gets_a_new_ca_and_its_untouched_twins_are_set_aside() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// E08: joins follow each other with no pause.
+/// Joins follow each other with no pause.
 #[test]
 fn rpm_members_grow_from_one_to_three_to_five_without_a_failed_write() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm");
@@ -86,7 +86,6 @@ fn without_learners_members_join_as_voters() {
     assert_eq!(lab.processes("h1"), first);
 }
 
-/// E24 and E27.
 #[test]
 fn package_members_take_newcomers_of_every_runtime_and_each_gets_the_same_values() {
     let lab = Lab::boot("h1 h2 h3 h4 h5:rpm");
@@ -110,7 +109,6 @@ fn package_members_take_newcomers_of_every_runtime_and_each_gets_the_same_values
     lab.assert_survives_reboot("h4");
 }
 
-/// E27, the other way round.
 #[test]
 fn container_members_take_a_package_newcomer_and_one_that_must_pull() {
     needs_etcd!(V3_3);
@@ -130,7 +128,6 @@ fn container_members_take_a_package_newcomer_and_one_that_must_pull() {
     assert_eq!(lab.on("h3", "docker ps --format '{{.Image}}'"), served);
 }
 
-/// E18.
 #[test]
 fn names_come_from_the_inventory_and_a_member_keeps_its_own() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");
@@ -152,7 +149,6 @@ fn names_come_from_the_inventory_and_a_member_keeps_its_own() {
     writer.stop().assert_kept_on("h1 h2 h3 h4 h5").assert_none_failed();
 }
 
-/// E42.
 #[test]
 fn a_slow_join_outlasts_the_units_start_timeout() {
     let lab = Lab::boot("h1 h2");

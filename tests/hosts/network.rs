@@ -6,7 +6,7 @@ fn block(lab: &Lab, host: &str, port: u16, how: &str) {
     lab.on(host, &format!("nft 'add table inet wall; add chain inet wall in {{ type filter hook input priority 0; }}; add rule inet wall in iifname eth0 tcp dport {port} {how}'"));
 }
 
-/// E43, on the version where a bad add would cost quorum.
+/// On the version where a bad add would cost quorum.
 #[test]
 fn a_blocked_port_is_named_with_its_direction() {
     needs_etcd!(V3_2);
@@ -49,7 +49,6 @@ fn blocked_ports_are_found_before_a_conversion_and_between_newcomers() {
     lab.on_each("h2 h3", "test ! -e /etc/etcd/ca/ca.key");
 }
 
-/// E19.
 #[test]
 fn the_address_is_the_one_that_routes_to_the_members() {
     let lab = Lab::boot("h1 h2 h3");
@@ -69,7 +68,6 @@ fn the_address_is_the_one_that_routes_to_the_members() {
     lab.assert_voters("h1 h2 h3");
 }
 
-/// E04.
 #[test]
 fn a_source_address_is_put_in_the_certificate_or_reported() {
     let lab = Lab::boot("h1 h2");
@@ -93,7 +91,7 @@ fn a_source_address_is_put_in_the_certificate_or_reported() {
     lab.sh("ssh h2 cat /etc/etcd/peer.crt | openssl x509 -noout -ext subjectAltName").says("10.77.0.22");
 }
 
-/// E20: the lab's own bridge is the router, and h2 lives behind it.
+/// The lab's own bridge is the router, and h2 lives behind it.
 #[test]
 fn behind_nat_a_member_listens_on_one_address_and_advertises_another() {
     let lab = Lab::boot("h1 h2");
@@ -117,7 +115,6 @@ fn behind_nat_a_member_listens_on_one_address_and_advertises_another() {
     lab.scaleup("--yes").exits(0).says("Nothing to do.");
 }
 
-/// E21.
 #[test]
 fn an_ipv6_only_cluster_grows() {
     let lab = Lab::boot("h1 h2 h3");

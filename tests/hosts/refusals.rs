@@ -25,7 +25,6 @@ fn every_bad_newcomer_is_reported_at_once() {
     assert_eq!(lab.disks("h1 h2 h3 h4 h5"), disks);
 }
 
-/// E37.
 #[test]
 fn a_version_that_cannot_join_is_found_out_however_it_is_labelled() {
     needs_etcd!(V3_3);
@@ -80,7 +79,6 @@ fn an_alarm_blocks_on_3_2() {
     an_alarm_blocks(V3_2);
 }
 
-/// E10 is the unstarted member.
 #[test]
 fn a_cluster_that_is_not_whole_is_not_grown() {
     let lab = Lab::boot("h1 h2 h3 h4");
@@ -109,7 +107,7 @@ fn a_cluster_that_is_not_whole_is_not_grown() {
     assert!(!lab.try_on("h4", "ls /usr/bin/etcd").succeeded());
 }
 
-/// E10: a second run gets in between this one's plan and its add.
+/// A second run gets in between this one's plan and its add.
 #[test]
 fn a_member_added_meanwhile_by_someone_else_stops_the_run_and_is_left_alone() {
     let lab = Lab::boot("h1 h2");
@@ -125,7 +123,7 @@ fn a_member_added_meanwhile_by_someone_else_stops_the_run_and_is_left_alone() {
     assert_eq!(lab.members("h1"), ["h1 https://10.77.0.11:2380", "unstarted https://10.77.0.12:2380 learner"]);
 }
 
-/// E14. h1 is a converted default instance, so every instance here has its cluster and member ID.
+/// h1 is a converted default instance, so every instance here has its cluster and member ID.
 #[test]
 fn data_that_was_ever_written_to_is_never_taken_or_moved() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");

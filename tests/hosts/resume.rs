@@ -10,7 +10,6 @@ fn kill_before(lab: &Lab, playbook: &str, task: &str) {
     lab.sh(&format!("{} || exit $?", Lab::scaleup_line("--yes --playbooks playbooks"))).exits(137);
 }
 
-/// E09.
 fn each_interruption_ends_with_exactly_one_new_member(version: &str) {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm");
     lab.seed_cluster("h1", Rpm, version, "");
@@ -81,7 +80,6 @@ fn an_interrupted_conversion_resumes_with_the_ca_it_had_made() {
     writer.stop().assert_kept_on("h1 h2");
 }
 
-/// E15.
 #[test]
 fn a_copied_bootstrap_config_never_founds_a_second_cluster() {
     let lab = Lab::boot("h1:rpm h2:rpm");

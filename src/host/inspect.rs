@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::script::{Records, Script};
-use super::{Host, TRIAL_FOLDER};
+use super::{Host, is_trial_folder};
 use crate::address::Address;
 use crate::etcd::{Version, wal};
 use crate::problem::Result;
@@ -74,7 +74,7 @@ impl Host {
         Ok(Inspection {
             tenants: inquiry.data_dirs.iter().filter_map(tenant).collect(),
             package_version: records.text("package").parse().ok(),
-            data: data.into_values().filter(|folder| folder.path.rsplit('/').next() != Some(TRIAL_FOLDER)).collect(),
+            data: data.into_values().filter(|folder| !is_trial_folder(&folder.path)).collect(),
             free_bytes: inquiry.space_in.iter().filter_map(free).collect(),
             sources: inquiry.routes_to.iter().filter_map(source).collect(),
         })

@@ -29,6 +29,10 @@ pub const BACKUP_ROOT: &str = "/var/backups/scaleup";
 /// Inside a newcomer's data folder: the data of a trial start.
 pub const TRIAL_FOLDER: &str = "scaleup-trial";
 
+fn is_trial_folder(path: &str) -> bool {
+    path.rsplit('/').next() == Some(TRIAL_FOLDER)
+}
+
 pub struct Host {
     pub name: String,
     pub connection: Arc<Connection>,

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::script::{Records, Script};
-use super::{Host, Runtime, TRIAL_FOLDER, Unit};
+use super::{Host, Runtime, Unit, is_trial_folder};
 use crate::etcd::Settings;
 use crate::problem::{Problem, Result};
 
@@ -133,7 +133,7 @@ impl Installation {
 
     /// Left by a run that was killed during its checks.
     pub fn is_trial(&self) -> bool {
-        self.data_dir().rsplit('/').next() == Some(TRIAL_FOLDER)
+        is_trial_folder(&self.data_dir())
     }
 }
 
@@ -195,11 +195,10 @@ fn installation(records: &Records, units: &[Unit]) -> Option<Installation> {
         };
         Some(Installation { unit: units.iter().find(owns).cloned(), process: Some(process) })
     });
-    let is_usual = |unit: &Unit| unit.name == unit.runtime.usual_unit();
-    running.min_by_key(|found| (!found.unit.as_ref().is_some_and(is_usual), found.unit.is_none())).or_else(|| {
+    running.min_by_key(|found| (!found.unit.as_ref().is_some_and(Unit::is_usual), found.unit.is_none())).or_else(|| {
         let unit = units
             .iter()
-            .filter(|unit| is_usual(unit))
+            .filter(|unit| unit.is_usual())
             .max_by_key(|unit| (unit.is_active, unit.is_enabled, unit.runtime.is_container()))?;
         Some(Installation { unit: Some(unit.clone()), process: None })
     })

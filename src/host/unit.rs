@@ -144,6 +144,11 @@ impl Unit {
         })
     }
 
+    /// Whether it has the name that scaleup would give it.
+    pub fn is_usual(&self) -> bool {
+        self.name == self.runtime.usual_unit()
+    }
+
     /// Where a path that etcd uses is on the host. Nothing if it lives only inside the container.
     pub fn host_path(&self, path: &str) -> Option<String> {
         let Some(container) = &self.container else { return Some(path.to_owned()) };

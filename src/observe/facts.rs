@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use crate::address::Address;
-use crate::etcd::{Alarm, Answer, ClusterId, Member, Role, Status};
+use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Role, Status};
 use crate::host::{DataFolder, Inspection, Installation, Survey};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
@@ -144,6 +144,10 @@ impl Cluster {
 
     pub fn seat_of(&self, host: &str) -> Option<&Seat> {
         self.seats.iter().find(|seat| seat.host.as_deref() == Some(host))
+    }
+
+    pub fn host_of(&self, id: MemberId) -> Option<&str> {
+        self.seats.iter().find(|seat| seat.member.id == id)?.host.as_deref()
     }
 
     pub fn db_bytes(&self) -> u64 {

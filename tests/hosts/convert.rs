@@ -3,7 +3,6 @@
 use crate::support::*;
 
 const TLS_LOCALHOST: &str = "https://localhost:2379";
-const PLAIN_LOCALHOST: &str = "http://localhost:2379";
 
 fn starts(lab: &Lab, host: &str, kind: Kind) -> usize {
     lab.on(host, &format!("journalctl -q -o cat -u {} -t systemd | grep -c ^Start[i]ng || true", kind.unit()))

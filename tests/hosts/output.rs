@@ -4,10 +4,8 @@ use serde_json::json;
 
 use crate::support::*;
 
-const LOCALHOST: &str = "http://localhost:2379";
-
 fn raft_index(lab: &Lab, host: &str) -> u64 {
-    lab.etcdctl_near(host, LOCALHOST, "endpoint status -w json").json_lines()[0][0]["Status"]["raftIndex"]
+    lab.etcdctl_near(host, PLAIN_LOCALHOST, "endpoint status -w json").json_lines()[0][0]["Status"]["raftIndex"]
         .as_u64()
         .unwrap()
 }
@@ -16,7 +14,7 @@ fn raft_index(lab: &Lab, host: &str) -> u64 {
 fn a_dry_run_writes_nothing_on_any_host_or_in_etcd() {
     let lab = Lab::boot("h1 h2 h3:rpm h4");
     lab.install("h1 h2", Deb, V3_5);
-    lab.etcdctl_near("h1", LOCALHOST, "put key value").exits(0);
+    lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put key value").exits(0);
     lab.inventory("h1", "h2, h3, h4 etcd_runtime=podman");
     let state = || (lab.disks("h1 h2 h3 h4"), lab.processes("h1 h2"), raft_index(&lab, "h1"), raft_index(&lab, "h2"));
     let before = state();

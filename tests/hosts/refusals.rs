@@ -2,8 +2,6 @@
 
 use crate::support::*;
 
-const PLAIN_LOCALHOST: &str = "http://localhost:2379";
-
 #[test]
 fn every_bad_newcomer_is_reported_at_once() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");

@@ -19,13 +19,7 @@ pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         Ok((client, status))
     })
     .await?;
-    let seated = run
-        .inputs
-        .cluster
-        .seats
-        .iter()
-        .find(|seat| seat.member.id == status.member)
-        .and_then(|seat| seat.host.as_deref());
+    let seated = run.inputs.cluster.host_of(status.member);
     let joined =
         run.targets.iter().find(|target| target.progress.member_id.get() == Some(status.member)).map(Target::host_name);
     let host = seated.or(joined).and_then(|name| run.inputs.sighting.hosts.get(name)).unwrap_or(&target.host);
@@ -71,10 +65,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let survey = host.survey().await?;
     let own_unit = survey.installation.as_ref().and_then(|found| found.unit.as_ref()).map(|unit| &unit.name);
     let units: Vec<_> = (survey.units.iter())
-        .filter(|unit| {
-            (unit.is_active || unit.is_enabled)
-                && (unit.name == unit.runtime.usual_unit() || Some(&unit.name) == own_unit)
-        })
+        .filter(|unit| (unit.is_active || unit.is_enabled) && (unit.is_usual() || Some(&unit.name) == own_unit))
         .collect();
     if !units.is_empty() {
         disposable_data().await?;

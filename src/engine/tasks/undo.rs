@@ -101,8 +101,7 @@ async fn stranded_member(run: &Run<'_>, target: &Target<'_>) -> Option<MemberId>
 
 async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) -> Result<()> {
     let sighting = run.inputs.sighting;
-    let found = run.inputs.cluster.seats.iter().find(|seat| seat.member.id == survivor).and_then(|seat| {
-        let name = seat.host.as_ref()?;
+    let found = run.inputs.cluster.host_of(survivor).and_then(|name| {
         let installation = sighting.observation.host(name)?.installation()?;
         let unit = installation.unit.as_ref()?;
         Some((sighting.hosts.get(name)?, unit, unit.config_file.as_ref()?, installation.stores()))

@@ -10,6 +10,9 @@ pub use run::Ran;
 pub use seed::Kind::{Deb, Docker, Podman, Rpm};
 pub use seed::{Kind, image};
 
+/// Where a package's own instance serves its clients.
+pub const PLAIN_LOCALHOST: &str = "http://localhost:2379";
+
 pub const V3_2: &str = "3.2.21";
 pub const V3_3: &str = "3.3.15";
 pub const V3_4: &str = "3.4.23";

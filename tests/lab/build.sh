@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds what lab hosts are made of, once, into the cache:
 #   image/        the root file system
-#   share/bin     etcd and etcdctl, a folder for each version
+#   share/bin     etcd and its tools, a folder for each version
 #   share/apt     Debian's own etcd packages, as a repository
 #   share/rpm     an rpm around each etcd, as a repository
 #   share/images  a container root file system for each etcd
@@ -34,13 +34,14 @@ build_image() {
   echo "$recipe" >"$cache/image.recipe"
 }
 
-# Takes a folder that holds etcd and etcdctl.
+# Takes a folder that holds etcd, etcdctl and, from 3.5, etcdutl.
 keep_binaries() {
   local version
   version=$("$1/etcd" --version | sed -n 's/^etcd Version: //p')
   [ ! -d "$share/bin/$version" ] || return 0
   mkdir "$scratch/$version"
   cp "$1/etcd" "$1/etcdctl" "$scratch/$version/"
+  [ ! -e "$1/etcdutl" ] || cp "$1/etcdutl" "$scratch/$version/"
   mv "$scratch/$version" "$share/bin/"
 }
 
@@ -80,7 +81,7 @@ build_rpm() {
 build_container() {
   local version=$1 root=$scratch/container-$1 library
   [ ! -e "$share/images/$version.tar" ] || return 0
-  install -D "$share/bin/$version/etcd" "$root/usr/local/bin/etcd"
+  install -D -t "$root/usr/local/bin" "$share/bin/$version"/*
   for library in $(ldd "$root/usr/local/bin/etcd" 2>/dev/null | grep -o '/[^ ]*'); do
     install -D "$library" "$root$library"
   done
@@ -88,12 +89,20 @@ build_container() {
   mv "$root.tar" "$share/images/$version.tar"
 }
 
-mkdir -p "$share"/{bin,apt,rpm,images}
+mkdir -p "$cache"
 exec 9>"$cache/lock"
 flock 9
 scratch=$(mktemp -d "$cache/scratch.XXXXXX")
 chmod 755 "$scratch"
 trap 'rm -rf --one-file-system "$scratch"' EXIT
+
+# What another version of this script made may lack something.
+recipe=$(cat "$here/build.sh" "$here/files/etcd.spec" | sha256sum)
+if [ "$(cat "$cache/share.recipe" 2>/dev/null)" != "$recipe" ]; then
+  rm -rf --one-file-system "$share" "$cache"/*.fetched
+  echo "$recipe" >"$cache/share.recipe"
+fi
+mkdir -p "$share"/{bin,apt,rpm,images}
 
 build_image
 fetch_debian bookworm

@@ -70,7 +70,7 @@ make_disk() {
   esac
 
   ip netns add "$host"
-  ip link add "$host" type veth peer name eth0 netns "$host"
+  ip link add "$host" type veth peer name eth0 address "02:00:00:00:00:0${host#h}" netns "$host"
   ip link set "$host" master lab0
   ip -n "$host" address add "$(address_of "$host")/24" dev eth0
   ip -n "$host" link set eth0 up
@@ -132,6 +132,17 @@ cut_power() {
   fail "$1 did not power off"
 }
 
+# The next `up` makes a new machine at the same address, with another host key.
+wipe() {
+  cut_power "$1"
+  [ -d "$disks/$1" ] || return 0
+  umount --lazy "$disks/$1/root"
+  rm -rf --one-file-system "${disks:?}/$1"
+  ip link delete "$1"
+  ip netns delete "$1"
+  sed -i "/^$1,/d" "$home/.ssh/known_hosts"
+}
+
 cut_all() {
   for n in $(seq 9); do cut_power "h$n"; done
   rmdir "$cgroups" 2>/dev/null || true
@@ -162,5 +173,6 @@ case $command in
   on) on "$@" ;;
   near) check_name "${1:-}"; exec nsenter --net="/run/netns/$1" "${@:2}" ;;
   cut) check_name "${1:-}"; cut_power "$1" ;;
+  wipe) check_name "${1:-}"; wipe "$1" ;;
   cut-all) cut_all ;;
 esac

@@ -17,7 +17,7 @@ Provides: /bin/sh
 etcd for the scaleup lab.
 
 %install
-install -D -t %{buildroot}/usr/bin %{etcd_bin}/etcd %{etcd_bin}/etcdctl
+install -D -t %{buildroot}/usr/bin %{etcd_bin}/*
 mkdir -p %{buildroot}/etc/etcd %{buildroot}/usr/lib/systemd/system %{buildroot}/var/lib/etcd
 cat >%{buildroot}/etc/etcd/etcd.conf <<'END'
 ETCD_NAME="default"
@@ -54,8 +54,7 @@ getent passwd etcd >/dev/null || useradd --system --user-group --home-dir /var/l
 systemctl daemon-reload
 
 %files
-/usr/bin/etcd
-/usr/bin/etcdctl
+/usr/bin/etcd*
 /usr/lib/systemd/system/etcd.service
 %dir /etc/etcd
 %config(noreplace) /etc/etcd/etcd.conf

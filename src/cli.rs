@@ -9,8 +9,11 @@ use crate::report::Format;
 const EXAMPLES: &str = "\
 Examples:
   scaleup -i hosts --dry-run --diff   See what would change
-  scaleup -i hosts                    Grow the cluster, after asking
+  scaleup -i hosts                    Grow, repair or shrink, after asking
+  scaleup -i hosts --replace etcd-2   Rebuild a member whose data is damaged
   scaleup -i hosts status             See how it is doing
+  scaleup -i hosts snapshot etcd.db   Save a snapshot
+  scaleup -i hosts recover            Regain quorum from a survivor
 
 Exit status:
   0  Done, nothing to do, or a plan printed
@@ -19,7 +22,7 @@ Exit status:
   3  Refused; the cluster is untouched
   4  Changes are pending (--dry-run --exit-code)";
 
-/// Grow an etcd cluster over SSH until it matches an Ansible inventory.
+/// Grow, repair or recover an etcd cluster over SSH, until it matches an Ansible inventory.
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
 pub struct Cli {
@@ -27,6 +30,8 @@ pub struct Cli {
     pub sources: Sources,
     #[command(flatten)]
     pub options: Options,
+    #[command(flatten)]
+    pub changes: Changes,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -40,6 +45,23 @@ pub struct Sources {
     /// Override variables: NAME=VALUE, a YAML map, or @FILE
     #[arg(short, long, value_name = "VARS")]
     pub extra_vars: Vec<String>,
+}
+
+/// For the main job and `recover`.
+#[derive(Args, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// Rebuild this member from the others, and set its data aside; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub replace: Vec<String>,
+    /// Remove the members that are none of the listed hosts
+    #[arg(long)]
+    pub prune: bool,
+    /// If the CA's key is lost, have the members trust a new CA beside it
+    #[arg(long)]
+    pub new_ca: bool,
+    /// Where --new-ca writes the CAs that clients must trust [default: etcd-ca-bundle.crt]
+    #[arg(long, value_name = "FILE")]
+    pub ca_bundle: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -74,6 +96,29 @@ pub struct Options {
 pub enum Command {
     /// Show members, health, sizes, alarms and certificate expiry
     Status {
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Bring back a cluster that has lost quorum, or restore a snapshot
+    Recover {
+        /// Restore this snapshot, discarding all later writes
+        #[arg(long, value_name = "FILE")]
+        from_snapshot: Option<PathBuf>,
+        /// Vouch that a host which can't be seen is off, and stays off; may be repeated
+        #[arg(long, value_name = "HOST", value_delimiter = ',')]
+        assume_dead: Vec<String>,
+        #[command(flatten)]
+        changes: Changes,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Save a verified snapshot on this machine
+    Snapshot {
+        /// Where to save it. An earlier snapshot there is replaced
+        file: PathBuf,
+        /// Save the CA beside it, as FILE.ca.crt and FILE.ca.key
+        #[arg(long)]
+        with_ca: bool,
         #[command(flatten)]
         sources: Sources,
     },
@@ -117,6 +162,8 @@ pub fn parse() -> Cli {
     let mut cli = Cli::parse();
     if let Some(
         Command::Status { sources }
+        | Command::Recover { sources, .. }
+        | Command::Snapshot { sources, .. }
         | Command::ClientCert { sources, .. }
         | Command::Inventory { sources, .. }
         | Command::Init { sources, .. }
@@ -125,6 +172,12 @@ pub fn parse() -> Cli {
     {
         cli.sources.inventory.append(&mut sources.inventory);
         cli.sources.extra_vars.append(&mut sources.extra_vars);
+    }
+    if let Some(Command::Recover { changes, .. }) = &mut cli.command {
+        cli.changes.replace.append(&mut changes.replace);
+        cli.changes.prune |= changes.prune;
+        cli.changes.new_ca |= changes.new_ca;
+        cli.changes.ca_bundle = changes.ca_bundle.take().or(cli.changes.ca_bundle);
     }
     cli
 }

@@ -1,9 +1,8 @@
 //! `client-cert`: a certificate with which an application can use the cluster.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::local_file::{Draft, unwritable};
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::host::Fleet;
@@ -26,7 +25,7 @@ pub(super) async fn run(
     let (_, wish) = load_wish(sources, report)?;
     let fleet = Fleet::default();
     let sighting = report
-        .looking(wish.members.len(), observe(&wish, &fleet, report, Trace::Forbidden))
+        .looking(wish.hosts().count(), observe(&wish, &fleet, report, Trace::Forbidden))
         .await
         .map_err(Stop::refused)?;
     let observation = &sighting.observation;
@@ -69,15 +68,10 @@ pub(super) async fn run(
         report.files(&paths, true, None);
         return Ok(dry_exit(options, true));
     }
+    let bad_folder = |problem: Problem| Stop::new(Exit::BadInput, problem.remedy("Choose another --dest-dir."));
+    std::fs::create_dir_all(folder).map_err(|error| bad_folder(unwritable(folder, error)))?;
     for (path, content, mode) in &files {
-        write_new(folder, path, content, *mode).map_err(|error| {
-            Stop::new(
-                Exit::BadInput,
-                Problem::new(format!("can't be written: {error}"))
-                    .at(path.display())
-                    .remedy("Choose another --dest-dir."),
-            )
-        })?;
+        Draft::with(path, content, *mode).and_then(|draft| draft.keep(false)).map_err(bad_folder)?;
     }
     report.files(&paths, false, Some(&etcdctl_line(cluster, [&ca_file, &certificate_file, &key_file])));
     Ok(Exit::Done)
@@ -113,14 +107,6 @@ fn tls_member<'a>(observation: &'a Observation, cluster: &Cluster) -> Result<&'a
                 .remedy("Connect without one."),
         )
     })
-}
-
-fn write_new(folder: &Path, path: &Path, content: &[u8], mode: u32) -> std::io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(mode)).tempfile_in(folder)?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(path).map(drop).map_err(|failure| failure.error)
 }
 
 fn etcdctl_line(cluster: &Cluster, [ca, certificate, key]: [&PathBuf; 3]) -> String {

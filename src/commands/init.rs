@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::local_file::unwritable;
 use super::{Exit, Stop, dry_exit};
 use crate::cli::Options;
 use crate::engine::library::{PLAYBOOKS, TEMPLATES};
@@ -29,16 +30,9 @@ pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<E
     );
 
     for (path, text) in missing.iter().filter(|_| !options.dry_run) {
-        std::fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| std::fs::write(path, text)).map_err(
-            |error| {
-                Stop::new(
-                    Exit::BadInput,
-                    Problem::new(format!("can't be written: {error}"))
-                        .at(path.display())
-                        .remedy("Choose another folder."),
-                )
-            },
-        )?;
+        std::fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| std::fs::write(path, text))
+            .map_err(|error| Stop::new(Exit::BadInput, unwritable(path, error).remedy("Choose another folder.")))?;
     }
     let [hosts, playbooks, templates] = ["hosts", "playbooks", "templates"]
         .map(|name| shell_word(&folder.join(name).to_string_lossy()).unwrap_or_default());

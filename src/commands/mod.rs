@@ -1,8 +1,10 @@
 //! One file a command, and the exit statuses that they share.
 
 mod client_cert;
-mod grow;
+mod converge;
 mod init;
+mod local_file;
+mod snapshot;
 mod status;
 
 use std::process::ExitCode;
@@ -10,12 +12,12 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 
-use crate::cli::{Cli, Command, Sources};
+use crate::cli::{Changes, Cli, Command, Sources};
 use crate::inventory::{self, Inventory};
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::report::{Report, print};
-use crate::spec::{self, Wish};
+use crate::spec::{self, Goal, Orders, SnapshotFile, Wish};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
@@ -66,7 +68,17 @@ pub async fn run(cli: Cli) -> ExitCode {
 }
 
 async fn dispatch(cli: &Cli, report: &Report) -> Result<Exit, Stop> {
-    let Cli { sources, options, command } = cli;
+    let Cli { sources, options, changes, command } = cli;
+    if *changes != Changes::default() && !matches!(command, None | Some(Command::Recover { .. })) {
+        let problem = Problem::new("--replace, --prune, --new-ca and --ca-bundle don't go with this command");
+        return Err(Stop::new(Exit::BadInput, problem.remedy("Use them with no command, or with `recover`.")));
+    }
+    if changes.ca_bundle.is_some() && !changes.new_ca {
+        return Err(Stop::new(
+            Exit::BadInput,
+            Problem::new("--ca-bundle works only with --new-ca").remedy("Add --new-ca."),
+        ));
+    }
     if options.exit_code && !options.dry_run {
         return Err(Stop::new(
             Exit::BadInput,
@@ -74,7 +86,14 @@ async fn dispatch(cli: &Cli, report: &Report) -> Result<Exit, Stop> {
         ));
     }
     match command {
-        None => grow::run(sources, options, report).await,
+        None => converge::run(sources, options, changes, Orders::default(), report).await,
+        Some(Command::Recover { from_snapshot, assume_dead, .. }) => {
+            let file = from_snapshot.as_deref().map(SnapshotFile::open).transpose();
+            let goal = file.map_err(|problem| Stop::new(Exit::BadInput, problem))?.map_or(Goal::Recover, Goal::Restore);
+            let orders = Orders { goal, assume_dead: assume_dead.iter().cloned().collect(), ..Orders::default() };
+            converge::run(sources, options, changes, orders, report).await
+        }
+        Some(Command::Snapshot { file, with_ca, .. }) => snapshot::run(sources, options, file, *with_ca, report).await,
         Some(Command::Status { .. }) => status::run(sources, report).await,
         Some(Command::ClientCert { name, dest_dir, .. }) => {
             client_cert::run(sources, options, name, dest_dir, report).await

@@ -11,7 +11,7 @@ pub(super) async fn run(sources: &Sources, report: &Report) -> Result<Exit, Stop
     let (_, wish) = load_wish(sources, report)?;
     let fleet = Fleet::default();
     let observation = report
-        .looking(wish.members.len(), observe(&wish, &fleet, report, Trace::Allowed))
+        .looking(wish.hosts().count(), observe(&wish, &fleet, report, Trace::Allowed))
         .await
         .map_err(Stop::refused)?
         .observation;
@@ -19,7 +19,7 @@ pub(super) async fn run(sources: &Sources, report: &Report) -> Result<Exit, Stop
         .cluster
         .as_ref()
         .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_unseen(&observation)) })?;
-    let status = Status::of(&observation, cluster, crate::pki::now());
+    let status = Status::of(&wish, &observation, cluster, crate::pki::now());
     report.status(&status);
     Ok(if status.healthy { Exit::Done } else { Exit::Refused })
 }

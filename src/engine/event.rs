@@ -1,32 +1,9 @@
 //! What a run says as it goes. These are the JSON stream's events, so their names are public.
 
-use std::fmt;
-
 use serde::Serialize;
 
+use crate::plan::Operation;
 use crate::problem::Problem;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Operation {
-    Prepare,
-    Convert,
-    Join,
-}
-
-impl Operation {
-    pub const ALL: [Self; 3] = [Self::Prepare, Self::Convert, Self::Join];
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Prepare => "prepare",
-            Self::Convert => "convert",
-            Self::Join => "join",
-        })
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

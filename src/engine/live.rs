@@ -1,14 +1,15 @@
 //! The cluster as it is this instant. Tasks ask here, and never trust the plan.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::Instant;
 
+use super::Inputs;
 use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Reign, Route, Url};
-use crate::observe::{Cluster, Sighting};
+use crate::plan::Job;
 use crate::plan::quorum::Tally;
 use crate::problem::{Problem, Result};
 
@@ -21,7 +22,7 @@ struct Node {
 }
 
 pub struct LiveCluster {
-    pub id: ClusterId,
+    id: Cell<ClusterId>,
     nodes: RefCell<BTreeMap<MemberId, Node>>,
 }
 
@@ -31,14 +32,26 @@ pub struct View {
 }
 
 impl LiveCluster {
-    pub fn new(sighting: &Sighting, cluster: &Cluster) -> Result<Self> {
-        let live = Self { id: cluster.id, nodes: RefCell::default() };
-        for seat in cluster.seats.iter().filter(|seat| !seat.member.is_pending()) {
-            if let Some(host) = &seat.host {
-                live.enrol(seat.member.id, sighting.route(host, None)?, true);
+    /// A member that is down is left out, so that no step waits for it.
+    pub fn new(inputs: &Inputs<'_>) -> Result<Self> {
+        let Inputs { sighting, cluster, plan, .. } = inputs;
+        let live = Self { id: cluster.id.into(), nodes: RefCell::default() };
+        for seat in &cluster.seats {
+            let is_starting = plan.jobs.iter().any(|job| matches!(job, Job::Start(_)) && job.subject() == seat.name());
+            if is_starting || seat.status().is_some() && !seat.member.is_pending() {
+                live.enrol(seat.member.id, sighting.route_to(cluster, seat)?, true);
             }
         }
         Ok(live)
+    }
+
+    pub fn id(&self) -> ClusterId {
+        self.id.get()
+    }
+
+    pub fn start_over(&self, id: ClusterId) {
+        self.id.set(id);
+        self.nodes.take();
     }
 
     /// Only a member that `votes` is asked for a view: one that is still starting would hold it up.
@@ -84,7 +97,7 @@ impl LiveCluster {
 
     pub async fn view(&self) -> View {
         let asked = join_all(self.voter_clients().into_iter().map(async |(id, client)| (id, client.ask().await))).await;
-        let is_itself = |id, answer: &Answer| (answer.status.cluster, answer.status.member) == (self.id, id);
+        let is_itself = |id, answer: &Answer| (answer.status.cluster, answer.status.member) == (self.id(), id);
         let answers: BTreeMap<MemberId, Answer> = asked
             .into_iter()
             .filter_map(|(id, answer)| Some((id, answer.ok().filter(|answer| is_itself(id, answer))?)))
@@ -103,6 +116,10 @@ impl View {
 
     pub fn is_healthy(&self, id: MemberId) -> bool {
         self.answers.get(&id).is_some_and(|answer| answer.ailment.is_none() && !answer.status.is_learner)
+    }
+
+    pub fn healthy_others(&self, id: MemberId) -> impl Iterator<Item = MemberId> {
+        self.answers.keys().copied().filter(move |other| *other != id && self.is_healthy(*other))
     }
 
     pub fn tally(&self) -> Tally {

@@ -1,20 +1,23 @@
 //! Carries a plan out by running each operation's playbook.
 
+mod confirm;
 mod event;
 pub mod library;
 mod live;
 mod play;
 mod playbook;
 mod preview;
+mod schedule;
 mod target;
 mod tasks;
 mod templates;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use event::{Event, Listener, Operation, Verdict};
+pub use event::{Event, Listener, Verdict};
 pub use preview::{FileChange, Preview};
 
 use self::library::{PLAYBOOKS, Shelf, TEMPLATES};
@@ -25,16 +28,13 @@ use self::templates::Templates;
 use crate::host::{BACKUP_ROOT, Fleet};
 use crate::inventory::Inventory;
 use crate::observe::{Cluster, Sighting};
-use crate::plan::Plan;
-use crate::plan::quorum::Tally;
+use crate::plan::{Operation, Plan};
+
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::Wish;
-use crate::wording::count;
 
 pub struct Playbooks {
-    prepare: Vec<Step>,
-    convert: Vec<Step>,
-    join: Vec<Step>,
+    steps: BTreeMap<Operation, Vec<Step>>,
     templates: Templates,
     pub warnings: Vec<Problem>,
 }
@@ -45,20 +45,16 @@ impl Playbooks {
         let (playbooks, templates) = (shelf(PLAYBOOKS, playbooks)?, shelf(TEMPLATES, templates)?);
         let warnings = [playbooks.misnamed(), templates.misnamed()].concat();
         let templates = Templates::new(templates);
-        match Operation::ALL.map(|operation| playbook::read(operation, &playbooks, &templates)) {
-            [Ok(prepare), Ok(convert), Ok(join)] => Ok(Self { prepare, convert, join, templates, warnings }),
-            results => Err(all_or_problems::<()>(results.into_iter().filter_map(Result::err).flatten().map(Err))
-                .err()
-                .unwrap_or_default()),
-        }
+        let read = |operation| match playbook::read(operation, &playbooks, &templates) {
+            Ok(steps) => vec![Ok((operation, steps))],
+            Err(problems) => problems.into_iter().map(Err).collect(),
+        };
+        let steps = all_or_problems(Operation::ALL.into_iter().flat_map(read))?.into_iter().collect();
+        Ok(Self { steps, templates, warnings })
     }
 
     fn steps(&self, operation: Operation) -> &[Step] {
-        match operation {
-            Operation::Prepare => &self.prepare,
-            Operation::Convert => &self.convert,
-            Operation::Join => &self.join,
-        }
+        self.steps.get(&operation).map(Vec::as_slice).unwrap_or_default()
     }
 }
 
@@ -79,10 +75,12 @@ pub struct Run<'a> {
     inputs: Inputs<'a>,
     live: LiveCluster,
     targets: Vec<Target<'a>>,
+    stamp: String,
     /// This run's own folder on every host.
     backups: String,
     /// Whether the membership or a running member may have changed.
     touched: Cell<bool>,
+    has_unpacked: Cell<bool>,
 }
 
 pub struct Failure {
@@ -98,30 +96,14 @@ impl<'a> Run<'a> {
         let stamp =
             format!("{}T{:02}{:02}{:02}.{:03}Z", now.date(), now.hour(), now.minute(), now.second(), now.millisecond());
         Ok(Self {
-            live: LiveCluster::new(inputs.sighting, inputs.cluster)?,
+            live: LiveCluster::new(&inputs)?,
             targets: Target::all(&inputs)?,
             backups: format!("{BACKUP_ROOT}/{stamp}"),
+            stamp,
             touched: Cell::new(false),
+            has_unpacked: Cell::new(false),
             inputs,
         })
-    }
-
-    /// Each operation with its hosts, in the order of running.
-    fn schedule(&self) -> Vec<(Operation, Vec<&Target<'a>>)> {
-        // A voter that is registered and not running weakens the cluster now, so it waits for no other host.
-        let urgent = self
-            .targets
-            .iter()
-            .take_while(|target| target.join().is_some_and(|join| join.is_registered && !join.as_learner));
-        let (first, rest) = self.targets.split_at(urgent.count());
-        let mut schedule = Vec::new();
-        for batch in [first, rest] {
-            let fresh: Vec<_> =
-                batch.iter().filter(|target| target.join().is_some_and(|join| !join.has_own_data)).collect();
-            schedule.extend((!fresh.is_empty()).then_some((Operation::Prepare, fresh)));
-            schedule.extend(batch.iter().map(|target| (target.operation(), vec![target])));
-        }
-        schedule
     }
 
     pub async fn execute(&self, previews: &[Preview]) -> Result<(), Failure> {
@@ -135,7 +117,7 @@ impl<'a> Run<'a> {
     }
 
     async fn state(&self) -> String {
-        if !self.touched.get() && Tally::of(self.inputs.cluster).has_quorum() {
+        if !self.touched.get() && (self.inputs.cluster.has_quorum() || self.inputs.plan.has(Operation::Restore)) {
             return "The membership and the running members are untouched.".into();
         }
         let view = self.live.view().await;
@@ -148,12 +130,6 @@ impl<'a> Run<'a> {
             .iter()
             .filter(|member| member.is_pending())
             .map(|member| format!(" {} has not finished joining.", member.peer_urls.join(",")));
-        let quorum = if tally.has_quorum() { "" } else { ", and NO QUORUM" };
-        format!(
-            "The cluster has {}, {} healthy{quorum}.{}",
-            count(tally.voters, "voter"),
-            tally.healthy,
-            unfinished.collect::<String>()
-        )
+        format!("{tally}.{}", unfinished.collect::<String>())
     }
 }

@@ -4,13 +4,12 @@ use futures::future::join_all;
 use minijinja::Value;
 use tokio::time::Instant;
 
-use super::live::{Setback, poll};
 use super::playbook::{Action, Body, Step, Task};
 use super::target::Target;
 use super::tasks::{self, Outcome};
-use super::{Event, Operation, Preview, Run, Verdict};
+use super::{Event, Preview, Run, Verdict};
 use crate::input::jinja;
-use crate::plan::quorum::Tally;
+use crate::plan::Operation;
 use crate::problem::{Problem, Result, all_or_problems};
 
 type Played = Result<(), Vec<Problem>>;
@@ -32,7 +31,7 @@ impl Step {
 impl Run<'_> {
     pub(super) async fn play(&self, operation: Operation, targets: &[&Target<'_>], previews: &[Preview]) -> Played {
         let (listener, started) = (self.inputs.listener, Instant::now());
-        for host in targets.iter().map(|target| target.host_name()) {
+        for host in targets.iter().map(|target| target.job.subject()) {
             let tasks = previews
                 .iter()
                 .filter(|preview| preview.operation == operation && preview.host == host)
@@ -41,37 +40,15 @@ impl Run<'_> {
             listener.hear(&Event::OperationStarted { operation, host, tasks });
         }
         let mut played = self.steps(operation, self.inputs.playbooks.steps(operation), targets).await;
-        if let (Ok(()), [target], Operation::Convert | Operation::Join) = (&played, targets, operation) {
-            played = self.confirm(target).await.map_err(|problem| vec![problem]);
+        if played.is_ok() {
+            played =
+                all_or_problems(join_all(targets.iter().map(|target| self.confirm(operation, target))).await).map(drop);
         }
         for target in targets {
-            let (host, seconds) = (target.host_name(), started.elapsed().as_millis() as f64 / 1000.0);
+            let (host, seconds) = (target.job.subject(), started.elapsed().as_millis() as f64 / 1000.0);
             listener.hear(&Event::OperationFinished { operation, host, ok: played.is_ok(), seconds });
         }
         played
-    }
-
-    /// An operation is done when its host votes and every voter is healthy, whatever an edited playbook made of it.
-    async fn confirm(&self, target: &Target<'_>) -> Result<()> {
-        let url = &target.config.peer.url;
-        let confirmed = poll(tasks::PATIENCE, async || {
-            let view = self.live.view().await;
-            let member = view.members.iter().find(|member| member.is_at(url) && !member.is_pending());
-            if member.is_none() && view.leader().is_some() {
-                let cause = format!("{}.yml ended, but there is no voter at {url}", target.operation());
-                return Err(Problem::new(cause).remedy("Compare it with the one that `scaleup init` writes.").into());
-            }
-            let Tally { voters, healthy } = view.tally();
-            if member.is_some() && healthy == voters {
-                return Ok(());
-            }
-            if let Some(member) = member {
-                self.live.count_as_voter(member.id);
-            }
-            let problem = Problem::new(format!("only {healthy} of {voters} voters are healthy"));
-            Err(Setback::NotYet(problem.remedy("`scaleup status` shows which members are unwell.")))
-        });
-        confirmed.await.map_err(|problem| problem.at(target.host_name()))
     }
 
     async fn steps(&self, operation: Operation, steps: &[Step], targets: &[&Target<'_>]) -> Played {
@@ -118,7 +95,7 @@ impl Run<'_> {
         }
         let (listener, name) = (self.inputs.listener, task.name.as_str());
         for target in targets {
-            listener.hear(&Event::TaskStarted { operation, host: target.host_name(), task: name });
+            listener.hear(&Event::TaskStarted { operation, host: target.job.subject(), task: name });
         }
         let finish = |target: &Target<'_>, result: Result<Outcome, Vec<Problem>>| {
             let verdict = match &result {
@@ -131,14 +108,14 @@ impl Run<'_> {
                 }
                 _ => Verdict::Failed,
             };
-            listener.hear(&Event::TaskFinished { operation, host: target.host_name(), task: name, result: verdict });
+            listener.hear(&Event::TaskFinished { operation, host: target.job.subject(), task: name, result: verdict });
             let outcome = result.as_ref().ok();
             register(task, target, Outcome::registered(outcome));
             let problems = result.map_or_else(|problems| problems, |outcome| outcome.failure.into_iter().collect());
             problems
                 .into_iter()
                 .filter(|_| !task.ignore_errors)
-                .map(|problem| problem.at(target.host_name()).during(name))
+                .map(|problem| problem.at(target.job.subject()).during(name))
                 .collect::<Vec<_>>()
         };
         let problems: Vec<Vec<Problem>> = if let Action::CheckPorts = task.action {

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::playbook::{Action, Body, Step, Task};
 use super::target::Target;
-use super::{Operation, Run, tasks};
+use super::{Run, tasks};
+use crate::plan::Operation;
 use crate::problem::{Problem, Result, all_or_problems};
 
 #[derive(Serialize)]
@@ -39,7 +40,7 @@ impl<'a> Run<'a> {
     pub fn rehearse(&self) -> Result<Vec<Preview>, Vec<Problem>> {
         all_or_problems(self.plays().into_iter().map(|(operation, target)| {
             let tasks = self.walk(operation, target)?.expected.iter().map(|task| task.name.clone()).collect();
-            Ok(Preview { operation, host: target.host_name().to_owned(), tasks, files: Vec::new() })
+            Ok(Preview { operation, host: target.job.subject().to_owned(), tasks, files: Vec::new() })
         }))
     }
 

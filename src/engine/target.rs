@@ -10,23 +10,17 @@ use minijinja::value::{Object, Serde};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::{Inputs, Operation};
+use super::Inputs;
 use crate::etcd::{ClusterId, Member, MemberId, Reign};
 use crate::host::Host;
 use crate::inventory::HostScope;
 use crate::observe::HostFacts;
 use crate::pki::Identity;
-use crate::plan::{Conversion, Join, MemberConfig};
+use crate::plan::{Conversion, Job, Join, MemberConfig};
 use crate::problem::{Problem, Result};
 
-#[derive(Clone, Copy)]
-enum Job<'a> {
-    Convert(&'a Conversion),
-    Join(&'a Join),
-}
-
 pub struct Target<'a> {
-    job: Job<'a>,
+    pub job: &'a Job,
     pub config: &'a MemberConfig,
     pub host: Rc<Host>,
     pub facts: &'a HostFacts,
@@ -54,6 +48,7 @@ pub struct Progress {
     pub sole_members_reign: RefCell<Option<Reign>>,
     pub is_on_trial: Cell<bool>,
     pub has_restarted: Cell<bool>,
+    pub is_stopped_for_good: Cell<bool>,
     /// Set by a snapshot. The store must never be seen below it.
     pub snapshot_revision: Cell<Option<i64>>,
     /// The host's time when etcd was last started for real, or on trial.
@@ -70,24 +65,32 @@ pub struct Start<'c> {
 
 impl<'a> Target<'a> {
     pub fn all(inputs: &Inputs<'a>) -> Result<Vec<Self>> {
-        let jobs = inputs.plan.conversion.iter().map(|conversion| (Job::Convert(conversion), &conversion.config));
         let mut members: Vec<Member> = inputs.cluster.seats.iter().map(|seat| seat.member.clone()).collect();
         let mut targets = Vec::new();
-        for (job, config) in jobs.chain(inputs.plan.joins.iter().map(|join| (Job::Join(join), &join.config))) {
-            let seat = inputs.cluster.seat_of(&config.host).map(|seat| seat.member.id);
+        for job in &inputs.plan.jobs {
+            let config = job.config();
+            let is_new = job.join().is_some_and(|join| !join.is_registered) || matches!(job, Job::Restore(_));
+            let seat = inputs.cluster.seat_of(&config.host).map(|seat| seat.member.id).filter(|_| !is_new);
             let id = seat.unwrap_or(MemberId(targets.len() as u64));
-            members.retain(|member| member.id != id);
-            members.push(Member {
+            let own = Member {
                 id,
                 name: config.name.clone(),
                 peer_urls: vec![config.peer.url.to_string()],
-                client_urls: Vec::new(),
-                is_learner: false,
-            });
+                ..Member::default()
+            };
+            match job {
+                Job::Remove(removal) => members.retain(|member| member.id != removal.member_id),
+                Job::Prepare(_) | Job::Restore(_) => members = vec![own],
+                Job::Convert(_) | Job::Join(_) => {
+                    members.retain(|member| member.id != id);
+                    members.push(own);
+                }
+                _ => {}
+            }
             let progress = Progress {
                 initial_cluster: initial_cluster(&members, id, &config.name).into(),
                 member_id: seat.into(),
-                owns_registration: matches!(job, Job::Join(join) if join.is_registered).into(),
+                owns_registration: job.join().is_some_and(|join| join.is_registered).into(),
                 ..Progress::default()
             };
             let name = &config.host;
@@ -116,12 +119,8 @@ impl<'a> Target<'a> {
         &self.config.host
     }
 
-    pub fn operation(&self) -> Operation {
-        if self.join().is_some() { Operation::Join } else { Operation::Convert }
-    }
-
     pub fn join(&self) -> Option<&'a Join> {
-        if let Job::Join(join) = self.job { Some(join) } else { None }
+        self.job.join()
     }
 
     pub fn conversion(&self) -> Option<&'a Conversion> {
@@ -146,10 +145,7 @@ impl<'a> Target<'a> {
     }
 
     pub fn scope_for(&self, start: &Start<'_>) -> Value {
-        let (mut operation, mut member) = match self.job {
-            Job::Convert(conversion) => (json!(conversion), json!(start.config)),
-            Job::Join(join) => (json!(join), json!(start.config)),
-        };
+        let (mut operation, mut member) = (json!(self.job), json!(start.config));
         operation["has_restarted"] = self.progress.has_restarted.get().into();
         member["id"] = json!(self.progress.member_id.get());
         let cluster = json!({ "id": self.cluster, "initial_cluster": start.initial_cluster, "initial_cluster_state": start.state });

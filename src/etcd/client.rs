@@ -22,6 +22,10 @@ const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
 /// For calls that read the whole database.
 const SCAN_DEADLINE: Duration = Duration::from_secs(120);
 
+const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
+const DEACTIVATE: i32 = 2;
+const CORRUPT: i32 = 2;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
     /// etcd said no, so nothing changed.
@@ -120,7 +124,12 @@ impl Client {
             .parse()
             .map_err(|()| CallError::Refused(format!("unreadable version `{}`", reply.version.escape_debug())))?;
         let is_raised = |alarm: &Alarm| reply.errors.iter().any(|error| error.contains(&alarm.to_string()));
+        let accused = |error: &String| {
+            let id = error.split_whitespace().find_map(|word| word.strip_prefix("memberID:"))?;
+            id.parse().ok().filter(|_| error.contains("CORRUPT")).map(MemberId)
+        };
         Ok(Status {
+            accused: reply.errors.iter().filter_map(accused).collect(),
             cluster: ClusterId(header.cluster_id),
             member: MemberId(header.member_id),
             version,
@@ -170,10 +179,15 @@ impl Client {
     }
 
     /// Needs quorum, and leaves an entry in the raft log.
-    pub async fn list_alarms(&self) -> Result<Vec<Alarm>, CallError> {
-        let reply: proto::AlarmResponse =
-            self.call("/etcdserverpb.Maintenance/Alarm", proto::Empty {}, READ_DEADLINE).await?;
-        Ok(reply.alarms.iter().map(|record| if record.alarm == 1 { Alarm::NoSpace } else { Alarm::Corrupt }).collect())
+    pub async fn list_alarms(&self) -> Result<Vec<(MemberId, Alarm)>, CallError> {
+        let reply: proto::AlarmResponse = self.call(ALARM_CALL, proto::Empty {}, READ_DEADLINE).await?;
+        let kind = |code| if code == CORRUPT { Alarm::Corrupt } else { Alarm::NoSpace };
+        Ok(reply.alarms.iter().map(|record| (MemberId(record.member), kind(record.alarm))).collect())
+    }
+
+    pub async fn disarm_corrupt(&self, accused: MemberId) -> Result<(), CallError> {
+        let request = proto::AlarmRequest { action: DEACTIVATE, member: accused.0, alarm: CORRUPT };
+        self.call(ALARM_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
     }
 
     /// The number of keys in this member's own copy, at a revision.
@@ -193,7 +207,7 @@ impl Client {
     }
 
     /// The database file followed by its SHA-256.
-    pub async fn snapshot(&self) -> Result<impl Stream<Item = Result<Vec<u8>, CallError>>, CallError> {
+    pub async fn snapshot(&self) -> Result<impl Stream<Item = Result<Vec<u8>, CallError>> + use<>, CallError> {
         let opening = async {
             let path = PathAndQuery::from_static("/etcdserverpb.Maintenance/Snapshot");
             let codec = ProstCodec::<_, proto::SnapshotResponse>::default();

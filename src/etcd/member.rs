@@ -4,15 +4,23 @@ use std::fmt;
 
 use super::{Url, Version};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MemberId(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClusterId(pub u64);
 
 impl fmt::Display for MemberId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:x}", self.0)
+    }
+}
+
+impl std::str::FromStr for MemberId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(hex: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(hex, 16).map(Self)
     }
 }
 
@@ -25,7 +33,7 @@ impl fmt::Display for ClusterId {
 serialize_as_text!(MemberId);
 serialize_as_text!(ClusterId);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Member {
     pub id: MemberId,
     /// Empty until the member has started once.
@@ -67,7 +75,7 @@ fn first_routable(urls: &[String]) -> Option<Url> {
     urls.iter().filter_map(|url| url.parse::<Url>().ok()).find(|url| url.address.is_routable())
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Status {
     pub cluster: ClusterId,
     pub member: MemberId,
@@ -79,6 +87,8 @@ pub struct Status {
     pub committed_index: u64,
     pub applied_index: u64,
     pub alarms: Vec<Alarm>,
+    /// Whom a CORRUPT alarm names. Older versions often name nobody.
+    pub accused: Vec<MemberId>,
 }
 
 impl Status {
@@ -108,10 +118,4 @@ pub struct Answer {
     pub members: Vec<Member>,
     /// Why a read failed: a linearizable one on a voter, a local one on a learner.
     pub ailment: Option<String>,
-}
-
-impl Answer {
-    pub fn own_record(&self) -> Option<&Member> {
-        self.members.iter().find(|member| member.id == self.status.member)
-    }
 }

@@ -4,6 +4,7 @@ mod client;
 mod member;
 mod proto;
 pub mod settings;
+pub mod snapshot;
 mod transport;
 mod url;
 mod version;

@@ -94,7 +94,19 @@ pub struct RangeResponse {
 
 #[derive(Clone, Message)]
 pub struct AlarmRecord {
+    #[prost(uint64, tag = "1")]
+    pub member: u64,
     #[prost(int32, tag = "2")]
+    pub alarm: i32,
+}
+
+#[derive(Clone, Message)]
+pub struct AlarmRequest {
+    #[prost(int32, tag = "1")]
+    pub action: i32,
+    #[prost(uint64, tag = "2")]
+    pub member: u64,
+    #[prost(int32, tag = "3")]
     pub alarm: i32,
 }
 

@@ -143,6 +143,11 @@ impl Settings {
         parse_urls(&self.listen_text(role))
     }
 
+    /// Where to dial a port from its own host. Plain text first, since it needs no certificate.
+    pub fn local_url(&self, role: Role) -> Option<Url> {
+        self.listeners(role).into_iter().min_by_key(|url| url.tls).map(|url| url.dialled_locally())
+    }
+
     pub fn advertised(&self, role: Role) -> Vec<Url> {
         parse_urls(self.get(role.advertise_key()).unwrap_or_default())
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     major: u32,
     minor: u32,
@@ -24,17 +24,28 @@ pub enum Feature {
     TrustImpliesClientAuth,
     /// Before this, arm64 starts only with `ETCD_UNSUPPORTED_ARCH`.
     Arm64,
+    /// A restore can raise the revision, and mark the history as compacted.
+    RevisionBump,
+    LearnerSnapshots,
 }
 
 impl Version {
     pub fn has(self, feature: Feature) -> bool {
-        let since = match feature {
-            Feature::Supported => 2,
-            Feature::MoveLeader | Feature::HashKv => 3,
-            Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth => 4,
-            Feature::Arm64 => 5,
+        let (minor, patch) = match feature {
+            Feature::Supported => (2, 0),
+            Feature::MoveLeader | Feature::HashKv => (3, 0),
+            Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth => (4, 0),
+            Feature::Arm64 => (5, 0),
+            Feature::LearnerSnapshots => (4, 28),
+            Feature::RevisionBump if self.minor == 4 => (4, 27),
+            Feature::RevisionBump => (5, 10),
         };
-        (self.major, self.minor) >= (3, since)
+        self >= Self { major: 3, minor, patch }
+    }
+
+    /// What an image's tag claims.
+    pub fn of_image(image: &str) -> Option<Self> {
+        image.rsplit_once(':')?.1.parse().ok()
     }
 
     pub fn is_same_series(self, other: Self) -> bool {

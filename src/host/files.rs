@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::{Stream, stream};
+use futures::stream;
 
 use super::Host;
 use super::script::Script;
@@ -12,9 +12,6 @@ use crate::problem::Result;
 const READ: Script = Script::reading(include_str!("scripts/read_files.sh"), 30);
 const PUT: Script = Script::changing(include_str!("scripts/put_files.sh"), 60);
 const RESTORE: Script = Script::changing(include_str!("scripts/restore_files.sh"), 60);
-const SET_ASIDE: Script = Script::changing(include_str!("scripts/set_aside.sh"), 1800);
-const REMOVE_TRIAL: Script = Script::changing(include_str!("scripts/remove_trial.sh"), 60);
-const SAVE_SNAPSHOT: Script = Script::changing(include_str!("scripts/save_snapshot.sh"), 3600);
 
 /// Not `Debug`, as the content may be a key.
 #[derive(Clone, PartialEq, Eq)]
@@ -57,18 +54,5 @@ impl Host {
     pub async fn restore_files(&self, paths: &[String], backups: &str) -> Result<()> {
         let arguments: Vec<&str> = [backups].into_iter().chain(paths.iter().map(String::as_str)).collect();
         self.run(RESTORE, &arguments).await.map(drop)
-    }
-
-    pub async fn set_aside(&self, data_dir: &str, destination: &str) -> Result<()> {
-        self.run(SET_ASIDE, &[data_dir, destination]).await.map(drop)
-    }
-
-    pub async fn remove_trial(&self, folder: &str) -> Result<()> {
-        self.run(REMOVE_TRIAL, &[folder]).await.map(drop)
-    }
-
-    /// Keeps the snapshot only if its checksum holds.
-    pub async fn save_snapshot(&self, path: &str, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<()> {
-        self.feed(SAVE_SNAPSHOT, &[path], snapshot).await.map(drop)
     }
 }

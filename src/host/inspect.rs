@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::script::{Records, Script};
 use super::{Host, is_trial_folder};
 use crate::address::Address;
-use crate::etcd::{Version, wal};
+use crate::etcd::{ClusterId, MemberId, Version, wal};
 use crate::problem::Result;
 
 /// It searches the write-ahead logs, which can be hundreds of megabytes.
@@ -35,12 +35,15 @@ pub struct Inspection {
     pub tenants: BTreeMap<String, String>,
     /// The address this host would send from, for each destination that it has a route to.
     pub sources: BTreeMap<Address, IpAddr>,
+    /// The destinations that turn out to be this host.
+    pub own_addresses: Vec<Address>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct DataFolder {
     pub path: String,
     pub bytes: u64,
+    pub db_bytes: u64,
     /// Nothing if the log is missing or unreadable.
     pub owner: Option<wal::Summary>,
     /// Made by a package's auto-started instance or a failed start, and never written to.
@@ -48,10 +51,17 @@ pub struct DataFolder {
     pub has_v2_keys: bool,
 }
 
+impl DataFolder {
+    pub fn owner_ids(&self) -> Option<(ClusterId, MemberId)> {
+        self.owner.as_ref().map(|owner| (owner.cluster, owner.member))
+    }
+}
+
 impl Host {
     pub async fn can_resolve(&self, address: &Address) -> Result<bool> {
         Ok(address.ip().is_some() || !self.run(RESOLVE, &[&address.to_string()]).await?.has("unknown"))
     }
+
     pub async fn inspect(&self, inquiry: &Inquiry) -> Result<Inspection> {
         let arguments: Vec<String> = (inquiry.data_dirs.iter().map(|folder| format!("data={folder}")))
             .chain(inquiry.space_in.iter().map(|folder| format!("space={folder}")))
@@ -77,6 +87,7 @@ impl Host {
             data: data.into_values().filter(|folder| !is_trial_folder(&folder.path)).collect(),
             free_bytes: inquiry.space_in.iter().filter_map(free).collect(),
             sources: inquiry.routes_to.iter().filter_map(source).collect(),
+            own_addresses: inquiry.routes_to.iter().filter(|to| records.has(&format!("own:{to}"))).cloned().collect(),
         })
     }
 }
@@ -89,10 +100,12 @@ fn unpack(text: &str) -> Option<Vec<u8>> {
 
 fn data_folder(section: Records) -> DataFolder {
     let owner = unpack(section.text("log")).and_then(|log| wal::summarize(&log));
-    let has_idle_log = section.has("whole_history") && owner.as_ref().is_some_and(|owner| owner.is_idle_localhost);
+    let has_idle_log = section.has("whole_history") && owner.as_ref().is_some_and(|owner| owner.is_idle);
+    let size = |key: &str| section.text(key).parse::<u64>().unwrap_or(0).saturating_mul(1024);
     DataFolder {
         path: section.text("data").to_owned(),
-        bytes: section.text("kibibytes").parse::<u64>().unwrap_or(0).saturating_mul(1024),
+        bytes: size("kibibytes"),
+        db_bytes: size("db_kibibytes"),
         is_unused: section.has("blank_database") && (section.has("never_joined") || has_idle_log),
         has_v2_keys: section.has("v2_keys"),
         owner,

@@ -1,9 +1,11 @@
 //! Reading and changing one host, through the scripts in `scripts/`. Decides nothing.
 
+mod data;
 pub mod env_file;
 mod files;
 mod fleet;
 mod inspect;
+mod marks;
 mod script;
 mod service;
 mod software;
@@ -14,9 +16,11 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use data::Unpacking;
 pub use files::{File, StoredFile};
 pub use fleet::{Access, Fleet};
 pub use inspect::{DataFolder, Inquiry, Inspection};
+pub use marks::StaleTrust;
 pub use script::last_lines;
 pub use service::Step;
 pub use survey::{Installation, PackageManager, Survey};
@@ -28,6 +32,8 @@ use crate::ssh::Connection;
 pub const BACKUP_ROOT: &str = "/var/backups/scaleup";
 /// Inside a newcomer's data folder: the data of a trial start.
 pub const TRIAL_FOLDER: &str = "scaleup-trial";
+/// Inside a data folder: a snapshot that is unpacked and not yet in use.
+const RESTORE_FOLDER: &str = "scaleup-restore";
 
 fn is_trial_folder(path: &str) -> bool {
     path.rsplit('/').next() == Some(TRIAL_FOLDER)

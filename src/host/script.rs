@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{Stream, stream};
+use futures::{Stream, TryStreamExt, stream};
 
 use super::Host;
 use crate::problem::{Problem, Result};
@@ -11,6 +11,8 @@ use crate::wording::shell_word;
 
 const PRELUDE: &str = include_str!("scripts/prelude.sh");
 const MARKER: &[u8] = b"\0scaleup\0";
+/// Its deadline is for each piece, not for the whole.
+const DOWNLOAD: Script = Script::reading(include_str!("scripts/download.sh"), 60);
 
 #[derive(Clone, Copy)]
 pub(super) struct Script {
@@ -41,6 +43,10 @@ impl Records {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    pub fn all<'r>(&'r self, key: &'r str) -> impl Iterator<Item = &'r str> {
+        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
     pub fn text(&self, key: &str) -> &str {
@@ -112,6 +118,18 @@ impl Host {
 
     pub(super) async fn run(&self, script: Script, arguments: &[&str]) -> Result<Records> {
         self.feed(script, arguments, stream::empty()).await
+    }
+
+    /// A file of any size, piece by piece.
+    pub(super) async fn download(&self, file: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
+        let (exec, name) =
+            (self.start(DOWNLOAD, &[file]).await.map_err(|problem| problem.at(&self.name))?, self.name.clone());
+        let pieces = stream::try_unfold((exec, Some(MARKER)), async |(mut exec, marker)| {
+            let piece = tokio::time::timeout(DOWNLOAD.deadline, exec.next_piece(marker)).await;
+            Ok(piece.map_err(|_| Problem::new("the transfer stalled"))??.map(|piece| (piece, (exec, None))))
+        });
+        let attempt = format!("can't read {file}");
+        Ok(pieces.map_err(move |problem: Problem| problem.context(&attempt).at(&name)))
     }
 
     /// Runs an operator's own command, without a shell.

@@ -10,8 +10,15 @@ const FETCH_IMAGE: Script = Script::changing(include_str!("scripts/fetch_image.s
 
 impl Host {
     /// Leaves an installed package alone, whatever its version. True if it installed one.
-    pub async fn install_package(&self, manager: PackageManager, version: Version) -> Result<bool> {
-        let installing = self.run(INSTALL_PACKAGE, &[manager.program(), &version.to_string()]).await;
+    pub async fn install_package(
+        &self,
+        manager: PackageManager,
+        version: Version,
+        needs_restore_tool: bool,
+    ) -> Result<bool> {
+        let installing = self
+            .run(INSTALL_PACKAGE, &[manager.program(), &version.to_string(), &needs_restore_tool.to_string()])
+            .await;
         installing.map(|records| records.has("changed")).map_err(|problem: Problem| {
             problem.context(format!("{} can't install etcd {version}", manager.program())).remedy(format!(
                 "Add a repository that has it, set etcd_version to a {} that is on offer, or use a container (etcd_runtime).",

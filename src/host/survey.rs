@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::script::{Records, Script};
 use super::{Host, Runtime, Unit, is_trial_folder};
-use crate::etcd::Settings;
+use crate::etcd::{Role, Settings};
 use crate::problem::{Problem, Result};
 
 const SURVEY: Script = Script::reading(include_str!("scripts/survey.sh"), 30);
@@ -109,6 +109,14 @@ impl Installation {
         self.absolute(&settings.get("data-dir").map_or_else(|| format!("{}.etcd", settings.name()), str::to_owned))
     }
 
+    /// The folder of its certificates, as etcd sees it.
+    pub fn conf_dir(&self) -> String {
+        let settings = self.settings();
+        let certificate = Role::BOTH.iter().find_map(|role| settings.get(&role.key("cert-file")));
+        let folder = certificate.and_then(|file| Some(self.absolute(file).rsplit_once('/')?.0.to_owned()));
+        folder.filter(|folder| !folder.is_empty()).unwrap_or_else(|| "/etc/etcd".to_owned())
+    }
+
     /// As the host sees it.
     pub fn host_data_dir(&self) -> String {
         let inside = self.data_dir();
@@ -119,6 +127,10 @@ impl Installation {
     pub fn stores(&self) -> Vec<String> {
         let log = self.settings().get("wal-dir").map(|folder| self.readable_path(folder));
         [format!("{}/member", self.host_data_dir())].into_iter().chain(log).collect()
+    }
+
+    pub fn log_folder(&self) -> String {
+        self.stores().get(1).cloned().unwrap_or_else(|| format!("{}/member/wal", self.host_data_dir()))
     }
 
     /// Where root on the host can read what etcd sees at `path`.

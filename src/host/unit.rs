@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::env_file::{Dialect, Variables};
 use crate::etcd::Settings;
+use crate::etcd::settings::key_of_variable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -147,6 +148,11 @@ impl Unit {
     /// Whether it has the name that scaleup would give it.
     pub fn is_usual(&self) -> bool {
         self.name == self.runtime.usual_unit()
+    }
+
+    /// The lines of its env file that are not etcd's settings.
+    pub fn other_variables(&self) -> Variables {
+        self.config_variables.clone().into_iter().filter(|(name, _)| key_of_variable(name).is_none()).collect()
     }
 
     /// Where a path that etcd uses is on the host. Nothing if it lives only inside the container.

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::{Cluster, NoCluster};
 use crate::address::Address;
-use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Role, Status};
+use crate::etcd::wal::{Damage, Log};
+use crate::etcd::{Answer, ClusterId, Member, MemberId, Role, Version};
 use crate::host::{DataFolder, Inspection, Installation, Survey};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
@@ -47,8 +49,12 @@ pub struct HostFacts {
     pub peer: RoleCertificates,
     /// Nothing if no etcd is running.
     pub answer: Option<Observed<Answer>>,
-    /// Nothing for a voter among others.
+    /// Nothing for a healthy voter among others that is to stay.
     pub inspection: Option<Inspection>,
+    /// Nothing if there is none, or if its etcd is healthy and can be asked instead.
+    pub log: Option<Result<Log, Damage>>,
+    /// scaleup added a CA to its trusted file after the running etcd had read that.
+    pub has_stale_trust: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -75,27 +81,41 @@ pub enum KeyPlace {
     Spare,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum NoCluster {
-    NoneRunning,
-    /// One host of each, and nothing to choose between them.
-    Several(Vec<String>),
+/// What a host's etcd says of its cluster, or would say if it ran.
+pub struct Account<'a> {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    pub members: &'a [Member],
 }
 
-#[derive(Clone, Debug)]
-pub struct Cluster {
-    pub id: ClusterId,
-    pub seats: Vec<Seat>,
-    /// Nothing if they were not asked for.
-    pub alarms: Option<Observed<BTreeSet<Alarm>>>,
+impl Account<'_> {
+    pub fn own_record(&self) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == self.member)
+    }
+
+    /// One that hasn't caught up with its own registration has only its IDs to show.
+    pub fn is_of(&self, cluster: ClusterId, member: &Member) -> bool {
+        (self.cluster, self.member) == (cluster, member.id)
+            && self.own_record().is_none_or(|record| record.peer_urls == member.peer_urls)
+    }
+
+    pub fn shares_a_member<'m>(&self, others: impl IntoIterator<Item = &'m Member>) -> bool {
+        let is_listed =
+            |other: &Member| self.members.iter().any(|own| (own.id, &own.peer_urls) == (other.id, &other.peer_urls));
+        others.into_iter().any(|other| other.routable_peer_url().is_some() && is_listed(other))
+    }
 }
 
-/// A registered member, and the inventory host that it belongs to.
-#[derive(Clone, Debug)]
-pub struct Seat {
-    pub member: Member,
-    pub host: Option<String>,
-    pub answer: Observed<Answer>,
+impl KnownAuthority {
+    pub fn key_hosts(&self) -> BTreeSet<&str> {
+        self.keys.iter().filter_map(KeyPlace::host).collect()
+    }
+}
+
+impl KeyPlace {
+    pub fn host(&self) -> Option<&str> {
+        if let Self::Host { host, .. } = self { Some(host) } else { None }
+    }
 }
 
 impl Observation {
@@ -117,6 +137,43 @@ impl HostFacts {
         self.answer.as_ref()?.known()
     }
 
+    pub fn runs_etcd(&self) -> bool {
+        self.installation().is_some_and(|found| found.process.is_some() && !found.is_trial())
+    }
+
+    /// Whether its etcd is a healthy voter, in whatever cluster.
+    pub fn serves(&self) -> bool {
+        self.answer().is_some_and(|answer| answer.ailment.is_none() && !answer.status.is_learner)
+    }
+
+    pub fn log(&self) -> Option<&Log> {
+        self.log.as_ref()?.as_ref().ok()
+    }
+
+    pub fn account(&self) -> Option<Account<'_>> {
+        match (self.answer(), self.log()) {
+            (Some(Answer { status, members, .. }), log) => {
+                // A learner refuses the question.
+                let members = log.filter(|_| members.is_empty()).map_or(members, |log| &log.members);
+                Some(Account { cluster: status.cluster, member: status.member, members })
+            }
+            (None, log) => log.map(|log| Account { cluster: log.cluster, member: log.member, members: &log.members }),
+        }
+    }
+
+    /// Of the etcd that is set up there, by the best evidence at hand.
+    pub fn version(&self) -> Option<Version> {
+        let installed = || match self.installation().and_then(Installation::image) {
+            Some(image) => Version::of_image(image),
+            None => self.inspection.as_ref()?.package_version,
+        };
+        self.answer().map(|answer| answer.status.version).or_else(installed).or_else(|| self.log()?.version)
+    }
+
+    pub fn data_bytes(&self) -> u64 {
+        self.data().iter().fold(0, |sum: u64, folder| sum.saturating_add(folder.bytes))
+    }
+
     pub fn certificates(&self, role: Role) -> &RoleCertificates {
         role.pick(&self.client, &self.peer)
     }
@@ -129,50 +186,15 @@ impl HostFacts {
         address.ip().is_some_and(|ip| self.survey.system.addresses.contains(&ip))
     }
 
+    /// Like `owns`, and also for a name.
+    pub fn answers_to(&self, address: &Address) -> bool {
+        self.owns(address) || self.inspection.as_ref().is_some_and(|found| found.own_addresses.contains(address))
+    }
+
     /// Whether it has anything but the data of a package's auto-started, untouched instance.
     pub fn holds_used_data(&self) -> bool {
         self.inspection.is_none()
             || self.data().iter().any(|folder| !folder.is_unused)
             || self.answer.is_some() && self.data().is_empty()
-    }
-}
-
-impl Cluster {
-    pub fn voters(&self) -> impl Iterator<Item = &Seat> {
-        self.seats.iter().filter(|seat| !seat.member.is_learner)
-    }
-
-    pub fn seat_of(&self, host: &str) -> Option<&Seat> {
-        self.seats.iter().find(|seat| seat.host.as_deref() == Some(host))
-    }
-
-    pub fn host_of(&self, id: MemberId) -> Option<&str> {
-        self.seats.iter().find(|seat| seat.member.id == id)?.host.as_deref()
-    }
-
-    pub fn db_bytes(&self) -> u64 {
-        self.seats.iter().filter_map(Seat::status).map(|status| status.db_bytes).max().unwrap_or(0)
-    }
-}
-
-impl Seat {
-    pub fn status(&self) -> Option<&Status> {
-        self.answer.known().map(|answer| &answer.status)
-    }
-
-    pub fn is_healthy(&self) -> bool {
-        self.ailment().is_none()
-    }
-
-    pub fn ailment(&self) -> Option<String> {
-        match &self.answer {
-            Observed::Known(answer) => answer.ailment.clone(),
-            Observed::Unknown(problem) => Some(problem.cause.clone()),
-        }
-    }
-
-    /// The name that the operator knows it by.
-    pub fn label(&self) -> String {
-        self.host.clone().unwrap_or_else(|| format!("member {}", self.member.label()))
     }
 }

@@ -1,111 +1,91 @@
-//! Works out which running etcd is the cluster, and which host each member is.
+//! Works out which of the hosts' accounts is the cluster.
 //!
 //! IDs alone prove nothing: every all-defaults etcd has the same ones, and keeps them when converted.
 
-use std::collections::BTreeMap;
-
-use super::{Cluster, HostFacts, NoCluster, Observed, Seat};
-use crate::etcd::{Answer, Member};
-use crate::problem::Problem;
+use super::seating::{Hosts, Usher};
+use super::{Account, Cluster, HostFacts, NoCluster, Observed, Seat};
 use crate::spec::Wish;
+use crate::wording::joined;
 
-type Hosts = BTreeMap<String, Observed<HostFacts>>;
-
-pub fn identify(wish: &Wish, hosts: &Hosts) -> Result<Cluster, NoCluster> {
-    let mut candidates: Vec<_> = (hosts.iter())
-        .filter_map(|(name, facts)| {
-            let (facts, answer) = (facts.known()?, facts.known()?.answer()?);
-            is_eligible(wish, hosts, name, answer.own_record()?).then_some(())?;
-            let seats = answer.members.iter().map(|member| seat(wish, hosts, name, answer, member)).collect();
-            let cluster = Cluster { id: answer.status.cluster, seats, alarms: None };
-            let established = answering_hosts(&cluster)
-                .filter(|host| wish.members.get(*host).is_some_and(|member| !member.is_only_new))
-                .count();
-            Some((
-                (facts.holds_used_data(), established, answering_hosts(&cluster).count()),
-                answer.status.is_leader(),
-                name,
-                cluster,
-            ))
-        })
-        .collect();
-    candidates.sort_by_key(|(rank, is_leader, ..)| (*rank, *is_leader));
-    let (rank, _, name, cluster) = candidates.pop().ok_or(NoCluster::NoneRunning)?;
-    let is_rival =
-        |other_rank, other: &String| other_rank == rank && !answering_hosts(&cluster).any(|host| host == other);
-    let mut rivals: Vec<String> = candidates
-        .iter()
-        .filter(|(rank, _, name, _)| is_rival(*rank, name))
-        .map(|(_, _, name, _)| (*name).clone())
-        .collect();
-    if rivals.is_empty() {
-        return Ok(cluster);
-    }
-    rivals.push(name.clone());
-    rivals.sort();
-    Err(NoCluster::Several(rivals))
+/// The cluster as one host tells it.
+struct Candidate<'a> {
+    name: &'a str,
+    facts: &'a HostFacts,
+    account: Account<'a>,
+    cluster: Cluster,
+    /// The hosts whose etcd or data bears it out.
+    witnesses: Vec<String>,
+    /// The operator has not asked for its data to go.
+    is_trusted: bool,
 }
 
-fn answering_hosts(cluster: &Cluster) -> impl Iterator<Item = &String> {
-    cluster.seats.iter().filter(|seat| seat.answer.known().is_some()).filter_map(|seat| seat.host.as_ref())
+pub fn identify(wish: &Wish, hosts: &Hosts, usher: &Usher<'_>) -> Result<Cluster, NoCluster> {
+    let all: Vec<Candidate<'_>> =
+        hosts.iter().filter_map(|(name, facts)| Candidate::new(wish, hosts, usher, name, facts.known()?)).collect();
+    let current = || all.iter().filter(|one| !all.iter().any(|other| other.outdates(one)));
+    let best = current()
+        .max_by_key(|one| (one.rank(wish), one.facts.answer().map(|answer| answer.status.is_leader())))
+        .ok_or(NoCluster::NoneRunning)?;
+    let mut sides: Vec<String> =
+        current().filter(|one| one.rivals(best, wish)).chain([best]).map(|one| joined(&one.witnesses, ", ")).collect();
+    sides.sort();
+    sides.dedup();
+    if sides.len() == 1 { Ok(best.cluster.clone()) } else { Err(NoCluster::Several(sides)) }
 }
 
-fn is_eligible(wish: &Wish, hosts: &Hosts, name: &str, record: &Member) -> bool {
-    let is_only_new = |name: &str| wish.members.get(name).is_some_and(|member| member.is_only_new);
-    if record.routable_peer_url().is_none() && is_only_new(name) {
-        return false;
-    }
-    // An untouched instance is the cluster only when no real one can be hiding on an established host.
-    let may_hold_cluster = |facts: &Observed<HostFacts>| facts.known().is_none_or(HostFacts::holds_used_data);
-    hosts.get(name).is_some_and(may_hold_cluster)
-        || !hosts.iter().any(|(other, facts)| !is_only_new(other) && may_hold_cluster(facts))
-}
-
-fn seat(wish: &Wish, hosts: &Hosts, viewer: &str, view: &Answer, member: &Member) -> Seat {
-    let taken = |host: &str, answer| Seat { member: member.clone(), host: Some(host.to_owned()), answer };
-    let Some(url) = member.routable_peer_url() else {
-        return match member.id == view.status.member {
-            true => taken(viewer, Observed::Known(view.clone())),
-            false => vacant(member),
+impl<'a> Candidate<'a> {
+    fn new(wish: &Wish, hosts: &Hosts, usher: &Usher<'_>, name: &'a str, facts: &'a HostFacts) -> Option<Self> {
+        let account = facts.account()?;
+        let is_localhost = account.own_record()?.routable_peer_url().is_none();
+        // An untouched instance is the cluster only when no real one can be hiding on an established host.
+        let may_hold_cluster = |facts: &Observed<HostFacts>| facts.known().is_none_or(HostFacts::holds_used_data);
+        let is_last_resort = || {
+            facts.answer().is_some()
+                && !hosts.iter().any(|(other, facts)| !is_only_new(wish, other) && may_hold_cluster(facts))
         };
-    };
-    let is_this_member = |answer: &&Answer| {
-        (answer.status.cluster, answer.status.member) == (view.status.cluster, member.id)
-            && answer.own_record().map_or(answer.status.is_learner, |record| record.peer_urls == member.peer_urls)
-    };
-    let is_at_address = |name: &str, facts: &Observed<HostFacts>| {
-        let stated = wish.members.get(name).and_then(|wanted| wanted.stated_address());
-        stated.as_ref() == Some(&url.address) || facts.known().is_some_and(|facts| facts.owns(&url.address))
-    };
-    // A cloned machine answers just as its original does; only the address tells them apart.
-    let claimants =
-        hosts.iter().filter_map(|(name, facts)| Some((name, facts, facts.known()?.answer().filter(is_this_member)?)));
-    if let Some((name, _, answer)) = claimants.min_by_key(|(name, facts, _)| !is_at_address(name, facts)) {
-        return taken(name, Observed::Known(answer.clone()));
+        if is_localhost && is_only_new(wish, name) || !facts.holds_used_data() && !is_last_resort() {
+            return None;
+        }
+        let seats: Vec<Seat> = account.members.iter().map(|member| usher.seat(name, &account, member)).collect();
+        let bears_out = |seat: &Seat| {
+            let host = seat.host.as_ref()?;
+            hosts.get(host)?.known()?.account()?.is_of(account.cluster, &seat.member).then(|| host.clone())
+        };
+        let mut witnesses: Vec<String> = seats.iter().filter_map(bears_out).collect();
+        witnesses.sort();
+        let is_suspect = wish.orders.replace.contains(name) || wish.host(name).is_some_and(|host| host.is_broken);
+        let cluster = Cluster { id: account.cluster, seats, alarms: None };
+        Some(Self { name, facts, account, cluster, witnesses, is_trusted: !is_suspect })
     }
-    let goes_by_it = |name: &str| {
-        let dialled = wish.members.get(name).map(|wanted| wanted.access.destination.host.as_str());
-        name == member.name || dialled.into_iter().chain([name]).any(|text| text.parse().as_ref() == Ok(&url.address))
-    };
-    let found = hosts
-        .iter()
-        .find(|(name, facts)| is_at_address(name, facts))
-        .or_else(|| hosts.iter().find(|(name, _)| goes_by_it(name)));
-    found.map_or_else(|| vacant(member), |(name, facts)| taken(name, Observed::Unknown(why_silent(facts))))
+
+    fn rank(&self, wish: &Wish) -> (bool, bool, usize, usize) {
+        let established = self.witnesses.iter().filter(|host| is_established(wish, host)).count();
+        (self.facts.holds_used_data(), self.is_trusted, established, self.witnesses.len())
+    }
+
+    /// A member that is down, or was removed, still tells of the cluster as it last knew it.
+    fn outdates(&self, other: &Self) -> bool {
+        let position = |one: &Self| one.facts.log().map(|log| log.position);
+        !other.facts.serves()
+            && self.account.cluster == other.account.cluster
+            && self.account.shares_a_member(other.account.members)
+            && (self.facts.serves() || self.is_trusted && position(self) > position(other))
+    }
+
+    /// After a restore, or with a majority left behind by a recovery, only the operator knows which side is right.
+    fn rivals(&self, best: &Self, wish: &Wish) -> bool {
+        let is_in_earnest = self.is_trusted
+            && is_established(wish, self.name)
+            && self.account.own_record().is_some_and(|record| record.routable_peer_url().is_some())
+            && (self.facts.serves() || !best.facts.serves());
+        !best.witnesses.iter().any(|host| host == self.name) && (self.rank(wish) == best.rank(wish) || is_in_earnest)
+    }
 }
 
-fn vacant(member: &Member) -> Seat {
-    Seat { member: member.clone(), host: None, answer: Observed::Unknown(Problem::new("it does not answer")) }
+fn is_only_new(wish: &Wish, name: &str) -> bool {
+    wish.members.get(name).is_some_and(|member| member.is_only_new)
 }
 
-fn why_silent(facts: &Observed<HostFacts>) -> Problem {
-    match facts {
-        Observed::Unknown(problem) => problem.clone(),
-        Observed::Known(facts) => match &facts.answer {
-            Some(Observed::Unknown(problem)) => problem.clone(),
-            Some(Observed::Known(_)) => Problem::new("the etcd on its host belongs to another cluster"),
-            None if facts.data().is_empty() => Problem::new("etcd is not running, and the host has no data"),
-            None => Problem::new("etcd is not running"),
-        },
-    }
+fn is_established(wish: &Wish, name: &str) -> bool {
+    wish.members.get(name).is_some_and(|member| !member.is_only_new)
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::facts::RoleCertificates;
 use super::{KeyPlace, KnownAuthority};
 use crate::etcd::{Role, Route, Url};
-use crate::host::{Host, Installation, StoredFile};
+use crate::host::{Host, Installation, StaleTrust, StoredFile};
 use crate::pki::{self, Authority, Certificate, Identity, PrivateKey, Request, Requirement, Usage};
 use crate::problem::{Problem, Result};
 use crate::spec::{MemberWish, Wish};
@@ -38,11 +38,10 @@ pub(super) async fn read_files(
 ) -> Result<HostFiles> {
     let mut ca_files: BTreeSet<String> = USUAL_CA_FILES.map(str::to_owned).into();
     ca_files.extend(wish.conf_dir.iter().map(|folder| format!("{folder}/ca/ca.crt")));
-    let mut paths = Vec::new();
+    let mut paths = vec![StaleTrust::PATH.to_owned()];
     for [certificate, key, trust] in Role::BOTH.map(|role| configured_paths(installation, role)) {
-        let folder = trust.as_deref().or(certificate.as_deref()).and_then(|path| Some(path.rsplit_once('/')?.0));
-        ca_files
-            .extend(folder.into_iter().flat_map(|folder| [format!("{folder}/ca.crt"), format!("{folder}/ca/ca.crt")]));
+        let folders = trust.iter().chain(&certificate).filter_map(|path| Some(path.rsplit_once('/')?.0));
+        ca_files.extend(folders.flat_map(|folder| [format!("{folder}/ca.crt"), format!("{folder}/ca/ca.crt")]));
         ca_files.extend(trust);
         paths.extend(certificate.into_iter().chain(key));
     }
@@ -64,7 +63,18 @@ fn key_paths(ca_file: &str) -> [String; 2] {
     [format!("{stem}.key"), format!("{stem}-key.pem")]
 }
 
+/// The file that a CA's certificate usually has, beside its key.
+pub fn certificate_beside(key_file: &str) -> Option<String> {
+    let with = |ending: &str, other: &str| Some(format!("{}{other}", key_file.strip_suffix(ending)?));
+    with(".key", ".crt").or_else(|| with("-key.pem", ".pem"))
+}
+
 impl HostFiles {
+    pub(super) fn has_stale_trust(&self, installation: Option<&Installation>) -> bool {
+        let mark = self.files.get(StaleTrust::PATH).zip(installation.and_then(|found| found.process.as_ref()));
+        mark.is_some_and(|(file, process)| StaleTrust::names(&file.content, process.pid))
+    }
+
     fn certificates(&self, path: Option<&String>) -> Vec<Certificate> {
         path.and_then(|path| Certificate::parse_all(&self.files.get(path)?.content).ok()).unwrap_or_default()
     }
@@ -83,22 +93,12 @@ impl Keyring {
             .values()
             .filter_map(|member| member.certificates.as_ref())
             .flat_map(|supplied| &supplied.trust);
+        let operators = || [&wish.authority].into_iter().chain(wish.orders.goal.saved_authorities());
+        let keys = operators().filter_map(|authority| Some((KeyPlace::Operator, authority.key.clone()?)));
+        let certificates = operators().flat_map(|authority| &authority.certificates).chain(supplied);
         Ok(Self {
-            authorities: wish
-                .authority
-                .certificates
-                .iter()
-                .chain(supplied)
-                .cloned()
-                .chain([spare.certificate])
-                .collect(),
-            authority_keys: wish
-                .authority
-                .key
-                .iter()
-                .map(|key| (KeyPlace::Operator, key.clone()))
-                .chain([(KeyPlace::Spare, spare.key)])
-                .collect(),
+            authorities: certificates.cloned().chain([spare.certificate]).collect(),
+            authority_keys: keys.chain([(KeyPlace::Spare, spare.key)]).collect(),
             identities: Vec::new(),
         })
     }

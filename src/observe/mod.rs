@@ -1,18 +1,23 @@
 //! Looks at every host and at the cluster, in parallel, and changes nothing.
 
+mod asking;
+mod cluster;
 mod facts;
 mod identify;
 mod keyring;
+mod seating;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-pub use facts::{Cluster, HostFacts, KeyPlace, KnownAuthority, NoCluster, Observation, Observed, Seat};
+pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
+pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
-pub use keyring::Keyring;
+pub use keyring::{Keyring, certificate_beside};
 
+use self::seating::Usher;
 use crate::address::Address;
-use crate::etcd::{Alarm, Answer, Client, Feature, Role, Route, Url};
+use crate::etcd::{Alarm, Role};
 use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
@@ -36,15 +41,15 @@ pub enum Trace {
 }
 
 pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {
-    let visits = wish.members.iter().map(|(name, member)| async move {
+    let visits = wish.hosts().map(|(name, member)| async move {
         let host = fleet.connect(name, &member.access, prompt).await?;
         let survey = host.survey().await?;
         let files = keyring::read_files(&host, survey.installation.as_ref(), member).await?;
         Ok::<_, Problem>((host, survey, files))
     });
     let (mut keyring, mut hosts, mut facts) = (Keyring::new(wish)?, BTreeMap::new(), BTreeMap::new());
-    let mut visits: Vec<_> = wish.members.iter().zip(join_all(visits).await).collect();
-    visits.sort_by_key(|((_, member), _)| member.is_only_new);
+    let mut visits: Vec<_> = wish.hosts().zip(join_all(visits).await).collect();
+    visits.sort_by_key(|((name, member), _)| (wish.leaving.contains_key(*name), member.is_only_new));
     let mut names_by_boot = BTreeMap::new();
     for ((name, _), visit) in visits {
         // Seen twice, a member would look like a stranger that holds the cluster's data.
@@ -56,9 +61,10 @@ pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt,
         });
         let seen = visit.map(|(host, survey, files)| {
             let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
-            let ssh_address = host.connection.address;
+            let (ssh_address, has_stale_trust) =
+                (Some(host.connection.address), files.has_stale_trust(survey.installation.as_ref()));
             hosts.insert(name.clone(), host);
-            HostFacts { ssh_address: Some(ssh_address), survey, client, peer, answer: None, inspection: None }
+            HostFacts { ssh_address, survey, client, peer, has_stale_trust, ..HostFacts::default() }
         });
         facts.insert(name.clone(), Observed::from(seen));
     }
@@ -67,126 +73,63 @@ pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt,
         Observation { hosts: facts, cluster: Err(NoCluster::NoneRunning), authorities: keyring.known_authorities() };
     let mut sighting = Sighting { observation, keyring, hosts };
     sighting.ask_running().await;
-    sighting.inspect_unsettled(wish).await;
-    let mut cluster = identify::identify(wish, &sighting.observation.hosts);
+    sighting.look_closer(wish).await;
+    let hosts = &sighting.observation.hosts;
+    let unseen = wish.hosts().filter(|(name, _)| !sighting.hosts.contains_key(*name));
+    let dialled = join_all(unseen.map(async |(name, host)| (name.clone(), host.access.destination.addresses().await)));
+    let mut cluster =
+        identify::identify(wish, hosts, &Usher { wish, hosts, dialled: dialled.await.into_iter().collect() });
     if let Ok(cluster) = &mut cluster {
         sighting.ask_unseen(cluster).await;
         cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
+        if cluster.has_alarm(Alarm::Corrupt) {
+            sighting.take_fingerprints(cluster).await;
+        }
     }
     sighting.observation.cluster = cluster;
     Ok(sighting)
 }
 
 impl Sighting {
-    /// The way to the etcd that runs on a host, or for `url` as seen from there.
-    pub fn route(&self, name: &str, url: Option<Url>) -> Result<Route> {
-        let unseen = || Problem::new("no etcd was seen running").at(name);
-        let (host, facts) = self.hosts.get(name).zip(self.observation.host(name)).ok_or_else(unseen)?;
-        let url = url.map_or_else(|| local_client_url(facts.installation().ok_or_else(unseen)?), Ok)?;
-        self.keyring.admin_route(
-            host,
-            url,
-            &facts.client.trust,
-            facts.client.chain.first(),
-            &self.keyring.identities_of(name),
-        )
-    }
-
-    async fn ask(&self, name: &str, url: Option<Url>) -> Observed<Answer> {
-        let asking = async { Ok(Client::new(self.route(name, url)?).ask().await?) };
-        asking.await.map_err(|problem: Problem| problem.context("etcd does not answer").at(name)).into()
-    }
-
-    async fn ask_running(&mut self) {
-        let is_running =
-            |facts: &HostFacts| facts.installation().is_some_and(|found| found.process.is_some() && !found.is_trial());
-        let running = self.observation.known_hosts().filter(|(_, facts)| is_running(facts));
-        let answers = join_all(running.map(async |(name, _)| (name.to_owned(), self.ask(name, None).await))).await;
-        for (name, answer) in answers {
-            if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
-                facts.answer = Some(answer);
-            }
-        }
-    }
-
-    /// A voter among others is left as it is, so only the rest need the closer look.
-    async fn inspect_unsettled(&mut self, wish: &Wish) {
+    /// A healthy voter among others is left as it is, so only the rest need it.
+    async fn look_closer(&mut self, wish: &Wish) {
         let inquiry = inquiry(wish, &self.observation);
-        let is_settled = |name: &str| {
-            self.observation.host(name).and_then(HostFacts::answer).is_some_and(|answer| answer.members.len() > 1)
+        let is_settled = |name: &str, facts: &HostFacts| {
+            let may_go = wish.members.get(name).is_none_or(|host| host.is_broken) || wish.orders.replace.contains(name);
+            let is_among_others = facts.answer().is_some_and(|answer| answer.members.len() > 1);
+            facts.serves() && is_among_others && !may_go && !wish.orders.goal.starts_over()
         };
-        let unsettled = self.hosts.values().filter(|host| !is_settled(&host.name));
-        let inspections = join_all(unsettled.map(async |host| (host.name.clone(), host.inspect(&inquiry).await))).await;
-        for (name, inspection) in inspections {
-            match (self.observation.hosts.get_mut(&name), inspection) {
-                (Some(Observed::Known(facts)), Ok(mut inspection)) => {
-                    // A log that is kept apart was not read, so assume the most of it.
-                    if facts.installation().is_some_and(|found| found.stores().len() > 1) {
-                        inspection
-                            .data
-                            .iter_mut()
-                            .for_each(|folder| (folder.is_unused, folder.has_v2_keys) = (false, true));
-                    }
-                    facts.inspection = Some(inspection);
+        let look = async |host: &Host, facts: &HostFacts| {
+            let reading = async {
+                match facts.installation().filter(|found| !found.is_trial() && !facts.serves()) {
+                    Some(installation) => host.read_log(installation).await,
+                    None => Ok(None),
                 }
-                (Some(facts), Err(problem)) => *facts = Observed::Unknown(problem),
+            };
+            tokio::try_join!(host.inspect(&inquiry), reading)
+        };
+        let unsettled = (self.observation.known_hosts().filter(|(name, facts)| !is_settled(name, facts)))
+            .filter_map(|(name, facts)| Some((self.hosts.get(name)?, facts)));
+        let seen = join_all(unsettled.map(async |(host, facts)| (host.name.clone(), look(host, facts).await))).await;
+        for (name, found) in seen {
+            match (self.observation.hosts.get_mut(&name), found) {
+                (Some(Observed::Known(facts)), Ok((mut inspection, log))) => {
+                    // A log that is kept apart was not searched, so assume the most of it.
+                    if facts.installation().is_some_and(|found| found.stores().len() > 1) {
+                        for folder in &mut inspection.data {
+                            (folder.is_unused, folder.has_v2_keys) = (false, true);
+                        }
+                    }
+                    (facts.inspection, facts.log) = (Some(inspection), log);
+                }
+                (Some(facts), Err(problem)) => {
+                    *facts = Observed::Unknown(problem);
+                    self.hosts.remove(&name);
+                }
                 _ => {}
             }
         }
     }
-
-    /// A member whose host is unlisted, or has no SSH, may still be well: ask it from another's host.
-    async fn ask_unseen(&self, cluster: &mut Cluster) {
-        let Some(witness) =
-            cluster.seats.iter().find(|seat| seat.answer.known().is_some()).and_then(|seat| seat.host.clone())
-        else {
-            return;
-        };
-        let is_unseen =
-            |seat: &&mut Seat| seat.host.as_deref().is_none_or(|name| self.observation.host(name).is_none());
-        let (id, witness) = (cluster.id, &witness);
-        join_all(cluster.seats.iter_mut().filter(is_unseen).map(async |seat| {
-            let Some(url) = seat.member.routable_client_url() else { return };
-            let answer = self.ask(witness, Some(url)).await;
-            if answer
-                .known()
-                .is_some_and(|answer| (answer.status.cluster, answer.status.member) == (id, seat.member.id))
-            {
-                seat.answer = answer;
-            }
-        }))
-        .await;
-    }
-
-    async fn alarms(&self, cluster: &Cluster, trace: Trace) -> Result<Option<BTreeSet<Alarm>>> {
-        let statuses = || cluster.seats.iter().filter_map(Seat::status);
-        if statuses().any(|status| status.version.has(Feature::AlarmsInStatus)) {
-            return Ok(Some(statuses().flat_map(|status| status.alarms.clone()).collect()));
-        }
-        if trace == Trace::Forbidden {
-            return Ok(None);
-        }
-        let healthy = cluster
-            .seats
-            .iter()
-            .filter(|seat| seat.is_healthy())
-            .find_map(|seat| self.route(seat.host.as_deref()?, None).ok())
-            .map(Client::new);
-        Ok(Some(healthy.ok_or_else(|| Problem::new("there is no quorum"))?.list_alarms().await?.into_iter().collect()))
-    }
-}
-
-/// Plain text first, since it needs no certificate.
-fn local_client_url(installation: &Installation) -> Result<Url> {
-    let settings = installation.settings();
-    if let Some(file) = settings.get("config-file") {
-        return Err(Problem::new(format!(
-            "it takes its settings from {file}, and YAML config files are not supported"
-        ))
-        .remedy("Move the settings to the unit's environment file."));
-    }
-    let listener = settings.listeners(Role::Client).into_iter().min_by_key(|url| url.tls);
-    listener.map(|url| url.dialled_locally()).ok_or_else(|| Problem::new("it has no TCP client listener"))
 }
 
 /// Asks about every folder and address that the planner might settle on.
@@ -199,6 +142,8 @@ fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
         addresses.extend(facts.ssh_address.map(Address::from));
         let members = facts.answer().map(|answer| &answer.members[..]).unwrap_or_default();
         addresses.extend(members.iter().filter_map(|member| member.routable_peer_url()).map(|url| url.address));
+        let configured = facts.installation().into_iter().flat_map(|found| found.settings().advertised(Role::Peer));
+        addresses.extend(configured.map(|url| url.address));
         if members.len() == 1 {
             addresses.extend(facts.survey.system.addresses.iter().copied().map(Address::from));
         }

@@ -26,7 +26,7 @@ pub struct MemberConfig {
     pub settings: Settings,
     /// Lines of the env file that are not etcd's settings.
     pub other_variables: Variables,
-    /// The unit that stays as it is, on a member that is converted.
+    /// The unit that stays as it is, on a host that is not set up anew.
     #[serde(skip)]
     pub kept_unit: Option<Unit>,
     /// A CA of scaleup's own making, which every member keeps a copy of.

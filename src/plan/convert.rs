@@ -1,8 +1,9 @@
 //! Plans the move of a sole member from localhost to an address that newcomers can reach.
 
 use super::addresses::Addresses;
+use super::provision::Placement;
 use super::roster::{Roster, Settled};
-use super::security::{Placement, Security};
+use super::security::Security;
 use super::{Blocker, Endpoint, MemberConfig, Planner, Provision};
 use crate::address::Address;
 use crate::etcd::{MemberId, Role, Url, settings};
@@ -30,13 +31,6 @@ impl Settled<'_> {
         listener.map_or(role.default_port(), |url| url.port)
     }
 
-    /// The folder of its certificates, as etcd sees it.
-    pub fn conf_dir(&self) -> String {
-        let certificate = Role::BOTH.iter().find_map(|role| self.settings.get(&role.key("cert-file")));
-        let folder = certificate.and_then(|file| Some(self.installation.absolute(file).rsplit_once('/')?.0.to_owned()));
-        folder.filter(|folder| !folder.is_empty()).unwrap_or_else(|| "/etc/etcd".to_owned())
-    }
-
     /// Behind NAT, or under a name, the listener's address is not the URL's.
     fn answers_at(&self, role: Role, url: &Url) -> bool {
         let listeners = self.settings.listeners(role);
@@ -57,15 +51,18 @@ impl Settled<'_> {
     }
 }
 
-impl Planner<'_> {
-    pub(super) fn needs_conversion(&self, roster: &Roster<'_>) -> bool {
-        let ([member], [_]) = (&roster.settled[..], &self.cluster.seats[..]) else { return false };
+impl Roster<'_> {
+    pub fn needs_conversion(&self) -> bool {
+        let is_alone = self.serving_voters() == 1 && self.newcomers.iter().all(|newcomer| newcomer.pending.is_none());
+        let ([member], true) = (&self.settled[..], is_alone && self.unresolved.is_empty()) else { return false };
         let record = &member.seat.member;
         let is_reachable = |role, url: Option<Url>| url.is_some_and(|url| member.answers_at(role, &url));
         !is_reachable(Role::Peer, record.routable_peer_url())
             || !is_reachable(Role::Client, record.routable_client_url())
     }
+}
 
+impl Planner<'_> {
     pub(super) fn conversion(
         &mut self,
         member: &Settled<'_>,
@@ -82,7 +79,7 @@ impl Planner<'_> {
             );
         }
         let addresses = self.addresses(host, member.address_in_use(), &others)?;
-        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| member.conf_dir());
+        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| installation.conf_dir());
         let [client, mut peer] =
             Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
         keep_files_apart(&client, &mut peer, &conf_dir);
@@ -102,12 +99,7 @@ impl Planner<'_> {
             client,
             peer,
             settings: member.settings.clone().overlaid_with(&host.wish.settings).filtered(is_kept),
-            other_variables: unit
-                .config_variables
-                .clone()
-                .into_iter()
-                .filter(|(name, _)| settings::key_of_variable(name).is_none())
-                .collect(),
+            other_variables: unit.other_variables(),
             kept_unit: Some(unit.clone()),
             kept_authority: security.kept_authority(),
         };
@@ -202,8 +194,7 @@ impl Planner<'_> {
                 "{} changed on disk since etcd started; the running values will be kept",
                 joined(dropped, ", ")
             );
-            self.warnings
-                .push(Problem::new(cause).at(member.host.name).remedy("To apply the change, put it in etcd_settings."));
+            self.warn(Problem::new(cause).at(member.host.name).remedy("To apply the change, put it in etcd_settings."));
         }
         !keys.is_empty()
     }

@@ -1,15 +1,16 @@
 //! Plans each newcomer: what it runs, how it is set up, and what it may find on its host.
 
 use super::addresses::Addresses;
+use super::provision::Placement;
 use super::roster::{Candidate, Newcomer, Roster, Settled};
-use super::security::{Placement, Security};
+use super::security::Security;
 use super::{Blocker, Conversion, Endpoint, MemberConfig, Planner};
 use crate::address::Address;
-use crate::etcd::{Feature, Role, Settings, Url, settings};
+use crate::etcd::{Feature, Member, Role, Settings, Url, settings};
 use crate::problem::Problem;
 
 /// Two preallocated 64 MB logs, and as much again to grow into.
-const LOG_SPACE: u64 = 256 << 20;
+pub const LOG_SPACE: u64 = 256 << 20;
 /// etcd itself complains from one second; leases and certificates start to misbehave well past it.
 const TOLERATED_SKEW_MS: i64 = 5000;
 
@@ -58,16 +59,42 @@ impl Planner<'_> {
                 .collect(),
         };
         let pattern = Pattern { roster, model, security, member_addresses };
-        let newcomers = roster.newcomers.iter().enumerate();
-        newcomers.filter_map(|(index, newcomer)| self.join(newcomer, roster.settled.len() + index, &pattern)).collect()
+        let mut voters = roster.serving_voters();
+        let mut join = |newcomer| {
+            voters += usize::from(!roster.replaces_in_turn(newcomer));
+            self.join(newcomer, voters.saturating_sub(1), &pattern)
+        };
+        roster.newcomers.iter().filter_map(&mut join).collect()
+    }
+
+    /// For hosts that start from nothing, and so must find their addresses by each other.
+    pub(super) fn founding_joins(
+        &mut self,
+        roster: &Roster<'_>,
+        model: &Settled<'_>,
+        security: &Security,
+    ) -> Vec<Join> {
+        let address =
+            |one: &Newcomer<'_>| one.host.wish.stated_address().or(one.host.facts.ssh_address.map(Address::from));
+        let pattern = Pattern {
+            roster,
+            model,
+            security,
+            member_addresses: roster.newcomers.iter().filter_map(address).collect(),
+        };
+        roster
+            .newcomers
+            .iter()
+            .enumerate()
+            .filter_map(|(voters, newcomer)| self.join(newcomer, voters, &pattern))
+            .collect()
     }
 
     fn join(&mut self, newcomer: &Newcomer<'_>, voters_before: usize, pattern: &Pattern<'_>) -> Option<Join> {
         let (host, pending) = (newcomer.host, newcomer.pending.map(|seat| &seat.member));
         let (has_own_data, unused_data) = self.judge_data(newcomer);
         self.require_same_time(host, pattern.model);
-        let mut config =
-            self.newcomer_config(host, pending.and_then(|member| member.routable_peer_url()), has_own_data, pattern)?;
+        let mut config = self.newcomer_config(newcomer, has_own_data, pattern)?;
         if let Some(member) = pending.filter(|member| !member.is_at(&config.peer.url)) {
             return self.block(Blocker::ForeignPending(member.clone()));
         }
@@ -103,11 +130,11 @@ impl Planner<'_> {
         let own_ids = newcomer.pending.map(|seat| (self.cluster.id, seat.member.id));
         let (mut has_own_data, mut unused) = (false, Vec::new());
         for folder in facts.data() {
-            if folder.is_unused {
-                unused.push(folder.path.clone());
-            } else if own_ids.is_some() && folder.owner.as_ref().map(|owner| (owner.cluster, owner.member)) == own_ids {
+            if own_ids.is_some() && folder.owner_ids() == own_ids {
                 has_own_data = true;
-            } else {
+            } else if folder.is_unused {
+                unused.push(folder.path.clone());
+            } else if !newcomer.discards.contains(&folder.path) {
                 self.refuse(Blocker::OtherData { host: host.clone(), path: folder.path.clone() });
             }
         }
@@ -157,16 +184,20 @@ impl Planner<'_> {
 
     fn newcomer_config(
         &mut self,
-        host: Candidate<'_>,
-        registered: Option<Url>,
+        newcomer: &Newcomer<'_>,
         has_own_data: bool,
         pattern: &Pattern<'_>,
     ) -> Option<MemberConfig> {
-        let model = pattern.model;
+        let (host, model, former) = (newcomer.host, pattern.model, newcomer.former.map(|seat| &seat.member));
+        let registered = newcomer.pending.and_then(|seat| seat.member.routable_peer_url());
+        // Clients may know a rebuilt member by its old address and name.
+        let registered =
+            registered.or(former.and_then(Member::routable_peer_url).filter(|url| host.facts.answers_to(&url.address)));
+        let old_name = former.filter(|member| member.has_started()).map(|member| member.name.clone());
         let software = self.software(host, pattern.roster, model);
         let addresses = self.addresses(host, registered.map(|url| url.address), &pattern.member_addresses)?;
-        let name = host.wish.name.clone().unwrap_or_else(|| host.name.to_owned());
-        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| model.conf_dir());
+        let name = host.wish.name.clone().or(old_name).unwrap_or_else(|| host.name.to_owned());
+        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| model.installation.conf_dir());
         let [client, peer] = Role::BOTH.map(|role| self.endpoint(host, &name, role, &addresses, &conf_dir, pattern));
         let software = software?;
         let unit = host
@@ -223,8 +254,10 @@ impl Planner<'_> {
         if role == Role::Client && pattern.model.settings.listeners(role).iter().any(|url| !url.address.is_routable()) {
             listen_urls.push(Url::loopback(url.tls, port).to_string());
         }
-        let tls = policy
-            .map(|policy| self.tls(host, name, addresses, policy, Placement::usual(role, conf_dir, pattern.security)));
+        let tls = policy.map(|policy| {
+            let placement = Placement::usual(role, conf_dir, pattern.security).or_left_on(host, conf_dir, policy);
+            self.tls(host, name, addresses, policy, placement)
+        });
         Endpoint { advertise_urls: vec![url.to_string()], url, local_url, listen_urls, tls }
     }
 
@@ -234,7 +267,7 @@ impl Planner<'_> {
             if key.ends_with("-file") || key == "wal-dir" {
                 let warning = Problem::new(format!("newcomers don't inherit {key}, which names a path on this host"))
                     .at(model.host.name);
-                self.warnings.extend((!self.warnings.contains(&warning)).then_some(warning));
+                self.warn(warning);
                 continue;
             }
             let rehomed = |text: &str| match text.parse::<Url>() {

@@ -1,48 +1,81 @@
-//! A pure function from a wish and an observation to operations, or to everything that blocks them.
+//! A pure function from a wish and an observation to jobs, or to everything that blocks them.
 
 mod addresses;
 mod blocker;
+mod ca_key;
 mod config;
+mod converge;
 mod convert;
+mod departure;
+mod explain;
+mod found;
+mod job;
 mod join;
+mod objections;
+mod provision;
 pub mod quorum;
+mod recover;
+mod restore;
 mod roster;
 mod security;
 mod software;
+mod start_over;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod way_back;
 
 pub use blocker::Blocker;
+pub use ca_key::{KeyCopy, key_warning};
 pub use config::{Endpoint, MemberConfig, Provision, Tls};
+pub use converge::Start;
 pub use convert::Conversion;
+pub use departure::{Removal, Retirement};
+pub use job::{Errand, Job, Operation};
 pub use join::Join;
+pub use recover::Secession;
+pub use restore::Restoration;
 pub use security::{Signing, signing_for};
+pub use start_over::restart_notice;
+pub use trust::Trust;
 
-use self::roster::Roster;
-use self::security::Security;
 use crate::observe::{Cluster, KnownAuthority, Observation};
+use crate::pki::Certificate;
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::{Goal, Wish};
 
-/// A conversion comes first, then the joins in order.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    pub conversion: Option<Conversion>,
-    pub joins: Vec<Join>,
+    /// In the order of running.
+    pub jobs: Vec<Job>,
+    /// Set when the jobs change what can be seen, so that the rest is planned afresh. It holds what is foreseen.
+    pub sequel: Option<Vec<Job>>,
     /// The CAs that will sign certificates.
     pub signers: Vec<KnownAuthority>,
+    /// What clients must trust from now on, once the members trust a new CA.
+    pub client_bundle: Option<Vec<Certificate>>,
     pub voters_after: usize,
     pub warnings: Vec<Problem>,
 }
 
 impl Plan {
     pub fn is_empty(&self) -> bool {
-        self.conversion.is_none() && self.joins.is_empty()
+        self.jobs.is_empty()
     }
 
-    pub fn configs(&self) -> impl Iterator<Item = &MemberConfig> {
-        self.conversion.iter().map(|conversion| &conversion.config).chain(self.joins.iter().map(|join| &join.config))
+    /// Its own jobs, then the foreseen ones.
+    pub fn all_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().chain(self.sequel.iter().flatten())
+    }
+
+    pub fn has(&self, operation: Operation) -> bool {
+        self.jobs.iter().any(|job| job.operation() == operation)
+    }
+
+    /// Whether approving this plan was to approve `next` as well.
+    pub fn foresaw(&self, next: &Self) -> bool {
+        let is_same = |a: &Job, b: &Job| (a.operation(), a.subject()) == (b.operation(), b.subject());
+        next.all_jobs().all(|job| self.sequel.iter().flatten().any(|foreseen| is_same(job, foreseen)))
     }
 }
 
@@ -56,34 +89,45 @@ struct Planner<'a> {
 }
 
 pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let blockers = Blocker::for_unseen(observation);
-    let Ok(cluster) = &observation.cluster else { return Err(blockers) };
-    let mut planner = Planner { wish, observation, cluster, blockers, warnings: Vec::new() };
-    let roster = planner.roster();
-    let mut plan = planner.operations(&roster).unwrap_or_default();
-    if !planner.blockers.is_empty() {
-        roster::awaited_voter(cluster).into_iter().for_each(|blocker| planner.refuse(blocker));
-        return Err(planner.blockers);
-    }
-    plan.voters_after = roster.settled.len() + plan.joins.len();
-    planner.warnings.extend(quorum::Tally::all_healthy(plan.voters_after).evenness_warning());
-    Ok(Plan { warnings: planner.warnings, ..plan })
+    let nothing_left = Cluster::default();
+    let cluster = match (&observation.cluster, &wish.orders.goal) {
+        (Ok(cluster), _) => cluster,
+        (Err(_), Goal::Restore(_)) => &nothing_left,
+        (Err(_), _) => return Err(Blocker::for_unseen(observation)),
+    };
+    let mut planner = Planner::new(wish, observation, cluster);
+    let plan = match &wish.orders.goal {
+        Goal::Converge | Goal::Regrow(_) => planner.converge(),
+        Goal::Recover => planner.recover(),
+        Goal::Restore(file) => planner.restore(file),
+    };
+    let mut plan = planner.finish(plan)?;
+    plan.warnings.extend(quorum::Tally::all_healthy(plan.voters_after).evenness_warning());
+    Ok(plan)
 }
 
 impl<'a> Planner<'a> {
-    /// Nothing when there is nothing to do, or when a blocker leaves too little to go on.
-    fn operations(&mut self, roster: &Roster<'a>) -> Option<Plan> {
-        let converts = !roster.newcomers.is_empty() && self.needs_conversion(roster);
-        roster.settled.iter().filter(|_| !converts).for_each(|member| self.warn_of_unapplied_wishes(member));
-        let model = roster.model().filter(|_| !roster.newcomers.is_empty())?;
-        let security = Security::decide(self, model, converts).map_err(|blocker| self.blockers.push(blocker)).ok()?;
-        let conversion = if converts { Some(self.conversion(model, roster, &security)?) } else { None };
-        let joins = self.joins(roster, model, conversion.as_ref(), &security);
-        let mut plan = Plan { conversion, joins, ..Plan::default() };
-        plan.signers = security.signers_used(&plan);
-        self.refuse_duplicates(roster, &plan);
-        self.require_way_back(model, &mut plan);
-        Some(plan)
+    fn new(wish: &'a Wish, observation: &'a Observation, cluster: &'a Cluster) -> Self {
+        Self { wish, observation, cluster, blockers: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// A plan is missing only where a blocker left too little to go on.
+    fn finish(self, plan: Option<Plan>) -> Result<Plan, Vec<Blocker>> {
+        match plan.filter(|_| self.blockers.is_empty()) {
+            Some(plan) => Ok(Plan { warnings: self.warnings, ..plan }),
+            None => Err(self.blockers),
+        }
+    }
+
+    /// Bringing members back is urgent, so whatever stands in the way of the rest only warns for now.
+    fn followed_by(&mut self, jobs: Vec<Job>, voters: usize, rest: Result<Plan, Vec<Blocker>>) -> Plan {
+        let rest = rest.unwrap_or_else(|blockers| Plan {
+            warnings: blockers.iter().map(|blocker| blocker.explain().context("the run will stop short")).collect(),
+            voters_after: voters,
+            ..Plan::default()
+        });
+        rest.warnings.iter().for_each(|warning| self.warn(warning.clone()));
+        Plan { jobs, sequel: Some(rest.all_jobs().cloned().collect()), client_bundle: None, ..rest }
     }
 
     fn block<T>(&mut self, blocker: Blocker) -> Option<T> {
@@ -95,5 +139,11 @@ impl<'a> Planner<'a> {
 
     fn refuse(&mut self, blocker: Blocker) {
         self.block::<()>(blocker);
+    }
+
+    fn warn(&mut self, warning: Problem) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 }

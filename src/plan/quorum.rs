@@ -2,6 +2,7 @@
 
 use crate::observe::Cluster;
 use crate::problem::Problem;
+use crate::wording::count;
 
 /// Voters only: learners never count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,13 @@ pub enum Hazard {
 
 pub fn quorum(voters: usize) -> usize {
     voters / 2 + 1
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let quorum = if self.has_quorum() { "" } else { ", and NO QUORUM" };
+        write!(f, "The cluster has {}, {} healthy{quorum}", count(self.voters, "voter"), self.healthy)
+    }
 }
 
 impl Tally {

@@ -1,11 +1,11 @@
-//! Sorts the wanted hosts into members and newcomers, and judges whether the cluster is fit to grow.
+//! Sorts the members and the listed hosts by what is to become of them.
 
-use super::{Blocker, Plan, Planner, quorum::Tally};
-use crate::etcd::{Feature, Settings, Version};
+use super::Planner;
+use super::quorum::{Tally, quorum};
+use crate::etcd::{Role, Settings, Version};
 use crate::host::Installation;
-use crate::observe::{Cluster, HostFacts, Observed, Seat};
-use crate::problem::Problem;
-use crate::spec::{MemberWish, RuntimeWish};
+use crate::observe::{Account, Cluster, HostFacts, Seat};
+use crate::spec::{Goal, MemberWish};
 
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
@@ -14,7 +14,7 @@ pub struct Candidate<'a> {
     pub facts: &'a HostFacts,
 }
 
-/// A running voter whose join is long finished.
+/// A voter whose join is long finished, and that serves or is about to be started.
 pub struct Settled<'a> {
     pub host: Candidate<'a>,
     pub seat: &'a Seat,
@@ -27,6 +27,16 @@ pub struct Newcomer<'a> {
     pub host: Candidate<'a>,
     /// Left by a run that was interrupted.
     pub pending: Option<&'a Seat>,
+    /// The member that it replaces, on the same host.
+    pub former: Option<&'a Seat>,
+    /// Folders of used data that are to be set aside.
+    pub discards: Vec<String>,
+}
+
+pub struct Departure<'a> {
+    pub seat: &'a Seat,
+    /// It serves meanwhile, so it goes last. One that doesn't goes first, as etcd adds no member while it is listed.
+    pub is_serving: bool,
 }
 
 #[derive(Default)]
@@ -34,136 +44,197 @@ pub struct Roster<'a> {
     pub settled: Vec<Settled<'a>>,
     /// In the order of joining.
     pub newcomers: Vec<Newcomer<'a>>,
+    pub departures: Vec<Departure<'a>>,
+    /// Members that are none of the above: unlisted, unseen, or unwell for no reason that scaleup can mend.
+    pub unresolved: Vec<&'a Seat>,
 }
 
 impl<'a> Roster<'a> {
     /// The member that newcomers take after: the oldest version, since all the others accept it.
     pub fn model(&self) -> Option<&Settled<'a>> {
-        self.settled.iter().min_by_key(|member| member.version)
+        self.settled.iter().min_by_key(|member| (member.version, self.departs(member.seat)))
     }
-}
 
-/// The outage is the most pressing thing to say, whatever else is wrong.
-pub fn awaited_voter(cluster: &Cluster) -> Option<Blocker> {
-    let seat = cluster.voters().find(|seat| !seat.member.has_started()).filter(|_| awaits_voter(cluster))?;
-    Some(Blocker::AwaitsVoter { host: seat.host.clone().unwrap_or_else(|| seat.member.peer_urls.join(",")) })
+    pub fn departs(&self, seat: &Seat) -> bool {
+        self.departures.iter().any(|departure| departure.seat.member.id == seat.member.id)
+    }
+
+    pub fn staying(&self) -> impl Iterator<Item = &Settled<'a>> {
+        self.settled.iter().filter(|member| !self.departs(member.seat))
+    }
+
+    /// Whether the member that a newcomer replaces serves until its turn comes.
+    pub fn replaces_in_turn(&self, newcomer: &Newcomer<'_>) -> bool {
+        newcomer.former.is_some() && self.settled.iter().any(|member| member.host.name == newcomer.host.name)
+    }
+
+    /// Once those that don't serve have been removed.
+    pub fn serving_voters(&self) -> usize {
+        self.staying().count() + self.departures.iter().filter(|departure| departure.is_serving).count()
+    }
+
+    pub fn stopped(&self) -> impl Iterator<Item = &Settled<'a>> {
+        self.settled.iter().filter(|member| !member.host.facts.runs_etcd() && !member.seat.is_healthy())
+    }
+
+    /// Whether there are stopped members, and starting them leaves the cluster with quorum.
+    pub fn gains_by_starting(&self, cluster: &Cluster) -> bool {
+        let is_settled = |seat: &Seat| self.settled.iter().any(|member| member.seat.member.id == seat.member.id);
+        let able = cluster.voters().filter(|seat| is_settled(seat) || seat.status().is_some()).count();
+        self.stopped().next().is_some() && (cluster.has_quorum() || able >= quorum(cluster.voters().count()))
+    }
 }
 
 /// A voter that was added and never started can take quorum with it, until a run starts it.
-fn awaits_voter(cluster: &Cluster) -> bool {
-    let started = cluster.voters().filter(|seat| seat.member.has_started()).count();
-    !Tally { voters: cluster.voters().count(), healthy: started }.has_quorum()
+pub fn awaited_voter(cluster: &Cluster) -> Option<&Seat> {
+    let started = || cluster.voters().filter(|seat| seat.member.has_started());
+    let is_only_lack = !Tally { voters: cluster.voters().count(), healthy: started().count() }.has_quorum()
+        && started().all(|seat| seat.status().is_some());
+    cluster.voters().find(|seat| !seat.member.has_started()).filter(|_| is_only_lack)
+}
+
+impl<'a> Candidate<'a> {
+    pub fn settled_as(self, seat: &'a Seat) -> Option<Settled<'a>> {
+        let installation = self.facts.installation()?;
+        let version = seat.status().map(|status| status.version).or_else(|| self.facts.version())?;
+        Some(Settled { host: self, seat, version, installation, settings: installation.settings() })
+    }
+
+    pub fn used_data(self) -> Vec<String> {
+        self.facts.data().iter().filter(|folder| !folder.is_unused).map(|folder| folder.path.clone()).collect()
+    }
+
+    /// The folders that hold the data of the member that it gives an account of.
+    pub fn own_data(self) -> Vec<String> {
+        let ids = self.facts.account().map(|account| (account.cluster, account.member));
+        let own = self.facts.data().iter().filter(|folder| ids.is_some() && folder.owner_ids() == ids);
+        own.map(|folder| folder.path.clone()).collect()
+    }
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn roster(&mut self) -> Roster<'a> {
+    pub(super) fn candidate(&self, name: &'a str) -> Option<Candidate<'a>> {
+        Some(Candidate { name, wish: self.wish.host(name)?, facts: self.observation.host(name)? })
+    }
+
+    pub(super) fn candidates(&self) -> Vec<Candidate<'a>> {
+        self.observation.known_hosts().filter_map(|(name, _)| self.candidate(name)).collect()
+    }
+
+    pub(super) fn host_of(&self, seat: &'a Seat) -> Option<Candidate<'a>> {
+        self.candidate(seat.host.as_deref()?)
+    }
+
+    pub(super) fn is_wanted(&self, name: &str) -> bool {
+        self.wish.members.contains_key(name)
+    }
+
+    /// Whether the operator has given up its data.
+    pub(super) fn is_to_be_rebuilt(&self, host: Candidate<'_>) -> bool {
+        let is_sound = self.cluster.seat_of(host.name).is_some_and(|seat| self.is_sound(seat));
+        self.wish.orders.replace.contains(host.name) || host.wish.is_broken && !is_sound
+    }
+
+    fn is_sound(&self, seat: &Seat) -> bool {
+        seat.is_healthy() && !self.cluster.is_odd_one_out(seat)
+    }
+
+    /// Whether its unit would bring this member back.
+    pub(super) fn has_intact_data(&self, host: Candidate<'_>, seat: &Seat) -> bool {
+        host.facts.log().is_some()
+            && host.facts.account().is_some_and(|account| account.is_of(self.cluster.id, &seat.member))
+            && host.facts.installation().is_some_and(|found| found.unit.is_some())
+    }
+
+    pub(super) fn roster(&self) -> Roster<'a> {
         let mut roster = Roster::default();
-        for (name, facts) in self.observation.known_hosts() {
-            let Some(wish) = self.wish.members.get(name) else { continue };
-            let host = Candidate { name, wish, facts };
-            match self.cluster.seat_of(name) {
-                Some(seat) if !seat.member.is_pending() => {
-                    roster.settled.extend(seat.status().zip(facts.installation()).map(|(status, installation)| {
-                        Settled { host, seat, version: status.version, installation, settings: installation.settings() }
-                    }))
-                }
-                pending => roster.newcomers.push(Newcomer { host, pending }),
+        let mut seats: Vec<&Seat> = self.cluster.seats.iter().collect();
+        seats.sort_by_key(|seat| seat.name());
+        for seat in seats {
+            let is_leaving = seat.host.as_deref().map_or(self.wish.orders.prune, |name| !self.is_wanted(name));
+            match self.host_of(seat) {
+                _ if is_leaving => self.sort_leaver(seat, &mut roster),
+                Some(host) => self.sort_member(host, seat, &mut roster),
+                None => roster.unresolved.push(seat),
             }
         }
+        for host in self.candidates() {
+            if self.is_wanted(host.name) && self.cluster.seat_of(host.name).is_none() {
+                roster.newcomers.push(Newcomer { host, pending: None, former: None, discards: self.discards(host) });
+            }
+        }
+        let mut newcomers = std::mem::take(&mut roster.newcomers);
         // etcd admits no second member while one is unfinished.
-        roster.newcomers.sort_by_key(|newcomer| newcomer.pending.is_none());
-        self.judge_seats();
-        if !roster.newcomers.is_empty() {
-            roster.settled.iter().for_each(|member| self.judge_for_growth(member));
-        }
-        roster
+        newcomers.sort_by_key(|one| (one.pending.is_none(), roster.replaces_in_turn(one), one.host.name));
+        Roster { newcomers, ..roster }
     }
 
-    fn judge_seats(&mut self) {
-        let cluster = self.cluster;
-        let awaits_voter = awaits_voter(cluster);
-        for seat in &cluster.seats {
-            let is_excused = seat.member.is_pending() || awaits_voter && seat.status().is_some();
-            match (&seat.host, seat.ailment()) {
-                (None, _) if awaits_voter && seat.member.is_pending() => self.blockers.extend(awaited_voter(cluster)),
-                (None, _) if seat.member.is_pending() => self.refuse(Blocker::ForeignPending(seat.member.clone())),
-                (None, _) => self.refuse(Blocker::Unlisted(seat.member.clone())),
-                (Some(host), Some(ailment)) if !is_excused && self.observation.host(host).is_some() => {
-                    self.refuse(Blocker::Unhealthy { host: host.clone(), ailment });
-                }
-                _ => {}
+    /// A leaver that is down stays down, unless there is no quorum without it.
+    fn sort_leaver(&self, seat: &'a Seat, roster: &mut Roster<'a>) {
+        let host = self.host_of(seat);
+        let is_needed = !self.cluster.has_quorum()
+            && (seat.status().is_some() || host.is_some_and(|host| self.has_intact_data(host, seat)));
+        // Without SSH it can't be made to trust a new CA.
+        let is_in_the_way = seat.member.is_pending() || host.is_none() && self.wish.orders.new_ca;
+        let is_serving = (self.is_sound(seat) || is_needed) && !is_in_the_way;
+        roster.settled.extend(host.filter(|_| is_serving).and_then(|host| host.settled_as(seat)));
+        roster.departures.push(Departure { seat, is_serving });
+    }
+
+    fn sort_member(&self, host: Candidate<'a>, seat: &'a Seat, roster: &mut Roster<'a>) {
+        let (has_quorum, is_intact) = (self.cluster.has_quorum(), self.has_intact_data(host, seat));
+        let is_resuming = awaited_voter(self.cluster).is_some();
+        let is_rebuilt = self.is_to_be_rebuilt(host) && !matches!(self.wish.orders.goal, Goal::Restore(_));
+        // With everyone down, the log may not show that a voter's join was finished.
+        let may_vote = !seat.member.is_learner && is_intact && !has_quorum && !is_resuming;
+        let has_only_own_data = host.used_data().iter().all(|path| host.own_data().contains(path));
+        if seat.member.is_pending() && !may_vote && (has_only_own_data || !is_rebuilt) {
+            roster.newcomers.push(Newcomer { host, pending: Some(seat), former: None, discards: Vec::new() });
+        } else if is_rebuilt || !host.facts.holds_used_data() && seat.status().is_none() {
+            let is_serving = self.is_sound(seat);
+            roster.settled.extend(host.settled_as(seat).filter(|_| is_serving));
+            roster.departures.push(Departure { seat, is_serving });
+            roster.newcomers.push(Newcomer { host, pending: None, former: Some(seat), discards: host.used_data() });
+        } else {
+            let awaits_quorum = !has_quorum && (seat.status().is_some() || is_intact);
+            let will_serve = seat.is_healthy() || awaits_quorum || is_intact && !host.facts.runs_etcd();
+            match host.settled_as(seat).filter(|_| will_serve) {
+                Some(member) => roster.settled.push(member),
+                None => roster.unresolved.push(seat),
             }
         }
-        match &cluster.alarms {
-            None => self.warnings.push(
-                Problem::new("a dry run doesn't check for alarms before etcd 3.4, as that would write to its log")
-                    .remedy("A real run does, and so does `scaleup status`."),
-            ),
-            Some(Observed::Known(alarms)) => alarms.iter().for_each(|alarm| self.refuse(Blocker::Alarm(*alarm))),
-            Some(Observed::Unknown(problem)) if self.blockers.is_empty() && !awaits_voter => {
-                self.refuse(Blocker::Unseen(
-                    problem.clone().context("can't list the alarms").remedy("Run this again."),
-                ));
-            }
-            Some(Observed::Unknown(_)) => {}
+    }
+
+    /// Unasked, only the data of a member that this cluster has removed is set aside.
+    fn discards(&self, host: Candidate<'a>) -> Vec<String> {
+        let is_ours = |account: Account<'_>| {
+            account.cluster == self.cluster.id
+                && account.shares_a_member(self.cluster.seats.iter().map(|seat| &seat.member))
+        };
+        if self.is_to_be_rebuilt(host) || matches!(self.wish.orders.goal, Goal::Restore(_)) {
+            host.used_data()
+        } else if !host.facts.serves() && host.facts.account().is_some_and(is_ours) {
+            host.own_data()
+        } else {
+            Vec::new()
         }
     }
 
-    fn judge_for_growth(&mut self, member: &Settled<'_>) {
-        let host = member.host.name.to_owned();
-        if !member.version.has(Feature::Supported) {
-            self.refuse(Blocker::VersionTooOld { host: host.clone(), version: member.version });
-        }
-        if member.installation.unit.as_ref().map_or(&member.settings, |unit| &unit.settings).is_on("force-new-cluster")
-        {
-            self.refuse(Blocker::ForceFlag { host });
-        }
-    }
-
-    /// Growing leaves members alone, which an operator who changed a variable should be told.
-    pub(super) fn warn_of_unapplied_wishes(&mut self, member: &Settled<'_>) {
-        let (wish, runtime) = (member.host.wish, member.installation.runtime());
-        let differences = [
-            ("etcd_version", wish.version.is_some_and(|version| version != member.version)),
-            (
-                "etcd_runtime",
-                matches!(wish.runtime, Some(RuntimeWish::Exactly(wanted)) if runtime.is_some_and(|runtime| runtime != wanted)),
-            ),
-            (
-                "etcd_settings",
-                wish.settings.iter().any(|(key, value)| member.settings.get(key).unwrap_or_default() != value),
-            ),
-        ];
-        for (variable, _) in differences.into_iter().filter(|(_, differs)| *differs) {
-            let cause = format!("{variable} differs from what this member runs with; it applies to newcomers only");
-            self.warnings.push(Problem::new(cause).at(member.host.name));
-        }
-    }
-
-    pub(super) fn refuse_duplicates(&mut self, roster: &Roster<'_>, plan: &Plan) {
-        let unchanged = roster.settled.iter().filter(|_| plan.conversion.is_none());
-        let members = unchanged
-            .map(|member| (member.host.name, member.seat.member.name.as_str(), member.seat.member.routable_peer_url()));
-        let all: Vec<_> = members
-            .chain(
-                plan.configs()
-                    .map(|config| (config.host.as_str(), config.name.as_str(), Some(config.peer.url.clone()))),
-            )
-            .collect();
-        for (index, (host, name, url)) in
-            all.iter().enumerate().filter(|(_, (host, ..))| plan.configs().any(|config| config.host == *host))
-        {
-            for (other, other_name, other_url) in &all[..index] {
-                let hosts = [other, host].map(|name| (*name).to_owned());
-                if name == other_name {
-                    self.refuse(Blocker::SameName { hosts: hosts.clone(), name: (*name).to_owned() });
-                }
-                if let Some(url) = url.as_ref().filter(|url| {
-                    other_url.as_ref().is_some_and(|other| other.address == url.address && other.port == url.port)
-                }) {
-                    self.refuse(Blocker::SameAddress { hosts, address: url.address.clone() });
-                }
-            }
-        }
+    /// Whether the etcd on a host is, or once was, part of this cluster or of the one that it was restored over.
+    pub(super) fn is_kin(&self, host: Candidate<'_>) -> bool {
+        let settings = host.facts.installation().map(Installation::settings).unwrap_or_default();
+        let (seat, account) = (self.cluster.seat_of(host.name), host.facts.account());
+        let configured = settings.get("initial-cluster").unwrap_or_default().split(',');
+        let known_peers: Vec<&str> = match &account {
+            Some(account) => account.members.iter().flat_map(|member| &member.peer_urls).map(String::as_str).collect(),
+            None => configured.filter_map(|entry| Some(entry.split_once('=')?.1)).collect(),
+        };
+        let knows_a_member = (self.cluster.seats.iter().filter(|seat| seat.member.routable_peer_url().is_some()))
+            .any(|seat| seat.member.peer_urls.iter().any(|url| known_peers.contains(&url.as_str())));
+        let has_our_id = account.as_ref().is_some_and(|account| account.cluster == self.cluster.id)
+            && settings.advertised(Role::Peer).iter().any(|url| url.address.is_routable());
+        knows_a_member
+            || has_our_id && !host.facts.serves()
+            || seat.is_some_and(|seat| account.is_none_or(|account| account.is_of(self.cluster.id, &seat.member)))
     }
 }

@@ -1,13 +1,11 @@
-//! Decides what each port demands, which CA signs for it, and where each certificate comes from.
+//! Decides what each port demands, and which CA signs for it.
 
-use super::addresses::Addresses;
 use super::roster::{Candidate, Settled};
-use super::{Blocker, Plan, Planner, Provision, Tls};
+use super::{Blocker, MemberConfig, Planner, Provision};
 use crate::address::Address;
 use crate::etcd::Role;
 use crate::observe::{KeyPlace, KnownAuthority};
-use crate::pki::{Certificate, Request, Requirement, Usage};
-use crate::problem::Problem;
+use crate::pki::Certificate;
 
 /// A port without TLS has no policy.
 pub struct Security {
@@ -18,11 +16,11 @@ pub struct Security {
 #[derive(Clone)]
 pub struct Policy {
     /// The trusted CA file's content. Empty when the port has none.
-    bundle: Vec<Certificate>,
+    pub bundle: Vec<Certificate>,
     pub demands_certificates: bool,
-    signing: Signing,
-    common_name: Option<String>,
-    allowed_name: Option<Address>,
+    pub signing: Signing,
+    pub common_name: Option<String>,
+    pub allowed_name: Option<Address>,
 }
 
 /// The CAs that a port's certificates may come from, and the one of them whose key is at hand.
@@ -43,11 +41,34 @@ pub fn signing_for(authorities: &[KnownAuthority], bundle: &[Certificate], chain
     Signing { anchors, signer }
 }
 
+impl Policy {
+    fn adopt(&mut self, authority: &KnownAuthority) {
+        self.bundle.extend((!self.bundle.is_empty()).then(|| authority.certificate.clone()));
+        self.signing.anchors.push(authority.certificate.clone());
+        self.signing.signer = Some(authority.clone());
+    }
+}
+
 impl Security {
-    pub(super) fn decide(planner: &Planner<'_>, model: &Settled<'_>, converts: bool) -> Result<Self, Blocker> {
+    pub(super) fn decide(
+        planner: &Planner<'_>,
+        model: &Settled<'_>,
+        converts: bool,
+        new_authority: Option<&KnownAuthority>,
+    ) -> Result<Self, Blocker> {
         let client = planner.policy(model, Role::Client, converts, None)?;
         let peer = planner.policy(model, Role::Peer, converts, client.as_ref())?;
-        let security = Self { client, peer };
+        let mut security = Self { client, peer };
+        if let Some(new) = new_authority {
+            security.client.iter_mut().chain(&mut security.peer).for_each(|policy| policy.adopt(new));
+        }
+        // A client port with no trusted CA file shows no sign of the CA that `--new-ca` added.
+        let added = security.peer.as_ref().and_then(|peer| peer.signing.signer.clone());
+        let keyless =
+            security.client.as_mut().filter(|client| client.bundle.is_empty() && client.signing.signer.is_none());
+        if let Some((client, added)) = keyless.zip(added.filter(|known| known.certificate.is_scaleup_ca())) {
+            client.adopt(&added);
+        }
         let anchors = || security.policies().flat_map(|policy| policy.signing.anchors.iter().chain(&policy.bundle));
         let supplied = &planner.wish.authority;
         let key_is_foreign = supplied.key.as_ref().is_some_and(|key| !anchors().any(|ca| key.belongs_to(ca)));
@@ -84,9 +105,10 @@ impl Security {
         own.map(|known| known.certificate.clone())
     }
 
-    pub fn signers_used(&self, plan: &Plan) -> Vec<KnownAuthority> {
+    pub fn signers_used(&self, configs: &[&MemberConfig]) -> Vec<KnownAuthority> {
         let issues = |role: &Role| {
-            plan.configs()
+            configs
+                .iter()
                 .filter_map(|config| config.endpoint(*role).tls.as_ref())
                 .any(|tls| matches!(tls.provision, Provision::Issue { .. }))
         };
@@ -97,28 +119,6 @@ impl Security {
             .collect();
         signers.dedup_by(|a, b| a.certificate == b.certificate);
         signers
-    }
-}
-
-/// Where one port's files go, and what a member has there now.
-pub struct Placement<'a> {
-    pub role: Role,
-    pub cert_file: String,
-    pub key_file: String,
-    pub trusted_ca_file: String,
-    pub present: Option<&'a Certificate>,
-    /// Names that existing clients are told to use, which a new certificate must keep.
-    pub names_in_use: Vec<Address>,
-}
-
-impl Placement<'_> {
-    pub fn usual(role: Role, conf_dir: &str, security: &Security) -> Self {
-        let ca = if role == Role::Peer && !security.shares_bundle() { "peer-ca" } else { "ca" };
-        let stem = role.file_stem();
-        let [cert_file, key_file, trusted_ca_file] =
-            [format!("{stem}.crt"), format!("{stem}.key"), format!("{ca}.crt")]
-                .map(|name| format!("{conf_dir}/{name}"));
-        Self { role, cert_file, key_file, trusted_ca_file, present: None, names_in_use: Vec::new() }
     }
 }
 
@@ -171,13 +171,19 @@ impl Planner<'_> {
         }))
     }
 
-    /// For a member that trusts nothing yet: the operator's CA, else one left there by an earlier try, else a new one.
+    /// For a member that trusts nothing yet: the operator's CA, else that of the cluster that is being restored, else
+    /// one left there by an earlier try, else a new one.
     fn first_bundle(&self, member: Candidate<'_>) -> Vec<Certificate> {
         let supplied = [
             Some(&self.wish.authority.certificates),
             member.wish.certificates.as_ref().map(|supplied| &supplied.trust),
         ];
-        if let Some(bundle) = supplied.into_iter().flatten().find(|bundle| !bundle.is_empty()) {
+        let saved = self.wish.orders.goal.saved_authorities().iter().map(|authority| &authority.certificates);
+        let restores = self.wish.orders.goal.starts_over();
+        let of_old_members = self.observation.known_hosts().filter(|_| restores).map(|(_, facts)| &facts.client.trust);
+        if let Some(bundle) =
+            supplied.into_iter().flatten().chain(saved).chain(of_old_members).find(|bundle| !bundle.is_empty())
+        {
             return bundle.clone();
         }
         let held = |wanted: &dyn Fn(&KeyPlace) -> bool| {
@@ -190,111 +196,4 @@ impl Planner<'_> {
             .or_else(|| held(&|place| *place == KeyPlace::Spare));
         own.map(|known| known.certificate.clone()).into_iter().collect()
     }
-
-    pub(super) fn tls(
-        &mut self,
-        host: Candidate<'_>,
-        name: &str,
-        addresses: &Addresses,
-        policy: &Policy,
-        placement: Placement<'_>,
-    ) -> Tls {
-        let role = placement.role;
-        let requirement = Requirement {
-            trust: policy.signing.anchors.clone(),
-            names: [addresses.advertised.clone()]
-                .into_iter()
-                .chain(policy.allowed_name.clone())
-                .chain(placement.names_in_use.clone())
-                .collect(),
-            usages: role.pick(vec![Usage::Server], vec![Usage::Server, Usage::Client]),
-            common_name: policy.common_name.clone(),
-        };
-        let now = host.facts.survey.system.clock.now;
-        let will_do = |present: &Certificate| {
-            requirement.names.iter().all(|name| present.covers(name))
-                && requirement.usages.iter().all(|usage| present.allows(*usage))
-                && present.date_flaw(now).is_none()
-        };
-        let provision = if placement.present.is_some_and(will_do) {
-            Some(Provision::Keep)
-        } else if host.wish.certificates.is_some() {
-            self.supplied(host, role, &requirement)
-        } else {
-            let request = request(host, name, addresses, &requirement, &placement);
-            self.issued(host, policy, request)
-        };
-        Tls {
-            cert_file: placement.cert_file,
-            key_file: placement.key_file,
-            trusted_ca_file: (!policy.bundle.is_empty()).then_some(placement.trusted_ca_file),
-            client_cert_auth: policy.demands_certificates,
-            bundle: policy.bundle.clone(),
-            requirement,
-            // With none there is a blocker, and this is never used.
-            provision: provision.unwrap_or(Provision::Keep),
-        }
-    }
-
-    fn supplied(&mut self, host: Candidate<'_>, role: Role, requirement: &Requirement) -> Option<Provision> {
-        let supplied = host.wish.certificates.as_ref()?;
-        let file = supplied.folder.join(format!("{}.crt", role.file_stem())).display().to_string();
-        let Some(identity) = supplied.identity(role) else {
-            return self.block(Blocker::NotSupplied { host: host.name.to_owned(), file });
-        };
-        let flaws = requirement.flaws(&identity.chain, host.facts.survey.system.clock.now);
-        if !flaws.is_empty() {
-            return self.block(Blocker::UnfitCertificate { host: host.name.to_owned(), file, flaws });
-        }
-        if identity.chain.first().is_some_and(|leaf| !leaf.allows(Usage::Client)) {
-            let cause = format!(
-                "{file} lacks the clientAuth usage, so etcd's JSON gateway will fail; gRPC clients are unaffected"
-            );
-            self.warnings.push(Problem::new(cause).at(host.name));
-        }
-        Some(Provision::Supplied)
-    }
-
-    fn issued(&mut self, host: Candidate<'_>, policy: &Policy, request: Request) -> Option<Provision> {
-        let Some(signer) = &policy.signing.signer else { return self.block(Blocker::missing_ca_key(&policy.signing)) };
-        if let Some(flaw) = signer.certificate.date_flaw(host.facts.survey.system.clock.now) {
-            return self.block(Blocker::UnfitAuthority {
-                host: host.name.to_owned(),
-                subject: signer.certificate.subject.clone(),
-                flaw,
-            });
-        }
-        Some(Provision::Issue { authority: Box::new(signer.certificate.clone()), request })
-    }
-}
-
-/// Both usages always: etcd shows its server certificate to itself, as a client.
-fn request(
-    host: Candidate<'_>,
-    name: &str,
-    addresses: &Addresses,
-    requirement: &Requirement,
-    placement: &Placement<'_>,
-) -> Request {
-    let loopback = placement.role.pick(&["localhost", "127.0.0.1", "::1"][..], &[]);
-    let mut names: Vec<Address> =
-        [name, host.name].iter().chain(loopback).filter_map(|text| text.parse().ok()).collect();
-    names.extend(
-        requirement
-            .names
-            .iter()
-            .chain([&addresses.listen])
-            .chain(&addresses.sources)
-            .chain(&host.wish.certificate_names)
-            .cloned(),
-    );
-    names.extend(placement.present.into_iter().flat_map(|present| present.names.clone()));
-    names.sort();
-    names.dedup();
-    let common_name = requirement
-        .common_name
-        .clone()
-        .or_else(|| placement.present?.common_name.clone())
-        .unwrap_or_else(|| name.to_owned());
-    Request { common_name, names, usages: vec![Usage::Server, Usage::Client] }
 }

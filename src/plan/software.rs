@@ -38,10 +38,7 @@ impl Planner<'_> {
                 repository => format!("{}:v{wanted}", repository.unwrap_or(UPSTREAM_IMAGE)),
             };
             // A tag is only a claim: the trial start checks the real version.
-            let tagged = image
-                .rsplit_once(':')
-                .and_then(|(_, tag)| tag.parse().ok())
-                .filter(|_| Some(image.as_str()) != members_image);
+            let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
             Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), package_config_file: None }
         } else {
             let installed = host.facts.inspection.as_ref().and_then(|inspection| inspection.package_version);

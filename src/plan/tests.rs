@@ -52,12 +52,7 @@ impl World {
             member: id,
             version: version.parse().unwrap(),
             leader: Some(MemberId(1)),
-            is_learner: false,
-            revision: 1,
-            db_bytes: 0,
-            committed_index: 1,
-            applied_index: 1,
-            alarms: Vec::new(),
+            ..Status::default()
         };
         let member =
             Member { id, name: name.clone(), peer_urls: vec![peer], client_urls: vec![client], is_learner: false };
@@ -65,6 +60,7 @@ impl World {
             member,
             host: Some(name),
             answer: Observed::Known(Answer { status, members: Vec::new(), ailment: None }),
+            fingerprint: None,
         });
     }
 
@@ -83,8 +79,12 @@ impl World {
         plan(&self.wish, &Observation { hosts, cluster: Ok(cluster), authorities: Vec::new() })
     }
 
+    fn joins(&self) -> Vec<Join> {
+        self.plan().unwrap().jobs.iter().filter_map(Job::join).cloned().collect()
+    }
+
     fn newcomer(&self) -> MemberConfig {
-        self.plan().unwrap().joins.remove(0).config
+        self.joins().remove(0).config
     }
 
     fn refusal(&self) -> String {
@@ -95,13 +95,7 @@ impl World {
 #[test]
 fn one_member_without_learners_rules_them_out() {
     let ways = |versions| {
-        World::new(versions, 2)
-            .plan()
-            .unwrap()
-            .joins
-            .iter()
-            .map(|join| (join.as_learner, join.costs_quorum))
-            .collect::<Vec<_>>()
+        World::new(versions, 2).joins().iter().map(|join| (join.as_learner, join.costs_quorum)).collect::<Vec<_>>()
     };
     assert_eq!(ways(&["3.4.23"]), [(true, false), (true, false)]);
     assert_eq!(ways(&["3.3.15"]), [(false, true), (false, false)]);
@@ -114,8 +108,7 @@ fn an_unfinished_join_goes_first() {
     let mut world = World::new(&["3.5.16"], 2);
     world.seat(3, "3.5.16");
     world.seats[1].member.is_learner = true;
-    let order: Vec<_> =
-        world.plan().unwrap().joins.iter().map(|join| (join.config.host.clone(), join.is_registered)).collect();
+    let order: Vec<_> = world.joins().iter().map(|join| (join.config.host.clone(), join.is_registered)).collect();
     assert_eq!(order, [("h3".to_owned(), true), ("h2".to_owned(), false)]);
 }
 
@@ -140,12 +133,12 @@ fn one_to_two_without_learners_needs_a_way_back() {
 #[test]
 fn a_join_that_restores_quorum_goes_ahead_even_without_a_way_back() {
     let mut world = World::new(&["3.2.21"], 1);
-    assert!(world.plan().unwrap().joins[0].may_force_first_member);
+    assert!(world.joins()[0].may_force_first_member);
     world.seat(2, "3.2.21");
     world.seats[1].member.name.clear();
     world.unit("h1").config_file = None;
     let plan = world.plan().unwrap();
-    assert!(!plan.joins[0].may_force_first_member && plan.warnings[0].cause.contains("can't be undone"));
+    assert!(!world.joins()[0].may_force_first_member && plan.warnings[0].cause.contains("can't be undone"));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::roster::Settled;
-use super::{Blocker, Plan, Planner};
+use super::{Blocker, Conversion, Join, Planner};
 use crate::etcd::{Settings, settings};
 use crate::host::env_file::{Dialect, Variables};
 use crate::host::{BACKUP_ROOT, Unit};
@@ -11,7 +11,7 @@ use crate::problem::Problem;
 use crate::wording::joined;
 
 /// For the configs and the logs that go with a backup.
-const BACKUP_MARGIN: u64 = 16 << 20;
+pub const BACKUP_MARGIN: u64 = 16 << 20;
 
 impl Settled<'_> {
     /// The settings that a restart would change, because the config has been edited since the last.
@@ -62,10 +62,18 @@ impl Settled<'_> {
 }
 
 impl Planner<'_> {
-    pub(super) fn require_way_back(&mut self, member: &Settled<'_>, plan: &mut Plan) {
+    pub(super) fn require_way_back(
+        &mut self,
+        member: &Settled<'_>,
+        conversion: Option<&Conversion>,
+        joins: &mut [Join],
+    ) {
         let host = member.host.name.to_owned();
-        let restarting = plan.conversion.as_ref().filter(|conversion| conversion.needs_restart);
-        let second = plan.joins.iter_mut().find(|join| join.costs_quorum);
+        let restarting = conversion.filter(|conversion| conversion.needs_restart);
+        if joins.iter().filter(|join| join.costs_quorum).count() > 1 {
+            return self.refuse(Blocker::NoWayBack { host, why: "it is to be replaced in the same run".into() });
+        }
+        let second = joins.iter_mut().find(|join| join.costs_quorum);
         let may_force = second.is_some();
         match (member.restart_hazard(restarting.is_some()), second) {
             (Some(why), _) if restarting.is_some() => self.refuse(Blocker::Unconvertible { host, why }),
@@ -77,9 +85,9 @@ impl Planner<'_> {
             (None, Some(join)) => join.may_force_first_member = true,
             (_, None) => {}
         }
-        let snapshots = u64::from(may_force) + u64::from(plan.conversion.is_some());
+        let snapshots = u64::from(may_force) + u64::from(conversion.is_some());
         let copies = u64::from(may_force) + u64::from(restarting.is_some_and(|conversion| conversion.has_v2_keys));
-        let data_bytes = member.host.facts.data().iter().fold(0, |sum: u64, folder| sum.saturating_add(folder.bytes));
+        let data_bytes = member.host.facts.data_bytes();
         if snapshots > 0 {
             let needed =
                 self.cluster.db_bytes().saturating_mul(snapshots).saturating_add(data_bytes.saturating_mul(copies));

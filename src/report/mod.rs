@@ -1,12 +1,13 @@
 //! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
 
+mod entry;
 mod plan;
 mod progress;
 mod status;
 mod text;
 
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use console::style;
@@ -20,7 +21,7 @@ use crate::plan::Plan;
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;
 use crate::ssh::UnknownKeyPrompt;
-use crate::wording::count;
+use crate::wording::{bytes, count};
 
 /// Raised only for a change that could break a reader. New fields and events don't.
 const JSON_VERSION: u32 = 1;
@@ -36,6 +37,18 @@ pub enum Ending {
     DryRun,
     Unmanaged,
     Changed { voters: usize, took: Duration },
+}
+
+/// The serialized field names are public.
+#[derive(serde::Serialize)]
+pub struct SavedSnapshot {
+    pub path: String,
+    pub host: String,
+    /// It holds at least this one. Nothing if the member doesn't answer.
+    pub revision: Option<i64>,
+    pub possibly_stale: bool,
+    /// Nothing in a dry run.
+    pub bytes: Option<u64>,
 }
 
 pub struct Report {
@@ -118,7 +131,11 @@ impl Report {
         }
     }
 
-    pub fn plan(&self, cluster: &Cluster, plan: &Plan, previews: &[Preview]) {
+    /// A person isn't shown again what an earlier plan foresaw.
+    pub fn plan(&self, cluster: &Cluster, plan: &Plan, previews: &[Preview], is_foreseen: bool) {
+        if is_foreseen && self.format == Format::Human {
+            return;
+        }
         self.result("plan", plan::json(cluster, plan, previews), || plan::human(cluster, plan, previews, self.verbose));
     }
 
@@ -148,6 +165,35 @@ impl Report {
         self.result("files", json!({ "paths": paths, "written": !is_dry_run, "command": command }), || {
             let lines = paths.iter().map(|path| format!("{} {path}", if is_dry_run { "Would write" } else { "Wrote" }));
             lines.chain(command.map(|command| format!("\nTry it with:\n{command}"))).collect::<Vec<_>>().join("\n")
+        });
+    }
+
+    pub fn bundle(&self, path: &Path) {
+        let path = path.display().to_string();
+        self.result("ca_bundle", json!({ "path": path }), || {
+            format!("Wrote {path}. Clients must trust it to use the new members.")
+        });
+    }
+
+    /// A bar that clears itself when it is dropped.
+    pub fn transfer(&self, expected_bytes: Option<u64>) -> indicatif::ProgressBar {
+        self.progress.transfer(expected_bytes)
+    }
+
+    pub fn snapshot(&self, saved: &SavedSnapshot) {
+        if saved.possibly_stale {
+            let cause =
+                "there is no quorum, so this snapshot is possibly stale: the other members may have later writes";
+            self.warnings(&[Problem::new(cause).at(&saved.host)]);
+        }
+        self.result("snapshot", json!(saved), || {
+            let revision = saved.revision.map(|revision| format!(" at revision {revision}")).unwrap_or_default();
+            let source =
+                format!("from {}{revision}{}", saved.host, if saved.possibly_stale { ", POSSIBLY STALE" } else { "" });
+            text::printable(&match saved.bytes {
+                Some(size) => format!("Saved {}: {} {source}. Its hash is right.", saved.path, bytes(size)),
+                None => format!("Would save {} {source}.", saved.path),
+            })
         });
     }
 

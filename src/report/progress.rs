@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use console::{Term, style};
-use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::print_aside;
 use crate::engine::{Event, Verdict};
@@ -46,6 +46,16 @@ impl Progress {
         let result = work.await;
         spinner.iter().for_each(ProgressBar::finish_and_clear);
         result
+    }
+
+    pub fn transfer(&self, expected_bytes: Option<u64>) -> ProgressBar {
+        let Some(screen) = &self.screen else { return ProgressBar::hidden() };
+        let (bar, template) = match expected_bytes {
+            Some(size) => (ProgressBar::new(size), "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec}"),
+            None => (ProgressBar::no_length(), "{spinner} {bytes} {bytes_per_sec}"),
+        };
+        let look = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        screen.add(bar.with_style(look).with_finish(ProgressFinish::AndClear))
     }
 
     pub fn show(&self, event: &Event<'_>) {

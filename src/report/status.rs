@@ -7,8 +7,10 @@ use super::text::{self, printable};
 use crate::etcd::{Alarm, ClusterId, MemberId, Role, Version};
 use crate::host::Runtime;
 use crate::observe::{Cluster, Observation, Observed, Seat};
+use crate::plan::key_warning;
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;
+use crate::spec::Wish;
 use crate::wording::{bytes, count, date, joined};
 
 const DAY: i64 = 24 * 3600;
@@ -50,7 +52,7 @@ struct MemberStatus {
 }
 
 impl Status {
-    pub fn of(observation: &Observation, cluster: &Cluster, now: i64) -> Self {
+    pub fn of(wish: &Wish, observation: &Observation, cluster: &Cluster, now: i64) -> Self {
         let tally = Tally::of(cluster);
         let mut members: Vec<MemberStatus> =
             cluster.seats.iter().map(|seat| member(observation, cluster, seat)).collect();
@@ -65,7 +67,7 @@ impl Status {
             has_quorum: tally.has_quorum(),
             voters: tally.voters,
             failures_tolerated: tally.failures_tolerated(),
-            warnings: warnings(observation, cluster, &members, now),
+            warnings: warnings(wish, observation, cluster, &members, now),
             alarms,
             members,
         }
@@ -131,7 +133,13 @@ fn member(observation: &Observation, cluster: &Cluster, seat: &Seat) -> MemberSt
     }
 }
 
-fn warnings(observation: &Observation, cluster: &Cluster, members: &[MemberStatus], now: i64) -> Vec<Problem> {
+fn warnings(
+    wish: &Wish,
+    observation: &Observation,
+    cluster: &Cluster,
+    members: &[MemberStatus],
+    now: i64,
+) -> Vec<Problem> {
     let mut warnings: Vec<Problem> =
         observation.hosts.values().filter_map(|facts| facts.why_unknown().cloned()).collect();
     for seat in &cluster.seats {
@@ -139,6 +147,10 @@ fn warnings(observation: &Observation, cluster: &Cluster, members: &[MemberStatu
         let causes = [
             seat.ailment().filter(|_| !is_explained),
             seat.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
+            seat.host
+                .iter()
+                .any(|host| wish.leaving.contains_key(host))
+                .then(|| "is in [old_etcd], and has yet to be removed".to_owned()),
             seat.member.is_pending().then(|| "has not finished joining".to_owned()),
         ];
         warnings.extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(seat.label())));
@@ -149,8 +161,11 @@ fn warnings(observation: &Observation, cluster: &Cluster, members: &[MemberStatu
             expiring.map(|(at, host)| Problem::new(format!("a certificate is valid only until {}", date(at))).at(host)),
         );
     }
-    let waiting: Vec<&str> =
-        observation.known_hosts().map(|(name, _)| name).filter(|name| cluster.seat_of(name).is_none()).collect();
+    let waiting: Vec<&str> = observation
+        .known_hosts()
+        .map(|(name, _)| name)
+        .filter(|name| wish.members.contains_key(*name) && cluster.seat_of(name).is_none())
+        .collect();
     if !waiting.is_empty() {
         let cause = format!(
             "{} not joined: {}",
@@ -159,6 +174,11 @@ fn warnings(observation: &Observation, cluster: &Cluster, members: &[MemberStatu
         );
         warnings.push(Problem::new(cause).remedy("Run scaleup without `status` to see the plan."));
     }
+    if !cluster.has_quorum() {
+        let remedy = "Run scaleup without `status`: it starts the members that are stopped, or says how to recover.";
+        warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
+    }
+    warnings.extend(key_warning(observation, cluster));
     warnings.extend(Tally::of(cluster).evenness_warning());
     warnings
 }

@@ -33,16 +33,27 @@ pub fn tally(tally: Tally, separator: &str) -> String {
 }
 
 pub fn headline(cluster: &Cluster) -> String {
+    if cluster.seats.is_empty() {
+        return "No cluster was found".into();
+    }
     let versions: std::collections::BTreeSet<_> =
         cluster.seats.iter().filter_map(Seat::status).map(|status| status.version).collect();
     let short_id: String = cluster.id.to_string().chars().take(8).collect();
-    format!("Cluster {short_id} · etcd {} · {}", joined(versions, ", "), tally(Tally::of(cluster), " · "))
+    let running =
+        if versions.is_empty() { "no member answers".into() } else { format!("etcd {}", joined(versions, ", ")) };
+    format!("Cluster {short_id} · {running} · {}", tally(Tally::of(cluster), " · "))
 }
 
 /// One line a row, with the columns lined up.
 pub fn table(rows: &[Vec<String>]) -> Vec<String> {
     let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+        // A row's last cell has nothing after it to push out of line.
+        rows.iter()
+            .filter(|row| column + 1 < row.len())
+            .filter_map(|row| row.get(column))
+            .map(|cell| measure_text_width(cell))
+            .max()
+            .unwrap_or(0)
     };
     let line = |row: &Vec<String>| {
         joined(row.iter().enumerate().map(|(column, cell)| pad_str(cell, width(column), Alignment::Left, None)), "  ")

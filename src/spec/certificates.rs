@@ -26,6 +26,12 @@ pub struct SuppliedCertificates {
 }
 
 impl SuppliedAuthority {
+    /// The key's file may be absent.
+    pub(super) fn load(certificate: &Path, key: &Path) -> Result<Self> {
+        let key = key.exists().then(|| load(key, PrivateKey::parse)).transpose()?;
+        Ok(Self { certificates: load(certificate, authorities)?, key })
+    }
+
     pub(super) fn read(reader: &mut Reader, scopes: &[HostScope]) -> Self {
         let certificates = reader
             .shared(scopes, var::CA_CERT_FILE, |value| load(&reader::local_path(value)?, authorities))

@@ -23,6 +23,8 @@ pub struct MemberWish {
     pub access: Access,
     /// In `[new_etcd]` alone, while other hosts are in `[etcd]`.
     pub is_only_new: bool,
+    /// To be rebuilt unless it is healthy.
+    pub is_broken: bool,
     pub runtime: Option<RuntimeWish>,
     pub version: Option<Version>,
     pub image: Option<String>,
@@ -46,6 +48,7 @@ impl MemberWish {
         Self {
             access: super::access::read(reader, scope),
             is_only_new,
+            is_broken: false,
             runtime: (reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes)))
                 .or_else(|| reader.get(scope, var::CONTAINERIZED, reader::boolean).map(containerized)),
             version: reader.get(scope, var::VERSION, |value| {

@@ -3,6 +3,7 @@
 mod access;
 mod certificates;
 mod member;
+mod orders;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -14,26 +15,57 @@ use std::sync::Arc;
 pub use access::access_of;
 pub use certificates::{SuppliedAuthority, SuppliedCertificates};
 pub use member::{MemberWish, RuntimeWish};
+pub use orders::{Goal, Orders, SnapshotFile};
 
 use self::reader::Reader;
 use crate::inventory::{HostScope, Inventory};
-use crate::problem::Problem;
-use crate::wording::near_miss;
+use crate::problem::{Problem, all_or_problems};
+use crate::wording::{choices, near_miss};
 
-const ESTABLISHED_GROUPS: [&str; 2] = ["etcd", "etcd_cluster"];
+const BROKEN_GROUP: &str = "broken_etcd";
+const ESTABLISHED_GROUPS: [&str; 3] = ["etcd", "etcd_cluster", BROKEN_GROUP];
 const NEW_GROUP: &str = "new_etcd";
 const LEAVING_GROUP: &str = "old_etcd";
+const CLIENT_GROUPS: [&str; 3] = ["masters", "kube_control_plane", "etcd_clients"];
 /// Part of the inventory's vocabulary, but not acted on.
-const UNUSED_GROUPS: [&str; 2] = ["broken_etcd", "bootstrap_etcd"];
+const UNUSED_GROUPS: [&str; 1] = ["bootstrap_etcd"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Wish {
     /// By inventory name, so that the order in the file never matters.
     pub members: BTreeMap<String, MemberWish>,
+    pub leaving: BTreeMap<String, MemberWish>,
+    /// Hosts whose programs use the cluster.
+    pub clients: BTreeSet<String>,
+    pub orders: Orders,
     pub tls: Option<bool>,
     pub authority: SuppliedAuthority,
     pub is_unmanaged: bool,
     pub warnings: Vec<Problem>,
+}
+
+impl Wish {
+    /// Every host that is looked at.
+    pub fn hosts(&self) -> impl Iterator<Item = (&String, &MemberWish)> {
+        self.members.iter().chain(&self.leaving)
+    }
+
+    pub fn host(&self, name: &str) -> Option<&MemberWish> {
+        self.members.get(name).or_else(|| self.leaving.get(name))
+    }
+
+    pub fn with_orders(self, orders: Orders) -> Result<Self, Vec<Problem>> {
+        let wanted: Vec<&str> = self.members.keys().map(String::as_str).collect();
+        let stranger = |host: &String| {
+            let problem = Problem::new(format!("--replace names {host}, which is not a wanted host"));
+            Err(problem.remedy(match self.leaving.contains_key(host) {
+                true => "To rebuild it, take it out of [old_etcd].".to_owned(),
+                false => choices(host, &wanted),
+            }))
+        };
+        all_or_problems::<()>(orders.replace.iter().filter(|host| !self.members.contains_key(*host)).map(stranger))?;
+        Ok(Self { orders, ..self })
+    }
 }
 
 pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
@@ -48,16 +80,24 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
         return Err(vec![problem.remedy("Put the hosts under [etcd] or [new_etcd].")]);
     }
 
-    let mut reader = Reader::default();
+    let (mut reader, broken) = (Reader::default(), inventory.hosts_in(BROKEN_GROUP));
     for scope in &scopes {
-        let only_new = !established.is_empty() && !established.contains(scope.host());
-        wish.members.insert(scope.host().to_owned(), MemberWish::read(&mut reader, scope, only_new));
+        let only_new = !established.is_subset(&broken) && !established.contains(scope.host());
+        let is_broken = broken.contains(scope.host());
+        wish.members.insert(
+            scope.host().to_owned(),
+            MemberWish { is_broken, ..MemberWish::read(&mut reader, scope, only_new) },
+        );
         for warning in vocabulary::near_misses(scope) {
             if !wish.warnings.contains(&warning) {
                 wish.warnings.push(warning);
             }
         }
     }
+    for scope in inventory.hosts_in(LEAVING_GROUP).into_iter().filter_map(|host| HostScope::new(inventory, host)) {
+        wish.leaving.insert(scope.host().to_owned(), MemberWish::read(&mut reader, &scope, false));
+    }
+    wish.clients = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).map(str::to_owned).collect();
     wish.tls = reader.shared(&scopes, vocabulary::TLS, reader::boolean);
     wish.authority = SuppliedAuthority::read(&mut reader, &scopes);
     let states = [("managed", false), ("unmanaged", true)];
@@ -67,9 +107,9 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
 }
 
 fn wanted_hosts<'a>(inventory: &'a Inventory, established: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
-    let has_member_group = inventory.group_names().any(|name| name == NEW_GROUP || ESTABLISHED_GROUPS.contains(&name));
-    let listed =
-        if has_member_group { established | &inventory.hosts_in(NEW_GROUP) } else { inventory.hosts_in("ungrouped") };
+    let is_member_group = |name: &str| name == NEW_GROUP || name != BROKEN_GROUP && ESTABLISHED_GROUPS.contains(&name);
+    let others = if inventory.group_names().any(is_member_group) { NEW_GROUP } else { "ungrouped" };
+    let listed = established | &inventory.hosts_in(others);
     &listed - &inventory.hosts_in(LEAVING_GROUP)
 }
 
@@ -77,7 +117,7 @@ fn group_warnings(inventory: &Inventory) -> Vec<Problem> {
     let known = [&ESTABLISHED_GROUPS[..], &[NEW_GROUP, LEAVING_GROUP], &UNUSED_GROUPS].concat();
     let warning = |name: &str| {
         if UNUSED_GROUPS.contains(&name) && !inventory.hosts_in(name).is_empty() {
-            return Some(Problem::new(format!("[{name}] is ignored: scaleup only grows a running cluster")));
+            return Some(Problem::new(format!("[{name}] is ignored: scaleup creates no empty cluster")));
         }
         let reversed = known.iter().copied().find(|group| group.rsplit('_').eq(name.split(['_', '-'])));
         let guess = near_miss(name, known.iter().copied()).or(reversed).filter(|guess| *guess != name)?;

@@ -16,6 +16,8 @@ fn summary(wish: &Wish) -> String {
         let parts = [
             Some(name.trim_end_matches(".example.com").to_owned()),
             member.is_only_new.then(|| "new".into()),
+            member.is_broken.then(|| "broken".into()),
+            wish.leaving.contains_key(name).then(|| "old".into()),
             ssh.user.as_ref().map(|user| format!("{user}{}", if member.access.sudo { "+sudo" } else { "" })),
             ssh.port.map(|port| format!("{}:{port}", ssh.host)),
             member.runtime.map(|runtime| format!("{runtime:?}")),
@@ -28,7 +30,7 @@ fn summary(wish: &Wish) -> String {
         ];
         joined(parts.into_iter().flatten(), " ")
     };
-    joined(wish.members.iter().map(line), "; ")
+    joined(wish.hosts().map(line), "; ")
 }
 
 #[test]
@@ -56,6 +58,8 @@ fn every_example_inventory_means_what_it_says() {
                  master-2 new root AnyContainer master-2.internal.example.com 192.0.2.12; \
                  master-3 new root AnyContainer master-3.internal.example.com 192.0.2.13"
             }
+            "rebuild-a-damaged-member.ini" => "etcd-1; etcd-2 broken; etcd-3",
+            "replace-a-dead-master.ini" => "etcd-2; etcd-3; etcd-4 new; etcd-1 old",
             "ready-made-certificates.ini" => "etcd-1; etcd-2 new certs; etcd-3 new certs",
             other => panic!("{other} has no expectation here"),
         };
@@ -68,7 +72,13 @@ fn every_example_inventory_means_what_it_says() {
 
 #[test]
 fn old_etcd_wins_over_the_groups_that_want_a_host() {
-    assert_eq!(summary(&wish("[etcd]\na\nb\n[new_etcd]\nc\n[old_etcd]\nb\nc").unwrap()), "a");
+    assert_eq!(summary(&wish("[etcd]\na\nb\n[new_etcd]\nc\n[old_etcd]\nb\nc").unwrap()), "a; b old; c old");
+}
+
+#[test]
+fn a_broken_host_is_wanted_and_leaves_a_bare_list_as_it_is() {
+    assert_eq!(summary(&wish("a\n[broken_etcd]\nb").unwrap()), "a; b broken");
+    assert_eq!(summary(&wish("a\n[etcd]\nb\n[new_etcd]\nc\n[broken_etcd]\nd").unwrap()), "b; c new; d broken");
 }
 
 #[test]

@@ -1,16 +1,16 @@
 //! What OpenSSH would do for a host. `ssh -G` works it out, since only OpenSSH reads its config right.
 
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use crate::problem::{Problem, Result};
 
-/// Ansible's default.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// `Match exec` can run anything.
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(30);
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 
 /// What the inventory says about reaching a host.
 #[derive(Clone, Debug, Default)]
@@ -41,7 +41,7 @@ pub struct Config {
     pub host_key_alias: Option<String>,
     pub user_known_hosts: Vec<PathBuf>,
     pub global_known_hosts: Vec<PathBuf>,
-    pub connect_timeout: Duration,
+    pub connect_timeout: Option<Duration>,
 }
 
 impl Config {
@@ -86,7 +86,7 @@ impl Config {
             host_key_alias: None,
             user_known_hosts: vec![expand_home("~/.ssh/known_hosts")],
             global_known_hosts: vec!["/etc/ssh/ssh_known_hosts".into()],
-            connect_timeout: CONNECT_TIMEOUT,
+            connect_timeout: None,
         }
     }
 
@@ -119,8 +119,7 @@ impl Config {
                 "userknownhostsfile" => self.user_known_hosts = paths(value),
                 "globalknownhostsfile" => self.global_known_hosts = paths(value),
                 "connecttimeout" => {
-                    self.connect_timeout =
-                        value.parse().ok().filter(|s| *s > 0).map_or(CONNECT_TIMEOUT, Duration::from_secs);
+                    self.connect_timeout = value.parse().ok().filter(|s| *s > 0).map(Duration::from_secs);
                 }
                 // Dialling directly instead could reach a different machine.
                 "proxyjump" | "proxycommand" if value != "none" => {
@@ -145,6 +144,15 @@ impl Config {
             (None, 22) => self.host.to_lowercase(),
             (None, port) => format!("[{}]:{port}", self.host.to_lowercase()),
         }
+    }
+}
+
+impl Destination {
+    /// What its name resolves to, which is all that can be learned of a host that is down.
+    pub async fn addresses(&self) -> Vec<IpAddr> {
+        let Ok(config) = Config::resolve(self).await else { return Vec::new() };
+        let found = tokio::time::timeout(LOOKUP_DEADLINE, tokio::net::lookup_host((config.host, config.port))).await;
+        found.into_iter().flatten().flatten().map(|place| place.ip()).collect()
     }
 }
 

@@ -21,6 +21,8 @@ use crate::wording::shell_word;
 const KEEPALIVE: Duration = Duration::from_secs(5);
 /// Long enough to touch a hardware key.
 const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
+/// A host that is up but busy gets longer than one that is silent.
+const GREETING_DEADLINE: Duration = Duration::from_secs(10);
 /// Allows for two lost SYNs.
 const DIAL_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -111,17 +113,16 @@ impl Connection {
             keepalive_max: 3,
             ..client::Config::default()
         };
-        let connecting = async {
-            let stream =
-                TcpStream::connect((config.host.as_str(), config.port)).await.map_err(HandshakeError::Network)?;
-            let address =
-                stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map_err(HandshakeError::Network)?.ip();
-            let checker = KeyChecker { known: known.clone(), just_accepted };
-            Ok(Self { session: client::connect_stream(Arc::new(settings), stream, checker).await?, address })
-        };
-        timeout(config.connect_timeout, connecting)
-            .await
-            .map_err(|_| HandshakeError::Network(std::io::ErrorKind::TimedOut.into()))?
+        let timed_out = |_| HandshakeError::Network(std::io::ErrorKind::TimedOut.into());
+        let dialling = TcpStream::connect((config.host.as_str(), config.port));
+        let dialled = timeout(config.connect_timeout.unwrap_or(DIAL_DEADLINE), dialling).await.map_err(timed_out)?;
+        let stream = dialled.map_err(HandshakeError::Network)?;
+        let address = stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map_err(HandshakeError::Network)?.ip();
+        let greeting =
+            client::connect_stream(Arc::new(settings), stream, KeyChecker { known: known.clone(), just_accepted });
+        let session =
+            timeout(config.connect_timeout.unwrap_or(GREETING_DEADLINE), greeting).await.map_err(timed_out)??;
+        Ok(Self { session, address })
     }
 
     pub async fn exec(&self, command: &str) -> Result<Exec> {

@@ -42,6 +42,25 @@ impl Exec {
         Ok(true)
     }
 
+    /// The next piece of output, from `after` on if that is given. Nothing once the command has ended well.
+    pub async fn next_piece(&mut self, after: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
+        while self.receive().await? {
+            let stdout = &mut self.output.stdout;
+            let past = |marker: &[u8]| Some(stdout.windows(marker.len()).position(|at| at == marker)? + marker.len());
+            if let Some(start) = after.map_or(Some(0), past) {
+                stdout.drain(..start);
+                return Ok(Some(std::mem::take(stdout)));
+            }
+        }
+        match (self.exited, self.output.status) {
+            (true, 0) => Ok(None),
+            (true, _) => {
+                Err(Problem::new(String::from_utf8_lossy(&self.output.stderr).lines().last().unwrap_or("failed")))
+            }
+            (false, _) => Err(Problem::new(DialError::Disconnected)),
+        }
+    }
+
     /// Sends all of `input` and collects the output. Both at once: an unread channel stalls the connection.
     pub async fn finish(mut self, input: impl Stream<Item = Result<Vec<u8>>>) -> Result<Output> {
         let writer = self.writer.clone();

@@ -94,13 +94,13 @@ fn a_cluster_that_is_not_whole_is_not_grown() {
     let id = lab.etcdctl("h1", "member list | grep unstarted | cut -d, -f1").stdout;
     lab.etcdctl("h1", &format!("member remove {id}")).exits(0);
 
-    lab.on("h2", "systemctl stop etcd");
+    lab.cut_power("h2");
     lab.await_serving("h1", &Lab::endpoint("h1"));
-    lab.assert_refused("h1 h3", "").says("h2: this member is unhealthy: etcd is not running");
+    lab.assert_refused("h1 h3", "").says("h2: unreachable");
     lab.scaleup("status").exits(3).says("3 voters · tolerates 0 failures").says("UNHEALTHY");
 
     lab.cut_power("h3");
-    lab.scaleup("--yes").exits(3).says("h3: unreachable").says("h1: this member is unhealthy");
+    lab.scaleup("--yes").exits(3).says("h3: unreachable").says("`scaleup recover`");
     lab.scaleup("status").exits(3).says("NO QUORUM");
     assert!(!lab.try_on("h4", "ls /usr/bin/etcd").succeeded());
 }
@@ -186,7 +186,7 @@ fn an_empty_instance_is_not_taken_for_the_cluster_while_the_real_one_is_down() {
 
     lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put precious yes").exits(0);
     lab.on("h1", "systemctl stop etcd");
-    lab.scaleup("--yes").exits(3).says("no established host runs an etcd cluster");
+    lab.scaleup("--dry-run").exits(0).says("+ start    h1").says("sets aside the unused etcd");
     assert_eq!(lab.members_at("h2", PLAIN_LOCALHOST), ["h2 http://localhost:2380"]);
 }
 

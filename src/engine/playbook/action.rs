@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::fields::Fields;
-use crate::engine::Operation::{self, Convert, Join, Prepare};
 use crate::input::{Node, Origin, Value, jinja};
+use crate::plan::Operation::{self, *};
 use crate::problem::{Problem, Result};
 
 pub enum Action {
@@ -27,6 +27,11 @@ pub enum Action {
     WaitCaughtUp { timeout: Option<Duration> },
     WaitHealthy { timeout: Option<Duration> },
     VerifyData,
+    StopForGood,
+    AlarmDisarm,
+    Secede,
+    SnapshotUnpack,
+    SnapshotRestore,
     Command(Command),
     Fail { msg: Option<String> },
 }
@@ -49,28 +54,35 @@ pub struct Command {
 }
 
 const ANYWHERE: &[Operation] = &Operation::ALL;
+/// Those that end with their host serving.
+const RUNNING: &[Operation] = &[Convert, Join, Start, Trust, Recover, Restore];
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 21] = [
-    ("package", &[Prepare]),
-    ("image", &[Prepare]),
+pub const TASKS: [(&str, &[Operation]); 26] = [
+    ("package", &[Prepare, Unpack]),
+    ("image", &[Prepare, Unpack]),
     ("template", ANYWHERE),
-    ("certificates", ANYWHERE),
-    ("ca_key", ANYWHERE),
+    ("certificates", &[Prepare, Convert, Join, Trust]),
+    ("ca_key", &[Prepare, Convert, Join, CopyCa, Trust, Restore]),
     ("restore_files", ANYWHERE),
-    ("set_aside_data", &[Prepare, Join]),
-    ("snapshot", &[Convert, Join]),
-    ("service", &[Convert, Join]),
+    ("set_aside_data", &[Prepare, Join, Retire]),
+    ("snapshot", &[Convert, Join, Remove, Trust, Unpack]),
+    ("service", RUNNING),
+    ("stop_for_good", &[Retire, Stop]),
     ("trial_start", &[Prepare]),
     ("trial_stop", &[Prepare]),
     ("check_ports", &[Prepare, Convert]),
     ("member_add", &[Join]),
     ("member_promote", &[Join]),
     ("member_update", &[Convert]),
-    ("member_remove", &[Join]),
+    ("member_remove", &[Join, Remove]),
     ("wait_caught_up", &[Join]),
-    ("wait_healthy", &[Convert, Join]),
+    ("wait_healthy", RUNNING),
     ("verify_data", &[Join]),
+    ("alarm_disarm", &[Disarm]),
+    ("secede", &[Recover]),
+    ("snapshot_unpack", &[Unpack]),
+    ("snapshot_restore", &[Restore]),
     ("command", ANYWHERE),
     ("fail", ANYWHERE),
 ];
@@ -119,6 +131,11 @@ impl Action {
             "wait_caught_up" => Self::WaitCaughtUp { timeout: timeout(&mut fields)? },
             "wait_healthy" => Self::WaitHealthy { timeout: timeout(&mut fields)? },
             "verify_data" => Self::VerifyData,
+            "stop_for_good" => Self::StopForGood,
+            "alarm_disarm" => Self::AlarmDisarm,
+            "secede" => Self::Secede,
+            "snapshot_unpack" => Self::SnapshotUnpack,
+            "snapshot_restore" => Self::SnapshotRestore,
             "command" => Self::Command(command(&mut fields)?),
             _ => Self::Fail { msg: fields.template("msg")? },
         };

@@ -3,10 +3,10 @@
 use super::action::TASKS;
 use super::fields::Fields;
 use super::{Action, Body, Step, Task};
-use crate::engine::Operation;
 use crate::engine::library::Shelf;
 use crate::engine::templates::Templates;
 use crate::input::{Node, Origin, Value, jinja, yaml};
+use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 

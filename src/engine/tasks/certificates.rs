@@ -6,9 +6,10 @@ use super::files::PendingFile;
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::etcd::{Role, Route, Url};
-use crate::host::StoredFile;
+use crate::host::{StaleTrust, StoredFile};
+use crate::observe::certificate_beside;
 use crate::pki::{Certificate, Identity, Requirement, to_pem};
-use crate::plan::{Provision, Tls};
+use crate::plan::{Job, Provision, Tls};
 use crate::problem::Result;
 
 const PUBLIC: u32 = 0o644;
@@ -89,22 +90,47 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
         target.join().is_none() && is_in_use && says.as_ref() == bundles.get(path).copied()
     };
     let changed = wanted.into_iter().filter(|(path, _)| !is_members_own(path));
-    Ok(changed
+    let mut pending: Vec<PendingFile> = changed
         .filter_map(|(path, stored)| PendingFile::unless_present(path.clone(), stored, present.get(&path), true))
-        .collect())
+        .collect();
+    if let (Job::Trust(_), false) = (target.job, pending.is_empty())
+        && let Some(process) = target.host.survey().await?.installation.and_then(|found| found.process)
+    {
+        // In front, so that it is in place whenever the new bundle is.
+        pending.splice(
+            ..0,
+            PendingFile::unless_present(StaleTrust::PATH.into(), StaleTrust::file(process.pid), None, true),
+        );
+    }
+    Ok(pending)
 }
 
 /// A CA of scaleup's own making is kept on every member, so that no one host's loss takes it away.
 pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let config = target.config;
-    let Some(certificate) = &config.kept_authority else { return Ok(Vec::new()) };
-    let authority = run.inputs.sighting.keyring.authority(certificate)?;
-    let paths = ["crt", "key"].map(|ending| format!("{}/ca/ca.{ending}", config.host_path(&config.conf_dir)));
-    let present = target.host.read_files(&[&paths[0], &paths[1]]).await?;
-    let contents = [to_pem(&[authority.certificate]).into_bytes(), authority.key.expose_pem().to_vec()];
-    let pending = |(path, content): (&String, Vec<u8>)| {
-        let stored = StoredFile { content, owner: "root".into(), mode: PRIVATE };
-        PendingFile::unless_present(path.clone(), stored, present.get(path), true)
+    let (certificate, key_file) = match (target.job, &config.kept_authority) {
+        (Job::CopyCa(copy), _) => (&*copy.authority, copy.path.clone()),
+        (_, Some(own)) => (own, format!("{}/ca/ca.key", config.host_path(&config.conf_dir))),
+        (_, None) => return Ok(Vec::new()),
     };
-    Ok(paths.iter().zip(contents).filter_map(pending).collect())
+    let authority = run.inputs.sighting.keyring.authority(certificate)?;
+    // The certificate's usual place may be a file that etcd trusts, and that may hold other CAs too.
+    let is_trusted_file = |path: &String| {
+        let files = [&config.client.tls, &config.peer.tls].into_iter().flatten().flat_map(|tls| &tls.trusted_ca_file);
+        files.map(|file| config.host_path(file)).any(|file| file == *path)
+    };
+    let certificate_file = certificate_beside(&key_file).filter(|path| !is_trusted_file(path));
+    let files: Vec<(String, Vec<u8>)> = (certificate_file
+        .map(|path| (path, to_pem(&[authority.certificate]).into_bytes())))
+    .into_iter()
+    .chain([(key_file, authority.key.expose_pem().to_vec())])
+    .collect();
+    let present = target.host.read_files(&files.iter().map(|(path, _)| path.as_str()).collect::<Vec<_>>()).await?;
+    let pending = |(path, content): (String, Vec<u8>)| {
+        let before = present.get(&path);
+        let stored = StoredFile { content, owner: "root".into(), mode: PRIVATE };
+        let is_as_good = before.is_some_and(|before| before.content == stored.content && path.ends_with(".crt"));
+        PendingFile::unless_present(path, stored, before, true).filter(|_| !is_as_good)
+    };
+    Ok(files.into_iter().filter_map(pending).collect())
 }

@@ -3,11 +3,11 @@
 use futures::TryStreamExt;
 
 use super::guard::{PATIENCE, leader};
-use super::trial;
+use super::{departure, trial};
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::host::{DataFolder, Inquiry, Step};
+use crate::host::{DataFolder, Inquiry};
 use crate::plan::Blocker;
 use crate::problem::{Problem, Result};
 
@@ -23,7 +23,7 @@ pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let joined =
         run.targets.iter().find(|target| target.progress.member_id.get() == Some(status.member)).map(Target::host_name);
     let host = seated.or(joined).and_then(|name| run.inputs.sighting.hosts.get(name)).unwrap_or(&target.host);
-    let path = format!("{}/before-{}-{}.db", run.backups, target.operation(), target.host_name());
+    let path = format!("{}/before-{}-{}.db", run.backups, target.job.operation(), target.host_name());
     let saving = host.save_snapshot(&path, client.snapshot().await?.map_err(Problem::from)).await;
     saving.map_err(|problem| problem.remedy("Check the free space in /var/backups."))?;
     target.progress.snapshot_revision.set(Some(status.revision));
@@ -48,10 +48,9 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let is_disposable = |folder: &DataFolder| {
         folder.is_unused
             || has_run_as_member
-                && folder
-                    .owner
-                    .as_ref()
-                    .is_none_or(|owner| owner.cluster == run.live.id && Some(owner.member) == progress.former_id.get())
+                && folder.owner.as_ref().is_none_or(|owner| {
+                    owner.cluster == run.live.id() && Some(owner.member) == progress.former_id.get()
+                })
     };
     // Someone may have written to it since the plan was made, or as it stopped.
     let disposable_data = async || {
@@ -63,29 +62,18 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     };
 
     let survey = host.survey().await?;
-    let own_unit = survey.installation.as_ref().and_then(|found| found.unit.as_ref()).map(|unit| &unit.name);
-    let units: Vec<_> = (survey.units.iter())
-        .filter(|unit| (unit.is_active || unit.is_enabled) && (unit.is_usual() || Some(&unit.name) == own_unit))
-        .collect();
+    let units = departure::units_in_use(&survey);
     if !units.is_empty() {
         disposable_data().await?;
     }
-    for unit in &units {
-        host.service(&unit.name, &[Step::Disable, Step::Stop]).await?;
-    }
+    departure::stop_units(host, &units).await?;
     if survey.installation.as_ref().is_some_and(|found| found.is_trial()) {
-        host.remove_trial(&trial::folder(&target.config.data_dir)).await?;
+        host.remove_scratch(&trial::folder(&target.config.data_dir)).await?;
     }
     let data = disposable_data().await?;
     for folder in &data {
         let kind = if has_run_as_member { "failed-join" } else { "unused" };
-        let path = format!("{}/{kind}{}", run.backups, folder.path);
-        host.set_aside(&folder.path, &path).await?;
-        run.inputs.listener.hear(&Event::Saved {
-            host: &host.name,
-            what: &format!("data from {}", folder.path),
-            path: &path,
-        });
+        departure::move_aside(run, host, &folder.path, kind).await?;
     }
     Ok(!units.is_empty() || !data.is_empty())
 }

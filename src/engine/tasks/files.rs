@@ -5,6 +5,7 @@ use similar::TextDiff;
 use crate::engine::target::Target;
 use crate::engine::{Event, FileChange, Run};
 use crate::host::{File, StoredFile};
+use crate::plan::Job;
 use crate::problem::{Problem, Result};
 
 pub struct PendingFile {
@@ -84,7 +85,7 @@ pub async fn write(run: &Run<'_>, target: &Target<'_>, pending: Vec<PendingFile>
     let replaces_members_files = target.join().is_none() && pending.iter().any(|pending| pending.before.is_some());
     let files: Vec<File> = pending.into_iter().map(|pending| pending.file).collect();
     target.progress.written_files.borrow_mut().extend(files.iter().map(|file| file.path.clone()));
-    run.touched.set(run.touched.get() || target.join().is_none());
+    run.touched.set(run.touched.get() || matches!(target.job, Job::Convert(_) | Job::Trust(_)));
     target.host.put_files(&files, &backups).await?;
     if replaces_members_files && !target.progress.has_announced_backups.replace(true) {
         run.inputs.listener.hear(&Event::Saved { host: target.host_name(), what: "old files", path: &backups });

@@ -6,6 +6,7 @@ use crate::engine::Run;
 use crate::engine::live::{Setback, View, poll};
 use crate::engine::target::Target;
 use crate::etcd::{CallError, Client, Feature, MemberId};
+use crate::plan::Job;
 use crate::plan::quorum::{Change, Hazard};
 use crate::problem::{Problem, Result};
 
@@ -53,10 +54,13 @@ pub async fn before_stop(run: &Run<'_>, target: &Target<'_>, change: fn(bool) ->
 
 /// Succeeds once `id` isn't the leader, or can't hand over.
 pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), Setback> {
-    let others = view.answers.iter().filter(|(other, _)| **other != id && view.is_healthy(**other));
+    let is_leaving = |other: MemberId| {
+        run.inputs.plan.all_jobs().any(|job| matches!(job, Job::Remove(removal) if removal.member_id == other))
+    };
+    let others = view.healthy_others(id).filter_map(|other| view.answers.get_key_value(&other));
     let heir = others
         .filter(|(_, answer)| answer.status.version.has(Feature::MoveLeader))
-        .max_by_key(|(_, answer)| answer.status.applied_index);
+        .max_by_key(|(other, answer)| (!is_leaving(**other), answer.status.applied_index));
     match heir.filter(|_| view.leader() == Some(id)) {
         Some((heir, _)) => send(run, run.live.client(id)?.move_leader(*heir))
             .await

@@ -53,7 +53,8 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
     if join.as_learner && !view.answers.values().all(|answer| answer.status.version.has(Feature::Learners)) {
         return Err(Problem::new("a member has gone back to a version without learners").into());
     }
-    if let Some(alarm) = view.answers.values().flat_map(|answer| &answer.status.alarms).next() {
+    let mut alarms = view.answers.values().flat_map(|answer| &answer.status.alarms);
+    if let Some(alarm) = alarms.find(|alarm| !run.inputs.cluster.has_alarm(**alarm)) {
         return Err(Problem::new(format!("the {alarm} alarm has been raised since the plan was made")).into());
     }
     let leader = leader(run, view)?;

@@ -1,13 +1,16 @@
 //! What each task does. A task checks first and then changes; a dry run reaches only `rehearse` and `pending_files`.
 
+mod alarm;
 mod certificates;
 mod command;
 mod data;
+mod departure;
 mod files;
 mod guard;
 mod membership;
 mod ports;
 mod service;
+mod start_over;
 mod trial;
 mod undo;
 mod waits;
@@ -22,6 +25,7 @@ use super::playbook::Action;
 use super::target::Target;
 use crate::etcd::MemberId;
 use crate::input::jinja;
+use crate::plan::Job;
 use crate::problem::{Problem, Result};
 use crate::ssh::Output;
 
@@ -48,11 +52,25 @@ impl Outcome {
 }
 
 pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<Outcome> {
+    let changed = match (action, target.job) {
+        (Action::SetAsideData, Job::Retire(retirement)) => departure::set_aside(run, target, retirement).await?,
+        (Action::MemberRemove, Job::Remove(removal)) => departure::remove(run, target, removal).await?,
+        (Action::Secede, Job::Recover(secession)) => start_over::secede(run, target, secession).await?,
+        (Action::SnapshotUnpack, Job::Unpack(restoration)) => start_over::unpack(run, target, restoration).await?,
+        (Action::Command(command), _) => return command::run(run, target, command).await,
+        _ => run_anywhere(run, target, action).await?,
+    };
+    Ok(Outcome { changed, ..Outcome::default() })
+}
+
+/// The tasks that need nothing of their job but its host.
+async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<bool> {
     let config = target.config;
-    let changed = match action {
+    Ok(match action {
         Action::Package => {
+            let needs_restore_tool = matches!(target.job, Job::Unpack(_));
             match target.facts.survey.system.package_manager.filter(|_| !config.runtime.is_container()) {
-                Some(manager) => target.host.install_package(manager, config.version).await?,
+                Some(manager) => target.host.install_package(manager, config.version, needs_restore_tool).await?,
                 None => false,
             }
         }
@@ -78,12 +96,13 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
         Action::WaitCaughtUp { timeout } => waits::caught_up(run, target, *timeout).await.map(|()| false)?,
         Action::WaitHealthy { timeout } => waits::healthy(run, target, *timeout).await.map(|()| false)?,
         Action::VerifyData => waits::same_data(run, target).await.map(|()| false)?,
-        Action::Command(command) => return command::run(run, target, command).await,
+        Action::StopForGood => departure::stop_for_good(run, target).await?,
+        Action::AlarmDisarm => alarm::disarm(run).await?,
+        Action::SnapshotRestore => start_over::restore(run, target).await?,
         Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
-        // It spans hosts, so a play calls it once for all of them.
-        Action::CheckPorts => false,
-    };
-    Ok(Outcome { changed, ..Outcome::default() })
+        // The first spans hosts, so a play calls it once for all of them. `run` has seen to the rest.
+        Action::CheckPorts | Action::Secede | Action::SnapshotUnpack | Action::Command(_) => false,
+    })
 }
 
 /// Expands all that the task would, without touching a host.

@@ -15,6 +15,7 @@ use crate::etcd::{ConnectError, Role, Route, Url, Version};
 use crate::host::Host;
 use crate::observe::{HostFacts, Seat};
 use crate::pki::{self, Certificate, Identity, Requirement, Usage};
+use crate::plan::{Blocker, Job};
 use crate::problem::{Problem, Result};
 use crate::ssh::DialError;
 
@@ -60,7 +61,7 @@ async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String,
     let mut parties: Vec<Party<'_>> =
         run.inputs.cluster.seats.iter().filter_map(|seat| unchanged_member(run, seat)).collect();
     let mut held = None;
-    for target in &run.targets {
+    for target in run.targets.iter().filter(|target| is_set_up(target)) {
         let progress = &target.progress;
         let presence = match target.join() {
             Some(_) if progress.is_on_trial.get() || progress.has_started.get() => Presence::Etcd,
@@ -99,9 +100,21 @@ async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String,
     Ok(findings)
 }
 
+fn is_set_up(target: &Target<'_>) -> bool {
+    target.join().is_some() || target.conversion().is_some()
+}
+
+/// One that the newcomers will have for a peer, as it is.
 fn unchanged_member<'p>(run: &'p Run<'_>, seat: &Seat) -> Option<Party<'p>> {
-    let sighting = run.inputs.sighting;
-    let name = seat.host.as_deref().filter(|name| run.targets.iter().all(|target| target.host_name() != *name))?;
+    let (sighting, name) = (run.inputs.sighting, seat.host.as_deref()?);
+    let takes_it_away = |target: &Target<'_>| match target.job {
+        Job::Remove(removal) => {
+            removal.member_id == seat.member.id && (removal.ailment.is_some() || seat.member.is_pending())
+        }
+        Job::Restore(_) => true,
+        _ => is_set_up(target) && target.host_name() == name,
+    };
+    (!run.targets.iter().any(takes_it_away)).then_some(())?;
     let facts = sighting.observation.host(name)?;
     Some(Party {
         host: sighting.hosts.get(name)?,
@@ -183,8 +196,7 @@ fn same_series(run: &Run<'_>, party: &Party<'_>, version: Version) -> Result<()>
         .collect();
     match members.iter().min() {
         Some(oldest) if !members.iter().any(|member| member.is_same_series(version)) => {
-            Err(crate::plan::Blocker::WrongVersion { host: party.host.name.clone(), version, members: *oldest }
-                .explain())
+            Err(Blocker::WrongVersion { host: party.host.name.clone(), version, members: *oldest }.explain())
         }
         _ => Ok(()),
     }

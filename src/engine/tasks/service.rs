@@ -8,6 +8,7 @@ use crate::engine::target::{Start, Target};
 use crate::engine::{Event, Run};
 use crate::etcd::{Role, Settings, settings::variable_name};
 use crate::host::{Installation, Step, Unit};
+use crate::plan::Job;
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
 
@@ -29,11 +30,12 @@ pub async fn ensure(
     let stops = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Stopped) && !state.is_down;
     let starts = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Started) && state.is_down;
     // Files that scaleup didn't write are not held to its plan.
-    let runs_our_config = !progress.has_old_files_back.get() && target.join().is_none_or(|join| !join.has_own_data);
+    let is_set_up_now = target.conversion().is_some() || target.join().is_some_and(|join| !join.has_own_data);
+    let runs_our_config = is_set_up_now && !progress.has_old_files_back.get();
     let unit = if starts && runs_our_config { Some(verified_unit(target, &target.start()).await?) } else { None };
 
     let (data_dir, copy) = (config.host_path(&config.data_dir), format!("{}/data", run.backups));
-    let members_own = target.conversion().and(target.facts.installation()).map(Installation::stores);
+    let members_own = target.facts.installation().filter(|_| target.join().is_none()).map(Installation::stores);
     let stores = members_own.unwrap_or_else(|| vec![format!("{data_dir}/member")]);
     let mut steps = Vec::new();
     if stops {
@@ -58,12 +60,13 @@ pub async fn ensure(
         return Ok(false);
     }
     if let Some(id) = progress.member_id.get().filter(|_| starts && target.join().is_none()) {
-        let before = run.inputs.sighting.route(target.host_name(), None)?;
-        run.live.enrol(
-            id,
-            if runs_our_config { certificates::admin_route(run, target, before.url).await? } else { before },
-            true,
-        );
+        let route_as_found = || run.inputs.sighting.route(target.host_name(), None);
+        let route = match target.job {
+            Job::Restore(_) => certificates::admin_route(run, target, config.client.local_url.clone()).await?,
+            _ if runs_our_config => certificates::admin_route(run, target, route_as_found()?.url).await?,
+            _ => route_as_found()?,
+        };
+        run.live.enrol(id, route, true);
     }
     run.touched.set(run.touched.get() || stops || starts);
     progress.has_started.set(progress.has_started.get() || starts);
@@ -136,9 +139,19 @@ pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T
         problem = death(target) => Err(problem),
     };
     match result {
-        Err(problem) => Err(problem
-            .evidence(journal(target).await)
-            .remedy(format!("See `journalctl -u {}` on the host.", target.config.unit))),
+        Err(problem) => {
+            let (unit, host) = (&target.config.unit, target.host_name());
+            let way_out = match target.job {
+                Job::Start(_) => format!(" If its data is damaged, --replace {host} rebuilds it from the others."),
+                Job::Recover(_) => {
+                    format!(" If its data is damaged, `recover --replace {host}` takes the next survivor.")
+                }
+                _ => String::new(),
+            };
+            Err(problem
+                .evidence(journal(target).await)
+                .remedy(format!("See `journalctl -u {unit}` on the host.{way_out}")))
+        }
         ok => ok,
     }
 }

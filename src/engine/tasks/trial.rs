@@ -48,7 +48,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     files::write(run, target, files::pending_text(target, &config.config_file, content, None).await?).await?;
     let unit = service::verified_unit(target, &start).await?;
 
-    host.remove_trial(&config.data_dir).await?;
+    host.remove_scratch(&config.data_dir).await?;
     target.progress.is_on_trial.set(true);
     let started_at =
         host.service(&config.unit, &[service::own_data_dir(&unit, &target.config.data_dir), Step::Start]).await?;
@@ -66,7 +66,7 @@ pub async fn stop(target: &Target<'_>) -> Result<bool> {
         return Ok(false);
     }
     target.host.service(&target.config.unit, &[Step::Stop]).await?;
-    target.host.remove_trial(&folder(&target.config.data_dir)).await?;
+    target.host.remove_scratch(&folder(&target.config.data_dir)).await?;
     target.progress.is_on_trial.set(false);
     Ok(true)
 }

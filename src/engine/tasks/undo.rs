@@ -56,8 +56,8 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     });
     removing.await.map_err(|problem| {
         problem.remedy(format!(
-            "Get etcd running on {}, whose data is left in place. If it is gone for good and quorum with it, see \
-             etcd's guide to disaster recovery; any snapshot is under /var/backups/scaleup.",
+            "Get etcd running on {}, whose data is left in place. If it is gone for good and quorum with it, run \
+             `scaleup recover`.",
             target.host_name()
         ))
     })?;

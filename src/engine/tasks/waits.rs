@@ -7,6 +7,7 @@ use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
 use crate::etcd::{Client, Feature, MemberId, Status};
+use crate::plan::Job;
 use crate::problem::{Problem, Result};
 
 const BASE_PATIENCE: Duration = Duration::from_secs(60);
@@ -15,8 +16,14 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 /// A compaction under way makes two sound members disagree for a moment.
 const COMPARISON_PATIENCE: Duration = Duration::from_secs(10);
 
-fn patience(run: &Run<'_>, timeout: Option<Duration>) -> Duration {
-    timeout.unwrap_or(BASE_PATIENCE + Duration::from_secs(run.inputs.cluster.db_bytes() / SLOWEST_BYTES_PER_SECOND))
+fn patience(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Duration {
+    let bytes = match (target.job, run.inputs.cluster.db_bytes()) {
+        (Job::Restore(restoration), _) => restoration.snapshot_bytes,
+        // No member answers, so the disk must tell.
+        (_, 0) => target.facts.data().iter().map(|folder| folder.db_bytes).max().unwrap_or(0),
+        (_, bytes) => bytes,
+    };
+    timeout.unwrap_or(BASE_PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND))
 }
 
 /// Anything else that answers at the member's address is a failure, not a delay.
@@ -27,10 +34,12 @@ async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback> {
         .status()
         .await
         .map_err(|error| Setback::NotYet(Problem::from(error).context("etcd does not answer")))?;
-    if (status.cluster, status.member) != (run.live.id, id) {
+    if (status.cluster, status.member) != (run.live.id(), id) {
         let cause = format!(
             "it started as member {} of cluster {}, not as {id} of {}",
-            status.member, status.cluster, run.live.id
+            status.member,
+            status.cluster,
+            run.live.id()
         );
         return Err(Problem::new(cause).remedy("Look for other data or settings on the host.").into());
     }
@@ -49,7 +58,7 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
     let id = member_id(target)?;
     let waiting = async {
         let (_, reference) = reference(run, id)?;
-        has_applied(run, id, reference.status().await?.committed_index, patience(run, timeout)).await?;
+        has_applied(run, id, reference.status().await?.committed_index, patience(run, target, timeout)).await?;
         undo::note_reign(run, target).await;
         Ok(())
     };
@@ -58,7 +67,7 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
 
 pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
     let id = member_id(target)?;
-    let waiting = poll(patience(run, timeout), async || {
+    let waiting = poll(patience(run, target, timeout), async || {
         let status = own_status(run, id).await?;
         if status.is_learner {
             return Err(Setback::not_yet("it is still a learner"));
@@ -67,7 +76,7 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
             return Err(Setback::not_yet(ailment));
         }
         // An empty default instance has a converted member's IDs, so only the revision would give it away.
-        match target.progress.snapshot_revision.get() {
+        match target.progress.snapshot_revision.get().filter(|_| target.join().is_none()) {
             Some(floor) if own_status(run, id).await?.revision < floor => {
                 Err(Problem::new(format!("it is behind revision {floor}, which it had before"))
                     .remedy("Check its data folder.")
@@ -95,7 +104,7 @@ pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     poll(COMPARISON_PATIENCE, async || {
         let ((other, reference), own) = (reference(run, id)?, run.live.client(id)?);
         let (theirs, ours) = (reference.status().await.map_err(Setback::not_yet)?, own_status(run, id).await?);
-        has_applied(run, id, theirs.applied_index, patience(run, None)).await?;
+        has_applied(run, id, theirs.applied_index, patience(run, target, None)).await?;
         let revision = theirs.revision;
         let differs = |what: String| {
             let cause = format!("at revision {revision} its data differs from member {other}'s: {what}");

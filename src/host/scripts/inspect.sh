@@ -15,6 +15,7 @@ describe_data() {
   [ -d "$folder/member" ] || return 0
   emit data "$folder"
   emit kibibytes "$(du -sk "$folder/member" | cut -f 1)"
+  emit db_kibibytes "$(du -k "$folder/member/snap/db" 2>/dev/null | cut -f 1)"
   newest='' files=0
   for file in "$folder"/member/snap/*.snap "$folder"/member/wal/*.wal; do
     [ ! -f "$file" ] || { newest=$file && files=$((files + 1)); }
@@ -45,7 +46,7 @@ for argument; do
     data=*)
       describe_data "$value"
       [ ! -d "$value" ] || emit "tenant:$value" "$(find "$value/" -mindepth 1 -maxdepth 1 \
-        ! -name 'member*' ! -name lost+found ! -name scaleup-trial | head -n 1)"
+        ! -name 'member*' ! -name lost+found ! -name 'scaleup-*' | head -n 1)"
       ;;
     space=*)
       folder=$value
@@ -57,7 +58,9 @@ for argument; do
         *:* | *[0-9].*[0-9].*[0-9].*[0-9]) ip=$value ;;
         *) ip=$(timeout 5 getent ahosts "$value" | sed -n '1s/ .*//p') ;;
       esac
-      emit "route:$value" "$(ip route get "$ip" 2>/dev/null | sed -n 's/.* src \([^ ]*\).*/\1/p')"
+      route=$(ip route get "$ip" 2>/dev/null) || continue
+      emit "route:$value" "$(echo "$route" | sed -n 's/.* src \([^ ]*\).*/\1/p')"
+      case $route in local\ *) emit "own:$value" ;; esac
       ;;
   esac
 done

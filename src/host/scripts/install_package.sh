@@ -1,16 +1,16 @@
 #!/bin/sh
-# Arguments: the package manager and the etcd version.
+# Arguments: the package manager, the etcd version, and `true` if a tool that restores snapshots is needed too.
 
-manager=$1 version=$2
+manager=$1 version=$2 needs_tool=$3
 
 apt_install() {
   packages=''
-  for package in etcd-server etcd-client; do
+  for package; do
     exact=$(apt-cache madison "$package" | awk -v v="$version" \
       '{ u = $3; sub(/^[0-9]+:/, "", u); sub(/[-+~].*/, "", u); if (u == v) { print $3; exit } }')
     if [ -n "$exact" ]; then packages="$packages $package=$exact"; fi
   done
-  case $packages in *etcd-server*) ;; *) return 1 ;; esac
+  case $packages in *"$1"*) ;; *) return 1 ;; esac
   # shellcheck disable=SC2086
   DEBIAN_FRONTEND=noninteractive apt-get install -y -q --no-install-recommends \
     -o DPkg::Lock::Timeout=120 -o Dpkg::Options::=--force-confold $packages
@@ -18,7 +18,7 @@ apt_install() {
 
 install_etcd() {
   if [ "$manager" = apt-get ]; then
-    apt_install || { apt-get update -q; apt_install; }
+    apt_install "$@" || { apt-get update -q; apt_install "$@"; }
   else
     "$manager" install -y "etcd-$version"
   fi
@@ -37,12 +37,15 @@ if [ -z "$(package_version)" ]; then
   # Debian's package would start a cluster of its own, now and at the next boot.
   systemctl mask --quiet --runtime etcd.service
   status=0
-  log=$(install_etcd 2>&1 </dev/null) || status=$?
+  log=$(install_etcd etcd-server etcd-client 2>&1 </dev/null) || status=$?
   systemctl unmask --quiet --runtime etcd.service
   if [ "$status" != 0 ]; then
     printf '%s\n' "$log" | tail -n 4 >&2
     fail "versions on offer: $(versions_on_offer | sort -u | xargs)"
   fi
   systemctl disable --quiet etcd.service
+  emit changed
+elif [ "$needs_tool $manager" = 'true apt-get' ] && ! has etcdutl && ! has etcdctl; then
+  install_etcd etcd-client >&2 </dev/null
   emit changed
 fi

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Argument: the folder of a trial start, which never had quorum and so never held a key.
+# Argument: the folder of a trial start or of an unpacked snapshot. Neither has ever accepted a write.
 
 case $1 in
-  /*/scaleup-trial) rm -rf "$1" ;;
-  *) fail "$1 is not a trial's folder" ;;
+  /*/scaleup-trial | /*/scaleup-restore) rm -rf "$1" ;;
+  *) fail "$1 is not a scratch folder" ;;
 esac

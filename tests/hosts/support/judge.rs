@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::run::Ran;
-use super::{Lab, eventually, ip};
+use super::{Kind, Lab, eventually, ip};
 
 impl Lab {
     pub fn etcdctl_line(endpoint: &str) -> String {
@@ -59,6 +59,27 @@ impl Lab {
             self.etcdctl(host, "get anything").exits(0);
             assert_eq!(self.members(host), expected, "as {host} sees it");
         }
+    }
+
+    #[track_caller]
+    pub fn status(&self, host: &str) -> Value {
+        self.etcdctl(host, "endpoint status -w json").exits(0).json_lines()[0][0]["Status"].clone()
+    }
+
+    pub fn member_id(&self, host: &str) -> String {
+        format!("{:x}", self.status(host)["header"]["member_id"].as_u64().unwrap())
+    }
+
+    pub fn term(&self, host: &str) -> u64 {
+        self.status(host)["raftTerm"].as_u64().unwrap()
+    }
+
+    /// Stopped and disabled, with its data kept aside.
+    #[track_caller]
+    pub fn assert_retired(&self, host: &str, kind: Kind) {
+        assert!(!self.runs_etcd(host));
+        assert_eq!(self.try_on(host, &format!("systemctl is-enabled {}", kind.unit())).stdout, "disabled\n");
+        self.on(host, "ls /var/backups/scaleup/*/retired/var/lib/etcd/member/snap/db; test ! -e /var/lib/etcd/member");
     }
 
     /// Changes if any of the hosts' etcd restarts.

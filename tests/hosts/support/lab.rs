@@ -113,6 +113,10 @@ impl Lab {
         );
     }
 
+    pub fn add_group(&self, group: &str, hosts: &str) {
+        self.write("hosts", &format!("{}[{group}]\n{}\n", self.read("hosts"), hosts.replace(", ", "\n")));
+    }
+
     /// A shell command line that runs scaleup on the lab's inventory.
     pub fn scaleup_line(arguments: &str) -> String {
         format!("{} --inventory hosts {arguments}", env!("CARGO_BIN_EXE_scaleup"))

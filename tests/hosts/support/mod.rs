@@ -1,11 +1,13 @@
 mod judge;
 mod lab;
+mod mishap;
 mod pki;
 mod run;
 mod seed;
 mod writer;
 
 pub use lab::{Lab, ip};
+pub use mishap::CHECK_FOR_CORRUPTION;
 pub use run::Ran;
 pub use seed::Kind::{Deb, Docker, Podman, Rpm};
 pub use seed::{Kind, image};

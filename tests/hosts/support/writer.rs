@@ -19,18 +19,28 @@ pub struct Writes<'a> {
 impl Lab {
     /// Writes to one endpoint from its host's network, and starts before this returns.
     pub fn keep_writing(&self, host: &str, endpoint: &str) -> Writer<'_> {
+        self.start_writer(&["near", host], &[endpoint.to_owned()])
+    }
+
+    /// Writes to each host in turn, from the operator's machine.
+    pub fn keep_writing_to(&self, hosts: &str) -> Writer<'_> {
+        self.start_writer(&["run"], &hosts.split(' ').map(Self::endpoint).collect::<Vec<_>>())
+    }
+
+    fn start_writer(&self, place: &[&str], endpoints: &[String]) -> Writer<'_> {
+        let clients: Vec<String> =
+            endpoints.iter().map(|endpoint| format!("'{}'", Self::etcdctl_line(endpoint))).collect();
         let script = format!(
-            "for n in $(seq 20000); do
+            "clients=({})
+             for n in $(seq 20000); do
                [ ! -e stop ] || break
-               if {} put load/$n $n >/dev/null 2>>writer.errors; then echo load/$n; else echo failed; fi >>writes
+               if ${{clients[n % ${{#clients[@]}}]}} put load/$n $n >/dev/null 2>>writer.errors; then echo load/$n; else echo failed; fi >>writes
                sleep 0.05
              done",
-            Self::etcdctl_line(endpoint)
+            clients.join(" ")
         );
-        let writer = Writer {
-            lab: self,
-            process: self.command(&["near", host, "bash", "-c", &script]).stdout(Stdio::null()).spawn().unwrap(),
-        };
+        let process = self.command(&[place, &["bash", "-c", &script]].concat()).stdout(Stdio::null()).spawn().unwrap();
+        let writer = Writer { lab: self, process };
         writer.await_more();
         writer
     }
@@ -41,8 +51,19 @@ impl<'a> Writer<'a> {
         self.lab.read("writes").lines().filter(|line| line.starts_with("load/")).map(str::to_owned).collect()
     }
 
+    pub fn last_key(&self) -> String {
+        self.lab.read("writes").lines().rfind(|line| line.starts_with("load/")).unwrap().to_owned()
+    }
+
+    /// For after a restore, which discards writes on purpose.
+    pub fn forget_so_far(self) -> Self {
+        self.await_more();
+        self.lab.write("writes", "");
+        self
+    }
+
     #[track_caller]
-    fn await_more(&self) {
+    pub fn await_more(&self) {
         let before = self.acknowledged().len();
         eventually("the writer gets through", || self.acknowledged().len() > before + 1);
     }

@@ -1,0 +1,14 @@
+---
+# Runs on the host that is restored onto, before any member stops.
+- name: Unpack the snapshot
+  tasks:
+    - name: Install the restore tool
+      package:
+      when: member.runtime == 'package'
+
+    - name: Fetch the image
+      image:
+      when: member.runtime != 'package'
+
+    - name: Upload the snapshot, and unpack it beside the data
+      snapshot_unpack:

@@ -1,0 +1,67 @@
+//! Whether an operation did its job, whatever an edited playbook made of it.
+
+use super::live::{Setback, View, poll};
+use super::target::Target;
+use super::{Run, tasks};
+use crate::plan::quorum::Tally;
+use crate::plan::{Job, Operation};
+use crate::problem::{Problem, Result};
+
+impl Run<'_> {
+    pub(super) async fn confirm(&self, operation: Operation, target: &Target<'_>) -> Result<()> {
+        let unfinished = |what: String| {
+            Problem::new(format!("{operation}.yml ended, but {what}"))
+                .remedy("Compare it with the one that `scaleup init` writes.")
+        };
+        let confirmed = match (operation, target.job) {
+            (Operation::Convert | Operation::Join, _) => {
+                self.await_view(|view| self.votes(view, target, &unfinished)).await
+            }
+            (_, Job::Remove(removal)) => {
+                let is_gone = |view: &View| match (view.leader(), view.member(removal.member_id)) {
+                    (None, _) => Err(Setback::not_yet("there is no healthy leader")),
+                    (_, Some(_)) => Err(unfinished("it is still a member".into()).into()),
+                    (_, None) => Ok(()),
+                };
+                self.await_view(is_gone).await
+            }
+            (_, Job::Trust(_)) if !target.progress.has_restarted.get() => {
+                Err(unfinished("etcd has not restarted".into()))
+            }
+            (_, Job::Stop(_) | Job::Retire(_)) if !target.progress.is_stopped_for_good.get() => {
+                Err(unfinished("etcd has not been stopped".into()))
+            }
+            (_, Job::Start(_) | Job::Trust(_) | Job::Recover(_) | Job::Restore(_)) => {
+                let serves = |view: &View| match target.progress.member_id.get().is_some_and(|id| view.is_healthy(id)) {
+                    true => Ok(()),
+                    false => Err(Setback::NotYet(unfinished("it is not healthy".into()))),
+                };
+                self.await_view(serves).await
+            }
+            _ => Ok(()),
+        };
+        confirmed.map_err(|problem| problem.at(target.job.subject()))
+    }
+
+    async fn await_view(&self, holds: impl Fn(&View) -> Result<(), Setback>) -> Result<()> {
+        poll(tasks::PATIENCE, async || holds(&self.live.view().await)).await
+    }
+
+    /// Its host votes, and every voter is healthy.
+    fn votes(&self, view: &View, target: &Target<'_>, unfinished: &dyn Fn(String) -> Problem) -> Result<(), Setback> {
+        let url = &target.config.peer.url;
+        let member = view.members.iter().find(|member| member.is_at(url) && !member.is_pending());
+        if member.is_none() && view.leader().is_some() {
+            return Err(unfinished(format!("there is no voter at {url}")).into());
+        }
+        let Tally { voters, healthy } = view.tally();
+        if let Some(member) = member {
+            self.live.count_as_voter(member.id);
+        }
+        if member.is_some() && healthy == voters {
+            return Ok(());
+        }
+        let problem = Problem::new(format!("only {healthy} of {voters} voters are healthy"));
+        Err(Setback::NotYet(problem.remedy("`scaleup status` shows which members are unwell.")))
+    }
+}

@@ -1,0 +1,37 @@
+//! Which playbook runs when, and on which hosts together.
+
+use super::Run;
+use super::target::Target;
+use crate::plan::{Job, Operation};
+
+impl<'a> Run<'a> {
+    pub(super) fn schedule(&self) -> Vec<(Operation, Vec<&Target<'a>>)> {
+        let mut schedule: Vec<(Operation, Vec<&Target<'a>>)> = Vec::new();
+        let mut unprepared: Vec<&Target<'a>> =
+            self.targets.iter().filter(|target| matches!(target.job, Job::Join(join) if !join.has_own_data)).collect();
+        for (index, target) in self.targets.iter().enumerate() {
+            let operation = target.job.operation();
+            // Every newcomer is prepared before the membership changes, unless the etcd on its host must go first.
+            if matches!(operation, Operation::Remove | Operation::Convert | Operation::Join) {
+                let is_occupied = |host: &str| {
+                    self.targets[index..]
+                        .iter()
+                        .any(|later| matches!(later.job, Job::Retire(_)) && later.host_name() == host)
+                };
+                let is_urgent = target.join().is_some_and(|join| join.is_registered && !join.as_learner);
+                let is_due = |newcomer: &mut &Target<'a>| {
+                    !is_occupied(newcomer.host_name()) && (!is_urgent || newcomer.host_name() == target.host_name())
+                };
+                let due: Vec<_> = unprepared.extract_if(.., is_due).collect();
+                schedule.extend((!due.is_empty()).then_some((Operation::Prepare, due)));
+            }
+            match schedule.last_mut() {
+                Some((last @ (Operation::Start | Operation::Stop), together)) if *last == operation => {
+                    together.push(target)
+                }
+                _ => schedule.push((operation, vec![target])),
+            }
+        }
+        schedule
+    }
+}

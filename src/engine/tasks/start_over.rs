@@ -1,0 +1,84 @@
+//! Making a cluster of one: from a survivor's own log, or from a snapshot.
+
+use futures::stream;
+
+use super::service;
+use crate::engine::target::Target;
+use crate::engine::{Event, Run};
+use crate::etcd::wal::Log;
+use crate::host::{Host, Installation, Unpacking};
+use crate::plan::{Job, Restoration, Secession, restart_notice};
+use crate::problem::{Problem, Result};
+use crate::spec::SnapshotFile;
+
+async fn log_of(host: &Host, installation: Option<&Installation>) -> Result<Log> {
+    let missing = || Problem::new("its log is missing").at(&host.name);
+    let read = host.read_log(installation.ok_or_else(missing)?).await?.ok_or_else(missing)?;
+    read.map_err(|damage| Problem::new(format!("its data is damaged: {damage}")).at(&host.name))
+}
+
+pub async fn secede(run: &Run<'_>, target: &Target<'_>, secession: &Secession) -> Result<bool> {
+    let log = log_of(&target.host, target.facts.installation()).await?;
+    // They ran on between the plan and their stop.
+    let is_survivor = |name: &str| secession.members.iter().any(|one| one.host == name && one.drawback.is_none());
+    for other in run.targets.iter().filter(|other| matches!(other.job, Job::Stop(_)) && is_survivor(other.host_name()))
+    {
+        if other.host_name() != target.host_name()
+            && log_of(&other.host, other.facts.installation()).await?.position > log.position
+        {
+            return Err(Problem::new(format!("{} has got ahead of it since the plan was made", other.host_name())));
+        }
+    }
+    if Some(log.member) != target.progress.member_id.get() || !log.can_secede() {
+        return Err(Problem::new("its log has changed since the plan was made"));
+    }
+    if target.host.survey().await?.installation.is_some_and(|found| found.process.is_some()) {
+        return Err(Problem::new("its etcd is running").remedy("Put this task before any start."));
+    }
+    let backup = format!("{}/before-recover", run.backups);
+    let stores = target.facts.installation().map(Installation::stores).unwrap_or_default();
+    run.touched.set(true);
+    let appending = target.host.append_to_log(&log.secession(), &stores, &backup).await;
+    appending.map_err(|problem| problem.remedy("Check the free space in /var/backups, and beside its data."))?;
+    run.inputs.listener.hear(&Event::Saved {
+        host: target.host_name(),
+        what: "data from before the recovery",
+        path: &backup,
+    });
+    Ok(true)
+}
+
+pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
+    let config = target.config;
+    let how = Unpacking {
+        data_dir: &config.host_path(&config.data_dir),
+        container: config.engine.as_deref().zip(config.image.as_deref()),
+        name: &config.name,
+        peer_url: &config.peer.url.to_string(),
+        // IDs follow from the token, and with the old ones an old member could talk to the new cluster.
+        token: &format!("scaleup-{}", run.stamp),
+        revision_bump: restoration.revision_bump,
+    };
+    let chunks = SnapshotFile::chunks(&restoration.file).map_err(|problem| problem.at(restoration.file.display()))?;
+    let is_bumped = target.host.unpack(&how, stream::iter(chunks)).await.map_err(|problem| {
+        problem.remedy("Check the free space in its data folder, and that its etcd came with etcdutl or etcdctl.")
+    })?;
+    if restoration.bumps_revision && !is_bumped {
+        run.inputs.listener.hear(&Event::Warning(
+            &restart_notice(run.inputs.wish).context("its restore tool can't bump the revision"),
+        ));
+    }
+    run.has_unpacked.set(true);
+    Ok(true)
+}
+
+pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let installation = Installation { unit: service::unit(target).await?, process: None };
+    let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
+    run.touched.set(true);
+    target.host.adopt_unpacked(&target.config.host_path(&target.config.data_dir), user).await?;
+    let log = log_of(&target.host, Some(&installation)).await?;
+    run.live.start_over(log.cluster);
+    target.progress.member_id.set(Some(log.member));
+    Ok(true)
+}

@@ -1,0 +1,186 @@
+//! The log's framing and messages. Whatever scaleup writes has `required` fields, since etcd always writes them too.
+
+use prost::Message;
+
+pub const METADATA_RECORD: i64 = 1;
+pub const ENTRY_RECORD: i64 = 2;
+pub const STATE_RECORD: i64 = 3;
+/// Starts each file, and carries the checksum over from the last.
+pub const CHECKSUM_RECORD: i64 = 4;
+pub const SNAPSHOT_RECORD: i64 = 5;
+
+pub const NORMAL_ENTRY: i32 = 0;
+pub const MEMBERSHIP_ENTRY: i32 = 1;
+
+pub const REMOVE_MEMBER: i32 = 1;
+pub const UPDATE_MEMBER: i32 = 2;
+
+const HEADER_BYTES: usize = 8;
+const IS_PADDED: u8 = 0x80;
+
+pub enum Frame<'a> {
+    /// An encoded record, and the size of its whole frame.
+    Whole(&'a [u8], usize),
+    /// A file is preallocated with zeros.
+    End,
+    /// It would take this many bytes.
+    Partial(u64),
+}
+
+/// A frame starts with seven bytes of length, then one that gives the padding.
+pub fn first_frame(bytes: &[u8]) -> Frame<'_> {
+    let Some(header) = bytes.first_chunk::<HEADER_BYTES>() else { return Frame::Partial(HEADER_BYTES as u64) };
+    let length = u64::from_le_bytes(*header) & (u64::MAX >> 8);
+    let padding = if header[7] & IS_PADDED == 0 { 0 } else { header[7] & 7 };
+    let size = HEADER_BYTES as u64 + length + u64::from(padding);
+    match usize::try_from(size).ok().filter(|size| *size <= bytes.len()) {
+        _ if length == 0 => Frame::End,
+        Some(size) => Frame::Whole(&bytes[HEADER_BYTES..size - usize::from(padding)], size),
+        None => Frame::Partial(size),
+    }
+}
+
+/// Frames a record, and rolls the log's running `checksum` over it.
+pub fn frame(kind: i64, message: &impl Message, checksum: &mut u32) -> Vec<u8> {
+    let data = message.encode_to_vec();
+    *checksum = crc32c::crc32c_append(*checksum, &data);
+    let record = Record { kind, checksum: *checksum, data }.encode_to_vec();
+    let padding = record.len().next_multiple_of(8) - record.len();
+    let mut header = (record.len() as u64).to_le_bytes();
+    header[7] = if padding == 0 { 0 } else { IS_PADDED | padding as u8 };
+    [&header[..], &record, &[0; 7][..padding]].concat()
+}
+
+#[derive(Message)]
+pub struct Record {
+    #[prost(int64, required, tag = "1")]
+    pub kind: i64,
+    #[prost(uint32, required, tag = "2")]
+    pub checksum: u32,
+    #[prost(bytes, tag = "3")]
+    pub data: Vec<u8>,
+}
+
+#[derive(Message)]
+pub struct Metadata {
+    #[prost(uint64, tag = "1")]
+    pub member: u64,
+    #[prost(uint64, tag = "2")]
+    pub cluster: u64,
+}
+
+#[derive(Message)]
+pub struct Entry {
+    #[prost(int32, required, tag = "1")]
+    pub kind: i32,
+    #[prost(uint64, required, tag = "2")]
+    pub term: u64,
+    #[prost(uint64, required, tag = "3")]
+    pub index: u64,
+    #[prost(bytes, tag = "4")]
+    pub data: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct State {
+    #[prost(uint64, required, tag = "1")]
+    pub term: u64,
+    #[prost(uint64, required, tag = "2")]
+    pub vote: u64,
+    #[prost(uint64, required, tag = "3")]
+    pub committed: u64,
+}
+
+#[derive(Message)]
+pub struct SnapshotMark {
+    #[prost(uint64, tag = "1")]
+    pub index: u64,
+    #[prost(uint64, tag = "2")]
+    pub term: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct MembershipChange {
+    #[prost(uint64, required, tag = "1")]
+    pub request_id: u64,
+    #[prost(int32, required, tag = "2")]
+    pub kind: i32,
+    #[prost(uint64, required, tag = "3")]
+    pub member: u64,
+    #[prost(bytes, tag = "4")]
+    pub member_json: Vec<u8>,
+}
+
+#[derive(Message)]
+pub struct V2Request {
+    #[prost(string, tag = "2")]
+    pub method: String,
+    #[prost(string, tag = "3")]
+    pub path: String,
+    #[prost(bytes, tag = "4")]
+    pub value: Vec<u8>,
+}
+
+/// Only the kinds of v3 request that store no key. Any other leaves all of these unset.
+#[derive(Message)]
+pub struct V3Request {
+    #[prost(bytes, optional, tag = "3")]
+    pub range: Option<Vec<u8>>,
+    #[prost(message, optional, tag = "10")]
+    pub alarm: Option<AlarmRequest>,
+    #[prost(bytes, optional, tag = "1013")]
+    pub auth_status: Option<Vec<u8>>,
+    #[prost(bytes, optional, tag = "1300")]
+    pub cluster_version: Option<Vec<u8>>,
+    #[prost(message, optional, tag = "1301")]
+    pub publication: Option<Publication>,
+}
+
+#[derive(Message)]
+pub struct AlarmRequest {
+    /// Zero only lists them.
+    #[prost(int32, tag = "1")]
+    pub action: i32,
+}
+
+/// A member announces itself at each start.
+#[derive(Message)]
+pub struct Publication {
+    #[prost(uint64, tag = "1")]
+    pub member: u64,
+    #[prost(message, required, tag = "2")]
+    pub attributes: Attributes,
+}
+
+#[derive(Clone, Message, serde::Deserialize)]
+#[serde(default)]
+pub struct Attributes {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "2")]
+    #[serde(rename = "clientURLs")]
+    pub client_urls: Vec<String>,
+}
+
+/// A `.snap` file.
+#[derive(Message)]
+pub struct SnapshotFile {
+    #[prost(uint32, tag = "1")]
+    pub checksum: u32,
+    #[prost(bytes, tag = "2")]
+    pub data: Vec<u8>,
+}
+
+#[derive(Message)]
+pub struct RaftSnapshot {
+    #[prost(bytes, tag = "1")]
+    pub v2_store_json: Vec<u8>,
+    #[prost(message, required, tag = "2")]
+    pub metadata: RaftSnapshotMetadata,
+}
+
+#[derive(Message)]
+pub struct RaftSnapshotMetadata {
+    #[prost(uint64, tag = "2")]
+    pub index: u64,
+}

@@ -1,0 +1,97 @@
+use prost::Message;
+
+use super::format::*;
+
+use super::*;
+use crate::etcd::{ClusterId, MemberId};
+
+/// The log of member 1 of cluster 9.
+struct Writer {
+    bytes: Vec<u8>,
+    checksum: u32,
+}
+
+impl Writer {
+    fn new() -> Self {
+        Self { bytes: Vec::new(), checksum: 0 }.record(METADATA_RECORD, &Metadata { member: 1, cluster: 9 })
+    }
+
+    fn record(mut self, kind: i64, message: &impl Message) -> Self {
+        self.bytes.extend(frame(kind, message, &mut self.checksum));
+        self
+    }
+
+    fn change(self, (term, index): (u64, u64), kind: i32, member: u64, host: &str) -> Self {
+        let member_json = format!(r#"{{"peerURLs":["http://{host}:2380"]}}"#).into();
+        let data = MembershipChange { request_id: 0, kind, member, member_json }.encode_to_vec();
+        self.record(ENTRY_RECORD, &Entry { kind: MEMBERSHIP_ENTRY, term, index, data })
+    }
+
+    fn put(self, (term, index): (u64, u64), path: &str) -> Self {
+        let data = V2Request { method: "PUT".into(), path: path.into(), value: vec![b'x'; 1500] }.encode_to_vec();
+        self.record(ENTRY_RECORD, &Entry { kind: NORMAL_ENTRY, term, index, data })
+    }
+
+    fn commit(self, committed: u64) -> Self {
+        self.record(STATE_RECORD, &State { term: 2, vote: 0, committed })
+    }
+
+    fn of_three() -> Self {
+        Self::new().change((1, 1), 0, 1, "a").change((1, 2), 0, 2, "b").change((1, 3), 0, 3, "c").commit(3)
+    }
+}
+
+fn read(bytes: &[u8]) -> Result<Log, Damage> {
+    let mut reader = Reader::new(None)?;
+    reader.open("0.wal")?;
+    for chunk in bytes.chunks(7) {
+        if !reader.feed(chunk)? {
+            break;
+        }
+    }
+    reader.finish()
+}
+
+fn ids(log: &Log) -> Vec<u64> {
+    log.members.iter().map(|member| member.id.0).collect()
+}
+
+#[test]
+fn only_a_whole_idle_localhost_log_counts_as_idle() {
+    let log = |host, path| [Writer::new().change((1, 1), 0, 1, host).put((1, 2), path).bytes, vec![0; 16]].concat();
+    let idle = log("localhost", "/0/version");
+    assert_eq!(summarize(&idle), Some(Summary { cluster: ClusterId(9), member: MemberId(1), is_idle: true }));
+    assert!(!summarize(&log("localhost", "/1/key")).unwrap().is_idle);
+    assert!(!summarize(&log("192.0.2.1", "/0/version")).unwrap().is_idle);
+    for length in 0..idle.len() - 8 {
+        assert!(summarize(&idle[..length]).is_none_or(|summary| !summary.is_idle), "cut at {length}");
+    }
+}
+
+#[test]
+fn a_change_counts_once_it_is_committed_and_never_if_overwritten_or_turned_down() {
+    let proposed = || Writer::of_three().change((1, 4), REMOVE_MEMBER, 3, "");
+    assert_eq!(ids(&read(&proposed().bytes).unwrap()), [1, 2, 3]);
+    assert_eq!(ids(&read(&proposed().commit(4).bytes).unwrap()), [1, 2]);
+    assert_eq!(ids(&read(&proposed().put((2, 4), "/1/key").commit(4).bytes).unwrap()), [1, 2, 3]);
+    assert_eq!(ids(&read(&Writer::of_three().change((1, 4), 0, 4, "c").commit(4).bytes).unwrap()), [1, 2, 3]);
+}
+
+#[test]
+fn a_torn_tail_is_dropped_and_a_flipped_bit_is_damage() {
+    let (whole, mut log) = (Writer::of_three().bytes.len(), Writer::of_three().put((2, 4), "/1/key").bytes);
+    assert_eq!(read(&log[..log.len() - 9]).unwrap().position, Position { term: 1, index: 3 });
+    log[whole + 100] ^= 1;
+    assert_eq!(read(&log).unwrap_err(), Damage::Garbled { file: "0.wal".into(), offset: whole as u64 });
+    log[1024..].fill(0);
+    assert_eq!(read(&log).unwrap().secession().offset, whole as u64);
+}
+
+#[test]
+fn secession_commits_the_whole_log_and_removes_even_an_uncommitted_member() {
+    let mut bytes = Writer::of_three().put((2, 4), "/1/key").change((2, 5), 0, 4, "d").bytes;
+    bytes.extend(read(&bytes).unwrap().secession().bytes);
+    let log = read(&bytes).unwrap();
+    assert_eq!((ids(&log), log.position, log.state.committed), (vec![1], Position { term: 3, index: 8 }, 8));
+    assert!(!read(&Writer::of_three().change((2, 4), REMOVE_MEMBER, 1, "").bytes).unwrap().can_secede());
+}

@@ -1,0 +1,137 @@
+//! A member's data on disk: reading its log, copying it, and putting other data in its place.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{Stream, TryStreamExt, stream};
+
+use super::script::Script;
+use super::{Host, Installation, RESTORE_FOLDER};
+use crate::etcd::wal::{Appendix, Damage, Log, Reader};
+use crate::problem::{Problem, Result};
+
+const LIST_LOG: Script = Script::reading(include_str!("scripts/list_log.sh"), 30);
+const HASH_FILE: Script = Script::reading(include_str!("scripts/hash_file.sh"), 1800);
+const APPEND_LOG: Script = Script::changing(include_str!("scripts/append_log.sh"), 1800);
+const SET_ASIDE: Script = Script::changing(include_str!("scripts/set_aside.sh"), 1800);
+const REMOVE_SCRATCH: Script = Script::changing(include_str!("scripts/remove_scratch.sh"), 60);
+const SAVE_SNAPSHOT: Script = Script::changing(include_str!("scripts/save_snapshot.sh"), 3600);
+const UNPACK_SNAPSHOT: Script = Script::changing(include_str!("scripts/unpack_snapshot.sh"), 3600);
+const ADOPT_DATA: Script = Script::changing(include_str!("scripts/adopt_data.sh"), 60);
+
+/// A raft snapshot holds every v2 key, and is read whole.
+const LARGEST_RAFT_SNAPSHOT_BYTES: usize = 2 << 30;
+
+/// How a snapshot becomes the data of a cluster of one.
+pub struct Unpacking<'a> {
+    pub data_dir: &'a str,
+    /// The engine and the image.
+    pub container: Option<(&'a str, &'a str)>,
+    pub name: &'a str,
+    pub peer_url: &'a str,
+    pub token: &'a str,
+    pub revision_bump: i64,
+}
+
+impl Host {
+    /// Nothing if there is no log where the installation would look for one.
+    pub async fn read_log(&self, installation: &Installation) -> Result<Option<Result<Log, Damage>>> {
+        let snap_folder = format!("{}/member/snap", installation.host_data_dir());
+        let listing = self.run(LIST_LOG, &[&snap_folder, &installation.log_folder()]).await?;
+        let files: Vec<&str> = listing.all("log").collect();
+        if files.is_empty() {
+            return Ok(None);
+        }
+        if !listing.has("database") {
+            return Ok(Some(Err(Damage::NoDatabase)));
+        }
+        let snapshot = match listing.all("snapshot").last() {
+            Some(file) => Some(self.download_whole(file).await?),
+            None => None,
+        };
+        let opened = Reader::new(snapshot.as_deref()).and_then(|reader| Ok((reader.needed(&files)?, reader)));
+        Ok(Some(match opened {
+            Ok((files, reader)) => self.read_log_files(reader, files).await?,
+            Err(damage) => Err(damage),
+        }))
+    }
+
+    async fn read_log_files(&self, mut reader: Reader, files: &[&str]) -> Result<Result<Log, Damage>> {
+        for file in files {
+            let mut chunks = std::pin::pin!(self.download(file).await?);
+            let mut has_more = reader.open(file).map(|()| true);
+            while has_more == Ok(true) {
+                has_more = chunks.try_next().await?.map_or(Ok(false), |chunk| reader.feed(&chunk));
+            }
+            if let Err(damage) = has_more {
+                return Ok(Err(damage));
+            }
+        }
+        Ok(reader.finish())
+    }
+
+    async fn download_whole(&self, file: &str) -> Result<Vec<u8>> {
+        let gather = async |mut whole: Vec<u8>, chunk: Vec<u8>| {
+            whole.extend(chunk);
+            let is_too_large = whole.len() > LARGEST_RAFT_SNAPSHOT_BYTES;
+            if is_too_large { Err(Problem::new(format!("{file} is over 2 GiB")).at(&self.name)) } else { Ok(whole) }
+        };
+        self.download(file).await?.try_fold(Vec::new(), gather).await
+    }
+
+    /// A snapshot of a member that serves none. Its hash is taken afresh, so a file that changes fails to match it.
+    pub async fn copy_database(&self, data_dir: &str) -> Result<impl Stream<Item = Result<Vec<u8>>>> {
+        let file = format!("{data_dir}/member/snap/db");
+        let database = self.download(&file).await?;
+        let hash = async move {
+            let records = self.run(HASH_FILE, &[&file]).await?;
+            let pairs = records.text("sha256").as_bytes().chunks(2);
+            Ok(pairs.filter_map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect())
+        };
+        Ok(futures::StreamExt::chain(database, stream::once(hash)))
+    }
+
+    /// The `stores` are first copied to `backup`.
+    pub async fn append_to_log(&self, appendix: &Appendix, stores: &[String], backup: &str) -> Result<()> {
+        let (offset, records) = (appendix.offset.to_string(), BASE64_STANDARD.encode(&appendix.bytes));
+        let mut arguments = vec![appendix.file.as_str(), &offset, &records, backup];
+        arguments.extend(stores.iter().map(String::as_str));
+        self.run(APPEND_LOG, &arguments).await.map(drop)
+    }
+
+    /// Gives the new place of any data: `destination`, or if that has no room, another name in the data folder.
+    pub async fn set_aside(&self, data_dir: &str, destination: &str) -> Result<Option<String>> {
+        let records = self.run(SET_ASIDE, &[data_dir, destination]).await?;
+        Ok((!records.has("absent")).then(|| records.get("kept").unwrap_or(destination).to_owned()))
+    }
+
+    pub async fn remove_scratch(&self, folder: &str) -> Result<()> {
+        self.run(REMOVE_SCRATCH, &[folder]).await.map(drop)
+    }
+
+    /// Keeps the snapshot only if its checksum holds.
+    pub async fn save_snapshot(&self, path: &str, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<()> {
+        self.feed(SAVE_SNAPSHOT, &[path], snapshot).await.map(drop)
+    }
+
+    /// Leaves the present data alone. True if the tool could bump the revision.
+    pub async fn unpack(&self, how: &Unpacking<'_>, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<bool> {
+        let folder = format!("{}/{RESTORE_FOLDER}", how.data_dir);
+        self.remove_scratch(&folder).await?;
+        self.save_snapshot(&format!("{folder}/snapshot.db"), snapshot).await?;
+        let (engine, image) = how.container.unwrap_or_default();
+        let flags = [
+            format!("--name={}", how.name),
+            format!("--initial-advertise-peer-urls={}", how.peer_url),
+            format!("--initial-cluster={}={}", how.name, how.peer_url),
+            format!("--initial-cluster-token={}", how.token),
+        ];
+        let bump = how.revision_bump.to_string();
+        let mut arguments = vec![folder.as_str(), engine, image, &bump];
+        arguments.extend(flags.iter().map(String::as_str));
+        Ok(self.run(UNPACK_SNAPSHOT, &arguments).await?.has("bumped"))
+    }
+
+    pub async fn adopt_unpacked(&self, data_dir: &str, user: Option<&str>) -> Result<()> {
+        let folder = format!("{data_dir}/{RESTORE_FOLDER}");
+        self.run(ADOPT_DATA, &[&folder, data_dir, user.unwrap_or_default()]).await.map(drop)
+    }
+}

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Moves unpacked data into place. Arguments: the folder it was unpacked in, the data folder, and etcd's user if known.
+
+folder=$1 data=$2 user=$3
+
+[ ! -e "$data/member" ] || fail "$data/member is in the way"
+outlive_connection
+[ -z "$user" ] || chown "$user:" "$data"
+chmod 700 "$data"
+chown -R --reference="$data" "$folder/data/member"
+mv -T "$folder/data/member" "$data/member"
+sync "$data"
+rmdir "$folder/data" "$folder"

@@ -1,0 +1,19 @@
+#!/bin/sh
+# Adds records to a stopped member's log, all or none.
+# Arguments: the file, where its last record ends, the records in base64, a backup folder, and the member's data.
+
+file=$1 offset=$2 records=$3 backup=$4
+shift 4
+
+outlive_connection
+for store; do copy_into "$store" "$backup" || fail "can't copy $store to $backup"; done
+# etcd ignores what ends in .tmp.
+draft=$file.tmp
+trap 'rm -f "$draft"' EXIT
+cp -a "$file" "$draft"
+truncate -s "$offset" "$draft"
+printf %s "$records" | base64 -d >>"$draft"
+truncate -s ">$(stat -c %s "$file")" "$draft"
+sync "$draft"
+mv -f "$draft" "$file"
+sync "${file%/*}"

@@ -1,0 +1,122 @@
+//! Asks the running members, each through an SSH connection.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Cluster, Fingerprint, HostFacts, Observed, Seat, Sighting, Trace};
+use crate::etcd::{Alarm, Answer, Client, Feature, Role, Route, Url};
+use crate::host::Installation;
+use crate::problem::{Problem, Result};
+
+/// Two of the longest election timeouts in common use.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(12);
+const ELECTION_POLL: Duration = Duration::from_millis(200);
+/// From one member to another. It is short because a miss only makes a member count as down.
+const PROBE_DEADLINE: Duration = Duration::from_secs(1);
+
+impl Sighting {
+    /// The way to the etcd that runs on a host, or for `url` as seen from there.
+    pub fn route(&self, name: &str, url: Option<Url>) -> Result<Route> {
+        let unseen = || Problem::new("no etcd was seen running").at(name);
+        let (host, facts) = self.hosts.get(name).zip(self.observation.host(name)).ok_or_else(unseen)?;
+        let url = url.map_or_else(|| local_client_url(facts.installation().ok_or_else(unseen)?), Ok)?;
+        let (certificates, borrowed) = (&facts.client, self.keyring.identities_of(name));
+        self.keyring.admin_route(host, url, &certificates.trust, certificates.chain.first(), &borrowed)
+    }
+
+    /// The way to a member: from its own host, or if that is unlisted or has no SSH, from another member's.
+    pub fn route_to(&self, cluster: &Cluster, seat: &Seat) -> Result<Route> {
+        let seen_host = |seat: &Seat| seat.host.clone().filter(|host| self.hosts.contains_key(host));
+        if let Some(host) = seen_host(seat) {
+            return self.route(&host, None);
+        }
+        let witness = cluster.seats.iter().filter(|seat| seat.status().is_some()).find_map(seen_host);
+        let (witness, url) = (witness.zip(seat.member.routable_client_url()))
+            .ok_or_else(|| Problem::new("there is no way to reach it").at(seat.label()))?;
+        self.route(&witness, Some(url))
+    }
+
+    async fn ask_hosts(&mut self, is_chosen: fn(&HostFacts) -> bool) {
+        let ask = async |name: &str| Ok::<_, Problem>(Client::new(self.route(name, None)?).ask().await?);
+        let chosen = self.observation.known_hosts().filter(|(_, facts)| is_chosen(facts));
+        for (name, answer) in join_all(chosen.map(async |(name, _)| (name.to_owned(), ask(name).await))).await {
+            if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
+                facts.answer = Some(answer.map_err(|problem| problem.context("etcd does not answer").at(&name)).into());
+            }
+        }
+    }
+
+    /// A cluster that has just lost its leader is given the time to elect another.
+    pub(super) async fn ask_running(&mut self) {
+        self.ask_hosts(HostFacts::runs_etcd).await;
+        let deadline = Instant::now() + ELECTION_PATIENCE;
+        while self.may_be_electing() && Instant::now() < deadline {
+            sleep(ELECTION_POLL).await;
+            self.ask_hosts(|facts| facts.answer().is_some() && !facts.serves()).await;
+        }
+    }
+
+    fn may_be_electing(&self) -> bool {
+        let answers = || self.observation.known_hosts().filter_map(|(_, facts)| facts.answer());
+        answers().filter(|answer| answer.ailment.is_some()).any(|ailing: &Answer| {
+            let voters = || ailing.members.iter().filter(|member| !member.is_learner);
+            let running = voters().filter(|voter| answers().any(|answer| answer.status.member == voter.id));
+            2 * running.count() > voters().count()
+        })
+    }
+
+    /// A member whose host is unlisted, or has no SSH, may still be well.
+    pub(super) async fn ask_unseen(&self, cluster: &mut Cluster) {
+        let seen = &*cluster;
+        let ask = async |seat: &Seat| {
+            seat.host.as_ref().is_none_or(|host| !self.hosts.contains_key(host)).then_some(())?;
+            let route = self.route_to(seen, seat).ok()?;
+            timeout(PROBE_DEADLINE, route.from.dial(&route.url.address, route.url.port)).await.ok()?.ok()?;
+            let answer = Client::new(route).ask().await.ok()?;
+            ((answer.status.cluster, answer.status.member) == (seen.id, seat.member.id)).then_some(answer)
+        };
+        let answers = join_all(seen.seats.iter().map(ask)).await;
+        for (seat, answer) in cluster.seats.iter_mut().zip(answers) {
+            seat.answer = answer.map_or_else(|| seat.answer.clone(), Observed::Known);
+        }
+    }
+
+    pub(super) async fn alarms(&self, cluster: &Cluster, trace: Trace) -> Result<Option<BTreeSet<Alarm>>> {
+        let statuses = || cluster.seats.iter().filter_map(Seat::status);
+        if statuses().any(|status| status.version.has(Feature::AlarmsInStatus)) {
+            return Ok(Some(statuses().flat_map(|status| status.alarms.clone()).collect()));
+        }
+        if trace == Trace::Forbidden {
+            return Ok(None);
+        }
+        let healthy =
+            cluster.voters().find(|seat| seat.is_healthy()).ok_or_else(|| Problem::new("there is no quorum"))?;
+        let alarms = Client::new(self.route_to(cluster, healthy)?).list_alarms().await?;
+        Ok(Some(alarms.into_iter().map(|(_, alarm)| alarm).collect()))
+    }
+
+    pub(super) async fn take_fingerprints(&self, cluster: &mut Cluster) {
+        let seen = &*cluster;
+        let take = async |seat: &Seat| {
+            let revision = seat.status().filter(|_| seat.is_healthy())?.revision;
+            let (hash, _) = Client::new(self.route_to(seen, seat).ok()?).hash(0).await.ok()?;
+            Some(Fingerprint { revision, hash })
+        };
+        let taken = join_all(seen.seats.iter().map(take)).await;
+        cluster.seats.iter_mut().zip(taken).for_each(|(seat, fingerprint)| seat.fingerprint = fingerprint);
+    }
+}
+
+fn local_client_url(installation: &Installation) -> Result<Url> {
+    let settings = installation.settings();
+    if let Some(file) = settings.get("config-file") {
+        return Err(Problem::new(format!(
+            "it takes its settings from {file}, and YAML config files are not supported"
+        ))
+        .remedy("Move the settings to the unit's environment file."));
+    }
+    settings.local_url(Role::Client).ok_or_else(|| Problem::new("it has no TCP client listener"))
+}

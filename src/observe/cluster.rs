@@ -1,0 +1,101 @@
+//! The cluster as it was seen: its members, and the hosts that they belong to.
+
+use std::collections::BTreeSet;
+
+use super::Observed;
+use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NoCluster {
+    NoneRunning,
+    /// The hosts of each, and nothing to choose between them.
+    Several(Vec<String>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub id: ClusterId,
+    pub seats: Vec<Seat>,
+    /// Nothing if they were not asked for.
+    pub alarms: Option<Observed<BTreeSet<Alarm>>>,
+}
+
+/// A registered member, and the inventory host that it belongs to.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    pub member: Member,
+    pub host: Option<String>,
+    pub answer: Observed<Answer>,
+    /// Taken only under the CORRUPT alarm, which stops all writes.
+    pub fingerprint: Option<Fingerprint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub revision: i64,
+    pub hash: u32,
+}
+
+impl Cluster {
+    pub fn voters(&self) -> impl Iterator<Item = &Seat> {
+        self.seats.iter().filter(|seat| !seat.member.is_learner)
+    }
+
+    /// One linearizable read proves it, whoever else can't be seen.
+    pub fn has_quorum(&self) -> bool {
+        self.voters().any(Seat::is_healthy)
+    }
+
+    pub fn has_alarm(&self, alarm: Alarm) -> bool {
+        self.alarms.as_ref().and_then(Observed::known).is_some_and(|alarms| alarms.contains(&alarm))
+    }
+
+    /// Whether its data is unlike that of most of those that were compared.
+    pub fn is_odd_one_out(&self, seat: &Seat) -> bool {
+        let taken = || self.seats.iter().filter_map(|other| other.fingerprint);
+        seat.fingerprint.is_some_and(|own| 2 * taken().filter(|other| *other == own).count() <= taken().count())
+    }
+
+    pub fn is_accused(&self, id: MemberId) -> bool {
+        self.seats.iter().filter_map(Seat::status).any(|status| status.accused.contains(&id))
+    }
+
+    pub fn seat_of(&self, host: &str) -> Option<&Seat> {
+        self.seats.iter().find(|seat| seat.host.as_deref() == Some(host))
+    }
+
+    pub fn host_of(&self, id: MemberId) -> Option<&str> {
+        self.seats.iter().find(|seat| seat.member.id == id)?.host.as_deref()
+    }
+
+    pub fn db_bytes(&self) -> u64 {
+        self.seats.iter().filter_map(Seat::status).map(|status| status.db_bytes).max().unwrap_or(0)
+    }
+}
+
+impl Seat {
+    pub fn status(&self) -> Option<&Status> {
+        self.answer.known().map(|answer| &answer.status)
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.ailment().is_none()
+    }
+
+    pub fn ailment(&self) -> Option<String> {
+        match &self.answer {
+            Observed::Known(answer) => answer.ailment.clone(),
+            Observed::Unknown(problem) => Some(problem.cause.clone()),
+        }
+    }
+
+    /// What the operator calls it on a command line.
+    pub fn name(&self) -> String {
+        self.host.clone().unwrap_or_else(|| self.member.label())
+    }
+
+    /// The same, in a sentence.
+    pub fn label(&self) -> String {
+        self.host.clone().unwrap_or_else(|| format!("member {}", self.member.label()))
+    }
+}

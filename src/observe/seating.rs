@@ -1,0 +1,74 @@
+//! Works out which host each member is.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::{Account, HostFacts, Observed, Seat};
+use crate::address::Address;
+use crate::etcd::Member;
+use crate::problem::Problem;
+use crate::spec::Wish;
+
+pub type Hosts = BTreeMap<String, Observed<HostFacts>>;
+
+pub struct Usher<'a> {
+    pub wish: &'a Wish,
+    pub hosts: &'a Hosts,
+    /// Where each host that could not be seen was looked for.
+    pub dialled: BTreeMap<String, Vec<IpAddr>>,
+}
+
+impl Usher<'_> {
+    /// `member` is one of those in the account that `teller` gives.
+    pub fn seat(&self, teller: &str, account: &Account<'_>, member: &Member) -> Seat {
+        let host = match member.routable_peer_url() {
+            Some(url) => self.host_of(account, member, &url.address),
+            None => (member.id == account.member).then_some(teller),
+        };
+        let answer = match host.and_then(|host| self.hosts.get(host)) {
+            None => Observed::Unknown(Problem::new("it does not answer")),
+            Some(Observed::Unknown(problem)) => Observed::Unknown(problem.clone()),
+            Some(Observed::Known(facts)) => match facts.answer().filter(|_| claims(facts, account, member)) {
+                Some(answer) => Observed::Known(answer.clone()),
+                None => Observed::Unknown(why_silent(facts, account, member)),
+            },
+        };
+        Seat { member: member.clone(), host: host.map(str::to_owned), answer, fingerprint: None }
+    }
+
+    fn host_of(&self, account: &Account<'_>, member: &Member, address: &Address) -> Option<&str> {
+        let evidence = |name: &str, facts: &Observed<HostFacts>| {
+            let (wish, facts) = (self.wish.host(name)?, facts.known());
+            let is_claimed = facts.is_some_and(|facts| claims(facts, account, member));
+            let is_at_address =
+                wish.stated_address().as_ref() == Some(address) || facts.is_some_and(|facts| facts.answers_to(address));
+            let is_dialled_there = self.dialled.get(name).into_iter().flatten().any(|ip| address.ip() == Some(*ip))
+                || [name, &wish.access.destination.host].iter().any(|text| text.parse().as_ref() == Ok(address));
+            // A host that is seen to be elsewhere only shares a name with the member, which may be alive.
+            let is_namesake = wish.name.as_deref().unwrap_or(name) == member.name
+                && (facts.is_none() || self.wish.orders.replace.contains(name));
+            // A clone answers just as its original does; only the address tells them apart.
+            let is_answering = is_claimed && facts.is_some_and(|facts| facts.answer().is_some());
+            let signs = [is_answering, is_at_address, is_claimed, is_dialled_there, is_namesake];
+            signs.contains(&true).then_some((signs, self.wish.members.contains_key(name)))
+        };
+        let weighed = self.hosts.iter().rev().filter_map(|(name, facts)| Some((evidence(name, facts)?, name)));
+        weighed.max_by_key(|(evidence, _)| *evidence).map(|(_, name)| name.as_str())
+    }
+}
+
+fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool {
+    facts.account().is_some_and(|own| own.is_of(account.cluster, member))
+}
+
+fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Problem {
+    match (&facts.answer, &facts.log) {
+        _ if !facts.holds_used_data() => Problem::new("its host has no data"),
+        (_, Some(Err(damage))) => Problem::new(format!("its data is damaged: {damage}")),
+        _ if facts.account().is_some() && !claims(facts, account, member) => {
+            Problem::new("the data on its host is not this member's")
+        }
+        (Some(Observed::Unknown(problem)), _) => problem.clone(),
+        _ => Problem::new("etcd is not running"),
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps the CA's key from leaving with a host, and warns while it could be lost with one.
+
+use serde::Serialize;
+
+use super::roster::{Roster, Settled};
+use super::{Job, MemberConfig, Planner};
+use crate::etcd::Role;
+use crate::observe::{Cluster, HostFacts, KeyPlace, KnownAuthority, Observation};
+use crate::pki::Certificate;
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct KeyCopy {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    #[serde(skip)]
+    pub authority: Box<Certificate>,
+    pub from: String,
+    pub path: String,
+}
+
+/// The CAs that a member trusts on one port.
+fn trusted<'o>(observation: &'o Observation, member: &HostFacts, role: Role) -> Vec<&'o KnownAuthority> {
+    let trust = &member.certificates(role).trust;
+    observation.authorities.iter().filter(|known| trust.contains(&known.certificate)).collect()
+}
+
+fn members<'o>(observation: &'o Observation, cluster: &Cluster) -> impl Iterator<Item = &'o HostFacts> {
+    cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?))
+}
+
+/// Nothing if the key is on the operator's machine, or on two hosts.
+pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Problem> {
+    let ports =
+        members(observation, cluster).flat_map(|member| Role::BOTH.map(|role| trusted(observation, member, role)));
+    let at_risk = ports.filter(|trusted| !trusted.iter().any(|known| known.keys.contains(&KeyPlace::Operator)));
+    let holders =
+        at_risk.filter_map(|trusted| trusted.iter().map(|known| known.key_hosts()).max_by_key(|hosts| hosts.len()));
+    match holders.min_by_key(|hosts| hosts.len())?.into_iter().collect::<Vec<_>>()[..] {
+        [] => Some(
+            Problem::new("no host that can be seen has the key of the cluster's CA")
+                .remedy("If you have it, set etcd_ca_key_file. If it is lost, the next newcomer needs --new-ca."),
+        ),
+        [only] => Some(
+            Problem::new("only this host has the key of the cluster's CA")
+                .at(only)
+                .remedy("Copy it to another member, or save it with `scaleup snapshot FILE --with-ca`."),
+        ),
+        _ => None,
+    }
+}
+
+impl Planner<'_> {
+    /// One for each trusted CA whose key is on leaving hosts alone. `anchor` takes it if no present member stays.
+    pub(super) fn key_copies(&mut self, roster: &Roster<'_>, anchor: &MemberConfig) -> Vec<Job> {
+        let (observation, cluster) = (self.observation, self.cluster);
+        let is_trusted = |ca: &Certificate| {
+            members(observation, cluster)
+                .any(|member| Role::BOTH.iter().any(|role| member.certificates(*role).trust.contains(ca)))
+        };
+        let is_leaving = |place: &KeyPlace| place.host().is_some_and(|host| !self.is_wanted(host));
+        let copy = |known: &KnownAuthority| {
+            let Some(KeyPlace::Host { host, path }) = known.keys.first() else { return None };
+            let has_other_key_there = |member: &&Settled<'_>| {
+                let place = KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() };
+                observation.authorities.iter().any(|other| other.keys.contains(&place))
+            };
+            let heir = roster.staying().min_by_key(has_other_key_there);
+            Some(Job::CopyCa(KeyCopy {
+                config: heir.map_or_else(|| anchor.clone(), |heir| MemberConfig::as_found(heir.host)),
+                authority: Box::new(known.certificate.clone()),
+                from: host.clone(),
+                path: path.clone(),
+            }))
+        };
+        let leaving = observation.authorities.iter().filter(|known| known.keys.iter().all(is_leaving));
+        let copies: Vec<Job> = leaving.filter(|known| is_trusted(&known.certificate)).filter_map(copy).collect();
+
+        // The key may be leaving all the same, on a host that can't be seen.
+        let has_unseen_leaver = roster.departures.iter().any(|one| self.host_of(one.seat).is_none());
+        let keyless = key_warning(observation, cluster).filter(|warning| warning.place.is_none());
+        if let Some(warning) = keyless.filter(|_| has_unseen_leaver && !self.wish.orders.new_ca) {
+            self.warn(warning);
+        }
+        copies
+    }
+}

@@ -1,0 +1,148 @@
+//! Plans taking members out of the cluster, and putting their hosts out of service.
+
+use serde::Serialize;
+
+use super::quorum::{Change, Tally};
+use super::roster::{Candidate, Departure, Roster};
+use super::{Blocker, Job, MemberConfig, Planner};
+use crate::etcd::{Feature, MemberId};
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Removal {
+    /// Of a member that stays.
+    #[serde(skip)]
+    pub config: MemberConfig,
+    #[serde(skip)]
+    pub subject: String,
+    pub member_id: MemberId,
+    pub member_name: String,
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+    pub is_learner: bool,
+    /// Its host joins again, as a new member.
+    pub is_replaced: bool,
+    /// Nothing for one that is sound.
+    pub ailment: Option<String>,
+    pub is_leader: bool,
+    pub can_hand_over: bool,
+    pub voters_before: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Retirement {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    /// The folders whose data is set aside.
+    pub data: Vec<String>,
+}
+
+impl<'a> Planner<'a> {
+    /// The removal of each chosen member, followed by the retirement of its host. The leader goes last.
+    pub(super) fn departures(
+        &mut self,
+        roster: &Roster<'a>,
+        anchor: &MemberConfig,
+        is_chosen: impl Fn(&Departure<'_>) -> bool,
+    ) -> Vec<Job> {
+        let mut chosen: Vec<&Departure<'a>> = roster.departures.iter().filter(|one| is_chosen(one)).collect();
+        chosen.sort_by_key(|one| (one.seat.is_healthy(), one.seat.status().is_some_and(|status| status.is_leader())));
+        let mut jobs = Vec::new();
+        for departure in chosen {
+            let (seat, member) = (departure.seat, &departure.seat.member);
+            let successor = roster.newcomers.iter().find(|one| Some(one.host.name) == seat.host.as_deref());
+            let differs = || self.cluster.is_odd_one_out(seat).then(|| "its data differs from the others'".to_owned());
+            jobs.push(Job::Remove(Removal {
+                config: anchor.clone(),
+                subject: seat.name(),
+                member_id: member.id,
+                member_name: member.name.clone(),
+                peer_urls: member.peer_urls.clone(),
+                client_urls: member.client_urls.clone(),
+                is_learner: member.is_learner,
+                is_replaced: successor.is_some(),
+                ailment: seat.ailment().or_else(differs).filter(|_| !departure.is_serving),
+                is_leader: seat.status().is_some_and(|status| status.is_leader()),
+                can_hand_over: seat.status().is_some_and(|status| status.version.has(Feature::MoveLeader)),
+                voters_before: 0,
+            }));
+            match (successor, self.host_of(seat)) {
+                (Some(successor), _) => jobs.extend(self.discard(successor.host, &successor.discards)),
+                (None, Some(host)) => jobs.extend(self.retire_leaver(host)),
+                (None, None) if seat.host.is_none() => self.warn(
+                    Problem::new("not cleaned up: it is none of the listed hosts, so its unit and data stay")
+                        .at(seat.label())
+                        .remedy("List its host under [old_etcd], and a run stops and disables its etcd."),
+                ),
+                (None, None) => {}
+            }
+        }
+        jobs
+    }
+
+    /// Hosts that are no members and hold what they shouldn't: removed ones that came back, and newcomers to be cleared.
+    pub(super) fn retire_outsiders(&mut self, roster: &Roster<'a>) -> Vec<Job> {
+        let mut jobs = Vec::new();
+        for host in self.candidates().into_iter().filter(|host| self.cluster.seat_of(host.name).is_none()) {
+            jobs.extend(match roster.newcomers.iter().find(|newcomer| newcomer.host.name == host.name) {
+                Some(newcomer) => self.discard(host, &newcomer.discards),
+                None => self.retire_leaver(host),
+            });
+        }
+        jobs
+    }
+
+    /// A host that has been put to other use since is left alone.
+    pub(super) fn retire_leaver(&mut self, host: Candidate<'_>) -> Option<Job> {
+        let installation = host.facts.installation()?;
+        let mut data = host.own_data();
+        data.extend(
+            host.used_data()
+                .into_iter()
+                .filter(|path| data.is_empty() && *path == installation.host_data_dir())
+                .collect::<Vec<_>>(),
+        );
+        let may_run = host.facts.runs_etcd() || installation.unit.iter().any(|unit| unit.is_active || unit.is_enabled);
+        if !self.is_kin(host) {
+            let cause = "left alone: its etcd belongs to another cluster";
+            host.facts.holds_used_data().then(|| self.warn(Problem::new(cause).at(host.name)));
+            return None;
+        }
+        (may_run || !data.is_empty()).then(|| self.retirement(host, data))
+    }
+
+    pub(super) fn discard(&mut self, host: Candidate<'_>, data: &[String]) -> Option<Job> {
+        (!data.is_empty()).then(|| self.retirement(host, data.to_vec()))
+    }
+
+    pub(super) fn retirement(&mut self, host: Candidate<'_>, data: Vec<String>) -> Job {
+        self.require_stoppable(host);
+        Job::Retire(Retirement { config: MemberConfig::as_found(host), data })
+    }
+
+    pub(super) fn require_stoppable(&mut self, host: Candidate<'_>) {
+        if host.facts.installation().is_some_and(|found| found.unit.is_none()) {
+            self.refuse(Blocker::Unstoppable { host: host.name.to_owned() });
+        }
+    }
+
+    /// Those that go before any join must leave a quorum. After the joins every voter is healthy.
+    pub(super) fn require_safe_removals(&mut self, roster: &Roster<'_>) {
+        let voters = || roster.departures.iter().filter(|one| !one.seat.member.is_learner);
+        let mut early: Vec<_> = voters().filter(|one| !one.is_serving).map(|one| one.seat).collect();
+        early.sort_by_key(|seat| seat.is_healthy());
+        let healthy = roster.serving_voters() + early.iter().filter(|seat| seat.is_healthy()).count();
+        let mut tally = Tally { voters: self.cluster.voters().count(), healthy };
+        for seat in early.into_iter().filter(|_| roster.unresolved.is_empty()) {
+            if let Err(hazard) = tally.permit(Change::RemoveVoter { is_healthy: seat.is_healthy() }, false) {
+                return self.refuse(Blocker::UnsafeRemoval { member: seat.label(), hazard });
+            }
+            tally = Tally { voters: tally.voters - 1, healthy: tally.healthy - usize::from(seat.is_healthy()) };
+        }
+        if let ([only], 1) = (&roster.newcomers[..], roster.serving_voters())
+            && roster.replaces_in_turn(only)
+        {
+            self.refuse(Blocker::LastMember { host: only.host.name.to_owned() });
+        }
+    }
+}

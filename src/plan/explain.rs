@@ -1,0 +1,286 @@
+//! The words for each blocker: its cause, and the next step.
+
+use super::Blocker;
+use crate::etcd::Member;
+use crate::observe::NoCluster;
+use crate::problem::Problem;
+use crate::wording::{bytes, count, joined};
+
+impl Blocker {
+    pub fn explain(&self) -> Problem {
+        let on = |host: &str, cause: String, remedy: &str| Problem::new(cause).at(host).remedy(remedy);
+        let anywhere = |cause: String, remedy: &str| Problem::new(cause).remedy(remedy);
+        let described = |member: &Member| format!("{} at {}", member.label(), member.peer_urls.join(","));
+        match self {
+            Self::Unseen(problem) => problem.clone(),
+            Self::NoCluster(NoCluster::NoneRunning) => anywhere(
+                "no established host that can be seen runs an etcd cluster, or has its data".into(),
+                "List a member under [etcd]. If all data is lost, run `scaleup recover --from-snapshot FILE`.",
+            ),
+            Self::NoCluster(NoCluster::Several(hosts)) => anywhere(
+                format!("{} run separate etcd clusters", hosts.join(" and ")),
+                "List the cluster to keep under [etcd], and the other hosts under [new_etcd]. To give up their data, name each with --replace.",
+            ),
+            Self::Unhealthy { host, ailment } => on(
+                host,
+                format!("this member is unhealthy: {ailment}"),
+                &format!("Bring it back to health, or rebuild it from the others with --replace {host}."),
+            ),
+            Self::MissingMember(problem) => Problem {
+                remedy: Some(format!(
+                    "{} If it is gone for good, list it under [old_etcd]. A member that is still wanted is never removed.",
+                    problem.remedy.as_deref().unwrap_or("Bring it back.")
+                )),
+                ..problem.clone()
+            },
+            Self::NoSpace => anywhere(
+                "the NOSPACE alarm is active".into(),
+                "Compact and defragment, then run `etcdctl alarm disarm`.",
+            ),
+            Self::Corrupt { suspects, .. } if suspects.is_empty() => anywhere(
+                "the CORRUPT alarm is active, and the members' data doesn't show who is right".into(),
+                "Restore with `scaleup recover --from-snapshot FILE`, or if the data is sound, run `etcdctl alarm disarm`.",
+            ),
+            Self::Corrupt { suspects, is_outvoted: true } => anywhere(
+                format!(
+                    "the CORRUPT alarm is active, and the data on {} differs from the others'",
+                    suspects.join(" and ")
+                ),
+                &format!("Rebuild from the others with --replace {}.", suspects.join(" --replace ")),
+            ),
+            Self::Corrupt { suspects, .. } => anywhere(
+                format!(
+                    "the CORRUPT alarm is active, and {} have no majority with the same data",
+                    suspects.join(" and ")
+                ),
+                "Decide whose data to keep, and name each of the others with --replace.",
+            ),
+            Self::Unlisted(member) => anywhere(
+                format!("member {} is none of the wanted hosts", described(member)),
+                "Add its host to [etcd]. If it should leave, list it under [old_etcd], or add --prune.",
+            ),
+            Self::ForeignPending(member) => anywhere(
+                format!("member {} was added but has not finished joining, and matches no newcomer", described(member)),
+                "Finish that join, or remove it with --prune.",
+            ),
+            Self::ForceFlag { host } => on(
+                host,
+                "force-new-cluster is set, so its next start would eject every other member".into(),
+                "Remove that setting from its config.",
+            ),
+            Self::NoWayBack { host, why } => on(
+                host,
+                format!("before 3.4 a failed second member is undone by restarting this one, but {why}"),
+                "Have it run from a unit's environment file as that stands, with its data on the host; or upgrade to 3.4.",
+            ),
+            Self::AwaitsVoter { host } => on(
+                host,
+                "the cluster has NO QUORUM until this host finishes joining".into(),
+                "List it as the only newcomer for now, mend any other fault, and run this again. If it is gone for good, run `scaleup recover`.",
+            ),
+            Self::UnsafeRemoval { member, hazard } => on(
+                member,
+                format!("it can't be removed now: {hazard}"),
+                "Bring another member back first; `scaleup status` shows every member.",
+            ),
+            Self::LastMember { host } => on(
+                host,
+                "it is the only member, so there is none to rebuild it from".into(),
+                "List another host first, or run `scaleup recover --from-snapshot FILE`.",
+            ),
+            Self::NoModel => anywhere(
+                "no healthy member can be reached over SSH, for the newcomers to take after".into(),
+                "List the host of one, under [etcd] or [old_etcd].",
+            ),
+            Self::Unstoppable { host } => on(
+                host,
+                "its etcd must be stopped, but no systemd unit with etcd in its name runs it".into(),
+                "Stop it yourself, so that it stays stopped.",
+            ),
+            Self::Unrestartable { host, why } => on(
+                host,
+                format!("it must restart to trust a new CA, but {why}"),
+                "Have it run from a unit's environment file as that stands, with its files on the host.",
+            ),
+
+            Self::NoQuorum { voters } => anywhere(
+                format!("the cluster has NO QUORUM: too few of its {} can be started", count(voters.len(), "voter")),
+                "Bring the others back, and run this again. If they are lost, run `scaleup recover`.",
+            )
+            .evidence(voters.clone()),
+            Self::HasQuorum => anywhere(
+                "the cluster has quorum, so there is nothing to recover".into(),
+                "Run scaleup without `recover` to repair it. To go back to a snapshot, add --from-snapshot FILE.",
+            ),
+            Self::OnlyStopped(hosts) => anywhere(
+                format!("starting {} would bring quorum back, with nothing lost", hosts.join(" and ")),
+                "Run scaleup without `recover`. If one of them can't start, name it here with --replace.",
+            ),
+            Self::UnseenMajority { unseen, reasons } => anywhere(
+                format!(
+                    "{} can't be seen, and could still be running as a majority behind a partition",
+                    unseen.join(" and ")
+                ),
+                &format!(
+                    "Make sure that they are off and stay off. Then add --assume-dead {}.",
+                    unseen.join(" --assume-dead ")
+                ),
+            )
+            .evidence(reasons.clone()),
+            Self::NotDead { host } => on(
+                host,
+                "--assume-dead names it, but its etcd answers".into(),
+                "Stop it, or give scaleup SSH access to it.",
+            ),
+            Self::UnknownDead { name } => anywhere(
+                format!("--assume-dead names {name}, which is no listed host and no member"),
+                "Correct the name; `scaleup status` shows every member.",
+            ),
+            Self::NoSurvivor(members) => anywhere(
+                "no voter with intact data is left".into(),
+                "Run `scaleup recover --from-snapshot FILE`. From a learner's data, `scaleup snapshot FILE` makes one.",
+            )
+            .evidence(members.clone()),
+            Self::NowhereToRestore => anywhere(
+                "no wanted host can be reached".into(),
+                "Bring one up; `scaleup status` says why each is unseen.",
+            ),
+            Self::NoVersion => anywhere(
+                "no host shows which etcd version to restore into".into(),
+                "Set etcd_version to the one that the snapshot came from.",
+            ),
+
+            Self::OtherData { host, path } => on(
+                host,
+                format!("{path} holds etcd data that belongs to no member of this cluster"),
+                &format!("If it isn't needed, --replace {host} stops that etcd and sets its data aside."),
+            ),
+            Self::SharedFolder { host, path, entry } => on(
+                host,
+                format!("{path} also holds {entry}, and etcd would take the folder over"),
+                "Set etcd_data_dir to a folder for etcd alone.",
+            ),
+            Self::SamePort { host, port } => on(
+                host,
+                format!("{port} would be both its client and its peer port"),
+                "Correct etcd_client_port or etcd_peer_port.",
+            ),
+            Self::StrayProcess { host } => {
+                on(host, "an etcd that scaleup can't account for is running".into(), "Stop it, if it isn't needed.")
+            }
+            Self::TooLittleDisk { host, path, free, needed } => on(
+                host,
+                format!(
+                    "too little disk for {path}: {} free, {} needed",
+                    free.map_or("an unknown amount".into(), bytes),
+                    bytes(*needed)
+                ),
+                "Free some space there.",
+            ),
+            Self::ClockSkew { host, member, lead_seconds } => on(
+                host,
+                format!(
+                    "its clock is {} s {} {member}'s",
+                    lead_seconds.abs(),
+                    if *lead_seconds > 0 { "ahead of" } else { "behind" }
+                ),
+                "Synchronise the clocks, with chrony for instance.",
+            ),
+            Self::FixedSettings { host, unit, keys } => on(
+                host,
+                format!(
+                    "{unit} passes --{} on the command line, where no environment file can change it",
+                    keys.join(", --")
+                ),
+                "Move those flags to the unit's environment file.",
+            ),
+            Self::Unconvertible { host, why } => on(
+                host,
+                format!("this localhost member can't be converted: {why}"),
+                "Have it run from a unit's environment file, as that stands; a container needs host networking and mounts for its data and certificates.",
+            ),
+
+            Self::VersionTooOld { host, version } => {
+                on(host, format!("etcd {version} is too old to grow"), "Upgrade to 3.2 or later first.")
+            }
+            Self::WrongVersion { host, version, members } => on(
+                host,
+                format!("etcd {version} can't join members that run {members}"),
+                &format!("Give it etcd {}: check its package, etcd_version and etcd_image.", members.series()),
+            ),
+            Self::NoEngine { host, runtime } => {
+                on(host, format!("{runtime} is not installed"), "Install it, or choose another etcd_runtime.")
+            }
+            Self::NoPackageManager { host } => {
+                on(host, "there is no dnf, yum or apt-get".into(), "Set etcd_runtime to docker or podman.")
+            }
+
+            Self::UnclearAddress { host, why } => {
+                on(host, format!("its etcd address is unclear: {why}"), "Set etcd_ip for this host.")
+            }
+            Self::NotLocal { host, address } => on(
+                host,
+                format!("etcd_ip {address} is on none of its interfaces"),
+                "Set etcd_ip to a local address. Behind NAT, put the outside one in etcd_access_address.",
+            ),
+            Self::SameName { hosts: [first, second], name } => {
+                on(second, format!("the member name {name} is also {first}'s"), "Give each host its own etcd_hostname.")
+            }
+            Self::SameAddress { hosts: [first, second], address } => on(
+                second,
+                format!("the address {address} is also {first}'s"),
+                "List each machine once, with its own etcd_ip.",
+            ),
+
+            Self::TlsDiffers { host, role, has_tls } => on(
+                host,
+                format!(
+                    "etcd_tls is {}, but the cluster's {} port {} TLS",
+                    !has_tls,
+                    role.port_name(),
+                    if *has_tls { "uses" } else { "has no" }
+                ),
+                "Leave etcd_tls unset: newcomers follow the members.",
+            ),
+            Self::WouldExpose { host } => on(
+                host,
+                "it serves loopback alone and asks for no certificate, so growing would open the data to the network"
+                    .into(),
+                "Set etcd_tls=false to accept that. On a sole member, etcd_tls=true demands a certificate of every TLS client.",
+            ),
+            Self::UnreadableCertificates { host, role } => on(
+                host,
+                format!("its {} port uses TLS, but its certificate or CA file can't be read", role.port_name()),
+                "Give it certificate and trusted CA files; auto-tls is not supported.",
+            ),
+            Self::MissingCaKey { subjects } => anywhere(
+                format!(
+                    "no listed host has the key of the cluster's CA ({})",
+                    if subjects.is_empty() { "whose certificate is missing too".into() } else { subjects.join("; ") }
+                ),
+                "Supply the key with etcd_ca_key_file, or ready-made certificates with etcd_certs_dir. If it is lost, --new-ca has the members trust a second CA, at one restart each.",
+            ),
+            Self::UnfinishedTrust => anywhere(
+                "a new CA was being rolled out, and not every member trusts it yet".into(),
+                "Add --new-ca to finish that.",
+            ),
+            Self::ForeignAuthority => anywhere(
+                "the CA in etcd_ca_cert_file or etcd_ca_key_file is not one that the members trust".into(),
+                "Supply the cluster's own CA, or unset both. For a member without TLS, set both.",
+            ),
+            Self::UnfitAuthority { host, subject, flaw } => {
+                on(host, format!("the CA {subject} {flaw}"), "Correct the host's clock, or renew the CA.")
+            }
+            Self::NotSupplied { host, file } => on(
+                host,
+                format!("{file} is missing"),
+                "etcd_certs_dir needs HOST/server.crt, server.key, peer.crt and peer.key.",
+            ),
+            Self::UnfitCertificate { host, file, flaws } => on(
+                host,
+                format!("{file} {}", joined(flaws, ", and ")),
+                "Reissue it, or unset etcd_certs_dir to have scaleup issue certificates.",
+            ),
+        }
+    }
+}

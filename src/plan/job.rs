@@ -1,0 +1,128 @@
+//! What a plan is made of. Each operation is a playbook, so these names are public.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{Conversion, Join, KeyCopy, MemberConfig, Removal, Restoration, Retirement, Secession, Start, Trust};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operation {
+    Prepare,
+    Convert,
+    Join,
+    Start,
+    Remove,
+    Retire,
+    CopyCa,
+    Trust,
+    Disarm,
+    Stop,
+    Recover,
+    Unpack,
+    Restore,
+}
+
+impl Operation {
+    pub const ALL: [Self; 13] = {
+        use Operation::*;
+        [Prepare, Convert, Join, Start, Remove, Retire, CopyCa, Trust, Disarm, Stop, Recover, Unpack, Restore]
+    };
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Prepare => "prepare",
+            Self::Convert => "convert",
+            Self::Join => "join",
+            Self::Start => "start",
+            Self::Remove => "remove",
+            Self::Retire => "retire",
+            Self::CopyCa => "copy_ca",
+            Self::Trust => "trust",
+            Self::Disarm => "disarm",
+            Self::Stop => "stop",
+            Self::Recover => "recover",
+            Self::Unpack => "unpack",
+            Self::Restore => "restore",
+        })
+    }
+}
+
+serialize_as_text!(Operation);
+
+/// One operation on one host. Its playbook sees it as `operation`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Job {
+    /// Of a blank host that is to be restored onto. A join brings its own.
+    Prepare(Join),
+    Convert(Conversion),
+    Join(Join),
+    Start(Start),
+    Remove(Removal),
+    Retire(Retirement),
+    CopyCa(KeyCopy),
+    Trust(Trust),
+    Disarm(Errand),
+    Stop(Errand),
+    Recover(Secession),
+    Unpack(Restoration),
+    Restore(Restoration),
+}
+
+/// A job with nothing to it but its host.
+#[derive(Clone, Debug, Serialize)]
+pub struct Errand {
+    #[serde(skip)]
+    pub config: MemberConfig,
+}
+
+impl Job {
+    pub fn operation(&self) -> Operation {
+        match self {
+            Self::Prepare(_) => Operation::Prepare,
+            Self::Convert(_) => Operation::Convert,
+            Self::Join(_) => Operation::Join,
+            Self::Start(_) => Operation::Start,
+            Self::Remove(_) => Operation::Remove,
+            Self::Retire(_) => Operation::Retire,
+            Self::CopyCa(_) => Operation::CopyCa,
+            Self::Trust(_) => Operation::Trust,
+            Self::Disarm(_) => Operation::Disarm,
+            Self::Stop(_) => Operation::Stop,
+            Self::Recover(_) => Operation::Recover,
+            Self::Unpack(_) => Operation::Unpack,
+            Self::Restore(_) => Operation::Restore,
+        }
+    }
+
+    /// Of the host that its playbook runs on.
+    pub fn config(&self) -> &MemberConfig {
+        match self {
+            Self::Prepare(Join { config, .. })
+            | Self::Convert(Conversion { config, .. })
+            | Self::Join(Join { config, .. })
+            | Self::Start(Start { config, .. })
+            | Self::Remove(Removal { config, .. })
+            | Self::Retire(Retirement { config, .. })
+            | Self::CopyCa(KeyCopy { config, .. })
+            | Self::Trust(Trust { config, .. })
+            | Self::Disarm(Errand { config })
+            | Self::Stop(Errand { config })
+            | Self::Recover(Secession { config, .. })
+            | Self::Unpack(Restoration { config, .. })
+            | Self::Restore(Restoration { config, .. }) => config,
+        }
+    }
+
+    /// Whom it is about. A removal runs on another host, since it must not need its own.
+    pub fn subject(&self) -> &str {
+        if let Self::Remove(removal) = self { &removal.subject } else { &self.config().host }
+    }
+
+    pub fn join(&self) -> Option<&Join> {
+        if let Self::Join(join) | Self::Prepare(join) = self { Some(join) } else { None }
+    }
+}

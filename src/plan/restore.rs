@@ -1,0 +1,199 @@
+//! `recover --from-snapshot`: plans restoring a snapshot onto one host, as a cluster of one.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::join::LOG_SPACE;
+use super::roster::{Candidate, Newcomer, Roster, Settled};
+use super::security::Security;
+use super::{Blocker, Job, MemberConfig, Operation, Plan, Planner, restart_notice};
+use crate::etcd::{Feature, Member, Role};
+use crate::host::{Installation, Unit};
+use crate::observe::{DEFAULT_DATA_DIR, Observed, Seat};
+use crate::problem::Problem;
+use crate::spec::SnapshotFile;
+
+/// More than a cluster writes between backups, on top of any revision that can still be seen.
+const REVISION_BUMP: i64 = 1_000_000_000;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Restoration {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    #[serde(skip)]
+    pub file: PathBuf,
+    pub snapshot_bytes: u64,
+    /// The file's, in Unix time.
+    pub snapshot_time: i64,
+    /// Of the cluster that it replaces, if a member answers.
+    pub present_revision: Option<i64>,
+    pub bumps_revision: bool,
+    #[serde(skip)]
+    pub revision_bump: i64,
+    /// The host had no member's setup, and gets one.
+    pub is_blank: bool,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn restore(&mut self, file: &SnapshotFile) -> Option<Plan> {
+        self.require_unseen_minority();
+        let (wanted, leaving): (Vec<_>, Vec<_>) =
+            self.candidates().into_iter().partition(|host| self.is_wanted(host.name));
+        let set_up = wanted.iter().filter(|host| self.is_set_up(**host));
+        let first = set_up
+            .min_by_key(|host| (self.is_to_be_rebuilt(**host), self.cluster.seat_of(host.name).is_none()))
+            .copied();
+        let mut retirements: Vec<Job> = wanted.iter().filter_map(|host| self.clear(*host, first)).collect();
+        retirements.extend(leaving.into_iter().filter_map(|host| self.retire_leaver(host)));
+
+        let (mut jobs, config, rest) = match first {
+            Some(host) => (Vec::new(), MemberConfig::as_found(host), self.regrowth_from(host)),
+            None => {
+                let mut rest = self.founding(&wanted)?;
+                let Job::Join(join) = rest.jobs.remove(0) else { return None };
+                // Whatever is in the way of its trial goes first.
+                let mut jobs: Vec<Job> = retirements.extract_if(.., |job| job.subject() == join.config.host).collect();
+                jobs.push(Job::Prepare(join.clone()));
+                (jobs, join.config, Ok(rest))
+            }
+        };
+        if let Some(host) = first {
+            self.require_space(
+                host,
+                &config.host_path(&config.data_dir),
+                file.bytes.saturating_mul(2).saturating_add(LOG_SPACE),
+            );
+        }
+        // A cluster that works is not traded for one that can't grow back.
+        if let Some(blockers) = rest.as_ref().err().filter(|_| self.cluster.has_quorum()) {
+            blockers.iter().for_each(|blocker| self.refuse(blocker.clone()));
+        }
+        let restoration = self.restoration(file, config, first.is_none());
+        let old: Vec<_> = self
+            .candidates()
+            .into_iter()
+            .filter(|host| retirements.iter().any(|job| job.subject() == host.name))
+            .collect();
+        jobs.push(Job::Unpack(restoration.clone()));
+        jobs.extend(self.stops(old).into_iter().chain(retirements).chain([Job::Restore(restoration)]));
+        let mut plan = self.followed_by(jobs, 1, rest);
+        plan.sequel.iter_mut().for_each(|jobs| jobs.retain(|job| job.operation() != Operation::Retire));
+        Some(plan)
+    }
+
+    /// Whether it has a member's unit, config and certificates, which only need other data.
+    fn is_set_up(&self, host: Candidate<'_>) -> bool {
+        let Some(installation) = host.facts.installation().filter(|found| !found.is_trial()) else { return false };
+        let (settings, data_dir) = (installation.settings(), installation.data_dir());
+        let is_member = settings.advertised(Role::Peer).iter().any(|url| url.address.is_routable())
+            || self.cluster.seat_of(host.name).is_some_and(|seat| seat.member.routable_peer_url().is_none());
+        let is_plain = ["wal-dir", "config-file"].iter().all(|key| settings.get(key).is_none());
+        let has_files = |role: &Role| {
+            settings.get(&role.key("cert-file")).is_none() || !host.facts.certificates(*role).chain.is_empty()
+        };
+        is_member
+            && is_plain
+            && Role::BOTH.iter().all(has_files)
+            && installation
+                .unit
+                .as_ref()
+                .is_some_and(|unit| unit.host_path(&data_dir).is_some() && !unit.settings.is_on("force-new-cluster"))
+    }
+
+    /// Any data on a wanted host goes, unless it is serving some other cluster.
+    fn clear(&mut self, host: Candidate<'a>, first: Option<Candidate<'_>>) -> Option<Job> {
+        let is_member = self.cluster.seat_of(host.name).is_some_and(|seat| seat.status().is_some());
+        let data = host.used_data();
+        if let Some(path) = data.first().filter(|_| host.facts.serves() && !is_member && !self.is_to_be_rebuilt(host)) {
+            self.refuse(Blocker::OtherData { host: host.name.to_owned(), path: path.clone() });
+        }
+        let is_first = first.is_some_and(|first| first.name == host.name);
+        (is_first || is_member || !data.is_empty()).then(|| self.retirement(host, data))
+    }
+
+    fn regrowth_from(&self, host: Candidate<'a>) -> Result<Plan, Vec<Blocker>> {
+        let MemberConfig { name, client, peer, .. } = MemberConfig::as_found(host);
+        let member = Member {
+            name,
+            peer_urls: vec![peer.url.to_string()],
+            client_urls: client.advertise_urls,
+            ..Member::default()
+        };
+        self.regrowth(host, member, false)
+    }
+
+    /// A join for every host. With no member to take after, they take after an etcd with all defaults.
+    fn founding(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
+        let host = *hosts.first().or_else(|| self.block(Blocker::NowhereToRestore))?;
+        let stated = |host: &Candidate<'_>| {
+            host.wish.version.or_else(|| crate::etcd::Version::of_image(host.wish.image.as_deref()?))
+        };
+        let installed = || self.candidates().iter().filter_map(|host| host.facts.version()).min();
+        let version = hosts.iter().find_map(stated).or_else(installed).or_else(|| self.block(Blocker::NoVersion))?;
+        let mut unit = Unit::default();
+        unit.settings.set("data-dir", DEFAULT_DATA_DIR);
+        let installation = Installation { unit: Some(unit), process: None };
+        let seat = Seat {
+            member: Member::default(),
+            host: None,
+            answer: Observed::Unknown(Problem::default()),
+            fingerprint: None,
+        };
+        let newcomer =
+            |host: &Candidate<'a>| Newcomer { host: *host, pending: None, former: None, discards: host.used_data() };
+        let roster = Roster {
+            settled: vec![Settled {
+                host,
+                seat: &seat,
+                version,
+                settings: installation.settings(),
+                installation: &installation,
+            }],
+            newcomers: hosts.iter().map(newcomer).collect(),
+            ..Roster::default()
+        };
+        let model = roster.model()?;
+        let security = Security::decide(self, model, true, None).map_err(|blocker| self.refuse(blocker)).ok()?;
+        let joins = self.founding_joins(&roster, model, &security);
+        let configs: Vec<&MemberConfig> = joins.iter().map(|join| &join.config).collect();
+        self.refuse_duplicates(&Roster::default(), &configs);
+        self.judge_unseen_hosts();
+        let (signers, voters_after) = (security.signers_used(&configs), joins.len());
+        (voters_after == hosts.len()).then(|| Plan {
+            jobs: joins.into_iter().map(Job::Join).collect(),
+            signers,
+            voters_after,
+            ..Plan::default()
+        })
+    }
+
+    fn restoration(&mut self, file: &SnapshotFile, config: MemberConfig, is_blank: bool) -> Restoration {
+        let present_revision = self.cluster.seats.iter().filter_map(Seat::status).map(|status| status.revision).max();
+        let bumps_revision = config.version.has(Feature::RevisionBump);
+        if !bumps_revision {
+            self.warn(restart_notice(self.wish));
+        }
+        for host in self
+            .candidates()
+            .into_iter()
+            .filter(|host| host.facts.data().iter().any(|folder| folder.has_v2_keys))
+            .take(1)
+        {
+            self.warn(
+                Problem::new("it has v2 keys, which no snapshot holds; they stay only in the data that is set aside")
+                    .at(host.name),
+            );
+        }
+        Restoration {
+            config,
+            file: file.path.clone(),
+            snapshot_bytes: file.bytes,
+            snapshot_time: file.modified,
+            present_revision,
+            bumps_revision,
+            revision_bump: REVISION_BUMP.saturating_add(present_revision.unwrap_or(0)),
+            is_blank,
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The words for each job in a plan.
+
+use console::style;
+
+use crate::etcd::Url;
+use crate::plan::{Conversion, Job, Join, MemberConfig, Removal, Restoration, Secession};
+use crate::wording::{bytes, date};
+
+pub struct Entry {
+    pub mark: String,
+    pub what: String,
+    pub effect: String,
+    pub notes: Vec<String>,
+}
+
+/// `address_width` lines the joins up.
+pub fn entry(job: &Job, address_width: usize) -> Entry {
+    let plain = |what: &str| (what.to_owned(), String::new(), Vec::new());
+    let (what, effect, notes) = match job {
+        Job::Prepare(one) => (placement(&one.config, address_width), String::new(), join_notes(one).collect()),
+        Job::Convert(one) => conversion(one),
+        Job::Join(one) => {
+            let voters = format!("voters {} → {}", one.voters_before, one.voters_before + 1);
+            (placement(&one.config, address_width), voters, join_notes(one).collect())
+        }
+        Job::Start(one) if one.is_running => plain("is running, and waits for the others"),
+        Job::Start(_) => plain("is stopped, with its data intact"),
+        Job::Remove(one) => removal(one),
+        Job::Retire(one) if one.data.is_empty() => plain("stops and disables etcd"),
+        Job::Retire(one) => (
+            "stops and disables etcd".into(),
+            String::new(),
+            vec![format!("sets aside the data in {}", one.data.join(" and "))],
+        ),
+        Job::CopyCa(one) => (
+            format!("gets the CA's key from {}", one.from),
+            String::new(),
+            vec![format!("no member that stays has it; it goes to {}", one.path)],
+        ),
+        Job::Trust(one) => {
+            let note = one.pauses_writes.then(|| "takes a snapshot first; writes pause while it restarts".to_owned());
+            ("adds a new CA to those it trusts".into(), "restarts etcd once".into(), note.into_iter().collect())
+        }
+        Job::Disarm(_) => plain("clears the CORRUPT alarm, if all hashes agree"),
+        Job::Stop(_) => plain("stops and disables etcd"),
+        Job::Recover(one) => ("becomes a cluster of one".into(), String::new(), secession_notes(one)),
+        Job::Unpack(one) => plain(&format!("gets the snapshot ({})", bytes(one.snapshot_bytes))),
+        Job::Restore(one) => ("starts a cluster of one from it".into(), String::new(), restoration_notes(one)),
+    };
+    let operation = job.operation();
+    let mark = match job {
+        Job::Join(_) | Job::Prepare(_) | Job::Start(_) => style(format!("+ {operation}")).green(),
+        Job::Remove(_) | Job::Retire(_) | Job::Stop(_) => style(format!("- {operation}")).red(),
+        Job::Recover(_) | Job::Restore(_) => style(format!("! {operation}")).red().bold(),
+        _ => style(format!("~ {operation}")).yellow(),
+    };
+    Entry { mark: mark.to_string(), what, effect, notes }
+}
+
+fn placement(config: &MemberConfig, address_width: usize) -> String {
+    format!("{:address_width$}  {:7} {}", config.peer.url.address.to_string(), config.runtime, config.version)
+}
+
+fn conversion(conversion: &Conversion) -> (String, String, Vec<String>) {
+    let config = &conversion.config;
+    let stored = conversion.stored_peer_url.parse::<Url>().ok().filter(|url| !url.address.is_loopback());
+    let change = match stored {
+        Some(stored) if stored != config.peer.url => format!("{stored} → {}", config.peer.url),
+        _ => format!("localhost → {}", config.peer.url.address),
+    };
+    let cost = if conversion.needs_restart { "restarts etcd once" } else { "no restart" };
+    let mut notes =
+        vec![format!("takes a snapshot first{}", if conversion.needs_restart { "; writes pause briefly" } else { "" })];
+    notes.extend(
+        (conversion.has_v2_keys && conversion.needs_restart).then(|| "copies the data folder, for v2 keys".to_owned()),
+    );
+    match config.client.listen_urls.iter().find(|url| url.starts_with("http://")) {
+        Some(plain) if config.client.url.tls => notes.push(format!("keeps {plain} for existing clients")),
+        Some(_) => notes.push("serves clients on the network without TLS".to_owned()),
+        None => {}
+    }
+    (change, cost.to_owned(), notes)
+}
+
+fn join_notes(join: &Join) -> impl Iterator<Item = String> {
+    let config = &join.config;
+    let notes = [
+        (config.name != config.host).then(|| format!("named {}", config.name)),
+        (config.peer.url != config.peer.local_url).then(|| format!("listens on {}", config.peer.local_url.address)),
+        config.image.as_ref().map(|image| format!("runs {image}")),
+        join.is_registered.then(|| "resumes an unfinished join".to_owned()),
+        (!join.unused_data.is_empty())
+            .then(|| format!("sets aside the unused etcd in {}", join.unused_data.join(" and "))),
+        (join.costs_quorum && !join.is_registered)
+            .then(|| "no learners before 3.4: writes stop until it is up; takes a snapshot first".to_owned()),
+    ];
+    notes.into_iter().flatten()
+}
+
+fn removal(removal: &Removal) -> (String, String, Vec<String>) {
+    let voters = match removal.is_learner {
+        true => "a learner".to_owned(),
+        false => format!("voters {} → {}", removal.voters_before, removal.voters_before.saturating_sub(1)),
+    };
+    let leadership = removal.is_leader.then_some(match removal.can_hand_over {
+        true => "it leads, so leadership moves first",
+        false => "it leads, and before 3.3 can't hand over: writes pause for an election",
+    });
+    let notes = removal.ailment.clone().into_iter().chain(leadership.map(str::to_owned)).collect();
+    let purpose = if removal.is_replaced { ", to rebuild" } else { "" };
+    (format!("member {:.8}{purpose}", removal.member_id.to_string()), voters, notes)
+}
+
+fn secession_notes(secession: &Secession) -> Vec<String> {
+    let standings = secession.members.iter().enumerate().map(|(index, member)| {
+        let position = member.position.map(|at| format!("term {}, index {}", at.term, at.index));
+        let verdict = member.drawback.clone().or((index == 0).then(|| "the most advanced".to_owned()));
+        format!("{}: {}", member.host, position.into_iter().chain(verdict).collect::<Vec<_>>().join("; "))
+    });
+    let loss = match secession.may_lose_writes {
+        true => format!("MAY LOSE acknowledged writes that never reached {}", secession.config.host),
+        false => "loses no acknowledged write: each reached one of the survivors".to_owned(),
+    };
+    standings.chain(["backs its data up, and keeps all that its log holds, v2 keys too".to_owned(), loss]).collect()
+}
+
+fn restoration_notes(restoration: &Restoration) -> Vec<String> {
+    let present = restoration
+        .present_revision
+        .map(|revision| format!("the cluster is at revision {revision} now; its data is set aside, not deleted"));
+    let revisions = match restoration.bumps_revision {
+        true => "raises the revision and marks the history compacted, so watchers resync".to_owned(),
+        false => format!("etcd {} can't raise the revision", restoration.config.version),
+    };
+    let discarded =
+        format!("DISCARDS every write made since the snapshot, whose file is of {}", date(restoration.snapshot_time));
+    [discarded].into_iter().chain(present).chain([revisions]).collect()
+}

@@ -1,0 +1,152 @@
+//! A member whose host is blank, or whose data is damaged, is rebuilt at the same address.
+
+use crate::support::*;
+
+fn all_three_masters_are_rebuilt_in_turn(family: &str, kind: Kind, version: &str) {
+    let lab = Lab::boot(&format!("h1:{family} h2:{family} h3:{family}"));
+    lab.seed_cluster("h1 h2 h3", kind, version, "");
+    lab.inventory("h[1:3]", "");
+    let writer = lab.keep_writing_to("h1 h2 h3");
+
+    for (host, others) in [("h1", "h2 h3"), ("h2", "h1 h3"), ("h3", "h1 h2")] {
+        let (old_id, processes) = (lab.member_id(host), lab.processes(others));
+        lab.rebuild(&format!("{host}:{family}"));
+        if host == "h2" {
+            lab.seed_out_of_the_box(host, kind, version);
+        }
+        if host == "h3" {
+            lab.assert_refused(others, "").says("no listed host has the key");
+            lab.scaleup("--yes --new-ca --ca-bundle pki/ca.crt").exits(0);
+        } else {
+            lab.scaleup("--yes").exits(0).says("to rebuild").says("its host has no data").says("voters 2 → 3");
+            assert_eq!(lab.processes(others), processes);
+        }
+        lab.assert_voters("h1 h2 h3");
+        assert_ne!(lab.member_id(host), old_id);
+    }
+    writer.stop().assert_kept_on("h1 h2 h3");
+    lab.scaleup("--dry-run --exit-code").exits(0);
+}
+
+#[test]
+fn all_three_masters_are_rebuilt_in_turn_on_3_5() {
+    all_three_masters_are_rebuilt_in_turn("deb", Deb, V3_5);
+}
+
+#[test]
+fn all_three_masters_are_rebuilt_in_turn_on_3_2() {
+    needs_etcd!(V3_2);
+    all_three_masters_are_rebuilt_in_turn("rpm", Rpm, V3_2);
+}
+
+/// Its unit starts it again on the empty folder, under its old ID.
+#[test]
+fn an_emptied_container_rejoins_even_with_no_ca_key() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Podman, V3_5, "ETCD_INITIAL_CLUSTER_STATE=new\n");
+    lab.on("h3", "rm /etc/etcd/ca/ca.key");
+    lab.inventory("h[1:3]", "");
+    lab.make_leader("h2");
+    let writer = lab.keep_writing_to("h2 h3");
+
+    lab.on(
+        "h1",
+        "systemctl stop etcd_container; rm -r /var/lib/etcd/member; sed -i s/=new/=existing/ /etc/etcd/etcd.conf",
+    );
+    lab.on("h1", "systemctl start etcd_container");
+    eventually("etcd panics", || lab.on("h1", "journalctl -q -u etcd_container").contains("out of range"));
+    lab.scaleup("--yes").exits(0).says("its host has no data").never_says("Certificates:");
+
+    lab.assert_voters("h1 h2 h3");
+    writer.stop().assert_kept_on("h1 h2 h3").assert_none_failed();
+}
+
+#[test]
+fn a_rebuild_that_cannot_be_prepared_does_not_shrink_the_cluster() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.inventory("h[1:3]", "");
+    lab.rebuild("h1");
+    lab.on("h1", "rm /etc/apt/sources.list");
+
+    lab.assert_refused("h2 h3", "").says("can't install etcd");
+}
+
+fn damaged_or_foreign_data_is_set_aside_on_request(hosts: &str, kind: Kind, version: &str) {
+    let lab = Lab::boot(hosts);
+    lab.seed_cluster("h1 h2 h3", kind, version, "");
+    lab.inventory("h[1:3]", "");
+    let (writer, unit) = (lab.keep_writing_to("h1 h3"), kind.unit());
+    let damage = |file: &str, offset: u32| {
+        let overwrite =
+            format!("yes | head -c 9000 | dd of=$(ls /var/lib/etcd/member/{file}) bs=1 seek={offset} conv=notrunc");
+        lab.on("h2", &format!("systemctl stop {unit}; {overwrite}"));
+    };
+
+    damage("wal/*.wal", 200);
+    lab.assert_refused("h1 h3", "").says("h2: this member is unhealthy: its data is damaged").says("--replace h2");
+    lab.scaleup("--yes --replace h2").exits(0).says("h2: saved data from /var/lib/etcd");
+    lab.on("h2", "grep -c '^y$' /var/backups/scaleup/*/retired/var/lib/etcd/member/wal/*.wal");
+
+    damage("snap/db", 0);
+    lab.scaleup("--yes").exits(1).says("etcd exited").says("--replace h2");
+    lab.add_group("broken_etcd", "h2");
+    lab.scaleup("--yes").exits(0);
+    lab.scaleup("--yes").exits(0).says("Nothing to do");
+
+    lab.inventory("h[1:3]", "");
+    lab.on("h2", &format!("systemctl stop {unit}; rm -r /var/lib/etcd/member; echo ETCD_NAME=other >/etc/etcd/etcd.conf
+        printf 'ETCD_%s\\n' DATA_DIR=/var/lib/etcd {{LISTEN,ADVERTISE}}_CLIENT_URLS={PLAIN_LOCALHOST} >>/etc/etcd/etcd.conf
+        systemctl start {unit}"));
+    eventually("another etcd is in use there", || {
+        lab.etcdctl_near("h2", PLAIN_LOCALHOST, "put foreign key").succeeded()
+    });
+    lab.assert_refused("h1 h3", "").says("the data on its host is not this member's");
+    lab.scaleup("--yes --replace h2").exits(0);
+    lab.on("h2", "grep -l foreign /var/backups/scaleup/*/retired/var/lib/etcd/member/snap/db");
+
+    lab.assert_voters("h1 h2 h3");
+    writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+#[test]
+fn damaged_or_foreign_data_in_a_container_on_3_5() {
+    damaged_or_foreign_data_is_set_aside_on_request("h1 h2 h3", Docker, V3_5);
+}
+
+#[test]
+fn damaged_or_foreign_data_of_a_package_on_3_2() {
+    needs_etcd!(V3_2);
+    damaged_or_foreign_data_is_set_aside_on_request("h1:rpm h2:rpm h3:rpm", Rpm, V3_2);
+}
+
+#[test]
+fn healthy_members_are_replaced_one_at_a_time() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.inventory("h[1:3]", "");
+    let (writer, before) = (lab.keep_writing_to("h3"), ["h1", "h2"].map(|host| lab.member_id(host)));
+
+    lab.scaleup("--yes --replace h1 --replace h2").exits(0).never_says("→ 1");
+
+    lab.assert_voters("h1 h2 h3");
+    assert!(["h1", "h2"].iter().all(|host| !before.contains(&lab.member_id(host))));
+    writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+#[test]
+fn the_corrupt_alarm_is_cleared_only_once_the_odd_member_is_rebuilt() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, CHECK_FOR_CORRUPTION);
+    lab.inventory("h[1:3]", "");
+    let writer = lab.keep_writing_to("h1 h3");
+    lab.corrupt("h2", "h1");
+
+    lab.assert_refused("h1 h2 h3", "").says("the data on h2 differs from the others'").says("--replace h2");
+    lab.assert_refused("h1 h2 h3", "--replace h1").says("the data on h2 differs");
+    lab.scaleup("--yes --replace h2").exits(0).says("clears the CORRUPT alarm");
+
+    assert_eq!(lab.etcdctl("h1", "alarm list").exits(0).stdout, "");
+    lab.etcdctl("h2", "get canary").says("genuine");
+    writer.stop().assert_kept_on("h1 h2 h3");
+}

@@ -1,0 +1,166 @@
+//! Quorum is lost, and a survivor has data.
+
+use crate::support::*;
+
+fn v2(lab: &Lab, host: &str, arguments: &str) -> Ran {
+    let tls = "--ca-file pki/ca.crt --cert-file pki/app.crt --key-file pki/app.key";
+    lab.sh(&format!("ETCDCTL_API=2 etcdctl --no-sync --endpoints {} {tls} {arguments}", Lab::endpoint(host)))
+}
+
+/// After a power cut the survivor's log doesn't show its last write as committed.
+fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, version: &str) {
+    let lab = Lab::boot(hosts);
+    lab.seed_cluster("h1 h2 h3", kind, version, "ETCD_ENABLE_V2=true\n");
+    lab.install("h4", kind, version);
+    lab.inventory("h[1:3]", "");
+    lab.scaleup("recover --yes").exits(3).says("the cluster has quorum");
+    lab.make_leader("h3");
+    let writes = lab.keep_writing_to("h3").stop();
+    v2(&lab, "h3", "set /last acknowledged").exits(0);
+    ["h3", "h1", "h2"].iter().for_each(|host| lab.cut_power(host));
+    lab.power_on("h3");
+    lab.rebuild(hosts.split(' ').nth(1).unwrap());
+    lab.install("h2", kind, version);
+    lab.inventory("h[1:3]", "h4");
+    lab.add_group("old_etcd", "h1");
+    lab.add_group("masters", "api-1.example.com");
+
+    lab.scaleup("--yes").exits(3).says("NO QUORUM").says("h2: its host has no data").says("`scaleup recover`");
+    let disks = lab.disks("h2 h3 h4");
+    lab.scaleup("recover --dry-run --exit-code").exits(4).says("h3: term ").says("MAY LOSE").says("+ join");
+    assert_eq!(lab.disks("h2 h3 h4"), disks);
+    lab.scaleup("recover --yes")
+        .exits(0)
+        .says("restart every such client")
+        .says("on api-1.example.com")
+        .says("3 voters, tolerates 1");
+
+    writes.assert_kept_on("h2 h3 h4");
+    ["h2", "h3", "h4"].iter().for_each(|host| drop(v2(&lab, host, "get /last").exits(0).says("acknowledged")));
+    lab.on("h3", "ls /var/backups/scaleup/*/before-recover/member/wal/*.wal");
+    lab.assert_survives_reboot("h3");
+    lab.assert_voters("h2 h3 h4");
+}
+
+#[test]
+fn the_last_container_on_3_2_keeps_all_that_it_acknowledged() {
+    needs_etcd!(V3_2);
+    the_last_survivor_keeps_all_that_it_acknowledged("h1 h2 h3 h4", Podman, V3_2);
+}
+
+#[test]
+fn the_last_package_on_3_5_keeps_all_that_it_acknowledged() {
+    the_last_survivor_keeps_all_that_it_acknowledged("h1 h2 h3 h4", Deb, V3_5);
+}
+
+#[test]
+fn the_most_advanced_survivor_is_chosen_and_the_unseen_must_be_vouched_for() {
+    let lab = Lab::boot("h1 h2 h3 h4 h5");
+    lab.seed_cluster("h1 h2 h3 h4 h5", Deb, V3_5, "");
+    lab.make_leader("h5");
+    lab.on("h1", "systemctl stop etcd");
+    let writer = lab.keep_writing_to("h5");
+    ["h2", "h3", "h4"].iter().for_each(|host| lab.cut_power(host));
+    lab.inventory("h1, h2, h5", "");
+    lab.add_group("old_etcd", "h3");
+
+    let before = lab.processes("h5");
+    lab.scaleup("recover --yes --prune")
+        .exits(3)
+        .says("h2 and h3 and h4 can't be seen")
+        .says("--assume-dead h2 --assume-dead h3");
+    lab.scaleup("recover --yes --assume-dead h7").exits(3).says("no listed host and no member");
+    assert_eq!(lab.processes("h5"), before);
+    let ran = lab.scaleup("recover --yes --assume-dead h2,h3,h4").exits(0).says("! recover  h5").says("h2: left out");
+    assert!(ran.stderr.find("✓ stop    h1").unwrap() < ran.stderr.find("recover h5").unwrap());
+    lab.assert_voters("h1 h5");
+
+    lab.power_on("h2");
+    lab.scaleup("--yes").exits(0).says("h2: saved data from /var/lib/etcd");
+    lab.assert_voters("h1 h2 h5");
+    writer.stop().assert_kept_on("h1 h2 h5");
+}
+
+#[test]
+fn a_majority_behind_a_partition_is_not_split() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    let wall = "nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in";
+    lab.on_each("h2 h3", &format!("{wall} ip saddr {{ 10.77.0.1, 10.77.0.11 }} drop'"));
+    lab.inventory("h1", "");
+    lab.add_group("old_etcd", "h2, h3");
+    let before = lab.processes("h1 h2 h3");
+
+    lab.scaleup("recover --yes").exits(3).says("h2 and h3 can't be seen, and could still be running as a majority");
+    assert_eq!(lab.processes("h1 h2 h3"), before);
+}
+
+#[test]
+fn of_two_members_on_3_2_the_follower_loses_nothing() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1 h2", Rpm, V3_2, "");
+    lab.make_leader("h1");
+    let writer = lab.keep_writing_to("h1 h2");
+    lab.rebuild("h1:rpm");
+    lab.inventory("h1, h2", "");
+
+    lab.scaleup("recover --yes").exits(0).says("loses no acknowledged write").never_says("restart every");
+
+    lab.assert_voters("h1 h2");
+    writer.stop().assert_kept_on("h1 h2");
+}
+
+#[test]
+fn a_learner_recorded_in_a_raft_snapshot_does_not_outlast_a_recovery() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Docker, V3_5, "ETCD_SNAPSHOT_COUNT=5\n");
+    eventually("etcd accepts a learner", || {
+        lab.etcdctl("h1", "member add h9 --learner --peer-urls https://10.77.0.19:2380").succeeded()
+    });
+    lab.make_leader("h3");
+    lab.sh(&format!("for n in $(seq 12); do {} put k$n v; done", Lab::etcdctl_line(&Lab::endpoint("h3")))).exits(0);
+    let writer = lab.keep_writing_to("h3");
+    lab.on_each("h1 h2", "systemctl stop etcd_container");
+    lab.on("h3", "systemctl stop etcd_container");
+    lab.inventory("h[1:3]", "");
+
+    lab.scaleup("recover --yes --replace h1,h2").exits(0).says("; it is to be rebuilt");
+
+    lab.assert_survives_reboot("h3");
+    lab.assert_voters("h1 h2 h3");
+    writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+#[test]
+fn the_corrupt_alarm_does_not_block_a_recovery() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, CHECK_FOR_CORRUPTION);
+    lab.inventory("h[1:3]", "");
+    let writer = lab.keep_writing_to("h3");
+    lab.corrupt("h2", "h3");
+    lab.rebuild("h1");
+    lab.on("h2", "systemctl stop etcd");
+    lab.add_group("broken_etcd", "h2");
+
+    lab.scaleup("recover --yes").exits(0).says("✓ disarm");
+
+    assert_eq!(lab.etcdctl("h1", "alarm list").exits(0).stdout, "");
+    lab.etcdctl("h2", "get canary").says("genuine");
+    writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+/// The migration bypasses the log, so a newcomer that replays it gets none of the keys.
+#[test]
+fn a_newcomer_that_misses_migrated_keys_is_taken_out_again() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_2, "");
+    v2(&lab, "h1", "set /old key").exits(0);
+    lab.on("h1", "systemctl stop etcd; runuser -u etcd -- env ETCDCTL_API=3 etcdctl migrate --data-dir /var/lib/etcd; systemctl start etcd");
+    lab.inventory("h1", "h2");
+
+    lab.scaleup("--yes").exits(1).says("its data differs");
+    lab.assert_voters("h1");
+    lab.etcdctl("h1", "get /old").says("key");
+}

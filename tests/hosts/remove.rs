@@ -1,0 +1,165 @@
+//! Members that are gone for good, or no longer wanted.
+
+use crate::support::*;
+
+/// Drops every packet, and notes the port of each attempt at SSH.
+const PLAY_DEAD: &str = "nft 'add table inet dead; add set inet dead callers { type inet_service; flags dynamic; }
+    add chain inet dead in { type filter hook input priority 0; policy drop; }
+    add chain inet dead out { type filter hook output priority 0; policy drop; }
+    add rule inet dead in tcp dport 22 tcp flags syn add @callers { tcp sport }'";
+
+fn a_dead_first_host_is_replaced_and_cleaned_up_when_it_returns(
+    hosts: &str,
+    kind: Kind,
+    version: &str,
+    settings: &str,
+) {
+    let lab = Lab::boot(hosts);
+    lab.seed_cluster("h1 h2 h3", kind, version, settings);
+    lab.install("h4", kind, version);
+    lab.make_leader("h2");
+    lab.on("h1", PLAY_DEAD);
+    let (writer, before) = (lab.keep_writing_to("h2 h3"), lab.processes("h2 h3"));
+    lab.inventory("h[1:3]", "h4");
+
+    lab.assert_refused("h2 h3", "--prune").says("h1: unreachable").says("Bring the host up").says("[old_etcd]");
+    lab.add_group("old_etcd", "h1");
+    lab.on("h1", "nft flush set inet dead callers");
+    let ran = lab.scaleup("--yes").exits(0).says("voters 3 → 2").says("voters 2 → 3").says("h1: not cleaned up");
+    assert!(ran.stderr.find("✓ remove  h1").unwrap() < ran.stderr.find("✓ join    h4").unwrap());
+    let callers: serde_json::Value = serde_json::from_str(&lab.on("h1", "nft -j list set inet dead callers")).unwrap();
+    assert_eq!(callers["nftables"][1]["set"]["elem"].as_array().unwrap().len(), 1, "one connection attempt a run");
+    lab.assert_voters("h2 h3 h4");
+
+    lab.cut_power("h1");
+    lab.call(&["near", "h1", "nft", "flush", "ruleset"]).exits(0);
+    lab.power_on("h1");
+    lab.scaleup("--yes").exits(0).says("- retire  h1");
+    lab.assert_retired("h1", kind);
+    lab.scaleup("--dry-run --exit-code").exits(0);
+    writer.stop().assert_kept_on("h2 h3 h4").assert_none_failed();
+    assert_eq!(lab.processes("h2 h3"), before);
+}
+
+#[test]
+fn a_dead_container_is_replaced_on_3_5_without_etcds_own_check() {
+    let settings = "ETCD_STRICT_RECONFIG_CHECK=false\n";
+    a_dead_first_host_is_replaced_and_cleaned_up_when_it_returns("h1 h2 h3 h4", Podman, V3_5, settings);
+}
+
+#[test]
+fn a_dead_package_is_replaced_on_3_2() {
+    needs_etcd!(V3_2);
+    a_dead_first_host_is_replaced_and_cleaned_up_when_it_returns("h1:rpm h2:rpm h3:rpm h4:rpm", Rpm, V3_2, "");
+}
+
+#[test]
+fn a_healthy_member_in_no_group_is_pruned_only_on_request_and_after_its_replacement_joins() {
+    let lab = Lab::boot("h1 h2 h3 h4");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.make_leader("h1");
+    let writer = lab.keep_writing_to("h2 h3");
+    lab.inventory("h2, h3", "h4");
+
+    lab.assert_refused("h1 h2 h3", "").says("--prune");
+    lab.scaleup("--yes --prune").exits(0).says("voters 3 → 4").says("voters 4 → 3").says("member h1: not cleaned up");
+
+    lab.assert_voters("h2 h3 h4");
+    writer.stop().assert_kept_on("h2 h3 h4");
+}
+
+fn it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves(hosts: &str, kind: Kind, version: &str) {
+    let lab = Lab::boot(hosts);
+    lab.seed_cluster("h1 h2 h3", kind, version, "");
+    lab.make_leader("h3");
+    let (writer, before, term) = (lab.keep_writing_to("h1"), lab.processes("h1"), lab.term("h1"));
+    let elections =
+        || lab.on("h1", &format!("journalctl -q -u {} | grep -c 'is starting a new election' || true", kind.unit()));
+    let elections_before = elections();
+    lab.inventory("h[1:3]", "");
+    lab.scaleup("status").exits(0).says("h3: only this host has the key");
+    lab.add_group("old_etcd", "h2, h3");
+
+    let disks = lab.disks("h1 h2 h3");
+    lab.scaleup("--dry-run --diff -v").exits(0).says("gets the CA's key from h3").says("create /etc/etcd/ca/ca.key");
+    assert_eq!(lab.disks("h1 h2 h3"), disks);
+    let ran = lab.scaleup("--yes").exits(0).says("1 voter, tolerates 0 failures");
+
+    if version == V3_2 {
+        ran.says("writes pause for an election");
+    } else {
+        assert_eq!((lab.term("h1"), elections()), (term + 1, elections_before), "one handover, and no election");
+    }
+    lab.assert_voters("h1");
+    ["h2", "h3"].iter().for_each(|host| lab.assert_retired(host, kind));
+    assert_eq!(lab.on("h1", "cat /etc/etcd/ca/ca.key"), lab.read("pki/ca.key").trim());
+    assert_eq!(lab.on("h1", "stat -c '%U %a' /etc/etcd/ca/ca.key"), "root 600");
+    writer.stop().assert_kept_on("h1");
+    assert_eq!(lab.processes("h1"), before);
+}
+
+#[test]
+fn packages_on_3_5_shrink_to_one() {
+    it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves("h1 h2 h3", Deb, V3_5);
+}
+
+#[test]
+fn packages_on_3_3_shrink_to_one() {
+    needs_etcd!(V3_3);
+    it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves("h1:rpm h2:rpm h3:rpm", Rpm, V3_3);
+}
+
+#[test]
+fn containers_on_3_2_shrink_to_one() {
+    needs_etcd!(V3_2);
+    it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves("h1 h2 h3", Podman, V3_2);
+}
+
+/// With no writes after it, a removal's commit would be in memory only.
+#[test]
+fn the_survivor_of_two_can_lose_power_the_moment_that_its_leader_is_removed() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Deb, V3_4, "");
+    lab.make_leader("h2");
+    lab.inventory("h1", "");
+    lab.add_group("old_etcd", "h2");
+
+    lab.insert_task(
+        "retire.yml",
+        "Stop and disable etcd",
+        &lab.operator_task("$LAB_INSIDE cut h1; $LAB_INSIDE cut h2"),
+    );
+    lab.scaleup("--yes --playbooks playbooks").exits(1);
+    lab.power_on("h1");
+    lab.await_serving("h1", &Lab::endpoint("h1"));
+    lab.assert_voters("h1");
+}
+
+#[test]
+fn a_localhost_member_moves_to_another_host() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.etcdctl_near("h1", "https://localhost:2379", "put precious yes").exits(0);
+    lab.inventory("h2", "");
+    lab.add_group("old_etcd", "h1");
+
+    lab.scaleup("--yes").exits(0).says("~ convert").says("gets the CA's key from h1");
+
+    lab.assert_voters("h2");
+    lab.etcdctl("h2", "get precious").says("yes");
+    lab.assert_retired("h1", Deb);
+    lab.scaleup("client-cert another --dest-dir out").exits(0);
+}
+
+#[test]
+fn an_old_host_that_runs_another_etcd_now_is_left_alone() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_out_of_the_box("h2", Deb, V3_5);
+    lab.etcdctl_near("h2", PLAIN_LOCALHOST, "put precious yes").exits(0);
+    lab.inventory("h1", "");
+    lab.add_group("old_etcd", "h2");
+
+    lab.scaleup("--yes").exits(0).says("h2: left alone");
+    lab.etcdctl_near("h2", PLAIN_LOCALHOST, "get precious").says("yes");
+}

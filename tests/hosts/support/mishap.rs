@@ -1,0 +1,43 @@
+//! Things that happen to a cluster before scaleup is called.
+
+use super::{Lab, eventually};
+
+pub const CHECK_FOR_CORRUPTION: &str = "ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME=3s\n";
+
+impl Lab {
+    /// Destroys a host such as `h1:rpm`, and boots a blank one at its address.
+    pub fn rebuild(&self, host: &str) {
+        self.call(&["wipe", &host[..2]]).exits(0);
+        self.power_on(host);
+    }
+
+    /// Before 3.3 the only way is to restart each other leader, which hands over as it stops.
+    pub fn make_leader(&self, host: &str) {
+        let id = self.member_id(host);
+        eventually(&format!("{host} leads"), || {
+            let status = self.status(host);
+            let members = self.etcdctl(host, "member list").stdout;
+            let leading = format!("{:x}", status["leader"].as_u64().unwrap_or(0));
+            let Some(line) = members.lines().find(|line| line.starts_with(&format!("{leading},"))) else {
+                return false;
+            };
+            let leader = line.split(", ").nth(2).unwrap();
+            if leader != host && status["version"].as_str().unwrap().starts_with("3.2") {
+                self.on(leader, "systemctl try-restart --no-block 'etcd*.service'");
+                eventually("the leader steps down", || self.term(host) > status["raftTerm"].as_u64().unwrap());
+                self.await_serving(leader, &Self::endpoint(leader));
+            } else if leader != host {
+                self.etcdctl(leader, &format!("move-leader {id}"));
+            }
+            leader == host
+        });
+    }
+
+    /// Changes a value in one Debian member's database, and waits for the leader to notice.
+    pub fn corrupt(&self, host: &str, leader: &str) {
+        self.make_leader(leader);
+        self.etcdctl(host, "put canary genuine").exits(0);
+        self.on(host, "systemctl stop etcd; LC_ALL=C sed -i s/genuine/spoiled/g /var/lib/etcd/member/snap/db; systemctl start etcd");
+        eventually("the alarm is raised", || self.etcdctl(leader, "alarm list").stdout.contains("CORRUPT"));
+    }
+}

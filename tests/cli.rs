@@ -154,3 +154,27 @@ fn init_writes_the_real_files_and_keeps_edited_ones() {
 fn completions_know_the_commands() {
     assert!(Desk::with(&[]).run("completions bash").1.contains("client-cert"));
 }
+
+#[test]
+fn slips_in_repair_and_recovery_are_caught_before_any_connection() {
+    let desk = Desk::with(&[("hosts", UNDIALLABLE), ("empty.db", ""), ("folder/file", "")]);
+    let database = [&[0; 16][..], &0xED0C_DAED_u32.to_le_bytes(), &[0; 4076]].concat();
+    std::fs::write(desk.0.path().join("copy.db"), database).unwrap();
+    for (arguments, complaint) in [
+        ("--replace a.exmaple.com", "Did you mean `a.example.com`?"),
+        ("--replace b recover", "--replace names b"),
+        ("--prune status", "don't go with this command"),
+        ("--ca-bundle x", "only with --new-ca"),
+        ("--new-ca --ca-bundle hosts", "hosts: already exists, and is not a CA bundle"),
+        ("snapshot hosts", "hosts: already exists, and is not a snapshot"),
+        ("snapshot folder", "folder: already exists"),
+        ("snapshot nowhere/a.db", "is in no folder that exists"),
+        ("recover --from-snapshot absent.db", "absent.db: can't be read"),
+        ("recover --from-snapshot folder", "folder: is not a file"),
+        ("recover --from-snapshot empty.db", "empty.db: is not an etcd snapshot"),
+        ("recover --from-snapshot copy.db", "copy.db: has no hash at its end"),
+    ] {
+        desk.rejects(&format!("-i hosts {arguments}"), &[complaint]);
+    }
+    assert_eq!(std::fs::read_to_string(desk.0.path().join("hosts")).unwrap(), UNDIALLABLE);
+}

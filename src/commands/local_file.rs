@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
@@ -44,15 +44,20 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// A file that differs is kept, as `NAME.1`, or under the next number that is free.
 pub fn replace_keeping_old(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let draft = Draft::with(path, content, mode)?;
     if std::fs::read(path).is_ok_and(|old| old != content) {
-        let free =
-            (1..=u16::MAX).map(|number| path.with_added_extension(number.to_string())).find(|name| !name.exists());
-        std::fs::copy(path, free.unwrap_or_default()).map_err(|error| unwritable(path, error))?;
+        keep_old(path)?;
     }
     draft.keep(true)
+}
+
+/// Gives a file a second name: `NAME.1`, or the next number that is free.
+pub fn keep_old(path: &Path) -> Result<PathBuf> {
+    let mut names = (1..=u16::MAX).map(|number| path.with_added_extension(number.to_string()));
+    let name = names.find(|name| !name.exists()).unwrap_or_default();
+    let keeping = std::fs::hard_link(path, &name).or_else(|_| std::fs::copy(path, &name).map(drop));
+    keeping.map(|()| name).map_err(|error| unwritable(path, error))
 }
 
 /// Its folder must exist, and a slip in the name must not cost a file of some other kind.

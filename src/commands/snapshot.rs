@@ -45,6 +45,15 @@ pub(super) async fn run(
     };
     if !options.dry_run {
         let draft = Draft::new(file, PRIVATE).map_err(bad_file)?;
+        // The last good backup may be all that is left, if this comes from a lone survivor or a rebuilt host.
+        let is_unused = observation.host(&saved.host).is_some_and(|facts| !facts.holds_used_data());
+        if (saved.possibly_stale || is_unused) && file.exists() {
+            let kept = local_file::keep_old(file).map_err(bad_file)?;
+            report.warnings(&[Problem::new(format!(
+                "the earlier snapshot may be the better one, and is kept as {}",
+                kept.display()
+            ))]);
+        }
         let saving = save(&sighting, cluster, source, draft, report).await;
         saved.bytes = Some(saving.map_err(|problem| Stop {
             epilogue: Some(format!("{} is as it was.", file.display())),
@@ -73,7 +82,7 @@ fn source<'a>(observation: &Observation, cluster: &'a Cluster) -> Result<&'a Sea
         cluster.voters().filter(|seat| seat.is_healthy()).max_by_key(merit)
     } else {
         let usable = cluster.seats.iter().filter(|seat| seat.status().is_some() || position(seat).is_some());
-        usable.max_by_key(|seat| (!cluster.is_accused(seat.member.id), position(seat), seat.status().is_some()))
+        usable.max_by_key(|seat| (!cluster.accused.contains(&seat.member.id), position(seat), seat.status().is_some()))
     };
     chosen.ok_or_else(|| Problem::new("no member's data can be read").remedy("`scaleup status` shows why."))
 }

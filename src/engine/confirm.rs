@@ -36,11 +36,28 @@ impl Run<'_> {
                     true => Ok(()),
                     false => Err(Setback::NotYet(unfinished("it is not healthy".into()))),
                 };
-                self.await_view(serves).await
+                let serving = self.await_view(serves).await;
+                if serving.is_ok() && operation == Operation::Recover {
+                    self.applies_requests(target).await
+                } else {
+                    serving
+                }
             }
             _ => Ok(()),
         };
         confirmed.map_err(|problem| problem.at(target.job.subject()))
+    }
+
+    /// A member whose log has lost entries that its database holds still serves reads, and silently skips writes.
+    async fn applies_requests(&self, target: &Target<'_>) -> Result<()> {
+        let client = self.live.client(target.progress.member_id.get().unwrap_or_default())?;
+        let applied =
+            poll(tasks::PATIENCE, async || client.list_alarms().await.map(drop).map_err(Setback::not_yet)).await;
+        applied.map_err(|problem| {
+            problem.context("it applies no new request, so its log may have lost its end").remedy(
+                "Save its database with `scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`.",
+            )
+        })
     }
 
     async fn await_view(&self, holds: impl Fn(&View) -> Result<(), Setback>) -> Result<()> {

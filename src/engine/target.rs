@@ -47,6 +47,7 @@ pub struct Progress {
     /// When the sole member was last seen to lead, in a join that costs it quorum.
     pub sole_members_reign: RefCell<Option<Reign>>,
     pub is_on_trial: Cell<bool>,
+    pub has_failed: Cell<bool>,
     pub has_restarted: Cell<bool>,
     pub is_stopped_for_good: Cell<bool>,
     /// Set by a snapshot. The store must never be seen below it.

@@ -23,8 +23,6 @@ const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
 const SCAN_DEADLINE: Duration = Duration::from_secs(120);
 
 const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
-const DEACTIVATE: i32 = 2;
-const CORRUPT: i32 = 2;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
@@ -53,6 +51,11 @@ impl CallError {
             Self::Refused(text) => passing.iter().any(|phrase| text.contains(phrase)),
             Self::Unknown(_) => true,
         }
+    }
+
+    /// etcd checks who is reading only once it has confirmed quorum, so this is a sign of health.
+    fn is_denial(&self) -> bool {
+        matches!(self, Self::Refused(text) if ["user name is empty", "permission denied"].iter().any(|phrase| text.contains(phrase)))
     }
 
     fn timed_out() -> Self {
@@ -171,7 +174,7 @@ impl Client {
             None => Some("it has no leader".to_owned()),
             Some(_) => {
                 let read: Result<proto::Empty, _> = self.call("/etcdserverpb.KV/Range", probe, HEALTH_DEADLINE).await;
-                read.err().map(|error| format!("a read failed: {error}"))
+                read.err().filter(|error| !error.is_denial()).map(|error| format!("a read failed: {error}"))
             }
         };
         let members = if status.is_learner { Vec::new() } else { self.members().await? };
@@ -181,12 +184,13 @@ impl Client {
     /// Needs quorum, and leaves an entry in the raft log.
     pub async fn list_alarms(&self) -> Result<Vec<(MemberId, Alarm)>, CallError> {
         let reply: proto::AlarmResponse = self.call(ALARM_CALL, proto::Empty {}, READ_DEADLINE).await?;
-        let kind = |code| if code == CORRUPT { Alarm::Corrupt } else { Alarm::NoSpace };
+        let kind = |code| if code == proto::CORRUPT_ALARM { Alarm::Corrupt } else { Alarm::NoSpace };
         Ok(reply.alarms.iter().map(|record| (MemberId(record.member), kind(record.alarm))).collect())
     }
 
     pub async fn disarm_corrupt(&self, accused: MemberId) -> Result<(), CallError> {
-        let request = proto::AlarmRequest { action: DEACTIVATE, member: accused.0, alarm: CORRUPT };
+        let request =
+            proto::AlarmRequest { action: proto::CLEAR_ALARM, member: accused.0, alarm: proto::CORRUPT_ALARM };
         self.call(ALARM_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
     }
 

@@ -100,6 +100,10 @@ pub struct AlarmRecord {
     pub alarm: i32,
 }
 
+pub const LIST_ALARMS: i32 = 0;
+pub const CLEAR_ALARM: i32 = 2;
+pub const CORRUPT_ALARM: i32 = 2;
+
 #[derive(Clone, Message)]
 pub struct AlarmRequest {
     #[prost(int32, tag = "1")]

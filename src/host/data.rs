@@ -17,6 +17,8 @@ const SAVE_SNAPSHOT: Script = Script::changing(include_str!("scripts/save_snapsh
 const UNPACK_SNAPSHOT: Script = Script::changing(include_str!("scripts/unpack_snapshot.sh"), 3600);
 const ADOPT_DATA: Script = Script::changing(include_str!("scripts/adopt_data.sh"), 60);
 
+/// As many as etcd keeps by default.
+const SNAPSHOTS_TRIED: usize = 5;
 /// A raft snapshot holds every v2 key, and is read whole.
 const LARGEST_RAFT_SNAPSHOT_BYTES: usize = 2 << 30;
 
@@ -43,18 +45,28 @@ impl Host {
         if !listing.has("database") {
             return Ok(Some(Err(Damage::NoDatabase)));
         }
-        let snapshot = match listing.all("snapshot").last() {
+        // A crash can leave a newer snapshot that is cut short or that the log never got to, and etcd passes over it.
+        let snapshots: Vec<&str> = listing.all("snapshot").collect();
+        let mut first_damage = None;
+        for file in snapshots.into_iter().rev().take(SNAPSHOTS_TRIED).map(Some).chain([None]) {
+            match self.read_log_from(file, &files).await? {
+                Err(damage @ (Damage::Snapshot | Damage::Incomplete)) => first_damage = first_damage.or(Some(damage)),
+                verdict => return Ok(Some(verdict)),
+            }
+        }
+        Ok(first_damage.map(Err))
+    }
+
+    async fn read_log_from(&self, snapshot_file: Option<&str>, files: &[&str]) -> Result<Result<Log, Damage>> {
+        let snapshot = match snapshot_file {
             Some(file) => Some(self.download_whole(file).await?),
             None => None,
         };
-        let opened = Reader::new(snapshot.as_deref()).and_then(|reader| Ok((reader.needed(&files)?, reader)));
-        Ok(Some(match opened {
-            Ok((files, reader)) => self.read_log_files(reader, files).await?,
-            Err(damage) => Err(damage),
-        }))
-    }
-
-    async fn read_log_files(&self, mut reader: Reader, files: &[&str]) -> Result<Result<Log, Damage>> {
+        let (files, mut reader) =
+            match Reader::new(snapshot.as_deref()).and_then(|reader| Ok((reader.needed(files)?, reader))) {
+                Ok(opened) => opened,
+                Err(damage) => return Ok(Err(damage)),
+            };
         for file in files {
             let mut chunks = std::pin::pin!(self.download(file).await?);
             let mut has_more = reader.open(file).map(|()| true);
@@ -116,7 +128,7 @@ impl Host {
     pub async fn unpack(&self, how: &Unpacking<'_>, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<bool> {
         let folder = format!("{}/{RESTORE_FOLDER}", how.data_dir);
         self.remove_scratch(&folder).await?;
-        self.save_snapshot(&format!("{folder}/snapshot.db"), snapshot).await?;
+        self.feed(SAVE_SNAPSHOT, &[&format!("{folder}/snapshot.db"), how.data_dir], snapshot).await?;
         let (engine, image) = how.container.unwrap_or_default();
         let flags = [
             format!("--name={}", how.name),

@@ -18,6 +18,8 @@ pub struct Cluster {
     pub seats: Vec<Seat>,
     /// Nothing if they were not asked for.
     pub alarms: Option<Observed<BTreeSet<Alarm>>>,
+    /// Whom a CORRUPT alarm names. etcd may name nobody, or a sound member that differs from a corrupt leader.
+    pub accused: BTreeSet<MemberId>,
 }
 
 /// A registered member, and the inventory host that it belongs to.
@@ -50,14 +52,19 @@ impl Cluster {
         self.alarms.as_ref().and_then(Observed::known).is_some_and(|alarms| alarms.contains(&alarm))
     }
 
-    /// Whether its data is unlike that of most of those that were compared.
-    pub fn is_odd_one_out(&self, seat: &Seat) -> bool {
-        let taken = || self.seats.iter().filter_map(|other| other.fingerprint);
-        seat.fingerprint.is_some_and(|own| 2 * taken().filter(|other| *other == own).count() <= taken().count())
+    /// The data that most of those that were compared agree on.
+    fn prevailing_fingerprint(&self) -> Option<Fingerprint> {
+        let taken = || self.seats.iter().filter_map(|seat| seat.fingerprint);
+        taken().find(|one| 2 * taken().filter(|other| other == one).count() > taken().count())
     }
 
-    pub fn is_accused(&self, id: MemberId) -> bool {
-        self.seats.iter().filter_map(Seat::status).any(|status| status.accused.contains(&id))
+    /// Whether it was compared, and no majority has the same data.
+    pub fn is_odd_one_out(&self, seat: &Seat) -> bool {
+        seat.fingerprint.is_some() && seat.fingerprint != self.prevailing_fingerprint()
+    }
+
+    pub fn is_outvoted(&self, seat: &Seat) -> bool {
+        self.is_odd_one_out(seat) && self.prevailing_fingerprint().is_some()
     }
 
     pub fn seat_of(&self, host: &str) -> Option<&Seat> {

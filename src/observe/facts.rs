@@ -123,6 +123,10 @@ impl Observation {
         self.hosts.get(name)?.known()
     }
 
+    pub fn spare_authority(&self) -> Option<&KnownAuthority> {
+        self.authorities.iter().find(|known| known.keys.contains(&KeyPlace::Spare))
+    }
+
     pub fn known_hosts(&self) -> impl Iterator<Item = (&str, &HostFacts)> {
         self.hosts.iter().filter_map(|(name, facts)| Some((name.as_str(), facts.known()?)))
     }

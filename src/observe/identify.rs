@@ -2,7 +2,7 @@
 //!
 //! IDs alone prove nothing: every all-defaults etcd has the same ones, and keeps them when converted.
 
-use super::seating::{Hosts, Usher};
+use super::seating::{Hosts, Usher, claims};
 use super::{Account, Cluster, HostFacts, NoCluster, Observed, Seat};
 use crate::spec::Wish;
 use crate::wording::joined;
@@ -49,12 +49,14 @@ impl<'a> Candidate<'a> {
         let seats: Vec<Seat> = account.members.iter().map(|member| usher.seat(name, &account, member)).collect();
         let bears_out = |seat: &Seat| {
             let host = seat.host.as_ref()?;
-            hosts.get(host)?.known()?.account()?.is_of(account.cluster, &seat.member).then(|| host.clone())
+            claims(hosts.get(host)?.known()?, &account, &seat.member).then(|| host.clone())
         };
         let mut witnesses: Vec<String> = seats.iter().filter_map(bears_out).collect();
         witnesses.sort();
         let is_suspect = wish.orders.replace.contains(name) || wish.host(name).is_some_and(|host| host.is_broken);
-        let cluster = Cluster { id: account.cluster, seats, alarms: None };
+        let by_status = seats.iter().filter_map(Seat::status).flat_map(|status| &status.accused);
+        let accused = by_status.chain(facts.log().into_iter().flat_map(|log| &log.accused)).copied().collect();
+        let cluster = Cluster { id: account.cluster, seats, alarms: None, accused };
         Some(Self { name, facts, account, cluster, witnesses, is_trusted: !is_suspect })
     }
 
@@ -74,10 +76,14 @@ impl<'a> Candidate<'a> {
 
     /// After a restore, or with a majority left behind by a recovery, only the operator knows which side is right.
     fn rivals(&self, best: &Self, wish: &Wish) -> bool {
-        let is_in_earnest = self.is_trusted
-            && is_established(wish, self.name)
-            && self.account.own_record().is_some_and(|record| record.routable_peer_url().is_some())
-            && (self.facts.serves() || !best.facts.serves());
+        let (serves, best_serves) = (self.facts.serves(), best.facts.serves());
+        let has_a_case = match wish.members.contains_key(self.name) {
+            true => serves || !best_serves,
+            // A host that has left may well run some other cluster by now.
+            false => serves && !(best_serves && best.witnesses.iter().any(|host| is_established(wish, host))),
+        };
+        let is_routable = self.account.own_record().is_some_and(|record| record.routable_peer_url().is_some());
+        let is_in_earnest = self.is_trusted && is_routable && has_a_case;
         !best.witnesses.iter().any(|host| host == self.name) && (self.rank(wish) == best.rank(wish) || is_in_earnest)
     }
 }

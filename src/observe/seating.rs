@@ -57,8 +57,10 @@ impl Usher<'_> {
     }
 }
 
-fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool {
-    facts.account().is_some_and(|own| own.is_of(account.cluster, member))
+/// Whether a host bears out that it is `member`. A survivor keeps its IDs through a recovery, but drops the teller.
+pub fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool {
+    let has_seceded = |own: &Account<'_>| facts.serves() && own.members.iter().all(|other| other.id != account.member);
+    facts.account().is_some_and(|own| own.is_of(account.cluster, member) && !has_seceded(&own))
 }
 
 fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Problem {
@@ -67,6 +69,9 @@ fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Prob
         (_, Some(Err(damage))) => Problem::new(format!("its data is damaged: {damage}")),
         _ if facts.account().is_some() && !claims(facts, account, member) => {
             Problem::new("the data on its host is not this member's")
+        }
+        (_, Some(Ok(log))) if log.version.is_none() => {
+            Problem::new("its data is that of a first start, so it was emptied")
         }
         (Some(Observed::Unknown(problem)), _) => problem.clone(),
         _ => Problem::new("etcd is not running"),

@@ -78,6 +78,11 @@ impl MemberConfig {
         role.pick(&self.client, &self.peer)
     }
 
+    /// Where the key of a CA that scaleup made goes, on the host.
+    pub fn kept_key_file(&self) -> String {
+        format!("{}/ca/ca.key", self.host_path(&self.conf_dir))
+    }
+
     /// Where a path that etcd uses is on the host.
     pub fn host_path(&self, path: &str) -> String {
         self.kept_unit.as_ref().and_then(|unit| unit.host_path(path)).unwrap_or_else(|| path.to_owned())

@@ -42,7 +42,7 @@ impl<'a> Planner<'a> {
     }
 
     fn start_first(&mut self, roster: &Roster<'a>) -> Plan {
-        roster.stopped().for_each(|member| self.refuse_force_flag(member));
+        roster.stopped().for_each(|member| self.refuse_force_flag(member.host));
         let start = |member: &Settled<'_>| {
             Job::Start(Start { config: MemberConfig::as_found(member.host), is_running: member.host.facts.runs_etcd() })
         };
@@ -59,7 +59,8 @@ impl<'a> Planner<'a> {
         let Growth { conversion, joins, signers } = self.growth(roster, roll.as_ref().map(|roll| &roll.authority))?;
         let voters_after = roster.staying().count() + joins.len();
         let staying = roster.staying().next().map(|member| MemberConfig::as_found(member.host));
-        let anchor = staying.or_else(|| joins.first().map(|join| join.config.clone()))?;
+        let anchor = staying.or_else(|| joins.first().map(|join| join.config.clone()));
+        let anchor = anchor.or_else(|| self.blockers.is_empty().then(|| self.block(Blocker::NoWantedHost))?)?;
 
         // A voter that is registered and not running weakens the cluster now, so it waits for as little as it can.
         let can_join_at_once = roster.departures.iter().all(|departure| departure.is_serving);

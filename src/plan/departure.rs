@@ -94,20 +94,16 @@ impl<'a> Planner<'a> {
 
     /// A host that has been put to other use since is left alone.
     pub(super) fn retire_leaver(&mut self, host: Candidate<'_>) -> Option<Job> {
-        let installation = host.facts.installation()?;
-        let mut data = host.own_data();
-        data.extend(
-            host.used_data()
-                .into_iter()
-                .filter(|path| data.is_empty() && *path == installation.host_data_dir())
-                .collect::<Vec<_>>(),
-        );
-        let may_run = host.facts.runs_etcd() || installation.unit.iter().any(|unit| unit.is_active || unit.is_enabled);
-        if !self.is_kin(host) {
-            let cause = "left alone: its etcd belongs to another cluster";
-            host.facts.holds_used_data().then(|| self.warn(Problem::new(cause).at(host.name)));
+        let (installation, is_given_up) = (host.facts.installation()?, self.is_to_be_rebuilt(host));
+        if !is_given_up && !self.is_kin(host) {
+            let warning = Problem::new("left alone: its etcd belongs to another cluster")
+                .remedy(format!("If that is an old one, --replace {} stops it and sets its data aside.", host.name));
+            host.facts.holds_used_data().then(|| self.warn(warning.at(host.name)));
             return None;
         }
+        let (own, mut data) = (host.own_data(), host.used_data());
+        data.retain(|path| is_given_up || own.contains(path) || *path == installation.host_data_dir());
+        let may_run = host.facts.runs_etcd() || installation.unit.iter().any(|unit| unit.is_active || unit.is_enabled);
         (may_run || !data.is_empty()).then(|| self.retirement(host, data))
     }
 

@@ -19,7 +19,7 @@ impl Blocker {
             ),
             Self::NoCluster(NoCluster::Several(hosts)) => anywhere(
                 format!("{} run separate etcd clusters", hosts.join(" and ")),
-                "List the cluster to keep under [etcd], and the other hosts under [new_etcd]. To give up their data, name each with --replace.",
+                "Decide which to keep. Name each of the other hosts with --replace to give up its data, or drop it from the inventory. An unused localhost etcd only needs to be under [new_etcd].",
             ),
             Self::Unhealthy { host, ailment } => on(
                 host,
@@ -108,6 +108,11 @@ impl Blocker {
                 "Bring the others back, and run this again. If they are lost, run `scaleup recover`.",
             )
             .evidence(voters.clone()),
+            Self::HiddenQuorum { voters } => anywhere(
+                "most members are running, but none serves scaleup, so it can't tell whether there is quorum".into(),
+                "Check their certificates, the network between them and their journals. If they are past mending, run `scaleup recover` with --replace for all but one.",
+            )
+            .evidence(voters.clone()),
             Self::HasQuorum => anywhere(
                 "the cluster has quorum, so there is nothing to recover".into(),
                 "Run scaleup without `recover` to repair it. To go back to a snapshot, add --from-snapshot FILE.",
@@ -136,12 +141,22 @@ impl Blocker {
                 format!("--assume-dead names {name}, which is no listed host and no member"),
                 "Correct the name; `scaleup status` shows every member.",
             ),
+            Self::BrokenButAhead { host } => on(
+                host,
+                "it is in [broken_etcd], but its log is intact and goes further than any other".into(),
+                &format!("To recover from it, take it out of that group. To give its writes up, add --replace {host}."),
+            ),
+            Self::Unrestorable { host } => on(
+                host,
+                "it is serving, and can't be restored onto as it is set up: that takes a unit, data on the host, and no wal-dir".into(),
+                "List a blank host to restore onto, or stop this member first.",
+            ),
             Self::NoSurvivor(members) => anywhere(
                 "no voter with intact data is left".into(),
                 "Run `scaleup recover --from-snapshot FILE`. From a learner's data, `scaleup snapshot FILE` makes one.",
             )
             .evidence(members.clone()),
-            Self::NowhereToRestore => anywhere(
+            Self::NoWantedHost => anywhere(
                 "no wanted host can be reached".into(),
                 "Bring one up; `scaleup status` says why each is unseen.",
             ),
@@ -263,6 +278,11 @@ impl Blocker {
             Self::UnfinishedTrust => anywhere(
                 "a new CA was being rolled out, and not every member trusts it yet".into(),
                 "Add --new-ca to finish that.",
+            ),
+            Self::KeyInTheWay { host, path } => on(
+                host,
+                format!("the new CA's key belongs in {path}, which holds another CA's"),
+                "Move that key beside its trusted CA file, under the same name with the ending .key.",
             ),
             Self::ForeignAuthority => anywhere(
                 "the CA in etcd_ca_cert_file or etcd_ca_key_file is not one that the members trust".into(),

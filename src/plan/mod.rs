@@ -11,6 +11,7 @@ mod explain;
 mod found;
 mod job;
 mod join;
+mod kin;
 mod objections;
 mod provision;
 pub mod quorum;

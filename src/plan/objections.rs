@@ -1,6 +1,7 @@
 //! What stands in the way of changing the cluster as it is.
 
-use super::roster::{Roster, Settled, awaited_voter};
+use super::quorum::quorum;
+use super::roster::{Candidate, Roster, Settled, awaited_voter};
 use super::{Blocker, MemberConfig, Planner};
 use crate::etcd::{Alarm, Feature};
 use crate::observe::{Observed, Seat};
@@ -9,10 +10,32 @@ use crate::spec::{Goal, RuntimeWish};
 
 impl Planner<'_> {
     pub(super) fn no_quorum(&self) -> Blocker {
-        let line = |seat: &Seat| format!("{}: {}", seat.label(), seat.ailment().unwrap_or_default());
-        let mut voters: Vec<String> = self.cluster.voters().map(line).collect();
-        voters.sort();
-        Blocker::NoQuorum { voters }
+        self.hidden_quorum().unwrap_or_else(|| Blocker::NoQuorum { voters: self.voter_lines() })
+    }
+
+    /// A majority that runs and doesn't say that it lacks a leader may only be out of scaleup's reach.
+    pub(super) fn hidden_quorum(&self) -> Option<Blocker> {
+        let may_serve = |seat: &&Seat| {
+            let runs = |host: Candidate<'_>| {
+                host.facts.runs_etcd()
+                    && self.has_intact_data(host, seat)
+                    && !self.wish.orders.replace.contains(host.name)
+            };
+            self.host_of(seat).is_some_and(runs) && seat.status().is_none_or(|status| status.leader.is_some())
+        };
+        let is_majority = self.cluster.voters().filter(may_serve).count() >= quorum(self.cluster.voters().count());
+        is_majority.then(|| Blocker::HiddenQuorum { voters: self.voter_lines() })
+    }
+
+    fn voter_lines(&self) -> Vec<String> {
+        let line = |seat: &Seat| {
+            let is_broken = self.host_of(seat).is_some_and(|host| host.wish.is_broken);
+            let group = if is_broken { " (in [broken_etcd], so its data isn't used)" } else { "" };
+            format!("{}: {}{group}", seat.label(), seat.ailment().unwrap_or_default())
+        };
+        let mut lines: Vec<String> = self.cluster.voters().map(line).collect();
+        lines.sort();
+        lines
     }
 
     pub(super) fn raise_objections(&mut self, roster: &Roster<'_>) {
@@ -33,7 +56,7 @@ impl Planner<'_> {
             if !member.version.has(Feature::Supported) {
                 self.refuse(Blocker::VersionTooOld { host: member.host.name.to_owned(), version: member.version });
             }
-            self.refuse_force_flag(member);
+            self.refuse_force_flag(member.host);
         }
     }
 
@@ -43,10 +66,9 @@ impl Planner<'_> {
             let note =
                 |what: &str, remedy: &str| Problem { remedy: Some(remedy.to_owned()), ..problem.clone().context(what) };
             match (self.is_wanted(name), self.cluster.seat_of(name)) {
-                (false, _) => self.warn(note(
-                    "not cleaned up",
-                    "While it is in [old_etcd], a run that reaches it stops and disables its etcd.",
-                )),
+                (false, _) => {
+                    self.warn(note("not cleaned up", "Keep it in [old_etcd], and run scaleup again if it comes back."))
+                }
                 (true, None) if !matches!(self.wish.orders.goal, Goal::Converge) => {
                     self.warn(note("left out", "Once it is back or rebuilt, run scaleup without `recover`."));
                 }
@@ -77,17 +99,21 @@ impl Planner<'_> {
         fingerprints.dedup();
         let is_uncompared =
             cluster.seats.len() == 1 && roster.newcomers.is_empty() && matches!(self.wish.orders.goal, Goal::Converge);
-        if cluster.has_alarm(Alarm::Corrupt) && (fingerprints.len() > 1 || is_uncompared) {
+        let is_outvoted = roster.staying().any(|member| cluster.is_outvoted(member.seat));
+        if cluster.has_alarm(Alarm::Corrupt) && (fingerprints.len() > 1 || is_outvoted || is_uncompared) {
             let odd = roster.staying().filter(|member| cluster.is_odd_one_out(member.seat));
             let suspects: Vec<String> = odd.map(|member| member.host.name.to_owned()).collect();
-            self.refuse(Blocker::Corrupt { is_outvoted: suspects.len() < roster.staying().count(), suspects });
+            self.refuse(Blocker::Corrupt { is_outvoted, suspects });
         }
     }
 
-    pub(super) fn refuse_force_flag(&mut self, member: &Settled<'_>) {
-        let at_next_start = member.installation.unit.as_ref().map_or(&member.settings, |unit| &unit.settings);
-        if at_next_start.is_on("force-new-cluster") {
-            self.refuse(Blocker::ForceFlag { host: member.host.name.to_owned() });
+    pub(super) fn refuse_force_flag(&mut self, host: Candidate<'_>) {
+        let at_next_start = host
+            .facts
+            .installation()
+            .map(|found| found.unit.as_ref().map_or_else(|| found.settings(), |unit| unit.settings.clone()));
+        if at_next_start.is_some_and(|settings| settings.is_on("force-new-cluster")) {
+            self.refuse(Blocker::ForceFlag { host: host.name.to_owned() });
         }
     }
 

@@ -10,6 +10,7 @@ use crate::etcd::wal::{Log, Position};
 use crate::etcd::{Alarm, Member};
 use crate::host::BACKUP_ROOT;
 use crate::observe::Seat;
+use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Secession {
@@ -44,11 +45,12 @@ impl<'a> Planner<'a> {
         if roster.gains_by_starting(cluster) {
             return self.block(Blocker::OnlyStopped(roster.stopped().map(|one| one.host.name.to_owned()).collect()));
         }
+        self.blockers.extend(self.hidden_quorum());
         self.require_unseen_minority();
 
         let mut survivors: Vec<Survivor<'a>> =
             cluster.seats.iter().filter_map(|seat| self.survivor(seat).ok()).collect();
-        let is_accused = |survivor: &Survivor<'_>| cluster.is_accused(survivor.seat.member.id);
+        let is_accused = |survivor: &Survivor<'_>| cluster.accused.contains(&survivor.seat.member.id);
         let has_innocent = !survivors.iter().all(is_accused);
         survivors.retain(|survivor| !(has_innocent && is_accused(survivor)));
         let mut members: Vec<Standing> = cluster.seats.iter().map(|seat| self.standing(seat, &survivors)).collect();
@@ -56,11 +58,25 @@ impl<'a> Planner<'a> {
             (one.drawback.is_some(), std::cmp::Reverse(one.position), !self.is_wanted(&one.host), one.host.clone())
         });
         let chosen = members.first().and_then(|first| survivors.iter().find(|one| one.host.name == first.host));
+        self.refuse_passing_over(chosen.map(|survivor| survivor.log.position));
         let Some(Survivor { host, seat, .. }) = chosen else {
             let line = |one: &Standing| format!("{}: {}", one.host, one.drawback.as_deref().unwrap_or_default());
             return self.block(Blocker::NoSurvivor(members.iter().map(line).collect()));
         };
-        self.refuse_force_flag(&host.settled_as(seat)?);
+        self.refuse_force_flag(*host);
+        if !self.is_wanted(host.name) {
+            self.require_wanted_accounted_for(host.name);
+        }
+        let is_corrupt = cluster.has_alarm(Alarm::Corrupt) || !cluster.accused.is_empty();
+        if is_corrupt {
+            let cause =
+                "the CORRUPT alarm is active, and without a majority nothing proves that this member's data is sound";
+            self.warn(
+                Problem::new(cause)
+                    .at(host.name)
+                    .remedy("If it is the damaged one, name it with --replace, or restore a snapshot."),
+            );
+        }
         self.require_space(*host, BACKUP_ROOT, host.facts.data_bytes().saturating_add(BACKUP_MARGIN));
 
         // Every acknowledged write is on a majority, so enough survivors include one that has it.
@@ -74,7 +90,29 @@ impl<'a> Planner<'a> {
         let mut jobs = self.stops(old_members);
         jobs.push(Job::Recover(Secession { config: MemberConfig::as_found(*host), members, may_lose_writes }));
         let published = Member { name: MemberConfig::as_found(*host).name, ..seat.member.clone() };
-        Some(self.followed_by(jobs, 1, self.regrowth(*host, published, cluster.has_alarm(Alarm::Corrupt))))
+        Some(self.followed_by(jobs, 1, self.regrowth(*host, published, is_corrupt)))
+    }
+
+    /// `[broken_etcd]` may be left over from an earlier mishap, which is too little to give up writes for.
+    fn refuse_passing_over(&mut self, chosen: Option<Position>) {
+        for seat in self.cluster.voters().filter(|seat| !self.cluster.accused.contains(&seat.member.id)) {
+            let Some(host) = self.host_of(seat).filter(|host| self.has_intact_data(*host, seat)) else { continue };
+            let is_ahead = host.facts.log().map(|log| log.position) > chosen;
+            if is_ahead && host.wish.is_broken && !self.wish.orders.replace.contains(host.name) {
+                self.refuse(Blocker::BrokenButAhead { host: host.name.to_owned() });
+            }
+        }
+    }
+
+    /// A leaver may have been removed long ago, and then its count of the voters means nothing.
+    fn require_wanted_accounted_for(&mut self, survivor: &str) {
+        let is_unseen =
+            |name: &&String| self.observation.host(name).is_none() && !self.wish.orders.assume_dead.contains(*name);
+        let unseen: Vec<String> = self.wish.members.keys().filter(is_unseen).cloned().collect();
+        if !unseen.is_empty() {
+            let reasons = vec![format!("{survivor} is in [old_etcd], and may have been removed without knowing it")];
+            self.refuse(Blocker::UnseenMajority { unseen, reasons });
+        }
     }
 
     fn survivor(&self, seat: &'a Seat) -> Result<Survivor<'a>, String> {

@@ -38,7 +38,7 @@ pub struct Restoration {
 impl<'a> Planner<'a> {
     pub(super) fn restore(&mut self, file: &SnapshotFile) -> Option<Plan> {
         self.require_unseen_minority();
-        let (wanted, leaving): (Vec<_>, Vec<_>) =
+        let (mut wanted, leaving): (Vec<_>, Vec<_>) =
             self.candidates().into_iter().partition(|host| self.is_wanted(host.name));
         let set_up = wanted.iter().filter(|host| self.is_set_up(**host));
         let first = set_up
@@ -50,6 +50,13 @@ impl<'a> Planner<'a> {
         let (mut jobs, config, rest) = match first {
             Some(host) => (Vec::new(), MemberConfig::as_found(host), self.regrowth_from(host)),
             None => {
+                // Its trial needs its ports, and no member may stop before the snapshot is unpacked.
+                wanted.sort_by_key(|host| host.facts.serves() && host.facts.holds_used_data());
+                if let Some(host) =
+                    wanted.first().filter(|host| self.cluster.seat_of(host.name).is_some_and(Seat::is_healthy))
+                {
+                    return self.block(Blocker::Unrestorable { host: host.name.to_owned() });
+                }
                 let mut rest = self.founding(&wanted)?;
                 let Job::Join(join) = rest.jobs.remove(0) else { return None };
                 // Whatever is in the way of its trial goes first.
@@ -125,7 +132,7 @@ impl<'a> Planner<'a> {
 
     /// A join for every host. With no member to take after, they take after an etcd with all defaults.
     fn founding(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
-        let host = *hosts.first().or_else(|| self.block(Blocker::NowhereToRestore))?;
+        let host = *hosts.first().or_else(|| self.block(Blocker::NoWantedHost))?;
         let stated = |host: &Candidate<'_>| {
             host.wish.version.or_else(|| crate::etcd::Version::of_image(host.wish.image.as_deref()?))
         };
@@ -154,7 +161,10 @@ impl<'a> Planner<'a> {
             ..Roster::default()
         };
         let model = roster.model()?;
-        let security = Security::decide(self, model, true, None).map_err(|blocker| self.refuse(blocker)).ok()?;
+        let is_keyless = Security::decide(self, model, true, None).is_ok_and(|security| security.lacks_signer());
+        let new_authority = self.observation.spare_authority().filter(|_| is_keyless && self.wish.orders.new_ca);
+        let security =
+            Security::decide(self, model, true, new_authority).map_err(|blocker| self.refuse(blocker)).ok()?;
         let joins = self.founding_joins(&roster, model, &security);
         let configs: Vec<&MemberConfig> = joins.iter().map(|join| &join.config).collect();
         self.refuse_duplicates(&Roster::default(), &configs);
@@ -173,6 +183,17 @@ impl<'a> Planner<'a> {
         let bumps_revision = config.version.has(Feature::RevisionBump);
         if !bumps_revision {
             self.warn(restart_notice(self.wish));
+        } else if present_revision.is_none() {
+            let doubt =
+                "no member can say how far the revision had got, so if the cluster was restored since this snapshot";
+            self.warn(Problem {
+                cause: format!("{doubt}, {}", restart_notice(self.wish).cause),
+                ..restart_notice(self.wish)
+            });
+        }
+        if self.wish.host(&config.host).is_some_and(|host| host.is_broken) {
+            let cause = "it is in [broken_etcd], so a later run would give up the restored data for an old member's";
+            self.warn(Problem::new(cause).at(&config.host).remedy("Take it out of that group."));
         }
         for host in self
             .candidates()

@@ -2,7 +2,7 @@
 
 use super::Planner;
 use super::quorum::{Tally, quorum};
-use crate::etcd::{Role, Settings, Version};
+use crate::etcd::{Settings, Version};
 use crate::host::Installation;
 use crate::observe::{Account, Cluster, HostFacts, Seat};
 use crate::spec::{Goal, MemberWish};
@@ -131,7 +131,9 @@ impl<'a> Planner<'a> {
 
     /// Whether the operator has given up its data.
     pub(super) fn is_to_be_rebuilt(&self, host: Candidate<'_>) -> bool {
-        let is_sound = self.cluster.seat_of(host.name).is_some_and(|seat| self.is_sound(seat));
+        // The group may be left over from an earlier mishap, so it breaks no tie between differing members.
+        let is_sound =
+            self.cluster.seat_of(host.name).is_some_and(|seat| seat.is_healthy() && !self.cluster.is_outvoted(seat));
         self.wish.orders.replace.contains(host.name) || host.wish.is_broken && !is_sound
     }
 
@@ -141,7 +143,7 @@ impl<'a> Planner<'a> {
 
     /// Whether its unit would bring this member back.
     pub(super) fn has_intact_data(&self, host: Candidate<'_>, seat: &Seat) -> bool {
-        host.facts.log().is_some()
+        host.facts.log().is_some_and(|log| log.version.is_some())
             && host.facts.account().is_some_and(|account| account.is_of(self.cluster.id, &seat.member))
             && host.facts.installation().is_some_and(|found| found.unit.is_some())
     }
@@ -173,7 +175,8 @@ impl<'a> Planner<'a> {
     fn sort_leaver(&self, seat: &'a Seat, roster: &mut Roster<'a>) {
         let host = self.host_of(seat);
         let is_needed = !self.cluster.has_quorum()
-            && (seat.status().is_some() || host.is_some_and(|host| self.has_intact_data(host, seat)));
+            && (seat.status().is_some()
+                || host.is_some_and(|host| self.has_intact_data(host, seat) && !self.is_to_be_rebuilt(host)));
         // Without SSH it can't be made to trust a new CA.
         let is_in_the_way = seat.member.is_pending() || host.is_none() && self.wish.orders.new_ca;
         let is_serving = (self.is_sound(seat) || is_needed) && !is_in_the_way;
@@ -218,23 +221,5 @@ impl<'a> Planner<'a> {
         } else {
             Vec::new()
         }
-    }
-
-    /// Whether the etcd on a host is, or once was, part of this cluster or of the one that it was restored over.
-    pub(super) fn is_kin(&self, host: Candidate<'_>) -> bool {
-        let settings = host.facts.installation().map(Installation::settings).unwrap_or_default();
-        let (seat, account) = (self.cluster.seat_of(host.name), host.facts.account());
-        let configured = settings.get("initial-cluster").unwrap_or_default().split(',');
-        let known_peers: Vec<&str> = match &account {
-            Some(account) => account.members.iter().flat_map(|member| &member.peer_urls).map(String::as_str).collect(),
-            None => configured.filter_map(|entry| Some(entry.split_once('=')?.1)).collect(),
-        };
-        let knows_a_member = (self.cluster.seats.iter().filter(|seat| seat.member.routable_peer_url().is_some()))
-            .any(|seat| seat.member.peer_urls.iter().any(|url| known_peers.contains(&url.as_str())));
-        let has_our_id = account.as_ref().is_some_and(|account| account.cluster == self.cluster.id)
-            && settings.advertised(Role::Peer).iter().any(|url| url.address.is_routable());
-        knows_a_member
-            || has_our_id && !host.facts.serves()
-            || seat.is_some_and(|seat| account.is_none_or(|account| account.is_of(self.cluster.id, &seat.member)))
     }
 }

@@ -84,6 +84,10 @@ impl Security {
         role.pick(&self.client, &self.peer).as_ref()
     }
 
+    pub fn lacks_signer(&self) -> bool {
+        self.policies().any(|policy| policy.signing.signer.is_none())
+    }
+
     fn policies(&self) -> impl Iterator<Item = &Policy> {
         self.client.iter().chain(&self.peer)
     }

@@ -71,6 +71,7 @@ impl<'a> Planner<'a> {
         let answer = Observed::Known(Answer { status, members: vec![member.clone()], ailment: None });
         let cluster = Cluster {
             id: self.cluster.id,
+            accused: Default::default(),
             seats: vec![Seat { member, host: Some(host.name.to_owned()), answer, fingerprint: None }],
             alarms: Some(Observed::Known(is_corrupt.then_some(Alarm::Corrupt).into_iter().collect())),
         };

@@ -58,7 +58,7 @@ impl Planner<'_> {
             let is_half_done = begun.is_some_and(|known| trusting(known) > 0) && !roster.newcomers.is_empty();
             return is_half_done.then(|| self.block(Blocker::UnfinishedTrust))?;
         }
-        let authority = begun.or_else(|| at_hand().find(|known| known.keys.contains(&KeyPlace::Spare)))?.clone();
+        let authority = begun.or_else(|| self.observation.spare_authority())?.clone();
         let mut waiting: Vec<&Settled<'_>> =
             members.iter().filter(|member| !member.has_loaded(&authority.certificate)).collect();
         waiting.sort_by_key(|member| member.seat.status().is_some_and(|status| status.is_leader()));
@@ -82,7 +82,11 @@ impl Planner<'_> {
         if let Some(why) = member.restart_hazard(false).or(hidden) {
             self.refuse(Blocker::Unrestartable { host: config.host.clone(), why });
         }
-        self.refuse_force_flag(member);
+        let place = KeyPlace::Host { host: config.host.clone(), path: config.kept_key_file() };
+        if self.observation.authorities.iter().any(|other| other.certificate != *ca && other.keys.contains(&place)) {
+            self.refuse(Blocker::KeyInTheWay { host: config.host.clone(), path: config.kept_key_file() });
+        }
+        self.refuse_force_flag(member.host);
         config
     }
 

@@ -55,15 +55,12 @@ impl Wish {
     }
 
     pub fn with_orders(self, orders: Orders) -> Result<Self, Vec<Problem>> {
-        let wanted: Vec<&str> = self.members.keys().map(String::as_str).collect();
+        let listed: Vec<&str> = self.hosts().map(|(name, _)| name.as_str()).collect();
         let stranger = |host: &String| {
-            let problem = Problem::new(format!("--replace names {host}, which is not a wanted host"));
-            Err(problem.remedy(match self.leaving.contains_key(host) {
-                true => "To rebuild it, take it out of [old_etcd].".to_owned(),
-                false => choices(host, &wanted),
-            }))
+            Err(Problem::new(format!("--replace names {host}, which is none of the etcd hosts"))
+                .remedy(choices(host, &listed)))
         };
-        all_or_problems::<()>(orders.replace.iter().filter(|host| !self.members.contains_key(*host)).map(stranger))?;
+        all_or_problems::<()>(orders.replace.iter().filter(|host| self.host(host).is_none()).map(stranger))?;
         Ok(Self { orders, ..self })
     }
 }

@@ -13,7 +13,7 @@ const CHUNK_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Orders {
-    /// Wanted hosts whose data is to go, healthy or not.
+    /// Hosts whose data is given up, healthy or not. The wanted ones are rebuilt.
     pub replace: BTreeSet<String>,
     pub prune: bool,
     pub new_ca: bool,

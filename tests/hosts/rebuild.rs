@@ -144,6 +144,7 @@ fn the_corrupt_alarm_is_cleared_only_once_the_odd_member_is_rebuilt() {
 
     lab.assert_refused("h1 h2 h3", "").says("the data on h2 differs from the others'").says("--replace h2");
     lab.assert_refused("h1 h2 h3", "--replace h1").says("the data on h2 differs");
+    lab.assert_refused("h1 h2 h3", "--replace h1,h3").says("the data on h2 differs");
     lab.scaleup("--yes --replace h2").exits(0).says("clears the CORRUPT alarm");
 
     assert_eq!(lab.etcdctl("h1", "alarm list").exits(0).stdout, "");

@@ -82,17 +82,74 @@ fn the_most_advanced_survivor_is_chosen_and_the_unseen_must_be_vouched_for() {
 }
 
 #[test]
-fn a_majority_behind_a_partition_is_not_split() {
+fn a_majority_behind_a_partition_is_not_split_unless_vouched_for_and_then_the_split_is_seen() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
-    let wall = "nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in";
-    lab.on_each("h2 h3", &format!("{wall} ip saddr {{ 10.77.0.1, 10.77.0.11 }} drop'"));
+    let wall_off = |addresses: &str| {
+        let chain = "add table inet wall; add chain inet wall in { type filter hook input priority 0; }";
+        lab.on_each(
+            "h2 h3",
+            &format!("nft 'flush ruleset; {chain}; add rule inet wall in ip saddr {{ {addresses} }} drop'"),
+        );
+    };
+    wall_off("10.77.0.1, 10.77.0.11");
     lab.inventory("h1", "");
     lab.add_group("old_etcd", "h2, h3");
     let before = lab.processes("h1 h2 h3");
 
     lab.scaleup("recover --yes").exits(3).says("h2 and h3 can't be seen, and could still be running as a majority");
     assert_eq!(lab.processes("h1 h2 h3"), before);
+
+    lab.scaleup("recover --yes --assume-dead h2,h3").exits(0);
+    wall_off("10.77.0.11");
+    lab.inventory("h[1:3]", "");
+    lab.assert_refused("h1 h2 h3", "").says("h1 and h2, h3 run separate etcd clusters");
+}
+
+#[test]
+fn a_cluster_that_only_turns_scaleup_away_is_not_recovered() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.inventory("h1, h2", "");
+    let before = lab.processes("h1 h2");
+
+    lab.on_each("h1 h2", "cd /etc/etcd; mv ca.crt ca.crt.away");
+    lab.scaleup("recover --yes").exits(3).says("can't tell whether there is quorum");
+    lab.on_each("h1 h2", "cd /etc/etcd; mv ca.crt.away ca.crt");
+    for step in ["user add root:secret", "user grant-role root root", "auth enable"] {
+        lab.etcdctl("h1", step).exits(0);
+    }
+    lab.scaleup("recover --yes").exits(3).says("the cluster has quorum");
+    assert_eq!(lab.processes("h1 h2"), before);
+}
+
+/// Each of them was a learner once, which its log must not be taken to say still.
+#[test]
+fn members_that_scaleup_joined_are_started_and_recovered_from() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_out_of_the_box("h1", Deb, V3_4);
+    lab.install("h3", Podman, V3_4);
+    lab.inventory("h1", &format!("h2, h3 etcd_runtime=podman etcd_image={}", image(V3_4)));
+    lab.scaleup("--yes").exits(0);
+    lab.adopt_new_ca();
+    let writer = lab.keep_writing_to("h3");
+
+    lab.stop_etcd("h1 h2 h3");
+    lab.scaleup("--yes").exits(0).says("+ start  h3").never_says("join");
+    lab.make_leader("h3");
+    lab.stop_etcd("h2");
+    writer.await_more();
+    lab.rebuild("h1");
+    lab.stop_etcd("h3");
+    lab.inventory("h1 etcd_runtime=package, h2, h3", "");
+    lab.add_group("broken_etcd", "h3");
+    lab.scaleup("recover --yes").exits(3).says("h3: it is in [broken_etcd], but its log is intact and goes further");
+    lab.inventory("h1 etcd_runtime=package, h2, h3", "");
+    lab.add_group("broken_etcd", "h2");
+    lab.scaleup("recover --yes").exits(0).says("! recover  h3");
+
+    lab.assert_voters("h1 h2 h3");
+    writer.stop().assert_kept_on("h1 h2 h3");
 }
 
 #[test]
@@ -121,8 +178,8 @@ fn a_learner_recorded_in_a_raft_snapshot_does_not_outlast_a_recovery() {
     lab.make_leader("h3");
     lab.sh(&format!("for n in $(seq 12); do {} put k$n v; done", Lab::etcdctl_line(&Lab::endpoint("h3")))).exits(0);
     let writer = lab.keep_writing_to("h3");
-    lab.on_each("h1 h2", "systemctl stop etcd_container");
-    lab.on("h3", "systemctl stop etcd_container");
+    lab.stop_etcd("h1 h2");
+    lab.stop_etcd("h3");
     lab.inventory("h[1:3]", "");
 
     lab.scaleup("recover --yes --replace h1,h2").exits(0).says("; it is to be rebuilt");
@@ -133,21 +190,21 @@ fn a_learner_recorded_in_a_raft_snapshot_does_not_outlast_a_recovery() {
 }
 
 #[test]
-fn the_corrupt_alarm_does_not_block_a_recovery() {
-    let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, CHECK_FOR_CORRUPTION);
-    lab.inventory("h[1:3]", "");
+fn the_corrupt_alarm_does_not_block_a_recovery_and_steers_it() {
+    let lab = Lab::boot("h1 h2 h3 h4");
+    lab.seed_cluster("h1 h2 h3 h4", Deb, V3_5, CHECK_FOR_CORRUPTION);
     let writer = lab.keep_writing_to("h3");
     lab.corrupt("h2", "h3");
-    lab.rebuild("h1");
-    lab.on("h2", "systemctl stop etcd");
-    lab.add_group("broken_etcd", "h2");
+    ["h1", "h4"].iter().for_each(|host| lab.cut_power(host));
+    lab.stop_etcd("h2 h3");
+    lab.inventory("h2, h3", "");
+    lab.add_group("old_etcd", "h1, h4");
 
-    lab.scaleup("recover --yes").exits(0).says("✓ disarm");
+    lab.scaleup("recover --yes").exits(0).says("the CORRUPT alarm names it").says("! recover  h3").says("✓ disarm");
 
-    assert_eq!(lab.etcdctl("h1", "alarm list").exits(0).stdout, "");
+    assert_eq!(lab.etcdctl("h3", "alarm list").exits(0).stdout, "");
     lab.etcdctl("h2", "get canary").says("genuine");
-    writer.stop().assert_kept_on("h1 h2 h3");
+    writer.stop().assert_kept_on("h2 h3");
 }
 
 /// The migration bypasses the log, so a newcomer that replays it gets none of the keys.

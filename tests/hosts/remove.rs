@@ -73,9 +73,9 @@ fn it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves(hosts: &str, 
     lab.seed_cluster("h1 h2 h3", kind, version, "");
     lab.make_leader("h3");
     let (writer, before, term) = (lab.keep_writing_to("h1"), lab.processes("h1"), lab.term("h1"));
-    let elections =
-        || lab.on("h1", &format!("journalctl -q -u {} | grep -c 'is starting a new election' || true", kind.unit()));
-    let elections_before = elections();
+    let handovers =
+        || lab.on("h1", &format!("journalctl -q -u {} | grep -c 'received MsgTimeoutNow' || true", kind.unit()));
+    let handovers_before: u64 = handovers().parse().unwrap();
     lab.inventory("h[1:3]", "");
     lab.scaleup("status").exits(0).says("h3: only this host has the key");
     lab.add_group("old_etcd", "h2, h3");
@@ -88,7 +88,11 @@ fn it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves(hosts: &str, 
     if version == V3_2 {
         ran.says("writes pause for an election");
     } else {
-        assert_eq!((lab.term("h1"), elections()), (term + 1, elections_before), "one handover, and no election");
+        assert_eq!(
+            (lab.term("h1"), handovers().parse().unwrap()),
+            (term + 1, handovers_before + 1),
+            "the only new term is a handover"
+        );
     }
     lab.assert_voters("h1");
     ["h2", "h3"].iter().for_each(|host| lab.assert_retired(host, kind));

@@ -109,6 +109,12 @@ fn everything_is_restored_onto_blank_hosts(hosts: &str, kind: Kind, version: &st
     lab.assert_voters("h2 h3");
     writes.assert_kept_on("h2 h3");
     lab.assert_survives_reboot("h2");
+
+    lab.power_on("h1");
+    lab.await_serving("h1", &Lab::endpoint("h1"));
+    lab.scaleup("--yes").exits(0).says("--replace h1 stops it");
+    lab.scaleup("--yes --replace h1").exits(0);
+    lab.assert_retired("h1", kind);
 }
 
 #[test]
@@ -117,8 +123,8 @@ fn blank_debian_hosts_get_everything_back_on_3_4() {
 }
 
 #[test]
-fn blank_rpm_hosts_get_everything_back_on_3_5() {
-    everything_is_restored_onto_blank_hosts("h1:rpm h2:rpm h3:rpm", Rpm, V3_5, "package");
+fn blank_docker_hosts_get_everything_back_on_3_5() {
+    everything_is_restored_onto_blank_hosts("h1 h2 h3", Docker, V3_5, "docker");
 }
 
 #[test]
@@ -129,11 +135,11 @@ fn blank_podman_hosts_get_everything_back_on_3_2() {
 
 #[test]
 fn with_no_ca_left_a_restore_makes_one() {
-    let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_5, "");
     save_snapshot(&lab, "h1");
-    lab.rebuild("h1");
-    lab.install("h1", Deb, V3_5);
+    lab.rebuild("h1:rpm");
+    lab.seed_out_of_the_box("h1", Rpm, V3_5);
     lab.inventory("h1, h2", "");
 
     lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("from a new CA");
@@ -169,7 +175,10 @@ fn old_members_that_return_after_a_restore_are_never_taken_for_the_cluster() {
     lab.scaleup("recover --yes --from-snapshot etcd.db --assume-dead h1,h2").exits(0);
     let writer = lab.keep_writing_to("h3");
     lab.power_on("h1 h2");
-    lab.assert_refused("h3", "").says("h1, h2 and h3 run separate etcd clusters");
+    for (established, new) in [("h1, h2", "h3"), ("h[1:3]", "")] {
+        lab.inventory(established, new);
+        lab.assert_refused("h3", "").says("h1, h2 and h3 run separate etcd clusters");
+    }
     lab.scaleup("--yes --replace h1,h2").exits(0);
 
     lab.assert_voters("h1 h2 h3");

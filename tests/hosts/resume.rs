@@ -2,14 +2,6 @@
 
 use crate::support::*;
 
-const KILL_SCALEUP: &str = "kill -9 $PPID";
-
-fn kill_before(lab: &Lab, playbook: &str, task: &str) {
-    lab.sh("rm -rf playbooks").exits(0);
-    lab.insert_task(playbook, task, &lab.operator_task(KILL_SCALEUP));
-    lab.sh(&format!("{} || exit $?", Lab::scaleup_line("--yes --playbooks playbooks"))).exits(137);
-}
-
 fn each_interruption_ends_with_exactly_one_new_member(version: &str) {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm");
     lab.seed_cluster("h1", Rpm, version, "");
@@ -22,7 +14,7 @@ fn each_interruption_ends_with_exactly_one_new_member(version: &str) {
         ("h5", "prepare.yml", "Check both ports, both ways"),
     ] {
         lab.inventory(&voters.replace(' ', ", "), newcomer);
-        kill_before(&lab, playbook, task);
+        lab.kill_before(playbook, task, "");
         lab.scaleup("--yes").exits(0);
         voters = format!("{voters} {newcomer}");
         lab.assert_voters(&voters);
@@ -53,7 +45,7 @@ fn a_stopped_learner_keeps_its_data_and_a_wiped_one_gets_a_new_id() {
 
     for (host, damage, keeps_id) in [("h2", "true", true), ("h3", "rm -r /var/lib/etcd/member", false)] {
         lab.inventory("h1", &format!("h2, {host}"));
-        kill_before(&lab, "join.yml", "Promote it to voter");
+        lab.kill_before("join.yml", "Promote it to voter", "");
         lab.on(host, &format!("systemctl stop etcd; {damage}"));
         let before = id(host);
         lab.scaleup("--yes").exits(0).says("resumes an unfinished join");
@@ -69,9 +61,9 @@ fn an_interrupted_conversion_resumes_with_the_ca_it_had_made() {
     let writer = lab.keep_writing("h1", "http://localhost:2379");
     lab.inventory("h1", "h2");
 
-    kill_before(&lab, "convert.yml", "Restart etcd");
+    lab.kill_before("convert.yml", "Restart etcd", "");
     let ca = lab.on("h1", "cat /etc/etcd/ca/ca.crt");
-    kill_before(&lab, "convert.yml", "Store the new peer URL");
+    lab.kill_before("convert.yml", "Store the new peer URL", "");
     lab.scaleup("--yes").exits(0).says("no restart");
 
     lab.adopt_new_ca();
@@ -106,7 +98,7 @@ fn a_copied_bootstrap_config_never_founds_a_second_cluster() {
     }
     lab.on("h2", "rm /etc/systemd/system/etcd.service.d/site.conf; systemctl daemon-reload; systemctl enable etcd");
 
-    kill_before(&lab, "join.yml", "Add the member");
+    lab.kill_before("join.yml", "Add the member", "");
     lab.cut_power("h2");
     lab.power_on("h2");
     assert!(!lab.runs_etcd("h2"));
@@ -125,7 +117,7 @@ fn lost_quorum_is_restored_before_another_newcomer_can_get_in_the_way() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     lab.seed_cluster("h1", Rpm, V3_2, "");
     lab.inventory("h1", "h2, h3");
-    kill_before(&lab, "join.yml", "Start etcd");
+    lab.kill_before("join.yml", "Start etcd", "");
 
     lab.inventory("h1", "h3");
     lab.scaleup("--yes")
@@ -139,4 +131,55 @@ fn lost_quorum_is_restored_before_another_newcomer_can_get_in_the_way() {
     lab.on("h3", "nft 'add table inet wall; add chain inet wall out { type filter hook output priority 0; }; add rule inet wall out tcp dport 2380 reject'");
     lab.scaleup("--yes").exits(1).says("from h3 to h1").says("from h3 to h2").says("2 voters, 2 healthy");
     lab.assert_voters("h1 h2");
+}
+
+#[test]
+fn a_rebuild_that_is_killed_at_each_step_is_finished_by_a_plain_run() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.inventory("h[1:3]", "");
+    let writer = lab.keep_writing_to("h2 h3");
+
+    lab.kill_before("retire.yml", "Stop and disable etcd", "--replace h1");
+    lab.kill_before("retire.yml", "Set its data aside", "");
+    lab.kill_before("join.yml", "Add the member", "");
+    lab.scaleup("--yes").exits(0);
+
+    lab.assert_voters("h1 h2 h3");
+    writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+#[test]
+fn a_recovery_that_is_killed_is_finished() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    let writer = lab.keep_writing_to("h1 h2");
+    lab.rebuild("h1");
+    lab.inventory("h1, h2", "");
+
+    lab.kill_before("recover.yml", "Back its data up, and drop the others from its log", "recover");
+    lab.kill_before("recover.yml", "Start etcd", "recover");
+    lab.scaleup("recover --yes").exits(3).says("Run scaleup without `recover`");
+    lab.scaleup("--yes").exits(0);
+
+    lab.assert_voters("h1 h2");
+    writer.stop().assert_kept_on("h1 h2");
+}
+
+#[test]
+fn a_restore_that_is_killed_is_finished_by_the_same_command() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Podman, V3_5, "");
+    lab.inventory("h1, h2", "");
+    let writes = lab.keep_writing_to("h1 h2").stop();
+    lab.scaleup("snapshot etcd.db").exits(0);
+    let restore = "recover --from-snapshot etcd.db";
+
+    lab.kill_before("retire.yml", "Set its data aside", restore);
+    lab.kill_before("restore.yml", "Move the unpacked data into place", restore);
+    lab.kill_before("restore.yml", "Start etcd", restore);
+    lab.scaleup(&format!("--yes {restore}")).exits(0);
+
+    lab.assert_voters("h1 h2");
+    writes.assert_kept_on("h1 h2");
 }

@@ -24,15 +24,14 @@ fn a_snapshot_is_saved_whatever_state_the_cluster_is_in(hosts: &str, kind: Kind,
     assert_eq!(lab.sh("stat -c %a a.db a.db.ca.key").stdout, "600\n600\n");
     assert_eq!([lab.read("a.db.ca.key"), lab.read("a.db.ca.crt")], [lab.read("pki/ca.key"), lab.read("pki/ca.crt")]);
 
-    let stop = format!("systemctl stop {}", kind.unit());
-    lab.on("h1", &stop);
+    lab.stop_etcd("h1");
     writer.await_more();
     let acknowledged = writer.last_key();
     drop(writer.stop());
     lab.cut_power("h2");
     for still_running in [true, false] {
         if !still_running {
-            lab.on("h3", &stop);
+            lab.stop_etcd("h3");
         }
         let saved = lab.scaleup("snapshot a.db --output json").exits(0).json_lines().pop().unwrap();
         assert!(
@@ -41,6 +40,7 @@ fn a_snapshot_is_saved_whatever_state_the_cluster_is_in(hosts: &str, kind: Kind,
         );
         assert!(restored(&lab, "a.db").contains(&acknowledged));
     }
+    assert!(!restored(&lab, "a.db.1").contains(&acknowledged), "the one from before quorum was lost is kept");
 }
 
 #[test]

@@ -13,7 +13,8 @@ fn stopped_members_are_started_together(hosts: &str, kind: Kind, version: &str) 
     for (stopped, plan) in
         [("h1 h2 h3", "+ start  h1  is stopped"), ("h2 h3", "+ start  h1  is running"), ("h2", "+ start  h2")]
     {
-        lab.on_each(stopped, &format!("systemctl disable --now {unit}"));
+        lab.stop_etcd(stopped);
+        lab.on_each(stopped, &format!("systemctl disable {unit}"));
         if stopped != "h2" {
             lab.scaleup("recover --yes").exits(3).says("would bring quorum back");
         }
@@ -40,16 +41,52 @@ fn quorum_is_regained_even_if_the_rest_is_blocked_and_one_run_can_do_both() {
     let lab = Lab::boot("h1 h2 h3 h4");
     lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
     lab.cut_power("h1");
-    lab.on_each("h2 h3", "systemctl stop etcd");
+    lab.stop_etcd("h2 h3");
     lab.inventory("h[1:3]", "h4");
 
     lab.scaleup("status").exits(3).says("no member answers · 3 voters · NO QUORUM");
     lab.scaleup("--yes").exits(1).says("the run will stop short: unreachable").says("3 voters, 2 healthy");
     lab.etcdctl("h2", "put quorum back").exits(0);
 
-    lab.on_each("h2 h3", "systemctl stop etcd");
+    lab.stop_etcd("h2 h3");
     lab.add_group("old_etcd", "h1");
     let ran = lab.on_terminal("", "y").exits(0).says("Then, after another look:");
     assert_eq!(ran.stdout.matches("Go ahead?").count(), 1);
     lab.assert_voters("h2 h3 h4");
+}
+
+#[test]
+fn a_member_that_cannot_start_ends_the_wait_for_quorum() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.etcdctl("h1", "put precious yes").exits(0);
+    lab.stop_etcd("h1 h2");
+    lab.on("h2", "yes | head -c 9000 | dd of=/var/lib/etcd/member/snap/db conv=notrunc");
+    lab.inventory("h1", "");
+    lab.add_group("old_etcd", "h2");
+
+    lab.scaleup("--yes")
+        .exits(1)
+        .says("h2: Wait for it to be healthy: etcd exited")
+        .says("too few of the others have started");
+    lab.scaleup("recover --yes --replace h2").exits(0);
+
+    lab.assert_voters("h1");
+    lab.etcdctl("h1", "get precious").says("yes");
+    lab.assert_retired("h2", Deb);
+}
+
+#[test]
+fn a_snapshot_file_that_a_crash_cut_short_is_passed_over() {
+    let lab = Lab::boot("h1");
+    lab.seed_cluster("h1", Deb, V3_5, "ETCD_SNAPSHOT_COUNT=3\n");
+    let put = format!("{} put big$n <value", Lab::etcdctl_line(&Lab::endpoint("h1")));
+    // Enough for the log to go on in a second file.
+    lab.sh(&format!("head -c 1000000 /dev/urandom | base64 >value; for n in $(seq 55); do {put}; done")).exits(0);
+    lab.stop_etcd("h1");
+    lab.on("h1", "cd /var/lib/etcd/member; ls wal/*1-*.wal; echo cut >snap/00000000000000ff-00000000000000ff.snap");
+    lab.inventory("h1", "");
+
+    lab.scaleup("--yes").exits(0).says("is stopped, with its data intact");
+    lab.assert_voters("h1");
 }

@@ -110,7 +110,7 @@ pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<Pe
     let config = target.config;
     let (certificate, key_file) = match (target.job, &config.kept_authority) {
         (Job::CopyCa(copy), _) => (&*copy.authority, copy.path.clone()),
-        (_, Some(own)) => (own, format!("{}/ca/ca.key", config.host_path(&config.conf_dir))),
+        (_, Some(own)) => (own, config.kept_key_file()),
         (_, None) => return Ok(Vec::new()),
     };
     let authority = run.inputs.sighting.keyring.authority(certificate)?;

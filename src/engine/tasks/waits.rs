@@ -7,7 +7,9 @@ use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
 use crate::etcd::{Client, Feature, MemberId, Status};
+use crate::observe::Seat;
 use crate::plan::Job;
+use crate::plan::quorum::Tally;
 use crate::problem::{Problem, Result};
 
 const BASE_PATIENCE: Duration = Duration::from_secs(60);
@@ -68,6 +70,7 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
 pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
     let id = member_id(target)?;
     let waiting = poll(patience(run, target, timeout), async || {
+        require_enough_starters(run, target)?;
         let status = own_status(run, id).await?;
         if status.is_learner {
             return Err(Setback::not_yet("it is still a learner"));
@@ -85,9 +88,25 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
             _ => Ok(()),
         }
     });
-    service::watched(target, waiting).await?;
+    service::watched(target, waiting).await.inspect_err(|_| target.progress.has_failed.set(true))?;
     run.live.count_as_voter(id);
     Ok(())
+}
+
+/// Members that start together wait for each other, which is in vain once too many have failed.
+fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let cluster = run.inputs.cluster;
+    let may_serve =
+        |seat: &&Seat| match run.targets.iter().find(|other| other.progress.member_id.get() == Some(seat.member.id)) {
+            Some(starter) => !starter.progress.has_failed.get(),
+            None => seat.status().is_some(),
+        };
+    let tally = Tally { voters: cluster.voters().count(), healthy: cluster.voters().filter(may_serve).count() };
+    if !matches!(target.job, Job::Start(_)) || cluster.has_quorum() || tally.has_quorum() {
+        return Ok(());
+    }
+    let problem = Problem::new("it is running, but too few of the others have started for quorum");
+    Err(problem.remedy("Mend them, or run `scaleup recover` with --replace for each that can't start."))
 }
 
 fn reference(run: &Run<'_>, id: MemberId) -> Result<(MemberId, Client)> {

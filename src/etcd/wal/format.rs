@@ -2,6 +2,8 @@
 
 use prost::Message;
 
+use crate::etcd::proto::AlarmRequest;
+
 pub const METADATA_RECORD: i64 = 1;
 pub const ENTRY_RECORD: i64 = 2;
 pub const STATE_RECORD: i64 = 3;
@@ -14,6 +16,7 @@ pub const MEMBERSHIP_ENTRY: i32 = 1;
 
 pub const REMOVE_MEMBER: i32 = 1;
 pub const UPDATE_MEMBER: i32 = 2;
+pub const ADD_LEARNER: i32 = 3;
 
 const HEADER_BYTES: usize = 8;
 const IS_PADDED: u8 = 0x80;
@@ -130,17 +133,16 @@ pub struct V3Request {
     pub alarm: Option<AlarmRequest>,
     #[prost(bytes, optional, tag = "1013")]
     pub auth_status: Option<Vec<u8>>,
-    #[prost(bytes, optional, tag = "1300")]
-    pub cluster_version: Option<Vec<u8>>,
+    #[prost(message, optional, tag = "1300")]
+    pub cluster_version: Option<ClusterVersion>,
     #[prost(message, optional, tag = "1301")]
     pub publication: Option<Publication>,
 }
 
 #[derive(Message)]
-pub struct AlarmRequest {
-    /// Zero only lists them.
-    #[prost(int32, tag = "1")]
-    pub action: i32,
+pub struct ClusterVersion {
+    #[prost(string, tag = "1")]
+    pub version: String,
 }
 
 /// A member announces itself at each start.
@@ -158,8 +160,13 @@ pub struct Attributes {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, repeated, tag = "2")]
-    #[serde(rename = "clientURLs")]
+    #[serde(rename = "clientURLs", deserialize_with = "go_list")]
     pub client_urls: Vec<String>,
+}
+
+/// Go writes an empty list as `null`.
+pub fn go_list<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Vec<String>, D::Error> {
+    serde::Deserialize::deserialize(json).map(Option::unwrap_or_default)
 }
 
 /// A `.snap` file.

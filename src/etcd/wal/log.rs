@@ -1,5 +1,7 @@
 //! Reads a whole log as it streams by, to learn how far a member got and whom it takes for members.
 
+use std::collections::BTreeSet;
+
 use prost::Message;
 
 use super::format::{self, Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotFile, SnapshotMark, State};
@@ -24,10 +26,14 @@ pub struct Log {
     pub position: Position,
     /// By the entries that it knows to be committed.
     pub members: Vec<Member>,
-    /// The cluster's, so without a patch number.
+    /// The cluster's, so without a patch number. Nothing if this member has never been part of a quorum.
     pub version: Option<Version>,
+    /// Whom an active CORRUPT alarm names, as far as the log still shows.
+    pub accused: BTreeSet<MemberId>,
     /// By all of its entries.
     pub(super) eventual_members: Vec<Member>,
+    /// Everyone who might be a member by then.
+    pub(super) ids: Vec<MemberId>,
     pub(super) state: State,
     pub(super) end: End,
 }
@@ -60,10 +66,12 @@ pub struct Reader {
     events: Vec<(u64, Event)>,
     unread: Vec<u8>,
     is_torn: bool,
+    /// It was sent a later snapshot than the one that was read.
+    has_gap: bool,
 }
 
 impl Reader {
-    /// Takes the newest `.snap` file, if there is one.
+    /// Takes the `.snap` file to start from, if any.
     pub fn new(snapshot: Option<&[u8]>) -> Result<Self, Damage> {
         let read = |bytes: &[u8]| {
             let file = SnapshotFile::decode(bytes).ok().filter(|file| crc32c::crc32c(&file.data) == file.checksum)?;
@@ -136,6 +144,7 @@ impl Reader {
             (format::SNAPSHOT_RECORD, data) => {
                 // One that the leader sent takes the place of the entries before it.
                 let SnapshotMark { index, term } = SnapshotMark::decode(data).ok()?;
+                self.has_gap |= index > log.position.index.max(self.snapshot.0);
                 log.position = log.position.max(Position { term, index });
             }
             (format::CHECKSUM_RECORD, _) => {}
@@ -151,7 +160,10 @@ impl Reader {
 
     pub fn finish(self) -> Result<Log, Damage> {
         let (Self { log, events, .. }, (snapshot_index, base)) = (&self, &self.snapshot);
-        if log.member == MemberId::default() || log.position.index < log.state.committed.max(*snapshot_index) {
+        if log.member == MemberId::default()
+            || self.has_gap
+            || log.position.index < log.state.committed.max(*snapshot_index)
+        {
             return Err(Damage::Incomplete);
         }
         let [committed, eventual] = [log.state.committed, u64::MAX].map(|last| {
@@ -160,7 +172,17 @@ impl Reader {
             since.for_each(|(_, event)| membership.apply(event));
             membership
         });
+        let mut accused = BTreeSet::new();
+        for (_, event) in events {
+            match event {
+                Event::Corruption { accused: id, is_cleared: true } => accused.remove(id),
+                Event::Corruption { accused: id, .. } => accused.insert(*id),
+                _ => continue,
+            };
+        }
         Ok(Log {
+            accused,
+            ids: eventual.members.keys().chain(eventual.turned_down.keys()).copied().collect(),
             version: eventual.version,
             members: committed.members.into_values().collect(),
             eventual_members: eventual.members.into_values().collect(),

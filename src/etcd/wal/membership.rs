@@ -6,7 +6,7 @@ use prost::Message;
 use serde::Deserialize;
 
 use super::format::{self, Attributes, Entry, MembershipChange, V2Request, V3Request};
-use crate::etcd::{Member, MemberId, Version};
+use crate::etcd::{Member, MemberId, Version, proto};
 
 /// Far more than a member's name and URLs take, and it spares decoding the users' values.
 const LARGEST_EVENT_BYTES: usize = 16 << 10;
@@ -14,6 +14,8 @@ const LARGEST_EVENT_BYTES: usize = 16 << 10;
 #[derive(Clone, Default)]
 pub struct Membership {
     pub members: BTreeMap<MemberId, Member>,
+    /// Adds that etcd is taken to have refused.
+    pub turned_down: BTreeMap<MemberId, Member>,
     removed: BTreeSet<MemberId>,
     pub version: Option<Version>,
 }
@@ -22,12 +24,13 @@ pub enum Event {
     Change(MembershipChange),
     Published(MemberId, Attributes),
     Version(Version),
+    Corruption { accused: MemberId, is_cleared: bool },
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Registration {
-    #[serde(rename = "peerURLs")]
+    #[serde(rename = "peerURLs", deserialize_with = "format::go_list")]
     pub peer_urls: Vec<String>,
     name: String,
     is_learner: bool,
@@ -82,14 +85,26 @@ impl Event {
             return MembershipChange::decode(data).ok().map(Self::Change);
         }
         let Some(put) = V2Request::decode(data).ok().filter(|request| request.method == "PUT") else {
-            let publication = V3Request::decode(data).ok()?.publication?;
-            return Some(Self::Published(MemberId(publication.member), publication.attributes));
+            return Self::of_v3(V3Request::decode(data).ok()?);
         };
         if put.path == "/0/version" {
             return str::from_utf8(&put.value).ok()?.parse().ok().map(Self::Version);
         }
         let id = put.path.strip_prefix("/0/members/")?.strip_suffix("/attributes")?.parse().ok()?;
         Some(Self::Published(id, serde_json::from_slice(&put.value).ok()?))
+    }
+
+    fn of_v3(request: V3Request) -> Option<Self> {
+        if let Some(alarm) =
+            request.alarm.filter(|alarm| alarm.alarm == proto::CORRUPT_ALARM && alarm.action != proto::LIST_ALARMS)
+        {
+            return Some(Self::Corruption {
+                accused: MemberId(alarm.member),
+                is_cleared: alarm.action == proto::CLEAR_ALARM,
+            });
+        }
+        let published = request.publication.map(|one| Self::Published(MemberId(one.member), one.attributes));
+        published.or_else(|| request.cluster_version?.version.parse().ok().map(Self::Version))
     }
 }
 
@@ -105,6 +120,7 @@ impl Membership {
             members: tree.by_id("members").map(member).collect(),
             removed: tree.by_id("removed_members").map(|(id, _)| id).collect(),
             version: tree.child("version").and_then(|node| node.value.parse().ok()),
+            turned_down: BTreeMap::new(),
         })
     }
 
@@ -112,11 +128,14 @@ impl Membership {
         match event {
             Event::Change(change) => self.change(change),
             Event::Published(id, attributes) => {
+                // It runs, so etcd took it after all: from 3.6 the limit on learners is a setting.
+                self.members.extend(self.turned_down.remove_entry(id));
                 if let Some(member) = self.members.get_mut(id) {
                     (member.name, member.client_urls) = (attributes.name.clone(), attributes.client_urls.clone());
                 }
             }
             Event::Version(version) => self.version = Some(*version),
+            Event::Corruption { .. } => {}
         }
     }
 
@@ -127,15 +146,19 @@ impl Membership {
             serde_json::from_slice(&change.member_json).unwrap_or_default();
         let mut others = self.members.values().filter(|other| other.id != id);
         let is_free = !others.any(|other| other.peer_urls.iter().any(|url| peer_urls.contains(url)));
+        let has_room = change.kind != format::ADD_LEARNER || !self.members.values().any(|member| member.is_learner);
         match (change.kind, self.members.get_mut(&id)) {
-            (format::REMOVE_MEMBER, _) => self.removed.extend(self.members.remove(&id).map(|member| member.id)),
+            (format::REMOVE_MEMBER, _) => {
+                self.removed.extend(self.members.remove(&id).or(self.turned_down.remove(&id)).map(|member| member.id));
+            }
             (format::UPDATE_MEMBER, Some(member)) if is_free => member.peer_urls = peer_urls,
             (format::UPDATE_MEMBER, _) => {}
             (_, Some(member)) => member.is_learner &= !is_promote,
-            (_, None) if is_free && !is_promote && !self.removed.contains(&id) => {
-                self.members.insert(id, Member { id, name, peer_urls, client_urls: Vec::new(), is_learner });
+            (_, None) if is_promote || self.removed.contains(&id) => {}
+            (_, None) => {
+                let list = if is_free && has_room { &mut self.members } else { &mut self.turned_down };
+                list.insert(id, Member { id, name, peer_urls, client_urls: Vec::new(), is_learner });
             }
-            (_, None) => {}
         }
     }
 }

@@ -26,8 +26,9 @@ impl Log {
         let Position { term, mut index } = self.position;
         // A term of its own, so that no other member's log has different entries at the same positions.
         let term = term.max(self.state.term).saturating_add(1);
-        for other in self.eventual_members.iter().filter(|member| member.id != self.member) {
-            let removal = MembershipChange { kind: format::REMOVE_MEMBER, member: other.id.0, ..Default::default() };
+        // etcd ignores the removal of one that is no member.
+        for other in self.ids.iter().filter(|id| **id != self.member) {
+            let removal = MembershipChange { kind: format::REMOVE_MEMBER, member: other.0, ..Default::default() };
             index = index.saturating_add(1);
             let entry = Entry { kind: format::MEMBERSHIP_ENTRY, term, index, data: removal.encode_to_vec() };
             bytes.extend(format::frame(format::ENTRY_RECORD, &entry, &mut checksum));

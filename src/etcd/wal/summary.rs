@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::format::{self, Entry, Frame, MembershipChange, Metadata, Record, V2Request, V3Request};
 use super::membership::Registration;
-use crate::etcd::{ClusterId, MemberId, Url};
+use crate::etcd::{ClusterId, MemberId, Url, proto};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
@@ -51,9 +51,10 @@ fn is_housekeeping(data: &[u8]) -> bool {
         _ => false,
     };
     let harmless_v3 = |request: V3Request| {
-        request.alarm.is_some_and(|alarm| alarm.action == 0)
+        request.alarm.is_some_and(|alarm| alarm.action == proto::LIST_ALARMS)
             || request.publication.is_some()
-            || [request.range, request.auth_status, request.cluster_version].iter().any(Option::is_some)
+            || request.cluster_version.is_some()
+            || request.range.or(request.auth_status).is_some()
     };
     data.is_empty()
         || match V2Request::decode(data) {

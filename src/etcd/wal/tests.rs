@@ -22,8 +22,17 @@ impl Writer {
     }
 
     fn change(self, (term, index): (u64, u64), kind: i32, member: u64, host: &str) -> Self {
-        let member_json = format!(r#"{{"peerURLs":["http://{host}:2380"]}}"#).into();
-        let data = MembershipChange { request_id: 0, kind, member, member_json }.encode_to_vec();
+        let is_learner = kind == ADD_LEARNER;
+        self.change_by(
+            (term, index),
+            kind,
+            member,
+            &format!(r#"{{"peerURLs":["http://{host}:2380"],"isLearner":{is_learner}}}"#),
+        )
+    }
+
+    fn change_by(self, (term, index): (u64, u64), kind: i32, member: u64, json: &str) -> Self {
+        let data = MembershipChange { request_id: 0, kind, member, member_json: json.into() }.encode_to_vec();
         self.record(ENTRY_RECORD, &Entry { kind: MEMBERSHIP_ENTRY, term, index, data })
     }
 
@@ -94,4 +103,19 @@ fn secession_commits_the_whole_log_and_removes_even_an_uncommitted_member() {
     let log = read(&bytes).unwrap();
     assert_eq!((ids(&log), log.position, log.state.committed), (vec![1], Position { term: 3, index: 8 }, 8));
     assert!(!read(&Writer::of_three().change((2, 4), REMOVE_MEMBER, 1, "").bytes).unwrap().can_secede());
+}
+
+#[test]
+fn a_second_learner_is_turned_down_and_a_promotion_has_no_urls() {
+    let refused = Writer::of_three().change((1, 4), ADD_LEARNER, 4, "d").change((1, 5), ADD_LEARNER, 5, "e");
+    let promoted = refused.change_by((1, 6), 0, 4, r#"{"id":4,"peerURLs":null,"isPromote":true}"#);
+    let log = read(&promoted.change((1, 7), ADD_LEARNER, 6, "e").commit(7).bytes).unwrap();
+    let members: Vec<_> = log.members[3..].iter().map(|member| (member.id.0, member.is_learner)).collect();
+    assert_eq!((members, log.ids.len()), (vec![(4, false), (6, true)], 6));
+}
+
+#[test]
+fn a_snapshot_from_the_leader_leaves_a_gap_that_only_its_file_fills() {
+    let log = Writer::of_three().record(SNAPSHOT_RECORD, &SnapshotMark { index: 50, term: 2 }).commit(50);
+    assert_eq!(read(&log.bytes).unwrap_err(), Damage::Incomplete);
 }

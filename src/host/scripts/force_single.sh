@@ -18,7 +18,7 @@ outlive_connection
 cp -p "$config" "$config.unforced"
 # Left in place, the flag would eject every later member at the next restart.
 trap 'mv -f "$config.unforced" "$config"; systemctl start --no-block "$unit"' EXIT
-systemctl stop "$unit"
+stop_unit "$unit"
 for store; do copy_into "$store" "$backup" || emit uncopied; done
 printf '\n%s\n' "$flag" >>"$config"
 systemctl reset-failed "$unit" 2>/dev/null || true

@@ -46,6 +46,6 @@ if [ -z "$(package_version)" ]; then
   systemctl disable --quiet etcd.service
   emit changed
 elif [ "$needs_tool $manager" = 'true apt-get' ] && ! has etcdutl && ! has etcdctl; then
-  install_etcd etcd-client >&2 </dev/null
+  install_etcd etcd-client >&2 </dev/null || fail "a restore needs etcd-client $version, which is not on offer"
   emit changed
 fi

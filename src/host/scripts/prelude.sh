@@ -21,14 +21,26 @@ fail() { echo "$*" >&2; exit 1; }
 # Backups hold keys and data, so only root may enter.
 make_backup_folder() { (umask 077 && mkdir -p "$1"); }
 
+# Before coreutils 8.24, sync takes no option.
+flush() { sync -f "$1" 2>/dev/null || sync; }
+
 # A copy that ran out of room is removed, since it may have filled etcd's own disk.
 copy_into() {
   make_backup_folder "$2" || return 1
-  cp -a "$1" "$2/" || { rm -rf "${2:?}/${1##*/}" && return 1; }
+  cp -aL "$1" "$2/" || { rm -rf "${2:?}/${1##*/}" && return 1; }
+  flush "$2"
 }
 
 # For a sequence that must not stop half way when the connection drops.
 outlive_connection() { trap '' HUP PIPE; }
+
+# etcd 3.5 can hang as it stops, and systemd would wait 90 s. Its log makes a kill safe. An engine has its own limit.
+stop_unit() {
+  timeout 10 systemctl stop "$1" && return
+  main=$(systemctl show "$1" -p MainPID | cut -d = -f 2)
+  ! grep -qsx etcd "/proc/$main/comm" || kill -KILL "$main" || true
+  systemctl stop "$1"
+}
 
 package_version() {
   [ ! -x /usr/bin/etcd ] ||

@@ -1,7 +1,9 @@
 #!/bin/sh
-# Argument: the file. Input: etcd's snapshot stream, which ends with the SHA-256 of the rest.
+# Arguments: the file, and any folder above it that others must be able to enter.
+# Input: etcd's snapshot stream, which ends with the SHA-256 of the rest.
 
 file=$1
+mkdir -p "${2:-/}"
 make_backup_folder "$(dirname "$file")"
 umask 077
 trap 'rm -f "$file.part"' EXIT

@@ -9,7 +9,7 @@ failure=''
 
 while [ $# -gt 0 ]; do
   case $1 in
-    stop) systemctl stop "$unit" ;;
+    stop) stop_unit "$unit" ;;
     disable) systemctl disable --quiet "$unit" ;;
     enable) systemctl enable --quiet "$unit" ;;
     reload)

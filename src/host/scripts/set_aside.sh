@@ -11,7 +11,6 @@ elif [ "$(stat -c %d "$aside")" = "$(stat -c %d "$2")" ]; then
   mv -T "$aside" "$2/member"
 elif copy_into "$aside" "$2"; then
   mv -T "$2/${aside##*/}" "$2/member"
-  sync -f "$2"
   rm -rf "$aside"
 else
   emit kept "$aside"

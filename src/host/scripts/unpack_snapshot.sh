@@ -26,4 +26,4 @@ case $help in
     ;;
 esac
 run_tool snapshot restore "$folder/snapshot.db" --data-dir "$folder/data" "$@" >&2
-sync -f "$folder"
+flush "$folder"

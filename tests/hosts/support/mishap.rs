@@ -11,6 +11,20 @@ impl Lab {
         self.power_on(host);
     }
 
+    /// etcd 3.5 can hang as it stops without quorum.
+    pub fn stop_etcd(&self, hosts: &str) {
+        let stop = "systemctl stop 'etcd*.service'";
+        self.on_each(hosts, &format!("timeout 5 {stop} || pkill -KILL -x etcd || true; {stop}"));
+    }
+
+    /// Kills scaleup as it reaches a task.
+    pub fn kill_before(&self, playbook: &str, task: &str, arguments: &str) {
+        self.sh("rm -rf playbooks").exits(0);
+        self.insert_task(playbook, task, &self.operator_task("kill -9 $PPID"));
+        let line = Self::scaleup_line(&format!("--yes --playbooks playbooks {arguments}"));
+        self.sh(&format!("{line} || exit $?")).exits(137);
+    }
+
     /// Before 3.3 the only way is to restart each other leader, which hands over as it stops.
     pub fn make_leader(&self, host: &str) {
         let id = self.member_id(host);

@@ -1,0 +1,121 @@
+//! The planner on made-up observations, for the corners that are awkward to build from real hosts.
+
+mod growth;
+mod repair;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::*;
+use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status};
+use crate::host::{BACKUP_ROOT, Inspection, Installation, PackageManager, Runtime, Unit};
+use crate::observe::{HostFacts, Observed, Seat};
+use crate::spec::MemberWish;
+
+struct World {
+    wish: Wish,
+    hosts: BTreeMap<String, HostFacts>,
+    seats: Vec<Seat>,
+}
+
+fn ip(n: usize) -> IpAddr {
+    format!("192.0.2.{n}").parse().unwrap()
+}
+
+impl World {
+    /// A plaintext member for each version, then blank hosts.
+    fn new(versions: &[&str], newcomers: usize) -> Self {
+        let mut world = Self { wish: Wish::default(), hosts: BTreeMap::new(), seats: Vec::new() };
+        for n in 1..=versions.len() + newcomers {
+            let mut facts = HostFacts::default();
+            facts.survey.system.addresses = vec![ip(n)];
+            facts.survey.system.package_manager = Some(PackageManager::Dnf);
+            facts.inspection = Some(Inspection {
+                free_bytes: ["/data", BACKUP_ROOT].map(|path| (path.to_owned(), u64::MAX)).into(),
+                sources: (1..=versions.len()).map(|member| (ip(member).into(), ip(n))).collect(),
+                ..Inspection::default()
+            });
+            world.hosts.insert(format!("h{n}"), facts);
+            world.wish.members.insert(format!("h{n}"), MemberWish::default());
+        }
+        versions.iter().enumerate().for_each(|(index, version)| world.seat(index + 1, version));
+        world
+    }
+
+    fn seat(&mut self, n: usize, version: &str) {
+        let (name, id) = (format!("h{n}"), MemberId(n as u64));
+        let [client, peer] = [2379, 2380].map(|port| format!("http://{}:{port}", ip(n)));
+        let mut unit = Unit { config_file: Some("/conf".into()), ..Unit::default() };
+        for (key, value) in [("data-dir", "/data"), ("listen-client-urls", &client), ("listen-peer-urls", &peer)] {
+            unit.settings.set(key, value);
+        }
+        self.host(&name).survey.installation = Some(Installation { unit: Some(unit), process: None });
+        let status = Status {
+            cluster: ClusterId(1),
+            member: id,
+            version: version.parse().unwrap(),
+            leader: Some(MemberId(1)),
+            ..Status::default()
+        };
+        let member =
+            Member { id, name: name.clone(), peer_urls: vec![peer], client_urls: vec![client], is_learner: false };
+        self.seats.push(Seat {
+            member,
+            host: Some(name),
+            answer: Observed::Known(Answer { status, members: Vec::new(), ailment: None }),
+            fingerprint: None,
+        });
+    }
+
+    fn host(&mut self, name: &str) -> &mut HostFacts {
+        self.hosts.get_mut(name).unwrap()
+    }
+
+    fn unit(&mut self, name: &str) -> &mut Unit {
+        self.host(name).survey.installation.as_mut().unwrap().unit.as_mut().unwrap()
+    }
+
+    fn plan(&self) -> Result<Plan, Vec<Blocker>> {
+        let alarms = self.seats.iter().filter_map(|seat| seat.fingerprint).map(|_| Alarm::Corrupt).collect();
+        let cluster = Cluster {
+            id: ClusterId(1),
+            accused: BTreeSet::new(),
+            seats: self.seats.clone(),
+            alarms: Some(Observed::Known(alarms)),
+        };
+        let facts =
+            |name: &String| self.hosts.get(name).cloned().ok_or_else(|| Problem::new("unreachable").at(name)).into();
+        let hosts = self.wish.hosts().map(|(name, _)| (name.clone(), facts(name))).collect();
+        plan(&self.wish, &Observation { hosts, cluster: Ok(cluster), authorities: Vec::new() })
+    }
+
+    /// Its host can't be reached, and its etcd doesn't answer.
+    fn kill(&mut self, name: &str) {
+        self.hosts.remove(name);
+        let seat = self.seats.iter_mut().find(|seat| seat.name() == name).unwrap();
+        seat.answer = Observed::Unknown(Problem::new("unreachable"));
+    }
+
+    fn dismiss(&mut self, name: &str) {
+        self.wish.leaving.extend(self.wish.members.remove_entry(name));
+    }
+
+    fn outline(&self) -> String {
+        crate::wording::joined(
+            self.plan().unwrap().all_jobs().map(|job| format!("{} {}", job.operation(), job.subject())),
+            ", ",
+        )
+    }
+
+    fn joins(&self) -> Vec<Join> {
+        self.plan().unwrap().jobs.iter().filter_map(Job::join).cloned().collect()
+    }
+
+    fn newcomer(&self) -> MemberConfig {
+        self.joins().remove(0).config
+    }
+
+    fn refusal(&self) -> String {
+        crate::wording::joined(self.plan().unwrap_err().iter().map(Blocker::explain), "; ")
+    }
+}

@@ -1,0 +1,62 @@
+use super::*;
+use crate::observe::Fingerprint;
+
+const V: &str = "3.5.16";
+
+fn under_alarm(hashes: &[u32]) -> World {
+    let mut world = World::new(&vec![V; hashes.len()], 0);
+    for (seat, hash) in world.seats.iter_mut().zip(hashes) {
+        seat.fingerprint = Some(Fingerprint { revision: 1, hash: *hash });
+    }
+    world
+}
+
+#[test]
+fn the_dead_go_before_the_joins_and_the_healthy_after_with_the_leader_last() {
+    let mut world = World::new(&[V; 5], 2);
+    world.kill("h3");
+    ["h1", "h2", "h3"].iter().for_each(|host| world.dismiss(host));
+    world.wish.orders.replace.insert("h4".into());
+    assert_eq!(world.outline(), "remove h3, join h6, join h7, remove h4, join h4, remove h2, remove h1");
+    assert_eq!(world.joins().iter().map(|join| join.voters_before).collect::<Vec<_>>(), [4, 5, 5]);
+    assert_eq!(world.plan().unwrap().voters_after, 4);
+}
+
+#[test]
+fn an_unreachable_member_that_is_wanted_blocks_even_another_ones_removal() {
+    let mut world = World::new(&[V; 5], 0);
+    ["h4", "h5"].iter().for_each(|host| world.kill(host));
+    world.dismiss("h5");
+    world.wish.orders.prune = true;
+    world.wish.orders.replace.insert("h4".into());
+    assert_eq!(world.refusal(), "h4: unreachable");
+}
+
+#[test]
+fn the_only_member_is_never_replaced() {
+    let mut world = World::new(&[V], 0);
+    world.wish.orders.replace.insert("h1".into());
+    assert!(world.refusal().starts_with("h1: it is the only member"));
+}
+
+#[test]
+fn an_outvoted_member_never_becomes_the_only_copy() {
+    let mut world = under_alarm(&[1, 2, 1]);
+    ["h1", "h3"].iter().for_each(|host| world.dismiss(host));
+    assert!(world.refusal().ends_with("the data on h2 differs from the others'"));
+}
+
+#[test]
+fn between_two_that_differ_only_replace_decides() {
+    let mut world = under_alarm(&[1, 2]);
+    world.wish.members.get_mut("h2").unwrap().is_broken = true;
+    assert!(world.refusal().ends_with("h1 and h2 have no majority with the same data"));
+    world.wish.orders.replace.insert("h2".into());
+    assert_eq!(world.outline(), "remove h2, join h2, disarm h1");
+}
+
+#[test]
+fn an_alarm_that_outlasted_its_cause_is_cleared_unless_there_is_nothing_to_compare() {
+    assert_eq!(under_alarm(&[1, 1, 1]).outline(), "disarm h1");
+    assert!(under_alarm(&[1]).refusal().contains("doesn't show who is right"));
+}

@@ -29,7 +29,7 @@ pub(super) async fn run(
         .await
         .map_err(Stop::refused)?;
     let observation = &sighting.observation;
-    let cluster = observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_unseen(observation)))?;
+    let cluster = observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_no_cluster(observation)))?;
     let member = tls_member(observation, cluster)?;
 
     // Members may trust one CA for clients, and have their own certificates from another.
@@ -40,7 +40,7 @@ pub(super) async fn run(
         .filter(|known| member.client.trust.contains(&known.certificate))
         .or(for_clients.signer.clone());
     let signer = signer.ok_or_else(|| {
-        Stop::blocked([Blocker::for_unseen(observation), vec![Blocker::missing_ca_key(&for_clients)]].concat())
+        Stop::blocked(Blocker::for_unseen(observation).chain([Blocker::missing_ca_key(&for_clients)]).collect())
     })?;
     let request = Request { common_name: name.to_owned(), names: Vec::new(), usages: vec![Usage::Client] };
     let identity = sighting

@@ -86,6 +86,8 @@ impl Session<'_> {
             return Ok(Some(exit));
         }
         let orders = &mut self.wish.orders;
+        let seats = sighting.observation.cluster.iter().flat_map(|cluster| &cluster.seats);
+        orders.former_members.extend(seats.filter_map(|seat| Some((seat.host.clone()?, seat.member.clone()))));
         if matches!(orders.goal, Goal::Restore(_)) {
             // Their data has gone already, and the restored member's must stay.
             orders.replace.clear();

@@ -33,7 +33,7 @@ pub(super) async fn run(
     let looking = observe(&wish, &fleet, report, Trace::Forbidden);
     let sighting = report.looking(wish.hosts().count(), looking).await.map_err(Stop::refused)?;
     let observation = &sighting.observation;
-    let cluster = observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_unseen(observation)))?;
+    let cluster = observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_no_cluster(observation)))?;
     let source = source(observation, cluster).map_err(Stop::refused)?;
 
     let mut saved = SavedSnapshot {
@@ -48,7 +48,7 @@ pub(super) async fn run(
         // The last good backup may be all that is left, if this comes from a lone survivor or a rebuilt host.
         let is_unused = observation.host(&saved.host).is_some_and(|facts| !facts.holds_used_data());
         if (saved.possibly_stale || is_unused) && file.exists() {
-            let kept = local_file::keep_old(file).map_err(bad_file)?;
+            let kept = keep_earlier(file).map_err(bad_file)?;
             report.warnings(&[Problem::new(format!(
                 "the earlier snapshot may be the better one, and is kept as {}",
                 kept.display()
@@ -66,6 +66,16 @@ pub(super) async fn run(
             .map_err(|problem| Stop::new(Exit::Failed, problem))?;
     }
     Ok(dry_exit(options, true))
+}
+
+/// With its CA, which a restore looks for under the new name.
+fn keep_earlier(file: &Path) -> Result<PathBuf> {
+    let kept = local_file::keep_old(file)?;
+    let [old, new] = [file, &kept].map(|name| SnapshotFile::authority_files(name).concat());
+    for (old, new) in old.iter().zip(&new).filter(|(old, _)| old.exists()) {
+        std::fs::copy(old, new).map_err(|error| local_file::unwritable(new, error))?;
+    }
+    Ok(kept)
 }
 
 /// A healthy voter, by choice a follower. Without quorum, the member whose log goes furthest.

@@ -18,7 +18,7 @@ pub(super) async fn run(sources: &Sources, report: &Report) -> Result<Exit, Stop
     let cluster = observation
         .cluster
         .as_ref()
-        .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_unseen(&observation)) })?;
+        .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(&observation)) })?;
     let status = Status::of(&wish, &observation, cluster, crate::pki::now());
     report.status(&status);
     Ok(if status.healthy { Exit::Done } else { Exit::Refused })

@@ -169,16 +169,18 @@ impl Client {
             count_only: true,
             ..Default::default()
         };
+        let mut is_denied = false;
         let ailment = match status.leader {
             // A read sent now would be lost, and hold up every client's reads until it timed out.
             None => Some("it has no leader".to_owned()),
             Some(_) => {
                 let read: Result<proto::Empty, _> = self.call("/etcdserverpb.KV/Range", probe, HEALTH_DEADLINE).await;
-                read.err().filter(|error| !error.is_denial()).map(|error| format!("a read failed: {error}"))
+                is_denied = read.as_ref().is_err_and(CallError::is_denial);
+                read.err().filter(|_| !is_denied).map(|error| format!("a read failed: {error}"))
             }
         };
         let members = if status.is_learner { Vec::new() } else { self.members().await? };
-        Ok(Answer { status, members, ailment })
+        Ok(Answer { status, members, ailment, is_denied })
     }
 
     /// Needs quorum, and leaves an entry in the raft log.

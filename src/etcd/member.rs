@@ -118,4 +118,6 @@ pub struct Answer {
     pub members: Vec<Member>,
     /// Why a read failed: a linearizable one on a voter, a local one on a learner.
     pub ailment: Option<String>,
+    /// etcd's own authentication is on, and turned the read away.
+    pub is_denied: bool,
 }

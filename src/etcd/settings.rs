@@ -152,6 +152,10 @@ impl Settings {
         parse_urls(self.get(role.advertise_key()).unwrap_or_default())
     }
 
+    pub fn initial_peer_urls(&self) -> impl Iterator<Item = &str> {
+        self.get("initial-cluster").unwrap_or_default().split(',').filter_map(|entry| Some(entry.split_once('=')?.1))
+    }
+
     pub fn trust_file(&self, role: Role) -> Option<&str> {
         self.get(&role.key("trusted-ca-file")).or_else(|| self.get(&role.key("ca-file")))
     }

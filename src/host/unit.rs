@@ -54,6 +54,8 @@ pub struct Unit {
     /// Given on the command line, where no env file can change them.
     pub fixed_settings: Settings,
     pub container: Option<Container>,
+    /// As against a backup job that reads the same env file.
+    pub runs_etcd: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,6 +116,7 @@ impl Unit {
             (pair[1] == "run").then_some((runtime, at + 2))
         });
         let runtime = engine.map_or(Runtime::Package, |(runtime, _)| runtime);
+        let runs_etcd = words.iter().any(|word| is_program(word.strip_prefix("--entrypoint=").unwrap_or(word), "etcd"));
         let mut container = None;
         if let Some((_, options_start)) = engine {
             let run = EngineRun::parse(words.split_off(options_start));
@@ -142,6 +145,7 @@ impl Unit {
             .overlaid_with(&flags),
             fixed_settings: flags.filtered(|key, _| from_variables.get(key).is_none()),
             container,
+            runs_etcd,
         })
     }
 

@@ -154,6 +154,14 @@ impl HostFacts {
         self.log.as_ref()?.as_ref().ok()
     }
 
+    /// Whether it knows that a member was removed, by an account that the member can't have outgrown.
+    pub fn disowns(&self, member: MemberId) -> bool {
+        match self.answer().filter(|_| self.serves()) {
+            Some(answer) => answer.members.iter().all(|other| other.id != member),
+            None => self.log().is_some_and(|log| log.removed.contains(&member)),
+        }
+    }
+
     pub fn account(&self) -> Option<Account<'_>> {
         match (self.answer(), self.log()) {
             (Some(Answer { status, members, .. }), log) => {

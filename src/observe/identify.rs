@@ -68,17 +68,27 @@ impl<'a> Candidate<'a> {
     /// A member that is down, or was removed, still tells of the cluster as it last knew it.
     fn outdates(&self, other: &Self) -> bool {
         let position = |one: &Self| one.facts.log().map(|log| log.position);
+        let is_further = other.is_disowned_by(self) || position(self) > position(other);
         !other.facts.serves()
             && self.account.cluster == other.account.cluster
             && self.account.shares_a_member(other.account.members)
-            && (self.facts.serves() || self.is_trusted && position(self) > position(other))
+            && !self.is_disowned_by(other)
+            && (self.facts.serves() || self.is_trusted && is_further)
+    }
+
+    /// A stopped member's log says that this one was removed.
+    fn is_disowned_by(&self, other: &Self) -> bool {
+        other
+            .facts
+            .log()
+            .is_some_and(|log| log.cluster == self.account.cluster && log.removed.contains(&self.account.member))
     }
 
     /// After a restore, or with a majority left behind by a recovery, only the operator knows which side is right.
     fn rivals(&self, best: &Self, wish: &Wish) -> bool {
         let (serves, best_serves) = (self.facts.serves(), best.facts.serves());
         let has_a_case = match wish.members.contains_key(self.name) {
-            true => serves || !best_serves,
+            true => serves || !best_serves || best.is_disowned_by(self),
             // A host that has left may well run some other cluster by now.
             false => serves && !(best_serves && best.witnesses.iter().any(|host| is_established(wish, host))),
         };

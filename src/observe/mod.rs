@@ -17,7 +17,7 @@ pub use keyring::{Keyring, certificate_beside};
 
 use self::seating::Usher;
 use crate::address::Address;
-use crate::etcd::{Alarm, Role};
+use crate::etcd::{Alarm, Role, Url};
 use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
@@ -75,10 +75,7 @@ pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt,
     sighting.ask_running().await;
     sighting.look_closer(wish).await;
     let hosts = &sighting.observation.hosts;
-    let unseen = wish.hosts().filter(|(name, _)| !sighting.hosts.contains_key(*name));
-    let dialled = join_all(unseen.map(async |(name, host)| (name.clone(), host.access.destination.addresses().await)));
-    let mut cluster =
-        identify::identify(wish, hosts, &Usher { wish, hosts, dialled: dialled.await.into_iter().collect() });
+    let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts).await);
     if let Ok(cluster) = &mut cluster {
         sighting.ask_unseen(cluster).await;
         cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
@@ -137,13 +134,21 @@ fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
     let mut folders: BTreeSet<String> = wish.members.values().filter_map(|member| member.data_dir.clone()).collect();
     let mut addresses: BTreeSet<Address> = wish.members.values().filter_map(|member| member.stated_address()).collect();
     folders.insert(DEFAULT_DATA_DIR.to_owned());
+    let former = wish
+        .orders
+        .former_members
+        .values()
+        .flat_map(|member| [member.routable_peer_url(), member.routable_client_url()]);
+    addresses.extend(former.flatten().map(|url| url.address));
     for (_, facts) in observation.known_hosts() {
         folders.extend(facts.installation().filter(|found| !found.is_trial()).map(Installation::host_data_dir));
         addresses.extend(facts.ssh_address.map(Address::from));
         let members = facts.answer().map(|answer| &answer.members[..]).unwrap_or_default();
         addresses.extend(members.iter().filter_map(|member| member.routable_peer_url()).map(|url| url.address));
-        let configured = facts.installation().into_iter().flat_map(|found| found.settings().advertised(Role::Peer));
-        addresses.extend(configured.map(|url| url.address));
+        addresses.extend(members.iter().filter_map(|member| member.routable_client_url()).map(|url| url.address));
+        let settings = facts.installation().map(Installation::settings).unwrap_or_default();
+        addresses.extend(Role::BOTH.into_iter().flat_map(|role| settings.advertised(role)).map(|url| url.address));
+        addresses.extend(settings.initial_peer_urls().filter_map(|url| url.parse::<Url>().ok()).map(|url| url.address));
         if members.len() == 1 {
             addresses.extend(facts.survey.system.addresses.iter().copied().map(Address::from));
         }

@@ -1,24 +1,44 @@
 //! Works out which host each member is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+
+use futures::future::join_all;
 
 use super::{Account, HostFacts, Observed, Seat};
 use crate::address::Address;
 use crate::etcd::Member;
 use crate::problem::Problem;
 use crate::spec::Wish;
+use crate::ssh::look_up;
 
 pub type Hosts = BTreeMap<String, Observed<HostFacts>>;
 
 pub struct Usher<'a> {
-    pub wish: &'a Wish,
-    pub hosts: &'a Hosts,
+    wish: &'a Wish,
+    hosts: &'a Hosts,
     /// Where each host that could not be seen was looked for.
-    pub dialled: BTreeMap<String, Vec<IpAddr>>,
+    dialled: BTreeMap<&'a str, Vec<IpAddr>>,
+    /// What the members' names stand for, if there is such a host.
+    resolved: BTreeMap<Address, Vec<IpAddr>>,
 }
 
-impl Usher<'_> {
+impl<'a> Usher<'a> {
+    pub async fn new(wish: &'a Wish, hosts: &'a Hosts) -> Self {
+        let unseen = wish.hosts().filter(|(name, _)| hosts.get(*name).is_none_or(|facts| facts.known().is_none()));
+        let dialled =
+            join_all(unseen.map(async |(name, host)| (name.as_str(), host.access.destination.addresses().await))).await;
+        let members = hosts.values().filter_map(|facts| facts.known()?.account()).flat_map(|account| account.members);
+        let peers: BTreeSet<Address> = members
+            .filter(|_| !dialled.is_empty())
+            .filter_map(Member::routable_peer_url)
+            .map(|url| url.address)
+            .collect();
+        let resolved =
+            join_all(peers.into_iter().map(async |peer| (peer.clone(), look_up(&peer.to_string()).await))).await;
+        Self { wish, hosts, dialled: dialled.into_iter().collect(), resolved: resolved.into_iter().collect() }
+    }
+
     /// `member` is one of those in the account that `teller` gives.
     pub fn seat(&self, teller: &str, account: &Account<'_>, member: &Member) -> Seat {
         let host = match member.routable_peer_url() {
@@ -42,7 +62,12 @@ impl Usher<'_> {
             let is_claimed = facts.is_some_and(|facts| claims(facts, account, member));
             let is_at_address =
                 wish.stated_address().as_ref() == Some(address) || facts.is_some_and(|facts| facts.answers_to(address));
-            let is_dialled_there = self.dialled.get(name).into_iter().flatten().any(|ip| address.ip() == Some(*ip))
+            let is_dialled_there = self
+                .dialled
+                .get(name)
+                .into_iter()
+                .flatten()
+                .any(|ip| self.resolved.get(address).is_some_and(|known| known.contains(ip)))
                 || [name, &wish.access.destination.host].iter().any(|text| text.parse().as_ref() == Ok(address));
             // A host that is seen to be elsewhere only shares a name with the member, which may be alive.
             let is_namesake = wish.name.as_deref().unwrap_or(name) == member.name
@@ -59,8 +84,7 @@ impl Usher<'_> {
 
 /// Whether a host bears out that it is `member`. A survivor keeps its IDs through a recovery, but drops the teller.
 pub fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool {
-    let has_seceded = |own: &Account<'_>| facts.serves() && own.members.iter().all(|other| other.id != account.member);
-    facts.account().is_some_and(|own| own.is_of(account.cluster, member) && !has_seceded(&own))
+    facts.account().is_some_and(|own| own.is_of(account.cluster, member)) && !facts.disowns(account.member)
 }
 
 fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Problem {

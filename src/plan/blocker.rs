@@ -15,6 +15,7 @@ pub enum Blocker {
     NoCluster(NoCluster),
     Unhealthy { host: String, ailment: String },
     MissingMember(Problem),
+    Authentication,
     NoSpace,
     Corrupt { suspects: Vec<String>, is_outvoted: bool },
     Unlisted(Member),
@@ -73,11 +74,14 @@ pub enum Blocker {
 }
 
 impl Blocker {
-    /// The hosts that could not be looked at, and the want of a cluster.
-    pub fn for_unseen(observation: &Observation) -> Vec<Self> {
-        let mut problems: Vec<Problem> =
-            observation.hosts.values().filter_map(|facts| facts.why_unknown().cloned()).collect();
-        let Err(reason) = &observation.cluster else { return problems.into_iter().map(Self::Unseen).collect() };
+    pub fn for_unseen(observation: &Observation) -> impl Iterator<Item = Self> {
+        observation.hosts.values().filter_map(|facts| facts.why_unknown().cloned()).map(Self::Unseen)
+    }
+
+    /// The want of a cluster, after whatever may be hiding it.
+    pub fn for_no_cluster(observation: &Observation) -> Vec<Self> {
+        let reason = observation.cluster.as_ref().err().cloned().unwrap_or(NoCluster::NoneRunning);
+        let mut problems = Vec::new();
         let silent = observation.known_hosts().filter_map(|(_, facts)| facts.answer.as_ref()?.why_unknown());
         problems.extend(silent.map(|problem| {
             problem.clone().remedy("See its journal (journalctl -u etcd). It serves no client until it has quorum.")
@@ -85,7 +89,10 @@ impl Blocker {
         let damaged =
             observation.known_hosts().filter_map(|(name, facts)| Some((name, facts.log.as_ref()?.as_ref().err()?)));
         problems.extend(damaged.map(|(name, damage)| Problem::new(format!("its data is damaged: {damage}")).at(name)));
-        problems.into_iter().map(Self::Unseen).chain([Self::NoCluster(reason.clone())]).collect()
+        Self::for_unseen(observation)
+            .chain(problems.into_iter().map(Self::Unseen))
+            .chain([Self::NoCluster(reason)])
+            .collect()
     }
 
     pub fn missing_ca_key(signing: &Signing) -> Self {

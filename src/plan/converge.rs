@@ -90,7 +90,7 @@ impl<'a> Planner<'a> {
         let rolls = jobs.iter().any(|job| job.operation() == Operation::Trust);
         let sequel = rolls.then(|| jobs.split_off(first_part));
         let client_bundle = self.client_bundle(roster).filter(|_| !rolls);
-        Some(Plan { jobs, sequel, signers, client_bundle, voters_after, warnings: Vec::new() })
+        Some(Plan { jobs, sequel, signers, client_bundle, voters_after, ..Plan::default() })
     }
 
     fn growth(&mut self, roster: &Roster<'a>, new_authority: Option<&KnownAuthority>) -> Option<Growth> {

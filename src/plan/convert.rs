@@ -172,6 +172,7 @@ impl Planner<'_> {
                 key_file: kept(settings.get(&role.key("key-file")), usual.key_file),
                 trusted_ca_file: kept(settings.trust_file(role).or(clients_trust), usual.trusted_ca_file),
                 present,
+                earlier: present,
                 names_in_use: in_use
                     .map(|url| url.address)
                     .filter(|name| present.is_some_and(|old| old.covers(name)))

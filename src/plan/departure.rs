@@ -35,6 +35,8 @@ pub struct Retirement {
     pub config: MemberConfig,
     /// The folders whose data is set aside.
     pub data: Vec<String>,
+    /// Its etcd is healthy, in a cluster that is not this one.
+    pub serves_elsewhere: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -113,7 +115,9 @@ impl<'a> Planner<'a> {
 
     pub(super) fn retirement(&mut self, host: Candidate<'_>, data: Vec<String>) -> Job {
         self.require_stoppable(host);
-        Job::Retire(Retirement { config: MemberConfig::as_found(host), data })
+        let serves_elsewhere =
+            host.facts.serves() && self.cluster.seat_of(host.name).is_none_or(|seat| seat.status().is_none());
+        Job::Retire(Retirement { config: MemberConfig::as_found(host), data, serves_elsewhere })
     }
 
     pub(super) fn require_stoppable(&mut self, host: Candidate<'_>) {

@@ -33,6 +33,10 @@ impl Blocker {
                 )),
                 ..problem.clone()
             },
+            Self::Authentication => anywhere(
+                "etcd's own authentication is on, and turns scaleup away".into(),
+                "Run `etcdctl auth disable` for the time of the change.",
+            ),
             Self::NoSpace => anywhere(
                 "the NOSPACE alarm is active".into(),
                 "Compact and defragment, then run `etcdctl alarm disarm`.",
@@ -57,7 +61,7 @@ impl Blocker {
             ),
             Self::Unlisted(member) => anywhere(
                 format!("member {} is none of the wanted hosts", described(member)),
-                "Add its host to [etcd]. If it should leave, list it under [old_etcd], or add --prune.",
+                "Add its host to [etcd]. If it should leave, list it under [old_etcd], or add --prune. If it is listed and down, give it its etcd_ip.",
             ),
             Self::ForeignPending(member) => anywhere(
                 format!("member {} was added but has not finished joining, and matches no newcomer", described(member)),
@@ -110,7 +114,7 @@ impl Blocker {
             .evidence(voters.clone()),
             Self::HiddenQuorum { voters } => anywhere(
                 "most members are running, but none serves scaleup, so it can't tell whether there is quorum".into(),
-                "Check their certificates, the network between them and their journals. If they are past mending, run `scaleup recover` with --replace for all but one.",
+                "Check their certificates, the network between them and their journals. If they are past mending, run `scaleup recover` with --replace for all but one, or with --from-snapshot FILE.",
             )
             .evidence(voters.clone()),
             Self::HasQuorum => anywhere(

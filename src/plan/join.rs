@@ -1,13 +1,11 @@
-//! Plans each newcomer: what it runs, how it is set up, and what it may find on its host.
+//! Plans each newcomer: how it joins, and what it may find on its host.
 
-use super::addresses::Addresses;
-use super::provision::Placement;
 use super::roster::{Candidate, Newcomer, Roster, Settled};
 use super::security::Security;
-use super::{Blocker, Conversion, Endpoint, MemberConfig, Planner};
+use super::setup::Pattern;
+use super::{Blocker, Conversion, MemberConfig, Planner};
 use crate::address::Address;
-use crate::etcd::{Feature, Member, Role, Settings, Url, settings};
-use crate::problem::Problem;
+use crate::etcd::Feature;
 
 /// Two preallocated 64 MB logs, and as much again to grow into.
 pub const LOG_SPACE: u64 = 256 << 20;
@@ -31,14 +29,6 @@ pub struct Join {
     pub has_own_data: bool,
     /// Folders of a package's auto-started instance, to be set aside.
     pub unused_data: Vec<String>,
-}
-
-/// What every newcomer of one plan is measured against.
-struct Pattern<'a> {
-    roster: &'a Roster<'a>,
-    model: &'a Settled<'a>,
-    security: &'a Security,
-    member_addresses: Vec<Address>,
 }
 
 impl Planner<'_> {
@@ -180,104 +170,5 @@ impl Planner<'_> {
         if free.is_none_or(|free| free < needed) {
             self.refuse(Blocker::TooLittleDisk { host: host.name.to_owned(), path: path.to_owned(), free, needed });
         }
-    }
-
-    fn newcomer_config(
-        &mut self,
-        newcomer: &Newcomer<'_>,
-        has_own_data: bool,
-        pattern: &Pattern<'_>,
-    ) -> Option<MemberConfig> {
-        let (host, model, former) = (newcomer.host, pattern.model, newcomer.former.map(|seat| &seat.member));
-        let registered = newcomer.pending.and_then(|seat| seat.member.routable_peer_url());
-        // Clients may know a rebuilt member by its old address and name.
-        let registered =
-            registered.or(former.and_then(Member::routable_peer_url).filter(|url| host.facts.answers_to(&url.address)));
-        let old_name = former.filter(|member| member.has_started()).map(|member| member.name.clone());
-        let software = self.software(host, pattern.roster, model);
-        let addresses = self.addresses(host, registered.map(|url| url.address), &pattern.member_addresses)?;
-        let name = host.wish.name.clone().or(old_name).unwrap_or_else(|| host.name.to_owned());
-        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| model.installation.conf_dir());
-        let [client, peer] = Role::BOTH.map(|role| self.endpoint(host, &name, role, &addresses, &conf_dir, pattern));
-        let software = software?;
-        let unit = host
-            .facts
-            .survey
-            .units
-            .iter()
-            .find(|unit| unit.name == software.runtime.usual_unit() && !software.runtime.is_container());
-        if let Some(unit) = unit.filter(|_| !has_own_data) {
-            self.refuse_fixed_settings(host.name, unit);
-        }
-        let inherited = self.inherited_settings(model, &addresses).overlaid_with(&host.wish.settings);
-        let needs_override = host.facts.survey.system.is_arm64 && !software.version.has(Feature::Arm64);
-        Some(MemberConfig {
-            host: host.name.to_owned(),
-            name,
-            runtime: software.runtime,
-            version: software.version,
-            engine: host.facts.survey.system.engine(software.runtime).map(str::to_owned),
-            unit: software.runtime.usual_unit().to_owned(),
-            config_file: (unit
-                .and_then(|unit| unit.config_file.clone())
-                .or(software.package_config_file.map(str::to_owned)))
-            .unwrap_or_else(|| format!("{conf_dir}/etcd.conf")),
-            image: software.image,
-            conf_dir,
-            data_dir: host.wish.data_dir.clone().unwrap_or_else(|| model.installation.host_data_dir()),
-            client,
-            peer,
-            // From 3.4, a setting given as both a flag and a variable is fatal.
-            settings: inherited.filtered(|key, _| unit.is_none_or(|unit| unit.fixed_settings.get(key).is_none())),
-            other_variables: needs_override
-                .then(|| ("ETCD_UNSUPPORTED_ARCH".to_owned(), "arm64".to_owned()))
-                .into_iter()
-                .collect(),
-            kept_unit: None,
-            kept_authority: pattern.security.kept_authority(),
-        })
-    }
-
-    fn endpoint(
-        &mut self,
-        host: Candidate<'_>,
-        name: &str,
-        role: Role,
-        addresses: &Addresses,
-        conf_dir: &str,
-        pattern: &Pattern<'_>,
-    ) -> Endpoint {
-        let policy = pattern.security.policy(role);
-        let port = role.pick(host.wish.client_port, host.wish.peer_port).unwrap_or_else(|| pattern.model.port(role));
-        let (url, local_url) = addresses.urls(policy.is_some(), port);
-        let mut listen_urls = vec![local_url.to_string()];
-        if role == Role::Client && pattern.model.settings.listeners(role).iter().any(|url| !url.address.is_routable()) {
-            listen_urls.push(Url::loopback(url.tls, port).to_string());
-        }
-        let tls = policy.map(|policy| {
-            let placement = Placement::usual(role, conf_dir, pattern.security).or_left_on(host, conf_dir, policy);
-            self.tls(host, name, addresses, policy, placement)
-        });
-        Endpoint { advertise_urls: vec![url.to_string()], url, local_url, listen_urls, tls }
-    }
-
-    fn inherited_settings(&mut self, model: &Settled<'_>, addresses: &Addresses) -> Settings {
-        let mut inherited = Settings::default();
-        for (key, value) in model.settings.iter().filter(|(key, _)| settings::is_carried_over(key)) {
-            if key.ends_with("-file") || key == "wal-dir" {
-                let warning = Problem::new(format!("newcomers don't inherit {key}, which names a path on this host"))
-                    .at(model.host.name);
-                self.warn(warning);
-                continue;
-            }
-            let rehomed = |text: &str| match text.parse::<Url>() {
-                Ok(url) if key.starts_with("listen-") && url.address.is_routable() => {
-                    Url { address: addresses.listen.clone(), ..url }.to_string()
-                }
-                _ => text.to_owned(),
-            };
-            inherited.set(key, value.split(',').map(rehomed).collect::<Vec<_>>().join(","));
-        }
-        inherited
     }
 }

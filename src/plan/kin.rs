@@ -10,10 +10,10 @@ impl Planner<'_> {
     pub(super) fn is_kin(&self, host: Candidate<'_>) -> bool {
         let settings = host.facts.installation().map(Installation::settings).unwrap_or_default();
         let (seat, account) = (self.cluster.seat_of(host.name), host.facts.account());
-        let configured = settings.get("initial-cluster").unwrap_or_default().split(',');
+
         let known_peers: Vec<&str> = match &account {
             Some(account) => account.members.iter().flat_map(|member| &member.peer_urls).map(String::as_str).collect(),
-            None => configured.filter_map(|entry| Some(entry.split_once('=')?.1)).collect(),
+            None => settings.initial_peer_urls().collect(),
         };
         let knows_a_member = (self.cluster.seats.iter().filter(|seat| seat.member.routable_peer_url().is_some()))
             .any(|seat| seat.member.peer_urls.iter().any(|url| known_peers.contains(&url.as_str())));

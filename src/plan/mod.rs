@@ -9,6 +9,7 @@ mod convert;
 mod departure;
 mod explain;
 mod found;
+mod heritage;
 mod job;
 mod join;
 mod kin;
@@ -19,6 +20,7 @@ mod recover;
 mod restore;
 mod roster;
 mod security;
+mod setup;
 mod software;
 mod start_over;
 #[cfg(test)]
@@ -40,7 +42,7 @@ pub use security::{Signing, signing_for};
 pub use start_over::restart_notice;
 pub use trust::Trust;
 
-use crate::observe::{Cluster, KnownAuthority, Observation};
+use crate::observe::{Cluster, HostFacts, KnownAuthority, Observation, Seat};
 use crate::pki::Certificate;
 use crate::problem::Problem;
 use crate::spec::{Goal, Wish};
@@ -56,6 +58,8 @@ pub struct Plan {
     /// What clients must trust from now on, once the members trust a new CA.
     pub client_bundle: Option<Vec<Certificate>>,
     pub voters_after: usize,
+    /// The sequel is foreseen to be blocked.
+    pub stops_short: bool,
     pub warnings: Vec<Problem>,
 }
 
@@ -75,7 +79,9 @@ impl Plan {
 
     /// Whether approving this plan was to approve `next` as well.
     pub fn foresaw(&self, next: &Self) -> bool {
-        let is_same = |a: &Job, b: &Job| (a.operation(), a.subject()) == (b.operation(), b.subject());
+        let identity = |job: &Job| job.join().map(|join| (join.config.name.clone(), join.config.peer.url.clone()));
+        let is_same =
+            |a: &Job, b: &Job| (a.operation(), a.subject(), identity(a)) == (b.operation(), b.subject(), identity(b));
         next.all_jobs().all(|job| self.sequel.iter().flatten().any(|foreseen| is_same(job, foreseen)))
     }
 }
@@ -91,10 +97,14 @@ struct Planner<'a> {
 
 pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     let nothing_left = Cluster::default();
+    // What a package started on a rebuilt host says nothing of where the old members are.
+    let is_in_use = |seat: &Seat| {
+        seat.host.as_deref().and_then(|host| observation.host(host)).is_none_or(HostFacts::holds_used_data)
+    };
     let cluster = match (&observation.cluster, &wish.orders.goal) {
-        (Ok(cluster), _) => cluster,
-        (Err(_), Goal::Restore(_)) => &nothing_left,
-        (Err(_), _) => return Err(Blocker::for_unseen(observation)),
+        (Ok(cluster), goal) if !goal.starts_over() || cluster.seats.iter().any(is_in_use) => cluster,
+        (_, Goal::Restore(_)) => &nothing_left,
+        _ => return Err(Blocker::for_no_cluster(observation)),
     };
     let mut planner = Planner::new(wish, observation, cluster);
     let plan = match &wish.orders.goal {
@@ -125,6 +135,7 @@ impl<'a> Planner<'a> {
         let rest = rest.unwrap_or_else(|blockers| Plan {
             warnings: blockers.iter().map(|blocker| blocker.explain().context("the run will stop short")).collect(),
             voters_after: voters,
+            stops_short: true,
             ..Plan::default()
         });
         rest.warnings.iter().for_each(|warning| self.warn(warning.clone()));

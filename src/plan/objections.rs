@@ -52,11 +52,20 @@ impl Planner<'_> {
             }
         }
         self.judge_alarms(roster);
+        if !roster.newcomers.is_empty() || !roster.departures.is_empty() {
+            self.refuse_authentication();
+        }
         for member in roster.settled.iter().filter(|_| !roster.newcomers.is_empty()) {
             if !member.version.has(Feature::Supported) {
                 self.refuse(Blocker::VersionTooOld { host: member.host.name.to_owned(), version: member.version });
             }
             self.refuse_force_flag(member.host);
+        }
+    }
+
+    pub(super) fn refuse_authentication(&mut self) {
+        if self.cluster.seats.iter().filter_map(|seat| seat.answer.known()).any(|answer| answer.is_denied) {
+            self.refuse(Blocker::Authentication);
         }
     }
 
@@ -92,17 +101,24 @@ impl Planner<'_> {
             }
             Some(_) => {}
         }
-        if cluster.has_alarm(Alarm::NoSpace) {
-            self.refuse(Blocker::NoSpace);
+        match (cluster.has_alarm(Alarm::NoSpace), roster.newcomers.is_empty()) {
+            (true, true) => self.warn(Blocker::NoSpace.explain()),
+            (true, false) => self.refuse(Blocker::NoSpace),
+            (false, _) => {}
         }
-        let mut fingerprints: Vec<_> = roster.staying().filter_map(|member| member.seat.fingerprint).collect();
-        fingerprints.dedup();
+        // Only --replace settles a tie: a group says where a host should be, not whose data is right.
+        let is_given_up = |seat: &Seat| self.wish.orders.replace.contains(&seat.name());
+        let odd: Vec<&Seat> =
+            cluster.seats.iter().filter(|seat| cluster.is_odd_one_out(seat) && !is_given_up(seat)).collect();
+        let is_disputed = roster.staying().any(|member| {
+            cluster.is_odd_one_out(member.seat) && odd.iter().any(|other| other.fingerprint != member.seat.fingerprint)
+        });
         let is_uncompared =
             cluster.seats.len() == 1 && roster.newcomers.is_empty() && matches!(self.wish.orders.goal, Goal::Converge);
         let is_outvoted = roster.staying().any(|member| cluster.is_outvoted(member.seat));
-        if cluster.has_alarm(Alarm::Corrupt) && (fingerprints.len() > 1 || is_outvoted || is_uncompared) {
-            let odd = roster.staying().filter(|member| cluster.is_odd_one_out(member.seat));
-            let suspects: Vec<String> = odd.map(|member| member.host.name.to_owned()).collect();
+        if cluster.has_alarm(Alarm::Corrupt) && (is_disputed || is_outvoted || is_uncompared) {
+            let mut suspects: Vec<String> = odd.into_iter().map(Seat::name).collect();
+            suspects.sort();
             self.refuse(Blocker::Corrupt { is_outvoted, suspects });
         }
     }

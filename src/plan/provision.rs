@@ -16,6 +16,8 @@ pub struct Placement<'a> {
     pub key_file: String,
     pub trusted_ca_file: String,
     pub present: Option<&'a Certificate>,
+    /// One that is being replaced, whose names a new one takes over.
+    pub earlier: Option<&'a Certificate>,
     /// Names that existing clients are told to use, which a new certificate must keep.
     pub names_in_use: Vec<Address>,
 }
@@ -27,7 +29,7 @@ impl<'a> Placement<'a> {
         let [cert_file, key_file, trusted_ca_file] =
             [format!("{stem}.crt"), format!("{stem}.key"), format!("{ca}.crt")]
                 .map(|name| format!("{conf_dir}/{name}"));
-        Self { role, cert_file, key_file, trusted_ca_file, present: None, names_in_use: Vec::new() }
+        Self { role, cert_file, key_file, trusted_ca_file, present: None, earlier: None, names_in_use: Vec::new() }
     }
 
     /// With no CA key at hand, a former member can rejoin with the certificate that it still has.
@@ -153,13 +155,13 @@ fn request(
             .chain(&host.wish.certificate_names)
             .cloned(),
     );
-    names.extend(placement.present.into_iter().flat_map(|present| present.names.clone()));
+    names.extend(placement.earlier.into_iter().flat_map(|earlier| earlier.names.clone()));
     names.sort();
     names.dedup();
     let common_name = requirement
         .common_name
         .clone()
-        .or_else(|| placement.present?.common_name.clone())
+        .or_else(|| placement.earlier?.common_name.clone())
         .unwrap_or_else(|| name.to_owned());
     Request { common_name, names, usages: vec![Usage::Server, Usage::Client] }
 }

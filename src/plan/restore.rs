@@ -10,7 +10,7 @@ use super::security::Security;
 use super::{Blocker, Job, MemberConfig, Operation, Plan, Planner, restart_notice};
 use crate::etcd::{Feature, Member, Role};
 use crate::host::{Installation, Unit};
-use crate::observe::{DEFAULT_DATA_DIR, Observed, Seat};
+use crate::observe::{DEFAULT_DATA_DIR, KeyPlace, Observed, Seat};
 use crate::problem::Problem;
 use crate::spec::SnapshotFile;
 
@@ -38,6 +38,7 @@ pub struct Restoration {
 impl<'a> Planner<'a> {
     pub(super) fn restore(&mut self, file: &SnapshotFile) -> Option<Plan> {
         self.require_unseen_minority();
+        self.refuse_authentication();
         let (mut wanted, leaving): (Vec<_>, Vec<_>) =
             self.candidates().into_iter().partition(|host| self.is_wanted(host.name));
         let set_up = wanted.iter().filter(|host| self.is_set_up(**host));
@@ -170,6 +171,11 @@ impl<'a> Planner<'a> {
         self.refuse_duplicates(&Roster::default(), &configs);
         self.judge_unseen_hosts();
         let (signers, voters_after) = (security.signers_used(&configs), joins.len());
+        if new_authority.is_none() && signers.iter().any(|signer| signer.keys.contains(&KeyPlace::Spare)) {
+            self.warn(Problem::new("no CA is left, so the restored cluster demands certificates that no client has yet").remedy(
+                "Issue them with `scaleup client-cert`. Or supply the old CA, or if there was no TLS, set etcd_tls=false.",
+            ));
+        }
         (voters_after == hosts.len()).then(|| Plan {
             jobs: joins.into_iter().map(Job::Join).collect(),
             signers,

@@ -68,7 +68,7 @@ impl<'a> Planner<'a> {
             version,
             ..Status::default()
         };
-        let answer = Observed::Known(Answer { status, members: vec![member.clone()], ailment: None });
+        let answer = Observed::Known(Answer { status, members: vec![member.clone()], ailment: None, is_denied: false });
         let cluster = Cluster {
             id: self.cluster.id,
             accused: Default::default(),

@@ -26,12 +26,14 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
         Job::Start(one) if one.is_running => plain("is running, and waits for the others"),
         Job::Start(_) => plain("is stopped, with its data intact"),
         Job::Remove(one) => removal(one),
-        Job::Retire(one) if one.data.is_empty() => plain("stops and disables etcd"),
-        Job::Retire(one) => (
-            "stops and disables etcd".into(),
-            String::new(),
-            vec![format!("sets aside the data in {}", one.data.join(" and "))],
-        ),
+        Job::Retire(one) => {
+            let notes = [
+                one.serves_elsewhere
+                    .then(|| "it is SERVING a separate cluster, whose writes this one lacks".to_owned()),
+                (!one.data.is_empty()).then(|| format!("sets aside the data in {}", one.data.join(" and "))),
+            ];
+            ("stops and disables etcd".into(), String::new(), notes.into_iter().flatten().collect())
+        }
         Job::CopyCa(one) => (
             format!("gets the CA's key from {}", one.from),
             String::new(),

@@ -38,7 +38,10 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
     if plan.all_jobs().any(|job| job.operation() == Operation::Trust) {
         lines.push("Members and clients keep their certificates; clients get a bundle of both CAs.".into());
     }
-    lines.push(format!("Afterwards: {}.\n", text::tally(Tally::all_healthy(plan.voters_after), ", ")));
+    lines.push(match plan.stops_short {
+        true => "Afterwards there is quorum, and the rest is blocked: see the warnings.\n".to_owned(),
+        false => format!("Afterwards: {}.\n", text::tally(Tally::all_healthy(plan.voters_after), ", ")),
+    });
     lines.join("\n")
 }
 

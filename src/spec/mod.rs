@@ -20,7 +20,7 @@ pub use orders::{Goal, Orders, SnapshotFile};
 use self::reader::Reader;
 use crate::inventory::{HostScope, Inventory};
 use crate::problem::{Problem, all_or_problems};
-use crate::wording::{choices, near_miss};
+use crate::wording::{choices, joined, near_miss};
 
 const BROKEN_GROUP: &str = "broken_etcd";
 const ESTABLISHED_GROUPS: [&str; 3] = ["etcd", "etcd_cluster", BROKEN_GROUP];
@@ -78,6 +78,16 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     }
 
     let (mut reader, broken) = (Reader::default(), inventory.hosts_in(BROKEN_GROUP));
+    // A bare list that has gained a group would otherwise lose its members.
+    let mut overlooked = inventory.hosts_in("ungrouped");
+    overlooked.retain(|host| *host != "localhost" && scopes.iter().all(|scope| scope.host() != *host));
+    if !overlooked.is_empty() && established.is_subset(&broken) {
+        let cause = format!(
+            "there is a [new_etcd] but no host under [etcd], and these are in no group: {}",
+            joined(overlooked, ", ")
+        );
+        reader.complain(Problem::new(cause).remedy("Put the members under [etcd]."));
+    }
     for scope in &scopes {
         let only_new = !established.is_subset(&broken) && !established.contains(scope.host());
         let is_broken = broken.contains(scope.host());

@@ -1,11 +1,12 @@
 //! What the command line asks for, beyond the inventory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use super::SuppliedAuthority;
+use crate::etcd::Member;
 use crate::etcd::snapshot::Verifier;
 use crate::problem::{Problem, Result};
 
@@ -20,6 +21,8 @@ pub struct Orders {
     /// Hosts, or members that are no listed host.
     pub assume_dead: BTreeSet<String>,
     pub goal: Goal,
+    /// By host, as an earlier part of this run saw them.
+    pub former_members: BTreeMap<String, Member>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -129,3 +129,9 @@ fn hosts_must_agree_on_a_cluster_wide_variable() {
     assert_eq!(wish("a etcd_tls=yes\nb etcd_tls=True\nc").unwrap().tls, Some(true));
     assert_eq!(wish("a etcd_tls=yes\nb etcd_tls=no").unwrap_err()[0].cause, "etcd_tls differs between a and b");
 }
+
+#[test]
+fn a_bare_list_does_not_lose_its_members_to_a_new_group() {
+    assert_eq!(summary(&wish("a\nb\n[old_etcd]\na").unwrap()), "b; a old");
+    assert!(wish("a\nb\n[old_etcd]\na\n[new_etcd]\nc").unwrap_err()[0].cause.ends_with("in no group: b"));
+}

@@ -151,9 +151,13 @@ impl Destination {
     /// What its name resolves to, which is all that can be learned of a host that is down.
     pub async fn addresses(&self) -> Vec<IpAddr> {
         let Ok(config) = Config::resolve(self).await else { return Vec::new() };
-        let found = tokio::time::timeout(LOOKUP_DEADLINE, tokio::net::lookup_host((config.host, config.port))).await;
-        found.into_iter().flatten().flatten().map(|place| place.ip()).collect()
+        look_up(&config.host).await
     }
+}
+
+pub async fn look_up(host: &str) -> Vec<IpAddr> {
+    let found = tokio::time::timeout(LOOKUP_DEADLINE, tokio::net::lookup_host((host, 0))).await;
+    found.into_iter().flatten().flatten().map(|place| place.ip()).collect()
 }
 
 pub fn expand_home(path: &str) -> PathBuf {

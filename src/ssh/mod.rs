@@ -6,6 +6,6 @@ mod connection;
 mod exec;
 mod known_hosts;
 
-pub use config::{Destination, expand_home};
+pub use config::{Destination, expand_home, look_up};
 pub use connection::{Connection, DialError, Tunnel, UnknownKeyPrompt};
 pub use exec::{Exec, Output};

@@ -7,6 +7,7 @@ mod support;
 mod certificates;
 mod convert;
 mod grow;
+mod identity;
 mod network;
 mod new_ca;
 mod output;

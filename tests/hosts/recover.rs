@@ -104,6 +104,8 @@ fn a_majority_behind_a_partition_is_not_split_unless_vouched_for_and_then_the_sp
     wall_off("10.77.0.11");
     lab.inventory("h[1:3]", "");
     lab.assert_refused("h1 h2 h3", "").says("h1 and h2, h3 run separate etcd clusters");
+    lab.stop_etcd("h1");
+    lab.assert_refused("h2 h3", "").says("h1 and h2, h3 run separate etcd clusters");
 }
 
 #[test]
@@ -120,6 +122,7 @@ fn a_cluster_that_only_turns_scaleup_away_is_not_recovered() {
         lab.etcdctl("h1", step).exits(0);
     }
     lab.scaleup("recover --yes").exits(3).says("the cluster has quorum");
+    lab.scaleup("--yes --replace h2").exits(3).says("authentication is on");
     assert_eq!(lab.processes("h1 h2"), before);
 }
 

@@ -140,9 +140,11 @@ fn with_no_ca_left_a_restore_makes_one() {
     save_snapshot(&lab, "h1");
     lab.rebuild("h1:rpm");
     lab.seed_out_of_the_box("h1", Rpm, V3_5);
-    lab.inventory("h1, h2", "");
+    lab.inventory("h1", "h2, h3");
 
-    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("from a new CA");
+    lab.scaleup("recover --yes").exits(3).says("recover --from-snapshot");
+    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(3).says("h3 can't be seen");
+    lab.scaleup("recover --yes --from-snapshot etcd.db --assume-dead h3").exits(0).says("that no client has yet");
 
     lab.sh("mv pki old-pki").exits(0);
     lab.adopt_new_ca();

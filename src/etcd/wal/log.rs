@@ -30,6 +30,7 @@ pub struct Log {
     pub version: Option<Version>,
     /// Whom an active CORRUPT alarm names, as far as the log still shows.
     pub accused: BTreeSet<MemberId>,
+    pub removed: BTreeSet<MemberId>,
     /// By all of its entries.
     pub(super) eventual_members: Vec<Member>,
     /// Everyone who might be a member by then.
@@ -184,6 +185,7 @@ impl Reader {
             accused,
             ids: eventual.members.keys().chain(eventual.turned_down.keys()).copied().collect(),
             version: eventual.version,
+            removed: committed.removed,
             members: committed.members.into_values().collect(),
             eventual_members: eventual.members.into_values().collect(),
             ..self.log

@@ -16,7 +16,7 @@ pub struct Membership {
     pub members: BTreeMap<MemberId, Member>,
     /// Adds that etcd is taken to have refused.
     pub turned_down: BTreeMap<MemberId, Member>,
-    removed: BTreeSet<MemberId>,
+    pub removed: BTreeSet<MemberId>,
     pub version: Option<Version>,
 }
 

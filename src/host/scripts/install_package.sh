@@ -1,5 +1,5 @@
 #!/bin/sh
-# Arguments: the package manager, the etcd version, and `true` if a tool that restores snapshots is needed too.
+# Arguments: the package manager, the etcd version, and `true` for only the tool that restores snapshots.
 
 manager=$1 version=$2 needs_tool=$3
 
@@ -32,7 +32,13 @@ versions_on_offer() {
   fi
 }
 
-if [ -z "$(package_version)" ]; then
+if [ "$needs_tool" = true ]; then
+  # Debian alone packs it apart.
+  if [ "$manager" = apt-get ] && ! has etcdutl && ! has etcdctl; then
+    install_etcd etcd-client >&2 </dev/null || fail "a restore needs etcd-client $version, which is not on offer"
+    emit changed
+  fi
+elif [ -z "$(package_version)" ]; then
   outlive_connection
   # Debian's package would start a cluster of its own, now and at the next boot.
   systemctl mask --quiet --runtime etcd.service
@@ -44,8 +50,5 @@ if [ -z "$(package_version)" ]; then
     fail "versions on offer: $(versions_on_offer | sort -u | xargs)"
   fi
   systemctl disable --quiet etcd.service
-  emit changed
-elif [ "$needs_tool $manager" = 'true apt-get' ] && ! has etcdutl && ! has etcdctl; then
-  install_etcd etcd-client >&2 </dev/null || fail "a restore needs etcd-client $version, which is not on offer"
   emit changed
 fi

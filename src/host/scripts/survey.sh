@@ -12,6 +12,9 @@ done
 [ ! -e /etc/debian_version ] || emit debian
 
 units="etcd.service etcd_container.service"
+for file in /etc/systemd/system/*etcd*.service; do
+  case $file in *@.service) ;; *) [ ! -f "$file" ] || units="$units ${file##*/}" ;; esac
+done
 # shellcheck disable=SC2013 # These paths have no spaces.
 for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do
   process=${comm%/comm}

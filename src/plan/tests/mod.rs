@@ -62,7 +62,7 @@ impl World {
         self.seats.push(Seat {
             member,
             host: Some(name),
-            answer: Observed::Known(Answer { status, members: Vec::new(), ailment: None }),
+            answer: Observed::Known(Answer { status, members: Vec::new(), ailment: None, is_denied: false }),
             fingerprint: None,
         });
     }

@@ -53,6 +53,10 @@ fn between_two_that_differ_only_replace_decides() {
     assert!(world.refusal().ends_with("h1 and h2 have no majority with the same data"));
     world.wish.orders.replace.insert("h2".into());
     assert_eq!(world.outline(), "remove h2, join h2, disarm h1");
+
+    let mut world = under_alarm(&[1, 2]);
+    world.dismiss("h1");
+    assert!(world.refusal().ends_with("h1 and h2 have no majority with the same data"));
 }
 
 #[test]

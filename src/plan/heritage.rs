@@ -1,0 +1,84 @@
+//! What a host that was a member keeps when it joins again, since clients know it by that.
+
+use super::roster::{Candidate, Newcomer};
+use super::{Endpoint, Planner};
+use crate::address::Address;
+use crate::etcd::{Member, Role, Url};
+use crate::host::Installation;
+use crate::spec::Goal;
+
+/// The inventory outranks all of it.
+#[derive(Default)]
+pub struct Heritage<'a> {
+    pub name: Option<String>,
+    peer_url: Option<Url>,
+    client_urls: Vec<Url>,
+    /// If its config has survived.
+    pub setup: Option<&'a Installation>,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn heritage<'h>(&self, newcomer: &Newcomer<'h>) -> Heritage<'h> {
+        let host = newcomer.host;
+        let seen = self.observation.cluster.as_ref().ok().and_then(|cluster| cluster.seat_of(host.name));
+        let record = seen.map(|seat| &seat.member).or_else(|| self.wish.orders.former_members.get(host.name));
+        let is_own = |url: &Url| url.address.is_routable() && is_address_of(host, &url.address);
+        let own = |urls: &[String]| urls.iter().filter_map(|url| url.parse().ok()).filter(is_own).collect::<Vec<Url>>();
+        // After a restore, nothing but the config is left to show that it was a member.
+        let is_ours = self.is_kin(host)
+            || record.is_some() && host.facts.account().is_none()
+            || matches!(self.wish.orders.goal, Goal::Restore(_) | Goal::Regrow(_));
+        let setup = host
+            .facts
+            .installation()
+            .filter(|found| is_ours && !found.is_trial() && found.settings().advertised(Role::Peer).iter().any(is_own));
+        let configured = setup.map(Installation::settings);
+        let advertised = |role| configured.iter().flat_map(move |settings| settings.advertised(role)).filter(is_own);
+        let recorded =
+            |urls: fn(&Member) -> &[String]| record.map(|member| own(urls(member))).filter(|urls| !urls.is_empty());
+        Heritage {
+            name: (record.filter(|member| member.has_started()).map(|member| member.name.clone()))
+                .or_else(|| Some(configured.as_ref()?.name().to_owned())),
+            peer_url: recorded(|member| &member.peer_urls).into_iter().flatten().chain(advertised(Role::Peer)).next(),
+            client_urls: recorded(|member| &member.client_urls).unwrap_or_else(|| advertised(Role::Client).collect()),
+            setup,
+        }
+    }
+}
+
+fn is_address_of(host: Candidate<'_>, address: &Address) -> bool {
+    host.facts.answers_to(address) || host.wish.stated_address().as_ref() == Some(address)
+}
+
+impl Heritage<'_> {
+    pub fn address(&self) -> Option<Address> {
+        self.peer_url.as_ref().map(|url| url.address.clone())
+    }
+
+    pub fn port(&self, role: Role) -> Option<u16> {
+        role.pick(self.client_urls.first(), self.peer_url.as_ref()).map(|url| url.port)
+    }
+
+    /// Adds the ways in that its clients had, unless the port has changed under them.
+    pub fn extend_client(&self, endpoint: &mut Endpoint) {
+        let (tls, port) = (endpoint.url.tls, endpoint.url.port);
+        if !self.client_urls.iter().any(|old| (old.tls, old.port) == (tls, port)) {
+            return;
+        }
+        let advertised = || self.client_urls.iter().filter(|old| old.tls == tls);
+        endpoint.advertise_urls = advertised().map(Url::to_string).collect();
+        let mut listeners: Vec<Url> = match self.setup {
+            Some(setup) => setup.settings().listeners(Role::Client),
+            None => endpoint.listen_urls.iter().filter_map(|url| url.parse().ok()).collect(),
+        };
+        listeners.retain(|old| old.tls == tls || old.address.is_loopback());
+        let on_own_interface =
+            advertised().filter(|old| old.address.ip().is_some() && old.address != endpoint.url.address);
+        for needed in [&endpoint.local_url].into_iter().chain(on_own_interface) {
+            if !listeners.iter().any(|listener| listener.serves(needed)) {
+                listeners.push(needed.clone());
+            }
+        }
+        endpoint.listen_urls = listeners.iter().map(Url::to_string).collect();
+    }
+}

@@ -101,7 +101,9 @@ impl Sighting {
     pub(super) async fn take_fingerprints(&self, cluster: &mut Cluster) {
         let seen = &*cluster;
         let take = async |seat: &Seat| {
-            let revision = seat.status().filter(|_| seat.is_healthy())?.revision;
+            // One that has applied the alarm has applied every write.
+            let revision =
+                seat.status().filter(|status| seat.is_healthy() || status.alarms.contains(&Alarm::Corrupt))?.revision;
             let (hash, _) = Client::new(self.route_to(seen, seat).ok()?).hash(0).await.ok()?;
             Some(Fingerprint { revision, hash })
         };

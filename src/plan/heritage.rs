@@ -22,6 +22,7 @@ impl<'a> Planner<'a> {
         let host = newcomer.host;
         let seen = self.observation.cluster.as_ref().ok().and_then(|cluster| cluster.seat_of(host.name));
         let record = seen.map(|seat| &seat.member).or_else(|| self.wish.orders.former_members.get(host.name));
+        let record = record.filter(|member| member.routable_peer_url().is_some());
         let is_own = |url: &Url| url.address.is_routable() && is_address_of(host, &url.address);
         let own = |urls: &[String]| urls.iter().filter_map(|url| url.parse().ok()).filter(is_own).collect::<Vec<Url>>();
         // After a restore, nothing but the config is left to show that it was a member.

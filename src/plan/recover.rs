@@ -50,9 +50,7 @@ impl<'a> Planner<'a> {
 
         let mut survivors: Vec<Survivor<'a>> =
             cluster.seats.iter().filter_map(|seat| self.survivor(seat).ok()).collect();
-        let is_accused = |survivor: &Survivor<'_>| cluster.accused.contains(&survivor.seat.member.id);
-        let has_innocent = !survivors.iter().all(is_accused);
-        survivors.retain(|survivor| !(has_innocent && is_accused(survivor)));
+        self.drop_corrupt(&mut survivors);
         let mut members: Vec<Standing> = cluster.seats.iter().map(|seat| self.standing(seat, &survivors)).collect();
         members.sort_by_key(|one| {
             (one.drawback.is_some(), std::cmp::Reverse(one.position), !self.is_wanted(&one.host), one.host.clone())
@@ -91,6 +89,26 @@ impl<'a> Planner<'a> {
         jobs.push(Job::Recover(Secession { config: MemberConfig::as_found(*host), members, may_lose_writes }));
         let published = Member { name: MemberConfig::as_found(*host).name, ..seat.member.clone() };
         Some(self.followed_by(jobs, 1, self.regrowth(*host, published, is_corrupt)))
+    }
+
+    /// Hashes are the better evidence, but only running members give one.
+    fn drop_corrupt(&mut self, survivors: &mut Vec<Survivor<'_>>) {
+        let cluster = self.cluster;
+        let has_majority = cluster.seats.iter().any(|seat| cluster.is_outvoted(seat));
+        let is_suspect = |one: &Survivor<'_>| match has_majority {
+            true => cluster.is_outvoted(one.seat),
+            false => cluster.accused.contains(&one.seat.member.id),
+        };
+        if !survivors.iter().all(is_suspect) {
+            survivors.retain(|one| !is_suspect(one));
+        }
+        let compared: Vec<&Seat> =
+            survivors.iter().map(|one| one.seat).filter(|seat| seat.fingerprint.is_some()).collect();
+        if compared.windows(2).any(|pair| pair[0].fingerprint != pair[1].fingerprint) {
+            let mut suspects: Vec<String> = compared.into_iter().map(Seat::name).collect();
+            suspects.sort();
+            self.refuse(Blocker::Corrupt { suspects, is_outvoted: false });
+        }
     }
 
     /// `[broken_etcd]` may be left over from an earlier mishap, which is too little to give up writes for.
@@ -132,7 +150,7 @@ impl<'a> Planner<'a> {
     fn standing(&self, seat: &'a Seat, survivors: &[Survivor<'_>]) -> Standing {
         let survivor = survivors.iter().find(|survivor| survivor.seat.member.id == seat.member.id);
         let own_log = || self.host_of(seat).filter(|host| self.has_intact_data(*host, seat))?.facts.log();
-        let drawback = || self.survivor(seat).err().unwrap_or_else(|| "the CORRUPT alarm names it".into());
+        let drawback = || self.survivor(seat).err().unwrap_or_else(|| "it is taken for the corrupt one".into());
         Standing {
             host: seat.name(),
             position: survivor.map(|survivor| survivor.log).or_else(own_log).map(|log| log.position),

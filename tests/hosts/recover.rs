@@ -193,17 +193,18 @@ fn a_learner_recorded_in_a_raft_snapshot_does_not_outlast_a_recovery() {
 }
 
 #[test]
-fn the_corrupt_alarm_does_not_block_a_recovery_and_steers_it() {
+fn the_corrupt_alarm_does_not_block_a_recovery_but_survivors_that_differ_do() {
     let lab = Lab::boot("h1 h2 h3 h4");
     lab.seed_cluster("h1 h2 h3 h4", Deb, V3_5, CHECK_FOR_CORRUPTION);
     let writer = lab.keep_writing_to("h3");
     lab.corrupt("h2", "h3");
     ["h1", "h4"].iter().for_each(|host| lab.cut_power(host));
-    lab.stop_etcd("h2 h3");
+
     lab.inventory("h2, h3", "");
     lab.add_group("old_etcd", "h1, h4");
 
-    lab.scaleup("recover --yes").exits(0).says("the CORRUPT alarm names it").says("! recover  h3").says("✓ disarm");
+    lab.scaleup("recover --yes").exits(3).says("h2 and h3 have no majority with the same data");
+    lab.scaleup("recover --yes --replace h2").exits(0).says("! recover  h3").says("✓ disarm");
 
     assert_eq!(lab.etcdctl("h3", "alarm list").exits(0).stdout, "");
     lab.etcdctl("h2", "get canary").says("genuine");

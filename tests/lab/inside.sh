@@ -27,6 +27,8 @@ init() {
   mkdir -p "$SCALEUP_LAB" "$disks"
   mount --no-canonicalize --bind /proc/self/fd/8 "$SCALEUP_LAB"
   [ "$(stat -fc %T /sys/fs/cgroup)" = cgroup2fs ] || mount -t cgroup2 lab /sys/fs/cgroup
+  # Left by a lab that was killed, whose namespace had the same number. Its hosts would seem to be on.
+  find "$cgroups" -depth -type d -delete 2>/dev/null || true
 
   ip link set lo up
   ip link add lab0 type bridge

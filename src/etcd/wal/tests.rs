@@ -3,7 +3,14 @@ use prost::Message;
 use super::format::*;
 
 use super::*;
-use crate::etcd::{ClusterId, MemberId};
+use crate::etcd::{ClusterId, Member, MemberId, proto};
+
+impl Log {
+    pub fn of_members(cluster: ClusterId, member: MemberId, position: Position, members: Vec<Member>) -> Self {
+        let version = "3.5.0".parse().ok();
+        Self { cluster, member, position, version, eventual_members: members.clone(), members, ..Self::default() }
+    }
+}
 
 /// The log of member 1 of cluster 9.
 struct Writer {
@@ -118,4 +125,15 @@ fn a_second_learner_is_turned_down_and_a_promotion_has_no_urls() {
 fn a_snapshot_from_the_leader_leaves_a_gap_that_only_its_file_fills() {
     let log = Writer::of_three().record(SNAPSHOT_RECORD, &SnapshotMark { index: 50, term: 2 }).commit(50);
     assert_eq!(read(&log.bytes).unwrap_err(), Damage::Incomplete);
+}
+
+#[test]
+fn an_accusation_stands_until_it_is_cleared() {
+    let alarm = |log: Writer, index: u64, action: i32, member: u64| {
+        let alarm = Some(proto::AlarmRequest { action, member, alarm: proto::CORRUPT_ALARM });
+        let data = V3Request { alarm, ..V3Request::default() }.encode_to_vec();
+        log.record(ENTRY_RECORD, &Entry { kind: NORMAL_ENTRY, term: 1, index, data })
+    };
+    let log = alarm(alarm(alarm(Writer::of_three(), 4, 1, 2), 5, 1, 3), 6, proto::CLEAR_ALARM, 2);
+    assert_eq!(read(&log.bytes).unwrap().accused, [MemberId(3)].into());
 }

@@ -16,6 +16,7 @@ struct World {
     wish: Wish,
     hosts: BTreeMap<String, HostFacts>,
     seats: Vec<Seat>,
+    accused: BTreeSet<MemberId>,
 }
 
 fn ip(n: usize) -> IpAddr {
@@ -25,7 +26,8 @@ fn ip(n: usize) -> IpAddr {
 impl World {
     /// A plaintext member for each version, then blank hosts.
     fn new(versions: &[&str], newcomers: usize) -> Self {
-        let mut world = Self { wish: Wish::default(), hosts: BTreeMap::new(), seats: Vec::new() };
+        let mut world =
+            Self { wish: Wish::default(), hosts: BTreeMap::new(), seats: Vec::new(), accused: BTreeSet::new() };
         for n in 1..=versions.len() + newcomers {
             let mut facts = HostFacts::default();
             facts.survey.system.addresses = vec![ip(n)];
@@ -79,7 +81,7 @@ impl World {
         let alarms = self.seats.iter().filter_map(|seat| seat.fingerprint).map(|_| Alarm::Corrupt).collect();
         let cluster = Cluster {
             id: ClusterId(1),
-            accused: BTreeSet::new(),
+            accused: self.accused.clone(),
             seats: self.seats.clone(),
             alarms: Some(Observed::Known(alarms)),
         };

@@ -1,4 +1,6 @@
 use super::*;
+use crate::etcd::wal::{Log, Position};
+use crate::host::DataFolder;
 use crate::observe::Fingerprint;
 
 const V: &str = "3.5.16";
@@ -63,4 +65,43 @@ fn between_two_that_differ_only_replace_decides() {
 fn an_alarm_that_outlasted_its_cause_is_cleared_unless_there_is_nothing_to_compare() {
     assert_eq!(under_alarm(&[1, 1, 1]).outline(), "disarm h1");
     assert!(under_alarm(&[1]).refusal().contains("doesn't show who is right"));
+}
+
+/// h1 to h3 of seven voters are left, each with a log that ends at the given index.
+fn without_quorum(indexes: [u64; 3]) -> World {
+    let mut world = World::new(&[V; 7], 0);
+    let members: Vec<Member> = world.seats.iter().map(|seat| seat.member.clone()).collect();
+    for (member, index) in members.iter().zip(indexes) {
+        let log = Log::of_members(ClusterId(1), member.id, Position { term: 1, index }, members.clone());
+        let facts = world.host(&member.name);
+        facts.log = Some(Ok(log));
+        facts.inspection.as_mut().unwrap().data.push(DataFolder { path: "/data".into(), ..DataFolder::default() });
+    }
+    world.seats.iter_mut().for_each(|seat| seat.answer = Observed::Unknown(Problem::new("it is down")));
+    ["h4", "h5", "h6", "h7"].iter().for_each(|host| world.kill(host));
+    world.wish.orders.assume_dead.insert("h4".into());
+    world.wish.orders.goal = Goal::Recover;
+    world
+}
+
+fn survivor(world: &World) -> String {
+    world.plan().unwrap().jobs.last().unwrap().subject().to_owned()
+}
+
+#[test]
+fn the_furthest_log_wins_unless_the_alarm_names_it() {
+    let mut world = without_quorum([5, 9, 7]);
+    assert_eq!(survivor(&world), "h2");
+    world.accused.insert(MemberId(2));
+    assert_eq!(survivor(&world), "h3");
+}
+
+#[test]
+fn the_unseen_must_be_a_minority_and_a_leaver_is_recovered_from_only_if_all_are_vouched_for() {
+    let mut world = without_quorum([5, 9, 7]);
+    world.dismiss("h2");
+    assert!(world.refusal().starts_with("h5 and h6 and h7 can't be seen"));
+    let mut world = without_quorum([5, 9, 7]);
+    world.wish.orders.assume_dead.clear();
+    assert!(world.refusal().starts_with("h4 and h5 and h6 and h7 can't be seen"));
 }

@@ -135,6 +135,6 @@ fn restoration_notes(restoration: &Restoration) -> Vec<String> {
         false => format!("etcd {} can't raise the revision", restoration.config.version),
     };
     let discarded =
-        format!("DISCARDS every write made since the snapshot, whose file is of {}", date(restoration.snapshot_time));
+        format!("DISCARDS every write made since the snapshot (file dated {})", date(restoration.snapshot_time));
     [discarded].into_iter().chain(present).chain([revisions]).collect()
 }

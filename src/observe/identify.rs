@@ -24,7 +24,9 @@ pub fn identify(wish: &Wish, hosts: &Hosts, usher: &Usher<'_>) -> Result<Cluster
         hosts.iter().filter_map(|(name, facts)| Candidate::new(wish, hosts, usher, name, facts.known()?)).collect();
     let current = || all.iter().filter(|one| !all.iter().any(|other| other.outdates(one)));
     let best = current()
-        .max_by_key(|one| (one.rank(wish), one.facts.answer().map(|answer| answer.status.is_leader())))
+        .max_by_key(|one| {
+            (one.rank(wish), one.facts.answer().map(|answer| answer.status.is_leader()), one.is_routable())
+        })
         .ok_or(NoCluster::NoneRunning)?;
     let mut sides: Vec<String> =
         current().filter(|one| one.rivals(best, wish)).chain([best]).map(|one| joined(&one.witnesses, ", ")).collect();
@@ -87,14 +89,23 @@ impl<'a> Candidate<'a> {
     /// After a restore, or with a majority left behind by a recovery, only the operator knows which side is right.
     fn rivals(&self, best: &Self, wish: &Wish) -> bool {
         let (serves, best_serves) = (self.facts.serves(), best.facts.serves());
-        let has_a_case = match wish.members.contains_key(self.name) {
+        let is_wanted = wish.members.contains_key(self.name);
+        let has_a_case = match is_wanted {
             true => serves || !best_serves || best.is_disowned_by(self),
             // A host that has left may well run some other cluster by now.
             false => serves && !(best_serves && best.witnesses.iter().any(|host| is_established(wish, host))),
         };
-        let is_routable = self.account.own_record().is_some_and(|record| record.routable_peer_url().is_some());
-        let is_in_earnest = self.is_trusted && is_routable && has_a_case;
-        !best.witnesses.iter().any(|host| host == self.name) && (self.rank(wish) == best.rank(wish) || is_in_earnest)
+        let is_in_earnest = self.is_routable() && self.is_trusted && has_a_case;
+        // Whatever the groups and flags say, a localhost etcd that is stopped or on a member's host is not enough.
+        let is_usurped =
+            self.is_routable() && !best.is_routable() && (!best_serves || self.cluster.seat_of(best.name).is_some());
+        let is_minor_leaver = !is_wanted && (serves, self.is_routable()) < (best_serves, best.is_routable());
+        let is_level = self.rank(wish) == best.rank(wish) && !is_minor_leaver;
+        !best.witnesses.iter().any(|host| host == self.name) && (is_level || is_in_earnest || is_usurped)
+    }
+
+    fn is_routable(&self) -> bool {
+        self.account.own_record().is_some_and(|record| record.routable_peer_url().is_some())
     }
 }
 

@@ -139,7 +139,8 @@ impl<'a> Planner<'a> {
             }
             tally = Tally { voters: tally.voters - 1, healthy: tally.healthy - usize::from(seat.is_healthy()) };
         }
-        if let ([only], 1) = (&roster.newcomers[..], roster.serving_voters())
+        // With only unlisted members left meanwhile, a second run would find no cluster to finish with.
+        if let ([only], 1) = (&roster.newcomers[..], roster.settled.len())
             && roster.replaces_in_turn(only)
         {
             self.refuse(Blocker::LastMember { host: only.host.name.to_owned() });

@@ -89,7 +89,7 @@ impl Blocker {
             ),
             Self::LastMember { host } => on(
                 host,
-                "it is the only member, so there is none to rebuild it from".into(),
+                "it is the only member on a listed host, so there is none to rebuild it from".into(),
                 "List another host first, or run `scaleup recover --from-snapshot FILE`.",
             ),
             Self::NoModel => anywhere(

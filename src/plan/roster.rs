@@ -133,12 +133,17 @@ impl<'a> Planner<'a> {
     pub(super) fn is_to_be_rebuilt(&self, host: Candidate<'_>) -> bool {
         // The group may be left over from an earlier mishap, so it breaks no tie between differing members.
         let is_sound =
-            self.cluster.seat_of(host.name).is_some_and(|seat| seat.is_healthy() && !self.cluster.is_outvoted(seat));
+            self.cluster.seat_of(host.name).is_some_and(|seat| self.serves(seat) && !self.cluster.is_outvoted(seat));
         self.wish.orders.replace.contains(host.name) || host.wish.is_broken && !is_sound
     }
 
+    /// Or will, as soon as the voter that is half-way through its join is up.
+    fn serves(&self, seat: &Seat) -> bool {
+        seat.is_healthy() || seat.status().is_some() && awaited_voter(self.cluster).is_some()
+    }
+
     fn is_sound(&self, seat: &Seat) -> bool {
-        seat.is_healthy() && !self.cluster.is_odd_one_out(seat)
+        self.serves(seat) && !self.cluster.is_odd_one_out(seat)
     }
 
     /// Whether its unit would bring this member back.

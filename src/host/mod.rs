@@ -23,6 +23,8 @@ pub use inspect::{DataFolder, Inquiry, Inspection};
 pub use marks::StaleTrust;
 pub use script::last_lines;
 pub use service::Step;
+#[cfg(test)]
+pub use survey::Process;
 pub use survey::{Installation, PackageManager, Survey};
 pub use unit::{Runtime, Unit};
 

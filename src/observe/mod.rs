@@ -14,6 +14,8 @@ pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
 pub use keyring::{Keyring, certificate_beside};
+#[cfg(test)]
+pub use seating::identify_offline;
 
 use self::seating::Usher;
 use crate::address::Address;

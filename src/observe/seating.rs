@@ -101,3 +101,9 @@ fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Prob
         _ => Problem::new("etcd is not running"),
     }
 }
+
+/// For made-up hosts, whose names must not be looked up.
+#[cfg(test)]
+pub fn identify_offline(wish: &Wish, hosts: &Hosts) -> Result<super::Cluster, super::NoCluster> {
+    super::identify::identify(wish, hosts, &Usher { wish, hosts, dialled: BTreeMap::new(), resolved: BTreeMap::new() })
+}

@@ -1,13 +1,16 @@
 //! The planner on made-up observations, for the corners that are awkward to build from real hosts.
 
+mod exhaustive;
 mod growth;
+mod model;
 mod repair;
+mod sight;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::*;
-use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status};
+use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Role, Status};
 use crate::host::{BACKUP_ROOT, Inspection, Installation, PackageManager, Runtime, Unit};
 use crate::observe::{HostFacts, Observed, Seat};
 use crate::spec::MemberWish;
@@ -23,21 +26,38 @@ fn ip(n: usize) -> IpAddr {
     format!("192.0.2.{n}").parse().unwrap()
 }
 
+/// It has a route to the first `peers` hosts.
+fn blank_host(n: usize, peers: usize) -> HostFacts {
+    let mut facts = HostFacts::default();
+    facts.survey.system.addresses = vec![ip(n)];
+    facts.survey.system.package_manager = Some(PackageManager::Dnf);
+    facts.inspection = Some(Inspection {
+        free_bytes: ["/data", BACKUP_ROOT].map(|path| (path.to_owned(), u64::MAX)).into(),
+        sources: (1..=peers).map(|peer| (ip(peer).into(), ip(n))).collect(),
+        ..Inspection::default()
+    });
+    facts
+}
+
+fn member_unit(n: usize) -> Unit {
+    let mut unit = Unit { config_file: Some("/conf".into()), ..Unit::default() };
+    unit.settings.set("data-dir", "/data");
+    unit.settings.set("name", format!("h{n}"));
+    for role in Role::BOTH {
+        for key in [role.listen_key(), role.advertise_key()] {
+            unit.settings.set(key, format!("http://{}:{}", ip(n), role.default_port()));
+        }
+    }
+    unit
+}
+
 impl World {
     /// A plaintext member for each version, then blank hosts.
     fn new(versions: &[&str], newcomers: usize) -> Self {
         let mut world =
             Self { wish: Wish::default(), hosts: BTreeMap::new(), seats: Vec::new(), accused: BTreeSet::new() };
         for n in 1..=versions.len() + newcomers {
-            let mut facts = HostFacts::default();
-            facts.survey.system.addresses = vec![ip(n)];
-            facts.survey.system.package_manager = Some(PackageManager::Dnf);
-            facts.inspection = Some(Inspection {
-                free_bytes: ["/data", BACKUP_ROOT].map(|path| (path.to_owned(), u64::MAX)).into(),
-                sources: (1..=versions.len()).map(|member| (ip(member).into(), ip(n))).collect(),
-                ..Inspection::default()
-            });
-            world.hosts.insert(format!("h{n}"), facts);
+            world.hosts.insert(format!("h{n}"), blank_host(n, versions.len()));
             world.wish.members.insert(format!("h{n}"), MemberWish::default());
         }
         versions.iter().enumerate().for_each(|(index, version)| world.seat(index + 1, version));
@@ -47,11 +67,7 @@ impl World {
     fn seat(&mut self, n: usize, version: &str) {
         let (name, id) = (format!("h{n}"), MemberId(n as u64));
         let [client, peer] = [2379, 2380].map(|port| format!("http://{}:{port}", ip(n)));
-        let mut unit = Unit { config_file: Some("/conf".into()), ..Unit::default() };
-        for (key, value) in [("data-dir", "/data"), ("listen-client-urls", &client), ("listen-peer-urls", &peer)] {
-            unit.settings.set(key, value);
-        }
-        self.host(&name).survey.installation = Some(Installation { unit: Some(unit), process: None });
+        self.host(&name).survey.installation = Some(Installation { unit: Some(member_unit(n)), process: None });
         let status = Status {
             cluster: ClusterId(1),
             member: id,

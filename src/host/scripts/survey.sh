@@ -20,12 +20,17 @@ for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do
   process=${comm%/comm}
   arguments=$(tr '\000' '\n' 2>/dev/null <"$process/cmdline") || continue
   cgroup=$(cat "$process/cgroup" 2>/dev/null) || continue
+  environment=$(tr '\000' '\n' 2>/dev/null <"$process/environ" | grep '^ETCD_') || true
+  folder=$(readlink "$process/cwd") || continue
+  namespace=$(readlink "$process/ns/pid") || continue
+  # One that died meanwhile, in a crash loop say, would look like a stranger with no settings.
+  grep -qs . "$process/cmdline" || continue
   emit process "${process#/proc/}"
   emit arguments "$arguments"
-  emit environment "$(tr '\000' '\n' 2>/dev/null <"$process/environ" | grep '^ETCD_')"
+  emit environment "$environment"
   emit cgroup "$cgroup"
-  emit folder "$(readlink "$process/cwd")"
-  [ "$(readlink "$process/ns/pid")" = "$(readlink /proc/1/ns/pid)" ] || emit contained
+  emit folder "$folder"
+  [ "$namespace" = "$(readlink /proc/1/ns/pid)" ] || emit contained
   units="$units $(systemctl list-units --no-legend --plain --state=active,activating '*etcd*.service' | cut -d ' ' -f 1)"
 done
 

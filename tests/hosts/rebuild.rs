@@ -69,6 +69,11 @@ fn a_rebuild_that_cannot_be_prepared_does_not_shrink_the_cluster() {
     lab.rebuild("h1");
     lab.on("h1", "rm /etc/apt/sources.list");
 
+    let state = || (lab.disks("h1 h2 h3"), lab.processes("h2 h3"), lab.members("h2"));
+    let before = state();
+    lab.scaleup("--dry-run --exit-code --diff --replace h2").exits(4).says("its host has no data").says("- retire  h2");
+    assert_eq!(state(), before);
+
     lab.assert_refused("h2 h3", "").says("can't install etcd");
 }
 

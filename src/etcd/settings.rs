@@ -152,6 +152,11 @@ impl Settings {
         parse_urls(self.get(role.advertise_key()).unwrap_or_default())
     }
 
+    /// Whether it is set up to have peers, as against a localhost instance.
+    pub fn has_routable_peer_url(&self) -> bool {
+        self.advertised(Role::Peer).iter().any(|url| url.address.is_routable())
+    }
+
     pub fn initial_peer_urls(&self) -> impl Iterator<Item = &str> {
         self.get("initial-cluster").unwrap_or_default().split(',').filter_map(|entry| Some(entry.split_once('=')?.1))
     }

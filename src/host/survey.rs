@@ -208,7 +208,7 @@ fn installation(records: &Records, units: &[Unit]) -> Option<Installation> {
         Some(Installation { unit: units.iter().find(owns).cloned(), process: Some(process) })
     });
     running.min_by_key(|found| (!found.unit.as_ref().is_some_and(Unit::is_usual), found.unit.is_none())).or_else(|| {
-        let has_peers = |unit: &Unit| unit.settings.advertised(Role::Peer).iter().any(|url| url.address.is_routable());
+        let has_peers = |unit: &Unit| unit.settings.has_routable_peer_url();
         let members = units.iter().filter(|unit| unit.is_usual() || unit.runs_etcd && has_peers(unit));
         let unit = members.max_by_key(|unit| {
             (unit.is_active, unit.is_enabled, has_peers(unit), unit.is_usual(), unit.runtime.is_container())

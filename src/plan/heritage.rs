@@ -8,7 +8,6 @@ use crate::host::Installation;
 use crate::spec::Goal;
 
 /// The inventory outranks all of it.
-#[derive(Default)]
 pub struct Heritage<'a> {
     pub name: Option<String>,
     peer_url: Option<Url>,

@@ -2,7 +2,6 @@
 
 use super::Planner;
 use super::roster::Candidate;
-use crate::etcd::Role;
 use crate::host::Installation;
 
 impl Planner<'_> {
@@ -18,7 +17,7 @@ impl Planner<'_> {
         let knows_a_member = (self.cluster.seats.iter().filter(|seat| seat.member.routable_peer_url().is_some()))
             .any(|seat| seat.member.peer_urls.iter().any(|url| known_peers.contains(&url.as_str())));
         let has_our_id = account.as_ref().is_some_and(|account| account.cluster == self.cluster.id)
-            && settings.advertised(Role::Peer).iter().any(|url| url.address.is_routable());
+            && settings.has_routable_peer_url();
         let mut trusted =
             self.cluster.seats.iter().filter_map(|seat| self.host_of(seat)).flat_map(|member| &member.facts.peer.trust);
         // After a restore onto other hosts, the CA is all that is left in common.

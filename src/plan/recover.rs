@@ -86,8 +86,9 @@ impl<'a> Planner<'a> {
         let old_members: Vec<_> =
             self.candidates().into_iter().filter(|one| one.facts.holds_used_data() && self.is_kin(*one)).collect();
         let mut jobs = self.stops(old_members);
-        jobs.push(Job::Recover(Secession { config: MemberConfig::as_found(*host), members, may_lose_writes }));
-        let published = Member { name: MemberConfig::as_found(*host).name, ..seat.member.clone() };
+        let config = MemberConfig::as_found(*host);
+        let published = Member { name: config.name.clone(), ..seat.member.clone() };
+        jobs.push(Job::Recover(Secession { config, members, may_lose_writes }));
         Some(self.followed_by(jobs, 1, self.regrowth(*host, published, is_corrupt)))
     }
 
@@ -124,9 +125,8 @@ impl<'a> Planner<'a> {
 
     /// A leaver may have been removed long ago, and then its count of the voters means nothing.
     fn require_wanted_accounted_for(&mut self, survivor: &str) {
-        let is_unseen =
-            |name: &&String| self.observation.host(name).is_none() && !self.wish.orders.assume_dead.contains(*name);
-        let unseen: Vec<String> = self.wish.members.keys().filter(is_unseen).cloned().collect();
+        let unseen: Vec<String> =
+            self.wish.members.keys().filter(|name| self.is_unaccounted_for(name)).cloned().collect();
         if !unseen.is_empty() {
             let reasons = vec![format!("{survivor} is in [old_etcd], and may have been removed without knowing it")];
             self.refuse(Blocker::UnseenMajority { unseen, reasons });

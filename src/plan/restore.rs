@@ -94,7 +94,7 @@ impl<'a> Planner<'a> {
     fn is_set_up(&self, host: Candidate<'_>) -> bool {
         let Some(installation) = host.facts.installation().filter(|found| !found.is_trial()) else { return false };
         let (settings, data_dir) = (installation.settings(), installation.data_dir());
-        let is_member = settings.advertised(Role::Peer).iter().any(|url| url.address.is_routable())
+        let is_member = settings.has_routable_peer_url()
             || self.cluster.seat_of(host.name).is_some_and(|seat| seat.member.routable_peer_url().is_none());
         let is_plain = ["wal-dir", "config-file"].iter().all(|key| settings.get(key).is_none());
         let has_files = |role: &Role| {

@@ -38,8 +38,7 @@ impl<'a> Planner<'a> {
         let voters = cluster.voters().filter(|seat| self.host_of(seat).is_none());
         let voters = voters.filter(|seat| !orders.assume_dead.iter().any(|name| is_named(seat, name))).map(Seat::name);
         // A listed host may have become a voter since the survivors last heard.
-        let is_unseen = |name: &&String| self.observation.host(name).is_none() && !orders.assume_dead.contains(*name);
-        let others = self.observation.hosts.keys().filter(is_unseen);
+        let others = self.observation.hosts.keys().filter(|name| self.is_unaccounted_for(name));
         let others = others
             .filter(|name| !cluster.has_quorum() && cluster.seat_of(name).is_none_or(|seat| seat.member.is_learner));
         let mut unseen: Vec<String> = voters.chain(others.cloned()).collect();
@@ -48,6 +47,11 @@ impl<'a> Planner<'a> {
             let why = |name: &String| Some(self.observation.hosts.get(name)?.why_unknown()?.to_string());
             self.refuse(Blocker::UnseenMajority { reasons: unseen.iter().filter_map(why).collect(), unseen });
         }
+    }
+
+    /// Neither seen nor vouched for as dead.
+    pub(super) fn is_unaccounted_for(&self, host: &str) -> bool {
+        self.observation.host(host).is_none() && !self.wish.orders.assume_dead.contains(host)
     }
 
     pub(super) fn stops(&mut self, hosts: impl IntoIterator<Item = Candidate<'a>>) -> Vec<Job> {

@@ -4,6 +4,8 @@ mod client_cert;
 mod converge;
 mod init;
 mod local_file;
+mod session;
+mod signals;
 mod snapshot;
 mod status;
 
@@ -13,11 +15,15 @@ use std::sync::Arc;
 use clap::CommandFactory;
 
 use crate::cli::{Changes, Cli, Command, Sources};
+use crate::engine::Interruption;
 use crate::inventory::{self, Inventory};
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::report::{Report, print};
 use crate::spec::{self, Goal, Orders, SnapshotFile, Wish};
+
+const LEFT_MID_STEP: &str = "A step may be half done. Whatever is running on a host goes on to its end there.\n\
+                             `scaleup status` shows where things stand, and the same command finishes the job.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
@@ -49,25 +55,31 @@ impl Stop {
         Self::new(Exit::Refused, problem)
     }
 
+    fn untouched(problems: Vec<Problem>) -> Self {
+        Self { exit: Exit::Refused, problems, epilogue: Some("Nothing was changed.".into()) }
+    }
+
     fn blocked(blockers: Vec<Blocker>) -> Self {
-        Self {
-            exit: Exit::Refused,
-            problems: blockers.iter().map(Blocker::explain).collect(),
-            epilogue: Some("Nothing was changed.".into()),
-        }
+        Self::untouched(blockers.iter().map(Blocker::explain).collect())
     }
 }
 
 pub async fn run(cli: Cli) -> ExitCode {
     let report = Report::new(cli.options.output, cli.options.verbose > 0);
-    let exit = dispatch(&cli, &report).await.unwrap_or_else(|stop| {
+    let interruption = Interruption::default();
+    let ended = tokio::select! {
+        biased;
+        stop = signals::watch(&interruption, &report) => Err(stop),
+        ended = dispatch(&cli, &report, &interruption) => ended,
+    };
+    let exit = ended.unwrap_or_else(|stop| {
         report.errors(&stop.problems, stop.epilogue.as_deref(), stop.exit as u8);
         stop.exit
     });
     ExitCode::from(exit as u8)
 }
 
-async fn dispatch(cli: &Cli, report: &Report) -> Result<Exit, Stop> {
+async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Result<Exit, Stop> {
     let Cli { sources, options, changes, command } = cli;
     if *changes != Changes::default() && !matches!(command, None | Some(Command::Recover { .. })) {
         let problem = Problem::new("--replace, --prune, --new-ca and --ca-bundle don't go with this command");
@@ -86,12 +98,12 @@ async fn dispatch(cli: &Cli, report: &Report) -> Result<Exit, Stop> {
         ));
     }
     match command {
-        None => converge::run(sources, options, changes, Orders::default(), report).await,
+        None => converge::run(sources, options, changes, Orders::default(), report, interruption).await,
         Some(Command::Recover { from_snapshot, assume_dead, .. }) => {
             let file = from_snapshot.as_deref().map(SnapshotFile::open).transpose();
             let goal = file.map_err(|problem| Stop::new(Exit::BadInput, problem))?.map_or(Goal::Recover, Goal::Restore);
             let orders = Orders { goal, assume_dead: assume_dead.iter().cloned().collect(), ..Orders::default() };
-            converge::run(sources, options, changes, orders, report).await
+            converge::run(sources, options, changes, orders, report, interruption).await
         }
         Some(Command::Snapshot { file, with_ca, .. }) => snapshot::run(sources, options, file, *with_ca, report).await,
         Some(Command::Status { .. }) => status::run(sources, report).await,

@@ -39,6 +39,14 @@ pub enum Event<'a> {
         ok: bool,
         seconds: f64,
     },
+    /// A member is being sent the database.
+    Transfer {
+        host: &'a str,
+        bytes: u64,
+        expected_bytes: u64,
+        /// More than 1 if it has had to start over.
+        attempt: usize,
+    },
     Warning(&'a Problem),
     /// Something was put away on a host, and the operator should know where.
     Saved {

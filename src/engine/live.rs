@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::Inputs;
 use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Reign, Route, Url};
-use crate::plan::Job;
 use crate::plan::quorum::Tally;
+use crate::plan::{Job, Operation};
 use crate::problem::{Problem, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -38,7 +38,8 @@ impl LiveCluster {
         let live = Self { id: cluster.id.into(), nodes: RefCell::default() };
         for seat in &cluster.seats {
             let is_starting = plan.jobs.iter().any(|job| matches!(job, Job::Start(_)) && job.subject() == seat.name());
-            if is_starting || seat.status().is_some() && !seat.member.is_pending() {
+            let awaits_newcomer = cluster.is_silent() && plan.has(Operation::Join);
+            if is_starting || (seat.status().is_some() || awaits_newcomer) && !seat.member.is_pending() {
                 live.enrol(seat.member.id, sighting.route_to(cluster, seat)?, true);
             }
         }

@@ -2,8 +2,10 @@
 
 mod confirm;
 mod event;
+mod interruption;
 pub mod library;
 mod live;
+mod marks;
 mod play;
 mod playbook;
 mod preview;
@@ -18,6 +20,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use event::{Event, Listener, Verdict};
+pub use interruption::Interruption;
 pub use preview::{FileChange, Preview};
 
 use self::library::{PLAYBOOKS, Shelf, TEMPLATES};
@@ -25,7 +28,7 @@ use self::live::LiveCluster;
 use self::playbook::Step;
 use self::target::Target;
 use self::templates::Templates;
-use crate::host::{BACKUP_ROOT, Fleet};
+use crate::host::{BACKUP_ROOT, Fleet, Lock};
 use crate::inventory::Inventory;
 use crate::observe::{Cluster, Sighting};
 use crate::plan::{Operation, Plan};
@@ -68,6 +71,8 @@ pub struct Inputs<'a> {
     pub plan: &'a Plan,
     pub playbooks: &'a Playbooks,
     pub fleet: &'a Fleet,
+    pub lock: &'a Lock,
+    pub interruption: &'a Interruption,
     pub listener: &'a dyn Listener,
 }
 
@@ -108,8 +113,15 @@ impl<'a> Run<'a> {
 
     pub async fn execute(&self, previews: &[Preview]) -> Result<(), Failure> {
         self.inputs.fleet.allow_changes();
+        self.mark_hosts().await;
         for (operation, targets) in self.schedule() {
-            if let Err(problems) = self.play(operation, &targets, previews).await {
+            // These complete what the operation before them began.
+            let is_a_sequel = matches!(operation, Operation::Retire | Operation::Recover | Operation::Restore);
+            let played = match self.inputs.interruption.check() {
+                Err(problem) if !is_a_sequel => Err(vec![problem]),
+                _ => self.play(operation, &targets, previews).await,
+            };
+            if let Err(problems) = played {
                 return Err(Failure { problems, touched_cluster: self.touched.get(), state: self.state().await });
             }
         }

@@ -39,7 +39,9 @@ impl Run<'_> {
                 .sum();
             listener.hear(&Event::OperationStarted { operation, host, tasks });
         }
-        let mut played = self.steps(operation, self.inputs.playbooks.steps(operation), targets).await;
+        // Preparing changes no member, so it can be left between any two steps.
+        let may_stop = operation == Operation::Prepare;
+        let mut played = self.steps(operation, self.inputs.playbooks.steps(operation), targets, may_stop).await;
         if played.is_ok() {
             played =
                 all_or_problems(join_all(targets.iter().map(|target| self.confirm(operation, target))).await).map(drop);
@@ -51,8 +53,11 @@ impl Run<'_> {
         played
     }
 
-    async fn steps(&self, operation: Operation, steps: &[Step], targets: &[&Target<'_>]) -> Played {
+    async fn steps(&self, operation: Operation, steps: &[Step], targets: &[&Target<'_>], may_stop: bool) -> Played {
         for step in steps {
+            if may_stop {
+                self.inputs.interruption.check().map_err(|problem| vec![problem])?;
+            }
             let decided =
                 all_or_problems(targets.iter().map(|target| Ok(step.applies(&target.scope())?.then_some(*target))))?;
             let chosen: Vec<&Target<'_>> = decided.iter().flatten().copied().collect();
@@ -69,7 +74,7 @@ impl Run<'_> {
                 }
                 Body::Block { .. } if chosen.is_empty() => {}
                 Body::Block { tasks, rescue, always } => {
-                    let run = |steps| Box::pin(self.steps(operation, steps, &chosen));
+                    let run = |steps| Box::pin(self.steps(operation, steps, &chosen, false));
                     let played = match run(tasks).await {
                         Err(problems) if !rescue.is_empty() => {
                             run(rescue).await.map_err(|more| with_later(problems, more))

@@ -48,6 +48,11 @@ impl Verifier {
         self.bytes += chunk.len() as u64;
     }
 
+    /// In hex. It is the snapshot's own once all has been fed, and `finish` agrees.
+    pub fn stated_hash(&self) -> String {
+        self.held_back.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
     /// Gives its size.
     pub fn finish(self) -> Result<u64, Fault> {
         if !starts_like_database(&self.head) {

@@ -3,12 +3,14 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, TryStreamExt, stream};
 
+use super::fleet::despite_drops;
 use super::script::Script;
 use super::{Host, Installation, RESTORE_FOLDER};
 use crate::etcd::wal::{Appendix, Damage, Log, Reader};
 use crate::problem::{Problem, Result};
 
 const LIST_LOG: Script = Script::reading(include_str!("scripts/list_log.sh"), 30);
+const INTAKE: Script = Script::reading(include_str!("scripts/intake.sh"), 60);
 const HASH_FILE: Script = Script::reading(include_str!("scripts/hash_file.sh"), 1800);
 const APPEND_LOG: Script = Script::changing(include_str!("scripts/append_log.sh"), 1800);
 const SET_ASIDE: Script = Script::changing(include_str!("scripts/set_aside.sh"), 1800);
@@ -33,9 +35,30 @@ pub struct Unpacking<'a> {
     pub revision_bump: i64,
 }
 
+/// What a member that is catching up has taken in so far.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Intake {
+    pub stored_bytes: u64,
+    /// The file in which the leader's database is arriving, and its size. Each transfer has another.
+    pub incoming: Option<(String, u64)>,
+}
+
 impl Host {
+    pub async fn intake(&self, data_dir: &str) -> Result<Intake> {
+        let records = self.run(INTAKE, &[data_dir]).await?;
+        let mut words = records.text("incoming").split(' ').skip(1);
+        let incoming = words.next().and_then(|size| size.parse().ok()).zip(words.next());
+        Ok(Intake {
+            stored_bytes: records.text("kibibytes").parse::<u64>().unwrap_or(0).saturating_mul(1024),
+            incoming: incoming.map(|(size, file)| (file.to_owned(), size)),
+        })
+    }
     /// Nothing if there is no log where the installation would look for one.
     pub async fn read_log(&self, installation: &Installation) -> Result<Option<Result<Log, Damage>>> {
+        despite_drops(|| self.connection.drops(), async || self.read_log_once(installation).await).await
+    }
+
+    async fn read_log_once(&self, installation: &Installation) -> Result<Option<Result<Log, Damage>>> {
         let snap_folder = format!("{}/member/snap", installation.host_data_dir());
         let listing = self.run(LIST_LOG, &[&snap_folder, &installation.log_folder()]).await?;
         let files: Vec<&str> = listing.all("log").collect();
@@ -121,14 +144,14 @@ impl Host {
 
     /// Keeps the snapshot only if its checksum holds.
     pub async fn save_snapshot(&self, path: &str, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<()> {
-        self.feed(SAVE_SNAPSHOT, &[path], snapshot).await.map(drop)
+        self.upload(SAVE_SNAPSHOT, &[path], snapshot).await
     }
 
     /// Leaves the present data alone. True if the tool could bump the revision.
     pub async fn unpack(&self, how: &Unpacking<'_>, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<bool> {
         let folder = format!("{}/{RESTORE_FOLDER}", how.data_dir);
         self.remove_scratch(&folder).await?;
-        self.feed(SAVE_SNAPSHOT, &[&format!("{folder}/snapshot.db"), how.data_dir], snapshot).await?;
+        self.upload(SAVE_SNAPSHOT, &[&format!("{folder}/snapshot.db"), how.data_dir], snapshot).await?;
         let (engine, image) = how.container.unwrap_or_default();
         let flags = [
             format!("--name={}", how.name),

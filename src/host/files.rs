@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::stream;
 
 use super::Host;
 use super::script::Script;
@@ -47,8 +46,8 @@ impl Host {
         let mut arguments = vec![backups];
         arguments
             .extend(files.iter().zip(&modes).flat_map(|(file, mode)| [file.path.as_str(), &file.stored.owner, mode]));
-        let lines = files.iter().map(|file| Ok((BASE64_STANDARD.encode(&file.stored.content) + "\n").into_bytes()));
-        self.feed(PUT, &arguments, stream::iter(lines)).await.map(drop)
+        let lines: String = files.iter().map(|file| BASE64_STANDARD.encode(&file.stored.content) + "\n").collect();
+        self.feed(PUT, &arguments, lines.as_bytes()).await.map(drop)
     }
 
     pub async fn restore_files(&self, paths: &[String], backups: &str) -> Result<()> {

@@ -8,8 +8,10 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 use super::Host;
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::ssh::{Connection, Destination, UnknownKeyPrompt};
+
+const MOST_REPEATS: usize = 3;
 
 /// How to log in to a host and become root there.
 #[derive(Clone, Debug, Default)]
@@ -33,13 +35,51 @@ impl Fleet {
         let opening = || async {
             let connection =
                 Arc::new(Connection::open(&access.destination, prompt).await.map_err(|problem| problem.at(name))?);
-            Ok(Rc::new(Host { name: name.to_owned(), connection, sudo: access.sudo, writable: self.writable.clone() }))
+            Ok(Rc::new(Host {
+                name: name.to_owned(),
+                connection,
+                sudo: access.sudo,
+                writable: self.writable.clone(),
+                claim: RefCell::default(),
+                calls: Cell::new(0),
+            }))
         };
         attempt.get_or_init(opening).await.clone()
+    }
+
+    /// From now on the host counts as unreachable.
+    pub(super) fn give_up(&self, name: &str, problem: Problem) {
+        self.attempts.borrow_mut().insert(name.to_owned(), Rc::new(OnceCell::from(Err(problem.at(name)))));
+    }
+
+    /// How often any connection has dropped so far.
+    pub fn drops(&self) -> usize {
+        let drops = |attempt: &Attempt| Some(attempt.get()?.as_ref().ok()?.connection.drops());
+        self.attempts.borrow().values().filter_map(drops).sum()
+    }
+
+    /// For work that does no harm if it is repeated.
+    pub async fn despite_drops<T, E>(&self, work: impl AsyncFnMut() -> Result<T, E>) -> Result<T, E> {
+        despite_drops(|| self.drops(), work).await
     }
 
     /// Until this is called, every script that changes a host is refused.
     pub fn allow_changes(&self) {
         self.writable.set(true);
     }
+}
+
+/// Starts over on work that failed while a connection dropped.
+pub(super) async fn despite_drops<T, E>(
+    drops: impl Fn() -> usize,
+    mut work: impl AsyncFnMut() -> Result<T, E>,
+) -> Result<T, E> {
+    for _ in 0..MOST_REPEATS {
+        let before = drops();
+        match work().await {
+            Err(_) if drops() > before => {}
+            result => return result,
+        }
+    }
+    work().await
 }

@@ -1,8 +1,15 @@
 //! What scaleup notes on a host because it can't be observed.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::StoredFile;
+use super::script::Script;
+use super::{Host, StoredFile};
+use crate::etcd::Member;
+use crate::problem::{Problem, Result};
+
+const MARK: Script = Script::changing(include_str!("scripts/mark.sh"), 60);
 
 /// etcd reads its trusted CAs only as it starts. This names a process that started before they were changed.
 #[derive(Serialize, Deserialize)]
@@ -25,9 +32,100 @@ impl StaleTrust {
     }
 }
 
+/// What the same command needs to know to finish a rebuild, a recovery or a restore. A run that ends well removes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unfinished {
+    version: FirstVersion,
+    pub is_recovering: bool,
+    pub restored: Option<Restored>,
+    /// The hosts that `--replace` named, each with the ID that it had then.
+    pub given_up: BTreeMap<String, Option<String>>,
+    /// By host: what a member keeps when it joins again.
+    members: BTreeMap<String, FormerMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct FirstVersion(u32);
+
+impl Default for FirstVersion {
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restored {
+    pub snapshot_sha256: String,
+    pub cluster_id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct FormerMember {
+    name: String,
+    peer_urls: Vec<String>,
+    client_urls: Vec<String>,
+}
+
+impl Unfinished {
+    pub const PATH: &str = "/var/lib/scaleup/unfinished.json";
+
+    pub fn parse(content: &[u8]) -> Option<Self> {
+        serde_json::from_slice(content).ok()
+    }
+
+    pub fn remember(&mut self, host: &str, member: &Member) {
+        let Member { name, peer_urls, client_urls, .. } = member.clone();
+        self.members.insert(host.to_owned(), FormerMember { name, peer_urls, client_urls });
+    }
+
+    pub fn former_members(&self) -> impl Iterator<Item = (String, Member)> {
+        self.members.clone().into_iter().map(|(host, FormerMember { name, peer_urls, client_urls })| {
+            (host, Member { name, peer_urls, client_urls, ..Member::default() })
+        })
+    }
+
+    /// A run may have been killed before it had marked every host alike. Restores may differ, and are left out.
+    pub fn merged(mut self, other: &Self) -> Self {
+        self.is_recovering |= other.is_recovering;
+
+        self.given_up.extend(other.given_up.clone());
+        self.members.extend(other.members.clone());
+        self
+    }
+}
+
+impl Host {
+    pub async fn mark(&self, unfinished: &Unfinished) -> Result<()> {
+        let content = serde_json::to_string(unfinished).map_err(Problem::new)?;
+        self.run(MARK, &[Unfinished::PATH, &content]).await.map(drop)
+    }
+
+    pub async fn unmark(&self) -> Result<()> {
+        self.run(MARK, &[Unfinished::PATH]).await.map(drop)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn version_1_of_unfinished_work_is_written_and_read() {
+        let stored = concat!(
+            r#"{"version":1,"is_recovering":true,"restored":{"snapshot_sha256":"ab","cluster_id":"c"},"#,
+            r#""given_up":{"a":"1f"},"members":{"a":{"name":"n","peer_urls":["p"],"client_urls":["c"]}}}"#
+        );
+        let mut mark = Unfinished {
+            is_recovering: true,
+            restored: Some(Restored { snapshot_sha256: "ab".into(), cluster_id: "c".into() }),
+            given_up: [("a".to_owned(), Some("1f".to_owned()))].into(),
+            ..Unfinished::default()
+        };
+        let [peer_urls, client_urls] = ["p", "c"].map(|url| vec![url.to_owned()]);
+        mark.remember("a", &Member { name: "n".into(), peer_urls, client_urls, ..Member::default() });
+        assert_eq!(serde_json::to_string(&mark).unwrap(), stored);
+        assert_eq!(Unfinished::parse(stored.as_bytes()), Some(mark));
+    }
 
     #[test]
     fn version_1_is_written_and_read() {

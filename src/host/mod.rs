@@ -5,6 +5,7 @@ pub mod env_file;
 mod files;
 mod fleet;
 mod inspect;
+mod lock;
 mod marks;
 mod script;
 mod service;
@@ -12,15 +13,16 @@ mod software;
 mod survey;
 mod unit;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use data::Unpacking;
+pub use data::{Intake, Unpacking};
 pub use files::{File, StoredFile};
 pub use fleet::{Access, Fleet};
 pub use inspect::{DataFolder, Inquiry, Inspection};
-pub use marks::StaleTrust;
+pub use lock::Lock;
+pub use marks::{Restored, StaleTrust, Unfinished};
 pub use script::last_lines;
 pub use service::Step;
 #[cfg(test)]
@@ -47,4 +49,8 @@ pub struct Host {
     sudo: bool,
     /// Shared by the fleet, and false until the operator has said yes.
     writable: Rc<Cell<bool>>,
+    /// What its lock lets this run's changing scripts in by. Empty if it isn't locked.
+    claim: RefCell<String>,
+    /// How many of them have been sent.
+    calls: Cell<u64>,
 }

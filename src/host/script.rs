@@ -2,14 +2,21 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, TryStreamExt, stream};
+use tokio::time::{Instant, timeout};
 
 use super::Host;
 use crate::problem::{Problem, Result};
-use crate::ssh::{Exec, Output};
+use crate::ssh::{Exec, ExecError, Output};
 use crate::wording::shell_word;
 
 const PRELUDE: &str = include_str!("scripts/prelude.sh");
+const CALL: &str = include_str!("scripts/call.sh");
+/// How often a script is sent before a connection that keeps dropping is given up.
+const MOST_SENDINGS: usize = 5;
+/// For the host to kill a command that has run out of time.
+const COMMAND_GRACE: Duration = Duration::from_secs(15);
 const MARKER: &[u8] = b"\0scaleup\0";
 /// Its deadline is for each piece, not for the whole.
 const DOWNLOAD: Script = Script::reading(include_str!("scripts/download.sh"), 60);
@@ -67,48 +74,81 @@ impl Records {
 }
 
 impl Host {
-    pub(super) async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec> {
-        if script.changes && !self.writable.get() {
-            return Err(Problem::new("a change was attempted before the plan was approved"));
-        }
-        let source = [PRELUDE, script.source].concat();
+    async fn exec(&self, source: &str, arguments: &[&str]) -> Result<Exec> {
+        let source = [PRELUDE, source].concat();
         let sudo: &[&str] = if self.sudo { &["sudo", "-n", "-H", "--"] } else { &[] };
         let words = [sudo, &["/bin/sh", "-c", &source, "scaleup"], arguments].concat();
         let quoted: Option<Vec<String>> = words.into_iter().map(shell_word).collect();
         self.connection.exec(&quoted.ok_or_else(|| Problem::new("a value contains a NUL character"))?.join(" ")).await
     }
 
-    /// Runs a script to its end, whatever its exit status.
-    pub(super) async fn attempt(
+    fn permit(&self, script: Script) -> Result<()> {
+        let is_early = script.changes && !self.writable.get();
+        if is_early { Err(Problem::new("a change was attempted before the plan was approved")) } else { Ok(()) }
+    }
+
+    fn no_shell(&self, errors: &[u8]) -> Problem {
+        Problem::new(if self.sudo { "sudo failed" } else { "the login shell did not run /bin/sh" })
+            .evidence(last_lines(errors))
+            .remedy("The SSH user needs a POSIX login shell and, with ansible_become, sudo without a password or a terminal.")
+    }
+
+    /// For a script that is read from as it runs.
+    pub(super) async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec, ExecError> {
+        self.permit(script)?;
+        let mut exec = self.exec(script.source, arguments).await?;
+        let too_slow = |_| Problem::new(format!("the host started no shell within {} s", script.deadline.as_secs()));
+        match timeout(script.deadline, exec.read_until(MARKER)).await.map_err(too_slow)?? {
+            Some(_) => Ok(exec),
+            None => Err(self.no_shell(exec.errors()).into()),
+        }
+    }
+
+    /// The source and leading arguments of a script. One that changes is wrapped, so that it can be sent twice.
+    fn call(&self, script: Script, input_length: String) -> Result<(String, Vec<String>)> {
+        self.permit(script)?;
+        if !script.changes {
+            return Ok((script.source.to_owned(), Vec::new()));
+        }
+        let number = self.calls.replace(self.calls.get() + 1);
+        let arguments = vec![self.claim.borrow().clone(), number.to_string(), input_length];
+        Ok((format!("work() {{\n{}}}\n{CALL}", script.source), arguments))
+    }
+
+    async fn send(
         &self,
-        script: Script,
+        (source, leading): &(String, Vec<String>),
         arguments: &[&str],
         input: impl Stream<Item = Result<Vec<u8>>>,
-    ) -> Result<Output> {
-        let running = async { self.start(script, arguments).await?.finish(input).await };
-        let too_slow =
-            |_| Problem::new(format!("the host did not finish a command within {} s", script.deadline.as_secs()));
-        let mut output = tokio::time::timeout(script.deadline, running)
-            .await
-            .map_err(too_slow)
-            .flatten()
-            .map_err(|problem| problem.at(&self.name))?;
-        let Some(start) = output.stdout.windows(MARKER.len()).position(|window| window == MARKER) else {
-            let problem = Problem::new(if self.sudo { "sudo failed" } else { "the login shell did not run /bin/sh" });
-            let remedy = "The SSH user needs a POSIX login shell and, with ansible_become, sudo without a password or a terminal.";
-            return Err(problem.at(&self.name).evidence(last_lines(&output.stderr)).remedy(remedy));
-        };
-        output.stdout.drain(..start + MARKER.len());
+        deadline: Duration,
+    ) -> Result<Output, ExecError> {
+        let arguments: Vec<&str> = leading.iter().map(String::as_str).chain(arguments.iter().copied()).collect();
+        let mut output = self.exec(source, &arguments).await?.finish(input, deadline).await?;
+        let start = output.stdout.windows(MARKER.len()).position(|window| window == MARKER);
+        output.stdout.drain(..start.ok_or_else(|| self.no_shell(&output.stderr))? + MARKER.len());
         Ok(output)
     }
 
-    pub(super) async fn feed(
-        &self,
-        script: Script,
-        arguments: &[&str],
-        input: impl Stream<Item = Result<Vec<u8>>>,
-    ) -> Result<Records> {
-        let output = self.attempt(script, arguments, input).await?;
+    /// Runs a script to its end, whatever its exit status. If the connection drops, the outcome is read back.
+    async fn attempt(&self, script: Script, arguments: &[&str], input: &[u8]) -> Result<Output> {
+        let input = BASE64_STANDARD.encode(input).into_bytes();
+        let call = self.call(script, input.len().to_string())?;
+        let can_repeat = !script.changes || !self.claim.borrow().is_empty();
+        let mut sendings = 0;
+        let problem = loop {
+            sendings += 1;
+            match self.send(&call, arguments, stream::iter([Ok(input.clone())]), script.deadline).await {
+                Ok(output) => return Ok(output),
+                Err(ExecError::Disconnected) if can_repeat && sendings < MOST_SENDINGS => {}
+                Err(ExecError::Other(problem)) if sendings == 1 => break problem,
+                Err(error) if script.changes => break Problem::from(error).context("its outcome is unknown"),
+                Err(error) => break error.into(),
+            }
+        };
+        Err(problem.at(&self.name))
+    }
+
+    fn records(&self, output: &Output) -> Result<Records> {
         if output.status != 0 {
             let problem = Problem::new(format!("a command on the host exited with status {}", output.status));
             return Err(problem.at(&self.name).evidence(last_lines(&output.stderr)));
@@ -116,27 +156,48 @@ impl Host {
         Ok(Records::parse(&output.stdout))
     }
 
+    pub(super) async fn feed(&self, script: Script, arguments: &[&str], input: &[u8]) -> Result<Records> {
+        self.records(&self.attempt(script, arguments, input).await?)
+    }
+
     pub(super) async fn run(&self, script: Script, arguments: &[&str]) -> Result<Records> {
-        self.feed(script, arguments, stream::empty()).await
+        self.feed(script, arguments, &[]).await
+    }
+
+    /// Input of any size, which can be sent only once.
+    pub(super) async fn upload(
+        &self,
+        script: Script,
+        arguments: &[&str],
+        input: impl Stream<Item = Result<Vec<u8>>>,
+    ) -> Result<()> {
+        let sent = self.send(&self.call(script, "stream".into())?, arguments, input, script.deadline).await;
+        self.records(&sent.map_err(|error| Problem::from(error).at(&self.name))?).map(drop)
     }
 
     /// A file of any size, piece by piece.
     pub(super) async fn download(&self, file: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
-        let (exec, name) =
-            (self.start(DOWNLOAD, &[file]).await.map_err(|problem| problem.at(&self.name))?, self.name.clone());
-        let pieces = stream::try_unfold((exec, Some(MARKER)), async |(mut exec, marker)| {
-            let piece = tokio::time::timeout(DOWNLOAD.deadline, exec.next_piece(marker)).await;
-            Ok(piece.map_err(|_| Problem::new("the transfer stalled"))??.map(|piece| (piece, (exec, None))))
+        let (attempt, name) = (format!("can't read {file}"), self.name.clone());
+        let explain = move |error: ExecError| Problem::from(error).context(&attempt).at(&name);
+        let pieces = stream::try_unfold(self.start(DOWNLOAD, &[file]).await.map_err(&explain)?, async |mut exec| {
+            let piece = timeout(DOWNLOAD.deadline, exec.next_piece()).await;
+            Ok(piece.map_err(|_| Problem::new("the transfer stalled"))??.map(|piece| (piece, exec)))
         });
-        let attempt = format!("can't read {file}");
-        Ok(pieces.map_err(move |problem: Problem| problem.context(&attempt).at(&name)))
+        Ok(pieces.map_err(explain))
     }
 
-    /// Runs an operator's own command, without a shell.
-    pub async fn command(&self, words: &[String], folder: &str, input: Vec<u8>, deadline: Duration) -> Result<Output> {
-        let script = Script::changing(include_str!("scripts/command.sh"), deadline.as_secs());
-        let arguments: Vec<&str> = [folder].into_iter().chain(words.iter().map(String::as_str)).collect();
-        self.attempt(script, &arguments, stream::iter([Ok(input)])).await
+    /// Runs an operator's own command, without a shell. The host kills it at its deadline.
+    pub async fn command(&self, words: &[String], folder: &str, input: &[u8], deadline: Duration) -> Result<Output> {
+        let script = Script::changing(include_str!("scripts/command.sh"), (deadline + COMMAND_GRACE).as_secs());
+        let (seconds, started) = (deadline.as_secs().to_string(), Instant::now());
+        let arguments: Vec<&str> = [&seconds, folder].into_iter().chain(words.iter().map(String::as_str)).collect();
+        let output = self.attempt(script, &arguments, input).await?;
+        // The statuses with which `timeout` reports a TERM and a KILL.
+        if [124, 137].contains(&output.status) && started.elapsed() >= deadline {
+            let cause = format!("the command did not finish within {seconds} s, and was killed");
+            return Err(Problem::new(cause).at(&self.name).remedy("Mend it, or give its task a longer `timeout`."));
+        }
+        Ok(output)
     }
 }
 

@@ -51,7 +51,7 @@ pub struct HeldPorts(Exec);
 impl HeldPorts {
     pub async fn release(self) {
         // They close by themselves within a minute, should this fail.
-        tokio::time::timeout(Duration::from_secs(10), self.0.finish(stream::empty())).await.ok();
+        self.0.finish(stream::empty(), Duration::from_secs(10)).await.ok();
     }
 }
 
@@ -104,10 +104,11 @@ impl Host {
 
     /// Nothing if the host has no way to listen.
     pub async fn hold_ports(&self, urls: &[&Url]) -> Result<Option<HeldPorts>> {
-        let places: Vec<String> = urls.iter().map(|url| url.address.with_port(url.port)).collect();
-        let mut exec = self.start(LISTEN, &places.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-        let ready = tokio::time::timeout(Duration::from_secs(20), exec.await_output(b"listening\0yes\0")).await;
-        Ok(ready.unwrap_or(Ok(false))?.then_some(HeldPorts(exec)))
+        let places = urls.iter().map(|url| url.address.with_port(url.port));
+        let arguments: Vec<String> = [self.claim.borrow().clone()].into_iter().chain(places).collect();
+        let mut exec = self.start(LISTEN, &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        let ready = tokio::time::timeout(Duration::from_secs(20), exec.read_until(b"listening\0yes\0")).await;
+        Ok(ready.unwrap_or(Ok(None))?.map(|_| HeldPorts(exec)))
     }
 
     /// The lines most likely to explain a failure. Best effort, since it only adorns another error.

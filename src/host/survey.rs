@@ -64,6 +64,7 @@ pub struct Process {
     pub pid: u32,
     pub settings: Settings,
     pub working_folder: String,
+    pub age_seconds: u64,
 }
 
 /// A unit, a running process, or both.
@@ -156,7 +157,7 @@ impl Host {
         let received = unix_ms();
         let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).at(&self.name).remedy(remedy));
         if records.text("uid") != "0" {
-            return refuse("the SSH user is not root", "Set ansible_become=true, or ansible_user=root.");
+            return Err(not_root().at(&self.name));
         }
         if !records.has("systemd") {
             return refuse("systemd is not running", "Use a host that boots with systemd.");
@@ -170,6 +171,10 @@ impl Host {
             .collect();
         Ok(Survey { system: system(&records, clock), installation: installation(&records, &units), units })
     }
+}
+
+pub(super) fn not_root() -> Problem {
+    Problem::new("the SSH user is not root").remedy("Set ansible_become=true, or ansible_user=root.")
 }
 
 fn unix_ms() -> i64 {
@@ -230,5 +235,6 @@ fn process(section: &Records) -> Option<Process> {
         pid: section.text("process").parse().ok()?,
         settings: environment.overlaid_with(&Settings::from_flags(arguments)),
         working_folder: section.text("folder").to_owned(),
+        age_seconds: section.text("age").parse().unwrap_or(0),
     })
 }

@@ -13,6 +13,8 @@ use crate::problem::{Problem, Result};
 
 /// Two of the longest election timeouts in common use.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(12);
+/// An etcd this young may only be starting, as after a run that was killed.
+const STARTUP_PATIENCE: Duration = Duration::from_secs(10);
 const ELECTION_POLL: Duration = Duration::from_millis(200);
 /// From one member to another. It is short because a miss only makes a member count as down.
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
@@ -39,7 +41,7 @@ impl Sighting {
         self.route(&witness, Some(url))
     }
 
-    async fn ask_hosts(&mut self, is_chosen: fn(&HostFacts) -> bool) {
+    async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool) {
         let ask = async |name: &str| Ok::<_, Problem>(Client::new(self.route(name, None)?).ask().await?);
         let chosen = self.observation.known_hosts().filter(|(_, facts)| is_chosen(facts));
         for (name, answer) in join_all(chosen.map(async |(name, _)| (name.to_owned(), ask(name).await))).await {
@@ -49,13 +51,22 @@ impl Sighting {
         }
     }
 
-    /// A cluster that has just lost its leader is given the time to elect another.
+    /// A member that is starting, and a cluster that has just lost its leader, are given a little time.
     pub(super) async fn ask_running(&mut self) {
+        let began = Instant::now();
         self.ask_hosts(HostFacts::runs_etcd).await;
-        let deadline = Instant::now() + ELECTION_PATIENCE;
-        while self.may_be_electing() && Instant::now() < deadline {
+        let is_starting = |facts: &HostFacts| {
+            let age =
+                facts.installation().and_then(|found| Some(Duration::from_secs(found.process.as_ref()?.age_seconds)));
+            facts.runs_etcd()
+                && facts.answer().is_none_or(|answer| answer.ailment.is_some())
+                && age.is_some_and(|age| age.saturating_add(began.elapsed()) < STARTUP_PATIENCE)
+        };
+        while self.observation.known_hosts().any(|(_, facts)| is_starting(facts))
+            || self.may_be_electing() && began.elapsed() < ELECTION_PATIENCE
+        {
             sleep(ELECTION_POLL).await;
-            self.ask_hosts(|facts| facts.answer().is_some() && !facts.serves()).await;
+            self.ask_hosts(|facts| is_starting(facts) || facts.answer().is_some() && !facts.serves()).await;
         }
     }
 

@@ -48,6 +48,10 @@ impl Cluster {
         self.voters().any(Seat::is_healthy)
     }
 
+    pub fn is_silent(&self) -> bool {
+        self.seats.iter().all(|seat| seat.status().is_none())
+    }
+
     pub fn has_alarm(&self, alarm: Alarm) -> bool {
         self.alarms.as_ref().and_then(Observed::known).is_some_and(|alarms| alarms.contains(&alarm))
     }

@@ -7,7 +7,7 @@ use super::{Cluster, NoCluster};
 use crate::address::Address;
 use crate::etcd::wal::{Damage, Log};
 use crate::etcd::{Answer, ClusterId, Member, MemberId, Role, Version};
-use crate::host::{DataFolder, Inspection, Installation, Survey};
+use crate::host::{DataFolder, Inspection, Installation, Survey, Unfinished};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
@@ -55,6 +55,7 @@ pub struct HostFacts {
     pub log: Option<Result<Log, Damage>>,
     /// scaleup added a CA to its trusted file after the running etcd had read that.
     pub has_stale_trust: bool,
+    pub unfinished: Option<Unfinished>,
 }
 
 #[derive(Clone, Debug, Default)]

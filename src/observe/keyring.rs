@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::facts::RoleCertificates;
 use super::{KeyPlace, KnownAuthority};
 use crate::etcd::{Role, Route, Url};
-use crate::host::{Host, Installation, StaleTrust, StoredFile};
+use crate::host::{Host, Installation, StaleTrust, StoredFile, Unfinished};
 use crate::pki::{self, Authority, Certificate, Identity, PrivateKey, Request, Requirement, Usage};
 use crate::problem::{Problem, Result};
 use crate::spec::{MemberWish, Wish};
@@ -38,7 +38,7 @@ pub(super) async fn read_files(
 ) -> Result<HostFiles> {
     let mut ca_files: BTreeSet<String> = USUAL_CA_FILES.map(str::to_owned).into();
     ca_files.extend(wish.conf_dir.iter().map(|folder| format!("{folder}/ca/ca.crt")));
-    let mut paths = vec![StaleTrust::PATH.to_owned()];
+    let mut paths = vec![StaleTrust::PATH.to_owned(), Unfinished::PATH.to_owned()];
     for [certificate, key, trust] in Role::BOTH.map(|role| configured_paths(installation, role)) {
         let folders = trust.iter().chain(&certificate).filter_map(|path| Some(path.rsplit_once('/')?.0));
         ca_files.extend(folders.flat_map(|folder| [format!("{folder}/ca.crt"), format!("{folder}/ca/ca.crt")]));
@@ -73,6 +73,10 @@ impl HostFiles {
     pub(super) fn has_stale_trust(&self, installation: Option<&Installation>) -> bool {
         let mark = self.files.get(StaleTrust::PATH).zip(installation.and_then(|found| found.process.as_ref()));
         mark.is_some_and(|(file, process)| StaleTrust::names(&file.content, process.pid))
+    }
+
+    pub(super) fn unfinished(&self) -> Option<Unfinished> {
+        Unfinished::parse(&self.files.get(Unfinished::PATH)?.content)
     }
 
     fn certificates(&self, path: Option<&String>) -> Vec<Certificate> {

@@ -43,6 +43,13 @@ pub enum Trace {
 }
 
 pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {
+    let drops = fleet.drops();
+    let sighting = observe_once(wish, fleet, prompt, trace).await?;
+    // A member whose answer was cut off would pass for unwell.
+    if fleet.drops() == drops { Ok(sighting) } else { observe_once(wish, fleet, prompt, trace).await }
+}
+
+async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {
     let visits = wish.hosts().map(|(name, member)| async move {
         let host = fleet.connect(name, &member.access, prompt).await?;
         let survey = host.survey().await?;
@@ -64,9 +71,17 @@ pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt,
         let seen = visit.map(|(host, survey, files)| {
             let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
             let (ssh_address, has_stale_trust) =
-                (Some(host.connection.address), files.has_stale_trust(survey.installation.as_ref()));
+                (Some(host.connection.address()), files.has_stale_trust(survey.installation.as_ref()));
             hosts.insert(name.clone(), host);
-            HostFacts { ssh_address, survey, client, peer, has_stale_trust, ..HostFacts::default() }
+            HostFacts {
+                ssh_address,
+                survey,
+                client,
+                peer,
+                has_stale_trust,
+                unfinished: files.unfinished(),
+                ..HostFacts::default()
+            }
         });
         facts.insert(name.clone(), Observed::from(seen));
     }

@@ -1,6 +1,6 @@
 //! Plans the way from the cluster as it is to the one in the inventory, and puts the jobs in a safe order.
 
-use super::roster::{Roster, Settled, awaited_voter};
+use super::roster::{Roster, Settled};
 use super::security::Security;
 use super::{Blocker, Conversion, Errand, Job, Join, MemberConfig, Operation, Plan, Planner};
 use crate::etcd::Alarm;
@@ -23,7 +23,7 @@ struct Growth {
 
 impl<'a> Planner<'a> {
     pub(super) fn converge(&mut self) -> Option<Plan> {
-        let (roster, awaited) = (self.roster(), awaited_voter(self.cluster));
+        let (roster, awaited) = (self.roster(), self.awaited_voter());
         if roster.gains_by_starting(self.cluster) {
             return Some(self.start_first(&roster));
         }

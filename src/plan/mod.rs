@@ -18,6 +18,7 @@ mod provision;
 pub mod quorum;
 mod recover;
 mod restore;
+mod resume;
 mod roster;
 mod security;
 mod setup;
@@ -38,10 +39,13 @@ pub use job::{Errand, Job, Operation};
 pub use join::Join;
 pub use recover::Secession;
 pub use restore::Restoration;
+pub use resume::resume;
 pub use security::{Signing, signing_for};
+use serde_json::json;
 pub use start_over::restart_notice;
 pub use trust::Trust;
 
+use crate::host::Unfinished;
 use crate::observe::{Cluster, HostFacts, KnownAuthority, Observation, Seat};
 use crate::pki::Certificate;
 use crate::problem::Problem;
@@ -60,6 +64,8 @@ pub struct Plan {
     pub voters_after: usize,
     /// The sequel is foreseen to be blocked.
     pub stops_short: bool,
+    /// Goes on every host before the first job.
+    pub mark: Option<Unfinished>,
     pub warnings: Vec<Problem>,
 }
 
@@ -75,6 +81,23 @@ impl Plan {
 
     pub fn has(&self, operation: Operation) -> bool {
         self.jobs.iter().any(|job| job.operation() == operation)
+    }
+
+    /// What a yes is a yes to: the members and the jobs, less the figures that move in a cluster left to itself.
+    pub fn gist(&self, cluster: &Cluster) -> serde_json::Value {
+        let seat = |seat: &Seat| {
+            let member = &seat.member;
+            (member.id.to_string(), json!([member.name, member.peer_urls, member.is_learner, seat.is_healthy()]))
+        };
+        let job = |job: &Job| {
+            let mut details = json!(job);
+            for moving in ["members", "present_revision", "is_leader", "ailment"] {
+                details[moving].take();
+            }
+            json!([job.operation(), job.subject(), details, job.subject().eq(&job.config().host).then(|| job.config())])
+        };
+        let seats: serde_json::Map<_, _> = cluster.seats.iter().map(seat).collect();
+        json!([cluster.id, seats, self.all_jobs().map(job).collect::<Vec<_>>()])
     }
 
     /// Whether approving this plan was to approve `next` as well.
@@ -112,6 +135,7 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
         Goal::Recover => planner.recover(),
         Goal::Restore(file) => planner.restore(file),
     };
+    let plan = plan.map(|plan| Plan { mark: planner.mark_for(&plan), ..plan });
     let mut plan = planner.finish(plan)?;
     plan.warnings.extend(quorum::Tally::all_healthy(plan.voters_after).evenness_warning());
     Ok(plan)

@@ -1,7 +1,7 @@
 //! What stands in the way of changing the cluster as it is.
 
 use super::quorum::quorum;
-use super::roster::{Candidate, Roster, Settled, awaited_voter};
+use super::roster::{Candidate, Roster, Settled};
 use super::{Blocker, MemberConfig, Planner};
 use crate::etcd::{Alarm, Feature};
 use crate::observe::{Observed, Seat};
@@ -42,7 +42,7 @@ impl Planner<'_> {
         self.judge_unseen_hosts();
         for seat in &roster.unresolved {
             match &seat.host {
-                None if awaited_voter(self.cluster).is_some() && seat.member.is_pending() => {}
+                None if self.awaited_voter().is_some() && seat.member.is_pending() => {}
                 None if seat.member.is_pending() => self.refuse(Blocker::ForeignPending(seat.member.clone())),
                 None => self.refuse(Blocker::Unlisted(seat.member.clone())),
                 Some(host) if self.observation.host(host).is_some() => {

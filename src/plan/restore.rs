@@ -23,6 +23,8 @@ pub struct Restoration {
     pub config: MemberConfig,
     #[serde(skip)]
     pub file: PathBuf,
+    #[serde(skip)]
+    pub snapshot_sha256: String,
     pub snapshot_bytes: u64,
     /// The file's, in Unix time.
     pub snapshot_time: i64,
@@ -215,6 +217,7 @@ impl<'a> Planner<'a> {
         Restoration {
             config,
             file: file.path.clone(),
+            snapshot_sha256: file.sha256.clone(),
             snapshot_bytes: file.bytes,
             snapshot_time: file.modified,
             present_revision,

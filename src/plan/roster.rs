@@ -85,14 +85,6 @@ impl<'a> Roster<'a> {
     }
 }
 
-/// A voter that was added and never started can take quorum with it, until a run starts it.
-pub fn awaited_voter(cluster: &Cluster) -> Option<&Seat> {
-    let started = || cluster.voters().filter(|seat| seat.member.has_started());
-    let is_only_lack = !Tally { voters: cluster.voters().count(), healthy: started().count() }.has_quorum()
-        && started().all(|seat| seat.status().is_some());
-    cluster.voters().find(|seat| !seat.member.has_started()).filter(|_| is_only_lack)
-}
-
 impl<'a> Candidate<'a> {
     pub fn settled_as(self, seat: &'a Seat) -> Option<Settled<'a>> {
         let installation = self.facts.installation()?;
@@ -125,6 +117,21 @@ impl<'a> Planner<'a> {
         self.candidate(seat.host.as_deref()?)
     }
 
+    /// A voter that was added and never started can take quorum with it, until a run starts it.
+    pub(super) fn awaited_voter(&self) -> Option<&'a Seat> {
+        let cluster = self.cluster;
+        let started = || cluster.voters().filter(|seat| seat.member.has_started());
+        let is_only_lack = !Tally { voters: cluster.voters().count(), healthy: started().count() }.has_quorum()
+            && started().all(|seat| self.is_running(seat));
+        cluster.voters().find(|seat| !seat.member.has_started()).filter(|_| is_only_lack)
+    }
+
+    /// One that has started without quorum answers nobody.
+    fn is_running(&self, seat: &Seat) -> bool {
+        let runs = |host: Candidate<'_>| host.facts.runs_etcd() && self.has_intact_data(host, seat);
+        seat.status().is_some() || self.host_of(seat).is_some_and(runs)
+    }
+
     pub(super) fn is_wanted(&self, name: &str) -> bool {
         self.wish.members.contains_key(name)
     }
@@ -139,7 +146,7 @@ impl<'a> Planner<'a> {
 
     /// Or will, as soon as the voter that is half-way through its join is up.
     fn serves(&self, seat: &Seat) -> bool {
-        seat.is_healthy() || seat.status().is_some() && awaited_voter(self.cluster).is_some()
+        seat.is_healthy() || self.is_running(seat) && self.awaited_voter().is_some()
     }
 
     fn is_sound(&self, seat: &Seat) -> bool {
@@ -191,7 +198,7 @@ impl<'a> Planner<'a> {
 
     fn sort_member(&self, host: Candidate<'a>, seat: &'a Seat, roster: &mut Roster<'a>) {
         let (has_quorum, is_intact) = (self.cluster.has_quorum(), self.has_intact_data(host, seat));
-        let is_resuming = awaited_voter(self.cluster).is_some();
+        let is_resuming = self.awaited_voter().is_some();
         let is_rebuilt = self.is_to_be_rebuilt(host) && !matches!(self.wish.orders.goal, Goal::Restore(_));
         // With everyone down, the log may not show that a voter's join was finished.
         let may_vote = !seat.member.is_learner && is_intact && !has_quorum && !is_resuming;

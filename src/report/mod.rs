@@ -103,6 +103,16 @@ impl Report {
         self.progress.spinning(format!("Looking at {}", count(hosts, "host")), work).await
     }
 
+    pub fn waiting(&self, host: &str) {
+        let human = text::printable(&format!("{host}: waiting for work that an earlier run left going there"));
+        self.aside("waiting", json!({ "host": host }), human);
+    }
+
+    pub fn stopping(&self) {
+        let human = "Stopping once the step in hand is finished or undone. Press Ctrl-C again to leave at once.";
+        self.aside("stopping", json!({}), human.into());
+    }
+
     pub fn warnings(&self, warnings: &[Problem]) {
         for warning in warnings {
             self.aside(
@@ -205,8 +215,10 @@ impl Report {
         let _floor = self.floor.lock().await;
         self.progress.set_hidden(true);
         write!(std::io::stderr(), "{question} [y/N] ").ok();
-        // On its own thread, so that keepalives are answered while a person thinks.
-        let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok()).await.ok().flatten();
+        // On a thread that nothing waits for, so that heartbeats go on while a person thinks, and Ctrl-C ends the run.
+        let (reply, answer) = tokio::sync::oneshot::channel();
+        std::thread::Builder::new().spawn(|| reply.send(std::io::stdin().lines().next().and_then(Result::ok))).ok();
+        let answer = answer.await.ok().flatten();
         self.progress.set_hidden(false);
         Some(answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())))
     }

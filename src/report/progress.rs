@@ -1,27 +1,36 @@
 //! Progress on stderr: bars on a terminal, plain lines elsewhere.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use console::{Term, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::print_aside;
 use crate::engine::{Event, Verdict};
+use crate::wording;
 
 const TICK: Duration = Duration::from_millis(100);
+/// Between two lines about a transfer, where there are no bars.
+const TRANSFER_LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Progress {
     screen: Option<MultiProgress>,
     verbose: bool,
     bars: RefCell<BTreeMap<String, ProgressBar>>,
+    last_transfer_line: Cell<Option<Instant>>,
 }
 
 impl Progress {
     pub fn new(wanted: bool, verbose: bool) -> Self {
         let can_draw = Term::stderr().is_term() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
-        Self { screen: (wanted && can_draw).then(MultiProgress::new), verbose, bars: RefCell::default() }
+        Self {
+            screen: (wanted && can_draw).then(MultiProgress::new),
+            verbose,
+            bars: RefCell::default(),
+            last_transfer_line: Cell::new(None),
+        }
     }
 
     /// Prints without tearing the bars.
@@ -74,6 +83,17 @@ impl Progress {
             }
             (Event::TaskStarted { operation, host, task }, None) if !self.verbose => {
                 print_aside(&format!("  {operation:7} {host}: {task}"))
+            }
+            (Event::Transfer { host, bytes, expected_bytes, attempt }, _) => {
+                let [received, expected] = [bytes, expected_bytes].map(|size| wording::bytes(*size));
+                let again = if *attempt > 1 { format!(", attempt {attempt}") } else { String::new() };
+                let message = format!("Receiving the database: {received} of {expected}{again}");
+                if let Some(bar) = bar(host) {
+                    bar.set_message(message);
+                } else if self.last_transfer_line.get().is_none_or(|at| at.elapsed() > TRANSFER_LINE_INTERVAL) {
+                    self.last_transfer_line.set(Some(Instant::now()));
+                    print_aside(&format!("  {:7} {host}: {message}", ""));
+                }
             }
             (Event::TaskFinished { operation, host, task, result }, _) => {
                 bar(host).iter().for_each(|bar| bar.inc(1));

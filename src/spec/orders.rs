@@ -41,8 +41,22 @@ pub struct SnapshotFile {
     pub path: PathBuf,
     pub bytes: u64,
     pub modified: i64,
+    pub sha256: String,
     /// What `snapshot --with-ca` left beside it.
     pub authorities: Vec<SuppliedAuthority>,
+}
+
+impl Orders {
+    /// Once a recovery or a restore has brought a member back.
+    pub fn turn_to_regrowing(&mut self) {
+        if matches!(self.goal, Goal::Restore(_)) {
+            // Their data has gone already, and the restored member's must stay.
+            self.replace.clear();
+        }
+        if self.goal.starts_over() {
+            self.goal = Goal::Regrow(self.goal.saved_authorities().to_vec());
+        }
+    }
 }
 
 impl Goal {
@@ -72,12 +86,14 @@ impl SnapshotFile {
         Self::chunks(path)
             .and_then(|mut chunks| chunks.try_for_each(|chunk| chunk.map(|chunk| verifier.feed(&chunk))))
             .map_err(bad)?;
+        let sha256 = verifier.stated_hash();
         let bytes = verifier.finish().map_err(|fault| bad(Problem::new(fault)))?;
         let age = metadata.modified().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         let saved = Self::authority_files(path).into_iter().filter(|[certificate, _]| certificate.exists());
         Ok(Self {
             path: path.to_owned(),
             bytes,
+            sha256,
             modified: age.and_then(|age| age.as_secs().try_into().ok()).unwrap_or(0),
             authorities: saved
                 .map(|[certificate, key]| SuppliedAuthority::load(&certificate, &key))

@@ -1,37 +1,29 @@
-//! Opening a connection to a host whose key checks out, and channels on it.
+//! Channels to a host, over a login that is made again when it drops, or has no room for another command.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use russh::client::{self, Handle};
-use russh::keys::{HashAlg, PublicKey, PublicKeyOrCertificate};
-use russh::{ChannelOpenFailure, Preferred};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
+use russh::client::Msg;
+use russh::{Channel, ChannelOpenFailure};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::config::{Config, Destination, UnknownKeyPolicy};
+use super::config::Destination;
 use super::exec::Exec;
-use super::known_hosts::{self, KnownKeys, Verdict};
+use super::login::{DIAL_DEADLINE, Login, Session, UnknownKeyPrompt};
 use crate::address::Address;
 use crate::problem::{Problem, Result};
-use crate::wording::shell_word;
 
-/// With three unanswered, a dead host is noticed in about 20 s.
-const KEEPALIVE: Duration = Duration::from_secs(5);
-/// Long enough to touch a hardware key.
-const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
-/// A host that is up but busy gets longer than one that is silent.
-const GREETING_DEADLINE: Duration = Duration::from_secs(10);
-/// Allows for two lost SYNs.
-const DIAL_DEADLINE: Duration = Duration::from_secs(5);
+/// How long callers wait for a dropped host. Short, since a dead newcomer may be holding up writes.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(15);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const OPEN_DEADLINE: Duration = Duration::from_secs(60);
+/// With `MaxSessions 1`, each command that runs at once takes a login.
+const MOST_LOGINS: usize = 8;
+/// For a login that drops as soon as it is used.
+const MOST_ATTEMPTS: usize = 3;
 
-pub type Tunnel = russh::ChannelStream<client::Msg>;
-
-pub trait UnknownKeyPrompt {
-    /// `None` when there is nobody to ask.
-    async fn trust(&self, question: String) -> Option<bool>;
-}
+pub type Tunnel = russh::ChannelStream<Msg>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
@@ -46,153 +38,131 @@ pub enum DialError {
 }
 
 pub struct Connection {
-    session: Handle<KeyChecker>,
-    /// The address that was dialled to reach the host.
-    pub address: IpAddr,
+    login: Login,
+    pool: Mutex<Pool>,
+    /// Held while logging in, so that callers share one attempt.
+    outage: tokio::sync::Mutex<Option<Outage>>,
 }
 
-struct KeyChecker {
-    known: KnownKeys,
-    just_accepted: Option<PublicKey>,
+struct Pool {
+    sessions: Vec<Arc<Session>>,
+    drops: usize,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum HandshakeError {
-    #[error(transparent)]
-    Ssh(#[from] russh::Error),
-    #[error("the host key is not trusted")]
-    HostKey(Verdict, Box<PublicKey>),
-    #[error("{0}")]
-    Network(std::io::Error),
-}
-
-impl client::Handler for KeyChecker {
-    type Error = HandshakeError;
-
-    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, HandshakeError> {
-        let PublicKeyOrCertificate::PublicKey { key, .. } = offered else { return Ok(false) };
-        match self.known.judge(key) {
-            Verdict::Known => Ok(true),
-            Verdict::Unknown if self.just_accepted.as_ref() == Some(key) => Ok(true),
-            verdict => Err(HandshakeError::HostKey(verdict, Box::new(key.clone()))),
-        }
-    }
+struct Outage {
+    began: Instant,
+    last_failure: Option<(Instant, Problem)>,
 }
 
 impl Connection {
     pub async fn open(destination: &Destination, prompt: &impl UnknownKeyPrompt) -> Result<Self> {
-        let config = Config::resolve(destination).await?;
-        let known = KnownKeys::load(
-            &config.known_hosts_name(),
-            config.user_known_hosts.iter().chain(&config.global_known_hosts),
-        );
-        let mut attempt = Self::handshake(&config, &known, None).await;
-        // Asking between two attempts keeps a person's pause out of every deadline.
-        if let Err(HandshakeError::HostKey(Verdict::Unknown, key)) = attempt {
-            accept_unknown(&config, &key, prompt).await?;
-            attempt = Self::handshake(&config, &known, Some(*key)).await;
-        }
-        let mut connection = attempt.map_err(|error| explain(error, &config))?;
-        timeout(LOGIN_DEADLINE, super::auth::log_in(&mut connection.session, &config)).await.map_err(|_| {
-            Problem::new("the SSH login timed out").remedy("Check the host's sshd and your SSH agent.")
-        })??;
-        Ok(connection)
+        let (login, session) = Login::first(destination, prompt).await?;
+        let pool = Pool { sessions: vec![Arc::new(session)], drops: 0 };
+        Ok(Self { login, pool: pool.into(), outage: Default::default() })
     }
 
-    async fn handshake(
-        config: &Config,
-        known: &KnownKeys,
-        just_accepted: Option<PublicKey>,
-    ) -> Result<Self, HandshakeError> {
-        // Asking for a kind of key that isn't on file would look like a changed key.
-        let mut key_kinds = Preferred::default().key.into_owned();
-        key_kinds.sort_by_key(|kind| !known.has_key_for(kind));
-        let settings = client::Config {
-            preferred: Preferred { key: key_kinds.into(), ..Preferred::default() },
-            keepalive_interval: Some(KEEPALIVE),
-            keepalive_max: 3,
-            ..client::Config::default()
-        };
-        let timed_out = |_| HandshakeError::Network(std::io::ErrorKind::TimedOut.into());
-        let dialling = TcpStream::connect((config.host.as_str(), config.port));
-        let dialled = timeout(config.connect_timeout.unwrap_or(DIAL_DEADLINE), dialling).await.map_err(timed_out)?;
-        let stream = dialled.map_err(HandshakeError::Network)?;
-        let address = stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map_err(HandshakeError::Network)?.ip();
-        let greeting =
-            client::connect_stream(Arc::new(settings), stream, KeyChecker { known: known.clone(), just_accepted });
-        let session =
-            timeout(config.connect_timeout.unwrap_or(GREETING_DEADLINE), greeting).await.map_err(timed_out)??;
-        Ok(Self { session, address })
+    /// The address that was dialled to reach the host.
+    pub fn address(&self) -> IpAddr {
+        self.login.address
+    }
+
+    /// How often it has dropped so far.
+    pub fn drops(&self) -> usize {
+        self.pool().drops
+    }
+
+    fn pool(&self) -> MutexGuard<'_, Pool> {
+        let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = pool.sessions.len();
+        pool.sessions.retain(|session| !session.is_closed());
+        pool.drops += before - pool.sessions.len();
+        pool
+    }
+
+    fn first_session(&self) -> Option<Arc<Session>> {
+        self.pool().sessions.first().cloned()
+    }
+
+    async fn add_session(&self) -> Result<Arc<Session>> {
+        let session = Arc::new(self.login.again().await?);
+        self.pool().sessions.push(session.clone());
+        Ok(session)
+    }
+
+    async fn session(&self) -> Result<Arc<Session>> {
+        if let Some(session) = self.first_session() {
+            return Ok(session);
+        }
+        let asked = Instant::now();
+        let mut state = self.outage.lock().await;
+        loop {
+            if let Some(session) = self.first_session() {
+                *state = None;
+                return Ok(session);
+            }
+            let outage = state.get_or_insert(Outage { began: asked, last_failure: None });
+            match &outage.last_failure {
+                Some((at, problem)) if *at >= asked && outage.began.elapsed() > OUTAGE_PATIENCE => {
+                    return Err(problem.clone().context(DialError::Disconnected));
+                }
+                Some((at, _)) => tokio::time::sleep_until(*at + RETRY_INTERVAL).await,
+                None => {}
+            }
+            outage.last_failure = self.add_session().await.err().map(|problem| (Instant::now(), problem));
+        }
     }
 
     pub async fn exec(&self, command: &str) -> Result<Exec> {
         let starting = async {
-            let channel = self.session.channel_open_session().await?;
-            channel.exec(true, command).await.map(|()| Exec::new(channel))
-        };
-        let problem = match timeout(LOGIN_DEADLINE, starting).await {
-            Ok(Ok(exec)) => return Ok(exec),
-            Ok(Err(russh::Error::ChannelOpenFailure(_))) => {
-                Problem::new("sshd refused another session (see MaxSessions)")
+            loop {
+                if let Some(channel) = self.open_channel().await?
+                    && channel.exec(true, command).await.is_ok()
+                {
+                    return Ok(Exec::new(channel));
+                }
+                sleep(RETRY_INTERVAL / 10).await;
             }
-            _ => Problem::new(DialError::Disconnected),
         };
-        Err(problem)
+        let too_slow =
+            |_| Problem::new("sshd started no command within 60 s").remedy("Check its load and MaxSessions.");
+        timeout(OPEN_DEADLINE, starting).await.map_err(too_slow)?
+    }
+
+    /// Nothing if it is worth another try.
+    async fn open_channel(&self) -> Result<Option<Channel<Msg>>> {
+        self.session().await?;
+        let sessions = self.pool().sessions.clone();
+        for session in &sessions {
+            match session.channel_open_session().await {
+                Err(russh::Error::ChannelOpenFailure(_)) => {}
+                opened => return Ok(opened.ok()),
+            }
+        }
+        let _turn = self.outage.lock().await;
+        let logins = self.pool().sessions.len();
+        if logins != sessions.len() || logins >= MOST_LOGINS {
+            return Ok(None);
+        }
+        let session = self.login.again().await?;
+        let channel = session.channel_open_session().await;
+        self.pool().sessions.push(Arc::new(session));
+        channel.map(Some).map_err(|_| Problem::new("sshd allows no command").remedy("Set MaxSessions to 1 or more."))
     }
 
     /// Opens a TCP connection from the host.
     pub async fn dial(&self, address: &Address, port: u16) -> Result<Tunnel, DialError> {
-        let opening = self.session.channel_open_direct_tcpip(address.to_string(), port.into(), "127.0.0.1", 0);
-        match timeout(DIAL_DEADLINE, opening).await.map_err(|_| DialError::Dropped)? {
-            Ok(channel) => Ok(channel.into_stream()),
-            Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited)) => {
-                Err(DialError::Forbidden)
+        for _ in 0..MOST_ATTEMPTS {
+            let session = self.session().await.map_err(|_| DialError::Disconnected)?;
+            let opening = session.channel_open_direct_tcpip(address.to_string(), port.into(), "127.0.0.1", 0);
+            match timeout(DIAL_DEADLINE, opening).await.map_err(|_| DialError::Dropped)? {
+                Ok(channel) => return Ok(channel.into_stream()),
+                Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited)) => {
+                    return Err(DialError::Forbidden);
+                }
+                Err(russh::Error::ChannelOpenFailure(_)) => return Err(DialError::Refused),
+                Err(_) => sleep(RETRY_INTERVAL / 10).await,
             }
-            Err(russh::Error::ChannelOpenFailure(_)) => Err(DialError::Refused),
-            Err(_) => Err(DialError::Disconnected),
         }
-    }
-}
-
-async fn accept_unknown(config: &Config, key: &PublicKey, prompt: &impl UnknownKeyPrompt) -> Result<()> {
-    let name = config.known_hosts_name();
-    let described =
-        format!("the host key of {name} is unknown ({} {})", key.algorithm(), key.fingerprint(HashAlg::Sha256));
-    let accepted = match config.unknown_keys {
-        UnknownKeyPolicy::Accept => true,
-        UnknownKeyPolicy::Refuse => false,
-        UnknownKeyPolicy::Ask => prompt.trust(format!("SSH: {described}.\nTrust it?")).await.unwrap_or(false),
-    };
-    if !accepted {
-        return Err(Problem::new(described).remedy(format!(
-            "Check the fingerprint and connect once with `ssh -p {} {}`, or set StrictHostKeyChecking=accept-new.",
-            config.port, config.host
-        )));
-    }
-    let Some(file) = config.user_known_hosts.first() else { return Ok(()) };
-    known_hosts::remember(file, &name, key).map_err(|error| {
-        Problem::new(format!("can't add the host key to {}: {error}", file.display()))
-            .remedy("Make that file writable.")
-    })
-}
-
-fn explain(error: HandshakeError, config: &Config) -> Problem {
-    let name = config.known_hosts_name();
-    match error {
-        HandshakeError::HostKey(Verdict::Changed { file }, key) => {
-            let quoted = |word: &str| shell_word(word).unwrap_or_default();
-            Problem::new(format!("the host key of {name} has changed (it is now {})", key.fingerprint(HashAlg::Sha256)))
-                .remedy(format!(
-                    "If the host was rebuilt, forget the old key: ssh-keygen -f {} -R {}",
-                    quoted(&file.to_string_lossy()),
-                    quoted(&name)
-                ))
-        }
-        HandshakeError::HostKey(Verdict::Revoked { file }, _) => {
-            Problem::new(format!("the host key of {name} is revoked in {}", file.display()))
-                .remedy("Give the host a new key.")
-        }
-        error => Problem::new(format!("unreachable over SSH at {} port {}: {error}", config.host, config.port))
-            .remedy("Bring the host up, or correct its ansible_host and ansible_port."),
+        Err(DialError::Disconnected)
     }
 }

@@ -1,16 +1,44 @@
 //! A command running on a host.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf};
+use tokio::time::{sleep, timeout};
 
 use super::DialError;
 use crate::problem::{Problem, Result};
 
 /// Keeps a runaway command from filling the operator's memory.
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
+/// Of stderr only the end is kept.
+const MAX_ERROR_BYTES: usize = 1 << 20;
+/// An upload may take any time, as long as it moves.
+const STALL_DEADLINE: Duration = Duration::from_secs(60);
+const PIECE_BYTES: usize = 64 << 10;
+
+pub enum ExecError {
+    /// The command may have run, in whole or in part.
+    Disconnected,
+    Other(Problem),
+}
+
+impl From<Problem> for ExecError {
+    fn from(problem: Problem) -> Self {
+        Self::Other(problem)
+    }
+}
+
+impl From<ExecError> for Problem {
+    fn from(error: ExecError) -> Self {
+        match error {
+            ExecError::Disconnected => Self::new(DialError::Disconnected),
+            ExecError::Other(problem) => problem,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Output {
@@ -32,48 +60,64 @@ impl Exec {
         Self { reader, writer: Arc::new(writer), output: Output::default(), exited: false }
     }
 
-    /// Reads until the command prints `marker`. False if it ended first.
-    pub async fn await_output(&mut self, marker: &[u8]) -> Result<bool> {
-        while !self.output.stdout.ends_with(marker) {
+    /// What the command prints before the next `delimiter`. Nothing if it ended first.
+    pub async fn read_until(&mut self, delimiter: &[u8]) -> Result<Option<Vec<u8>>, ExecError> {
+        loop {
+            let stdout = &mut self.output.stdout;
+            if let Some(at) = stdout.windows(delimiter.len()).position(|window| window == delimiter) {
+                return Ok(Some(stdout.drain(..at + delimiter.len()).take(at).collect()));
+            }
             if !self.receive().await? {
-                return Ok(false);
+                return if self.exited { Ok(None) } else { Err(ExecError::Disconnected) };
             }
         }
-        Ok(true)
     }
 
-    /// The next piece of output, from `after` on if that is given. Nothing once the command has ended well.
-    pub async fn next_piece(&mut self, after: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
-        while self.receive().await? {
-            let stdout = &mut self.output.stdout;
-            let past = |marker: &[u8]| Some(stdout.windows(marker.len()).position(|at| at == marker)? + marker.len());
-            if let Some(start) = after.map_or(Some(0), past) {
-                stdout.drain(..start);
-                return Ok(Some(std::mem::take(stdout)));
+    /// Nothing once the command has ended well.
+    pub async fn next_piece(&mut self) -> Result<Option<Vec<u8>>, ExecError> {
+        while self.output.stdout.is_empty() {
+            match (self.receive().await?, self.exited, self.output.status) {
+                (true, ..) => {}
+                (_, true, 0) => return Ok(None),
+                (_, true, _) => {
+                    let errors = String::from_utf8_lossy(self.errors());
+                    return Err(Problem::new(errors.lines().last().unwrap_or("failed")).into());
+                }
+                (_, false, _) => return Err(ExecError::Disconnected),
             }
         }
-        match (self.exited, self.output.status) {
-            (true, 0) => Ok(None),
-            (true, _) => {
-                Err(Problem::new(String::from_utf8_lossy(&self.output.stderr).lines().last().unwrap_or("failed")))
-            }
-            (false, _) => Err(Problem::new(DialError::Disconnected)),
-        }
+        Ok(Some(std::mem::take(&mut self.output.stdout)))
+    }
+
+    pub fn errors(&self) -> &[u8] {
+        &self.output.stderr
+    }
+
+    pub async fn send_line(&self, line: &str) -> Result<(), ExecError> {
+        self.writer.data_bytes(format!("{line}\n")).await.map_err(|_| ExecError::Disconnected)
     }
 
     /// Sends all of `input` and collects the output. Both at once: an unread channel stalls the connection.
-    pub async fn finish(mut self, input: impl Stream<Item = Result<Vec<u8>>>) -> Result<Output> {
+    /// The `deadline` counts from the end of the input.
+    pub async fn finish(
+        mut self,
+        input: impl Stream<Item = Result<Vec<u8>>>,
+        deadline: Duration,
+    ) -> Result<Output, ExecError> {
         let writer = self.writer.clone();
         let sending = async {
             let mut input = std::pin::pin!(input);
-            while let Some(chunk) = input.next().await {
-                // A command may exit without reading; its status tells the story.
-                if writer.data_bytes(chunk?).await.is_err() {
-                    break;
+            'input: while let Some(chunk) = input.next().await {
+                for piece in chunk?.chunks(PIECE_BYTES) {
+                    let sent = timeout(STALL_DEADLINE, writer.data_bytes(piece.to_vec())).await;
+                    // A command may exit without reading; its status tells the story.
+                    if sent.map_err(|_| Problem::new("the transfer stalled"))?.is_err() {
+                        break 'input;
+                    }
                 }
             }
-            writer.eof().await.ok();
-            std::future::pending::<Result<()>>().await
+            tokio::join!(timeout(deadline, writer.eof()), sleep(deadline)).0.ok();
+            Err(Problem::new(format!("the host did not finish a command within {} s", deadline.as_secs())))
         };
         let receiving = async {
             while self.receive().await? {}
@@ -83,7 +127,7 @@ impl Exec {
             result = sending => result?,
             result = receiving => result?,
         }
-        if self.exited { Ok(std::mem::take(&mut self.output)) } else { Err(Problem::new(DialError::Disconnected)) }
+        if self.exited { Ok(std::mem::take(&mut self.output)) } else { Err(ExecError::Disconnected) }
     }
 
     /// False once the channel has closed.
@@ -99,7 +143,10 @@ impl Exec {
             Some(ChannelMsg::Close) | None => return Ok(false),
             Some(_) => {}
         }
-        if self.output.stdout.len() + self.output.stderr.len() > MAX_OUTPUT_BYTES {
+        if self.output.stderr.len() > 2 * MAX_ERROR_BYTES {
+            self.output.stderr.drain(..self.output.stderr.len() - MAX_ERROR_BYTES);
+        }
+        if self.output.stdout.len() > MAX_OUTPUT_BYTES {
             return Err(Problem::new("the command printed more than 32 MiB"));
         }
         Ok(true)

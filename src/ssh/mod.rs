@@ -5,7 +5,9 @@ mod config;
 mod connection;
 mod exec;
 mod known_hosts;
+mod login;
 
 pub use config::{Destination, expand_home, look_up};
-pub use connection::{Connection, DialError, Tunnel, UnknownKeyPrompt};
-pub use exec::{Exec, Output};
+pub use connection::{Connection, DialError, Tunnel};
+pub use exec::{Exec, ExecError, Output};
+pub use login::UnknownKeyPrompt;

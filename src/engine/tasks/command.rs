@@ -55,7 +55,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Resul
         Delegate::Operator => run_here(&words, folder.as_deref().unwrap_or("."), input, deadline).await?,
         Delegate::Host(name, access) => {
             let host = run.inputs.fleet.connect(&name, &access, &NobodyToAsk).await?;
-            host.command(&words, folder.as_deref().unwrap_or("/"), input, deadline).await?
+            host.command(&words, folder.as_deref().unwrap_or("/"), &input, deadline).await?
         }
     };
     // Only the program is named: its arguments may be secret.

@@ -31,6 +31,9 @@ pub fn leader(run: &Run<'_>, view: &View) -> Result<Client, Setback> {
 
 /// Sends a change. One whose outcome is unknown is read back by the caller's next attempt.
 pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError>>) -> Result<(), Setback> {
+    if !run.inputs.lock.is_confirmed().await {
+        return Err(Setback::not_yet("no host confirms that this run holds the lock"));
+    }
     let result = call.await;
     run.touched.set(run.touched.get() || !matches!(result, Err(CallError::Refused(_))));
     result.map_err(|error| if error.is_passing() { Setback::not_yet(error) } else { Setback::Fatal(error.into()) })

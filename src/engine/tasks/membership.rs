@@ -20,13 +20,25 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     // Made ready now: after the add, a sole voter's writes are waiting.
     let route = certificates::admin_route(run, target, target.config.client.local_url.clone()).await?;
 
-    undo::note_reign(run, target).await;
-    let changed = poll(PATIENCE, async || register(run, target, join, &run.live.view().await).await).await?;
-    let (member, members) = await_listing(run, target).await?;
+    let (changed, (member, members)) = match listing_while_silent(run, target) {
+        Some(listing) => (false, listing),
+        None => {
+            undo::note_reign(run, target).await;
+            let changed = poll(PATIENCE, async || register(run, target, join, &run.live.view().await).await).await?;
+            (changed, await_listing(run, target).await?)
+        }
+    };
     target.progress.member_id.set(Some(member.id));
     target.progress.initial_cluster.replace(initial_cluster(&members, member.id, &target.config.name));
     run.live.enrol(member.id, route, !member.is_pending());
     Ok(changed)
+}
+
+/// A sole member that restarts after adding a voter answers nobody until that voter is up. Nor can its members change.
+fn listing_while_silent(run: &Run<'_>, target: &Target<'_>) -> Option<(Member, Vec<Member>)> {
+    let cluster = run.inputs.cluster;
+    let own = cluster.seat_of(target.host_name()).filter(|seat| !seat.member.has_started() && cluster.is_silent())?;
+    Some((own.member.clone(), cluster.seats.iter().map(|seat| seat.member.clone()).collect()))
 }
 
 async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) -> Result<bool, Setback> {
@@ -95,7 +107,7 @@ pub async fn promote(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         permit(&view, Change::Promote, target)?;
         // etcd's own test passes a learner that is 10% behind, or dead.
         let committed = view.answers.values().map(|answer| answer.status.committed_index).max().unwrap_or(0);
-        super::waits::has_applied(run, id, committed, PATIENCE).await?;
+        super::waits::has_applied(run, id, committed).await?;
         changed = true;
         send(run, leader.promote(id)).await
     })

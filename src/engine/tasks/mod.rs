@@ -7,6 +7,7 @@ mod data;
 mod departure;
 mod files;
 mod guard;
+mod intake;
 mod membership;
 mod ports;
 mod service;
@@ -52,11 +53,15 @@ impl Outcome {
 }
 
 pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<Outcome> {
+    let fleet = run.inputs.fleet;
     let changed = match (action, target.job) {
         (Action::SetAsideData, Job::Retire(retirement)) => departure::set_aside(run, target, retirement).await?,
         (Action::MemberRemove, Job::Remove(removal)) => departure::remove(run, target, removal).await?,
         (Action::Secede, Job::Recover(secession)) => start_over::secede(run, target, secession).await?,
-        (Action::SnapshotUnpack, Job::Unpack(restoration)) => start_over::unpack(run, target, restoration).await?,
+        (Action::SnapshotUnpack, Job::Unpack(restoration)) => {
+            fleet.despite_drops(async || start_over::unpack(run, target, restoration).await).await?
+        }
+        (Action::SnapshotRestore, Job::Restore(restoration)) => start_over::restore(run, target, restoration).await?,
         (Action::Command(command), _) => return command::run(run, target, command).await,
         _ => run_anywhere(run, target, action).await?,
     };
@@ -83,7 +88,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         }
         Action::RestoreFiles => files::restore(run, target).await?,
         Action::SetAsideData => data::set_aside(run, target).await?,
-        Action::Snapshot => data::snapshot(run, target).await?,
+        Action::Snapshot => run.inputs.fleet.despite_drops(async || data::snapshot(run, target).await).await?,
         Action::Service { state, enabled, copy_data } => {
             service::ensure(run, target, *state, *enabled, flag(target, copy_data.as_deref())?).await?
         }
@@ -98,10 +103,12 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         Action::VerifyData => waits::same_data(run, target).await.map(|()| false)?,
         Action::StopForGood => departure::stop_for_good(run, target).await?,
         Action::AlarmDisarm => alarm::disarm(run).await?,
-        Action::SnapshotRestore => start_over::restore(run, target).await?,
+
         Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
         // The first spans hosts, so a play calls it once for all of them. `run` has seen to the rest.
-        Action::CheckPorts | Action::Secede | Action::SnapshotUnpack | Action::Command(_) => false,
+        Action::CheckPorts | Action::Secede | Action::SnapshotUnpack | Action::SnapshotRestore | Action::Command(_) => {
+            false
+        }
     })
 }
 

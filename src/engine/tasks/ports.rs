@@ -40,10 +40,15 @@ struct Party<'p> {
 
 /// One result for each of `targets`.
 pub async fn check_ports(run: &Run<'_>, targets: &[&Target<'_>]) -> Vec<Result<Outcome, Vec<Problem>>> {
-    let findings = findings(run, targets).await;
+    let drops = run.inputs.fleet.drops();
+    let mut found = findings(run, targets).await;
+    // A test that was cut off says nothing of its path.
+    if run.inputs.fleet.drops() > drops {
+        found = findings(run, targets).await;
+    }
     let result = |target: &&Target<'_>| {
         let own = |(host, _): &&(String, Problem)| host == target.host_name();
-        let problems: Vec<Problem> = findings
+        let problems: Vec<Problem> = found
             .as_ref()
             .map_err(|problem| vec![problem.clone()])?
             .iter()

@@ -6,7 +6,7 @@ use super::service;
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
 use crate::etcd::wal::Log;
-use crate::host::{Host, Installation, Unpacking};
+use crate::host::{Host, Installation, Restored, Unpacking};
 use crate::plan::{Job, Restoration, Secession, restart_notice};
 use crate::problem::{Problem, Result};
 use crate::spec::SnapshotFile;
@@ -72,12 +72,17 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
     Ok(true)
 }
 
-pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
     let installation = Installation { unit: service::unit(target).await?, process: None };
     let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
     run.touched.set(true);
     target.host.adopt_unpacked(&target.config.host_path(&target.config.data_dir), user).await?;
     let log = log_of(&target.host, Some(&installation)).await?;
+    // Without this, the same command would restore again, over whatever is written from now on.
+    let mut mark = run.inputs.plan.mark.clone().unwrap_or_default();
+    mark.restored =
+        Some(Restored { snapshot_sha256: restoration.snapshot_sha256.clone(), cluster_id: log.cluster.to_string() });
+    target.host.mark(&mark).await.map_err(|problem| problem.remedy("Check the free space in /var/lib."))?;
     run.live.start_over(log.cluster);
     target.progress.member_id.set(Some(log.member));
     Ok(true)

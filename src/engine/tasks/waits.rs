@@ -2,31 +2,26 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::guard::PATIENCE;
+use super::intake::Patience;
 use super::{member_id, service, undo};
 use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
-use crate::etcd::{Client, Feature, MemberId, Status};
+use crate::etcd::{Feature, MemberId, Status};
 use crate::observe::Seat;
 use crate::plan::Job;
 use crate::plan::quorum::Tally;
 use crate::problem::{Problem, Result};
 
-const BASE_PATIENCE: Duration = Duration::from_secs(60);
-/// The slowest link, or disk, that the default timeout allows for.
-const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
+/// A member that reaches, within this time, the entry that the cluster was at is keeping up.
+const KEEPING_UP: Duration = Duration::from_secs(3);
+/// Each round is for what was written during the one before, so they shrink fast, or never.
+const MOST_ROUNDS: usize = 10;
 /// A compaction under way makes two sound members disagree for a moment.
 const COMPARISON_PATIENCE: Duration = Duration::from_secs(10);
-
-fn patience(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Duration {
-    let bytes = match (target.job, run.inputs.cluster.db_bytes()) {
-        (Job::Restore(restoration), _) => restoration.snapshot_bytes,
-        // No member answers, so the disk must tell.
-        (_, 0) => target.facts.data().iter().map(|folder| folder.db_bytes).max().unwrap_or(0),
-        (_, bytes) => bytes,
-    };
-    timeout.unwrap_or(BASE_PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND))
-}
 
 /// Anything else that answers at the member's address is a failure, not a delay.
 async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback> {
@@ -48,28 +43,52 @@ async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback> {
     Ok(status)
 }
 
-pub async fn has_applied(run: &Run<'_>, id: MemberId, index: u64, patience: Duration) -> Result<()> {
-    poll(patience, async || match own_status(run, id).await?.applied_index {
-        applied if applied >= index => Ok(()),
-        applied => Err(Setback::not_yet(format!("it has applied {applied} of {index} log entries"))),
-    })
-    .await
+pub async fn has_applied(run: &Run<'_>, id: MemberId, index: u64) -> Result<()> {
+    poll(PATIENCE, async || require_applied(own_status(run, id).await?.applied_index, index)).await
+}
+
+fn require_applied(applied: u64, index: u64) -> Result<(), Setback> {
+    (applied >= index)
+        .then_some(())
+        .ok_or_else(|| Setback::not_yet(format!("it has applied {applied} of {index} log entries")))
 }
 
 pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
-    let id = member_id(target)?;
-    let waiting = async {
-        let (_, reference) = reference(run, id)?;
-        has_applied(run, id, reference.status().await?.committed_index, patience(run, target, timeout)).await?;
-        undo::note_reign(run, target).await;
-        Ok(())
-    };
-    service::watched(target, waiting).await
+    let (id, patience) = (member_id(target)?, Patience::for_catching_up(run, target, timeout));
+    let (mut round, mut rounds, mut furthest) = (None, 0, 0);
+    let waiting = patience.poll(async || {
+        let applied = own_status(run, id).await?.applied_index;
+        if applied > furthest {
+            furthest = applied;
+            patience.note_progress();
+        }
+        let (goal, began) = match round {
+            Some(round) => round,
+            None => *round.insert((reference_status(run, id).await?.committed_index, Instant::now())),
+        };
+        require_applied(applied, goal)?;
+        if began.elapsed() < KEEPING_UP {
+            return Ok(());
+        }
+        (round, rounds) = (None, rounds + 1);
+        let behind =
+            Problem::new("it keeps falling behind the writes").remedy("Check its disk, and its link to the leader.");
+        Err(if rounds < MOST_ROUNDS { Setback::NotYet(behind) } else { Setback::Fatal(behind) })
+    });
+    let waiting = service::watched(target, waiting);
+    // Undoing a learner's join costs the cluster nothing, and finishing it may take long.
+    match target.join().is_some_and(|join| join.as_learner) {
+        true => run.inputs.interruption.cuts_short(waiting).await??,
+        false => waiting.await?,
+    }
+    undo::note_reign(run, target).await;
+    Ok(())
 }
 
 pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
     let id = member_id(target)?;
-    let waiting = poll(patience(run, target, timeout), async || {
+    let patience = Patience::for_health(run, target, timeout);
+    let waiting = patience.poll(async || {
         require_enough_starters(run, target)?;
         let status = own_status(run, id).await?;
         if status.is_learner {
@@ -109,21 +128,20 @@ fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     Err(problem.remedy("Mend them, or run `scaleup recover` with --replace for each that can't start."))
 }
 
-fn reference(run: &Run<'_>, id: MemberId) -> Result<(MemberId, Client)> {
-    let leader = run.inputs.cluster.seats.iter().filter_map(|seat| seat.status()?.leader).next();
-    let others = run.live.voter_clients().into_iter().filter(|(other, _)| *other != id);
-    others
-        .max_by_key(|(other, _)| Some(*other) == leader)
-        .ok_or_else(|| Problem::new("there is no other member to compare with"))
+/// Of the leader if it is another member, else of any other. One that has died since the plan was made is passed over.
+async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback> {
+    let view = run.live.view().await;
+    let others = view.answers.into_values().map(|answer| answer.status).filter(|status| status.member != id);
+    others.max_by_key(Status::is_leader).ok_or_else(|| Setback::not_yet("no other member answers"))
 }
 
 /// Compares key counts, and hashes too where etcd allows: on a voter from 3.3 on.
 pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let id = member_id(target)?;
     poll(COMPARISON_PATIENCE, async || {
-        let ((other, reference), own) = (reference(run, id)?, run.live.client(id)?);
-        let (theirs, ours) = (reference.status().await.map_err(Setback::not_yet)?, own_status(run, id).await?);
-        has_applied(run, id, theirs.applied_index, patience(run, target, None)).await?;
+        let (theirs, ours) = (reference_status(run, id).await?, own_status(run, id).await?);
+        let (other, reference, own) = (theirs.member, run.live.client(theirs.member)?, run.live.client(id)?);
+        has_applied(run, id, theirs.applied_index).await?;
         let revision = theirs.revision;
         let differs = |what: String| {
             let cause = format!("at revision {revision} its data differs from member {other}'s: {what}");

@@ -4,7 +4,6 @@
 folder=$1 data=$2 user=$3
 
 [ ! -e "$data/member" ] || fail "$data/member is in the way"
-outlive_connection
 [ -z "$user" ] || chown "$user:" "$data"
 chmod 700 "$data"
 chown -R --reference="$data" "$folder/data/member"

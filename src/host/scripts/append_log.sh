@@ -5,7 +5,6 @@
 file=$1 offset=$2 records=$3 backup=$4
 shift 4
 
-outlive_connection
 for store; do copy_into "$store" "$backup" || fail "can't copy $store to $backup"; done
 # etcd ignores what ends in .tmp.
 draft=$file.tmp

@@ -1,7 +1,8 @@
 #!/bin/sh
-# An operator's own command. Arguments: the folder to run in, then its words.
+# An operator's own command. Arguments: its seconds, the folder to run in, then its words.
 
-cd "$1" || exit
-shift
+seconds=$1
+cd "$2" || exit
+shift 2
 unset LC_ALL
-exec "$@"
+exec timeout -k 5 "$seconds" "$@"

@@ -13,7 +13,6 @@ started_with_flag() {
   return 1
 }
 
-outlive_connection
 [ -d "$1" ] || fail "there is no data in $1"
 cp -p "$config" "$config.unforced"
 # Left in place, the flag would eject every later member at the next restart.

@@ -39,7 +39,6 @@ if [ "$needs_tool" = true ]; then
     emit changed
   fi
 elif [ -z "$(package_version)" ]; then
-  outlive_connection
   # Debian's package would start a cluster of its own, now and at the next boot.
   systemctl mask --quiet --runtime etcd.service
   status=0

@@ -1,16 +1,19 @@
 #!/bin/sh
-# Holds ports open until input ends, to test a path before etcd listens there. Arguments: ADDRESS:PORT...
+# Holds ports open until input ends, to test a path before etcd listens there. Arguments: the run's claim,
+# then ADDRESS:PORT...
 
 for listener in systemd-socket-activate /usr/lib/systemd/systemd-activate ''; do
   ! has "$listener" || break
 done
 [ -n "$listener" ] || exit 0
 
+join_work "$1"
+shift
 pids=''
 # shellcheck disable=SC2064,SC2086
 trap 'kill $pids 2>/dev/null || true; wait' EXIT
 for place; do
-  timeout 60 "$listener" --accept --listen "$place" /bin/true </dev/null >/dev/null 2>&1 &
+  timeout 45 "$listener" --accept --listen "$place" /bin/true </dev/null >/dev/null 2>&1 &
   pids="$pids $!"
   tries=0
   until ss -ltn | tr -d '[]' | grep -qF " $(echo "$place" | tr -d '[]') "; do
@@ -20,4 +23,4 @@ for place; do
   done
 done
 emit listening yes
-cat >/dev/null
+timeout 45 cat >/dev/null

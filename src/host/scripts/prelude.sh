@@ -31,8 +31,16 @@ copy_into() {
   flush "$2"
 }
 
-# For a sequence that must not stop half way when the connection drops.
-outlive_connection() { trap '' HUP PIPE; }
+# The same under any name that a running system is reached by, and different on its clone.
+machine() { echo "$(cat /proc/sys/kernel/random/boot_id) $(readlink /proc/1/ns/pid)"; }
+
+# The next run waits for whatever holds this, and turns away whatever comes later.
+join_work() {
+  [ -d /run/scaleup/calls ] || fail "the host has restarted"
+  exec 9>>/run/scaleup/work.lock
+  flock -s 9
+  [ "$(cat /run/scaleup/claim 2>/dev/null)" = "$1" ] || fail "the host has restarted, or another run has taken it over"
+}
 
 # etcd 3.5 can hang as it stops, and systemd would wait 90 s. Its log makes a kill safe. An engine has its own limit.
 stop_unit() {

@@ -33,5 +33,4 @@ stage() {
 commit() { mv -f "$4" "$path"; }
 
 each_file stage "$@"
-outlive_connection
 each_file commit "$@"

@@ -3,7 +3,6 @@
 
 backups=$1
 shift
-outlive_connection
 for name; do
   path=$(readlink -f "$name") || continue
   if [ -e "$backups$name" ]; then

@@ -2,13 +2,28 @@
 # Arguments: the file, and any folder above it that others must be able to enter.
 # Input: etcd's snapshot stream, which ends with the SHA-256 of the rest.
 
-file=$1
+file=$1 part=$1.part$$
 mkdir -p "${2:-/}"
 make_backup_folder "$(dirname "$file")"
 umask 077
-trap 'rm -f "$file.part"' EXIT
-cat >"$file.part"
-computed=$(head -c -32 "$file.part" | sha256sum | cut -d ' ' -f 1)
-[ "$computed" = "$(tail -c 32 "$file.part" | od -An -v -tx1 | tr -d ' \n')" ] || fail "the snapshot's checksum is wrong"
-sync "$file.part"
-mv "$file.part" "$file"
+trap 'rm -f "$part"' EXIT
+exec 7<&0
+cat <&7 >"$part" &
+receiver=$!
+# A sender that has vanished would leave this holding the host's lock for hours.
+(
+  size=0
+  while sleep 20 && now=$(stat -c %s "$part"); do
+    [ "$now" != "$size" ] || kill "$receiver"
+    size=$now
+  done
+) >/dev/null 2>&1 7<&- &
+watchdog=$!
+status=0
+wait "$receiver" || status=$?
+kill "$watchdog" 2>/dev/null || true
+[ "$status" = 0 ] || fail "the snapshot could not be received"
+computed=$(head -c -32 "$part" | sha256sum | cut -d ' ' -f 1)
+[ "$computed" = "$(tail -c 32 "$part" | od -An -v -tx1 | tr -d ' \n')" ] || fail "the snapshot's checksum is wrong"
+sync "$part"
+mv "$part" "$file"

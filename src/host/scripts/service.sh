@@ -4,8 +4,16 @@
 
 unit=$1
 shift
-outlive_connection
 failure=''
+
+# So that a run which waited for this script finds etcd running, if it is going to run.
+await_process() {
+  tries=0
+  until grep -qsx etcd /proc/[0-9]*/comm || [ $((tries += 1)) -gt 200 ]; do
+    case $(systemctl show "$unit" -p SubState) in *=failed | *=auto-restart*) return ;; esac
+    sleep 0.05
+  done
+}
 
 while [ $# -gt 0 ]; do
   case $1 in
@@ -22,6 +30,7 @@ while [ $# -gt 0 ]; do
       emit started "$(date +%s)"
       # etcd reports ready only once it has quorum and has caught up.
       systemctl start --no-block "$unit"
+      has_started=true
       ;;
     copy)
       # A failed copy must not leave etcd stopped.
@@ -37,4 +46,5 @@ while [ $# -gt 0 ]; do
   esac
   shift
 done
+[ -z "${has_started-}" ] || await_process
 [ -z "$failure" ] || fail "$failure"

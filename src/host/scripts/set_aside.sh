@@ -2,7 +2,6 @@
 # Arguments: a data folder, and where its data goes. The folder itself stays, as it may be a mount point.
 
 [ -d "$1/member" ] || { emit absent && exit; }
-outlive_connection
 aside=$(mktemp -u "$1/member.aside.XXXXXX")
 mv -T "$1/member" "$aside"
 if ! make_backup_folder "$2"; then

@@ -2,7 +2,7 @@
 # The system, its etcd units and its etcd processes.
 
 emit uid "$(id -u)"
-emit boot "$(cat /proc/sys/kernel/random/boot_id) $(readlink /proc/1/ns/pid)"
+emit boot "$(machine)"
 emit machine "$(uname -m)"
 emit addresses "$(ip -o address show)"
 [ ! -d /run/systemd/system ] || emit systemd
@@ -23,6 +23,7 @@ for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do
   environment=$(tr '\000' '\n' 2>/dev/null <"$process/environ" | grep '^ETCD_') || true
   folder=$(readlink "$process/cwd") || continue
   namespace=$(readlink "$process/ns/pid") || continue
+  born=$(cut -d ' ' -f 22 "$process/stat" 2>/dev/null) || continue
   # One that died meanwhile, in a crash loop say, would look like a stranger with no settings.
   grep -qs . "$process/cmdline" || continue
   emit process "${process#/proc/}"
@@ -30,6 +31,7 @@ for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do
   emit environment "$environment"
   emit cgroup "$cgroup"
   emit folder "$folder"
+  emit age "$(($(cut -d . -f 1 /proc/uptime) - born / 100))"
   [ "$namespace" = "$(readlink /proc/1/ns/pid)" ] || emit contained
   units="$units $(systemctl list-units --no-legend --plain --state=active,activating '*etcd*.service' | cut -d ' ' -f 1)"
 done

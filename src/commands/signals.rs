@@ -1,0 +1,31 @@
+//! Ctrl-C and SIGTERM: the first lets the step in hand end, and the second doesn't.
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::{Exit, LEFT_MID_STEP, Stop};
+use crate::engine::Interruption;
+use crate::report::Report;
+
+/// Ends when the command must be dropped where it stands.
+pub(super) async fn watch(interruption: &Interruption, report: &Report) -> Stop {
+    let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
+    else {
+        return std::future::pending().await;
+    };
+    let stop = |exit, state: &str| Stop { epilogue: Some(state.into()), ..Stop::new(exit, Interruption::problem()) };
+    next(&mut interrupt, &mut terminate).await;
+    if !interruption.is_deferred() {
+        return stop(Exit::Refused, "Nothing in the cluster was changed.");
+    }
+    interruption.request();
+    report.stopping();
+    next(&mut interrupt, &mut terminate).await;
+    stop(Exit::Failed, LEFT_MID_STEP)
+}
+
+async fn next(one: &mut Signal, other: &mut Signal) {
+    tokio::select! {
+        _ = one.recv() => {}
+        _ = other.recv() => {}
+    }
+}

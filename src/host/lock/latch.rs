@@ -1,0 +1,105 @@
+//! The conversation with one host's lock.sh.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::holder::Holder;
+use crate::host::script::Script;
+use crate::host::survey::not_root;
+use crate::host::{Host, last_lines};
+use crate::problem::{Problem, Result};
+use crate::ssh::Exec;
+
+/// After this much silence a host frees its lock.
+pub const LEASE: Duration = Duration::from_secs(45);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
+/// It writes only under /run, and comes before the plan.
+const LOCK: Script = Script::reading(include_str!("../scripts/lock.sh"), ANSWER_DEADLINE.as_secs());
+
+#[derive(Clone, Copy)]
+pub enum Order {
+    Take,
+    /// Turn earlier runs' scripts away, and see whether any is still at work.
+    Claim,
+    Renew,
+    /// After a dropped connection, unless another run has had the host meanwhile.
+    Retake,
+}
+
+pub enum Answer {
+    Taken,
+    Held { claim: String },
+    Working,
+    Busy { holder: String },
+    Superseded { holder: String },
+}
+
+/// What a run shows a host.
+pub struct Badge {
+    id: String,
+    description: String,
+}
+
+impl Badge {
+    pub fn new() -> Result<Self> {
+        let mut random = [0; 16];
+        aws_lc_rs::rand::fill(&mut random).map_err(|_| Problem::new("this machine gives no random numbers"))?;
+        let description = serde_json::to_string(&Holder::this_run()).map_err(Problem::new)?;
+        Ok(Self { id: format!("{:032x}", u128::from_le_bytes(random)), description })
+    }
+}
+
+pub struct Latch {
+    exec: Exec,
+    /// The same for every operator, whatever an inventory calls the host.
+    pub machine: String,
+}
+
+impl Latch {
+    pub async fn open(host: &Rc<Host>, badge: &Badge) -> Result<Self> {
+        let exec = host.start(LOCK, &[&badge.id, &badge.description, &LEASE.as_secs().to_string()]).await?;
+        let mut latch = Self { exec, machine: String::new() };
+        latch.machine = latch.exchange(None).await?.strip_prefix("machine ").ok_or_else(not_root)?.to_owned();
+        Ok(latch)
+    }
+
+    pub async fn ask(&mut self, order: Order) -> Result<Answer> {
+        let word = match order {
+            Order::Take => "take",
+            Order::Claim => "claim",
+            Order::Renew => "renew",
+            Order::Retake => "retake",
+        };
+        let line = self.exchange(Some(word)).await?;
+        Ok(match line.split_once(' ').unwrap_or((&line, "")) {
+            ("taken", _) => Answer::Taken,
+            ("held", claim) => Answer::Held { claim: claim.to_owned() },
+            ("working", _) => Answer::Working,
+            ("busy", holder) => Answer::Busy { holder: Holder::describe(holder) },
+            ("superseded", holder) => Answer::Superseded { holder: Holder::describe(holder) },
+            _ => return Err(unlockable("its answer makes no sense")),
+        })
+    }
+
+    /// Returns once the host has let go.
+    pub async fn release(mut self) {
+        self.exchange(Some("release")).await.ok();
+    }
+
+    async fn exchange(&mut self, order: Option<&str>) -> Result<String> {
+        let exchanging = async {
+            if let Some(order) = order {
+                self.exec.send_line(order).await?;
+            }
+            self.exec.read_until(b"\n").await
+        };
+        let answer =
+            tokio::time::timeout(ANSWER_DEADLINE, exchanging).await.map_err(|_| unlockable("no answer came"))?;
+        let line = answer?.ok_or_else(|| unlockable("its script ended").evidence(last_lines(self.exec.errors())))?;
+        Ok(String::from_utf8_lossy(&line).into_owned())
+    }
+}
+
+fn unlockable(why: &str) -> Problem {
+    Problem::new(format!("it can't be locked: {why}")).remedy("Check that it has flock, and room in /run.")
+}

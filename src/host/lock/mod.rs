@@ -1,0 +1,175 @@
+//! One run at a time: a kernel lock on every reachable host, held for as long as a heartbeat gets through.
+
+mod holder;
+mod latch;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use self::latch::{Answer, Badge, LEASE, Latch, Order};
+use super::{Fleet, Host};
+use crate::problem::{Problem, Result};
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// A run stops this long before its hosts would let another in.
+const LEASE_MARGIN: Duration = Duration::from_secs(5);
+/// Longer, and the quorum check that came before it would be stale.
+const CONFIRMATION_DEADLINE: Duration = Duration::from_secs(2);
+/// As long as any script is given.
+const WORK_PATIENCE: Duration = Duration::from_secs(3600);
+/// A host that is slow to let go does so by itself.
+const RELEASE_DEADLINE: Duration = Duration::from_secs(1);
+
+/// The default one holds nothing.
+#[derive(Default)]
+pub struct Lock {
+    machines: Vec<Machine>,
+    /// Counts the requests for a renewal.
+    requested: watch::Sender<u64>,
+    /// The latest request that any host has answered.
+    confirmed: watch::Sender<u64>,
+    renewed_at: Cell<Option<Instant>>,
+}
+
+struct Machine {
+    /// More than one if the inventory lists it twice.
+    hosts: Vec<Rc<Host>>,
+    badge: Rc<Badge>,
+    latch: RefCell<Option<Latch>>,
+}
+
+impl Lock {
+    /// A host that can't be locked counts as unreachable. `on_wait` hears of those where earlier work goes on.
+    pub async fn take(fleet: &Fleet, hosts: Vec<Rc<Host>>, on_wait: impl Fn(&str)) -> Result<Self> {
+        let badge = Rc::new(Badge::new()?);
+        let open = async |host: &Rc<Host>| fleet.despite_drops(async || Latch::open(host, &badge).await).await;
+        let mut by_machine = BTreeMap::<String, Machine>::new();
+        for (host, opened) in hosts.iter().zip(join_all(hosts.iter().map(open)).await) {
+            let Ok(latch) = opened.map_err(|problem| fleet.give_up(&host.name, problem)) else { continue };
+            let entry = by_machine.entry(latch.machine.clone());
+            let machine = Machine { hosts: Vec::new(), badge: badge.clone(), latch: Some(latch).into() };
+            entry.or_insert(machine).hosts.push(host.clone());
+        }
+        let mut lock = Self { machines: by_machine.into_values().collect(), ..Self::default() };
+
+        // In the same order for everyone, so that of two runs one gets them all.
+        for machine in &lock.machines {
+            if let Some(Answer::Busy { holder }) = machine.ask_or_give_up(Order::Take, fleet).await {
+                return Err(machine
+                    .problem(format!("another run holds the lock: {holder}"))
+                    .remedy("Wait for it to end. If it is killed the lock is free at once, and if it is cut off, within a minute."));
+            }
+        }
+        lock.await_earlier_work(fleet, on_wait).await?;
+        lock.machines.retain(|machine| machine.latch.borrow().is_some());
+        Ok(lock)
+    }
+
+    async fn await_earlier_work(&self, fleet: &Fleet, on_wait: impl Fn(&str)) -> Result<()> {
+        let (began, mut is_announced) = (Instant::now(), false);
+        loop {
+            self.renewed_at.set(Some(Instant::now()));
+            let answers =
+                join_all(self.machines.iter().map(|machine| machine.ask_or_give_up(Order::Claim, fleet))).await;
+            let at_work =
+                self.machines.iter().zip(answers).filter(|(_, answer)| matches!(answer, Some(Answer::Working)));
+            let at_work: Vec<&Machine> = at_work.map(|(machine, _)| machine).collect();
+            let Some(first) = at_work.first() else { return Ok(()) };
+            if began.elapsed() > WORK_PATIENCE {
+                return Err(first
+                    .problem("work that an earlier run left going there has not ended within an hour".into())
+                    .remedy("`fuser -v /run/scaleup/work.lock` shows it."));
+            }
+            if !std::mem::replace(&mut is_announced, true) {
+                at_work.iter().for_each(|machine| on_wait(&machine.hosts[0].name));
+            }
+        }
+    }
+
+    /// Does `work`, unless the lock is lost first; then it is dropped where it stands.
+    pub async fn while_held<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let keeping = try_join_all(self.machines.iter().map(|machine| self.keep(machine)));
+        let result = tokio::select! {
+            biased;
+            problem = self.expiry(), if !self.machines.is_empty() => Err(problem),
+            Err(problem) = keeping => Err(problem),
+            value = work => Ok(value),
+        };
+        let latches = self.machines.iter().filter_map(|machine| machine.latch.take());
+        timeout(RELEASE_DEADLINE, join_all(latches.map(Latch::release))).await.ok();
+        result.map_err(|problem| problem.context("the lock was lost"))
+    }
+
+    /// Whether a host says, now, that this run still holds it. That keeps out any run that could reach the cluster.
+    pub async fn is_confirmed(&self) -> bool {
+        self.requested.send_modify(|count| *count += 1);
+        let (request, mut confirmed) = (*self.requested.borrow(), self.confirmed.subscribe());
+        timeout(CONFIRMATION_DEADLINE, confirmed.wait_for(|latest| *latest >= request)).await.is_ok()
+    }
+
+    async fn expiry(&self) -> Problem {
+        let expires = || self.renewed_at.get().map(|at| at + LEASE - LEASE_MARGIN);
+        while let Some(at) = expires().filter(|at| *at > Instant::now()) {
+            sleep_until(at).await;
+        }
+        Problem::new(format!("no host has heard from this run for {} s", (LEASE - LEASE_MARGIN).as_secs()))
+            .remedy("Check this machine's network.")
+    }
+
+    /// Ends only if another run has taken the machine. One that is merely down is no loss while others answer.
+    async fn keep(&self, machine: &Machine) -> Result<()> {
+        let mut requests = self.requested.subscribe();
+        loop {
+            timeout(HEARTBEAT, requests.changed()).await.ok();
+            let (request, asked) = (*requests.borrow_and_update(), Instant::now());
+            match machine.renew().await {
+                Ok(Answer::Held { .. }) => {
+                    self.renewed_at.set(self.renewed_at.get().max(Some(asked)));
+                    self.confirmed.send_modify(|latest| *latest = request.max(*latest));
+                }
+                Ok(Answer::Superseded { holder }) => {
+                    return Err(machine
+                        .problem(format!("another run has taken it: {holder}"))
+                        .remedy("Let it finish."));
+                }
+                _ => drop(machine.latch.take()),
+            }
+        }
+    }
+}
+
+impl Machine {
+    fn problem(&self, cause: String) -> Problem {
+        Problem::new(cause).at(&self.hosts[0].name)
+    }
+
+    /// The latch is kept only if it answers.
+    async fn ask(&self, mut latch: Latch, order: Order) -> Result<Answer> {
+        let answer = latch.ask(order).await?;
+        if let Answer::Held { claim } = &answer {
+            self.hosts.iter().for_each(|host| host.claim.borrow_mut().clone_from(claim));
+        }
+        self.latch.replace(Some(latch));
+        Ok(answer)
+    }
+
+    async fn ask_or_give_up(&self, order: Order, fleet: &Fleet) -> Option<Answer> {
+        let asked = self.ask(self.latch.take()?, order).await;
+        asked.map_err(|problem| self.hosts.iter().for_each(|host| fleet.give_up(&host.name, problem.clone()))).ok()
+    }
+
+    async fn renew(&self) -> Result<Answer> {
+        if let Some(latch) = self.latch.take()
+            && let Ok(answer) = self.ask(latch, Order::Renew).await
+        {
+            return Ok(answer);
+        }
+        self.ask(Latch::open(&self.hosts[0], &self.badge).await?, Order::Retake).await
+    }
+}

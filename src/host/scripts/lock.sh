@@ -1,0 +1,58 @@
+#!/bin/sh
+# Holds this host's lock for as long as orders keep coming, and answers each with a line.
+# Arguments: the run's ID, its description, and how many seconds of silence free the lock.
+
+run=$1 description=$2 lease=$3
+
+[ "$(id -u)" = 0 ] || { echo unprivileged && exit; }
+has flock || fail "flock, from util-linux, is missing"
+umask 077
+mkdir -p /run/scaleup
+cd /run/scaleup || exit
+exec 9>>run.lock
+# What a changing script must show. A reboot loses the record of those that ran, so it ends the claim.
+claim=$run@$(cat /proc/sys/kernel/random/boot_id)
+
+# The wait is for sshd to notice a run that has just been killed.
+take() {
+  flock -w 2 9 || { echo "busy $(cat holder.json)" && exit; }
+  echo "$run $$" >run.lock
+  printf '%s\n' "$description" >holder.json
+}
+
+stake_claim() {
+  mkdir -p calls
+  echo "$claim" >claim.new
+  mv -f claim.new claim
+}
+
+require_no_successor() {
+  [ ! -e claim ] || [ "$(cat claim)" = "$claim" ] || { echo "superseded $(cat holder.json)" && exit; }
+}
+
+echo "machine $(machine)"
+while order=$(exec timeout "$lease" head -n 1 9>&-); do
+  case $order in
+    take)
+      take
+      echo taken
+      ;;
+    claim)
+      stake_claim
+      # Scripts of an earlier run share this lock while they work, and any that start now are turned away.
+      if flock -w 1 work.lock find calls -type f -delete; then echo "held $claim"; else echo working; fi
+      ;;
+    retake)
+      require_no_successor
+      # The script at the end of the dropped connection may not have noticed.
+      if ! flock -n 9 && read -r holder pid <run.lock && [ "$holder" = "$run" ]; then kill "$pid" || true; fi
+      take
+      require_no_successor
+      stake_claim
+      echo "held $claim"
+      ;;
+    renew) echo "held $claim" ;;
+    release) rm -rf calls && exit ;;
+    *) exit ;;
+  esac
+done

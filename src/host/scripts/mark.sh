@@ -1,0 +1,15 @@
+#!/bin/sh
+# Arguments: a mark's file, and its content. With none, it is removed.
+
+file=$1 folder=${1%/*}
+
+if [ $# = 1 ]; then
+  rm -f "$file"
+else
+  mkdir -p "$folder"
+  trap 'rm -f "$file.new"' EXIT
+  printf '%s\n' "$2" >"$file.new"
+  sync "$file.new"
+  mv -f "$file.new" "$file"
+fi
+[ ! -d "$folder" ] || sync "$folder"

@@ -1,0 +1,100 @@
+//! Lets the same command finish what it began, by the marks that an unfinished run leaves on the hosts.
+
+use super::{Blocker, Job, Plan, Planner, plan};
+use crate::host::Unfinished;
+use crate::observe::{Cluster, HostFacts, Observation};
+use crate::problem::Problem;
+use crate::spec::{Goal, Orders, Wish};
+
+/// The orders, less what an earlier run has carried out.
+pub struct Resumption {
+    pub orders: Orders,
+    pub notices: Vec<Problem>,
+}
+
+fn marks(observation: &Observation) -> impl Iterator<Item = &Unfinished> {
+    observation.known_hosts().filter_map(|(_, facts)| facts.unfinished.as_ref())
+}
+
+/// Nothing if there is no mark. What is looked for depends on the orders, so the caller must look again.
+pub fn resume(wish: &Wish, observation: &Observation) -> Option<Resumption> {
+    marks(observation).next()?;
+    let mark = marks(observation).fold(Unfinished::default(), Unfinished::merged);
+    let (mut orders, mut notices) = (wish.orders.clone(), Vec::new());
+    orders.former_members.extend(mark.former_members());
+
+    let done = match &orders.goal {
+        Goal::Recover => (mark.is_recovering && can_regrow(wish, observation))
+            .then(|| Problem::new("an unfinished run has done the recovery itself, so this one does what is left")),
+        Goal::Restore(file) => has_served_from(&file.sha256, observation).then(|| {
+            Problem::new(
+                "an unfinished run has restored this snapshot, so this one keeps that data and does what is left",
+            )
+            .remedy(format!("To restore it anew, finish first, or remove {} from the hosts.", Unfinished::PATH))
+        }),
+        Goal::Converge | Goal::Regrow(_) => None,
+    };
+    if let Some(notice) = done {
+        notices.push(notice);
+        orders.turn_to_regrowing();
+    }
+    if let (Ok(cluster), false) = (&observation.cluster, orders.goal.starts_over()) {
+        for host in orders.replace.extract_if(.., |host| is_rebuilt(host, &mark, cluster)) {
+            let notice = Problem::new("an unfinished run has rebuilt it already").at(host);
+            notices.push(notice.remedy("To rebuild it once more, run this again when it has finished."));
+        }
+    }
+    Some(Resumption { orders, notices })
+}
+
+/// Unless quorum has been lost anew.
+fn can_regrow(wish: &Wish, observation: &Observation) -> bool {
+    let Ok(cluster) = &observation.cluster else { return false };
+    let awaited = Planner::new(wish, observation, cluster).awaited_voter();
+    let is_needless = |blocker: &Blocker| matches!(blocker, Blocker::HasQuorum | Blocker::OnlyStopped(_));
+    awaited.and_then(|seat| observation.host(seat.host.as_deref()?)).is_some()
+        || plan(wish, observation).is_err_and(|blockers| blockers.iter().any(is_needless))
+}
+
+/// Restored data that has never run holds no write, and is simply restored again.
+fn has_served_from(snapshot_sha256: &str, observation: &Observation) -> bool {
+    let has_run = |facts: &HostFacts, cluster_id: &str| {
+        facts.account().is_some_and(|account| account.cluster.to_string() == cluster_id)
+            && (facts.serves() || facts.log().is_some_and(|log| log.version.is_some()))
+    };
+    let mut restores = marks(observation).filter_map(|mark| mark.restored.as_ref());
+    restores.any(|restored| {
+        restored.snapshot_sha256 == snapshot_sha256
+            && observation.known_hosts().any(|(_, facts)| has_run(facts, &restored.cluster_id))
+    })
+}
+
+fn is_rebuilt(host: &str, mark: &Unfinished, cluster: &Cluster) -> bool {
+    mark.given_up.get(host).zip(cluster.seat_of(host)).is_some_and(|(former_id, seat)| {
+        *former_id != Some(seat.member.id.to_string()) && seat.is_healthy() && !cluster.is_odd_one_out(seat)
+    })
+}
+
+impl Planner<'_> {
+    /// What to note on the hosts before `plan` runs. Nothing if all that it does can be observed.
+    pub(super) fn mark_for(&self, plan: &Plan) -> Option<Unfinished> {
+        let (orders, cluster) = (&self.wish.orders, self.cluster);
+        let drops_a_wanted_member = |job: &Job| match job {
+            Job::Remove(removal) => removal.is_replaced,
+            Job::Recover(_) | Job::Restore(_) => true,
+            _ => !orders.replace.is_empty(),
+        };
+        plan.jobs.iter().any(drops_a_wanted_member).then_some(())?;
+
+        let mut mark = marks(self.observation).fold(Unfinished::default(), Unfinished::merged);
+        let mut restores = marks(self.observation).filter_map(|mark| mark.restored.clone());
+        mark.restored = restores.find(|restored| restored.cluster_id == cluster.id.to_string());
+        mark.is_recovering |= matches!(orders.goal, Goal::Recover);
+        let id_of = |host: &str| cluster.seat_of(host).map(|seat| seat.member.id.to_string());
+        mark.given_up.extend(orders.replace.iter().map(|host| (host.clone(), id_of(host))));
+        for seat in cluster.seats.iter().filter(|seat| seat.member.has_started()) {
+            seat.host.iter().for_each(|host| mark.remember(host, &seat.member));
+        }
+        Some(mark)
+    }
+}

@@ -5,9 +5,13 @@
 mod support;
 
 mod certificates;
+mod connection;
 mod convert;
+mod faults;
 mod grow;
 mod identity;
+mod interrupt;
+mod lock;
 mod network;
 mod new_ca;
 mod output;
@@ -18,7 +22,9 @@ mod refusals;
 mod remove;
 mod restore;
 mod resume;
+mod secrets;
 mod snapshot;
 mod ssh;
 mod start;
+mod transfer;
 mod undo;

@@ -150,7 +150,7 @@ fn a_rebuild_that_is_killed_at_each_step_is_finished_by_a_plain_run() {
 }
 
 #[test]
-fn a_recovery_that_is_killed_is_finished() {
+fn a_recovery_that_is_killed_is_finished_by_the_same_command() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1 h2", Deb, V3_5, "");
     let writer = lab.keep_writing_to("h1 h2");
@@ -159,8 +159,9 @@ fn a_recovery_that_is_killed_is_finished() {
 
     lab.kill_before("recover.yml", "Back its data up, and drop the others from its log", "recover");
     lab.kill_before("recover.yml", "Start etcd", "recover");
-    lab.scaleup("recover --yes").exits(3).says("Run scaleup without `recover`");
-    lab.scaleup("--yes").exits(0);
+    lab.kill_before("join.yml", "Start etcd", "recover");
+    lab.scaleup("recover --yes").exits(0).says("has done the recovery itself");
+    lab.scaleup("recover --yes").exits(3).says("the cluster has quorum");
 
     lab.assert_voters("h1 h2");
     writer.stop().assert_kept_on("h1 h2");

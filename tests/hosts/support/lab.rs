@@ -144,6 +144,13 @@ impl Lab {
         );
     }
 
+    pub fn show_journals(&self) {
+        for host in &self.hosts {
+            let journal = self.try_on(host, "journalctl -q -n 25 -o cat -u etcd -u etcd_container | cut -c 1-260");
+            eprintln!("--- {host}\n{}", journal.stdout);
+        }
+    }
+
     /// A task that runs a script on the operator's machine, where `$LAB_INSIDE` works the lab.
     pub fn operator_task(&self, script: &str) -> String {
         self.write("hook.sh", &format!("LAB_INSIDE={}/tests/lab/inside.sh\n{script}\n", env!("CARGO_MANIFEST_DIR")));
@@ -154,10 +161,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for host in &self.hosts {
-                let journal = self.try_on(host, "journalctl -q -n 25 -o cat -u etcd -u etcd_container | cut -c 1-260");
-                eprintln!("--- {host}\n{}", journal.stdout);
-            }
+            self.show_journals();
         }
         drop(self.holder.stdin.take());
         self.holder.wait().ok();

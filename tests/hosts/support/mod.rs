@@ -4,6 +4,7 @@ mod mishap;
 mod pki;
 mod run;
 mod seed;
+mod strike;
 mod writer;
 
 pub use lab::{Lab, ip};
@@ -11,6 +12,7 @@ pub use mishap::CHECK_FOR_CORRUPTION;
 pub use run::Ran;
 pub use seed::Kind::{Deb, Docker, Podman, Rpm};
 pub use seed::{Kind, image};
+pub use strike::{Moment, drop_ssh, wall};
 
 /// Where a package's own instance serves its clients.
 pub const PLAIN_LOCALHOST: &str = "http://localhost:2379";

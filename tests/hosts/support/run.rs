@@ -17,7 +17,7 @@ impl Ran {
         self.status == Some(0)
     }
 
-    fn transcript(&self) -> String {
+    pub fn transcript(&self) -> String {
         format!("$ {}\n{}{}", self.command, self.stdout, self.stderr)
     }
 

@@ -3,62 +3,91 @@
 use std::collections::BTreeSet;
 use std::process::{Child, Stdio};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::{Lab, eventually};
+
+/// At twenty a second, enough for the longest test.
+const MOST_WRITES: usize = 12_000;
 
 pub struct Writer<'a> {
     lab: &'a Lab,
     process: Child,
+    /// How many lines of its log no longer count.
+    forgotten: usize,
 }
 
 pub struct Writes<'a> {
     lab: &'a Lab,
     acknowledged: BTreeSet<String>,
-    pub failed: usize,
+    failures: Vec<String>,
 }
 
 impl Lab {
     /// Writes to one endpoint from its host's network, and starts before this returns.
     pub fn keep_writing(&self, host: &str, endpoint: &str) -> Writer<'_> {
-        self.start_writer(&["near", host], &[endpoint.to_owned()])
+        self.start_writer(&["near", host], &[endpoint.to_owned()], None).once_through()
     }
 
     /// Writes to each host in turn, from the operator's machine.
     pub fn keep_writing_to(&self, hosts: &str) -> Writer<'_> {
-        self.start_writer(&["run"], &hosts.split(' ').map(Self::endpoint).collect::<Vec<_>>())
+        self.start_writer(&["run"], &hosts.split(' ').map(Self::endpoint).collect::<Vec<_>>(), None).once_through()
     }
 
-    fn start_writer(&self, place: &[&str], endpoints: &[String]) -> Writer<'_> {
-        let clients: Vec<String> =
-            endpoints.iter().map(|endpoint| format!("'{}'", Self::etcdctl_line(endpoint))).collect();
-        let script = format!(
-            "clients=({})
-             for n in $(seq 20000); do
-               [ ! -e stop ] || break
-               if ${{clients[n % ${{#clients[@]}}]}} put load/$n $n >/dev/null 2>>writer.errors; then echo load/$n; else echo failed; fi >>writes
-               sleep 0.05
-             done",
-            clients.join(" ")
-        );
-        let process = self.command(&[place, &["bash", "-c", &script]].concat()).stdout(Stdio::null()).spawn().unwrap();
-        let writer = Writer { lab: self, process };
-        writer.await_more();
-        writer
+    /// One curl for all writes, through etcd's JSON gateway: an etcdctl for each would take most of a core.
+    /// The `version` is asked for unless it is given.
+    pub fn start_writer(&self, place: &[&str], endpoints: &[String], version: Option<&str>) -> Writer<'_> {
+        let ask = || {
+            let line = format!("{} endpoint status", Self::etcdctl_line(&endpoints[0]));
+            self.call(&[place, &["bash", "-c", &line]].concat()).exits(0).stdout.split(", ").nth(2).unwrap().to_owned()
+        };
+        let api = if version.map_or_else(ask, str::to_owned).starts_with("3.2") { "v3alpha" } else { "v3beta" };
+        let request = |n: usize| {
+            let endpoint = &endpoints[n % endpoints.len()];
+            let [key, value] = [format!("load/{n}"), n.to_string()].map(|text| BASE64_STANDARD.encode(text));
+            let tls =
+                if endpoint.starts_with("https") { "cacert pki/ca.crt\ncert pki/app.crt\nkey pki/app.key" } else { "" };
+            format!(
+                "url {endpoint}/{api}/kv/put\ndata {{\"key\":\"{key}\",\"value\":\"{value}\"}}\n{tls}\nhttp1.1\nmax-time 5\n\
+                 output /dev/null\nwrite-out \"%{{stderr}}load/{n} %{{http_code}} %{{errormsg}}\\n\"\n"
+            )
+        };
+        self.write("requests", &(1..=MOST_WRITES).map(request).collect::<Vec<_>>().join("next\n"));
+        self.write("writes", "");
+        let script = "curl --silent --rate 20/s --config requests 2>writes </dev/null & read -r _; kill $!";
+        let mut command = self.command(&[place, &["bash", "-c", script]].concat());
+        Writer { lab: self, process: command.stdin(Stdio::piped()).spawn().unwrap(), forgotten: 0 }
     }
 }
 
 impl<'a> Writer<'a> {
-    fn acknowledged(&self) -> BTreeSet<String> {
-        self.lab.read("writes").lines().filter(|line| line.starts_with("load/")).map(str::to_owned).collect()
+    /// Each key, and how its write failed if it did.
+    fn outcomes(&self) -> Vec<(String, Option<String>)> {
+        let log = self.lab.read("writes");
+        let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n')).skip(self.forgotten);
+        let outcome =
+            |(key, result): (&str, &str)| (key.to_owned(), (result.trim() != "200").then(|| result.to_owned()));
+        whole_lines.filter_map(|line| line.split_once(' ')).map(outcome).collect()
+    }
+
+    fn acknowledged(&self) -> Vec<String> {
+        self.outcomes().into_iter().filter(|(_, failure)| failure.is_none()).map(|(key, _)| key).collect()
     }
 
     pub fn last_key(&self) -> String {
-        self.lab.read("writes").lines().rfind(|line| line.starts_with("load/")).unwrap().to_owned()
+        self.acknowledged().pop().unwrap()
+    }
+
+    #[track_caller]
+    fn once_through(self) -> Self {
+        self.await_more();
+        self
     }
 
     /// For after a restore, which discards writes on purpose.
-    pub fn forget_so_far(self) -> Self {
+    pub fn forget_so_far(mut self) -> Self {
         self.await_more();
-        self.lab.write("writes", "");
+        self.forgotten += self.outcomes().len();
         self
     }
 
@@ -72,13 +101,16 @@ impl<'a> Writer<'a> {
     #[track_caller]
     pub fn stop(mut self) -> Writes<'a> {
         self.await_more();
-        self.lab.write("stop", "");
         self.process.wait().unwrap();
-        Writes {
-            lab: self.lab,
-            acknowledged: self.acknowledged(),
-            failed: self.lab.read("writes").matches("failed").count(),
-        }
+        let failures = self.outcomes().into_iter().filter_map(|(_, failure)| failure).collect();
+        Writes { lab: self.lab, acknowledged: self.acknowledged().into_iter().collect(), failures }
+    }
+}
+
+impl Drop for Writer<'_> {
+    /// Waiting closes its input, which is its sign to stop.
+    fn drop(&mut self) {
+        self.process.wait().ok();
     }
 }
 
@@ -103,6 +135,10 @@ impl Writes<'_> {
 
     #[track_caller]
     pub fn assert_none_failed(self) {
-        assert_eq!(self.failed, 0, "{}", self.lab.read("writer.errors"));
+        assert_eq!(self.failures, Vec::<String>::new());
+    }
+
+    pub fn count(&self) -> usize {
+        self.acknowledged.len()
     }
 }

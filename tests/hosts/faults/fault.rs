@@ -1,0 +1,63 @@
+//! The faults, and how each is healed before the command is run again.
+
+use super::stories::Story;
+use crate::support::*;
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    Kill,
+    Interrupt,
+    DropSsh,
+    CutPower(&'static str),
+    KillLeader,
+    /// From the other hosts, for several election timeouts.
+    Partition(&'static str),
+    FillDisk(&'static str),
+}
+
+impl Fault {
+    pub fn others(story: &Story, random: &mut fastrand::Rng) -> Vec<Self> {
+        let mut any_host = || random.choice(story.hosts().collect::<Vec<_>>()).unwrap();
+        let on_a_host = [Self::CutPower(any_host()), Self::Partition(any_host()), Self::FillDisk(any_host())];
+        [Self::Interrupt, Self::DropSsh, Self::KillLeader].into_iter().chain(on_a_host).collect()
+    }
+
+    pub fn script(&self, story: &Story) -> String {
+        let hosts = story.hosts().collect::<Vec<_>>().join(" ");
+        match self {
+            Self::Kill => "kill -KILL $pid 2>/dev/null || true".into(),
+            Self::Interrupt => "kill -INT $pid 2>/dev/null || true".into(),
+            Self::DropSsh => drop_ssh(&hosts),
+            Self::CutPower(host) => format!("$LAB_INSIDE cut {host}"),
+            // Each journal says who leads, whatever CA the member has come to use.
+            Self::KillLeader => format!(
+                "for host in {hosts}; do
+                   $LAB_INSIDE on $host sh -c \"journalctl -q -o cat | grep -oE 'became (leader|follower|candidate)' |
+                     tail -n 1 | grep -q leader && pkill -KILL -x etcd\" || true
+                 done"
+            ),
+            Self::Partition(host) => format!(
+                "{}; sleep 8; $LAB_INSIDE near {host} nft flush ruleset",
+                wall(host, &format!("ip saddr 10.77.0.11-10.77.0.19 ip saddr != {}", ip(host)))
+            ),
+            Self::FillDisk(host) => format!("$LAB_INSIDE on {host} sh -c 'cat /dev/zero >/mnt/filler' || true"),
+        }
+    }
+
+    /// What the struck run may exit with.
+    pub fn statuses(&self) -> &'static [i32] {
+        match self {
+            Self::Kill => &[137, 0],
+            Self::DropSsh => &[0],
+            _ => &[0, 1, 3],
+        }
+    }
+
+    pub fn heal(&self, lab: &Lab) {
+        match self {
+            Self::CutPower(host) => lab.power_on(host),
+            Self::FillDisk(host) => drop(lab.on(host, "rm -f /mnt/filler")),
+            _ => {}
+        }
+    }
+}

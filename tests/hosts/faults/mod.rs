@@ -1,0 +1,98 @@
+//! Each job is struck by a fault and run again. It must then be finished, with every acknowledged write on every member.
+//!
+//! `make test` runs a sample of the trials, and `make soak` all. `SEED` picks others, and `TRIAL` those whose names
+//! contain it.
+
+mod fault;
+mod stage;
+mod stories;
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use self::fault::Fault;
+use self::stage::Stage;
+use self::stories::Story;
+use crate::support::Moment;
+
+const DEFAULT_SEED: u64 = 1;
+const TIMED_KILLS: usize = 4;
+const MOMENTS_FOR_EACH_OTHER_FAULT: usize = 2;
+
+struct Trials {
+    kills: Vec<(Fault, Moment<'static>)>,
+    others: Vec<(Fault, Moment<'static>)>,
+}
+
+/// The moments come from a run that nothing disturbs.
+fn run(story: &Story, choose: fn(Trials, &mut fastrand::Rng) -> Vec<(Fault, Moment<'static>)>) {
+    needs_etcd!(story.version);
+    let seed = std::env::var("SEED").map_or(DEFAULT_SEED, |seed| seed.parse().unwrap());
+    let mut random =
+        fastrand::Rng::with_seed(story.name.bytes().fold(seed, |sum, byte| sum.rotate_left(5) ^ u64::from(byte)));
+    let stage = Stage::set(story);
+    let (events, seconds) = stage.rehearse();
+
+    let mut moments: Vec<Moment<'_>> = (1..=events).map(Moment::Event).collect();
+    moments.extend((0..TIMED_KILLS).map(|_| Moment::Seconds(seconds * random.f64())));
+    let kills = moments.into_iter().map(|moment| (Fault::Kill, moment)).collect();
+    let faults: Vec<Fault> =
+        (0..MOMENTS_FOR_EACH_OTHER_FAULT).flat_map(|_| Fault::others(story, &mut random)).collect();
+    let others = faults.into_iter().map(|fault| (fault, Moment::Event(random.usize(1..events)))).collect();
+
+    let (mut failed, mut tried) = (Vec::new(), 0);
+    for (fault, moment) in choose(Trials { kills, others }, &mut random) {
+        let name = format!("{}: {fault:?} at {moment:?}", story.name);
+        if std::env::var("TRIAL").is_ok_and(|wanted| !name.contains(&wanted)) {
+            continue;
+        }
+        let outcome = catch_unwind(AssertUnwindSafe(|| stage.try_out(&fault, moment)));
+        tried += 1;
+        // Written directly, as the test harness would swallow eprintln.
+        let line = format!("trial {name}: {}\n", outcome.as_deref().unwrap_or("FAILED"));
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
+        failed.extend(outcome.is_err().then_some(name));
+    }
+    assert!(failed.is_empty(), "with SEED={seed}, {} of {tried} failed: {failed:#?}", failed.len());
+}
+
+fn sample(mut trials: Trials, random: &mut fastrand::Rng) -> Vec<(Fault, Moment<'static>)> {
+    random.shuffle(&mut trials.kills);
+    trials.kills.into_iter().take(2).chain(random.choice(trials.others)).collect()
+}
+
+macro_rules! stories {
+    ($($name:ident: $story:ident,)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn a_sample() {
+                run(&stories::$story, sample);
+            }
+
+            #[test]
+            #[ignore = "make soak"]
+            fn every_kill() {
+                run(&stories::$story, |trials, _| trials.kills);
+            }
+
+            #[test]
+            #[ignore = "make soak"]
+            fn other_faults() {
+                run(&stories::$story, |trials, _| trials.others);
+            }
+        }
+    )*};
+}
+
+stories! {
+    convert: CONVERT,
+    join: JOIN,
+    join_without_learners: JOIN_WITHOUT_LEARNERS,
+    new_ca: NEW_CA,
+    recover: RECOVER,
+    remove: REMOVE,
+    replace: REPLACE,
+    restore: RESTORE,
+}

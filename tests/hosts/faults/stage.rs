@@ -1,0 +1,108 @@
+//! A story's lab, which is put back to the story's beginning for each trial.
+
+use std::time::Instant;
+
+use super::fault::Fault;
+use super::stories::Story;
+use crate::support::*;
+
+const STATE: &str = "etc/etcd etc/default/etcd etc/systemd/system/etcd* etc/systemd/system/*.wants/etcd* var/lib/etcd \
+                     var/lib/scaleup var/backups/scaleup";
+/// The folders that share one small disk, where that is to be filled.
+const ON_DISK: &str = "etc/etcd var/lib/etcd var/lib/scaleup var/backups";
+const HALT: &str =
+    "systemctl stop --no-block 'etcd*.service'; pkill -KILL -x etcd || true; systemctl stop 'etcd*.service'";
+
+pub struct Stage<'a> {
+    story: &'a Story,
+    lab: Lab,
+}
+
+impl<'a> Stage<'a> {
+    pub fn set(story: &'a Story) -> Self {
+        let lab = Lab::boot(story.machines);
+        (story.seed)(&lab);
+        let stage = Self { story, lab };
+        stage.on_all(&format!("{HALT}; cd /; tar -cSf /root/state.tar --ignore-failed-read {STATE} 2>/dev/null"));
+        stage.lab.sh("mkdir -p pki; cp -a pki pki.saved").exits(0);
+        stage
+    }
+
+    fn on_all(&self, script: &str) {
+        self.lab.on_each(&self.story.hosts().collect::<Vec<_>>().join(" "), script);
+    }
+
+    fn reset(&self, fault: Option<&Fault>) {
+        let lab = &self.lab;
+        self.story.blank.iter().for_each(|host| lab.rebuild(host));
+        self.on_all(&format!(
+            "{HALT}; cd /; nft flush ruleset; if mountpoint -q /mnt; then umount {ON_DISK} /mnt; fi
+             if [ -e /root/state.tar ]; then rm -rf {STATE}; tar -xf /root/state.tar; fi"
+        ));
+        if let Some(Fault::FillDisk(host)) = fault {
+            lab.on(
+                host,
+                &format!(
+                    "mount -t tmpfs -o size=700m disk /mnt; cd /
+                     for folder in {ON_DISK}; do mkdir -p $folder; cp -a --parents $folder /mnt; mount --bind /mnt/$folder $folder; done"
+                ),
+            );
+        }
+        self.on_all(
+            "systemctl daemon-reload; systemctl reset-failed
+             for unit in etcd etcd_container; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl start --no-block $unit; done",
+        );
+        lab.sh("rm -rf pki etcd-ca-bundle.crt*; cp -a pki.saved pki").exits(0);
+        self.story.serving.split_whitespace().for_each(|host| lab.await_serving(host, &self.story.endpoint(host)));
+    }
+
+    /// How many events the job has, and how many seconds it takes.
+    pub fn rehearse(&self) -> (usize, f64) {
+        self.reset(None);
+        let began = Instant::now();
+        let events = self.lab.scaleup(&format!("{} --yes --output json", self.story.arguments)).exits(0).json_lines();
+        (events.len(), began.elapsed().as_secs_f64())
+    }
+
+    /// Says how it went.
+    pub fn try_out(&self, fault: &Fault, moment: Moment<'_>) -> String {
+        let (lab, story) = (&self.lab, self.story);
+        self.reset(Some(fault));
+        let endpoints: Vec<String> = story.written_to.split(' ').map(|host| story.endpoint(host)).collect();
+        let place: &[&str] = if story.is_on_localhost { &["near", "h1"] } else { &["run"] };
+        let writer = lab.start_writer(place, &endpoints, Some(story.version));
+
+        let struck = lab.strike(moment, &fault.script(story), story.arguments);
+        fault.heal(lab);
+        let context = Context(lab, struck.transcript());
+        assert!(fault.statuses().contains(&struck.status.unwrap()));
+        // An operator who has been told that a recovery is done doesn't ask for another.
+        let is_told = struck.stdout.contains(r#""exit_status":0"#) && story.arguments.starts_with("recover");
+        lab.scaleup(&format!("{} --yes", if is_told { "" } else { story.arguments })).exits(0);
+
+        let writes = writer.stop();
+        (story.judge)(lab);
+        lab.assert_voters(story.voters);
+        let hosts: Vec<&str> = story.voters.split(' ').map(|voter| &voter[..2]).collect();
+        let count = writes.assert_kept_on(&hosts.join(" ")).count();
+        for host in hosts {
+            lab.etcdctl_near(host, &Lab::endpoint(host), "get seeded").exits(0).says("before the fault");
+            lab.on(host, "systemctl -q is-enabled etcd || systemctl -q is-enabled etcd_container; test ! -e /var/lib/scaleup/unfinished.json");
+        }
+        drop(context);
+        let missed = if lab.dir.path().join("struck").exists() { "" } else { " before the fault" };
+        format!("ok, exit {}{missed}, {count} writes kept", struck.status.unwrap())
+    }
+}
+
+/// Shows the struck run and the journals, if the trial fails.
+struct Context<'a>(&'a Lab, String);
+
+impl Drop for Context<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the struck run\n{}", self.1);
+            self.0.show_journals();
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The jobs that are struck.
+
+use crate::support::*;
+
+/// etcd's own timing, for the many elections.
+const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
+
+pub struct Story {
+    pub name: &'static str,
+    pub machines: &'static str,
+    pub version: &'static str,
+    pub seed: fn(&Lab),
+    /// A host that begins each trial without even the package.
+    pub blank: Option<&'static str>,
+    /// The hosts that serve at the beginning.
+    pub serving: &'static str,
+    pub written_to: &'static str,
+    pub is_on_localhost: bool,
+    pub arguments: &'static str,
+    pub voters: &'static str,
+    /// Whatever else must hold at the end, or it takes for etcdctl to get in.
+    pub judge: fn(&Lab),
+}
+
+impl Story {
+    pub fn hosts(&self) -> impl Iterator<Item = &'static str> {
+        self.machines.split(' ').map(|machine| &machine[..2])
+    }
+
+    pub fn endpoint(&self, host: &str) -> String {
+        if self.is_on_localhost { PLAIN_LOCALHOST.into() } else { Lab::endpoint(host) }
+    }
+}
+
+fn seed(lab: &Lab, hosts: &str, kind: Kind, version: &str) {
+    lab.seed_cluster(hosts, kind, version, QUICK);
+    lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);
+}
+
+const TWO_HOSTS: Story = Story {
+    name: "",
+    machines: "h1:rpm h2:rpm",
+    version: V3_5,
+    seed: |_| {},
+    blank: None,
+    serving: "h1",
+    written_to: "h1",
+    is_on_localhost: false,
+    arguments: "",
+    voters: "h1 h2",
+    judge: |_| {},
+};
+
+const THREE_HOSTS: Story = Story {
+    machines: "h1:rpm h2:rpm h3:rpm",
+    serving: "h1 h2 h3",
+    written_to: "h1 h2 h3",
+    voters: "h1 h2 h3",
+    ..TWO_HOSTS
+};
+
+pub const CONVERT: Story = Story {
+    name: "convert",
+    seed: |lab| {
+        lab.seed_out_of_the_box("h1", Rpm, V3_5);
+        lab.on("h1", "systemctl enable etcd");
+        lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put seeded 'before the fault'").exits(0);
+        lab.install("h2", Rpm, V3_5);
+        lab.inventory("h1", "h2");
+    },
+    is_on_localhost: true,
+    voters: "h1=default h2",
+    judge: Lab::adopt_new_ca,
+    ..TWO_HOSTS
+};
+
+pub const JOIN: Story = Story {
+    name: "join",
+    machines: "h1 h2 h3",
+    seed: |lab| {
+        seed(lab, "h1 h2", Deb, V3_5);
+        lab.inventory("h1, h2", "h3");
+    },
+    blank: Some("h3"),
+    serving: "h1 h2",
+    ..THREE_HOSTS
+};
+
+pub const JOIN_WITHOUT_LEARNERS: Story = Story {
+    name: "join_without_learners",
+    version: V3_2,
+    seed: |lab| {
+        seed(lab, "h1", Rpm, V3_2);
+        lab.install("h2", Rpm, V3_2);
+        lab.inventory("h1", "h2");
+    },
+    written_to: "h1 h2",
+    ..TWO_HOSTS
+};
+
+pub const REPLACE: Story = Story {
+    name: "replace",
+    version: V3_4,
+    seed: |lab| {
+        seed(lab, "h1 h2 h3", Rpm, V3_4);
+        lab.inventory("h[1:3]", "");
+    },
+    arguments: "--replace h1",
+    judge: |lab| {
+        let copies = lab.on("h1", "find /var/backups/scaleup /var/lib/etcd -name db | grep -cE 'retired|aside'");
+        assert_ne!(copies, "0", "the old data is kept");
+    },
+    ..THREE_HOSTS
+};
+
+pub const REMOVE: Story = Story {
+    name: "remove",
+    machines: "h1 h2 h3",
+    seed: |lab| {
+        seed(lab, "h1 h2 h3", Podman, V3_5);
+        lab.inventory("h1, h2", "");
+        lab.add_group("old_etcd", "h3");
+    },
+    voters: "h1 h2",
+    judge: |lab| {
+        assert!(!lab.runs_etcd("h3"));
+        lab.on("h3", "! systemctl -q is-enabled etcd_container && test ! -e /var/lib/etcd/member");
+        lab.on("h3", "find /var/backups/scaleup /var/lib/etcd -name db | grep -qE 'retired|aside'");
+        lab.on("h1", "test -s /etc/etcd/ca/ca.key");
+    },
+    ..THREE_HOSTS
+};
+
+pub const NEW_CA: Story = Story {
+    name: "new_ca",
+    seed: |lab| {
+        seed(lab, "h1 h2", Rpm, V3_5);
+        lab.on("h2", "rm /etc/etcd/ca/*");
+        lab.install("h3", Rpm, V3_5);
+        lab.inventory("h1, h2", "h3");
+    },
+    serving: "h1 h2",
+    written_to: "h1 h2",
+    arguments: "--new-ca",
+    judge: |lab| drop(lab.sh("cp etcd-ca-bundle.crt pki/ca.crt").exits(0)),
+    ..THREE_HOSTS
+};
+
+pub const RECOVER: Story = Story {
+    name: "recover",
+    seed: |lab| {
+        seed(lab, "h1 h2", Rpm, V3_5);
+        lose_data(lab, "h1");
+    },
+    serving: "",
+    written_to: "h1 h2",
+    arguments: "recover",
+    ..TWO_HOSTS
+};
+
+/// Every write that is acknowledged is then one that came after the restore.
+pub const RESTORE: Story = Story {
+    name: "restore",
+    seed: |lab| {
+        seed(lab, "h1 h2", Rpm, V3_5);
+        lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
+        lose_data(lab, "h1 h2");
+    },
+    arguments: "recover --from-snapshot etcd.db",
+    ..RECOVER
+};
+
+fn lose_data(lab: &Lab, hosts: &str) {
+    lab.stop_etcd(hosts);
+    lab.on_each(hosts, "systemctl disable etcd; rm -r /var/lib/etcd/member");
+    lab.inventory("h1, h2", "");
+}

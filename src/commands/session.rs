@@ -106,7 +106,7 @@ impl<'a> Session<'a> {
         self.write_bundle(plan).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
         interruption.defer();
         run.execute(&previews).await.map_err(|failure| Stop {
-            exit: if failure.touched_cluster || self.done.is_some() { Exit::Failed } else { Exit::Refused },
+            exit: if failure.touched_cluster { Exit::Failed } else { Exit::Refused },
             epilogue: Some(format!("{}\n{}", failure.state, next_step(&failure.problems))),
             problems: failure.problems,
         })?;

@@ -152,6 +152,8 @@ fn a_run_that_is_overtaken_while_its_connection_is_down_stops() {
     let script = format!("kill -STOP $PPID; {}; {other}; kill -CONT $PPID", drop_ssh("h1 h2"));
     lab.insert_task("join.yml", "Add the member", &lab.operator_task(&script));
 
-    lab.scaleup("--yes --playbooks playbooks").exits(1).says("h1: the lock was lost: another run has taken it");
+    // Under a shell of its own, since nsenter would stop along with it.
+    let line = format!("{} || exit $?", Lab::scaleup_line("--yes --playbooks playbooks"));
+    lab.sh(&line).exits(1).says("h1: the lock was lost: another run has taken it");
     lab.assert_voters("h1");
 }

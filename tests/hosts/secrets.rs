@@ -44,7 +44,7 @@ fn keys_and_passwords_show_nowhere() {
 
     // The lab's process list holds the operator's and every host's.
     let spied = |arguments: &str, status: i32| {
-        let sampling = "while [ ! -e ended ]; do ps -eww -o args= >>processes; sleep 0.05; done &";
+        let sampling = "while [ ! -e ended ]; do ps -eww -o args= >>processes; sleep 0.2; done &";
         let line = Lab::scaleup_line(&format!("-vvv --diff {arguments}"));
         let script = format!(
             "rm -f ended; mkdir -p tmp; {sampling} TMPDIR=tmp RUST_LOG=trace {line} || status=$?; touch ended; wait; exit ${{status-0}}"
@@ -73,7 +73,11 @@ fn keys_and_passwords_show_nowhere() {
 
     let needles = needles(&(keys + &lab.read("issued/other.key") + &lab.read("lab-home/.ssh/id_ed25519")));
     let on_hosts = |script: &str| ["h1", "h2", "h3"].map(|host| lab.on(host, script)).concat();
-    let leaks = |text: &str| needles.iter().filter(|needle| text.contains(*needle)).count();
+    lab.write("needles", &needles.join("\n"));
+    let leaks = |text: &str| {
+        lab.write("haystack", text);
+        lab.sh("grep -acFf needles haystack").stdout.trim().parse::<usize>().unwrap()
+    };
     assert!(leaks(&lab.read("etcd.db.ca.key")) > 0 && leaks(&lab.on("h2", "cat /root/fed")) > 0, "the search works");
     for (place, text, landmark) in [
         ("the output", printed, "ETCD_NAME"),

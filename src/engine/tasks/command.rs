@@ -14,8 +14,11 @@ use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::spec::access_of;
 use crate::ssh::{Output, UnknownKeyPrompt};
+use crate::wording::shell_word;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+/// sshd hands the shell the whole line as one argument, which Linux limits to 128 KiB.
+const LONGEST_LINE_BYTES: usize = 100_000;
 
 pub enum Delegate {
     Operator,
@@ -46,8 +49,18 @@ pub fn delegate(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Result
     Ok(Delegate::Host(name, access))
 }
 
-pub async fn run(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Result<Outcome> {
+pub fn words(target: &Target<'_>, command: &Command) -> Result<Vec<String>> {
     let words = command.words.iter().map(|word| text(target, word)).collect::<Result<Vec<_>>>()?;
+    let quoted_bytes: Option<usize> = words.iter().map(|word| Some(shell_word(word)?.len() + 1)).sum();
+    match quoted_bytes {
+        Some(0..=LONGEST_LINE_BYTES) => Ok(words),
+        _ => Err(Problem::new("the command holds a NUL character, or is over 100,000 bytes once it is quoted")
+            .remedy("Pass such data as its `stdin`.")),
+    }
+}
+
+pub async fn run(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Result<Outcome> {
+    let words = words(target, command)?;
     let optional = |template: &Option<String>| template.as_deref().map(|template| text(target, template)).transpose();
     let (folder, input) = (optional(&command.chdir)?, optional(&command.stdin)?.unwrap_or_default().into_bytes());
     let deadline = command.timeout.unwrap_or(DEFAULT_TIMEOUT);

@@ -22,6 +22,10 @@ impl<'a> Stage<'a> {
     pub fn set(story: &'a Story) -> Self {
         let lab = Lab::boot(story.machines);
         (story.seed)(&lab);
+        // sudo makes each command slower, so only the story that installs a package goes through it.
+        if story.blank.is_none() {
+            lab.add_group("all:vars", "ansible_user=root, ansible_become=false");
+        }
         let stage = Self { story, lab };
         stage.on_all(&format!("{HALT}; cd /; tar -cSf /root/state.tar --ignore-failed-read {STATE} 2>/dev/null"));
         stage.lab.sh("mkdir -p pki; cp -a pki pki.saved").exits(0);

@@ -13,7 +13,7 @@ pub enum Moment<'a> {
 
 /// A script that ends sshd's side of every connection to the hosts, and none of the commands.
 pub fn drop_ssh(hosts: &str) -> String {
-    format!("for host in {hosts}; do $LAB_INSIDE on $host pkill -KILL -f '^sshd: admin' || true; done")
+    format!("for host in {hosts}; do $LAB_INSIDE on $host pkill -KILL -f '^sshd: (admin|root)' || true; done")
 }
 
 /// A script that has a host drop the packets that come in and match. `nft flush ruleset` ends it.

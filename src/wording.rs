@@ -24,9 +24,13 @@ pub fn date(unix_seconds: i64) -> String {
 /// The known word that `word` was probably meant to be.
 pub fn near_miss<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let tolerated = if word.len() < 12 { 1 } else { 2 };
+    let word = word.to_lowercase();
+    let length = word.chars().count();
     known
         .into_iter()
-        .map(|candidate| (strsim::damerau_levenshtein(&word.to_lowercase(), candidate), candidate))
+        // The distance is slow to compute, and is at least the difference in length.
+        .filter(|candidate| candidate.chars().count().abs_diff(length) <= tolerated)
+        .map(|candidate| (strsim::damerau_levenshtein(&word, candidate), candidate))
         .filter(|(distance, _)| *distance <= tolerated)
         .min()
         .map(|(_, candidate)| candidate)

@@ -6,6 +6,17 @@ use super::Runtime;
 
 pub type Variables = BTreeMap<String, String>;
 
+/// docker and podman give up on an env file with a line of 64 KiB.
+const MAX_VALUE_BYTES: usize = 60_000;
+/// What `can_carry` accepts, for messages.
+pub const CARRIED: &str = "one line of text, of at most 60,000 bytes";
+
+/// Whether an env file or a unit can hold this. systemd takes Unicode's noncharacters for invalid UTF-8.
+pub fn can_carry(value: &str) -> bool {
+    let is_noncharacter = |c: char| matches!(c, '\u{FDD0}'..='\u{FDEF}') || u32::from(c) & 0xFFFE == 0xFFFE;
+    value.len() <= MAX_VALUE_BYTES && !value.contains(|c: char| c.is_control() || is_noncharacter(c))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Systemd,
@@ -17,9 +28,9 @@ impl Dialect {
         if runtime.is_container() { Self::Container } else { Self::Systemd }
     }
 
-    /// Spells a value so that it arrives as it is. Neither dialect can carry a control character.
+    /// Spells a value so that it arrives as it is.
     pub fn spell(self, value: &str) -> Option<String> {
-        if value.contains(char::is_control) {
+        if !can_carry(value) {
             return None;
         }
         if self == Self::Container || value.chars().all(|c| c.is_ascii_alphanumeric() || "_-.,:/=+@[]".contains(c)) {

@@ -7,7 +7,7 @@ use super::reader::{self, Reader};
 use super::vocabulary as var;
 use crate::address::Address;
 use crate::etcd::{Settings, Version, settings};
-use crate::host::{Access, Runtime};
+use crate::host::{Access, Runtime, env_file};
 use crate::input::Value;
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
@@ -116,6 +116,9 @@ fn etcd_settings(value: &Value) -> Result<Settings> {
             Value::Bool { value, spelling } if !["on", "off"].contains(&spelling.as_str()) => value.to_string(),
             _ => reader::text(value).map_err(|problem| problem.context(key))?,
         };
+        if !env_file::can_carry(&text) {
+            return Err(Problem::new(format!("{key} is not {}", env_file::CARRIED)).remedy("Correct the value."));
+        }
         Ok((key.to_owned(), text))
     };
     entries.iter().map(|(key, node)| setting(key, &node.value)).collect()

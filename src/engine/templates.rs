@@ -4,8 +4,8 @@ use minijinja::{Environment, Error, State, Value};
 
 use super::library::Shelf;
 use crate::etcd::settings::variable_name;
-use crate::host::env_file::Dialect;
-use crate::input::jinja;
+use crate::host::env_file::{CARRIED, Dialect, can_carry};
+use crate::input::{budget, jinja};
 use crate::problem::{Problem, Result};
 
 pub struct Templates {
@@ -18,7 +18,8 @@ impl Templates {
         let mut environment = jinja::environment();
         let source = shelf.clone();
         environment.set_loader(move |name| {
-            source.read(name).map(|(text, _)| Some(text)).map_err(|problem| jinja::error(problem.to_string()))
+            let (text, _) = source.read(name).map_err(|problem| jinja::error(problem.to_string()))?;
+            jinja::admit(&text).map(|()| Some(text))
         });
         environment.add_function("env", env_line);
         environment.add_filter("variable_name", |flag: &str| variable_name(flag));
@@ -27,8 +28,8 @@ impl Templates {
     }
 
     pub fn check(&self, name: &str) -> Result<()> {
-        self.shelf.read(name)?;
-        self.environment.get_template(name).map(drop).map_err(|error| self.explain(name, error))
+        let explain = |error| self.shelf.read(name).err().unwrap_or_else(|| self.explain(name, error));
+        self.environment.get_template(name).map(drop).map_err(explain)
     }
 
     pub fn source(&self, name: &str) -> Option<String> {
@@ -38,13 +39,14 @@ impl Templates {
     pub fn render(&self, name: &str, scope: &Value) -> Result<String> {
         self.environment
             .get_template(name)
-            .and_then(|template| template.render(scope.clone()))
+            .and_then(|template| jinja::render(&template, scope))
             .map_err(|error| self.explain(name, error))
     }
 
     fn explain(&self, name: &str, error: Error) -> Problem {
+        let root = jinja::innermost(&error);
         let origin =
-            self.shelf.read(error.name().unwrap_or(name)).map(|(_, origin)| origin.line(error.line().unwrap_or(0)));
+            self.shelf.read(root.name().unwrap_or(name)).map(|(_, origin)| origin.line(root.line().unwrap_or(0)));
         jinja::problem(error)
             .at(origin.map_or_else(|_| name.to_owned(), |origin| origin.to_string()))
             .remedy("Correct the template, or define what it needs.")
@@ -52,19 +54,23 @@ impl Templates {
 }
 
 fn env_line(state: &State<'_, '_>, name: &str, value: Value) -> Result<String, Error> {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)) {
+        return Err(jinja::error(format!("`{}` can't name an environment variable", name.escape_debug())));
+    }
+    budget::spend_on(&value)?;
     let runtime = state.lookup("member").unwrap_or_default().get_attr("runtime")?;
     let dialect = if runtime.as_str() == Some("package") { Dialect::Systemd } else { Dialect::Container };
     let text = crate::input::Value::from_jinja(&value);
     let spelled = text.spelling().and_then(|text| dialect.spell(text));
     let spelled =
-        spelled.ok_or_else(|| jinja::error(format!("the value of {name} is undefined, or is not one line of text")))?;
+        spelled.ok_or_else(|| jinja::error(format!("the value of {name} is undefined, or is not {CARRIED}")))?;
     Ok(format!("{name}={spelled}"))
 }
 
 /// One word of a unit's command line, where `%` and `$` would otherwise expand.
 fn unit_word(word: &str) -> Result<String, Error> {
-    if word.contains(char::is_control) {
-        return Err(jinja::error("a unit can't hold a control character"));
+    if !can_carry(word) {
+        return Err(jinja::error(format!("a word in a unit must be {CARRIED}")));
     }
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@+=,".contains(c)) {
         return Ok(word.to_owned());
@@ -81,5 +87,24 @@ mod tests {
         assert_eq!(unit_word("/a:b").unwrap(), "/a:b");
         assert_eq!(unit_word("a \"%h\" $X").unwrap(), r#""a \"%%h\" $$X""#);
         assert!(unit_word("a\nUser=x").is_err());
+    }
+
+    #[test]
+    fn a_template_that_runs_away_or_smuggles_a_line_is_refused() {
+        const FILES: &[(&str, &str)] = &[
+            ("includes", "{% include 'includes' %}"),
+            ("outer", "{% include 'repeats' %}"),
+            ("repeats", "\n{% for a in range(99999) %}{{ 'x' * 99999 }}{% endfor %}"),
+            ("smuggles", "{{ env('A=1\\nB', 2) }}"),
+        ];
+        let templates = Templates::new(Shelf::new(FILES, None).unwrap());
+        for (name, complaint) in [
+            ("includes", "built-in includes:1: macros, includes or loops are nested too deeply"),
+            ("outer", "built-in repeats:2: this takes too many steps"),
+            ("smuggles", "built-in smuggles:1: `A=1\\nB` can't name an environment variable"),
+        ] {
+            let problem = templates.render(name, &minijinja::context! {}).unwrap_err().to_string();
+            assert!(problem.starts_with(complaint), "{problem}");
+        }
     }
 }

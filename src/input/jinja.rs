@@ -3,10 +3,20 @@
 use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use minijinja::{AutoEscape, Captured, Environment, Error, ErrorKind, Template, UndefinedBehavior, Value};
 
+use super::{budget, shape, text_size};
 use crate::problem::Problem;
 use crate::wording::shell_word;
+
+/// For one template, without the variables that it draws in.
+const FUEL: usize = budget::MAX_STEPS / 2;
+/// minijinja counts about 6 for a macro and 10 for an include. Each variable in a chain gets it anew, on one stack.
+const RECURSION_LIMIT: usize = 100;
+/// About what it takes to compile a short expression, in steps.
+const COMPILE_COST: usize = 30;
+/// A template that fails doesn't tell what it had used.
+const FAILURE_COST: usize = 10_000;
 
 static SHARED: LazyLock<Environment<'static>> = LazyLock::new(environment);
 
@@ -18,10 +28,22 @@ pub fn environment() -> Environment<'static> {
     env.set_auto_escape_callback(|_| AutoEscape::None);
     env.set_undefined_behavior(UndefinedBehavior::Strict);
     env.set_debug(true);
-    env.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    env.set_fuel(Some(FUEL as u64));
+    env.set_recursion_limit(RECURSION_LIMIT);
+    env.set_unknown_method_callback(|state, value, method, arguments| {
+        if method == "format" {
+            budget::spend(padding(value.as_str().unwrap_or_default()) / 64)?;
+        }
+        minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
+    });
     // The built-in `bool` takes "no" for true.
-    env.add_filter("bool", |value: Value| super::Value::from_jinja(&value).as_bool().unwrap_or(false));
-    env.add_filter("quote", |value: Value| shell_word(&value.to_string()).ok_or_else(|| error("can't quote a NUL")));
+    env.add_filter("bool", |value: Value| {
+        budget::spend_on(&value).map(|()| super::Value::from_jinja(&value).as_bool().unwrap_or(false))
+    });
+    env.add_filter("quote", |value: Value| {
+        budget::spend_on(&value)?;
+        shell_word(&value.to_string()).ok_or_else(|| error("can't quote a NUL"))
+    });
     env.add_filter("dirname", |path: &str| path.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned());
     env.add_filter("basename", |path: &str| path.rsplit_once('/').map_or(path, |(_, name)| name).to_owned());
     env.add_function("lookup", |kind: &str, name: &str| match kind {
@@ -29,6 +51,13 @@ pub fn environment() -> Environment<'static> {
         _ => Err(error(format!("lookup('{kind}') is not supported, only lookup('env')"))),
     });
     env
+}
+
+/// `'{:999}'.format(x)` makes its padding before it pays for it.
+fn padding(format: &str) -> usize {
+    let fields = format.split('{').skip(1).filter_map(|rest| rest.split('}').next());
+    let numbers = fields.flat_map(|field| field.split(|c: char| !c.is_ascii_digit()));
+    numbers.filter_map(|digits| digits.parse().ok()).fold(0, usize::saturating_add)
 }
 
 pub fn error(cause: impl Into<String>) -> Error {
@@ -41,34 +70,87 @@ pub fn is_template(text: &str) -> bool {
 
 /// Expands `text`. One that is a single expression keeps its type, so it may be a list or a map.
 pub fn expand(text: &str, scope: &Value) -> Result<Value, Error> {
-    if !is_template(text) {
-        return Ok(text.into());
-    }
-    let sole = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).filter(|inner| !inner.contains("{{"));
-    match sole {
-        Some(expression) if SHARED.compile_expression_owned(expression.to_owned()).is_ok() => {
-            evaluate(expression, scope)
-        }
-        _ => SHARED.render_str(text, scope.clone()).map(Value::from),
-    }
+    whole(|| expand_lazily(text, scope))
 }
 
 pub fn evaluate(expression: &str, scope: &Value) -> Result<Value, Error> {
-    let value = SHARED.compile_expression_owned(expression.to_owned())?.eval(scope.clone())?;
-    if value.is_undefined() { Err(error(format!("`{}` is undefined", expression.trim()))) } else { Ok(value) }
+    whole(|| check_expression(expression).and_then(|()| value_of(expression, scope)))
+}
+
+/// Gives a result that is known to be small enough to print or to convert.
+pub fn whole(expansion: impl FnOnce() -> Result<Value, Error>) -> Result<Value, Error> {
+    budget::within(|| expansion().and_then(|value| budget::spend_on(&value).map(|()| value)))
+}
+
+/// For a variable that another expansion draws in, which may need only a part of it.
+pub fn expand_lazily(text: &str, scope: &Value) -> Result<Value, Error> {
+    if !is_template(text) {
+        return Ok(text.into());
+    }
+    admit(text)?;
+    let sole = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).filter(|inner| !inner.contains("{{"));
+    match sole {
+        Some(expression) if check_expression(expression).is_ok() => value_of(expression, scope),
+        _ => render(&SHARED.template_from_str(text)?, scope).map(Value::from),
+    }
+}
+
+/// Through a template, since only those tell how much fuel they used.
+fn value_of(expression: &str, scope: &Value) -> Result<Value, Error> {
+    let source = format!("{{% set __value = ({expression}) %}}");
+    let value = run(&SHARED.template_from_str(&source)?, scope)?.state().lookup("__value");
+    value.filter(|value| !value.is_undefined()).ok_or_else(|| error(format!("`{}` is undefined", expression.trim())))
+}
+
+pub fn render(template: &Template<'_, '_>, scope: &Value) -> Result<String, Error> {
+    budget::within(|| run(template, scope).map(Captured::into_output))
+}
+
+fn run<'source>(template: &Template<'_, 'source>, scope: &Value) -> Result<Captured<'source>, Error> {
+    let result = template.render_captured(scope.clone());
+    let paid = budget::spend(match &result {
+        Ok(captured) => captured.state().fuel_levels().map_or(0, |(used, _)| used as usize),
+        Err(error) if error.kind() == ErrorKind::OutOfFuel => FUEL,
+        Err(_) => FAILURE_COST,
+    });
+    result.and_then(|captured| paid.map(|()| captured))
+}
+
+/// Must come before a template is compiled.
+pub fn admit(source: &str) -> Result<(), Error> {
+    budget::spend(COMPILE_COST + text_size(source))?;
+    budget::spend(shape::check(source, false)?)
 }
 
 pub fn check_template(text: &str) -> Result<(), Error> {
-    SHARED.template_from_str(text).map(drop)
+    if is_template(text) { admit(text).and_then(|()| SHARED.template_from_str(text).map(drop)) } else { Ok(()) }
 }
 
 pub fn check_expression(expression: &str) -> Result<(), Error> {
+    budget::spend(shape::check(expression, true)?)?;
     SHARED.compile_expression_owned(expression.to_owned()).map(drop)
 }
 
+/// An include wraps the error inside it.
+pub fn innermost(mut error: &Error) -> &Error {
+    while let Some(inner) = std::error::Error::source(error).and_then(|source| source.downcast_ref()) {
+        error = inner;
+    }
+    error
+}
+
 pub fn problem(error: Error) -> Problem {
-    let culprit = error.range().zip(error.template_source()).and_then(|(range, source)| source.get(range));
-    let cause = match (error.kind(), error.detail(), culprit) {
+    let root = innermost(&error);
+    if root.kind() == ErrorKind::OutOfFuel {
+        return Problem::new("this takes too many steps to expand, or its result is too large")
+            .remedy("Look for a long loop, a large repetition, or variables that each use the next more than once.");
+    }
+    if root.detail() == Some("recursion limit exceeded") {
+        return Problem::new("macros, includes or loops are nested too deeply")
+            .remedy("Look for one that calls or includes itself.");
+    }
+    let culprit = root.range().zip(root.template_source()).and_then(|(range, source)| source.get(range));
+    let cause = match (root.kind(), root.detail(), culprit) {
         (ErrorKind::InvalidOperation, Some(detail), _) => detail.to_owned(),
         (ErrorKind::UndefinedError, _, Some(culprit)) => format!("`{culprit}` is undefined"),
         (kind, Some(detail), _) => format!("{kind}: {detail}"),

@@ -1,6 +1,9 @@
 //! Text that people write: files, YAML, values and Jinja. Knows nothing of inventories or etcd.
 
+pub mod budget;
 pub mod jinja;
+mod mistakes;
+mod shape;
 mod value;
 pub mod yaml;
 
@@ -9,7 +12,8 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use value::{Node, Value};
+pub use mistakes::Mistakes;
+pub use value::{Node, Value, text_size};
 
 use crate::problem::{Problem, Result};
 

@@ -21,6 +21,13 @@ pub enum Value {
     Map(Vec<(String, Node)>),
     /// A `!vault` value: harmless until something needs it.
     Encrypted,
+    /// An `!unsafe` value that would otherwise be taken for Jinja.
+    Verbatim(String),
+}
+
+/// What a text counts for in the limits: one value, and another for each 64 bytes.
+pub fn text_size(text: &str) -> usize {
+    1 + text.len() / 64
 }
 
 impl Value {
@@ -57,11 +64,23 @@ impl Value {
         }
     }
 
+    /// What it counts for in the limits.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::List(items) => 1 + items.iter().map(|item| item.value.size()).sum::<usize>(),
+            Self::Map(entries) => {
+                1 + entries.iter().map(|(key, node)| text_size(key) + node.value.size()).sum::<usize>()
+            }
+            Self::Verbatim(text) => text_size(text),
+            _ => self.spelling().map_or(1, text_size),
+        }
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         match self {
             Self::Null => serde_json::Value::Null,
             Self::Encrypted => "!vault".into(),
-            Self::Text(text) => text.as_str().into(),
+            Self::Text(text) | Self::Verbatim(text) => text.as_str().into(),
             Self::Bool { value, .. } => (*value).into(),
             Self::Number(text) => serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into()),
             Self::List(items) => items.iter().map(|item| item.value.to_json()).collect(),
@@ -77,7 +96,12 @@ impl Value {
         Ok(match self {
             Self::Null => ().into(),
             Self::Encrypted => return Err(super::jinja::error("vault values are not supported")),
+            // No argument or environment can hold one, and here it is found before anything has changed.
+            Self::Text(text) | Self::Verbatim(text) if text.contains('\0') => {
+                return Err(super::jinja::error("a value can't hold a NUL character"));
+            }
             Self::Text(text) => expand(text)?,
+            Self::Verbatim(text) => text.as_str().into(),
             Self::Bool { value, .. } => (*value).into(),
             Self::Number(text) => match (text.parse::<i64>(), text.parse::<f64>()) {
                 (Ok(whole), _) if whole.to_string() == *text => whole.into(),
@@ -97,14 +121,9 @@ impl Value {
         })
     }
 
+    /// A list or a map must have passed `budget::spend_on`.
     pub fn from_jinja(value: &minijinja::Value) -> Self {
-        Self::from_jinja_within(value, super::yaml::MAX_DEPTH)
-    }
-
-    /// Bounded in depth, since `hostvars` can be made to contain itself.
-    fn from_jinja_within(value: &minijinja::Value, depth: usize) -> Self {
-        let Some(depth) = depth.checked_sub(1) else { return Self::Null };
-        let node = |value: &minijinja::Value| Node { line: 0, value: Self::from_jinja_within(value, depth) };
+        let node = |value: &minijinja::Value| Node { line: 0, value: Self::from_jinja(value) };
         let items = || value.try_iter().into_iter().flatten();
         match value.kind() {
             ValueKind::Undefined | ValueKind::None => Self::Null,

@@ -2,17 +2,22 @@
 
 use std::collections::HashMap;
 
-use granit_parser::{Event, Parser, ScalarStyle};
+use granit_parser::{Event, Parser, ScalarStyle, Tag};
 
-use super::{Node, Origin, Value};
+use super::{Node, Origin, Value, jinja};
 use crate::problem::{Problem, Result};
 
 pub const MAX_DEPTH: usize = 64;
-/// Aliases can multiply a small file into a huge tree.
-const MAX_NODES: usize = 2_000_000;
+/// Aliases can multiply a small file into a huge tree. See `Value::size`.
+const MAX_SIZE: usize = 2_000_000;
 
 pub fn parse(text: &str, origin: &Origin) -> Result<Node> {
-    let mut tree = Tree::default();
+    parse_part(text, origin, &mut 0)
+}
+
+/// For files that share one limit. `size` is what they have come to so far.
+pub fn parse_part(text: &str, origin: &Origin, size: &mut usize) -> Result<Node> {
+    let mut tree = Tree::new(size);
     for item in Parser::new_from_str(text) {
         let (event, span) = item.map_err(|error| {
             Problem::new(format!("not valid YAML: {}", error.info()))
@@ -20,83 +25,134 @@ pub fn parse(text: &str, origin: &Origin) -> Result<Node> {
                 .remedy("Check the indentation and quotes there. A value that starts with {{ needs quotes.")
         })?;
         let line = span.start.line();
-        tree.take(event, line)
-            .map_err(|cause| Problem::new(cause).at(origin.line(line)).remedy("Correct that line."))?;
+        tree.take(event, line).map_err(|fault| fault.explain().at(origin.line(line)))?;
     }
     Ok(tree.root.unwrap_or(Node { line: 1, value: Value::Null }))
 }
 
+/// A Python literal, which has `None` and no aliases. Nothing if it is not one; an error if it is past a limit.
+pub fn parse_literal(text: &str) -> Result<Option<Value>> {
+    let mut size = 0;
+    let mut tree = Tree::new(&mut size);
+    for item in Parser::new_from_str(text) {
+        let Some((event, _)) = item.ok().filter(|(event, _)| !matches!(event, Event::Alias { .. })) else {
+            return Ok(None);
+        };
+        let taken = match event {
+            Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if value == "None" => {
+                grow(tree.size, 1).and_then(|()| tree.add(Node { line: 1, value: Value::Null }, 0))
+            }
+            event => tree.take(event, 1),
+        };
+        match taken {
+            Ok(()) => {}
+            Err(Fault::Malformed(_)) => return Ok(None),
+            Err(fault) => return Err(fault.explain()),
+        }
+    }
+    Ok(tree.root.map(|root| root.value))
+}
+
+enum Fault {
+    Malformed(&'static str),
+    TooDeep,
+    TooLarge,
+}
+
+impl Fault {
+    fn explain(self) -> Problem {
+        match self {
+            Self::Malformed(cause) => Problem::new(cause).remedy("Correct that line."),
+            Self::TooDeep => Problem::new("nested more than 64 levels deep").remedy("Flatten it."),
+            Self::TooLarge => Problem::new("expands to more than 2,000,000 values")
+                .remedy("Repeat less through aliases and imports, or leave out what scaleup doesn't need."),
+        }
+    }
+}
+
 struct Collection {
     is_map: bool,
+    is_unsafe: bool,
     line: usize,
     anchor: usize,
-    nodes_before: usize,
     items: Vec<Node>,
 }
 
-#[derive(Default)]
-struct Tree {
+struct Tree<'a> {
     open: Vec<Collection>,
-    /// Each anchored node, with the number of nodes in it.
-    anchors: HashMap<usize, (Node, usize)>,
-    nodes: usize,
+    anchors: HashMap<usize, Node>,
+    size: &'a mut usize,
     root: Option<Node>,
 }
 
-impl Tree {
-    fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), &'static str> {
+impl<'a> Tree<'a> {
+    fn new(size: &'a mut usize) -> Self {
+        Self { open: Vec::new(), anchors: HashMap::new(), size, root: None }
+    }
+
+    fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), Fault> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
-                let value = match tag {
+                let value = match tag.as_deref() {
                     Some(tag) if tag.suffix() == "vault" => Value::Encrypted,
+                    tag if self.is_unsafe(tag) && jinja::is_template(&value) => Value::Verbatim(value.into_owned()),
                     None if matches!(style, ScalarStyle::Plain { .. }) => Value::from_plain_yaml(&value),
                     _ => Value::Text(value.into_owned()),
                 };
-                self.add(Node { line, value }, anchor_id, self.nodes)
+                grow(self.size, value.size())?;
+                self.add(Node { line, value }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
-                let (node, size) = self.anchors.get(&anchor_id).cloned().ok_or("an alias refers to itself")?;
-                if self.open.len() + depth_of(&node) > MAX_DEPTH {
-                    return Err("nested more than 64 levels deep");
+                let node = self.anchors.get(&anchor_id).ok_or(Fault::Malformed("an alias refers to itself"))?;
+                grow(self.size, node.value.size())?;
+                if self.open.len() + depth_of(node) > MAX_DEPTH {
+                    return Err(Fault::TooDeep);
                 }
-                self.nodes += size;
-                self.add(node, 0, self.nodes)
+                self.add(node.clone(), 0)
             }
-            Event::SequenceStart { anchor_id, .. } => self.begin(false, line, anchor_id),
-            Event::MappingStart { anchor_id, .. } => self.begin(true, line, anchor_id),
+            Event::SequenceStart { anchor_id, tag, .. } => self.begin(false, tag.as_deref(), line, anchor_id),
+            Event::MappingStart { anchor_id, tag, .. } => self.begin(true, tag.as_deref(), line, anchor_id),
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let done = self.open.pop().ok_or("unbalanced collection")?;
-                let value = if done.is_map { pair_up(done.items)? } else { Value::List(done.items) };
-                self.add(Node { line: done.line, value }, done.anchor, done.nodes_before)
+                let done = self.open.pop().ok_or(Fault::Malformed("unbalanced collection"))?;
+                let value =
+                    if done.is_map { pair_up(done.items).map_err(Fault::Malformed)? } else { Value::List(done.items) };
+                self.add(Node { line: done.line, value }, done.anchor)
             }
             _ => Ok(()),
         }
     }
 
-    fn begin(&mut self, is_map: bool, line: usize, anchor: usize) -> Result<(), &'static str> {
-        if self.open.len() >= MAX_DEPTH {
-            return Err("nested more than 64 levels deep");
-        }
-        self.open.push(Collection { is_map, line, anchor, nodes_before: self.nodes, items: Vec::new() });
-        Ok(())
+    fn is_unsafe(&self, tag: Option<&Tag>) -> bool {
+        tag.is_some_and(|tag| tag.suffix() == "unsafe") || self.open.last().is_some_and(|outer| outer.is_unsafe)
     }
 
-    fn add(&mut self, node: Node, anchor: usize, nodes_before: usize) -> Result<(), &'static str> {
-        self.nodes += 1;
-        if self.nodes > MAX_NODES {
-            return Err("expands to more than 2,000,000 values");
+    fn begin(&mut self, is_map: bool, tag: Option<&Tag>, line: usize, anchor: usize) -> Result<(), Fault> {
+        if self.open.len() >= MAX_DEPTH {
+            return Err(Fault::TooDeep);
         }
+        self.open.push(Collection { is_map, is_unsafe: self.is_unsafe(tag), line, anchor, items: Vec::new() });
+        grow(self.size, 1)
+    }
+
+    fn add(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.nodes - nodes_before));
+            // An anchor keeps a copy, whether or not it is used.
+            grow(self.size, node.value.size())?;
+            self.anchors.insert(anchor, node.clone());
         }
         match self.open.last_mut() {
             Some(collection) => collection.items.push(node),
             None if self.root.is_none() => self.root = Some(node),
             None if node.value == Value::Null => {}
-            None => return Err("a second YAML document starts here"),
+            None => return Err(Fault::Malformed("a second YAML document starts here")),
         }
         Ok(())
     }
+}
+
+fn grow(size: &mut usize, more: usize) -> Result<(), Fault> {
+    *size += more;
+    if *size > MAX_SIZE { Err(Fault::TooLarge) } else { Ok(()) }
 }
 
 fn depth_of(node: &Node) -> usize {

@@ -5,13 +5,16 @@ use super::fields::Fields;
 use super::{Action, Body, Step, Task};
 use crate::engine::library::Shelf;
 use crate::engine::templates::Templates;
-use crate::input::{Node, Origin, Value, jinja, yaml};
+use crate::input::{Mistakes, Node, Origin, Value, budget, jinja, yaml};
 use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
 /// Imports can multiply, as YAML aliases can.
 const MAX_IMPORTS: usize = 100;
+const MAX_TASKS: usize = 10_000;
+/// Of blocks and imports together. Reading and playing both recurse.
+const MAX_NESTING: usize = 64;
 /// What a run itself puts in scope.
 const RESERVED_NAMES: [&str; 3] = ["member", "cluster", "operation"];
 
@@ -21,19 +24,27 @@ struct Reader<'a> {
     templates: &'a Templates,
     importing: Vec<String>,
     imports: usize,
-    problems: Vec<Problem>,
+    tasks: usize,
+    nesting: usize,
+    /// Of the playbook and its imports, for `yaml::parse_part`.
+    size: usize,
+    mistakes: Mistakes,
 }
 
 pub fn read(operation: Operation, shelf: &Shelf, templates: &Templates) -> Result<Vec<Step>, Vec<Problem>> {
-    let mut reader = Reader { operation, shelf, templates, importing: Vec::new(), imports: 0, problems: Vec::new() };
-    let steps = reader.play().map_err(|problem| reader.problems.push(problem)).unwrap_or_default();
-    if reader.problems.is_empty() { Ok(steps) } else { Err(reader.problems) }
+    let (importing, mistakes) = (Vec::new(), Mistakes::default());
+    let mut reader =
+        Reader { operation, shelf, templates, importing, imports: 0, tasks: 0, nesting: 0, size: 0, mistakes };
+    // One budget, since an alias can repeat an expression that is slow to compile.
+    let (steps, _) = budget::measure(|| reader.play());
+    let steps = steps.map_err(|problem| reader.mistakes.note(problem)).unwrap_or_default();
+    reader.mistakes.finish(steps)
 }
 
 impl Reader<'_> {
     fn play(&mut self) -> Result<Vec<Step>> {
         let (text, file) = self.shelf.read(&format!("{}.yml", self.operation))?;
-        let root = yaml::parse(&text, &file)?;
+        let root = yaml::parse_part(&text, &file, &mut self.size)?;
         let play = match &root.value {
             Value::List(plays) if plays.len() == 1 => &plays[0],
             _ => {
@@ -52,17 +63,36 @@ impl Reader<'_> {
     fn steps(&mut self, node: Option<&Node>, file: &Origin) -> Vec<Step> {
         match node.map(|node| (&node.value, node.line)) {
             None | Some((Value::Null, _)) => Vec::new(),
-            Some((Value::List(items), _)) => items
-                .iter()
-                .filter_map(|item| self.step(item, file).map_err(|problem| self.problems.push(problem)).ok())
-                .collect(),
+            Some((Value::List(items), _)) => {
+                self.nesting += 1;
+                let steps = items.iter().filter_map(|item| self.step_within_limits(item, file)).collect();
+                self.nesting -= 1;
+                steps
+            }
             Some((_, line)) => {
-                self.problems.push(
+                self.mistakes.note(
                     Problem::new("expected a list of tasks").at(file.line(line)).remedy("Start each task with a dash."),
                 );
                 Vec::new()
             }
         }
+    }
+
+    fn step_within_limits(&mut self, node: &Node, file: &Origin) -> Option<Step> {
+        self.tasks += 1;
+        for (count, limit, excess) in [
+            (self.tasks, MAX_TASKS, "the playbook has more than 10,000 tasks"),
+            (self.nesting, MAX_NESTING, "blocks and imports are nested more than 64 levels deep"),
+        ] {
+            if count > limit {
+                let remedy = "Move the work into a script, and run that with `command`.";
+                self.mistakes.stop(Problem::new(excess).at(file.line(node.line)).remedy(remedy));
+            }
+        }
+        if self.mistakes.has_stopped() {
+            return None;
+        }
+        self.step(node, file).map_err(|problem| self.mistakes.note(problem)).ok()
     }
 
     fn step(&mut self, node: &Node, file: &Origin) -> Result<Step> {
@@ -89,7 +119,7 @@ impl Reader<'_> {
                 .remedy("Remove the import."));
         }
         let (text, file) = self.shelf.read(&name)?;
-        let root = yaml::parse(&text, &file)?;
+        let root = yaml::parse_part(&text, &file, &mut self.size)?;
         self.importing.push(name);
         let tasks = self.steps(Some(&root), &file);
         self.importing.pop();

@@ -1,0 +1,54 @@
+//! Collects what is wrong with an input, up to the point where more would help nobody.
+
+use crate::problem::Problem;
+
+const MAX_MISTAKES: usize = 100;
+/// A cause quotes the input, and a line of that may be as long as the file.
+const MAX_CAUSE_CHARS: usize = 600;
+
+#[derive(Default)]
+pub struct Mistakes {
+    problems: Vec<Problem>,
+    has_stopped: bool,
+}
+
+impl Mistakes {
+    pub fn note(&mut self, mut problem: Problem) {
+        problem.cause = shortened(problem.cause);
+        if self.has_stopped || self.problems.contains(&problem) {
+            return;
+        }
+        if self.problems.len() < MAX_MISTAKES {
+            self.problems.push(problem);
+        } else {
+            self.stop(
+                Problem::new("there are more than 100 mistakes, so the rest was not read")
+                    .remedy("Check that this is the right file, and correct those above."),
+            );
+        }
+    }
+
+    /// Notes a mistake after which there is no sense in reading on.
+    pub fn stop(&mut self, problem: Problem) {
+        if !std::mem::replace(&mut self.has_stopped, true) {
+            self.problems.push(problem);
+        }
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.has_stopped
+    }
+
+    pub fn finish<T>(self, value: T) -> Result<T, Vec<Problem>> {
+        if self.problems.is_empty() { Ok(value) } else { Err(self.problems) }
+    }
+}
+
+/// Keeps both ends, since the words around a quotation say what is wrong with it.
+fn shortened(cause: String) -> String {
+    let starts = || cause.char_indices().map(|(index, _)| index);
+    match (starts().nth(MAX_CAUSE_CHARS / 2), starts().nth_back(MAX_CAUSE_CHARS / 2)) {
+        (Some(head), Some(tail)) if head < tail => format!("{}…{}", &cause[..head], &cause[tail..]),
+        _ => cause,
+    }
+}

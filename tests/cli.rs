@@ -1,6 +1,9 @@
 //! The command line, as far as it goes without connecting to anything.
 #![allow(clippy::unwrap_used)]
 
+#[path = "cli/limits.rs"]
+mod limits;
+
 use std::process::Command;
 
 use serde_json::{Value, json};

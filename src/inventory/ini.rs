@@ -1,7 +1,9 @@
 //! The INI format.
 
+use std::collections::BTreeSet;
+
 use super::model::{ALL, Inventory, UNGROUPED, Variable, Variables};
-use crate::input::{Origin, Value, yaml};
+use crate::input::{Mistakes, Origin, Value, yaml};
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
@@ -16,23 +18,29 @@ enum Section {
 struct Reader<'a> {
     inventory: &'a mut Inventory,
     section: Section,
-    declared: Vec<String>,
+    declared: BTreeSet<String>,
     mentioned: Vec<(String, Origin)>,
 }
 
-pub fn read(inventory: &mut Inventory, text: &str, file: &Origin) -> Vec<Problem> {
+pub fn read(inventory: &mut Inventory, text: &str, file: &Origin, mistakes: &mut Mistakes) {
     let declared = inventory.group_names().chain([ALL, UNGROUPED]).map(str::to_owned).collect();
     let mut reader = Reader { inventory, section: Section::Hosts(UNGROUPED.into()), declared, mentioned: Vec::new() };
-    let mut problems = Vec::new();
     for (index, line) in text.lines().enumerate() {
         let origin = file.line(index + 1);
-        problems.extend(reader.line(line.trim(), &origin).err().map(|problem| problem.at(origin)));
+        let read = reader.line(line.trim(), &origin);
+        match (reader.inventory.check_size(), read) {
+            (Err(excess), _) => mistakes.stop(excess.at(origin)),
+            (_, Err(problem)) => mistakes.note(problem.at(origin)),
+            _ => {}
+        }
+        if mistakes.has_stopped() {
+            return;
+        }
     }
     for (group, origin) in reader.mentioned.iter().filter(|(group, _)| !reader.declared.contains(group)) {
         let problem = Problem::new(format!("there is no group named {group}")).at(origin);
-        problems.push(problem.remedy(format!("Correct the name, or add a [{group}] section.")));
+        mistakes.note(problem.remedy(format!("Correct the name, or add a [{group}] section.")));
     }
-    problems
 }
 
 impl Reader<'_> {
@@ -49,17 +57,18 @@ impl Reader<'_> {
             Section::Hosts(group) => {
                 let words = split_words(line)?;
                 let Some((pattern, assignments)) = words.split_first() else { return Ok(()) };
-                let variables =
-                    assignments.iter().map(|word| assignment(word, origin)).collect::<Result<Variables>>()?;
+                let variables = (assignments.iter())
+                    .map(|word| split_assignment(word).and_then(|(name, text)| variable(name, text, origin)))
+                    .collect::<Result<Variables>>()?;
                 self.inventory.add_hosts(group, pattern, variables, origin)
             }
             Section::Vars(group) => {
-                let (name, variable) = assignment(line, origin)?;
-                self.inventory.group_mut(group).variables.insert(name, variable);
+                let (name, text) = split_assignment(line)?;
+                self.inventory.add_variables(group, [variable(name, text.trim(), origin)?].into());
                 Ok(())
             }
             Section::Children(parent) => {
-                self.inventory.add_child(parent, group_name(bare)?)?;
+                self.inventory.add_child(parent, group_name(bare)?, origin)?;
                 self.mentioned.push((bare.to_owned(), origin.clone()));
                 Ok(())
             }
@@ -73,7 +82,7 @@ impl Reader<'_> {
             inner.ok_or_else(|| Problem::new("this section header has no closing ]").remedy("Write it as [GROUP]."))?;
         let (name, kind) = inner.split_once(':').unwrap_or((inner, "hosts"));
         let group = group_name(name)?.to_owned();
-        self.section = match kind {
+        let section = match kind {
             "hosts" => Section::Hosts(group.clone()),
             "children" => Section::Children(group.clone()),
             "vars" => Section::Vars(group.clone()),
@@ -82,11 +91,12 @@ impl Reader<'_> {
                 return Err(Problem::new(cause).remedy(choices(kind, &["vars", "children"])));
             }
         };
-        self.inventory.group_mut(&group);
+        self.inventory.add_group(&group)?;
+        self.section = section;
         if kind == "vars" {
             self.mentioned.push((group, origin.clone()));
         } else {
-            self.declared.push(group);
+            self.declared.insert(group);
         }
         Ok(())
     }
@@ -111,33 +121,32 @@ pub(super) fn split_words(line: &str) -> Result<Vec<String>> {
 
 pub(super) fn split_assignment(text: &str) -> Result<(&str, &str)> {
     text.split_once('=')
-        .map(|(name, value)| (name.trim(), value.trim()))
+        .map(|(name, value)| (name.trim(), value))
         .filter(|(name, _)| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)))
         // The text isn't repeated, as it may be half of a password.
         .ok_or_else(|| Problem::new("expected NAME=VALUE").remedy("Put quotes around a value that has spaces."))
 }
 
-fn assignment(text: &str, origin: &Origin) -> Result<(String, Variable)> {
-    let (name, value) = split_assignment(text)?;
-    Ok((name.to_owned(), Variable { value: literal(value), origin: origin.clone() }))
+fn variable(name: &str, text: &str, origin: &Origin) -> Result<(String, Variable)> {
+    Ok((name.to_owned(), Variable { value: literal(text)?, origin: origin.clone() }))
 }
 
 /// Ansible reads a value as a Python literal if it is one, and otherwise as text.
-fn literal(text: &str) -> Value {
+fn literal(text: &str) -> Result<Value> {
     let before_comment = text.split_once(" #").map_or(text, |(value, _)| value.trim_end());
     match before_comment {
         "True" | "False" => {
-            return Value::Bool { value: before_comment == "True", spelling: before_comment.to_owned() };
+            return Ok(Value::Bool { value: before_comment == "True", spelling: before_comment.to_owned() });
         }
-        "None" => return Value::Null,
+        "None" => return Ok(Value::Null),
         _ => {}
     }
     if let number @ Value::Number(_) = Value::number_or_text(before_comment) {
-        return number;
+        return Ok(number);
     }
     // Python's strings, lists and dicts are near enough to YAML's flow style.
     let looks_structured = text.starts_with(['"', '\'', '['])
         || text.starts_with('{') && !text.starts_with("{{") && !text.starts_with("{%");
-    let parsed = looks_structured.then(|| yaml::parse(text, &Origin::new("")).ok()).flatten();
-    parsed.map_or_else(|| Value::Text(text.to_owned()), |node| node.value)
+    let parsed = if looks_structured { yaml::parse_literal(text)? } else { None };
+    Ok(parsed.unwrap_or_else(|| Value::Text(text.to_owned())))
 }

@@ -6,7 +6,8 @@ use super::model::{ALL, Inventory, UNGROUPED};
 
 impl Inventory {
     pub fn host_json(&self, host: &str) -> Option<Map<String, Value>> {
-        Some(self.variables_of(host)?.into_iter().map(|(name, variable)| (name, variable.value.to_json())).collect())
+        let variables = self.hosts.contains_key(host).then(|| self.variables_of(host))?;
+        Some(variables.into_iter().map(|(name, variable)| (name.to_owned(), variable.value.to_json())).collect())
     }
 
     pub fn list_json(&self) -> Value {
@@ -15,8 +16,7 @@ impl Inventory {
                 Some((host.clone(), self.host_json(host).filter(|variables| !variables.is_empty())?.into()))
             })
             .collect();
-        let is_top =
-            |name: &&str| self.groups.iter().all(|(parent, group)| parent == ALL || !group.children.contains(*name));
+        let is_top = |name: &&str| self.parents(name).next().is_none();
         let top: Vec<&str> = [UNGROUPED].into_iter().chain(self.group_names().filter(is_top)).collect();
         let mut listing = json!({ "_meta": { "hostvars": hostvars }, ALL: { "children": top } });
         for (name, group) in self.groups.iter().filter(|(name, _)| *name != ALL) {

@@ -1,5 +1,6 @@
 //! Ansible's inventory formats. Knows nothing of etcd.
 
+mod ancestry;
 mod extra_vars;
 mod ini;
 mod listing;
@@ -14,44 +15,51 @@ use std::sync::Arc;
 pub use model::Inventory;
 pub use scope::HostScope;
 
-use crate::input::{self, Origin};
+use crate::input::{self, Mistakes, Origin};
 use crate::problem::Problem;
 
 /// Reads the files in order; later ones win. Reports every mistake it can find.
 pub fn load(paths: &[PathBuf], extra_vars: &[String]) -> Result<Arc<Inventory>, Vec<Problem>> {
     let mut inventory = Inventory::default();
-    let mut problems = Vec::new();
+    let mut mistakes = Mistakes::default();
     if paths.is_empty() {
-        problems.push(
+        mistakes.note(
             Problem::new("no inventory was given")
                 .remedy("Pass --inventory FILE. `scaleup init DIR` writes an example."),
         );
     }
     for path in paths {
         match input::read_text(path) {
-            Ok(text) => problems.extend(read(&mut inventory, path, &text)),
-            Err(problem) => problems.push(problem),
+            Ok(text) => read(&mut inventory, path, &text, &mut mistakes),
+            Err(problem) => mistakes.note(problem),
         }
         note_folder(&mut inventory, path);
     }
     for argument in extra_vars {
         match extra_vars::parse(argument) {
             Ok(variables) => inventory.extra_vars.extend(variables),
-            Err(problem) => problems.push(problem),
+            Err(problem) => mistakes.note(problem),
         }
     }
-    if problems.is_empty() { Ok(Arc::new(inventory)) } else { Err(problems) }
+    finish(inventory, mistakes)
 }
 
-fn read(inventory: &mut Inventory, path: &Path, text: &str) -> Vec<Problem> {
+fn finish(mut inventory: Inventory, mut mistakes: Mistakes) -> Result<Arc<Inventory>, Vec<Problem>> {
+    if !mistakes.has_stopped() {
+        inventory.ancestry = inventory.trace_ancestry().map_err(|problem| mistakes.note(problem)).unwrap_or_default();
+    }
+    mistakes.finish(Arc::new(inventory))
+}
+
+fn read(inventory: &mut Inventory, path: &Path, text: &str, mistakes: &mut Mistakes) {
     let origin = Origin::new(&path.display().to_string());
     if text.starts_with("$ANSIBLE_VAULT") || text.starts_with("#!") && is_executable(path) {
         let problem = Problem::new("encrypted and executable inventories are not supported");
-        return vec![
-            problem.at(origin).remedy("Save the output of `ansible-inventory --list --yaml`, and pass that file."),
-        ];
+        let remedy = "Save the output of `ansible-inventory --list --yaml`, and pass that file.";
+        return mistakes.note(problem.at(origin).remedy(remedy));
     }
-    if is_yaml(path, text) { yaml::read(inventory, text, &origin) } else { ini::read(inventory, text, &origin) }
+    let read = if is_yaml(path, text) { yaml::read } else { ini::read };
+    read(inventory, text, &origin, mistakes);
 }
 
 fn is_executable(path: &Path) -> bool {
@@ -86,7 +94,7 @@ fn note_folder(inventory: &mut Inventory, path: &Path) {
 
 #[cfg(test)]
 pub fn from_text(text: &str) -> Result<Arc<Inventory>, Vec<Problem>> {
-    let mut inventory = Inventory::default();
-    let problems = read(&mut inventory, Path::new("hosts"), text);
-    if problems.is_empty() { Ok(Arc::new(inventory)) } else { Err(problems) }
+    let (mut inventory, mut mistakes) = (Inventory::default(), Mistakes::default());
+    read(&mut inventory, Path::new("hosts"), text, &mut mistakes);
+    finish(inventory, mistakes)
 }

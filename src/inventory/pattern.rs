@@ -4,9 +4,14 @@ use std::net::Ipv6Addr;
 
 use crate::problem::{Problem, Result};
 
-const MAX_HOSTS: usize = 100_000;
+pub const MAX_HOSTS: usize = 100_000;
+/// That of a DNS name. It bounds the zero padding and the number of ranges too.
+pub const MAX_NAME_BYTES: usize = 255;
 
 pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>)> {
+    if pattern.len() > MAX_NAME_BYTES {
+        return Err(Problem::new("a host name or pattern is longer than 255 bytes").remedy("Write one host a line."));
+    }
     let (name, port) = split_port(pattern)?;
     let mut names = vec![String::new()];
     let mut rest = name;

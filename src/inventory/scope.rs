@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use minijinja::value::{Enumerator, Object};
 
-use super::model::{ALL, Inventory, UNGROUPED, Variables};
-use crate::input::{Origin, Value, jinja};
+use super::model::{ALL, Inventory, UNGROUPED};
+use crate::input::{Origin, Value, budget, jinja, text_size};
 use crate::problem::Result;
 
 /// A longer chain of variables is taken for a loop.
@@ -15,14 +15,16 @@ const MAX_INDIRECTION: usize = 24;
 pub struct HostScope {
     inventory: Arc<Inventory>,
     host: String,
-    variables: Arc<Variables>,
     depth: usize,
 }
 
 impl HostScope {
     pub fn new(inventory: &Arc<Inventory>, host: &str) -> Option<Self> {
-        let variables = Arc::new(inventory.variables_of(host)?);
-        Some(Self { inventory: inventory.clone(), host: host.to_owned(), variables, depth: 0 })
+        inventory.hosts.contains_key(host).then(|| Self {
+            inventory: inventory.clone(),
+            host: host.to_owned(),
+            depth: 0,
+        })
     }
 
     pub fn host(&self) -> &str {
@@ -30,18 +32,23 @@ impl HostScope {
     }
 
     pub fn names(&self) -> impl Iterator<Item = (&str, &Origin)> {
-        self.variables.iter().map(|(name, variable)| (name.as_str(), &variable.origin))
+        self.inventory.variables_of(&self.host).into_iter().map(|(name, variable)| (name, &variable.origin))
     }
 
-    pub fn get(&self, name: &str) -> Result<Option<(Value, &Origin)>> {
-        let Some(variable) = self.variables.get(name) else { return Ok(None) };
-        let expanded = self.expand(name, &variable.value).map_err(|error| {
+    /// Where the value that counts for this host was written.
+    pub fn origin(&self, name: &str) -> Option<&Origin> {
+        self.inventory.variable(&self.host, name).map(|variable| &variable.origin)
+    }
+
+    pub fn get(&self, name: &str) -> Result<Option<Value>> {
+        let Some(variable) = self.inventory.variable(&self.host, name) else { return Ok(None) };
+        let expanded = jinja::whole(|| self.expand(name, &variable.value)).map_err(|error| {
             jinja::problem(error)
                 .context(name)
                 .at(&variable.origin)
                 .remedy("Correct the expression, or give a plain value.")
         })?;
-        Ok(Some((Value::from_jinja(&expanded), &variable.origin)))
+        Ok(Some(Value::from_jinja(&expanded)))
     }
 
     pub fn to_jinja(&self) -> minijinja::Value {
@@ -50,33 +57,64 @@ impl HostScope {
 
     fn expand(&self, name: &str, value: &Value) -> Result<minijinja::Value, minijinja::Error> {
         if self.depth > MAX_INDIRECTION {
-            return Err(jinja::error(format!("{name} is defined in terms of itself")));
+            return Err(jinja::error(format!("{name} is defined in terms of itself, or through more than 24 others")));
         }
+        budget::spend(value.size())?;
         let deeper = Self { depth: self.depth + 1, ..self.clone() }.to_jinja();
-        value.to_jinja(&|text| jinja::expand(text, &deeper))
+        value.to_jinja(&|text| jinja::expand_lazily(text, &deeper))
     }
 }
 
 impl Object for HostScope {
     fn get_value(self: &Arc<Self>, key: &minijinja::Value) -> Option<minijinja::Value> {
-        let inventory = &self.inventory;
-        let list = |names: Vec<&str>| minijinja::Value::from(names.into_iter().map(str::to_owned).collect::<Vec<_>>());
+        let (inventory, groups) = (&self.inventory, self.inventory.groups_of(&self.host));
+        // The search may pass through every one of them.
+        if let Err(error) = budget::spend(groups.len() / 4) {
+            return Some(error.into());
+        }
         Some(match key.as_str()? {
             "inventory_hostname" => self.host.as_str().into(),
             "inventory_hostname_short" => self.host.split('.').next()?.into(),
             "inventory_dir" => inventory.folder.as_ref()?.display().to_string().into(),
-            "group_names" => list(inventory.groups_of(&self.host).into_iter().filter(|name| *name != ALL).collect()),
-            "groups" => minijinja::Value::from_pairs(
-                (inventory.group_names().chain([ALL, UNGROUPED]))
-                    .map(|name| (name, list(inventory.hosts_in(name).into_iter().collect()))),
-            ),
+            "group_names" => names(groups.iter().map(String::as_str).filter(|name| *name != ALL)).into(),
+            "groups" => minijinja::Value::from_object(AllGroups(inventory.clone())),
             "hostvars" => minijinja::Value::from_object(AllHosts { inventory: inventory.clone(), depth: self.depth }),
-            name => self.expand(name, &self.variables.get(name)?.value).unwrap_or_else(minijinja::Value::from),
+            name => {
+                self.expand(name, &inventory.variable(&self.host, name)?.value).unwrap_or_else(minijinja::Value::from)
+            }
         })
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(self.variables.keys().map(|name| name.as_str().into()).collect())
+        Enumerator::Values(names(self.names().map(|(name, _)| name)))
+    }
+}
+
+/// Stops short if the budget runs out, which fails the expansion as a whole.
+fn names<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<minijinja::Value> {
+    names.into_iter().take_while(|name| budget::spend(text_size(name)).is_ok()).map(Into::into).collect()
+}
+
+#[derive(Debug)]
+struct AllGroups(Arc<Inventory>);
+
+impl Object for AllGroups {
+    fn get_value(self: &Arc<Self>, key: &minijinja::Value) -> Option<minijinja::Value> {
+        let (inventory, name) = (&self.0, key.as_str()?);
+        let searched = match name {
+            ALL | UNGROUPED => inventory.hosts.len(),
+            _ if !inventory.groups.contains_key(name) => return None,
+            _ => (inventory.descendants(name).into_iter().filter_map(|name| inventory.groups.get(name)))
+                .map(|group| group.children.len() + group.hosts.len())
+                .sum(),
+        };
+        Some(budget::spend(searched).map_or_else(Into::into, |()| names(inventory.hosts_in(name)).into()))
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        let mut groups = names(self.0.group_names().chain([ALL, UNGROUPED]));
+        groups.sort();
+        Enumerator::Values(groups)
     }
 }
 
@@ -92,6 +130,6 @@ impl Object for AllHosts {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(self.inventory.hosts.keys().map(|name| name.as_str().into()).collect())
+        Enumerator::Values(names(self.inventory.hosts.keys().map(String::as_str)))
     }
 }

@@ -1,23 +1,22 @@
 //! The YAML format.
 
 use super::model::{Inventory, Variable, Variables};
-use crate::input::{Node, Origin, Value, yaml};
+use crate::input::{Mistakes, Node, Origin, Value, yaml};
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
 struct Reader<'a> {
     inventory: &'a mut Inventory,
     file: &'a Origin,
-    problems: Vec<Problem>,
+    mistakes: &'a mut Mistakes,
 }
 
-pub fn read(inventory: &mut Inventory, text: &str, file: &Origin) -> Vec<Problem> {
-    let mut reader = Reader { inventory, file, problems: Vec::new() };
+pub fn read(inventory: &mut Inventory, text: &str, file: &Origin, mistakes: &mut Mistakes) {
+    let mut reader = Reader { inventory, file, mistakes };
     match yaml::parse(text, file) {
         Ok(root) => reader.each(&root, "the inventory", |reader, name, group| reader.group(name, group)),
-        Err(problem) => reader.problems.push(problem),
+        Err(problem) => reader.mistakes.note(problem),
     }
-    reader.problems
 }
 
 impl Reader<'_> {
@@ -26,16 +25,23 @@ impl Reader<'_> {
         match entries(map, what, self.file) {
             Ok(entries) => {
                 for (key, node) in entries {
-                    let problem = visit(self, key, node).err();
-                    self.problems.extend(problem.map(|problem| problem.at(self.file.line(node.line))));
+                    if self.mistakes.has_stopped() {
+                        return;
+                    }
+                    let (visited, origin) = (visit(self, key, node), self.file.line(node.line));
+                    match (self.inventory.check_size(), visited) {
+                        (Err(excess), _) => self.mistakes.stop(excess.at(origin)),
+                        (_, Err(problem)) => self.mistakes.note(problem.at(origin)),
+                        _ => {}
+                    }
                 }
             }
-            Err(problem) => self.problems.push(problem),
+            Err(problem) => self.mistakes.note(problem),
         }
     }
 
     fn group(&mut self, name: &str, body: &Node) -> Result<()> {
-        self.inventory.group_mut(name);
+        self.inventory.add_group(name)?;
         self.each(body, &format!("group {name}"), |reader, key, node| reader.section(name, key, node));
         Ok(())
     }
@@ -50,10 +56,10 @@ impl Reader<'_> {
                 reader.inventory.add_hosts(group, pattern, variables, &reader.file.line(host.line))
             }),
             ("children", _) => self.each(node, "children", |reader, child, body| {
-                reader.inventory.add_child(group, child)?;
+                reader.inventory.add_child(group, child, &reader.file.line(body.line))?;
                 reader.group(child, body)
             }),
-            ("vars", _) => self.inventory.group_mut(group).variables.extend(variables(node, "vars", self.file)?),
+            ("vars", _) => self.inventory.add_variables(group, variables(node, "vars", self.file)?),
             _ => {
                 let cause = format!("group {group} has an unknown key, `{key}`");
                 return Err(Problem::new(cause).remedy(choices(key, &["hosts", "vars", "children"])));

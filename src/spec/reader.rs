@@ -1,31 +1,58 @@
 //! Reads variables by type, and collects what is wrong with them.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::vocabulary::Names;
 use crate::address::Address;
-use crate::input::Value;
+use crate::input::{Mistakes, Origin, Value, budget};
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::ssh::expand_home;
 use crate::wording::choices;
 
+/// For all hosts together, since a group's expression is expanded for each of them.
+const MAX_STEPS: usize = 5 * budget::MAX_STEPS;
+
 #[derive(Default)]
 pub struct Reader {
-    problems: Vec<Problem>,
+    mistakes: Mistakes,
+    steps: usize,
+    /// Definitions that failed to expand for one host, and are not tried for the next.
+    failed: BTreeSet<(&'static str, String)>,
 }
 
 impl Reader {
     /// Nothing if the variable is unset, empty or wrong; in the last case the problem is kept.
     pub fn get<T>(&mut self, scope: &HostScope, names: Names, parse: impl Fn(&Value) -> Result<T>) -> Option<T> {
-        let found = names.iter().find_map(|name| match scope.get(name) {
-            Ok(Some((value, origin))) if value != Value::Null && value.spelling() != Some("") => Some(
-                parse(&value).map_err(|problem| Problem { place: Some(origin.to_string()), ..problem.context(name) }),
-            ),
-            Ok(_) => None,
-            Err(problem) => Some(Err(problem)),
+        for name in names {
+            let Some(origin) = scope.origin(name) else { continue };
+            let value = self.expand(scope, name, origin)?;
+            if value != Value::Null && value.spelling() != Some("") {
+                let placed = |problem: Problem| Problem { place: Some(origin.to_string()), ..problem.context(name) };
+                return parse(&value).map_err(|problem| self.complain(placed(problem))).ok();
+            }
+        }
+        None
+    }
+
+    fn expand(&mut self, scope: &HostScope, name: &'static str, origin: &Origin) -> Option<Value> {
+        let definition = (name, origin.to_string());
+        if self.mistakes.has_stopped() || self.failed.contains(&definition) {
+            return None;
+        }
+        let (expanded, steps) = budget::measure(|| scope.get(name));
+        let value = expanded.unwrap_or_else(|problem| {
+            self.failed.insert(definition);
+            self.complain(problem);
+            None
         });
-        found?.map_err(|problem| self.complain(problem)).ok()
+        self.steps += steps;
+        if self.steps > MAX_STEPS {
+            let problem = Problem::new("the etcd hosts' variables take more than 10,000,000 steps to expand");
+            self.mistakes.stop(problem.at(origin).remedy("Simplify the expressions, or give plain values."));
+        }
+        value
     }
 
     /// A variable about the whole cluster, on which the hosts that set it must agree.
@@ -45,13 +72,11 @@ impl Reader {
     }
 
     pub fn complain(&mut self, problem: Problem) {
-        if !self.problems.contains(&problem) {
-            self.problems.push(problem);
-        }
+        self.mistakes.note(problem);
     }
 
     pub fn finish<T>(self, value: T) -> Result<T, Vec<Problem>> {
-        if self.problems.is_empty() { Ok(value) } else { Err(self.problems) }
+        self.mistakes.finish(value)
     }
 }
 

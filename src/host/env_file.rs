@@ -1,5 +1,8 @@
 //! Environment files. systemd strips quotes from a value, and a container engine keeps them.
 
+#[cfg(test)]
+mod properties;
+
 use std::collections::BTreeMap;
 
 use super::Runtime;

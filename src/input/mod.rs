@@ -1,8 +1,12 @@
 //! Text that people write: files, YAML, values and Jinja. Knows nothing of inventories or etcd.
 
+#[cfg(test)]
+pub mod arbitrary;
 pub mod budget;
 pub mod jinja;
 mod mistakes;
+#[cfg(test)]
+mod properties;
 mod shape;
 mod value;
 pub mod yaml;

@@ -6,6 +6,8 @@ mod ini;
 mod listing;
 mod model;
 mod pattern;
+#[cfg(test)]
+mod properties;
 mod scope;
 mod yaml;
 

@@ -2,6 +2,8 @@
 
 mod action;
 mod fields;
+#[cfg(test)]
+mod properties;
 mod reader;
 
 pub use action::{Action, Command, ServiceState};

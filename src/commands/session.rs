@@ -58,7 +58,7 @@ impl<'a> Session<'a> {
             if let Some(exit) = self.act_on(&sighting).await.map_err(|stop| self.part_way(stop, &sighting))? {
                 return Ok(exit);
             }
-            sighting = self.look().await?;
+            sighting = self.look().await.map_err(|stop| self.part_way(stop, &sighting))?;
         }
         let problem =
             Problem::new("the cluster keeps changing").remedy("`scaleup status` shows which members are unwell.");

@@ -113,7 +113,9 @@ impl<'a> Run<'a> {
 
     pub async fn execute(&self, previews: &[Preview]) -> Result<(), Failure> {
         self.inputs.fleet.allow_changes();
-        self.mark_hosts().await;
+        if let Some(mark) = &self.inputs.plan.mark {
+            self.mark_hosts(mark).await;
+        }
         for (operation, targets) in self.schedule() {
             // These complete what the operation before them began.
             let is_a_sequel = matches!(operation, Operation::Retire | Operation::Recover | Operation::Restore);

@@ -25,16 +25,17 @@ const DOWNLOAD: Script = Script::reading(include_str!("scripts/download.sh"), 60
 pub(super) struct Script {
     source: &'static str,
     changes: bool,
+    takes_turns: bool,
     deadline: Duration,
 }
 
 impl Script {
     pub const fn reading(source: &'static str, seconds: u64) -> Self {
-        Self { source, changes: false, deadline: Duration::from_secs(seconds) }
+        Self { source, changes: false, takes_turns: false, deadline: Duration::from_secs(seconds) }
     }
 
     pub const fn changing(source: &'static str, seconds: u64) -> Self {
-        Self { changes: true, ..Self::reading(source, seconds) }
+        Self { changes: true, takes_turns: true, ..Self::reading(source, seconds) }
     }
 }
 
@@ -111,7 +112,8 @@ impl Host {
             return Ok((script.source.to_owned(), Vec::new()));
         }
         let number = self.calls.replace(self.calls.get() + 1);
-        let arguments = vec![self.claim.borrow().clone(), number.to_string(), input_length];
+        let arguments =
+            vec![self.claim.borrow().clone(), number.to_string(), input_length, script.takes_turns.to_string()];
         Ok((format!("work() {{\n{}}}\n{CALL}", script.source), arguments))
     }
 
@@ -130,22 +132,32 @@ impl Host {
     }
 
     /// Runs a script to its end, whatever its exit status. If the connection drops, the outcome is read back.
-    async fn attempt(&self, script: Script, arguments: &[&str], input: &[u8]) -> Result<Output> {
+    /// That may be the first that the host hears of the script, so it must pass `recheck` first.
+    async fn attempt(
+        &self,
+        script: Script,
+        arguments: &[&str],
+        input: &[u8],
+        recheck: impl AsyncFn() -> Result<()>,
+    ) -> Result<Output> {
         let input = BASE64_STANDARD.encode(input).into_bytes();
         let call = self.call(script, input.len().to_string())?;
-        let can_repeat = !script.changes || !self.claim.borrow().is_empty();
-        let mut sendings = 0;
-        let problem = loop {
-            sendings += 1;
-            match self.send(&call, arguments, stream::iter([Ok(input.clone())]), script.deadline).await {
-                Ok(output) => return Ok(output),
-                Err(ExecError::Disconnected) if can_repeat && sendings < MOST_SENDINGS => {}
-                Err(ExecError::Other(problem)) if sendings == 1 => break problem,
-                Err(error) if script.changes => break Problem::from(error).context("its outcome is unknown"),
-                Err(error) => break error.into(),
-            }
+        let send = || self.send(&call, arguments, stream::iter([Ok(input.clone())]), script.deadline);
+        let resend = async || {
+            self.connection.reopen().await?;
+            recheck().await?;
+            send().await
         };
-        Err(problem.at(&self.name))
+        let can_repeat = !script.changes || !self.claim.borrow().is_empty();
+        let (mut sent, mut sendings) = (send().await, 1);
+        while can_repeat && matches!(sent, Err(ExecError::Disconnected)) && sendings < MOST_SENDINGS {
+            (sent, sendings) = (resend().await, sendings + 1);
+        }
+        sent.map_err(|error| {
+            let is_unknown = script.changes && (sendings > 1 || !matches!(error, ExecError::Other(_)));
+            let problem = Problem::from(error).at(&self.name);
+            if is_unknown { problem.context("its outcome is unknown") } else { problem }
+        })
     }
 
     fn records(&self, output: &Output) -> Result<Records> {
@@ -157,7 +169,17 @@ impl Host {
     }
 
     pub(super) async fn feed(&self, script: Script, arguments: &[&str], input: &[u8]) -> Result<Records> {
-        self.records(&self.attempt(script, arguments, input).await?)
+        self.records(&self.attempt(script, arguments, input, async || Ok(())).await?)
+    }
+
+    /// For a script that is safe only while `recheck` holds.
+    pub(super) async fn run_checked(
+        &self,
+        script: Script,
+        arguments: &[&str],
+        recheck: impl AsyncFn() -> Result<()>,
+    ) -> Result<Records> {
+        self.records(&self.attempt(script, arguments, &[], recheck).await?)
     }
 
     pub(super) async fn run(&self, script: Script, arguments: &[&str]) -> Result<Records> {
@@ -189,9 +211,11 @@ impl Host {
     /// Runs an operator's own command, without a shell. The host kills it at its deadline.
     pub async fn command(&self, words: &[String], folder: &str, input: &[u8], deadline: Duration) -> Result<Output> {
         let script = Script::changing(include_str!("scripts/command.sh"), (deadline + COMMAND_GRACE).as_secs());
+        // Several newcomers may delegate one to the same host.
+        let script = Script { takes_turns: false, ..script };
         let (seconds, started) = (deadline.as_secs().to_string(), Instant::now());
         let arguments: Vec<&str> = [&seconds, folder].into_iter().chain(words.iter().map(String::as_str)).collect();
-        let output = self.attempt(script, &arguments, input).await?;
+        let output = self.attempt(script, &arguments, input, async || Ok(())).await?;
         // The statuses with which `timeout` reports a TERM and a KILL.
         if [124, 137].contains(&output.status) && started.elapsed() >= deadline {
             let cause = format!("the command did not finish within {seconds} s, and was killed");

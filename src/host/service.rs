@@ -58,6 +58,16 @@ impl HeldPorts {
 impl Host {
     /// Takes the steps in one go, even if the connection drops. Gives the host's time of a start.
     pub async fn service(&self, unit: &str, steps: &[Step<'_>]) -> Result<Option<i64>> {
+        self.service_checked(unit, steps, async || Ok(())).await
+    }
+
+    /// `recheck` is asked if the steps must be sent again.
+    pub async fn service_checked(
+        &self,
+        unit: &str,
+        steps: &[Step<'_>],
+        recheck: impl AsyncFn() -> Result<()>,
+    ) -> Result<Option<i64>> {
         let mut arguments = vec![unit];
         for step in steps {
             match step {
@@ -70,7 +80,7 @@ impl Host {
                 Step::OwnFolder { path, user } => arguments.extend(["own", path, user]),
             }
         }
-        Ok(self.run(SERVICE, &arguments).await?.text("started").parse().ok())
+        Ok(self.run_checked(SERVICE, &arguments, recheck).await?.text("started").parse().ok())
     }
 
     pub async fn service_state(&self, unit: &str) -> Result<ServiceState> {

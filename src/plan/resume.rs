@@ -25,7 +25,7 @@ pub fn resume(wish: &Wish, observation: &Observation) -> Option<Resumption> {
 
     let done = match &orders.goal {
         Goal::Recover => (mark.is_recovering && can_regrow(wish, observation))
-            .then(|| Problem::new("an unfinished run has done the recovery itself, so this one does what is left")),
+            .then(|| Problem::new("no recovery is needed now, so this run does what an unfinished one has left")),
         Goal::Restore(file) => has_served_from(&file.sha256, observation).then(|| {
             Problem::new(
                 "an unfinished run has restored this snapshot, so this one keeps that data and does what is left",
@@ -90,8 +90,13 @@ impl Planner<'_> {
         let mut restores = marks(self.observation).filter_map(|mark| mark.restored.clone());
         mark.restored = restores.find(|restored| restored.cluster_id == cluster.id.to_string());
         mark.is_recovering |= matches!(orders.goal, Goal::Recover);
-        let id_of = |host: &str| cluster.seat_of(host).map(|seat| seat.member.id.to_string());
-        mark.given_up.extend(orders.replace.iter().map(|host| (host.clone(), id_of(host))));
+        for host in &orders.replace {
+            let member = cluster.seat_of(host).map(|seat| &seat.member);
+            // One that is joining is the rebuilt member, not the one that was meant.
+            if !mark.given_up.contains_key(host) || member.is_some_and(|member| !member.is_pending()) {
+                mark.given_up.insert(host.clone(), member.map(|member| member.id.to_string()));
+            }
+        }
         for seat in cluster.seats.iter().filter(|seat| seat.member.has_started()) {
             seat.host.iter().for_each(|host| mark.remember(host, &seat.member));
         }

@@ -112,6 +112,11 @@ impl Connection {
         }
     }
 
+    /// Waits for it to be open.
+    pub async fn reopen(&self) -> Result<()> {
+        self.session().await.map(drop)
+    }
+
     pub async fn exec(&self, command: &str) -> Result<Exec> {
         let starting = async {
             loop {

@@ -22,6 +22,8 @@ const PIECE_BYTES: usize = 64 << 10;
 pub enum ExecError {
     /// The command may have run, in whole or in part.
     Disconnected,
+    /// It may still be running.
+    TooSlow(Duration),
     Other(Problem),
 }
 
@@ -35,6 +37,9 @@ impl From<ExecError> for Problem {
     fn from(error: ExecError) -> Self {
         match error {
             ExecError::Disconnected => Self::new(DialError::Disconnected),
+            ExecError::TooSlow(deadline) => {
+                Self::new(format!("the host did not finish a command within {} s", deadline.as_secs()))
+            }
             ExecError::Other(problem) => problem,
         }
     }
@@ -117,7 +122,7 @@ impl Exec {
                 }
             }
             tokio::join!(timeout(deadline, writer.eof()), sleep(deadline)).0.ok();
-            Err(Problem::new(format!("the host did not finish a command within {} s", deadline.as_secs())))
+            Err(ExecError::TooSlow(deadline))
         };
         let receiving = async {
             while self.receive().await? {}

@@ -93,3 +93,10 @@ fn two_sessions_a_connection_are_enough() {
 fn one_session_a_connection_is_enough() {
     commands_that_time_out_leave_room_for_the_next(1);
 }
+
+#[test]
+fn a_runaway_command_fills_neither_the_host_nor_the_operators_machine() {
+    let lab = lab_with_task("- command: sh -c 'yes >&2 & yes; kill $!; df --output=used /run | tail -n 1 >/root/used'");
+    lab.scaleup("--yes --playbooks playbooks").exits(3).says("more than 32 MiB");
+    assert!(lab.on("h2", "cat /root/used").parse::<u32>().unwrap() < 100 << 10);
+}

@@ -142,3 +142,43 @@ fn the_same_replace_rebuilds_each_host_once_and_a_blank_one_keeps_its_name() {
     assert!(lab.member_id("h1") == ids[0] && lab.member_id("h2") != ids[1]);
     lab.assert_voters("h1 h2 h3");
 }
+
+#[test]
+fn a_restore_is_not_done_again_when_the_restored_host_dies() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.inventory("h[1:3]", "");
+    lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
+    lab.insert_task(
+        "join.yml",
+        "Compare its data with a member's",
+        &format!("{}\n  when: member.host == 'h3'", lab.operator_task("kill -9 $PPID")),
+    );
+    lab.sh(&format!("{} || exit $?", Lab::scaleup_line("recover --from-snapshot etcd.db --yes --playbooks playbooks")))
+        .exits(137);
+    let writer = lab.keep_writing_to("h2 h3");
+    lab.cut_power("h1");
+
+    lab.scaleup("recover --from-snapshot etcd.db --yes").exits(3).says("has restored this snapshot");
+    lab.power_on("h1");
+    lab.scaleup("recover --from-snapshot etcd.db --yes").exits(0);
+    writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+#[test]
+fn a_backup_that_runs_out_of_room_never_takes_the_place_of_the_config() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.inventory("h1", "h2");
+    lab.on("h1", "mount -t tmpfs -o size=40m small /var/backups");
+    let before = lab.on("h1", "cat /etc/default/etcd");
+    lab.insert_task("convert.yml", "Write the config", "- command: sh -c 'cat /dev/zero >/var/backups/filler; true'");
+
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("No space left");
+    assert_eq!(lab.on("h1", "cat /etc/default/etcd"), before);
+
+    lab.on("h1", "rm /var/backups/filler");
+    lab.scaleup("--yes").exits(0);
+    lab.adopt_new_ca();
+    lab.assert_voters("h1=default h2");
+}

@@ -16,6 +16,7 @@ mod network;
 mod new_ca;
 mod output;
 mod playbooks;
+mod quoting;
 mod rebuild;
 mod recover;
 mod refusals;

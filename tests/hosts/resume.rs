@@ -160,7 +160,7 @@ fn a_recovery_that_is_killed_is_finished_by_the_same_command() {
     lab.kill_before("recover.yml", "Back its data up, and drop the others from its log", "recover");
     lab.kill_before("recover.yml", "Start etcd", "recover");
     lab.kill_before("join.yml", "Start etcd", "recover");
-    lab.scaleup("recover --yes").exits(0).says("has done the recovery itself");
+    lab.scaleup("recover --yes").exits(0).says("no recovery is needed now");
     lab.scaleup("recover --yes").exits(3).says("the cluster has quorum");
 
     lab.assert_voters("h1 h2");

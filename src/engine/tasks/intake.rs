@@ -20,6 +20,8 @@ const SLOWEST_INDEXING_BYTES_PER_SECOND: u64 = 4 << 20;
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// One may break off, and one be out of date as it arrives. More than that is a loop.
 const MOST_TRANSFERS: usize = 3;
+/// A member that has stored this, and the database three times over, is not still catching up.
+const LARGEST_LOG_BYTES: u64 = 1 << 30;
 /// The longest `timeout` that a playbook may give.
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 
@@ -75,6 +77,7 @@ impl<'r, 'a> Patience<'r, 'a> {
         let (target, expected_bytes) = (self.target, self.db_bytes());
         let by_size = STALL_PATIENCE + Duration::from_secs(expected_bytes / SLOWEST_INDEXING_BYTES_PER_SECOND);
         let patience = self.timeout.unwrap_or(by_size);
+        let plausible_bytes = expected_bytes.saturating_mul(3).saturating_add(LARGEST_LOG_BYTES);
         let (mut last, mut transfers) = (Intake::default(), BTreeSet::new());
         while self.moved_at.get().elapsed() < patience {
             sleep(WATCH_INTERVAL).await;
@@ -95,7 +98,9 @@ impl<'r, 'a> Patience<'r, 'a> {
                 let (host, attempt) = (target.host_name(), transfers.len());
                 self.run.inputs.listener.hear(&Event::Transfer { host, bytes: *received, expected_bytes, attempt });
                 self.note_progress();
-            } else if self.counts_growth && intake.stored_bytes > last.stored_bytes {
+            } else if self.counts_growth
+                && (last.stored_bytes.saturating_add(1)..plausible_bytes).contains(&intake.stored_bytes)
+            {
                 self.note_progress();
             }
             last = intake;

@@ -122,7 +122,9 @@ pub fn rehearse(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<(
     match action {
         Action::Template { dest, .. } => files::destination(target, dest).map(drop),
         Action::Service { copy_data, .. } => flag(target, copy_data.as_deref()).map(drop),
-        Action::Command(command) => command::words(target, command).and(command::delegate(run, target, command)).map(drop),
+        Action::Command(command) => {
+            command::words(target, command).and(command::delegate(run, target, command)).map(drop)
+        }
         _ => Ok(()),
     }
 }

@@ -38,13 +38,14 @@ pub async fn ensure(
     let members_own = target.facts.installation().filter(|_| target.join().is_none()).map(Installation::stores);
     let stores = members_own.unwrap_or_else(|| vec![format!("{data_dir}/member")]);
     let mut steps = Vec::new();
+    let change = if starts {
+        |is_healthy| Change::RestartVoter { is_healthy }
+    } else {
+        |is_healthy| Change::StopVoter { is_healthy }
+    };
+    let clear_the_way = async || if stops { guard::before_stop(run, target, change).await } else { Ok(()) };
+    clear_the_way().await?;
     if stops {
-        let change = if starts {
-            |is_healthy| Change::RestartVoter { is_healthy }
-        } else {
-            |is_healthy| Change::StopVoter { is_healthy }
-        };
-        guard::before_stop(run, target, change).await?;
         progress.has_restarted.set(true);
         steps.push(Step::Stop);
         steps.extend(stores.iter().filter(|_| copy_data).map(|folder| Step::Copy { folder, into: &copy }));
@@ -70,7 +71,7 @@ pub async fn ensure(
     }
     run.touched.set(run.touched.get() || stops || starts);
     progress.has_started.set(progress.has_started.get() || starts);
-    let started_at = target.host.service(&config.unit, &steps).await?;
+    let started_at = target.host.service_checked(&config.unit, &steps, clear_the_way).await?;
     progress.started_at.set(started_at.or(progress.started_at.get()));
     if stops && copy_data {
         run.inputs.listener.hear(&Event::Saved {

@@ -79,10 +79,12 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restorati
     target.host.adopt_unpacked(&target.config.host_path(&target.config.data_dir), user).await?;
     let log = log_of(&target.host, Some(&installation)).await?;
     // Without this, the same command would restore again, over whatever is written from now on.
+    // This host must have it. The others get it in case this one dies.
     let mut mark = run.inputs.plan.mark.clone().unwrap_or_default();
     mark.restored =
         Some(Restored { snapshot_sha256: restoration.snapshot_sha256.clone(), cluster_id: log.cluster.to_string() });
     target.host.mark(&mark).await.map_err(|problem| problem.remedy("Check the free space in /var/lib."))?;
+    run.mark_hosts(&mark).await;
     run.live.start_over(log.cluster);
     target.progress.member_id.set(Some(log.member));
     Ok(true)

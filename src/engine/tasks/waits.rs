@@ -58,7 +58,7 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
     let (mut round, mut rounds, mut furthest) = (None, 0, 0);
     let waiting = patience.poll(async || {
         let applied = own_status(run, id).await?.applied_index;
-        if applied > furthest {
+        if applied > furthest && round.is_some() {
             furthest = applied;
             patience.note_progress();
         }

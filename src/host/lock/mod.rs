@@ -32,8 +32,8 @@ pub struct Lock {
     machines: Vec<Machine>,
     /// Counts the requests for a renewal.
     requested: watch::Sender<u64>,
-    /// The latest request that any host has answered.
-    confirmed: watch::Sender<u64>,
+    /// Changes with each answer to one.
+    answered: watch::Sender<()>,
     renewed_at: Cell<Option<Instant>>,
 }
 
@@ -42,6 +42,8 @@ struct Machine {
     hosts: Vec<Rc<Host>>,
     badge: Rc<Badge>,
     latch: RefCell<Option<Latch>>,
+    /// The latest request that it has answered.
+    confirmed: Cell<u64>,
 }
 
 impl Lock {
@@ -53,18 +55,15 @@ impl Lock {
         for (host, opened) in hosts.iter().zip(join_all(hosts.iter().map(open)).await) {
             let Ok(latch) = opened.map_err(|problem| fleet.give_up(&host.name, problem)) else { continue };
             let entry = by_machine.entry(latch.machine.clone());
-            let machine = Machine { hosts: Vec::new(), badge: badge.clone(), latch: Some(latch).into() };
+            let machine =
+                Machine { hosts: Vec::new(), badge: badge.clone(), latch: Some(latch).into(), confirmed: Cell::new(0) };
             entry.or_insert(machine).hosts.push(host.clone());
         }
         let mut lock = Self { machines: by_machine.into_values().collect(), ..Self::default() };
 
         // In the same order for everyone, so that of two runs one gets them all.
         for machine in &lock.machines {
-            if let Some(Answer::Busy { holder }) = machine.ask_or_give_up(Order::Take, fleet).await {
-                return Err(machine
-                    .problem(format!("another run holds the lock: {holder}"))
-                    .remedy("Wait for it to end. If it is killed the lock is free at once, and if it is cut off, within a minute."));
-            }
+            machine.acquire(Order::Take, fleet).await?;
         }
         lock.await_earlier_work(fleet, on_wait).await?;
         lock.machines.retain(|machine| machine.latch.borrow().is_some());
@@ -76,7 +75,7 @@ impl Lock {
         loop {
             self.renewed_at.set(Some(Instant::now()));
             let answers =
-                join_all(self.machines.iter().map(|machine| machine.ask_or_give_up(Order::Claim, fleet))).await;
+                try_join_all(self.machines.iter().map(|machine| machine.acquire(Order::Claim, fleet))).await?;
             let at_work =
                 self.machines.iter().zip(answers).filter(|(_, answer)| matches!(answer, Some(Answer::Working)));
             let at_work: Vec<&Machine> = at_work.map(|(machine, _)| machine).collect();
@@ -106,11 +105,14 @@ impl Lock {
         result.map_err(|problem| problem.context("the lock was lost"))
     }
 
-    /// Whether a host says, now, that this run still holds it. That keeps out any run that could reach the cluster.
+    /// Whether at least half of the hosts say, now, that this run still holds them. A run that had the rest to itself
+    /// could not see a quorum.
     pub async fn is_confirmed(&self) -> bool {
         self.requested.send_modify(|count| *count += 1);
-        let (request, mut confirmed) = (*self.requested.borrow(), self.confirmed.subscribe());
-        timeout(CONFIRMATION_DEADLINE, confirmed.wait_for(|latest| *latest >= request)).await.is_ok()
+        let (request, mut answers) = (*self.requested.borrow(), self.answered.subscribe());
+        let confirmations = || self.machines.iter().filter(|machine| machine.confirmed.get() >= request).count();
+        let is_enough = |(): &()| 2 * confirmations() >= self.machines.len().max(1);
+        timeout(CONFIRMATION_DEADLINE, answers.wait_for(is_enough)).await.is_ok()
     }
 
     async fn expiry(&self) -> Problem {
@@ -131,7 +133,8 @@ impl Lock {
             match machine.renew().await {
                 Ok(Answer::Held { .. }) => {
                     self.renewed_at.set(self.renewed_at.get().max(Some(asked)));
-                    self.confirmed.send_modify(|latest| *latest = request.max(*latest));
+                    machine.confirmed.set(request);
+                    self.answered.send_replace(());
                 }
                 Ok(Answer::Superseded { holder }) => {
                     return Err(machine
@@ -159,9 +162,30 @@ impl Machine {
         Ok(answer)
     }
 
-    async fn ask_or_give_up(&self, order: Order, fleet: &Fleet) -> Option<Answer> {
-        let asked = self.ask(self.latch.take()?, order).await;
-        asked.map_err(|problem| self.hosts.iter().for_each(|host| fleet.give_up(&host.name, problem.clone()))).ok()
+    /// Before the run has begun. Nothing if the machine has been given up.
+    async fn acquire(&self, order: Order, fleet: &Fleet) -> Result<Option<Answer>> {
+        let Some(latch) = self.latch.take() else { return Ok(None) };
+        let anew = async || {
+            let mut latch = Latch::open(&self.hosts[0], &self.badge).await?;
+            match latch.ask(Order::Take).await? {
+                Answer::Taken => self.ask(latch, order).await,
+                refusal => Ok(refusal),
+            }
+        };
+        let answer = match self.ask(latch, order).await {
+            Err(_) => anew().await,
+            answer => answer,
+        };
+        match answer {
+            Ok(Answer::Busy { holder }) => Err(self.problem(format!("another run holds the lock: {holder}")).remedy(
+                "Wait for it to end. If it is killed the lock is free at once, and if it is cut off, within a minute.",
+            )),
+            Ok(answer) => Ok(Some(answer)),
+            Err(problem) => {
+                self.hosts.iter().for_each(|host| fleet.give_up(&host.name, problem.clone()));
+                Ok(None)
+            }
+        }
     }
 
     async fn renew(&self) -> Result<Answer> {

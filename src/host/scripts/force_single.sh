@@ -14,12 +14,15 @@ started_with_flag() {
 }
 
 [ -d "$1" ] || fail "there is no data in $1"
-cp -p "$config" "$config.unforced"
-# Left in place, the flag would eject every later member at the next restart.
-trap 'mv -f "$config.unforced" "$config"; systemctl start --no-block "$unit"' EXIT
+forced=/run/scaleup/forced.conf
+cp -a "$config" "$forced"
+printf '\n%s\n' "$flag" >>"$forced"
+# Left in place, the flag would eject every later member at the next restart. A mount doesn't outlast a power cut.
+trap '[ -z "${is_mounted-}" ] || umount -l "$config"; rm -f "$forced"; systemctl start --no-block "$unit"' EXIT
 stop_unit "$unit"
 for store; do copy_into "$store" "$backup" || emit uncopied; done
-printf '\n%s\n' "$flag" >>"$config"
+mount --bind "$forced" "$config"
+is_mounted=true
 systemctl reset-failed "$unit" 2>/dev/null || true
 systemctl start --no-block "$unit"
 tries=0

@@ -13,8 +13,10 @@ exec 9>>run.lock
 # What a changing script must show. A reboot loses the record of those that ran, so it ends the claim.
 claim=$run@$(cat /proc/sys/kernel/random/boot_id)
 
-# The wait is for sshd to notice a run that has just been killed.
 take() {
+  # This run's own script, at the end of a dropped connection, may not have noticed.
+  if ! flock -n 9 && read -r holder pid <run.lock && [ "$holder" = "$run" ]; then kill "$pid" || true; fi
+  # The wait is for sshd to notice a run that has just been killed.
   flock -w 2 9 || { echo "busy $(cat holder.json)" && exit; }
   echo "$run $$" >run.lock
   printf '%s\n' "$description" >holder.json
@@ -44,8 +46,6 @@ while order=$(exec timeout "$lease" head -n 1 9>&-); do
       ;;
     retake)
       require_no_successor
-      # The script at the end of the dropped connection may not have noticed.
-      if ! flock -n 9 && read -r holder pid <run.lock && [ "$holder" = "$run" ]; then kill "$pid" || true; fi
       take
       require_no_successor
       stake_claim

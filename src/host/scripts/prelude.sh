@@ -24,6 +24,12 @@ make_backup_folder() { (umask 077 && mkdir -p "$1"); }
 # Before coreutils 8.24, sync takes no option.
 flush() { sync -f "$1" 2>/dev/null || sync; }
 
+# A file that appears whole or not at all, even on a full disk.
+copy_whole() {
+  if ! { cp -p "$1" "$2.scaleup" && sync "$2.scaleup"; }; then rm -f "$2.scaleup" && return 1; fi
+  mv -f "$2.scaleup" "$2"
+}
+
 # A copy that ran out of room is removed, since it may have filled etcd's own disk.
 copy_into() {
   make_backup_folder "$2" || return 1

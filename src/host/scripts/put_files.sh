@@ -27,10 +27,12 @@ stage() {
   # The first version that this run met is the one to go back to.
   [ ! -e "$backups$1" ] && [ ! -e "$backups$1.absent" ] || return 0
   make_backup_folder "$(dirname "$backups$1")"
-  if [ -e "$1" ]; then cp -p "$1" "$backups$1"; else : >"$backups$1.absent"; fi
+  if [ -e "$1" ]; then copy_whole "$1" "$backups$1"; else : >"$backups$1.absent"; fi
 }
 
 commit() { mv -f "$4" "$path"; }
+settle() { sync "$(dirname "$path")"; }
 
 each_file stage "$@"
 each_file commit "$@"
+each_file settle "$@"

@@ -6,8 +6,9 @@ shift
 for name; do
   path=$(readlink -f "$name") || continue
   if [ -e "$backups$name" ]; then
-    cp -p "$backups$name" "$path.scaleup"
-    mv -f "$path.scaleup" "$path"
+    [ "$(cksum <"$backups$name")" = "$(cksum 2>/dev/null <"$path")" ] || copy_whole "$backups$name" "$path"
+    chown --reference="$backups$name" "$path"
+    chmod --reference="$backups$name" "$path"
   elif [ -e "$backups$name.absent" ]; then
     rm -f "$path"
   fi

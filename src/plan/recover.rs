@@ -62,7 +62,10 @@ impl<'a> Planner<'a> {
             return self.block(Blocker::NoSurvivor(members.iter().map(line).collect()));
         };
         self.refuse_force_flag(*host);
-        if !self.is_wanted(host.name) {
+        let removal_witness = self.witness_of_removal(seat);
+        if let Some(witness) = removal_witness {
+            self.require_all_accounted_for(host.name, witness);
+        } else if !self.is_wanted(host.name) {
             self.require_wanted_accounted_for(host.name);
         }
         let is_corrupt = cluster.has_alarm(Alarm::Corrupt) || !cluster.accused.is_empty();
@@ -78,8 +81,9 @@ impl<'a> Planner<'a> {
         self.require_space(*host, BACKUP_ROOT, host.facts.data_bytes().saturating_add(BACKUP_MARGIN));
 
         // Every acknowledged write is on a majority, so enough survivors include one that has it.
+        // That doesn't hold for the writes made after a survivor was removed.
         let voters = cluster.voters().count();
-        let may_lose_writes = survivors.len() + quorum(voters) <= voters;
+        let may_lose_writes = removal_witness.is_some() || survivors.len() + quorum(voters) <= voters;
         if may_lose_writes {
             self.warn(restart_notice(self.wish));
         }
@@ -120,6 +124,21 @@ impl<'a> Planner<'a> {
             if is_ahead && host.wish.is_broken && !self.wish.orders.replace.contains(host.name) {
                 self.refuse(Blocker::BrokenButAhead { host: host.name.to_owned() });
             }
+        }
+    }
+
+    /// A host whose log shows that this member was removed. Its data has been given up, or it would tell of the cluster.
+    fn witness_of_removal(&self, seat: &Seat) -> Option<&'a str> {
+        let shows_it = |log: &Log| log.cluster == self.cluster.id && log.removed.contains(&seat.member.id);
+        self.observation.known_hosts().find(|(_, facts)| facts.log().is_some_and(shows_it)).map(|(name, _)| name)
+    }
+
+    /// The cluster has shrunk since a removed member last heard, so what it takes for a minority may be a majority.
+    fn require_all_accounted_for(&mut self, survivor: &str, witness: &str) {
+        let unseen = self.unseen_voters();
+        if !unseen.is_empty() {
+            let reasons = vec![format!("{witness}'s log shows that {survivor} was removed, so its member list is old")];
+            self.refuse(Blocker::UnseenMajority { unseen, reasons });
         }
     }
 

@@ -16,11 +16,14 @@ pub fn restart_notice(wish: &Wish) -> Problem {
     ))
 }
 
+fn is_named(seat: &Seat, name: &String) -> bool {
+    [seat.name(), seat.member.id.to_string()].contains(name)
+}
+
 impl<'a> Planner<'a> {
     /// Unknown is unsafe: the unseen may be running on behind a partition, and only the operator can say otherwise.
     pub(super) fn require_unseen_minority(&mut self) {
         let (cluster, orders) = (self.cluster, &self.wish.orders);
-        let is_named = |seat: &Seat, name: &String| [seat.name(), seat.member.id.to_string()].contains(name);
         for name in &orders.assume_dead {
             let seat = cluster.seats.iter().find(|seat| is_named(seat, name));
             if self.observation.host(name).is_some() {
@@ -35,6 +38,16 @@ impl<'a> Planner<'a> {
         {
             self.refuse(Blocker::Unlisted(seat.member.clone()));
         }
+        let unseen = self.unseen_voters();
+        if unseen.len() >= quorum(cluster.voters().count()) {
+            let why = |name: &String| Some(self.observation.hosts.get(name)?.why_unknown()?.to_string());
+            self.refuse(Blocker::UnseenMajority { reasons: unseen.iter().filter_map(why).collect(), unseen });
+        }
+    }
+
+    /// Those that may be voting out of sight, and that nobody has vouched for as dead.
+    pub(super) fn unseen_voters(&self) -> Vec<String> {
+        let (cluster, orders) = (self.cluster, &self.wish.orders);
         let voters = cluster.voters().filter(|seat| self.host_of(seat).is_none());
         let voters = voters.filter(|seat| !orders.assume_dead.iter().any(|name| is_named(seat, name))).map(Seat::name);
         // A listed host may have become a voter since the survivors last heard.
@@ -43,10 +56,7 @@ impl<'a> Planner<'a> {
             .filter(|name| !cluster.has_quorum() && cluster.seat_of(name).is_none_or(|seat| seat.member.is_learner));
         let mut unseen: Vec<String> = voters.chain(others.cloned()).collect();
         unseen.sort();
-        if unseen.len() >= quorum(cluster.voters().count()) {
-            let why = |name: &String| Some(self.observation.hosts.get(name)?.why_unknown()?.to_string());
-            self.refuse(Blocker::UnseenMajority { reasons: unseen.iter().filter_map(why).collect(), unseen });
-        }
+        unseen
     }
 
     /// Neither seen nor vouched for as dead.

@@ -1,10 +1,16 @@
 //! The planner on made-up observations, for the corners that are awkward to build from real hosts.
 
+mod etcd_rules;
 mod exhaustive;
 mod growth;
 mod model;
+mod notation;
+mod oracle;
 mod repair;
+mod run;
+mod safety;
 mod sight;
+mod sweep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -23,7 +29,7 @@ struct World {
 }
 
 fn ip(n: usize) -> IpAddr {
-    format!("192.0.2.{n}").parse().unwrap()
+    IpAddr::from([192, 0, 2, n as u8])
 }
 
 /// It has a route to the first `peers` hosts.

@@ -9,6 +9,7 @@ mod oracle;
 mod repair;
 mod run;
 mod safety;
+mod scenarios;
 mod sight;
 mod sweep;
 

@@ -1,0 +1,94 @@
+//! Runs the files in `tests/scenarios`: a state, a line `----`, and what the planner makes of it.
+//!
+//! `SCALEUP_REWRITE_SCENARIOS=1` rewrites the second halves. `notation.rs` has the words for the first.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::model::Model;
+use super::notation::parse;
+use super::run::run;
+use crate::plan::Job;
+use crate::problem::Problem;
+use crate::wording::{count, joined};
+
+const DIVIDER: &str = "\n----\n";
+const REWRITE: &str = "SCALEUP_REWRITE_SCENARIOS";
+
+fn job_line(job: &Job) -> String {
+    let note = |is_so: bool, text: &str| is_so.then(|| text.to_owned());
+    let notes = match job {
+        Job::Join(join) => vec![
+            Some(format!("voters {} → {}", join.voters_before, join.voters_before + 1)),
+            note(join.as_learner, "as a learner first"),
+            note(join.is_registered, "resumed"),
+            note(join.costs_quorum, "no quorum until it is up"),
+        ],
+        Job::Remove(removal) => vec![
+            Some(match removal.is_learner {
+                true => "a learner".into(),
+                false => format!("voters {} → {}", removal.voters_before, removal.voters_before - 1),
+            }),
+            note(removal.is_leader, "the leader"),
+            removal.ailment.clone(),
+        ],
+        Job::Convert(conversion) => vec![
+            Some(format!("{} → {}", conversion.stored_peer_url, conversion.config.peer.url)),
+            note(conversion.needs_restart, "restarts"),
+        ],
+        Job::Retire(retirement) => retirement.data.iter().map(|path| Some(format!("sets {path} aside"))).collect(),
+        Job::Start(start) => vec![note(start.is_running, "already running")],
+        Job::Recover(secession) => vec![note(secession.may_lose_writes, "may lose writes")],
+        _ => Vec::new(),
+    };
+    let line = format!("{:7} {}  {}", job.operation(), job.subject(), joined(notes.into_iter().flatten(), "; "));
+    line.trim_end().to_owned()
+}
+
+fn problem_lines(label: &str, problem: &Problem) -> Vec<String> {
+    let evidence = problem.evidence.iter().map(|line| format!("  | {line}"));
+    let remedy = problem.remedy.iter().map(|remedy| format!("  {remedy}"));
+    [format!("{label}: {problem}")].into_iter().chain(evidence).chain(remedy).collect()
+}
+
+fn outcome(model: &Model) -> Vec<String> {
+    let plan = match model.plan() {
+        Ok(plan) => plan,
+        Err(blockers) => return blockers.iter().flat_map(|one| problem_lines("refused", &one.explain())).collect(),
+    };
+    let mut lines: Vec<String> = plan.all_jobs().map(job_line).collect();
+    if plan.all_jobs().count() > plan.jobs.len() {
+        lines.insert(plan.jobs.len(), "then, after another look:".into());
+    }
+    lines.push(format!("afterwards: {}", count(plan.voters_after, "voter")));
+    lines.extend(plan.warnings.iter().flat_map(|warning| problem_lines("warning", warning)));
+    lines
+}
+
+/// What is wrong with a scenario, if anything.
+fn fault(path: &Path) -> Option<String> {
+    let (name, text) = (path.file_name().unwrap().display(), fs::read_to_string(path).unwrap());
+    let Some((state, expected)) = text.split_once(DIVIDER) else { return Some(format!("{name} has no line ----")) };
+    let model = parse(state);
+    // A rewrite must not bless an unsafe plan.
+    if let Err(rule) = run(&model) {
+        return Some(format!("{name} breaks a rule: {rule}"));
+    }
+    let actual = outcome(&model).join("\n") + "\n";
+    if std::env::var_os(REWRITE).is_some() {
+        fs::write(path, [state, DIVIDER, &actual].concat()).unwrap();
+        return None;
+    }
+    let diff = similar::TextDiff::from_lines(expected, &actual).unified_diff().to_string();
+    (actual != expected).then(|| format!("{name} differs; if that is right, set {REWRITE}=1\n{diff}"))
+}
+
+#[test]
+fn each_scenario_gets_the_plan_that_is_written_in_it() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/scenarios");
+    let mut paths: Vec<PathBuf> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    assert!(!paths.is_empty(), "there are no scenarios");
+    let faults: Vec<String> = paths.iter().filter_map(|path| fault(path)).collect();
+    assert!(faults.is_empty(), "\n{}", faults.join("\n"));
+}

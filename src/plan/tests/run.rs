@@ -48,13 +48,14 @@ impl Prefix {
         let state = &self.state;
         // A plain run objects to a wanted host that the recovery left out.
         let lacks_a_host = state.command == Command::Regrow && state.any(|one| one.is_wanted() && !one.is_seen());
-        // The other two come of a sound member left in `[broken_etcd]`. Once the run has stopped it, it is given up.
+        // A sound member that was left in `[broken_etcd]` is given up once the run has stopped it.
         let is_caught_stopped = |(before, now): (&Machine, &Machine)| {
             now.listing == Listing::Broken && now.seating == Seating::Voter && before.is_running && !now.is_running
         };
-        // And its word alone doesn't outweigh another cluster's data.
-        let is_trusted = |one: &Machine| one.disk == Disk::Own && one.is_seen() && one.listing != Listing::Broken;
-        let is_outweighed = !state.any(is_trusted) && state.any(|one| one.disk == Disk::Foreign);
+        // With only suspects left to speak for the cluster, another cluster's data weighs as much.
+        let is_suspect = |one: &Machine| matches!(one.listing, Listing::Broken | Listing::Replaced);
+        let is_trusted = |one: &Machine| one.disk == Disk::Own && one.is_seen() && !is_suspect(one);
+        let is_outweighed = state.any(|one| one.disk == Disk::Foreign) && !self.remainder().any(is_trusted);
         lacks_a_host || is_outweighed || start.machines.iter().zip(&state.machines).any(is_caught_stopped)
     }
 }

@@ -6,16 +6,30 @@ export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 LABS ?= 3
 SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/lab/*.sh tests/lab/files/*.sh src/host/scripts/*.sh)
 
-.PHONY: demo test lint build tools
+CARGO_TEST := cargo test --locked --no-fail-fast --config 'target."cfg(unix)".runner="tests/as-root.sh"'
+
+.PHONY: demo test soak planner lab lint build tools
 
 demo: build
 	$(AS_ROOT) tests/lab/demo.sh
 
 # ONLY=name runs the tests whose names contain it.
-test: lint
+test: lint lab
+	$(CARGO_TEST) -- --test-threads $(LABS) $(ONLY)
+
+# Its labs are small, and mostly wait. SEED=N picks other moments, and TRIAL=text the trials whose names contain it.
+soak: LABS = 5
+soak: lab $(if $(ONLY),,planner)
+	$(CARGO_TEST) --test hosts -- --ignored --test-threads $(LABS) $(ONLY)
+
+# Only this package is optimised, so the libraries are not built again.
+planner: tools
+	cargo test --locked --config profile.test.package.scaleup.opt-level=2 --config profile.test.package.scaleup.debug=false \
+		--config profile.test.package.scaleup.debug-assertions=false --config profile.test.package.scaleup.overflow-checks=true \
+		--bin scaleup -- --ignored --nocapture
+
+lab: tools
 	$(AS_ROOT) tests/lab/build.sh
-	cargo test --locked --no-fail-fast --config 'target."cfg(unix)".runner="tests/as-root.sh"' -- \
-		--test-threads $(LABS) $(ONLY)
 
 lint: tools
 	cargo fmt --check

@@ -180,5 +180,5 @@ fn a_backup_that_runs_out_of_room_never_takes_the_place_of_the_config() {
     lab.on("h1", "rm /var/backups/filler");
     lab.scaleup("--yes").exits(0);
     lab.adopt_new_ca();
-    lab.assert_voters("h1=default h2");
+    lab.assert_voters("h1 h2");
 }

@@ -58,7 +58,7 @@ impl<'a> Session<'a> {
             if let Some(exit) = self.act_on(&sighting).await.map_err(|stop| self.part_way(stop, &sighting))? {
                 return Ok(exit);
             }
-            sighting = self.look().await.map_err(|stop| self.part_way(stop, &sighting))?;
+            sighting = self.look().await?;
         }
         let problem =
             Problem::new("the cluster keeps changing").remedy("`scaleup status` shows which members are unwell.");
@@ -68,10 +68,10 @@ impl<'a> Session<'a> {
     async fn look(&self) -> Result<Sighting, Stop> {
         let Setting { options, report, fleet, .. } = self.setting;
         let trace = if options.dry_run { Trace::Forbidden } else { Trace::Allowed };
-        report
-            .looking(self.wish.hosts().count(), observe(&self.wish, fleet, report, trace))
+        let looking = report.looking(self.wish.hosts().count(), observe(&self.wish, fleet, report, trace));
+        looking
             .await
-            .map_err(Stop::refused)
+            .map_err(|problem| Stop::new(if self.done.is_some() { Exit::Failed } else { Exit::Refused }, problem))
     }
 
     /// Nothing if there must be another look.

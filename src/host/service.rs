@@ -106,10 +106,11 @@ impl Host {
         config_file: &str,
         backup: &str,
         stores: &[String],
+        recheck: impl AsyncFn() -> Result<()>,
     ) -> Result<bool> {
         let arguments: Vec<&str> =
             [unit, config_file, backup].into_iter().chain(stores.iter().map(String::as_str)).collect();
-        Ok(!self.run(FORCE_SINGLE, &arguments).await?.has("uncopied"))
+        Ok(!self.run_checked(FORCE_SINGLE, &arguments, recheck).await?.has("uncopied"))
     }
 
     /// Nothing if the host has no way to listen.

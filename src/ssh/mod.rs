@@ -1,4 +1,4 @@
-//! One SSH connection: settings, host keys, login, commands and tunnels. Knows nothing of etcd.
+//! SSH to one host: settings, host keys, login, commands and tunnels. Knows nothing of etcd.
 
 mod auth;
 mod config;

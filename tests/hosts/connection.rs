@@ -100,3 +100,12 @@ fn a_runaway_command_fills_neither_the_host_nor_the_operators_machine() {
     lab.scaleup("--yes --playbooks playbooks").exits(3).says("more than 32 MiB");
     assert!(lab.on("h2", "cat /root/used").parse::<u32>().unwrap() < 100 << 10);
 }
+
+#[test]
+fn a_command_whose_child_keeps_its_output_open_has_not_finished() {
+    let quiet = "- command: {cmd: sh -c 'sleep 600 >/dev/null 2>&1 &', timeout: 60}";
+    let lab = lab_with_task(&format!("{quiet}\n- name: Linger\n  command: {{cmd: sh -c 'sleep 600 &', timeout: 2}}"));
+    lab.scaleup("--yes --playbooks playbooks").exits(3).says("Linger: the command did not finish within 2 s");
+    // Neither child holds the lock.
+    lab.scaleup("--yes").exits(0).never_says("waiting for work");
+}

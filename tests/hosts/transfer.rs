@@ -89,7 +89,7 @@ fn a_learner_that_is_cut_off_from_the_cluster_is_given_up() {
     writer.stop().assert_kept_on("h1 h2").assert_none_failed();
 }
 
-/// The lock's heartbeat shares the connection, and a run that missed it would stop.
+/// It comes from etcd on a second channel of the same connection, so a stall on either would stop both.
 fn a_snapshot_reaches_a_command_that_floods_stderr(megabytes: usize) {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1 h2", Deb, V3_5, "");

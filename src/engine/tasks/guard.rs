@@ -31,8 +31,9 @@ pub fn leader(run: &Run<'_>, view: &View) -> Result<Client, Setback> {
 
 /// Sends a change. One whose outcome is unknown is read back by the caller's next attempt.
 pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError>>) -> Result<(), Setback> {
-    if !run.inputs.lock.is_confirmed().await {
-        return Err(Setback::not_yet("no host confirms that this run holds the lock"));
+    let voters = run.inputs.cluster.voters().filter(|seat| seat.member.has_started());
+    if !run.inputs.lock.is_confirmed(&voters.filter_map(|seat| seat.host.as_deref()).collect::<Vec<_>>()).await {
+        return Err(Setback::not_yet("too few hosts confirm that this run holds the lock"));
     }
     let result = call.await;
     run.touched.set(run.touched.get() || !matches!(result, Err(CallError::Refused(_))));

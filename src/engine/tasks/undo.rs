@@ -113,7 +113,14 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
     run.live.hang_up(survivor);
     run.touched.set(true);
     let backup = format!("{}/before-force", run.backups);
-    if host.force_single_member(&unit.name, config_file, &backup, &stores).await? {
+    // A survivor that is down or alone has been forced already, and only the answer is missing.
+    let is_still_safe = async || {
+        let is_one_of_two = run.live.client(survivor)?.members().await.is_ok_and(|members| members.len() == 2);
+        let has_recovered = is_one_of_two && stranded_member(run, target).await.is_none();
+        run.live.hang_up(survivor);
+        if has_recovered { Err(Problem::new("its second member has come up meanwhile")) } else { Ok(()) }
+    };
+    if host.force_single_member(&unit.name, config_file, &backup, &stores, is_still_safe).await? {
         let what = "data from before the forced restart";
         run.inputs.listener.hear(&Event::Saved { host: &host.name, what, path: &backup });
     } else {

@@ -105,13 +105,15 @@ impl Lock {
         result.map_err(|problem| problem.context("the lock was lost"))
     }
 
-    /// Whether at least half of the hosts say, now, that this run still holds them. A run that had the rest to itself
-    /// could not see a quorum.
-    pub async fn is_confirmed(&self) -> bool {
+    /// Whether at least half of the voters' hosts say, now, that this run still holds them. A run that had the rest to
+    /// itself could not see a quorum.
+    pub async fn is_confirmed(&self, voters: &[&str]) -> bool {
+        let votes = |machine: &&Machine| machine.hosts.iter().any(|host| voters.contains(&host.name.as_str()));
+        let asked: Vec<&Machine> = self.machines.iter().filter(votes).collect();
         self.requested.send_modify(|count| *count += 1);
         let (request, mut answers) = (*self.requested.borrow(), self.answered.subscribe());
-        let confirmations = || self.machines.iter().filter(|machine| machine.confirmed.get() >= request).count();
-        let is_enough = |(): &()| 2 * confirmations() >= self.machines.len().max(1);
+        let confirmations = || asked.iter().filter(|machine| machine.confirmed.get() >= request).count();
+        let is_enough = |(): &()| 2 * confirmations() >= asked.len();
         timeout(CONFIRMATION_DEADLINE, answers.wait_for(is_enough)).await.is_ok()
     }
 

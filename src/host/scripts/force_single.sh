@@ -5,6 +5,9 @@ unit=$1 config=$(readlink -f "$2") backup=$3
 shift 3
 flag=ETCD_FORCE_NEW_CLUSTER=true
 
+# sshd may have mounts of its own.
+as_systemd_sees() { nsenter --target 1 --mount "$@"; }
+
 started_with_flag() {
   # shellcheck disable=SC2013 # These paths have no spaces.
   for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do
@@ -18,10 +21,10 @@ forced=/run/scaleup/forced.conf
 cp -a "$config" "$forced"
 printf '\n%s\n' "$flag" >>"$forced"
 # Left in place, the flag would eject every later member at the next restart. A mount doesn't outlast a power cut.
-trap '[ -z "${is_mounted-}" ] || umount -l "$config"; rm -f "$forced"; systemctl start --no-block "$unit"' EXIT
+trap '[ -z "${is_mounted-}" ] || as_systemd_sees umount -l "$config"; rm -f "$forced"; systemctl start --no-block "$unit"' EXIT
 stop_unit "$unit"
 for store; do copy_into "$store" "$backup" || emit uncopied; done
-mount --bind "$forced" "$config"
+as_systemd_sees mount --bind "$forced" "$config"
 is_mounted=true
 systemctl reset-failed "$unit" 2>/dev/null || true
 systemctl start --no-block "$unit"

@@ -25,22 +25,25 @@ impl Fault {
     pub fn script(&self, story: &Story) -> String {
         let hosts = story.hosts().collect::<Vec<_>>().join(" ");
         match self {
-            Self::Kill => "kill -KILL $pid 2>/dev/null || true".into(),
-            Self::Interrupt => "kill -INT $pid 2>/dev/null || true".into(),
+            Self::Kill => "kill -KILL $pid 2>/dev/null || touch missed".into(),
+            Self::Interrupt => "kill -INT $pid 2>/dev/null || touch missed".into(),
             Self::DropSsh => drop_ssh(&hosts),
             Self::CutPower(host) => format!("$LAB_INSIDE cut {host}"),
             // Each journal says who leads, whatever CA the member has come to use.
             Self::KillLeader => format!(
                 "for host in {hosts}; do
                    $LAB_INSIDE on $host sh -c \"journalctl -q -o cat | grep -oE 'became (leader|follower|candidate)' |
-                     tail -n 1 | grep -q leader && pkill -KILL -x etcd\" || true
-                 done"
+                     tail -n 1 | grep -q leader && pkill -KILL -x etcd\" && killed=true
+                 done
+                 [ -n \"$killed\" ] || touch missed"
             ),
             Self::Partition(host) => format!(
                 "{}; sleep 8; $LAB_INSIDE near {host} nft flush ruleset",
                 wall(host, &format!("ip saddr 10.77.0.11-10.77.0.19 ip saddr != {}", ip(host)))
             ),
-            Self::FillDisk(host) => format!("$LAB_INSIDE on {host} sh -c 'cat /dev/zero >/mnt/filler' || true"),
+            Self::FillDisk(host) => format!(
+                "$LAB_INSIDE on {host} sh -c 'cat /dev/zero >/mnt/filler' 2>&1 | grep -q 'No space' && kill -0 $pid || touch missed"
+            ),
         }
     }
 

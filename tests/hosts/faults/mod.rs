@@ -53,6 +53,7 @@ fn run(story: &Story, choose: fn(Trials, &mut fastrand::Rng) -> Vec<(Fault, Mome
         std::io::stderr().write_all(line.as_bytes()).unwrap();
         failed.extend(outcome.is_err().then_some(name));
     }
+    assert!(tried > 0, "TRIAL names none of this job's trials");
     assert!(failed.is_empty(), "with SEED={seed}, {} of {tried} failed: {failed:#?}", failed.len());
 }
 

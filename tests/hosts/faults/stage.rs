@@ -56,7 +56,7 @@ impl<'a> Stage<'a> {
             "systemctl daemon-reload; systemctl reset-failed
              for unit in etcd etcd_container; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl start --no-block $unit; done",
         );
-        lab.sh("rm -rf pki etcd-ca-bundle.crt*; cp -a pki.saved pki").exits(0);
+        lab.sh("rm -rf missed pki etcd-ca-bundle.crt*; cp -a pki.saved pki").exits(0);
         self.story.serving.split_whitespace().for_each(|host| lab.await_serving(host, &self.story.endpoint(host)));
     }
 
@@ -94,7 +94,8 @@ impl<'a> Stage<'a> {
             lab.on(host, "systemctl -q is-enabled etcd || systemctl -q is-enabled etcd_container; test ! -e /var/lib/scaleup/unfinished.json");
         }
         drop(context);
-        let missed = if lab.dir.path().join("struck").exists() { "" } else { " before the fault" };
+        let has = |file: &str| lab.dir.path().join(file).exists();
+        let missed = if has("struck") && !has("missed") { "" } else { " (the fault found nothing to strike)" };
         format!("ok, exit {}{missed}, {count} writes kept", struck.status.unwrap())
     }
 }

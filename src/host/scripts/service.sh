@@ -10,7 +10,7 @@ failure=''
 await_process() {
   tries=0
   until grep -qsx etcd /proc/[0-9]*/comm || [ $((tries += 1)) -gt 200 ]; do
-    case $(systemctl show "$unit" -p SubState) in *=failed | *=auto-restart*) return ;; esac
+    case $(systemctl show "$unit" -p SubState) in *=failed | *=auto-restart*) return 0 ;; esac
     sleep 0.05
   done
 }

@@ -53,7 +53,7 @@ impl Fleet {
     }
 
     /// How often any connection has dropped so far.
-    pub fn drops(&self) -> usize {
+    fn drops(&self) -> usize {
         let drops = |attempt: &Attempt| Some(attempt.get()?.as_ref().ok()?.connection.drops());
         self.attempts.borrow().values().filter_map(drops).sum()
     }
@@ -61,6 +61,13 @@ impl Fleet {
     /// For work that does no harm if it is repeated.
     pub async fn despite_drops<T, E>(&self, work: impl AsyncFnMut() -> Result<T, E>) -> Result<T, E> {
         despite_drops(|| self.drops(), work).await
+    }
+
+    /// For a look that would take a cut-off answer for a finding, and so not fail.
+    pub async fn again_if_dropped<T>(&self, look: impl AsyncFn() -> T) -> T {
+        let before = self.drops();
+        let seen = look().await;
+        if self.drops() == before { seen } else { look().await }
     }
 
     /// Until this is called, every script that changes a host is refused.

@@ -43,10 +43,8 @@ pub enum Trace {
 }
 
 pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {
-    let drops = fleet.drops();
-    let sighting = observe_once(wish, fleet, prompt, trace).await?;
     // A member whose answer was cut off would pass for unwell.
-    if fleet.drops() == drops { Ok(sighting) } else { observe_once(wish, fleet, prompt, trace).await }
+    fleet.again_if_dropped(async || observe_once(wish, fleet, prompt, trace).await).await
 }
 
 async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {

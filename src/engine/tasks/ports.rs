@@ -40,12 +40,8 @@ struct Party<'p> {
 
 /// One result for each of `targets`.
 pub async fn check_ports(run: &Run<'_>, targets: &[&Target<'_>]) -> Vec<Result<Outcome, Vec<Problem>>> {
-    let drops = run.inputs.fleet.drops();
-    let mut found = findings(run, targets).await;
     // A test that was cut off says nothing of its path.
-    if run.inputs.fleet.drops() > drops {
-        found = findings(run, targets).await;
-    }
+    let found = run.inputs.fleet.again_if_dropped(async || findings(run, targets).await).await;
     let result = |target: &&Target<'_>| {
         let own = |(host, _): &&(String, Problem)| host == target.host_name();
         let problems: Vec<Problem> = found

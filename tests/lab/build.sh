@@ -5,15 +5,18 @@
 #   share/apt     Debian's own etcd packages, as a repository
 #   share/rpm     an rpm around each etcd, as a repository
 #   share/images  a container root file system for each etcd
+#   share/kubernetes  the kubelet and kubeadm
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
 cache=${SCALEUP_LAB_CACHE:-/var/cache/scaleup-lab}
 share=$cache/share
 conda_versions=(3.2.21 3.3.15)
+kubernetes_version=1.34.3
 image_packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 nftables adduser procps
   podman runc docker.io docker-registry rpm dnf libfaketime
+  firewalld ufw iptables socat netcat-openbsd curl
 )
 
 say() { echo "lab: $*" >&2; }
@@ -57,14 +60,21 @@ fetch_debian() {
 }
 
 fetch_conda() {
+  say "fetching $1 $2 from conda-forge"
+  quietly micromamba create -y -p "$scratch/$1-$2" -c conda-forge "$1=$2"
+}
+
+fetch_old_etcd() {
   [ ! -d "$share/bin/$1" ] || return 0
-  if ! command -v micromamba >/dev/null; then
-    say "no micromamba, so no etcd $1: the tests that need it will be SKIPPED"
-    return 0
-  fi
-  say "fetching etcd $1 from conda-forge"
-  quietly micromamba create -y -p "$scratch/conda-$1" -c conda-forge "etcd=$1"
-  keep_binaries "$scratch/conda-$1/bin"
+  fetch_conda etcd "$1"
+  keep_binaries "$scratch/etcd-$1/bin"
+}
+
+fetch_kubernetes() {
+  [ ! -d "$share/kubernetes" ] || return 0
+  fetch_conda kubernetes-node "$kubernetes_version"
+  install -D -t "$scratch/kubernetes" "$scratch/kubernetes-node-$kubernetes_version"/bin/{kubelet,kubeadm}
+  mv "$scratch/kubernetes" "$share/"
 }
 
 build_rpm() {
@@ -107,8 +117,13 @@ mkdir -p "$share"/{bin,apt,rpm,images}
 build_image
 fetch_debian bookworm
 fetch_debian trixie
-if [ "${1:-}" != --debian-only ]; then
-  for version in "${conda_versions[@]}"; do fetch_conda "$version"; done
+if [ "${1:-}" = --debian-only ]; then
+  :
+elif command -v micromamba >/dev/null; then
+  for version in "${conda_versions[@]}"; do fetch_old_etcd "$version"; done
+  fetch_kubernetes
+else
+  say "no micromamba, so no etcd ${conda_versions[*]} and no kubelet: the tests that need them will be SKIPPED"
 fi
 [ -z "${SCALEUP_LAB_BINARIES:-}" ] || keep_binaries "$SCALEUP_LAB_BINARIES"
 for folder in "$share"/bin/*; do

@@ -7,6 +7,7 @@ use futures::stream;
 use super::Host;
 use super::script::Script;
 use super::unit::property;
+use crate::address::Address;
 use crate::etcd::Url;
 use crate::problem::Result;
 use crate::ssh::Exec;
@@ -16,6 +17,7 @@ const SERVICE: Script = Script::changing(include_str!("scripts/service.sh"), 180
 const FORCE_SINGLE: Script = Script::changing(include_str!("scripts/force_single.sh"), 1800);
 const LISTEN: Script = Script::changing(include_str!("scripts/listen.sh"), 60);
 const STATE: Script = Script::reading(include_str!("scripts/service_state.sh"), 20);
+const HANG_UP: Script = Script::changing(include_str!("scripts/hang_up.sh"), 20);
 const JOURNAL: Script = Script::reading(include_str!("scripts/journal.sh"), 20);
 
 pub enum Step<'a> {
@@ -111,6 +113,11 @@ impl Host {
         let arguments: Vec<&str> =
             [unit, config_file, backup].into_iter().chain(stores.iter().map(String::as_str)).collect();
         Ok(!self.run_checked(FORCE_SINGLE, &arguments, recheck).await?.has("uncopied"))
+    }
+
+    /// Best effort: not every kernel can, and it only spares the cluster an election.
+    pub async fn hang_up_on(&self, member: &Address, peer_port: u16) {
+        self.run(HANG_UP, &[&peer_port.to_string(), &member.to_string()]).await.ok();
     }
 
     /// Nothing if the host has no way to listen.

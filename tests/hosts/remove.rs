@@ -54,6 +54,23 @@ fn a_dead_package_is_replaced_on_3_2() {
 }
 
 #[test]
+fn removing_a_member_that_the_leader_is_stuck_writing_to_costs_no_election() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_4, "ETCD_HEARTBEAT_INTERVAL=200\nETCD_ELECTION_TIMEOUT=1500\n");
+    lab.make_leader("h2");
+    let term = lab.term("h2");
+    lab.on("h1", PLAY_DEAD);
+    lab.inventory("h2, h3", "");
+    let clog = format!("head -c 1000000 /dev/zero | {} put large", Lab::etcdctl_line(&Lab::endpoint("h2")));
+    lab.insert_task("remove.yml", "Remove the member", &lab.operator_task(&clog));
+
+    lab.scaleup("--yes --prune --playbooks playbooks").exits(0);
+
+    lab.assert_voters("h2 h3");
+    assert_eq!(lab.term("h2"), term);
+}
+
+#[test]
 fn a_healthy_member_in_no_group_is_pruned_only_on_request_and_after_its_replacement_joins() {
     let lab = Lab::boot("h1 h2 h3 h4");
     lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");

@@ -3,9 +3,10 @@
 use futures::future::join_all;
 
 use super::guard::{PATIENCE, hand_over, leader, permit, send};
-use crate::engine::live::{Setback, poll};
+use crate::engine::live::{Setback, View, poll};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
+use crate::etcd::{Member, Role};
 use crate::host::{Host, Step, Survey, Unit};
 use crate::plan::quorum::Change;
 use crate::plan::{Job, Operation, Removal, Retirement};
@@ -25,6 +26,9 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
         if let Some(other) = view.healthy_others(id).next().filter(|_| view.leader() == Some(id)) {
             receiver = run.live.client(other)?;
         }
+        if !view.answers.contains_key(&id) {
+            hang_up_on(run, &view, member).await;
+        }
         changed = true;
         send(run, receiver.remove(id)).await?;
         run.live.forget(id);
@@ -33,6 +37,14 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
     removing.await.map_err(|problem| problem.remedy("`scaleup status` shows which members are unwell."))?;
     run.live.forget(id);
     await_durable(run, removal).await.map(|()| changed)
+}
+
+/// A leader can get stuck in a write to a dead member. Removing that member then holds up its heartbeats to all.
+async fn hang_up_on(run: &Run<'_>, view: &View, silent: &Member) -> Option<()> {
+    let (sighting, leader) = (run.inputs.sighting, run.inputs.cluster.host_of(view.leader()?)?);
+    let port = sighting.observation.host(leader)?.installation()?.settings().local_url(Role::Peer)?.port;
+    sighting.hosts.get(leader)?.hang_up_on(&silent.routable_peer_url()?.address, port).await;
+    Some(())
 }
 
 /// That an entry is committed reaches the disk only with the next one. A member that crashed before then would come

@@ -6,24 +6,38 @@
       package:
       when: member.runtime == 'package'
 
+    - name: Install the programs
+      binary:
+      when: member.runtime == 'binary'
+
+    # The kubelet fetches a static pod's.
     - name: Fetch the image
       image:
-      when: member.runtime != 'package'
+      when: member.runtime in ['docker', 'podman']
 
     - name: Clear away any auto-started etcd
       set_aside_data:
+
+    - name: Copy the members' layout
+      layout:
+
+    - name: Write the unit
+      template:
+        src: etcd.service.j2
+        dest: /etc/systemd/system/{{ member.unit }}
+      when: member.runtime == 'binary' and not member.inherits_unit
 
     - name: Lift the unit's start timeout
       template:
         src: etcd-drop-in.conf.j2
         dest: /etc/systemd/system/{{ member.unit }}.d/zz-scaleup.conf
-      when: member.runtime == 'package'
+      when: member.runtime in ['package', 'binary']
 
     - name: Write the container's unit
       template:
         src: etcd-container.service.j2
         dest: /etc/systemd/system/{{ member.unit }}
-      when: member.runtime != 'package'
+      when: member.runtime in ['docker', 'podman'] and not member.inherits_unit
 
     - name: Place the certificates
       certificates:

@@ -6,9 +6,13 @@
       package:
       when: member.runtime == 'package'
 
+    - name: Install the restore tool from the archive
+      binary:
+      when: member.runtime == 'binary'
+
     - name: Fetch the image
       image:
-      when: member.runtime != 'package'
+      when: member.runtime in ['docker', 'podman']
 
     - name: Upload the snapshot, and unpack it beside the data
       snapshot_unpack:

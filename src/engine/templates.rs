@@ -4,7 +4,8 @@ use minijinja::{Environment, Error, State, Value};
 
 use super::library::Shelf;
 use crate::etcd::settings::variable_name;
-use crate::host::env_file::{CARRIED, Dialect, can_carry};
+use crate::host::config_format::flags;
+use crate::host::env_file::{CARRIED, Dialect};
 use crate::input::{budget, jinja};
 use crate::problem::{Problem, Result};
 
@@ -58,8 +59,8 @@ fn env_line(state: &State<'_, '_>, name: &str, value: Value) -> Result<String, E
         return Err(jinja::error(format!("`{}` can't name an environment variable", name.escape_debug())));
     }
     budget::spend_on(&value)?;
-    let runtime = state.lookup("member").unwrap_or_default().get_attr("runtime")?;
-    let dialect = if runtime.as_str() == Some("package") { Dialect::Systemd } else { Dialect::Container };
+    let format = state.lookup("member").unwrap_or_default().get_attr("config_format")?;
+    let dialect = if format.as_str() == Some("container_environment") { Dialect::Container } else { Dialect::Systemd };
     let text = crate::input::Value::from_jinja(&value);
     let spelled = text.spelling().and_then(|text| dialect.spell(text));
     let spelled =
@@ -67,15 +68,8 @@ fn env_line(state: &State<'_, '_>, name: &str, value: Value) -> Result<String, E
     Ok(format!("{name}={spelled}"))
 }
 
-/// One word of a unit's command line, where `%` and `$` would otherwise expand.
 fn unit_word(word: &str) -> Result<String, Error> {
-    if !can_carry(word) {
-        return Err(jinja::error(format!("a word in a unit must be {CARRIED}")));
-    }
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@+=,".contains(c)) {
-        return Ok(word.to_owned());
-    }
-    Ok(format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%").replace('$', "$$")))
+    flags::unit_word(word).ok_or_else(|| jinja::error(format!("a word in a unit must be {CARRIED}")))
 }
 
 #[cfg(test)]

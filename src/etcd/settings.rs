@@ -76,7 +76,10 @@ pub fn variable_name(key: &str) -> String {
 /// The setting that an environment variable stands for. Passwords are other tools' business.
 pub fn key_of_variable(name: &str) -> Option<String> {
     let key = name.strip_prefix("ETCD_")?.to_lowercase().replace('_', "-");
-    (!key.contains("password") && !["version", "unsupported-arch"].contains(&key.as_str())).then_some(key)
+    // The kubelet tells each pod of any Service named etcd.
+    let is_service_link = key.split('-').any(|word| word == "port") || key.ends_with("service-host");
+    (!key.contains("password") && !is_service_link && !["version", "unsupported-arch"].contains(&key.as_str()))
+        .then_some(key)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -86,6 +89,10 @@ impl Settings {
     pub fn from_environment<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let set = variables.into_iter().filter(|(_, value)| !value.is_empty());
         set.filter_map(|(name, value)| Some((key_of_variable(name)?, value.to_owned()))).collect()
+    }
+
+    pub fn from_variables(variables: &BTreeMap<String, String>) -> Self {
+        Self::from_environment(variables.iter().map(|(name, value)| (name.as_str(), value.as_str())))
     }
 
     /// Reads `--key=value`, `--key value` and a bare `--switch`, with one dash or two.

@@ -22,6 +22,8 @@ pub enum Feature {
     AlarmsInStatus,
     /// `trusted-ca-file` alone demands client certificates, and `ca-file` is gone.
     TrustImpliesClientAuth,
+    /// A setting that is given both as a flag and as a variable is fatal.
+    StrictFlags,
     /// Before this, arm64 starts only with `ETCD_UNSUPPORTED_ARCH`.
     Arm64,
     /// A restore can raise the revision, and mark the history as compacted.
@@ -34,7 +36,9 @@ impl Version {
         let (minor, patch) = match feature {
             Feature::Supported => (2, 0),
             Feature::MoveLeader | Feature::HashKv => (3, 0),
-            Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth => (4, 0),
+            Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth | Feature::StrictFlags => {
+                (4, 0)
+            }
             Feature::Arm64 => (5, 0),
             Feature::LearnerSnapshots => (4, 28),
             Feature::RevisionBump if self.minor == 4 => (4, 27),

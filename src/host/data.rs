@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, TryStreamExt, stream};
 
 use super::fleet::despite_drops;
+use super::path::folder_of;
 use super::script::Script;
 use super::{Host, Installation, RESTORE_FOLDER};
 use crate::etcd::wal::{Appendix, Damage, Log, Reader};
@@ -27,8 +28,9 @@ const LARGEST_RAFT_SNAPSHOT_BYTES: usize = 2 << 30;
 /// How a snapshot becomes the data of a cluster of one.
 pub struct Unpacking<'a> {
     pub data_dir: &'a str,
-    /// The engine and the image.
-    pub container: Option<(&'a str, &'a str)>,
+    pub engine: Option<&'a str>,
+    pub image: Option<&'a str>,
+    pub program: Option<&'a str>,
     pub name: &'a str,
     pub peer_url: &'a str,
     pub token: &'a str,
@@ -152,7 +154,8 @@ impl Host {
         let folder = format!("{}/{RESTORE_FOLDER}", how.data_dir);
         self.remove_scratch(&folder).await?;
         self.upload(SAVE_SNAPSHOT, &[&format!("{folder}/snapshot.db"), how.data_dir], snapshot).await?;
-        let (engine, image) = how.container.unwrap_or_default();
+        let [engine, image] = [how.engine, how.image].map(Option::unwrap_or_default);
+        let programs = how.program.map_or("/usr/bin", folder_of);
         let flags = [
             format!("--name={}", how.name),
             format!("--initial-advertise-peer-urls={}", how.peer_url),
@@ -160,7 +163,7 @@ impl Host {
             format!("--initial-cluster-token={}", how.token),
         ];
         let bump = how.revision_bump.to_string();
-        let mut arguments = vec![folder.as_str(), engine, image, &bump];
+        let mut arguments = vec![folder.as_str(), engine, image, programs, &bump];
         arguments.extend(flags.iter().map(String::as_str));
         Ok(self.run(UNPACK_SNAPSHOT, &arguments).await?.has("bumped"))
     }

@@ -5,8 +5,6 @@ mod properties;
 
 use std::collections::BTreeMap;
 
-use super::Runtime;
-
 pub type Variables = BTreeMap<String, String>;
 
 /// docker and podman give up on an env file with a line of 64 KiB.
@@ -20,6 +18,10 @@ pub fn can_carry(value: &str) -> bool {
     value.len() <= MAX_VALUE_BYTES && !value.contains(|c: char| c.is_control() || is_noncharacter(c))
 }
 
+pub fn is_secret(name: &str) -> bool {
+    ["PASSWORD", "SECRET", "ETCDCTL_USER"].iter().any(|sign| name.to_uppercase().contains(sign))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Systemd,
@@ -27,10 +29,6 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub fn of(runtime: Runtime) -> Self {
-        if runtime.is_container() { Self::Container } else { Self::Systemd }
-    }
-
     /// Spells a value so that it arrives as it is.
     pub fn spell(self, value: &str) -> Option<String> {
         if !can_carry(value) {

@@ -55,3 +55,9 @@ impl Host {
         self.run(RESTORE, &arguments).await.map(drop)
     }
 }
+
+impl std::fmt::Debug for File {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.path)
+    }
+}

@@ -38,6 +38,7 @@ impl Fleet {
             Ok(Rc::new(Host {
                 name: name.to_owned(),
                 connection,
+                focus: Default::default(),
                 sudo: access.sudo,
                 writable: self.writable.clone(),
                 claim: RefCell::default(),

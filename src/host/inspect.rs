@@ -23,12 +23,15 @@ pub struct Inquiry {
     /// Searched for data, besides the usual places.
     pub data_dirs: Vec<String>,
     pub space_in: Vec<String>,
+    pub programs: Vec<String>,
     pub routes_to: Vec<Address>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Inspection {
     pub package_version: Option<Version>,
+    /// Of each program that was asked about and runs.
+    pub versions: BTreeMap<String, Version>,
     pub data: Vec<DataFolder>,
     pub free_bytes: BTreeMap<String, u64>,
     /// Something that isn't etcd's, in each would-be data folder that has any.
@@ -65,6 +68,7 @@ impl Host {
     pub async fn inspect(&self, inquiry: &Inquiry) -> Result<Inspection> {
         let arguments: Vec<String> = (inquiry.data_dirs.iter().map(|folder| format!("data={folder}")))
             .chain(inquiry.space_in.iter().map(|folder| format!("space={folder}")))
+            .chain(inquiry.programs.iter().map(|path| format!("program={path}")))
             .chain(inquiry.routes_to.iter().map(|address| format!("route={address}")))
             .collect();
         let records = self.run(INSPECT, &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await?;
@@ -81,10 +85,14 @@ impl Host {
                 records.get(&format!("tenant:{folder}")).filter(|entry| !entry.is_empty())?.to_owned(),
             ))
         };
+        let version = |path: &String| Some((path.clone(), records.text(&format!("program:{path}")).parse().ok()?));
+        let is_ours =
+            |folder: &DataFolder| !is_trial_folder(&folder.path) && !self.focus.is_neighbours_data(&folder.path);
         Ok(Inspection {
+            versions: inquiry.programs.iter().filter_map(version).collect(),
             tenants: inquiry.data_dirs.iter().filter_map(tenant).collect(),
             package_version: records.text("package").parse().ok(),
-            data: data.into_values().filter(|folder| !is_trial_folder(&folder.path)).collect(),
+            data: data.into_values().filter(is_ours).collect(),
             free_bytes: inquiry.space_in.iter().filter_map(free).collect(),
             sources: inquiry.routes_to.iter().filter_map(source).collect(),
             own_addresses: inquiry.routes_to.iter().filter(|to| records.has(&format!("own:{to}"))).cloned().collect(),

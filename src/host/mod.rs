@@ -1,12 +1,20 @@
 //! Reading and changing one host, through the scripts in `scripts/`. Decides nothing.
 
+mod candidates;
+mod companions;
+pub mod config_format;
 mod data;
 pub mod env_file;
 mod files;
 mod fleet;
+mod focus;
 mod inspect;
+mod installation;
 mod lock;
 mod marks;
+pub mod path;
+mod programs;
+mod runtime;
 mod script;
 mod service;
 mod software;
@@ -17,18 +25,21 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use companions::Companions;
+pub use config_format::ConfigFormat;
 pub use data::{Intake, Unpacking};
 pub use files::{File, StoredFile};
 pub use fleet::{Access, Fleet};
 pub use inspect::{DataFolder, Inquiry, Inspection};
+pub use installation::{Editor, Installation, Process};
 pub use lock::Lock;
 pub use marks::{Restored, StaleTrust, Unfinished};
+pub use programs::{Archive, ArchivePlace, PROGRAMS};
+pub use runtime::Runtime;
 pub use script::last_lines;
-pub use service::Step;
-#[cfg(test)]
-pub use survey::Process;
-pub use survey::{Installation, PackageManager, Survey};
-pub use unit::{Runtime, Unit};
+pub use service::{Step, log_place};
+pub use survey::{PackageManager, Survey};
+pub use unit::{Unit, UnitFile, is_pod, waiting_place};
 
 use crate::ssh::Connection;
 
@@ -46,6 +57,7 @@ fn is_trial_folder(path: &str) -> bool {
 pub struct Host {
     pub name: String,
     pub connection: Arc<Connection>,
+    pub focus: focus::Focus,
     sudo: bool,
     /// Shared by the fleet, and false until the operator has said yes.
     writable: Rc<Cell<bool>>,

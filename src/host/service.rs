@@ -6,14 +6,16 @@ use futures::stream;
 
 use super::Host;
 use super::script::Script;
-use super::unit::property;
+use super::unit::{is_pod, property};
 use crate::address::Address;
 use crate::etcd::Url;
 use crate::problem::Result;
 use crate::ssh::Exec;
 
 /// Long, since it may copy the data folder.
-const SERVICE: Script = Script::changing(include_str!("scripts/service.sh"), 1800);
+const SERVICE: Script =
+    Script::changing(concat!(include_str!("scripts/pods.sh"), include_str!("scripts/service.sh")), 1800);
+const ADOPT_UNIT: Script = Script::changing(include_str!("scripts/adopt_unit.sh"), 60);
 const FORCE_SINGLE: Script = Script::changing(include_str!("scripts/force_single.sh"), 1800);
 const LISTEN: Script = Script::changing(include_str!("scripts/listen.sh"), 60);
 const STATE: Script = Script::reading(include_str!("scripts/service_state.sh"), 20);
@@ -70,7 +72,8 @@ impl Host {
         steps: &[Step<'_>],
         recheck: impl AsyncFn() -> Result<()>,
     ) -> Result<Option<i64>> {
-        let mut arguments = vec![unit];
+        let others = if is_pod(unit) { self.survey().await?.processes_other_than(unit) } else { String::new() };
+        let mut arguments = vec![unit, &others];
         for step in steps {
             match step {
                 Step::Reload => arguments.push("reload"),
@@ -89,7 +92,7 @@ impl Host {
         let records = self.run(STATE, &[unit]).await?;
         let value = |name| property(records.text("properties"), name).next().unwrap_or_default();
         let at_rest = ["inactive", "failed"].contains(&value("ActiveState")) && ["", "0"].contains(&value("Job"));
-        Ok(ServiceState {
+        let state = ServiceState {
             is_enabled: value("UnitFileState") == "enabled",
             is_down: at_rest || value("SubState").starts_with("auto-restart"),
             main_pid: value("MainPID").parse().ok().filter(|pid| *pid != 0),
@@ -98,7 +101,19 @@ impl Host {
                 .lines()
                 .filter_map(|place| format!("http://{}", place.replace('*', "")).parse().ok())
                 .collect(),
-        })
+        };
+        if !is_pod(unit) {
+            return Ok(state);
+        }
+        let survey = self.survey().await?;
+        let main_pid = survey.process_of(unit).map(|process| process.pid);
+        let is_enabled = survey.units.iter().any(|one| one.name == unit && one.is_enabled);
+        Ok(ServiceState { is_enabled, is_down: main_pid.is_none(), main_pid, ..state })
+    }
+
+    /// Creates a unit's user and working folder. True if either was missing.
+    pub async fn provide_for_unit(&self, user: Option<&str>, working_folder: Option<&str>) -> Result<bool> {
+        Ok(self.run(ADOPT_UNIT, &[user, working_folder].map(Option::unwrap_or_default)).await?.has("changed"))
     }
 
     /// True if the `stores` could be copied to `backup` first. Quorum is restored either way.
@@ -134,6 +149,11 @@ impl Host {
         let records = self.run(JOURNAL, &[unit, &since.to_string()]).await.unwrap_or_default();
         telling_lines(records.text("journal").lines().filter(|line| !is_noise(line)))
     }
+}
+
+/// Where a person finds what etcd has logged.
+pub fn log_place(unit: &str) -> String {
+    if is_pod(unit) { "/var/log/pods".to_owned() } else { format!("`journalctl -u {unit}`") }
 }
 
 fn telling_lines<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {

@@ -1,13 +1,19 @@
 //! The first look at a host: its system, and the etcd that is set up or running there.
 
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::candidates::candidates;
+use super::env_file::Dialect;
 use super::script::{Records, Script};
-use super::{Host, Runtime, Unit, is_trial_folder};
-use crate::etcd::{Role, Settings};
+use super::{Host, Installation, Process, Runtime, Unit};
 use crate::problem::{Problem, Result};
+use crate::wording::joined;
 
-const SURVEY: Script = Script::reading(include_str!("scripts/survey.sh"), 30);
+const SURVEY: Script = Script::reading(concat!(include_str!("scripts/pods.sh"), include_str!("scripts/survey.sh")), 30);
+/// A script names an env file, which names a config file.
+const FILE_ROUNDS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PackageManager {
@@ -30,7 +36,11 @@ impl PackageManager {
 pub struct System {
     /// The same under any name that a running system is reached by, and different on its clone.
     pub boot: String,
-    pub is_arm64: bool,
+    pub hostname: String,
+    /// As `uname -m` says it.
+    pub architecture: String,
+    /// Where a running kubelet looks for static pods.
+    pub manifest_folder: Option<String>,
     pub addresses: Vec<IpAddr>,
     pub package_manager: Option<PackageManager>,
     /// Each container engine, with its path.
@@ -39,6 +49,18 @@ pub struct System {
 }
 
 impl System {
+    pub fn is_arm64(&self) -> bool {
+        self.architecture == "aarch64"
+    }
+
+    pub fn can_run(&self, runtime: Runtime) -> bool {
+        match runtime {
+            Runtime::Package | Runtime::Binary => true,
+            Runtime::Docker | Runtime::Podman => self.engine(runtime).is_some(),
+            Runtime::StaticPod => self.manifest_folder.is_some(),
+        }
+    }
+
     pub fn engine(&self, runtime: Runtime) -> Option<&str> {
         self.engines.iter().find(|(engine, _)| *engine == runtime).map(|(_, path)| path.as_str())
     }
@@ -60,93 +82,27 @@ impl Clock {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Process {
-    pub pid: u32,
-    pub settings: Settings,
-    pub working_folder: String,
-    pub age_seconds: u64,
-}
-
-/// A unit, a running process, or both.
-#[derive(Clone, Debug, Default)]
-pub struct Installation {
-    pub unit: Option<Unit>,
-    pub process: Option<Process>,
-}
-
-#[derive(Clone, Debug, Default)]
 pub struct Survey {
     pub system: System,
     pub units: Vec<Unit>,
     pub installation: Option<Installation>,
+    /// Other etcds, on other ports. Their units are not among `units`.
+    pub neighbours: Vec<Installation>,
 }
 
-impl Installation {
-    /// What it runs with, or else what it would start with.
-    pub fn settings(&self) -> Settings {
-        let running = self.process.as_ref().map(|process| &process.settings);
-        running.or(self.unit.as_ref().map(|unit| &unit.settings)).cloned().unwrap_or_default()
+impl Survey {
+    fn processes(&self) -> impl Iterator<Item = (Option<&str>, &Process)> {
+        let found = self.installation.iter().chain(&self.neighbours);
+        found.filter_map(|found| Some((found.unit.as_ref().map(|unit| unit.name.as_str()), found.process.as_ref()?)))
     }
 
-    pub fn runtime(&self) -> Option<Runtime> {
-        self.unit.as_ref().map(|unit| unit.runtime)
+    pub(super) fn process_of(&self, unit: &str) -> Option<&Process> {
+        self.processes().find(|(name, _)| *name == Some(unit)).map(|(_, process)| process)
     }
 
-    pub fn image(&self) -> Option<&str> {
-        self.unit.as_ref()?.container.as_ref()?.image.as_deref()
-    }
-
-    /// A path from the settings, made absolute.
-    pub fn absolute(&self, path: &str) -> String {
-        let running = self.process.as_ref().map(|process| process.working_folder.as_str());
-        let folder = running.or(self.unit.as_ref().and_then(|unit| unit.working_folder.as_deref())).unwrap_or_default();
-        let full = if path.starts_with('/') { path.to_owned() } else { format!("{folder}/{path}") };
-        full.split('/').filter(|part| !part.is_empty() && *part != ".").flat_map(|part| ["/", part]).collect()
-    }
-
-    /// As etcd sees it.
-    pub fn data_dir(&self) -> String {
-        let settings = self.settings();
-        self.absolute(&settings.get("data-dir").map_or_else(|| format!("{}.etcd", settings.name()), str::to_owned))
-    }
-
-    /// The folder of its certificates, as etcd sees it.
-    pub fn conf_dir(&self) -> String {
-        let settings = self.settings();
-        let certificate = Role::BOTH.iter().find_map(|role| settings.get(&role.key("cert-file")));
-        let folder = certificate.and_then(|file| Some(self.absolute(file).rsplit_once('/')?.0.to_owned()));
-        folder.filter(|folder| !folder.is_empty()).unwrap_or_else(|| "/etc/etcd".to_owned())
-    }
-
-    /// As the host sees it.
-    pub fn host_data_dir(&self) -> String {
-        let inside = self.data_dir();
-        self.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside)
-    }
-
-    /// All that it stores, as the host sees it: its data, and its log if that is kept apart.
-    pub fn stores(&self) -> Vec<String> {
-        let log = self.settings().get("wal-dir").map(|folder| self.readable_path(folder));
-        [format!("{}/member", self.host_data_dir())].into_iter().chain(log).collect()
-    }
-
-    pub fn log_folder(&self) -> String {
-        self.stores().get(1).cloned().unwrap_or_else(|| format!("{}/member/wal", self.host_data_dir()))
-    }
-
-    /// Where root on the host can read what etcd sees at `path`.
-    pub fn readable_path(&self, path: &str) -> String {
-        let path = self.absolute(path);
-        match (self.unit.as_ref().and_then(|unit| unit.host_path(&path)), &self.process) {
-            (Some(outside), _) => outside,
-            (None, Some(process)) => format!("/proc/{}/root{path}", process.pid),
-            (None, None) => path,
-        }
-    }
-
-    /// Left by a run that was killed during its checks.
-    pub fn is_trial(&self) -> bool {
-        is_trial_folder(&self.data_dir())
+    /// Their IDs, for a script.
+    pub(super) fn processes_other_than(&self, unit: &str) -> String {
+        joined(self.processes().filter(|(name, _)| *name != Some(unit)).map(|(_, process)| process.pid), " ")
     }
 }
 
@@ -166,11 +122,40 @@ impl Host {
             return refuse("`date +%s%N` gave no time", "Install GNU coreutils.");
         };
         let clock = Clock { now: host_ms / 1000, least_lead_ms: host_ms - received, most_lead_ms: host_ms - sent };
-        let units: Vec<Unit> = (records.sections("unit"))
-            .filter_map(|section| Unit::parse(section.text("unit"), |path| records.text(&format!("file:{path}"))))
-            .collect();
-        Ok(Survey { system: system(&records, clock), installation: installation(&records, &units), units })
+        let units = self.units(&records).await?;
+        let found = candidates(&records, &units);
+        Ok(self.focus.narrow(system(&records, clock), units, found))
     }
+
+    /// The script sends the files that units usually name. Any others are asked for once they are known.
+    async fn units(&self, records: &Records) -> Result<Vec<Unit>> {
+        let (mut fetched, missed) = (BTreeMap::<String, String>::new(), RefCell::new(BTreeSet::new()));
+        let mut units = Vec::new();
+        for _ in 0..FILE_ROUNDS {
+            units = parse_units(records, &|path: &str| {
+                let known = records.get(&format!("file:{path}")).or(fetched.get(path).map(String::as_str));
+                missed.borrow_mut().extend(known.is_none().then(|| path.to_owned()));
+                known.unwrap_or_default().to_owned()
+            });
+            let paths = missed.take();
+            if paths.is_empty() {
+                break;
+            }
+            let files = self.read_files(&paths.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+            let text = |path: &String| files.get(path).map(|file| String::from_utf8_lossy(&file.content).into_owned());
+            fetched.extend(paths.iter().map(|path| (path.clone(), text(path).unwrap_or_default())));
+        }
+        Ok(units)
+    }
+}
+
+fn parse_units(records: &Records, files: &dyn Fn(&str) -> String) -> Vec<Unit> {
+    let defaults = Dialect::Container.parse(records.text("defaults"));
+    let services =
+        records.all("unit").filter_map(|unit| Unit::of_systemd(unit, &defaults, records.has("package"), files));
+    let manifests: Vec<Records> = records.sections("manifest").collect();
+    let manifests = manifests.iter().map(|one| (one.text("manifest"), one.text("pod"), one.has("live")));
+    services.chain(Unit::of_manifests(manifests, files)).collect()
 }
 
 pub(super) fn not_root() -> Problem {
@@ -191,50 +176,15 @@ fn system(records: &Records, clock: Clock) -> System {
     let address = |line: &str| line.split_whitespace().nth(3)?.split('/').next()?.parse().ok();
     System {
         boot: records.text("boot").to_owned(),
-        is_arm64: records.text("machine") == "aarch64",
+        hostname: records.text("hostname").to_owned(),
+        architecture: records.text("machine").to_owned(),
+        manifest_folder: records.get("kubelet").map(str::to_owned),
         addresses: records.text("addresses").lines().filter_map(address).collect(),
         package_manager: managers.into_iter().find(|manager| tool(manager.program()).is_some()),
-        engines: [Runtime::Docker, Runtime::Podman]
+        engines: Runtime::ENGINES
             .into_iter()
             .filter_map(|engine| Some((engine, tool(engine.name())?.to_owned())))
             .collect(),
         clock,
     }
-}
-
-/// Prefers what runs under the usual units, then anything that runs, then what is set to run.
-fn installation(records: &Records, units: &[Unit]) -> Option<Installation> {
-    let running = records.sections("process").filter_map(|section| {
-        let process = process(&section)?;
-        let owns = |unit: &&Unit| match section.has("contained") {
-            true => unit.is_active && unit.runtime.is_container() && unit.settings.name() == process.settings.name(),
-            false => section.text("cgroup").lines().any(|line| line.split('/').any(|part| part == unit.name)),
-        };
-        Some(Installation { unit: units.iter().find(owns).cloned(), process: Some(process) })
-    });
-    running.min_by_key(|found| (!found.unit.as_ref().is_some_and(Unit::is_usual), found.unit.is_none())).or_else(|| {
-        let has_peers = |unit: &Unit| unit.settings.has_routable_peer_url();
-        let members = units.iter().filter(|unit| unit.is_usual() || unit.runs_etcd && has_peers(unit));
-        let unit = members.max_by_key(|unit| {
-            (unit.is_active, unit.is_enabled, has_peers(unit), unit.is_usual(), unit.runtime.is_container())
-        })?;
-        Some(Installation { unit: Some(unit.clone()), process: None })
-    })
-}
-
-fn process(section: &Records) -> Option<Process> {
-    let words: Vec<String> = section.text("arguments").lines().map(str::to_owned).collect();
-    let (_, arguments) = words.split_first()?;
-    // `etcd gateway` and `etcd grpc-proxy` are not members.
-    if arguments.first().is_some_and(|word| !word.starts_with('-') || word == "--version") {
-        return None;
-    }
-    let environment =
-        Settings::from_environment(section.text("environment").lines().filter_map(|line| line.split_once('=')));
-    Some(Process {
-        pid: section.text("process").parse().ok()?,
-        settings: environment.overlaid_with(&Settings::from_flags(arguments)),
-        working_folder: section.text("folder").to_owned(),
-        age_seconds: section.text("age").parse().unwrap_or(0),
-    })
 }

@@ -126,10 +126,8 @@ impl Sighting {
 fn local_client_url(installation: &Installation) -> Result<Url> {
     let settings = installation.settings();
     if let Some(file) = settings.get("config-file") {
-        return Err(Problem::new(format!(
-            "it takes its settings from {file}, and YAML config files are not supported"
-        ))
-        .remedy("Move the settings to the unit's environment file."));
+        return Err(Problem::new(format!("it takes its settings from {file}, which is missing or is not a YAML map"))
+            .remedy("Put that file back as it was."));
     }
     settings.local_url(Role::Client).ok_or_else(|| Problem::new("it has no TCP client listener"))
 }

@@ -7,7 +7,7 @@ use super::{Cluster, NoCluster};
 use crate::address::Address;
 use crate::etcd::wal::{Damage, Log};
 use crate::etcd::{Answer, ClusterId, Member, MemberId, Role, Version};
-use crate::host::{DataFolder, Inspection, Installation, Survey, Unfinished};
+use crate::host::{Companions, DataFolder, Inspection, Installation, Runtime, Survey, Unfinished};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
@@ -47,6 +47,7 @@ pub struct HostFacts {
     pub survey: Survey,
     pub client: RoleCertificates,
     pub peer: RoleCertificates,
+    pub companions: Companions,
     /// Nothing if no etcd is running.
     pub answer: Option<Observed<Answer>>,
     /// Nothing for a healthy voter among others that is to stay.
@@ -178,7 +179,14 @@ impl HostFacts {
     pub fn version(&self) -> Option<Version> {
         let installed = || match self.installation().and_then(Installation::image) {
             Some(image) => Version::of_image(image),
-            None => self.inspection.as_ref()?.package_version,
+            None => {
+                let (inspection, unit) =
+                    (self.inspection.as_ref()?, self.installation().and_then(|found| found.unit.as_ref()));
+                match unit.filter(|unit| unit.runtime == Runtime::Binary).and_then(|unit| unit.program.as_ref()) {
+                    Some(program) => inspection.versions.get(program).copied(),
+                    None => inspection.package_version,
+                }
+            }
         };
         self.answer().map(|answer| answer.status.version).or_else(installed).or_else(|| self.log()?.version)
     }

@@ -6,6 +6,7 @@ mod facts;
 mod identify;
 mod keyring;
 mod seating;
+mod strangers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -20,13 +21,18 @@ pub use seating::identify_offline;
 use self::seating::Usher;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
-use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation};
+use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation, Runtime};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
 use crate::ssh::UnknownKeyPrompt;
 
 /// Where a newcomer's data goes when nothing says otherwise.
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
+
+/// Where its etcd goes, if that is not from a package.
+pub const DEFAULT_PROGRAM: &str = "/usr/local/bin/etcd";
+/// How many etcds on one host can be passed over.
+const MOST_STRANGERS: usize = 4;
 
 /// The facts, and beside them what must stay out of facts: keys and connections.
 pub struct Sighting {
@@ -48,11 +54,34 @@ pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt,
 }
 
 async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {
+    let mut sighting = look_at_hosts(wish, fleet, prompt).await?;
+    for _ in 0..MOST_STRANGERS {
+        if !sighting.dismiss_strangers(wish) {
+            break;
+        }
+        sighting = look_at_hosts(wish, fleet, prompt).await?;
+    }
+    let hosts = &sighting.observation.hosts;
+    let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts).await);
+    if let Ok(cluster) = &mut cluster {
+        sighting.ask_unseen(cluster).await;
+        cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
+        if cluster.has_alarm(Alarm::Corrupt) {
+            sighting.take_fingerprints(cluster).await;
+        }
+    }
+    sighting.observation.cluster = cluster;
+    Ok(sighting)
+}
+
+async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt) -> Result<Sighting> {
     let visits = wish.hosts().map(|(name, member)| async move {
         let host = fleet.connect(name, &member.access, prompt).await?;
+        host.focus.stated_ports.set([member.client_port, member.peer_port]);
         let survey = host.survey().await?;
-        let files = keyring::read_files(&host, survey.installation.as_ref(), member).await?;
-        Ok::<_, Problem>((host, survey, files))
+        let found = survey.installation.as_ref();
+        let (files, companions) = tokio::try_join!(keyring::read_files(&host, found, member), host.companions(found))?;
+        Ok::<_, Problem>((host, survey, files, companions))
     });
     let (mut keyring, mut hosts, mut facts) = (Keyring::new(wish)?, BTreeMap::new(), BTreeMap::new());
     let mut visits: Vec<_> = wish.hosts().zip(join_all(visits).await).collect();
@@ -66,7 +95,7 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt
                 .at(name)
                 .remedy("List each machine once.")),
         });
-        let seen = visit.map(|(host, survey, files)| {
+        let seen = visit.map(|(host, survey, files, companions)| {
             let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
             let (ssh_address, has_stale_trust) =
                 (Some(host.connection.address()), files.has_stale_trust(survey.installation.as_ref()));
@@ -76,6 +105,7 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt
                 survey,
                 client,
                 peer,
+                companions,
                 has_stale_trust,
                 unfinished: files.unfinished(),
                 ..HostFacts::default()
@@ -89,16 +119,6 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt
     let mut sighting = Sighting { observation, keyring, hosts };
     sighting.ask_running().await;
     sighting.look_closer(wish).await;
-    let hosts = &sighting.observation.hosts;
-    let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts).await);
-    if let Ok(cluster) = &mut cluster {
-        sighting.ask_unseen(cluster).await;
-        cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
-        if cluster.has_alarm(Alarm::Corrupt) {
-            sighting.take_fingerprints(cluster).await;
-        }
-    }
-    sighting.observation.cluster = cluster;
     Ok(sighting)
 }
 
@@ -149,6 +169,7 @@ fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
     let mut folders: BTreeSet<String> = wish.members.values().filter_map(|member| member.data_dir.clone()).collect();
     let mut addresses: BTreeSet<Address> = wish.members.values().filter_map(|member| member.stated_address()).collect();
     folders.insert(DEFAULT_DATA_DIR.to_owned());
+    let mut programs = BTreeSet::from([DEFAULT_PROGRAM.to_owned()]);
     let former = wish
         .orders
         .former_members
@@ -157,6 +178,14 @@ fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
     addresses.extend(former.flatten().map(|url| url.address));
     for (_, facts) in observation.known_hosts() {
         folders.extend(facts.installation().filter(|found| !found.is_trial()).map(Installation::host_data_dir));
+        programs.extend(
+            facts
+                .survey
+                .units
+                .iter()
+                .filter(|unit| unit.runtime == Runtime::Binary)
+                .flat_map(|unit| unit.program.clone()),
+        );
         addresses.extend(facts.ssh_address.map(Address::from));
         let members = facts.answer().map(|answer| &answer.members[..]).unwrap_or_default();
         addresses.extend(members.iter().filter_map(|member| member.routable_peer_url()).map(|url| url.address));
@@ -171,6 +200,7 @@ fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
     Inquiry {
         space_in: folders.iter().cloned().chain([BACKUP_ROOT.to_owned()]).collect(),
         data_dirs: folders.into_iter().collect(),
+        programs: programs.into_iter().collect(),
         routes_to: addresses.into_iter().filter(Address::is_routable).collect(),
     }
 }

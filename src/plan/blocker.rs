@@ -45,6 +45,8 @@ pub enum Blocker {
     OtherData { host: String, path: String },
     StrayProcess { host: String },
     SharedFolder { host: String, path: String, entry: String },
+    Neighbour { host: String, neighbour: String, what: String },
+    Twins { host: String, manifests: Vec<String> },
     SamePort { host: String, port: u16 },
     TooLittleDisk { host: String, path: String, free: Option<u64>, needed: u64 },
     ClockSkew { host: String, member: String, lead_seconds: i64 },
@@ -55,6 +57,7 @@ pub enum Blocker {
     WrongVersion { host: String, version: Version, members: Version },
     NoEngine { host: String, runtime: Runtime },
     NoPackageManager { host: String },
+    NoProgram { host: String, version: Version, architecture: String },
 
     UnclearAddress { host: String, why: String },
     NotLocal { host: String, address: Address },

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::etcd::{Role, Settings, Url, Version};
 use crate::host::env_file::Variables;
-use crate::host::{Runtime, Unit};
+use crate::host::{Archive, ConfigFormat, File, Runtime, Unit};
 use crate::pki::{Certificate, Request, Requirement};
 
 #[derive(Clone, Debug, Serialize)]
@@ -16,8 +16,16 @@ pub struct MemberConfig {
     pub image: Option<String>,
     /// The path of docker or podman.
     pub engine: Option<String>,
+    /// The path of etcd, if it is not in a container.
+    pub program: Option<String>,
+    /// Nothing for root, and where a package's unit decides.
+    pub user: Option<String>,
+    /// A systemd unit's name, or the path of a static pod's manifest.
     pub unit: String,
+    /// Its unit or manifest is made from a member's, and not from a template.
+    pub inherits_unit: bool,
     pub config_file: String,
+    pub config_format: ConfigFormat,
     pub conf_dir: String,
     pub data_dir: String,
     pub client: Endpoint,
@@ -26,12 +34,43 @@ pub struct MemberConfig {
     pub settings: Settings,
     /// Lines of the env file that are not etcd's settings.
     pub other_variables: Variables,
-    /// The unit that stays as it is, on a host that is not set up anew.
+    /// The unit that stays as it is, or that a newcomer inherits.
     #[serde(skip)]
     pub kept_unit: Option<Unit>,
     /// A CA of scaleup's own making, which every member keeps a copy of.
     #[serde(skip)]
     pub kept_authority: Option<Certificate>,
+    #[serde(skip)]
+    pub program_source: Option<ProgramSource>,
+    #[serde(skip)]
+    pub inheritance: Inheritance,
+}
+
+#[derive(Clone, Debug)]
+pub enum ProgramSource {
+    Archive(Archive),
+    /// Where that host has each of the `PROGRAMS`, if at all.
+    Member {
+        host: String,
+        paths: [String; 3],
+    },
+}
+
+/// What a newcomer gets because the members have it.
+#[derive(Clone, Debug, Default)]
+pub struct Inheritance {
+    pub files: Vec<File>,
+    pub client_certificates: Vec<ClientCertificate>,
+    /// A CA, and where its key goes.
+    pub shared_key: Option<(Certificate, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClientCertificate {
+    pub cert_file: String,
+    pub key_file: String,
+    pub authority: Certificate,
+    pub request: Request,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -81,6 +120,15 @@ impl MemberConfig {
     /// Where the key of a CA that scaleup made goes, on the host.
     pub fn kept_key_file(&self) -> String {
         format!("{}/ca/ca.key", self.host_path(&self.conf_dir))
+    }
+
+    pub fn host_data_dir(&self) -> String {
+        self.host_path(&self.data_dir)
+    }
+
+    /// Of a new config or unit. Installers keep a manifest to root.
+    pub fn file_mode(&self) -> u32 {
+        if self.config_format == ConfigFormat::Manifest { 0o600 } else { 0o644 }
     }
 
     /// Where a path that etcd uses is on the host.

@@ -7,7 +7,7 @@ use super::security::Security;
 use super::{Blocker, Endpoint, MemberConfig, Planner, Provision};
 use crate::address::Address;
 use crate::etcd::{MemberId, Role, Url, settings};
-use crate::host::Unit;
+use crate::host::{ConfigFormat, Unit};
 use crate::problem::Problem;
 use crate::wording::joined;
 
@@ -70,7 +70,7 @@ impl Planner<'_> {
         security: &Security,
     ) -> Option<Conversion> {
         let (host, installation) = (member.host, member.installation);
-        let (unit, config_file) = self.editable_unit(member)?;
+        let unit = self.editable_unit(member)?;
         let mut others: Vec<Address> =
             roster.newcomers.iter().filter_map(|newcomer| newcomer.host.wish.stated_address()).collect();
         if others.is_empty() {
@@ -84,32 +84,28 @@ impl Planner<'_> {
             Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
         keep_files_apart(&client, &mut peer, &conf_dir);
         let is_kept = |key: &str, _: &str| settings::is_carried_over(key) && unit.fixed_settings.get(key).is_none();
-        let config = MemberConfig {
-            host: host.name.to_owned(),
-            name: member.settings.name().to_owned(),
-            runtime: unit.runtime,
+        let mut config = MemberConfig {
             version: member.version,
-            image: installation.image().map(str::to_owned),
-            engine: host.facts.survey.system.engine(unit.runtime).map(str::to_owned),
-            unit: unit.name.clone(),
-            config_file,
             conf_dir,
-            // Pinned, as the default follows the member's name.
-            data_dir: installation.data_dir(),
             client,
             peer,
             settings: member.settings.clone().overlaid_with(&host.wish.settings).filtered(is_kept),
-            other_variables: unit.other_variables(),
-            kept_unit: Some(unit.clone()),
             kept_authority: security.kept_authority(),
+            ..MemberConfig::as_found(host)
         };
-        let fallback_config =
-            self.has_unapplied_edits(member, unit).then(|| member.running_config(unit, &config.other_variables));
-        let needs_restart = fallback_config.is_some() || differs_from_running(&config, member);
+        let has_edits = self.has_unapplied_edits(member, unit);
+        // A manifest is not put back like other files, since it is moved as it is started.
+        let fallback_config = (has_edits || unit.config_format == ConfigFormat::Manifest)
+            .then(|| member.running_config(unit, &config.other_variables));
+        let has_new_file = installation.process.iter().any(|process| process.config_edit.is_some());
+        let needs_restart = has_edits || has_new_file || differs_from_running(&config, member);
         if needs_restart {
-            self.refuse_fixed_settings(host.name, unit);
+            self.refuse_fixed_settings(host.name, unit, true);
             self.refuse_hidden_paths(&config, unit);
+            self.refuse_twins(host);
         }
+        // Members must not talk through a proxy.
+        config.other_variables.extend(unit.has_proxy.then(|| ("NO_PROXY".to_owned(), "*".to_owned())));
         let has_v2_keys = host.facts.data().iter().any(|folder| folder.has_v2_keys);
 
         Some(Conversion {
@@ -122,16 +118,14 @@ impl Planner<'_> {
         })
     }
 
-    fn editable_unit<'m>(&mut self, member: &Settled<'m>) -> Option<(&'m Unit, String)> {
+    fn editable_unit<'m>(&mut self, member: &Settled<'m>) -> Option<&'m Unit> {
         let why = match &member.installation.unit {
-            None => "its etcd is not run by a systemd unit with etcd in its name".to_owned(),
+            None => "no systemd unit or static pod runs its etcd".to_owned(),
             Some(unit) if unit.container.as_ref().is_some_and(|container| !container.has_host_network) => {
                 format!("the container of {} is not on the host's network", unit.name)
             }
-            Some(unit) => match &unit.config_file {
-                Some(file) => return Some((unit, file.clone())),
-                None => format!("{} reads no environment file", unit.name),
-            },
+            Some(unit) if unit.config_file.is_some() => return Some(unit),
+            Some(unit) => format!("{} has its settings in no place that scaleup can edit", unit.name),
         };
         self.block(Blocker::Unconvertible { host: member.host.name.to_owned(), why })
     }
@@ -200,9 +194,12 @@ impl Planner<'_> {
         !keys.is_empty()
     }
 
-    pub(super) fn refuse_fixed_settings(&mut self, host: &str, unit: &Unit) {
-        let keys: Vec<String> =
-            unit.fixed_settings.iter().map(|(key, _)| key.to_owned()).filter(|key| settings::is_managed(key)).collect();
+    /// A conversion keeps the name and the data folder, so those are not in its way.
+    pub(super) fn refuse_fixed_settings(&mut self, host: &str, unit: &Unit, is_converted: bool) {
+        let stays = |key: &str| is_converted && ["name", "data-dir"].contains(&key);
+        let fixed =
+            unit.fixed_settings.iter().map(|(key, _)| key).filter(|key| settings::is_managed(key) && !stays(key));
+        let keys: Vec<String> = fixed.map(str::to_owned).collect();
         if !keys.is_empty() {
             self.refuse(Blocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
         }
@@ -222,7 +219,7 @@ impl Planner<'_> {
 }
 
 /// A new peer certificate must not land in the files that existing clients' connections depend on.
-fn keep_files_apart(client: &Endpoint, peer: &mut Endpoint, conf_dir: &str) {
+pub(super) fn keep_files_apart(client: &Endpoint, peer: &mut Endpoint, conf_dir: &str) {
     let (Some(server), Some(peer)) = (&client.tls, &mut peer.tls) else { return };
     let taken = [&server.cert_file, &server.key_file];
     for stem in ["peer", "peer-only"] {

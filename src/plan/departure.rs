@@ -124,6 +124,7 @@ impl<'a> Planner<'a> {
         if host.facts.installation().is_some_and(|found| found.unit.is_none()) {
             self.refuse(Blocker::Unstoppable { host: host.name.to_owned() });
         }
+        self.refuse_twins(host);
     }
 
     /// Those that go before any join must leave a quorum. After the joins every voter is healthy.

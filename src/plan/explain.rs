@@ -2,6 +2,7 @@
 
 use super::Blocker;
 use crate::etcd::Member;
+use crate::host::Runtime;
 use crate::observe::NoCluster;
 use crate::problem::Problem;
 use crate::wording::{bytes, count, joined};
@@ -98,7 +99,7 @@ impl Blocker {
             ),
             Self::Unstoppable { host } => on(
                 host,
-                "its etcd must be stopped, but no systemd unit with etcd in its name runs it".into(),
+                "its etcd must be stopped, but no systemd unit or static pod runs it".into(),
                 "Stop it yourself, so that it stays stopped.",
             ),
             Self::Unrestartable { host, why } => on(
@@ -184,6 +185,16 @@ impl Blocker {
                 format!("{port} would be both its client and its peer port"),
                 "Correct etcd_client_port or etcd_peer_port.",
             ),
+            Self::Neighbour { host, neighbour, what } => on(
+                host,
+                format!("another etcd, {neighbour}, uses {what} too"),
+                "Give the newcomer other ports, folders or another etcd_runtime, or choose another host.",
+            ),
+            Self::Twins { host, manifests } => on(
+                host,
+                format!("{} define the same pod, and the kubelet may run either", manifests.join(" and ")),
+                "Move all but one out of that folder.",
+            ),
             Self::StrayProcess { host } => {
                 on(host, "an etcd that scaleup can't account for is running".into(), "Stop it, if it isn't needed.")
             }
@@ -216,7 +227,7 @@ impl Blocker {
             Self::Unconvertible { host, why } => on(
                 host,
                 format!("this localhost member can't be converted: {why}"),
-                "Have it run from a unit's environment file, as that stands; a container needs host networking and mounts for its data and certificates.",
+                "Have a unit or a static pod run it, with settings that it has run with; a container needs host networking and mounts for its data and certificates.",
             ),
 
             Self::VersionTooOld { host, version } => {
@@ -227,11 +238,21 @@ impl Blocker {
                 format!("etcd {version} can't join members that run {members}"),
                 &format!("Give it etcd {}: check its package, etcd_version and etcd_image.", members.series()),
             ),
+            Self::NoEngine { host, runtime: Runtime::StaticPod } => on(
+                host,
+                "no kubelet with a folder for static pods is running".into(),
+                "Start one that has staticPodPath set, or choose another etcd_runtime.",
+            ),
+            Self::NoProgram { host, version, architecture } => on(
+                host,
+                format!("it has no etcd, and no member runs {version} on {architecture} to copy it from"),
+                "Set etcd_archive to a release archive.",
+            ),
             Self::NoEngine { host, runtime } => {
                 on(host, format!("{runtime} is not installed"), "Install it, or choose another etcd_runtime.")
             }
             Self::NoPackageManager { host } => {
-                on(host, "there is no dnf, yum or apt-get".into(), "Set etcd_runtime to docker or podman.")
+                on(host, "there is no dnf, yum or apt-get".into(), "Set etcd_runtime to binary, docker or podman.")
             }
 
             Self::UnclearAddress { host, why } => {

@@ -1,9 +1,9 @@
 //! Describes the etcd on a host as it is, for the jobs that don't set it up.
 
 use super::roster::Candidate;
-use super::{Endpoint, MemberConfig, Provision, Tls};
+use super::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};
 use crate::etcd::{Role, Url, settings};
-use crate::host::Installation;
+use crate::host::{Installation, Runtime};
 use crate::pki::Requirement;
 
 impl MemberConfig {
@@ -28,6 +28,17 @@ impl MemberConfig {
             other_variables: unit.map(|unit| unit.other_variables()).unwrap_or_default(),
             kept_unit: unit.cloned(),
             kept_authority: None,
+            program: unit.and_then(|unit| unit.program.clone()),
+            user: unit.and_then(|unit| unit.user.clone()),
+            inherits_unit: false,
+            config_format: unit.map(|unit| unit.config_format).unwrap_or_default(),
+            program_source: host
+                .wish
+                .archive
+                .clone()
+                .filter(|_| runtime == Runtime::Binary)
+                .map(ProgramSource::Archive),
+            inheritance: Default::default(),
         }
     }
 }

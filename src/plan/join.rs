@@ -90,13 +90,17 @@ impl Planner<'_> {
         }
         if let Some(installation) = host.facts.installation().filter(|_| has_own_data) {
             config.name = installation.settings().name().to_owned();
-            config.data_dir = installation.host_data_dir();
+            config.data_dir = installation.data_dir();
+            if let Some(unit) = &installation.unit {
+                (config.unit, config.kept_unit) = (unit.name.clone(), Some(unit.clone()));
+            }
         } else {
             self.refuse_clashes(host, &config);
+            self.refuse_trespass(host, &config);
             // A raft snapshot arrives as a second copy, beside the database.
             self.require_space(
                 host,
-                &config.data_dir,
+                &config.host_data_dir(),
                 self.cluster.db_bytes().saturating_mul(2).saturating_add(LOG_SPACE),
             );
         }
@@ -140,11 +144,12 @@ impl Planner<'_> {
     }
 
     fn refuse_clashes(&mut self, host: Candidate<'_>, config: &MemberConfig) {
-        let tenant = host.facts.inspection.as_ref().and_then(|inspection| inspection.tenants.get(&config.data_dir));
+        let tenant =
+            host.facts.inspection.as_ref().and_then(|inspection| inspection.tenants.get(&config.host_data_dir()));
         if let Some(entry) = tenant {
             self.refuse(Blocker::SharedFolder {
                 host: config.host.clone(),
-                path: config.data_dir.clone(),
+                path: config.host_data_dir(),
                 entry: entry.clone(),
             });
         }

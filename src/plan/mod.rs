@@ -13,10 +13,13 @@ mod heritage;
 mod job;
 mod join;
 mod kin;
+mod layout;
+mod neighbours;
 mod objections;
 mod provision;
 pub mod quorum;
 mod recover;
+mod rehoming;
 mod restore;
 mod resume;
 mod roster;
@@ -31,7 +34,7 @@ mod way_back;
 
 pub use blocker::Blocker;
 pub use ca_key::{KeyCopy, key_warning};
-pub use config::{Endpoint, MemberConfig, Provision, Tls};
+pub use config::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};
 pub use converge::Start;
 pub use convert::Conversion;
 pub use departure::{Removal, Retirement};
@@ -136,6 +139,7 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
         Goal::Restore(file) => planner.restore(file),
     };
     let plan = plan.map(|plan| Plan { mark: planner.mark_for(&plan), ..plan });
+    plan.iter().for_each(|plan| planner.mention_neighbours(plan));
     let mut plan = planner.finish(plan)?;
     plan.warnings.extend(quorum::Tally::all_healthy(plan.voters_after).evenness_warning());
     Ok(plan)

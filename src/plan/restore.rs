@@ -69,11 +69,7 @@ impl<'a> Planner<'a> {
             }
         };
         if let Some(host) = first {
-            self.require_space(
-                host,
-                &config.host_path(&config.data_dir),
-                file.bytes.saturating_mul(2).saturating_add(LOG_SPACE),
-            );
+            self.require_space(host, &config.host_data_dir(), file.bytes.saturating_mul(2).saturating_add(LOG_SPACE));
         }
         // A cluster that works is not traded for one that can't grow back.
         if let Some(blockers) = rest.as_ref().err().filter(|_| self.cluster.has_quorum()) {
@@ -137,7 +133,10 @@ impl<'a> Planner<'a> {
     fn founding(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
         let host = *hosts.first().or_else(|| self.block(Blocker::NoWantedHost))?;
         let stated = |host: &Candidate<'_>| {
-            host.wish.version.or_else(|| crate::etcd::Version::of_image(host.wish.image.as_deref()?))
+            host.wish
+                .version
+                .or_else(|| host.wish.archive.as_ref()?.version())
+                .or_else(|| crate::etcd::Version::of_image(host.wish.image.as_deref()?))
         };
         let installed = || self.candidates().iter().filter_map(|host| host.facts.version()).min();
         let version = hosts.iter().find_map(stated).or_else(installed).or_else(|| self.block(Blocker::NoVersion))?;

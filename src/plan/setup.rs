@@ -1,14 +1,17 @@
 //! Works out a newcomer's config: from the inventory, else from what it had as a member, else from the members.
 
 use super::addresses::Addresses;
+use super::convert::keep_files_apart;
 use super::heritage::Heritage;
+use super::layout::{Heir, Layout, member_like};
 use super::provision::Placement;
 use super::roster::{Newcomer, Roster, Settled};
 use super::security::Security;
-use super::{Endpoint, MemberConfig, Planner};
+use super::software::Software;
+use super::{Endpoint, MemberConfig, Planner, Provision};
 use crate::address::Address;
 use crate::etcd::{Feature, Role, Settings, Url, settings};
-use crate::host::Installation;
+use crate::host::{ConfigFormat, Runtime, Unit, waiting_place};
 use crate::problem::Problem;
 
 /// What every newcomer of one plan is measured against.
@@ -31,60 +34,81 @@ impl Planner<'_> {
         let software = self.software(host, pattern.roster, model);
         let addresses = self.addresses(host, registered.or_else(|| heritage.address()), &pattern.member_addresses)?;
         let name = host.wish.name.clone().or(heritage.name.clone()).unwrap_or_else(|| host.name.to_owned());
-        let layout: &Installation = heritage.setup.unwrap_or(model.installation);
-        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| layout.conf_dir());
-        let [client, peer] = Role::BOTH.map(|role| {
+        let (has_software, software) = (software.is_some(), software.unwrap_or_default());
+        let like = member_like(pattern.roster, model, software.runtime);
+        let (source, installation) = heritage.setup.map_or((like.host, like.installation), |own| (host, own));
+        let layout =
+            Layout::new(source, installation, &Heir { host, name: &name, addresses: &addresses, software: &software });
+        let [mut client, mut peer] = Role::BOTH.map(|role| {
             let mut endpoint = endpoint(newcomer, role, &addresses, &heritage, pattern);
             endpoint.tls = pattern.security.policy(role).map(|policy| {
                 let advertised = endpoint.advertise_urls.iter().filter_map(|url| url.parse::<Url>().ok());
+                let usual = Placement::usual(role, &layout.conf_dir, pattern.security);
                 let placement = Placement {
                     names_in_use: advertised
                         .map(|url| url.address)
                         .filter(|name| *name != addresses.advertised)
                         .collect(),
                     earlier: heritage.setup.and(host.facts.certificates(role).chain.first()),
-                    ..Placement::usual(role, &conf_dir, pattern.security)
+                    ..layout.placement(role, software.runtime, pattern.security).beside_neighbours(host, usual)
                 };
-                self.tls(host, &name, &addresses, policy, placement.or_left_on(host, &conf_dir, policy))
+                self.tls(host, &name, &addresses, policy, placement.or_left_on(host, &layout.conf_dir, policy))
             });
             endpoint
         });
-        let software = software?;
-        let unit = host
-            .facts
-            .survey
-            .units
-            .iter()
-            .find(|unit| unit.name == software.runtime.usual_unit() && !software.runtime.is_container());
-        if let Some(unit) = unit.filter(|_| !has_own_data) {
-            self.refuse_fixed_settings(host.name, unit);
+        if !share_certificate(&mut client, &mut peer) {
+            keep_files_apart(&client, &mut peer, &layout.conf_dir);
         }
+        has_software.then_some(())?;
+
+        let (system, runtime) = (&host.facts.survey.system, software.runtime);
+        let is_packaged = |unit: &&Unit| unit.name == runtime.usual_unit() && runtime == Runtime::Package;
+        let present = host.facts.survey.units.iter().find(is_packaged).filter(|_| layout.unit.is_none());
+        if let Some(unit) = present.filter(|_| !has_own_data) {
+            self.refuse_fixed_settings(host.name, unit, false);
+        }
+        let unit = layout.unit.as_ref().or(present);
+        let (unit_name, config_file, config_format) =
+            match unit.and_then(|unit| Some((unit, unit.config_file.clone()?))) {
+                Some((unit, file)) => (unit.name.clone(), file, unit.config_format),
+                None => usual_places(&software, system.manifest_folder.as_deref(), &layout.conf_dir),
+            };
         let inherited = self.inherited_settings(model, &addresses).overlaid_with(&host.wish.settings);
-        let needs_override = host.facts.survey.system.is_arm64 && !software.version.has(Feature::Arm64);
-        Some(MemberConfig {
+        let mut other_variables = layout.other_variables();
+        if system.is_arm64() && !software.version.has(Feature::Arm64) {
+            other_variables.insert("ETCD_UNSUPPORTED_ARCH".to_owned(), "arm64".to_owned());
+        }
+        let config = MemberConfig {
             host: host.name.to_owned(),
             name,
-            runtime: software.runtime,
+            runtime,
             version: software.version,
-            engine: host.facts.survey.system.engine(software.runtime).map(str::to_owned),
-            unit: software.runtime.usual_unit().to_owned(),
-            config_file: (unit
-                .and_then(|unit| unit.config_file.clone())
-                .or(software.package_config_file.map(str::to_owned)))
-            .unwrap_or_else(|| format!("{conf_dir}/etcd.conf")),
             image: software.image,
-            conf_dir,
-            data_dir: host.wish.data_dir.clone().unwrap_or_else(|| layout.host_data_dir()),
+            engine: system.engine(runtime).map(str::to_owned),
+            program: software.program,
+            user: layout
+                .unit
+                .as_ref()
+                .map_or((runtime == Runtime::Binary).then(|| "etcd".into()), |unit| unit.user.clone()),
+            unit: unit_name,
+            inherits_unit: layout.unit.is_some(),
+            config_file,
+            config_format,
+            conf_dir: layout.conf_dir.clone(),
+            data_dir: layout.data_dir.clone(),
             client,
             peer,
             // From 3.4, a setting given as both a flag and a variable is fatal.
             settings: inherited.filtered(|key, _| unit.is_none_or(|unit| unit.fixed_settings.get(key).is_none())),
-            other_variables: needs_override
-                .then(|| ("ETCD_UNSUPPORTED_ARCH".to_owned(), "arm64".to_owned()))
-                .into_iter()
-                .collect(),
-            kept_unit: None,
+            other_variables,
+            kept_unit: unit.cloned(),
             kept_authority: pattern.security.kept_authority(),
+            program_source: software.program_source,
+            inheritance: Default::default(),
+        };
+        Some(MemberConfig {
+            inheritance: self.inheritance(&layout, &config, pattern.roster, pattern.security),
+            ..config
         })
     }
 
@@ -107,6 +131,37 @@ impl Planner<'_> {
         }
         inherited
     }
+}
+
+/// The unit, the config file and its format, for a newcomer that takes them from no member.
+fn usual_places(software: &Software, manifest_folder: Option<&str>, conf_dir: &str) -> (String, String, ConfigFormat) {
+    let unit = software.runtime.usual_unit();
+    let env_file = software.package_config_file.map_or_else(|| format!("{conf_dir}/etcd.conf"), str::to_owned);
+    match software.runtime {
+        Runtime::Package | Runtime::Binary => (unit.to_owned(), env_file, ConfigFormat::Environment),
+        Runtime::Docker | Runtime::Podman => (unit.to_owned(), env_file, ConfigFormat::ContainerEnvironment),
+        Runtime::StaticPod => {
+            let manifest = format!("{}/{unit}", manifest_folder.unwrap_or_default());
+            (manifest.clone(), waiting_place(&manifest), ConfigFormat::Manifest)
+        }
+    }
+}
+
+/// Where the layout has one pair of files for both ports, asks for one certificate that does for both, if one can.
+fn share_certificate(client: &mut Endpoint, peer: &mut Endpoint) -> bool {
+    let (Some(client), Some(peer)) = (&mut client.tls, &mut peer.tls) else { return false };
+    let (Provision::Issue { authority, request }, Provision::Issue { authority: peers, request: own }) =
+        (&mut client.provision, &mut peer.provision)
+    else {
+        return false;
+    };
+    let is_shared = (&client.cert_file, &client.key_file, &*authority) == (&peer.cert_file, &peer.key_file, &*peers);
+    if is_shared {
+        own.names.extend(request.names.iter().filter(|name| !own.names.contains(name)).cloned().collect::<Vec<_>>());
+        *request = own.clone();
+        client.requirement.common_name = peer.requirement.common_name.clone();
+    }
+    is_shared
 }
 
 /// Still without its certificates.

@@ -1,18 +1,24 @@
 //! Chooses a newcomer's runtime, version and image.
 
+use super::layout::member_like;
 use super::roster::{Candidate, Roster, Settled};
-use super::{Blocker, Planner};
+use super::{Blocker, Planner, ProgramSource};
 use crate::etcd::Version;
-use crate::host::{PackageManager, Runtime};
+use crate::host::path::folder_of;
+use crate::host::{Archive, PROGRAMS, PackageManager, Runtime};
+use crate::observe::DEFAULT_PROGRAM;
 use crate::spec::RuntimeWish;
 
 /// etcd's own images, for when no member runs one.
 const UPSTREAM_IMAGE: &str = "quay.io/coreos/etcd";
 
+#[derive(Default)]
 pub struct Software {
     pub runtime: Runtime,
     pub version: Version,
     pub image: Option<String>,
+    pub program: Option<String>,
+    pub program_source: Option<ProgramSource>,
     /// The env file that the distribution's unit reads.
     pub package_config_file: Option<&'static str>,
 }
@@ -26,8 +32,11 @@ impl Planner<'_> {
     ) -> Option<Software> {
         let (runtime, system) = (runtime(host, roster), &host.facts.survey.system);
         let wanted = host.wish.version.unwrap_or(model.version);
-        let software = if runtime.is_container() {
-            system.engine(runtime).or_else(|| self.block(Blocker::NoEngine { host: host.name.to_owned(), runtime }))?;
+        let software = if !system.can_run(runtime) {
+            return self.block(Blocker::NoEngine { host: host.name.to_owned(), runtime });
+        } else if runtime == Runtime::Binary {
+            self.binary(host, roster, model, wanted)?
+        } else if runtime.is_container() {
             let members_image = roster
                 .settled
                 .iter()
@@ -39,7 +48,7 @@ impl Planner<'_> {
             };
             // A tag is only a claim: the trial start checks the real version.
             let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
-            Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), package_config_file: None }
+            Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), ..Software::default() }
         } else {
             let installed = host.facts.inspection.as_ref().and_then(|inspection| inspection.package_version);
             if installed.is_none() && system.package_manager.is_none() {
@@ -53,8 +62,8 @@ impl Planner<'_> {
             Software {
                 runtime,
                 version: installed.unwrap_or(wanted),
-                image: None,
                 package_config_file: Some(config_file),
+                ..Software::default()
             }
         };
         for version in [software.version, wanted] {
@@ -63,6 +72,55 @@ impl Planner<'_> {
             }
         }
         Some(software)
+    }
+
+    /// The program that the host has, else the inventory's archive, else a copy of a member's.
+    fn binary(
+        &mut self,
+        host: Candidate<'_>,
+        roster: &Roster<'_>,
+        model: &Settled<'_>,
+        wanted: Version,
+    ) -> Option<Software> {
+        let installations =
+            host.facts.installation().into_iter().chain([member_like(roster, model, Runtime::Binary).installation]);
+        let mut units =
+            installations.filter_map(|found| found.unit.as_ref()).filter(|unit| unit.runtime == Runtime::Binary);
+        let program = units.find_map(|unit| unit.program.clone()).unwrap_or_else(|| DEFAULT_PROGRAM.to_owned());
+        let installed =
+            host.facts.inspection.as_ref().and_then(|inspection| inspection.versions.get(&program)).copied();
+        let architecture = &host.facts.survey.system.architecture;
+        let copy = |member: &Settled<'_>| {
+            let process = member.installation.process.as_ref()?;
+            let is_alike = member.version == wanted && member.host.facts.survey.system.architecture == *architecture;
+            // The file that the process was started from may have been replaced since.
+            let paths = PROGRAMS.map(|name| match name {
+                "etcd" => format!("/proc/{}/exe", process.pid),
+                tool => format!("/proc/{}/root{}/{tool}", process.pid, folder_of(&process.program)),
+            });
+            is_alike.then(|| ProgramSource::Member { host: member.host.name.to_owned(), paths })
+        };
+        let archive = host.wish.archive.as_ref();
+        let source = archive
+            .cloned()
+            .map(ProgramSource::Archive)
+            .or_else(|| roster.staying().chain(&roster.settled).find_map(copy));
+        // A member that is yet to start can be copied from when the rest is planned afresh.
+        let will_run = |member: &Settled<'_>| member.installation.process.is_none() && member.seat.host.is_some();
+        if installed.is_none() && source.is_none() && !roster.settled.iter().any(will_run) {
+            return self.block(Blocker::NoProgram {
+                host: host.name.to_owned(),
+                version: wanted,
+                architecture: architecture.clone(),
+            });
+        }
+        Some(Software {
+            runtime: Runtime::Binary,
+            version: installed.or(archive.and_then(Archive::version)).unwrap_or(wanted),
+            program: Some(program),
+            program_source: source.filter(|source| installed.is_none() || matches!(source, ProgramSource::Archive(_))),
+            ..Software::default()
+        })
     }
 }
 
@@ -73,11 +131,12 @@ fn runtime(host: Candidate<'_>, roster: &Roster<'_>) -> Runtime {
     let choices: Vec<Runtime> = match host.wish.runtime {
         Some(RuntimeWish::Exactly(runtime)) => return runtime,
         Some(RuntimeWish::AnyContainer) => {
-            habits.chain([Runtime::Docker, Runtime::Podman]).filter(|runtime| runtime.is_container()).collect()
+            habits.chain(Runtime::ENGINES).filter(|runtime| runtime.is_container()).collect()
         }
+        None if host.wish.archive.is_some() => return Runtime::Binary,
         None => habits.collect(),
     };
-    let can_run = |runtime: &&Runtime| !runtime.is_container() || host.facts.survey.system.engine(**runtime).is_some();
+    let can_run = |runtime: &&Runtime| host.facts.survey.system.can_run(**runtime);
     choices.iter().find(can_run).or(choices.first()).copied().unwrap_or_default()
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::roster::Settled;
 use super::{Blocker, Conversion, Join, Planner};
 use crate::etcd::{Settings, settings};
-use crate::host::env_file::{Dialect, Variables};
-use crate::host::{BACKUP_ROOT, Unit};
+use crate::host::env_file::Variables;
+use crate::host::{BACKUP_ROOT, Editor, Unit};
 use crate::problem::Problem;
 use crate::wording::joined;
 
@@ -24,14 +24,23 @@ impl Settled<'_> {
     /// Why a restart would not bring it back as it is. One that `is_rewritten` gets the running settings in its env file.
     pub fn restart_hazard(&self, is_rewritten: bool) -> Option<String> {
         let Some(unit) = self.installation.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
-            return Some("no unit with an environment file runs it".into());
+            return Some("it is run by no unit or manifest whose settings scaleup can edit".into());
         };
+        if !unit.twins.is_empty() {
+            return Some(format!("{} defines its pod too", joined(&unit.twins, " and ")));
+        }
+        if self.installation.process.iter().any(|process| process.config_edit == Some(Editor::Another)) {
+            return Some("its config file has changed since etcd started".into());
+        }
         let log = self.settings.get("wal-dir").map(|folder| self.installation.absolute(folder));
         let mut folders = [self.installation.data_dir()].into_iter().chain(log);
         if let Some(hidden) = folders.find(|folder| unit.host_path(folder).is_none()) {
             return Some(format!("{} does not mount {hidden} from a folder of the host", unit.name));
         }
-        let in_file = Settings::from_environment(unit.config_variables.iter().map(|(name, value)| (&**name, &**value)));
+        let in_file = match unit.config_format.is_env_file() {
+            true => Settings::from_variables(&unit.config_variables),
+            false => unit.settings.filtered(|key, _| unit.fixed_settings.get(key).is_none()),
+        };
         let mut edits = self.unapplied_edits(unit);
         edits.retain(|key| match (is_rewritten, unit.settings.get(key)) {
             // The managed ones are checked again once the file is written.
@@ -56,7 +65,7 @@ impl Settled<'_> {
         let variables =
             own.map(|(key, value)| (settings::variable_name(key), value.to_owned())).chain(other_variables.clone());
         variables
-            .filter_map(|(name, value)| Some(format!("{name}={}\n", Dialect::of(unit.runtime).spell(&value)?)))
+            .filter_map(|(name, value)| Some(format!("{name}={}\n", unit.config_format.dialect().spell(&value)?)))
             .collect()
     }
 }

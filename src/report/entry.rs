@@ -3,7 +3,7 @@
 use console::style;
 
 use crate::etcd::Url;
-use crate::plan::{Conversion, Job, Join, MemberConfig, Removal, Restoration, Secession};
+use crate::plan::{Conversion, Job, Join, MemberConfig, ProgramSource, Removal, Restoration, Secession};
 use crate::wording::{bytes, date};
 
 pub struct Entry {
@@ -90,6 +90,11 @@ fn join_notes(join: &Join) -> impl Iterator<Item = String> {
         (config.name != config.host).then(|| format!("named {}", config.name)),
         (config.peer.url != config.peer.local_url).then(|| format!("listens on {}", config.peer.local_url.address)),
         config.image.as_ref().map(|image| format!("runs {image}")),
+        config.program_source.as_ref().map(|source| match source {
+            ProgramSource::Archive(archive) => format!("gets etcd from {}, unless it has it", archive.place),
+            ProgramSource::Member { host, .. } => format!("copies etcd from {host}"),
+        }),
+        config.inheritance.shared_key.as_ref().map(|_| "gets the CA's key, as every member has it".to_owned()),
         join.is_registered.then(|| "resumes an unfinished join".to_owned()),
         (!join.unused_data.is_empty())
             .then(|| format!("sets aside the unused etcd in {}", join.unused_data.join(" and "))),

@@ -7,7 +7,7 @@ use super::reader::{self, Reader};
 use super::vocabulary as var;
 use crate::address::Address;
 use crate::etcd::{Settings, Version, settings};
-use crate::host::{Access, Runtime, env_file};
+use crate::host::{Access, Archive, Runtime, env_file};
 use crate::input::Value;
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
@@ -28,6 +28,7 @@ pub struct MemberWish {
     pub runtime: Option<RuntimeWish>,
     pub version: Option<Version>,
     pub image: Option<String>,
+    pub archive: Option<Archive>,
     pub name: Option<String>,
     pub ip: Option<IpAddr>,
     pub access_address: Option<Address>,
@@ -42,8 +43,9 @@ pub struct MemberWish {
 
 impl MemberWish {
     pub(super) fn read(reader: &mut Reader, scope: &HostScope, is_only_new: bool) -> Self {
-        let runtimes = [Runtime::Package, Runtime::Docker, Runtime::Podman]
-            .map(|runtime| (runtime.name(), RuntimeWish::Exactly(runtime)));
+        let kubesprays = [("host", Runtime::Binary), ("kubeadm", Runtime::StaticPod)];
+        let runtimes = Runtime::ALL.map(|runtime| (runtime.name(), runtime)).into_iter().chain(kubesprays);
+        let runtimes: Vec<_> = runtimes.map(|(name, runtime)| (name, RuntimeWish::Exactly(runtime))).collect();
         let containerized = |yes| if yes { RuntimeWish::AnyContainer } else { RuntimeWish::Exactly(Runtime::Package) };
         Self {
             access: super::access::read(reader, scope),
@@ -55,6 +57,7 @@ impl MemberWish {
                 reader::parsed(value, "a full version, such as 3.5.16", |text| text.parse().ok())
             }),
             image: reader.get(scope, var::IMAGE, |value| reader::word(value, "an image name", "._-:/@")),
+            archive: super::archive::read(reader, scope),
             name: reader
                 .get(scope, var::NAME, |value| reader::word(value, "a member name of letters, digits and ._-", "._-")),
             ip: reader.get(scope, var::IP, ip),

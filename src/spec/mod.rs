@@ -1,6 +1,7 @@
 //! Turns an inventory's variables into a typed wish, reporting all mistakes at once.
 
 mod access;
+mod archive;
 mod certificates;
 mod member;
 mod orders;

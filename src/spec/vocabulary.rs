@@ -18,6 +18,8 @@ variables! {
     CONTAINERIZED = "containerized";
     VERSION = "etcd_version";
     IMAGE = "etcd_image" | "osm_etcd_image";
+    ARCHIVE = "etcd_archive";
+    ARCHIVE_CHECKSUM = "etcd_archive_checksum";
     NAME = "etcd_hostname" | "etcd_member_name" | "openshift_hostname";
     IP = "etcd_ip" | "ip" | "openshift_ip";
     ACCESS_ADDRESS = "etcd_access_address" | "access_ip";

@@ -9,7 +9,9 @@ use crate::problem::{Problem, Result};
 
 pub enum Action {
     Package,
+    Binary,
     Image,
+    Layout,
     Template { src: String, dest: String, mode: Option<u32> },
     Certificates,
     CaKey,
@@ -58,9 +60,11 @@ const ANYWHERE: &[Operation] = &Operation::ALL;
 const RUNNING: &[Operation] = &[Convert, Join, Start, Trust, Recover, Restore];
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 26] = [
+pub const TASKS: [(&str, &[Operation]); 28] = [
     ("package", &[Prepare, Unpack]),
+    ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
+    ("layout", &[Prepare]),
     ("template", ANYWHERE),
     ("certificates", &[Prepare, Convert, Join, Trust]),
     ("ca_key", &[Prepare, Convert, Join, CopyCa, Trust, Restore]),
@@ -101,7 +105,9 @@ impl Action {
         let mut fields = Fields::new(node, file, &format!("the arguments of {name}"))?;
         let action = match name {
             "package" => Self::Package,
+            "binary" => Self::Binary,
             "image" => Self::Image,
+            "layout" => Self::Layout,
             "template" => {
                 let (src, dest) = (fields.text("src")?, fields.template("dest")?);
                 let mode = fields.typed("mode", "an octal mode such as 0644", |value| {

@@ -10,7 +10,7 @@ use crate::host::{StaleTrust, StoredFile};
 use crate::observe::certificate_beside;
 use crate::pki::{Certificate, Identity, Requirement, to_pem};
 use crate::plan::{Job, Provision, Tls};
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 
 const PUBLIC: u32 = 0o644;
 const PRIVATE: u32 = 0o600;
@@ -18,6 +18,9 @@ const PRIVATE: u32 = 0o600;
 /// What the host will present on a port. Worked out once a run, and possibly before it is placed.
 pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> Result<Option<&'t Identity>> {
     let Some(tls) = &target.config.endpoint(role).tls else { return Ok(None) };
+    // One pair of files may serve both ports.
+    let is_shared = target.config.client.tls.as_ref().is_some_and(|client| client.cert_file == tls.cert_file);
+    let role = if is_shared && matches!(tls.provision, Provision::Issue { .. }) { Role::Client } else { role };
     let choose = async || match &tls.provision {
         Provision::Keep => Ok(run.inputs.sighting.keyring.identity(target.host_name(), role).cloned()),
         Provision::Supplied => Ok(run
@@ -65,7 +68,8 @@ async fn present(target: &Target<'_>, tls: &Tls) -> Result<Option<Identity>> {
 
 pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let config = target.config;
-    let owner = super::service::unit(target).await?.and_then(|unit| unit.user).unwrap_or_else(|| "root".to_owned());
+    let units_user = super::service::unit(target).await?.and_then(|unit| unit.user).filter(|_| !config.inherits_unit);
+    let owner = config.user.clone().or(units_user).unwrap_or_else(|| "root".to_owned());
     let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
     let (mut wanted, mut bundles) = (BTreeMap::new(), BTreeMap::new());
     for role in Role::BOTH {
@@ -89,10 +93,22 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
         let is_in_use = Role::BOTH.iter().any(|role| Some(&target.facts.certificates(*role).trust) == says.as_ref());
         target.join().is_none() && is_in_use && says.as_ref() == bundles.get(path).copied()
     };
-    let changed = wanted.into_iter().filter(|(path, _)| !is_members_own(path));
+    let mut neighbours_own = Vec::new();
+    for neighbour in target.facts.survey.neighbours.iter().filter(|_| target.join().is_some()) {
+        for path in neighbour.tls_files("trusted-ca-file").into_iter().filter(|path| bundles.contains_key(path)) {
+            let says = present.get(&path).and_then(|file| Certificate::parse_all(&file.content).ok());
+            if says.as_ref() != bundles.get(&path).copied() {
+                let problem = Problem::new(format!("{path} holds other CAs, which {} trusts", neighbour.label()));
+                return Err(problem.remedy("Set etcd_conf_dir for this host."));
+            }
+            neighbours_own.push(path);
+        }
+    }
+    let changed = wanted.into_iter().filter(|(path, _)| !is_members_own(path) && !neighbours_own.contains(path));
     let mut pending: Vec<PendingFile> = changed
         .filter_map(|(path, stored)| PendingFile::unless_present(path.clone(), stored, present.get(&path), true))
         .collect();
+    pending.extend(super::layout::pending_certificates(run, target, &owner).await?);
     if let (Job::Trust(_), false) = (target.job, pending.is_empty())
         && let Some(process) = target.host.survey().await?.installation.and_then(|found| found.process)
     {
@@ -106,12 +122,16 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
 }
 
 /// A CA of scaleup's own making is kept on every member, so that no one host's loss takes it away.
+/// Another is, if every member has it already.
 pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let config = target.config;
     let (certificate, key_file) = match (target.job, &config.kept_authority) {
         (Job::CopyCa(copy), _) => (&*copy.authority, copy.path.clone()),
         (_, Some(own)) => (own, config.kept_key_file()),
-        (_, None) => return Ok(Vec::new()),
+        (_, None) => match &config.inheritance.shared_key {
+            Some((certificate, path)) => (certificate, path.clone()),
+            None => return Ok(Vec::new()),
+        },
     };
     let authority = run.inputs.sighting.keyring.authority(certificate)?;
     // The certificate's usual place may be a file that etcd trusts, and that may hold other CAs too.

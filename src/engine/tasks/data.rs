@@ -42,7 +42,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         );
     }
     let inquiry = Inquiry {
-        data_dirs: join.unused_data.iter().chain([&target.config.data_dir]).cloned().collect(),
+        data_dirs: join.unused_data.iter().cloned().chain([target.config.host_data_dir()]).collect(),
         ..Inquiry::default()
     };
     let is_disposable = |folder: &DataFolder| {
@@ -68,7 +68,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     }
     departure::stop_units(host, &units).await?;
     if survey.installation.as_ref().is_some_and(|found| found.is_trial()) {
-        host.remove_scratch(&trial::folder(&target.config.data_dir)).await?;
+        host.remove_scratch(&trial::folder(&target.config.host_data_dir())).await?;
     }
     let data = disposable_data().await?;
     for folder in &data {

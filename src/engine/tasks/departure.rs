@@ -119,7 +119,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>, retirement: &Retireme
         );
     }
     // A unit that was starting over and over may have left something since the plan was made.
-    let configured = target.config.host_path(&target.config.data_dir);
+    let configured = target.config.host_data_dir();
     let mut changed = false;
     for folder in retirement.data.iter().chain([&configured]) {
         changed |= move_aside(run, &target.host, folder, "retired").await?;

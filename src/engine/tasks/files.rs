@@ -4,7 +4,7 @@ use similar::TextDiff;
 
 use crate::engine::target::Target;
 use crate::engine::{Event, FileChange, Run};
-use crate::host::{File, StoredFile};
+use crate::host::{ConfigFormat, File, StoredFile, env_file};
 use crate::plan::Job;
 use crate::problem::{Problem, Result};
 
@@ -35,10 +35,8 @@ fn without_secrets(content: &[u8]) -> String {
     if text.contains("PRIVATE KEY") {
         return "(a private key, not shown)\n".into();
     }
-    let line = |line: &str| match line.split_once(['=', ':']) {
-        Some((name, _))
-            if ["PASSWORD", "SECRET", "ETCDCTL_USER"].iter().any(|sign| name.to_uppercase().contains(sign)) =>
-        {
+    let line = |line: &str| match line.strip_prefix("Environment=").unwrap_or(line).split_once(['=', ':']) {
+        Some((name, _)) if env_file::is_secret(name) => {
             format!("{name}=(hidden)\n")
         }
         _ => line.to_owned(),
@@ -59,8 +57,24 @@ pub fn destination(target: &Target<'_>, dest: &str) -> Result<String> {
     Ok(path)
 }
 
+/// The member's config is rendered as an env file, whatever form its etcd reads.
+pub fn in_its_format(run: &Run<'_>, target: &Target<'_>, path: &str, rendered: String) -> Result<String> {
+    let (config, unit) = (target.config, target.config.kept_unit.as_ref());
+    if path != config.config_file {
+        return Ok(rendered);
+    }
+    let frame = match unit.and_then(|unit| unit.frame()) {
+        None if config.config_format == ConfigFormat::Manifest => {
+            run.inputs.playbooks.templates.render("etcd-pod.yaml.j2", &target.scope())?
+        }
+        frame => frame.unwrap_or_default().to_owned(),
+    };
+    config.config_format.carry(&rendered, &frame, &unit.map(|unit| unit.fixed_settings.clone()).unwrap_or_default())
+}
+
 /// A file that is there already keeps its owner, and its mode unless one is given.
 pub async fn pending_text(
+    run: &Run<'_>,
     target: &Target<'_>,
     path: &str,
     content: String,
@@ -70,9 +84,13 @@ pub async fn pending_text(
     let before = present.get(path);
     let owner = before.map(|file| file.owner.as_str()).filter(|owner| *owner != "UNKNOWN").unwrap_or("root").to_owned();
     let stored = StoredFile {
-        content: content.into_bytes(),
+        content: in_its_format(run, target, path, content)?.into_bytes(),
         owner,
-        mode: mode.or(before.map(|file| file.mode)).unwrap_or(0o644),
+        mode: mode.or(before.map(|file| file.mode)).unwrap_or(if path == target.config.config_file {
+            target.config.file_mode()
+        } else {
+            0o644
+        }),
     };
     Ok(PendingFile::unless_present(path.to_owned(), stored, before, false).into_iter().collect())
 }
@@ -107,7 +125,7 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     target.progress.has_old_files_back.set(true);
     let fallback = target.conversion().and_then(|conversion| conversion.fallback_config.clone());
     if let Some(running) = fallback.filter(|_| target.progress.has_restarted.get()) {
-        write(run, target, pending_text(target, &target.config.config_file, running, None).await?).await?;
+        write(run, target, pending_text(run, target, &target.config.config_file, running, None).await?).await?;
     }
     Ok(true)
 }

@@ -81,7 +81,7 @@ impl<'r, 'a> Patience<'r, 'a> {
         let (mut last, mut transfers) = (Intake::default(), BTreeSet::new());
         while self.moved_at.get().elapsed() < patience {
             sleep(WATCH_INTERVAL).await;
-            let Ok(intake) = target.host.intake(&target.config.host_path(&target.config.data_dir)).await else {
+            let Ok(intake) = target.host.intake(&target.config.host_data_dir()).await else {
                 continue;
             };
             if let Some((file, received)) = intake.incoming.as_ref().filter(|_| intake.incoming != last.incoming) {

@@ -1,6 +1,7 @@
 //! What each task does. A task checks first and then changes; a dry run reaches only `rehearse` and `pending_files`.
 
 mod alarm;
+mod binary;
 mod certificates;
 mod command;
 mod data;
@@ -8,6 +9,7 @@ mod departure;
 mod files;
 mod guard;
 mod intake;
+mod layout;
 mod membership;
 mod ports;
 mod service;
@@ -25,6 +27,7 @@ use super::Run;
 use super::playbook::Action;
 use super::target::Target;
 use crate::etcd::MemberId;
+use crate::host::Runtime;
 use crate::input::jinja;
 use crate::plan::Job;
 use crate::problem::{Problem, Result};
@@ -74,12 +77,14 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
     Ok(match action {
         Action::Package => {
             let needs_restore_tool = matches!(target.job, Job::Unpack(_));
-            match target.facts.survey.system.package_manager.filter(|_| !config.runtime.is_container()) {
+            match target.facts.survey.system.package_manager.filter(|_| config.runtime == Runtime::Package) {
                 Some(manager) => target.host.install_package(manager, config.version, needs_restore_tool).await?,
                 None => false,
             }
         }
-        Action::Image => match &config.image {
+        Action::Binary => binary::install(run, target).await?,
+        Action::Layout => layout::copy(run, target).await?,
+        Action::Image => match config.image.as_ref().filter(|_| config.engine.is_some()) {
             Some(image) => target.host.fetch_image(config.runtime, image).await?,
             None => false,
         },
@@ -115,12 +120,13 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
 /// Expands all that the task would, without touching a host.
 pub fn rehearse(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<()> {
     action.expressions().into_iter().try_for_each(|expression| text(target, expression).map(drop))?;
-    action
-        .template_source()
-        .map(|source| run.inputs.playbooks.templates.render(source, &target.scope()))
-        .transpose()?;
+    let rendered =
+        action.template_source().map(|source| run.inputs.playbooks.templates.render(source, &target.scope()));
+    let rendered = rendered.transpose()?.unwrap_or_default();
     match action {
-        Action::Template { dest, .. } => files::destination(target, dest).map(drop),
+        Action::Template { dest, .. } => {
+            files::in_its_format(run, target, &files::destination(target, dest)?, rendered).map(drop)
+        }
         Action::Service { copy_data, .. } => flag(target, copy_data.as_deref()).map(drop),
         Action::Command(command) => {
             command::words(target, command).and(command::delegate(run, target, command)).map(drop)
@@ -134,8 +140,9 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
     match action {
         Action::Template { src, dest, mode } => {
             let content = run.inputs.playbooks.templates.render(src, &target.scope())?;
-            files::pending_text(target, &files::destination(target, dest)?, content, *mode).await
+            files::pending_text(run, target, &files::destination(target, dest)?, content, *mode).await
         }
+        Action::Layout => layout::pending(target).await,
         Action::Certificates => certificates::pending(run, target).await,
         Action::CaKey => certificates::pending_ca_key(run, target).await,
         _ => Ok(Vec::new()),

@@ -6,8 +6,8 @@ use super::{certificates, guard, trial};
 use crate::engine::playbook::ServiceState;
 use crate::engine::target::{Start, Target};
 use crate::engine::{Event, Run};
-use crate::etcd::{Role, Settings, settings::variable_name};
-use crate::host::{Installation, Step, Unit};
+use crate::etcd::{Feature, Role, Settings, settings::variable_name};
+use crate::host::{Installation, Step, Unit, is_pod, log_place};
 use crate::plan::Job;
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
@@ -34,7 +34,7 @@ pub async fn ensure(
     let runs_our_config = is_set_up_now && !progress.has_old_files_back.get();
     let unit = if starts && runs_our_config { Some(verified_unit(target, &target.start()).await?) } else { None };
 
-    let (data_dir, copy) = (config.host_path(&config.data_dir), format!("{}/data", run.backups));
+    let (data_dir, copy) = (config.host_data_dir(), format!("{}/data", run.backups));
     let members_own = target.facts.installation().filter(|_| target.join().is_none()).map(Installation::stores);
     let stores = members_own.unwrap_or_else(|| vec![format!("{data_dir}/member")]);
     let mut steps = Vec::new();
@@ -51,6 +51,8 @@ pub async fn ensure(
         steps.extend(stores.iter().filter(|_| copy_data).map(|folder| Step::Copy { folder, into: &copy }));
     }
     steps.extend(unit.as_ref().filter(|_| target.join().is_some()).map(|unit| own_data_dir(unit, &data_dir)));
+    // The unit itself may be among the files that were put back.
+    steps.extend((starts && progress.has_old_files_back.get()).then_some(Step::Reload));
     steps.extend(starts.then_some(Step::Start));
     steps.extend(
         enabled
@@ -112,6 +114,9 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
                 format!("{} would be `{}`, not `{value}`", variable_name(key), actual.get(key).unwrap_or_default())
             })
             .collect();
+    let doubled = unit.doubled_settings.iter().filter(|_| config.version.has(Feature::StrictFlags));
+    differences
+        .extend(doubled.map(|key| format!("--{key} and {} would both be set, which etcd refuses", variable_name(key))));
     differences.extend(actual.is_on("force-new-cluster").then(|| "force-new-cluster would be on".to_owned()));
     for role in Role::BOTH
         .into_iter()
@@ -130,7 +135,10 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
         config.unit, config.config_file
     ))
     .evidence(differences)
-    .remedy(format!("Remove what overrides them: see `systemctl cat {}`, and any template of your own.", config.unit)))
+    .remedy(match is_pod(&config.unit) {
+        true => "Remove what overrides them, in the manifest or in a template of your own.".to_owned(),
+        false => format!("Remove what overrides them: see `systemctl cat {}`, `systemctl show-environment`, and any template of your own.", config.unit),
+    }))
 }
 
 /// Runs `work`, but fails at once if the unit stops or starts over. Any failure gets the journal's telling lines.
@@ -151,7 +159,7 @@ pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T
             };
             Err(problem
                 .evidence(journal(target).await)
-                .remedy(format!("See `journalctl -u {unit}` on the host.{way_out}")))
+                .remedy(format!("See {} on the host.{way_out}", log_place(unit))))
         }
         ok => ok,
     }

@@ -11,7 +11,7 @@ use crate::plan::{Job, Restoration, Secession, restart_notice};
 use crate::problem::{Problem, Result};
 use crate::spec::SnapshotFile;
 
-async fn log_of(host: &Host, installation: Option<&Installation>) -> Result<Log> {
+pub async fn log_of(host: &Host, installation: Option<&Installation>) -> Result<Log> {
     let missing = || Problem::new("its log is missing").at(&host.name);
     let read = host.read_log(installation.ok_or_else(missing)?).await?.ok_or_else(missing)?;
     read.map_err(|damage| Problem::new(format!("its data is damaged: {damage}")).at(&host.name))
@@ -51,8 +51,10 @@ pub async fn secede(run: &Run<'_>, target: &Target<'_>, secession: &Secession) -
 pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
     let config = target.config;
     let how = Unpacking {
-        data_dir: &config.host_path(&config.data_dir),
-        container: config.engine.as_deref().zip(config.image.as_deref()),
+        data_dir: &config.host_data_dir(),
+        engine: config.engine.as_deref(),
+        image: config.image.as_deref(),
+        program: config.program.as_deref(),
         name: &config.name,
         peer_url: &config.peer.url.to_string(),
         // IDs follow from the token, and with the old ones an old member could talk to the new cluster.
@@ -76,7 +78,7 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restorati
     let installation = Installation { unit: service::unit(target).await?, process: None };
     let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
     run.touched.set(true);
-    target.host.adopt_unpacked(&target.config.host_path(&target.config.data_dir), user).await?;
+    target.host.adopt_unpacked(&target.config.host_data_dir(), user).await?;
     let log = log_of(&target.host, Some(&installation)).await?;
     // Without this, the same command would restore again, over whatever is written from now on.
     // This host must have it. The others get it in case this one dies.

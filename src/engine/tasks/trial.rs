@@ -45,13 +45,14 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     );
     let start = Start { config: &config, initial_cluster, state: "new" };
     let content = run.inputs.playbooks.templates.render(source, &target.scope_for(&start))?;
-    files::write(run, target, files::pending_text(target, &config.config_file, content, None).await?).await?;
+    files::write(run, target, files::pending_text(run, target, &config.config_file, content, None).await?).await?;
     let unit = service::verified_unit(target, &start).await?;
 
-    host.remove_scratch(&config.data_dir).await?;
+    host.remove_scratch(&config.host_data_dir()).await?;
     target.progress.is_on_trial.set(true);
-    let started_at =
-        host.service(&config.unit, &[service::own_data_dir(&unit, &target.config.data_dir), Step::Start]).await?;
+    let started_at = host
+        .service(&config.unit, &[service::own_data_dir(&unit, &target.config.host_data_dir()), Step::Start])
+        .await?;
     target.progress.started_at.set(started_at);
     let listening = poll(PATIENCE, async || {
         let state = host.service_state(&config.unit).await?;
@@ -66,7 +67,7 @@ pub async fn stop(target: &Target<'_>) -> Result<bool> {
         return Ok(false);
     }
     target.host.service(&target.config.unit, &[Step::Stop]).await?;
-    target.host.remove_scratch(&folder(&target.config.data_dir)).await?;
+    target.host.remove_scratch(&folder(&target.config.host_data_dir())).await?;
     target.progress.is_on_trial.set(false);
     Ok(true)
 }

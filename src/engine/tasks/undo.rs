@@ -9,7 +9,7 @@ use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
 use crate::etcd::{Client, MemberId};
-use crate::host::Step;
+use crate::host::{Host, Installation, Step, is_pod, log_place};
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
 
@@ -104,9 +104,9 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
     let found = run.inputs.cluster.host_of(survivor).and_then(|name| {
         let installation = sighting.observation.host(name)?.installation()?;
         let unit = installation.unit.as_ref()?;
-        Some((sighting.hosts.get(name)?, unit, unit.config_file.as_ref()?, installation.stores()))
+        Some((sighting.hosts.get(name)?, unit, installation))
     });
-    let (host, unit, config_file, stores) =
+    let (host, unit, installation) =
         found.ok_or_else(|| Problem::new("the remaining member has no unit to restart"))?;
 
     target.progress.member_id.get().into_iter().for_each(|id| run.live.forget(id));
@@ -120,7 +120,19 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
         run.live.hang_up(survivor);
         if has_recovered { Err(Problem::new("its second member has come up meanwhile")) } else { Ok(()) }
     };
-    if host.force_single_member(&unit.name, config_file, &backup, &stores, is_still_safe).await? {
+    let env_file = unit.config_file.as_ref().filter(|_| unit.config_format.is_env_file() && !is_pod(&unit.name));
+    let is_copied = match env_file {
+        Some(file) => {
+            host.force_single_member(&unit.name, file, &backup, &installation.stores(), is_still_safe).await?
+        }
+        None => {
+            host.service_checked(&unit.name, &[Step::Stop], is_still_safe).await?;
+            let seceding = secede(host, installation, &backup).await;
+            host.service(&unit.name, &[Step::Start]).await?;
+            seceding.map(|()| true)?
+        }
+    };
+    if is_copied {
         let what = "data from before the forced restart";
         run.inputs.listener.hear(&Event::Saved { host: &host.name, what, path: &backup });
     } else {
@@ -135,7 +147,14 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
             Err(Setback::not_yet("it has not come back as a cluster of one"))
         }
     });
-    recovered
-        .await
-        .map_err(|problem| problem.at(&host.name).remedy(format!("See `journalctl -u {}` there.", unit.name)))
+    recovered.await.map_err(|problem| problem.at(&host.name).remedy(format!("See {} there.", log_place(&unit.name))))
+}
+
+/// As a recovery does it, for a member with no env file that could take the flag for one start only.
+async fn secede(host: &Host, installation: &Installation, backup: &str) -> Result<()> {
+    let log = super::start_over::log_of(host, Some(installation)).await?;
+    if !log.can_secede() {
+        return Err(Problem::new("its log does not show it as a voter").at(&host.name));
+    }
+    host.append_to_log(&log.secession(), &installation.stores(), backup).await
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# What matters on a host that may change. Arguments: data=FOLDER, space=FOLDER and route=ADDRESS.
+# What matters on a host that may change. Arguments: data=FOLDER, space=FOLDER, program=PATH and route=ADDRESS.
 
 # Whether a database is of its first size, and holds no key.
 is_blank_database() {
@@ -53,6 +53,7 @@ for argument; do
       while [ ! -d "$folder" ]; do folder=$(dirname "$folder"); done
       emit "space:$value" "$(stat -fc '%a %S' "$folder")"
       ;;
+    program=*) emit "program:$value" "$(version_of "$value")" ;;
     route=*)
       case $value in
         *:* | *[0-9].*[0-9].*[0-9].*[0-9]) ip=$value ;;

@@ -56,7 +56,11 @@ stop_unit() {
   systemctl stop "$1"
 }
 
-package_version() {
-  [ ! -x /usr/bin/etcd ] ||
-    env -i ETCD_UNSUPPORTED_ARCH=arm64 /usr/bin/etcd --version 2>/dev/null | sed -n 's/^etcd Version: //p'
+# A script of etcd's name may start a container, so it is never run to ask for a version.
+is_program() { [ -x "$1" ] && [ "$(head -c 4 "$1" 2>/dev/null | tail -c 3)" = ELF ]; }
+
+version_of() {
+  ! is_program "$1" || env -i ETCD_UNSUPPORTED_ARCH=arm64 "$1" --version 2>/dev/null | sed -n 's/^etcd Version: //p'
 }
+
+package_version() { version_of /usr/bin/etcd; }

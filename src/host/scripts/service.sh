@@ -1,9 +1,9 @@
 #!/bin/sh
-# Arguments: the unit, then steps to take in order:
+# Arguments: the unit or manifest, the IDs of other etcds' processes, then steps to take in order:
 #   reload, stop, enable, disable, start, copy FOLDER BACKUP, own FOLDER USER
 
-unit=$1
-shift
+unit=$1 others=$2
+shift 2
 failure=''
 
 # So that a run which waited for this script finds etcd running, if it is going to run.
@@ -16,28 +16,35 @@ await_process() {
 }
 
 while [ $# -gt 0 ]; do
-  case $1 in
-    stop) stop_unit "$unit" ;;
-    disable) systemctl disable --quiet "$unit" ;;
-    enable) systemctl enable --quiet "$unit" ;;
-    reload)
+  case $unit:$1 in
+    /*:stop) stop_pod "$unit" "$others" ;;
+    /*:start)
+      emit started "$(date +%s)"
+      start_pod "$unit" "$others"
+      ;;
+    # A pod starts at boot if, and only if, it is running.
+    /*:reload | /*:enable | /*:disable) ;;
+    *:stop) stop_unit "$unit" ;;
+    *:disable) systemctl disable --quiet "$unit" ;;
+    *:enable) systemctl enable --quiet "$unit" ;;
+    *:reload)
       # An interrupted install leaves its mask behind.
       [ ! -L "/run/systemd/system/$unit" ] || systemctl unmask --quiet --runtime "$unit"
       systemctl daemon-reload
       ;;
-    start)
+    *:start)
       systemctl reset-failed "$unit" 2>/dev/null || true
       emit started "$(date +%s)"
       # etcd reports ready only once it has quorum and has caught up.
       systemctl start --no-block "$unit"
       has_started=true
       ;;
-    copy)
+    *:copy)
       # A failed copy must not leave etcd stopped.
       copy_into "$2" "$3" || failure="can't copy $2 to $3"
       shift 2
       ;;
-    own)
+    *:own)
       mkdir -p "$2"
       chown "$3:" "$2"
       chmod 700 "$2"

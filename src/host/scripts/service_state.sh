@@ -1,5 +1,8 @@
 #!/bin/sh
-# Argument: the unit.
+# Argument: the unit or manifest.
 
-emit properties "$(systemctl show "$1" -p ActiveState -p SubState -p Job -p MainPID -p UnitFileState)"
+case $1 in
+  /*) ;;
+  *) emit properties "$(systemctl show "$1" -p ActiveState -p SubState -p Job -p MainPID -p UnitFileState)" ;;
+esac
 emit listening "$(ss -ltn | awk 'NR > 1 { print $4 }')"

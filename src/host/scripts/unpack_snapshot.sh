@@ -1,13 +1,28 @@
 #!/bin/sh
 # Turns FOLDER/snapshot.db into FOLDER/data, with the restore tool that came with this host's etcd.
-# Arguments: FOLDER, the container engine and image (empty for a package), the revision bump, then the tool's flags.
+# Arguments: FOLDER, the container engine and image (empty for no container), the folder of etcd's program, the revision
+# bump, then the tool's flags.
 
-folder=$1 engine=$2 image=$3 bump=$4
-shift 4
+folder=$1 engine=$2 image=$3 programs=$4 bump=$5
+shift 5
+
+# A static pod has no engine of its own.
+if [ -z "$engine" ] && [ -n "$image" ]; then
+  for engine in ctr podman docker ''; do
+    case $engine in
+      '') fail "none of ctr, podman and docker has $image" ;;
+      ctr) ! has ctr || ! ctr --namespace k8s.io images list --quiet 2>/dev/null | grep -qFx "$image" || break ;;
+      *) ! has "$engine" || ! "$engine" inspect --type image -- "$image" >/dev/null 2>&1 || break ;;
+    esac
+  done
+fi
 
 run_tool() {
   if [ -z "$engine" ]; then
-    env -i PATH="/usr/bin:$PATH" ETCDCTL_API=3 ETCD_UNSUPPORTED_ARCH=arm64 "$tool" "$@"
+    env -i PATH="$programs:$PATH" ETCDCTL_API=3 ETCD_UNSUPPORTED_ARCH=arm64 "$tool" "$@"
+  elif [ "$engine" = ctr ]; then
+    ctr --namespace k8s.io run --rm --net-host --cgroup '' --env ETCDCTL_API=3 \
+      --mount "type=bind,src=$folder,dst=$folder,options=rbind:rw" "$image" "scaleup-restore-$$" "$tool" "$@"
   else
     "$engine" run --rm --network host --security-opt label=disable --user 0:0 --env ETCDCTL_API=3 \
       --volume "$folder:$folder" --entrypoint "$tool" "$image" "$@"

@@ -31,7 +31,7 @@ fn a_force_flag_left_in_a_config_blocks_growth() {
 fn one_to_two_without_learners_needs_a_way_back() {
     let mut world = World::new(&["3.2.21"], 1);
     world.unit("h1").config_file = None;
-    assert!(world.refusal().ends_with("no unit with an environment file runs it"));
+    assert!(world.refusal().ends_with("it is run by no unit or manifest whose settings scaleup can edit"));
 
     let mut world = World::new(&["3.2.21"], 1);
     world.unit("h1").container = Some(Default::default());

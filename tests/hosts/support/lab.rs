@@ -146,7 +146,7 @@ impl Lab {
 
     pub fn show_journals(&self) {
         for host in &self.hosts {
-            let journal = self.try_on(host, "journalctl -q -n 25 -o cat -u etcd -u etcd_container | cut -c 1-260");
+            let journal = self.try_on(host, "{ journalctl -q -n 25 -o cat -u 'etcd*' -u kubelet; tail -n 9 /var/log/pods/*/*/*.log; } | cut -c 1-260");
             eprintln!("--- {host}\n{}", journal.stdout);
         }
     }

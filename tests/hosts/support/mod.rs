@@ -1,4 +1,6 @@
+mod installers;
 mod judge;
+mod kubelet;
 mod lab;
 mod mishap;
 mod pki;
@@ -7,6 +9,8 @@ mod seed;
 mod strike;
 mod writer;
 
+pub use installers::*;
+pub use kubelet::{MANIFESTS, has_kubelet};
 pub use lab::{Lab, ip};
 pub use mishap::CHECK_FOR_CORRUPTION;
 pub use run::Ran;
@@ -31,15 +35,25 @@ macro_rules! needs_etcd {
     };
 }
 
+macro_rules! needs_kubelet {
+    () => {
+        if !$crate::support::has_kubelet() {
+            return;
+        }
+    };
+}
+
 pub fn has_etcd(version: &str) -> bool {
+    has_in_share(&format!("bin/{version}"), &format!("etcd {version}"))
+}
+
+fn has_in_share(folder: &str, what: &str) -> bool {
     use std::io::Write;
-    if lab::cache().join("share/bin").join(version).is_dir() {
+    if lab::cache().join("share").join(folder).is_dir() {
         return true;
     }
-    let notice = format!(
-        "SKIPPED {}: the lab has no etcd {version}, which needs micromamba",
-        std::thread::current().name().unwrap()
-    );
+    let notice =
+        format!("SKIPPED {}: the lab has no {what}, which needs micromamba", std::thread::current().name().unwrap());
     assert!(std::env::var_os("CI").is_none(), "{notice}");
     // Written directly, as the test harness would swallow eprintln.
     std::io::stderr().write_all(format!("{notice}\n").as_bytes()).unwrap();

@@ -1,0 +1,107 @@
+//! Settings on the `ExecStart` line of a unit. The rest of the file stays as it is.
+
+use super::{as_flags, is_setting};
+use crate::etcd::Settings;
+use crate::host::env_file::{Variables, can_carry as can_carry_word};
+use crate::host::path::name_of;
+
+/// One word of a unit's command line, where `%` and `$` would otherwise expand.
+pub fn unit_word(word: &str) -> Option<String> {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@+=,".contains(c)) {
+        return Some(word.to_owned());
+    }
+    can_carry_word(word).then(|| quoted(word).replace('$', "$$"))
+}
+
+fn quoted(word: &str) -> String {
+    format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
+}
+
+/// Each directive with the lines that continue it, comments among them.
+fn directives(unit: &str) -> Vec<String> {
+    let mut directives: Vec<String> = Vec::new();
+    let mut is_continued = false;
+    for line in unit.lines() {
+        match directives.last_mut().filter(|_| is_continued) {
+            Some(last) => last.extend([line, "\n"]),
+            None => directives.push(format!("{line}\n")),
+        }
+        if !line.trim_start().starts_with(['#', ';']) {
+            is_continued = line.trim_end().ends_with('\\');
+        }
+    }
+    directives
+}
+
+fn value_of<'d>(directive: &'d str, key: &str) -> Option<&'d str> {
+    let value = directive.trim_start().strip_prefix(key)?.trim_start().strip_prefix('=')?;
+    Some(value).filter(|value| !value.trim().is_empty())
+}
+
+pub fn has_command(unit: &str) -> bool {
+    directives(unit).iter().any(|directive| value_of(directive, "ExecStart").is_some())
+}
+
+/// The command up to etcd's own name. Nothing if a shell runs it, since the flags would go in the wrong place.
+fn lead(directive: &str) -> Option<&str> {
+    let command = value_of(directive, "ExecStart")?;
+    let words = command.split_inclusive(char::is_whitespace).scan(directive.len() - command.len(), |end, word| {
+        *end += word.len();
+        Some((word.trim_end(), *end))
+    });
+    let mut previous = "";
+    // In a container's command line, an option's value may be named etcd too.
+    let (_, end) = words.filter(|(word, _)| !["", "\\"].contains(word)).find(|(word, _)| {
+        let is_value = std::mem::replace(&mut previous, word).starts_with('-') && command.contains(" run ");
+        name_of(word) == "etcd" && !word.contains([':', '=']) && !is_value
+    })?;
+    let next = directive[end..].split_whitespace().find(|word| *word != "\\");
+    let lead = directive[..end].trim_end();
+    let is_plain = lead.matches(['"', '\'']).count() % 2 == 0 && !lead.contains("sh -");
+    (is_plain && next.is_none_or(|word| word.starts_with(['-', '$', '"', '\'', '#']))).then_some(lead)
+}
+
+pub fn can_carry(unit: &str) -> bool {
+    let directives = directives(unit);
+    directives
+        .iter()
+        .rfind(|directive| value_of(directive, "ExecStart").is_some())
+        .is_some_and(|last| lead(last).is_some())
+}
+
+fn assignments(directive: &str) -> Vec<(String, String)> {
+    let words = value_of(directive, "Environment").and_then(|value| shlex::split(&value.replace("\\\n", " ")));
+    let pair = |word: &String| word.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+    words.iter().flatten().filter_map(pair).collect()
+}
+
+/// What the file's `Environment` lines set.
+pub fn environment(unit: &str) -> impl Iterator<Item = (String, String)> + use<> {
+    directives(unit).into_iter().flat_map(|directive| assignments(&directive))
+}
+
+/// The file without those of its `Environment` assignments whose names are `unwanted`.
+pub fn without_variables(unit: &str, unwanted: impl Fn(&str) -> bool) -> String {
+    let thin = |directive: String| {
+        let assignments = assignments(&directive);
+        if !assignments.iter().any(|(name, _)| unwanted(name)) {
+            return directive;
+        }
+        let kept = assignments.iter().filter(|(name, _)| !unwanted(name));
+        kept.map(|(name, value)| environment_line(name, value).replace("%%", "%")).collect()
+    };
+    directives(unit).into_iter().map(thin).collect()
+}
+
+fn environment_line(name: &str, value: &str) -> String {
+    format!("Environment={}\n", quoted(&format!("{name}={value}")))
+}
+
+pub fn write(unit: &str, settings: &Settings, others: &Variables) -> Option<String> {
+    let mut directives = directives(&without_variables(unit, |name| is_setting(name) || others.contains_key(name)));
+    let command = directives.iter_mut().rfind(|directive| value_of(directive, "ExecStart").is_some())?;
+    let flags: Option<String> = as_flags(settings).map(|flag| Some(format!(" \\\n  {}", unit_word(&flag)?))).collect();
+    let variables: String = others.iter().map(|(name, value)| environment_line(name, value)).collect();
+    *command = format!("{variables}{}{}\n", lead(command)?, flags?);
+    Some(directives.concat())
+}

@@ -1,0 +1,56 @@
+//! Settings on the command line in a static pod's manifest. Its other fields stay, and its comments don't.
+
+use yaml_serde::{Mapping, Value};
+
+use super::{as_flags, is_setting, yaml};
+use crate::etcd::{Role, Settings};
+use crate::host::env_file::Variables;
+use crate::host::path::name_of;
+
+/// kubeadm finds the members by it.
+const CLIENT_URL_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
+
+/// A container's command, then its arguments.
+pub fn words(container: &Value) -> Vec<String> {
+    let lists = ["command", "args"].into_iter().filter_map(|key| container[key].as_sequence());
+    lists.flatten().filter_map(|word| word.as_str().map(str::to_owned)).collect()
+}
+
+pub fn runs_etcd(container: &Value) -> bool {
+    let words = words(container);
+    // `etcd gateway` and `etcd grpc-proxy` are not members.
+    words.first().is_some_and(|program| name_of(program) == "etcd")
+        && words.get(1).is_none_or(|word| word.starts_with('-'))
+}
+
+pub fn write(manifest: &str, settings: &Settings, others: &Variables) -> Option<String> {
+    let mut pod: Value = yaml_serde::from_str(manifest).ok()?;
+    let containers = pod.get_mut("spec")?.get_mut("containers")?.as_sequence_mut()?;
+    let container = containers.iter_mut().find(|container| runs_etcd(container))?;
+    // The kubelet would expand `$(NAME)`.
+    let literal = |word: String| Value::from(word.replace('$', "$$"));
+    let command = words(container).into_iter().take(1).chain(as_flags(settings)).map(literal).collect();
+    let is_kept =
+        |entry: &&Value| entry["name"].as_str().is_some_and(|name| !is_setting(name) && !others.contains_key(name));
+    let mut variables: Vec<Value> =
+        container["env"].as_sequence().into_iter().flatten().filter(is_kept).cloned().collect();
+    variables.extend(others.iter().map(|(name, value)| {
+        Value::Mapping(Mapping::from_iter([
+            ("name".into(), name.as_str().into()),
+            ("value".into(), literal(value.clone())),
+        ]))
+    }));
+
+    let container = container.as_mapping_mut()?;
+    container.insert("command".into(), command);
+    container.shift_remove("args");
+    match variables.is_empty() {
+        true => container.shift_remove("env"),
+        false => container.insert("env".into(), variables.into()),
+    };
+    let annotations = pod.get_mut("metadata").and_then(|metadata| metadata.get_mut("annotations"));
+    if let Some(annotation) = annotations.and_then(|annotations| annotations.get_mut(CLIENT_URL_ANNOTATION)) {
+        *annotation = settings.get(Role::Client.advertise_key()).unwrap_or_default().into();
+    }
+    yaml::emit(&pod)
+}

@@ -1,0 +1,73 @@
+//! The forms that a member's settings take. Every config is rendered as an env file, and then carried into its form.
+
+pub mod flags;
+pub mod manifest;
+#[cfg(test)]
+mod tests;
+pub mod yaml;
+
+use super::env_file::{Dialect, Variables};
+use crate::etcd::Settings;
+use crate::etcd::settings::key_of_variable;
+use crate::problem::{Problem, Result};
+
+/// How a config that scaleup wrote begins.
+pub const SIGNATURE: &str = "# Written by scaleup.";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConfigFormat {
+    /// Read by systemd or a shell.
+    #[default]
+    Environment,
+    /// Read by docker or podman.
+    ContainerEnvironment,
+    /// etcd's own `--config-file`.
+    Yaml,
+    /// On a unit's command line.
+    Flags,
+    /// On a static pod's command line.
+    Manifest,
+}
+
+impl ConfigFormat {
+    pub fn dialect(self) -> Dialect {
+        if self == Self::ContainerEnvironment { Dialect::Container } else { Dialect::Systemd }
+    }
+
+    pub fn is_env_file(self) -> bool {
+        matches!(self, Self::Environment | Self::ContainerEnvironment)
+    }
+
+    /// `frame` is the unit or manifest that takes the settings. Those that are `fixed` elsewhere are left out.
+    pub fn carry(self, env_file: &str, frame: &str, fixed: &Settings) -> Result<String> {
+        let variables = self.dialect().parse(env_file);
+        let settings = Settings::from_variables(&variables).filtered(|key, _| fixed.get(key).is_none());
+        let others: Variables = variables.into_iter().filter(|(name, _)| key_of_variable(name).is_none()).collect();
+        let is_fixed = |line: &str| {
+            line.split_once('=')
+                .and_then(|(name, _)| key_of_variable(name))
+                .is_some_and(|key| fixed.get(&key).is_some())
+        };
+        let carried = match self {
+            Self::Environment | Self::ContainerEnvironment => {
+                Some(env_file.split_inclusive('\n').filter(|line| !is_fixed(line)).collect())
+            }
+            Self::Yaml => yaml::write(&settings),
+            Self::Flags => flags::write(frame, &settings, &others),
+            Self::Manifest => manifest::write(frame, &settings, &others),
+        };
+        carried.ok_or_else(|| {
+            Problem::new("its unit or manifest has no command line of etcd's that could take the settings")
+                .remedy("Have it run etcd directly; check any template of your own.")
+        })
+    }
+}
+
+fn as_flags(settings: &Settings) -> impl Iterator<Item = String> {
+    settings.iter().map(|(key, value)| format!("--{key}={value}"))
+}
+
+fn is_setting(variable: &str) -> bool {
+    key_of_variable(variable).is_some()
+}

@@ -1,0 +1,88 @@
+//! etcd's own config file. Its keys are the flags' names, except that each port's TLS settings have a section.
+
+use yaml_serde::{Mapping, Value};
+
+use super::SIGNATURE;
+use crate::etcd::{Role, Settings};
+
+/// Each key of a section, and its flag for the client port.
+const SECTION_KEYS: [(&str, &str); 10] = [
+    ("cert-file", "cert-file"),
+    ("key-file", "key-file"),
+    ("client-cert-file", "client-cert-file"),
+    ("client-key-file", "client-key-file"),
+    ("client-cert-auth", "client-cert-auth"),
+    ("trusted-ca-file", "trusted-ca-file"),
+    ("ca-file", "ca-file"),
+    ("auto-tls", "auto-tls"),
+    ("allowed-cn", "cert-allowed-cn"),
+    ("allowed-hostname", "cert-allowed-hostname"),
+];
+const LISTS: [&str; 4] = ["log-outputs", "cipher-suites", "allowed-cn", "allowed-hostname"];
+/// Text, even when it looks like a number.
+const TEXTS: [&str; 4] = ["name", "initial-cluster-token", "auto-compaction-retention", "log-level"];
+
+fn section(role: Role) -> String {
+    format!("{}-transport-security", role.port_name())
+}
+
+fn flag_of(role: Role, flag: &str) -> String {
+    if role == Role::Client && flag.starts_with("cert-allowed") { format!("client-{flag}") } else { role.key(flag) }
+}
+
+/// Nothing if it is no map, as a missing file is not.
+pub fn read(text: &str) -> Option<Settings> {
+    let document: Value = yaml_serde::from_str(text).ok()?;
+    let top =
+        document.as_mapping()?.iter().filter_map(|(key, value)| Some((key.as_str()?.to_owned(), spelling(value)?)));
+    let nested = Role::BOTH.into_iter().flat_map(|role| {
+        let section = &document[section(role)];
+        SECTION_KEYS.iter().filter_map(move |(key, flag)| Some((flag_of(role, flag), spelling(&section[*key])?)))
+    });
+    Some(top.chain(nested).filter(|(_, value)| !value.is_empty()).collect())
+}
+
+fn spelling(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Bool(value) => Some(value.to_string()),
+        Value::Number(number) => Some(number.to_string()),
+        Value::Sequence(items) => Some(items.iter().filter_map(spelling).collect::<Vec<_>>().join(",")),
+        _ => None,
+    }
+}
+
+pub fn write(settings: &Settings) -> Option<String> {
+    let mut document = Value::Mapping(Mapping::new());
+    for (flag, text) in settings.iter() {
+        let nested = Role::BOTH.into_iter().find_map(|role| {
+            SECTION_KEYS.iter().find(|(_, known)| flag_of(role, known) == flag).map(|(key, _)| (role, *key))
+        });
+        match nested {
+            Some((role, key)) => document[section(role)][key] = typed(key, text),
+            None => document[flag] = typed(flag, text),
+        }
+    }
+    Some(format!("{SIGNATURE} Earlier versions are under /var/backups/scaleup.\n{}", emit(&document)?))
+}
+
+fn typed(key: &str, text: &str) -> Value {
+    match (text.parse::<bool>(), text.parse::<i64>()) {
+        _ if LISTS.contains(&key) => text.split(',').collect(),
+        _ if TEXTS.contains(&key) => text.into(),
+        (Ok(switch), _) => switch.into(),
+        (_, Ok(number)) => number.into(),
+        _ => text.into(),
+    }
+}
+
+/// etcd and the kubelet read YAML 1.1, where more words are booleans than the emitter knows of.
+pub(super) fn emit(document: &Value) -> Option<String> {
+    let quote = |line: &str| match line.rsplit_once(": ") {
+        Some((key, word)) if ["on", "off", "yes", "no", "y", "n"].contains(&word.to_lowercase().as_str()) => {
+            format!("{key}: '{word}'\n")
+        }
+        _ => format!("{line}\n"),
+    };
+    Some(yaml_serde::to_string(document).ok()?.lines().map(quote).collect())
+}

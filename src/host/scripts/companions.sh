@@ -1,0 +1,20 @@
+#!/bin/sh
+# Arguments: the folder of etcd's certificates, then folders that may hold helpers for etcdctl.
+
+for file in "${1:-/nowhere}"/*.crt "${1:-/nowhere}"/*.pem; do
+  for key in "${file%.*}.key" "${file%.*}-key.pem"; do
+    [ -f "$key" ] || continue
+    emit certificate "$file"
+    emit key "$key"
+    emit pem "$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$file")"
+  done
+done
+shift
+for folder; do
+  for file in "$folder"/etcdctl.env "$folder"/etcdctl.sh; do
+    if [ ! -f "$file" ] || grep -qiE 'password|ETCDCTL_USER|--user' "$file"; then continue; fi
+    emit helper "$file"
+    emit mode "$(stat -Lc %a "$file")"
+    emit_file text "$file"
+  done
+done

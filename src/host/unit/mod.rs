@@ -1,0 +1,120 @@
+//! What starts etcd on a host, and what it would hand to etcd if it started now. That is a systemd unit, or the
+//! manifest of a static pod, whose name is its path.
+
+mod command;
+mod pod;
+mod systemd;
+#[cfg(test)]
+mod tests;
+
+pub use pod::{is_pod, waiting_place};
+pub(super) use systemd::property;
+
+use super::Runtime;
+use super::config_format::{ConfigFormat, yaml};
+use super::env_file::Variables;
+use super::path::{absolute, beneath, name_of};
+use crate::etcd::Settings;
+use crate::etcd::settings::key_of_variable;
+
+/// Gives the text of a file on the host, which is empty if it is missing.
+pub(super) type Files<'a> = &'a dyn Fn(&str) -> String;
+
+#[derive(Clone, Debug, Default)]
+pub struct Unit {
+    pub name: String,
+    pub runtime: Runtime,
+    pub is_active: bool,
+    pub is_enabled: bool,
+    pub user: Option<String>,
+    pub working_folder: Option<String>,
+    /// The path of etcd, if it is not in a container.
+    pub program: Option<String>,
+    /// Where its settings can be changed, as the host sees it.
+    pub config_file: Option<String>,
+    pub config_format: ConfigFormat,
+    /// What the env file holds, if the config is one.
+    pub config_variables: Variables,
+    pub settings: Settings,
+    /// Given in a place that outranks the config file, or that must not repeat it.
+    pub fixed_settings: Settings,
+    /// Given both as a flag and as a variable, which is fatal from 3.4.
+    pub doubled_settings: Vec<String>,
+    pub has_proxy: bool,
+    pub container: Option<Container>,
+    /// As against a backup job that reads the same env file.
+    pub runs_etcd: bool,
+    /// The files that make it up, other than a package's.
+    pub own_files: Vec<UnitFile>,
+    /// Other manifests that define the same pod. The kubelet may run any of them.
+    pub twins: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct UnitFile {
+    pub path: String,
+    pub text: String,
+    pub is_script: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Container {
+    pub image: Option<String>,
+    pub has_host_network: bool,
+    /// Host path, then container path.
+    pub mounts: Vec<(String, String)>,
+}
+
+impl Unit {
+    /// Whether it has a name that installers give to a host's main etcd.
+    pub fn is_usual(&self) -> bool {
+        let stem = name_of(&self.name).split('.').next().unwrap_or_default();
+        ["etcd", "etcd_container"].contains(&stem)
+    }
+
+    /// The lines of its env file that are not etcd's settings.
+    pub fn other_variables(&self) -> Variables {
+        self.config_variables.clone().into_iter().filter(|(name, _)| key_of_variable(name).is_none()).collect()
+    }
+
+    /// Where a path that etcd uses is on the host. Nothing if it lives only inside the container.
+    pub fn host_path(&self, path: &str) -> Option<String> {
+        let Some(container) = &self.container else { return Some(path.to_owned()) };
+        let mounted = container.mounts.iter().filter_map(|(outside, inside)| {
+            let rest = beneath(path, inside)?;
+            Some((rest.len(), format!("{outside}{rest}")))
+        });
+        mounted.min().map(|(_, path)| path).filter(|path| path.starts_with('/'))
+    }
+
+    /// The unit or manifest that its settings are written into, if they have no file to themselves.
+    pub fn frame(&self) -> Option<&str> {
+        self.own_files.iter().find(|file| Some(&file.path) == self.config_file.as_ref()).map(|file| file.text.as_str())
+    }
+
+    fn take_settings(&mut self, environment: &Variables, flags: &Settings) {
+        let variables = Settings::from_variables(environment);
+        self.doubled_settings =
+            flags.iter().filter(|(key, _)| variables.get(key).is_some()).map(|(key, _)| key.to_owned()).collect();
+        self.has_proxy = environment.iter().any(|(name, value)| {
+            ["HTTP_PROXY", "HTTPS_PROXY"].contains(&name.to_uppercase().as_str()) && !value.is_empty()
+        });
+        self.settings = variables.overlaid_with(flags);
+    }
+
+    /// Given a config file, etcd ignores every flag and variable.
+    fn follow_config_file(self, files: Files<'_>) -> Self {
+        let Some(given) = self.settings.get("config-file") else { return self };
+        let path = self.host_path(&absolute(given, self.working_folder.as_deref().unwrap_or_default()));
+        let Some(settings) = path.as_deref().and_then(|path| yaml::read(&files(path))) else { return self };
+        Self {
+            settings,
+            config_file: path,
+            config_format: ConfigFormat::Yaml,
+            config_variables: Variables::new(),
+            fixed_settings: Settings::default(),
+            doubled_settings: Vec::new(),
+            ..self
+        }
+    }
+}

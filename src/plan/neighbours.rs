@@ -1,0 +1,94 @@
+//! Keeps a newcomer out of the way of what else its host has.
+
+use super::provision::Placement;
+use super::roster::Candidate;
+use super::{Blocker, MemberConfig, Plan, Planner, Provision};
+use crate::etcd::Role;
+use crate::host::path::beneath;
+use crate::host::{Installation, is_pod};
+use crate::problem::Problem;
+use crate::wording::joined;
+
+impl Planner<'_> {
+    pub(super) fn refuse_trespass(&mut self, host: Candidate<'_>, config: &MemberConfig) {
+        for neighbour in &host.facts.survey.neighbours {
+            if let Some(what) = shared_with(config, neighbour) {
+                self.refuse(Blocker::Neighbour { host: config.host.clone(), neighbour: neighbour.label(), what });
+            }
+        }
+        let other_pod =
+            host.facts.installation().and_then(|found| found.unit.as_ref()).filter(|unit| {
+                is_pod(&unit.name) && is_pod(&config.unit) && unit.name != config.unit && unit.is_active
+            });
+        if let Some(unit) = other_pod {
+            self.refuse(Blocker::Twins {
+                host: config.host.clone(),
+                manifests: vec![unit.name.clone(), config.unit.clone()],
+            });
+        }
+        self.refuse_twins(host);
+    }
+
+    /// With one manifest taken away, the kubelet would run the other.
+    pub(super) fn refuse_twins(&mut self, host: Candidate<'_>) {
+        if let Some(blocker) = twins(host) {
+            self.refuse(blocker);
+        }
+    }
+
+    pub(super) fn mention_neighbours(&mut self, plan: &Plan) {
+        for host in self.candidates() {
+            twins(host).into_iter().for_each(|blocker| self.warn(blocker.explain()));
+            let is_changed = plan.all_jobs().any(|job| job.subject() == host.name);
+            for neighbour in host.facts.survey.neighbours.iter().filter(|_| is_changed) {
+                let mut ports = neighbour.ports();
+                ports.dedup();
+                let cause =
+                    format!("left alone: another etcd, {}, on ports {}", neighbour.label(), joined(ports, " and "));
+                self.warn(
+                    Problem::new(cause).at(host.name).remedy("If that is the one you mean, set etcd_client_port."),
+                );
+            }
+        }
+    }
+}
+
+impl<'a> Placement<'a> {
+    /// Two clusters of one installer may share a host's certificate. It is kept if it is the member's, and never replaced.
+    pub fn beside_neighbours(self, host: Candidate<'a>, usual: Self) -> Self {
+        let uses_key = |found: &Installation| found.tls_files("key-file").contains(&self.key_file);
+        match (host.facts.survey.neighbours.iter().any(uses_key), host.facts.installation().is_some_and(uses_key)) {
+            (false, _) => self,
+            (true, true) => Self { present: host.facts.certificates(self.role).chain.first(), ..self },
+            (true, false) => Self { trusted_ca_file: self.trusted_ca_file, ..usual },
+        }
+    }
+}
+
+fn twins(host: Candidate<'_>) -> Option<Blocker> {
+    let unit = host.facts.installation()?.unit.as_ref().filter(|unit| !unit.twins.is_empty())?;
+    Some(Blocker::Twins {
+        host: host.name.to_owned(),
+        manifests: [&unit.name].into_iter().chain(&unit.twins).cloned().collect(),
+    })
+}
+
+/// The first thing that both would use, and that they can't share.
+fn shared_with(config: &MemberConfig, neighbour: &Installation) -> Option<String> {
+    let unit = neighbour.unit.as_ref();
+    let ports = Role::BOTH.map(|role| config.endpoint(role).url.port);
+    let port = ports.into_iter().find(|port| neighbour.ports().contains(port)).map(|port| format!("port {port}"));
+    let (own, theirs) = (config.host_data_dir(), neighbour.host_data_dir());
+    let data = beneath(&own, &theirs).or(beneath(&theirs, &own)).map(|_| own.clone());
+
+    let mut used = neighbour.tls_files("key-file");
+    used.extend(unit.iter().flat_map(|unit| unit.config_file.iter().chain([&unit.name])).cloned());
+    let own_keys = [&config.client.tls, &config.peer.tls]
+        .into_iter()
+        .flatten()
+        .filter(|tls| !matches!(tls.provision, Provision::Keep))
+        .map(|tls| config.host_path(&tls.key_file));
+    let file =
+        [config.unit.clone(), config.config_file.clone()].into_iter().chain(own_keys).find(|path| used.contains(path));
+    port.or(data).or(file)
+}

@@ -1,0 +1,158 @@
+//! Clusters that other installers built: each grows, and has a member replaced, in its own layout.
+
+use crate::support::*;
+
+/// h3 joins h1 and h2. Then h1 is wiped and `provided` again, and rejoins.
+fn grow_and_replace(lab: &Lab, installer: &Installer, version: &str, provide: impl Fn(&str)) {
+    provide("h1 h2 h3");
+    lab.seed_with(installer, "h1 h2", version);
+    let name = |host: &str| installer.fill("@name", host);
+    let voters = ["h1", "h2", "h3"].map(|host| format!("{host}={}", name(host))).join(" ");
+    let (writer, before) = (lab.keep_writing_to("h2"), lab.processes("h1 h2"));
+    lab.inventory("h1, h2", &format!("h3 etcd_member_name={}", name("h3")));
+
+    lab.scaleup("--yes").exits(0);
+    lab.assert_voters(&voters);
+    assert_eq!(lab.processes("h1 h2"), before);
+    assert_laid_out(lab, installer, "h3");
+
+    lab.rebuild("h1");
+    provide("h1");
+    lab.scaleup("--yes").exits(0).says("- remove").says("+ join");
+    lab.assert_voters(&voters);
+    assert_laid_out(lab, installer, "h1");
+    lab.scaleup("--dry-run --exit-code").exits(0);
+    writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+/// It has the files that the installer would have made, and they name no other host.
+#[track_caller]
+fn assert_laid_out(lab: &Lab, installer: &Installer, host: &str) {
+    let certificates = installer.certificates.iter().flat_map(|(certificate, key)| [*certificate, *key]);
+    let files = installer.files.iter().map(|(path, _)| path.replace("/root", OPENSHIFT_PODS));
+    let own: Vec<String> =
+        (certificates.filter(|path| !path.contains("worker")).map(|path| installer.fill(path, host)))
+            .chain(files)
+            .chain([installer.ca.to_owned()])
+            .collect();
+    let text = lab.on(host, &format!("cat {} | grep -viE 'initial.cluster[=:]|^[A-Za-z0-9+/=]*$'", own.join(" ")));
+    for other in ["h1", "h2", "h3"].into_iter().filter(|other| *other != host) {
+        assert!(
+            ![other.to_owned(), ip(other), installer.fill("@name", other)].iter().any(|word| text.contains(word)),
+            "{text}"
+        );
+    }
+    assert_eq!(lab.try_on(host, &format!("ls {}", installer.ca_key)).succeeded(), installer.has_ca_key_everywhere);
+}
+
+#[test]
+fn kubespray_on_the_host_beside_its_events_cluster() {
+    let lab = Lab::boot("h1 h2 h3");
+    let events = || ["h2", "h3"].map(|host| lab.on(host, "systemctl show -p MainPID -p UnitFileState etcd-events"));
+    ["h2", "h3"].iter().for_each(|host| lab.seed_neighbour(host, V3_5));
+    let before = events();
+
+    grow_and_replace(&lab, &KUBESPRAY_HOST, V3_5, |_| {});
+    lab.on("h3", "set -a; . /etc/etcd.env; /usr/local/bin/etcdctl endpoint health; ! ls /etc/ssl/etcd/ssl/node-*");
+
+    // With the member stopped, the events' etcd is the only one that runs there.
+    lab.on("h2", "systemctl stop etcd");
+    lab.scaleup("--yes").exits(0).says("h2: left alone: another etcd, etcd-events.service, on ports 2383 and 2382");
+    lab.add_group("old_etcd", "h3");
+    lab.scaleup("--yes").exits(0);
+    lab.assert_voters("h1=etcd1 h2=etcd2");
+    assert_eq!(events(), before);
+    lab.etcdctl_near("h3", &format!("http://{}:2383", ip("h3")), "get event").says("yes");
+}
+
+#[test]
+fn kubespray_in_docker() {
+    let lab = Lab::boot("h1 h2 h3");
+    grow_and_replace(&lab, &KUBESPRAY_DOCKER, V3_4, |hosts| lab.install(hosts, Docker, V3_4));
+    assert_eq!(lab.on("h3", "docker ps --format '{{.Names}}'"), "etcd3");
+    assert_eq!(lab.on("h2", "cat /root/wrapper-calls | wc -l"), "1", "the script was run only to start etcd");
+}
+
+#[test]
+fn etcdadm() {
+    let lab = Lab::boot("h1 h2 h3");
+    grow_and_replace(&lab, &ETCDADM, V3_5, |_| {});
+    lab.on("h3", "/opt/bin/etcdctl.sh endpoint health");
+}
+
+#[test]
+fn autobase() {
+    let lab = Lab::boot("h1 h2 h3");
+    grow_and_replace(&lab, &AUTOBASE, V3_5, |_| {});
+    assert_eq!(lab.on("h3", "ps -o user= -C etcd; ls /etc/etcd/tls | xargs"), "etcd\nca.crt server.crt server.key");
+}
+
+#[test]
+fn a_unit_with_flags_under_a_sites_proxy() {
+    let lab = Lab::boot("h1 h2 h3");
+    let site = "systemctl set-environment HTTPS_PROXY=http://127.0.0.1:9 ETCD_LOG_LEVEL=warn";
+    grow_and_replace(&lab, &UNIT_WITH_FLAGS, V3_4, |hosts| drop(lab.on(&hosts[hosts.len() - 2..], site)));
+    let unit = lab.on("h3", "cat /etc/systemd/system/keystore.service");
+    assert!(["# Ours.", "Nice=1", "--max-wals=7", "--name=h3"].iter().all(|part| unit.contains(part)), "{unit}");
+}
+
+#[test]
+fn a_unit_with_a_yaml_config() {
+    let lab = Lab::boot("h1 h2 h3");
+    grow_and_replace(&lab, &UNIT_WITH_YAML, V3_5, |_| {});
+    lab.on("h3", "grep -x 'max-wals: 7' /etc/etcd.yml");
+}
+
+#[test]
+fn openshift_3_11() {
+    needs_etcd!(V3_2);
+    needs_kubelet!();
+    let lab = Lab::boot("h1 h2 h3");
+    grow_and_replace(&lab, &OPENSHIFT_3_11, V3_2, |hosts| {
+        lab.start_kubelet(hosts, &format!("{OPENSHIFT_PODS} {V3_2} shell"))
+    });
+    lab.on("h3", "ls -d /var/log/pods/kube-system_master-etcd-h3_*");
+}
+
+#[test]
+fn kubeadm() {
+    needs_kubelet!();
+    let lab = Lab::boot("h1 h2 h3");
+    let kubelet = format!("{MANIFESTS} {V3_5}");
+    lab.start_kubelet("h1 h2", &kubelet);
+    lab.seed_kubeadm("h1", &ip("h1"));
+    let (writer, before) = (lab.keep_writing_to("h1"), lab.processes("h1"));
+    lab.inventory("h1", "h2, h3");
+    lab.assert_refused("h1", "").says("h3: no kubelet");
+    lab.start_kubelet("h3", &kubelet);
+    lab.watch_manifests("h2 h3", MANIFESTS);
+
+    lab.scaleup("--yes").exits(0).says("static_pod");
+    lab.assert_voters("h1 h2 h3");
+    // kubeadm finds the certificates where it keeps its own.
+    lab.put(
+        "h3",
+        "/root/kubeadm.yml",
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\n",
+    );
+    let report = lab.on("h3", "/lab/kubernetes/kubeadm certs check-expiration --config /root/kubeadm.yml");
+    for name in ["etcd-server", "etcd-peer", "etcd-healthcheck-client"] {
+        assert!(report.lines().any(|line| line.starts_with(name) && line.contains("etcd-ca")), "{report}");
+    }
+    let manifest = lab.on("h3", &format!("cat {MANIFESTS}/etcd.yaml"));
+    for part in [
+        "etcd.advertise-client-urls: https://10.77.0.13:2379",
+        "livenessProbe",
+        "--listen-metrics-urls=http://127.0.0.1:2381",
+    ] {
+        assert!(manifest.contains(part), "{manifest}");
+    }
+
+    lab.on("h2", "rm -r /var/lib/etcd/member; kill -KILL $(pgrep -x etcd)");
+    lab.scaleup("--yes --replace h2").exits(0);
+    lab.assert_voters("h1 h2 h3");
+    ["h2", "h3"].iter().for_each(|host| lab.assert_only_the_manifest_appeared(host));
+    lab.assert_survives_reboot("h3");
+    writer.stop().assert_kept_on("h1 h2 h3");
+    assert_eq!(lab.processes("h1"), before);
+}

@@ -5,7 +5,7 @@ use super::quorum::Hazard;
 use crate::address::Address;
 use crate::etcd::{Member, Role, Version};
 use crate::host::Runtime;
-use crate::observe::{NoCluster, Observation};
+use crate::observe::{HostFacts, NoCluster, Observation};
 use crate::pki::Flaw;
 use crate::problem::Problem;
 
@@ -87,15 +87,24 @@ impl Blocker {
         let mut problems = Vec::new();
         let silent = observation.known_hosts().filter_map(|(_, facts)| facts.answer.as_ref()?.why_unknown());
         problems.extend(silent.map(|problem| {
-            problem.clone().remedy("See its journal (journalctl -u etcd). It serves no client until it has quorum.")
+            problem.clone().remedy("See its log: journalctl -u etcd, or for a static pod /var/log/pods. It serves no client until it has quorum.")
         }));
         let damaged =
             observation.known_hosts().filter_map(|(name, facts)| Some((name, facts.log.as_ref()?.as_ref().err()?)));
         problems.extend(damaged.map(|(name, damage)| Problem::new(format!("its data is damaged: {damage}")).at(name)));
         Self::for_unseen(observation)
             .chain(problems.into_iter().map(Self::Unseen))
+            .chain(observation.known_hosts().filter_map(|(name, facts)| Self::for_twins(name, facts)))
             .chain([Self::NoCluster(reason)])
             .collect()
+    }
+
+    pub fn for_twins(host: &str, facts: &HostFacts) -> Option<Self> {
+        let unit = facts.installation()?.unit.as_ref().filter(|unit| !unit.twins.is_empty())?;
+        Some(Self::Twins {
+            host: host.to_owned(),
+            manifests: [&unit.name].into_iter().chain(&unit.twins).cloned().collect(),
+        })
     }
 
     pub fn missing_ca_key(signing: &Signing) -> Self {

@@ -1,20 +1,21 @@
 //! Gives a newcomer the layout of a member, so that the installer that made the member knows the newcomer too.
 
+use super::MemberConfig;
 use super::addresses::Addresses;
 use super::config::{ClientCertificate, Inheritance};
+use super::makeover::{can_inherit, made_over};
 use super::provision::Placement;
 use super::rehoming::Rehoming;
 use super::roster::{Candidate, Roster, Settled};
 use super::security::Security;
 use super::software::Software;
-use super::{MemberConfig, Planner};
 use crate::etcd::{Role, Settings, settings};
-use crate::host::config_format::flags;
+use crate::host::config_format::manifest::CLIENT_URL_ANNOTATION;
 use crate::host::env_file::{self, Variables};
 use crate::host::path::{beneath, name_of};
-use crate::host::{ConfigFormat, File, Installation, Runtime, StoredFile, Unit, UnitFile, waiting_place};
+use crate::host::{File, Installation, Runtime, StoredFile, Unit, UnitFile};
 use crate::observe::KeyPlace;
-use crate::pki::{Request, Usage};
+use crate::pki::{Certificate, Request, Usage};
 
 /// The member whose files a newcomer's are made after. A host that was a member takes after itself.
 pub struct Layout<'a> {
@@ -129,56 +130,30 @@ impl<'a> Layout<'a> {
         });
         Some(copies.filter(|copy| !taken.contains(&name_of(&copy.cert_file))).collect())
     }
-}
 
-impl Planner<'_> {
-    pub(super) fn inheritance(
-        &self,
-        layout: &Layout<'_>,
-        config: &MemberConfig,
-        roster: &Roster<'_>,
-        security: &Security,
-    ) -> Inheritance {
-        // Where every member has the CA's key, the installer counts on that.
-        let signer =
-            security.policy(Role::Peer).or(security.policy(Role::Client)).and_then(|one| one.signing.signer.as_ref());
-        let shared_key =
-            signer.filter(|_| roster.settled.len() > 1 && security.kept_authority().is_none()).and_then(|known| {
-                let is_on = |member: &Settled<'_>, path: &String| {
-                    known.keys.contains(&KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() })
-                };
-                let mut paths = known
-                    .keys
-                    .iter()
-                    .filter_map(|place| if let KeyPlace::Host { path, .. } = place { Some(path) } else { None });
-                let path = paths.find(|path| {
-                    !path.starts_with("/proc/") && roster.settled.iter().all(|member| is_on(member, path))
-                })?;
-                Some((known.certificate.clone(), path.clone()))
-            });
+    pub fn inheritance(&self, config: &MemberConfig, roster: &Roster<'_>, security: &Security) -> Inheritance {
         Inheritance {
-            files: layout.files(config),
-            client_certificates: layout.client_certificates(config, security).unwrap_or_default(),
-            shared_key,
+            files: self.files(config),
+            client_certificates: self.client_certificates(config, security).unwrap_or_default(),
+            shared_key: shared_key(self, roster, security),
         }
     }
 }
 
-/// A package's unit comes with the package. The usual container's comes from a template, which relabels nothing.
-fn can_inherit(installation: &Installation, unit: &Unit, runtime: Runtime) -> bool {
-    let is_started_by = |file: &UnitFile| file.is_script || flags::has_command(&file.text);
-    let is_whole = match unit.runtime {
-        Runtime::StaticPod => true,
-        Runtime::Package => unit.own_files.iter().any(is_started_by),
-        _ => {
-            unit.name != "etcd_container.service" && unit.own_files.iter().any(|file| name_of(&file.path) == unit.name)
-        }
+/// Where every member has the CA's key, the installer counts on that. A sole member shows it only by being kubeadm's.
+fn shared_key(layout: &Layout<'_>, roster: &Roster<'_>, security: &Security) -> Option<(Certificate, String)> {
+    let is_kubeadms = layout.unit.iter().filter_map(Unit::frame).any(|text| text.contains(CLIENT_URL_ANNOTATION));
+    ((roster.settled.len() > 1 || is_kubeadms) && security.kept_authority().is_none()).then_some(())?;
+    let signer = security.policy(Role::Peer).or(security.policy(Role::Client))?.signing.signer.as_ref()?;
+    let is_on = |member: &Settled<'_>, path: &String| {
+        signer.keys.contains(&KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() })
     };
-    unit.runtime == runtime
-        && is_whole
-        && unit.config_file.is_some()
-        && unit.container.iter().all(|container| container.has_host_network)
-        && unit.host_path(&installation.data_dir()).is_some()
+    signer.keys.iter().find_map(|place| match place {
+        KeyPlace::Host { path, .. } if roster.settled.iter().all(|member| is_on(member, path)) => {
+            (!path.starts_with("/proc/")).then(|| (signer.certificate.clone(), path.clone()))
+        }
+        _ => None,
+    })
 }
 
 fn introduce(rehoming: &mut Rehoming, source: Candidate<'_>, installation: &Installation, heir: &Heir<'_>) {
@@ -200,52 +175,4 @@ fn introduce(rehoming: &mut Rehoming, source: Candidate<'_>, installation: &Inst
     if let Some((old, new)) = installation.image().zip(heir.software.image.as_deref()) {
         rehoming.replace(old, new);
     }
-}
-
-/// Nothing if it has the source's identity in a place where that can't be changed.
-fn made_over(source: &Unit, rehoming: &Rehoming, heir: &Heir<'_>) -> Option<Unit> {
-    let mut unit = Unit { twins: Vec::new(), ..source.clone() };
-    let is_identity = |name: &str| {
-        settings::key_of_variable(name).is_some_and(|key| settings::is_managed(&key) && key != "config-file")
-    };
-    let has_fixed_identity = |unit: &Unit| unit.fixed_settings.iter().any(|(key, _)| settings::is_managed(key));
-    for file in &mut unit.own_files {
-        file.text = rehoming.apply(&file.text);
-    }
-    let is_in_unit = |file: &&mut UnitFile| !file.is_script && source.runtime != Runtime::StaticPod;
-    let mut directives: Vec<&mut UnitFile> = unit.own_files.iter_mut().filter(is_in_unit).collect();
-    for file in &mut directives {
-        file.text = flags::without_variables(&file.text, is_identity);
-    }
-    if source.config_format.is_env_file() && has_fixed_identity(source) {
-        let starter = directives.into_iter().rfind(|file| flags::has_command(&file.text))?;
-        source.own_files.iter().all(|file| !file.is_script).then_some(())?;
-        starter.text = flags::write(&starter.text, &Settings::default(), &Variables::new())?;
-        unit.fixed_settings = Settings::default();
-    }
-    if source.config_format == ConfigFormat::Flags {
-        let is_taken_out = |key: &str| {
-            source
-                .own_files
-                .iter()
-                .flat_map(|file| flags::environment(&file.text))
-                .any(|(name, _)| is_identity(&name) && name == settings::variable_name(key))
-        };
-        unit.fixed_settings = source.fixed_settings.filtered(|key, _| !is_taken_out(key));
-    }
-    for (outside, inside) in unit.container.iter_mut().flat_map(|container| &mut container.mounts) {
-        (*outside, *inside) = (rehoming.apply(outside), rehoming.apply(inside));
-    }
-    unit.config_file = unit.config_file.map(|path| if source.frame().is_some() { path } else { rehoming.apply(&path) });
-    unit.working_folder = unit.working_folder.map(|path| rehoming.apply(&path));
-    unit.program = unit.program.map(|path| rehoming.apply(&path));
-    if let Some(folder) =
-        heir.host.facts.survey.system.manifest_folder.as_ref().filter(|_| unit.runtime == Runtime::StaticPod)
-    {
-        // Its kubelet may look in another folder.
-        unit.name = format!("{folder}/{}", name_of(&source.name));
-        unit.own_files.iter_mut().for_each(|file| file.path = waiting_place(&unit.name));
-        unit.config_file = if source.frame().is_some() { Some(waiting_place(&unit.name)) } else { unit.config_file };
-    }
-    Some(unit)
 }

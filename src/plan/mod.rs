@@ -14,6 +14,7 @@ mod job;
 mod join;
 mod kin;
 mod layout;
+mod makeover;
 mod neighbours;
 mod objections;
 mod provision;
@@ -140,6 +141,10 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
     };
     let plan = plan.map(|plan| Plan { mark: planner.mark_for(&plan), ..plan });
     plan.iter().for_each(|plan| planner.mention_neighbours(plan));
+    if !planner.blockers.is_empty() {
+        // They may be the cause.
+        planner.candidates().into_iter().for_each(|host| planner.refuse_twins(host));
+    }
     let mut plan = planner.finish(plan)?;
     plan.warnings.extend(quorum::Tally::all_healthy(plan.voters_after).evenness_warning());
     Ok(plan)

@@ -31,14 +31,14 @@ impl Planner<'_> {
 
     /// With one manifest taken away, the kubelet would run the other.
     pub(super) fn refuse_twins(&mut self, host: Candidate<'_>) {
-        if let Some(blocker) = twins(host) {
+        if let Some(blocker) = Blocker::for_twins(host.name, host.facts) {
             self.refuse(blocker);
         }
     }
 
     pub(super) fn mention_neighbours(&mut self, plan: &Plan) {
         for host in self.candidates() {
-            twins(host).into_iter().for_each(|blocker| self.warn(blocker.explain()));
+            Blocker::for_twins(host.name, host.facts).into_iter().for_each(|blocker| self.warn(blocker.explain()));
             let is_changed = plan.all_jobs().any(|job| job.subject() == host.name);
             for neighbour in host.facts.survey.neighbours.iter().filter(|_| is_changed) {
                 let mut ports = neighbour.ports();
@@ -63,14 +63,6 @@ impl<'a> Placement<'a> {
             (true, false) => Self { trusted_ca_file: self.trusted_ca_file, ..usual },
         }
     }
-}
-
-fn twins(host: Candidate<'_>) -> Option<Blocker> {
-    let unit = host.facts.installation()?.unit.as_ref().filter(|unit| !unit.twins.is_empty())?;
-    Some(Blocker::Twins {
-        host: host.name.to_owned(),
-        manifests: [&unit.name].into_iter().chain(&unit.twins).cloned().collect(),
-    })
 }
 
 /// The first thing that both would use, and that they can't share.

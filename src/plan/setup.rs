@@ -106,10 +106,7 @@ impl Planner<'_> {
             program_source: software.program_source,
             inheritance: Default::default(),
         };
-        Some(MemberConfig {
-            inheritance: self.inheritance(&layout, &config, pattern.roster, pattern.security),
-            ..config
-        })
+        Some(MemberConfig { inheritance: layout.inheritance(&config, pattern.roster, pattern.security), ..config })
     }
 
     fn inherited_settings(&mut self, model: &Settled<'_>, addresses: &Addresses) -> Settings {

@@ -17,7 +17,7 @@ fn repair_in_every_way(lab: &Lab, stop: &str, ca_key: &str) {
     lab.etcdctl("h1", "put precious later").exits(0);
 
     stop("h2");
-    lab.scaleup("--yes").exits(0).says("~ start");
+    lab.scaleup("--yes").exits(0).says("+ start");
     holds("later");
 
     stop("h2");
@@ -46,10 +46,11 @@ fn a_localhost_pod_is_converted_once_its_twin_is_gone_and_then_repaired_in_every
     lab.seed_kubeadm("h1", "localhost");
     lab.inventory("h1", "h2");
     lab.on("h1", &format!("cp {MANIFESTS}/etcd.yaml{{,.bak}}"));
-    let before = lab.processes("h1");
     lab.scaleup("--yes").exits(3).says("etcd.yaml.bak define the same pod");
-    assert_eq!(lab.processes("h1"), before);
-    lab.on("h1", &format!("rm {MANIFESTS}/etcd.yaml.bak; systemctl restart kubelet"));
+    lab.on("h1", &format!("cmp {MANIFESTS}/etcd.yaml{{,.bak}}"));
+    lab.on("h1", &format!("mv {MANIFESTS}/* /root/"));
+    eventually("both pods stop", || lab.on("h1", "ctr -n k8s.io tasks list -q").is_empty());
+    lab.on("h1", &format!("mv /root/etcd.yaml {MANIFESTS}"));
     lab.await_serving("h1", "https://127.0.0.1:2379");
     lab.watch_manifests("h1 h2", MANIFESTS);
 
@@ -133,7 +134,8 @@ fn newcomers_beside_a_package_get_an_archive_from_a_file_or_a_url_or_run_a_pod()
     lab.on_each("h2 h3", "test -z \"$(ls -A /usr/local/bin)\"");
 
     lab.inventory("h1", &format!("h2 etcd_archive={V3_5}.tar, {}, h4 etcd_runtime=static_pod", from_url(&digest)));
-    lab.scaleup("--yes").exits(0);
+    lab.assert_refused("h1", "-e etcd_image=registry.example.com/missing").says("ErrImagePull");
+    lab.scaleup(&format!("--yes -e etcd_image={}", image(V3_5))).exits(0);
     lab.assert_voters("h1 h2 h3 h4");
     assert_eq!(lab.on("h3", "ps -o user=,exe= -C etcd | xargs"), "etcd /usr/local/bin/etcd");
     lab.assert_survives_reboot("h2");

@@ -8,7 +8,7 @@ use crate::host::env_file::Variables;
 use crate::host::path::name_of;
 
 /// kubeadm finds the members by it.
-const CLIENT_URL_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
+pub const CLIENT_URL_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 
 /// A container's command, then its arguments.
 pub fn words(container: &Value) -> Vec<String> {

@@ -9,6 +9,7 @@ use crate::host::Runtime;
 use crate::host::config_format::{ConfigFormat, manifest};
 use crate::host::env_file::{Dialect, Variables};
 use crate::host::path::{folder_of, name_of};
+use crate::wording::joined;
 
 pub fn is_pod(unit: &str) -> bool {
     unit.starts_with('/')
@@ -71,7 +72,9 @@ impl Unit {
             None => {
                 (unit.config_file, unit.config_format) = (Some(waiting_place(path)), ConfigFormat::Manifest);
                 let expand = |word: String| {
-                    environment.iter().fold(word, |word, (name, value)| word.replace(&format!("$({name})"), value))
+                    let replace =
+                        |part: String, (name, value): (&String, &String)| part.replace(&format!("$({name})"), value);
+                    joined(word.split("$$").map(|part| environment.iter().fold(part.to_owned(), replace)), "$")
                 };
                 let words: Vec<String> = manifest::words(container).into_iter().map(expand).collect();
                 Settings::from_flags(etcd_arguments(&words))

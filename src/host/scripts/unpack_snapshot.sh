@@ -21,8 +21,10 @@ run_tool() {
   if [ -z "$engine" ]; then
     env -i PATH="$programs:$PATH" ETCDCTL_API=3 ETCD_UNSUPPORTED_ARCH=arm64 "$tool" "$@"
   elif [ "$engine" = ctr ]; then
-    ctr --namespace k8s.io run --rm --net-host --cgroup '' --env ETCDCTL_API=3 \
-      --mount "type=bind,src=$folder,dst=$folder,options=rbind:rw" "$image" "scaleup-restore-$$" "$tool" "$@"
+    # With a share of the CPU it would need a cgroup controller. An older ctr has no such option.
+    # shellcheck disable=SC2046
+    ctr --namespace k8s.io run --rm --net-host --cgroup '' $(ctr run --help | grep -om 1 -- --cpu-shares | sed 's/$/=0/') \
+      --env ETCDCTL_API=3 --mount "type=bind,src=$folder,dst=$folder,options=rbind:rw" "$image" "scaleup-restore-$$" "$tool" "$@"
   else
     "$engine" run --rm --network host --security-opt label=disable --user 0:0 --env ETCDCTL_API=3 \
       --volume "$folder:$folder" --entrypoint "$tool" "$image" "$@"
@@ -31,7 +33,7 @@ run_tool() {
 
 trap 'rm -f "$folder/snapshot.db"' EXIT
 for tool in etcdutl etcdctl ''; do
-  [ -n "$tool" ] || fail "${image:-this host} has neither etcdutl nor etcdctl"
+  [ -n "$tool" ] || fail "neither etcdutl nor etcdctl runs from ${image:-$programs}: $(echo "$help" | tail -n 1)"
   ! help=$(run_tool snapshot restore --help 2>&1) || break
 done
 case $help in

@@ -4,7 +4,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 # How many tests run at once. Each has a lab of up to five hosts.
 LABS ?= 3
-SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/lab/*.sh tests/lab/files/*.sh src/host/scripts/*.sh)
+SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/lab/*.sh tests/lab/files/*.sh src/*/scripts/*.sh)
 
 CARGO_TEST := cargo test --locked --no-fail-fast --config 'target."cfg(unix)".runner="tests/as-root.sh"'
 

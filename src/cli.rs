@@ -78,6 +78,12 @@ pub struct Options {
     /// Go ahead without asking
     #[arg(short, long, global = true)]
     pub yes: bool,
+    /// Ask for the SSH password
+    #[arg(short = 'k', long, global = true)]
+    pub ask_pass: bool,
+    /// Ask for the sudo password
+    #[arg(short = 'K', long, global = true)]
+    pub ask_become_pass: bool,
     /// Print for people, or one JSON event a line
     #[arg(long, value_name = "FORMAT", default_value = "human", global = true)]
     pub output: Format,

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use super::local_file::{Draft, unwritable};
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
-use crate::host::Fleet;
 use crate::observe::{Cluster, HostFacts, Observation, Trace, observe};
 use crate::pki::{self, Certificate, Request, Usage, to_pem};
 use crate::plan::{Blocker, signing_for};
@@ -23,7 +22,7 @@ pub(super) async fn run(
     let [ca_file, certificate_file, key_file] =
         file_names(name, folder).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
     let (_, wish) = load_wish(sources, report)?;
-    let fleet = Fleet::default();
+    let fleet = super::passwords::fleet(options, report).await?;
     let sighting = report
         .looking(wish.hosts().count(), observe(&wish, &fleet, report, Trace::Forbidden))
         .await

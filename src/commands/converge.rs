@@ -36,7 +36,7 @@ pub(super) async fn run(
             .map_err(|problem| Stop::new(Exit::BadInput, problem.remedy("Name another file with --ca-bundle.")))?;
     }
 
-    let fleet = &Fleet::default();
+    let fleet = &super::passwords::fleet(options, report).await?;
     let lock = &if options.dry_run || wish.is_unmanaged { Lock::default() } else { lock(&wish, fleet, report).await? };
     let (inventory, playbooks) = (&inventory, &playbooks);
     let setting = Setting { options, report, inventory, playbooks, fleet, lock, interruption, bundle_file };

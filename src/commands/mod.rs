@@ -4,6 +4,7 @@ mod client_cert;
 mod converge;
 mod init;
 mod local_file;
+mod passwords;
 mod session;
 mod signals;
 mod snapshot;
@@ -106,7 +107,7 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
             converge::run(sources, options, changes, orders, report, interruption).await
         }
         Some(Command::Snapshot { file, with_ca, .. }) => snapshot::run(sources, options, file, *with_ca, report).await,
-        Some(Command::Status { .. }) => status::run(sources, report).await,
+        Some(Command::Status { .. }) => status::run(sources, options, report).await,
         Some(Command::ClientCert { name, dest_dir, .. }) => {
             client_cert::run(sources, options, name, dest_dir, report).await
         }

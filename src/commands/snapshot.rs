@@ -9,7 +9,6 @@ use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::etcd::snapshot::{Verifier, starts_like_database};
 use crate::etcd::{Client, Feature, Role};
-use crate::host::Fleet;
 use crate::observe::{Cluster, Observation, Seat, Sighting, Trace, observe};
 use crate::pki::to_pem;
 use crate::plan::{Blocker, signing_for};
@@ -29,7 +28,7 @@ pub(super) async fn run(
     let bad_file = |problem: Problem| Stop::new(Exit::BadInput, problem.remedy("Choose another file."));
     local_file::check_replaceable(file, starts_like_database, "a snapshot").map_err(bad_file)?;
     let (_, wish) = load_wish(sources, report)?;
-    let fleet = Fleet::default();
+    let fleet = super::passwords::fleet(options, report).await?;
     let looking = observe(&wish, &fleet, report, Trace::Forbidden);
     let sighting = report.looking(wish.hosts().count(), looking).await.map_err(Stop::refused)?;
     let observation = &sighting.observation;

@@ -1,15 +1,14 @@
 //! `status`: how the cluster is doing.
 
 use super::{Exit, Stop, load_wish};
-use crate::cli::Sources;
-use crate::host::Fleet;
+use crate::cli::{Options, Sources};
 use crate::observe::{Trace, observe};
 use crate::plan::Blocker;
 use crate::report::{Report, Status};
 
-pub(super) async fn run(sources: &Sources, report: &Report) -> Result<Exit, Stop> {
+pub(super) async fn run(sources: &Sources, options: &Options, report: &Report) -> Result<Exit, Stop> {
     let (_, wish) = load_wish(sources, report)?;
-    let fleet = Fleet::default();
+    let fleet = super::passwords::fleet(options, report).await?;
     let observation = report
         .looking(wish.hosts().count(), observe(&wish, &fleet, report, Trace::Allowed))
         .await

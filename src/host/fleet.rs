@@ -2,14 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use secrecy::SecretString;
 use tokio::sync::OnceCell;
 
 use super::Host;
+use super::launcher::Launcher;
 use crate::problem::{Problem, Result};
-use crate::ssh::{Connection, Destination, UnknownKeyPrompt};
+use crate::ssh::{Destination, Dialler, Purpose, UnknownKeyPrompt};
 
 const MOST_REPEATS: usize = 3;
 
@@ -18,6 +21,7 @@ const MOST_REPEATS: usize = 3;
 pub struct Access {
     pub destination: Destination,
     pub sudo: bool,
+    pub sudo_password: Option<SecretString>,
 }
 
 type Attempt = Rc<OnceCell<Result<Rc<Host>>>>;
@@ -27,25 +31,46 @@ pub struct Fleet {
     /// A failure is kept too, so that a dead host costs one timeout.
     attempts: RefCell<BTreeMap<String, Attempt>>,
     writable: Rc<Cell<bool>>,
+    dialler: Dialler,
+    ssh_password: Option<SecretString>,
+    sudo_password: Option<SecretString>,
 }
 
 impl Fleet {
+    /// The passwords are for hosts that have none in the inventory.
+    pub fn with_passwords(ssh_password: Option<SecretString>, sudo_password: Option<SecretString>) -> Self {
+        Self { ssh_password, sudo_password, ..Self::default() }
+    }
+
     pub async fn connect(&self, name: &str, access: &Access, prompt: &impl UnknownKeyPrompt) -> Result<Rc<Host>> {
         let attempt = self.attempts.borrow_mut().entry(name.to_owned()).or_default().clone();
         let opening = || async {
-            let connection =
-                Arc::new(Connection::open(&access.destination, prompt).await.map_err(|problem| problem.at(name))?);
+            let mut destination = access.destination.clone();
+            destination.password = destination.password.or_else(|| self.ssh_password.clone());
+            let connection = self.dialler.open(&destination, prompt).await.map_err(|problem| problem.at(name))?;
+            let sudo_password = (access.sudo_password.as_ref().or(self.sudo_password.as_ref()))
+                .map(|text| self.dialler.password(Purpose::Sudo, connection.user(), text));
             Ok(Rc::new(Host {
                 name: name.to_owned(),
-                connection,
+                connection: Arc::new(connection),
                 focus: Default::default(),
-                sudo: access.sudo,
+                launcher: Launcher::new(name, access.sudo, sudo_password),
                 writable: self.writable.clone(),
                 claim: RefCell::default(),
                 calls: Cell::new(0),
             }))
         };
         attempt.get_or_init(opening).await.clone()
+    }
+
+    /// Where a host was looked for, which is all that can be learned of one that is down.
+    pub async fn addresses_of(&self, access: &Access) -> Vec<IpAddr> {
+        self.dialler.addresses_of(&access.destination).await
+    }
+
+    /// What a name stands for, here or on a bastion.
+    pub async fn look_up(&self, name: &str) -> Vec<IpAddr> {
+        self.dialler.look_up(name).await
     }
 
     /// From now on the host counts as unreachable.

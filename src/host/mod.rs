@@ -10,6 +10,7 @@ mod fleet;
 mod focus;
 mod inspect;
 mod installation;
+mod launcher;
 mod lock;
 mod marks;
 pub mod path;
@@ -36,12 +37,12 @@ pub use lock::Lock;
 pub use marks::{Restored, StaleTrust, Unfinished};
 pub use programs::{Archive, ArchivePlace, PROGRAMS};
 pub use runtime::Runtime;
-pub use script::last_lines;
 pub use service::{Step, log_place};
 pub use survey::{PackageManager, Survey};
 pub use unit::{Unit, UnitFile, is_pod, waiting_place};
 
 use crate::ssh::Connection;
+pub use crate::ssh::last_lines;
 
 /// Where old files, snapshots and data that was set aside go.
 pub const BACKUP_ROOT: &str = "/var/backups/scaleup";
@@ -58,7 +59,7 @@ pub struct Host {
     pub name: String,
     pub connection: Arc<Connection>,
     pub focus: focus::Focus,
-    sudo: bool,
+    launcher: launcher::Launcher,
     /// Shared by the fleet, and false until the operator has said yes.
     writable: Rc<Cell<bool>>,
     /// What its lock lets this run's changing scripts in by. Empty if it isn't locked.

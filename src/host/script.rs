@@ -8,8 +8,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Host;
 use crate::problem::{Problem, Result};
-use crate::ssh::{Exec, ExecError, Output};
-use crate::wording::shell_word;
+use crate::ssh::{Exec, ExecError, Output, last_lines, line};
 
 const PRELUDE: &str = include_str!("scripts/prelude.sh");
 const CALL: &str = include_str!("scripts/call.sh");
@@ -17,7 +16,8 @@ const CALL: &str = include_str!("scripts/call.sh");
 const MOST_SENDINGS: usize = 5;
 /// For the host to kill a command that has run out of time.
 const COMMAND_GRACE: Duration = Duration::from_secs(15);
-const MARKER: &[u8] = b"\0scaleup\0";
+/// For a login shell and sudo, however long the script itself is given.
+const START_DEADLINE: Duration = Duration::from_secs(120);
 /// Its deadline is for each piece, not for the whole.
 const DOWNLOAD: Script = Script::reading(include_str!("scripts/download.sh"), 60);
 
@@ -75,12 +75,10 @@ impl Records {
 }
 
 impl Host {
-    async fn exec(&self, source: &str, arguments: &[&str]) -> Result<Exec> {
+    /// Returns once the script has begun.
+    async fn exec(&self, source: &str, arguments: &[&str], deadline: Duration) -> Result<Exec, ExecError> {
         let source = [PRELUDE, source].concat();
-        let sudo: &[&str] = if self.sudo { &["sudo", "-n", "-H", "--"] } else { &[] };
-        let words = [sudo, &["/bin/sh", "-c", &source, "scaleup"], arguments].concat();
-        let quoted: Option<Vec<String>> = words.into_iter().map(shell_word).collect();
-        self.connection.exec(&quoted.ok_or_else(|| Problem::new("a value contains a NUL character"))?.join(" ")).await
+        self.launcher.launch(&self.connection, &line::script(&source, arguments), deadline.min(START_DEADLINE)).await
     }
 
     fn permit(&self, script: Script) -> Result<()> {
@@ -88,21 +86,10 @@ impl Host {
         if is_early { Err(Problem::new("a change was attempted before the plan was approved")) } else { Ok(()) }
     }
 
-    fn no_shell(&self, errors: &[u8]) -> Problem {
-        Problem::new(if self.sudo { "sudo failed" } else { "the login shell did not run /bin/sh" })
-            .evidence(last_lines(errors))
-            .remedy("The SSH user needs a POSIX login shell and, with ansible_become, sudo without a password or a terminal.")
-    }
-
     /// For a script that is read from as it runs.
     pub(super) async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec, ExecError> {
         self.permit(script)?;
-        let mut exec = self.exec(script.source, arguments).await?;
-        let too_slow = |_| Problem::new(format!("the host started no shell within {} s", script.deadline.as_secs()));
-        match timeout(script.deadline, exec.read_until(MARKER)).await.map_err(too_slow)?? {
-            Some(_) => Ok(exec),
-            None => Err(self.no_shell(exec.errors()).into()),
-        }
+        self.exec(script.source, arguments, script.deadline).await
     }
 
     /// The source and leading arguments of a script. One that changes is wrapped, so that it can be sent twice.
@@ -125,10 +112,7 @@ impl Host {
         deadline: Duration,
     ) -> Result<Output, ExecError> {
         let arguments: Vec<&str> = leading.iter().map(String::as_str).chain(arguments.iter().copied()).collect();
-        let mut output = self.exec(source, &arguments).await?.finish(input, deadline).await?;
-        let start = output.stdout.windows(MARKER.len()).position(|window| window == MARKER);
-        output.stdout.drain(..start.ok_or_else(|| self.no_shell(&output.stderr))? + MARKER.len());
-        Ok(output)
+        self.exec(source, &arguments, deadline).await?.finish(input, deadline).await
     }
 
     /// Runs a script to its end, whatever its exit status. If the connection drops, the outcome is read back.
@@ -223,10 +207,4 @@ impl Host {
         }
         Ok(output)
     }
-}
-
-pub fn last_lines(output: &[u8]) -> Vec<String> {
-    let text = String::from_utf8_lossy(output);
-    let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-    lines[lines.len().saturating_sub(6)..].iter().map(|line| (*line).to_owned()).collect()
 }

@@ -62,7 +62,7 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt
         sighting = look_at_hosts(wish, fleet, prompt).await?;
     }
     let hosts = &sighting.observation.hosts;
-    let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts).await);
+    let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts, fleet).await);
     if let Ok(cluster) = &mut cluster {
         sighting.ask_unseen(cluster).await;
         cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
@@ -98,7 +98,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPromp
         let seen = visit.map(|(host, survey, files, companions)| {
             let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
             let (ssh_address, has_stale_trust) =
-                (Some(host.connection.address()), files.has_stale_trust(survey.installation.as_ref()));
+                (host.connection.address(), files.has_stale_trust(survey.installation.as_ref()));
             hosts.insert(name.clone(), host);
             HostFacts {
                 ssh_address,

@@ -8,9 +8,9 @@ use futures::future::join_all;
 use super::{Account, HostFacts, Observed, Seat};
 use crate::address::Address;
 use crate::etcd::Member;
+use crate::host::Fleet;
 use crate::problem::Problem;
 use crate::spec::Wish;
-use crate::ssh::look_up;
 
 pub type Hosts = BTreeMap<String, Observed<HostFacts>>;
 
@@ -24,10 +24,10 @@ pub struct Usher<'a> {
 }
 
 impl<'a> Usher<'a> {
-    pub async fn new(wish: &'a Wish, hosts: &'a Hosts) -> Self {
+    pub async fn new(wish: &'a Wish, hosts: &'a Hosts, fleet: &Fleet) -> Self {
         let unseen = wish.hosts().filter(|(name, _)| hosts.get(*name).is_none_or(|facts| facts.known().is_none()));
         let dialled =
-            join_all(unseen.map(async |(name, host)| (name.as_str(), host.access.destination.addresses().await))).await;
+            join_all(unseen.map(async |(name, host)| (name.as_str(), fleet.addresses_of(&host.access).await))).await;
         let members = hosts.values().filter_map(|facts| facts.known()?.account()).flat_map(|account| account.members);
         let peers: BTreeSet<Address> = members
             .filter(|_| !dialled.is_empty())
@@ -35,7 +35,7 @@ impl<'a> Usher<'a> {
             .map(|url| url.address)
             .collect();
         let resolved =
-            join_all(peers.into_iter().map(async |peer| (peer.clone(), look_up(&peer.to_string()).await))).await;
+            join_all(peers.into_iter().map(async |peer| (peer.clone(), fleet.look_up(&peer.to_string()).await))).await;
         Self { wish, hosts, dialled: dialled.into_iter().collect(), resolved: resolved.into_iter().collect() }
     }
 

@@ -3,6 +3,7 @@
 mod entry;
 mod plan;
 mod progress;
+mod secret;
 mod status;
 mod text;
 
@@ -227,6 +228,10 @@ impl Report {
 impl UnknownKeyPrompt for Report {
     async fn trust(&self, question: String) -> Option<bool> {
         self.confirm(question).await
+    }
+
+    async fn secret(&self, question: String) -> Option<secrecy::SecretString> {
+        self.ask_secret(&question).await
     }
 }
 

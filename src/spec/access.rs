@@ -1,5 +1,7 @@
 //! Ansible's connection variables.
 
+use secrecy::SecretString;
+
 use super::reader::{self, Reader};
 use super::vocabulary as var;
 use crate::host::Access;
@@ -16,10 +18,15 @@ pub fn access_of(scope: &HostScope) -> Result<Access, Vec<Problem>> {
 }
 
 pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Access {
-    reader.get(scope, var::CONNECTION, |value| reader::one_of(value, &[("ssh", ()), ("smart", ()), ("paramiko", ())]));
-    reader.get(scope, var::BECOME_METHOD, |value| reader::one_of(value, &[("sudo", ())]));
-    let arguments = [var::SSH_COMMON_ARGS, var::SSH_EXTRA_ARGS]
+    let connections = [("ssh", false), ("smart", false), ("paramiko", false), ("local", true)];
+    let is_local = reader.get(scope, var::CONNECTION, |value| plugin(value, &connections)).unwrap_or(false);
+    reader.get(scope, var::BECOME_METHOD, |value| plugin(value, &[("sudo", ())]));
+    let mut arguments = [var::SSH_ARGS, var::SSH_COMMON_ARGS, var::SSH_EXTRA_ARGS]
         .map(|names| reader.get(scope, names, arguments).unwrap_or_default());
+    // ssh takes the first value of an option, and this is where Ansible puts it.
+    if reader.get(scope, var::SSH_HOST_KEY_CHECKING, reader::boolean) == Some(false) {
+        arguments[0].push("-oStrictHostKeyChecking=no".into());
+    }
     let destination = Destination {
         host: reader
             .get(scope, var::SSH_HOST, |value| reader::word(value, "a host name or address", "._-:%"))
@@ -28,8 +35,28 @@ pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Access {
         user: reader.get(scope, var::SSH_USER, |value| reader::word(value, "a user name", "._-@\\$")),
         key_file: reader.get(scope, var::SSH_KEY_FILE, reader::local_path),
         arguments: arguments.concat(),
+        password: reader.get(scope, var::SSH_PASSWORD, password),
+        is_local,
     };
-    Access { destination, sudo: reader.get(scope, var::BECOME, reader::boolean).unwrap_or(false) }
+    let sudo = reader.get(scope, var::BECOME, reader::boolean).unwrap_or(false);
+    Access {
+        destination,
+        sudo,
+        sudo_password: sudo.then(|| reader.get(scope, var::BECOME_PASSWORD, password)).flatten(),
+    }
+}
+
+fn plugin<T: Copy>(value: &Value, options: &[(&str, T)]) -> Result<T> {
+    let short = value.spelling().and_then(|name| name.strip_prefix("ansible.builtin."));
+    reader::one_of(&short.map_or_else(|| value.clone(), |name| Value::Text(name.into())), options)
+}
+
+/// One from a file or a vault often ends with a line break. The error must not show it.
+fn password(value: &Value) -> Result<SecretString> {
+    let line = value.spelling().map(|text| text.trim_end_matches(['\r', '\n']));
+    line.filter(|line| !line.contains(['\r', '\n', '\0']))
+        .map(SecretString::from)
+        .ok_or_else(|| Problem::new("the password is not one line of text").remedy("Put it in quotes."))
 }
 
 fn arguments(value: &Value) -> Result<Vec<String>> {

@@ -38,10 +38,14 @@ variables! {
     SSH_PORT = "ansible_port" | "ansible_ssh_port";
     SSH_USER = "ansible_user" | "ansible_ssh_user";
     SSH_KEY_FILE = "ansible_ssh_private_key_file" | "ansible_private_key_file";
+    SSH_PASSWORD = "ansible_ssh_password" | "ansible_ssh_pass" | "ansible_password";
+    SSH_HOST_KEY_CHECKING = "ansible_ssh_host_key_checking" | "ansible_host_key_checking";
+    SSH_ARGS = "ansible_ssh_args";
     SSH_COMMON_ARGS = "ansible_ssh_common_args";
     SSH_EXTRA_ARGS = "ansible_ssh_extra_args";
     CONNECTION = "ansible_connection";
     BECOME = "ansible_become";
+    BECOME_PASSWORD = "ansible_sudo_pass" | "ansible_become_pass" | "ansible_become_password";
     BECOME_METHOD = "ansible_become_method";
 }
 

@@ -1,16 +1,16 @@
 //! What OpenSSH would do for a host. `ssh -G` works it out, since only OpenSSH reads its config right.
 
 use std::io::ErrorKind;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
+
+use secrecy::SecretString;
 
 use crate::problem::{Problem, Result};
 
 /// `Match exec` can run anything.
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(30);
-const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 
 /// What the inventory says about reaching a host.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,16 @@ pub struct Destination {
     pub user: Option<String>,
     pub key_file: Option<PathBuf>,
     pub arguments: Vec<String>,
+    pub password: Option<SecretString>,
+    /// It is this machine, and the rest doesn't apply.
+    pub is_local: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Proxy {
+    /// Bastions, separated by commas.
+    Jump(String),
+    Command(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,13 +45,17 @@ pub struct Config {
     pub port: u16,
     pub user: String,
     pub key_files: Vec<PathBuf>,
+    pub certificate_files: Vec<PathBuf>,
+    pub uses_keys: bool,
     pub only_key_files: bool,
     pub agent_socket: Option<PathBuf>,
     pub unknown_keys: UnknownKeyPolicy,
     pub host_key_alias: Option<String>,
     pub user_known_hosts: Vec<PathBuf>,
     pub global_known_hosts: Vec<PathBuf>,
+    pub revoked_keys: Option<PathBuf>,
     pub connect_timeout: Option<Duration>,
+    pub proxy: Option<Proxy>,
 }
 
 impl Config {
@@ -80,18 +94,22 @@ impl Config {
             port: destination.port.unwrap_or(22),
             user: destination.user.clone().or_else(|| std::env::var("USER").ok()).unwrap_or_else(|| "root".into()),
             key_files: destination.key_file.clone().map_or_else(|| usual_keys.to_vec(), |file| vec![file]),
+            certificate_files: Vec::new(),
+            uses_keys: true,
             only_key_files: false,
             agent_socket: std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from),
             unknown_keys: UnknownKeyPolicy::Ask,
             host_key_alias: None,
             user_known_hosts: vec![expand_home("~/.ssh/known_hosts")],
             global_known_hosts: vec!["/etc/ssh/ssh_known_hosts".into()],
+            revoked_keys: None,
             connect_timeout: None,
+            proxy: None,
         }
     }
 
     fn with(mut self, dump: &str) -> Result<Self> {
-        let mut key_files = Vec::new();
+        let (given_name, mut key_files, mut certificate_files) = (self.host.clone(), Vec::new(), Vec::new());
         let paths = |list: &str| list.split(' ').filter(|path| *path != "none").map(expand_home).collect();
         for (option, value) in dump.lines().filter_map(|line| line.split_once(' ')) {
             match option {
@@ -99,6 +117,10 @@ impl Config {
                 "user" => self.user = value.to_owned(),
                 "port" => self.port = value.parse().unwrap_or(self.port),
                 "identityfile" => key_files.push(value),
+                "certificatefile" => certificate_files.push(value),
+                "pubkeyauthentication" => self.uses_keys &= !["false", "no"].contains(&value),
+                "preferredauthentications" => self.uses_keys &= value.contains("publickey"),
+                "revokedhostkeys" if value != "none" => self.revoked_keys = Some(expand_home(value)),
                 "identitiesonly" => self.only_key_files = value == "yes",
                 "identityagent" => {
                     self.agent_socket = match (value, value.strip_prefix('$')) {
@@ -121,20 +143,66 @@ impl Config {
                 "connecttimeout" => {
                     self.connect_timeout = value.parse().ok().filter(|s| *s > 0).map(Duration::from_secs);
                 }
-                // Dialling directly instead could reach a different machine.
-                "proxyjump" | "proxycommand" if value != "none" => {
-                    return Err(Problem::new(
-                        "the SSH options ask for ProxyJump or ProxyCommand, which are not supported",
-                    )
-                    .remedy("Run scaleup from a machine that reaches the hosts directly."));
+                "proxyjump" if value != "none" => self.proxy = Some(Proxy::Jump(value.to_owned())),
+                "proxycommand" if value != "none" => self.proxy = Some(Proxy::Command(value.to_owned())),
+                "proxyusefdpass" if value == "yes" => {
+                    return Err(Problem::new("the SSH options ask for ProxyUseFdpass, which is not supported")
+                        .remedy("Use a ProxyCommand that carries the connection on its input and output."));
                 }
                 _ => {}
             }
         }
-        let expand =
-            |path: &str| expand_home(&path.replace("%d", "~").replace("%h", &self.host).replace("%r", &self.user));
-        self.key_files = key_files.into_iter().map(expand).collect();
-        Ok(self)
+        let path = |path: &str| expand_home(&self.expand(path, &given_name));
+        let files = [key_files, certificate_files].map(|files| files.into_iter().map(path).collect());
+        let proxy = match &self.proxy {
+            Some(Proxy::Jump(hops)) => Some(Proxy::Jump(self.expand(hops, &given_name))),
+            Some(Proxy::Command(command)) => Some(Proxy::Command(self.expand_for_shell(command, &given_name)?)),
+            None => None,
+        };
+        let [key_files, certificate_files] = files;
+        Ok(Self { key_files, certificate_files, proxy, ..self })
+    }
+
+    fn token(&self, letter: char, given_name: &str) -> Option<String> {
+        match letter {
+            '%' => Some("%".into()),
+            'h' => Some(self.host.clone()),
+            'k' => Some(self.host_key_alias.as_deref().unwrap_or(given_name).into()),
+            'n' => Some(given_name.into()),
+            'p' => Some(self.port.to_string()),
+            'r' => Some(self.user.clone()),
+            'd' => Some(std::env::home_dir()?.display().to_string()),
+            'u' => std::env::var("USER").ok(),
+            _ => None,
+        }
+    }
+
+    /// Fills in `%h` and its like, which `ssh -G` leaves as they are.
+    fn expand(&self, text: &str, given_name: &str) -> String {
+        let (mut expanded, mut rest) = (String::new(), text.chars().peekable());
+        while let Some(character) = rest.next() {
+            match rest.peek().filter(|_| character == '%').and_then(|letter| self.token(*letter, given_name)) {
+                Some(value) => expanded.extend(rest.next().map(|_| value)),
+                None => expanded.push(character),
+            }
+        }
+        expanded
+    }
+
+    /// No quoting is right for every place where a token may stand, so a value that would need any is refused.
+    fn expand_for_shell(&self, command: &str, given_name: &str) -> Result<String> {
+        let is_plain = |value: &String| value.chars().all(|c| c.is_ascii_alphanumeric() || "._-:%@".contains(c));
+        let used = "hknr".chars().filter(|letter| command.contains(&format!("%{letter}")));
+        match used.filter_map(|letter| self.token(letter, given_name)).find(|value| !is_plain(value)) {
+            Some(odd) => Err(Problem::new(format!("`{}` can't be put into a ProxyCommand", odd.escape_debug()))
+                .remedy("Use a plain ansible_host and ansible_user, or ProxyJump.")),
+            None => Ok(self.expand(command, given_name)),
+        }
+    }
+
+    /// What its certificate must name.
+    pub fn principal(&self) -> String {
+        self.host_key_alias.as_ref().unwrap_or(&self.host).to_lowercase()
     }
 
     /// The name under which known_hosts lists this host.
@@ -147,22 +215,25 @@ impl Config {
     }
 }
 
-impl Destination {
-    /// What its name resolves to, which is all that can be learned of a host that is down.
-    pub async fn addresses(&self) -> Vec<IpAddr> {
-        let Ok(config) = Config::resolve(self).await else { return Vec::new() };
-        look_up(&config.host).await
-    }
-}
-
-pub async fn look_up(host: &str) -> Vec<IpAddr> {
-    let found = tokio::time::timeout(LOOKUP_DEADLINE, tokio::net::lookup_host((host, 0))).await;
-    found.into_iter().flatten().flatten().map(|place| place.ip()).collect()
-}
-
 pub fn expand_home(path: &str) -> PathBuf {
     match (path.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => path.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn proxy(host: &str, dump: &str) -> Result<Option<Proxy>> {
+        Ok(Config::defaults(&Destination { host: host.into(), ..Destination::default() }).with(dump)?.proxy)
+    }
+
+    #[test]
+    fn a_proxy_command_gets_its_tokens_and_nothing_that_a_shell_would_act_on() {
+        let dump = "hostname 192.0.2.1\nport 2222\nuser ops\nproxycommand via %n %r@%h:%p 5%%h";
+        assert_eq!(proxy("a", dump), Ok(Some(Proxy::Command("via a ops@192.0.2.1:2222 5%h".into()))));
+        assert!(proxy("a$(id)", dump).unwrap_err().cause.contains("can't be put into a ProxyCommand"));
     }
 }

@@ -1,173 +1,104 @@
-//! Channels to a host, over a login that is made again when it drops, or has no room for another command.
+//! The way to one host, for commands and TCP connections.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use russh::client::Msg;
-use russh::{Channel, ChannelOpenFailure};
-use tokio::time::{Instant, sleep, timeout};
+use futures::stream;
+use tokio::time::timeout;
 
-use super::config::Destination;
 use super::exec::Exec;
-use super::login::{DIAL_DEADLINE, Login, Session, UnknownKeyPrompt};
+use super::line::{self, MARKER};
+use super::local;
+use super::pool::Pool;
+use super::tunnel::{DIAL_DEADLINE, DialError, Tunnel};
 use crate::address::Address;
-use crate::problem::{Problem, Result};
+use crate::problem::Result;
 
-/// How long callers wait for a dropped host. Short, since a dead newcomer may be holding up writes.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(15);
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-const OPEN_DEADLINE: Duration = Duration::from_secs(60);
-/// With `MaxSessions 1`, each command that runs at once takes a login.
-const MOST_LOGINS: usize = 8;
-/// For a login that drops as soon as it is used.
-const MOST_ATTEMPTS: usize = 3;
-
-pub type Tunnel = russh::ChannelStream<Msg>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum DialError {
-    #[error("the connection was refused")]
-    Refused,
-    #[error("there was no answer: packets are being dropped")]
-    Dropped,
-    #[error("sshd forbids TCP forwarding (AllowTcpForwarding), which scaleup needs to reach etcd")]
-    Forbidden,
-    #[error("the SSH connection was lost")]
-    Disconnected,
-}
+const WHEREABOUTS: &str = include_str!("scripts/whereabouts.sh");
+const LOOK_UP: &str = include_str!("scripts/look_up.sh");
+const QUESTION_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Connection {
-    login: Login,
-    pool: Mutex<Pool>,
-    /// Held while logging in, so that callers share one attempt.
-    outage: tokio::sync::Mutex<Option<Outage>>,
-}
-
-struct Pool {
-    sessions: Vec<Arc<Session>>,
-    drops: usize,
-}
-
-struct Outage {
-    began: Instant,
-    last_failure: Option<(Instant, Problem)>,
+    /// Nothing for this machine.
+    pool: Option<Pool>,
+    user: String,
+    address: Option<IpAddr>,
 }
 
 impl Connection {
-    pub async fn open(destination: &Destination, prompt: &impl UnknownKeyPrompt) -> Result<Self> {
-        let (login, session) = Login::first(destination, prompt).await?;
-        let pool = Pool { sessions: vec![Arc::new(session)], drops: 0 };
-        Ok(Self { login, pool: pool.into(), outage: Default::default() })
+    pub(super) fn new(pool: Option<Pool>, user: &str, address: Option<IpAddr>) -> Self {
+        Self { pool, user: user.to_owned(), address }
     }
 
-    /// The address that was dialled to reach the host.
-    pub fn address(&self) -> IpAddr {
-        self.login.address
+    /// For a host that was not dialled from here. Its name may mean nothing on this machine, or another host.
+    pub(super) async fn located(self) -> Self {
+        if self.address.is_some() {
+            return self;
+        }
+        let address =
+            self.ask_for_addresses(WHEREABOUTS, &[]).await.into_iter().find(|ip| Address::from(*ip).is_routable());
+        Self { address, ..self }
+    }
+
+    /// What a name stands for on the host.
+    pub(super) async fn look_up(&self, name: &str) -> Vec<IpAddr> {
+        self.ask_for_addresses(LOOK_UP, &[name]).await
+    }
+
+    async fn ask_for_addresses(&self, script: &str, arguments: &[&str]) -> Vec<IpAddr> {
+        let asking = async {
+            let mut exec = self.exec(&line::plain(&line::script(script, arguments)).ok()?).await.ok()?;
+            exec.read_until(MARKER).await.ok()??;
+            Some(exec.finish(stream::empty(), QUESTION_DEADLINE).await.ok()?.stdout)
+        };
+        let answer = timeout(QUESTION_DEADLINE, asking).await.ok().flatten().unwrap_or_default();
+        String::from_utf8_lossy(&answer).lines().filter_map(|line| line.parse().ok()).collect()
+    }
+
+    /// The address at which the host was reached.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.address
+    }
+
+    pub fn user(&self) -> &str {
+        &self.user
     }
 
     /// How often it has dropped so far.
     pub fn drops(&self) -> usize {
-        self.pool().drops
-    }
-
-    fn pool(&self) -> MutexGuard<'_, Pool> {
-        let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
-        let before = pool.sessions.len();
-        pool.sessions.retain(|session| !session.is_closed());
-        pool.drops += before - pool.sessions.len();
-        pool
-    }
-
-    fn first_session(&self) -> Option<Arc<Session>> {
-        self.pool().sessions.first().cloned()
-    }
-
-    async fn add_session(&self) -> Result<Arc<Session>> {
-        let session = Arc::new(self.login.again().await?);
-        self.pool().sessions.push(session.clone());
-        Ok(session)
-    }
-
-    async fn session(&self) -> Result<Arc<Session>> {
-        if let Some(session) = self.first_session() {
-            return Ok(session);
-        }
-        let asked = Instant::now();
-        let mut state = self.outage.lock().await;
-        loop {
-            if let Some(session) = self.first_session() {
-                *state = None;
-                return Ok(session);
-            }
-            let outage = state.get_or_insert(Outage { began: asked, last_failure: None });
-            match &outage.last_failure {
-                Some((at, problem)) if *at >= asked && outage.began.elapsed() > OUTAGE_PATIENCE => {
-                    return Err(problem.clone().context(DialError::Disconnected));
-                }
-                Some((at, _)) => tokio::time::sleep_until(*at + RETRY_INTERVAL).await,
-                None => {}
-            }
-            outage.last_failure = self.add_session().await.err().map(|problem| (Instant::now(), problem));
-        }
+        self.pool.as_ref().map_or(0, Pool::drops)
     }
 
     /// Waits for it to be open.
     pub async fn reopen(&self) -> Result<()> {
-        self.session().await.map(drop)
+        match &self.pool {
+            Some(pool) => pool.reopen().await,
+            None => Ok(()),
+        }
     }
 
     pub async fn exec(&self, command: &str) -> Result<Exec> {
-        let starting = async {
-            loop {
-                if let Some(channel) = self.open_channel().await?
-                    && channel.exec(true, command).await.is_ok()
-                {
-                    return Ok(Exec::new(channel));
-                }
-                sleep(RETRY_INTERVAL / 10).await;
-            }
-        };
-        let too_slow =
-            |_| Problem::new("sshd started no command within 60 s").remedy("Check its load and MaxSessions.");
-        timeout(OPEN_DEADLINE, starting).await.map_err(too_slow)?
-    }
-
-    /// Nothing if it is worth another try.
-    async fn open_channel(&self) -> Result<Option<Channel<Msg>>> {
-        self.session().await?;
-        let sessions = self.pool().sessions.clone();
-        for session in &sessions {
-            match session.channel_open_session().await {
-                Err(russh::Error::ChannelOpenFailure(_)) => {}
-                opened => return Ok(opened.ok()),
-            }
+        match &self.pool {
+            Some(pool) => pool.exec(command).await,
+            None => local::exec(command),
         }
-        let _turn = self.outage.lock().await;
-        let logins = self.pool().sessions.len();
-        if logins != sessions.len() || logins >= MOST_LOGINS {
-            return Ok(None);
-        }
-        let session = self.login.again().await?;
-        let channel = session.channel_open_session().await;
-        self.pool().sessions.push(Arc::new(session));
-        channel.map(Some).map_err(|_| Problem::new("sshd allows no command").remedy("Set MaxSessions to 1 or more."))
     }
 
     /// Opens a TCP connection from the host.
     pub async fn dial(&self, address: &Address, port: u16) -> Result<Tunnel, DialError> {
-        for _ in 0..MOST_ATTEMPTS {
-            let session = self.session().await.map_err(|_| DialError::Disconnected)?;
-            let opening = session.channel_open_direct_tcpip(address.to_string(), port.into(), "127.0.0.1", 0);
-            match timeout(DIAL_DEADLINE, opening).await.map_err(|_| DialError::Dropped)? {
-                Ok(channel) => return Ok(channel.into_stream()),
-                Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited)) => {
-                    return Err(DialError::Forbidden);
-                }
-                Err(russh::Error::ChannelOpenFailure(_)) => return Err(DialError::Refused),
-                Err(_) => sleep(RETRY_INTERVAL / 10).await,
-            }
+        self.dial_within(address, port, DIAL_DEADLINE).await
+    }
+
+    /// Boxed, since it may have to log in again, through a bastion's `dial_within`.
+    pub(super) fn dial_within<'a>(
+        &'a self,
+        address: &'a Address,
+        port: u16,
+        deadline: Duration,
+    ) -> futures::future::BoxFuture<'a, Result<Tunnel, DialError>> {
+        match &self.pool {
+            Some(pool) => Box::pin(pool.dial(address, port, deadline)),
+            None => Box::pin(local::dial(address, port, deadline)),
         }
-        Err(DialError::Disconnected)
     }
 }

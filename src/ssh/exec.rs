@@ -6,9 +6,13 @@ use std::time::Duration;
 use futures::{Stream, StreamExt};
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::ChildStdin;
+use tokio::sync::{Mutex, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::DialError;
+use super::line::MARKER;
+use super::tunnel::{DialError, Tunnel};
 use crate::problem::{Problem, Result};
 
 /// Keeps a runaway command from filling the operator's memory.
@@ -52,25 +56,89 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
+/// What a command that is starting shows first.
+pub enum Sign {
+    Marker,
+    Prompt,
+    End,
+}
+
 pub struct Exec {
-    reader: ChannelReadHalf,
-    writer: Arc<ChannelWriteHalf<Msg>>,
+    reader: Reader,
+    writer: Arc<Writer>,
     output: Output,
     exited: bool,
 }
 
+enum Reader {
+    Channel(ChannelReadHalf),
+    Process(mpsc::Receiver<ChannelMsg>),
+}
+
+enum Writer {
+    Channel(ChannelWriteHalf<Msg>),
+    Process(Mutex<Option<ChildStdin>>),
+}
+
+impl Writer {
+    /// False if nothing is there to take it.
+    async fn write(&self, data: &[u8]) -> bool {
+        match self {
+            Self::Channel(channel) => channel.data_bytes(data.to_vec()).await.is_ok(),
+            Self::Process(input) => match &mut *input.lock().await {
+                Some(pipe) => pipe.write_all(data).await.is_ok(),
+                None => false,
+            },
+        }
+    }
+
+    async fn end(&self) {
+        match self {
+            Self::Channel(channel) => drop(channel.eof().await),
+            Self::Process(input) => drop(input.lock().await.take()),
+        }
+    }
+}
+
 impl Exec {
-    pub(super) fn new(channel: Channel<Msg>) -> Self {
-        let (reader, writer) = channel.split();
+    fn new(reader: Reader, writer: Writer) -> Self {
         Self { reader, writer: Arc::new(writer), output: Output::default(), exited: false }
+    }
+
+    pub(super) fn of_channel(channel: Channel<Msg>) -> Self {
+        let (reader, writer) = channel.split();
+        Self::new(Reader::Channel(reader), Writer::Channel(writer))
+    }
+
+    pub(super) fn of_process(messages: mpsc::Receiver<ChannelMsg>, input: Option<ChildStdin>) -> Self {
+        Self::new(Reader::Process(messages), Writer::Process(input.into()))
+    }
+
+    /// Asks sshd to run a command on a new channel. False if the connection has dropped.
+    pub(super) async fn begin(&self, command: &str) -> bool {
+        matches!(&*self.writer, Writer::Channel(channel) if channel.exec(true, command).await.is_ok())
+    }
+
+    /// Waits for a script's marker, or for a `prompt` on stderr, and discards all up to there.
+    pub async fn next_sign(&mut self, prompt: Option<&[u8]>) -> Result<Sign, ExecError> {
+        loop {
+            if take_through(&mut self.output.stdout, MARKER).is_some() {
+                return Ok(Sign::Marker);
+            }
+            if prompt.and_then(|prompt| take_through(&mut self.output.stderr, prompt)).is_some() {
+                return Ok(Sign::Prompt);
+            }
+            if !self.receive().await? {
+                return if self.exited { Ok(Sign::End) } else { Err(ExecError::Disconnected) };
+            }
+        }
     }
 
     /// What the command prints before the next `delimiter`. Nothing if it ended first.
     pub async fn read_until(&mut self, delimiter: &[u8]) -> Result<Option<Vec<u8>>, ExecError> {
         loop {
-            let stdout = &mut self.output.stdout;
-            if let Some(at) = stdout.windows(delimiter.len()).position(|window| window == delimiter) {
-                return Ok(Some(stdout.drain(..at + delimiter.len()).take(at).collect()));
+            if let Some(before) = take_through(&mut self.output.stdout, delimiter) {
+                return Ok(Some(before));
             }
             if !self.receive().await? {
                 return if self.exited { Ok(None) } else { Err(ExecError::Disconnected) };
@@ -94,12 +162,43 @@ impl Exec {
         Ok(Some(std::mem::take(&mut self.output.stdout)))
     }
 
+    /// Without the login's noise, once a script has begun.
     pub fn errors(&self) -> &[u8] {
-        &self.output.stderr
+        let errors = &self.output.stderr;
+        &errors[find(errors, MARKER).map_or(0, |at| at + MARKER.len())..]
+    }
+
+    /// All that a command which has ended printed on stdout, and has not been read.
+    pub fn unread(&self) -> &[u8] {
+        &self.output.stdout
     }
 
     pub async fn send_line(&self, line: &str) -> Result<(), ExecError> {
-        self.writer.data_bytes(format!("{line}\n")).await.map_err(|_| ExecError::Disconnected)
+        self.writer.write(format!("{line}\n").as_bytes()).await.then_some(()).ok_or(ExecError::Disconnected)
+    }
+
+    /// Its input and output as one stream. The channel is closed when either ends.
+    pub(super) fn into_tunnel(mut self) -> Tunnel {
+        let (near, far) = tokio::io::duplex(4 * PIECE_BYTES);
+        tokio::spawn(async move {
+            let (writer, (mut outgoing, mut back)) = (self.writer.clone(), tokio::io::split(far));
+            let sending = async {
+                let mut piece = vec![0; PIECE_BYTES];
+                while let Ok(length @ 1..) = outgoing.read(&mut piece).await
+                    && writer.write(&piece[..length]).await
+                {}
+            };
+            let receiving = async {
+                while let Ok(Some(piece)) = self.next_piece().await
+                    && back.write_all(&piece).await.is_ok()
+                {}
+            };
+            tokio::select! {
+                () = sending => {}
+                () = receiving => {}
+            }
+        });
+        Box::new(near)
     }
 
     /// Sends all of `input` and collects the output. Both at once: an unread channel stalls the connection.
@@ -114,14 +213,14 @@ impl Exec {
             let mut input = std::pin::pin!(input);
             'input: while let Some(chunk) = input.next().await {
                 for piece in chunk?.chunks(PIECE_BYTES) {
-                    let sent = timeout(STALL_DEADLINE, writer.data_bytes(piece.to_vec())).await;
+                    let sent = timeout(STALL_DEADLINE, writer.write(piece)).await;
                     // A command may exit without reading; its status tells the story.
-                    if sent.map_err(|_| Problem::new("the transfer stalled"))?.is_err() {
+                    if !sent.map_err(|_| Problem::new("the transfer stalled"))? {
                         break 'input;
                     }
                 }
             }
-            tokio::join!(timeout(deadline, writer.eof()), sleep(deadline)).0.ok();
+            tokio::join!(timeout(deadline, writer.end()), sleep(deadline)).0.ok();
             Err(ExecError::TooSlow(deadline))
         };
         let receiving = async {
@@ -132,12 +231,17 @@ impl Exec {
             result = sending => result?,
             result = receiving => result?,
         }
+        take_through(&mut self.output.stderr, MARKER);
         if self.exited { Ok(std::mem::take(&mut self.output)) } else { Err(ExecError::Disconnected) }
     }
 
     /// False once the channel has closed.
     async fn receive(&mut self) -> Result<bool> {
-        match self.reader.wait().await {
+        let message = match &mut self.reader {
+            Reader::Channel(channel) => channel.wait().await,
+            Reader::Process(messages) => messages.recv().await,
+        };
+        match message {
             Some(ChannelMsg::Data { data }) => self.output.stdout.extend_from_slice(&data),
             Some(ChannelMsg::ExtendedData { data, .. }) => self.output.stderr.extend_from_slice(&data),
             Some(ChannelMsg::ExitStatus { exit_status }) => (self.output.status, self.exited) = (exit_status, true),
@@ -163,7 +267,27 @@ impl Drop for Exec {
     fn drop(&mut self) {
         let writer = self.writer.clone();
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move { writer.close().await });
+            runtime.spawn(async move {
+                if let Writer::Channel(channel) = &*writer {
+                    channel.close().await.ok();
+                }
+            });
         }
     }
+}
+
+fn find(text: &[u8], part: &[u8]) -> Option<usize> {
+    text.windows(part.len()).position(|window| window == part)
+}
+
+/// Removes all up to the end of `delimiter`, and gives what was before it.
+fn take_through(text: &mut Vec<u8>, delimiter: &[u8]) -> Option<Vec<u8>> {
+    let at = find(text, delimiter)?;
+    Some(text.drain(..at + delimiter.len()).take(at).collect())
+}
+
+pub fn last_lines(output: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(output);
+    let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    lines[lines.len().saturating_sub(6)..].iter().map(|line| (*line).to_owned()).collect()
 }

@@ -6,59 +6,148 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::hmac;
 use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
-use russh::keys::{Algorithm, PublicKey};
+use russh::keys::ssh_key::public::KeyData;
+use russh::keys::{Algorithm, Certificate, PublicKey};
 use wildmatch::WildMatch;
+
+use super::config::Config;
+use crate::problem::{Problem, Result};
+use crate::wording::date;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Known,
     Unknown,
-    Changed { file: PathBuf },
-    Revoked { file: PathBuf },
+    Changed {
+        file: PathBuf,
+    },
+    Revoked {
+        file: PathBuf,
+    },
+    /// Its authority is trusted, but not for this.
+    BadCertificate {
+        flaw: String,
+    },
+}
+
+#[derive(Clone)]
+struct Line {
+    file: PathBuf,
+    marker: Option<Marker>,
+    key: KeyData,
+    /// It lacks the host's port, so it may be about another sshd there: it can vouch for a key, but not dispute one.
+    is_loose: bool,
 }
 
 /// The lines that are about one host.
 #[derive(Clone, Default)]
-pub struct KnownKeys(Vec<(PathBuf, Entry)>);
+pub struct KnownKeys {
+    principal: String,
+    lines: Vec<Line>,
+}
 
 impl KnownKeys {
-    pub fn load<'a>(name: &str, files: impl IntoIterator<Item = &'a PathBuf>) -> Self {
-        let mut known = Self::default();
-        for file in files {
-            known.read(name, file, &String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()));
+    pub fn load(config: &Config) -> Result<Self> {
+        let mut known = Self { principal: config.principal(), lines: Vec::new() };
+        for file in config.user_known_hosts.iter().chain(&config.global_known_hosts) {
+            let text = std::fs::read(file).unwrap_or_default();
+            known.read(&config.known_hosts_name(), file, &String::from_utf8_lossy(&text));
         }
-        known
+        if let Some(file) = &config.revoked_keys {
+            known.read_revoked(file).ok_or_else(|| {
+                Problem::new(format!("can't read {}, the RevokedHostKeys, as a list of public keys", file.display()))
+                    .remedy("A KRL is not supported: list the keys as text, or as @revoked lines in known_hosts.")
+            })?;
+        }
+        Ok(known)
     }
 
     fn read(&mut self, name: &str, file: &Path, text: &str) {
         let entries =
             text.lines().filter_map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").parse::<Entry>().ok());
-        self.0
-            .extend(entries.filter(|entry| matches(entry.host_patterns(), name)).map(|entry| (file.to_owned(), entry)));
+        for entry in entries {
+            let is_loose = !matches(entry.host_patterns(), name);
+            if !is_loose || matches(entry.host_patterns(), &self.principal) {
+                let (marker, key) = (entry.marker().copied(), entry.public_key().key_data().clone());
+                self.lines.push(Line { file: file.to_owned(), marker, key, is_loose });
+            }
+        }
     }
 
-    fn plain(&self) -> impl Iterator<Item = &(PathBuf, Entry)> {
-        self.0.iter().filter(|(_, entry)| entry.marker().is_none())
+    fn read_revoked(&mut self, file: &Path) -> Option<()> {
+        let text = std::fs::read_to_string(file).ok()?;
+        for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let key = PublicKey::from_openssh(line).ok()?.key_data().clone();
+            self.lines.push(Line { file: file.to_owned(), marker: Some(Marker::Revoked), key, is_loose: false });
+        }
+        Some(())
+    }
+
+    /// Loose lines count only where there is no exact one, as in OpenSSH. A revocation always does.
+    fn marked(&self, marker: Option<Marker>) -> impl Iterator<Item = &Line> {
+        let has_exact = self.lines.iter().any(|line| line.marker == marker && !line.is_loose);
+        let takes_loose = !has_exact || marker == Some(Marker::Revoked);
+        self.lines.iter().filter(move |line| line.marker == marker && (takes_loose || !line.is_loose))
     }
 
     pub fn has_key_for(&self, algorithm: &Algorithm) -> bool {
         let is_rsa = |algorithm: &Algorithm| matches!(algorithm, Algorithm::Rsa { .. });
-        self.plain()
-            .map(|(_, entry)| entry.public_key().algorithm())
+        self.marked(None)
+            .map(|line| line.key.algorithm())
             .any(|known| known == *algorithm || is_rsa(&known) && is_rsa(algorithm))
     }
 
-    pub fn judge(&self, key: &PublicKey) -> Verdict {
-        let is_same = |entry: &Entry| entry.public_key().key_data() == key.key_data();
-        if let Some((file, _)) =
-            self.0.iter().find(|(_, entry)| entry.marker() == Some(&Marker::Revoked) && is_same(entry))
-        {
-            return Verdict::Revoked { file: file.clone() };
+    /// Where plain keys are on file too, a stranger's certificate for another kind would look like a changed key.
+    pub fn wants_certificate_for(&self, algorithm: &Algorithm) -> bool {
+        self.marked(Some(Marker::CertAuthority)).next().is_some()
+            && (self.marked(None).next().is_none() || self.has_key_for(algorithm))
+    }
+
+    fn revocation(&self, key: &KeyData) -> Option<Verdict> {
+        let line = self.marked(Some(Marker::Revoked)).find(|line| line.key == *key)?;
+        Some(Verdict::Revoked { file: line.file.clone() })
+    }
+
+    pub fn judge(&self, key: &KeyData) -> Verdict {
+        if let Some(verdict) = self.revocation(key) {
+            return verdict;
         }
-        if self.plain().any(|(_, entry)| is_same(entry)) {
+        if self.marked(None).any(|line| line.key == *key) {
             return Verdict::Known;
         }
-        self.plain().next().map_or(Verdict::Unknown, |(file, _)| Verdict::Changed { file: file.clone() })
+        let other = self.marked(None).find(|line| !line.is_loose);
+        other.map_or(Verdict::Unknown, |line| Verdict::Changed { file: line.file.clone() })
+    }
+
+    /// `now` is in Unix time.
+    pub fn judge_certificate(&self, certificate: &Certificate, now: u64) -> Verdict {
+        let (key, signer) = (certificate.public_key(), certificate.signature_key());
+        if let Some(verdict) = self.revocation(key).or_else(|| self.revocation(signer)) {
+            return verdict;
+        }
+        let is_vouched_for = self.marked(Some(Marker::CertAuthority)).any(|line| line.key == *signer);
+        match self.judge(key) {
+            by_key if by_key == Verdict::Known || !is_vouched_for => by_key,
+            _ => self.flaw(certificate, now).map_or(Verdict::Known, |flaw| Verdict::BadCertificate { flaw }),
+        }
+    }
+
+    fn flaw(&self, certificate: &Certificate, now: u64) -> Option<String> {
+        let (names, day) = (certificate.valid_principals(), |time: u64| date(time.try_into().unwrap_or(i64::MAX)));
+        let is_named = names.iter().any(|name| WildMatch::new(&name.to_lowercase()).matches(&self.principal));
+        Some(if certificate.verify_signature().is_err() {
+            "has a bad signature".into()
+        } else if !certificate.cert_type().is_host() || !certificate.critical_options().is_empty() {
+            "is not a plain host certificate".into()
+        } else if now < certificate.valid_after() {
+            format!("is not valid before {}", day(certificate.valid_after()))
+        } else if now >= certificate.valid_before() {
+            format!("expired on {}", day(certificate.valid_before()))
+        } else if !is_named && !names.is_empty() {
+            format!("is for {}", names.join(", "))
+        } else {
+            return None;
+        })
     }
 }
 
@@ -95,11 +184,24 @@ mod tests {
         Ed25519Keypair::from_seed(&[seed; 32]).public.into()
     }
 
-    fn judge(lines: &str) -> Verdict {
+    fn judge_as(name: &str, lines: &str) -> Verdict {
         let text = lines.replace("KEY", &key(1).to_openssh().unwrap()).replace("OTHER", &key(2).to_openssh().unwrap());
-        let mut known = KnownKeys::default();
-        known.read("a.example.com", Path::new("f"), &text);
-        known.judge(&key(1))
+        let mut known = KnownKeys { principal: "a.example.com".into(), lines: Vec::new() };
+        known.read(name, Path::new("f"), &text);
+        known.judge(key(1).key_data())
+    }
+
+    fn judge(lines: &str) -> Verdict {
+        judge_as("a.example.com", lines)
+    }
+
+    #[test]
+    fn a_line_without_the_port_vouches_and_revokes_but_does_not_dispute() {
+        let judge = |lines| judge_as("[a.example.com]:2222", lines);
+        assert_eq!(judge("a.example.com KEY"), Verdict::Known);
+        assert_eq!(judge("a.example.com OTHER"), Verdict::Unknown);
+        assert_eq!(judge("a.example.com KEY\n[a.example.com]:2222 OTHER"), Verdict::Changed { file: "f".into() });
+        assert_eq!(judge("[a.example.com]:2222 KEY\n@revoked a.* KEY"), Verdict::Revoked { file: "f".into() });
     }
 
     #[test]

@@ -1,123 +1,131 @@
-//! Logging in to a host whose key checks out.
+//! Logging in: the first time with whatever questions it takes, and after that with none.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use russh::Preferred;
-use russh::client::{self, Handle};
-use russh::keys::{HashAlg, PublicKey, PublicKeyOrCertificate};
-use tokio::net::TcpStream;
+use russh::keys::{HashAlg, PublicKey};
+use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
-use super::config::{Config, Destination, UnknownKeyPolicy};
+use super::auth::{Credentials, Setback};
+use super::config::{Config, UnknownKeyPolicy};
+use super::connection::Connection;
+use super::handshake::{Approach, HandshakeError, KeyChecker, Session};
+use super::keys::KeyFiles;
 use super::known_hosts::{self, KnownKeys, Verdict};
+use super::password::Password;
 use crate::problem::{Problem, Result};
-use crate::wording::shell_word;
 
-/// With three unanswered, a dead host is noticed in about 20 s.
-const KEEPALIVE: Duration = Duration::from_secs(5);
 /// Long enough to touch a hardware key.
 const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
-/// A host that is up but busy gets longer than one that is silent.
-const GREETING_DEADLINE: Duration = Duration::from_secs(10);
-/// Allows for two lost SYNs.
-pub const DIAL_DEADLINE: Duration = Duration::from_secs(5);
-
-pub type Session = Handle<KeyChecker>;
 
 pub trait UnknownKeyPrompt {
     /// `None` when there is nobody to ask.
     async fn trust(&self, question: String) -> Option<bool>;
+
+    /// A passphrase or a password. `None` when there is nobody to ask.
+    async fn secret(&self, _question: String) -> Option<SecretString> {
+        None
+    }
+}
+
+pub enum PasswordSource {
+    Given(Option<Arc<Password>>),
+    /// If no key is accepted.
+    Terminal,
 }
 
 /// All that it takes to log in to the same machine again, with no question asked.
 pub struct Login {
-    config: Config,
-    keys: KeyChecker,
-    pub address: IpAddr,
-}
-
-#[derive(Clone)]
-pub struct KeyChecker {
-    known: KnownKeys,
-    just_accepted: Option<PublicKey>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum HandshakeError {
-    #[error(transparent)]
-    Ssh(#[from] russh::Error),
-    #[error("the host key is not trusted")]
-    HostKey(Verdict, Box<PublicKey>),
-    #[error("{0}")]
-    Network(std::io::Error),
-}
-
-impl client::Handler for KeyChecker {
-    type Error = HandshakeError;
-
-    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, HandshakeError> {
-        let PublicKeyOrCertificate::PublicKey { key, .. } = offered else { return Ok(false) };
-        match self.known.judge(key) {
-            Verdict::Known => Ok(true),
-            Verdict::Unknown if self.just_accepted.as_ref() == Some(key) => Ok(true),
-            verdict => Err(HandshakeError::HostKey(verdict, Box::new(key.clone()))),
-        }
-    }
+    approach: Approach,
+    credentials: Credentials,
 }
 
 impl Login {
-    pub async fn first(destination: &Destination, prompt: &impl UnknownKeyPrompt) -> Result<(Self, Session)> {
-        let config = Config::resolve(destination).await?;
-        let files = config.user_known_hosts.iter().chain(&config.global_known_hosts);
-        let mut keys = KeyChecker { known: KnownKeys::load(&config.known_hosts_name(), files), just_accepted: None };
-        let mut attempt = handshake(&config.host, &config, &keys).await;
-        // Asking between two attempts keeps a person's pause out of every deadline.
-        if let Err(HandshakeError::HostKey(Verdict::Unknown, key)) = attempt {
-            accept_unknown(&config, &key, prompt).await?;
-            keys.just_accepted = Some(*key);
-            attempt = handshake(&config.host, &config, &keys).await;
+    /// Asks between two attempts, which keeps a person's pause out of every deadline.
+    pub async fn first(
+        config: Config,
+        via: Option<Arc<Connection>>,
+        key_files: Arc<KeyFiles>,
+        password: PasswordSource,
+        prompt: &impl UnknownKeyPrompt,
+    ) -> Result<(Self, Session)> {
+        let checker = KeyChecker { known: KnownKeys::load(&config)?, just_accepted: None };
+        let (given, mut may_ask) = match password {
+            PasswordSource::Given(password) => (password, false),
+            PasswordSource::Terminal => (None, true),
+        };
+        let approach = Approach { config, via, checker, dialled: None };
+        let mut login = Self { approach, credentials: Credentials::new(key_files, given) };
+
+        // Each turn but the last settles one key file, or moves on to the password.
+        let mut failure = Problem::default();
+        for _ in 0..login.approach.config.key_files.len() + 3 {
+            let mut session = login.meet(prompt).await?;
+            let (config, credentials) = (&login.approach.config, &mut login.credentials);
+            failure = match authenticate(&mut session, config, credentials, true).await {
+                Ok(()) => return Ok((login, session)),
+                Err(Setback::Locked(file)) => {
+                    drop(session);
+                    credentials.key_files.unlock(&file, prompt).await;
+                    Setback::Locked(file).into()
+                }
+                Err(Setback::PasswordUntried(problem)) if credentials.uses_keys => {
+                    drop(session);
+                    if std::mem::take(&mut may_ask) {
+                        let typed = prompt.secret(format!("SSH password for {}@{}", config.user, config.host)).await;
+                        let typed = typed.filter(|text| !text.expose_secret().is_empty());
+                        credentials.password = typed.map(|text| Arc::new(Password::new(text)));
+                    }
+                    if credentials.password.is_none() {
+                        return Err(problem);
+                    }
+                    credentials.uses_keys = credentials.has_accepted_key();
+                    problem
+                }
+                Err(setback) => return Err(setback.into()),
+            };
         }
-        let (session, address) = attempt.map_err(|error| explain(error, &config))?;
-        let session = authenticate(session, &config).await?;
-        Ok((Self { config, keys, address }, session))
+        Err(failure)
     }
 
-    /// By address, since its name may stand for several machines.
+    async fn meet(&mut self, prompt: &impl UnknownKeyPrompt) -> Result<Session> {
+        let approach = &mut self.approach;
+        let mut attempt = approach.handshake().await;
+        if let Err(HandshakeError::HostKey(Verdict::Unknown, key)) = &attempt
+            && approach.checker.just_accepted.is_none()
+        {
+            accept_unknown(&approach.config, key, prompt).await?;
+            approach.checker.just_accepted = Some(*key.clone());
+            attempt = approach.handshake().await;
+        }
+        let (session, dialled) = attempt.map_err(|error| approach.explain(error))?;
+        approach.dialled = dialled;
+        Ok(session)
+    }
+
+    /// Nothing behind a bastion or a ProxyCommand.
+    pub fn dialled(&self) -> Option<IpAddr> {
+        self.approach.dialled
+    }
+
     pub async fn again(&self) -> Result<Session> {
-        let attempt = handshake(&self.address.to_string(), &self.config, &self.keys).await;
-        authenticate(attempt.map_err(|error| explain(error, &self.config))?.0, &self.config).await
+        let (mut session, _) = self.approach.handshake().await.map_err(|error| self.approach.explain(error))?;
+        authenticate(&mut session, &self.approach.config, &self.credentials, false).await?;
+        Ok(session)
     }
 }
 
-async fn handshake(host: &str, config: &Config, keys: &KeyChecker) -> Result<(Session, IpAddr), HandshakeError> {
-    // Asking for a kind of key that isn't on file would look like a changed key.
-    let mut key_kinds = Preferred::default().key.into_owned();
-    key_kinds.sort_by_key(|kind| !keys.known.has_key_for(kind));
-    let settings = client::Config {
-        preferred: Preferred { key: key_kinds.into(), ..Preferred::default() },
-        keepalive_interval: Some(KEEPALIVE),
-        keepalive_max: 3,
-        ..client::Config::default()
-    };
-    let timed_out = |_| HandshakeError::Network(std::io::ErrorKind::TimedOut.into());
-    let dialling = TcpStream::connect((host, config.port));
-    let dialled = timeout(config.connect_timeout.unwrap_or(DIAL_DEADLINE), dialling).await.map_err(timed_out)?;
-    let stream = dialled.map_err(HandshakeError::Network)?;
-    let address = stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map_err(HandshakeError::Network)?.ip();
-    // No keepalive gets past an upload that is stuck.
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(4 * KEEPALIVE)).ok();
-    let greeting = client::connect_stream(Arc::new(settings), stream, keys.clone());
-    let session = timeout(config.connect_timeout.unwrap_or(GREETING_DEADLINE), greeting).await.map_err(timed_out)??;
-    Ok((session, address))
-}
-
-async fn authenticate(mut session: Session, config: &Config) -> Result<Session> {
+async fn authenticate(
+    session: &mut Session,
+    config: &Config,
+    credentials: &Credentials,
+    may_unlock: bool,
+) -> Result<(), Setback> {
     let too_slow = |_| Problem::new("the SSH login timed out").remedy("Check the host's sshd and your SSH agent.");
-    timeout(LOGIN_DEADLINE, super::auth::log_in(&mut session, config)).await.map_err(too_slow)??;
-    Ok(session)
+    let finished = timeout(LOGIN_DEADLINE, credentials.present(session, config, may_unlock)).await;
+    finished.map_err(too_slow).map_err(Setback::Refused)?
 }
 
 async fn accept_unknown(config: &Config, key: &PublicKey, prompt: &impl UnknownKeyPrompt) -> Result<()> {
@@ -140,25 +148,4 @@ async fn accept_unknown(config: &Config, key: &PublicKey, prompt: &impl UnknownK
         Problem::new(format!("can't add the host key to {}: {error}", file.display()))
             .remedy("Make that file writable.")
     })
-}
-
-fn explain(error: HandshakeError, config: &Config) -> Problem {
-    let name = config.known_hosts_name();
-    match error {
-        HandshakeError::HostKey(Verdict::Changed { file }, key) => {
-            let quoted = |word: &str| shell_word(word).unwrap_or_default();
-            Problem::new(format!("the host key of {name} has changed (it is now {})", key.fingerprint(HashAlg::Sha256)))
-                .remedy(format!(
-                    "If the host was rebuilt, forget the old key: ssh-keygen -f {} -R {}",
-                    quoted(&file.to_string_lossy()),
-                    quoted(&name)
-                ))
-        }
-        HandshakeError::HostKey(Verdict::Revoked { file }, _) => {
-            Problem::new(format!("the host key of {name} is revoked in {}", file.display()))
-                .remedy("Give the host a new key.")
-        }
-        error => Problem::new(format!("unreachable over SSH at {} port {}: {error}", config.host, config.port))
-            .remedy("Bring the host up, or correct its ansible_host and ansible_port."),
-    }
 }

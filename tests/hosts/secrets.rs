@@ -11,7 +11,7 @@ const TEMPORARY: &str = "/tmp /var/tmp /dev/shm /run/scaleup";
 /// The folders are searched before and after each.
 const SPY: &str = r#"printf '%s\n' "$SSH_ORIGINAL_COMMAND" >>/spy/commands
 look() { sudo find /tmp /var/tmp /dev/shm /run/scaleup -type f -exec cat {} + >>/spy/files 2>/dev/null; }
-look; eval "$SSH_ORIGINAL_COMMAND"; status=$?; look; exit $status
+look; (eval "$SSH_ORIGINAL_COMMAND"); status=$?; look; exit $status
 "#;
 
 /// A stretch of each key, and of the password, as text and as it would be once or twice in base64.

@@ -71,7 +71,6 @@ fn the_inventory_and_the_ssh_config_both_say_how_to_connect() {
     status("member ansible_host=10.77.0.11 ansible_port=2222 ansible_user=root").exits(0);
     status("10.77.0.11 ansible_ssh_common_args='-o Port=2222'").exits(0);
     status("10.77.0.11:2222 ansible_user=admin").exits(3).says("Set ansible_become=true");
-    status("10.77.0.11:2222 ansible_ssh_common_args='-J h2'").exits(3).says("ProxyJump");
 
     lab.sh(r"printf 'Host alias\n HostName 10.77.0.11\n Port 2222\n User admin\n' >~/.ssh/config").exits(0);
     lab.on("h1", "echo 'echo Welcome' >/home/admin/.bashrc");
@@ -95,7 +94,65 @@ fn the_operators_machine_needs_no_route_to_etcd() {
 
     lab.scaleup("--yes").exits(0);
     assert_eq!(lab.members("h2").len(), 2);
+}
 
-    lab.on_each("h1 h2", "echo 'AllowTcpForwarding no' >/etc/ssh/sshd_config.d/no.conf; systemctl restart ssh");
-    lab.scaleup("status").exits(3).says("AllowTcpForwarding");
+#[test]
+fn a_host_grows_its_own_cluster_with_a_local_connection() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_out_of_the_box("h2", Deb, V3_5);
+    lab.set_password("h2", "0123");
+    lab.sudoers("h2", "Defaults requiretty\nadmin ALL=(ALL) ALL");
+    // The newcomer is the one that scaleup runs on, so h2 has to find its own address by that one's.
+    lab.set_password("h1", "0123");
+    lab.sudoers("h1", "admin ALL=(ALL) ALL");
+    lab.on("h1", "systemctl stop ssh");
+    lab.inventory("h2", "h1 ansible_connection=local");
+    lab.add_group("all:vars", "ansible_become_password=0123");
+    lab.sh(&format!(
+        "home=/run/lab-disks/h1/root/home/admin; cp {} hosts $home/; cp ~/.ssh/* $home/.ssh/",
+        env!("CARGO_BIN_EXE_scaleup")
+    ))
+    .exits(0);
+
+    let on_h1 = |arguments: &str| {
+        lab.try_on("h1", &format!("chown -R admin /home/admin; su - admin -c './scaleup -i hosts {arguments}'"))
+    };
+    on_h1("--yes").exits(0);
+    on_h1("client-cert app --dest-dir pki").exits(0);
+    lab.sh("cp -r /run/lab-disks/h1/root/home/admin/pki .").exits(0);
+    lab.assert_voters("h1 h2");
+}
+
+#[test]
+fn each_relay_carries_etcd_and_tells_why_a_port_is_blocked() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.inventory("h1", "h2");
+    lab.on_each("h1 h2", "usermod -s /bin/sh admin");
+    lab.sshd("h1", "DisableForwarding yes");
+    lab.sshd("h2", "PermitOpen 10.77.0.11:1");
+    let block = |host: &str, rules: &str| {
+        lab.on(
+            host,
+            &format!(
+                "echo 'table inet wall {{ chain in {{ type filter hook input priority 0; {rules}; }}; }}' | nft -f -"
+            ),
+        )
+    };
+    block("h1", "ip saddr 10.77.0.12 tcp dport 2379 reject with icmp type host-unreachable");
+    block("h2", "ip saddr 10.77.0.11 tcp dport 2379 reject with tcp reset; ip saddr 10.77.0.11 tcp dport 2380 drop");
+
+    // The relay runs as the SSH user, from whom they are taken one by one.
+    for tool in ["bash", "python3", "perl", "socat", "nc"] {
+        let refusal = lab.scaleup("--yes").exits(3);
+        refusal
+            .says("2379 from h2 to h1 (10.77.0.11) is blocked: there is no route")
+            .says("2379 from h1 to h2 (10.77.0.12) is blocked: the connection was refused")
+            .says("2380 from h1 to h2 (10.77.0.12) is blocked: there was no answer")
+            .never_says("2380 from h2");
+        eventually(&format!("no {tool} is left"), || !lab.try_on("h1", "pgrep -u admin").succeeded());
+        lab.on_each("h1 h2", &format!("chmod o= $(command -v {tool})"));
+    }
+    lab.scaleup("status").exits(3).says("AllowTcpForwarding").says("none of bash, python3, perl, socat and nc");
+    lab.assert_voters("h1");
 }

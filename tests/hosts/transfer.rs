@@ -100,7 +100,7 @@ fn a_snapshot_reaches_a_command_that_floods_stderr(megabytes: usize) {
     lab.insert_task("remove.yml", "Remove the member", "- snapshot:");
     let wrapper = format!(
         "case $SSH_ORIGINAL_COMMAND in *checksum*) touch ~/flooded; head -c {}M /dev/zero >&2 & ;; esac\n\
-         eval \"$SSH_ORIGINAL_COMMAND\"; status=$?; wait; exit $status\n",
+         (eval \"$SSH_ORIGINAL_COMMAND\"); status=$?; wait; exit $status\n",
         megabytes.max(40)
     );
     lab.put("h1", "/etc/noisy.sh", &wrapper);

@@ -174,7 +174,7 @@ async fn link(run: &Run<'_>, from: &Party<'_>, to: &Party<'_>, role: Role) -> Re
         return Err(problem.remedy("Correct the name, or add it to DNS."));
     }
     Err(match failure {
-        ConnectError::Dial(error @ (DialError::Refused | DialError::Dropped)) => Problem::new(format!("the {path} is blocked: {error}"))
+        ConnectError::Dial(error @ (DialError::Refused | DialError::Dropped | DialError::Unreachable(_))) => Problem::new(format!("the {path} is blocked: {error}"))
             .evidence(crash_lines(to).await)
             .remedy(format!("Allow TCP {} from {source} to {destination}, in their firewalls and any between them.", url.port)),
         ConnectError::Dial(error) => Problem::new(error).at(source).remedy("Check its sshd."),

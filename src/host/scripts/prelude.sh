@@ -6,6 +6,7 @@ umask 022
 cd /
 
 # Answers are NUL-terminated keys and values, after a marker that sets them off from login noise.
+printf '\0scaleup\0' >&2
 printf '\0scaleup\0'
 emit() { printf '%s\0%s\0' "$1" "${2-}"; }
 emit_file() {

@@ -6,6 +6,7 @@ mod mishap;
 mod pki;
 mod run;
 mod seed;
+mod sshd;
 mod strike;
 mod writer;
 

@@ -1,0 +1,214 @@
+//! Reaching a host's sshd, and checking its key.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use russh::client::{self, Handle};
+use russh::keys::{HashAlg, PublicKey, PublicKeyOrCertificate};
+use russh::{Preferred, kex};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::config::{Config, Proxy};
+use super::connection::Connection;
+use super::known_hosts::{KnownKeys, Verdict};
+use super::proxy::{self, Complaints};
+use super::tunnel::{self, DIAL_DEADLINE, DialError, Tunnel};
+use crate::problem::Problem;
+use crate::wording::shell_word;
+
+/// With three unanswered, a dead host is noticed in about 20 s.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+/// A host that is up but busy gets longer than one that is silent.
+const GREETING_DEADLINE: Duration = Duration::from_secs(10);
+/// It may have a login of its own to make first.
+const PROXY_COMMAND_DEADLINE: Duration = Duration::from_secs(30);
+/// The pauses after sshd has hung up at once, as it does while `MaxStartups` logins are under way.
+const CROWDED_PAUSES_MS: [u64; 5] = [200, 400, 800, 1600, 3200];
+
+pub type Session = Handle<KeyChecker>;
+
+#[derive(Clone)]
+pub struct KeyChecker {
+    pub known: KnownKeys,
+    pub just_accepted: Option<PublicKey>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HandshakeError {
+    #[error(transparent)]
+    Ssh(#[from] russh::Error),
+    #[error("the host key is not trusted")]
+    HostKey(Verdict, Box<PublicKey>),
+    #[error("{0}")]
+    Network(std::io::Error),
+    #[error("{0}")]
+    Bastion(DialError),
+    #[error("{0}")]
+    ProxyCommand(Box<Self>, Vec<String>),
+}
+
+impl client::Handler for KeyChecker {
+    type Error = HandshakeError;
+
+    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, HandshakeError> {
+        let (verdict, key) = match offered {
+            PublicKeyOrCertificate::PublicKey { key, .. } => (self.known.judge(key.key_data()), key.clone()),
+            PublicKeyOrCertificate::Certificate(certificate) => {
+                let now = time::OffsetDateTime::now_utc().unix_timestamp().try_into().unwrap_or(0);
+                (self.known.judge_certificate(certificate, now), certificate.public_key().clone().into())
+            }
+        };
+        match verdict {
+            Verdict::Known => Ok(true),
+            Verdict::Unknown if self.just_accepted.as_ref() == Some(&key) => Ok(true),
+            verdict => Err(HandshakeError::HostKey(verdict, Box::new(key))),
+        }
+    }
+}
+
+/// All that it takes to reach one sshd.
+pub struct Approach {
+    pub config: Config,
+    pub via: Option<Arc<Connection>>,
+    pub checker: KeyChecker,
+    /// Once it is known it is used in place of the name, which may stand for several machines.
+    pub dialled: Option<IpAddr>,
+}
+
+impl Approach {
+    /// Also gives the address, if it was dialled from here.
+    pub async fn handshake(&self) -> Result<(Session, Option<IpAddr>), HandshakeError> {
+        for pause in CROWDED_PAUSES_MS {
+            match self.handshake_once().await {
+                Err(error) if error.is_hang_up() => sleep(scattered(pause)).await,
+                result => return result,
+            }
+        }
+        self.handshake_once().await
+    }
+
+    async fn handshake_once(&self) -> Result<(Session, Option<IpAddr>), HandshakeError> {
+        let (stream, address, complaints) = self.dial().await?;
+        let usual = if complaints.is_some() { PROXY_COMMAND_DEADLINE } else { GREETING_DEADLINE };
+        let greeting = client::connect_stream(Arc::new(self.settings()), stream, self.checker.clone());
+        let greeted = timeout(self.config.connect_timeout.unwrap_or(usual), greeting).await;
+        match (greeted.unwrap_or_else(|_| Err(timed_out())), complaints) {
+            (Ok(session), _) => Ok((session, address)),
+            (Err(error @ HandshakeError::HostKey(..)), _) | (Err(error), None) => Err(error),
+            (Err(error), Some(complaints)) => Err(HandshakeError::ProxyCommand(error.into(), complaints.lines().await)),
+        }
+    }
+
+    async fn dial(&self) -> Result<(Tunnel, Option<IpAddr>, Option<Complaints>), HandshakeError> {
+        let (config, deadline) = (&self.config, self.config.connect_timeout.unwrap_or(DIAL_DEADLINE));
+        if let Some(bastion) = &self.via {
+            let odd = |()| HandshakeError::Network(std::io::Error::other("it is not a host name or an address"));
+            let stream = bastion.dial_within(&config.host.parse().map_err(odd)?, config.port, deadline).await;
+            return Ok((tunnel::with_slack(stream.map_err(HandshakeError::Bastion)?, ()), None, None));
+        }
+        if let Some(Proxy::Command(command)) = &config.proxy {
+            let (stream, complaints) = proxy::run(command).map_err(HandshakeError::Network)?;
+            return Ok((stream, None, Some(complaints)));
+        }
+        let host = self.dialled.map_or_else(|| config.host.clone(), |address| address.to_string());
+        let dialled = timeout(deadline, TcpStream::connect((host, config.port))).await.map_err(|_| timed_out())?;
+        let stream = dialled.map_err(HandshakeError::Network)?;
+        let address = stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map_err(HandshakeError::Network)?.ip();
+        // No keepalive gets past an upload that is stuck.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(4 * KEEPALIVE)).ok();
+        Ok((Box::new(stream), Some(address), None))
+    }
+
+    fn settings(&self) -> client::Config {
+        let (usual, known) = (Preferred::default(), &self.checker.known);
+        // Asking for a kind of key that isn't on file would look like a changed key.
+        let mut key_kinds = usual.key.to_vec();
+        key_kinds.sort_by_key(|kind| !known.has_key_for(kind));
+        let certified: Vec<_> = key_kinds.iter().filter(|kind| known.wants_certificate_for(kind)).cloned().collect();
+        // russh leaves these out, and a FIPS policy allows little else.
+        let mut exchanges = usual.kex.to_vec();
+        let at = exchanges.iter().position(|name| *name == kex::DH_GEX_SHA256).unwrap_or(0);
+        exchanges.splice(at..at, [kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521]);
+        client::Config {
+            preferred: Preferred {
+                kex: exchanges.into(),
+                key: key_kinds.into(),
+                host_key_certificates: certified.into(),
+                ..usual
+            },
+            keepalive_interval: Some(KEEPALIVE),
+            keepalive_max: 3,
+            ..client::Config::default()
+        }
+    }
+
+    pub fn explain(&self, error: HandshakeError) -> Problem {
+        let (config, name) = (&self.config, self.config.known_hosts_name());
+        let unreachable = |way: &str, why: &dyn std::fmt::Display| {
+            Problem::new(format!("unreachable over SSH at {} port {}{way}: {why}", config.host, config.port))
+        };
+        let problem = match error {
+            HandshakeError::HostKey(Verdict::Changed { file }, key) => {
+                let quoted = |word: &str| shell_word(word).unwrap_or_default();
+                let fingerprint = key.fingerprint(HashAlg::Sha256);
+                Problem::new(format!("the host key of {name} has changed (it is now {fingerprint})")).remedy(format!(
+                    "If the host was rebuilt, forget the old key: ssh-keygen -f {} -R {}",
+                    quoted(&file.to_string_lossy()),
+                    quoted(&name)
+                ))
+            }
+            HandshakeError::HostKey(Verdict::Revoked { file }, _) => {
+                Problem::new(format!("the host key of {name} is revoked in {}", file.display()))
+                    .remedy("Give the host a new key.")
+            }
+            HandshakeError::HostKey(Verdict::BadCertificate { flaw }, _) => {
+                Problem::new(format!("the host certificate of {} {flaw}", config.principal()))
+                    .remedy("Have the host's key signed again, or connect by a name that its certificate has.")
+            }
+            HandshakeError::Ssh(russh::Error::NoCommonAlgo { kind, theirs, .. }) => {
+                Problem::new(format!("sshd offers no {kind:?} algorithm that scaleup has"))
+                    .evidence([theirs.join(",")])
+                    .remedy("Allow one of OpenSSH's usual ones.")
+            }
+            HandshakeError::Bastion(error @ DialError::Forbidden(_)) => {
+                Problem::new(format!("the bastion can't reach {}: {error}", config.host))
+                    .remedy("Allow forwarding there, with AllowTcpForwarding and PermitOpen.")
+            }
+            // Forwarding gives one reason for every failure.
+            HandshakeError::Bastion(DialError::Refused) => unreachable(" from the bastion", &"it could not connect"),
+            HandshakeError::Bastion(error) => unreachable(" from the bastion", &error),
+            HandshakeError::ProxyCommand(error, lines) => unreachable(" through the ProxyCommand", &error)
+                .evidence(lines)
+                .remedy("Bring the host up, or correct the ProxyCommand."),
+            error if error.is_hang_up() => unreachable("", &"it keeps hanging up")
+                .remedy("Check its sshd's log, MaxStartups, and whatever bans addresses there."),
+            error => unreachable("", &error),
+        };
+        problem.remedy("Bring the host up, or correct its ansible_host and ansible_port.")
+    }
+}
+
+impl HandshakeError {
+    fn is_hang_up(&self) -> bool {
+        match self {
+            Self::Ssh(russh::Error::Disconnect | russh::Error::IO(_)) => true,
+            // Running it again for any other reason could repeat a failed login.
+            Self::ProxyCommand(_, lines) => lines.iter().any(|line| line.contains("_exchange_identification")),
+            _ => false,
+        }
+    }
+}
+
+fn timed_out() -> HandshakeError {
+    HandshakeError::Network(std::io::ErrorKind::TimedOut.into())
+}
+
+/// Between half and all of it, so that those who were turned away together don't come back together.
+fn scattered(milliseconds: u64) -> Duration {
+    let mut random = [0];
+    aws_lc_rs::rand::fill(&mut random).ok();
+    Duration::from_millis(milliseconds / 2 + milliseconds * u64::from(random[0]) / 512)
+}

@@ -1,0 +1,37 @@
+//! A site's own ideas about SSH and sudo, and a person who types passwords.
+
+use super::{Lab, Ran};
+
+impl Lab {
+    /// Replaces the settings that this gave before.
+    pub fn sshd(&self, host: &str, settings: &str) {
+        self.put(host, "/etc/ssh/sshd_config.d/site.conf", &format!("{settings}\n"));
+        self.on(host, "sshd -t; systemctl reset-failed ssh; systemctl restart ssh");
+    }
+
+    pub fn sudoers(&self, host: &str, rules: &str) {
+        self.put(host, "/etc/sudoers.d/admin", &format!("{rules}\n"));
+    }
+
+    pub fn set_password(&self, host: &str, password: &str) {
+        self.on(host, &format!("echo 'admin:{password}' | chpasswd -c SHA256"));
+    }
+
+    /// How many lines of the hosts' journals match.
+    pub fn logged(&self, hosts: &str, pattern: &str) -> usize {
+        let count = format!("journalctl --sync; journalctl -q -o cat | grep -cE '{pattern}' || true");
+        hosts.split(' ').map(|host| self.on(host, &count).parse::<usize>().unwrap()).sum()
+    }
+
+    /// Runs scaleup on a terminal, and types each answer once its question shows.
+    pub fn answering(&self, arguments: &str, dialogue: &[(&str, &str)]) -> Ran {
+        self.write("terminal.sh", &format!("stty cols 200 rows 40; {}", Self::scaleup_line(arguments)));
+        let typing = |(question, answer): &(&str, &str)| {
+            format!(
+                "for _ in $(seq 1200); do grep -qE '{question}|Script done' screen && break; sleep 0.05; done; echo '{answer}';"
+            )
+        };
+        let typing: String = dialogue.iter().map(typing).collect();
+        self.sh(&format!(": >screen; {{ {typing} }} | TERM=dumb script -qefc 'bash terminal.sh' screen"))
+    }
+}

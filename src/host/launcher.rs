@@ -12,7 +12,7 @@ use crate::problem::Problem;
 use crate::ssh::{Connection, Exec, ExecError, Password, Sign, last_lines, line};
 
 /// sudo makes one `%` of two, so a shell that traces its commands can't be taken for sudo asking.
-const PROMPT_OPTION: &str = "--prompt=[scaleup%%sudo]";
+const PROMPT_OPTION: &str = "[scaleup%%sudo]";
 const PROMPT: &[u8] = b"[scaleup%sudo]";
 /// Its messages are read, so they must be in English.
 const SUDO: [&str; 4] = ["env", "LC_ALL=C", "sudo", "-H"];
@@ -57,7 +57,7 @@ impl Launcher {
         is_first: bool,
     ) -> Result<Launch, ExecError> {
         let password = self.password.as_deref().filter(|_| self.sudo);
-        let _turn = match password {
+        let mut turn = match password {
             Some(password) if is_first => password.turn().await,
             _ => None,
         };
@@ -73,6 +73,13 @@ impl Launcher {
                     return Ok(Launch::Begun(exec));
                 }
                 (Sign::Prompt, Some(password)) if !is_sent => {
+                    // sudo may begin to ask only when its memory of an earlier password runs out.
+                    if turn.is_none() {
+                        turn = password.turn().await;
+                    }
+                    if let Some(refuser) = password.refuser(&self.host) {
+                        return Err(self.wrong_password(&refuser).into());
+                    }
                     exec.send_line(password.text().expose_secret()).await?;
                     is_sent = true;
                 }
@@ -90,7 +97,7 @@ impl Launcher {
     }
 
     fn command(&self, words: &[&str], has_password: bool) -> Result<String, Problem> {
-        let asking: &[&str] = if has_password { &["-S", PROMPT_OPTION, "--"] } else { &["-n", "--"] };
+        let asking: &[&str] = if has_password { &["-S", "-p", PROMPT_OPTION, "--"] } else { &["-n", "--"] };
         match (self.sudo, self.needs_terminal.get()) {
             (false, _) => line::plain(words),
             (true, false) => line::plain(&[&SUDO, asking, words].concat()),

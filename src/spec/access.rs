@@ -59,10 +59,50 @@ fn password(value: &Value) -> Result<SecretString> {
         .ok_or_else(|| Problem::new("the password is not one line of text").remedy("Put it in quotes."))
 }
 
+/// A password with `{{` in it is taken for Jinja, whose errors would quote it.
+pub(super) fn discreet(name: &str, problem: Problem) -> Problem {
+    if !name.contains("_pass") || problem.cause.contains("vault") {
+        return problem;
+    }
+    let remedy = "Define the variables that it names. If it is meant literally, write it in YAML with !unsafe.";
+    Problem { place: problem.place, ..Problem::new(format!("{name}: its Jinja can't be expanded")).remedy(remedy) }
+}
+
 fn arguments(value: &Value) -> Result<Vec<String>> {
     let words = value
         .spelling()
         .and_then(shlex::split)
         .filter(|words| words.first().is_none_or(|first| first.starts_with('-')));
     words.ok_or_else(|| reader::expected(value, "a list of ssh options with balanced quotes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    fn access(variables: &str) -> Result<Access, Vec<Problem>> {
+        let inventory = crate::inventory::from_text(&format!("a.example.com ansible_become=yes {variables}"))?;
+        access_of(&HostScope::new(&inventory, "a.example.com").unwrap())
+    }
+
+    #[test]
+    fn a_password_keeps_its_text() {
+        for text in ["0123", "1234.", "1.50", "1e3", "0x1f"] {
+            let access = access(&format!("ansible_password={text} ansible_become_password={text}")).unwrap();
+            assert!(!format!("{access:?}").contains(text));
+            for password in [access.destination.password, access.sudo_password] {
+                assert_eq!(password.unwrap().expose_secret(), text);
+            }
+        }
+    }
+
+    #[test]
+    fn no_error_shows_a_password() {
+        for text in ["a{{hunter}}", "a{%hunter%}", "[hunter]", "{{1|hunter}}"] {
+            let problems = format!("{:?}", access(&format!("ansible_become_pass={text}")).unwrap_err());
+            assert!(problems.contains("ansible_become_pass") && !problems.contains("hunter"), "{problems}");
+        }
+    }
 }

@@ -44,7 +44,7 @@ impl Reader {
         let (expanded, steps) = budget::measure(|| scope.get(name));
         let value = expanded.unwrap_or_else(|problem| {
             self.failed.insert(definition);
-            self.complain(problem);
+            self.complain(super::access::discreet(name, problem));
             None
         });
         self.steps += steps;

@@ -101,11 +101,11 @@ fn a_host_grows_its_own_cluster_with_a_local_connection() {
     let lab = Lab::boot("h1 h2");
     lab.seed_out_of_the_box("h2", Deb, V3_5);
     lab.set_password("h2", "0123");
-    lab.sudoers("h2", "Defaults requiretty\nadmin ALL=(ALL) ALL");
-    // The newcomer is the one that scaleup runs on, so h2 has to find its own address by that one's.
+    lab.sudoers("h2", "admin ALL=(ALL) ALL");
     lab.set_password("h1", "0123");
-    lab.sudoers("h1", "admin ALL=(ALL) ALL");
+    lab.sudoers("h1", "Defaults requiretty\nadmin ALL=(ALL) ALL");
     lab.on("h1", "systemctl stop ssh");
+    // No address is given, so h1 must find its own, and h2 the one that routes there.
     lab.inventory("h2", "h1 ansible_connection=local");
     lab.add_group("all:vars", "ansible_become_password=0123");
     lab.sh(&format!(

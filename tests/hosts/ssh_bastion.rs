@@ -99,7 +99,7 @@ fn bastions_come_from_the_ssh_config_or_the_inventory_and_each_is_verified() {
     status(jump).exits(3).says("the bastion can't reach inner-1: sshd forbids TCP forwarding");
 
     lab.sshd("h3", "Port 2222\nPubkeyAuthentication no");
-    lab.on("h3", "echo jump:gate-word | chpasswd");
+    lab.on("h3", "usermod -s /bin/sh jump; echo jump:gate-word | chpasswd");
     lab.answering("status", &[("SSH password for jump@h3", "gate-word")]).exits(0);
 
     lab.sshd("h3", "Port 2222");

@@ -91,7 +91,7 @@ fn an_abandoned_channel_is_closed_and_its_session_used_again() {
     lab.seed_cluster("h1", Deb, V3_5, "");
     lab.inventory("h1", "h2");
     lab.sshd("h1", "AllowTcpForwarding no\nMaxSessions 2");
-    lab.insert_task("join.yml", "Start etcd", &"- check_ports:\n".repeat(12));
+    lab.insert_task("prepare.yml", "Check both ports, both ways", &"- check_ports:\n".repeat(12));
 
     lab.scaleup("--yes --playbooks playbooks").exits(0);
     lab.assert_voters("h1 h2");

@@ -16,7 +16,7 @@ kubernetes_version=1.34.3
 image_packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 nftables adduser procps
   podman runc docker.io docker-registry rpm dnf libfaketime
-  firewalld ufw iptables socat netcat-openbsd curl
+  firewalld ufw iptables socat netcat-openbsd curl tcsh fish
 )
 
 say() { echo "lab: $*" >&2; }

@@ -25,6 +25,9 @@ fn a_cluster_grows_through_a_bastion_with_a_sudo_password_and_no_forwarding() {
     let lab = Lab::boot("h1 h2 h3 h4");
     lab.seed_out_of_the_box("h1", Deb, V3_5);
     lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put kept yes").exits(0);
+    // Its snapshot is larger than SSH's windows, and crosses the bastion in both directions at once.
+    let load = "for n in $(seq 12); do head -c 1000000 /dev/urandom | etcdctl put big/$n; done";
+    lab.call(&["near", "h1", "bash", "-ec", load]).exits(0);
     put_behind_a_bastion(&lab, "h1 h2 h4");
     for host in ["h1", "h2", "h4"] {
         lab.set_password(host, "open-sesame");

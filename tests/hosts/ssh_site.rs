@@ -84,7 +84,6 @@ fn csh_and_fish_pass_every_value_on_as_it_is() {
     lab.scaleup("--dry-run").exits(3).says("the login shell did not run /bin/sh").says("currently not available");
 }
 
-/// A relay ends in no other way than by being abandoned.
 #[test]
 fn an_abandoned_channel_is_closed_and_its_session_used_again() {
     let lab = Lab::boot("h1 h2");
@@ -95,6 +94,7 @@ fn an_abandoned_channel_is_closed_and_its_session_used_again() {
 
     lab.scaleup("--yes --playbooks playbooks").exits(0);
     lab.assert_voters("h1 h2");
-    // Each check leaves two relays, so twelve would take twelve more logins.
-    assert!(lab.logged("h1", "Accepted publickey") < 10);
+    // Each check leaves a relay that etcd doesn't hang up on. Left open, twelve of them would take six more logins.
+    let logins = lab.logged("h1", "Accepted publickey");
+    assert!(logins < 7, "{logins}");
 }

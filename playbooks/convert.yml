@@ -5,6 +5,10 @@
     - name: Take a snapshot
       snapshot:
 
+    - name: Open the two ports
+      open_ports:
+      when: operation.opens_ports
+
     - block:
         - name: Keep the CA, if scaleup made it
           ca_key:

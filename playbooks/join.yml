@@ -28,6 +28,20 @@
         - name: Wait for it to catch up
           wait_caught_up:
 
+        # A member that learns of authentication from the leader's snapshot can fail every login until it restarts.
+        - when: operation.restarts_for_tokens
+          block:
+            - name: Take a snapshot
+              snapshot:
+              when: operation.costs_quorum and operation.is_registered
+
+            - name: Restart it, so that it accepts logins
+              service:
+                state: restarted
+
+            - name: Wait for it to catch up again
+              wait_caught_up:
+
         - when: operation.as_learner
           block:
             - name: Count its keys before it votes

@@ -42,6 +42,11 @@
     - name: Place the certificates
       certificates:
 
+    # On a member that is yet to be converted too, since its ports are checked from here.
+    - name: Open the two ports
+      open_ports:
+      when: operation.opens_ports
+
     # The trial is the real unit on the real ports. Its only peer doesn't exist, so it serves no client.
     - block:
         - name: Start etcd on trial

@@ -6,7 +6,7 @@ use super::local_file::{Draft, unwritable};
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::observe::{Cluster, HostFacts, Observation, Trace, observe};
-use crate::pki::{self, Certificate, Request, Usage, to_pem};
+use crate::pki::{self, Certificate, to_pem};
 use crate::plan::{Blocker, signing_for};
 use crate::problem::Problem;
 use crate::report::Report;
@@ -41,7 +41,12 @@ pub(super) async fn run(
     let signer = signer.ok_or_else(|| {
         Stop::blocked(Blocker::for_unseen(observation).chain([Blocker::missing_ca_key(&for_clients)]).collect())
     })?;
-    let request = Request { common_name: name.to_owned(), names: Vec::new(), usages: vec![Usage::Client] };
+    let request = sighting.keyring.client_request(name);
+    if observation.has_authentication(cluster) {
+        let cause = format!("etcd's own authentication is on, so this certificate has the rights of the user {name}");
+        let remedy = format!("If there is none, run `etcdctl user add {name} --no-password`, and grant it a role.");
+        report.warnings(&[Problem::new(cause).remedy(remedy)]);
+    }
     let identity = sighting
         .keyring
         .authority(&signer.certificate)

@@ -8,7 +8,7 @@ use super::local_file::{self, Draft};
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::etcd::snapshot::{Verifier, starts_like_database};
-use crate::etcd::{Client, Feature, Role};
+use crate::etcd::{Admission, Client, Feature, Role};
 use crate::observe::{Cluster, Observation, Seat, Sighting, Trace, observe};
 use crate::pki::to_pem;
 use crate::plan::{Blocker, signing_for};
@@ -34,6 +34,9 @@ pub(super) async fn run(
     let observation = &sighting.observation;
     let cluster = observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_no_cluster(observation)))?;
     let source = source(observation, cluster).map_err(Stop::refused)?;
+    if let (Admission::Denied(denial), true) = (observation.admission(source), cluster.has_quorum()) {
+        return Err(Stop::refused(denial.clone()));
+    }
 
     let mut saved = SavedSnapshot {
         path: file.display().to_string(),
@@ -87,7 +90,9 @@ fn source<'a>(observation: &Observation, cluster: &'a Cluster) -> Result<&'a Sea
     };
     let chosen = if cluster.has_quorum() {
         let is_follower = |seat: &Seat| seat.status().is_some_and(|status| !status.is_leader());
-        let merit = |seat: &&Seat| (!cluster.is_odd_one_out(seat), facts(seat).is_some(), is_follower(seat));
+        let merit = |seat: &&Seat| {
+            (!cluster.is_odd_one_out(seat), observation.is_admitted(seat), facts(seat).is_some(), is_follower(seat))
+        };
         cluster.voters().filter(|seat| seat.is_healthy()).max_by_key(merit)
     } else {
         let usable = cluster.seats.iter().filter(|seat| seat.status().is_some() || position(seat).is_some());
@@ -99,7 +104,8 @@ fn source<'a>(observation: &Observation, cluster: &'a Cluster) -> Result<&'a Sea
 async fn save(sighting: &Sighting, cluster: &Cluster, source: &Seat, draft: Draft<'_>, report: &Report) -> Result<u64> {
     let serves_snapshots =
         |status: &&crate::etcd::Status| !status.is_learner || status.version.has(Feature::LearnerSnapshots);
-    if let Some(status) = source.status().filter(serves_snapshots) {
+    if let Some(status) = source.status().filter(serves_snapshots).filter(|_| sighting.observation.is_admitted(source))
+    {
         let client = Client::new(sighting.route_to(cluster, source)?);
         return keep_if_whole(client.snapshot().await?.map_err(Problem::from), Some(status.db_bytes), draft, report)
             .await;

@@ -26,6 +26,7 @@ pub struct Target<'a> {
     pub facts: &'a HostFacts,
     variables: HostScope,
     cluster: ClusterId,
+    opens_ports: bool,
     pub progress: Progress,
 }
 
@@ -110,6 +111,7 @@ impl<'a> Target<'a> {
                 facts,
                 variables,
                 cluster: inputs.cluster.id,
+                opens_ports: inputs.plan.opens_ports_in(job),
                 progress,
             });
         }
@@ -148,6 +150,7 @@ impl<'a> Target<'a> {
     pub fn scope_for(&self, start: &Start<'_>) -> Value {
         let (mut operation, mut member) = (json!(self.job), json!(start.config));
         operation["has_restarted"] = self.progress.has_restarted.get().into();
+        operation["opens_ports"] = self.opens_ports.into();
         member["id"] = json!(self.progress.member_id.get());
         let cluster = json!({ "id": self.cluster, "initial_cluster": start.initial_cluster, "initial_cluster_state": start.state });
         let mut own = self.progress.registered.borrow().clone();

@@ -1,126 +1,82 @@
-//! gRPC calls to one member. Each has a deadline, since membership calls can hang for ever.
+//! What scaleup asks of a member.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::Stream;
-use http::uri::PathAndQuery;
-use hyper_util::rt::TokioIo;
+use futures::{Stream, StreamExt, stream};
 use prost::Message;
 use tokio::time::timeout;
-use tonic::client::Grpc;
-use tonic::transport::{Channel, Endpoint};
-use tonic_prost::ProstCodec;
+use tonic::Streaming;
 
-use super::{Alarm, Answer, ClusterId, Feature, Member, MemberId, Route, Status, Url, proto};
-use crate::problem::{Problem, Result};
+use super::channel::{CHANGE_DEADLINE, CallError, Pass, READ_DEADLINE};
+use super::{Alarm, Answer, ClusterId, Credentials, Feature, Member, MemberId, Password, Route, Status, Url, proto};
+use crate::problem::Result;
 
-const READ_DEADLINE: Duration = Duration::from_secs(6);
 /// A linearizable read waits in vain when there is no quorum.
 const HEALTH_DEADLINE: Duration = Duration::from_secs(3);
-/// Longer than the server's own timeout of 7 s.
-const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
 /// For calls that read the whole database.
 const SCAN_DEADLINE: Duration = Duration::from_secs(120);
 
 const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum CallError {
-    /// etcd said no, so nothing changed.
-    #[error("{0}")]
-    Refused(String),
-    /// The call may or may not have taken effect.
-    #[error("{0}")]
-    Unknown(String),
-}
-
-impl CallError {
-    /// Matches on text, because the codes vary between versions.
-    pub fn is_passing(&self) -> bool {
-        let passing = [
-            "unhealthy cluster",
-            "in sync with leader",
-            "no leader",
-            "not leader",
-            "member not found",
-            "already exist",
-            "proposal dropped",
-            "not capable",
-        ];
-        match self {
-            Self::Refused(text) => passing.iter().any(|phrase| text.contains(phrase)),
-            Self::Unknown(_) => true,
-        }
-    }
-
-    /// etcd checks who is reading only once it has confirmed quorum, so this is a sign of health.
-    fn is_denial(&self) -> bool {
-        matches!(self, Self::Refused(text) if ["user name is empty", "permission denied"].iter().any(|phrase| text.contains(phrase)))
-    }
-
-    fn timed_out() -> Self {
-        Self::Unknown("etcd did not answer in time".into())
-    }
-}
-
-impl From<tonic::Status> for CallError {
-    fn from(status: tonic::Status) -> Self {
-        match std::error::Error::source(&status) {
-            Some(source) => Self::Unknown(Problem::root_cause(source).cause),
-            // etcd can say these after it has proposed the change.
-            None if ["timed out", "server stopped", "leader changed"]
-                .iter()
-                .any(|phrase| status.message().contains(phrase))
-                || !status.message().starts_with("etcdserver:") =>
-            {
-                Self::Unknown(status.message().to_owned())
-            }
-            None => Self::Refused(status.message().to_owned()),
-        }
-    }
-}
-
-impl From<CallError> for Problem {
-    fn from(error: CallError) -> Self {
-        Self::new(error)
-    }
-}
-
-/// Connects on first use, and again after a failure. Dropping the last clone hangs up.
+/// Dropping the last clone hangs up.
 #[derive(Clone)]
-pub struct Client(Channel);
+pub struct Client {
+    /// By the route's own certificate, and with no token.
+    pub(super) home: Pass,
+    /// The last that was not turned away.
+    current: Rc<RefCell<Pass>>,
+    credentials: Option<Arc<Credentials>>,
+    may_log_in: bool,
+}
 
 impl Client {
     pub fn new(route: Route) -> Self {
-        let connector = tower::service_fn(move |_: http::Uri| {
-            let route = route.clone();
-            async move { route.connect(Some(b"h2")).await.map(TokioIo::new) }
-        });
-        // The connector does the dialling and the TLS, so this name is never looked up.
-        Self(Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector))
+        let (credentials, home) = (route.credentials.clone(), Pass::new(route));
+        Self { current: Rc::new(home.clone().into()), home, credentials, may_log_in: true }
     }
 
-    async fn ready(&self) -> Result<Grpc<Channel>, CallError> {
-        let mut grpc = Grpc::new(self.0.clone());
-        grpc.ready().await.map_err(|error| CallError::Unknown(Problem::root_cause(&error).cause))?;
-        Ok(grpc)
+    pub(super) fn without_password(&self) -> Self {
+        Self { may_log_in: false, ..self.clone() }
+    }
+
+    pub(super) fn password(&self) -> Option<&Password> {
+        self.credentials.as_ref()?.password().filter(|_| self.may_log_in)
+    }
+
+    /// A call that is denied has changed nothing, so it is made again with each credential in turn. That also covers
+    /// a token that has expired, or that a restart has lost. Certificates come first, as they need no quorum.
+    async fn admitted<T>(&self, attempt: impl AsyncFn(&Pass) -> Result<T, CallError>) -> Result<T, CallError> {
+        let is_denied = |result: &Result<T, CallError>| result.as_ref().is_err_and(CallError::is_denial);
+        let current = self.current.borrow().clone();
+        let mut result = attempt(&current).await;
+        let Some(credentials) = self.credentials.as_ref().filter(|_| is_denied(&result)) else { return result };
+        for pass in credentials.certified_passes().await {
+            result = attempt(&pass).await;
+            if !is_denied(&result) {
+                self.current.replace(pass);
+                return result;
+            }
+        }
+        let Some(password) = self.password() else { return result };
+        let pass = password.log_in(&self.home).await?;
+        self.current.replace(pass.clone());
+        attempt(&pass).await
     }
 
     async fn call<Q, R>(&self, path: &'static str, request: Q, deadline: Duration) -> Result<R, CallError>
     where
-        Q: Message + 'static,
+        Q: Message + Clone + 'static,
         R: Message + Default + 'static,
     {
-        let calling = async {
-            let path = PathAndQuery::from_static(path);
-            Ok(self.ready().await?.unary(tonic::Request::new(request), path, ProstCodec::default()).await?.into_inner())
-        };
-        timeout(deadline, calling).await.map_err(|_| CallError::timed_out())?
+        // Boxed, or every future that makes a call would hold all the retries.
+        Box::pin(self.admitted(async |pass: &Pass| pass.call(path, request.clone(), deadline).await)).await
     }
 
     pub async fn status(&self) -> Result<Status, CallError> {
-        let reply: proto::StatusResponse =
-            self.call("/etcdserverpb.Maintenance/Status", proto::Empty {}, READ_DEADLINE).await?;
+        let reply: proto::StatusResponse = self.call(proto::STATUS_CALL, proto::Empty {}, READ_DEADLINE).await?;
         let header = reply.header.unwrap_or_default();
         let version: super::Version = reply
             .version
@@ -163,18 +119,14 @@ impl Client {
     /// The read comes before the member list, which it thereby brings up to date.
     pub async fn ask(&self) -> Result<Answer, CallError> {
         let status = self.status().await?;
-        let probe = proto::RangeRequest {
-            key: b"health".to_vec(),
-            serializable: status.is_learner,
-            count_only: true,
-            ..Default::default()
-        };
+        let probe = proto::RangeRequest::probe(status.is_learner);
         let mut is_denied = false;
         let ailment = match status.leader {
             // A read sent now would be lost, and hold up every client's reads until it timed out.
             None => Some("it has no leader".to_owned()),
             Some(_) => {
-                let read: Result<proto::Empty, _> = self.call("/etcdserverpb.KV/Range", probe, HEALTH_DEADLINE).await;
+                let read: Result<proto::Empty, _> = self.home.call(proto::RANGE_CALL, probe, HEALTH_DEADLINE).await;
+                // etcd checks who is reading only once it has confirmed quorum, so a denial is a sign of health.
                 is_denied = read.as_ref().is_err_and(CallError::is_denial);
                 read.err().filter(|_| !is_denied).map(|error| format!("a read failed: {error}"))
             }
@@ -200,9 +152,7 @@ impl Client {
     pub async fn count_keys(&self, revision: i64) -> Result<i64, CallError> {
         let everything =
             proto::RangeRequest { key: vec![0], range_end: vec![0], revision, serializable: true, count_only: true };
-        self.call("/etcdserverpb.KV/Range", everything, SCAN_DEADLINE)
-            .await
-            .map(|reply: proto::RangeResponse| reply.count)
+        self.call(proto::RANGE_CALL, everything, SCAN_DEADLINE).await.map(|reply: proto::RangeResponse| reply.count)
     }
 
     /// The hash of the history up to a revision, and the compaction it starts from.
@@ -212,20 +162,27 @@ impl Client {
         Ok((reply.hash, reply.compact_revision))
     }
 
+    /// All that etcd 3.2 can hash, which says little about the data.
+    pub(super) async fn hash_whole_file(&self) -> Result<(), CallError> {
+        self.call("/etcdserverpb.Maintenance/Hash", proto::Empty {}, SCAN_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
     /// The database file followed by its SHA-256.
     pub async fn snapshot(&self) -> Result<impl Stream<Item = Result<Vec<u8>, CallError>> + use<>, CallError> {
-        let opening = async {
-            let path = PathAndQuery::from_static("/etcdserverpb.Maintenance/Snapshot");
-            let codec = ProstCodec::<_, proto::SnapshotResponse>::default();
-            Ok::<_, CallError>(
-                self.ready().await?.server_streaming(tonic::Request::new(proto::Empty {}), path, codec).await?,
-            )
-        };
-        let messages = timeout(READ_DEADLINE, opening).await.map_err(|_| CallError::timed_out())??.into_inner();
-        Ok(futures::stream::try_unfold(messages, |mut messages| async move {
+        let next = async |messages: &mut Streaming<proto::SnapshotResponse>| {
             let message = timeout(SCAN_DEADLINE, messages.message()).await.map_err(|_| CallError::timed_out())??;
-            Ok(message.map(|message| (message.blob, messages)))
-        }))
+            Ok::<_, CallError>(message.map(|message| message.blob))
+        };
+        // A denial may come in place of the first piece.
+        let open = async |pass: &Pass| {
+            let mut messages = pass.open_snapshot().await?;
+            Ok((next(&mut messages).await?, messages))
+        };
+        let (first, messages) = self.admitted(open).await?;
+        let others = stream::try_unfold(messages, move |mut messages| async move {
+            Ok(next(&mut messages).await?.map(|blob| (blob, messages)))
+        });
+        Ok(stream::iter(first.map(Ok)).chain(others))
     }
 
     async fn change(&self, path: &'static str, id: MemberId, peer_urls: Vec<String>) -> Result<(), CallError> {

@@ -118,6 +118,6 @@ pub struct Answer {
     pub members: Vec<Member>,
     /// Why a read failed: a linearizable one on a voter, a local one on a learner.
     pub ailment: Option<String>,
-    /// etcd's own authentication is on, and turned the read away.
+    /// etcd's own authentication is on, and turned away a read by the first certificate at hand.
     pub is_denied: bool,
 }

@@ -1,16 +1,23 @@
 //! etcd's vocabulary and protocols. Knows nothing of inventories, units or plans.
 
+mod admission;
+mod channel;
 mod client;
+mod credentials;
 mod member;
 mod proto;
 pub mod settings;
 pub mod snapshot;
+mod token_keys;
 mod transport;
 mod url;
 mod version;
 pub mod wal;
 
-pub use client::{CallError, Client};
+pub use admission::Admission;
+pub use channel::CallError;
+pub use client::Client;
+pub use credentials::{Credentials, Password, ROOT_USER};
 pub use member::{Alarm, Answer, ClusterId, Member, MemberId, Status};
 pub use settings::{Role, Settings};
 pub use transport::{ConnectError, Reign, Route};

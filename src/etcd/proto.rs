@@ -2,6 +2,9 @@
 
 use prost::Message;
 
+pub const STATUS_CALL: &str = "/etcdserverpb.Maintenance/Status";
+pub const RANGE_CALL: &str = "/etcdserverpb.KV/Range";
+
 #[derive(Clone, Message)]
 pub struct Empty {}
 
@@ -86,6 +89,13 @@ pub struct RangeRequest {
     pub count_only: bool,
 }
 
+impl RangeRequest {
+    /// A read of next to nothing. A `serializable` one is local, and needs no quorum.
+    pub fn probe(serializable: bool) -> Self {
+        Self { key: b"health".to_vec(), serializable, count_only: true, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Message)]
 pub struct RangeResponse {
     #[prost(int64, tag = "4")]
@@ -138,4 +148,20 @@ pub struct HashKvResponse {
 pub struct SnapshotResponse {
     #[prost(bytes, tag = "3")]
     pub blob: Vec<u8>,
+}
+
+#[derive(Clone, Message)]
+#[prost(skip_debug)]
+pub struct AuthenticateRequest {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub password: String,
+}
+
+#[derive(Clone, Message)]
+#[prost(skip_debug)]
+pub struct AuthenticateResponse {
+    #[prost(string, tag = "2")]
+    pub token: String,
 }

@@ -11,7 +11,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::{Url, Version};
+use super::{Credentials, Url, Version};
 use crate::address::Address;
 use crate::problem::Problem;
 use crate::ssh::{Connection, DialError, Tunnel};
@@ -55,6 +55,8 @@ pub struct Route {
     pub from: Arc<Connection>,
     pub url: Url,
     pub tls: ClientConfig,
+    /// For a client port, in case etcd's own authentication is on.
+    pub credentials: Option<Arc<Credentials>>,
 }
 
 impl Route {

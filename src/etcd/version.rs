@@ -29,6 +29,8 @@ pub enum Feature {
     /// A restore can raise the revision, and mark the history as compacted.
     RevisionBump,
     LearnerSnapshots,
+    /// The `allowed-cn` and `allowed-hostname` settings take a list. Before, a comma is part of the name.
+    SeveralAllowedNames,
 }
 
 impl Version {
@@ -41,6 +43,8 @@ impl Version {
             }
             Feature::Arm64 => (5, 0),
             Feature::LearnerSnapshots => (4, 28),
+            Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),
+            Feature::SeveralAllowedNames => (5, 15),
             Feature::RevisionBump if self.minor == 4 => (4, 27),
             Feature::RevisionBump => (5, 10),
         };

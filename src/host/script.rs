@@ -10,7 +10,7 @@ use super::Host;
 use crate::problem::{Problem, Result};
 use crate::ssh::{Exec, ExecError, Output, last_lines, line};
 
-const PRELUDE: &str = include_str!("scripts/prelude.sh");
+const PRELUDE: &str = concat!(include_str!("scripts/prelude.sh"), include_str!("scripts/selinux.sh"));
 const CALL: &str = include_str!("scripts/call.sh");
 /// How often a script is sent before a connection that keeps dropping is given up.
 const MOST_SENDINGS: usize = 5;

@@ -147,7 +147,11 @@ impl Host {
     /// The lines most likely to explain a failure. Best effort, since it only adorns another error.
     pub async fn telling_journal(&self, unit: &str, since: i64, is_noise: impl Fn(&str) -> bool) -> Vec<String> {
         let records = self.run(JOURNAL, &[unit, &since.to_string()]).await.unwrap_or_default();
+        let denials = records.text("denials").lines().map(|line| format!("SELinux: {line}"));
         telling_lines(records.text("journal").lines().filter(|line| !is_noise(line)))
+            .into_iter()
+            .chain(denials)
+            .collect()
     }
 }
 

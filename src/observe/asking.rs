@@ -24,9 +24,12 @@ impl Sighting {
     pub fn route(&self, name: &str, url: Option<Url>) -> Result<Route> {
         let unseen = || Problem::new("no etcd was seen running").at(name);
         let (host, facts) = self.hosts.get(name).zip(self.observation.host(name)).ok_or_else(unseen)?;
+        let listeners =
+            facts.installation().filter(|_| url.is_none()).map(|found| found.settings().listeners(Role::Client));
+        let tls_url = listeners.into_iter().flatten().find(|url| url.tls).map(|url| url.dialled_locally());
         let url = url.map_or_else(|| local_client_url(facts.installation().ok_or_else(unseen)?), Ok)?;
         let (certificates, borrowed) = (&facts.client, self.keyring.identities_of(name));
-        self.keyring.admin_route(host, url, &certificates.trust, certificates.chain.first(), &borrowed)
+        self.keyring.admin_route(host, url, tls_url, &certificates.trust, certificates.chain.first(), &borrowed)
     }
 
     /// The way to a member: from its own host, or if that is unlisted or has no SSH, from another member's.

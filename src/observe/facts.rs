@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use super::{Cluster, NoCluster};
 use crate::address::Address;
 use crate::etcd::wal::{Damage, Log};
-use crate::etcd::{Answer, ClusterId, Member, MemberId, Role, Version};
-use crate::host::{Companions, DataFolder, Inspection, Installation, Runtime, Survey, Unfinished};
+use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Role, Version};
+use crate::host::{Companions, DataFolder, Firewall, Inspection, Installation, Runtime, Survey, Unfinished};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
@@ -57,6 +57,11 @@ pub struct HostFacts {
     /// scaleup added a CA to its trusted file after the running etcd had read that.
     pub has_stale_trust: bool,
     pub unfinished: Option<Unfinished>,
+    pub admission: Admission,
+    /// A key file that its `auth-token` names, and that can't be copied.
+    pub unreadable_token_key: Option<String>,
+    /// Looked for only where scaleup is to open ports.
+    pub firewall: Option<Firewall>,
 }
 
 #[derive(Clone, Debug, Default)]

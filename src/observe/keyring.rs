@@ -1,12 +1,15 @@
 //! Finds certificates and keys on the hosts, and holds the keys apart from the facts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretSlice};
 
 use super::facts::RoleCertificates;
 use super::{KeyPlace, KnownAuthority};
-use crate::etcd::{Role, Route, Url};
+use crate::etcd::{Password, Role, Settings};
 use crate::host::{Host, Installation, StaleTrust, StoredFile, Unfinished};
-use crate::pki::{self, Authority, Certificate, Identity, PrivateKey, Request, Requirement, Usage};
+use crate::pki::{self, Allowed, Authority, Certificate, Identity, PrivateKey};
 use crate::problem::{Problem, Result};
 use crate::spec::{MemberWish, Wish};
 
@@ -23,12 +26,19 @@ const USUAL_CA_FILES: [&str; 6] = [
 pub(super) struct HostFiles {
     files: BTreeMap<String, StoredFile>,
     ca_files: BTreeSet<String>,
+    /// By their options in `auth-token`.
+    token_key_files: Vec<(String, String)>,
 }
 
 pub struct Keyring {
-    authorities: Vec<Certificate>,
+    pub(super) authorities: Vec<Certificate>,
     authority_keys: Vec<(KeyPlace, PrivateKey)>,
-    identities: Vec<(String, Role, Identity)>,
+    pub(super) identities: Vec<(String, Role, Identity)>,
+    pub(super) root_identity: Option<Identity>,
+    pub(super) root_password: Option<Arc<Password>>,
+    /// What each host asks of a client's certificate, beyond its CA.
+    pub(super) allowed_clients: Vec<Allowed>,
+    token_keys: BTreeMap<(String, String), SecretSlice<u8>>,
 }
 
 pub(super) async fn read_files(
@@ -46,8 +56,20 @@ pub(super) async fn read_files(
         paths.extend(certificate.into_iter().chain(key));
     }
     paths.extend(ca_files.iter().flat_map(|file| key_paths(file).into_iter().chain([file.clone()])));
+    let token_key_files = installation.map(token_key_files).unwrap_or_default();
+    paths.extend(token_key_files.iter().map(|(_, path)| path.clone()));
     let files = host.read_files(&paths.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-    Ok(HostFiles { files, ca_files })
+    Ok(HostFiles { files, ca_files, token_key_files })
+}
+
+fn token_key_files(installation: &Installation) -> Vec<(String, String)> {
+    let readable = |(option, path): (&str, &str)| (option.to_owned(), installation.readable_path(path));
+    installation.settings().token_key_files().into_iter().map(readable).collect()
+}
+
+fn allowed_clients(settings: &Settings) -> Allowed {
+    let names = settings.get("client-cert-allowed-hostname").unwrap_or_default().split(',');
+    Allowed { names: names.filter_map(|name| name.parse().ok()).collect(), ..Allowed::default() }
 }
 
 /// The role's certificate, key and trusted CA.
@@ -79,6 +101,15 @@ impl HostFiles {
         Unfinished::parse(&self.files.get(Unfinished::PATH)?.content)
     }
 
+    pub(super) fn unreadable_token_key(&self) -> Option<String> {
+        self.token_key_files.iter().map(|(_, path)| path).find(|path| self.token_key(path).is_none()).cloned()
+    }
+
+    /// Files are read as text, which an HMAC key of raw bytes doesn't survive.
+    fn token_key(&self, path: &str) -> Option<&[u8]> {
+        self.files.get(path).map(|file| &file.content[..]).filter(|content| content.is_ascii())
+    }
+
     fn certificates(&self, path: Option<&String>) -> Vec<Certificate> {
         path.and_then(|path| Certificate::parse_all(&self.files.get(path)?.content).ok()).unwrap_or_default()
     }
@@ -104,6 +135,10 @@ impl Keyring {
             authorities: certificates.cloned().chain([spare.certificate]).collect(),
             authority_keys: keys.chain([(KeyPlace::Spare, spare.key)]).collect(),
             identities: Vec::new(),
+            root_identity: wish.root.identity.clone(),
+            root_password: wish.root.password.clone().map(|secret| Arc::new(Password::new(secret))),
+            allowed_clients: wish.members.values().map(|member| allowed_clients(&member.settings)).collect(),
+            token_keys: BTreeMap::new(),
         })
     }
 
@@ -114,6 +149,11 @@ impl Keyring {
         installation: Option<&Installation>,
         found: &HostFiles,
     ) -> (RoleCertificates, RoleCertificates) {
+        self.allowed_clients.extend(installation.map(|found| allowed_clients(&found.settings())));
+        for (option, path) in &found.token_key_files {
+            self.token_keys
+                .extend(found.token_key(path).map(|key| ((host.to_owned(), option.clone()), key.to_vec().into())));
+        }
         for file in &found.ca_files {
             self.authorities.extend(found.certificates(Some(file)));
             let keys = key_paths(file).into_iter().filter_map(|path| Some((found.key(&path)?, path)));
@@ -158,34 +198,8 @@ impl Keyring {
         Role::BOTH.iter().filter_map(|role| self.identity(host, *role)).cloned().collect()
     }
 
-    /// scaleup's own way in to a client port that trusts `trust`: a borrowed certificate, or else one made for the moment.
-    pub fn admin_route(
-        &self,
-        from: &Host,
-        url: Url,
-        trust: &[Certificate],
-        pinned: Option<&Certificate>,
-        borrowed: &[Identity],
-    ) -> Result<Route> {
-        let now = pki::now();
-        let acceptable = Requirement { trust: trust.to_vec(), usages: vec![Usage::Client], ..Requirement::default() };
-        let mut candidates = borrowed.iter().chain(self.identities.iter().map(|(.., identity)| identity));
-        let issue = || {
-            let request = Request { common_name: "root".into(), names: Vec::new(), usages: vec![Usage::Client] };
-            trust.iter().find_map(|ca| self.authority(ca).and_then(|authority| authority.issue(&request, now)).ok())
-        };
-        let identity = url
-            .tls
-            .then(|| {
-                candidates.find(|identity| acceptable.flaws(&identity.chain, now).is_empty()).cloned().or_else(issue)
-            })
-            .flatten();
-        let server =
-            Requirement { trust: self.authorities.clone(), usages: vec![Usage::Server], ..Requirement::default() };
-        Ok(Route {
-            from: from.connection.clone(),
-            url,
-            tls: pki::tls::client_config(server, pinned.cloned(), identity.as_ref())?,
-        })
+    /// The content of a key file that a host's `auth-token` names, by its option.
+    pub fn token_key(&self, host: &str, option: &str) -> Option<&[u8]> {
+        self.token_keys.get(&(host.to_owned(), option.to_owned())).map(ExposeSecret::expose_secret)
     }
 }

@@ -1,10 +1,12 @@
 //! Looks at every host and at the cluster, in parallel, and changes nothing.
 
+mod admission;
 mod asking;
 mod cluster;
 mod facts;
 mod identify;
 mod keyring;
+mod routes;
 mod seating;
 mod strangers;
 
@@ -65,6 +67,7 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt
     let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts, fleet).await);
     if let Ok(cluster) = &mut cluster {
         sighting.ask_unseen(cluster).await;
+        sighting.seek_admission(wish, cluster).await;
         cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
         if cluster.has_alarm(Alarm::Corrupt) {
             sighting.take_fingerprints(cluster).await;
@@ -81,7 +84,8 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPromp
         let survey = host.survey().await?;
         let found = survey.installation.as_ref();
         let (files, companions) = tokio::try_join!(keyring::read_files(&host, found, member), host.companions(found))?;
-        Ok::<_, Problem>((host, survey, files, companions))
+        let firewall = if member.manages_firewall { host.active_firewall().await? } else { None };
+        Ok::<_, Problem>((host, survey, files, companions, firewall))
     });
     let (mut keyring, mut hosts, mut facts) = (Keyring::new(wish)?, BTreeMap::new(), BTreeMap::new());
     let mut visits: Vec<_> = wish.hosts().zip(join_all(visits).await).collect();
@@ -95,7 +99,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPromp
                 .at(name)
                 .remedy("List each machine once.")),
         });
-        let seen = visit.map(|(host, survey, files, companions)| {
+        let seen = visit.map(|(host, survey, files, companions, firewall)| {
             let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
             let (ssh_address, has_stale_trust) =
                 (host.connection.address(), files.has_stale_trust(survey.installation.as_ref()));
@@ -108,6 +112,8 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPromp
                 companions,
                 has_stale_trust,
                 unfinished: files.unfinished(),
+                unreadable_token_key: files.unreadable_token_key(),
+                firewall,
                 ..HostFacts::default()
             }
         });

@@ -157,7 +157,7 @@ fn failed(cause: impl std::fmt::Display) -> Problem {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pki::Flaw;
+    use crate::pki::{Allowed, Flaw};
 
     const NOW: i64 = 1_800_000_000;
 
@@ -173,7 +173,7 @@ mod tests {
             trust: vec![ca.certificate],
             names: request().names,
             usages: request().usages,
-            common_name: None,
+            ..Requirement::default()
         };
         assert_eq!(fitting.flaws(&chain, NOW - 900), []);
         assert!(matches!(fitting.flaws(&chain, NOW - 2 * BACKDATE)[..], [Flaw::NotYetValid { .. }]));
@@ -185,6 +185,23 @@ mod tests {
 
         let stranger = Requirement { trust: vec![Authority::generate(NOW).unwrap().certificate], ..fitting };
         assert!(matches!(stranger.flaws(&chain, NOW)[..], [Flaw::Untrusted(_)]));
+    }
+
+    #[test]
+    fn any_one_of_the_allowed_names_will_do() {
+        let ca = Authority::generate(NOW).unwrap();
+        let leaf = |request: Request| ca.issue(&request, NOW).unwrap().chain.remove(0);
+        let allowed = |common_names: [&str; 2], names: [&str; 2]| Allowed {
+            common_names: common_names.map(String::from).into(),
+            names: names.map(|name| name.parse().unwrap()).into(),
+        };
+        let by_the_second = allowed(["b", "a"], ["b.example.com", "192.0.2.1"]);
+        assert_eq!(by_the_second.flaws(&leaf(request())), []);
+        assert_eq!(by_the_second.fit(request()).common_name, "a");
+
+        let others = allowed(["b", "c"], ["b.example.com", "c.example.com"]);
+        assert!(matches!(others.flaws(&leaf(request()))[..], [Flaw::WrongCommonName(_), Flaw::NoAllowedName(_)]));
+        assert_eq!(others.flaws(&leaf(others.fit(request()))), []);
     }
 
     #[test]

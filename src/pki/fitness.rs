@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio_rustls::rustls::pki_types::UnixTime;
 use webpki::{EndEntityCert, KeyUsage};
 
-use super::Certificate;
+use super::{Certificate, Request};
 use crate::address::Address;
-use crate::wording::date;
+use crate::wording::{date, joined};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
@@ -25,8 +25,10 @@ pub enum Flaw {
     NotYetValid { from: i64, now: i64 },
     #[error("expired on {}, and the host's clock says {}", date(*at), date(*now))]
     Expired { at: i64, now: i64 },
-    #[error("lacks the common name {0}, which the members insist on")]
-    WrongCommonName(String),
+    #[error("lacks the common name {}, which the members insist on", joined(.0, " or "))]
+    WrongCommonName(Vec<String>),
+    #[error("does not name {}, which the members insist on", joined(.0, " or "))]
+    NoAllowedName(Vec<Address>),
     #[error("was not issued by a CA that the members trust ({0})")]
     Untrusted(String),
 }
@@ -36,7 +38,38 @@ pub struct Requirement {
     pub trust: Vec<Certificate>,
     pub names: Vec<Address>,
     pub usages: Vec<Usage>,
-    pub common_name: Option<String>,
+    pub allowed: Allowed,
+}
+
+/// What etcd's `allowed-cn` and `allowed-hostname` settings let in. One match is enough, and an empty list allows all.
+#[derive(Clone, Debug, Default)]
+pub struct Allowed {
+    pub common_names: Vec<String>,
+    pub names: Vec<Address>,
+}
+
+impl Allowed {
+    pub fn flaws(&self, leaf: &Certificate) -> Vec<Flaw> {
+        let has_common_name = self.common_names.iter().any(|name| leaf.common_name.as_ref() == Some(name));
+        let has_name = self.names.iter().any(|name| leaf.covers(name));
+        let flaws = [
+            (!self.common_names.is_empty() && !has_common_name)
+                .then(|| Flaw::WrongCommonName(self.common_names.clone())),
+            (!self.names.is_empty() && !has_name).then(|| Flaw::NoAllowedName(self.names.clone())),
+        ];
+        flaws.into_iter().flatten().collect()
+    }
+
+    /// Makes a request fit, with the names that it has if they will do.
+    pub fn fit(&self, mut request: Request) -> Request {
+        if let Some(first) = self.common_names.first().filter(|_| !self.common_names.contains(&request.common_name)) {
+            request.common_name.clone_from(first);
+        }
+        if !self.names.iter().any(|name| request.names.contains(name)) {
+            request.names.extend(self.names.first().cloned());
+        }
+        request
+    }
 }
 
 impl Certificate {
@@ -62,9 +95,7 @@ impl Requirement {
             flaws.extend(self.build_path(leaf, &chain[1..], now).err().map(|error| Flaw::Untrusted(error.to_string())));
         }
         flaws.extend(self.names.iter().filter(|name| !leaf.covers(name)).cloned().map(Flaw::MissingName));
-        flaws.extend(
-            self.common_name.clone().filter(|name| leaf.common_name.as_ref() != Some(name)).map(Flaw::WrongCommonName),
-        );
+        flaws.extend(self.allowed.flaws(leaf));
         flaws
     }
 

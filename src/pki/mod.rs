@@ -8,7 +8,7 @@ pub mod tls;
 
 pub use authority::{Authority, Request};
 pub use certificate::{Certificate, to_pem};
-pub use fitness::{Flaw, Requirement, Usage};
+pub use fitness::{Allowed, Flaw, Requirement, Usage};
 pub use key::{Identity, PrivateKey};
 
 pub fn now() -> i64 {

@@ -15,7 +15,7 @@ pub enum Blocker {
     NoCluster(NoCluster),
     Unhealthy { host: String, ailment: String },
     MissingMember(Problem),
-    Authentication,
+    Authentication(Problem),
     NoSpace,
     Corrupt { suspects: Vec<String>, is_outvoted: bool },
     Unlisted(Member),

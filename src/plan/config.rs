@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::etcd::{Role, Settings, Url, Version};
 use crate::host::env_file::Variables;
-use crate::host::{Archive, ConfigFormat, File, Runtime, Unit};
+use crate::host::{Archive, ConfigFormat, File, Runtime, TRIAL_FOLDER, Unit};
 use crate::pki::{Certificate, Request, Requirement};
 
 #[derive(Clone, Debug, Serialize)]
@@ -115,6 +115,15 @@ pub enum Provision {
 impl MemberConfig {
     pub fn endpoint(&self, role: Role) -> &Endpoint {
         role.pick(&self.client, &self.peer)
+    }
+
+    /// What etcd's own user must be able to reach.
+    pub fn paths_read(&self) -> Vec<&str> {
+        let files = self.client.tls.iter().chain(&self.peer.tls).map(|tls| tls.key_file.as_str());
+        let token_keys = self.settings.token_key_files().into_iter().map(|(_, path)| path);
+        let data_dir =
+            self.data_dir.strip_suffix(TRIAL_FOLDER).map_or(&*self.data_dir, |parent| parent.trim_end_matches('/'));
+        files.chain(token_keys).chain([data_dir]).collect()
     }
 
     /// Where the key of a CA that scaleup made goes, on the host.

@@ -34,10 +34,7 @@ impl Blocker {
                 )),
                 ..problem.clone()
             },
-            Self::Authentication => anywhere(
-                "etcd's own authentication is on, and turns scaleup away".into(),
-                "Run `etcdctl auth disable` for the time of the change.",
-            ),
+            Self::Authentication(problem) => problem.clone(),
             Self::NoSpace => anywhere(
                 "the NOSPACE alarm is active".into(),
                 "Compact and defragment, then run `etcdctl alarm disarm`.",

@@ -23,6 +23,8 @@ pub struct Join {
     /// If that join fails, the first member can safely be restarted as a cluster of one.
     #[serde(skip)]
     pub may_force_first_member: bool,
+    /// Until then it may reject every login.
+    pub restarts_for_tokens: bool,
     /// An earlier run got as far as registering it.
     pub is_registered: bool,
     /// An earlier run got as far as starting it, so its files and data stay.
@@ -106,6 +108,7 @@ impl Planner<'_> {
         }
         let as_learner = pending.map_or(pattern.model.version.has(Feature::Learners), |member| member.is_learner);
         Some(Join {
+            restarts_for_tokens: self.has_authentication() && config.settings.has_simple_tokens(),
             config,
             as_learner,
             voters_before,

@@ -1,6 +1,7 @@
 //! A pure function from a wish and an observation to jobs, or to everything that blocks them.
 
 mod addresses;
+mod authentication;
 mod blocker;
 mod ca_key;
 mod config;
@@ -8,6 +9,7 @@ mod converge;
 mod convert;
 mod departure;
 mod explain;
+mod firewall;
 mod found;
 mod heritage;
 mod job;
@@ -33,12 +35,14 @@ mod tests;
 mod trust;
 mod way_back;
 
+pub use authentication::token_key_place;
 pub use blocker::Blocker;
 pub use ca_key::{KeyCopy, key_warning};
 pub use config::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};
 pub use converge::Start;
 pub use convert::Conversion;
 pub use departure::{Removal, Retirement};
+pub use firewall::Opening;
 pub use job::{Errand, Job, Operation};
 pub use join::Join;
 pub use recover::Secession;
@@ -65,6 +69,7 @@ pub struct Plan {
     pub signers: Vec<KnownAuthority>,
     /// What clients must trust from now on, once the members trust a new CA.
     pub client_bundle: Option<Vec<Certificate>>,
+    pub openings: Vec<Opening>,
     pub voters_after: usize,
     /// The sequel is foreseen to be blocked.
     pub stops_short: bool,
@@ -139,7 +144,7 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
         Goal::Recover => planner.recover(),
         Goal::Restore(file) => planner.restore(file),
     };
-    let plan = plan.map(|plan| Plan { mark: planner.mark_for(&plan), ..plan });
+    let plan = plan.map(|plan| Plan { mark: planner.mark_for(&plan), openings: planner.openings(&plan), ..plan });
     plan.iter().for_each(|plan| planner.mention_neighbours(plan));
     if !planner.blockers.is_empty() {
         // They may be the cause.

@@ -52,7 +52,8 @@ impl Planner<'_> {
             }
         }
         self.judge_alarms(roster);
-        if !roster.newcomers.is_empty() || !roster.departures.is_empty() {
+        let changes_members = !roster.newcomers.is_empty() || !roster.departures.is_empty();
+        if changes_members || self.wish.orders.new_ca || self.cluster.has_alarm(Alarm::Corrupt) {
             self.refuse_authentication();
         }
         for member in roster.settled.iter().filter(|_| !roster.newcomers.is_empty()) {
@@ -60,12 +61,6 @@ impl Planner<'_> {
                 self.refuse(Blocker::VersionTooOld { host: member.host.name.to_owned(), version: member.version });
             }
             self.refuse_force_flag(member.host);
-        }
-    }
-
-    pub(super) fn refuse_authentication(&mut self) {
-        if self.cluster.seats.iter().filter_map(|seat| seat.answer.known()).any(|answer| answer.is_denied) {
-            self.refuse(Blocker::Authentication);
         }
     }
 

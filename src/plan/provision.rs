@@ -37,7 +37,7 @@ impl<'a> Placement<'a> {
         let chain = &host.facts.certificates(self.role).chain;
         let trusted = Requirement {
             trust: policy.signing.anchors.clone(),
-            common_name: policy.common_name.clone(),
+            allowed: policy.allowed.clone(),
             ..Requirement::default()
         };
         let is_needed = policy.signing.signer.is_none() && host.wish.certificates.is_none();
@@ -69,18 +69,15 @@ impl Planner<'_> {
         let role = placement.role;
         let requirement = Requirement {
             trust: policy.signing.anchors.clone(),
-            names: [addresses.advertised.clone()]
-                .into_iter()
-                .chain(policy.allowed_name.clone())
-                .chain(placement.names_in_use.clone())
-                .collect(),
+            names: [addresses.advertised.clone()].into_iter().chain(placement.names_in_use.clone()).collect(),
             usages: role.pick(vec![Usage::Server], vec![Usage::Server, Usage::Client]),
-            common_name: policy.common_name.clone(),
+            allowed: policy.allowed.clone(),
         };
         let now = host.facts.survey.system.clock.now;
         let will_do = |present: &Certificate| {
             requirement.names.iter().all(|name| present.covers(name))
                 && requirement.usages.iter().all(|usage| present.allows(*usage))
+                && requirement.allowed.flaws(present).is_empty()
                 && present.date_flaw(now).is_none()
         };
         let provision = if placement.present.is_some_and(will_do) {
@@ -158,10 +155,7 @@ fn request(
     names.extend(placement.earlier.into_iter().flat_map(|earlier| earlier.names.clone()));
     names.sort();
     names.dedup();
-    let common_name = requirement
-        .common_name
-        .clone()
-        .or_else(|| placement.earlier?.common_name.clone())
-        .unwrap_or_else(|| name.to_owned());
-    Request { common_name, names, usages: vec![Usage::Server, Usage::Client] }
+    let common_name =
+        placement.earlier.and_then(|earlier| earlier.common_name.clone()).unwrap_or_else(|| name.to_owned());
+    requirement.allowed.fit(Request { common_name, names, usages: vec![Usage::Server, Usage::Client] })
 }

@@ -47,6 +47,7 @@ impl<'a> Planner<'a> {
         }
         self.blockers.extend(self.hidden_quorum());
         self.require_unseen_minority();
+        self.refuse_authentication();
 
         let mut survivors: Vec<Survivor<'a>> =
             cluster.seats.iter().filter_map(|seat| self.survivor(seat).ok()).collect();

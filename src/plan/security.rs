@@ -2,10 +2,9 @@
 
 use super::roster::{Candidate, Settled};
 use super::{Blocker, MemberConfig, Planner, Provision};
-use crate::address::Address;
 use crate::etcd::Role;
 use crate::observe::{KeyPlace, KnownAuthority};
-use crate::pki::Certificate;
+use crate::pki::{Allowed, Certificate};
 
 /// A port without TLS has no policy.
 pub struct Security {
@@ -17,10 +16,10 @@ pub struct Security {
 pub struct Policy {
     /// The trusted CA file's content. Empty when the port has none.
     pub bundle: Vec<Certificate>,
+    /// By `client-cert-auth`. From 3.4 a trusted CA file does so without it.
     pub demands_certificates: bool,
     pub signing: Signing,
-    pub common_name: Option<String>,
-    pub allowed_name: Option<Address>,
+    pub allowed: Allowed,
 }
 
 /// The CAs that a port's certificates may come from, and the one of them whose key is at hand.
@@ -165,13 +164,11 @@ impl Planner<'_> {
                 .map_or_else(|| signing_for(authorities, &[], chain).anchors, |client| client.signing.anchors.clone());
             bundle = if inherited.is_empty() { self.first_bundle(model.host) } else { inherited };
         }
-        let first_allowed = |key: &str| model.settings.get(key).filter(|_| role == Role::Peer)?.split(',').next();
         Ok(Some(Policy {
             signing: signing_for(authorities, &bundle, chain),
             bundle,
-            demands_certificates: demanded || must_demand,
-            common_name: first_allowed("peer-cert-allowed-cn").map(str::to_owned),
-            allowed_name: first_allowed("peer-cert-allowed-hostname").and_then(|name| name.parse().ok()),
+            demands_certificates: (demanded || must_demand) && (converts || !self.keeps_names_from_users(model, role)),
+            allowed: self.allowed(model, role)?,
         }))
     }
 

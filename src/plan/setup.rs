@@ -73,7 +73,9 @@ impl Planner<'_> {
                 Some((unit, file)) => (unit.name.clone(), file, unit.config_format),
                 None => usual_places(&software, system.manifest_folder.as_deref(), &layout.conf_dir),
             };
-        let inherited = self.inherited_settings(model, &addresses).overlaid_with(&host.wish.settings);
+        let inherited = self.inherited_settings(model, &addresses);
+        let inherited =
+            self.with_token_keys(inherited, host, model, &layout.conf_dir).overlaid_with(&host.wish.settings);
         let mut other_variables = layout.other_variables();
         if system.is_arm64() && !software.version.has(Feature::Arm64) {
             other_variables.insert("ETCD_UNSUPPORTED_ARCH".to_owned(), "arm64".to_owned());
@@ -156,7 +158,7 @@ fn share_certificate(client: &mut Endpoint, peer: &mut Endpoint) -> bool {
     if is_shared {
         own.names.extend(request.names.iter().filter(|name| !own.names.contains(name)).cloned().collect::<Vec<_>>());
         *request = own.clone();
-        client.requirement.common_name = peer.requirement.common_name.clone();
+        client.requirement.allowed.common_names = peer.requirement.allowed.common_names.clone();
     }
     is_shared
 }

@@ -95,6 +95,10 @@ fn join_notes(join: &Join) -> impl Iterator<Item = String> {
             ProgramSource::Member { host, .. } => format!("copies etcd from {host}"),
         }),
         config.inheritance.shared_key.as_ref().map(|_| "gets the CA's key, as every member has it".to_owned()),
+        join.restarts_for_tokens.then(|| {
+            let pause = if join.costs_quorum { "; writes pause again" } else { "" };
+            format!("restarts once it has caught up, so that it accepts logins{pause}")
+        }),
         join.is_registered.then(|| "resumes an unfinished join".to_owned()),
         (!join.unused_data.is_empty())
             .then(|| format!("sets aside the unused etcd in {}", join.unused_data.join(" and "))),

@@ -28,6 +28,7 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
         lines.extend((index == plan.jobs.len()).then(|| "\nThen, after another look:".to_owned()));
         lines.push(format!("  {row}"));
         lines.extend(entry.notes.iter().map(|note| format!("      {}", printable(note))));
+        lines.extend(plan.opening_for(job).map(|opening| format!("      {opening}")));
         let own = || previews_of(job, previews).filter(|_| index < plan.jobs.len());
         let tasks = own().filter(|_| verbose).flat_map(|preview| &preview.tasks);
         lines.extend(tasks.map(|task| style(format!("      · {task}")).dim().to_string()));
@@ -88,6 +89,7 @@ pub fn json(cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> Value {
                 "image": config.image,
                 "peer_url": config.peer.url,
                 "client_url": config.client.url,
+                "firewall": plan.opening_for(job),
             }));
         }
         fields

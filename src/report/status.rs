@@ -178,6 +178,7 @@ fn warnings(
         let remedy = "Run scaleup without `status`: it starts the members that are stopped, or says how to recover.";
         warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
     }
+    warnings.extend(observation.denials(cluster));
     warnings.extend(key_warning(observation, cluster));
     warnings.extend(Tally::of(cluster).evenness_warning());
     warnings

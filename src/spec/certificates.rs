@@ -80,7 +80,7 @@ fn authorities(pem: &[u8]) -> Result<Vec<Certificate>> {
     }
 }
 
-fn load<T>(path: &Path, parse: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
+pub(super) fn load<T>(path: &Path, parse: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
     read_text(path).and_then(|text| parse(text.as_bytes())).map_err(|problem| {
         Problem { cause: format!("{} {}", path.display(), problem.cause), ..problem }
             .remedy("Supply the right PEM file.")

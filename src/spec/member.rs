@@ -39,6 +39,7 @@ pub struct MemberWish {
     pub settings: Settings,
     pub certificates: Option<SuppliedCertificates>,
     pub certificate_names: Vec<Address>,
+    pub manages_firewall: bool,
 }
 
 impl MemberWish {
@@ -71,6 +72,7 @@ impl MemberWish {
                 SuppliedCertificates::load(&reader::local_path(value)?, scope.host())
             }),
             certificate_names: reader.get(scope, var::CERT_ALT_NAMES, addresses).unwrap_or_default(),
+            manages_firewall: reader.get(scope, var::MANAGE_FIREWALL, reader::boolean).unwrap_or(false),
         }
     }
 

@@ -6,6 +6,7 @@ mod certificates;
 mod member;
 mod orders;
 mod reader;
+mod root;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -17,6 +18,7 @@ pub use access::access_of;
 pub use certificates::{SuppliedAuthority, SuppliedCertificates};
 pub use member::{MemberWish, RuntimeWish};
 pub use orders::{Goal, Orders, SnapshotFile};
+pub use root::RootCredentials;
 
 use self::reader::Reader;
 use crate::inventory::{HostScope, Inventory};
@@ -41,6 +43,7 @@ pub struct Wish {
     pub orders: Orders,
     pub tls: Option<bool>,
     pub authority: SuppliedAuthority,
+    pub root: RootCredentials,
     pub is_unmanaged: bool,
     pub warnings: Vec<Problem>,
 }
@@ -108,6 +111,7 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     wish.clients = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).map(str::to_owned).collect();
     wish.tls = reader.shared(&scopes, vocabulary::TLS, reader::boolean);
     wish.authority = SuppliedAuthority::read(&mut reader, &scopes);
+    wish.root = RootCredentials::read(&mut reader, &scopes);
     let states = [("managed", false), ("unmanaged", true)];
     wish.is_unmanaged =
         reader.shared(&scopes, vocabulary::MANAGEMENT_STATE, |value| reader::one_of(value, &states)).unwrap_or(false);

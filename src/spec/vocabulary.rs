@@ -33,6 +33,10 @@ variables! {
     CA_KEY_FILE = "etcd_ca_key_file";
     CERTS_DIR = "etcd_certs_dir";
     CERT_ALT_NAMES = "etcd_cert_alt_names";
+    ROOT_PASSWORD = "etcd_root_password";
+    ROOT_CERT_FILE = "etcd_root_cert_file";
+    ROOT_KEY_FILE = "etcd_root_key_file";
+    MANAGE_FIREWALL = "etcd_manage_firewall";
     MANAGEMENT_STATE = "etcd_management_state";
     SSH_HOST = "ansible_host" | "ansible_ssh_host";
     SSH_PORT = "ansible_port" | "ansible_ssh_port";

@@ -4,11 +4,13 @@
 #[macro_use]
 mod support;
 
+mod authentication;
 mod certificates;
 mod connection;
 mod convert;
 mod faults;
 mod grow;
+mod hardened;
 mod identity;
 mod interrupt;
 mod layouts;

@@ -91,47 +91,99 @@ fn a_source_address_is_put_in_the_certificate_or_reported() {
     lab.sh("ssh h2 cat /etc/etcd/peer.crt | openssl x509 -noout -ext subjectAltName").says("10.77.0.22");
 }
 
-/// The lab's own bridge is the router, and h2 lives behind it.
+/// Each of `hosts` is a voter at its address, by the word of the last, which serves a read.
+#[track_caller]
+fn assert_voters_at(lab: &Lab, hosts: &[(&str, &str)]) {
+    let ((near, _), (_, asked)) = (hosts[0], hosts[hosts.len() - 1]);
+    let endpoint = format!("https://{asked}:2379");
+    lab.etcdctl_near(near, &endpoint, "get anything").exits(0);
+    let members = lab.members_at(near, &endpoint);
+    let mut urls: Vec<&str> = members.iter().map(|line| line.split_once(' ').unwrap().1).collect();
+    urls.sort();
+    assert_eq!(urls, hosts.iter().map(|(_, address)| format!("https://{address}:2380")).collect::<Vec<_>>());
+}
+
+/// The lab's own bridge is the router, and each host lives behind it.
 #[test]
-fn behind_nat_a_member_listens_on_one_address_and_advertises_another() {
+fn behind_nat_members_listen_on_one_address_and_advertise_another() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.sh("ip link set h2 nomaster; ip address add 10.79.0.1/24 dev h2; ip address add 10.77.0.12/24 dev lab0
-            ip -n h2 address flush dev eth0; ip -n h2 address add 10.79.0.2/24 dev eth0; ip -n h2 route add default via 10.79.0.1
-            ip -n h1 neighbour flush all; echo 1 >/proc/sys/net/ipv4/ip_forward
+    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.sh("echo 1 >/proc/sys/net/ipv4/ip_forward
             nft 'add table ip nat; add chain ip nat in { type nat hook prerouting priority -100; }'
             nft 'add chain ip nat own { type nat hook output priority -100; }'
             nft 'add chain ip nat out { type nat hook postrouting priority 100; }'
-            for chain in in own; do nft add rule ip nat $chain ip daddr 10.77.0.12 dnat to 10.79.0.2; done
-            nft add rule ip nat out ip saddr 10.79.0.2 snat to 10.77.0.12")
+            for n in 1 2; do
+              ip link set h$n nomaster; ip address add 10.79.$n.1/24 dev h$n; ip address add 10.77.0.1$n/32 dev lab0
+              ip -n h$n address flush dev eth0; ip -n h$n address add 10.79.$n.2/24 dev eth0
+              ip -n h$n route add default via 10.79.$n.1
+              for chain in in own; do nft add rule ip nat $chain ip daddr 10.77.0.1$n dnat to 10.79.$n.2; done
+              nft add rule ip nat out ip saddr 10.79.$n.2 snat to 10.77.0.1$n
+            done")
         .exits(0);
 
-    lab.inventory("h1", "h2 etcd_ip=10.77.0.12");
-    lab.assert_refused("h1", "").says("etcd_ip 10.77.0.12 is on none of its interfaces");
-    lab.inventory("h1", "h2 access_ip=10.77.0.12");
-    lab.scaleup("--yes").exits(0).says("listens on 10.79.0.2");
+    lab.inventory("h1 access_ip=10.77.0.11", "h2 etcd_ip=10.77.0.12");
+    lab.scaleup("--yes").exits(3).says("etcd_ip 10.77.0.12 is on none of its interfaces");
+    lab.inventory("h1 access_ip=10.77.0.11", "h2 access_ip=10.77.0.12");
+    lab.scaleup("--yes").exits(0).says("localhost → 10.77.0.11").says("listens on 10.79.2.2");
+    lab.assert_voters("h1=default h2");
 
-    lab.assert_voters("h1 h2");
+    let old_id = lab.member_id("h1");
+    lab.scaleup("--yes --replace h1").exits(0).says("listens on 10.79.1.2");
+    lab.assert_voters("h1=default h2");
+    assert_ne!(lab.member_id("h1"), old_id);
     lab.scaleup("--yes").exits(0).says("Nothing to do.");
 }
 
+/// Your machine has no route to etcd's network, and etcd's ports are shut on the one that SSH uses.
 #[test]
-fn an_ipv6_only_cluster_grows() {
+fn ssh_is_on_one_network_and_etcd_on_another() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.sh("ip link add storage type bridge; ip link set storage up
+            for n in 1 2 3; do
+              ip link add s$n type veth peer name eth1 netns h$n; ip link set s$n master storage up
+              ip -n h$n address add 10.78.0.1$n/24 dev eth1; ip -n h$n link set eth1 up
+            done")
+        .exits(0);
+    ["h1", "h2", "h3"].iter().for_each(|host| block(&lab, host, 2380, "reject"));
+    lab.seed_localhost("h1", Deb, V3_5, "");
+
+    // The others take the address that routes to the first.
+    lab.inventory("h1 etcd_ip=10.78.0.11", "h2");
+    lab.scaleup("--yes").exits(0);
+    assert_voters_at(&lab, &[("h1", "10.78.0.11"), ("h2", "10.78.0.12")]);
+
+    lab.inventory("h1", "h3");
+    lab.add_group("old_etcd", "h2");
+    lab.scaleup("--yes").exits(0);
+    assert_voters_at(&lab, &[("h1", "10.78.0.11"), ("h3", "10.78.0.13")]);
+    lab.assert_retired("h2", Deb);
+}
+
+#[test]
+fn an_ipv6_only_member_is_converted_grown_and_replaced() {
     let lab = Lab::boot("h1 h2 h3");
     lab.sh("ip address add fd77::1/64 dev lab0 nodad
             for n in 1 2 3; do ip -n h$n -4 address flush dev eth0; ip -n h$n address add fd77::1$n/64 dev eth0 nodad; done")
         .exits(0);
-    lab.seed_cluster_at("h1", Deb, V3_5, "", |_| "[fd77::11]".into());
+    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.on("h2", "ufw allow 22/tcp; ufw --force enable");
     lab.inventory(
         "fd77:0:0:0:0:0:0:11",
         "h2 ansible_host=fd77::12 etcd_ip=fd77:0000:0000:0000:0000:0000:0000:0012, h3 ansible_host=fd77::13",
     );
+    lab.add_group(
+        "all:vars",
+        "ansible_ssh_common_args='-o StrictHostKeyChecking=accept-new', etcd_manage_firewall=true",
+    );
 
-    let accept_new = "-e \"ansible_ssh_common_args='-o StrictHostKeyChecking=accept-new'\"";
-    lab.scaleup(&format!("--yes {accept_new} -e etcd_ip=fe80::1")).exits(2).says("link-local");
-    lab.scaleup(&format!("--yes {accept_new}")).exits(0);
+    lab.scaleup("--yes -e etcd_ip=fe80::1").exits(2).says("link-local");
+    lab.scaleup("--yes").exits(0).says("localhost → fd77::11");
+    let all = [("h1", "[fd77::11]"), ("h2", "[fd77::12]"), ("h3", "[fd77::13]")];
+    assert_voters_at(&lab, &all);
 
-    let expected = ["h1 https://[fd77::11]:2380", "h2 https://[fd77::12]:2380", "h3 https://[fd77::13]:2380"];
-    assert_eq!(lab.members_at("h1", "https://[fd77::13]:2379"), expected);
+    lab.stop_etcd("h3");
+    lab.on("h3", "rm -r /var/lib/etcd/member /etc/etcd");
+    lab.scaleup("--yes --replace h3").exits(0);
+    assert_voters_at(&lab, &all);
     lab.scaleup("--yes").exits(0).says("Nothing to do.");
 }

@@ -122,6 +122,7 @@ fn a_cluster_that_only_turns_scaleup_away_is_not_recovered() {
         lab.etcdctl("h1", step).exits(0);
     }
     lab.scaleup("recover --yes").exits(3).says("the cluster has quorum");
+    lab.on("h2", "rm /etc/etcd/ca/ca.key");
     lab.scaleup("--yes --replace h2").exits(3).says("authentication is on");
     assert_eq!(lab.processes("h1 h2"), before);
 }

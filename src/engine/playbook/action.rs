@@ -21,6 +21,7 @@ pub enum Action {
     Service { state: Option<ServiceState>, enabled: Option<bool>, copy_data: Option<String> },
     TrialStart { src: String },
     TrialStop,
+    OpenPorts,
     CheckPorts,
     MemberAdd,
     MemberPromote,
@@ -60,7 +61,7 @@ const ANYWHERE: &[Operation] = &Operation::ALL;
 const RUNNING: &[Operation] = &[Convert, Join, Start, Trust, Recover, Restore];
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 28] = [
+pub const TASKS: [(&str, &[Operation]); 29] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
@@ -75,6 +76,7 @@ pub const TASKS: [(&str, &[Operation]); 28] = [
     ("stop_for_good", &[Retire, Stop]),
     ("trial_start", &[Prepare]),
     ("trial_stop", &[Prepare]),
+    ("open_ports", &[Prepare, Convert]),
     ("check_ports", &[Prepare, Convert]),
     ("member_add", &[Join]),
     ("member_promote", &[Join]),
@@ -129,6 +131,7 @@ impl Action {
                 fields.text("src").and_then(|src| Ok(Self::TrialStart { src: fields.required("src", src)? }))?
             }
             "trial_stop" => Self::TrialStop,
+            "open_ports" => Self::OpenPorts,
             "check_ports" => Self::CheckPorts,
             "member_add" => Self::MemberAdd,
             "member_promote" => Self::MemberPromote,

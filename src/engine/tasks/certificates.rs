@@ -51,6 +51,7 @@ pub async fn admin_route(run: &Run<'_>, target: &Target<'_>, url: Url) -> Result
     run.inputs.sighting.keyring.admin_route(
         &target.host,
         url,
+        Some(target.config.client.local_url.clone()).filter(|url| url.tls),
         trust,
         server.and_then(|server| server.chain.first()),
         &borrowed,
@@ -82,6 +83,7 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
         }
     }
     wanted.extend(bundles.iter().map(|(path, bundle)| (path.clone(), stored(to_pem(bundle).as_bytes(), PUBLIC))));
+    wanted.extend(super::token_keys::wanted(run, target).into_iter().map(|(path, key)| (path, stored(key, PRIVATE))));
     if wanted.is_empty() {
         return Ok(Vec::new());
     }

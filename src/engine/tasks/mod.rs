@@ -7,6 +7,7 @@ mod command;
 mod data;
 mod departure;
 mod files;
+mod firewall;
 mod guard;
 mod intake;
 mod layout;
@@ -14,6 +15,7 @@ mod membership;
 mod ports;
 mod service;
 mod start_over;
+mod token_keys;
 mod trial;
 mod undo;
 mod waits;
@@ -97,6 +99,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         Action::Service { state, enabled, copy_data } => {
             service::ensure(run, target, *state, *enabled, flag(target, copy_data.as_deref())?).await?
         }
+        Action::OpenPorts => firewall::open_ports(run, target).await?,
         Action::TrialStart { src } => trial::start(run, target, src).await?,
         Action::TrialStop => trial::stop(target).await?,
         Action::MemberAdd => membership::add(run, target).await?,

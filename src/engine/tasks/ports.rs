@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Outcome, certificates, trial};
+use super::{Outcome, certificates, firewall, trial};
 use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
@@ -150,12 +150,13 @@ async fn link(run: &Run<'_>, from: &Party<'_>, to: &Party<'_>, role: Role) -> Re
             trust: from.trust.to_vec(),
             names: vec![url.address.clone()],
             usages: vec![Usage::Server],
-            common_name: None,
+            ..Requirement::default()
         };
         let route = Route {
             from: from.host.connection.clone(),
             url: url.clone(),
             tls: pki::tls::client_config(requirement, None, from.identity)?,
+            credentials: None,
         };
         match route.version().await {
             Ok(version) => return same_series(run, to, version),
@@ -176,7 +177,7 @@ async fn link(run: &Run<'_>, from: &Party<'_>, to: &Party<'_>, role: Role) -> Re
     Err(match failure {
         ConnectError::Dial(error @ (DialError::Refused | DialError::Dropped | DialError::Unreachable(_))) => Problem::new(format!("the {path} is blocked: {error}"))
             .evidence(crash_lines(to).await)
-            .remedy(format!("Allow TCP {} from {source} to {destination}, in their firewalls and any between them.", url.port)),
+            .remedy(format!("Allow TCP {} from {source} to {destination}, in their firewalls and any between them.{}", url.port, firewall::hint(run, to.host).await)),
         ConnectError::Dial(error) => Problem::new(error).at(source).remedy("Check its sshd."),
         ConnectError::Conversation(cause) => Problem::new(format!("the {path} is open, but the conversation fails: {cause}"))
             .evidence(rejections(to).await)

@@ -128,6 +128,7 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
         );
     }
     if differences.is_empty() {
+        target.host.let_in(&unit, &config.conf_dir, &config.paths_read()).await?;
         return Ok(unit);
     }
     Err(Problem::new(format!(

@@ -8,5 +8,6 @@ folder=$1 data=$2 user=$3
 chmod 700 "$data"
 chown -R --reference="$data" "$folder/data/member"
 mv -T "$folder/data/member" "$data/member"
+label_data "$data"
 sync "$data"
 rmdir "$folder/data" "$folder"

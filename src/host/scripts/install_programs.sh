@@ -25,6 +25,7 @@ for name in etcdutl etcdctl etcd; do
   chmod 755 "$file"
   sync "$file"
   mv "$file" "$folder/$name"
+  label_file "$folder/$name"
 done
 sync "$folder"
 is_program "$folder/etcd" || fail "$folder/etcd is in the way, and is not a program"

@@ -8,3 +8,4 @@ case $1 in
     ;;
   *) emit journal "$(journalctl --quiet --no-pager --output cat --lines 400 --unit "$1" --since "@$2")" ;;
 esac
+emit denials "$(recent_denials "$2")"

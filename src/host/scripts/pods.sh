@@ -82,6 +82,7 @@ start_pod() {
     [ ! -e "$1" ] || keep_old_manifest "$1"
     mkdir -p "${1%/*}"
     mv -f "$(waiting_place "$1")" "$1"
+    label_file "$1"
     sync "${1%/*}"
     rmdir "$(dirname "$(waiting_place "$1")")" 2>/dev/null || true
   fi

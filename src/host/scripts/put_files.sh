@@ -31,8 +31,10 @@ stage() {
 }
 
 commit() { mv -f "$4" "$path"; }
+label() { label_file "$path"; }
 settle() { sync "$(dirname "$path")"; }
 
 each_file stage "$@"
 each_file commit "$@"
+each_file label "$@"
 each_file settle "$@"

@@ -9,6 +9,7 @@ for name; do
     [ "$(cksum <"$backups$name")" = "$(cksum 2>/dev/null <"$path")" ] || copy_whole "$backups$name" "$path"
     chown --reference="$backups$name" "$path"
     chmod --reference="$backups$name" "$path"
+    label_file "$path"
   elif [ -e "$backups$name.absent" ]; then
     rm -f "$path"
   fi

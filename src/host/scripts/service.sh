@@ -48,6 +48,7 @@ while [ $# -gt 0 ]; do
       mkdir -p "$2"
       chown "$3:" "$2"
       chmod 700 "$2"
+      label_data "$2"
       shift 2
       ;;
   esac

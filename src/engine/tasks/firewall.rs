@@ -1,0 +1,44 @@
+//! Opens a member's two ports, and says which firewall is in the way when a port is blocked.
+
+use std::collections::BTreeSet;
+
+use crate::address::Address;
+use crate::engine::Run;
+use crate::engine::target::Target;
+use crate::host::Host;
+use crate::plan::Job;
+use crate::problem::Result;
+
+pub async fn open_ports(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let mut changed = false;
+    for job in [target.job].into_iter().chain(run.inputs.plan.conversion_opened_in(target.job)) {
+        let Some(opening) = run.inputs.plan.opening_for(job) else { continue };
+        let Some(host) = run.inputs.sighting.hosts.get(&opening.host) else { continue };
+        let listener = &job.config().peer.local_url.address;
+        changed |= host.open_ports(opening.kind, opening.ports, listener, &peers(run, job)).await?;
+    }
+    Ok(changed)
+}
+
+/// The other members, present and planned.
+fn peers(run: &Run<'_>, job: &Job) -> BTreeSet<Address> {
+    let present = run.inputs.cluster.seats.iter().filter_map(|seat| seat.member.routable_peer_url());
+    let set_up = run.inputs.plan.all_jobs().filter(|job| job.join().is_some() || matches!(job, Job::Convert(_)));
+    let all = present.chain(set_up.map(|job| job.config().peer.url.clone())).map(|url| url.address);
+    all.filter(|address| *address != job.config().peer.url.address).collect()
+}
+
+/// A sentence to end a remedy with, if a firewall that scaleup knows is active on the host that can't be reached.
+pub async fn hint(run: &Run<'_>, host: &Host) -> String {
+    let (Ok(Some(firewall)), name) = (host.active_firewall().await, &host.name) else { return String::new() };
+    let is_set_up = run
+        .targets
+        .iter()
+        .any(|target| target.host_name() == name && (target.join().is_some() || target.conversion().is_some()));
+    let advice = match (is_set_up, run.inputs.wish.host(name).is_some_and(|wish| wish.manages_firewall)) {
+        (true, false) => "set etcd_manage_firewall=true to have scaleup open the two ports there",
+        (true, true) => "look there for a rule that outranks those that etcd_manage_firewall adds",
+        (false, _) => "etcd_manage_firewall leaves a member's rules as they are",
+    };
+    format!(" {firewall} is active on {name}: {advice}.")
+}

@@ -1,0 +1,183 @@
+//! Clusters that check who is calling: etcd's own users, and the names allowed in certificates.
+
+use crate::support::*;
+
+/// It would lose its first and last character as a number.
+const PASSWORD: &str = "0918273645.";
+const NO_WAY_IN: &str = "nothing that it takes for the root role";
+
+fn turn_authentication_on(lab: &Lab, endpoint: &str) {
+    for step in [&format!("user add root:{PASSWORD}"), "user grant-role root root", "put precious yes", "auth enable"] {
+        lab.etcdctl_near("h1", endpoint, step).exits(0);
+    }
+}
+
+/// Gives Debian members another name in their certificates, and more settings.
+fn reconfigure(lab: &Lab, hosts: &str, name: &str, settings: &str) {
+    for host in hosts.split(' ') {
+        lab.place_certificates(host, &format!("IP:{},DNS:{name}", ip(host)));
+    }
+    lab.stop_etcd(hosts);
+    lab.on_each(hosts, &format!("echo '{settings}' >>/etc/default/etcd; systemctl start --no-block etcd"));
+    hosts.split(' ').for_each(|host| lab.await_serving(host, &Lab::endpoint(host)));
+}
+
+/// Exactly these hosts vote, and a client can log in to each.
+#[track_caller]
+fn assert_logins_work(lab: &Lab, scheme: &str, hosts: &str) {
+    for host in hosts.split(' ') {
+        let endpoint = format!("{scheme}://{}:2379", ip(host));
+        lab.etcdctl_near(host, &endpoint, &format!("--user root:{PASSWORD} get precious")).exits(0).says("yes");
+        let members = lab.members_at(host, &endpoint);
+        let mut urls: Vec<&str> = members.iter().map(|line| line.split_once(' ').unwrap().1).collect();
+        urls.sort();
+        assert_eq!(urls, hosts.split(' ').map(|host| format!("{scheme}://{}:2380", ip(host))).collect::<Vec<_>>());
+    }
+}
+
+/// On 3.4 a follower forwards a promotion without saying who asked, so only the leader will do.
+#[test]
+fn a_certificate_with_roots_name_gets_in() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2", Deb, V3_4, "");
+    reconfigure(&lab, "h1 h2", "peers.example.com", "ETCD_PEER_CERT_ALLOWED_HOSTNAME=peers.example.com");
+    lab.make_leader("h2");
+    // The members' own certificates may read everything, which is not enough.
+    for step in
+        ["user add lab:x", "role add all", "role grant-permission all read '' --prefix", "user grant-role lab all"]
+    {
+        lab.etcdctl("h1", step).exits(0);
+    }
+    turn_authentication_on(&lab, &Lab::endpoint("h1"));
+    lab.inventory("h1, h2", "h3");
+
+    lab.on("h2", "mv /etc/etcd/ca/ca.key /root");
+    lab.assert_refused("h1 h2", "").says(NO_WAY_IN).says("etcd_root_password");
+    lab.scaleup("status").exits(0).says(NO_WAY_IN);
+    lab.issue("ca", "pki/root", "", "clientAuth", "-subj /CN=root");
+    lab.scaleup("snapshot a.db -e 'etcd_root_cert_file=pki/root.crt etcd_root_key_file=pki/root.key'").exits(0);
+    lab.on("h2", "mv /root/ca.key /etc/etcd/ca");
+
+    lab.assert_refused("h1 h2", "-e etcd_root_password=mistaken").says("not root's password").never_says("mistaken");
+    lab.scaleup("--yes").exits(0);
+    assert_logins_work(&lab, "https", "h1 h2 h3");
+    lab.scaleup("client-cert billing --dest-dir issued").exits(0).says("has the rights of the user billing");
+
+    lab.add_group("old_etcd", "h2");
+    lab.scaleup("--yes").exits(0);
+    assert_logins_work(&lab, "https", "h1 h3");
+
+    lab.rebuild("h3");
+    lab.scaleup("recover --yes").exits(0).never_says("can't be tested");
+    assert_logins_work(&lab, "https", "h1 h3");
+
+    // With no CA key left, a member's own certificate does, once its user has the role.
+    lab.etcdctl("h1", &format!("--user root:{PASSWORD} user grant-role lab root")).exits(0);
+    lab.on("h1", "rm /etc/etcd/ca/ca.key");
+    lab.add_group("old_etcd", "h3");
+    lab.scaleup("--yes").exits(0);
+    assert_logins_work(&lab, "https", "h1");
+}
+
+/// From a package's own instance, in plain text on localhost.
+fn a_password_converts_grows_and_restores(lab: &Lab, kind: Kind, version: &str, scheme: &str) {
+    lab.seed_out_of_the_box("h1", kind, version);
+    turn_authentication_on(lab, PLAIN_LOCALHOST);
+    lab.inventory("h1", "h2");
+    lab.add_group("all:vars", &format!("etcd_tls={}", scheme == "https"));
+
+    let state = || (lab.processes("h1"), lab.disks("h1 h2"));
+    let before = state();
+    lab.scaleup("--yes").exits(3).says(NO_WAY_IN);
+    lab.scaleup("snapshot etcd.db").exits(3).says(NO_WAY_IN);
+    lab.scaleup("--yes -e etcd_root_password=918273645.0").exits(3).says("not root's password");
+    lab.add_group("all:vars", &format!("etcd_root_password={PASSWORD}"));
+    lab.scaleup("--dry-run --diff -vvv --output json").exits(0).never_says("918273645");
+    assert_eq!(state(), before);
+
+    lab.scaleup("--yes -vvv").exits(0).never_says("918273645");
+    if scheme == "https" {
+        lab.scaleup("client-cert root --dest-dir pki").exits(0);
+        lab.sh("cd pki; mv root.crt app.crt; mv root.key app.key").exits(0);
+    }
+    assert_logins_work(lab, scheme, "h1 h2");
+
+    // After a restore, newcomers learn of authentication from a snapshot.
+    lab.scaleup("snapshot etcd.db").exits(0);
+    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("so that it accepts logins");
+    assert_logins_work(lab, scheme, "h1 h2");
+}
+
+#[test]
+fn a_password_gets_in_on_3_5_with_quorum_and_after_its_loss() {
+    let lab = Lab::boot("h1 h2");
+    a_password_converts_grows_and_restores(&lab, Deb, V3_5, "http");
+    lab.scaleup("status").exits(0).never_says("authentication");
+    lab.scaleup("--yes --replace h2").exits(0);
+    assert_logins_work(&lab, "http", "h1 h2");
+
+    lab.rebuild("h2");
+    eventually("h1 has no leader", || {
+        lab.etcdctl_near("h1", PLAIN_LOCALHOST, "endpoint status").stdout.contains("no leader")
+    });
+    lab.scaleup("snapshot stale.db").exits(0);
+    lab.sh("etcdutl snapshot status stale.db").exits(0);
+    lab.scaleup("recover --yes -e etcd_root_password=").exits(3).says(NO_WAY_IN);
+    lab.scaleup("recover --yes").exits(0).says("can't be tested without quorum");
+    assert_logins_work(&lab, "http", "h1 h2");
+}
+
+#[test]
+fn a_password_gets_in_on_3_3() {
+    needs_etcd!(V3_3);
+    a_password_converts_grows_and_restores(&Lab::boot("h1:rpm h2:rpm"), Rpm, V3_3, "http");
+}
+
+/// There a certificate's name outranks a token, so the newcomer takes no password.
+#[test]
+fn a_password_gets_in_on_3_2_until_there_are_certificates() {
+    needs_etcd!(V3_2);
+    a_password_converts_grows_and_restores(&Lab::boot("h1:rpm h2:rpm"), Rpm, V3_2, "https");
+}
+
+#[test]
+fn a_newcomer_gets_the_jwt_keys_and_the_allowed_names() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.install("h2", Podman, V3_5);
+    lab.sh("openssl genrsa -out jwt.key 2048; openssl rsa -in jwt.key -pubout -out jwt.pub").exits(0);
+    lab.put("h1", "/opt/tokens/jwt.key", &lab.read("jwt.key"));
+    lab.put("h1", "/etc/etcd/jwt.pub", &lab.read("jwt.pub"));
+    lab.issue("ca", "pki/app", "DNS:clients.example.com", "clientAuth", "");
+    // Its tokens expire between one step and the next, and a certificate's name is no user.
+    let settings = "ETCD_AUTH_TOKEN=jwt,pub-key=/etc/etcd/jwt.pub,priv-key=/opt/tokens/jwt.key,sign-method=RS256,ttl=4s\n\
+                    ETCD_CLIENT_CERT_AUTH=false\nETCD_PEER_CERT_ALLOWED_CN=lab,other\n\
+                    ETCD_CLIENT_CERT_ALLOWED_HOSTNAME=clients.example.com";
+    reconfigure(&lab, "h1", "h1", settings);
+    turn_authentication_on(&lab, &Lab::endpoint("h1"));
+    lab.inventory("h1", &format!("h2 etcd_runtime=podman etcd_image={}", image(V3_5)));
+    lab.assert_refused("h1", "").says(NO_WAY_IN);
+    lab.add_group("all:vars", &format!("etcd_root_password={PASSWORD}"));
+
+    for stem in ["server", "peer"] {
+        lab.issue("ca", &format!("given/h2/{stem}"), "IP:10.77.0.12", "serverAuth,clientAuth", "-subj /CN=h2");
+    }
+    lab.on("h1", "mv /opt/tokens /opt/away");
+    lab.assert_refused("h1", "-e etcd_certs_dir=given")
+        .says("lacks the common name lab or other")
+        .says("its auth-token names /opt/tokens/jwt.key");
+    lab.on("h1", "mv /opt/away /opt/tokens");
+
+    lab.insert_task("join.yml", "Promote it to voter", "- command: sleep 5");
+    let key_line = lab.read("jwt.key").lines().nth(2).unwrap().to_owned();
+    lab.scaleup("--yes --diff --playbooks playbooks").exits(0).never_says(&key_line).never_says("accepts logins");
+
+    lab.sh("rm pki/app.*").exits(0);
+    lab.scaleup("client-cert app --dest-dir pki").exits(0);
+    assert_logins_work(&lab, "https", "h1 h2");
+    assert_eq!(lab.on("h2", "cat /etc/etcd/jwt-priv-key.pem"), lab.read("jwt.key").trim());
+    assert_eq!(lab.on("h2", "stat -c %a /etc/etcd/jwt-priv-key.pem /etc/etcd/jwt.pub"), "600\n600");
+    lab.sh("ssh h2 cat /etc/etcd/peer.crt | openssl x509 -noout -subject").says("lab");
+    lab.issue("ca", "pki/app", "DNS:clients.example.com", "clientAuth", "-subj /CN=root");
+    lab.etcdctl("h2", "get precious").exits(1).says("user name is empty");
+}

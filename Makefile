@@ -8,7 +8,7 @@ SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/lab/*.sh tests/lab/
 
 CARGO_TEST := cargo test --locked --no-fail-fast --config 'target."cfg(unix)".runner="tests/as-root.sh"'
 
-.PHONY: demo test soak planner lab lint build tools
+.PHONY: demo test soak planner bench lab lint build tools
 
 demo: build
 	$(AS_ROOT) tests/lab/demo.sh
@@ -27,6 +27,11 @@ planner: tools
 	cargo test --locked --config profile.test.package.scaleup.opt-level=2 --config profile.test.package.scaleup.debug=false \
 		--config profile.test.package.scaleup.debug-assertions=false --config profile.test.package.scaleup.overflow-checks=true \
 		--bin scaleup -- --ignored --nocapture
+
+bench: tools
+	cargo build --locked --config profile.dev.package.scaleup.opt-level=2 --config profile.dev.package.scaleup.debug=false \
+		--config profile.dev.package.scaleup.debug-assertions=false
+	tests/bench.sh target/debug/scaleup
 
 lab: tools
 	$(AS_ROOT) tests/lab/build.sh

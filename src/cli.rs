@@ -39,12 +39,21 @@ pub struct Cli {
 /// Declared on each subcommand too, because clap lets a global list after it replace the one before.
 #[derive(Args, Clone, Default)]
 pub struct Sources {
-    /// An Ansible inventory, INI or YAML; may be repeated
-    #[arg(short, long, value_name = "FILE")]
+    /// An Ansible inventory: a file, a folder, a program, or hosts between commas; may be repeated
+    #[arg(short, long, value_name = "SOURCE")]
     pub inventory: Vec<PathBuf>,
     /// Override variables: NAME=VALUE, a YAML map, or @FILE
     #[arg(short, long, value_name = "VARS")]
     pub extra_vars: Vec<String>,
+    /// A file with the vault's password, or a program that prints it; may be repeated
+    #[arg(long, alias = "vault-pass-file", value_name = "FILE")]
+    pub vault_password_file: Vec<PathBuf>,
+    /// Ask for the vault's password
+    #[arg(short = 'J', long, alias = "ask-vault-password")]
+    pub ask_vault_pass: bool,
+    /// Change only the hosts that match this Ansible pattern. All are still looked at
+    #[arg(short, long, value_name = "PATTERN")]
+    pub limit: Option<String>,
 }
 
 /// For the main job and `recover`.
@@ -178,6 +187,9 @@ pub fn parse() -> Cli {
     {
         cli.sources.inventory.append(&mut sources.inventory);
         cli.sources.extra_vars.append(&mut sources.extra_vars);
+        cli.sources.vault_password_file.append(&mut sources.vault_password_file);
+        cli.sources.ask_vault_pass |= sources.ask_vault_pass;
+        cli.sources.limit = sources.limit.take().or(cli.sources.limit);
     }
     if let Some(Command::Recover { changes, .. }) = &mut cli.command {
         cli.changes.replace.append(&mut changes.replace);

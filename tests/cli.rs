@@ -1,30 +1,61 @@
 //! The command line, as far as it goes without connecting to anything.
 #![allow(clippy::unwrap_used)]
 
+#[path = "cli/ansible.rs"]
+mod ansible;
+#[path = "cli/generated.rs"]
+mod generated;
 #[path = "cli/limits.rs"]
 mod limits;
+#[path = "cli/sources.rs"]
+mod sources;
+#[path = "cli/vault.rs"]
+mod vault;
 
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-struct Desk(tempfile::TempDir);
+/// A working folder, which is the home folder too, and the only environment variables that are set.
+struct Desk(tempfile::TempDir, Vec<(&'static str, String)>);
 
 impl Desk {
     fn with(files: &[(&str, &str)]) -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
-        for (name, content) in files {
-            let path = desk.0.path().join(name);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, content).unwrap();
-        }
+        let desk = Self(tempfile::tempdir().unwrap(), Vec::new());
+        // Hides this machine's /etc/ansible.
+        desk.write(".ansible.cfg", "");
+        files.iter().for_each(|(name, content)| desk.write(name, content));
         desk
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
+    /// Through another process: a file that this one has open for writing while another test forks can't be run.
+    fn write_program(&self, name: &str, content: &str) {
+        self.write(".program", content);
+        assert!(self.command("install").args(["-D", ".program", name]).status().unwrap().success());
+    }
+
+    fn exporting(mut self, name: &'static str, value: &str) -> Self {
+        self.1.push((name, value.to_owned()));
+        self
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command.env("HOME", self.0.path()).env("LC_ALL", "C.UTF-8").envs(self.1.iter().cloned());
+        command
     }
 
     /// The exit status, stdout and stderr.
     fn run(&self, arguments: &str) -> (i32, String, String) {
-        let mut scaleup = Command::new(env!("CARGO_BIN_EXE_scaleup"));
-        let output = scaleup.args(shlex::split(arguments).unwrap()).current_dir(self.0.path()).output().unwrap();
+        let output =
+            self.command(env!("CARGO_BIN_EXE_scaleup")).args(shlex::split(arguments).unwrap()).output().unwrap();
         (
             output.status.code().unwrap(),
             String::from_utf8(output.stdout).unwrap(),
@@ -105,7 +136,9 @@ fn inventory_mistakes_name_the_file_the_line_and_the_cause() {
     desk.rejects("-i empty", &["lists no etcd host"]);
     desk.rejects("-i absent", &["absent: can't be read"]);
     desk.rejects("-i empty -e novalue", &["--extra-vars: expected NAME=VALUE"]);
-    desk.rejects("status", &["no inventory was given"]);
+    if !std::path::Path::new("/etc/ansible/hosts").exists() {
+        desk.rejects("status", &["no inventory was given"]);
+    }
     desk.rejects("-i empty --exit-code", &["only with --dry-run"]);
     desk.rejects("-i empty client-cert ../x --dest-dir d", &["can't name a certificate"]);
 }
@@ -161,11 +194,18 @@ fn completions_know_the_commands() {
 #[test]
 fn slips_in_repair_and_recovery_are_caught_before_any_connection() {
     let desk = Desk::with(&[("hosts", UNDIALLABLE), ("empty.db", ""), ("folder/file", "")]);
+    desk.write("more", UNDIALLABLE.replacen('a', "b", 1));
     let database = [&[0; 16][..], &0xED0C_DAED_u32.to_le_bytes(), &[0; 4076]].concat();
     std::fs::write(desk.0.path().join("copy.db"), database).unwrap();
     for (arguments, complaint) in [
         ("--replace a.exmaple.com", "Did you mean `a.example.com`?"),
         ("--replace b recover", "--replace names b"),
+        ("--limit a.exmaple.com", "--limit: `a.exmaple.com` matches no host or group\n  Did you mean `a.example.com`?"),
+        ("--limit '!a.example.com'", "matches none of the etcd hosts"),
+        ("--limit ''", "the pattern is empty"),
+        ("-i more --limit a.* recover", "`recover` stops every old member, so it can't leave out b.example.com"),
+        ("-i more --limit a.* --prune", "--prune removes members that are in no inventory"),
+        ("-i more -l a.* --replace b.example.com", "leaves out b.example.com, which --replace names"),
         ("--prune status", "don't go with this command"),
         ("--ca-bundle x", "only with --new-ca"),
         ("--new-ca --ca-bundle hosts", "hosts: already exists, and is not a CA bundle"),

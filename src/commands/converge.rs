@@ -27,6 +27,10 @@ pub(super) async fn run(
     let wish = wish
         .with_orders(Orders { replace, prune: changes.prune, new_ca: changes.new_ca, ..orders })
         .map_err(Stop::bad_input)?;
+    let wish = match &sources.limit {
+        Some(pattern) => wish.limited_to(pattern, &inventory).map_err(|problem| Stop::new(Exit::BadInput, problem))?,
+        None => wish,
+    };
     let playbooks =
         Playbooks::load(options.playbooks.as_deref(), options.templates.as_deref()).map_err(Stop::bad_input)?;
     report.warnings(&playbooks.warnings);

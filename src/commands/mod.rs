@@ -3,6 +3,7 @@
 mod client_cert;
 mod converge;
 mod init;
+mod inventory;
 mod local_file;
 mod passwords;
 mod session;
@@ -17,7 +18,7 @@ use clap::CommandFactory;
 
 use crate::cli::{Changes, Cli, Command, Sources};
 use crate::engine::Interruption;
-use crate::inventory::{self, Inventory};
+use crate::inventory::Inventory;
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::report::{Report, print};
@@ -111,7 +112,7 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         Some(Command::ClientCert { name, dest_dir, .. }) => {
             client_cert::run(sources, options, name, dest_dir, report).await
         }
-        Some(Command::Inventory { host, .. }) => list_inventory(sources, host.as_deref()),
+        Some(Command::Inventory { host, .. }) => inventory::run(sources, host.as_deref()),
         Some(Command::Init { dir, .. }) => init::run(dir, options, report),
         Some(Command::Completions { shell, .. }) => {
             let mut script = Vec::new();
@@ -122,31 +123,11 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
     }
 }
 
-fn load_inventory(sources: &Sources) -> Result<Arc<Inventory>, Stop> {
-    inventory::load(&sources.inventory, &sources.extra_vars).map_err(Stop::bad_input)
-}
-
 fn load_wish(sources: &Sources, report: &Report) -> Result<(Arc<Inventory>, Wish), Stop> {
-    let inventory = load_inventory(sources)?;
+    let inventory = inventory::load(sources, report)?;
     let wish = spec::read(&inventory).map_err(Stop::bad_input)?;
     report.warnings(&wish.warnings);
     Ok((inventory, wish))
-}
-
-fn list_inventory(sources: &Sources, host: Option<&str>) -> Result<Exit, Stop> {
-    let inventory = load_inventory(sources)?;
-    let unknown = |host| {
-        Stop::new(
-            Exit::BadInput,
-            Problem::new(format!("{host} is not in the inventory")).remedy("--list shows its hosts."),
-        )
-    };
-    let listing = match host {
-        Some(host) => inventory.host_json(host).ok_or_else(|| unknown(host))?.into(),
-        None => inventory.list_json(),
-    };
-    print(&format!("{listing:#}"));
-    Ok(Exit::Done)
 }
 
 /// The status of a dry run.

@@ -142,6 +142,10 @@ impl<'a> Session<'a> {
     }
 
     fn end(&self, ending: Ending, exit: Exit) -> Exit {
+        let ending = match ending {
+            Ending::Unchanged if !self.wish.orders.spared.is_empty() => Ending::UnchangedWithinLimit,
+            other => other,
+        };
         self.setting.report.ending(ending, exit as u8);
         exit
     }

@@ -8,6 +8,8 @@ use crate::report::Report;
 
 /// Ends when the command must be dropped where it stands.
 pub(super) async fn watch(interruption: &Interruption, report: &Report) -> Stop {
+    // Lets the command read its input first. That blocks, on a prompt or a program, and would not hear a caught signal.
+    tokio::task::yield_now().await;
     let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
     else {
         return std::future::pending().await;

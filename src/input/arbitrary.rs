@@ -25,7 +25,7 @@ pub fn awkward() -> impl Strategy<Value = String> + Clone {
         "--x", "=", "*", "~", "!", "&", "|", "[", "]", "{a,b}", ": ", ",", "a", "no", "1", "é", "\u{a0}", "\u{ffff}",
     ];
     let piece = prop_oneof![9 => select(PIECES).prop_map(str::to_owned), 1 => any::<char>().prop_map(String::from)];
-    vec(piece, 0..7).prop_map(|pieces| pieces.concat().replace('\0', ""))
+    vec(piece, 0..7).prop_map(|pieces| pieces.concat().replace(['\0', char::REPLACEMENT_CHARACTER], ""))
 }
 
 /// A variable's value, with no Jinja in it.

@@ -1,13 +1,14 @@
 //! Jinja, set up as Ansible sets it up.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
+use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Captured, Environment, Error, ErrorKind, Template, UndefinedBehavior, Value};
 
-use super::{budget, shape, text_size};
+use super::{budget, dialect, filters, secrets, shape, text_size};
 use crate::problem::Problem;
-use crate::wording::shell_word;
 
 /// For one template, without the variables that it draws in.
 const FUEL: usize = budget::MAX_STEPS / 2;
@@ -18,7 +19,16 @@ const COMPILE_COST: usize = 30;
 /// A template that fails doesn't tell what it had used.
 const FAILURE_COST: usize = 10_000;
 
+/// Starts each error that comes from opening a vault, and so holds nothing from inside one.
+pub const LOCKED: &str = "can't decrypt";
+pub const UNLOCK: &str = "Give the vault's password with --vault-password-file FILE or --ask-vault-pass.";
+
 static SHARED: LazyLock<Environment<'static>> = LazyLock::new(environment);
+
+thread_local! {
+    /// Why a variable failed that the expansion in hand has drawn in.
+    static FAULT: Cell<Option<String>> = const { Cell::new(None) };
+}
 
 pub fn environment() -> Environment<'static> {
     let mut env = Environment::new();
@@ -34,22 +44,14 @@ pub fn environment() -> Environment<'static> {
         if method == "format" {
             budget::spend(padding(value.as_str().unwrap_or_default()) / 64)?;
         }
+        if let ("index", [wanted], ValueKind::Seq) = (method, arguments, value.kind()) {
+            budget::spend_on(value)?;
+            let place = value.try_iter()?.position(|item| item == *wanted);
+            return place.map(Value::from).ok_or_else(|| error("index() is given what is not in the list"));
+        }
         minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
     });
-    // The built-in `bool` takes "no" for true.
-    env.add_filter("bool", |value: Value| {
-        budget::spend_on(&value).map(|()| super::Value::from_jinja(&value).as_bool().unwrap_or(false))
-    });
-    env.add_filter("quote", |value: Value| {
-        budget::spend_on(&value)?;
-        shell_word(&value.to_string()).ok_or_else(|| error("can't quote a NUL"))
-    });
-    env.add_filter("dirname", |path: &str| path.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned());
-    env.add_filter("basename", |path: &str| path.rsplit_once('/').map_or(path, |(_, name)| name).to_owned());
-    env.add_function("lookup", |kind: &str, name: &str| match kind {
-        "env" => Ok(std::env::var(name).unwrap_or_default()),
-        _ => Err(error(format!("lookup('{kind}') is not supported, only lookup('env')"))),
-    });
+    filters::add_to(&mut env);
     env
 }
 
@@ -79,7 +81,31 @@ pub fn evaluate(expression: &str, scope: &Value) -> Result<Value, Error> {
 
 /// Gives a result that is known to be small enough to print or to convert.
 pub fn whole(expansion: impl FnOnce() -> Result<Value, Error>) -> Result<Value, Error> {
-    budget::within(|| expansion().and_then(|value| budget::spend_on(&value).map(|()| value)))
+    guarded(|| expansion().and_then(|value| budget::spend_on(&value).map(|()| value)))
+}
+
+/// Runs an expansion within its budget, and withholds an error that could quote decrypted text.
+pub fn guarded<T>(expansion: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    FAULT.set(None);
+    let (result, is_secret) = secrets::watch(|| budget::within(expansion));
+    let result = result.and_then(|value| FAULT.take().map_or(Ok(value), |cause| Err(error(cause))));
+    result.map_err(|fault| {
+        let root = innermost(&fault);
+        if !is_secret || root.kind() == ErrorKind::OutOfFuel || is_locked(root) {
+            return fault;
+        }
+        error(format!("{}, in an expression that uses vaulted text and is therefore not quoted", root.kind()))
+    })
+}
+
+/// Stands for a variable that failed. A filter would take it for text, so it also fails the expansion as a whole.
+pub fn failed(fault: Error) -> Value {
+    FAULT.set(FAULT.take().or_else(|| Some(explain(innermost(&fault)).cause)));
+    fault.into()
+}
+
+fn is_locked(error: &Error) -> bool {
+    error.detail().is_some_and(|detail| detail.starts_with(LOCKED))
 }
 
 /// For a variable that another expansion draws in, which may need only a part of it.
@@ -87,7 +113,16 @@ pub fn expand_lazily(text: &str, scope: &Value) -> Result<Value, Error> {
     if !is_template(text) {
         return Ok(text.into());
     }
-    admit(text)?;
+    let text = dialect::with_plain_backslashes(text);
+    admit(&text)?;
+    let (result, is_secret) = secrets::watch(|| expand_admitted(&dialect::with_guarded_paths(&text), scope));
+    if let Some(derived) = result.as_ref().ok().and_then(Value::as_str).filter(|_| is_secret) {
+        secrets::draw(derived);
+    }
+    result
+}
+
+fn expand_admitted(text: &str, scope: &Value) -> Result<Value, Error> {
     let sole = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).filter(|inner| !inner.contains("{{"));
     match sole {
         Some(expression) if check_expression(expression).is_ok() => value_of(expression, scope),
@@ -103,7 +138,7 @@ fn value_of(expression: &str, scope: &Value) -> Result<Value, Error> {
 }
 
 pub fn render(template: &Template<'_, '_>, scope: &Value) -> Result<String, Error> {
-    budget::within(|| run(template, scope).map(Captured::into_output))
+    guarded(|| run(template, scope).map(Captured::into_output))
 }
 
 fn run<'source>(template: &Template<'_, 'source>, scope: &Value) -> Result<Captured<'source>, Error> {
@@ -123,6 +158,7 @@ pub fn admit(source: &str) -> Result<(), Error> {
 }
 
 pub fn check_template(text: &str) -> Result<(), Error> {
+    let text = &dialect::with_plain_backslashes(text);
     if is_template(text) { admit(text).and_then(|()| SHARED.template_from_str(text).map(drop)) } else { Ok(()) }
 }
 
@@ -140,7 +176,10 @@ pub fn innermost(mut error: &Error) -> &Error {
 }
 
 pub fn problem(error: Error) -> Problem {
-    let root = innermost(&error);
+    explain(innermost(&error))
+}
+
+fn explain(root: &Error) -> Problem {
     if root.kind() == ErrorKind::OutOfFuel {
         return Problem::new("this takes too many steps to expand, or its result is too large")
             .remedy("Look for a long loop, a large repetition, or variables that each use the next more than once.");
@@ -156,5 +195,5 @@ pub fn problem(error: Error) -> Problem {
         (kind, Some(detail), _) => format!("{kind}: {detail}"),
         (kind, None, _) => kind.to_string(),
     };
-    Problem::new(cause)
+    Problem { remedy: is_locked(root).then(|| UNLOCK.to_owned()), ..Problem::new(cause) }
 }

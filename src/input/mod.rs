@@ -3,41 +3,48 @@
 #[cfg(test)]
 pub mod arbitrary;
 pub mod budget;
+mod dialect;
+mod filters;
 pub mod jinja;
 mod mistakes;
+mod number;
 #[cfg(test)]
 mod properties;
+pub mod python;
+pub mod secrets;
 mod shape;
 mod value;
 pub mod yaml;
 
 use std::fmt;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use mistakes::Mistakes;
-pub use value::{Node, Value, text_size};
+pub use value::{Node, Value, text_size, usable};
 
 use crate::problem::{Problem, Result};
 
 /// Far above any real file, and keeps `/dev/zero` from filling the memory.
-const MAX_FILE_BYTES: u64 = 64 << 20;
+pub const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// Where something was written. Line 0 stands for the source as a whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub source: Arc<str>,
     pub line: usize,
+    /// The source was encrypted as a whole.
+    pub is_secret: bool,
 }
 
 impl Origin {
     pub fn new(source: &str) -> Self {
-        Self { source: source.into(), line: 0 }
+        Self { source: source.into(), line: 0, is_secret: false }
     }
 
     pub fn line(&self, line: usize) -> Self {
-        Self { source: self.source.clone(), line }
+        Self { line, ..self.clone() }
     }
 }
 
@@ -50,16 +57,31 @@ impl fmt::Display for Origin {
     }
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
+pub fn with_home(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.iter().chain(rest).collect(),
+        _ => path.into(),
+    }
+}
+
+pub fn unreadable(path: &Path, error: &std::io::Error) -> Problem {
+    Problem::new(format!("can't be read: {error}")).at(path.display()).remedy("Check the path and its permissions.")
+}
+
+/// Stops one byte past the limit.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| Problem::new(format!("can't be read: {error}")).remedy("Check the path and its permissions."))
-        .and_then(|_| decode(&bytes))
-        .map_err(|problem| problem.at(path.display()))
+        .map_err(|error| unreadable(path, &error))?;
+    Ok(bytes)
 }
 
-fn decode(bytes: &[u8]) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
+    decode(&read_bytes(path)?).map_err(|problem| problem.at(path.display()))
+}
+
+pub fn decode(bytes: &[u8]) -> Result<String> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Problem::new("is larger than 64 MiB").remedy("Check that this is the right file."));
     }

@@ -1,6 +1,15 @@
 //! Values that remember their line and their spelling, so that `3.10` stays `3.10`.
 
 use minijinja::value::ValueKind;
+use serde_json::json;
+
+use super::number;
+
+/// How Ansible writes `!vault` and `!unsafe` in JSON.
+pub(super) const VAULT_KEY: &str = "__ansible_vault";
+pub(super) const UNSAFE_KEY: &str = "__ansible_unsafe";
+
+type Expansion = Result<minijinja::Value, minijinja::Error>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -16,11 +25,14 @@ pub enum Value {
         value: bool,
         spelling: String,
     },
-    Number(String),
+    Number {
+        value: serde_json::Number,
+        spelling: String,
+    },
     List(Vec<Node>),
     Map(Vec<(String, Node)>),
-    /// A `!vault` value: harmless until something needs it.
-    Encrypted,
+    /// A `!vault` value, still encrypted: harmless until something needs it.
+    Encrypted(String),
     /// An `!unsafe` value that would otherwise be taken for Jinja.
     Verbatim(String),
 }
@@ -28,6 +40,15 @@ pub enum Value {
 /// What a text counts for in the limits: one value, and another for each 64 bytes.
 pub fn text_size(text: &str) -> usize {
     1 + text.len() / 64
+}
+
+/// Faults in a value that are found here before anything has changed. No argument or environment can hold a NUL.
+pub fn usable(text: &str) -> Result<&str, minijinja::Error> {
+    match text.chars().find(|c| ['\0', char::REPLACEMENT_CHARACTER].contains(c)) {
+        None => Ok(text),
+        Some('\0') => Err(super::jinja::error("a value can't hold a NUL character")),
+        Some(_) => Err(super::jinja::error("the value has bytes that are not UTF-8, so save its file as UTF-8")),
+    }
 }
 
 impl Value {
@@ -38,25 +59,26 @@ impl Value {
             "" | "~" | "null" | "Null" | "NULL" => Self::Null,
             "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => boolean(true),
             "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => boolean(false),
-            _ => Self::number_or_text(text),
+            _ => Self::number_or_text(number::in_yaml(text), text),
         }
     }
 
-    pub fn number_or_text(text: &str) -> Self {
-        let digits = text.strip_prefix('-').unwrap_or(text);
-        let numeric = digits.chars().all(|c| c.is_ascii_digit() || c == '.') && text.parse::<f64>().is_ok();
-        if numeric { Self::Number(text.to_owned()) } else { Self::Text(text.to_owned()) }
+    pub fn number_or_text(number: Option<serde_json::Number>, text: &str) -> Self {
+        number.map_or_else(|| Self::Text(text.to_owned()), |value| Self::Number { value, spelling: text.to_owned() })
     }
 
     /// A scalar as it was written.
     pub fn spelling(&self) -> Option<&str> {
         match self {
-            Self::Text(text) | Self::Number(text) | Self::Bool { spelling: text, .. } => Some(text),
+            Self::Text(text) | Self::Number { spelling: text, .. } | Self::Bool { spelling: text, .. } => Some(text),
             _ => None,
         }
     }
 
     pub fn as_bool(&self) -> Option<bool> {
+        if let Self::Bool { value, .. } = self {
+            return Some(*value);
+        }
         match self.spelling()?.to_lowercase().as_str() {
             "true" | "yes" | "on" | "1" | "y" | "t" => Some(true),
             "false" | "no" | "off" | "0" | "n" | "f" => Some(false),
@@ -71,53 +93,46 @@ impl Value {
             Self::Map(entries) => {
                 1 + entries.iter().map(|(key, node)| text_size(key) + node.value.size()).sum::<usize>()
             }
-            Self::Verbatim(text) => text_size(text),
+            Self::Verbatim(text) | Self::Encrypted(text) => text_size(text),
             _ => self.spelling().map_or(1, text_size),
         }
     }
 
+    /// As `ansible-inventory` prints it.
     pub fn to_json(&self) -> serde_json::Value {
         match self {
             Self::Null => serde_json::Value::Null,
-            Self::Encrypted => "!vault".into(),
-            Self::Text(text) | Self::Verbatim(text) => text.as_str().into(),
+            Self::Encrypted(text) => json!({ VAULT_KEY: text }),
+            Self::Verbatim(text) => json!({ UNSAFE_KEY: text }),
+            Self::Text(text) => text.as_str().into(),
             Self::Bool { value, .. } => (*value).into(),
-            Self::Number(text) => serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into()),
+            Self::Number { value, .. } => value.clone().into(),
             Self::List(items) => items.iter().map(|item| item.value.to_json()).collect(),
             Self::Map(entries) => entries.iter().map(|(key, node)| (key.clone(), node.value.to_json())).collect(),
         }
     }
 
-    /// Converts for Jinja, passing every string through `expand`.
-    pub fn to_jinja(
-        &self,
-        expand: &impl Fn(&str) -> Result<minijinja::Value, minijinja::Error>,
-    ) -> Result<minijinja::Value, minijinja::Error> {
+    /// Converts for Jinja, passing every string through `expand`, and every vaulted one through `decrypt`.
+    pub fn to_jinja(&self, expand: &impl Fn(&str) -> Expansion, decrypt: &impl Fn(&str) -> Expansion) -> Expansion {
+        let convert = |node: &Node| node.value.to_jinja(expand, decrypt);
         Ok(match self {
             Self::Null => ().into(),
-            Self::Encrypted => return Err(super::jinja::error("vault values are not supported")),
-            // No argument or environment can hold one, and here it is found before anything has changed.
-            Self::Text(text) | Self::Verbatim(text) if text.contains('\0') => {
-                return Err(super::jinja::error("a value can't hold a NUL character"));
-            }
-            Self::Text(text) => expand(text)?,
-            Self::Verbatim(text) => text.as_str().into(),
+            Self::Encrypted(text) => decrypt(text)?,
+            Self::Text(text) => expand(usable(text)?)?,
+            Self::Verbatim(text) => usable(text)?.into(),
             Self::Bool { value, .. } => (*value).into(),
-            Self::Number(text) => match (text.parse::<i64>(), text.parse::<f64>()) {
-                (Ok(whole), _) if whole.to_string() == *text => whole.into(),
-                (_, Ok(fraction)) if fraction.to_string() == *text => fraction.into(),
-                _ => text.as_str().into(),
-            },
-            Self::List(items) => {
-                items.iter().map(|item| item.value.to_jinja(expand)).collect::<Result<Vec<_>, _>>()?.into()
+            // As a number, `3.10` or `0123` would come out as something else.
+            Self::Number { value, spelling }
+                if spelling.chars().all(|c| c.is_ascii_digit() || c == '.') && value.to_string() != *spelling =>
+            {
+                spelling.as_str().into()
             }
-            Self::Map(entries) => minijinja::Value::from_pairs(
-                entries.iter().map(|(key, node)| Ok((key.as_str(), node.value.to_jinja(expand)?))).collect::<Result<
-                    Vec<_>,
-                    minijinja::Error,
-                >>(
-                )?,
-            ),
+            Self::Number { value, .. } => value.as_i128().map_or_else(|| value.as_f64().into(), Into::into),
+            Self::List(items) => items.iter().map(convert).collect::<Result<Vec<_>, _>>()?.into(),
+            Self::Map(entries) => {
+                let pairs = entries.iter().map(|(key, node)| convert(node).map(|value| (key.as_str(), value)));
+                minijinja::Value::from_pairs(pairs.collect::<Result<Vec<_>, _>>()?)
+            }
         })
     }
 
@@ -128,7 +143,7 @@ impl Value {
         match value.kind() {
             ValueKind::Undefined | ValueKind::None => Self::Null,
             ValueKind::Bool => Self::Bool { value: value.is_true(), spelling: value.is_true().to_string() },
-            ValueKind::Number => Self::Number(value.to_string()),
+            ValueKind::Number => Self::number_or_text(value.to_string().parse().ok(), &value.to_string()),
             ValueKind::Seq | ValueKind::Iterable => Self::List(items().map(|item| node(&item)).collect()),
             ValueKind::Map => Self::Map(
                 items().map(|key| (key.to_string(), node(&value.get_item(&key).unwrap_or_default()))).collect(),

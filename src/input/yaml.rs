@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle, Tag};
 
+use super::value::{UNSAFE_KEY, VAULT_KEY};
 use super::{Node, Origin, Value, jinja};
 use crate::problem::{Problem, Result};
 
@@ -17,7 +18,9 @@ pub fn parse(text: &str, origin: &Origin) -> Result<Node> {
 
 /// For files that share one limit. `size` is what they have come to so far.
 pub fn parse_part(text: &str, origin: &Origin, size: &mut usize) -> Result<Node> {
-    let mut tree = Tree::new(size);
+    // Ansible tries JSON first, in which `1e3` is a number.
+    let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+    let mut tree = Tree { open: Vec::new(), anchors: HashMap::new(), size, root: None, is_json };
     for item in Parser::new_from_str(text) {
         let (event, span) = item.map_err(|error| {
             Problem::new(format!("not valid YAML: {}", error.info()))
@@ -30,37 +33,14 @@ pub fn parse_part(text: &str, origin: &Origin, size: &mut usize) -> Result<Node>
     Ok(tree.root.unwrap_or(Node { line: 1, value: Value::Null }))
 }
 
-/// A Python literal, which has `None` and no aliases. Nothing if it is not one; an error if it is past a limit.
-pub fn parse_literal(text: &str) -> Result<Option<Value>> {
-    let mut size = 0;
-    let mut tree = Tree::new(&mut size);
-    for item in Parser::new_from_str(text) {
-        let Some((event, _)) = item.ok().filter(|(event, _)| !matches!(event, Event::Alias { .. })) else {
-            return Ok(None);
-        };
-        let taken = match event {
-            Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if value == "None" => {
-                grow(tree.size, 1).and_then(|()| tree.add(Node { line: 1, value: Value::Null }, 0))
-            }
-            event => tree.take(event, 1),
-        };
-        match taken {
-            Ok(()) => {}
-            Err(Fault::Malformed(_)) => return Ok(None),
-            Err(fault) => return Err(fault.explain()),
-        }
-    }
-    Ok(tree.root.map(|root| root.value))
-}
-
-enum Fault {
+pub(super) enum Fault {
     Malformed(&'static str),
     TooDeep,
     TooLarge,
 }
 
 impl Fault {
-    fn explain(self) -> Problem {
+    pub(super) fn explain(self) -> Problem {
         match self {
             Self::Malformed(cause) => Problem::new(cause).remedy("Correct that line."),
             Self::TooDeep => Problem::new("nested more than 64 levels deep").remedy("Flatten it."),
@@ -83,20 +63,18 @@ struct Tree<'a> {
     anchors: HashMap<usize, Node>,
     size: &'a mut usize,
     root: Option<Node>,
+    is_json: bool,
 }
 
-impl<'a> Tree<'a> {
-    fn new(size: &'a mut usize) -> Self {
-        Self { open: Vec::new(), anchors: HashMap::new(), size, root: None }
-    }
-
+impl Tree<'_> {
     fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), Fault> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let value = match tag.as_deref() {
-                    Some(tag) if tag.suffix() == "vault" => Value::Encrypted,
+                    Some(tag) if tag.suffix() == "vault" => Value::Encrypted(value.into_owned()),
                     tag if self.is_unsafe(tag) && jinja::is_template(&value) => Value::Verbatim(value.into_owned()),
-                    None if matches!(style, ScalarStyle::Plain { .. }) => Value::from_plain_yaml(&value),
+                    Some(tag) if ["int", "float", "bool", "null"].contains(&tag.suffix()) => self.typed(&value),
+                    None if matches!(style, ScalarStyle::Plain { .. }) => self.typed(&value),
                     _ => Value::Text(value.into_owned()),
                 };
                 grow(self.size, value.size())?;
@@ -116,9 +94,17 @@ impl<'a> Tree<'a> {
                 let done = self.open.pop().ok_or(Fault::Malformed("unbalanced collection"))?;
                 let value =
                     if done.is_map { pair_up(done.items).map_err(Fault::Malformed)? } else { Value::List(done.items) };
+                let value = if self.is_json { untagged(value) } else { value };
                 self.add(Node { line: done.line, value }, done.anchor)
             }
             _ => Ok(()),
+        }
+    }
+
+    fn typed(&self, text: &str) -> Value {
+        match Value::from_plain_yaml(text) {
+            Value::Text(_) if self.is_json => Value::number_or_text(text.parse().ok(), text),
+            value => value,
         }
     }
 
@@ -150,7 +136,16 @@ impl<'a> Tree<'a> {
     }
 }
 
-fn grow(size: &mut usize, more: usize) -> Result<(), Fault> {
+fn untagged(value: Value) -> Value {
+    let Value::Map(entries) = &value else { return value };
+    match &entries[..] {
+        [(key, Node { value: Value::Text(text), .. })] if key == VAULT_KEY => Value::Encrypted(text.clone()),
+        [(key, Node { value: Value::Text(text), .. })] if key == UNSAFE_KEY => Value::Verbatim(text.clone()),
+        _ => value,
+    }
+}
+
+pub(super) fn grow(size: &mut usize, more: usize) -> Result<(), Fault> {
     *size += more;
     if *size > MAX_SIZE { Err(Fault::TooLarge) } else { Ok(()) }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::model::{ALL, Inventory, UNGROUPED, size_of};
+use super::model::{ALL, Inventory, size_of};
 use crate::problem::{Problem, Result};
 
 const MAX_GROUP_DEPTH: usize = 64;
@@ -16,30 +16,42 @@ const MAX_INHERITED_SIZE: usize = 10_000_000;
 type Depths<'a> = BTreeMap<&'a str, Option<usize>>;
 
 impl Inventory {
-    /// Each host's groups, weakest first: parents before children, then by priority, then by name.
-    pub(super) fn trace_ancestry(&self) -> Result<BTreeMap<String, Arc<[String]>>> {
+    /// Gives each host its groups, weakest first: parents before children, then by priority, then by name.
+    pub(super) fn trace_ancestry(&mut self) -> Result<()> {
+        let ancestry = self.ancestry()?;
+        self.hosts.values_mut().zip(ancestry).for_each(|(host, groups)| host.groups = groups);
+        Ok(())
+    }
+
+    fn ancestry(&self) -> Result<Vec<Arc<[String]>>> {
         let mut depths = Depths::new();
         self.group_names().try_for_each(|name| self.depth(name, 0, &mut depths).map(drop))?;
 
         let mut listed_in: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-        for (name, group) in &self.groups {
+        for (name, group) in self.groups.iter().filter(|(name, _)| *name != ALL) {
             group.hosts.iter().for_each(|host| listed_in.entry(host).or_default().push(name));
         }
+        let group_size = |name: &str, own| {
+            let files = self.vars_folders.iter().filter_map(|folder| folder.groups.get(name));
+            size_of(own) + files.map(|file| size_of(&file.variables)).sum::<usize>()
+        };
         let sizes: BTreeMap<&str, usize> =
-            self.groups.iter().map(|(name, group)| (name.as_str(), size_of(&group.variables))).collect();
+            self.groups.iter().map(|(name, group)| (name.as_str(), group_size(name, &group.variables))).collect();
         let extra_size = size_of(&self.extra_vars);
 
-        let (mut ancestry, mut traced, mut links, mut total) = (BTreeMap::new(), BTreeMap::new(), 0, 0);
+        let (mut ancestry, mut traced, mut links, mut total) = (Vec::new(), BTreeMap::new(), 0, 0);
         for (host, own) in &self.hosts {
             let direct = listed_in.remove(host.as_str()).unwrap_or_default();
             let (groups, size) = traced.entry(direct).or_insert_with_key(|direct| {
                 let mut names = self.with_ancestors(direct, &mut links);
-                names.sort_by_cached_key(|name| (depths.get(name).copied(), self.priority(name), *name));
+                names.sort_by_cached_key(|name| {
+                    (depths.get(name).copied().flatten().unwrap_or(0), self.priority(name), *name)
+                });
                 names.insert(0, ALL);
                 let size: usize = names.iter().map(|name| 1 + sizes.get(name).unwrap_or(&0)).sum();
                 (names.into_iter().map(str::to_owned).collect::<Arc<[String]>>(), size)
             });
-            total += *size + size_of(own) + extra_size;
+            total += *size + size_of(&own.variables) + extra_size;
             if links > MAX_LINKS {
                 return Err(Problem::new("the hosts reach their groups through more than 2,000,000 links")
                     .remedy("Pass an inventory with only the groups that scaleup needs."));
@@ -48,7 +60,7 @@ impl Inventory {
                 return Err(Problem::new("with what they inherit, the hosts have more than 10,000,000 values")
                     .remedy("Move large variables to a group with fewer hosts."));
             }
-            ancestry.insert(host.clone(), groups.clone());
+            ancestry.push(groups.clone());
         }
         Ok(ancestry)
     }
@@ -85,12 +97,10 @@ impl Inventory {
                 pending.extend(self.parents(name).map(|(parent, _)| parent));
             }
         }
-        found.remove(UNGROUPED);
-        if found.is_empty() { vec![UNGROUPED] } else { found.into_iter().collect() }
+        found.into_iter().collect()
     }
 
     fn priority(&self, group: &str) -> i64 {
-        let variable = self.groups.get(group).and_then(|group| group.variables.get("ansible_group_priority"));
-        variable.and_then(|variable| variable.value.spelling()?.parse().ok()).unwrap_or(1)
+        self.groups.get(group).and_then(|group| group.priority).unwrap_or(1)
     }
 }

@@ -1,9 +1,10 @@
 //! The INI format.
 
-use std::collections::BTreeSet;
+use indexmap::IndexMap;
 
-use super::model::{ALL, Inventory, UNGROUPED, Variable, Variables};
-use crate::input::{Mistakes, Origin, Value, yaml};
+use super::model::{Inventory, UNGROUPED, Variable, Variables};
+use super::words::{self, Line};
+use crate::input::{Mistakes, Origin, Value, python};
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
@@ -18,13 +19,12 @@ enum Section {
 struct Reader<'a> {
     inventory: &'a mut Inventory,
     section: Section,
-    declared: BTreeSet<String>,
-    mentioned: Vec<(String, Origin)>,
+    /// Groups that have no section yet, with where they are named, and as whose child.
+    awaited: IndexMap<String, Vec<(Option<String>, Origin)>>,
 }
 
 pub fn read(inventory: &mut Inventory, text: &str, file: &Origin, mistakes: &mut Mistakes) {
-    let declared = inventory.group_names().chain([ALL, UNGROUPED]).map(str::to_owned).collect();
-    let mut reader = Reader { inventory, section: Section::Hosts(UNGROUPED.into()), declared, mentioned: Vec::new() };
+    let mut reader = Reader { inventory, section: Section::Hosts(UNGROUPED.into()), awaited: IndexMap::new() };
     for (index, line) in text.lines().enumerate() {
         let origin = file.line(index + 1);
         let read = reader.line(line.trim(), &origin);
@@ -37,7 +37,7 @@ pub fn read(inventory: &mut Inventory, text: &str, file: &Origin, mistakes: &mut
             return;
         }
     }
-    for (group, origin) in reader.mentioned.iter().filter(|(group, _)| !reader.declared.contains(group)) {
+    for (group, origin) in reader.awaited.iter().filter_map(|(group, mentions)| Some((group, &mentions.first()?.1))) {
         let problem = Problem::new(format!("there is no group named {group}")).at(origin);
         mistakes.note(problem.remedy(format!("Correct the name, or add a [{group}] section.")));
     }
@@ -55,22 +55,27 @@ impl Reader<'_> {
         }
         match &self.section {
             Section::Hosts(group) => {
-                let words = split_words(line)?;
+                let words = words::split(line, Line::Host)?;
                 let Some((pattern, assignments)) = words.split_first() else { return Ok(()) };
                 let variables = (assignments.iter())
-                    .map(|word| split_assignment(word).and_then(|(name, text)| variable(name, text, origin)))
+                    .map(|word| words::assignment(word).and_then(|(name, text)| variable(name, text, text, origin)))
                     .collect::<Result<Variables>>()?;
                 self.inventory.add_hosts(group, pattern, variables, origin)
             }
             Section::Vars(group) => {
-                let (name, text) = split_assignment(line)?;
-                self.inventory.add_variables(group, [variable(name, text.trim(), origin)?].into());
-                Ok(())
+                let (name, text) = words::assignment(line)?;
+                let comment = text.match_indices('#').find(|(at, _)| text[..*at].ends_with(char::is_whitespace));
+                let spelling = comment.map_or(text, |(at, _)| &text[..at]);
+                self.inventory.add_variables(group, [variable(name, text.trim(), spelling.trim(), origin)?].into())
             }
+            Section::Children(parent) if self.inventory.has_group(bare) => {
+                self.inventory.add_child(parent, bare, origin)
+            }
+            // As in Ansible, such a child takes its place among the others only when its section comes.
             Section::Children(parent) => {
-                self.inventory.add_child(parent, group_name(bare)?, origin)?;
-                self.mentioned.push((bare.to_owned(), origin.clone()));
-                Ok(())
+                let mentions = self.awaited.entry(group_name(bare)?.to_owned()).or_default();
+                mentions.push((Some(parent.clone()), origin.clone()));
+                self.inventory.grow(1)
             }
             Section::Skipped => Ok(()),
         }
@@ -91,12 +96,17 @@ impl Reader<'_> {
                 return Err(Problem::new(cause).remedy(choices(kind, &["vars", "children"])));
             }
         };
+        let is_new = !self.inventory.has_group(&group);
         self.inventory.add_group(&group)?;
         self.section = section;
         if kind == "vars" {
-            self.mentioned.push((group, origin.clone()));
-        } else {
-            self.declared.insert(group);
+            if is_new {
+                self.awaited.entry(group).or_default().push((None, origin.clone()));
+            }
+            return Ok(());
+        }
+        for (parent, origin) in self.awaited.swap_remove(&group).unwrap_or_default() {
+            parent.map(|parent| self.inventory.add_child(&parent, &group, &origin)).transpose()?;
         }
         Ok(())
     }
@@ -114,39 +124,13 @@ fn group_name(name: &str) -> Result<&str> {
     Ok(name)
 }
 
-pub(super) fn split_words(line: &str) -> Result<Vec<String>> {
-    shlex::split(line)
-        .ok_or_else(|| Problem::new("a quote is not closed").remedy("Close it, or quote the whole value."))
-}
-
-pub(super) fn split_assignment(text: &str) -> Result<(&str, &str)> {
-    text.split_once('=')
-        .map(|(name, value)| (name.trim(), value))
-        .filter(|(name, _)| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)))
-        // The text isn't repeated, as it may be half of a password.
-        .ok_or_else(|| Problem::new("expected NAME=VALUE").remedy("Put quotes around a value that has spaces."))
-}
-
-fn variable(name: &str, text: &str, origin: &Origin) -> Result<(String, Variable)> {
-    Ok((name.to_owned(), Variable { value: literal(text)?, origin: origin.clone() }))
-}
-
-/// Ansible reads a value as a Python literal if it is one, and otherwise as text.
-fn literal(text: &str) -> Result<Value> {
-    let before_comment = text.split_once(" #").map_or(text, |(value, _)| value.trim_end());
-    match before_comment {
-        "True" | "False" => {
-            return Ok(Value::Bool { value: before_comment == "True", spelling: before_comment.to_owned() });
-        }
-        "None" => return Ok(Value::Null),
-        _ => {}
-    }
-    if let number @ Value::Number(_) = Value::number_or_text(before_comment) {
-        return Ok(number);
-    }
-    // Python's strings, lists and dicts are near enough to YAML's flow style.
-    let looks_structured = text.starts_with(['"', '\'', '['])
-        || text.starts_with('{') && !text.starts_with("{{") && !text.starts_with("{%");
-    let parsed = if looks_structured { yaml::parse_literal(text)? } else { None };
-    Ok(parsed.unwrap_or_else(|| Value::Text(text.to_owned())))
+/// Ansible reads a value as a Python literal if it is one, and otherwise as text, with any comment after it.
+fn variable(name: &str, text: &str, spelling: &str, origin: &Origin) -> Result<(String, Variable)> {
+    let value = match python::parse(text)? {
+        Some(Value::Number { value, .. }) => Value::Number { value, spelling: spelling.to_owned() },
+        Some(Value::Bool { value, .. }) => Value::Bool { value, spelling: spelling.to_owned() },
+        Some(other) => other,
+        None => Value::Text(text.to_owned()),
+    };
+    Ok((name.to_owned(), Variable { value, origin: origin.clone() }))
 }

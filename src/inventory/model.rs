@@ -1,21 +1,26 @@
-//! Hosts, groups, and which value of a variable wins.
+//! Hosts, groups, and which value of a variable wins. Both keep their order, which `groups.etcd[0]` depends on.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
+use indexmap::{IndexMap, IndexSet};
+
 use super::pattern::{self, MAX_HOSTS, MAX_NAME_BYTES};
+use super::vault::Vault;
 use crate::input::{Origin, Value, text_size};
 use crate::problem::{Problem, Result};
 
 pub const ALL: &str = "all";
 pub const UNGROUPED: &str = "ungrouped";
+const PRIORITY: &str = "ansible_group_priority";
 
 const MAX_GROUPS: usize = 100_000;
 /// Of all files together, with a range counted for each of its hosts. See `Value::size`.
 const MAX_SIZE: usize = 2_000_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Variable {
     pub value: Value,
     pub origin: Origin,
@@ -27,28 +32,67 @@ pub(super) fn size_of(variables: &Variables) -> usize {
     variables.iter().map(|(name, variable)| text_size(name) - 1 + variable.value.size()).sum()
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
+pub(super) struct Host {
+    pub variables: Variables,
+    /// The one that first names it.
+    pub file: Option<Arc<Path>>,
+    /// Weakest first, from `trace_ancestry`.
+    pub groups: Arc<[String]>,
+}
+
+#[derive(Default)]
 pub(super) struct Group {
-    pub hosts: BTreeSet<String>,
-    pub children: BTreeSet<String>,
+    pub hosts: IndexSet<String>,
+    pub children: IndexSet<String>,
     /// Each with the line that makes it one. `all` is left out.
     parents: BTreeMap<String, Origin>,
+    pub priority: Option<i64>,
     pub variables: Variables,
 }
 
-#[derive(Debug, Default)]
+/// The `group_vars/` and `host_vars/` beside one source.
+pub(super) struct VarsFolder {
+    pub groups: BTreeMap<String, VarsFile>,
+    pub hosts: BTreeMap<String, VarsFile>,
+}
+
+#[derive(Default)]
+pub(super) struct VarsFile {
+    pub variables: Variables,
+    /// Why a part of it couldn't be decrypted. That part may set anything, for any host that it applies to.
+    pub sealed: Option<Problem>,
+}
+
+#[derive(Default)]
 pub struct Inventory {
-    pub(super) hosts: BTreeMap<String, Variables>,
-    pub(super) groups: BTreeMap<String, Group>,
-    /// From `trace_ancestry`.
-    pub(super) ancestry: BTreeMap<String, Arc<[String]>>,
-    size: usize,
+    pub(super) hosts: IndexMap<String, Host>,
+    pub(super) groups: IndexMap<String, Group>,
+    pub(super) vars_folders: Vec<VarsFolder>,
     pub(super) extra_vars: Variables,
-    pub(super) folder: Option<PathBuf>,
+    /// From `ansible.cfg`. They are no variables, and only stand in for ones that are unset.
+    pub(super) defaults: Variables,
+    pub(super) vault: Vault,
+    pub(super) current_file: Option<Arc<Path>>,
+    size: usize,
     pub warnings: Vec<Problem>,
 }
 
+/// Its variables may be passwords.
+impl fmt::Debug for Inventory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inventory").finish_non_exhaustive()
+    }
+}
+
 impl Inventory {
+    pub(super) fn new(vault: Vault, defaults: Variables) -> Self {
+        let mut inventory = Self { vault, defaults, ..Self::default() };
+        inventory.group_mut(ALL).children.insert(UNGROUPED.to_owned());
+        inventory.group_mut(UNGROUPED);
+        inventory
+    }
+
     fn group_mut(&mut self, name: &str) -> &mut Group {
         self.groups.entry(name.to_owned()).or_default()
     }
@@ -65,18 +109,28 @@ impl Inventory {
             .remedy("Narrow its ranges, or leave out what scaleup doesn't need."))
     }
 
+    pub(super) fn grow(&mut self, size: usize) -> Result<()> {
+        self.size += size;
+        self.check_size()
+    }
+
     pub(super) fn add_group(&mut self, name: &str) -> Result<()> {
         if name.len() > MAX_NAME_BYTES {
             return Err(Problem::new("a group name is longer than 255 bytes").remedy("Shorten it."));
         }
-        self.size += 1;
         self.group_mut(name);
-        Ok(())
+        self.grow(1)
     }
 
-    pub(super) fn add_variables(&mut self, group: &str, variables: Variables) {
-        self.size += size_of(&variables);
+    pub(super) fn add_variables(&mut self, group: &str, mut variables: Variables) -> Result<()> {
+        if let Some(priority) = variables.remove(PRIORITY) {
+            let number = priority.value.to_json().as_i64().or_else(|| priority.value.spelling()?.trim().parse().ok());
+            let problem = Problem::new(format!("{PRIORITY} is not a whole number")).remedy("Correct the value.");
+            self.group_mut(group).priority = Some(number.ok_or(problem.at(priority.origin))?);
+        }
+        self.grow(size_of(&variables))?;
         self.group_mut(group).variables.extend(variables);
+        Ok(())
     }
 
     /// Adds the hosts that a pattern such as `etcd-[1:3]:2222` stands for.
@@ -84,23 +138,41 @@ impl Inventory {
         &mut self,
         group: &str,
         pattern: &str,
-        mut variables: Variables,
+        variables: Variables,
         origin: &Origin,
     ) -> Result<()> {
         let (names, port) = pattern::expand(pattern)?;
-        if let Some(port) = port {
-            let port = Variable { value: Value::Number(port.to_string()), origin: origin.clone() };
-            variables.entry("ansible_port".to_owned()).or_insert(port);
-        }
-        self.size += names.len() * (text_size(pattern) + size_of(&variables));
-        self.check_size()?;
+        self.grow(names.len() * (text_size(pattern) + size_of(&variables)))?;
+        let port = port.map(|port| Value::Number { value: port.into(), spelling: port.to_string() });
         for name in names {
-            self.hosts.entry(name.clone()).or_default().extend(variables.clone());
-            if group != ALL && group != UNGROUPED {
-                self.group_mut(group).hosts.insert(name);
-            }
+            // As in Ansible, the port counts only where a host is first named.
+            let port = port.clone().filter(|_| !self.has_host(&name));
+            let host = self.place(group, name);
+            host.variables
+                .extend(port.map(|value| ("ansible_port".into(), Variable { value, origin: origin.clone() })));
+            host.variables.extend(variables.clone());
         }
+        self.check_size()
+    }
+
+    /// A program's names are no patterns, and those of hosts that scaleup never contacts may be any text.
+    pub(super) fn add_host(&mut self, group: &str, name: &str) -> Result<()> {
+        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.starts_with('-') || name.contains(char::is_control) {
+            return Err(pattern::no_host_name(name).remedy("Correct the program."));
+        }
+        self.place(group, name.to_owned());
+        self.grow(text_size(name))
+    }
+
+    pub(super) fn add_host_variables(&mut self, name: &str, variables: Variables) -> Result<()> {
+        self.grow(size_of(&variables))?;
+        self.hosts.entry(name.to_owned()).or_default().variables.extend(variables);
         Ok(())
+    }
+
+    fn place(&mut self, group: &str, name: String) -> &mut Host {
+        self.group_mut(group).hosts.insert(name.clone());
+        self.hosts.entry(name).or_insert_with(|| Host { file: self.current_file.clone(), ..Host::default() })
     }
 
     /// A longer loop is found by `trace_ancestry`.
@@ -116,18 +188,31 @@ impl Inventory {
         Ok(())
     }
 
+    /// Groups without a parent go under `all`, and hosts without a group under `ungrouped`.
+    pub(super) fn place_the_rest(&mut self) {
+        let top: Vec<String> =
+            self.group_names().filter(|name| self.parents(name).next().is_none()).map(str::to_owned).collect();
+        self.group_mut(ALL).children.extend(top);
+        let mut loose = std::mem::take(&mut self.group_mut(UNGROUPED).hosts);
+        loose.extend(self.group_mut(ALL).hosts.clone());
+        let groups = self.groups.iter().filter(|(name, _)| *name != ALL);
+        let grouped: BTreeSet<&String> =
+            groups.filter(|_| !loose.is_empty()).flat_map(|(_, group)| &group.hosts).collect();
+        loose.retain(|host| !grouped.contains(host));
+        self.group_mut(UNGROUPED).hosts = loose;
+    }
+
     pub(super) fn parents(&self, group: &str) -> impl Iterator<Item = (&str, &Origin)> + use<'_> {
         let parents = self.groups.get(group).into_iter().flat_map(|group| &group.parents);
         parents.map(|(name, origin)| (name.as_str(), origin))
     }
 
-    /// The group itself and all groups below it.
-    pub(super) fn descendants<'a>(&'a self, group: &'a str) -> BTreeSet<&'a str> {
-        let (mut found, mut pending) = (BTreeSet::new(), vec![group]);
-        while let Some(name) = pending.pop() {
-            if found.insert(name) {
-                pending.extend(self.groups.get(name).into_iter().flat_map(|group| &group.children).map(String::as_str));
-            }
+    /// The group itself and all groups below it, the nearest first.
+    pub(super) fn descendants(&self, group: &str) -> Vec<&Group> {
+        let (mut names, mut found) = (IndexSet::from([group]), Vec::new());
+        while let Some(group) = names.get_index(found.len()).and_then(|name| self.groups.get(*name)) {
+            names.extend(group.children.iter().map(String::as_str));
+            found.push(group);
         }
         found
     }
@@ -136,27 +221,53 @@ impl Inventory {
         self.groups.keys().map(String::as_str).filter(|name| ![ALL, UNGROUPED].contains(name))
     }
 
+    pub(super) fn has_group(&self, name: &str) -> bool {
+        self.groups.contains_key(name)
+    }
+
+    pub(super) fn has_host(&self, name: &str) -> bool {
+        self.hosts.contains_key(name)
+    }
+
     pub fn hosts_in(&self, group: &str) -> BTreeSet<&str> {
-        let everyone = self.hosts.keys().map(String::as_str);
-        match group {
-            ALL => everyone.collect(),
-            UNGROUPED => everyone.filter(|host| self.groups_of(host) == [ALL, UNGROUPED]).collect(),
-            _ => {
-                let groups = self.descendants(group).into_iter().filter_map(|name| self.groups.get(name));
-                groups.flat_map(|group| &group.hosts).map(String::as_str).collect()
-            }
-        }
+        self.descendants(group).into_iter().flat_map(|group| &group.hosts).map(String::as_str).collect()
+    }
+
+    pub(super) fn hosts_in_order(&self, group: &str) -> IndexSet<&str> {
+        self.descendants(group).into_iter().flat_map(|group| &group.hosts).map(String::as_str).collect()
     }
 
     /// A host's groups, weakest first.
     pub(super) fn groups_of(&self, host: &str) -> &[String] {
-        self.ancestry.get(host).map_or(&[], |groups| groups)
+        self.hosts.get(host).map_or(&[], |host| &host.groups)
+    }
+
+    /// The `group_vars` of a host's groups, weakest first: every folder's `all`, then each folder's other groups.
+    fn group_files(&self, host: &str) -> impl DoubleEndedIterator<Item = &VarsFile> + use<'_> {
+        let others = self.groups_of(host).get(1..).unwrap_or_default();
+        let folders = || self.vars_folders.iter().map(|folder| &folder.groups);
+        let of_others = folders().flat_map(|files| others.iter().filter_map(|group| files.get(group)));
+        folders().filter_map(|files| files.get(ALL)).chain(of_others)
+    }
+
+    fn host_files<'a>(&'a self, host: &str) -> impl DoubleEndedIterator<Item = &'a VarsFile> {
+        self.vars_folders.iter().filter_map(move |folder| folder.hosts.get(host))
     }
 
     /// Where a host's variables come from, weakest first.
-    fn layers(&self, host: &str) -> impl DoubleEndedIterator<Item = &Variables> + use<'_> {
+    fn layers<'a>(&'a self, host: &str) -> impl DoubleEndedIterator<Item = &'a Variables> {
         let groups = self.groups_of(host).iter().filter_map(|name| self.groups.get(name));
-        groups.map(|group| &group.variables).chain(self.hosts.get(host)).chain([&self.extra_vars])
+        (groups.map(|group| &group.variables))
+            .chain(self.group_files(host).map(|file| &file.variables))
+            .chain(self.hosts.get(host).map(|host| &host.variables))
+            .chain(self.host_files(host).map(|file| &file.variables))
+            .chain([&self.extra_vars])
+    }
+
+    /// Fails while a file of the host's variables is still encrypted.
+    pub(super) fn check_unsealed(&self, host: &str) -> Result<()> {
+        let sealed = self.group_files(host).chain(self.host_files(host)).find_map(|file| file.sealed.clone());
+        sealed.map_or(Ok(()), Err)
     }
 
     pub(super) fn variable(&self, host: &str, name: &str) -> Option<&Variable> {

@@ -28,22 +28,26 @@ pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>)> {
         rest = tail;
     }
     names.iter_mut().for_each(|head| head.push_str(rest));
-    let is_host_name = |name: &String| {
-        !name.is_empty() && !name.starts_with('-') && name.chars().all(|c| c.is_alphanumeric() || "._-:%@+".contains(c))
-    };
-    if !names.iter().all(is_host_name) {
-        // What follows an equals sign may be a password.
-        let shown = pattern.split_inclusive('=').next().unwrap_or(pattern);
-        let remedy = "Write one host a line. A group's variables go under [GROUP:vars].";
-        return Err(Problem::new(format!("`{}` is not a host name", shown.escape_debug())).remedy(remedy));
+    if !names.iter().all(|name| is_host_name(name)) {
+        return Err(no_host_name(pattern).remedy("Write one host a line. A group's variables go under [GROUP:vars]."));
     }
     Ok((names, port))
 }
 
+pub fn is_host_name(name: &str) -> bool {
+    !name.is_empty() && !name.starts_with('-') && name.chars().all(|c| c.is_alphanumeric() || "._-:%@+".contains(c))
+}
+
+pub fn no_host_name(text: &str) -> Problem {
+    // What follows an equals sign may be a password.
+    let shown = text.split_inclusive('=').next().unwrap_or(text);
+    Problem::new(format!("`{}` is not a host name", shown.escape_debug()))
+}
+
 fn split_port(pattern: &str) -> Result<(&str, Option<u16>)> {
-    let ipv6 = |text: &'_ str| text.parse::<Ipv6Addr>().is_ok();
+    let is_ipv6 = |text: &str| text.contains("::") || text.parse::<Ipv6Addr>().is_ok();
     let (name, port) = match pattern.rsplit_once(':') {
-        Some((name, port)) if !port.contains(']') && !ipv6(pattern) => {
+        Some((name, port)) if !port.contains(']') && (!is_ipv6(pattern) || pattern.starts_with('[')) => {
             let number = port.parse().ok().filter(|number| *number != 0).ok_or_else(|| {
                 Problem::new(format!("`{pattern}` has no port number after its colon"))
                     .remedy("Write HOST or HOST:PORT.")
@@ -52,8 +56,8 @@ fn split_port(pattern: &str) -> Result<(&str, Option<u16>)> {
         }
         _ => (pattern, None),
     };
-    let bracketed = name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).filter(|inner| ipv6(inner));
-    Ok((bracketed.unwrap_or(name), port))
+    let bracketed = name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    Ok((bracketed.filter(|inner| is_ipv6(inner) || !inner.contains(':')).unwrap_or(name), port))
 }
 
 fn range_values(range: &str) -> Option<Vec<String>> {
@@ -63,11 +67,16 @@ fn range_values(range: &str) -> Option<Vec<String>> {
         _ => return None,
     };
     let values: Vec<String> = match (first.as_bytes(), last.as_bytes()) {
-        ([from], [to]) if from.is_ascii_alphabetic() && to.is_ascii_alphabetic() => (*from..=*to)
-            .filter(u8::is_ascii_alphabetic)
-            .step_by(step)
-            .map(|letter| char::from(letter).into())
-            .collect(),
+        ([from], [to]) if from.is_ascii_alphabetic() && to.is_ascii_alphabetic() => {
+            let letters: Vec<u8> = (b'a'..=b'z').chain(b'A'..=b'Z').collect();
+            let place = |letter| letters.iter().position(|other| other == letter);
+            letters
+                .get(place(from)?..=place(to)?)?
+                .iter()
+                .step_by(step)
+                .map(|letter| char::from(*letter).into())
+                .collect()
+        }
         _ => {
             let width = if first.starts_with('0') { first.len() } else { 0 };
             let from: u64 = if first.is_empty() { 0 } else { first.parse().ok()? };

@@ -170,7 +170,7 @@ fn a_damaged_inventory_is_read_or_its_mistakes_are_placed() {
     let sound = (model(), any::<bool>()).prop_map(|(model, ini)| if ini { model.ini() } else { model.yaml() });
     check(384, damaged(sound, WORDS), |text| {
         let problems = from_text(&text).map(|inventory| {
-            inventory.list_json();
+            inventory.list_json(None).unwrap();
             let scopes = inventory.hosts_in("all").into_iter().filter_map(|host| HostScope::new(&inventory, host));
             scopes.filter_map(|scope| scope.get("x").err()).collect()
         });
@@ -185,7 +185,10 @@ fn a_damaged_inventory_is_read_or_its_mistakes_are_placed() {
 fn quoted_text_on_a_host_line_or_after_e_stays_that_text() {
     check(256, awkward(), |text| {
         let word = shell_word(&text).unwrap();
-        prop_assert_eq!(&extra_vars::parse(&format!("x={word}"))?["x"].value, &Value::Text(text.clone()));
+        prop_assert_eq!(
+            &extra_vars::parse(&format!("x={word}"), &Default::default())?["x"].value,
+            &Value::Text(text.clone())
+        );
         // The letter keeps it from being a Python literal.
         if !text.contains('\n') {
             let inventory = from_text(&format!("h x=t{word}")).unwrap();

@@ -5,6 +5,9 @@ use crate::input::{Mistakes, Node, Origin, Value, yaml};
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
+pub const EXPORT: &str = "Pass a file made with `ansible-inventory -i SOURCE --list --yaml`, or a script that runs \
+                          `ansible-inventory -i SOURCE \"$@\"`.";
+
 struct Reader<'a> {
     inventory: &'a mut Inventory,
     file: &'a Origin,
@@ -14,9 +17,20 @@ struct Reader<'a> {
 pub fn read(inventory: &mut Inventory, text: &str, file: &Origin, mistakes: &mut Mistakes) {
     let mut reader = Reader { inventory, file, mistakes };
     match yaml::parse(text, file) {
-        Ok(root) => reader.each(&root, "the inventory", |reader, name, group| reader.group(name, group)),
+        Ok(root) => match plugin(&root) {
+            Some(name) => {
+                let cause = format!("this configures the inventory plugin {name}, and scaleup runs no plugins");
+                reader.mistakes.note(Problem::new(cause).at(file).remedy(EXPORT));
+            }
+            None => reader.each(&root, "the inventory", |reader, name, group| reader.group(name, group)),
+        },
         Err(problem) => reader.mistakes.note(problem),
     }
+}
+
+fn plugin(root: &Node) -> Option<&str> {
+    let Value::Map(entries) = &root.value else { return None };
+    entries.iter().find(|(key, _)| key == "plugin")?.1.value.spelling()
 }
 
 impl Reader<'_> {
@@ -55,11 +69,12 @@ impl Reader<'_> {
                 let variables = variables(host, pattern, reader.file)?;
                 reader.inventory.add_hosts(group, pattern, variables, &reader.file.line(host.line))
             }),
+            ("children", Value::Text(sole)) => self.inventory.add_child(group, sole, &self.file.line(node.line))?,
             ("children", _) => self.each(node, "children", |reader, child, body| {
                 reader.inventory.add_child(group, child, &reader.file.line(body.line))?;
                 reader.group(child, body)
             }),
-            ("vars", _) => self.inventory.add_variables(group, variables(node, "vars", self.file)?),
+            ("vars", _) => self.inventory.add_variables(group, variables(node, "vars", self.file)?)?,
             _ => {
                 let cause = format!("group {group} has an unknown key, `{key}`");
                 return Err(Problem::new(cause).remedy(choices(key, &["hosts", "vars", "children"])));
@@ -69,7 +84,7 @@ impl Reader<'_> {
     }
 }
 
-fn entries<'a>(node: &'a Node, what: &str, file: &Origin) -> Result<&'a [(String, Node)]> {
+pub(super) fn entries<'a>(node: &'a Node, what: &str, file: &Origin) -> Result<&'a [(String, Node)]> {
     match &node.value {
         Value::Map(entries) => Ok(entries),
         Value::Null => Ok(&[]),

@@ -12,6 +12,7 @@ use crate::problem::Problem;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blocker {
     Unseen(Problem),
+    Limited(Problem),
     NoCluster(NoCluster),
     Unhealthy { host: String, ailment: String },
     MissingMember(Problem),

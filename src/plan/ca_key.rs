@@ -65,7 +65,8 @@ impl Planner<'_> {
                 let place = KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() };
                 observation.authorities.iter().any(|other| other.keys.contains(&place))
             };
-            let heir = roster.staying().min_by_key(has_other_key_there);
+            let is_spared = |member: &Settled<'_>| self.wish.orders.spared.contains(member.host.name);
+            let heir = roster.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
             Some(Job::CopyCa(KeyCopy {
                 config: heir.map_or_else(|| anchor.clone(), |heir| MemberConfig::as_found(heir.host)),
                 authority: Box::new(known.certificate.clone()),

@@ -18,6 +18,7 @@ mod kin;
 mod layout;
 mod makeover;
 mod neighbours;
+mod limit;
 mod objections;
 mod provision;
 pub mod quorum;
@@ -45,6 +46,7 @@ pub use departure::{Removal, Retirement};
 pub use firewall::Opening;
 pub use job::{Errand, Job, Operation};
 pub use join::Join;
+pub use limit::plan;
 pub use recover::Secession;
 pub use restore::Restoration;
 pub use resume::resume;
@@ -127,7 +129,8 @@ struct Planner<'a> {
     warnings: Vec<Problem>,
 }
 
-pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+/// As if there were no `--limit`.
+fn plan_all(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     let nothing_left = Cluster::default();
     // What a package started on a rebuilt host says nothing of where the old members are.
     let is_in_use = |seat: &Seat| {

@@ -17,6 +17,7 @@ pub use status::Status;
 
 use self::progress::Progress;
 use crate::engine::{Event, Listener, Preview};
+use crate::input::secrets::{mask_json, masked};
 use crate::observe::Cluster;
 use crate::plan::Plan;
 use crate::plan::quorum::Tally;
@@ -35,6 +36,7 @@ pub enum Format {
 
 pub enum Ending {
     Unchanged,
+    UnchangedWithinLimit,
     DryRun,
     Unmanaged,
     Changed { voters: usize, took: Duration },
@@ -62,11 +64,11 @@ pub struct Report {
 
 /// A closed pipe must not end a run in the middle of a change.
 pub fn print(text: &str) {
-    writeln!(std::io::stdout(), "{text}").ok();
+    writeln!(std::io::stdout(), "{}", masked(text)).ok();
 }
 
 fn print_aside(text: &str) {
-    writeln!(std::io::stderr(), "{text}").ok();
+    writeln!(std::io::stderr(), "{}", masked(text)).ok();
 }
 
 impl Report {
@@ -87,9 +89,10 @@ impl Report {
         if self.format == Format::Human {
             return self.progress.around(|| print(&human()));
         }
+        mask_json(&mut fields);
         fields["event"] = event.into();
         fields["version"] = JSON_VERSION.into();
-        print(&fields.to_string());
+        writeln!(std::io::stdout(), "{fields}").ok();
     }
 
     /// For people it goes to stderr; in JSON it is an event like any other.
@@ -160,6 +163,7 @@ impl Report {
     pub fn ending(&self, ending: Ending, exit_status: u8) {
         let (result, human) = match ending {
             Ending::Unchanged => ("unchanged", "Nothing to do. Every wanted host is a member.".to_owned()),
+            Ending::UnchangedWithinLimit => ("unchanged", "Nothing to do within --limit.".to_owned()),
             Ending::DryRun => ("planned", "Dry run: nothing was changed.".to_owned()),
             Ending::Unmanaged => ("planned", "etcd_management_state is unmanaged: nothing was changed.".to_owned()),
             Ending::Changed { voters, took } => (

@@ -3,6 +3,7 @@
 mod access;
 mod archive;
 mod certificates;
+mod limit;
 mod member;
 mod orders;
 mod reader;
@@ -21,7 +22,7 @@ pub use orders::{Goal, Orders, SnapshotFile};
 pub use root::RootCredentials;
 
 use self::reader::Reader;
-use crate::inventory::{HostScope, Inventory};
+use crate::inventory::{HostScope, Inventory, is_host_name};
 use crate::problem::{Problem, all_or_problems};
 use crate::wording::{choices, joined, near_miss};
 
@@ -73,8 +74,8 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     let mut wish = Wish { warnings: inventory.warnings.clone(), ..Wish::default() };
     wish.warnings.extend(group_warnings(inventory));
     let established: BTreeSet<&str> = ESTABLISHED_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
-    let scopes: Vec<HostScope> =
-        wanted_hosts(inventory, &established).into_iter().filter_map(|host| HostScope::new(inventory, host)).collect();
+    let wanted = wanted_hosts(inventory, &established);
+    let scopes: Vec<HostScope> = wanted.iter().filter_map(|host| HostScope::new(inventory, host)).collect();
     if scopes.is_empty() {
         let problem =
             Problem::new("the inventory lists no etcd host").evidence(wish.warnings.iter().map(Problem::to_string));
@@ -84,8 +85,9 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     let (mut reader, broken) = (Reader::default(), inventory.hosts_in(BROKEN_GROUP));
     // A bare list that has gained a group would otherwise lose its members.
     let mut overlooked = inventory.hosts_in("ungrouped");
-    overlooked.retain(|host| *host != "localhost" && scopes.iter().all(|scope| scope.host() != *host));
-    if !overlooked.is_empty() && established.is_subset(&broken) {
+    overlooked.retain(|host| *host != "localhost" && !wanted.contains(host));
+    let has_sound_member = !established.is_subset(&broken);
+    if !overlooked.is_empty() && !has_sound_member {
         let cause = format!(
             "there is a [new_etcd] but no host under [etcd], and these are in no group: {}",
             joined(overlooked, ", ")
@@ -93,20 +95,22 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
         reader.complain(Problem::new(cause).remedy("Put the members under [etcd]."));
     }
     for scope in &scopes {
-        let only_new = !established.is_subset(&broken) && !established.contains(scope.host());
+        let only_new = has_sound_member && !established.contains(scope.host());
         let is_broken = broken.contains(scope.host());
         wish.members.insert(
             scope.host().to_owned(),
             MemberWish { is_broken, ..MemberWish::read(&mut reader, scope, only_new) },
         );
-        for warning in vocabulary::near_misses(scope) {
-            if !wish.warnings.contains(&warning) {
-                wish.warnings.push(warning);
-            }
-        }
     }
+    let mut seen = BTreeSet::new();
+    let names = scopes.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
+    wish.warnings.extend(vocabulary::near_misses(names));
     for scope in inventory.hosts_in(LEAVING_GROUP).into_iter().filter_map(|host| HostScope::new(inventory, host)) {
         wish.leaving.insert(scope.host().to_owned(), MemberWish::read(&mut reader, &scope, false));
+    }
+    for (name, _) in wish.hosts().filter(|(name, _)| !is_host_name(name)) {
+        let problem = Problem::new(format!("`{name}` can't name an etcd host"));
+        reader.complain(problem.remedy("Use letters, digits and ._- in its inventory name."));
     }
     wish.clients = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).map(str::to_owned).collect();
     wish.tls = reader.shared(&scopes, vocabulary::TLS, reader::boolean);

@@ -18,6 +18,8 @@ pub struct Orders {
     pub replace: BTreeSet<String>,
     pub prune: bool,
     pub new_ca: bool,
+    /// The etcd hosts that `--limit` leaves out. They are looked at, and not changed.
+    pub spared: BTreeSet<String>,
     /// Hosts, or members that are no listed host.
     pub assume_dead: BTreeSet<String>,
     pub goal: Goal,

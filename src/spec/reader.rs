@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::vocabulary::Names;
 use crate::address::Address;
-use crate::input::{Mistakes, Origin, Value, budget};
+use crate::input::{Mistakes, Origin, Value, budget, secrets};
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::ssh::expand_home;
@@ -25,15 +25,24 @@ pub struct Reader {
 impl Reader {
     /// Nothing if the variable is unset, empty or wrong; in the last case the problem is kept.
     pub fn get<T>(&mut self, scope: &HostScope, names: Names, parse: impl Fn(&Value) -> Result<T>) -> Option<T> {
+        scope.check_unsealed().map_err(|problem| self.complain(problem)).ok()?;
         for name in names {
             let Some(origin) = scope.origin(name) else { continue };
-            let value = self.expand(scope, name, origin)?;
+            let (value, is_secret) = secrets::watch(|| self.expand(scope, name, origin));
+            let value = value?;
             if value != Value::Null && value.spelling() != Some("") {
-                let placed = |problem: Problem| Problem { place: Some(origin.to_string()), ..problem.context(name) };
-                return parse(&value).map_err(|problem| self.complain(placed(problem))).ok();
+                let parsed =
+                    parse(&value).map_err(|problem| if is_secret { unquoted(&value, problem) } else { problem });
+                return self.keep(parsed, name, origin);
             }
         }
-        None
+        let (name, (value, origin)) = names.iter().find_map(|name| Some((name, scope.default(name)?)))?;
+        self.keep(parse(value), name, origin)
+    }
+
+    fn keep<T>(&mut self, parsed: Result<T>, name: &str, origin: &Origin) -> Option<T> {
+        let placed = |problem: Problem| Problem { place: Some(origin.to_string()), ..problem.context(name) };
+        parsed.map_err(|problem| self.complain(placed(problem))).ok()
     }
 
     fn expand(&mut self, scope: &HostScope, name: &'static str, origin: &Origin) -> Option<Value> {
@@ -78,6 +87,12 @@ impl Reader {
     pub fn finish<T>(self, value: T) -> Result<T, Vec<Problem>> {
         self.mistakes.finish(value)
     }
+}
+
+/// Keeps what a value should have been, where that can be told apart from the value.
+fn unquoted(value: &Value, problem: Problem) -> Problem {
+    let verdict = problem.cause.strip_prefix(&expected(value, "").cause).unwrap_or("valid here");
+    Problem::new(format!("the vaulted value is not {verdict}")).remedy("Correct it with `ansible-vault`.")
 }
 
 pub fn expected(value: &Value, what: &str) -> Problem {

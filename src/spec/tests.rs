@@ -65,7 +65,8 @@ fn every_example_inventory_means_what_it_says() {
         };
         let copy = folder.path().join(example.file_name());
         std::fs::copy(example.path(), &copy).unwrap();
-        let wish = read(&crate::inventory::load(&[copy], &[]).unwrap()).unwrap();
+        let wish =
+            read(&crate::inventory::load(&[copy], &[], &Default::default(), Default::default()).unwrap()).unwrap();
         assert_eq!((summary(&wish).as_str(), &wish.warnings[..]), (expected, &[][..]));
     }
 }
@@ -111,7 +112,7 @@ fn all_mistakes_are_reported_at_once_with_their_lines() {
 #[test]
 fn a_near_miss_gets_a_warning_and_another_tools_name_none() {
     let warnings =
-        wish("[etcd]\na etcd_runtme=docker etcd_heartbeat_interval=5\n[new_ectd]\nb\n[etcd_new]\nd\n[web]\nc")
+        wish("[etcd]\na etcd_runtme=docker etcd_heartbeat_interval=5\n[etcd_new]\nd\n[new_ectd]\nb\n[web]\nc")
             .unwrap()
             .warnings;
     assert_eq!(

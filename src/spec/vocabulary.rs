@@ -1,6 +1,6 @@
 //! The inventory variables that scaleup reads. In each list the first name that is set wins.
 
-use crate::inventory::HostScope;
+use crate::input::Origin;
 use crate::problem::Problem;
 use crate::wording::near_miss;
 
@@ -54,8 +54,8 @@ variables! {
 }
 
 /// Inventories are shared with other tools, so only a name close to one of ours is worth a word.
-pub fn near_misses(scope: &HostScope) -> impl Iterator<Item = Problem> {
-    scope.names().filter(|(name, _)| !ALL.contains(name)).filter_map(|(name, origin)| {
+pub fn near_misses<'a>(names: impl Iterator<Item = (&'a str, &'a Origin)>) -> impl Iterator<Item = Problem> {
+    names.filter(|(name, _)| !ALL.contains(name)).filter_map(|(name, origin)| {
         let is_candidate = |known: &&str| {
             known.starts_with("etcd_") || known.starts_with("ansible_") && known.eq_ignore_ascii_case(name)
         };

@@ -60,6 +60,15 @@ fn an_alias_counts_for_all_that_it_repeats() {
 }
 
 #[test]
+fn files_of_variables_count_like_the_inventory() {
+    let large = format!("a: &a {}\nb: [{}]", "x".repeat(64_000), "*a,".repeat(1200));
+    let desk = Desk::with(&[("hosts", "a\nb"), ("host_vars/a", &large), ("host_vars/b", &large)]);
+    desk.rejects("-i hosts inventory --list", &["host_vars/b: the inventory expands to more than 2,000,000 values"]);
+    let desk = Desk::with(&[("hosts", "h[1:9999]"), ("group_vars/all", &format!("x: {}", "y".repeat(99_999)))]);
+    desk.rejects("-i hosts inventory --list", &["more than 10,000,000 values"]);
+}
+
+#[test]
 fn groups_nest_only_so_far() {
     let chain = |length| lines(length, |n| format!("[g{n}:children]\ng{}", n + 1)) + &format!("[g{length}]\nh");
     assert_eq!(Desk::with(&[("hosts", &chain(63))]).run("-i hosts inventory --host h").0, 0);
@@ -87,6 +96,8 @@ fn an_expansion_has_one_budget_for_all_that_it_draws_in() {
         "{{ 'x' * 99999999 }}",
         "{{ [['x' * 99999] * 9999] * 9999 }}",
         "{{ '{:9999999999}'.format(1) }}",
+        "{{ ('x' * 9999) | regex_replace('', 'y' * 99999) }}",
+        "{{ ([['x' * 99999] * 9999] * 9999) | flatten | length }}",
     ] {
         is_not_expanded(&format!("etcd_image={expression}"), TOO_MUCH);
     }

@@ -14,6 +14,7 @@ mod hardened;
 mod identity;
 mod interrupt;
 mod layouts;
+mod limit;
 mod lock;
 mod network;
 mod new_ca;

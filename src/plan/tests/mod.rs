@@ -3,6 +3,7 @@
 mod etcd_rules;
 mod exhaustive;
 mod growth;
+mod limit;
 mod model;
 mod notation;
 mod oracle;

@@ -1,10 +1,12 @@
 //! Runs the files in `tests/scenarios`: a state, a line `----`, and what the planner makes of it.
 //!
-//! `SCALEUP_REWRITE_SCENARIOS=1` rewrites the second halves. `notation.rs` has the words for the first.
+//! `SCALEUP_REWRITE_SCENARIOS=1` rewrites the second halves. `notation.rs` has the words for the first, whose
+//! command may end in `--limit h1,h2`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::limit;
 use super::model::Model;
 use super::notation::parse;
 use super::run::run;
@@ -51,8 +53,8 @@ fn problem_lines(label: &str, problem: &Problem) -> Vec<String> {
     [format!("{label}: {problem}")].into_iter().chain(evidence).chain(remedy).collect()
 }
 
-fn outcome(model: &Model) -> Vec<String> {
-    let plan = match model.plan() {
+fn outcome(model: &Model, spared: &[usize]) -> Vec<String> {
+    let plan = match model.plan_sparing(spared) {
         Ok(plan) => plan,
         Err(blockers) => return blockers.iter().flat_map(|one| problem_lines("refused", &one.explain())).collect(),
     };
@@ -69,12 +71,14 @@ fn outcome(model: &Model) -> Vec<String> {
 fn fault(path: &Path) -> Option<String> {
     let (name, text) = (path.file_name().unwrap().display(), fs::read_to_string(path).unwrap());
     let Some((state, expected)) = text.split_once(DIVIDER) else { return Some(format!("{name} has no line ----")) };
-    let model = parse(state);
+    let (unlimited, chosen) = state.split_once(" --limit ").unzip();
+    let model = parse(unlimited.unwrap_or(state));
+    let spared = chosen.map(|chosen| limit::spared(&model, chosen)).unwrap_or_default();
     // A rewrite must not bless an unsafe plan.
-    if let Err(rule) = run(&model) {
+    if let Err(rule) = run(&model).and_then(|_| chosen.map(|_| limit::run_sparing(&model, &spared)).transpose()) {
         return Some(format!("{name} breaks a rule: {rule}"));
     }
-    let actual = outcome(&model).join("\n") + "\n";
+    let actual = outcome(&model, &spared).join("\n") + "\n";
     if std::env::var_os(REWRITE).is_some() {
         fs::write(path, [state, DIVIDER, &actual].concat()).unwrap();
         return None;

@@ -35,7 +35,13 @@ impl Model {
     }
 
     pub fn plan(&self) -> Result<Plan, Vec<Blocker>> {
-        let wish = self.wish();
+        self.plan_sparing(&[])
+    }
+
+    /// With a `--limit` that leaves out the machines in these places.
+    pub fn plan_sparing(&self, spared: &[usize]) -> Result<Plan, Vec<Blocker>> {
+        let mut wish = self.wish();
+        wish.orders.spared = spared.iter().map(|at| format!("h{}", at + 1)).collect();
         plan(&wish, &Sight::of(self).observation(&wish))
     }
 

@@ -56,6 +56,15 @@ impl Sweep {
         }
     }
 
+    pub fn limits() -> Self {
+        Self {
+            name: "limits",
+            conditions: vec!["running voter", "stopped voter", "dead voter", "running learner", "blank host"],
+            listings: vec![Listing::Wanted, Listing::Leaving],
+            ..Self::common()
+        }
+    }
+
     pub fn everything() -> Self {
         use Listing::*;
         Self {

@@ -1,0 +1,55 @@
+//! Loads the inventory for every command, and prints it for `inventory`.
+
+use std::sync::Arc;
+
+use console::Term;
+
+use super::{Exit, Stop};
+use crate::cli::Sources;
+use crate::inventory::{self, Config, Inventory, Vault};
+use crate::problem::Problem;
+use crate::report::{Format, Report, print};
+
+fn bad_input(problem: Problem) -> Stop {
+    Stop::new(Exit::BadInput, problem)
+}
+
+pub(super) fn load(sources: &Sources, report: &Report) -> Result<Arc<Inventory>, Stop> {
+    let config = Config::find().map_err(bad_input)?;
+    report.warnings(&config.warnings);
+    // Now, since a prompt in the middle of a run would hold up the lock's heartbeat.
+    let mut vault = Vault::default();
+    sources
+        .vault_password_file
+        .iter()
+        .chain(&config.vault_password_file())
+        .for_each(|file| vault.add_password_file(file));
+    if sources.ask_vault_pass || config.asks_vault_password() {
+        vault.add_password(ask_password());
+    }
+    inventory::load(&sources.inventory, &sources.extra_vars, &config, vault).map_err(Stop::bad_input)
+}
+
+fn ask_password() -> Result<Vec<u8>, Problem> {
+    let terminal = Term::stderr();
+    if !terminal.is_term() {
+        return Err(Problem::new("there is no terminal to ask on"));
+    }
+    let typed = terminal.write_str("Vault password: ").and_then(|()| terminal.read_secure_line());
+    typed.map(|line| line.trim().into()).map_err(|error| Problem::new(format!("the terminal can't be read: {error}")))
+}
+
+pub(super) fn run(sources: &Sources, host: Option<&str>) -> Result<Exit, Stop> {
+    // Standard output is the listing's alone.
+    let report = Report::new(Format::Human, false);
+    let inventory = load(sources, &report)?;
+    report.warnings(&inventory.warnings);
+    let chosen = sources.limit.as_deref().map(|pattern| inventory.select(pattern)).transpose();
+    let chosen = chosen.map_err(|problem| bad_input(problem.at("--limit")))?;
+    let listing = match host {
+        Some(host) => inventory.host_json(host).map(Into::into),
+        None => inventory.list_json(chosen.as_ref()),
+    };
+    print(&format!("{:#}", listing.map_err(bad_input)?));
+    Ok(Exit::Done)
+}

@@ -1,0 +1,87 @@
+//! Keeps decrypted text out of everything that is printed.
+//!
+//! Text that an expansion draws from a vault is remembered here, and the report masks it wherever it turns up. A
+//! message about the expansion itself could quote a part of it, so that is withheld whole.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+use super::Value;
+
+pub const MASK: &str = "(vaulted)";
+/// Masking `1` or `no` everywhere would garble the output, and tell what they were.
+const SHORTEST: usize = 4;
+/// Shorter text is masked only as a word of its own.
+const UNMISTAKABLE: usize = 8;
+
+/// Each with its length, so that a text can be masked before any part of it.
+static DRAWN: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
+
+thread_local! {
+    static DRAWS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Also says whether `work` drew on a vault.
+pub fn watch<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    let before = DRAWS.get();
+    (work(), DRAWS.get() != before)
+}
+
+pub fn draw(text: &str) {
+    DRAWS.set(DRAWS.get() + 1);
+    let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST);
+    DRAWN.lock().unwrap_or_else(PoisonError::into_inner).extend(lines.map(|line| (line.len(), line.to_owned())));
+}
+
+pub fn draw_value(value: &Value) {
+    match value {
+        Value::List(items) => items.iter().for_each(|item| draw_value(&item.value)),
+        Value::Map(entries) => entries.iter().for_each(|(_, node)| draw_value(&node.value)),
+        Value::Text(text) | Value::Verbatim(text) | Value::Number { spelling: text, .. } => return draw(text),
+        Value::Null | Value::Bool { .. } | Value::Encrypted(_) => {}
+    }
+    draw("");
+}
+
+pub fn masked(text: &str) -> String {
+    let drawn = DRAWN.lock().unwrap_or_else(PoisonError::into_inner);
+    drawn.iter().rev().fold(text.to_owned(), |text, (_, secret)| mask(&text, secret))
+}
+
+pub fn mask_json(json: &mut serde_json::Value) {
+    match json {
+        serde_json::Value::String(text) => *text = masked(text),
+        serde_json::Value::Array(items) => items.iter_mut().for_each(mask_json),
+        serde_json::Value::Object(fields) => fields.values_mut().for_each(mask_json),
+        _ => {}
+    }
+}
+
+fn mask(text: &str, secret: &str) -> String {
+    let ends_in_colour = |text: &str| {
+        let code = text.strip_suffix('m').map(|text| text.trim_end_matches(|c: char| c.is_ascii_digit() || c == ';'));
+        code.is_some_and(|code| code.ends_with("\x1b["))
+    };
+    let (mut result, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(secret) {
+        let (before, after) = (&text[..start], &text[start + secret.len()..]);
+        let starts_a_word = !before.ends_with(char::is_alphanumeric) || ends_in_colour(before);
+        if secret.len() >= UNMISTAKABLE || starts_a_word && !after.starts_with(char::is_alphanumeric) {
+            result.extend([&text[copied..start], MASK]);
+            copied = start + secret.len();
+        }
+    }
+    result + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_text_is_masked_as_a_word_and_long_text_anywhere() {
+        assert_eq!(mask("root@h rootless \x1b[1mroot", "root"), "(vaulted)@h rootless \x1b[1m(vaulted)");
+        assert_eq!(mask("xopen-sesamex", "open-sesame"), "x(vaulted)x");
+    }
+}

@@ -1,0 +1,126 @@
+//! Ansible Vault's formats 1.1 and 1.2: AES-256 in counter mode under an HMAC, with keys from PBKDF2.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use aws_lc_rs::cipher::{AES_256, DecryptingKey, DecryptionContext, UnboundCipherKey};
+use aws_lc_rs::{hmac, pbkdf2};
+use data_encoding::HEXLOWER_PERMISSIVE;
+use secrecy::{ExposeSecret, ExposeSecretMut, SecretSlice};
+
+use super::program::{Program, is_program};
+use crate::input::jinja::{self, LOCKED, UNLOCK};
+use crate::input::{self, budget, secrets, text_size};
+use crate::problem::{Problem, Result};
+
+pub const HEADER: &str = "$ANSIBLE_VAULT;";
+const ITERATIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9_999);
+/// Of deriving the keys, in the steps that an expansion is allowed.
+const COST: usize = 10_000;
+
+type Secret = SecretSlice<u8>;
+
+/// The passwords at hand. One that couldn't be had is an error only when something needs it.
+#[derive(Default)]
+pub struct Vault {
+    passwords: Vec<Secret>,
+    missing: Vec<Problem>,
+    opened: Mutex<HashMap<String, Secret>>,
+}
+
+struct Envelope {
+    salt: Vec<u8>,
+    signature: Vec<u8>,
+    ciphertext: Vec<u8>,
+}
+
+impl Vault {
+    pub fn add_password(&mut self, password: Result<Vec<u8>>) {
+        match password {
+            Ok(password) => self.passwords.push(password.into()),
+            Err(problem) => self.missing.push(problem),
+        }
+    }
+
+    /// The file holds the password, or is a program that prints it.
+    pub fn add_password_file(&mut self, path: &Path) {
+        let password = if is_program(path) {
+            let is_client = path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b"-client"));
+            let arguments: &[&str] = if is_client { &["--vault-id", "default"] } else { &[] };
+            Program::confidential(path).output(arguments).map(|output| trimmed(&output, b"\r\n"))
+        } else {
+            input::read_bytes(path).map(|content| trimmed(&content, b" \t\r\n\x0b\x0c"))
+        };
+        let empty = || Problem::new("gives an empty password").at(path.display());
+        self.add_password(password.and_then(|password| if password.is_empty() { Err(empty()) } else { Ok(password) }));
+    }
+
+    pub(super) fn decrypt(&self, text: &str) -> Result<Secret> {
+        let locked = |why: &str| Problem::new(format!("{LOCKED}: {why}")).remedy(UNLOCK);
+        let envelope = Envelope::parse(text).map_err(locked)?;
+        self.passwords.iter().find_map(|password| envelope.open(password)).ok_or_else(|| {
+            match (self.missing.first(), self.passwords.is_empty()) {
+                (Some(problem), _) => locked(&format!("no vault password: {problem}")),
+                (None, true) => locked("no vault password was given"),
+                (None, false) => locked("the vault password is wrong, or the encrypted text was altered"),
+            }
+        })
+    }
+
+    /// A `!vault` value, for an expansion that needs it.
+    pub(super) fn reveal(&self, text: &str) -> Result<String, minijinja::Error> {
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let plain = match opened.get(text) {
+            Some(plain) => plain.clone(),
+            None => {
+                budget::spend(COST + text_size(text))?;
+                let plain = self.decrypt(text).map_err(|problem| jinja::error(problem.cause))?;
+                opened.entry(text.to_owned()).or_insert(plain).clone()
+            }
+        };
+        let plain = String::from_utf8_lossy(plain.expose_secret());
+        secrets::draw(&plain);
+        input::usable(&plain).map(str::to_owned)
+    }
+}
+
+fn trimmed(bytes: &[u8], blanks: &[u8]) -> Vec<u8> {
+    let is_kept = |byte: &u8| !blanks.contains(byte);
+    let ends = bytes.iter().position(is_kept).zip(bytes.iter().rposition(is_kept));
+    ends.map(|(first, last)| bytes[first..=last].to_vec()).unwrap_or_default()
+}
+
+impl Envelope {
+    /// A header, and then in hex three lines that are in hex themselves. The label of 1.2 is only a hint.
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        const DAMAGED: &str = "the encrypted text is cut short or damaged";
+        let (header, body) = text.trim_start().split_once('\n').ok_or(DAMAGED)?;
+        let fields: Vec<&str> = header.strip_prefix(HEADER).ok_or(DAMAGED)?.trim().split(';').collect();
+        if !matches!(fields[..], ["1.1" | "1.2", "AES256", ..]) {
+            return Err("only vault formats 1.1 and 1.2 with AES256 are supported");
+        }
+        let from_hex = |hex: &[u8]| HEXLOWER_PERMISSIVE.decode(hex).map_err(|_| DAMAGED);
+        let lines = from_hex(body.replace(char::is_whitespace, "").as_bytes())?;
+        let parts = lines.splitn(3, |byte| *byte == b'\n').map(from_hex).collect::<Result<Vec<_>, _>>()?;
+        let [salt, signature, ciphertext] = parts.try_into().map_err(|_| DAMAGED)?;
+        Ok(Self { salt, signature, ciphertext })
+    }
+
+    fn open(&self, password: &Secret) -> Option<Secret> {
+        let mut keys = Secret::from(vec![0; 80]);
+        let algorithm = pbkdf2::PBKDF2_HMAC_SHA256;
+        pbkdf2::derive(algorithm, ITERATIONS, &self.salt, password.expose_secret(), keys.expose_secret_mut());
+        let (cipher_key, rest) = keys.expose_secret().split_at(32);
+        let (signing_key, counter) = rest.split_at(32);
+        hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, signing_key), &self.ciphertext, &self.signature).ok()?;
+
+        let cipher = DecryptingKey::ctr(UnboundCipherKey::new(&AES_256, cipher_key).ok()?).ok()?;
+        let mut padded = Secret::from(self.ciphertext.clone());
+        let padded =
+            cipher.decrypt(padded.expose_secret_mut(), DecryptionContext::Iv128(counter.try_into().ok()?)).ok()?;
+        let length = padded.len().checked_sub(usize::from(*padded.last()?))?;
+        Some(padded[..length].to_vec().into())
+    }
+}

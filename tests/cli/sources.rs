@@ -1,0 +1,132 @@
+//! Where an inventory comes from: `ansible.cfg`, programs, folders, and files as editors save them.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
+use super::{Desk, UNDIALLABLE};
+
+#[test]
+fn the_config_is_found_where_ansible_looks() {
+    let desk = Desk::with(&[]);
+    for (folder, file) in [("", ".ansible.cfg"), ("", "ansible.cfg"), ("named/", "ansible.cfg")] {
+        desk.write(&format!("{folder}{file}"), format!("[defaults]\ninventory = of{file}\n"));
+        desk.write(&format!("{folder}of{file}"), format!("h from={folder}{file}"));
+    }
+    desk.write("exported", "h from=environment");
+    let source = |desk: &Desk| desk.json("inventory --host h")["from"].clone();
+    assert_eq!(source(&desk), "ansible.cfg");
+
+    std::fs::set_permissions(desk.0.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
+    assert_eq!(source(&desk), ".ansible.cfg");
+    assert!(desk.run("inventory --list").2.contains("ansible.cfg: is ignored, as anyone can write to this folder"));
+
+    let desk = desk.exporting("ANSIBLE_CONFIG", "named");
+    assert_eq!(source(&desk), "named/ansible.cfg");
+    let desk = desk.exporting("ANSIBLE_INVENTORY", "$HOME/exported");
+    assert_eq!(source(&desk), "environment");
+    assert_eq!(desk.json("-i h, inventory --host h"), json!({}));
+}
+
+/// Each run is stopped by a mistake, and so connects to nothing.
+#[test]
+fn the_config_stands_in_for_connection_variables_that_are_unset() {
+    let config = "[defaults]\nremote_user = no one\nremote_port = 0\n[privilege_escalation]\nbecome = perhaps\n";
+    let desk = Desk::with(&[("ansible.cfg", config), ("hosts", UNDIALLABLE)]);
+    desk.rejects(
+        "-i hosts status",
+        &[
+            "ansible.cfg:2: ansible_user: `no one`",
+            "ansible.cfg:3: ansible_port: `0`",
+            "ansible.cfg:5: ansible_become:",
+        ],
+    );
+    let desk = desk.exporting("ANSIBLE_REMOTE_PORT", "x");
+    let (_, _, stderr) = desk.run("-i hosts status -e ansible_ssh_user=admin");
+    assert!(stderr.contains("ANSIBLE_REMOTE_PORT: ansible_port: `x`") && !stderr.contains("no one"), "{stderr}");
+
+    Desk::with(&[("ansible.cfg", "inventory = hosts")])
+        .rejects("inventory --list", &["ansible.cfg:1: expected [SECTION]"]);
+}
+
+#[test]
+fn a_program_that_misbehaves_is_named_with_the_cause() {
+    let desk = Desk::with(&[]);
+    for (program, complaint) in [
+        ("#!/bin/sh\necho token expired >&2; exit 3", "p: failed (exit status: 3)\n  | token expired"),
+        ("#!/bin/sh\necho Loading; echo {}", "p --list: the answer must be a JSON object"),
+        ("#!/bin/sh\n", "p --list: the answer must be a JSON object"),
+        ("#!/bin/sh\nexec yes", "p: prints more than 64 MiB"),
+        ("#!/bin/sh\r\necho {}\r\n", "Unix line endings"),
+        ("#!/bin/sh\necho '{\"etcd\": {\"hosts\": \"a\"}}'", "p --list:1: hosts must be a list of names"),
+        ("#!/bin/sh\necho '{\"etcd\": [\"-oX\"]}'", "`-oX` is not a host name"),
+        ("#!/bin/sh\n[ $1 = --list ] && echo '{\"etcd\": [\"a\"]}'", "Run it yourself to see why: p --host a"),
+    ] {
+        desk.write_program("p", program);
+        desk.rejects("-i p inventory --list", &[complaint]);
+    }
+    desk.write_program("p", "#!/bin/sh\necho '{\"etcd\": [\"a b\"], \"_meta\": {\"hostvars\": {}}}'");
+    desk.rejects("-i p status -e etcd_runtime=none", &["`a b` can't name an etcd host"]);
+
+    desk.write_program("marked-executable", "h x=1");
+    assert_eq!(desk.json("-i marked-executable inventory --host h"), json!({ "x": 1 }));
+}
+
+#[test]
+fn what_is_not_read_is_said() {
+    let desk = Desk::with(&[
+        ("aws_ec2.yml", "plugin: amazon.aws.aws_ec2\nregions: [eu-west-1]"),
+        ("hosts.toml", "[etcd.hosts.a]"),
+        ("script.py", "#!/usr/bin/python3\nprint()"),
+        ("site/hosts.ini", "[etcd]\na"),
+        ("group_vars/all.yml", "x: 1"),
+        ("ini/hosts", "a"),
+        ("ini/host_vars/a", "x=1"),
+        ("loop/hosts", "a"),
+    ]);
+    std::os::unix::fs::symlink(".", desk.0.path().join("loop/again")).unwrap();
+    desk.rejects("-i aws_ec2.yml", &["configures the inventory plugin amazon.aws.aws_ec2", "ansible-inventory -i"]);
+    desk.rejects("-i hosts.toml", &["TOML inventories are not supported"]);
+    desk.rejects("-i script.py", &["is not executable", "chmod +x"]);
+    desk.rejects("-i site", &["site/hosts.ini: is not read", "group_vars: this folder is not read"]);
+    desk.rejects("-i ini inventory --list", &["ini/host_vars/a:1: a file of variables must be a map"]);
+    desk.rejects("-i loop inventory --list", &["nested more than 16 levels deep"]);
+    desk.rejects("-i absent/a,b", &["`absent/a` is not a host name", "Give a file that exists"]);
+}
+
+#[test]
+fn a_listing_shows_what_a_limit_chooses() {
+    let desk = Desk::with(&[("hosts", "[etcd]\ne[1:3]"), ("retry", "e3\r\n\r\ne1\r\n")]);
+    assert_eq!(desk.json("-i hosts inventory --list --limit @retry")["etcd"], json!({ "hosts": ["e1", "e3"] }));
+}
+
+#[test]
+fn files_as_people_save_them_read_like_clean_ones() {
+    let files = [
+        ("ansible.cfg", "# café\n[defaults]\ninventory = one, two\n"),
+        ("one", "# café\n[etcd]\na x=1 # café\n[etcd:vars]\ny='b'\n"),
+        ("two", "# café\nweb:\n  hosts:\n    a: {z: 3.10} # café\n"),
+        ("group_vars/all", "# café\nw: yes\n"),
+    ];
+    let clean = Desk::with(&files).json("inventory --list");
+    assert_eq!(clean["_meta"]["hostvars"]["a"], json!({ "w": true, "x": 1, "y": "b", "z": 3.1 }));
+    let savings: [fn(&str) -> Vec<u8>; 7] = [
+        |text| text.replace('\n', "\r\n").into(),
+        |text| format!("\u{feff}{text}").into(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        |text| text.chars().map(|latin_1| latin_1 as u8).collect(),
+        |text| format!("\n\n{}", text.replace('\n', " \t\n")).trim_end().into(),
+        |text| text.replace(" x=", "\tx=").replace(" #", "\t#").replace("y=", "\ty\t=\t").into(),
+    ];
+    for save in savings {
+        let desk = Desk::with(&[]);
+        files.iter().for_each(|(name, text)| desk.write(name, save(text)));
+        assert_eq!(desk.json("inventory --list"), clean);
+    }
+
+    let desk = Desk::with(&[("tabs.yml", "etcd:\n\thosts:\n\t\ta:\n")]);
+    desk.rejects("-i tabs.yml inventory --list", &["tabs.yml:2: ", "tab"]);
+    desk.write("latin-1", b"a.example.com etcd_hostname=caf\xe9");
+    desk.rejects("-i latin-1 status", &["latin-1:1: etcd_hostname: the value has bytes that are not UTF-8"]);
+}

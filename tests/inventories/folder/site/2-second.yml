@@ -1,0 +1,3 @@
+etcd:
+  hosts:
+    e1: {from: second}

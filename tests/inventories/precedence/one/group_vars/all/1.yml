@@ -1,0 +1,3 @@
+a: all
+b: all
+order: first

@@ -1,0 +1,1 @@
+loose: yes

@@ -1,0 +1,2 @@
+e: host_vars
+extra: host_vars

@@ -1,0 +1,2 @@
+b: two-all
+g: two-all

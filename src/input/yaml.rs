@@ -25,12 +25,24 @@ pub fn parse_part(text: &str, origin: &Origin, size: &mut usize) -> Result<Node>
         let (event, span) = item.map_err(|error| {
             Problem::new(format!("not valid YAML: {}", error.info()))
                 .at(origin.line(error.marker().line()))
-                .remedy("Check the indentation and quotes there. A value that starts with {{ needs quotes.")
+                .remedy(syntax_remedy(text))
         })?;
         let line = span.start.line();
         tree.take(event, line).map_err(|fault| fault.explain().at(origin.line(line)))?;
     }
     Ok(tree.root.unwrap_or(Node { line: 1, value: Value::Null }))
+}
+
+/// The parser's own words don't name what can't be seen in an editor.
+fn syntax_remedy(text: &str) -> String {
+    let first = |is_odd: fn(&str) -> bool| text.lines().position(is_odd).map(|index| index + 1);
+    if let Some(line) = first(|line| line.contains('\u{a0}')) {
+        return format!("Line {line} has a no-break space, which YAML takes for a letter. Retype it.");
+    }
+    if let Some(line) = first(|line| line.starts_with("```")) {
+        return format!("Remove the Markdown fence on line {line}.");
+    }
+    "Check the indentation and quotes there. A value that starts with {{ needs quotes.".into()
 }
 
 pub(super) enum Fault {

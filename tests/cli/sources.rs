@@ -127,6 +127,8 @@ fn files_as_people_save_them_read_like_clean_ones() {
 
     let desk = Desk::with(&[("tabs.yml", "etcd:\n\thosts:\n\t\ta:\n")]);
     desk.rejects("-i tabs.yml inventory --list", &["tabs.yml:2: ", "tab"]);
+    desk.write("pasted.yml", "etcd:\u{a0}\n  hosts:\n    a:\n");
+    desk.rejects("-i pasted.yml inventory --list", &["Line 1 has a no-break space"]);
     desk.write("latin-1", b"a.example.com etcd_hostname=caf\xe9");
     desk.rejects("-i latin-1 status", &["latin-1:1: etcd_hostname: the value has bytes that are not UTF-8"]);
 }

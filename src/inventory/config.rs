@@ -187,3 +187,21 @@ fn unquoted(text: &str) -> String {
     let inner = ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
     inner.unwrap_or(text).to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_file_is_relative_to_the_config_that_names_it() {
+        let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
+        let path = folder.path().join("ansible.cfg");
+        std::fs::write(&path, "[defaults]\nprivate_key_file = 'keys/${SITE}.pem' ; a comment").unwrap();
+        config.environment.insert("SITE".into(), "east".into());
+        config.read(&path).unwrap();
+        let key_file = |config: &Config| config.connection_defaults()["ansible_ssh_private_key_file"].value.clone();
+        assert_eq!(key_file(&config).spelling(), folder.path().join("keys/east.pem").to_str());
+        config.environment.insert("ANSIBLE_PRIVATE_KEY_FILE".into(), "own.pem".into());
+        assert_eq!(key_file(&config).spelling(), Some("own.pem"));
+    }
+}

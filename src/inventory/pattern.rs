@@ -12,6 +12,10 @@ pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>)> {
     if pattern.len() > MAX_NAME_BYTES {
         return Err(Problem::new("a host name or pattern is longer than 255 bytes").remedy("Write one host a line."));
     }
+    let misfit = || no_host_name(pattern).remedy("Write one host a line. A group's variables go under [GROUP:vars].");
+    if pattern.contains('=') {
+        return Err(misfit());
+    }
     let (name, port) = split_port(pattern)?;
     let mut names = vec![String::new()];
     let mut rest = name;
@@ -28,10 +32,7 @@ pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>)> {
         rest = tail;
     }
     names.iter_mut().for_each(|head| head.push_str(rest));
-    if !names.iter().all(|name| is_host_name(name)) {
-        return Err(no_host_name(pattern).remedy("Write one host a line. A group's variables go under [GROUP:vars]."));
-    }
-    Ok((names, port))
+    names.iter().all(|name| is_host_name(name)).then_some((names, port)).ok_or_else(misfit)
 }
 
 pub fn is_host_name(name: &str) -> bool {

@@ -219,7 +219,7 @@ impl Report {
         }
         let _floor = self.floor.lock().await;
         self.progress.set_hidden(true);
-        write!(std::io::stderr(), "{question} [y/N] ").ok();
+        write!(std::io::stderr(), "{} [y/N] ", masked(&question)).ok();
         // On a thread that nothing waits for, so that heartbeats go on while a person thinks, and Ctrl-C ends the run.
         let (reply, answer) = tokio::sync::oneshot::channel();
         std::thread::Builder::new().spawn(|| reply.send(std::io::stdin().lines().next().and_then(Result::ok))).ok();

@@ -7,7 +7,10 @@ use crate::host::path::name_of;
 
 /// One word of a unit's command line, where `%` and `$` would otherwise expand.
 pub fn unit_word(word: &str) -> Option<String> {
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@+=,".contains(c)) {
+    if can_carry_word(word)
+        && !word.is_empty()
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@+=,".contains(c))
+    {
         return Some(word.to_owned());
     }
     can_carry_word(word).then(|| quoted(word).replace('$', "$$"))

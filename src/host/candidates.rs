@@ -1,6 +1,6 @@
 //! Every etcd on a host: each process with the unit that runs it, and each unit that would start one.
 
-use super::config_format::{SIGNATURE, yaml};
+use super::config_format::yaml;
 use super::script::Records;
 use super::{Editor, Installation, Process, Runtime, Unit};
 use crate::etcd::Settings;
@@ -49,7 +49,7 @@ fn process(section: &Records) -> Option<Process> {
     let environment =
         Settings::from_environment(section.text("environment").lines().filter_map(|line| line.split_once('=')));
     let config = section.text("config");
-    let editor = if config.starts_with(SIGNATURE) { Editor::Scaleup } else { Editor::Another };
+    let editor = if yaml::is_own(config) { Editor::Scaleup } else { Editor::Another };
     Some(Process {
         pid: section.text("process").parse().ok()?,
         settings: yaml::read(config).unwrap_or_else(|| environment.overlaid_with(&Settings::from_flags(arguments))),

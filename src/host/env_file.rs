@@ -18,8 +18,18 @@ pub fn can_carry(value: &str) -> bool {
     value.len() <= MAX_VALUE_BYTES && !value.contains(|c: char| c.is_control() || is_noncharacter(c))
 }
 
-pub fn is_secret(name: &str) -> bool {
-    ["PASSWORD", "SECRET", "ETCDCTL_USER"].iter().any(|sign| name.to_uppercase().contains(sign))
+pub fn names_a_proxy(variables: &Variables) -> bool {
+    let is_proxy = |name: &str| ["HTTP_PROXY", "HTTPS_PROXY"].contains(&name.to_uppercase().as_str());
+    variables.iter().any(|(name, value)| is_proxy(name) && !value.is_empty())
+}
+
+/// Whether a name, a line or a whole file looks as if it gives a secret.
+pub fn is_secret(text: &str) -> bool {
+    let upper = text.to_uppercase();
+    let has_login = |rest: &str| rest.split(['/', ' ', '\n']).next().is_some_and(|authority| authority.contains('@'));
+    ["PASSWORD", "SECRET", "ETCDCTL_USER"].iter().any(|sign| upper.contains(sign))
+        || upper.contains("--USER") && (upper.contains("ETCDCTL") || upper.contains("ROOT:"))
+        || text.split("://").skip(1).any(has_login)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

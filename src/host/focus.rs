@@ -6,6 +6,9 @@ use super::survey::System;
 use super::{Installation, Survey, Unit};
 use crate::etcd::Role;
 
+/// Of an etcd on a port that the inventory gives.
+pub const STATED_CLAIM: u8 = 3;
+
 #[derive(Default)]
 pub struct Focus {
     /// The client and peer ports that the inventory gives.
@@ -17,21 +20,26 @@ pub struct Focus {
 }
 
 impl Focus {
-    /// How much speaks for this being the etcd that the inventory means, from 0 to 2.
+    /// How much speaks for this being the etcd that the inventory means.
     pub fn claim(&self, found: &Installation) -> u8 {
         let ports = found.ports();
         if self.stated_ports.get().iter().flatten().any(|port| ports.contains(port)) {
-            return 2;
+            return STATED_CLAIM;
         }
-        u8::from(found.unit.as_ref().is_some_and(Unit::is_usual) || ports.contains(&Role::Client.default_port()))
+        u8::from(found.unit.as_ref().is_some_and(Unit::is_usual))
+            + u8::from(ports.contains(&Role::Client.default_port()))
     }
 
     pub fn dismiss(&self, found: &Installation) {
         self.dismissed_ports.borrow_mut().extend(found.ports());
     }
 
-    pub(super) fn is_neighbours_data(&self, folder: &str) -> bool {
-        self.neighbours_data.borrow().iter().any(|other| other == folder)
+    pub fn has_dismissed(&self, found: &Installation) -> bool {
+        found.ports().iter().any(|port| self.dismissed_ports.borrow().contains(port))
+    }
+
+    pub(super) fn neighbours_data(&self) -> Vec<String> {
+        self.neighbours_data.borrow().clone()
     }
 
     /// `found` has the likeliest first. Those that share a port can't run side by side, so they are no neighbours.
@@ -43,9 +51,7 @@ impl Focus {
                     .iter()
                     .any(|unit| unit.is_active || unit.is_enabled || unit.settings.has_routable_peer_url())
         };
-        let is_dismissed = |one: &Installation| {
-            is_in_use(one) && one.ports().iter().any(|port| self.dismissed_ports.borrow().contains(port))
-        };
+        let is_dismissed = |one: &Installation| is_in_use(one) && self.has_dismissed(one);
         let eligible = || found.iter().filter(|one| !is_dismissed(one));
         let strongest = eligible().rev().max_by_key(|one| (is_in_use(one), self.claim(one)));
         let is_ours = |one: &Installation| !is_dismissed(one) && strongest.is_some_and(|best| best.shares_a_port(one));

@@ -66,7 +66,8 @@ impl Host {
     }
 
     pub async fn inspect(&self, inquiry: &Inquiry) -> Result<Inspection> {
-        let arguments: Vec<String> = (inquiry.data_dirs.iter().map(|folder| format!("data={folder}")))
+        let arguments: Vec<String> = (self.focus.neighbours_data().iter().map(|folder| format!("foreign={folder}")))
+            .chain(inquiry.data_dirs.iter().map(|folder| format!("data={folder}")))
             .chain(inquiry.space_in.iter().map(|folder| format!("space={folder}")))
             .chain(inquiry.programs.iter().map(|path| format!("program={path}")))
             .chain(inquiry.routes_to.iter().map(|address| format!("route={address}")))
@@ -86,13 +87,11 @@ impl Host {
             ))
         };
         let version = |path: &String| Some((path.clone(), records.text(&format!("program:{path}")).parse().ok()?));
-        let is_ours =
-            |folder: &DataFolder| !is_trial_folder(&folder.path) && !self.focus.is_neighbours_data(&folder.path);
         Ok(Inspection {
             versions: inquiry.programs.iter().filter_map(version).collect(),
             tenants: inquiry.data_dirs.iter().filter_map(tenant).collect(),
             package_version: records.text("package").parse().ok(),
-            data: data.into_values().filter(is_ours).collect(),
+            data: data.into_values().filter(|folder| !is_trial_folder(&folder.path)).collect(),
             free_bytes: inquiry.space_in.iter().filter_map(free).collect(),
             sources: inquiry.routes_to.iter().filter_map(source).collect(),
             own_addresses: inquiry.routes_to.iter().filter(|to| records.has(&format!("own:{to}"))).cloned().collect(),

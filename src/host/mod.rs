@@ -34,6 +34,7 @@ pub use data::{Intake, Unpacking};
 pub use files::{File, StoredFile};
 pub use firewall::Firewall;
 pub use fleet::{Access, Fleet};
+pub use focus::{Focus, STATED_CLAIM};
 pub use inspect::{DataFolder, Inquiry, Inspection};
 pub use installation::{Editor, Installation, Process};
 pub use lock::Lock;
@@ -61,7 +62,7 @@ fn is_trial_folder(path: &str) -> bool {
 pub struct Host {
     pub name: String,
     pub connection: Arc<Connection>,
-    pub focus: focus::Focus,
+    pub focus: Focus,
     launcher: launcher::Launcher,
     /// Shared by the fleet, and false until the operator has said yes.
     writable: Rc<Cell<bool>>,

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::candidates::candidates;
-use super::env_file::Dialect;
+use super::env_file::{Dialect, names_a_proxy};
 use super::script::{Records, Script};
 use super::{Host, Installation, Process, Runtime, Unit};
+use crate::etcd::Settings;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
@@ -41,6 +42,9 @@ pub struct System {
     pub architecture: String,
     /// Where a running kubelet looks for static pods.
     pub manifest_folder: Option<String>,
+    /// From the environment that systemd gives every service.
+    pub default_settings: Settings,
+    pub has_proxy: bool,
     pub addresses: Vec<IpAddr>,
     pub package_manager: Option<PackageManager>,
     /// Each container engine, with its path.
@@ -174,7 +178,10 @@ fn system(records: &Records, clock: Clock) -> System {
         managers.rotate_right(1);
     }
     let address = |line: &str| line.split_whitespace().nth(3)?.split('/').next()?.parse().ok();
+    let defaults = Dialect::Container.parse(records.text("defaults"));
     System {
+        default_settings: Settings::from_variables(&defaults),
+        has_proxy: names_a_proxy(&defaults),
         boot: records.text("boot").to_owned(),
         hostname: records.text("hostname").to_owned(),
         architecture: records.text("machine").to_owned(),

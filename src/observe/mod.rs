@@ -63,6 +63,7 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt
         }
         sighting = look_at_hosts(wish, fleet, prompt).await?;
     }
+    sighting.settle_choices(wish);
     let hosts = &sighting.observation.hosts;
     let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts, fleet).await);
     if let Ok(cluster) = &mut cluster {

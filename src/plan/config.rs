@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::etcd::{Role, Settings, Url, Version};
-use crate::host::env_file::Variables;
+use crate::host::env_file::{Variables, is_secret};
 use crate::host::{Archive, ConfigFormat, File, Runtime, TRIAL_FOLDER, Unit};
 use crate::pki::{Certificate, Request, Requirement};
 
@@ -136,8 +136,8 @@ impl MemberConfig {
     }
 
     /// Of a new config or unit. Installers keep a manifest to root.
-    pub fn file_mode(&self) -> u32 {
-        if self.config_format == ConfigFormat::Manifest { 0o600 } else { 0o644 }
+    pub fn file_mode(&self, text: &str) -> u32 {
+        if self.runtime == Runtime::StaticPod || is_secret(text) { 0o600 } else { 0o644 }
     }
 
     /// Where a path that etcd uses is on the host.

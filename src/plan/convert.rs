@@ -20,9 +20,16 @@ pub struct Conversion {
     /// False when someone has already edited the config, and only the stored URL is stale.
     pub needs_restart: bool,
     pub has_v2_keys: bool,
-    /// What to go back to, when the config on disk has been edited since etcd started and may not work.
     #[serde(skip)]
-    pub fallback_config: Option<String>,
+    pub fallback_config: Option<Fallback>,
+}
+
+/// What to go back to, where putting the old file back won't do.
+#[derive(Clone, Debug)]
+pub enum Fallback {
+    /// An env file. The config on disk has been edited since etcd started, and may not work.
+    Settings(String),
+    Manifest(String),
 }
 
 impl Settled<'_> {
@@ -95,14 +102,19 @@ impl Planner<'_> {
         };
         let has_edits = self.has_unapplied_edits(member, unit);
         // A manifest is not put back like other files, since it is moved as it is started.
-        let fallback_config = (has_edits || unit.config_format == ConfigFormat::Manifest)
-            .then(|| member.running_config(unit, &config.other_variables));
+        let is_manifest = unit.config_format == ConfigFormat::Manifest;
+        let fallback_config = match unit.frame().filter(|_| is_manifest && member.restart_hazard(false).is_none()) {
+            Some(manifest) => Some(Fallback::Manifest(manifest.to_owned())),
+            None => (has_edits || is_manifest)
+                .then(|| Fallback::Settings(member.running_config(unit, &config.other_variables))),
+        };
         let has_new_file = installation.process.iter().any(|process| process.config_edit.is_some());
         let needs_restart = has_edits || has_new_file || differs_from_running(&config, member);
         if needs_restart {
             self.refuse_fixed_settings(host.name, unit, true);
             self.refuse_hidden_paths(&config, unit);
             self.refuse_twins(host);
+            self.refuse_trespass(host, &config);
         }
         // Members must not talk through a proxy.
         config.other_variables.extend(unit.has_proxy.then(|| ("NO_PROXY".to_owned(), "*".to_owned())));

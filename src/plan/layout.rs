@@ -46,7 +46,7 @@ pub fn member_like<'r, 'a>(roster: &'r Roster<'a>, model: &'r Settled<'a>, runti
 impl<'a> Layout<'a> {
     pub fn new(source: Candidate<'a>, installation: &'a Installation, heir: &Heir<'_>) -> Self {
         let wish = heir.host.wish;
-        let unit = installation.unit.as_ref().filter(|unit| can_inherit(installation, unit, heir.software.runtime));
+        let unit = installation.unit.as_ref().filter(|unit| can_inherit(installation, unit, source, heir));
         let mut rehoming = Rehoming::default();
         let mut settle = |inside: String, wished: Option<&String>| {
             let outside = installation.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside.clone());
@@ -59,7 +59,7 @@ impl<'a> Layout<'a> {
         let conf_dir = wish.conf_dir.as_ref().filter(|folder| beneath(&installation.conf_dir(), folder).is_none());
         let conf_dir = settle(installation.conf_dir(), conf_dir);
         introduce(&mut rehoming, source, installation, heir);
-        let unit = unit.and_then(|unit| made_over(unit, &rehoming, heir));
+        let unit = unit.and_then(|unit| made_over(unit, source, &rehoming, heir));
         Self { source, installation, rehoming, conf_dir, data_dir, unit }
     }
 
@@ -97,7 +97,8 @@ impl<'a> Layout<'a> {
 
     fn files(&self, config: &MemberConfig) -> Vec<File> {
         let file = |file: &UnitFile| {
-            let mode = if file.is_script { 0o755 } else { config.file_mode() };
+            let readable = config.file_mode(&file.text);
+            let mode = if file.is_script { readable | (readable & 0o444) >> 2 } else { readable };
             File {
                 path: file.path.clone(),
                 stored: StoredFile { content: file.text.clone().into(), owner: "root".into(), mode },
@@ -111,7 +112,8 @@ impl<'a> Layout<'a> {
 
     /// For each that the source has for its installer's use. Where files are named after hosts, only its own count.
     fn client_certificates(&self, config: &MemberConfig, security: &Security) -> Option<Vec<ClientCertificate>> {
-        let signer = &security.policy(Role::Client)?.signing.signer.as_ref()?.certificate;
+        let policy = security.policy(Role::Client)?;
+        let signer = &policy.signing.signer.as_ref()?.certificate;
         let (facts, folder) = (self.source.facts, config.host_path(&self.conf_dir));
         let is_personal = |path: &str| self.rehoming.apply(name_of(path)) != name_of(path);
         let are_personal = self.installation.settings().get("cert-file").is_some_and(is_personal);
@@ -125,7 +127,7 @@ impl<'a> Layout<'a> {
             let [cert_file, key_file] =
                 files.each_ref().map(|path| format!("{folder}/{}", self.rehoming.apply(name_of(path))));
             let common_name = self.rehoming.apply(certificate.common_name.as_deref()?);
-            let request = Request { common_name, names: Vec::new(), usages: vec![Usage::Client] };
+            let request = policy.allowed.fit(Request { common_name, names: Vec::new(), usages: vec![Usage::Client] });
             Some(ClientCertificate { cert_file, key_file, authority: signer.clone(), request })
         });
         Some(copies.filter(|copy| !taken.contains(&name_of(&copy.cert_file))).collect())

@@ -2,6 +2,7 @@
 
 use super::layout::Heir;
 use super::rehoming::Rehoming;
+use super::roster::Candidate;
 use crate::etcd::{Settings, settings};
 use crate::host::config_format::flags;
 use crate::host::env_file::Variables;
@@ -9,16 +10,16 @@ use crate::host::path::name_of;
 use crate::host::{ConfigFormat, Installation, Runtime, Unit, UnitFile, waiting_place};
 
 /// A package's unit comes with the package. The usual container's comes from a template, which relabels nothing.
-pub fn can_inherit(installation: &Installation, unit: &Unit, runtime: Runtime) -> bool {
+pub fn can_inherit(installation: &Installation, unit: &Unit, member: Candidate<'_>, heir: &Heir<'_>) -> bool {
+    let has_own_unit = unit.own_files.iter().any(|file| name_of(&file.path) == unit.name);
     let is_started_by = |file: &UnitFile| file.is_script || flags::has_command(&file.text);
     let is_whole = match unit.runtime {
         Runtime::StaticPod => true,
-        Runtime::Package => unit.own_files.iter().any(is_started_by),
-        _ => {
-            unit.name != "etcd_container.service" && unit.own_files.iter().any(|file| name_of(&file.path) == unit.name)
-        }
+        // A host's own drop-ins on a package's unit stay as they are.
+        Runtime::Package => has_own_unit || member.name != heir.host.name && unit.own_files.iter().any(is_started_by),
+        _ => unit.name != "etcd_container.service" && has_own_unit,
     };
-    unit.runtime == runtime
+    unit.runtime == heir.software.runtime
         && is_whole
         && unit.config_file.is_some()
         && unit.container.iter().all(|container| container.has_host_network)
@@ -26,7 +27,7 @@ pub fn can_inherit(installation: &Installation, unit: &Unit, runtime: Runtime) -
 }
 
 /// Nothing if it has the source's identity in a place where that can't be changed.
-pub fn made_over(source: &Unit, rehoming: &Rehoming, heir: &Heir<'_>) -> Option<Unit> {
+pub fn made_over(source: &Unit, member: Candidate<'_>, rehoming: &Rehoming, heir: &Heir<'_>) -> Option<Unit> {
     let mut unit = Unit { twins: Vec::new(), ..source.clone() };
     let is_identity = |name: &str| {
         settings::key_of_variable(name).is_some_and(|key| settings::is_managed(&key) && key != "config-file")
@@ -38,7 +39,7 @@ pub fn made_over(source: &Unit, rehoming: &Rehoming, heir: &Heir<'_>) -> Option<
     let is_in_unit = |file: &&mut UnitFile| !file.is_script && source.runtime != Runtime::StaticPod;
     let mut directives: Vec<&mut UnitFile> = unit.own_files.iter_mut().filter(is_in_unit).collect();
     for file in &mut directives {
-        file.text = flags::without_variables(&file.text, is_identity);
+        file.text = flags::without_variables(&file.text, |name, _| is_identity(name));
     }
     if source.config_format.is_env_file() && has_fixed_identity(source) {
         let starter = directives.into_iter().rfind(|file| flags::has_command(&file.text))?;
@@ -54,7 +55,12 @@ pub fn made_over(source: &Unit, rehoming: &Rehoming, heir: &Heir<'_>) -> Option<
                 .flat_map(|file| flags::environment(&file.text))
                 .any(|(name, _)| is_identity(&name) && name == settings::variable_name(key))
         };
-        unit.fixed_settings = source.fixed_settings.filtered(|key, _| !is_taken_out(key));
+        // Each host's systemd gives what it gives; a container gets none of it.
+        let given =
+            |host: Candidate<'_>| host.facts.survey.system.default_settings.filtered(|_, _| source.container.is_none());
+        let kept = source.fixed_settings.filtered(|key, _| !is_taken_out(key) && given(member).get(key).is_none());
+        unit.fixed_settings = kept.overlaid_with(&given(heir.host).filtered(|key, _| !settings::is_managed(key)));
+        (!has_fixed_identity(&unit)).then_some(())?;
     }
     for (outside, inside) in unit.container.iter_mut().flat_map(|container| &mut container.mounts) {
         (*outside, *inside) = (rehoming.apply(outside), rehoming.apply(inside));

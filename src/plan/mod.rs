@@ -41,7 +41,7 @@ pub use blocker::Blocker;
 pub use ca_key::{KeyCopy, key_warning};
 pub use config::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};
 pub use converge::Start;
-pub use convert::Conversion;
+pub use convert::{Conversion, Fallback};
 pub use departure::{Removal, Retirement};
 pub use firewall::Opening;
 pub use job::{Errand, Job, Operation};

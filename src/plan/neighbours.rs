@@ -2,7 +2,7 @@
 
 use super::provision::Placement;
 use super::roster::Candidate;
-use super::{Blocker, MemberConfig, Plan, Planner, Provision};
+use super::{Blocker, MemberConfig, Operation, Plan, Planner, Provision};
 use crate::etcd::Role;
 use crate::host::path::beneath;
 use crate::host::{Installation, is_pod};
@@ -41,6 +41,16 @@ impl Planner<'_> {
             Blocker::for_twins(host.name, host.facts).into_iter().for_each(|blocker| self.warn(blocker.explain()));
             let is_changed = plan.all_jobs().any(|job| job.subject() == host.name);
             for neighbour in host.facts.survey.neighbours.iter().filter(|_| is_changed) {
+                let trusted =
+                    host.facts.installation().map(|found| found.tls_files("trusted-ca-file")).unwrap_or_default();
+                let shared = neighbour.tls_files("trusted-ca-file").into_iter().find(|file| trusted.contains(file));
+                if let Some(file) = shared.filter(|_| plan.has(Operation::Trust)) {
+                    let cause = format!(
+                        "{} reads {file} too, and will trust the new CA from its next start",
+                        neighbour.label()
+                    );
+                    self.warn(Problem::new(cause).at(host.name));
+                }
                 let mut ports = neighbour.ports();
                 ports.dedup();
                 let cause =
@@ -74,13 +84,19 @@ fn shared_with(config: &MemberConfig, neighbour: &Installation) -> Option<String
     let data = beneath(&own, &theirs).or(beneath(&theirs, &own)).map(|_| own.clone());
 
     let mut used = neighbour.tls_files("key-file");
-    used.extend(unit.iter().flat_map(|unit| unit.config_file.iter().chain([&unit.name])).cloned());
+    used.extend(unit.iter().flat_map(|unit| {
+        let own = unit.own_files.iter().map(|file| &file.path);
+        own.chain(&unit.config_file).chain(&unit.program).chain([&unit.name]).cloned()
+    }));
     let own_keys = [&config.client.tls, &config.peer.tls]
         .into_iter()
         .flatten()
         .filter(|tls| !matches!(tls.provision, Provision::Keep))
         .map(|tls| config.host_path(&tls.key_file));
-    let file =
-        [config.unit.clone(), config.config_file.clone()].into_iter().chain(own_keys).find(|path| used.contains(path));
+    let file = [config.unit.clone(), config.config_file.clone()]
+        .into_iter()
+        .chain(config.inheritance.files.iter().map(|file| file.path.clone()))
+        .chain(own_keys)
+        .find(|path| used.contains(path));
     port.or(data).or(file)
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 /// A host may well be called this, and so may any program, file or option.
-const COMMON_WORDS: [&str; 20] = [
+const COMMON_WORDS: [&str; 24] = [
     "etcd",
     "default",
     "server",
@@ -23,7 +23,11 @@ const COMMON_WORDS: [&str; 20] = [
     "root",
     "data",
     "system",
-    "control-plane",
+    "control",
+    "kube",
+    "kubernetes",
+    "origin",
+    "openshift",
 ];
 
 #[derive(Default)]

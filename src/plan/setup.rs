@@ -77,6 +77,9 @@ impl Planner<'_> {
         let inherited =
             self.with_token_keys(inherited, host, model, &layout.conf_dir).overlaid_with(&host.wish.settings);
         let mut other_variables = layout.other_variables();
+        if system.has_proxy || unit.is_some_and(|unit| unit.has_proxy) {
+            other_variables.insert("NO_PROXY".to_owned(), "*".to_owned());
+        }
         if system.is_arm64() && !software.version.has(Feature::Arm64) {
             other_variables.insert("ETCD_UNSUPPORTED_ARCH".to_owned(), "arm64".to_owned());
         }

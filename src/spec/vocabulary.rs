@@ -38,9 +38,9 @@ variables! {
     ROOT_KEY_FILE = "etcd_root_key_file";
     MANAGE_FIREWALL = "etcd_manage_firewall";
     MANAGEMENT_STATE = "etcd_management_state";
-    SSH_HOST = "ansible_host" | "ansible_ssh_host";
-    SSH_PORT = "ansible_port" | "ansible_ssh_port";
-    SSH_USER = "ansible_user" | "ansible_ssh_user";
+    SSH_HOST = "ansible_ssh_host" | "ansible_host";
+    SSH_PORT = "ansible_ssh_port" | "ansible_port";
+    SSH_USER = "ansible_ssh_user" | "ansible_user";
     SSH_KEY_FILE = "ansible_ssh_private_key_file" | "ansible_private_key_file";
     SSH_PASSWORD = "ansible_ssh_password" | "ansible_ssh_pass" | "ansible_password";
     SSH_HOST_KEY_CHECKING = "ansible_ssh_host_key_checking" | "ansible_host_key_checking";

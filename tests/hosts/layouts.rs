@@ -35,7 +35,10 @@ fn assert_laid_out(lab: &Lab, installer: &Installer, host: &str) {
             .chain(files)
             .chain([installer.ca.to_owned()])
             .collect();
-    let text = lab.on(host, &format!("cat {} | grep -viE 'initial.cluster[=:]|^[A-Za-z0-9+/=]*$'", own.join(" ")));
+    let text = lab.on(
+        host,
+        &format!("set -o pipefail; cat {} | grep -viE 'initial.cluster[=:]|^[A-Za-z0-9+/=]*$'", own.join(" ")),
+    );
     for other in ["h1", "h2", "h3"].into_iter().filter(|other| *other != host) {
         assert!(
             ![other.to_owned(), ip(other), installer.fill("@name", other)].iter().any(|word| text.contains(word)),
@@ -58,6 +61,13 @@ fn kubespray_on_the_host_beside_its_events_cluster() {
     // With the member stopped, the events' etcd is the only one that runs there.
     lab.on("h2", "systemctl stop etcd");
     lab.scaleup("--yes").exits(0).says("h2: left alone: another etcd, etcd-events.service, on ports 2383 and 2382");
+    lab.scaleup("snapshot saved.db").exits(0);
+    lab.on_each("h1 h2 h3", "systemctl kill -s KILL etcd; systemctl stop etcd; rm -r /var/lib/etcd/member");
+    // With all data gone, and no sign of a member on one host, the events' etcd is still not taken for the cluster.
+    lab.on("h3", "rm -r /etc/systemd/system/etcd.service* /etc/etcd.env; systemctl daemon-reload");
+    lab.write("hosts", &lab.read("hosts").replace("[new_etcd]", ""));
+    lab.scaleup("--yes recover --from-snapshot saved.db").exits(0);
+    lab.assert_voters("h1=etcd1 h2=etcd2 h3=etcd3");
     lab.add_group("old_etcd", "h3");
     lab.scaleup("--yes").exits(0);
     lab.assert_voters("h1=etcd1 h2=etcd2");
@@ -93,7 +103,7 @@ fn a_unit_with_flags_under_a_sites_proxy() {
     let site = "systemctl set-environment HTTPS_PROXY=http://127.0.0.1:9 ETCD_LOG_LEVEL=warn";
     grow_and_replace(&lab, &UNIT_WITH_FLAGS, V3_4, |hosts| drop(lab.on(&hosts[hosts.len() - 2..], site)));
     let unit = lab.on("h3", "cat /etc/systemd/system/keystore.service");
-    assert!(["# Ours.", "Nice=1", "--max-wals=7", "--name=h3"].iter().all(|part| unit.contains(part)), "{unit}");
+    assert!(["# Ours.", "Nice=1", "ETCD_MAX_WALS=7", "--name=h3"].iter().all(|part| unit.contains(part)), "{unit}");
 }
 
 #[test]
@@ -155,4 +165,28 @@ fn kubeadm() {
     lab.assert_survives_reboot("h3");
     writer.stop().assert_kept_on("h1 h2 h3");
     assert_eq!(lab.processes("h1"), before);
+}
+
+#[test]
+fn of_two_like_etcds_the_port_decides_and_the_others_data_is_safe_behind_a_link() {
+    let lab = Lab::boot("h1 h2");
+    lab.on("h1", "mkdir /srv/events; ln -s /srv/events /var/lib/etcd-events; mkdir /var/lib/etcd; ln -s /srv/events /var/lib/etcd/link");
+    lab.seed_neighbour("h1", V3_5);
+    lab.on(
+        "h1",
+        "cd /etc/systemd/system; sed 's/2383/2393/g; s/2382/2392/g; s/etcd-events/own/; s/events/h1/g' etcd-events.service >own.service
+         systemctl enable -q --now own",
+    );
+    let events = || lab.on("h1", "systemctl show -p MainPID etcd-events; ls /srv/events");
+    let (before, endpoint) = (events(), |host: &str| format!("http://{}:2393", ip(host)));
+    lab.etcdctl_near("h1", &endpoint("h1"), "put precious yes").exits(0);
+    lab.inventory("h2", "");
+    lab.add_group("old_etcd", "h1");
+
+    lab.scaleup("--yes").exits(3).says("h1: it has two etcds").says("Set etcd_client_port");
+    lab.scaleup("--yes -e etcd_client_port=2393 --replace h1").exits(0);
+
+    assert_eq!(lab.members_at("h2", &endpoint("h2")), [format!("h2 http://{}:2392", ip("h2"))]);
+    lab.etcdctl_near("h2", &endpoint("h2"), "get precious").says("yes");
+    assert_eq!(events(), before);
 }

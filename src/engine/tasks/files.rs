@@ -4,8 +4,8 @@ use similar::TextDiff;
 
 use crate::engine::target::Target;
 use crate::engine::{Event, FileChange, Run};
-use crate::host::{ConfigFormat, File, StoredFile, env_file};
-use crate::plan::Job;
+use crate::host::{ConfigFormat, File, StoredFile, env_file::is_secret};
+use crate::plan::{Fallback, Job};
 use crate::problem::{Problem, Result};
 
 pub struct PendingFile {
@@ -35,11 +35,16 @@ fn without_secrets(content: &[u8]) -> String {
     if text.contains("PRIVATE KEY") {
         return "(a private key, not shown)\n".into();
     }
-    let line = |line: &str| match line.strip_prefix("Environment=").unwrap_or(line).split_once(['=', ':']) {
-        Some((name, _)) if env_file::is_secret(name) => {
-            format!("{name}=(hidden)\n")
+    let mut follows_secret = false;
+    let line = |line: &str| {
+        // A manifest has a variable's value on the line after its name.
+        let is_its_value =
+            std::mem::replace(&mut follows_secret, is_secret(line)) && line.trim_start().starts_with("value:");
+        match line.split_once(['=', ':']) {
+            _ if !follows_secret && !is_its_value => line.to_owned(),
+            Some((name, _)) if !name.trim_start_matches([' ', '-']).contains(' ') => format!("{name}=(hidden)\n"),
+            _ => "(hidden)\n".to_owned(),
         }
-        _ => line.to_owned(),
     };
     text.split_inclusive('\n').map(line).collect()
 }
@@ -72,9 +77,18 @@ pub fn in_its_format(run: &Run<'_>, target: &Target<'_>, path: &str, rendered: S
     config.config_format.carry(&rendered, &frame, &unit.map(|unit| unit.fixed_settings.clone()).unwrap_or_default())
 }
 
-/// A file that is there already keeps its owner, and its mode unless one is given.
 pub async fn pending_text(
     run: &Run<'_>,
+    target: &Target<'_>,
+    path: &str,
+    content: String,
+    mode: Option<u32>,
+) -> Result<Vec<PendingFile>> {
+    pending_as_it_is(target, path, in_its_format(run, target, path, content)?, mode).await
+}
+
+/// A file that is there already keeps its owner, and its mode unless one is given.
+async fn pending_as_it_is(
     target: &Target<'_>,
     path: &str,
     content: String,
@@ -83,14 +97,11 @@ pub async fn pending_text(
     let present = target.host.read_files(&[path]).await?;
     let before = present.get(path);
     let owner = before.map(|file| file.owner.as_str()).filter(|owner| *owner != "UNKNOWN").unwrap_or("root").to_owned();
+    let usual = if path == target.config.config_file { target.config.file_mode(&content) } else { 0o644 };
     let stored = StoredFile {
-        content: in_its_format(run, target, path, content)?.into_bytes(),
+        content: content.into_bytes(),
         owner,
-        mode: mode.or(before.map(|file| file.mode)).unwrap_or(if path == target.config.config_file {
-            target.config.file_mode()
-        } else {
-            0o644
-        }),
+        mode: mode.or(before.map(|file| file.mode)).unwrap_or(usual),
     };
     Ok(PendingFile::unless_present(path.to_owned(), stored, before, false).into_iter().collect())
 }
@@ -124,9 +135,13 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         .map_err(|problem| problem.remedy(format!("Copy them back from {backups}.")))?;
     target.progress.has_old_files_back.set(true);
     let fallback = target.conversion().and_then(|conversion| conversion.fallback_config.clone());
-    if let Some(running) = fallback.filter(|_| target.progress.has_restarted.get()) {
-        write(run, target, pending_text(run, target, &target.config.config_file, running, None).await?).await?;
-    }
+    let path = &target.config.config_file;
+    let content = match fallback.filter(|_| target.progress.has_restarted.get()) {
+        Some(Fallback::Settings(env_file)) => in_its_format(run, target, path, env_file)?,
+        Some(Fallback::Manifest(as_it_was)) => as_it_was,
+        None => return Ok(true),
+    };
+    write(run, target, pending_as_it_is(target, path, content, None).await?).await?;
     Ok(true)
 }
 
@@ -141,5 +156,15 @@ mod tests {
     #[test]
     fn a_diff_shows_no_password() {
         assert_eq!(without_secrets(b"A=1\nETCD_ROOT_PASSWORD=x\n"), "A=1\nETCD_ROOT_PASSWORD=(hidden)\n");
+        for text in [
+            "Environment=A=1 ROOT_PASSWORD=hush",
+            "HTTPS_PROXY=http://me:hush@example.com",
+            "ExecStartPost=etcdctl --user root:hush get a",
+            "etcdctl --password hush",
+            "- name: PASSWORD\n  value: hush",
+        ] {
+            assert!(!without_secrets(text.as_bytes()).contains("hush"), "{text}");
+        }
+        assert_eq!(without_secrets(b"docker run --user 0:0 a@sha256:1"), "docker run --user 0:0 a@sha256:1");
     }
 }

@@ -126,10 +126,12 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
             host.force_single_member(&unit.name, file, &backup, &installation.stores(), is_still_safe).await?
         }
         None => {
-            host.service_checked(&unit.name, &[Step::Stop], is_still_safe).await?;
-            let seceding = secede(host, installation, &backup).await;
+            let seceded = match host.service_checked(&unit.name, &[Step::Stop], is_still_safe).await {
+                Ok(_) => secede(host, installation, &backup).await,
+                Err(problem) => Err(problem),
+            };
             host.service(&unit.name, &[Step::Start]).await?;
-            seceding.map(|()| true)?
+            seceded?
         }
     };
     if is_copied {
@@ -151,10 +153,15 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
 }
 
 /// As a recovery does it, for a member with no env file that could take the flag for one start only.
-async fn secede(host: &Host, installation: &Installation, backup: &str) -> Result<()> {
+/// True if its data could be copied first.
+async fn secede(host: &Host, installation: &Installation, backup: &str) -> Result<bool> {
     let log = super::start_over::log_of(host, Some(installation)).await?;
     if !log.can_secede() {
         return Err(Problem::new("its log does not show it as a voter").at(&host.name));
     }
-    host.append_to_log(&log.secession(), &installation.stores(), backup).await
+    let is_copied = host.append_to_log(&log.secession(), &installation.stores(), backup).await.is_ok();
+    if !is_copied {
+        host.append_to_log(&log.secession(), &[], backup).await?;
+    }
+    Ok(is_copied)
 }

@@ -1,6 +1,6 @@
 //! Settings on the `ExecStart` line of a unit. The rest of the file stays as it is.
 
-use super::{as_flags, is_setting};
+use super::{as_flags, must_go};
 use crate::etcd::Settings;
 use crate::host::env_file::{Variables, can_carry as can_carry_word};
 use crate::host::path::name_of;
@@ -60,7 +60,7 @@ fn lead(directive: &str) -> Option<&str> {
     })?;
     let next = directive[end..].split_whitespace().find(|word| *word != "\\");
     let lead = directive[..end].trim_end();
-    let is_plain = lead.matches(['"', '\'']).count() % 2 == 0 && !lead.contains("sh -");
+    let is_plain = lead.matches(['"', '\'']).count().is_multiple_of(2) && !lead.contains("sh -");
     (is_plain && next.is_none_or(|word| word.starts_with(['-', '$', '"', '\'', '#']))).then_some(lead)
 }
 
@@ -83,14 +83,14 @@ pub fn environment(unit: &str) -> impl Iterator<Item = (String, String)> + use<>
     directives(unit).into_iter().flat_map(|directive| assignments(&directive))
 }
 
-/// The file without those of its `Environment` assignments whose names are `unwanted`.
-pub fn without_variables(unit: &str, unwanted: impl Fn(&str) -> bool) -> String {
+/// The file without those of its `Environment` assignments that are `unwanted`.
+pub fn without_variables(unit: &str, unwanted: impl Fn(&str, &str) -> bool) -> String {
     let thin = |directive: String| {
         let assignments = assignments(&directive);
-        if !assignments.iter().any(|(name, _)| unwanted(name)) {
+        if !assignments.iter().any(|(name, value)| unwanted(name, value)) {
             return directive;
         }
-        let kept = assignments.iter().filter(|(name, _)| !unwanted(name));
+        let kept = assignments.iter().filter(|(name, value)| !unwanted(name, value));
         kept.map(|(name, value)| environment_line(name, value).replace("%%", "%")).collect()
     };
     directives(unit).into_iter().map(thin).collect()
@@ -101,9 +101,12 @@ fn environment_line(name: &str, value: &str) -> String {
 }
 
 pub fn write(unit: &str, settings: &Settings, others: &Variables) -> Option<String> {
-    let mut directives = directives(&without_variables(unit, |name| is_setting(name) || others.contains_key(name)));
+    let unit = without_variables(unit, |name, value| must_go(name, Some(value), settings) || others.contains_key(name));
+    let (kept, mut directives): (Vec<String>, _) =
+        (environment(&unit).map(|(name, _)| name).collect(), directives(&unit));
     let command = directives.iter_mut().rfind(|directive| value_of(directive, "ExecStart").is_some())?;
-    let flags: Option<String> = as_flags(settings).map(|flag| Some(format!(" \\\n  {}", unit_word(&flag)?))).collect();
+    let flags: Option<String> =
+        as_flags(settings, &kept).map(|flag| Some(format!(" \\\n  {}", unit_word(&flag)?))).collect();
     let variables: String = others.iter().map(|(name, value)| environment_line(name, value)).collect();
     *command = format!("{variables}{}{}\n", lead(command)?, flags?);
     Some(directives.concat())

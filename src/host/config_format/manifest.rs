@@ -2,7 +2,7 @@
 
 use yaml_serde::{Mapping, Value};
 
-use super::{as_flags, is_setting, yaml};
+use super::{as_flags, must_go, yaml};
 use crate::etcd::{Role, Settings};
 use crate::host::env_file::Variables;
 use crate::host::path::name_of;
@@ -29,11 +29,14 @@ pub fn write(manifest: &str, settings: &Settings, others: &Variables) -> Option<
     let container = containers.iter_mut().find(|container| runs_etcd(container))?;
     // The kubelet would expand `$(NAME)`.
     let literal = |word: String| Value::from(word.replace('$', "$$"));
-    let command = words(container).into_iter().take(1).chain(as_flags(settings)).map(literal).collect();
-    let is_kept =
-        |entry: &&Value| entry["name"].as_str().is_some_and(|name| !is_setting(name) && !others.contains_key(name));
+    let is_kept = |entry: &&Value| {
+        let (name, value) = (entry["name"].as_str().unwrap_or_default(), entry["value"].as_str());
+        !must_go(name, value, settings) && !others.contains_key(name)
+    };
     let mut variables: Vec<Value> =
         container["env"].as_sequence().into_iter().flatten().filter(is_kept).cloned().collect();
+    let kept: Vec<String> = variables.iter().filter_map(|entry| entry["name"].as_str().map(str::to_owned)).collect();
+    let command = words(container).into_iter().take(1).chain(as_flags(settings, &kept)).map(literal).collect();
     variables.extend(others.iter().map(|(name, value)| {
         Value::Mapping(Mapping::from_iter([
             ("name".into(), name.as_str().into()),

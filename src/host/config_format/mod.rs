@@ -8,11 +8,8 @@ pub mod yaml;
 
 use super::env_file::{Dialect, Variables};
 use crate::etcd::Settings;
-use crate::etcd::settings::key_of_variable;
+use crate::etcd::settings::{is_managed, key_of_variable, variable_name};
 use crate::problem::{Problem, Result};
-
-/// How a config that scaleup wrote begins.
-pub const SIGNATURE: &str = "# Written by scaleup.";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -64,10 +61,12 @@ impl ConfigFormat {
     }
 }
 
-fn as_flags(settings: &Settings) -> impl Iterator<Item = String> {
-    settings.iter().map(|(key, value)| format!("--{key}={value}"))
+/// A variable that the frame has stays one if it can, since etcd ignores an unknown variable and refuses an unknown flag.
+fn must_go(variable: &str, value: Option<&str>, settings: &Settings) -> bool {
+    key_of_variable(variable).is_some_and(|key| is_managed(&key) || value.is_some() && value != settings.get(&key))
 }
 
-fn is_setting(variable: &str) -> bool {
-    key_of_variable(variable).is_some()
+fn as_flags(settings: &Settings, variables: &[String]) -> impl Iterator<Item = String> {
+    let flags = settings.iter().filter(|(key, _)| !variables.contains(&variable_name(key)));
+    flags.map(|(key, value)| format!("--{key}={value}"))
 }

@@ -22,6 +22,7 @@ fn yaml_has_etcds_types_and_sections_and_reads_back() {
     }
     assert!(text.contains("peer-transport-security:\n  client-cert-auth: true\n"), "{text}");
     assert_eq!(yaml::read(&text), Some(Settings::from_variables(&Dialect::Systemd.parse(ENV_FILE))));
+    assert!(yaml::is_own(&text) && !yaml::is_own(&text.replace("007", "008")));
     assert_eq!(["", "[a]", "a: ["].map(yaml::read), [None, None, None]);
 }
 
@@ -48,12 +49,12 @@ fn a_unit_keeps_all_but_its_settings() {
 #[test]
 fn a_manifest_keeps_all_but_its_settings() {
     let pod = "metadata: {annotations: {kubeadm.kubernetes.io/etcd.advertise-client-urls: old}}\nspec:\n  containers:\n  \
-               - {command: [/bin/etcd], args: [--name=old], image: i, env: [{name: ETCD_NAME, value: old}]}";
+               - {command: [/bin/etcd], args: [--name=old], image: i, env: [{name: ETCD_NAME, value: old}, {name: ETCD_MAX_WALS, value: '5'}]}";
     let text = carried(ConfigFormat::Manifest, pod);
     for part in ["client-urls: https://new:1\n", "- /bin/etcd\n", "- --cors=a b$$c%d\n", "image: i\n", "value: '50'\n"]
     {
         assert!(text.contains(part), "{text}");
     }
-    assert!(!text.contains("old"), "{text}");
+    assert!(!text.contains("old") && !text.contains("--max-wals") && text.contains("ETCD_MAX_WALS"), "{text}");
     assert!(ConfigFormat::Manifest.carry(ENV_FILE, "spec: 1", &Settings::default()).is_err());
 }

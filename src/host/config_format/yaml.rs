@@ -2,7 +2,6 @@
 
 use yaml_serde::{Mapping, Value};
 
-use super::SIGNATURE;
 use crate::etcd::{Role, Settings};
 
 /// Each key of a section, and its flag for the client port.
@@ -63,7 +62,19 @@ pub fn write(settings: &Settings) -> Option<String> {
             None => document[flag] = typed(flag, text),
         }
     }
-    Some(format!("{SIGNATURE} Earlier versions are under /var/backups/scaleup.\n{}", emit(&document)?))
+    emit(&document).map(|body| format!("{}\n{body}", signature(&body)))
+}
+
+fn signature(body: &str) -> String {
+    format!(
+        "# Written by scaleup ({:08x}). Earlier versions are under /var/backups/scaleup.",
+        crc32c::crc32c(body.as_bytes())
+    )
+}
+
+/// Whether it is just as scaleup wrote it.
+pub fn is_own(text: &str) -> bool {
+    text.split_once('\n').is_some_and(|(first, body)| first == signature(body))
 }
 
 fn typed(key: &str, text: &str) -> Value {

@@ -1,5 +1,6 @@
 #!/bin/sh
-# What matters on a host that may change. Arguments: data=FOLDER, space=FOLDER, program=PATH and route=ADDRESS.
+# What matters on a host that may change. Arguments: foreign=FOLDER, data=FOLDER,
+# space=FOLDER, program=PATH and route=ADDRESS.
 
 # Whether a database is of its first size, and holds no key.
 is_blank_database() {
@@ -10,8 +11,14 @@ is_blank_database() {
   ! tr '\000\n' '\001\002' <"$1" | grep -qaE "$zero{3}.{5}_$zero{7}"
 }
 
+foreign=''
+for argument; do
+  case $argument in foreign=*) foreign="$foreign<$(readlink -f "${argument#*=}")>" || true ;; esac
+done
+
 describe_data() {
   folder=$(readlink -f "$1") || return 0
+  case $foreign in *"<$folder>"*) emit "tenant:$1" "another etcd's data" && return ;; esac
   [ -d "$folder/member" ] || return 0
   emit data "$folder"
   emit kibibytes "$(du -sk "$folder/member" | cut -f 1)"

@@ -12,7 +12,7 @@ pub(super) use systemd::property;
 
 use super::Runtime;
 use super::config_format::{ConfigFormat, yaml};
-use super::env_file::Variables;
+use super::env_file::{Variables, names_a_proxy};
 use super::path::{absolute, beneath, name_of};
 use crate::etcd::Settings;
 use crate::etcd::settings::key_of_variable;
@@ -96,9 +96,7 @@ impl Unit {
         let variables = Settings::from_variables(environment);
         self.doubled_settings =
             flags.iter().filter(|(key, _)| variables.get(key).is_some()).map(|(key, _)| key.to_owned()).collect();
-        self.has_proxy = environment.iter().any(|(name, value)| {
-            ["HTTP_PROXY", "HTTPS_PROXY"].contains(&name.to_uppercase().as_str()) && !value.is_empty()
-        });
+        self.has_proxy = names_a_proxy(environment);
         self.settings = variables.overlaid_with(flags);
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 use super::Host;
 use super::launcher::Launcher;
 use crate::problem::{Problem, Result};
-use crate::ssh::{Destination, Dialler, Purpose, UnknownKeyPrompt};
+use crate::ssh::{Destination, Dialler, Prompt, Purpose};
 
 const MOST_REPEATS: usize = 3;
 
@@ -42,7 +42,7 @@ impl Fleet {
         Self { ssh_password, sudo_password, ..Self::default() }
     }
 
-    pub async fn connect(&self, name: &str, access: &Access, prompt: &impl UnknownKeyPrompt) -> Result<Rc<Host>> {
+    pub async fn connect(&self, name: &str, access: &Access, prompt: &impl Prompt) -> Result<Rc<Host>> {
         let attempt = self.attempts.borrow_mut().entry(name.to_owned()).or_default().clone();
         let opening = || async {
             let mut destination = access.destination.clone();

@@ -26,7 +26,7 @@ use crate::etcd::{Alarm, Role, Url};
 use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation, Runtime};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
-use crate::ssh::UnknownKeyPrompt;
+use crate::ssh::Prompt;
 
 /// Where a newcomer's data goes when nothing says otherwise.
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
@@ -50,12 +50,12 @@ pub enum Trace {
     Forbidden,
 }
 
-pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {
+pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
     // A member whose answer was cut off would pass for unwell.
     fleet.again_if_dropped(async || observe_once(wish, fleet, prompt, trace).await).await
 }
 
-async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt, trace: Trace) -> Result<Sighting> {
+async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
     let mut sighting = look_at_hosts(wish, fleet, prompt).await?;
     for _ in 0..MOST_STRANGERS {
         if !sighting.dismiss_strangers(wish) {
@@ -78,7 +78,7 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt
     Ok(sighting)
 }
 
-async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl UnknownKeyPrompt) -> Result<Sighting> {
+async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Result<Sighting> {
     let visits = wish.hosts().map(|(name, member)| async move {
         let host = fleet.connect(name, &member.access, prompt).await?;
         host.focus.stated_ports.set([member.client_port, member.peer_port]);

@@ -22,7 +22,7 @@ use crate::observe::Cluster;
 use crate::plan::Plan;
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;
-use crate::ssh::UnknownKeyPrompt;
+use crate::ssh::Prompt;
 use crate::wording::{bytes, count};
 
 /// Raised only for a change that could break a reader. New fields and events don't.
@@ -229,7 +229,7 @@ impl Report {
     }
 }
 
-impl UnknownKeyPrompt for Report {
+impl Prompt for Report {
     async fn trust(&self, question: String) -> Option<bool> {
         self.confirm(question).await
     }

@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use super::config::{Config, Destination};
 use super::connection::Connection;
 use super::keys::KeyFiles;
-use super::login::{Login, PasswordSource, UnknownKeyPrompt};
+use super::login::{Login, PasswordSource, Prompt};
 use super::password::{Password, Purpose};
 use super::pool::Pool;
 use super::proxy;
@@ -34,7 +34,7 @@ pub struct Dialler {
 }
 
 impl Dialler {
-    pub async fn open(&self, destination: &Destination, prompt: &impl UnknownKeyPrompt) -> Result<Connection> {
+    pub async fn open(&self, destination: &Destination, prompt: &impl Prompt) -> Result<Connection> {
         if destination.is_local {
             return Ok(Connection::new(None, &std::env::var("USER").unwrap_or_default(), None).located().await);
         }
@@ -56,7 +56,7 @@ impl Dialler {
         config: Config,
         via: Option<Arc<Connection>>,
         password: PasswordSource,
-        prompt: &impl UnknownKeyPrompt,
+        prompt: &impl Prompt,
     ) -> Result<Connection> {
         let (user, stated) = (config.user.clone(), stated_address(&config));
         let (login, session) = Login::first(config, via, self.key_files.clone(), password, prompt).await?;

@@ -10,7 +10,7 @@ use secrecy::ExposeSecret;
 
 use super::config::Config;
 use super::locked;
-use super::login::UnknownKeyPrompt;
+use super::login::Prompt;
 
 const MOST_PASSPHRASES: usize = 3;
 
@@ -48,7 +48,7 @@ pub struct Offers {
 }
 
 impl KeyFiles {
-    pub async fn unlock(&self, file: &Path, prompt: &impl UnknownKeyPrompt) {
+    pub async fn unlock(&self, file: &Path, prompt: &impl Prompt) {
         let _floor = self.floor.lock().await;
         if !locked(&self.settled).contains_key(file) {
             let outcome = decrypt(file, prompt).await.map(Arc::new).map_err(str::to_owned);
@@ -124,7 +124,7 @@ impl KeyFiles {
     }
 }
 
-async fn decrypt(file: &Path, prompt: &impl UnknownKeyPrompt) -> Result<PrivateKey, &'static str> {
+async fn decrypt(file: &Path, prompt: &impl Prompt) -> Result<PrivateKey, &'static str> {
     for attempt in 0..MOST_PASSPHRASES {
         let question = format!("{}Passphrase for {}", if attempt == 0 { "" } else { "Wrong. " }, file.display());
         let typed = prompt.secret(question).await;

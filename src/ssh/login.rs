@@ -20,7 +20,7 @@ use crate::problem::{Problem, Result};
 /// Long enough to touch a hardware key.
 const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
 
-pub trait UnknownKeyPrompt {
+pub trait Prompt {
     /// `None` when there is nobody to ask.
     async fn trust(&self, question: String) -> Option<bool>;
 
@@ -49,7 +49,7 @@ impl Login {
         via: Option<Arc<Connection>>,
         key_files: Arc<KeyFiles>,
         password: PasswordSource,
-        prompt: &impl UnknownKeyPrompt,
+        prompt: &impl Prompt,
     ) -> Result<(Self, Session)> {
         let checker = KeyChecker { known: KnownKeys::load(&config)?, just_accepted: None };
         let (given, mut may_ask) = match password {
@@ -90,7 +90,7 @@ impl Login {
         Err(failure)
     }
 
-    async fn meet(&mut self, prompt: &impl UnknownKeyPrompt) -> Result<Session> {
+    async fn meet(&mut self, prompt: &impl Prompt) -> Result<Session> {
         let approach = &mut self.approach;
         let mut attempt = approach.handshake().await;
         if let Err(HandshakeError::HostKey(Verdict::Unknown, key)) = &attempt
@@ -128,7 +128,7 @@ async fn authenticate(
     finished.map_err(too_slow).map_err(Setback::Refused)?
 }
 
-async fn accept_unknown(config: &Config, key: &PublicKey, prompt: &impl UnknownKeyPrompt) -> Result<()> {
+async fn accept_unknown(config: &Config, key: &PublicKey, prompt: &impl Prompt) -> Result<()> {
     let name = config.known_hosts_name();
     let described =
         format!("the host key of {name} is unknown ({} {})", key.algorithm(), key.fingerprint(HashAlg::Sha256));

@@ -21,7 +21,7 @@ pub use config::{Destination, expand_home};
 pub use connection::Connection;
 pub use dialler::Dialler;
 pub use exec::{Exec, ExecError, Output, Sign, last_lines};
-pub use login::UnknownKeyPrompt;
+pub use login::Prompt;
 pub use password::{Password, Purpose};
 pub use tunnel::{DialError, Tunnel};
 

@@ -13,7 +13,7 @@ use crate::host::{Access, last_lines};
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::spec::access_of;
-use crate::ssh::{Output, UnknownKeyPrompt, line};
+use crate::ssh::{Output, Prompt, line};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// sshd hands the shell the whole line as one argument, which Linux limits to 128 KiB.
@@ -27,7 +27,7 @@ pub enum Delegate {
 /// A question in the middle of a join would hold the cluster in suspense.
 struct NobodyToAsk;
 
-impl UnknownKeyPrompt for NobodyToAsk {
+impl Prompt for NobodyToAsk {
     async fn trust(&self, _: String) -> Option<bool> {
         None
     }

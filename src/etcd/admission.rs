@@ -23,7 +23,7 @@ impl Client {
         let has_quorum = answer.ailment.is_none();
         let is_on = match has_quorum {
             true => answer.is_denied || thorough && self.refuses_a_nameless_user().await,
-            false => self.refuses_a_local_read().await,
+            false => self.refuses_a_local_read().await || thorough && self.refuses_a_hash(answer).await,
         };
         if !is_on {
             return Admission::Open;
@@ -54,6 +54,12 @@ impl Client {
     async fn refuses_a_local_read(&self) -> bool {
         let read = self.home.call(proto::RANGE_CALL, proto::RangeRequest::probe(true), READ_DEADLINE).await;
         read.map(|_: proto::Empty| ()).is_err_and(|error| error.is_denial())
+    }
+
+    async fn refuses_a_hash(&self, answer: &Answer) -> bool {
+        let hash = self.home.call(proto::HASH_CALL, proto::HashKvRequest { revision: i64::MAX }, READ_DEADLINE);
+        answer.status.version.has(Feature::HashKv)
+            && hash.await.map(|_: proto::Empty| ()).is_err_and(|error| error.is_denial())
     }
 
     /// A call that needs the root role and changes nothing. The hash of a future revision is refused at no cost.

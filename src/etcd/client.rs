@@ -158,7 +158,7 @@ impl Client {
     /// The hash of the history up to a revision, and the compaction it starts from.
     pub async fn hash(&self, revision: i64) -> Result<(u32, i64), CallError> {
         let reply: proto::HashKvResponse =
-            self.call("/etcdserverpb.Maintenance/HashKV", proto::HashKvRequest { revision }, SCAN_DEADLINE).await?;
+            self.call(proto::HASH_CALL, proto::HashKvRequest { revision }, SCAN_DEADLINE).await?;
         Ok((reply.hash, reply.compact_revision))
     }
 

@@ -3,6 +3,7 @@
 use prost::Message;
 
 pub const STATUS_CALL: &str = "/etcdserverpb.Maintenance/Status";
+pub const HASH_CALL: &str = "/etcdserverpb.Maintenance/HashKV";
 pub const RANGE_CALL: &str = "/etcdserverpb.KV/Range";
 
 #[derive(Clone, Message)]

@@ -50,11 +50,13 @@ impl Fleet {
             let connection = self.dialler.open(&destination, prompt).await.map_err(|problem| problem.at(name))?;
             let sudo_password = (access.sudo_password.as_ref().or(self.sudo_password.as_ref()))
                 .map(|text| self.dialler.password(Purpose::Sudo, connection.user(), text));
+            // As in Ansible, root doesn't become root, and so needs no sudo.
+            let sudo = access.sudo && connection.user() != "root";
             Ok(Rc::new(Host {
                 name: name.to_owned(),
                 connection: Arc::new(connection),
                 focus: Default::default(),
-                launcher: Launcher::new(name, access.sudo, sudo_password),
+                launcher: Launcher::new(name, sudo, sudo_password),
                 writable: self.writable.clone(),
                 claim: RefCell::default(),
                 calls: Cell::new(0),

@@ -42,7 +42,7 @@ impl Focus {
         self.neighbours_data.borrow().clone()
     }
 
-    /// `found` has the likeliest first. Those that share a port can't run side by side, so they are no neighbours.
+    /// `found` has the likeliest first. Those that share a port are taken for one etcd's alternatives, not for neighbours.
     pub(super) fn narrow(&self, system: System, mut units: Vec<Unit>, found: Vec<Installation>) -> Survey {
         let is_in_use = |one: &Installation| {
             one.process.is_some()
@@ -53,7 +53,8 @@ impl Focus {
         };
         let is_dismissed = |one: &Installation| is_in_use(one) && self.has_dismissed(one);
         let eligible = || found.iter().filter(|one| !is_dismissed(one));
-        let strongest = eligible().rev().max_by_key(|one| (is_in_use(one), self.claim(one)));
+        let strongest =
+            eligible().rev().max_by_key(|one| (self.claim(one) == STATED_CLAIM, is_in_use(one), self.claim(one)));
         let is_ours = |one: &Installation| !is_dismissed(one) && strongest.is_some_and(|best| best.shares_a_port(one));
         let installation = found.iter().find(|one| is_ours(one)).or(strongest).cloned();
         let neighbours: Vec<Installation> = (found.iter())
@@ -64,7 +65,12 @@ impl Focus {
         let own_data = installation.as_ref().map(Installation::host_data_dir);
         let data = neighbours.iter().map(Installation::host_data_dir).filter(|path| Some(path) != own_data.as_ref());
         self.neighbours_data.replace(data.collect());
-        Survey { system, units, installation, neighbours }
+        let runs_beside = |one: &&Installation| {
+            one.process.is_some() && is_ours(one) && Some(one.host_data_dir()) != own_data && !one.is_trial()
+        };
+        let is_settled = installation.as_ref().is_some_and(|own| !own.is_trial());
+        let port_sharer = found.iter().find(runs_beside).filter(|_| is_settled).map(Installation::label);
+        Survey { system, units, installation, neighbours, port_sharer }
     }
 }
 

@@ -69,7 +69,7 @@ impl Launcher {
             let sign = timeout(deadline, exec.next_sign(offer.map(|_| PROMPT))).await;
             match (sign.map_err(|_| ExecError::TooSlow(deadline))??, offer) {
                 (Sign::Marker, _) => {
-                    offer.filter(|_| is_sent).inspect(|password| password.note_accepted());
+                    offer.filter(|_| is_sent).inspect(|password| password.note_accepted(&self.host));
                     return Ok(Launch::Begun(exec));
                 }
                 (Sign::Prompt, Some(password)) if !is_sent => {

@@ -92,6 +92,8 @@ pub struct Survey {
     pub installation: Option<Installation>,
     /// Other etcds, on other ports. Their units are not among `units`.
     pub neighbours: Vec<Installation>,
+    /// Another that runs on the same port, at another address.
+    pub port_sharer: Option<String>,
 }
 
 impl Survey {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::{Cluster, Fingerprint, HostFacts, Observed, Seat, Sighting, Trace};
 use crate::etcd::{Alarm, Answer, Client, Feature, Role, Route, Url};
@@ -88,7 +88,7 @@ impl Sighting {
         let ask = async |seat: &Seat| {
             seat.host.as_ref().is_none_or(|host| !self.hosts.contains_key(host)).then_some(())?;
             let route = self.route_to(seen, seat).ok()?;
-            timeout(PROBE_DEADLINE, route.from.dial(&route.url.address, route.url.port)).await.ok()?.ok()?;
+            route.from.dial_within(&route.url.address, route.url.port, PROBE_DEADLINE).await.ok()?;
             let answer = Client::new(route).ask().await.ok()?;
             ((answer.status.cluster, answer.status.member) == (seen.id, seat.member.id)).then_some(answer)
         };

@@ -39,10 +39,14 @@ impl Choice<'_> {
 
     /// `references` are the other hosts' choices that have the best claim of all.
     fn is_stranger(&self, references: &[&Self], wish: &Wish) -> bool {
+        let starts_over = wish.orders.goal.starts_over();
+        // With the cluster gone, nothing else would tell it from another.
+        if starts_over && self.claim == 0 && self.states_a_port() {
+            return true;
+        }
         if self.claim == STATED_CLAIM || self.found.is_trial() || references.iter().any(|other| self.is_kin_of(other)) {
             return false;
         }
-        let starts_over = wish.orders.goal.starts_over();
         let is_rather_meant = |neighbour: &Installation| {
             let is_listed = references.iter().any(|other| other.lists(neighbour));
             let is_all_there_is = references.is_empty() && self.is_established && !starts_over;
@@ -55,10 +59,40 @@ impl Choice<'_> {
             |other: &&Self| other.found.shares_a_port(self.found) || other.found.label() == self.found.label();
         let is_outranked = references.iter().any(|other| other.claim > self.claim)
             && (self.claim == 0 || self.facts.holds_used_data())
-            && !references.iter().any(is_in_the_way);
-        // With the cluster gone, nothing else would tell it from another.
-        let is_ruled_out = starts_over && self.claim == 0 && self.focus.stated_ports.get().iter().any(Option::is_some);
-        is_outranked || is_ruled_out || self.facts.survey.neighbours.iter().any(is_rather_meant)
+            && !references.iter().any(|other| is_in_the_way(other) || other.disputed_by(self).is_some());
+        is_outranked || self.facts.survey.neighbours.iter().any(is_rather_meant)
+    }
+
+    fn states_a_port(&self) -> bool {
+        self.focus.stated_ports.get().iter().any(Option::is_some)
+    }
+
+    /// The neighbour that another host takes for the member here.
+    fn disputed_by(&self, other: &Self) -> Option<&Installation> {
+        let is_open = self.claim != STATED_CLAIM && other.host != self.host && !self.is_kin_of(other);
+        self.facts.survey.neighbours.iter().find(|neighbour| is_open && other.lists(neighbour))
+    }
+
+    /// Why it is not safe to go by.
+    fn doubt(&self, all: &[Self], wish: &Wish) -> Option<Problem> {
+        let (label, survey, starts_over) = (self.found.label(), &self.facts.survey, wish.orders.goal.starts_over());
+        if let Some(other) = &survey.port_sharer {
+            let cause = format!("it runs two etcds on one port, {label} and {other}");
+            return Some(Problem::new(cause).remedy("Stop and disable the one that is no member."));
+        }
+        let is_unmatched = self.states_a_port() && all.iter().all(|choice| choice.claim != STATED_CLAIM);
+        if starts_over && is_unmatched && self.facts.holds_used_data() {
+            let cause = format!("no etcd is on the inventory's ports, and the data of {label} would be replaced");
+            return Some(Problem::new(cause).remedy("Correct etcd_client_port and etcd_peer_port."));
+        }
+        let references = references(all, self.host);
+        let is_a_guess = starts_over && references.is_empty() && !self.is_in_earnest() && !self.states_a_port();
+        let other =
+            (self.rival(&references)).or_else(|| all.iter().find_map(|other| self.disputed_by(other))).or_else(
+                || survey.neighbours.iter().find(|other| is_a_guess && other.settings().has_routable_peer_url()),
+            )?;
+        let cause = format!("it has two etcds, {label} and {}, and either may be meant", other.label());
+        Some(Problem::new(cause).remedy("Set etcd_client_port."))
     }
 
     /// One that is as likely, where no other host speaks for either.
@@ -103,12 +137,7 @@ impl Sighting {
     /// Makes each choice hold for the run, whatever stops meanwhile. A host where there is no telling is not used.
     pub(super) fn settle_choices(&mut self, wish: &Wish) {
         let choices = self.choices(wish);
-        let doubt = |choice: &Choice<'_>| {
-            let rival = choice.rival(&references(&choices, choice.host))?;
-            let cause =
-                format!("it has two etcds, {} and {}, and either may be meant", choice.found.label(), rival.label());
-            Some((choice.host.to_owned(), Problem::new(cause).at(choice.host).remedy("Set etcd_client_port.")))
-        };
+        let doubt = |choice: &Choice<'_>| Some((choice.host.to_owned(), choice.doubt(&choices, wish)?.at(choice.host)));
         let doubts: Vec<(String, Problem)> = choices.iter().filter_map(doubt).collect();
         for choice in choices.iter().filter(|choice| doubts.iter().all(|(host, _)| host != choice.host)) {
             choice.facts.survey.neighbours.iter().for_each(|neighbour| choice.focus.dismiss(neighbour));

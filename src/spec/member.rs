@@ -53,6 +53,10 @@ impl MemberWish {
             is_only_new,
             is_broken: false,
             runtime: (reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes)))
+                // kubespray's variable has had values that mean nothing here, such as `containerd`.
+                .or_else(|| {
+                    reader.get(scope, var::DEPLOYMENT_TYPE, |value| Ok(reader::one_of(value, &runtimes).ok()))?
+                })
                 .or_else(|| reader.get(scope, var::CONTAINERIZED, reader::boolean).map(containerized)),
             version: reader.get(scope, var::VERSION, |value| {
                 reader::parsed(value, "a full version, such as 3.5.16", |text| text.parse().ok())

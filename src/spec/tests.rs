@@ -136,3 +136,9 @@ fn a_bare_list_does_not_lose_its_members_to_a_new_group() {
     assert_eq!(summary(&wish("a\nb\n[old_etcd]\na").unwrap()), "b; a old");
     assert!(wish("a\nb\n[old_etcd]\na\n[new_etcd]\nc").unwrap_err()[0].cause.ends_with("in no group: b"));
 }
+
+#[test]
+fn kubesprays_deployment_types_are_followed_or_passed_over() {
+    let members = wish("a etcd_deployment_type=host\nb etcd_deployment_type=containerd").unwrap().members;
+    assert_eq!((members["a"].runtime, members["b"].runtime), (Some(RuntimeWish::Exactly(Runtime::Binary)), None));
+}

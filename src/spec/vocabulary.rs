@@ -14,7 +14,8 @@ macro_rules! variables {
 }
 
 variables! {
-    RUNTIME = "etcd_runtime" | "etcd_deployment_type";
+    RUNTIME = "etcd_runtime";
+    DEPLOYMENT_TYPE = "etcd_deployment_type";
     CONTAINERIZED = "containerized";
     VERSION = "etcd_version";
     IMAGE = "etcd_image" | "osm_etcd_image";

@@ -219,11 +219,20 @@ async fn send_password(
     let text = password.text().expose_secret();
     let answer = match way {
         MethodKind::Password => session.authenticate_password(user, text).await.map_err(Problem::new)?,
-        _ => converse(session, user, text).await?,
+        _ => {
+            let mut unsent = Some(text);
+            // PAM may answer a wrong password by asking again.
+            let answer = converse(session, user, &mut unsent).await;
+            answer.inspect_err(|_| {
+                if unsent.is_none() && turn.is_some() {
+                    password.note_refused(&host);
+                }
+            })?
+        }
     };
     match answer {
         AuthResult::Success => {
-            password.note_accepted();
+            password.note_accepted(&host);
             Ok(())
         }
         AuthResult::Failure { partial_success: true, .. } => Err(wants_more("another proof after the password")),
@@ -239,8 +248,8 @@ async fn send_password(
 }
 
 /// Answers one question, and only if it is for a password.
-async fn converse(session: &mut Session, user: &str, password: &str) -> Result<AuthResult, Problem> {
-    let (mut reply, mut password) = (session.authenticate_keyboard_interactive_start(user, None).await, Some(password));
+async fn converse(session: &mut Session, user: &str, password: &mut Option<&str>) -> Result<AuthResult, Problem> {
+    let mut reply = session.authenticate_keyboard_interactive_start(user, None).await;
     for _ in 0..MOST_ROUNDS {
         let questions = match reply.map_err(Problem::new)? {
             Dialogue::Success => return Ok(AuthResult::Success),

@@ -90,7 +90,7 @@ impl Connection {
     }
 
     /// Boxed, since it may have to log in again, through a bastion's `dial_within`.
-    pub(super) fn dial_within<'a>(
+    pub fn dial_within<'a>(
         &'a self,
         address: &'a Address,
         port: u16,

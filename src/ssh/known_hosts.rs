@@ -63,8 +63,9 @@ impl KnownKeys {
     }
 
     fn read(&mut self, name: &str, file: &Path, text: &str) {
+        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         let entries =
-            text.lines().filter_map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").parse::<Entry>().ok());
+            lines.filter_map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").parse::<Entry>().ok());
         for entry in entries {
             let is_loose = !matches(entry.host_patterns(), name);
             if !is_loose || matches(entry.host_patterns(), &self.principal) {
@@ -210,6 +211,7 @@ mod tests {
         assert_eq!(judge("*.example.com KEY"), Verdict::Known);
         assert_eq!(judge("*.example.com,!a.* KEY\n# a.example.com KEY"), Verdict::Unknown);
         assert_eq!(judge("@cert-authority * KEY"), Verdict::Unknown);
+        assert_eq!(judge("#b,a.example.com KEY\n #b,a.example.com OTHER"), Verdict::Unknown);
         assert_eq!(judge("a.example.com OTHER"), Verdict::Changed { file: "f".into() });
         assert_eq!(judge("a.example.com KEY\n@revoked * KEY"), Verdict::Revoked { file: "f".into() });
     }

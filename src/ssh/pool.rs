@@ -21,6 +21,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const OPEN_DEADLINE: Duration = Duration::from_secs(60);
 /// With `MaxSessions 1`, each command or relay that runs at once takes a login.
 const MOST_LOGINS: usize = 16;
+const EXTRA_LOGIN_PAUSE: Duration = Duration::from_secs(10);
 /// For a login that drops as soon as it is used.
 const MOST_ATTEMPTS: usize = 3;
 
@@ -36,6 +37,8 @@ pub struct Pool {
 struct Open {
     sessions: Vec<Arc<Session>>,
     drops: usize,
+    /// When a login beside the open ones last failed.
+    turned_away: Option<Instant>,
 }
 
 struct Outage {
@@ -45,7 +48,7 @@ struct Outage {
 
 impl Pool {
     pub fn new(login: Login, session: Session) -> Self {
-        let open = Open { sessions: vec![Arc::new(session)], drops: 0 };
+        let open = Open { sessions: vec![Arc::new(session)], drops: 0, turned_away: None };
         Self { login, open: open.into(), outage: Default::default(), uses_relays: false.into() }
     }
 
@@ -132,10 +135,15 @@ impl Pool {
         }
         let _turn = self.outage.lock().await;
         let logins = self.open().sessions.len();
-        if logins != sessions.len() || logins >= MOST_LOGINS {
+        let is_too_soon = self.open().turned_away.is_some_and(|at| at.elapsed() < EXTRA_LOGIN_PAUSE);
+        if logins != sessions.len() || logins >= MOST_LOGINS || is_too_soon {
             return Ok(None);
         }
-        let session = Arc::new(self.login.again().await?);
+        // The host may limit logins, and a session will come free in time.
+        let Ok(session) = self.login.again().await.map(Arc::new) else {
+            self.open().turned_away = Some(Instant::now());
+            return Ok(None);
+        };
         let channel = open_session_channel(session.clone()).await;
         self.open().sessions.push(session);
         channel.map(Some).map_err(|_| Problem::new("sshd allows no command").remedy("Set MaxSessions to 1 or more."))

@@ -150,7 +150,7 @@ fn a_newcomer_gets_the_jwt_keys_and_the_allowed_names() {
     lab.put("h1", "/etc/etcd/jwt.pub", &lab.read("jwt.pub"));
     lab.issue("ca", "pki/app", "DNS:clients.example.com", "clientAuth", "");
     // Its tokens expire between one step and the next, and a certificate's name is no user.
-    let settings = "ETCD_AUTH_TOKEN=jwt,pub-key=/etc/etcd/jwt.pub,priv-key=/opt/tokens/jwt.key,sign-method=RS256,ttl=4s\n\
+    let settings = "ETCD_AUTH_TOKEN=jwt,pub-key=/etc/etcd/jwt.pub,priv-key=/opt/tokens/jwt.key,sign-method=RS256,ttl=9s\n\
                     ETCD_CLIENT_CERT_AUTH=false\nETCD_PEER_CERT_ALLOWED_CN=lab,other\n\
                     ETCD_CLIENT_CERT_ALLOWED_HOSTNAME=clients.example.com";
     reconfigure(&lab, "h1", "h1", settings);
@@ -168,7 +168,7 @@ fn a_newcomer_gets_the_jwt_keys_and_the_allowed_names() {
         .says("its auth-token names /opt/tokens/jwt.key");
     lab.on("h1", "mv /opt/away /opt/tokens");
 
-    lab.insert_task("join.yml", "Promote it to voter", "- command: sleep 5");
+    lab.insert_task("join.yml", "Promote it to voter", "- command: sleep 10");
     let key_line = lab.read("jwt.key").lines().nth(2).unwrap().to_owned();
     lab.scaleup("--yes --diff --playbooks playbooks").exits(0).never_says(&key_line).never_says("accepts logins");
 

@@ -190,3 +190,39 @@ fn of_two_like_etcds_the_port_decides_and_the_others_data_is_safe_behind_a_link(
     lab.etcdctl_near("h2", &endpoint("h2"), "get precious").says("yes");
     assert_eq!(events(), before);
 }
+
+#[test]
+fn a_second_cluster_across_the_hosts_is_never_restored_over_or_guessed_at() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_with(&ETCDADM, "h1", V3_5);
+    ["h1", "h2"].iter().for_each(|host| lab.seed_neighbour(host, V3_5));
+    let peers = format!("h1=http://{}:2382,h2=http://{}:2382", ip("h1"), ip("h2"));
+    lab.on_each(
+        "h1 h2",
+        &format!(
+            "systemctl stop etcd-events; rm -r /var/lib/etcd-events
+             sed -i \"s/--name events/--name $HOSTNAME/; s|events=http.*|{peers}|\" /etc/systemd/system/etcd-events.service
+             systemctl daemon-reload; systemctl start etcd-events"
+        ),
+    );
+    let events = format!("http://{}:2383", ip("h2"));
+    lab.etcdctl_near("h2", &events, "put event yes").exits(0);
+    lab.etcdctl("h1", "put precious yes").exits(0);
+    lab.inventory("h1, h2", "");
+
+    lab.assert_refused("h1", "").says("h1: it has two etcds").says("Set etcd_client_port");
+    lab.scaleup("snapshot saved.db --with-ca -e etcd_client_port=2379").exits(0);
+    lab.inventory("h1", "");
+    lab.assert_refused("h1", "recover --from-snapshot saved.db -e etcd_client_port=2384")
+        .says("no etcd is on the inventory's ports");
+
+    lab.on("h1", "systemctl disable -q --now etcd; rm -r /etc/systemd/system/etcd.service /var/lib/etcd /etc/etcd; systemctl daemon-reload");
+    lab.inventory("h1, h2", "");
+    lab.sh(&format!("tar -C $SCALEUP_LAB_CACHE/share/bin/{V3_5} -cf etcd-v{V3_5}-lab.tar .")).exits(0);
+    let restore =
+        format!("--yes recover --from-snapshot saved.db -e etcd_client_port=2379 -e etcd_archive=etcd-v{V3_5}-lab.tar");
+    lab.scaleup(&restore).exits(0);
+    lab.assert_voters("h1 h2");
+    lab.etcdctl("h2", "get precious").says("yes");
+    lab.etcdctl_near("h2", &events, "get event").says("yes");
+}

@@ -34,6 +34,11 @@ fn all_three_masters_are_rebuilt_in_turn_on_3_5() {
 }
 
 #[test]
+fn all_three_masters_are_rebuilt_in_turn_on_3_4() {
+    all_three_masters_are_rebuilt_in_turn("deb", Deb, V3_4);
+}
+
+#[test]
 fn all_three_masters_are_rebuilt_in_turn_on_3_2() {
     needs_etcd!(V3_2);
     all_three_masters_are_rebuilt_in_turn("rpm", Rpm, V3_2);

@@ -7,7 +7,9 @@ fn every_bad_newcomer_is_reported_at_once() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");
     lab.seed_cluster("h1", Deb, V3_5, "");
     lab.on("h2", "mkdir /var/lib/etcd; mount -t tmpfs -o size=20m small /var/lib/etcd");
-    lab.on("h3", "echo \"SetEnv LD_PRELOAD=$(ls /usr/lib/*/faketime/libfaketime.so.1) FAKETIME=-15m\" >/etc/ssh/sshd_config.d/clock.conf; systemctl restart ssh");
+    let slow = "#!/bin/sh\nLD_PRELOAD=$(ls /usr/lib/*/faketime/libfaketime.so.1) FAKETIME=-15m exec /bin/date \"$@\"";
+    lab.put("h3", "/usr/local/bin/date", slow);
+    lab.on("h3", "chmod +x /usr/local/bin/date");
     lab.install("h4", Deb, V3_4);
     lab.on("h5", "rm /usr/bin/podman");
     lab.inventory("h1", "h2, h3 ansible_user=root ansible_become=false, h4, h5 etcd_runtime=podman, h6");

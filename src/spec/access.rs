@@ -100,7 +100,7 @@ mod tests {
 
     #[test]
     fn no_error_shows_a_password() {
-        for text in ["a{{hunter}}", "a{%hunter%}", "[hunter]", "{{1|hunter}}"] {
+        for text in ["a{{hunter}}", "a{%hunter%}", r#""['hunter']""#, "{{1|hunter}}"] {
             let problems = format!("{:?}", access(&format!("ansible_become_pass={text}")).unwrap_err());
             assert!(problems.contains("ansible_become_pass") && !problems.contains("hunter"), "{problems}");
         }

@@ -157,3 +157,23 @@ fn a_setting_that_is_both_a_flag_and_a_variable_is_found_before_it_stops_etcd() 
     lab.assert_voters("h1 h2");
     lab.on("h1", "grep -- '--name h1' /etc/systemd/system/etcd.service; ! grep ETCD_NAME /etc/etcd/etcd.conf");
 }
+
+#[test]
+fn a_sole_pod_on_3_2_comes_back_when_its_second_fails() {
+    needs_etcd!(V3_2);
+    needs_kubelet!();
+    let lab = Lab::boot("h1 h2");
+    lab.start_kubelet("h1 h2", &format!("{OPENSHIFT_PODS} {V3_2} shell"));
+    lab.seed_with(&OPENSHIFT_3_11, "h1", V3_2);
+    lab.etcdctl("h1", "put precious yes").exits(0);
+    lab.inventory("h1", "h2");
+
+    lab.insert_task("join.yml", "Start etcd", "- fail:");
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("before the forced restart").never_says("cleaning up");
+    lab.assert_voters("h1");
+    assert_eq!(lab.on("h2", &format!("ls -A {OPENSHIFT_PODS}")), "");
+
+    lab.scaleup("--yes").exits(0);
+    lab.assert_voters("h1 h2");
+    lab.etcdctl("h2", "get precious").says("yes");
+}

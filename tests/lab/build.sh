@@ -5,7 +5,7 @@
 #   share/apt     Debian's own etcd packages, as a repository
 #   share/rpm     an rpm around each etcd, as a repository
 #   share/images  a container root file system for each etcd
-#   share/kubernetes  the kubelet and kubeadm
+#   share/kubernetes  the kubelet, kubeadm and kube-apiserver
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
@@ -17,6 +17,7 @@ image_packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 nftables adduser procps
   podman runc docker.io docker-registry rpm dnf libfaketime
   firewalld ufw iptables socat netcat-openbsd curl tcsh fish
+  dnsmasq-base patroni python3-etcd postgresql-15
 )
 
 say() { echo "lab: $*" >&2; }
@@ -74,6 +75,8 @@ fetch_kubernetes() {
   [ ! -d "$share/kubernetes" ] || return 0
   fetch_conda kubernetes-node "$kubernetes_version"
   install -D -t "$scratch/kubernetes" "$scratch/kubernetes-node-$kubernetes_version"/bin/{kubelet,kubeadm}
+  fetch_conda kubernetes-server "$kubernetes_version"
+  install -t "$scratch/kubernetes" "$scratch/kubernetes-server-$kubernetes_version/bin/kube-apiserver"
   mv "$scratch/kubernetes" "$share/"
 }
 
@@ -123,7 +126,7 @@ elif command -v micromamba >/dev/null; then
   for version in "${conda_versions[@]}"; do fetch_old_etcd "$version"; done
   fetch_kubernetes
 else
-  say "no micromamba, so no etcd ${conda_versions[*]} and no kubelet: the tests that need them will be SKIPPED"
+  say "no micromamba, so no etcd ${conda_versions[*]} and no Kubernetes: the tests that need them will be SKIPPED"
 fi
 [ -z "${SCALEUP_LAB_BINARIES:-}" ] || keep_binaries "$SCALEUP_LAB_BINARIES"
 for folder in "$share"/bin/*; do

@@ -2,7 +2,8 @@
 # The part of the lab that runs inside its namespaces. Call it through ./lab.
 set -euo pipefail
 
-here=$(dirname "$(readlink -f "$0")")
+# A test calls this hundreds of times, so it starts few programs. Its path is always absolute.
+here=${0%/*}
 cache=$SCALEUP_LAB_CACHE
 home=$SCALEUP_LAB/lab-home
 # In memory, so hosts' disks vanish with the lab and one test's fsync never stalls another's etcd.
@@ -30,6 +31,8 @@ init() {
   # Left by a lab that was killed, whose namespace had the same number. Its hosts would seem to be on.
   find "$cgroups" -depth -type d -delete 2>/dev/null || true
 
+  ln -s "$(find "$cache/share/bin" -mindepth 1 -maxdepth 1 | sort -V | tail -n 1)" "$disks/newest-etcd"
+
   ip link set lo up
   ip link add lab0 type bridge
   ip address add 10.77.0.1/24 dev lab0
@@ -50,10 +53,22 @@ init() {
   cut_all
 }
 
+# What no test needs, and every boot, login, reload or package install would pay for.
+trim() {
+  local root=$1 unit
+  for unit in user@.service man-db.timer modprobe@.service systemd-modules-load.service systemd-pstore.service \
+    dev-hugepages.mount sys-kernel-{config,debug,tracing}.mount sys-fs-fuse-connections.mount; do
+    ln -s /dev/null "$root/etc/systemd/system/$unit"
+  done
+  rm -f "$root"/usr/lib/systemd/system-generators/* "$root"/var/lib/man-db/auto-update \
+    "$root"/etc/apt/apt.conf.d/70debconf "$root"/etc/update-motd.d/*
+}
+
 make_disk() {
   local host=$1 family=$2 disk=$disks/$1 root=$disks/$1/root user
   mkdir -p "$disk"/{upper,work,root,docker,containers,containerd}
   mount -t overlay lab -o "lowerdir=$cache/image,upperdir=$disk/upper,workdir=$disk/work" "$root"
+  trim "$root"
   echo "$host" >"$root/etc/hostname"
   host_table >"$root/etc/hosts"
   tr -d - </proc/sys/kernel/random/uuid >"$root/etc/machine-id"
@@ -102,7 +117,7 @@ power_on() {
 await_ssh() {
   for _ in $(seq 600); do
     if (on "$1" systemctl is-active --quiet ssh.service systemd-user-sessions.service) 2>/dev/null &&
-      ssh -o BatchMode=yes -o ConnectTimeout=2 -o HostKeyAlias="$1" -F /dev/null \
+      ssh -o BatchMode=yes -o ConnectTimeout=2 -o HostKeyAlias="$1" -o KexAlgorithms=curve25519-sha256 -F /dev/null \
         -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null "admin@$1" true 2>/dev/null; then
       return 0
     fi
@@ -154,16 +169,15 @@ on() {
   local host=$1 pid
   shift
   check_name "$host"
-  pid=$(head -n 1 "$cgroups/$host/payload/init.scope/cgroup.procs" 2>/dev/null) || fail "$host is off"
+  read -r pid 2>/dev/null <"$cgroups/$host/payload/init.scope/cgroup.procs" || fail "$host is off"
   # Join the host's cgroup, so that a power cut ends this too.
-  mkdir -p "$cgroups/$host/payload/lab"
+  [ -d "$cgroups/$host/payload/lab" ] || mkdir -p "$cgroups/$host/payload/lab"
   echo $BASHPID >"$cgroups/$host/payload/lab/cgroup.procs"
   exec nsenter --target "$pid" --all --root --wd env -i HOME=/root \
     PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$@"
 }
 
-newest_etcd=$(find "$cache/share/bin" -mindepth 1 -maxdepth 1 | sort -V | tail -n 1)
-export HOME=$home PATH=$here/../../target/debug:$newest_etcd:$PATH
+export HOME=$home PATH=$here/../../target/debug:$disks/newest-etcd:$PATH
 unset SSH_AUTH_SOCK http_proxy https_proxy HTTP_PROXY HTTPS_PROXY
 
 command=$1

@@ -19,6 +19,8 @@ fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, ver
     v2(&lab, "h3", "set /last acknowledged").exits(0);
     ["h3", "h1", "h2"].iter().for_each(|host| lab.cut_power(host));
     lab.power_on("h3");
+    // Its boot may wait for quorum, and systemd keeps saying so on the console. That must not block, however long it takes.
+    lab.on("h3", "timeout 60 seq 50000 >/dev/console");
     lab.rebuild(hosts.split(' ').nth(1).unwrap());
     lab.install("h2", kind, version);
     lab.inventory("h[1:3]", "h4");

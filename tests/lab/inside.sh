@@ -103,12 +103,13 @@ power_on() {
     echo $BASHPID >"$cgroups/$host/cgroup.procs"
     # A /run of its own, so that what a power cut leaves there doesn't block the next boot.
     mkdir -p /run/systemd/nspawn
+    # The console is read into the log. Unread, it fills while a boot waits for etcd, and systemd blocks on it for good.
     # shellcheck disable=SC2016
     SYSTEMD_SECCOMP=0 SYSTEMD_NSPAWN_API_VFS_WRITABLE=network SYSTEMD_NSPAWN_LOCK=0 \
       exec setsid unshare --mount sh -c 'mount -t tmpfs lab /run/systemd/nspawn && exec "$@"' - \
       systemd-nspawn --quiet --boot --register=no --keep-unit --machine="$host" \
       --directory="$disk/root" --network-namespace-path="/run/netns/$host" --capability=all \
-      --console=passive --resolv-conf=off --timezone=off --link-journal=no \
+      --console=read-only --resolv-conf=off --timezone=off --link-journal=no \
       --bind-ro="$cache/share:/lab" --bind="$disk/docker:/var/lib/docker" \
       --bind="$disk/containers:/var/lib/containers" --bind="$disk/containerd:/var/lib/containerd"
   ) </dev/null >"$disk/log" 2>&1 &

@@ -124,6 +124,9 @@ impl Host {
         if !records.has("systemd") {
             return refuse("systemd is not running", "Use a host that boots with systemd.");
         }
+        if records.has("systemd_is_silent") {
+            return refuse("systemd does not answer", "Get `systemctl status` to work there, if need be by a reboot.");
+        }
         let Some(host_ms) = records.text("clock").parse::<i64>().ok().map(|nanoseconds| nanoseconds / 1_000_000) else {
             return refuse("`date +%s%N` gave no time", "Install GNU coreutils.");
         };

@@ -55,6 +55,8 @@ fn a_newcomer_that_would_not_start_is_found_out_on_trial() {
         .says("--election-timeout[5ms]");
     lab.on("h2", "systemd-run systemd-socket-activate --accept --listen 2380 /bin/true");
     lab.assert_refused("h1", "").says("another program already listens on port 2380");
+    lab.on("h2", "rm /run/systemd/private /run/dbus/system_bus_socket");
+    lab.assert_refused("h1", "").says("h2: systemd does not answer");
 }
 
 fn an_alarm_blocks(version: &str) {

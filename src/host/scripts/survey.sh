@@ -6,13 +6,18 @@ emit boot "$(machine)"
 emit hostname "$(uname -n)"
 emit machine "$(uname -m)"
 emit addresses "$(ip -o address show)"
-[ ! -d /run/systemd/system ] || emit systemd
+[ -d /run/systemd/system ] || exit 0
+emit systemd
 for tool in dnf yum apt-get docker podman; do
   ! has "$tool" || emit "tool:$tool" "$(command -v "$tool")"
 done
 [ ! -e /etc/debian_version ] || emit debian
 if [ -e /lib/systemd/system/etcd.service ] || [ -e /usr/lib/systemd/system/etcd.service ]; then emit package; fi
-emit defaults "$(systemctl show-environment 2>/dev/null | grep -iE '^(ETCD_|https?_proxy=)' || true)"
+
+# A systemd that is stuck must not pass for one that has no units.
+require_systemd() { defaults=$(timeout 20 systemctl show-environment) || { emit systemd_is_silent && exit 0; }; }
+require_systemd
+emit defaults "$(printf '%s\n' "$defaults" | grep -iE '^(ETCD_|https?_proxy=)' || true)"
 
 describe_process() {
   arguments=$(tr '\000' '\n' 2>/dev/null <"$1/cmdline") || return 0
@@ -75,11 +80,15 @@ done
 # An empty answer says that there is no need to ask for the file.
 emit_named() { if [ -f "$1" ]; then emit_file "file:$1" "$1"; else emit "file:$1"; fi; }
 
+properties_of() {
+  systemctl show "$1" -p Id -p LoadState -p ActiveState -p UnitFileState -p User -p FragmentPath \
+    -p DropInPaths -p WorkingDirectory -p ExecStart -p Environment -p EnvironmentFile -p EnvironmentFiles
+}
+
 set -f
 # shellcheck disable=SC2086
 for unit in $(printf '%s\n' $units | sort -u); do
-  properties=$(systemctl show "$unit" -p Id -p LoadState -p ActiveState -p UnitFileState -p User -p FragmentPath \
-    -p DropInPaths -p WorkingDirectory -p ExecStart -p Environment -p EnvironmentFile -p EnvironmentFiles) || continue
+  properties=$(properties_of "$unit") || { require_systemd && properties=$(properties_of "$unit"); } || continue
   case $properties in *LoadState=loaded*) emit unit "$properties" ;; *) continue ;; esac
   printf '%s\n' "$properties" |
     sed -n -e 's/^EnvironmentFiles\{0,1\}=\(.*\) (ignore_errors=.*/\1/p' -e 's/.*--env-file[= ]\([^ ]*\).*/\1/p' |

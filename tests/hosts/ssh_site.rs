@@ -90,11 +90,14 @@ fn an_abandoned_channel_is_closed_and_its_session_used_again() {
     lab.seed_cluster("h1", Deb, V3_5, "");
     lab.inventory("h1", "h2");
     lab.sshd("h1", "AllowTcpForwarding no\nMaxSessions 2");
-    lab.insert_task("prepare.yml", "Check both ports, both ways", &"- check_ports:\n".repeat(12));
+    // Each check leaves a relay that etcd doesn't hang up on. The next waits for its end, which load can delay at will.
+    let relays = "ss -Htn state established dst 10.77.0.12 | grep -q .";
+    let closed = lab.operator_task(&format!("timeout 60 $LAB_INSIDE on h1 sh -c 'while {relays}; do sleep 0.1; done'"));
+    lab.insert_task("prepare.yml", "Check both ports, both ways", &format!("- check_ports:\n{closed}\n").repeat(12));
 
     lab.scaleup("--yes --playbooks playbooks").exits(0);
     lab.assert_voters("h1 h2");
-    // Each check leaves a relay that etcd doesn't hang up on. Left open, twelve of them would take six more logins.
+    // With their sessions still taken, twelve relays would need six more logins.
     let logins = lab.logged("h1", "Accepted publickey");
     assert!(logins < 7, "{logins}");
 }

@@ -1,6 +1,8 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
@@ -107,6 +109,37 @@ pub struct Options {
     pub templates: Option<PathBuf>,
 }
 
+#[derive(Args)]
+pub struct Guard {
+    /// The host that is to go down, by its inventory name
+    #[arg(required_unless_present = "manifests")]
+    pub host: Option<String>,
+    /// Run this on your machine while HOST is held, and exit with its status
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+    /// Hold until HOST has booted anew. With no command, reboot it
+    #[arg(long)]
+    pub reboot: bool,
+    /// Queue until HOST may go down, for 1h unless a time is given
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "1h", value_parser = guard_duration)]
+    pub wait: Option<Duration>,
+    /// How long HOST has to be back, once the command has ended
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = guard_duration)]
+    pub timeout: Duration,
+    /// End the holds on HOST, whose guard has died
+    #[arg(long, conflicts_with_all = ["command", "reboot", "wait", "timeout"])]
+    pub release: bool,
+    /// Print a Deployment and a PodDisruptionBudget that guard node drains
+    #[arg(long, conflicts_with_all = ["host", "command", "reboot", "wait", "timeout", "release"])]
+    pub manifests: bool,
+}
+
+fn guard_duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_hours(30 * 24);
+    let duration = humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 90s or 1h30m"))?;
+    if duration > LONGEST { Err("that is more than 30 days".into()) } else { Ok(duration) }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Show members, health, sizes, alarms and certificate expiry
@@ -134,6 +167,13 @@ pub enum Command {
         /// Save the CA beside it, as FILE.ca.crt and FILE.ca.key
         #[arg(long)]
         with_ca: bool,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Say whether a host may go down now, or hold that right while a command runs
+    Guard {
+        #[command(flatten)]
+        guard: Guard,
         #[command(flatten)]
         sources: Sources,
     },
@@ -179,6 +219,7 @@ pub fn parse() -> Cli {
         Command::Status { sources }
         | Command::Recover { sources, .. }
         | Command::Snapshot { sources, .. }
+        | Command::Guard { sources, .. }
         | Command::ClientCert { sources, .. }
         | Command::Inventory { sources, .. }
         | Command::Init { sources, .. }

@@ -2,6 +2,7 @@
 
 mod client_cert;
 mod converge;
+mod guard;
 mod init;
 mod inventory;
 mod local_file;
@@ -29,11 +30,26 @@ const LEFT_MID_STEP: &str = "A step may be half done. Whatever is running on a h
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
-    Done = 0,
-    Failed = 1,
-    BadInput = 2,
-    Refused = 3,
-    Pending = 4,
+    Done,
+    Failed,
+    BadInput,
+    Refused,
+    Pending,
+    /// A guarded command's own.
+    Passed(u8),
+}
+
+impl Exit {
+    fn status(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::Failed => 1,
+            Self::BadInput => 2,
+            Self::Refused => 3,
+            Self::Pending => 4,
+            Self::Passed(status) => status,
+        }
+    }
 }
 
 /// An end with problems to report.
@@ -75,10 +91,10 @@ pub async fn run(cli: Cli) -> ExitCode {
         ended = dispatch(&cli, &report, &interruption) => ended,
     };
     let exit = ended.unwrap_or_else(|stop| {
-        report.errors(&stop.problems, stop.epilogue.as_deref(), stop.exit as u8);
+        report.errors(&stop.problems, stop.epilogue.as_deref(), stop.exit.status());
         stop.exit
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.status())
 }
 
 async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Result<Exit, Stop> {
@@ -108,6 +124,7 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
             converge::run(sources, options, changes, orders, report, interruption).await
         }
         Some(Command::Snapshot { file, with_ca, .. }) => snapshot::run(sources, options, file, *with_ca, report).await,
+        Some(Command::Guard { guard, .. }) => guard::run(sources, options, guard, report, interruption).await,
         Some(Command::Status { .. }) => status::run(sources, options, report).await,
         Some(Command::ClientCert { name, dest_dir, .. }) => {
             client_cert::run(sources, options, name, dest_dir, report).await

@@ -78,7 +78,9 @@ impl<'a> Session<'a> {
     async fn act_on(&mut self, sighting: &Sighting) -> Result<Option<Exit>, Stop> {
         let Setting { options, report, inventory, playbooks, fleet, lock, interruption, .. } = self.setting;
         let wish = &self.wish.clone();
-        let plan = &plan::plan(wish, &sighting.observation).map_err(Stop::blocked)?;
+        let plan = plan::plan(wish, &sighting.observation);
+        let plan =
+            &plan::respect_holds(plan, &sighting.observation, &super::guard::own_holds()).map_err(Stop::blocked)?;
         let cluster = &sighting.observation.cluster.clone().unwrap_or_default();
         let inputs =
             Inputs { inventory, wish, sighting, cluster, plan, playbooks, fleet, lock, interruption, listener: report };
@@ -146,7 +148,7 @@ impl<'a> Session<'a> {
             Ending::Unchanged if !self.wish.orders.spared.is_empty() => Ending::UnchangedWithinLimit,
             other => other,
         };
-        self.setting.report.ending(ending, exit as u8);
+        self.setting.report.ending(ending, exit.status());
         exit
     }
 

@@ -1,6 +1,7 @@
 //! Carries a plan out by running each operation's playbook.
 
 mod confirm;
+mod drain;
 mod event;
 mod interruption;
 pub mod library;

@@ -16,6 +16,8 @@ pub enum Feature {
     Supported,
     MoveLeader,
     HashKv,
+    /// `listen-metrics-urls`, which serves `/health` and no key.
+    MetricsListener,
     /// An older server ignores the request's flag and adds a voter.
     Learners,
     /// Status lists the alarms, so they can be read without a raft entry.
@@ -37,7 +39,7 @@ impl Version {
     pub fn has(self, feature: Feature) -> bool {
         let (minor, patch) = match feature {
             Feature::Supported => (2, 0),
-            Feature::MoveLeader | Feature::HashKv => (3, 0),
+            Feature::MoveLeader | Feature::HashKv | Feature::MetricsListener => (3, 0),
             Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth | Feature::StrictFlags => {
                 (4, 0)
             }

@@ -80,6 +80,13 @@ impl Fleet {
         self.attempts.borrow_mut().insert(name.to_owned(), Rc::new(OnceCell::from(Err(problem.at(name)))));
     }
 
+    /// For a run that waits, and holds no lock: the hosts that could not be reached are tried again.
+    pub fn start_afresh(&self) {
+        let mut attempts = self.attempts.borrow_mut();
+        attempts.retain(|_, attempt| attempt.get().is_some_and(Result::is_ok));
+        attempts.values().filter_map(|attempt| attempt.get()?.as_ref().ok()).for_each(|host| drop(host.claim.take()));
+    }
+
     /// How often any connection has dropped so far.
     fn drops(&self) -> usize {
         let drops = |attempt: &Attempt| Some(attempt.get()?.as_ref().ok()?.connection.drops());

@@ -70,7 +70,7 @@ impl Focus {
         };
         let is_settled = installation.as_ref().is_some_and(|own| !own.is_trial());
         let port_sharer = found.iter().find(runs_beside).filter(|_| is_settled).map(Installation::label);
-        Survey { system, units, installation, neighbours, port_sharer }
+        Survey { system, units, installation, neighbours, port_sharer, ..Survey::default() }
     }
 }
 

@@ -7,12 +7,15 @@ use std::net::IpAddr;
 use super::candidates::candidates;
 use super::env_file::{Dialect, names_a_proxy};
 use super::script::{Records, Script};
-use super::{Host, Installation, Process, Runtime, Unit};
+use super::{HoldCopies, Host, Installation, Process, Runtime, Unit};
 use crate::etcd::Settings;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
-const SURVEY: Script = Script::reading(concat!(include_str!("scripts/pods.sh"), include_str!("scripts/survey.sh")), 30);
+const SURVEY: Script = Script::reading(
+    concat!(include_str!("scripts/pods.sh"), include_str!("scripts/holds.sh"), include_str!("scripts/survey.sh")),
+    30,
+);
 /// A script names an env file, which names a config file.
 const FILE_ROUNDS: usize = 4;
 
@@ -94,6 +97,7 @@ pub struct Survey {
     pub neighbours: Vec<Installation>,
     /// Another that runs on the same port, at another address.
     pub port_sharer: Option<String>,
+    pub holds: HoldCopies,
 }
 
 impl Survey {
@@ -133,7 +137,7 @@ impl Host {
         let clock = Clock { now: host_ms / 1000, least_lead_ms: host_ms - received, most_lead_ms: host_ms - sent };
         let units = self.units(&records).await?;
         let found = candidates(&records, &units);
-        Ok(self.focus.narrow(system(&records, clock), units, found))
+        Ok(Survey { holds: HoldCopies::of(&records), ..self.focus.narrow(system(&records, clock), units, found) })
     }
 
     /// The script sends the files that units usually name. Any others are asked for once they are known.

@@ -17,6 +17,7 @@ pub enum Blocker {
     Unhealthy { host: String, ailment: String },
     MissingMember(Problem),
     Authentication(Problem),
+    Held(Problem),
     NoSpace,
     Corrupt { suspects: Vec<String>, is_outvoted: bool },
     Unlisted(Member),

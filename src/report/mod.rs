@@ -1,6 +1,7 @@
 //! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
 
 mod entry;
+mod guard;
 mod plan;
 mod progress;
 mod secret;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use console::style;
+pub use guard::GuardStep;
 use serde_json::{Value, json};
 pub use status::Status;
 

@@ -3,12 +3,13 @@
 use console::style;
 use serde::Serialize;
 
+use super::guard::HoldStatus;
 use super::text::{self, printable};
 use crate::etcd::{Alarm, ClusterId, MemberId, Role, Version};
 use crate::host::Runtime;
 use crate::observe::{Cluster, Observation, Observed, Seat};
-use crate::plan::key_warning;
 use crate::plan::quorum::Tally;
+use crate::plan::{Holds, key_warning};
 use crate::problem::Problem;
 use crate::spec::Wish;
 use crate::wording::{bytes, count, date, joined};
@@ -30,6 +31,7 @@ pub struct Status {
     /// Null when they could not be read.
     alarms: Option<Vec<Alarm>>,
     members: Vec<MemberStatus>,
+    holds: Vec<HoldStatus>,
     pub warnings: Vec<Problem>,
 }
 
@@ -68,6 +70,7 @@ impl Status {
             voters: tally.voters,
             failures_tolerated: tally.failures_tolerated(),
             warnings: warnings(wish, observation, cluster, &members, now),
+            holds: Holds::of(observation).standing.iter().map(HoldStatus::of).collect(),
             alarms,
             members,
         }
@@ -100,7 +103,8 @@ impl Status {
             Some([]) => "none".to_owned(),
             Some(alarms) => style(joined(alarms, ", ")).red().to_string(),
         };
-        format!("{}\n\n{}\n\nAlarms: {alarms}.", style(&self.headline).bold(), text::table(&rows).join("\n"))
+        let holds: String = self.holds.iter().map(|hold| format!("\n{}", hold.human())).collect();
+        format!("{}\n\n{}\n\nAlarms: {alarms}.{holds}", style(&self.headline).bold(), text::table(&rows).join("\n"))
     }
 }
 
@@ -178,6 +182,7 @@ fn warnings(
         let remedy = "Run scaleup without `status`: it starts the members that are stopped, or says how to recover.";
         warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
     }
+    warnings.extend(Holds::of(observation).unreadable);
     warnings.extend(observation.denials(cluster));
     warnings.extend(key_warning(observation, cluster));
     warnings.extend(Tally::of(cluster).evenness_warning());

@@ -3,6 +3,7 @@
 mod access;
 mod archive;
 mod certificates;
+mod drain;
 mod limit;
 mod member;
 mod orders;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 pub use access::access_of;
 pub use certificates::{SuppliedAuthority, SuppliedCertificates};
+pub use drain::DrainWish;
 pub use member::{MemberWish, RuntimeWish};
 pub use orders::{Goal, Orders, SnapshotFile};
 pub use root::RootCredentials;

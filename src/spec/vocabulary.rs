@@ -37,6 +37,9 @@ variables! {
     ROOT_PASSWORD = "etcd_root_password";
     ROOT_CERT_FILE = "etcd_root_cert_file";
     ROOT_KEY_FILE = "etcd_root_key_file";
+    GUARD_IMAGE = "etcd_guard_image";
+    GUARD_NAMESPACE = "etcd_guard_namespace";
+    GUARD_NODE = "etcd_guard_node";
     MANAGE_FIREWALL = "etcd_manage_firewall";
     MANAGEMENT_STATE = "etcd_management_state";
     SSH_HOST = "ansible_ssh_host" | "ansible_host";

@@ -10,6 +10,8 @@ mod connection;
 mod convert;
 mod faults;
 mod grow;
+mod guard;
+mod guard_manifests;
 mod hardened;
 mod identity;
 mod interrupt;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::wording::date;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Holder {
     version: u32,
     user: String,
@@ -27,12 +27,13 @@ impl Holder {
     }
 
     pub fn describe(stored: &str) -> String {
-        match serde_json::from_str(stored) {
-            Ok(Self { user, machine, pid, since, .. }) => {
-                format!("{user} on {machine} (process {pid}), since {}", date(since))
-            }
-            Err(_) => "it has not said whose".into(),
-        }
+        serde_json::from_str(stored).map_or_else(|_| "it has not said whose".into(), |holder: Self| holder.to_string())
+    }
+}
+
+impl std::fmt::Display for Holder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} on {} (process {}), since {}", self.user, self.machine, self.pid, date(self.since))
     }
 }
 

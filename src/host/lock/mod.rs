@@ -12,6 +12,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
+pub use self::holder::Holder;
 use self::latch::{Answer, Badge, LEASE, Latch, Order};
 use super::{Fleet, Host};
 use crate::problem::{Problem, Result};

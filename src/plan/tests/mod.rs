@@ -3,6 +3,7 @@
 mod etcd_rules;
 mod exhaustive;
 mod growth;
+mod guard;
 mod limit;
 mod model;
 mod notation;

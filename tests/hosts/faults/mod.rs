@@ -4,6 +4,7 @@
 //! contain it.
 
 mod fault;
+mod guard;
 mod stage;
 mod stories;
 

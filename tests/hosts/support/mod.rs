@@ -1,3 +1,4 @@
+mod guarding;
 mod installers;
 mod judge;
 mod kubelet;
@@ -10,6 +11,7 @@ mod sshd;
 mod strike;
 mod writer;
 
+pub use guarding::until_file;
 pub use installers::*;
 pub use kubelet::{MANIFESTS, has_kubelet};
 pub use lab::{Lab, ip};

@@ -1,0 +1,124 @@
+//! `guard`: whether a host may go down, and the right to take it down while a command runs.
+
+mod attend;
+mod manifests;
+mod queue;
+mod release;
+mod take;
+mod witness;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+pub(super) use witness::own_holds;
+
+use super::{Exit, Stop, dry_exit, load_wish};
+use crate::cli::{Guard, Options, Sources};
+use crate::engine::Interruption;
+use crate::host::{Fleet, HoldId, HoldStep};
+use crate::observe::{Sighting, Trace, observe};
+use crate::plan::Ruling;
+use crate::problem::Problem;
+use crate::report::{Ending, Report};
+use crate::spec::Wish;
+use crate::wording::{choices, joined, shell_word};
+
+/// Between two looks at all the hosts.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A host that has just gone down must not hold up the others' copies for long.
+const NOTE_DEADLINE: Duration = Duration::from_secs(15);
+
+struct Post<'a> {
+    host: &'a str,
+    guard: &'a Guard,
+    options: &'a Options,
+    wish: &'a Wish,
+    fleet: &'a Fleet,
+    report: &'a Report,
+    interruption: &'a Interruption,
+}
+
+pub(super) async fn run(
+    sources: &Sources,
+    options: &Options,
+    guard: &Guard,
+    report: &Report,
+    interruption: &Interruption,
+) -> Result<Exit, Stop> {
+    let (inventory, wish) = load_wish(sources, report)?;
+    let Some(host) = &guard.host else { return manifests::run(&inventory, &wish, options, report).await };
+    // A hold may outlive its host's place in the inventory.
+    if !guard.release {
+        require_listed(&wish, host)?;
+    }
+    let fleet = &super::passwords::fleet(options, report).await?;
+    let post = Post { host, guard, options, wish: &wish, fleet, report, interruption };
+    if guard.release {
+        return post.release_by_hand().await;
+    }
+    if post.takes_hold() && post.may_change() {
+        return post.attend(post.queue(async |_, _| post.take().await).await?).await;
+    }
+    let (sighting, ruling) = post.queue(async |sighting, ruling| Ok((sighting, ruling))).await?;
+    report.ruling(&ruling, true);
+    if post.takes_hold() {
+        return Ok(post.held_back(&post.foresee(&sighting, &ruling)));
+    }
+    report.guard_finished(false, 0);
+    Ok(Exit::Done)
+}
+
+/// A misspelt name must not pass for a host that is no member.
+fn require_listed(wish: &Wish, host: &str) -> Result<(), Stop> {
+    let listed: Vec<&str> = wish.hosts().map(|(name, _)| name.as_str()).collect();
+    let problem = Problem::new(format!("{host} is none of the etcd hosts")).remedy(choices(host, &listed));
+    listed.contains(&host).then_some(()).ok_or_else(|| Stop::new(Exit::BadInput, problem))
+}
+
+impl Post<'_> {
+    fn takes_hold(&self) -> bool {
+        self.guard.reboot || !self.guard.command.is_empty()
+    }
+
+    fn may_change(&self) -> bool {
+        !self.options.dry_run && !self.wish.is_unmanaged
+    }
+
+    async fn look(&self) -> Result<Sighting, Problem> {
+        let looking = observe(self.wish, self.fleet, self.report, Trace::Forbidden);
+        self.report.looking(self.wish.hosts().count(), looking).await
+    }
+
+    /// Takes a hold a stage further on every host that can be reached. Gives those, and what went wrong on the rest.
+    async fn note(&self, sighting: &Sighting, id: &HoldId, step: HoldStep<'_>) -> (BTreeSet<String>, Vec<Problem>) {
+        let notes = sighting.hosts.iter().map(async |(name, host)| {
+            let noting = self.fleet.despite_drops(async || host.advance_hold(id, step).await);
+            let noted = tokio::time::timeout(NOTE_DEADLINE, noting).await;
+            noted.unwrap_or_else(|_| Err(Problem::new("no answer came").at(name))).map(|()| name.clone())
+        });
+        let results = join_all(notes).await;
+        (results.iter().flatten().cloned().collect(), results.into_iter().filter_map(Result::err).collect())
+    }
+
+    fn foresee(&self, sighting: &Sighting, ruling: &Ruling) -> Vec<String> {
+        let (host, command) = (self.host, &self.guard.command);
+        let words = command.iter().filter_map(|word| shell_word(&word.to_string_lossy()));
+        let steps = [
+            Some(format!("hold {host}")),
+            self.succession(sighting, ruling).map(|(_, _, heir)| format!("move leadership to {}", heir.name())),
+            Some(if command.is_empty() { "reboot it".into() } else { format!("run `{}`", joined(words, " ")) }),
+            self.guard.reboot.then(|| "wait until it has booted anew".into()),
+            ruling.role.map(|_| "wait until it is healthy".into()),
+        ];
+        steps.into_iter().flatten().collect()
+    }
+
+    /// The end of a dry run, or of a run on an unmanaged cluster.
+    fn held_back(&self, steps: &[String]) -> Exit {
+        let exit = dry_exit(self.options, true);
+        self.report.guard_plan(self.host, steps);
+        self.report.ending(if self.options.dry_run { Ending::DryRun } else { Ending::Unmanaged }, exit.status());
+        exit
+    }
+}

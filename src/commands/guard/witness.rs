@@ -1,0 +1,56 @@
+//! What ties a hold to processes on this machine.
+
+use std::fs::{File, TryLockError};
+use std::path::PathBuf;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use crate::host::HoldId;
+use crate::problem::{Problem, Result};
+
+/// Tells a guarded command, and any scaleup that it runs, which holds are its own.
+pub const HOLDS_VARIABLE: &str = "SCALEUP_GUARD";
+
+pub fn own_holds() -> Vec<HoldId> {
+    std::env::var(HOLDS_VARIABLE).unwrap_or_default().split(',').filter_map(HoldId::parse).collect()
+}
+
+/// An empty file, locked by the guard and by all that its command starts. The kernel frees it when the last has died.
+pub struct Witness(File);
+
+impl Witness {
+    fn path(id: &HoldId) -> PathBuf {
+        std::env::temp_dir().join(format!("scaleup-guard-{id}"))
+    }
+
+    pub fn new(id: &HoldId) -> Result<Self> {
+        let path = Self::path(id);
+        File::create_new(&path).and_then(|file| file.lock().map(|()| Self(file))).map_err(|error| {
+            Problem::new(format!("can't be written: {error}"))
+                .at(path.display())
+                .remedy("Set TMPDIR to another folder.")
+        })
+    }
+
+    /// Only what `spawn` starts inherits the lock, and not a later ProxyCommand.
+    pub fn shared_with<T>(&self, spawn: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
+        fcntl_setfd(&self.0, FdFlags::empty())?;
+        let spawned = spawn();
+        fcntl_setfd(&self.0, FdFlags::CLOEXEC).ok();
+        spawned
+    }
+
+    /// Nothing if this machine can't tell, as for a hold that was taken on another.
+    pub fn is_alive(id: &HoldId) -> Option<bool> {
+        let path = Some(Self::path(id)).filter(|path| path.is_file())?;
+        match File::open(path).ok()?.try_lock_shared() {
+            Ok(()) => Some(false),
+            Err(TryLockError::WouldBlock) => Some(true),
+            Err(TryLockError::Error(_)) => None,
+        }
+    }
+
+    pub fn dismiss(id: &HoldId) {
+        std::fs::remove_file(Self::path(id)).ok();
+    }
+}

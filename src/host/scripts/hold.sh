@@ -1,0 +1,24 @@
+#!/bin/sh
+# Takes a hold a stage further. Each can be repeated, and only the first needs room on the disk.
+# Arguments: the hold's ID, then `put RECORD`, `end SECONDS-UNTIL-OVERDUE`, `release` or `forget`.
+
+folder=/var/lib/scaleup/holds
+stem=$folder/$1
+
+mkdir -p "$folder"
+case $2 in
+  put)
+    trap 'rm -f "$stem.new"' EXIT
+    printf '%s\n' "$3" >"$stem.new"
+    sync "$stem.new"
+    mv -f "$stem.new" "$stem.json"
+    sync "${folder%/*}"
+    ;;
+  end) [ ! -e "$stem.json" ] || touch -d "@$(($(date +%s) + $3))" "$stem.ended" ;;
+  release)
+    mv -f "$stem.json" "$stem.released" 2>/dev/null || touch "$stem.released"
+    rm -f "$stem.ended"
+    ;;
+  forget) rm -f "$stem.ended" "$stem.released" ;;
+esac
+sync "$folder"

@@ -1,0 +1,100 @@
+//! What `guard` says. The serialized names are public.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::text::printable;
+use super::{Format, Report};
+use crate::host::{HoldId, Holder};
+use crate::plan::{Awaited, Hold, Ruling};
+
+#[derive(Serialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum GuardStep<'a> {
+    Queued { reason: &'a str },
+    Held { hold: &'a HoldId },
+    LeaderMoved { to: &'a str },
+    CommandFinished { exit_status: u8 },
+    Rebooting,
+    Waiting { awaits: Awaited },
+    Released { hold: &'a HoldId },
+}
+
+/// As `status` and `--release` list one.
+#[derive(Serialize)]
+pub struct HoldStatus {
+    id: HoldId,
+    host: String,
+    awaits: Awaited,
+    holder: Holder,
+}
+
+impl HoldStatus {
+    pub fn of(hold: &Hold) -> Self {
+        Self { id: hold.id.clone(), host: hold.host.clone(), awaits: hold.awaited, holder: hold.record.holder.clone() }
+    }
+
+    pub(super) fn human(&self) -> String {
+        printable(&format!("{} is held {}: {}.", self.host, self.awaits.until(), self.holder))
+    }
+}
+
+impl Report {
+    /// Where a command follows, stdout is the command's.
+    pub fn ruling(&self, ruling: &Ruling, is_the_result: bool) {
+        let standing = match ruling.role {
+            Some("voter") => "",
+            Some(_) => " is a learner, and",
+            None => " is no member, and",
+        };
+        let human = printable(&format!("{}{standing} may go down: {}.", ruling.host, ruling.numbers()));
+        match (self.format, ruling.may_go_down) {
+            // The errors give the numbers.
+            (Format::Human, false) => {}
+            _ if is_the_result => self.result("guard", json!(ruling), || human),
+            _ => self.aside("guard", json!(ruling), human),
+        }
+    }
+
+    pub fn guard_step(&self, host: &str, step: &GuardStep<'_>) {
+        let human = match step {
+            GuardStep::Queued { reason } => format!("queued: {reason}"),
+            GuardStep::Held { .. } => "held".to_owned(),
+            GuardStep::LeaderMoved { to } => format!("leadership moved to {to}"),
+            GuardStep::CommandFinished { exit_status } => format!("the command ended with status {exit_status}"),
+            GuardStep::Rebooting => "rebooting".to_owned(),
+            GuardStep::Waiting { awaits } => format!("waiting {}", awaits.until()),
+            GuardStep::Released { .. } => "released".to_owned(),
+        };
+        let mut fields = json!(step);
+        fields["host"] = host.into();
+        self.aside("guard_step", fields, printable(&format!("{host}: {human}")));
+    }
+
+    /// What would be done, in order, and isn't.
+    pub fn guard_plan(&self, host: &str, steps: &[String]) {
+        self.result("guard_plan", json!({ "host": host, "steps": steps }), || {
+            printable(&format!("Would {}.", steps.join(", then ")))
+        });
+    }
+
+    pub fn holds(&self, holds: &[Hold]) {
+        let holds: Vec<HoldStatus> = holds.iter().map(HoldStatus::of).collect();
+        self.result("holds", json!({ "holds": holds }), || match &holds[..] {
+            [] => "No guard holds it.".to_owned(),
+            _ => holds.iter().map(HoldStatus::human).collect::<Vec<_>>().join("\n"),
+        });
+    }
+
+    pub fn manifests(&self, yaml: &str) {
+        self.result("manifests", json!({ "yaml": yaml }), || yaml.trim_end().to_owned());
+    }
+
+    /// A person has been told all there is.
+    pub fn guard_finished(&self, has_acted: bool, exit_status: u8) {
+        if self.format == Format::Json {
+            let result = if has_acted { "changed" } else { "unchanged" };
+            self.result("finished", json!({ "result": result, "exit_status": exit_status }), String::new);
+        }
+    }
+}

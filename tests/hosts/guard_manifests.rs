@@ -1,0 +1,96 @@
+//! `guard --manifests`, judged by a real kube-apiserver and a real kubelet.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const METRICS: &str = "ETCD_LISTEN_METRICS_URLS=http://127.0.0.1:2381";
+/// A network of the pod's own, from which it can't reach the node's loopback.
+const POD_NETWORK: &str = r#"{"cniVersion":"0.4.0","name":"pods","plugins":[{"type":"ptp","ipam":{"type":"host-local","subnet":"10.78.0.0/24"}}]}"#;
+const KUBECONFIG: &str = "{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
+  clusters: [{name: a, cluster: {server: 'https://h1:6443', insecure-skip-tls-verify: true}}], users: [{name: a, user: {token: lab}}]}";
+
+/// On h1, and storing its objects in h1's member.
+fn start_api_server(lab: &Lab) {
+    lab.put("h1", "/root/accounts.key", &lab.read("pki/ca.key"));
+    lab.on(
+        "h1",
+        &format!(
+            "echo lab,admin,1,system:masters >/root/tokens
+             systemd-run -q -u etcd-client /lab/kubernetes/kube-apiserver --advertise-address {} --cert-dir /root/api \
+               --etcd-servers {} --etcd-cafile /etc/etcd/ca.crt --etcd-certfile /etc/etcd/peer.crt --etcd-keyfile /etc/etcd/peer.key \
+               --token-auth-file /root/tokens --service-account-issuer https://example.com --service-cluster-ip-range 10.79.0.0/24 \
+               --service-account-key-file /root/accounts.key --service-account-signing-key-file /root/accounts.key \
+               --disable-admission-plugins ServiceAccount",
+            ip("h1"),
+            Lab::endpoint("h1")
+        ),
+    );
+    eventually("the API server is ready", || curl(lab, "/readyz").succeeded());
+}
+
+fn curl(lab: &Lab, rest: &str) -> Ran {
+    lab.sh(&format!("curl -sSk --fail-with-body -m 20 -H 'Authorization: Bearer lab' https://h1:6443{rest}"))
+}
+
+fn get(lab: &Lab, path: &str) -> Value {
+    serde_json::from_str(&curl(lab, path).exits(0).stdout).unwrap()
+}
+
+/// An unknown field is an error.
+fn create(lab: &Lab, path: &str, yaml: &str) -> Value {
+    lab.write("object", yaml);
+    get(lab, &format!("{path}?fieldValidation=Strict -H 'Content-Type: application/yaml' --data-binary @object"))
+}
+
+#[test]
+fn an_api_server_accepts_the_manifests_and_their_pod_is_ready_while_its_member_is_healthy() {
+    needs_kubelet!();
+    let lab = Lab::for_guards("h1 h2 h3", V3_5, METRICS);
+    let (with, without) = (METRICS.split('=').next().unwrap(), "UNUSED");
+    let restart_with = |from: &str, to: &str| {
+        lab.on("h3", &format!("sed -i s/{from}/{to}/ /etc/etcd/etcd.conf; systemctl restart etcd"));
+    };
+    restart_with(with, without);
+    lab.guard("--manifests").exits(3).says("h3: it has no metrics listener").says(with);
+    restart_with(without, with);
+    lab.write("templates/etcd-guard.yaml.j2", "{{ guard.quorum }} of {{ guard.nodes | join(' ') }}");
+    assert_eq!(lab.guard("--manifests --templates templates").exits(0).stdout, "2 of h1 h2 h3\n");
+
+    let printed = lab.guard("--manifests -e etcd_guard_image=registry.example.com/pause:1").exits(0).stdout;
+    let (deployment, budget) = printed.split_once("\n---\n").unwrap();
+    start_api_server(&lab);
+    let deployment = create(&lab, "/apis/apps/v1/namespaces/kube-system/deployments", deployment);
+    let budget = create(&lab, "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets", budget);
+    let template = &deployment["spec"]["template"];
+    assert_eq!((&deployment["spec"]["replicas"], &budget["spec"]["minAvailable"]), (&3.into(), &2.into()));
+    assert_eq!(budget["spec"]["selector"]["matchLabels"], template["metadata"]["labels"]);
+    assert!(template["spec"]["volumes"].is_null() && template["spec"]["hostNetwork"].is_null());
+
+    lab.put("h2", "/etc/cni/net.d/10-pods.conflist", POD_NETWORK);
+    lab.put("h2", "/root/kubeconfig", KUBECONFIG);
+    lab.on("h2", "rm -f /etc/cni/net.d/*podman*; mkdir -p /opt/cni; ln -s /usr/lib/cni /opt/cni/bin");
+    lab.start_kubelet("h2", &format!("{MANIFESTS} {V3_5}"));
+    lab.on(
+        "h2",
+        "sed -i 's|--config |--kubeconfig /root/kubeconfig &|' /etc/systemd/system/kubelet.service
+         systemctl daemon-reload; systemctl restart kubelet",
+    );
+    // The lab has no controller or scheduler to do this.
+    let mut pod =
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "guard" }, "spec": template["spec"] });
+    pod["spec"]["nodeName"] = "h2".into();
+    create(&lab, "/api/v1/namespaces/kube-system/pods", &pod.to_string());
+    let is_ready =
+        || get(&lab, "/api/v1/namespaces/kube-system/pods/guard")["status"]["containerStatuses"][0]["ready"] == true;
+    eventually("the pod is ready", is_ready);
+
+    // The member runs on, cut off from the others.
+    lab.make_leader("h1");
+    let cut_off = [wall("h2", "tcp dport 2380"), wall("h2", "tcp sport 2380")].join("\n");
+    lab.in_background(&cut_off).end().exits(0);
+    eventually("the pod is not ready", || !is_ready());
+    lab.on("h2", "nft flush ruleset");
+    eventually("the pod is ready again", is_ready);
+    assert_eq!(lab.on("h2", "curl -s -o /dev/null -w '%{http_code}' -d '{}' http://127.0.0.1:2381/v3/kv/range"), "404");
+}

@@ -7,11 +7,12 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::report::Format;
+use crate::spec::Kind;
 
 const EXAMPLES: &str = "\
 Examples:
   scaleup -i hosts --dry-run --diff   See what would change
-  scaleup -i hosts                    Grow, repair or shrink, after asking
+  scaleup -i hosts                    Create, grow, repair or shrink, after asking
   scaleup -i hosts --replace etcd-2   Rebuild a member whose data is damaged
   scaleup -i hosts status             See how it is doing
   scaleup -i hosts snapshot etcd.db   Save a snapshot
@@ -24,7 +25,7 @@ Exit status:
   3  Refused; the cluster is untouched
   4  Changes are pending (--dry-run --exit-code)";
 
-/// Grow, repair or recover an etcd cluster over SSH, until it matches an Ansible inventory.
+/// Create, grow, repair or recover an etcd cluster over SSH, until it matches an Ansible inventory.
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
 pub struct Cli {
@@ -73,6 +74,18 @@ pub struct Changes {
     /// Where --new-ca writes the CAs that clients must trust [default: etcd-ca-bundle.crt]
     #[arg(long, value_name = "FILE")]
     pub ca_bundle: Option<PathBuf>,
+    /// Create the cluster though some hosts can't be seen, vouching that none of them has one
+    #[arg(long)]
+    pub bootstrap: bool,
+    /// How long a new cluster waits for hosts that can't be reached yet [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub wait: Option<Duration>,
+    /// Do only these kinds of operation
+    #[arg(long, value_name = "KINDS", value_delimiter = ',')]
+    pub only: Vec<Kind>,
+    /// Leave out these kinds of operation
+    #[arg(long, value_name = "KINDS", value_delimiter = ',')]
+    pub skip: Vec<Kind>,
 }
 
 #[derive(Args)]
@@ -121,10 +134,10 @@ pub struct Guard {
     #[arg(long)]
     pub reboot: bool,
     /// Queue until HOST may go down, for 1h unless a time is given
-    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "1h", value_parser = guard_duration)]
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "1h", value_parser = duration)]
     pub wait: Option<Duration>,
     /// How long HOST has to be back, once the command has ended
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = guard_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration)]
     pub timeout: Duration,
     /// End the holds on HOST, whose guard has died
     #[arg(long, conflicts_with_all = ["command", "reboot", "wait", "timeout"])]
@@ -132,12 +145,6 @@ pub struct Guard {
     /// Print a Deployment and a PodDisruptionBudget that guard node drains
     #[arg(long, conflicts_with_all = ["host", "command", "reboot", "wait", "timeout", "release"])]
     pub manifests: bool,
-}
-
-fn guard_duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_hours(30 * 24);
-    let duration = humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 90s or 1h30m"))?;
-    if duration > LONGEST { Err("that is more than 30 days".into()) } else { Ok(duration) }
 }
 
 #[derive(Subcommand)]
@@ -187,6 +194,14 @@ pub enum Command {
         #[command(flatten)]
         sources: Sources,
     },
+    /// Write each host's files for a new cluster, connecting to nothing
+    Render {
+        /// Gets a folder for each host. A second render into it keeps the keys
+        #[arg(long, value_name = "DIR")]
+        dest_dir: PathBuf,
+        #[command(flatten)]
+        sources: Sources,
+    },
     /// Print the parsed inventory as JSON, connecting to nothing
     Inventory {
         /// Every group and host
@@ -213,6 +228,13 @@ pub enum Command {
     },
 }
 
+/// Such as `90s` or `1h 30m`. A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    parsed.ok().filter(|duration| *duration <= LONGEST).ok_or_else(|| "use a time such as 90s, 10m or 2h".to_owned())
+}
+
 pub fn parse() -> Cli {
     let mut cli = Cli::parse();
     if let Some(
@@ -221,6 +243,7 @@ pub fn parse() -> Cli {
         | Command::Snapshot { sources, .. }
         | Command::Guard { sources, .. }
         | Command::ClientCert { sources, .. }
+        | Command::Render { sources, .. }
         | Command::Inventory { sources, .. }
         | Command::Init { sources, .. }
         | Command::Completions { sources, .. },
@@ -236,6 +259,10 @@ pub fn parse() -> Cli {
         cli.changes.replace.append(&mut changes.replace);
         cli.changes.prune |= changes.prune;
         cli.changes.new_ca |= changes.new_ca;
+        cli.changes.bootstrap |= changes.bootstrap;
+        cli.changes.wait = changes.wait.or(cli.changes.wait);
+        cli.changes.only.append(&mut changes.only);
+        cli.changes.skip.append(&mut changes.skip);
         cli.changes.ca_bundle = changes.ca_bundle.take().or(cli.changes.ca_bundle);
     }
     cli

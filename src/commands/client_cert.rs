@@ -9,7 +9,7 @@ use crate::observe::{Cluster, HostFacts, Observation, Trace, observe};
 use crate::pki::{self, Certificate, to_pem};
 use crate::plan::{Blocker, signing_for};
 use crate::problem::Problem;
-use crate::report::Report;
+use crate::report::{Ending, Report};
 use crate::wording::{joined, shell_word};
 
 pub(super) async fn run(
@@ -68,8 +68,9 @@ pub(super) async fn run(
         Err(_) => files.insert(0, (ca_file.clone(), to_pem(&for_servers.anchors).into_bytes(), 0o644)),
     }
     let paths: Vec<PathBuf> = files.iter().map(|(path, ..)| path.clone()).collect();
-    if options.dry_run {
+    if options.dry_run || wish.is_unmanaged {
         report.files(&paths, true, None);
+        wish.is_unmanaged.then(|| report.ending(Ending::Unmanaged, dry_exit(options, true).status()));
         return Ok(dry_exit(options, true));
     }
     let bad_folder = |problem: Problem| Stop::new(Exit::BadInput, problem.remedy("Choose another --dest-dir."));

@@ -1,18 +1,23 @@
 //! The main job, and `recover`: read the input, take the lock, and make the cluster match the inventory.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::arrivals::Arrivals;
 use super::session::{Session, Setting};
 use super::{Exit, LEFT_MID_STEP, Stop, load_wish, local_file};
 use crate::cli::{Changes, Options, Sources};
 use crate::engine::{Interruption, Playbooks};
 use crate::host::{Fleet, Lock};
 use crate::report::Report;
-use crate::spec::{Orders, Wish};
+use crate::spec::{Kind, Orders, Wish};
 
 const DEFAULT_BUNDLE_FILE: &str = "etcd-ca-bundle.crt";
+const DEFAULT_WAIT: Duration = Duration::from_secs(600);
+const STILL_INCOMPLETE: &str = "Not every wanted host has joined.\nMend the cause, and run the same command again.";
 
 pub(super) async fn run(
     sources: &Sources,
@@ -25,7 +30,14 @@ pub(super) async fn run(
     let (inventory, wish) = load_wish(sources, report)?;
     let replace = changes.replace.iter().cloned().collect();
     let wish = wish
-        .with_orders(Orders { replace, prune: changes.prune, new_ca: changes.new_ca, ..orders })
+        .with_orders(Orders {
+            replace,
+            prune: changes.prune,
+            new_ca: changes.new_ca,
+            bootstrap: changes.bootstrap,
+            left_out: Kind::left_out(&changes.only, &changes.skip),
+            ..orders
+        })
         .map_err(Stop::bad_input)?;
     let wish = match &sources.limit {
         Some(pattern) => wish.limited_to(pattern, &inventory).map_err(|problem| Stop::new(Exit::BadInput, problem))?,
@@ -41,14 +53,37 @@ pub(super) async fn run(
     }
 
     let fleet = &super::passwords::fleet(options, report).await?;
-    let lock = &if options.dry_run || wish.is_unmanaged { Lock::default() } else { lock(&wish, fleet, report).await? };
-    let (inventory, playbooks) = (&inventory, &playbooks);
-    let setting = Setting { options, report, inventory, playbooks, fleet, lock, interruption, bundle_file };
-    let ended = lock.while_held(Session::new(setting, wish).run()).await;
-    ended.map_err(|problem| match interruption.is_deferred() {
-        true => Stop { epilogue: Some(LEFT_MID_STEP.into()), ..Stop::new(Exit::Failed, problem) },
-        false => Stop::untouched(vec![problem]),
-    })?
+    let (inventory, playbooks, wish) = (&inventory, &playbooks, &wish);
+    let session = async |wish: Wish| {
+        let is_held_back = options.dry_run || wish.is_unmanaged;
+        let lock = &if is_held_back { Lock::default() } else { lock(&wish, fleet, report).await? };
+        let setting = Setting { options, report, inventory, playbooks, fleet, lock, interruption, bundle_file };
+        let ended = lock.while_held(Session::new(setting, wish).run()).await;
+        ended.map_err(|problem| match interruption.is_deferred() {
+            true => Stop { epilogue: Some(LEFT_MID_STEP.into()), ..Stop::new(Exit::Failed, problem) },
+            false => Stop::untouched(vec![problem]),
+        })?
+    };
+
+    let mut arrivals = Arrivals::within(changes.wait.unwrap_or(DEFAULT_WAIT));
+    let mut ended = session(wish.clone()).await;
+    while let Err(stop) = &ended {
+        let arriving = interruption.cuts_short(arrivals.next(&stop.awaited, wish, fleet, report));
+        if arriving.await != Ok(true) {
+            break;
+        }
+        let has_changed = stop.exit == Exit::Failed;
+        // What --replace gave up has gone, and is a member by now.
+        let orders = Orders { replace: BTreeSet::new(), has_placed_pods: true, ..wish.orders.clone() };
+        ended = session(Wish { orders, ..wish.clone() }).await.map_err(|stop| match stop.exit {
+            Exit::Refused if has_changed && stop.awaited.is_empty() => {
+                Stop { exit: Exit::Failed, epilogue: Some(STILL_INCOMPLETE.into()), ..stop }
+            }
+            Exit::Refused if has_changed => Stop { exit: Exit::Failed, ..stop },
+            _ => stop,
+        });
+    }
+    ended
 }
 
 /// Before the first look, so that what is seen is not another run's work in passing.

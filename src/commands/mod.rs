@@ -1,5 +1,6 @@
 //! One file a command, and the exit statuses that they share.
 
+mod arrivals;
 mod client_cert;
 mod converge;
 mod guard;
@@ -7,6 +8,8 @@ mod init;
 mod inventory;
 mod local_file;
 mod passwords;
+mod render;
+mod rendered;
 mod session;
 mod signals;
 mod snapshot;
@@ -23,7 +26,7 @@ use crate::inventory::Inventory;
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::report::{Report, print};
-use crate::spec::{self, Goal, Orders, SnapshotFile, Wish};
+use crate::spec::{self, Goal, Kind, Orders, SnapshotFile, Wish};
 
 const LEFT_MID_STEP: &str = "A step may be half done. Whatever is running on a host goes on to its end there.\n\
                              `scaleup status` shows where things stand, and the same command finishes the job.";
@@ -58,15 +61,17 @@ struct Stop {
     problems: Vec<Problem>,
     /// Where things stand.
     epilogue: Option<String>,
+    /// Hosts whose coming up would let the run go on.
+    awaited: Vec<String>,
 }
 
 impl Stop {
     fn new(exit: Exit, problem: Problem) -> Self {
-        Self { exit, problems: vec![problem], epilogue: None }
+        Self { exit, problems: vec![problem], epilogue: None, awaited: Vec::new() }
     }
 
     fn bad_input(problems: Vec<Problem>) -> Self {
-        Self { exit: Exit::BadInput, problems, epilogue: None }
+        Self { exit: Exit::BadInput, problems, epilogue: None, awaited: Vec::new() }
     }
 
     fn refused(problem: Problem) -> Self {
@@ -74,7 +79,7 @@ impl Stop {
     }
 
     fn untouched(problems: Vec<Problem>) -> Self {
-        Self { exit: Exit::Refused, problems, epilogue: Some("Nothing was changed.".into()) }
+        Self { exit: Exit::Refused, problems, epilogue: Some("Nothing was changed.".into()), awaited: Vec::new() }
     }
 
     fn blocked(blockers: Vec<Blocker>) -> Self {
@@ -100,8 +105,14 @@ pub async fn run(cli: Cli) -> ExitCode {
 async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Result<Exit, Stop> {
     let Cli { sources, options, changes, command } = cli;
     if *changes != Changes::default() && !matches!(command, None | Some(Command::Recover { .. })) {
-        let problem = Problem::new("--replace, --prune, --new-ca and --ca-bundle don't go with this command");
+        let problem = Problem::new("--replace, --prune, --new-ca, --only and the like don't go with this command");
         return Err(Stop::new(Exit::BadInput, problem.remedy("Use them with no command, or with `recover`.")));
+    }
+    let narrows = !changes.only.is_empty() || changes.skip.iter().any(|kind| *kind != Kind::Clients);
+    if matches!(command, Some(Command::Recover { .. })) && (narrows || changes.bootstrap || changes.wait.is_some()) {
+        let problem = Problem::new("`recover` can't be narrowed, and creates no empty cluster");
+        let remedy = "Leave out --bootstrap, --wait and --only. Of --skip, it takes only `clients`.";
+        return Err(Stop::new(Exit::BadInput, problem.remedy(remedy)));
     }
     if changes.ca_bundle.is_some() && !changes.new_ca {
         return Err(Stop::new(
@@ -129,6 +140,7 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         Some(Command::ClientCert { name, dest_dir, .. }) => {
             client_cert::run(sources, options, name, dest_dir, report).await
         }
+        Some(Command::Render { dest_dir, .. }) => render::run(sources, options, dest_dir, report),
         Some(Command::Inventory { host, .. }) => inventory::run(sources, host.as_deref()),
         Some(Command::Init { dir, .. }) => init::run(dir, options, report),
         Some(Command::Completions { shell, .. }) => {

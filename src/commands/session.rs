@@ -12,10 +12,11 @@ use crate::inventory::Inventory;
 use crate::observe::{Cluster, Sighting, Trace, observe};
 use crate::pki::to_pem;
 use crate::plan::quorum::Tally;
-use crate::plan::{self, Plan};
+use crate::plan::{self, Operation, Plan};
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
 use crate::spec::Wish;
+use crate::wording::{count, joined};
 
 /// A recovery or a start, a new CA, and the joins; a look after each question; and a few to spare.
 const MOST_LOOKS: usize = 12;
@@ -67,9 +68,14 @@ impl<'a> Session<'a> {
 
     async fn look(&self) -> Result<Sighting, Stop> {
         let Setting { options, report, fleet, .. } = self.setting;
-        let trace = if options.dry_run { Trace::Forbidden } else { Trace::Allowed };
-        let looking = report.looking(self.wish.hosts().count(), observe(&self.wish, fleet, report, trace));
-        looking
+        let trace = if options.dry_run || self.wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
+        let looking = async {
+            let mut sighting = observe(&self.wish, fleet, report, trace).await?;
+            sighting.ask_for_creation(&self.wish).await;
+            Ok(sighting)
+        };
+        report
+            .looking(self.wish.hosts().count(), looking)
             .await
             .map_err(|problem| Stop::new(if self.done.is_some() { Exit::Failed } else { Exit::Refused }, problem))
     }
@@ -81,7 +87,7 @@ impl<'a> Session<'a> {
         let plan = plan::plan(wish, &sighting.observation);
         let plan =
             &plan::respect_holds(plan, &sighting.observation, &super::guard::own_holds()).map_err(Stop::blocked)?;
-        let cluster = &sighting.observation.cluster.clone().unwrap_or_default();
+        let cluster = &plan.cluster_in(&sighting.observation);
         let inputs =
             Inputs { inventory, wish, sighting, cluster, plan, playbooks, fleet, lock, interruption, listener: report };
         let run = Run::new(inputs).map_err(Stop::refused)?;
@@ -91,7 +97,7 @@ impl<'a> Session<'a> {
         }
         let is_agreed = self.present(cluster, plan, &previews);
 
-        let is_idle = plan.is_empty() && self.done.is_none();
+        let is_idle = plan.is_empty() && self.done.is_none() && plan.awaited.is_empty();
         if options.dry_run || wish.is_unmanaged {
             let held_back = if options.dry_run { Ending::DryRun } else { Ending::Unmanaged };
             return Ok(Some(
@@ -111,7 +117,11 @@ impl<'a> Session<'a> {
             exit: if failure.touched_cluster { Exit::Failed } else { Exit::Refused },
             epilogue: Some(format!("{}\n{}", failure.state, next_step(&failure.problems))),
             problems: failure.problems,
+            awaited: Vec::new(),
         })?;
+        if plan.sequel.is_none() && !plan.awaited.is_empty() {
+            return Err(self.incomplete(plan));
+        }
         if plan.sequel.is_none() {
             let changed = Ending::Changed { voters: plan.voters_after, took: started.elapsed() };
             let exit = self.end(if is_idle { Ending::Unchanged } else { changed }, Exit::Done);
@@ -121,6 +131,11 @@ impl<'a> Session<'a> {
         }
         let members = cluster.seats.iter().filter_map(|seat| Some((seat.host.clone()?, seat.member.clone())));
         self.wish.orders.former_members.extend(members);
+        self.wish.orders.has_placed_pods |= plan.has(Operation::PlacePods);
+        if plan.has(Operation::Create) {
+            // They have no data left to give up, but the new cluster's.
+            self.wish.orders.replace.retain(|host| plan.jobs.iter().all(|job| job.subject() != host));
+        }
         self.wish.orders.turn_to_regrowing();
         self.done = Some((plan.clone(), started));
         Ok(None)
@@ -146,10 +161,21 @@ impl<'a> Session<'a> {
     fn end(&self, ending: Ending, exit: Exit) -> Exit {
         let ending = match ending {
             Ending::Unchanged if !self.wish.orders.spared.is_empty() => Ending::UnchangedWithinLimit,
+            Ending::Unchanged if !self.wish.orders.left_out.is_empty() => Ending::UnchangedAsChosen,
             other => other,
         };
         self.setting.report.ending(ending, exit.status());
         exit
+    }
+
+    fn incomplete(&self, plan: &Plan) -> Stop {
+        let problem = Problem::new(format!("{} did not come up in time", joined(&plan.awaited, ", ")));
+        let exit = if plan.is_empty() && self.done.is_none() { Exit::Refused } else { Exit::Failed };
+        Stop {
+            epilogue: Some(format!("The cluster serves with {} meanwhile.", count(plan.voters_after, "voter"))),
+            awaited: plan.awaited.clone(),
+            ..Stop::new(exit, problem.remedy("Run the same command again to go on. --wait sets how long it waits."))
+        }
     }
 
     fn write_bundle(&self, plan: &Plan) -> Result<(), Problem> {

@@ -31,7 +31,7 @@ impl Run<'_> {
             (_, Job::Stop(_) | Job::Retire(_)) if !target.progress.is_stopped_for_good.get() => {
                 Err(unfinished("etcd has not been stopped".into()))
             }
-            (_, Job::Start(_) | Job::Trust(_) | Job::Recover(_) | Job::Restore(_)) => {
+            (Operation::Create, _) | (_, Job::Start(_) | Job::Trust(_) | Job::Recover(_) | Job::Restore(_)) => {
                 let serves = |view: &View| match target.progress.member_id.get().is_some_and(|id| view.is_healthy(id)) {
                     true => Ok(()),
                     false => Err(Setback::NotYet(unfinished("it is not healthy".into()))),

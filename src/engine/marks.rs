@@ -2,9 +2,11 @@
 
 use futures::future::join_all;
 
-use super::{Event, Run};
-use crate::host::Unfinished;
-use crate::problem::Result;
+use super::target::Target;
+use super::{Event, Preview, Run};
+use crate::host::{Creating, Host, Unfinished};
+use crate::plan::{Job, Operation};
+use crate::problem::{Problem, Result, all_or_problems};
 
 impl Run<'_> {
     /// A full disk must not stop a repair, so a failure only warns.
@@ -15,11 +17,39 @@ impl Run<'_> {
         }
     }
 
+    /// A founder is marked from before its first file until it is healthy, or it would pass for a member without data.
+    pub(super) async fn play_marked(
+        &self,
+        operation: Operation,
+        targets: &[&Target<'_>],
+        previews: &[Preview],
+    ) -> Result<(), Vec<Problem>> {
+        let founders =
+            |during| targets.iter().filter(move |one| operation == during && matches!(one.job, Job::Create(_)));
+        let mark = async |target: &&Target<'_>| {
+            let marking = target.host.mark_creating(&target.config.host_data_dir()).await;
+            marking.map_err(|problem| problem.remedy("Check that its data folder can be written to."))
+        };
+        all_or_problems(join_all(founders(Operation::Prepare).map(mark)).await)?;
+        self.play(operation, targets, previews).await?;
+        let unmark =
+            async |target: &&Target<'_>| target.host.unmark(&Creating::path(&target.config.host_data_dir())).await;
+        all_or_problems(join_all(founders(Operation::Create).map(unmark)).await).map(drop)
+    }
+
     /// One that stays makes a later run do less, never more, and that run says so.
     pub async fn unmark_hosts(&self) {
         let (plan, sighting) = (self.inputs.plan, self.inputs.sighting);
-        let was_marked = |name: &str| sighting.observation.host(name).is_some_and(|facts| facts.unfinished.is_some());
-        let marked = sighting.hosts.values().filter(|host| plan.mark.is_some() || was_marked(&host.name));
-        join_all(marked.map(|host| host.unmark())).await;
+        let unmark = async |name: &String, host: &Host| {
+            let facts = sighting.observation.host(name)?;
+            let unfinished = (plan.mark.is_some() || facts.unfinished.is_some()).then_some(Unfinished::PATH);
+            for path in unfinished.into_iter().chain(facts.beginnings.creation_mark.as_deref()) {
+                host.unmark(path).await.ok();
+            }
+            Some(())
+        };
+        // What was left out still needs them.
+        let hosts = sighting.hosts.iter().filter(|_| !plan.is_partial);
+        join_all(hosts.map(|(name, host)| unmark(name, host))).await;
     }
 }

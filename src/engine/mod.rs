@@ -4,16 +4,19 @@ mod confirm;
 mod drain;
 mod event;
 mod interruption;
+mod key_files;
 pub mod library;
 mod live;
 mod marks;
 mod play;
 mod playbook;
 mod preview;
+mod progress;
 mod schedule;
 mod target;
 mod tasks;
 mod templates;
+mod tree;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -23,6 +26,7 @@ use std::sync::Arc;
 pub use event::{Event, Listener, Verdict};
 pub use interruption::Interruption;
 pub use preview::{FileChange, Preview};
+pub use tree::{Draughtsman, Entry, Tree};
 
 use self::library::{PLAYBOOKS, Shelf, TEMPLATES};
 use self::live::LiveCluster;
@@ -103,7 +107,7 @@ impl<'a> Run<'a> {
             format!("{}T{:02}{:02}{:02}.{:03}Z", now.date(), now.hour(), now.minute(), now.second(), now.millisecond());
         Ok(Self {
             live: LiveCluster::new(&inputs)?,
-            targets: Target::all(&inputs)?,
+            targets: Target::all(&inputs, &format!("scaleup-{stamp}"))?,
             backups: format!("{BACKUP_ROOT}/{stamp}"),
             stamp,
             touched: Cell::new(false),
@@ -122,7 +126,7 @@ impl<'a> Run<'a> {
             let is_a_sequel = matches!(operation, Operation::Retire | Operation::Recover | Operation::Restore);
             let played = match self.inputs.interruption.check() {
                 Err(problem) if !is_a_sequel => Err(vec![problem]),
-                _ => self.play(operation, &targets, previews).await,
+                _ => self.play_marked(operation, &targets, previews).await,
             };
             if let Err(problems) = played {
                 return Err(Failure { problems, touched_cluster: self.touched.get(), state: self.state().await });
@@ -132,6 +136,9 @@ impl<'a> Run<'a> {
     }
 
     async fn state(&self) -> String {
+        if !self.touched.get() && self.inputs.cluster.seats.is_empty() && self.inputs.plan.has(Operation::Create) {
+            return "No member has been started.".into();
+        }
         if !self.touched.get() && (self.inputs.cluster.has_quorum() || self.inputs.plan.has(Operation::Restore)) {
             return "The membership and the running members are untouched.".into();
         }

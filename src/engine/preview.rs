@@ -72,7 +72,7 @@ impl<'a> Run<'a> {
 
     fn walk<'w>(&'w self, operation: Operation, target: &'w Target<'a>) -> Result<Walk<'w, 'a>> {
         let mut walk = Walk { run: self, target, registered: Vec::new(), expected: Vec::new() };
-        if operation == Operation::Join {
+        if matches!(operation, Operation::Join | Operation::Create) {
             walk.note_registers(self.inputs.playbooks.steps(Operation::Prepare));
         }
         let steps = self.inputs.playbooks.steps(operation);

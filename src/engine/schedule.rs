@@ -2,17 +2,17 @@
 
 use super::Run;
 use super::target::Target;
-use crate::plan::{Job, Operation};
+use crate::plan::{Founder, Job, Operation};
 
 impl<'a> Run<'a> {
     pub(super) fn schedule(&self) -> Vec<(Operation, Vec<&Target<'a>>)> {
         let mut schedule: Vec<(Operation, Vec<&Target<'a>>)> = Vec::new();
         let mut unprepared: Vec<&Target<'a>> =
-            self.targets.iter().filter(|target| matches!(target.job, Job::Join(join) if !join.has_own_data)).collect();
+            self.targets.iter().filter(|target| matches!(target.job, Job::Join(join) | Job::Create(Founder { join, .. }) if !join.has_own_data)).collect();
         for (index, target) in self.targets.iter().enumerate() {
             let operation = target.job.operation();
             // Every newcomer is prepared before the membership changes, unless the etcd on its host must go first.
-            if matches!(operation, Operation::Remove | Operation::Convert | Operation::Join) {
+            if matches!(operation, Operation::Remove | Operation::Convert | Operation::Join | Operation::Create) {
                 let is_occupied = |host: &str| {
                     self.targets[index..]
                         .iter()
@@ -26,7 +26,9 @@ impl<'a> Run<'a> {
                 schedule.extend((!due.is_empty()).then_some((Operation::Prepare, due)));
             }
             match schedule.last_mut() {
-                Some((last @ (Operation::Start | Operation::Stop), together)) if *last == operation => {
+                Some((last @ (Operation::Create | Operation::Start | Operation::Stop), together))
+                    if *last == operation =>
+                {
                     together.push(target)
                 }
                 _ => schedule.push((operation, vec![target])),

@@ -1,13 +1,17 @@
 //! Renders templates, with the helpers that keep a value text in an env file or a unit.
 
+use std::path::Path;
+
 use minijinja::{Environment, Error, State, Value};
 
 use super::library::Shelf;
 use crate::etcd::settings::variable_name;
 use crate::host::config_format::flags;
 use crate::host::env_file::{CARRIED, Dialect};
-use crate::input::{budget, jinja};
+use crate::input::{Origin, budget, jinja};
 use crate::problem::{Problem, Result};
+
+const REMEDY: &str = "Correct the template, or define what it needs.";
 
 pub struct Templates {
     environment: Environment<'static>,
@@ -44,13 +48,21 @@ impl Templates {
             .map_err(|error| self.explain(name, error))
     }
 
+    /// One of the operator's that is on no shelf.
+    pub fn render_text(&self, source: &Path, text: &str, scope: &Value) -> Result<String> {
+        let name = source.display().to_string();
+        let template = jinja::admit(text).and_then(|()| self.environment.template_from_named_str(&name, text));
+        template.and_then(|template| jinja::render(&template, scope)).map_err(|error| {
+            let line = jinja::innermost(&error).line().unwrap_or(0);
+            jinja::problem(error).at(Origin::new(&name).line(line)).remedy(REMEDY)
+        })
+    }
+
     fn explain(&self, name: &str, error: Error) -> Problem {
         let root = jinja::innermost(&error);
         let origin =
             self.shelf.read(root.name().unwrap_or(name)).map(|(_, origin)| origin.line(root.line().unwrap_or(0)));
-        jinja::problem(error)
-            .at(origin.map_or_else(|_| name.to_owned(), |origin| origin.to_string()))
-            .remedy("Correct the template, or define what it needs.")
+        jinja::problem(error).at(origin.map_or_else(|_| name.to_owned(), |origin| origin.to_string())).remedy(REMEDY)
     }
 }
 

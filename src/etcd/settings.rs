@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Feature, Url, Version};
+use crate::address::Address;
 
 /// etcd's two ports, each with its own URLs and TLS files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +68,11 @@ pub fn is_managed(key: &str) -> bool {
 /// Whether a member's setting goes into a config that scaleup writes. etcd refuses discovery beside a member list.
 pub fn is_carried_over(key: &str) -> bool {
     !is_managed(key) && !key.starts_with("discovery")
+}
+
+/// Whether etcd reads it only when it has no data.
+pub fn is_for_first_start(key: &str) -> bool {
+    key.starts_with("initial-cluster") || key.starts_with("discovery")
 }
 
 pub fn variable_name(key: &str) -> String {
@@ -162,6 +168,21 @@ impl Settings {
     /// Whether it is set up to have peers, as against a localhost instance.
     pub fn has_routable_peer_url(&self) -> bool {
         self.advertised(Role::Peer).iter().any(|url| url.address.is_routable())
+    }
+
+    /// Whether someone has set it up for the network, as no package does.
+    pub fn are_a_members(&self) -> bool {
+        let is_opened = |role: &Role| {
+            self.get(&role.key("cert-file")).is_some()
+                || self.listeners(*role).iter().any(|url| !url.address.is_loopback())
+        };
+        self.has_routable_peer_url() || Role::BOTH.iter().any(is_opened)
+    }
+
+    /// The names that etcd looks its peers up under: with TLS, and without.
+    pub fn discovery_services(&self, domain: &Address) -> [String; 2] {
+        let suffix = self.get("discovery-srv-name").map(|name| format!("-{name}")).unwrap_or_default();
+        ["-ssl", ""].map(|security| format!("_etcd-server{security}{suffix}._tcp.{domain}"))
     }
 
     pub fn initial_peer_urls(&self) -> impl Iterator<Item = &str> {

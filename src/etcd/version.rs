@@ -26,6 +26,8 @@ pub enum Feature {
     TrustImpliesClientAuth,
     /// A setting that is given both as a flag and as a variable is fatal.
     StrictFlags,
+    /// Before this, a member that found its peers by DNS demands the domain in their certificates, until it restarts.
+    DiscoveryKeepsPeerNames,
     /// Before this, arm64 starts only with `ETCD_UNSUPPORTED_ARCH`.
     Arm64,
     /// A restore can raise the revision, and mark the history as compacted.
@@ -43,6 +45,7 @@ impl Version {
             Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth | Feature::StrictFlags => {
                 (4, 0)
             }
+            Feature::DiscoveryKeepsPeerNames => (4, 0),
             Feature::Arm64 => (5, 0),
             Feature::LearnerSnapshots => (4, 28),
             Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),

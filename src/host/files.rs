@@ -10,6 +10,7 @@ use crate::problem::Result;
 
 const READ: Script = Script::reading(include_str!("scripts/read_files.sh"), 30);
 const PUT: Script = Script::changing(include_str!("scripts/put_files.sh"), 60);
+const MOVE: Script = Script::changing(include_str!("scripts/move_files.sh"), 60);
 const RESTORE: Script = Script::changing(include_str!("scripts/restore_files.sh"), 60);
 
 /// Not `Debug`, as the content may be a key.
@@ -48,6 +49,12 @@ impl Host {
             .extend(files.iter().zip(&modes).flat_map(|(file, mode)| [file.path.as_str(), &file.stored.owner, mode]));
         let lines: String = files.iter().map(|file| BASE64_STANDARD.encode(&file.stored.content) + "\n").collect();
         self.feed(PUT, &arguments, lines.as_bytes()).await.map(drop)
+    }
+
+    /// From the first path of each pair to the second, which an empty first only clears. True if that displaced a file.
+    pub async fn move_files(&self, moves: &[(String, String)], backups: &str) -> Result<bool> {
+        let paths = moves.iter().flat_map(|(from, to)| [from.as_str(), to]);
+        Ok(self.run(MOVE, &[backups].into_iter().chain(paths).collect::<Vec<_>>()).await?.has("changed"))
     }
 
     pub async fn restore_files(&self, paths: &[String], backups: &str) -> Result<()> {

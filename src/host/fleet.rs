@@ -75,6 +75,11 @@ impl Fleet {
         self.dialler.look_up(name).await
     }
 
+    /// The hosts that could not be reached are tried anew.
+    pub fn forget_failures(&self) {
+        self.attempts.borrow_mut().retain(|_, attempt| attempt.get().is_some_and(Result::is_ok));
+    }
+
     /// From now on the host counts as unreachable.
     pub(super) fn give_up(&self, name: &str, problem: Problem) {
         self.attempts.borrow_mut().insert(name.to_owned(), Rc::new(OnceCell::from(Err(problem.at(name)))));

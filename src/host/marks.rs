@@ -94,14 +94,56 @@ impl Unfinished {
     }
 }
 
+/// In the data folder of a host that a new cluster is being created on, until it is healthy. Only its presence counts.
+pub struct Creating;
+
+impl Creating {
+    const CONTENT: &str = r#"{"version":1}"#;
+
+    pub fn path(data_dir: &str) -> String {
+        format!("{data_dir}/scaleup-creating.json")
+    }
+}
+
+/// What is to be withdrawn from a bootstrap host when it leaves.
+#[derive(Serialize, Deserialize)]
+pub struct BootstrapFiles {
+    version: FirstVersion,
+    files: Vec<String>,
+}
+
+impl BootstrapFiles {
+    pub const PATH: &str = "/var/lib/scaleup/bootstrap.json";
+
+    pub fn text(files: &[String]) -> String {
+        serde_json::to_string(&Self { version: FirstVersion::default(), files: files.to_vec() }).unwrap_or_default()
+    }
+
+    pub fn parse(content: &[u8]) -> Option<Vec<String>> {
+        let files = serde_json::from_slice::<Self>(content).ok()?.files;
+        Some(files.into_iter().filter(|path| path.starts_with('/')).collect())
+    }
+}
+
 impl Host {
     pub async fn mark(&self, unfinished: &Unfinished) -> Result<()> {
         let content = serde_json::to_string(unfinished).map_err(Problem::new)?;
         self.run(MARK, &[Unfinished::PATH, &content]).await.map(drop)
     }
 
-    pub async fn unmark(&self) -> Result<()> {
-        self.run(MARK, &[Unfinished::PATH]).await.map(drop)
+    pub async fn mark_creating(&self, data_dir: &str) -> Result<()> {
+        self.run(MARK, &[&Creating::path(data_dir), Creating::CONTENT]).await.map(drop)
+    }
+
+    pub async fn note_bootstrap_files(&self, files: &[String]) -> Result<()> {
+        match files {
+            [] => self.unmark(BootstrapFiles::PATH).await,
+            _ => self.run(MARK, &[BootstrapFiles::PATH, &BootstrapFiles::text(files)]).await.map(drop),
+        }
+    }
+
+    pub async fn unmark(&self, path: &str) -> Result<()> {
+        self.run(MARK, &[path]).await.map(drop)
     }
 }
 
@@ -125,6 +167,13 @@ mod tests {
         mark.remember("a", &Member { name: "n".into(), peer_urls, client_urls, ..Member::default() });
         assert_eq!(serde_json::to_string(&mark).unwrap(), stored);
         assert_eq!(Unfinished::parse(stored.as_bytes()), Some(mark));
+    }
+
+    #[test]
+    fn version_1_of_bootstrap_files_is_written_and_read() {
+        let (stored, files) = (r#"{"version":1,"files":["/a/b.yaml"]}"#, vec!["/a/b.yaml".to_owned()]);
+        assert_eq!(BootstrapFiles::text(&files), stored);
+        assert_eq!(BootstrapFiles::parse(stored.as_bytes()), Some(files));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use crate::etcd::Version;
 use crate::problem::{Problem, Result};
 
 const INSTALL_PACKAGE: Script = Script::changing(include_str!("scripts/install_package.sh"), 1200);
+const OFFER: Script = Script::reading(include_str!("scripts/offer.sh"), 300);
 const FETCH_IMAGE: Script = Script::changing(include_str!("scripts/fetch_image.sh"), 1200);
 
 impl Host {
@@ -25,6 +26,11 @@ impl Host {
                 version.series()
             ))
         })
+    }
+
+    pub async fn offered_versions(&self, manager: PackageManager) -> Result<Vec<Version>> {
+        let upstream = |release: &str| release.rsplit(':').next()?.split('~').next()?.parse().ok();
+        Ok(self.run(OFFER, &[manager.program()]).await?.text("versions").lines().filter_map(upstream).collect())
     }
 
     /// True if the image had to be pulled.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::{Cluster, NoCluster};
+use super::{Beginnings, Cluster, NoCluster};
 use crate::address::Address;
 use crate::etcd::wal::{Damage, Log};
 use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Role, Version};
@@ -57,6 +57,7 @@ pub struct HostFacts {
     /// scaleup added a CA to its trusted file after the running etcd had read that.
     pub has_stale_trust: bool,
     pub unfinished: Option<Unfinished>,
+    pub beginnings: Beginnings,
     pub admission: Admission,
     /// A key file that its `auth-token` names, and that can't be copied.
     pub unreadable_token_key: Option<String>,

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretSlice};
 
+use super::beginnings::{Beginnings, Places};
 use super::facts::RoleCertificates;
 use super::{KeyPlace, KnownAuthority};
 use crate::etcd::{Password, Role, Settings};
 use crate::host::{Host, Installation, StaleTrust, StoredFile, Unfinished};
-use crate::pki::{self, Allowed, Authority, Certificate, Identity, PrivateKey};
+use crate::pki::{Allowed, Authority, Certificate, Identity, PrivateKey};
 use crate::problem::{Problem, Result};
 use crate::spec::{MemberWish, Wish};
 
@@ -26,6 +27,7 @@ const USUAL_CA_FILES: [&str; 6] = [
 pub(super) struct HostFiles {
     files: BTreeMap<String, StoredFile>,
     ca_files: BTreeSet<String>,
+    places: Places,
     /// By their options in `auth-token`.
     token_key_files: Vec<(String, String)>,
 }
@@ -58,8 +60,10 @@ pub(super) async fn read_files(
     paths.extend(ca_files.iter().flat_map(|file| key_paths(file).into_iter().chain([file.clone()])));
     let token_key_files = installation.map(token_key_files).unwrap_or_default();
     paths.extend(token_key_files.iter().map(|(_, path)| path.clone()));
+    let places = Places::on(&host.name, wish, installation);
+    paths.extend(places.all());
     let files = host.read_files(&paths.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-    Ok(HostFiles { files, ca_files, token_key_files })
+    Ok(HostFiles { files, ca_files, places, token_key_files })
 }
 
 fn token_key_files(installation: &Installation) -> Vec<(String, String)> {
@@ -101,6 +105,10 @@ impl HostFiles {
         Unfinished::parse(&self.files.get(Unfinished::PATH)?.content)
     }
 
+    pub(super) fn beginnings(&self) -> Beginnings {
+        self.places.read(&self.files)
+    }
+
     pub(super) fn unreadable_token_key(&self) -> Option<String> {
         self.token_key_files.iter().map(|(_, path)| path).find(|path| self.token_key(path).is_none()).cloned()
     }
@@ -121,8 +129,7 @@ impl HostFiles {
 
 impl Keyring {
     /// Holds a spare CA from the start, so that the planner can choose a new one and stay pure.
-    pub(super) fn new(wish: &Wish) -> Result<Self> {
-        let spare = Authority::generate(pki::now())?;
+    pub(super) fn new(wish: &Wish, spare: Authority) -> Self {
         let supplied = wish
             .members
             .values()
@@ -131,7 +138,7 @@ impl Keyring {
         let operators = || [&wish.authority].into_iter().chain(wish.orders.goal.saved_authorities());
         let keys = operators().filter_map(|authority| Some((KeyPlace::Operator, authority.key.clone()?)));
         let certificates = operators().flat_map(|authority| &authority.certificates).chain(supplied);
-        Ok(Self {
+        Self {
             authorities: certificates.cloned().chain([spare.certificate]).collect(),
             authority_keys: keys.chain([(KeyPlace::Spare, spare.key)]).collect(),
             identities: Vec::new(),
@@ -139,7 +146,7 @@ impl Keyring {
             root_password: wish.root.password.clone().map(|secret| Arc::new(Password::new(secret))),
             allowed_clients: wish.members.values().map(|member| allowed_clients(&member.settings)).collect(),
             token_keys: BTreeMap::new(),
-        })
+        }
     }
 
     /// Keeps a host's keys, and gives back its client and peer certificates.

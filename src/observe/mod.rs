@@ -2,9 +2,11 @@
 
 mod admission;
 mod asking;
+mod beginnings;
 mod cluster;
 mod facts;
 mod identify;
+mod imagined;
 mod keyring;
 mod routes;
 mod seating;
@@ -13,9 +15,11 @@ mod strangers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+pub use beginnings::Beginnings;
 pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
+pub use imagined::imagine;
 pub use keyring::{Keyring, certificate_beside};
 #[cfg(test)]
 pub use seating::identify_offline;
@@ -24,6 +28,7 @@ use self::seating::Usher;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
 use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation, Runtime};
+use crate::pki::{self, Authority};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
 use crate::ssh::Prompt;
@@ -88,7 +93,8 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         let firewall = if member.manages_firewall { host.active_firewall().await? } else { None };
         Ok::<_, Problem>((host, survey, files, companions, firewall))
     });
-    let (mut keyring, mut hosts, mut facts) = (Keyring::new(wish)?, BTreeMap::new(), BTreeMap::new());
+    let (mut keyring, mut hosts, mut facts) =
+        (Keyring::new(wish, Authority::generate(pki::now())?), BTreeMap::new(), BTreeMap::new());
     let mut visits: Vec<_> = wish.hosts().zip(join_all(visits).await).collect();
     visits.sort_by_key(|((name, member), _)| (wish.leaving.contains_key(*name), member.is_only_new));
     let mut names_by_boot = BTreeMap::new();
@@ -113,6 +119,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
                 companions,
                 has_stale_trust,
                 unfinished: files.unfinished(),
+                beginnings: files.beginnings(),
                 unreadable_token_key: files.unreadable_token_key(),
                 firewall,
                 ..HostFacts::default()

@@ -13,6 +13,7 @@ use crate::problem::Problem;
 pub enum Blocker {
     Unseen(Problem),
     Limited(Problem),
+    Uncreatable(Problem),
     NoCluster(NoCluster),
     Unhealthy { host: String, ailment: String },
     MissingMember(Problem),

@@ -66,7 +66,7 @@ impl<'a> Planner<'a> {
         let can_join_at_once = roster.departures.iter().all(|departure| departure.is_serving);
         let (urgent, joins): (Vec<Join>, _) =
             joins.into_iter().partition(|join| can_join_at_once && join.is_registered && !join.as_learner);
-        let (early_copies, late_copies): (Vec<Job>, _) =
+        let (early_copies, mut late_copies): (Vec<Job>, _) =
             self.key_copies(roster, &anchor).into_iter().partition(|_| roster.staying().next().is_some());
         let mut jobs: Vec<Job> = urgent.into_iter().map(Job::Join).chain(early_copies).collect();
         jobs.extend(self.retire_outsiders(roster));
@@ -74,6 +74,9 @@ impl<'a> Planner<'a> {
         jobs.extend(roll.into_iter().flat_map(|roll| roll.members).map(Job::Trust));
         let first_part = jobs.len();
 
+        // Newcomers get the key of a CA that scaleup made anyway.
+        let kept = joins.first().and_then(|join| join.config.kept_authority.as_ref());
+        late_copies.retain(|job| !matches!(job, Job::CopyCa(copy) if Some(&*copy.authority) == kept));
         jobs.extend(conversion.map(Job::Convert));
         for join in joins {
             let host = Some(&join.config.host);

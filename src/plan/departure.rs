@@ -22,6 +22,8 @@ pub struct Removal {
     pub is_learner: bool,
     /// Its host joins again, as a new member.
     pub is_replaced: bool,
+    /// It goes only while every other voter is healthy.
+    pub is_bootstrap: bool,
     /// Nothing for one that is sound.
     pub ailment: Option<String>,
     pub is_leader: bool,
@@ -37,6 +39,8 @@ pub struct Retirement {
     pub data: Vec<String>,
     /// Its etcd is healthy, in a cluster that is not this one.
     pub serves_elsewhere: bool,
+    /// The manifests and configs that are withdrawn with a bootstrap member.
+    pub bootstrap_files: Vec<String>,
 }
 
 impl<'a> Planner<'a> {
@@ -63,6 +67,9 @@ impl<'a> Planner<'a> {
                 client_urls: member.client_urls.clone(),
                 is_learner: member.is_learner,
                 is_replaced: successor.is_some(),
+                is_bootstrap: departure.is_serving
+                    && seat.host.is_some()
+                    && seat.host.as_deref() == self.wish.bootstrap_host(),
                 ailment: seat.ailment().or_else(differs).filter(|_| !departure.is_serving),
                 is_leader: seat.status().is_some_and(|status| status.is_leader()),
                 can_hand_over: seat.status().is_some_and(|status| status.version.has(Feature::MoveLeader)),
@@ -106,7 +113,8 @@ impl<'a> Planner<'a> {
         let (own, mut data) = (host.own_data(), host.used_data());
         data.retain(|path| is_given_up || own.contains(path) || *path == installation.host_data_dir());
         let may_run = host.facts.runs_etcd() || installation.unit.iter().any(|unit| unit.is_active || unit.is_enabled);
-        (may_run || !data.is_empty()).then(|| self.retirement(host, data))
+        (may_run || !data.is_empty() || !host.facts.beginnings.bootstrap_files.is_empty())
+            .then(|| self.retirement(host, data))
     }
 
     pub(super) fn discard(&mut self, host: Candidate<'_>, data: &[String]) -> Option<Job> {
@@ -117,7 +125,8 @@ impl<'a> Planner<'a> {
         self.require_stoppable(host);
         let serves_elsewhere =
             host.facts.serves() && self.cluster.seat_of(host.name).is_none_or(|seat| seat.status().is_none());
-        Job::Retire(Retirement { config: MemberConfig::as_found(host), data, serves_elsewhere })
+        let bootstrap_files = host.facts.beginnings.bootstrap_files.clone();
+        Job::Retire(Retirement { config: MemberConfig::as_found(host), data, serves_elsewhere, bootstrap_files })
     }
 
     pub(super) fn require_stoppable(&mut self, host: Candidate<'_>) {

@@ -13,7 +13,7 @@ impl Blocker {
         let anywhere = |cause: String, remedy: &str| Problem::new(cause).remedy(remedy);
         let described = |member: &Member| format!("{} at {}", member.label(), member.peer_urls.join(","));
         match self {
-            Self::Unseen(problem) | Self::Limited(problem) => problem.clone(),
+            Self::Unseen(problem) | Self::Limited(problem) | Self::Uncreatable(problem) => problem.clone(),
             Self::NoCluster(NoCluster::NoneRunning) => anywhere(
                 "no established host that can be seen runs an etcd cluster, or has its data".into(),
                 "List a member under [etcd]. If all data is lost, run `scaleup recover --from-snapshot FILE`.",

@@ -4,11 +4,15 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Conversion, Join, KeyCopy, MemberConfig, Removal, Restoration, Retirement, Secession, Start, Trust};
+use super::{
+    Conversion, Founder, Join, KeyCopy, MemberConfig, Pods, Removal, Restoration, Retirement, Secession, Start, Trust,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operation {
     Prepare,
+    Create,
+    PlacePods,
     Convert,
     Join,
     Start,
@@ -24,9 +28,12 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub const ALL: [Self; 13] = {
+    pub const ALL: [Self; 15] = {
         use Operation::*;
-        [Prepare, Convert, Join, Start, Remove, Retire, CopyCa, Trust, Disarm, Stop, Recover, Unpack, Restore]
+        [
+            Prepare, Create, PlacePods, Convert, Join, Start, Remove, Retire, CopyCa, Trust, Disarm, Stop, Recover,
+            Unpack, Restore,
+        ]
     };
 }
 
@@ -34,6 +41,8 @@ impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Prepare => "prepare",
+            Self::Create => "create",
+            Self::PlacePods => "place_pods",
             Self::Convert => "convert",
             Self::Join => "join",
             Self::Start => "start",
@@ -58,6 +67,8 @@ serialize_as_text!(Operation);
 pub enum Job {
     /// Of a blank host that is to be restored onto. A join brings its own.
     Prepare(Join),
+    Create(Founder),
+    PlacePods(Pods),
     Convert(Conversion),
     Join(Join),
     Start(Start),
@@ -83,6 +94,8 @@ impl Job {
     pub fn operation(&self) -> Operation {
         match self {
             Self::Prepare(_) => Operation::Prepare,
+            Self::Create(_) => Operation::Create,
+            Self::PlacePods(_) => Operation::PlacePods,
             Self::Convert(_) => Operation::Convert,
             Self::Join(_) => Operation::Join,
             Self::Start(_) => Operation::Start,
@@ -102,6 +115,8 @@ impl Job {
     pub fn config(&self) -> &MemberConfig {
         match self {
             Self::Prepare(Join { config, .. })
+            | Self::Create(Founder { join: Join { config, .. }, .. })
+            | Self::PlacePods(Pods { config, .. })
             | Self::Convert(Conversion { config, .. })
             | Self::Join(Join { config, .. })
             | Self::Start(Start { config, .. })
@@ -123,6 +138,10 @@ impl Job {
     }
 
     pub fn join(&self) -> Option<&Join> {
-        if let Self::Join(join) | Self::Prepare(join) = self { Some(join) } else { None }
+        if let Self::Join(join) | Self::Prepare(join) | Self::Create(Founder { join, .. }) = self {
+            Some(join)
+        } else {
+            None
+        }
     }
 }

@@ -44,6 +44,13 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
     if blockers.is_empty() { Ok(plan) } else { Err(blockers) }
 }
 
+/// The first members start together or not at all.
+pub(super) fn refuse_narrowing(wish: &Wish, creation: Plan) -> Result<Plan, Vec<Blocker>> {
+    let founding = Plan { sequel: None, ..creation.clone() };
+    let blockers = trespasses(&founding, &wish.orders.spared, &Cluster::default());
+    if blockers.is_empty() { Ok(creation) } else { Err(blockers) }
+}
+
 /// The end of a run clears the marks, which would pass the recovery off as finished.
 fn refuse_unfinished_recovery(observation: &Observation) -> Result<(), Vec<Blocker>> {
     let mut marks = observation.known_hosts().filter_map(|(_, facts)| facts.unfinished.as_ref());
@@ -122,6 +129,7 @@ fn trespasses(plan: &Plan, spared: &BTreeSet<String>, cluster: &Cluster) -> Vec<
 
 fn need_of(operation: Operation) -> String {
     match operation {
+        Operation::Create => "it is among the members that the new cluster starts with".into(),
         Operation::Convert => "it must be converted before another host can join".into(),
         Operation::Start => "this member is stopped, and must be started first".into(),
         Operation::Join => "its join is unfinished, and etcd takes one at a time".into(),

@@ -2,16 +2,22 @@
 
 mod addresses;
 mod authentication;
+mod blankness;
 mod blocker;
+mod bootstrap;
 mod ca_key;
+mod choice;
 mod config;
 mod converge;
 mod convert;
+mod creation;
 mod departure;
+mod discovery;
 mod drain;
 mod explain;
 mod firewall;
 mod found;
+mod founding;
 mod guard;
 mod heritage;
 mod holds;
@@ -41,10 +47,13 @@ mod way_back;
 
 pub use authentication::token_key_place;
 pub use blocker::Blocker;
+pub use bootstrap::Pods;
 pub use ca_key::{KeyCopy, key_warning};
+pub use choice::plan;
 pub use config::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};
 pub use converge::Start;
 pub use convert::{Conversion, Fallback};
+pub use creation::Founder;
 pub use departure::{Removal, Retirement};
 pub use drain::{DrainGuard, drain_guard};
 pub use firewall::Opening;
@@ -52,7 +61,6 @@ pub use guard::{Request, Ruling, is_majority, rule};
 pub use holds::{Awaited, Hold, Holds, awaited, release_command, respect_holds};
 pub use job::{Errand, Job, Operation};
 pub use join::Join;
-pub use limit::plan;
 pub use recover::Secession;
 pub use restore::Restoration;
 pub use resume::resume;
@@ -81,6 +89,10 @@ pub struct Plan {
     pub voters_after: usize,
     /// The sequel is foreseen to be blocked.
     pub stops_short: bool,
+    /// Wanted hosts of a new cluster that can't be reached yet. The run waits for them once the jobs are done.
+    pub awaited: Vec<String>,
+    /// `--only` or `--skip` has left some jobs for a later run.
+    pub is_partial: bool,
     /// Goes on every host before the first job.
     pub mark: Option<Unfinished>,
     pub warnings: Vec<Problem>,
@@ -98,6 +110,12 @@ impl Plan {
 
     pub fn has(&self, operation: Operation) -> bool {
         self.jobs.iter().any(|job| job.operation() == operation)
+    }
+
+    /// The one that the jobs work on. An etcd that a package started is none, if it gives way to a new cluster.
+    pub fn cluster_in(&self, observation: &Observation) -> Cluster {
+        let starts_afresh = self.jobs.iter().any(|job| matches!(job, Job::Create(one) if !one.join.is_registered));
+        observation.cluster.clone().ok().filter(|_| !starts_afresh).unwrap_or_default()
     }
 
     /// What a yes is a yes to: the members and the jobs, less the figures that move in a cluster left to itself.
@@ -153,20 +171,26 @@ fn plan_all(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
         Goal::Recover => planner.recover(),
         Goal::Restore(file) => planner.restore(file),
     };
-    let plan = plan.map(|plan| Plan { mark: planner.mark_for(&plan), openings: planner.openings(&plan), ..plan });
-    plan.iter().for_each(|plan| planner.mention_neighbours(plan));
-    if !planner.blockers.is_empty() {
-        // They may be the cause.
-        planner.candidates().into_iter().for_each(|host| planner.refuse_twins(host));
-    }
-    let mut plan = planner.finish(plan)?;
-    plan.warnings.extend(quorum::Tally::all_healthy(plan.voters_after).evenness_warning());
-    Ok(plan)
+    planner.complete(plan)
 }
 
 impl<'a> Planner<'a> {
     fn new(wish: &'a Wish, observation: &'a Observation, cluster: &'a Cluster) -> Self {
         Self { wish, observation, cluster, blockers: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// Adds what every whole plan has.
+    fn complete(mut self, plan: Option<Plan>) -> Result<Plan, Vec<Blocker>> {
+        let plan = plan.map(|plan| Plan { mark: self.mark_for(&plan), openings: self.openings(&plan), ..plan });
+        plan.iter().for_each(|plan| self.mention_neighbours(plan));
+        if !self.blockers.is_empty() {
+            // They may be the cause.
+            self.candidates().into_iter().for_each(|host| self.refuse_twins(host));
+        }
+        let mut plan = self.finish(plan)?;
+        let size = quorum::Tally::all_healthy(plan.voters_after);
+        plan.warnings.extend(size.evenness_warning().filter(|_| plan.awaited.is_empty()));
+        Ok(plan)
     }
 
     /// A plan is missing only where a blocker left too little to go on.

@@ -70,6 +70,8 @@ impl Planner<'_> {
             let note =
                 |what: &str, remedy: &str| Problem { remedy: Some(remedy.to_owned()), ..problem.clone().context(what) };
             match (self.is_wanted(name), self.cluster.seat_of(name)) {
+                // It is meant to be thrown away.
+                (false, None) if self.wish.bootstrap_host() == Some(name) => {}
                 (false, _) => {
                     self.warn(note("not cleaned up", "Keep it in [old_etcd], and run scaleup again if it comes back."))
                 }

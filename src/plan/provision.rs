@@ -153,6 +153,7 @@ fn request(
             .cloned(),
     );
     names.extend(placement.earlier.into_iter().flat_map(|earlier| earlier.names.clone()));
+    names.retain(|name| !name.is_wildcard());
     names.sort();
     names.dedup();
     let common_name =

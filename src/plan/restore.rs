@@ -5,12 +5,10 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::join::LOG_SPACE;
-use super::roster::{Candidate, Newcomer, Roster, Settled};
-use super::security::Security;
+use super::roster::Candidate;
 use super::{Blocker, Job, MemberConfig, Operation, Plan, Planner, restart_notice};
 use crate::etcd::{Feature, Member, Role};
-use crate::host::{Installation, Unit};
-use crate::observe::{DEFAULT_DATA_DIR, KeyPlace, Observed, Seat};
+use crate::observe::{KeyPlace, Seat};
 use crate::problem::Problem;
 use crate::spec::SnapshotFile;
 
@@ -60,7 +58,7 @@ impl<'a> Planner<'a> {
                 {
                     return self.block(Blocker::Unrestorable { host: host.name.to_owned() });
                 }
-                let mut rest = self.founding(&wanted)?;
+                let mut rest = self.blank_hosts(&wanted)?;
                 let Job::Join(join) = rest.jobs.remove(0) else { return None };
                 // Whatever is in the way of its trial goes first.
                 let mut jobs: Vec<Job> = retirements.extract_if(.., |job| job.subject() == join.config.host).collect();
@@ -129,60 +127,18 @@ impl<'a> Planner<'a> {
         self.regrowth(host, member, false)
     }
 
-    /// A join for every host. With no member to take after, they take after an etcd with all defaults.
-    fn founding(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
-        let host = *hosts.first().or_else(|| self.block(Blocker::NoWantedHost))?;
-        let stated = |host: &Candidate<'_>| {
-            host.wish
-                .version
-                .or_else(|| host.wish.archive.as_ref()?.version())
-                .or_else(|| crate::etcd::Version::of_image(host.wish.image.as_deref()?))
-        };
-        let installed = || self.candidates().iter().filter_map(|host| host.facts.version()).min();
-        let version = hosts.iter().find_map(stated).or_else(installed).or_else(|| self.block(Blocker::NoVersion))?;
-        let mut unit = Unit::default();
-        unit.settings.set("data-dir", DEFAULT_DATA_DIR);
-        let installation = Installation { unit: Some(unit), process: None };
-        let seat = Seat {
-            member: Member::default(),
-            host: None,
-            answer: Observed::Unknown(Problem::default()),
-            fingerprint: None,
-        };
-        let newcomer =
-            |host: &Candidate<'a>| Newcomer { host: *host, pending: None, former: None, discards: host.used_data() };
-        let roster = Roster {
-            settled: vec![Settled {
-                host,
-                seat: &seat,
-                version,
-                settings: installation.settings(),
-                installation: &installation,
-            }],
-            newcomers: hosts.iter().map(newcomer).collect(),
-            ..Roster::default()
-        };
-        let model = roster.model()?;
-        let is_keyless = Security::decide(self, model, true, None).is_ok_and(|security| security.lacks_signer());
-        let new_authority = self.observation.spare_authority().filter(|_| is_keyless && self.wish.orders.new_ca);
-        let security =
-            Security::decide(self, model, true, new_authority).map_err(|blocker| self.refuse(blocker)).ok()?;
-        let joins = self.founding_joins(&roster, model, &security);
-        let configs: Vec<&MemberConfig> = joins.iter().map(|join| &join.config).collect();
-        self.refuse_duplicates(&Roster::default(), &configs);
+    fn blank_hosts(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
+        hosts.first().or_else(|| self.block(Blocker::NoWantedHost))?;
+        let version = self.known_version(hosts).or_else(|| self.block(Blocker::NoVersion))?;
+        let plan = self.founding(hosts, version);
         self.judge_unseen_hosts();
-        let (signers, voters_after) = (security.signers_used(&configs), joins.len());
-        if new_authority.is_none() && signers.iter().any(|signer| signer.keys.contains(&KeyPlace::Spare)) {
+        let mut signers = plan.iter().flat_map(|plan| &plan.signers);
+        if !self.wish.orders.new_ca && signers.any(|signer| signer.keys.contains(&KeyPlace::Spare)) {
             self.warn(Problem::new("no CA is left, so the restored cluster demands certificates that no client has yet").remedy(
                 "Issue them with `scaleup client-cert`. Or supply the old CA, or if there was no TLS, set etcd_tls=false.",
             ));
         }
-        (voters_after == hosts.len()).then(|| Plan {
-            jobs: joins.into_iter().map(Job::Join).collect(),
-            signers,
-            voters_after,
-            ..Plan::default()
-        })
+        plan
     }
 
     fn restoration(&mut self, file: &SnapshotFile, config: MemberConfig, is_blank: bool) -> Restoration {

@@ -1,6 +1,6 @@
 //! Lets the same command finish what it began, by the marks that an unfinished run leaves on the hosts.
 
-use super::{Blocker, Job, Plan, Planner, plan};
+use super::{Blocker, Job, Operation, Plan, Planner, plan};
 use crate::host::Unfinished;
 use crate::observe::{Cluster, HostFacts, Observation};
 use crate::problem::Problem;
@@ -82,7 +82,7 @@ impl Planner<'_> {
         let drops_a_wanted_member = |job: &Job| match job {
             Job::Remove(removal) => removal.is_replaced,
             Job::Recover(_) | Job::Restore(_) => true,
-            _ => !orders.replace.is_empty(),
+            _ => !orders.replace.is_empty() && !plan.has(Operation::Create),
         };
         plan.jobs.iter().any(drops_a_wanted_member).then_some(())?;
 

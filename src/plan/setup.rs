@@ -44,9 +44,12 @@ impl Planner<'_> {
             endpoint.tls = pattern.security.policy(role).map(|policy| {
                 let advertised = endpoint.advertise_urls.iter().filter_map(|url| url.parse::<Url>().ok());
                 let usual = Placement::usual(role, &layout.conf_dir, pattern.security);
+                let demands_domain = role == Role::Peer && !model.version.has(Feature::DiscoveryKeepsPeerNames);
+                let domain = model.settings.get("discovery-srv").filter(|_| demands_domain);
                 let placement = Placement {
                     names_in_use: advertised
                         .map(|url| url.address)
+                        .chain(domain.and_then(|domain| domain.parse().ok()))
                         .filter(|name| *name != addresses.advertised)
                         .collect(),
                     earlier: heritage.setup.and(host.facts.certificates(role).chain.first()),
@@ -179,7 +182,8 @@ fn endpoint(
         role.pick(wish.client_port, wish.peer_port).or(heritage.port(role)).unwrap_or_else(|| pattern.model.port(role));
     let (url, local_url) = addresses.urls(pattern.security.policy(role).is_some(), port);
     let mut listen_urls = vec![local_url.to_string()];
-    if role == Role::Client && pattern.model.settings.listeners(role).iter().any(|url| !url.address.is_routable()) {
+    let serves_loopback = pattern.model.settings.listeners(role).iter().any(|url| !url.address.is_routable());
+    if role == Role::Client && serves_loopback && !local_url.address.is_wildcard() {
         listen_urls.push(Url::loopback(url.tls, port).to_string());
     }
     let mut endpoint = Endpoint { advertise_urls: vec![url.to_string()], url, local_url, listen_urls, tls: None };

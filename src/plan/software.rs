@@ -127,7 +127,8 @@ impl Planner<'_> {
 /// The inventory's word, else how the host is already set up, else what the members use.
 fn runtime(host: Candidate<'_>, roster: &Roster<'_>) -> Runtime {
     let own = host.facts.installation().and_then(|installation| installation.runtime());
-    let habits = own.into_iter().chain(roster.settled.iter().filter_map(|member| member.installation.runtime()));
+    let lasting = roster.settled.iter().filter(|member| !member.host.wish.is_bootstrap);
+    let habits = own.into_iter().chain(lasting.filter_map(|member| member.installation.runtime()));
     let choices: Vec<Runtime> = match host.wish.runtime {
         Some(RuntimeWish::Exactly(runtime)) => return runtime,
         Some(RuntimeWish::AnyContainer) => {

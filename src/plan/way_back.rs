@@ -18,7 +18,8 @@ impl Settled<'_> {
     pub fn unapplied_edits<'s>(&'s self, unit: &'s Unit) -> BTreeSet<&'s str> {
         let keys = unit.settings.iter().chain(self.settings.iter()).map(|(key, _)| key);
         // A forced restart leaves its flag in the process, and rightly not in the file.
-        keys.filter(|key| *key != "force-new-cluster" && unit.settings.get(key) != self.settings.get(key)).collect()
+        let matter = keys.filter(|key| *key != "force-new-cluster" && !settings::is_for_first_start(key));
+        matter.filter(|key| unit.settings.get(key) != self.settings.get(key)).collect()
     }
 
     /// Why a restart would not bring it back as it is. One that `is_rewritten` gets the running settings in its env file.

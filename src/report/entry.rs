@@ -3,8 +3,9 @@
 use console::style;
 
 use crate::etcd::Url;
-use crate::plan::{Conversion, Job, Join, MemberConfig, ProgramSource, Removal, Restoration, Secession};
-use crate::wording::{bytes, date};
+use crate::host::path::name_of;
+use crate::plan::{Conversion, Founder, Job, Join, MemberConfig, ProgramSource, Removal, Restoration, Secession};
+use crate::wording::{bytes, count, date, joined};
 
 pub struct Entry {
     pub mark: String,
@@ -19,6 +20,16 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
     let (what, effect, notes) = match job {
         Job::Prepare(one) => (placement(&one.config, address_width), String::new(), join_notes(one).collect()),
         Job::Convert(one) => conversion(one),
+        Job::Create(one) => founder(one, address_width),
+        Job::PlacePods(one) => {
+            let names = one.manifests.iter().map(|path| name_of(path));
+            let notes = [
+                (!one.configs.is_empty())
+                    .then(|| format!("with {} in {}", count(one.configs.len(), "config"), one.config_dir)),
+                (!one.outdated.is_empty()).then(|| format!("withdraws {}", one.outdated.join(" and "))),
+            ];
+            (joined(names, ", "), String::new(), notes.into_iter().flatten().collect())
+        }
         Job::Join(one) => {
             let voters = format!("voters {} → {}", one.voters_before, one.voters_before + 1);
             (placement(&one.config, address_width), voters, join_notes(one).collect())
@@ -30,6 +41,7 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             let notes = [
                 one.serves_elsewhere
                     .then(|| "it is SERVING a separate cluster, whose writes this one lacks".to_owned()),
+                (!one.bootstrap_files.is_empty()).then(|| "withdraws the bootstrap pods".to_owned()),
                 (!one.data.is_empty()).then(|| format!("sets aside the data in {}", one.data.join(" and "))),
             ];
             ("stops and disables etcd".into(), String::new(), notes.into_iter().flatten().collect())
@@ -51,7 +63,9 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
     };
     let operation = job.operation();
     let mark = match job {
-        Job::Join(_) | Job::Prepare(_) | Job::Start(_) => style(format!("+ {operation}")).green(),
+        Job::Create(_) | Job::PlacePods(_) | Job::Join(_) | Job::Prepare(_) | Job::Start(_) => {
+            style(format!("+ {operation}")).green()
+        }
         Job::Remove(_) | Job::Retire(_) | Job::Stop(_) => style(format!("- {operation}")).red(),
         Job::Recover(_) | Job::Restore(_) => style(format!("! {operation}")).red().bold(),
         _ => style(format!("~ {operation}")).yellow(),
@@ -61,6 +75,16 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
 
 fn placement(config: &MemberConfig, address_width: usize) -> String {
     format!("{:address_width$}  {:7} {}", config.peer.url.address.to_string(), config.runtime, config.version)
+}
+
+fn founder(founder: &Founder, address_width: usize) -> (String, String, Vec<String>) {
+    let mut notes: Vec<String> = match founder.join.is_registered {
+        true => vec!["resumes an unfinished start".to_owned()],
+        false => join_notes(&founder.join).collect(),
+    };
+    notes.extend(founder.discovery_srv.iter().map(|domain| format!("finds the others in the SRV records of {domain}")));
+    notes.extend(founder.is_bootstrap.then(|| "starts alone, and leaves when the others are healthy".to_owned()));
+    (placement(&founder.join.config, address_width), String::new(), notes)
 }
 
 fn conversion(conversion: &Conversion) -> (String, String, Vec<String>) {
@@ -119,7 +143,8 @@ fn removal(removal: &Removal) -> (String, String, Vec<String>) {
     });
     let notes = removal.ailment.clone().into_iter().chain(leadership.map(str::to_owned)).collect();
     let purpose = if removal.is_replaced { ", to rebuild" } else { "" };
-    (format!("member {:.8}{purpose}", removal.member_id.to_string()), voters, notes)
+    let member = format!("member {:.8}{purpose}", removal.member_id.to_string());
+    (if removal.is_bootstrap { "the bootstrap member".to_owned() } else { member }, voters, notes)
 }
 
 fn secession_notes(secession: &Secession) -> Vec<String> {

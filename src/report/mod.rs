@@ -4,6 +4,7 @@ mod entry;
 mod guard;
 mod plan;
 mod progress;
+mod render;
 mod secret;
 mod status;
 mod text;
@@ -25,7 +26,7 @@ use crate::plan::Plan;
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;
 use crate::ssh::Prompt;
-use crate::wording::{bytes, count};
+use crate::wording::{bytes, count, joined};
 
 /// Raised only for a change that could break a reader. New fields and events don't.
 const JSON_VERSION: u32 = 1;
@@ -39,6 +40,7 @@ pub enum Format {
 pub enum Ending {
     Unchanged,
     UnchangedWithinLimit,
+    UnchangedAsChosen,
     DryRun,
     Unmanaged,
     Changed { voters: usize, took: Duration },
@@ -114,6 +116,13 @@ impl Report {
         self.aside("waiting", json!({ "host": host }), human);
     }
 
+    pub fn awaiting(&self, hosts: &[String], patience: Duration) {
+        let seconds = patience.as_secs();
+        let time = humantime::format_duration(Duration::from_secs(seconds));
+        let human = format!("Waiting up to {time} for {} to come up.", joined(hosts, ", "));
+        self.aside("awaiting_hosts", json!({ "hosts": hosts, "seconds": seconds }), human);
+    }
+
     pub fn stopping(&self) {
         let human = "Stopping once the step in hand is finished or undone. Press Ctrl-C again to leave at once.";
         self.aside("stopping", json!({}), human.into());
@@ -166,6 +175,7 @@ impl Report {
         let (result, human) = match ending {
             Ending::Unchanged => ("unchanged", "Nothing to do. Every wanted host is a member.".to_owned()),
             Ending::UnchangedWithinLimit => ("unchanged", "Nothing to do within --limit.".to_owned()),
+            Ending::UnchangedAsChosen => ("unchanged", "Nothing to do of the chosen kinds.".to_owned()),
             Ending::DryRun => ("planned", "Dry run: nothing was changed.".to_owned()),
             Ending::Unmanaged => ("planned", "etcd_management_state is unmanaged: nothing was changed.".to_owned()),
             Ending::Changed { voters, took } => (

@@ -32,9 +32,12 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
         let own = || previews_of(job, previews).filter(|_| index < plan.jobs.len());
         let tasks = own().filter(|_| verbose).flat_map(|preview| &preview.tasks);
         lines.extend(tasks.map(|task| style(format!("      · {task}")).dim().to_string()));
-        lines.extend(own().flat_map(|preview| &preview.files).flat_map(file_change));
+        lines
+            .extend(own().flat_map(|preview| &preview.files).flat_map(file_change).map(|line| format!("      {line}")));
     }
     lines.push(String::new());
+    lines
+        .extend((!plan.awaited.is_empty()).then(|| format!("Then waits for {} to join.", joined(&plan.awaited, ", "))));
     lines.extend(plan.signers.iter().map(|signer| printable(&format!("Certificates: {}.", signer_phrase(signer)))));
     if plan.all_jobs().any(|job| job.operation() == Operation::Trust) {
         lines.push("Members and clients keep their certificates; clients get a bundle of both CAs.".into());
@@ -51,14 +54,14 @@ fn previews_of<'a>(job: &'a Job, previews: &'a [Preview]) -> impl Iterator<Item 
     previews.iter().filter(move |preview| preview.host == job.subject() && is_part(preview.operation))
 }
 
-fn file_change(file: &FileChange) -> Vec<String> {
-    let title = format!("      {} {}", if file.is_new { "create" } else { "change" }, printable(&file.path));
+pub fn file_change(file: &FileChange) -> Vec<String> {
+    let title = format!("{} {}", if file.is_new { "create" } else { "change" }, printable(&file.path));
     let coloured = |line: &str| match line.chars().next() {
         Some('+') => style(printable(line)).green(),
         Some('-') => style(printable(line)).red(),
         _ => style(printable(line)).dim(),
     };
-    let diff = file.diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("        {}", coloured(line)));
+    let diff = file.diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("  {}", coloured(line)));
     [style(title).bold().to_string()].into_iter().chain(diff).collect()
 }
 
@@ -81,7 +84,7 @@ pub fn json(cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> Value {
             "tasks": own().flat_map(|preview| &preview.tasks).collect::<Vec<_>>(),
             "files": own().flat_map(|preview| &preview.files).collect::<Vec<_>>(),
         }));
-        if matches!(job, Job::Prepare(_) | Job::Convert(_) | Job::Join(_) | Job::Restore(_)) {
+        if matches!(job, Job::Prepare(_) | Job::Create(_) | Job::Convert(_) | Job::Join(_) | Job::Restore(_)) {
             add(json!({
                 "name": config.name,
                 "runtime": config.runtime,
@@ -98,6 +101,7 @@ pub fn json(cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> Value {
         "cluster_id": (!cluster.seats.is_empty()).then_some(cluster.id),
         "voters": Tally::of(cluster).voters,
         "voters_after": plan.voters_after,
+        "awaited": plan.awaited,
         "creates_ca": plan.signers.iter().any(|signer| signer.keys.contains(&KeyPlace::Spare)),
         "operations": plan.jobs.iter().map(|job| described(job, previews)).collect::<Vec<_>>(),
         "foreseen": plan.sequel.as_ref().map(|jobs| jobs.iter().map(|job| described(job, &[])).collect::<Vec<_>>()),

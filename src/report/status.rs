@@ -144,17 +144,18 @@ fn warnings(
     members: &[MemberStatus],
     now: i64,
 ) -> Vec<Problem> {
-    let mut warnings: Vec<Problem> =
-        observation.hosts.values().filter_map(|facts| facts.why_unknown().cloned()).collect();
+    let matters = |name: &str| wish.bootstrap_host() != Some(name) || cluster.seat_of(name).is_some();
+    let hosts = observation.hosts.iter().filter(|(name, _)| matters(name));
+    let mut warnings: Vec<Problem> = hosts.filter_map(|(_, facts)| facts.why_unknown().cloned()).collect();
     for seat in &cluster.seats {
         let is_explained = seat.host.as_deref().is_some_and(|host| observation.host(host).is_none());
         let causes = [
             seat.ailment().filter(|_| !is_explained),
             seat.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
-            seat.host
-                .iter()
-                .any(|host| wish.leaving.contains_key(host))
-                .then(|| "is in [old_etcd], and has yet to be removed".to_owned()),
+            seat.host.as_ref().and_then(|host| wish.leaving.get(host)).map(|host| {
+                let group = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
+                format!("is in [{group}], and has yet to be removed")
+            }),
             seat.member.is_pending().then(|| "has not finished joining".to_owned()),
         ];
         warnings.extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(seat.label())));

@@ -25,6 +25,8 @@ pub struct MemberWish {
     pub is_only_new: bool,
     /// To be rebuilt unless it is healthy.
     pub is_broken: bool,
+    /// It starts a new cluster alone, and leaves when the others are healthy.
+    pub is_bootstrap: bool,
     pub runtime: Option<RuntimeWish>,
     pub version: Option<Version>,
     pub image: Option<String>,
@@ -52,6 +54,7 @@ impl MemberWish {
             access: super::access::read(reader, scope),
             is_only_new,
             is_broken: false,
+            is_bootstrap: false,
             runtime: (reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes)))
                 // kubespray's variable has had values that mean nothing here, such as `containerd`.
                 .or_else(|| {
@@ -78,6 +81,10 @@ impl MemberWish {
             certificate_names: reader.get(scope, var::CERT_ALT_NAMES, addresses).unwrap_or_default(),
             manages_firewall: reader.get(scope, var::MANAGE_FIREWALL, reader::boolean).unwrap_or(false),
         }
+    }
+
+    pub fn stated_version(&self) -> Option<Version> {
+        self.version.or_else(|| self.archive.as_ref()?.version()).or_else(|| Version::of_image(self.image.as_deref()?))
     }
 
     /// The address that the inventory gives for other members to use.
@@ -115,6 +122,9 @@ fn etcd_settings(value: &Value) -> Result<Settings> {
         {
             return Err(Problem::new(format!("`{}` is not a flag name", key.escape_debug()))
                 .remedy("Use etcd's own names, such as snapshot-count."));
+        }
+        if key == "discovery-srv" {
+            return Err(Problem::new(format!("scaleup decides {key} itself")).remedy("Set etcd_discovery_srv instead."));
         }
         if settings::is_managed(key) || key == "wal-dir" {
             return Err(Problem::new(format!("scaleup decides {key} itself"))

@@ -2,8 +2,10 @@
 
 mod access;
 mod archive;
+mod bootstrap;
 mod certificates;
 mod drain;
+mod kind;
 mod limit;
 mod member;
 mod orders;
@@ -17,8 +19,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use access::access_of;
+pub use bootstrap::{Bootstrap, Content, SiteFile};
 pub use certificates::{SuppliedAuthority, SuppliedCertificates};
 pub use drain::DrainWish;
+pub use kind::Kind;
 pub use member::{MemberWish, RuntimeWish};
 pub use orders::{Goal, Orders, SnapshotFile};
 pub use root::RootCredentials;
@@ -33,8 +37,6 @@ const ESTABLISHED_GROUPS: [&str; 3] = ["etcd", "etcd_cluster", BROKEN_GROUP];
 const NEW_GROUP: &str = "new_etcd";
 const LEAVING_GROUP: &str = "old_etcd";
 const CLIENT_GROUPS: [&str; 3] = ["masters", "kube_control_plane", "etcd_clients"];
-/// Part of the inventory's vocabulary, but not acted on.
-const UNUSED_GROUPS: [&str; 1] = ["bootstrap_etcd"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Wish {
@@ -44,6 +46,7 @@ pub struct Wish {
     /// Hosts whose programs use the cluster.
     pub clients: BTreeSet<String>,
     pub orders: Orders,
+    pub bootstrap: Bootstrap,
     pub tls: Option<bool>,
     pub authority: SuppliedAuthority,
     pub root: RootCredentials,
@@ -110,6 +113,7 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     for scope in inventory.hosts_in(LEAVING_GROUP).into_iter().filter_map(|host| HostScope::new(inventory, host)) {
         wish.leaving.insert(scope.host().to_owned(), MemberWish::read(&mut reader, &scope, false));
     }
+    wish.read_bootstrap(&mut reader, inventory, &scopes);
     for (name, _) in wish.hosts().filter(|(name, _)| !is_host_name(name)) {
         let problem = Problem::new(format!("`{name}` can't name an etcd host"));
         reader.complain(problem.remedy("Use letters, digits and ._- in its inventory name."));
@@ -132,11 +136,8 @@ fn wanted_hosts<'a>(inventory: &'a Inventory, established: &BTreeSet<&'a str>) -
 }
 
 fn group_warnings(inventory: &Inventory) -> Vec<Problem> {
-    let known = [&ESTABLISHED_GROUPS[..], &[NEW_GROUP, LEAVING_GROUP], &UNUSED_GROUPS].concat();
+    let known = [&ESTABLISHED_GROUPS[..], &[NEW_GROUP, LEAVING_GROUP, bootstrap::GROUP]].concat();
     let warning = |name: &str| {
-        if UNUSED_GROUPS.contains(&name) && !inventory.hosts_in(name).is_empty() {
-            return Some(Problem::new(format!("[{name}] is ignored: scaleup creates no empty cluster")));
-        }
         let reversed = known.iter().copied().find(|group| group.rsplit('_').eq(name.split(['_', '-'])));
         let guess = near_miss(name, known.iter().copied()).or(reversed).filter(|guess| *guess != name)?;
         let hosts = inventory.hosts_in(name);

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use super::SuppliedAuthority;
+use super::{Kind, SuppliedAuthority};
 use crate::etcd::Member;
 use crate::etcd::snapshot::Verifier;
 use crate::problem::{Problem, Result};
@@ -18,6 +18,12 @@ pub struct Orders {
     pub replace: BTreeSet<String>,
     pub prune: bool,
     pub new_ca: bool,
+    /// The operator vouches that no cluster is on the hosts that can't be seen.
+    pub bootstrap: bool,
+    /// By `--only` and `--skip`.
+    pub left_out: BTreeSet<Kind>,
+    /// An earlier part of this run has seen to the bootstrap host's pods.
+    pub has_placed_pods: bool,
     /// The etcd hosts that `--limit` leaves out. They are looked at, and not changed.
     pub spared: BTreeSet<String>,
     /// Hosts, or members that are no listed host.

@@ -30,6 +30,9 @@ variables! {
     CONF_DIR = "etcd_conf_dir";
     SETTINGS = "etcd_settings";
     TLS = "etcd_tls";
+    DISCOVERY_SRV = "etcd_discovery_srv";
+    BOOTSTRAP_MANIFESTS = "etcd_bootstrap_manifests";
+    BOOTSTRAP_CONFIGS = "etcd_bootstrap_configs";
     CA_CERT_FILE = "etcd_ca_cert_file";
     CA_KEY_FILE = "etcd_ca_key_file";
     CERTS_DIR = "etcd_certs_dir";

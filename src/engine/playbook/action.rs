@@ -35,6 +35,8 @@ pub enum Action {
     Secede,
     SnapshotUnpack,
     SnapshotRestore,
+    PlacePods,
+    WithdrawPods,
     Command(Command),
     Fail { msg: Option<String> },
 }
@@ -58,17 +60,17 @@ pub struct Command {
 
 const ANYWHERE: &[Operation] = &Operation::ALL;
 /// Those that end with their host serving.
-const RUNNING: &[Operation] = &[Convert, Join, Start, Trust, Recover, Restore];
+const RUNNING: &[Operation] = &[Create, Convert, Join, Start, Trust, Recover, Restore];
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 29] = [
+pub const TASKS: [(&str, &[Operation]); 31] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
     ("layout", &[Prepare]),
     ("template", ANYWHERE),
     ("certificates", &[Prepare, Convert, Join, Trust]),
-    ("ca_key", &[Prepare, Convert, Join, CopyCa, Trust, Restore]),
+    ("ca_key", &[Prepare, Create, Convert, Join, CopyCa, Trust, Restore]),
     ("restore_files", ANYWHERE),
     ("set_aside_data", &[Prepare, Join, Retire]),
     ("snapshot", &[Convert, Join, Remove, Trust, Unpack]),
@@ -89,6 +91,8 @@ pub const TASKS: [(&str, &[Operation]); 29] = [
     ("secede", &[Recover]),
     ("snapshot_unpack", &[Unpack]),
     ("snapshot_restore", &[Restore]),
+    ("place_pods", &[PlacePods]),
+    ("withdraw_pods", &[Retire]),
     ("command", ANYWHERE),
     ("fail", ANYWHERE),
 ];
@@ -145,6 +149,8 @@ impl Action {
             "secede" => Self::Secede,
             "snapshot_unpack" => Self::SnapshotUnpack,
             "snapshot_restore" => Self::SnapshotRestore,
+            "place_pods" => Self::PlacePods,
+            "withdraw_pods" => Self::WithdrawPods,
             "command" => Self::Command(command(&mut fields)?),
             _ => Self::Fail { msg: fields.template("msg")? },
         };

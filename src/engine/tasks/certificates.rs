@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 
 use super::files::PendingFile;
 use crate::engine::Run;
+use crate::engine::key_files::{self, PRIVATE};
 use crate::engine::target::Target;
 use crate::etcd::{Role, Route, Url};
 use crate::host::{StaleTrust, StoredFile};
-use crate::observe::certificate_beside;
-use crate::pki::{Certificate, Identity, Requirement, to_pem};
+use crate::pki::{Certificate, Identity};
 use crate::plan::{Job, Provision, Tls};
 use crate::problem::{Problem, Result};
-
-const PUBLIC: u32 = 0o644;
-const PRIVATE: u32 = 0o600;
 
 /// What the host will present on a port. Worked out once a run, and possibly before it is placed.
 pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> Result<Option<&'t Identity>> {
@@ -21,23 +18,11 @@ pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> 
     // One pair of files may serve both ports.
     let is_shared = target.config.client.tls.as_ref().is_some_and(|client| client.cert_file == tls.cert_file);
     let role = if is_shared && matches!(tls.provision, Provision::Issue { .. }) { Role::Client } else { role };
-    let choose = async || match &tls.provision {
-        Provision::Keep => Ok(run.inputs.sighting.keyring.identity(target.host_name(), role).cloned()),
-        Provision::Supplied => Ok(run
-            .inputs
-            .wish
-            .members
-            .get(target.host_name())
-            .and_then(|wish| wish.certificates.as_ref()?.identity(role).cloned())),
-        Provision::Issue { authority, request } => {
-            let now = target.facts.survey.system.clock.now;
-            let as_good =
-                Requirement { names: request.names.clone(), usages: request.usages.clone(), ..tls.requirement.clone() };
-            match present(target, tls).await?.filter(|present| as_good.flaws(&present.chain, now).is_empty()) {
-                None => run.inputs.sighting.keyring.authority(authority)?.issue(request, now).map(Some),
-                left_by_an_earlier_run => Ok(left_by_an_earlier_run),
-            }
-        }
+    let choose = async || {
+        let is_issued = matches!(tls.provision, Provision::Issue { .. });
+        let present = if is_issued { present(target, tls).await? } else { None };
+        let sources = (run.inputs.wish, &run.inputs.sighting.keyring);
+        key_files::provide(target.config, role, present, sources, target.facts.survey.system.clock.now)
     };
     let [server, peer] = &target.progress.identities;
     Ok(role.pick(server, peer).get_or_try_init(choose).await?.as_ref())
@@ -72,17 +57,11 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
     let units_user = super::service::unit(target).await?.and_then(|unit| unit.user).filter(|_| !config.inherits_unit);
     let owner = config.user.clone().or(units_user).unwrap_or_else(|| "root".to_owned());
     let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
-    let (mut wanted, mut bundles) = (BTreeMap::new(), BTreeMap::new());
-    for role in Role::BOTH {
-        let Some(tls) = &config.endpoint(role).tls else { continue };
-        bundles.extend(tls.trusted_ca_file.as_ref().map(|path| (config.host_path(path), &tls.bundle)));
-        if let Some(identity) = identity(run, target, role).await?.filter(|_| !matches!(tls.provision, Provision::Keep))
-        {
-            wanted.insert(config.host_path(&tls.cert_file), stored(to_pem(&identity.chain).as_bytes(), PUBLIC));
-            wanted.insert(config.host_path(&tls.key_file), stored(identity.key.expose_pem(), PRIVATE));
-        }
-    }
-    wanted.extend(bundles.iter().map(|(path, bundle)| (path.clone(), stored(to_pem(bundle).as_bytes(), PUBLIC))));
+    let identities = [identity(run, target, Role::Client).await?, identity(run, target, Role::Peer).await?];
+    let mut wanted = key_files::of_member(config, identities, &owner);
+    let bundles: BTreeMap<_, _> = (config.client.tls.iter().chain(&config.peer.tls))
+        .filter_map(|tls| Some((config.host_path(tls.trusted_ca_file.as_ref()?), &tls.bundle)))
+        .collect();
     wanted.extend(super::token_keys::wanted(run, target).into_iter().map(|(path, key)| (path, stored(key, PRIVATE))));
     if wanted.is_empty() {
         return Ok(Vec::new());
@@ -135,22 +114,10 @@ pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<Pe
             None => return Ok(Vec::new()),
         },
     };
-    let authority = run.inputs.sighting.keyring.authority(certificate)?;
-    // The certificate's usual place may be a file that etcd trusts, and that may hold other CAs too.
-    let is_trusted_file = |path: &String| {
-        let files = [&config.client.tls, &config.peer.tls].into_iter().flatten().flat_map(|tls| &tls.trusted_ca_file);
-        files.map(|file| config.host_path(file)).any(|file| file == *path)
-    };
-    let certificate_file = certificate_beside(&key_file).filter(|path| !is_trusted_file(path));
-    let files: Vec<(String, Vec<u8>)> = (certificate_file
-        .map(|path| (path, to_pem(&[authority.certificate]).into_bytes())))
-    .into_iter()
-    .chain([(key_file, authority.key.expose_pem().to_vec())])
-    .collect();
+    let files = key_files::of_authority(config, run.inputs.sighting.keyring.authority(certificate)?, key_file);
     let present = target.host.read_files(&files.iter().map(|(path, _)| path.as_str()).collect::<Vec<_>>()).await?;
-    let pending = |(path, content): (String, Vec<u8>)| {
+    let pending = |(path, stored): (String, StoredFile)| {
         let before = present.get(&path);
-        let stored = StoredFile { content, owner: "root".into(), mode: PRIVATE };
         let is_as_good = before.is_some_and(|before| before.content == stored.content && path.ends_with(".crt"));
         PendingFile::unless_present(path, stored, before, true).filter(|_| !is_as_good)
     };

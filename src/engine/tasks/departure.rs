@@ -18,6 +18,9 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
         let view = run.live.view().await;
         let mut receiver = leader(run, &view)?;
         let Some(member) = view.member(id) else { return Ok(()) };
+        if removal.is_bootstrap && view.healthy_others(id).count() + 1 < view.members.len() {
+            return Err(Setback::not_yet("the bootstrap member stays until every other member is a healthy voter"));
+        }
         if !member.is_learner {
             permit(&view, Change::RemoveVoter { is_healthy: view.is_healthy(id) }, target)?;
             hand_over(run, &view, id).await?;

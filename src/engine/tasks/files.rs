@@ -1,11 +1,13 @@
 //! Writing files that differ, and putting the old ones back.
 
+use minijinja::Value;
 use similar::TextDiff;
 
 use crate::engine::target::Target;
+use crate::engine::templates::Templates;
 use crate::engine::{Event, FileChange, Run};
 use crate::host::{ConfigFormat, File, StoredFile, env_file::is_secret};
-use crate::plan::{Fallback, Job};
+use crate::plan::{Fallback, Job, MemberConfig};
 use crate::problem::{Problem, Result};
 
 pub struct PendingFile {
@@ -21,12 +23,19 @@ impl PendingFile {
     }
 
     pub fn describe(&self) -> FileChange {
-        let diff = (!self.is_pem).then(|| {
-            let [before, after] = [self.before.as_ref(), Some(&self.file.stored)]
-                .map(|file| file.map(|file| without_secrets(&file.content)).unwrap_or_default());
+        let before = self.before.as_ref().map(|file| &file.content[..]);
+        FileChange::of(self.file.path.clone(), before, (!self.is_pem).then_some(&self.file.stored.content))
+    }
+}
+
+impl FileChange {
+    /// With no `after`, there is no diff.
+    pub fn of(path: String, before: Option<&[u8]>, after: Option<&[u8]>) -> Self {
+        let diff = after.map(|after| {
+            let [before, after] = [before.unwrap_or_default(), after].map(without_secrets);
             TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string()
         });
-        FileChange { path: self.file.path.clone(), is_new: self.before.is_none(), diff }
+        Self { path, is_new: before.is_none(), diff }
     }
 }
 
@@ -49,8 +58,8 @@ fn without_secrets(content: &[u8]) -> String {
     text.split_inclusive('\n').map(line).collect()
 }
 
-pub fn destination(target: &Target<'_>, dest: &str) -> Result<String> {
-    let path = super::text(target, dest)?;
+pub fn destination(dest: &str, scope: &Value) -> Result<String> {
+    let path = super::expand(dest, scope)?;
     if !path.starts_with('/')
         || path.ends_with('/')
         || path.contains(char::is_control)
@@ -62,19 +71,21 @@ pub fn destination(target: &Target<'_>, dest: &str) -> Result<String> {
     Ok(path)
 }
 
-/// The member's config is rendered as an env file, whatever form its etcd reads.
 pub fn in_its_format(run: &Run<'_>, target: &Target<'_>, path: &str, rendered: String) -> Result<String> {
-    let (config, unit) = (target.config, target.config.kept_unit.as_ref());
-    if path != config.config_file {
-        return Ok(rendered);
+    match path == target.config.config_file {
+        true => carried(&rendered, target.config, &run.inputs.playbooks.templates, &target.scope()),
+        false => Ok(rendered),
     }
+}
+
+/// The member's config is rendered as an env file, whatever form its etcd reads.
+pub fn carried(rendered: &str, config: &MemberConfig, templates: &Templates, scope: &Value) -> Result<String> {
+    let unit = config.kept_unit.as_ref();
     let frame = match unit.and_then(|unit| unit.frame()) {
-        None if config.config_format == ConfigFormat::Manifest => {
-            run.inputs.playbooks.templates.render("etcd-pod.yaml.j2", &target.scope())?
-        }
+        None if config.config_format == ConfigFormat::Manifest => templates.render("etcd-pod.yaml.j2", scope)?,
         frame => frame.unwrap_or_default().to_owned(),
     };
-    config.config_format.carry(&rendered, &frame, &unit.map(|unit| unit.fixed_settings.clone()).unwrap_or_default())
+    config.config_format.carry(rendered, &frame, &unit.map(|unit| unit.fixed_settings.clone()).unwrap_or_default())
 }
 
 pub async fn pending_text(
@@ -145,7 +156,7 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     Ok(true)
 }
 
-fn backup_folder(run: &Run<'_>) -> String {
+pub fn backup_folder(run: &Run<'_>) -> String {
     format!("{}/files", run.backups)
 }
 

@@ -4,14 +4,16 @@ mod alarm;
 mod binary;
 mod certificates;
 mod command;
+mod creation;
 mod data;
 mod departure;
-mod files;
+pub mod files;
 mod firewall;
 mod guard;
 mod intake;
 mod layout;
 mod membership;
+pub mod pods;
 mod ports;
 mod service;
 mod start_over;
@@ -67,6 +69,8 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
             fleet.despite_drops(async || start_over::unpack(run, target, restoration).await).await?
         }
         (Action::SnapshotRestore, Job::Restore(restoration)) => start_over::restore(run, target, restoration).await?,
+        (Action::PlacePods, Job::PlacePods(wanted)) => pods::place(run, target, wanted).await?,
+        (Action::WithdrawPods, Job::Retire(leaver)) => pods::withdraw(run, target, &leaver.bootstrap_files).await?,
         (Action::Command(command), _) => return command::run(run, target, command).await,
         _ => run_anywhere(run, target, action).await?,
     };
@@ -114,9 +118,13 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
 
         Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
         // The first spans hosts, so a play calls it once for all of them. `run` has seen to the rest.
-        Action::CheckPorts | Action::Secede | Action::SnapshotUnpack | Action::SnapshotRestore | Action::Command(_) => {
-            false
-        }
+        Action::CheckPorts
+        | Action::Secede
+        | Action::SnapshotUnpack
+        | Action::SnapshotRestore
+        | Action::PlacePods
+        | Action::WithdrawPods
+        | Action::Command(_) => false,
     })
 }
 
@@ -128,8 +136,9 @@ pub fn rehearse(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<(
     let rendered = rendered.transpose()?.unwrap_or_default();
     match action {
         Action::Template { dest, .. } => {
-            files::in_its_format(run, target, &files::destination(target, dest)?, rendered).map(drop)
+            files::in_its_format(run, target, &files::destination(dest, &target.scope())?, rendered).map(drop)
         }
+        Action::PlacePods => pods::foreseen(run, target).map(drop),
         Action::Service { copy_data, .. } => flag(target, copy_data.as_deref()).map(drop),
         Action::Command(command) => {
             command::words(target, command).and(command::delegate(run, target, command)).map(drop)
@@ -143,17 +152,22 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
     match action {
         Action::Template { src, dest, mode } => {
             let content = run.inputs.playbooks.templates.render(src, &target.scope())?;
-            files::pending_text(run, target, &files::destination(target, dest)?, content, *mode).await
+            files::pending_text(run, target, &files::destination(dest, &target.scope())?, content, *mode).await
         }
         Action::Layout => layout::pending(target).await,
         Action::Certificates => certificates::pending(run, target).await,
         Action::CaKey => certificates::pending_ca_key(run, target).await,
+        Action::PlacePods if let Job::PlacePods(wanted) = target.job => pods::pending(run, target, wanted).await,
         _ => Ok(Vec::new()),
     }
 }
 
 fn text(target: &Target<'_>, template: &str) -> Result<String> {
-    let value = jinja::expand(template, &target.scope())
+    expand(template, &target.scope())
+}
+
+pub fn expand(template: &str, scope: &Value) -> Result<String> {
+    let value = jinja::expand(template, scope)
         .map_err(|error| jinja::problem(error).remedy("Correct the expression, or define what it needs."))?;
     Ok(value.to_string())
 }

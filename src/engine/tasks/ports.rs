@@ -195,6 +195,7 @@ fn same_series(run: &Run<'_>, party: &Party<'_>, version: Version) -> Result<()>
         .filter(|seat| !seat.member.is_pending())
         .filter_map(Seat::status)
         .map(|status| status.version)
+        .chain(run.targets.iter().filter(|target| matches!(target.job, Job::Create(_))).map(|one| one.config.version))
         .collect();
     match members.iter().min() {
         Some(oldest) if !members.iter().any(|member| member.is_same_series(version)) => {

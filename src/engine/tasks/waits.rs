@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::guard::PATIENCE;
 use super::intake::Patience;
-use super::{member_id, service, undo};
+use super::{creation, member_id, service, undo};
 use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
@@ -86,10 +86,11 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
 }
 
 pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
-    let id = member_id(target)?;
     let patience = Patience::for_health(run, target, timeout);
     let waiting = patience.poll(async || {
         require_enough_starters(run, target)?;
+        creation::introduce(run, target).await?;
+        let id = member_id(target)?;
         let status = own_status(run, id).await?;
         if status.is_learner {
             return Err(Setback::not_yet("it is still a learner"));
@@ -108,7 +109,7 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
         }
     });
     service::watched(target, waiting).await.inspect_err(|_| target.progress.has_failed.set(true))?;
-    run.live.count_as_voter(id);
+    run.live.count_as_voter(member_id(target)?);
     Ok(())
 }
 

@@ -1,0 +1,7 @@
+#!/bin/sh
+# The host's name servers, and the addresses of each argument.
+
+emit servers "$(awk '$1 == "nameserver" { print $2 }' /etc/resolv.conf 2>/dev/null)"
+for name; do
+  emit "name:$name" "$(timeout 5 getent ahosts "$name" | cut -d ' ' -f 1 | sort -u)"
+done

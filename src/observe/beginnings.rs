@@ -1,0 +1,109 @@
+//! What bears on creating a cluster: signs of an earlier one, the marks of an unfinished try, packages and DNS.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use super::{DEFAULT_DATA_DIR, HostFacts, Observed, Sighting};
+use crate::etcd::{Settings, Version};
+use crate::host::env_file::Dialect;
+use crate::host::{BootstrapFiles, Creating, Installation, ServiceRecord, StoredFile};
+use crate::spec::{Goal, MemberWish, Wish};
+
+/// Where installers keep a member's certificates and settings. They may outlast its unit.
+const USUAL_CERTIFICATES: [&str; 6] = [
+    "/etc/etcd/server.crt",
+    "/etc/etcd/peer.crt",
+    "/etc/etcd/pki/peer.crt",
+    "/etc/etcd/tls/server.crt",
+    "/etc/kubernetes/pki/etcd/server.crt",
+    "/etc/kubernetes/pki/etcd/peer.crt",
+];
+const USUAL_CONFIGS: [&str; 4] = ["/etc/etcd/etcd.conf", "/etc/default/etcd", "/etc/etcd.env", "/etc/etcd/etcd.env"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Beginnings {
+    /// The path of the mark, if a run has begun to create a cluster here and has not finished.
+    pub creation_mark: Option<String>,
+    /// A member's files, found where no unit names them.
+    pub relics: Vec<String>,
+    /// The manifests and configs that were placed on a bootstrap host.
+    pub bootstrap_files: Vec<String>,
+    /// What its package sources have. Asked only where nothing else gives a new cluster's version.
+    pub offered_versions: Vec<Version>,
+    pub service_records: Option<Observed<Vec<ServiceRecord>>>,
+}
+
+/// The files that `Beginnings` are read from.
+pub(super) struct Places {
+    marks: Vec<String>,
+    relics: Vec<String>,
+}
+
+impl Places {
+    pub fn on(host: &str, wish: &MemberWish, installation: Option<&Installation>) -> Self {
+        let planned = wish.data_dir.clone().unwrap_or_else(|| DEFAULT_DATA_DIR.to_owned());
+        let folders = [planned].into_iter().chain(installation.map(Installation::host_data_dir));
+        let own = wish.conf_dir.iter().flat_map(|folder| ["server", "peer"].map(|stem| format!("{folder}/{stem}.crt")));
+        let usual = USUAL_CERTIFICATES.into_iter().chain(USUAL_CONFIGS).map(str::to_owned);
+        let relics = usual.chain(own).chain([format!("/etc/ssl/etcd/ssl/member-{host}.pem")]);
+        let is_set_up = installation.is_some_and(|found| found.settings().has_routable_peer_url());
+        Self {
+            marks: folders.map(|folder| Creating::path(&folder)).collect(),
+            relics: relics.filter(|_| !is_set_up).collect(),
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = String> {
+        self.marks.iter().chain(&self.relics).cloned().chain([BootstrapFiles::PATH.to_owned()])
+    }
+
+    pub fn read(&self, files: &BTreeMap<String, StoredFile>) -> Beginnings {
+        let is_a_members = |path: &&String| {
+            files.get(*path).is_some_and(|file| {
+                let variables = || Dialect::Systemd.parse(&String::from_utf8_lossy(&file.content));
+                !USUAL_CONFIGS.contains(&path.as_str()) || Settings::from_variables(&variables()).are_a_members()
+            })
+        };
+        let placed = files.get(BootstrapFiles::PATH).and_then(|file| BootstrapFiles::parse(&file.content));
+        Beginnings {
+            creation_mark: self.marks.iter().find(|path| files.contains_key(*path)).cloned(),
+            relics: self.relics.iter().filter(is_a_members).cloned().collect(),
+            bootstrap_files: placed.unwrap_or_default(),
+            ..Beginnings::default()
+        }
+    }
+}
+
+impl Sighting {
+    /// These questions are slow, so they are asked only where a cluster may have to be created.
+    pub async fn ask_for_creation(&mut self, wish: &Wish) {
+        let is_in_use = |facts: &HostFacts| facts.holds_used_data() && facts.beginnings.creation_mark.is_none();
+        let hosts = || self.observation.known_hosts();
+        if !matches!(wish.orders.goal, Goal::Converge)
+            || hosts().any(|(_, facts)| is_in_use(facts) || facts.holds_used_data() && facts.serves())
+        {
+            return;
+        }
+        let lacks_version = wish.hosts().all(|(_, host)| host.stated_version().is_none())
+            && hosts().all(|(_, facts)| facts.version().is_none());
+        let ask = async |name: &str, facts: &HostFacts| {
+            let (host, member) = self.hosts.get(name).zip(wish.host(name))?;
+            let offered = match facts.survey.system.package_manager.filter(|_| lacks_version) {
+                Some(manager) => host.offered_versions(manager).await.unwrap_or_default(),
+                None => Vec::new(),
+            };
+            let records = match wish.bootstrap.discovery_srv.as_ref().filter(|_| wish.members.contains_key(name)) {
+                Some(domain) => Some(host.service_records(&member.settings.discovery_services(domain)).await.into()),
+                None => None,
+            };
+            Some((name.to_owned(), offered, records))
+        };
+        let answers = join_all(hosts().map(|(name, facts)| ask(name, facts))).await;
+        for (name, offered, records) in answers.into_iter().flatten() {
+            if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
+                (facts.beginnings.offered_versions, facts.beginnings.service_records) = (offered, records);
+            }
+        }
+    }
+}

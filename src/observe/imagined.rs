@@ -1,0 +1,96 @@
+//! Blank hosts as `render` takes them to be, since it can't look at them.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::{DEFAULT_PROGRAM, HostFacts, Keyring, NoCluster, Observation, Observed, Sighting, inquiry};
+use crate::address::Address;
+use crate::etcd::{Role, Version};
+use crate::host::{Inspection, PackageManager, Runtime};
+use crate::pki::Authority;
+use crate::problem::{Problem, Result, all_or_problems};
+use crate::spec::{MemberWish, RuntimeWish, Wish};
+
+/// No built-in file but a container's depends on the version.
+const ASSUMED_VERSION: &str = "3.5.0";
+const MANIFEST_FOLDER: &str = "/etc/kubernetes/manifests";
+
+/// The wish comes back with every address settled, and without the hosts that must leave.
+pub fn imagine(wish: &Wish, spare: Authority, now: i64) -> Result<(Wish, Sighting), Vec<Problem>> {
+    let mut wish = wish.clone();
+    wish.leaving.retain(|_, host| host.is_bootstrap);
+    let domain = wish.bootstrap.discovery_srv.clone();
+    let stated_version = wish.hosts().find_map(|(_, host)| host.stated_version());
+    let settle = |(name, host): (&String, &mut MemberWish)| {
+        let settled = settle_addresses(name, host, domain.as_ref());
+        settled.and_then(|()| require_version(host, stated_version)).map_err(|problem| problem.at(name))
+    };
+    all_or_problems(wish.members.iter_mut().chain(&mut wish.leaving).map(settle))?;
+    wish.warnings = domain.iter().map(|domain| needed_records(&wish, domain)).collect();
+
+    let keyring = Keyring::new(&wish, spare);
+    let (cluster, authorities) = (Err(NoCluster::NoneRunning), keyring.known_authorities());
+    let mut observation = Observation { hosts: BTreeMap::new(), cluster, authorities };
+    let asked = inquiry(&wish, &observation);
+    let version = stated_version.or(ASSUMED_VERSION.parse().ok()).unwrap_or_default();
+    for (name, host) in wish.hosts() {
+        let mut facts = blank_host(host, host.stated_version().unwrap_or(version), &asked.space_in);
+        facts.survey.system.clock.now = now;
+        observation.hosts.insert(name.clone(), Observed::Known(facts));
+    }
+    Ok((wish, Sighting { observation, keyring, hosts: BTreeMap::new() }))
+}
+
+/// etcd listens on an IP address. Where the inventory gives none that is surely the host's own, it listens on all.
+fn settle_addresses(name: &str, host: &mut MemberWish, domain: Option<&Address>) -> Result<()> {
+    let reached_by = [host.access.destination.host.as_str(), name].map(|text| text.parse::<Address>().ok());
+    let mut known = host.stated_address().into_iter().chain(reached_by.into_iter().flatten());
+    let advertised = known.find(|address| address.is_routable() && (domain.is_none() || address.ip().is_none()));
+    let advertised = advertised.ok_or_else(|| match domain {
+        Some(_) => Problem::new("an SRV record needs a name to lead to").remedy("Set etcd_access_address to one."),
+        None => Problem::new("its address is unclear").remedy("Set etcd_ip."),
+    })?;
+    let every_address: IpAddr = match advertised.ip() {
+        Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    let own = advertised.ip().filter(|_| host.access_address.is_none());
+    host.ip = host.ip.or(own).or(Some(every_address));
+    host.certificate_names.extend(host.access_address.replace(advertised).into_iter().chain(domain.cloned()));
+    Ok(())
+}
+
+fn require_version(host: &MemberWish, stated: Option<Version>) -> Result<()> {
+    let is_container = |wish| !matches!(wish, RuntimeWish::Exactly(Runtime::Package | Runtime::Binary));
+    if stated.is_none() && host.runtime.is_some_and(is_container) {
+        return Err(Problem::new("its container's etcd version is unclear").remedy("Set etcd_version."));
+    }
+    Ok(())
+}
+
+fn needed_records(wish: &Wish, domain: &Address) -> Problem {
+    let record = |host: &MemberWish| {
+        let [with_tls, without] = host.settings.discovery_services(domain);
+        let target = host.access_address.as_ref()?.with_port(host.peer_port.unwrap_or(Role::Peer.default_port()));
+        Some(format!("{} → {target}", if wish.tls == Some(false) { without } else { with_tls }))
+    };
+    Problem::new("the SRV records are not checked")
+        .evidence(wish.members.values().filter_map(record))
+        .remedy("Before the hosts start, have DNS give exactly these.")
+}
+
+fn blank_host(wish: &MemberWish, version: Version, folders: &[String]) -> HostFacts {
+    let inspection = Inspection {
+        versions: [(DEFAULT_PROGRAM.to_owned(), version)].into(),
+        free_bytes: folders.iter().map(|folder| (folder.clone(), u64::MAX)).collect(),
+        ..Inspection::default()
+    };
+    let mut facts = HostFacts { inspection: Some(inspection), ..HostFacts::default() };
+    facts.beginnings.offered_versions = vec![version];
+    let system = &mut facts.survey.system;
+    system.addresses.extend(wish.ip);
+    system.package_manager = Some(PackageManager::Dnf);
+    system.engines = Runtime::ENGINES.map(|engine| (engine, format!("/usr/bin/{}", engine.name()))).into();
+    system.manifest_folder = Some(MANIFEST_FOLDER.to_owned());
+    facts
+}

@@ -1,0 +1,82 @@
+//! Whether a host has never held a member, and what an unfinished try at creating a cluster has left on it.
+
+use super::quorum::quorum;
+use super::roster::Candidate;
+use super::{Blocker, Planner};
+use crate::host::Runtime;
+use crate::host::path::beneath;
+use crate::observe::{DEFAULT_DATA_DIR, KeyPlace, Seat};
+use crate::problem::Problem;
+
+impl Candidate<'_> {
+    /// The mark is in the data folder, so it vouches for no volume but the one that is there.
+    pub(super) fn is_being_created(self) -> bool {
+        self.facts.beginnings.creation_mark.is_some()
+    }
+
+    /// It was started by an unfinished try, and has never been part of a quorum, so it holds no write.
+    pub(super) fn is_stillborn(self) -> bool {
+        self.is_being_created()
+            && !self.facts.serves()
+            && self.facts.log().is_some_and(|log| log.version.is_none())
+            && self.used_data() == self.own_data()
+    }
+
+    pub(super) fn is_set_to_found(self) -> bool {
+        let unit = self.facts.installation().filter(|found| !found.is_trial()).and_then(|found| found.unit.as_ref());
+        unit.is_some_and(|unit| unit.settings.get("initial-cluster-state") == Some("new"))
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// Without its data, a member still shows by its config and certificates.
+    pub(super) fn require_blank(&mut self, host: Candidate<'_>) {
+        if host.is_being_created() || self.wish.orders.replace.contains(host.name) {
+            return;
+        }
+        let set_up = host.facts.installation().filter(|found| {
+            found.settings().are_a_members()
+                || found.runtime() != Some(Runtime::Package)
+                || beneath(&found.data_dir(), DEFAULT_DATA_DIR).is_none()
+        });
+        let config =
+            set_up.map(|found| found.unit.as_ref().and_then(|unit| unit.config_file.clone()).unwrap_or(found.label()));
+        let keys = self.observation.authorities.iter().flat_map(|known| &known.keys).filter_map(|place| match place {
+            KeyPlace::Host { host: holder, path } if holder == host.name => Some(path.clone()),
+            _ => None,
+        });
+        let mut signs: Vec<String> =
+            config.into_iter().chain(host.facts.beginnings.relics.clone()).chain(keys).collect();
+        signs.sort();
+        signs.dedup();
+        if !signs.is_empty() {
+            let problem =
+                Problem::new("it has no etcd data, but it has a member's files, so no new cluster is created");
+            self.refuse(Blocker::Uncreatable(problem.at(host.name).evidence(signs).remedy(format!(
+                "If its data volume isn't mounted, mount it. If the data is lost, run `scaleup recover --from-snapshot FILE`. To start empty, add --replace {}.",
+                host.name
+            ))));
+        }
+    }
+
+    /// The hosts on which a creation that has begun can be carried on. Nothing if they could not reach quorum.
+    pub(super) fn unfinished_founders(&self) -> Option<Vec<(Candidate<'a>, &'a Seat)>> {
+        let cluster = self.cluster;
+        let founder = |seat: &'a Seat| {
+            let host = self.host_of(seat).filter(|host| host.is_being_created())?;
+            let is_meant = (self.is_wanted(host.name) || host.wish.is_bootstrap) && !self.is_to_be_rebuilt(host);
+            let has_unit = host.facts.installation().is_some_and(|found| found.unit.is_some() && !found.is_trial());
+            let is_sound = match host.facts.account() {
+                Some(account) => account.is_of(cluster.id, &seat.member) && !seat.member.is_learner,
+                // One that has told the others its client URLs has run, and must not start over under the same ID.
+                None => !host.facts.holds_used_data() && host.is_set_to_found() && seat.member.client_urls.is_empty(),
+            };
+            (is_meant && has_unit && is_sound).then_some((host, seat))
+        };
+        let founders: Vec<_> = cluster.seats.iter().filter_map(founder).collect();
+        let is_able = |seat: &&'a Seat| seat.status().is_some() || founder(seat).is_some();
+        let reach_quorum =
+            cluster.has_quorum() || cluster.voters().filter(is_able).count() >= quorum(cluster.voters().count());
+        (!founders.is_empty() && reach_quorum).then_some(founders)
+    }
+}

@@ -7,6 +7,8 @@ mod ansible;
 mod generated;
 #[path = "cli/limits.rs"]
 mod limits;
+#[path = "cli/render.rs"]
+mod render;
 #[path = "cli/sources.rs"]
 mod sources;
 #[path = "cli/vault.rs"]

@@ -5,9 +5,12 @@
 mod support;
 
 mod authentication;
+mod bootstrap;
 mod certificates;
+mod choice;
 mod connection;
 mod convert;
+mod create;
 mod faults;
 mod grow;
 mod guard;
@@ -27,6 +30,7 @@ mod rebuild;
 mod recover;
 mod refusals;
 mod remove;
+mod render;
 mod restore;
 mod resume;
 mod runtimes;

@@ -1,5 +1,7 @@
 //! The planner on made-up observations, for the corners that are awkward to build from real hosts.
 
+mod choice;
+mod creation;
 mod etcd_rules;
 mod exhaustive;
 mod growth;

@@ -42,10 +42,14 @@ impl Model {
     pub fn plan_sparing(&self, spared: &[usize]) -> Result<Plan, Vec<Blocker>> {
         let mut wish = self.wish();
         wish.orders.spared = spared.iter().map(|at| format!("h{}", at + 1)).collect();
-        plan(&wish, &Sight::of(self).observation(&wish))
+        plan(&wish, &self.observation(&wish))
     }
 
-    fn wish(&self) -> Wish {
+    pub fn observation(&self, wish: &Wish) -> Observation {
+        Sight::of(self).observation(wish)
+    }
+
+    pub fn wish(&self) -> Wish {
         let mut wish = Wish { tls: Some(false), ..Wish::default() };
         for (n, machine) in self.numbered() {
             let name = format!("h{n}");

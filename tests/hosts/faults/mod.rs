@@ -89,7 +89,9 @@ macro_rules! stories {
 }
 
 stories! {
+    bootstrap: BOOTSTRAP,
     convert: CONVERT,
+    create: CREATE,
     join: JOIN,
     join_without_learners: JOIN_WITHOUT_LEARNERS,
     new_ca: NEW_CA,

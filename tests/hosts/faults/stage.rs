@@ -90,7 +90,8 @@ impl<'a> Stage<'a> {
         let hosts: Vec<&str> = story.voters.split(' ').map(|voter| &voter[..2]).collect();
         let count = writes.assert_kept_on(&hosts.join(" ")).count();
         for host in hosts {
-            lab.etcdctl_near(host, &Lab::endpoint(host), "get seeded").exits(0).says("before the fault");
+            let seeded = lab.etcdctl_near(host, &Lab::endpoint(host), "get seeded").exits(0).stdout;
+            assert_eq!(seeded.contains("before the fault"), !story.is_new);
             lab.on(host, "systemctl -q is-enabled etcd || systemctl -q is-enabled etcd_container; test ! -e /var/lib/scaleup/unfinished.json");
         }
         drop(context);

@@ -16,6 +16,8 @@ pub struct Story {
     pub serving: &'static str,
     pub written_to: &'static str,
     pub is_on_localhost: bool,
+    /// There is no cluster at the beginning.
+    pub is_new: bool,
     pub arguments: &'static str,
     pub voters: &'static str,
     /// Whatever else must hold at the end, or it takes for etcdctl to get in.
@@ -46,6 +48,7 @@ const TWO_HOSTS: Story = Story {
     serving: "h1",
     written_to: "h1",
     is_on_localhost: false,
+    is_new: false,
     arguments: "",
     voters: "h1 h2",
     judge: |_| {},
@@ -57,6 +60,38 @@ const THREE_HOSTS: Story = Story {
     written_to: "h1 h2 h3",
     voters: "h1 h2 h3",
     ..TWO_HOSTS
+};
+
+/// The CA is the operator's, so that an application can write from the first instant.
+fn seed_blank(lab: &Lab, wanted: &str) {
+    lab.install("h1 h2", Rpm, V3_5);
+    lab.make_cluster_ca();
+    lab.inventory(wanted, "");
+    lab.add_group("all:vars", "etcd_ca_cert_file=pki/ca.crt, etcd_ca_key_file=pki/ca.key");
+}
+
+pub const CREATE: Story = Story {
+    name: "create",
+    seed: |lab| seed_blank(lab, "h1, h2"),
+    serving: "",
+    written_to: "h1 h2",
+    is_new: true,
+    judge: |lab| lab.on_each("h1 h2", "grep -q STATE=existing /etc/etcd/etcd.conf; ! ls /var/lib/etcd/*.json"),
+    ..TWO_HOSTS
+};
+
+pub const BOOTSTRAP: Story = Story {
+    name: "bootstrap",
+    seed: |lab| {
+        seed_blank(lab, "h2");
+        lab.add_group("bootstrap_etcd", "h1");
+    },
+    voters: "h2",
+    judge: |lab| {
+        assert!(!lab.runs_etcd("h1"));
+        lab.on("h1", "! systemctl -q is-enabled etcd && test ! -e /var/lib/etcd/member");
+    },
+    ..CREATE
 };
 
 pub const CONVERT: Story = Story {

@@ -1,0 +1,205 @@
+//! The real planner on every small set of hosts that may have no cluster, and on every state that a creation passes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::model::{Disk, Listing, Machine, Model, Reach, Seating, Verdict, require};
+use super::notation::{machine, parse};
+use super::safety::place_of;
+use super::*;
+
+/// An emptied voter has its certificates still: its volume may only be unmounted.
+const CONDITIONS: [&str; 6] =
+    ["blank host", "unreachable host", "partitioned voter", "emptied voter", "stopped voter", "running voter"];
+/// Starting, or resuming a start; the joins; and a look that finds nothing left.
+const MOST_PARTS: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Site {
+    model: Model,
+    /// The first machine is in `[bootstrap_etcd]`.
+    has_bootstrap_host: bool,
+    /// `--bootstrap`
+    vouches: bool,
+    /// The places of the founders whose creation is unfinished.
+    marked: BTreeSet<usize>,
+}
+
+impl Site {
+    fn plan(&self) -> Result<Plan, Vec<Blocker>> {
+        let mut wish = self.model.wish();
+        wish.orders.bootstrap = self.vouches;
+        for host in wish.members.values_mut().chain(wish.leaving.values_mut()) {
+            (host.version, host.data_dir) = (self.model.version().parse().ok(), Some("/data".into()));
+        }
+        wish.leaving.values_mut().for_each(|host| host.is_bootstrap = true);
+        let mut observation = self.model.observation(&wish);
+        for (n, machine) in self.model.numbered() {
+            let (name, is_marked) = (format!("h{n}"), self.marked.contains(&(n - 1)));
+            let Some(Observed::Known(facts)) = observation.hosts.get_mut(&name) else { continue };
+            facts.beginnings.creation_mark = is_marked.then(|| "/data/mark".into());
+            if machine.disk == Disk::Blank && is_marked {
+                let mut unit = member_unit(n);
+                unit.settings.set("initial-cluster-state", "new");
+                facts.survey.installation = Some(Installation { unit: Some(unit), process: None });
+                let seats = observation.cluster.iter_mut().flat_map(|cluster| &mut cluster.seats);
+                seats.filter(|seat| seat.member.name == name).for_each(|seat| seat.member.client_urls.clear());
+            } else if machine.disk == Disk::Blank && machine.seating == Seating::Voter {
+                facts.beginnings.relics.push("/peer.crt".into());
+            }
+        }
+        plan(&wish, &observation)
+    }
+
+    /// Any of the founders may be the first to be marked, to start, or to lose its mark. The last state is the outcome.
+    fn found(&self, founders: &[usize], is_fresh: bool) -> Verdict<Vec<Self>> {
+        if is_fresh {
+            let machines = || self.model.machines.iter();
+            let is_blank = |one: &Machine| !one.is_member() && one.disk == Disk::Blank;
+            require(machines().all(|one| is_blank(one) || !one.is_seen()), "only blank hosts get a new cluster")?;
+            require(machines().all(Machine::is_seen) || self.vouches, "an unseen host needs --bootstrap")?;
+            let seen = (0..machines().count()).filter(|at| self.model.machines[*at].is_seen());
+            let expected: Vec<usize> = if self.has_bootstrap_host { vec![0] } else { seen.collect() };
+            require(founders == expected, "the bootstrap host starts alone, and else all start together")?;
+        }
+        let subsets = || {
+            let of = |bits: u32| (0..founders.len()).filter(move |at| bits >> at & 1 == 1).map(|at| founders[at]);
+            (1..1_u32 << founders.len()).map(move |bits| of(bits).collect::<BTreeSet<usize>>())
+        };
+        let started = |running: &BTreeSet<usize>| {
+            let mut next = Self { marked: founders.iter().copied().collect(), ..self.clone() };
+            founders.iter().for_each(|at| next.model.machines[*at].seating = Seating::Voter);
+            for at in running {
+                (next.model.machines[*at].disk, next.model.machines[*at].is_running) = (Disk::Own, true);
+            }
+            next
+        };
+        let marking = subsets().filter(|_| is_fresh).map(|marked| Self { marked, ..self.clone() });
+        let all = started(&founders.iter().copied().collect());
+        let unmarking = subsets().map(|done| Self { marked: &all.marked - &done, ..all.clone() });
+        Ok(marking.chain(subsets().map(|running| started(&running))).chain(unmarking).collect())
+    }
+
+    fn carry_out(&self, job: &Job, planned: &Self) -> Verdict<Vec<Self>> {
+        let (at, model) = (place_of(job), &self.model);
+        if matches!(job, Job::Remove(_)) && self.has_bootstrap_host && at == 0 && model.machines[0].disk == Disk::Own {
+            let is_lacking = model.any(|one| one.is_wanted() && !model.is_healthy(one));
+            require(!is_lacking, "the bootstrap member leaves only when all the wanted are healthy voters")?;
+        }
+        Ok(model.carry_out(job, &planned.model)?.into_iter().map(|model| Self { model, ..self.clone() }).collect())
+    }
+
+    /// The states that a run passes, or nothing if it is refused.
+    fn run(&self) -> Verdict<Option<Vec<Self>>> {
+        let mut states = vec![self.clone()];
+        for _ in 0..MOST_PARTS {
+            let planned = states.last().unwrap().clone();
+            let plan = match planned.plan() {
+                Ok(plan) => plan,
+                Err(blockers) => {
+                    let has_remedies =
+                        !blockers.is_empty() && blockers.iter().all(|one| one.explain().remedy.is_some());
+                    return require(has_remedies, "a refusal has a remedy").map(|()| None);
+                }
+            };
+            let creates = |job: &&Job| matches!(job, Job::Create(_));
+            let founders: Vec<usize> = plan.jobs.iter().filter(creates).map(place_of).collect();
+            if let Some(first) = plan.jobs.iter().find(creates).and_then(Job::join) {
+                states.extend(planned.found(&founders, !first.is_registered)?);
+            }
+            for job in plan.jobs.iter().filter(|job| !creates(job)) {
+                states.extend(states.last().unwrap().carry_out(job, &planned)?);
+            }
+            if plan.sequel.is_none() {
+                return states.last().unwrap().judge_end(&plan).map(|()| Some(states));
+            }
+        }
+        Err("a run has three parts at most".into())
+    }
+
+    fn judge_end(&self, plan: &Plan) -> Verdict {
+        let model = &self.model;
+        let lacking = model.numbered().filter(|(_, one)| one.is_wanted() && !model.is_healthy(one));
+        let lacking: Vec<String> = lacking.map(|(n, _)| format!("h{n}")).collect();
+        require(lacking == plan.awaited, "every wanted host is a healthy voter, or is waited for")?;
+        require(plan.voters_after == model.voters(), "the plan counts the voters that it leaves right")?;
+        if !lacking.is_empty() {
+            return Ok(());
+        }
+        require(!model.any(|one| one.is_member() && !one.is_wanted()), "in the end the bootstrap member has left")?;
+        let mut later = self.clone();
+        for reach in [Reach::Open, Reach::CutOff] {
+            later.model.machines.iter_mut().filter(|one| !one.is_wanted()).for_each(|one| one.reach = reach);
+            let is_idle = |plan: Plan| plan.is_empty() && plan.warnings.iter().all(|one| one.place.is_none());
+            require(!model.machines[0].is_seen() || later.plan().is_ok_and(is_idle), "later runs do nothing")?;
+        }
+        Ok(())
+    }
+
+    fn is_blank(&self) -> bool {
+        self.model.machines.iter().all(|one| !one.is_member())
+    }
+
+    /// The blank hosts that were off have come up.
+    fn with_latecomers(&self) -> Self {
+        let mut next = self.clone();
+        next.model.machines.iter_mut().filter(|one| !one.is_member()).for_each(|one| one.reach = Reach::Open);
+        next
+    }
+}
+
+fn sites(most_hosts: usize) -> Vec<Site> {
+    let (mut mixes, mut sites) = (vec![Vec::<Machine>::new()], Vec::new());
+    for _ in 0..most_hosts {
+        // Only the first host's place matters.
+        let fits = |mix: &Vec<Machine>, next: &Machine| mix.len() < 2 || mix.last() <= Some(next);
+        let kinds = CONDITIONS.map(|condition| machine(condition, Listing::Wanted));
+        let longer = |mix: &Vec<Machine>| -> Vec<Vec<Machine>> {
+            kinds.iter().filter(|next| fits(mix, next)).map(|next| [&mix[..], &[*next]].concat()).collect()
+        };
+        mixes = mixes.iter().flat_map(longer).collect();
+        for (mix, bits) in mixes.iter().flat_map(|mix| (0..8).map(move |bits| (mix, bits))) {
+            let [has_learners, has_bootstrap_host, vouches] = [1, 2, 4].map(|bit| bits & bit != 0);
+            let mut model = Model { has_learners, machines: mix.clone(), ..parse("") };
+            if has_bootstrap_host {
+                model.machines[0].listing = Listing::Leaving;
+            }
+            // The operator is taken to be truthful.
+            let is_lie = vouches && model.any(|one| one.is_member() && !one.is_seen());
+            if !is_lie && model.any(Machine::is_wanted) {
+                sites.push(Site { model, has_bootstrap_host, vouches, marked: BTreeSet::new() });
+            }
+        }
+    }
+    sites
+}
+
+#[test]
+fn a_cluster_is_created_only_on_blank_hosts_and_its_creation_can_be_resumed() {
+    // For each site, whether it must converge.
+    let starts = sites(4);
+    let is_routine = |site: &Site| {
+        let can_start =
+            site.model.machines[0].is_seen() || !site.has_bootstrap_host && site.model.any(Machine::is_seen);
+        site.is_blank() && can_start && (site.vouches || site.model.machines.iter().all(Machine::is_seen))
+    };
+    let mut pending: Vec<(Site, bool)> = starts.iter().map(|site| (site.clone(), is_routine(site))).collect();
+    let mut checked = BTreeMap::<Site, bool>::new();
+    while let Some((site, must_converge)) = pending.pop() {
+        if checked.get(&site).is_some_and(|earlier| *earlier >= must_converge) {
+            continue;
+        }
+        let states = site.run().and_then(|states| match states {
+            None if must_converge => Err(format!("it is refused: {:?}", site.plan().err())),
+            states => Ok(states.unwrap_or_default()),
+        });
+        let Site { model, has_bootstrap_host, vouches, marked } = &site;
+        let states = states.unwrap_or_else(|rule| {
+            panic!("{rule}\n{model}\nh1 bootstraps: {has_bootstrap_host}, --bootstrap: {vouches}, marked: {marked:?}")
+        });
+        pending.extend(states.into_iter().flat_map(|state| [state.with_latecomers(), state]).map(|one| (one, true)));
+        checked.insert(site, must_converge);
+    }
+    let resumed = checked.len() - starts.len();
+    println!("Creation on up to 4 hosts: {} start states, {resumed} prefix states resumed", starts.len());
+    assert!(resumed > 100, "nothing was checked");
+}

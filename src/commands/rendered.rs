@@ -13,6 +13,9 @@ use crate::pki::{Authority, Identity, to_pem};
 use crate::problem::{Problem, Result};
 
 const OWN_FOLDER: &str = ".scaleup";
+const CA_FILE: &str = "ca.crt";
+const CA_KEY_FILE: &str = "ca.key";
+const RECORD_FILE: &str = "render.json";
 const RECORD_VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,15 +54,16 @@ impl<'a> Rendered<'a> {
         if folder.exists() && !folder.is_dir() {
             return Err(Problem::new("is not a folder").at(folder.display()).remedy("Choose another --dest-dir."));
         }
-        let record = match read("render.json")? {
-            Some(text) => Record::parse(&text).map_err(|problem| damaged("render.json", problem))?,
-            None => Record::fresh()?,
+        let stored = read(RECORD_FILE)?.map(|text| Record::parse(&text).map_err(|one| damaged(RECORD_FILE, one)));
+        let stored = stored.transpose()?;
+        let authority = match (read(CA_FILE)?, read(CA_KEY_FILE)?) {
+            (Some(certificate), Some(key)) => authority(&certificate, &key).map_err(|one| damaged(CA_KEY_FILE, one))?,
+            (Some(_), None) => return Err(damaged(CA_KEY_FILE, Problem::new("is missing"))),
+            // With no record, a first render was killed between the two.
+            (None, Some(_)) if stored.is_some() => return Err(damaged(CA_FILE, Problem::new("is missing"))),
+            (None, _) => Authority::generate(now)?,
         };
-        let authority = match read("ca.pem")? {
-            Some(pem) => Identity::parse(&pem, &pem).map_err(|problem| damaged("ca.pem", problem)).map(authority)?,
-            None => None,
-        };
-        Ok(Self { folder, record, authority: authority.map_or_else(|| Authority::generate(now), Ok)? })
+        Ok(Self { folder, record: stored.map_or_else(Record::fresh, Ok)?, authority })
     }
 
     pub fn token(&self) -> &str {
@@ -92,7 +96,7 @@ impl<'a> Rendered<'a> {
 
     fn save_record(&self, files: BTreeSet<PathBuf>) -> Result<()> {
         let record = Record { files, ..self.record.clone() };
-        self.save("render.json", &serde_json::to_vec_pretty(&record).map_err(Problem::new)?)
+        self.save(RECORD_FILE, &serde_json::to_vec_pretty(&record).map_err(Problem::new)?)
     }
 }
 
@@ -125,8 +129,8 @@ impl Update<'_> {
         DirBuilder::new().recursive(true).mode(0o700).create(&own).map_err(|error| unwritable(folder, error))?;
         if keeps_authority {
             let Authority { certificate, key } = &rendered.authority;
-            rendered
-                .save("ca.pem", &[to_pem(std::slice::from_ref(certificate)).as_bytes(), key.expose_pem()].concat())?;
+            rendered.save(CA_KEY_FILE, key.expose_pem())?;
+            rendered.save(CA_FILE, to_pem(std::slice::from_ref(certificate)).as_bytes())?;
         }
         rendered.save_record(&self.files | &rendered.record.files)?;
 
@@ -171,8 +175,10 @@ impl Record {
     }
 }
 
-fn authority(identity: Identity) -> Option<Authority> {
-    Some(Authority { certificate: identity.chain.into_iter().next()?, key: identity.key })
+fn authority(certificate: &[u8], key: &[u8]) -> Result<Authority> {
+    let Identity { chain, key, .. } = Identity::parse(certificate, key)?;
+    let certificate = chain.into_iter().find(|one| one.is_ca).ok_or_else(|| Problem::new("is no CA's key"))?;
+    Ok(Authority { certificate, key })
 }
 
 fn own_file(folder: &Path, name: &str) -> PathBuf {

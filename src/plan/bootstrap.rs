@@ -56,6 +56,13 @@ pub(super) fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<B
     if let Some(host) = bootstrap.filter(|host| is_serving && !wish.orders.spared.contains(host.name)) {
         plan.jobs.splice(..0, planner.pods(host, &MemberConfig::as_found(host)));
     }
+    // One that is only unwell leaves in this run too, from a look that comes after the joins.
+    let is_kept_waiting = !awaited.is_empty() || planner.has_spared_newcomers();
+    if let Some(host) = bootstrap.filter(|_| stays.is_some() && !is_kept_waiting && !plan.stops_short) {
+        let departure = planner.foreseen_departure(&MemberConfig::as_found(host), &[], plan.voters_after);
+        plan.sequel.get_or_insert_default().extend(departure);
+        plan.voters_after -= 1;
+    }
     if stays.is_some() || !awaited.is_empty() {
         plan.warnings.retain(|warning| {
             Some(warning) != super::quorum::Tally::all_healthy(plan.voters_after).evenness_warning().as_ref()
@@ -86,12 +93,15 @@ impl Planner<'_> {
 
     /// A healthy one is removed after the joins anyway, if those are all in this plan. One without data is past keeping.
     fn must_stay(&self, seat: &Seat, awaits_hosts: bool) -> bool {
-        let is_put_off = |name: &String| self.is_wanted(name) && self.cluster.seat_of(name).is_none();
         let host = seat.host.as_deref().and_then(|name| self.observation.host(name));
         match seat.is_healthy() {
-            true => awaits_hosts || self.wish.orders.spared.iter().any(is_put_off),
+            true => awaits_hosts || self.has_spared_newcomers(),
             false => !is_complete(self.wish, self.cluster) && host.is_none_or(|facts| facts.holds_used_data()),
         }
+    }
+
+    fn has_spared_newcomers(&self) -> bool {
+        self.wish.orders.spared.iter().any(|name| self.is_wanted(name) && self.cluster.seat_of(name).is_none())
     }
 
     /// A host that could not be seen at the start may turn out to have had a cluster all along.
@@ -135,8 +145,8 @@ impl Planner<'_> {
         Some(Job::PlacePods(Pods { config: config.clone(), config_dir: CONFIG_DIR, manifests, configs, outdated }))
     }
 
-    /// Of a bootstrap member that is yet to start, and so has no ID.
-    pub(super) fn foreseen_departure(&self, bootstrap: &MemberConfig, joins: &[Job]) -> [Job; 2] {
+    /// It is planned afresh before it runs, so it needs no ID.
+    pub(super) fn foreseen_departure(&self, bootstrap: &MemberConfig, joins: &[Job], voters_before: usize) -> [Job; 2] {
         let removal = Removal {
             config: joins.first().map_or(bootstrap, Job::config).clone(),
             subject: bootstrap.host.clone(),
@@ -150,7 +160,7 @@ impl Planner<'_> {
             ailment: None,
             is_leader: true,
             can_hand_over: bootstrap.version.has(Feature::MoveLeader),
-            voters_before: joins.len() + 1,
+            voters_before,
         };
         let retirement = Retirement {
             config: bootstrap.clone(),

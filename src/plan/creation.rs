@@ -113,7 +113,7 @@ impl<'a> Planner<'a> {
 
         jobs.extend(self.pods(bootstrap, &first));
         if awaited.is_empty() {
-            joins.extend(self.foreseen_departure(&first, &joins));
+            joins.extend(self.foreseen_departure(&first, &joins, plan.voters_after));
             plan.voters_after -= 1;
         }
         Some(Plan { jobs, sequel: Some(joins), awaited, ..plan })

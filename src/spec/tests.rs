@@ -45,7 +45,9 @@ fn every_example_inventory_means_what_it_says() {
         let expected = match example.file_name().to_str().unwrap() {
             "bare-list.ini" => "etcd-1; etcd-2; etcd-3",
             "behind-nat.ini" => "etcd-1; etcd-2; etcd-3 new gateway.example.com:2203 192.0.2.133 as 192.0.2.13",
-            "bootstrap.ini" => "etcd-1 +sudo Exactly(StaticPod); etcd-2 +sudo Exactly(StaticPod); etcd-3 +sudo Exactly(StaticPod); bootstrap old +sudo Exactly(StaticPod)",
+            "bootstrap.ini" => {
+                "etcd-1 Exactly(StaticPod); etcd-2 Exactly(StaticPod); etcd-3 Exactly(StaticPod); bootstrap old Exactly(StaticPod)"
+            }
             "ca-on-your-machine.ini" => "etcd-1 ca; etcd-2 ca; etcd-3 ca",
             "grow-to-three.ini" => "etcd-1 admin+sudo; etcd-2 new admin+sudo; etcd-3 new admin+sudo",
             "grow-to-five.yml" => {

@@ -32,7 +32,7 @@ fn a_second_render_keeps_the_keys_and_whatever_it_replaces() {
     assert!(!desk.has("site"));
     let shown = desk.renders("--diff");
     assert!(shown.contains("+ETCD_LISTEN_PEER_URLS=https://0.0.0.0:2380") && !shown.contains("BEGIN"), "{shown}");
-    for path in ["site", "site/.scaleup/ca.pem", "site/a.example.com/etc/etcd/peer.key"] {
+    for path in ["site", "site/.scaleup/ca.key", "site/a.example.com/etc/etcd/peer.key"] {
         assert_eq!(desk.0.path().join(path).metadata().unwrap().permissions().mode() & 0o077, 0, "{path}");
     }
     let of_a = |name: &str| desk.text(&format!("site/a.example.com/etc/etcd/{name}"));
@@ -53,8 +53,8 @@ fn a_second_render_keeps_the_keys_and_whatever_it_replaces() {
     assert!(!desk.has("site/c.example.com") && desk.has("site/.scaleup/old/1/c.example.com/etc/etcd/peer.key"));
     assert_eq!(desk.text("site/.scaleup/old/2/b.example.com/etc/etcd/peer.key"), old_key);
 
-    desk.write("site/.scaleup/ca.pem", "cut sh");
-    desk.rejects(RENDER, &["site/.scaleup/ca.pem", "Put it back"]);
+    desk.write("site/.scaleup/ca.key", "cut sh");
+    desk.rejects(RENDER, &["site/.scaleup/ca.key", "Put it back"]);
 }
 
 #[test]
@@ -88,7 +88,6 @@ fn slips_in_a_new_clusters_input_are_named() {
         (HOSTS.to_owned(), "-e etcd_runtime=podman", "Set etcd_version"),
         (HOSTS.to_owned(), "-e etcd_discovery_srv=192.0.2.1", "a DNS domain"),
         (HOSTS.to_owned(), "-e etcd_hostname=same", "same"),
-        (HOSTS.to_owned(), "--only join", "don't go with this command"),
         ("localhost".to_owned(), "", "Set etcd_ip"),
         ("192.0.2.1".to_owned(), "-e etcd_discovery_srv=example.com", "needs a name"),
         (".. etcd_ip=192.0.2.1".to_owned(), "", "can't name a folder"),

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::model::{Command, Model, Verdict, require};
+use super::model::{Command, Listing, Model, Verdict, require};
 use super::run::run;
+use super::safety::place_of;
 use super::sweep::Sweep;
 use crate::plan::{Job, plan};
 use crate::spec::Kind;
@@ -21,7 +22,7 @@ fn kind_of(job: &Job) -> Kind {
 
 /// False if it was refused.
 fn run_without(start: &Model, left_out: &BTreeSet<Kind>) -> Verdict<bool> {
-    let mut model = start.clone();
+    let (mut model, mut joined) = (start.clone(), Vec::new());
     for _part in 0..2 {
         let mut wish = model.wish();
         wish.orders.left_out = left_out.clone();
@@ -38,8 +39,11 @@ fn run_without(start: &Model, left_out: &BTreeSet<Kind>) -> Verdict<bool> {
         for job in &plan.jobs {
             require(!left_out.contains(&kind_of(job)), "nothing runs that was left out")?;
             model = model.carry_out(job, &planned)?.pop().unwrap();
+            joined.extend(job.join().map(|_| place_of(job)));
         }
         if plan.sequel.is_none() {
+            // The next command no longer names the hosts that have been rebuilt.
+            joined.iter().for_each(|at| model.machines[*at].listing = Listing::Wanted);
             let healthy = |model: &Model| model.count(|machine| model.is_healthy(machine));
             let fewest = healthy(start).min(start.count(|machine| machine.is_wanted()));
             require(healthy(&model) >= fewest, "no fewer voters are healthy than were, or than are wanted")?;

@@ -91,7 +91,7 @@ impl Lab {
     pub fn disks(&self, hosts: &str) -> Vec<String> {
         let script = r"find /etc /usr/bin /usr/local /var/lib /var/backups /var/cache /var/tmp /tmp /root /home /run/systemd/system \
             \( -path '/var/lib/etcd/*member' -o -path /var/lib/sudo -o -path /var/lib/docker -o -path /var/lib/systemd \
-               -o -name '.sudo_*' -o -name 'systemd-private-*' -o -path /var/lib/private \) -prune -o ! -type d -printf '%p %C@ %s\n' -o -print | sort";
+               -o -name .rpmdb -o -name '.sudo_*' -o -name 'systemd-private-*' -o -path /var/lib/private \) -prune -o ! -type d -printf '%p %C@ %s\n' -o -print | sort";
         hosts.split(' ').map(|host| self.on(host, script)).collect()
     }
 

@@ -122,7 +122,9 @@ pub struct Options {
     pub templates: Option<PathBuf>,
 }
 
+// clap would name its group as it names the subcommand's.
 #[derive(Args)]
+#[group(skip)]
 pub struct Guard {
     /// The host that is to go down, by its inventory name
     #[arg(required_unless_present = "manifests")]
@@ -266,4 +268,13 @@ pub fn parse() -> Cli {
         cli.changes.ca_bundle = changes.ca_bundle.take().or(cli.changes.ca_bundle);
     }
     cli
+}
+
+#[cfg(test)]
+mod tests {
+    /// clap checks a subcommand only when it is used, and then panics.
+    #[test]
+    fn every_subcommand_is_well_formed() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -94,3 +94,19 @@ fn an_api_server_accepts_the_manifests_and_their_pod_is_ready_while_its_member_i
     eventually("the pod is ready again", is_ready);
     assert_eq!(lab.on("h2", "curl -s -o /dev/null -w '%{http_code}' -d '{}' http://127.0.0.1:2381/v3/kv/range"), "404");
 }
+
+#[test]
+fn a_created_cluster_gets_its_listener_as_the_refusal_says() {
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
+    let setting = "etcd_settings={'listen-metrics-urls': 'http://127.0.0.1:2381'}";
+    lab.inventory("h1, h2, h3", "");
+    lab.add_group("early", "h1, h2");
+    lab.add_group("early:vars", setting);
+    lab.scaleup("--yes").exits(0);
+    lab.guard("--manifests").exits(3).says("h3: it has no metrics listener").says(setting).never_says("h1: ");
+
+    lab.add_group("etcd:vars", setting);
+    lab.scaleup("--yes --replace h3").exits(0);
+    lab.guard("--manifests").exits(0).says("port: 2381");
+    lab.on_each("h1 h2 h3", "curl -sSf http://127.0.0.1:2381/health");
+}

@@ -113,6 +113,7 @@ impl<'a> Session<'a> {
         let started = self.done.as_ref().map_or_else(Instant::now, |(_, started)| *started);
         self.write_bundle(plan).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
         interruption.defer();
+        super::guard::clear_lapsed(fleet, sighting).await;
         run.execute(&previews).await.map_err(|failure| Stop {
             exit: if failure.touched_cluster { Exit::Failed } else { Exit::Refused },
             epilogue: Some(format!("{}\n{}", failure.state, next_step(&failure.problems))),

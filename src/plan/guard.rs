@@ -60,6 +60,9 @@ pub fn rule(request: Request<'_>, observation: &Observation) -> Result<Ruling, V
     let (remaining, unhealthy): (Vec<&Seat>, Vec<_>) = free.into_iter().partition(|seat| seat.is_healthy());
     let voters = cluster.voters().count();
     let is_ours = |seat: &&Seat| holds.standing.iter().any(|hold| request.own.contains(&hold.id) && is_on(hold, seat));
+    // Another guard's command may be rebuilding its host, between the removal and the join.
+    let may_grow = (holds.standing.iter().filter(|hold| !request.own.contains(&hold.id)))
+        .any(|hold| !cluster.voters().any(|seat| is_on(hold, seat)));
     let mut ruling = Ruling {
         host: host.to_owned(),
         may_go_down: false,
@@ -70,7 +73,7 @@ pub fn rule(request: Request<'_>, observation: &Observation) -> Result<Ruling, V
         held: names(&held),
         unhealthy: names(&unhealthy),
         objections: holds.unreadable.clone(),
-        is_final: others().filter(|seat| !is_ours(seat)).count() < quorum(voters),
+        is_final: !may_grow && others().filter(|seat| !is_ours(seat)).count() < quorum(voters),
         heir: (remaining.iter().filter_map(|seat| seat.status()))
             .max_by_key(|status| status.applied_index)
             .map(|status| status.member),
@@ -114,9 +117,10 @@ fn blind_spots(request: Request<'_>, observation: &Observation, cluster: &Cluste
         );
     }
     let Some(why) = observation.hosts.get(request.host).and_then(|facts| facts.why_unknown()) else { return problems };
-    if cluster.seat_of(request.host).is_none() && cluster.voters().any(|seat| seat.host.is_none()) {
-        let problem = Problem::new("it can't be seen, and could be a voter that matches no listed host");
-        problems.push(problem.at(request.host).remedy("Give it its etcd_ip, and list every member's host."));
+    if cluster.seat_of(request.host).is_none() {
+        let problem = Problem::new("it can't be seen, and could be a voter under another name").at(request.host);
+        let remedy = "Bring SSH back there, or give it its etcd_ip. List every member's host, and each once.";
+        problems.push(problem.evidence([why.cause.clone()]).remedy(remedy));
     }
     if request.reboots {
         problems.push(why.clone().context("--reboot must see which boot it is in").remedy("Bring it back first."));

@@ -90,9 +90,9 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
         lab.guard("h2 -- touch ran").exits(3).says("held: h1").says(until).says("`scaleup guard h1 --release`");
     };
 
-    // Killed while its command runs.
+    // Killed while its command runs, which only the lock on a file shows.
     lab.write("job.sh", &format!("kill -KILL $PPID; exec >/dev/null 2>&1; {}; touch ended", until_file("go")));
-    lab.guard("h1 -- bash job.sh || exit $?").exits(137);
+    lab.guard("h1 -- env -u SCALEUP_GUARD bash job.sh || exit $?").exits(137);
     is_kept_out("until its command has ended");
     lab.guard("h1 -- touch ran").exits(3).says("a guard holds it");
     assert_eq!(lab.scaleup("status --output json").exits(0).json_lines()[0]["holds"][0]["host"], "h1");
@@ -107,7 +107,7 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
     // Once the command is gone the same guard goes on. Its own scaleup may change its host.
     lab.write("go", "");
     lab.await_file("ended");
-    lab.guard(&format!("h1 --wait=1m -- {}", Lab::scaleup_line("--yes"))).exits(0);
+    lab.guard(&format!("h1 --wait=1m --timeout 1m -- {}", Lab::scaleup_line("--yes"))).exits(0);
     lab.guard(&format!("h1 -- {}", guard_line("h2 --wait -- touch ran"))).exits(3).says("runs under another guard");
 
     // The command returns while etcd is still up. Ctrl-C ends the wait, and not the hold.
@@ -133,6 +133,44 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
     lab.on_each("h1 h2 h3", "! ls /var/lib/scaleup/holds/*.json");
     assert!(!lab.has_file("ran"));
     writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+#[test]
+fn a_hold_ends_neither_under_a_living_ssh_nor_too_late_and_a_queue_outlasts_a_rebuild() {
+    let lab = Lab::for_guards("h1 h2 h3", V3_5, "");
+
+    // ssh closes the files that it inherits.
+    let remote = format!("cd /root; touch began; {}", until_file("go"));
+    lab.write("job.sh", &format!("kill -KILL $PPID; exec ssh h1 '{remote}' >/dev/null 2>&1"));
+    lab.guard("h1 -- bash job.sh || exit $?").exits(137);
+    eventually("the job has begun", || lab.try_on("h1", "test -e /root/began").succeeded());
+    lab.guard("h1 -- touch ran").exits(3).says("a guard holds it");
+    lab.on("h1", "touch /root/go");
+    lab.guard("h1 --wait=1m -- true").exits(0);
+
+    // This one lapses with no guard to see it.
+    lab.guard("h2 --reboot -- sh -c 'kill -INT $PPID'").exits(1).says("stays held");
+    lab.cut_power("h2");
+    lab.power_on("h2");
+    lab.guard("h1 --wait=1m").exits(0);
+
+    // For a while there are two voters.
+    lab.insert_task("join.yml", "Add the member", &lab.operator_task(&format!("touch two; {}", until_file("go"))));
+    let rebuilding = lab.in_background(&Lab::scaleup_line("--yes --replace h3 --playbooks playbooks"));
+    lab.await_file("two");
+    let queued = lab.in_background(&guard_line("h1 --wait=5m 2>said"));
+    eventually("the guard has spoken", || lab.read("said").contains("h1: "));
+    lab.write("go", "");
+    rebuilding.end().exits(0);
+    assert!(queued.end().succeeded() && lab.read("said").contains("h1: queued"), "{}", lab.read("said"));
+    lab.assert_voters("h1 h2 h3");
+
+    // The run has cleared the lapsed hold, which would otherwise stand again now.
+    lab.cut_power("h2");
+    lab.scaleup("status").exits(3).never_says("is held");
+    lab.add_group("etcd", "same ansible_host=h1");
+    lab.guard("same -- touch ran").exits(3).says("could be a voter").says("the same machine as h1");
+    assert!(!lab.has_file("ran"));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use tokio::process::{Child, Command};
 
 use super::take::Taken;
 use super::witness::{HOLDS_VARIABLE, own_holds};
-use super::{POLL_INTERVAL, Post};
+use super::{POLL_INTERVAL, Post, note};
 use crate::commands::{Exit, Stop};
 use crate::host::{HoldStage, HoldStep};
 use crate::plan::{Awaited, awaited, release_command};
@@ -34,7 +34,7 @@ impl Post<'_> {
         };
         // From here on the holds lapse by themselves, should this guard die.
         for id in taken.inherited.iter().chain([&taken.id]) {
-            self.note(&taken.sighting, id, HoldStep::End { patience: self.guard.timeout }).await;
+            note(self.fleet, &taken.sighting, id, HoldStep::End { patience: self.guard.timeout }).await;
         }
         let failure = if status == 0 { Exit::Failed } else { Exit::Passed(status) };
         if let Err((awaited, problem)) = self.await_return(&mut taken).await {
@@ -61,7 +61,9 @@ impl Post<'_> {
     /// It shares the terminal and the process group, so it hears Ctrl-C as it would without the guard.
     fn start(&self, program: &OsString, arguments: &[OsString], taken: &Taken) -> Result<Child, Stop> {
         let mut command = Command::new(program);
-        command.args(arguments).env(HOLDS_VARIABLE, joined(own_holds().iter().chain([&taken.id]), ","));
+        // A hold that was taken over must not keep this command's scaleup from the host.
+        let holds = joined(own_holds().iter().chain(&taken.inherited).chain([&taken.id]), ",");
+        command.args(arguments).env(HOLDS_VARIABLE, holds);
         if self.options.output == Format::Json {
             command.stdout(std::io::stderr());
         }

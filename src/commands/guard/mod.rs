@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
+pub(super) use release::clear_lapsed;
 pub(super) use witness::own_holds;
 
 use super::{Exit, Stop, dry_exit, load_wish};
@@ -76,6 +77,17 @@ fn require_listed(wish: &Wish, host: &str) -> Result<(), Stop> {
     listed.contains(&host).then_some(()).ok_or_else(|| Stop::new(Exit::BadInput, problem))
 }
 
+/// Takes a hold a stage further on every host that can be reached. Gives those, and what went wrong on the rest.
+async fn note(fleet: &Fleet, sighting: &Sighting, id: &HoldId, step: HoldStep<'_>) -> (BTreeSet<String>, Vec<Problem>) {
+    let notes = sighting.hosts.iter().map(async |(name, host)| {
+        let noting = fleet.despite_drops(async || host.advance_hold(id, step).await);
+        let noted = tokio::time::timeout(NOTE_DEADLINE, noting).await;
+        noted.unwrap_or_else(|_| Err(Problem::new("no answer came").at(name))).map(|()| name.clone())
+    });
+    let results = join_all(notes).await;
+    (results.iter().flatten().cloned().collect(), results.into_iter().filter_map(Result::err).collect())
+}
+
 impl Post<'_> {
     fn takes_hold(&self) -> bool {
         self.guard.reboot || !self.guard.command.is_empty()
@@ -88,17 +100,6 @@ impl Post<'_> {
     async fn look(&self) -> Result<Sighting, Problem> {
         let looking = observe(self.wish, self.fleet, self.report, Trace::Forbidden);
         self.report.looking(self.wish.hosts().count(), looking).await
-    }
-
-    /// Takes a hold a stage further on every host that can be reached. Gives those, and what went wrong on the rest.
-    async fn note(&self, sighting: &Sighting, id: &HoldId, step: HoldStep<'_>) -> (BTreeSet<String>, Vec<Problem>) {
-        let notes = sighting.hosts.iter().map(async |(name, host)| {
-            let noting = self.fleet.despite_drops(async || host.advance_hold(id, step).await);
-            let noted = tokio::time::timeout(NOTE_DEADLINE, noting).await;
-            noted.unwrap_or_else(|_| Err(Problem::new("no answer came").at(name))).map(|()| name.clone())
-        });
-        let results = join_all(notes).await;
-        (results.iter().flatten().cloned().collect(), results.into_iter().filter_map(Result::err).collect())
     }
 
     fn foresee(&self, sighting: &Sighting, ruling: &Ruling) -> Vec<String> {

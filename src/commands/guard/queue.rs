@@ -34,8 +34,7 @@ impl Post<'_> {
         let mut last_reason = String::new();
         loop {
             let attempt = async {
-                let (sighting, ruling) = self.ask().await?;
-                require_no_run(&sighting).await?;
+                let (sighting, ruling) = self.ask_between_runs().await?;
                 proceed(sighting, ruling).await
             };
             let (problems, patience, ruling) = match attempt.await {
@@ -63,8 +62,21 @@ impl Post<'_> {
         }
     }
 
-    /// One look. Only a yes is `Ok`.
-    pub(super) async fn ask(&self) -> Result<(Sighting, Ruling), Setback> {
+    /// A changing run may be about to stop another member, or be short of a voter only while it replaces one.
+    async fn ask_between_runs(&self) -> Result<(Sighting, Ruling), Setback> {
+        let (mut sighting, mut ruling) = self.rule().await?;
+        if ruling.is_final {
+            require_no_run(&sighting).await?;
+            // One may have ended since the look.
+            (sighting, ruling) = self.rule().await?;
+        }
+        let ruling = require_yes(ruling)?;
+        require_no_run(&sighting).await?;
+        Ok((sighting, ruling))
+    }
+
+    /// One look, and what follows from it.
+    pub(super) async fn rule(&self) -> Result<(Sighting, Ruling), Setback> {
         let sighting = self.look().await.map_err(|problem| Setback::Blind(vec![problem]))?;
         let request = Request {
             host: self.host,
@@ -75,7 +87,7 @@ impl Post<'_> {
         };
         let ruling = plan::rule(request, &sighting.observation)
             .map_err(|blockers| Setback::Blind(blockers.iter().map(Blocker::explain).collect()))?;
-        if ruling.may_go_down { Ok((sighting, ruling)) } else { Err(Setback::Ruled(ruling.into())) }
+        Ok((sighting, ruling))
     }
 
     /// The holds on this host that a dead guard on this machine has left.
@@ -93,7 +105,10 @@ impl Post<'_> {
     }
 }
 
-/// A changing run may be about to stop another member.
+pub(super) fn require_yes(ruling: Ruling) -> Result<Ruling, Setback> {
+    if ruling.may_go_down { Ok(ruling) } else { Err(Setback::Ruled(ruling.into())) }
+}
+
 async fn require_no_run(sighting: &Sighting) -> Result<(), Setback> {
     let holders = join_all(sighting.hosts.values().map(|host| host.lock_holder())).await;
     match holders.into_iter().flatten().flatten().next() {

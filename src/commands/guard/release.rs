@@ -2,13 +2,22 @@
 
 use super::take::Taken;
 use super::witness::Witness;
-use super::{Post, require_listed};
+use super::{Post, note, require_listed};
 use crate::commands::{Exit, Stop};
-use crate::host::{HoldId, HoldStage, HoldStep};
+use crate::host::{Fleet, HoldId, HoldStage, HoldStep};
 use crate::observe::Sighting;
 use crate::plan::{Blocker, Holds, awaited, release_command};
 use crate::problem::{Problem, Result};
 use crate::report::GuardStep;
+
+/// A lapse is only inferred from what is seen, so the hold would stand again if its host died or left the inventory.
+pub async fn clear_lapsed(fleet: &Fleet, sighting: &Sighting) {
+    for id in &Holds::of(&sighting.observation).lapsed {
+        fleet.allow_changes();
+        note(fleet, sighting, id, HoldStep::Release).await;
+        Witness::dismiss(id);
+    }
+}
 
 impl Post<'_> {
     pub(super) async fn give_back(&self, taken: &Taken) -> Result<()> {
@@ -63,7 +72,7 @@ impl Post<'_> {
 
     /// One host's word is enough, as it outranks the other copies.
     async fn release(&self, sighting: &Sighting, id: &HoldId) -> Result<()> {
-        let (told, problems) = self.note(sighting, id, HoldStep::Release).await;
+        let (told, problems) = note(self.fleet, sighting, id, HoldStep::Release).await;
         if told.is_empty() {
             return Err(Problem::new("no host could be told to release the hold")
                 .at(self.host)

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 
-use super::Post;
-use super::queue::Setback;
+use super::queue::{Setback, require_yes};
 use super::witness::Witness;
+use super::{Post, clear_lapsed, note};
 use crate::commands::{Exit, Stop};
 use crate::etcd::{Client, Feature};
 use crate::host::{HoldId, HoldRecord, HoldStep, Lock};
@@ -36,7 +36,8 @@ impl Post<'_> {
         let lock = Lock::take(self.fleet, hosts, |host| self.report.waiting(host)).await.map_err(Setback::Locked)?;
         let mut taken = None;
         let recording = async {
-            let (sighting, ruling) = self.ask().await?;
+            let (sighting, ruling) = self.rule().await?;
+            let ruling = require_yes(ruling)?;
             let draft = self.draft(sighting).map_err(|problem| Setback::Fatal(Stop::new(Exit::BadInput, problem)))?;
             Ok(self.record(taken.insert(draft), &ruling).await)
         };
@@ -69,7 +70,7 @@ impl Post<'_> {
         self.fleet.allow_changes();
         self.tidy(sighting).await;
 
-        let (keepers, problems) = self.note(sighting, id, HoldStep::Put(record)).await;
+        let (keepers, problems) = note(self.fleet, sighting, id, HoldStep::Put(record)).await;
         let is_kept = |cluster| is_majority(cluster, |host| keepers.contains(host));
         let is_rebooter = self.guard.command.is_empty();
         if !sighting.observation.cluster.as_ref().is_ok_and(is_kept) || is_rebooter && !keepers.contains(self.host) {
@@ -83,13 +84,9 @@ impl Post<'_> {
 
     /// Clears away what is left of earlier holds. Whatever this misses does no harm.
     async fn tidy(&self, sighting: &Sighting) {
-        let Holds { lapsed, forgettable, .. } = Holds::of(&sighting.observation);
-        for id in &lapsed {
-            self.note(sighting, id, HoldStep::Release).await;
-            Witness::dismiss(id);
-        }
-        for id in &forgettable {
-            self.note(sighting, id, HoldStep::Forget).await;
+        clear_lapsed(self.fleet, sighting).await;
+        for id in &Holds::of(&sighting.observation).forgettable {
+            note(self.fleet, sighting, id, HoldStep::Forget).await;
         }
     }
 

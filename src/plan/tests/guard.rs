@@ -192,13 +192,27 @@ fn only_its_own_or_a_dead_guards_host_is_held_twice_and_no_guard_queues_behind_i
 }
 
 #[test]
-fn an_unseen_host_is_not_rebooted_nor_taken_for_no_member_beside_an_unlisted_voter() {
+fn an_unseen_host_is_not_rebooted_nor_taken_for_no_member() {
     let mut world = World::of_size(5, 0);
     world.hosts.remove("h5");
     assert!(world.ruling(request("h5")).may_go_down);
     assert!(!world.ruling(Request { reboots: true, ..request("h5") }).may_go_down);
     world.seats[4].host = None;
     assert!(world.ruling(request("h5")).objections[0].cause.contains("could be a voter"));
+
+    // A second name for a voter's machine is unseen, while every voter has a host.
+    let mut world = World::of_size(3, 1);
+    world.hosts.remove("h4");
+    assert!(world.ruling(request("h4")).objections[0].cause.contains("could be a voter"));
+}
+
+#[test]
+fn two_voters_are_no_final_refusal_while_another_guard_holds_a_host_that_may_join() {
+    let mut world = World::of_size(3, 0);
+    world.hold(3, false);
+    world.seats.pop();
+    let [queued, nested] = [&[][..], &[id(3)]].map(|own| world.ruling(Request { own, ..request("h1") }));
+    assert_eq!([queued.may_go_down, queued.is_final, nested.is_final], [false, false, true]);
 }
 
 #[test]

@@ -86,6 +86,9 @@ pub struct Changes {
     /// Leave out these kinds of operation
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     pub skip: Vec<Kind>,
+    /// Point clients at this cluster even if they use another now
+    #[arg(long)]
+    pub move_clients: bool,
 }
 
 #[derive(Args)]
@@ -260,6 +263,7 @@ pub fn parse() -> Cli {
     if let Some(Command::Recover { changes, .. }) = &mut cli.command {
         cli.changes.replace.append(&mut changes.replace);
         cli.changes.prune |= changes.prune;
+        cli.changes.move_clients |= changes.move_clients;
         cli.changes.new_ca |= changes.new_ca;
         cli.changes.bootstrap |= changes.bootstrap;
         cli.changes.wait = changes.wait.or(cli.changes.wait);

@@ -36,6 +36,7 @@ pub(super) async fn run(
             new_ca: changes.new_ca,
             bootstrap: changes.bootstrap,
             left_out: Kind::left_out(&changes.only, &changes.skip),
+            moves_clients: changes.move_clients,
             ..orders
         })
         .map_err(Stop::bad_input)?;
@@ -88,7 +89,7 @@ pub(super) async fn run(
 
 /// Before the first look, so that what is seen is not another run's work in passing.
 async fn lock(wish: &Wish, fleet: &Fleet, report: &Report) -> Result<Lock, Stop> {
-    let connecting = join_all(wish.hosts().map(|(name, host)| fleet.connect(name, &host.access, report)));
-    let hosts = report.looking(wish.hosts().count(), connecting).await.into_iter().flatten().collect();
+    let connecting = join_all(wish.accesses().into_iter().map(|(name, access)| fleet.connect(name, access, report)));
+    let hosts = report.looking(wish.accesses().len(), connecting).await.into_iter().flatten().collect();
     Lock::take(fleet, hosts, |host| report.waiting(host)).await.map_err(|problem| Stop::untouched(vec![problem]))
 }

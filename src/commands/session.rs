@@ -9,7 +9,7 @@ use crate::cli::Options;
 use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run};
 use crate::host::{Fleet, Lock};
 use crate::inventory::Inventory;
-use crate::observe::{Cluster, Sighting, Trace, observe};
+use crate::observe::{Cluster, Sighting, Trace, observe_with_clients};
 use crate::pki::to_pem;
 use crate::plan::quorum::Tally;
 use crate::plan::{self, Operation, Plan};
@@ -70,12 +70,12 @@ impl<'a> Session<'a> {
         let Setting { options, report, fleet, .. } = self.setting;
         let trace = if options.dry_run || self.wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
         let looking = async {
-            let mut sighting = observe(&self.wish, fleet, report, trace).await?;
+            let mut sighting = observe_with_clients(&self.wish, fleet, report, trace).await?;
             sighting.ask_for_creation(&self.wish).await;
             Ok(sighting)
         };
         report
-            .looking(self.wish.hosts().count(), looking)
+            .looking(self.wish.accesses().len(), looking)
             .await
             .map_err(|problem| Stop::new(if self.done.is_some() { Exit::Failed } else { Exit::Refused }, problem))
     }
@@ -161,7 +161,9 @@ impl<'a> Session<'a> {
 
     fn end(&self, ending: Ending, exit: Exit) -> Exit {
         let ending = match ending {
-            Ending::Unchanged if !self.wish.orders.spared.is_empty() => Ending::UnchangedWithinLimit,
+            Ending::Unchanged if !self.wish.orders.spared.is_empty() || !self.wish.orders.spared_clients.is_empty() => {
+                Ending::UnchangedWithinLimit
+            }
             Ending::Unchanged if !self.wish.orders.left_out.is_empty() => Ending::UnchangedAsChosen,
             other => other,
         };

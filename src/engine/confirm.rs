@@ -28,6 +28,9 @@ impl Run<'_> {
             (_, Job::Trust(_)) if !target.progress.has_restarted.get() => {
                 Err(unfinished("etcd has not restarted".into()))
             }
+            (_, Job::Repoint(_)) if !target.progress.client.is_finished() => {
+                Err(unfinished("it has not been seen healthy with its new files".into()))
+            }
             (_, Job::Stop(_) | Job::Retire(_)) if !target.progress.is_stopped_for_good.get() => {
                 Err(unfinished("etcd has not been stopped".into()))
             }

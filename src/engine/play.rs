@@ -31,10 +31,10 @@ impl Step {
 impl Run<'_> {
     pub(super) async fn play(&self, operation: Operation, targets: &[&Target<'_>], previews: &[Preview]) -> Played {
         let (listener, started) = (self.inputs.listener, Instant::now());
-        for host in targets.iter().map(|target| target.job.subject()) {
+        for (host, turn) in targets.iter().map(|target| (target.job.subject(), target.job.turn())) {
             let tasks = previews
                 .iter()
-                .filter(|preview| preview.operation == operation && preview.host == host)
+                .filter(|preview| preview.operation == operation && preview.host == host && preview.turn == turn)
                 .map(|preview| preview.tasks.len())
                 .sum();
             listener.hear(&Event::OperationStarted { operation, host, tasks });

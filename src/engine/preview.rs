@@ -15,6 +15,8 @@ use crate::problem::{Problem, Result, all_or_problems};
 pub struct Preview {
     pub operation: Operation,
     pub host: String,
+    #[serde(skip)]
+    pub turn: usize,
     pub tasks: Vec<String>,
     pub files: Vec<FileChange>,
 }
@@ -40,7 +42,13 @@ impl<'a> Run<'a> {
     pub fn rehearse(&self) -> Result<Vec<Preview>, Vec<Problem>> {
         all_or_problems(self.plays().into_iter().map(|(operation, target)| {
             let tasks = self.walk(operation, target)?.expected.iter().map(|task| task.name.clone()).collect();
-            Ok(Preview { operation, host: target.job.subject().to_owned(), tasks, files: Vec::new() })
+            Ok(Preview {
+                operation,
+                host: target.job.subject().to_owned(),
+                turn: target.job.turn(),
+                tasks,
+                files: Vec::new(),
+            })
         }))
     }
 
@@ -57,8 +65,10 @@ impl<'a> Run<'a> {
         });
         let mut seen = BTreeSet::new();
         for (preview, files) in previews.iter_mut().zip(all_or_problems(join_all(plays).await)?) {
-            preview.files =
-                files.into_iter().filter(|file| seen.insert((preview.host.clone(), file.path.clone()))).collect();
+            preview.files = files
+                .into_iter()
+                .filter(|file| seen.insert((preview.host.clone(), preview.turn, file.path.clone())))
+                .collect();
         }
         Ok(())
     }

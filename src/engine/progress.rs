@@ -9,6 +9,7 @@ use minijinja::value::{Object, Serde};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use super::tasks::ClientProgress;
 use crate::address::Address;
 use crate::etcd::{ClusterId, Member, MemberId, Reign};
 use crate::inventory::HostScope;
@@ -46,6 +47,7 @@ pub struct Progress {
     pub token: Option<String>,
     /// A founder has answered, so the cluster exists.
     pub is_introduced: Cell<bool>,
+    pub client: ClientProgress,
 }
 
 /// What a config is rendered for: the real thing, or a trial.
@@ -63,7 +65,8 @@ impl Progress {
     pub fn foreseen<'j>(jobs: &'j [Job], cluster: &Cluster, token: &str) -> Vec<(&'j Job, Self)> {
         let record = |at: usize, job: &Job| {
             let config = job.config();
-            let is_new = job.join().is_some_and(|join| !join.is_registered) || matches!(job, Job::Restore(_));
+            let is_new =
+                job.join().is_some_and(|join| !join.is_registered) || matches!(job, Job::Restore(_) | Job::Repoint(_));
             let seat = cluster.seat_of(&config.host).map(|seat| seat.member.id).filter(|_| !is_new);
             let (id, peer_urls) = (seat.unwrap_or(MemberId(at as u64)), vec![config.peer.url.to_string()]);
             (seat, Member { id, name: config.name.clone(), peer_urls, ..Member::default() })

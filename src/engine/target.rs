@@ -31,12 +31,12 @@ impl<'a> Target<'a> {
         for (job, progress) in Progress::foreseen(&inputs.plan.jobs, inputs.cluster, token) {
             let config = job.config();
             let name = &config.host;
-            let found = inputs
-                .sighting
-                .hosts
-                .get(name)
-                .zip(inputs.sighting.observation.host(name))
-                .zip(HostScope::new(inputs.inventory, name));
+            let sighting = inputs.sighting;
+            let found = match job {
+                Job::Repoint(_) => sighting.client(name),
+                _ => sighting.hosts.get(name).zip(sighting.observation.host(name)),
+            };
+            let found = found.zip(HostScope::new(inputs.inventory, name));
             let ((host, facts), variables) =
                 found.ok_or_else(|| Problem::new("this host was not observed").at(name))?;
             targets.push(Self {

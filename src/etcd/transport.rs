@@ -93,7 +93,15 @@ impl Route {
             .map(|(leader_changes, started)| Reign { leader_changes: leader_changes.into(), started: started.into() })
     }
 
+    pub async fn http_status(&self, path: &str) -> Result<u16, ConnectError> {
+        Ok(self.request(path).await?.0)
+    }
+
     async fn get(&self, path: &str) -> Result<Bytes, ConnectError> {
+        Ok(self.request(path).await?.1)
+    }
+
+    async fn request(&self, path: &str) -> Result<(u16, Bytes), ConnectError> {
         let stream = self.connect(None).await?;
         let asking = async {
             let (mut sender, connection) =
@@ -102,8 +110,9 @@ impl Route {
             let request = http::Request::get(path).header("host", self.url.address.with_port(self.url.port));
             let request = request.body(Empty::<Bytes>::new()).map_err(ConnectError::from_root)?;
             let response = sender.send_request(request).await.map_err(ConnectError::from_root)?;
+            let status = response.status().as_u16();
             let body = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await;
-            Ok(body.map_err(|error| ConnectError::Conversation(error.to_string()))?.to_bytes())
+            Ok((status, body.map_err(|error| ConnectError::Conversation(error.to_string()))?.to_bytes()))
         };
         tokio::time::timeout(ANSWER_DEADLINE, asking).await.map_err(|_| ConnectError::silent())?
     }

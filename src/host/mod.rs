@@ -1,6 +1,7 @@
 //! Reading and changing one host, through the scripts in `scripts/`. Decides nothing.
 
 mod candidates;
+pub mod clients;
 mod companions;
 pub mod config_format;
 mod data;

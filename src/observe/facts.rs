@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::{Beginnings, Cluster, NoCluster};
+use super::{Beginnings, ClientFacts, Cluster, NoCluster};
 use crate::address::Address;
 use crate::etcd::wal::{Damage, Log};
 use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Role, Version};
@@ -39,6 +39,8 @@ pub struct Observation {
     pub hosts: BTreeMap<String, Observed<HostFacts>>,
     pub cluster: Result<Cluster, NoCluster>,
     pub authorities: Vec<KnownAuthority>,
+    /// Empty unless they were looked at.
+    pub clients: BTreeMap<String, Observed<ClientFacts>>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -30,7 +30,7 @@ pub fn imagine(wish: &Wish, spare: Authority, now: i64) -> Result<(Wish, Sightin
 
     let keyring = Keyring::new(&wish, spare);
     let (cluster, authorities) = (Err(NoCluster::NoneRunning), keyring.known_authorities());
-    let mut observation = Observation { hosts: BTreeMap::new(), cluster, authorities };
+    let mut observation = Observation { hosts: BTreeMap::new(), cluster, authorities, clients: BTreeMap::new() };
     let asked = inquiry(&wish, &observation);
     let version = stated_version.or(ASSUMED_VERSION.parse().ok()).unwrap_or_default();
     for (name, host) in wish.hosts() {

@@ -3,6 +3,7 @@
 mod admission;
 mod asking;
 mod beginnings;
+mod clients;
 mod cluster;
 mod facts;
 mod identify;
@@ -16,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 pub use beginnings::Beginnings;
+pub use clients::{ClientFacts, observe_with_clients};
 pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
@@ -46,6 +48,7 @@ pub struct Sighting {
     pub observation: Observation,
     pub keyring: Keyring,
     pub hosts: BTreeMap<String, Rc<Host>>,
+    pub client_hosts: BTreeMap<String, Rc<Host>>,
 }
 
 /// Before 3.4, listing the alarms leaves an entry in the raft log.
@@ -128,9 +131,13 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         facts.insert(name.clone(), Observed::from(seen));
     }
 
-    let observation =
-        Observation { hosts: facts, cluster: Err(NoCluster::NoneRunning), authorities: keyring.known_authorities() };
-    let mut sighting = Sighting { observation, keyring, hosts };
+    let observation = Observation {
+        hosts: facts,
+        cluster: Err(NoCluster::NoneRunning),
+        authorities: keyring.known_authorities(),
+        clients: BTreeMap::new(),
+    };
+    let mut sighting = Sighting { observation, keyring, hosts, client_hosts: BTreeMap::new() };
     sighting.ask_running().await;
     sighting.look_closer(wish).await;
     Ok(sighting)

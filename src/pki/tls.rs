@@ -17,6 +17,19 @@ pub fn client_config(
     pinned: Option<Certificate>,
     identity: Option<&Identity>,
 ) -> Result<ClientConfig> {
+    config(Some(requirement), pinned, identity)
+}
+
+/// For asking a program how it is, from its own host. Nothing secret may be sent with it.
+pub fn any_server_config() -> Result<ClientConfig> {
+    config(None, None, None)
+}
+
+fn config(
+    requirement: Option<Requirement>,
+    pinned: Option<Certificate>,
+    identity: Option<&Identity>,
+) -> Result<ClientConfig> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
@@ -30,7 +43,7 @@ pub fn client_config(
 
 #[derive(Debug)]
 struct Verifier {
-    requirement: Requirement,
+    requirement: Option<Requirement>,
     pinned: Option<Certificate>,
     provider: Arc<CryptoProvider>,
 }
@@ -44,16 +57,16 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let Some(requirement) = &self.requirement else { return Ok(ServerCertVerified::assertion()) };
         if self.pinned.as_ref().is_some_and(|pinned| pinned.der == *leaf) {
             return Ok(ServerCertVerified::assertion());
         }
         let chain = [leaf].into_iter().chain(intermediates).map(|der| Certificate::from_der(der.clone().into_owned()));
-        let complaint =
-            match chain.collect::<Result<Vec<_>>>().map(|chain| self.requirement.flaws(&chain, super::now())) {
-                Ok(flaws) if flaws.is_empty() => return Ok(ServerCertVerified::assertion()),
-                Ok(flaws) => joined(flaws, " and "),
-                Err(problem) => problem.cause,
-            };
+        let complaint = match chain.collect::<Result<Vec<_>>>().map(|chain| requirement.flaws(&chain, super::now())) {
+            Ok(flaws) if flaws.is_empty() => return Ok(ServerCertVerified::assertion()),
+            Ok(flaws) => joined(flaws, " and "),
+            Err(problem) => problem.cause,
+        };
         Err(Error::General(format!("its certificate {complaint}")))
     }
 

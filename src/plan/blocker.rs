@@ -14,6 +14,7 @@ pub enum Blocker {
     Unseen(Problem),
     Limited(Problem),
     Uncreatable(Problem),
+    Client(Problem),
     NoCluster(NoCluster),
     Unhealthy { host: String, ailment: String },
     MissingMember(Problem),

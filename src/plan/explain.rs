@@ -34,7 +34,7 @@ impl Blocker {
                 )),
                 ..problem.clone()
             },
-            Self::Authentication(problem) | Self::Held(problem) => problem.clone(),
+            Self::Authentication(problem) | Self::Held(problem) | Self::Client(problem) => problem.clone(),
             Self::NoSpace => anywhere(
                 "the NOSPACE alarm is active".into(),
                 "Compact and defragment, then run `etcdctl alarm disarm`.",

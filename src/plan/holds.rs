@@ -134,7 +134,8 @@ impl Hold {
 }
 
 /// A held host may go down at any instant, so nothing else may, and the membership stays as it is. Only other members
-/// are started. A run under a guard, whose holds are `own`, may also do as it likes with that guard's host.
+/// are started. A run under a guard, whose holds are `own`, may also do as it likes with that guard's host, and
+/// with the clients. Otherwise those wait too, as the held host may have the only other API server.
 pub fn respect_holds(
     planned: Result<Plan, Vec<Blocker>>,
     observation: &Observation,
@@ -151,7 +152,7 @@ pub fn respect_holds(
     };
     let is_free = |job: &Job| match job {
         Job::Start(_) => unreadable.is_empty() && others().all(|hold| hold.host != job.subject()),
-        Job::CopyCa(_) => notices.is_empty(),
+        Job::CopyCa(_) | Job::Repoint(_) => notices.is_empty(),
         _ => notices.is_empty() && standing.iter().all(|hold| hold.host == job.subject()),
     };
     if !plan.all_jobs().all(is_free) {

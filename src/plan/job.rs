@@ -5,7 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Conversion, Founder, Join, KeyCopy, MemberConfig, Pods, Removal, Restoration, Retirement, Secession, Start, Trust,
+    Conversion, Founder, Join, KeyCopy, MemberConfig, Pods, Removal, Repointing, Restoration, Retirement, Secession,
+    Start, Trust,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,14 +26,15 @@ pub enum Operation {
     Recover,
     Unpack,
     Restore,
+    Repoint,
 }
 
 impl Operation {
-    pub const ALL: [Self; 15] = {
+    pub const ALL: [Self; 16] = {
         use Operation::*;
         [
             Prepare, Create, PlacePods, Convert, Join, Start, Remove, Retire, CopyCa, Trust, Disarm, Stop, Recover,
-            Unpack, Restore,
+            Unpack, Restore, Repoint,
         ]
     };
 }
@@ -55,6 +57,7 @@ impl fmt::Display for Operation {
             Self::Recover => "recover",
             Self::Unpack => "unpack",
             Self::Restore => "restore",
+            Self::Repoint => "repoint",
         })
     }
 }
@@ -81,6 +84,7 @@ pub enum Job {
     Recover(Secession),
     Unpack(Restoration),
     Restore(Restoration),
+    Repoint(Repointing),
 }
 
 /// A job with nothing to it but its host.
@@ -108,6 +112,7 @@ impl Job {
             Self::Recover(_) => Operation::Recover,
             Self::Unpack(_) => Operation::Unpack,
             Self::Restore(_) => Operation::Restore,
+            Self::Repoint(_) => Operation::Repoint,
         }
     }
 
@@ -127,6 +132,7 @@ impl Job {
             | Self::Disarm(Errand { config })
             | Self::Stop(Errand { config })
             | Self::Recover(Secession { config, .. })
+            | Self::Repoint(Repointing { config, .. })
             | Self::Unpack(Restoration { config, .. })
             | Self::Restore(Restoration { config, .. }) => config,
         }
@@ -135,6 +141,11 @@ impl Job {
     /// Whom it is about. A removal runs on another host, since it must not need its own.
     pub fn subject(&self) -> &str {
         if let Self::Remove(removal) = self { &removal.subject } else { &self.config().host }
+    }
+
+    /// Tells apart the jobs of one operation on one host.
+    pub fn turn(&self) -> usize {
+        if let Self::Repoint(repointing) = self { repointing.turn } else { 0 }
     }
 
     pub fn join(&self) -> Option<&Join> {

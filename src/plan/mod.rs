@@ -7,6 +7,7 @@ mod blocker;
 mod bootstrap;
 mod ca_key;
 mod choice;
+mod clients;
 mod config;
 mod converge;
 mod convert;
@@ -49,7 +50,7 @@ pub use authentication::token_key_place;
 pub use blocker::Blocker;
 pub use bootstrap::Pods;
 pub use ca_key::{KeyCopy, key_warning};
-pub use choice::plan;
+pub use clients::{Held, Repointing};
 pub use config::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};
 pub use converge::Start;
 pub use convert::{Conversion, Fallback};
@@ -95,6 +96,7 @@ pub struct Plan {
     pub is_partial: bool,
     /// Goes on every host before the first job.
     pub mark: Option<Unfinished>,
+    pub held_clients: Vec<Held>,
     pub warnings: Vec<Problem>,
 }
 
@@ -151,6 +153,11 @@ struct Planner<'a> {
     cluster: &'a Cluster,
     blockers: Vec<Blocker>,
     warnings: Vec<Problem>,
+}
+
+pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+    let plan = choice::plan(wish, observation).or_else(|blockers| clients::despite(blockers, wish, observation))?;
+    clients::weave(wish, observation, plan)
 }
 
 /// As if there were no `--limit`.

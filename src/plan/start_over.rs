@@ -10,7 +10,8 @@ use crate::spec::Wish;
 use crate::wording::joined;
 
 pub fn restart_notice(wish: &Wish) -> Problem {
-    let hosts = if wish.clients.is_empty() { String::new() } else { format!(", on {}", joined(&wish.clients, ", ")) };
+    let hosts =
+        if wish.clients.is_empty() { String::new() } else { format!(", on {}", joined(wish.clients.keys(), ", ")) };
     Problem::new("revisions may go backwards, and a client that watches or caches won't notice").remedy(format!(
         "Afterwards restart every such client: API servers, their controllers and schedulers, Patroni and the like{hosts}."
     ))

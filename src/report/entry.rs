@@ -55,6 +55,7 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             let note = one.pauses_writes.then(|| "takes a snapshot first; writes pause while it restarts".to_owned());
             ("adds a new CA to those it trusts".into(), "restarts etcd once".into(), note.into_iter().collect())
         }
+        Job::Repoint(one) => super::clients::repointing(one),
         Job::Disarm(_) => plain("clears the CORRUPT alarm, if all hashes agree"),
         Job::Stop(_) => plain("stops and disables etcd"),
         Job::Recover(one) => ("becomes a cluster of one".into(), String::new(), secession_notes(one)),

@@ -1,5 +1,6 @@
 //! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
 
+mod clients;
 mod entry;
 mod guard;
 mod plan;

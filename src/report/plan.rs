@@ -3,6 +3,7 @@
 use console::style;
 use serde_json::{Value, json};
 
+use super::clients::held_lines;
 use super::entry::{Entry, entry};
 use super::text::{self, printable};
 use crate::engine::{FileChange, Preview};
@@ -14,6 +15,7 @@ use crate::wording::joined;
 pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool) -> String {
     let mut lines = vec![style(text::headline(cluster)).bold().to_string(), String::new()];
     if plan.is_empty() {
+        lines.extend(held_lines(plan));
         return lines.join("\n");
     }
     let addresses = plan.all_jobs().filter_map(Job::join).map(|join| join.config.peer.url.address.to_string().len());
@@ -38,6 +40,7 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
     lines.push(String::new());
     lines
         .extend((!plan.awaited.is_empty()).then(|| format!("Then waits for {} to join.", joined(&plan.awaited, ", "))));
+    lines.extend(held_lines(plan));
     lines.extend(plan.signers.iter().map(|signer| printable(&format!("Certificates: {}.", signer_phrase(signer)))));
     if plan.all_jobs().any(|job| job.operation() == Operation::Trust) {
         lines.push("Members and clients keep their certificates; clients get a bundle of both CAs.".into());
@@ -51,7 +54,9 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
 
 fn previews_of<'a>(job: &'a Job, previews: &'a [Preview]) -> impl Iterator<Item = &'a Preview> {
     let is_part = |operation| operation == job.operation() || operation == Operation::Prepare && job.join().is_some();
-    previews.iter().filter(move |preview| preview.host == job.subject() && is_part(preview.operation))
+    previews.iter().filter(move |preview| {
+        preview.host == job.subject() && preview.turn == job.turn() && is_part(preview.operation)
+    })
 }
 
 pub fn file_change(file: &FileChange) -> Vec<String> {
@@ -103,6 +108,7 @@ pub fn json(cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> Value {
         "voters_after": plan.voters_after,
         "awaited": plan.awaited,
         "creates_ca": plan.signers.iter().any(|signer| signer.keys.contains(&KeyPlace::Spare)),
+        "held_clients": plan.held_clients,
         "operations": plan.jobs.iter().map(|job| described(job, previews)).collect::<Vec<_>>(),
         "foreseen": plan.sequel.as_ref().map(|jobs| jobs.iter().map(|job| described(job, &[])).collect::<Vec<_>>()),
     })

@@ -11,10 +11,11 @@ impl Wish {
         let chosen = inventory.select(pattern).map_err(|problem| problem.at("--limit"))?;
         self.orders.spared =
             self.hosts().map(|(name, _)| name).filter(|name| !chosen.contains(&***name)).cloned().collect();
+        self.orders.spared_clients = self.clients.keys().filter(|name| !chosen.contains(&***name)).cloned().collect();
         let (orders, spared) = (&self.orders, &self.orders.spared);
         let (cause, remedy) = match spared.intersection(&orders.replace).next() {
             _ if spared.is_empty() => return Ok(self),
-            _ if spared.len() == self.hosts().count() => {
+            _ if spared.len() == self.hosts().count() && orders.spared_clients.len() == self.clients.len() => {
                 ("it matches none of the etcd hosts".to_owned(), "Name a host that is wanted or leaving.")
             }
             _ if orders.goal.starts_over() => (

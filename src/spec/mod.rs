@@ -4,6 +4,7 @@ mod access;
 mod archive;
 mod bootstrap;
 mod certificates;
+mod client;
 mod drain;
 mod kind;
 mod limit;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 pub use access::access_of;
 pub use bootstrap::{Bootstrap, Content, SiteFile};
 pub use certificates::{SuppliedAuthority, SuppliedCertificates};
+pub use client::{ClientWish, ListedMember};
 pub use drain::DrainWish;
 pub use kind::Kind;
 pub use member::{MemberWish, RuntimeWish};
@@ -44,7 +46,7 @@ pub struct Wish {
     pub members: BTreeMap<String, MemberWish>,
     pub leaving: BTreeMap<String, MemberWish>,
     /// Hosts whose programs use the cluster.
-    pub clients: BTreeSet<String>,
+    pub clients: BTreeMap<String, ClientWish>,
     pub orders: Orders,
     pub bootstrap: Bootstrap,
     pub tls: Option<bool>,
@@ -118,7 +120,12 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
         let problem = Problem::new(format!("`{name}` can't name an etcd host"));
         reader.complain(problem.remedy("Use letters, digits and ._- in its inventory name."));
     }
-    wish.clients = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).map(str::to_owned).collect();
+    let clients: BTreeSet<&str> = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
+    let clients: Vec<HostScope> = clients.iter().filter_map(|host| HostScope::new(inventory, host)).collect();
+    let names = clients.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
+    wish.warnings.extend(vocabulary::near_misses(names));
+    let client = |scope: &HostScope| Some((scope.host().to_owned(), ClientWish::read(&mut reader, scope)?));
+    wish.clients = clients.iter().filter_map(client).collect();
     wish.tls = reader.shared(&scopes, vocabulary::TLS, reader::boolean);
     wish.authority = SuppliedAuthority::read(&mut reader, &scopes);
     wish.root = RootCredentials::read(&mut reader, &scopes);

@@ -26,6 +26,10 @@ pub struct Orders {
     pub has_placed_pods: bool,
     /// The etcd hosts that `--limit` leaves out. They are looked at, and not changed.
     pub spared: BTreeSet<String>,
+    /// The same, of the client hosts.
+    pub spared_clients: BTreeSet<String>,
+    /// Clients that point at another cluster are pointed at this one.
+    pub moves_clients: bool,
     /// Hosts, or members that are no listed host.
     pub assume_dead: BTreeSet<String>,
     pub goal: Goal,

@@ -45,6 +45,16 @@ variables! {
     GUARD_NODE = "etcd_guard_node";
     MANAGE_FIREWALL = "etcd_manage_firewall";
     MANAGEMENT_STATE = "etcd_management_state";
+    CLIENT_MANAGED = "etcd_client_managed";
+    CLIENT_LIST_ALL = "etcd_client_list_all";
+    CLIENT_TEMPLATE = "etcd_client_template";
+    CLIENT_CONFIG_FILE = "etcd_client_config_file";
+    CLIENT_CA_FILE = "etcd_client_ca_file";
+    CLIENT_CERT_FILE = "etcd_client_cert_file";
+    CLIENT_KEY_FILE = "etcd_client_key_file";
+    CLIENT_RELOAD_COMMAND = "etcd_client_reload_command";
+    CLIENT_HEALTH_COMMAND = "etcd_client_health_command";
+    CLIENT_HEALTH_TIMEOUT = "etcd_client_health_timeout";
     SSH_HOST = "ansible_ssh_host" | "ansible_host";
     SSH_PORT = "ansible_ssh_port" | "ansible_port";
     SSH_USER = "ansible_ssh_user" | "ansible_user";

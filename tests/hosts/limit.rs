@@ -19,7 +19,7 @@ fn a_limit_narrows_what_is_changed_and_only_etcd_hosts_are_contacted() {
     let config = format!("[defaults]\ninventory = site\nremote_user = admin\nvault_password_file = {VAULT}/password\n");
     lab.sh("mv ~/.ssh/id_ed25519 site-key; rm ~/.ssh/id_ed25519.pub").exits(0);
     lab.write("ansible.cfg", &format!("{config}private_key_file = site-key\n[privilege_escalation]\nbecome = yes\n"));
-    lab.write("site/1-static", &format!("[etcd]\nh1\n[masters]\nweb[1:10000] ansible_host={}\n", ip("h3")));
+    lab.write("site/1-static", &format!("[etcd]\nh1\n[nodes]\nweb[1:10000] ansible_host={}\n", ip("h3")));
     lab.write("site/2-dynamic", "#!/bin/sh\necho '{\"new_etcd\": [\"h2\"], \"_meta\": {\"hostvars\": {}}}'\n");
     lab.write("site/host_vars/h2.yml", "etcd_data_dir: /var/lib/{{ hidden }}\n");
     lab.sh(&format!("chmod +x site/2-dynamic; mkdir site/group_vars; cp {VAULT}/sealed-vars.yml site/group_vars/all"))

@@ -25,7 +25,7 @@ fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, ver
     lab.install("h2", kind, version);
     lab.inventory("h[1:3]", "h4");
     lab.add_group("old_etcd", "h1");
-    lab.add_group("masters", "api-1.example.com");
+    lab.add_group("masters", "h4");
 
     lab.scaleup("--yes").exits(3).says("NO QUORUM").says("h2: its host has no data").says("`scaleup recover`");
     let disks = lab.disks("h2 h3 h4");
@@ -34,7 +34,7 @@ fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, ver
     lab.scaleup("recover --yes")
         .exits(0)
         .says("restart every such client")
-        .says("on api-1.example.com")
+        .says("and the like, on h4")
         .says("3 voters, tolerates 1");
 
     writes.assert_kept_on("h2 h3 h4");

@@ -37,6 +37,7 @@ pub enum Action {
     SnapshotRestore,
     PlacePods,
     WithdrawPods,
+    Client(ClientTask),
     Command(Command),
     Fail { msg: Option<String> },
 }
@@ -46,6 +47,14 @@ pub enum ServiceState {
     Started,
     Stopped,
     Restarted,
+}
+
+#[derive(Clone, Copy)]
+pub enum ClientTask {
+    Files,
+    Restart,
+    Wait,
+    Restore,
 }
 
 #[derive(Default)]
@@ -63,7 +72,7 @@ const ANYWHERE: &[Operation] = &Operation::ALL;
 const RUNNING: &[Operation] = &[Create, Convert, Join, Start, Trust, Recover, Restore];
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 31] = [
+pub const TASKS: [(&str, &[Operation]); 35] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
@@ -93,6 +102,10 @@ pub const TASKS: [(&str, &[Operation]); 31] = [
     ("snapshot_restore", &[Restore]),
     ("place_pods", &[PlacePods]),
     ("withdraw_pods", &[Retire]),
+    ("client_files", &[Repoint]),
+    ("client_restart", &[Repoint]),
+    ("client_wait", &[Repoint]),
+    ("client_restore", &[Repoint]),
     ("command", ANYWHERE),
     ("fail", ANYWHERE),
 ];
@@ -151,6 +164,10 @@ impl Action {
             "snapshot_restore" => Self::SnapshotRestore,
             "place_pods" => Self::PlacePods,
             "withdraw_pods" => Self::WithdrawPods,
+            "client_files" => Self::Client(ClientTask::Files),
+            "client_restart" => Self::Client(ClientTask::Restart),
+            "client_wait" => Self::Client(ClientTask::Wait),
+            "client_restore" => Self::Client(ClientTask::Restore),
             "command" => Self::Command(command(&mut fields)?),
             _ => Self::Fail { msg: fields.template("msg")? },
         };

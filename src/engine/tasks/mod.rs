@@ -3,6 +3,8 @@
 mod alarm;
 mod binary;
 mod certificates;
+mod client;
+mod client_files;
 mod command;
 mod creation;
 mod data;
@@ -22,13 +24,14 @@ mod trial;
 mod undo;
 mod waits;
 
+pub use client::ClientProgress;
 pub use files::PendingFile;
 pub use guard::PATIENCE;
 use minijinja::Value;
 pub use ports::check_ports;
 
 use super::Run;
-use super::playbook::Action;
+use super::playbook::{Action, ClientTask};
 use super::target::Target;
 use crate::etcd::MemberId;
 use crate::host::Runtime;
@@ -71,6 +74,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
         (Action::SnapshotRestore, Job::Restore(restoration)) => start_over::restore(run, target, restoration).await?,
         (Action::PlacePods, Job::PlacePods(wanted)) => pods::place(run, target, wanted).await?,
         (Action::WithdrawPods, Job::Retire(leaver)) => pods::withdraw(run, target, &leaver.bootstrap_files).await?,
+        (Action::Client(task), Job::Repoint(job)) => client::Turn::new(run, target, job)?.run(*task).await?,
         (Action::Command(command), _) => return command::run(run, target, command).await,
         _ => run_anywhere(run, target, action).await?,
     };
@@ -116,6 +120,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         Action::StopForGood => departure::stop_for_good(run, target).await?,
         Action::AlarmDisarm => alarm::disarm(run).await?,
 
+        Action::Client(_) => false,
         Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
         // The first spans hosts, so a play calls it once for all of them. `run` has seen to the rest.
         Action::CheckPorts
@@ -154,6 +159,7 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
             let content = run.inputs.playbooks.templates.render(src, &target.scope())?;
             files::pending_text(run, target, &files::destination(dest, &target.scope())?, content, *mode).await
         }
+        Action::Client(ClientTask::Files) => client_files::foreseen(run, target).await,
         Action::Layout => layout::pending(target).await,
         Action::Certificates => certificates::pending(run, target).await,
         Action::CaKey => certificates::pending_ca_key(run, target).await,

@@ -7,6 +7,7 @@ mod systemd;
 #[cfg(test)]
 mod tests;
 
+pub(super) use pod::pod_host_path;
 pub use pod::{is_pod, waiting_place};
 pub(super) use systemd::property;
 

@@ -104,6 +104,14 @@ impl Unit {
     }
 }
 
+/// Where a path in any of a manifest's containers is on the host.
+pub fn pod_host_path(manifest: &str, path: &str) -> Option<String> {
+    let pod: Value = yaml_serde::from_str(manifest).ok()?;
+    let mounts = items(&pod["spec"]["containers"]).iter().flat_map(|container| mounts(&pod, container)).collect();
+    Unit { container: Some(Container { image: None, has_host_network: true, mounts }), ..Unit::default() }
+        .host_path(path)
+}
+
 fn items(list: &Value) -> &[Value] {
     list.as_sequence().map(Vec::as_slice).unwrap_or_default()
 }

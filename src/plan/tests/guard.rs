@@ -35,7 +35,7 @@ impl World {
         let facts =
             |name: &String| self.hosts.get(name).cloned().ok_or_else(|| Problem::new("unreachable").at(name)).into();
         let hosts = self.wish.hosts().map(|(name, _)| (name.clone(), facts(name))).collect();
-        Observation { hosts, cluster: Ok(cluster), authorities: Vec::new() }
+        Observation { hosts, cluster: Ok(cluster), authorities: Vec::new(), clients: BTreeMap::new() }
     }
 
     fn ail(&mut self, n: usize) {

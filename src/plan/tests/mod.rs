@@ -115,7 +115,10 @@ impl World {
         let facts =
             |name: &String| self.hosts.get(name).cloned().ok_or_else(|| Problem::new("unreachable").at(name)).into();
         let hosts = self.wish.hosts().map(|(name, _)| (name.clone(), facts(name))).collect();
-        plan(&self.wish, &Observation { hosts, cluster: Ok(cluster), authorities: Vec::new() })
+        plan(
+            &self.wish,
+            &Observation { hosts, cluster: Ok(cluster), authorities: Vec::new(), clients: BTreeMap::new() },
+        )
     }
 
     /// Its host can't be reached, and its etcd doesn't answer.

@@ -121,7 +121,7 @@ impl<'a> Sight<'a> {
                 }
             }
         }
-        Observation { hosts, cluster, authorities: Vec::new() }
+        Observation { hosts, cluster, authorities: Vec::new(), clients: BTreeMap::new() }
     }
 
     fn answer(&self, n: usize, machine: &Machine) -> Option<Answer> {

@@ -1,0 +1,241 @@
+//! Recognises each kind of client in what `client_survey.sh` has sent.
+
+use super::edit::{SERVERS_FLAG, manifest_flag};
+use super::scalars::Scalars;
+use super::{Program, ProgramKind, Runner, Syntax, TlsFiles, flags, text_of};
+use crate::address::Address;
+use crate::etcd::Url;
+use crate::host::BootstrapFiles;
+use crate::host::path::{absolute, folder_of};
+use crate::host::script::Records;
+use crate::host::unit::{pod_host_path, property};
+
+const KUBEADM_CONFIG: &str = "/etc/kubernetes/kubeadm-config.yaml";
+const MASTER_CONFIG: &str = "/etc/origin/master/master-config.yaml";
+
+pub(super) fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program> {
+    let api_server = api_server_pod(records).or_else(|| api_server_unit(records));
+    let mut kubeadm = kubeadm(records);
+    if let Some(kubeadm) = kubeadm.as_mut().filter(|_| api_server.is_some()) {
+        // They are the API server's, which must restart when they change.
+        kubeadm.tls_files = TlsFiles::default();
+    }
+    let known = [api_server, kubeadm, openshift(records), patroni(records)].into_iter().flatten();
+    let template = rendered.filter(|_| records.has("rendered_folder")).map(|file| {
+        let (kind, text) = (ProgramKind::Template, text_of(records, file));
+        let obstacle = text.clone().and_then(Result::err);
+        Program {
+            kind,
+            file: file.into(),
+            text: text.and_then(Result::ok),
+            obstacle,
+            is_running: true,
+            ..Program::default()
+        }
+    });
+    known.filter(|program| Some(program.file.as_str()) != rendered).chain(template).collect()
+}
+
+pub(super) fn failed_units(records: &Records) -> Vec<String> {
+    let failed = records.all("unit").map(Service).filter(|unit| unit.get("ActiveState") == "failed");
+    failed.map(|unit| unit.get("Id").to_owned()).collect()
+}
+
+fn listing(records: &Records, kind: ProgramKind, file: &str, syntax: Syntax) -> Program {
+    let text = text_of(records, file).unwrap_or_else(|| Err("it is missing".into()));
+    let entries = text.as_ref().map_err(String::clone).and_then(|text| syntax.read(text));
+    let (obstacle, entries) = (entries.clone().err(), entries.unwrap_or_default());
+    Program {
+        kind,
+        file: file.to_owned(),
+        text: text.ok(),
+        syntax: Some(syntax),
+        entries,
+        obstacle,
+        ..Program::default()
+    }
+}
+
+/// What `systemctl show` says of a unit.
+#[derive(Clone, Copy)]
+struct Service<'r>(&'r str);
+
+impl<'r> Service<'r> {
+    fn all(records: &'r Records, is_it: impl Fn(&Self) -> bool) -> Vec<Self> {
+        let mut units: Vec<Self> = records.all("unit").map(Self).filter(is_it).collect();
+        units.sort_by_key(|unit| !unit.is_running());
+        units
+    }
+
+    fn get(&self, name: &'r str) -> &'r str {
+        property(self.0, name).next().unwrap_or_default()
+    }
+
+    fn is_running(&self) -> bool {
+        match self.get("ActiveState") {
+            "inactive" => false,
+            "failed" => self.get("UnitFileState") == "enabled",
+            _ => true,
+        }
+    }
+
+    /// Later ones outrank earlier ones.
+    fn unit_files(&self) -> Vec<&'r str> {
+        [self.get("FragmentPath")].into_iter().chain(self.get("DropInPaths").split_whitespace()).collect()
+    }
+
+    fn env_files(&self) -> impl Iterator<Item = &'r str> + use<'r> {
+        let lines = property(self.0, "EnvironmentFiles").chain(property(self.0, "EnvironmentFile"));
+        lines.filter_map(|line| line.split(" (ignore_errors").next())
+    }
+
+    fn runs(&self, program: Program) -> Program {
+        let user = Some(self.get("User").to_owned()).filter(|user| !user.is_empty());
+        Program { user, runner: Runner::Units(vec![self.get("Id").into()]), is_running: self.is_running(), ..program }
+    }
+}
+
+/// `text` has every setting of the program, and so shows whether a file has another use.
+fn tls_files(named: [Option<String>; 3], text: &str, on_host: impl Fn(&str) -> Option<String>) -> TlsFiles {
+    let words = || text.split(|c: char| c.is_whitespace() || "\"'=,\\".contains(c));
+    let is_shared = |path: &&String| {
+        words().filter(|word| word == path).count() > named.iter().flatten().filter(|one| one == path).count()
+    };
+    let shared = named.iter().flatten().filter(is_shared).filter_map(|path| on_host(path)).collect();
+    let [ca, certificate, key] = named.map(|path| on_host(&path?));
+    TlsFiles { ca, certificate, key, shared }
+}
+
+/// From an address to listen on, which may be a wildcard.
+fn local_url(tls: bool, place: &str) -> Option<Url> {
+    let place = place.replace("*:", ":");
+    Some(Url { tls, ..format!("http://{place}").parse().ok()? }.dialled_locally())
+}
+
+fn api_server_health(flag: &dyn Fn(&str) -> Option<String>) -> Option<(Url, &'static str)> {
+    let port = flag("secure-port").map_or(Some(6443), |port| port.parse().ok())?;
+    let address: Address = flag("bind-address").as_deref().unwrap_or("0.0.0.0").parse().ok()?;
+    Some((local_url(true, &address.with_port(port))?, "/readyz"))
+}
+
+const API_SERVER_TLS_FLAGS: [&str; 3] = ["etcd-cafile", "etcd-certfile", "etcd-keyfile"];
+
+fn api_server_pod(records: &Records) -> Option<Program> {
+    // A bootstrap host's pods are the operator's templates, and leave with its member.
+    let placed = BootstrapFiles::parse(records.text("bootstrap_files").as_bytes()).unwrap_or_default();
+    let manifests: Vec<&str> = records.all("manifest").filter(|path| placed.iter().all(|own| own != path)).collect();
+    let mut program = listing(records, ProgramKind::ApiServer, manifests.first()?, Syntax::Manifest);
+    if let Some(twin) = manifests.get(1) {
+        program.obstacle = Some(format!("{twin} defines an API server too, and the kubelet may run either"));
+    }
+    let text = program.text.clone().unwrap_or_default();
+    if let Ok(scalars) = Scalars::parse(&text) {
+        let flag = |name: &str| manifest_flag(&text, &scalars, name);
+        let command: Vec<&str> = scalars.command_words().iter().map(|word| word.value.as_str()).collect();
+        program.tls_files =
+            tls_files(API_SERVER_TLS_FLAGS.map(flag), &command.join(" "), |path| pod_host_path(&text, path));
+        program.health = api_server_health(&flag);
+        let users = ["spec containers - securityContext runAsUser", "spec securityContext runAsUser"];
+        program.user = users.iter().find_map(|path| scalars.text(path)).map(str::to_owned);
+    }
+    Some(Program { runner: Runner::Pod, is_running: records.has("kubelet"), ..program })
+}
+
+fn api_server_unit(records: &Records) -> Option<Program> {
+    let is_it = |unit: &Service<'_>| [unit.get("Id"), unit.get("ExecStart")].concat().contains("kube-apiserver");
+    let unit = *Service::all(records, is_it).first()?;
+    let with_text = |path| Some((path, text_of(records, path)?.ok()?));
+    let own: Vec<(&str, String)> = unit.unit_files().into_iter().filter_map(with_text).collect();
+    let environment: Vec<(&str, String)> = unit.env_files().filter_map(with_text).collect();
+    let starts = |text: &str| text.lines().any(|line| line.trim_start().starts_with("ExecStart="));
+    let command = own.iter().rposition(|(_, text)| starts(text)).unwrap_or(0);
+    // The command line first, and then whatever its variables may come from.
+    let sources: Vec<&(&str, String)> =
+        own.get(command).into_iter().chain(environment.iter().rev()).chain(own.iter().skip(command).rev()).collect();
+    let assignments = || environment.iter().rev().chain(own.iter().rev());
+    let find = |name: &str| {
+        let in_file = |(path, text): &&(&str, String)| {
+            flags::values(text, name).pop().map(|value| ((*path).to_owned(), text[value].to_owned()))
+        };
+        let (path, value) = sources.iter().find_map(in_file)?;
+        let assigned = flags::variable(&value).and_then(|variable| {
+            assignments().find_map(|(path, text)| {
+                let value = text[flags::assignment(text, variable)?].to_owned();
+                Some(((*path).to_owned(), Syntax::Variable(variable.to_owned()), value))
+            })
+        });
+        Some(assigned.unwrap_or((path, Syntax::Flag, value)))
+    };
+    let (file, syntax, _) =
+        find(SERVERS_FLAG).unwrap_or((unit.get("FragmentPath").into(), Syntax::Flag, String::new()));
+    let flag = |name: &str| find(name).map(|(.., value)| value);
+    let texts = own.iter().skip(command).chain(&environment).flat_map(|(_, text)| text.lines());
+    let settings: Vec<&str> = texts.filter(|line| !line.trim_start().starts_with('#')).collect();
+    let on_host = |path: &str| (!path.contains(['$', '%'])).then(|| absolute(path, unit.get("WorkingDirectory")));
+    Some(unit.runs(Program {
+        tls_files: tls_files(API_SERVER_TLS_FLAGS.map(flag), &settings.join("\n"), on_host),
+        health: api_server_health(&flag),
+        ..listing(records, ProgramKind::ApiServer, &file, syntax)
+    }))
+}
+
+/// A YAML config whose `section` has the list under the first of `keys`, and the CA, certificate and key under the rest.
+fn yaml_program(records: &Records, kind: ProgramKind, file: &str, section: &str, keys: [&str; 4]) -> Program {
+    let [list, files @ ..] = keys.map(|key| format!("{section} {key}"));
+    let program = listing(records, kind, file, Syntax::Yaml(list));
+    let Some((text, scalars)) = program.text.as_ref().and_then(|text| Some((text, Scalars::parse(text).ok()?))) else {
+        return program;
+    };
+    let named = files.map(|path| scalars.text(&path).map(str::to_owned));
+    Program { tls_files: tls_files(named, text, |path| Some(absolute(path, folder_of(file)))), ..program }
+}
+
+fn scalars_of(records: &Records, file: &str) -> Option<Scalars> {
+    Scalars::parse(&text_of(records, file)?.ok()?).ok()
+}
+
+fn kubeadm(records: &Records) -> Option<Program> {
+    scalars_of(records, KUBEADM_CONFIG)?.has("etcd external").then_some(())?;
+    let keys = ["endpoints", "caFile", "certFile", "keyFile"];
+    Some(yaml_program(records, ProgramKind::Kubeadm, KUBEADM_CONFIG, "etcd external", keys))
+}
+
+fn openshift(records: &Records) -> Option<Program> {
+    records.has(&format!("exact:{MASTER_CONFIG}")).then_some(())?;
+    let keys = ["urls", "ca", "certFile", "keyFile"];
+    let program = yaml_program(records, ProgramKind::OpenShift, MASTER_CONFIG, "etcdClientInfo", keys);
+    let is_it = |unit: &Service<'_>| unit.get("Id").contains("-master") && unit.is_running();
+    let units: Vec<String> = Service::all(records, is_it).iter().map(|unit| unit.get("Id").to_owned()).collect();
+    let runner = match units.is_empty() {
+        false => Runner::Units(units),
+        true if records.has("master_restart") => Runner::MasterRestart,
+        true => Runner::Nothing,
+    };
+    let scalars = scalars_of(records, MASTER_CONFIG);
+    let place = scalars.as_ref().and_then(|scalars| scalars.text("servingInfo bindAddress")).unwrap_or(":8443");
+    let health = local_url(true, place).map(|url| (url, "/healthz"));
+    Some(Program { is_running: runner != Runner::Nothing, runner, health, ..program })
+}
+
+fn patroni(records: &Records) -> Option<Program> {
+    let config_of = |unit: &Service<'_>| records.get(&format!("config:{}", unit.get("Id")));
+    let unit = *Service::all(records, |unit| config_of(unit).is_some()).first()?;
+    let (file, keys) = (config_of(&unit)?, ["hosts", "cacert", "cert", "key"]);
+    let Some(scalars) = scalars_of(records, file) else {
+        return Some(unit.runs(yaml_program(records, ProgramKind::Patroni, file, "etcd3", keys)));
+    };
+    // With `srv` or `proxy` it has no list, and with another store no section.
+    let has_list = |section: &&str| ["hosts", "host", "url"].iter().any(|key| scalars.has(&format!("{section} {key}")));
+    let section = ["etcd3", "etcd"].into_iter().find(has_list)?;
+    let mut program = yaml_program(records, ProgramKind::Patroni, file, section, keys);
+    if !scalars.has(&format!("{section} hosts")) {
+        program.obstacle = Some(format!("{section} has `host` or `url`, which takes no list, in place of `hosts`"));
+    }
+    let listener = scalars.text("restapi listen");
+    let health = listener.and_then(|place| local_url(scalars.has("restapi certfile"), place));
+    Some(unit.runs(Program {
+        implied_tls: Some(scalars.text(&format!("{section} protocol")) == Some("https")),
+        health: health.map(|url| (url, "/readiness")),
+        ..program
+    }))
+}

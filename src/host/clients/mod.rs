@@ -1,0 +1,182 @@
+//! The programs on a host that use etcd: finding them, editing their lists of endpoints, and restarting them.
+
+mod change;
+mod edit;
+mod endpoint;
+mod find;
+mod flags;
+mod scalars;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+pub use change::{ClientFile, Purpose};
+pub use edit::Syntax;
+pub use endpoint::Endpoint;
+
+use self::change::Repointing;
+use super::script::{Records, Script};
+use super::survey::System;
+use super::{BootstrapFiles, Host};
+use crate::address::Address;
+use crate::etcd::Url;
+use crate::pki::Certificate;
+use crate::problem::{Problem, Result};
+
+const SURVEY: Script =
+    Script::reading(concat!(include_str!("../scripts/pods.sh"), include_str!("../scripts/client_survey.sh")), 30);
+const DETAILS: Script = Script::reading(include_str!("../scripts/client_details.sh"), 60);
+
+/// The names are public.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ProgramKind {
+    #[default]
+    ApiServer,
+    Kubeadm,
+    OpenShift,
+    Patroni,
+    Template,
+}
+
+impl fmt::Display for ProgramKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::ApiServer => "kube-apiserver",
+            Self::Kubeadm => "kubeadm",
+            Self::OpenShift => "openshift",
+            Self::Patroni => "patroni",
+            Self::Template => "template",
+        })
+    }
+}
+
+serialize_as_text!(ProgramKind);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Runner {
+    /// The file is only read when somebody runs a tool, or the inventory says how to reload it.
+    #[default]
+    Nothing,
+    Units(Vec<String>),
+    Pod,
+    /// OpenShift's own script, from 3.10.
+    MasterRestart,
+}
+
+/// As the host sees them.
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    pub ca: Option<String>,
+    pub certificate: Option<String>,
+    pub key: Option<String>,
+    /// Those of them that the program has another use for as well.
+    pub shared: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub kind: ProgramKind,
+    /// The one that has the list.
+    pub file: String,
+    /// Nothing if a template has yet to make the file.
+    pub text: Option<String>,
+    /// Nothing for a template.
+    pub syntax: Option<Syntax>,
+    /// As they are written.
+    pub entries: Vec<String>,
+    /// Why its list can't be read.
+    pub obstacle: Option<String>,
+    /// Set if its entries have no scheme: whether it uses TLS.
+    pub implied_tls: Option<bool>,
+    pub tls_files: TlsFiles,
+    pub user: Option<String>,
+    pub runner: Runner,
+    /// False if somebody has stopped it. One that keeps failing counts as running.
+    pub is_running: bool,
+    /// Where it says how it is, and the path to ask for.
+    pub health: Option<(Url, &'static str)>,
+    /// Where the files are from before a change that has not been seen to work.
+    pub unfinished: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClientSurvey {
+    pub system: System,
+    pub programs: Vec<Program>,
+    /// The ID of each kube-apiserver process, and its `--etcd-servers`.
+    pub api_servers: Vec<(String, String)>,
+    pub failed_units: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClientDetails {
+    /// Of each file that is there and not empty. A key has none.
+    pub certificates: BTreeMap<String, Vec<Certificate>>,
+    pub resolved: BTreeMap<Address, Vec<IpAddr>>,
+}
+
+impl Host {
+    /// `rendered` is the file that the operator's template makes.
+    pub async fn survey_clients(&self, rendered: Option<&str>) -> Result<ClientSurvey> {
+        let records = self.run(SURVEY, &[&[BootstrapFiles::PATH], rendered.as_slice()].concat()).await?;
+        if records.text("uid") != "0" {
+            let problem = Problem::new("scaleup is not root there").at(&self.name);
+            return Err(problem.remedy("Set ansible_become=true, or log in as root."));
+        }
+        let mut system = System {
+            boot: records.text("boot").to_owned(),
+            hostname: records.text("hostname").to_owned(),
+            addresses: records.text("addresses").lines().filter_map(|line| line.parse().ok()).collect(),
+            ..System::default()
+        };
+        system.clock.now = records.text("clock").parse().unwrap_or_default();
+        let mut programs = find::programs(&records, rendered);
+        for program in &mut programs {
+            let mark = records.get(&format!("mark:{}", Repointing::path(program.kind)));
+            program.unfinished = mark.and_then(Repointing::backups_in);
+            // The restart that was left half done may have been what stopped it.
+            program.is_running |= program.unfinished.is_some() && matches!(program.runner, Runner::Units(_));
+        }
+        let process = |line: &str| line.split_once(' ').map(|(pid, list)| (pid.to_owned(), list.to_owned()));
+        Ok(ClientSurvey {
+            system,
+            programs,
+            api_servers: records.all("api_server").filter_map(process).collect(),
+            failed_units: find::failed_units(&records),
+        })
+    }
+
+    /// Reads no key.
+    pub async fn client_details(&self, programs: &[Program], names: &[Address]) -> Result<ClientDetails> {
+        let files = programs.iter().map(|program| &program.tls_files);
+        let paths: Vec<&String> = files.flat_map(|tls| [&tls.ca, &tls.certificate, &tls.key]).flatten().collect();
+        let arguments: Vec<String> = (paths.iter().map(|path| format!("file={path}")))
+            .chain(names.iter().map(|name| format!("name={name}")))
+            .collect();
+        if arguments.is_empty() {
+            return Ok(ClientDetails::default());
+        }
+        let records = self.run(DETAILS, &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        let read = |path: &&String| {
+            let pem = records.get(&format!("pem:{path}"))?;
+            Some(((*path).clone(), Certificate::parse_all(pem.as_bytes()).unwrap_or_default()))
+        };
+        let resolve = |name: &Address| {
+            (name.clone(), records.text(&format!("name:{name}")).lines().filter_map(|ip| ip.parse().ok()).collect())
+        };
+        Ok(ClientDetails {
+            certificates: paths.iter().filter_map(read).collect(),
+            resolved: names.iter().map(resolve).collect(),
+        })
+    }
+}
+
+/// Files come in base64, since every byte must go back as it came. Nothing if there is no such file.
+fn text_of(records: &Records, path: &str) -> Option<Result<String, String>> {
+    let bytes = BASE64_STANDARD.decode(records.get(&format!("exact:{path}"))?).ok();
+    Some(bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| "it is over 1 MiB, or not UTF-8".into()))
+}

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Arguments: file=PATH for a file whose certificates are wanted, and name=HOST for a name to look up.
+
+for question; do
+  subject=${question#*=}
+  case $question in
+    file=*)
+      [ ! -f "$subject" ] || [ ! -s "$subject" ] ||
+        emit "pem:$subject" "$(head -c 1048576 "$subject" | sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p')"
+      ;;
+    name=*) emit "name:$subject" "$(timeout 5 getent ahosts "$subject" | cut -d ' ' -f 1 | sort -u)" ;;
+  esac
+done

@@ -1,0 +1,231 @@
+//! Decides which clients get a turn at each point of a plan, which are held, and which forbid a removal.
+
+use super::follower::Follower;
+use super::posts::{Post, Posts};
+use super::{Held, Repointing, Setting};
+use crate::host::clients::ProgramKind;
+use crate::observe::Observed;
+use crate::plan::{Blocker, Job, Removal};
+use crate::problem::Problem;
+use crate::wording::{count, joined};
+
+const LEAVE_IT: &str = "set etcd_client_managed=false for this host";
+
+pub struct Weaver<'a> {
+    setting: &'a Setting<'a>,
+    pub posts: Posts,
+    /// In the order of their turns.
+    followers: Vec<Follower<'a>>,
+    /// Clients whose lists are unknown, and that may therefore depend on any one member.
+    unknown: Vec<Problem>,
+    turns: usize,
+    pub warnings: Vec<Problem>,
+}
+
+fn serving_removal(job: &Job) -> Option<&Removal> {
+    let Job::Remove(removal) = job else { return None };
+    (removal.ailment.is_none() && !removal.is_learner).then_some(removal)
+}
+
+impl Setting<'_> {
+    /// Why the operator wants no change on a host.
+    fn spares(&self, host: &str) -> Option<&'static str> {
+        let orders = &self.wish.orders;
+        let by_limit = orders.spared_clients.contains(host).then_some("it is outside --limit");
+        self.skips_clients().then_some("--only or --skip leaves the clients out").or(by_limit)
+    }
+
+    /// Why no client may be given `chosen` now.
+    fn hold(&self, chosen: &[usize], posts: &Posts) -> Option<String> {
+        let is_missing = |post: &&Post| self.wish.members.contains_key(&post.name) && !post.serves();
+        let missing: Vec<&str> = posts.0.iter().filter(is_missing).map(|post| post.name.as_str()).collect();
+        let healthy = posts.count_serving(chosen);
+        if self.is_recovering && !missing.is_empty() {
+            return Some(format!(
+                "after a recovery, it waits until every wanted member is back: {}",
+                missing.join(", ")
+            ));
+        }
+        (healthy < self.fewest_healthy).then(|| {
+            format!("the list would name {}, and it takes {}", count(healthy, "healthy member"), self.fewest_healthy)
+        })
+    }
+}
+
+impl<'a> Weaver<'a> {
+    pub fn new(setting: &'a Setting<'a>, posts: Posts) -> Self {
+        Self { setting, posts, followers: Vec::new(), unknown: Vec::new(), turns: 0, warnings: Vec::new() }
+    }
+
+    /// Sorts the programs into followers, unknowns, and those of other clusters. `end` is the membership to come.
+    pub fn admit(&mut self, end: &Posts, is_urgent: bool) -> Result<(), Vec<Blocker>> {
+        let (Setting { wish, observation, .. }, mut blockers) = (self.setting, Vec::new());
+        let members: Vec<&Post> = end.0.iter().chain(&self.posts.0).filter(|post| post.votes).collect();
+        let mut unknown = Vec::new();
+        for (host, client) in &wish.clients {
+            let is_spared = self.setting.spares(host).is_some();
+            let is_watched = !wish.orders.spared_clients.contains(host);
+            let facts = match observation.clients.get(host) {
+                Some(Observed::Known(facts)) => facts,
+                Some(Observed::Unknown(problem)) => {
+                    let is_gone = wish.leaving.contains_key(host) || wish.orders.assume_dead.contains(host);
+                    let problem = Problem { remedy: None, ..problem.clone().context("this client can't be seen") };
+                    unknown.push((problem.at(host), is_watched && !is_gone));
+                    continue;
+                }
+                None => continue,
+            };
+            for program in &facts.programs {
+                if let Some(why) = &program.obstacle {
+                    let problem = Problem::new(format!("{} can't be kept current: {why}", program.file)).at(host);
+                    unknown.push((problem, is_watched && program.kind != ProgramKind::Kubeadm));
+                    continue;
+                }
+                let mut follower = Follower::new(host, client, facts, program, &self.posts);
+                let sign = follower.sign_of_another_cluster(&self.posts, &members, self.setting.creates);
+                follower.credentials.is_moving = wish.orders.moves_clients;
+                let Some(sign) = sign.filter(|_| !wish.orders.moves_clients) else {
+                    self.followers.push(follower);
+                    continue;
+                };
+                let problem = Problem::new(format!("{} points at another cluster: it {sign}", program.file)).at(host);
+                let problem = problem.remedy(format!(
+                    "To move it to this one, which may lack its data, add --move-clients. To leave it, {LEAVE_IT}."
+                ));
+                match is_urgent || is_spared {
+                    true => self.warnings.push(problem.context("left as it is")),
+                    false => blockers.push(Blocker::Client(problem)),
+                }
+            }
+        }
+        for (problem, counts) in unknown {
+            self.warnings
+                .push(problem.clone().remedy("Its endpoints stay as they are. Mend that, and run this again."));
+            self.unknown.extend(counts.then_some(problem));
+        }
+        self.followers.sort_by_key(Follower::rank);
+        if blockers.is_empty() { Ok(()) } else { Err(blockers) }
+    }
+
+    /// The turns that must come before the first of `jobs`.
+    pub fn before(&mut self, jobs: &[Job]) -> Result<Vec<Job>, Vec<Blocker>> {
+        let (setting, posts) = (self.setting, &self.posts);
+        let removal = jobs.first().and_then(serving_removal);
+        let Some((removal, leaver)) = removal.and_then(|removal| Some((removal, posts.of_removal(removal)?))) else {
+            return Ok(Vec::new());
+        };
+        let without =
+            |chosen: &[usize], gone: usize| chosen.iter().copied().filter(|at| *at != gone).collect::<Vec<_>>();
+        let mut chosen = without(&posts.voters(), leaver);
+        // Those that go later are dropped now, as far as can be, to spare a restart for each.
+        for later in jobs[1..].iter().filter_map(serving_removal).filter_map(|one| posts.of_removal(one)) {
+            if posts.count_serving(&without(&chosen, later)) >= setting.fewest_healthy {
+                chosen = without(&chosen, later);
+            }
+        }
+        let hold = setting.hold(&chosen, posts);
+        // A hold is there to keep a client served, so it yields where the client would otherwise have nothing.
+        let lifeline = [chosen.clone(), posts.voters()].into_iter().find(|list| {
+            let has_enough = posts.count_serving(list) >= setting.fewest_healthy;
+            has_enough
+                && posts.count_serving(&without(list, leaver)) > 0
+                && !(removal.is_bootstrap && list.contains(&leaver))
+        });
+
+        let refusal = |problem: &Problem| {
+            let problem =
+                problem.clone().context(format!("{} is healthy, and may be all that a client has", removal.subject));
+            let host = problem.place.clone().unwrap_or_default();
+            Blocker::Client(
+                problem.remedy(format!("Mend that, or go ahead without it: add --limit '!{host}', or {LEAVE_IT}.")),
+            )
+        };
+        let (mut turns, mut blockers) = (Vec::new(), self.unknown.iter().map(refusal).collect::<Vec<_>>());
+        for follower in &mut self.followers {
+            let depends = follower.depends_on(leaver, removal.is_bootstrap, posts);
+            if !follower.listed().contains(&leaver) && !follower.is_unfinished() {
+                continue;
+            }
+            let (host, kind) = (follower.host, follower.program.kind);
+            let stranded = |why: &str, remedy: &str| {
+                let cause = match removal.is_bootstrap {
+                    true => format!("{kind} must move off the bootstrap member {} first, but {why}", removal.subject),
+                    false => {
+                        format!("removing {} would leave {kind} with no healthy endpoint, as {why}", removal.subject)
+                    }
+                };
+                Blocker::Client(Problem::new(cause).at(host).remedy(remedy))
+            };
+            let list = match (setting.spares(host), &hold) {
+                (Some(why), _) => {
+                    // What it has loaded may be the list from before.
+                    let is_in_doubt = follower.is_unfinished() && follower.program.is_running;
+                    let why =
+                        if depends { why.to_owned() } else { format!("its last change is unfinished, and {why}") };
+                    blockers.extend(
+                        (depends || is_in_doubt).then(|| stranded(&why, "Let the run change this client too.")),
+                    );
+                    continue;
+                }
+                _ if follower.is_stacked() => None,
+                (None, None) => Some(&chosen[..]),
+                (None, Some(_)) => lifeline.as_deref().filter(|_| depends),
+            };
+            if list.is_none() && depends && follower.is_stacked() && removal.is_replaced {
+                let cause = format!("{kind} lists only loopback, so it is out of service until its member is rebuilt");
+                self.warnings
+                    .push(Problem::new(cause).at(host).remedy("To avoid that, set etcd_client_list_all=true."));
+            } else if list.is_none() && depends && follower.is_stacked() {
+                let remedy = format!("Set etcd_client_list_all=true to give it the other members, or {LEAVE_IT}.");
+                blockers.push(stranded("it lists only loopback", &remedy));
+            } else if let Some(hold) = hold.as_ref().filter(|_| list.is_none() && depends) {
+                blockers.push(stranded(hold, "Keep that member until more of the wanted ones have joined."));
+            } else if list.is_some() || follower.is_unfinished() {
+                match follower.turn(list, posts, setting) {
+                    Ok(turn) => turns.extend(turn),
+                    Err(why) => blockers.extend(depends.then(|| stranded(&why, &format!("Mend that, or {LEAVE_IT}.")))),
+                }
+            }
+        }
+        if blockers.is_empty() { Ok(self.numbered(turns)) } else { Err(blockers) }
+    }
+
+    pub fn at_the_end(&mut self) -> (Vec<Job>, Vec<Held>) {
+        let (setting, posts) = (self.setting, &self.posts);
+        let (chosen, mut turns, mut held) = (posts.voters(), Vec::new(), Vec::new());
+        for follower in &mut self.followers {
+            let (host, program, listed) = (follower.host, follower.program.kind, follower.listed());
+            let is_awaited = |post: &&Post| !post.votes && setting.wish.members.contains_key(&post.name);
+            let awaited: Vec<&str> =
+                listed.iter().map(|at| &posts.0[*at]).filter(is_awaited).map(|post| &*post.name).collect();
+            // It would only have to be put back.
+            let waits = (!awaited.is_empty()).then(|| format!("it lists {}, still to join", joined(awaited, " and ")));
+            let is_due = !follower.is_stacked() && follower.differs(&chosen, posts);
+            let hold = setting.hold(&chosen, posts).or(waits).filter(|_| is_due);
+            let fewest = if follower.is_stacked() || follower.is_unfinished() { 1 } else { setting.fewest_healthy };
+            let turn = match (is_due, &hold) {
+                (true, None) => follower.turn(Some(&chosen), posts, setting),
+                _ if posts.count_serving(&listed) >= fewest => follower.turn(None, posts, setting),
+                _ => Ok(None),
+            };
+            let why = match (turn, setting.spares(host)) {
+                (Err(why), _) => Some(why),
+                (Ok(Some(_)), Some(why)) => Some(why.to_owned()),
+                (Ok(turn), _) => {
+                    turns.extend(turn);
+                    hold
+                }
+            };
+            held.extend(why.map(|why| Held { host: host.to_owned(), program, why }));
+        }
+        (self.numbered(turns), held)
+    }
+
+    fn numbered(&mut self, turns: Vec<Repointing>) -> Vec<Job> {
+        let number = |repointing| {
+            self.turns += 1;
+            Job::Repoint(Repointing { turn: self.turns, ..repointing })
+        };
+        turns.into_iter().map(number).collect()
+    }
+}

@@ -1,0 +1,170 @@
+//! What the inventory says of a host whose programs use the cluster.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use minijinja::value::Serde;
+use serde::Serialize;
+
+use super::Wish;
+use super::reader::{self, Reader};
+use super::vocabulary as var;
+use crate::address::Address;
+use crate::etcd::{Role, Url};
+use crate::host::Access;
+use crate::host::clients::{ProgramKind, TlsFiles};
+use crate::input::{Value, jinja, read_text};
+use crate::inventory::HostScope;
+use crate::problem::{Problem, Result};
+
+/// An API server may take a minute to stop, and as long to start.
+const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Debug, Default)]
+pub struct ClientWish {
+    pub access: Access,
+    /// A program that lists only its own host's member, by loopback, gets the whole list too.
+    pub lists_all_members: bool,
+    pub template: Option<ClientTemplate>,
+    reload_command: Option<Vec<String>>,
+    health_command: Option<Vec<String>>,
+    health_timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClientTemplate {
+    /// On the operator's machine.
+    origin: String,
+    source: String,
+    variables: minijinja::Value,
+    pub dest: String,
+    pub tls_files: TlsFiles,
+}
+
+/// One of a template's `endpoints`, so its field names are public.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ListedMember {
+    /// Its inventory name, if it has one.
+    pub host: String,
+    pub url: Url,
+    pub address: Address,
+    pub port: u16,
+}
+
+impl ListedMember {
+    pub fn new(host: &str, url: &Url) -> Self {
+        Self { host: host.to_owned(), url: url.clone(), address: url.address.clone(), port: url.port }
+    }
+}
+
+impl Wish {
+    /// How to log in to each etcd host and each client host.
+    pub fn accesses(&self) -> BTreeMap<&String, &Access> {
+        let clients = self.clients.iter().map(|(name, client)| (name, &client.access));
+        clients.chain(self.hosts().map(|(name, host)| (name, &host.access))).collect()
+    }
+}
+
+impl ClientWish {
+    /// Nothing for a host that is to be left alone.
+    pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Option<Self> {
+        reader.get(scope, var::CLIENT_MANAGED, reader::boolean).unwrap_or(true).then_some(())?;
+        let seconds = |value: &Value| {
+            let in_range = |text: &str| text.parse().ok().filter(|seconds| (1..=86_400).contains(seconds));
+            reader::parsed(value, "from 1 to 86400 seconds", in_range).map(Duration::from_secs)
+        };
+        let wish = Self {
+            access: super::access::read(reader, scope),
+            lists_all_members: reader.get(scope, var::CLIENT_LIST_ALL, reader::boolean).unwrap_or(false),
+            template: ClientTemplate::read(reader, scope),
+            reload_command: reader.get(scope, var::CLIENT_RELOAD_COMMAND, command),
+            health_command: reader.get(scope, var::CLIENT_HEALTH_COMMAND, command),
+            health_timeout: reader.get(scope, var::CLIENT_HEALTH_TIMEOUT, seconds),
+        };
+        if wish.template.is_some() && (wish.reload_command.is_none() || wish.health_command.is_none()) {
+            let problem =
+                Problem::new("etcd_client_template needs a command to reload its program, and one to check it");
+            reader.complain(problem.at(scope.host()).remedy(
+                "Set etcd_client_reload_command and etcd_client_health_command. Where there is nothing to do, use /bin/true.",
+            ));
+        }
+        Some(wish)
+    }
+
+    pub fn reload_command(&self, kind: ProgramKind) -> Option<&[String]> {
+        self.reload_command.as_deref().filter(|_| self.commands_are_for(kind))
+    }
+
+    pub fn health_command(&self, kind: ProgramKind) -> Option<&[String]> {
+        self.health_command.as_deref().filter(|_| self.commands_are_for(kind))
+    }
+
+    pub fn health_timeout(&self) -> Duration {
+        self.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT)
+    }
+
+    /// They are the template's if there is one, and otherwise stand in for scaleup's own.
+    fn commands_are_for(&self, kind: ProgramKind) -> bool {
+        kind == ProgramKind::Template || self.template.is_none() && kind != ProgramKind::Kubeadm
+    }
+}
+
+impl ClientTemplate {
+    fn read(reader: &mut Reader, scope: &HostScope) -> Option<Self> {
+        let (origin, source) = reader.get(scope, var::CLIENT_TEMPLATE, |value| {
+            let path = reader::local_path(value)?;
+            let source = read_text(&path).map_err(|problem| problem.context(path.display()))?;
+            Ok((path.display().to_string(), source))
+        })?;
+        let [dest, ca, certificate, key] =
+            [var::CLIENT_CONFIG_FILE, var::CLIENT_CA_FILE, var::CLIENT_CERT_FILE, var::CLIENT_KEY_FILE]
+                .map(|names| reader.get(scope, names, host_file));
+        let mut complain =
+            |cause: &str, remedy: &str| reader.complain(Problem::new(cause).at(scope.host()).remedy(remedy));
+        if certificate.is_some() != key.is_some() {
+            complain("only one of etcd_client_cert_file and etcd_client_key_file is set", "Set both.");
+        }
+        let Some(dest) = dest else {
+            complain(
+                "etcd_client_template has no file to make",
+                "Set etcd_client_config_file to its path on the host.",
+            );
+            return None;
+        };
+        let tls_files = TlsFiles { ca, certificate, key, shared: Vec::new() };
+        let template = Self { origin, source, variables: scope.to_jinja(), dest, tls_files };
+        // As many as a template may count on, so that a mistake shows before any host is looked at.
+        let sample = vec![ListedMember::new("etcd", &Url::loopback(true, Role::Client.default_port())); 3];
+        template.render(&sample).map_err(|problem| reader.complain(problem)).ok()?;
+        Some(template)
+    }
+
+    pub fn render(&self, endpoints: &[ListedMember]) -> Result<String> {
+        let own = minijinja::context! { endpoints => minijinja::Value::from(Serde(endpoints)) };
+        let (scope, environment) = (minijinja::value::merge_maps([self.variables.clone(), own]), jinja::environment());
+        let template = jinja::admit(&self.source).and_then(|()| environment.template_from_str(&self.source));
+        template.and_then(|template| jinja::render(&template, &scope)).map_err(|error| {
+            let line = jinja::innermost(&error).line().map(|line| format!(":{line}")).unwrap_or_default();
+            let problem = jinja::problem(error).at(format!("{}{line}", self.origin));
+            problem.remedy("Correct the template, or define what it needs.")
+        })
+    }
+}
+
+fn host_file(value: &Value) -> Result<String> {
+    let is_file =
+        |path: &&str| path.starts_with('/') && !path.ends_with('/') && !path.split('/').any(|part| part == "..");
+    reader::parsed(value, "an absolute path to a file", |path| Some(path).filter(is_file).map(str::to_owned))
+}
+
+/// Its words, which no shell sees.
+fn command(value: &Value) -> Result<Vec<String>> {
+    let words = match value {
+        Value::List(items) => Some(items.iter().map(|item| reader::text(&item.value)).collect::<Result<_>>()?),
+        _ => shlex::split(&reader::text(value)?),
+    };
+    words.filter(|words| !words.is_empty()).ok_or_else(|| {
+        Problem::new("this is not a command with balanced quotes")
+            .remedy("Write PROGRAM ARGUMENTS, or a list of words.")
+    })
+}

@@ -38,7 +38,7 @@ pub fn imagine(wish: &Wish, spare: Authority, now: i64) -> Result<(Wish, Sightin
         facts.survey.system.clock.now = now;
         observation.hosts.insert(name.clone(), Observed::Known(facts));
     }
-    Ok((wish, Sighting { observation, keyring, hosts: BTreeMap::new() }))
+    Ok((wish, Sighting { observation, keyring, hosts: BTreeMap::new(), client_hosts: BTreeMap::new() }))
 }
 
 /// etcd listens on an IP address. Where the inventory gives none that is surely the host's own, it listens on all.

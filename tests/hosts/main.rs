@@ -8,6 +8,8 @@ mod authentication;
 mod bootstrap;
 mod certificates;
 mod choice;
+mod client_programs;
+mod clients;
 mod connection;
 mod convert;
 mod create;

@@ -27,6 +27,10 @@ fn serving_removal(job: &Job) -> Option<&Removal> {
     (removal.ailment.is_none() && !removal.is_learner).then_some(removal)
 }
 
+fn too_few(healthy: usize, fewest: usize) -> String {
+    format!("the list would name {}, and it takes {fewest}", count(healthy, "healthy member"))
+}
+
 impl Setting<'_> {
     /// Why the operator wants no change on a host.
     fn spares(&self, host: &str) -> Option<&'static str> {
@@ -46,9 +50,7 @@ impl Setting<'_> {
                 missing.join(", ")
             ));
         }
-        (healthy < self.fewest_healthy).then(|| {
-            format!("the list would name {}, and it takes {}", count(healthy, "healthy member"), self.fewest_healthy)
-        })
+        (healthy < self.fewest_healthy).then(|| too_few(healthy, self.fewest_healthy))
     }
 }
 
@@ -206,7 +208,11 @@ impl<'a> Weaver<'a> {
             let turn = match (is_due, &hold) {
                 (true, None) => follower.turn(Some(&chosen), posts, setting),
                 _ if posts.count_serving(&listed) >= fewest => follower.turn(None, posts, setting),
-                _ => Ok(None),
+                // A certificate would put it to work on too few members.
+                _ => match follower.turn(None, posts, setting) {
+                    Ok(Some(_)) if hold.is_none() => Err(too_few(posts.count_serving(&listed), fewest)),
+                    _ => Ok(None),
+                },
             };
             let why = match (turn, setting.spares(host)) {
                 (Err(why), _) => Some(why),

@@ -1,6 +1,8 @@
 //! The planner on made-up observations, for the corners that are awkward to build from real hosts.
 
 mod choice;
+mod client_cases;
+mod clients;
 mod creation;
 mod etcd_rules;
 mod exhaustive;

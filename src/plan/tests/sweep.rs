@@ -65,6 +65,10 @@ impl Sweep {
         }
     }
 
+    pub fn clients() -> Self {
+        Self { name: "clients", listings: vec![Listing::Wanted, Listing::Replaced, Listing::Leaving], ..Self::limits() }
+    }
+
     pub fn everything() -> Self {
         use Listing::*;
         Self {

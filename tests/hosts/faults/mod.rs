@@ -3,6 +3,7 @@
 //! `make test` runs a sample of the trials, and `make soak` all. `SEED` picks others, and `TRIAL` those whose names
 //! contain it.
 
+mod clients;
 mod fault;
 mod guard;
 mod stage;

@@ -1,3 +1,4 @@
+mod clients;
 mod guarding;
 mod installers;
 mod judge;
@@ -11,6 +12,7 @@ mod sshd;
 mod strike;
 mod writer;
 
+pub use clients::{MASTER_CONFIG, master_config};
 pub use guarding::until_file;
 pub use installers::*;
 pub use kubelet::{MANIFESTS, has_kubelet};

@@ -1,0 +1,228 @@
+//! Every small cluster with every list that a client could have, and again from every state that a run passes through.
+
+use std::collections::HashSet;
+
+use super::model::{Command, Listing, Machine, Model, Seating, Verdict, require};
+use super::run::run;
+use super::safety::place_of;
+use super::sweep::Sweep;
+use super::*;
+use crate::host::clients::Program;
+use crate::observe::ClientFacts;
+use crate::spec::{ClientWish, Kind};
+
+/// One shares a member's host, and one has its own.
+const CLIENT_HOSTS: [&str; 2] = ["h2", "app"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Choice {
+    All,
+    SkipClients,
+    OnlyClients,
+}
+
+/// Lists hold the places of machines.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Client {
+    written: Vec<usize>,
+    loaded: Vec<usize>,
+    is_marked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct State {
+    model: Model,
+    clients: [Client; 2],
+    choice: Choice,
+}
+
+pub fn url(at: usize) -> String {
+    format!("http://{}:2379", ip(at + 1))
+}
+
+pub fn add_client(wish: &mut Wish, observation: &mut Observation, host: &str, program: Program) {
+    let mut facts = ClientFacts { programs: vec![program], ..ClientFacts::default() };
+    facts.host.survey.system.boot = host.into();
+    wish.clients.insert(host.into(), ClientWish::default());
+    observation.clients.insert(host.into(), Observed::Known(facts));
+}
+
+impl State {
+    fn plan(&self) -> Result<Plan, Vec<Blocker>> {
+        let mut wish = self.model.wish();
+        wish.orders.left_out = match self.choice {
+            Choice::All => BTreeSet::new(),
+            Choice::SkipClients => Kind::left_out(&[], &[Kind::Clients]),
+            Choice::OnlyClients => Kind::left_out(&[Kind::Clients], &[]),
+        };
+        let mut observation = self.model.observation(&wish);
+        for (host, client) in CLIENT_HOSTS.into_iter().zip(&self.clients) {
+            let (entries, unfinished) =
+                (client.written.iter().copied().map(url).collect(), client.is_marked.then(String::new));
+            add_client(
+                &mut wish,
+                &mut observation,
+                host,
+                Program { entries, unfinished, is_running: true, ..Program::default() },
+            );
+        }
+        plan(&wish, &observation)
+    }
+
+    fn healthy_among(&self, list: impl IntoIterator<Item = usize>) -> usize {
+        list.into_iter().filter(|at| self.model.is_healthy(&self.model.machines[*at])).count()
+    }
+
+    fn voters(&self) -> Vec<usize> {
+        (0..self.model.machines.len()).filter(|at| self.model.machines[*at].seating == Seating::Voter).collect()
+    }
+
+    fn fewest(&self) -> usize {
+        self.model.count(Machine::is_wanted).min(2)
+    }
+
+    fn lacks_a_member(&self) -> bool {
+        self.model.any(|machine| machine.is_wanted() && !machine.is_up_as_voter())
+    }
+
+    fn is_held(&self, list: impl IntoIterator<Item = usize>) -> bool {
+        self.healthy_among(list) < self.fewest() || self.model.command != Command::Plain && self.lacks_a_member()
+    }
+
+    fn repoint(&mut self, job: &Repointing, passed: &mut Vec<Self>) -> Verdict {
+        let index = CLIENT_HOSTS.iter().position(|host| *host == job.config.host).unwrap();
+        let list: Vec<usize> =
+            job.endpoints.iter().map(|entry| (0..9).find(|at| url(*at) == *entry).unwrap()).collect();
+        require(self.choice != Choice::SkipClients, "a skipped client is left alone")?;
+        require(job.changes_list == (list != self.clients[index].written), "the plan says whether the list changes")?;
+        require(job.changes_list || self.clients[index].is_marked, "no client restarts for nothing")?;
+        if job.changes_list {
+            require(list.iter().all(|at| self.voters().contains(at)), "only voters are listed")?;
+            require(self.healthy_among(list.clone()) >= self.fewest(), "a new list names two healthy members")?;
+            let stays = |at: &usize| self.model.machines[*at].listing == Listing::Wanted;
+            require(
+                self.voters().into_iter().filter(stays).all(|at| list.contains(&at)),
+                "one that is down stays listed",
+            )?;
+            let has_own = index == 0 && list.contains(&1) && self.healthy_among([1]) == 1;
+            require(!has_own || list[0] == 1, "its own member comes first")?;
+            let is_stranded = self.healthy_among(self.clients[index].written.iter().copied().filter(stays)) == 0;
+            require(!self.is_held(list.clone()) || is_stranded, "after a recovery it waits for every wanted member")?;
+        }
+        self.clients[index] = Client { written: list.clone(), is_marked: true, ..self.clients[index].clone() };
+        passed.push(self.clone());
+        self.clients[index] = Client { written: list.clone(), loaded: list, is_marked: false };
+        Ok(())
+    }
+
+    fn judge_removal(&self, leaver: usize) -> Verdict {
+        let others = |list: &[usize]| list.iter().copied().filter(|at| *at != leaver).collect::<Vec<_>>();
+        let may_stay_listed = self.choice == Choice::SkipClients || self.is_held(others(&self.voters()));
+        for client in self.clients.iter().filter(|client| client.loaded.contains(&leaver)) {
+            require(self.healthy_among(others(&client.loaded)) > 0, "no client loses its last healthy endpoint")?;
+            require(may_stay_listed, "a healthy member is dropped before it is removed")?;
+        }
+        Ok(())
+    }
+
+    fn judge_end(&self, plan: &Plan) -> Verdict {
+        for (host, client) in CLIENT_HOSTS.into_iter().zip(&self.clients) {
+            let is_current = client.loaded.iter().collect::<BTreeSet<_>>() == self.voters().iter().collect();
+            let is_named = plan.held_clients.iter().any(|held| held.host == host);
+            let awaits = |at: &usize| self.model.machines[*at].is_wanted() && !self.voters().contains(at);
+            let has_cause =
+                self.choice == Choice::SkipClients || self.is_held(self.voters()) || client.written.iter().any(awaits);
+            require(is_current && !client.is_marked || is_named, "a client is current, or the plan says why not")?;
+            require(!is_named || has_cause, "a client is held only for a cause")?;
+        }
+        Ok(())
+    }
+
+    /// False if it was refused, or stopped short.
+    fn run(mut self, passed: &mut Vec<Self>) -> Verdict<bool> {
+        let may_repeat = self.model.any(|machine| machine.listing == Listing::Replaced && machine.is_member());
+        let mut repointed = BTreeSet::new();
+        for _part in 0..3 {
+            let plan = match self.plan() {
+                Ok(plan) => plan,
+                Err(blockers) => {
+                    require(
+                        blockers.iter().all(|blocker| blocker.explain().remedy.is_some()),
+                        "a refusal has a remedy",
+                    )?;
+                    let is_urgent =
+                        self.model.plan().is_ok_and(|plan| plan.has(Operation::Start) || plan.has(Operation::Recover));
+                    return require(!is_urgent, "no client holds up a repair").map(|()| false);
+                }
+            };
+            let planned = self.model.clone();
+            for job in &plan.jobs {
+                if let Job::Repoint(job) = job {
+                    require(repointed.insert(job.config.host.clone()) || may_repeat, "one restart is enough")?;
+                    self.repoint(job, passed)?;
+                } else {
+                    require(self.choice != Choice::OnlyClients, "no member is touched")?;
+                    let at = place_of(job);
+                    if matches!(job, Job::Remove(_)) && self.healthy_among([at]) == 1 {
+                        self.judge_removal(at)?;
+                    }
+                    self.model = self.model.carry_out(job, &planned)?.pop().unwrap();
+                    if matches!(job, Job::Join(_)) {
+                        self.model.machines[at].listing = Listing::Wanted;
+                    }
+                }
+                passed.push(self.clone());
+            }
+            if plan.sequel.is_none() {
+                return self.judge_end(&plan).map(|()| true);
+            }
+        }
+        Err("a run ends".into())
+    }
+}
+
+fn check(most_hosts: usize) {
+    let mut pending = Vec::new();
+    for model in Sweep::clients().starts(most_hosts) {
+        let choices = [Choice::All, Choice::SkipClients, Choice::OnlyClients];
+        for choice in choices.into_iter().filter(|choice| model.command == Command::Plain || *choice == Choice::All) {
+            for bits in 1..1_u32 << model.machines.len() {
+                let list: Vec<usize> = (0..model.machines.len()).filter(|at| bits >> at & 1 == 1).collect();
+                let client = Client { written: list.clone(), loaded: list, is_marked: false };
+                pending.push(State { model: model.clone(), clients: [client.clone(), client], choice });
+            }
+        }
+    }
+    let (starts, mut finished) = (pending.len(), 0);
+    let (mut seen, mut faults) = (pending.iter().cloned().collect::<HashSet<_>>(), BTreeMap::new());
+    while let Some(state) = pending.pop() {
+        let mut passed = Vec::new();
+        let verdict = state.clone().run(&mut passed).and_then(|is_finished| {
+            finished += usize::from(is_finished);
+            let may_stop = || state.choice != Choice::All || !run(&state.model).is_ok_and(|run| run.converges);
+            require(is_finished || may_stop(), "clients that can be changed stop no run")
+        });
+        if let Err(rule) = verdict {
+            faults.insert(rule, format!("{}\n{:?} {:?}", state.model, state.choice, state.clients));
+        }
+        pending.extend(passed.into_iter().filter(|state| seen.insert(state.clone())));
+    }
+    println!(
+        "Up to {most_hosts} hosts, clients: {starts} start states, {} more resumed, {finished} finished",
+        seen.len() - starts
+    );
+    let described = faults.iter().map(|(rule, state)| format!("{rule}\n{state}"));
+    assert!(faults.is_empty(), "\n{}", crate::wording::joined(described, "\n\n"));
+    assert!(finished > 1000, "nothing was checked");
+}
+
+#[test]
+fn clients_of_three_hosts_stay_served() {
+    check(3);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn clients_of_four_hosts_stay_served() {
+    check(4);
+}

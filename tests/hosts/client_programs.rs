@@ -1,0 +1,155 @@
+//! Real API servers and a real Patroni, while the cluster under them is replaced.
+
+use crate::support::*;
+
+const CREDENTIALS: [&str; 3] = ["/etc/store/ca.crt", "/etc/store/client.crt", "/etc/store/client.key"];
+const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+const KUBEADM_CONFIG: &str = "/etc/kubernetes/kubeadm-config.yaml";
+const ENV_FILE: &str = "/etc/default/kube-apiserver";
+const CURL: &str = "curl -fsSk -m 30 -H 'Authorization: Bearer lab'";
+const OBJECTS: &str = "6443/api/v1/namespaces/kube-system/configmaps";
+
+fn flags(host: &str, members: &str) -> Vec<String> {
+    let [ca, certificate, key] = CREDENTIALS;
+    let flags = format!(
+        "--advertise-address={} --cert-dir=/etc/store/serving --etcd-cafile={ca} --etcd-certfile={certificate} --etcd-keyfile={key} \
+         --etcd-servers={} --token-auth-file=/etc/store/tokens --service-account-issuer=https://example.com \
+         --service-account-key-file=/etc/store/accounts.key --service-account-signing-key-file=/etc/store/accounts.key \
+         --service-cluster-ip-range=10.79.0.0/24 --watch-cache=false",
+        ip(host),
+        Lab::endpoints(members).join(",")
+    );
+    flags.split(' ').map(str::to_owned).collect()
+}
+
+fn manifest(members: &str) -> String {
+    let flags: String = flags("h5", members).iter().map(|flag| format!("    - {flag}\n")).collect();
+    format!(
+        "apiVersion: v1\nkind: Pod\nmetadata: {{name: kube-apiserver, namespace: kube-system}}  # by hand\nspec:\n  hostNetwork: true\n  \
+         containers:\n  - name: kube-apiserver\n    image: registry.example.com/pause:1\n    command:\n    - /lab/kubernetes/kube-apiserver\n\
+         {flags}    volumeMounts: [{{name: lab, mountPath: /lab}}, {{name: store, mountPath: /etc/store}}]\n  \
+         volumes: [{{name: lab, hostPath: {{path: /lab}}}}, {{name: store, hostPath: {{path: /etc/store}}}}]\n"
+    )
+}
+
+fn kubeadm_config(members: &str) -> String {
+    let (items, [ca, certificate, key]) = (Lab::endpoints(members).join("\n    - "), CREDENTIALS);
+    format!(
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {{advertiseAddress: {}}}\n---\n\
+         apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\netcd:\n  external:\n    \
+         endpoints:\n    - {items}\n    caFile: {ca}\n    certFile: {certificate}\n    keyFile: {key}\n",
+        ip("h5")
+    )
+}
+
+fn env_file(members: &str) -> String {
+    format!("# --etcd-servers=http://old:2379\nKUBE_API_ARGS=\"{}\"\n", flags("h6", members).join(" "))
+}
+
+#[test]
+fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
+    needs_kubelet!();
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm h6:rpm");
+    lab.seed_cluster("h1 h2 h3", Rpm, V3_5, "");
+    for host in ["h5", "h6"] {
+        lab.give_credentials(host, CREDENTIALS);
+        lab.put(host, "/etc/store/accounts.key", &lab.read("pki/ca.key"));
+        lab.put(host, "/etc/store/tokens", "lab,admin,1,system:masters\n");
+    }
+    lab.put("h5", MANIFEST, &manifest("h1 h2 h3"));
+    lab.put("h5", KUBEADM_CONFIG, &kubeadm_config("h1 h2 h3"));
+    lab.put("h6", ENV_FILE, &env_file("h1 h2 h3"));
+    let unit =
+        format!("[Service]\nEnvironmentFile={ENV_FILE}\nExecStart=/lab/kubernetes/kube-apiserver $KUBE_API_ARGS\n");
+    lab.put("h6", "/etc/systemd/system/kube-apiserver.service", &unit);
+    lab.on("h6", "systemctl start kube-apiserver");
+    lab.start_kubelet("h5", &format!("{MANIFESTS} {V3_5}"));
+    for host in ["h6", "h5"] {
+        eventually("an API server is ready", || lab.sh(&format!("{CURL} https://{host}:6443/readyz")).succeeded());
+    }
+    lab.write("object", "{metadata: {name: first}, data: {written: at the start}}");
+    lab.sh(&format!("{CURL} https://h5:{OBJECTS} -H 'Content-Type: application/yaml' --data-binary @object")).exits(0);
+
+    // The first is asked again, as it may have come back while the second was being asked.
+    let watcher = lab.in_background(&format!(
+        "ask() {{ {CURL} -o /dev/null https://$1:{OBJECTS}/first && echo $1; }}
+         for _ in $(seq 5000); do [ ! -e done ] || break; ask h5 || ask h6 || ask h5 || echo neither; sleep 0.3; done >answers 2>errors"
+    ));
+    for (leaver, members, on_h5, on_h6) in [
+        ("h1", "h2 h3 h4", "h2 h3 h4", "h2 h3 h4"),
+        ("h2", "h3 h4 h5", "h5 h3 h4", "h3 h4 h5"),
+        ("h3", "h4 h5 h6", "h5 h4 h6", "h6 h4 h5"),
+    ] {
+        lab.inventory(&members.replace(' ', ", "), "");
+        lab.add_group("old_etcd", leaver);
+        lab.add_group("kube_control_plane", "h5, h6");
+        lab.scaleup("--yes").exits(0);
+        lab.assert_voters(members);
+        assert_eq!(lab.file_on("h5", MANIFEST), manifest(on_h5));
+        assert_eq!(lab.file_on("h5", KUBEADM_CONFIG), kubeadm_config(on_h5));
+        assert_eq!(lab.file_on("h6", ENV_FILE), env_file(on_h6));
+        for (host, list) in [("h5", on_h5), ("h6", on_h6)] {
+            lab.try_on(host, "ps -wwo args= -C kube-apiserver").says(&flags(host, list).join(" "));
+        }
+    }
+    lab.write("done", "");
+    watcher.end().exits(0);
+
+    let answers = lab.read("answers");
+    assert!(answers.contains("h5") && answers.contains("h6") && !answers.contains("neither"), "{}", lab.read("errors"));
+    for host in ["h5", "h6"] {
+        lab.sh(&format!("{CURL} https://{host}:{OBJECTS}/first")).exits(0).says("at the start");
+    }
+    assert_eq!(lab.on("h6", "journalctl -q -o cat -u kube-apiserver | grep -c '^Started '"), "4");
+    assert_eq!(lab.on("h5", &format!("ls -A {MANIFESTS}")), "kube-apiserver.yaml");
+    lab.on("h5", &format!("/lab/kubernetes/kubeadm config validate --config {KUBEADM_CONFIG}"));
+}
+
+fn patroni_config(host: &str, members: &str) -> String {
+    let (at, [ca, certificate, key]) = (ip(host), CREDENTIALS);
+    let hosts = Lab::endpoints(members).join(",").replace("https://", "");
+    format!(
+        "scope: lab\nname: {host}\nrestapi: {{listen: '{at}:8008', connect_address: '{at}:8008'}}\n\
+         etcd3:\n  hosts: {hosts}  # the store\n  protocol: https\n  cacert: {ca}\n  cert: {certificate}\n  key: {key}\n\
+         bootstrap:\n  dcs: {{loop_wait: 2}}\n  initdb: [no-sync]\n  pg_hba: [host all all 10.77.0.0/24 trust, host replication all 10.77.0.0/24 trust]\n\
+         postgresql:\n  listen: '{at}:5432'\n  connect_address: '{at}:5432'\n  data_dir: /var/lib/postgresql/lab\n  \
+         bin_dir: /usr/lib/postgresql/15/bin\n  basebackup: {{checkpoint: fast}}\n  \
+         authentication: {{superuser: {{username: postgres}}, replication: {{username: replicator, password: lab}}}}\n"
+    )
+}
+
+#[test]
+fn patroni_follows_to_all_new_members_and_its_leader_restarts_last() {
+    const CONFIG: &str = "/etc/patroni/config.yml";
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
+    lab.seed_cluster("h1", Rpm, V3_5, "");
+    let is = |host: &str, what: &str| lab.sh(&format!("curl -fs http://{host}:8008/{what}")).succeeded();
+    let sql = |host: &str, query: &str| lab.try_on(host, &format!("psql -h {} -U postgres -Atc \"{query}\"", ip(host)));
+    for (host, role) in [("h2", "primary"), ("h3", "replica")] {
+        lab.give_credentials(host, CREDENTIALS);
+        lab.put(host, CONFIG, &patroni_config(host, "h1"));
+        lab.on(host, &format!("chown postgres {CONFIG}; chmod 600 {CONFIG}; systemctl enable -q --now patroni"));
+        eventually(&format!("{host} is the {role}"), || is(host, role));
+    }
+    sql("h2", "create table kept as select 'at the start'").exits(0);
+    lab.inventory("h2, h3", "");
+    lab.add_group("old_etcd", "h1");
+    lab.add_group("etcd_clients", "h2, h3");
+
+    lab.scaleup("--dry-run --diff").exits(0).says("patroni").never_says("password: lab");
+    lab.scaleup("--yes").exits(0);
+
+    lab.assert_voters("h2 h3");
+    assert_eq!(lab.file_on("h2", CONFIG), patroni_config("h2", "h2 h3"));
+    assert_eq!(lab.file_on("h3", CONFIG), patroni_config("h3", "h3 h2"));
+    let [leader, replica] = ["h2", "h3"].map(|host| {
+        assert_eq!(lab.on(host, "journalctl -q -o cat -u patroni | grep -c '^Started '"), "2");
+        lab.on(host, "systemctl show patroni --value -p ActiveEnterTimestampMonotonic").parse::<u64>().unwrap()
+    });
+    assert!(replica < leader);
+    eventually("one of them leads", || is("h2", "primary") || is("h3", "primary"));
+    for host in ["h2", "h3"] {
+        eventually("the table is there", || sql(host, "table kept").stdout == "at the start\n");
+    }
+    lab.etcdctl("h2", "get /service/lab/leader").says("/service/lab/leader");
+}

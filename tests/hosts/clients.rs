@@ -87,6 +87,13 @@ fn a_client_is_held_during_a_bootstrap_and_moved_before_the_bootstrap_member_lea
     // Nothing listens there.
     let elsewhere = urls("h4");
     lab.start_master("h4", &elsewhere);
+    // A pod that was placed on a bootstrap host is no client.
+    let (pod, manifest) = (
+        format!("{MANIFESTS}/api.yaml"),
+        format!("spec: {{containers: [{{command: [kube-apiserver, '--etcd-servers={}']}}]}}", elsewhere[0]),
+    );
+    lab.put("h4", &pod, &manifest);
+    lab.put("h4", "/var/lib/scaleup/bootstrap.json", &format!(r#"{{"version":1,"files":["{pod}"]}}"#));
 
     lab.scaleup("--yes --bootstrap --wait 0s").exits(3).says("points at another cluster").says("--move-clients");
     assert!(!lab.runs_etcd("h1"));
@@ -108,6 +115,7 @@ fn a_client_is_held_during_a_bootstrap_and_moved_before_the_bootstrap_member_lea
     lab.assert_voters("h2 h3");
     assert_eq!(lab.assert_master_lists("h4", &urls("h2 h3"))["h1_is_up"], true);
     assert_eq!(lab.master_log("h4", "starting").len(), 3);
+    assert_eq!(lab.file_on("h4", &pod), manifest);
 }
 
 #[test]

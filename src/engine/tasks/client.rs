@@ -224,7 +224,8 @@ impl<'t> Turn<'t> {
             Runner::Nothing => return problem.remedy("Check the template, and the program's own log."),
         };
         let since = self.steps().restarted_at.unwrap_or_default();
-        let lines = self.target.host.telling_journal(&unit, since, |_| false).await;
+        // systemd's own lines would crowd out the program's.
+        let lines = self.target.host.telling_journal(&unit, since, |line| line.contains(&unit)).await;
         problem.evidence(lines).remedy(format!("See {}.", log_place(&unit)))
     }
 

@@ -181,9 +181,17 @@ impl State {
     }
 }
 
-fn check(most_hosts: usize) {
+/// Three hosts in any condition, and four that are healthy or blank.
+fn is_tried(model: &Model) -> bool {
+    let is_plain = |machine: &Machine| machine.is_up_as_voter() || !machine.is_member();
+    model.machines.len() <= 3
+        || model.has_learners && model.command == Command::Plain && model.machines.iter().all(is_plain)
+}
+
+#[test]
+fn clients_stay_served_whatever_they_list() {
     let mut pending = Vec::new();
-    for model in Sweep::clients().starts(most_hosts) {
+    for model in Sweep::clients().starts(4).into_iter().filter(is_tried) {
         let choices = [Choice::All, Choice::SkipClients, Choice::OnlyClients];
         for choice in choices.into_iter().filter(|choice| model.command == Command::Plain || *choice == Choice::All) {
             for bits in 1..1_u32 << model.machines.len() {
@@ -207,22 +215,8 @@ fn check(most_hosts: usize) {
         }
         pending.extend(passed.into_iter().filter(|state| seen.insert(state.clone())));
     }
-    println!(
-        "Up to {most_hosts} hosts, clients: {starts} start states, {} more resumed, {finished} finished",
-        seen.len() - starts
-    );
+    println!("Clients: {starts} start states, {} more resumed, {finished} finished", seen.len() - starts);
     let described = faults.iter().map(|(rule, state)| format!("{rule}\n{state}"));
     assert!(faults.is_empty(), "\n{}", crate::wording::joined(described, "\n\n"));
     assert!(finished > 1000, "nothing was checked");
-}
-
-#[test]
-fn clients_of_three_hosts_stay_served() {
-    check(3);
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn clients_of_four_hosts_stay_served() {
-    check(4);
 }

@@ -32,6 +32,8 @@ pub enum Entry {
 
 /// By absolute path on the host.
 pub type Tree = BTreeMap<String, Entry>;
+/// By host.
+pub type Trees = BTreeMap<String, Tree>;
 
 /// Takes a host and a path on it.
 type ReadFile<'a> = dyn Fn(&str, &str) -> Option<Vec<u8>> + 'a;
@@ -50,11 +52,11 @@ pub struct Draughtsman<'a> {
 
 impl Draughtsman<'_> {
     /// Each host's tree, and a warning for each task that only a live run can do.
-    pub fn draw(&self, plan: &Plan) -> Result<(BTreeMap<String, Tree>, Vec<Problem>), Vec<Problem>> {
+    pub fn draw(&self, plan: &Plan) -> Result<(Trees, Vec<Problem>), Vec<Problem>> {
         let jobs: Vec<Job> = plan.all_jobs().cloned().collect();
         let foreseen = Progress::foreseen(&jobs, &Cluster::default(), self.token);
         let walks = all_or_problems(foreseen.into_iter().map(|(job, progress)| self.walk(job, progress)))?;
-        let (mut trees, mut warnings) = (BTreeMap::<String, Tree>::new(), Vec::new());
+        let (mut trees, mut warnings) = (Trees::new(), Vec::new());
         for walk in walks {
             trees.entry(walk.config.host.clone()).or_default().extend(walk.tree);
             warnings.extend(walk.warnings.into_iter().filter(|one| !warnings.contains(one)).collect::<Vec<_>>());

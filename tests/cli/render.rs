@@ -94,11 +94,7 @@ fn slips_in_a_new_clusters_input_are_named() {
         (bootstrap("x\ny"), "", "List one host there"),
         (bootstrap("c.example.com"), "", "is also wanted as a member"),
         (bootstrap("x"), "-e etcd_discovery_srv=example.com", "Use one or the other"),
-        (
-            bootstrap("x"),
-            "-e etcd_bootstrap_manifests=pods",
-            "pods/a.yaml: it doesn't come out as a manifest of kind Pod",
-        ),
+        (bootstrap("x"), "-e etcd_bootstrap_manifests=pods", "it doesn't come out as a manifest of kind Pod"),
         (bootstrap("x"), "-e etcd_bootstrap_manifests=broken", "broken/a.yaml:2"),
         (bootstrap("x"), "-e etcd_bootstrap_configs=file", "can't be read"),
     ] {

@@ -139,6 +139,12 @@ impl Site {
         self.model.machines.iter().all(|one| !one.is_member())
     }
 
+    /// A missing host is waited for only under `--bootstrap`, or while the bootstrap member is there.
+    fn lacks_a_host_for_good(&self) -> bool {
+        let may_wait = self.vouches || self.has_bootstrap_host && self.model.machines[0].is_member();
+        !may_wait && self.model.any(|one| one.is_wanted() && !one.is_member() && !one.is_seen())
+    }
+
     /// The blank hosts that were off have come up.
     fn with_latecomers(&self) -> Self {
         let mut next = self.clone();
@@ -196,7 +202,8 @@ fn a_cluster_is_created_only_on_blank_hosts_and_its_creation_can_be_resumed() {
         let states = states.unwrap_or_else(|rule| {
             panic!("{rule}\n{model}\nh1 bootstraps: {has_bootstrap_host}, --bootstrap: {vouches}, marked: {marked:?}")
         });
-        pending.extend(states.into_iter().flat_map(|state| [state.with_latecomers(), state]).map(|one| (one, true)));
+        let states = states.into_iter().flat_map(|state| [state.with_latecomers(), state]);
+        pending.extend(states.map(|state| (state.clone(), !state.lacks_a_host_for_good())));
         checked.insert(site, must_converge);
     }
     let resumed = checked.len() - starts.len();

@@ -75,7 +75,7 @@ pub(super) async fn run(
         }
         let has_changed = stop.exit == Exit::Failed;
         // What --replace gave up has gone, and is a member by now.
-        let orders = Orders { replace: BTreeSet::new(), has_placed_pods: true, ..wish.orders.clone() };
+        let orders = Orders { replace: BTreeSet::new(), has_placed_pods: true, has_cluster: true, ..wish.orders.clone() };
         ended = session(Wish { orders, ..wish.clone() }).await.map_err(|stop| match stop.exit {
             Exit::Refused if has_changed && stop.awaited.is_empty() => {
                 Stop { exit: Exit::Failed, epilogue: Some(STILL_INCOMPLETE.into()), ..stop }

@@ -134,6 +134,7 @@ impl<'a> Session<'a> {
         self.wish.orders.former_members.extend(members);
         self.wish.orders.has_placed_pods |= plan.has(Operation::PlacePods);
         if plan.has(Operation::Create) {
+            self.wish.orders.has_cluster = true;
             // They have no data left to give up, but the new cluster's.
             self.wish.orders.replace.retain(|host| plan.jobs.iter().all(|job| job.subject() != host));
         }

@@ -7,6 +7,7 @@ use super::{Event, Preview, Run};
 use crate::host::{Creating, Host, Unfinished};
 use crate::plan::{Job, Operation};
 use crate::problem::{Problem, Result, all_or_problems};
+use crate::spec::Goal;
 
 impl Run<'_> {
     /// A full disk must not stop a repair, so a failure only warns.
@@ -48,8 +49,9 @@ impl Run<'_> {
             }
             Some(())
         };
-        // What was left out still needs them.
-        let hosts = sighting.hosts.iter().filter(|_| !plan.is_partial);
+        // What was left out still needs them, and so does a rollout that waits for a recovery to be whole.
+        let is_held = matches!(self.inputs.wish.orders.goal, Goal::Regrow(_)) && !plan.held_clients.is_empty();
+        let hosts = sighting.hosts.iter().filter(|_| !plan.is_partial && !is_held);
         join_all(hosts.map(|(name, host)| unmark(name, host))).await;
     }
 }

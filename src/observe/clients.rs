@@ -34,13 +34,12 @@ pub async fn observe_with_clients(wish: &Wish, fleet: &Fleet, prompt: &impl Prom
     };
     let (sighting, visits) =
         tokio::join!(observe(wish, fleet, prompt, trace), join_all(wish.clients.iter().map(visit)));
-    let (mut sighting, mut machines) = (sighting?, BTreeSet::new());
+    let (mut sighting, mut known) = (sighting?, BTreeSet::new());
     for (name, visit) in visits {
         let seen = visit.map(|(mut facts, host): (ClientFacts, Rc<Host>)| {
-            // A machine that is listed under two names is restarted once.
-            if !machines.insert(facts.host.survey.system.boot.clone()) {
-                facts.programs.clear();
-            }
+            // A machine may be listed under two names.
+            let boot = &facts.host.survey.system.boot;
+            facts.programs.retain(|program| known.insert((boot.clone(), program.file.clone())));
             sighting.client_hosts.insert(name.clone(), host);
             facts
         });

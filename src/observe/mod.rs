@@ -187,8 +187,8 @@ impl Sighting {
 
 /// Asks about every folder and address that the planner might settle on.
 fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
-    let mut folders: BTreeSet<String> = wish.members.values().filter_map(|member| member.data_dir.clone()).collect();
-    let mut addresses: BTreeSet<Address> = wish.members.values().filter_map(|member| member.stated_address()).collect();
+    let mut folders: BTreeSet<String> = wish.hosts().filter_map(|(_, host)| host.data_dir.clone()).collect();
+    let mut addresses: BTreeSet<Address> = wish.hosts().filter_map(|(_, host)| host.stated_address()).collect();
     folders.insert(DEFAULT_DATA_DIR.to_owned());
     let mut programs = BTreeSet::from([DEFAULT_PROGRAM.to_owned()]);
     let former = wish

@@ -8,7 +8,7 @@ use crate::host::path::beneath;
 use crate::observe::{DEFAULT_DATA_DIR, KeyPlace, Seat};
 use crate::problem::Problem;
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
     /// The mark is in the data folder, so it vouches for no volume but the one that is there.
     pub(super) fn is_being_created(self) -> bool {
         self.facts.beginnings.creation_mark.is_some()
@@ -23,15 +23,29 @@ impl Candidate<'_> {
     }
 
     pub(super) fn is_set_to_found(self) -> bool {
-        let unit = self.facts.installation().filter(|found| !found.is_trial()).and_then(|found| found.unit.as_ref());
-        unit.is_some_and(|unit| unit.settings.get("initial-cluster-state") == Some("new"))
+        self.next_start() == Some("new")
+    }
+
+    fn next_start(self) -> Option<&'a str> {
+        self.facts.installation().filter(|found| !found.is_trial())?.unit.as_ref()?.settings.get("initial-cluster-state")
     }
 }
 
 impl<'a> Planner<'a> {
+    /// It has a member's files, which no unfinished run has put there.
+    pub(super) fn may_be_unmounted(&self, host: Candidate<'_>) -> bool {
+        let has_peers = host.facts.installation().is_some_and(|found| found.settings().has_routable_peer_url());
+        (has_peers || !host.facts.beginnings.relics.is_empty())
+            && self.cluster.seat_of(host.name).is_none()
+            && host.facts.unfinished.is_none()
+            && !self.wish.orders.replace.contains(host.name)
+    }
+
     /// Without its data, a member still shows by its config and certificates.
     pub(super) fn require_blank(&mut self, host: Candidate<'_>) {
-        if host.is_being_created() || self.wish.orders.replace.contains(host.name) {
+        // A mark may have lain beneath the mount point since a try that failed.
+        let has_served = host.next_start() == Some("existing") && !host.facts.holds_used_data();
+        if host.is_being_created() && !has_served || self.wish.orders.replace.contains(host.name) {
             return;
         }
         let set_up = host.facts.installation().filter(|found| {

@@ -140,8 +140,10 @@ impl Planner<'_> {
             return self
                 .block(unfit(format!("a bootstrap manifest would replace etcd's own, {}", config.unit), "Rename it."));
         }
-        let outdated =
-            placed.iter().filter(|path| !manifests.contains(path) && !configs.contains(path)).cloned().collect();
+        let stays = |path: &String| {
+            manifests.contains(path) || configs.contains(path) || wanted.lacks_configs && path.starts_with(CONFIG_DIR)
+        };
+        let outdated = placed.iter().filter(|path| !stays(path)).cloned().collect();
         Some(Job::PlacePods(Pods { config: config.clone(), config_dir: CONFIG_DIR, manifests, configs, outdated }))
     }
 

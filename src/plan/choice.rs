@@ -88,7 +88,8 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
     plan.sequel.iter_mut().for_each(|jobs| jobs.retain(|job| !is_left_out(job)));
     if plan.jobs.is_empty() {
         // Another look would show nothing new.
-        plan = Plan { voters_after: plan.voters_after, warnings: plan.warnings, ..Plan::default() };
+        let awaited = if observation.cluster.is_ok() { plan.awaited } else { Vec::new() };
+        plan = Plan { voters_after: plan.voters_after, warnings: plan.warnings, awaited, ..Plan::default() };
     }
     if !plan.all_jobs().any(|job| job.join().is_some() || matches!(job, Job::Convert(_) | Job::Trust(_))) {
         plan.signers.clear();

@@ -37,8 +37,8 @@ pub(super) fn plan(wish: &Wish, observation: &Observation) -> Option<Result<Plan
     let has_one_to_convert = observation.cluster.is_ok()
         && wish.bootstrap_host().is_none()
         && wish.bootstrap.discovery_srv.is_none()
-        && !hosts.iter().any(|host| host.is_being_created());
-    if hosts.is_empty() || hosts.iter().any(has_data) || has_one_to_convert {
+        && !hosts.iter().any(|host| host.is_being_created() || seen.may_be_unmounted(*host));
+    if wish.orders.has_cluster || hosts.is_empty() || hosts.iter().any(has_data) || has_one_to_convert {
         return None;
     }
     let (addressed, blockers) = discovery::addressed(wish, observation);

@@ -1,6 +1,6 @@
 //! Lets the same command finish what it began, by the marks that an unfinished run leaves on the hosts.
 
-use super::{Blocker, Job, Operation, Plan, Planner, plan};
+use super::{Blocker, Job, Plan, Planner, plan};
 use crate::host::Unfinished;
 use crate::observe::{Cluster, HostFacts, Observation};
 use crate::problem::Problem;
@@ -79,12 +79,14 @@ impl Planner<'_> {
     /// What to note on the hosts before `plan` runs. Nothing if all that it does can be observed.
     pub(super) fn mark_for(&self, plan: &Plan) -> Option<Unfinished> {
         let (orders, cluster) = (&self.wish.orders, self.cluster);
-        let drops_a_wanted_member = |job: &Job| match job {
+        let needs_mark = |job: &Job| match job {
             Job::Remove(removal) => removal.is_replaced,
             Job::Recover(_) | Job::Restore(_) => true,
-            _ => !orders.replace.is_empty() && !plan.has(Operation::Create),
+            // Or the newcomers' files would make an empty cluster pass for one whose volumes are unmounted.
+            Job::Convert(_) if self.observation.known_hosts().all(|(_, facts)| !facts.holds_used_data()) => true,
+            _ => !orders.replace.is_empty(),
         };
-        plan.jobs.iter().any(drops_a_wanted_member).then_some(())?;
+        plan.jobs.iter().any(needs_mark).then_some(())?;
 
         let mut mark = marks(self.observation).fold(Unfinished::default(), Unfinished::merged);
         let mut restores = marks(self.observation).filter_map(|mark| mark.restored.clone());

@@ -22,6 +22,8 @@ pub struct Bootstrap {
     pub configs: Vec<SiteFile>,
     /// The folder of manifests, if it is named and is not there.
     pub absent_folder: Option<PathBuf>,
+    /// The same is so of the folder of configs.
+    pub lacks_configs: bool,
 }
 
 /// A file on the operator's machine that goes to the bootstrap host.
@@ -92,7 +94,9 @@ impl Bootstrap {
         let (place, manifests) = folder(var::BOOTSTRAP_MANIFESTS, true);
         self.absent_folder = place.filter(|place| !place.exists());
         self.manifests = manifests.unwrap_or_default();
-        self.configs = folder(var::BOOTSTRAP_CONFIGS, false).1.unwrap_or_default();
+        let (place, configs) = folder(var::BOOTSTRAP_CONFIGS, false);
+        self.lacks_configs = place.is_some_and(|place| !place.exists());
+        self.configs = configs.unwrap_or_default();
     }
 }
 

@@ -130,6 +130,7 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     wish.authority = SuppliedAuthority::read(&mut reader, &scopes);
     wish.root = RootCredentials::read(&mut reader, &scopes);
     let states = [("managed", false), ("unmanaged", true)];
+    let scopes: Vec<HostScope> = wish.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
     wish.is_unmanaged =
         reader.shared(&scopes, vocabulary::MANAGEMENT_STATE, |value| reader::one_of(value, &states)).unwrap_or(false);
     reader.finish(wish)

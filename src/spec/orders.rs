@@ -20,6 +20,8 @@ pub struct Orders {
     pub new_ca: bool,
     /// The operator vouches that no cluster is on the hosts that can't be seen.
     pub bootstrap: bool,
+    /// An earlier part of this run has created or found the cluster, so there must be no second one.
+    pub has_cluster: bool,
     /// By `--only` and `--skip`.
     pub left_out: BTreeSet<Kind>,
     /// An earlier part of this run has seen to the bootstrap host's pods.

@@ -156,6 +156,7 @@ fn a_template_waits_for_a_whole_recovery_and_loopback_is_left_unless_asked() {
     lab.scaleup("recover --yes")
         .says("Held: template on h3: after a recovery, it waits until every wanted member is back: h4");
     lab.assert_voters("h1 h3");
+    lab.scaleup("--yes --only clients").says("Held: template on h3: after a recovery");
     assert_eq!(lab.file_on("h3", "/etc/app/app.conf"), rendered("h1 h2"));
 
     lab.power_on("h4:rpm");

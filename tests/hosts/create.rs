@@ -32,6 +32,16 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     for flags in ["--yes", "--yes --bootstrap"] {
         lab.scaleup(flags).exits(3).says("h2: it has no etcd data, but it has a member's files").says("mount it");
     }
+    // Neither an empty etcd that a package starts nor a mark beneath the mount point makes the others blank.
+    lab.power_on("h4");
+    lab.install("h4", Deb, V3_5);
+    lab.await_serving("h4", PLAIN_LOCALHOST);
+    lab.inventory("h[1:4]", "");
+    lab.scaleup("--yes").exits(3).says("h2: it has no etcd data, but it has a member's files");
+    lab.inventory("h[1:3]", "");
+    lab.on_each(all, "echo '{\"version\":1}' >/var/lib/etcd/scaleup-creating.json");
+    lab.scaleup("--yes").exits(3).says("h2: it has no etcd data, but it has a member's files");
+    lab.on_each(all, "rm /var/lib/etcd/scaleup-creating.json");
     // The certificates are enough to tell.
     lab.on_each(
         all,
@@ -120,10 +130,9 @@ fn serve_records(lab: &Lab, records: &[&str]) {
     let services = records.iter().map(|record| format!("srv-host=_etcd-server-ssl._tcp.example.com,{record}\n"));
     let config: String = addresses.into_iter().chain(services).collect();
     lab.put("h1", "/root/dnsmasq.conf", &format!("no-resolv\nno-hosts\nlocal=/example.com/\n{config}"));
-    lab.on(
-        "h1",
-        "systemctl stop dns 2>/dev/null || true; systemd-run -q -u dns -p Type=forking dnsmasq -C /root/dnsmasq.conf",
-    );
+    // In the foreground, as systemd may take the wrong one of a daemon's forks for its main process.
+    lab.on("h1", "systemctl stop dns 2>/dev/null || true; systemd-run -q -u dns dnsmasq -k -C /root/dnsmasq.conf");
+    eventually("dnsmasq listens", || lab.try_on("h1", "</dev/tcp/127.0.0.1/53").succeeded());
 }
 
 fn members_find_each_other_in_dns(version: &str, tries_bad_records: bool) {

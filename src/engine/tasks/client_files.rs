@@ -6,6 +6,7 @@ use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::host::clients::{Program, ProgramKind, Purpose};
 use crate::host::{StoredFile, env_file::is_secret};
+use crate::input::secrets::masked;
 use crate::pki::{Certificate, Identity, to_pem};
 use crate::plan::Job;
 use crate::problem::{Problem, Result};
@@ -33,7 +34,8 @@ pub(super) async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(P
     }
     if turn.job.changes_list {
         let text = config(turn, program)?;
-        let mode = if is_secret(&text) { PRIVATE } else { PUBLIC };
+        let is_private = is_secret(&text) || text.contains("PRIVATE KEY") || masked(&text) != text;
+        let mode = if is_private { PRIVATE } else { PUBLIC };
         let before = program.text.as_ref().map(|text| stored(text.as_bytes(), mode));
         let file =
             PendingFile::unless_present(program.file.clone(), stored(text.as_bytes(), mode), before.as_ref(), false);

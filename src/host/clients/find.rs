@@ -15,6 +15,12 @@ const MASTER_CONFIG: &str = "/etc/origin/master/master-config.yaml";
 
 pub(super) fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program> {
     let api_server = api_server_pod(records).or_else(|| api_server_unit(records));
+    let is_explained = rendered.is_some() || records.has("bootstrap_files");
+    let api_server = api_server.map(|program| with_process(records, program)).or_else(|| {
+        let obstacle = Some("it runs, but from no manifest or unit that scaleup can find".into());
+        let stray = Program { file: "kube-apiserver".into(), obstacle, is_running: true, ..Program::default() };
+        (records.has("api_server") && !is_explained).then_some(stray)
+    });
     let mut kubeadm = kubeadm(records);
     if let Some(kubeadm) = kubeadm.as_mut().filter(|_| api_server.is_some()) {
         // They are the API server's, which must restart when they change.
@@ -34,6 +40,17 @@ pub(super) fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program
         }
     });
     known.filter(|program| Some(program.file.as_str()) != rendered).chain(template).collect()
+}
+
+/// What runs outranks what is written.
+fn with_process(records: &Records, program: Program) -> Program {
+    let lists: Vec<&str> = records.all("api_server").filter_map(|line| Some(line.split_once(' ')?.1)).collect();
+    Program {
+        is_running: program.is_running || program.runner == Runner::Pod && !lists.is_empty(),
+        has_unloaded_list: !lists.is_empty() && !lists.contains(&program.entries.join(",").as_str()),
+        started: records.all("api_server_started").filter_map(|time| time.parse().ok()).min(),
+        ..program
+    }
 }
 
 pub(super) fn failed_units(records: &Records) -> Vec<String> {

@@ -101,6 +101,10 @@ pub struct Program {
     pub health: Option<(Url, &'static str)>,
     /// Where the files are from before a change that has not been seen to work.
     pub unfinished: Option<String>,
+    /// Its process has another list than its file.
+    pub has_unloaded_list: bool,
+    /// When its process started, to within two seconds. Known only of an API server.
+    pub started: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -116,6 +120,8 @@ pub struct ClientSurvey {
 pub struct ClientDetails {
     /// Of each file that is there and not empty. A key has none.
     pub certificates: BTreeMap<String, Vec<Certificate>>,
+    /// When each of those was last written.
+    pub written: BTreeMap<String, i64>,
     pub resolved: BTreeMap<Address, Vec<IpAddr>>,
 }
 
@@ -170,6 +176,9 @@ impl Host {
         };
         Ok(ClientDetails {
             certificates: paths.iter().filter_map(read).collect(),
+            written: (paths.iter())
+                .filter_map(|path| Some(((*path).clone(), records.get(&format!("written:{path}"))?.parse().ok()?)))
+                .collect(),
             resolved: names.iter().map(resolve).collect(),
         })
     }

@@ -55,7 +55,7 @@ impl Scalars {
                 parent.key = Some(value);
                 continue;
             }
-            let (span, bare) = (span.byte_range().unwrap_or_default(), value.trim());
+            let (span, bare) = (span.byte_range().unwrap_or_default(), value.trim_ascii());
             let start = text.get(span.clone()).and_then(|raw| raw.find(bare)).filter(|_| !bare.is_empty());
             let literal = start.map(|start| span.start + start..span.start + start + bare.len());
             scalars.push(Scalar { path, value, span, literal, is_in_flow: parent.is_flow });

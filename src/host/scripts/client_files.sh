@@ -27,6 +27,8 @@ write_draft() {
   dd of="$draft" conv=fsync oflag=nofollow status=none || { rm -f "$draft" && return 1; }
   if [ -e "$path" ]; then
     cp --attributes-only --preserve=mode,ownership "$path" "$draft"
+    # The kubelet leaves an empty file, which all may read, where a key is missing.
+    [ -s "$path" ] || [ "$2" != 600 ] || chmod go= "$draft"
   else
     chown -h "$1" "$draft"
     chmod "$2" "$draft"

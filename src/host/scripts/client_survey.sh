@@ -28,6 +28,8 @@ for file in /var/lib/scaleup/repointing-*.json; do emit_file "mark:$file" "$file
 for comm in $(grep -lsx kube-apiserver /proc/[0-9]*/comm); do
   process=${comm%/comm}
   emit api_server "${process#/proc/} $(flag_value "$process" etcd-servers)"
+  born=$(cut -d ' ' -f 22 "$process/stat" 2>/dev/null) || continue
+  emit api_server_started "$(($(date +%s) - $(cut -d . -f 1 /proc/uptime) + born / 100))"
 done
 
 watched=$(manifest_folder)

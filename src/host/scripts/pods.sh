@@ -10,7 +10,7 @@ manifest_folder() {
   for comm in $(grep -lsx -e kubelet -e hyperkube /proc/[0-9]*/comm); do
     kubelet=${comm%/comm}
     path=$(flag_value "$kubelet" pod-manifest-path)
-    [ -n "$path" ] || path=$(sed -n 's/.*staticPodPath["'\'']\{0,1\} *: *["'\'']\{0,1\}\([^"'\'', ]*\).*/\1/p' \
+    [ -n "$path" ] || path=$(sed -n '/^ *#/d; s/.*staticPodPath["'\'']\{0,1\} *: *["'\'']\{0,1\}\([^"'\'', ]*\).*/\1/p' \
       "$kubelet/root$(flag_value "$kubelet" config)" 2>/dev/null | head -n 1)
     [ -z "$path" ] || { echo "${path%/}" && return; }
   done

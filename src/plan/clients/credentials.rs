@@ -11,6 +11,8 @@ pub struct Credentials {
     trust: Vec<Certificate>,
     /// Empty if it has no certificate, or no key.
     chain: Vec<Certificate>,
+    /// Its CA file is a member's too, or for some other reason is newer than its process.
+    has_unloaded_trust: bool,
     /// Its certificate is from another cluster's CA, and the operator has asked to move it.
     pub is_moving: bool,
 }
@@ -21,11 +23,13 @@ pub struct Grant {
     pub authorities: Vec<Certificate>,
     /// The CA that issues it a certificate.
     pub signer: Option<Box<Certificate>>,
+    /// It has a new CA in its file already, and must restart to read it.
+    pub reloads: bool,
 }
 
 impl Grant {
     pub fn is_empty(&self) -> bool {
-        self.authorities.is_empty() && self.signer.is_none()
+        self.authorities.is_empty() && self.signer.is_none() && !self.reloads
     }
 }
 
@@ -38,7 +42,13 @@ impl Credentials {
         let read = |path: &Option<String>| path.as_ref().and_then(|path| facts.details.certificates.get(path)).cloned();
         let files = &program.tls_files;
         let chain = read(&files.key).and(read(&files.certificate)).unwrap_or_default();
-        Self { trust: read(&files.ca).unwrap_or_default(), chain, is_moving: false }
+        let written = files.ca.as_ref().and_then(|path| facts.details.written.get(path));
+        let has_unloaded_trust = written.zip(program.started).is_some_and(|(written, started)| *written > started + 2);
+        Self { trust: read(&files.ca).unwrap_or_default(), chain, has_unloaded_trust, is_moving: false }
+    }
+
+    pub fn can_verify(&self, member: &Post) -> bool {
+        self.trust.is_empty() || member.chain.is_empty() || vouches_for(&self.trust, &member.chain)
     }
 
     /// Whether it has CAs, and none of them has anything to do with these members.
@@ -60,6 +70,7 @@ impl Credentials {
         let (files, mut grant) = (&program.tls_files, Grant::default());
         let members: Vec<&Post> = members.iter().copied().filter(|post| !post.chain.is_empty()).collect();
         if files.ca.is_some() && !members.is_empty() {
+            grant.reloads = self.has_unloaded_trust && !bundle.is_empty();
             let untrusted = members.iter().filter(|post| !vouches_for(&self.trust, &post.chain));
             let issuers = untrusted.flat_map(|post| {
                 let issued_it = |ca: &&Certificate| vouches_for(std::slice::from_ref(ca), &post.chain);
@@ -94,6 +105,7 @@ impl Credentials {
     }
 
     pub fn receive(&mut self, grant: &Grant) {
+        self.has_unloaded_trust = false;
         self.trust.extend(grant.authorities.iter().cloned());
         if let Some(signer) = &grant.signer {
             self.chain = vec![(**signer).clone()];

@@ -69,7 +69,7 @@ impl<'a> Follower<'a> {
     }
 
     pub fn is_unfinished(&self) -> bool {
-        self.program.unfinished.is_some() && !self.has_had_turn
+        (self.program.unfinished.is_some() || self.program.has_unloaded_list) && !self.has_had_turn
     }
 
     pub fn texts(&self) -> Vec<String> {
@@ -116,7 +116,8 @@ impl<'a> Follower<'a> {
     /// Whether it has no other healthy endpoint. A bootstrap member stays for as long as it is listed at all.
     pub fn depends_on(&self, leaver: usize, is_bootstrap: bool, posts: &Posts) -> bool {
         let is_other = |entry: &Entry| {
-            entry.post.is_some_and(|at| at != leaver && posts.0[at].serves()) && self.is_sound(entry, posts)
+            let is_usable = |at: usize| posts.0[at].serves() && self.credentials.can_verify(&posts.0[at]);
+            entry.post.is_some_and(|at| at != leaver && is_usable(at)) && self.is_sound(entry, posts)
         };
         self.program.kind != ProgramKind::Kubeadm
             && self.listed().contains(&leaver)
@@ -203,7 +204,7 @@ impl<'a> Follower<'a> {
             peer_urls: members.iter().filter_map(|post| post.peer_url.clone()).collect(),
             fewest_healthy: setting.fewest_healthy,
             changes_list: new.is_some(),
-            adds_ca: !grant.authorities.is_empty(),
+            adds_ca: !grant.authorities.is_empty() || grant.reloads,
             issues_certificate: grant.signer.is_some(),
             restarts: program.is_running,
             resumes: self.is_unfinished(),

@@ -4,7 +4,7 @@ use super::follower::Follower;
 use super::posts::{Post, Posts};
 use super::{Held, Repointing, Setting};
 use crate::host::clients::ProgramKind;
-use crate::observe::Observed;
+use crate::observe::{ClientFacts, Observed};
 use crate::plan::{Blocker, Job, Removal};
 use crate::problem::Problem;
 use crate::wording::{count, joined};
@@ -94,13 +94,18 @@ impl<'a> Weaver<'a> {
                 let problem = problem.remedy(format!(
                     "To move it to this one, which may lack its data, add --move-clients. To leave it, {LEAVE_IT}."
                 ));
-                match is_urgent || is_spared {
+                // Once a new cluster has a member that it lists, nothing would show that it belongs to another.
+                match is_urgent || is_spared && !self.setting.creates {
                     true => self.warnings.push(problem.context("left as it is")),
                     false => blockers.push(Blocker::Client(problem)),
                 }
             }
         }
         for (problem, counts) in unknown {
+            if counts && self.setting.creates && !wish.orders.bootstrap && !wish.orders.moves_clients {
+                let remedy = format!("Mend that, or {LEAVE_IT}. If it uses no other cluster, add --bootstrap.");
+                blockers.push(Blocker::Client(problem.clone().remedy(remedy)));
+            }
             self.warnings
                 .push(problem.clone().remedy("Its endpoints stay as they are. Mend that, and run this again."));
             self.unknown.extend(counts.then_some(problem));
@@ -177,6 +182,8 @@ impl<'a> Weaver<'a> {
                 let cause = format!("{kind} lists only loopback, so it is out of service until its member is rebuilt");
                 self.warnings
                     .push(Problem::new(cause).at(host).remedy("To avoid that, set etcd_client_list_all=true."));
+                // The rebuilt member's certificate may be from a new CA.
+                turns.extend(follower.turn(None, posts, setting).ok().flatten());
             } else if list.is_none() && depends && follower.is_stacked() {
                 let remedy = format!("Set etcd_client_list_all=true to give it the other members, or {LEAVE_IT}.");
                 blockers.push(stranded("it lists only loopback", &remedy));
@@ -227,8 +234,27 @@ impl<'a> Weaver<'a> {
         (self.numbered(turns), held)
     }
 
+    /// Where other hosts are meant to share the load, and none does.
+    fn warn_of_outage(&mut self, turn: &Repointing) {
+        let (clients, kind) = (&self.setting.observation.clients, turn.program);
+        let serves = |facts: &Observed<ClientFacts>| {
+            let facts = facts.known()?;
+            let program = facts.programs.iter().find(|program| program.kind == kind);
+            program.map(|program| program.is_running && !facts.unwell.contains(&kind))
+        };
+        let others = || clients.iter().filter(|(host, _)| **host != turn.config.host).map(|(_, facts)| facts);
+        let is_last = others().any(|facts| facts.known().is_none() || serves(facts) == Some(false))
+            && others().all(|facts| serves(facts) != Some(true))
+            && clients.get(&turn.config.host).and_then(serves) == Some(true);
+        if is_last && matches!(kind, ProgramKind::ApiServer | ProgramKind::OpenShift) {
+            let problem = Problem::new(format!("no other {kind} is seen to serve, so its restart may be an outage"));
+            self.warnings.push(problem.at(&turn.config.host).remedy("To put it off, add --skip clients."));
+        }
+    }
+
     fn numbered(&mut self, turns: Vec<Repointing>) -> Vec<Job> {
         let number = |repointing| {
+            self.warn_of_outage(&repointing);
             self.turns += 1;
             Job::Repoint(Repointing { turn: self.turns, ..repointing })
         };

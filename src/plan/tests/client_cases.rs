@@ -122,3 +122,39 @@ fn only_clients_goes_ahead_where_the_rest_is_blocked() {
     case.is_refused("unreachable");
     assert_eq!(case.with(|wish| wish.orders.left_out = Kind::left_out(&[Kind::Clients], &[])).outline(), "repoint app");
 }
+
+#[test]
+fn no_cluster_is_created_under_a_client_that_is_skipped_or_unseen() {
+    let case = || Case::new(BLANK, "app", &[STRANGER, &url(0)]);
+    case().with(|wish| wish.orders.left_out = [Kind::Clients].into()).is_refused("points at another cluster");
+    case().unseen().is_refused("can't be seen");
+    assert_eq!(case().unseen().with(|wish| wish.orders.bootstrap = true).outline(), "create h1, create h2");
+}
+
+#[test]
+fn a_run_creates_no_second_cluster() {
+    Case::new(BLANK, "app", &[&url(0)]).with(|wish| wish.orders.has_cluster = true).is_refused("etcd");
+}
+
+#[test]
+fn a_list_that_was_edited_and_never_loaded_is_loaded() {
+    let case = Case::new(THREE, "app", &[&url(0), &url(1), &url(2)]);
+    assert_eq!(case.outline(), "");
+    assert_eq!(case.with_program(|program| program.has_unloaded_list = true).outline(), "repoint app");
+}
+
+#[test]
+fn a_member_that_a_client_cannot_verify_is_no_endpoint_of_its() {
+    let [old, new] = [0, 1].map(|time| crate::pki::Authority::generate(time).unwrap().certificate);
+    let mut case = Case::new(REPLACING, "app", &[&url(0), &url(1)])
+        .with(|wish| wish.orders.left_out = [Kind::Clients].into())
+        .with_program(|program| program.tls_files.ca = Some("/ca".into()));
+    assert_eq!(case.outline(), "join h3, remove h1, retire h1");
+    let Some(Observed::Known(client)) = case.1.clients.get_mut("app") else { unreachable!() };
+    client.details.certificates.insert("/ca".into(), vec![old.clone()]);
+    for (host, ca) in [("h1", old), ("h2", new)] {
+        let Some(Observed::Known(member)) = case.1.hosts.get_mut(host) else { unreachable!() };
+        member.client.chain = vec![ca];
+    }
+    case.is_refused("no healthy endpoint");
+}

@@ -1,6 +1,6 @@
 ---
-# Runs last, on a member that stays, if the CORRUPT alarm is active.
-- name: Clear the CORRUPT alarm
+# Runs last. CORRUPT is cleared if all hashes agree, and NOSPACE if every database is below its quota.
+- name: Clear an alarm
   tasks:
-    - name: Compare all hashes, and clear the alarm
+    - name: Check the members, and clear the alarm
       alarm_disarm:

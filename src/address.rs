@@ -82,3 +82,4 @@ impl fmt::Display for Address {
 }
 
 serialize_as_text!(Address);
+deserialize_from_text!(Address);

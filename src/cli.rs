@@ -12,11 +12,12 @@ use crate::spec::Kind;
 const EXAMPLES: &str = "\
 Examples:
   scaleup -i hosts --dry-run --diff   See what would change
-  scaleup -i hosts                    Create, grow, repair or shrink, after asking
+  scaleup -i hosts                    Create, grow, repair or upgrade, after asking
   scaleup -i hosts --replace etcd-2   Rebuild a member whose data is damaged
   scaleup -i hosts status             See how it is doing
   scaleup -i hosts snapshot etcd.db   Save a snapshot
   scaleup -i hosts recover            Regain quorum from a survivor
+  scaleup -i hosts rotate-certs       Renew the certificates
 
 Exit status:
   0  Done, nothing to do, or a plan printed
@@ -102,6 +103,9 @@ pub struct Options {
     /// With --dry-run, exit with 4 if changes are pending
     #[arg(long, global = true)]
     pub exit_code: bool,
+    /// With --dry-run, plan from an archive of `gather`, connecting to nothing
+    #[arg(long, value_name = "FILE", global = true)]
+    pub facts: Option<PathBuf>,
     /// Go ahead without asking
     #[arg(short, long, global = true)]
     pub yes: bool,
@@ -111,7 +115,7 @@ pub struct Options {
     /// Ask for the sudo password
     #[arg(short = 'K', long, global = true)]
     pub ask_become_pass: bool,
-    /// Print for people, or one JSON event a line
+    /// Print for people, one JSON event a line, or metrics
     #[arg(long, value_name = "FORMAT", default_value = "human", global = true)]
     pub output: Format,
     /// List each operation's tasks
@@ -154,8 +158,14 @@ pub struct Guard {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show members, health, sizes, alarms and certificate expiry
+    /// Show members, health, sizes and alarms, and warn of what needs mending
     Status {
+        /// Compare the members' data too, which reads all of it
+        #[arg(long)]
+        verify: bool,
+        /// Show it anew until Ctrl-C, every 2s unless a time is given
+        #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "2s", value_parser = duration)]
+        watch: Option<Duration>,
         #[command(flatten)]
         sources: Sources,
     },
@@ -169,6 +179,40 @@ pub enum Command {
         assume_dead: Vec<String>,
         #[command(flatten)]
         changes: Changes,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Restart the members one at a time, the leader last
+    Restart {
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Shrink the members' databases one at a time, and end a NOSPACE alarm
+    Defrag {
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Renew the certificates of the members and of managed clients
+    RotateCerts {
+        /// Only those that expire within this time, such as 30d
+        #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with_all = ["ca", "drop_old_ca"])]
+        expiring_within: Option<Duration>,
+        /// Issue them from a new CA, and keep trusting the old one
+        #[arg(long)]
+        ca: bool,
+        /// Stop trusting the CA that --ca has replaced
+        #[arg(long)]
+        drop_old_ca: bool,
+        /// Where --ca writes the CAs that clients must trust [default: etcd-ca-bundle.crt]
+        #[arg(long, value_name = "FILE", requires = "ca")]
+        ca_bundle: Option<PathBuf>,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Write an archive of logs, configs and facts, without secrets or stored values
+    Gather {
+        /// [default: etcd-gather-TIME.tar.gz]
+        file: Option<PathBuf>,
         #[command(flatten)]
         sources: Sources,
     },
@@ -235,15 +279,19 @@ pub enum Command {
 
 /// Such as `90s` or `1h 30m`. A bare number is seconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+    const LONGEST: Duration = Duration::from_secs(20 * 365 * 86_400);
     let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    parsed.ok().filter(|duration| *duration <= LONGEST).ok_or_else(|| "use a time such as 90s, 10m or 2h".to_owned())
+    parsed.ok().filter(|duration| *duration <= LONGEST).ok_or_else(|| "use a time such as 90s, 2h or 30d".to_owned())
 }
 
 pub fn parse() -> Cli {
     let mut cli = Cli::parse();
     if let Some(
-        Command::Status { sources }
+        Command::Status { sources, .. }
+        | Command::Restart { sources }
+        | Command::Defrag { sources }
+        | Command::RotateCerts { sources, .. }
+        | Command::Gather { sources, .. }
         | Command::Recover { sources, .. }
         | Command::Snapshot { sources, .. }
         | Command::Guard { sources, .. }

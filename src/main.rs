@@ -11,6 +11,17 @@ macro_rules! serialize_as_text {
     };
 }
 
+macro_rules! deserialize_from_text {
+    ($type:ty) => {
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = <String as serde::Deserialize>::deserialize(deserializer)?;
+                text.parse().map_err(|_| serde::de::Error::custom(concat!("this is no ", stringify!($type))))
+            }
+        }
+    };
+}
+
 mod address;
 mod cli;
 mod commands;

@@ -1,4 +1,4 @@
-//! The main job, and `recover`: read the input, take the lock, and make the cluster match the inventory.
+//! The main job, `recover` and the chores: read the input, take the lock, and make the cluster match the inventory.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,7 +13,7 @@ use crate::cli::{Changes, Options, Sources};
 use crate::engine::{Interruption, Playbooks};
 use crate::host::{Fleet, Lock};
 use crate::report::Report;
-use crate::spec::{Kind, Orders, Wish};
+use crate::spec::{Chore, Kind, Orders, Wish};
 
 const DEFAULT_BUNDLE_FILE: &str = "etcd-ca-bundle.crt";
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
@@ -40,15 +40,21 @@ pub(super) async fn run(
             ..orders
         })
         .map_err(Stop::bad_input)?;
-    let wish = match &sources.limit {
+    let mut wish = match &sources.limit {
         Some(pattern) => wish.limited_to(pattern, &inventory).map_err(|problem| Stop::new(Exit::BadInput, problem))?,
         None => wish,
     };
+    if matches!(wish.orders.chore, Some(Chore::Restart | Chore::Defrag)) {
+        wish.clients.clear();
+    }
+    if let Some(file) = &options.facts {
+        return super::replay::run(file, wish, options, report);
+    }
     let playbooks =
         Playbooks::load(options.playbooks.as_deref(), options.templates.as_deref()).map_err(Stop::bad_input)?;
     report.warnings(&playbooks.warnings);
     let bundle_file = changes.ca_bundle.as_deref().unwrap_or(Path::new(DEFAULT_BUNDLE_FILE));
-    if changes.new_ca {
+    if changes.new_ca || wish.orders.chore == Some(Chore::RotateCa) {
         local_file::check_replaceable(bundle_file, local_file::holds_certificates, "a CA bundle")
             .map_err(|problem| Stop::new(Exit::BadInput, problem.remedy("Name another file with --ca-bundle.")))?;
     }
@@ -75,7 +81,8 @@ pub(super) async fn run(
         }
         let has_changed = stop.exit == Exit::Failed;
         // What --replace gave up has gone, and is a member by now.
-        let orders = Orders { replace: BTreeSet::new(), has_placed_pods: true, has_cluster: true, ..wish.orders.clone() };
+        let orders =
+            Orders { replace: BTreeSet::new(), has_placed_pods: true, has_cluster: true, ..wish.orders.clone() };
         ended = session(Wish { orders, ..wish.clone() }).await.map_err(|stop| match stop.exit {
             Exit::Refused if has_changed && stop.awaited.is_empty() => {
                 Stop { exit: Exit::Failed, epilogue: Some(STILL_INCOMPLETE.into()), ..stop }

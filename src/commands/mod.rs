@@ -3,6 +3,7 @@
 mod arrivals;
 mod client_cert;
 mod converge;
+mod gather;
 mod guard;
 mod init;
 mod inventory;
@@ -10,11 +11,13 @@ mod local_file;
 mod passwords;
 mod render;
 mod rendered;
+mod replay;
 mod session;
 mod signals;
 mod snapshot;
 mod status;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -25,8 +28,8 @@ use crate::engine::Interruption;
 use crate::inventory::Inventory;
 use crate::plan::Blocker;
 use crate::problem::Problem;
-use crate::report::{Report, print};
-use crate::spec::{self, Goal, Kind, Orders, SnapshotFile, Wish};
+use crate::report::{Format, Report, print};
+use crate::spec::{self, Chore, Goal, Kind, Orders, SnapshotFile, Wish};
 
 const LEFT_MID_STEP: &str = "A step may be half done. Whatever is running on a host goes on to its end there.\n\
                              `scaleup status` shows where things stand, and the same command finishes the job.";
@@ -92,7 +95,11 @@ pub async fn run(cli: Cli) -> ExitCode {
     let interruption = Interruption::default();
     let ended = tokio::select! {
         biased;
-        stop = signals::watch(&interruption, &report) => Err(stop),
+        stop = signals::watch(&interruption, &report) => match cli.command {
+            // Nothing else ends a watch.
+            Some(Command::Status { watch: Some(_), .. }) => Ok(Exit::Done),
+            _ => Err(stop),
+        },
         ended = dispatch(&cli, &report, &interruption) => ended,
     };
     let exit = ended.unwrap_or_else(|stop| {
@@ -102,30 +109,42 @@ pub async fn run(cli: Cli) -> ExitCode {
     ExitCode::from(exit.status())
 }
 
+/// Flags that clap takes with any command, and that mean something only with some.
+fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Problem> {
+    let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy));
+    let recovers = matches!(command, Some(Command::Recover { .. }));
+    let is_chore =
+        matches!(command, Some(Command::Restart { .. } | Command::Defrag { .. } | Command::RotateCerts { .. }));
+    let narrows = !changes.only.is_empty() || changes.skip.iter().any(|kind| *kind != Kind::Clients);
+    if *changes != Changes::default() && command.is_some() && !recovers {
+        let cause = "--replace, --prune, --new-ca, --only and the like don't go with this command";
+        refuse(cause, "Use them with no command, or with `recover`.")
+    } else if recovers && (narrows || changes.bootstrap || changes.wait.is_some()) {
+        let remedy = "Leave out --bootstrap, --wait and --only. Of --skip, it takes only `clients`.";
+        refuse("`recover` can't be narrowed, and creates no empty cluster", remedy)
+    } else if changes.ca_bundle.is_some() && !changes.new_ca {
+        refuse("--ca-bundle works only with --new-ca", "Add --new-ca.")
+    } else if options.exit_code && !options.dry_run {
+        refuse("--exit-code works only with --dry-run", "Add --dry-run.")
+    } else if options.facts.is_some() && !options.dry_run {
+        refuse("--facts works only with --dry-run", "Add --dry-run.")
+    } else if options.facts.is_some() && command.is_some() && !recovers && !is_chore {
+        refuse("--facts works only with a command that makes a plan", "Leave it out.")
+    } else if options.output == Format::Prometheus && !matches!(command, Some(Command::Status { watch: None, .. })) {
+        refuse("--output prometheus works only with `status`, and without --watch", "Use human or json.")
+    } else {
+        Ok(())
+    }
+}
+
 async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Result<Exit, Stop> {
     let Cli { sources, options, changes, command } = cli;
-    if *changes != Changes::default() && !matches!(command, None | Some(Command::Recover { .. })) {
-        let problem = Problem::new("--replace, --prune, --new-ca, --only and the like don't go with this command");
-        return Err(Stop::new(Exit::BadInput, problem.remedy("Use them with no command, or with `recover`.")));
-    }
-    let narrows = !changes.only.is_empty() || changes.skip.iter().any(|kind| *kind != Kind::Clients);
-    if matches!(command, Some(Command::Recover { .. })) && (narrows || changes.bootstrap || changes.wait.is_some()) {
-        let problem = Problem::new("`recover` can't be narrowed, and creates no empty cluster");
-        let remedy = "Leave out --bootstrap, --wait and --only. Of --skip, it takes only `clients`.";
-        return Err(Stop::new(Exit::BadInput, problem.remedy(remedy)));
-    }
-    if changes.ca_bundle.is_some() && !changes.new_ca {
-        return Err(Stop::new(
-            Exit::BadInput,
-            Problem::new("--ca-bundle works only with --new-ca").remedy("Add --new-ca."),
-        ));
-    }
-    if options.exit_code && !options.dry_run {
-        return Err(Stop::new(
-            Exit::BadInput,
-            Problem::new("--exit-code works only with --dry-run").remedy("Add --dry-run."),
-        ));
-    }
+    check_flags(cli).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
+    let chore = async |chore: Chore, ca_bundle: &Option<PathBuf>| {
+        let changes = Changes { ca_bundle: ca_bundle.clone(), ..Changes::default() };
+        let orders = Orders { chore: Some(chore), ..Orders::default() };
+        converge::run(sources, options, &changes, orders, report, interruption).await
+    };
     match command {
         None => converge::run(sources, options, changes, Orders::default(), report, interruption).await,
         Some(Command::Recover { from_snapshot, assume_dead, .. }) => {
@@ -136,7 +155,13 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         }
         Some(Command::Snapshot { file, with_ca, .. }) => snapshot::run(sources, options, file, *with_ca, report).await,
         Some(Command::Guard { guard, .. }) => guard::run(sources, options, guard, report, interruption).await,
-        Some(Command::Status { .. }) => status::run(sources, options, report).await,
+        Some(Command::Status { verify, watch, .. }) => status::run(sources, options, *verify, *watch, report).await,
+        Some(Command::Restart { .. }) => chore(Chore::Restart, &None).await,
+        Some(Command::Defrag { .. }) => chore(Chore::Defrag, &None).await,
+        Some(Command::RotateCerts { drop_old_ca: true, .. }) => chore(Chore::DropOldCa, &None).await,
+        Some(Command::RotateCerts { ca: true, ca_bundle, .. }) => chore(Chore::RotateCa, ca_bundle).await,
+        Some(Command::RotateCerts { expiring_within, .. }) => chore(Chore::Renew(*expiring_within), &None).await,
+        Some(Command::Gather { file, .. }) => gather::run(sources, options, file.as_deref(), report).await,
         Some(Command::ClientCert { name, dest_dir, .. }) => {
             client_cert::run(sources, options, name, dest_dir, report).await
         }

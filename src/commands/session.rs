@@ -12,14 +12,14 @@ use crate::inventory::Inventory;
 use crate::observe::{Cluster, Sighting, Trace, observe_with_clients};
 use crate::pki::to_pem;
 use crate::plan::quorum::Tally;
-use crate::plan::{self, Operation, Plan};
+use crate::plan::{self, Job, Operation, Plan};
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
-use crate::spec::Wish;
+use crate::spec::{Chore, Wish};
 use crate::wording::{count, joined};
 
-/// A recovery or a start, a new CA, and the joins; a look after each question; and a few to spare.
-const MOST_LOOKS: usize = 12;
+/// A start, a new CA, the joins, four rolls and the clients; a look after each question; and a few to spare.
+const MOST_LOOKS: usize = 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Setting<'a> {
@@ -72,6 +72,9 @@ impl<'a> Session<'a> {
         let looking = async {
             let mut sighting = observe_with_clients(&self.wish, fleet, report, trace).await?;
             sighting.ask_for_creation(&self.wish).await;
+            if self.wish.orders.chore == Some(Chore::Defrag) {
+                sighting.take_vitals().await;
+            }
             Ok(sighting)
         };
         report
@@ -132,6 +135,8 @@ impl<'a> Session<'a> {
         }
         let members = cluster.seats.iter().filter_map(|seat| Some((seat.host.clone()?, seat.member.clone())));
         self.wish.orders.former_members.extend(members);
+        let turns = plan.jobs.iter().filter(|job| job.operation() != Operation::Stage).filter_map(Job::roll);
+        self.wish.orders.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
         self.wish.orders.has_placed_pods |= plan.has(Operation::PlacePods);
         if plan.has(Operation::Create) {
             self.wish.orders.has_cluster = true;
@@ -162,6 +167,7 @@ impl<'a> Session<'a> {
 
     fn end(&self, ending: Ending, exit: Exit) -> Exit {
         let ending = match ending {
+            Ending::Unchanged if self.wish.orders.chore.is_some() => Ending::NoChoreDue,
             Ending::Unchanged if !self.wish.orders.spared.is_empty() || !self.wish.orders.spared_clients.is_empty() => {
                 Ending::UnchangedWithinLimit
             }

@@ -31,10 +31,17 @@ impl Run<'_> {
             (_, Job::Repoint(_)) if !target.progress.client.is_finished() => {
                 Err(unfinished("it has not been seen healthy with its new files".into()))
             }
+            (_, Job::Roll(_) | Job::Defrag(_)) if !target.progress.roll.is_done.get() => {
+                Err(unfinished("its work has not been seen to be done".into()))
+            }
+            (_, Job::Settle(settlement)) if settlement.puts_back && !target.progress.has_old_files_back.get() => {
+                Err(unfinished("it has not been put back".into()))
+            }
             (_, Job::Stop(_) | Job::Retire(_)) if !target.progress.is_stopped_for_good.get() => {
                 Err(unfinished("etcd has not been stopped".into()))
             }
-            (Operation::Create, _) | (_, Job::Start(_) | Job::Trust(_) | Job::Recover(_) | Job::Restore(_)) => {
+            (Operation::Create, _)
+            | (_, Job::Start(_) | Job::Trust(_) | Job::Roll(_) | Job::Revive(_) | Job::Recover(_) | Job::Restore(_)) => {
                 let serves = |view: &View| match target.progress.member_id.get().is_some_and(|id| view.is_healthy(id)) {
                     true => Ok(()),
                     false => Err(Setback::NotYet(unfinished("it is not healthy".into()))),

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::Inputs;
-use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Reign, Route, Url};
+use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Reign, Route, Url, Version};
 use crate::plan::quorum::Tally;
 use crate::plan::{Job, Operation};
 use crate::problem::{Problem, Result};
@@ -89,6 +89,12 @@ impl LiveCluster {
     pub async fn reign(&self, id: MemberId) -> Option<Reign> {
         let route = self.nodes.borrow().get(&id)?.route.clone();
         route.reign().await
+    }
+
+    /// The highest that any member gives.
+    pub async fn cluster_version(&self) -> Option<Version> {
+        let routes: Vec<Route> = self.nodes.borrow().values().map(|node| node.route.clone()).collect();
+        join_all(routes.iter().map(Route::cluster_version)).await.into_iter().flatten().max()
     }
 
     pub fn voter_clients(&self) -> Vec<(MemberId, Client)> {

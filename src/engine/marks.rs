@@ -4,7 +4,7 @@ use futures::future::join_all;
 
 use super::target::Target;
 use super::{Event, Preview, Run};
-use crate::host::{Creating, Host, Unfinished};
+use crate::host::{CaRotation, Creating, Host, Rolling, Unfinished};
 use crate::plan::{Job, Operation};
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::Goal;
@@ -33,6 +33,9 @@ impl Run<'_> {
         };
         all_or_problems(join_all(founders(Operation::Prepare).map(mark)).await)?;
         self.play(operation, targets, previews).await?;
+        for target in targets.iter().filter(|target| matches!(target.job, Job::Roll(_) | Job::Settle(_))) {
+            target.host.unmark(Rolling::PATH).await.map_err(|problem| vec![problem])?;
+        }
         let unmark =
             async |target: &&Target<'_>| target.host.unmark(&Creating::path(&target.config.host_data_dir())).await;
         all_or_problems(join_all(founders(Operation::Create).map(unmark)).await).map(drop)
@@ -49,6 +52,9 @@ impl Run<'_> {
             }
             Some(())
         };
+        if plan.ends_rotation {
+            join_all(sighting.hosts.values().map(|host| host.unmark(CaRotation::PATH))).await;
+        }
         // What was left out still needs them, and so does a rollout that waits for a recovery to be whole.
         let is_held = matches!(self.inputs.wish.orders.goal, Goal::Regrow(_)) && !plan.held_clients.is_empty();
         let hosts = sighting.hosts.iter().filter(|_| !plan.is_partial && !is_held);

@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::tasks::ClientProgress;
+use super::tasks::upkeep::RollProgress;
 use crate::address::Address;
 use crate::etcd::{ClusterId, Member, MemberId, Reign};
 use crate::inventory::HostScope;
@@ -48,6 +49,7 @@ pub struct Progress {
     /// A founder has answered, so the cluster exists.
     pub is_introduced: Cell<bool>,
     pub client: ClientProgress,
+    pub roll: RollProgress,
 }
 
 /// What a config is rendered for: the real thing, or a trial.

@@ -26,11 +26,14 @@ impl<'a> Run<'a> {
                 schedule.extend((!due.is_empty()).then_some((Operation::Prepare, due)));
             }
             match schedule.last_mut() {
-                Some((last @ (Operation::Create | Operation::Start | Operation::Stop), together))
-                    if *last == operation =>
-                {
-                    together.push(target)
-                }
+                Some((
+                    last @ (Operation::Create
+                    | Operation::Start
+                    | Operation::Stop
+                    | Operation::Stage
+                    | Operation::Revive),
+                    together,
+                )) if *last == operation => together.push(target),
                 _ => schedule.push((operation, vec![target])),
             }
         }

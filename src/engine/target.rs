@@ -65,6 +65,12 @@ impl<'a> Target<'a> {
         if let Job::Convert(conversion) = self.job { Some(conversion) } else { None }
     }
 
+    /// The one that runs its etcd now, or is about to.
+    pub fn unit(&self) -> &'a str {
+        let undone = self.job.roll().filter(|_| self.progress.has_old_files_back.get());
+        undone.map_or(&self.config.unit, |roll| &roll.before.unit)
+    }
+
     pub fn has_snapshot(&self) -> bool {
         self.progress.snapshot_revision.get().is_some()
     }

@@ -1,11 +1,13 @@
 //! Whether a member will take scaleup's orders, found out before any is given.
 
+use serde::{Deserialize, Serialize};
+
 use super::channel::{CallError, READ_DEADLINE};
 use super::credentials::request_token;
 use super::{Answer, Client, Feature, proto};
 use crate::problem::Problem;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Admission {
     /// etcd's own authentication was not seen to be on.
     #[default]

@@ -19,6 +19,8 @@ const HEALTH_DEADLINE: Duration = Duration::from_secs(3);
 /// For calls that read the whole database.
 const SCAN_DEADLINE: Duration = Duration::from_secs(120);
 
+/// For calls that rewrite it.
+const REWRITE_DEADLINE: Duration = Duration::from_secs(900);
 const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
 
 /// Dropping the last clone hangs up.
@@ -96,6 +98,7 @@ impl Client {
             is_learner: reply.is_learner,
             revision: header.revision,
             db_bytes: reply.db_size.try_into().unwrap_or(0),
+            db_used_bytes: reply.db_size_in_use.try_into().ok().filter(|bytes| *bytes > 0),
             committed_index: reply.raft_index,
             // Before learners there is one index, and it is the applied one.
             applied_index: if version.has(Feature::Learners) { reply.raft_applied_index } else { reply.raft_index },
@@ -142,10 +145,25 @@ impl Client {
         Ok(reply.alarms.iter().map(|record| (MemberId(record.member), kind(record.alarm))).collect())
     }
 
-    pub async fn disarm_corrupt(&self, accused: MemberId) -> Result<(), CallError> {
-        let request =
-            proto::AlarmRequest { action: proto::CLEAR_ALARM, member: accused.0, alarm: proto::CORRUPT_ALARM };
+    pub async fn disarm(&self, member: MemberId, alarm: Alarm) -> Result<(), CallError> {
+        let alarm = if alarm == Alarm::Corrupt { proto::CORRUPT_ALARM } else { proto::NO_SPACE_ALARM };
+        let request = proto::AlarmRequest { action: proto::CLEAR_ALARM, member: member.0, alarm };
         self.call(ALARM_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    /// Returns once this member has freed the space, even if another was asked first.
+    pub async fn compact(&self, revision: i64) -> Result<(), CallError> {
+        let request = proto::CompactionRequest { revision, physical: true };
+        match self.call("/etcdserverpb.KV/Compact", request, REWRITE_DEADLINE).await {
+            Err(CallError::Refused(text)) if text.contains("has been compacted") => Ok(()),
+            result => result.map(|_: proto::Empty| ()),
+        }
+    }
+
+    /// The member serves nobody meanwhile, and goes on to the end whatever becomes of the call.
+    pub async fn defragment(&self) -> Result<(), CallError> {
+        let call = "/etcdserverpb.Maintenance/Defragment";
+        self.call(call, proto::Empty {}, REWRITE_DEADLINE).await.map(|_: proto::Empty| ())
     }
 
     /// The number of keys in this member's own copy, at a revision.

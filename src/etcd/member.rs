@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Url, Version};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +26,14 @@ impl std::str::FromStr for MemberId {
     }
 }
 
+impl std::str::FromStr for ClusterId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(hex: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(hex, 16).map(Self)
+    }
+}
+
 impl fmt::Display for ClusterId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:x}", self.0)
@@ -31,9 +41,12 @@ impl fmt::Display for ClusterId {
 }
 
 serialize_as_text!(MemberId);
+deserialize_from_text!(MemberId);
 serialize_as_text!(ClusterId);
+deserialize_from_text!(ClusterId);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Member {
     pub id: MemberId,
     /// Empty until the member has started once.
@@ -75,7 +88,8 @@ fn first_routable(urls: &[String]) -> Option<Url> {
     urls.iter().filter_map(|url| url.parse::<Url>().ok()).find(|url| url.address.is_routable())
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Status {
     pub cluster: ClusterId,
     pub member: MemberId,
@@ -84,6 +98,8 @@ pub struct Status {
     pub is_learner: bool,
     pub revision: i64,
     pub db_bytes: u64,
+    /// From 3.4.
+    pub db_used_bytes: Option<u64>,
     pub committed_index: u64,
     pub applied_index: u64,
     pub alarms: Vec<Alarm>,
@@ -97,7 +113,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Alarm {
     NoSpace,
@@ -111,7 +127,7 @@ impl fmt::Display for Alarm {
 }
 
 /// Everything that one running etcd was asked.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub status: Status,
     /// Its own view. Empty from a learner, which refuses the question.

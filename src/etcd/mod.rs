@@ -1,6 +1,7 @@
 //! etcd's vocabulary and protocols. Knows nothing of inventories, units or plans.
 
 mod admission;
+pub mod catalogue;
 mod channel;
 mod client;
 mod credentials;
@@ -10,8 +11,10 @@ pub mod settings;
 pub mod snapshot;
 mod token_keys;
 mod transport;
+pub mod upgrade;
 mod url;
 mod version;
+mod vitals;
 pub mod wal;
 
 pub use admission::Admission;
@@ -23,3 +26,4 @@ pub use settings::{Role, Settings};
 pub use transport::{ConnectError, Reign, Route};
 pub use url::Url;
 pub use version::{Feature, Version};
+pub use vitals::Vitals;

@@ -72,6 +72,8 @@ pub struct StatusResponse {
     pub raft_applied_index: u64,
     #[prost(string, repeated, tag = "8")]
     pub errors: Vec<String>,
+    #[prost(int64, tag = "9")]
+    pub db_size_in_use: i64,
     #[prost(bool, tag = "10")]
     pub is_learner: bool,
 }
@@ -113,6 +115,7 @@ pub struct AlarmRecord {
 
 pub const LIST_ALARMS: i32 = 0;
 pub const CLEAR_ALARM: i32 = 2;
+pub const NO_SPACE_ALARM: i32 = 1;
 pub const CORRUPT_ALARM: i32 = 2;
 
 #[derive(Clone, Message)]
@@ -129,6 +132,14 @@ pub struct AlarmRequest {
 pub struct AlarmResponse {
     #[prost(message, repeated, tag = "2")]
     pub alarms: Vec<AlarmRecord>,
+}
+
+#[derive(Clone, Message)]
+pub struct CompactionRequest {
+    #[prost(int64, tag = "1")]
+    pub revision: i64,
+    #[prost(bool, tag = "2")]
+    pub physical: bool,
 }
 
 #[derive(Clone, Message)]

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Feature, Url, Version};
 use crate::address::Address;
 
@@ -46,6 +48,7 @@ impl Role {
     }
 }
 
+const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 const TLS_SETTINGS: [&str; 5] = ["cert-file", "key-file", "ca-file", "trusted-ca-file", "client-cert-auth"];
 const IDENTITY_SETTINGS: [&str; 10] = [
     "name",
@@ -88,7 +91,7 @@ pub fn key_of_variable(name: &str) -> Option<String> {
         .then_some(key)
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(BTreeMap<String, String>);
 
 impl Settings {
@@ -141,6 +144,14 @@ impl Settings {
             .filter(|(key, value)| keep(key, value))
             .map(|(key, value)| (key.to_owned(), value.to_owned()))
             .collect()
+    }
+
+    /// The size at which the database raises the NOSPACE alarm. Nothing if there is no limit.
+    pub fn quota_bytes(&self) -> Option<u64> {
+        match self.get("quota-backend-bytes").and_then(|text| text.parse::<i64>().ok()).unwrap_or(0) {
+            0 => Some(DEFAULT_QUOTA_BYTES),
+            bytes => bytes.try_into().ok(),
+        }
     }
 
     pub fn name(&self) -> &str {

@@ -11,7 +11,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::{Credentials, Url, Version};
+use super::{Credentials, Url, Version, Vitals};
 use crate::address::Address;
 use crate::problem::Problem;
 use crate::ssh::{Connection, DialError, Tunnel};
@@ -78,8 +78,21 @@ impl Route {
 
     /// Asks a peer port for its version. It answers even without quorum.
     pub async fn version(&self) -> Result<Version, ConnectError> {
+        self.version_of("etcdserver").await
+    }
+
+    /// The series that the members have agreed on. It rises once all of them run a later one.
+    pub async fn cluster_version(&self) -> Option<Version> {
+        self.version_of("etcdcluster").await.ok()
+    }
+
+    pub async fn vitals(&self) -> Option<Vitals> {
+        Some(Vitals::parse(&String::from_utf8_lossy(&self.get("/metrics").await.ok()?)))
+    }
+
+    async fn version_of(&self, field: &str) -> Result<Version, ConnectError> {
         let json = serde_json::from_slice::<serde_json::Value>(&self.get("/version").await?).ok();
-        json.and_then(|json| json.get("etcdserver")?.as_str()?.parse().ok())
+        json.and_then(|json| json.get(field)?.as_str()?.parse().ok())
             .ok_or_else(|| ConnectError::Conversation("what answers there is not etcd".into()))
     }
 

@@ -25,6 +25,11 @@ impl Url {
             && (self.address.is_wildcard() || self.address == other.address)
     }
 
+    /// In plain text, and on the network.
+    pub fn is_exposed(&self) -> bool {
+        !self.tls && !self.address.is_loopback()
+    }
+
     /// Where to dial this listener from its own host.
     pub fn dialled_locally(&self) -> Self {
         if self.address.is_wildcard() { Self::loopback(self.tls, self.port) } else { self.clone() }
@@ -54,6 +59,7 @@ impl fmt::Display for Url {
 }
 
 serialize_as_text!(Url);
+deserialize_from_text!(Url);
 
 #[cfg(test)]
 mod tests {

@@ -35,9 +35,25 @@ pub enum Feature {
     LearnerSnapshots,
     /// The `allowed-cn` and `allowed-hostname` settings take a list. Before, a comma is part of the name.
     SeveralAllowedNames,
+    /// Any certificate is read anew at each handshake. Before, one with only addresses in it is not.
+    CertificateReload,
 }
 
 impl Version {
+    /// Of etcd 3.
+    pub const fn new(minor: u32, patch: u32) -> Self {
+        Self { major: 3, minor, patch }
+    }
+
+    /// As etcd gives a cluster's version.
+    pub fn without_patch(self) -> Self {
+        Self { patch: 0, ..self }
+    }
+
+    pub fn next_series(self) -> Self {
+        Self { minor: self.minor.saturating_add(1), patch: 0, ..self }
+    }
+
     pub fn has(self, feature: Feature) -> bool {
         let (minor, patch) = match feature {
             Feature::Supported => (2, 0),
@@ -50,6 +66,8 @@ impl Version {
             Feature::LearnerSnapshots => (4, 28),
             Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),
             Feature::SeveralAllowedNames => (5, 15),
+            Feature::CertificateReload if self.minor == 2 => (2, 19),
+            Feature::CertificateReload => (3, 4),
             Feature::RevisionBump if self.minor == 4 => (4, 27),
             Feature::RevisionBump => (5, 10),
         };
@@ -90,3 +108,4 @@ impl fmt::Display for Version {
 }
 
 serialize_as_text!(Version);
+deserialize_from_text!(Version);

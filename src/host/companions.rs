@@ -1,5 +1,7 @@
 //! What an installer leaves beside etcd for its own later use: client certificates, and helpers for etcdctl.
 
+use serde::{Deserialize, Serialize};
+
 use super::path::folder_of;
 use super::script::{Records, Script};
 use super::{File, Host, Installation, StoredFile};
@@ -8,7 +10,8 @@ use crate::problem::Result;
 
 const COMPANIONS: Script = Script::reading(include_str!("scripts/companions.sh"), 30);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Companions {
     /// Each with its path and its key's. No key is read.
     pub certificates: Vec<(Certificate, [String; 2])>,

@@ -11,7 +11,8 @@ use crate::problem::Result;
 const READ: Script = Script::reading(include_str!("scripts/read_files.sh"), 30);
 const PUT: Script = Script::changing(include_str!("scripts/put_files.sh"), 60);
 const MOVE: Script = Script::changing(include_str!("scripts/move_files.sh"), 60);
-const RESTORE: Script = Script::changing(include_str!("scripts/restore_files.sh"), 60);
+const RESTORE: Script =
+    Script::changing(concat!(include_str!("scripts/backups.sh"), include_str!("scripts/restore_files.sh")), 60);
 
 /// Not `Debug`, as the content may be a key.
 #[derive(Clone, PartialEq, Eq)]

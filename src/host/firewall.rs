@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::Host;
 use super::script::{Records, Script};
 use crate::address::Address;
@@ -13,7 +15,8 @@ const FIND: Script = Script::reading(include_str!("scripts/find_firewall.sh"), 6
 const ZONES: Script = Script::reading(include_str!("scripts/firewall_zones.sh"), 120);
 const OPEN: Script = Script::changing(include_str!("scripts/open_ports.sh"), 180);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Firewall {
     Firewalld,
     Ufw,
@@ -24,8 +27,6 @@ impl fmt::Display for Firewall {
         f.write_str(if *self == Self::Ufw { "ufw" } else { "firewalld" })
     }
 }
-
-serialize_as_text!(Firewall);
 
 impl Host {
     pub async fn active_firewall(&self) -> Result<Option<Firewall>> {

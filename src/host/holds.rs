@@ -21,7 +21,7 @@ const REBOOT: Script = Script::changing(include_str!("scripts/reboot.sh"), 30);
 const LOCK_HOLDER: Script = Script::reading(include_str!("scripts/lock_holder.sh"), 20);
 
 /// Hex digits alone, since it names files on the hosts and on this machine.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HoldId(String);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub struct HoldRecord {
     pub holder: Holder,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HoldStage {
     /// Its command may be running.
     Taken,
@@ -49,7 +49,8 @@ pub enum HoldStage {
 }
 
 /// What one host has.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HoldCopies {
     /// Nothing for one that can't be read.
     pub records: BTreeMap<HoldId, Option<HoldRecord>>,
@@ -86,8 +87,6 @@ impl std::fmt::Display for HoldId {
         f.write_str(&self.0)
     }
 }
-
-serialize_as_text!(HoldId);
 
 impl HoldRecord {
     pub fn new(host: &str, member: Option<&Member>, boot: Option<String>, awaits_reboot: bool) -> Self {

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
 
 use super::script::{Records, Script};
 use super::{Host, is_trial_folder};
@@ -27,7 +28,8 @@ pub struct Inquiry {
     pub routes_to: Vec<Address>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Inspection {
     pub package_version: Option<Version>,
     /// Of each program that was asked about and runs.
@@ -42,7 +44,8 @@ pub struct Inspection {
     pub own_addresses: Vec<Address>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct DataFolder {
     pub path: String,
     pub bytes: u64,

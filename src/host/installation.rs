@@ -1,10 +1,13 @@
 //! One etcd on a host, and where its files are.
 
+use serde::{Deserialize, Serialize};
+
 use super::path::{absolute, folder_of};
 use super::{Runtime, Unit, is_trial_folder};
 use crate::etcd::{Role, Settings};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Process {
     pub pid: u32,
     pub settings: Settings,
@@ -16,14 +19,15 @@ pub struct Process {
     pub config_edit: Option<Editor>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Editor {
     Scaleup,
     Another,
 }
 
 /// A unit, a running process, or both.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Installation {
     pub unit: Option<Unit>,
     pub process: Option<Process>,

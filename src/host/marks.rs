@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::script::Script;
 use super::{Host, StoredFile};
 use crate::etcd::Member;
-use crate::problem::{Problem, Result};
+use crate::problem::Result;
 
-const MARK: Script = Script::changing(include_str!("scripts/mark.sh"), 60);
+pub(super) const MARK: Script = Script::changing(include_str!("scripts/mark.sh"), 60);
 
 /// etcd reads its trusted CAs only as it starts. This names a process that started before they were changed.
 #[derive(Serialize, Deserialize)]
@@ -45,7 +45,7 @@ pub struct Unfinished {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct FirstVersion(u32);
+pub struct FirstVersion(u32);
 
 impl Default for FirstVersion {
     fn default() -> Self {
@@ -127,8 +127,7 @@ impl BootstrapFiles {
 
 impl Host {
     pub async fn mark(&self, unfinished: &Unfinished) -> Result<()> {
-        let content = serde_json::to_string(unfinished).map_err(Problem::new)?;
-        self.run(MARK, &[Unfinished::PATH, &content]).await.map(drop)
+        self.note(Unfinished::PATH, unfinished).await
     }
 
     pub async fn mark_creating(&self, data_dir: &str) -> Result<()> {

@@ -83,9 +83,9 @@ impl Host {
         self.feed(RECEIVE, &[folder, "archive", sha256, "url"], format!("{url}\n").as_bytes()).await.map(drop)
     }
 
-    /// Installs what was received, if it runs and is of the series. A program that is there already stays.
-    pub async fn install_programs(&self, folder: &str, version: Version) -> Result<()> {
-        let installing = self.run(INSTALL, &[folder, &version.series()]).await;
+    /// Installs what was received, if it runs and is of the series or version. A program that is there already stays.
+    pub async fn install_programs(&self, folder: &str, version: &str) -> Result<()> {
+        let installing = self.run(INSTALL, &[folder, version]).await;
         installing.map(drop).map_err(|problem: Problem| problem.context(format!("can't install etcd in {folder}")))
     }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures::stream;
 
-use super::Host;
 use super::script::Script;
 use super::unit::{is_pod, property};
+use super::{Host, PackageManager};
 use crate::address::Address;
 use crate::etcd::Url;
 use crate::problem::Result;
@@ -15,6 +15,17 @@ use crate::ssh::Exec;
 /// Long, since it may copy the data folder.
 const SERVICE: Script =
     Script::changing(concat!(include_str!("scripts/pods.sh"), include_str!("scripts/service.sh")), 1800);
+const SWITCH: Script = Script::changing(
+    concat!(
+        include_str!("scripts/pods.sh"),
+        include_str!("scripts/packages.sh"),
+        include_str!("scripts/backups.sh"),
+        include_str!("scripts/switch.sh"),
+        include_str!("scripts/service.sh")
+    ),
+    1800,
+);
+const WHOLE_JOURNAL: Script = Script::reading(include_str!("scripts/whole_journal.sh"), 60);
 const ADOPT_UNIT: Script = Script::changing(include_str!("scripts/adopt_unit.sh"), 60);
 const FORCE_SINGLE: Script = Script::changing(include_str!("scripts/force_single.sh"), 1800);
 const LISTEN: Script = Script::changing(include_str!("scripts/listen.sh"), 60);
@@ -30,6 +41,59 @@ pub enum Step<'a> {
     Disable,
     Copy { folder: &'a str, into: &'a str },
     OwnFolder { path: &'a str, user: &'a str },
+    Switch(Switch<'a>),
+}
+
+/// The steps of switch.sh.
+pub enum Switch<'a> {
+    /// The steps that follow are about this one.
+    Unit(&'a str),
+    Retire,
+    Unmask,
+    Keep {
+        file: &'a str,
+        copy: &'a str,
+    },
+    Drop {
+        file: &'a str,
+        backups: &'a str,
+    },
+    Package {
+        manager: PackageManager,
+        version: &'a str,
+    },
+    OldPackage {
+        manager: PackageManager,
+        version: &'a str,
+    },
+    Programs {
+        staged: &'a str,
+        backups: &'a str,
+    },
+    Hand {
+        path: &'a str,
+        user: &'a str,
+    },
+    Restore {
+        backups: &'a str,
+    },
+}
+
+impl<'a> Switch<'a> {
+    fn words(&self, other_processes: &'a str) -> [&'a str; 3] {
+        match *self {
+            Self::Unit(unit) => ["unit", unit, ""],
+            Self::Retire => ["retire", other_processes, ""],
+            Self::Unmask => ["unmask", "", ""],
+            Self::Keep { file, copy } => ["keep", file, copy],
+            Self::Drop { file, backups } => ["drop", file, backups],
+            Self::Package { manager, version } => ["package", manager.program(), version],
+            Self::OldPackage { manager, version } => ["old_package", manager.program(), version],
+            Self::Programs { staged, backups } => ["programs", staged, backups],
+            Self::Hand { path, user } => ["hand", path, user],
+            Self::Restore { backups } => ["restore", backups, ""],
+        }
+    }
 }
 
 pub struct ServiceState {
@@ -72,7 +136,12 @@ impl Host {
         steps: &[Step<'_>],
         recheck: impl AsyncFn() -> Result<()>,
     ) -> Result<Option<i64>> {
-        let others = if is_pod(unit) { self.survey().await?.processes_other_than(unit) } else { String::new() };
+        let switches = steps.iter().any(|step| matches!(step, Step::Switch(_)));
+        let turns_to_pod = steps.iter().any(|step| matches!(step, Step::Switch(Switch::Unit(next)) if is_pod(next)));
+        let others = match is_pod(unit) || turns_to_pod {
+            true => self.survey().await?.processes_other_than(unit),
+            false => String::new(),
+        };
         let mut arguments = vec![unit, &others];
         for step in steps {
             match step {
@@ -83,9 +152,11 @@ impl Host {
                 Step::Disable => arguments.push("disable"),
                 Step::Copy { folder, into } => arguments.extend(["copy", folder, into]),
                 Step::OwnFolder { path, user } => arguments.extend(["own", path, user]),
+                Step::Switch(switch) => arguments.extend(switch.words(&others)),
             }
         }
-        Ok(self.run_checked(SERVICE, &arguments, recheck).await?.text("started").parse().ok())
+        let script = if switches { SWITCH } else { SERVICE };
+        Ok(self.run_checked(script, &arguments, recheck).await?.text("started").parse().ok())
     }
 
     pub async fn service_state(&self, unit: &str) -> Result<ServiceState> {
@@ -142,6 +213,10 @@ impl Host {
         let mut exec = self.start(LISTEN, &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await?;
         let ready = tokio::time::timeout(Duration::from_secs(20), exec.read_until(b"listening\0yes\0")).await;
         Ok(ready.unwrap_or(Ok(None))?.map(|_| HeldPorts(exec)))
+    }
+
+    pub async fn whole_journal(&self, unit: &str) -> Result<String> {
+        Ok(self.run(WHOLE_JOURNAL, &[unit]).await?.text("journal").to_owned())
     }
 
     /// The lines most likely to explain a failure. Best effort, since it only adorns another error.

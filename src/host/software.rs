@@ -5,7 +5,10 @@ use super::{Host, PackageManager, Runtime};
 use crate::etcd::Version;
 use crate::problem::{Problem, Result};
 
-const INSTALL_PACKAGE: Script = Script::changing(include_str!("scripts/install_package.sh"), 1200);
+const INSTALL_PACKAGE: Script =
+    Script::changing(concat!(include_str!("scripts/packages.sh"), include_str!("scripts/install_package.sh")), 1200);
+const TRY_IMAGE: Script =
+    Script::changing(concat!(include_str!("scripts/pods.sh"), include_str!("scripts/try_image.sh")), 1200);
 const OFFER: Script = Script::reading(include_str!("scripts/offer.sh"), 300);
 const FETCH_IMAGE: Script = Script::changing(include_str!("scripts/fetch_image.sh"), 1200);
 
@@ -17,9 +20,28 @@ impl Host {
         version: Version,
         needs_restore_tool: bool,
     ) -> Result<bool> {
-        let installing = self
-            .run(INSTALL_PACKAGE, &[manager.program(), &version.to_string(), &needs_restore_tool.to_string()])
-            .await;
+        self.get_package(manager, version, if needs_restore_tool { "tool" } else { "install" }).await
+    }
+
+    /// Into the package manager's cache. No script of the package runs.
+    pub async fn download_package(&self, manager: PackageManager, version: Version) -> Result<bool> {
+        self.get_package(manager, version, "download").await
+    }
+
+    /// `runner` is an engine, or the kubelet's folder.
+    pub async fn version_in_image(&self, runner: &str, image: &str) -> Result<Version> {
+        let said = self.run(TRY_IMAGE, &[runner, image]).await;
+        let version =
+            said.and_then(|said| said.text("version").parse().map_err(|()| Problem::new("it gives no version")));
+        version.map_err(|problem| {
+            problem
+                .context(format!("etcd can't be run from {image}"))
+                .remedy("Set etcd_image to one that the host can pull.")
+        })
+    }
+
+    async fn get_package(&self, manager: PackageManager, version: Version, how: &str) -> Result<bool> {
+        let installing = self.run(INSTALL_PACKAGE, &[manager.program(), &version.to_string(), how]).await;
         installing.map(|records| records.has("changed")).map_err(|problem: Problem| {
             problem.context(format!("{} can't install etcd {version}", manager.program())).remedy(format!(
                 "Add a repository that has it, set etcd_version to a {} that is on offer, or use a container (etcd_runtime).",

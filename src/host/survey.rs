@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::candidates::candidates;
 use super::env_file::{Dialect, names_a_proxy};
 use super::script::{Records, Script};
@@ -19,7 +21,7 @@ const SURVEY: Script = Script::reading(
 /// A script names an env file, which names a config file.
 const FILE_ROUNDS: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PackageManager {
     Dnf,
     Yum,
@@ -36,7 +38,8 @@ impl PackageManager {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct System {
     /// The same under any name that a running system is reached by, and different on its clone.
     pub boot: String,
@@ -74,7 +77,8 @@ impl System {
 }
 
 /// A host's time, and the range in which its lead over the operator's clock must lie.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Clock {
     pub now: i64,
     pub least_lead_ms: i64,
@@ -88,7 +92,8 @@ impl Clock {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Survey {
     pub system: System,
     pub units: Vec<Unit>,

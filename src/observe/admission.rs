@@ -15,7 +15,8 @@ impl Sighting {
             && wish.members.keys().all(stays_as_it_is)
             && matches!(orders.goal, Goal::Converge)
             && orders.replace.is_empty()
-            && !orders.new_ca;
+            && !orders.new_ca
+            && !self.observation.may_roll(wish);
         let seek = async |seat: &Seat| {
             let (host, answer) = (seat.host.clone()?, seat.answer.known().filter(|answer| !answer.status.is_learner)?);
             let client = Client::new(self.route(&host, None).ok()?);

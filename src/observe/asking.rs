@@ -112,6 +112,16 @@ impl Sighting {
         Ok(Some(alarms.into_iter().map(|(_, alarm)| alarm).collect()))
     }
 
+    pub async fn take_vitals(&mut self) {
+        let take = async |name: &str| (name.to_owned(), async { self.route(name, None).ok()?.vitals().await }.await);
+        let answering = self.observation.known_hosts().filter(|(_, facts)| facts.answer().is_some());
+        for (name, vitals) in join_all(answering.map(|(name, _)| take(name))).await {
+            if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
+                facts.vitals = vitals;
+            }
+        }
+    }
+
     pub(super) async fn take_fingerprints(&self, cluster: &mut Cluster) {
         let seen = &*cluster;
         let take = async |seat: &Seat| {

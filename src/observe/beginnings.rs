@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
+use serde::{Deserialize, Serialize};
 
 use super::{DEFAULT_DATA_DIR, HostFacts, Observed, Sighting};
 use crate::etcd::{Settings, Version};
@@ -21,7 +22,8 @@ const USUAL_CERTIFICATES: [&str; 6] = [
 ];
 const USUAL_CONFIGS: [&str; 4] = ["/etc/etcd/etcd.conf", "/etc/default/etcd", "/etc/etcd.env", "/etc/etcd/etcd.env"];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Beginnings {
     /// The path of the mark, if a run has begun to create a cluster here and has not finished.
     pub creation_mark: Option<String>,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use futures::future::join_all;
+use serde::{Deserialize, Serialize};
 
 use super::{HostFacts, Observed, Sighting, Trace, observe};
 use crate::address::Address;
@@ -13,7 +14,8 @@ use crate::problem::{Problem, Result};
 use crate::spec::{ClientWish, Wish};
 use crate::ssh::Prompt;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ClientFacts {
     /// Only its system is filled in.
     pub host: HostFacts,

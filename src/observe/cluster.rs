@@ -2,17 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::Observed;
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status};
+use crate::problem::Problem;
+use crate::wording::joined;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NoCluster {
     NoneRunning,
     /// The hosts of each, and nothing to choose between them.
     Several(Vec<String>),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Cluster {
     pub id: ClusterId,
     pub seats: Vec<Seat>,
@@ -23,7 +28,7 @@ pub struct Cluster {
 }
 
 /// A registered member, and the inventory host that it belongs to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Seat {
     pub member: Member,
     pub host: Option<String>,
@@ -32,7 +37,7 @@ pub struct Seat {
     pub fingerprint: Option<Fingerprint>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub revision: i64,
     pub hash: u32,
@@ -69,6 +74,28 @@ impl Cluster {
 
     pub fn is_outvoted(&self, seat: &Seat) -> bool {
         self.is_odd_one_out(seat) && self.prevailing_fingerprint().is_some()
+    }
+
+    /// Members that were removed long ago may live on in one member's records, and come back with an upgrade.
+    pub fn disagreement(&self) -> Option<Problem> {
+        let listing = |seat: &Seat| {
+            let members = &seat.answer.known().filter(|_| seat.is_healthy() && !seat.member.is_learner)?.members;
+            let lines = members.iter().map(|member| format!("{} at {}", member.id, member.peer_urls.join(",")));
+            Some((seat.name(), lines.collect::<BTreeSet<String>>()))
+        };
+        let listings: Vec<_> = self.seats.iter().filter_map(listing).collect();
+        let urls: Vec<&String> = self.seats.iter().flat_map(|seat| &seat.member.peer_urls).collect();
+        let cause = if listings.windows(2).any(|pair| pair[0].1 != pair[1].1) {
+            "the members disagree on who the members are"
+        } else if urls.iter().collect::<BTreeSet<_>>().len() < urls.len() {
+            "two members have the same peer URL"
+        } else {
+            return None;
+        };
+        let lines = listings.iter().map(|(host, members)| format!("{host} lists {}", joined(members, ", ")));
+        let remedy =
+            "Rebuild a member that is wrong with `scaleup --replace HOST`. `scaleup --prune` removes a stray one.";
+        Some(Problem::new(cause).evidence(lines).remedy(remedy))
     }
 
     pub fn seat_of(&self, host: &str) -> Option<&Seat> {

@@ -3,16 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Beginnings, ClientFacts, Cluster, NoCluster};
 use crate::address::Address;
 use crate::etcd::wal::{Damage, Log};
-use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Role, Version};
-use crate::host::{Companions, DataFolder, Firewall, Inspection, Installation, Runtime, Survey, Unfinished};
+use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Role, Version, Vitals};
+use crate::host::{
+    CaRotation, Companions, DataFolder, Firewall, Inspection, Installation, Rolling, Runtime, Survey, Unfinished,
+};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
 /// What could not be learned is a state of its own, never taken for "empty" or "dead".
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Observed<T> {
     Known(T),
     Unknown(Problem),
@@ -34,7 +38,7 @@ impl<T> From<Result<T>> for Observed<T> {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Observation {
     pub hosts: BTreeMap<String, Observed<HostFacts>>,
     pub cluster: Result<Cluster, NoCluster>,
@@ -43,7 +47,8 @@ pub struct Observation {
     pub clients: BTreeMap<String, Observed<ClientFacts>>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HostFacts {
     pub ssh_address: Option<IpAddr>,
     pub survey: Survey,
@@ -59,6 +64,10 @@ pub struct HostFacts {
     /// scaleup added a CA to its trusted file after the running etcd had read that.
     pub has_stale_trust: bool,
     pub unfinished: Option<Unfinished>,
+    pub rolling: Option<Rolling>,
+    pub ca_rotation: Option<CaRotation>,
+    /// Asked for only where they are reported or acted on.
+    pub vitals: Option<Vitals>,
     pub beginnings: Beginnings,
     pub admission: Admission,
     /// A key file that its `auth-token` names, and that can't be copied.
@@ -67,20 +76,21 @@ pub struct HostFacts {
     pub firewall: Option<Firewall>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RoleCertificates {
     pub chain: Vec<Certificate>,
     pub trust: Vec<Certificate>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KnownAuthority {
     pub certificate: Certificate,
     /// Everywhere that its key was found.
     pub keys: Vec<KeyPlace>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KeyPlace {
     Operator,
     Host {
@@ -197,6 +207,25 @@ impl HostFacts {
             }
         };
         self.answer().map(|answer| answer.status.version).or_else(installed).or_else(|| self.log()?.version)
+    }
+
+    /// How much of its database's file holds data.
+    pub fn db_used_bytes(&self) -> Option<u64> {
+        self.answer()?.status.db_used_bytes.or_else(|| self.vitals.as_ref()?.db_used_bytes)
+    }
+
+    /// When the first of its own certificates, or of their CAs, expires.
+    pub fn certificates_expire(&self) -> Option<i64> {
+        let in_use = Role::BOTH.map(|role| self.certificates(role)).into_iter().flat_map(|own| {
+            // Of what follows the leaf, a CA that is trusted as it is needs none.
+            let issuer = own.trust.iter().filter(|ca| own.chain.first().is_some_and(|leaf| leaf.was_issued_by(ca)));
+            let roots = own.trust.iter().filter(|ca| own.chain.iter().any(|link| link.was_issued_by(ca)));
+            match issuer.max_by_key(|ca| ca.not_after) {
+                Some(issuer) => own.chain.first().into_iter().chain([issuer]).collect::<Vec<_>>(),
+                None => own.chain.iter().chain(roots).collect(),
+            }
+        });
+        in_use.map(|certificate| certificate.not_after).min()
     }
 
     pub fn data_bytes(&self) -> u64 {

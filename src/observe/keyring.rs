@@ -9,7 +9,7 @@ use super::beginnings::{Beginnings, Places};
 use super::facts::RoleCertificates;
 use super::{KeyPlace, KnownAuthority};
 use crate::etcd::{Password, Role, Settings};
-use crate::host::{Host, Installation, StaleTrust, StoredFile, Unfinished};
+use crate::host::{CaRotation, Host, Installation, Rolling, StaleTrust, StoredFile, Unfinished};
 use crate::pki::{Allowed, Authority, Certificate, Identity, PrivateKey};
 use crate::problem::{Problem, Result};
 use crate::spec::{MemberWish, Wish};
@@ -23,6 +23,9 @@ const USUAL_CA_FILES: [&str; 6] = [
     "/etc/ssl/etcd/ssl/ca.pem",
     "/etc/kubernetes/pki/etcd/ca.crt",
 ];
+
+/// In the folder of a member's certificates: a new CA and its key, until the old one is dropped.
+pub const NEXT_CA: &str = "ca/next";
 
 pub(super) struct HostFiles {
     files: BTreeMap<String, StoredFile>,
@@ -50,10 +53,10 @@ pub(super) async fn read_files(
 ) -> Result<HostFiles> {
     let mut ca_files: BTreeSet<String> = USUAL_CA_FILES.map(str::to_owned).into();
     ca_files.extend(wish.conf_dir.iter().map(|folder| format!("{folder}/ca/ca.crt")));
-    let mut paths = vec![StaleTrust::PATH.to_owned(), Unfinished::PATH.to_owned()];
+    let mut paths = [StaleTrust::PATH, Unfinished::PATH, Rolling::PATH, CaRotation::PATH].map(str::to_owned).to_vec();
     for [certificate, key, trust] in Role::BOTH.map(|role| configured_paths(installation, role)) {
         let folders = trust.iter().chain(&certificate).filter_map(|path| Some(path.rsplit_once('/')?.0));
-        ca_files.extend(folders.flat_map(|folder| [format!("{folder}/ca.crt"), format!("{folder}/ca/ca.crt")]));
+        ca_files.extend(folders.flat_map(|folder| ["ca", "ca/ca", NEXT_CA].map(|stem| format!("{folder}/{stem}.crt"))));
         ca_files.extend(trust);
         paths.extend(certificate.into_iter().chain(key));
     }
@@ -103,6 +106,14 @@ impl HostFiles {
 
     pub(super) fn unfinished(&self) -> Option<Unfinished> {
         Unfinished::parse(&self.files.get(Unfinished::PATH)?.content)
+    }
+
+    pub(super) fn rolling(&self) -> Option<Rolling> {
+        Rolling::parse(&self.files.get(Rolling::PATH)?.content)
+    }
+
+    pub(super) fn ca_rotation(&self) -> Option<CaRotation> {
+        CaRotation::parse(&self.files.get(CaRotation::PATH)?.content)
     }
 
     pub(super) fn beginnings(&self) -> Beginnings {

@@ -5,10 +5,12 @@ mod asking;
 mod beginnings;
 mod clients;
 mod cluster;
+mod comparison;
 mod facts;
 mod identify;
 mod imagined;
 mod keyring;
+pub mod record;
 mod routes;
 mod seating;
 mod strangers;
@@ -19,10 +21,11 @@ use std::rc::Rc;
 pub use beginnings::Beginnings;
 pub use clients::{ClientFacts, observe_with_clients};
 pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
+pub use comparison::Comparison;
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
 pub use imagined::imagine;
-pub use keyring::{Keyring, certificate_beside};
+pub use keyring::{Keyring, NEXT_CA, certificate_beside};
 #[cfg(test)]
 pub use seating::identify_offline;
 
@@ -122,6 +125,8 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
                 companions,
                 has_stale_trust,
                 unfinished: files.unfinished(),
+                rolling: files.rolling(),
+                ca_rotation: files.ca_rotation(),
                 beginnings: files.beginnings(),
                 unreadable_token_key: files.unreadable_token_key(),
                 firewall,
@@ -147,10 +152,11 @@ impl Sighting {
     /// A healthy voter among others is left as it is, so only the rest need it.
     async fn look_closer(&mut self, wish: &Wish) {
         let inquiry = inquiry(wish, &self.observation);
+        let may_roll = self.observation.may_roll(wish);
         let is_settled = |name: &str, facts: &HostFacts| {
             let may_go = wish.members.get(name).is_none_or(|host| host.is_broken) || wish.orders.replace.contains(name);
             let is_among_others = facts.answer().is_some_and(|answer| answer.members.len() > 1);
-            facts.serves() && is_among_others && !may_go && !wish.orders.goal.starts_over()
+            facts.serves() && is_among_others && !may_go && !wish.orders.goal.starts_over() && !may_roll
         };
         let look = async |host: &Host, facts: &HostFacts| {
             let reading = async {
@@ -182,6 +188,27 @@ impl Sighting {
                 _ => {}
             }
         }
+    }
+}
+
+impl Observation {
+    /// Whether members may be restarted or rewritten, which takes a closer look at all. It errs towards yes.
+    fn may_roll(&self, wish: &Wish) -> bool {
+        let differs = |(name, facts): (&str, &HostFacts)| {
+            let (member, found) = wish.members.get(name).zip(facts.installation().filter(|_| facts.serves()))?;
+            let (settings, image) = (found.settings(), found.image());
+            let is_plain = |role: &Role| settings.listeners(*role).iter().any(Url::is_exposed);
+            Some(
+                member.stated_version().is_some_and(|version| Some(version) != facts.version())
+                    || member.image.is_some() && image.is_some() && member.image.as_deref() != image
+                    || found.runtime().and_then(|runtime| member.move_from(runtime)).is_some()
+                    || member.settings_beyond(&settings).iter().next().is_some()
+                    || wish.tls == Some(true) && Role::BOTH.iter().any(is_plain),
+            )
+        };
+        wish.orders.chore.is_some()
+            || wish.orders.inspects_all
+            || self.known_hosts().any(|host| differs(host) == Some(true))
     }
 }
 

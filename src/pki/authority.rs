@@ -1,11 +1,12 @@
 //! Making a CA, and issuing certificates from one.
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, RsaKeySize, SanType, SigningKey,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
+    KeyPair, KeyUsagePurpose, RsaKeySize, SanType, SigningKey,
 };
 use time::OffsetDateTime;
 use x509_parser::asn1_rs::{Any, Class, Header, Length, Tag, ToDer};
+use x509_parser::extensions::ParsedExtension;
 use x509_parser::parse_x509_certificate;
 
 use super::{Certificate, Identity, PrivateKey, Requirement, Usage};
@@ -18,6 +19,9 @@ const CA_LIFETIME: i64 = 10 * YEAR;
 const LEAF_LIFETIME: i64 = 5 * YEAR;
 /// So that a host whose clock is a little behind accepts a fresh certificate.
 const BACKDATE: i64 = 3600;
+/// Their places in a certificate's body.
+const ISSUER_FIELD: usize = 3;
+const SUBJECT_FIELD: usize = 5;
 /// Marks a CA as one that scaleup made, and therefore keeps on every member.
 const OWN_ORGANIZATION: &str = "scaleup";
 
@@ -53,6 +57,48 @@ impl Authority {
     }
 
     pub fn issue(&self, request: &Request, now: i64) -> Result<Identity> {
+        self.issue_like(request, None, now)
+    }
+
+    /// A new key and certificate, with the subject, names and usages of `earlier`.
+    pub fn reissue(&self, earlier: &Certificate, now: i64) -> Result<Identity> {
+        let usages = [Usage::Server, Usage::Client].into_iter().filter(|usage| earlier.allows(*usage)).collect();
+        self.issue_like(
+            &Request { common_name: String::new(), names: earlier.names.clone(), usages },
+            Some(earlier),
+            now,
+        )
+    }
+
+    /// Goes behind the certificates of `successor`, for clients that so far trust only this CA.
+    pub fn vouch_for(&self, successor: &Self, now: i64) -> Result<Certificate> {
+        let mut params = params("", now, self.certificate.not_after.min(successor.certificate.not_after))?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        if let Some(id) = key_id(&successor.certificate) {
+            params.key_identifier_method = KeyIdMethod::PreSpecified(id);
+        }
+        self.sign(params, &successor.key.pair()?, Some(&successor.certificate))
+    }
+
+    /// The subject is that of `namesake`, if there is one.
+    fn sign(
+        &self,
+        mut params: CertificateParams,
+        key: &KeyPair,
+        namesake: Option<&Certificate>,
+    ) -> Result<Certificate> {
+        let signer = self.key.pair()?;
+        params.use_authority_key_identifier_extension = key_id(&self.certificate).is_some();
+        let issuer = Issuer::from_ca_cert_der(&self.certificate.der, &signer).map_err(failed)?;
+        let draft = params.signed_by(key, &issuer).map_err(failed)?;
+        let subject = subject_of(namesake.map_or(draft.der(), |namesake| &namesake.der))?;
+        Certificate::from_der(
+            with_exact_names(draft.der(), subject_of(&self.certificate.der)?, subject, &signer)?.into(),
+        )
+    }
+
+    fn issue_like(&self, request: &Request, namesake: Option<&Certificate>, now: i64) -> Result<Identity> {
         let signer = self.key.pair()?;
         let mut params =
             params(&request.common_name, now, now.saturating_add(LEAF_LIFETIME).min(self.certificate.not_after))?;
@@ -76,14 +122,7 @@ impl Authority {
             KeyPair::generate()
         };
         let key = key.map_err(failed)?;
-        let (_, ca) = parse_x509_certificate(&self.certificate.der).map_err(failed)?;
-        params.use_authority_key_identifier_extension = ca.extensions().iter().any(|extension| {
-            matches!(extension.parsed_extension(), x509_parser::extensions::ParsedExtension::SubjectKeyIdentifier(_))
-        });
-        let issuer = Issuer::from_ca_cert_der(&self.certificate.der, &signer).map_err(failed)?;
-        let draft = params.signed_by(&key, &issuer).map_err(failed)?;
-        let leaf = Certificate::from_der(with_exact_issuer(draft.der(), ca.subject().as_raw(), &signer)?.into())?;
-
+        let leaf = self.sign(params, &key, namesake)?;
         let requirement = Requirement {
             trust: vec![self.certificate.clone()],
             usages: request.usages.clone(),
@@ -113,20 +152,28 @@ fn alternative_name(address: &Address) -> Option<SanType> {
     }
 }
 
-/// rcgen collapses repeated attributes (`DC=example, DC=com`), and a verifier compares the name byte for byte.
-fn with_exact_issuer(draft: &[u8], issuer: &[u8], signer: &KeyPair) -> Result<Vec<u8>> {
-    let (_, parsed) = parse_x509_certificate(draft).map_err(failed)?;
-    if parsed.issuer().as_raw() == issuer {
-        return Ok(draft.to_vec());
-    }
-    // A certificate is [body, algorithm, signature], and the issuer is the body's fourth field.
-    let (Ok([body, algorithm, _]), index_of_issuer) = (<[&[u8]; 3]>::try_from(fields(draft)?), 3) else {
+fn key_id(certificate: &Certificate) -> Option<Vec<u8>> {
+    let (_, parsed) = parse_x509_certificate(&certificate.der).ok()?;
+    parsed.extensions().iter().find_map(|extension| match extension.parsed_extension() {
+        ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
+        _ => None,
+    })
+}
+
+fn subject_of(der: &[u8]) -> Result<Vec<u8>> {
+    Ok(parse_x509_certificate(der).map_err(failed)?.1.subject().as_raw().to_vec())
+}
+
+/// rcgen collapses repeated attributes (`DC=example, DC=com`), and a verifier compares a name byte for byte.
+fn with_exact_names(draft: &[u8], issuer: Vec<u8>, subject: Vec<u8>, signer: &KeyPair) -> Result<Vec<u8>> {
+    let Ok([body, algorithm, _]) = <[&[u8]; 3]>::try_from(fields(draft)?) else {
         return Err(failed("unexpected layout"));
     };
-    let body_fields = fields(body)?
-        .into_iter()
-        .enumerate()
-        .map(|(index, field)| if index == index_of_issuer { issuer } else { field });
+    let body_fields = fields(body)?.into_iter().enumerate().map(|(index, field)| match index {
+        ISSUER_FIELD => &issuer[..],
+        SUBJECT_FIELD => &subject[..],
+        _ => field,
+    });
     let body = wrap(Tag::Sequence, &body_fields.collect::<Vec<_>>().concat())?;
     let signature = wrap(Tag::BitString, &[&[0], &signer.sign(&body).map_err(failed)?[..]].concat())?;
     wrap(Tag::Sequence, &[&body, algorithm, &signature].concat())

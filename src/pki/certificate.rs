@@ -21,6 +21,8 @@ pub struct Certificate {
     pub not_before: i64,
     pub not_after: i64,
     pub is_ca: bool,
+    /// Whether it is a CA that may vouch for another.
+    pub allows_intermediates: bool,
     pub(super) for_servers: bool,
     pub(super) for_clients: bool,
 }
@@ -54,6 +56,8 @@ impl Certificate {
             not_after: parsed.validity().not_after.timestamp(),
             // Version 1 has no extensions with which to say so, and Go accepts it as a root.
             is_ca: parsed.is_ca() || parsed.version().0 == 0,
+            allows_intermediates: (parsed.basic_constraints().ok().flatten())
+                .is_some_and(|extension| extension.value.ca && extension.value.path_len_constraint != Some(0)),
             for_servers: usage.is_none_or(|usage| usage.any || usage.server_auth),
             for_clients: usage.is_none_or(|usage| usage.any || usage.client_auth),
             der: der.clone(),
@@ -79,6 +83,23 @@ impl Certificate {
         self.public_key == other.public_key
     }
 }
+
+impl std::fmt::Display for Certificate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&to_pem(std::slice::from_ref(self)))
+    }
+}
+
+impl std::str::FromStr for Certificate {
+    type Err = Problem;
+
+    fn from_str(pem: &str) -> Result<Self> {
+        Self::parse_all(pem.as_bytes())?.into_iter().next().ok_or_else(|| Problem::new("holds no PEM certificate"))
+    }
+}
+
+serialize_as_text!(Certificate);
+deserialize_from_text!(Certificate);
 
 fn address_of(name: &GeneralName<'_>) -> Option<Address> {
     match name {

@@ -1,6 +1,6 @@
 //! TLS client settings for talking to etcd.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::crypto::{self, CryptoProvider};
@@ -17,25 +17,32 @@ pub fn client_config(
     pinned: Option<Certificate>,
     identity: Option<&Identity>,
 ) -> Result<ClientConfig> {
-    config(Some(requirement), pinned, identity)
+    config(Some(requirement), pinned, identity, Arc::default())
 }
 
 /// For asking a program how it is, from its own host. Nothing secret may be sent with it.
 pub fn any_server_config() -> Result<ClientConfig> {
-    config(None, None, None)
+    config(None, None, None, Arc::default())
+}
+
+/// The same, and it keeps the certificate that the server shows.
+pub fn witness_config() -> Result<(ClientConfig, Arc<OnceLock<Certificate>>)> {
+    let shown = Arc::<OnceLock<Certificate>>::default();
+    Ok((config(None, None, None, shown.clone())?, shown))
 }
 
 fn config(
     requirement: Option<Requirement>,
     pinned: Option<Certificate>,
     identity: Option<&Identity>,
+    shown: Arc<OnceLock<Certificate>>,
 ) -> Result<ClientConfig> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .map_err(Problem::new)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { requirement, pinned, provider }));
+        .with_custom_certificate_verifier(Arc::new(Verifier { requirement, pinned, shown, provider }));
     let Some(identity) = identity else { return Ok(builder.with_no_client_auth()) };
     let chain = identity.chain.iter().map(|certificate| certificate.der.clone()).collect();
     builder.with_client_auth_cert(chain, identity.key.der()?).map_err(Problem::new)
@@ -45,6 +52,7 @@ fn config(
 struct Verifier {
     requirement: Option<Requirement>,
     pinned: Option<Certificate>,
+    shown: Arc<OnceLock<Certificate>>,
     provider: Arc<CryptoProvider>,
 }
 
@@ -57,7 +65,10 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Some(requirement) = &self.requirement else { return Ok(ServerCertVerified::assertion()) };
+        let Some(requirement) = &self.requirement else {
+            Certificate::from_der(leaf.clone().into_owned()).into_iter().for_each(|leaf| drop(self.shown.set(leaf)));
+            return Ok(ServerCertVerified::assertion());
+        };
         if self.pinned.as_ref().is_some_and(|pinned| pinned.der == *leaf) {
             return Ok(ServerCertVerified::assertion());
         }

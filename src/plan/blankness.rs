@@ -27,7 +27,13 @@ impl<'a> Candidate<'a> {
     }
 
     fn next_start(self) -> Option<&'a str> {
-        self.facts.installation().filter(|found| !found.is_trial())?.unit.as_ref()?.settings.get("initial-cluster-state")
+        self.facts
+            .installation()
+            .filter(|found| !found.is_trial())?
+            .unit
+            .as_ref()?
+            .settings
+            .get("initial-cluster-state")
     }
 }
 

@@ -15,6 +15,7 @@ pub enum Blocker {
     Limited(Problem),
     Uncreatable(Problem),
     Client(Problem),
+    Upkeep(Problem),
     NoCluster(NoCluster),
     Unhealthy { host: String, ailment: String },
     MissingMember(Problem),

@@ -2,7 +2,7 @@
 
 use super::roster::{Roster, Settled};
 use super::security::Security;
-use super::{Blocker, Conversion, Errand, Job, Join, MemberConfig, Operation, Plan, Planner};
+use super::{Blocker, Conversion, Disarming, Job, Join, MemberConfig, Operation, Plan, Planner};
 use crate::etcd::Alarm;
 use crate::observe::KnownAuthority;
 
@@ -86,7 +86,8 @@ impl<'a> Planner<'a> {
         jobs.extend(late_copies);
         let is_replaced = |host: &String| self.wish.members.contains_key(host);
         jobs.extend(self.departures(roster, &anchor, |one| one.is_serving && !one.seat.host.iter().any(is_replaced)));
-        jobs.extend(self.cluster.has_alarm(Alarm::Corrupt).then_some(Job::Disarm(Errand { config: anchor })));
+        let disarming = Disarming { config: anchor, alarm: Alarm::Corrupt };
+        jobs.extend(self.cluster.has_alarm(Alarm::Corrupt).then_some(Job::Disarm(disarming)));
         self.count_voters(&mut jobs);
 
         // Newcomers are checked against what the members are seen to trust.
@@ -98,7 +99,6 @@ impl<'a> Planner<'a> {
 
     fn growth(&mut self, roster: &Roster<'a>, new_authority: Option<&KnownAuthority>) -> Option<Growth> {
         let converts = !roster.newcomers.is_empty() && roster.needs_conversion();
-        roster.staying().filter(|_| !converts).for_each(|member| self.warn_of_unapplied_wishes(member));
         if roster.newcomers.is_empty() {
             return Some(Growth { signers: new_authority.into_iter().cloned().collect(), ..Growth::default() });
         }

@@ -90,7 +90,9 @@ impl Planner<'_> {
         let [client, mut peer] =
             Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
         keep_files_apart(&client, &mut peer, &conf_dir);
-        let is_kept = |key: &str, _: &str| settings::is_carried_over(key) && unit.fixed_settings.get(key).is_none();
+        let is_kept = |key: &str, value: &str| {
+            !value.is_empty() && settings::is_carried_over(key) && unit.fixed_settings.get(key).is_none()
+        };
         let mut config = MemberConfig {
             version: member.version,
             conf_dir,

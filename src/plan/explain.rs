@@ -34,10 +34,10 @@ impl Blocker {
                 )),
                 ..problem.clone()
             },
-            Self::Authentication(problem) | Self::Held(problem) | Self::Client(problem) => problem.clone(),
+            Self::Authentication(problem) | Self::Held(problem) | Self::Client(problem) | Self::Upkeep(problem) => problem.clone(),
             Self::NoSpace => anywhere(
                 "the NOSPACE alarm is active".into(),
-                "Compact and defragment, then run `etcdctl alarm disarm`.",
+                "Run `scaleup defrag`. It needs every member, so first remove a dead one, by way of [old_etcd].",
             ),
             Self::Corrupt { suspects, .. } if suspects.is_empty() => anywhere(
                 "the CORRUPT alarm is active, and the members' data doesn't show who is right".into(),
@@ -101,7 +101,7 @@ impl Blocker {
             ),
             Self::Unrestartable { host, why } => on(
                 host,
-                format!("it must restart to trust a new CA, but {why}"),
+                format!("it must restart, but {why}"),
                 "Have it run from a unit's environment file as that stands, with its files on the host.",
             ),
 
@@ -277,7 +277,7 @@ impl Blocker {
                     role.port_name(),
                     if *has_tls { "uses" } else { "has no" }
                 ),
-                "Leave etcd_tls unset: newcomers follow the members.",
+                "Leave etcd_tls unset: newcomers follow the members, and no cluster is taken from TLS to plain text.",
             ),
             Self::WouldExpose { host } => on(
                 host,
@@ -311,7 +311,7 @@ impl Blocker {
                 "Supply the cluster's own CA, or unset both. For a member without TLS, set both.",
             ),
             Self::UnfitAuthority { host, subject, flaw } => {
-                on(host, format!("the CA {subject} {flaw}"), "Correct the host's clock, or renew the CA.")
+                on(host, format!("the CA {subject} {flaw}"), "Correct the host's clock, or replace the CA with `scaleup rotate-certs --ca`.")
             }
             Self::NotSupplied { host, file } => on(
                 host,

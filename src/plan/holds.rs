@@ -152,7 +152,7 @@ pub fn respect_holds(
     };
     let is_free = |job: &Job| match job {
         Job::Start(_) => unreadable.is_empty() && others().all(|hold| hold.host != job.subject()),
-        Job::CopyCa(_) | Job::Repoint(_) => notices.is_empty(),
+        Job::CopyCa(_) | Job::Repoint(_) | Job::Stage(_) => notices.is_empty(),
         _ => notices.is_empty() && standing.iter().all(|hold| hold.host == job.subject()),
     };
     if !plan.all_jobs().all(is_free) {

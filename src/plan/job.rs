@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Conversion, Founder, Join, KeyCopy, MemberConfig, Pods, Removal, Repointing, Restoration, Retirement, Secession,
-    Start, Trust,
+    Conversion, Defragmentation, Disarming, Founder, Join, KeyCopy, MemberConfig, Pods, Removal, Repointing,
+    Restoration, Retirement, Roll, Secession, Settlement, Start, Trust,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,14 +27,20 @@ pub enum Operation {
     Unpack,
     Restore,
     Repoint,
+    Stage,
+    Roll,
+    Settle,
+    Revive,
+    Compact,
+    Defrag,
 }
 
 impl Operation {
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 22] = {
         use Operation::*;
         [
             Prepare, Create, PlacePods, Convert, Join, Start, Remove, Retire, CopyCa, Trust, Disarm, Stop, Recover,
-            Unpack, Restore, Repoint,
+            Unpack, Restore, Repoint, Stage, Roll, Settle, Revive, Compact, Defrag,
         ]
     };
 }
@@ -58,6 +64,12 @@ impl fmt::Display for Operation {
             Self::Unpack => "unpack",
             Self::Restore => "restore",
             Self::Repoint => "repoint",
+            Self::Stage => "stage",
+            Self::Roll => "roll",
+            Self::Settle => "settle",
+            Self::Revive => "revive",
+            Self::Compact => "compact",
+            Self::Defrag => "defrag",
         })
     }
 }
@@ -79,12 +91,19 @@ pub enum Job {
     Retire(Retirement),
     CopyCa(KeyCopy),
     Trust(Trust),
-    Disarm(Errand),
+    Disarm(Disarming),
     Stop(Errand),
     Recover(Secession),
     Unpack(Restoration),
     Restore(Restoration),
     Repoint(Repointing),
+    Stage(Roll),
+    Roll(Roll),
+    Settle(Settlement),
+    /// A renewal on all members at once, where none can wait for another.
+    Revive(Roll),
+    Compact(Errand),
+    Defrag(Defragmentation),
 }
 
 /// A job with nothing to it but its host.
@@ -113,6 +132,12 @@ impl Job {
             Self::Unpack(_) => Operation::Unpack,
             Self::Restore(_) => Operation::Restore,
             Self::Repoint(_) => Operation::Repoint,
+            Self::Stage(_) => Operation::Stage,
+            Self::Roll(_) => Operation::Roll,
+            Self::Settle(_) => Operation::Settle,
+            Self::Revive(_) => Operation::Revive,
+            Self::Compact(_) => Operation::Compact,
+            Self::Defrag(_) => Operation::Defrag,
         }
     }
 
@@ -129,7 +154,13 @@ impl Job {
             | Self::Retire(Retirement { config, .. })
             | Self::CopyCa(KeyCopy { config, .. })
             | Self::Trust(Trust { config, .. })
-            | Self::Disarm(Errand { config })
+            | Self::Disarm(Disarming { config, .. })
+            | Self::Stage(Roll { config, .. })
+            | Self::Roll(Roll { config, .. })
+            | Self::Revive(Roll { config, .. })
+            | Self::Settle(Settlement { config, .. })
+            | Self::Compact(Errand { config })
+            | Self::Defrag(Defragmentation { config, .. })
             | Self::Stop(Errand { config })
             | Self::Recover(Secession { config, .. })
             | Self::Repoint(Repointing { config, .. })
@@ -146,6 +177,10 @@ impl Job {
     /// Tells apart the jobs of one operation on one host.
     pub fn turn(&self) -> usize {
         if let Self::Repoint(repointing) = self { repointing.turn } else { 0 }
+    }
+
+    pub fn roll(&self) -> Option<&Roll> {
+        if let Self::Stage(roll) | Self::Roll(roll) | Self::Revive(roll) = self { Some(roll) } else { None }
     }
 
     pub fn join(&self) -> Option<&Join> {

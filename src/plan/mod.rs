@@ -13,6 +13,7 @@ mod converge;
 mod convert;
 mod creation;
 mod departure;
+mod diagnosis;
 mod discovery;
 mod drain;
 mod explain;
@@ -44,6 +45,7 @@ mod start_over;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod upkeep;
 mod way_back;
 
 pub use authentication::token_key_place;
@@ -56,6 +58,7 @@ pub use converge::Start;
 pub use convert::{Conversion, Fallback};
 pub use creation::Founder;
 pub use departure::{Removal, Retirement};
+pub use diagnosis::diagnose;
 pub use drain::{DrainGuard, drain_guard};
 pub use firewall::Opening;
 pub use guard::{Request, Ruling, is_majority, rule};
@@ -69,6 +72,7 @@ pub use security::{Signing, signing_for};
 use serde_json::json;
 pub use start_over::restart_notice;
 pub use trust::Trust;
+pub use upkeep::{Defragmentation, Disarming, Renewal, Roll, Settlement, Source, reclaimable};
 
 use crate::host::Unfinished;
 use crate::observe::{Cluster, HostFacts, KnownAuthority, Observation, Seat};
@@ -97,6 +101,8 @@ pub struct Plan {
     /// Goes on every host before the first job.
     pub mark: Option<Unfinished>,
     pub held_clients: Vec<Held>,
+    /// Once the jobs are done, the hosts' marks of a CA's rotation go.
+    pub ends_rotation: bool,
     pub warnings: Vec<Problem>,
 }
 
@@ -128,7 +134,7 @@ impl Plan {
         };
         let job = |job: &Job| {
             let mut details = json!(job);
-            for moving in ["members", "present_revision", "is_leader", "ailment"] {
+            for moving in ["members", "present_revision", "is_leader", "ailment", "db_bytes", "reclaimable_bytes"] {
                 details[moving].take();
             }
             json!([job.operation(), job.subject(), details, job.subject().eq(&job.config().host).then(|| job.config())])
@@ -156,8 +162,12 @@ struct Planner<'a> {
 }
 
 pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let plan = choice::plan(wish, observation).or_else(|blockers| clients::despite(blockers, wish, observation))?;
-    clients::weave(wish, observation, plan)
+    if let Some(plan) = upkeep::instead(wish, observation) {
+        return plan;
+    }
+    let membership = choice::plan(&upkeep::for_newcomers(wish, observation), observation);
+    let membership = membership.or_else(|blockers| clients::despite(blockers, wish, observation))?;
+    upkeep::after(wish, observation, membership)
 }
 
 /// As if there were no `--limit`.
@@ -190,6 +200,7 @@ impl<'a> Planner<'a> {
     fn complete(mut self, plan: Option<Plan>) -> Result<Plan, Vec<Blocker>> {
         let plan = plan.map(|plan| Plan { mark: self.mark_for(&plan), openings: self.openings(&plan), ..plan });
         plan.iter().for_each(|plan| self.mention_neighbours(plan));
+        plan.iter().for_each(|plan| self.check_newcomers_settings(plan));
         if !self.blockers.is_empty() {
             // They may be the cause.
             self.candidates().into_iter().for_each(|host| self.refuse_twins(host));

@@ -1,12 +1,12 @@
 //! What stands in the way of changing the cluster as it is.
 
 use super::quorum::quorum;
-use super::roster::{Candidate, Roster, Settled};
+use super::roster::{Candidate, Roster};
 use super::{Blocker, MemberConfig, Planner};
 use crate::etcd::{Alarm, Feature};
 use crate::observe::{Observed, Seat};
 use crate::problem::Problem;
-use crate::spec::{Goal, RuntimeWish};
+use crate::spec::Goal;
 
 impl Planner<'_> {
     pub(super) fn no_quorum(&self) -> Blocker {
@@ -127,26 +127,6 @@ impl Planner<'_> {
             .map(|found| found.unit.as_ref().map_or_else(|| found.settings(), |unit| unit.settings.clone()));
         if at_next_start.is_some_and(|settings| settings.is_on("force-new-cluster")) {
             self.refuse(Blocker::ForceFlag { host: host.name.to_owned() });
-        }
-    }
-
-    /// Growing leaves members alone, which an operator who changed a variable should be told.
-    pub(super) fn warn_of_unapplied_wishes(&mut self, member: &Settled<'_>) {
-        let (wish, runtime) = (member.host.wish, member.installation.runtime());
-        let differences = [
-            ("etcd_version", wish.version.is_some_and(|version| version != member.version)),
-            (
-                "etcd_runtime",
-                matches!(wish.runtime, Some(RuntimeWish::Exactly(wanted)) if runtime.is_some_and(|runtime| runtime != wanted)),
-            ),
-            (
-                "etcd_settings",
-                wish.settings.iter().any(|(key, value)| member.settings.get(key).unwrap_or_default() != value),
-            ),
-        ];
-        for (variable, _) in differences.into_iter().filter(|(_, differs)| *differs) {
-            let cause = format!("{variable} differs from what this member runs with; it applies to newcomers only");
-            self.warn(Problem::new(cause).at(member.host.name));
         }
     }
 

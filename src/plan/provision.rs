@@ -70,7 +70,7 @@ impl Planner<'_> {
         let requirement = Requirement {
             trust: policy.signing.anchors.clone(),
             names: [addresses.advertised.clone()].into_iter().chain(placement.names_in_use.clone()).collect(),
-            usages: role.pick(vec![Usage::Server], vec![Usage::Server, Usage::Client]),
+            usages: usages(role),
             allowed: policy.allowed.clone(),
         };
         let now = host.facts.survey.system.clock.now;
@@ -100,7 +100,7 @@ impl Planner<'_> {
         }
     }
 
-    fn supplied(&mut self, host: Candidate<'_>, role: Role, requirement: &Requirement) -> Option<Provision> {
+    pub(super) fn supplied(&mut self, host: Candidate<'_>, role: Role, requirement: &Requirement) -> Option<Provision> {
         let supplied = host.wish.certificates.as_ref()?;
         let file = supplied.folder.join(format!("{}.crt", role.file_stem())).display().to_string();
         let Some(identity) = supplied.identity(role) else {
@@ -130,6 +130,11 @@ impl Planner<'_> {
         }
         Some(Provision::Issue { authority: Box::new(signer.certificate.clone()), request })
     }
+}
+
+/// What a port's certificate can't do without.
+pub(super) fn usages(role: Role) -> Vec<Usage> {
+    role.pick(vec![Usage::Server], vec![Usage::Server, Usage::Client])
 }
 
 /// Both usages always: etcd shows its server certificate to itself, as a client.

@@ -174,7 +174,7 @@ impl Planner<'_> {
 
     /// For a member that trusts nothing yet: the operator's CA, else that of the cluster that is being restored, else
     /// one left there by an earlier try, else a new one.
-    fn first_bundle(&self, member: Candidate<'_>) -> Vec<Certificate> {
+    pub(super) fn first_bundle(&self, member: Candidate<'_>) -> Vec<Certificate> {
         let supplied = [
             Some(&self.wish.authority.certificates),
             member.wish.certificates.as_ref().map(|supplied| &supplied.trust),

@@ -107,7 +107,9 @@ impl Planner<'_> {
             client,
             peer,
             // From 3.4, a setting given as both a flag and a variable is fatal.
-            settings: inherited.filtered(|key, _| unit.is_none_or(|unit| unit.fixed_settings.get(key).is_none())),
+            settings: inherited.filtered(|key, value| {
+                !value.is_empty() && unit.is_none_or(|unit| unit.fixed_settings.get(key).is_none())
+            }),
             other_variables,
             kept_unit: unit.cloned(),
             kept_authority: pattern.security.kept_authority(),
@@ -139,7 +141,11 @@ impl Planner<'_> {
 }
 
 /// The unit, the config file and its format, for a newcomer that takes them from no member.
-fn usual_places(software: &Software, manifest_folder: Option<&str>, conf_dir: &str) -> (String, String, ConfigFormat) {
+pub(super) fn usual_places(
+    software: &Software,
+    manifest_folder: Option<&str>,
+    conf_dir: &str,
+) -> (String, String, ConfigFormat) {
     let unit = software.runtime.usual_unit();
     let env_file = software.package_config_file.map_or_else(|| format!("{conf_dir}/etcd.conf"), str::to_owned);
     match software.runtime {

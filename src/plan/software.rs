@@ -23,6 +23,18 @@ pub struct Software {
     pub package_config_file: Option<&'static str>,
 }
 
+impl ProgramSource {
+    pub(super) fn copy_of(member: &Settled<'_>) -> Option<Self> {
+        let process = member.installation.process.as_ref()?;
+        // The file that the process was started from may have been replaced since.
+        let paths = PROGRAMS.map(|name| match name {
+            "etcd" => format!("/proc/{}/exe", process.pid),
+            tool => format!("/proc/{}/root{}/{tool}", process.pid, folder_of(&process.program)),
+        });
+        Some(Self::Member { host: member.host.name.to_owned(), paths })
+    }
+}
+
 impl Planner<'_> {
     pub(super) fn software(
         &mut self,
@@ -42,10 +54,7 @@ impl Planner<'_> {
                 .iter()
                 .filter(|member| member.version == wanted)
                 .find_map(|member| member.installation.image());
-            let image = match host.wish.image.as_deref().or(members_image) {
-                Some(image) if names_a_build(image) || Some(image) == members_image => image.to_owned(),
-                repository => format!("{}:v{wanted}", repository.unwrap_or(UPSTREAM_IMAGE)),
-            };
+            let image = image_for(host.wish.image.as_deref(), members_image, wanted);
             // A tag is only a claim: the trial start checks the real version.
             let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
             Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), ..Software::default() }
@@ -54,15 +63,10 @@ impl Planner<'_> {
             if installed.is_none() && system.package_manager.is_none() {
                 return self.block(Blocker::NoPackageManager { host: host.name.to_owned() });
             }
-            let config_file = if system.package_manager == Some(PackageManager::Apt) {
-                "/etc/default/etcd"
-            } else {
-                "/etc/etcd/etcd.conf"
-            };
             Software {
                 runtime,
                 version: installed.unwrap_or(wanted),
-                package_config_file: Some(config_file),
+                package_config_file: Some(package_config_file(system.package_manager)),
                 ..Software::default()
             }
         };
@@ -91,14 +95,8 @@ impl Planner<'_> {
             host.facts.inspection.as_ref().and_then(|inspection| inspection.versions.get(&program)).copied();
         let architecture = &host.facts.survey.system.architecture;
         let copy = |member: &Settled<'_>| {
-            let process = member.installation.process.as_ref()?;
             let is_alike = member.version == wanted && member.host.facts.survey.system.architecture == *architecture;
-            // The file that the process was started from may have been replaced since.
-            let paths = PROGRAMS.map(|name| match name {
-                "etcd" => format!("/proc/{}/exe", process.pid),
-                tool => format!("/proc/{}/root{}/{tool}", process.pid, folder_of(&process.program)),
-            });
-            is_alike.then(|| ProgramSource::Member { host: member.host.name.to_owned(), paths })
+            ProgramSource::copy_of(member).filter(|_| is_alike)
         };
         let archive = host.wish.archive.as_ref();
         let source = archive
@@ -141,6 +139,18 @@ fn runtime(host: Candidate<'_>, roster: &Roster<'_>) -> Runtime {
     choices.iter().find(can_run).or(choices.first()).copied().unwrap_or_default()
 }
 
-fn names_a_build(image: &str) -> bool {
+pub(super) fn package_config_file(manager: Option<PackageManager>) -> &'static str {
+    if manager == Some(PackageManager::Apt) { "/etc/default/etcd" } else { "/etc/etcd/etcd.conf" }
+}
+
+/// `in_use` is an image that a member runs that version from.
+pub(super) fn image_for(wished: Option<&str>, in_use: Option<&str>, version: Version) -> String {
+    match wished.or(in_use) {
+        Some(image) if names_a_build(image) || Some(image) == in_use => image.to_owned(),
+        repository => format!("{}:v{version}", repository.unwrap_or(UPSTREAM_IMAGE)),
+    }
+}
+
+pub(super) fn names_a_build(image: &str) -> bool {
     image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']))
 }

@@ -82,12 +82,16 @@ impl Planner<'_> {
         if let Some(why) = member.restart_hazard(false).or(hidden) {
             self.refuse(Blocker::Unrestartable { host: config.host.clone(), why });
         }
+        self.refuse_key_in_the_way(&config, ca);
+        self.refuse_force_flag(member.host);
+        config
+    }
+
+    pub(super) fn refuse_key_in_the_way(&mut self, config: &MemberConfig, ca: &Certificate) {
         let place = KeyPlace::Host { host: config.host.clone(), path: config.kept_key_file() };
         if self.observation.authorities.iter().any(|other| other.certificate != *ca && other.keys.contains(&place)) {
             self.refuse(Blocker::KeyInTheWay { host: config.host.clone(), path: config.kept_key_file() });
         }
-        self.refuse_force_flag(member.host);
-        config
     }
 
     /// After a roll: every CA that a member's server certificate may come from.

@@ -17,6 +17,7 @@ pub fn repointing(job: &Repointing) -> (String, String, Vec<String>) {
         job.changes_list
             .then(|| format!("lists {} in {}", joined(job.members.iter().map(|one| &one.host), ", "), job.file)),
         job.adds_ca.then(|| "adds to the CAs that it trusts".to_owned()),
+        job.drops_ca.then(|| "drops the old CA".to_owned()),
         job.issues_certificate.then(|| "gets a client certificate".to_owned()),
         (job.program == ProgramKind::Patroni && job.restarts)
             .then(|| "a restart of Patroni stops its PostgreSQL too, so a leader goes last".to_owned()),

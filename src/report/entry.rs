@@ -2,7 +2,8 @@
 
 use console::style;
 
-use crate::etcd::Url;
+use super::upkeep;
+use crate::etcd::{Alarm, Url};
 use crate::host::path::name_of;
 use crate::plan::{Conversion, Founder, Job, Join, MemberConfig, ProgramSource, Removal, Restoration, Secession};
 use crate::wording::{bytes, count, date, joined};
@@ -56,7 +57,13 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             ("adds a new CA to those it trusts".into(), "restarts etcd once".into(), note.into_iter().collect())
         }
         Job::Repoint(one) => super::clients::repointing(one),
-        Job::Disarm(_) => plain("clears the CORRUPT alarm, if all hashes agree"),
+        Job::Disarm(one) if one.alarm == Alarm::Corrupt => plain("clears the CORRUPT alarm, if all hashes agree"),
+        Job::Disarm(_) => plain("clears the NOSPACE alarm, if all are below their quota"),
+        Job::Stage(one) => plain(&format!("fetches {}", upkeep::software(&one.config))),
+        Job::Roll(one) | Job::Revive(one) => upkeep::roll(one),
+        Job::Settle(one) => upkeep::settlement(one),
+        Job::Compact(_) => plain("DISCARDS all history but the latest revision"),
+        Job::Defrag(one) => upkeep::defragmentation(one),
         Job::Stop(_) => plain("stops and disables etcd"),
         Job::Recover(one) => ("becomes a cluster of one".into(), String::new(), secession_notes(one)),
         Job::Unpack(one) => plain(&format!("gets the snapshot ({})", bytes(one.snapshot_bytes))),

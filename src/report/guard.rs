@@ -50,7 +50,7 @@ impl Report {
         let human = printable(&format!("{}{standing} may go down: {}.", ruling.host, ruling.numbers()));
         match (self.format, ruling.may_go_down) {
             // The errors give the numbers.
-            (Format::Human, false) => {}
+            (Format::Human | Format::Prometheus, false) => {}
             _ if is_the_result => self.result("guard", json!(ruling), || human),
             _ => self.aside("guard", json!(ruling), human),
         }

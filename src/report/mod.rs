@@ -9,9 +9,11 @@ mod render;
 mod secret;
 mod status;
 mod text;
+mod upkeep;
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use console::style;
@@ -32,16 +34,21 @@ use crate::wording::{bytes, count, joined};
 /// Raised only for a change that could break a reader. New fields and events don't.
 const JSON_VERSION: u32 = 1;
 
+static HAS_LOST_READER: AtomicBool = AtomicBool::new(false);
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Human,
     Json,
+    /// For `status` only
+    Prometheus,
 }
 
 pub enum Ending {
     Unchanged,
     UnchangedWithinLimit,
     UnchangedAsChosen,
+    NoChoreDue,
     DryRun,
     Unmanaged,
     Changed { voters: usize, took: Duration },
@@ -60,7 +67,9 @@ pub struct SavedSnapshot {
 }
 
 pub struct Report {
+    /// Of all but a status, so never `Prometheus`.
     format: Format,
+    prints_metrics: bool,
     verbose: bool,
     progress: Progress,
     /// Hosts connect in parallel, but a person answers one question at a time.
@@ -69,7 +78,15 @@ pub struct Report {
 
 /// A closed pipe must not end a run in the middle of a change.
 pub fn print(text: &str) {
-    writeln!(std::io::stdout(), "{}", masked(text)).ok();
+    print_as_it_is(&masked(text));
+}
+
+fn print_as_it_is(text: &str) {
+    HAS_LOST_READER.fetch_or(writeln!(std::io::stdout(), "{text}").is_err(), Ordering::Relaxed);
+}
+
+pub fn has_lost_reader() -> bool {
+    HAS_LOST_READER.load(Ordering::Relaxed)
 }
 
 fn print_aside(text: &str) {
@@ -82,8 +99,11 @@ impl Report {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
+        let prints_metrics = format == Format::Prometheus;
+        let format = if prints_metrics { Format::Human } else { format };
         Self {
             format,
+            prints_metrics,
             verbose,
             progress: Progress::new(format == Format::Human, verbose),
             floor: tokio::sync::Mutex::default(),
@@ -97,13 +117,13 @@ impl Report {
         mask_json(&mut fields);
         fields["event"] = event.into();
         fields["version"] = JSON_VERSION.into();
-        writeln!(std::io::stdout(), "{fields}").ok();
+        print_as_it_is(&fields.to_string());
     }
 
     /// For people it goes to stderr; in JSON it is an event like any other.
     fn aside(&self, event: &str, fields: Value, human: String) {
         match self.format {
-            Format::Human => self.progress.around(|| print_aside(&human)),
+            Format::Human | Format::Prometheus => self.progress.around(|| print_aside(&human)),
             Format::Json => self.result(event, fields, String::new),
         }
     }
@@ -165,10 +185,24 @@ impl Report {
         self.result("plan", plan::json(cluster, plan, previews), || plan::human(cluster, plan, previews, self.verbose));
     }
 
-    pub fn status(&self, status: &Status) {
+    /// Nothing if there is no cluster, which the caller reports as an error.
+    pub fn status(&self, status: Option<&Status>) {
+        if self.prints_metrics {
+            return print(status::metrics(status, crate::pki::now()).trim_end());
+        }
+        let Some(status) = status else { return };
         self.result("status", json!(status), || status.human());
         if self.format == Format::Human {
             self.warnings(&status.warnings);
+        }
+    }
+
+    /// Makes way for the next status of a watch.
+    pub fn next_frame(&self) {
+        match (self.format, std::io::stdout().is_terminal()) {
+            (Format::Human, true) => drop(console::Term::stdout().clear_screen()),
+            (Format::Human, false) => print(""),
+            _ => {}
         }
     }
 
@@ -177,6 +211,7 @@ impl Report {
             Ending::Unchanged => ("unchanged", "Nothing to do. Every wanted host is a member.".to_owned()),
             Ending::UnchangedWithinLimit => ("unchanged", "Nothing to do within --limit.".to_owned()),
             Ending::UnchangedAsChosen => ("unchanged", "Nothing to do of the chosen kinds.".to_owned()),
+            Ending::NoChoreDue => ("unchanged", "Nothing to do.".to_owned()),
             Ending::DryRun => ("planned", "Dry run: nothing was changed.".to_owned()),
             Ending::Unmanaged => ("planned", "etcd_management_state is unmanaged: nothing was changed.".to_owned()),
             Ending::Changed { voters, took } => (
@@ -263,7 +298,7 @@ impl Listener for Report {
                 self.progress.around(|| print(&text::printable(&format!("{host}: saved {what}: {path}"))))
             }
             (Format::Human, Event::Warning(warning)) => self.warnings(std::slice::from_ref(*warning)),
-            (Format::Human, _) => self.progress.show(event),
+            _ => self.progress.show(event),
         }
     }
 }

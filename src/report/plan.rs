@@ -89,7 +89,9 @@ pub fn json(cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> Value {
             "tasks": own().flat_map(|preview| &preview.tasks).collect::<Vec<_>>(),
             "files": own().flat_map(|preview| &preview.files).collect::<Vec<_>>(),
         }));
-        if matches!(job, Job::Prepare(_) | Job::Create(_) | Job::Convert(_) | Job::Join(_) | Job::Restore(_)) {
+        if matches!(job, Job::Prepare(_) | Job::Create(_) | Job::Convert(_) | Job::Join(_) | Job::Restore(_))
+            || job.roll().is_some()
+        {
             add(json!({
                 "name": config.name,
                 "runtime": config.runtime,

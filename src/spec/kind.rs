@@ -15,6 +15,8 @@ pub enum Kind {
     Trust,
     Disarm,
     Clients,
+    Roll,
+    ClosePlaintext,
 }
 
 impl Kind {

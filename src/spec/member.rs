@@ -28,6 +28,8 @@ pub struct MemberWish {
     /// It starts a new cluster alone, and leaves when the others are healthy.
     pub is_bootstrap: bool,
     pub runtime: Option<RuntimeWish>,
+    /// `etcd_runtime` says so. Another installer's word for it moves no member.
+    pub insists_on_runtime: bool,
     pub version: Option<Version>,
     pub image: Option<String>,
     pub archive: Option<Archive>,
@@ -50,12 +52,14 @@ impl MemberWish {
         let runtimes = Runtime::ALL.map(|runtime| (runtime.name(), runtime)).into_iter().chain(kubesprays);
         let runtimes: Vec<_> = runtimes.map(|(name, runtime)| (name, RuntimeWish::Exactly(runtime))).collect();
         let containerized = |yes| if yes { RuntimeWish::AnyContainer } else { RuntimeWish::Exactly(Runtime::Package) };
+        let runtime = reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes));
         Self {
             access: super::access::read(reader, scope),
             is_only_new,
             is_broken: false,
             is_bootstrap: false,
-            runtime: (reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes)))
+            insists_on_runtime: runtime.is_some(),
+            runtime: runtime
                 // kubespray's variable has had values that mean nothing here, such as `containerd`.
                 .or_else(|| {
                     reader.get(scope, var::DEPLOYMENT_TYPE, |value| Ok(reader::one_of(value, &runtimes).ok()))?
@@ -85,6 +89,18 @@ impl MemberWish {
 
     pub fn stated_version(&self) -> Option<Version> {
         self.version.or_else(|| self.archive.as_ref()?.version()).or_else(|| Version::of_image(self.image.as_deref()?))
+    }
+
+    /// Those of its settings that a member doesn't run with. An empty value takes one out.
+    pub fn settings_beyond(&self, running: &Settings) -> Settings {
+        let differs = |key: &str, value: &str| running.get(key).unwrap_or_default() != value;
+        self.settings.filtered(|key, value| !settings::is_for_first_start(key) && differs(key, value))
+    }
+
+    /// Where a member that runs in `present` must go.
+    pub fn move_from(&self, present: Runtime) -> Option<Runtime> {
+        let Some(RuntimeWish::Exactly(wanted)) = self.runtime else { return None };
+        (self.insists_on_runtime && wanted != present).then_some(wanted)
     }
 
     /// The address that the inventory gives for other members to use.
@@ -133,6 +149,9 @@ fn etcd_settings(value: &Value) -> Result<Settings> {
         let text = match value {
             // etcd doesn't know `yes`, but has settings that take `on` and `off`.
             Value::Bool { value, spelling } if !["on", "off"].contains(&spelling.as_str()) => value.to_string(),
+            // These take the setting out.
+            Value::Null => String::new(),
+            _ if value.spelling() == Some("") => String::new(),
             _ => reader::text(value).map_err(|problem| problem.context(key))?,
         };
         if !env_file::can_carry(&text) {

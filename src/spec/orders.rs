@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use super::{Kind, SuppliedAuthority};
+use super::{Chore, Kind, Purpose, SuppliedAuthority};
 use crate::etcd::Member;
 use crate::etcd::snapshot::Verifier;
 use crate::problem::{Problem, Result};
@@ -35,6 +35,12 @@ pub struct Orders {
     /// Hosts, or members that are no listed host.
     pub assume_dead: BTreeSet<String>,
     pub goal: Goal,
+    /// Takes the place of the goal.
+    pub chore: Option<Chore>,
+    /// The turns that earlier parts of this run have taken, by host. None is taken twice.
+    pub rolled: BTreeSet<(String, Purpose)>,
+    /// Healthy members are inspected too, whether or not anything is to be done to them.
+    pub inspects_all: bool,
     /// By host, as an earlier part of this run saw them.
     pub former_members: BTreeMap<String, Member>,
 }

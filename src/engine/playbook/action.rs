@@ -38,6 +38,7 @@ pub enum Action {
     PlacePods,
     WithdrawPods,
     Client(ClientTask),
+    Upkeep(UpkeepTask),
     Command(Command),
     Fail { msg: Option<String> },
 }
@@ -57,6 +58,19 @@ pub enum ClientTask {
     Restore,
 }
 
+#[derive(Clone, Copy)]
+pub enum UpkeepTask {
+    StageSoftware,
+    RenewCertificates,
+    EditConfig,
+    RestartMember,
+    VerifyMember,
+    PutBack,
+    WaitClusterVersion,
+    Compact,
+    Defragment,
+}
+
 #[derive(Default)]
 pub struct Command {
     /// Split before they are expanded, so a value can never become two words.
@@ -68,22 +82,20 @@ pub struct Command {
 }
 
 const ANYWHERE: &[Operation] = &Operation::ALL;
-/// Those that end with their host serving.
-const RUNNING: &[Operation] = &[Create, Convert, Join, Start, Trust, Recover, Restore];
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 35] = [
+pub const TASKS: [(&str, &[Operation]); 44] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
     ("layout", &[Prepare]),
     ("template", ANYWHERE),
-    ("certificates", &[Prepare, Convert, Join, Trust]),
-    ("ca_key", &[Prepare, Create, Convert, Join, CopyCa, Trust, Restore]),
+    ("certificates", &[Prepare, Convert, Join, Trust, Roll]),
+    ("ca_key", &[Prepare, Create, Convert, Join, CopyCa, Trust, Restore, Roll]),
     ("restore_files", ANYWHERE),
     ("set_aside_data", &[Prepare, Join, Retire]),
-    ("snapshot", &[Convert, Join, Remove, Trust, Unpack]),
-    ("service", RUNNING),
+    ("snapshot", &[Convert, Join, Remove, Trust, Unpack, Roll, Defrag]),
+    ("service", &[Create, Convert, Join, Start, Trust, Recover, Restore]),
     ("stop_for_good", &[Retire, Stop]),
     ("trial_start", &[Prepare]),
     ("trial_stop", &[Prepare]),
@@ -91,10 +103,10 @@ pub const TASKS: [(&str, &[Operation]); 35] = [
     ("check_ports", &[Prepare, Convert]),
     ("member_add", &[Join]),
     ("member_promote", &[Join]),
-    ("member_update", &[Convert]),
+    ("member_update", &[Convert, Roll]),
     ("member_remove", &[Join, Remove]),
     ("wait_caught_up", &[Join]),
-    ("wait_healthy", RUNNING),
+    ("wait_healthy", &[Create, Convert, Join, Start, Trust, Recover, Restore, Roll, Settle, Revive]),
     ("verify_data", &[Join]),
     ("alarm_disarm", &[Disarm]),
     ("secede", &[Recover]),
@@ -106,6 +118,15 @@ pub const TASKS: [(&str, &[Operation]); 35] = [
     ("client_restart", &[Repoint]),
     ("client_wait", &[Repoint]),
     ("client_restore", &[Repoint]),
+    ("stage_software", &[Stage]),
+    ("renew_certificates", &[Roll, Revive]),
+    ("edit_config", &[Roll]),
+    ("restart_member", &[Roll, Revive]),
+    ("verify_member", &[Roll]),
+    ("put_back", &[Roll, Settle]),
+    ("wait_cluster_version", &[Roll]),
+    ("compact", &[Compact]),
+    ("defragment", &[Defrag]),
     ("command", ANYWHERE),
     ("fail", ANYWHERE),
 ];
@@ -168,6 +189,15 @@ impl Action {
             "client_restart" => Self::Client(ClientTask::Restart),
             "client_wait" => Self::Client(ClientTask::Wait),
             "client_restore" => Self::Client(ClientTask::Restore),
+            "stage_software" => Self::Upkeep(UpkeepTask::StageSoftware),
+            "renew_certificates" => Self::Upkeep(UpkeepTask::RenewCertificates),
+            "edit_config" => Self::Upkeep(UpkeepTask::EditConfig),
+            "restart_member" => Self::Upkeep(UpkeepTask::RestartMember),
+            "verify_member" => Self::Upkeep(UpkeepTask::VerifyMember),
+            "put_back" => Self::Upkeep(UpkeepTask::PutBack),
+            "wait_cluster_version" => Self::Upkeep(UpkeepTask::WaitClusterVersion),
+            "compact" => Self::Upkeep(UpkeepTask::Compact),
+            "defragment" => Self::Upkeep(UpkeepTask::Defragment),
             "command" => Self::Command(command(&mut fields)?),
             _ => Self::Fail { msg: fields.template("msg")? },
         };

@@ -6,7 +6,7 @@ mod fields;
 mod properties;
 mod reader;
 
-pub use action::{Action, ClientTask, Command, ServiceState};
+pub use action::{Action, ClientTask, Command, ServiceState, UpkeepTask};
 pub use reader::read;
 
 use crate::input::Origin;

@@ -22,12 +22,17 @@ pub async fn install(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     if host.hash_programs(&needed.iter().map(String::as_str).collect::<Vec<_>>()).await?.iter().any(Option::is_some) {
         return Ok(false);
     }
+    bring(run, host, source, folder, &config.version.series()).await
+}
+
+/// `version` is a whole one, or a series.
+pub async fn bring(run: &Run<'_>, host: &Host, source: &ProgramSource, folder: &str, version: &str) -> Result<bool> {
     let installing = async || {
         match source {
             ProgramSource::Archive(archive) => send_archive(host, folder, archive).await?,
             ProgramSource::Member { host: member, paths } => copy(run, member, paths, host, folder).await?,
         }
-        host.install_programs(folder, config.version).await
+        host.install_programs(folder, version).await
     };
     let installed = run.inputs.fleet.despite_drops(installing).await;
     installed.map(|()| true).map_err(|problem| problem.remedy("Set etcd_archive to a release archive for this host."))

@@ -75,7 +75,11 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
         let mut bundle = content(path);
         let held = Certificate::parse_all(&bundle).unwrap_or_default();
         let missing: Vec<Certificate> = grant.authorities.iter().filter(|ca| !held.contains(ca)).cloned().collect();
-        if !missing.is_empty() {
+        if held.iter().any(|ca| grant.dropped.contains(ca)) {
+            let kept: Vec<Certificate> =
+                held.into_iter().filter(|ca| !grant.dropped.contains(ca)).chain(missing).collect();
+            want(path, to_pem(&kept).into_bytes(), PUBLIC, Purpose::Identity);
+        } else if !missing.is_empty() {
             bundle.extend(bundle.last().filter(|last| **last != b'\n').map(|_| b'\n'));
             want(path, [bundle, to_pem(&missing).into_bytes()].concat(), PUBLIC, Purpose::Trust);
         }
@@ -83,11 +87,13 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
     let (Some(signer), Some(certificate), Some(key)) = (&grant.signer, &files.certificate, &files.key) else {
         return Ok(wanted);
     };
-    let held = Identity::parse(&content(certificate), &content(key));
-    if !held.is_ok_and(|held| held.chain.iter().any(|link| link.was_issued_by(signer))) {
-        let keyring = &turn.run.inputs.sighting.keyring;
-        let request = keyring.client_request(common_name(turn));
-        let identity = keyring.authority(signer)?.issue(&request, turn.target.facts.survey.system.clock.now)?;
+    let held = Identity::parse(&content(certificate), &content(key)).map(|held| held.chain).unwrap_or_default();
+    if grant.renews || !held.iter().any(|link| link.was_issued_by(signer)) {
+        let (keyring, now) = (&turn.run.inputs.sighting.keyring, turn.target.facts.survey.system.clock.now);
+        let identity = match held.first().filter(|_| grant.renews) {
+            Some(earlier) => keyring.authority(signer)?.reissue(earlier, now)?,
+            None => keyring.authority(signer)?.issue(&keyring.client_request(common_name(turn)), now)?,
+        };
         let (chain, key_pem) = (to_pem(&identity.chain).into_bytes(), identity.key.expose_pem().to_vec());
         if certificate == key {
             want(key, [chain, key_pem].concat(), PRIVATE, Purpose::Identity);

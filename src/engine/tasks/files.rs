@@ -6,7 +6,8 @@ use similar::TextDiff;
 use crate::engine::target::Target;
 use crate::engine::templates::Templates;
 use crate::engine::{Event, FileChange, Run};
-use crate::host::{ConfigFormat, File, StoredFile, env_file::is_secret};
+use crate::host::redaction::without_secrets;
+use crate::host::{ConfigFormat, File, StoredFile};
 use crate::plan::{Fallback, Job, MemberConfig};
 use crate::problem::{Problem, Result};
 
@@ -37,25 +38,6 @@ impl FileChange {
         });
         Self { path, is_new: before.is_none(), diff }
     }
-}
-
-fn without_secrets(content: &[u8]) -> String {
-    let text = String::from_utf8_lossy(content);
-    if text.contains("PRIVATE KEY") {
-        return "(a private key, not shown)\n".into();
-    }
-    let mut follows_secret = false;
-    let line = |line: &str| {
-        // A manifest has a variable's value on the line after its name.
-        let is_its_value =
-            std::mem::replace(&mut follows_secret, is_secret(line)) && line.trim_start().starts_with("value:");
-        match line.split_once(['=', ':']) {
-            _ if !follows_secret && !is_its_value => line.to_owned(),
-            Some((name, _)) if !name.trim_start_matches([' ', '-']).contains(' ') => format!("{name}=(hidden)\n"),
-            _ => "(hidden)\n".to_owned(),
-        }
-    };
-    text.split_inclusive('\n').map(line).collect()
 }
 
 pub fn destination(dest: &str, scope: &Value) -> Result<String> {
@@ -99,7 +81,7 @@ pub async fn pending_text(
 }
 
 /// A file that is there already keeps its owner, and its mode unless one is given.
-async fn pending_as_it_is(
+pub async fn pending_as_it_is(
     target: &Target<'_>,
     path: &str,
     content: String,
@@ -107,7 +89,7 @@ async fn pending_as_it_is(
 ) -> Result<Vec<PendingFile>> {
     let present = target.host.read_files(&[path]).await?;
     let before = present.get(path);
-    let owner = before.map(|file| file.owner.as_str()).filter(|owner| *owner != "UNKNOWN").unwrap_or("root").to_owned();
+    let owner = before.map(|file| file.owner.as_str()).unwrap_or("root").to_owned();
     let usual = if path == target.config.config_file { target.config.file_mode(&content) } else { 0o644 };
     let stored = StoredFile {
         content: content.into_bytes(),
@@ -121,6 +103,7 @@ pub async fn write(run: &Run<'_>, target: &Target<'_>, pending: Vec<PendingFile>
     if pending.is_empty() {
         return Ok(false);
     }
+    super::upkeep::begin(run, target).await?;
     let backups = backup_folder(run);
     let replaces_members_files = target.join().is_none() && pending.iter().any(|pending| pending.before.is_some());
     let files: Vec<File> = pending.into_iter().map(|pending| pending.file).collect();
@@ -158,24 +141,4 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 
 pub fn backup_folder(run: &Run<'_>) -> String {
     format!("{}/files", run.backups)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_diff_shows_no_password() {
-        assert_eq!(without_secrets(b"A=1\nETCD_ROOT_PASSWORD=x\n"), "A=1\nETCD_ROOT_PASSWORD=(hidden)\n");
-        for text in [
-            "Environment=A=1 ROOT_PASSWORD=hush",
-            "HTTPS_PROXY=http://me:hush@example.com",
-            "ExecStartPost=etcdctl --user root:hush get a",
-            "etcdctl --password hush",
-            "- name: PASSWORD\n  value: hush",
-        ] {
-            assert!(!without_secrets(text.as_bytes()).contains("hush"), "{text}");
-        }
-        assert_eq!(without_secrets(b"docker run --user 0:0 a@sha256:1"), "docker run --user 0:0 a@sha256:1");
-    }
 }

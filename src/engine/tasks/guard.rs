@@ -65,7 +65,8 @@ pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), S
     let heir = others
         .filter(|(_, answer)| answer.status.version.has(Feature::MoveLeader))
         .max_by_key(|(other, answer)| (!is_leaving(**other), answer.status.applied_index));
-    match heir.filter(|_| view.leader() == Some(id)) {
+    let can_hand_over = view.answers.get(&id).is_some_and(|own| own.status.version.has(Feature::MoveLeader));
+    match heir.filter(|_| view.leader() == Some(id) && can_hand_over) {
         Some((heir, _)) => send(run, run.live.client(id)?.move_leader(*heir))
             .await
             .and(Err(Setback::not_yet("it is still the leader"))),

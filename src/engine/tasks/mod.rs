@@ -22,6 +22,7 @@ mod start_over;
 mod token_keys;
 mod trial;
 mod undo;
+pub mod upkeep;
 mod waits;
 
 pub use client::ClientProgress;
@@ -31,7 +32,7 @@ use minijinja::Value;
 pub use ports::check_ports;
 
 use super::Run;
-use super::playbook::{Action, ClientTask};
+use super::playbook::{Action, ClientTask, UpkeepTask};
 use super::target::Target;
 use crate::etcd::MemberId;
 use crate::host::Runtime;
@@ -75,6 +76,9 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
         (Action::PlacePods, Job::PlacePods(wanted)) => pods::place(run, target, wanted).await?,
         (Action::WithdrawPods, Job::Retire(leaver)) => pods::withdraw(run, target, &leaver.bootstrap_files).await?,
         (Action::Client(task), Job::Repoint(job)) => client::Turn::new(run, target, job)?.run(*task).await?,
+        (Action::Upkeep(task), _) => Box::pin(upkeep::run(run, target, *task)).await?,
+        (Action::MemberUpdate, Job::Roll(roll)) => upkeep::store_peer_url(run, target, roll).await?,
+        (Action::AlarmDisarm, Job::Disarm(disarming)) => alarm::disarm(run, disarming.alarm).await?,
         (Action::Command(command), _) => return command::run(run, target, command).await,
         _ => run_anywhere(run, target, action).await?,
     };
@@ -118,12 +122,12 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         Action::WaitHealthy { timeout } => waits::healthy(run, target, *timeout).await.map(|()| false)?,
         Action::VerifyData => waits::same_data(run, target).await.map(|()| false)?,
         Action::StopForGood => departure::stop_for_good(run, target).await?,
-        Action::AlarmDisarm => alarm::disarm(run).await?,
-
-        Action::Client(_) => false,
         Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
         // The first spans hosts, so a play calls it once for all of them. `run` has seen to the rest.
         Action::CheckPorts
+        | Action::AlarmDisarm
+        | Action::Client(_)
+        | Action::Upkeep(_)
         | Action::Secede
         | Action::SnapshotUnpack
         | Action::SnapshotRestore
@@ -160,6 +164,8 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
             files::pending_text(run, target, &files::destination(dest, &target.scope())?, content, *mode).await
         }
         Action::Client(ClientTask::Files) => client_files::foreseen(run, target).await,
+        Action::Upkeep(UpkeepTask::EditConfig) => upkeep::config_edits(target).await,
+        Action::Upkeep(UpkeepTask::RenewCertificates) => Ok(upkeep::renewed_files(run, target).await?.0),
         Action::Layout => layout::pending(target).await,
         Action::Certificates => certificates::pending(run, target).await,
         Action::CaKey => certificates::pending_ca_key(run, target).await,

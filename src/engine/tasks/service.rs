@@ -150,7 +150,7 @@ pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T
     };
     match result {
         Err(problem) => {
-            let (unit, host) = (&target.config.unit, target.host_name());
+            let (unit, host) = (target.unit(), target.host_name());
             let way_out = match target.job {
                 Job::Start(_) => format!(" If its data is damaged, --replace {host} rebuilds it from the others."),
                 Job::Recover(_) => {
@@ -170,7 +170,7 @@ async fn death(target: &Target<'_>) -> Problem {
     let mut first_pid = None;
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let state = match target.host.service_state(&target.config.unit).await {
+        let state = match target.host.service_state(target.unit()).await {
             Ok(state) => state,
             Err(problem) => return problem.remedy("Check that the host is up."),
         };
@@ -183,5 +183,5 @@ async fn death(target: &Target<'_>) -> Problem {
 
 pub async fn journal(target: &Target<'_>) -> Vec<String> {
     let since = target.progress.started_at.get().unwrap_or(target.facts.survey.system.clock.now);
-    target.host.telling_journal(&target.config.unit, since, trial::is_noise).await
+    target.host.telling_journal(target.unit(), since, trial::is_noise).await
 }

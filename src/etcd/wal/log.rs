@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 use super::format::{self, Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotFile, SnapshotMark, State};
 use super::membership::{Event, Membership};
@@ -13,13 +14,15 @@ const LARGEST_FRAME_BYTES: u64 = 256 << 20;
 const SECTOR_BYTES: u64 = 512;
 
 /// Of a log's last entry. Ordered as raft orders candidates, so the greatest holds all that the others committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Position {
     pub term: u64,
     pub index: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Log {
     pub cluster: ClusterId,
     pub member: MemberId,
@@ -35,7 +38,9 @@ pub struct Log {
     pub(super) eventual_members: Vec<Member>,
     /// Everyone who might be a member by then.
     pub(super) ids: Vec<MemberId>,
+    #[serde(skip)]
     pub(super) state: State,
+    #[serde(skip)]
     pub(super) end: End,
 }
 
@@ -47,7 +52,7 @@ pub(super) struct End {
     pub checksum: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Damage {
     #[error("its database is missing")]
     NoDatabase,

@@ -1,12 +1,13 @@
 //! Reads the start of a write-ahead log, to learn whose data a folder holds without running etcd on it.
 
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 use super::format::{self, Entry, Frame, MembershipChange, Metadata, Record, V2Request, V3Request};
 use super::membership::Registration;
 use crate::etcd::{ClusterId, MemberId, Url, proto};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
     pub cluster: ClusterId,
     pub member: MemberId,

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::flags;
 use super::scalars::{Scalar, Scalars};
 
 pub const SERVERS_FLAG: &str = "etcd-servers";
 
 /// Where a file has its list.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Syntax {
     /// `--etcd-servers` in a pod's manifest.
     Manifest,

@@ -129,10 +129,10 @@ fn local_url(tls: bool, place: &str) -> Option<Url> {
     Some(Url { tls, ..format!("http://{place}").parse().ok()? }.dialled_locally())
 }
 
-fn api_server_health(flag: &dyn Fn(&str) -> Option<String>) -> Option<(Url, &'static str)> {
+fn api_server_health(flag: &dyn Fn(&str) -> Option<String>) -> Option<(Url, String)> {
     let port = flag("secure-port").map_or(Some(6443), |port| port.parse().ok())?;
     let address: Address = flag("bind-address").as_deref().unwrap_or("0.0.0.0").parse().ok()?;
-    Some((local_url(true, &address.with_port(port))?, "/readyz"))
+    Some((local_url(true, &address.with_port(port))?, "/readyz".into()))
 }
 
 const API_SERVER_TLS_FLAGS: [&str; 3] = ["etcd-cafile", "etcd-certfile", "etcd-keyfile"];
@@ -230,7 +230,7 @@ fn openshift(records: &Records) -> Option<Program> {
     };
     let scalars = scalars_of(records, MASTER_CONFIG);
     let place = scalars.as_ref().and_then(|scalars| scalars.text("servingInfo bindAddress")).unwrap_or(":8443");
-    let health = local_url(true, place).map(|url| (url, "/healthz"));
+    let health = local_url(true, place).map(|url| (url, "/healthz".into()));
     Some(Program { is_running: runner != Runner::Nothing, runner, health, ..program })
 }
 
@@ -252,7 +252,7 @@ fn patroni(records: &Records) -> Option<Program> {
     let health = listener.and_then(|place| local_url(scalars.has("restapi certfile"), place));
     Some(unit.runs(Program {
         implied_tls: Some(scalars.text(&format!("{section} protocol")) == Some("https")),
-        health: health.map(|url| (url, "/readiness")),
+        health: health.map(|url| (url, "/readiness".into())),
         ..program
     }))
 }

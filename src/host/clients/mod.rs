@@ -17,6 +17,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 pub use change::{ClientFile, Purpose};
 pub use edit::Syntax;
 pub use endpoint::Endpoint;
+use serde::{Deserialize, Serialize};
 
 use self::change::Repointing;
 use super::script::{Records, Script};
@@ -32,9 +33,11 @@ const SURVEY: Script =
 const DETAILS: Script = Script::reading(include_str!("../scripts/client_details.sh"), 60);
 
 /// The names are public.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum ProgramKind {
     #[default]
+    #[serde(rename = "kube-apiserver")]
     ApiServer,
     Kubeadm,
     OpenShift,
@@ -54,9 +57,7 @@ impl fmt::Display for ProgramKind {
     }
 }
 
-serialize_as_text!(ProgramKind);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Runner {
     /// The file is only read when somebody runs a tool, or the inventory says how to reload it.
     #[default]
@@ -68,7 +69,8 @@ pub enum Runner {
 }
 
 /// As the host sees them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TlsFiles {
     pub ca: Option<String>,
     pub certificate: Option<String>,
@@ -77,13 +79,16 @@ pub struct TlsFiles {
     pub shared: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Program {
     pub kind: ProgramKind,
     /// The one that has the list.
     pub file: String,
     /// Nothing if a template has yet to make the file.
     pub text: Option<String>,
+    /// Its text is cut down to the endpoints in it, as in a facts file.
+    pub is_abridged: bool,
     /// Nothing for a template.
     pub syntax: Option<Syntax>,
     /// As they are written.
@@ -98,7 +103,7 @@ pub struct Program {
     /// False if somebody has stopped it. One that keeps failing counts as running.
     pub is_running: bool,
     /// Where it says how it is, and the path to ask for.
-    pub health: Option<(Url, &'static str)>,
+    pub health: Option<(Url, String)>,
     /// Where the files are from before a change that has not been seen to work.
     pub unfinished: Option<String>,
     /// Its process has another list than its file.
@@ -116,7 +121,8 @@ pub struct ClientSurvey {
     pub failed_units: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ClientDetails {
     /// Of each file that is there and not empty. A key has none.
     pub certificates: BTreeMap<String, Vec<Certificate>>,

@@ -1,17 +1,20 @@
 //! The forms that a member's settings take. Every config is rendered as an env file, and then carried into its form.
 
+mod edit;
 pub mod flags;
 pub mod manifest;
 #[cfg(test)]
 mod tests;
 pub mod yaml;
 
+use serde::{Deserialize, Serialize};
+
 use super::env_file::{Dialect, Variables};
 use crate::etcd::Settings;
 use crate::etcd::settings::{is_managed, key_of_variable, variable_name};
 use crate::problem::{Problem, Result};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConfigFormat {
     /// Read by systemd or a shell.

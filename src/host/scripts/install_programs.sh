@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what receive_program.sh kept. Arguments: the folder, and the series that etcd must be of.
+# Installs what receive_program.sh kept. Arguments: the folder, and the series or version that etcd must be of.
 
 folder=$1 series=$2
 staging=$folder/.scaleup-programs
@@ -16,7 +16,7 @@ server=$(staged etcd)
 chmod 755 "$server"
 version=$(version_of "$server")
 [ -n "$version" ] || fail "it doesn't run on this host, which is $(uname -m)"
-[ "${version%.*}" = "$series" ] || fail "it is etcd $version, where $series is needed"
+[ "${version%.*}" = "$series" ] || [ "$version" = "$series" ] || fail "it is etcd $version, where $series is needed"
 
 # The server last, as its presence is the sign that all is done.
 for name in etcdutl etcdctl etcd; do

@@ -21,7 +21,8 @@ stage() {
   read -r content || fail "the upload was cut short"
   rm -f "$4"
   (umask 077 && set -C && : >"$4")
-  chown -h "$2:" "$4"
+  # Its group may be what lets etcd read it.
+  if [ "$(stat -c %U "$path" 2>/dev/null)" = "$2" ]; then chown -h --reference="$path" "$4"; else chown -h "$2:" "$4"; fi
   chmod "$3" "$4"
   printf '%s' "$content" | base64 -d | dd of="$4" conv=fsync oflag=nofollow status=none
   # The first version that this run met is the one to go back to.

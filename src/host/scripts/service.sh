@@ -1,6 +1,6 @@
 #!/bin/sh
 # Arguments: the unit or manifest, the IDs of other etcds' processes, then steps to take in order:
-#   reload, stop, enable, disable, start, copy FOLDER BACKUP, own FOLDER USER
+#   reload, stop, enable, disable, start, copy FOLDER BACKUP, own FOLDER USER, and those of switch.sh
 
 unit=$1 others=$2
 shift 2
@@ -49,6 +49,10 @@ while [ $# -gt 0 ]; do
       chown "$3:" "$2"
       chmod 700 "$2"
       label_data "$2"
+      shift 2
+      ;;
+    *)
+      "step_$1" "$2" "$3"
       shift 2
       ;;
   esac

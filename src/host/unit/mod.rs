@@ -11,6 +11,8 @@ pub(super) use pod::pod_host_path;
 pub use pod::{is_pod, waiting_place};
 pub(super) use systemd::property;
 
+use serde::{Deserialize, Serialize};
+
 use super::Runtime;
 use super::config_format::{ConfigFormat, yaml};
 use super::env_file::{Variables, names_a_proxy};
@@ -21,7 +23,8 @@ use crate::etcd::settings::key_of_variable;
 /// Gives the text of a file on the host, which is empty if it is missing.
 pub(super) type Files<'a> = &'a dyn Fn(&str) -> String;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Unit {
     pub name: String,
     pub runtime: Runtime,
@@ -51,14 +54,16 @@ pub struct Unit {
     pub twins: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct UnitFile {
     pub path: String,
     pub text: String,
     pub is_script: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Container {
     pub image: Option<String>,
     pub has_host_network: bool,

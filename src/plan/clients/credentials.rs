@@ -1,8 +1,9 @@
 //! What a client lacks for TLS with the members that it is to list.
 
+use super::Setting;
 use super::posts::Post;
 use crate::host::clients::{Program, ProgramKind};
-use crate::observe::{ClientFacts, KnownAuthority};
+use crate::observe::ClientFacts;
 use crate::pki::Certificate;
 use crate::plan::signing_for;
 
@@ -25,11 +26,15 @@ pub struct Grant {
     pub signer: Option<Box<Certificate>>,
     /// It has a new CA in its file already, and must restart to read it.
     pub reloads: bool,
+    /// The certificate that it has is replaced, and its names are kept.
+    pub renews: bool,
+    /// To be taken out of those that it trusts.
+    pub dropped: Vec<Certificate>,
 }
 
 impl Grant {
     pub fn is_empty(&self) -> bool {
-        self.authorities.is_empty() && self.signer.is_none() && !self.reloads
+        self.authorities.is_empty() && self.signer.is_none() && !self.reloads && self.dropped.is_empty()
     }
 }
 
@@ -59,14 +64,15 @@ impl Credentials {
         !self.trust.is_empty() && with_tls().next().is_some() && !with_tls().any(is_familiar)
     }
 
-    /// `bundle` is what every client must trust, after `--new-ca`. Fails with what stands in the way.
+    /// Fails with what stands in the way.
     pub fn lacking(
         &self,
         program: &Program,
         members: &[&Post],
-        known: &[KnownAuthority],
-        bundle: &[Certificate],
+        setting: &Setting<'_>,
+        now: i64,
     ) -> Result<Grant, String> {
+        let (known, bundle) = (&setting.observation.authorities, &setting.bundle);
         let (files, mut grant) = (&program.tls_files, Grant::default());
         let members: Vec<&Post> = members.iter().copied().filter(|post| !post.chain.is_empty()).collect();
         if files.ca.is_some() && !members.is_empty() {
@@ -92,8 +98,11 @@ impl Credentials {
             grant.signer = Some(Box::new(signer.certificate));
         }
 
+        if let Some(turnover) = setting.turnover.filter(|_| !members.is_empty()) {
+            turnover.extend(&mut grant, (self.chain.first(), &self.trust), known, now)?;
+        }
         let written = [
-            (&files.ca, !grant.authorities.is_empty()),
+            (&files.ca, !grant.authorities.is_empty() || !grant.dropped.is_empty()),
             (&files.certificate, grant.signer.is_some()),
             (&files.key, grant.signer.is_some()),
         ];

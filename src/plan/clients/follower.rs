@@ -161,9 +161,13 @@ impl<'a> Follower<'a> {
     /// Whether listing `chosen` would change its file.
     pub fn differs(&self, chosen: &[usize], posts: &Posts) -> bool {
         let list = self.list_of(chosen, posts);
-        match self.wish.template.as_ref().filter(|_| self.program.kind == ProgramKind::Template && !self.has_had_turn) {
+        let has_text = self.program.kind == ProgramKind::Template && !self.has_had_turn && !self.program.is_abridged;
+        match self.wish.template.as_ref().filter(|_| has_text) {
             Some(template) => {
                 template.render(&Self::members(&list, posts)).ok() != self.program.text || self.program.text.is_none()
+            }
+            None if self.program.kind == ProgramKind::Template => {
+                !list.iter().map(|entry| entry.post).eq(self.list.iter().map(|entry| entry.post))
             }
             None => !list.iter().map(|entry| &entry.text).eq(self.list.iter().map(|entry| &entry.text)),
         }
@@ -188,7 +192,7 @@ impl<'a> Follower<'a> {
             return Err(why);
         }
         let secured = if uses_tls(&list) { &members[..] } else { &[] };
-        let grant = self.credentials.lacking(program, secured, &setting.observation.authorities, &setting.bundle)?;
+        let grant = self.credentials.lacking(program, secured, setting, self.facts.host.survey.system.clock.now)?;
         if new.is_none() && grant.is_empty() && !self.is_unfinished() {
             return Ok(None);
         }
@@ -205,6 +209,7 @@ impl<'a> Follower<'a> {
             fewest_healthy: setting.fewest_healthy,
             changes_list: new.is_some(),
             adds_ca: !grant.authorities.is_empty() || grant.reloads,
+            drops_ca: !grant.dropped.is_empty(),
             issues_certificate: grant.signer.is_some(),
             restarts: program.is_running,
             resumes: self.is_unfinished(),

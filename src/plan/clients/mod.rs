@@ -4,9 +4,11 @@
 mod credentials;
 mod follower;
 mod posts;
+mod turnover;
 mod weaver;
 
 use serde::Serialize;
+pub(super) use turnover::{Turnover, turn_over};
 
 use self::credentials::Grant;
 use self::posts::Posts;
@@ -40,6 +42,7 @@ pub struct Repointing {
     pub fewest_healthy: usize,
     pub changes_list: bool,
     pub adds_ca: bool,
+    pub drops_ca: bool,
     pub issues_certificate: bool,
     pub restarts: bool,
     /// An earlier run changed its files, and never saw it healthy with them.
@@ -66,6 +69,7 @@ struct Setting<'a> {
     /// The cluster is a new and empty one.
     creates: bool,
     bundle: Vec<Certificate>,
+    turnover: Option<&'a Turnover<'a>>,
 }
 
 /// `--only clients` changes no member, so what would block that only warns.
@@ -134,6 +138,7 @@ impl<'a> Setting<'a> {
             is_recovering: !matches!(wish.orders.goal, Goal::Converge)
                 || marks.any(|mark| mark.is_recovering || mark.restored.is_some()),
             creates: plan.jobs.iter().any(|job| matches!(job, Job::Create(one) if !one.join.is_registered)),
+            turnover: None,
             bundle: plan.client_bundle.iter().flatten().cloned().chain(plan.all_jobs().filter_map(added)).collect(),
         }
     }

@@ -74,7 +74,8 @@ fn a_client_of_another_cluster_is_moved_only_on_request() {
 fn a_client_may_await_a_new_cluster_but_not_be_serving_without_it() {
     let case = Case::new(BLANK, "app", &[&url(0)]);
     assert_eq!(case.outline(), "create h1, create h2, repoint app");
-    case.with_program(|program| program.health = Some((LOOPBACK.parse().unwrap(), "/"))).is_refused("is serving");
+    case.with_program(|program| program.health = Some((LOOPBACK.parse().unwrap(), "/".into())))
+        .is_refused("is serving");
 }
 
 #[test]

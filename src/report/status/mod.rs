@@ -1,21 +1,23 @@
 //! What `status` says. The serialized field names are public.
 
+mod prometheus;
+
 use console::style;
+pub(super) use prometheus::metrics;
 use serde::Serialize;
 
 use super::guard::HoldStatus;
 use super::text::{self, printable};
-use crate::etcd::{Alarm, ClusterId, MemberId, Role, Version};
+use crate::etcd::{Alarm, ClusterId, MemberId, Version};
 use crate::host::Runtime;
-use crate::observe::{Cluster, Observation, Observed, Seat};
+use crate::observe::{Cluster, Comparison, HostFacts, Observation, Observed, Seat};
 use crate::plan::quorum::Tally;
-use crate::plan::{Holds, key_warning};
+use crate::plan::{Holds, diagnose};
 use crate::problem::Problem;
 use crate::spec::Wish;
-use crate::wording::{bytes, count, date, joined};
+use crate::wording::{bytes, count, joined};
 
 const DAY: i64 = 24 * 3600;
-const EXPIRY_NOTICE: i64 = 30 * DAY;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -32,6 +34,8 @@ pub struct Status {
     alarms: Option<Vec<Alarm>>,
     members: Vec<MemberStatus>,
     holds: Vec<HoldStatus>,
+    /// Null without `--verify`.
+    verification: Option<Comparison>,
     pub warnings: Vec<Problem>,
 }
 
@@ -47,6 +51,11 @@ struct MemberStatus {
     peer_urls: Vec<String>,
     client_urls: Vec<String>,
     db_bytes: Option<u64>,
+    db_used_bytes: Option<u64>,
+    quota_bytes: Option<u64>,
+    /// The 99th percentiles since it started, rounded up to a bucket of etcd's.
+    wal_sync_seconds: Option<f64>,
+    commit_seconds: Option<f64>,
     /// Log entries that the leader has committed and this member has yet to apply.
     lag: Option<u64>,
     /// Unix time at which the first of its own certificates, or of their CAs, expires.
@@ -69,14 +78,21 @@ impl Status {
             has_quorum: tally.has_quorum(),
             voters: tally.voters,
             failures_tolerated: tally.failures_tolerated(),
-            warnings: warnings(wish, observation, cluster, &members, now),
+            warnings: diagnose(wish, observation, cluster, now),
+            verification: None,
             holds: Holds::of(observation).standing.iter().map(HoldStatus::of).collect(),
             alarms,
             members,
         }
     }
 
-    pub(super) fn human(&self) -> String {
+    pub fn note_comparison(&mut self, compared: Result<Comparison, Problem>) {
+        self.healthy &= compared.as_ref().is_ok_and(|comparison| comparison.agree);
+        self.warnings.extend(compared.as_ref().map_or_else(|problem| Some(problem.clone()), Comparison::discord));
+        self.verification = compared.ok();
+    }
+
+    pub fn human(&self) -> String {
         let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
         let shows_names = self.members.iter().any(|member| member.host.as_ref() != Some(&member.name));
         let row = |member: &MemberStatus| {
@@ -104,19 +120,27 @@ impl Status {
             Some(alarms) => style(joined(alarms, ", ")).red().to_string(),
         };
         let holds: String = self.holds.iter().map(|hold| format!("\n{}", hold.human())).collect();
-        format!("{}\n\n{}\n\nAlarms: {alarms}.{holds}", style(&self.headline).bold(), text::table(&rows).join("\n"))
+        let data = self.verification.as_ref().map(|Comparison { agree, revision, method, values }| {
+            let verdict = if *agree { style("the same") } else { style("DIFFERS").red() };
+            format!(
+                "\nData: {verdict} on {} at revision {revision}, by {}.",
+                count(values.len(), "member"),
+                method.replace('_', " ")
+            )
+        });
+        let data = data.unwrap_or_default();
+        format!(
+            "{}\n\n{}\n\nAlarms: {alarms}.{data}{holds}",
+            style(&self.headline).bold(),
+            text::table(&rows).join("\n")
+        )
     }
 }
 
 fn member(observation: &Observation, cluster: &Cluster, seat: &Seat) -> MemberStatus {
     let (status, facts) = (seat.status(), seat.host.as_deref().and_then(|host| observation.host(host)));
     let leader = cluster.seats.iter().filter_map(Seat::status).find(|status| status.is_leader());
-    let expiries =
-        facts.into_iter().flat_map(|facts| Role::BOTH.map(|role| facts.certificates(role))).flat_map(|own| {
-            let issuers =
-                own.trust.iter().filter(|ca| own.chain.iter().any(|certificate| certificate.was_issued_by(ca)));
-            own.chain.iter().chain(issuers).map(|certificate| certificate.not_after)
-        });
+    let vitals = facts.and_then(|facts| facts.vitals.as_ref());
     MemberStatus {
         id: seat.member.id,
         name: seat.member.name.clone(),
@@ -133,59 +157,10 @@ fn member(observation: &Observation, cluster: &Cluster, seat: &Seat) -> MemberSt
         client_urls: seat.member.client_urls.clone(),
         db_bytes: status.map(|status| status.db_bytes),
         lag: leader.zip(status).map(|(leader, own)| leader.committed_index.saturating_sub(own.applied_index)),
-        certificates_expire: expiries.min(),
+        db_used_bytes: facts.and_then(HostFacts::db_used_bytes),
+        quota_bytes: facts.and_then(|facts| facts.installation()?.settings().quota_bytes()),
+        wal_sync_seconds: vitals.and_then(|vitals| vitals.wal_sync_seconds),
+        commit_seconds: vitals.and_then(|vitals| vitals.commit_seconds),
+        certificates_expire: facts.and_then(HostFacts::certificates_expire),
     }
-}
-
-fn warnings(
-    wish: &Wish,
-    observation: &Observation,
-    cluster: &Cluster,
-    members: &[MemberStatus],
-    now: i64,
-) -> Vec<Problem> {
-    let matters = |name: &str| wish.bootstrap_host() != Some(name) || cluster.seat_of(name).is_some();
-    let hosts = observation.hosts.iter().filter(|(name, _)| matters(name));
-    let mut warnings: Vec<Problem> = hosts.filter_map(|(_, facts)| facts.why_unknown().cloned()).collect();
-    for seat in &cluster.seats {
-        let is_explained = seat.host.as_deref().is_some_and(|host| observation.host(host).is_none());
-        let causes = [
-            seat.ailment().filter(|_| !is_explained),
-            seat.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
-            seat.host.as_ref().and_then(|host| wish.leaving.get(host)).map(|host| {
-                let group = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
-                format!("is in [{group}], and has yet to be removed")
-            }),
-            seat.member.is_pending().then(|| "has not finished joining".to_owned()),
-        ];
-        warnings.extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(seat.label())));
-    }
-    for member in members {
-        let expiring = member.certificates_expire.filter(|at| *at < now + EXPIRY_NOTICE).zip(member.host.as_ref());
-        warnings.extend(
-            expiring.map(|(at, host)| Problem::new(format!("a certificate is valid only until {}", date(at))).at(host)),
-        );
-    }
-    let waiting: Vec<&str> = observation
-        .known_hosts()
-        .map(|(name, _)| name)
-        .filter(|name| wish.members.contains_key(*name) && cluster.seat_of(name).is_none())
-        .collect();
-    if !waiting.is_empty() {
-        let cause = format!(
-            "{} not joined: {}",
-            count(waiting.len(), "listed host") + if waiting.len() == 1 { " has" } else { " have" },
-            waiting.join(", ")
-        );
-        warnings.push(Problem::new(cause).remedy("Run scaleup without `status` to see the plan."));
-    }
-    if !cluster.has_quorum() {
-        let remedy = "Run scaleup without `status`: it starts the members that are stopped, or says how to recover.";
-        warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
-    }
-    warnings.extend(Holds::of(observation).unreadable);
-    warnings.extend(observation.denials(cluster));
-    warnings.extend(key_warning(observation, cluster));
-    warnings.extend(Tally::of(cluster).evenness_warning());
-    warnings
 }

@@ -1,0 +1,82 @@
+//! Replaces a member's certificates, its trusted CAs, and the CA's key.
+
+use crate::engine::target::Target;
+use crate::engine::tasks::files::{self, PendingFile};
+use crate::engine::{Run, key_files};
+use crate::etcd::Role;
+use crate::host::{Step, StoredFile, Switch};
+use crate::pki::{Certificate, Identity, to_pem};
+use crate::plan::{Renewal, Roll, Source};
+use crate::problem::{Problem, Result};
+
+pub async fn renew(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
+    let (pending, shown) = renewed_files(run, target).await?;
+    super::begin(run, target).await?;
+    files::write(run, target, pending).await?;
+    target.progress.roll.renewed.replace(shown);
+    let backups = files::backup_folder(run);
+    let drops =
+        roll.authorities.obsolete_files.iter().map(|file| Step::Switch(Switch::Drop { file, backups: &backups }));
+    if !roll.authorities.obsolete_files.is_empty() {
+        target.host.service(&target.config.unit, &drops.collect::<Vec<_>>()).await?;
+    }
+    if !roll.restarts {
+        // A new connection, since only a handshake uses the new files.
+        super::enrol_as_planned(run, target).await?;
+    }
+    Ok(true)
+}
+
+/// The files, and what each port will show. A file keeps its owner and its mode.
+pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<PendingFile>, Vec<(Role, Certificate)>)> {
+    let (mut contents, mut secrets, mut shown) = (Vec::<(&str, Vec<u8>)>::new(), Vec::new(), Vec::new());
+    let Some(roll) = target.job.roll() else { return Ok((Vec::new(), shown)) };
+    if let Some(rotation) = &roll.authorities.rotation {
+        for path in &roll.authorities.key_files {
+            let authority = run.inputs.sighting.keyring.authority(&rotation.new)?;
+            secrets.extend(key_files::of_authority(target.config, authority, path.clone()));
+        }
+    }
+    contents.extend(roll.authorities.bundles.iter().map(|(path, bundle)| (path.as_str(), to_pem(bundle).into_bytes())));
+    for renewal in &roll.renewals {
+        let identity = identity(run, target, renewal)?;
+        let (chain, key) = (to_pem(&identity.chain).into_bytes(), identity.key.expose_pem().to_vec());
+        match renewal.cert_file == renewal.key_file {
+            true => contents.push((&renewal.key_file, [chain, key].concat())),
+            false => contents.extend([(renewal.cert_file.as_str(), chain), (renewal.key_file.as_str(), key)]),
+        }
+        shown.extend(renewal.ports.iter().filter_map(|role| Some((*role, identity.chain.first()?.clone()))));
+    }
+
+    let paths: Vec<&str> =
+        secrets.iter().map(|(path, _)| path.as_str()).chain(contents.iter().map(|(path, _)| *path)).collect();
+    let present = target.host.read_files(&paths).await?;
+    for (path, content) in contents {
+        let before =
+            present.get(path).ok_or_else(|| Problem::new(format!("{path} has gone")).remedy("Run this again."))?;
+        secrets.push((path.to_owned(), StoredFile { content, ..before.clone() }));
+    }
+    let pending = |(path, stored): (String, StoredFile)| {
+        PendingFile::unless_present(path.clone(), stored, present.get(&path), true)
+    };
+    Ok((secrets.into_iter().filter_map(pending).collect(), shown))
+}
+
+fn identity(run: &Run<'_>, target: &Target<'_>, renewal: &Renewal) -> Result<Identity> {
+    let (keyring, now) = (&run.inputs.sighting.keyring, target.facts.survey.system.clock.now);
+    match &renewal.source {
+        Source::Issue { like, signer, tail, sponsor } => {
+            let signer = keyring.authority(signer)?;
+            let mut identity = signer.reissue(like, now)?;
+            identity.chain.extend(tail.iter().cloned());
+            if let Some(sponsor) = sponsor {
+                identity.chain.push(keyring.authority(sponsor)?.vouch_for(&signer, now)?);
+            }
+            Ok(identity)
+        }
+        Source::Supplied(role) => {
+            let supplied = run.inputs.wish.host(target.host_name()).and_then(|host| host.certificates.as_ref());
+            supplied.and_then(|files| files.identity(*role)).cloned().ok_or_else(|| Problem::new("it was not supplied"))
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The tasks of a roll, and of a defragmentation.
+
+mod config;
+mod defrag;
+mod keys;
+mod software;
+mod switch;
+mod verify;
+
+use std::cell::{Cell, RefCell};
+
+pub use config::config_edits;
+pub use keys::renewed_files;
+pub use verify::store_peer_url;
+
+use super::{certificates, files, member_id};
+use crate::engine::Run;
+use crate::engine::playbook::UpkeepTask;
+use crate::engine::target::Target;
+use crate::etcd::Role;
+use crate::host::{CaRotation, Rolling, Step, Switch, is_pod, waiting_place};
+use crate::pki::Certificate;
+use crate::plan::{Job, Roll};
+use crate::problem::Result;
+
+#[derive(Default)]
+pub struct RollProgress {
+    has_begun: Cell<bool>,
+    /// Set while the host may have it.
+    mark: RefCell<Option<Rolling>>,
+    /// What each port must show from now on.
+    renewed: RefCell<Vec<(Role, Certificate)>>,
+    /// The task that the operation can't do without has succeeded.
+    pub is_done: Cell<bool>,
+}
+
+pub async fn run(run: &Run<'_>, target: &Target<'_>, task: UpkeepTask) -> Result<bool> {
+    match (task, target.job, target.job.roll()) {
+        (UpkeepTask::Compact, ..) => defrag::compact(run).await,
+        (UpkeepTask::Defragment, ..) => defrag::defragment(run, target).await,
+        (UpkeepTask::PutBack, Job::Settle(settlement), _) => switch::put_back(run, target, &settlement.mark).await,
+        (UpkeepTask::PutBack, ..) => match target.progress.roll.mark.take() {
+            Some(mark) => switch::put_back(run, target, &mark).await,
+            None => Ok(false),
+        },
+        (.., None) => Ok(false),
+        (UpkeepTask::StageSoftware, _, Some(roll)) => software::stage(run, target, roll).await,
+        (UpkeepTask::RenewCertificates, _, Some(roll)) => keys::renew(run, target, roll).await,
+        (UpkeepTask::EditConfig, ..) => files::write(run, target, config_edits(target).await?).await,
+        (UpkeepTask::RestartMember, _, Some(roll)) => switch::restart(run, target, roll).await,
+        (UpkeepTask::VerifyMember, _, Some(roll)) => verify::as_planned(run, target, roll).await.map(|()| false),
+        (UpkeepTask::WaitClusterVersion, ..) => {
+            software::await_cluster_version(run, target.config.version).await.map(|()| false)
+        }
+    }
+}
+
+/// Comes before any change that a roll makes on its host, whichever task makes it.
+pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let (host, progress) = (&target.host, &target.progress.roll);
+    let (Job::Roll(roll) | Job::Revive(roll)) = target.job else { return Ok(()) };
+    if progress.has_begun.replace(true) {
+        return Ok(());
+    }
+    if let Some(rotation) = &roll.authorities.rotation {
+        host.note(CaRotation::PATH, rotation).await?;
+    }
+    if matches!(target.job, Job::Roll(_)) {
+        let mark = mark(run, target, roll).await?;
+        progress.mark.replace(Some(mark.clone()));
+        host.note(Rolling::PATH, &mark).await?;
+        if is_pod(&roll.before.unit) && roll.restarts {
+            // The old manifest goes back by way of the waiting place, like any other.
+            let copy = format!("{}{}", mark.backups, waiting_place(&roll.before.unit));
+            host.service(&roll.before.unit, &[Step::Switch(Switch::Keep { file: &roll.before.unit, copy: &copy })])
+                .await?;
+        }
+        if roll.moves {
+            host.service(&target.config.unit, &[Step::Switch(Switch::Unmask)]).await?;
+        }
+    }
+    run.touched.set(true);
+    Ok(())
+}
+
+async fn mark(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<Rolling> {
+    Ok(Rolling {
+        member_id: member_id(target)?,
+        backups: files::backup_folder(run),
+        process: Rolling::process_in(&target.host.survey().await?),
+        before: roll.before.clone(),
+        after: target.config.setup(),
+        owned: if roll.moves { target.config.owned_paths() } else { Vec::new() },
+        is_forward_only: roll.is_forward_only,
+        ..Rolling::default()
+    })
+}
+
+/// With the URL and the CAs that the member has from now on.
+async fn enrol_as_planned(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let route = certificates::admin_route(run, target, target.config.client.local_url.clone()).await?;
+    run.live.enrol(member_id(target)?, route, true);
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Gets a member's next software onto its host, beside what it runs.
+
+use crate::engine::Run;
+use crate::engine::live::{Setback, poll};
+use crate::engine::target::Target;
+use crate::engine::tasks::binary;
+use crate::engine::tasks::guard::PATIENCE;
+use crate::etcd::Version;
+use crate::host::Runtime;
+use crate::host::path::folder_of;
+use crate::plan::{MemberConfig, Roll};
+use crate::problem::{Problem, Result};
+
+/// Beside the programs, so that they can be renamed into place.
+pub(super) fn staging_folder(config: &MemberConfig) -> Option<String> {
+    let program = config.program.as_ref().filter(|_| config.runtime == Runtime::Binary)?;
+    Some(format!("{}/.scaleup-{}", folder_of(program), config.version))
+}
+
+pub async fn stage(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
+    let (host, config, system) = (&target.host, target.config, &target.facts.survey.system);
+    if !config.version.is_same_series(roll.before.etcd_version) {
+        // The last upgrade may only just have ended.
+        await_cluster_version(run, roll.before.etcd_version).await?;
+    }
+    if let Some((folder, source)) = staging_folder(config).zip(config.program_source.as_ref()) {
+        let is_staged = host.hash_programs(&[&format!("{folder}/etcd")]).await?.iter().any(Option::is_some);
+        return if is_staged {
+            Ok(false)
+        } else {
+            binary::bring(run, host, source, &folder, &config.version.to_string()).await
+        };
+    }
+    if let Some(manager) = system.package_manager.filter(|_| config.runtime == Runtime::Package) {
+        return host.download_package(manager, config.version).await;
+    }
+    let Some(image) = &config.image else { return Ok(false) };
+    let runner = match &config.engine {
+        Some(_) => host.fetch_image(config.runtime, image).await.map(|_| config.runtime.name())?,
+        None => system.manifest_folder.as_deref().unwrap_or_default(),
+    };
+    match host.version_in_image(runner, image).await? {
+        version if version == config.version => Ok(true),
+        version => Err(Problem::new(format!("{image} has etcd {version}, and the plan is for {}", config.version))
+            .remedy("Make etcd_version and etcd_image agree.")),
+    }
+}
+
+/// Passes where no member says, as when `listen-client-http-urls` has moved that question to another port.
+pub async fn await_cluster_version(run: &Run<'_>, least: Version) -> Result<()> {
+    let rising = poll(PATIENCE, async || match run.live.cluster_version().await {
+        Some(version) if version < least.without_patch() => Err(Setback::not_yet(format!(
+            "the cluster's version is still {}, not {}",
+            version.series(),
+            least.series()
+        ))),
+        _ => Ok(()),
+    });
+    rising
+        .await
+        .map_err(|problem| problem.remedy("It rises once every member answers the leader: see `scaleup status`."))
+}

@@ -1,0 +1,58 @@
+//! What a member's metrics say of its database and its disk.
+
+use serde::{Deserialize, Serialize};
+
+/// With fewer, the syncs of a start would outweigh the rest.
+const FEWEST_SYNCS: f64 = 100.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Vitals {
+    pub db_used_bytes: Option<u64>,
+    /// The time within which 99% of its log's syncs have ended, since it started. An upper bound.
+    pub wal_sync_seconds: Option<f64>,
+    /// The same, of its database's commits.
+    pub commit_seconds: Option<f64>,
+}
+
+impl Vitals {
+    pub(super) fn parse(metrics: &str) -> Self {
+        Self {
+            db_used_bytes: value(metrics, "etcd_mvcc_db_total_size_in_use_in_bytes").map(|bytes| bytes as u64),
+            wal_sync_seconds: percentile_99(metrics, "etcd_disk_wal_fsync_duration_seconds"),
+            commit_seconds: percentile_99(metrics, "etcd_disk_backend_commit_duration_seconds"),
+        }
+    }
+}
+
+fn value(metrics: &str, name: &str) -> Option<f64> {
+    metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+}
+
+fn percentile_99(metrics: &str, histogram: &str) -> Option<f64> {
+    let total = value(metrics, &format!("{histogram}_count")).filter(|total| *total >= FEWEST_SYNCS)?;
+    let bucket = |line: &str| {
+        let (bound, count) = line.strip_prefix(histogram)?.strip_prefix("_bucket{le=\"")?.split_once("\"} ")?;
+        Some((bound.parse::<f64>().ok().filter(|bound| bound.is_finite())?, count.parse::<f64>().ok()?))
+    };
+    let buckets = || metrics.lines().filter_map(bucket);
+    buckets().find(|(_, count)| *count >= 0.99 * total).or_else(|| buckets().next_back()).map(|(bound, _)| bound)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_percentile_is_the_first_bucket_that_holds_it() {
+        let histogram = |counts: [u32; 3]| {
+            let buckets = ["0.008", "0.064", "+Inf"].iter().zip(counts);
+            let lines: String = buckets.map(|(bound, count)| format!("h_bucket{{le=\"{bound}\"}} {count}\n")).collect();
+            percentile_99(&format!("{lines}h_count {}\n", counts[2]), "h")
+        };
+        assert_eq!(histogram([990, 1000, 1000]), Some(0.008));
+        assert_eq!(histogram([989, 1000, 1000]), Some(0.064));
+        assert_eq!(histogram([0, 0, 1000]), Some(0.064));
+        assert_eq!(histogram([0, 0, 99]), None);
+    }
+}

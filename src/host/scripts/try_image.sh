@@ -1,0 +1,34 @@
+#!/bin/sh
+# Has the etcd in an image say its version. Arguments: the engine or the kubelet's folder, and the image.
+
+case $1 in
+  /*)
+    # Nothing but a pod makes a kubelet pull an image.
+    since=$(date +%s) name=scaleup-trial-$(date +%s%N)
+    manifest=$1/scaleup-trial.json
+    require_kubelet "$manifest"
+    trap 'rm -f "$manifest"' EXIT
+    cat >"${1%/*}/.$name" <<END
+{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "$name", "namespace": "kube-system"},
+ "spec": {"hostNetwork": true, "restartPolicy": "Never", "terminationGracePeriodSeconds": 0,
+  "containers": [{"name": "trial", "image": "$2", "imagePullPolicy": "IfNotPresent", "command": ["etcd", "--version"],
+   "env": [{"name": "ETCD_UNSUPPORTED_ARCH", "value": "arm64"}]}]}}
+END
+    mv -f "${1%/*}/.$name" "$manifest"
+    label_file "$manifest"
+    tries=0
+    until said=$(grep -rhs 'etcd Version: ' /var/log/pods/*"$name"*); do
+      if [ $((tries += 1)) -ge 3000 ] ||
+        { [ $((tries % 10)) = 0 ] && kubelet_complaints "$since" | grep -qE 'ErrImage|RunContainerError'; }; then
+        kubelet_complaints "$since" >&2
+        fail "the kubelet has not run it"
+      fi
+      sleep 0.2
+    done
+    ;;
+  *)
+    said=$("$1" run --rm --network host --security-opt label=disable --env ETCD_UNSUPPORTED_ARCH=arm64 \
+      --entrypoint etcd -- "$2" --version </dev/null)
+    ;;
+esac
+emit version "$(printf '%s\n' "$said" | sed -n 's/.*etcd Version: \([0-9.]*\).*/\1/p' | head -n 1)"

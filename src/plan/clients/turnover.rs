@@ -1,0 +1,96 @@
+//! The clients' share of `rotate-certs`. Their lists stay as they are.
+
+use super::credentials::Grant;
+use super::follower::Follower;
+use super::posts::{Post, Posts};
+use super::{Repointing, Setting};
+use crate::host::clients::ProgramKind;
+use crate::observe::{KnownAuthority, Observation, Observed};
+use crate::pki::Certificate;
+use crate::plan::{Job, Plan};
+use crate::problem::Problem;
+use crate::spec::Wish;
+
+pub enum Turnover<'a> {
+    /// Certificates that expire within so many seconds, or all.
+    Renew {
+        margin: Option<i64>,
+    },
+    /// Trust this CA too, and have a certificate from it.
+    Adopt(&'a Certificate),
+    Drop(&'a [Certificate]),
+}
+
+impl Turnover<'_> {
+    /// Adds to `grant` for a client that has these. Fails with what stands in the way.
+    pub(super) fn extend(
+        &self,
+        grant: &mut Grant,
+        (leaf, trust): (Option<&Certificate>, &[Certificate]),
+        known: &[KnownAuthority],
+        now: i64,
+    ) -> Result<(), String> {
+        let signer = match (self, leaf) {
+            (Self::Drop(old), _) => {
+                grant.dropped = trust.iter().filter(|ca| old.contains(ca)).cloned().collect();
+                return Ok(());
+            }
+            (Self::Adopt(new), Some(leaf)) if !leaf.was_issued_by(new) => *new,
+            (Self::Renew { margin }, Some(leaf))
+                if margin.is_none_or(|one| leaf.not_after <= now.saturating_add(one)) =>
+            {
+                let issuer =
+                    known.iter().find(|known| !known.keys.is_empty() && leaf.was_issued_by(&known.certificate));
+                &issuer.ok_or("no listed host has the key of its certificate's CA")?.certificate
+            }
+            _ => return Ok(()),
+        };
+        (grant.signer, grant.renews) = (Some(signer.clone().into()), true);
+        Ok(())
+    }
+}
+
+/// The turns, and why any client can have none.
+pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>) -> (Vec<Job>, Vec<Problem>) {
+    let adopted = if let Turnover::Adopt(new) = turnover { Some(vec![(*new).clone()]) } else { None };
+    let plan = Plan { client_bundle: adopted, ..Plan::default() };
+    let setting = Setting { turnover: Some(turnover), ..Setting::new(wish, observation, &plan) };
+    let posts = Posts::new(&setting, &plan.cluster_in(observation), &[]);
+    let members: Vec<&Post> = posts.0.iter().filter(|post| post.votes).collect();
+    let (mut followers, mut obstacles) = (Vec::new(), Vec::new());
+    let mut object = |host: &str, why: &str| {
+        let problem = Problem::new(format!("this client's certificates can't be seen to: {why}")).at(host);
+        obstacles.push(problem.remedy(format!("Mend that, or go ahead without it: add --limit '!{host}'.")));
+    };
+    for (host, client) in wish.clients.iter().filter(|(host, _)| !wish.orders.spared_clients.contains(*host)) {
+        let facts = match observation.clients.get(host) {
+            Some(Observed::Known(facts)) => facts,
+            Some(Observed::Unknown(problem)) => {
+                object(host, &problem.cause);
+                continue;
+            }
+            None => continue,
+        };
+        for program in facts.programs.iter().filter(|program| program.kind != ProgramKind::Kubeadm) {
+            let follower = Follower::new(host, client, facts, program, &posts);
+            match &program.obstacle {
+                Some(why) => object(host, why),
+                None if follower.sign_of_another_cluster(&posts, &members, false).is_some() => {}
+                None => followers.push(follower),
+            }
+        }
+    }
+    followers.sort_by_key(Follower::rank);
+    // Within a plan, a host's turns must be told apart by their numbers.
+    let first = if matches!(turnover, Turnover::Drop(_)) { followers.len() } else { 0 };
+    let mut turns = Vec::new();
+    for follower in &mut followers {
+        match follower.turn(None, &posts, &setting) {
+            Ok(turn) => {
+                turns.extend(turn.map(|turn| Job::Repoint(Repointing { turn: first + turns.len() + 1, ..turn })))
+            }
+            Err(why) => object(follower.host, &why),
+        }
+    }
+    (turns, obstacles)
+}

@@ -1,0 +1,179 @@
+//! What `status` warns of, each with what mends it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::quorum::Tally;
+use super::{Blocker, Holds, key_warning, reclaimable};
+use crate::etcd::catalogue::{Standing, standing};
+use crate::etcd::{Alarm, Role, settings};
+use crate::observe::{Cluster, HostFacts, Observation, Seat};
+use crate::problem::Problem;
+use crate::spec::Wish;
+use crate::wording::{bytes, count, date, joined};
+
+const MAIN_JOB: &str = "Run scaleup without `status` to see the plan.";
+const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
+const QUOTA_NOTICE_PERCENT: u64 = 80;
+/// Where etcd itself begins to complain.
+const MOST_SKEW_MS: i64 = 1000;
+/// The first buckets above what etcd's makers ask of a disk, which is 10 and 25 ms.
+const SLOWEST_SECONDS: [f64; 2] = [0.016, 0.032];
+
+type Member<'a> = (&'a str, &'a Seat, &'a HostFacts);
+
+pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: i64) -> Vec<Problem> {
+    let seen = |seat| with_facts(seat, observation);
+    let mut members: Vec<Member<'_>> = cluster.seats.iter().filter_map(seen).collect();
+    members.sort_by_key(|(host, ..)| *host);
+    let mut warnings = of_membership(wish, observation, cluster);
+    warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::NoSpace.explain()));
+    warnings.extend(
+        cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(MAIN_JOB)),
+    );
+    warnings.extend(cluster.disagreement().into_iter().chain(version_skew(&members)).chain(clock_skew(&members)));
+    warnings.extend(differing_settings(&members));
+    if members.iter().any(|(.., facts)| facts.ca_rotation.is_some()) {
+        let remedy = "Finish with `scaleup rotate-certs --ca`, and when no client needs the old one, --drop-old-ca.";
+        warnings.push(Problem::new("the CA is being replaced, and the old one is still trusted").remedy(remedy));
+    }
+    for (host, seat, facts) in members {
+        let own =
+            [expiry(facts, now), quota(facts), fragmentation(facts), slow_disk(facts), leftover(host, seat, facts)];
+        warnings.extend(own.into_iter().flatten().map(|problem| problem.at(host)));
+    }
+    warnings
+}
+
+fn with_facts<'a>(seat: &'a Seat, observation: &'a Observation) -> Option<Member<'a>> {
+    let host = seat.host.as_deref()?;
+    Some((host, seat, observation.host(host)?))
+}
+
+fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> Vec<Problem> {
+    let matters = |name: &str| wish.bootstrap_host() != Some(name) || cluster.seat_of(name).is_some();
+    let hosts = observation.hosts.iter().filter(|(name, _)| matters(name));
+    let mut warnings: Vec<Problem> = hosts.filter_map(|(_, facts)| facts.why_unknown().cloned()).collect();
+    for seat in &cluster.seats {
+        let is_explained = seat.host.as_deref().is_some_and(|host| observation.host(host).is_none());
+        let causes = [
+            seat.ailment().filter(|_| !is_explained),
+            seat.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
+            seat.host.as_ref().and_then(|host| wish.leaving.get(host)).map(|host| {
+                let group = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
+                format!("is in [{group}], and has yet to be removed")
+            }),
+            seat.member.is_pending().then(|| "has not finished joining".to_owned()),
+        ];
+        warnings
+            .extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(seat.label()).remedy(MAIN_JOB)));
+    }
+    let waiting: Vec<&str> = observation
+        .known_hosts()
+        .map(|(name, _)| name)
+        .filter(|name| wish.members.contains_key(*name) && cluster.seat_of(name).is_none())
+        .collect();
+    if !waiting.is_empty() {
+        let cause = format!(
+            "{} not joined: {}",
+            count(waiting.len(), "listed host") + if waiting.len() == 1 { " has" } else { " have" },
+            waiting.join(", ")
+        );
+        warnings.push(Problem::new(cause).remedy(MAIN_JOB));
+    }
+    if !cluster.has_quorum() {
+        let remedy = "Run scaleup without `status`: it starts the members that are stopped, or says how to recover.";
+        warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
+    }
+    warnings.extend(Holds::of(observation).unreadable);
+    warnings.extend(observation.denials(cluster));
+    warnings.extend(key_warning(observation, cluster));
+    warnings.extend(Tally::of(cluster).evenness_warning());
+    warnings
+}
+
+fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
+    let at = facts.certificates_expire().filter(|at| *at < now + EXPIRY_NOTICE_SECONDS)?;
+    let is_the_cas = Role::BOTH.iter().flat_map(|role| &facts.certificates(*role).trust).any(|ca| ca.not_after == at);
+    let remedy = format!("Run `scaleup rotate-certs{}`.", if is_the_cas { " --ca" } else { "" });
+    Some(Problem::new(format!("a certificate is valid only until {}", date(at))).remedy(remedy))
+}
+
+fn quota(facts: &HostFacts) -> Option<Problem> {
+    let (size, quota) = (facts.answer()?.status.db_bytes, facts.installation()?.settings().quota_bytes()?);
+    let problem = Problem::new(format!("its database takes {} of its quota of {}", bytes(size), bytes(quota)));
+    (size >= quota / 100 * QUOTA_NOTICE_PERCENT).then(|| {
+        problem.remedy(
+            "Compact, and run `scaleup defrag`. Or raise quota-backend-bytes in etcd_settings, and run scaleup.",
+        )
+    })
+}
+
+fn fragmentation(facts: &HostFacts) -> Option<Problem> {
+    let (size, (gain, is_worth_it)) = (facts.answer()?.status.db_bytes, reclaimable(facts)?);
+    let problem = Problem::new(format!("{} of its database's {} is free space", bytes(gain), bytes(size)));
+    (is_worth_it && gain >= size / 2).then(|| problem.remedy("Run `scaleup defrag`."))
+}
+
+fn slow_disk(facts: &HostFacts) -> Option<Problem> {
+    let vitals = facts.vitals.as_ref()?;
+    let figures = [("log's syncs", vitals.wal_sync_seconds), ("database's commits", vitals.commit_seconds)];
+    let (what, seconds) = figures.into_iter().zip(SLOWEST_SECONDS).find_map(|((what, seconds), slowest)| {
+        seconds.filter(|seconds| *seconds > slowest).map(|seconds| (what, seconds))
+    })?;
+    // Each bucket is twice the one before.
+    let cause = format!("its disk is slow: more than 1% of its {what} have taken over {:.0} ms", seconds * 500.0);
+    Some(
+        Problem::new(cause)
+            .remedy("See what else uses that disk, with `iostat -x 5`, or rebuild on a faster one with --replace."),
+    )
+}
+
+fn leftover(host: &str, seat: &Seat, facts: &HostFacts) -> Option<Problem> {
+    let unit = facts.installation()?.unit.as_ref()?;
+    if unit.settings.is_on("force-new-cluster") {
+        return Some(Blocker::ForceFlag { host: host.to_owned() }.explain());
+    }
+    facts.rolling.as_ref().filter(|mark| mark.member_id == seat.member.id)?;
+    Some(Problem::new("a roll is under way here, or was left unfinished").remedy(MAIN_JOB))
+}
+
+fn version_skew(members: &[Member<'_>]) -> Option<Problem> {
+    let versions: BTreeSet<_> = members.iter().filter_map(|(_, seat, _)| Some(seat.status()?.version)).collect();
+    let remedy = format!("Run `scaleup -e etcd_version={}`, and put that in the inventory.", versions.last()?);
+    (versions.len() > 1)
+        .then(|| Problem::new(format!("the members run etcd {}", joined(&versions, " and "))).remedy(remedy))
+}
+
+fn clock_skew(members: &[Member<'_>]) -> Option<Problem> {
+    let clocks = || members.iter().map(|(host, _, facts)| (*host, facts.survey.system.clock));
+    let pairs =
+        clocks().flat_map(|(one, its)| clocks().map(move |(other, theirs)| (its.certain_lead_ms(theirs), one, other)));
+    let (lead, ahead, behind) = pairs.max().filter(|(lead, ..)| *lead > MOST_SKEW_MS)?;
+    let problem = Problem::new(format!("the clock of {ahead} is at least {} s ahead of {behind}'s", lead / 1000));
+    Some(problem.remedy("Run `timedatectl set-ntp true` on both."))
+}
+
+/// Paths and addresses are each host's own, and a setting that some member's version lacks can't be the same.
+fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
+    let running = members
+        .iter()
+        .filter_map(|(host, seat, facts)| Some((*host, seat.status()?.version, facts.installation()?.settings())));
+    let running: Vec<_> = running.collect();
+    let is_shared = |key: &&str| {
+        let is_own = ["-file", "-urls", "-id", "auth-token"].iter().any(|ending| key.ends_with(ending));
+        let is_known = running.iter().all(|(_, version, _)| standing(key, *version) == Standing::Present);
+        is_known && !is_own && !settings::is_for_first_start(key)
+    };
+    let keys: BTreeSet<&str> =
+        running.iter().flat_map(|(.., settings)| settings.iter()).map(|(key, _)| key).filter(is_shared).collect();
+    let difference = |key: &str| {
+        let mut hosts = BTreeMap::<&str, Vec<&str>>::new();
+        running
+            .iter()
+            .for_each(|(host, _, settings)| hosts.entry(settings.get(key).unwrap_or("unset")).or_default().push(host));
+        let values = hosts.iter().map(|(value, hosts)| format!("{value} on {}", hosts.join(", ")));
+        let problem = Problem::new(format!("{key} differs: {}", joined(values, "; ")));
+        (hosts.len() > 1).then(|| problem.remedy("Give it one value in etcd_settings, and run scaleup."))
+    };
+    keys.into_iter().filter_map(difference).collect()
+}

@@ -1,0 +1,66 @@
+//! The status in Prometheus's text format. The metrics' names are public.
+
+use super::{MemberStatus, Status};
+use crate::etcd::Alarm;
+
+type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+
+fn flag(is_so: bool) -> Option<f64> {
+    Some(u8::from(is_so).into())
+}
+
+const OF_CLUSTER: [Gauge<Status>; 6] = [
+    ("has_quorum", "Whether a majority of the voters is healthy", |status| flag(status.has_quorum)),
+    ("voters", "Members that vote", |status| Some(status.voters as f64)),
+    ("failures_tolerated", "Further voters that may fail", |status| Some(status.failures_tolerated as f64)),
+    ("warnings", "Warnings that status gives", |status| Some(status.warnings.len() as f64)),
+    ("holds", "Hosts that a guard holds", |status| Some(status.holds.len() as f64)),
+    ("data_agrees", "Whether the members hold the same data", |status| flag(status.verification.as_ref()?.agree)),
+];
+
+const OF_MEMBER: [Gauge<MemberStatus>; 10] = [
+    ("healthy", "Whether it serves a read", |member| flag(member.healthy)),
+    ("is_leader", "Whether it leads", |member| flag(member.role == "leader")),
+    ("is_learner", "Whether it is a learner", |member| flag(member.role == "learner")),
+    ("lag_entries", "Committed log entries that it has yet to apply", |member| Some(member.lag? as f64)),
+    ("db_bytes", "The size of its database's file", |member| Some(member.db_bytes? as f64)),
+    ("db_used_bytes", "How much of that holds data", |member| Some(member.db_used_bytes? as f64)),
+    ("quota_bytes", "The size at which writes are refused", |member| Some(member.quota_bytes? as f64)),
+    ("wal_sync_seconds", "The 99th percentile of its log's syncs", |member| member.wal_sync_seconds),
+    ("commit_seconds", "The 99th percentile of its database's commits", |member| member.commit_seconds),
+    ("certificates_expiry_timestamp_seconds", "When the first expires", |member| {
+        Some(member.certificates_expire? as f64)
+    }),
+];
+
+fn family(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) -> String {
+    let lines: String =
+        samples.into_iter().map(|(labels, value)| format!("scaleup_{name}{labels} {value}\n")).collect();
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("# HELP scaleup_{name} {help}.\n# TYPE scaleup_{name} gauge\n{lines}")
+    }
+}
+
+fn labels(member: &MemberStatus) -> String {
+    let text = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, "?");
+    let host = text(member.host.as_deref().unwrap_or_default());
+    format!("{{host=\"{host}\",name=\"{}\",id=\"{}\"}}", text(&member.name), member.id)
+}
+
+/// With no status, no cluster was found. That must show, or the last good file would be taken for the truth.
+pub fn metrics(status: Option<&Status>, now: i64) -> String {
+    let plain = |value: Option<f64>| value.map(|value| (String::new(), value));
+    let mut text = family("status_timestamp_seconds", "When this was written", plain(Some(now as f64)));
+    text += &family("healthy", "Whether all is well", plain(flag(status.is_some_and(|status| status.healthy))));
+    let Some(status) = status else { return text };
+    text.extend(OF_CLUSTER.iter().map(|(name, help, value)| family(name, help, plain(value(status)))));
+    let alarm = |kind: Alarm| Some((format!("{{alarm=\"{kind}\"}}"), flag(status.alarms.as_ref()?.contains(&kind))?));
+    text += &family("alarm", "Whether it is active", [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter_map(alarm));
+    for (name, help, value) in OF_MEMBER {
+        let samples = status.members.iter().filter_map(|member| Some((labels(member), value(member)?)));
+        text += &family(&format!("member_{name}"), help, samples);
+    }
+    text
+}

@@ -1,0 +1,30 @@
+//! The commands that change no member's place in the cluster.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    Restart,
+    Defrag,
+    /// Certificates that expire within that time, or all.
+    Renew(Option<Duration>),
+    RotateCa,
+    DropOldCa,
+}
+
+/// What a member's turn in a roll is for. The serialized names are public.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Restart,
+    /// Settings, version, image or runtime.
+    Reconfigure,
+    /// The three passes from plain text to TLS.
+    Certify,
+    Encrypt,
+    ClosePlaintext,
+    /// The three of a CA's rotation. The second is also the whole of a renewal.
+    Trust,
+    Renew,
+    Distrust,
+}

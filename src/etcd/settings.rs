@@ -86,7 +86,8 @@ pub fn variable_name(key: &str) -> String {
 pub fn key_of_variable(name: &str) -> Option<String> {
     let key = name.strip_prefix("ETCD_")?.to_lowercase().replace('_', "-");
     // The kubelet tells each pod of any Service named etcd.
-    let is_service_link = key.split('-').any(|word| word == "port") || key.ends_with("service-host");
+    let is_service_link =
+        key.split('-').any(|word| word == "port") && key != "socket-reuse-port" || key.ends_with("service-host");
     (!key.contains("password") && !is_service_link && !["version", "unsupported-arch"].contains(&key.as_str()))
         .then_some(key)
 }

@@ -62,9 +62,6 @@ pub fn objection(from: Version, to: Version, usage: Usage) -> Option<(String, St
     } else if crosses(5) && usage.has_authentication {
         let remedy = "Run `etcdctl auth disable`, upgrade, and enable it again.";
         ("etcd doesn't support a rolling upgrade to 3.5 with its own authentication on".into(), remedy.into())
-    } else if crosses(6) && usage.has_v2_keys {
-        let remedy = "Move what uses them to the v3 API, delete them, and check with `etcdutl check v2store`.";
-        ("etcd 3.6 doesn't start with v2 keys, and there are some".into(), remedy.into())
     } else {
         return None;
     })
@@ -146,7 +143,6 @@ mod tests {
         }
         let usage = Usage { has_authentication: true, has_v2_keys: true };
         assert!(objection(version("3.4.23"), version("3.5.16"), usage).unwrap().0.contains("authentication"));
-        assert!(objection(version("3.5.33"), version("3.6.14"), usage).unwrap().0.contains("v2 keys"));
     }
 
     #[test]

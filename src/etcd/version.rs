@@ -35,6 +35,8 @@ pub enum Feature {
     LearnerSnapshots,
     /// The `allowed-cn` and `allowed-hostname` settings take a list. Before, a comma is part of the name.
     SeveralAllowedNames,
+    /// A YAML config has those settings too, as lists.
+    AllowedNamesInYaml,
     /// Any certificate is read anew at each handshake. Before, one with only addresses in it is not.
     CertificateReload,
 }
@@ -66,6 +68,7 @@ impl Version {
             Feature::LearnerSnapshots => (4, 28),
             Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),
             Feature::SeveralAllowedNames => (5, 15),
+            Feature::AllowedNamesInYaml => (5, 16),
             Feature::CertificateReload if self.minor == 2 => (2, 19),
             Feature::CertificateReload => (3, 4),
             Feature::RevisionBump if self.minor == 4 => (4, 27),

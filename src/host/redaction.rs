@@ -3,7 +3,7 @@
 use super::env_file::is_secret;
 
 /// After any of these, a line of etcd's log may quote a request.
-const QUOTING: [&str; 11] = [
+const QUOTING: [&str; 15] = [
     "request \"",
     "\"request\":",
     "\"request content\":",
@@ -13,15 +13,32 @@ const QUOTING: [&str; 11] = [
     "key:",
     "value:",
     "path:\"",
+    "request \\\"",
+    "val:",
+    "range_begin",
+    "variable",
     "password",
     "token",
 ];
 
 pub fn may_be_credential(text: &str) -> bool {
-    let plain = text.to_uppercase().replace('-', "_").replace("CLUSTER_TOKEN", "").replace("AUTH_TOKEN", "");
-    let rest = plain.replace("KEY_FILE", "").replace("PRIV_KEY", "").replace("PUB_KEY", "");
+    const SIGNS: [&str; 6] = ["TOKEN", "_KEY", "APIKEY", "CREDENTIAL", "PASSWD", "_PASS"];
+    const ETCDS_OWN: [&str; 5] = ["INITIAL_CLUSTER_TOKEN", "AUTH_TOKEN", "AUTH_TOKEN_TTL", "PRIV_KEY", "PUB_KEY"];
+    let upper = text.to_uppercase().replace('-', "_");
+    let is_sign = |word: &str| {
+        let name = word.trim_start_matches('_').trim_start_matches("ETCD_");
+        SIGNS.iter().any(|sign| word.contains(sign)) && !ETCDS_OWN.contains(&name) && !name.ends_with("KEY_FILE")
+    };
+    // A path or a value may have any word in it, so only names count.
+    let names =
+        upper.split(|c: char| c.is_whitespace() || "\"',".contains(c)).filter_map(|word| word.split(['=', ':']).next());
     is_secret(text)
-        || ["TOKEN", "_KEY", "APIKEY", "CREDENTIAL", "PASSWD", "_PASS"].iter().any(|sign| rest.contains(sign))
+        || upper.contains("PRIVATE KEY")
+        || upper.contains("ETCDCTL") && upper.contains(" _U")
+        || names
+            .chain(upper.split('=').nth(1).filter(|_| upper.starts_with("ENVIRONMENT=")))
+            .filter(|name| !name.contains('/'))
+            .any(is_sign)
 }
 
 /// One line of a log, up to where it may begin to quote keys, values or passwords.
@@ -29,7 +46,7 @@ pub fn without_requests(line: &str) -> String {
     let lower = line.to_ascii_lowercase();
     let end = QUOTING.iter().filter_map(|sign| Some(lower.find(sign)? + sign.len())).min();
     let kept = end.and_then(|end| line.get(..end)).map_or_else(|| line.to_owned(), |kept| format!("{kept} (cut)"));
-    without_secrets(kept.as_bytes()).trim_end().to_owned()
+    without_credentials(kept.as_bytes()).trim_end().to_owned()
 }
 
 pub fn without_secrets(content: &[u8]) -> String {
@@ -46,14 +63,17 @@ fn without(content: &[u8], is_secret: fn(&str) -> bool) -> String {
     if text.contains("PRIVATE KEY") {
         return "(a private key, not shown)\n".into();
     }
-    let mut follows_secret = false;
+    let mut previous = String::new();
     let line = |line: &str| {
         // A manifest has a variable's value on the line after its name.
-        let is_its_value =
-            std::mem::replace(&mut follows_secret, is_secret(line)) && line.trim_start().starts_with("value:");
+        let earlier = std::mem::replace(&mut previous, line.to_owned());
+        let is_continued = earlier.trim_end().strip_suffix('\\').is_some_and(|start| !start.contains('='));
+        let is_its_value = is_secret(&earlier) && (line.trim_start().starts_with("value:") || is_continued);
         match line.split_once(['=', ':']) {
-            _ if !follows_secret && !is_its_value => line.to_owned(),
-            Some((name, _)) if !name.trim_start_matches([' ', '-']).contains(' ') => format!("{name}=(hidden)\n"),
+            _ if !is_secret(line) && !is_its_value => line.to_owned(),
+            Some((name, _)) if !name.trim_start_matches([' ', '-']).contains(' ') && !is_continued => {
+                format!("{name}=(hidden)\n")
+            }
             _ => "(hidden)\n".to_owned(),
         }
     };
@@ -81,7 +101,7 @@ mod tests {
 
     #[test]
     fn what_is_handed_on_has_no_credential_and_no_request() {
-        let config = "API_TOKEN=hush\nAWS_ACCESS_KEY=hush\nETCD_INITIAL_CLUSTER_TOKEN=a\nETCD_KEY_FILE=/b\n";
+        let config = "A_AUTH_TOKEN=hush\nJWT_PRIV_KEY=hush\netcdctl -u root:hush\n  --password \\\n  hush\nEnvironment=A_TOKEN=hush\nAWS_ACCESS_KEY=hush\nETCD_INITIAL_CLUSTER_TOKEN=a\nETCD_KEY_FILE=/b\n";
         let shown = without_credentials(config.as_bytes());
         assert!(!shown.contains("hush") && shown.ends_with("TOKEN=a\nETCD_KEY_FILE=/b\n"), "{shown}");
         for line in [
@@ -90,6 +110,8 @@ mod tests {
             r#"{"msg":"request stats","request content":"key:\"hush\""}"#,
             r#"{"msg":"trace[1] range","detail":"{range_begin:hush;}"}"#,
             r#"W | etcdserver: ID:1 Method:"PUT" Path:"/1/a" Val:"hush""#,
+            r#"W | pkg/flags: unrecognized environment variable ETCD_ANY=hush"#,
+            r#"{"log":"W | etcdserver: request \"ID:1 Val:\\\"hush"#,
             r#"W | auth: invalid auth token: hush.7"#,
         ] {
             assert!(!without_requests(line).contains("hush"), "{line}");

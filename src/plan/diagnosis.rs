@@ -7,9 +7,10 @@ use super::{Blocker, Holds, key_warning, reclaimable};
 use crate::etcd::catalogue::{Standing, standing};
 use crate::etcd::{Alarm, Role, settings};
 use crate::observe::{Cluster, HostFacts, Observation, Seat};
+use crate::pki::Certificate;
 use crate::problem::Problem;
 use crate::spec::Wish;
-use crate::wording::{bytes, count, date, joined};
+use crate::wording::{bytes, count, date, joined, shell_word};
 
 const MAIN_JOB: &str = "Run scaleup without `status` to see the plan.";
 const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
@@ -31,7 +32,7 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
         cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(MAIN_JOB)),
     );
     warnings.extend(cluster.disagreement().into_iter().chain(version_skew(&members)).chain(clock_skew(&members)));
-    warnings.extend(differing_settings(&members));
+    warnings.extend(differing_settings(&members).into_iter().chain(laxer_ports(&members)));
     if members.iter().any(|(.., facts)| facts.ca_rotation.is_some()) {
         let remedy = "Finish with `scaleup rotate-certs --ca`, and when no client needs the old one, --drop-old-ca.";
         warnings.push(Problem::new("the CA is being replaced, and the old one is still trusted").remedy(remedy));
@@ -64,8 +65,8 @@ fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> V
             }),
             seat.member.is_pending().then(|| "has not finished joining".to_owned()),
         ];
-        warnings
-            .extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(seat.label()).remedy(MAIN_JOB)));
+        let remedy = if seat.host.is_none() { "List its host, or remove it with `scaleup --prune`." } else { MAIN_JOB };
+        warnings.extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(seat.label()).remedy(remedy)));
     }
     let waiting: Vec<&str> = observation
         .known_hosts()
@@ -92,7 +93,19 @@ fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> V
 }
 
 fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
-    let at = facts.certificates_expire().filter(|at| *at < now + EXPIRY_NOTICE_SECONDS)?;
+    let trusted = |one: &&Certificate| !one.is_ca && facts.client.trust.iter().any(|ca| one.was_issued_by(ca));
+    let beside = facts
+        .companions
+        .certificates
+        .iter()
+        .filter(|(_, [path, _])| path.contains("etcd"))
+        .map(|(one, _)| one)
+        .filter(trusted);
+    let at = beside
+        .map(|one| one.not_after)
+        .chain(facts.certificates_expire())
+        .min()
+        .filter(|at| *at < now + EXPIRY_NOTICE_SECONDS)?;
     let is_the_cas = Role::BOTH.iter().flat_map(|role| &facts.certificates(*role).trust).any(|ca| ca.not_after == at);
     let remedy = format!("Run `scaleup rotate-certs{}`.", if is_the_cas { " --ca" } else { "" });
     Some(Problem::new(format!("a certificate is valid only until {}", date(at))).remedy(remedy))
@@ -131,7 +144,15 @@ fn slow_disk(facts: &HostFacts) -> Option<Problem> {
 fn leftover(host: &str, seat: &Seat, facts: &HostFacts) -> Option<Problem> {
     let unit = facts.installation()?.unit.as_ref()?;
     if unit.settings.is_on("force-new-cluster") {
-        return Some(Blocker::ForceFlag { host: host.to_owned() }.explain());
+        let problem = Blocker::ForceFlag { host: host.to_owned() }.explain();
+        let name = if unit.config_format.is_env_file() { "FORCE_NEW_CLUSTER" } else { "force-new-cluster" };
+        // In a unit or a manifest, its line may hold more.
+        let file = unit
+            .config_file
+            .as_deref()
+            .filter(|_| unit.frame().is_none() && unit.fixed_settings.get("force-new-cluster").is_none());
+        let command = file.and_then(shell_word).map(|file| format!("Run `sed -i /{name}/d {file}` there."));
+        return Some(Problem { remedy: command.or(Some(format!("Take it out of {}.", unit.name))), ..problem });
     }
     facts.rolling.as_ref().filter(|mark| mark.member_id == seat.member.id)?;
     Some(Problem::new("a roll is under way here, or was left unfinished").remedy(MAIN_JOB))
@@ -176,4 +197,23 @@ fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
         (hosts.len() > 1).then(|| problem.remedy("Give it one value in etcd_settings, and run scaleup."))
     };
     keys.into_iter().filter_map(difference).collect()
+}
+
+fn laxer_ports(members: &[Member<'_>]) -> Vec<Problem> {
+    let demands = |(_, seat, facts): &Member<'_>, role| {
+        Some(facts.installation()?.settings().demands_certificates(role, seat.status()?.version))
+    };
+    let strict =
+        Role::BOTH.into_iter().filter(|role| members.iter().any(|member| demands(member, *role) == Some(true)));
+    let lax = strict.flat_map(|role| {
+        members.iter().filter(move |one| demands(one, role) == Some(false)).map(move |one| (one.0, role))
+    });
+    let warning = |(host, role): (&str, Role)| {
+        let cause = format!("its {} port asks for no certificate, and another member's does", role.port_name());
+        Problem::new(cause).at(host).remedy(format!(
+            "Set {} in its config, and restart it under `scaleup guard`.",
+            role.key("client-cert-auth")
+        ))
+    };
+    lax.map(warning).collect()
 }

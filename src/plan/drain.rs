@@ -83,8 +83,7 @@ fn no_listener(facts: &HostFacts, others: Option<(IpAddr, u16)>) -> Problem {
     let url =
         others.map_or(USUAL_LISTENER.to_owned(), |(ip, port)| Url { tls: false, address: ip.into(), port }.to_string());
     Problem::new(format!("it has no metrics listener at {url} for the probe")).remedy(format!(
-        "Add {url} to {METRICS_SETTING} (ETCD_LISTEN_METRICS_URLS) in its config, and restart it under \
-         `scaleup guard`. A new cluster, or a member that --replace rebuilds, gets it from \
-         etcd_settings={{'{METRICS_SETTING}': '{url}'}}."
+        "Put etcd_settings={{'{METRICS_SETTING}': '{url}'}} in the inventory, with any listener that it has now, and \
+         run scaleup."
     ))
 }

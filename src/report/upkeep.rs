@@ -7,6 +7,8 @@ use crate::plan::{Defragmentation, MemberConfig, Roll, Settlement};
 use crate::spec::Purpose;
 use crate::wording::{bytes, count, joined};
 
+const PAUSE: &str = "takes a snapshot first; writes pause while it restarts";
+
 type Words = (String, String, Vec<String>);
 
 pub fn software(config: &MemberConfig) -> String {
@@ -49,12 +51,16 @@ pub fn roll(roll: &Roll) -> Words {
         (!roll.renewals.is_empty()).then(|| joined(renewed, ", ")),
         (roll.moves && before.unit != config.unit)
             .then(|| format!("{} takes over its data from {}", config.unit, before.unit)),
+        (!roll.authorities.key_files.is_empty())
+            .then(|| format!("puts the new CA's key in {}", roll.authorities.key_files.join(" and "))),
+        (!roll.authorities.obsolete_files.is_empty())
+            .then(|| format!("sets aside {}", roll.authorities.obsolete_files.join(" and "))),
         roll.new_peer_url.as_ref().map(|url| format!("stores {url} as its peer URL")),
         roll.is_forward_only.then(|| "resumes an upgrade that can't be undone".to_owned()),
         match (roll.takes_snapshot, roll.pauses_writes) {
-            (true, true) => Some("takes a snapshot first; writes pause while it restarts".to_owned()),
+            (true, true) => Some(PAUSE.to_owned()),
             (true, false) => Some("takes a snapshot first".to_owned()),
-            (false, true) => Some("the CA has expired, so all restart together".to_owned()),
+            (false, true) => Some("no member could rejoin by itself, so all restart together".to_owned()),
             (false, false) => None,
         },
         (roll.restarts && !before.etcd_version.has(Feature::MoveLeader))
@@ -71,7 +77,12 @@ fn effect(restarts: bool) -> String {
 
 pub fn settlement(settlement: &Settlement) -> Words {
     let what = if settlement.puts_back { "undoes an unfinished roll" } else { "keeps what an unfinished roll did" };
-    (what.to_owned(), effect(settlement.restarts), vec!["the rest is planned after another look".to_owned()])
+    let pause = settlement.pauses_writes.then(|| PAUSE.to_owned());
+    (
+        what.to_owned(),
+        effect(settlement.restarts),
+        pause.into_iter().chain(["the rest is planned after another look".to_owned()]).collect(),
+    )
 }
 
 pub fn defragmentation(job: &Defragmentation) -> Words {

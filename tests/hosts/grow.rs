@@ -97,7 +97,7 @@ fn package_members_take_newcomers_of_every_runtime_and_each_gets_the_same_values
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
 
     lab.inventory("h1", "h2 etcd_runtime=docker, h3 etcd_runtime=podman, h4, h5");
-    lab.scaleup("--yes -e @vars.json").exits(0).says("h1: etcd_settings differs");
+    lab.scaleup("--yes -e @vars.json").exits(0).never_says("~ roll");
 
     lab.assert_voters("h1 h2 h3 h4 h5");
     writer.stop().assert_kept_on("h1 h2 h3 h4 h5").assert_none_failed();
@@ -188,7 +188,7 @@ fn a_plaintext_cluster_on_its_own_ports_stays_so() {
     lab.on("h1", "systemctl start etcd");
     lab.inventory("h1", "h2 etcd_data_dir=/srv/etcd");
 
-    lab.scaleup("--yes -e etcd_tls=true").exits(3).says("the cluster's client port has no TLS");
+    lab.scaleup("--dry-run -e etcd_tls=true").exits(0).says("+ join").says("turns to TLS");
     lab.scaleup("--yes").exits(0).never_says("convert");
 
     assert_eq!(lab.members_at("h2", "http://10.77.0.12:4001"), ["h1 http://h1:7001", "h2 http://10.77.0.12:7001"]);

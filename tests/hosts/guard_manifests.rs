@@ -106,7 +106,7 @@ fn a_created_cluster_gets_its_listener_as_the_refusal_says() {
     lab.guard("--manifests").exits(3).says("h3: it has no metrics listener").says(setting).never_says("h1: ");
 
     lab.add_group("etcd:vars", setting);
-    lab.scaleup("--yes --replace h3").exits(0);
+    lab.scaleup("--yes").exits(0).says("+ listen-metrics-urls=");
     lab.guard("--manifests").exits(0).says("port: 2381");
     lab.on_each("h1 h2 h3", "curl -sSf http://127.0.0.1:2381/health");
 }

@@ -22,7 +22,18 @@ fn grow_and_replace(lab: &Lab, installer: &Installer, version: &str, provide: im
     lab.assert_voters(&voters);
     assert_laid_out(lab, installer, "h1");
     lab.scaleup("--dry-run --exit-code").exits(0);
+    assert_rolls(lab, "h2");
     writer.stop().assert_kept_on("h1 h2 h3");
+}
+
+/// A member that its installer set up takes a setting, and new certificates.
+#[track_caller]
+fn assert_rolls(lab: &Lab, host: &str) {
+    let (setting, serial) = ("-e '{etcd_settings: {max-request-bytes: 2048}}'", lab.shown(host, 2379, "-serial"));
+    lab.scaleup(&format!("--yes --limit {host} {setting}")).exits(0);
+    lab.etcdctl(host, &format!("put large {}", "x".repeat(3000))).says("too large");
+    lab.scaleup(&format!("rotate-certs --yes --limit {host}")).exits(0);
+    assert_ne!(lab.shown(host, 2379, "-serial"), serial);
 }
 
 /// It has the files that the installer would have made, and they name no other host.

@@ -94,7 +94,7 @@ pub const TASKS: [(&str, &[Operation]); 44] = [
     ("ca_key", &[Prepare, Create, Convert, Join, CopyCa, Trust, Restore, Roll]),
     ("restore_files", ANYWHERE),
     ("set_aside_data", &[Prepare, Join, Retire]),
-    ("snapshot", &[Convert, Join, Remove, Trust, Unpack, Roll, Defrag]),
+    ("snapshot", &[Convert, Join, Remove, Trust, Unpack, Roll, Settle, Defrag]),
     ("service", &[Create, Convert, Join, Start, Trust, Recover, Restore]),
     ("stop_for_good", &[Retire, Stop]),
     ("trial_start", &[Prepare]),

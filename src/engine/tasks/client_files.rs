@@ -90,10 +90,13 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
     let held = Identity::parse(&content(certificate), &content(key)).map(|held| held.chain).unwrap_or_default();
     if grant.renews || !held.iter().any(|link| link.was_issued_by(signer)) {
         let (keyring, now) = (&turn.run.inputs.sighting.keyring, turn.target.facts.survey.system.clock.now);
-        let identity = match held.first().filter(|_| grant.renews) {
+        let mut identity = match held.first().filter(|_| grant.renews) {
             Some(earlier) => keyring.authority(signer)?.reissue(earlier, now)?,
             None => keyring.authority(signer)?.issue(&keyring.client_request(common_name(turn)), now)?,
         };
+        if held.first().is_some_and(|earlier| earlier.was_issued_by(signer)) {
+            identity.chain.extend(held.into_iter().skip(1));
+        }
         let (chain, key_pem) = (to_pem(&identity.chain).into_bytes(), identity.key.expose_pem().to_vec());
         if certificate == key {
             want(key, [chain, key_pem].concat(), PRIVATE, Purpose::Identity);

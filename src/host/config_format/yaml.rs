@@ -5,7 +5,8 @@ use yaml_serde::{Mapping, Value};
 use crate::etcd::{Role, Settings};
 
 /// Each key of a section, and its flag for the client port.
-const SECTION_KEYS: [(&str, &str); 10] = [
+const SECTION_KEYS: [(&str, &str); 11] = [
+    ("skip-client-san-verification", "skip-client-san-verification"),
     ("cert-file", "cert-file"),
     ("key-file", "key-file"),
     ("client-cert-file", "client-cert-file"),

@@ -7,7 +7,7 @@ step_unit() { unit=$1; }
 # Stops and disables one that may not even exist.
 step_retire() {
   case $unit in /*) stop_pod "$unit" "$1" && return ;; esac
-  stop_unit "$unit" 2>/dev/null || ! systemctl is-active --quiet "$unit"
+  stop_unit "$unit" 2>/dev/null || ! systemctl is-active --quiet "$unit" || fail "can't stop $unit"
   systemctl disable --quiet "$unit" 2>/dev/null || true
 }
 

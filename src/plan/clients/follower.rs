@@ -18,6 +18,10 @@ struct Entry {
     post: Option<usize>,
 }
 
+fn uses_tls(program: &Program, list: &[Entry]) -> bool {
+    list.iter().flat_map(|entry| &entry.endpoint).any(|one| one.tls.or(program.implied_tls) != Some(false))
+}
+
 pub struct Follower<'a> {
     pub host: &'a str,
     pub program: &'a Program,
@@ -74,6 +78,10 @@ impl<'a> Follower<'a> {
 
     pub fn texts(&self) -> Vec<String> {
         self.list.iter().map(|entry| entry.text.clone()).collect()
+    }
+
+    pub fn is_plain(&self) -> bool {
+        !uses_tls(self.program, &self.list)
     }
 
     /// Each once.
@@ -185,13 +193,10 @@ impl<'a> Follower<'a> {
         let list = new.map_or_else(|| self.list.clone(), |chosen| self.list_of(chosen, posts));
         let members: Vec<&Post> =
             list.iter().filter_map(|entry| Some(&posts.0[entry.post?])).filter(|post| post.votes).collect();
-        let uses_tls = |list: &[Entry]| {
-            list.iter().flat_map(|entry| &entry.endpoint).any(|one| one.tls.or(program.implied_tls) != Some(false))
-        };
-        if let Some(why) = new.and_then(|_| protocol_mismatch(program, uses_tls(&self.list), &members)) {
+        if let Some(why) = new.and_then(|_| protocol_mismatch(program, uses_tls(program, &self.list), &members)) {
             return Err(why);
         }
-        let secured = if uses_tls(&list) { &members[..] } else { &[] };
+        let secured = if uses_tls(program, &list) { &members[..] } else { &[] };
         let grant = self.credentials.lacking(program, secured, setting, self.facts.host.survey.system.clock.now)?;
         if new.is_none() && grant.is_empty() && !self.is_unfinished() {
             return Ok(None);

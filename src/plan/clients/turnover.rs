@@ -57,6 +57,7 @@ pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>
     let setting = Setting { turnover: Some(turnover), ..Setting::new(wish, observation, &plan) };
     let posts = Posts::new(&setting, &plan.cluster_in(observation), &[]);
     let members: Vec<&Post> = posts.0.iter().filter(|post| post.votes).collect();
+    let changes_ca = !matches!(turnover, Turnover::Renew { .. });
     let (mut followers, mut obstacles) = (Vec::new(), Vec::new());
     let mut object = |host: &str, why: &str| {
         let problem = Problem::new(format!("this client's certificates can't be seen to: {why}")).at(host);
@@ -75,7 +76,13 @@ pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>
             let follower = Follower::new(host, client, facts, program, &posts);
             match &program.obstacle {
                 Some(why) => object(host, why),
-                None if follower.sign_of_another_cluster(&posts, &members, false).is_some() => {}
+                None if follower.credentials.trusts_only_others(&members) => {}
+                None if let Some(sign) = follower.sign_of_another_cluster(&posts, &members, false) => {
+                    object(host, &format!("it {sign}"));
+                }
+                None if changes_ca && program.tls_files.ca.is_none() && !follower.is_plain() => {
+                    object(host, "it names no CA file");
+                }
                 None => followers.push(follower),
             }
         }

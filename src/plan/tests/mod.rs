@@ -18,6 +18,7 @@ mod safety;
 mod scenarios;
 mod sight;
 mod sweep;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

@@ -4,6 +4,7 @@ use super::renewal::Holding;
 use super::{Roll, Source};
 use crate::etcd::Role;
 use crate::host::CaRotation;
+use crate::host::path::folder_of;
 use crate::observe::{KeyPlace, KnownAuthority, NEXT_CA};
 use crate::pki::Certificate;
 use crate::plan::clients::{self, Turnover};
@@ -61,9 +62,11 @@ impl<'a> Planner<'a> {
             members.iter().map(|member| (member, trusting(member, &rotation, new))).collect();
         let is_dead = |ca: &Certificate| members.iter().any(|member| ca.not_after < member.now());
         let is_stranded = |member: &Settled<'_>| {
-            (member.has_expired() || !self.cluster.has_quorum()) && self.is_open_to(member, Purpose::Renew)
+            let is_half_revived = member.host.facts.ca_rotation.is_some() && !self.cluster.has_quorum();
+            (member.has_expired() || is_half_revived) && self.is_open_to(member, Purpose::Renew)
         };
-        if !drops_old && rotation.old.iter().any(is_dead) && members.iter().any(is_stranded) {
+        let cannot_renew = rotation.old.iter().any(|ca| is_dead(ca) || !self.has_key_of(ca));
+        if !drops_old && cannot_renew && members.iter().any(is_stranded) {
             return Some(self.revival_under(&rotation, new, trust));
         }
         if let Some(revival) = (!drops_old).then(|| self.revival(&members, Some(0))).flatten() {
@@ -149,13 +152,18 @@ impl<'a> Planner<'a> {
             }
         }
         let [clients, peers] = [&facts.client.trust, &facts.peer.trust];
-        if clients.is_empty() && peers.is_empty() {
-            self.object(host, "it trusts no CA", "Without --ca, its certificates are renewed all the same.");
+        if !member.trusts_any(old) || peers.is_empty() && !facts.peer.chain.is_empty() {
+            let cause = "no trusted CA file of its has the CA that its certificates are from";
+            self.object(host, cause, "Without --ca, its certificates are renewed all the same.");
         }
         if !peers.is_empty() && clients.iter().any(|ca| old.contains(ca) && !peers.contains(ca)) {
             let cause = "its peers have a CA of their own, and one new CA would let any client pass for a peer";
             self.object(host, cause, "Add new CAs to its files yourself, restart, and supply etcd_certs_dir.");
         }
+    }
+
+    fn has_key_of(&self, ca: &Certificate) -> bool {
+        self.observation.authorities.iter().any(|known| known.certificate == *ca && !known.keys.is_empty())
     }
 
     fn clients_turns(&mut self, turnover: &Turnover<'_>, is_needed: bool) -> Vec<Job> {
@@ -177,22 +185,21 @@ impl<'a> Planner<'a> {
             };
             let Some(old) = is_from_old(&holding).filter(|_| drops_old || !is_new) else { continue };
             let needs_sponsor = holding.ports.contains(&Role::Client) && !drops_old && old.not_after > member.now();
-            let has_key =
-                self.observation.authorities.iter().any(|known| known.certificate == *old && !known.keys.is_empty());
-            if needs_sponsor && !(has_key && old.allows_intermediates) {
+            let can_sponsor = self.has_key_of(old) && old.allows_intermediates;
+            if needs_sponsor && !can_sponsor && holding.leaf.not_after > member.now() {
                 let cause =
                     "the old CA can't vouch for the new, so the servers' certificates change only with --drop-old-ca";
                 self.warn(Problem::new(cause));
                 continue;
             }
             let (like, signer) = (holding.leaf.clone().into(), rotation.new.clone().into());
-            let sponsor = needs_sponsor.then(|| old.clone().into());
+            let sponsor = (needs_sponsor && can_sponsor).then(|| old.clone().into());
             renewals.push(holding.renewed(Source::Issue { like, signer, tail: Vec::new(), sponsor }));
         }
         renewals
     }
 
-    /// With an expired CA nobody can connect, so the members take all of it in one restart, together.
+    /// Where the old CA can issue nothing, nobody can connect, so the members take all of it in one restart, together.
     fn revival_under(&mut self, rotation: &CaRotation, new: &KnownAuthority, trust: Vec<(&Settled<'_>, Roll)>) -> Plan {
         let mut jobs = Vec::new();
         for (member, roll) in trust {
@@ -209,8 +216,11 @@ impl<'a> Planner<'a> {
     fn distrusting(&self, member: &Settled<'_>, rotation: &CaRotation, new: &KnownAuthority) -> Roll {
         let mut roll =
             member.retrusting(Purpose::Distrust, rotation, |bundle| bundle.retain(|ca| !rotation.old.contains(ca)));
+        // The old CA may be another system's too.
+        let is_etcds = |path: &String| folder_of(path).contains("etcd");
         let olds = self.observation.authorities.iter().filter(|known| rotation.old.contains(&known.certificate));
-        let (old_keys, kept) = (olds.flat_map(|old| key_files_on(old, member)), roll.config.kept_key_file());
+        let (old_keys, kept) =
+            (olds.flat_map(|old| key_files_on(old, member)).filter(is_etcds), roll.config.kept_key_file());
         if !is_kept(new) {
             roll.authorities.obsolete_files = old_keys.collect();
             return roll;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Roll;
 use crate::etcd::upgrade::{self, Usage};
 use crate::etcd::{Feature, Role, Settings, Version};
-use crate::host::{Runtime, Unit, config_format::flags};
+use crate::host::{ConfigFormat, Runtime, Unit, config_format::flags};
 use crate::pki;
 use crate::plan::roster::Settled;
 use crate::plan::software::{image_for, names_a_build};
@@ -105,6 +105,15 @@ impl Planner<'_> {
         let carried = if version == member.version { Settings::default() } else { self.upgraded(member, version)? };
         let kept = member.host.wish.settings.filtered(|key, _| carried.iter().any(|(changed, _)| changed == key));
         self.check_keys(&wished.clone().overlaid_with(&kept), version, true);
+        let has_yaml = member.installation.unit.iter().any(|unit| unit.config_format == ConfigFormat::Yaml) && !moves;
+        let mut restrictions = wished.iter().filter(|(key, value)| key.contains("-cert-allowed-") && !value.is_empty());
+        if let Some((key, _)) = restrictions.next().filter(|_| has_yaml && !version.has(Feature::AllowedNamesInYaml)) {
+            self.object(
+                member.host.name,
+                format!("etcd {version} ignores {key} in a YAML config"),
+                "Upgrade to 3.5.16 or later.",
+            );
+        }
 
         let mut roll =
             Roll::with_settings(member, Purpose::Reconfigure, &carried.overlaid_with(&wished).overlaid_with(&kept));
@@ -138,6 +147,11 @@ impl Planner<'_> {
         }
         if !to.is_same_series(from) {
             self.judge_next_series(member, oldest, to);
+        }
+        // Deleted keys show in the log too, so only etcd's own tool can tell. A member that doesn't start is put back.
+        if has_v2_keys && from < Version::new(6, 0) && to >= Version::new(6, 0) {
+            let problem = Problem::new("the cluster may hold v2 keys, with which etcd 3.6 doesn't start");
+            self.warn(problem.remedy("Check with `etcdutl check v2store`."));
         }
         let translated = upgrade::translated(&member.settings, from, to, usage);
         let translated =

@@ -177,6 +177,10 @@ impl<'a> Planner<'a> {
         for member in members.iter().filter(|member| member.has_expired()) {
             if self.is_open_to(member, Purpose::Renew) {
                 let roll = self.renewed(member, margin);
+                if roll.as_ref().is_some_and(|roll| roll.restarts) && member.seat.is_healthy() {
+                    let problem = Problem::new("it reads its new certificates only as it starts").at(member.host.name);
+                    self.warn(problem.remedy("Run `scaleup restart` afterwards."));
+                }
                 // They go together, so one that serves is never restarted.
                 let restarts =
                     |roll: &Roll| !member.seat.is_healthy() && (roll.restarts || !member.host.facts.runs_etcd());
@@ -211,7 +215,7 @@ impl<'a> Planner<'a> {
                 continue;
             }
             if let Some(role) = holding.ports.first().filter(|_| member.host.wish.certificates.is_some()) {
-                renewals.extend(self.supplied_for(member, &holding, *role, signing.anchors));
+                renewals.extend(self.supplied_for(member, &holding, (*role, deadline), signing.anchors));
                 continue;
             }
             let Some(signer) = issuer.filter(|known| !known.keys.is_empty()).map(|known| &known.certificate) else {
@@ -243,7 +247,7 @@ impl<'a> Planner<'a> {
         &mut self,
         member: &Settled<'_>,
         holding: &Holding<'_>,
-        role: Role,
+        (role, deadline): (Role, Option<i64>),
         trust: Vec<Certificate>,
     ) -> Option<Renewal> {
         let advertised = holding.ports.iter().flat_map(|role| member.settings.advertised(*role));
@@ -251,6 +255,12 @@ impl<'a> Planner<'a> {
         let usages = crate::plan::provision::usages(*holding.ports.last()?);
         self.supplied(member.host, role, &Requirement { trust, names, usages, ..Requirement::default() })?;
         let supplied = member.host.wish.certificates.as_ref()?.identity(role)?;
+        if let Some(leaf) =
+            supplied.chain.first().filter(|leaf| deadline.is_some_and(|deadline| leaf.not_after <= deadline))
+        {
+            let cause = format!("its certificate in etcd_certs_dir is valid only until {}", date(leaf.not_after));
+            self.object(member.host.name, cause, "Put a newer one there.");
+        }
         (supplied.chain != holding.chain).then(|| holding.renewed(Source::Supplied(role)))
     }
 }

@@ -18,6 +18,7 @@ pub struct Settlement {
     pub mark: Rolling,
     pub puts_back: bool,
     pub restarts: bool,
+    pub pauses_writes: bool,
     /// Every other voter answers, so it will have quorum.
     pub awaits_health: bool,
 }
@@ -37,25 +38,41 @@ impl<'a> Planner<'a> {
             };
             let Some(host) = self.host_of(seat).filter(is_meant) else { continue };
             match host.facts.rolling.as_ref().filter(|mark| mark.member_id == seat.member.id) {
+                // The others are started first, as it could not become healthy without them.
+                Some(mark) if mark.is_forward_only && !seat.is_healthy() && self.has_other_stopped(seat) => {}
                 Some(mark) if mark.is_forward_only && !seat.is_healthy() => jobs.extend(self.forward(host, seat)),
-                Some(mark) => jobs.push(self.settlement(host, seat, mark)),
+                Some(mark) => jobs.extend(self.settlement(host, seat, mark)),
                 None => {}
             }
         }
         (!jobs.is_empty()).then(|| Plan { jobs, sequel: Some(Vec::new()), ..Plan::default() })
     }
 
-    fn settlement(&self, host: Candidate<'_>, seat: &Seat, mark: &Rolling) -> Job {
+    fn has_other_stopped(&self, seat: &Seat) -> bool {
+        !self.cluster.has_quorum() && self.roster().stopped().any(|other| other.seat.member.id != seat.member.id)
+    }
+
+    /// Nothing if it would take a healthy member from a cluster that needs a repair first.
+    fn settlement(&self, host: Candidate<'_>, seat: &Seat, mark: &Rolling) -> Option<Job> {
+        let Rolling { before, after, .. } = mark;
         let is_untouched = mark.has_same_process(&host.facts.survey);
-        let puts_back = !mark.is_forward_only && (is_untouched || !seat.is_healthy());
-        let mut others = self.cluster.voters().filter(|other| other.member.id != seat.member.id);
-        let restarts = puts_back && !is_untouched;
-        Job::Settle(Settlement {
-            config: MemberConfig { unit: mark.before.unit.clone(), ..MemberConfig::as_found(host) },
-            mark: mark.clone(),
-            puts_back,
-            restarts,
-            awaits_health: restarts && others.all(|other| other.status().is_some()),
+        // After a power cut the old program may run with the new settings, which mean something else to it.
+        let has_arrived = seat.is_healthy()
+            && host.facts.installation().and_then(|found| found.runtime()) == Some(after.runtime)
+            && (before.etcd_version == after.etcd_version || host.facts.version() != Some(before.etcd_version));
+        let puts_back = !mark.is_forward_only && (is_untouched || !has_arrived);
+        let others = || self.cluster.voters().filter(|other| other.member.id != seat.member.id);
+        let (restarts, config) = (puts_back && !is_untouched, MemberConfig::as_found(host));
+        let takes_one_out = restarts && seat.is_healthy();
+        (!takes_one_out || others().all(Seat::is_healthy)).then(|| {
+            Job::Settle(Settlement {
+                config: MemberConfig { unit: before.unit.clone(), ..config },
+                mark: mark.clone(),
+                puts_back,
+                restarts,
+                pauses_writes: takes_one_out && self.pauses_writes(),
+                awaits_health: restarts && others().all(|other| other.status().is_some()),
+            })
         })
     }
 

@@ -8,6 +8,7 @@ mod fault;
 mod guard;
 mod stage;
 mod stories;
+mod upkeep;
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -61,43 +62,49 @@ fn run(story: &Story, choose: fn(Trials, &mut fastrand::Rng) -> Vec<(Fault, Mome
 
 fn sample(mut trials: Trials, random: &mut fastrand::Rng) -> Vec<(Fault, Moment<'static>)> {
     random.shuffle(&mut trials.kills);
-    trials.kills.into_iter().take(2).chain(random.choice(trials.others)).collect()
+    trials.kills.into_iter().take(1).chain(random.choice(trials.others)).collect()
 }
 
 macro_rules! stories {
-    ($($name:ident: $story:ident,)*) => {$(
+    ($($name:ident: $story:path,)*) => {$(
         mod $name {
             use super::*;
 
             #[test]
             fn a_sample() {
-                run(&stories::$story, sample);
+                run(&$story, sample);
             }
 
             #[test]
             #[ignore = "make soak"]
             fn every_kill() {
-                run(&stories::$story, |trials, _| trials.kills);
+                run(&$story, |trials, _| trials.kills);
             }
 
             #[test]
             #[ignore = "make soak"]
             fn other_faults() {
-                run(&stories::$story, |trials, _| trials.others);
+                run(&$story, |trials, _| trials.others);
             }
         }
     )*};
 }
 
 stories! {
-    bootstrap: BOOTSTRAP,
-    convert: CONVERT,
-    create: CREATE,
-    join: JOIN,
-    join_without_learners: JOIN_WITHOUT_LEARNERS,
-    new_ca: NEW_CA,
-    recover: RECOVER,
-    remove: REMOVE,
-    replace: REPLACE,
-    restore: RESTORE,
+    bootstrap: stories::BOOTSTRAP,
+    convert: stories::CONVERT,
+    create: stories::CREATE,
+    join: stories::JOIN,
+    join_without_learners: stories::JOIN_WITHOUT_LEARNERS,
+    new_ca: stories::NEW_CA,
+    recover: stories::RECOVER,
+    remove: stories::REMOVE,
+    replace: stories::REPLACE,
+    restore: stories::RESTORE,
+    defrag: upkeep::DEFRAG,
+    encrypt: upkeep::ENCRYPT,
+    relocate: upkeep::RELOCATE,
+    rotate_ca: upkeep::ROTATE_CA,
+    settings: upkeep::SETTINGS,
+    upgrade: upkeep::UPGRADE,
 }

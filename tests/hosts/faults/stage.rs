@@ -40,8 +40,9 @@ impl<'a> Stage<'a> {
         let lab = &self.lab;
         self.story.blank.iter().for_each(|host| lab.rebuild(host));
         self.on_all(&format!(
-            "{HALT}; cd /; nft flush ruleset; if mountpoint -q /mnt; then umount {ON_DISK} /mnt; fi
-             if [ -e /root/state.tar ]; then rm -rf {STATE}; tar -xf /root/state.tar; fi"
+            "{HALT}; cd /; nft flush ruleset; if mountpoint -q /mnt; then umount {ON_DISK} /mnt; fi; {}
+             if [ -e /root/state.tar ]; then rm -rf {STATE}; tar -xf /root/state.tar; fi",
+            self.story.before_each
         ));
         if let Some(Fault::FillDisk(host)) = fault {
             lab.on(

@@ -12,6 +12,8 @@ pub struct Story {
     pub seed: fn(&Lab),
     /// A host that begins each trial without even the package.
     pub blank: Option<&'static str>,
+    /// Runs on each host before a trial, while its etcd is stopped.
+    pub before_each: &'static str,
     /// The hosts that serve at the beginning.
     pub serving: &'static str,
     pub written_to: &'static str,
@@ -34,7 +36,7 @@ impl Story {
     }
 }
 
-fn seed(lab: &Lab, hosts: &str, kind: Kind, version: &str) {
+pub fn seed(lab: &Lab, hosts: &str, kind: Kind, version: &str) {
     lab.seed_cluster(hosts, kind, version, QUICK);
     lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);
 }
@@ -45,6 +47,7 @@ const TWO_HOSTS: Story = Story {
     version: V3_5,
     seed: |_| {},
     blank: None,
+    before_each: "true",
     serving: "h1",
     written_to: "h1",
     is_on_localhost: false,
@@ -54,7 +57,7 @@ const TWO_HOSTS: Story = Story {
     judge: |_| {},
 };
 
-const THREE_HOSTS: Story = Story {
+pub const THREE_HOSTS: Story = Story {
     machines: "h1:rpm h2:rpm h3:rpm",
     serving: "h1 h2 h3",
     written_to: "h1 h2 h3",

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Runs on a lab host. Starts containerd and a kubelet with no API server, and loads an etcd image.
-# Arguments: the folder of static pods, etcd's version, and `shell` if its image is to have one.
+# Arguments: the folder of static pods, etcd's versions with commas between, and `shell` if its image is to have one.
 set -euo pipefail
 
-manifests=$1 version=$2
+manifests=$1 versions=$2
 work=$(mktemp -d)
 cd "$work"
 
@@ -36,10 +36,12 @@ for program in sh perl; do
   for library in $(ldd "root/bin/$program" | grep -o '/[^ ]*'); do install -D "$library" "root$library"; done
 done
 tar -C root -cf shell.tar .
-ln -s "/lab/images/$version.tar" etcd.tar
 # shellcheck disable=SC2016
 load_image registry.example.com/pause:1 '["perl","-e","$SIG{TERM}=sub{exit};sleep"]' shell.tar
-load_image "registry.example.com/etcd:v$version" null etcd.tar ${3:+shell.tar}
+for version in ${versions//,/ }; do
+  ln -sf "/lab/images/$version.tar" etcd.tar
+  load_image "registry.example.com/etcd:v$version" null etcd.tar ${3:+shell.tar}
+done
 
 mkdir -p "$manifests" /var/lib/kubelet
 cat >/var/lib/kubelet/config.yaml <<END

@@ -18,7 +18,7 @@ use crate::engine::Run;
 use crate::engine::playbook::UpkeepTask;
 use crate::engine::target::Target;
 use crate::etcd::Role;
-use crate::host::{CaRotation, Rolling, Step, Switch, is_pod, waiting_place};
+use crate::host::{CaRotation, Rolling, Step, Survey, Switch, is_pod, waiting_place};
 use crate::pki::Certificate;
 use crate::plan::{Job, Roll};
 use crate::problem::Result;
@@ -66,7 +66,8 @@ pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
         host.note(CaRotation::PATH, rotation).await?;
     }
     if matches!(target.job, Job::Roll(_)) {
-        let mark = mark(run, target, roll).await?;
+        let survey = host.survey().await?;
+        let mark = mark(run, target, roll, &survey)?;
         progress.mark.replace(Some(mark.clone()));
         host.note(Rolling::PATH, &mark).await?;
         if is_pod(&roll.before.unit) && roll.restarts {
@@ -74,6 +75,11 @@ pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
             let copy = format!("{}{}", mark.backups, waiting_place(&roll.before.unit));
             host.service(&roll.before.unit, &[Step::Switch(Switch::Keep { file: &roll.before.unit, copy: &copy })])
                 .await?;
+        }
+        if let Some((program, process)) = running_program(&survey).filter(|_| roll.changes_software && !roll.moves) {
+            // The file on disk may have been replaced since it started.
+            let (file, copy) = (format!("/proc/{process}/exe"), format!("{}{program}", mark.backups));
+            host.service(&roll.before.unit, &[Step::Switch(Switch::Keep { file: &file, copy: &copy })]).await?;
         }
         if roll.moves {
             host.service(&target.config.unit, &[Step::Switch(Switch::Unmask)]).await?;
@@ -83,11 +89,17 @@ pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn mark(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<Rolling> {
+/// Its path and its process, unless it is in a container.
+fn running_program(survey: &Survey) -> Option<(&str, u32)> {
+    let found = survey.installation.as_ref().filter(|found| found.runtime().is_some_and(|one| !one.is_container()))?;
+    found.process.as_ref().map(|process| (process.program.as_str(), process.pid))
+}
+
+fn mark(run: &Run<'_>, target: &Target<'_>, roll: &Roll, survey: &Survey) -> Result<Rolling> {
     Ok(Rolling {
         member_id: member_id(target)?,
         backups: files::backup_folder(run),
-        process: Rolling::process_in(&target.host.survey().await?),
+        process: Rolling::process_in(survey),
         before: roll.before.clone(),
         after: target.config.setup(),
         owned: if roll.moves { target.config.owned_paths() } else { Vec::new() },

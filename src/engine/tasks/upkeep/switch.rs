@@ -3,13 +3,11 @@
 use super::{config, software};
 use crate::engine::Run;
 use crate::engine::target::Target;
-use crate::engine::tasks::{files, guard, member_id};
+use crate::engine::tasks::{files, guard, member_id, waits};
 use crate::host::{Rolling, Runtime, Step, Switch, Unit};
 use crate::plan::quorum::Change;
 use crate::plan::{Job, Roll};
 use crate::problem::{Problem, Result};
-
-const PACKAGED_PROGRAM: &str = "/usr/bin/etcd";
 
 pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
     let (host, config) = (&target.host, target.config);
@@ -25,8 +23,7 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     }
 
     let (backups, version) = (&files::backup_folder(run), &config.version.to_string());
-    let (staged, copy, owned) =
-        (software::staging_folder(config), format!("{backups}{PACKAGED_PROGRAM}"), config.owned_paths());
+    let (staged, owned) = (software::staging_folder(config), config.owned_paths());
     let mut switches = Vec::new();
     if roll.moves {
         let old_unit = target.facts.installation().and_then(|found| found.unit.as_ref());
@@ -41,13 +38,12 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     }
     let manager = target.facts.survey.system.package_manager;
     if let Some(manager) = manager.filter(|_| roll.changes_software && config.runtime == Runtime::Package) {
-        switches.extend((!roll.moves).then_some(Switch::Keep { file: PACKAGED_PROGRAM, copy: &copy }));
         switches.push(Switch::Package { manager, version });
     }
     switches.extend(staged.iter().filter(|_| roll.changes_software).map(|staged| Switch::Programs { staged, backups }));
     switches.extend(handed(&owned, config.user.as_deref().filter(|_| roll.moves)));
 
-    // With an expired CA, no member could rejoin the others by itself.
+    // With expired certificates, no member could rejoin the others by itself.
     let is_guarded = !(matches!(target.job, Job::Revive(_)) && roll.pauses_writes);
     take(run, target, &roll.before.unit, (switches, roll.moves), is_guarded).await?;
     super::enrol_as_planned(run, target).await.map(|()| true)
@@ -91,14 +87,7 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
         let steps = [Step::Switch(Switch::Restore { backups }), Step::Reload];
         host.service(&before.unit, &steps).await.map_err(unrestored)?;
     } else if mark.is_forward_only || has_version_risen(run, target, mark).await {
-        host.note(Rolling::PATH, &Rolling { is_forward_only: true, ..mark.clone() }).await?;
-        let cause =
-            format!("the cluster's version has risen to {}, so no older etcd would start", after.etcd_version.series());
-        return Err(Problem::new(cause).remedy(format!(
-            "Go forward: correct the cause, in etcd_settings if it is a setting, and run this again. Or rebuild the \
-             member with --replace {}.",
-            target.host_name()
-        )));
+        return go_forward(target, mark).await;
     } else {
         let (moves, version) = (before.runtime != after.runtime, &before.etcd_version.to_string());
         let mut switches =
@@ -112,7 +101,26 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
     }
     target.progress.has_old_files_back.set(true);
     run.live.enrol(member_id(target)?, run.inputs.sighting.route(target.host_name(), None)?, true);
+    // It may have risen while the member was being stopped.
+    let may_be_stranded =
+        target.progress.has_restarted.get() && !before.etcd_version.is_same_series(after.etcd_version);
+    if may_be_stranded && waits::healthy(run, target, None).await.is_err() && has_version_risen(run, target, mark).await
+    {
+        return go_forward(target, mark).await;
+    }
     host.unmark(Rolling::PATH).await.map(|()| true)
+}
+
+/// Always fails, with the way on.
+async fn go_forward(target: &Target<'_>, mark: &Rolling) -> Result<bool> {
+    target.host.note(Rolling::PATH, &Rolling { is_forward_only: true, ..mark.clone() }).await?;
+    let series = mark.after.etcd_version.series();
+    let problem = Problem::new(format!("the cluster's version has risen to {series}, so no older etcd would start"));
+    Err(problem.remedy(format!(
+        "Go forward: mend the cause, and run this again. In etcd_settings, a null takes a bad setting out. Or rebuild \
+         the member with --replace {}.",
+        target.host_name()
+    )))
 }
 
 /// By the word of any member, or if none answers, of its own log.

@@ -1,0 +1,67 @@
+//! What the members' own logs and ports say of a roll.
+
+use super::{Lab, Ran, ip};
+
+impl Lab {
+    /// A TLS cluster with one key in it, which is all that the inventory lists.
+    pub fn for_rolls(hosts: &str, version: &str, more_settings: &str) -> Self {
+        let lab = Self::boot(&hosts.split(' ').map(|host| format!("{host}:rpm")).collect::<Vec<_>>().join(" "));
+        lab.seed_cluster(hosts, super::Rpm, version, more_settings);
+        lab.list_as_root(&hosts.replace(' ', ", "));
+        lab
+    }
+
+    /// sudo makes each script slower.
+    pub fn list_as_root(&self, hosts: &str) {
+        self.write("hosts", &format!("[etcd]\n{}\n[all:vars]\nansible_user=root\n", hosts.replace(", ", "\n")));
+    }
+
+    /// How often a member has come to lead without having been handed the lead. Clients wait out each of those.
+    pub fn elections(&self, hosts: &str) -> i64 {
+        let count = |host: &str, text: &str| -> i64 {
+            self.on(host, &format!("journalctl -q -o cat | grep -c '{text}' || true")).parse().unwrap()
+        };
+        hosts.split(' ').map(|host| count(host, "became leader at term") - count(host, "received MsgTimeoutNow")).sum()
+    }
+
+    /// What a port shows to a new connection, as `openssl x509` prints it with these options.
+    #[track_caller]
+    pub fn shown(&self, host: &str, port: u16, options: &str) -> String {
+        let connect = format!("openssl s_client -connect {}:{port} </dev/null 2>/dev/null", ip(host));
+        self.sh(&format!("({connect} || true) | openssl x509 -noout {options}")).exits(0).stdout
+    }
+
+    /// With the files `STEM.crt` and `STEM.key`, trusting `ca`.
+    pub fn ask_as(&self, host: &str, stem: &str, ca: &str) -> Ran {
+        self.sh(&format!(
+            "curl -fsS -m 5 --cacert {ca} --cert {stem}.crt --key {stem}.key {}/version",
+            Self::endpoint(host)
+        ))
+    }
+
+    /// Leaves `megabytes` of history behind one small key.
+    pub fn churn(&self, host: &str, megabytes: usize) -> Ran {
+        let etcdctl = Self::etcdctl_line(&Self::endpoint(host));
+        self.sh(&format!(
+            "for _ in $(seq {megabytes}); do head -c 750000 /dev/urandom | base64 -w 0 | {etcdctl} put churn; done
+             {etcdctl} put churn small"
+        ))
+    }
+
+    #[track_caller]
+    pub fn compact(&self, host: &str) {
+        self.etcdctl(host, &format!("compact --physical {}", self.status(host)["header"]["revision"])).exits(0);
+    }
+
+    pub fn db_bytes(&self, host: &str) -> u64 {
+        self.status(host)["dbSize"].as_u64().unwrap()
+    }
+}
+
+impl Ran {
+    /// The hosts that an operation began on, in order. It must have been run with `--output json`.
+    pub fn turns(&self, operation: &str) -> Vec<String> {
+        let begun = self.json_lines().into_iter().filter(|line| line["event"] == "operation_started");
+        begun.filter(|line| line["operation"] == operation).map(|line| line["host"].as_str().unwrap().into()).collect()
+    }
+}

@@ -22,8 +22,8 @@ const ADOPT_DATA: Script = Script::changing(include_str!("scripts/adopt_data.sh"
 
 /// As many as etcd keeps by default.
 const SNAPSHOTS_TRIED: usize = 5;
-/// A raft snapshot holds every v2 key, and is read whole.
-const LARGEST_RAFT_SNAPSHOT_BYTES: usize = 2 << 30;
+/// Of a file that is read whole: a program, or a raft snapshot, which holds every v2 key.
+const LARGEST_WHOLE_BYTES: usize = 2 << 30;
 
 /// How a snapshot becomes the data of a cluster of one.
 pub struct Unpacking<'a> {
@@ -105,10 +105,10 @@ impl Host {
         Ok(reader.finish())
     }
 
-    async fn download_whole(&self, file: &str) -> Result<Vec<u8>> {
+    pub(super) async fn download_whole(&self, file: &str) -> Result<Vec<u8>> {
         let gather = async |mut whole: Vec<u8>, chunk: Vec<u8>| {
             whole.extend(chunk);
-            let is_too_large = whole.len() > LARGEST_RAFT_SNAPSHOT_BYTES;
+            let is_too_large = whole.len() > LARGEST_WHOLE_BYTES;
             if is_too_large { Err(Problem::new(format!("{file} is over 2 GiB")).at(&self.name)) } else { Ok(whole) }
         };
         self.download(file).await?.try_fold(Vec::new(), gather).await

@@ -66,8 +66,9 @@ impl Host {
         Ok(paths.iter().map(|path| records.get(path).map(str::to_owned)).collect())
     }
 
-    pub async fn read_program(&self, path: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
-        self.download(path).await
+    /// Whole: its way on may share this connection or a bastion's, which a download that waits would stall.
+    pub async fn read_program(&self, path: &str) -> Result<Vec<u8>> {
+        self.download_whole(path).await
     }
 
     /// Keeps one of the `PROGRAMS`, or `archive`, beside `folder` until it is installed.

@@ -26,6 +26,10 @@ impl Keyring {
         pinned: Option<&Certificate>,
         borrowed: &[Identity],
     ) -> Result<Route> {
+        // etcd lets in nothing from a CA that has expired, however fresh the certificate.
+        let is_in_date = |ca: &&Certificate| ca.not_after > pki::now();
+        let in_date: Vec<Certificate> = trust.iter().filter(is_in_date).cloned().collect();
+        let trust = if in_date.is_empty() { trust } else { &in_date };
         let (allowed, doubtful): (Vec<Identity>, Vec<Identity>) =
             self.trusted_identities(trust, borrowed).into_iter().partition(|identity| self.is_allowed(identity));
         let authorities: Vec<Authority> = trust.iter().filter_map(|ca| self.authority(ca).ok()).collect();

@@ -146,7 +146,10 @@ impl<'a> Planner<'a> {
                 "no host that can be seen has etcd data, but a live cluster may be on {}",
                 joined(&unseen, " or ")
             ))
-            .remedy("Bring every listed host up. Only if you know that there is no cluster yet, add --bootstrap."),
+            .remedy(
+                "Bring every listed host up. If the cluster is lost, run `scaleup recover --from-snapshot FILE`. Only if \
+                 you know that there has never been one, add --bootstrap.",
+            ),
         };
         Blocker::for_unseen(self.observation).for_each(|blocker| self.refuse(blocker));
         self.refuse(Blocker::Uncreatable(problem));

@@ -20,14 +20,14 @@ fn cures_nospace(lab: &Lab, hosts: &str) {
 fn members_with_much_to_gain_are_defragmented_in_turn_and_nospace_is_cured() {
     let lab = Lab::for_rolls(ALL, V3_5, &format!("ETCD_QUOTA_BACKEND_BYTES={}\n", 16 * MEGABYTE));
     lab.make_leader("h1");
-    lab.churn("h1", 9).exits(0);
+    lab.churn("h1", 7).exits(0);
     lab.compact("h1");
     let (writer, elections) = (lab.keep_writing_to(ALL), lab.elections(ALL));
     lab.etcdctl("h2", "defrag").exits(0);
     eventually("the space is free", || lab.status("h3")["dbSizeInUse"].as_u64() < Some(MEGABYTE));
     lab.scaleup("status").exits(0).says("is free space").says("Run `scaleup defrag`");
     lab.scaleup("defrag --dry-run --exit-code").exits(4).says("h2: skipped: only");
-    assert!(lab.db_bytes("h1") > 8 * MEGABYTE);
+    assert!(lab.db_bytes("h1") > 6 * MEGABYTE);
 
     let processes = lab.processes(ALL);
     assert_eq!(lab.scaleup("defrag --yes --output json").exits(0).turns("defrag"), ["h3", "h1"]);

@@ -90,6 +90,7 @@ fn an_archive_holds_no_secret_and_replays_the_plan_with_every_host_off() {
         lab.etcdctl("h1", request).exits(0);
     }
     lab.on("h1", "journalctl -q -u etcd | grep -q hush");
+    lab.give_ca_key("h1");
     lab.cut_power("h3");
     lab.list_as_root("h1, h2, h4");
     lab.add_group("old_etcd", "h3");

@@ -52,7 +52,7 @@ fn an_api_server_accepts_the_manifests_and_their_pod_is_ready_while_its_member_i
         lab.on("h3", &format!("sed -i s/{from}/{to}/ /etc/etcd/etcd.conf; systemctl restart etcd"));
     };
     restart_with(with, without);
-    lab.guard("--manifests").exits(3).says("h3: it has no metrics listener").says(with);
+    lab.guard("--manifests").exits(3).says("h3: it has no metrics listener").says("listen-metrics-urls");
     restart_with(without, with);
     lab.write("templates/etcd-guard.yaml.j2", "{{ guard.quorum }} of {{ guard.nodes | join(' ') }}");
     assert_eq!(lab.guard("--manifests --templates templates").exits(0).stdout, "2 of h1 h2 h3\n");

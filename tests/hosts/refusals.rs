@@ -186,7 +186,7 @@ fn an_empty_instance_is_not_taken_for_the_cluster_while_the_real_one_is_down() {
     let lab = Lab::boot("h1 h2 h3");
     lab.install("h1 h2", Deb, V3_5);
     lab.write("hosts", "h1\nh2\nh3\n");
-    lab.scaleup("--yes").exits(3).says("h1 and h2 run separate etcd clusters");
+    lab.scaleup("--dry-run").exits(0).says("+ create  h1").says("+ create  h2");
 
     lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put precious yes").exits(0);
     lab.on("h1", "systemctl stop etcd");

@@ -125,7 +125,7 @@ fn lost_quorum_is_restored_before_another_newcomer_can_get_in_the_way() {
         .says("https://10.77.0.12:2380: the cluster has NO QUORUM")
         .never_says("member remove");
     lab.inventory("h1", "h2, h3");
-    lab.scaleup("--yes -e etcd_version=3.5.16")
+    lab.scaleup("--yes -e etcd_runtime=static_pod")
         .exits(3)
         .says("h2: the cluster has NO QUORUM until this host finishes joining");
     lab.on("h3", "nft 'add table inet wall; add chain inet wall out { type filter hook output priority 0; }; add rule inet wall out tcp dport 2380 reject'");

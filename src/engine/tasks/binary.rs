@@ -69,7 +69,8 @@ async fn copy(run: &Run<'_>, member: &str, paths: &[String; 3], to: &Host, folde
     }
     for ((name, path), digest) in PROGRAMS.iter().zip(paths).zip(digests) {
         if let Some(sha256) = digest {
-            let copied = to.receive_program([folder, name, &sha256], from.read_program(path).await?).await;
+            let content = stream::iter([Ok(from.read_program(path).await?)]);
+            let copied = to.receive_program([folder, name, &sha256], content).await;
             copied.map_err(|problem| problem.context(format!("can't copy {name} from {member}")))?;
         }
     }

@@ -143,7 +143,7 @@ impl Lab {
         );
     }
 
-    fn give_ca_key(&self, host: &str) {
+    pub fn give_ca_key(&self, host: &str) {
         for name in ["ca.crt", "ca.key"] {
             self.put(host, &format!("/etc/etcd/ca/{name}"), &self.read(&format!("pki/{name}")));
         }

@@ -1,4 +1,5 @@
 //! scaleup grows an etcd cluster over SSH. docs/architecture.md is the map.
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 /// For types whose JSON form is the way they print.
 macro_rules! serialize_as_text {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the build, the lab and the linters need and this Debian machine lacks.
+# Installs what the build, the lab and the linters need and this Debian machine lacks. Arguments: further packages.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -7,7 +7,7 @@ packages=(
   ca-certificates gcc libc6-dev shellcheck
   mmdebstrap debian-archive-keyring dpkg-dev rpm createrepo-c
   systemd-container iproute2 nftables openssh-client openssl curl bsdutils procps strace
-  ansible-core
+  ansible-core "$@"
 )
 rust_needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 

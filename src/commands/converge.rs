@@ -59,7 +59,7 @@ pub(super) async fn run(
             .map_err(|problem| Stop::new(Exit::BadInput, problem.remedy("Name another file with --ca-bundle.")))?;
     }
 
-    let fleet = &super::passwords::fleet(options, report).await?;
+    let fleet = &super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
     let (inventory, playbooks, wish) = (&inventory, &playbooks, &wish);
     let session = async |wish: Wish| {
         let is_held_back = options.dry_run || wish.is_unmanaged;
@@ -96,7 +96,10 @@ pub(super) async fn run(
 
 /// Before the first look, so that what is seen is not another run's work in passing.
 async fn lock(wish: &Wish, fleet: &Fleet, report: &Report) -> Result<Lock, Stop> {
-    let connecting = join_all(wish.accesses().into_iter().map(|(name, access)| fleet.connect(name, access, report)));
+    let connecting = join_all(wish.accesses().into_iter().map(async |(name, access)| {
+        let _turn = fleet.turn(name).await;
+        fleet.connect(name, access, report).await
+    }));
     let hosts = report.looking(wish.accesses().len(), connecting).await.into_iter().flatten().collect();
     Lock::take(fleet, hosts, |host| report.waiting(host)).await.map_err(|problem| Stop::untouched(vec![problem]))
 }

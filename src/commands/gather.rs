@@ -43,7 +43,7 @@ pub(super) async fn run(
         return Ok(dry_exit(options, true));
     }
     wish.orders.inspects_all = true;
-    let fleet = super::passwords::fleet(options, report).await?;
+    let fleet = super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
     let trace = if wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
     let gathering = async {
         let mut sighting = observe_with_clients(&wish, &fleet, report, trace).await?;

@@ -8,6 +8,7 @@ mod guard;
 mod init;
 mod inventory;
 mod local_file;
+mod manual;
 mod passwords;
 mod render;
 mod rendered;
@@ -168,6 +169,7 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         Some(Command::Render { dest_dir, .. }) => render::run(sources, options, dest_dir, report),
         Some(Command::Inventory { host, .. }) => inventory::run(sources, host.as_deref()),
         Some(Command::Init { dir, .. }) => init::run(dir, options, report),
+        Some(Command::Manual { dest_dir, .. }) => manual::run(dest_dir, options, report),
         Some(Command::Completions { shell, .. }) => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "scaleup", &mut script);

@@ -54,7 +54,7 @@ impl<'a> Run<'a> {
 
     /// Adds the files that would change. One that two operations write is shown with the first.
     pub async fn foresee_files(&self, previews: &mut [Preview]) -> Result<(), Vec<Problem>> {
-        let plays = self.plays().into_iter().map(async |(operation, target)| {
+        let foresee = async |operation: Operation, target: &Target<'a>| {
             let (walk, mut files) = (self.walk(operation, target)?, Vec::new());
             for task in walk.expected.iter().filter(|task| walk.is_foreseeable(&task.action)) {
                 files.extend(
@@ -62,7 +62,9 @@ impl<'a> Run<'a> {
                 );
             }
             Ok(files)
-        });
+        };
+        let plays = (self.plays().into_iter())
+            .map(|(operation, target)| self.inputs.fleet.visit(target.host_name(), foresee(operation, target)));
         let mut seen = BTreeSet::new();
         for (preview, files) in previews.iter_mut().zip(all_or_problems(join_all(plays).await)?) {
             preview.files = files

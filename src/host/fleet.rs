@@ -1,13 +1,13 @@
 //! The connections of one run: one a host, opened on first use.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use secrecy::SecretString;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use super::Host;
 use super::launcher::Launcher;
@@ -34,12 +34,41 @@ pub struct Fleet {
     dialler: Dialler,
     ssh_password: Option<SecretString>,
     sudo_password: Option<SecretString>,
+    queue: Option<Queue>,
+}
+
+/// Hosts that are too many to be visited at once.
+struct Queue {
+    hosts: BTreeSet<String>,
+    turns: Semaphore,
 }
 
 impl Fleet {
     /// The passwords are for hosts that have none in the inventory.
     pub fn with_passwords(ssh_password: Option<SecretString>, sudo_password: Option<SecretString>) -> Self {
         Self { ssh_password, sudo_password, ..Self::default() }
+    }
+
+    /// Of these hosts, only `forks` have their turn at once.
+    pub fn queueing(self, hosts: BTreeSet<String>, forks: u16) -> Self {
+        let queue = (hosts.len() > forks.into()).then(|| Queue { hosts, turns: Semaphore::new(forks.into()) });
+        Self { queue, ..self }
+    }
+
+    /// Nothing for a host that need not queue.
+    pub async fn turn(&self, name: &str) -> Option<SemaphorePermit<'_>> {
+        self.queue.as_ref().filter(|queue| queue.hosts.contains(name))?.turns.acquire().await.ok()
+    }
+
+    /// Does `work` in the host's turn. One that queues is then hung up on, unless that would free its lock.
+    pub async fn visit<T>(&self, name: &str, work: impl Future<Output = T>) -> T {
+        let Some(_turn) = self.turn(name).await else { return work.await };
+        let result = work.await;
+        let host = self.attempts.borrow().get(name).and_then(|attempt| attempt.get()?.clone().ok());
+        if let Some(host) = host.filter(|host| host.claim.borrow().is_empty()) {
+            host.connection.hang_up().await;
+        }
+        result
     }
 
     pub async fn connect(&self, name: &str, access: &Access, prompt: &impl Prompt) -> Result<Rc<Host>> {

@@ -32,7 +32,7 @@ pub async fn observe_with_clients(wish: &Wish, fleet: &Fleet, prompt: &impl Prom
             let host = fleet.connect(name, &client.access, prompt).await?;
             Ok::<_, Problem>((look(&host, client).await?, host))
         };
-        (name.clone(), seen.await)
+        (name.clone(), fleet.visit(name, Box::pin(seen)).await)
     };
     let (sighting, visits) =
         tokio::join!(observe(wish, fleet, prompt, trace), join_all(wish.clients.iter().map(visit)));

@@ -1,6 +1,6 @@
 //! What the inventory says of a host whose programs use the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use minijinja::value::Serde;
@@ -62,6 +62,11 @@ impl Wish {
     pub fn accesses(&self) -> BTreeMap<&String, &Access> {
         let clients = self.clients.iter().map(|(name, client)| (name, &client.access));
         clients.chain(self.hosts().map(|(name, host)| (name, &host.access))).collect()
+    }
+
+    /// The client hosts that are no etcd hosts.
+    pub fn mere_clients(&self) -> BTreeSet<String> {
+        self.clients.keys().filter(|name| self.hosts().all(|(host, _)| host != *name)).cloned().collect()
     }
 }
 

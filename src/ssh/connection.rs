@@ -77,6 +77,13 @@ impl Connection {
         }
     }
 
+    /// It is opened again if it is needed.
+    pub async fn hang_up(&self) {
+        if let Some(pool) = &self.pool {
+            pool.hang_up().await;
+        }
+    }
+
     pub async fn exec(&self, command: &str) -> Result<Exec> {
         match &self.pool {
             Some(pool) => pool.exec(command).await,

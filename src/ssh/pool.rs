@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use russh::ChannelOpenFailure;
+use russh::{ChannelOpenFailure, Disconnect};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::exec::Exec;
@@ -105,6 +105,14 @@ impl Pool {
     /// Waits for it to be open.
     pub async fn reopen(&self) -> Result<()> {
         self.session().await.map(drop)
+    }
+
+    /// This is not counted as a drop.
+    pub async fn hang_up(&self) {
+        let sessions = std::mem::take(&mut self.open().sessions);
+        for session in sessions {
+            timeout(RETRY_INTERVAL, session.disconnect(Disconnect::ByApplication, "", "")).await.ok();
+        }
     }
 
     pub async fn exec(&self, command: &str) -> Result<Exec> {

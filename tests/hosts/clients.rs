@@ -176,3 +176,19 @@ fn a_template_waits_for_a_whole_recovery_and_loopback_is_left_unless_asked() {
     assert_eq!(lab.file_on("h1", unit_file), unit(&format!("https://127.0.0.1:2379,{}", urls("h3 h4").join(","))));
     assert_eq!(lab.try_on("h1", "systemctl is-active kube-apiserver").stdout, "inactive\n");
 }
+
+#[test]
+fn forks_bounds_the_connections_of_a_plan_and_every_client_still_follows() {
+    let lab = Lab::boot("h1:rpm h2:rpm h3 h4 h5");
+    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    let masters = ["h3", "h4", "h5"];
+    masters.iter().for_each(|host| lab.start_master(host, &urls("h1")));
+    lab.list_as_root("h1, h2");
+    lab.add_group("masters", "h3, h4, h5");
+
+    let most = |arguments: &str| lab.most_connections(&Lab::scaleup_line(arguments), "h3 h4 h5");
+    assert_eq!(most("--dry-run --diff"), 3);
+    assert_eq!(most("--dry-run --diff --forks 1"), 1);
+    lab.scaleup("--yes --forks 1").exits(0);
+    masters.iter().for_each(|host| drop(lab.assert_master_lists(host, &urls("h1 h2"))));
+}

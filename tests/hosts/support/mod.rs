@@ -23,6 +23,8 @@ pub use run::Ran;
 pub use seed::Kind::{Deb, Docker, Podman, Rpm};
 pub use seed::{Kind, image};
 pub use strike::{Moment, drop_ssh, wall};
+#[allow(unused_imports, reason = "only the benchmarks name it")]
+pub use writer::Writer;
 
 /// Where a package's own instance serves its clients.
 pub const PLAIN_LOCALHOST: &str = "http://localhost:2379";

@@ -65,23 +65,26 @@ impl Lab {
     ) {
         self.make_cluster_ca();
         self.install(hosts, kind, version);
-        let peers: Vec<String> =
-            hosts.split(' ').map(|host| format!("{host}=https://{}:2380", address(host))).collect();
         for host in hosts.split(' ') {
-            let at = address(host);
-            let config = format!(
-                "ETCD_NAME={host}\nETCD_LISTEN_CLIENT_URLS=https://{at}:2379\nETCD_ADVERTISE_CLIENT_URLS=https://{at}:2379\n\
-                 ETCD_LISTEN_PEER_URLS=https://{at}:2380\nETCD_INITIAL_ADVERTISE_PEER_URLS=https://{at}:2380\n\
-                 ETCD_INITIAL_CLUSTER={}\nETCD_INITIAL_CLUSTER_TOKEN=etcd-cluster-1\n{COMMON}{CLIENT_TLS}{}{more_settings}",
-                peers.join(","),
-                Self::peer_tls(),
-            );
+            let (at, config) = (address(host), Self::member_config(host, hosts, address) + more_settings);
             self.set_up(host, kind, version, &config, &format!("IP:{},DNS:{host}", at.trim_matches(['[', ']'])));
         }
         self.give_ca_key(hosts.rsplit(' ').next().unwrap());
         for host in hosts.split(' ') {
             self.await_serving(host, &format!("https://{}:2379", address(host)));
         }
+    }
+
+    pub fn member_config(host: &str, members: &str, address: fn(&str) -> String) -> String {
+        let peers: Vec<String> = members.split(' ').map(|one| format!("{one}=https://{}:2380", address(one))).collect();
+        let at = address(host);
+        format!(
+            "ETCD_NAME={host}\nETCD_LISTEN_CLIENT_URLS=https://{at}:2379\nETCD_ADVERTISE_CLIENT_URLS=https://{at}:2379\n\
+             ETCD_LISTEN_PEER_URLS=https://{at}:2380\nETCD_INITIAL_ADVERTISE_PEER_URLS=https://{at}:2380\n\
+             ETCD_INITIAL_CLUSTER={}\nETCD_INITIAL_CLUSTER_TOKEN=etcd-cluster-1\n{COMMON}{CLIENT_TLS}{}",
+            peers.join(","),
+            Self::peer_tls(),
+        )
     }
 
     /// One member named `default` with TLS for clients on localhost, and no peer settings but `more_settings`.

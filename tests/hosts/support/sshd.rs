@@ -23,6 +23,18 @@ impl Lab {
         hosts.split(' ').map(|host| self.on(host, &count).parse::<usize>().unwrap()).sum()
     }
 
+    /// The most SSH connections to these hosts that are seen open at once while a script runs.
+    pub fn most_connections(&self, script: &str, hosts: &str) -> usize {
+        let filter: Vec<String> = hosts.split(' ').map(|host| format!("dst {}:22", super::ip(host))).collect();
+        let watch = format!(
+            "{script} >&2 &
+             for _ in $(seq 30000); do ss -Htn state established '( {} )' | wc -l; kill -0 $! 2>/dev/null || break; done
+             wait $!",
+            filter.join(" or ")
+        );
+        self.sh(&watch).exits(0).stdout.lines().map(|count| count.parse().unwrap()).max().unwrap()
+    }
+
     /// Runs scaleup on a terminal, and types each answer once its question shows.
     pub fn answering(&self, arguments: &str, dialogue: &[(&str, &str)]) -> Ran {
         self.write("terminal.sh", &format!("stty cols 200 rows 40; {}", Self::scaleup_line(arguments)));

@@ -9,6 +9,13 @@ use super::{Lab, eventually};
 
 /// At twenty a second, enough for the longest test.
 const MOST_WRITES: usize = 12_000;
+const SECONDS_BETWEEN_WRITES: f64 = 0.05;
+
+struct Outcome {
+    key: String,
+    seconds: f64,
+    failure: Option<String>,
+}
 
 pub struct Writer<'a> {
     lab: &'a Lab,
@@ -20,7 +27,10 @@ pub struct Writer<'a> {
 pub struct Writes<'a> {
     lab: &'a Lab,
     acknowledged: BTreeSet<String>,
-    failures: Vec<String>,
+    pub failures: Vec<String>,
+    /// In seconds: the longest from sending a write until it, or the next that didn't fail, was acknowledged.
+    #[allow(dead_code, reason = "only the benchmarks read it")]
+    pub longest_stall: f64,
 }
 
 impl Lab {
@@ -49,7 +59,7 @@ impl Lab {
                 if endpoint.starts_with("https") { "cacert pki/ca.crt\ncert pki/app.crt\nkey pki/app.key" } else { "" };
             format!(
                 "url {endpoint}/{api}/kv/put\ndata {{\"key\":\"{key}\",\"value\":\"{value}\"}}\n{tls}\nhttp1.1\nmax-time 5\n\
-                 output /dev/null\nwrite-out \"%{{stderr}}load/{n} %{{http_code}} %{{errormsg}}\\n\"\n"
+                 output /dev/null\nwrite-out \"%{{stderr}}load/{n} %{{time_total}} %{{http_code}} %{{errormsg}}\\n\"\n"
             )
         };
         self.write("requests", &(1..=MOST_WRITES).map(request).collect::<Vec<_>>().join("next\n"));
@@ -61,17 +71,20 @@ impl Lab {
 }
 
 impl<'a> Writer<'a> {
-    /// Each key, and how its write failed if it did.
-    fn outcomes(&self) -> Vec<(String, Option<String>)> {
+    fn outcomes(&self) -> Vec<Outcome> {
         let log = self.lab.read("writes");
         let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n')).skip(self.forgotten);
-        let outcome =
-            |(key, result): (&str, &str)| (key.to_owned(), (result.trim() != "200").then(|| result.to_owned()));
-        whole_lines.filter_map(|line| line.split_once(' ')).map(outcome).collect()
+        let outcome = |line: &str| {
+            let (key, rest) = line.split_once(' ')?;
+            let (seconds, result) = rest.split_once(' ').unwrap();
+            let failure = (result.trim() != "200").then(|| result.to_owned());
+            Some(Outcome { key: key.to_owned(), seconds: seconds.parse().unwrap(), failure })
+        };
+        whole_lines.filter_map(outcome).collect()
     }
 
     fn acknowledged(&self) -> Vec<String> {
-        self.outcomes().into_iter().filter(|(_, failure)| failure.is_none()).map(|(key, _)| key).collect()
+        self.outcomes().into_iter().filter(|one| one.failure.is_none()).map(|one| one.key).collect()
     }
 
     pub fn last_key(&self) -> String {
@@ -102,8 +115,12 @@ impl<'a> Writer<'a> {
     pub fn stop(mut self) -> Writes<'a> {
         self.await_more();
         self.process.wait().unwrap();
-        let failures = self.outcomes().into_iter().filter_map(|(_, failure)| failure).collect();
-        Writes { lab: self.lab, acknowledged: self.acknowledged().into_iter().collect(), failures }
+        let outcomes = self.outcomes();
+        let cost = |one: &Outcome| one.seconds.max(if one.failure.is_some() { SECONDS_BETWEEN_WRITES } else { 0.0 });
+        let stalls = outcomes.split_inclusive(|one| one.failure.is_none()).map(|tries| tries.iter().map(cost).sum());
+        let longest_stall = stalls.fold(0.0, f64::max);
+        let failures = outcomes.into_iter().filter_map(|one| one.failure).collect();
+        Writes { lab: self.lab, acknowledged: self.acknowledged().into_iter().collect(), failures, longest_stall }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod examples;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,26 +11,9 @@ use clap::{Args, Parser, Subcommand};
 use crate::report::Format;
 use crate::spec::Kind;
 
-const EXAMPLES: &str = "\
-Examples:
-  scaleup -i hosts --dry-run --diff   See what would change
-  scaleup -i hosts                    Create, grow, repair or upgrade, after asking
-  scaleup -i hosts --replace etcd-2   Rebuild a member whose data is damaged
-  scaleup -i hosts status             See how it is doing
-  scaleup -i hosts snapshot etcd.db   Save a snapshot
-  scaleup -i hosts recover            Regain quorum from a survivor
-  scaleup -i hosts rotate-certs       Renew the certificates
-
-Exit status:
-  0  Done, nothing to do, or a plan printed
-  1  Failed part-way
-  2  Bad usage or input
-  3  Refused; the cluster is untouched
-  4  Changes are pending (--dry-run --exit-code)";
-
 /// Create, grow, repair or recover an etcd cluster over SSH, until it matches an Ansible inventory.
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(version, after_help = examples::MAIN)]
 pub struct Cli {
     #[command(flatten)]
     pub sources: Sources,
@@ -42,6 +27,7 @@ pub struct Cli {
 
 /// Declared on each subcommand too, because clap lets a global list after it replace the one before.
 #[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Inventory")]
 pub struct Sources {
     /// An Ansible inventory: a file, a folder, a program, or hosts between commas; may be repeated
     #[arg(short, long, value_name = "SOURCE")]
@@ -62,6 +48,7 @@ pub struct Sources {
 
 /// For the main job and `recover`.
 #[derive(Args, Default, PartialEq, Eq)]
+#[command(next_help_heading = "What may change")]
 pub struct Changes {
     /// Rebuild this member from the others, and set its data aside; may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
@@ -93,6 +80,7 @@ pub struct Changes {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "General options")]
 pub struct Options {
     /// Print the plan and change nothing
     #[arg(long, visible_alias = "check", global = true)]
@@ -115,6 +103,9 @@ pub struct Options {
     /// Ask for the sudo password
     #[arg(short = 'K', long, global = true)]
     pub ask_become_pass: bool,
+    /// How many client hosts to look at, or log in to, at once
+    #[arg(short, long, value_name = "N", default_value = "20", value_parser = forks, global = true)]
+    pub forks: u16,
     /// Print for people, one JSON event a line, or metrics
     #[arg(long, value_name = "FORMAT", default_value = "human", global = true)]
     pub output: Format,
@@ -159,6 +150,7 @@ pub struct Guard {
 #[derive(Subcommand)]
 pub enum Command {
     /// Show members, health, sizes and alarms, and warn of what needs mending
+    #[command(after_help = examples::STATUS)]
     Status {
         /// Compare the members' data too, which reads all of it
         #[arg(long)]
@@ -170,6 +162,7 @@ pub enum Command {
         sources: Sources,
     },
     /// Bring back a cluster that has lost quorum, or restore a snapshot
+    #[command(after_help = examples::RECOVER)]
     Recover {
         /// Restore this snapshot, discarding all later writes
         #[arg(long, value_name = "FILE")]
@@ -183,16 +176,19 @@ pub enum Command {
         sources: Sources,
     },
     /// Restart the members one at a time, the leader last
+    #[command(after_help = examples::RESTART)]
     Restart {
         #[command(flatten)]
         sources: Sources,
     },
     /// Shrink the members' databases one at a time, and end a NOSPACE alarm
+    #[command(after_help = examples::DEFRAG)]
     Defrag {
         #[command(flatten)]
         sources: Sources,
     },
     /// Renew the certificates of the members and of managed clients
+    #[command(after_help = examples::ROTATE_CERTS)]
     RotateCerts {
         /// Only those that expire within this time, such as 30d
         #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with_all = ["ca", "drop_old_ca"])]
@@ -210,13 +206,15 @@ pub enum Command {
         sources: Sources,
     },
     /// Write an archive of logs, configs and facts, without secrets or stored values
+    #[command(after_help = examples::GATHER)]
     Gather {
-        /// [default: etcd-gather-TIME.tar.gz]
+        /// Where to write it [default: etcd-gather-TIME.tar.gz]
         file: Option<PathBuf>,
         #[command(flatten)]
         sources: Sources,
     },
     /// Save a verified snapshot on this machine
+    #[command(after_help = examples::SNAPSHOT)]
     Snapshot {
         /// Where to save it. An earlier snapshot there is replaced
         file: PathBuf,
@@ -227,6 +225,7 @@ pub enum Command {
         sources: Sources,
     },
     /// Say whether a host may go down now, or hold that right while a command runs
+    #[command(after_help = examples::GUARD)]
     Guard {
         #[command(flatten)]
         guard: Guard,
@@ -234,6 +233,7 @@ pub enum Command {
         sources: Sources,
     },
     /// Issue a client certificate for an application
+    #[command(after_help = examples::CLIENT_CERT)]
     ClientCert {
         /// The certificate's common name, and the stem of its files
         name: String,
@@ -244,6 +244,7 @@ pub enum Command {
         sources: Sources,
     },
     /// Write each host's files for a new cluster, connecting to nothing
+    #[command(after_help = examples::RENDER)]
     Render {
         /// Gets a folder for each host. A second render into it keeps the keys
         #[arg(long, value_name = "DIR")]
@@ -252,6 +253,7 @@ pub enum Command {
         sources: Sources,
     },
     /// Print the parsed inventory as JSON, connecting to nothing
+    #[command(after_help = examples::INVENTORY)]
     Inventory {
         /// Every group and host
         #[arg(long, required_unless_present = "host", conflicts_with = "host")]
@@ -263,6 +265,7 @@ pub enum Command {
         sources: Sources,
     },
     /// Write an example inventory and the built-in playbooks and templates
+    #[command(after_help = examples::INIT)]
     Init {
         /// The folder to write to
         dir: PathBuf,
@@ -270,8 +273,19 @@ pub enum Command {
         sources: Sources,
     },
     /// Print a shell's completion script
+    #[command(after_help = examples::COMPLETIONS)]
     Completions {
+        /// The shell to complete in
         shell: clap_complete::Shell,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Write the man pages
+    #[command(after_help = examples::MANUAL)]
+    Manual {
+        /// Gets scaleup.1, and a page for each command
+        #[arg(long, value_name = "DIR")]
+        dest_dir: PathBuf,
         #[command(flatten)]
         sources: Sources,
     },
@@ -282,6 +296,10 @@ fn duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(20 * 365 * 86_400);
     let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
     parsed.ok().filter(|duration| *duration <= LONGEST).ok_or_else(|| "use a time such as 90s, 2h or 30d".to_owned())
+}
+
+fn forks(text: &str) -> Result<u16, String> {
+    text.parse().ok().filter(|forks| *forks > 0).ok_or_else(|| format!("use a number from 1 to {}", u16::MAX))
 }
 
 pub fn parse() -> Cli {
@@ -299,7 +317,8 @@ pub fn parse() -> Cli {
         | Command::Render { sources, .. }
         | Command::Inventory { sources, .. }
         | Command::Init { sources, .. }
-        | Command::Completions { sources, .. },
+        | Command::Completions { sources, .. }
+        | Command::Manual { sources, .. },
     ) = &mut cli.command
     {
         cli.sources.inventory.append(&mut sources.inventory);
@@ -328,5 +347,21 @@ mod tests {
     #[test]
     fn every_subcommand_is_well_formed() {
         <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse_and_fit_a_terminal() {
+        use clap::{CommandFactory, Parser};
+        let main = super::Cli::command();
+        for command in main.get_subcommands().chain([&main]) {
+            let help = command.get_after_help().unwrap().to_string();
+            assert!(help.lines().all(|line| line.chars().count() < 80), "{help}");
+            let examples: Vec<&str> = help.lines().filter(|line| line.trim().starts_with("scaleup ")).collect();
+            assert!(examples.iter().any(|example| example.contains(command.get_name())), "{help}");
+            for example in examples {
+                let words = shlex::split(example.split(" >").next().unwrap()).unwrap();
+                assert!(super::Cli::try_parse_from(words).is_ok(), "{example}");
+            }
+        }
     }
 }

@@ -1,0 +1,87 @@
+//! What each `--help` ends with.
+
+pub const MAIN: &str = "\
+Examples:
+  scaleup -i hosts --dry-run --diff  # See what would change
+  scaleup -i hosts                   # Create, grow, repair or upgrade
+  scaleup -i hosts --replace etcd-2  # Rebuild a member whose data is damaged
+  scaleup -i hosts status            # See how it is doing
+  scaleup -i hosts snapshot etcd.db  # Save a snapshot
+  scaleup -i hosts recover           # Regain quorum from a survivor
+
+Exit status:
+  0  Done, nothing to do, or a plan printed
+  1  Failed part-way
+  2  Bad usage or input
+  3  Refused; the cluster is untouched
+  4  Changes are pending (--dry-run --exit-code)";
+
+pub const STATUS: &str = "\
+Examples:
+  scaleup -i hosts status             # Exits with 3 if it is unhealthy
+  scaleup -i hosts status --watch=5s  # A live table
+  scaleup -i hosts status --output prometheus > etcd.prom";
+
+pub const RECOVER: &str = "\
+Examples:
+  scaleup -i hosts recover --dry-run  # See who would survive
+  scaleup -i hosts recover --assume-dead etcd-1,etcd-2
+  scaleup -i hosts recover --from-snapshot etcd.db";
+
+pub const RESTART: &str = "\
+Examples:
+  scaleup -i hosts restart                 # Every member
+  scaleup -i hosts restart --limit etcd-2  # Only this one";
+
+pub const DEFRAG: &str = "\
+Examples:
+  scaleup -i hosts defrag --dry-run  # See what there is to gain
+  scaleup -i hosts defrag --yes";
+
+pub const ROTATE_CERTS: &str = "\
+Examples:
+  scaleup -i hosts rotate-certs --expiring-within 30d --yes  # For a timer
+  scaleup -i hosts rotate-certs --ca                         # Turn to a new CA
+  scaleup -i hosts rotate-certs --drop-old-ca                # And later, this";
+
+pub const GATHER: &str = "\
+Examples:
+  scaleup -i hosts gather evidence.tar.gz
+  scaleup -i hosts --dry-run --facts evidence.tar.gz  # Plan from it";
+
+pub const SNAPSHOT: &str = "\
+Examples:
+  scaleup -i hosts snapshot etcd.db
+  scaleup -i hosts snapshot etcd.db --with-ca  # With the CA and its key";
+
+pub const GUARD: &str = "\
+Examples:
+  scaleup -i hosts guard etcd-1                  # May it go down now?
+  scaleup -i hosts guard etcd-1 --wait --reboot  # Reboot it in its turn
+  scaleup -i hosts guard etcd-1 -- ssh etcd-1 dnf -y upgrade
+  scaleup -i hosts guard --manifests > guard.yaml";
+
+pub const CLIENT_CERT: &str = "\
+Example:
+  scaleup -i hosts client-cert backup --dest-dir certs";
+
+pub const RENDER: &str = "\
+Example:
+  scaleup -i hosts render --dest-dir trees -e etcd_version=3.5.16";
+
+pub const INVENTORY: &str = "\
+Examples:
+  scaleup -i hosts inventory --list
+  scaleup -i hosts inventory --host etcd-1";
+
+pub const INIT: &str = "\
+Example:
+  scaleup init my-cluster";
+
+pub const COMPLETIONS: &str = "\
+Example:
+  scaleup completions bash > /etc/bash_completion.d/scaleup";
+
+pub const MANUAL: &str = "\
+Example:
+  scaleup manual --dest-dir /usr/local/share/man/man1";

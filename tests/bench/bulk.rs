@@ -1,0 +1,75 @@
+//! Moving a large database.
+
+use std::ops::Range;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::contender::{Change, Contender, install_package};
+use crate::measure::{Sample, columns, heading, row, runs, side_by_side, target, time_under};
+use crate::support::{Lab, Rpm, V3_5};
+
+/// etcd keeps its last 5,000 log entries. With more keys than that, a newcomer is sent the database.
+const KEYS: usize = 8000;
+const VALUE_BYTES: usize = 122_000;
+const SETTINGS: &str = "ETCD_SNAPSHOT_COUNT=1000\n";
+const JOIN: Change = Change { members: "h1", newcomers: "h2", dead: None };
+
+pub fn snapshot_and_join() {
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_5, SETTINGS);
+    fill(&lab, 0..KEYS / 10);
+    let (_, small) = time_snapshots(&lab);
+    target("MB of memory", small.megabytes, 50.0);
+    fill(&lab, KEYS / 10..KEYS);
+    let (piped, large) = time_snapshots(&lab);
+    target("times etcdctl", large.seconds / piped.seconds, 1.5);
+    target("MB of memory", large.megabytes, 50.0);
+
+    let round = |_| [Contender::Floor, Contender::Scaleup].map(|contender| time_join(&lab, contender));
+    let [floor, scaleup] = columns(&(0..runs()).map(round).collect::<Vec<_>>());
+    heading(&format!("Join with {} MB", lab.db_bytes("h1") / 1_000_000));
+    let (floor, scaleup) = (row("the floor", &floor), row("scaleup", &scaleup));
+    target("times the floor", scaleup.seconds / floor.seconds, 1.25);
+}
+
+fn fill(lab: &Lab, keys: Range<usize>) {
+    let value: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(VALUE_BYTES).collect();
+    lab.write("value", &format!("\"value\":\"{}\"}}", BASE64_STANDARD.encode(value)));
+    let request = |n: usize| {
+        format!(
+            "url {}/v3/kv/put\njson {{\"key\":\"{}\",\njson @value\ncacert pki/ca.crt\ncert pki/app.crt\nkey pki/app.key\n\
+             fail\noutput /dev/null\n",
+            Lab::endpoint("h1"),
+            BASE64_STANDARD.encode(format!("bulk/{n}")),
+        )
+    };
+    // curl holds every request of a file in memory.
+    for batch in keys.collect::<Vec<_>>().chunks(500) {
+        lab.write("batch", &batch.iter().copied().map(request).collect::<Vec<_>>().join("next\n"));
+        lab.sh("curl -sS --fail-early --config batch").exits(0);
+    }
+}
+
+fn time_snapshots(lab: &Lab) -> (Sample, Sample) {
+    lab.write("hosts", "h1\n");
+    lab.give_credentials("h1", ["/root/pki/ca.crt", "/root/pki/app.crt", "/root/pki/app.key"]);
+    let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
+    // etcdctl writes only to a file. Both copies are on the disk before the clock stops.
+    let piped = format!("ssh h1 '{etcdctl} snapshot save db >&2 && cat db && rm db' >piped.db; sync piped.db");
+    let [piped, scaleup] = side_by_side(lab, [&piped, &Lab::scaleup_line("snapshot saved.db")]);
+    lab.sh("etcdutl snapshot status saved.db; rm piped.db saved.db").exits(0);
+    heading(&format!("A snapshot of {} MB", lab.db_bytes("h1") / 1_000_000));
+    (row("etcdctl through ssh", &piped), row("scaleup", &scaleup))
+}
+
+fn time_join(lab: &Lab, contender: Contender) -> Sample {
+    install_package(lab, "h2");
+    let script = contender.ready(lab, JOIN, SETTINGS);
+    let sample = time_under(lab.keep_writing_to("h1"), lab, &script);
+    lab.assert_voters(&JOIN.voters_after());
+    let id = lab.member_id("h2");
+    crate::support::eventually("h2 is removed", || lab.etcdctl("h1", &format!("member remove {id}")).succeeded());
+    lab.sh("rm -f /run/login-h2").exits(0);
+    lab.rebuild("h2:rpm");
+    sample
+}

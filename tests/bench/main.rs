@@ -1,0 +1,32 @@
+//! scaleup beside its baselines, on lab hosts. docs/speed.md has the method.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest")]
+#[path = "../hosts/support/mod.rs"]
+mod support;
+
+mod bulk;
+mod contender;
+mod growth;
+mod looking;
+mod measure;
+
+const BENCHMARKS: [(&str, fn()); 5] = [
+    ("grow", growth::grow_and_replace),
+    ("convert", growth::convert),
+    ("look", looking::at_members),
+    ("clients", looking::at_clients),
+    ("bulk", bulk::snapshot_and_join),
+];
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");
+    println!("Medians of {}. Failed writes are the sum over all runs.", measure::runs());
+    for (name, benchmark) in BENCHMARKS {
+        if chosen.is_empty() || chosen.iter().any(|one| one == name) {
+            benchmark();
+        }
+    }
+}

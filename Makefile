@@ -4,18 +4,30 @@ export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 # How many tests run at once. Each has a lab of up to five hosts.
 LABS ?= 3
-SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/lab/*.sh tests/lab/files/*.sh src/*/scripts/*.sh)
+SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/*/*.sh tests/lab/files/*.sh src/*/scripts/*.sh)
 
-CARGO_TEST := cargo test --locked --no-fail-fast --config 'target."cfg(unix)".runner="tests/as-root.sh"'
+CARGO_FLAGS := --locked --config 'target."cfg(unix)".runner="tests/as-root.sh"'
+CARGO_TEST := cargo test $(CARGO_FLAGS) --no-fail-fast
 
-.PHONY: demo test soak planner bench lab lint build tools
+.PHONY: demo test test-all test-install soak planner bench dist release lab lint build tools
 
 demo: build
 	$(AS_ROOT) tests/lab/demo.sh
 
-# ONLY=name runs the tests whose names contain it.
+# Of the lab tests, only those in tests/hosts/core.txt.
 test: lint lab
+	$(CARGO_TEST) --bins --test cli
+	tests/core.sh $(CARGO_TEST) --test hosts -- --test-threads $(LABS)
+
+# ONLY=name runs the tests whose names contain it.
+test-all: lint lab
 	$(CARGO_TEST) -- --test-threads $(LABS) $(ONLY)
+
+# cargo installs the last commit, not the working tree.
+test-install: dist
+	tests/install-tools.sh git man-db
+	cargo install --locked --force --git file://$(CURDIR) --root target/installed --target-dir target/from-git scaleup
+	$(AS_ROOT) tests/release/install.sh target/installed
 
 # Its labs are small, and mostly wait. SEED=N picks other moments, and TRIAL=text the trials whose names contain it.
 soak: LABS = 5
@@ -28,10 +40,17 @@ planner: tools
 		--config profile.test.package.scaleup.debug-assertions=false --config profile.test.package.scaleup.overflow-checks=true \
 		--bin scaleup -- --ignored --nocapture
 
-bench: tools
-	cargo build --locked --config profile.dev.package.scaleup.opt-level=2 --config profile.dev.package.scaleup.debug=false \
-		--config profile.dev.package.scaleup.debug-assertions=false
-	tests/bench.sh target/debug/scaleup
+# ONLY picks among inventory, grow, convert, look, clients and bulk. RUNS=N takes medians of N; VERBOSE=1 shows each run.
+bench: release lab
+	tests/install-tools.sh time iputils-ping vde-switch vde-wirefilter
+	$(if $(filter inventory,$(or $(ONLY),inventory)),tests/bench/inventory.sh target/release/scaleup)
+	$(if $(filter-out inventory,$(or $(ONLY),all)),cargo bench $(CARGO_FLAGS) --bench speed -- $(filter-out inventory,$(ONLY)))
+
+dist: release
+	tests/release/dist.sh
+
+release: tools
+	cargo build --locked --release
 
 lab: tools
 	$(AS_ROOT) tests/lab/build.sh
@@ -40,6 +59,7 @@ lint: tools
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	tests/release/licences.sh
 
 build: tools
 	cargo build --locked

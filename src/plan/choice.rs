@@ -91,7 +91,7 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
         let awaited = if observation.cluster.is_ok() { plan.awaited } else { Vec::new() };
         plan = Plan { voters_after: plan.voters_after, warnings: plan.warnings, awaited, ..Plan::default() };
     }
-    if !plan.all_jobs().any(|job| job.join().is_some() || matches!(job, Job::Convert(_) | Job::Trust(_))) {
+    if !plan.all_jobs().any(|job| job.sets_up_member() || matches!(job, Job::Trust(_))) {
         plan.signers.clear();
     }
     Ok(Plan { is_partial: true, ..plan })

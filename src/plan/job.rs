@@ -179,6 +179,11 @@ impl Job {
         if let Self::Repoint(repointing) = self { repointing.turn } else { 0 }
     }
 
+    /// Whether it gives its host a member's config anew, by a join of any kind or by a conversion.
+    pub fn sets_up_member(&self) -> bool {
+        self.join().is_some() || matches!(self, Self::Convert(_))
+    }
+
     pub fn roll(&self) -> Option<&Roll> {
         if let Self::Stage(roll) | Self::Roll(roll) | Self::Revive(roll) = self { Some(roll) } else { None }
     }

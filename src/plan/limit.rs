@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::quorum::Tally;
+use super::resume::has_unfinished_recovery;
 use super::{Blocker, Job, Operation, Plan, plan_all};
 use crate::observe::{Cluster, Observation};
 use crate::problem::Problem;
@@ -53,8 +54,7 @@ pub(super) fn refuse_narrowing(wish: &Wish, creation: Plan) -> Result<Plan, Vec<
 
 /// The end of a run clears the marks, which would pass the recovery off as finished.
 fn refuse_unfinished_recovery(observation: &Observation) -> Result<(), Vec<Blocker>> {
-    let mut marks = observation.known_hosts().filter_map(|(_, facts)| facts.unfinished.as_ref());
-    if marks.any(|mark| mark.is_recovering || mark.restored.is_some()) {
+    if has_unfinished_recovery(observation) {
         let problem = Problem::new("a recovery is unfinished, and that can't be narrowed");
         return Err(vec![Blocker::Limited(problem.remedy("Finish it with a run without --limit."))]);
     }

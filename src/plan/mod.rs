@@ -120,10 +120,14 @@ impl Plan {
         self.jobs.iter().any(|job| job.operation() == operation)
     }
 
+    /// Whether it creates a cluster, and doesn't just carry on a creation that has begun.
+    fn starts_afresh(&self) -> bool {
+        self.jobs.iter().any(|job| matches!(job, Job::Create(one) if !one.join.is_registered))
+    }
+
     /// The one that the jobs work on. An etcd that a package started is none, if it gives way to a new cluster.
     pub fn cluster_in(&self, observation: &Observation) -> Cluster {
-        let starts_afresh = self.jobs.iter().any(|job| matches!(job, Job::Create(one) if !one.join.is_registered));
-        observation.cluster.clone().ok().filter(|_| !starts_afresh).unwrap_or_default()
+        observation.cluster.clone().ok().filter(|_| !self.starts_afresh()).unwrap_or_default()
     }
 
     /// What a yes is a yes to: the members and the jobs, less the figures that move in a cluster left to itself.

@@ -16,6 +16,11 @@ fn marks(observation: &Observation) -> impl Iterator<Item = &Unfinished> {
     observation.known_hosts().filter_map(|(_, facts)| facts.unfinished.as_ref())
 }
 
+/// A restore counts as one.
+pub(super) fn has_unfinished_recovery(observation: &Observation) -> bool {
+    marks(observation).any(|mark| mark.is_recovering || mark.restored.is_some())
+}
+
 /// Nothing if there is no mark. What is looked for depends on the orders, so the caller must look again.
 pub fn resume(wish: &Wish, observation: &Observation) -> Option<Resumption> {
     marks(observation).next()?;

@@ -13,6 +13,7 @@ pub(super) use turnover::{Turnover, turn_over};
 use self::credentials::Grant;
 use self::posts::Posts;
 use self::weaver::Weaver;
+use super::resume::has_unfinished_recovery;
 use super::{Blocker, Job, MemberConfig, Plan};
 use crate::etcd::Url;
 use crate::host::clients::ProgramKind;
@@ -129,15 +130,13 @@ pub(super) fn weave(wish: &Wish, observation: &Observation, mut plan: Plan) -> R
 
 impl<'a> Setting<'a> {
     fn new(wish: &'a Wish, observation: &'a Observation, plan: &Plan) -> Self {
-        let mut marks = observation.known_hosts().filter_map(|(_, facts)| facts.unfinished.as_ref());
         let added = |job: &Job| if let Job::Trust(trust) = job { trust.config.kept_authority.clone() } else { None };
         Self {
             wish,
             observation,
             fewest_healthy: wish.members.len().clamp(1, 2),
-            is_recovering: !matches!(wish.orders.goal, Goal::Converge)
-                || marks.any(|mark| mark.is_recovering || mark.restored.is_some()),
-            creates: plan.jobs.iter().any(|job| matches!(job, Job::Create(one) if !one.join.is_registered)),
+            is_recovering: !matches!(wish.orders.goal, Goal::Converge) || has_unfinished_recovery(observation),
+            creates: plan.starts_afresh(),
             turnover: None,
             bundle: plan.client_bundle.iter().flatten().cloned().chain(plan.all_jobs().filter_map(added)).collect(),
         }

@@ -213,5 +213,5 @@ impl Posts {
 
 /// The config with which a job makes its host a voter.
 fn seated(job: &Job) -> Option<&MemberConfig> {
-    (job.join().is_some() || matches!(job, Job::Convert(_) | Job::Recover(_) | Job::Restore(_))).then(|| job.config())
+    (job.sets_up_member() || matches!(job, Job::Recover(_) | Job::Restore(_))).then(|| job.config())
 }

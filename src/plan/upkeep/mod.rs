@@ -126,9 +126,10 @@ impl<'a> Planner<'a> {
 
     /// A member that the membership's plan sets up anew gets what the inventory asks for there.
     fn wished_rolls(&mut self, membership: &Plan) -> Plan {
-        let is_set_up = |job: &Job| job.join().is_some() || matches!(job, Job::Convert(_));
         let mut members = self.wanted_members();
-        members.retain(|member| !membership.all_jobs().any(|job| is_set_up(job) && job.subject() == member.host.name));
+        members.retain(|member| {
+            !membership.all_jobs().any(|job| job.sets_up_member() && job.subject() == member.host.name)
+        });
         let (changes, encryption) = (self.reconfiguration(&members), self.encryption(&members));
         match (changes.is_empty(), encryption.is_empty()) {
             (true, _) => encryption,

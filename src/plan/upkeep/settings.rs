@@ -27,9 +27,7 @@ impl Planner<'_> {
     /// What the members run with already is no newcomer's slip, and must not hold up a repair.
     pub(in crate::plan) fn check_newcomers_settings(&mut self, plan: &Plan) {
         let running: Vec<Settings> = self.wanted_members().into_iter().map(|member| member.settings).collect();
-        for config in
-            plan.jobs.iter().filter(|job| job.join().is_some() || matches!(job, Job::Convert(_))).map(Job::config)
-        {
+        for config in plan.jobs.iter().filter(|job| job.sets_up_member()).map(Job::config) {
             let wished = self.wish.host(&config.host).map(|host| host.settings.clone()).unwrap_or_default();
             let new = wished.filtered(|key, _| running.iter().all(|settings| settings.get(key).is_none()));
             self.check_keys(&new, config.version, false);

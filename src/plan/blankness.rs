@@ -5,7 +5,7 @@ use super::roster::Candidate;
 use super::{Blocker, Planner};
 use crate::host::Runtime;
 use crate::host::path::beneath;
-use crate::observe::{DEFAULT_DATA_DIR, KeyPlace, Seat};
+use crate::observe::{DEFAULT_DATA_DIR, Seat};
 use crate::problem::Problem;
 
 impl<'a> Candidate<'a> {
@@ -61,10 +61,7 @@ impl<'a> Planner<'a> {
         });
         let config =
             set_up.map(|found| found.unit.as_ref().and_then(|unit| unit.config_file.clone()).unwrap_or(found.label()));
-        let keys = self.observation.authorities.iter().flat_map(|known| &known.keys).filter_map(|place| match place {
-            KeyPlace::Host { host: holder, path } if holder == host.name => Some(path.clone()),
-            _ => None,
-        });
+        let keys = self.observation.authorities.iter().flat_map(|known| known.key_files_on(host.name));
         let mut signs: Vec<String> =
             config.into_iter().chain(host.facts.beginnings.relics.clone()).chain(keys).collect();
         signs.sort();

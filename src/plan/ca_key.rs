@@ -19,6 +19,26 @@ pub struct KeyCopy {
     pub path: String,
 }
 
+impl KnownAuthority {
+    /// A key that is only on the operator's machine stays there.
+    pub(super) fn has_key_for_members(&self) -> bool {
+        self.keys.iter().any(|place| *place != KeyPlace::Operator)
+    }
+
+    /// Every member keeps the key of a CA that scaleup made. Another installer's stays where it is.
+    pub(super) fn is_kept_by_members(&self) -> bool {
+        self.certificate.is_scaleup_ca() && self.has_key_for_members()
+    }
+
+    pub(super) fn key_files_on(&self, name: &str) -> Vec<String> {
+        let own = self.keys.iter().filter_map(|place| match place {
+            KeyPlace::Host { host, path } if host == name => Some(path.clone()),
+            _ => None,
+        });
+        own.collect()
+    }
+}
+
 /// The CAs that a member trusts on one port.
 fn trusted<'o>(observation: &'o Observation, member: &HostFacts, role: Role) -> Vec<&'o KnownAuthority> {
     let trust = &member.certificates(role).trust;

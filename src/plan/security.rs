@@ -99,13 +99,9 @@ impl Security {
             .is_none_or(|(client, peer)| client.bundle.is_empty() || client.bundle == peer.bundle)
     }
 
-    /// A key from the operator's machine stays there, and another installer's stays where it is.
     pub fn kept_authority(&self) -> Option<Certificate> {
         let mut signers = self.policies().filter_map(|policy| policy.signing.signer.as_ref());
-        let own = signers.find(|known| {
-            known.certificate.is_scaleup_ca() && known.keys.iter().any(|place| *place != KeyPlace::Operator)
-        });
-        own.map(|known| known.certificate.clone())
+        signers.find(|known| known.is_kept_by_members()).map(|known| known.certificate.clone())
     }
 
     pub fn signers_used(&self, configs: &[&MemberConfig]) -> Vec<KnownAuthority> {

@@ -5,7 +5,7 @@ use super::{Roll, Source};
 use crate::etcd::Role;
 use crate::host::CaRotation;
 use crate::host::path::folder_of;
-use crate::observe::{KeyPlace, KnownAuthority, NEXT_CA};
+use crate::observe::{KnownAuthority, NEXT_CA};
 use crate::pki::Certificate;
 use crate::plan::clients::{self, Turnover};
 use crate::plan::roster::Settled;
@@ -36,19 +36,6 @@ impl Settled<'_> {
         roll.authorities.rotation = Some(rotation.clone().into());
         Roll { restarts: !roll.authorities.bundles.is_empty(), ..roll }
     }
-}
-
-fn key_files_on(known: &KnownAuthority, member: &Settled<'_>) -> Vec<String> {
-    let own = known.keys.iter().filter_map(|place| match place {
-        KeyPlace::Host { host, path } if host == member.host.name => Some(path.clone()),
-        _ => None,
-    });
-    own.collect()
-}
-
-/// Every member keeps the key of a CA that scaleup made.
-fn is_kept(known: &KnownAuthority) -> bool {
-    known.keys.iter().any(|place| *place != KeyPlace::Operator)
 }
 
 impl<'a> Planner<'a> {
@@ -220,12 +207,12 @@ impl<'a> Planner<'a> {
         let is_etcds = |path: &String| folder_of(path).contains("etcd");
         let olds = self.observation.authorities.iter().filter(|known| rotation.old.contains(&known.certificate));
         let (old_keys, kept) =
-            (olds.flat_map(|old| key_files_on(old, member)).filter(is_etcds), roll.config.kept_key_file());
-        if !is_kept(new) {
+            (olds.flat_map(|old| old.key_files_on(member.host.name)).filter(is_etcds), roll.config.kept_key_file());
+        if !new.has_key_for_members() {
             roll.authorities.obsolete_files = old_keys.collect();
             return roll;
         }
-        let present = key_files_on(new, member);
+        let present = new.key_files_on(member.host.name);
         roll.authorities.key_files =
             old_keys.filter(|path| *path != kept).chain((!present.contains(&kept)).then_some(kept.clone())).collect();
         let next = next_stem(&roll);
@@ -244,7 +231,7 @@ fn trusting(member: &Settled<'_>, rotation: &CaRotation, new: &KnownAuthority) -
     let add =
         |bundle: &mut Vec<Certificate>| bundle.extend((!bundle.contains(&rotation.new)).then(|| rotation.new.clone()));
     let mut roll = member.retrusting(Purpose::Trust, rotation, add);
-    if is_kept(new) && key_files_on(new, member).is_empty() {
+    if new.has_key_for_members() && new.key_files_on(member.host.name).is_empty() {
         roll.authorities.key_files.push(format!("{}.key", next_stem(&roll)));
     }
     roll

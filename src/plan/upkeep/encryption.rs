@@ -6,7 +6,7 @@
 use super::Roll;
 use crate::address::Address;
 use crate::etcd::{Role, Settings, Url};
-use crate::observe::{KeyPlace, KnownAuthority};
+use crate::observe::KnownAuthority;
 use crate::pki::{Allowed, Certificate};
 use crate::plan::provision::Placement;
 use crate::plan::roster::Settled;
@@ -125,10 +125,8 @@ impl Planner<'_> {
         for (role, tls) in ports {
             *role.pick(&mut roll.config.client.tls, &mut roll.config.peer.tls) = Some(tls);
         }
-        let is_own = |known: &&KnownAuthority| {
-            known.certificate.is_scaleup_ca() && known.keys.iter().any(|place| *place != KeyPlace::Operator)
-        };
-        roll.config.kept_authority = policy.signing.signer.as_ref().filter(is_own).map(|own| own.certificate.clone());
+        let own = policy.signing.signer.as_ref().filter(|known| known.is_kept_by_members());
+        roll.config.kept_authority = own.map(|own| own.certificate.clone());
         if let Some(own) = &roll.config.kept_authority {
             self.refuse_key_in_the_way(&roll.config, own);
         }

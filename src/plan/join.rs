@@ -7,8 +7,6 @@ use super::{Blocker, Conversion, MemberConfig, Planner};
 use crate::address::Address;
 use crate::etcd::Feature;
 
-/// Two preallocated 64 MB logs, and as much again to grow into.
-pub const LOG_SPACE: u64 = 256 << 20;
 /// etcd itself complains from one second; leases and certificates start to misbehave well past it.
 const TOLERATED_SKEW_MS: i64 = 5000;
 
@@ -99,12 +97,7 @@ impl Planner<'_> {
         } else {
             self.refuse_clashes(host, &config);
             self.refuse_trespass(host, &config);
-            // A raft snapshot arrives as a second copy, beside the database.
-            self.require_space(
-                host,
-                &config.host_data_dir(),
-                self.cluster.db_bytes().saturating_mul(2).saturating_add(LOG_SPACE),
-            );
+            self.require_space_for_data(host, &config, self.cluster.db_bytes());
         }
         let as_learner = pending.map_or(pattern.model.version.has(Feature::Learners), |member| member.is_learner);
         Some(Join {
@@ -169,14 +162,6 @@ impl Planner<'_> {
                 member: model.host.name.to_owned(),
                 lead_seconds: lead_ms / 1000,
             });
-        }
-    }
-
-    pub(super) fn require_space(&mut self, host: Candidate<'_>, path: &str, needed: u64) {
-        let Some(inspection) = &host.facts.inspection else { return };
-        let free = inspection.free_bytes.get(path).copied();
-        if free.is_none_or(|free| free < needed) {
-            self.refuse(Blocker::TooLittleDisk { host: host.name.to_owned(), path: path.to_owned(), free, needed });
         }
     }
 }

@@ -41,6 +41,7 @@ mod roster;
 mod security;
 mod setup;
 mod software;
+mod space;
 mod start_over;
 #[cfg(test)]
 mod tests;

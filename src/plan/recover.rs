@@ -4,11 +4,9 @@ use serde::Serialize;
 
 use super::quorum::quorum;
 use super::roster::Candidate;
-use super::way_back::BACKUP_MARGIN;
 use super::{Blocker, Job, MemberConfig, Plan, Planner, restart_notice};
 use crate::etcd::wal::{Log, Position};
 use crate::etcd::{Alarm, Member};
-use crate::host::BACKUP_ROOT;
 use crate::observe::Seat;
 use crate::problem::Problem;
 
@@ -79,7 +77,7 @@ impl<'a> Planner<'a> {
                     .remedy("If it is the damaged one, name it with --replace, or restore a snapshot."),
             );
         }
-        self.require_space(*host, BACKUP_ROOT, host.facts.data_bytes().saturating_add(BACKUP_MARGIN));
+        self.require_space_for_backups(*host, host.facts.data_bytes());
 
         // Every acknowledged write is on a majority, so enough survivors include one that has it.
         // That doesn't hold for the writes made after a survivor was removed.

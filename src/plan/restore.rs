@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::join::LOG_SPACE;
 use super::roster::Candidate;
 use super::{Blocker, Job, MemberConfig, Operation, Plan, Planner, restart_notice};
 use crate::etcd::{Feature, Member, Role};
@@ -67,7 +66,7 @@ impl<'a> Planner<'a> {
             }
         };
         if let Some(host) = first {
-            self.require_space(host, &config.host_data_dir(), file.bytes.saturating_mul(2).saturating_add(LOG_SPACE));
+            self.require_space_for_data(host, &config, file.bytes);
         }
         // A cluster that works is not traded for one that can't grow back.
         if let Some(blockers) = rest.as_ref().err().filter(|_| self.cluster.has_quorum()) {

@@ -6,12 +6,9 @@ use super::roster::Settled;
 use super::{Blocker, Conversion, Join, Planner};
 use crate::etcd::{Settings, settings};
 use crate::host::env_file::Variables;
-use crate::host::{BACKUP_ROOT, Editor, Unit};
+use crate::host::{Editor, Unit};
 use crate::problem::Problem;
 use crate::wording::joined;
-
-/// For the configs and the logs that go with a backup.
-pub const BACKUP_MARGIN: u64 = 16 << 20;
 
 impl Settled<'_> {
     /// The settings that a restart would change, because the config has been edited since the last.
@@ -101,7 +98,7 @@ impl Planner<'_> {
         if snapshots > 0 {
             let needed =
                 self.cluster.db_bytes().saturating_mul(snapshots).saturating_add(data_bytes.saturating_mul(copies));
-            self.require_space(member.host, BACKUP_ROOT, needed.saturating_add(BACKUP_MARGIN));
+            self.require_space_for_backups(member.host, needed);
         }
     }
 }

@@ -4,10 +4,9 @@ use serde::Serialize;
 
 use super::Renewal;
 use crate::etcd::{Settings, Url, Version};
-use crate::host::{BACKUP_ROOT, CaRotation, ConfigFormat, Runtime, Setup};
+use crate::host::{CaRotation, ConfigFormat, Runtime, Setup};
 use crate::pki::Certificate;
 use crate::plan::roster::{Candidate, Settled};
-use crate::plan::way_back::BACKUP_MARGIN;
 use crate::plan::{Blocker, Job, MemberConfig, Planner};
 use crate::problem::Problem;
 use crate::spec::Purpose;
@@ -137,8 +136,8 @@ impl Planner<'_> {
 
     /// On the leader's host, wherever that will be.
     pub(super) fn require_room_for_snapshots(&mut self, snapshots: usize) {
-        let needed = self.cluster.db_bytes().saturating_mul(snapshots as u64).saturating_add(BACKUP_MARGIN);
-        self.wanted_members().iter().for_each(|member| self.require_space(member.host, BACKUP_ROOT, needed));
+        let needed = self.cluster.db_bytes().saturating_mul(snapshots as u64);
+        self.wanted_members().iter().for_each(|member| self.require_space_for_backups(member.host, needed));
     }
 
     /// Makes sure that the member can take the turn, and can be put back.

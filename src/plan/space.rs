@@ -1,0 +1,29 @@
+//! How much free disk each kind of job needs.
+
+use super::roster::Candidate;
+use super::{Blocker, MemberConfig, Planner};
+use crate::host::BACKUP_ROOT;
+
+/// Two preallocated 64 MB logs, and as much again to grow into.
+const LOG_SPACE: u64 = 256 << 20;
+/// For the configs and the logs that go with a backup.
+const BACKUP_MARGIN: u64 = 16 << 20;
+
+impl Planner<'_> {
+    /// A snapshot arrives as a second copy, beside the database.
+    pub(super) fn require_space_for_data(&mut self, host: Candidate<'_>, config: &MemberConfig, db_bytes: u64) {
+        self.require_space(host, &config.host_data_dir(), db_bytes.saturating_mul(2).saturating_add(LOG_SPACE));
+    }
+
+    pub(super) fn require_space_for_backups(&mut self, host: Candidate<'_>, bytes: u64) {
+        self.require_space(host, BACKUP_ROOT, bytes.saturating_add(BACKUP_MARGIN));
+    }
+
+    pub(super) fn require_space(&mut self, host: Candidate<'_>, path: &str, needed: u64) {
+        let Some(inspection) = &host.facts.inspection else { return };
+        let free = inspection.free_bytes.get(path).copied();
+        if free.is_none_or(|free| free < needed) {
+            self.refuse(Blocker::TooLittleDisk { host: host.name.to_owned(), path: path.to_owned(), free, needed });
+        }
+    }
+}

@@ -17,7 +17,7 @@ pub struct Trust {
     pub pauses_writes: bool,
 }
 
-pub struct Roll {
+pub struct TrustRoll {
     pub authority: KnownAuthority,
     pub members: Vec<Trust>,
 }
@@ -35,7 +35,7 @@ impl Settled<'_> {
 }
 
 impl Planner<'_> {
-    pub(super) fn trust_roll(&mut self, roster: &Roster<'_>) -> Option<Roll> {
+    pub(super) fn trust_roll(&mut self, roster: &Roster<'_>) -> Option<TrustRoll> {
         let (members, authorities) = (&roster.settled, &self.observation.authorities);
         let at_hand = || authorities.iter().filter(|known| !known.keys.is_empty());
         let can_sign_for =
@@ -64,7 +64,7 @@ impl Planner<'_> {
         waiting.sort_by_key(|member| member.seat.status().is_some_and(|status| status.is_leader()));
         let pauses_writes = roster.serving_voters() <= 2;
         let trust = |member| Trust { config: self.trusting(member, &authority.certificate), pauses_writes };
-        Some(Roll { members: waiting.into_iter().map(trust).collect(), authority: authority.clone() })
+        Some(TrustRoll { members: waiting.into_iter().map(trust).collect(), authority: authority.clone() })
     }
 
     fn trusting(&mut self, member: &Settled<'_>, ca: &Certificate) -> MemberConfig {

@@ -5,8 +5,8 @@ mod entry;
 mod guard;
 mod plan;
 mod progress;
+mod questions;
 mod render;
-mod secret;
 mod status;
 mod text;
 mod upkeep;
@@ -28,7 +28,6 @@ use crate::observe::Cluster;
 use crate::plan::Plan;
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;
-use crate::ssh::Prompt;
 use crate::wording::{bytes, count, joined};
 
 /// Raised only for a change that could break a reader. New fields and events don't.
@@ -258,32 +257,6 @@ impl Report {
                 None => format!("Would save {} {source}.", saved.path),
             })
         });
-    }
-
-    /// `None` when there is no terminal to ask on.
-    pub async fn confirm(&self, question: String) -> Option<bool> {
-        if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
-            return None;
-        }
-        let _floor = self.floor.lock().await;
-        self.progress.set_hidden(true);
-        write!(std::io::stderr(), "{} [y/N] ", masked(&question)).ok();
-        // On a thread that nothing waits for, so that heartbeats go on while a person thinks, and Ctrl-C ends the run.
-        let (reply, answer) = tokio::sync::oneshot::channel();
-        std::thread::Builder::new().spawn(|| reply.send(std::io::stdin().lines().next().and_then(Result::ok))).ok();
-        let answer = answer.await.ok().flatten();
-        self.progress.set_hidden(false);
-        Some(answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())))
-    }
-}
-
-impl Prompt for Report {
-    async fn trust(&self, question: String) -> Option<bool> {
-        self.confirm(question).await
-    }
-
-    async fn secret(&self, question: String) -> Option<secrecy::SecretString> {
-        self.ask_secret(&question).await
     }
 }
 

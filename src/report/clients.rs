@@ -1,11 +1,11 @@
 //! The words for what a plan does to clients, and for what it holds back.
 
-use super::text::printable;
+use super::text::{Words, printable};
 use crate::host::clients::ProgramKind;
 use crate::plan::{Plan, Repointing};
 use crate::wording::joined;
 
-pub fn repointing(job: &Repointing) -> (String, String, Vec<String>) {
+pub fn repointing(job: &Repointing) -> Words {
     let effect = match (job.program, job.restarts) {
         (ProgramKind::Kubeadm, _) => "no restart",
         (_, false) => "is stopped, and stays so",

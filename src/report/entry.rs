@@ -2,6 +2,7 @@
 
 use console::style;
 
+use super::text::{PAUSE, Words};
 use super::upkeep;
 use crate::etcd::{Alarm, Url};
 use crate::host::path::name_of;
@@ -53,7 +54,7 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             vec![format!("no member that stays has it; it goes to {}", one.path)],
         ),
         Job::Trust(one) => {
-            let note = one.pauses_writes.then(|| "takes a snapshot first; writes pause while it restarts".to_owned());
+            let note = one.pauses_writes.then(|| PAUSE.to_owned());
             ("adds a new CA to those it trusts".into(), "restarts etcd once".into(), note.into_iter().collect())
         }
         Job::Repoint(one) => super::clients::repointing(one),
@@ -85,7 +86,7 @@ fn placement(config: &MemberConfig, address_width: usize) -> String {
     format!("{:address_width$}  {:7} {}", config.peer.url.address.to_string(), config.runtime, config.version)
 }
 
-fn founder(founder: &Founder, address_width: usize) -> (String, String, Vec<String>) {
+fn founder(founder: &Founder, address_width: usize) -> Words {
     let mut notes: Vec<String> = match founder.join.is_registered {
         true => vec!["resumes an unfinished start".to_owned()],
         false => join_notes(&founder.join).collect(),
@@ -95,7 +96,7 @@ fn founder(founder: &Founder, address_width: usize) -> (String, String, Vec<Stri
     (placement(&founder.join.config, address_width), String::new(), notes)
 }
 
-fn conversion(conversion: &Conversion) -> (String, String, Vec<String>) {
+fn conversion(conversion: &Conversion) -> Words {
     let config = &conversion.config;
     let stored = conversion.stored_peer_url.parse::<Url>().ok().filter(|url| !url.address.is_loopback());
     let change = match stored {
@@ -140,7 +141,7 @@ fn join_notes(join: &Join) -> impl Iterator<Item = String> {
     notes.into_iter().flatten()
 }
 
-fn removal(removal: &Removal) -> (String, String, Vec<String>) {
+fn removal(removal: &Removal) -> Words {
     let voters = match removal.is_learner {
         true => "a learner".to_owned(),
         false => format!("voters {} → {}", removal.voters_before, removal.voters_before.saturating_sub(1)),

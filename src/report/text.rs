@@ -9,6 +9,11 @@ use crate::plan::quorum::Tally;
 use crate::problem::Problem;
 use crate::wording::{count, joined};
 
+pub const PAUSE: &str = "takes a snapshot first; writes pause while it restarts";
+
+/// For one job in a plan: what it does, its effect, and the notes below it.
+pub type Words = (String, String, Vec<String>);
+
 /// Hosts supply much of what is printed, and must not be able to drive the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() && c != '\n' && c != '\t' { '?' } else { c }).collect()

@@ -1,15 +1,12 @@
 //! The words for a roll, and for a defragmentation.
 
+use super::text::{PAUSE, Words};
 use crate::etcd::Feature;
 use crate::host::env_file::is_secret;
 use crate::host::path::name_of;
 use crate::plan::{Defragmentation, MemberConfig, Roll, Settlement};
 use crate::spec::Purpose;
 use crate::wording::{bytes, count, joined};
-
-const PAUSE: &str = "takes a snapshot first; writes pause while it restarts";
-
-type Words = (String, String, Vec<String>);
 
 pub fn software(config: &MemberConfig) -> String {
     config.image.clone().unwrap_or_else(|| format!("etcd {} as a {}", config.version, config.runtime))

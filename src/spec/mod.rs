@@ -13,6 +13,7 @@ mod member;
 mod orders;
 mod reader;
 mod root;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -28,8 +29,9 @@ pub use client::{ClientWish, ListedMember};
 pub use drain::DrainWish;
 pub use kind::Kind;
 pub use member::{MemberWish, RuntimeWish};
-pub use orders::{Goal, Orders, SnapshotFile};
+pub use orders::{Goal, Orders};
 pub use root::RootCredentials;
+pub use snapshot::SnapshotFile;
 
 use self::reader::Reader;
 use crate::inventory::{HostScope, Inventory, is_host_name};

@@ -1,16 +1,9 @@
 //! What the command line asks for, beyond the inventory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
-use super::{Chore, Kind, Purpose, SuppliedAuthority};
+use super::{Chore, Kind, Purpose, SnapshotFile, SuppliedAuthority};
 use crate::etcd::Member;
-use crate::etcd::snapshot::Verifier;
-use crate::problem::{Problem, Result};
-
-const CHUNK_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Orders {
@@ -55,17 +48,6 @@ pub enum Goal {
     Regrow(Vec<SuppliedAuthority>),
 }
 
-/// One that was whole when it was opened.
-#[derive(Clone, Debug)]
-pub struct SnapshotFile {
-    pub path: PathBuf,
-    pub bytes: u64,
-    pub modified: i64,
-    pub sha256: String,
-    /// What `snapshot --with-ca` left beside it.
-    pub authorities: Vec<SuppliedAuthority>,
-}
-
 impl Orders {
     /// Once a recovery or a restore has brought a member back.
     pub fn turn_to_regrowing(&mut self) {
@@ -91,51 +73,4 @@ impl Goal {
             Self::Converge | Self::Recover => &[],
         }
     }
-}
-
-impl SnapshotFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let bad = |problem: Problem| {
-            problem.at(path.display()).remedy("Use a file from `scaleup snapshot` or `etcdctl snapshot save`.")
-        };
-        let metadata = path.metadata().map_err(|error| bad(unreadable(error)))?;
-        if !metadata.is_file() {
-            return Err(bad(Problem::new("is not a file")));
-        }
-        let mut verifier = Verifier::default();
-        Self::chunks(path)
-            .and_then(|mut chunks| chunks.try_for_each(|chunk| chunk.map(|chunk| verifier.feed(&chunk))))
-            .map_err(bad)?;
-        let sha256 = verifier.stated_hash();
-        let bytes = verifier.finish().map_err(|fault| bad(Problem::new(fault)))?;
-        let age = metadata.modified().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        let saved = Self::authority_files(path).into_iter().filter(|[certificate, _]| certificate.exists());
-        Ok(Self {
-            path: path.to_owned(),
-            bytes,
-            sha256,
-            modified: age.and_then(|age| age.as_secs().try_into().ok()).unwrap_or(0),
-            authorities: saved
-                .map(|[certificate, key]| SuppliedAuthority::load(&certificate, &key))
-                .collect::<Result<_>>()?,
-        })
-    }
-
-    pub fn chunks(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>>> + use<>> {
-        let file = std::fs::File::open(path).map_err(unreadable)?;
-        Ok(std::iter::from_fn(move || {
-            let mut chunk = Vec::new();
-            let read = (&file).take(CHUNK_BYTES).read_to_end(&mut chunk);
-            read.map(|length| (length > 0).then_some(chunk)).map_err(unreadable).transpose()
-        }))
-    }
-
-    /// The certificate and key of the clients' CA, and of the peers' where that is another.
-    pub fn authority_files(path: &Path) -> [[PathBuf; 2]; 2] {
-        ["ca", "peer-ca"].map(|stem| ["crt", "key"].map(|ending| path.with_added_extension(format!("{stem}.{ending}"))))
-    }
-}
-
-fn unreadable(error: std::io::Error) -> Problem {
-    Problem::new(format!("can't be read: {error}"))
 }

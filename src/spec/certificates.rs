@@ -57,9 +57,7 @@ impl SuppliedCertificates {
         let folder = root.join(host);
         let identity = |role: Role| {
             let [certificate, key] = ["crt", "key"].map(|ending| folder.join(format!("{}.{ending}", role.file_stem())));
-            let pair =
-                |chain: Vec<Certificate>| load(&key, |pem| Identity::new(chain.clone(), PrivateKey::parse(pem)?));
-            certificate.exists().then(|| load(&certificate, Certificate::parse_all).and_then(pair)).transpose()
+            certificate.exists().then(|| load_identity(&certificate, &key)).transpose()
         };
         let ca = root.join("ca.crt");
         let trust = if ca.exists() { load(&ca, authorities)? } else { Vec::new() };
@@ -80,7 +78,12 @@ fn authorities(pem: &[u8]) -> Result<Vec<Certificate>> {
     }
 }
 
-pub(super) fn load<T>(path: &Path, parse: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
+pub(super) fn load_identity(certificate: &Path, key: &Path) -> Result<Identity> {
+    let chain = load(certificate, Certificate::parse_all)?;
+    load(key, |pem| Identity::new(chain.clone(), PrivateKey::parse(pem)?))
+}
+
+fn load<T>(path: &Path, parse: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
     read_text(path).and_then(|text| parse(text.as_bytes())).map_err(|problem| {
         Problem { cause: format!("{} {}", path.display(), problem.cause), ..problem }
             .remedy("Supply the right PEM file.")

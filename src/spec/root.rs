@@ -2,12 +2,12 @@
 
 use secrecy::SecretString;
 
-use super::certificates::load;
+use super::certificates::load_identity;
 use super::reader::{self, Reader};
 use super::vocabulary as var;
 use crate::input::Value;
 use crate::inventory::HostScope;
-use crate::pki::{Certificate, Identity, PrivateKey};
+use crate::pki::Identity;
 use crate::problem::{Problem, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -24,9 +24,7 @@ impl RootCredentials {
             [var::ROOT_CERT_FILE, var::ROOT_KEY_FILE].map(|names| reader.shared(scopes, names, reader::local_path));
         let identity = match (certificate, key) {
             (None, None) => Ok(None),
-            (Some(certificate), Some(key)) => load(&certificate, Certificate::parse_all)
-                .and_then(|chain| load(&key, |pem| Identity::new(chain.clone(), PrivateKey::parse(pem)?)))
-                .map(Some),
+            (Some(certificate), Some(key)) => load_identity(&certificate, &key).map(Some),
             _ => Err(Problem::new("only one of etcd_root_cert_file and etcd_root_key_file is set").remedy("Set both.")),
         };
         Self { password, identity: identity.map_err(|problem| reader.complain(problem)).ok().flatten() }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::script::Script;
 use super::{Host, StoredFile};
 use crate::etcd::Member;
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 
-pub(super) const MARK: Script = Script::changing(include_str!("scripts/mark.sh"), 60);
+const MARK: Script = Script::changing(include_str!("scripts/mark.sh"), 60);
 
 /// etcd reads its trusted CAs only as it starts. This names a process that started before they were changed.
 #[derive(Serialize, Deserialize)]
@@ -126,6 +126,10 @@ impl BootstrapFiles {
 }
 
 impl Host {
+    pub async fn note(&self, path: &str, mark: &impl Serialize) -> Result<()> {
+        self.run(MARK, &[path, &serde_json::to_string(mark).map_err(Problem::new)?]).await.map(drop)
+    }
+
     pub async fn mark(&self, unfinished: &Unfinished) -> Result<()> {
         self.note(Unfinished::PATH, unfinished).await
     }

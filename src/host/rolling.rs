@@ -2,12 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::marks::{FirstVersion, MARK};
+use super::marks::FirstVersion;
 use super::path::beneath;
-use super::{BACKUP_ROOT, Host, Runtime, Survey};
+use super::{BACKUP_ROOT, Runtime, Survey};
 use crate::etcd::{MemberId, Version};
 use crate::pki::Certificate;
-use crate::problem::{Problem, Result};
 
 /// On a host from before a roll's first change there, until its member is healthy with it or has been put back.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,12 +62,6 @@ impl CaRotation {
 
     pub fn parse(content: &[u8]) -> Option<Self> {
         serde_json::from_slice(content).ok()
-    }
-}
-
-impl Host {
-    pub async fn note(&self, path: &str, mark: &impl Serialize) -> Result<()> {
-        self.run(MARK, &[path, &serde_json::to_string(mark).map_err(Problem::new)?]).await.map(drop)
     }
 }
 

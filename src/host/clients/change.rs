@@ -14,7 +14,6 @@ use crate::pki::tls::any_server_config;
 use crate::problem::{Problem, Result};
 
 const FILES: Script = Script::changing(include_str!("../scripts/client_files.sh"), 60);
-const MARK: Script = Script::changing(include_str!("../scripts/mark.sh"), 60);
 /// systemd gives a unit 90 s to stop and as long to start, and OpenShift has two.
 const RESTART: Script = Script::changing(include_str!("../scripts/client_restart.sh"), 420);
 /// What a look at a host can spare for a program that hangs.
@@ -83,7 +82,7 @@ impl Host {
     }
 
     pub async fn unmark_client(&self, kind: ProgramKind) -> Result<()> {
-        self.run(MARK, &[&Repointing::path(kind)]).await.map(drop)
+        self.unmark(&Repointing::path(kind)).await
     }
 
     /// The kubelet restarts a pod whose manifest has changed. If it hasn't, name the pod's processes.

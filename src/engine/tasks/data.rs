@@ -3,12 +3,12 @@
 use futures::TryStreamExt;
 
 use super::guard::{PATIENCE, leader};
-use super::{departure, trial};
+use super::{shutdown, trial};
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::host::{DataFolder, Inquiry};
-use crate::plan::Blocker;
+use crate::host::{DataFolder, Host, Inquiry};
+use crate::plan::{Blocker, Retirement};
 use crate::problem::{Problem, Result};
 
 /// Saves the leader's database on the leader's own host.
@@ -62,18 +62,42 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     };
 
     let survey = host.survey().await?;
-    let units = departure::units_in_use(&survey);
+    let units = shutdown::units_in_use(&survey);
     if !units.is_empty() {
         disposable_data().await?;
     }
-    departure::stop_units(host, &units).await?;
+    shutdown::stop_units(host, &units).await?;
     if survey.installation.as_ref().is_some_and(|found| found.is_trial()) {
         host.remove_scratch(&trial::folder(&target.config.host_data_dir())).await?;
     }
     let data = disposable_data().await?;
     for folder in &data {
         let kind = if has_run_as_member { "failed-join" } else { "unused" };
-        departure::move_aside(run, host, &folder.path, kind).await?;
+        move_aside(run, host, &folder.path, kind).await?;
     }
     Ok(!units.is_empty() || !data.is_empty())
+}
+
+pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &Retirement) -> Result<bool> {
+    if !target.progress.is_stopped_for_good.get() {
+        return Err(
+            Problem::new("its etcd may be running, so its data stays").remedy("Put stop_for_good before this task.")
+        );
+    }
+    // A unit that was starting over and over may have left something since the plan was made.
+    let configured = target.config.host_data_dir();
+    let mut changed = false;
+    for folder in retirement.data.iter().chain([&configured]) {
+        changed |= move_aside(run, &target.host, folder, "retired").await?;
+    }
+    Ok(changed)
+}
+
+/// False if the folder holds no data.
+async fn move_aside(run: &Run<'_>, host: &Host, folder: &str, kind: &str) -> Result<bool> {
+    let Some(path) = host.set_aside(folder, &format!("{}/{kind}{folder}", run.backups)).await? else {
+        return Ok(false);
+    };
+    run.inputs.listener.hear(&Event::Saved { host: &host.name, what: &format!("data from {folder}"), path: &path });
+    Ok(true)
 }

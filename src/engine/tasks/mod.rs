@@ -18,6 +18,7 @@ mod membership;
 pub mod pods;
 mod ports;
 mod service;
+mod shutdown;
 mod start_over;
 mod token_keys;
 mod trial;
@@ -66,7 +67,7 @@ impl Outcome {
 pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<Outcome> {
     let fleet = run.inputs.fleet;
     let changed = match (action, target.job) {
-        (Action::SetAsideData, Job::Retire(retirement)) => departure::set_aside(run, target, retirement).await?,
+        (Action::SetAsideData, Job::Retire(retirement)) => data::set_aside_retired(run, target, retirement).await?,
         (Action::MemberRemove, Job::Remove(removal)) => departure::remove(run, target, removal).await?,
         (Action::Secede, Job::Recover(secession)) => start_over::secede(run, target, secession).await?,
         (Action::SnapshotUnpack, Job::Unpack(restoration)) => {
@@ -121,7 +122,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         Action::WaitCaughtUp { timeout } => waits::caught_up(run, target, *timeout).await.map(|()| false)?,
         Action::WaitHealthy { timeout } => waits::healthy(run, target, *timeout).await.map(|()| false)?,
         Action::VerifyData => waits::same_data(run, target).await.map(|()| false)?,
-        Action::StopForGood => departure::stop_for_good(run, target).await?,
+        Action::StopForGood => shutdown::stop_for_good(run, target).await?,
         Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
         // The first spans hosts, so a play calls it once for all of them. `run` has seen to the rest.
         Action::CheckPorts

@@ -1,0 +1,54 @@
+//! Puts a host's etcd out of service.
+
+use crate::engine::Run;
+use crate::engine::target::Target;
+use crate::host::{Host, Step, Survey, Unit};
+use crate::plan::{Job, Operation};
+use crate::problem::{Problem, Result};
+
+pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    permit_stop(run, target).await?;
+    if let Some(id) = target.progress.member_id.get() {
+        run.live.forget(id);
+        run.touched.set(true);
+    }
+    let changed = stop_units(&target.host, &units_in_use(&target.host.survey().await?)).await?;
+    if target.host.survey().await?.installation.is_some_and(|found| found.process.is_some()) {
+        return Err(
+            Problem::new("an etcd is still running there").remedy("Stop it yourself, so that it stays stopped.")
+        );
+    }
+    target.progress.is_stopped_for_good.set(true);
+    Ok(changed)
+}
+
+/// A member stops only once it has been removed, its cluster has lost quorum, or what replaces its data is ready.
+async fn permit_stop(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let (plan, Some(id)) = (run.inputs.plan, target.progress.member_id.get()) else { return Ok(()) };
+    if plan.has(Operation::Restore) {
+        let is_set_up_anew =
+            plan.jobs.iter().any(|job| matches!(job, Job::Prepare(_)) && job.subject() == target.host_name());
+        let problem = Problem::new("the snapshot is not unpacked").remedy("Put snapshot_unpack back in unpack.yml.");
+        return (run.has_unpacked.get() || is_set_up_anew).then_some(()).ok_or(problem);
+    }
+    let view = run.live.view().await;
+    if plan.has(Operation::Recover) {
+        let problem =
+            Problem::new("quorum has come back since the plan was made").remedy("Run scaleup without `recover`.");
+        return (!view.answers.keys().any(|id| view.is_healthy(*id))).then_some(()).ok_or(problem);
+    }
+    view.member(id).is_none().then_some(()).ok_or_else(|| Problem::new("it is still a member"))
+}
+
+pub fn units_in_use(survey: &Survey) -> Vec<&Unit> {
+    let own = survey.installation.as_ref().and_then(|found| found.unit.as_ref()).map(|unit| &unit.name);
+    let in_use = survey.units.iter().filter(|unit| unit.is_active || unit.is_enabled);
+    in_use.filter(|unit| unit.is_usual() || Some(&unit.name) == own).collect()
+}
+
+pub async fn stop_units(host: &Host, units: &[&Unit]) -> Result<bool> {
+    for unit in units {
+        host.service(&unit.name, &[Step::Disable, Step::Stop]).await?;
+    }
+    Ok(!units.is_empty())
+}

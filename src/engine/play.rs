@@ -63,12 +63,8 @@ impl Run<'_> {
             let chosen: Vec<&Target<'_>> = decided.iter().flatten().copied().collect();
             match &step.body {
                 Body::Task(task) => {
-                    for skipped in targets.iter().zip(&decided).filter(|(_, choice)| choice.is_none()) {
-                        register(
-                            task,
-                            skipped.0,
-                            minijinja::context! { skipped => true, changed => false, failed => false },
-                        );
+                    for (skipped, _) in targets.iter().zip(&decided).filter(|(_, choice)| choice.is_none()) {
+                        skipped.progress.register_skipped(task);
                     }
                     self.task(operation, task, &chosen).await?;
                 }
@@ -115,7 +111,7 @@ impl Run<'_> {
             };
             listener.hear(&Event::TaskFinished { operation, host: target.job.subject(), task: name, result: verdict });
             let outcome = result.as_ref().ok();
-            register(task, target, Outcome::registered(outcome));
+            target.progress.register(task, Outcome::registered(outcome));
             let problems = result.map_or_else(|problems| problems, |outcome| outcome.failure.into_iter().collect());
             problems
                 .into_iter()
@@ -137,10 +133,6 @@ impl Run<'_> {
         };
         all_or_problems::<()>(problems.into_iter().flatten().map(Err)).map(drop)
     }
-}
-
-fn register(task: &Task, target: &Target<'_>, value: Value) {
-    target.progress.registered.borrow_mut().extend(task.register.clone().map(|name| (name, value)));
 }
 
 /// What a bare `fail` raises. At the end of a rescue, the first failure says it better.

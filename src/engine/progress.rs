@@ -9,6 +9,7 @@ use minijinja::value::{Object, Serde};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use super::playbook::Task;
 use super::tasks::ClientProgress;
 use super::tasks::upkeep::RollProgress;
 use crate::address::Address;
@@ -20,7 +21,7 @@ use crate::plan::{Job, MemberConfig};
 
 #[derive(Default)]
 pub struct Progress {
-    pub registered: RefCell<BTreeMap<String, Value>>,
+    registered: RefCell<BTreeMap<String, Value>>,
     pub written_files: RefCell<BTreeSet<String>>,
     pub has_announced_backups: Cell<bool>,
     pub has_old_files_back: Cell<bool>,
@@ -98,6 +99,14 @@ impl Progress {
             (job, progress)
         };
         jobs.iter().enumerate().map(foresee).collect()
+    }
+
+    pub fn register(&self, task: &Task, value: Value) {
+        self.registered.borrow_mut().extend(task.register.clone().map(|name| (name, value)));
+    }
+
+    pub fn register_skipped(&self, task: &Task) {
+        self.register(task, minijinja::context! { skipped => true, changed => false, failed => false });
     }
 
     /// `new` only for a founder that is yet to start, so that no member whose data is lost can found an empty cluster.

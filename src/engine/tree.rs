@@ -111,8 +111,7 @@ impl Walk<'_> {
                     if applies {
                         self.task(&task.action, step).map_err(|problem| problem.during(&task.name))?;
                     }
-                    let skipped = minijinja::context! { skipped => true, changed => false, failed => false };
-                    self.progress.registered.borrow_mut().extend(task.register.clone().map(|name| (name, skipped)));
+                    self.progress.register_skipped(task);
                 }
                 Body::Block { tasks, always, .. } if applies => self.steps(tasks).and_then(|()| self.steps(always))?,
                 Body::Block { .. } => {}

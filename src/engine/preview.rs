@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use serde::Serialize;
+use similar::TextDiff;
 
 use super::playbook::{Action, Body, Step, Task};
 use super::target::Target;
 use super::{Run, tasks};
+use crate::host::redaction::without_secrets;
 use crate::plan::Operation;
 use crate::problem::{Problem, Result, all_or_problems};
 
@@ -27,6 +29,17 @@ pub struct FileChange {
     pub is_new: bool,
     /// A unified diff. Certificates and keys have none.
     pub diff: Option<String>,
+}
+
+impl FileChange {
+    /// With no `after`, there is no diff.
+    pub fn of(path: String, before: Option<&[u8]>, after: Option<&[u8]>) -> Self {
+        let diff = after.map(|after| {
+            let [before, after] = [before.unwrap_or_default(), after].map(without_secrets);
+            TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string()
+        });
+        Self { path, is_new: before.is_none(), diff }
+    }
 }
 
 struct Walk<'w, 'a> {

@@ -1,12 +1,10 @@
 //! Writing files that differ, and putting the old ones back.
 
 use minijinja::Value;
-use similar::TextDiff;
 
 use crate::engine::target::Target;
 use crate::engine::templates::Templates;
 use crate::engine::{Event, FileChange, Run};
-use crate::host::redaction::without_secrets;
 use crate::host::{ConfigFormat, File, StoredFile};
 use crate::plan::{Fallback, Job, MemberConfig};
 use crate::problem::{Problem, Result};
@@ -14,29 +12,24 @@ use crate::problem::{Problem, Result};
 pub struct PendingFile {
     pub file: File,
     pub before: Option<StoredFile>,
-    pub is_pem: bool,
+    /// No diff of it is shown.
+    is_hidden: bool,
 }
 
 impl PendingFile {
     /// Nothing if the host has it already.
-    pub fn unless_present(path: String, stored: StoredFile, before: Option<&StoredFile>, is_pem: bool) -> Option<Self> {
-        (before != Some(&stored)).then(|| Self { file: File { path, stored }, before: before.cloned(), is_pem })
+    pub fn unless_present(
+        path: String,
+        stored: StoredFile,
+        before: Option<&StoredFile>,
+        is_hidden: bool,
+    ) -> Option<Self> {
+        (before != Some(&stored)).then(|| Self { file: File { path, stored }, before: before.cloned(), is_hidden })
     }
 
     pub fn describe(&self) -> FileChange {
         let before = self.before.as_ref().map(|file| &file.content[..]);
-        FileChange::of(self.file.path.clone(), before, (!self.is_pem).then_some(&self.file.stored.content))
-    }
-}
-
-impl FileChange {
-    /// With no `after`, there is no diff.
-    pub fn of(path: String, before: Option<&[u8]>, after: Option<&[u8]>) -> Self {
-        let diff = after.map(|after| {
-            let [before, after] = [before.unwrap_or_default(), after].map(without_secrets);
-            TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string()
-        });
-        Self { path, is_new: before.is_none(), diff }
+        FileChange::of(self.file.path.clone(), before, (!self.is_hidden).then_some(&self.file.stored.content))
     }
 }
 

@@ -53,10 +53,8 @@ pub(super) async fn run(
         .and_then(|authority| authority.issue(&request, pki::now()))
         .map_err(Stop::refused)?;
 
-    let mut files = vec![
-        (certificate_file.clone(), to_pem(&identity.chain).into_bytes(), 0o644),
-        (key_file.clone(), identity.key.expose_pem().to_vec(), 0o600),
-    ];
+    let (chain, key) = identity.expose_pem();
+    let mut files = vec![(certificate_file.clone(), chain, 0o644), (key_file.clone(), key, 0o600)];
     match std::fs::read(&ca_file) {
         Ok(present) if Certificate::parse_all(&present).as_ref() == Ok(&for_servers.anchors) => {}
         Ok(_) => {

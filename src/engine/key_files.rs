@@ -48,8 +48,8 @@ pub fn of_member(
     for (role, identity) in Role::BOTH.into_iter().zip(identities) {
         let Some(tls) = &config.endpoint(role).tls else { continue };
         if let Some(identity) = identity.filter(|_| !matches!(tls.provision, Provision::Keep)) {
-            files.push((&tls.cert_file, to_pem(&identity.chain).into_bytes(), PUBLIC));
-            files.push((&tls.key_file, identity.key.expose_pem().to_vec(), PRIVATE));
+            let (chain, key) = identity.expose_pem();
+            files.extend([(&tls.cert_file, chain, PUBLIC), (&tls.key_file, key, PRIVATE)]);
         }
         bundles.extend(tls.trusted_ca_file.as_ref().map(|path| (path, to_pem(&tls.bundle).into_bytes(), PUBLIC)));
     }

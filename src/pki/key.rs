@@ -5,7 +5,7 @@ use secrecy::{ExposeSecret, SecretSlice};
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 
-use super::Certificate;
+use super::{Certificate, to_pem};
 use crate::problem::{Problem, Result};
 
 #[derive(Clone, Debug)]
@@ -58,5 +58,10 @@ impl Identity {
 
     pub fn parse(certificate_pem: &[u8], key_pem: &[u8]) -> Result<Self> {
         Self::new(Certificate::parse_all(certificate_pem)?, PrivateKey::parse(key_pem)?)
+    }
+
+    /// The chain, then the key.
+    pub fn expose_pem(&self) -> (Vec<u8>, Vec<u8>) {
+        (to_pem(&self.chain).into_bytes(), self.key.expose_pem().to_vec())
     }
 }

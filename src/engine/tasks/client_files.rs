@@ -3,6 +3,7 @@
 use super::client::Turn;
 use super::files::PendingFile;
 use crate::engine::Run;
+use crate::engine::key_files::{PRIVATE, PUBLIC};
 use crate::engine::target::Target;
 use crate::host::clients::{Program, ProgramKind, Purpose};
 use crate::host::{StoredFile, env_file::is_secret};
@@ -10,9 +11,6 @@ use crate::input::secrets::masked;
 use crate::pki::{Certificate, Identity, to_pem};
 use crate::plan::Job;
 use crate::problem::{Problem, Result};
-
-const PUBLIC: u32 = 0o644;
-const PRIVATE: u32 = 0o600;
 
 pub(super) async fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let Job::Repoint(job) = target.job else { return Ok(Vec::new()) };
@@ -97,7 +95,7 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
         if held.first().is_some_and(|earlier| earlier.was_issued_by(signer)) {
             identity.chain.extend(held.into_iter().skip(1));
         }
-        let (chain, key_pem) = (to_pem(&identity.chain).into_bytes(), identity.key.expose_pem().to_vec());
+        let (chain, key_pem) = identity.expose_pem();
         if certificate == key {
             want(key, [chain, key_pem].concat(), PRIVATE, Purpose::Identity);
         } else {

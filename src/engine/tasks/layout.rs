@@ -2,9 +2,10 @@
 
 use super::files::{self, PendingFile};
 use crate::engine::Run;
+use crate::engine::key_files::{PRIVATE, PUBLIC};
 use crate::engine::target::Target;
 use crate::host::{Step, StoredFile};
-use crate::pki::{Identity, Requirement, to_pem};
+use crate::pki::{Identity, Requirement};
 use crate::problem::Result;
 
 pub async fn copy(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
@@ -48,10 +49,8 @@ pub async fn pending_certificates(run: &Run<'_>, target: &Target<'_>, owner: &st
             continue;
         }
         let issued = run.inputs.sighting.keyring.authority(&wanted.authority)?.issue(&wanted.request, now)?;
-        let files = [
-            (&wanted.cert_file, to_pem(&issued.chain).into_bytes(), 0o644),
-            (&wanted.key_file, issued.key.expose_pem().to_vec(), 0o600),
-        ];
+        let (chain, key) = issued.expose_pem();
+        let files = [(&wanted.cert_file, chain, PUBLIC), (&wanted.key_file, key, PRIVATE)];
         pending.extend(files.into_iter().filter_map(|(path, content, mode)| {
             PendingFile::unless_present(
                 path.clone(),

@@ -40,7 +40,7 @@ pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<Pe
     contents.extend(roll.authorities.bundles.iter().map(|(path, bundle)| (path.as_str(), to_pem(bundle).into_bytes())));
     for renewal in &roll.renewals {
         let identity = identity(run, target, renewal)?;
-        let (chain, key) = (to_pem(&identity.chain).into_bytes(), identity.key.expose_pem().to_vec());
+        let (chain, key) = identity.expose_pem();
         match renewal.cert_file == renewal.key_file {
             true => contents.push((&renewal.key_file, [chain, key].concat())),
             false => contents.extend([(renewal.cert_file.as_str(), chain), (renewal.key_file.as_str(), key)]),

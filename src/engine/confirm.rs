@@ -89,6 +89,6 @@ impl Run<'_> {
             return Ok(());
         }
         let problem = Problem::new(format!("only {healthy} of {voters} voters are healthy"));
-        Err(Setback::NotYet(problem.remedy("`scaleup status` shows which members are unwell.")))
+        Err(Setback::NotYet(problem.remedy(tasks::SEE_STATUS)))
     }
 }

@@ -2,12 +2,12 @@
 
 use aws_lc_rs::digest::{Context, SHA256};
 
-pub const HASH_BYTES: usize = 32;
+const HASH_BYTES: usize = 32;
 /// A database is a whole number of these, which is how a restore tells that a hash follows.
 const SECTOR_BYTES: u64 = 512;
 /// bbolt's mark, after the header of its first page.
 const MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_le_bytes();
-pub const HEAD_BYTES: usize = 20;
+const HEAD_BYTES: usize = 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -50,7 +50,7 @@ impl Verifier {
 
     /// In hex. It is the snapshot's own once all has been fed, and `finish` agrees.
     pub fn stated_hash(&self) -> String {
-        self.held_back.iter().map(|byte| format!("{byte:02x}")).collect()
+        data_encoding::HEXLOWER.encode(&self.held_back)
     }
 
     /// Gives its size.

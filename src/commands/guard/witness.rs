@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
+use crate::commands::local_file::unwritable;
 use crate::host::HoldId;
-use crate::problem::{Problem, Result};
+use crate::problem::Result;
 
 /// Tells a guarded command, and any scaleup that it runs, which holds are its own.
 pub const HOLDS_VARIABLE: &str = "SCALEUP_GUARD";
@@ -26,11 +27,9 @@ impl Witness {
 
     pub fn new(id: &HoldId) -> Result<Self> {
         let path = Self::path(id);
-        File::create_new(&path).and_then(|file| file.lock().map(|()| Self(file))).map_err(|error| {
-            Problem::new(format!("can't be written: {error}"))
-                .at(path.display())
-                .remedy("Set TMPDIR to another folder.")
-        })
+        File::create_new(&path)
+            .and_then(|file| file.lock().map(|()| Self(file)))
+            .map_err(|error| unwritable(&path, error).remedy("Set TMPDIR to another folder."))
     }
 
     /// Only what `spawn` starts inherits the lock, and not a later ProxyCommand.

@@ -47,7 +47,7 @@ async fn send_archive(host: &Host, folder: &str, archive: &Archive) -> Result<()
             let own_digest = || {
                 let mut context = Context::new(&SHA256);
                 SnapshotFile::chunks(path)?.try_for_each(|chunk| chunk.map(|chunk| context.update(&chunk)))?;
-                Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+                Ok(data_encoding::HEXLOWER.encode(context.finish().as_ref()))
             };
             let sending = async {
                 let sha256: String = stated.clone().map_or_else(own_digest, Ok::<_, Problem>)?;

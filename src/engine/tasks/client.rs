@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::client_files::pending;
-use super::guard::PATIENCE;
+use super::guard::{PATIENCE, SEE_STATUS};
 use crate::engine::live::{Setback, poll};
 use crate::engine::playbook::ClientTask;
 use crate::engine::target::Target;
@@ -126,8 +126,7 @@ impl<'t> Turn<'t> {
                 false => Err(Setback::not_yet(format!("only {} of its new endpoints are healthy", serving.len()))),
             }
         });
-        let serving =
-            serving.await.map_err(|problem| problem.remedy("`scaleup status` shows which members are unwell."))?;
+        let serving = serving.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
         let connection = &self.target.host.connection;
         let dial_all = async || {
             let dialled = join_all(serving.iter().map(|url| connection.dial(&url.address, url.port))).await;

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 
-use super::guard::{PATIENCE, hand_over, leader, permit, send};
+use super::guard::{PATIENCE, SEE_STATUS, hand_over, leader, permit, send};
 use crate::engine::Run;
 use crate::engine::live::{Setback, View, poll};
 use crate::engine::target::Target;
@@ -36,7 +36,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
         run.live.forget(id);
         Err(Setback::not_yet("it is still listed"))
     });
-    removing.await.map_err(|problem| problem.remedy("`scaleup status` shows which members are unwell."))?;
+    removing.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
     run.live.forget(id);
     await_durable(run, removal).await.map(|()| changed)
 }

@@ -14,13 +14,14 @@ use crate::problem::{Problem, Result};
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// For a stop, which no wait of etcd's holds up: only long enough to see an election out.
 const SHORT_PATIENCE: Duration = Duration::from_secs(8);
+pub const SEE_STATUS: &str = "`scaleup status` shows which members are unwell.";
 
 pub fn permit(view: &View, change: Change, target: &Target<'_>) -> Result<(), Setback> {
     view.tally().permit(change, target.has_snapshot()).map_err(|hazard| {
         let problem = Problem::new(format!("refused as unsafe: {hazard}"));
         match hazard {
             Hazard::NoSnapshot => Setback::Fatal(problem.remedy("Put a snapshot task before this one.")),
-            _ => Setback::NotYet(problem.remedy("`scaleup status` shows which members are unwell.")),
+            _ => Setback::NotYet(problem.remedy(SEE_STATUS)),
         }
     })
 }

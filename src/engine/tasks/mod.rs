@@ -28,7 +28,7 @@ mod waits;
 
 pub use client::ClientProgress;
 pub use files::PendingFile;
-pub use guard::PATIENCE;
+pub use guard::{PATIENCE, SEE_STATUS};
 use minijinja::Value;
 pub use ports::check_ports;
 

@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
-use crate::engine::tasks::guard::{self, PATIENCE, leader, send};
+use crate::engine::tasks::guard::{self, PATIENCE, SEE_STATUS, leader, send};
 use crate::engine::tasks::member_id;
 use crate::plan::quorum::Change;
 use crate::problem::Result;
@@ -18,10 +18,7 @@ pub async fn compact(run: &Run<'_>) -> Result<bool> {
         send(run, async { try_join_all(clients.iter().map(|(_, client)| client.compact(revision))).await.map(drop) })
             .await
     });
-    compacting
-        .await
-        .map(|()| true)
-        .map_err(|problem| problem.remedy("`scaleup status` shows which members are unwell."))
+    compacting.await.map(|()| true).map_err(|problem| problem.remedy(SEE_STATUS))
 }
 
 pub async fn defragment(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {

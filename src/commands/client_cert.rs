@@ -19,8 +19,7 @@ pub(super) async fn run(
     folder: &Path,
     report: &Report,
 ) -> Result<Exit, Stop> {
-    let [ca_file, certificate_file, key_file] =
-        file_names(name, folder).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
+    let [ca_file, certificate_file, key_file] = file_names(name, folder).map_err(Stop::mistaken)?;
     let (_, wish) = load_wish(sources, report)?;
     let fleet = super::passwords::fleet(options, report).await?;
     let sighting = report
@@ -71,7 +70,7 @@ pub(super) async fn run(
         wish.is_unmanaged.then(|| report.ending(Ending::Unmanaged, dry_exit(options, true).status()));
         return Ok(dry_exit(options, true));
     }
-    let bad_folder = |problem: Problem| Stop::new(Exit::BadInput, problem.remedy("Choose another --dest-dir."));
+    let bad_folder = |problem: Problem| Stop::mistaken(problem.remedy("Choose another --dest-dir."));
     std::fs::create_dir_all(folder).map_err(|error| bad_folder(unwritable(folder, error)))?;
     for (path, content, mode) in &files {
         Draft::with(path, content, *mode).and_then(|draft| draft.keep(false)).map_err(bad_folder)?;

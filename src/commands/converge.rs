@@ -41,7 +41,7 @@ pub(super) async fn run(
         })
         .map_err(Stop::bad_input)?;
     let mut wish = match &sources.limit {
-        Some(pattern) => wish.limited_to(pattern, &inventory).map_err(|problem| Stop::new(Exit::BadInput, problem))?,
+        Some(pattern) => wish.limited_to(pattern, &inventory).map_err(Stop::mistaken)?,
         None => wish,
     };
     if matches!(wish.orders.chore, Some(Chore::Restart | Chore::Defrag)) {
@@ -56,7 +56,7 @@ pub(super) async fn run(
     let bundle_file = changes.ca_bundle.as_deref().unwrap_or(Path::new(DEFAULT_BUNDLE_FILE));
     if changes.new_ca || wish.orders.chore == Some(Chore::RotateCa) {
         local_file::check_replaceable(bundle_file, local_file::holds_certificates, "a CA bundle")
-            .map_err(|problem| Stop::new(Exit::BadInput, problem.remedy("Name another file with --ca-bundle.")))?;
+            .map_err(|problem| Stop::mistaken(problem.remedy("Name another file with --ca-bundle.")))?;
     }
 
     let fleet = &super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);

@@ -35,7 +35,7 @@ pub(super) async fn run(
 ) -> Result<Exit, Stop> {
     let now = pki::now();
     let file = file.map_or_else(|| PathBuf::from(format!("{FOLDER}-{now}.tar.gz")), Path::to_owned);
-    let bad_file = |problem: Problem| Stop::new(Exit::BadInput, problem.remedy("Choose another file."));
+    let bad_file = |problem: Problem| Stop::mistaken(problem.remedy("Choose another file."));
     local_file::check_replaceable(&file, |_| false, "empty").map_err(bad_file)?;
     let (_, mut wish) = load_wish(sources, report)?;
     if options.dry_run {

@@ -32,7 +32,7 @@ pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<E
     for (path, text) in missing.iter().filter(|_| !options.dry_run) {
         std::fs::create_dir_all(path.parent().unwrap_or(folder))
             .and_then(|()| std::fs::write(path, text))
-            .map_err(|error| Stop::new(Exit::BadInput, unwritable(path, error).remedy("Choose another folder.")))?;
+            .map_err(|error| Stop::mistaken(unwritable(path, error).remedy("Choose another folder.")))?;
     }
     let [hosts, playbooks, templates] = ["hosts", "playbooks", "templates"]
         .map(|name| shell_word(&folder.join(name).to_string_lossy()).unwrap_or_default());

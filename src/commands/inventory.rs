@@ -11,7 +11,7 @@ use crate::problem::Problem;
 use crate::report::{Format, Report, print};
 
 fn bad_input(problem: Problem) -> Stop {
-    Stop::new(Exit::BadInput, problem)
+    Stop::mistaken(problem)
 }
 
 pub(super) fn load(sources: &Sources, report: &Report) -> Result<Arc<Inventory>, Stop> {

@@ -19,8 +19,7 @@ pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<E
         let page = Man::new(command.clone()).source(concat!("scaleup ", env!("CARGO_PKG_VERSION")));
         let path = folder.join(page.get_filename());
         if !options.dry_run {
-            write(&page, folder, &path)
-                .map_err(|problem| Stop::new(Exit::BadInput, problem.remedy("Choose another folder.")))?;
+            write(&page, folder, &path).map_err(|problem| Stop::mistaken(problem.remedy("Choose another folder.")))?;
         }
         paths.push(path);
     }

@@ -74,6 +74,10 @@ impl Stop {
         Self { exit, problems: vec![problem], epilogue: None, awaited: Vec::new() }
     }
 
+    fn mistaken(problem: Problem) -> Self {
+        Self::new(Exit::BadInput, problem)
+    }
+
     fn bad_input(problems: Vec<Problem>) -> Self {
         Self { exit: Exit::BadInput, problems, epilogue: None, awaited: Vec::new() }
     }
@@ -140,7 +144,7 @@ fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Proble
 
 async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Result<Exit, Stop> {
     let Cli { sources, options, changes, command } = cli;
-    check_flags(cli).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
+    check_flags(cli).map_err(Stop::mistaken)?;
     let chore = async |chore: Chore, ca_bundle: &Option<PathBuf>| {
         let changes = Changes { ca_bundle: ca_bundle.clone(), ..Changes::default() };
         let orders = Orders { chore: Some(chore), ..Orders::default() };
@@ -150,7 +154,7 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         None => converge::run(sources, options, changes, Orders::default(), report, interruption).await,
         Some(Command::Recover { from_snapshot, assume_dead, .. }) => {
             let file = from_snapshot.as_deref().map(SnapshotFile::open).transpose();
-            let goal = file.map_err(|problem| Stop::new(Exit::BadInput, problem))?.map_or(Goal::Recover, Goal::Restore);
+            let goal = file.map_err(Stop::mistaken)?.map_or(Goal::Recover, Goal::Restore);
             let orders = Orders { goal, assume_dead: assume_dead.iter().cloned().collect(), ..Orders::default() };
             converge::run(sources, options, changes, orders, report, interruption).await
         }

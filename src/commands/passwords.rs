@@ -16,7 +16,7 @@ pub(super) async fn fleet(options: &Options, report: &Report) -> Result<Fleet, S
         }
         let no_terminal = || {
             let problem = Problem::new("there is no terminal to ask for a password on");
-            Stop::new(Exit::BadInput, problem.remedy(format!("Set {variable} instead.")))
+            Stop::mistaken(problem.remedy(format!("Set {variable} instead.")))
         };
         let typed = report.ask_secret(question).await.ok_or_else(no_terminal)?;
         Ok(Some(typed).filter(|typed| !typed.expose_secret().is_empty()))

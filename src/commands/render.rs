@@ -13,7 +13,7 @@ use crate::problem::Problem;
 use crate::report::{Ending, Report};
 
 pub(super) fn run(sources: &Sources, options: &Options, folder: &Path, report: &Report) -> Result<Exit, Stop> {
-    let bad = |problem: Problem| Stop::new(Exit::BadInput, problem);
+    let bad = |problem: Problem| Stop::mistaken(problem);
     let (inventory, wish) = load_wish(sources, report)?;
     let spared = match &sources.limit {
         Some(pattern) => wish.clone().limited_to(pattern, &inventory).map_err(bad)?.orders.spared,

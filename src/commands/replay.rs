@@ -22,7 +22,7 @@ pub(super) fn run(file: &Path, mut wish: Wish, options: &Options, report: &Repor
     let facts = facts_in(file).map_err(|error| Problem::new(format!("can't be read: {error}")));
     let observation = facts.and_then(|facts| record::read(&facts, &wish)).map_err(|problem| {
         let remedy = format!("Name an archive that `scaleup gather` wrote, or the {FACTS_FILE} in it.");
-        Stop::new(Exit::BadInput, problem.at(file.display()).remedy(remedy))
+        Stop::mistaken(problem.at(file.display()).remedy(remedy))
     })?;
     if let Some(resumption) = plan::resume(&wish, &observation) {
         report.warnings(&resumption.notices);

@@ -114,7 +114,7 @@ impl<'a> Session<'a> {
         }
 
         let started = self.done.as_ref().map_or_else(Instant::now, |(_, started)| *started);
-        self.write_bundle(plan).map_err(|problem| Stop::new(Exit::BadInput, problem))?;
+        self.write_bundle(plan).map_err(Stop::mistaken)?;
         interruption.defer();
         super::guard::clear_lapsed(fleet, sighting).await;
         run.execute(&previews).await.map_err(|failure| Stop {
@@ -221,7 +221,7 @@ async fn approve(report: &Report) -> Result<(), Stop> {
         Some(false) => Err(Stop::untouched(Vec::new())),
         None => {
             let problem = Problem::new("changes are pending, and there is no terminal to ask on");
-            Err(Stop::new(Exit::BadInput, problem.remedy("Add --yes to go ahead, or --dry-run to only look.")))
+            Err(Stop::mistaken(problem.remedy("Add --yes to go ahead, or --dry-run to only look.")))
         }
     }
 }

@@ -25,7 +25,7 @@ pub(super) async fn run(
     with_ca: bool,
     report: &Report,
 ) -> Result<Exit, Stop> {
-    let bad_file = |problem: Problem| Stop::new(Exit::BadInput, problem.remedy("Choose another file."));
+    let bad_file = |problem: Problem| Stop::mistaken(problem.remedy("Choose another file."));
     local_file::check_replaceable(file, starts_like_database, "a snapshot").map_err(bad_file)?;
     let (_, wish) = load_wish(sources, report)?;
     let fleet = super::passwords::fleet(options, report).await?;

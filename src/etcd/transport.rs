@@ -6,7 +6,6 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
@@ -27,9 +26,6 @@ pub struct Reign {
     leader_changes: String,
     started: String,
 }
-
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -60,10 +56,10 @@ pub struct Route {
 }
 
 impl Route {
-    pub(super) async fn connect(&self, protocol: Option<&[u8]>) -> Result<Box<dyn Stream>, ConnectError> {
+    pub(super) async fn connect(&self, protocol: Option<&[u8]>) -> Result<Tunnel, ConnectError> {
         let tunnel: Tunnel = self.from.dial(&self.url.address, self.url.port).await?;
         if !self.url.tls {
-            return Ok(Box::new(tunnel));
+            return Ok(tunnel);
         }
         let mut config = self.tls.clone();
         config.alpn_protocols = protocol.into_iter().map(<[u8]>::to_vec).collect();

@@ -116,8 +116,8 @@ impl Fleet {
 
     /// For a run that waits, and holds no lock: the hosts that could not be reached are tried again.
     pub fn start_afresh(&self) {
-        let mut attempts = self.attempts.borrow_mut();
-        attempts.retain(|_, attempt| attempt.get().is_some_and(Result::is_ok));
+        self.forget_failures();
+        let attempts = self.attempts.borrow();
         attempts.values().filter_map(|attempt| attempt.get()?.as_ref().ok()).for_each(|host| drop(host.claim.take()));
     }
 

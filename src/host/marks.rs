@@ -53,6 +53,17 @@ impl Default for FirstVersion {
     }
 }
 
+/// A later release's mark may mean something else, so it can be neither acted on nor passed over.
+pub fn require_known_version(path: &str, content: &[u8]) -> Result<()> {
+    let mark: serde_json::Value = serde_json::from_slice(content).unwrap_or_default();
+    if mark.get("version").and_then(serde_json::Value::as_u64) > Some(FirstVersion::default().0.into()) {
+        return Err(
+            Problem::new(format!("{path} was written by a later release of scaleup")).remedy("Use that release.")
+        );
+    }
+    Ok(())
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restored {
     pub snapshot_sha256: String,

@@ -41,6 +41,11 @@ pub fn may_be_credential(text: &str) -> bool {
             .any(is_sign)
 }
 
+/// A setting's value, as a plan or a warning may show it.
+pub fn shown(value: &str) -> &str {
+    if !value.starts_with('/') && is_secret(value) { "(hidden)" } else { value }
+}
+
 /// One line of a log, up to where it may begin to quote keys, values or passwords.
 pub fn without_requests(line: &str) -> String {
     let lower = line.to_ascii_lowercase();

@@ -57,7 +57,7 @@ impl Places {
     }
 
     pub fn all(&self) -> impl Iterator<Item = String> {
-        self.marks.iter().chain(&self.relics).cloned().chain([BootstrapFiles::PATH.to_owned()])
+        self.marks.iter().chain(&self.relics).cloned()
     }
 
     pub fn read(&self, files: &BTreeMap<String, StoredFile>) -> Beginnings {

@@ -7,6 +7,7 @@ mod clients;
 mod cluster;
 mod comparison;
 mod facts;
+mod host_files;
 mod identify;
 mod imagined;
 mod keyring;
@@ -24,8 +25,9 @@ pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
 pub use comparison::Comparison;
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
+pub use host_files::{NEXT_CA, certificate_beside};
 pub use imagined::imagine;
-pub use keyring::{Keyring, NEXT_CA, certificate_beside};
+pub use keyring::Keyring;
 #[cfg(test)]
 pub use seating::identify_offline;
 
@@ -95,7 +97,8 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         host.focus.stated_ports.set([member.client_port, member.peer_port]);
         let survey = host.survey().await?;
         let found = survey.installation.as_ref();
-        let (files, companions) = tokio::try_join!(keyring::read_files(&host, found, member), host.companions(found))?;
+        let (files, companions) =
+            tokio::try_join!(host_files::read_files(&host, found, member), host.companions(found))?;
         let firewall = if member.manages_firewall { host.active_firewall().await? } else { None };
         Ok::<_, Problem>((host, survey, files, companions, firewall))
     });

@@ -6,6 +6,7 @@ use super::quorum::Tally;
 use super::{Blocker, Holds, key_warning, reclaimable};
 use crate::etcd::catalogue::{Standing, standing};
 use crate::etcd::{Alarm, Role, settings};
+use crate::host::redaction::shown;
 use crate::observe::{Cluster, HostFacts, Observation, Seat};
 use crate::pki::Certificate;
 use crate::problem::Problem;
@@ -192,7 +193,7 @@ fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
         running
             .iter()
             .for_each(|(host, _, settings)| hosts.entry(settings.get(key).unwrap_or("unset")).or_default().push(host));
-        let values = hosts.iter().map(|(value, hosts)| format!("{value} on {}", hosts.join(", ")));
+        let values = hosts.iter().map(|(value, hosts)| format!("{} on {}", shown(value), hosts.join(", ")));
         let problem = Problem::new(format!("{key} differs: {}", joined(values, "; ")));
         (hosts.len() > 1).then(|| problem.remedy("Give it one value in etcd_settings, and run scaleup."))
     };

@@ -9,6 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, 
 
 use super::print_aside;
 use crate::engine::{Event, Verdict};
+use crate::input::secrets::masked;
 use crate::wording;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -73,13 +74,16 @@ impl Progress {
             (Event::OperationStarted { operation, host, tasks }, Some(screen)) => {
                 let look = ProgressStyle::with_template("{spinner} {prefix} {bar:16} {wide_msg}")
                     .unwrap_or_else(|_| ProgressStyle::default_bar());
-                let bar = screen
-                    .add(ProgressBar::new(*tasks as u64).with_style(look).with_prefix(format!("{operation:7} {host}")));
+                let bar = screen.add(
+                    ProgressBar::new(*tasks as u64)
+                        .with_style(look)
+                        .with_prefix(masked(&format!("{operation:7} {host}")).to_string()),
+                );
                 bar.enable_steady_tick(TICK);
                 self.bars.borrow_mut().insert((*host).to_owned(), bar);
             }
             (Event::TaskStarted { host, task, .. }, Some(_)) => {
-                bar(host).iter().for_each(|bar| bar.set_message((*task).to_owned()))
+                bar(host).iter().for_each(|bar| bar.set_message(masked(task).to_string()))
             }
             (Event::TaskStarted { operation, host, task }, None) if !self.verbose => {
                 print_aside(&format!("  {operation:7} {host}: {task}"))

@@ -55,7 +55,7 @@ impl Report {
         let _floor = self.floor.lock().await;
         let no_echo = NoEcho::begin()?;
         self.progress.set_hidden(true);
-        write!(stderr(), "{}: ", text::printable(question)).ok();
+        write!(stderr(), "{}: ", text::printable(&masked(question))).ok();
         let answer = typed_line().await;
         drop(no_echo);
         self.progress.set_hidden(false);

@@ -2,8 +2,8 @@
 
 use super::text::{PAUSE, Words};
 use crate::etcd::Feature;
-use crate::host::env_file::is_secret;
 use crate::host::path::name_of;
+use crate::host::redaction::shown;
 use crate::plan::{Defragmentation, MemberConfig, Roll, Settlement};
 use crate::spec::Purpose;
 use crate::wording::{bytes, count, joined};
@@ -35,10 +35,7 @@ pub fn roll(roll: &Roll) -> Words {
     };
     let mut notes = Vec::new();
     for change in &roll.settings {
-        let line = |sign: char, value: &String| {
-            let is_hidden = !value.starts_with('/') && is_secret(value);
-            format!("{sign} {}={}", change.key, if is_hidden { "(hidden)" } else { value })
-        };
+        let line = |sign: char, value: &String| format!("{sign} {}={}", change.key, shown(value));
         notes.extend(
             change.before.iter().map(|value| line('-', value)).chain(change.after.iter().map(|value| line('+', value))),
         );

@@ -91,7 +91,7 @@ fn kubespray_in_docker() {
     let lab = Lab::boot("h1 h2 h3");
     grow_and_replace(&lab, &KUBESPRAY_DOCKER, V3_4, |hosts| lab.install(hosts, Docker, V3_4));
     assert_eq!(lab.on("h3", "docker ps --format '{{.Names}}'"), "etcd3");
-    assert_eq!(lab.on("h2", "cat /root/wrapper-calls | wc -l"), "1", "the script was run only to start etcd");
+    assert_eq!(lab.on("h2", "cat /root/wrapper-calls | wc -l"), "2", "the script was run for a start and a roll alone");
 }
 
 #[test]

@@ -89,14 +89,14 @@ fn members_move_through_every_runtime_and_are_upgraded_and_renewed_in_each() {
     lab.on("h4", "docker inspect etcd_container");
     lab.scaleup("--dry-run --exit-code").exits(0);
 
-    let upgrade = format!("--yes -e etcd_version={V3_5} -e etcd_archive=etcd-v{V3_5}.tar");
+    let upgrade = format!("-e etcd_version={V3_5} -e etcd_archive=etcd-v{V3_5}.tar");
     lab.assert_refused(all, &format!("{upgrade} --limit h3 -e etcd_image=localhost:1/etcd")).says("ErrImage");
     lab.assert_refused(all, &format!("{upgrade} --limit h2 -e etcd_image={}", image(V3_4))).says("has etcd 3.4.23");
     for host in ["h1", "h3"] {
-        lab.scaleup(&format!("{upgrade} --limit {host} {TOO_SHORT}")).exits(1).says("4 voters, 4 healthy");
+        lab.scaleup(&format!("--yes {upgrade} --limit {host} {TOO_SHORT}")).exits(1).says("4 voters, 4 healthy");
         assert_eq!(lab.status(host)["version"], V3_4);
     }
-    lab.scaleup(&format!("{upgrade} -e '{{etcd_settings: {{max-request-bytes: 2048}}}}'")).exits(0);
+    lab.scaleup(&format!("--yes {upgrade} -e '{{etcd_settings: {{max-request-bytes: 2048}}}}'")).exits(0);
     let processes = lab.processes(all);
     lab.scaleup("rotate-certs --yes").exits(0);
     assert_eq!(lab.processes(all), processes);
@@ -116,4 +116,26 @@ fn members_move_through_every_runtime_and_are_upgraded_and_renewed_in_each() {
     lab.scaleup("--dry-run --exit-code").exits(0);
     lab.assert_survives_reboot("h2");
     writer.stop().assert_kept_on(all);
+}
+
+#[test]
+fn a_roll_shows_no_secret_and_stops_at_what_it_cannot_read_whole() {
+    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    lab.on("h1", "echo ETCD_CORS=https://ops:hunter2@a.example.com >>/etc/etcd/etcd.conf; systemctl restart etcd");
+    let change = "-e '{etcd_settings: {cors: https://b.example.com}}'";
+    lab.scaleup("status").says("cors differs: ").says("(hidden) on h1").never_says("hunter2");
+    for format in ["human", "json"] {
+        lab.scaleup(&format!("--dry-run --output {format} {change}")).exits(0).says("(hidden)").never_says("hunter2");
+    }
+
+    lab.on_each("h1 h2", r"printf '# caf\351\n' >>/etc/etcd/etcd.conf");
+    let state = || {
+        (lab.processes("h1 h2"), lab.on("h1", "cksum /etc/etcd/etcd.conf"), lab.on("h2", "cksum /etc/etcd/etcd.conf"))
+    };
+    let before = state();
+    assert!(!lab.scaleup(&format!("--yes {change}")).says("/etc/etcd/etcd.conf is not UTF-8").succeeded());
+    assert_eq!(state(), before);
+
+    lab.put("h2", "/var/lib/scaleup/unfinished.json", r#"{"version": 2, "what": "something new"}"#);
+    lab.assert_refused("h1 h2", "restart").says("unfinished.json was written by a later release");
 }

@@ -26,6 +26,6 @@ pub(super) async fn run(
     let guard = drain_guard(&drain, &sighting.observation)
         .map_err(|problems| Stop { epilogue: None, ..Stop::untouched(problems) })?;
     report.warnings(guard.warning().as_slice());
-    report.manifests(&playbooks.drain_manifests(&guard).map_err(|problem| Stop::new(Exit::BadInput, problem))?);
+    report.manifests(&playbooks.drain_manifests(&guard).map_err(Stop::mistaken)?);
     Ok(Exit::Done)
 }

@@ -74,7 +74,7 @@ pub(super) async fn run(
 fn require_listed(wish: &Wish, host: &str) -> Result<(), Stop> {
     let listed: Vec<&str> = wish.hosts().map(|(name, _)| name.as_str()).collect();
     let problem = Problem::new(format!("{host} is none of the etcd hosts")).remedy(choices(host, &listed));
-    listed.contains(&host).then_some(()).ok_or_else(|| Stop::new(Exit::BadInput, problem))
+    listed.contains(&host).then_some(()).ok_or_else(|| Stop::mistaken(problem))
 }
 
 /// Takes a hold a stage further on every host that can be reached. Gives those, and what went wrong on the rest.

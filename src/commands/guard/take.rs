@@ -38,7 +38,7 @@ impl Post<'_> {
         let recording = async {
             let (sighting, ruling) = self.rule().await?;
             let ruling = require_yes(ruling)?;
-            let draft = self.draft(sighting).map_err(|problem| Setback::Fatal(Stop::new(Exit::BadInput, problem)))?;
+            let draft = self.draft(sighting).map_err(|problem| Setback::Fatal(Stop::mistaken(problem)))?;
             Ok(self.record(taken.insert(draft), &ruling).await)
         };
         let recorded = lock.while_held(recording).await;

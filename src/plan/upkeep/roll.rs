@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::Renewal;
 use crate::etcd::{Settings, Url, Version};
+use crate::host::redaction::shown;
 use crate::host::{CaRotation, ConfigFormat, Runtime, Setup};
 use crate::pki::Certificate;
 use crate::plan::roster::{Candidate, Settled};
@@ -44,8 +45,14 @@ pub struct Roll {
 #[derive(Clone, Debug, Serialize)]
 pub struct SettingChange {
     pub key: String,
+    #[serde(serialize_with = "as_shown")]
     pub before: Option<String>,
+    #[serde(serialize_with = "as_shown")]
     pub after: Option<String>,
+}
+
+fn as_shown<S: serde::Serializer>(value: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    value.as_deref().map(shown).serialize(serializer)
 }
 
 /// Paths are the host's.

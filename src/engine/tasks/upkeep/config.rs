@@ -7,6 +7,7 @@ use crate::engine::tasks::files::{PendingFile, pending_as_it_is};
 use crate::engine::tasks::service;
 use crate::etcd::Feature;
 use crate::etcd::settings::variable_name;
+use crate::host::redaction::shown;
 use crate::host::{Step, StoredFile, is_pod};
 use crate::plan::Roll;
 use crate::problem::{Problem, Result};
@@ -43,6 +44,10 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
 
     let mut pending = Vec::new();
     for ((path, text), before) in new.into_iter().zip(old.into_values()).filter(|((_, new), old)| new != old) {
+        // Files are read as text, so writing this one back would change bytes that nobody asked to change.
+        if before.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(Problem::new(format!("{path} is not UTF-8")).remedy("Convert it, with iconv."));
+        }
         let is_manifest = is_pod(&unit.name) && unit.own_files.iter().any(|file| file.path == *path);
         for mut file in pending_as_it_is(target, path, text, is_manifest.then_some(0o600)).await? {
             // A manifest waits in another place than the one that it replaces.
@@ -69,7 +74,11 @@ pub(super) async fn require_in_effect(target: &Target<'_>, roll: &Roll) -> Resul
     let overridden = roll.settings.iter().filter(|change| unit.settings.get(&change.key) != change.after.as_deref());
     let mut lines: Vec<String> = overridden
         .map(|change| {
-            format!("{} would be `{}`", variable_name(&change.key), unit.settings.get(&change.key).unwrap_or_default())
+            format!(
+                "{} would be `{}`",
+                variable_name(&change.key),
+                shown(unit.settings.get(&change.key).unwrap_or_default())
+            )
         })
         .collect();
     if target.config.version.has(Feature::StrictFlags) && !roll.changes_software {

@@ -120,5 +120,4 @@ fn an_archive_holds_no_secret_and_replays_the_plan_with_every_host_off() {
         assert_eq!((replayed.status, replayed.stdout), (live.status, live.stdout), "{}", replayed.stderr);
     }
     lab.scaleup("--dry-run --exit-code --facts etcd-gather/facts.json").exits(4);
-    lab.sh("cp etcd-gather/facts.json /tmp/facts-real.json");
 }

@@ -1,0 +1,1 @@
+- template: {src: empty.j2, dest: /own/imported}

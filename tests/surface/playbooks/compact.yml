@@ -1,0 +1,6 @@
+---
+# Runs before the members are defragmented, if the NOSPACE alarm is active.
+- name: Compact the history
+  tasks:
+    - name: Discard all but the latest revision
+      compact:

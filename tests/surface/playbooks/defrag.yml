@@ -1,0 +1,10 @@
+---
+# Runs on one member at a time, the leader last.
+- name: Defragment a member
+  tasks:
+    - name: Take a snapshot
+      snapshot:
+      when: operation.pauses_writes
+
+    - name: Rewrite its database
+      defragment:

@@ -1,0 +1,6 @@
+---
+# Runs last. CORRUPT is cleared if all hashes agree, and NOSPACE if every database is below its quota.
+- name: Clear an alarm
+  tasks:
+    - name: Check the members, and clear the alarm
+      alarm_disarm:

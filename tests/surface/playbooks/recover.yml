@@ -1,0 +1,14 @@
+---
+# Runs on the most advanced survivor, after stop.yml. The others keep their data until it is healthy.
+- name: Make the survivor a cluster of one
+  tasks:
+    - name: Back its data up, and drop the others from its log
+      secede:
+
+    - name: Start etcd
+      service:
+        state: started
+        enabled: true
+
+    - name: Wait for it to be healthy
+      wait_healthy:

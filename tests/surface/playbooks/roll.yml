@@ -1,0 +1,78 @@
+---
+# Runs on one member at a time, the leader last. Its host is marked from the first change until it is healthy.
+- name: Roll a member
+  tasks:
+    - name: Take a snapshot
+      snapshot:
+      when: operation.takes_snapshot
+
+    - block:
+        - when: operation.purpose == 'certify'
+          block:
+            - name: Keep the CA, if scaleup made it
+              ca_key:
+
+            - name: Place the certificates
+              certificates:
+
+        - name: Replace certificates and CAs
+          renew_certificates:
+          when: operation.purpose in ['trust', 'renew', 'distrust']
+
+        - name: Edit the config
+          edit_config:
+          when: not operation.moves and (operation.settings or operation.changes_software)
+
+        - when: operation.moves
+          block:
+            - name: Write the unit
+              template:
+                src: etcd.service.j2
+                dest: /etc/systemd/system/{{ member.unit }}
+              when: member.runtime == 'binary'
+
+            - name: Lift the unit's start timeout
+              template:
+                src: etcd-drop-in.conf.j2
+                dest: /etc/systemd/system/{{ member.unit }}.d/zz-scaleup.conf
+              when: member.runtime in ['package', 'binary']
+
+            - name: Write the container's unit
+              template:
+                src: etcd-container.service.j2
+                dest: /etc/systemd/system/{{ member.unit }}
+              when: member.runtime in ['docker', 'podman']
+
+            - name: Write the config
+              template:
+                src: etcd.conf.j2
+                dest: "{{ member.config_file }}"
+
+        # A package goes in while etcd is stopped, so its scripts have nothing to restart.
+        - name: Restart etcd
+          restart_member:
+          when: operation.restarts
+
+        - name: Wait for it to be healthy
+          wait_healthy:
+
+        - name: Check that it runs as planned
+          verify_member:
+
+        - name: Store the new peer URL
+          member_update:
+          when: operation.new_peer_url is not none
+
+      rescue:
+        - name: Put it back as it was
+          put_back:
+
+        - name: Wait for it to be healthy again
+          wait_healthy:
+          when: operation.has_restarted
+
+        - fail:
+
+    - name: Wait for the cluster's version to rise
+      wait_cluster_version:
+      when: operation.raises_cluster_version

@@ -1,0 +1,38 @@
+---
+# For --new-ca. Runs on one member at a time, the leader last. Each keeps its own certificates.
+- name: Trust a new CA beside the old
+  tasks:
+    - name: Take a snapshot
+      snapshot:
+      when: operation.pauses_writes
+
+    # First, so that no member ever trusts a CA whose key is nowhere.
+    - name: Keep the new CA
+      ca_key:
+
+    - block:
+        - name: Add it to the trusted CAs
+          certificates:
+
+        # etcd reads its trusted CAs only as it starts.
+        - name: Restart etcd
+          service:
+            state: restarted
+
+        - name: Wait for it to be healthy
+          wait_healthy:
+
+      rescue:
+        - name: Put the old files back
+          restore_files:
+
+        - when: operation.has_restarted
+          block:
+            - name: Restart etcd as it was
+              service:
+                state: restarted
+
+            - name: Wait for it to be healthy again
+              wait_healthy:
+
+        - fail:

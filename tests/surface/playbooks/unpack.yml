@@ -1,0 +1,18 @@
+---
+# Runs on the host that is restored onto, before any member stops.
+- name: Unpack the snapshot
+  tasks:
+    - name: Install the restore tool
+      package:
+      when: member.runtime == 'package'
+
+    - name: Install the restore tool from the archive
+      binary:
+      when: member.runtime == 'binary'
+
+    - name: Fetch the image
+      image:
+      when: member.runtime in ['docker', 'podman']
+
+    - name: Upload the snapshot, and unpack it beside the data
+      snapshot_unpack:

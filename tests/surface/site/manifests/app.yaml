@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: Pod
+metadata: {name: app}
+spec:
+  containers: [{name: app, image: example.com/app, args: ["{{ member.client.url }}"]}]

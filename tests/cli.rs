@@ -3,14 +3,20 @@
 
 #[path = "cli/ansible.rs"]
 mod ansible;
+#[path = "cli/diagnosis.rs"]
+mod diagnosis;
 #[path = "cli/generated.rs"]
 mod generated;
 #[path = "cli/limits.rs"]
 mod limits;
+#[path = "cli/pinned.rs"]
+mod pinned;
 #[path = "cli/render.rs"]
 mod render;
 #[path = "cli/sources.rs"]
 mod sources;
+#[path = "cli/surface.rs"]
+mod surface;
 #[path = "cli/vault.rs"]
 mod vault;
 

@@ -38,6 +38,8 @@ mod problem;
 mod report;
 mod spec;
 mod ssh;
+#[cfg(test)]
+mod surface_tests;
 mod wording;
 
 #[tokio::main(flavor = "current_thread")]

@@ -8,6 +8,8 @@ mod key_files;
 pub mod library;
 mod live;
 mod marks;
+#[cfg(test)]
+mod offline;
 mod play;
 mod playbook;
 mod preview;

@@ -101,7 +101,7 @@ impl HoldRecord {
         }
     }
 
-    fn parse(stored: &str) -> Option<Self> {
+    pub fn parse(stored: &str) -> Option<Self> {
         serde_json::from_str(stored).ok().filter(|record: &Self| record.version == VERSION)
     }
 

@@ -21,13 +21,13 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
 /// On a host from before a client's files change until it is healthy with them, or has its old ones back.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Repointing {
+pub struct Repointing {
     version: u32,
     backups: String,
 }
 
 impl Repointing {
-    pub(super) fn path(kind: ProgramKind) -> String {
+    pub fn path(kind: ProgramKind) -> String {
         format!("/var/lib/scaleup/repointing-{kind}.json")
     }
 
@@ -35,7 +35,7 @@ impl Repointing {
         serde_json::to_string(&Self { version: 1, backups: backups.to_owned() }).unwrap_or_default()
     }
 
-    pub(super) fn backups_in(text: &str) -> Option<String> {
+    pub fn backups_in(text: &str) -> Option<String> {
         let mark: Self = serde_json::from_str(text).ok()?;
         beneath(&mark.backups, BACKUP_ROOT).is_some().then_some(mark.backups)
     }

@@ -14,12 +14,11 @@ use std::fmt;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-pub use change::{ClientFile, Purpose};
+pub use change::{ClientFile, Purpose, Repointing};
 pub use edit::Syntax;
 pub use endpoint::Endpoint;
 use serde::{Deserialize, Serialize};
 
-use self::change::Repointing;
 use super::script::{Records, Script};
 use super::survey::System;
 use super::{BootstrapFiles, Host};

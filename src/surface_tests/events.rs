@@ -1,0 +1,146 @@
+//! The JSON events and the metrics that only a run with hosts prints.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{observation_of, pinned, wish_of};
+use crate::engine::{Event, FileChange, Listener, Preview, Verdict};
+use crate::host::HoldId;
+use crate::observe::{Comparison, Observation};
+use crate::plan::{self, Awaited, Holds, Operation, Ruling};
+use crate::problem::Problem;
+use crate::report::{Ending, Format, GuardStep, Report, SavedSnapshot, Status};
+use crate::spec::Wish;
+
+const IS_PRINTER: &str = "SCALEUP_TEST_IS_PRINTER";
+
+/// A report writes past the harness's capture, so the calling test is run again as a child. That one gets nothing.
+fn printed(format: Format, print: impl FnOnce(&Report)) -> Option<String> {
+    const FENCE: &str = "\n--------\n";
+    if std::env::var_os(IS_PRINTER).is_some() {
+        print!("{FENCE}");
+        print(&Report::new(format, false));
+        print!("{FENCE}");
+        return None;
+    }
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]).env(IS_PRINTER, "1");
+    let output = child.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Some(String::from_utf8(output.stdout).unwrap().split(FENCE).nth(1).unwrap().to_owned())
+}
+
+#[track_caller]
+fn assert_prints(fixture: &str, print: impl FnOnce(&Report)) {
+    if let Some(output) = printed(Format::Json, print) {
+        pinned::assert_has_events(fixture, &pinned::json(&format!("events/{fixture}")), &output);
+    }
+}
+
+fn lab(edits: &[&str]) -> (Wish, Observation) {
+    let (_, wish) = wish_of("[etcd]\nh1\nh2\nh4\n[old_etcd]\nh3\n[masters]\nh4");
+    let observation = observation_of(&pinned::facts(&json!(edits)), &wish);
+    (wish, observation)
+}
+
+fn verified_status() -> Status {
+    let (wish, observation) = lab(&["held", "full"]);
+    let now = observation.host("h1").unwrap().survey.system.clock.now;
+    let mut status = Status::of(&wish, &observation, observation.cluster.as_ref().unwrap(), now);
+    let values = [("h1".into(), 5), ("h2".into(), 5)].into();
+    status.note_comparison(Ok(Comparison { revision: 9, method: "hash", values, agree: true }));
+    status
+}
+
+#[test]
+fn a_status_has_its_fields() {
+    assert_prints("status.json", |report| report.status(Some(&verified_status())));
+}
+
+#[test]
+fn the_metrics_have_their_names_labels_and_values() {
+    let Some(output) = printed(Format::Prometheus, |report| report.status(Some(&verified_status()))) else { return };
+    for line in pinned::lines("events/metrics.txt") {
+        let is_there =
+            |printed: &str| line.strip_suffix("<number>").map_or(printed == line, |s| printed.starts_with(s));
+        let name = line.split(['{', ' ']).next().unwrap();
+        assert!(output.lines().any(is_there) && output.contains(&format!("# TYPE {name} gauge\n")), "{line}\n{output}");
+    }
+}
+
+#[test]
+fn the_events_of_a_run_have_their_fields() {
+    assert_prints("run.json", |report| {
+        let (operation, host, task) = (Operation::Join, "h4", "Start etcd");
+        let (wish, observation) = lab(&[]);
+        let plan = plan::plan(&wish, &observation).unwrap();
+        let files = vec![FileChange { path: "/etc/etcd/etcd.conf".into(), is_new: true, diff: Some("+a\n".into()) }];
+        let preview = Preview { operation, host: host.into(), turn: 0, tasks: vec![task.into()], files };
+        report.plan(&plan.cluster_in(&observation), &plan, &[preview], false);
+
+        report.waiting(host);
+        report.awaiting(&[host.into()], Duration::from_secs(600));
+        report.hear(&Event::OperationStarted { operation, host, tasks: 7 });
+        report.hear(&Event::TaskStarted { operation, host, task });
+        report.hear(&Event::Transfer { host, bytes: 1, expected_bytes: 2, attempt: 3 });
+        for result in [Verdict::Ok, Verdict::Changed, Verdict::Failed] {
+            report.hear(&Event::TaskFinished { operation, host, task, result });
+        }
+        report.hear(&Event::OperationFinished { operation, host, ok: false, seconds: 1.5 });
+        report.hear(&Event::Saved { host, what: "a snapshot", path: "/var/backups/scaleup/a" });
+        let problem = Problem::new("cause").at(host).during(task).evidence(["line".into()]).remedy("remedy");
+        report.hear(&Event::Warning(&problem));
+        report.warnings(&[Problem::new("cause")]);
+        report.stopping();
+        report.errors(&[problem], Some("state"), 1);
+        report.ending(Ending::Changed { voters: 3, took: Duration::ZERO }, 0);
+        for ending in [Ending::Unchanged, Ending::UnchangedWithinLimit, Ending::UnchangedAsChosen, Ending::Unmanaged] {
+            report.ending(ending, 0);
+        }
+        report.bundle(Path::new("bundle.crt"));
+        let (path, host) = ("etcd.db".into(), host.into());
+        report.snapshot(&SavedSnapshot { path, host, revision: Some(9), possibly_stale: false, bytes: Some(544) });
+    });
+}
+
+#[test]
+fn the_events_of_a_guard_have_their_fields() {
+    assert_prints("guard.json", |report| {
+        let ruling = Ruling {
+            host: "h1".into(),
+            may_go_down: false,
+            role: Some("voter"),
+            voters: 4,
+            quorum: 3,
+            remaining: vec!["h2".into()],
+            held: vec!["h3".into()],
+            unhealthy: vec!["h4".into()],
+            objections: Vec::new(),
+            is_final: false,
+            heir: None,
+        };
+        report.ruling(&ruling, true);
+        let hold = &HoldId::parse("0a").unwrap();
+        for step in [
+            GuardStep::Queued { reason: "reason" },
+            GuardStep::Held { hold },
+            GuardStep::LeaderMoved { to: "h2" },
+            GuardStep::CommandFinished { exit_status: 5 },
+            GuardStep::Rebooting,
+            GuardStep::Waiting { awaits: Awaited::Command },
+            GuardStep::Waiting { awaits: Awaited::Reboot },
+            GuardStep::Waiting { awaits: Awaited::Health },
+            GuardStep::Released { hold },
+        ] {
+            report.guard_step("h1", &step);
+        }
+        report.guard_plan("h1", &["hold it".into()]);
+        report.holds(&Holds::of(&lab(&["held"]).1).standing);
+        report.manifests("kind: Deployment\n");
+        report.guard_finished(true, 5);
+        report.guard_finished(false, 0);
+    });
+}

@@ -1,0 +1,38 @@
+//! The facts file.
+
+use serde_json::{Value, json};
+
+use super::{observation_of, pinned, wish_of};
+use crate::observe::record;
+
+#[track_caller]
+fn assert_opens_whole(what: &str, facts: &Value) {
+    let names = |part: &str| {
+        let hosts = facts["observation"][part].as_object().unwrap();
+        hosts.keys().map(|name| format!("{name}\n")).collect::<String>()
+    };
+    let (_, wish) = wish_of(&format!("[etcd]\n{}[masters]\n{}", names("hosts"), names("clients")));
+    // Not through `record::write`, whose redaction may grow stricter.
+    let observation = observation_of(facts, &wish);
+    pinned::assert_keeps(what, &facts["observation"], &json!(observation));
+    observation_of(&record::write(&observation).unwrap().parse().unwrap(), &wish);
+}
+
+#[test]
+fn every_value_of_a_real_facts_file_is_read() {
+    assert_opens_whole("lab.json", &pinned::facts(&json!([])));
+}
+
+#[test]
+fn so_is_every_field_and_variant_that_the_real_one_lacks() {
+    for name in pinned::json("facts/edits.json").as_object().unwrap().keys() {
+        assert_opens_whole(name, &pinned::facts(&json!([name])));
+    }
+    for (pointer, variants) in pinned::json("facts/variants.json").as_object().unwrap() {
+        for variant in variants.as_array().unwrap() {
+            let mut facts = pinned::facts(&json!([]));
+            *facts["observation"].pointer_mut(pointer).unwrap() = variant.clone();
+            assert_opens_whole(pointer, &facts);
+        }
+    }
+}

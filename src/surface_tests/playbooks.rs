@@ -1,0 +1,99 @@
+//! Playbooks and templates that were written against a release.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use super::{observation_of, pinned, wish_of};
+use crate::engine::Playbooks;
+use crate::engine::library::{PLAYBOOKS, TEMPLATES};
+use crate::plan::{self, DrainGuard};
+use crate::spec::{Chore, Goal, Orders, SnapshotFile};
+
+fn frozen() -> Playbooks {
+    let playbooks = Playbooks::load(Some(&pinned::path("playbooks")), Some(&pinned::path("templates"))).unwrap();
+    assert_eq!(playbooks.warnings, []);
+    playbooks
+}
+
+#[test]
+fn every_task_and_keyword_may_stand_where_it_could() {
+    let mut texts: BTreeMap<String, String> =
+        pinned::files_in("playbooks").into_iter().map(|name| (name, "- tasks:\n".into())).collect();
+    for (task, places) in pinned::table("tasks.txt") {
+        let is_place = |name: &str| places.split(' ').any(|place| place == "any" || name == format!("{place}.yml"));
+        texts.iter_mut().filter(|(name, _)| is_place(name)).for_each(|(_, text)| *text += &format!("  - {task}\n"));
+    }
+    let folder = tempfile::tempdir().unwrap();
+    texts.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    Playbooks::load(Some(folder.path()), None).unwrap();
+}
+
+/// A file whose name is no longer looked for would be passed over in silence.
+#[test]
+fn every_playbook_and_template_is_overridden_by_its_name() {
+    for (folder, built_in) in [("playbooks", PLAYBOOKS), ("templates", TEMPLATES)] {
+        for name in pinned::files_in(folder) {
+            assert!(built_in.iter().any(|(known, _)| *known == name), "{name}");
+        }
+    }
+}
+
+fn orders_of(arguments: &str) -> Orders {
+    let chore = |chore| Orders { chore: Some(chore), ..Orders::default() };
+    let goal = |goal| Orders { goal, ..Orders::default() };
+    match arguments {
+        "" => Orders::default(),
+        "--new-ca" => Orders { new_ca: true, ..Orders::default() },
+        "defrag" => chore(Chore::Defrag),
+        "rotate-certs" => chore(Chore::Renew(None)),
+        "--bootstrap" => Orders { bootstrap: true, ..Orders::default() },
+        "recover --assume-dead h2,h3" => {
+            Orders { assume_dead: ["h2".into(), "h3".into()].into(), ..goal(Goal::Recover) }
+        }
+        "recover --from-snapshot tests/surface/snapshot.db" => {
+            goal(Goal::Restore(SnapshotFile::open(&pinned::path("snapshot.db")).unwrap()))
+        }
+        other => panic!("`{other}` has no orders here"),
+    }
+}
+
+#[test]
+fn the_frozen_playbooks_see_the_same_variables_and_come_to_the_same_tasks() {
+    let (playbooks, mut unrehearsed) = (frozen(), BTreeSet::from_iter(pinned::files_in("playbooks")));
+    for name in pinned::files_in("rehearsals") {
+        let case = pinned::json(&format!("plans/{name}"));
+        let (inventory, wish) = wish_of(&pinned::inventory_of(&case));
+        let wish = wish.with_orders(orders_of(case["arguments"].as_str().unwrap())).unwrap();
+        let observation = observation_of(&pinned::facts(&case["facts"]), &wish);
+        let plan = plan::plan(&wish, &observation).unwrap();
+        let jobs = playbooks.rehearse_offline(&plan, &plan.cluster_in(&observation), &inventory);
+        pinned::assert_keeps(&name, &pinned::json(&format!("rehearsals/{name}")), &json!(jobs));
+        plan.jobs.iter().for_each(|job| _ = unrehearsed.remove(&format!("{}.yml", job.operation())));
+    }
+    assert_eq!(unrehearsed, BTreeSet::new());
+}
+
+#[test]
+fn the_frozen_guard_template_renders_as_it_did() {
+    let guard = DrainGuard {
+        image: "example.com/pause".into(),
+        namespace: "ops".into(),
+        voters: 3,
+        quorum: 2,
+        nodes: ["a", "b", "c"].map(String::from).into(),
+        probe_host: [127, 0, 0, 1].into(),
+        probe_port: 2381,
+    };
+    let manifests = frozen().drain_manifests(&guard).unwrap();
+    for part in [
+        r#"namespace: "ops""#,
+        "replicas: 3",
+        r#"image: "example.com/pause""#,
+        r#"host: "127.0.0.1", port: 2381"#,
+        "minAvailable: 2",
+        r#"values: ["a","#,
+    ] {
+        assert!(manifests.contains(part), "{part} in:\n{manifests}");
+    }
+}

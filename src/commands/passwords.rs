@@ -2,7 +2,7 @@
 
 use secrecy::ExposeSecret;
 
-use super::{Exit, Stop};
+use super::Stop;
 use crate::cli::Options;
 use crate::host::Fleet;
 use crate::problem::Problem;

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::queue::{Setback, require_yes};
 use super::witness::Witness;
 use super::{Post, clear_lapsed, note};
-use crate::commands::{Exit, Stop};
+use crate::commands::Stop;
 use crate::etcd::{Client, Feature};
 use crate::host::{HoldId, HoldRecord, HoldStep, Lock};
 use crate::observe::{Cluster, Seat, Sighting};

@@ -2,6 +2,7 @@
 
 mod clients;
 mod entry;
+mod folding;
 mod guard;
 mod plan;
 mod progress;
@@ -144,7 +145,7 @@ impl Report {
     }
 
     pub fn stopping(&self) {
-        let human = "Stopping once the step in hand is finished or undone. Press Ctrl-C again to leave at once.";
+        let human = "Stopping once the step in hand is finished or undone.\nPress Ctrl-C again to leave at once.";
         self.aside("stopping", json!({}), human.into());
     }
 
@@ -166,7 +167,7 @@ impl Report {
             let human = format!(
                 "{}{}",
                 if problems.is_empty() { "" } else { "\n" },
-                text::printable(epilogue.unwrap_or_default())
+                folding::fold(&text::printable(epilogue.unwrap_or_default()), "", &console::Term::stderr())
             );
             self.aside(
                 "finished",

@@ -1,10 +1,11 @@
 //! The plan, for people and as JSON.
 
-use console::style;
+use console::{Term, style};
 use serde_json::{Value, json};
 
 use super::clients::held_lines;
 use super::entry::{Entry, entry};
+use super::folding::fold;
 use super::text::{self, printable};
 use crate::engine::{FileChange, Preview};
 use crate::observe::{Cluster, KeyPlace, KnownAuthority};
@@ -14,8 +15,9 @@ use crate::wording::joined;
 
 pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool) -> String {
     let mut lines = vec![style(text::headline(cluster)).bold().to_string(), String::new()];
+    let held = || held_lines(plan).into_iter().map(|line| fold(&line, "  ", &Term::stdout()));
     if plan.is_empty() {
-        lines.extend(held_lines(plan));
+        lines.extend(held());
         return lines.join("\n");
     }
     let addresses = plan.all_jobs().filter_map(Job::join).map(|join| join.config.peer.url.address.to_string().len());
@@ -29,8 +31,8 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
     for (index, ((job, entry), row)) in plan.all_jobs().zip(&entries).zip(rows).enumerate() {
         lines.extend((index == plan.jobs.len()).then(|| "\nThen, after another look:".to_owned()));
         lines.push(format!("  {row}"));
-        lines.extend(entry.notes.iter().map(|note| format!("      {}", printable(note))));
-        lines.extend(plan.opening_for(job).map(|opening| format!("      {opening}")));
+        let notes = entry.notes.iter().cloned().chain(plan.opening_for(job).map(|opening| opening.to_string()));
+        lines.extend(notes.map(|note| fold(&format!("      {}", printable(&note)), "        ", &Term::stdout())));
         let own = || previews_of(job, previews).filter(|_| index < plan.jobs.len());
         let tasks = own().filter(|_| verbose).flat_map(|preview| &preview.tasks);
         lines.extend(tasks.map(|task| style(format!("      · {task}")).dim().to_string()));
@@ -40,7 +42,7 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
     lines.push(String::new());
     lines
         .extend((!plan.awaited.is_empty()).then(|| format!("Then waits for {} to join.", joined(&plan.awaited, ", "))));
-    lines.extend(held_lines(plan));
+    lines.extend(held());
     lines.extend(plan.signers.iter().map(|signer| printable(&format!("Certificates: {}.", signer_phrase(signer)))));
     if plan.all_jobs().any(|job| job.operation() == Operation::Trust) {
         lines.push("Members and clients keep their certificates; clients get a bundle of both CAs.".into());

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use console::{Alignment, measure_text_width, pad_str, style};
+use console::{Alignment, Term, measure_text_width, pad_str, style};
 
+use super::folding::fold;
 use crate::observe::{Cluster, Seat};
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;
@@ -20,11 +21,12 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn problem(label: impl Display, problem: &Problem) -> String {
-    let mut lines = vec![format!("{label} {}", printable(&problem.to_string()))];
+    let folded = |text: String| fold(&text, "  ", &Term::stderr());
+    let mut lines = vec![folded(format!("{label} {}", printable(&problem.to_string())))];
     lines.extend(
         problem.evidence.iter().map(|line| style(format!("  | {}", printable(line))).dim().for_stderr().to_string()),
     );
-    lines.extend(problem.remedy.iter().map(|remedy| format!("  {}", printable(remedy))));
+    lines.extend(problem.remedy.iter().map(|remedy| folded(format!("  {}", printable(remedy)))));
     lines.join("\n")
 }
 

@@ -37,6 +37,7 @@ pub(super) async fn run(
             bootstrap: changes.bootstrap,
             left_out: Kind::left_out(&changes.only, &changes.skip),
             moves_clients: changes.move_clients,
+            takes_vitals: orders.chore == Some(Chore::Defrag),
             ..orders
         })
         .map_err(Stop::bad_input)?;

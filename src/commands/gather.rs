@@ -42,12 +42,11 @@ pub(super) async fn run(
         report.files(&[file], true, None);
         return Ok(dry_exit(options, true));
     }
-    wish.orders.inspects_all = true;
+    (wish.orders.inspects_all, wish.orders.takes_vitals) = (true, true);
     let fleet = super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
     let trace = if wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
     let gathering = async {
         let mut sighting = observe_with_clients(&wish, &fleet, report, trace).await?;
-        sighting.take_vitals().await;
         sighting.ask_for_creation(&wish).await;
         report.warnings(&Blocker::for_unseen(&sighting.observation).map(|one| one.explain()).collect::<Vec<_>>());
         pages(&wish, &sighting, now).await

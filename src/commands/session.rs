@@ -15,7 +15,7 @@ use crate::plan::quorum::Tally;
 use crate::plan::{self, Job, Operation, Plan};
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
-use crate::spec::{Chore, Wish};
+use crate::spec::Wish;
 use crate::wording::{count, joined};
 
 /// A start, a new CA, the joins, four rolls and the clients; a look after each question; and a few to spare.
@@ -72,9 +72,6 @@ impl<'a> Session<'a> {
         let looking = async {
             let mut sighting = observe_with_clients(&self.wish, fleet, report, trace).await?;
             sighting.ask_for_creation(&self.wish).await;
-            if self.wish.orders.chore == Some(Chore::Defrag) {
-                sighting.take_vitals().await;
-            }
             Ok(sighting)
         };
         report

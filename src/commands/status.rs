@@ -22,7 +22,8 @@ pub(super) async fn run(
     watch: Option<Duration>,
     report: &Report,
 ) -> Result<Exit, Stop> {
-    let (_, wish) = load_wish(sources, report)?;
+    let (_, mut wish) = load_wish(sources, report)?;
+    wish.orders.takes_vitals = true;
     let fleet = super::passwords::fleet(options, report).await?;
     let mut status = report.looking(wish.hosts().count(), look(&wish, &fleet, verifies, report)).await;
     let Some(interval) = watch else {
@@ -43,8 +44,7 @@ pub(super) async fn run(
 }
 
 async fn look(wish: &Wish, fleet: &Fleet, verifies: bool, report: &Report) -> Result<Status, Stop> {
-    let mut sighting = observe(wish, fleet, report, Trace::Allowed).await.map_err(Stop::refused)?;
-    sighting.take_vitals().await;
+    let sighting = observe(wish, fleet, report, Trace::Allowed).await.map_err(Stop::refused)?;
     let observation = &sighting.observation;
     let cluster = (observation.cluster.as_ref())
         .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(observation)) })?;

@@ -44,20 +44,29 @@ impl Sighting {
         self.route(&witness, Some(url))
     }
 
-    async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool) {
-        let ask = async |name: &str| Ok::<_, Problem>(Client::new(self.route(name, None)?).ask().await?);
+    async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool, takes_vitals: bool) {
+        let ask = async |name: &str| {
+            let route = self.route(name, None)?;
+            let asking = async { Client::new(route.clone()).ask().await };
+            let reading = async { Ok(if takes_vitals { route.vitals().await } else { None }) };
+            Ok::<_, Problem>(tokio::try_join!(asking, reading)?)
+        };
         let chosen = self.observation.known_hosts().filter(|(_, facts)| is_chosen(facts));
         for (name, answer) in join_all(chosen.map(async |(name, _)| (name.to_owned(), ask(name).await))).await {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
+                let answer = answer.map(|(answer, vitals)| {
+                    facts.vitals = vitals;
+                    answer
+                });
                 facts.answer = Some(answer.map_err(|problem| problem.context("etcd does not answer").at(&name)).into());
             }
         }
     }
 
     /// A member that is starting, and a cluster that has just lost its leader, are given a little time.
-    pub(super) async fn ask_running(&mut self) {
+    pub(super) async fn ask_running(&mut self, takes_vitals: bool) {
         let began = Instant::now();
-        self.ask_hosts(HostFacts::runs_etcd).await;
+        self.ask_hosts(HostFacts::runs_etcd, takes_vitals).await;
         let is_starting = |facts: &HostFacts| {
             let age =
                 facts.installation().and_then(|found| Some(Duration::from_secs(found.process.as_ref()?.age_seconds)));
@@ -69,7 +78,8 @@ impl Sighting {
             || self.may_be_electing() && began.elapsed() < ELECTION_PATIENCE
         {
             sleep(ELECTION_POLL).await;
-            self.ask_hosts(|facts| is_starting(facts) || facts.answer().is_some() && !facts.serves()).await;
+            self.ask_hosts(|facts| is_starting(facts) || facts.answer().is_some() && !facts.serves(), takes_vitals)
+                .await;
         }
     }
 
@@ -110,16 +120,6 @@ impl Sighting {
             cluster.voters().find(|seat| seat.is_healthy()).ok_or_else(|| Problem::new("there is no quorum"))?;
         let alarms = Client::new(self.route_to(cluster, healthy)?).list_alarms().await?;
         Ok(Some(alarms.into_iter().map(|(_, alarm)| alarm).collect()))
-    }
-
-    pub async fn take_vitals(&mut self) {
-        let take = async |name: &str| (name.to_owned(), async { self.route(name, None).ok()?.vitals().await }.await);
-        let answering = self.observation.known_hosts().filter(|(_, facts)| facts.answer().is_some());
-        for (name, vitals) in join_all(answering.map(|(name, _)| take(name))).await {
-            if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
-                facts.vitals = vitals;
-            }
-        }
     }
 
     pub(super) async fn take_fingerprints(&self, cluster: &mut Cluster) {

@@ -146,7 +146,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         clients: BTreeMap::new(),
     };
     let mut sighting = Sighting { observation, keyring, hosts, client_hosts: BTreeMap::new() };
-    sighting.ask_running().await;
+    sighting.ask_running(wish.orders.takes_vitals).await;
     sighting.look_closer(wish).await;
     Ok(sighting)
 }

@@ -34,6 +34,8 @@ pub struct Orders {
     pub rolled: BTreeSet<(String, Purpose)>,
     /// Healthy members are inspected too, whether or not anything is to be done to them.
     pub inspects_all: bool,
+    /// Each member's metrics are read too.
+    pub takes_vitals: bool,
     /// By host, as an earlier part of this run saw them.
     pub former_members: BTreeMap<String, Member>,
 }

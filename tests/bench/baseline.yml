@@ -54,7 +54,9 @@
         dest: /etc/etcd/etcd.conf
         mode: "0644"
         content: |
-          {{ added.stdout_lines | select('match', 'ETCD_') | join('\n') }}
+          {% for line in added.stdout_lines | select('match', 'ETCD_') %}
+          {{ line }}
+          {% endfor %}
           ETCD_DATA_DIR=/var/lib/etcd/
           ETCD_HEARTBEAT_INTERVAL=500
           ETCD_ELECTION_TIMEOUT=2500

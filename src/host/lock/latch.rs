@@ -18,7 +18,10 @@ const LOCK: Script = Script::reading(include_str!("../scripts/lock.sh"), ANSWER_
 
 #[derive(Clone, Copy)]
 pub enum Order {
+    /// Waits a little for it.
     Take,
+    /// Lets go of what `open_trying` took.
+    Yield,
     /// Turn earlier runs' scripts away, and see whether any is still at work.
     Claim,
     Renew,
@@ -28,6 +31,7 @@ pub enum Order {
 
 pub enum Answer {
     Taken,
+    Free,
     Held { claim: String },
     Working,
     Busy { holder: String },
@@ -57,7 +61,19 @@ pub struct Latch {
 
 impl Latch {
     pub async fn open(host: &Rc<Host>, badge: &Badge) -> Result<Self> {
-        let exec = host.start(LOCK, &[&badge.id, &badge.description, &LEASE.as_secs().to_string()]).await?;
+        Self::start(host, badge, "").await
+    }
+
+    /// Takes the lock too if it is free, and says whether it was.
+    pub async fn open_trying(host: &Rc<Host>, badge: &Badge) -> Result<(Self, bool)> {
+        let mut latch = Self::start(host, badge, "try").await?;
+        let is_taken = latch.exchange(None).await? == "taken";
+        Ok((latch, is_taken))
+    }
+
+    async fn start(host: &Rc<Host>, badge: &Badge, first_order: &str) -> Result<Self> {
+        let exec =
+            host.start(LOCK, &[&badge.id, &badge.description, &LEASE.as_secs().to_string(), first_order]).await?;
         let mut latch = Self { exec, machine: String::new() };
         latch.machine = latch.exchange(None).await?.strip_prefix("machine ").ok_or_else(not_root)?.to_owned();
         Ok(latch)
@@ -66,6 +82,7 @@ impl Latch {
     pub async fn ask(&mut self, order: Order) -> Result<Answer> {
         let word = match order {
             Order::Take => "take",
+            Order::Yield => "yield",
             Order::Claim => "claim",
             Order::Renew => "renew",
             Order::Retake => "retake",
@@ -73,6 +90,7 @@ impl Latch {
         let line = self.exchange(Some(word)).await?;
         Ok(match line.split_once(' ').unwrap_or((&line, "")) {
             ("taken", _) => Answer::Taken,
+            ("yielded", _) => Answer::Free,
             ("held", claim) => Answer::Held { claim: claim.to_owned() },
             ("working", _) => Answer::Working,
             ("busy", holder) => Answer::Busy { holder: Holder::describe(holder) },

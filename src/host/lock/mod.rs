@@ -51,10 +51,11 @@ impl Lock {
     /// A host that can't be locked counts as unreachable. `on_wait` hears of those where earlier work goes on.
     pub async fn take(fleet: &Fleet, hosts: Vec<Rc<Host>>, on_wait: impl Fn(&str)) -> Result<Self> {
         let badge = Rc::new(Badge::new()?);
-        let open = async |host: &Rc<Host>| fleet.despite_drops(async || Latch::open(host, &badge).await).await;
-        let mut by_machine = BTreeMap::<String, Machine>::new();
+        let open = async |host: &Rc<Host>| fleet.despite_drops(async || Latch::open_trying(host, &badge).await).await;
+        let (mut by_machine, mut has_all) = (BTreeMap::<String, Machine>::new(), true);
         for (host, opened) in hosts.iter().zip(join_all(hosts.iter().map(open)).await) {
-            let Ok(latch) = opened.map_err(|problem| fleet.give_up(&host.name, problem)) else { continue };
+            let Ok((latch, is_taken)) = opened.map_err(|problem| fleet.give_up(&host.name, problem)) else { continue };
+            has_all &= is_taken;
             let entry = by_machine.entry(latch.machine.clone());
             let machine =
                 Machine { hosts: Vec::new(), badge: badge.clone(), latch: Some(latch).into(), confirmed: Cell::new(0) };
@@ -62,13 +63,21 @@ impl Lock {
         }
         let mut lock = Self { machines: by_machine.into_values().collect(), ..Self::default() };
 
-        // In the same order for everyone, so that of two runs one gets them all.
-        for machine in &lock.machines {
-            machine.acquire(Order::Take, fleet).await?;
+        if !has_all {
+            lock.take_in_order(fleet).await?;
         }
         lock.await_earlier_work(fleet, on_wait).await?;
         lock.machines.retain(|machine| machine.latch.borrow().is_some());
         Ok(lock)
+    }
+
+    /// From nothing, and in the same order for everyone, so that of two runs one gets them all.
+    async fn take_in_order(&self, fleet: &Fleet) -> Result<()> {
+        try_join_all(self.machines.iter().map(|machine| machine.acquire(Order::Yield, fleet))).await?;
+        for machine in &self.machines {
+            machine.acquire(Order::Take, fleet).await?;
+        }
+        Ok(())
     }
 
     async fn await_earlier_work(&self, fleet: &Fleet, on_wait: impl Fn(&str)) -> Result<()> {
@@ -170,6 +179,9 @@ impl Machine {
         let Some(latch) = self.latch.take() else { return Ok(None) };
         let anew = async || {
             let mut latch = Latch::open(&self.hosts[0], &self.badge).await?;
+            if matches!(order, Order::Yield) {
+                return self.ask(latch, order).await;
+            }
             match latch.ask(Order::Take).await? {
                 Answer::Taken => self.ask(latch, order).await,
                 refusal => Ok(refusal),

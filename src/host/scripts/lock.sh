@@ -1,8 +1,8 @@
 #!/bin/sh
 # Holds this host's lock for as long as orders keep coming, and answers each with a line.
-# Arguments: the run's ID, its description, and how many seconds of silence free the lock.
+# Arguments: the run's ID, its description, how many seconds of silence free the lock, and any first order.
 
-run=$1 description=$2 lease=$3
+run=$1 description=$2 lease=$3 first=${4-}
 
 [ "$(id -u)" = 0 ] || { echo unprivileged && exit; }
 has flock || fail "flock, from util-linux, is missing"
@@ -13,13 +13,17 @@ exec 9>>run.lock
 # What a changing script must show. A reboot loses the record of those that ran, so it ends the claim.
 claim=$run@$(cat /proc/sys/kernel/random/boot_id)
 
+sign() {
+  echo "$run $$" >run.lock
+  printf '%s\n' "$description" >holder.json
+}
+
 take() {
   # This run's own script, at the end of a dropped connection, may not have noticed.
   if ! flock -n 9 && read -r holder pid <run.lock && [ "$holder" = "$run" ]; then kill "$pid" || true; fi
   # The wait is for sshd to notice a run that has just been killed.
   flock -w 2 9 || { echo "busy $(cat holder.json)" && exit; }
-  echo "$run $$" >run.lock
-  printf '%s\n' "$description" >holder.json
+  sign
 }
 
 stake_claim() {
@@ -33,8 +37,16 @@ require_no_successor() {
 }
 
 echo "machine $(machine)"
-while order=$(exec timeout "$lease" head -n 1 9>&-); do
+while order=${first:-$(exec timeout "$lease" head -n 1 9>&-)}; do
+  first=''
   case $order in
+    try) if flock -n 9; then sign && echo taken; else echo missed; fi ;;
+    yield)
+      # With this script still named there, `take` would end it.
+      [ "$(cat run.lock)" != "$run $$" ] || : >run.lock
+      flock -u 9
+      echo yielded
+      ;;
     take)
       take
       echo taken

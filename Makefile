@@ -40,7 +40,7 @@ planner: tools
 		--config profile.test.package.scaleup.debug-assertions=false --config profile.test.package.scaleup.overflow-checks=true \
 		--bin scaleup -- --ignored --nocapture
 
-# ONLY picks among inventory, grow, convert, look, clients and bulk. RUNS=N takes medians of N; VERBOSE=1 shows each run.
+# ONLY picks among inventory, grow, convert, look, clients and bulk. RUNS=N takes medians of N; VERBOSE=1 times each line.
 bench: release lab
 	tests/install-tools.sh time iputils-ping vde-switch vde-wirefilter
 	$(if $(filter inventory,$(or $(ONLY),inventory)),tests/bench/inventory.sh target/release/scaleup)

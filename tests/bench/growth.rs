@@ -9,6 +9,8 @@ use crate::support::{Lab, Rpm, V3_5};
 /// etcd refuses a change until its members have been connected for 5 s. No contender starts with that against it.
 const SETTLING: Duration = Duration::from_millis(5500);
 const CONNECT_TIMEOUT: f64 = 5.0;
+/// A restart waits for an election, whose random timeout would drown the difference that is sought.
+const SHORT_ELECTIONS: &str = "ETCD_HEARTBEAT_INTERVAL=50\nETCD_ELECTION_TIMEOUT=250\n";
 
 const CHANGES: [(&str, Change); 3] = [
     ("1 → 3", Change { members: "h1", newcomers: "h2 h3", dead: None }),
@@ -50,7 +52,7 @@ fn make_changes(contender: Contender) -> [Sample; 3] {
 pub fn convert() {
     let round = |_| {
         let lab = Lab::boot("h1:rpm h2:rpm");
-        lab.seed_localhost("h1", Rpm, V3_5, "");
+        lab.seed_localhost("h1", Rpm, V3_5, SHORT_ELECTIONS);
         install_package(&lab, "h2");
         lab.write("hosts", "[etcd]\nh1\n[new_etcd]\nh2\n");
         let samples = ["ssh h1 systemctl restart etcd", &Lab::scaleup_line("--yes")]

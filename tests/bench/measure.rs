@@ -27,8 +27,10 @@ pub fn runs() -> usize {
 /// The clock runs inside the lab, so the way in is not counted.
 pub fn time(lab: &Lab, script: &str) -> Sample {
     lab.write("timed.sh", script);
-    let timing = "began=$EPOCHREALTIME; /usr/bin/time -f %M -o memory bash -e timed.sh >&2
-                  echo $began $EPOCHREALTIME $(cat memory)";
+    let timing = r#"set -o pipefail; began=$EPOCHREALTIME
+        stamp() { while read -r line; do printf '%6d ms  %s\n' $(((${EPOCHREALTIME/./} - ${began/./}) / 1000)) "$line"; done; }
+        /usr/bin/time -f %M -o memory bash -e timed.sh 2>&1 | stamp >&2
+        echo $began $EPOCHREALTIME $(cat memory)"#;
     let ran = lab.sh(timing).exits(0);
     if std::env::var_os("VERBOSE").is_some() {
         eprint!("{}", ran.stderr);

@@ -9,9 +9,9 @@ each_file() {
   step=$1
   shift
   while [ $# -gt 0 ]; do
-    mkdir -p "$(dirname "$1")"
+    [ -d "${1%/*}/" ] || mkdir -p "${1%/*}"
     path=$(readlink -f "$1")
-    "$step" "$1" "$2" "$3" "$(dirname "$path")/.$(basename "$path").scaleup"
+    "$step" "$1" "$2" "$3" "${path%/*}/.${path##*/}.scaleup"
     shift 3
   done
 }
@@ -22,20 +22,24 @@ stage() {
   rm -f "$4"
   (umask 077 && set -C && : >"$4")
   # Its group may be what lets etcd read it.
-  if [ "$(stat -c %U "$path" 2>/dev/null)" = "$2" ]; then chown -h --reference="$path" "$4"; else chown -h "$2:" "$4"; fi
+  if [ -e "$path" ] && [ "$(stat -c %U "$path")" = "$2" ]; then
+    chown -h --reference="$path" "$4"
+  else
+    chown -h "$2:" "$4"
+  fi
   chmod "$3" "$4"
   printf '%s' "$content" | base64 -d | dd of="$4" conv=fsync oflag=nofollow status=none
   # The first version that this run met is the one to go back to.
   [ ! -e "$backups$1" ] && [ ! -e "$backups$1.absent" ] || return 0
-  make_backup_folder "$(dirname "$backups$1")"
+  [ -d "$backups${1%/*}" ] || make_backup_folder "$backups${1%/*}"
   if [ -e "$1" ]; then copy_whole "$1" "$backups$1"; else : >"$backups$1.absent"; fi
 }
 
 commit() { mv -f "$4" "$path"; }
 label() { label_file "$path"; }
-settle() { sync "$(dirname "$path")"; }
+settle() { sync "${path%/*}/"; }
 
 each_file stage "$@"
 each_file commit "$@"
-each_file label "$@"
+! has_selinux || each_file label "$@"
 each_file settle "$@"

@@ -1,6 +1,6 @@
 //! Each job is struck by a fault and run again. It must then be finished, with every acknowledged write on every member.
 //!
-//! `make test` runs a sample of the trials, and `make soak` all. `SEED` picks others, and `TRIAL` those whose names
+//! `make test-all` runs a sample of the trials, and `make soak` all. `SEED` picks others, and `TRIAL` those whose names
 //! contain it.
 
 mod clients;

@@ -17,7 +17,7 @@ pub struct Lab {
 
 pub fn cache() -> PathBuf {
     let cache = PathBuf::from(std::env::var("SCALEUP_LAB_CACHE").unwrap_or("/var/cache/scaleup-lab".into()));
-    assert!(cache.join("image").is_dir(), "the lab is not built; run `make test`");
+    assert!(cache.join("image").is_dir(), "the lab is not built; run `make lab`");
     cache
 }
 

@@ -157,9 +157,7 @@ impl Update<'_> {
 
 impl Record {
     fn fresh() -> Result<Self> {
-        let mut bytes = [0; 8];
-        aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Problem::new("this machine gives no random numbers"))?;
-        let token = format!("scaleup-{}", data_encoding::HEXLOWER.encode(&bytes));
+        let token = format!("scaleup-{}", crate::pki::random_hex(8)?);
         Ok(Self { version: RECORD_VERSION, token, files: BTreeSet::new() })
     }
 

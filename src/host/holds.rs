@@ -12,6 +12,7 @@ use super::lock::Holder;
 use super::script::{Records, Script};
 use super::{Host, last_lines};
 use crate::etcd::Member;
+use crate::pki;
 use crate::problem::{Problem, Result};
 
 pub const HOLDS_FOLDER: &str = "/var/lib/scaleup/holds";
@@ -72,9 +73,7 @@ pub enum HoldStep<'a> {
 
 impl HoldId {
     pub fn random() -> Result<Self> {
-        let mut random = [0; 16];
-        aws_lc_rs::rand::fill(&mut random).map_err(|_| Problem::new("this machine gives no random numbers"))?;
-        Ok(Self(data_encoding::HEXLOWER.encode(&random)))
+        pki::random_hex(16).map(Self)
     }
 
     pub fn parse(text: &str) -> Option<Self> {

@@ -63,7 +63,7 @@ pub const BACKUP_ROOT: &str = "/var/backups/scaleup";
 /// Inside a newcomer's data folder: the data of a trial start.
 pub const TRIAL_FOLDER: &str = "scaleup-trial";
 /// Inside a data folder: a snapshot that is unpacked and not yet in use.
-const RESTORE_FOLDER: &str = "scaleup-restore";
+pub const RESTORE_FOLDER: &str = "scaleup-restore";
 
 fn is_trial_folder(path: &str) -> bool {
     path.rsplit('/').next() == Some(TRIAL_FOLDER)

@@ -191,6 +191,34 @@ fn unquoted(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::surface_tests::pinned;
+
+    fn effects(config: &Config) -> Vec<String> {
+        let patterns: Vec<String> = config.ignored_patterns().unwrap().iter().map(ToString::to_string).collect();
+        let own = [
+            format!("inventory={:?}", config.inventory()),
+            format!("endings={:?}", config.ignored_endings()),
+            format!("patterns={patterns:?}"),
+            format!("vault={:?}", config.vault_password_file()),
+            format!("asks={}", config.asks_vault_password()),
+        ];
+        let defaults = config.connection_defaults().into_iter();
+        defaults.map(|(name, one)| format!("{name}={}", one.value.spelling().unwrap())).chain(own).collect()
+    }
+
+    #[test]
+    fn each_setting_of_the_public_surface_sets_what_it_did() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (setting, effect) in pinned::table("settings.txt") {
+            let [section, key, value, variable] = setting.split(' ').collect::<Vec<_>>().try_into().unwrap();
+            let (mut written, mut exported) = (Config::default(), Config::default());
+            assert!(!effects(&written).contains(&effect), "{effect} is the default");
+            std::fs::write(&file, format!("[{section}]\n{key} = {value}")).unwrap();
+            written.read(file.path()).unwrap();
+            exported.environment.insert(variable.into(), value.into());
+            assert!([written, exported].iter().all(|config| effects(config).contains(&effect)), "{setting}");
+        }
+    }
 
     #[test]
     fn a_key_file_is_relative_to_the_config_that_names_it() {

@@ -11,8 +11,8 @@ use super::pinned;
 use crate::host::clients::{ProgramKind, Repointing};
 use crate::host::config_format::yaml;
 use crate::host::{
-    BootstrapFiles, CaRotation, Creating, HOLDS_FOLDER, HoldRecord, Holder, Rolling, StaleTrust, TRIAL_FOLDER,
-    Unfinished,
+    BootstrapFiles, CaRotation, Creating, HOLDS_FOLDER, HoldRecord, Holder, RESTORE_FOLDER, Rolling, StaleTrust,
+    TRIAL_FOLDER, Unfinished,
 };
 use crate::observe::NEXT_CA;
 use crate::spec::SnapshotFile;
@@ -66,7 +66,7 @@ fn a_yaml_config_is_known_by_its_first_line() {
 
 #[test]
 fn what_is_found_by_its_name_keeps_it() {
-    assert_eq!([TRIAL_FOLDER, NEXT_CA], ["scaleup-trial", "ca/next"]);
+    assert_eq!([TRIAL_FOLDER, RESTORE_FOLDER, NEXT_CA], ["scaleup-trial", "scaleup-restore", "ca/next"]);
     assert_eq!(
         json!(SnapshotFile::authority_files(Path::new("etcd.db"))),
         json!([["etcd.db.ca.crt", "etcd.db.ca.key"], ["etcd.db.peer-ca.crt", "etcd.db.peer-ca.key"]])
@@ -74,7 +74,7 @@ fn what_is_found_by_its_name_keeps_it() {
 }
 
 /// What a script says of a copy of host/, with a line for each word. `before` runs first, in that copy.
-fn output_of(script: &str, before: &str) -> String {
+pub fn output_of(script: &str, before: &str) -> String {
     let root = tempfile::tempdir().unwrap();
     let script = script.replace(" /run/scaleup", " ./run/scaleup").replace(" /var/lib/", " ./var/lib/");
     // Any path that was missed would be this machine's own.

@@ -3,9 +3,9 @@
 mod events;
 mod facts;
 mod flags;
-mod marks;
+pub mod marks;
 #[path = "../../tests/cli/pinned.rs"]
-mod pinned;
+pub mod pinned;
 mod playbooks;
 mod variables;
 

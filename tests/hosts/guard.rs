@@ -57,6 +57,7 @@ fn of_three_members_racing_guards_take_one_down_at_a_time_and_pass_on_what_their
     assert_ne!(seen["leader"], seen["header"]["member_id"], "leadership had moved when the command ran");
     let events = lab.guard("h1 --output json -- sh -c 'echo noise; kill -TERM $$'").exits(143).json_lines();
     assert_eq!((&events[0]["remaining"][1], &events.last().unwrap()["exit_status"]), (&"h3".into(), &143.into()));
+    lab.guard("h1 -- sh -c 'ssh h2 test -e /var/lib/scaleup/holds/$SCALEUP_GUARD.json'").exits(0);
     lab.guard("h1 -- ./missing").exits(127).says("can't run ./missing");
     let asks = "guard h2 -- sh -c 'test -t 1 && read -r word </dev/tty && echo heard $word'";
     lab.on_terminal(asks, "hello").exits(0).says("heard hello");

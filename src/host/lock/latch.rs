@@ -7,6 +7,7 @@ use super::holder::Holder;
 use crate::host::script::Script;
 use crate::host::survey::not_root;
 use crate::host::{Host, last_lines};
+use crate::pki;
 use crate::problem::{Problem, Result};
 use crate::ssh::Exec;
 
@@ -46,10 +47,8 @@ pub struct Badge {
 
 impl Badge {
     pub fn new() -> Result<Self> {
-        let mut random = [0; 16];
-        aws_lc_rs::rand::fill(&mut random).map_err(|_| Problem::new("this machine gives no random numbers"))?;
         let description = serde_json::to_string(&Holder::this_run()).map_err(Problem::new)?;
-        Ok(Self { id: format!("{:032x}", u128::from_le_bytes(random)), description })
+        Ok(Self { id: pki::random_hex(16)?, description })
     }
 }
 
@@ -120,4 +119,24 @@ impl Latch {
 
 fn unlockable(why: &str) -> Problem {
     Problem::new(format!("it can't be locked: {why}")).remedy("Check that it has flock, and room in /run.")
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::surface_tests::marks::output_of;
+
+    #[test]
+    fn yielding_ends_what_a_dropped_connection_left_of_this_run_and_no_other() {
+        for (holder, outcome) in [("ours", "free"), ("theirs", "held")] {
+            let before = format!(
+                r#"(exec 5>>run/scaleup/run.lock; flock 5; exec sleep 60) >/dev/null 2>&1 &
+                timeout 60 sh -c 'while flock -n run/scaleup/run.lock true; do :; done'
+                echo "{holder} $!" >run/scaleup/run.lock
+                trap 'flock -w 2 run.lock echo free || {{ echo held; kill $!; }}' EXIT
+                set -- ours me 60 yield"#
+            );
+            let said = output_of(include_str!("../scripts/lock.sh"), &before);
+            assert!(said.ends_with(&format!("yielded\n{outcome}\n")), "{said}");
+        }
+    }
 }

@@ -18,9 +18,13 @@ sign() {
   printf '%s\n' "$description" >holder.json
 }
 
-take() {
-  # This run's own script, at the end of a dropped connection, may not have noticed.
+# This run's own script, at the end of a dropped connection, may not have noticed.
+end_own_leftover() {
   if ! flock -n 9 && read -r holder pid <run.lock && [ "$holder" = "$run" ]; then kill "$pid" || true; fi
+}
+
+take() {
+  end_own_leftover
   # The wait is for sshd to notice a run that has just been killed.
   flock -w 2 9 || { echo "busy $(cat holder.json)" && exit; }
   sign
@@ -40,8 +44,13 @@ echo "machine $(machine)"
 while order=${first:-$(exec timeout "$lease" head -n 1 9>&-)}; do
   first=''
   case $order in
-    try) if flock -n 9; then sign && echo taken; else echo missed; fi ;;
+    try)
+      flock -n 9 || { echo missed && continue; }
+      sign
+      echo taken
+      ;;
     yield)
+      end_own_leftover
       # With this script still named there, `take` would end it.
       [ "$(cat run.lock)" != "$run $$" ] || : >run.lock
       flock -u 9

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
 
 use super::local_file::{Draft, unwritable};
 use super::{Exit, Stop, dry_exit};
@@ -16,10 +17,13 @@ pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<E
     main.build();
     let mut paths: Vec<PathBuf> = Vec::new();
     for command in [&main].into_iter().chain(main.get_subcommands()) {
-        let page = Man::new(command.clone()).source(concat!("scaleup ", env!("CARGO_PKG_VERSION")));
+        let page = Man::new(command.clone().after_help(None::<&str>));
+        let page = page.source(concat!("scaleup ", env!("CARGO_PKG_VERSION")));
+        let ending = sections(&command.get_after_help().map(ToString::to_string).unwrap_or_default());
         let path = folder.join(page.get_filename());
         if !options.dry_run {
-            write(&page, folder, &path).map_err(|problem| Stop::mistaken(problem.remedy("Choose another folder.")))?;
+            write(&page, &ending, folder, &path)
+                .map_err(|problem| Stop::mistaken(problem.remedy("Choose another folder.")))?;
         }
         paths.push(path);
     }
@@ -27,8 +31,22 @@ pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<E
     Ok(dry_exit(options, true))
 }
 
-fn write(page: &Man, folder: &Path, path: &Path) -> Result<()> {
+/// Each paragraph at the end of a help is a heading and its lines, which must not be run together.
+fn sections(help: &str) -> Roff {
+    let mut roff = Roff::new();
+    for (heading, body) in help.split("\n\n").filter_map(|paragraph| paragraph.split_once(":\n")) {
+        roff.control("SH", [heading.to_uppercase().as_str()]).control("nf", []);
+        for line in body.lines() {
+            roff.text([roman(line.trim_start())]);
+        }
+        roff.control("fi", []);
+    }
+    roff
+}
+
+fn write(page: &Man, ending: &Roff, folder: &Path, path: &Path) -> Result<()> {
     let mut text = Vec::new();
     std::fs::create_dir_all(folder).and_then(|()| page.render(&mut text)).map_err(|error| unwritable(path, error))?;
+    text.extend(ending.to_roff().bytes());
     Draft::with(path, &text, 0o644)?.keep(true)
 }

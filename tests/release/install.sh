@@ -22,13 +22,14 @@ dpkg --root="$work/deb" --log=/dev/null --force-depends --install "$checkout"/ta
 for prefix in archive deb/usr; do
   man --manpath "$prefix/share/man" scaleup | grep -F -- --dry-run >/dev/null
   man --manpath "$prefix/share/man" scaleup-recover | grep -F -- --from-snapshot >/dev/null
+  man --manpath "$prefix/share/man" scaleup | grep -x ' *2  Bad usage or input' >/dev/null
   # shellcheck disable=SC2016
   offered=$(bash -c '. "$1"; COMP_WORDS=(scaleup reco) COMP_CWORD=1; _scaleup scaleup reco scaleup; echo "${COMPREPLY[*]}"' \
     - "$prefix/share/bash-completion/completions/scaleup")
   [ "$offered" = recover ]
   grep -qx '#compdef scaleup' "$prefix"/share/zsh/*/_scaleup
   grep -q 'complete -c scaleup' "$prefix/share/fish/vendor_completions.d/scaleup.fish"
-  grep -q '^======== russh ' "$prefix/share/doc/scaleup/THIRD-PARTY-LICENSES"
+  grep -A 4 '^======== russh ' "$prefix/share/doc/scaleup/THIRD-PARTY-LICENSES" | grep -F 'Apache License' >/dev/null
 done
 
 installed() {

@@ -6,14 +6,28 @@ cd "$(dirname "$0")/../.."
 allowed='0BSD|Apache-2\.0( WITH LLVM-exception)?|BSD-3-Clause|BSL-1\.0|ISC|MIT(-0)?|Unicode-3\.0|Unlicense|Zlib'
 crates=$(cargo tree --locked --edges normal,no-proc-macro --prefix none --no-dedupe --format '{p}|{l}' | tail -n +2 | sort -u)
 
+texts_in() {
+  find "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/ -maxdepth 3 -type f -path "*/$1/*" \
+    \( -iname 'licen[cs]e*' -o -iname 'copying*' -o -iname 'notice*' \) -print0 | sort -z | xargs -0r cat
+}
+
+# Some crates are published without their text. Apache's is the same for all, and tonic-prost is a part of tonic.
+texts_of() {
+  local texts
+  texts=$(texts_in "${1/ v/-}")
+  [ -n "$texts" ] || case "$1|$2" in
+    *'|Apache-2.0') texts=$(cat LICENSE) ;;
+    'tonic-prost '*) texts=$(texts_in "$(grep -o '^tonic v[^|]*' <<<"$crates" | sed 's/ v/-/')") ;;
+  esac
+  [ -n "$texts" ] || { echo "$1 comes with no licence text" >&2 && return 1; }
+  printf '\n======== %s: %s\n\n%s\n' "$1" "$2" "$texts"
+}
+
 status=0
 while IFS='|' read -r crate licence; do
   # Each name must be allowed, even where the crate offers a choice, so that a new one is looked at.
   unknown=$(sed -E "s/[()]//g; s# *(/| OR | AND ) *#\n#g" <<<"${licence:-none}" | grep -vxE "$allowed" || true)
   [ -z "$unknown" ] || { echo "$crate is licensed under ${licence:-no stated terms}, which is not on the list" >&2 && status=1; }
-  [ "${1:-}" = --texts ] || continue
-  printf '\n======== %s: %s\n\n' "$crate" "$licence"
-  find "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"${crate/ v/-}" -maxdepth 2 -type f \
-    \( -iname 'licen[cs]e*' -o -iname 'copying*' -o -iname 'notice*' \) -print0 | sort -z | xargs -0r cat
+  [ "${1:-}" != --texts ] || texts_of "$crate" "$licence" || status=1
 done <<<"$crates"
 exit $status

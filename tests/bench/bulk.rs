@@ -54,10 +54,12 @@ fn time_snapshots(lab: &Lab) -> (Sample, Sample) {
     lab.write("hosts", "h1\n");
     lab.give_credentials("h1", ["/root/pki/ca.crt", "/root/pki/app.crt", "/root/pki/app.key"]);
     let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
-    // etcdctl writes only to a file. Both copies are on the disk before the clock stops.
-    let piped = format!("ssh h1 '{etcdctl} snapshot save db >&2 && cat db && rm db' >piped.db; sync piped.db");
+    // etcdctl writes only to a file, so that is sent as it grows. Both copies are on the disk before the clock stops.
+    let follow = "tail -c +1 -f -s 0.02 --pid=$! <&3";
+    let remote = format!(": >db.part; exec 3<db.part; {etcdctl} snapshot save db >&2 & {follow}; wait $! && rm db");
+    let piped = format!("ssh h1 '{remote}' >piped.db; sync piped.db");
     let [piped, scaleup] = side_by_side(lab, [&piped, &Lab::scaleup_line("snapshot saved.db")]);
-    lab.sh("etcdutl snapshot status saved.db; rm piped.db saved.db").exits(0);
+    lab.sh("etcdutl snapshot status piped.db && etcdutl snapshot status saved.db && rm piped.db saved.db").exits(0);
     heading(&format!("A snapshot of {} MB", lab.db_bytes("h1") / 1_000_000));
     (row("etcdctl through ssh", &piped), row("scaleup", &scaleup))
 }

@@ -9,6 +9,7 @@ const LOOKS: [(&str, &str); 3] = [("a dry run", "--dry-run"), ("status", "status
 
 pub fn at_members() {
     let lab = Lab::for_rolls(MEMBERS, V3_5, "");
+    lab.scaleup("--dry-run --exit-code").exits(0);
     heading("Looking at five members");
     let (logins, looks) = time_looks(&lab);
     for ((name, _), look) in LOOKS.iter().zip(looks) {
@@ -32,8 +33,9 @@ fn time_looks(lab: &Lab) -> (Sample, [Sample; 3]) {
 
 /// The lab has nine hosts, so the clients are five machines under many names. Each name gets its own login and look.
 pub fn at_clients() {
-    const COUNTS: [usize; 3] = [25, 50, 100];
+    const COUNTS: [usize; 3] = [10, 40, 100];
     const FORKS: usize = 10;
+    const NOISE: f64 = 0.1;
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4 h5 h6 h7 h8");
     lab.seed_cluster("h1 h2 h3", Rpm, V3_5, "");
     ["h4", "h5", "h6", "h7", "h8"].iter().for_each(|host| lab.start_master(host, &Lab::endpoints("h1 h2")));
@@ -45,9 +47,11 @@ pub fn at_clients() {
 
     heading("A plan with many clients");
     let samples = side_by_side(&lab, scripts.each_ref().map(String::as_str));
-    let [few, _, many] = std::array::from_fn(|at| row(&format!("{} clients", COUNTS[at]), &samples[at]));
-    let growth = (COUNTS[2] / COUNTS[0]) as f64;
-    target("growth of time", many.seconds / few.seconds, growth);
-    target("growth of memory", many.megabytes / few.megabytes, growth);
+    let medians: [Sample; 3] = std::array::from_fn(|at| row(&format!("{} clients", COUNTS[at]), &samples[at]));
+    // Going by differences leaves out what the members cost, which would hide a steeper rise.
+    let per_client = |at: usize| (medians[at + 1].seconds - medians[at].seconds) / (COUNTS[at + 1] - COUNTS[at]) as f64;
+    target("time for a later client over an earlier", per_client(1) / per_client(0), 1.0 + NOISE);
+    let growth = COUNTS[2] as f64 / COUNTS[0] as f64;
+    target("growth of memory", medians[2].megabytes / medians[0].megabytes, growth);
     target("connections to clients at once", lab.most_connections(&scripts[2], "h4 h5 h6 h7 h8") as f64, FORKS as f64);
 }

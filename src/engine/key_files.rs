@@ -13,11 +13,11 @@ use crate::spec::Wish;
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
 
-/// `present` is what an earlier run left in its place, and stays if it will do.
+/// The first of those `at_hand` that will do is preferred to a new one.
 pub fn provide(
     config: &MemberConfig,
     role: Role,
-    present: Option<Identity>,
+    at_hand: impl IntoIterator<Item = Identity>,
     (wish, keyring): (&Wish, &Keyring),
     now: i64,
 ) -> Result<Option<Identity>> {
@@ -30,7 +30,7 @@ pub fn provide(
         Provision::Issue { authority, request } => {
             let as_good =
                 Requirement { names: request.names.clone(), usages: request.usages.clone(), ..tls.requirement.clone() };
-            match present.filter(|present| as_good.flaws(&present.chain, now).is_empty()) {
+            match at_hand.into_iter().find(|identity| as_good.flaws(&identity.chain, now).is_empty()) {
                 None => keyring.authority(authority)?.issue(request, now).map(Some),
                 fitting => Ok(fitting),
             }

@@ -28,6 +28,7 @@ use std::sync::Arc;
 pub use event::{Event, Listener, Verdict};
 pub use interruption::Interruption;
 pub use preview::{FileChange, Preview};
+pub use tasks::SEE_STATUS;
 pub use tree::{Draughtsman, Entry, Tree};
 
 use self::library::{PLAYBOOKS, Shelf, TEMPLATES};
@@ -120,6 +121,10 @@ impl<'a> Run<'a> {
 
     pub async fn execute(&self, previews: &[Preview]) -> Result<(), Failure> {
         self.inputs.fleet.allow_changes();
+        self.targets
+            .iter()
+            .filter(|target| target.join().is_some())
+            .for_each(|target| tasks::issue_ahead(self, target));
         if let Some(mark) = &self.inputs.plan.mark {
             self.mark_hosts(mark).await;
         }

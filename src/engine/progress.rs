@@ -8,6 +8,7 @@ use minijinja::Value;
 use minijinja::value::{Object, Serde};
 use serde_json::json;
 use tokio::sync::OnceCell;
+use tokio::task::JoinHandle;
 
 use super::playbook::Task;
 use super::tasks::ClientProgress;
@@ -27,6 +28,8 @@ pub struct Progress {
     pub has_old_files_back: Cell<bool>,
     /// The server's and the peer's, once chosen or issued.
     pub identities: [OnceCell<Option<Identity>>; 2],
+    /// Those that are being issued beforehand, in case the host has none that will do.
+    pub issuing: [Cell<Option<JoinHandle<Option<Identity>>>>; 2],
     /// Foreseen at first, then as the cluster lists it.
     pub initial_cluster: RefCell<String>,
     pub member_id: Cell<Option<MemberId>>,

@@ -99,6 +99,8 @@ pub struct ServiceState {
     /// Neither running nor about to be, or waiting to be restarted after a crash.
     pub is_down: bool,
     pub main_pid: Option<u32>,
+    /// systemd knows of no change to the unit's files since it read them.
+    pub is_as_loaded: bool,
     /// Every TCP listener on the host, not only the unit's.
     listening: Vec<Url>,
 }
@@ -165,6 +167,7 @@ impl Host {
             is_enabled: value("UnitFileState") == "enabled",
             is_down: at_rest || value("SubState").starts_with("auto-restart"),
             main_pid: value("MainPID").parse().ok().filter(|pid| *pid != 0),
+            is_as_loaded: value("NeedDaemonReload") == "no",
             listening: records
                 .text("listening")
                 .lines()

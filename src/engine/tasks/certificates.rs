@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::OptionFuture;
+
 use super::files::PendingFile;
 use crate::engine::Run;
 use crate::engine::key_files::{self, PRIVATE};
@@ -12,6 +14,18 @@ use crate::pki::{Certificate, Identity};
 use crate::plan::{Job, Provision, Tls};
 use crate::problem::{Problem, Result};
 
+/// An RSA key takes a tenth of a second or more, so a newcomer's are made while its host is busy with other things.
+pub fn issue_ahead(run: &Run<'_>, target: &Target<'_>) {
+    for (role, issuing) in Role::BOTH.into_iter().zip(&target.progress.issuing) {
+        if let Some(Tls { provision: Provision::Issue { authority, request }, .. }) = &target.config.endpoint(role).tls
+            && let Ok(authority) = run.inputs.sighting.keyring.authority(authority)
+        {
+            let (authority, request, now) = (authority.clone(), request.clone(), target.facts.survey.system.clock.now);
+            issuing.set(Some(tokio::task::spawn_blocking(move || authority.issue(&request, now).ok())));
+        }
+    }
+}
+
 /// What the host will present on a port. Worked out once a run, and possibly before it is placed.
 pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> Result<Option<&'t Identity>> {
     let Some(tls) = &target.config.endpoint(role).tls else { return Ok(None) };
@@ -21,8 +35,16 @@ pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> 
     let choose = async || {
         let is_issued = matches!(tls.provision, Provision::Issue { .. });
         let present = if is_issued { present(target, tls).await? } else { None };
+        let [server, peer] = &target.progress.issuing;
+        let issued = OptionFuture::from(role.pick(server, peer).take()).await.and_then(|issued| issued.ok()?);
         let sources = (run.inputs.wish, &run.inputs.sighting.keyring);
-        key_files::provide(target.config, role, present, sources, target.facts.survey.system.clock.now)
+        key_files::provide(
+            target.config,
+            role,
+            present.into_iter().chain(issued),
+            sources,
+            target.facts.survey.system.clock.now,
+        )
     };
     let [server, peer] = &target.progress.identities;
     Ok(role.pick(server, peer).get_or_try_init(choose).await?.as_ref())

@@ -26,6 +26,7 @@ mod undo;
 pub mod upkeep;
 mod waits;
 
+pub use certificates::issue_ahead;
 pub use client::ClientProgress;
 pub use files::PendingFile;
 pub use guard::{PATIENCE, SEE_STATUS};

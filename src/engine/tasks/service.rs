@@ -32,6 +32,11 @@ pub async fn ensure(
     // Files that scaleup didn't write are not held to its plan.
     let is_set_up_now = target.conversion().is_some() || target.join().is_some_and(|join| !join.has_own_data);
     let runs_our_config = is_set_up_now && !progress.has_old_files_back.get();
+    // The trial has had systemd read the unit, which is slow.
+    let is_loaded = target.join().is_some() && progress.started_at.get().is_some() && state.is_as_loaded;
+    if starts && runs_our_config && !is_loaded {
+        target.host.service(&config.unit, &[Step::Reload]).await?;
+    }
     let unit = if starts && runs_our_config { Some(verified_unit(target, &target.start()).await?) } else { None };
 
     let (data_dir, copy) = (config.host_data_dir(), format!("{}/data", run.backups));
@@ -92,7 +97,6 @@ pub fn own_data_dir<'a>(unit: &'a Unit, path: &'a str) -> Step<'a> {
 /// The unit, once it is sure to hand etcd what the plan says. A drop-in, a flag or a template could say otherwise.
 pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Unit> {
     let config = start.config;
-    target.host.service(&config.unit, &[Step::Reload]).await?;
     let missing = || {
         Problem::new(format!("{} is missing or masked", config.unit))
             .remedy(format!("If it is masked, run `systemctl unmask {}`.", config.unit))

@@ -46,6 +46,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     let start = Start { config: &config, initial_cluster, state: "new", token: None, discovery_srv: None };
     let content = run.inputs.playbooks.templates.render(source, &target.scope_for(&start))?;
     files::write(run, target, files::pending_text(run, target, &config.config_file, content, None).await?).await?;
+    host.service(&config.unit, &[Step::Reload]).await?;
     let unit = service::verified_unit(target, &start).await?;
 
     host.remove_scratch(&config.host_data_dir()).await?;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::{Exit, Stop, dry_exit, local_file};
 use crate::cli::Options;
-use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run};
+use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run, SEE_STATUS};
 use crate::host::{Fleet, Lock};
 use crate::inventory::Inventory;
 use crate::observe::{Cluster, Sighting, Trace, observe_with_clients};
@@ -61,8 +61,7 @@ impl<'a> Session<'a> {
             }
             sighting = self.look().await?;
         }
-        let problem =
-            Problem::new("the cluster keeps changing").remedy("`scaleup status` shows which members are unwell.");
+        let problem = Problem::new("the cluster keeps changing").remedy(SEE_STATUS);
         Err(self.part_way(Stop::untouched(vec![problem]), &sighting))
     }
 

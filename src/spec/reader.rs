@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use super::vocabulary::Names;
 use crate::address::Address;
+use crate::input::with_home;
 use crate::input::{Mistakes, Origin, Value, budget, secrets};
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
-use crate::ssh::expand_home;
 use crate::wording::choices;
 
 /// For all hosts together, since a group's expression is expanded for each of them.
@@ -141,7 +141,7 @@ pub fn address(value: &Value) -> Result<Address> {
 }
 
 pub fn local_path(value: &Value) -> Result<PathBuf> {
-    text(value).map(|path| expand_home(&path))
+    text(value).map(|path| with_home(&path))
 }
 
 /// scaleup takes such a folder over, so one at the top of the tree (`/etc`, `/var`) can't be meant.

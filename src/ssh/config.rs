@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use crate::input::with_home;
 use crate::problem::{Problem, Result};
 
 /// `Match exec` can run anything.
@@ -88,7 +89,7 @@ impl Config {
     }
 
     fn defaults(destination: &Destination) -> Self {
-        let usual_keys = ["id_ed25519", "id_ecdsa", "id_rsa"].map(|name| expand_home(&format!("~/.ssh/{name}")));
+        let usual_keys = ["id_ed25519", "id_ecdsa", "id_rsa"].map(|name| with_home(&format!("~/.ssh/{name}")));
         Self {
             host: destination.host.clone(),
             port: destination.port.unwrap_or(22),
@@ -100,7 +101,7 @@ impl Config {
             agent_socket: std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from),
             unknown_keys: UnknownKeyPolicy::Ask,
             host_key_alias: None,
-            user_known_hosts: vec![expand_home("~/.ssh/known_hosts")],
+            user_known_hosts: vec![with_home("~/.ssh/known_hosts")],
             global_known_hosts: vec!["/etc/ssh/ssh_known_hosts".into()],
             revoked_keys: None,
             connect_timeout: None,
@@ -110,7 +111,7 @@ impl Config {
 
     fn with(mut self, dump: &str) -> Result<Self> {
         let (given_name, mut key_files, mut certificate_files) = (self.host.clone(), Vec::new(), Vec::new());
-        let paths = |list: &str| list.split(' ').filter(|path| *path != "none").map(expand_home).collect();
+        let paths = |list: &str| list.split(' ').filter(|path| *path != "none").map(with_home).collect();
         for (option, value) in dump.lines().filter_map(|line| line.split_once(' ')) {
             match option {
                 "hostname" => self.host = value.to_owned(),
@@ -120,14 +121,14 @@ impl Config {
                 "certificatefile" => certificate_files.push(value),
                 "pubkeyauthentication" => self.uses_keys &= !["false", "no"].contains(&value),
                 "preferredauthentications" => self.uses_keys &= value.contains("publickey"),
-                "revokedhostkeys" if value != "none" => self.revoked_keys = Some(expand_home(value)),
+                "revokedhostkeys" if value != "none" => self.revoked_keys = Some(with_home(value)),
                 "identitiesonly" => self.only_key_files = value == "yes",
                 "identityagent" => {
                     self.agent_socket = match (value, value.strip_prefix('$')) {
                         ("none", _) => None,
                         ("SSH_AUTH_SOCK", _) => self.agent_socket,
                         (_, Some(variable)) => std::env::var_os(variable).map(PathBuf::from),
-                        (path, None) => Some(expand_home(path)),
+                        (path, None) => Some(with_home(path)),
                     }
                 }
                 "stricthostkeychecking" => {
@@ -152,7 +153,7 @@ impl Config {
                 _ => {}
             }
         }
-        let path = |path: &str| expand_home(&self.expand(path, &given_name));
+        let path = |path: &str| with_home(&self.expand(path, &given_name));
         let files = [key_files, certificate_files].map(|files| files.into_iter().map(path).collect());
         let proxy = match &self.proxy {
             Some(Proxy::Jump(hops)) => Some(Proxy::Jump(self.expand(hops, &given_name))),
@@ -212,13 +213,6 @@ impl Config {
             (None, 22) => self.host.to_lowercase(),
             (None, port) => format!("[{}]:{port}", self.host.to_lowercase()),
         }
-    }
-}
-
-pub fn expand_home(path: &str) -> PathBuf {
-    match (path.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
     }
 }
 

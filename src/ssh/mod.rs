@@ -17,7 +17,7 @@ mod proxy;
 mod relay;
 mod tunnel;
 
-pub use config::{Destination, expand_home};
+pub use config::Destination;
 pub use connection::Connection;
 pub use dialler::Dialler;
 pub use exec::{Exec, ExecError, Output, Sign, last_lines};

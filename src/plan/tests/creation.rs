@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::{Disk, Listing, Machine, Model, Reach, Seating, Verdict, require};
 use super::notation::{machine, parse};
-use super::safety::place_of;
+use super::safety::{place_of, require_remedies};
 use super::*;
 
 /// An emptied voter has its certificates still: its volume may only be unmounted.
@@ -95,11 +95,7 @@ impl Site {
             let planned = states.last().unwrap().clone();
             let plan = match planned.plan() {
                 Ok(plan) => plan,
-                Err(blockers) => {
-                    let has_remedies =
-                        !blockers.is_empty() && blockers.iter().all(|one| one.explain().remedy.is_some());
-                    return require(has_remedies, "a refusal has a remedy").map(|()| None);
-                }
+                Err(blockers) => return require_remedies(&blockers).map(|()| None),
             };
             let creates = |job: &&Job| matches!(job, Job::Create(_));
             let founders: Vec<usize> = plan.jobs.iter().filter(creates).map(place_of).collect();

@@ -3,7 +3,7 @@
 use super::model::{Command, Disk, Exposure, Listing, Machine, Model, Seating, Verdict, require};
 use super::oracle::{can_decide, tally};
 use crate::plan::quorum::Change;
-use crate::plan::{Conversion, Job, Join, Removal, Retirement};
+use crate::plan::{Blocker, Conversion, Job, Join, Removal, Retirement};
 
 /// The machine that a job is about.
 pub fn place_of(job: &Job) -> usize {
@@ -153,4 +153,8 @@ impl Model {
         let started = Machine { is_running: true, ..survivor };
         Ok(vec![alone.with(at, survivor), alone.with(at, started)])
     }
+}
+
+pub fn require_remedies(blockers: &[Blocker]) -> Verdict {
+    require(!blockers.is_empty() && blockers.iter().all(|one| one.explain().remedy.is_some()), "a refusal has a remedy")
 }

@@ -3,7 +3,7 @@
 use super::model::{Listing, Machine, Model, Verdict, require};
 use super::notation::{machine, parse};
 use super::oracle::can_decide;
-use super::safety::place_of;
+use super::safety::{place_of, require_remedies};
 use super::*;
 use crate::etcd::Version;
 use crate::host::Rolling;
@@ -150,11 +150,7 @@ impl State {
             let planned = states.last().unwrap().clone();
             let plan = match planned.plan() {
                 Ok(plan) => plan,
-                Err(blockers) => {
-                    let has_remedies =
-                        !blockers.is_empty() && blockers.iter().all(|one| one.explain().remedy.is_some());
-                    return require(has_remedies, "a refusal has a remedy").map(|()| None);
-                }
+                Err(blockers) => return require_remedies(&blockers).map(|()| None),
             };
             for job in &plan.jobs {
                 states.extend(states.last().unwrap().carry_out(job, &plan, &planned)?);

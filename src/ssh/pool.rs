@@ -111,7 +111,14 @@ impl Pool {
     pub async fn hang_up(&self) {
         let sessions = std::mem::take(&mut self.open().sessions);
         for session in sessions {
-            timeout(RETRY_INTERVAL, session.disconnect(Disconnect::ByApplication, "", "")).await.ok();
+            let closing = async {
+                // That only queues a message, and the caller counts on the connection being gone.
+                session.disconnect(Disconnect::ByApplication, "", "").await.ok();
+                while !session.is_closed() {
+                    sleep(Duration::from_millis(1)).await;
+                }
+            };
+            timeout(RETRY_INTERVAL, closing).await.ok();
         }
     }
 

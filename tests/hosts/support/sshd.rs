@@ -1,5 +1,7 @@
 //! A site's own ideas about SSH and sudo, and a person who types passwords.
 
+use std::collections::BTreeSet;
+
 use super::{Lab, Ran};
 
 impl Lab {
@@ -28,11 +30,17 @@ impl Lab {
         let filter: Vec<String> = hosts.split(' ').map(|host| format!("dst {}:22", super::ip(host))).collect();
         let watch = format!(
             "{script} >&2 &
-             for _ in $(seq 30000); do ss -Htn state established '( {} )' | wc -l; kill -0 $! 2>/dev/null || break; done
+             for _ in $(seq 30000); do ss -Htn state established '( {} )'; echo ---; kill -0 $! 2>/dev/null || break; done
              wait $!",
             filter.join(" or ")
         );
-        self.sh(&watch).exits(0).stdout.lines().map(|count| count.parse().unwrap()).max().unwrap()
+        let seen = self.sh(&watch).exits(0).stdout;
+        let listings: Vec<BTreeSet<&str>> = seen
+            .split("---")
+            .map(|listing| listing.lines().filter_map(|line| line.split_whitespace().nth(2)).collect())
+            .collect();
+        // A listing takes time. Only those in two that follow each other are sure to have been open together.
+        listings.windows(2).map(|pair| pair[0].intersection(&pair[1]).count()).max().unwrap()
     }
 
     /// Runs scaleup on a terminal, and types each answer once its question shows.

@@ -269,7 +269,8 @@ impl Listener for Report {
                 self.result(fields["event"].as_str().unwrap_or_default(), fields.clone(), String::new);
             }
             (Format::Human, Event::Saved { host, what, path }) => {
-                self.progress.around(|| print(&text::printable(&format!("{host}: saved {what}: {path}"))))
+                let line = text::printable(&format!("{host}: saved {what}: {path}"));
+                self.progress.around(|| print(&folding::fold(&line, "  ", &console::Term::stdout())))
             }
             (Format::Human, Event::Warning(warning)) => self.warnings(std::slice::from_ref(*warning)),
             _ => self.progress.show(event),

@@ -18,6 +18,7 @@ use crate::problem::{Problem, Result};
 pub const READ_DEADLINE: Duration = Duration::from_secs(6);
 /// Longer than the server's own timeout of 7 s.
 pub const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
+const TIMED_OUT: &str = "etcd did not answer in time";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
@@ -66,12 +67,17 @@ impl CallError {
         self.says(&["authentication is not enabled"])
     }
 
+    /// The connection ended, or never began, and no deadline had passed.
+    pub fn is_hang_up(&self) -> bool {
+        matches!(self, Self::Unknown(text) if text != TIMED_OUT)
+    }
+
     fn says(&self, phrases: &[&str]) -> bool {
         matches!(self, Self::Refused(text) if phrases.iter().any(|phrase| text.contains(phrase)))
     }
 
     pub(super) fn timed_out() -> Self {
-        Self::Unknown("etcd did not answer in time".into())
+        Self::Unknown(TIMED_OUT.into())
     }
 }
 

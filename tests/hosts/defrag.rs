@@ -13,7 +13,7 @@ fn cures_nospace(lab: &Lab, hosts: &str) {
     assert_eq!(lab.etcdctl("h1", "alarm list").exits(0).stdout, "");
     assert!(hosts.split(' ').all(|host| lab.db_bytes(host) < 3 * MEGABYTE));
     lab.etcdctl("h1", "put cured yes").exits(0);
-    assert_eq!(lab.elections(hosts), elections);
+    lab.assert_elections(hosts, elections);
 }
 
 #[test]

@@ -8,12 +8,19 @@ fn plain(host: &str) -> String {
     format!("http://{}:2379", ip(host))
 }
 
-fn goes_to_tls(version: &str, has_client: bool) {
-    needs_etcd!(version);
+/// With the timing of the seeded clusters. Before 3.5, a restarted member that is slow to find the leader calls an election.
+fn in_plain_text(version: &str) -> Lab {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     lab.list_as_root("h1, h2, h3");
-    lab.scaleup(&format!("--yes -e etcd_tls=false -e etcd_version={version}")).exits(0);
+    let timing = "-e '{etcd_settings: {heartbeat-interval: 500, election-timeout: 2500}}'";
+    lab.scaleup(&format!("--yes -e etcd_tls=false -e etcd_version={version} {timing}")).exits(0);
     lab.add_group("all:vars", "etcd_tls=true");
+    lab
+}
+
+fn goes_to_tls(version: &str, has_client: bool) {
+    needs_etcd!(version);
+    let lab = in_plain_text(version);
     if has_client {
         lab.put(
             "h3",
@@ -62,7 +69,7 @@ fn goes_to_tls(version: &str, has_client: bool) {
     }
     writes.assert_kept_on(ALL);
     secure.stop().assert_kept_on(ALL);
-    assert_eq!(lab.elections(ALL), elections);
+    lab.assert_elections(ALL, elections);
     lab.scaleup("--dry-run --exit-code").exits(0);
     lab.scaleup("status").exits(0);
 }
@@ -75,4 +82,21 @@ fn plain_text_ends_once_the_clients_have_moved() {
 #[test]
 fn plain_text_ends_on_3_3() {
     goes_to_tls(V3_3, false);
+}
+
+/// With one CPU, etcd nearly always loses a race as it starts, but not every time.
+#[test]
+fn a_member_that_would_hang_up_on_plaintext_clients_is_never_left_so() {
+    let lab = in_plain_text(V3_4);
+    for host in ALL.split(' ') {
+        lab.put(host, "/etc/systemd/system/etcd.service.d/one-cpu.conf", "[Service]\nCPUAffinity=0\n");
+        lab.on(host, "systemctl daemon-reload");
+    }
+    let ran = lab.scaleup("--yes --skip close-plaintext");
+    if !ran.succeeded() {
+        ran.exits(1).says("after each of 3 starts, etcd hangs up on plaintext gRPC").says("one CPU");
+    }
+    for host in ALL.split(' ') {
+        lab.sh(&format!("etcdctl --endpoints {} put through {host}", plain(host))).exits(0);
+    }
 }

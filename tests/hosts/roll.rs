@@ -45,7 +45,7 @@ fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
     lab.scaleup("restart --yes").exits(0);
     assert!(lab.processes(ALL).iter().zip(before).all(|(now, before)| *now != before));
     writer.stop().assert_kept_on(ALL);
-    assert_eq!(lab.elections(ALL), elections);
+    lab.assert_elections(ALL, elections);
 
     // The check is in the task, so it sees a member that dies after the plan.
     lab.insert_task("roll.yml", "Restart etcd", &lab.operator_task("$LAB_INSIDE on h3 systemctl stop etcd"));
@@ -121,8 +121,8 @@ fn members_move_through_every_runtime_and_are_upgraded_and_renewed_in_each() {
 #[test]
 fn a_roll_shows_no_secret_and_stops_at_what_it_cannot_read_whole() {
     let lab = Lab::for_rolls("h1 h2", V3_5, "");
-    lab.on("h1", "echo ETCD_CORS=https://ops:hunter2@a.example.com >>/etc/etcd/etcd.conf; systemctl restart etcd");
-    let change = "-e '{etcd_settings: {cors: https://b.example.com}}'";
+    lab.on("h1", "echo ETCD_CORS=https://ops:hunter2@a.example.com:443 >>/etc/etcd/etcd.conf; systemctl restart etcd");
+    let change = r#"-e '{etcd_settings: {cors: "https://b.example.com:443"}}'"#;
     lab.scaleup("status").says("cors differs: ").says("(hidden) on h1").never_says("hunter2");
     for format in ["human", "json"] {
         lab.scaleup(&format!("--dry-run --output {format} {change}")).exits(0).says("(hidden)").never_says("hunter2");

@@ -79,7 +79,7 @@ fn certificates_are_renewed_without_a_restart_and_the_ca_is_replaced_in_two_step
     assert_eq!((on_each_port(&lab, NAMES), masters("-subject").replace(' ', "")), (names, "subject=CN=lab".into()));
     writes.assert_kept_on(ALL);
     writer.stop().assert_kept_on(ALL);
-    assert_eq!(lab.elections(ALL), elections);
+    lab.assert_elections(ALL, elections);
     lab.scaleup("rotate-certs --yes").exits(0).says("whose key is on h1, h2, h3");
 }
 

@@ -53,7 +53,7 @@ fn from_3_2_to_3_5_no_write_is_lost_and_nobody_gets_in_without_a_certificate() {
         }
         lab.ask_as("h1", "pki/app", "pki/ca.crt").says(&format!(r#""etcdcluster":"{}.0""#, &version[..3]));
         writer.stop().assert_kept_on(ALL);
-        assert_eq!(lab.elections(ALL), *elections.get_or_insert_with(|| lab.elections(ALL)), "on the way to {version}");
+        lab.assert_elections(ALL, *elections.get_or_insert_with(|| lab.elections(ALL)));
         assert_knows_settings(&lab, version);
         if version == V3_4 {
             lab.assert_refused(ALL, "-e etcd_version=3.5.1").says("Use a later 3.5");

@@ -146,7 +146,12 @@ impl Lab {
 
     pub fn show_journals(&self) {
         for host in &self.hosts {
-            let journal = self.try_on(host, "{ journalctl -q -n 25 -o cat -u 'etcd*' -u kubelet; tail -n 9 /var/log/pods/*/*/*.log; } | cut -c 1-260");
+            let chatter = "rejected connection|gRPC-gateway|health check for peer";
+            let journal = format!("journalctl -q -o short-precise -u 'etcd*' -u kubelet | grep -vE '{chatter}'");
+            let journal = self.try_on(
+                host,
+                &format!("{{ {journal} | tail -n 200; tail -n 9 /var/log/pods/*/*/*.log; }} | cut -c 8-300"),
+            );
             eprintln!("--- {host}\n{}", journal.stdout);
         }
     }

@@ -24,6 +24,14 @@ impl Lab {
         hosts.split(' ').map(|host| count(host, "became leader at term") - count(host, "received MsgTimeoutNow")).sum()
     }
 
+    #[track_caller]
+    pub fn assert_elections(&self, hosts: &str, count: i64) {
+        let search =
+            "journalctl -q -o short-precise | grep -E 'became|election|higher term|Started etcd|Stopping etcd'";
+        let story = || hosts.split(' ').map(|host| self.on(host, search)).collect::<Vec<_>>().join("\n");
+        assert_eq!(self.elections(hosts), count, "{}", story());
+    }
+
     /// What a port shows to a new connection, as `openssl x509` prints it with these options.
     #[track_caller]
     pub fn shown(&self, host: &str, port: u16, options: &str) -> String {

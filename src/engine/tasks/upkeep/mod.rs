@@ -3,6 +3,7 @@
 mod config;
 mod defrag;
 mod keys;
+mod shared_port;
 mod software;
 mod switch;
 mod verify;

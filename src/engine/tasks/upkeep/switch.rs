@@ -1,9 +1,10 @@
 //! Restarts a member into its new setup, or back into its old one. Either is one script, which runs to its end.
 
-use super::{config, software};
+use super::{config, shared_port, software};
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::{files, guard, member_id, waits};
+use crate::etcd::{Role, Url};
 use crate::host::{Rolling, Runtime, Step, Switch, Unit};
 use crate::plan::quorum::Change;
 use crate::plan::{Job, Roll};
@@ -46,7 +47,10 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     // With expired certificates, no member could rejoin the others by itself.
     let is_guarded = !(matches!(target.job, Job::Revive(_)) && roll.pauses_writes);
     take(run, target, &roll.before.unit, (switches, roll.moves), is_guarded).await?;
-    super::enrol_as_planned(run, target).await.map(|()| true)
+    super::enrol_as_planned(run, target).await?;
+    let listeners: Vec<Url> = config.client.listen_urls.iter().filter_map(|url| url.parse().ok()).collect();
+    let again = async || take(run, target, &config.unit, (Vec::new(), false), is_guarded).await;
+    shared_port::require_plain_grpc(run, target, &listeners, again).await.map(|()| true)
 }
 
 fn handed<'a>(paths: &'a [String], user: Option<&'a str>) -> impl Iterator<Item = Switch<'a>> {
@@ -101,6 +105,10 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
     }
     target.progress.has_old_files_back.set(true);
     run.live.enrol(member_id(target)?, run.inputs.sighting.route(target.host_name(), None)?, true);
+    if let Some(found) = target.facts.installation().filter(|_| target.progress.has_restarted.get()) {
+        let again = async || take(run, target, &before.unit, (Vec::new(), false), true).await;
+        shared_port::require_plain_grpc(run, target, &found.settings().listeners(Role::Client), again).await?;
+    }
     // It may have risen while the member was being stopped.
     let may_be_stranded =
         target.progress.has_restarted.get() && !before.etcd_version.is_same_series(after.etcd_version);

@@ -15,7 +15,8 @@ demo: build
 	$(AS_ROOT) tests/lab/demo.sh
 
 # Of the lab tests, only those in tests/hosts/core.txt.
-test: lint lab
+test:
+	$(MAKE) --no-print-directory --jobs 2 lint lab
 	$(CARGO_TEST) --bins --test cli
 	tests/core.sh $(CARGO_TEST) --test hosts -- --test-threads $(LABS)
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,8 @@ const INSPECT: Script = Script::reading(include_str!("scripts/inspect.sh"), 120)
 const RESOLVE: Script = Script::reading(include_str!("scripts/resolve.sh"), 20);
 /// As much of a log as the script sends.
 const LOG_BYTES: u64 = 4 << 20;
+const MOST_REREADS: usize = 4;
+const REREAD_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Inquiry {
@@ -75,7 +78,15 @@ impl Host {
             .chain(inquiry.programs.iter().map(|path| format!("program={path}")))
             .chain(inquiry.routes_to.iter().map(|address| format!("route={address}")))
             .collect();
-        let records = self.run(INSPECT, &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        let mut records = self.run(INSPECT, &arguments).await?;
+        for _ in 0..MOST_REREADS {
+            if !records.sections("data").any(|section| may_be_starting(&section)) {
+                break;
+            }
+            tokio::time::sleep(REREAD_INTERVAL).await;
+            records = self.run(INSPECT, &arguments).await?;
+        }
         let data: BTreeMap<String, DataFolder> =
             records.sections("data").map(data_folder).map(|folder| (folder.path.clone(), folder)).collect();
         let free = |folder: &String| {
@@ -106,6 +117,12 @@ fn unpack(text: &str) -> Option<Vec<u8>> {
     let (packed, mut log) = (BASE64_STANDARD.decode(text).ok()?, Vec::new());
     flate2::read::GzDecoder::new(&packed[..]).take(LOG_BYTES).read_to_end(&mut log).ok()?;
     Some(log)
+}
+
+/// A starting etcd cuts off its log's padding for a moment, and without that an idle log can't be told from a damaged one.
+fn may_be_starting(section: &Records) -> bool {
+    let is_short = |log: Vec<u8>| (log.len() as u64) < LOG_BYTES;
+    section.has("blank_database") && section.has("whole_history") && unpack(section.text("log")).is_some_and(is_short)
 }
 
 fn data_folder(section: Records) -> DataFolder {

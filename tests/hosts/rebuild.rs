@@ -60,7 +60,14 @@ fn an_emptied_container_rejoins_even_with_no_ca_key() {
     );
     lab.on("h1", "systemctl start etcd_container");
     eventually("etcd panics", || lab.on("h1", "journalctl -q -u etcd_container").contains("out of range"));
+    // Each restart cuts the log short for a moment. Here the first two reads are sure to meet that.
+    let cutting = r#"#!/bin/sh
+        [ "$2" = 4194304 ] && echo >>/run/reads && [ "$(wc -l </run/reads)" -le 2 ] && set -- -c 40 "$3"
+        exec /usr/bin/head "$@""#;
+    lab.put("h1", "/usr/local/bin/head", cutting);
+    lab.on("h1", "chmod +x /usr/local/bin/head");
     lab.scaleup("--yes").exits(0).says("its host has no data").never_says("Certificates:");
+    assert!(lab.on("h1", "wc -l </run/reads").parse::<usize>().unwrap() > 2);
 
     lab.assert_voters("h1 h2 h3");
     writer.stop().assert_kept_on("h1 h2 h3").assert_none_failed();

@@ -15,7 +15,7 @@ use crate::wording::joined;
 
 pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool) -> String {
     let mut lines = vec![style(text::headline(cluster)).bold().to_string(), String::new()];
-    let held = || held_lines(plan).into_iter().map(|line| fold(&line, "  ", &Term::stdout()));
+    let held = || held_lines(plan).map(|line| fold(&line, "  ", &Term::stdout()));
     if plan.is_empty() {
         lines.extend(held());
         return lines.join("\n");

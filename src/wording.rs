@@ -10,6 +10,15 @@ pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// As in a sentence: `a, b and c`.
+pub fn enumerated<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<T> = items.into_iter().collect();
+    match &items[..] {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", joined(others, ", ")),
+        _ => joined(items, ""),
+    }
+}
+
 pub fn bytes(size: u64) -> String {
     indicatif::BinaryBytes(size).to_string()
 }

@@ -12,7 +12,7 @@ use x509_parser::parse_x509_certificate;
 use super::{Certificate, Identity, PrivateKey, Requirement, Usage};
 use crate::address::Address;
 use crate::problem::{Problem, Result};
-use crate::wording::joined;
+use crate::wording::enumerated;
 
 const YEAR: i64 = 365 * 24 * 3600;
 const CA_LIFETIME: i64 = 10 * YEAR;
@@ -130,7 +130,7 @@ impl Authority {
         };
         let flaws = requirement.flaws(std::slice::from_ref(&leaf), now);
         if !flaws.is_empty() {
-            return Err(failed(format!("the result {}", joined(flaws, " and "))));
+            return Err(failed(format!("the result {}", enumerated(flaws))));
         }
         Identity::new(vec![leaf], PrivateKey::parse(key.serialize_pem().as_bytes())?)
     }

@@ -9,7 +9,7 @@ use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, Signature
 
 use super::{Certificate, Identity, Requirement};
 use crate::problem::{Problem, Result};
-use crate::wording::joined;
+use crate::wording::enumerated;
 
 /// The server must meet `requirement`, or present exactly `pinned`: the certificate read off its own disk.
 pub fn client_config(
@@ -75,7 +75,7 @@ impl ServerCertVerifier for Verifier {
         let chain = [leaf].into_iter().chain(intermediates).map(|der| Certificate::from_der(der.clone().into_owned()));
         let complaint = match chain.collect::<Result<Vec<_>>>().map(|chain| requirement.flaws(&chain, super::now())) {
             Ok(flaws) if flaws.is_empty() => return Ok(ServerCertVerified::assertion()),
-            Ok(flaws) => joined(flaws, " and "),
+            Ok(flaws) => enumerated(flaws),
             Err(problem) => problem.cause,
         };
         Err(Error::General(format!("its certificate {complaint}")))

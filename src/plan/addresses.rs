@@ -6,7 +6,7 @@ use super::roster::Candidate;
 use super::{Blocker, Planner};
 use crate::address::Address;
 use crate::etcd::Url;
-use crate::wording::joined;
+use crate::wording::{enumerated, joined};
 
 #[derive(Clone)]
 pub struct Addresses {
@@ -49,8 +49,7 @@ impl Planner<'_> {
                     [only] => only.clone(),
                     [] => return self.block(unclear(format!("it has no route to {}", joined(others, " or ")))),
                     _ => {
-                        return self
-                            .block(unclear(format!("it reaches the others from {}", joined(&sources, " and "))));
+                        return self.block(unclear(format!("it reaches the others from {}", enumerated(&sources))));
                     }
                 },
             };

@@ -61,6 +61,11 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
             Problem::new("no host that can be seen has the key of the cluster's CA")
                 .remedy("If you have it, set etcd_ca_key_file. If it is lost, the next newcomer needs --new-ca."),
         ),
+        [only] if members(observation, cluster).count() < cluster.seats.len() => Some(
+            Problem::new("of the hosts that can be seen, only this one has the key of the cluster's CA")
+                .at(only)
+                .remedy("Keep a copy, in case the others stay away."),
+        ),
         [only] => Some(
             Problem::new("only this host has the key of the cluster's CA")
                 .at(only)

@@ -11,9 +11,10 @@ use crate::observe::{Cluster, HostFacts, Observation, Seat};
 use crate::pki::Certificate;
 use crate::problem::Problem;
 use crate::spec::Wish;
-use crate::wording::{bytes, count, date, joined, shell_word};
+use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
 
 const MAIN_JOB: &str = "Run scaleup without `status` to see the plan.";
+const FORMER_MEMBER: &str = "It is no member. If it is gone for good, take it out of [old_etcd].";
 const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
 const QUOTA_NOTICE_PERCENT: u64 = 80;
 /// Where etcd itself begins to complain.
@@ -54,7 +55,12 @@ fn with_facts<'a>(seat: &'a Seat, observation: &'a Observation) -> Option<Member
 fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> Vec<Problem> {
     let matters = |name: &str| wish.bootstrap_host() != Some(name) || cluster.seat_of(name).is_some();
     let hosts = observation.hosts.iter().filter(|(name, _)| matters(name));
-    let mut warnings: Vec<Problem> = hosts.filter_map(|(_, facts)| facts.why_unknown().cloned()).collect();
+    let unseen = hosts.filter_map(|(name, facts)| {
+        let problem = facts.why_unknown()?.clone();
+        let has_left = wish.leaving.contains_key(name) && cluster.seat_of(name).is_none();
+        Some(if has_left { Problem { remedy: Some(FORMER_MEMBER.into()), ..problem } } else { problem })
+    });
+    let mut warnings: Vec<Problem> = unseen.collect();
     for seat in &cluster.seats {
         let is_explained = seat.host.as_deref().is_some_and(|host| observation.host(host).is_none());
         let causes = [
@@ -162,8 +168,7 @@ fn leftover(host: &str, seat: &Seat, facts: &HostFacts) -> Option<Problem> {
 fn version_skew(members: &[Member<'_>]) -> Option<Problem> {
     let versions: BTreeSet<_> = members.iter().filter_map(|(_, seat, _)| Some(seat.status()?.version)).collect();
     let remedy = format!("Run `scaleup -e etcd_version={}`, and put that in the inventory.", versions.last()?);
-    (versions.len() > 1)
-        .then(|| Problem::new(format!("the members run etcd {}", joined(&versions, " and "))).remedy(remedy))
+    (versions.len() > 1).then(|| Problem::new(format!("the members run etcd {}", enumerated(&versions))).remedy(remedy))
 }
 
 fn clock_skew(members: &[Member<'_>]) -> Option<Problem> {

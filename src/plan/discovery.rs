@@ -7,7 +7,7 @@ use crate::host::ServiceRecord;
 use crate::observe::{HostFacts, Observation, Observed};
 use crate::problem::Problem;
 use crate::spec::{MemberWish, Wish};
-use crate::wording::joined;
+use crate::wording::enumerated;
 
 /// The wish, with each host going by the name in its record, since etcd stores that as its peer URL.
 pub(super) fn addressed(wish: &Wish, observation: &Observation) -> (Wish, Vec<Blocker>) {
@@ -77,10 +77,10 @@ fn flaw(
     } else if record.addresses.is_empty() {
         ("has a target that doesn't resolve".to_owned(), "Give the target an address record.")
     } else if record.addresses.iter().any(|ip| !Address::from(*ip).is_routable()) {
-        (format!("leads to {} on one host", joined(&record.addresses, " and ")), "Correct that host's /etc/hosts.")
+        (format!("leads to {} on one host", enumerated(&record.addresses)), "Correct that host's /etc/hosts.")
     } else if !wish.members.iter().any(is_for) {
         (
-            format!("leads to {}, which is no wanted host", joined(&record.addresses, " and ")),
+            format!("leads to {}, which is no wanted host", enumerated(&record.addresses)),
             "Remove it, or list that host.",
         )
     } else {

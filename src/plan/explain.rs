@@ -5,7 +5,7 @@ use crate::etcd::Member;
 use crate::host::Runtime;
 use crate::observe::NoCluster;
 use crate::problem::Problem;
-use crate::wording::{bytes, count, joined};
+use crate::wording::{bytes, count, enumerated, joined};
 
 impl Blocker {
     pub fn explain(&self) -> Problem {
@@ -19,7 +19,7 @@ impl Blocker {
                 "List a member under [etcd]. If all data is lost, run `scaleup recover --from-snapshot FILE`.",
             ),
             Self::NoCluster(NoCluster::Several(hosts)) => anywhere(
-                format!("{} run separate etcd clusters", hosts.join(" and ")),
+                format!("{} run separate etcd clusters", enumerated(hosts)),
                 "Decide which to keep. Name each of the other hosts with --replace to give up its data, or drop it from the inventory. An unused localhost etcd only needs to be under [new_etcd].",
             ),
             Self::Unhealthy { host, ailment } => on(
@@ -46,14 +46,14 @@ impl Blocker {
             Self::Corrupt { suspects, is_outvoted: true } => anywhere(
                 format!(
                     "the CORRUPT alarm is active, and the data on {} differs from the others'",
-                    suspects.join(" and ")
+                    enumerated(suspects)
                 ),
                 &format!("Rebuild from the others with --replace {}.", suspects.join(" --replace ")),
             ),
             Self::Corrupt { suspects, .. } => anywhere(
                 format!(
                     "the CORRUPT alarm is active, and {} have no majority with the same data",
-                    suspects.join(" and ")
+                    enumerated(suspects)
                 ),
                 "Decide whose data to keep, and name each of the others with --replace.",
             ),
@@ -120,13 +120,13 @@ impl Blocker {
                 "Run scaleup without `recover` to repair it. To go back to a snapshot, add --from-snapshot FILE.",
             ),
             Self::OnlyStopped(hosts) => anywhere(
-                format!("starting {} would bring quorum back, with nothing lost", hosts.join(" and ")),
+                format!("starting {} would bring quorum back, with nothing lost", enumerated(hosts)),
                 "Run scaleup without `recover`. If one of them can't start, name it here with --replace.",
             ),
             Self::UnseenMajority { unseen, reasons } => anywhere(
                 format!(
                     "{} can't be seen, and could still be running as a majority behind a partition",
-                    unseen.join(" and ")
+                    enumerated(unseen)
                 ),
                 &format!(
                     "Make sure that they are off and stay off. Then add --assume-dead {}.",
@@ -189,7 +189,7 @@ impl Blocker {
             ),
             Self::Twins { host, manifests } => on(
                 host,
-                format!("{} define the same pod, and the kubelet may run either", manifests.join(" and ")),
+                format!("{} define the same pod, and the kubelet may run either", enumerated(manifests)),
                 "Move all but one out of that folder.",
             ),
             Self::StrayProcess { host } => {

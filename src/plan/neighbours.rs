@@ -7,7 +7,7 @@ use crate::etcd::Role;
 use crate::host::path::beneath;
 use crate::host::{Installation, is_pod};
 use crate::problem::Problem;
-use crate::wording::joined;
+use crate::wording::enumerated;
 
 impl Planner<'_> {
     pub(super) fn refuse_trespass(&mut self, host: Candidate<'_>, config: &MemberConfig) {
@@ -53,8 +53,7 @@ impl Planner<'_> {
                 }
                 let mut ports = neighbour.ports();
                 ports.dedup();
-                let cause =
-                    format!("left alone: another etcd, {}, on ports {}", neighbour.label(), joined(ports, " and "));
+                let cause = format!("left alone: another etcd, {}, on ports {}", neighbour.label(), enumerated(ports));
                 self.warn(
                     Problem::new(cause).at(host.name).remedy("If that is the one you mean, set etcd_client_port."),
                 );

@@ -8,7 +8,7 @@ use crate::etcd::{Settings, settings};
 use crate::host::env_file::Variables;
 use crate::host::{Editor, Unit};
 use crate::problem::Problem;
-use crate::wording::joined;
+use crate::wording::{enumerated, joined};
 
 impl Settled<'_> {
     /// The settings that a restart would change, because the config has been edited since the last.
@@ -25,7 +25,7 @@ impl Settled<'_> {
             return Some("it is run by no unit or manifest whose settings scaleup can edit".into());
         };
         if !unit.twins.is_empty() {
-            return Some(format!("{} defines its pod too", joined(&unit.twins, " and ")));
+            return Some(format!("{} defines its pod too", enumerated(&unit.twins)));
         }
         if self.installation.process.iter().any(|process| process.config_edit == Some(Editor::Another)) {
             return Some("its config file has changed since etcd started".into());

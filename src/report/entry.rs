@@ -7,7 +7,7 @@ use super::upkeep;
 use crate::etcd::{Alarm, Url};
 use crate::host::path::name_of;
 use crate::plan::{Conversion, Founder, Job, Join, MemberConfig, ProgramSource, Removal, Restoration, Secession};
-use crate::wording::{bytes, count, date, joined};
+use crate::wording::{bytes, count, date, enumerated, joined};
 
 pub struct Entry {
     pub mark: String,
@@ -28,7 +28,7 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             let notes = [
                 (!one.configs.is_empty())
                     .then(|| format!("with {} in {}", count(one.configs.len(), "config"), one.config_dir)),
-                (!one.outdated.is_empty()).then(|| format!("withdraws {}", one.outdated.join(" and "))),
+                (!one.outdated.is_empty()).then(|| format!("withdraws {}", enumerated(&one.outdated))),
             ];
             (joined(names, ", "), String::new(), notes.into_iter().flatten().collect())
         }
@@ -44,7 +44,7 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
                 one.serves_elsewhere
                     .then(|| "it is SERVING a separate cluster, whose writes this one lacks".to_owned()),
                 (!one.bootstrap_files.is_empty()).then(|| "withdraws the bootstrap pods".to_owned()),
-                (!one.data.is_empty()).then(|| format!("sets aside the data in {}", one.data.join(" and "))),
+                (!one.data.is_empty()).then(|| format!("sets aside the data in {}", enumerated(&one.data))),
             ];
             ("stops and disables etcd".into(), String::new(), notes.into_iter().flatten().collect())
         }
@@ -134,7 +134,7 @@ fn join_notes(join: &Join) -> impl Iterator<Item = String> {
         }),
         join.is_registered.then(|| "resumes an unfinished join".to_owned()),
         (!join.unused_data.is_empty())
-            .then(|| format!("sets aside the unused etcd in {}", join.unused_data.join(" and "))),
+            .then(|| format!("sets aside the unused etcd in {}", enumerated(&join.unused_data))),
         (join.costs_quorum && !join.is_registered)
             .then(|| "no learners before 3.4: writes stop until it is up; takes a snapshot first".to_owned()),
     ];

@@ -6,7 +6,7 @@ use crate::host::path::name_of;
 use crate::host::redaction::shown;
 use crate::plan::{Defragmentation, MemberConfig, Roll, Settlement};
 use crate::spec::Purpose;
-use crate::wording::{bytes, count, joined};
+use crate::wording::{bytes, count, enumerated, joined};
 
 pub fn software(config: &MemberConfig) -> String {
     config.image.clone().unwrap_or_else(|| format!("etcd {} as a {}", config.version, config.runtime))
@@ -46,9 +46,9 @@ pub fn roll(roll: &Roll) -> Words {
         (roll.moves && before.unit != config.unit)
             .then(|| format!("{} takes over its data from {}", config.unit, before.unit)),
         (!roll.authorities.key_files.is_empty())
-            .then(|| format!("puts the new CA's key in {}", roll.authorities.key_files.join(" and "))),
+            .then(|| format!("puts the new CA's key in {}", enumerated(&roll.authorities.key_files))),
         (!roll.authorities.obsolete_files.is_empty())
-            .then(|| format!("sets aside {}", roll.authorities.obsolete_files.join(" and "))),
+            .then(|| format!("sets aside {}", enumerated(&roll.authorities.obsolete_files))),
         roll.new_peer_url.as_ref().map(|url| format!("stores {url} as its peer URL")),
         roll.is_forward_only.then(|| "resumes an upgrade that can't be undone".to_owned()),
         match (roll.takes_snapshot, roll.pauses_writes) {

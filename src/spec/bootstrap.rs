@@ -9,7 +9,7 @@ use crate::address::Address;
 use crate::input::{Value, decode, read_bytes, unreadable};
 use crate::inventory::{HostScope, Inventory};
 use crate::problem::{Problem, Result};
-use crate::wording::joined;
+use crate::wording::enumerated;
 
 pub(super) const GROUP: &str = "bootstrap_etcd";
 const LARGEST_FILE_BYTES: usize = 1 << 20;
@@ -66,7 +66,7 @@ impl Wish {
         hosts.retain(|host| !self.leaving.contains_key(*host));
         let Some(scope) = hosts.first().and_then(|host| HostScope::new(inventory, host)) else { return };
         let complaint = if hosts.len() > 1 {
-            Problem::new(format!("[{GROUP}] lists {}", joined(&hosts, " and "))).remedy("List one host there.")
+            Problem::new(format!("[{GROUP}] lists {}", enumerated(&hosts))).remedy("List one host there.")
         } else if self.members.contains_key(scope.host()) {
             Problem::new(format!("{} is in [{GROUP}], which leaves, and is also wanted as a member", scope.host()))
                 .remedy("Take it out of one of the groups. Members need no bootstrap host to start together.")

@@ -69,7 +69,7 @@ fn the_most_advanced_survivor_is_chosen_and_the_unseen_must_be_vouched_for() {
     let before = lab.processes("h5");
     lab.scaleup("recover --yes --prune")
         .exits(3)
-        .says("h2 and h3 and h4 can't be seen")
+        .says("h2, h3 and h4 can't be seen")
         .says("--assume-dead h2 --assume-dead h3");
     lab.scaleup("recover --yes --assume-dead h7").exits(3).says("no listed host and no member");
     assert_eq!(lab.processes("h5"), before);

@@ -7,7 +7,7 @@ use crate::host::clients::ProgramKind;
 use crate::observe::{ClientFacts, Observed};
 use crate::plan::{Blocker, Job, Removal};
 use crate::problem::Problem;
-use crate::wording::{count, joined};
+use crate::wording::{count, enumerated};
 
 const LEAVE_IT: &str = "set etcd_client_managed=false for this host";
 
@@ -208,7 +208,7 @@ impl<'a> Weaver<'a> {
             let awaited: Vec<&str> =
                 listed.iter().map(|at| &posts.0[*at]).filter(is_awaited).map(|post| &*post.name).collect();
             // It would only have to be put back.
-            let waits = (!awaited.is_empty()).then(|| format!("it lists {}, still to join", joined(awaited, " and ")));
+            let waits = (!awaited.is_empty()).then(|| format!("it lists {}, still to join", enumerated(awaited)));
             let is_due = !follower.is_stacked() && follower.differs(&chosen, posts);
             let hold = setting.hold(&chosen, posts).or(waits).filter(|_| is_due);
             let fewest = if follower.is_stacked() || follower.is_unfinished() { 1 } else { setting.fewest_healthy };

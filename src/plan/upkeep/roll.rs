@@ -11,6 +11,7 @@ use crate::plan::roster::{Candidate, Settled};
 use crate::plan::{Blocker, Job, MemberConfig, Planner};
 use crate::problem::Problem;
 use crate::spec::Purpose;
+use crate::wording::enumerated;
 
 /// The field names are public.
 #[derive(Clone, Debug, Serialize)]
@@ -177,7 +178,7 @@ impl Planner<'_> {
                 roll.settings.iter().map(|change| &change.key).filter(|key| unit.fixed_settings.get(key).is_some());
             let keys: Vec<String> = fixed.cloned().collect();
             if !keys.is_empty() && unit.config_format == ConfigFormat::Flags {
-                let cause = format!("{} comes from outside {}", keys.join(" and "), unit.name);
+                let cause = format!("{} comes from outside {}", enumerated(&keys), unit.name);
                 self.object(host, cause, "Take it out of the drop-in, env file or systemd's environment that sets it.");
             } else if !keys.is_empty() {
                 self.refuse(Blocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });

@@ -11,7 +11,7 @@ is_blank_database() {
   ! tr '\000\n' '\001\002' <"$1" | grep -qaE "$zero{3}.{5}_$zero{7}"
 }
 
-foreign=''
+foreign='' described=''
 for argument; do
   case $argument in foreign=*) foreign="$foreign<$(readlink -f "${argument#*=}")>" || true ;; esac
 done
@@ -20,6 +20,9 @@ describe_data() {
   folder=$(readlink -f "$1") || return 0
   case $foreign in *"<$folder>"*) emit "tenant:$1" "another etcd's data" && return ;; esac
   [ -d "$folder/member" ] || return 0
+  # A folder is often both named and found, and searching its logs is slow.
+  case $described in *"<$folder>"*) return 0 ;; esac
+  described="$described<$folder>"
   emit data "$folder"
   emit kibibytes "$(du -sk "$folder/member" | cut -f 1)"
   emit db_kibibytes "$(du -k "$folder/member/snap/db" 2>/dev/null | cut -f 1)"

@@ -98,6 +98,7 @@ pub struct ServiceState {
     pub is_enabled: bool,
     /// Neither running nor about to be, or waiting to be restarted after a crash.
     pub is_down: bool,
+    pub awaits_restart: bool,
     pub main_pid: Option<u32>,
     /// systemd knows of no change to the unit's files since it read them.
     pub is_as_loaded: bool,
@@ -163,9 +164,11 @@ impl Host {
         let records = self.run(STATE, &[unit]).await?;
         let value = |name| property(records.text("properties"), name).next().unwrap_or_default();
         let at_rest = ["inactive", "failed"].contains(&value("ActiveState")) && ["", "0"].contains(&value("Job"));
+        let awaits_restart = value("SubState").starts_with("auto-restart");
         let state = ServiceState {
             is_enabled: value("UnitFileState") == "enabled",
-            is_down: at_rest || value("SubState").starts_with("auto-restart"),
+            is_down: at_rest || awaits_restart,
+            awaits_restart,
             main_pid: value("MainPID").parse().ok().filter(|pid| *pid != 0),
             is_as_loaded: value("NeedDaemonReload") == "no",
             listening: records

@@ -36,6 +36,39 @@ fn stopped_containers_on_3_5_are_started_together() {
     stopped_members_are_started_together("h1 h2 h3", Podman, V3_5);
 }
 
+/// Of three members, h2 has crashed, and systemd means to restart it in an hour.
+fn awaiting_a_restart() -> Lab {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.inventory("h[1:3]", "");
+    lab.put("h2", "/etc/systemd/system/etcd.service.d/slow.conf", "[Service]\nRestart=always\nRestartSec=1h\n");
+    lab.on("h2", "systemctl daemon-reload; pkill -KILL -x etcd");
+    eventually("h2 awaits its restart", || lab.on("h2", "systemctl show etcd -p SubState") == "SubState=auto-restart");
+    lab.await_serving("h1", &Lab::endpoint("h1"));
+    lab
+}
+
+#[test]
+fn a_crashed_member_is_started_without_waiting_for_systemd_to_restart_it() {
+    let lab = awaiting_a_restart();
+    lab.scaleup("--yes").exits(0).says("+ start  h2");
+    lab.assert_voters("h1 h2 h3");
+}
+
+#[test]
+fn stopping_a_crashed_member_calls_off_its_restart() {
+    let lab = awaiting_a_restart();
+    let tasks = "- service: {state: stopped}\n- command: systemctl show etcd -p SubState\n  register: shown\n\
+                 - command: {argv: [tee, /tmp/state], stdin: '{{ shown.stdout }}'}";
+    lab.insert_task("start.yml", "Start etcd", tasks);
+
+    lab.scaleup("--yes --playbooks playbooks").exits(0);
+
+    let state = lab.on("h2", "cat /tmp/state");
+    assert!(["SubState=dead", "SubState=failed"].contains(&state.as_str()), "{state}");
+    lab.assert_voters("h1 h2 h3");
+}
+
 #[test]
 fn quorum_is_regained_even_if_the_rest_is_blocked_and_one_run_can_do_both() {
     let lab = Lab::boot("h1 h2 h3 h4");

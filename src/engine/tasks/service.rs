@@ -27,7 +27,8 @@ pub async fn ensure(
 ) -> Result<bool> {
     let (config, progress) = (target.config, &target.progress);
     let state = target.host.service_state(&config.unit).await?;
-    let stops = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Stopped) && !state.is_down;
+    let stays_down = state.is_down && !state.awaits_restart;
+    let stops = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Stopped) && !stays_down;
     let starts = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Started) && state.is_down;
     // Files that scaleup didn't write are not held to its plan.
     let is_set_up_now = target.conversion().is_some() || target.join().is_some_and(|join| !join.has_own_data);

@@ -35,8 +35,10 @@ while [ $# -gt 0 ]; do
     *:start)
       systemctl reset-failed "$unit" 2>/dev/null || true
       emit started "$(date +%s)"
+      # After a crash, `start` would sit out the unit's RestartSec.
+      case $(systemctl show "$unit" -p SubState) in *=auto-restart*) verb=restart ;; *) verb=start ;; esac
       # etcd reports ready only once it has quorum and has caught up.
-      systemctl start --no-block "$unit"
+      systemctl "$verb" --no-block "$unit"
       has_started=true
       ;;
     *:copy)

@@ -46,16 +46,47 @@ fn env_file(members: &str) -> String {
     format!("# --etcd-servers=http://old:2379\nKUBE_API_ARGS=\"{}\"\n", flags("h6", members).join(" "))
 }
 
+fn give_secrets(lab: &Lab, host: &str) {
+    lab.give_credentials(host, CREDENTIALS);
+    lab.put(host, "/etc/store/accounts.key", &lab.read("pki/ca.key"));
+    lab.put(host, "/etc/store/tokens", "lab,admin,1,system:masters\n");
+}
+
+fn await_ready(lab: &Lab, host: &str) {
+    eventually("an API server is ready", || lab.sh(&format!("{CURL} https://{host}:6443/readyz")).succeeded());
+}
+
+#[test]
+fn a_pod_that_fails_its_health_check_runs_with_its_old_manifest_again() {
+    needs_kubelet!();
+    let lab = Lab::boot("h1:rpm h2:rpm h5:rpm");
+    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    give_secrets(&lab, "h5");
+    lab.put("h5", MANIFEST, &manifest("h1"));
+    lab.start_kubelet("h5", &format!("{MANIFESTS} {V3_5}"));
+    await_ready(&lab, "h5");
+    let command_line = "ps -wwo args= -C kube-apiserver";
+    lab.put("h5", "/root/check", &format!("! {command_line} | tee -a /root/seen | grep {}", ip("h2")));
+    lab.inventory("h1, h2", "");
+    lab.add_group("kube_control_plane", "h5");
+
+    lab.scaleup("--yes -e '{etcd_client_health_command: sh /root/check, etcd_client_health_timeout: 60}'")
+        .exits(1)
+        .says("etcd_client_health_command exited with status 1");
+
+    lab.try_on("h5", "cat /root/seen").says(&flags("h5", "h1 h2").join(" "));
+    assert_eq!(lab.file_on("h5", MANIFEST), manifest("h1"));
+    lab.try_on("h5", command_line).says(&flags("h5", "h1").join(" "));
+    await_ready(&lab, "h5");
+    assert_eq!(lab.on("h5", &format!("ls -A {MANIFESTS}")), "kube-apiserver.yaml");
+}
+
 #[test]
 fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
     needs_kubelet!();
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm h6:rpm");
     lab.seed_cluster("h1 h2 h3", Rpm, V3_5, "");
-    for host in ["h5", "h6"] {
-        lab.give_credentials(host, CREDENTIALS);
-        lab.put(host, "/etc/store/accounts.key", &lab.read("pki/ca.key"));
-        lab.put(host, "/etc/store/tokens", "lab,admin,1,system:masters\n");
-    }
+    ["h5", "h6"].into_iter().for_each(|host| give_secrets(&lab, host));
     lab.put("h5", MANIFEST, &manifest("h1 h2 h3"));
     lab.put("h5", KUBEADM_CONFIG, &kubeadm_config("h1 h2 h3"));
     lab.put("h6", ENV_FILE, &env_file("h1 h2 h3"));
@@ -64,9 +95,7 @@ fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
     lab.put("h6", "/etc/systemd/system/kube-apiserver.service", &unit);
     lab.on("h6", "systemctl start kube-apiserver");
     lab.start_kubelet("h5", &format!("{MANIFESTS} {V3_5}"));
-    for host in ["h6", "h5"] {
-        eventually("an API server is ready", || lab.sh(&format!("{CURL} https://{host}:6443/readyz")).succeeded());
-    }
+    ["h6", "h5"].into_iter().for_each(|host| await_ready(&lab, host));
     lab.write("object", "{metadata: {name: first}, data: {written: at the start}}");
     lab.sh(&format!("{CURL} https://h5:{OBJECTS} -H 'Content-Type: application/yaml' --data-binary @object")).exits(0);
 

@@ -78,6 +78,32 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
 }
 
 #[test]
+fn a_master_with_no_unit_of_its_own_is_restarted_by_master_restart() {
+    let lab = Lab::boot("h1:rpm h2:rpm h3");
+    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    lab.start_master("h3", &urls("h1"));
+    // From 3.10 a master is a pod. A unit whose name says nothing stands in for that.
+    lab.put(
+        "h3",
+        "/usr/local/bin/master-restart",
+        "#!/bin/sh\necho $1 >>/root/restarted\n[ $1 != api ] || systemctl restart pod\n",
+    );
+    lab.on(
+        "h3",
+        "chmod +x /usr/local/bin/master-restart; systemctl disable -q --now origin-master-api; cd /etc/systemd/system
+         mv origin-master-api.service pod.service; systemctl daemon-reload; systemctl start pod",
+    );
+    eventually("the master is back", || lab.sh("curl -fsk https://h3:8443/healthz").succeeded());
+    lab.inventory("h1, h2", "");
+    lab.add_group("masters", "h3");
+
+    lab.scaleup("--yes").exits(0);
+
+    lab.assert_master_lists("h3", &urls("h1 h2"));
+    assert_eq!(lab.file_on("h3", "/root/restarted"), "api\ncontrollers\n");
+}
+
+#[test]
 fn a_client_is_held_during_a_bootstrap_and_moved_before_the_bootstrap_member_leaves() {
     let lab = Lab::boot("h1:rpm h4");
     lab.inventory("h2, h3", "");

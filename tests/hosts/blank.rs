@@ -1,0 +1,1 @@
+//! Hosts that look blank and are not.

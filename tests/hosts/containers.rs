@@ -1,0 +1,1 @@
+//! Members that docker or podman runs with no unit.

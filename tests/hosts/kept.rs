@@ -1,0 +1,1 @@
+//! What a rebuilt member keeps, and what a newcomer gets.

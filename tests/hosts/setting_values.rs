@@ -1,0 +1,1 @@
+//! A setting's value is checked in the plan.

@@ -216,8 +216,11 @@ pub enum Command {
     /// Save a verified snapshot on this machine
     #[command(after_help = examples::SNAPSHOT)]
     Snapshot {
-        /// Where to save it. An earlier snapshot there is replaced
+        /// Where to save it, or - for standard output. An earlier snapshot of the same history is replaced
         file: PathBuf,
+        /// Take it from this host, even if its member is stopped or its log is damaged
+        #[arg(long, value_name = "HOST")]
+        from: Option<String>,
         /// Save the CA beside it, as FILE.ca.crt and FILE.ca.key
         #[arg(long)]
         with_ca: bool,

@@ -13,7 +13,7 @@ use crate::cli::{Changes, Options, Sources};
 use crate::engine::{Interruption, Playbooks};
 use crate::host::{Fleet, Lock};
 use crate::report::Report;
-use crate::spec::{Chore, Kind, Orders, Wish};
+use crate::spec::{Chore, DataCheck, Kind, Orders, Wish};
 
 const DEFAULT_BUNDLE_FILE: &str = "etcd-ca-bundle.crt";
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
@@ -38,6 +38,8 @@ pub(super) async fn run(
             left_out: Kind::left_out(&changes.only, &changes.skip),
             moves_clients: changes.move_clients,
             takes_vitals: orders.chore == Some(Chore::Defrag),
+            reads_databases: true,
+            data_check: if orders.chore.is_none() { DataCheck::BeforeChanges } else { DataCheck::Never },
             ..orders
         })
         .map_err(Stop::bad_input)?;

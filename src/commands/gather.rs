@@ -43,6 +43,7 @@ pub(super) async fn run(
         return Ok(dry_exit(options, true));
     }
     (wish.orders.inspects_all, wish.orders.takes_vitals) = (true, true);
+    wish.orders.reads_databases = true;
     let fleet = super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
     let trace = if wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
     let gathering = async {

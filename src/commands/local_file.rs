@@ -33,8 +33,19 @@ impl<'a> Draft<'a> {
         self.file.as_file().write_all(bytes).map_err(|error| unwritable(self.path, error))
     }
 
+    /// For reading it back.
+    pub fn reopen(&self) -> Result<std::fs::File> {
+        self.file.reopen().map_err(|error| unwritable(self.path, error))
+    }
+
     pub fn keep(self, may_replace: bool) -> Result<()> {
-        let Self { path, file } = self;
+        let path = self.path;
+        self.keep_as(path, may_replace)
+    }
+
+    /// `path` is in the same folder as the one that it was made for.
+    pub fn keep_as(self, path: &Path, may_replace: bool) -> Result<()> {
+        let file = self.file;
         let keeping = || {
             file.as_file().sync_all()?;
             if may_replace { file.persist(path) } else { file.persist_noclobber(path) }?;

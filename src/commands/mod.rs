@@ -154,11 +154,19 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         None => converge::run(sources, options, changes, Orders::default(), report, interruption).await,
         Some(Command::Recover { from_snapshot, assume_dead, .. }) => {
             let file = from_snapshot.as_deref().map(SnapshotFile::open).transpose();
-            let goal = file.map_err(Stop::mistaken)?.map_or(Goal::Recover, Goal::Restore);
+            let goal = file.map_err(Stop::mistaken)?.map(Box::new).map_or(Goal::Recover, Goal::Restore);
             let orders = Orders { goal, assume_dead: assume_dead.iter().cloned().collect(), ..Orders::default() };
             converge::run(sources, options, changes, orders, report, interruption).await
         }
-        Some(Command::Snapshot { file, with_ca, .. }) => snapshot::run(sources, options, file, *with_ca, report).await,
+        Some(Command::Snapshot { file, with_ca, from, .. }) => {
+            snapshot::run(
+                sources,
+                options,
+                &snapshot::Request { file, with_ca: *with_ca, from: from.as_deref() },
+                report,
+            )
+            .await
+        }
         Some(Command::Guard { guard, .. }) => guard::run(sources, options, guard, report, interruption).await,
         Some(Command::Status { verify, watch, .. }) => status::run(sources, options, *verify, *watch, report).await,
         Some(Command::Restart { .. }) => chore(Chore::Restart, &None).await,

@@ -198,8 +198,10 @@ impl<'a> Session<'a> {
             return stop;
         }
         let cluster = sighting.observation.cluster.as_ref();
-        let state =
-            cluster.map_or_else(|_| "No member answers now.".into(), |cluster| format!("{}.", Tally::of(cluster)));
+        let state = cluster
+            .ok()
+            .filter(|cluster| !cluster.is_silent())
+            .map_or_else(|| "No member answers now.".into(), |cluster| format!("{}.", Tally::of(cluster)));
         Stop { exit: Exit::Failed, epilogue: Some(format!("{state}\n{}", next_step(&stop.problems))), ..stop }
     }
 }

@@ -15,7 +15,14 @@ impl Run<'_> {
         };
         let confirmed = match (operation, target.job) {
             (Operation::Convert | Operation::Join, _) => {
-                self.await_view(|view| self.votes(view, target, &unfinished)).await
+                let voting = self.await_view(|view| self.votes(view, target, &unfinished)).await;
+                let is_compared =
+                    target.progress.member_id.get().is_some_and(|id| self.compared.borrow().contains(&id));
+                if voting.is_ok() && operation == Operation::Join && !is_compared {
+                    tasks::same_data(self, target).await
+                } else {
+                    voting
+                }
             }
             (_, Job::Remove(removal)) => {
                 let is_gone = |view: &View| match (view.leader(), view.member(removal.member_id)) {

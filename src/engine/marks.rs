@@ -4,15 +4,19 @@ use futures::future::join_all;
 
 use super::target::Target;
 use super::{Event, Preview, Run};
-use crate::host::{CaRotation, Creating, Host, Rolling, Unfinished};
+use crate::host::{CaRotation, Creating, Host, OwedComparison, Rolling, Unfinished};
+use crate::observe::Seat;
 use crate::plan::{Job, Operation};
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::Goal;
 
 impl Run<'_> {
-    /// A full disk must not stop a repair, so a failure only warns.
     pub(super) async fn mark_hosts(&self, mark: &Unfinished) {
-        let results = join_all(self.inputs.sighting.hosts.values().map(|host| host.mark(mark))).await;
+        self.warn_if_unmarked(join_all(self.inputs.sighting.hosts.values().map(|host| host.mark(mark))).await);
+    }
+
+    /// A full disk must not stop a repair, so a failure only warns.
+    fn warn_if_unmarked(&self, results: Vec<Result<()>>) {
         for problem in results.into_iter().filter_map(Result::err) {
             self.inputs.listener.hear(&Event::Warning(&problem.context("the run can't be noted there")));
         }
@@ -32,7 +36,14 @@ impl Run<'_> {
             marking.map_err(|problem| problem.remedy("Check that its data folder can be written to."))
         };
         all_or_problems(join_all(founders(Operation::Prepare).map(mark)).await)?;
+        if matches!(operation, Operation::Join | Operation::Start) {
+            self.warn_if_unmarked(join_all(targets.iter().map(|target| target.host.mark_owed_comparison())).await);
+        }
         self.play(operation, targets, previews).await?;
+        // A join ends with its comparison. After a start, the next look makes it.
+        if operation == Operation::Join {
+            join_all(targets.iter().map(|target| target.host.unmark(OwedComparison::PATH))).await;
+        }
         for target in targets.iter().filter(|target| matches!(target.job, Job::Roll(_) | Job::Settle(_))) {
             target.host.unmark(Rolling::PATH).await.map_err(|problem| vec![problem])?;
         }
@@ -52,6 +63,15 @@ impl Run<'_> {
             }
             Some(())
         };
+        let cluster = self.inputs.cluster;
+        let is_settled = |name: &str| {
+            let is_compared = |seat: &Seat| seat.fingerprint.is_some() && !cluster.has_different_data();
+            cluster.seat_of(name).is_none_or(|seat| is_compared(seat) || cluster.seats.len() == 1)
+        };
+        let owing =
+            sighting.observation.known_hosts().filter(|(name, facts)| facts.owes_comparison && is_settled(name));
+        join_all(owing.filter_map(|(name, _)| sighting.hosts.get(name)).map(|host| host.unmark(OwedComparison::PATH)))
+            .await;
         if plan.ends_rotation {
             join_all(sighting.hosts.values().map(|host| host.unmark(CaRotation::PATH))).await;
         }

@@ -20,8 +20,8 @@ mod tasks;
 mod templates;
 mod tree;
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -36,6 +36,7 @@ use self::live::LiveCluster;
 use self::playbook::Step;
 use self::target::Target;
 use self::templates::Templates;
+use crate::etcd::MemberId;
 use crate::host::{BACKUP_ROOT, Fleet, Lock};
 use crate::inventory::Inventory;
 use crate::observe::{Cluster, Sighting};
@@ -94,6 +95,8 @@ pub struct Run<'a> {
     /// Whether the membership or a running member may have changed.
     touched: Cell<bool>,
     has_unpacked: Cell<bool>,
+    /// The voters whose data this run has seen to be the same as another member's.
+    compared: RefCell<BTreeSet<MemberId>>,
 }
 
 pub struct Failure {
@@ -115,6 +118,7 @@ impl<'a> Run<'a> {
             stamp,
             touched: Cell::new(false),
             has_unpacked: Cell::new(false),
+            compared: RefCell::default(),
             inputs,
         })
     }

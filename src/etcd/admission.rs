@@ -70,7 +70,7 @@ impl Client {
             return self.hash_whole_file().await;
         }
         match self.hash(i64::MAX).await {
-            Err(error) if !error.to_string().contains("future revision") => Err(error),
+            Err(error) if !error.is_future_revision() => Err(error),
             _ => Ok(()),
         }
     }

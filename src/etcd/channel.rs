@@ -50,9 +50,17 @@ impl CallError {
     }
 
     /// Whether etcd's own authentication turned the call away.
-    pub(super) fn is_denial(&self) -> bool {
+    pub fn is_denial(&self) -> bool {
         self.is_stale_token()
             || self.says(&["user name is empty", "permission denied", "user name not found", "user not found"])
+    }
+
+    pub fn is_future_revision(&self) -> bool {
+        self.says(&["future revision"])
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.says(&["has been compacted"])
     }
 
     fn is_stale_token(&self) -> bool {

@@ -155,7 +155,7 @@ impl Client {
     pub async fn compact(&self, revision: i64) -> Result<(), CallError> {
         let request = proto::CompactionRequest { revision, physical: true };
         match self.call("/etcdserverpb.KV/Compact", request, REWRITE_DEADLINE).await {
-            Err(CallError::Refused(text)) if text.contains("has been compacted") => Ok(()),
+            Err(error) if error.is_compacted() => Ok(()),
             result => result.map(|_: proto::Empty| ()),
         }
     }

@@ -12,6 +12,11 @@ pub struct MemberId(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClusterId(pub u64);
 
+impl ClusterId {
+    /// Of every etcd that was first started with no settings, and of the clusters that have grown from one.
+    pub const OF_DEFAULTS: Self = Self(0xcdf8_1819_4e3a_8c32);
+}
+
 impl fmt::Display for MemberId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:x}", self.0)

@@ -39,6 +39,8 @@ pub enum Feature {
     AllowedNamesInYaml,
     /// Any certificate is read anew at each handshake. Before, one with only addresses in it is not.
     CertificateReload,
+    /// etcd refuses to start while its v2 store has users' keys.
+    NoV2Keys,
 }
 
 impl Version {
@@ -65,6 +67,7 @@ impl Version {
             }
             Feature::DiscoveryKeepsPeerNames => (4, 0),
             Feature::Arm64 => (5, 0),
+            Feature::NoV2Keys => (6, 0),
             Feature::LearnerSnapshots => (4, 28),
             Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),
             Feature::SeveralAllowedNames => (5, 15),

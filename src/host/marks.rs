@@ -10,6 +10,7 @@ use crate::etcd::Member;
 use crate::problem::{Problem, Result};
 
 const MARK: Script = Script::changing(include_str!("scripts/mark.sh"), 60);
+const ONLY_A_VERSION: &str = r#"{"version":1}"#;
 
 /// etcd reads its trusted CAs only as it starts. This names a process that started before they were changed.
 #[derive(Serialize, Deserialize)]
@@ -109,11 +110,17 @@ impl Unfinished {
 pub struct Creating;
 
 impl Creating {
-    const CONTENT: &str = r#"{"version":1}"#;
-
     pub fn path(data_dir: &str) -> String {
         format!("{data_dir}/scaleup-creating.json")
     }
+}
+
+/// On a host whose member is about to join or start, until its data has been seen to be the same as the others'. Only
+/// its presence counts.
+pub struct OwedComparison;
+
+impl OwedComparison {
+    pub const PATH: &str = "/var/lib/scaleup/owed-comparison.json";
 }
 
 /// What is to be withdrawn from a bootstrap host when it leaves.
@@ -146,7 +153,11 @@ impl Host {
     }
 
     pub async fn mark_creating(&self, data_dir: &str) -> Result<()> {
-        self.run(MARK, &[&Creating::path(data_dir), Creating::CONTENT]).await.map(drop)
+        self.run(MARK, &[&Creating::path(data_dir), ONLY_A_VERSION]).await.map(drop)
+    }
+
+    pub async fn mark_owed_comparison(&self) -> Result<()> {
+        self.run(MARK, &[OwedComparison::PATH, ONLY_A_VERSION]).await.map(drop)
     }
 
     pub async fn note_bootstrap_files(&self, files: &[String]) -> Result<()> {

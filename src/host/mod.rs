@@ -27,6 +27,7 @@ mod runtime;
 mod script;
 mod service;
 mod software;
+mod storage;
 mod survey;
 mod unit;
 
@@ -47,11 +48,12 @@ pub use inspect::{DataFolder, Inquiry, Inspection};
 pub use installation::{Editor, Installation, Process};
 pub use journal::log_place;
 pub use lock::{Holder, Lock};
-pub use marks::{BootstrapFiles, Creating, Restored, StaleTrust, Unfinished, require_known_version};
+pub use marks::{BootstrapFiles, Creating, OwedComparison, Restored, StaleTrust, Unfinished, require_known_version};
 pub use programs::{Archive, ArchivePlace, PROGRAMS};
 pub use rolling::{CaRotation, Rolling, Setup};
 pub use runtime::Runtime;
 pub use service::{Step, Switch};
+pub use storage::{Extent, StoredData};
 pub use survey::{Clock, PackageManager, Survey};
 pub use unit::{Unit, UnitFile, is_pod, waiting_place};
 

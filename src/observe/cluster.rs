@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Observed;
+use super::{Comparison, Observed};
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status};
 use crate::problem::Problem;
 use crate::wording::joined;
@@ -25,6 +25,11 @@ pub struct Cluster {
     pub alarms: Option<Observed<BTreeSet<Alarm>>>,
     /// Whom a CORRUPT alarm names. etcd may name nobody, or a sound member that differs from a corrupt leader.
     pub accused: BTreeSet<MemberId>,
+    /// Of the healthy voters' data. Nothing if none was due. Its outcome is stored as the members' fingerprints.
+    #[serde(skip)]
+    pub comparison: Option<Observed<Comparison>>,
+    /// Voters that serve reads, but were seen not to finish a request that goes through the log, as every write does.
+    pub unwritable: BTreeSet<MemberId>,
 }
 
 /// A registered member, and the inventory host that it belongs to.
@@ -33,8 +38,11 @@ pub struct Seat {
     pub member: Member,
     pub host: Option<String>,
     pub answer: Observed<Answer>,
-    /// Taken only under the CORRUPT alarm, which stops all writes.
+    /// Taken under the CORRUPT alarm, which stops all writes, and wherever the members' data was compared.
     pub fingerprint: Option<Fingerprint>,
+    /// Its host can't be seen, or its etcd runs and doesn't let scaleup in. So it may be well, though it gave no answer.
+    #[serde(default)]
+    pub may_be_well: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +59,20 @@ impl Cluster {
     /// One linearizable read proves it, whoever else can't be seen.
     pub fn has_quorum(&self) -> bool {
         self.voters().any(Seat::is_healthy)
+    }
+
+    /// Nothing if the voters that couldn't be asked may be a majority, and no other member says that it lacks a leader.
+    pub fn known_quorum(&self) -> Option<bool> {
+        let unknown = self.voters().filter(|seat| seat.known_health().is_none()).count();
+        let is_leaderless = self.voters().any(|seat| seat.status().is_some_and(|status| status.leader.is_none()));
+        let may_be_hidden = !self.has_quorum() && 2 * unknown > self.voters().count() && !is_leaderless;
+        if may_be_hidden { None } else { Some(self.has_quorum()) }
+    }
+
+    /// Whether two members were compared, and found to hold different data.
+    pub fn has_different_data(&self) -> bool {
+        let mut taken = self.seats.iter().filter_map(|seat| seat.fingerprint);
+        taken.next().is_some_and(|first| taken.any(|other| other != first))
     }
 
     pub fn is_silent(&self) -> bool {
@@ -118,6 +140,11 @@ impl Seat {
 
     pub fn is_healthy(&self) -> bool {
         self.ailment().is_none()
+    }
+
+    /// Nothing if it couldn't be asked, and nothing else shows that it is down.
+    pub fn known_health(&self) -> Option<bool> {
+        if self.may_be_well && self.status().is_none() { None } else { Some(self.is_healthy()) }
     }
 
     pub fn ailment(&self) -> Option<String> {

@@ -3,92 +3,148 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use futures::future::try_join_all;
 use serde::Serialize;
 
-use super::{Cluster, Seat, Sighting};
-use crate::etcd::{Client, Feature};
+use super::Fingerprint;
+use crate::etcd::spool::{self, Spool};
+use crate::etcd::{CallError, Client, Feature, Status};
 use crate::problem::{Problem, Result};
 
 /// A member may lag, or be compacting.
 const MOST_TRIES: usize = 10;
 const PAUSE: Duration = Duration::from_millis(300);
 
+type Clients = BTreeMap<String, Client>;
+
 /// The serialized field names are public.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Comparison {
     pub revision: i64,
-    /// `hash`, or on etcd 3.2 `key_count`.
+    /// `hash`; on etcd 3.2 `key_count`; or `records`, where whole snapshots were compared.
     pub method: &'static str,
-    /// By host.
+    /// By host. With `records`, members that hold the same data have the same number.
     pub values: BTreeMap<String, i64>,
     pub agree: bool,
+    /// By host. They are equal where the members agree.
+    #[serde(skip)]
+    pub fingerprints: BTreeMap<String, Fingerprint>,
+    /// Which keys differ.
+    #[serde(skip)]
+    pub evidence: Vec<String>,
+}
+
+/// Takes the members by host. A thorough comparison reads whole snapshots where hashes can't settle it.
+pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison> {
+    let failed = |problem: Problem| problem.context("the members' data can't be compared").remedy("Run this again.");
+    let mut quick = compare_hashes(clients).await;
+    for _ in 1..MOST_TRIES {
+        if quick.as_ref().map_or_else(CallError::is_denial, Option::is_some) {
+            break;
+        }
+        tokio::time::sleep(PAUSE).await;
+        quick = compare_hashes(clients).await;
+    }
+    match quick.map_err(|error| failed(error.into()))? {
+        Some(quick) if quick.agree && (quick.method == "hash" || !is_thorough) => Ok(quick),
+        // The keys are only evidence, and the finding stands without them.
+        Some(quick) if !quick.agree => {
+            let evidence = compare_records(clients).await.map(|records| records.evidence).unwrap_or_default();
+            Ok(Comparison { evidence, ..quick })
+        }
+        Some(quick) => compare_records(clients).await.map(|all| if all.agree { quick } else { all }).map_err(failed),
+        None if is_thorough => compare_records(clients).await.map_err(failed),
+        None => Err(failed(Problem::new("they have compacted up to different revisions"))),
+    }
 }
 
 impl Comparison {
-    pub fn discord(&self) -> Option<Problem> {
-        let is_odd =
-            |value: &i64| 2 * self.values.values().filter(|other| *other == value).count() <= self.values.len();
-        let odd: Vec<&str> =
-            self.values.iter().filter(|(_, value)| is_odd(value)).map(|(host, _)| host.as_str()).collect();
-        let remedy = match odd.len() < self.values.len() {
-            true => format!("Rebuild what differs from the majority: `scaleup --replace {}`.", odd.join(",")),
-            false => {
-                "No majority agrees. Decide whose data is right, and name the others with `scaleup --replace`.".into()
-            }
-        };
-        let lines = self.values.iter().map(|(host, value)| format!("{host}: {value}"));
-        let problem = Problem::new(format!("the members' data differs at revision {}", self.revision));
-        (!self.agree).then(|| problem.evidence(lines).remedy(remedy))
-    }
-}
-
-impl Sighting {
-    /// Of the healthy voters.
-    pub async fn compare(&self, cluster: &Cluster) -> Result<Comparison> {
-        let seats: Vec<&Seat> = cluster.voters().filter(|seat| seat.is_healthy()).collect();
-        let client = |seat: &&Seat| Ok((seat.name(), Client::new(self.route_to(cluster, seat)?)));
-        let clients: BTreeMap<String, Client> = seats.iter().map(client).collect::<Result<_>>()?;
-        let can_hash = seats.iter().filter_map(|seat| seat.status()).all(|one| one.version.has(Feature::HashKv));
-        let mut compared = compare_once(&clients, can_hash).await;
-        for _ in 1..MOST_TRIES {
-            if compared.is_ok() || clients.is_empty() {
-                break;
-            }
-            tokio::time::sleep(PAUSE).await;
-            compared = compare_once(&clients, can_hash).await;
+    /// `leads` has, for each member, how many revisions it has beyond those that the others made of the same entries.
+    fn new(revision: i64, method: &'static str, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
+        let fingerprint = |(value, lead): (&i64, &i64)| Fingerprint { revision: revision + lead, hash: *value as u32 };
+        let fingerprints: Vec<Fingerprint> = values.iter().zip(leads).map(fingerprint).collect();
+        Self {
+            revision,
+            method,
+            values: clients.keys().cloned().zip(values.iter().copied()).collect(),
+            agree: fingerprints.windows(2).all(|pair| pair[0] == pair[1]),
+            fingerprints: clients.keys().cloned().zip(fingerprints).collect(),
+            evidence: Vec::new(),
         }
-        compared.map_err(|problem| problem.context("the members' data can't be compared").remedy("Run this again."))
     }
 }
 
-async fn compare_once(clients: &BTreeMap<String, Client>, can_hash: bool) -> Result<Comparison> {
+/// Nothing if the members are compacted differently, as their hashes then say nothing.
+async fn compare_hashes(clients: &Clients) -> Result<Option<Comparison>, CallError> {
     let statuses = try_join_all(clients.values().map(Client::status)).await?;
-    let revision = statuses.iter().map(|status| status.revision).min();
-    let revision = revision.ok_or_else(|| Problem::new("no voter is healthy"))?;
+    let revision = statuses.iter().map(|status| status.revision).min().unwrap_or_default();
     let is_quiet = statuses.iter().all(|status| status.revision == revision);
+    let can_hash = statuses.iter().all(|status| status.version.has(Feature::HashKv));
     let take = async |client: &Client| {
         if !can_hash {
-            return Ok((client.count_keys(revision).await?, 0));
+            return Ok(Some((client.count_keys(revision).await?, 0)));
         }
         // Before 3.4.27 and 3.5.10, the revision that was compacted can be asked for only as the latest.
-        let (hash, compacted) = match client.hash(revision).await {
-            Err(error) if is_quiet && error.to_string().contains("compacted") => {
+        let hashed = match client.hash(revision).await {
+            Err(error) if is_quiet && error.is_compacted() => {
                 let latest = client.hash(0).await?;
-                (client.status().await?.revision == revision).then_some(latest).ok_or(error)?
+                (client.status().await?.revision == revision).then_some(latest)
             }
-            hashed => hashed?,
+            Err(error) if error.is_compacted() => None,
+            hashed => Some(hashed?),
         };
-        Ok::<_, Problem>((i64::from(hash), compacted))
+        Ok::<_, CallError>(hashed.map(|(hash, compacted)| (i64::from(hash), compacted)))
     };
-    let taken = try_join_all(clients.values().map(take)).await?;
-    if taken.windows(2).any(|pair| pair[0].1 != pair[1].1) {
-        return Err(Problem::new("they have compacted up to different revisions"));
+    let taken: Option<Vec<(i64, i64)>> = try_join_all(clients.values().map(take)).await?.into_iter().collect();
+    let Some(taken) = taken.filter(|taken| taken.windows(2).all(|pair| pair[0].1 == pair[1].1)) else {
+        return Ok(None);
+    };
+    let values: Vec<i64> = taken.into_iter().map(|(value, _)| value).collect();
+    let leads = revision_leads(clients, &statuses).await?;
+    Ok(Some(Comparison::new(revision, if can_hash { "hash" } else { "key_count" }, clients, &values, &leads)))
+}
+
+/// Members that have applied the same entries must be at the same revision. A status is not taken in one instant, so a
+/// difference counts only if it is still there after a pause.
+async fn revision_leads(clients: &Clients, statuses: &[Status]) -> Result<Vec<i64>, CallError> {
+    let leads = |statuses: &[Status]| -> Vec<i64> {
+        let lead = |one: &Status| {
+            let no_less_applied = statuses.iter().filter(|other| other.applied_index >= one.applied_index);
+            no_less_applied.map(|other| one.revision.saturating_sub(other.revision)).max().unwrap_or(0)
+        };
+        statuses.iter().map(lead).collect()
+    };
+    let first = leads(statuses);
+    if first.iter().all(|lead| *lead == 0) {
+        return Ok(first);
     }
-    Ok(Comparison {
-        revision,
-        method: if can_hash { "hash" } else { "key_count" },
-        agree: taken.windows(2).all(|pair| pair[0] == pair[1]),
-        values: clients.keys().cloned().zip(taken.into_iter().map(|(value, _)| value)).collect(),
-    })
+    tokio::time::sleep(PAUSE).await;
+    let later = try_join_all(clients.values().map(Client::status)).await?;
+    let is_still = statuses.iter().zip(&later).all(|(before, after)| before.revision == after.revision);
+    Ok(if is_still { leads(&later) } else { vec![0; statuses.len()] })
+}
+
+async fn compare_records(clients: &Clients) -> Result<Comparison> {
+    let mut copies = Vec::new();
+    for (host, client) in clients {
+        let copy = Spool::receive(client.snapshot().await?.map_err(Problem::from)).await;
+        copies.push((host, copy.map_err(|problem| problem.at(host))?));
+    }
+    // Each member gets the number of the first that it agrees with.
+    let (mut numbers, mut evidence) = (Vec::<i64>::new(), Vec::new());
+    for (at, (host, own)) in copies.iter().enumerate() {
+        let mut number = at as i64;
+        for (earlier, (other, theirs)) in copies[..at].iter().enumerate().filter(|(at, _)| numbers[*at] == *at as i64) {
+            let difference = spool::difference(own, theirs).await?.with_missing_revisions(&own.1, &theirs.1);
+            if !difference.is_any() {
+                number = earlier as i64;
+                break;
+            }
+            evidence.extend(difference.lines().into_iter().map(|line| format!("{other} and {host}: {line}")));
+        }
+        numbers.push(number);
+    }
+    let revision = copies.iter().map(|(_, (_, summary))| summary.revision).min().unwrap_or_default();
+    Ok(Comparison { evidence, ..Comparison::new(revision, "records", clients, &numbers, &vec![0; numbers.len()]) })
 }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Beginnings, ClientFacts, Cluster, NoCluster};
 use crate::address::Address;
+use crate::etcd::database::Summary;
+use crate::etcd::integrity::Storage;
 use crate::etcd::wal::{Damage, Log};
 use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Role, Version, Vitals};
 use crate::host::{
@@ -59,8 +61,12 @@ pub struct HostFacts {
     pub answer: Option<Observed<Answer>>,
     /// Nothing for a healthy voter among others that is to stay.
     pub inspection: Option<Inspection>,
-    /// Nothing if there is none, or if its etcd is healthy and can be asked instead.
+    /// Nothing if there is none, or if its etcd is healthy and can be asked instead. See also `damage`.
     pub log: Option<Result<Log, Damage>>,
+    /// What else is on its disk, and whether that agrees with the log. Nothing where the log was not looked for.
+    pub storage: Option<Storage>,
+    /// It has joined or started, and its data has yet to be compared with the other members'.
+    pub owes_comparison: bool,
     /// scaleup added a CA to its trusted file after the running etcd had read that.
     pub has_stale_trust: bool,
     pub unfinished: Option<Unfinished>,
@@ -172,6 +178,16 @@ impl HostFacts {
 
     pub fn log(&self) -> Option<&Log> {
         self.log.as_ref()?.as_ref().ok()
+    }
+
+    pub fn damage(&self) -> Option<&Damage> {
+        let found = self.storage.as_ref().and_then(Storage::damage).or_else(|| self.log.as_ref()?.as_ref().err());
+        found.filter(|_| self.holds_used_data())
+    }
+
+    /// What its database holds, if that was read from its disk.
+    pub fn database(&self) -> Option<&Summary> {
+        self.storage.as_ref()?.database.as_ref()
     }
 
     /// Whether it knows that a member was removed, by an account that the member can't have outgrown.

@@ -58,7 +58,7 @@ impl<'a> Candidate<'a> {
         let is_suspect = wish.orders.replace.contains(name) || wish.host(name).is_some_and(|host| host.is_broken);
         let by_status = seats.iter().filter_map(Seat::status).flat_map(|status| &status.accused);
         let accused = by_status.chain(facts.log().into_iter().flat_map(|log| &log.accused)).copied().collect();
-        let cluster = Cluster { id: account.cluster, seats, alarms: None, accused };
+        let cluster = Cluster { id: account.cluster, seats, accused, ..Cluster::default() };
         Some(Self { name, facts, account, cluster, witnesses, is_trusted: !is_suspect })
     }
 

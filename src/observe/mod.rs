@@ -6,6 +6,7 @@ mod beginnings;
 mod clients;
 mod cluster;
 mod comparison;
+mod data_checks;
 mod facts;
 mod host_files;
 mod identify;
@@ -14,6 +15,7 @@ mod keyring;
 pub mod record;
 mod routes;
 mod seating;
+mod stored_data;
 mod strangers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +24,7 @@ use std::rc::Rc;
 pub use beginnings::Beginnings;
 pub use clients::{ClientFacts, observe_with_clients};
 pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
-pub use comparison::Comparison;
+pub use comparison::{Comparison, compare};
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
 pub use host_files::{NEXT_CA, certificate_beside};
@@ -34,7 +36,7 @@ pub use seating::identify_offline;
 use self::seating::Usher;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
-use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation, Runtime};
+use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation, OwedComparison, Runtime, StoredData};
 use crate::pki::{self, Authority};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
@@ -86,6 +88,8 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: T
         if cluster.has_alarm(Alarm::Corrupt) {
             sighting.take_fingerprints(cluster).await;
         }
+        sighting.check_running_members(wish, cluster, trace).await;
+        sighting.check_stopped_members(cluster).await;
     }
     sighting.observation.cluster = cluster;
     Ok(sighting)
@@ -97,10 +101,13 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         host.focus.stated_ports.set([member.client_port, member.peer_port]);
         let survey = host.survey().await?;
         let found = survey.installation.as_ref();
-        let (files, companions) =
-            tokio::try_join!(host_files::read_files(&host, found, member), host.companions(found))?;
+        let (files, companions, owed) = tokio::try_join!(
+            host_files::read_files(&host, found, member),
+            host.companions(found),
+            host.read_files(&[OwedComparison::PATH])
+        )?;
         let firewall = if member.manages_firewall { host.active_firewall().await? } else { None };
-        Ok::<_, Problem>((host, survey, files, companions, firewall))
+        Ok::<_, Problem>((host, survey, files, companions, firewall, !owed.is_empty()))
     });
     let (mut keyring, mut hosts, mut facts) =
         (Keyring::new(wish, Authority::generate(pki::now())?), BTreeMap::new(), BTreeMap::new());
@@ -115,7 +122,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
                 .at(name)
                 .remedy("List each machine once.")),
         });
-        let seen = visit.map(|(host, survey, files, companions, firewall)| {
+        let seen = visit.map(|(host, survey, files, companions, firewall, owes_comparison)| {
             let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
             let (ssh_address, has_stale_trust) =
                 (host.connection.address(), files.has_stale_trust(survey.installation.as_ref()));
@@ -133,6 +140,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
                 beginnings: files.beginnings(),
                 unreadable_token_key: files.unreadable_token_key(),
                 firewall,
+                owes_comparison,
                 ..HostFacts::default()
             }
         });
@@ -164,7 +172,7 @@ impl Sighting {
         let look = async |host: &Host, facts: &HostFacts| {
             let reading = async {
                 match facts.installation().filter(|found| !found.is_trial() && !facts.serves()) {
-                    Some(installation) => host.read_log(installation).await,
+                    Some(installation) => host.read_storage(installation, self.extent(wish, &host.name, facts)).await,
                     None => Ok(None),
                 }
             };
@@ -173,16 +181,21 @@ impl Sighting {
         let unsettled = (self.observation.known_hosts().filter(|(name, facts)| !is_settled(name, facts)))
             .filter_map(|(name, facts)| Some((self.hosts.get(name)?, facts)));
         let seen = join_all(unsettled.map(async |(host, facts)| (host.name.clone(), look(host, facts).await))).await;
+        let mut databases = BTreeMap::new();
         for (name, found) in seen {
             match (self.observation.hosts.get_mut(&name), found) {
-                (Some(Observed::Known(facts)), Ok((mut inspection, log))) => {
+                (Some(Observed::Known(facts)), Ok((mut inspection, stored))) => {
                     // A log that is kept apart was not searched, so assume the most of it.
                     if facts.installation().is_some_and(|found| found.stores().len() > 1) {
                         for folder in &mut inspection.data {
                             (folder.is_unused, folder.has_v2_keys) = (false, true);
                         }
                     }
-                    (facts.inspection, facts.log) = (Some(inspection), log);
+                    facts.inspection = Some(inspection);
+                    if let Some(StoredData { log, storage, database }) = stored {
+                        databases.extend(database.zip(storage.database.clone()).map(|copy| (name, copy)));
+                        (facts.log, facts.storage) = (log, Some(storage));
+                    }
                 }
                 (Some(facts), Err(problem)) => {
                     *facts = Observed::Unknown(problem);
@@ -191,6 +204,7 @@ impl Sighting {
                 _ => {}
             }
         }
+        self.compare_stored(&databases).await;
     }
 }
 

@@ -59,6 +59,7 @@ pub fn read(text: &[u8], wish: &Wish) -> Result<Observation> {
     }
     for seat in seen.cluster.iter_mut().flat_map(|cluster| &mut cluster.seats) {
         seat.host.take_if(|host| wish.host(host).is_none());
+        seat.may_be_well |= seat.host.as_ref().and_then(|host| seen.hosts.get(host)?.known()).is_none();
     }
     Ok(seen)
 }

@@ -53,7 +53,11 @@ impl<'a> Usher<'a> {
                 None => Observed::Unknown(why_silent(facts, account, member)),
             },
         };
-        Seat { member: member.clone(), host: host.map(str::to_owned), answer, fingerprint: None }
+        let may_be_well = host.and_then(|host| self.hosts.get(host)?.known()).is_none_or(|facts| {
+            let has_own_data = facts.account().is_none() || claims(facts, account, member);
+            facts.runs_etcd() && facts.holds_used_data() && facts.damage().is_none() && has_own_data
+        });
+        Seat { member: member.clone(), host: host.map(str::to_owned), answer, fingerprint: None, may_be_well }
     }
 
     fn host_of(&self, account: &Account<'_>, member: &Member, address: &Address) -> Option<&str> {
@@ -90,7 +94,7 @@ pub fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool
 fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Problem {
     match (&facts.answer, &facts.log) {
         _ if !facts.holds_used_data() => Problem::new("its host has no data"),
-        (_, Some(Err(damage))) => Problem::new(format!("its data is damaged: {damage}")),
+        _ if let Some(damage) = facts.damage() => Problem::new(format!("its data is damaged: {damage}")),
         _ if facts.account().is_some() && !claims(facts, account, member) => {
             Problem::new("the data on its host is not this member's")
         }

@@ -16,69 +16,209 @@ pub enum Blocker {
     Uncreatable(Problem),
     Client(Problem),
     Upkeep(Problem),
+    /// Data that is damaged, or that differs between members.
+    Data(Problem),
+    Expired(Problem),
+    Unrestorable(Problem),
     NoCluster(NoCluster),
-    Unhealthy { host: String, ailment: String },
+    /// No cluster was found, but one may be where scaleup can't look.
+    HiddenCluster,
+    MemberElsewhere {
+        host: String,
+        peers: Vec<String>,
+    },
+    Unhealthy {
+        host: String,
+        ailment: String,
+    },
     MissingMember(Problem),
     Authentication(Problem),
     Held(Problem),
     NoSpace,
-    Corrupt { suspects: Vec<String>, is_outvoted: bool },
+    Corrupt {
+        suspects: Vec<String>,
+        is_outvoted: bool,
+    },
     Unlisted(Member),
     ForeignPending(Member),
-    ForceFlag { host: String },
-    NoWayBack { host: String, why: String },
-    AwaitsVoter { host: String },
-    UnsafeRemoval { member: String, hazard: Hazard },
-    LastMember { host: String },
+    ForceFlag {
+        host: String,
+    },
+    NoWayBack {
+        host: String,
+        why: String,
+    },
+    AwaitsVoter {
+        host: String,
+    },
+    UnsafeRemoval {
+        member: String,
+        hazard: Hazard,
+    },
+    LastMember {
+        host: String,
+    },
     NoModel,
-    Unstoppable { host: String },
-    Unrestartable { host: String, why: String },
+    Unstoppable {
+        host: String,
+    },
+    Unrestartable {
+        host: String,
+        why: String,
+    },
 
-    NoQuorum { voters: Vec<String> },
-    HiddenQuorum { voters: Vec<String> },
+    NoQuorum {
+        voters: Vec<String>,
+    },
+    UnknownQuorum {
+        voters: Vec<String>,
+    },
+    UnsafeStart {
+        danger: String,
+        voters: Vec<String>,
+    },
+    HiddenQuorum {
+        voters: Vec<String>,
+        remedies: Vec<String>,
+    },
     HasQuorum,
     OnlyStopped(Vec<String>),
-    UnseenMajority { unseen: Vec<String>, reasons: Vec<String> },
-    NotDead { host: String },
-    UnknownDead { name: String },
-    BrokenButAhead { host: String },
-    NoSurvivor(Vec<String>),
-    Unrestorable { host: String },
+    UnseenMajority {
+        unseen: Vec<String>,
+        reasons: Vec<String>,
+    },
+    NotDead {
+        host: String,
+    },
+    UnknownDead {
+        name: String,
+    },
+    BrokenButAhead {
+        host: String,
+    },
     NoWantedHost,
     NoVersion,
 
-    OtherData { host: String, path: String },
-    StrayProcess { host: String },
-    SharedFolder { host: String, path: String, entry: String },
-    Neighbour { host: String, neighbour: String, what: String },
-    Twins { host: String, manifests: Vec<String> },
-    SamePort { host: String, port: u16 },
-    TooLittleDisk { host: String, path: String, free: Option<u64>, needed: u64 },
-    ClockSkew { host: String, member: String, lead_seconds: i64 },
-    FixedSettings { host: String, unit: String, keys: Vec<String> },
-    Unconvertible { host: String, why: String },
+    OtherData {
+        host: String,
+        path: String,
+    },
+    StrayProcess {
+        host: String,
+    },
+    SharedFolder {
+        host: String,
+        path: String,
+        entry: String,
+    },
+    Neighbour {
+        host: String,
+        neighbour: String,
+        what: String,
+    },
+    Twins {
+        host: String,
+        manifests: Vec<String>,
+    },
+    SamePort {
+        host: String,
+        port: u16,
+    },
+    TooLittleDisk {
+        host: String,
+        path: String,
+        free: Option<u64>,
+        needed: u64,
+    },
+    ClockSkew {
+        host: String,
+        member: String,
+        lead_seconds: i64,
+    },
+    FixedSettings {
+        host: String,
+        unit: String,
+        keys: Vec<String>,
+    },
+    Unconvertible {
+        host: String,
+        why: String,
+    },
 
-    VersionTooOld { host: String, version: Version },
-    WrongVersion { host: String, version: Version, members: Version },
-    NoEngine { host: String, runtime: Runtime },
-    NoPackageManager { host: String },
-    NoProgram { host: String, version: Version, architecture: String },
+    VersionTooOld {
+        host: String,
+        version: Version,
+    },
+    WrongVersion {
+        host: String,
+        version: Version,
+        members: Version,
+    },
+    NoEngine {
+        host: String,
+        runtime: Runtime,
+    },
+    NoPackageManager {
+        host: String,
+    },
+    NoProgram {
+        host: String,
+        version: Version,
+        architecture: String,
+    },
 
-    UnclearAddress { host: String, why: String },
-    NotLocal { host: String, address: Address },
-    SameName { hosts: [String; 2], name: String },
-    SameAddress { hosts: [String; 2], address: Address },
+    UnclearAddress {
+        host: String,
+        why: String,
+    },
+    NotLocal {
+        host: String,
+        address: Address,
+    },
+    SameName {
+        hosts: [String; 2],
+        name: String,
+    },
+    SameAddress {
+        hosts: [String; 2],
+        address: Address,
+    },
 
-    TlsDiffers { host: String, role: Role, has_tls: bool },
-    WouldExpose { host: String },
-    UnreadableCertificates { host: String, role: Role },
-    MissingCaKey { subjects: Vec<String> },
+    TlsDiffers {
+        host: String,
+        role: Role,
+        has_tls: bool,
+    },
+    WouldExpose {
+        host: String,
+    },
+    UnreadableCertificates {
+        host: String,
+        role: Role,
+    },
+    MissingCaKey {
+        subjects: Vec<String>,
+    },
     UnfinishedTrust,
-    KeyInTheWay { host: String, path: String },
+    KeyInTheWay {
+        host: String,
+        path: String,
+    },
     ForeignAuthority,
-    UnfitAuthority { host: String, subject: String, flaw: Flaw },
-    NotSupplied { host: String, file: String },
-    UnfitCertificate { host: String, file: String, flaws: Vec<Flaw> },
+    UnfitAuthority {
+        host: String,
+        subject: String,
+        flaw: Flaw,
+    },
+    NotSupplied {
+        host: String,
+        file: String,
+    },
+    UnfitCertificate {
+        host: String,
+        file: String,
+        flaws: Vec<Flaw>,
+    },
 }
 
 impl Blocker {
@@ -94,13 +234,22 @@ impl Blocker {
         problems.extend(silent.map(|problem| {
             problem.clone().remedy("See its log: journalctl -u etcd, or for a static pod /var/log/pods. It serves no client until it has quorum.")
         }));
-        let damaged =
-            observation.known_hosts().filter_map(|(name, facts)| Some((name, facts.log.as_ref()?.as_ref().err()?)));
-        problems.extend(damaged.map(|(name, damage)| Problem::new(format!("its data is damaged: {damage}")).at(name)));
+        let may_be_hidden = !problems.is_empty() || Self::for_unseen(observation).next().is_some();
+        let damaged = observation.known_hosts().filter_map(|(name, facts)| Some((name, facts.damage()?)));
+        let remedy = "Run `scaleup recover` to see what can be saved.";
+        let damaged: Vec<Problem> = damaged
+            .map(|(name, damage)| Problem::new(format!("its data is damaged: {damage}")).at(name).remedy(remedy))
+            .collect();
+        let conclusion = match reason {
+            NoCluster::NoneRunning if !damaged.is_empty() => None,
+            NoCluster::NoneRunning if may_be_hidden => Some(Self::HiddenCluster),
+            reason => Some(Self::NoCluster(reason)),
+        };
         Self::for_unseen(observation)
             .chain(problems.into_iter().map(Self::Unseen))
             .chain(observation.known_hosts().filter_map(|(name, facts)| Self::for_twins(name, facts)))
-            .chain([Self::NoCluster(reason)])
+            .chain(damaged.into_iter().map(Self::Data))
+            .chain(conclusion)
             .collect()
     }
 

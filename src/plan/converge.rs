@@ -28,7 +28,7 @@ impl<'a> Planner<'a> {
             return Some(self.start_first(&roster));
         }
         if !self.cluster.has_quorum() && awaited.is_none() {
-            return self.block(self.no_quorum());
+            return self.block(self.no_quorum(&roster));
         }
         let plan = self.changes(&roster);
         // The outage is the most pressing thing to say, whatever else is wrong.

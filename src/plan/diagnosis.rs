@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::disagreement::{different_data, no_writes};
 use super::quorum::Tally;
 use super::{Blocker, Holds, key_warning, reclaimable};
 use crate::etcd::catalogue::{Standing, standing};
 use crate::etcd::{Alarm, Role, settings};
 use crate::host::redaction::shown;
-use crate::observe::{Cluster, HostFacts, Observation, Seat};
+use crate::observe::{Cluster, HostFacts, Observation, Observed, Seat};
 use crate::pki::Certificate;
 use crate::problem::Problem;
 use crate::spec::Wish;
 use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
 
-const MAIN_JOB: &str = "Run scaleup without `status` to see the plan.";
+const MAIN_JOB: &str = "Run `scaleup` without `status` to see the plan.";
 const FORMER_MEMBER: &str = "It is no member. If it is gone for good, take it out of [old_etcd].";
 const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
 const QUOTA_NOTICE_PERCENT: u64 = 80;
@@ -28,7 +29,12 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
     let seen = |seat| with_facts(seat, observation);
     let mut members: Vec<Member<'_>> = cluster.seats.iter().filter_map(seen).collect();
     members.sort_by_key(|(host, ..)| *host);
-    let mut warnings = of_membership(wish, observation, cluster);
+    // They explain whatever else is wrong, so they come first.
+    let expiring = |(host, _, facts): &Member<'_>| Some(expiry(facts, now)?.at(host));
+    let mut warnings: Vec<Problem> = members.iter().filter_map(expiring).collect();
+    warnings.extend(different_data(cluster).into_iter().chain(no_writes(cluster)));
+    warnings.extend(cluster.comparison.as_ref().and_then(Observed::why_unknown).cloned());
+    warnings.extend(of_membership(wish, observation, cluster));
     warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::NoSpace.explain()));
     warnings.extend(
         cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(MAIN_JOB)),
@@ -40,8 +46,7 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
         warnings.push(Problem::new("the CA is being replaced, and the old one is still trusted").remedy(remedy));
     }
     for (host, seat, facts) in members {
-        let own =
-            [expiry(facts, now), quota(facts), fragmentation(facts), slow_disk(facts), leftover(host, seat, facts)];
+        let own = [quota(facts), fragmentation(facts), slow_disk(facts), leftover(host, seat, facts)];
         warnings.extend(own.into_iter().flatten().map(|problem| problem.at(host)));
     }
     warnings
@@ -63,8 +68,13 @@ fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> V
     let mut warnings: Vec<Problem> = unseen.collect();
     for seat in &cluster.seats {
         let is_explained = seat.host.as_deref().is_some_and(|host| observation.host(host).is_none());
+        // It says why scaleup can't get in, and may say what would let it.
+        let denial = seat.answer.why_unknown().filter(|_| seat.known_health().is_none() && !is_explained);
+        warnings.extend(
+            denial.map(|problem| problem.clone().context("its health is unknown").at(seat.label()).remedy(MAIN_JOB)),
+        );
         let causes = [
-            seat.ailment().filter(|_| !is_explained),
+            seat.ailment().filter(|_| !is_explained && denial.is_none()),
             seat.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
             seat.host.as_ref().and_then(|host| wish.leaving.get(host)).map(|host| {
                 let group = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
@@ -88,9 +98,17 @@ fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> V
         );
         warnings.push(Problem::new(cause).remedy(MAIN_JOB));
     }
-    if !cluster.has_quorum() {
-        let remedy = "Run scaleup without `status`: it starts the members that are stopped, or says how to recover.";
-        warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
+    match cluster.known_quorum() {
+        Some(true) => {}
+        Some(false) => {
+            let remedy =
+                "Run `scaleup` without `status`: it starts the members that are stopped, or says how to recover.";
+            warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
+        }
+        None => warnings.push(
+            Problem::new("most of the voters can't be asked, so it is unknown whether the cluster has quorum")
+                .remedy(MAIN_JOB),
+        ),
     }
     warnings.extend(Holds::of(observation).unreadable);
     warnings.extend(observation.denials(cluster));
@@ -99,7 +117,7 @@ fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> V
     warnings
 }
 
-fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
+pub(super) fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
     let trusted = |one: &&Certificate| !one.is_ca && facts.client.trust.iter().any(|ca| one.was_issued_by(ca));
     let beside = facts
         .companions
@@ -115,7 +133,14 @@ fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
         .filter(|at| *at < now + EXPIRY_NOTICE_SECONDS)?;
     let is_the_cas = Role::BOTH.iter().flat_map(|role| &facts.certificates(*role).trust).any(|ca| ca.not_after == at);
     let remedy = format!("Run `scaleup rotate-certs{}`.", if is_the_cas { " --ca" } else { "" });
-    Some(Problem::new(format!("a certificate is valid only until {}", date(at))).remedy(remedy))
+    let fate = if at < now { "EXPIRED on" } else { "is valid only until" };
+    Some(Problem::new(format!("a certificate {fate} {}", date(at))).remedy(remedy))
+}
+
+/// Whether its database has reached its quota. The next write would fail, and only then raise the alarm.
+pub fn is_full(facts: &HostFacts) -> bool {
+    let quota = facts.installation().and_then(|found| found.settings().quota_bytes());
+    facts.answer().zip(quota).is_some_and(|(answer, quota)| answer.status.db_bytes >= quota)
 }
 
 fn quota(facts: &HostFacts) -> Option<Problem> {

@@ -14,9 +14,21 @@ impl Blocker {
         let described = |member: &Member| format!("{} at {}", member.label(), member.peer_urls.join(","));
         match self {
             Self::Unseen(problem) | Self::Limited(problem) | Self::Uncreatable(problem) => problem.clone(),
+            Self::Data(problem) | Self::Expired(problem) | Self::Unrestorable(problem) => problem.clone(),
+            Self::HiddenCluster => anywhere(
+                "no cluster can be seen, but one may be running where scaleup can't look".into(),
+                "Mend what keeps scaleup out, and run this again.",
+            ),
+            Self::MemberElsewhere { host, peers } => on(
+                host,
+                format!("its etcd is a member of another cluster, with {}", enumerated(peers)),
+                &format!(
+                    "If it belongs there, take it out of this inventory. Only if that cluster can do without it, add --replace {host}."
+                ),
+            ),
             Self::NoCluster(NoCluster::NoneRunning) => anywhere(
                 "no established host that can be seen runs an etcd cluster, or has its data".into(),
-                "List a member under [etcd]. If all data is lost, run `scaleup recover --from-snapshot FILE`.",
+                "List a member under [etcd]. If its data is gone, restore a backup with `scaleup recover --from-snapshot BACKUP`.",
             ),
             Self::NoCluster(NoCluster::Several(hosts)) => anywhere(
                 format!("{} run separate etcd clusters", enumerated(hosts)),
@@ -41,7 +53,7 @@ impl Blocker {
             ),
             Self::Corrupt { suspects, .. } if suspects.is_empty() => anywhere(
                 "the CORRUPT alarm is active, and the members' data doesn't show who is right".into(),
-                "Restore with `scaleup recover --from-snapshot FILE`, or if the data is sound, run `etcdctl alarm disarm`.",
+                "Restore a backup with `scaleup recover --from-snapshot BACKUP`, or if the data is sound, run `etcdctl alarm disarm`.",
             ),
             Self::Corrupt { suspects, is_outvoted: true } => anywhere(
                 format!(
@@ -88,7 +100,7 @@ impl Blocker {
             Self::LastMember { host } => on(
                 host,
                 "it is the only member on a listed host, so there is none to rebuild it from".into(),
-                "List another host first, or run `scaleup recover --from-snapshot FILE`.",
+                "List another host first. Or run `scaleup snapshot FILE`, and then `scaleup recover --from-snapshot FILE`.",
             ),
             Self::NoModel => anywhere(
                 "no healthy member can be reached over SSH, for the newcomers to take after".into(),
@@ -110,18 +122,33 @@ impl Blocker {
                 "Bring the others back, and run this again. If they are lost, run `scaleup recover`.",
             )
             .evidence(voters.clone()),
-            Self::HiddenQuorum { voters } => anywhere(
+            Self::UnknownQuorum { voters } => anywhere(
+                "most of the voters can't be asked, so it is unknown whether the cluster has quorum".into(),
+                "Mend what keeps scaleup from them, and run this again. Only if their hosts are lost, run `scaleup recover`.",
+            )
+            .evidence(voters.clone()),
+            Self::UnsafeStart { danger, voters } => anywhere(
+                format!("the cluster has NO QUORUM, and starting its members is not safe: {danger}"),
+                "Run `scaleup recover`, which compares their data and keeps the newest.",
+            )
+            .evidence(voters.clone()),
+            Self::HiddenQuorum { voters, remedies } if remedies.is_empty() => anywhere(
                 "most members are running, but none serves scaleup, so it can't tell whether there is quorum".into(),
-                "Check their certificates, the network between them and their journals. If they are past mending, run `scaleup recover` with --replace for all but one, or with --from-snapshot FILE.",
+                "Check their certificate files, the network between them, and their logs. Then run this again.",
+            )
+            .evidence(voters.clone()),
+            Self::HiddenQuorum { voters, remedies } => anywhere(
+                "most members are running, but none lets scaleup in, so it can't tell whether there is quorum".into(),
+                &remedies.join(" "),
             )
             .evidence(voters.clone()),
             Self::HasQuorum => anywhere(
                 "the cluster has quorum, so there is nothing to recover".into(),
-                "Run scaleup without `recover` to repair it. To go back to a snapshot, add --from-snapshot FILE.",
+                "To repair it, run `scaleup` without `recover`. To go back to a snapshot, add --from-snapshot FILE.",
             ),
             Self::OnlyStopped(hosts) => anywhere(
                 format!("starting {} would bring quorum back, with nothing lost", enumerated(hosts)),
-                "Run scaleup without `recover`. If one of them can't start, name it here with --replace.",
+                "Run `scaleup` without `recover`. If one of them can't start, name it here with --replace.",
             ),
             Self::UnseenMajority { unseen, reasons } => anywhere(
                 format!(
@@ -148,16 +175,6 @@ impl Blocker {
                 "it is in [broken_etcd], but its log is intact and goes further than any other".into(),
                 &format!("To recover from it, take it out of that group. To give its writes up, add --replace {host}."),
             ),
-            Self::Unrestorable { host } => on(
-                host,
-                "it is serving, and can't be restored onto as it is set up: that takes a unit, data on the host, and no wal-dir".into(),
-                "List a blank host to restore onto, or stop this member first.",
-            ),
-            Self::NoSurvivor(members) => anywhere(
-                "no voter with intact data is left".into(),
-                "Run `scaleup recover --from-snapshot FILE`. From a learner's data, `scaleup snapshot FILE` makes one.",
-            )
-            .evidence(members.clone()),
             Self::NoWantedHost => anywhere(
                 "no wanted host can be reached".into(),
                 "Bring one up; `scaleup status` says why each is unseen.",

@@ -9,16 +9,21 @@ use crate::observe::{DEFAULT_DATA_DIR, Observed, Seat};
 use crate::problem::Problem;
 
 impl<'a> Planner<'a> {
-    /// The inventory's word for one of `hosts`, else the oldest that is installed on any listed host.
+    /// The inventory's word for one of `hosts`, else the one that was saved with a snapshot, else the oldest that is
+    /// installed on any listed host.
     pub(super) fn known_version(&self, hosts: &[Candidate<'_>]) -> Option<Version> {
         let installed = || self.candidates().iter().filter_map(|host| host.facts.version()).min();
-        hosts.iter().find_map(|host| host.wish.stated_version()).or_else(installed)
+        hosts
+            .iter()
+            .find_map(|host| host.wish.stated_version())
+            .or_else(|| self.cluster_file()?.etcd_version)
+            .or_else(installed)
     }
 
-    /// A join for every host. They take after an etcd with all defaults.
+    /// A join for every host. They take after an etcd with all defaults, but for the settings saved with a snapshot.
     pub(super) fn founding(&mut self, hosts: &[Candidate<'a>], version: Version) -> Option<Plan> {
         let host = *hosts.first()?;
-        let mut unit = Unit::default();
+        let mut unit = Unit { settings: self.saved_settings(), ..Unit::default() };
         unit.settings.set("data-dir", DEFAULT_DATA_DIR);
         let installation = Installation { unit: Some(unit), process: None };
         let seat = Seat {
@@ -26,6 +31,7 @@ impl<'a> Planner<'a> {
             host: None,
             answer: Observed::Unknown(Problem::default()),
             fingerprint: None,
+            may_be_well: false,
         };
         let newcomer =
             |host: &Candidate<'a>| Newcomer { host: *host, pending: None, former: None, discards: host.used_data() };

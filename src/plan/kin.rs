@@ -1,7 +1,8 @@
 //! Whether the etcd on a host that is no member has to do with this cluster.
 
-use super::Planner;
 use super::roster::Candidate;
+use super::{Blocker, Planner};
+use crate::etcd::Member;
 use crate::host::Installation;
 
 impl Planner<'_> {
@@ -22,8 +23,40 @@ impl Planner<'_> {
             self.cluster.seats.iter().filter_map(|seat| self.host_of(seat)).flat_map(|member| &member.facts.peer.trust);
         // After a restore onto other hosts, the CA is all that is left in common.
         let has_our_ca = trusted.any(|ca| host.facts.peer.chain.iter().any(|own| own.was_issued_by(ca)));
-        knows_a_member
+        let is_related = knows_a_member
             || (has_our_id || has_our_ca) && !host.facts.serves()
-            || seat.is_some_and(|seat| account.is_none_or(|account| account.is_of(self.cluster.id, &seat.member)))
+            || seat.is_some_and(|seat| account.is_none_or(|account| account.is_of(self.cluster.id, &seat.member)));
+        is_related && !self.is_member_elsewhere(host)
+    }
+
+    /// Whether its etcd serves another cluster, or belongs to one with members that this cluster doesn't know. A group in
+    /// the inventory may be left over from long ago, so only `--replace` gives such a member up.
+    pub(super) fn is_member_elsewhere(&self, host: Candidate<'_>) -> bool {
+        let (Ok(cluster), Some(account)) = (&self.observation.cluster, host.facts.account()) else { return false };
+        let is_unknown = |other: &Member| {
+            other.id != account.member && cluster.seats.iter().all(|seat| seat.member.peer_urls != other.peer_urls)
+        };
+        let answers_as_ours = cluster.seat_of(host.name).is_some_and(|seat| seat.status().is_some());
+        host.facts.holds_used_data()
+            && !answers_as_ours
+            && (host.facts.serves() || account.cluster != cluster.id && account.members.iter().any(is_unknown))
+    }
+
+    /// The other members of the cluster that it belongs to, if that is not this one.
+    pub(super) fn peers_elsewhere(&self, host: Candidate<'_>) -> Vec<String> {
+        let Some(account) = host.facts.account().filter(|_| self.is_member_elsewhere(host)) else { return Vec::new() };
+        let mut peers: Vec<String> =
+            account.members.iter().filter(|one| one.id != account.member).map(Member::label).collect();
+        peers.sort();
+        peers
+    }
+
+    pub(super) fn refuse_members_of_other_clusters(&mut self) {
+        for host in self.candidates() {
+            let peers = self.peers_elsewhere(host);
+            if !peers.is_empty() && self.is_wanted(host.name) && !self.is_to_be_rebuilt(host) {
+                self.refuse(Blocker::MemberElsewhere { host: host.name.to_owned(), peers });
+            }
+        }
     }
 }

@@ -14,6 +14,7 @@ mod convert;
 mod creation;
 mod departure;
 mod diagnosis;
+mod disagreement;
 mod discovery;
 mod drain;
 mod explain;
@@ -38,11 +39,14 @@ mod rehoming;
 mod restore;
 mod resume;
 mod roster;
+mod salvage;
 mod security;
 mod setup;
+mod snapshot_fitness;
 mod software;
 mod space;
 mod start_over;
+mod stored_data;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -59,7 +63,7 @@ pub use converge::Start;
 pub use convert::{Conversion, Fallback};
 pub use creation::Founder;
 pub use departure::{Removal, Retirement};
-pub use diagnosis::diagnose;
+pub use diagnosis::{diagnose, is_full};
 pub use drain::{DrainGuard, drain_guard};
 pub use firewall::Opening;
 pub use guard::{Request, Ruling, is_majority, rule};
@@ -69,6 +73,7 @@ pub use join::Join;
 pub use recover::Secession;
 pub use restore::Restoration;
 pub use resume::resume;
+pub use salvage::{best_database, restore_from};
 pub use security::{Signing, signing_for};
 use serde_json::json;
 pub use start_over::restart_notice;
@@ -185,9 +190,14 @@ fn plan_all(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
     let cluster = match (&observation.cluster, &wish.orders.goal) {
         (Ok(cluster), goal) if !goal.starts_over() || cluster.seats.iter().any(is_in_use) => cluster,
         (_, Goal::Restore(_)) => &nothing_left,
-        _ => return Err(Blocker::for_no_cluster(observation)),
+        _ => return Err(Planner::new(wish, observation, &nothing_left).no_cluster()),
     };
     let mut planner = Planner::new(wish, observation, cluster);
+    // They explain whatever else is wrong.
+    let expired = planner.expired_members();
+    if !expired.is_empty() {
+        return Err(expired);
+    }
     let plan = match &wish.orders.goal {
         Goal::Converge | Goal::Regrow(_) => planner.converge(),
         Goal::Recover => planner.recover(),
@@ -204,6 +214,7 @@ impl<'a> Planner<'a> {
     /// Adds what every whole plan has.
     fn complete(mut self, plan: Option<Plan>) -> Result<Plan, Vec<Blocker>> {
         let plan = plan.map(|plan| Plan { mark: self.mark_for(&plan), openings: self.openings(&plan), ..plan });
+        plan.iter().for_each(|plan| self.require_owed_comparison(plan));
         plan.iter().for_each(|plan| self.mention_neighbours(plan));
         plan.iter().for_each(|plan| self.check_newcomers_settings(plan));
         if !self.blockers.is_empty() {

@@ -1,16 +1,52 @@
 //! What stands in the way of changing the cluster as it is.
 
+use std::collections::BTreeSet;
+
+use super::diagnosis::expiry;
 use super::quorum::quorum;
 use super::roster::{Candidate, Roster};
-use super::{Blocker, MemberConfig, Planner};
+use super::{Blocker, MemberConfig, Planner, restore_from};
+use crate::etcd::integrity::Damage;
 use crate::etcd::{Alarm, Feature};
 use crate::observe::{Observed, Seat};
 use crate::problem::Problem;
 use crate::spec::Goal;
 
 impl Planner<'_> {
-    pub(super) fn no_quorum(&self) -> Blocker {
-        self.hidden_quorum().unwrap_or_else(|| Blocker::NoQuorum { voters: self.voter_lines() })
+    pub(super) fn no_quorum(&self, roster: &Roster<'_>) -> Blocker {
+        let voters = self.voter_lines();
+        self.hidden_quorum().unwrap_or_else(|| match roster.danger_of_starting.clone() {
+            Some(danger) => Blocker::UnsafeStart { danger, voters },
+            None if self.cluster.known_quorum().is_none() => Blocker::UnknownQuorum { voters },
+            None => Blocker::NoQuorum { voters },
+        })
+    }
+
+    /// Where no host can say who the members are. With `recover`, the operator has asked what is left.
+    pub(super) fn no_cluster(&self) -> Vec<Blocker> {
+        let mut blockers = Blocker::for_no_cluster(self.observation);
+        let is_recovering = self.wish.orders.goal.starts_over();
+        if is_recovering && blockers.iter().any(|one| matches!(one, Blocker::Data(_) | Blocker::HiddenCluster)) {
+            blockers.retain(|one| !matches!(one, Blocker::Data(_) | Blocker::HiddenCluster));
+            let damage =
+                |host: Candidate<'_>| Some(format!("{}: its data is damaged: {}", host.name, host.facts.damage()?));
+            blockers.push(self.no_survivor(self.candidates().into_iter().filter_map(damage).collect()));
+        }
+        blockers
+    }
+
+    /// The members that would be well but for their certificates. Starting or recovering them would be in vain.
+    pub(super) fn expired_members(&self) -> Vec<Blocker> {
+        let expired = |seat: &Seat| {
+            let host = self.host_of(seat).filter(|host| self.is_wanted(host.name) && !self.is_to_be_rebuilt(*host))?;
+            let now = host.facts.survey.system.clock.now;
+            let has_expired = host.facts.certificates_expire().is_some_and(|at| at < now);
+            let problem = expiry(host.facts, now).filter(|_| has_expired && !seat.is_healthy())?;
+            self.has_intact_data(host, seat).then(|| Blocker::Expired(problem.at(host.name)))
+        };
+        let mut seats: Vec<&Seat> = self.cluster.seats.iter().collect();
+        seats.sort_by_key(|seat| seat.name());
+        seats.into_iter().filter_map(expired).collect()
     }
 
     /// A majority that runs and doesn't say that it lacks a leader may only be out of scaleup's reach.
@@ -24,31 +60,60 @@ impl Planner<'_> {
             self.host_of(seat).is_some_and(runs) && seat.status().is_none_or(|status| status.leader.is_some())
         };
         let is_majority = self.cluster.voters().filter(may_serve).count() >= quorum(self.cluster.voters().count());
-        is_majority.then(|| Blocker::HiddenQuorum { voters: self.voter_lines() })
+        let remedy = |seat: &Seat| seat.answer.why_unknown()?.remedy.clone();
+        let remedies: BTreeSet<String> = self.cluster.voters().filter(may_serve).filter_map(remedy).collect();
+        is_majority
+            .then(|| Blocker::HiddenQuorum { voters: self.voter_lines(), remedies: remedies.into_iter().collect() })
     }
 
     fn voter_lines(&self) -> Vec<String> {
         let line = |seat: &Seat| {
             let is_broken = self.host_of(seat).is_some_and(|host| host.wish.is_broken);
             let group = if is_broken { " (in [broken_etcd], so its data isn't used)" } else { "" };
-            format!("{}: {}{group}", seat.label(), seat.ailment().unwrap_or_default())
+            format!("{}: {}{group}", seat.label(), self.ailment(seat))
         };
         let mut lines: Vec<String> = self.cluster.voters().map(line).collect();
         lines.sort();
         lines
     }
 
+    fn ailment(&self, seat: &Seat) -> String {
+        match self.host_of(seat).filter(|host| self.is_outvoted_on_disk(*host)) {
+            Some(_) => "its database differs from most of the others'".to_owned(),
+            None => seat.ailment().unwrap_or_default(),
+        }
+    }
+
+    /// Rebuilding is the usual cure, but not for a member that has more than the others, or that can't be asked.
+    fn unhealthy(&self, host: Candidate<'_>, seat: &Seat) -> Blocker {
+        let (name, damage) = (host.name, host.facts.storage.as_ref().and_then(|one| one.database_damage.as_ref()));
+        match (damage, seat.answer.why_unknown()) {
+            (Some(damage @ Damage::AheadOfCluster { .. }), _) => Blocker::Data(Problem::new(damage).at(name).remedy(format!(
+                "To keep its writes, {}. That gives up whatever only the others have. To give its writes up, add --replace {name}.",
+                restore_from(name)
+            ))),
+            (_, Some(problem)) if seat.known_health().is_none() => {
+                Blocker::Unseen(problem.clone().context("this member's health is unknown").at(name).remedy(format!(
+                    "See its log for why it doesn't answer. If it is past mending, rebuild it from the others with --replace {name}."
+                )))
+            }
+            _ => Blocker::Unhealthy { host: name.to_owned(), ailment: self.ailment(seat) },
+        }
+    }
+
     pub(super) fn raise_objections(&mut self, roster: &Roster<'_>) {
         self.judge_unseen_hosts();
+        self.refuse_members_of_other_clusters();
         for seat in &roster.unresolved {
             match &seat.host {
                 None if self.awaited_voter().is_some() && seat.member.is_pending() => {}
                 None if seat.member.is_pending() => self.refuse(Blocker::ForeignPending(seat.member.clone())),
                 None => self.refuse(Blocker::Unlisted(seat.member.clone())),
-                Some(host) if self.observation.host(host).is_some() => {
-                    self.refuse(Blocker::Unhealthy { host: host.clone(), ailment: seat.ailment().unwrap_or_default() });
+                Some(_) => {
+                    if let Some(host) = self.host_of(seat).filter(|host| self.peers_elsewhere(*host).is_empty()) {
+                        self.refuse(self.unhealthy(host, seat));
+                    }
                 }
-                Some(_) => {}
             }
         }
         self.judge_alarms(roster);
@@ -103,21 +168,7 @@ impl Planner<'_> {
             (true, false) => self.refuse(Blocker::NoSpace),
             (false, _) => {}
         }
-        // Only --replace settles a tie: a group says where a host should be, not whose data is right.
-        let is_given_up = |seat: &Seat| self.wish.orders.replace.contains(&seat.name());
-        let odd: Vec<&Seat> =
-            cluster.seats.iter().filter(|seat| cluster.is_odd_one_out(seat) && !is_given_up(seat)).collect();
-        let is_disputed = roster.staying().any(|member| {
-            cluster.is_odd_one_out(member.seat) && odd.iter().any(|other| other.fingerprint != member.seat.fingerprint)
-        });
-        let is_uncompared =
-            cluster.seats.len() == 1 && roster.newcomers.is_empty() && matches!(self.wish.orders.goal, Goal::Converge);
-        let is_outvoted = roster.staying().any(|member| cluster.is_outvoted(member.seat));
-        if cluster.has_alarm(Alarm::Corrupt) && (is_disputed || is_outvoted || is_uncompared) {
-            let mut suspects: Vec<String> = odd.into_iter().map(Seat::name).collect();
-            suspects.sort();
-            self.refuse(Blocker::Corrupt { is_outvoted, suspects });
-        }
+        self.judge_data_of_members(roster, matches!(self.wish.orders.goal, Goal::Converge));
     }
 
     pub(super) fn refuse_force_flag(&mut self, host: Candidate<'_>) {

@@ -1,11 +1,13 @@
 //! `recover`: plans making the most advanced survivor a cluster of one.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::quorum::quorum;
 use super::roster::Candidate;
 use super::{Blocker, Job, MemberConfig, Plan, Planner, restart_notice};
-use crate::etcd::wal::{Log, Position};
+use crate::etcd::wal::{Damage, Log, Position};
 use crate::etcd::{Alarm, Member};
 use crate::observe::Seat;
 use crate::problem::Problem;
@@ -18,6 +20,12 @@ pub struct Secession {
     pub members: Vec<Standing>,
     /// A majority may have acknowledged a write that no survivor holds.
     pub may_lose_writes: bool,
+    /// Its database is damaged, so etcd makes a new one from the whole log.
+    pub replays_log: bool,
+    /// Why the end of its log is cut off, if it is.
+    pub log_damage: Option<String>,
+    /// Hosts that show committed entries which its log lacks, each with the last of those.
+    pub lost_entries: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -32,6 +40,18 @@ struct Survivor<'a> {
     host: Candidate<'a>,
     seat: &'a Seat,
     log: &'a Log,
+    replays_log: bool,
+}
+
+impl Survivor<'_> {
+    /// Only a database that can be read shows that the log has not lost its end.
+    fn has_whole_log(&self) -> bool {
+        self.host
+            .facts
+            .storage
+            .as_ref()
+            .is_none_or(|storage| storage.log_damage.is_none() && storage.database.is_some())
+    }
 }
 
 impl<'a> Planner<'a> {
@@ -43,7 +63,10 @@ impl<'a> Planner<'a> {
         if roster.gains_by_starting(cluster) {
             return self.block(Blocker::OnlyStopped(roster.stopped().map(|one| one.host.name.to_owned()).collect()));
         }
-        self.blockers.extend(self.hidden_quorum());
+        if let Some(hidden) = self.hidden_quorum() {
+            return self.block(hidden);
+        }
+        self.refuse_changing_databases();
         self.require_unseen_minority();
         self.refuse_authentication();
 
@@ -52,14 +75,26 @@ impl<'a> Planner<'a> {
         self.drop_corrupt(&mut survivors);
         let mut members: Vec<Standing> = cluster.seats.iter().map(|seat| self.standing(seat, &survivors)).collect();
         members.sort_by_key(|one| {
-            (one.drawback.is_some(), std::cmp::Reverse(one.position), !self.is_wanted(&one.host), one.host.clone())
+            let is_damaged = self.observation.host(&one.host).is_some_and(|facts| facts.damage().is_some());
+            (
+                one.drawback.is_some(),
+                std::cmp::Reverse(one.position),
+                is_damaged,
+                !self.is_wanted(&one.host),
+                one.host.clone(),
+            )
         });
         let chosen = members.first().and_then(|first| survivors.iter().find(|one| one.host.name == first.host));
         self.refuse_passing_over(chosen.map(|survivor| survivor.log.position));
-        let Some(Survivor { host, seat, .. }) = chosen else {
+        let Some(Survivor { host, seat, log, replays_log }) = chosen else {
             let line = |one: &Standing| format!("{}: {}", one.host, one.drawback.as_deref().unwrap_or_default());
-            return self.block(Blocker::NoSurvivor(members.iter().map(line).collect()));
+            return self.block(self.no_survivor(members.iter().map(line).collect()));
         };
+        let revision = host.facts.database().map(|database| database.revision).filter(|_| !replays_log);
+        match self.dispute(*host).filter(|_| !replays_log) {
+            Some(dispute) => self.refuse(Blocker::Data(dispute)),
+            None => self.refuse_newer_database(host.name, log.position.index, revision),
+        }
         self.refuse_force_flag(*host);
         let removal_witness = self.witness_of_removal(seat);
         if let Some(witness) = removal_witness {
@@ -82,7 +117,12 @@ impl<'a> Planner<'a> {
         // Every acknowledged write is on a majority, so enough survivors include one that has it.
         // That doesn't hold for the writes made after a survivor was removed.
         let voters = cluster.voters().count();
-        let may_lose_writes = removal_witness.is_some() || survivors.len() + quorum(voters) <= voters;
+        let shown =
+            self.all_copies().into_iter().map(|copy| (copy.host.name.to_owned(), copy.committed_index(revision)));
+        let lost_entries: BTreeMap<String, u64> = shown.filter(|(_, index)| *index > log.position.index).collect();
+        let whole_logs = survivors.iter().filter(|one| one.has_whole_log()).count();
+        let may_lose_writes =
+            removal_witness.is_some() || whole_logs + quorum(voters) <= voters || !lost_entries.is_empty();
         if may_lose_writes {
             self.warn(restart_notice(self.wish));
         }
@@ -91,8 +131,17 @@ impl<'a> Planner<'a> {
         let mut jobs = self.stops(old_members);
         let config = MemberConfig::as_found(*host);
         let published = Member { name: config.name.clone(), ..seat.member.clone() };
-        jobs.push(Job::Recover(Secession { config, members, may_lose_writes }));
+        let log_damage = host.facts.storage.as_ref().and_then(|one| one.log_damage.as_ref()).map(Damage::to_string);
+        let replays_log = *replays_log;
+        jobs.push(Job::Recover(Secession { config, members, may_lose_writes, replays_log, log_damage, lost_entries }));
         Some(self.followed_by(jobs, 1, self.regrowth(*host, published, is_corrupt)))
+    }
+
+    fn refuse_changing_databases(&mut self) {
+        for copy in self.copies().into_iter().filter(|copy| copy.storage.is_changing) {
+            let problem = Problem::new("its database keeps changing, so it can't be compared with the others'");
+            self.refuse(Blocker::Data(problem.at(copy.host.name).remedy("Stop etcd there, and run this again.")));
+        }
     }
 
     /// Hashes are the better evidence, but only running members give one.
@@ -156,10 +205,16 @@ impl<'a> Planner<'a> {
         if self.is_to_be_rebuilt(host) {
             return Err("it is to be rebuilt".into());
         }
-        match &host.facts.log {
-            Some(Ok(log)) if self.has_intact_data(host, seat) && log.can_secede() => Ok(Survivor { host, seat, log }),
-            Some(Ok(_)) if self.has_intact_data(host, seat) => Err("it is not a voter".into()),
-            Some(Err(damage)) => Err(format!("its data is damaged: {damage}")),
+        let storage = host.facts.storage.as_ref();
+        let replays_log = storage.is_some_and(|storage| storage.can_replay);
+        let has_usable_database = replays_log || storage.is_none_or(|storage| storage.database_damage.is_none());
+        match host.facts.log().filter(|_| self.has_own_log(host, seat) && has_usable_database) {
+            Some(_) if !replays_log && self.is_outvoted_on_disk(host) => {
+                Err("its database differs from most of the others'".into())
+            }
+            Some(log) if log.can_secede() => Ok(Survivor { host, seat, log, replays_log }),
+            Some(_) => Err("it is not a voter".into()),
+            _ if let Some(damage) = host.facts.damage() => Err(format!("its data is damaged: {damage}")),
             _ if host.facts.holds_used_data() => Err("no unit on its host would start with this member's data".into()),
             _ => Err("its host has no data".into()),
         }

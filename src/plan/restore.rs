@@ -1,15 +1,17 @@
 //! `recover --from-snapshot`: plans restoring a snapshot onto one host, as a cluster of one.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::roster::Candidate;
+use super::snapshot_fitness::describe;
 use super::{Blocker, Job, MemberConfig, Operation, Plan, Planner, restart_notice};
-use crate::etcd::{Feature, Member, Role};
+use crate::etcd::{ClusterFile, Feature, Member, Role};
 use crate::observe::{KeyPlace, Seat};
 use crate::problem::Problem;
-use crate::spec::SnapshotFile;
+use crate::spec::{SnapshotFile, Wish};
 
 /// More than a cluster writes between backups, on top of any revision that can still be seen.
 const REVISION_BUMP: i64 = 1_000_000_000;
@@ -25,7 +27,19 @@ pub struct Restoration {
     pub snapshot_bytes: u64,
     /// The file's, in Unix time.
     pub snapshot_time: i64,
-    /// Of the cluster that it replaces, if a member answers.
+    pub snapshot_revision: i64,
+    pub snapshot_keys: u64,
+    /// Each as `NAME at PEER-URL`.
+    pub snapshot_members: Vec<String>,
+    /// Of the etcd that it came from. Without the file beside it, only the series is known.
+    pub snapshot_version: Option<String>,
+    /// How many were saved beside it. Nothing if that is unknown.
+    pub snapshot_v2_keys: Option<usize>,
+    #[serde(skip)]
+    pub cluster_file: Option<Arc<ClusterFile>>,
+    /// Where no v2 keys were saved, the host whose present ones are kept.
+    pub keeps_v2_keys_of: Option<String>,
+    /// Of the cluster that it replaces, if a member answers or its database can be read.
     pub present_revision: Option<i64>,
     pub bumps_revision: bool,
     #[serde(skip)]
@@ -36,6 +50,11 @@ pub struct Restoration {
 
 impl<'a> Planner<'a> {
     pub(super) fn restore(&mut self, file: &SnapshotFile) -> Option<Plan> {
+        if let Some(hidden) = self.hidden_quorum().filter(|_| !self.cluster.has_quorum()) {
+            return self.block(hidden);
+        }
+        self.refuse_foreign_snapshot(file);
+        self.refuse_members_of_other_clusters();
         self.require_unseen_minority();
         self.refuse_authentication();
         let (mut wanted, leaving): (Vec<_>, Vec<_>) =
@@ -55,7 +74,9 @@ impl<'a> Planner<'a> {
                 if let Some(host) =
                     wanted.first().filter(|host| self.cluster.seat_of(host.name).is_some_and(Seat::is_healthy))
                 {
-                    return self.block(Blocker::Unrestorable { host: host.name.to_owned() });
+                    let cause = "it is serving, and can't be restored onto as it is set up: that takes a unit, and data on the host";
+                    let remedy = "List a blank host to restore onto, or stop this member first.";
+                    return self.block(Blocker::Unrestorable(Problem::new(cause).at(host.name).remedy(remedy)));
                 }
                 let mut rest = self.blank_hosts(&wanted)?;
                 let Job::Join(join) = rest.jobs.remove(0) else { return None };
@@ -91,17 +112,17 @@ impl<'a> Planner<'a> {
         let (settings, data_dir) = (installation.settings(), installation.data_dir());
         let is_member = settings.has_routable_peer_url()
             || self.cluster.seat_of(host.name).is_some_and(|seat| seat.member.routable_peer_url().is_none());
-        let is_plain = ["wal-dir", "config-file"].iter().all(|key| settings.get(key).is_none());
+        let mut folders =
+            [data_dir].into_iter().chain(settings.get("wal-dir").map(|folder| installation.absolute(folder)));
         let has_files = |role: &Role| {
             settings.get(&role.key("cert-file")).is_none() || !host.facts.certificates(*role).chain.is_empty()
         };
         is_member
-            && is_plain
+            && settings.get("config-file").is_none()
             && Role::BOTH.iter().all(has_files)
-            && installation
-                .unit
-                .as_ref()
-                .is_some_and(|unit| unit.host_path(&data_dir).is_some() && !unit.settings.is_on("force-new-cluster"))
+            && installation.unit.as_ref().is_some_and(|unit| {
+                folders.all(|folder| unit.host_path(&folder).is_some()) && !unit.settings.is_on("force-new-cluster")
+            })
     }
 
     /// Any data on a wanted host goes, unless it is serving some other cluster.
@@ -129,7 +150,11 @@ impl<'a> Planner<'a> {
     fn blank_hosts(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
         hosts.first().or_else(|| self.block(Blocker::NoWantedHost))?;
         let version = self.known_version(hosts).or_else(|| self.block(Blocker::NoVersion))?;
-        let plan = self.founding(hosts, version);
+        let wish = Wish { tls: self.wish.tls.or_else(|| self.cluster_file()?.has_tls), ..self.wish.clone() };
+        let mut as_saved = Planner::new(&wish, self.observation, self.cluster);
+        let plan = as_saved.founding(hosts, version);
+        as_saved.blockers.into_iter().for_each(|blocker| self.refuse(blocker));
+        as_saved.warnings.into_iter().for_each(|warning| self.warn(warning));
         self.judge_unseen_hosts();
         let mut signers = plan.iter().flat_map(|plan| &plan.signers);
         if !self.wish.orders.new_ca && signers.any(|signer| signer.keys.contains(&KeyPlace::Spare)) {
@@ -140,8 +165,18 @@ impl<'a> Planner<'a> {
         plan
     }
 
+    /// The member that is likeliest to have the newest v2 keys, if any has some.
+    fn holder_of_v2_keys(&self) -> Option<String> {
+        let holders = self.cluster.seats.iter().filter_map(|seat| Some((seat, self.host_of(seat)?)));
+        let holders =
+            holders.filter(|(_, host)| self.is_kin(*host) && host.facts.data().iter().any(|one| one.has_v2_keys));
+        let best = holders.max_by_key(|(seat, host)| (seat.is_healthy(), host.facts.log().map(|log| log.position)));
+        best.map(|(_, host)| host.name.to_owned())
+    }
+
     fn restoration(&mut self, file: &SnapshotFile, config: MemberConfig, is_blank: bool) -> Restoration {
-        let present_revision = self.cluster.seats.iter().filter_map(Seat::status).map(|status| status.revision).max();
+        let running = self.cluster.seats.iter().filter_map(Seat::status).map(|status| status.revision);
+        let present_revision = running.chain(self.all_copies().into_iter().filter_map(|copy| copy.revision())).max();
         let bumps_revision = config.version.has(Feature::RevisionBump);
         if !bumps_revision {
             self.warn(restart_notice(self.wish));
@@ -157,23 +192,25 @@ impl<'a> Planner<'a> {
             let cause = "it is in [broken_etcd], so a later run would give up the restored data for an old member's";
             self.warn(Problem::new(cause).at(&config.host).remedy("Take it out of that group."));
         }
-        for host in self
-            .candidates()
-            .into_iter()
-            .filter(|host| host.facts.data().iter().any(|folder| folder.has_v2_keys))
-            .take(1)
-        {
-            self.warn(
-                Problem::new("it has v2 keys, which no snapshot holds; they stay only in the data that is set aside")
-                    .at(host.name),
-            );
-        }
+        let saved = file.cluster_file.as_deref();
+        let snapshot_v2_keys = saved.and_then(|saved| saved.v2_keys.as_ref()).map(|keys| keys.count());
+        self.require_fit_host(file, &config, snapshot_v2_keys.unwrap_or(0));
+        let snapshot_version = saved.and_then(|saved| saved.etcd_version).map(|version| version.to_string());
         Restoration {
             config,
             file: file.path.clone(),
             snapshot_sha256: file.sha256.clone(),
             snapshot_bytes: file.bytes,
             snapshot_time: file.modified,
+            snapshot_revision: file.contents.revision,
+            snapshot_keys: file.contents.key_count,
+            snapshot_members: file.contents.members.iter().map(describe).collect(),
+            snapshot_version: snapshot_version.or_else(|| Some(file.contents.series()?.series())),
+            snapshot_v2_keys,
+            cluster_file: file.cluster_file.clone(),
+            keeps_v2_keys_of: self
+                .holder_of_v2_keys()
+                .filter(|_| snapshot_v2_keys.is_none() && self.is_own_snapshot(file)),
             present_revision,
             bumps_revision,
             revision_bump: REVISION_BUMP.saturating_add(present_revision.unwrap_or(0)),

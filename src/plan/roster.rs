@@ -47,6 +47,7 @@ pub struct Roster<'a> {
     pub departures: Vec<Departure<'a>>,
     /// Members that are none of the above: unlisted, unseen, or unwell for no reason that scaleup can mend.
     pub unresolved: Vec<&'a Seat>,
+    pub danger_of_starting: Option<String>,
 }
 
 impl<'a> Roster<'a> {
@@ -77,11 +78,13 @@ impl<'a> Roster<'a> {
         self.settled.iter().filter(|member| !member.host.facts.runs_etcd() && !member.seat.is_healthy())
     }
 
-    /// Whether there are stopped members, and starting them leaves the cluster with quorum.
+    /// Whether there are stopped members, and starting them is safe and leaves the cluster with quorum.
     pub fn gains_by_starting(&self, cluster: &Cluster) -> bool {
         let is_settled = |seat: &Seat| self.settled.iter().any(|member| member.seat.member.id == seat.member.id);
         let able = cluster.voters().filter(|seat| is_settled(seat) || seat.status().is_some()).count();
-        self.stopped().next().is_some() && (cluster.has_quorum() || able >= quorum(cluster.voters().count()))
+        self.stopped().next().is_some()
+            && self.danger_of_starting.is_none()
+            && (cluster.has_quorum() || able >= quorum(cluster.voters().count()))
     }
 }
 
@@ -141,7 +144,8 @@ impl<'a> Planner<'a> {
         // The group may be left over from an earlier mishap, so it breaks no tie between differing members.
         let is_sound =
             self.cluster.seat_of(host.name).is_some_and(|seat| self.serves(seat) && !self.cluster.is_outvoted(seat));
-        self.wish.orders.replace.contains(host.name) || host.wish.is_broken && !is_sound
+        self.wish.orders.replace.contains(host.name)
+            || host.wish.is_broken && !is_sound && !self.is_member_elsewhere(host)
     }
 
     /// Or will, as soon as the voter that is half-way through its join is up.
@@ -153,8 +157,13 @@ impl<'a> Planner<'a> {
         self.serves(seat) && !self.cluster.is_odd_one_out(seat)
     }
 
-    /// Whether its unit would bring this member back.
+    /// Whether its unit would bring this member back, with the right data.
     pub(super) fn has_intact_data(&self, host: Candidate<'_>, seat: &Seat) -> bool {
+        self.has_own_log(host, seat) && host.facts.damage().is_none() && !self.is_outvoted_on_disk(host)
+    }
+
+    /// Whether it has a unit, and this member's log or the first part of it.
+    pub(super) fn has_own_log(&self, host: Candidate<'_>, seat: &Seat) -> bool {
         host.facts.log().is_some_and(|log| log.version.is_some())
             && host.facts.account().is_some_and(|account| account.is_of(self.cluster.id, &seat.member))
             && host.facts.installation().is_some_and(|found| found.unit.is_some())
@@ -180,7 +189,7 @@ impl<'a> Planner<'a> {
         let mut newcomers = std::mem::take(&mut roster.newcomers);
         // etcd admits no second member while one is unfinished.
         newcomers.sort_by_key(|one| (one.pending.is_none(), roster.replaces_in_turn(one), one.host.name));
-        Roster { newcomers, ..roster }
+        Roster { newcomers, danger_of_starting: self.danger_of_starting(&roster), ..roster }
     }
 
     /// A leaver that is down stays down, unless there is no quorum without it.

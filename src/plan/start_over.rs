@@ -86,9 +86,15 @@ impl<'a> Planner<'a> {
         let answer = Observed::Known(Answer { status, members: vec![member.clone()], ailment: None, is_denied: false });
         let cluster = Cluster {
             id: self.cluster.id,
-            accused: Default::default(),
-            seats: vec![Seat { member, host: Some(host.name.to_owned()), answer, fingerprint: None }],
+            seats: vec![Seat {
+                member,
+                host: Some(host.name.to_owned()),
+                answer,
+                fingerprint: None,
+                may_be_well: false,
+            }],
             alarms: Some(Observed::Known(is_corrupt.then_some(Alarm::Corrupt).into_iter().collect())),
+            ..Cluster::default()
         };
         let mut later = Planner::new(self.wish, self.observation, &cluster);
         let plan = later.converge();

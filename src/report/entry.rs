@@ -162,11 +162,22 @@ fn secession_notes(secession: &Secession) -> Vec<String> {
         let verdict = member.drawback.clone().or((index == 0).then(|| "the most advanced".to_owned()));
         format!("{}: {}", member.host, position.into_iter().chain(verdict).collect::<Vec<_>>().join("; "))
     });
-    let loss = match secession.may_lose_writes {
-        true => format!("MAY LOSE acknowledged writes that never reached {}", secession.config.host),
+    let host = &secession.config.host;
+    let mut notes: Vec<String> = standings.collect();
+    notes.push("backs its data up, and keeps all that its log holds, v2 keys too".to_owned());
+    notes.extend(
+        secession.replays_log.then(|| "its database is damaged, so etcd makes a new one from the log".to_owned()),
+    );
+    notes.extend(secession.log_damage.iter().map(|damage| format!("cuts its log off where it is damaged: {damage}")));
+    for (other, index) in &secession.lost_entries {
+        notes
+            .push(format!("LOSES the committed entries up to {index} that {other} shows, and the log of {host} lacks"));
+    }
+    notes.push(match secession.may_lose_writes {
+        true => format!("MAY LOSE acknowledged writes that are not in the log of {host}"),
         false => "loses no acknowledged write: each reached one of the survivors".to_owned(),
-    };
-    standings.chain(["backs its data up, and keeps all that its log holds, v2 keys too".to_owned(), loss]).collect()
+    });
+    notes
 }
 
 fn restoration_notes(restoration: &Restoration) -> Vec<String> {
@@ -179,5 +190,20 @@ fn restoration_notes(restoration: &Restoration) -> Vec<String> {
     };
     let discarded =
         format!("DISCARDS every write made since the snapshot (file dated {})", date(restoration.snapshot_time));
-    [discarded].into_iter().chain(present).chain([revisions]).collect()
+    let contents = [
+        format!(
+            "the snapshot is from etcd {}, and has {} at revision {}",
+            restoration.snapshot_version.as_deref().unwrap_or("of an unknown version"),
+            count(restoration.snapshot_keys as usize, "key"),
+            restoration.snapshot_revision
+        ),
+        format!("its members were {}", enumerated(&restoration.snapshot_members)),
+        discarded,
+    ];
+    let v2_keys = match (&restoration.keeps_v2_keys_of, restoration.snapshot_v2_keys) {
+        (Some(host), _) => Some(format!("no v2 keys were saved with it, so those that {host} has now are kept")),
+        (None, Some(saved @ 1..)) => Some(format!("puts back {}, counting folders", count(saved, "v2 key"))),
+        (None, _) => None,
+    };
+    contents.into_iter().chain(v2_keys).chain(present).chain([revisions]).collect()
 }

@@ -59,7 +59,7 @@ pub enum Ending {
 pub struct SavedSnapshot {
     pub path: String,
     pub host: String,
-    /// It holds at least this one. Nothing if the member doesn't answer.
+    /// It holds at least this one. Nothing in a dry run, if the member doesn't answer.
     pub revision: Option<i64>,
     pub possibly_stale: bool,
     /// Nothing in a dry run.
@@ -245,19 +245,22 @@ impl Report {
 
     pub fn snapshot(&self, saved: &SavedSnapshot) {
         if saved.possibly_stale {
-            let cause =
-                "there is no quorum, so this snapshot is possibly stale: the other members may have later writes";
+            let cause = "it is not a voter with quorum, so this snapshot is possibly stale: other members may have later writes";
             self.warnings(&[Problem::new(cause).at(&saved.host)]);
         }
-        self.result("snapshot", json!(saved), || {
-            let revision = saved.revision.map(|revision| format!(" at revision {revision}")).unwrap_or_default();
-            let source =
-                format!("from {}{revision}{}", saved.host, if saved.possibly_stale { ", POSSIBLY STALE" } else { "" });
-            text::printable(&match saved.bytes {
-                Some(size) => format!("Saved {}: {} {source}. Its hash is right.", saved.path, bytes(size)),
-                None => format!("Would save {} {source}.", saved.path),
-            })
+        let revision = saved.revision.map(|revision| format!(" at revision {revision}")).unwrap_or_default();
+        let source =
+            format!("from {}{revision}{}", saved.host, if saved.possibly_stale { ", POSSIBLY STALE" } else { "" });
+        let path = if saved.path == "-" { "to standard output" } else { &saved.path };
+        let human = text::printable(&match saved.bytes {
+            Some(size) => format!("Saved {path}: {} {source}. Its hash is right.", bytes(size)),
+            None => format!("Would save {path} {source}."),
         });
+        if saved.path == "-" {
+            self.aside("snapshot", json!(saved), human);
+        } else {
+            self.result("snapshot", json!(saved), || human);
+        }
     }
 }
 

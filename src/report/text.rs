@@ -48,7 +48,11 @@ pub fn headline(cluster: &Cluster) -> String {
     let short_id: String = cluster.id.to_string().chars().take(8).collect();
     let running =
         if versions.is_empty() { "no member answers".into() } else { format!("etcd {}", joined(versions, ", ")) };
-    format!("Cluster {short_id} · {running} · {}", tally(Tally::of(cluster), " · "))
+    let standing = match cluster.known_quorum() {
+        Some(_) => tally(Tally::of(cluster), " · "),
+        None => format!("{} · quorum unknown", count(cluster.voters().count(), "voter")),
+    };
+    format!("Cluster {short_id} · {running} · {standing}")
 }
 
 /// One line a row, with the columns lined up.

@@ -29,7 +29,7 @@ pub use client::{ClientWish, ListedMember};
 pub use drain::DrainWish;
 pub use kind::Kind;
 pub use member::{MemberWish, RuntimeWish};
-pub use orders::{Goal, Orders};
+pub use orders::{DataCheck, Goal, Orders};
 pub use root::RootCredentials;
 pub use snapshot::SnapshotFile;
 

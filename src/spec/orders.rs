@@ -36,8 +36,26 @@ pub struct Orders {
     pub inspects_all: bool,
     /// Each member's metrics are read too.
     pub takes_vitals: bool,
+    /// The database of each member that is not serving is read and checked, beside its log.
+    pub reads_databases: bool,
+    pub data_check: DataCheck,
     /// By host, as an earlier part of this run saw them.
     pub former_members: BTreeMap<String, Member>,
+}
+
+/// When the running members' data is compared. With any but `Never`, it also is if a comparison is owed, or if the
+/// members' revisions suggest a difference.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DataCheck {
+    #[default]
+    Never,
+    /// If members are to join or leave.
+    BeforeChanges,
+    /// For no further reason. With this and the rest, each member is also checked for taking writes.
+    OnSuspicion,
+    /// If the databases are small.
+    IfQuick,
+    Always,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,7 +63,7 @@ pub enum Goal {
     #[default]
     Converge,
     Recover,
-    Restore(SnapshotFile),
+    Restore(Box<SnapshotFile>),
     /// Converge after one of those two, leaving out the hosts that are still down.
     Regrow(Vec<SuppliedAuthority>),
 }
@@ -71,7 +89,8 @@ impl Goal {
 
     pub fn saved_authorities(&self) -> &[SuppliedAuthority] {
         match self {
-            Self::Restore(SnapshotFile { authorities, .. }) | Self::Regrow(authorities) => authorities,
+            Self::Restore(file) => &file.authorities,
+            Self::Regrow(authorities) => authorities,
             Self::Converge | Self::Recover => &[],
         }
     }

@@ -1,10 +1,13 @@
-//! The file that `recover --from-snapshot` names, and the CAs that were saved beside it.
+//! The file that `recover --from-snapshot` names, and what was saved beside it.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use super::SuppliedAuthority;
+use crate::etcd::ClusterFile;
+use crate::etcd::database::{Database, Summary};
 use crate::etcd::snapshot::Verifier;
 use crate::problem::{Problem, Result};
 
@@ -17,6 +20,8 @@ pub struct SnapshotFile {
     pub bytes: u64,
     pub modified: i64,
     pub sha256: String,
+    pub contents: Summary,
+    pub cluster_file: Option<Arc<ClusterFile>>,
     /// What `snapshot --with-ca` left beside it.
     pub authorities: Vec<SuppliedAuthority>,
 }
@@ -36,12 +41,18 @@ impl SnapshotFile {
             .map_err(bad)?;
         let sha256 = verifier.stated_hash();
         let bytes = verifier.finish().map_err(|fault| bad(Problem::new(fault)))?;
+        let database = Database::open(std::fs::File::open(path).map_err(|error| bad(unreadable(error)))?);
+        let contents = database.and_then(|database| database.summary());
+        let contents = contents.map_err(|fault| bad(Problem::new(format!("holds a damaged database: {fault}"))))?;
+        let cluster_file = ClusterFile::beside(path, &sha256)?.map(Arc::new);
         let age = metadata.modified().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         let saved = Self::authority_files(path).into_iter().filter(|[certificate, _]| certificate.exists());
         Ok(Self {
             path: path.to_owned(),
             bytes,
             sha256,
+            contents,
+            cluster_file,
             modified: age.and_then(|age| age.as_secs().try_into().ok()).unwrap_or(0),
             authorities: saved
                 .map(|[certificate, key]| SuppliedAuthority::load(&certificate, &key))

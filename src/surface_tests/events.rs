@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{observation_of, pinned, wish_of};
 use crate::engine::{Event, FileChange, Listener, Preview, Verdict};
 use crate::host::HoldId;
-use crate::observe::{Comparison, Observation};
+use crate::observe::{Cluster, Comparison, Observation, Observed};
 use crate::plan::{self, Awaited, Holds, Operation, Ruling};
 use crate::problem::Problem;
 use crate::report::{Ending, Format, GuardStep, Report, SavedSnapshot, Status};
@@ -49,10 +49,10 @@ fn lab(edits: &[&str]) -> (Wish, Observation) {
 fn verified_status() -> Status {
     let (wish, observation) = lab(&["held", "full"]);
     let now = observation.host("h1").unwrap().survey.system.clock.now;
-    let mut status = Status::of(&wish, &observation, observation.cluster.as_ref().unwrap(), now);
     let values = [("h1".into(), 5), ("h2".into(), 5)].into();
-    status.note_comparison(Ok(Comparison { revision: 9, method: "hash", values, agree: true }));
-    status
+    let comparison = Comparison { revision: 9, method: "hash", values, agree: true, ..Comparison::default() };
+    let cluster = Cluster { comparison: Some(Observed::Known(comparison)), ..observation.cluster.clone().unwrap() };
+    Status::of(&wish, &observation, &cluster, now)
 }
 
 #[test]

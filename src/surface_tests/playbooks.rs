@@ -52,7 +52,7 @@ fn orders_of(arguments: &str) -> Orders {
             Orders { assume_dead: ["h2".into(), "h3".into()].into(), ..goal(Goal::Recover) }
         }
         "recover --from-snapshot tests/surface/snapshot.db" => {
-            goal(Goal::Restore(SnapshotFile::open(&pinned::path("snapshot.db")).unwrap()))
+            goal(Goal::Restore(SnapshotFile::open(&pinned::path("snapshot.db")).unwrap().into()))
         }
         other => panic!("`{other}` has no orders here"),
     }

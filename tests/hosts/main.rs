@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod advice;
 mod authentication;
 mod blank;
 mod bootstrap;
@@ -15,6 +16,8 @@ mod connection;
 mod containers;
 mod convert;
 mod create;
+mod damage;
+mod damage_trials;
 mod defrag;
 mod diagnosis;
 mod encryption;
@@ -31,6 +34,7 @@ mod limit;
 mod lock;
 mod network;
 mod new_ca;
+mod other_clusters;
 mod output;
 mod playbooks;
 mod quoting;
@@ -44,6 +48,7 @@ mod resume;
 mod roll;
 mod rotation;
 mod runtimes;
+mod saved_beside;
 mod secrets;
 mod setting_values;
 mod snapshot;
@@ -55,4 +60,5 @@ mod ssh_sudo;
 mod start;
 mod transfer;
 mod undo;
+mod unknown;
 mod upgrade;

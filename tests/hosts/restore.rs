@@ -103,8 +103,9 @@ fn everything_is_restored_onto_blank_hosts(hosts: &str, kind: Kind, version: &st
     );
 
     lab.scaleup("--yes").exits(3).says("recover --from-snapshot");
-    lab.scaleup(&restore).exits(3).says("--assume-dead h1").says("Set etcd_version");
-    lab.scaleup(&format!("{restore} --assume-dead h1 -e etcd_version={version}")).exits(0).says("No cluster was found");
+    lab.sh("cp etcd.db alone.db").exits(0);
+    lab.scaleup(&restore.replace("etcd.db", "alone.db")).exits(3).says("--assume-dead h1").says("Set etcd_version");
+    lab.scaleup(&format!("{restore} --assume-dead h1")).exits(0).says("No cluster was found");
 
     lab.assert_voters("h2 h3");
     writes.assert_kept_on("h2 h3");
@@ -153,14 +154,16 @@ fn with_no_ca_left_a_restore_makes_one() {
 }
 
 #[test]
-fn a_file_that_the_restore_tool_rejects_stops_no_member() {
+fn a_file_with_a_right_hash_and_no_database_stops_no_member() {
     let lab = Lab::boot("h1");
     lab.seed_cluster("h1", Deb, V3_4, "");
     lab.inventory("h1", "");
     save_snapshot(&lab, "h1");
     lab.sh("{ head -c 20 etcd.db; head -c 32748 /dev/zero; } >hollow.db; openssl sha256 -binary hollow.db >hash; cat hash >>hollow.db").exits(0);
 
-    lab.assert_refused("h1", "recover --from-snapshot hollow.db").says("Upload the snapshot");
+    let before = lab.processes("h1");
+    lab.scaleup("recover --yes --from-snapshot hollow.db").exits(2).says("holds a damaged database");
+    assert_eq!(lab.processes("h1"), before);
     lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("etcd 3.4.23 can't raise the revision");
     assert_eq!(lab.on("h1", "ls /var/lib/etcd"), "member");
 }

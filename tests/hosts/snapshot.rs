@@ -35,7 +35,7 @@ fn a_snapshot_is_saved_whatever_state_the_cluster_is_in(hosts: &str, kind: Kind,
         }
         let saved = lab.scaleup("snapshot a.db --output json").exits(0).json_lines().pop().unwrap();
         assert!(
-            saved["host"] == "h3" && saved["possibly_stale"] == true && saved["revision"].is_null() != still_running,
+            saved["host"] == "h3" && saved["possibly_stale"] == true && saved["revision"].as_u64() > Some(1),
             "{saved}"
         );
         assert!(restored(&lab, "a.db").contains(&acknowledged));

@@ -32,6 +32,7 @@ pub use files::PendingFile;
 pub use guard::{PATIENCE, SEE_STATUS};
 use minijinja::Value;
 pub use ports::check_ports;
+pub use waits::same_data;
 
 use super::Run;
 use super::playbook::{Action, ClientTask, UpkeepTask};

@@ -5,8 +5,8 @@ use futures::stream;
 use super::service;
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::etcd::wal::Log;
-use crate::host::{Host, Installation, Restored, Unpacking};
+use crate::etcd::wal::{Log, V2Keys};
+use crate::host::{Extent, Host, Installation, Restored, Unpacking};
 use crate::plan::{Job, Restoration, Secession, restart_notice};
 use crate::problem::{Problem, Result};
 use crate::spec::SnapshotFile;
@@ -17,19 +17,25 @@ pub async fn log_of(host: &Host, installation: Option<&Installation>) -> Result<
     read.map_err(|damage| Problem::new(format!("its data is damaged: {damage}")).at(&host.name))
 }
 
+/// As far as it can be read. The plan has judged any damage beyond that.
+async fn readable_log(target: &Target<'_>) -> Result<Log> {
+    let changed = || Problem::new("its log can no longer be read").at(target.host_name());
+    let stored = target.host.read_storage(target.facts.installation().ok_or_else(changed)?, Extent::Log).await?;
+    stored.and_then(|stored| stored.log?.ok()).ok_or_else(changed)
+}
+
 pub async fn secede(run: &Run<'_>, target: &Target<'_>, secession: &Secession) -> Result<bool> {
-    let log = log_of(&target.host, target.facts.installation()).await?;
+    let log = readable_log(target).await?;
     // They ran on between the plan and their stop.
     let is_survivor = |name: &str| secession.members.iter().any(|one| one.host == name && one.drawback.is_none());
     for other in run.targets.iter().filter(|other| matches!(other.job, Job::Stop(_)) && is_survivor(other.host_name()))
     {
-        if other.host_name() != target.host_name()
-            && log_of(&other.host, other.facts.installation()).await?.position > log.position
-        {
+        if other.host_name() != target.host_name() && readable_log(other).await?.position > log.position {
             return Err(Problem::new(format!("{} has got ahead of it since the plan was made", other.host_name())));
         }
     }
-    if Some(log.member) != target.progress.member_id.get() || !log.can_secede() {
+    let has_shrunk = target.facts.log().is_some_and(|planned| log.position < planned.position);
+    if Some(log.member) != target.progress.member_id.get() || !log.can_secede() || has_shrunk {
         return Err(Problem::new("its log has changed since the plan was made"));
     }
     if target.host.survey().await?.installation.is_some_and(|found| found.process.is_some()) {
@@ -38,7 +44,8 @@ pub async fn secede(run: &Run<'_>, target: &Target<'_>, secession: &Secession) -
     let backup = format!("{}/before-recover", run.backups);
     let stores = target.facts.installation().map(Installation::stores).unwrap_or_default();
     run.touched.set(true);
-    let appending = target.host.append_to_log(&log.secession(), &stores, &backup).await;
+    let snap_folder = target.facts.installation().filter(|_| secession.replays_log).map(Installation::snap_folder);
+    let appending = target.host.append_to_log(&log.secession(), &stores, &backup, snap_folder.as_deref()).await;
     appending.map_err(|problem| problem.remedy("Check the free space in /var/backups, and beside its data."))?;
     run.inputs.listener.hear(&Event::Saved {
         host: target.host_name(),
@@ -70,15 +77,35 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
             &restart_notice(run.inputs.wish).context("its restore tool can't bump the revision"),
         ));
     }
+    if let Some(keys) = v2_keys(run, restoration).await?.filter(|keys| keys.count() > 0) {
+        target.host.add_v2_keys(how.data_dir, &keys).await?;
+    }
     run.has_unpacked.set(true);
     Ok(true)
+}
+
+/// Those that were saved with the snapshot, or else those that the cluster has now.
+async fn v2_keys(run: &Run<'_>, restoration: &Restoration) -> Result<Option<V2Keys>> {
+    let Some(name) = &restoration.keeps_v2_keys_of else {
+        return Ok(restoration.cluster_file.as_ref().and_then(|file| file.v2_keys.clone()));
+    };
+    let sighting = run.inputs.sighting;
+    let installation = sighting.observation.host(name).and_then(|facts| facts.installation());
+    let Some((host, installation)) = sighting.hosts.get(name).zip(installation) else { return Ok(None) };
+    let (keys, damage) = host.read_v2_keys(installation).await?;
+    if let Some(damage) = damage {
+        let warning = Problem::new(format!("the latest changes to its v2 keys may be lost, since {damage}")).at(name);
+        run.inputs.listener.hear(&Event::Warning(&warning));
+    }
+    Ok(Some(keys))
 }
 
 pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
     let installation = Installation { unit: service::unit(target).await?, process: None };
     let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
     run.touched.set(true);
-    target.host.adopt_unpacked(&target.config.host_data_dir(), user).await?;
+    let log_folder = installation.stores().into_iter().nth(1);
+    target.host.adopt_unpacked(&target.config.host_data_dir(), log_folder.as_deref(), user).await?;
     let log = log_of(&target.host, Some(&installation)).await?;
     // Without this, the same command would restore again, over whatever is written from now on.
     // This host must have it. The others get it in case this one dies.

@@ -159,9 +159,9 @@ async fn secede(host: &Host, installation: &Installation, backup: &str) -> Resul
     if !log.can_secede() {
         return Err(Problem::new("its log does not show it as a voter").at(&host.name));
     }
-    let is_copied = host.append_to_log(&log.secession(), &installation.stores(), backup).await.is_ok();
+    let is_copied = host.append_to_log(&log.secession(), &installation.stores(), backup, None).await.is_ok();
     if !is_copied {
-        host.append_to_log(&log.secession(), &[], backup).await?;
+        host.append_to_log(&log.secession(), &[], backup, None).await?;
     }
     Ok(is_copied)
 }

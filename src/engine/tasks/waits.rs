@@ -10,10 +10,10 @@ use super::{creation, member_id, service, undo};
 use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
-use crate::etcd::{Feature, MemberId, Status};
-use crate::observe::Seat;
-use crate::plan::Job;
+use crate::etcd::{MemberId, Status};
+use crate::observe::{Seat, compare};
 use crate::plan::quorum::Tally;
+use crate::plan::{Job, restore_from};
 use crate::problem::{Problem, Result};
 
 /// A member that reaches, within this time, the entry that the cluster was at is keeping up.
@@ -136,33 +136,46 @@ async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback
     others.max_by_key(Status::is_leader).ok_or_else(|| Setback::not_yet("no other member answers"))
 }
 
-/// Compares key counts, and hashes too where etcd allows: on a voter from 3.3 on.
+/// Compares key counts. etcd lets no more be asked of a learner, so the values are compared once it votes.
 pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let id = member_id(target)?;
-    poll(COMPARISON_PATIENCE, async || {
+    let differs = |other: &str, how: String| {
+        Problem::new(format!("its data differs from that of {other}: {how}")).remedy(format!(
+            "A newcomer gets its data from the log, so the database of {other} may have been damaged, or migrated offline. \
+             If the values that it serves are right, {}. If not, stop etcd there, and run `scaleup`.",
+            restore_from(other)
+        ))
+    };
+    let (other, name, is_learner) = poll(COMPARISON_PATIENCE, async || {
         let (theirs, ours) = (reference_status(run, id).await?, own_status(run, id).await?);
-        let (other, reference, own) = (theirs.member, run.live.client(theirs.member)?, run.live.client(id)?);
+        let (reference, own, name) =
+            (run.live.client(theirs.member)?, run.live.client(id)?, host_of(run, theirs.member));
         has_applied(run, id, theirs.applied_index).await?;
         let revision = theirs.revision;
-        let differs = |what: String| {
-            let cause = format!("at revision {revision} its data differs from member {other}'s: {what}");
-            Setback::NotYet(Problem::new(cause).remedy("Check the members with `etcdctl endpoint hashkv`. Data that was migrated offline isn't in the raft log."))
-        };
-        let counts = tokio::try_join!(own.count_keys(revision), reference.count_keys(revision)).map_err(|error| differs(error.to_string()))?;
-        if counts.0 != counts.1 {
-            return Err(differs(format!("{} keys against {}", counts.0, counts.1)));
+        match tokio::try_join!(own.count_keys(revision), reference.count_keys(revision)) {
+            Ok((own, expected)) if own == expected => Ok((reference, name, ours.is_learner)),
+            Ok((own, expected)) => Err(differs(&name, format!("{own} keys against {expected} at revision {revision}"))),
+            Err(error) if error.is_future_revision() => Err(differs(&name, format!("it lacks revision {revision}"))),
+            Err(error) => Err(Problem::from(error).context("its keys can't be counted")),
         }
-        if ours.is_learner || ![ours.version, theirs.version].iter().all(|version| version.has(Feature::HashKv)) {
-            return Ok(());
-        }
-        match tokio::try_join!(own.hash(revision), reference.hash(revision)) {
-            Ok((ours, theirs)) if ours == theirs => Ok(()),
-            // Hashes that start from different compactions say nothing, and older versions can't hash at the compacted revision.
-            Ok(((_, ours), (_, theirs))) if ours != theirs => Ok(()),
-            Err(error) if error.to_string().contains("compacted") => Ok(()),
-            Ok(_) => Err(differs("the hashes don't match".into())),
-            Err(error) => Err(Setback::not_yet(error)),
-        }
+        .map_err(Setback::NotYet)
     })
-    .await
+    .await?;
+    if is_learner {
+        return Ok(());
+    }
+    let clients = [(target.host_name().to_owned(), run.live.client(id)?), (name.clone(), other)].into();
+    let comparison = run.inputs.fleet.despite_drops(async || compare(&clients, true).await).await?;
+    if !comparison.agree {
+        let how = format!("the values don't match at revision {}", comparison.revision);
+        return Err(differs(&name, how).evidence(comparison.evidence));
+    }
+    run.compared.borrow_mut().insert(id);
+    Ok(())
+}
+
+fn host_of(run: &Run<'_>, id: MemberId) -> String {
+    let joined =
+        || run.targets.iter().find(|target| target.progress.member_id.get() == Some(id)).map(Target::host_name);
+    run.inputs.cluster.host_of(id).or_else(joined).map_or_else(|| format!("member {id}"), str::to_owned)
 }

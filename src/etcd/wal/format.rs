@@ -122,6 +122,23 @@ pub struct V2Request {
     pub path: String,
     #[prost(bytes, tag = "4")]
     pub value: Vec<u8>,
+    #[prost(bool, tag = "5")]
+    pub is_folder: bool,
+    #[prost(bytes, tag = "6")]
+    pub previous_value: Vec<u8>,
+    #[prost(uint64, tag = "7")]
+    pub previous_index: u64,
+    #[prost(bool, optional, tag = "8")]
+    pub must_exist: Option<bool>,
+    /// In Unix nanoseconds, as `now` is.
+    #[prost(int64, tag = "9")]
+    pub expires: i64,
+    #[prost(bool, tag = "12")]
+    pub is_recursive: bool,
+    #[prost(int64, tag = "15")]
+    pub now: i64,
+    #[prost(bool, tag = "17")]
+    pub is_refresh: bool,
 }
 
 /// Only the kinds of v3 request that store no key. Any other leaves all of these unset.
@@ -182,12 +199,28 @@ pub struct SnapshotFile {
 pub struct RaftSnapshot {
     #[prost(bytes, tag = "1")]
     pub v2_store_json: Vec<u8>,
-    #[prost(message, required, tag = "2")]
-    pub metadata: RaftSnapshotMetadata,
+    /// Left encoded, so that it is written back whole.
+    #[prost(bytes, tag = "2")]
+    metadata: Vec<u8>,
 }
 
 #[derive(Message)]
-pub struct RaftSnapshotMetadata {
+struct RaftSnapshotMetadata {
     #[prost(uint64, tag = "2")]
-    pub index: u64,
+    index: u64,
+}
+
+impl RaftSnapshot {
+    /// Reads a `.snap` file, and gives the index of the last entry that it covers too.
+    pub fn from_file(bytes: &[u8]) -> Option<(Self, u64)> {
+        let file = SnapshotFile::decode(bytes).ok().filter(|file| crc32c::crc32c(&file.data) == file.checksum)?;
+        let snapshot = Self::decode(&file.data[..]).ok()?;
+        let index = RaftSnapshotMetadata::decode(&snapshot.metadata[..]).ok()?.index;
+        Some((snapshot, index))
+    }
+
+    pub fn to_file(&self) -> Vec<u8> {
+        let data = self.encode_to_vec();
+        SnapshotFile { checksum: crc32c::crc32c(&data), data }.encode_to_vec()
+    }
 }

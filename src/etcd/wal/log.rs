@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::format::{self, Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotFile, SnapshotMark, State};
+use super::format::{self, Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotMark, State};
 use super::membership::{Event, Membership};
+use super::{Damage, Puts, V2Keys};
 use crate::etcd::{ClusterId, Member, MemberId, Version};
 
 /// Far above any request that etcd accepts.
@@ -52,18 +53,6 @@ pub(super) struct End {
     pub checksum: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
-pub enum Damage {
-    #[error("its database is missing")]
-    NoDatabase,
-    #[error("its raft snapshot can't be read")]
-    Snapshot,
-    #[error("{file} is garbled at byte {offset}")]
-    Garbled { file: String, offset: u64 },
-    #[error("part of its log is missing")]
-    Incomplete,
-}
-
 #[derive(Default)]
 pub struct Reader {
     log: Log,
@@ -74,18 +63,66 @@ pub struct Reader {
     is_torn: bool,
     /// It was sent a later snapshot than the one that was read.
     has_gap: bool,
+    /// The index of the first entry that was read.
+    first_index: Option<u64>,
+    /// Some of the data came in a snapshot, from the leader or from a restore, and so is in none of the entries.
+    has_data_from_elsewhere: bool,
+    puts: Puts,
+    /// As of the snapshot. Nothing unless they were asked for.
+    v2_keys: Option<V2Keys>,
 }
 
 impl Reader {
     /// Takes the `.snap` file to start from, if any.
     pub fn new(snapshot: Option<&[u8]>) -> Result<Self, Damage> {
         let read = |bytes: &[u8]| {
-            let file = SnapshotFile::decode(bytes).ok().filter(|file| crc32c::crc32c(&file.data) == file.checksum)?;
-            let snapshot = RaftSnapshot::decode(&file.data[..]).ok()?;
-            Some((snapshot.metadata.index, Membership::from_v2_store(&snapshot.v2_store_json)?))
+            let (snapshot, index) = RaftSnapshot::from_file(bytes)?;
+            Some((index, Membership::from_v2_store(&snapshot.v2_store_json)?))
         };
         let snapshot = snapshot.map(|bytes| read(bytes).ok_or(Damage::Snapshot)).transpose()?.unwrap_or_default();
         Ok(Self { snapshot, ..Self::default() })
+    }
+
+    /// The same, for a reader that is also to work out the v2 keys.
+    pub fn with_v2_keys(snapshot: Option<&[u8]>) -> Result<Self, Damage> {
+        let read = |bytes: &[u8]| V2Keys::from_store(&RaftSnapshot::from_file(bytes)?.0.v2_store_json);
+        let keys = snapshot.map_or(Some(V2Keys::default()), read).ok_or(Damage::Snapshot)?;
+        Ok(Self { v2_keys: Some(keys), ..Self::new(snapshot)? })
+    }
+
+    pub fn snapshot_index(&self) -> u64 {
+        self.snapshot.0
+    }
+
+    /// The file that was read last, and where its last good record ends.
+    pub fn end(&self) -> (&str, u64) {
+        (&self.log.end.file, self.log.end.offset)
+    }
+
+    /// The index of the last entry that was read, and of the last that is known to be committed.
+    pub fn indexes(&self) -> (u64, u64) {
+        (self.log.position.index, self.log.state.committed)
+    }
+
+    /// Whether applying the entries that were read to an empty database would give all of the data.
+    pub fn has_whole_history(&self) -> bool {
+        self.first_index == Some(1) && !self.has_data_from_elsewhere
+    }
+
+    pub fn puts(&self) -> &Puts {
+        &self.puts
+    }
+
+    /// After every entry that was read. Nothing if they were not asked for.
+    pub fn v2_keys(&self) -> Option<V2Keys> {
+        let (mut keys, mut membership) = (self.v2_keys.clone()?, self.snapshot.1.clone());
+        for (_, event) in self.events.iter().filter(|(index, _)| *index > self.snapshot.0) {
+            keys.count_other_writes(membership.apply(event));
+            if let Event::V2(request) = event {
+                keys.apply(request);
+            }
+        }
+        Some(keys)
     }
 
     /// The files from the one that holds the snapshot's index on. Each is named `SEQUENCE-INDEX.wal`, in hex.
@@ -143,7 +180,13 @@ impl Reader {
             (format::ENTRY_RECORD, data) => {
                 let entry = Entry::decode(data).ok()?;
                 self.events.truncate(self.events.partition_point(|(index, _)| *index < entry.index));
-                self.events.extend(Event::of(&entry).map(|event| (entry.index, event)));
+                let event = Event::of(&entry).or_else(|| self.v2_keys.as_ref().and_then(|_| Event::of_v2_keys(&entry)));
+                self.events.extend(event.map(|event| (entry.index, event)));
+                self.puts.note(&entry);
+                let skips = self.first_index.is_some() && entry.index > log.position.index.saturating_add(1);
+                self.has_gap |= skips && entry.index > self.snapshot.0.saturating_add(1);
+                self.has_data_from_elsewhere |= skips;
+                self.first_index.get_or_insert(entry.index);
                 log.position = Position { term: entry.term, index: entry.index };
             }
             (format::STATE_RECORD, data) => log.state = State::decode(data).ok()?,
@@ -151,6 +194,8 @@ impl Reader {
                 // One that the leader sent takes the place of the entries before it.
                 let SnapshotMark { index, term } = SnapshotMark::decode(data).ok()?;
                 self.has_gap |= index > log.position.index.max(self.snapshot.0);
+                // A cluster has no leader in term 1, so only a restore makes a snapshot then.
+                self.has_data_from_elsewhere |= index > log.position.index || term == 1;
                 log.position = log.position.max(Position { term, index });
             }
             (format::CHECKSUM_RECORD, _) => {}
@@ -164,8 +209,9 @@ impl Reader {
         Damage::Garbled { file: self.log.end.file.clone(), offset: self.log.end.offset }
     }
 
-    pub fn finish(self) -> Result<Log, Damage> {
-        let (Self { log, events, .. }, (snapshot_index, base)) = (&self, &self.snapshot);
+    /// What the records that were read say, whether or not they are all that the log once had.
+    pub fn finish(&self) -> Result<Log, Damage> {
+        let (Self { log, events, .. }, (snapshot_index, base)) = (self, &self.snapshot);
         if log.member == MemberId::default()
             || self.has_gap
             || log.position.index < log.state.committed.max(*snapshot_index)
@@ -175,7 +221,9 @@ impl Reader {
         let [committed, eventual] = [log.state.committed, u64::MAX].map(|last| {
             let mut membership = base.clone();
             let since = events.iter().filter(|(index, _)| index > snapshot_index && *index <= last);
-            since.for_each(|(_, event)| membership.apply(event));
+            for (_, event) in since {
+                membership.apply(event);
+            }
             membership
         });
         let mut accused = BTreeSet::new();
@@ -193,7 +241,7 @@ impl Reader {
             removed: committed.removed,
             members: committed.members.into_values().collect(),
             eventual_members: eventual.members.into_values().collect(),
-            ..self.log
+            ..log.clone()
         })
     }
 }

@@ -24,7 +24,12 @@ pub enum Event {
     Change(MembershipChange),
     Published(MemberId, Attributes),
     Version(Version),
-    Corruption { accused: MemberId, is_cleared: bool },
+    Corruption {
+        accused: MemberId,
+        is_cleared: bool,
+    },
+    /// A change to users' v2 keys, or the passing of time, which expires some.
+    V2(V2Request),
 }
 
 #[derive(Default, Deserialize)]
@@ -35,6 +40,13 @@ pub struct Registration {
     name: String,
     is_learner: bool,
     is_promote: bool,
+}
+
+/// A member as the database stores it.
+pub fn member_from_json(id: MemberId, json: &[u8]) -> Option<Member> {
+    let Registration { peer_urls, name, is_learner, .. } = serde_json::from_slice(json).ok()?;
+    let Attributes { client_urls, .. } = serde_json::from_slice(json).ok()?;
+    Some(Member { id, name, peer_urls, client_urls, is_learner })
 }
 
 /// In the v2 store, /0 is the cluster's own and users' keys are under /1.
@@ -94,6 +106,12 @@ impl Event {
         Some(Self::Published(id, serde_json::from_slice(&put.value).ok()?))
     }
 
+    pub fn of_v2_keys(entry: &Entry) -> Option<Self> {
+        let request = V2Request::decode(&entry.data[..]).ok().filter(|_| entry.kind == format::NORMAL_ENTRY)?;
+        let changes_keys = ["PUT", "POST", "DELETE", "SYNC"].contains(&request.method.as_str());
+        (changes_keys && !request.path.starts_with("/0/")).then_some(Self::V2(request))
+    }
+
     fn of_v3(request: V3Request) -> Option<Self> {
         if let Some(alarm) =
             request.alarm.filter(|alarm| alarm.alarm == proto::CORRUPT_ALARM && alarm.action != proto::LIST_ALARMS)
@@ -124,23 +142,27 @@ impl Membership {
         })
     }
 
-    pub fn apply(&mut self, event: &Event) {
+    /// Returns how many writes etcd makes to its v2 store for the event. They count towards the indexes of users' keys.
+    pub fn apply(&mut self, event: &Event) -> u64 {
         match event {
             Event::Change(change) => self.change(change),
             Event::Published(id, attributes) => {
                 // It runs, so etcd took it after all: from 3.6 the limit on learners is a setting.
                 self.members.extend(self.turned_down.remove_entry(id));
-                if let Some(member) = self.members.get_mut(id) {
-                    (member.name, member.client_urls) = (attributes.name.clone(), attributes.client_urls.clone());
-                }
+                let Some(member) = self.members.get_mut(id) else { return 0 };
+                (member.name, member.client_urls) = (attributes.name.clone(), attributes.client_urls.clone());
+                1
             }
-            Event::Version(version) => self.version = Some(*version),
-            Event::Corruption { .. } => {}
+            Event::Version(version) => {
+                self.version = Some(*version);
+                1
+            }
+            Event::Corruption { .. } | Event::V2(_) => 0,
         }
     }
 
     /// A change that etcd turned down is in the log too, so its checks are made again here.
-    fn change(&mut self, change: &MembershipChange) {
+    fn change(&mut self, change: &MembershipChange) -> u64 {
         let id = MemberId(change.member);
         let Registration { peer_urls, name, is_learner, is_promote } =
             serde_json::from_slice(&change.member_json).unwrap_or_default();
@@ -148,16 +170,27 @@ impl Membership {
         let is_free = !others.any(|other| other.peer_urls.iter().any(|url| peer_urls.contains(url)));
         let has_room = change.kind != format::ADD_LEARNER || !self.members.values().any(|member| member.is_learner);
         match (change.kind, self.members.get_mut(&id)) {
-            (format::REMOVE_MEMBER, _) => {
+            (format::REMOVE_MEMBER, member) => {
+                // One write deletes the member, and another records that it was removed.
+                let writes = if member.is_some() { 2 } else { 0 };
                 self.removed.extend(self.members.remove(&id).or(self.turned_down.remove(&id)).map(|member| member.id));
+                writes
             }
-            (format::UPDATE_MEMBER, Some(member)) if is_free => member.peer_urls = peer_urls,
-            (format::UPDATE_MEMBER, _) => {}
-            (_, Some(member)) => member.is_learner &= !is_promote,
-            (_, None) if is_promote || self.removed.contains(&id) => {}
+            (format::UPDATE_MEMBER, Some(member)) if is_free => {
+                member.peer_urls = peer_urls;
+                1
+            }
+            (format::UPDATE_MEMBER, _) => 0,
+            (_, Some(member)) if is_promote && member.is_learner => {
+                member.is_learner = false;
+                1
+            }
+            (_, Some(_)) => 0,
+            (_, None) if is_promote || self.removed.contains(&id) => 0,
             (_, None) => {
                 let list = if is_free && has_room { &mut self.members } else { &mut self.turned_down };
                 list.insert(id, Member { id, name, peer_urls, client_urls: Vec::new(), is_learner });
+                u64::from(is_free && has_room)
             }
         }
     }

@@ -3,11 +3,20 @@
 mod format;
 mod log;
 mod membership;
+mod puts;
+mod remains;
 mod secession;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod v2_keys;
 
-pub use log::{Damage, Log, Position, Reader};
+pub use log::{Log, Position, Reader};
+pub use membership::member_from_json;
+pub use puts::Puts;
+pub use remains::Remains;
 pub use secession::Appendix;
 pub use summary::{Summary, summarize};
+pub use v2_keys::V2Keys;
+
+pub use super::integrity::Damage;

@@ -44,7 +44,8 @@ impl Writer {
     }
 
     fn put(self, (term, index): (u64, u64), path: &str) -> Self {
-        let data = V2Request { method: "PUT".into(), path: path.into(), value: vec![b'x'; 1500] }.encode_to_vec();
+        let (method, path, value) = ("PUT".into(), path.into(), vec![b'x'; 1500]);
+        let data = V2Request { method, path, value, ..V2Request::default() }.encode_to_vec();
         self.record(ENTRY_RECORD, &Entry { kind: NORMAL_ENTRY, term, index, data })
     }
 
@@ -136,4 +137,23 @@ fn an_accusation_stands_until_it_is_cleared() {
     };
     let log = alarm(alarm(alarm(Writer::of_three(), 4, 1, 2), 5, 1, 3), 6, proto::CLEAR_ALARM, 2);
     assert_eq!(read(&log.bytes).unwrap().accused, [MemberId(3)].into());
+}
+
+#[test]
+fn records_after_a_hole_are_found_and_a_torn_record_is_none() {
+    let log = Writer::of_three().put((2, 4), "/1/a").put((2, 5), "/1/b").put((2, 6), "/1/c").commit(6);
+    let (hole, mut bytes) = (Writer::of_three().bytes.len(), log.bytes);
+    bytes[hole..hole + 1024].fill(0);
+    assert_eq!(read(&bytes).unwrap().position.index, 3);
+    let remains = Remains::in_file(&bytes, hole as u64);
+    assert_eq!((remains.has_records, remains.last_index, remains.committed_index), (true, 6, 6));
+
+    let mut torn = Writer::of_three().put((2, 4), "/1/a").bytes;
+    torn[512..1024].fill(0);
+    assert!(!Remains::in_file(&torn, hole as u64).has_records);
+}
+
+#[test]
+fn a_log_that_skips_an_entry_is_incomplete() {
+    assert_eq!(read(&Writer::of_three().put((2, 5), "/1/a").bytes).unwrap_err(), Damage::Incomplete);
 }

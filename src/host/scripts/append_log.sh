@@ -1,9 +1,10 @@
 #!/bin/sh
 # Adds records to a stopped member's log, all or none.
-# Arguments: the file, where its last record ends, the records in base64, a backup folder, and the member's data.
+# Arguments: the file, where its last record ends, the records in base64, a backup folder, the `snap` folder if etcd is
+# to rebuild it from the log, and the member's data.
 
-file=$1 offset=$2 records=$3 backup=$4
-shift 4
+file=$1 offset=$2 records=$3 backup=$4 snap=$5
+shift 5
 
 for store; do copy_into "$store" "$backup" || fail "can't copy $store to $backup"; done
 # etcd ignores what ends in .tmp.
@@ -16,3 +17,8 @@ truncate -s ">$(stat -c %s "$file")" "$draft"
 sync "$draft"
 mv -f "$draft" "$file"
 sync "${file%/*}"
+if [ -n "$snap" ]; then
+  # The backup has them.
+  rm -f "$snap"/*.snap "$snap"/*.snap.db "$snap/db"
+  [ ! -d "$snap" ] || sync "$snap"
+fi

@@ -96,6 +96,7 @@ impl World {
             host: Some(name),
             answer: Observed::Known(Answer { status, members: Vec::new(), ailment: None, is_denied: false }),
             fingerprint: None,
+            may_be_well: false,
         });
     }
 
@@ -114,6 +115,7 @@ impl World {
             accused: self.accused.clone(),
             seats: self.seats.clone(),
             alarms: Some(Observed::Known(alarms)),
+            ..Cluster::default()
         };
         let facts =
             |name: &String| self.hosts.get(name).cloned().ok_or_else(|| Problem::new("unreachable").at(name)).into();

@@ -12,9 +12,9 @@ use crate::etcd::{Alarm, ClusterId, MemberId, Version};
 use crate::host::Runtime;
 use crate::observe::{Cluster, Comparison, HostFacts, Observation, Observed, Seat};
 use crate::plan::quorum::Tally;
-use crate::plan::{Holds, diagnose};
+use crate::plan::{Holds, diagnose, is_full};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::{DataCheck, Wish};
 use crate::wording::{bytes, count, joined};
 
 const DAY: i64 = 24 * 3600;
@@ -26,15 +26,16 @@ pub struct Status {
     #[serde(skip)]
     now: i64,
     cluster_id: ClusterId,
+    /// True only if everything was seen to be well.
     pub healthy: bool,
-    has_quorum: bool,
+    has_quorum: Option<bool>,
     voters: usize,
-    failures_tolerated: usize,
+    failures_tolerated: Option<usize>,
     /// Null when they could not be read.
     alarms: Option<Vec<Alarm>>,
     members: Vec<MemberStatus>,
     holds: Vec<HoldStatus>,
-    /// Null without `--verify`.
+    /// Null if the members were not compared.
     verification: Option<Comparison>,
     pub warnings: Vec<Problem>,
 }
@@ -45,7 +46,8 @@ struct MemberStatus {
     name: String,
     host: Option<String>,
     role: &'static str,
-    healthy: bool,
+    /// Null if it couldn't be asked.
+    healthy: Option<bool>,
     etcd_version: Option<Version>,
     runtime: Option<Runtime>,
     peer_urls: Vec<String>,
@@ -70,26 +72,32 @@ impl Status {
         members.sort_by(|a, b| (&a.host, a.id).cmp(&(&b.host, b.id)));
         let alarms: Option<Vec<Alarm>> =
             cluster.alarms.as_ref().and_then(Observed::known).map(|alarms| alarms.iter().copied().collect());
+        let mut hosts = cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?));
+        let takes_writes = cluster.unwritable.is_empty() && !hosts.any(is_full);
+        let verification = cluster.comparison.as_ref().and_then(Observed::known).cloned();
+        let is_unverified = wish.orders.data_check == DataCheck::Always && verification.is_none();
         Self {
             headline: text::headline(cluster),
             now,
             cluster_id: cluster.id,
-            healthy: members.iter().all(|member| member.healthy) && alarms.as_ref().is_some_and(Vec::is_empty),
-            has_quorum: tally.has_quorum(),
+            healthy: cluster.seats.iter().all(Seat::is_healthy)
+                && alarms.as_ref().is_some_and(Vec::is_empty)
+                && !cluster.has_different_data()
+                && takes_writes
+                && !is_unverified,
+            has_quorum: cluster.known_quorum(),
             voters: tally.voters,
-            failures_tolerated: tally.failures_tolerated(),
+            failures_tolerated: cluster.known_quorum().map(|_| tally.failures_tolerated()),
             warnings: diagnose(wish, observation, cluster, now),
-            verification: None,
+            verification,
             holds: Holds::of(observation).standing.iter().map(HoldStatus::of).collect(),
             alarms,
             members,
         }
     }
 
-    pub fn note_comparison(&mut self, compared: Result<Comparison, Problem>) {
-        self.healthy &= compared.as_ref().is_ok_and(|comparison| comparison.agree);
-        self.warnings.extend(compared.as_ref().map_or_else(|problem| Some(problem.clone()), Comparison::discord));
-        self.verification = compared.ok();
+    pub fn has_different_data(&self) -> bool {
+        self.verification.as_ref().is_some_and(|comparison| !comparison.agree)
     }
 
     pub fn human(&self) -> String {
@@ -101,7 +109,11 @@ impl Status {
                 or_dash(Some(printable(&member.name)).filter(|name| !name.is_empty())),
                 member.id.to_string().chars().take(8).collect(),
                 member.role.to_owned(),
-                if member.healthy { style("healthy").green() } else { style("UNHEALTHY").red() }.to_string(),
+                match member.healthy {
+                    Some(true) => style("healthy").green().to_string(),
+                    Some(false) => style("UNHEALTHY").red().to_string(),
+                    None => style("unknown").yellow().to_string(),
+                },
                 or_dash(member.etcd_version.map(|version| version.to_string())),
                 or_dash(member.db_bytes.map(bytes)),
                 or_dash(member.lag.map(|lag| lag.to_string())),
@@ -120,7 +132,7 @@ impl Status {
             Some(alarms) => style(joined(alarms, ", ")).red().to_string(),
         };
         let holds: String = self.holds.iter().map(|hold| format!("\n{}", hold.human())).collect();
-        let data = self.verification.as_ref().map(|Comparison { agree, revision, method, values }| {
+        let data = self.verification.as_ref().map(|Comparison { agree, revision, method, values, .. }| {
             let verdict = if *agree { style("the same") } else { style("DIFFERS").red() };
             format!(
                 "\nData: {verdict} on {} at revision {revision}, by {}.",
@@ -128,7 +140,8 @@ impl Status {
                 method.replace('_', " ")
             )
         });
-        let data = data.unwrap_or_default();
+        let uncompared = if self.voters > 1 { "\nData: not compared." } else { "" };
+        let data = data.unwrap_or_else(|| uncompared.to_owned());
         format!(
             "{}\n\n{}\n\nAlarms: {alarms}.{data}{holds}",
             style(&self.headline).bold(),
@@ -145,12 +158,13 @@ fn member(observation: &Observation, cluster: &Cluster, seat: &Seat) -> MemberSt
         id: seat.member.id,
         name: seat.member.name.clone(),
         host: seat.host.clone(),
-        role: match (seat.member.is_learner, status.is_some_and(|status| status.is_leader())) {
-            (true, _) => "learner",
-            (false, true) => "leader",
-            (false, false) => "follower",
+        role: match status {
+            _ if seat.member.is_learner => "learner",
+            Some(status) if status.is_leader() => "leader",
+            Some(_) => "follower",
+            None => "unknown",
         },
-        healthy: seat.is_healthy(),
+        healthy: seat.known_health().map(|is_healthy| is_healthy && !cluster.unwritable.contains(&seat.member.id)),
         etcd_version: status.map(|status| status.version),
         runtime: facts.and_then(|facts| facts.installation()?.runtime()),
         peer_urls: seat.member.peer_urls.clone(),

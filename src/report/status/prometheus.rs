@@ -9,18 +9,20 @@ fn flag(is_so: bool) -> Option<f64> {
     Some(u8::from(is_so).into())
 }
 
-const OF_CLUSTER: [Gauge<Status>; 6] = [
-    ("has_quorum", "Whether a majority of the voters is healthy", |status| flag(status.has_quorum)),
+const OF_CLUSTER: [Gauge<Status>; 7] = [
+    ("has_quorum", "Whether a majority of the voters is healthy", |status| flag(status.has_quorum?)),
+    ("quorum_known", "Whether scaleup could tell if there is quorum", |status| flag(status.has_quorum.is_some())),
     ("voters", "Members that vote", |status| Some(status.voters as f64)),
-    ("failures_tolerated", "Further voters that may fail", |status| Some(status.failures_tolerated as f64)),
+    ("failures_tolerated", "Further voters that may fail", |status| Some(status.failures_tolerated? as f64)),
     ("warnings", "Warnings that status gives", |status| Some(status.warnings.len() as f64)),
     ("holds", "Hosts that a guard holds", |status| Some(status.holds.len() as f64)),
     ("data_agrees", "Whether the members hold the same data", |status| flag(status.verification.as_ref()?.agree)),
 ];
 
-const OF_MEMBER: [Gauge<MemberStatus>; 10] = [
-    ("healthy", "Whether it serves a read", |member| flag(member.healthy)),
-    ("is_leader", "Whether it leads", |member| flag(member.role == "leader")),
+const OF_MEMBER: [Gauge<MemberStatus>; 11] = [
+    ("healthy", "Whether it serves reads and writes", |member| flag(member.healthy?)),
+    ("health_known", "Whether scaleup could tell if it is healthy", |member| flag(member.healthy.is_some())),
+    ("is_leader", "Whether it leads", |member| member.healthy.and(flag(member.role == "leader"))),
     ("is_learner", "Whether it is a learner", |member| flag(member.role == "learner")),
     ("lag_entries", "Committed log entries that it has yet to apply", |member| Some(member.lag? as f64)),
     ("db_bytes", "The size of its database's file", |member| Some(member.db_bytes? as f64)),

@@ -1,4 +1,6 @@
+mod advice;
 mod clients;
+mod damage;
 mod guarding;
 mod installers;
 mod judge;
@@ -13,7 +15,9 @@ mod sshd;
 mod strike;
 mod writer;
 
+pub use advice::Followed;
 pub use clients::{MASTER_CONFIG, master_config};
+pub use damage::{MEMBER, numbered_value};
 pub use guarding::until_file;
 pub use installers::*;
 pub use kubelet::{MANIFESTS, has_kubelet};

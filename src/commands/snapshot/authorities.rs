@@ -1,0 +1,42 @@
+//! `snapshot --with-ca`: saves the CAs beside the snapshot.
+
+use std::path::{Path, PathBuf};
+
+use super::PRIVATE;
+use crate::commands::local_file;
+use crate::etcd::Role;
+use crate::observe::{Cluster, Sighting};
+use crate::pki::to_pem;
+use crate::plan::{Blocker, signing_for};
+use crate::problem::{Problem, Result};
+use crate::report::Report;
+use crate::spec::SnapshotFile;
+
+pub fn save(sighting: &Sighting, cluster: &Cluster, file: &Path, is_dry_run: bool, report: &Report) -> Result<()> {
+    let observation = &sighting.observation;
+    let members = || cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?));
+    let mut signings: Vec<_> = (Role::BOTH.iter())
+        .filter_map(|role| members().map(|member| member.certificates(*role)).find(|own| !own.chain.is_empty()))
+        .map(|own| signing_for(&observation.authorities, &own.trust, &own.chain))
+        .collect();
+    signings.dedup_by(|a, b| a.anchors == b.anchors);
+    let mut files: Vec<(PathBuf, Vec<u8>)> = Vec::new();
+    for (signing, [certificate, key]) in signings.iter().zip(SnapshotFile::authority_files(file)) {
+        let signer = signing.signer.as_ref().ok_or_else(|| Problem {
+            remedy: Some("Only the CA is left out. Supply its key with etcd_ca_key_file, or drop --with-ca.".into()),
+            ..Blocker::missing_ca_key(signing).explain()
+        })?;
+        let secret = sighting.keyring.authority(&signer.certificate)?.key.expose_pem().to_vec();
+        files.extend([(certificate, to_pem(&signing.anchors).into_bytes()), (key, secret)]);
+    }
+    if files.is_empty() {
+        report.warnings(&[Problem::new("the cluster uses no TLS, so there is no CA to save")]);
+        return Ok(());
+    }
+    for (path, content) in files.iter().filter(|_| !is_dry_run) {
+        local_file::replace_keeping_old(path, content, PRIVATE)
+            .map_err(|problem| problem.remedy("Choose another file."))?;
+    }
+    report.files(&files.into_iter().map(|(path, _)| path).collect::<Vec<_>>(), is_dry_run, None);
+    Ok(())
+}

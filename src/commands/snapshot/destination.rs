@@ -1,0 +1,96 @@
+//! Puts a new snapshot in its place. The one that is there may be the last good backup.
+
+use std::path::{Path, PathBuf};
+
+use super::PRIVATE;
+use crate::commands::local_file::{self, Draft, unwritable};
+use crate::etcd::database::{Database, Summary};
+use crate::etcd::{ClusterFile, spool};
+use crate::problem::{Problem, Result};
+use crate::spec::SnapshotFile;
+
+pub struct NewSnapshot {
+    pub contents: (Database, Summary),
+    pub cluster_file: ClusterFile,
+    pub possibly_stale: bool,
+}
+
+/// How a new snapshot stands to the file that is there.
+pub enum Succession {
+    /// There is none, or the new one is a later snapshot of the same history.
+    Replaces,
+    /// Nothing shows that the old one is no longer needed, for this reason. It gets another name.
+    KeepsOld(&'static str),
+    /// The old one stays where it is, for this reason.
+    Yields(String),
+}
+
+impl NewSnapshot {
+    pub async fn succession(&self, path: &Path) -> Result<Succession> {
+        if !path.metadata().is_ok_and(|found| found.len() > 0) {
+            return Ok(Succession::Replaces);
+        }
+        let Ok(old) = SnapshotFile::open(path) else {
+            return Ok(Succession::KeepsOld("it can't be compared with this one"));
+        };
+        let (new, revision) = (&self.contents.1, old.contents.revision);
+        let is_same_cluster =
+            match old.cluster_file.as_ref().and_then(|file| file.cluster_id).zip(self.cluster_file.cluster_id) {
+                Some((old, new)) => old == new,
+                None => old.contents.members.iter().any(|old| new.members.iter().any(|new| old.id == new.id)),
+            };
+        if !is_same_cluster {
+            return Ok(Succession::Yields("is of another cluster, or of this one before it was restored".into()));
+        }
+        if revision > new.revision {
+            return Ok(Succession::Yields(format!(
+                "is at revision {revision}, and the cluster only at {}",
+                new.revision
+            )));
+        }
+        let file = std::fs::File::open(path).map_err(|error| unwritable(path, error))?;
+        let database = Database::open(file).map_err(|fault| Problem::new(fault).at(path.display()))?;
+        let had_keys = old.contents.key_count > 0;
+        let difference = spool::difference(&(database, old.contents), &self.contents).await?;
+        Ok(if difference.is_any() {
+            Succession::Yields("has other writes at the same revisions".into())
+        } else if self.possibly_stale {
+            Succession::KeepsOld("it may be the better one")
+        } else if had_keys && difference.shared == 0 {
+            Succession::KeepsOld("the two have no write in common")
+        } else {
+            Succession::Replaces
+        })
+    }
+
+    /// `FILE.1` or a later number: the first that is free, or that holds an earlier snapshot of this same history.
+    pub async fn other_name(&self, file: &Path) -> Result<PathBuf> {
+        for name in (1..=u16::MAX).map(|number| file.with_added_extension(number.to_string())) {
+            if matches!(self.succession(&name).await?, Succession::Replaces) && !name.is_dir() {
+                return Ok(name);
+            }
+        }
+        Err(Problem::new("has no free number left beside it").at(file.display()))
+    }
+
+    pub fn keep(&self, draft: Draft<'_>, path: &Path) -> Result<()> {
+        let (waiting, beside) = (ClusterFile::waiting_path(path), ClusterFile::path(path));
+        let json = serde_json::to_vec_pretty(&self.cluster_file).map_err(Problem::new)?;
+        Draft::with(&waiting, &json, PRIVATE)?.keep(true)?;
+        draft.keep_as(path, true)?;
+        std::fs::rename(&waiting, &beside).map_err(|error| unwritable(&beside, error))
+    }
+}
+
+/// With the files beside it, which a restore looks for under the new name.
+pub fn keep_earlier(file: &Path) -> Result<PathBuf> {
+    let kept = local_file::keep_old(file)?;
+    let beside = |name: &Path| {
+        let cluster_files = vec![ClusterFile::path(name), ClusterFile::waiting_path(name)];
+        [SnapshotFile::authority_files(name).concat(), cluster_files].concat()
+    };
+    for (old, new) in beside(file).iter().zip(&beside(&kept)).filter(|(old, _)| old.exists()) {
+        std::fs::copy(old, new).map_err(|error| unwritable(new, error))?;
+    }
+    Ok(kept)
+}

@@ -1,0 +1,194 @@
+//! `snapshot`: a verified copy of the data, on the operator's machine.
+
+mod authorities;
+mod destination;
+mod source;
+
+use std::io::{IsTerminal, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use self::destination::{NewSnapshot, Succession, keep_earlier};
+use self::source::Source;
+use super::local_file::{self, Draft};
+use super::{Exit, Stop, dry_exit, load_wish};
+use crate::cli::{Options, Sources};
+use crate::etcd::ClusterFile;
+use crate::etcd::integrity::Damage;
+use crate::etcd::snapshot::starts_like_database;
+use crate::etcd::spool::{self, Spool};
+use crate::observe::{Cluster, NoCluster, Trace, observe};
+use crate::plan::Blocker;
+use crate::problem::{Problem, Result};
+use crate::report::{Format, Report, SavedSnapshot};
+use crate::spec::DataCheck;
+use crate::wording::choices;
+
+const PRIVATE: u32 = 0o600;
+
+pub(super) struct Request<'a> {
+    pub file: &'a Path,
+    pub with_ca: bool,
+    pub from: Option<&'a str>,
+}
+
+pub(super) async fn run(
+    sources: &Sources,
+    options: &Options,
+    request: &Request<'_>,
+    report: &Report,
+) -> Result<Exit, Stop> {
+    request.check(options).map_err(Stop::mistaken)?;
+    let (_, mut wish) = load_wish(sources, report)?;
+    if let Some(host) = request.from.filter(|host| wish.host(host).is_none()) {
+        let listed: Vec<&str> = wish.hosts().map(|(name, _)| name.as_str()).collect();
+        let problem = Problem::new(format!("--from names {host}, which is none of the etcd hosts"));
+        return Err(Stop::mistaken(problem.remedy(choices(host, &listed))));
+    }
+    let fleet = super::passwords::fleet(options, report).await?;
+    wish.orders.data_check = DataCheck::IfQuick;
+    let look = async |wish| observe(wish, &fleet, report, Trace::Forbidden).await.map_err(Stop::refused);
+    let mut sighting = report.looking(wish.hosts().count(), look(&wish)).await?;
+    // Only then do the databases on the disks decide which member has the most.
+    let mut closer = wish.clone();
+    closer.orders.reads_databases = true;
+    if !sighting.observation.cluster.as_ref().is_ok_and(Cluster::has_quorum) {
+        sighting = report.looking(wish.hosts().count(), look(&closer)).await?;
+    }
+    let (observation, nothing) = (&sighting.observation, Cluster::default());
+    let has_damage = observation.known_hosts().any(|(_, facts)| facts.damage().is_some());
+    let cluster = match &observation.cluster {
+        Ok(cluster) => cluster,
+        Err(reason) if request.from.is_some() || has_damage && *reason == NoCluster::NoneRunning => &nothing,
+        Err(_) => return Err(Stop::blocked(Blocker::for_no_cluster(observation))),
+    };
+    let source = Source::choose(&wish, &sighting, cluster, request.from).map_err(Stop::refused)?;
+    if cluster.has_different_data() {
+        let problem = Problem::new(format!("the members' data differs, and this snapshot has that of {}", source.name));
+        report.warnings(&[problem.remedy("`scaleup status` shows how it differs.")]);
+    }
+
+    let mut saved = SavedSnapshot {
+        path: request.file.display().to_string(),
+        host: source.name.clone(),
+        revision: source.status().map(|status| status.revision),
+        possibly_stale: !source.is_current(),
+        bytes: None,
+    };
+    let (path, displaced) = match (options.dry_run, request.is_for_stdout()) {
+        (true, _) => Ok((request.file.to_owned(), None)),
+        (false, true) => send_to_stdout(&source, &mut saved, report).await.map(|()| (PathBuf::new(), None)),
+        (false, false) => save(&source, request.file, &mut saved, report).await,
+    }?;
+    report.snapshot(&saved);
+    if request.with_ca {
+        authorities::save(&sighting, cluster, &path, options.dry_run, report)
+            .map_err(|problem| Stop::new(Exit::Failed, problem))?;
+    }
+    displaced.map_or(Ok(dry_exit(options, true)), |problem| Err(Stop::new(Exit::Failed, problem)))
+}
+
+impl Request<'_> {
+    fn is_for_stdout(&self) -> bool {
+        self.file == Path::new("-")
+    }
+
+    fn check(&self, options: &Options) -> Result<()> {
+        let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy));
+        if !self.is_for_stdout() {
+            let checks = local_file::check_replaceable(self.file, starts_like_database, "a snapshot").and_then(|()| {
+                let is_ours = |head: &[u8]| String::from_utf8_lossy(head).contains("\"snapshot_sha256\"");
+                local_file::check_replaceable(&ClusterFile::path(self.file), is_ours, "from `scaleup snapshot`")
+            });
+            checks.map_err(|problem| problem.remedy("Choose another file."))
+        } else if self.with_ca || options.output == Format::Json {
+            refuse(
+                "standard output can hold only the snapshot itself",
+                "Name a file, or leave out --with-ca and --output.",
+            )
+        } else if std::io::stdout().is_terminal() {
+            refuse("a snapshot is not written to a terminal", "Name a file, or send the output to a pipe.")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Returns where it went, and a problem if that is not `file`.
+async fn save(
+    source: &Source<'_>,
+    file: &Path,
+    saved: &mut SavedSnapshot,
+    report: &Report,
+) -> Result<(PathBuf, Option<Problem>), Stop> {
+    let mut draft =
+        Draft::new(file, PRIVATE).map_err(|problem| Stop::mistaken(problem.remedy("Choose another file.")))?;
+    let saving = async {
+        let write = |chunk: &[u8]| {
+            draft.write(chunk).map_err(|problem| problem.remedy("Check the free space on this machine."))
+        };
+        let (bytes, sha256) = source.read(write, report).await?;
+        let new = examine(source, draft.reopen()?, sha256, report).await?;
+        let (mut path, mut displaced) = (file.to_owned(), None);
+        match new.succession(file).await? {
+            Succession::Replaces => {}
+            Succession::KeepsOld(reason) => {
+                let kept = keep_earlier(file)?;
+                report.warnings(&[Problem::new(format!(
+                    "the earlier snapshot is kept as {}, as {reason}",
+                    kept.display()
+                ))]);
+            }
+            Succession::Yields(reason) => {
+                path = new.other_name(file).await?;
+                let cause = format!("was not replaced, as it {reason}. The new snapshot is {}", path.display());
+                displaced = Some(Problem::new(cause).at(file.display()).remedy(
+                    "If the cluster has lost data, restore the older file. If not, move that file away, and run this again.",
+                ));
+            }
+        }
+        new.keep(draft, &path)?;
+        (saved.path, saved.bytes) = (path.display().to_string(), Some(bytes));
+        saved.revision = Some(new.contents.1.revision);
+        Ok((path, displaced))
+    };
+    saving.await.map_err(|problem: Problem| Stop {
+        epilogue: Some(format!("{} is as it was.", file.display())),
+        ..Stop::new(Exit::Failed, problem.at(&source.name).remedy("Run this again."))
+    })
+}
+
+/// Nothing is sent until all of it has been checked.
+async fn send_to_stdout(source: &Source<'_>, saved: &mut SavedSnapshot, report: &Report) -> Result<(), Stop> {
+    let sending = async {
+        let mut copy = Spool::new()?;
+        let (bytes, sha256) = source.read(|chunk| copy.write(chunk), report).await?;
+        let mut file = copy.into_file();
+        let new = examine(source, file.try_clone().map_err(Spool::problem)?, sha256, report).await?;
+        if new.cluster_file.v2_keys.is_some_and(|keys| keys.count() > 0) {
+            let problem =
+                Problem::new("the cluster has v2 keys, which can only be saved in a file beside the snapshot");
+            return Err(problem.remedy("Name a file in place of -."));
+        }
+        let mut stdout = std::io::stdout().lock();
+        let sent = file.rewind().and_then(|()| std::io::copy(&mut file, &mut stdout)).and_then(|_| stdout.flush());
+        sent.map_err(|error| Problem::new(format!("can't be written: {error}")).at("standard output"))?;
+        (saved.bytes, saved.revision) = (Some(bytes), Some(new.contents.1.revision));
+        Ok(())
+    };
+    sending
+        .await
+        .map_err(|problem: Problem| Stop::new(Exit::Failed, problem.at(&source.name).remedy("Run this again.")))
+}
+
+/// etcd sends a damaged database as readily as a sound one, with a hash that matches.
+async fn examine(source: &Source<'_>, file: std::fs::File, sha256: String, report: &Report) -> Result<NewSnapshot> {
+    let contents = spool::read_whole(file).await.map_err(|problem| problem.remedy("Name another host with --from."))?;
+    let storage = source.facts().and_then(|facts| facts.storage.as_ref());
+    let wrong = storage.filter(|storage| storage.has_wrong_value()).and_then(|storage| storage.database_damage.clone());
+    let wrong = wrong.or(contents.1.wrong_revision.map(Damage::WrongRevision));
+    if let Some(damage) = &wrong {
+        report.warnings(&[Problem::new(format!("the snapshot has a WRONG VALUE: {damage}")).at(&source.name)]);
+    }
+    let possibly_stale = !source.is_current() || wrong.is_some();
+    Ok(NewSnapshot { contents, cluster_file: source.cluster_file(sha256, report).await?, possibly_stale })
+}

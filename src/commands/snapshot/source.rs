@@ -1,0 +1,155 @@
+//! The member that a snapshot comes from, and reading from it.
+
+use aws_lc_rs::digest::{Context, SHA256};
+use futures::TryStreamExt;
+
+use crate::etcd::snapshot::Verifier;
+use crate::etcd::spool::Spool;
+use crate::etcd::{Admission, Client, ClusterFile, Feature, Role, Status};
+use crate::host::{Extent, Host, Installation};
+use crate::observe::{Cluster, HostFacts, Seat, Sighting};
+use crate::plan::best_database;
+use crate::problem::{Problem, Result};
+use crate::report::Report;
+use crate::spec::Wish;
+
+pub struct Source<'a> {
+    pub name: String,
+    sighting: &'a Sighting,
+    cluster: &'a Cluster,
+    seat: Option<&'a Seat>,
+}
+
+impl<'a> Source<'a> {
+    pub fn choose(wish: &Wish, sighting: &'a Sighting, cluster: &'a Cluster, named: Option<&str>) -> Result<Self> {
+        let observation = &sighting.observation;
+        let name = match named {
+            Some(name) => Some(name.to_owned()),
+            None if cluster.has_quorum() => healthiest(sighting, cluster).map(Seat::name),
+            None => best_database(wish, observation, cluster).map(str::to_owned).or_else(|| {
+                let answering = cluster.seats.iter().filter(|seat| seat.status().is_some());
+                answering.max_by_key(|seat| seat.status().map(|status| status.revision)).map(Seat::name)
+            }),
+        };
+        let name =
+            name.ok_or_else(|| Problem::new("no member's data can be read").remedy("`scaleup status` shows why."))?;
+        let source = Self { seat: cluster.seats.iter().find(|seat| seat.name() == name), name, sighting, cluster };
+        match source.seat.map(|seat| observation.admission(seat)) {
+            Some(Admission::Denied(denial)) if cluster.has_quorum() => Err(denial.clone()),
+            _ if source.status().is_none() => source.disk().map(|_| ()).map(|()| source),
+            _ => Ok(source),
+        }
+    }
+
+    pub fn status(&self) -> Option<&'a Status> {
+        self.seat?.status()
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.seat.is_some_and(|seat| seat.is_healthy() && !seat.member.is_learner)
+    }
+
+    pub fn facts(&self) -> Option<&'a HostFacts> {
+        self.sighting.observation.host(&self.name)
+    }
+
+    fn disk(&self) -> Result<(&'a Host, &'a Installation)> {
+        let unseen = self.sighting.observation.hosts.get(&self.name).and_then(|facts| facts.why_unknown().cloned());
+        let found = self.sighting.hosts.get(&self.name).zip(self.facts().and_then(HostFacts::installation));
+        let absent = || Problem::new("it has no etcd").at(&self.name).remedy("Name another host with --from.");
+        found.map(|(host, installation)| (&**host, installation)).ok_or_else(|| unseen.unwrap_or_else(absent))
+    }
+
+    /// Passes the snapshot to `write`, and checks its hash. Returns its size and that hash.
+    pub async fn read(&self, mut write: impl FnMut(&[u8]) -> Result<()>, report: &Report) -> Result<(u64, String)> {
+        let (mut verifier, bar) = (Verifier::default(), report.transfer(self.status().map(|status| status.db_bytes)));
+        let mut pass_on = |chunk: &[u8]| {
+            verifier.feed(chunk);
+            bar.inc(chunk.len() as u64);
+            write(chunk)
+        };
+        let serves_snapshots = |seat: &&Seat| {
+            self.sighting.observation.is_admitted(seat)
+                && seat
+                    .status()
+                    .is_some_and(|status| !status.is_learner || status.version.has(Feature::LearnerSnapshots))
+        };
+        match self.seat.filter(serves_snapshots) {
+            Some(seat) => {
+                let client = Client::new(self.sighting.route_to(self.cluster, seat)?);
+                let mut chunks = std::pin::pin!(client.snapshot().await?);
+                while let Some(chunk) = chunks.try_next().await? {
+                    pass_on(&chunk)?;
+                }
+            }
+            None => self.copy_from_disk(&mut pass_on).await?,
+        }
+        let sha256 = verifier.stated_hash();
+        Ok((verifier.finish().map_err(|fault| Problem::new(format!("what it sent {fault}")))?, sha256))
+    }
+
+    /// A snapshot is the database followed by its hash.
+    async fn copy_from_disk(&self, pass_on: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (host, installation) = self.disk()?;
+        let stored = host.read_storage(installation, Extent::LogAndDatabase).await?;
+        let Some(database) = stored.as_ref().and_then(|stored| stored.database.as_ref()) else {
+            return Err(match stored.map(|stored| (stored.storage.is_changing, stored.storage.database_damage)) {
+                Some((true, _)) => Problem::new("its etcd gives no snapshot, and keeps writing to its database")
+                    .remedy("`scaleup status` says why scaleup can't get in. Mend that, or stop etcd there."),
+                Some((_, Some(damage))) => Problem::new(damage).remedy("Name another host with --from."),
+                _ => Problem::new("it has no data").remedy("Name another host with --from."),
+            });
+        };
+        let mut hash = Context::new(&SHA256);
+        for chunk in database.chunks() {
+            let chunk = chunk.map_err(Spool::problem)?;
+            hash.update(&chunk);
+            pass_on(&chunk)?;
+        }
+        pass_on(hash.finish().as_ref())
+    }
+
+    /// What a restore needs that no snapshot holds.
+    pub async fn cluster_file(&self, snapshot_sha256: String, report: &Report) -> Result<ClusterFile> {
+        let (mut file, facts) = (ClusterFile::new(snapshot_sha256), self.facts());
+        let logged = || facts?.data().iter().find_map(|folder| folder.owner_ids()).map(|(cluster, _)| cluster);
+        let own = self.status().map(|status| status.cluster).or_else(|| Some(facts?.account()?.cluster));
+        file.cluster_id = own.or_else(logged);
+        file.etcd_version = self.status().map(|status| status.version).or_else(|| facts?.version());
+        file.hostname = facts.map(|facts| facts.survey.system.hostname.clone());
+        let Ok((host, installation)) = self.disk() else {
+            let problem =
+                Problem::new("its host can't be read, so no settings and no v2 keys are saved with the snapshot");
+            report.warnings(&[problem
+                .at(&self.name)
+                .remedy("List the host of a healthy member, with SSH access to it.")]);
+            return Ok(file);
+        };
+        let settings = installation.settings();
+        // A member that serves only its own host says nothing of how a cluster on the network should be secured.
+        file.has_tls = settings
+            .has_routable_peer_url()
+            .then(|| Role::BOTH.iter().any(|role| settings.listeners(*role).iter().any(|url| url.tls)));
+        file.settings = Some(settings);
+        let (keys, damage) = host.read_v2_keys(installation).await?;
+        let may_have_some =
+            keys.count() > 0 || facts.is_some_and(|facts| facts.data().iter().any(|one| one.has_v2_keys));
+        if let Some(damage) = damage.filter(|_| may_have_some) {
+            let problem = Problem::new(format!("the snapshot MAY LOSE changes to v2 keys, since {damage}"));
+            report.warnings(&[problem.at(&self.name)]);
+        }
+        file.v2_keys = Some(keys);
+        Ok(file)
+    }
+}
+
+/// By choice a follower, so that the leader is spared the work.
+fn healthiest<'c>(sighting: &Sighting, cluster: &'c Cluster) -> Option<&'c Seat> {
+    let observation = &sighting.observation;
+    let merit = |seat: &&Seat| {
+        let is_follower = seat.status().is_some_and(|status| !status.is_leader());
+        let is_seen = observation.host(&seat.name()).is_some();
+        (!cluster.is_odd_one_out(seat), observation.is_admitted(seat), is_seen, is_follower)
+    };
+    cluster.voters().filter(|seat| seat.is_healthy()).max_by_key(merit)
+}

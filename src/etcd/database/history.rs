@@ -1,0 +1,125 @@
+//! The bucket that holds every put and delete since the last compaction, in the order of their revisions.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use prost::Message;
+
+use super::tree::{Cursor, Entry};
+use super::{Database, Fault, damaged};
+
+pub const BUCKET: &str = "key";
+/// Keys are tracked in groups of about this size, one pass each, which takes some 70 MB.
+const KEYS_A_PASS: u64 = 2_000_000;
+
+#[derive(Message)]
+struct KeyValue {
+    #[prost(bytes, tag = "1")]
+    key: Vec<u8>,
+    #[prost(int64, tag = "2")]
+    create_revision: i64,
+    #[prost(int64, tag = "3")]
+    mod_revision: i64,
+    #[prost(int64, tag = "4")]
+    version: i64,
+    #[prost(bytes, tag = "5")]
+    value: Vec<u8>,
+}
+
+/// One put or delete. A transaction makes several at one revision.
+pub struct Change {
+    pub revision: i64,
+    pub is_delete: bool,
+    /// Empty in the marker by which a restore raises the revision.
+    pub key: Vec<u8>,
+    pub value: Vec<u8>,
+    /// The revisions inside the record fit the one that it is filed under.
+    pub(super) is_coherent: bool,
+    pub(super) stored: Entry,
+}
+
+/// A revision is stored as two big-endian numbers around an underscore. A delete has a `t` after them.
+pub fn parse_revision(bytes: &[u8]) -> Option<(i64, bool)> {
+    let (main, rest) = bytes.split_first_chunk::<8>()?;
+    let revision = Some(i64::from_be_bytes(*main)).filter(|revision| *revision >= 0)?;
+    match rest {
+        [b'_', _, _, _, _, _, _, _, _] => Some((revision, false)),
+        [b'_', _, _, _, _, _, _, _, _, b't'] => Some((revision, true)),
+        _ => None,
+    }
+}
+
+impl Change {
+    pub(super) fn parse(stored: Entry) -> Result<Self, Fault> {
+        let Some((revision, is_delete)) = parse_revision(&stored.key) else {
+            return damaged("a key is filed under something that is not a revision");
+        };
+        let Ok(record) = KeyValue::decode(&stored.value[..]) else {
+            return damaged(format!("the record of revision {revision} is garbled"));
+        };
+        let is_coherent = is_delete
+            || stored.value.is_empty()
+            || record.mod_revision == revision
+                && (1..=revision).contains(&record.create_revision)
+                && record.version > 0;
+        Ok(Self { revision, is_delete, key: record.key, value: record.value, is_coherent, stored })
+    }
+}
+
+/// One bit for each change, set if it gives its key's present value.
+pub(super) struct Current(Vec<u64>);
+
+impl Current {
+    fn contains(&self, number: usize) -> bool {
+        self.0.get(number / 64).is_some_and(|word| word >> (number % 64) & 1 == 1)
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|word| u64::from(word.count_ones())).sum()
+    }
+}
+
+impl Database {
+    pub fn changes(&self) -> Result<impl Iterator<Item = Result<Change, Fault>>, Fault> {
+        let cursor = Cursor::new(&self.pages, self.bucket(BUCKET)?, self.pages.none_reached());
+        Ok(cursor.map(|entry| Change::parse(entry?)))
+    }
+
+    pub(super) fn current_changes(&self, change_count: u64) -> Result<Current, Fault> {
+        let mut bits = vec![0_u64; change_count.div_ceil(64) as usize];
+        let (passes, hasher) = (change_count.div_ceil(KEYS_A_PASS), RandomState::new());
+        for pass in 0..passes {
+            let mut latest = HashMap::new();
+            for (number, change) in self.changes()?.enumerate() {
+                let change = change?;
+                let key = hasher.hash_one(&change.key);
+                if key % passes != pass || change.key.is_empty() {
+                    continue;
+                }
+                if change.is_delete {
+                    latest.remove(&key);
+                } else {
+                    latest.insert(key, number);
+                }
+            }
+            for number in latest.into_values() {
+                bits.get_mut(number / 64).into_iter().for_each(|word| *word |= 1 << (number % 64));
+            }
+        }
+        Ok(Current(bits))
+    }
+
+    /// What `etcdctl endpoint hashkv` gives at the latest revision: a CRC-32C of the bucket's name and its records.
+    /// Of the records from before the compaction, etcd counts only those that are still current.
+    pub(super) fn hash(&self, compacted: i64, current: &Current) -> Result<u32, Fault> {
+        let (mut hash, has_keys) = (crc32c::crc32c(BUCKET.as_bytes()), current.count() > 0);
+        for (number, change) in self.changes()?.enumerate() {
+            let Change { revision, is_delete, stored, .. } = change?;
+            let is_outdated = revision <= compacted && has_keys && !current.contains(number);
+            if !is_outdated && !(revision == compacted && is_delete) {
+                hash = crc32c::crc32c_append(crc32c::crc32c_append(hash, &stored.key), &stored.value);
+            }
+        }
+        Ok(hash)
+    }
+}

@@ -1,0 +1,62 @@
+//! etcd's database file, which is also what a snapshot holds.
+//!
+//! The file is read a page at a time, so memory does not grow with the size of the data. Every page is checked before it
+//! is used, since a damaged disk can put anything there.
+
+mod comparison;
+mod history;
+mod pages;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::fs::File;
+
+pub use comparison::Difference;
+pub use history::Change;
+pub use pages::{HEAD_BYTES, used_bytes};
+pub use summary::Summary;
+
+use self::pages::Pages;
+use self::tree::{Bucket, Cursor};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Damaged(String),
+    /// The fault is on the operator's machine, and says nothing about the database.
+    #[error("{0}")]
+    Io(String),
+}
+
+fn damaged<T>(cause: impl Into<String>) -> Result<T, Fault> {
+    Err(Fault::Damaged(cause.into()))
+}
+
+/// A clone reads the same open file.
+#[derive(Clone)]
+pub struct Database {
+    pages: Pages,
+}
+
+impl Database {
+    /// Checks only the two pages that say where the data is. `summary` checks the rest.
+    pub fn open(file: File) -> Result<Self, Fault> {
+        Ok(Self { pages: Pages::open(file)? })
+    }
+
+    pub fn chunks(&self) -> impl Iterator<Item = Result<Vec<u8>, Fault>> + use<> {
+        self.pages.chunks()
+    }
+
+    fn bucket(&self, name: &str) -> Result<Bucket, Fault> {
+        for entry in Cursor::of_buckets(&self.pages) {
+            let entry = entry?;
+            if entry.key == name.as_bytes() {
+                return Bucket::parse(entry.value);
+            }
+        }
+        damaged(format!("it has no bucket named {name}"))
+    }
+}

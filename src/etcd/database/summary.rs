@@ -1,0 +1,118 @@
+//! Reads a whole database, checks it, and says what it holds.
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use super::history::{self, Change, parse_revision};
+use super::tree::{Bucket, Cursor, Entry};
+use super::{Database, Fault, damaged};
+use crate::etcd::wal::member_from_json;
+use crate::etcd::{Member, Version};
+
+/// Far more than any cluster has, even with the old ones that a restore on 3.4 leaves behind.
+const MOST_MEMBERS: usize = 1000;
+const MOST_BUCKETS: usize = 100;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    /// The last log entry that has been applied to it.
+    pub consistent_index: u64,
+    pub revision: i64,
+    /// The revision of the last compaction that was begun, or zero.
+    pub compacted: i64,
+    /// The same, of the last one that was finished.
+    pub finished_compaction: i64,
+    pub key_count: u64,
+    /// etcd's own hash of the keys, at `revision`.
+    pub hash: u32,
+    pub members: Vec<Member>,
+    /// The series that the members had agreed on.
+    pub cluster_version: Option<Version>,
+    /// The series whose layout the file has. etcd records it from 3.6.
+    pub storage_version: Option<Version>,
+    /// The first revision that is missing or contradicts itself. etcd starts on such a file, and serves it as it is.
+    pub wrong_revision: Option<i64>,
+}
+
+#[derive(Message)]
+struct Lease {
+    #[prost(int64, tag = "1")]
+    id: i64,
+    #[prost(int64, tag = "2")]
+    ttl: i64,
+}
+
+impl Summary {
+    /// The oldest series of etcd that is sure to understand it.
+    pub fn series(&self) -> Option<Version> {
+        self.storage_version.or(self.cluster_version)
+    }
+
+    fn take_in(&mut self, bucket: &[u8], Entry { key, value }: Entry) -> Option<()> {
+        let version = || str::from_utf8(&value).ok()?.parse().ok();
+        match (bucket, &key[..]) {
+            (b"meta", b"consistent_index") => self.consistent_index = u64::from_be_bytes(value[..].try_into().ok()?),
+            (b"meta", b"scheduledCompactRev") => self.compacted = parse_revision(&value)?.0,
+            (b"meta", b"finishedCompactRev") => self.finished_compaction = parse_revision(&value)?.0,
+            (b"meta", b"storageVersion") => self.storage_version = Some(version()?),
+            (b"cluster", b"clusterVersion") => self.cluster_version = Some(version()?),
+            (b"members", id) if self.members.len() < MOST_MEMBERS => {
+                self.members.push(member_from_json(str::from_utf8(id).ok()?.parse().ok()?, &value)?);
+            }
+            (b"lease", _) => drop(Lease::decode(&value[..]).ok()?),
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// Since the compaction, every revision has at least one change.
+    fn take_in_change(&mut self, change: &Change) {
+        let expected = self.revision.saturating_add(1);
+        if change.revision > expected && !change.key.is_empty() {
+            self.wrong_revision.get_or_insert(expected);
+        } else if !change.is_coherent {
+            self.wrong_revision.get_or_insert(change.revision);
+        }
+        self.revision = self.revision.max(change.revision);
+    }
+}
+
+impl Database {
+    /// Needs only the few pages that lead to it.
+    pub fn consistent_index(&self) -> Option<u64> {
+        let (mut summary, meta) = (Summary::default(), self.bucket("meta").ok()?);
+        for entry in Cursor::new(&self.pages, meta, self.pages.none_reached()) {
+            summary.take_in(b"meta", entry.ok()?)?;
+        }
+        Some(summary.consistent_index)
+    }
+
+    pub fn summary(&self) -> Result<Summary, Fault> {
+        let mut root = Cursor::of_buckets(&self.pages);
+        let buckets: Vec<Entry> = root.by_ref().take(MOST_BUCKETS).collect::<Result<_, _>>()?;
+        let (mut summary, mut reached) = (Summary::default(), root.into_reached());
+        self.bucket("meta")?;
+        for Entry { key: name, value } in buckets.into_iter().filter(|one| one.key != history::BUCKET.as_bytes()) {
+            let mut cursor = Cursor::new(&self.pages, Bucket::parse(value)?, reached);
+            for entry in cursor.by_ref() {
+                if summary.take_in(&name, entry?).is_none() {
+                    return damaged(format!("a record in its bucket {} is garbled", name.escape_ascii()));
+                }
+            }
+            reached = cursor.into_reached();
+        }
+
+        summary.compacted = summary.compacted.max(summary.finished_compaction);
+        // A store that has never been written to is at revision 1.
+        summary.revision = summary.compacted.max(1);
+        let (mut cursor, mut change_count) = (Cursor::new(&self.pages, self.bucket(history::BUCKET)?, reached), 0);
+        for entry in cursor.by_ref() {
+            summary.take_in_change(&Change::parse(entry?)?);
+            change_count += 1;
+        }
+        self.pages.check_free_list(&mut cursor.into_reached())?;
+        let current = self.current_changes(change_count)?;
+        Ok(Summary { key_count: current.count(), hash: self.hash(summary.compacted, &current)?, ..summary })
+    }
+}

@@ -1,0 +1,109 @@
+//! Whether a member's stored data is intact: its log is whole, and its database agrees with that log.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use serde::{Deserialize, Serialize};
+
+use super::database::{Database, Difference, Fault, Summary};
+use super::wal::Reader;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum Damage {
+    #[error("its log is missing")]
+    NoLog,
+    #[error("its raft snapshot can't be read")]
+    Snapshot,
+    #[error("{file} is garbled at byte {offset}")]
+    Garbled { file: String, offset: u64 },
+    #[error("{file} has a hole at byte {offset}, with more records after it")]
+    Hole { file: String, offset: u64 },
+    #[error("part of its log is missing")]
+    Incomplete,
+    #[error("its log ends at entry {log}, but its database has applied entry {database}")]
+    LogIsBehind { log: u64, database: u64 },
+    #[error("its database is missing")]
+    NoDatabase,
+    #[error("its database can't be read: {0}")]
+    Database(String),
+    #[error("its database has applied only entry {database}, but its raft snapshot is of entry {snapshot}")]
+    DatabaseIsBehind { database: u64, snapshot: u64 },
+    #[error("revision {0} in its database is missing, or is not what was written")]
+    WrongRevision(i64),
+    #[error("its database differs from those of the running members at revision {0}")]
+    DiffersFromCluster(i64),
+    #[error("its database is at revision {own}, and the running members are only at {theirs}")]
+    AheadOfCluster { own: i64, theirs: i64 },
+}
+
+/// What a member that is not serving has on its disk, beside its log.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Storage {
+    /// Nothing if it is missing or unreadable, or was not read.
+    pub database: Option<Summary>,
+    pub log_damage: Option<Damage>,
+    /// This includes any way in which the database contradicts the log, or the running members.
+    pub database_damage: Option<Damage>,
+    /// The part of the log that can be read starts at the cluster's first entry, so etcd can rebuild the database from it.
+    pub can_replay: bool,
+    /// The last entry that any of its files shows, even beyond damage.
+    pub last_index: u64,
+    /// The same, of the entries that are shown to be committed.
+    pub committed_index: u64,
+    /// etcd kept writing to its database, which therefore could not be checked.
+    pub is_changing: bool,
+    /// By host: how its database differs from each other one that was read.
+    pub differences: BTreeMap<String, Difference>,
+}
+
+impl Storage {
+    pub fn damage(&self) -> Option<&Damage> {
+        self.log_damage.as_ref().or(self.database_damage.as_ref())
+    }
+
+    /// Whether some value in its database is known to be wrong.
+    pub fn has_wrong_value(&self) -> bool {
+        matches!(self.database_damage, Some(Damage::WrongRevision(_) | Damage::DiffersFromCluster(_)))
+    }
+
+    /// Gives the database back if it can be read. `log` has read all that it can of the member's log, if there is one.
+    pub fn take_in_database(&mut self, file: File, log: Option<&Reader>) -> Result<Option<Database>, Fault> {
+        let opened = Database::open(file);
+        let judged = opened.clone().and_then(|database| {
+            let summary = database.summary()?;
+            Ok((judge(&database, &summary, log)?, summary, database))
+        });
+        match judged {
+            Ok((damage, summary, database)) => {
+                (self.database, self.database_damage) = (Some(summary), damage);
+                Ok(Some(database))
+            }
+            Err(Fault::Damaged(cause)) => {
+                // Its other pages may still show how far the member had got.
+                let applied = opened.ok().and_then(|database| database.consistent_index()).unwrap_or(0);
+                self.committed_index = self.committed_index.max(applied);
+                self.last_index = self.last_index.max(applied);
+                self.database_damage = Some(Damage::Database(cause));
+                Ok(None)
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+}
+
+fn judge(database: &Database, summary: &Summary, log: Option<&Reader>) -> Result<Option<Damage>, Fault> {
+    let applied = summary.consistent_index;
+    if let Some(revision) = summary.wrong_revision {
+        return Ok(Some(Damage::WrongRevision(revision)));
+    }
+    let Some(log) = log else { return Ok(None) };
+    let (snapshot, (last, _)) = (log.snapshot_index(), log.indexes());
+    if applied < snapshot {
+        return Ok(Some(Damage::DatabaseIsBehind { database: applied, snapshot }));
+    }
+    if applied > last {
+        return Ok(Some(Damage::LogIsBehind { log: last, database: applied }));
+    }
+    Ok(log.puts().contradiction(database, applied, log.has_whole_history())?.map(Damage::WrongRevision))
+}

@@ -1,0 +1,81 @@
+//! What is left to do when no member can be started on the newest data: restore the best database that can be read.
+
+use super::stored_data::DataCopy;
+use super::{Blocker, Planner};
+use crate::observe::{Cluster, Observation};
+use crate::problem::Problem;
+use crate::spec::Wish;
+
+/// The two commands that make one host's database the whole cluster's.
+pub fn restore_from(host: &str) -> String {
+    format!("run `scaleup snapshot FILE --from {host}`, and then `scaleup recover --from-snapshot FILE`")
+}
+
+/// The host whose disk has the best database, if any can be read.
+pub fn best_database<'a>(wish: &'a Wish, observation: &'a Observation, cluster: &'a Cluster) -> Option<&'a str> {
+    let planner = Planner::new(wish, observation, cluster);
+    planner.best_of(planner.all_copies()).map(|copy| copy.host.name)
+}
+
+impl<'a> Planner<'a> {
+    fn is_trusted(&self, copy: DataCopy<'_>) -> bool {
+        !copy.storage.has_wrong_value() && !self.is_outvoted_on_disk(copy.host)
+    }
+
+    fn best_of(&self, copies: Vec<DataCopy<'a>>) -> Option<DataCopy<'a>> {
+        let readable = copies.into_iter().rev().filter(|copy| copy.revision().is_some());
+        readable.max_by_key(|copy| (self.is_trusted(*copy), copy.revision()))
+    }
+
+    /// Refuses to recover from a log that ends at `index`, if another host's database has writes from beyond it.
+    pub(super) fn refuse_newer_database(&mut self, survivor: &str, index: u64, revision: Option<i64>) {
+        let is_newer = |copy: &DataCopy<'_>| {
+            copy.revision() > revision && copy.storage.database.as_ref().is_some_and(|one| one.consistent_index > index)
+        };
+        let newer = self.copies().into_iter().filter(|copy| is_newer(copy) && self.is_trusted(*copy)).collect();
+        let Some(best) = self.best_of(newer) else { return };
+        let name = best.host.name;
+        let cause =
+            format!("the database of {name} has writes that {survivor} lacks, and {name} can't be started on it");
+        let remedy = format!("To keep them, {}. To give them up, add --replace {name}.", restore_from(name));
+        self.refuse(Blocker::Data(Problem::new(cause).evidence(self.salvage_lines(best)).remedy(remedy)));
+    }
+
+    /// For a cluster that has no voter left to recover from. `members` says why, of each.
+    pub(super) fn no_survivor(&self, members: Vec<String>) -> Blocker {
+        let problem = Problem::new("no voter with intact data is left").evidence(members);
+        let best = self.best_of(self.copies()).or_else(|| self.best_of(self.all_copies()));
+        Blocker::Data(match best {
+            Some(best) => problem
+                .evidence(self.salvage_lines(best))
+                .remedy(format!("A database can still be read. To keep it, {}.", restore_from(best.host.name))),
+            None => problem.remedy(
+                "No host that can be seen has a database that can be read, so the data there is gone. \
+                 Restore a backup with `scaleup recover --from-snapshot BACKUP`.",
+            ),
+        })
+    }
+
+    /// What restoring this database keeps, and what it may lose.
+    fn salvage_lines(&self, best: DataCopy<'a>) -> Vec<String> {
+        let Some(database) = &best.storage.database else { return Vec::new() };
+        let (name, revision) = (best.host.name, database.revision);
+        let mut lines = vec![
+            format!("{name} has {} at revision {revision}", crate::wording::count(database.key_count as usize, "key")),
+            format!("restoring it MAY LOSE acknowledged writes from after revision {revision}"),
+        ];
+        for other in self.all_copies() {
+            let later = other.storage.last_index.saturating_sub(database.consistent_index);
+            lines.extend((later > 0).then(|| format!("{} shows {later} more log entries", other.host.name)));
+        }
+        lines.extend(
+            best.storage
+                .database_damage
+                .iter()
+                .filter(|_| best.storage.has_wrong_value())
+                .map(|damage| format!("{name}: {damage}, so the restored cluster would have a WRONG VALUE")),
+        );
+        lines.extend(self.dispute(best.host).into_iter().flat_map(|dispute| dispute.evidence));
+        lines
+    }
+}

@@ -1,0 +1,124 @@
+//! Whether a snapshot may be restored over these hosts, and what comes with it.
+
+use super::roster::Candidate;
+use super::{Blocker, MemberConfig, Planner};
+use crate::etcd::{ClusterFile, ClusterId, Feature, Member, Settings, settings};
+use crate::problem::Problem;
+use crate::spec::{Goal, SnapshotFile};
+use crate::wording::{bytes, count, enumerated, joined};
+
+/// For a plan or a refusal.
+pub(super) fn describe(member: &Member) -> String {
+    format!("{} at {}", member.label(), member.peer_urls.join(","))
+}
+
+fn routable_peer_urls<'m>(members: impl Iterator<Item = &'m Member>) -> Vec<String> {
+    let mut urls: Vec<String> = members.filter_map(|member| Some(member.routable_peer_url()?.to_string())).collect();
+    urls.sort();
+    urls
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn cluster_file(&self) -> Option<&'a ClusterFile> {
+        if let Goal::Restore(file) = &self.wish.orders.goal { file.cluster_file.as_deref() } else { None }
+    }
+
+    /// For blank hosts. A setting that names a file or a folder of the old host would point at nothing there.
+    pub(super) fn saved_settings(&mut self) -> Settings {
+        let saved = self.cluster_file().and_then(|file| file.settings.clone()).unwrap_or_default();
+        let saved = saved.filtered(|key, _| settings::is_carried_over(key) && !settings::is_for_first_start(key));
+        let names_a_path = |key: &str, value: &str| {
+            key.ends_with("-file") || key.ends_with("-dir") || value.starts_with('/') || value.contains("key=")
+        };
+        let left_out = saved.filtered(|key, value| {
+            names_a_path(key, value) && self.wish.members.values().all(|host| host.settings.get(key).is_none())
+        });
+        for (key, _) in left_out.iter() {
+            let problem =
+                Problem::new(format!("the saved setting {key} is not used, as it names a path on the old host"));
+            self.warn(problem.remedy("Give it in etcd_settings, if these hosts have what it needs."));
+        }
+        saved.filtered(|key, value| !names_a_path(key, value))
+    }
+
+    /// Whether anything shows that it was taken from the cluster on these hosts, before or after an earlier restore.
+    pub(super) fn is_own_snapshot(&self, file: &SnapshotFile) -> bool {
+        let (cluster, theirs) = (self.cluster, &file.contents.members);
+        let ours = || cluster.seats.iter().map(|seat| &seat.member);
+        let is_same = |one: &Member, other: &Member| {
+            one.routable_peer_url().is_some() && (one.id, &one.peer_urls) == (other.id, &other.peer_urls)
+        };
+        let shares_a_member = ours().any(|one| theirs.iter().any(|other| is_same(one, other)));
+        // A restore gives the cluster and its members new IDs.
+        let urls = routable_peer_urls(ours());
+        let has_same_urls = !urls.is_empty() && urls == routable_peer_urls(theirs.iter());
+        let saved = file.cluster_file.as_deref();
+        let is_from_a_member = saved.and_then(|saved| saved.hostname.as_ref()).is_some_and(|hostname| {
+            cluster
+                .seats
+                .iter()
+                .filter_map(|seat| self.host_of(seat))
+                .any(|host| host.facts.survey.system.hostname == *hostname)
+        });
+        let has_same_id = saved.is_some_and(|saved| saved.cluster_id == Some(cluster.id));
+        let is_on_localhost = urls.is_empty() && routable_peer_urls(theirs.iter()).is_empty();
+        shares_a_member
+            || has_same_urls
+            || has_same_id && (cluster.id != ClusterId::OF_DEFAULTS || is_from_a_member)
+            || is_on_localhost && is_from_a_member
+    }
+
+    pub(super) fn refuse_foreign_snapshot(&mut self, file: &SnapshotFile) {
+        let holders = self.cluster.seats.iter().filter_map(|seat| self.host_of(seat));
+        let is_at_stake =
+            |host: &Candidate<'_>| host.facts.holds_used_data() && !self.wish.orders.replace.contains(host.name);
+        let mut hosts: Vec<&str> = holders.filter(is_at_stake).map(|host| host.name).collect();
+        hosts.sort_unstable();
+        if hosts.is_empty() || self.is_own_snapshot(file) {
+            return;
+        }
+        let contents = &file.contents;
+        let evidence = [
+            format!("the snapshot's members: {}", joined(contents.members.iter().map(describe), "; ")),
+            format!("it has {} at revision {}", count(contents.key_count as usize, "key"), contents.revision),
+            format!(
+                "this cluster's members: {}",
+                joined(self.cluster.seats.iter().map(|seat| describe(&seat.member)), "; ")
+            ),
+        ];
+        let cause = format!("nothing shows that this snapshot is of the cluster on {}", enumerated(&hosts));
+        self
+            .refuse(Blocker::Unrestorable(Problem::new(cause).at(file.path.display()).evidence(evidence).remedy(format!(
+            "Check the file and the inventory. To give up this cluster's data for the snapshot's, add --replace {}.",
+            joined(&hosts, ",")
+        ))));
+    }
+
+    /// These would show only once the old members have been stopped.
+    pub(super) fn require_fit_host(&mut self, file: &SnapshotFile, config: &MemberConfig, v2_keys: usize) {
+        let mut refuse = |cause: String, remedy: String| {
+            self.refuse(Blocker::Unrestorable(Problem::new(cause).at(&config.host).remedy(remedy)));
+        };
+        if let Some(series) = file.contents.series().filter(|series| *series > config.version) {
+            let series = series.series();
+            let cause =
+                format!("the snapshot is from etcd {series}, which etcd {} can't be trusted to read", config.version);
+            refuse(cause, format!("Give this host etcd {series}, or restore onto blank hosts."));
+        }
+        if v2_keys > 0 && config.version.has(Feature::NoV2Keys) {
+            let cause = format!("the snapshot comes with v2 keys, which etcd {} can't hold", config.version);
+            refuse(cause, "Restore onto etcd 3.5.".to_owned());
+        }
+        if let Some(quota) = config.settings.quota_bytes().filter(|quota| *quota <= file.bytes) {
+            let cause = format!(
+                "the snapshot takes {}, and with a quota of {} no write would succeed",
+                bytes(file.bytes),
+                bytes(quota)
+            );
+            refuse(
+                cause,
+                "Raise quota-backend-bytes: in etcd_settings for a blank host, and otherwise in its config.".to_owned(),
+            );
+        }
+    }
+}

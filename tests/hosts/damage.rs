@@ -1,0 +1,183 @@
+//! Damaged data is never taken for sound data.
+
+use crate::support::*;
+
+/// h1 has 200 keys and h2 the first 100. Both are stopped, and any others are powered off.
+fn with_h1_ahead(hosts: &str) -> Lab {
+    let lab = Lab::boot(hosts);
+    lab.seed_cluster(hosts, Deb, V3_5, "");
+    lab.give_ca_key("h1");
+    lab.inventory(&hosts.replace(' ', ", "), "");
+    lab.make_leader("h1");
+    lab.put_numbered("h1", 1..=100);
+    lab.await_in_database("h2", 100);
+    lab.stop_etcd("h2");
+    lab.put_numbered("h1", 101..=200);
+    lab.await_in_database("h1", 200);
+    lab.kill_etcd("h1");
+    hosts.split(' ').skip(2).for_each(|host| lab.cut_power(host));
+    lab
+}
+
+#[test]
+fn a_hole_in_the_newest_log_does_not_make_recover_pick_an_older_one() {
+    let lab = with_h1_ahead("h1 h2 h3 h4");
+    lab.punch_hole_in_log("h1", 50);
+
+    lab.scaleup("recover --yes --assume-dead h3,h4")
+        .exits(3)
+        .says("the database of h1 has writes that h2 lacks")
+        .says("`scaleup snapshot FILE --from h1`, and then `scaleup recover --from-snapshot FILE`")
+        .never_says("loses no acknowledged write");
+    assert!(!lab.runs_etcd("h1") && !lab.runs_etcd("h2"));
+    lab.scaleup("recover --dry-run --assume-dead h3,h4 --replace h1").exits(0).says("LOSES the committed entries");
+
+    lab.scaleup("snapshot FILE --from h1").exits(0);
+    lab.scaleup("recover --yes --from-snapshot FILE --assume-dead h3,h4").exits(0).says("has 200 keys at revision 201");
+    lab.assert_voters("h1 h2");
+    lab.assert_has_numbered("h1 h2", 200);
+}
+
+#[test]
+fn a_member_with_a_hole_in_its_log_is_not_started_and_if_systemd_does_the_cluster_is_unhealthy() {
+    let lab = with_h1_ahead("h1 h2 h3");
+    lab.punch_hole_in_log("h1", 50);
+    lab.scaleup("--yes").exits(3).says("h1: its data is damaged").says("has a hole").never_says("intact");
+    assert!(!lab.runs_etcd("h1"));
+
+    lab.cut_log("h1", 40);
+    lab.scaleup("--yes").exits(3).says("but its database has applied entry");
+    lab.on_each("h1 h2", "systemctl start --no-block etcd");
+    lab.await_serving("h2", &Lab::endpoint("h2"));
+    lab.await_serving("h1", &Lab::endpoint("h1"));
+    assert_eq!((lab.numbered("h1").len(), lab.numbered("h2").len()), (200, 100));
+    lab.inventory("h1, h2", "");
+    lab.add_group("old_etcd", "h3");
+
+    lab.scaleup("status").exits(3).says("the members' data differs").says("h1 has revisions that others lack");
+    lab.assert_refused("h2 h1", "").says("`scaleup snapshot FILE --from h1`");
+    lab.follow_advice();
+    lab.assert_has_numbered("h1 h2", 200);
+}
+
+#[test]
+fn a_cluster_that_takes_no_writes_is_unhealthy_even_with_one_member() {
+    for hosts in ["h1 h2", "h1"] {
+        let lab = Lab::boot(hosts);
+        lab.seed_cluster(hosts, Deb, V3_5, "");
+        lab.inventory(&hosts.replace(' ', ", "), "");
+        lab.put_numbered("h1", 1..=200);
+        lab.await_in_database(hosts, 200);
+        lab.scaleup("status").exits(0);
+        lab.kill_etcd(hosts);
+        hosts.split(' ').for_each(|host| lab.cut_log(host, 50));
+        lab.on_each(hosts, "systemctl start --no-block etcd");
+        hosts.split(' ').for_each(|host| lab.await_serving(host, &Lab::endpoint(host)));
+        lab.etcdctl("h1", "put late write --command-timeout 2s").exits(1);
+
+        let ran = lab.scaleup("status").exits(3).says("a write would time out on h1");
+        let source = if ran.stderr.contains("--from h1") { "h1" } else { "h2" };
+        ran.says(&format!("`scaleup snapshot FILE --from {source}`"));
+        lab.scaleup(&format!("snapshot FILE --from {source}")).exits(0);
+        lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
+        lab.put_numbered("h1", 201..=201);
+        lab.assert_has_numbered(hosts, 201);
+    }
+}
+
+#[test]
+fn survivors_are_compared_whether_they_run_or_not() {
+    let lab = Lab::boot("h1 h2 h3 h4");
+    lab.seed_cluster("h1 h2 h3 h4", Deb, V3_5, "ETCD_SNAPSHOT_COUNT=10\n");
+    lab.give_ca_key("h2");
+    lab.put_numbered("h1", 1..=50);
+    lab.stop_etcd("h1");
+    lab.spoil_value("h1", 7);
+    lab.inventory("h[1:4]", "");
+    lab.assert_refused("h2 h3 h4", "").says("revision 8 in its database is missing, or is not what was written");
+    lab.on("h1", "systemctl start etcd");
+    lab.scaleup("status").exits(3).says("key key-0007 differs").says("`scaleup --replace h1`");
+    ["h3", "h4"].iter().for_each(|host| lab.cut_power(host));
+
+    let recover = "recover --yes --assume-dead h3,h4";
+    for is_running in [true, false] {
+        if !is_running {
+            lab.kill_etcd("h1 h2");
+        }
+        lab.scaleup(recover)
+            .exits(3)
+            .says("no majority has the same data")
+            .says("key key-0007 differs")
+            .says("--replace h1");
+    }
+    lab.scaleup(&format!("{recover} --replace h1")).exits(0);
+    lab.assert_voters("h1 h2");
+    lab.assert_has_numbered("h1 h2", 50);
+}
+
+fn the_comparison_after_a_join_is_owed_across_a_kill(hosts: &str, kind: Kind, version: &str) {
+    let lab = Lab::boot(hosts);
+    lab.seed_cluster("h1", kind, version, "");
+    lab.etcdctl("h1", &format!("put key-0001 {}", numbered_value(1))).exits(0);
+    lab.stop_etcd("h1");
+    lab.spoil_value("h1", 1);
+    lab.on("h1", "systemctl start etcd");
+    lab.inventory("h1", "h2");
+
+    lab.kill_before("join.yml", "Compare its data with a member's", "");
+
+    assert_ne!(lab.numbered("h1"), lab.numbered("h2"));
+    for _ in 0..2 {
+        lab.assert_refused("h1 h2", "").says("key key-0001 differs").says("`scaleup --replace h1`");
+    }
+    lab.scaleup("--yes --replace h1").exits(0);
+    lab.assert_has_numbered("h1 h2", 1);
+    lab.on_each("h1 h2", "test ! -e /var/lib/scaleup/owed-comparison.json");
+}
+
+#[test]
+fn the_comparison_after_a_join_is_owed_across_a_kill_on_3_5() {
+    the_comparison_after_a_join_is_owed_across_a_kill("h1 h2", Deb, V3_5);
+}
+
+#[test]
+fn the_comparison_after_a_join_is_owed_across_a_kill_on_3_2_which_has_no_hash() {
+    needs_etcd!(V3_2);
+    the_comparison_after_a_join_is_owed_across_a_kill("h1:rpm h2:rpm", Rpm, V3_2);
+}
+
+#[test]
+fn the_comparison_after_a_start_is_owed_across_a_kill() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.inventory("h[1:3]", "");
+    lab.put_numbered("h1", 1..=3);
+    lab.stop_etcd("h3");
+    lab.kill_before("start.yml", "Start etcd", "");
+    lab.spoil_value("h3", 2);
+    lab.on("h3", "systemctl start etcd");
+
+    lab.assert_refused("h1 h2 h3", "").says("key key-0002 differs").says("`scaleup --replace h3`");
+
+    lab.follow_advice();
+    lab.assert_has_numbered("h1 h2 h3", 3);
+}
+
+#[test]
+fn members_that_have_gone_back_in_time_do_not_outvote_the_one_that_has_not() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.inventory("h[1:3]", "");
+    lab.put_numbered("h1", 1..=10);
+    lab.await_in_database("h1 h2 h3", 10);
+    lab.on_each("h1 h2", &format!("cp -a {MEMBER} /root/earlier"));
+    lab.put_numbered("h1", 11..=20);
+    lab.await_in_database("h3", 20);
+    lab.kill_etcd("h1 h2 h3");
+    lab.on_each("h1 h2", &format!("rm -r {MEMBER}; mv /root/earlier {MEMBER}"));
+
+    lab.scaleup("--yes").exits(3).says("h1 and h2 would go on without it");
+
+    assert_eq!(lab.follow_advice().commands, ["", "recover", ""]);
+    lab.assert_has_numbered("h1 h2 h3", 20);
+}

@@ -1,0 +1,249 @@
+//! Seeded damage to the files of one member or several, after which scaleup's advice is followed.
+//!
+//! A trial must end with members that agree. They must hold every write that an undamaged log or database had. Any other
+//! write that is lost while some disk still had it must have been warned of. `SEED` picks other trials, and `TRIAL` one.
+
+use std::io::Write;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::support::*;
+
+const HOSTS: [&str; 5] = ["h1", "h2", "h3", "h4", "h5"];
+/// The files are copied after the first half, for the trials that roll them back.
+const HALF: usize = 40;
+const ALL: usize = 80;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Part {
+    Log,
+    SnapFiles,
+    Database,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Harm {
+    Zero,
+    Flip,
+    Truncate,
+    Delete,
+    RollBack,
+}
+
+#[derive(Debug)]
+struct Damage {
+    host: &'static str,
+    part: Part,
+    harm: Harm,
+    /// How far into the file's data, in thousandths.
+    place: u32,
+}
+
+#[derive(Debug)]
+struct Trial {
+    members: Vec<&'static str>,
+    /// Stopped after the first half.
+    lagging: Vec<&'static str>,
+    takes_snapshots: bool,
+    compacts: bool,
+    /// Otherwise only the damaged members are.
+    all_are_killed: bool,
+    damage: Vec<Damage>,
+}
+
+impl Trial {
+    fn random(random: &mut fastrand::Rng) -> Self {
+        let members = HOSTS[..random.usize(1..=HOSTS.len())].to_vec();
+        let mut some = |count: Range<usize>| {
+            let mut hosts = members.clone();
+            random.shuffle(&mut hosts);
+            hosts[..random.usize(count)].to_vec()
+        };
+        let (lagging, victims) = (some(0..members.len().div_ceil(2)), some(1..members.len() + 1));
+        let (takes_snapshots, mut damage) = (random.u8(..3) > 0, Vec::new());
+        for host in victims {
+            let mut parts = vec![Part::Log, Part::Database];
+            parts.extend(takes_snapshots.then_some(Part::SnapFiles));
+            random.shuffle(&mut parts);
+            let is_rolled_back_whole = random.u8(..8) == 0;
+            let count = if is_rolled_back_whole { parts.len() } else { 1 + usize::from(random.u8(..3) == 0) };
+            for part in parts.into_iter().take(count) {
+                let any =
+                    random.choice([Harm::Zero, Harm::Flip, Harm::Truncate, Harm::Delete, Harm::RollBack]).unwrap();
+                let harm = if is_rolled_back_whole { Harm::RollBack } else { any };
+                damage.push(Damage { host, part, harm, place: random.u32(..1000) });
+            }
+        }
+        Self {
+            members,
+            lagging,
+            takes_snapshots,
+            compacts: random.u8(..3) == 0,
+            all_are_killed: random.u8(..3) > 0,
+            damage,
+        }
+    }
+
+    /// How many writes are in some log or database that was not damaged, or only rolled back.
+    fn safe_writes(&self) -> usize {
+        let in_part = |host: &&str, part: Part| match self
+            .damage
+            .iter()
+            .find(|one| (one.host, one.part) == (*host, part))
+            .map(|one| one.harm)
+        {
+            None if !self.lagging.contains(host) => ALL,
+            None | Some(Harm::RollBack) => HALF,
+            Some(_) => 0,
+        };
+        self.members.iter().flat_map(|host| [Part::Log, Part::Database].map(|part| in_part(host, part))).max().unwrap()
+    }
+}
+
+impl Damage {
+    fn script(&self) -> String {
+        let files = match self.part {
+            Part::Log => "wal/*.wal",
+            Part::SnapFiles => "snap/*.snap",
+            Part::Database => "snap/db",
+        };
+        let edit = match self.harm {
+            Harm::Delete => return format!("cd {MEMBER}; rm {files}"),
+            Harm::RollBack => {
+                return format!("cd {MEMBER}; rm {files}; cd /root/earlier; cp -a --parents {files} {MEMBER}");
+            }
+            Harm::Zero => "f.seek(at // 512 * 512); f.write(bytes(1024))",
+            Harm::Flip => "f.seek(at); f.write(bytes([data[at] ^ 1 << at % 8]))",
+            Harm::Truncate => "f.truncate(at)",
+        };
+        // Most of each file is padding, so the place is counted among the bytes that are not zero.
+        format!(
+            "cd {MEMBER}; python3 -c 'import sys\nf = open(sys.argv[-1], \"r+b\"); data = f.read(1 << 20).rstrip(bytes(1))\n\
+             used = [at for at, byte in enumerate(data) if byte]; at = used[len(used) * {} // 1000]\n{edit}' {files}",
+            self.place
+        )
+    }
+}
+
+fn stage(lab: &Lab, trial: &Trial) {
+    let members = trial.members.join(" ");
+    lab.kill_etcd(&HOSTS.join(" "));
+    let snapshots = if trial.takes_snapshots { "ETCD_SNAPSHOT_COUNT=15\n" } else { "" };
+    std::thread::scope(|scope| {
+        for host in &trial.members {
+            let config =
+                Lab::member_config(host, &members, ip).replace("=500\n", "=200\n").replace("=2500\n", "=2000\n");
+            let script = format!(
+                "cd /; rm -rf var/lib/etcd/* var/lib/scaleup var/backups/scaleup root/earlier etc/etcd; tar -xf root/etc.tar
+                 echo '{config}{snapshots}' >etc/default/etcd; systemctl reset-failed; systemctl start --no-block etcd"
+            );
+            scope.spawn(move || lab.on(host, &script));
+        }
+    });
+    lab.inventory(&trial.members.join(", "), "");
+    lab.add_group("all:vars", "ansible_user=root, ansible_become=false");
+    let current: Vec<&str> = trial.members.iter().copied().filter(|host| !trial.lagging.contains(host)).collect();
+    trial.members.iter().for_each(|host| lab.await_serving(host, &Lab::endpoint(host)));
+
+    lab.put_numbered(current[0], 1..=HALF);
+    lab.await_in_database(&members, HALF);
+    lab.on_each(
+        &members,
+        &format!("mkdir /root/earlier; cd {MEMBER}; cp -a --sparse=always --parents snap wal/*.wal /root/earlier"),
+    );
+    if !trial.lagging.is_empty() {
+        lab.make_leader(current[0]);
+        lab.kill_etcd(&trial.lagging.join(" "));
+    }
+    if trial.compacts {
+        lab.etcdctl(current[0], &format!("compact --physical {}", HALF / 2)).exits(0);
+    }
+    lab.put_numbered(current[0], HALF + 1..=ALL);
+    lab.await_in_database(&current.join(" "), ALL);
+
+    let is_killed = |host: &&str| trial.all_are_killed || trial.damage.iter().any(|one| one.host == *host);
+    lab.kill_etcd(&trial.members.iter().copied().filter(is_killed).collect::<Vec<_>>().join(" "));
+    trial.damage.iter().for_each(|damage| drop(lab.on(damage.host, &damage.script())));
+}
+
+/// The numbers of the values that can be found anywhere in the members' files.
+fn on_disks(lab: &Lab, trial: &Trial) -> Vec<usize> {
+    let script = format!(
+        "cd {MEMBER}; head -qc 1M wal/*.wal snap/db 2>/dev/null | grep -aoE 'value-[0-9]{{4}}-x{{40}}' | sort -u"
+    );
+    let found = trial.members.iter().map(|host| lab.try_on(host, &script).stdout).collect::<String>();
+    (1..=ALL).filter(|number| found.contains(&numbered_value(*number))).collect()
+}
+
+fn try_out(lab: &Lab, trial: &Trial) -> &'static str {
+    stage(lab, trial);
+    let on_disks = on_disks(lab, trial);
+    let followed = lab.follow_advice();
+    let transcript = &followed.transcript;
+    if followed.needs_backup {
+        assert_eq!(trial.safe_writes(), 0, "the data is not gone:\n{transcript}");
+        return "said that the data is gone";
+    }
+    lab.assert_voters(&trial.members.join(" "));
+    let held = lab.numbered(trial.members[0]);
+    trial.members[1..].iter().for_each(|host| assert_eq!(lab.numbered(host), held, "{host} differs:\n{transcript}"));
+    lab.etcdctl(trial.members[0], "put works again").exits(0);
+
+    let lost: Vec<usize> = (1..=ALL).filter(|number| held.get(number) != Some(&numbered_value(*number))).collect();
+    assert!(lost.iter().all(|number| *number > trial.safe_writes()), "lost {lost:?}:\n{transcript}");
+    if lost.is_empty() {
+        "kept every write"
+    } else if lost.iter().all(|number| !on_disks.contains(number)) {
+        "kept every write that a disk still had"
+    } else {
+        assert!(followed.was_warned_of_loss(), "lost {lost:?} without a word:\n{transcript}");
+        "said beforehand what may be lost"
+    }
+}
+
+fn run(numbers: Range<u64>) {
+    let seed: u64 = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
+    let is_wanted = |number: &u64| {
+        std::env::var("TRIAL").map_or(true, |wanted| wanted.split(',').any(|one| one == number.to_string()))
+    };
+    let numbers: Vec<u64> = numbers.filter(is_wanted).collect();
+    assert!(!numbers.is_empty(), "TRIAL names none of these trials");
+    let (lab, hosts) = (Lab::boot(&HOSTS.join(" ")), HOSTS.join(" "));
+    lab.seed_cluster(&hosts, Deb, V3_5, "");
+    lab.give_ca_key("h1");
+    lab.on_each(&hosts, "cd /; tar -cf root/etc.tar etc/etcd");
+
+    let mut failed = Vec::new();
+    for number in numbers {
+        let trial = Trial::random(&mut fastrand::Rng::with_seed(seed << 32 | number));
+        let outcome = catch_unwind(AssertUnwindSafe(|| try_out(&lab, &trial)));
+        let verdict = outcome.as_ref().map_or_else(|_| format!("FAILED: {trial:?}"), |verdict| (*verdict).to_owned());
+        // Written directly, as the test harness would swallow eprintln.
+        let line = format!("damage trial {number}, of {} members: {verdict}\n", trial.members.len());
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
+        failed.extend(outcome.is_err().then_some(number));
+    }
+    assert!(failed.is_empty(), "with SEED={seed}, these failed: {failed:?}");
+}
+
+#[test]
+fn a_sample() {
+    run(1000..1003);
+}
+
+macro_rules! batches {
+    ($($name:ident: $numbers:expr,)*) => {$(
+        #[test]
+        #[ignore = "make soak"]
+        fn $name() {
+            run($numbers);
+        }
+    )*};
+}
+
+batches! {
+    from_0: 0..50,
+    from_50: 50..100,
+    from_100: 100..150,
+    from_150: 150..200,
+}

@@ -1,0 +1,102 @@
+//! Inventories and snapshots that have been mixed up between two clusters.
+
+use crate::support::*;
+
+#[test]
+fn no_group_gives_up_a_member_of_another_cluster() {
+    let lab = Lab::boot("h1 h2 h3 h4");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h2 h3 h4", Deb, V3_5, "");
+    lab.give_ca_key("h1");
+    lab.put_numbered("h2", 1..=3);
+    let production = lab.processes("h2 h3 h4");
+
+    lab.inventory("h1", "");
+    lab.add_group("broken_etcd", "h2, h3");
+    lab.assert_refused("h1", "").says("h2: its etcd is a member of another cluster, with h3 and h4");
+    lab.scaleup("snapshot staging.db").exits(0);
+    lab.assert_refused("h1", "recover --from-snapshot staging.db").says("member of another cluster");
+    lab.inventory("h1", "");
+    lab.add_group("old_etcd", "h2, h3");
+    lab.scaleup("--yes").exits(0).says("left alone");
+    assert_eq!(lab.processes("h2 h3 h4"), production);
+
+    lab.stop_etcd("h2");
+    lab.inventory("h1", "");
+    lab.add_group("broken_etcd", "h2");
+    lab.assert_refused("h1", "").says("--replace h2");
+    lab.scaleup("--yes --replace h2").exits(0);
+    lab.assert_voters("h1 h2");
+    lab.assert_has_numbered("h3 h4", 3);
+}
+
+#[test]
+fn another_clusters_snapshot_needs_replace() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h2 h3", Deb, V3_5, "");
+    lab.put_numbered("h1", 1..=2);
+    lab.put_numbered("h2", 1..=5);
+    lab.inventory("h1", "");
+    lab.scaleup("snapshot staging.db").exits(0);
+    lab.etcdctl("h1", "snapshot save by-etcdctl.db").exits(0);
+    lab.inventory("h2, h3", "");
+
+    for arguments in ["staging.db", "by-etcdctl.db", "staging.db --replace h2"] {
+        lab.assert_refused("h2 h3", &format!("recover --from-snapshot {arguments}"))
+            .says("nothing shows that this snapshot is of the cluster")
+            .says("h1 at https://10.77.0.11:2380");
+    }
+    lab.assert_has_numbered("h2 h3", 5);
+
+    lab.scaleup("recover --yes --from-snapshot staging.db --replace h2,h3")
+        .exits(0)
+        .says("the snapshot is from etcd 3.5.16, and has 2 keys at revision 3")
+        .says("its members were h1 at https://10.77.0.11:2380");
+    lab.assert_has_numbered("h2 h3", 2);
+}
+
+#[test]
+fn two_clusters_that_began_with_etcds_defaults_are_told_apart() {
+    let lab = Lab::boot("h1 h2");
+    for host in ["h1", "h2"] {
+        lab.seed_out_of_the_box(host, Deb, V3_5);
+        lab.etcdctl_near(host, PLAIN_LOCALHOST, &format!("put owner {host}")).exits(0);
+        lab.inventory(host, "");
+        lab.scaleup(&format!("snapshot {host}.db")).exits(0);
+    }
+    lab.scaleup("recover --yes --from-snapshot h1.db").exits(3).says("--replace h2");
+    lab.scaleup("snapshot h1.db").exits(1).says("has other writes at the same revisions");
+    lab.scaleup("recover --yes --from-snapshot h2.db").exits(0);
+    lab.etcdctl_near("h2", PLAIN_LOCALHOST, "get owner").says("h2");
+}
+
+#[test]
+fn a_good_snapshot_is_replaced_only_by_a_later_one_of_the_same_history() {
+    let lab = Lab::boot("h1");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.inventory("h1", "");
+    let revision =
+        |file: &str| lab.sh(&format!("etcdutl snapshot status {file} -w json")).json_lines()[0]["revision"].clone();
+    lab.put_numbered("h1", 1..=5);
+    lab.scaleup("snapshot nightly.db").exits(0);
+    lab.put_numbered("h1", 6..=10);
+    lab.etcdctl("h1", "compact --physical 9").exits(0);
+    lab.scaleup("snapshot nightly.db").exits(0);
+    assert_eq!(
+        (revision("nightly.db"), lab.sh("ls nightly*").stdout.as_str()),
+        (11.into(), "nightly.db\nnightly.db.cluster.json\n")
+    );
+    let good = lab.sh("sha256sum nightly.db nightly.db.cluster.json").stdout;
+
+    // It founds an empty cluster with the same IDs, which in time overtakes the old one.
+    lab.on("h1", &format!("systemctl stop etcd; rm -r {MEMBER}; systemctl start etcd"));
+    lab.scaleup("snapshot nightly.db").exits(1).says("is at revision 11, and the cluster only at 1");
+    lab.put_numbered("h1", 101..=120);
+    lab.scaleup("snapshot nightly.db").exits(1).says("has other writes at the same revisions").says("nightly.db.1");
+
+    assert_eq!(lab.sh("sha256sum nightly.db nightly.db.cluster.json").stdout, good);
+    assert_eq!((revision("nightly.db.1"), lab.sh("ls nightly.db.?").stdout.as_str()), (21.into(), "nightly.db.1\n"));
+    lab.scaleup("recover --yes --from-snapshot nightly.db").exits(0);
+    lab.assert_has_numbered("h1", 10);
+}

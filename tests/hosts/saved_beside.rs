@@ -1,0 +1,141 @@
+//! What no snapshot holds is saved beside it, and put back: the v2 keys, the version and the settings.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// `arguments` are a path under /v2/keys, and then curl's options.
+fn v2(lab: &Lab, host: &str, arguments: &str) -> Value {
+    let curl = "curl -sS --noproxy '*' --max-time 20 --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key";
+    lab.sh(&format!("{curl} {}/v2/keys{arguments}", Lab::endpoint(host))).exits(0).json_lines().remove(0)
+}
+
+/// With their indexes and times of expiry. Hidden keys are in no listing.
+fn v2_keys(lab: &Lab, host: &str) -> String {
+    fn without_countdown(node: &mut Value) {
+        node.as_object_mut().unwrap().remove("ttl");
+        node.get_mut("nodes").and_then(Value::as_array_mut).into_iter().flatten().for_each(without_countdown);
+    }
+    let mut nodes =
+        ["'?recursive=true&sorted=true&quorum=true'", "/_hidden"].map(|what| v2(lab, host, what)["node"].clone());
+    nodes.iter_mut().for_each(without_countdown);
+    serde_json::to_string_pretty(&nodes).unwrap()
+}
+
+/// Every kind of request, some of which etcd turns down.
+fn write_v2_keys(lab: &Lab, host: &str, round: usize) {
+    let index =
+        v2(lab, host, &format!("/flannel/{round}/config -XPUT -d value=first"))["node"]["modifiedIndex"].clone();
+    for request in [
+        format!("/flannel/{round}/config -XPUT -d value=swapped -d prevIndex={index}"),
+        format!("/flannel/{round}/config -XPUT -d value=stale -d prevIndex={index}"),
+        format!("/flannel/{round}/config -XPUT -d value=again -d prevExist=false"),
+        format!("/flannel/{round}/config/beneath -XPUT -d value=impossible"),
+        format!("/flannel/{round} -XDELETE"),
+        format!("/leader{round} -XPUT -d value=h1 -d ttl=2000"),
+        format!("/leader{round} -XPUT -d refresh=true -d ttl=3000 -d prevExist=true"),
+        format!("/empty{round} -XPUT -d dir=true"),
+        format!("/empty{round} -XPUT -d dir=true -d ttl=3000 -d prevExist=true"),
+        "/queue -XPOST -d value=job".to_owned(),
+        "/gone/deep/key -XPUT -d value=x".to_owned(),
+        "/gone?recursive=true -XDELETE".to_owned(),
+        format!("/_hidden -XPUT -d value={round}"),
+        "/brief -XPUT -d value=x -d ttl=1".to_owned(),
+    ] {
+        v2(lab, host, &request);
+    }
+    eventually("a key expires", || v2(lab, host, "/brief")["errorCode"] == 100);
+    v2(lab, host, "/queue -XPOST -d value=last");
+}
+
+fn all_comes_back_onto_blank_hosts(hosts: &str, kind: Kind, version: &str, settings: &str) {
+    let lab = Lab::boot(hosts);
+    let settings = format!(
+        "ETCD_ENABLE_V2=true\nETCD_QUOTA_BACKEND_BYTES=4294967296\nETCD_AUTO_COMPACTION_RETENTION=7\n{settings}"
+    );
+    lab.seed_cluster("h1", kind, version, &settings);
+    lab.inventory("h1", "");
+    write_v2_keys(&lab, "h1", 1);
+    lab.on("h1", "systemctl restart etcd");
+    write_v2_keys(&lab, "h1", 2);
+    lab.etcdctl("h1", "put precious yes").exits(0);
+    let before = v2_keys(&lab, "h1");
+    assert!(before.contains("swapped") && before.contains("/queue/"), "{before}");
+
+    lab.scaleup("snapshot - >lost.db").exits(1).says("the cluster has v2 keys");
+    lab.scaleup("snapshot etcd.db --with-ca").exits(0);
+    assert_eq!(
+        lab.sh("stat -c %a etcd.db.cluster.json; etcdutl snapshot restore etcd.db --data-dir out >&2").exits(0).stdout,
+        "600\n"
+    );
+    lab.cut_power("h1");
+    lab.inventory("h2, h3", "");
+    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("v2 keys, counting folders");
+
+    for host in ["h2", "h3"] {
+        assert_eq!(v2_keys(&lab, host), before, "on {host}");
+        assert_eq!(lab.status(host)["version"], version);
+        assert_eq!(lab.received(host, "ETCD_QUOTA_BACKEND_BYTES"), "4294967296");
+        assert_eq!(lab.received(host, "ETCD_AUTO_COMPACTION_RETENTION"), "7");
+    }
+    assert_eq!(v2(&lab, "h2", "'/queue?wait=true&waitIndex=9'")["errorCode"], 401, "an old watcher must start over");
+    lab.assert_survives_reboot("h2");
+    assert_eq!(v2_keys(&lab, "h2"), before);
+    lab.etcdctl("h3", "get precious").says("yes");
+}
+
+#[test]
+fn v2_keys_from_the_log_and_the_settings_come_back_on_3_4() {
+    all_comes_back_onto_blank_hosts("h1 h2 h3", Deb, V3_4, "");
+}
+
+#[test]
+fn v2_keys_from_a_raft_snapshot_and_the_settings_come_back_on_3_2() {
+    needs_etcd!(V3_2);
+    all_comes_back_onto_blank_hosts("h1:rpm h2:rpm h3:rpm", Rpm, V3_2, "ETCD_SNAPSHOT_COUNT=25\n");
+}
+
+#[test]
+fn a_snapshot_from_etcdctl_leaves_the_v2_keys_as_they_are_and_a_separate_log_stays_separate() {
+    let lab = Lab::boot("h1 h2");
+    lab.on("h1", "install -d -m 777 /srv/log");
+    lab.seed_cluster("h1", Deb, V3_5, "ETCD_ENABLE_V2=true\nETCD_WAL_DIR=/srv/log/wal\n");
+    lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
+    write_v2_keys(&lab, "h1", 1);
+    // Changes of membership count towards the indexes too.
+    lab.inventory("h1", "h2");
+    lab.scaleup("--yes").exits(0);
+    lab.inventory("h1", "");
+    lab.add_group("old_etcd", "h2");
+    lab.scaleup("--yes").exits(0);
+    write_v2_keys(&lab, "h1", 2);
+    let before = v2_keys(&lab, "h1");
+
+    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("those that h1 has now are kept");
+
+    assert_eq!(v2_keys(&lab, "h1"), before);
+    lab.on("h1", &format!("ls /srv/log/wal/*.wal; test ! -e {MEMBER}/wal"));
+}
+
+#[test]
+fn a_restore_that_cannot_work_stops_no_member() {
+    let lab = Lab::boot("h1");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.inventory("h1", "");
+    lab.put_numbered("h1", 1..=3);
+    lab.scaleup("snapshot - >piped.db").exits(0).says("Saved to standard output");
+    lab.sh("etcdutl snapshot restore piped.db --data-dir out; test ! -e ./-").exits(0);
+    lab.scaleup("snapshot etcd.db").exits(0);
+    lab.sh(
+        "cp etcd.db.cluster.json piped.db.cluster.json; sed -i 's/\"snapshot_sha256\": \"/&0/' piped.db.cluster.json",
+    )
+    .exits(0);
+    lab.scaleup("recover --yes --from-snapshot piped.db").exits(2).says("was saved with another snapshot");
+
+    lab.rebuild("h1");
+    lab.seed_cluster("h1", Deb, V3_4, "");
+    lab.assert_refused("h1", "recover --from-snapshot etcd.db").says("the snapshot is from etcd 3.5");
+    lab.rebuild("h1");
+    let small = r#"-e '{"etcd_settings": {"quota-backend-bytes": 4096}}'"#;
+    lab.scaleup(&format!("recover --yes --from-snapshot etcd.db {small}")).exits(3).says("no write would succeed");
+}

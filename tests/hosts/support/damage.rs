@@ -1,0 +1,89 @@
+//! Numbered keys, and ways to damage the files of a Debian member that holds them.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Lab, eventually};
+
+pub const MEMBER: &str = "/var/lib/etcd/member";
+const DATABASE: &str = "/var/lib/etcd/member/snap/db";
+const LOG: &str = "/var/lib/etcd/member/wal/0000000000000000-0000000000000000.wal";
+
+pub fn numbered_value(number: usize) -> String {
+    format!("value-{number:04}-{}", "x".repeat(40))
+}
+
+impl Lab {
+    /// Each is acknowledged when this returns. One curl does them all, as an etcdctl for each would be slow.
+    #[track_caller]
+    pub fn put_numbered(&self, host: &str, numbers: RangeInclusive<usize>) {
+        let request = |number| {
+            let [key, value] =
+                [format!("key-{number:04}"), numbered_value(number)].map(|text| BASE64_STANDARD.encode(text));
+            format!(
+                "url {}/v3/kv/put\ncacert pki/ca.crt\ncert pki/app.crt\nkey pki/app.key\nnoproxy *\nfail\nmax-time 20\n\
+                 data {{\"key\":\"{key}\",\"value\":\"{value}\"}}\n",
+                Self::endpoint(host)
+            )
+        };
+        self.write("puts.curl", &numbers.map(request).collect::<Vec<_>>().join("next\n"));
+        self.sh("curl --silent --show-error --fail-early --config puts.curl").exits(0);
+    }
+
+    /// As this member has them, by their numbers. Anything else under the prefix counts as number 0.
+    #[track_caller]
+    pub fn numbered(&self, host: &str) -> BTreeMap<usize, String> {
+        let reply = self.etcdctl(host, "get '' --prefix -w json").exits(0).json_lines().remove(0);
+        let text = |field: &serde_json::Value| {
+            String::from_utf8_lossy(&BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).unwrap()).into_owned()
+        };
+        let pair = |stored: &serde_json::Value| {
+            (
+                text(&stored["key"]).strip_prefix("key-").and_then(|digits| digits.parse().ok()).unwrap_or(0),
+                text(&stored["value"]),
+            )
+        };
+        reply["kvs"].as_array().into_iter().flatten().map(pair).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_has_numbered(&self, hosts: &str, last: usize) {
+        let expected: BTreeMap<usize, String> = (1..=last).map(|number| (number, numbered_value(number))).collect();
+        hosts.split(' ').for_each(|host| assert_eq!(self.numbered(host), expected, "on {host}"));
+    }
+
+    /// etcd writes its database a moment after it has acknowledged a write.
+    pub fn await_in_database(&self, hosts: &str, number: usize) {
+        for host in hosts.split(' ') {
+            // A value reaches the file before the page that makes it count, so that page must be written too.
+            let script = format!(
+                "grep -q value-{number:04} {DATABASE}; before=$(stat -c %y {DATABASE}); sleep 0.2; test \"$before\" = \"$(stat -c %y {DATABASE})\""
+            );
+            eventually("the database has the last write", || self.try_on(host, &script).succeeded());
+        }
+    }
+
+    /// As a crash would, and so that systemd doesn't start it again.
+    pub fn kill_etcd(&self, hosts: &str) {
+        self.on_each(hosts, "pkill -STOP -x etcd || true; systemctl stop --no-block etcd; pkill -KILL -x etcd || true; systemctl stop etcd");
+    }
+
+    /// Zeroes 1 KiB of the log, from the sector that holds a value.
+    pub fn punch_hole_in_log(&self, host: &str, number: usize) {
+        let offset = format!("$(grep -abo -m 1 value-{number:04} {LOG} | head -n 1 | cut -d : -f 1)");
+        self.on(host, &format!("dd if=/dev/zero of={LOG} bs=512 seek=$(({offset} / 512)) count=2 conv=notrunc"));
+    }
+
+    /// Zeroes the log from there on, which leaves what looks like an ordinary end.
+    pub fn cut_log(&self, host: &str, number: usize) {
+        let offset = format!("$(grep -abo -m 1 value-{number:04} {LOG} | head -n 1 | cut -d : -f 1)");
+        self.on(host, &format!("truncate -s $(({offset} / 512 * 512)) {LOG}; truncate -s 64000000 {LOG}"));
+    }
+
+    /// Changes one byte of a value in a stopped member's database.
+    pub fn spoil_value(&self, host: &str, number: usize) {
+        self.on(host, &format!("LC_ALL=C sed -i s/value-{number:04}/VALUE-{number:04}/g {DATABASE}"));
+    }
+}

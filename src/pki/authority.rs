@@ -9,6 +9,7 @@ use x509_parser::asn1_rs::{Any, Class, Header, Length, Tag, ToDer};
 use x509_parser::extensions::ParsedExtension;
 use x509_parser::parse_x509_certificate;
 
+use super::certificate::OtherName;
 use super::{Certificate, Identity, PrivateKey, Requirement, Usage};
 use crate::address::Address;
 use crate::problem::{Problem, Result};
@@ -31,10 +32,11 @@ pub struct Authority {
     pub key: PrivateKey,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Request {
     pub common_name: String,
     pub names: Vec<Address>,
+    pub other_names: Vec<OtherName>,
     pub usages: Vec<Usage>,
 }
 
@@ -63,11 +65,8 @@ impl Authority {
     /// A new key and certificate, with the subject, names and usages of `earlier`.
     pub fn reissue(&self, earlier: &Certificate, now: i64) -> Result<Identity> {
         let usages = [Usage::Server, Usage::Client].into_iter().filter(|usage| earlier.allows(*usage)).collect();
-        self.issue_like(
-            &Request { common_name: String::new(), names: earlier.names.clone(), usages },
-            Some(earlier),
-            now,
-        )
+        let (names, other_names) = (earlier.names.clone(), earlier.other_names.clone());
+        self.issue_like(&Request { common_name: String::new(), names, other_names, usages }, Some(earlier), now)
     }
 
     /// Goes behind the certificates of `successor`, for clients that so far trust only this CA.
@@ -105,6 +104,12 @@ impl Authority {
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.subject_alt_names = request.names.iter().filter_map(alternative_name).collect();
+        for name in &request.other_names {
+            params.subject_alt_names.push(match name {
+                OtherName::Uri(uri) => SanType::URI(uri.as_str().try_into().map_err(failed)?),
+                OtherName::Email(address) => SanType::Rfc822Name(address.as_str().try_into().map_err(failed)?),
+            });
+        }
         params.extended_key_usages = (request.usages.iter())
             .map(|usage| {
                 if *usage == Usage::Server {
@@ -209,7 +214,7 @@ mod tests {
     const NOW: i64 = 1_800_000_000;
 
     fn request() -> Request {
-        Request { common_name: "a".into(), names: vec!["192.0.2.1".parse().unwrap()], usages: vec![Usage::Server] }
+        Request { common_name: "a".into(), names: vec!["192.0.2.1".parse().unwrap()], usages: vec![Usage::Server], ..Request::default() }
     }
 
     #[test]

@@ -18,6 +18,7 @@ pub struct Certificate {
     pub common_name: Option<String>,
     pub(super) organization: Option<String>,
     pub names: Vec<Address>,
+    pub other_names: Vec<OtherName>,
     pub not_before: i64,
     pub not_after: i64,
     pub is_ca: bool,
@@ -25,6 +26,13 @@ pub struct Certificate {
     pub allows_intermediates: bool,
     pub(super) for_servers: bool,
     pub(super) for_clients: bool,
+}
+
+/// An alternative name that is no address. etcd ignores it, but a service mesh or a policy may depend on it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OtherName {
+    Uri(String),
+    Email(String),
 }
 
 impl Certificate {
@@ -40,6 +48,7 @@ impl Certificate {
         let (_, parsed) =
             parse_x509_certificate(&der).map_err(|error| Problem::new(format!("is not a certificate: {error}")))?;
         let alternative_names = parsed.subject_alternative_name().ok().flatten();
+        let general_names = || alternative_names.iter().flat_map(|names| &names.value.general_names);
         let usage = parsed.extended_key_usage().ok().flatten().map(|extension| extension.value);
         let subject = parsed.subject();
         Ok(Self {
@@ -47,11 +56,8 @@ impl Certificate {
             subject: subject.to_string(),
             common_name: subject.iter_common_name().find_map(|value| value.as_str().ok()).map(str::to_owned),
             organization: subject.iter_organization().find_map(|value| value.as_str().ok()).map(str::to_owned),
-            names: alternative_names
-                .iter()
-                .flat_map(|names| &names.value.general_names)
-                .filter_map(address_of)
-                .collect(),
+            names: general_names().filter_map(address_of).collect(),
+            other_names: general_names().filter_map(other_name_of).collect(),
             not_before: parsed.validity().not_before.timestamp(),
             not_after: parsed.validity().not_after.timestamp(),
             // Version 1 has no extensions with which to say so, and Go accepts it as a root.
@@ -109,6 +115,14 @@ fn address_of(name: &GeneralName<'_>) -> Option<Address> {
             .or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from))
             .ok()
             .map(Address::from),
+        _ => None,
+    }
+}
+
+fn other_name_of(name: &GeneralName<'_>) -> Option<OtherName> {
+    match name {
+        GeneralName::URI(uri) => Some(OtherName::Uri((*uri).to_owned())),
+        GeneralName::RFC822Name(address) => Some(OtherName::Email((*address).to_owned())),
         _ => None,
     }
 }

@@ -163,5 +163,6 @@ fn request(
     names.dedup();
     let common_name =
         placement.earlier.and_then(|earlier| earlier.common_name.clone()).unwrap_or_else(|| name.to_owned());
-    requirement.allowed.fit(Request { common_name, names, usages: vec![Usage::Server, Usage::Client] })
+    let other_names = placement.earlier.map(|earlier| earlier.other_names.clone()).unwrap_or_default();
+    requirement.allowed.fit(Request { common_name, names, other_names, usages: vec![Usage::Server, Usage::Client] })
 }

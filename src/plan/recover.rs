@@ -86,6 +86,9 @@ impl<'a> Planner<'a> {
         });
         let chosen = members.first().and_then(|first| survivors.iter().find(|one| one.host.name == first.host));
         self.refuse_passing_over(chosen.map(|survivor| survivor.log.position));
+        if chosen.is_none() && self.blockers.iter().any(|one| matches!(one, Blocker::BrokenButAhead { .. })) {
+            return None;
+        }
         let Some(Survivor { host, seat, log, replays_log }) = chosen else {
             let line = |one: &Standing| format!("{}: {}", one.host, one.drawback.as_deref().unwrap_or_default());
             return self.block(self.no_survivor(members.iter().map(line).collect()));

@@ -1,10 +1,12 @@
 //! What is left to do when no member can be started on the newest data: restore the best database that can be read.
 
+use super::roster::Candidate;
 use super::stored_data::DataCopy;
 use super::{Blocker, Planner};
 use crate::observe::{Cluster, Observation};
 use crate::problem::Problem;
 use crate::spec::Wish;
+use crate::wording::{count, enumerated};
 
 /// The two commands that make one host's database the whole cluster's.
 pub fn restore_from(host: &str) -> String {
@@ -45,10 +47,23 @@ impl<'a> Planner<'a> {
     pub(super) fn no_survivor(&self, members: Vec<String>) -> Blocker {
         let problem = Problem::new("no voter with intact data is left").evidence(members);
         let best = self.best_of(self.copies()).or_else(|| self.best_of(self.all_copies()));
+        let is_unread = |host: &Candidate<'_>| {
+            host.facts.holds_used_data() && host.facts.storage.is_none() && self.is_kin(*host) && host.facts.data().iter().any(|folder| folder.db_bytes > 0)
+        };
+        let unread: Vec<&str> = self.candidates().into_iter().filter(is_unread).map(|host| host.name).collect();
+        let replayable = self.all_copies().into_iter().find(|copy| copy.storage.can_replay && self.is_to_be_rebuilt(copy.host));
         Blocker::Data(match best {
             Some(best) => problem
                 .evidence(self.salvage_lines(best))
                 .remedy(format!("A database can still be read. To keep it, {}.", restore_from(best.host.name))),
+            None if let Some(copy) = replayable => problem.remedy(format!(
+                "The log of {} can still be used. Take that host out of --replace and [broken_etcd], and run this again.",
+                copy.host.name
+            )),
+            None if !unread.is_empty() => problem.remedy(format!(
+                "There is a database on {} that no unit names as its data. Put the member's unit and config back, and run this again.",
+                enumerated(unread)
+            )),
             None => problem.remedy(
                 "No host that can be seen has a database that can be read, so the data there is gone. \
                  Restore a backup with `scaleup recover --from-snapshot BACKUP`.",
@@ -61,7 +76,7 @@ impl<'a> Planner<'a> {
         let Some(database) = &best.storage.database else { return Vec::new() };
         let (name, revision) = (best.host.name, database.revision);
         let mut lines = vec![
-            format!("{name} has {} at revision {revision}", crate::wording::count(database.key_count as usize, "key")),
+            format!("{name} has {} at revision {revision}", count(database.key_count as usize, "key")),
             format!("restoring it MAY LOSE acknowledged writes from after revision {revision}"),
         ];
         for other in self.all_copies() {

@@ -50,7 +50,7 @@ fn write_files(folder: &Path) {
     write("certs/ca.crt", to_pem(std::slice::from_ref(&authority.certificate)).as_bytes());
     write("ca.key", authority.key.expose_pem());
     for name in ["server", "peer"] {
-        let request = Request { common_name: name.into(), names: Vec::new(), usages: vec![Usage::Client] };
+        let request = Request { common_name: name.into(), usages: vec![Usage::Client], ..Request::default() };
         let identity = authority.issue(&request, pki::now()).unwrap();
         write(&format!("certs/h/{name}.crt"), to_pem(&identity.chain).as_bytes());
         write(&format!("certs/h/{name}.key"), identity.key.expose_pem());

@@ -117,3 +117,21 @@ fn client_cert_prints_an_etcdctl_line_that_works() {
     lab.scaleup("client-cert web --dest-dir 'my certs'").exits(2).says("already exists");
     lab.scaleup("client-cert db --dest-dir 'my certs'").exits(0);
 }
+
+#[test]
+fn uri_and_email_names_survive_a_renewal_and_a_rebuild() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.inventory("h1, h2", "");
+    lab.place_certificates("h1", "IP:10.77.0.11,DNS:h1,URI:spiffe://example.com/etcd,email:ops@example.com");
+    let certificate = || lab.on("h1", "cat /etc/etcd/server.crt");
+
+    for command in ["rotate-certs --yes", "--yes --replace h1"] {
+        let before = certificate();
+        lab.scaleup(command).exits(0);
+        assert_ne!(certificate(), before);
+        lab.write("now.crt", &certificate());
+        lab.sh("openssl x509 -in now.crt -noout -text").says("URI:spiffe://example.com/etcd").says("email:ops@example.com");
+    }
+    lab.assert_voters("h1 h2");
+}

@@ -42,7 +42,14 @@ mod ssh;
 mod surface_tests;
 mod wording;
 
+fn main() -> std::process::ExitCode {
+    if input::jinja::worker::is_requested() {
+        return input::jinja::worker::main(engine::add_template_helpers);
+    }
+    run_command()
+}
+
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> std::process::ExitCode {
+async fn run_command() -> std::process::ExitCode {
     commands::run(cli::parse()).await
 }

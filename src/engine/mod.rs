@@ -29,6 +29,7 @@ pub use event::{Event, Listener, Verdict};
 pub use interruption::Interruption;
 pub use preview::{FileChange, Preview};
 pub use tasks::SEE_STATUS;
+pub use templates::add_template_helpers;
 pub use tree::{Draughtsman, Entry, Tree};
 
 use self::library::{PLAYBOOKS, Shelf, TEMPLATES};

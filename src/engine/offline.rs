@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use minijinja::Value;
 use serde_json::json;
 
 use super::playbook::{Body, Step};
 use super::progress::Progress;
 use super::{Playbooks, tasks};
+use crate::input::jinja::Scope;
 use crate::inventory::{HostScope, Inventory};
 use crate::observe::Cluster;
 use crate::plan::{Job, Operation, Plan};
@@ -26,8 +26,7 @@ impl Playbooks {
             let preparation = matches!(job, Job::Join(_) | Job::Create(_)).then_some(Operation::Prepare);
             let operations = preparation.into_iter().chain([job.operation()]);
             let tasks: Vec<String> = operations.flat_map(|one| self.expand(self.steps(one), &scope)).collect();
-            let [member, cluster, operation] =
-                ["member", "cluster", "operation"].map(|name| scope.get_attr(name).unwrap());
+            let [member, cluster, operation] = ["member", "cluster", "operation"].map(|name| scope.own(name).unwrap());
             json!({
                 "playbook": job.operation(),
                 "member": member,
@@ -39,7 +38,7 @@ impl Playbooks {
         Progress::foreseen(&plan.jobs, cluster, "token").into_iter().map(rehearse).collect()
     }
 
-    fn expand(&self, steps: &[Step], scope: &Value) -> Vec<String> {
+    fn expand(&self, steps: &[Step], scope: &Scope) -> Vec<String> {
         let mut names = Vec::new();
         for step in steps.iter().filter(|step| step.applies(scope).unwrap()) {
             match &step.body {

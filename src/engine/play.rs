@@ -1,7 +1,6 @@
 //! Walks a playbook. Several hosts go in step, and one host's failure is the failure of all.
 
 use futures::future::join_all;
-use minijinja::Value;
 use tokio::time::Instant;
 
 use super::playbook::{Action, Body, Step, Task};
@@ -15,12 +14,11 @@ use crate::problem::{Problem, Result, all_or_problems};
 type Played = Result<(), Vec<Problem>>;
 
 impl Step {
-    pub(super) fn applies(&self, scope: &Value) -> Result<bool> {
+    pub(super) fn applies(&self, scope: &jinja::Scope) -> Result<bool> {
         for condition in &self.conditions {
-            let value = jinja::evaluate(condition, scope)
-                .map_err(|error| jinja::problem(error).at(&self.origin).remedy("Correct the condition."))?;
-            // `-e flag=false` gives text, which would otherwise count as true.
-            if !crate::input::Value::from_jinja(&value).as_bool().unwrap_or(value.is_true()) {
+            if !jinja::holds(condition, scope)
+                .map_err(|problem| problem.at(&self.origin).remedy("Correct the condition."))?
+            {
                 return Ok(false);
             }
         }

@@ -10,6 +10,7 @@ use super::playbook::{Action, Body, Step, Task};
 use super::target::Target;
 use super::{Run, tasks};
 use crate::host::redaction::without_secrets;
+use crate::input::jinja;
 use crate::plan::Operation;
 use crate::problem::{Problem, Result, all_or_problems};
 
@@ -53,7 +54,7 @@ struct Walk<'w, 'a> {
 impl<'a> Run<'a> {
     /// Expands every condition, argument and template, so that a mistake in one shows before anything runs.
     pub fn rehearse(&self) -> Result<Vec<Preview>, Vec<Problem>> {
-        all_or_problems(self.plays().into_iter().map(|(operation, target)| {
+        jinja::each_with_shared_limit(self.plays(), |(operation, target)| {
             let tasks = self.walk(operation, target)?.expected.iter().map(|task| task.name.clone()).collect();
             Ok(Preview {
                 operation,
@@ -62,7 +63,7 @@ impl<'a> Run<'a> {
                 tasks,
                 files: Vec::new(),
             })
-        }))
+        })
     }
 
     /// Adds the files that would change. One that two operations write is shown with the first.

@@ -2,10 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use minijinja::Value;
-use minijinja::value::{Object, Serde};
 use serde_json::json;
 use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
@@ -15,6 +13,7 @@ use super::tasks::ClientProgress;
 use super::tasks::upkeep::RollProgress;
 use crate::address::Address;
 use crate::etcd::{ClusterId, Member, MemberId, Reign};
+use crate::input::jinja::Scope;
 use crate::inventory::HostScope;
 use crate::observe::Cluster;
 use crate::pki::Identity;
@@ -139,7 +138,7 @@ impl Progress {
         id: ClusterId,
         opens_ports: bool,
         variables: &HostScope,
-    ) -> Value {
+    ) -> Scope {
         let (mut operation, mut member) = (json!(job), json!(start.config));
         operation["has_restarted"] = self.has_restarted.get().into();
         operation["opens_ports"] = opens_ports.into();
@@ -151,12 +150,9 @@ impl Progress {
             "initial_cluster_token": start.token,
             "discovery_srv": start.discovery_srv,
         });
-        let mut own = self.registered.borrow().clone();
-        own.extend(
-            [("member", member), ("cluster", cluster), ("operation", operation)]
-                .map(|(name, value)| (name.to_owned(), Value::from(Serde(value)))),
-        );
-        Value::from_object(Scope { own, inventory: variables.to_jinja() })
+        let scope =
+            self.registered.borrow().iter().fold(variables.to_jinja(), |scope, (name, value)| scope.with(name, value));
+        scope.with("member", member).with("cluster", cluster).with("operation", operation)
     }
 }
 
@@ -174,19 +170,6 @@ pub fn initial_cluster(members: &[Member], own: MemberId, own_name: &str) -> Str
     }
     entries.sort();
     entries.join(",")
-}
-
-/// The run's own names, and behind them the inventory's, still unexpanded.
-#[derive(Debug)]
-struct Scope {
-    own: BTreeMap<String, Value>,
-    inventory: Value,
-}
-
-impl Object for Scope {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.own.get(key.as_str()?).cloned().or_else(|| self.inventory.as_object()?.get_value(key))
-    }
 }
 
 #[cfg(test)]

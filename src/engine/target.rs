@@ -2,13 +2,12 @@
 
 use std::rc::Rc;
 
-use minijinja::Value;
-
 use super::Inputs;
 use super::progress::Progress;
 pub use super::progress::{Start, initial_cluster};
 use crate::etcd::ClusterId;
 use crate::host::Host;
+use crate::input::jinja::Scope;
 use crate::inventory::HostScope;
 use crate::observe::HostFacts;
 use crate::plan::{Conversion, Job, Join, MemberConfig};
@@ -79,11 +78,11 @@ impl<'a> Target<'a> {
         self.progress.start(self.job)
     }
 
-    pub fn scope(&self) -> Value {
+    pub fn scope(&self) -> Scope {
         self.scope_for(&self.start())
     }
 
-    pub fn scope_for(&self, start: &Start<'_>) -> Value {
+    pub fn scope_for(&self, start: &Start<'_>) -> Scope {
         self.progress.scope(self.job, start, self.cluster, self.opens_ports, &self.variables)
     }
 }

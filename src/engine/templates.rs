@@ -1,5 +1,7 @@
 //! Renders templates, with the helpers that keep a value text in an env file or a unit.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use minijinja::{Environment, Error, State, Value};
@@ -8,72 +10,73 @@ use super::library::Shelf;
 use crate::etcd::settings::variable_name;
 use crate::host::config_format::flags;
 use crate::host::env_file::{CARRIED, Dialect};
-use crate::input::{Origin, budget, jinja};
+use crate::input::jinja::{self, Scope, Template};
 use crate::problem::{Problem, Result};
 
 const REMEDY: &str = "Correct the template, or define what it needs.";
+/// An include's name can be computed, and `./a`, `././a` and so on are all the same file.
+const MAX_KEPT_BYTES: usize = 64 << 20;
 
 pub struct Templates {
-    environment: Environment<'static>,
     shelf: Shelf,
+    /// Each file is read once, so that a run renders what was checked even if the file is edited meanwhile.
+    kept: RefCell<BTreeMap<String, Template>>,
 }
 
 impl Templates {
     pub fn new(shelf: Shelf) -> Self {
-        let mut environment = jinja::environment();
-        let source = shelf.clone();
-        environment.set_loader(move |name| {
-            let (text, _) = source.read(name).map_err(|problem| jinja::error(problem.to_string()))?;
-            jinja::admit(&text).map(|()| Some(text))
-        });
-        environment.add_function("env", env_line);
-        environment.add_filter("variable_name", |flag: &str| variable_name(flag));
-        environment.add_filter("unit_word", unit_word);
-        Self { environment, shelf }
+        Self { shelf, kept: RefCell::default() }
     }
 
     pub fn check(&self, name: &str) -> Result<()> {
-        let explain = |error| self.shelf.read(name).err().unwrap_or_else(|| self.explain(name, error));
-        self.environment.get_template(name).map(drop).map_err(explain)
+        jinja::check_template(&self.load(name)?).map_err(|problem| problem.remedy(REMEDY))
     }
 
     pub fn source(&self, name: &str) -> Option<String> {
-        self.shelf.read(name).ok().map(|(text, _)| text)
+        self.load(name).ok().map(|template| template.text)
     }
 
-    pub fn render(&self, name: &str, scope: &Value) -> Result<String> {
-        self.environment
-            .get_template(name)
-            .and_then(|template| jinja::render(&template, scope))
-            .map_err(|error| self.explain(name, error))
+    pub fn render(&self, name: &str, scope: &Scope) -> Result<String> {
+        self.render_template(&self.load(name)?, scope)
     }
 
     /// One of the operator's that is on no shelf.
-    pub fn render_text(&self, source: &Path, text: &str, scope: &Value) -> Result<String> {
-        let name = source.display().to_string();
-        let template = jinja::admit(text).and_then(|()| self.environment.template_from_named_str(&name, text));
-        template.and_then(|template| jinja::render(&template, scope)).map_err(|error| {
-            let line = jinja::innermost(&error).line().unwrap_or(0);
-            jinja::problem(error).at(Origin::new(&name).line(line)).remedy(REMEDY)
-        })
+    pub fn render_text(&self, source: &Path, text: &str, scope: &Scope) -> Result<String> {
+        self.render_template(&Template { origin: source.display().to_string(), text: text.to_owned() }, scope)
     }
 
-    fn explain(&self, name: &str, error: Error) -> Problem {
-        let root = jinja::innermost(&error);
-        let origin =
-            self.shelf.read(root.name().unwrap_or(name)).map(|(_, origin)| origin.line(root.line().unwrap_or(0)));
-        jinja::problem(error).at(origin.map_or_else(|_| name.to_owned(), |origin| origin.to_string())).remedy(REMEDY)
+    fn render_template(&self, template: &Template, scope: &Scope) -> Result<String> {
+        jinja::render(template, scope, Some(&|name| self.load(name))).map_err(|problem| problem.remedy(REMEDY))
     }
+
+    fn load(&self, name: &str) -> Result<Template> {
+        let mut kept = self.kept.borrow_mut();
+        if let Some(template) = kept.get(name) {
+            return Ok(template.clone());
+        }
+        let (text, origin) = self.shelf.read(name)?;
+        if text.len() + kept.values().map(|template| template.text.len()).sum::<usize>() > MAX_KEPT_BYTES {
+            let problem = Problem::new("the templates are larger than 64 MiB together").at(origin);
+            return Err(problem.remedy("Put large files on the hosts yourself."));
+        }
+        Ok(kept.entry(name.to_owned()).or_insert(Template { origin: origin.to_string(), text }).clone())
+    }
+}
+
+/// Runs in the process that evaluates Jinja.
+pub fn add_template_helpers(environment: &mut Environment<'static>) {
+    environment.add_function("env", env_line);
+    environment.add_filter("variable_name", |flag: &str| variable_name(flag));
+    environment.add_filter("unit_word", unit_word);
 }
 
 fn env_line(state: &State<'_, '_>, name: &str, value: Value) -> Result<String, Error> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)) {
         return Err(jinja::error(format!("`{}` can't name an environment variable", name.escape_debug())));
     }
-    budget::spend_on(&value)?;
     let format = state.lookup("member").unwrap_or_default().get_attr("config_format")?;
     let dialect = if format.as_str() == Some("container_environment") { Dialect::Container } else { Dialect::Systemd };
-    let text = crate::input::Value::from_jinja(&value);
+    let text = crate::input::Value::from_jinja(&value)?;
     let spelled = text.spelling().and_then(|text| dialect.spell(text));
     let spelled =
         spelled.ok_or_else(|| jinja::error(format!("the value of {name} is undefined, or is not {CARRIED}")))?;
@@ -109,7 +112,7 @@ mod tests {
             ("outer", "built-in repeats:2: this takes too many steps"),
             ("smuggles", "built-in smuggles:1: `A=1\\nB` can't name an environment variable"),
         ] {
-            let problem = templates.render(name, &minijinja::context! {}).unwrap_err().to_string();
+            let problem = templates.render(name, &Scope::default()).unwrap_err().to_string();
             assert!(problem.starts_with(complaint), "{problem}");
         }
     }

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use minijinja::Value;
-
 use super::key_files::{self, PUBLIC};
 use super::playbook::{Action, Body, Step};
 use super::progress::Progress;
@@ -12,11 +10,12 @@ use super::tasks::{files, pods};
 use super::{Playbooks, templates::Templates};
 use crate::etcd::{ClusterId, Role};
 use crate::host::{BootstrapFiles, Runtime, StoredFile};
+use crate::input::jinja::{self, Scope};
 use crate::inventory::{HostScope, Inventory};
 use crate::observe::{Cluster, Keyring};
 use crate::pki::Identity;
 use crate::plan::{Job, MemberConfig, Operation, Plan, Pods};
-use crate::problem::{Problem, Result, all_or_problems};
+use crate::problem::{Problem, Result};
 use crate::spec::Wish;
 
 /// Debian's unit reads this one, and Red Hat's the member's `config_file`.
@@ -55,7 +54,7 @@ impl Draughtsman<'_> {
     pub fn draw(&self, plan: &Plan) -> Result<(Trees, Vec<Problem>), Vec<Problem>> {
         let jobs: Vec<Job> = plan.all_jobs().cloned().collect();
         let foreseen = Progress::foreseen(&jobs, &Cluster::default(), self.token);
-        let walks = all_or_problems(foreseen.into_iter().map(|(job, progress)| self.walk(job, progress)))?;
+        let walks = jinja::each_with_shared_limit(foreseen, |(job, progress)| self.walk(job, progress))?;
         let (mut trees, mut warnings) = (Trees::new(), Vec::new());
         for walk in walks {
             trees.entry(walk.config.host.clone()).or_default().extend(walk.tree);
@@ -99,7 +98,7 @@ struct Walk<'w> {
 }
 
 impl Walk<'_> {
-    fn scope(&self) -> Value {
+    fn scope(&self) -> Scope {
         self.progress.scope(self.job, &self.progress.start(self.job), ClusterId::default(), false, &self.variables)
     }
 

@@ -45,7 +45,7 @@ impl Mistakes {
 }
 
 /// Keeps both ends, since the words around a quotation say what is wrong with it.
-fn shortened(cause: String) -> String {
+pub fn shortened(cause: String) -> String {
     let starts = || cause.char_indices().map(|(index, _)| index);
     match (starts().nth(MAX_CAUSE_CHARS / 2), starts().nth_back(MAX_CAUSE_CHARS / 2)) {
         (Some(head), Some(tail)) if head < tail => format!("{}…{}", &cause[..head], &cause[tail..]),

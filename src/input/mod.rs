@@ -2,9 +2,6 @@
 
 #[cfg(test)]
 pub mod arbitrary;
-pub mod budget;
-mod dialect;
-mod filters;
 pub mod jinja;
 mod mistakes;
 mod number;
@@ -12,7 +9,6 @@ mod number;
 mod properties;
 pub mod python;
 pub mod secrets;
-mod shape;
 mod value;
 pub mod yaml;
 
@@ -21,7 +17,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use mistakes::Mistakes;
+pub use mistakes::{Mistakes, shortened};
 pub use value::{Node, Value, text_size, usable};
 
 use crate::problem::{Problem, Result};
@@ -81,25 +77,29 @@ pub fn read_text(path: &Path) -> Result<String> {
     decode(&read_bytes(path)?).map_err(|problem| problem.at(path.display()))
 }
 
+/// Reads UTF-8, or UTF-16 with a byte order mark, with any line endings.
+///
+/// A byte that can't be decoded becomes U+FFFD, so that a Latin-1 accent in a comment does no harm. `decoded` refuses
+/// it wherever the text is used.
 pub fn decode(bytes: &[u8]) -> Result<String> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Problem::new("is larger than 64 MiB").remedy("Check that this is the right file."));
     }
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        // Lossy, so that a Latin-1 accent in a comment does no harm.
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err(Problem::new("is not a text file").remedy("Save it as UTF-8."));
+        return Err(
+            Problem::new("is not a text file").remedy("Save it as UTF-8. UTF-16 is read only with a byte order mark.")
+        );
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units: Vec<u16> = bytes.as_chunks::<2>().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+/// Fails if `decode` had to replace a byte of this text.
+pub fn decoded(text: &str) -> Result<()> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(Problem::new("this has bytes that are not UTF-8").remedy("Save the file as UTF-8."));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -12,9 +12,9 @@ fn a_shell_word_reaches_a_real_shell_as_it_is() {
         let quoted = joined(words.iter().map(|word| shell_word(word).unwrap()), " ");
         prop_assert_eq!(&shell_prints(&format!(r"printf '%s\0' {quoted}")), &words);
 
-        let scope = minijinja::context! { words => words.clone() };
+        let scope = jinja::Scope::default().with("words", &words);
         let script = jinja::expand(r"printf '%s\0' {{ words | map('quote') | join(' ') }}", &scope).unwrap();
-        prop_assert_eq!(shell_prints(&script.to_string()), words);
+        prop_assert_eq!(shell_prints(&script), words);
         Ok(())
     });
     assert_eq!(shell_word("a\0b"), None);
@@ -34,9 +34,9 @@ fn yaml_reads_back_in_both_styles() {
 fn a_value_that_jinja_inserts_is_not_expanded_again() {
     check(256, (awkward(), select(&["", "{{ 1 }}", "{% x", "\n"][..])), |(text, tail)| {
         let text = text + tail;
-        let scope = minijinja::context! { text => text.as_str() };
-        prop_assert_eq!(&jinja::expand("{{ text }}", &scope)?.to_string(), &text);
-        prop_assert_eq!(jinja::expand("<{{ text }}", &scope)?.to_string(), format!("<{text}"));
+        let scope = jinja::Scope::default().with("text", &text);
+        prop_assert_eq!(&jinja::expand("{{ text }}", &scope)?, &text);
+        prop_assert_eq!(jinja::expand("<{{ text }}", &scope)?, format!("<{text}"));
         Ok(())
     });
 }
@@ -50,9 +50,9 @@ fn damaged_jinja_is_expanded_or_explained() {
         "{% macro m(n) %}{{ m(n - 1) if n else text | basename }}{% endmacro %}{{ m(3) }}",
     ];
     const WORDS: &[&str] = &["{{", "}}", "{%", "%}", "(", ")", "-", "99999999999", "**", "/0", ".x", "|bool", "é", ""];
-    let scope = minijinja::context! { text => "a/b", list => vec![1, 2] };
+    let scope = jinja::Scope::default().with("text", "a/b").with("list", [1, 2]);
     check(512, damaged(select(SOUND).prop_map(str::to_owned), WORDS), |text| {
-        let problem = jinja::expand(&text, &scope).err().map(jinja::problem);
+        let problem = jinja::expand(&text, &scope).err();
         prop_assert!(problem.is_none_or(|problem| !problem.cause.is_empty() && !problem.cause.contains("__value")));
         Ok(())
     });

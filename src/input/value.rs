@@ -1,9 +1,11 @@
 //! Values that remember their line and their spelling, so that `3.10` stays `3.10`.
 
 use minijinja::value::ValueKind;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::number;
+use super::yaml::MAX_DEPTH;
 
 /// How Ansible writes `!vault` and `!unsafe` in JSON.
 pub(super) const VAULT_KEY: &str = "__ansible_vault";
@@ -11,13 +13,13 @@ pub(super) const UNSAFE_KEY: &str = "__ansible_unsafe";
 
 type Expansion = Result<minijinja::Value, minijinja::Error>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub line: usize,
     pub value: Value,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     Null,
     Text(String),
@@ -136,19 +138,44 @@ impl Value {
         })
     }
 
-    /// A list or a map must have passed `budget::spend_on`.
-    pub fn from_jinja(value: &minijinja::Value) -> Self {
-        let node = |value: &minijinja::Value| Node { line: 0, value: Self::from_jinja(value) };
+    pub fn from_jinja(value: &minijinja::Value) -> Result<Self, minijinja::Error> {
+        Self::from_jinja_at(value, 0)
+    }
+
+    fn from_jinja_at(value: &minijinja::Value, depth: usize) -> Result<Self, minijinja::Error> {
+        let node =
+            |value: &minijinja::Value| Self::from_jinja_at(value, depth + 1).map(|value| Node { line: 0, value });
         let items = || value.try_iter().into_iter().flatten();
-        match value.kind() {
+        Ok(match value.kind() {
             ValueKind::Undefined | ValueKind::None => Self::Null,
             ValueKind::Bool => Self::Bool { value: value.is_true(), spelling: value.is_true().to_string() },
             ValueKind::Number => Self::number_or_text(value.to_string().parse().ok(), &value.to_string()),
-            ValueKind::Seq | ValueKind::Iterable => Self::List(items().map(|item| node(&item)).collect()),
-            ValueKind::Map => Self::Map(
-                items().map(|key| (key.to_string(), node(&value.get_item(&key).unwrap_or_default()))).collect(),
-            ),
+            ValueKind::Seq | ValueKind::Iterable | ValueKind::Map if depth >= MAX_DEPTH => return Err(too_deep()),
+            ValueKind::Seq | ValueKind::Iterable => {
+                Self::List(items().map(|item| node(&item)).collect::<Result<_, _>>()?)
+            }
+            ValueKind::Map => {
+                let entry = |key: minijinja::Value| Ok((key.to_string(), node(&value.get_item(&key)?)?));
+                Self::Map(items().map(entry).collect::<Result<_, minijinja::Error>>()?)
+            }
             _ => Self::Text(value.to_string()),
+        })
+    }
+
+    /// How many lists and maps lie one inside another.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::List(items) => 1 + items.iter().map(|item| item.value.depth()).max().unwrap_or(0),
+            Self::Map(entries) => 1 + entries.iter().map(|(_, node)| node.value.depth()).max().unwrap_or(0),
+            _ => 0,
         }
     }
+
+    pub fn check_depth(&self) -> Result<(), minijinja::Error> {
+        if self.depth() > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
+    }
+}
+
+fn too_deep() -> minijinja::Error {
+    super::jinja::error("the result is nested more than 64 levels deep")
 }

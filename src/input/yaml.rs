@@ -95,7 +95,7 @@ impl Tree<'_> {
             Event::Alias { anchor_id, .. } => {
                 let node = self.anchors.get(&anchor_id).ok_or(Fault::Malformed("an alias refers to itself"))?;
                 grow(self.size, node.value.size())?;
-                if self.open.len() + depth_of(node) > MAX_DEPTH {
+                if self.open.len() + node.value.depth() > MAX_DEPTH {
                     return Err(Fault::TooDeep);
                 }
                 self.add(node.clone(), 0)
@@ -160,14 +160,6 @@ fn untagged(value: Value) -> Value {
 pub(super) fn grow(size: &mut usize, more: usize) -> Result<(), Fault> {
     *size += more;
     if *size > MAX_SIZE { Err(Fault::TooLarge) } else { Ok(()) }
-}
-
-fn depth_of(node: &Node) -> usize {
-    match &node.value {
-        Value::List(items) => 1 + items.iter().map(depth_of).max().unwrap_or(0),
-        Value::Map(entries) => 1 + entries.iter().map(|(_, node)| depth_of(node)).max().unwrap_or(0),
-        _ => 0,
-    }
 }
 
 /// Makes a map in which a repeated key's last value wins, and `<<` supplies defaults.

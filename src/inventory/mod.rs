@@ -5,6 +5,7 @@ mod config;
 mod document;
 mod extra_vars;
 mod ini;
+mod jinja_variables;
 mod listing;
 mod model;
 mod pattern;

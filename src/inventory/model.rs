@@ -9,7 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::pattern::{self, MAX_HOSTS, MAX_NAME_BYTES};
 use super::vault::Vault;
-use crate::input::{Origin, Value, text_size};
+use crate::input::{Origin, Value, decoded, text_size};
 use crate::problem::{Problem, Result};
 
 pub const ALL: &str = "all";
@@ -118,6 +118,7 @@ impl Inventory {
         if name.len() > MAX_NAME_BYTES {
             return Err(Problem::new("a group name is longer than 255 bytes").remedy("Shorten it."));
         }
+        decoded(name)?;
         self.group_mut(name);
         self.grow(1)
     }

@@ -11,14 +11,12 @@ use data_encoding::HEXLOWER_PERMISSIVE;
 use secrecy::{ExposeSecret, ExposeSecretMut, SecretSlice};
 
 use super::program::{Program, is_program};
-use crate::input::jinja::{self, LOCKED, UNLOCK};
-use crate::input::{self, budget, secrets, text_size};
+use crate::input::jinja::{LOCKED, UNLOCK};
+use crate::input::{self, secrets};
 use crate::problem::{Problem, Result};
 
 pub const HEADER: &str = "$ANSIBLE_VAULT;";
 const ITERATIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9_999);
-/// Of deriving the keys, in the steps that an expansion is allowed.
-const COST: usize = 10_000;
 
 type Secret = SecretSlice<u8>;
 
@@ -70,19 +68,18 @@ impl Vault {
     }
 
     /// A `!vault` value, for an expansion that needs it.
-    pub(super) fn reveal(&self, text: &str) -> Result<String, minijinja::Error> {
+    pub(super) fn reveal(&self, text: &str) -> Result<String> {
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         let plain = match opened.get(text) {
             Some(plain) => plain.clone(),
             None => {
-                budget::spend(COST + text_size(text))?;
-                let plain = self.decrypt(text).map_err(|problem| jinja::error(problem.cause))?;
+                let plain = self.decrypt(text)?;
                 opened.entry(text.to_owned()).or_insert(plain).clone()
             }
         };
         let plain = String::from_utf8_lossy(plain.expose_secret());
         secrets::draw(&plain);
-        input::usable(&plain).map(str::to_owned)
+        Ok(plain.into_owned())
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use minijinja::value::Serde;
 use serde::Serialize;
 
 use super::Wish;
@@ -34,9 +33,8 @@ pub struct ClientWish {
 #[derive(Clone, Debug)]
 pub struct ClientTemplate {
     /// On the operator's machine.
-    origin: String,
-    source: String,
-    variables: minijinja::Value,
+    source: jinja::Template,
+    variables: jinja::Scope,
     pub dest: String,
     pub tls_files: TlsFiles,
 }
@@ -116,10 +114,10 @@ impl ClientWish {
 
 impl ClientTemplate {
     fn read(reader: &mut Reader, scope: &HostScope) -> Option<Self> {
-        let (origin, source) = reader.get(scope, var::CLIENT_TEMPLATE, |value| {
+        let source = reader.get(scope, var::CLIENT_TEMPLATE, |value| {
             let path = reader::local_path(value)?;
-            let source = read_text(&path).map_err(|problem| problem.context(path.display()))?;
-            Ok((path.display().to_string(), source))
+            let text = read_text(&path).map_err(|problem| problem.context(path.display()))?;
+            Ok(jinja::Template { origin: path.display().to_string(), text })
         })?;
         let [dest, ca, certificate, key] =
             [var::CLIENT_CONFIG_FILE, var::CLIENT_CA_FILE, var::CLIENT_CERT_FILE, var::CLIENT_KEY_FILE]
@@ -137,7 +135,7 @@ impl ClientTemplate {
             return None;
         };
         let tls_files = TlsFiles { ca, certificate, key, shared: Vec::new() };
-        let template = Self { origin, source, variables: scope.to_jinja(), dest, tls_files };
+        let template = Self { source, variables: scope.to_jinja(), dest, tls_files };
         // As many as a template may count on, so that a mistake shows before any host is looked at.
         let sample = vec![ListedMember::new("etcd", &Url::loopback(true, Role::Client.default_port())); 3];
         template.render(&sample).map_err(|problem| reader.complain(problem)).ok()?;
@@ -145,14 +143,8 @@ impl ClientTemplate {
     }
 
     pub fn render(&self, endpoints: &[ListedMember]) -> Result<String> {
-        let own = minijinja::context! { endpoints => minijinja::Value::from(Serde(endpoints)) };
-        let (scope, environment) = (minijinja::value::merge_maps([self.variables.clone(), own]), jinja::environment());
-        let template = jinja::admit(&self.source).and_then(|()| environment.template_from_str(&self.source));
-        template.and_then(|template| jinja::render(&template, &scope)).map_err(|error| {
-            let line = jinja::innermost(&error).line().map(|line| format!(":{line}")).unwrap_or_default();
-            let problem = jinja::problem(error).at(format!("{}{line}", self.origin));
-            problem.remedy("Correct the template, or define what it needs.")
-        })
+        jinja::render(&self.source, &self.variables.clone().with("endpoints", endpoints), None)
+            .map_err(|problem| problem.remedy("Correct the template, or define what it needs."))
     }
 }
 

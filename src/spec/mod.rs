@@ -34,6 +34,7 @@ pub use root::RootCredentials;
 pub use snapshot::SnapshotFile;
 
 use self::reader::Reader;
+use crate::input::jinja;
 use crate::inventory::{HostScope, Inventory, is_host_name};
 use crate::problem::{Problem, all_or_problems};
 use crate::wording::{choices, joined, near_miss};
@@ -43,6 +44,12 @@ const ESTABLISHED_GROUPS: [&str; 3] = ["etcd", "etcd_cluster", BROKEN_GROUP];
 const NEW_GROUP: &str = "new_etcd";
 const LEAVING_GROUP: &str = "old_etcd";
 const CLIENT_GROUPS: [&str; 3] = ["masters", "kube_control_plane", "etcd_clients"];
+
+/// Of members, leavers and the bootstrap host together. etcd advises at most seven members, and the work of checking
+/// that each host can reach the others grows with the square of their number.
+const MAX_ETCD_HOSTS: usize = 100;
+/// Each is logged in to on every run, and they are changed one at a time.
+const MAX_CLIENT_HOSTS: usize = 1_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Wish {
@@ -82,11 +89,16 @@ impl Wish {
 }
 
 pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
+    // A group's expression is expanded for each of its hosts.
+    jinja::with_shared_limit(|| read_wish(inventory))
+}
+
+fn read_wish(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     let mut wish = Wish { warnings: inventory.warnings.clone(), ..Wish::default() };
     wish.warnings.extend(group_warnings(inventory));
     let established: BTreeSet<&str> = ESTABLISHED_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
     let wanted = wanted_hosts(inventory, &established);
-    let scopes: Vec<HostScope> = wanted.iter().filter_map(|host| HostScope::new(inventory, host)).collect();
+    let scopes: Vec<HostScope> = scopes_within_limit(inventory, &wanted);
     if scopes.is_empty() {
         let problem =
             Problem::new("the inventory lists no etcd host").evidence(wish.warnings.iter().map(Problem::to_string));
@@ -94,6 +106,15 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     }
 
     let (mut reader, broken) = (Reader::default(), inventory.hosts_in(BROKEN_GROUP));
+    let leaving = inventory.hosts_in(LEAVING_GROUP);
+    let etcd_hosts = &(&wanted | &leaving) | &inventory.hosts_in(bootstrap::GROUP);
+    if etcd_hosts.len() > MAX_ETCD_HOSTS {
+        let cause = format!("the inventory lists {} etcd hosts, and the limit is {MAX_ETCD_HOSTS}", etcd_hosts.len());
+        reader.complain(Problem::new(cause).remedy(
+            "List only the members under [etcd]: a cluster usually has 3, 5 or 7. Check the ranges there, and under \
+             [new_etcd] and [old_etcd]. Without those groups, every ungrouped host counts.",
+        ));
+    }
     // A bare list that has gained a group would otherwise lose its members.
     let mut overlooked = inventory.hosts_in("ungrouped");
     overlooked.retain(|host| *host != "localhost" && !wanted.contains(host));
@@ -116,7 +137,7 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     let mut seen = BTreeSet::new();
     let names = scopes.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
     wish.warnings.extend(vocabulary::near_misses(names));
-    for scope in inventory.hosts_in(LEAVING_GROUP).into_iter().filter_map(|host| HostScope::new(inventory, host)) {
+    for scope in scopes_within_limit(inventory, &leaving) {
         wish.leaving.insert(scope.host().to_owned(), MemberWish::read(&mut reader, &scope, false));
     }
     wish.read_bootstrap(&mut reader, inventory, &scopes);
@@ -129,7 +150,13 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     let names = clients.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
     wish.warnings.extend(vocabulary::near_misses(names));
     let client = |scope: &HostScope| Some((scope.host().to_owned(), ClientWish::read(&mut reader, scope)?));
-    wish.clients = clients.iter().filter_map(client).collect();
+    wish.clients = clients.iter().filter_map(client).take(MAX_CLIENT_HOSTS + 1).collect();
+    if wish.clients.len() > MAX_CLIENT_HOSTS {
+        let groups = joined(CLIENT_GROUPS.map(|group| format!("[{group}]")), ", ");
+        reader.complain(Problem::new("the inventory lists more than 1,000 client hosts").remedy(format!(
+            "Check the ranges under {groups}, or set etcd_client_managed=false for hosts that scaleup is to leave alone."
+        )));
+    }
     wish.tls = reader.shared(&scopes, vocabulary::TLS, reader::boolean);
     wish.authority = SuppliedAuthority::read(&mut reader, &scopes);
     wish.root = RootCredentials::read(&mut reader, &scopes);
@@ -138,6 +165,11 @@ pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     wish.is_unmanaged =
         reader.shared(&scopes, vocabulary::MANAGEMENT_STATE, |value| reader::one_of(value, &states)).unwrap_or(false);
     reader.finish(wish)
+}
+
+/// An inventory with more hosts than the limit is refused, but the mistakes of the first are still worth reporting.
+fn scopes_within_limit(inventory: &Arc<Inventory>, hosts: &BTreeSet<&str>) -> Vec<HostScope> {
+    hosts.iter().take(MAX_ETCD_HOSTS).filter_map(|host| HostScope::new(inventory, host)).collect()
 }
 
 fn wanted_hosts<'a>(inventory: &'a Inventory, established: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {

@@ -6,18 +6,14 @@ use std::path::PathBuf;
 use super::vocabulary::Names;
 use crate::address::Address;
 use crate::input::with_home;
-use crate::input::{Mistakes, Origin, Value, budget, secrets};
+use crate::input::{Mistakes, Origin, Value, jinja, secrets};
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
-/// For all hosts together, since a group's expression is expanded for each of them.
-const MAX_STEPS: usize = 5 * budget::MAX_STEPS;
-
 #[derive(Default)]
 pub struct Reader {
     mistakes: Mistakes,
-    steps: usize,
     /// Definitions that failed to expand for one host, and are not tried for the next.
     failed: BTreeSet<(&'static str, String)>,
 }
@@ -50,18 +46,11 @@ impl Reader {
         if self.mistakes.has_stopped() || self.failed.contains(&definition) {
             return None;
         }
-        let (expanded, steps) = budget::measure(|| scope.get(name));
-        let value = expanded.unwrap_or_else(|problem| {
+        scope.get(name).unwrap_or_else(|problem| {
             self.failed.insert(definition);
             self.complain(super::access::discreet(name, problem));
             None
-        });
-        self.steps += steps;
-        if self.steps > MAX_STEPS {
-            let problem = Problem::new("the etcd hosts' variables take more than 10,000,000 steps to expand");
-            self.mistakes.stop(problem.at(origin).remedy("Simplify the expressions, or give plain values."));
-        }
-        value
+        })
     }
 
     /// A variable about the whole cluster, on which the hosts that set it must agree.
@@ -81,7 +70,7 @@ impl Reader {
     }
 
     pub fn complain(&mut self, problem: Problem) {
-        self.mistakes.note(problem);
+        if jinja::is_shared_limit_spent() { self.mistakes.stop(problem) } else { self.mistakes.note(problem) }
     }
 
     pub fn finish<T>(self, value: T) -> Result<T, Vec<Problem>> {

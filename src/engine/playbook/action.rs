@@ -246,7 +246,7 @@ fn command(fields: &mut Fields<'_>) -> Result<Command> {
             .at(&fields.origin)
             .remedy("Write `command: PROGRAM ARGUMENTS`.")
     })?;
-    words.iter().try_for_each(|word| fields.checked(jinja::check_template(word)))?;
+    words.iter().try_for_each(|word| fields.checked(jinja::check_text(word)))?;
     Ok(Command {
         words,
         chdir: fields.template("chdir")?,

@@ -54,7 +54,7 @@ impl<'a> Fields<'a> {
     /// Text that is expanded when the task runs.
     pub fn template(&mut self, key: &'static str) -> Result<Option<String>> {
         let text = self.text(key)?;
-        text.as_deref().map(|text| self.checked(jinja::check_template(text))).transpose()?;
+        text.as_deref().map(|text| self.checked(jinja::check_text(text))).transpose()?;
         Ok(text)
     }
 
@@ -74,10 +74,8 @@ impl<'a> Fields<'a> {
         value.ok_or_else(|| Problem::new(format!("`{key}` is missing")).at(&self.origin).remedy("Add it."))
     }
 
-    pub fn checked(&self, syntax: Result<(), minijinja::Error>) -> Result<()> {
-        syntax.map_err(|error| {
-            jinja::problem(error).at(&self.origin).remedy("Correct the expression. A `when` takes no {{ }}.")
-        })
+    pub fn checked(&self, syntax: Result<()>) -> Result<()> {
+        syntax.map_err(|problem| problem.at(&self.origin).remedy("Correct the expression. A `when` takes no {{ }}."))
     }
 
     /// The keys that nothing has asked for.

@@ -5,7 +5,7 @@ use super::fields::Fields;
 use super::{Action, Body, Step, Task};
 use crate::engine::library::Shelf;
 use crate::engine::templates::Templates;
-use crate::input::{Mistakes, Node, Origin, Value, budget, jinja, yaml};
+use crate::input::{Mistakes, Node, Origin, Value, jinja, yaml};
 use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
@@ -35,8 +35,8 @@ pub fn read(operation: Operation, shelf: &Shelf, templates: &Templates) -> Resul
     let (importing, mistakes) = (Vec::new(), Mistakes::default());
     let mut reader =
         Reader { operation, shelf, templates, importing, imports: 0, tasks: 0, nesting: 0, size: 0, mistakes };
-    // One budget, since an alias can repeat an expression that is slow to compile.
-    let (steps, _) = budget::measure(|| reader.play());
+    // One limit, since an alias can repeat an expression that is slow to compile.
+    let steps = jinja::with_shared_limit(|| reader.play());
     let steps = steps.map_err(|problem| reader.mistakes.note(problem)).unwrap_or_default();
     reader.mistakes.finish(steps)
 }
@@ -92,14 +92,18 @@ impl Reader<'_> {
         if self.mistakes.has_stopped() {
             return None;
         }
-        self.step(node, file).map_err(|problem| self.mistakes.note(problem)).ok()
+        let step = self.step(node, file);
+        step.map_err(|problem| {
+            if jinja::is_shared_limit_spent() { self.mistakes.stop(problem) } else { self.mistakes.note(problem) }
+        })
+        .ok()
     }
 
     fn step(&mut self, node: &Node, file: &Origin) -> Result<Step> {
         let mut fields = Fields::new(node, file, "a task")?;
         let (origin, name) = (fields.origin.clone(), fields.text("name")?);
         let conditions = fields.list("when")?.unwrap_or_default();
-        conditions.iter().try_for_each(|condition| fields.checked(jinja::check_expression(condition)))?;
+        conditions.iter().try_for_each(|condition| fields.checked(jinja::check_condition(condition)))?;
         let body = if let Some(block) = fields.node("block") {
             let [tasks, rescue, always] =
                 [Some(block), fields.node("rescue"), fields.node("always")].map(|node| self.steps(node, file));

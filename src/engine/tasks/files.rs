@@ -1,11 +1,10 @@
 //! Writing files that differ, and putting the old ones back.
 
-use minijinja::Value;
-
 use crate::engine::target::Target;
 use crate::engine::templates::Templates;
 use crate::engine::{Event, FileChange, Run};
 use crate::host::{ConfigFormat, File, StoredFile};
+use crate::input::jinja::Scope;
 use crate::plan::{Fallback, Job, MemberConfig};
 use crate::problem::{Problem, Result};
 
@@ -33,7 +32,7 @@ impl PendingFile {
     }
 }
 
-pub fn destination(dest: &str, scope: &Value) -> Result<String> {
+pub fn destination(dest: &str, scope: &Scope) -> Result<String> {
     let path = super::expand(dest, scope)?;
     if !path.starts_with('/')
         || path.ends_with('/')
@@ -54,7 +53,7 @@ pub fn in_its_format(run: &Run<'_>, target: &Target<'_>, path: &str, rendered: S
 }
 
 /// The member's config is rendered as an env file, whatever form its etcd reads.
-pub fn carried(rendered: &str, config: &MemberConfig, templates: &Templates, scope: &Value) -> Result<String> {
+pub fn carried(rendered: &str, config: &MemberConfig, templates: &Templates, scope: &Scope) -> Result<String> {
     let unit = config.kept_unit.as_ref();
     let frame = match unit.and_then(|unit| unit.frame()) {
         None if config.config_format == ConfigFormat::Manifest => templates.render("etcd-pod.yaml.j2", scope)?,

@@ -180,10 +180,8 @@ fn text(target: &Target<'_>, template: &str) -> Result<String> {
     expand(template, &target.scope())
 }
 
-pub fn expand(template: &str, scope: &Value) -> Result<String> {
-    let value = jinja::expand(template, scope)
-        .map_err(|error| jinja::problem(error).remedy("Correct the expression, or define what it needs."))?;
-    Ok(value.to_string())
+pub fn expand(template: &str, scope: &jinja::Scope) -> Result<String> {
+    jinja::expand(template, scope).map_err(|problem| problem.remedy("Correct the expression, or define what it needs."))
 }
 
 fn flag(target: &Target<'_>, template: Option<&str>) -> Result<bool> {

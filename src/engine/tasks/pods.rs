@@ -1,18 +1,17 @@
 //! The further static pods of a bootstrap host: placing them, and withdrawing them.
 
-use minijinja::Value;
-
 use super::files::{self, PendingFile};
 use crate::engine::target::Target;
 use crate::engine::templates::Templates;
 use crate::engine::{Event, Run};
 use crate::host::{File, StoredFile, waiting_place};
+use crate::input::jinja::Scope;
 use crate::plan::{Job, Pods};
 use crate::problem::{Problem, Result};
 use crate::spec::{Bootstrap, Content, SiteFile};
 
 /// The configs first, since a pod may start as soon as its manifest is there.
-pub fn wanted(pods: &Pods, sources: &Bootstrap, templates: &Templates, scope: &Value) -> Result<Vec<File>> {
+pub fn wanted(pods: &Pods, sources: &Bootstrap, templates: &Templates, scope: &Scope) -> Result<Vec<File>> {
     let file = |(path, source): (&String, &SiteFile)| {
         let content = match &source.content {
             Content::Template(text) => templates.render_text(&source.source, text, scope)?.into_bytes(),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Environment, Error, Value};
 
-use super::{paid, reach, register};
+use super::{defined, reach, register};
 use crate::input::jinja::error;
 
 pub fn add_to(env: &mut Environment<'static>) {
@@ -20,13 +20,13 @@ pub fn add_to(env: &mut Environment<'static>) {
         "difference" => |a: Value, b: Value| sift(&a, &b, false),
     }
     register! { env.add_test:
-        "contains" => |list: Value, item: Value| Ok::<_, Error>(items(&list)?.contains(paid(&item)?)),
+        "contains" => |list: Value, item: Value| Ok::<_, Error>(items(&list)?.contains(defined(&item)?)),
         "subset" => |a: Value, b: Value| sift(&a, &b, false).map(|rest| rest.is_empty()),
         "superset" => |a: Value, b: Value| sift(&b, &a, false).map(|rest| rest.is_empty()),
         "any" => |list: Value| items(&list).map(|items| items.iter().any(Value::is_true)),
         "all" => |list: Value| items(&list).map(|items| items.iter().all(Value::is_true)),
-        "truthy" => |value: Value| paid(&value).map(Value::is_true),
-        "falsy" => |value: Value| paid(&value).map(|value| !value.is_true()),
+        "truthy" => |value: Value| defined(&value).map(Value::is_true),
+        "falsy" => |value: Value| defined(&value).map(|value| !value.is_true()),
     }
 }
 
@@ -35,14 +35,14 @@ fn is_list(value: &Value) -> bool {
 }
 
 fn items(list: &Value) -> Result<Vec<Value>, Error> {
-    if paid(list)?.as_str().is_some() {
+    if defined(list)?.as_str().is_some() {
         return Err(error("a list is needed here, not text"));
     }
     Ok(list.try_iter()?.collect())
 }
 
 fn entries(map: &Value) -> Result<Vec<(Value, Value)>, Error> {
-    if paid(map)?.kind() != ValueKind::Map {
+    if defined(map)?.kind() != ValueKind::Map {
         return Err(error(format!("a map is needed here, not a {}", map.kind())));
     }
     map.try_iter()?.map(|key| map.get_item(&key).map(|value| (key, value))).collect()
@@ -82,7 +82,7 @@ fn dict_to_items(map: Value) -> Result<Vec<Value>, Error> {
 }
 
 fn items_to_dict(list: Value) -> Result<Value, Error> {
-    let field = |item: &Value, name| paid(&item.get_attr(name)?).cloned();
+    let field = |item: &Value, name| defined(&item.get_attr(name)?).cloned();
     let pair = |item: &Value| Ok((field(item, "key")?, field(item, "value")?));
     items(&list)?.iter().map(pair).collect::<Result<Vec<_>, Error>>().map(Value::from_pairs)
 }

@@ -1,4 +1,4 @@
-//! Refuses Jinja that would overflow the stack while it is compiled.
+//! Says what is wrong with Jinja that is too long to compile, where the worker's death would only say that it is.
 //!
 //! minijinja bounds brackets and blocks, but `a ~ b ~ c` and `elif` also nest, one level for each link.
 
@@ -6,7 +6,7 @@ use minijinja::Error;
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
-use super::jinja::error;
+use super::error;
 
 const MAX_CHAIN: usize = 500;
 const MAX_TOKENS: usize = 100_000;

@@ -1,6 +1,4 @@
 //! The filters, tests and lookups that Ansible adds to Jinja, as far as inventories commonly use them.
-//!
-//! Each one pays the budget for what it walks or makes.
 
 mod collections;
 mod patterns;
@@ -9,8 +7,8 @@ mod text;
 use minijinja::value::{Kwargs, Rest};
 use minijinja::{Environment, Error, Value};
 
-use super::jinja::error;
-use super::{budget, dialect};
+use super::{dialect, error};
+use crate::input;
 
 /// Registers each under its own name, and under its name in Ansible's built-in collection.
 macro_rules! register {
@@ -28,7 +26,7 @@ pub fn add_to(env: &mut Environment<'static>) {
     text::add_to(env);
     register! { env.add_filter:
         // minijinja's own takes "no" for true.
-        "bool" => |value: Value| Ok::<_, Error>(super::Value::from_jinja(paid(&value)?).as_bool().unwrap_or(false)),
+        "bool" => |value: Value| Ok::<_, Error>(input::Value::from_jinja(defined(&value)?)?.as_bool().unwrap_or(false)),
         "mandatory" => mandatory,
         "ternary" => ternary,
     }
@@ -36,12 +34,11 @@ pub fn add_to(env: &mut Environment<'static>) {
     env.add_function(dialect::REACH, |start: Value, keys: Rest<Value>| reach(start, &keys));
 }
 
-/// A value that is defined, and small enough to walk.
-fn paid(value: &Value) -> Result<&Value, Error> {
+fn defined(value: &Value) -> Result<&Value, Error> {
     if value.is_undefined() {
         return Err(minijinja::ErrorKind::UndefinedError.into());
     }
-    budget::spend_on(value).map(|()| value)
+    Ok(value)
 }
 
 fn reach(start: Value, keys: &[Value]) -> Result<Value, Error> {
@@ -53,7 +50,7 @@ fn mandatory(value: Value, message: Option<&str>) -> Result<Value, Error> {
 }
 
 fn ternary(value: Value, yes: Value, no: Value, none: Option<Value>) -> Result<Value, Error> {
-    let chosen = if paid(&value)?.is_true() { yes } else { no };
+    let chosen = if defined(&value)?.is_true() { yes } else { no };
     Ok(none.filter(|_| value.is_none()).unwrap_or(chosen))
 }
 

@@ -6,9 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, Value};
 
-use super::{paid, register};
+use super::{defined, register};
 use crate::input::jinja::error;
-use crate::input::{self, Origin, budget, yaml};
+use crate::input::{self, Origin, yaml};
 use crate::wording::shell_word;
 
 pub fn add_to(env: &mut Environment<'static>) {
@@ -20,7 +20,7 @@ pub fn add_to(env: &mut Environment<'static>) {
         "path_join" => path_join,
         "b64encode" => |value: Value| text(&value).map(|text| BASE64_STANDARD.encode(text)),
         "b64decode" => b64decode,
-        "to_json" => |value: Value| paid(&value).map(|value| spaced_json(&input::Value::from_jinja(value).to_json())),
+        "to_json" => to_json,
         "from_json" => from_yaml,
         "from_yaml" => from_yaml,
     }
@@ -31,7 +31,7 @@ pub fn add_to(env: &mut Environment<'static>) {
 }
 
 pub(super) fn text(value: &Value) -> Result<String, Error> {
-    paid(value).map(Value::to_string)
+    defined(value).map(Value::to_string)
 }
 
 fn dirname(path: &str) -> String {
@@ -40,7 +40,7 @@ fn dirname(path: &str) -> String {
 }
 
 fn path_join(parts: Value) -> Result<String, Error> {
-    if let Some(path) = paid(&parts)?.as_str() {
+    if let Some(path) = defined(&parts)?.as_str() {
         return Ok(path.to_owned());
     }
     Ok(parts.try_iter()?.map(|part| part.to_string()).collect::<std::path::PathBuf>().display().to_string())
@@ -49,6 +49,10 @@ fn path_join(parts: Value) -> Result<String, Error> {
 fn b64decode(value: Value) -> Result<String, Error> {
     let bytes = BASE64_STANDARD.decode(text(&value)?.replace(char::is_whitespace, "")).ok();
     bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| error("b64decode needs text in base64"))
+}
+
+fn to_json(value: Value) -> Result<String, Error> {
+    Ok(spaced_json(&input::Value::from_jinja(defined(&value)?)?.to_json()))
 }
 
 /// With the spaces that Python writes.
@@ -65,9 +69,7 @@ fn spaced_json(json: &serde_json::Value) -> String {
 
 fn from_yaml(value: Value) -> Result<Value, Error> {
     let source = text(&value)?;
-    budget::spend(source.len())?;
     let root = yaml::parse(&source, &Origin::new("")).map_err(|problem| error(problem.cause))?;
-    budget::spend(root.value.size())?;
     root.value.to_jinja(&|text| Ok(text.into()), &|_| Err(error("a !vault value can't be read from text")))
 }
 

@@ -7,9 +7,6 @@ use regex_lite::{Captures, Regex, RegexBuilder};
 use super::register;
 use super::text::text;
 use crate::input::jinja::error;
-use crate::input::{budget, text_size};
-
-const MAX_COMPILED_BYTES: usize = 100_000;
 
 pub fn add_to(env: &mut Environment<'static>) {
     register! { env.add_filter:
@@ -25,19 +22,17 @@ pub fn add_to(env: &mut Environment<'static>) {
     }
 }
 
-/// Pays for one search of `text`, too.
-fn compile(pattern: &str, text: &str, options: &Kwargs) -> Result<Regex, Error> {
+fn compile(pattern: &str, options: &Kwargs) -> Result<Regex, Error> {
     let is_on = |name| options.get::<Option<Value>>(name).map(|value| value.is_some_and(|value| value.is_true()));
     let mut builder = RegexBuilder::new(pattern);
-    builder.case_insensitive(is_on("ignorecase")?).multi_line(is_on("multiline")?).size_limit(MAX_COMPILED_BYTES);
+    builder.case_insensitive(is_on("ignorecase")?).multi_line(is_on("multiline")?);
     options.assert_all_used()?;
-    budget::spend(text_size(text).saturating_mul(1 + pattern.len()))?;
     builder.build().map_err(|fault| error(format!("`{pattern}` is not a regular expression for scaleup: {fault}")))
 }
 
 fn finds(value: &Value, pattern: &str, options: &Kwargs) -> Result<bool, Error> {
     let text = text(value)?;
-    Ok(compile(pattern, &text, options)?.is_match(&text))
+    Ok(compile(pattern, options)?.is_match(&text))
 }
 
 /// Splits what follows a backslash into the group that it names, by `1` or `g<name>`, and the rest.
@@ -55,12 +50,11 @@ fn group<'t, 'r>(found: &Captures<'t>, reference: &'r str) -> Result<Option<(&'t
 
 fn replace(value: Value, pattern: &str, replacement: Option<&str>, options: Kwargs) -> Result<String, Error> {
     let (text, mut result, mut copied) = (text(&value)?, String::new(), 0);
-    for found in compile(pattern, &text, &options)?.captures_iter(&text) {
+    for found in compile(pattern, &options)?.captures_iter(&text) {
         let whole = found.get(0).map_or(0..0, |whole| whole.range());
         result += &text[copied..whole.start];
         copied = whole.end;
         let mut rest = replacement.unwrap_or_default();
-        budget::spend(text_size(rest) + text_size(&text[copied..]))?;
         while let Some((plain, escaped)) = rest.split_once('\\') {
             let (inserted, after) = match (group(&found, escaped)?, escaped.split_at_checked(1)) {
                 (Some(group), _) => group,
@@ -69,7 +63,6 @@ fn replace(value: Value, pattern: &str, replacement: Option<&str>, options: Kwar
                 (_, Some(("\\", after))) => ("\\", after),
                 _ => ("\\", escaped),
             };
-            budget::spend(text_size(inserted))?;
             result.extend([plain, inserted]);
             rest = after;
         }
@@ -81,7 +74,7 @@ fn replace(value: Value, pattern: &str, replacement: Option<&str>, options: Kwar
 fn search(value: Value, pattern: &str, more: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     let (text, more) = (text(&value)?, more.into_values());
     let (references, options): (&[Value], Kwargs) = from_args(&more)?;
-    let regex = compile(pattern, &text, &options)?;
+    let regex = compile(pattern, &options)?;
     let Some(found) = regex.captures(&text) else { return Ok(().into()) };
     if references.is_empty() {
         return Ok(found[0].into());
@@ -89,7 +82,7 @@ fn search(value: Value, pattern: &str, more: Rest<ValueOrKwargs>) -> Result<Valu
     let referred = |reference: &Value| {
         let name = reference.as_str().and_then(|text| text.strip_prefix('\\')).unwrap_or_default();
         let (part, _) = group(&found, name)?.ok_or_else(|| error("regex_search takes groups such as '\\1'"))?;
-        budget::spend(text_size(part)).map(|()| Value::from(part))
+        Ok::<_, Error>(Value::from(part))
     };
     references.iter().map(referred).collect::<Result<Vec<_>, _>>().map(Value::from)
 }
@@ -97,9 +90,8 @@ fn search(value: Value, pattern: &str, more: Rest<ValueOrKwargs>) -> Result<Valu
 fn find_all(value: Value, pattern: &str, options: Kwargs) -> Result<Vec<Value>, Error> {
     let text = text(&value)?;
     let item = |found: Captures<'_>| {
-        budget::spend(found.len().saturating_mul(text_size(&text)))?;
         let part = |index| Value::from(found.get(index).map_or("", |part| part.as_str()));
-        Ok(if found.len() <= 2 { part(found.len() - 1) } else { (1..found.len()).map(part).collect::<Vec<_>>().into() })
+        if found.len() <= 2 { part(found.len() - 1) } else { (1..found.len()).map(part).collect::<Vec<_>>().into() }
     };
-    compile(pattern, &text, &options)?.captures_iter(&text).map(item).collect()
+    Ok(compile(pattern, &options)?.captures_iter(&text).map(item).collect())
 }

@@ -1,10 +1,14 @@
 //! The command line, as far as it goes without connecting to anything.
 #![allow(clippy::unwrap_used)]
 
+#[path = "cli/absurd.rs"]
+mod absurd;
 #[path = "cli/ansible.rs"]
 mod ansible;
 #[path = "cli/diagnosis.rs"]
 mod diagnosis;
+#[path = "cli/encodings.rs"]
+mod encodings;
 #[path = "cli/generated.rs"]
 mod generated;
 #[path = "cli/limits.rs"]
@@ -19,6 +23,8 @@ mod sources;
 mod surface;
 #[path = "cli/vault.rs"]
 mod vault;
+#[path = "cli/worker.rs"]
+mod worker;
 
 use std::process::Command;
 

@@ -1,5 +1,6 @@
 //! Loads the inventory for every command, and prints it for `inventory`.
 
+use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use console::Term;
@@ -8,7 +9,7 @@ use super::{Exit, Stop};
 use crate::cli::Sources;
 use crate::inventory::{self, Config, Inventory, Vault};
 use crate::problem::Problem;
-use crate::report::{Format, Report, print};
+use crate::report::{Format, Report};
 
 fn bad_input(problem: Problem) -> Stop {
     Stop::mistaken(problem)
@@ -46,10 +47,18 @@ pub(super) fn run(sources: &Sources, host: Option<&str>) -> Result<Exit, Stop> {
     report.warnings(&inventory.warnings);
     let chosen = sources.limit.as_deref().map(|pattern| inventory.select(pattern)).transpose();
     let chosen = chosen.map_err(|problem| bad_input(problem.at("--limit")))?;
-    let listing = match host {
-        Some(host) => inventory.host_json(host).map(Into::into),
-        None => inventory.list_json(chosen.as_ref()),
-    };
-    print(&format!("{:#}", listing.map_err(bad_input)?));
+    match host {
+        Some(host) => print_json(&inventory.host_json(host).map_err(bad_input)?),
+        None => print_json(&inventory.list_json(chosen.as_ref()).map_err(bad_input)?),
+    }
     Ok(Exit::Done)
+}
+
+/// A listing can be too large to hold as text. It has `(vaulted)` in place of decrypted values already.
+fn print_json(listing: &impl serde::Serialize) {
+    let mut stdout = BufWriter::new(std::io::stdout().lock());
+    // A reader that has gone away, such as `head`, is no error.
+    if serde_json::to_writer_pretty(&mut stdout, listing).is_ok() {
+        writeln!(stdout).and_then(|()| stdout.flush()).ok();
+    }
 }

@@ -57,7 +57,7 @@ impl Run<'_> {
                 self.inputs.interruption.check().map_err(|problem| vec![problem])?;
             }
             let decided =
-                all_or_problems(targets.iter().map(|target| Ok(step.applies(&target.scope())?.then_some(*target))))?;
+                jinja::each_with_shared_limit(targets, |target| Ok(step.applies(&target.scope())?.then_some(*target)))?;
             let chosen: Vec<&Target<'_>> = decided.iter().flatten().copied().collect();
             match &step.body {
                 Body::Task(task) => {

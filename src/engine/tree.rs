@@ -135,7 +135,9 @@ impl Walk<'_> {
                 .push(Problem::new("a render runs no command").at(&step.origin).remedy("See to it yourself.")),
             (Action::Fail { msg }, _) => {
                 let message = msg.as_deref().unwrap_or("the playbook reached a `fail` task");
-                return Err(Problem::new(super::tasks::expand(message, &self.scope())?));
+                return Err(Problem::new(
+                    super::tasks::expand(message, &self.scope()).map_err(|problem| problem.at(&step.origin))?,
+                ));
             }
             _ => {}
         }

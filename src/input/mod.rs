@@ -91,7 +91,7 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
             Problem::new("is not a text file").remedy("Save it as UTF-8. UTF-16 is read only with a byte order mark.")
         );
     }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
 /// Fails if `decode` had to replace a byte of this text.

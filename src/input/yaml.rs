@@ -42,6 +42,9 @@ fn syntax_remedy(text: &str) -> String {
     if let Some(line) = first(|line| line.starts_with("```")) {
         return format!("Remove the Markdown fence on line {line}.");
     }
+    if let Some(line) = first(|line| line.trim_start_matches(' ').starts_with('\t')) {
+        return format!("Line {line} is indented with a tab. Use spaces, and check the quotes.");
+    }
     "Check the indentation and quotes there. A value that starts with {{ needs quotes.".into()
 }
 

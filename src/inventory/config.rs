@@ -8,6 +8,11 @@ use super::model::{Variable, Variables};
 use crate::input::{self, Origin, Value};
 use crate::problem::{Problem, Result};
 
+/// Far above any real file, even one that lists and explains every setting.
+const MAX_FILE_BYTES: usize = 1 << 20;
+/// Each entry keeps a copy of its section's name.
+const MAX_SECTION_BYTES: usize = 255;
+
 /// An environment variable, a section and a key.
 type Setting = [&'static str; 3];
 
@@ -89,6 +94,9 @@ impl Config {
         let (file, folder) = (Origin::new(&path.display().to_string()), path.parent().unwrap_or(path));
         let (mut section, mut open) = (None::<&str>, None::<([String; 2], usize)>);
         let content = input::read_text(path)?;
+        if content.len() > MAX_FILE_BYTES {
+            return Err(Problem::new("is larger than 1 MiB").at(file).remedy("Check that this is the right file."));
+        }
         for (index, raw) in content.lines().enumerate() {
             let comment = raw.match_indices(';').find(|(at, _)| raw[..*at].ends_with(char::is_whitespace));
             let line = raw[..comment.map_or(raw.len(), |(at, _)| at)].trim();
@@ -100,6 +108,11 @@ impl Config {
             if let Some(entry) = continued.and_then(|(key, _)| self.entries.get_mut(key)) {
                 entry.text.extend([if entry.text.is_empty() { "" } else { " " }, line]);
             } else if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']')) {
+                if name.len() > MAX_SECTION_BYTES {
+                    return Err(Problem::new("a section's name is longer than 255 bytes")
+                        .at(origin)
+                        .remedy("Shorten it."));
+                }
                 (section, open) = (Some(name), None);
             } else if let Some((section, (key, text))) = section.zip(line.split_once(['=', ':'])) {
                 let key = [section.to_owned(), key.trim().to_lowercase()];

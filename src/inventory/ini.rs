@@ -19,12 +19,15 @@ enum Section {
 struct Reader<'a> {
     inventory: &'a mut Inventory,
     section: Section,
+    /// The first variable that has what looks like a comment in its value.
+    commented: Option<Origin>,
     /// Groups that have no section yet, with where they are named, and as whose child.
     awaited: IndexMap<String, Vec<(Option<String>, Origin)>>,
 }
 
 pub fn read(inventory: &mut Inventory, text: &str, file: &Origin, mistakes: &mut Mistakes) {
-    let mut reader = Reader { inventory, section: Section::Hosts(UNGROUPED.into()), awaited: IndexMap::new() };
+    let mut reader =
+        Reader { inventory, section: Section::Hosts(UNGROUPED.into()), commented: None, awaited: IndexMap::new() };
     for (index, line) in text.lines().enumerate() {
         let origin = file.line(index + 1);
         let read = reader.line(line.trim(), &origin);
@@ -36,6 +39,10 @@ pub fn read(inventory: &mut Inventory, text: &str, file: &Origin, mistakes: &mut
         if mistakes.has_stopped() {
             return;
         }
+    }
+    if let Some(origin) = &reader.commented {
+        let warning = Problem::new("the comment on this line is part of the value, as it is in Ansible").at(origin);
+        reader.inventory.warnings.push(warning.remedy("Move it to a line of its own, or put the value in quotes."));
     }
     for (group, origin) in reader.awaited.iter().filter_map(|(group, mentions)| Some((group, &mentions.first()?.1))) {
         let problem = Problem::new(format!("there is no group named {group}")).at(origin);
@@ -66,7 +73,11 @@ impl Reader<'_> {
                 let (name, text) = words::assignment(line)?;
                 let comment = text.match_indices('#').find(|(at, _)| text[..*at].ends_with(char::is_whitespace));
                 let spelling = comment.map_or(text, |(at, _)| &text[..at]);
-                self.inventory.add_variables(group, [variable(name, text.trim(), spelling.trim(), origin)?].into())
+                let (name, variable) = variable(name, text.trim(), spelling.trim(), origin)?;
+                if comment.is_some() && variable.value.spelling() == Some(text.trim()) {
+                    self.commented.get_or_insert_with(|| origin.clone());
+                }
+                self.inventory.add_variables(group, [(name, variable)].into())
             }
             Section::Children(parent) if self.inventory.has_group(bare) => {
                 self.inventory.add_child(parent, bare, origin)

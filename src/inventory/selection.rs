@@ -6,9 +6,17 @@ use std::net::Ipv6Addr;
 use regex_lite::Regex;
 
 use super::model::{ALL, Inventory};
+use super::pattern::MAX_HOSTS;
 use crate::input;
 use crate::problem::{Problem, Result};
 use crate::wording::near_miss;
+
+/// A term that is no host's name may be compared with every host and group.
+const MAX_COMPARISONS: usize = 5_000_000;
+
+fn too_many_terms() -> Problem {
+    Problem::new("the pattern has too many terms for this inventory").remedy("Put the hosts in a group, and name that.")
+}
 
 impl Inventory {
     /// Whatever their order, plain terms add up, then each `&` narrows, and then each `!` takes away.
@@ -17,8 +25,12 @@ impl Inventory {
         for term in split(pattern) {
             let listed = term.strip_prefix('@').map(|path| input::read_text(&input::with_home(path))).transpose()?;
             let lines = listed.as_deref().unwrap_or(term).lines().map(str::trim);
-            terms.extend(lines.filter(|line| !line.is_empty()).map(str::to_owned));
+            terms.extend(lines.filter(|line| !line.is_empty()).take(MAX_HOSTS + 1).map(str::to_owned));
+            if terms.len() > MAX_HOSTS {
+                return Err(too_many_terms());
+            }
         }
+        self.check_comparisons(&terms)?;
         if terms.is_empty() {
             return Err(Problem::new("the pattern is empty").remedy("Name a host or a group."));
         }
@@ -37,6 +49,14 @@ impl Inventory {
             }
         }
         Ok(chosen)
+    }
+
+    fn check_comparisons(&self, terms: &[String]) -> Result<()> {
+        let searches = terms.iter().filter(|term| !self.has_host(term.trim_start_matches(['&', '!'])));
+        if searches.count() * (self.hosts.len() + self.groups.len()) > MAX_COMPARISONS {
+            return Err(too_many_terms());
+        }
+        Ok(())
     }
 
     fn matching(&self, term: &str) -> Result<Vec<&str>> {

@@ -2,6 +2,9 @@
 
 use crate::problem::{Problem, Result};
 
+/// Far more than a host has variables. A word takes much more memory than its text.
+const MAX_WORDS: usize = 10_000;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Line {
     /// As Python's shlex splits it: a `#` outside quotes starts a comment, even in the middle of a word.
@@ -13,6 +16,9 @@ pub enum Line {
 pub fn split(mut rest: &str, kind: Line) -> Result<Vec<String>> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     while let Some(next) = rest.chars().next() {
+        if words.len() >= MAX_WORDS {
+            return Err(Problem::new("this line has more than 10,000 words").remedy("Write one host a line."));
+        }
         let may_be_jinja = kind == Line::ExtraVars && quote.is_none() && rest.starts_with("{{");
         if let Some(end) = may_be_jinja.then(|| rest.find("}}")).flatten() {
             word.get_or_insert_default().push_str(&rest[..end]);

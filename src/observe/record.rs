@@ -21,6 +21,12 @@ struct Record {
     observation: Observation,
 }
 
+/// Read first and alone, since a newer record may differ in all the rest.
+#[derive(Deserialize)]
+struct Header {
+    version: Option<u64>,
+}
+
 pub fn write(observation: &Observation) -> Result<String> {
     let mut observation = observation.clone();
     for facts in observation.hosts.values_mut() {
@@ -41,11 +47,11 @@ pub fn write(observation: &Observation) -> Result<String> {
 /// As a run with this wish would have seen it. A host that the record lacks is unknown.
 pub fn read(text: &[u8], wish: &Wish) -> Result<Observation> {
     let garbled = |error: serde_json::Error| Problem::new(format!("is no facts file: {error}"));
-    let json: serde_json::Value = serde_json::from_slice(text).map_err(garbled)?;
-    if let Some(version) = json["version"].as_u64().filter(|version| *version > VERSION) {
+    let Header { version } = serde_json::from_slice(text).map_err(garbled)?;
+    if let Some(version) = version.filter(|version| *version > VERSION) {
         return Err(Problem::new(format!("has facts of version {version}")).remedy("Use the scaleup that wrote it."));
     }
-    let Record { observation: mut seen, .. } = serde_json::from_value(json).map_err(garbled)?;
+    let Record { observation: mut seen, .. } = serde_json::from_slice(text).map_err(garbled)?;
     let absent = |name: &String| {
         Problem::new("the facts file doesn't have this host").at(name).remedy("Gather again, with this inventory.")
     };

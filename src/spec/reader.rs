@@ -11,9 +11,13 @@ use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
+/// Of the variables that are read, for all hosts together. See `Value::size`. A real host has a few dozen.
+const MAX_SIZE: usize = 250_000;
+
 #[derive(Default)]
 pub struct Reader {
     mistakes: Mistakes,
+    size: usize,
     /// Definitions that failed to expand for one host, and are not tried for the next.
     failed: BTreeSet<(&'static str, String)>,
 }
@@ -46,11 +50,18 @@ impl Reader {
         if self.mistakes.has_stopped() || self.failed.contains(&definition) {
             return None;
         }
-        scope.get(name).unwrap_or_else(|problem| {
+        let value = scope.get(name).unwrap_or_else(|problem| {
             self.failed.insert(definition);
             self.complain(super::access::discreet(name, problem));
             None
-        })
+        })?;
+        self.size += value.size();
+        if self.size > MAX_SIZE {
+            let problem = Problem::new("with this, the variables that scaleup uses come to more than 250,000 values");
+            self.mistakes.stop(problem.context(name).at(origin).remedy("Shorten it, or set it for fewer hosts."));
+            return None;
+        }
+        Some(value)
     }
 
     /// A variable about the whole cluster, on which the hosts that set it must agree.

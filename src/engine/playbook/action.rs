@@ -7,6 +7,9 @@ use crate::input::{Node, Origin, Value, jinja};
 use crate::plan::Operation::{self, *};
 use crate::problem::{Problem, Result};
 
+/// Ten times what a host accepts. A word takes much more memory than its text, so a longer line isn't even split.
+const MAX_COMMAND_BYTES: usize = 1 << 20;
+
 pub enum Action {
     Package,
     Binary,
@@ -237,6 +240,11 @@ fn timeout(fields: &mut Fields<'_>) -> Result<Option<Duration>> {
 
 fn command(fields: &mut Fields<'_>) -> Result<Command> {
     let words = match (fields.text("cmd")?, fields.list("argv")?) {
+        (Some(line), None) if line.len() > MAX_COMMAND_BYTES => {
+            return Err(Problem::new("this command is longer than 1 MiB")
+                .at(&fields.origin)
+                .remedy("Move the work into a script, and run that."));
+        }
         (Some(line), None) => split_command(&line),
         (None, argv) => argv,
         (Some(_), Some(_)) => None,

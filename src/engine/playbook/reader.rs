@@ -13,6 +13,7 @@ use crate::wording::joined;
 /// Imports can multiply, as YAML aliases can.
 const MAX_IMPORTS: usize = 100;
 const MAX_TASKS: usize = 10_000;
+const MAX_COMMAND_WORDS: usize = 1_000_000;
 /// Of blocks and imports together. Reading and playing both recurse.
 const MAX_NESTING: usize = 64;
 /// What a run itself puts in scope.
@@ -25,6 +26,7 @@ struct Reader<'a> {
     importing: Vec<String>,
     imports: usize,
     tasks: usize,
+    command_words: usize,
     nesting: usize,
     /// Of the playbook and its imports, for `yaml::parse_part`.
     size: usize,
@@ -33,8 +35,18 @@ struct Reader<'a> {
 
 pub fn read(operation: Operation, shelf: &Shelf, templates: &Templates) -> Result<Vec<Step>, Vec<Problem>> {
     let (importing, mistakes) = (Vec::new(), Mistakes::default());
-    let mut reader =
-        Reader { operation, shelf, templates, importing, imports: 0, tasks: 0, nesting: 0, size: 0, mistakes };
+    let mut reader = Reader {
+        operation,
+        shelf,
+        templates,
+        importing,
+        imports: 0,
+        tasks: 0,
+        command_words: 0,
+        nesting: 0,
+        size: 0,
+        mistakes,
+    };
     // One limit, since an alias can repeat an expression that is slow to compile.
     let steps = jinja::with_shared_limit(|| reader.play());
     let steps = steps.map_err(|problem| reader.mistakes.note(problem)).unwrap_or_default();
@@ -82,6 +94,7 @@ impl Reader<'_> {
         self.tasks += 1;
         for (count, limit, excess) in [
             (self.tasks, MAX_TASKS, "the playbook has more than 10,000 tasks"),
+            (self.command_words, MAX_COMMAND_WORDS, "the playbook's commands have more than 1,000,000 words"),
             (self.nesting, MAX_NESTING, "blocks and imports are nested more than 64 levels deep"),
         ] {
             if count > limit {
@@ -161,7 +174,10 @@ impl Reader<'_> {
         }
         let mut action = Action::parse(kind, arguments, &fields.origin)?;
         match &mut action {
-            Action::Command(command) => command.delegate_to = delegate_to,
+            Action::Command(command) => {
+                command.delegate_to = delegate_to;
+                self.command_words += command.words.len();
+            }
             _ if delegate_to.is_some() || ignore_errors => {
                 return Err(Problem::new("only a command takes delegate_to or ignore_errors").remedy("Remove it."));
             }

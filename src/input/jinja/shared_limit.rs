@@ -1,6 +1,6 @@
 //! Limits a series of evaluations as a whole, since thousands that each keep within their own limits can take hours.
 //!
-//! Only work that changes no host is run this way. A playbook's `rescue` must not fail for what came before it.
+//! A series never spans two steps of a live run, since a playbook's `rescue` must not fail for what came before it.
 
 use std::cell::Cell;
 use std::time::Duration;

@@ -17,7 +17,7 @@ use super::{error, evaluation, steps, variables};
 /// Makes scaleup a worker. It is no part of the public command line.
 pub(super) const ARGUMENT: &str = "--internal-jinja-worker";
 
-/// Several times what the steps of one evaluation can allocate honestly.
+/// Twice what the steps of one evaluation can pay for.
 const MAX_MEMORY_BYTES: u64 = 256 << 20;
 /// Enough for the longest chain of variables with the deepest macros in each, whatever `ulimit -s` says.
 const STACK_BYTES: usize = 8 << 20;

@@ -71,7 +71,8 @@ pub fn run(request: &Request, scope: &Scope, loader: Option<Loader<'_>>) -> Resu
         Err(failure) => {
             // The next host would most likely take as long to fail in the same way.
             let is_out_of_time = matches!(failure, Failure::OutOfTime);
-            let cpu_time = if is_out_of_time { shared_limit::MAX_CPU_TIME } else { started.elapsed() };
+            let cpu_time =
+                if is_out_of_time { shared_limit::MAX_CPU_TIME } else { started.elapsed().min(MAX_CPU_TIME) };
             shared_limit::spend(Cost { cpu_time, ..Cost::default() });
             Err(evaluation.explain(failure))
         }

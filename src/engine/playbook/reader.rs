@@ -5,7 +5,7 @@ use super::fields::Fields;
 use super::{Action, Body, Step, Task};
 use crate::engine::library::Shelf;
 use crate::engine::templates::Templates;
-use crate::input::{Mistakes, Node, Origin, Value, budget, jinja, yaml};
+use crate::input::{Mistakes, Node, Origin, Value, jinja, yaml};
 use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
@@ -13,6 +13,7 @@ use crate::wording::joined;
 /// Imports can multiply, as YAML aliases can.
 const MAX_IMPORTS: usize = 100;
 const MAX_TASKS: usize = 10_000;
+const MAX_COMMAND_WORDS: usize = 1_000_000;
 /// Of blocks and imports together. Reading and playing both recurse.
 const MAX_NESTING: usize = 64;
 /// What a run itself puts in scope.
@@ -25,6 +26,7 @@ struct Reader<'a> {
     importing: Vec<String>,
     imports: usize,
     tasks: usize,
+    command_words: usize,
     nesting: usize,
     /// Of the playbook and its imports, for `yaml::parse_part`.
     size: usize,
@@ -33,10 +35,20 @@ struct Reader<'a> {
 
 pub fn read(operation: Operation, shelf: &Shelf, templates: &Templates) -> Result<Vec<Step>, Vec<Problem>> {
     let (importing, mistakes) = (Vec::new(), Mistakes::default());
-    let mut reader =
-        Reader { operation, shelf, templates, importing, imports: 0, tasks: 0, nesting: 0, size: 0, mistakes };
-    // One budget, since an alias can repeat an expression that is slow to compile.
-    let (steps, _) = budget::measure(|| reader.play());
+    let mut reader = Reader {
+        operation,
+        shelf,
+        templates,
+        importing,
+        imports: 0,
+        tasks: 0,
+        command_words: 0,
+        nesting: 0,
+        size: 0,
+        mistakes,
+    };
+    // One limit, since an alias can repeat an expression that is slow to compile.
+    let steps = jinja::with_shared_limit(|| reader.play());
     let steps = steps.map_err(|problem| reader.mistakes.note(problem)).unwrap_or_default();
     reader.mistakes.finish(steps)
 }
@@ -82,6 +94,7 @@ impl Reader<'_> {
         self.tasks += 1;
         for (count, limit, excess) in [
             (self.tasks, MAX_TASKS, "the playbook has more than 10,000 tasks"),
+            (self.command_words, MAX_COMMAND_WORDS, "the playbook's commands have more than 1,000,000 words"),
             (self.nesting, MAX_NESTING, "blocks and imports are nested more than 64 levels deep"),
         ] {
             if count > limit {
@@ -92,14 +105,18 @@ impl Reader<'_> {
         if self.mistakes.has_stopped() {
             return None;
         }
-        self.step(node, file).map_err(|problem| self.mistakes.note(problem)).ok()
+        let step = self.step(node, file);
+        step.map_err(|problem| {
+            if jinja::is_shared_limit_spent() { self.mistakes.stop(problem) } else { self.mistakes.note(problem) }
+        })
+        .ok()
     }
 
     fn step(&mut self, node: &Node, file: &Origin) -> Result<Step> {
         let mut fields = Fields::new(node, file, "a task")?;
         let (origin, name) = (fields.origin.clone(), fields.text("name")?);
         let conditions = fields.list("when")?.unwrap_or_default();
-        conditions.iter().try_for_each(|condition| fields.checked(jinja::check_expression(condition)))?;
+        conditions.iter().try_for_each(|condition| fields.checked(jinja::check_condition(condition)))?;
         let body = if let Some(block) = fields.node("block") {
             let [tasks, rescue, always] =
                 [Some(block), fields.node("rescue"), fields.node("always")].map(|node| self.steps(node, file));
@@ -157,7 +174,10 @@ impl Reader<'_> {
         }
         let mut action = Action::parse(kind, arguments, &fields.origin)?;
         match &mut action {
-            Action::Command(command) => command.delegate_to = delegate_to,
+            Action::Command(command) => {
+                command.delegate_to = delegate_to;
+                self.command_words += command.words.len();
+            }
             _ if delegate_to.is_some() || ignore_errors => {
                 return Err(Problem::new("only a command takes delegate_to or ignore_errors").remedy("Remove it."));
             }

@@ -65,7 +65,9 @@ impl Run<'_> {
         };
         let cluster = self.inputs.cluster;
         let is_settled = |name: &str| {
-            let is_compared = |seat: &Seat| seat.fingerprint.is_some() && !cluster.has_different_data();
+            // A whole plan has rebuilt the members that differed, or it would have been refused.
+            let is_compared =
+                |seat: &Seat| seat.fingerprint.is_some() && !(plan.is_partial && cluster.has_different_data());
             cluster.seat_of(name).is_none_or(|seat| is_compared(seat) || cluster.seats.len() == 1)
         };
         let owing =

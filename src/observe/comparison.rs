@@ -16,7 +16,7 @@ use crate::problem::{Problem, Result};
 const MOST_TRIES: usize = 10;
 const PAUSE: Duration = Duration::from_millis(300);
 
-type Clients = BTreeMap<String, Client>;
+pub(super) type Clients = BTreeMap<String, Client>;
 
 /// The serialized field names are public.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -62,7 +62,8 @@ pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison>
 impl Comparison {
     /// `leads` has, for each member, how many revisions it has beyond those that the others made of the same entries.
     fn new(revision: i64, method: &'static str, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
-        let fingerprint = |(value, lead): (&i64, &i64)| Fingerprint { revision: revision + lead, hash: *value as u32 };
+        let fingerprint =
+            |(value, lead): (&i64, &i64)| Fingerprint { revision: revision.saturating_add(*lead), hash: *value as u32 };
         let fingerprints: Vec<Fingerprint> = values.iter().zip(leads).map(fingerprint).collect();
         Self {
             revision,
@@ -105,24 +106,22 @@ async fn compare_hashes(clients: &Clients) -> Result<Option<Comparison>, CallErr
     Ok(Some(Comparison::new(revision, if can_hash { "hash" } else { "key_count" }, clients, &values, &leads)))
 }
 
-/// Members that have applied the same entries must be at the same revision. A status is not taken in one instant, so a
-/// difference counts only if it is still there after a pause.
-async fn revision_leads(clients: &Clients, statuses: &[Status]) -> Result<Vec<i64>, CallError> {
-    let leads = |statuses: &[Status]| -> Vec<i64> {
-        let lead = |one: &Status| {
-            let no_less_applied = statuses.iter().filter(|other| other.applied_index >= one.applied_index);
-            no_less_applied.map(|other| one.revision.saturating_sub(other.revision)).max().unwrap_or(0)
-        };
-        statuses.iter().map(lead).collect()
-    };
-    let first = leads(statuses);
-    if first.iter().all(|lead| *lead == 0) {
-        return Ok(first);
+/// For each member, how many revisions it had in `earlier` that another still lacks once that one has applied every
+/// committed entry. Sound members have none, however busy they are.
+pub(super) async fn revision_leads(clients: &Clients, earlier: &[Status]) -> Result<Vec<i64>, CallError> {
+    if earlier.windows(2).all(|pair| pair[0].revision == pair[1].revision) {
+        return Ok(vec![0; earlier.len()]);
     }
-    tokio::time::sleep(PAUSE).await;
-    let later = try_join_all(clients.values().map(Client::status)).await?;
-    let is_still = statuses.iter().zip(&later).all(|(before, after)| before.revision == after.revision);
-    Ok(if is_still { leads(&later) } else { vec![0; statuses.len()] })
+    let caught_up = async |client: &Client| match client.ask().await?.ailment {
+        Some(ailment) => Err(CallError::Unknown(ailment)),
+        None => Ok(client.status().await?.revision),
+    };
+    let later = try_join_all(clients.values().map(caught_up)).await?;
+    let least = later.iter().copied().min().unwrap_or_default();
+    // While writes go on, two members that agree with each other would get different numbers.
+    let is_quiet = earlier.iter().map(|status| status.revision).eq(later);
+    let most = if is_quiet { i64::MAX } else { 1 };
+    Ok(earlier.iter().map(|status| status.revision.saturating_sub(least).clamp(0, most)).collect())
 }
 
 async fn compare_records(clients: &Clients) -> Result<Comparison> {

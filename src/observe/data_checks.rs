@@ -1,10 +1,9 @@
 //! Finds out whether the members that serve reads also hold the same data, and take writes.
 
-use std::collections::BTreeMap;
-
 use futures::future::join_all;
 
-use super::{Cluster, Comparison, Observed, Seat, Sighting, Trace, compare};
+use super::comparison::{Clients, revision_leads};
+use super::{Cluster, Observed, Seat, Sighting, Trace, compare};
 use crate::etcd::{Alarm, CallError, Client, Status};
 use crate::problem::Result;
 use crate::spec::{DataCheck, Wish};
@@ -27,18 +26,21 @@ impl Sighting {
         let changes_members = !wish.orders.replace.is_empty() || !wish.members.keys().eq(&hosts_of(cluster));
         let is_due = is_thorough
             || check == DataCheck::IfQuick && cluster.db_bytes() <= QUICK_TO_HASH_BYTES
-            || check == DataCheck::BeforeChanges && changes_members
-            || has_uneven_revisions(&healthy);
-        let has_others = healthy.len() > 1 || check == DataCheck::Always;
-
-        let comparing = async {
-            if is_due && has_others { Some(self.compare_voters(cluster, &healthy, is_thorough).await) } else { None }
+            || check == DataCheck::BeforeChanges && changes_members;
+        let client = |seat: &Seat| Ok((seat.name(), Client::new(self.route_to(cluster, seat)?)));
+        let comparison = match healthy.iter().copied().map(client).collect::<Result<Clients>>() {
+            _ if healthy.len() == 1 && check != DataCheck::Always => None,
+            Ok(clients) if is_due || lacks_revisions(&clients, &healthy).await => {
+                Some(compare(&clients, is_thorough).await)
+            }
+            Ok(_) => None,
+            Err(problem) => Some(Err(problem)),
         };
+
         // The request leaves an entry in the log.
         let probed =
             healthy.iter().filter(|_| trace == Trace::Allowed && (is_thorough || check != DataCheck::BeforeChanges));
-        let probing = join_all(probed.map(async |seat| (seat.member.id, self.takes_writes(cluster, seat).await)));
-        let (comparison, probes) = tokio::join!(comparing, probing);
+        let probes = join_all(probed.map(async |seat| (seat.member.id, self.takes_writes(cluster, seat).await))).await;
 
         cluster.unwritable =
             probes.into_iter().filter(|(_, answer)| *answer == Some(false)).map(|(id, _)| id).collect();
@@ -49,11 +51,6 @@ impl Sighting {
             }
         }
         cluster.comparison = comparison.map(Observed::from);
-    }
-
-    async fn compare_voters(&self, cluster: &Cluster, voters: &[&Seat], is_thorough: bool) -> Result<Comparison> {
-        let client = |seat: &&Seat| Ok((seat.name(), Client::new(self.route_to(cluster, seat)?)));
-        compare(&voters.iter().map(client).collect::<Result<BTreeMap<_, _>>>()?, is_thorough).await
     }
 
     /// Listing the alarms goes through the log as a write does, and stores nothing. Nothing if etcd turns it away.
@@ -76,10 +73,9 @@ fn hosts_of(cluster: &Cluster) -> Vec<String> {
     hosts
 }
 
-/// A write that was being applied just then looks the same, so this only calls for a comparison.
-fn has_uneven_revisions(seats: &[&Seat]) -> bool {
-    let statuses = || seats.iter().filter_map(|seat| seat.status());
-    let is_uneven =
-        |one: &Status, other: &Status| one.applied_index >= other.applied_index && one.revision < other.revision;
-    statuses().any(|one| statuses().any(|other| is_uneven(one, other)))
+/// Costs nothing where the members were at one revision, and little otherwise.
+async fn lacks_revisions(clients: &Clients, voters: &[&Seat]) -> bool {
+    let status = |host: &String| voters.iter().find(|seat| seat.name() == *host)?.status().cloned();
+    let statuses: Vec<Status> = clients.keys().filter_map(status).collect();
+    revision_leads(clients, &statuses).await.is_ok_and(|leads| leads.iter().any(|lead| *lead > 0))
 }

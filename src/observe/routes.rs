@@ -11,7 +11,8 @@ use crate::problem::Result;
 impl Keyring {
     /// For a certificate that every member lets in.
     pub fn client_request(&self, common_name: &str) -> Request {
-        let request = Request { common_name: common_name.to_owned(), usages: vec![Usage::Client], ..Request::default() };
+        let request =
+            Request { common_name: common_name.to_owned(), usages: vec![Usage::Client], ..Request::default() };
         self.allowed_clients.iter().fold(request, |request, allowed| allowed.fit(request))
     }
 

@@ -214,7 +214,12 @@ mod tests {
     const NOW: i64 = 1_800_000_000;
 
     fn request() -> Request {
-        Request { common_name: "a".into(), names: vec!["192.0.2.1".parse().unwrap()], usages: vec![Usage::Server], ..Request::default() }
+        Request {
+            common_name: "a".into(),
+            names: vec!["192.0.2.1".parse().unwrap()],
+            usages: vec![Usage::Server],
+            ..Request::default()
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Members that serve reads, and yet hold different data or take no writes.
 
+use super::quorum::Tally;
 use super::roster::Roster;
 use super::salvage::restore_from;
 use super::{Blocker, Plan, Planner};
@@ -49,7 +50,7 @@ pub(super) fn different_data(cluster: &Cluster) -> Option<Problem> {
 pub(super) fn no_writes(cluster: &Cluster) -> Option<Problem> {
     let stuck = || cluster.seats.iter().filter(|seat| cluster.unwritable.contains(&seat.member.id));
     let richest = stuck().max_by_key(|seat| seat.status().map(|status| status.revision))?;
-    let mending = match cluster.voters().count() > 2 * stuck().count() {
+    let mending = match Tally::of(cluster).healthy > 2 * stuck().count() {
         true => format!("run `scaleup --replace {}`", joined(names(stuck()), ",")),
         false => restore_from(&richest.name()),
     };

@@ -48,10 +48,14 @@ impl<'a> Planner<'a> {
         let problem = Problem::new("no voter with intact data is left").evidence(members);
         let best = self.best_of(self.copies()).or_else(|| self.best_of(self.all_copies()));
         let is_unread = |host: &Candidate<'_>| {
-            host.facts.holds_used_data() && host.facts.storage.is_none() && self.is_kin(*host) && host.facts.data().iter().any(|folder| folder.db_bytes > 0)
+            host.facts.holds_used_data()
+                && host.facts.storage.is_none()
+                && self.is_kin(*host)
+                && host.facts.data().iter().any(|folder| folder.db_bytes > 0)
         };
         let unread: Vec<&str> = self.candidates().into_iter().filter(is_unread).map(|host| host.name).collect();
-        let replayable = self.all_copies().into_iter().find(|copy| copy.storage.can_replay && self.is_to_be_rebuilt(copy.host));
+        let replayable =
+            self.all_copies().into_iter().find(|copy| copy.storage.can_replay && self.is_to_be_rebuilt(copy.host));
         Blocker::Data(match best {
             Some(best) => problem
                 .evidence(self.salvage_lines(best))

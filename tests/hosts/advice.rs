@@ -49,7 +49,7 @@ fn a_sole_member_with_neither_is_said_to_be_gone_and_a_backup_brings_it_back() {
     lab.scaleup("snapshot BACKUP").exits(0);
     let scripts = ["rm -r wal; truncate -s 9000 snap/db", "rm snap/db; truncate -s 16 wal/*.wal", "rm -r ../member"];
     after_each(&lab, "h1", "h1", &scripts, |followed, script| {
-        assert!(followed.needs_backup || script.contains("member"), "{script}\n{}", followed.transcript);
+        assert!(followed.needs_backup, "{script}\n{}", followed.transcript);
         lab.scaleup("recover --yes --from-snapshot BACKUP").exits(0);
         lab.assert_has_numbered("h1", KEYS);
     });

@@ -131,7 +131,9 @@ fn uri_and_email_names_survive_a_renewal_and_a_rebuild() {
         lab.scaleup(command).exits(0);
         assert_ne!(certificate(), before);
         lab.write("now.crt", &certificate());
-        lab.sh("openssl x509 -in now.crt -noout -text").says("URI:spiffe://example.com/etcd").says("email:ops@example.com");
+        lab.sh("openssl x509 -in now.crt -noout -text")
+            .says("URI:spiffe://example.com/etcd")
+            .says("email:ops@example.com");
     }
     lab.assert_voters("h1 h2");
 }

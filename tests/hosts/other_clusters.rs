@@ -6,8 +6,7 @@ use crate::support::*;
 fn no_group_gives_up_a_member_of_another_cluster() {
     let lab = Lab::boot("h1 h2 h3 h4");
     lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.seed_cluster("h2 h3 h4", Deb, V3_5, "");
-    lab.give_ca_key("h1");
+    lab.seed_under_same_ca("h2 h3 h4", Deb, V3_5, "", ip);
     lab.put_numbered("h2", 1..=3);
     let production = lab.processes("h2 h3 h4");
 
@@ -34,7 +33,7 @@ fn no_group_gives_up_a_member_of_another_cluster() {
 fn another_clusters_snapshot_needs_replace() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.seed_cluster("h2 h3", Deb, V3_5, "");
+    lab.seed_under_same_ca("h2 h3", Deb, V3_5, "", ip);
     lab.put_numbered("h1", 1..=2);
     lab.put_numbered("h2", 1..=5);
     lab.inventory("h1", "");

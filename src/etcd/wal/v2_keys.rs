@@ -19,7 +19,7 @@ const NEVER: &str = "0001-01-01T00:00:00Z";
 const DEEPEST_PATH: usize = 55;
 
 /// This is stored beside a snapshot, so its fields are a format.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct V2Keys {
     /// Counts the writes. Clients compare-and-swap by it, and it names the keys that are created in order.
     index: u64,
@@ -58,6 +58,14 @@ struct Store {
 
 fn parent_of(path: &str) -> Option<&str> {
     path.rsplit_once('/').map(|(parent, _)| parent).filter(|parent| !parent.is_empty())
+}
+
+impl Default for V2Keys {
+    /// As in a new cluster.
+    fn default() -> Self {
+        let folder = Node { value: None, created_index: 0, modified_index: 0, expires: None };
+        Self { index: 0, nodes: [(KEYS_FOLDER.to_owned(), folder)].into() }
+    }
 }
 
 impl V2Keys {

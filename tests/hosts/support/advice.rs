@@ -51,7 +51,8 @@ impl Lab {
             let command = queue.remove(0);
             assert!(!refused.contains(&command), "the advice goes in a circle:\n{}", followed.transcript);
             assert!(followed.commands.len() < MOST_COMMANDS, "the advice has no end:\n{}", followed.transcript);
-            if command.contains("BACKUP") {
+            let has_file = followed.commands.iter().any(|earlier| earlier.starts_with("snapshot FILE"));
+            if command.contains("BACKUP") || command.contains("--from-snapshot FILE") && !has_file {
                 return Followed { needs_backup: true, ..followed };
             }
             if command.starts_with("snapshot") {

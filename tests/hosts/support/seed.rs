@@ -64,6 +64,18 @@ impl Lab {
         address: fn(&str) -> String,
     ) {
         self.make_cluster_ca();
+        self.seed_under_same_ca(hosts, kind, version, more_settings, address);
+    }
+
+    /// For a second cluster, so that one client certificate does for both.
+    pub fn seed_under_same_ca(
+        &self,
+        hosts: &str,
+        kind: Kind,
+        version: &str,
+        more_settings: &str,
+        address: fn(&str) -> String,
+    ) {
         self.install(hosts, kind, version);
         for host in hosts.split(' ') {
             let (at, config) = (address(host), Self::member_config(host, hosts, address) + more_settings);

@@ -104,8 +104,9 @@ impl Fleet {
         self.dialler.look_up(name).await
     }
 
-    /// The hosts that could not be reached are tried anew.
+    /// The hosts that could not be reached are tried anew, and so are the bastions on the way to them.
     pub fn forget_failures(&self) {
+        self.dialler.forget_failures();
         self.attempts.borrow_mut().retain(|_, attempt| attempt.get().is_some_and(Result::is_ok));
     }
 

@@ -51,6 +51,11 @@ impl Dialler {
         Ok(self.log_in(config, via, PasswordSource::Given(password), prompt).await?.located().await)
     }
 
+    /// The bastions that could not be reached are tried anew.
+    pub fn forget_failures(&self) {
+        self.bastions.borrow_mut().retain(|_, bastion| bastion.get().is_none_or(Result::is_ok));
+    }
+
     async fn log_in(
         &self,
         config: Config,

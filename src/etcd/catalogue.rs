@@ -1,4 +1,13 @@
-//! Which settings each version of etcd has.
+//! Which settings each version of etcd has, and which values they take.
+
+mod conflicts;
+pub mod literals;
+mod types;
+mod values;
+
+pub use conflicts::conflicts;
+pub use types::{Type, type_of};
+pub use values::{expected_instead, is_same_value};
 
 use super::Version;
 use crate::wording::near_miss;

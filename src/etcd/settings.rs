@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::catalogue::is_same_value;
+use super::catalogue::literals::parse_integer;
 use super::{Feature, Url, Version};
 use crate::address::Address;
+use crate::problem::Problem;
+use crate::wording::bytes;
 
 /// etcd's two ports, each with its own URLs and TLS files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +53,8 @@ impl Role {
 }
 
 const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
+/// A quota must leave room for one request of the largest size that etcd takes by default.
+const QUOTA_HEADROOM_BYTES: u64 = 2 << 20;
 const TLS_SETTINGS: [&str; 5] = ["cert-file", "key-file", "ca-file", "trusted-ca-file", "client-cert-auth"];
 const IDENTITY_SETTINGS: [&str; 10] = [
     "name",
@@ -71,6 +77,17 @@ pub fn is_managed(key: &str) -> bool {
 /// Whether a member's setting goes into a config that scaleup writes. etcd refuses discovery beside a member list.
 pub fn is_carried_over(key: &str) -> bool {
     !is_managed(key) && !key.starts_with("discovery")
+}
+
+/// Whether it names a file that etcd reads, other than its config and the certificates that scaleup places.
+pub fn names_a_file(key: &str) -> bool {
+    key.ends_with("-file") && !is_managed(key)
+}
+
+/// The file of a listener such as `unix:///run/etcd/etcd.sock`. Returns `None` for any other, and for a relative one.
+pub fn socket_path(url: &str) -> Option<&str> {
+    let (scheme, path) = url.trim().split_once("://")?;
+    Some(path).filter(|path| scheme.starts_with("unix") && path.starts_with('/'))
 }
 
 /// Whether etcd reads it only when it has no data.
@@ -149,10 +166,31 @@ impl Settings {
 
     /// The size at which the database raises the NOSPACE alarm. Nothing if there is no limit.
     pub fn quota_bytes(&self) -> Option<u64> {
-        match self.get("quota-backend-bytes").and_then(|text| text.parse::<i64>().ok()).unwrap_or(0) {
+        match self.get("quota-backend-bytes").and_then(parse_integer).unwrap_or(0) {
             0 => Some(DEFAULT_QUOTA_BYTES),
             bytes => bytes.try_into().ok(),
         }
+    }
+
+    /// Fails if a member with these settings and a database of this size would raise the NOSPACE alarm at once.
+    pub fn check_quota(&self, db_bytes: u64) -> Result<(), Problem> {
+        let least = db_bytes.saturating_add(QUOTA_HEADROOM_BYTES);
+        let Some(quota) = self.quota_bytes().filter(|quota| *quota < least) else { return Ok(()) };
+        let cause = format!(
+            "quota-backend-bytes would be {quota} ({}), which leaves no room for writes: the database takes {}",
+            bytes(quota),
+            bytes(db_bytes)
+        );
+        let roomy = least.saturating_mul(2).max(DEFAULT_QUOTA_BYTES);
+        Err(Problem::new(cause).remedy(format!(
+            "It is in bytes. Set quota-backend-bytes in etcd_settings to well over {least}, such as {roomy} ({}).",
+            bytes(roomy)
+        )))
+    }
+
+    /// Whether the setting has this value, in any spelling. An empty value stands for none.
+    pub fn has_value(&self, key: &str, value: &str) -> bool {
+        is_same_value(key, self.get(key).unwrap_or_default(), value)
     }
 
     pub fn name(&self) -> &str {

@@ -164,11 +164,11 @@ fn a_failed_restart_puts_the_old_config_back() {
     };
     let (writer, before) = (lab.keep_writing("h1", TLS_LOCALHOST), files());
 
-    lab.inventory(r#"h1 etcd_settings="{'snapshot-count': 'many'}""#, "h2");
+    lab.inventory(r#"h1 etcd_settings="{'log-outputs': '/nowhere/etcd.log'}""#, "h2");
     lab.scaleup("--yes")
         .exits(1)
         .says("h1: Wait for it to be healthy: etcd exited")
-        .says("ETCD_SNAPSHOT_COUNT")
+        .says("/nowhere/etcd.log")
         .says("1 voter, 1 healthy");
 
     assert_eq!(files(), before);
@@ -217,7 +217,7 @@ fn an_edit_that_never_ran_is_not_what_a_failed_conversion_goes_back_to() {
     lab.on("h1", "echo ETCD_DATA_DIR=/var/lib/etcd/empty >>/etc/default/etcd");
     let writer = lab.keep_writing("h1", TLS_LOCALHOST);
 
-    lab.inventory(r#"h1 etcd_settings="{'snapshot-count': 'many'}""#, "h2");
+    lab.inventory(r#"h1 etcd_settings="{'log-outputs': '/nowhere/etcd.log'}""#, "h2");
     lab.scaleup("--yes").exits(1).says("1 voter, 1 healthy").never_says("cleaning up");
 
     writer.stop().assert_kept_at("h1", TLS_LOCALHOST);

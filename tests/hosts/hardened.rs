@@ -105,7 +105,7 @@ fn selinux_labels_are_set_and_denials_shown() {
     lab.inventory("h1", &format!("h2, {container}"));
     lab.add_group("new_etcd:vars", "etcd_data_dir=/data/etcd");
 
-    lab.assert_refused("h1", "-e '{etcd_settings: {snapshot-count: many}}'")
+    lab.assert_refused("h1", "-e '{etcd_settings: {log-outputs: /nowhere/etcd.log}}'")
         .says(r#"SELinux: denied { read } for comm="systemd" name="etcd.conf""#)
         .never_says("long-ago")
         .never_says("unrelated");

@@ -50,9 +50,9 @@ fn a_newcomer_that_would_not_start_is_found_out_on_trial() {
     lab.seed_cluster("h1", Deb, V3_5, "");
     lab.inventory("h1", "h2");
 
-    lab.assert_refused("h1", "-e '{etcd_settings: {election-timeout: 5}}'")
+    lab.assert_refused("h1", "-e '{etcd_settings: {log-outputs: /nowhere/etcd.log}}'")
         .says("h2: Start etcd on trial: etcd exited")
-        .says("--election-timeout[5ms]");
+        .says("/nowhere/etcd.log");
     lab.on("h2", "systemd-run systemd-socket-activate --accept --listen 2380 /bin/true");
     lab.assert_refused("h1", "").says("another program already listens on port 2380");
     lab.on("h2", "rm /run/systemd/private /run/dbus/system_bus_socket");

@@ -3,7 +3,8 @@
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
-const TOO_SHORT: &str = "-e '{etcd_settings: {election-timeout: 5}}'";
+/// Only etcd can tell that it won't start with this.
+const UNUSABLE: &str = "-e '{etcd_settings: {log-outputs: /nowhere/etcd.log}}'";
 
 #[test]
 fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
@@ -24,12 +25,12 @@ fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
     assert_eq!(lab.disks(ALL), disks);
 
     let others = lab.processes("h2 h3");
-    lab.scaleup(&format!("--yes {TOO_SHORT}")).exits(1).says("--election-timeout[5ms]").says("3 voters, 3 healthy");
+    lab.scaleup(&format!("--yes {UNUSABLE}")).exits(1).says("/nowhere/etcd.log").says("3 voters, 3 healthy");
     assert_eq!((config("h1"), lab.processes("h2 h3")), (as_it_was.clone(), others.clone()));
 
     // Killed once with the file written, and once with the member down.
     for (task, outcome) in [("Restart etcd", "no restart"), ("Wait for it to be healthy", "restarts etcd")] {
-        lab.kill_before("roll.yml", task, TOO_SHORT);
+        lab.kill_before("roll.yml", task, UNUSABLE);
         lab.scaleup("status").says("h1: a roll is under way here");
         lab.scaleup("--yes -e '{etcd_settings: {}}'").exits(0).says(&format!("undoes an unfinished roll  {outcome}"));
         assert_eq!((config("h1"), lab.processes("h2 h3")), (as_it_was.clone(), others.clone()));
@@ -79,7 +80,7 @@ fn members_move_through_every_runtime_and_are_upgraded_and_renewed_in_each() {
 
     list(["binary", "podman", "static_pod", "docker"]);
     for host in ["h1", "h3"] {
-        lab.scaleup(&format!("--yes --limit {host} {TOO_SHORT}")).exits(1).says("4 voters, 4 healthy");
+        lab.scaleup(&format!("--yes --limit {host} {UNUSABLE}")).exits(1).says("4 voters, 4 healthy");
         assert_eq!(runner(host), "etcd /usr/bin/etcd\n1");
     }
     lab.scaleup("--yes").exits(0).says("package → static_pod");
@@ -93,7 +94,7 @@ fn members_move_through_every_runtime_and_are_upgraded_and_renewed_in_each() {
     lab.assert_refused(all, &format!("{upgrade} --limit h3 -e etcd_image=localhost:1/etcd")).says("ErrImage");
     lab.assert_refused(all, &format!("{upgrade} --limit h2 -e etcd_image={}", image(V3_4))).says("has etcd 3.4.23");
     for host in ["h1", "h3"] {
-        lab.scaleup(&format!("--yes {upgrade} --limit {host} {TOO_SHORT}")).exits(1).says("4 voters, 4 healthy");
+        lab.scaleup(&format!("--yes {upgrade} --limit {host} {UNUSABLE}")).exits(1).says("4 voters, 4 healthy");
         assert_eq!(lab.status(host)["version"], V3_4);
     }
     lab.scaleup(&format!("--yes {upgrade} -e '{{etcd_settings: {{max-request-bytes: 2048}}}}'")).exits(0);
@@ -119,7 +120,7 @@ fn members_move_through_every_runtime_and_are_upgraded_and_renewed_in_each() {
 }
 
 #[test]
-fn a_roll_shows_no_secret_and_stops_at_what_it_cannot_read_whole() {
+fn a_roll_shows_no_secret_changes_no_other_byte_and_stops_at_a_later_releases_mark() {
     let lab = Lab::for_rolls("h1 h2", V3_5, "");
     lab.on("h1", "echo ETCD_CORS=https://ops:hunter2@a.example.com:443 >>/etc/etcd/etcd.conf; systemctl restart etcd");
     let change = r#"-e '{etcd_settings: {cors: "https://b.example.com:443"}}'"#;
@@ -129,12 +130,10 @@ fn a_roll_shows_no_secret_and_stops_at_what_it_cannot_read_whole() {
     }
 
     lab.on_each("h1 h2", r"printf '# caf\351\n' >>/etc/etcd/etcd.conf");
-    let state = || {
-        (lab.processes("h1 h2"), lab.on("h1", "cksum /etc/etcd/etcd.conf"), lab.on("h2", "cksum /etc/etcd/etcd.conf"))
-    };
-    let before = state();
-    assert!(!lab.scaleup(&format!("--yes {change}")).says("/etc/etcd/etcd.conf is not UTF-8").succeeded());
-    assert_eq!(state(), before);
+    let other_lines = || ["h1", "h2"].map(|host| lab.on(host, "grep -av ETCD_CORS /etc/etcd/etcd.conf | cksum"));
+    let before = other_lines();
+    lab.scaleup(&format!("--yes {change}")).exits(0);
+    assert_eq!((other_lines(), lab.received("h1", "ETCD_CORS")), (before, "https://b.example.com:443".into()));
 
     lab.put("h2", "/var/lib/scaleup/unfinished.json", r#"{"version": 2, "what": "something new"}"#);
     lab.assert_refused("h1 h2", "restart").says("unfinished.json was written by a later release");

@@ -12,7 +12,7 @@ fn assert_knows_settings(lab: &Lab, version: &str) {
     assert!(keys.lines().count() > 25, "{version}: {keys}");
     let settings: Vec<String> = keys.lines().map(|key| format!("{key}: x")).collect();
     lab.write("all.yml", &format!("etcd_settings: {{{}}}", settings.join(", ")));
-    lab.scaleup("--dry-run -e @all.yml").exits(0).never_says("setting ");
+    lab.scaleup("--dry-run -e @all.yml").exits(3).says("can't use `x` for snapshot-count").never_says("setting ");
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_package_goes_back_until_the_clusters_version_has_risen_and_then_only_forwar
     let starts =
         |host: &str| lab.on(host, "journalctl -q -o cat -u etcd | grep -c '^Starting'").parse::<u32>().unwrap();
 
-    lab.scaleup(&format!("{upgrade} -e '{{etcd_settings: {{election-timeout: 5}}}}'"))
+    lab.scaleup(&format!("{upgrade} -e '{{etcd_settings: {{log-outputs: /nowhere/etcd.log}}}}'"))
         .exits(1)
         .says("2 voters, 2 healthy");
     assert_eq!(lab.status("h1")["version"], V3_4);

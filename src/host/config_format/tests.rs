@@ -27,6 +27,14 @@ fn yaml_has_etcds_types_and_sections_and_reads_back() {
 }
 
 #[test]
+fn yaml_has_durations_in_nanoseconds_and_switches_as_booleans() {
+    let text =
+        yaml::write(&Settings::from_flags(&["--grpc-keepalive-timeout=1m".into(), "--pre-vote=1".into()])).unwrap();
+    assert!(text.ends_with("grpc-keepalive-timeout: 60000000000\npre-vote: true\n"), "{text}");
+    assert_eq!(yaml::read(&text).unwrap().get("grpc-keepalive-timeout"), Some("1m"));
+}
+
+#[test]
 fn a_unit_keeps_all_but_its_settings() {
     let unit = "[Service]\nEnvironment=ETCD_NAME=old \"A=b %H\"\nExecStart=\nExecStart=/usr/bin/nice /opt/etcd \\\n\
                 # why\n  --data-dir /var/lib/etcd \\\n  --name old\nRestart=always\n";

@@ -2,6 +2,8 @@
 
 use yaml_serde::{Mapping, Value};
 
+use crate::etcd::catalogue::literals::{parse_duration, parse_integer, parse_switch, spell_duration};
+use crate::etcd::catalogue::{Type, type_of};
 use crate::etcd::{Role, Settings};
 
 /// Each key of a section, and its flag for the client port.
@@ -19,8 +21,6 @@ const SECTION_KEYS: [(&str, &str); 11] = [
     ("allowed-hostname", "cert-allowed-hostname"),
 ];
 const LISTS: [&str; 4] = ["log-outputs", "cipher-suites", "allowed-cn", "allowed-hostname"];
-/// Text, even when it looks like a number.
-const TEXTS: [&str; 4] = ["name", "initial-cluster-token", "auto-compaction-retention", "log-level"];
 
 fn section(role: Role) -> String {
     format!("{}-transport-security", role.port_name())
@@ -39,7 +39,15 @@ pub fn read(text: &str) -> Option<Settings> {
         let section = &document[section(role)];
         SECTION_KEYS.iter().filter_map(move |(key, flag)| Some((flag_of(role, flag), spelling(&section[*key])?)))
     });
-    Some(top.chain(nested).filter(|(_, value)| !value.is_empty()).collect())
+    Some(top.chain(nested).filter(|(_, value)| !value.is_empty()).map(as_for_a_flag).collect())
+}
+
+/// The file gives a duration in nanoseconds, where a flag needs a unit.
+fn as_for_a_flag((key, value): (String, String)) -> (String, String) {
+    match (type_of(&key), value.parse()) {
+        (Some(Type::Duration), Ok(nanoseconds)) => (key, spell_duration(nanoseconds)),
+        _ => (key, value),
+    }
 }
 
 fn spelling(value: &Value) -> Option<String> {
@@ -79,13 +87,16 @@ pub fn is_own(text: &str) -> bool {
 }
 
 fn typed(key: &str, text: &str) -> Value {
-    match (text.parse::<bool>(), text.parse::<i64>()) {
-        _ if LISTS.contains(&key) => text.split(',').collect(),
-        _ if TEXTS.contains(&key) => text.into(),
-        (Ok(switch), _) => switch.into(),
-        (_, Ok(number)) => number.into(),
-        _ => text.into(),
-    }
+    let value = match type_of(key) {
+        _ if LISTS.contains(&key) => Some(text.split(',').collect()),
+        Some(Type::Switch) => parse_switch(text).map(Value::from),
+        Some(Type::Integer(..)) => parse_integer(text).and_then(|number| i64::try_from(number).ok()).map(Value::from),
+        Some(Type::Duration) => parse_duration(text).map(Value::from),
+        Some(_) => None,
+        None if key == "name" => None,
+        None => text.parse::<bool>().map(Value::from).or_else(|_| text.parse::<i64>().map(Value::from)).ok(),
+    };
+    value.unwrap_or_else(|| text.into())
 }
 
 /// etcd and the kubelet read YAML 1.1, where more words are booleans than the emitter knows of.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Roll;
+use crate::etcd::catalogue::expected_instead;
 use crate::etcd::upgrade::{self, Usage};
 use crate::etcd::{Feature, Role, Settings, Version};
 use crate::host::{ConfigFormat, Runtime, Unit, config_format::flags};
@@ -122,6 +123,11 @@ impl Planner<'_> {
         }
         (roll.config.version, roll.config.image, roll.moves, roll.changes_software) =
             (version, image, moves, changes_software);
+        // A value that the member runs with may be one that its next version no longer takes.
+        let outdated = roll.config.settings.filtered(|key, value| {
+            expected_instead(key, value, member.version).is_none() && expected_instead(key, value, version).is_some()
+        });
+        self.check_values(&outdated.overlaid_with(&wished), &roll.config);
         if changes_software {
             self.require_source(member, &mut roll);
         }

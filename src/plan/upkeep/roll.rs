@@ -102,7 +102,7 @@ impl Roll {
         let change = |(key, value): (&str, &str)| {
             let (before, after) = (member.settings.get(key), Some(value).filter(|value| !value.is_empty()));
             let [before, after] = [before, after].map(|value| value.map(str::to_owned));
-            (before != after).then(|| SettingChange { key: key.to_owned(), before, after })
+            (!member.settings.has_value(key, value)).then(|| SettingChange { key: key.to_owned(), before, after })
         };
         let config = member.config_with(member.settings.clone().overlaid_with(wanted), true);
         Self { config, settings: wanted.iter().filter_map(change).collect(), ..Self::new(member, purpose) }

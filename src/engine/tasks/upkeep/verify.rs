@@ -37,9 +37,10 @@ async fn check(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     }
     // A move writes its own paths, and leaves out what is only implied.
     let is_checked = |key: &str| !roll.moves || config.settings.get(key).is_some() && !key.ends_with("-file");
-    for change in roll.settings.iter().filter(|one| is_checked(&one.key) && after.get(&one.key) != one.after.as_deref())
+    for (key, _) in
+        roll.changed_settings().iter().filter(|(key, value)| is_checked(key) && !after.has_value(key, value))
     {
-        faults.push(format!("its {} is `{}`", change.key, after.get(&change.key).unwrap_or_default()));
+        faults.push(format!("its {key} is `{}`", after.get(key).unwrap_or_default()));
     }
     for role in Role::BOTH {
         if before.demands_certificates(role, roll.before.etcd_version) && !after.demands_certificates(role, version) {

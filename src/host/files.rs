@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Host;
+use super::config_format::text;
 use super::script::Script;
 use crate::problem::Result;
 
-const READ: Script = Script::reading(include_str!("scripts/read_files.sh"), 30);
-const PUT: Script = Script::changing(include_str!("scripts/put_files.sh"), 60);
+const READ: Script = Script::reading(include_str!("scripts/read_files.sh"), 120);
+const PUT: Script = Script::changing(include_str!("scripts/put_files.sh"), 300);
 const MOVE: Script = Script::changing(include_str!("scripts/move_files.sh"), 60);
 const RESTORE: Script =
     Script::changing(concat!(include_str!("scripts/backups.sh"), include_str!("scripts/restore_files.sh")), 60);
@@ -29,12 +30,12 @@ pub struct File {
 }
 
 impl Host {
-    /// The files that exist, by path.
+    /// The files that exist, by path, byte for byte. One that is too large, or can't be read, is an error.
     pub async fn read_files(&self, paths: &[&str]) -> Result<BTreeMap<String, StoredFile>> {
         let records = self.run(READ, paths).await?;
         let file = |path: &&str| {
             let (owner, mode) = records.get(&format!("access:{path}"))?.split_once(' ')?;
-            let content = records.get(&format!("file:{path}"))?.into();
+            let content = text::encode(records.get(&format!("file:{path}"))?);
             Some((
                 (*path).to_owned(),
                 StoredFile { content, owner: owner.to_owned(), mode: u32::from_str_radix(mode, 8).ok()? },

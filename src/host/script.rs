@@ -7,11 +7,14 @@ use futures::{Stream, TryStreamExt, stream};
 use tokio::time::{Instant, timeout};
 
 use super::Host;
+use super::config_format::text;
 use crate::problem::{Problem, Result};
 use crate::ssh::{Exec, ExecError, Output, last_lines, line};
 
 const PRELUDE: &str = concat!(include_str!("scripts/prelude.sh"), include_str!("scripts/selinux.sh"));
 const CALL: &str = include_str!("scripts/call.sh");
+/// The limit is that of `is_too_large` in prelude.sh. A file is held whole in memory, here and on the host.
+pub(super) const TOO_LARGE: &str = "larger than 16 MiB, the most that scaleup reads of such a file";
 /// How often a script is sent before a connection that keeps dropping is given up.
 const MOST_SENDINGS: usize = 5;
 /// For the host to kill a command that has run out of time.
@@ -39,14 +42,33 @@ impl Script {
     }
 }
 
-/// What a script emitted, in order.
+/// What a script emitted, in order. `text::encode` gives back the exact bytes of a value.
 #[derive(Default)]
 pub(super) struct Records(Vec<(String, String)>);
 
 impl Records {
-    fn parse(output: &[u8]) -> Self {
-        let mut fields = output.split(|byte| *byte == 0).map(|field| String::from_utf8_lossy(field).into_owned());
-        Self(std::iter::from_fn(|| fields.next().zip(fields.next())).collect())
+    fn parse(output: &[u8]) -> Result<Self> {
+        let mut fields = output.split(|byte| *byte == 0);
+        let pairs = std::iter::from_fn(|| fields.next().zip(fields.next()));
+        pairs.map(|(key, value)| Self::record(text::decode(key), value)).collect::<Result<_>>().map(Self)
+    }
+
+    /// See `emit_file` in prelude.sh.
+    fn record(key: String, value: &[u8]) -> Result<(String, String)> {
+        if let Some(key) = key.strip_prefix("base64:") {
+            let digits: Vec<u8> = value.iter().copied().filter(|byte| *byte != b'\n').collect();
+            let content = BASE64_STANDARD.decode(digits).map_err(|_| Problem::new("`base64` garbled a file"))?;
+            return Ok((key.to_owned(), text::decode(&content)));
+        }
+        let value = text::decode(value);
+        match key.as_str() {
+            "file_too_large" => Err(Problem::new(format!("{value} is {TOO_LARGE}"))
+                .remedy("If it is no certificate, key or config, move it away. Otherwise make it smaller.")),
+            "file_unreadable" => {
+                Err(Problem::new(format!("{value} can't be read")).remedy("Check it, and its disk, on the host."))
+            }
+            _ => Ok((key, value)),
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -149,7 +171,7 @@ impl Host {
             let problem = Problem::new(format!("a command on the host exited with status {}", output.status));
             return Err(problem.at(&self.name).evidence(last_lines(&output.stderr)));
         }
-        Ok(Records::parse(&output.stdout))
+        Records::parse(&output.stdout).map_err(|problem| problem.at(&self.name))
     }
 
     pub(super) async fn feed(&self, script: Script, arguments: &[&str], input: &[u8]) -> Result<Records> {
@@ -206,5 +228,28 @@ impl Host {
             return Err(Problem::new(cause).at(&self.name).remedy("Mend it, or give its task a longer `timeout`."));
         }
         Ok(output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn emitted(content: &[u8]) -> Result<Records> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        let script = format!("{PRELUDE}\nemit_file it \"$1\"; emit after");
+        let output = std::process::Command::new("sh").args(["-c", &script, "-"]).arg(file.path()).output().unwrap();
+        Records::parse(output.stdout.strip_prefix(line::MARKER).unwrap())
+    }
+
+    #[test]
+    fn a_file_arrives_whole_or_is_an_error_that_says_why() {
+        let every_byte: Vec<u8> = (0..=255).cycle().take(1_100_000).collect();
+        for content in [&every_byte[..], b"", b"a\n\n"] {
+            let records = emitted(content).unwrap();
+            assert!(records.has("after") && text::encode(records.get("it").unwrap()) == content);
+        }
+        assert!(emitted(&vec![0; (16 << 20) + 1]).err().unwrap().cause.ends_with(TOO_LARGE));
     }
 }

@@ -7,6 +7,7 @@ use super::reader::{self, Reader};
 use super::vocabulary as var;
 use crate::address::Address;
 use crate::etcd::{Settings, Version, settings};
+use crate::host::config_format::text::is_plain;
 use crate::host::{Access, Archive, Runtime, env_file};
 use crate::input::Value;
 use crate::inventory::HostScope;
@@ -93,8 +94,7 @@ impl MemberWish {
 
     /// Those of its settings that a member doesn't run with. An empty value takes one out.
     pub fn settings_beyond(&self, running: &Settings) -> Settings {
-        let differs = |key: &str, value: &str| running.get(key).unwrap_or_default() != value;
-        self.settings.filtered(|key, value| !settings::is_for_first_start(key) && differs(key, value))
+        self.settings.filtered(|key, value| !settings::is_for_first_start(key) && !running.has_value(key, value))
     }
 
     /// Where a member that runs in `present` must go.
@@ -154,7 +154,7 @@ fn etcd_settings(value: &Value) -> Result<Settings> {
             _ if value.spelling() == Some("") => String::new(),
             _ => reader::text(value).map_err(|problem| problem.context(key))?,
         };
-        if !env_file::can_carry(&text) {
+        if !env_file::can_carry(&text) || !is_plain(&text) {
             return Err(Problem::new(format!("{key} is not {}", env_file::CARRIED)).remedy("Correct the value."));
         }
         Ok((key.to_owned(), text))

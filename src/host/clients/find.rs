@@ -183,8 +183,12 @@ fn api_server_unit(records: &Records) -> Option<Program> {
         });
         Some(assigned.unwrap_or((path, Syntax::Flag, value)))
     };
-    let (file, syntax, _) =
-        find(SERVERS_FLAG).unwrap_or((unit.get("FragmentPath").into(), Syntax::Flag, String::new()));
+    // The list may be in a file that can't be read, and then that is the obstacle to report.
+    let mut files = unit.unit_files().into_iter().chain(unit.env_files());
+    let unread = files.find(|path| text_of(records, path).is_some_and(|text| text.is_err()));
+    let otherwise = (unread.unwrap_or(unit.get("FragmentPath")).into(), Syntax::Flag, String::new());
+    let found = find(SERVERS_FLAG).filter(|(.., value)| unread.is_none() || !value.contains('$'));
+    let (file, syntax, _) = found.unwrap_or(otherwise);
     let flag = |name: &str| find(name).map(|(.., value)| value);
     let texts = own.iter().skip(command).chain(&environment).flat_map(|(_, text)| text.lines());
     let settings: Vec<&str> = texts.filter(|line| !line.trim_start().starts_with('#')).collect();
@@ -218,7 +222,7 @@ fn kubeadm(records: &Records) -> Option<Program> {
 }
 
 fn openshift(records: &Records) -> Option<Program> {
-    records.has(&format!("exact:{MASTER_CONFIG}")).then_some(())?;
+    text_of(records, MASTER_CONFIG).map(drop)?;
     let keys = ["urls", "ca", "certFile", "keyFile"];
     let program = yaml_program(records, ProgramKind::OpenShift, MASTER_CONFIG, "etcdClientInfo", keys);
     let is_it = |unit: &Service<'_>| unit.get("Id").contains("-master") && unit.is_running();

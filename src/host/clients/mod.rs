@@ -13,13 +13,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 pub use change::{ClientFile, Purpose, Repointing};
 pub use edit::Syntax;
 pub use endpoint::Endpoint;
 use serde::{Deserialize, Serialize};
 
-use super::script::{Records, Script};
+use super::config_format::text;
+use super::script::{Records, Script, TOO_LARGE};
 use super::survey::System;
 use super::{BootstrapFiles, Host};
 use crate::address::Address;
@@ -189,8 +189,11 @@ impl Host {
     }
 }
 
-/// Files come in base64, since every byte must go back as it came. Nothing if there is no such file.
+/// The text of a config, or why it can't be edited. Returns `None` if there is no such file.
 fn text_of(records: &Records, path: &str) -> Option<Result<String, String>> {
-    let bytes = BASE64_STANDARD.decode(records.get(&format!("exact:{path}"))?).ok();
-    Some(bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| "it is over 1 MiB, or not UTF-8".into()))
+    if records.has(&format!("too_large:{path}")) {
+        return Some(Err(format!("{path} is {TOO_LARGE}")));
+    }
+    let content = text::encode(records.get(&format!("exact:{path}"))?);
+    Some(String::from_utf8(content).map_err(|_| format!("{path} is not UTF-8")))
 }

@@ -3,8 +3,10 @@
 mod edit;
 pub mod flags;
 pub mod manifest;
+pub mod mounts;
 #[cfg(test)]
 mod tests;
+pub mod text;
 pub mod yaml;
 
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,8 @@ for question; do
   case $question in
     file=*)
       if [ ! -f "$subject" ] || [ ! -s "$subject" ]; then continue; fi
-      emit "pem:$subject" "$(head -c 1048576 "$subject" | sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p')"
+      if is_too_large "$subject"; then emit file_too_large "$subject" && continue; fi
+      emit "pem:$subject" "$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$subject")"
       emit "written:$subject" "$(stat -Lc %Y "$subject")"
       ;;
     name=*) emit "name:$subject" "$(timeout 5 getent ahosts "$subject" | cut -d ' ' -f 1 | sort -u)" ;;

@@ -10,10 +10,8 @@ emit hostname "$(uname -n)"
 emit addresses "$(ip -o address show | awk '{ sub("/.*", "", $4); print $4 }')"
 emit clock "$(date +%s)"
 
-emit_exact() {
-  [ -f "$1" ] || return 0
-  if [ "$(stat -Lc %s "$1")" -gt 1048576 ]; then emit "exact:$1" '!'; else emit "exact:$1" "$(base64 <"$1" | tr -d '\n')"; fi
-}
+# One that is too large holds up only the program that it belongs to.
+emit_exact() { if is_too_large "$1"; then emit "too_large:$1"; else emit_file "exact:$1" "$1"; fi; }
 
 if [ $# = 1 ] && [ -d "${1%/*}/" ]; then
   emit rendered_folder

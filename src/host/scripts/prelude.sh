@@ -9,11 +9,20 @@ cd /
 printf '\0scaleup\0' >&2
 printf '\0scaleup\0'
 emit() { printf '%s\0%s\0' "$1" "${2-}"; }
+
+# The limit is the one that script.rs names.
+is_too_large() { file_bytes=$(stat -Lc %s "$1" 2>/dev/null) && [ "$file_bytes" -gt 16777216 ]; }
+
+# A file is sent whole, or the answer says why not. One that is missing, or goes meanwhile, is left out.
 emit_file() {
   [ -f "$2" ] || return 0
-  printf '%s\0' "$1"
-  head -c 1048576 "$2" | tr -d '\000'
-  printf '\0'
+  if is_too_large "$2"; then
+    emit file_too_large "$2"
+  elif file_content=$(base64 "$2" 2>/dev/null); then
+    emit "base64:$1" "$file_content"
+  elif [ -f "$2" ]; then
+    emit file_unreadable "$2"
+  fi
 }
 
 has() { command -v "$1" >/dev/null 2>&1; }

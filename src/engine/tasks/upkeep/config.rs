@@ -7,6 +7,7 @@ use crate::engine::tasks::files::{PendingFile, pending_as_it_is};
 use crate::engine::tasks::service;
 use crate::etcd::Feature;
 use crate::etcd::settings::variable_name;
+use crate::host::config_format::text::{decode, encode};
 use crate::host::redaction::shown;
 use crate::host::{Step, StoredFile, is_pod};
 use crate::plan::Roll;
@@ -21,7 +22,7 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
         unit.own_files.iter().map(|file| (&file.path, file.text.clone())).collect();
     if !old.contains_key(path) {
         let present = target.host.read_files(&[path]).await?.remove(path);
-        old.insert(path, present.map(|file| String::from_utf8_lossy(&file.content).into_owned()).unwrap_or_default());
+        old.insert(path, present.map(|file| decode(&file.content)).unwrap_or_default());
     }
 
     let mut new = old.clone();
@@ -44,14 +45,10 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
 
     let mut pending = Vec::new();
     for ((path, text), before) in new.into_iter().zip(old.into_values()).filter(|((_, new), old)| new != old) {
-        // Files are read as text, so writing this one back would change bytes that nobody asked to change.
-        if before.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(Problem::new(format!("{path} is not UTF-8")).remedy("Convert it, with iconv."));
-        }
         let is_manifest = is_pod(&unit.name) && unit.own_files.iter().any(|file| file.path == *path);
-        for mut file in pending_as_it_is(target, path, text, is_manifest.then_some(0o600)).await? {
+        for mut file in pending_as_it_is(target, path, encode(&text), is_manifest.then_some(0o600)).await? {
             // A manifest waits in another place than the one that it replaces.
-            file.before = Some(StoredFile { content: before.clone().into_bytes(), ..file.file.stored.clone() });
+            file.before = Some(StoredFile { content: encode(&before), ..file.file.stored.clone() });
             pending.push(file);
         }
     }
@@ -71,7 +68,10 @@ fn with_word_replaced(text: &str, old: &str, new: &str) -> String {
 pub(super) async fn require_in_effect(target: &Target<'_>, roll: &Roll) -> Result<()> {
     target.host.service(&target.config.unit, &[Step::Reload]).await?;
     let unit = service::unit(target).await?.unwrap_or_default();
-    let overridden = roll.settings.iter().filter(|change| unit.settings.get(&change.key) != change.after.as_deref());
+    let overridden = roll
+        .settings
+        .iter()
+        .filter(|change| !unit.settings.has_value(&change.key, change.after.as_deref().unwrap_or_default()));
     let mut lines: Vec<String> = overridden
         .map(|change| {
             format!(

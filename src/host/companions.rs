@@ -1,14 +1,19 @@
 //! What an installer leaves beside etcd for its own later use: client certificates, and helpers for etcdctl.
+//! Also the state of the further paths that its settings name.
 
 use serde::{Deserialize, Serialize};
 
+use super::config_format::text::encode;
 use super::path::folder_of;
 use super::script::{Records, Script};
 use super::{File, Host, Installation, StoredFile};
+use crate::etcd::settings::names_a_file;
 use crate::pki::Certificate;
 use crate::problem::Result;
 
 const COMPANIONS: Script = Script::reading(include_str!("scripts/companions.sh"), 30);
+const NAMED_PATHS: Script =
+    Script::reading(concat!(include_str!("scripts/folders.sh"), include_str!("scripts/named_paths.sh")), 30);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,13 +22,17 @@ pub struct Companions {
     pub certificates: Vec<(Certificate, [String; 2])>,
     /// Each with its path and mode.
     pub helpers: Vec<(String, String, u32)>,
+    /// The `*-file` settings that name no file, other than those of the certificates that scaleup places.
+    pub missing_files: Vec<String>,
+    /// etcd could not replace its `wal-dir`: that is a mount point or a link, or in a folder that etcd may not write to.
+    pub has_fixed_log_folder: bool,
 }
 
 impl Companions {
     pub fn helper_files(&self, adapt: impl Fn(&str) -> String) -> impl Iterator<Item = File> {
         self.helpers.iter().map(move |(path, text, mode)| File {
             path: path.clone(),
-            stored: StoredFile { content: adapt(text).into_bytes(), owner: "root".into(), mode: *mode },
+            stored: StoredFile { content: encode(&adapt(text)), owner: "root".into(), mode: *mode },
         })
     }
 }
@@ -45,9 +54,24 @@ impl Host {
             let mode = u32::from_str_radix(section.text("mode"), 8).ok()? & 0o777;
             Some((section.text("helper").to_owned(), section.text("text").to_owned(), mode))
         };
+        let paths = self.named_paths(found, unit.user.as_deref()).await?;
         Ok(Companions {
+            missing_files: paths.all("missing").map(str::to_owned).collect(),
+            has_fixed_log_folder: paths.has("fixed_log_folder"),
             certificates: records.sections("certificate").filter_map(certificate).collect(),
             helpers: records.sections("helper").filter_map(helper).collect(),
         })
+    }
+
+    async fn named_paths(&self, installation: &Installation, user: Option<&str>) -> Result<Records> {
+        let (settings, log) = (installation.settings(), installation.separate_log());
+        let named = settings.iter().filter(|(key, path)| names_a_file(key) && !path.is_empty());
+        let files: Vec<String> =
+            named.map(|(key, path)| format!("{key}={}", installation.readable_path(path))).collect();
+        if log.is_none() && files.is_empty() {
+            return Ok(Records::default());
+        }
+        let leading = [user, log.as_deref()].map(Option::unwrap_or_default);
+        self.run(NAMED_PATHS, &leading.into_iter().chain(files.iter().map(String::as_str)).collect::<Vec<_>>()).await
     }
 }

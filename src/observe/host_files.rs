@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::HostFacts;
 use super::beginnings::{Beginnings, Places};
 use crate::etcd::Role;
+use crate::etcd::wal::Summary;
 use crate::host::{
     BootstrapFiles, CaRotation, Host, Installation, Rolling, StaleTrust, StoredFile, Unfinished, require_known_version,
 };
@@ -60,6 +62,15 @@ pub(super) async fn read_files(
     Ok(HostFiles { files, ca_files, places, token_key_files })
 }
 
+/// A data folder's owner is read from the log in it. If the log is kept apart, etcd or that log must say whose it is.
+pub(super) fn note_owner_of_separate_log(facts: &mut HostFacts) {
+    let apart = facts.installation().filter(|found| found.separate_log().is_some() && !found.is_trial());
+    let Some((path, account)) = apart.map(Installation::host_data_dir).zip(facts.account()) else { return };
+    let owner = Summary { cluster: account.cluster, member: account.member, is_idle: false };
+    let folders = facts.inspection.iter_mut().flat_map(|inspection| &mut inspection.data);
+    folders.filter(|folder| folder.path == path).for_each(|folder| folder.owner = Some(owner.clone()));
+}
+
 fn token_key_files(installation: &Installation) -> Vec<(String, String)> {
     let readable = |(option, path): (&str, &str)| (option.to_owned(), installation.readable_path(path));
     installation.settings().token_key_files().into_iter().map(readable).collect()
@@ -110,9 +121,8 @@ impl HostFiles {
         self.token_key_files.iter().map(|(_, path)| path).find(|path| self.token_key(path).is_none()).cloned()
     }
 
-    /// Files are read as text, which an HMAC key of raw bytes doesn't survive.
     pub(super) fn token_key(&self, path: &str) -> Option<&[u8]> {
-        self.files.get(path).map(|file| &file.content[..]).filter(|content| content.is_ascii())
+        self.files.get(path).map(|file| &file.content[..])
     }
 
     pub(super) fn certificates(&self, path: Option<&String>) -> Vec<Certificate> {

@@ -52,7 +52,7 @@ impl Planner<'_> {
     ) -> Settings {
         let is_inherited = newcomer.wish.settings.get("auth-token").is_none();
         if let Some(path) = model.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
-            let problem = Problem::new(format!("its auth-token names {path}, which is missing or is not text"))
+            let problem = Problem::new(format!("its auth-token names {path}, which is missing"))
                 .at(model.host.name)
                 .remedy("Put the keys on the newcomers yourself, and give them auth-token in etcd_settings.");
             self.refuse(Blocker::Authentication(problem));

@@ -1,5 +1,8 @@
 //! How one member is to be set up. Templates and playbooks see this as `member`, so its field names are public.
 
+mod paths;
+
+pub(super) use paths::{is_system_folder, without_trial_folder};
 use serde::Serialize;
 
 use crate::etcd::{Role, Settings, Url, Version};
@@ -61,8 +64,18 @@ pub enum ProgramSource {
 pub struct Inheritance {
     pub files: Vec<File>,
     pub client_certificates: Vec<ClientCertificate>,
+    /// Of the files that the members' settings name.
+    pub copies: Vec<FileCopy>,
     /// A CA, and where its key goes.
     pub shared_key: Option<(Certificate, String)>,
+}
+
+/// Each path is as its host sees it.
+#[derive(Clone, Debug)]
+pub struct FileCopy {
+    pub from_host: String,
+    pub from_path: String,
+    pub path: String,
 }
 
 #[derive(Clone, Debug)]
@@ -120,10 +133,9 @@ impl MemberConfig {
     /// What etcd's own user must be able to reach.
     pub fn paths_read(&self) -> Vec<&str> {
         let files = self.client.tls.iter().chain(&self.peer.tls).map(|tls| tls.key_file.as_str());
-        let token_keys = self.settings.token_key_files().into_iter().map(|(_, path)| path);
         let data_dir =
             self.data_dir.strip_suffix(TRIAL_FOLDER).map_or(&*self.data_dir, |parent| parent.trim_end_matches('/'));
-        files.chain(token_keys).chain([data_dir]).collect()
+        files.chain(self.named_files()).chain([data_dir]).chain(self.settings.get("wal-dir")).collect()
     }
 
     /// Where the key of a CA that scaleup made goes, on the host.

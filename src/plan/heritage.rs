@@ -14,6 +14,8 @@ pub struct Heritage<'a> {
     client_urls: Vec<Url>,
     /// If its config has survived.
     pub setup: Option<&'a Installation>,
+    /// That config is a member's, and not what a failed attempt to join has left.
+    pub was_member: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -25,13 +27,17 @@ impl<'a> Planner<'a> {
         let is_own = |url: &Url| url.address.is_routable() && is_address_of(host, &url.address);
         let own = |urls: &[String]| urls.iter().filter_map(|url| url.parse().ok()).filter(is_own).collect::<Vec<Url>>();
         // After a restore, nothing but the config is left to show that it was a member.
-        let is_ours = self.is_kin(host)
-            || record.is_some() && host.facts.account().is_none()
-            || matches!(self.wish.orders.goal, Goal::Restore(_) | Goal::Regrow(_));
+        let is_restored = matches!(self.wish.orders.goal, Goal::Restore(_) | Goal::Regrow(_));
+        let is_recorded = record.is_some_and(Member::has_started);
+        // A rebuild that was killed during its trial has left the member's settings in the trial's config.
+        let is_ours = |found: &Installation| match found.is_trial() {
+            true => is_recorded,
+            false => self.is_kin(host) || record.is_some() && host.facts.account().is_none() || is_restored,
+        };
         let setup = host
             .facts
             .installation()
-            .filter(|found| is_ours && !found.is_trial() && found.settings().advertised(Role::Peer).iter().any(is_own));
+            .filter(|found| is_ours(found) && found.settings().advertised(Role::Peer).iter().any(is_own));
         let configured = setup.map(Installation::settings);
         let advertised = |role| configured.iter().flat_map(move |settings| settings.advertised(role)).filter(is_own);
         let recorded =
@@ -42,6 +48,9 @@ impl<'a> Planner<'a> {
             peer_url: recorded(|member| &member.peer_urls).into_iter().flatten().chain(advertised(Role::Peer)).next(),
             client_urls: recorded(|member| &member.client_urls).unwrap_or_else(|| advertised(Role::Client).collect()),
             setup,
+            was_member: is_recorded
+                || !newcomer.discards.is_empty()
+                || is_restored && setup.iter().flat_map(|found| &found.unit).any(|unit| unit.is_enabled),
         }
     }
 }
@@ -59,7 +68,7 @@ impl Heritage<'_> {
         role.pick(self.client_urls.first(), self.peer_url.as_ref()).map(|url| url.port)
     }
 
-    /// Adds the ways in that its clients had, unless the port has changed under them.
+    /// Keeps the URLs that its clients know it by, unless the port has changed under them.
     pub fn extend_client(&self, endpoint: &mut Endpoint) {
         let (tls, port) = (endpoint.url.tls, endpoint.url.port);
         if !self.client_urls.iter().any(|old| (old.tls, old.port) == (tls, port)) {
@@ -67,18 +76,8 @@ impl Heritage<'_> {
         }
         let advertised = || self.client_urls.iter().filter(|old| old.tls == tls);
         endpoint.advertise_urls = advertised().map(Url::to_string).collect();
-        let mut listeners: Vec<Url> = match self.setup {
-            Some(setup) => setup.settings().listeners(Role::Client),
-            None => endpoint.listen_urls.iter().filter_map(|url| url.parse().ok()).collect(),
-        };
-        listeners.retain(|old| old.tls == tls || old.address.is_loopback());
         let on_own_interface =
             advertised().filter(|old| old.address.ip().is_some() && old.address != endpoint.url.address);
-        for needed in [&endpoint.local_url].into_iter().chain(on_own_interface) {
-            if !listeners.iter().any(|listener| listener.serves(needed)) {
-                listeners.push(needed.clone());
-            }
-        }
-        endpoint.listen_urls = listeners.iter().map(Url::to_string).collect();
+        endpoint.listen_urls.extend(on_own_interface.map(Url::to_string));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::MemberConfig;
 use super::addresses::Addresses;
-use super::config::{ClientCertificate, Inheritance};
+use super::config::{ClientCertificate, Inheritance, without_trial_folder};
 use super::makeover::{can_inherit, made_over};
 use super::provision::Placement;
 use super::rehoming::Rehoming;
@@ -11,6 +11,7 @@ use super::security::Security;
 use super::software::Software;
 use crate::etcd::{Role, Settings, settings};
 use crate::host::config_format::manifest::CLIENT_URL_ANNOTATION;
+use crate::host::config_format::text;
 use crate::host::env_file::{self, Variables};
 use crate::host::path::{beneath, name_of};
 use crate::host::{File, Installation, Runtime, StoredFile, Unit, UnitFile};
@@ -54,7 +55,7 @@ impl<'a> Layout<'a> {
             rehoming.replace(&outside, &own);
             if unit.is_some() && inside != outside { inside } else { own }
         };
-        let data_dir = settle(installation.data_dir(), wish.data_dir.as_ref());
+        let data_dir = settle(without_trial_folder(&installation.data_dir()), wish.data_dir.as_ref());
         // Some installers mean by it the folder above the certificates'.
         let conf_dir = wish.conf_dir.as_ref().filter(|folder| beneath(&installation.conf_dir(), folder).is_none());
         let conf_dir = settle(installation.conf_dir(), conf_dir);
@@ -82,17 +83,20 @@ impl<'a> Layout<'a> {
         Placement { cert_file, key_file, trusted_ca_file, ..usual }
     }
 
-    /// The lines of the source's env file that are not etcd's settings, or secrets.
-    pub fn other_variables(&self) -> Variables {
-        let variables = self.unit.iter().flat_map(Unit::other_variables).filter(|(name, _)| !env_file::is_secret(name));
-        let has_identity = |value: &str| {
-            let words: Vec<String> = value.split_whitespace().map(str::to_owned).collect();
-            Settings::from_flags(&words).iter().any(|(key, _)| settings::is_managed(key))
+    /// The lines of the source's env file that are not etcd's settings. A secret stays only on the host that has it.
+    pub fn other_variables(&self, heir: &Heir<'_>) -> Variables {
+        let is_own = self.source.name == heir.host.name;
+        let alike = self.installation.unit.as_ref().filter(|unit| unit.runtime == heir.software.runtime);
+        let flags =
+            |value: &str| Settings::from_flags(&value.split_whitespace().map(str::to_owned).collect::<Vec<_>>());
+        // Under another unit, the settings that such flags give are written as variables.
+        let keeps_flags = is_own || self.unit.is_some();
+        let is_kept = |(name, value): &(String, String)| {
+            (is_own || !env_file::is_secret(name))
+                && flags(value).iter().all(|(key, _)| keeps_flags && !settings::is_managed(key))
         };
-        variables
-            .filter(|(_, value)| !has_identity(value))
-            .map(|(name, value)| (name, self.rehoming.apply(&value)))
-            .collect()
+        let variables = self.unit.as_ref().or(alike).into_iter().flat_map(Unit::other_variables);
+        variables.filter(is_kept).map(|(name, value)| (name, self.rehoming.apply(&value))).collect()
     }
 
     fn files(&self, config: &MemberConfig) -> Vec<File> {
@@ -101,7 +105,7 @@ impl<'a> Layout<'a> {
             let mode = if file.is_script { readable | (readable & 0o444) >> 2 } else { readable };
             File {
                 path: file.path.clone(),
-                stored: StoredFile { content: file.text.clone().into(), owner: "root".into(), mode },
+                stored: StoredFile { content: text::encode(&file.text), owner: "root".into(), mode },
             }
         };
         let own = self.unit.iter().flat_map(|unit| &unit.own_files).filter(|file| file.path != config.config_file);
@@ -137,6 +141,7 @@ impl<'a> Layout<'a> {
         Inheritance {
             files: self.files(config),
             client_certificates: self.client_certificates(config, security).unwrap_or_default(),
+            copies: Vec::new(),
             shared_key: shared_key(self, roster, security),
         }
     }
@@ -158,7 +163,8 @@ fn shared_key(layout: &Layout<'_>, roster: &Roster<'_>, security: &Security) -> 
     })
 }
 
-fn introduce(rehoming: &mut Rehoming, source: Candidate<'_>, installation: &Installation, heir: &Heir<'_>) {
+/// Has `rehoming` turn the source's names and addresses into the newcomer's.
+pub fn introduce(rehoming: &mut Rehoming, source: Candidate<'_>, installation: &Installation, heir: &Heir<'_>) {
     let settings = installation.settings();
     let [old, new] = [source, heir.host].map(|host| host.facts.survey.system.hostname.as_str());
     rehoming.replace(source.name, heir.host.name);

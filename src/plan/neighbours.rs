@@ -80,7 +80,11 @@ fn shared_with(config: &MemberConfig, neighbour: &Installation) -> Option<String
     let ports = Role::BOTH.map(|role| config.endpoint(role).url.port);
     let port = ports.into_iter().find(|port| neighbour.ports().contains(port)).map(|port| format!("port {port}"));
     let (own, theirs) = (config.host_data_dir(), neighbour.host_data_dir());
-    let data = beneath(&own, &theirs).or(beneath(&theirs, &own)).map(|_| own.clone());
+    let their_folders = [Some(theirs), neighbour.separate_log()];
+    let overlaps = |own: &String| {
+        their_folders.iter().flatten().any(|theirs| beneath(own, theirs).or(beneath(theirs, own)).is_some())
+    };
+    let data = [own].into_iter().chain(config.host_log_dir()).find(overlaps);
 
     let mut used = neighbour.tls_files("key-file");
     used.extend(unit.iter().flat_map(|unit| {

@@ -1,6 +1,14 @@
 //! Works out a newcomer's config: from the inventory, else from what it had as a member, else from the members.
 
+mod example;
+mod listeners;
+mod paths;
+mod tuning;
+
+use self::example::{Example, Examples};
+use self::listeners::Listeners;
 use super::addresses::Addresses;
+use super::config::Inheritance;
 use super::convert::keep_files_apart;
 use super::heritage::Heritage;
 use super::layout::{Heir, Layout, member_like};
@@ -8,11 +16,10 @@ use super::provision::Placement;
 use super::roster::{Newcomer, Roster, Settled};
 use super::security::Security;
 use super::software::Software;
-use super::{Endpoint, MemberConfig, Planner, Provision};
+use super::{Blocker, Endpoint, MemberConfig, Planner, Provision};
 use crate::address::Address;
-use crate::etcd::{Feature, Role, Settings, Url, settings};
+use crate::etcd::{Feature, Role, Settings, Url};
 use crate::host::{ConfigFormat, Runtime, Unit, waiting_place};
-use crate::problem::Problem;
 
 /// What every newcomer of one plan is measured against.
 pub struct Pattern<'a> {
@@ -37,10 +44,18 @@ impl Planner<'_> {
         let (has_software, software) = (software.is_some(), software.unwrap_or_default());
         let like = member_like(pattern.roster, model, software.runtime);
         let (source, installation) = heritage.setup.map_or((like.host, like.installation), |own| (host, own));
-        let layout =
-            Layout::new(source, installation, &Heir { host, name: &name, addresses: &addresses, software: &software });
+        let heir = &Heir { host, name: &name, addresses: &addresses, software: &software };
+        let layout = Layout::new(source, installation, heir);
+        let examples = &Examples {
+            own: heritage.setup.filter(|_| heritage.was_member).map(|own| Example::new(host, own, heir)),
+            members: pattern.roster.settled.iter().map(|member| Example::of_member(member, heir)).collect(),
+            model: Example::of_member(model, heir),
+            like: Example::of_member(like, heir),
+        };
+        let listeners = &Listeners { examples, heir, layout: &layout };
         let [mut client, mut peer] = Role::BOTH.map(|role| {
             let mut endpoint = endpoint(newcomer, role, &addresses, &heritage, pattern);
+            self.add_listeners(listeners, role, &mut endpoint);
             endpoint.tls = pattern.security.policy(role).map(|policy| {
                 let advertised = endpoint.advertise_urls.iter().filter_map(|url| url.parse::<Url>().ok());
                 let usual = Placement::usual(role, &layout.conf_dir, pattern.security);
@@ -71,15 +86,20 @@ impl Planner<'_> {
             self.refuse_fixed_settings(host.name, unit, false);
         }
         let unit = layout.unit.as_ref().or(present);
+        // The trial could not keep its log apart from the member's.
+        if let Some(unit) = unit.filter(|unit| !has_own_data && unit.fixed_settings.get("wal-dir").is_some()) {
+            let host = if layout.unit.is_some() { source.name } else { host.name }.to_owned();
+            self.refuse(Blocker::FixedSettings { host, unit: unit.name.clone(), keys: vec!["wal-dir".into()] });
+        }
         let (unit_name, config_file, config_format) =
             match unit.and_then(|unit| Some((unit, unit.config_file.clone()?))) {
                 Some((unit, file)) => (unit.name.clone(), file, unit.config_format),
                 None => usual_places(&software, system.manifest_folder.as_deref(), &layout.conf_dir),
             };
-        let inherited = self.inherited_settings(model, &addresses);
-        let inherited =
-            self.with_token_keys(inherited, host, model, &layout.conf_dir).overlaid_with(&host.wish.settings);
-        let mut other_variables = layout.other_variables();
+        let mut inherited = self.inherited_settings(listeners, model);
+        let copies = self.inherit_files(&mut inherited, examples, (heir, &layout), [&client, &peer]);
+        let inherited = inherited.overlaid_with(&host.wish.settings);
+        let mut other_variables = layout.other_variables(heir);
         if system.has_proxy || unit.is_some_and(|unit| unit.has_proxy) {
             other_variables.insert("NO_PROXY".to_owned(), "*".to_owned());
         }
@@ -116,27 +136,30 @@ impl Planner<'_> {
             program_source: software.program_source,
             inheritance: Default::default(),
         };
-        Some(MemberConfig { inheritance: layout.inheritance(&config, pattern.roster, pattern.security), ..config })
+        let inheritance = Inheritance { copies, ..layout.inheritance(&config, pattern.roster, pattern.security) };
+        Some(MemberConfig { inheritance, ..config })
     }
 
-    fn inherited_settings(&mut self, model: &Settled<'_>, addresses: &Addresses) -> Settings {
-        let mut inherited = Settings::default();
-        for (key, value) in model.settings.iter().filter(|(key, _)| settings::is_carried_over(key)) {
-            if key.ends_with("-file") || key == "wal-dir" {
-                let warning = Problem::new(format!("newcomers don't inherit {key}, which names a path on this host"))
-                    .at(model.host.name);
-                self.warn(warning);
-                continue;
-            }
-            let rehomed = |text: &str| match text.parse::<Url>() {
-                Ok(url) if key.starts_with("listen-") && url.address.is_routable() => {
-                    Url { address: addresses.listen.clone(), ..url }.to_string()
-                }
-                _ => text.to_owned(),
-            };
-            inherited.set(key, value.split(',').map(rehomed).collect::<Vec<_>>().join(","));
+    /// All but the `*-file` settings. One that the newcomer doesn't get may be there with an empty value.
+    fn inherited_settings(&mut self, listeners: &Listeners<'_>, model: &Settled<'_>) -> Settings {
+        let Listeners { examples, heir, layout } = listeners;
+        let mut inherited = self.inherited_tuning(examples, heir.software.version);
+        for key in ["listen-client-http-urls", "listen-metrics-urls"] {
+            inherited.set(key, self.shared_listeners(listeners, key));
         }
-        inherited
+        inherited.set("wal-dir", self.log_dir(examples, heir, layout).unwrap_or_default());
+
+        let keeps_keys = |own: &&Example<'_>| {
+            own.host.facts.unreadable_token_key.is_none()
+                && own.settings.get("auth-token") == inherited.get("auth-token")
+                && own.settings.token_key_files().iter().all(|(_, path)| paths::stays_in_place(own, path, layout))
+        };
+        if let Some(own) = examples.own.as_ref().filter(keeps_keys) {
+            return inherited
+                .with_token_key_files(|_, path| paths::newcomers_path(own, path, layout).unwrap_or_default());
+        }
+        inherited.set("auth-token", model.settings.get("auth-token").unwrap_or_default());
+        self.with_token_keys(inherited, heir.host, model, &layout.conf_dir)
     }
 }
 
@@ -175,7 +198,7 @@ fn share_certificate(client: &mut Endpoint, peer: &mut Endpoint) -> bool {
     is_shared
 }
 
-/// Still without its certificates.
+/// Still without its certificates, and with only the listeners that its advertised URLs need.
 fn endpoint(
     newcomer: &Newcomer<'_>,
     role: Role,
@@ -187,11 +210,7 @@ fn endpoint(
     let port =
         role.pick(wish.client_port, wish.peer_port).or(heritage.port(role)).unwrap_or_else(|| pattern.model.port(role));
     let (url, local_url) = addresses.urls(pattern.security.policy(role).is_some(), port);
-    let mut listen_urls = vec![local_url.to_string()];
-    let serves_loopback = pattern.model.settings.listeners(role).iter().any(|url| !url.address.is_routable());
-    if role == Role::Client && serves_loopback && !local_url.address.is_wildcard() {
-        listen_urls.push(Url::loopback(url.tls, port).to_string());
-    }
+    let listen_urls = vec![local_url.to_string()];
     let mut endpoint = Endpoint { advertise_urls: vec![url.to_string()], url, local_url, listen_urls, tls: None };
     if role == Role::Client && heritage.address().as_ref() == Some(&addresses.advertised) {
         heritage.extend_client(&mut endpoint);

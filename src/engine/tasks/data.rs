@@ -7,7 +7,7 @@ use super::{shutdown, trial};
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::host::{DataFolder, Host, Inquiry};
+use crate::host::{DataFolder, Host, Inquiry, Installation};
 use crate::plan::{Blocker, Retirement};
 use crate::problem::{Problem, Result};
 
@@ -41,10 +41,11 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
             Problem::new("it is still a member, so its data stays").remedy("Put member_remove before this task.")
         );
     }
-    let inquiry = Inquiry {
-        data_dirs: join.unused_data.iter().cloned().chain([target.config.host_data_dir()]).collect(),
-        ..Inquiry::default()
-    };
+    let survey = host.survey().await?;
+    let with_log = survey.installation.as_ref().and_then(data_and_log);
+    let mut data_dirs = join.unused_data.clone();
+    data_dirs.extend([target.config.host_data_dir()].into_iter().chain(with_log.clone().map(|(data, _)| data)));
+    let inquiry = Inquiry { data_dirs, ..Inquiry::default() };
     let is_disposable = |folder: &DataFolder| {
         folder.is_unused
             || has_run_as_member
@@ -61,7 +62,6 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         }
     };
 
-    let survey = host.survey().await?;
     let units = shutdown::units_in_use(&survey);
     if !units.is_empty() {
         disposable_data().await?;
@@ -71,11 +71,9 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         host.remove_scratch(&trial::folder(&target.config.host_data_dir())).await?;
     }
     let data = disposable_data().await?;
-    for folder in &data {
-        let kind = if has_run_as_member { "failed-join" } else { "unused" };
-        move_aside(run, host, &folder.path, kind).await?;
-    }
-    Ok(!units.is_empty() || !data.is_empty())
+    let kind = if has_run_as_member { "failed-join" } else { "unused" };
+    let has_moved = move_aside(run, host, with_log, data.iter().map(|folder| &folder.path), kind).await?;
+    Ok(!units.is_empty() || has_moved)
 }
 
 pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &Retirement) -> Result<bool> {
@@ -86,18 +84,36 @@ pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &
     }
     // A unit that was starting over and over may have left something since the plan was made.
     let configured = target.config.host_data_dir();
-    let mut changed = false;
-    for folder in retirement.data.iter().chain([&configured]) {
-        changed |= move_aside(run, &target.host, folder, "retired").await?;
-    }
-    Ok(changed)
+    let with_log = target.facts.installation().and_then(data_and_log);
+    move_aside(run, &target.host, with_log, retirement.data.iter().chain([&configured]), "retired").await
 }
 
-/// False if the folder holds no data.
-async fn move_aside(run: &Run<'_>, host: &Host, folder: &str, kind: &str) -> Result<bool> {
-    let Some(path) = host.set_aside(folder, &format!("{}/{kind}{folder}", run.backups)).await? else {
-        return Ok(false);
-    };
-    run.inputs.listener.hear(&Event::Saved { host: &host.name, what: &format!("data from {folder}"), path: &path });
-    Ok(true)
+/// The data folder and the log folder of an etcd that keeps them apart.
+fn data_and_log(installation: &Installation) -> Option<(String, String)> {
+    let log = installation.separate_log().filter(|_| !installation.is_trial())?;
+    Some((installation.host_data_dir(), log))
+}
+
+/// The folder that has a separate log goes first, since `others` may have it under another name. A log goes even if
+/// its data is gone, or etcd would start from it. Returns false if there was nothing to move.
+async fn move_aside(
+    run: &Run<'_>,
+    host: &Host,
+    with_log: Option<(String, String)>,
+    others: impl Iterator<Item = &String>,
+    kind: &str,
+) -> Result<bool> {
+    let mut changed = false;
+    let first = with_log.map(|(folder, log)| (folder, Some(log)));
+    for (folder, log) in first.into_iter().chain(others.map(|folder| (folder.clone(), None))) {
+        let moved = host.set_aside(&folder, log.as_deref(), &format!("{}/{kind}{folder}", run.backups)).await?;
+        let log = log.unwrap_or_default();
+        for (what, path) in [(format!("data from {folder}"), moved.data), (format!("log from {log}"), moved.log)] {
+            if let Some(path) = path {
+                run.inputs.listener.hear(&Event::Saved { host: &host.name, what: &what, path: &path });
+                changed = true;
+            }
+        }
+    }
+    Ok(changed)
 }

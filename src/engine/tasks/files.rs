@@ -5,6 +5,9 @@ use minijinja::Value;
 use crate::engine::target::Target;
 use crate::engine::templates::Templates;
 use crate::engine::{Event, FileChange, Run};
+use crate::host::config_format::mounts;
+use crate::host::config_format::text::{decode, encode};
+use crate::host::path::name_of;
 use crate::host::{ConfigFormat, File, StoredFile};
 use crate::plan::{Fallback, Job, MemberConfig};
 use crate::problem::{Problem, Result};
@@ -49,15 +52,22 @@ pub fn destination(dest: &str, scope: &Value) -> Result<String> {
 pub fn in_its_format(run: &Run<'_>, target: &Target<'_>, path: &str, rendered: String) -> Result<String> {
     match path == target.config.config_file {
         true => carried(&rendered, target.config, &run.inputs.playbooks.templates, &target.scope()),
-        false => Ok(rendered),
+        false => with_mounts(target.config, path, rendered),
     }
+}
+
+/// A container's unit gets the mounts that its settings need, whichever template it comes from.
+pub fn with_mounts(config: &MemberConfig, path: &str, rendered: String) -> Result<String> {
+    if name_of(path) == config.unit { mounts::add_to_unit(rendered, &config.extra_mounts()) } else { Ok(rendered) }
 }
 
 /// The member's config is rendered as an env file, whatever form its etcd reads.
 pub fn carried(rendered: &str, config: &MemberConfig, templates: &Templates, scope: &Value) -> Result<String> {
     let unit = config.kept_unit.as_ref();
     let frame = match unit.and_then(|unit| unit.frame()) {
-        None if config.config_format == ConfigFormat::Manifest => templates.render("etcd-pod.yaml.j2", scope)?,
+        None if config.config_format == ConfigFormat::Manifest => {
+            mounts::add_to_manifest(templates.render("etcd-pod.yaml.j2", scope)?, &config.extra_mounts())?
+        }
         frame => frame.unwrap_or_default().to_owned(),
     };
     config.config_format.carry(rendered, &frame, &unit.map(|unit| unit.fixed_settings.clone()).unwrap_or_default())
@@ -70,25 +80,24 @@ pub async fn pending_text(
     content: String,
     mode: Option<u32>,
 ) -> Result<Vec<PendingFile>> {
-    pending_as_it_is(target, path, in_its_format(run, target, path, content)?, mode).await
+    let text = in_its_format(run, target, path, content)?;
+    // Only the config has parts that were read from a host.
+    let content = if path == target.config.config_file { encode(&text) } else { text.into_bytes() };
+    pending_as_it_is(target, path, content, mode).await
 }
 
 /// A file that is there already keeps its owner, and its mode unless one is given.
 pub async fn pending_as_it_is(
     target: &Target<'_>,
     path: &str,
-    content: String,
+    content: Vec<u8>,
     mode: Option<u32>,
 ) -> Result<Vec<PendingFile>> {
     let present = target.host.read_files(&[path]).await?;
     let before = present.get(path);
     let owner = before.map(|file| file.owner.as_str()).unwrap_or("root").to_owned();
-    let usual = if path == target.config.config_file { target.config.file_mode(&content) } else { 0o644 };
-    let stored = StoredFile {
-        content: content.into_bytes(),
-        owner,
-        mode: mode.or(before.map(|file| file.mode)).unwrap_or(usual),
-    };
+    let usual = if path == target.config.config_file { target.config.file_mode(&decode(&content)) } else { 0o644 };
+    let stored = StoredFile { content, owner, mode: mode.or(before.map(|file| file.mode)).unwrap_or(usual) };
     Ok(PendingFile::unless_present(path.to_owned(), stored, before, false).into_iter().collect())
 }
 
@@ -128,7 +137,7 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         Some(Fallback::Manifest(as_it_was)) => as_it_was,
         None => return Ok(true),
     };
-    write(run, target, pending_as_it_is(target, path, content, None).await?).await?;
+    write(run, target, pending_as_it_is(target, path, encode(&content), None).await?).await?;
     Ok(true)
 }
 

@@ -1,5 +1,9 @@
 //! What a newcomer takes over from the members' layout, other than its config and its own certificates.
 
+mod paths;
+
+pub use paths::remove_trial_log;
+
 use super::files::{self, PendingFile};
 use crate::engine::Run;
 use crate::engine::key_files::{PRIVATE, PUBLIC};
@@ -14,28 +18,30 @@ pub async fn copy(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         config.kept_unit.iter().filter(|unit| unit.container.is_none()).find_map(|unit| unit.working_folder.as_deref());
     let needs_any = config.user.is_some() || working_folder.is_some();
     let has_provided = needs_any && target.host.provide_for_unit(config.user.as_deref(), working_folder).await?;
+    let has_folders = paths::provide_folders(target).await?;
     let has_written = files::write(run, target, pending(target).await?).await?;
     if has_written {
         target.host.service(&config.unit, &[Step::Reload]).await?;
     }
-    Ok(has_provided || has_written)
+    Ok(has_provided || has_folders || has_written)
 }
 
 pub async fn pending(target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let wanted = &target.config.inheritance.files;
+    let sockets = paths::pending_socket_folders(target).await?;
     if wanted.is_empty() {
-        return Ok(Vec::new());
+        return Ok(Vec::from_iter(sockets));
     }
     let present = target.host.read_files(&wanted.iter().map(|file| file.path.as_str()).collect::<Vec<_>>()).await?;
     let pending = wanted.iter().filter_map(|file| {
         PendingFile::unless_present(file.path.clone(), file.stored.clone(), present.get(&file.path), false)
     });
-    Ok(pending.collect())
+    Ok(pending.chain(sockets).collect())
 }
 
-/// One that the host has already stays, if it will do.
+/// With copies of the files that the members' settings name. A certificate that the host has stays, if it will do.
 pub async fn pending_certificates(run: &Run<'_>, target: &Target<'_>, owner: &str) -> Result<Vec<PendingFile>> {
-    let (now, mut pending) = (target.facts.survey.system.clock.now, Vec::new());
+    let (now, mut pending) = (target.facts.survey.system.clock.now, paths::pending_copies(run, target, owner).await?);
     for wanted in &target.config.inheritance.client_certificates {
         let present = target.host.read_files(&[&wanted.cert_file, &wanted.key_file]).await?;
         let pair = present.get(&wanted.cert_file).zip(present.get(&wanted.key_file));

@@ -1,16 +1,41 @@
 #!/bin/sh
-# Arguments: a data folder, and where its data goes. The folder itself stays, as it may be a mount point.
+# Arguments: a data folder, where its data goes, and its separate log folder or nothing.
+# The folders themselves stay, as each may be a mount point.
 
-[ -d "$1/member" ] || { emit absent && exit; }
-aside=$(mktemp -u "$1/member.aside.XXXXXX")
-mv -T "$1/member" "$aside"
-if ! make_backup_folder "$2"; then
-  emit kept "$aside"
-elif [ "$(stat -c %d "$aside")" = "$(stat -c %d "$2")" ]; then
-  mv -T "$aside" "$2/member"
-elif copy_into "$aside" "$2"; then
-  mv -T "$2/${aside##*/}" "$2/member"
-  rm -rf "$aside"
-else
-  emit kept "$aside"
+data=$1 destination=$2 log=$3
+
+# Moves a folder to a path in the backups. Fails, and leaves it, if there is no room.
+move_to_backups() {
+  make_backup_folder "${2%/*}" || return 1
+  if [ "$(stat -c %d "$1")" = "$(stat -c %d "${2%/*}")" ]; then
+    mv -T "$1" "$2"
+  else
+    copy_into "$1" "${2%/*}" && mv -T "${2%/*}/${1##*/}" "$2" && rm -rf "$1"
+  fi
+}
+
+# Both are renamed before either is copied, which may take long.
+old_data='' old_log=''
+if [ -d "$data/member" ]; then
+  old_data=$(mktemp -u "$data/member.aside.XXXXXX")
+  mv -T "$data/member" "$old_data"
+fi
+for file in "${log:-/nowhere}"/*.wal "${log:-/nowhere}"/*.tmp "${log:-/nowhere}"/*.broken; do
+  [ -f "$file" ] || continue
+  if [ -z "$old_log" ]; then
+    # etcd empties the folder as it starts a new log, unless it can't replace it.
+    if is_mount_or_link "$log"; then old_log=$(mktemp -d "$log/aside.XXXXXX"); else old_log=$(mktemp -d "$log.aside.XXXXXX"); fi
+    chown --reference="$file" "$old_log"
+  fi
+  mv "$file" "$old_log/"
+done
+
+if [ -n "$old_data" ]; then
+  if move_to_backups "$old_data" "$destination/member"; then emit data "$destination"; else emit data "$old_data"; fi
+fi
+if [ -n "$old_log" ]; then
+  # In its usual place, it makes the copy a data folder that etcd can start from.
+  place=$destination/member/wal
+  [ ! -e "$place" ] || place=$destination/wal
+  if move_to_backups "$old_log" "$place"; then emit log "$place"; else emit log "$old_log"; fi
 fi

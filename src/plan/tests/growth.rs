@@ -69,7 +69,7 @@ fn a_slow_link_is_not_taken_for_a_skewed_clock() {
 }
 
 #[test]
-fn a_newcomer_inherits_settings_but_not_another_hosts_paths() {
+fn a_newcomer_inherits_settings_and_the_log_folder_but_not_discovery() {
     let mut world = World::new(&["3.5.16"], 1);
     for (key, value) in
         [("snapshot-count", "5"), ("max-wals", "9"), ("wal-dir", "/wal"), ("discovery-srv", "example.com")]
@@ -77,8 +77,8 @@ fn a_newcomer_inherits_settings_but_not_another_hosts_paths() {
         world.unit("h1").settings.set(key, value);
     }
     world.wish.members.get_mut("h2").unwrap().settings.set("max-wals", "3");
-    assert_eq!(world.newcomer().settings.iter().collect::<Vec<_>>(), [("max-wals", "3"), ("snapshot-count", "5")]);
-    assert!(world.plan().unwrap().warnings[0].cause.contains("wal-dir"));
+    let expected = [("max-wals", "3"), ("snapshot-count", "5"), ("wal-dir", "/wal")];
+    assert_eq!(world.newcomer().settings.iter().collect::<Vec<_>>(), expected);
 }
 
 #[test]

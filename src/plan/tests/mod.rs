@@ -8,6 +8,7 @@ mod etcd_rules;
 mod exhaustive;
 mod growth;
 mod guard;
+mod inheritance;
 mod limit;
 mod model;
 mod notation;

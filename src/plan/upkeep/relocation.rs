@@ -2,7 +2,6 @@
 
 use crate::etcd::{Feature, Role, Settings};
 use crate::host::Runtime;
-use crate::host::path::beneath;
 use crate::observe::DEFAULT_PROGRAM;
 use crate::plan::roster::Settled;
 use crate::plan::setup::usual_places;
@@ -55,11 +54,7 @@ impl Planner<'_> {
             let tls = role.pick(&mut config.client.tls, &mut config.peer.tls).iter_mut().filter(|_| is_implied);
             tls.for_each(|tls| tls.client_cert_auth = settings.is_on(&role.key("client-cert-auth")));
         }
-        let is_usable = |path: &String| match runtime.is_container() {
-            true => [&config.conf_dir, &config.data_dir].iter().any(|folder| beneath(path, folder).is_some()),
-            false => true,
-        };
-        if let Some(path) = config.owned_paths().iter().find(|path| path.starts_with("/proc/") || !is_usable(path)) {
+        if let Some(path) = config.owned_paths().iter().find(|path| path.starts_with("/proc/")) {
             let remedy = format!("Move it into {} or {} on the host.", config.conf_dir, config.data_dir);
             self.object(member.host.name, format!("as {runtime}, etcd would not see {path}"), &remedy);
             return None;

@@ -38,6 +38,7 @@ pub(super) async fn run(
             break;
         }
         tokio::time::sleep(interval.max(SHORTEST_INTERVAL)).await;
+        fleet.forget_failures();
         status = look(&wish, &fleet, verifies, report).await;
     }
     Ok(Exit::Done)

@@ -160,6 +160,8 @@ impl Walk<'_> {
         if path == self.config.config_file {
             text = files::carried(&text, self.config, templates, scope)?;
             usual = self.config.file_mode(&text);
+        } else {
+            text = files::with_mounts(self.config, &path, text)?;
         }
         self.put(&path, text, mode.unwrap_or(usual));
         Ok(())

@@ -14,7 +14,6 @@ const LIST_LOG: Script = Script::reading(include_str!("scripts/list_log.sh"), 30
 const INTAKE: Script = Script::reading(include_str!("scripts/intake.sh"), 60);
 const HASH_FILE: Script = Script::reading(include_str!("scripts/hash_file.sh"), 1800);
 const APPEND_LOG: Script = Script::changing(include_str!("scripts/append_log.sh"), 1800);
-const SET_ASIDE: Script = Script::changing(include_str!("scripts/set_aside.sh"), 1800);
 const REMOVE_SCRATCH: Script = Script::changing(include_str!("scripts/remove_scratch.sh"), 60);
 const SAVE_SNAPSHOT: Script = Script::changing(include_str!("scripts/save_snapshot.sh"), 3600);
 const UNPACK_SNAPSHOT: Script = Script::changing(include_str!("scripts/unpack_snapshot.sh"), 3600);
@@ -132,12 +131,6 @@ impl Host {
         let mut arguments = vec![appendix.file.as_str(), &offset, &records, backup];
         arguments.extend(stores.iter().map(String::as_str));
         self.run(APPEND_LOG, &arguments).await.map(drop)
-    }
-
-    /// Gives the new place of any data: `destination`, or if that has no room, another name in the data folder.
-    pub async fn set_aside(&self, data_dir: &str, destination: &str) -> Result<Option<String>> {
-        let records = self.run(SET_ASIDE, &[data_dir, destination]).await?;
-        Ok((!records.has("absent")).then(|| records.get("kept").unwrap_or(destination).to_owned()))
     }
 
     pub async fn remove_scratch(&self, folder: &str) -> Result<()> {

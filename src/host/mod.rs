@@ -11,6 +11,7 @@ mod files;
 mod firewall;
 mod fleet;
 mod focus;
+mod folders;
 mod holds;
 mod inspect;
 mod installation;

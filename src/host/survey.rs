@@ -160,7 +160,7 @@ impl Host {
                 break;
             }
             let files = self.read_files(&paths.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-            let text = |path: &String| files.get(path).map(|file| String::from_utf8_lossy(&file.content).into_owned());
+            let text = |path: &String| files.get(path).map(|file| super::config_format::text::decode(&file.content));
             fetched.extend(paths.iter().map(|path| (path.clone(), text(path).unwrap_or_default())));
         }
         Ok(units)

@@ -183,6 +183,7 @@ impl Sighting {
                         }
                     }
                     (facts.inspection, facts.log) = (Some(inspection), log);
+                    host_files::note_owner_of_separate_log(facts);
                 }
                 (Some(facts), Err(problem)) => {
                     *facts = Observed::Unknown(problem);

@@ -150,7 +150,7 @@ impl Blocker {
             ),
             Self::Unrestorable { host } => on(
                 host,
-                "it is serving, and can't be restored onto as it is set up: that takes a unit, data on the host, and no wal-dir".into(),
+                "it is serving, and can't be restored onto as it is set up: that takes a unit, and data and a log on the host".into(),
                 "List a blank host to restore onto, or stop this member first.",
             ),
             Self::NoSurvivor(members) => anywhere(

@@ -142,7 +142,7 @@ impl Planner<'_> {
     fn refuse_clashes(&mut self, host: Candidate<'_>, config: &MemberConfig) {
         let tenant =
             host.facts.inspection.as_ref().and_then(|inspection| inspection.tenants.get(&config.host_data_dir()));
-        if let Some(entry) = tenant {
+        if let Some(entry) = tenant.filter(|entry| !config.keeps_log_in(entry)) {
             self.refuse(Blocker::SharedFolder {
                 host: config.host.clone(),
                 path: config.host_data_dir(),

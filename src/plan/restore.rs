@@ -91,7 +91,8 @@ impl<'a> Planner<'a> {
         let (settings, data_dir) = (installation.settings(), installation.data_dir());
         let is_member = settings.has_routable_peer_url()
             || self.cluster.seat_of(host.name).is_some_and(|seat| seat.member.routable_peer_url().is_none());
-        let is_plain = ["wal-dir", "config-file"].iter().all(|key| settings.get(key).is_none());
+        let is_plain = settings.get("config-file").is_none()
+            && (settings.get("wal-dir").is_none() || installation.separate_log().is_some());
         let has_files = |role: &Role| {
             settings.get(&role.key("cert-file")).is_none() || !host.facts.certificates(*role).chain.is_empty()
         };

@@ -79,6 +79,7 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restorati
     let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
     run.touched.set(true);
     target.host.adopt_unpacked(&target.config.host_data_dir(), user).await?;
+    target.host.adopt_log(&installation).await?;
     let log = log_of(&target.host, Some(&installation)).await?;
     // Without this, the same command would restore again, over whatever is written from now on.
     // This host must have it. The others get it in case this one dies.

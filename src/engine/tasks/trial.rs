@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{files, service};
+use super::{files, layout, service};
 use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
 use crate::engine::target::{Start, Target};
@@ -35,6 +35,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
             .remedy("Stop it, or set etcd_client_port and etcd_peer_port."));
     }
 
+    config.move_log_for_trial();
     config.data_dir = folder(&config.data_dir);
     config.settings.set("initial-cluster-token", TRIAL_FOLDER);
     let initial_cluster = format!(
@@ -50,6 +51,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     let unit = service::verified_unit(target, &start).await?;
 
     host.remove_scratch(&config.host_data_dir()).await?;
+    layout::remove_trial_log(target).await?;
     target.progress.is_on_trial.set(true);
     let started_at = host
         .service(&config.unit, &[service::own_data_dir(&unit, &target.config.host_data_dir()), Step::Start])
@@ -69,6 +71,7 @@ pub async fn stop(target: &Target<'_>) -> Result<bool> {
     }
     target.host.service(&target.config.unit, &[Step::Stop]).await?;
     target.host.remove_scratch(&folder(&target.config.host_data_dir())).await?;
+    layout::remove_trial_log(target).await?;
     target.progress.is_on_trial.set(false);
     Ok(true)
 }

@@ -67,7 +67,7 @@ watched=$(manifest_folder)
 [ -z "$watched" ] || emit kubelet "$watched"
 for folder in ${watched:-/etc/kubernetes/manifests /etc/origin/node/pods}; do
   for file in "$folder"/* "${folder%/*}"/scaleup-waiting/*; do
-    if [ ! -f "$file" ] || ! grep -q etcd "$file"; then continue; fi
+    if [ ! -f "$file" ] || is_too_large "$file" || ! grep -q etcd "$file"; then continue; fi
     live=$folder/${file##*/} next=$folder/${file##*/}
     ! is_next "$live" || next=$(waiting_place "$live")
     [ "$file" = "$next" ] || continue

@@ -43,6 +43,7 @@ pub(super) async fn run(
             break;
         }
         tokio::time::sleep(interval.max(SHORTEST_INTERVAL)).await;
+        fleet.forget_failures();
         let compares = verifies
             || last_compared.elapsed() >= COMPARISON_INTERVAL
             || status.as_ref().is_ok_and(Status::has_different_data);

@@ -11,7 +11,6 @@ use crate::problem::{Problem, Result};
 
 const INTAKE: Script = Script::reading(include_str!("scripts/intake.sh"), 60);
 const APPEND_LOG: Script = Script::changing(include_str!("scripts/append_log.sh"), 1800);
-const SET_ASIDE: Script = Script::changing(include_str!("scripts/set_aside.sh"), 1800);
 const REMOVE_SCRATCH: Script = Script::changing(include_str!("scripts/remove_scratch.sh"), 60);
 const SAVE_SNAPSHOT: Script = Script::changing(include_str!("scripts/save_snapshot.sh"), 3600);
 const UNPACK_SNAPSHOT: Script = Script::changing(include_str!("scripts/unpack_snapshot.sh"), 3600);
@@ -74,12 +73,6 @@ impl Host {
         self.run(APPEND_LOG, &arguments).await.map(drop)
     }
 
-    /// Gives the new place of any data: `destination`, or if that has no room, another name in the data folder.
-    pub async fn set_aside(&self, data_dir: &str, destination: &str) -> Result<Option<String>> {
-        let records = self.run(SET_ASIDE, &[data_dir, destination]).await?;
-        Ok((!records.has("absent")).then(|| records.get("kept").unwrap_or(destination).to_owned()))
-    }
-
     pub async fn remove_scratch(&self, folder: &str) -> Result<()> {
         self.run(REMOVE_SCRATCH, &[folder]).await.map(drop)
     }
@@ -119,10 +112,8 @@ impl Host {
         self.put_files(&[file], &format!("{folder}/replaced")).await
     }
 
-    /// `log_folder` is for a member that keeps its log apart from its data.
-    pub async fn adopt_unpacked(&self, data_dir: &str, log_folder: Option<&str>, user: Option<&str>) -> Result<()> {
+    pub async fn adopt_unpacked(&self, data_dir: &str, user: Option<&str>) -> Result<()> {
         let folder = format!("{data_dir}/{RESTORE_FOLDER}");
-        let arguments = [&folder, data_dir, log_folder.unwrap_or_default(), user.unwrap_or_default()];
-        self.run(ADOPT_DATA, &arguments).await.map(drop)
+        self.run(ADOPT_DATA, &[&folder, data_dir, user.unwrap_or_default()]).await.map(drop)
     }
 }

@@ -36,7 +36,7 @@ pub use seating::identify_offline;
 use self::seating::Usher;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
-use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation, OwedComparison, Runtime, StoredData};
+use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation, Runtime, StoredData};
 use crate::pki::{self, Authority};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
@@ -101,13 +101,10 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         host.focus.stated_ports.set([member.client_port, member.peer_port]);
         let survey = host.survey().await?;
         let found = survey.installation.as_ref();
-        let (files, companions, owed) = tokio::try_join!(
-            host_files::read_files(&host, found, member),
-            host.companions(found),
-            host.read_files(&[OwedComparison::PATH])
-        )?;
+        let (files, companions) =
+            tokio::try_join!(host_files::read_files(&host, found, member), host.companions(found))?;
         let firewall = if member.manages_firewall { host.active_firewall().await? } else { None };
-        Ok::<_, Problem>((host, survey, files, companions, firewall, !owed.is_empty()))
+        Ok::<_, Problem>((host, survey, files, companions, firewall))
     });
     let (mut keyring, mut hosts, mut facts) =
         (Keyring::new(wish, Authority::generate(pki::now())?), BTreeMap::new(), BTreeMap::new());
@@ -122,7 +119,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
                 .at(name)
                 .remedy("List each machine once.")),
         });
-        let seen = visit.map(|(host, survey, files, companions, firewall, owes_comparison)| {
+        let seen = visit.map(|(host, survey, files, companions, firewall)| {
             let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
             let (ssh_address, has_stale_trust) =
                 (host.connection.address(), files.has_stale_trust(survey.installation.as_ref()));
@@ -140,7 +137,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
                 beginnings: files.beginnings(),
                 unreadable_token_key: files.unreadable_token_key(),
                 firewall,
-                owes_comparison,
+                owes_comparison: files.owes_comparison(),
                 ..HostFacts::default()
             }
         });
@@ -196,6 +193,7 @@ impl Sighting {
                         databases.extend(database.zip(storage.database.clone()).map(|copy| (name, copy)));
                         (facts.log, facts.storage) = (log, Some(storage));
                     }
+                    host_files::note_owner_of_separate_log(facts);
                 }
                 (Some(facts), Err(problem)) => {
                     *facts = Observed::Unknown(problem);

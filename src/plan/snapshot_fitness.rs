@@ -5,7 +5,7 @@ use super::{Blocker, MemberConfig, Planner};
 use crate::etcd::{ClusterFile, ClusterId, Feature, Member, Settings, settings};
 use crate::problem::Problem;
 use crate::spec::{Goal, SnapshotFile};
-use crate::wording::{bytes, count, enumerated, joined};
+use crate::wording::{count, enumerated, joined};
 
 /// For a plan or a refusal.
 pub(super) fn describe(member: &Member) -> String {
@@ -109,16 +109,9 @@ impl<'a> Planner<'a> {
             let cause = format!("the snapshot comes with v2 keys, which etcd {} can't hold", config.version);
             refuse(cause, "Restore onto etcd 3.5.".to_owned());
         }
-        if let Some(quota) = config.settings.quota_bytes().filter(|quota| *quota <= file.bytes) {
-            let cause = format!(
-                "the snapshot takes {}, and with a quota of {} no write would succeed",
-                bytes(file.bytes),
-                bytes(quota)
-            );
-            refuse(
-                cause,
-                "Raise quota-backend-bytes: in etcd_settings for a blank host, and otherwise in its config.".to_owned(),
-            );
+        if let Err(problem) = config.settings.check_quota(file.bytes) {
+            let remedy = "Raise quota-backend-bytes: in etcd_settings for a blank host, and otherwise in its config.";
+            refuse(format!("no write would succeed after the restore: {}", problem.cause), remedy.to_owned());
         }
     }
 }

@@ -8,11 +8,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::pinned;
+use crate::etcd::ClusterFile;
 use crate::host::clients::{ProgramKind, Repointing};
 use crate::host::config_format::yaml;
 use crate::host::{
     BootstrapFiles, CaRotation, Creating, HOLDS_FOLDER, HoldRecord, Holder, RESTORE_FOLDER, Rolling, StaleTrust,
-    TRIAL_FOLDER, Unfinished,
+    TRIAL_FOLDER, OwedComparison, Unfinished,
 };
 use crate::observe::NEXT_CA;
 use crate::spec::SnapshotFile;
@@ -46,8 +47,16 @@ fn the_marks_of_unfinished_work_are_read_whole() {
         BootstrapFiles::parse(stored(BootstrapFiles::PATH).as_bytes()).unwrap(),
         ["/etc/kubernetes/manifests/pod.yaml", "/etc/kubernetes/bootstrap-configs/app.conf"]
     );
-    // Only its presence counts.
+    // Of these, only the presence counts.
+    stored(OwedComparison::PATH);
     stored(&Creating::path("/var/lib/etcd"));
+}
+
+#[test]
+fn the_file_beside_a_snapshot_is_read_whole() {
+    let file = ClusterFile::beside(&pinned::path("beside/etcd.db"), "ab").unwrap().unwrap();
+    pinned::assert_keeps("etcd.db.cluster.json", &pinned::json("beside/etcd.db.cluster.json"), &json!(file));
+    assert_eq!(file.v2_keys.unwrap().count(), 1);
 }
 
 #[test]

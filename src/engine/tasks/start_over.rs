@@ -104,8 +104,8 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restorati
     let installation = Installation { unit: service::unit(target).await?, process: None };
     let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
     run.touched.set(true);
-    let log_folder = installation.stores().into_iter().nth(1);
-    target.host.adopt_unpacked(&target.config.host_data_dir(), log_folder.as_deref(), user).await?;
+    target.host.adopt_unpacked(&target.config.host_data_dir(), user).await?;
+    target.host.adopt_log(&installation).await?;
     let log = log_of(&target.host, Some(&installation)).await?;
     // Without this, the same command would restore again, over whatever is written from now on.
     // This host must have it. The others get it in case this one dies.

@@ -5,6 +5,8 @@
     - name: Copy the CA, if scaleup made it
       ca_key:
 
+    # As soon as etcd has a log, this sets initial-cluster-state to `existing`. With its data lost, it then can't found an
+    # empty cluster.
     - name: Start etcd
       service:
         state: started
@@ -13,7 +15,7 @@
     - name: Wait for it to be healthy
       wait_healthy:
 
-    # So that with its data lost, it can't found an empty cluster.
+    # With the live member list, in place of any DNS discovery.
     - name: Write the config of an established member
       template:
         src: etcd.conf.j2

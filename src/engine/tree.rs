@@ -9,7 +9,7 @@ use super::key_files::{self, PUBLIC};
 use super::playbook::{Action, Body, Step};
 use super::progress::Progress;
 use super::tasks::{files, pods};
-use super::{Playbooks, templates::Templates};
+use super::{Playbooks, first_boot, templates::Templates};
 use crate::etcd::{ClusterId, Role};
 use crate::host::{BootstrapFiles, Runtime, StoredFile};
 use crate::inventory::{HostScope, Inventory};
@@ -82,6 +82,19 @@ impl Draughtsman<'_> {
         }
         if job.join().is_some() {
             walk.fit_to_any_host();
+        }
+        if matches!(job, Job::Create(_)) {
+            let mut files = vec![config.config_file.as_str()];
+            match config.runtime {
+                Runtime::Package => files.push(DEBIANS_CONFIG),
+                Runtime::StaticPod => files.push(&config.unit),
+                _ => {}
+            }
+            files.retain(|path| walk.tree.contains_key(*path));
+            if !files.is_empty() {
+                let more = first_boot::files_that_end_founding(config, &files);
+                walk.tree.extend(more.map_err(|problem| problem.at(&config.host))?);
+            }
         }
         Ok(walk)
     }

@@ -11,10 +11,15 @@ pub(super) fn candidates(records: &Records, units: &[Unit]) -> Vec<Installation>
     found.sort_by_key(|found| (!found.unit.as_ref().is_some_and(Unit::is_usual), found.unit.is_none()));
     let has_peers = |unit: &Unit| unit.settings.has_routable_peer_url();
     let is_running = |unit: &Unit| found.iter().flat_map(|found| &found.unit).any(|other| other.name == unit.name);
-    let is_member = |unit: &&Unit| unit.is_usual() || unit.runs_etcd && has_peers(unit);
+    let is_member = |unit: &&Unit| unit.is_usual() || unit.is_standalone() || unit.runs_etcd && has_peers(unit);
     let mut idle: Vec<&Unit> = units.iter().filter(is_member).filter(|unit| !is_running(unit)).collect();
+    // On a network of its own and with no peers, a container is most likely some other program's etcd.
+    let is_private = |unit: &Unit| {
+        unit.is_standalone() && !has_peers(unit) && unit.container.iter().any(|one| !one.has_host_network)
+    };
     idle.sort_by_key(|unit| {
-        (unit.is_active, unit.is_enabled, has_peers(unit), unit.is_usual(), unit.runtime.is_container())
+        let is_container = unit.runtime.is_container();
+        (!is_private(unit), unit.is_active, unit.is_enabled, has_peers(unit), unit.is_usual(), is_container)
     });
     found.extend(idle.into_iter().rev().map(|unit| Installation { unit: Some(unit.clone()), process: None }));
     found
@@ -24,6 +29,7 @@ fn running(section: &Records, units: &[Unit]) -> Option<Installation> {
     let process = process(section)?;
     let is_alike = |unit: &Unit, key: &str| unit.settings.get(key) == process.settings.get(key);
     let owns = |unit: &&Unit| match (unit.runtime == Runtime::StaticPod, section.has("contained")) {
+        _ if unit.is_standalone() => is_in_container(section, unit),
         // Its manifest may have been edited or taken away since.
         (true, _) => section.has("in_pod") && (is_alike(unit, "name") || is_alike(unit, "listen-peer-urls")),
         (false, true) => {
@@ -35,8 +41,14 @@ fn running(section: &Records, units: &[Unit]) -> Option<Installation> {
     if section.has("in_pod") && section.has("own_network") {
         return None;
     }
-    let likeness = |unit: &&Unit| ["listen-peer-urls", "data-dir", "name"].map(|key| is_alike(unit, key));
+    let likeness =
+        |unit: &&Unit| (unit.is_standalone(), ["listen-peer-urls", "data-dir", "name"].map(|key| is_alike(unit, key)));
     Some(Installation { unit: units.iter().filter(owns).rev().max_by_key(likeness).cloned(), process: Some(process) })
+}
+
+fn is_in_container(section: &Records, unit: &Unit) -> bool {
+    let id = unit.container.as_ref().and_then(|container| container.id.as_deref());
+    id.is_some_and(|id| ["cgroup", "container_files"].iter().any(|key| section.text(key).contains(id)))
 }
 
 fn process(section: &Records) -> Option<Process> {

@@ -17,6 +17,7 @@ pub struct Focus {
     dismissed_ports: RefCell<Vec<u16>>,
     /// As of the last survey.
     neighbours_data: RefCell<Vec<String>>,
+    last_survey: RefCell<Survey>,
 }
 
 impl Focus {
@@ -40,6 +41,10 @@ impl Focus {
 
     pub(super) fn neighbours_data(&self) -> Vec<String> {
         self.neighbours_data.borrow().clone()
+    }
+
+    pub(super) fn last_survey(&self) -> Survey {
+        self.last_survey.borrow().clone()
     }
 
     /// `found` has the likeliest first. Those that share a port are taken for one etcd's alternatives, not for neighbours.
@@ -70,7 +75,9 @@ impl Focus {
         };
         let is_settled = installation.as_ref().is_some_and(|own| !own.is_trial());
         let port_sharer = found.iter().find(runs_beside).filter(|_| is_settled).map(Installation::label);
-        Survey { system, units, installation, neighbours, port_sharer, ..Survey::default() }
+        let survey = Survey { system, units, installation, neighbours, port_sharer, ..Survey::default() };
+        self.last_survey.replace(survey.clone());
+        survey
     }
 }
 

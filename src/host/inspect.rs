@@ -1,6 +1,6 @@
 //! The closer look at a host that may change: data, free space and routes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -9,13 +9,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::script::{Records, Script};
-use super::{Host, is_trial_folder};
+use super::{HiddenData, Host, StorageFault, is_trial_folder};
 use crate::address::Address;
 use crate::etcd::{ClusterId, MemberId, Version, wal};
 use crate::problem::Result;
 
 /// It searches the write-ahead logs, which can be hundreds of megabytes.
-const INSPECT: Script = Script::reading(include_str!("scripts/inspect.sh"), 120);
+const INSPECT: Script =
+    Script::reading(concat!(include_str!("scripts/storage.sh"), include_str!("scripts/inspect.sh")), 120);
 const RESOLVE: Script = Script::reading(include_str!("scripts/resolve.sh"), 20);
 /// As much of a log as the script sends.
 const LOG_BYTES: u64 = 4 << 20;
@@ -38,6 +39,10 @@ pub struct Inspection {
     /// Of each program that was asked about and runs.
     pub versions: BTreeMap<String, Version>,
     pub data: Vec<DataFolder>,
+    /// If this is set, nothing may be concluded from `data`.
+    pub hidden_data: Option<HiddenData>,
+    /// For each folder that was asked about, and that must get no data.
+    pub storage_faults: BTreeMap<String, StorageFault>,
     pub free_bytes: BTreeMap<String, u64>,
     /// Something that isn't etcd's, in each would-be data folder that has any.
     pub tenants: BTreeMap<String, String>,
@@ -72,9 +77,13 @@ impl Host {
     }
 
     pub async fn inspect(&self, inquiry: &Inquiry) -> Result<Inspection> {
+        let survey = self.focus.last_survey();
+        let folders: BTreeSet<&String> = inquiry.data_dirs.iter().chain(&inquiry.space_in).collect();
         let arguments: Vec<String> = (self.focus.neighbours_data().iter().map(|folder| format!("foreign={folder}")))
             .chain(inquiry.data_dirs.iter().map(|folder| format!("data={folder}")))
             .chain(inquiry.space_in.iter().map(|folder| format!("space={folder}")))
+            .chain(folders.iter().map(|folder| format!("storage={folder}")))
+            .chain(survey.questions_about_data())
             .chain(inquiry.programs.iter().map(|path| format!("program={path}")))
             .chain(inquiry.routes_to.iter().map(|address| format!("route={address}")))
             .collect();
@@ -101,11 +110,15 @@ impl Host {
             ))
         };
         let version = |path: &String| Some((path.clone(), records.text(&format!("program:{path}")).parse().ok()?));
+        let data: Vec<DataFolder> = data.into_values().filter(|folder| !is_trial_folder(&folder.path)).collect();
+        let storage_faults = StorageFault::all_in(&records);
         Ok(Inspection {
+            hidden_data: survey.hidden_data(&records, &storage_faults, &data),
+            storage_faults,
             versions: inquiry.programs.iter().filter_map(version).collect(),
             tenants: inquiry.data_dirs.iter().filter_map(tenant).collect(),
             package_version: records.text("package").parse().ok(),
-            data: data.into_values().filter(|folder| !is_trial_folder(&folder.path)).collect(),
+            data,
             free_bytes: inquiry.space_in.iter().filter_map(free).collect(),
             sources: inquiry.routes_to.iter().filter_map(source).collect(),
             own_addresses: inquiry.routes_to.iter().filter(|to| records.has(&format!("own:{to}"))).cloned().collect(),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::path::{absolute, folder_of};
+use super::path::{absolute, beneath, folder_of};
 use super::{Runtime, Unit, is_trial_folder};
 use crate::etcd::{Role, Settings};
 
@@ -59,6 +59,25 @@ impl Installation {
     pub fn data_dir(&self) -> String {
         let settings = self.settings();
         self.absolute(&settings.get("data-dir").map_or_else(|| format!("{}.etcd", settings.name()), str::to_owned))
+    }
+
+    /// Its data folder, and the folder of its log if that is kept apart, as etcd sees them.
+    pub(super) fn folders(&self) -> Vec<String> {
+        [self.data_dir()].into_iter().chain(self.settings().get("wal-dir").map(|log| self.absolute(log))).collect()
+    }
+
+    /// One of those that its container does not mount from a folder of the host.
+    pub fn enclosed_folder(&self) -> Option<String> {
+        let unit = self.unit.as_ref()?;
+        self.folders().into_iter().find(|folder| unit.host_path(folder).is_none())
+    }
+
+    /// Whether a path that etcd uses is in a container that no unit runs, or in one of that container's volumes.
+    /// Such a place is the engine's, so no other member is set up in it.
+    pub fn is_the_engines(&self, path: &str) -> bool {
+        let Some(unit) = self.unit.as_ref().filter(|unit| unit.is_standalone()) else { return false };
+        let mut volumes = unit.container.iter().flat_map(|container| &container.volumes);
+        unit.host_path(path).is_none_or(|path| volumes.any(|volume| beneath(&path, volume).is_some()))
     }
 
     /// The folder of its certificates, as etcd sees it.

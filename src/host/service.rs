@@ -13,11 +13,20 @@ use crate::problem::Result;
 use crate::ssh::Exec;
 
 /// Long, since it may copy the data folder.
-const SERVICE: Script =
-    Script::changing(concat!(include_str!("scripts/pods.sh"), include_str!("scripts/service.sh")), 1800);
+const SERVICE: Script = Script::changing(
+    concat!(
+        include_str!("scripts/pods.sh"),
+        include_str!("scripts/containers.sh"),
+        include_str!("scripts/founding.sh"),
+        include_str!("scripts/service.sh")
+    ),
+    1800,
+);
 const SWITCH: Script = Script::changing(
     concat!(
         include_str!("scripts/pods.sh"),
+        include_str!("scripts/containers.sh"),
+        include_str!("scripts/founding.sh"),
         include_str!("scripts/packages.sh"),
         include_str!("scripts/backups.sh"),
         include_str!("scripts/switch.sh"),
@@ -28,17 +37,32 @@ const SWITCH: Script = Script::changing(
 const ADOPT_UNIT: Script = Script::changing(include_str!("scripts/adopt_unit.sh"), 60);
 const FORCE_SINGLE: Script = Script::changing(include_str!("scripts/force_single.sh"), 1800);
 const LISTEN: Script = Script::changing(include_str!("scripts/listen.sh"), 60);
-const STATE: Script = Script::reading(include_str!("scripts/service_state.sh"), 20);
+const STATE: Script =
+    Script::reading(concat!(include_str!("scripts/containers.sh"), include_str!("scripts/service_state.sh")), 20);
 const HANG_UP: Script = Script::changing(include_str!("scripts/hang_up.sh"), 20);
 
 pub enum Step<'a> {
     Reload,
     Stop,
+    /// Of a member with data. It is refused before any step is taken, if that data has gone.
     Start,
+    /// Of a trial, a newcomer or a founder, which may have no data yet.
+    FirstStart,
+    /// Sets `initial-cluster-state` to `existing` as soon as the founder has a log.
+    EndFounding {
+        log_folder: &'a str,
+        config_file: &'a str,
+    },
     Enable,
     Disable,
-    Copy { folder: &'a str, into: &'a str },
-    OwnFolder { path: &'a str, user: &'a str },
+    Copy {
+        folder: &'a str,
+        into: &'a str,
+    },
+    OwnFolder {
+        path: &'a str,
+        user: &'a str,
+    },
     Switch(Switch<'a>),
 }
 
@@ -139,16 +163,26 @@ impl Host {
     ) -> Result<Option<i64>> {
         let switches = steps.iter().any(|step| matches!(step, Step::Switch(_)));
         let turns_to_pod = steps.iter().any(|step| matches!(step, Step::Switch(Switch::Unit(next)) if is_pod(next)));
-        let others = match is_pod(unit) || turns_to_pod {
-            true => self.survey().await?.processes_other_than(unit),
-            false => String::new(),
-        };
+        // Until the old files are back, the ones on the host don't say where the data is.
+        let needs_data = steps.iter().any(|step| matches!(step, Step::Start))
+            && !steps.iter().any(|step| matches!(step, Step::Switch(Switch::Restore { .. })));
+        let mut others = String::new();
+        if needs_data || is_pod(unit) || turns_to_pod {
+            let survey = self.survey().await?;
+            if let Some(found) = survey.installation.as_ref().filter(|found| needs_data && found.label() == unit) {
+                self.require_data_to_start(found).await?;
+            }
+            others = survey.processes_other_than(unit);
+        }
         let mut arguments = vec![unit, &others];
         for step in steps {
             match step {
                 Step::Reload => arguments.push("reload"),
                 Step::Stop => arguments.push("stop"),
-                Step::Start => arguments.push("start"),
+                Step::Start | Step::FirstStart => arguments.push("start"),
+                Step::EndFounding { log_folder, config_file } => {
+                    arguments.extend(["end_founding", log_folder, config_file])
+                }
                 Step::Enable => arguments.push("enable"),
                 Step::Disable => arguments.push("disable"),
                 Step::Copy { folder, into } => arguments.extend(["copy", folder, into]),

@@ -9,13 +9,19 @@ use serde::{Deserialize, Serialize};
 use super::candidates::candidates;
 use super::env_file::{Dialect, names_a_proxy};
 use super::script::{Records, Script};
+use super::unit::mounted_folders;
 use super::{HoldCopies, Host, Installation, Process, Runtime, Unit};
 use crate::etcd::Settings;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
 const SURVEY: Script = Script::reading(
-    concat!(include_str!("scripts/pods.sh"), include_str!("scripts/holds.sh"), include_str!("scripts/survey.sh")),
+    concat!(
+        include_str!("scripts/pods.sh"),
+        include_str!("scripts/containers.sh"),
+        include_str!("scripts/holds.sh"),
+        include_str!("scripts/survey.sh")
+    ),
     30,
 );
 /// A script names an env file, which names a config file.
@@ -55,6 +61,12 @@ pub struct System {
     pub package_manager: Option<PackageManager>,
     /// Each container engine, with its path.
     pub engines: Vec<(Runtime, String)>,
+    /// The folders in which those engines keep their containers and volumes.
+    pub engine_stores: Vec<String>,
+    /// The host folders that are mounted by containers whose name, image or command mentions etcd.
+    pub container_folders: Vec<String>,
+    /// Containers that have to do with etcd, and that their engine could not describe.
+    pub unread_containers: Vec<String>,
     pub clock: Clock,
 }
 
@@ -169,11 +181,12 @@ impl Host {
 
 fn parse_units(records: &Records, files: &dyn Fn(&str) -> String) -> Vec<Unit> {
     let defaults = Dialect::Container.parse(records.text("defaults"));
-    let services =
-        records.all("unit").filter_map(|unit| Unit::of_systemd(unit, &defaults, records.has("package"), files));
+    let service = |properties| Unit::of_systemd(properties, &defaults, records.has("package"), files);
+    let services: Vec<Unit> = records.all("unit").filter_map(service).collect();
+    let containers = Unit::of_containers(records, &services, files);
     let manifests: Vec<Records> = records.sections("manifest").collect();
     let manifests = manifests.iter().map(|one| (one.text("manifest"), one.text("pod"), one.has("live")));
-    services.chain(Unit::of_manifests(manifests, files)).collect()
+    services.into_iter().chain(Unit::of_manifests(manifests, files)).chain(containers).collect()
 }
 
 pub(super) fn not_root() -> Problem {
@@ -206,6 +219,9 @@ fn system(records: &Records, clock: Clock) -> System {
             .into_iter()
             .filter_map(|engine| Some((engine, tool(engine.name())?.to_owned())))
             .collect(),
+        engine_stores: records.all("engine_store").map(str::to_owned).collect(),
+        container_folders: mounted_folders(records),
+        unread_containers: records.all("unread_container").map(str::to_owned).collect(),
         clock,
     }
 }

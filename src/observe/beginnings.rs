@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{DEFAULT_DATA_DIR, HostFacts, Observed, Sighting};
 use crate::etcd::{Settings, Version};
 use crate::host::env_file::Dialect;
-use crate::host::{BootstrapFiles, Creating, Installation, ServiceRecord, StoredFile};
+use crate::host::{BootstrapFiles, Creating, HiddenData, Installation, ServiceRecord, StoredFile};
 use crate::spec::{Goal, MemberWish, Wish};
 
 /// Where installers keep a member's certificates and settings. They may outlast its unit.
@@ -74,6 +74,13 @@ impl Places {
             bootstrap_files: placed.unwrap_or_default(),
             ..Beginnings::default()
         }
+    }
+}
+
+impl HostFacts {
+    /// Why it may have etcd data that can't be seen.
+    pub fn hidden_data(&self) -> Option<&HiddenData> {
+        self.inspection.as_ref()?.hidden_data.as_ref()
     }
 }
 

@@ -50,7 +50,8 @@ impl<'a> Planner<'a> {
     /// Without its data, a member still shows by its config and certificates.
     pub(super) fn require_blank(&mut self, host: Candidate<'_>) {
         // A mark may have lain beneath the mount point since a try that failed.
-        let has_served = host.next_start() == Some("existing") && !host.facts.holds_used_data();
+        let has_served =
+            host.next_start() == Some("existing") && !host.facts.holds_used_data() && host.facts.log().is_none();
         if host.is_being_created() && !has_served || self.wish.orders.replace.contains(host.name) {
             return;
         }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::roster::Candidate;
-use super::{Blocker, Job, MemberConfig, Plan, Planner, Removal, Retirement, creation, limit};
+use super::{Blocker, Job, MemberConfig, Plan, Planner, Removal, Retirement, creation, hidden, limit};
 use crate::etcd::{Feature, MemberId};
 use crate::observe::{Cluster, Observation, Seat};
 use crate::problem::Problem;
@@ -24,8 +24,12 @@ pub struct Pods {
     pub outdated: Vec<String>,
 }
 
-/// Hosts that are not there yet are taken out of the wish, and a bootstrap member that must stay is put into it.
 pub(super) fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+    hidden::plan_around(wish, observation, plan_for_known_hosts)
+}
+
+/// Hosts that are not there yet are taken out of the wish, and a bootstrap member that must stay is put into it.
+fn plan_for_known_hosts(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     if let Some(creation) = creation::plan(wish, observation) {
         return limit::refuse_narrowing(wish, creation?);
     }

@@ -78,6 +78,9 @@ impl Planner<'_> {
     ) -> Option<Conversion> {
         let (host, installation) = (member.host, member.installation);
         let unit = self.editable_unit(member)?;
+        if unit.config_file.is_none() {
+            return self.conversion_by_takeover(member, unit, roster, security);
+        }
         let mut others: Vec<Address> =
             roster.newcomers.iter().filter_map(|newcomer| newcomer.host.wish.stated_address()).collect();
         if others.is_empty() {
@@ -138,7 +141,7 @@ impl Planner<'_> {
             Some(unit) if unit.container.as_ref().is_some_and(|container| !container.has_host_network) => {
                 format!("the container of {} is not on the host's network", unit.name)
             }
-            Some(unit) if unit.config_file.is_some() => return Some(unit),
+            Some(unit) if unit.config_file.is_some() || unit.is_standalone() => return Some(unit),
             Some(unit) => format!("{} has its settings in no place that scaleup can edit", unit.name),
         };
         self.block(Blocker::Unconvertible { host: member.host.name.to_owned(), why })

@@ -19,7 +19,7 @@ pub struct Founder {
     pub discovery_srv: Option<Address>,
     /// It leaves once the wanted members have joined.
     pub is_bootstrap: bool,
-    /// Its config is to say `existing` once it has started. A static pod would be restarted by that.
+    /// Its config is to get the live member list once it is healthy. A static pod would be restarted by that.
     pub rewrites_config: bool,
 }
 

@@ -26,6 +26,11 @@ pub fn can_inherit(installation: &Installation, unit: &Unit, member: Candidate<'
         && unit.host_path(&installation.data_dir()).is_some()
 }
 
+/// `usual`, if the member has `folder` in a place that belongs to its container engine.
+pub fn in_place_of_a_volume(installation: &Installation, folder: &str, usual: &str) -> Option<String> {
+    installation.is_the_engines(folder).then(|| usual.to_owned())
+}
+
 /// Nothing if it has the source's identity in a place where that can't be changed.
 pub fn made_over(source: &Unit, member: Candidate<'_>, rehoming: &Rehoming, heir: &Heir<'_>) -> Option<Unit> {
     let mut unit = Unit { twins: Vec::new(), ..source.clone() };

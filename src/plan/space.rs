@@ -1,4 +1,4 @@
-//! How much free disk each kind of job needs.
+//! How much free disk each kind of job needs, and that a member's data goes onto a disk at all.
 
 use super::roster::Candidate;
 use super::{Blocker, MemberConfig, Planner};
@@ -9,9 +9,25 @@ const LOG_SPACE: u64 = 256 << 20;
 /// For the configs and the logs that go with a backup.
 const BACKUP_MARGIN: u64 = 16 << 20;
 
+impl MemberConfig {
+    /// Its data folder, and the folder of its log if that is kept apart, as the host sees them.
+    pub fn host_folders(&self) -> Vec<String> {
+        [self.host_data_dir()].into_iter().chain(self.settings.get("wal-dir").map(|log| self.host_path(log))).collect()
+    }
+
+    pub fn host_log_folder(&self) -> String {
+        self.host_folders().get(1).cloned().unwrap_or_else(|| format!("{}/member/wal", self.host_data_dir()))
+    }
+}
+
 impl Planner<'_> {
     /// A snapshot arrives as a second copy, beside the database.
     pub(super) fn require_space_for_data(&mut self, host: Candidate<'_>, config: &MemberConfig, db_bytes: u64) {
+        for folder in config.host_folders() {
+            if let Some(fault) = host.facts.inspection.as_ref().and_then(|found| found.storage_faults.get(&folder)) {
+                self.refuse(Blocker::Unseen(fault.explain(&folder).at(host.name)));
+            }
+        }
         self.require_space(host, &config.host_data_dir(), db_bytes.saturating_mul(2).saturating_add(LOG_SPACE));
     }
 

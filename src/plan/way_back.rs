@@ -21,6 +21,15 @@ impl Settled<'_> {
 
     /// Why a restart would not bring it back as it is. One that `is_rewritten` gets the running settings in its env file.
     pub fn restart_hazard(&self, is_rewritten: bool) -> Option<String> {
+        if let Some(hidden) = self.host.facts.hidden_data().filter(|hidden| !hidden.can_be_given_up) {
+            return Some(hidden.problem.cause.clone());
+        }
+        if let Some(container) = self.uneditable_container() {
+            return Some(format!(
+                "its settings are part of the container {}, and only --replace {} puts it under a unit",
+                container.name, self.host.name
+            ));
+        }
         let Some(unit) = self.installation.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
             return Some("it is run by no unit or manifest whose settings scaleup can edit".into());
         };
@@ -30,10 +39,8 @@ impl Settled<'_> {
         if self.installation.process.iter().any(|process| process.config_edit == Some(Editor::Another)) {
             return Some("its config file has changed since etcd started".into());
         }
-        let log = self.settings.get("wal-dir").map(|folder| self.installation.absolute(folder));
-        let mut folders = [self.installation.data_dir()].into_iter().chain(log);
-        if let Some(hidden) = folders.find(|folder| unit.host_path(folder).is_none()) {
-            return Some(format!("{} does not mount {hidden} from a folder of the host", unit.name));
+        if let Some(why) = self.unmounted_folder(unit) {
+            return Some(why);
         }
         let in_file = match unit.config_format.is_env_file() {
             true => Settings::from_variables(&unit.config_variables),
@@ -52,6 +59,15 @@ impl Settled<'_> {
         });
         (!edits.is_empty())
             .then(|| format!("its unit or config has edits that have never run ({})", joined(edits, ", ")))
+    }
+
+    fn uneditable_container(&self) -> Option<&Unit> {
+        self.installation.unit.as_ref().filter(|unit| unit.is_standalone() && unit.config_file.is_none())
+    }
+
+    fn unmounted_folder(&self, unit: &Unit) -> Option<String> {
+        let folder = self.installation.enclosed_folder()?;
+        Some(format!("{} does not mount {folder} from a folder of the host", unit.name))
     }
 
     /// An env file that says what the process runs with.
@@ -82,7 +98,16 @@ impl Planner<'_> {
         }
         let second = joins.iter_mut().find(|join| join.costs_quorum);
         let may_force = second.is_some();
-        match (member.restart_hazard(restarting.is_some()), second) {
+        let hazard = match member.uneditable_container() {
+            Some(container) if may_force && restarting.is_some() => {
+                let why = format!("a unit would take over from {} in the same run", container.name);
+                return self.refuse(Blocker::NoWayBack { host, why });
+            }
+            // A container starts again just as it ran.
+            Some(container) => member.unmounted_folder(container),
+            None => member.restart_hazard(restarting.is_some()),
+        };
+        match (hazard, second) {
             (Some(why), _) if restarting.is_some() => self.refuse(Blocker::Unconvertible { host, why }),
             // Quorum is lost already, and going on is what brings it back.
             (Some(why), Some(join)) if join.is_registered => {

@@ -1,5 +1,6 @@
 //! Rendered trees, copied onto hosts as the manual says.
 
+use crate::blank::assert_no_cluster_is_founded_again;
 use crate::bootstrap::{describe_bootstrap_host, runs_dependant};
 use crate::support::*;
 
@@ -39,11 +40,17 @@ fn the_trees_start_a_cluster_that_is_found_converged() {
     assert_eq!(lab.members("h4")[..2], members);
     assert_eq!(lab.on("h4", "ps -o user= -C etcd"), "etcd");
 
+    for host in ["h1", "h2", "h3", "h4"] {
+        eventually("the founding ends", || !lab.try_on(host, "pgrep -f end-foundin[g]").succeeded());
+    }
     let disks = lab.disks("h1 h2 h3 h4");
     lab.scaleup("--yes").exits(0).says("Nothing to do");
     lab.scaleup("status").exits(0);
     assert_eq!(lab.disks("h1 h2 h3 h4"), disks);
     lab.scaleup("client-cert later --dest-dir pki").exits(0);
+
+    lab.etcdctl("h4", "put kept yes").exits(0);
+    assert_no_cluster_is_founded_again(&lab, "h1 h2 h3 h4");
 }
 
 #[test]
@@ -59,6 +66,8 @@ fn a_rendered_bootstrap_host_starts_alone_and_a_run_takes_over_from_it() {
 
     ["h1", "h2"].iter().for_each(|host| copy_tree_and_reboot(&lab, host));
     eventually("the dependant runs", || runs_dependant(&lab));
+    let is_established = "pgrep -ax etcd | grep -- --initial-cluster-state=existing";
+    eventually("the pod can found no second cluster", || lab.try_on("h1", is_established).succeeded());
     eventually("etcd serves", || lab.scaleup("client-cert app --dest-dir pki").succeeded());
     lab.await_serving("h1", &Lab::endpoint("h1"));
     lab.assert_voters("h1");

@@ -123,3 +123,38 @@ fn a_snapshot_file_that_a_crash_cut_short_is_passed_over() {
     lab.scaleup("--yes").exits(0).says("is stopped, with its data intact");
     lab.assert_voters("h1");
 }
+
+fn the_advice_follows_from_the_fatal_line(host: &str, kind: Kind, version: &str) {
+    let lab = Lab::boot(host);
+    lab.seed_cluster("h1", kind, version, "");
+    lab.etcdctl("h1", "put kept yes").exits(0);
+    lab.stop_etcd("h1");
+    lab.inventory("h1", "");
+    let config = kind.config_file();
+    let fails = |line: &str, advice: &str| {
+        lab.scaleup("--yes").exits(1).says(line).says(advice).never_says("damaged");
+        lab.stop_etcd("h1");
+    };
+
+    lab.on("h1", &format!("sed -i /LISTEN_PEER/s/{}/10.77.0.99/ {config}", ip("h1")));
+    fails("bind: cannot assign requested address", &format!("correct the listen URLs in {config}"));
+    lab.on("h1", &format!("sed -i s/10.77.0.99/{}/ {config}", ip("h1")));
+
+    lab.on("h1", "systemd-run -q -u squatter socat TCP-LISTEN:2380,fork,reuseaddr /dev/null");
+    eventually("the port is taken", || lab.on("h1", "ss -ltn").contains(":2380"));
+    fails("bind: address already in use", "Another program has that port");
+    lab.on("h1", "systemctl stop squatter");
+
+    lab.scaleup("--yes").exits(0);
+    lab.etcdctl("h1", "get kept").exits(0).says("yes");
+}
+
+#[test]
+fn the_advice_follows_from_the_fatal_line_of_3_4() {
+    the_advice_follows_from_the_fatal_line("h1:rpm", Rpm, V3_4);
+}
+
+#[test]
+fn the_advice_follows_from_the_fatal_line_of_3_5() {
+    the_advice_follows_from_the_fatal_line("h1", Deb, V3_5);
+}

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{certificates, guard, trial};
+use super::{certificates, guard, takeover, trial};
 use crate::engine::playbook::ServiceState;
 use crate::engine::target::{Start, Target};
 use crate::engine::{Event, Run};
 use crate::etcd::{Feature, Role, Settings, settings::variable_name};
-use crate::host::{Installation, Step, Unit, is_pod, log_place};
+use crate::host::{CrashCause, Excerpt, Installation, Step, Unit, is_pod, log_place};
 use crate::plan::Job;
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
@@ -32,7 +32,14 @@ pub async fn ensure(
     let starts = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Started) && state.is_down;
     // Files that scaleup didn't write are not held to its plan.
     let is_set_up_now = target.conversion().is_some() || target.join().is_some_and(|join| !join.has_own_data);
-    let runs_our_config = is_set_up_now && !progress.has_old_files_back.get();
+    let is_founder = matches!(target.job, Job::Create(_));
+    // A founder's config changes as it first starts.
+    let has_founded = is_founder && progress.has_started.get();
+    let runs_our_config = is_set_up_now && !progress.has_old_files_back.get() && !has_founded;
+    let replaced_container = takeover::replaced_container(target).filter(|_| stops && starts);
+    if replaced_container.is_some() && runs_our_config {
+        takeover::write_unit(run, target).await?;
+    }
     // The trial has had systemd read the unit, which is slow.
     let is_loaded = target.join().is_some() && progress.started_at.get().is_some() && state.is_as_loaded;
     if starts && runs_our_config && !is_loaded {
@@ -53,18 +60,27 @@ pub async fn ensure(
     clear_the_way().await?;
     if stops {
         progress.has_restarted.set(true);
-        steps.push(Step::Stop);
+        match replaced_container {
+            Some(container) => steps.extend(takeover::steps_in_place_of_a_stop(target, container)),
+            None => steps.push(Step::Stop),
+        }
         steps.extend(stores.iter().filter(|_| copy_data).map(|folder| Step::Copy { folder, into: &copy }));
     }
     steps.extend(unit.as_ref().filter(|_| target.join().is_some()).map(|unit| own_data_dir(unit, &data_dir)));
     // The unit itself may be among the files that were put back.
     steps.extend((starts && progress.has_old_files_back.get()).then_some(Step::Reload));
-    steps.extend(starts.then_some(Step::Start));
+    let may_be_empty = target.join().is_some_and(|join| !join.has_own_data) || is_founder;
+    steps.extend(starts.then_some(if may_be_empty { Step::FirstStart } else { Step::Start }));
     steps.extend(
         enabled
             .filter(|enabled| *enabled != state.is_enabled)
             .map(|enabled| if enabled { Step::Enable } else { Step::Disable }),
     );
+    // In the same script, which runs to its end even if scaleup is killed.
+    let log_folder = config.host_log_folder();
+    if is_founder && (starts || wanted == Some(ServiceState::Started)) {
+        steps.push(Step::EndFounding { log_folder: &log_folder, config_file: &config.config_file });
+    }
     if steps.is_empty() {
         return Ok(false);
     }
@@ -155,27 +171,51 @@ pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T
     };
     match result {
         Err(problem) => {
-            let (unit, host) = (target.unit(), target.host_name());
-            let way_out = match target.job {
-                Job::Start(_) => format!(" If its data is damaged, --replace {host} rebuilds it from the others."),
-                Job::Recover(_) => {
-                    format!(" If its data is damaged, `recover --replace {host}` takes the next survivor.")
-                }
-                _ => String::new(),
-            };
-            Err(problem
-                .evidence(journal(target).await)
-                .remedy(format!("See {} on the host.{way_out}", log_place(unit))))
+            let Excerpt { lines, cause } = excerpt(target).await;
+            Err(problem.evidence(lines).remedy(advice(target, cause)))
         }
         ok => ok,
     }
+}
+
+fn advice(target: &Target<'_>, cause: Option<CrashCause>) -> String {
+    let (unit, config) = (takeover::runner(target), target.config);
+    let see_log = format!("See {} on the host.", log_place(unit));
+    // What this run has written is put back, or is written again by the next.
+    let settings = if target.job.sets_up_member() || target.job.roll().is_some() {
+        "the inventory"
+    } else if config.config_file.is_empty() || is_pod(unit) {
+        unit
+    } else {
+        &config.config_file
+    };
+    if let Some(remedy) = cause.and_then(|cause| cause.remedy(settings)) {
+        return format!("{remedy} {see_log}");
+    }
+    match way_past_damage(target) {
+        Some(way) if cause == Some(CrashCause::DamagedData) => format!("Its data is damaged: {way}. {see_log}"),
+        Some(way) => format!("{see_log} If its data is damaged, {way}."),
+        None => see_log,
+    }
+}
+
+fn way_past_damage(target: &Target<'_>) -> Option<String> {
+    let host = target.host_name();
+    let voters = target.facts.account().map(|account| account.members.iter().filter(|one| !one.is_learner).count());
+    Some(match (target.job, voters) {
+        (Job::Start(_), Some(1)) => "`scaleup recover --from-snapshot FILE` restores a snapshot".to_owned(),
+        (Job::Start(_), Some(2)) => format!("`scaleup recover --replace {host}` rebuilds it from the other member"),
+        (Job::Start(_), _) => format!("--replace {host} rebuilds it from the others"),
+        (Job::Recover(_), _) => format!("`recover --replace {host}` takes the next survivor"),
+        _ => return None,
+    })
 }
 
 async fn death(target: &Target<'_>) -> Problem {
     let mut first_pid = None;
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let state = match target.host.service_state(target.unit()).await {
+        let state = match target.host.service_state(takeover::runner(target)).await {
             Ok(state) => state,
             Err(problem) => return problem.remedy("Check that the host is up."),
         };
@@ -186,7 +226,7 @@ async fn death(target: &Target<'_>) -> Problem {
     }
 }
 
-pub async fn journal(target: &Target<'_>) -> Vec<String> {
+async fn excerpt(target: &Target<'_>) -> Excerpt {
     let since = target.progress.started_at.get().unwrap_or(target.facts.survey.system.clock.now);
-    target.host.telling_journal(target.unit(), since, trial::is_noise).await
+    target.host.journal_excerpt(takeover::runner(target), since, trial::is_noise).await
 }

@@ -13,10 +13,15 @@ pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         run.touched.set(true);
     }
     let changed = stop_units(&target.host, &units_in_use(&target.host.survey().await?)).await?;
-    if target.host.survey().await?.installation.is_some_and(|found| found.process.is_some()) {
+    let found = target.host.survey().await?.installation;
+    if found.as_ref().is_some_and(|found| found.process.is_some()) {
         return Err(
             Problem::new("an etcd is still running there").remedy("Stop it yourself, so that it stays stopped.")
         );
+    }
+    // Its data is moved or read next, and its volume may have gone since the plan was made.
+    if let Some(found) = &found {
+        target.host.require_mounted(found).await?;
     }
     target.progress.is_stopped_for_good.set(true);
     Ok(changed)

@@ -35,6 +35,8 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
             .remedy("Stop it, or set etcd_client_port and etcd_peer_port."));
     }
 
+    host.require_lasting_storage(&config.host_folders()).await?;
+
     config.data_dir = folder(&config.data_dir);
     config.settings.set("initial-cluster-token", TRIAL_FOLDER);
     let initial_cluster = format!(
@@ -52,7 +54,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     host.remove_scratch(&config.host_data_dir()).await?;
     target.progress.is_on_trial.set(true);
     let started_at = host
-        .service(&config.unit, &[service::own_data_dir(&unit, &target.config.host_data_dir()), Step::Start])
+        .service(&config.unit, &[service::own_data_dir(&unit, &target.config.host_data_dir()), Step::FirstStart])
         .await?;
     target.progress.started_at.set(started_at);
     let listening = poll(PATIENCE, async || {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # What matters on a host that may change. Arguments: foreign=FOLDER, data=FOLDER,
-# space=FOLDER, program=PATH and route=ADDRESS.
+# space=FOLDER, storage=FOLDER, probe=FOLDER, volumes=STORE, mounted=FOLDER, program=PATH and route=ADDRESS.
 
 # Whether a database is of its first size, and holds no key.
 is_blank_database() {
@@ -45,6 +45,13 @@ describe_data() {
   fi
 }
 
+# Argument: a folder that a container may mount. A running etcd holds a lock on its database.
+find_idle_data() {
+  for file in "$1"/member/snap/db "$1"/*/member/snap/db; do
+    if [ -f "$file" ] && flock -ns 6 6<"$file"; then emit idle_data "$(readlink -f "${file%/member/snap/db}")"; fi
+  done
+}
+
 emit package "$(package_version)"
 for folder in /var/lib/etcd /var/lib/etcd/*; do
   case $folder in */openshift-backup*) ;; *) describe_data "$folder" ;; esac
@@ -63,6 +70,10 @@ for argument; do
       while [ ! -d "$folder" ]; do folder=$(dirname "$folder"); done
       emit "space:$value" "$(stat -fc '%a %S' "$folder")"
       ;;
+    storage=*) describe_storage "$value" ;;
+    probe=*) [ ! -e "$value/member/snap/db" ] || emit "holds_data:$value" ;;
+    volumes=*) for volume in "$value"/volumes/*/_data; do find_idle_data "$volume"; done ;;
+    mounted=*) find_idle_data "$value" ;;
     program=*) emit "program:$value" "$(version_of "$value")" ;;
     route=*)
       case $value in

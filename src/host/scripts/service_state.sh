@@ -1,8 +1,12 @@
 #!/bin/sh
-# Argument: the unit or manifest.
+# Argument: the unit, manifest or container.
 
 case $1 in
   /*) ;;
+  docker:* | podman:*)
+    properties=$(container_state "$1")
+    emit properties "$properties"
+    ;;
   *) emit properties "$(systemctl show "$1" -p ActiveState -p SubState -p Job -p MainPID -p UnitFileState -p NeedDaemonReload)" ;;
 esac
 emit listening "$(ss -ltn | awk 'NR > 1 { print $4 }')"

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The system, its etcd units and manifests, and its etcd processes.
+# The system, its etcd units, manifests and containers, and its etcd processes.
 
 emit uid "$(id -u)"
 emit boot "$(machine)"
@@ -46,6 +46,7 @@ describe_process() {
   emit environment "$environment"
   emit cgroup "$cgroup"
   emit folder "$folder"
+  emit container_files "$(grep -so 'containers/[0-9a-f]\{64\}/[a-z/]*hostname /etc/hostname' "$1/mountinfo")"
   emit program "$program"
   emit age "$age"
   for trait in $traits; do emit "$trait"; done
@@ -62,6 +63,9 @@ processes=$(grep -lsx etcd /proc/[0-9]*/comm) || true
 for comm in $processes; do describe_process "${comm%/comm}"; done
 [ -z "$processes" ] ||
   units="$units $(systemctl list-units --no-legend --plain --state=active,activating '*etcd*.service' | cut -d ' ' -f 1)"
+
+! has docker || describe_docker_containers
+! has podman || describe_podman_containers
 
 watched=$(manifest_folder)
 [ -z "$watched" ] || emit kubelet "$watched"

@@ -6,7 +6,14 @@ step_unit() { unit=$1; }
 
 # Stops and disables one that may not even exist.
 step_retire() {
-  case $unit in /*) stop_pod "$unit" "$1" && return ;; esac
+  case $unit in
+    /*) stop_pod "$unit" "$1" && return ;;
+    docker:* | podman:*)
+      control_container "$unit" disable
+      control_container "$unit" stop
+      return
+      ;;
+  esac
   stop_unit "$unit" 2>/dev/null || ! systemctl is-active --quiet "$unit" || fail "can't stop $unit"
   systemctl disable --quiet "$unit" 2>/dev/null || true
 }

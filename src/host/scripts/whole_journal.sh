@@ -1,7 +1,8 @@
 #!/bin/sh
-# The end of etcd's log, with times. Argument: the unit or manifest.
+# The end of etcd's log, with times. Argument: the unit, manifest or container.
 
 case $1 in
   /*) emit journal "$(find /var/log/pods -path '*etcd*' -name '*.log' -exec tail -qn 2500 {} + 2>/dev/null | tr -d '\000')" ;;
+  docker:* | podman:*) emit journal "$(container_log "$1" --tail 5000 --timestamps)" ;;
   *) emit journal "$(journalctl --quiet --no-pager --output short-iso --lines 5000 --unit "$1")" ;;
 esac

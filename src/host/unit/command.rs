@@ -53,6 +53,7 @@ impl EngineRun {
                 None => (word.as_str(), words.next().unwrap_or_default()),
             };
             match option {
+                "--name" => run.container.name = Some(value),
                 "--env-file" => run.env_files.push(value),
                 "-e" | "--env" => run.variables.push(value),
                 "--net" | "--network" => run.container.has_host_network = value == "host",

@@ -1,14 +1,16 @@
-//! What starts etcd on a host, and what it would hand to etcd if it started now. That is a systemd unit, or the
-//! manifest of a static pod, whose name is its path.
+//! What starts etcd on a host, and what it would hand to etcd if it started now. That is a systemd unit; the
+//! manifest of a static pod, whose name is its path; or a container that no unit runs.
 
 mod command;
 mod pod;
+mod standalone;
 mod systemd;
 #[cfg(test)]
 mod tests;
 
 pub(super) use pod::pod_host_path;
 pub use pod::{is_pod, waiting_place};
+pub(super) use standalone::{mounted_folders, standalone};
 pub(super) use systemd::property;
 
 use serde::{Deserialize, Serialize};
@@ -69,6 +71,11 @@ pub struct Container {
     pub has_host_network: bool,
     /// Host path, then container path.
     pub mounts: Vec<(String, String)>,
+    pub name: Option<String>,
+    /// Known only for one that no unit runs.
+    pub id: Option<String>,
+    /// The host paths among its mounts that are the engine's own volumes.
+    pub volumes: Vec<String>,
 }
 
 impl Unit {

@@ -60,6 +60,7 @@ impl Unit {
                 image: container["image"].as_str().map(str::to_owned),
                 has_host_network: pod["spec"]["hostNetwork"].as_bool().unwrap_or(false),
                 mounts: mounts(pod, container),
+                ..Container::default()
             }),
             runs_etcd: true,
             own_files: vec![UnitFile { path: waiting_place(path), text: text.to_owned(), is_script: false }],
@@ -108,15 +109,14 @@ impl Unit {
 pub fn pod_host_path(manifest: &str, path: &str) -> Option<String> {
     let pod: Value = yaml_serde::from_str(manifest).ok()?;
     let mounts = items(&pod["spec"]["containers"]).iter().flat_map(|container| mounts(&pod, container)).collect();
-    Unit { container: Some(Container { image: None, has_host_network: true, mounts }), ..Unit::default() }
-        .host_path(path)
+    Unit { container: Some(Container { mounts, ..Container::default() }), ..Unit::default() }.host_path(path)
 }
 
 fn items(list: &Value) -> &[Value] {
     list.as_sequence().map(Vec::as_slice).unwrap_or_default()
 }
 
-fn shell_script(words: &[String]) -> Option<String> {
+pub(super) fn shell_script(words: &[String]) -> Option<String> {
     let [shell, .., option, script] = words else { return None };
     (name_of(shell).ends_with("sh") && option.starts_with('-') && option.contains('c')).then(|| script.clone())
 }

@@ -3,6 +3,7 @@
 mod confirm;
 mod drain;
 mod event;
+mod first_boot;
 mod interruption;
 mod key_files;
 pub mod library;

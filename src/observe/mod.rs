@@ -182,6 +182,8 @@ impl Sighting {
                             (folder.is_unused, folder.has_v2_keys) = (false, true);
                         }
                     }
+                    // A log that lies beneath a missing mount is not the member's.
+                    let log = log.filter(|_| inspection.hidden_data.is_none());
                     (facts.inspection, facts.log) = (Some(inspection), log);
                 }
                 (Some(facts), Err(problem)) => {
@@ -248,8 +250,10 @@ fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
             addresses.extend(facts.survey.system.addresses.iter().copied().map(Address::from));
         }
     }
+    let installations = observation.known_hosts().filter_map(|(_, facts)| facts.installation());
+    let log_folders = installations.filter_map(|found| found.stores().get(1).cloned());
     Inquiry {
-        space_in: folders.iter().cloned().chain([BACKUP_ROOT.to_owned()]).collect(),
+        space_in: folders.iter().cloned().chain(log_folders).chain([BACKUP_ROOT.to_owned()]).collect(),
         data_dirs: folders.into_iter().collect(),
         programs: programs.into_iter().collect(),
         routes_to: addresses.into_iter().filter(Address::is_routable).collect(),

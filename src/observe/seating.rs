@@ -89,6 +89,7 @@ pub fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool
 
 fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Problem {
     match (&facts.answer, &facts.log) {
+        _ if let Some(hidden) = facts.hidden_data() => hidden.problem.clone(),
         _ if !facts.holds_used_data() => Problem::new("its host has no data"),
         (_, Some(Err(damage))) => Problem::new(format!("its data is damaged: {damage}")),
         _ if facts.account().is_some() && !claims(facts, account, member) => {

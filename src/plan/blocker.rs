@@ -89,7 +89,8 @@ impl Blocker {
     /// The want of a cluster, after whatever may be hiding it.
     pub fn for_no_cluster(observation: &Observation) -> Vec<Self> {
         let reason = observation.cluster.as_ref().err().cloned().unwrap_or(NoCluster::NoneRunning);
-        let mut problems = Vec::new();
+        let hidden = |(name, facts): (&str, &HostFacts)| Some(facts.hidden_data()?.problem.clone().at(name));
+        let mut problems: Vec<Problem> = observation.known_hosts().filter_map(hidden).collect();
         let silent = observation.known_hosts().filter_map(|(_, facts)| facts.answer.as_ref()?.why_unknown());
         problems.extend(silent.map(|problem| {
             problem.clone().remedy("See its log: journalctl -u etcd, or for a static pod /var/log/pods. It serves no client until it has quorum.")

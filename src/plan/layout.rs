@@ -3,7 +3,7 @@
 use super::MemberConfig;
 use super::addresses::Addresses;
 use super::config::{ClientCertificate, Inheritance};
-use super::makeover::{can_inherit, made_over};
+use super::makeover::{can_inherit, in_place_of_a_volume, made_over};
 use super::provision::Placement;
 use super::rehoming::Rehoming;
 use super::roster::{Candidate, Roster, Settled};
@@ -14,7 +14,7 @@ use crate::host::config_format::manifest::CLIENT_URL_ANNOTATION;
 use crate::host::env_file::{self, Variables};
 use crate::host::path::{beneath, name_of};
 use crate::host::{File, Installation, Runtime, StoredFile, Unit, UnitFile};
-use crate::observe::KeyPlace;
+use crate::observe::{DEFAULT_DATA_DIR, KeyPlace};
 use crate::pki::{Certificate, Request, Usage};
 
 /// The member whose files a newcomer's are made after. A host that was a member takes after itself.
@@ -54,10 +54,12 @@ impl<'a> Layout<'a> {
             rehoming.replace(&outside, &own);
             if unit.is_some() && inside != outside { inside } else { own }
         };
-        let data_dir = settle(installation.data_dir(), wish.data_dir.as_ref());
+        let usual_data_dir = in_place_of_a_volume(installation, &installation.data_dir(), DEFAULT_DATA_DIR);
+        let usual_conf_dir = in_place_of_a_volume(installation, &installation.conf_dir(), "/etc/etcd");
+        let data_dir = settle(installation.data_dir(), wish.data_dir.as_ref().or(usual_data_dir.as_ref()));
         // Some installers mean by it the folder above the certificates'.
         let conf_dir = wish.conf_dir.as_ref().filter(|folder| beneath(&installation.conf_dir(), folder).is_none());
-        let conf_dir = settle(installation.conf_dir(), conf_dir);
+        let conf_dir = settle(installation.conf_dir(), conf_dir.or(usual_conf_dir.as_ref()));
         introduce(&mut rehoming, source, installation, heir);
         let unit = unit.and_then(|unit| made_over(unit, source, &rehoming, heir));
         Self { source, installation, rehoming, conf_dir, data_dir, unit }

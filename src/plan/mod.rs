@@ -22,6 +22,7 @@ mod found;
 mod founding;
 mod guard;
 mod heritage;
+mod hidden;
 mod holds;
 mod job;
 mod join;
@@ -43,6 +44,7 @@ mod setup;
 mod software;
 mod space;
 mod start_over;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod trust;

@@ -7,7 +7,10 @@ for folder in /tmp /var/tmp /dev/shm; do mount -t tmpfs -o noexec,nosuid,nodev,m
 mkdir /mnt/var; mount -t tmpfs -o nosuid,nodev,mode=755 var /mnt/var; cp -ax /var/. /mnt/var
 for folder in /var/tmp /var/lib/containers; do mount --bind $folder /mnt$folder; done
 mount --rbind /mnt/var /var
-mkdir -p /var/lib/etcd; mount -t tmpfs -o noexec,nosuid,nodev,mode=700 etcd /var/lib/etcd; mkdir -m 700 /var/lib/etcd/lost+found
+# An overlay stands in for a disk, since a data folder in memory is refused.
+mkdir -p /var/lib/etcd /run/disk/{lower,upper,work}; chmod 700 /run/disk/upper
+mount -t overlay -o noexec,nosuid,nodev,lowerdir=/run/disk/lower,upperdir=/run/disk/upper,workdir=/run/disk/work etcd /var/lib/etcd
+mkdir -m 700 /var/lib/etcd/lost+found
 mount -o remount,hidepid=2 /proc
 echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6; sed -i /::1/d /etc/hosts
 

@@ -20,6 +20,7 @@ mod ports;
 mod service;
 mod shutdown;
 mod start_over;
+mod takeover;
 mod token_keys;
 mod trial;
 mod undo;

@@ -40,16 +40,18 @@ impl<'a> Stage<'a> {
         let lab = &self.lab;
         self.story.blank.iter().for_each(|host| lab.rebuild(host));
         self.on_all(&format!(
-            "{HALT}; cd /; nft flush ruleset; if mountpoint -q /mnt; then umount {ON_DISK} /mnt; fi; {}
+            "{HALT}; cd /; nft flush ruleset; if mountpoint -q /mnt; then umount {ON_DISK} /mnt/disk /mnt; fi; {}
              if [ -e /root/state.tar ]; then rm -rf {STATE}; tar -xf /root/state.tar; fi",
             self.story.before_each
         ));
         if let Some(Fault::FillDisk(host)) = fault {
+            // The overlay makes it pass for a disk, since a data folder in memory is refused.
             lab.on(
                 host,
                 &format!(
-                    "mount -t tmpfs -o size=700m disk /mnt; cd /
-                     for folder in {ON_DISK}; do mkdir -p $folder; cp -a --parents $folder /mnt; mount --bind /mnt/$folder $folder; done"
+                    "mount -t tmpfs -o size=700m disk /mnt; cd /; mkdir /mnt/lower /mnt/upper /mnt/work /mnt/disk
+                     mount -t overlay -o lowerdir=/mnt/lower,upperdir=/mnt/upper,workdir=/mnt/work disk /mnt/disk
+                     for folder in {ON_DISK}; do mkdir -p $folder; cp -a --parents $folder /mnt/disk; mount --bind /mnt/disk/$folder $folder; done"
                 ),
             );
         }

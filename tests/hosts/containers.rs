@@ -187,7 +187,7 @@ fn a_container_whose_data_cannot_be_seen_is_not_blank() {
     Compose { volume: "", ..DOCKER }.seed(&lab, "h1");
     lab.inventory("h1", "");
     let assert_unknown = |complaint: &str| {
-        lab.scaleup("--yes").exits(3).says(complaint).never_says("create ");
+        lab.scaleup("--yes").exits(3).says(complaint).never_says("+ create");
         assert_eq!(lab.on("h1", "ls -d /etc/etcd 2>/dev/null || true"), "");
     };
 

@@ -90,10 +90,24 @@ control_container() {
       case $(container_property "$1" '{{.State.Status}}') in restarting) verb=restart ;; *) verb=start ;; esac
       "$engine" "$verb" "$name"
       ;;
-    stop) "$engine" stop -t 10 "$name" ;;
+    stop) stop_container "$1" ;;
     enable) enable_container "$1" ;;
     disable) disable_container "$1" ;;
   esac >/dev/null </dev/null
+}
+
+# A removed member exits by itself, and podman restarts one that was between two runs when it was told to stop.
+stop_container() {
+  tries=0
+  while [ $((tries += 1)) -le 30 ]; do
+    "${1%%:*}" stop -t 10 "${1#*:}" || true
+    stopped=$(container_property "$1" '{{.State.Status}} {{.State.StartedAt}}')
+    case $stopped in exited* | created* | configured* | dead*) ;; *) continue ;; esac
+    case $1 in docker:*) return 0 ;; esac
+    sleep 1
+    [ "$(container_property "$1" '{{.State.Status}} {{.State.StartedAt}}')" != "$stopped" ] || return 0
+  done
+  fail "the container $1 does not stay stopped"
 }
 
 has_restart_policy() {

@@ -7,7 +7,8 @@ use super::beginnings::{Beginnings, Places};
 use crate::etcd::Role;
 use crate::etcd::wal::Summary;
 use crate::host::{
-    BootstrapFiles, CaRotation, Host, Installation, OwedComparison, Rolling, StaleTrust, StoredFile, Unfinished, require_known_version,
+    BootstrapFiles, CaRotation, Host, Installation, OwedComparison, Rolling, StaleTrust, StoredFile, Unfinished,
+    require_known_version,
 };
 use crate::pki::{Certificate, PrivateKey};
 use crate::problem::Result;
@@ -23,7 +24,8 @@ const USUAL_CA_FILES: [&str; 6] = [
     "/etc/kubernetes/pki/etcd/ca.crt",
 ];
 
-const MARKS: [&str; 6] = [StaleTrust::PATH, OwedComparison::PATH, Unfinished::PATH, Rolling::PATH, CaRotation::PATH, BootstrapFiles::PATH];
+const MARKS: [&str; 6] =
+    [StaleTrust::PATH, OwedComparison::PATH, Unfinished::PATH, Rolling::PATH, CaRotation::PATH, BootstrapFiles::PATH];
 
 /// In the folder of a member's certificates: a new CA and its key, until the old one is dropped.
 pub const NEXT_CA: &str = "ca/next";

@@ -188,6 +188,8 @@ impl Sighting {
                             (folder.is_unused, folder.has_v2_keys) = (false, true);
                         }
                     }
+                    // What lies beneath a missing mount is not the member's.
+                    let stored = stored.filter(|_| inspection.hidden_data.is_none());
                     facts.inspection = Some(inspection);
                     if let Some(StoredData { log, storage, database }) = stored {
                         databases.extend(database.zip(storage.database.clone()).map(|copy| (name, copy)));
@@ -260,8 +262,10 @@ fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
             addresses.extend(facts.survey.system.addresses.iter().copied().map(Address::from));
         }
     }
+    let installations = observation.known_hosts().filter_map(|(_, facts)| facts.installation());
+    let log_folders = installations.filter_map(|found| found.stores().get(1).cloned());
     Inquiry {
-        space_in: folders.iter().cloned().chain([BACKUP_ROOT.to_owned()]).collect(),
+        space_in: folders.iter().cloned().chain(log_folders).chain([BACKUP_ROOT.to_owned()]).collect(),
         data_dirs: folders.into_iter().collect(),
         programs: programs.into_iter().collect(),
         routes_to: addresses.into_iter().filter(Address::is_routable).collect(),

@@ -3,7 +3,7 @@
 use super::MemberConfig;
 use super::addresses::Addresses;
 use super::config::{ClientCertificate, Inheritance, without_trial_folder};
-use super::makeover::{can_inherit, made_over};
+use super::makeover::{can_inherit, in_place_of_a_volume, made_over};
 use super::provision::Placement;
 use super::rehoming::Rehoming;
 use super::roster::{Candidate, Roster, Settled};
@@ -15,7 +15,7 @@ use crate::host::config_format::text;
 use crate::host::env_file::{self, Variables};
 use crate::host::path::{beneath, name_of};
 use crate::host::{File, Installation, Runtime, StoredFile, Unit, UnitFile};
-use crate::observe::KeyPlace;
+use crate::observe::{DEFAULT_DATA_DIR, KeyPlace};
 use crate::pki::{Certificate, Request, Usage};
 
 /// The member whose files a newcomer's are made after. A host that was a member takes after itself.
@@ -55,10 +55,13 @@ impl<'a> Layout<'a> {
             rehoming.replace(&outside, &own);
             if unit.is_some() && inside != outside { inside } else { own }
         };
-        let data_dir = settle(without_trial_folder(&installation.data_dir()), wish.data_dir.as_ref());
+        let usual_data_dir = in_place_of_a_volume(installation, &installation.data_dir(), DEFAULT_DATA_DIR);
+        let usual_conf_dir = in_place_of_a_volume(installation, &installation.conf_dir(), "/etc/etcd");
+        let data_dir =
+            settle(without_trial_folder(&installation.data_dir()), wish.data_dir.as_ref().or(usual_data_dir.as_ref()));
         // Some installers mean by it the folder above the certificates'.
         let conf_dir = wish.conf_dir.as_ref().filter(|folder| beneath(&installation.conf_dir(), folder).is_none());
-        let conf_dir = settle(installation.conf_dir(), conf_dir);
+        let conf_dir = settle(installation.conf_dir(), conf_dir.or(usual_conf_dir.as_ref()));
         introduce(&mut rehoming, source, installation, heir);
         let unit = unit.and_then(|unit| made_over(unit, source, &rehoming, heir));
         Self { source, installation, rehoming, conf_dir, data_dir, unit }
@@ -131,7 +134,8 @@ impl<'a> Layout<'a> {
             let [cert_file, key_file] =
                 files.each_ref().map(|path| format!("{folder}/{}", self.rehoming.apply(name_of(path))));
             let common_name = self.rehoming.apply(certificate.common_name.as_deref()?);
-            let request = policy.allowed.fit(Request { common_name, usages: vec![Usage::Client], ..Request::default() });
+            let request =
+                policy.allowed.fit(Request { common_name, usages: vec![Usage::Client], ..Request::default() });
             Some(ClientCertificate { cert_file, key_file, authority: signer.clone(), request })
         });
         Some(copies.filter(|copy| !taken.contains(&name_of(&copy.cert_file))).collect())

@@ -23,6 +23,7 @@ mod found;
 mod founding;
 mod guard;
 mod heritage;
+mod hidden;
 mod holds;
 mod job;
 mod join;
@@ -47,6 +48,7 @@ mod software;
 mod space;
 mod start_over;
 mod stored_data;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod trust;

@@ -12,8 +12,8 @@ use crate::etcd::ClusterFile;
 use crate::host::clients::{ProgramKind, Repointing};
 use crate::host::config_format::yaml;
 use crate::host::{
-    BootstrapFiles, CaRotation, Creating, HOLDS_FOLDER, HoldRecord, Holder, RESTORE_FOLDER, Rolling, StaleTrust,
-    TRIAL_FOLDER, OwedComparison, Unfinished,
+    BootstrapFiles, CaRotation, Creating, HOLDS_FOLDER, HoldRecord, Holder, OwedComparison, RESTORE_FOLDER, Rolling,
+    StaleTrust, TRIAL_FOLDER, Unfinished,
 };
 use crate::observe::NEXT_CA;
 use crate::spec::SnapshotFile;

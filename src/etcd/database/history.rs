@@ -116,7 +116,8 @@ impl Database {
         for (number, change) in self.changes()?.enumerate() {
             let Change { revision, is_delete, stored, .. } = change?;
             let is_outdated = revision <= compacted && has_keys && !current.contains(number);
-            if !is_outdated && !(revision == compacted && is_delete) {
+            let is_compacted_delete = revision == compacted && is_delete;
+            if !is_outdated && !is_compacted_delete {
                 hash = crc32c::crc32c_append(crc32c::crc32c_append(hash, &stored.key), &stored.value);
             }
         }

@@ -60,7 +60,7 @@ impl Summary {
             (b"members", id) if self.members.len() < MOST_MEMBERS => {
                 self.members.push(member_from_json(str::from_utf8(id).ok()?.parse().ok()?, &value)?);
             }
-            (b"lease", _) => drop(Lease::decode(&value[..]).ok()?),
+            (b"lease", _) if Lease::decode(&value[..]).is_err() => return None,
             _ => {}
         }
         Some(())

@@ -26,6 +26,8 @@ pub struct Companions {
     pub missing_files: Vec<String>,
     /// etcd could not replace its `wal-dir`: that is a mount point or a link, or in a folder that etcd may not write to.
     pub has_fixed_log_folder: bool,
+    /// Where `member/wal` leads, if that is a link, as it is when a log was moved to a disk of its own by hand.
+    pub linked_log: Option<String>,
 }
 
 impl Companions {
@@ -44,7 +46,9 @@ impl Host {
         };
         let certificates = unit.host_path(&found.conf_dir()).unwrap_or_default();
         let beside = unit.config_file.iter().chain(&unit.program).map(|path| folder_of(path));
-        let arguments: Vec<&str> = [certificates.as_str(), "/etc/profile.d"].into_iter().chain(beside).collect();
+        let data_dir = found.host_data_dir();
+        let arguments: Vec<&str> =
+            [&data_dir, certificates.as_str(), "/etc/profile.d"].into_iter().chain(beside).collect();
         let records = self.run(COMPANIONS, &arguments).await?;
         let certificate = |section: Records| {
             let leaf = Certificate::parse_all(section.text("pem").as_bytes()).ok()?.into_iter().next()?;
@@ -58,6 +62,7 @@ impl Host {
         Ok(Companions {
             missing_files: paths.all("missing").map(str::to_owned).collect(),
             has_fixed_log_folder: paths.has("fixed_log_folder"),
+            linked_log: records.get("linked_log").map(str::to_owned),
             certificates: records.sections("certificate").filter_map(certificate).collect(),
             helpers: records.sections("helper").filter_map(helper).collect(),
         })

@@ -108,8 +108,8 @@ impl Blocker {
             ),
             Self::Unstoppable { host } => on(
                 host,
-                "its etcd must be stopped, but no systemd unit or static pod runs it".into(),
-                "Stop it yourself, so that it stays stopped.",
+                "its etcd must be stopped, but it was started by hand, or in a container that a stop would delete".into(),
+                "Stop it yourself, so that it stays stopped, and run this again.",
             ),
             Self::Unrestartable { host, why } => on(
                 host,

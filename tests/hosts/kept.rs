@@ -206,6 +206,21 @@ fn a_log_on_a_mount_point_stays_on_that_disk() {
 }
 
 #[test]
+fn a_log_that_was_moved_and_linked_to_stays_on_that_disk() {
+    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    lab.etcdctl("h1", "put precious yes").exits(0);
+    lab.stop_etcd("h2");
+    lab.on("h2", "cd /var/lib/etcd/member; mv wal /srv/log; ln -s /srv/log wal; systemctl start etcd");
+    lab.await_serving("h2", &Lab::endpoint("h2"));
+
+    lab.scaleup("--yes --replace h2").exits(0).says("its log goes into /srv/log/wal");
+    lab.assert_voters("h1 h2");
+    assert_logs_in(&lab, "h2", "/srv/log/wal");
+    lab.on("h2", &format!("test ! -L {NEWEST_RETIRED}/member/wal"));
+    assert_set_aside_with_its_log(&lab, "h2");
+}
+
+#[test]
 fn a_newcomer_gets_every_listener_that_all_members_have() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     lab.seed_cluster("h1 h2", Rpm, V3_5, "");

@@ -94,7 +94,7 @@ fn a_member_that_cannot_start_ends_the_wait_for_quorum() {
     lab.seed_cluster("h1 h2", Deb, V3_5, "");
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab.stop_etcd("h1 h2");
-    lab.on("h2", "yes | head -c 9000 | dd of=/var/lib/etcd/member/snap/db conv=notrunc");
+    lab.on("h2", "echo ETCD_LOG_OUTPUTS=/nowhere/etcd.log >>/etc/default/etcd");
     lab.inventory("h1", "");
     lab.add_group("old_etcd", "h2");
 

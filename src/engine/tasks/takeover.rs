@@ -21,7 +21,7 @@ pub fn runner<'t>(target: &Target<'t>) -> &'t str {
 pub async fn write_unit(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let text = run.inputs.playbooks.templates.render("etcd-container.service.j2", &target.scope())?;
     let path = format!("/etc/systemd/system/{}", target.config.unit);
-    files::write(run, target, files::pending_as_it_is(target, &path, text.into_bytes(), None).await?).await.map(drop)
+    files::write(run, target, files::pending_text(run, target, &path, text, None).await?).await.map(drop)
 }
 
 /// These stop one of the two for good, and make the steps that follow be about the other.

@@ -1,6 +1,8 @@
 #!/bin/sh
-# Arguments: the folder of etcd's certificates, then folders that may hold helpers for etcdctl.
+# Arguments: etcd's data folder, the folder of its certificates, then folders that may hold helpers for etcdctl.
 
+if [ -L "$1/member/wal" ] && [ -d "$1/member/wal" ]; then emit linked_log "$(readlink -f "$1/member/wal")"; fi
+shift
 for file in "${1:-/nowhere}"/*.crt "${1:-/nowhere}"/*.pem; do
   for key in "${file%.*}.key" "${file%.*}-key.pem"; do
     [ -f "$key" ] || continue

@@ -14,6 +14,12 @@ move_to_backups() {
   fi
 }
 
+# A log that is reached through a link is a separate log too.
+linked=''
+if [ -z "$log" ] && [ -L "$data/member/wal" ] && [ -d "$data/member/wal" ]; then
+  linked=yes log=$(readlink -f "$data/member/wal")
+fi
+
 # Both are renamed before either is copied, which may take long.
 old_data='' old_log=''
 if [ -d "$data/member" ]; then
@@ -29,6 +35,7 @@ for file in "${log:-/nowhere}"/*.wal "${log:-/nowhere}"/*.tmp "${log:-/nowhere}"
   fi
   mv "$file" "$old_log/"
 done
+[ -z "$linked" ] || rm "$old_data/wal"
 
 if [ -n "$old_data" ]; then
   if move_to_backups "$old_data" "$destination/member"; then emit data "$destination"; else emit data "$old_data"; fi

@@ -59,7 +59,9 @@ impl Planner<'_> {
     /// Returns `None` if the newcomer is to keep its log in its data folder.
     pub(super) fn log_dir(&mut self, examples: &Examples<'_>, heir: &Heir<'_>, layout: &Layout<'_>) -> Option<String> {
         let example = examples.own.as_ref().unwrap_or(&examples.like);
-        let given = example.settings.get("wal-dir").filter(|_| examples.all_have("wal-dir"))?;
+        let Some(given) = example.settings.get("wal-dir").filter(|_| examples.all_have("wal-dir")) else {
+            return self.log_dir_in_place_of_link(examples, heir, layout);
+        };
         let inside = without_trial_folder(&example.installation.absolute(given));
         let Some(planned) = newcomers_path(example, given, layout) else {
             let cause =
@@ -73,6 +75,24 @@ impl Planner<'_> {
         let cause = format!("its log goes into {planned}/wal, since etcd can't start a new log in {planned} itself");
         self.warn(Problem::new(cause).at(heir.host.name));
         Some(format!("{planned}/wal"))
+    }
+
+    /// etcd replaces a link at `member/wal` when it starts a new log, so only `wal-dir` keeps the log on that disk.
+    fn log_dir_in_place_of_link(
+        &mut self,
+        examples: &Examples<'_>,
+        heir: &Heir<'_>,
+        layout: &Layout<'_>,
+    ) -> Option<String> {
+        if examples.sharers().iter().any(|sharer| sharer.host.facts.companions.linked_log.is_none()) {
+            return None;
+        }
+        let example = examples.own.as_ref().unwrap_or(&examples.like);
+        let linked = newcomers_path(example, example.host.facts.companions.linked_log.as_ref()?, layout)?;
+        let cause =
+            format!("its log goes into {linked}/wal, since etcd can't start a new log through a link to {linked}");
+        self.warn(Problem::new(cause).at(heir.host.name));
+        Some(format!("{linked}/wal"))
     }
 
     /// Sets each `*-file` setting that the newcomer inherits, and gives the files that must be copied for those.

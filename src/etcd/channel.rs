@@ -31,6 +31,14 @@ pub enum CallError {
 }
 
 impl CallError {
+    /// For a call that went to several members, says which of them failed.
+    pub fn on(self, host: &str) -> Self {
+        match self {
+            Self::Refused(text) => Self::Refused(format!("{host}: {text}")),
+            Self::Unknown(text) => Self::Unknown(format!("{host}: {text}")),
+        }
+    }
+
     /// Matches on text, because the codes vary between versions.
     pub fn is_passing(&self) -> bool {
         let passing = [

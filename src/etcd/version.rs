@@ -41,6 +41,8 @@ pub enum Feature {
     CertificateReload,
     /// etcd refuses to start while its v2 store has users' keys.
     NoV2Keys,
+    /// The v2 API turns down a new time to live for a folder.
+    FixedV2Folders,
 }
 
 impl Version {
@@ -66,7 +68,7 @@ impl Version {
                 (4, 0)
             }
             Feature::DiscoveryKeepsPeerNames => (4, 0),
-            Feature::Arm64 => (5, 0),
+            Feature::Arm64 | Feature::FixedV2Folders => (5, 0),
             Feature::NoV2Keys => (6, 0),
             Feature::LearnerSnapshots => (4, 28),
             Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),

@@ -18,6 +18,13 @@ pub struct HiddenData {
     pub can_be_given_up: bool,
 }
 
+impl HiddenData {
+    /// For a log or a database that is there, but that a bad sector or a full disk on this machine keeps from being read.
+    pub fn unreadable(problem: Problem) -> Self {
+        Self { problem: problem.context("its data can't be checked").remedy("Run this again."), can_be_given_up: true }
+    }
+}
+
 impl Survey {
     /// What inspect.sh must be asked for `hidden_data`.
     pub(super) fn questions_about_data(&self) -> Vec<String> {

@@ -63,7 +63,11 @@ impl Host {
     pub async fn read_v2_keys(&self, installation: &Installation) -> Result<(V2Keys, Option<Damage>)> {
         let listing = self.list_data(&installation.snap_folder(), &installation.log_folder()).await?;
         Ok(match self.read_as_etcd_would(&listing, Reader::with_v2_keys).await?.0 {
-            Ok(Pass { reader, damage }) => (reader.v2_keys().unwrap_or_default(), damage.or(reader.finish().err())),
+            Ok(pass) => {
+                let mut storage = Storage::default();
+                let log = self.judge_log(&pass, &listing, &mut storage).await?;
+                (pass.reader.v2_keys().unwrap_or_default(), storage.log_damage.or(log.err()))
+            }
             Err(damage) => (V2Keys::default(), Some(damage)),
         })
     }

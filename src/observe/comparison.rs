@@ -37,7 +37,10 @@ pub struct Comparison {
 
 /// Takes the members by host. A thorough comparison reads whole snapshots where hashes can't settle it.
 pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison> {
-    let failed = |problem: Problem| problem.context("the members' data can't be compared").remedy("Run this again.");
+    let failed = |problem: Problem| {
+        let remedy = "Run this again. If it keeps failing for one member, rebuild that with `scaleup --replace HOST`.";
+        problem.context("the members' data can't be compared").remedy(remedy)
+    };
     let mut quick = compare_hashes(clients).await;
     for _ in 1..MOST_TRIES {
         if quick.as_ref().map_or_else(CallError::is_denial, Option::is_some) {
@@ -97,7 +100,8 @@ async fn compare_hashes(clients: &Clients) -> Result<Option<Comparison>, CallErr
         };
         Ok::<_, CallError>(hashed.map(|(hash, compacted)| (i64::from(hash), compacted)))
     };
-    let taken: Option<Vec<(i64, i64)>> = try_join_all(clients.values().map(take)).await?.into_iter().collect();
+    let take_on = async |(host, client): (&String, &Client)| take(client).await.map_err(|error| error.on(host));
+    let taken: Option<Vec<(i64, i64)>> = try_join_all(clients.iter().map(take_on)).await?.into_iter().collect();
     let Some(taken) = taken.filter(|taken| taken.windows(2).all(|pair| pair[0].1 == pair[1].1)) else {
         return Ok(None);
     };

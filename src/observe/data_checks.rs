@@ -3,7 +3,7 @@
 use futures::future::join_all;
 
 use super::comparison::{Clients, revision_leads};
-use super::{Cluster, Observed, Seat, Sighting, Trace, compare};
+use super::{Cluster, Comparison, Observed, Seat, Sighting, Trace, compare};
 use crate::etcd::{Alarm, CallError, Client, Status};
 use crate::problem::Result;
 use crate::spec::{DataCheck, Wish};
@@ -22,16 +22,14 @@ impl Sighting {
         let healthy: Vec<&Seat> = cluster.voters().filter(|seat| seat.is_healthy()).collect();
         let owes = |seat: &&Seat| self.observation.host(&seat.name()).is_some_and(|facts| facts.owes_comparison);
         let is_thorough = healthy.iter().any(owes) || check == DataCheck::Always;
-        // A member must not be rebuilt from, or make way for, one whose data is wrong.
-        let changes_members = !wish.orders.replace.is_empty() || !wish.members.keys().eq(&hosts_of(cluster));
-        let is_due = is_thorough
-            || check == DataCheck::IfQuick && cluster.db_bytes() <= QUICK_TO_HASH_BYTES
-            || check == DataCheck::BeforeChanges && changes_members;
+        let is_before_change = check == DataCheck::BeforeChanges && may_change_members(wish, cluster);
+        let is_quick = check != DataCheck::OnSuspicion && cluster.db_bytes() <= QUICK_TO_HASH_BYTES;
         let client = |seat: &Seat| Ok((seat.name(), Client::new(self.route_to(cluster, seat)?)));
         let comparison = match healthy.iter().copied().map(client).collect::<Result<Clients>>() {
             _ if healthy.len() == 1 && check != DataCheck::Always => None,
-            Ok(clients) if is_due || lacks_revisions(&clients, &healthy).await => {
-                Some(compare(&clients, is_thorough).await)
+            Ok(clients) if is_thorough || is_before_change => Some(compare_thoroughly(wish, clients).await),
+            Ok(clients) if is_quick || lacks_revisions(&clients, &healthy).await => {
+                Some(compare(&clients, false).await)
             }
             Ok(_) => None,
             Err(problem) => Some(Err(problem)),
@@ -67,10 +65,20 @@ impl Sighting {
     }
 }
 
-fn hosts_of(cluster: &Cluster) -> Vec<String> {
+/// A member must not be rebuilt from, or make way for, one whose data is wrong. Any member that is unwell may be rebuilt.
+fn may_change_members(wish: &Wish, cluster: &Cluster) -> bool {
     let mut hosts: Vec<String> = cluster.seats.iter().map(Seat::name).collect();
     hosts.sort();
-    hosts
+    !wish.orders.replace.is_empty()
+        || !wish.members.keys().eq(&hosts)
+        || cluster.seats.iter().any(|seat| !seat.is_healthy() || seat.member.is_pending())
+}
+
+/// A member whose data can't even be hashed does not stand in the way of its own rebuilding.
+async fn compare_thoroughly(wish: &Wish, mut clients: Clients) -> Result<Comparison> {
+    let (all, count) = (compare(&clients, true).await, clients.len());
+    clients.retain(|host, _| !wish.orders.replace.contains(host));
+    if all.is_err() && (1..count).contains(&clients.len()) { compare(&clients, true).await } else { all }
 }
 
 /// Costs nothing where the members were at one revision, and little otherwise.

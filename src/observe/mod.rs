@@ -36,7 +36,7 @@ pub use seating::identify_offline;
 use self::seating::Usher;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
-use crate::host::{BACKUP_ROOT, Fleet, Host, Inquiry, Installation, Runtime, StoredData};
+use crate::host::{BACKUP_ROOT, Fleet, HiddenData, Host, Inquiry, Installation, Runtime, StoredData};
 use crate::pki::{self, Authority};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
@@ -173,7 +173,12 @@ impl Sighting {
                     None => Ok(None),
                 }
             };
-            tokio::try_join!(host.inspect(&inquiry), reading)
+            let (inspection, stored) = tokio::join!(host.inspect(&inquiry), reading);
+            let mut inspection = inspection?;
+            if let Err(problem) = &stored {
+                inspection.hidden_data.get_or_insert_with(|| HiddenData::unreadable(problem.clone()));
+            }
+            Ok::<_, Problem>((inspection, stored.unwrap_or_default()))
         };
         let unsettled = (self.observation.known_hosts().filter(|(name, facts)| !is_settled(name, facts)))
             .filter_map(|(name, facts)| Some((self.hosts.get(name)?, facts)));

@@ -8,7 +8,7 @@ use super::{Cluster, HostFacts, Observed, Seat, Sighting};
 use crate::etcd::database::{Database, Summary};
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::{Client, Feature, spool};
-use crate::host::Extent;
+use crate::host::{Extent, HiddenData};
 use crate::problem::Problem;
 use crate::spec::Wish;
 
@@ -47,8 +47,10 @@ impl Sighting {
                     }
                     Ok(_) => {}
                     Err(problem) => {
-                        self.observation.hosts.insert(host.clone(), Observed::Unknown(problem.at(host)));
-                        self.hosts.remove(host);
+                        if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(host) {
+                            facts.inspection.get_or_insert_default().hidden_data =
+                                Some(HiddenData::unreadable(problem));
+                        }
                     }
                 }
             }

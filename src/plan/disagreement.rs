@@ -3,7 +3,7 @@
 use super::quorum::Tally;
 use super::roster::Roster;
 use super::salvage::restore_from;
-use super::{Blocker, Plan, Planner};
+use super::{Blocker, Job, Plan, Planner};
 use crate::etcd::Alarm;
 use crate::observe::{Cluster, Observed, Seat};
 use crate::problem::Problem;
@@ -85,13 +85,23 @@ impl Planner<'_> {
         }
     }
 
-    /// A repair goes ahead, but a run doesn't end well while a comparison is owed.
-    pub(super) fn require_owed_comparison(&mut self, plan: &Plan) {
+    /// Without a comparison no data is copied to a newcomer, no sound member leaves, and none that is owed is forgotten.
+    /// Other repairs go ahead.
+    pub(super) fn require_comparison(&mut self, plan: &Plan) {
         let is_owed =
             self.cluster.seats.iter().any(|seat| self.host_of(seat).is_some_and(|host| host.facts.owes_comparison));
-        if let Some(problem) = self.cluster.comparison.as_ref().and_then(Observed::why_unknown).filter(|_| is_owed) {
-            let problem = problem.clone().context("a member has joined or started, and has yet to be checked");
-            if plan.is_empty() { self.refuse(Blocker::Data(problem)) } else { self.warn(problem) }
+        let Some(problem) = self.cluster.comparison.as_ref().and_then(Observed::why_unknown).cloned() else { return };
+        let relies_on_it = |job: &Job| match job {
+            Job::Remove(removal) => removal.ailment.is_none() && !removal.is_learner,
+            job => matches!(job, Job::Join(_)),
+        };
+        // Where etcd's authentication is the cause, the blocker for that says more.
+        if plan.jobs.iter().any(relies_on_it) && self.blockers.is_empty() {
+            self.refuse(Blocker::Data(problem));
+        } else if is_owed && plan.is_empty() {
+            self.refuse(Blocker::Data(problem.context("a member has joined or started, and has yet to be checked")));
+        } else {
+            self.warn(problem);
         }
     }
 }

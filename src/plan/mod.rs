@@ -216,7 +216,7 @@ impl<'a> Planner<'a> {
     /// Adds what every whole plan has.
     fn complete(mut self, plan: Option<Plan>) -> Result<Plan, Vec<Blocker>> {
         let plan = plan.map(|plan| Plan { mark: self.mark_for(&plan), openings: self.openings(&plan), ..plan });
-        plan.iter().for_each(|plan| self.require_owed_comparison(plan));
+        plan.iter().for_each(|plan| self.require_comparison(plan));
         plan.iter().for_each(|plan| self.mention_neighbours(plan));
         plan.iter().for_each(|plan| self.check_newcomers_settings(plan));
         if !self.blockers.is_empty() {

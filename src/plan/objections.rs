@@ -92,6 +92,10 @@ impl Planner<'_> {
                 "To keep its writes, {}. That gives up whatever only the others have. To give its writes up, add --replace {name}.",
                 restore_from(name)
             ))),
+            (Some(damage @ Damage::DiffersFromCluster(_)), _) => Blocker::Data(Problem::new(damage).at(name).remedy(format!(
+                "To rebuild it from them, add --replace {name}. If their disks were rolled back, that MAY LOSE writes which \
+                 only it has; its data is set aside, and not deleted."
+            ))),
             (_, Some(problem)) if seat.known_health().is_none() => {
                 Blocker::Unseen(problem.clone().context("this member's health is unknown").at(name).remedy(format!(
                     "See its log for why it doesn't answer. If it is past mending, rebuild it from the others with --replace {name}."

@@ -145,7 +145,7 @@ impl<'a> Planner<'a> {
         let is_sound =
             self.cluster.seat_of(host.name).is_some_and(|seat| self.serves(seat) && !self.cluster.is_outvoted(seat));
         self.wish.orders.replace.contains(host.name)
-            || host.wish.is_broken && !is_sound && !self.is_member_elsewhere(host)
+            || host.wish.is_broken && !is_sound && !self.is_member_elsewhere(host) && !self.has_the_only_copy(host)
     }
 
     /// Or will, as soon as the voter that is half-way through its join is up.

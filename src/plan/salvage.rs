@@ -1,12 +1,14 @@
 //! What is left to do when no member can be started on the newest data: restore the best database that can be read.
 
+use std::collections::BTreeMap;
+
 use super::roster::Candidate;
 use super::stored_data::DataCopy;
 use super::{Blocker, Planner};
-use crate::observe::{Cluster, Observation};
+use crate::observe::{Cluster, HostFacts, Observation};
 use crate::problem::Problem;
 use crate::spec::Wish;
-use crate::wording::{count, enumerated};
+use crate::wording::{count, enumerated, joined};
 
 /// The two commands that make one host's database the whole cluster's.
 pub fn restore_from(host: &str) -> String {
@@ -43,6 +45,29 @@ impl<'a> Planner<'a> {
         self.refuse(Blocker::Data(Problem::new(cause).evidence(self.salvage_lines(best)).remedy(remedy)));
     }
 
+    /// `lost` has the hosts that show committed entries beyond `index`, each with the last of those.
+    pub(super) fn refuse_losing_entries(&mut self, survivor: &str, index: u64, lost: &BTreeMap<String, u64>) {
+        let is_at_stake = |host: &&String| *host != survivor && !self.wish.orders.replace.contains(*host);
+        let hosts: Vec<&String> = lost.keys().filter(is_at_stake).collect();
+        // Another refusal may offer a way to keep them.
+        if hosts.is_empty() || self.blockers.iter().any(|blocker| matches!(blocker, Blocker::Data(_))) {
+            return;
+        }
+        let cause = format!(
+            "recovering from {survivor} MAY LOSE acknowledged writes: its log ends at entry {index}, and later ones were committed"
+        );
+        let line = |host: &&String| {
+            let damage = self.observation.host(host).and_then(HostFacts::damage);
+            let drawback = damage.map(|damage| format!(", but {damage}")).unwrap_or_default();
+            format!("{host} shows entry {}{drawback}", lost[*host])
+        };
+        let remedy = format!(
+            "scaleup can't bring those entries back. If you have a later snapshot, restore that. To give them up, add --replace {}.",
+            joined(&hosts, ",")
+        );
+        self.refuse(Blocker::Data(Problem::new(cause).evidence(hosts.iter().map(line)).remedy(remedy)));
+    }
+
     /// For a cluster that has no voter left to recover from. `members` says why, of each.
     pub(super) fn no_survivor(&self, members: Vec<String>) -> Blocker {
         let problem = Problem::new("no voter with intact data is left").evidence(members);
@@ -69,7 +94,8 @@ impl<'a> Planner<'a> {
                 enumerated(unread)
             )),
             None => problem.remedy(
-                "No host that can be seen has a database that can be read, so the data there is gone. \
+                "No host that can be seen has a whole database, or a log to make one from. So the data there is gone, but \
+                 for what can be picked out of the damaged files by hand. \
                  Restore a backup with `scaleup recover --from-snapshot BACKUP`.",
             ),
         })

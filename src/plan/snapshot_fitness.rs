@@ -41,10 +41,30 @@ impl<'a> Planner<'a> {
         saved.filtered(|key, value| !names_a_path(key, value))
     }
 
+    /// The hosts of the members. If no log or answer says who those are, every host that has a database.
+    fn holders(&self) -> Vec<Candidate<'a>> {
+        if self.cluster.seats.is_empty() {
+            return self.candidates().into_iter().filter(|host| host.facts.database().is_some()).collect();
+        }
+        self.cluster.seats.iter().filter_map(|seat| self.host_of(seat)).collect()
+    }
+
+    /// The members. If no log or answer says who those are, all that the databases list.
+    fn present_members(&self) -> Vec<&'a Member> {
+        if !self.cluster.seats.is_empty() {
+            return self.cluster.seats.iter().map(|seat| &seat.member).collect();
+        }
+        let databases = self.holders().into_iter().filter_map(|host| host.facts.database());
+        let mut members: Vec<&Member> = databases.flat_map(|database| &database.members).collect();
+        members.sort_by_key(|member| member.id);
+        members.dedup_by_key(|member| member.id);
+        members
+    }
+
     /// Whether anything shows that it was taken from the cluster on these hosts, before or after an earlier restore.
     pub(super) fn is_own_snapshot(&self, file: &SnapshotFile) -> bool {
         let (cluster, theirs) = (self.cluster, &file.contents.members);
-        let ours = || cluster.seats.iter().map(|seat| &seat.member);
+        let ours = || self.present_members().into_iter();
         let is_same = |one: &Member, other: &Member| {
             one.routable_peer_url().is_some() && (one.id, &one.peer_urls) == (other.id, &other.peer_urls)
         };
@@ -53,13 +73,9 @@ impl<'a> Planner<'a> {
         let urls = routable_peer_urls(ours());
         let has_same_urls = !urls.is_empty() && urls == routable_peer_urls(theirs.iter());
         let saved = file.cluster_file.as_deref();
-        let is_from_a_member = saved.and_then(|saved| saved.hostname.as_ref()).is_some_and(|hostname| {
-            cluster
-                .seats
-                .iter()
-                .filter_map(|seat| self.host_of(seat))
-                .any(|host| host.facts.survey.system.hostname == *hostname)
-        });
+        let is_from_a_member = saved
+            .and_then(|saved| saved.hostname.as_ref())
+            .is_some_and(|hostname| self.holders().iter().any(|host| host.facts.survey.system.hostname == *hostname));
         let has_same_id = saved.is_some_and(|saved| saved.cluster_id == Some(cluster.id));
         let is_on_localhost = urls.is_empty() && routable_peer_urls(theirs.iter()).is_empty();
         shares_a_member
@@ -69,7 +85,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn refuse_foreign_snapshot(&mut self, file: &SnapshotFile) {
-        let holders = self.cluster.seats.iter().filter_map(|seat| self.host_of(seat));
+        let holders = self.holders().into_iter();
         let is_at_stake =
             |host: &Candidate<'_>| host.facts.holds_used_data() && !self.wish.orders.replace.contains(host.name);
         let mut hosts: Vec<&str> = holders.filter(is_at_stake).map(|host| host.name).collect();
@@ -81,10 +97,7 @@ impl<'a> Planner<'a> {
         let evidence = [
             format!("the snapshot's members: {}", joined(contents.members.iter().map(describe), "; ")),
             format!("it has {} at revision {}", count(contents.key_count as usize, "key"), contents.revision),
-            format!(
-                "this cluster's members: {}",
-                joined(self.cluster.seats.iter().map(|seat| describe(&seat.member)), "; ")
-            ),
+            format!("this cluster's members: {}", joined(self.present_members().into_iter().map(describe), "; ")),
         ];
         let cause = format!("nothing shows that this snapshot is of the cluster on {}", enumerated(&hosts));
         self

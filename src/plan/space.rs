@@ -24,7 +24,10 @@ impl Planner<'_> {
     /// A snapshot arrives as a second copy, beside the database.
     pub(super) fn require_space_for_data(&mut self, host: Candidate<'_>, config: &MemberConfig, db_bytes: u64) {
         for folder in config.host_folders() {
-            if let Some(fault) = host.facts.inspection.as_ref().and_then(|found| found.storage_faults.get(&folder)) {
+            // A rebuilt member's log may go into a new folder within its old one.
+            let asked = [folder.as_str(), folder.strip_suffix("/wal").unwrap_or(&folder)];
+            let faults = host.facts.inspection.as_ref().map(|found| &found.storage_faults);
+            if let Some(fault) = asked.iter().find_map(|asked| faults?.get(*asked)) {
                 self.refuse(Blocker::Unseen(fault.explain(&folder).at(host.name)));
             }
         }

@@ -49,7 +49,7 @@ pub struct Orders {
 pub enum DataCheck {
     #[default]
     Never,
-    /// If members are to join or leave.
+    /// If the databases are small, or members may join or leave.
     BeforeChanges,
     /// For no further reason. With this and the rest, each member is also checked for taking writes.
     OnSuspicion,

@@ -80,7 +80,7 @@ fn the_last_of_three_hosts_is_recovered_from_its_database() {
     lab.add_group("old_etcd", "h2, h3");
     lab.punch_hole_in_log("h1", 10);
 
-    assert!(lab.follow_advice().was_warned_of_loss());
+    assert!(lab.follow_advice().was_warned_of_losing(KEYS + 2));
 
     lab.assert_voters("h1");
     lab.assert_has_numbered("h1", KEYS);

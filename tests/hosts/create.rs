@@ -77,8 +77,11 @@ fn unmanaged_makes_every_command_report_and_change_nothing() {
     ] {
         unmanaged(arguments).exits(0).says(report).says("unmanaged: nothing was changed");
     }
-    unmanaged("status").says("2 voters");
     assert_eq!(state(), before);
+    // Its test of whether writes go through leaves an entry in the log, and stores nothing.
+    let revision = lab.status("h1")["header"]["revision"].clone();
+    unmanaged("status").says("2 voters");
+    assert_eq!((state().0, state().1, &lab.status("h1")["header"]["revision"]), (before.0, before.1, &revision));
     assert!(!lab.dir.path().join("made").exists());
 }
 

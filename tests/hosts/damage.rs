@@ -97,6 +97,7 @@ fn survivors_are_compared_whether_they_run_or_not() {
     lab.assert_refused("h2 h3 h4", "").says("revision 8 in its database is missing, or is not what was written");
     lab.on("h1", "systemctl start etcd");
     lab.scaleup("status").exits(3).says("key key-0007 differs").says("`scaleup --replace h1`");
+    lab.assert_refused("h1 h2 h3 h4", "").says("key key-0007 differs");
     ["h3", "h4"].iter().for_each(|host| lab.cut_power(host));
 
     let recover = "recover --yes --assume-dead h3,h4";
@@ -177,7 +178,59 @@ fn members_that_have_gone_back_in_time_do_not_outvote_the_one_that_has_not() {
     lab.on_each("h1 h2", &format!("rm -r {MEMBER}; mv /root/earlier {MEMBER}"));
 
     lab.scaleup("--yes").exits(3).says("h1 and h2 would go on without it");
+    lab.on_each("h1 h2", &format!("cp -a {MEMBER} /root/earlier; systemctl start --no-block etcd"));
+    ["h1", "h2"].iter().for_each(|host| lab.await_serving(host, &Lab::endpoint(host)));
+    lab.inventory("h1, h2", "");
+    lab.add_group("broken_etcd", "h3");
+    lab.assert_refused("h1 h2", "").says("the running members are only at 11").says("--from h3");
+    lab.kill_etcd("h1 h2");
+    lab.on_each("h1 h2", &format!("rm -r {MEMBER}; mv /root/earlier {MEMBER}"));
+    lab.inventory("h[1:3]", "");
 
     assert_eq!(lab.follow_advice().commands, ["", "recover", ""]);
     lab.assert_has_numbered("h1 h2 h3", 20);
+}
+
+#[test]
+fn an_emptied_member_is_not_rebuilt_from_members_that_differ() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.inventory("h[1:3]", "");
+    lab.put_numbered("h1", 1..=3);
+    lab.stop_etcd("h1");
+    lab.spoil_value("h1", 2);
+    lab.on("h1", "systemctl start etcd");
+    lab.make_leader("h1");
+    lab.on("h3", &format!("systemctl stop etcd; rm -r {MEMBER}"));
+
+    lab.assert_refused("h1 h2", "").says("key key-0002 differs").says("No majority agrees");
+}
+
+#[test]
+fn recover_gives_up_committed_entries_only_when_it_is_told_to() {
+    let lab = with_h1_ahead("h1 h2 h3");
+    lab.punch_hole_in_log("h1", 50);
+    lab.on("h1", &format!("rm {MEMBER}/snap/db"));
+
+    let recover = "recover --yes --assume-dead h3";
+    lab.scaleup(recover).exits(3).says("recovering from h2 MAY LOSE acknowledged writes").says("add --replace h1");
+    assert!(!lab.runs_etcd("h2"));
+
+    lab.scaleup(&format!("{recover} --replace h1")).exits(0);
+    lab.assert_has_numbered("h1 h2", 100);
+}
+
+#[test]
+fn data_that_cannot_be_read_is_not_passed_over_and_replace_gives_it_up() {
+    let lab = with_h1_ahead("h1 h2 h3");
+    let recover = "recover --yes --assume-dead h3";
+    let without_room = lab.sh(&format!("TMPDIR=/nowhere {}", Lab::scaleup_line(recover)));
+    without_room.exits(3).says("h1: its data can't be checked").says("Set TMPDIR");
+    // Reading this file from its start gives an I/O error, as a bad sector does.
+    lab.on("h1", &format!("ln -sf /proc/self/mem {MEMBER}/wal/*.wal"));
+    lab.scaleup(recover).exits(3).says("h1: its data can't be checked").says("add --replace h1");
+    assert!(!lab.runs_etcd("h2"));
+
+    lab.scaleup(&format!("{recover} --replace h1")).exits(0);
+    lab.assert_has_numbered("h1 h2", 100);
 }

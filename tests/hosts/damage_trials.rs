@@ -13,6 +13,10 @@ const HOSTS: [&str; 5] = ["h1", "h2", "h3", "h4", "h5"];
 /// The files are copied after the first half, for the trials that roll them back.
 const HALF: usize = 40;
 const ALL: usize = 80;
+/// The snapshot is empty, so a key is written at the same revision in every trial.
+const RESTORE: &str = ". etc/default/etcd; $etcdutl snapshot restore root/seed.db --data-dir root/seed --name $ETCD_NAME \
+    --initial-cluster $ETCD_INITIAL_CLUSTER --initial-advertise-peer-urls $ETCD_INITIAL_ADVERTISE_PEER_URLS >/dev/null 2>&1
+    chown -R etcd: root/seed; mv root/seed/member var/lib/etcd/; rmdir root/seed";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Part {
@@ -45,6 +49,8 @@ struct Trial {
     /// Stopped after the first half.
     lagging: Vec<&'static str>,
     takes_snapshots: bool,
+    /// The cluster began with a restore. Its logs then don't hold all of its history, like those that etcd has purged.
+    was_restored: bool,
     compacts: bool,
     /// Otherwise only the damaged members are.
     all_are_killed: bool,
@@ -81,10 +87,11 @@ impl Trial {
             compacts: random.u8(..3) == 0,
             all_are_killed: random.u8(..3) > 0,
             damage,
+            was_restored: random.u8(..3) == 0,
         }
     }
 
-    /// How many writes are in some log or database that was not damaged, or only rolled back.
+    /// How many writes are in some database, or some log with all of the history, that was at worst rolled back.
     fn safe_writes(&self) -> usize {
         let in_part = |host: &&str, part: Part| match self
             .damage
@@ -92,6 +99,7 @@ impl Trial {
             .find(|one| (one.host, one.part) == (*host, part))
             .map(|one| one.harm)
         {
+            _ if part == Part::Log && self.was_restored => 0,
             None if !self.lagging.contains(host) => ALL,
             None | Some(Harm::RollBack) => HALF,
             Some(_) => 0,
@@ -133,9 +141,12 @@ fn stage(lab: &Lab, trial: &Trial) {
         for host in &trial.members {
             let config =
                 Lab::member_config(host, &members, ip).replace("=500\n", "=200\n").replace("=2500\n", "=2000\n");
+            let restore = if trial.was_restored { RESTORE } else { "" };
             let script = format!(
                 "cd /; rm -rf var/lib/etcd/* var/lib/scaleup var/backups/scaleup root/earlier etc/etcd; tar -xf root/etc.tar
-                 echo '{config}{snapshots}' >etc/default/etcd; systemctl reset-failed; systemctl start --no-block etcd"
+                 echo '{config}{snapshots}' >etc/default/etcd; etcdutl=/lab/bin/{V3_5}/etcdutl
+                 {restore}
+                 systemctl reset-failed; systemctl start --no-block etcd"
             );
             scope.spawn(move || lab.on(host, &script));
         }
@@ -196,7 +207,8 @@ fn try_out(lab: &Lab, trial: &Trial) -> &'static str {
     } else if lost.iter().all(|number| !on_disks.contains(number)) {
         "kept every write that a disk still had"
     } else {
-        assert!(followed.was_warned_of_loss(), "lost {lost:?} without a word:\n{transcript}");
+        let is_foretold = |number: &usize| followed.was_warned_of_losing(*number + 1);
+        assert!(lost.iter().all(is_foretold), "lost {lost:?} without a word:\n{transcript}");
         "said beforehand what may be lost"
     }
 }
@@ -212,6 +224,9 @@ fn run(numbers: Range<u64>) {
     lab.seed_cluster(&hosts, Deb, V3_5, "");
     lab.give_ca_key("h1");
     lab.on_each(&hosts, "cd /; tar -cf root/etc.tar etc/etcd");
+
+    lab.etcdctl("h1", "snapshot save seed.db").exits(0);
+    lab.sh(&format!("for host in {hosts}; do ssh root@$host 'cat >seed.db' <seed.db; done")).exits(0);
 
     let mut failed = Vec::new();
     for number in numbers {

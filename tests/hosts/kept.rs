@@ -199,6 +199,11 @@ fn a_log_on_a_mount_point_stays_on_that_disk() {
     );
     add_to_config(&lab, "h2", "ETCD_WAL_DIR=/srv/log");
 
+    lab.assert_refused("h1 h2", "--replace h2").says("tmpfs");
+    lab.stop_etcd("h2");
+    lab.on("h2", "cp -a /srv/log /srv/disk; umount /srv/log; mount --bind /srv/disk /srv/log; systemctl start etcd");
+    lab.await_serving("h2", &Lab::endpoint("h2"));
+
     lab.scaleup("--yes --replace h2").exits(0).says("its log goes into /srv/log/wal");
     lab.assert_voters("h1 h2");
     assert_logs_in(&lab, "h2", "/srv/log/wal");

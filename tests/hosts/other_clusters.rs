@@ -30,6 +30,23 @@ fn no_group_gives_up_a_member_of_another_cluster() {
 }
 
 #[test]
+fn no_group_gives_up_the_only_member_of_another_cluster_even_if_it_is_stopped() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.give_ca_key("h1");
+    lab.seed_under_same_ca("h3", Deb, V3_5, "", ip);
+    lab.put_numbered("h3", 1..=3);
+    lab.stop_etcd("h3");
+    lab.inventory("h1, h2", "");
+    lab.add_group("broken_etcd", "h3");
+
+    lab.assert_refused("h1 h2", "").says("--replace h3");
+
+    lab.on("h3", "systemctl start etcd");
+    lab.assert_has_numbered("h3", 3);
+}
+
+#[test]
 fn another_clusters_snapshot_needs_replace() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1", Deb, V3_5, "");
@@ -47,6 +64,9 @@ fn another_clusters_snapshot_needs_replace() {
             .says("h1 at https://10.77.0.11:2380");
     }
     lab.assert_has_numbered("h2 h3", 5);
+    lab.stop_etcd("h2 h3");
+    lab.on_each("h2 h3", &format!("rm -r {MEMBER}/wal"));
+    lab.scaleup("recover --yes --from-snapshot staging.db").exits(3).says("nothing shows that this snapshot is of the");
 
     lab.scaleup("recover --yes --from-snapshot staging.db --replace h2,h3")
         .exits(0)

@@ -139,3 +139,30 @@ fn a_restore_that_cannot_work_stops_no_member() {
     let small = r#"-e '{"etcd_settings": {"quota-backend-bytes": 4096}}'"#;
     lab.scaleup(&format!("recover --yes --from-snapshot etcd.db {small}")).exits(3).says("no write would succeed");
 }
+
+#[test]
+fn saved_v2_keys_are_replaced_only_by_later_ones_and_a_hole_in_the_log_is_not_their_end() {
+    let lab = Lab::boot("h1");
+    lab.seed_cluster("h1", Deb, V3_5, "ETCD_ENABLE_V2=true\n");
+    lab.inventory("h1", "");
+    for value in ["first", "precious"] {
+        v2(&lab, "h1", &format!("/flannel/config -XPUT -d value={value}"));
+        lab.scaleup("snapshot nightly.db").exits(0);
+    }
+    assert_eq!(lab.sh("ls nightly*").stdout, "nightly.db\nnightly.db.cluster.json\n");
+
+    // It founds an empty cluster with the same IDs and the same revision.
+    lab.on("h1", &format!("systemctl stop etcd; rm -r {MEMBER}; systemctl start etcd"));
+    lab.scaleup("snapshot nightly.db").exits(1).says("has v2 keys that the cluster's did not follow from");
+    for value in 0..5 {
+        v2(&lab, "h1", &format!("/other -XPUT -d value={value}"));
+    }
+    lab.scaleup("snapshot nightly.db").exits(0).says("the earlier snapshot is kept as nightly.db.2");
+    lab.scaleup("recover --yes --from-snapshot nightly.db.2").exits(0);
+    assert_eq!(v2(&lab, "h1", "/flannel/config")["node"]["value"], "precious");
+
+    lab.put_numbered("h1", 1..=50);
+    lab.stop_etcd("h1");
+    lab.punch_hole_in_log("h1", 20);
+    lab.scaleup("snapshot salvaged.db --from h1").exits(0).says("MAY LOSE changes to v2 keys");
+}

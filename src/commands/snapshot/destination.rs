@@ -48,6 +48,15 @@ impl NewSnapshot {
                 new.revision
             )));
         }
+        let saved = old.cluster_file.as_deref();
+        let old_v2_keys = saved.and_then(|file| file.v2_keys.as_ref()).filter(|keys| keys.count() > 0);
+        let v2_keys = old_v2_keys.zip(self.cluster_file.v2_keys.as_ref());
+        if v2_keys.is_some_and(|(old, new)| !new.may_follow(old)) {
+            return Ok(Succession::Yields("has v2 keys that the cluster's did not follow from".into()));
+        }
+        let knows_more = old_v2_keys.is_some() && v2_keys.is_none()
+            || saved.is_some_and(|file| file.settings.is_some()) && self.cluster_file.settings.is_none();
+        let shares_no_v2_key = v2_keys.is_some_and(|(old, new)| !new.shares_a_node(old));
         let file = std::fs::File::open(path).map_err(|error| unwritable(path, error))?;
         let database = Database::open(file).map_err(|fault| Problem::new(fault).at(path.display()))?;
         let had_keys = old.contents.key_count > 0;
@@ -56,7 +65,9 @@ impl NewSnapshot {
             Succession::Yields("has other writes at the same revisions".into())
         } else if self.possibly_stale {
             Succession::KeepsOld("it may be the better one")
-        } else if had_keys && difference.shared == 0 {
+        } else if knows_more {
+            Succession::KeepsOld("it has v2 keys or settings that could not be read this time")
+        } else if had_keys && difference.shared == 0 || shares_no_v2_key {
             Succession::KeepsOld("the two have no write in common")
         } else {
             Succession::Replaces

@@ -189,6 +189,7 @@ async fn examine(source: &Source<'_>, file: std::fs::File, sha256: String, repor
     if let Some(damage) = &wrong {
         report.warnings(&[Problem::new(format!("the snapshot has a WRONG VALUE: {damage}")).at(&source.name)]);
     }
-    let possibly_stale = !source.is_current() || wrong.is_some();
-    Ok(NewSnapshot { contents, cluster_file: source.cluster_file(sha256, report).await?, possibly_stale })
+    let (cluster_file, may_lack_v2_keys) = source.cluster_file(sha256, report).await?;
+    let possibly_stale = !source.is_current() || wrong.is_some() || may_lack_v2_keys;
+    Ok(NewSnapshot { contents, cluster_file, possibly_stale })
 }

@@ -109,8 +109,8 @@ impl<'a> Source<'a> {
         pass_on(hash.finish().as_ref())
     }
 
-    /// What a restore needs that no snapshot holds.
-    pub async fn cluster_file(&self, snapshot_sha256: String, report: &Report) -> Result<ClusterFile> {
+    /// What a restore needs that no snapshot holds, and whether damage may have hidden some of the v2 keys.
+    pub async fn cluster_file(&self, snapshot_sha256: String, report: &Report) -> Result<(ClusterFile, bool)> {
         let (mut file, facts) = (ClusterFile::new(snapshot_sha256), self.facts());
         let logged = || facts?.data().iter().find_map(|folder| folder.owner_ids()).map(|(cluster, _)| cluster);
         let own = self.status().map(|status| status.cluster).or_else(|| Some(facts?.account()?.cluster));
@@ -123,7 +123,7 @@ impl<'a> Source<'a> {
             report.warnings(&[problem
                 .at(&self.name)
                 .remedy("List the host of a healthy member, with SSH access to it.")]);
-            return Ok(file);
+            return Ok((file, false));
         };
         let settings = installation.settings();
         // A member that serves only its own host says nothing of how a cluster on the network should be secured.
@@ -132,14 +132,17 @@ impl<'a> Source<'a> {
             .then(|| Role::BOTH.iter().any(|role| settings.listeners(*role).iter().any(|url| url.tls)));
         file.settings = Some(settings);
         let (keys, damage) = host.read_v2_keys(installation).await?;
-        let may_have_some =
-            keys.count() > 0 || facts.is_some_and(|facts| facts.data().iter().any(|one| one.has_v2_keys));
-        if let Some(damage) = damage.filter(|_| may_have_some) {
+        let is_known_to_have_none =
+            |facts: &HostFacts| facts.inspection.is_some() && !facts.data().iter().any(|folder| folder.has_v2_keys);
+        if let Some(damage) = damage.as_ref().filter(|_| keys.count() > 0 || !facts.is_some_and(is_known_to_have_none))
+        {
             let problem = Problem::new(format!("the snapshot MAY LOSE changes to v2 keys, since {damage}"));
             report.warnings(&[problem.at(&self.name)]);
         }
-        file.v2_keys = Some(keys);
-        Ok(file)
+        // A damaged log that shows no key doesn't show that there is none.
+        file.v2_keys = Some(keys).filter(|keys| damage.is_none() || keys.count() > 0);
+        let is_incomplete = damage.is_some() && file.v2_keys.is_some();
+        Ok((file, is_incomplete))
     }
 }
 

@@ -119,7 +119,7 @@ impl Reader {
         for (_, event) in self.events.iter().filter(|(index, _)| *index > self.snapshot.0) {
             keys.count_other_writes(membership.apply(event));
             if let Event::V2(request) = event {
-                keys.apply(request);
+                keys.apply(request, membership.version);
             }
         }
         Some(keys)

@@ -9,6 +9,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::format::{RaftSnapshot, V2Request};
+use crate::etcd::{Feature, Version};
 
 /// Holds etcd's own records, such as its members. Users' keys are under /1, and the v2 API's users under /2.
 const OWN_FOLDER: &str = "/0";
@@ -90,12 +91,32 @@ impl V2Keys {
         self.nodes.keys().filter(|path| *path != KEYS_FOLDER).count()
     }
 
+    /// Whether further writes could have made these keys out of the `earlier` ones.
+    pub fn may_follow(&self, earlier: &Self) -> bool {
+        let is_explained = |(path, node): (&String, &Node)| {
+            node.modified_index > earlier.index
+                || earlier
+                    .nodes
+                    .get(path)
+                    .is_some_and(|old| (&old.value, old.modified_index) == (&node.value, node.modified_index))
+        };
+        self.index >= earlier.index && self.nodes.iter().all(is_explained)
+    }
+
+    /// Whether some key or folder of the `earlier` ones is still there.
+    pub fn shares_a_node(&self, earlier: &Self) -> bool {
+        let is_shared = |(path, node): (&String, &Node)| {
+            path != KEYS_FOLDER && earlier.nodes.get(path).is_some_and(|old| old.created_index == node.created_index)
+        };
+        self.nodes.iter().any(is_shared)
+    }
+
     pub(super) fn count_other_writes(&mut self, writes: u64) {
         self.index = self.index.saturating_add(writes);
     }
 
-    /// Does what etcd did. A request that etcd turned down is in the log too.
-    pub(super) fn apply(&mut self, request: &V2Request) {
+    /// Does what etcd did at that version of the cluster. A request that etcd turned down is in the log too.
+    pub(super) fn apply(&mut self, request: &V2Request, version: Option<Version>) {
         let (path, next) = (request.path.trim_end_matches('/'), self.index.saturating_add(1));
         let has_condition = request.previous_index > 0 || !request.previous_value.is_empty();
         let is_written = match (request.method.as_str(), request.must_exist) {
@@ -105,7 +126,7 @@ impl V2Keys {
             ("DELETE", _) => self.delete(path, request, has_condition),
             (_, Some(false)) => self.create(path, request, false),
             (_, None) if !has_condition => self.create(path, request, true),
-            _ => self.update(path, request),
+            _ => self.update(path, request, version.is_some_and(|version| version.has(Feature::FixedV2Folders))),
         };
         if is_written {
             self.index = next;
@@ -133,13 +154,13 @@ impl V2Keys {
         true
     }
 
-    fn update(&mut self, path: &str, request: &V2Request) -> bool {
+    fn update(&mut self, path: &str, request: &V2Request, has_fixed_folders: bool) -> bool {
         let index = self.index.saturating_add(1);
         let Some(node) = self.nodes.get_mut(path) else { return false };
         let has_condition = request.previous_index > 0 || !request.previous_value.is_empty();
         match &node.value {
             // A folder can only be given another time to live.
-            None if has_condition || !request.value.is_empty() => return false,
+            None if has_fixed_folders || has_condition || !request.value.is_empty() => return false,
             None => {}
             Some(_) if !node.meets(request) => return false,
             Some(_) if request.is_refresh => node.modified_index = index,

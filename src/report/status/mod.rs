@@ -75,7 +75,11 @@ impl Status {
         let mut hosts = cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?));
         let takes_writes = cluster.unwritable.is_empty() && !hosts.any(is_full);
         let verification = cluster.comparison.as_ref().and_then(Observed::known).cloned();
-        let is_unverified = wish.orders.data_check == DataCheck::Always && verification.is_none();
+        // Without a login to etcd there can be no comparison, which is only a warning unless one is owed.
+        let is_excused = |seat: &Seat| !observation.is_admitted(seat);
+        let is_owed = observation.known_hosts().any(|(_, facts)| facts.owes_comparison);
+        let is_due = cluster.comparison.is_some() && (is_owed || !cluster.seats.iter().any(is_excused));
+        let is_unverified = verification.is_none() && (is_due || wish.orders.data_check == DataCheck::Always);
         Self {
             headline: text::headline(cluster),
             now,

@@ -14,8 +14,14 @@ pub struct Followed {
 }
 
 impl Followed {
-    pub fn was_warned_of_loss(&self) -> bool {
-        ["MAY LOSE", "WRONG VALUE", r#""may_lose_writes":true"#].iter().any(|sign| self.transcript.contains(sign))
+    /// Where scaleup named the revision up to which all is kept, it is held to that.
+    pub fn was_warned_of_losing(&self, revision: usize) -> bool {
+        let said = |sign: &str| self.transcript.contains(sign);
+        match self.transcript.rsplit_once("MAY LOSE acknowledged writes from after revision ") {
+            _ if said("WRONG VALUE") => true,
+            Some((_, rest)) => revision > rest.split('"').next().unwrap().parse().unwrap(),
+            None => said("MAY LOSE") || said(r#""may_lose_writes":true"#),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The file beside a snapshot, with what etcd's snapshot leaves out: the version, the settings and the v2 keys.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,9 @@ pub struct ClusterFile {
     pub etcd_version: Option<Version>,
     pub has_tls: Option<bool>,
     pub settings: Option<Settings>,
+    /// Those that tune Go's runtime, such as `GOGC`.
+    #[serde(default)]
+    pub go_variables: BTreeMap<String, String>,
     pub v2_keys: Option<V2Keys>,
 }
 
@@ -35,6 +39,7 @@ impl ClusterFile {
             etcd_version: None,
             has_tls: None,
             settings: None,
+            go_variables: BTreeMap::new(),
             v2_keys: None,
         }
     }

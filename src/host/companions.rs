@@ -7,6 +7,7 @@ use super::config_format::text::encode;
 use super::path::folder_of;
 use super::script::{Records, Script};
 use super::{File, Host, Installation, StoredFile};
+use crate::etcd::Settings;
 use crate::etcd::settings::names_a_file;
 use crate::pki::Certificate;
 use crate::problem::Result;
@@ -14,6 +15,8 @@ use crate::problem::Result;
 const COMPANIONS: Script = Script::reading(include_str!("scripts/companions.sh"), 30);
 const NAMED_PATHS: Script =
     Script::reading(concat!(include_str!("scripts/folders.sh"), include_str!("scripts/named_paths.sh")), 30);
+/// Goes in front of a key that comes from the inventory, and not from the member's config.
+const WISHED: &str = "wished:";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +27,8 @@ pub struct Companions {
     pub helpers: Vec<(String, String, u32)>,
     /// The `*-file` settings that name no file, other than those of the certificates that scaleup places.
     pub missing_files: Vec<String>,
+    /// The same, of those that the inventory gives.
+    pub missing_wished_files: Vec<String>,
     /// etcd could not replace its `wal-dir`: that is a mount point or a link, or in a folder that etcd may not write to.
     pub has_fixed_log_folder: bool,
     /// Where `member/wal` leads, if that is a link, as it is when a log was moved to a disk of its own by hand.
@@ -40,7 +45,7 @@ impl Companions {
 }
 
 impl Host {
-    pub async fn companions(&self, installation: Option<&Installation>) -> Result<Companions> {
+    pub async fn companions(&self, installation: Option<&Installation>, wished: &Settings) -> Result<Companions> {
         let Some((found, unit)) = installation.and_then(|found| Some((found, found.unit.as_ref()?))) else {
             return Ok(Companions::default());
         };
@@ -58,9 +63,13 @@ impl Host {
             let mode = u32::from_str_radix(section.text("mode"), 8).ok()? & 0o777;
             Some((section.text("helper").to_owned(), section.text("text").to_owned(), mode))
         };
-        let paths = self.named_paths(found, unit.user.as_deref()).await?;
+        let paths = self.named_paths(found, unit.user.as_deref(), wished).await?;
         Ok(Companions {
-            missing_files: paths.all("missing").map(str::to_owned).collect(),
+            missing_files: paths.all("missing").filter(|key| !key.starts_with(WISHED)).map(str::to_owned).collect(),
+            missing_wished_files: paths
+                .all("missing")
+                .filter_map(|key| Some(key.strip_prefix(WISHED)?.to_owned()))
+                .collect(),
             has_fixed_log_folder: paths.has("fixed_log_folder"),
             linked_log: records.get("linked_log").map(str::to_owned),
             certificates: records.sections("certificate").filter_map(certificate).collect(),
@@ -68,11 +77,12 @@ impl Host {
         })
     }
 
-    async fn named_paths(&self, installation: &Installation, user: Option<&str>) -> Result<Records> {
-        let (settings, log) = (installation.settings(), installation.separate_log());
-        let named = settings.iter().filter(|(key, path)| names_a_file(key) && !path.is_empty());
-        let files: Vec<String> =
-            named.map(|(key, path)| format!("{key}={}", installation.readable_path(path))).collect();
+    async fn named_paths(&self, installation: &Installation, user: Option<&str>, wished: &Settings) -> Result<Records> {
+        let (log, mut files) = (installation.separate_log(), Vec::new());
+        for (prefix, settings) in [("", &installation.settings()), (WISHED, wished)] {
+            let named = settings.iter().filter(|(key, path)| names_a_file(key) && !path.is_empty());
+            files.extend(named.map(|(key, path)| format!("{prefix}{key}={}", installation.readable_path(path))));
+        }
         if log.is_none() && files.is_empty() {
             return Ok(Records::default());
         }

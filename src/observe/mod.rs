@@ -102,7 +102,7 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         let survey = host.survey().await?;
         let found = survey.installation.as_ref();
         let (files, companions) =
-            tokio::try_join!(host_files::read_files(&host, found, member), host.companions(found))?;
+            tokio::try_join!(host_files::read_files(&host, found, member), host.companions(found, &member.settings))?;
         let firewall = if member.manages_firewall { host.active_firewall().await? } else { None };
         Ok::<_, Problem>((host, survey, files, companions, firewall))
     });

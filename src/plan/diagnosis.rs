@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::disagreement::{different_data, no_writes};
+use super::disagreement::{different_data, failed_comparison, no_writes};
 use super::quorum::Tally;
 use super::{Blocker, Holds, key_warning, reclaimable};
 use crate::etcd::catalogue::{Standing, standing};
 use crate::etcd::{Alarm, Role, settings};
 use crate::host::redaction::shown;
-use crate::observe::{Cluster, HostFacts, Observation, Observed, Seat};
+use crate::observe::{Cluster, HostFacts, Observation, Seat};
 use crate::pki::Certificate;
 use crate::problem::Problem;
 use crate::spec::Wish;
@@ -33,7 +33,7 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
     let expiring = |(host, _, facts): &Member<'_>| Some(expiry(facts, now)?.at(host));
     let mut warnings: Vec<Problem> = members.iter().filter_map(expiring).collect();
     warnings.extend(different_data(cluster).into_iter().chain(no_writes(cluster)));
-    warnings.extend(cluster.comparison.as_ref().and_then(Observed::why_unknown).cloned());
+    warnings.extend(failed_comparison(observation, cluster));
     warnings.extend(of_membership(wish, observation, cluster));
     warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::NoSpace.explain()));
     warnings.extend(

@@ -5,7 +5,7 @@ use super::roster::Roster;
 use super::salvage::restore_from;
 use super::{Blocker, Job, Plan, Planner};
 use crate::etcd::Alarm;
-use crate::observe::{Cluster, Observed, Seat};
+use crate::observe::{Cluster, Observation, Observed, Seat};
 use crate::problem::Problem;
 use crate::wording::{enumerated, joined};
 
@@ -45,6 +45,16 @@ pub(super) fn different_data(cluster: &Cluster) -> Option<Problem> {
     lines.sort();
     lines.extend(cluster.comparison.iter().filter_map(Observed::known).flat_map(|one| one.evidence.clone()));
     Some(Problem::new(format!("the members' data differs at revision {least}")).evidence(lines).remedy(remedy))
+}
+
+/// Returns `None` if the members were compared, or if no comparison was due.
+pub(super) fn failed_comparison(observation: &Observation, cluster: &Cluster) -> Option<Problem> {
+    let problem = cluster.comparison.as_ref()?.why_unknown()?.clone();
+    if cluster.seats.iter().all(|seat| observation.is_admitted(seat)) {
+        return Some(problem);
+    }
+    let problem = Problem::new("the members' data can't be compared without a login to etcd");
+    Some(problem.remedy("Give etcd_root_password, or etcd_root_cert_file with etcd_root_key_file."))
 }
 
 pub(super) fn no_writes(cluster: &Cluster) -> Option<Problem> {
@@ -90,7 +100,7 @@ impl Planner<'_> {
     pub(super) fn require_comparison(&mut self, plan: &Plan) {
         let is_owed =
             self.cluster.seats.iter().any(|seat| self.host_of(seat).is_some_and(|host| host.facts.owes_comparison));
-        let Some(problem) = self.cluster.comparison.as_ref().and_then(Observed::why_unknown).cloned() else { return };
+        let Some(problem) = failed_comparison(self.observation, self.cluster) else { return };
         let relies_on_it = |job: &Job| match job {
             Job::Remove(removal) => removal.ailment.is_none() && !removal.is_learner,
             job => matches!(job, Job::Join(_)),

@@ -28,10 +28,10 @@ impl Blocker {
             ),
             Self::NoCluster(NoCluster::NoneRunning) => anywhere(
                 "no established host that can be seen runs an etcd cluster, or has its data".into(),
-                "List a member under [etcd]. If its data is gone, restore a backup with `scaleup recover --from-snapshot BACKUP`.",
+                "List a member under [etcd], and check that its data volume is mounted. If its data is gone, restore a backup with `scaleup recover --from-snapshot BACKUP`.",
             ),
             Self::NoCluster(NoCluster::Several(hosts)) => anywhere(
-                format!("{} run separate etcd clusters", enumerated(hosts)),
+                format!("these hosts run separate etcd clusters: {}", hosts.join("; ")),
                 "Decide which to keep. Name each of the other hosts with --replace to give up its data, or drop it from the inventory. An unused localhost etcd only needs to be under [new_etcd].",
             ),
             Self::Unhealthy { host, ailment } => on(
@@ -117,6 +117,11 @@ impl Blocker {
                 "Have it run from a unit's environment file as that stands, with its files on the host.",
             ),
 
+            Self::NoQuorum { voters } if voters.len() == 1 => anywhere(
+                "the cluster has NO QUORUM: its only voter can't be started".into(),
+                "Run `scaleup recover` to see what can be saved.",
+            )
+            .evidence(voters.clone()),
             Self::NoQuorum { voters } => anywhere(
                 format!("the cluster has NO QUORUM: too few of its {} can be started", count(voters.len(), "voter")),
                 "Bring the others back, and run this again. If they are lost, run `scaleup recover`.",
@@ -186,7 +191,7 @@ impl Blocker {
 
             Self::OtherData { host, path } => on(
                 host,
-                format!("{path} holds etcd data that belongs to no member of this cluster"),
+                format!("{path} holds etcd data that belongs to no member of this cluster, or is too damaged to tell"),
                 &format!("If it isn't needed, --replace {host} stops that etcd and sets its data aside."),
             ),
             Self::SharedFolder { host, path, entry } => on(

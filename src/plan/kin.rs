@@ -3,9 +3,7 @@
 use super::roster::Candidate;
 use super::{Blocker, Planner};
 use crate::etcd::Member;
-use crate::etcd::integrity::Damage;
 use crate::host::Installation;
-use crate::observe::Account;
 
 impl Planner<'_> {
     /// Whether the etcd on a host is, or once was, part of this cluster or of the one that it was restored over.
@@ -44,15 +42,10 @@ impl Planner<'_> {
             && (host.facts.serves() || account.cluster != cluster.id && account.members.iter().any(is_unknown))
     }
 
-    /// Whether it has writes that no other host can have: as another cluster's sole member, or as one that is ahead of ours.
-    pub(super) fn has_the_only_copy(&self, host: Candidate<'_>) -> bool {
-        let is_alone_elsewhere = |account: Account<'_>| {
-            self.observation.cluster.as_ref().is_ok_and(|cluster| cluster.id != account.cluster)
-                && account.members.len() == 1
-        };
-        let damage = host.facts.storage.as_ref().and_then(|storage| storage.database_damage.as_ref());
-        host.facts.holds_used_data() && host.facts.account().is_some_and(is_alone_elsewhere)
-            || matches!(damage, Some(Damage::AheadOfCluster { .. }))
+    /// Whether it is the only member of another cluster, and so has the only copy of that cluster's data.
+    pub(super) fn is_alone_elsewhere(&self, host: Candidate<'_>) -> bool {
+        let (Ok(cluster), Some(account)) = (&self.observation.cluster, host.facts.account()) else { return false };
+        host.facts.holds_used_data() && account.cluster != cluster.id && account.members.len() == 1
     }
 
     /// The other members of the cluster that it belongs to, if that is not this one.

@@ -41,6 +41,7 @@ mod restore;
 mod resume;
 mod roster;
 mod salvage;
+mod saved_settings;
 mod security;
 mod setup;
 mod snapshot_fitness;
@@ -83,7 +84,7 @@ pub use trust::Trust;
 pub use upkeep::{Defragmentation, Disarming, Renewal, Roll, Settlement, Source, reclaimable};
 
 use crate::host::Unfinished;
-use crate::observe::{Cluster, HostFacts, KnownAuthority, Observation, Seat};
+use crate::observe::{Cluster, HostFacts, KnownAuthority, NoCluster, Observation, Seat};
 use crate::pki::Certificate;
 use crate::problem::Problem;
 use crate::spec::{Goal, Wish};
@@ -191,7 +192,7 @@ fn plan_all(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
     };
     let cluster = match (&observation.cluster, &wish.orders.goal) {
         (Ok(cluster), goal) if !goal.starts_over() || cluster.seats.iter().any(is_in_use) => cluster,
-        (_, Goal::Restore(_)) => &nothing_left,
+        (Ok(_) | Err(NoCluster::NoneRunning), Goal::Restore(_)) => &nothing_left,
         _ => return Err(Planner::new(wish, observation, &nothing_left).no_cluster()),
     };
     let mut planner = Planner::new(wish, observation, cluster);

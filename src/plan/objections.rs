@@ -8,7 +8,7 @@ use super::roster::{Candidate, Roster};
 use super::{Blocker, MemberConfig, Planner, restore_from};
 use crate::etcd::integrity::Damage;
 use crate::etcd::{Alarm, Feature};
-use crate::observe::{Observed, Seat};
+use crate::observe::{NoCluster, Observed, Seat};
 use crate::problem::Problem;
 use crate::spec::Goal;
 
@@ -25,7 +25,12 @@ impl Planner<'_> {
     /// Where no host can say who the members are. With `recover`, the operator has asked what is left.
     pub(super) fn no_cluster(&self) -> Vec<Blocker> {
         let mut blockers = Blocker::for_no_cluster(self.observation);
-        let is_recovering = self.wish.orders.goal.starts_over();
+        let has_several = matches!(self.observation.cluster, Err(NoCluster::Several(_)));
+        if has_several {
+            // What to do about damage depends on which of them is meant.
+            blockers.retain(|one| !matches!(one, Blocker::Data(_)));
+        }
+        let is_recovering = self.wish.orders.goal.starts_over() && !has_several;
         if is_recovering && blockers.iter().any(|one| matches!(one, Blocker::Data(_) | Blocker::HiddenCluster)) {
             blockers.retain(|one| !matches!(one, Blocker::Data(_) | Blocker::HiddenCluster));
             let damage =
@@ -35,14 +40,15 @@ impl Planner<'_> {
         blockers
     }
 
-    /// The members that would be well but for their certificates. Starting or recovering them would be in vain.
+    /// The members whose certificates have expired. Starting, recovering or growing from them would be in vain, and one
+    /// that still looks well takes no new connection.
     pub(super) fn expired_members(&self) -> Vec<Blocker> {
         let expired = |seat: &Seat| {
             let host = self.host_of(seat).filter(|host| self.is_wanted(host.name) && !self.is_to_be_rebuilt(*host))?;
             let now = host.facts.survey.system.clock.now;
             let has_expired = host.facts.certificates_expire().is_some_and(|at| at < now);
-            let problem = expiry(host.facts, now).filter(|_| has_expired && !seat.is_healthy())?;
-            self.has_intact_data(host, seat).then(|| Blocker::Expired(problem.at(host.name)))
+            let problem = expiry(host.facts, now).filter(|_| has_expired)?;
+            (seat.is_healthy() || self.has_intact_data(host, seat)).then(|| Blocker::Expired(problem.at(host.name)))
         };
         let mut seats: Vec<&Seat> = self.cluster.seats.iter().collect();
         seats.sort_by_key(|seat| seat.name());

@@ -11,7 +11,7 @@ use super::{Blocker, Job, MemberConfig, Operation, Plan, Planner, restart_notice
 use crate::etcd::{ClusterFile, Feature, Member, Role};
 use crate::observe::{KeyPlace, Seat};
 use crate::problem::Problem;
-use crate::spec::{SnapshotFile, Wish};
+use crate::spec::SnapshotFile;
 
 /// More than a cluster writes between backups, on top of any revision that can still be seen.
 const REVISION_BUMP: i64 = 1_000_000_000;
@@ -125,11 +125,12 @@ impl<'a> Planner<'a> {
             })
     }
 
-    /// Any data on a wanted host goes, unless it is serving some other cluster.
+    /// Any data on a wanted host goes, unless it is serving some other cluster, or is all that one has.
     fn clear(&mut self, host: Candidate<'a>, first: Option<Candidate<'_>>) -> Option<Job> {
         let is_member = self.cluster.seat_of(host.name).is_some_and(|seat| seat.status().is_some());
         let data = host.used_data();
-        if let Some(path) = data.first().filter(|_| host.facts.serves() && !is_member && !self.is_to_be_rebuilt(host)) {
+        let is_anothers = host.facts.serves() && !is_member || self.is_alone_elsewhere(host);
+        if let Some(path) = data.first().filter(|_| is_anothers && !self.is_to_be_rebuilt(host)) {
             self.refuse(Blocker::OtherData { host: host.name.to_owned(), path: path.clone() });
         }
         let is_first = first.is_some_and(|first| first.name == host.name);
@@ -150,9 +151,10 @@ impl<'a> Planner<'a> {
     fn blank_hosts(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
         hosts.first().or_else(|| self.block(Blocker::NoWantedHost))?;
         let version = self.known_version(hosts).or_else(|| self.block(Blocker::NoVersion))?;
-        let wish = Wish { tls: self.wish.tls.or_else(|| self.cluster_file()?.has_tls), ..self.wish.clone() };
+        let wish = self.wish_as_saved();
         let mut as_saved = Planner::new(&wish, self.observation, self.cluster);
-        let plan = as_saved.founding(hosts, version);
+        let hosts: Vec<_> = hosts.iter().filter_map(|host| as_saved.candidate(host.name)).collect();
+        let plan = as_saved.founding(&hosts, version);
         as_saved.blockers.into_iter().for_each(|blocker| self.refuse(blocker));
         as_saved.warnings.into_iter().for_each(|warning| self.warn(warning));
         self.judge_unseen_hosts();

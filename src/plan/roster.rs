@@ -2,7 +2,8 @@
 
 use super::Planner;
 use super::quorum::{Tally, quorum};
-use crate::etcd::{Settings, Version};
+use crate::etcd::integrity::Damage;
+use crate::etcd::{Member, Settings, Version};
 use crate::host::Installation;
 use crate::observe::{Account, Cluster, HostFacts, Seat};
 use crate::spec::{Goal, MemberWish};
@@ -144,8 +145,10 @@ impl<'a> Planner<'a> {
         // The group may be left over from an earlier mishap, so it breaks no tie between differing members.
         let is_sound =
             self.cluster.seat_of(host.name).is_some_and(|seat| self.serves(seat) && !self.cluster.is_outvoted(seat));
+        let damage = host.facts.storage.as_ref().and_then(|storage| storage.database_damage.as_ref());
+        let has_the_only_copy = matches!(damage, Some(Damage::AheadOfCluster { .. })) || self.is_alone_elsewhere(host);
         self.wish.orders.replace.contains(host.name)
-            || host.wish.is_broken && !is_sound && !self.is_member_elsewhere(host) && !self.has_the_only_copy(host)
+            || host.wish.is_broken && !is_sound && !self.is_member_elsewhere(host) && !has_the_only_copy
     }
 
     /// Or will, as soon as the voter that is half-way through its join is up.
@@ -229,6 +232,19 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Where the log is too damaged to say whose the data is, the database may still show it.
+    fn database_lists_a_member(&self, host: Candidate<'_>) -> bool {
+        let is_listed = |stored: &Member| {
+            stored.routable_peer_url().is_some()
+                && self
+                    .cluster
+                    .seats
+                    .iter()
+                    .any(|seat| (seat.member.id, &seat.member.peer_urls) == (stored.id, &stored.peer_urls))
+        };
+        host.facts.database().is_some_and(|database| database.members.iter().any(is_listed))
+    }
+
     /// Unasked, only the data of a member that this cluster has removed is set aside.
     fn discards(&self, host: Candidate<'a>) -> Vec<String> {
         let is_ours = |account: Account<'_>| {
@@ -239,6 +255,12 @@ impl<'a> Planner<'a> {
             host.used_data()
         } else if !host.facts.serves() && host.facts.account().is_some_and(is_ours) {
             host.own_data()
+        } else if !host.facts.serves() && host.facts.account().is_none() && self.database_lists_a_member(host) {
+            let own = host.facts.installation().map(Installation::host_data_dir);
+            host.used_data()
+                .into_iter()
+                .filter(|path| own.as_ref().is_some_and(|own| own.trim_end_matches('/') == path))
+                .collect()
         } else {
             Vec::new()
         }

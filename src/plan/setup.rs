@@ -46,9 +46,16 @@ impl Planner<'_> {
         let (source, installation) = heritage.setup.map_or((like.host, like.installation), |own| (host, own));
         let heir = &Heir { host, name: &name, addresses: &addresses, software: &software };
         let layout = Layout::new(source, installation, heir);
+        // A model that is on no host stands for a cluster that is yet to be founded or restored.
+        let saved = self.cluster_file().filter(|_| model.seat.host.is_none());
+        let saved_listeners = if saved.is_some() { self.saved_listeners() } else { Settings::default() };
+        let example = |member| {
+            let example = Example::of_member(member, heir);
+            Example { settings: example.settings.overlaid_with(&saved_listeners), ..example }
+        };
         let examples = &Examples {
             own: heritage.setup.filter(|_| heritage.was_member).map(|own| Example::new(host, own, heir)),
-            members: pattern.roster.settled.iter().map(|member| Example::of_member(member, heir)).collect(),
+            members: pattern.roster.settled.iter().map(example).collect(),
             model: Example::of_member(model, heir),
             like: Example::of_member(like, heir),
         };
@@ -100,6 +107,7 @@ impl Planner<'_> {
         let copies = self.inherit_files(&mut inherited, examples, (heir, &layout), [&client, &peer]);
         let inherited = inherited.overlaid_with(&host.wish.settings);
         let mut other_variables = layout.other_variables(heir);
+        other_variables.extend(saved.into_iter().flat_map(|file| file.go_variables.clone()));
         if system.has_proxy || unit.is_some_and(|unit| unit.has_proxy) {
             other_variables.insert("NO_PROXY".to_owned(), "*".to_owned());
         }

@@ -1,10 +1,10 @@
-//! Whether a snapshot may be restored over these hosts, and what comes with it.
+//! Whether a snapshot may be restored over these hosts.
 
 use super::roster::Candidate;
 use super::{Blocker, MemberConfig, Planner};
-use crate::etcd::{ClusterFile, ClusterId, Feature, Member, Settings, settings};
+use crate::etcd::{ClusterId, Feature, Member};
 use crate::problem::Problem;
-use crate::spec::{Goal, SnapshotFile};
+use crate::spec::SnapshotFile;
 use crate::wording::{count, enumerated, joined};
 
 /// For a plan or a refusal.
@@ -19,28 +19,6 @@ fn routable_peer_urls<'m>(members: impl Iterator<Item = &'m Member>) -> Vec<Stri
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn cluster_file(&self) -> Option<&'a ClusterFile> {
-        if let Goal::Restore(file) = &self.wish.orders.goal { file.cluster_file.as_deref() } else { None }
-    }
-
-    /// For blank hosts. A setting that names a file or a folder of the old host would point at nothing there.
-    pub(super) fn saved_settings(&mut self) -> Settings {
-        let saved = self.cluster_file().and_then(|file| file.settings.clone()).unwrap_or_default();
-        let saved = saved.filtered(|key, _| settings::is_carried_over(key) && !settings::is_for_first_start(key));
-        let names_a_path = |key: &str, value: &str| {
-            key.ends_with("-file") || key.ends_with("-dir") || value.starts_with('/') || value.contains("key=")
-        };
-        let left_out = saved.filtered(|key, value| {
-            names_a_path(key, value) && self.wish.members.values().all(|host| host.settings.get(key).is_none())
-        });
-        for (key, _) in left_out.iter() {
-            let problem =
-                Problem::new(format!("the saved setting {key} is not used, as it names a path on the old host"));
-            self.warn(problem.remedy("Give it in etcd_settings, if these hosts have what it needs."));
-        }
-        saved.filtered(|key, value| !names_a_path(key, value))
-    }
-
     /// The hosts of the members. If no log or answer says who those are, every host that has a database.
     fn holders(&self) -> Vec<Candidate<'a>> {
         if self.cluster.seats.is_empty() {

@@ -100,13 +100,22 @@ impl<'a> Planner<'a> {
         }
         let damage = |copy: &DataCopy<'_>| Some(format!("{}: {}", copy.host.name, copy.storage.damage()?));
         evidence.extend(others.iter().filter_map(damage));
-        let keep_own = format!("To keep the data of {}, add --replace {}.", host.name, joined(&names, ","));
-        let remedy = match others.iter().all(|other| other.storage.has_wrong_value()) {
-            true => format!("The logs show that only {} is right. {keep_own}", host.name),
-            false => format!("Decide whose data is right. {keep_own} To give it up, add --replace {}.", host.name),
-        };
         let mut all = [&names[..], &[host.name]].concat();
         all.sort_unstable();
+        // Two databases are seldom damaged in the same place, so the sound one has the fewest differences.
+        let oddness = |copy: &DataCopy<'_>| copy.storage.differences.values().map(|one| one.differing).sum::<u64>();
+        let rivals = others.iter().copied().filter(|other| !other.storage.has_wrong_value());
+        let likeliest = [DataCopy { host, storage }].into_iter().chain(rivals.clone()).min_by_key(oddness)?.host;
+        let against: Vec<&str> = self.differing_from(likeliest).iter().map(|other| other.host.name).collect();
+        let (name, keep) = (likeliest.name, format!("add --replace {}", joined(&against, ",")));
+        let remedy = if rivals.count() == 0 {
+            format!("The logs show that only {name} is right. To keep the data of {name}, {keep}.")
+        } else {
+            format!(
+                "Decide whose data is right. No database differs less from the others than that of {name}: to keep it, {keep}. \
+                 To give it up, add --replace {name}. To look at one first, save it with `scaleup snapshot FILE --from HOST`."
+            )
+        };
         let cause = format!("the databases of {} differ, and no majority has the same data", enumerated(all));
         Some(Problem::new(cause).evidence(evidence).remedy(remedy))
     }

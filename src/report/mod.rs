@@ -245,7 +245,8 @@ impl Report {
 
     pub fn snapshot(&self, saved: &SavedSnapshot) {
         if saved.possibly_stale {
-            let cause = "it is not a voter with quorum, so this snapshot is possibly stale: other members may have later writes";
+            let cause =
+                "it is not a voter with quorum, so this snapshot is possibly stale: it may lack the latest writes";
             self.warnings(&[Problem::new(cause).at(&saved.host)]);
         }
         let revision = saved.revision.map(|revision| format!(" at revision {revision}")).unwrap_or_default();

@@ -53,7 +53,7 @@ fn a_certificate_with_roots_name_gets_in() {
 
     lab.on("h2", "mv /etc/etcd/ca/ca.key /root");
     lab.assert_refused("h1 h2", "").says(NO_WAY_IN).says("etcd_root_password");
-    lab.scaleup("status").exits(0).says(NO_WAY_IN);
+    lab.scaleup("status").exits(3).says(NO_WAY_IN).says("not compared").never_says("recover");
     lab.issue("ca", "pki/root", "", "clientAuth", "-subj /CN=root");
     lab.scaleup("snapshot a.db -e 'etcd_root_cert_file=pki/root.crt etcd_root_key_file=pki/root.key'").exits(0);
     lab.on("h2", "mv /root/ca.key /etc/etcd/ca");

@@ -234,3 +234,34 @@ fn data_that_cannot_be_read_is_not_passed_over_and_replace_gives_it_up() {
     lab.scaleup(&format!("{recover} --replace h1")).exits(0);
     lab.assert_has_numbered("h1 h2", 100);
 }
+
+#[test]
+fn of_three_databases_that_all_differ_the_one_that_differs_least_is_offered() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.give_ca_key("h3");
+    lab.inventory("h[1:3]", "");
+    lab.put_numbered("h1", 1..=10);
+    // After a restore the logs no longer show what was written.
+    lab.scaleup("snapshot all.db").exits(0);
+    lab.scaleup("recover --yes --from-snapshot all.db").exits(0);
+    lab.stop_etcd("h1 h2 h3");
+    lab.spoil_value("h1", 7);
+    lab.spoil_value("h2", 9);
+
+    lab.scaleup("recover --yes").exits(3).says("that of h3: to keep it, add --replace h1,h2");
+
+    lab.follow_advice();
+    lab.assert_has_numbered("h1 h2 h3", 10);
+}
+
+#[test]
+fn a_member_that_lost_its_log_rejoins_after_a_recovery() {
+    let lab = with_h1_ahead("h1 h2 h3");
+    lab.on("h2", &format!("rm -r {MEMBER}/wal"));
+
+    lab.scaleup("recover --yes --assume-dead h3").exits(0);
+
+    lab.assert_voters("h1 h2");
+    lab.assert_has_numbered("h1 h2", 200);
+}

@@ -41,6 +41,10 @@ fn no_group_gives_up_the_only_member_of_another_cluster_even_if_it_is_stopped() 
     lab.add_group("broken_etcd", "h3");
 
     lab.assert_refused("h1 h2", "").says("--replace h3");
+    lab.scaleup("snapshot own.db").exits(0);
+    lab.assert_refused("h1 h2", "recover --from-snapshot own.db").says("--replace h3");
+    lab.inventory("h[1:3]", "");
+    lab.assert_refused("h1 h2", "recover --from-snapshot own.db").says("--replace").never_says("h1: ");
 
     lab.on("h3", "systemctl start etcd");
     lab.assert_has_numbered("h3", 3);

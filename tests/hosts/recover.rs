@@ -105,9 +105,9 @@ fn a_majority_behind_a_partition_is_not_split_unless_vouched_for_and_then_the_sp
     lab.scaleup("recover --yes --assume-dead h2,h3").exits(0);
     wall_off("10.77.0.11");
     lab.inventory("h[1:3]", "");
-    lab.assert_refused("h1 h2 h3", "").says("h1 and h2, h3 run separate etcd clusters");
+    lab.assert_refused("h1 h2 h3", "").says("run separate etcd clusters: h1; h2, h3");
     lab.stop_etcd("h1");
-    lab.assert_refused("h2 h3", "").says("h1 and h2, h3 run separate etcd clusters");
+    lab.assert_refused("h2 h3", "").says("run separate etcd clusters: h1; h2, h3");
 }
 
 #[test]

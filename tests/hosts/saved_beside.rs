@@ -166,3 +166,25 @@ fn saved_v2_keys_are_replaced_only_by_later_ones_and_a_hole_in_the_log_is_not_th
     lab.punch_hole_in_log("h1", 20);
     lab.scaleup("snapshot salvaged.db --from h1").exits(0).says("MAY LOSE changes to v2 keys");
 }
+
+#[test]
+fn the_log_folder_the_listeners_and_gos_variables_come_back_on_blank_hosts() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.on("h1", "install -d -m 777 /srv/log");
+    let listeners = format!("ETCD_LISTEN_CLIENT_URLS={},http://127.0.0.1:4001", Lab::endpoint("h1"));
+    lab.seed_cluster("h1", Deb, V3_5, &format!("ETCD_WAL_DIR=/srv/log/wal\nGOGC=50\n{listeners}\n"));
+    lab.inventory("h1", "");
+    lab.etcdctl("h1", "put precious yes").exits(0);
+    lab.scaleup("snapshot etcd.db --with-ca").exits(0);
+    lab.cut_power("h1");
+    lab.inventory("h2, h3", "");
+
+    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).never_says("is not used");
+
+    lab.assert_voters("h2 h3");
+    for host in ["h2", "h3"] {
+        lab.etcdctl_near(host, "http://127.0.0.1:4001", "get precious").exits(0).says("yes");
+        lab.on(host, &format!("ls /srv/log/wal/*.wal; test ! -e {MEMBER}/wal"));
+        assert_eq!(lab.received(host, "GOGC"), "50");
+    }
+}

@@ -18,12 +18,14 @@ fn a_value_that_the_members_could_not_live_with_is_refused_before_any_change() {
     lab.assert_refused(both, &below_the_data).says("8388608 (8.00 MiB)").says("such as 2147483648");
     lab.scaleup(&format!("--dry-run {}", with("quota-backend-bytes: 8GB"))).exits(3).says("8589934592 for 8 GiB");
     let slips = "election-timeout: 2000, enable-pprof: maybe, grpc-keepalive-timeout: 20, peer-cert-allowed-cn: other, \
+                 peer-crl-file: /nowhere.crl, \
                  listen-metrics-urls: \"http://10.77.0.11:2380\"";
     lab.assert_refused(both, &with(slips))
         .says("Set election-timeout to 2500 or more")
         .says("can't use `maybe` for enable-pprof")
         .says("can't use `20` for grpc-keepalive-timeout")
         .says("h1 would be locked out")
+        .says("peer-crl-file names /nowhere.crl, and etcd on h2 sees no such file")
         .says("would both listen on port 2380")
         .says("10.77.0.11, which is not an address of h2");
 

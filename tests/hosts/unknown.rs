@@ -75,6 +75,9 @@ fn expired_certificates_are_named_first_and_rotate_certs_mends_them() {
             ),
         );
     }
+    // The members keep the connections that they have, and so their quorum.
+    assert!(!lab.etcdctl("h1", "get any --command-timeout 2s").succeeded());
+    ["status", "--yes"].iter().for_each(|command| drop(lab.scaleup(command).exits(3).says("EXPIRED")));
     lab.kill_etcd("h1 h2 h3");
     lab.on_each("h1 h2", "systemctl start --no-block etcd");
 

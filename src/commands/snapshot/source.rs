@@ -6,12 +6,14 @@ use futures::TryStreamExt;
 use crate::etcd::snapshot::Verifier;
 use crate::etcd::spool::Spool;
 use crate::etcd::{Admission, Client, ClusterFile, Feature, Role, Status};
-use crate::host::{Extent, Host, Installation};
+use crate::host::{Extent, Host, Installation, Unit};
 use crate::observe::{Cluster, HostFacts, Seat, Sighting};
 use crate::plan::best_database;
 use crate::problem::{Problem, Result};
 use crate::report::Report;
 use crate::spec::Wish;
+
+const GO_VARIABLES: [&str; 5] = ["GODEBUG", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GOTRACEBACK"];
 
 pub struct Source<'a> {
     pub name: String,
@@ -131,6 +133,8 @@ impl<'a> Source<'a> {
             .has_routable_peer_url()
             .then(|| Role::BOTH.iter().any(|role| settings.listeners(*role).iter().any(|url| url.tls)));
         file.settings = Some(settings);
+        let variables = installation.unit.iter().flat_map(Unit::other_variables);
+        file.go_variables = variables.filter(|(name, _)| GO_VARIABLES.contains(&name.as_str())).collect();
         let (keys, damage) = host.read_v2_keys(installation).await?;
         let is_known_to_have_none =
             |facts: &HostFacts| facts.inspection.is_some() && !facts.data().iter().any(|folder| folder.has_v2_keys);

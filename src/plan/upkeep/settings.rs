@@ -60,6 +60,7 @@ impl Planner<'_> {
             problems.extend(all.check_quota(if is_replaced { 0 } else { self.cluster.db_bytes() }).err());
         }
         problems.extend(self.peers_locked_out(changes, version));
+        problems.extend(self.missing_files(changes, &config.host));
         problems.extend(self.foreign_listeners(changes, &config.host));
         problems.into_iter().for_each(|problem| self.refuse(Blocker::Upkeep(problem.at(PLACE))));
     }
@@ -84,6 +85,18 @@ impl Planner<'_> {
             Some(Problem::new(cause).remedy("Allow a name that every member's peer certificate has."))
         };
         self.wanted_members().iter().filter_map(problem).collect()
+    }
+
+    /// etcd starts without its revocation list, and then turns every new connection away.
+    fn missing_files(&self, changes: &Settings, host: &str) -> Vec<Problem> {
+        let Some(facts) = self.observation.host(host).filter(|facts| facts.holds_used_data()) else {
+            return Vec::new();
+        };
+        let problem = |key: &String| {
+            let cause = format!("{key} names {}, and etcd on {host} sees no such file", changes.get(key)?);
+            Some(Problem::new(cause).remedy("Put the file there first, or correct the path."))
+        };
+        facts.companions.missing_wished_files.iter().filter_map(problem).collect()
     }
 
     /// One value for a whole group can name only one host's address.

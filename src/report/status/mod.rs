@@ -75,11 +75,10 @@ impl Status {
         let mut hosts = cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?));
         let takes_writes = cluster.unwritable.is_empty() && !hosts.any(is_full);
         let verification = cluster.comparison.as_ref().and_then(Observed::known).cloned();
-        // Without a login to etcd there can be no comparison, which is only a warning unless one is owed.
-        let is_excused = |seat: &Seat| !observation.is_admitted(seat);
-        let is_owed = observation.known_hosts().any(|(_, facts)| facts.owes_comparison);
-        let is_due = cluster.comparison.is_some() && (is_owed || !cluster.seats.iter().any(is_excused));
-        let is_unverified = verification.is_none() && (is_due || wish.orders.data_check == DataCheck::Always);
+        let is_due = cluster.comparison.is_some() || wish.orders.data_check == DataCheck::Always;
+        let is_unverified = is_due && verification.is_none();
+        // Connections that are open already go on working, but no client can make a new one.
+        let has_expired = members.iter().any(|member| member.certificates_expire.is_some_and(|at| at < now));
         Self {
             headline: text::headline(cluster),
             now,
@@ -88,7 +87,8 @@ impl Status {
                 && alarms.as_ref().is_some_and(Vec::is_empty)
                 && !cluster.has_different_data()
                 && takes_writes
-                && !is_unverified,
+                && !is_unverified
+                && !has_expired,
             has_quorum: cluster.known_quorum(),
             voters: tally.voters,
             failures_tolerated: cluster.known_quorum().map(|_| tally.failures_tolerated()),

@@ -109,6 +109,14 @@ impl<'a> Planner<'a> {
             format!("{name} has {} at revision {revision}", count(database.key_count as usize, "key")),
             format!("restoring it MAY LOSE acknowledged writes from after revision {revision}"),
         ];
+        let agrees =
+            |other: &DataCopy<'_>| other.host.name != name && !best.storage.differences.contains_key(other.host.name);
+        let confirmed = self.all_copies().into_iter().filter(agrees).filter_map(DataCopy::revision).max().unwrap_or(1);
+        if confirmed < revision {
+            lines.push(format!(
+                "no other database confirms its values beyond revision {confirmed}, so one that was damaged would stay wrong"
+            ));
+        }
         for other in self.all_copies() {
             let later = other.storage.last_index.saturating_sub(database.consistent_index);
             lines.extend((later > 0).then(|| format!("{} shows {later} more log entries", other.host.name)));

@@ -207,7 +207,12 @@ fn try_out(lab: &Lab, trial: &Trial) -> &'static str {
     } else if lost.iter().all(|number| !on_disks.contains(number)) {
         "kept every write that a disk still had"
     } else {
-        let is_foretold = |number: &usize| followed.was_warned_of_losing(*number + 1);
+        let garbles = |one: &Damage| one.part == Part::Database && matches!(one.harm, Harm::Zero | Harm::Flip);
+        let is_foretold = |number: &usize| {
+            let revision = number + 1;
+            followed.was_warned_of_losing(revision)
+                || trial.damage.iter().any(garbles) && followed.was_told_that_nothing_confirms(revision)
+        };
         assert!(lost.iter().all(is_foretold), "lost {lost:?} without a word:\n{transcript}");
         "said beforehand what may be lost"
     }

@@ -17,11 +17,19 @@ impl Followed {
     /// Where scaleup named the revision up to which all is kept, it is held to that.
     pub fn was_warned_of_losing(&self, revision: usize) -> bool {
         let said = |sign: &str| self.transcript.contains(sign);
-        match self.transcript.rsplit_once("MAY LOSE acknowledged writes from after revision ") {
+        match self.last_number_after("MAY LOSE acknowledged writes from after revision ") {
             _ if said("WRONG VALUE") => true,
-            Some((_, rest)) => revision > rest.split('"').next().unwrap().parse().unwrap(),
+            Some(kept) => revision > kept,
             None => said("MAY LOSE") || said(r#""may_lose_writes":true"#),
         }
+    }
+
+    pub fn was_told_that_nothing_confirms(&self, revision: usize) -> bool {
+        self.last_number_after("confirms its values beyond revision ").is_some_and(|confirmed| revision > confirmed)
+    }
+
+    fn last_number_after(&self, text: &str) -> Option<usize> {
+        Some(self.transcript.rsplit_once(text)?.1.split(['"', ',']).next()?.parse().unwrap())
     }
 }
 

@@ -82,7 +82,11 @@ pub enum Blocker {
         remedies: Vec<String>,
     },
     HasQuorum,
-    OnlyStopped(Vec<String>),
+    OnlyStopped {
+        stopped: Vec<String>,
+        /// The hosts that `--replace` names.
+        given_up: Vec<String>,
+    },
     UnseenMajority {
         unseen: Vec<String>,
         reasons: Vec<String>,

@@ -151,9 +151,13 @@ impl Blocker {
                 "the cluster has quorum, so there is nothing to recover".into(),
                 "To repair it, run `scaleup` without `recover`. To go back to a snapshot, add --from-snapshot FILE.",
             ),
-            Self::OnlyStopped(hosts) => anywhere(
-                format!("starting {} would bring quorum back, with nothing lost", enumerated(hosts)),
+            Self::OnlyStopped { stopped, given_up } if given_up.is_empty() => anywhere(
+                format!("starting {} would bring quorum back, with nothing lost", enumerated(stopped)),
                 "Run `scaleup` without `recover`. If one of them can't start, name it here with --replace.",
+            ),
+            Self::OnlyStopped { stopped, given_up } => anywhere(
+                format!("starting {} would bring quorum back, without the data of {}", enumerated(stopped), enumerated(given_up)),
+                &format!("Run `scaleup --replace {}`, without `recover`.", given_up.join(",")),
             ),
             Self::UnseenMajority { unseen, reasons } => anywhere(
                 format!(

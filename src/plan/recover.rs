@@ -61,7 +61,9 @@ impl<'a> Planner<'a> {
             return self.block(Blocker::HasQuorum);
         }
         if roster.gains_by_starting(cluster) {
-            return self.block(Blocker::OnlyStopped(roster.stopped().map(|one| one.host.name.to_owned()).collect()));
+            let stopped = roster.stopped().map(|one| one.host.name.to_owned()).collect();
+            let given_up = self.wish.orders.replace.iter().cloned().collect();
+            return self.block(Blocker::OnlyStopped { stopped, given_up });
         }
         if let Some(hidden) = self.hidden_quorum() {
             return self.block(hidden);

@@ -56,7 +56,7 @@ pub fn resume(wish: &Wish, observation: &Observation) -> Option<Resumption> {
 fn can_regrow(wish: &Wish, observation: &Observation) -> bool {
     let Ok(cluster) = &observation.cluster else { return false };
     let awaited = Planner::new(wish, observation, cluster).awaited_voter();
-    let is_needless = |blocker: &Blocker| matches!(blocker, Blocker::HasQuorum | Blocker::OnlyStopped(_));
+    let is_needless = |blocker: &Blocker| matches!(blocker, Blocker::HasQuorum | Blocker::OnlyStopped { .. });
     awaited.and_then(|seat| observation.host(seat.host.as_deref()?)).is_some()
         || plan(wish, observation).is_err_and(|blockers| blockers.iter().any(is_needless))
 }

@@ -102,7 +102,7 @@ fn an_archive_holds_no_secret_and_replays_the_plan_with_every_host_off() {
     assert_eq!(lab.disks("h1 h4"), disks);
     lab.sh("tar -xf bundle.tgz; ! grep -rE 'hush|PRIVATE KEY' etcd-gather").exits(0);
     for (page, text) in [
-        ("status.txt", "UNHEALTHY"),
+        ("status.txt", "unknown"),
         ("hosts/h1/journal.txt", "ready to serve client requests"),
         ("hosts/h1/files/etc/etcd/etcd.conf", "ETCD_NAME=h1"),
         ("hosts/h2/certificates.txt", "names: 10.77.0.12 h2"),

@@ -33,9 +33,11 @@ fn a_dry_run_writes_nothing_on_any_host_or_in_etcd() {
     lab.scaleup("").exits(2).says("no terminal to ask on");
     lab.on_terminal("", "n").exits(3).says("Go ahead?");
     lab.scaleup("--yes -e etcd_management_state=unmanaged").exits(0).says("nothing was changed");
-    lab.scaleup("status").exits(0).says("3 listed hosts have not joined");
-
     assert_eq!(state(), before);
+
+    // Its test of whether writes go through leaves an entry in the log, and stores nothing.
+    lab.scaleup("status").exits(0).says("3 listed hosts have not joined");
+    assert_eq!((state().0, state().1), (before.0, before.1));
 }
 
 #[test]

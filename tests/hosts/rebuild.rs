@@ -106,7 +106,7 @@ fn damaged_or_foreign_data_is_set_aside_on_request(hosts: &str, kind: Kind, vers
     lab.on("h2", "grep -c '^y$' /var/backups/scaleup/*/retired/var/lib/etcd/member/wal/*.wal");
 
     damage("snap/db", 0);
-    lab.scaleup("--yes").exits(1).says("etcd exited").says("--replace h2");
+    lab.assert_refused("h1 h3", "").says("its database can't be read").says("--replace h2");
     lab.add_group("broken_etcd", "h2");
     lab.scaleup("--yes").exits(0);
     lab.scaleup("--yes").exits(0).says("Nothing to do");

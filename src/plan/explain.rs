@@ -129,7 +129,8 @@ impl Blocker {
             .evidence(voters.clone()),
             Self::UnknownQuorum { voters } => anywhere(
                 "most of the voters can't be asked, so it is unknown whether the cluster has quorum".into(),
-                "Mend what keeps scaleup from them, and run this again. Only if their hosts are lost, run `scaleup recover`.",
+                "Bring back the hosts that are down, or mend what keeps scaleup from them, and run this again. An etcd that \
+                 was started without quorum answers nobody. Only if most voters are lost, run `scaleup recover`.",
             )
             .evidence(voters.clone()),
             Self::UnsafeStart { danger, voters } => anywhere(

@@ -1,6 +1,7 @@
 //! Lets the same command finish what it began, by the marks that an unfinished run leaves on the hosts.
 
 use super::{Blocker, Job, Plan, Planner, plan};
+use crate::etcd::ClusterId;
 use crate::host::Unfinished;
 use crate::observe::{Cluster, HostFacts, Observation};
 use crate::problem::Problem;
@@ -59,6 +60,12 @@ fn can_regrow(wish: &Wish, observation: &Observation) -> bool {
     let is_needless = |blocker: &Blocker| matches!(blocker, Blocker::HasQuorum | Blocker::OnlyStopped { .. });
     awaited.and_then(|seat| observation.host(seat.host.as_deref()?)).is_some()
         || plan(wish, observation).is_err_and(|blockers| blockers.iter().any(is_needless))
+}
+
+/// Whether an unfinished run made this cluster out of that snapshot.
+pub(super) fn was_restored_from(snapshot_sha256: &str, cluster: ClusterId, observation: &Observation) -> bool {
+    let mut restores = marks(observation).filter_map(|mark| mark.restored.as_ref());
+    restores.any(|restored| restored.snapshot_sha256 == snapshot_sha256 && restored.cluster_id == cluster.to_string())
 }
 
 /// Restored data that has never run holds no write, and is simply restored again.

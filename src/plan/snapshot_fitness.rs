@@ -1,5 +1,6 @@
 //! Whether a snapshot may be restored over these hosts.
 
+use super::resume::was_restored_from;
 use super::roster::Candidate;
 use super::{Blocker, MemberConfig, Planner};
 use crate::etcd::{ClusterId, Feature, Member};
@@ -57,6 +58,7 @@ impl<'a> Planner<'a> {
         let has_same_id = saved.is_some_and(|saved| saved.cluster_id == Some(cluster.id));
         let is_on_localhost = urls.is_empty() && routable_peer_urls(theirs.iter()).is_empty();
         shares_a_member
+            || was_restored_from(&file.sha256, cluster.id, self.observation)
             || has_same_urls
             || has_same_id && (cluster.id != ClusterId::OF_DEFAULTS || is_from_a_member)
             || is_on_localhost && is_from_a_member
@@ -64,8 +66,12 @@ impl<'a> Planner<'a> {
 
     pub(super) fn refuse_foreign_snapshot(&mut self, file: &SnapshotFile) {
         let holders = self.holders().into_iter();
-        let is_at_stake =
-            |host: &Candidate<'_>| host.facts.holds_used_data() && !self.wish.orders.replace.contains(host.name);
+        let is_at_stake = |host: &Candidate<'_>| {
+            // A cluster has no leader in term 1, so this is what a restore leaves if it is killed before the first start.
+            let has_never_run =
+                host.facts.log().is_some_and(|log| log.position.term <= 1) && host.facts.damage().is_none();
+            host.facts.holds_used_data() && !has_never_run && !self.wish.orders.replace.contains(host.name)
+        };
         let mut hosts: Vec<&str> = holders.filter(is_at_stake).map(|host| host.name).collect();
         hosts.sort_unstable();
         if hosts.is_empty() || self.is_own_snapshot(file) {

@@ -27,9 +27,12 @@ fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, ver
     lab.add_group("old_etcd", "h1");
     lab.add_group("masters", "h4");
 
-    // An etcd 3.2 that has started without quorum answers nobody, so it can't say that it has no leader.
-    let finding = if version == V3_2 { "unknown whether the cluster has quorum" } else { "NO QUORUM" };
-    lab.scaleup("--yes").exits(3).says(finding).says("h2: its host has no data").says("`scaleup recover`");
+    // An etcd that has started without quorum answers nobody, so it can't say that it has no leader.
+    lab.scaleup("--yes")
+        .exits(3)
+        .says("unknown whether the cluster has quorum")
+        .says("h2: its host has no data")
+        .says("`scaleup recover`");
     let disks = lab.disks("h2 h3 h4");
     lab.scaleup("recover --dry-run --exit-code").exits(4).says("h3: term ").says("MAY LOSE").says("+ join");
     assert_eq!(lab.disks("h2 h3 h4"), disks);

@@ -101,7 +101,7 @@ fn a_cluster_that_is_not_whole_is_not_grown() {
     lab.cut_power("h2");
     lab.await_serving("h1", &Lab::endpoint("h1"));
     lab.assert_refused("h1 h3", "").says("h2: unreachable");
-    lab.scaleup("status").exits(3).says("3 voters · tolerates 0 failures").says("UNHEALTHY");
+    lab.scaleup("status").exits(3).says("3 voters · tolerates 0 failures").says("unknown");
 
     lab.cut_power("h3");
     lab.scaleup("--yes").exits(3).says("h3: unreachable").says("`scaleup recover`");

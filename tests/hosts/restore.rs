@@ -182,7 +182,7 @@ fn old_members_that_return_after_a_restore_are_never_taken_for_the_cluster() {
     lab.power_on("h1 h2");
     for (established, new) in [("h1, h2", "h3"), ("h[1:3]", "")] {
         lab.inventory(established, new);
-        lab.assert_refused("h3", "").says("run separate etcd clusters: h1; h2, h3");
+        lab.assert_refused("h3", "").says("run separate etcd clusters: h1, h2; h3");
     }
     lab.scaleup("--yes --replace h1,h2").exits(0);
 

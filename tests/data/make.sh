@@ -25,7 +25,8 @@ for version in 3.3.15 3.4.23 3.5.16; do
   mkdir -p "$version"
   ctl get '' --prefix --limit 1 -w json >"$version/status.json"
   ctl endpoint hashkv -w json >"$version/hash.json"
-  kill $! && wait $! || true
+  kill $!
+  wait $! || true
   gzip -9n <"$work/member/snap/db" >"$version/db.gz"
   head -c 65536 "$work"/member/wal/0*.wal | gzip -9n >"$version/wal.gz"
   rm -r "$work"

@@ -42,7 +42,7 @@ pub enum Feature {
     /// etcd refuses to start while its v2 store has users' keys.
     NoV2Keys,
     /// The v2 API turns down a new time to live for a folder.
-    FixedV2Folders,
+    RefusesV2FolderUpdates,
 }
 
 impl Version {
@@ -68,7 +68,7 @@ impl Version {
                 (4, 0)
             }
             Feature::DiscoveryKeepsPeerNames => (4, 0),
-            Feature::Arm64 | Feature::FixedV2Folders => (5, 0),
+            Feature::Arm64 | Feature::RefusesV2FolderUpdates => (5, 0),
             Feature::NoV2Keys => (6, 0),
             Feature::LearnerSnapshots => (4, 28),
             Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),

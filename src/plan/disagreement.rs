@@ -95,8 +95,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Without a comparison no data is copied to a newcomer, no sound member leaves, and none that is owed is forgotten.
-    /// Other repairs go ahead.
+    /// If the members could not be compared, refuses a join, the removal of a healthy voter, and an empty plan while a
+    /// comparison is owed. Other repairs go ahead, with a warning.
     pub(super) fn require_comparison(&mut self, plan: &Plan) {
         let is_owed =
             self.cluster.seats.iter().any(|seat| self.host_of(seat).is_some_and(|host| host.facts.owes_comparison));

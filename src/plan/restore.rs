@@ -125,7 +125,7 @@ impl<'a> Planner<'a> {
             })
     }
 
-    /// Any data on a wanted host goes, unless it is serving some other cluster, or is all that one has.
+    /// Any data on a wanted host goes, unless the host serves another cluster, or is another cluster's only member.
     fn clear(&mut self, host: Candidate<'a>, first: Option<Candidate<'_>>) -> Option<Job> {
         let is_member = self.cluster.seat_of(host.name).is_some_and(|seat| seat.status().is_some());
         let data = host.used_data();

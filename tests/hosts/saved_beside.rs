@@ -153,7 +153,7 @@ fn saved_v2_keys_are_replaced_only_by_later_ones_and_a_hole_in_the_log_is_not_th
 
     // It founds an empty cluster with the same IDs and the same revision.
     lab.on("h1", &format!("systemctl stop etcd; rm -r {MEMBER}; systemctl start etcd"));
-    lab.scaleup("snapshot nightly.db").exits(1).says("has v2 keys that the cluster's did not follow from");
+    lab.scaleup("snapshot nightly.db").exits(1).says("has v2 keys from another history");
     for value in 0..5 {
         v2(&lab, "h1", &format!("/other -XPUT -d value={value}"));
     }

@@ -52,7 +52,7 @@ impl NewSnapshot {
         let old_v2_keys = saved.and_then(|file| file.v2_keys.as_ref()).filter(|keys| keys.count() > 0);
         let v2_keys = old_v2_keys.zip(self.cluster_file.v2_keys.as_ref());
         if v2_keys.is_some_and(|(old, new)| !new.may_follow(old)) {
-            return Ok(Succession::Yields("has v2 keys that the cluster's did not follow from".into()));
+            return Ok(Succession::Yields("has v2 keys from another history".into()));
         }
         let knows_more = old_v2_keys.is_some() && v2_keys.is_none()
             || saved.is_some_and(|file| file.settings.is_some()) && self.cluster_file.settings.is_none();

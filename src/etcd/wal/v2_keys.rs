@@ -126,7 +126,9 @@ impl V2Keys {
             ("DELETE", _) => self.delete(path, request, has_condition),
             (_, Some(false)) => self.create(path, request, false),
             (_, None) if !has_condition => self.create(path, request, true),
-            _ => self.update(path, request, version.is_some_and(|version| version.has(Feature::FixedV2Folders))),
+            _ => {
+                self.update(path, request, version.is_some_and(|version| version.has(Feature::RefusesV2FolderUpdates)))
+            }
         };
         if is_written {
             self.index = next;
@@ -154,13 +156,13 @@ impl V2Keys {
         true
     }
 
-    fn update(&mut self, path: &str, request: &V2Request, has_fixed_folders: bool) -> bool {
+    fn update(&mut self, path: &str, request: &V2Request, refuses_folder_updates: bool) -> bool {
         let index = self.index.saturating_add(1);
         let Some(node) = self.nodes.get_mut(path) else { return false };
         let has_condition = request.previous_index > 0 || !request.previous_value.is_empty();
         match &node.value {
-            // A folder can only be given another time to live.
-            None if has_fixed_folders || has_condition || !request.value.is_empty() => return false,
+            // A folder can only be given another time to live, and from etcd 3.5 not even that.
+            None if refuses_folder_updates || has_condition || !request.value.is_empty() => return false,
             None => {}
             Some(_) if !node.meets(request) => return false,
             Some(_) if request.is_refresh => node.modified_index = index,

@@ -170,6 +170,9 @@ pub enum Command {
         /// Vouch that a host which can't be seen is off, and stays off; may be repeated
         #[arg(long, value_name = "HOST", value_delimiter = ',')]
         assume_dead: Vec<String>,
+        /// Give up the entries that follow the damage in this host's log
+        #[arg(long, value_name = "HOST", conflicts_with = "from_snapshot")]
+        truncate_log: Option<String>,
         #[command(flatten)]
         changes: Changes,
         #[command(flatten)]

@@ -152,10 +152,11 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
     };
     match command {
         None => converge::run(sources, options, changes, Orders::default(), report, interruption).await,
-        Some(Command::Recover { from_snapshot, assume_dead, .. }) => {
+        Some(Command::Recover { from_snapshot, assume_dead, truncate_log, .. }) => {
             let file = from_snapshot.as_deref().map(SnapshotFile::open).transpose();
             let goal = file.map_err(Stop::mistaken)?.map(Box::new).map_or(Goal::Recover, Goal::Restore);
-            let orders = Orders { goal, assume_dead: assume_dead.iter().cloned().collect(), ..Orders::default() };
+            let assume_dead = assume_dead.iter().cloned().collect();
+            let orders = Orders { goal, assume_dead, truncate_log: truncate_log.clone(), ..Orders::default() };
             converge::run(sources, options, changes, orders, report, interruption).await
         }
         Some(Command::Snapshot { file, with_ca, from, .. }) => {

@@ -9,8 +9,17 @@ impl<'a> Run<'a> {
         let mut schedule: Vec<(Operation, Vec<&Target<'a>>)> = Vec::new();
         let mut unprepared: Vec<&Target<'a>> =
             self.targets.iter().filter(|target| matches!(target.job, Job::Join(join) | Job::Create(Founder { join, .. }) if !join.has_own_data)).collect();
+        let is_retired = |host: &str| {
+            self.targets.iter().any(|target| matches!(target.job, Job::Retire(_)) && target.host_name() == host)
+        };
+        let mut rebuilt: Vec<&Target<'a>> =
+            self.targets.iter().filter(|target| target.join().is_some() && is_retired(target.host_name())).collect();
         for (index, target) in self.targets.iter().enumerate() {
             let operation = target.job.operation();
+            // A rebuilt host can't be prepared until its old member has gone, but its software can be fetched.
+            if matches!(operation, Operation::Remove | Operation::Retire) && !rebuilt.is_empty() {
+                schedule.push((Operation::Fetch, std::mem::take(&mut rebuilt)));
+            }
             // Every newcomer is prepared before the membership changes, unless the etcd on its host must go first.
             if matches!(operation, Operation::Remove | Operation::Convert | Operation::Join | Operation::Create) {
                 let is_occupied = |host: &str| {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::wal::V2Keys;
@@ -26,6 +27,9 @@ pub struct ClusterFile {
     /// Those that tune Go's runtime, such as `GOGC`.
     #[serde(default)]
     pub go_variables: BTreeMap<String, String>,
+    /// By setting, in Base64: the revocation lists that the settings name.
+    #[serde(default)]
+    files: BTreeMap<String, String>,
     pub v2_keys: Option<V2Keys>,
 }
 
@@ -40,8 +44,22 @@ impl ClusterFile {
             has_tls: None,
             settings: None,
             go_variables: BTreeMap::new(),
+            files: BTreeMap::new(),
             v2_keys: None,
         }
+    }
+
+    /// Whether the file that this setting names is saved. No private key is.
+    pub fn saves_file_of(key: &str) -> bool {
+        key.ends_with("-crl-file")
+    }
+
+    pub fn add_file(&mut self, key: &str, content: &[u8]) {
+        self.files.insert(key.to_owned(), BASE64_STANDARD.encode(content));
+    }
+
+    pub fn file(&self, key: &str) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.files.get(key)?).ok()
     }
 
     pub fn path(snapshot: &Path) -> PathBuf {

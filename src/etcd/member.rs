@@ -84,6 +84,16 @@ impl Member {
         self.peer_urls.iter().any(|stored| stored.parse().as_ref() == Ok(peer_url))
     }
 
+    /// Whether both have the same ID and peer URLs. On localhost that shows little: every etcd with default settings has.
+    pub fn has_identity_of(&self, other: &Self) -> bool {
+        (self.id, &self.peer_urls) == (other.id, &other.peer_urls)
+    }
+
+    /// The same, at a URL that only one host can have.
+    pub fn is_surely(&self, other: &Self) -> bool {
+        self.routable_peer_url().is_some() && self.has_identity_of(other)
+    }
+
     pub fn label(&self) -> String {
         if self.has_started() { self.name.clone() } else { self.id.to_string() }
     }

@@ -12,11 +12,10 @@ use crate::etcd::settings::names_a_file;
 use crate::pki::Certificate;
 use crate::problem::Result;
 
-const COMPANIONS: Script = Script::reading(include_str!("scripts/companions.sh"), 30);
+const COMPANIONS: Script =
+    Script::reading(concat!(include_str!("scripts/folders.sh"), include_str!("scripts/companions.sh")), 30);
 const NAMED_PATHS: Script =
     Script::reading(concat!(include_str!("scripts/folders.sh"), include_str!("scripts/named_paths.sh")), 30);
-/// Goes in front of a key that comes from the inventory, and not from the member's config.
-const WISHED: &str = "wished:";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,6 +32,8 @@ pub struct Companions {
     pub has_fixed_log_folder: bool,
     /// Where `member/wal` leads, if that is a link, as it is when a log was moved to a disk of its own by hand.
     pub linked_log: Option<String>,
+    /// Any other folder of its data that is a mount point or a link. A new member's data would not go to that disk.
+    pub data_on_other_disk: Option<String>,
 }
 
 impl Companions {
@@ -65,13 +66,11 @@ impl Host {
         };
         let paths = self.named_paths(found, unit.user.as_deref(), wished).await?;
         Ok(Companions {
-            missing_files: paths.all("missing").filter(|key| !key.starts_with(WISHED)).map(str::to_owned).collect(),
-            missing_wished_files: paths
-                .all("missing")
-                .filter_map(|key| Some(key.strip_prefix(WISHED)?.to_owned()))
-                .collect(),
+            missing_files: paths.all("missing").map(str::to_owned).collect(),
+            missing_wished_files: paths.all("missing_wished").map(str::to_owned).collect(),
             has_fixed_log_folder: paths.has("fixed_log_folder"),
             linked_log: records.get("linked_log").map(str::to_owned),
+            data_on_other_disk: records.get("data_on_other_disk").map(str::to_owned),
             certificates: records.sections("certificate").filter_map(certificate).collect(),
             helpers: records.sections("helper").filter_map(helper).collect(),
         })
@@ -79,9 +78,10 @@ impl Host {
 
     async fn named_paths(&self, installation: &Installation, user: Option<&str>, wished: &Settings) -> Result<Records> {
         let (log, mut files) = (installation.separate_log(), Vec::new());
-        for (prefix, settings) in [("", &installation.settings()), (WISHED, wished)] {
-            let named = settings.iter().filter(|(key, path)| names_a_file(key) && !path.is_empty());
-            files.extend(named.map(|(key, path)| format!("{prefix}{key}={}", installation.readable_path(path))));
+        for (record, settings) in [("missing", &installation.settings()), ("missing_wished", wished)] {
+            for (key, path) in settings.iter().filter(|(key, path)| names_a_file(key) && !path.is_empty()) {
+                files.extend([record.to_owned(), key.to_owned(), installation.readable_path(path)]);
+            }
         }
         if log.is_none() && files.is_empty() {
             return Ok(Records::default());

@@ -5,7 +5,7 @@ use futures::{Stream, TryStreamExt};
 
 use super::path::folder_of;
 use super::script::Script;
-use super::{File, Host, RESTORE_FOLDER, StoredFile};
+use super::{File, Host, Installation, RESTORE_FOLDER, StoredFile, Unit};
 use crate::etcd::wal::{Appendix, V2Keys};
 use crate::problem::{Problem, Result};
 
@@ -37,6 +37,13 @@ pub struct Intake {
     pub stored_bytes: u64,
     /// The file in which the leader's database is arriving, and its size. Each transfer has another.
     pub incoming: Option<(String, u64)>,
+}
+
+/// An installation whose data is what `unpack` has made beside `data_dir`.
+pub fn unpacked_data(data_dir: &str) -> Installation {
+    let mut unit = Unit::default();
+    unit.settings.set("data-dir", format!("{data_dir}/{RESTORE_FOLDER}/data"));
+    Installation { unit: Some(unit), process: None }
 }
 
 impl Host {
@@ -104,7 +111,7 @@ impl Host {
     /// Puts v2 keys into the data that `unpack` has made.
     pub async fn add_v2_keys(&self, data_dir: &str, keys: &V2Keys) -> Result<()> {
         let folder = format!("{data_dir}/{RESTORE_FOLDER}");
-        let listing = self.list_data(&format!("{folder}/data/member/snap"), "").await?;
+        let listing = self.list_data(&unpacked_data(data_dir).snap_folder(), "").await?;
         let unusable = || Problem::new("the v2 keys can't be added to the raft snapshot that the restore tool wrote");
         let path = listing.all("snapshot").last().ok_or_else(unusable)?;
         let content = keys.added_to(&self.download_whole(path).await?).ok_or_else(unusable)?;

@@ -42,7 +42,7 @@ use std::sync::Arc;
 pub use companions::Companions;
 pub use config_format::ConfigFormat;
 pub use crash::CrashCause;
-pub use data::{Intake, Unpacking};
+pub use data::{Intake, Unpacking, unpacked_data};
 pub use discovery::ServiceRecord;
 pub use files::{File, StoredFile};
 pub use firewall::Firewall;

@@ -110,6 +110,10 @@ pub enum Blocker {
     StrayProcess {
         host: String,
     },
+    DataOnOtherDisk {
+        host: String,
+        folder: String,
+    },
     SharedFolder {
         host: String,
         path: String,

@@ -73,9 +73,18 @@ pub struct Inheritance {
 /// Each path is as its host sees it.
 #[derive(Clone, Debug)]
 pub struct FileCopy {
-    pub from_host: String,
-    pub from_path: String,
+    pub source: FileSource,
     pub path: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum FileSource {
+    Member {
+        host: String,
+        path: String,
+    },
+    /// The content that was saved beside a snapshot.
+    Saved(Vec<u8>),
 }
 
 #[derive(Clone, Debug)]

@@ -123,6 +123,9 @@ impl<'a> Planner<'a> {
 
     pub(super) fn retirement(&mut self, host: Candidate<'_>, data: Vec<String>) -> Job {
         self.require_stoppable(host);
+        if let Some(folder) = host.facts.companions.data_on_other_disk.as_ref().filter(|_| !data.is_empty()) {
+            self.refuse(Blocker::DataOnOtherDisk { host: host.name.to_owned(), folder: folder.clone() });
+        }
         let serves_elsewhere =
             host.facts.serves() && self.cluster.seat_of(host.name).is_none_or(|seat| seat.status().is_none());
         let bootstrap_files = host.facts.beginnings.bootstrap_files.clone();

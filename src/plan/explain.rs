@@ -204,6 +204,15 @@ impl Blocker {
                 format!("{path} also holds {entry}, and etcd would take the folder over"),
                 "Set etcd_data_dir to a folder for etcd alone.",
             ),
+            Self::DataOnOtherDisk { host, folder } => on(
+                host,
+                format!("{folder} is a mount point or a link, so the data can't be set aside in one piece"),
+                if folder.ends_with("/wal") {
+                    "Stop etcd there. Mount that disk outside the data folder, in /etc/fstab too, and make member/wal a link to it."
+                } else {
+                    "Stop etcd there, and move its files so that only the data folder itself is a mount point or a link."
+                },
+            ),
             Self::SamePort { host, port } => on(
                 host,
                 format!("{port} would be both its client and its peer port"),

@@ -11,6 +11,7 @@ use super::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operation {
+    Fetch,
     Prepare,
     Create,
     PlacePods,
@@ -36,11 +37,11 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub const ALL: [Self; 22] = {
+    pub const ALL: [Self; 23] = {
         use Operation::*;
         [
-            Prepare, Create, PlacePods, Convert, Join, Start, Remove, Retire, CopyCa, Trust, Disarm, Stop, Recover,
-            Unpack, Restore, Repoint, Stage, Roll, Settle, Revive, Compact, Defrag,
+            Fetch, Prepare, Create, PlacePods, Convert, Join, Start, Remove, Retire, CopyCa, Trust, Disarm, Stop,
+            Recover, Unpack, Restore, Repoint, Stage, Roll, Settle, Revive, Compact, Defrag,
         ]
     };
 }
@@ -48,6 +49,7 @@ impl Operation {
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Fetch => "fetch",
             Self::Prepare => "prepare",
             Self::Create => "create",
             Self::PlacePods => "place_pods",

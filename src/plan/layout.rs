@@ -36,6 +36,8 @@ pub struct Heir<'a> {
     pub name: &'a str,
     pub addresses: &'a Addresses,
     pub software: &'a Software,
+    /// Its host still has the unit and config that it ran as a member.
+    pub is_rebuilt: bool,
 }
 
 /// One that runs etcd as the newcomer will, if there is such a member.

@@ -9,7 +9,8 @@ use crate::host::env_file::Variables;
 use crate::host::path::name_of;
 use crate::host::{ConfigFormat, Installation, Runtime, Unit, UnitFile, waiting_place};
 
-/// A package's unit comes with the package. The usual container's comes from a template, which relabels nothing.
+/// A package's unit comes with the package. A new host's `etcd_container.service` comes from a template, which
+/// relabels nothing.
 pub fn can_inherit(installation: &Installation, unit: &Unit, member: Candidate<'_>, heir: &Heir<'_>) -> bool {
     let has_own_unit = unit.own_files.iter().any(|file| name_of(&file.path) == unit.name);
     let is_started_by = |file: &UnitFile| file.is_script || flags::has_command(&file.text);
@@ -17,7 +18,7 @@ pub fn can_inherit(installation: &Installation, unit: &Unit, member: Candidate<'
         Runtime::StaticPod => true,
         // A host's own drop-ins on a package's unit stay as they are.
         Runtime::Package => has_own_unit || member.name != heir.host.name && unit.own_files.iter().any(is_started_by),
-        _ => unit.name != "etcd_container.service" && has_own_unit,
+        _ => has_own_unit && (heir.is_rebuilt || unit.name != "etcd_container.service"),
     };
     unit.runtime == heir.software.runtime
         && is_whole

@@ -61,7 +61,7 @@ pub use blocker::Blocker;
 pub use bootstrap::Pods;
 pub use ca_key::{KeyCopy, key_warning};
 pub use clients::{Held, Repointing};
-pub use config::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};
+pub use config::{Endpoint, FileSource, MemberConfig, ProgramSource, Provision, Tls};
 pub use converge::Start;
 pub use convert::{Conversion, Fallback};
 pub use creation::Founder;

@@ -126,6 +126,7 @@ impl<'a> Planner<'a> {
             self.all_copies().into_iter().map(|copy| (copy.host.name.to_owned(), copy.committed_index(revision)));
         let lost_entries: BTreeMap<String, u64> = shown.filter(|(_, index)| *index > log.position.index).collect();
         self.refuse_losing_entries(host.name, log.position.index, &lost_entries);
+        self.refuse_truncating_log(*host, log.position.index);
         let whole_logs = survivors.iter().filter(|one| one.has_whole_log()).count();
         let may_lose_writes =
             removal_witness.is_some() || whole_logs + quorum(voters) <= voters || !lost_entries.is_empty();

@@ -3,7 +3,7 @@
 use super::{Blocker, Job, Plan, Planner, plan};
 use crate::etcd::ClusterId;
 use crate::host::Unfinished;
-use crate::observe::{Cluster, HostFacts, Observation};
+use crate::observe::{Cluster, Observation};
 use crate::problem::Problem;
 use crate::spec::{Goal, Orders, Wish};
 
@@ -62,22 +62,24 @@ fn can_regrow(wish: &Wish, observation: &Observation) -> bool {
         || plan(wish, observation).is_err_and(|blockers| blockers.iter().any(is_needless))
 }
 
+/// The IDs of the clusters that unfinished runs have made out of this snapshot.
+fn restored_clusters(snapshot_sha256: &str, observation: &Observation) -> Vec<ClusterId> {
+    let restores = marks(observation).filter_map(|mark| mark.restored.as_ref());
+    let of_this = restores.filter(|restored| restored.snapshot_sha256 == snapshot_sha256);
+    of_this.filter_map(|restored| restored.cluster_id.parse().ok()).collect()
+}
+
 /// Whether an unfinished run made this cluster out of that snapshot.
 pub(super) fn was_restored_from(snapshot_sha256: &str, cluster: ClusterId, observation: &Observation) -> bool {
-    let mut restores = marks(observation).filter_map(|mark| mark.restored.as_ref());
-    restores.any(|restored| restored.snapshot_sha256 == snapshot_sha256 && restored.cluster_id == cluster.to_string())
+    restored_clusters(snapshot_sha256, observation).contains(&cluster)
 }
 
 /// Restored data that has never run holds no write, and is simply restored again.
 fn has_served_from(snapshot_sha256: &str, observation: &Observation) -> bool {
-    let has_run = |facts: &HostFacts, cluster_id: &str| {
-        facts.account().is_some_and(|account| account.cluster.to_string() == cluster_id)
+    let restored = restored_clusters(snapshot_sha256, observation);
+    observation.known_hosts().any(|(_, facts)| {
+        facts.account().is_some_and(|account| restored.contains(&account.cluster))
             && (facts.serves() || facts.log().is_some_and(|log| log.version.is_some()))
-    };
-    let mut restores = marks(observation).filter_map(|mark| mark.restored.as_ref());
-    restores.any(|restored| {
-        restored.snapshot_sha256 == snapshot_sha256
-            && observation.known_hosts().any(|(_, facts)| has_run(facts, &restored.cluster_id))
     })
 }
 

@@ -234,14 +234,7 @@ impl<'a> Planner<'a> {
 
     /// Where the log is too damaged to say whose the data is, the database may still show it.
     fn database_lists_a_member(&self, host: Candidate<'_>) -> bool {
-        let is_listed = |stored: &Member| {
-            stored.routable_peer_url().is_some()
-                && self
-                    .cluster
-                    .seats
-                    .iter()
-                    .any(|seat| (seat.member.id, &seat.member.peer_urls) == (stored.id, &stored.peer_urls))
-        };
+        let is_listed = |stored: &Member| self.cluster.seats.iter().any(|seat| stored.is_surely(&seat.member));
         host.facts.database().is_some_and(|database| database.members.iter().any(is_listed))
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::roster::Candidate;
 use super::stored_data::DataCopy;
 use super::{Blocker, Planner};
+use crate::etcd::integrity::Damage;
 use crate::observe::{Cluster, HostFacts, Observation};
 use crate::problem::Problem;
 use crate::spec::Wish;
@@ -66,6 +67,26 @@ impl<'a> Planner<'a> {
             joined(&hosts, ",")
         );
         self.refuse(Blocker::Data(Problem::new(cause).evidence(hosts.iter().map(line)).remedy(remedy)));
+    }
+
+    /// Refuses to cut off the survivor's own log at `index` while there are entries beyond the damage.
+    pub(super) fn refuse_truncating_log(&mut self, survivor: Candidate<'_>, index: u64) {
+        let Some(storage) = survivor.facts.storage.as_ref().filter(|storage| storage.last_index > index) else {
+            return;
+        };
+        let (name, last) = (survivor.name, storage.last_index);
+        let is_refused = self.blockers.iter().any(|blocker| matches!(blocker, Blocker::Data(_)));
+        if is_refused || self.wish.orders.truncate_log.as_deref() == Some(name) {
+            return;
+        }
+        let cause = format!(
+            "recovering from {name} MAY LOSE acknowledged writes: its log can be read only up to entry {index} of {last}"
+        );
+        let remedy = format!(
+            "scaleup can't bring the later entries back. If you have a later snapshot, restore that. To give them up, add --truncate-log {name}."
+        );
+        let evidence = storage.damage().map(Damage::to_string);
+        self.refuse(Blocker::Data(Problem::new(cause).evidence(evidence).remedy(remedy)));
     }
 
     /// For a cluster that has no voter left to recover from. `members` says why, of each.

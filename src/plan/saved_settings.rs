@@ -1,10 +1,12 @@
 //! What a blank host that is restored onto gets from the file beside the snapshot.
 
-use super::Planner;
+use super::layout::Heir;
+use super::setup::on_same_network;
+use super::{Blocker, Planner};
 use crate::etcd::{ClusterFile, Role, Settings, Url, settings};
 use crate::host::path::beneath;
 use crate::problem::Problem;
-use crate::spec::{Goal, Wish};
+use crate::spec::{Goal, MemberWish, Wish};
 
 impl<'a> Planner<'a> {
     pub(super) fn cluster_file(&self) -> Option<&'a ClusterFile> {
@@ -27,7 +29,6 @@ impl<'a> Planner<'a> {
         wish
     }
 
-    /// A setting that names a file of the old host would point at nothing here. A folder for the log is simply made.
     pub(super) fn saved_settings(&mut self) -> Settings {
         let all = self.all_saved_settings();
         let is_in_data_dir = |log: &str| all.get("data-dir").is_some_and(|data| beneath(log, data).is_some());
@@ -36,39 +37,50 @@ impl<'a> Planner<'a> {
                 && !settings::is_for_first_start(key)
                 && !(key == "wal-dir" && is_in_data_dir(value))
         });
-        let names_a_file = |key: &str, value: &str| {
-            key != "wal-dir" && (key.ends_with("-file") || value.starts_with('/') || value.contains("key="))
+        let lacks_its_file = |key: &str| match key {
+            "auth-token" => !saved.token_key_files().is_empty(),
+            _ => ClusterFile::saves_file_of(key) && self.cluster_file().and_then(|file| file.file(key)).is_none(),
         };
-        let left_out = saved.filtered(|key, value| {
-            names_a_file(key, value) && self.wish.members.values().all(|host| host.settings.get(key).is_none())
-        });
-        for (key, _) in left_out.iter() {
-            let problem =
-                Problem::new(format!("the saved setting {key} is not used, as it names a file on the old host"));
-            self.warn(problem.remedy("Give it in etcd_settings, if these hosts have what it needs."));
+        let lacking = saved.filtered(|key, value| !value.is_empty() && lacks_its_file(key));
+        for (key, _) in lacking.iter() {
+            let is_stated = |host: &MemberWish| host.settings.iter().any(|(stated, _)| stated == key);
+            if !self.wish.members.values().all(is_stated) {
+                let cause = format!("the saved setting {key} names a file that was not saved with the snapshot");
+                self.refuse(Blocker::Unrestorable(Problem::new(cause).remedy(format!(
+                    "Put the file on these hosts, and give {key} in etcd_settings. To do without it, set etcd_settings={{'{key}': None}}."
+                ))));
+            }
         }
-        saved.filtered(|key, value| !names_a_file(key, value))
+        saved.filtered(|key, _| lacking.get(key).is_none())
     }
 
-    /// The saved listeners for clients. One on a second network is left out, since nothing says which that is here.
-    pub(super) fn saved_listeners(&mut self) -> Settings {
-        let (saved, key) = (self.all_saved_settings(), Role::Client.listen_key());
-        let mut main_urls =
+    /// The saved listeners, with each address on a second network of the old host changed to the heir's on that network.
+    pub(super) fn saved_listeners(&mut self, heir: &Heir<'_>) -> Settings {
+        let saved = self.all_saved_settings();
+        let main_urls =
             [saved.listeners(Role::Peer), saved.advertised(Role::Peer), saved.advertised(Role::Client)].concat();
-        main_urls.retain(|url| url.address.is_routable());
-        let is_on_second_network = |text: &&str| {
-            text.parse::<Url>()
-                .is_ok_and(|url| url.address.is_routable() && main_urls.iter().all(|main| main.address != url.address))
-        };
-        let (left_out, kept): (Vec<&str>, Vec<&str>) =
-            saved.get(key).into_iter().flat_map(|list| list.split(',')).partition(is_on_second_network);
-        for text in left_out {
-            let cause = format!("the saved listener {text} is not used, as it was on a second network of the old host");
-            self.warn(Problem::new(cause).remedy(format!("Add it to {key} in each member's config afterwards.")));
-        }
+        let is_on_second_network =
+            |url: &Url| url.address.is_routable() && main_urls.iter().all(|main| main.address != url.address);
         let mut listeners = Settings::default();
-        if !kept.is_empty() {
-            listeners.set(key, kept.join(","));
+        // This tells the heir's main address from its others.
+        listeners.set(Role::Peer.advertise_key(), heir.addresses.urls(false, Role::Peer.default_port()).1);
+        for (key, list) in saved.iter().filter(|(key, _)| key.starts_with("listen-") && *key != Role::Peer.listen_key())
+        {
+            let mut moved = Vec::new();
+            for text in list.split(',') {
+                let Some(url) = text.parse().ok().filter(is_on_second_network) else {
+                    moved.push(text.to_owned());
+                    continue;
+                };
+                match url.address.ip().and_then(|ip| on_same_network(ip, &heir.host.facts.survey.system.addresses)) {
+                    Some(ip) => moved.push(Url { address: ip.into(), ..url }.to_string()),
+                    None => {
+                        let cause = format!("the saved {key} has {text}, on a network where this host has no address");
+                        self.warn(Problem::new(cause).at(heir.host.name));
+                    }
+                }
+            }
+            listeners.set(key, moved.join(","));
         }
         listeners
     }

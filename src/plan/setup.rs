@@ -7,6 +7,7 @@ mod tuning;
 
 use self::example::{Example, Examples};
 use self::listeners::Listeners;
+pub(super) use self::listeners::on_same_network;
 use super::addresses::Addresses;
 use super::config::Inheritance;
 use super::convert::keep_files_apart;
@@ -44,11 +45,12 @@ impl Planner<'_> {
         let (has_software, software) = (software.is_some(), software.unwrap_or_default());
         let like = member_like(pattern.roster, model, software.runtime);
         let (source, installation) = heritage.setup.map_or((like.host, like.installation), |own| (host, own));
-        let heir = &Heir { host, name: &name, addresses: &addresses, software: &software };
+        let is_rebuilt = heritage.setup.is_some() && heritage.was_member;
+        let heir = &Heir { host, name: &name, addresses: &addresses, software: &software, is_rebuilt };
         let layout = Layout::new(source, installation, heir);
         // A model that is on no host stands for a cluster that is yet to be founded or restored.
         let saved = self.cluster_file().filter(|_| model.seat.host.is_none());
-        let saved_listeners = if saved.is_some() { self.saved_listeners() } else { Settings::default() };
+        let saved_listeners = if saved.is_some() { self.saved_listeners(heir) } else { Settings::default() };
         let example = |member| {
             let example = Example::of_member(member, heir);
             Example { settings: example.settings.overlaid_with(&saved_listeners), ..example }
@@ -104,7 +106,7 @@ impl Planner<'_> {
                 None => usual_places(&software, system.manifest_folder.as_deref(), &layout.conf_dir),
             };
         let mut inherited = self.inherited_settings(listeners, model);
-        let copies = self.inherit_files(&mut inherited, examples, (heir, &layout), [&client, &peer]);
+        let copies = self.inherit_files(&mut inherited, listeners, saved, [&client, &peer]);
         let inherited = inherited.overlaid_with(&host.wish.settings);
         let mut other_variables = layout.other_variables(heir);
         other_variables.extend(saved.into_iter().flat_map(|file| file.go_variables.clone()));

@@ -44,10 +44,7 @@ impl<'a> Planner<'a> {
     pub(super) fn is_own_snapshot(&self, file: &SnapshotFile) -> bool {
         let (cluster, theirs) = (self.cluster, &file.contents.members);
         let ours = || self.present_members().into_iter();
-        let is_same = |one: &Member, other: &Member| {
-            one.routable_peer_url().is_some() && (one.id, &one.peer_urls) == (other.id, &other.peer_urls)
-        };
-        let shares_a_member = ours().any(|one| theirs.iter().any(|other| is_same(one, other)));
+        let shares_a_member = ours().any(|one| theirs.iter().any(|other| one.is_surely(other)));
         // A restore gives the cluster and its members new IDs.
         let urls = routable_peer_urls(ours());
         let has_same_urls = !urls.is_empty() && urls == routable_peer_urls(theirs.iter());
@@ -65,14 +62,9 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn refuse_foreign_snapshot(&mut self, file: &SnapshotFile) {
-        let holders = self.holders().into_iter();
-        let is_at_stake = |host: &Candidate<'_>| {
-            // A cluster has no leader in term 1, so this is what a restore leaves if it is killed before the first start.
-            let has_never_run =
-                host.facts.log().is_some_and(|log| log.position.term <= 1) && host.facts.damage().is_none();
-            host.facts.holds_used_data() && !has_never_run && !self.wish.orders.replace.contains(host.name)
-        };
-        let mut hosts: Vec<&str> = holders.filter(is_at_stake).map(|host| host.name).collect();
+        let is_at_stake =
+            |host: &Candidate<'_>| host.facts.holds_used_data() && !self.wish.orders.replace.contains(host.name);
+        let mut hosts: Vec<&str> = self.holders().into_iter().filter(is_at_stake).map(|host| host.name).collect();
         hosts.sort_unstable();
         if hosts.is_empty() || self.is_own_snapshot(file) {
             return;

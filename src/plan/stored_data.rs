@@ -51,8 +51,8 @@ impl<'a> Planner<'a> {
                     && account.shares_a_member(cluster.seats.iter().map(|seat| &seat.member))
         };
         let is_listed = |seat: &Seat, stored: &Member| {
-            (stored.id, &stored.peer_urls) == (seat.member.id, &seat.member.peer_urls)
-                && (stored.routable_peer_url().is_some() || seat.host.as_deref() == Some(host.name))
+            stored.is_surely(&seat.member)
+                || stored.has_identity_of(&seat.member) && seat.host.as_deref() == Some(host.name)
         };
         let mut stored = host.facts.database().into_iter().flat_map(|database| &database.members);
         let is_ours = match &account {

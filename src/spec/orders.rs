@@ -27,6 +27,8 @@ pub struct Orders {
     pub moves_clients: bool,
     /// Hosts, or members that are no listed host.
     pub assume_dead: BTreeSet<String>,
+    /// The host whose log a recovery may cut off where it is damaged.
+    pub truncate_log: Option<String>,
     pub goal: Goal,
     /// Takes the place of the goal.
     pub chore: Option<Chore>,

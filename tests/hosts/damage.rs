@@ -221,6 +221,29 @@ fn recover_gives_up_committed_entries_only_when_it_is_told_to() {
 }
 
 #[test]
+fn recover_cuts_off_the_survivors_own_log_only_when_it_is_told_to() {
+    let lab = Lab::boot("h1");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.inventory("h1", "");
+    lab.put_numbered("h1", 1..=60);
+    lab.kill_etcd("h1");
+    lab.punch_hole_in_log("h1", 40);
+    lab.on("h1", &format!("rm {MEMBER}/snap/db"));
+    let log = || lab.on("h1", &format!("cat {MEMBER}/wal/*.wal | cksum"));
+    let before = log();
+
+    for arguments in ["", "--truncate-log h2"] {
+        lab.scaleup(&format!("recover --yes {arguments}")).exits(3).says("MAY LOSE").says("add --truncate-log h1");
+    }
+    assert_eq!(log(), before);
+
+    lab.scaleup("recover --yes --truncate-log h1").exits(0);
+    let kept = lab.numbered("h1").len();
+    assert!((30..40).contains(&kept), "{kept}");
+    lab.assert_has_numbered("h1", kept);
+}
+
+#[test]
 fn data_that_cannot_be_read_is_not_passed_over_and_replace_gives_it_up() {
     let lab = with_h1_ahead("h1 h2 h3");
     let recover = "recover --yes --assume-dead h3";

@@ -226,6 +226,67 @@ fn a_log_that_was_moved_and_linked_to_stays_on_that_disk() {
 }
 
 #[test]
+fn a_log_disk_that_is_mounted_inside_the_data_is_moved_before_a_rebuild() {
+    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    lab.etcdctl("h1", "put precious yes").exits(0);
+    lab.stop_etcd("h2");
+    lab.on(
+        "h2",
+        "cd /var/lib/etcd/member; mv wal /srv/disk; mkdir wal; mount --bind /srv/disk wal; systemctl start etcd",
+    );
+    lab.await_serving("h2", &Lab::endpoint("h2"));
+
+    lab.assert_refused("h1 h2", "--replace h2").says("member/wal is a mount point").says("make member/wal a link");
+    lab.stop_etcd("h2");
+    lab.on(
+        "h2",
+        "cd /var/lib/etcd/member; umount wal; rmdir wal; mkdir /srv/log; mount --bind /srv/disk /srv/log
+         ln -s /srv/log wal; systemctl start etcd",
+    );
+    lab.await_serving("h2", &Lab::endpoint("h2"));
+
+    lab.scaleup("--yes --replace h2").exits(0);
+    assert_logs_in(&lab, "h2", "/srv/disk/wal");
+}
+
+#[test]
+fn ports_revocation_lists_and_listeners_on_a_second_network_come_back_on_blank_hosts() {
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
+    lab.seed_cluster("h1", Rpm, V3_5, "");
+    for host in ["h1", "h2", "h3"] {
+        lab.on(host, &format!("ip address add 10.78.0.1{}/32 dev lo", &host[1..]));
+    }
+    revoke_a_client(&lab, "h1");
+    lab.on("h1", "head -c 64 /dev/urandom >/etc/etcd/hmac.key");
+    add_to_config(
+        &lab,
+        "h1",
+        "ETCD_LISTEN_CLIENT_URLS=https://@ip:4379,https://@ip:2379,http://10.78.0.11:4001\n\
+         ETCD_ADVERTISE_CLIENT_URLS=https://@ip:4379\nETCD_LISTEN_METRICS_URLS=http://10.78.0.11:2381\n\
+         ETCD_AUTH_TOKEN=jwt,priv-key=/etc/etcd/hmac.key,sign-method=HS256",
+    );
+    lab.etcdctl("h1", "put precious yes").exits(0);
+    lab.list_as_root("h1");
+    lab.scaleup("snapshot etcd.db --with-ca").exits(0);
+    lab.cut_power("h1");
+    lab.list_as_root("h2, h3");
+
+    let restore = "recover --yes --from-snapshot etcd.db";
+    lab.scaleup(restore).exits(3).says("auth-token names a file").says("set etcd_settings={'auth-token': None}");
+    lab.add_group("etcd:vars", "etcd_settings={'auth-token': None}");
+    lab.scaleup(restore).exits(0);
+
+    lab.assert_voters("h2 h3");
+    for host in ["h2", "h3"] {
+        let second = format!("10.78.0.1{}", &host[1..]);
+        assert_eq!(lab.received(host, "ETCD_ADVERTISE_CLIENT_URLS"), format!("https://{}:4379", ip(host)));
+        assert_eq!(lab.received(host, "ETCD_LISTEN_METRICS_URLS"), format!("http://{second}:2381"));
+        lab.etcdctl_near(host, &format!("http://{second}:4001"), "get precious").exits(0).says("yes");
+        assert_turns_the_revoked_away(&lab, host);
+    }
+}
+
+#[test]
 fn a_newcomer_gets_every_listener_that_all_members_have() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     lab.seed_cluster("h1 h2", Rpm, V3_5, "");

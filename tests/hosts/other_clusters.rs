@@ -80,6 +80,36 @@ fn another_clusters_snapshot_needs_replace() {
 }
 
 #[test]
+fn data_that_was_restored_by_hand_and_never_started_is_not_given_up_for_another_clusters_snapshot() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_under_same_ca("h2", Deb, V3_5, "", ip);
+    lab.put_numbered("h2", 1..=5);
+    lab.etcdctl("h1", "snapshot save staging.db").exits(0);
+    lab.etcdctl("h2", "snapshot save own.db").exits(0);
+    lab.sh("ssh root@h2 'cat >own.db' <own.db").exits(0);
+    lab.on(
+        "h2",
+        &format!(
+            "systemctl stop etcd; rm -r {MEMBER}; url=https://10.77.0.12:2380
+             /lab/bin/{V3_5}/etcdutl snapshot restore /root/own.db --data-dir /root/restored --name h2 \
+               --initial-cluster h2=$url --initial-advertise-peer-urls $url
+             chown -R etcd: /root/restored; mv /root/restored/member {MEMBER}"
+        ),
+    );
+    lab.inventory("h2", "");
+
+    let restore = "recover --from-snapshot staging.db";
+    lab.scaleup(&format!("--yes {restore}")).exits(3).says("add --replace h2");
+    lab.on("h2", &format!("grep -q value-0005 {MEMBER}/snap/db"));
+
+    // What a killed restore has put in place is that snapshot's, and needs no second --replace.
+    lab.kill_before("restore.yml", "Start etcd", &format!("{restore} --replace h2"));
+    lab.scaleup(&format!("--yes {restore}")).exits(0);
+    lab.assert_has_numbered("h2", 0);
+}
+
+#[test]
 fn two_clusters_that_began_with_etcds_defaults_are_told_apart() {
     let lab = Lab::boot("h1 h2");
     for host in ["h1", "h2"] {

@@ -89,6 +89,32 @@ fn a_rebuild_that_cannot_be_prepared_does_not_shrink_the_cluster() {
     lab.assert_refused("h2 h3", "").says("can't install etcd");
 }
 
+#[test]
+fn a_member_stays_until_the_software_for_its_rebuild_is_on_its_host() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Podman, V3_5, "");
+    lab.on("h2", "sed -i 's/^RestartSec=5s/&\\nLimitNOFILE=4321/' /etc/systemd/system/etcd_container.service; rm /etc/apt/sources.list");
+    lab.install("h2", Podman, V3_4);
+    let old_id = lab.member_id("h2");
+
+    for (variables, cause) in [
+        (format!("etcd_image=localhost:1/etcd:v{V3_5}"), "podman can't fetch localhost:1/etcd"),
+        ("etcd_image=registry.example.com/etcd:stable".to_owned(), "has etcd 3.4.23"),
+        ("etcd_runtime=package".to_owned(), "can't install etcd"),
+    ] {
+        lab.on("h2", &format!("podman tag {} registry.example.com/etcd:stable", image(V3_4)));
+        lab.inventory(&format!("h1, h2 {variables}"), "");
+        lab.assert_refused("h1 h2", "--replace h2").says(cause);
+        assert_eq!(lab.member_id("h2"), old_id);
+    }
+
+    lab.inventory("h1, h2", "");
+    lab.scaleup("--yes --replace h2").exits(0);
+    lab.assert_voters("h1 h2");
+    assert_ne!(lab.member_id("h2"), old_id);
+    assert_eq!(lab.on("h2", "systemctl show --value -p LimitNOFILE etcd_container"), "4321");
+}
+
 fn damaged_or_foreign_data_is_set_aside_on_request(hosts: &str, kind: Kind, version: &str) {
     let lab = Lab::boot(hosts);
     lab.seed_cluster("h1 h2 h3", kind, version, "");

@@ -132,6 +132,12 @@ impl<'a> Source<'a> {
         file.has_tls = settings
             .has_routable_peer_url()
             .then(|| Role::BOTH.iter().any(|role| settings.listeners(*role).iter().any(|url| url.tls)));
+        for (key, path) in settings.iter().filter(|(key, path)| ClusterFile::saves_file_of(key) && !path.is_empty()) {
+            let path = installation.readable_path(path);
+            if let Some(stored) = host.read_files(&[&path]).await?.get(&path) {
+                file.add_file(key, &stored.content);
+            }
+        }
         file.settings = Some(settings);
         let variables = installation.unit.iter().flat_map(Unit::other_variables);
         file.go_variables = variables.filter(|(name, _)| GO_VARIABLES.contains(&name.as_str())).collect();

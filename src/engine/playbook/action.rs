@@ -121,7 +121,7 @@ pub const TASKS: [(&str, &[Operation]); 44] = [
     ("client_restart", &[Repoint]),
     ("client_wait", &[Repoint]),
     ("client_restore", &[Repoint]),
-    ("stage_software", &[Stage]),
+    ("stage_software", &[Fetch, Stage]),
     ("renew_certificates", &[Roll, Revive]),
     ("edit_config", &[Roll]),
     ("restart_member", &[Roll, Revive]),

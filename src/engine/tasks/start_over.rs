@@ -6,7 +6,7 @@ use super::service;
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
 use crate::etcd::wal::{Log, V2Keys};
-use crate::host::{Extent, Host, Installation, Restored, Unpacking};
+use crate::host::{Extent, Host, Installation, Restored, Unpacking, unpacked_data};
 use crate::plan::{Job, Restoration, Secession, restart_notice};
 use crate::problem::{Problem, Result};
 use crate::spec::SnapshotFile;
@@ -103,10 +103,8 @@ async fn v2_keys(run: &Run<'_>, restoration: &Restoration) -> Result<Option<V2Ke
 pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
     let installation = Installation { unit: service::unit(target).await?, process: None };
     let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
-    run.touched.set(true);
-    target.host.adopt_unpacked(&target.config.host_data_dir(), user).await?;
-    target.host.adopt_log(&installation).await?;
-    let log = log_of(&target.host, Some(&installation)).await?;
+    let data_dir = target.config.host_data_dir();
+    let log = log_of(&target.host, Some(&unpacked_data(&data_dir))).await?;
     // Without this, the same command would restore again, over whatever is written from now on.
     // This host must have it. The others get it in case this one dies.
     let mut mark = run.inputs.plan.mark.clone().unwrap_or_default();
@@ -114,6 +112,9 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restorati
         Some(Restored { snapshot_sha256: restoration.snapshot_sha256.clone(), cluster_id: log.cluster.to_string() });
     target.host.mark(&mark).await.map_err(|problem| problem.remedy("Check the free space in /var/lib."))?;
     run.mark_hosts(&mark).await;
+    run.touched.set(true);
+    target.host.adopt_unpacked(&data_dir, user).await?;
+    target.host.adopt_log(&installation).await?;
     run.live.start_over(log.cluster);
     target.progress.member_id.set(Some(log.member));
     Ok(true)

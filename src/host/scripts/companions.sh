@@ -2,6 +2,11 @@
 # Arguments: etcd's data folder, the folder of its certificates, then folders that may hold helpers for etcdctl.
 
 if [ -L "$1/member/wal" ] && [ -d "$1/member/wal" ]; then emit linked_log "$(readlink -f "$1/member/wal")"; fi
+for folder in "$1/member" "$1/member/snap" "$1/member/wal"; do
+  if [ -d "$folder" ] && is_mount_or_link "$folder" && ! { [ -L "$folder" ] && [ "${folder##*/}" = wal ]; }; then
+    emit data_on_other_disk "$folder"
+  fi
+done
 shift
 for file in "${1:-/nowhere}"/*.crt "${1:-/nowhere}"/*.pem; do
   for key in "${file%.*}.key" "${file%.*}-key.pem"; do

@@ -131,7 +131,7 @@ fn serves(listener: &Listener, other: &Listener) -> bool {
     }
 }
 
-fn on_same_network(theirs: IpAddr, candidates: &[IpAddr]) -> Option<IpAddr> {
+pub fn on_same_network(theirs: IpAddr, candidates: &[IpAddr]) -> Option<IpAddr> {
     let common_bits = |own: &IpAddr| match (own, theirs) {
         (IpAddr::V4(own), IpAddr::V4(theirs)) => {
             Some((own.to_bits() ^ theirs.to_bits()).leading_zeros()).filter(|bits| *bits >= IPV4_NETWORK_BITS)

@@ -1,11 +1,12 @@
 //! Gives a newcomer the log folder and the further files that all members have, and a rebuilt member its own.
 
 use super::example::{Example, Examples};
+use super::listeners::Listeners;
 use crate::etcd::settings::names_a_file;
-use crate::etcd::{Role, Settings};
+use crate::etcd::{ClusterFile, Role, Settings};
 use crate::host::Runtime;
 use crate::host::path::{beneath, folder_of, name_of};
-use crate::plan::config::{FileCopy, is_system_folder, without_trial_folder};
+use crate::plan::config::{FileCopy, FileSource, is_system_folder, without_trial_folder};
 use crate::plan::layout::{Heir, Layout};
 use crate::plan::{Blocker, Endpoint, Planner};
 use crate::problem::Problem;
@@ -99,8 +100,8 @@ impl Planner<'_> {
     pub(super) fn inherit_files(
         &mut self,
         settings: &mut Settings,
-        examples: &Examples<'_>,
-        (heir, layout): (&Heir<'_>, &Layout<'_>),
+        Listeners { examples, heir, layout }: &Listeners<'_>,
+        saved: Option<&ClusterFile>,
         endpoints: [&Endpoint; 2],
     ) -> Vec<FileCopy> {
         let example = examples.own.as_ref().unwrap_or(&examples.like);
@@ -128,12 +129,18 @@ impl Planner<'_> {
             if examples.own.is_some() && example.missing_file(key).is_none() && stays_in_place(example, given, layout) {
                 continue;
             }
+            if let Some(content) = saved.and_then(|file| file.file(key)) {
+                copies.push(FileCopy { source: FileSource::Saved(content), path: host_path(layout, &path) });
+                continue;
+            }
             let has_it =
                 |holder: &&Example<'_>| holder.settings.get(key).is_some() && holder.missing_file(key).is_none();
             match [example].into_iter().chain(&examples.members).find(has_it) {
                 Some(holder) => copies.push(FileCopy {
-                    from_host: holder.host.name.to_owned(),
-                    from_path: holder.installation.readable_path(holder.settings.get(key).unwrap_or_default()),
+                    source: FileSource::Member {
+                        host: holder.host.name.to_owned(),
+                        path: holder.installation.readable_path(holder.settings.get(key).unwrap_or_default()),
+                    },
                     path: host_path(layout, &path),
                 }),
                 None => {

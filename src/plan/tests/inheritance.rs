@@ -36,7 +36,8 @@ fn a_file_is_copied_from_a_member_that_has_it() {
     let mut world = with("peer-crl-file", ["/crl/h1.der", "/crl/h2.der"]);
     world.host("h1").companions.missing_files = vec!["peer-crl-file".into()];
     let copy = world.newcomer().inheritance.copies.remove(0);
-    assert_eq!([copy.from_host, copy.from_path, copy.path], ["h2", "/crl/h2.der", "/crl/h3.der"]);
+    let crate::plan::FileSource::Member { host, path } = copy.source else { panic!("{copy:?}") };
+    assert_eq!([host, path, copy.path], ["h2", "/crl/h2.der", "/crl/h3.der"]);
     world.host("h2").companions.missing_files = vec!["peer-crl-file".into()];
     assert!(world.refusal().contains("which is missing"));
     world.wish.members.get_mut("h3").unwrap().settings.set("peer-crl-file", "");

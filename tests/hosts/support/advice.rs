@@ -45,7 +45,9 @@ fn advice_in(remedy: &str) -> Option<Advice> {
         let commands: Vec<String> =
             commands.map(|command| command.trim().to_owned()).filter(|command| command != "status").collect();
         let words: Vec<&str> = sentence.split([' ', '`']).map(|word| word.trim_end_matches(['.', ';'])).collect();
-        let is_flag = |pair: &&[&str]| ["--replace", "--assume-dead"].contains(&pair[0]) && pair[1].starts_with('h');
+        let is_flag = |pair: &&[&str]| {
+            ["--replace", "--assume-dead", "--truncate-log"].contains(&pair[0]) && pair[1].starts_with('h')
+        };
         let flags: Vec<String> = words.windows(2).filter(is_flag).map(|pair| pair.join(" ")).collect();
         match (commands.is_empty(), flags.is_empty()) {
             (false, _) => Some(Advice::Run(commands)),

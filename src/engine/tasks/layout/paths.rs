@@ -7,6 +7,7 @@ use crate::engine::tasks::files::PendingFile;
 use crate::engine::tasks::service;
 use crate::host::path::beneath;
 use crate::host::{StoredFile, TRIAL_FOLDER};
+use crate::plan::FileSource;
 use crate::problem::{Problem, Result};
 
 /// Has systemd make the sockets' folders again after a reboot.
@@ -49,10 +50,16 @@ pub async fn pending_socket_folders(target: &Target<'_>) -> Result<Option<Pendin
 pub async fn pending_copies(run: &Run<'_>, target: &Target<'_>, owner: &str) -> Result<Vec<PendingFile>> {
     let mut pending = Vec::new();
     for copy in &target.config.inheritance.copies {
-        let gone =
-            || Problem::new(format!("{} has gone from {}", copy.from_path, copy.from_host)).remedy("Run this again.");
-        let member = run.inputs.sighting.hosts.get(&copy.from_host).ok_or_else(gone)?;
-        let original = member.read_files(&[&copy.from_path]).await?.remove(&copy.from_path).ok_or_else(gone)?;
+        let original = match &copy.source {
+            FileSource::Saved(content) => {
+                StoredFile { content: content.clone(), owner: owner.to_owned(), mode: PUBLIC }
+            }
+            FileSource::Member { host, path } => {
+                let gone = || Problem::new(format!("{path} has gone from {host}")).remedy("Run this again.");
+                let member = run.inputs.sighting.hosts.get(host).ok_or_else(gone)?;
+                member.read_files(&[path]).await?.remove(path).ok_or_else(gone)?
+            }
+        };
         let present = target.host.read_files(&[&copy.path]).await?.remove(&copy.path);
         let stored = match &present {
             Some(file) => StoredFile { content: original.content, ..file.clone() },

@@ -44,6 +44,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, task: UpkeepTask) -> Result
             Some(mark) => switch::put_back(run, target, &mark).await,
             None => Ok(false),
         },
+        (UpkeepTask::StageSoftware, _, None) => software::fetch_for_rebuild(run, target).await,
         (.., None) => Ok(false),
         (UpkeepTask::StageSoftware, _, Some(roll)) => software::stage(run, target, roll).await,
         (UpkeepTask::RenewCertificates, _, Some(roll)) => keys::renew(run, target, roll).await,

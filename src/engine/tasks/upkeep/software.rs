@@ -35,12 +35,36 @@ pub async fn stage(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bo
         return host.download_package(manager, config.version).await;
     }
     let Some(image) = &config.image else { return Ok(false) };
+    check_image(target, image, |version| version == config.version).await
+}
+
+/// Leaves the etcd that the host has now as it is, so a package is only downloaded.
+pub async fn fetch_for_rebuild(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let (host, config, system) = (&target.host, target.config, &target.facts.survey.system);
+    if let Some(manager) = system.package_manager.filter(|_| config.runtime == Runtime::Package) {
+        return host.download_package(manager, config.version).await;
+    }
+    let Some(image) = &config.image else { return binary::install(run, target).await };
+    let is_in_use = target.facts.runs_etcd()
+        && target
+            .facts
+            .installation()
+            .is_some_and(|found| found.runtime() == Some(config.runtime) && found.image() == Some(image));
+    if is_in_use {
+        return Ok(false);
+    }
+    check_image(target, image, |version| version.is_same_series(config.version)).await
+}
+
+/// Pulls the image if need be, and has the etcd in it say its version.
+async fn check_image(target: &Target<'_>, image: &str, is_right: impl Fn(Version) -> bool) -> Result<bool> {
+    let (host, config) = (&target.host, target.config);
     let runner = match &config.engine {
         Some(_) => host.fetch_image(config.runtime, image).await.map(|_| config.runtime.name())?,
-        None => system.manifest_folder.as_deref().unwrap_or_default(),
+        None => target.facts.survey.system.manifest_folder.as_deref().unwrap_or_default(),
     };
     match host.version_in_image(runner, image).await? {
-        version if version == config.version => Ok(true),
+        version if is_right(version) => Ok(true),
         version => Err(Problem::new(format!("{image} has etcd {version}, and the plan is for {}", config.version))
             .remedy("Make etcd_version and etcd_image agree.")),
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::local_file::{Draft, unwritable};
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
+use crate::etcd::Feature;
 use crate::observe::{Cluster, HostFacts, Observation, Trace, observe};
 use crate::pki::{self, Certificate, to_pem};
 use crate::plan::{Blocker, signing_for};
@@ -43,7 +44,13 @@ pub(super) async fn run(
     let request = sighting.keyring.client_request(name);
     if observation.has_authentication(cluster) {
         let cause = format!("etcd's own authentication is on, so this certificate has the rights of the user {name}");
-        let remedy = format!("If there is none, run `etcdctl user add {name} --no-password`, and grant it a role.");
+        let remedy = if member.version().is_some_and(|version| version.has(Feature::UsersWithoutPassword)) {
+            format!("If there is none, run `etcdctl user add {name} --no-password`, and grant it a role.")
+        } else {
+            format!(
+                "If there is none, run `etcdctl user add {name}`, give it a long random password, and grant it a role."
+            )
+        };
         report.warnings(&[Problem::new(cause).remedy(remedy)]);
     }
     let identity = sighting

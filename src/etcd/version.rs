@@ -28,6 +28,8 @@ pub enum Feature {
     StrictFlags,
     /// Before this, a member that found its peers by DNS demands the domain in their certificates, until it restarts.
     DiscoveryKeepsPeerNames,
+    /// `user add --no-password`. An older server ignores the request's flag.
+    UsersWithoutPassword,
     /// Before this, arm64 starts only with `ETCD_UNSUPPORTED_ARCH`.
     Arm64,
     /// A restore can raise the revision, and mark the history as compacted.
@@ -67,7 +69,7 @@ impl Version {
             Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth | Feature::StrictFlags => {
                 (4, 0)
             }
-            Feature::DiscoveryKeepsPeerNames => (4, 0),
+            Feature::DiscoveryKeepsPeerNames | Feature::UsersWithoutPassword => (4, 0),
             Feature::Arm64 | Feature::RefusesV2FolderUpdates => (5, 0),
             Feature::NoV2Keys => (6, 0),
             Feature::LearnerSnapshots => (4, 28),

@@ -237,14 +237,15 @@ fn laxer_ports(members: &[Member<'_>]) -> Vec<Problem> {
     let strict =
         Role::BOTH.into_iter().filter(|role| members.iter().any(|member| demands(member, *role) == Some(true)));
     let lax = strict.flat_map(|role| {
-        members.iter().filter(move |one| demands(one, role) == Some(false)).map(move |one| (one.0, role))
+        members.iter().filter(move |one| demands(one, role) == Some(false)).map(move |one| (one, role))
     });
-    let warning = |(host, role): (&str, Role)| {
+    let warning = |((host, _, facts), role): (&Member<'_>, Role)| {
         let cause = format!("its {} port asks for no certificate, and another member's does", role.port_name());
-        Problem::new(cause).at(host).remedy(format!(
-            "Set {} in its config, and restart it under `scaleup guard`.",
-            role.key("client-cert-auth")
-        ))
+        let (switch, ca_file) = (role.key("client-cert-auth"), role.key("trusted-ca-file"));
+        // The switch alone would leave etcd with no CA to check against, and lock every caller out.
+        let has_ca = facts.installation().is_some_and(|found| found.settings().get(&ca_file).is_some());
+        let keys = if has_ca { switch } else { format!("{ca_file} and {switch}") };
+        Problem::new(cause).at(host).remedy(format!("Set {keys} in its config, and restart it under `scaleup guard`."))
     };
     lax.map(warning).collect()
 }

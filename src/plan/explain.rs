@@ -49,7 +49,7 @@ impl Blocker {
             Self::Authentication(problem) | Self::Held(problem) | Self::Client(problem) | Self::Upkeep(problem) => problem.clone(),
             Self::NoSpace => anywhere(
                 "the NOSPACE alarm is active".into(),
-                "Run `scaleup defrag`. It needs every member, so first remove a dead one, by way of [old_etcd].",
+                "Run `scaleup defrag`. It needs every member, so first remove a dead one: list it under [old_etcd], and run scaleup with no newcomer listed.",
             ),
             Self::Corrupt { suspects, .. } if suspects.is_empty() => anywhere(
                 "the CORRUPT alarm is active, and the members' data doesn't show who is right".into(),

@@ -145,8 +145,12 @@ impl Planner<'_> {
                 }),
                 None => {
                     let cause = format!("its {key} names {given}, which is missing, and no member has such a file");
-                    let remedy =
+                    let mut remedy =
                         format!("Put the file back, or take the setting out with etcd_settings={{'{key}': None}}.");
+                    // A run changes the members' settings only after its joins.
+                    if key.ends_with("crl-file") {
+                        remedy += " A member that lacks its list turns newcomers away, so first run scaleup with no newcomer listed.";
+                    }
                     self.refuse(Blocker::Authentication(Problem::new(cause).at(example.host.name).remedy(remedy)));
                 }
             }

@@ -15,6 +15,8 @@ mod generated;
 mod limits;
 #[path = "cli/pinned.rs"]
 mod pinned;
+#[path = "cli/remedies.rs"]
+mod remedies;
 #[path = "cli/render.rs"]
 mod render;
 #[path = "cli/sources.rs"]

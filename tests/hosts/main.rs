@@ -41,6 +41,7 @@ mod quoting;
 mod rebuild;
 mod recover;
 mod refusals;
+mod remedies;
 mod remove;
 mod render;
 mod restore;

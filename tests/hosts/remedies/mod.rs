@@ -1,0 +1,47 @@
+//! Each test provokes a message that names a command or a flag, does what it says, and has etcdctl judge the outcome.
+
+mod alarms;
+mod certificates;
+mod comparison;
+mod failed_start;
+mod lost_newcomer;
+mod members;
+mod narrowing;
+mod newcomers;
+mod runtimes;
+mod sole_member;
+mod users;
+
+use crate::support::*;
+
+/// Debian members that hold the key `kept`, and are all that the inventory lists.
+fn cluster(booted: &str, members: &str) -> Lab {
+    let lab = Lab::boot(booted);
+    lab.seed_cluster(members, Deb, V3_5, "");
+    lab.etcdctl("h1", "put kept yes").exits(0);
+    lab.list_as_root(&members.replace(' ', ", "));
+    lab
+}
+
+/// Exactly these hosts vote, and each has the key `kept` and takes a write.
+#[track_caller]
+fn assert_whole(lab: &Lab, hosts: &str) {
+    lab.assert_voters(hosts);
+    for host in hosts.split(' ') {
+        assert_eq!(lab.etcdctl(host, "get kept").exits(0).stdout, "kept\nyes\n", "on {host}");
+        lab.etcdctl(host, "put written again").exits(0);
+    }
+}
+
+/// The first command in backticks that starts with `start`.
+#[track_caller]
+fn command_in(ran: &Ran, start: &str) -> String {
+    let command = ran.stderr.split('`').skip(1).step_by(2).find(|quoted| quoted.starts_with(start));
+    command.unwrap_or_else(|| panic!("expected `{start} …` in:\n{}", ran.transcript())).to_owned()
+}
+
+/// Registers a member whose host doesn't exist. etcd refuses until its members have been connected for a while.
+fn add_stray_member(lab: &Lab, options: &str) {
+    let add = format!("member add stray --peer-urls https://10.77.0.19:2380 {options}");
+    eventually("the member is added", || lab.etcdctl("h1", &add).succeeded());
+}

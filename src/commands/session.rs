@@ -134,6 +134,10 @@ impl<'a> Session<'a> {
         let turns = plan.jobs.iter().filter(|job| job.operation() != Operation::Stage).filter_map(Job::roll);
         self.wish.orders.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
         self.wish.orders.has_placed_pods |= plan.has(Operation::PlacePods);
+        // The member that was given up has gone, and its successor stays.
+        let has_joined =
+            |host: &String| plan.jobs.iter().any(|job| matches!(job, Job::Join(_)) && job.subject() == host);
+        self.wish.orders.replace.retain(|host| !has_joined(host));
         if plan.has(Operation::Create) {
             self.wish.orders.has_cluster = true;
             // They have no data left to give up, but the new cluster's.

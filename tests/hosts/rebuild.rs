@@ -90,6 +90,15 @@ fn a_rebuild_that_cannot_be_prepared_does_not_shrink_the_cluster() {
 }
 
 #[test]
+fn a_member_is_rebuilt_once_though_the_run_goes_on_to_a_roll() {
+    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    let ran = lab.scaleup("--yes --output json --replace h2 -e '{etcd_settings: {max-wals: 4}}'").exits(0);
+    assert_eq!([ran.turns("remove"), ran.turns("roll")], [["h2"], ["h1"]]);
+    lab.assert_voters("h1 h2");
+    assert_eq!([lab.received("h1", "ETCD_MAX_WALS"), lab.received("h2", "ETCD_MAX_WALS")], ["4", "4"]);
+}
+
+#[test]
 fn a_member_stays_until_the_software_for_its_rebuild_is_on_its_host() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1 h2", Podman, V3_5, "");

@@ -1,6 +1,6 @@
 # The lab needs root; the build doesn't.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,SCALEUP_LAB_CACHE,SCALEUP_LAB_BINARIES env PATH="$$PATH")
-export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/tools/go/bin:$(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 # How many tests run at once. Each has a lab of up to five hosts.
 LABS ?= 3
@@ -9,7 +9,7 @@ SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/*/*.sh tests/lab/fi
 CARGO_FLAGS := --locked --config 'target."cfg(unix)".runner="tests/as-root.sh"'
 CARGO_TEST := cargo test $(CARGO_FLAGS) --no-fail-fast
 
-.PHONY: demo test test-all test-install soak planner bench dist release lab lint build tools
+.PHONY: demo test test-all test-install soak planner bench dist release lab lint build tools test-tools
 
 demo: build
 	$(AS_ROOT) tests/lab/demo.sh
@@ -20,7 +20,7 @@ test:
 	$(CARGO_TEST) --bins --test cli
 	tests/core.sh $(CARGO_TEST) --test hosts -- --test-threads $(LABS)
 
-# ONLY=name runs the tests whose names contain it.
+# ONLY=name runs the tests whose names contain it. SCALEUP_LAB_ETCD=3.7.4 runs them on that version, in place of 3.6.
 test-all: lint lab
 	$(CARGO_TEST) -- --test-threads $(LABS) $(ONLY)
 
@@ -53,13 +53,14 @@ dist: release
 release: tools
 	cargo build --locked --release
 
-lab: tools
+lab: test-tools
 	$(AS_ROOT) tests/lab/build.sh
 
-lint: tools
+lint: test-tools
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	CGO_ENABLED=0 go -C tests/lab/etcd vet -modfile=3.6.mod -trimpath .
 	tests/release/licences.sh
 
 build: tools
@@ -67,3 +68,6 @@ build: tools
 
 tools:
 	tests/install-tools.sh
+
+test-tools: tools
+	tests/install-test-tools.sh

@@ -24,8 +24,6 @@ jobs:
           && '["test", "test-install"]' || '["test-all", "planner", "demo"]') }}
     steps:
       - uses: actions/checkout@v4
-      # The lab takes old etcd releases and Kubernetes from conda-forge.
-      - uses: mamba-org/setup-micromamba@v2
       - run: make ${{ matrix.target }}
       - if: matrix.target == 'test-install'
         uses: actions/upload-artifact@v4

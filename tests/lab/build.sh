@@ -2,10 +2,12 @@
 # Builds what lab hosts are made of, once, into the cache:
 #   image/        the root file system
 #   share/bin     etcd and its tools, a folder for each version
-#   share/apt     Debian's own etcd packages, as a repository
+#   share/apt     Debian's own etcd packages, and the same around each etcd that is built here, as a repository
 #   share/rpm     an rpm around each etcd, as a repository
 #   share/images  a container root file system for each etcd
 #   share/kubernetes  the kubelet, kubeadm and kube-apiserver
+#   share/openssh     a current OpenSSH
+#   share/uutils      uutils' coreutils, with the libraries that it needs
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
@@ -13,6 +15,7 @@ cache=${SCALEUP_LAB_CACHE:-/var/cache/scaleup-lab}
 share=$cache/share
 conda_versions=(3.2.21 3.3.15)
 kubernetes_version=1.34.3
+openssh_version=10.5p1
 image_packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 nftables adduser procps
   podman runc docker.io docker-registry rpm dnf libfaketime
@@ -56,13 +59,58 @@ fetch_debian() {
   quietly mmdebstrap --variant=extract --include=etcd-server,etcd-client \
     --extract-hook="cp \"\$1\"/var/cache/apt/archives/etcd-*.deb '$share/apt/'" "$suite" "$root"
   keep_binaries "$root/usr/bin"
-  (cd "$share/apt" && dpkg-scanpackages --multiversion . >Packages 2>/dev/null)
+  index_debs
   touch "$cache/$suite.fetched"
 }
 
+# Takes one of etcd/*.mod, which pins the server and its tools.
+build_etcd() {
+  local version tool programs
+  version=$(sed -n 's|.*go.etcd.io/etcd/server/v3 v\([0-9.]*\)$|\1|p' "$1")
+  programs=$scratch/built-$version
+  [ ! -d "$share/bin/$version" ] || return 0
+  say "building etcd $version"
+  build() { CGO_ENABLED=0 quietly go -C "$here/etcd" build -modfile="$1" -trimpath -ldflags='-s -w' -o "$2" "$3"; }
+  build "$1" "$programs/etcd" .
+  for tool in etcdctl etcdutl; do build "$1" "$programs/$tool" "go.etcd.io/etcd/$tool/v3"; done
+  repackage_deb etcd-server "$version" "$programs"
+  repackage_deb etcd-client "$version" "$programs"
+  index_debs
+  keep_binaries "$programs"
+}
+
+# Debian's newest package of that name, with other programs in it. Arguments: the name, their version and their folder.
+repackage_deb() {
+  local root=$scratch/$1-$2 original program
+  original=$(find "$share/apt" -name "$1_*.deb" ! -name '*lab*' | sort -V | tail -n 1)
+  dpkg-deb --raw-extract "$original" "$root"
+  for program in "$root"/usr/bin/*; do cp "$3/${program##*/}" "$program"; done
+  sed -i "s/^Version: .*/Version: $2-1lab/" "$root/DEBIAN/control"
+  rm "$root/DEBIAN/md5sums"
+  quietly dpkg-deb -Znone --build "$root" "$share/apt/$1_$2-1lab.deb"
+}
+
+index_debs() { (cd "$share/apt" && dpkg-scanpackages --multiversion . >Packages 2>/dev/null); }
+
+fetch_uutils() {
+  [ ! -d "$share/uutils" ] || return 0
+  say "fetching uutils from Debian trixie"
+  quietly mmdebstrap --variant=extract --include=rust-coreutils trixie "$scratch/uutils-root"
+  mkdir "$scratch/uutils"
+  cp -a "$scratch"/uutils-root/usr/lib/*-linux-gnu/*.so* "$scratch/uutils-root/usr/bin/coreutils" "$scratch/uutils/"
+  mv "$scratch/uutils" "$share/"
+}
+
+# Arguments: a package and its version, then any options for micromamba.
 fetch_conda() {
   say "fetching $1 $2 from conda-forge"
-  quietly micromamba create -y -p "$scratch/$1-$2" -c conda-forge "$1=$2"
+  quietly micromamba create -y -p "$scratch/$1-$2" -c conda-forge "$1=$2" "${@:3}"
+}
+
+fetch_openssh() {
+  [ ! -d "$share/openssh" ] || return 0
+  fetch_conda openssh "$openssh_version" --relocate-prefix /lab/openssh
+  mv "$scratch/openssh-$openssh_version" "$share/openssh"
 }
 
 fetch_old_etcd() {
@@ -98,6 +146,8 @@ build_container() {
   for library in $(ldd "$root/usr/local/bin/etcd" 2>/dev/null | grep -o '/[^ ]*'); do
     install -D "$library" "$root$library"
   done
+  # Kubernetes built its own image of 3.6 without it.
+  case $version in 3.6.*) tar -C "$root" -cf "$share/images/$version-no-etcdutl.tar" --exclude=etcdutl . ;; esac
   tar -C "$root" -cf "$root.tar" .
   mv "$root.tar" "$share/images/$version.tar"
 }
@@ -110,7 +160,7 @@ chmod 755 "$scratch"
 trap 'rm -rf --one-file-system "$scratch"' EXIT
 
 # What another version of this script made may lack something.
-recipe=$(cat "$here/build.sh" "$here/files/etcd.spec" | sha256sum)
+recipe=$(cat "$here/build.sh" "$here/files/etcd.spec" "$here"/etcd/* | sha256sum)
 if [ "$(cat "$cache/share.recipe" 2>/dev/null)" != "$recipe" ]; then
   rm -rf --one-file-system "$share" "$cache"/*.fetched
   echo "$recipe" >"$cache/share.recipe"
@@ -120,13 +170,12 @@ mkdir -p "$share"/{bin,apt,rpm,images}
 build_image
 fetch_debian bookworm
 fetch_debian trixie
-if [ "${1:-}" = --debian-only ]; then
-  :
-elif command -v micromamba >/dev/null; then
+if [ "${1:-}" != --debian-only ]; then
+  for pins in "$here"/etcd/3.*.mod; do build_etcd "$pins"; done
   for version in "${conda_versions[@]}"; do fetch_old_etcd "$version"; done
   fetch_kubernetes
-else
-  say "no micromamba, so no etcd ${conda_versions[*]} and no Kubernetes: the tests that need them will be SKIPPED"
+  fetch_openssh
+  fetch_uutils
 fi
 [ -z "${SCALEUP_LAB_BINARIES:-}" ] || keep_binaries "$SCALEUP_LAB_BINARIES"
 for folder in "$share"/bin/*; do

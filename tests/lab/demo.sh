@@ -15,7 +15,7 @@ heading "Booting h1, h2 and h3 on a private network"
 "$lab" up h1 h2 h3
 
 heading "Installing etcd on h1, which starts on localhost, and writing a key"
-"$lab" on h1 sh -c 'apt-get update -qq && apt-get install -y -qq etcd-server' >/dev/null 2>&1
+"$lab" on h1 sh -c 'apt-get update -qq && apt-get install -y -qq "etcd-server=3.5.16*"' >/dev/null 2>&1
 "$lab" near h1 etcdctl put greeting "written before growing"
 
 printf '%s\n' '[etcd]' h1 '' '[new_etcd]' h2 h3 >hosts

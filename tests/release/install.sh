@@ -40,7 +40,7 @@ installed() {
 printf '%s\n' '[etcd]' h1 '[new_etcd]' h2 h3 >hosts
 for prefix in cargo archive deb/usr; do
   "$lab" up h1 h2 h3
-  "$lab" on h1 sh -c 'apt-get update -qq && apt-get install -y -qq etcd-server' >/dev/null 2>&1
+  "$lab" on h1 sh -c 'apt-get update -qq && apt-get install -y -qq "etcd-server=3.5.16*"' >/dev/null 2>&1
   "$lab" near h1 etcdctl put installed "$prefix" >/dev/null
   installed --inventory hosts --yes
   installed --inventory hosts client-cert judge --dest-dir "$prefix/pki" >/dev/null

@@ -69,9 +69,11 @@ impl Desk {
     }
 
     /// The exit status, stdout and stderr.
+    /// It has no network, so even a mistake in a test dials nothing.
     fn run(&self, arguments: &str) -> (i32, String, String) {
-        let output =
-            self.command(env!("CARGO_BIN_EXE_scaleup")).args(shlex::split(arguments).unwrap()).output().unwrap();
+        let mut command = self.command("unshare");
+        command.args(["--net", "--map-current-user", env!("CARGO_BIN_EXE_scaleup")]);
+        let output = command.args(shlex::split(arguments).unwrap()).output().unwrap();
         (
             output.status.code().unwrap(),
             String::from_utf8(output.stdout).unwrap(),

@@ -42,7 +42,7 @@ const CONNECTION: [(&str, Setting); 7] = [
 ];
 
 const DEFAULT_INVENTORY: &str = "/etc/ansible/hosts";
-const DEFAULT_IGNORED_ENDINGS: &str = ".pyc,.pyo,.swp,.bak,~,.rpm,.md,.txt,.rst,.orig,.ini,.cfg,.retry";
+const DEFAULT_IGNORED_ENDINGS: &str = ".pyc,.pyo,.swp,.bak,~,.rpm,.md,.txt,.rst,.orig,.cfg,.retry";
 
 #[derive(Clone)]
 struct Entry {

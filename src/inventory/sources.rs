@@ -69,15 +69,9 @@ impl Loader<'_> {
 
     fn read_path(&mut self, path: &Path) -> Result<()> {
         let (endings, patterns) = (self.config.ignored_endings(), self.config.ignored_patterns()?);
-        let warnings = &mut self.inventory.warnings;
         let files = self.walker.files(path, &mut |entry| {
             let name = entry.file_name().unwrap_or_default().to_string_lossy();
-            let ending = endings.iter().find(|ending| name.ends_with(*ending));
-            if ending.is_some_and(|ending| ending == ".ini") {
-                let warning = Problem::new("is not read: in a folder, .ini files are ignored").at(entry.display());
-                warnings.push(warning.remedy("If it is an inventory, name it with -i, or drop the extension."));
-            }
-            ending.is_none()
+            !endings.iter().any(|ending| name.ends_with(ending))
                 && !VARS_FOLDERS.contains(&&*name)
                 && name != "vars_plugins"
                 && !patterns.iter().any(|pattern| pattern.is_match(&name))

@@ -9,13 +9,16 @@ use super::Desk;
 
 pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/inventories");
 
+/// Where `make test` installs a current ansible-core.
+const ANSIBLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/ansible/bin");
+
 /// Says so loudly where Ansible is missing. In CI that is a failure.
 pub fn has_ansible() -> bool {
-    if std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join("ansible-inventory").exists())
-    {
+    if Path::new(ANSIBLE).is_dir() {
         return true;
     }
-    let notice = format!("SKIPPED {}: ansible-core is not installed", std::thread::current().name().unwrap());
+    let notice =
+        format!("SKIPPED {}: `make test-tools` has not installed ansible-core", std::thread::current().name().unwrap());
     assert!(std::env::var_os("CI").is_none(), "{notice}");
     // Written directly, as the test harness would swallow eprintln.
     std::io::stderr().write_all(format!("{notice}\n").as_bytes()).unwrap();
@@ -32,7 +35,7 @@ impl Desk {
 
     #[track_caller]
     fn ask(&self, program: &str, arguments: &str) -> String {
-        let mut ansible = self.command(program);
+        let mut ansible = self.command(&format!("{ANSIBLE}/{program}"));
         ansible.args(shlex::split(arguments).unwrap()).env("ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED", "true");
         let output = ansible.output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -42,7 +45,11 @@ impl Desk {
 
     #[track_caller]
     pub fn assert_agrees_with_ansible(&self, arguments: &str) {
-        let theirs: Value = serde_json::from_str(&self.ask("ansible-inventory", arguments)).unwrap();
+        let mut theirs: Value = serde_json::from_str(&self.ask("ansible-inventory", arguments)).unwrap();
+        // This names the way in which Ansible encoded the listing, and is no part of the inventory.
+        if let Some(Value::Object(meta)) = theirs.get_mut("_meta") {
+            meta.remove("profile");
+        }
         let differences = differences("", &self.json(&format!("inventory {arguments}")), &theirs);
         assert!(differences.is_empty(), "{arguments:.200}\n{}", differences.join("\n"));
     }
@@ -58,6 +65,8 @@ impl Desk {
 fn differences(path: &str, ours: &Value, theirs: &Value) -> Vec<String> {
     match (ours, theirs) {
         _ if ours == theirs => Vec::new(),
+        // scaleup leaves this mark off text that has no Jinja in it.
+        (Value::String(text), _) if theirs["__ansible_unsafe"] == *text && !text.contains('{') => Vec::new(),
         (Value::Object(a), Value::Object(b)) => {
             let keys = a.keys().chain(b.keys().filter(|key| !a.contains_key(*key)));
             let within = |key: &String| match (a.get(key), b.get(key)) {
@@ -96,7 +105,8 @@ fn ansible_bears_out_the_tables_of_expressions_and_patterns() {
     let rows = table["expressions"].as_array().unwrap();
     assert!(rows.len() > 30 && rows.iter().all(|row| row[0] == row[1]), "{table:#}");
 
-    let rows = "[{% for pattern, hosts in patterns.items() %}{{ [query('inventory_hostnames', pattern), hosts] }},{% endfor %}]";
+    let rows = "{% set rows = [] %}{% for pattern, hosts in patterns.items() %}\
+        {% set _ = rows.append([query('inventory_hostnames', pattern), hosts]) %}{% endfor %}{{ rows }}";
     desk.write("rows.json", serde_json::json!({ "rows": rows }).to_string());
     let table = desk.debugged("-e @expressions/patterns.yml -e @rows.json -a var=rows");
     assert!(table["rows"].as_array().unwrap().len() > 10);

@@ -78,7 +78,7 @@ fn what_is_not_read_is_said() {
         ("aws_ec2.yml", "plugin: amazon.aws.aws_ec2\nregions: [eu-west-1]"),
         ("hosts.toml", "[etcd.hosts.a]"),
         ("script.py", "#!/usr/bin/python3\nprint()"),
-        ("site/hosts.ini", "[etcd]\na"),
+        ("site/hosts", "a"),
         ("group_vars/all.yml", "x: 1"),
         ("ini/hosts", "a"),
         ("ini/host_vars/a", "x=1"),
@@ -88,7 +88,8 @@ fn what_is_not_read_is_said() {
     desk.rejects("-i aws_ec2.yml", &["configures the inventory plugin amazon.aws.aws_ec2", "ansible-inventory -i"]);
     desk.rejects("-i hosts.toml", &["TOML inventories are not supported"]);
     desk.rejects("-i script.py", &["is not executable", "chmod +x"]);
-    desk.rejects("-i site", &["site/hosts.ini: is not read", "group_vars: this folder is not read"]);
+    let (_, _, warnings) = desk.run("-i site inventory --list");
+    assert!(warnings.contains("group_vars: this folder is not read"), "{warnings}");
     desk.rejects("-i ini inventory --list", &["ini/host_vars/a:1: a file of variables must be a map"]);
     desk.rejects("-i loop inventory --list", &["nested more than 16 levels deep"]);
     desk.rejects("-i absent/a,b", &["`absent/a` is not a host name", "Give a file that exists"]);

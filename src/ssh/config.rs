@@ -54,7 +54,9 @@ pub struct Config {
     pub host_key_alias: Option<String>,
     pub user_known_hosts: Vec<PathBuf>,
     pub global_known_hosts: Vec<PathBuf>,
-    pub revoked_keys: Option<PathBuf>,
+    pub revoked_keys: Vec<PathBuf>,
+    /// Its words, with all but the tokens of the host's key filled in.
+    pub known_hosts_command: Vec<String>,
     pub connect_timeout: Option<Duration>,
     pub proxy: Option<Proxy>,
 }
@@ -103,7 +105,8 @@ impl Config {
             host_key_alias: None,
             user_known_hosts: vec![with_home("~/.ssh/known_hosts")],
             global_known_hosts: vec!["/etc/ssh/ssh_known_hosts".into()],
-            revoked_keys: None,
+            revoked_keys: Vec::new(),
+            known_hosts_command: Vec::new(),
             connect_timeout: None,
             proxy: None,
         }
@@ -121,7 +124,14 @@ impl Config {
                 "certificatefile" => certificate_files.push(value),
                 "pubkeyauthentication" => self.uses_keys &= !["false", "no"].contains(&value),
                 "preferredauthentications" => self.uses_keys &= value.contains("publickey"),
-                "revokedhostkeys" if value != "none" => self.revoked_keys = Some(with_home(value)),
+                // From OpenSSH 10.3 it is a list.
+                "revokedhostkeys" if with_home(value).is_file() => self.revoked_keys = vec![with_home(value)],
+                "revokedhostkeys" => self.revoked_keys = paths(value),
+                "knownhostscommand" if value != "none" => {
+                    let unreadable = || Problem::new("the KnownHostsCommand has a quote that is not closed");
+                    self.known_hosts_command =
+                        shlex::split(value).ok_or_else(|| unreadable().remedy("Correct it in your ssh config."))?;
+                }
                 "identitiesonly" => self.only_key_files = value == "yes",
                 "identityagent" => {
                     self.agent_socket = match (value, value.strip_prefix('$')) {
@@ -161,7 +171,8 @@ impl Config {
             None => None,
         };
         let [key_files, certificate_files] = files;
-        Ok(Self { key_files, certificate_files, proxy, ..self })
+        let known_hosts_command = self.known_hosts_command.iter().map(|word| self.expand(word, &given_name)).collect();
+        Ok(Self { key_files, certificate_files, proxy, known_hosts_command, ..self })
     }
 
     fn token(&self, letter: char, given_name: &str) -> Option<String> {

@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::config::{Config, Proxy};
 use super::connection::Connection;
 use super::known_hosts::{KnownKeys, Verdict};
+use super::known_hosts_command::KnownHostsCommand;
 use super::proxy::{self, Complaints};
 use super::tunnel::{self, DIAL_DEADLINE, DialError, Tunnel};
 use crate::problem::Problem;
@@ -24,14 +25,16 @@ const KEEPALIVE: Duration = Duration::from_secs(5);
 const GREETING_DEADLINE: Duration = Duration::from_secs(10);
 /// It may have a login of its own to make first.
 const PROXY_COMMAND_DEADLINE: Duration = Duration::from_secs(30);
-/// The pauses after sshd has hung up at once, as it does while `MaxStartups` logins are under way.
-const CROWDED_PAUSES_MS: [u64; 5] = [200, 400, 800, 1600, 3200];
+/// The pauses after sshd has hung up at once. It does so while `MaxStartups` logins are under way, and from OpenSSH 9.8
+/// for at least 15 s to an address that has earned a penalty. Even if each is halved, they outlast that.
+const CROWDED_PAUSES_MS: [u64; 10] = [200, 400, 800, 1600, 3200, 6000, 6000, 6000, 6000, 6000];
 
 pub type Session = Handle<KeyChecker>;
 
 #[derive(Clone)]
 pub struct KeyChecker {
     pub known: KnownKeys,
+    pub command: KnownHostsCommand,
     pub just_accepted: Option<PublicKey>,
 }
 
@@ -44,6 +47,8 @@ pub enum HandshakeError {
     #[error("{0}")]
     Network(std::io::Error),
     #[error("{0}")]
+    KnownHostsCommand(Box<Problem>),
+    #[error("{0}")]
     Bastion(DialError),
     #[error("{0}")]
     ProxyCommand(Box<Self>, Vec<String>),
@@ -53,11 +58,17 @@ impl client::Handler for KeyChecker {
     type Error = HandshakeError;
 
     async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, HandshakeError> {
-        let (verdict, key) = match offered {
-            PublicKeyOrCertificate::PublicKey { key, .. } => (self.known.judge(key.key_data()), key.clone()),
+        let key: PublicKey = match offered {
+            PublicKeyOrCertificate::PublicKey { key, .. } => key.clone(),
+            PublicKeyOrCertificate::Certificate(certificate) => certificate.public_key().clone().into(),
+        };
+        let asking = self.command.add_to(&mut self.known, Some(&key)).await;
+        asking.map_err(|problem| HandshakeError::KnownHostsCommand(problem.into()))?;
+        let verdict = match offered {
+            PublicKeyOrCertificate::PublicKey { .. } => self.known.judge(key.key_data()),
             PublicKeyOrCertificate::Certificate(certificate) => {
                 let now = time::OffsetDateTime::now_utc().unix_timestamp().try_into().unwrap_or(0);
-                (self.known.judge_certificate(certificate, now), certificate.public_key().clone().into())
+                self.known.judge_certificate(certificate, now)
             }
         };
         match verdict {
@@ -183,8 +194,9 @@ impl Approach {
             HandshakeError::ProxyCommand(error, lines) => unreachable(" through the ProxyCommand", &error)
                 .evidence(lines)
                 .remedy("Bring the host up, or correct the ProxyCommand."),
+            HandshakeError::KnownHostsCommand(problem) => *problem,
             error if error.is_hang_up() => unreachable("", &"it keeps hanging up")
-                .remedy("Check its sshd's log, MaxStartups, and whatever bans addresses there."),
+                .remedy("Check its sshd's log, MaxStartups, PerSourcePenalties, and whatever bans addresses there."),
             error => unreachable("", &error),
         };
         problem.remedy("Bring the host up, or correct its ansible_host and ansible_port.")

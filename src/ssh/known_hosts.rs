@@ -53,7 +53,7 @@ impl KnownKeys {
             let text = std::fs::read(file).unwrap_or_default();
             known.read(&config.known_hosts_name(), file, &String::from_utf8_lossy(&text));
         }
-        if let Some(file) = &config.revoked_keys {
+        for file in &config.revoked_keys {
             known.read_revoked(file).ok_or_else(|| {
                 Problem::new(format!("can't read {}, the RevokedHostKeys, as a list of public keys", file.display()))
                     .remedy("A KRL is not supported: list the keys as text, or as @revoked lines in known_hosts.")
@@ -62,7 +62,7 @@ impl KnownKeys {
         Ok(known)
     }
 
-    fn read(&mut self, name: &str, file: &Path, text: &str) {
+    pub(super) fn read(&mut self, name: &str, file: &Path, text: &str) {
         let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         let entries =
             lines.filter_map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").parse::<Entry>().ok());
@@ -144,7 +144,9 @@ impl KnownKeys {
             format!("is not valid before {}", day(certificate.valid_after()))
         } else if now >= certificate.valid_before() {
             format!("expired on {}", day(certificate.valid_before()))
-        } else if !is_named && !names.is_empty() {
+        } else if names.is_empty() {
+            "names no host".into()
+        } else if !is_named {
             format!("is for {}", names.join(", "))
         } else {
             return None;

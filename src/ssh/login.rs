@@ -14,6 +14,7 @@ use super::connection::Connection;
 use super::handshake::{Approach, HandshakeError, KeyChecker, Session};
 use super::keys::KeyFiles;
 use super::known_hosts::{self, KnownKeys, Verdict};
+use super::known_hosts_command::KnownHostsCommand;
 use super::password::Password;
 use crate::problem::{Problem, Result};
 
@@ -51,7 +52,9 @@ impl Login {
         password: PasswordSource,
         prompt: &impl Prompt,
     ) -> Result<(Self, Session)> {
-        let checker = KeyChecker { known: KnownKeys::load(&config)?, just_accepted: None };
+        let (mut known, command) = (KnownKeys::load(&config)?, KnownHostsCommand::of(&config));
+        command.add_to(&mut known, None).await?;
+        let checker = KeyChecker { known, command, just_accepted: None };
         let (given, mut may_ask) = match password {
             PasswordSource::Given(password) => (password, false),
             PasswordSource::Terminal => (None, true),

@@ -8,6 +8,7 @@ mod exec;
 mod handshake;
 mod keys;
 mod known_hosts;
+mod known_hosts_command;
 pub mod line;
 mod local;
 mod login;

@@ -164,7 +164,7 @@ pub enum Command {
     /// Bring back a cluster that has lost quorum, or restore a snapshot
     #[command(after_help = examples::RECOVER)]
     Recover {
-        /// Restore this snapshot, discarding all later writes
+        /// Restore this snapshot, discarding all later writes. HOST:PATH names one on an etcd host
         #[arg(long, value_name = "FILE")]
         from_snapshot: Option<PathBuf>,
         /// Vouch that a host which can't be seen is off, and stays off; may be repeated

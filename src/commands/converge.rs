@@ -7,13 +7,15 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::arrivals::Arrivals;
+use super::remote_snapshot::RemoteSnapshot;
 use super::session::{Session, Setting};
 use super::{Exit, LEFT_MID_STEP, Stop, load_wish, local_file};
 use crate::cli::{Changes, Options, Sources};
 use crate::engine::{Interruption, Playbooks};
 use crate::host::{Fleet, Lock};
+use crate::problem::Problem;
 use crate::report::Report;
-use crate::spec::{Chore, DataCheck, Kind, Orders, Wish};
+use crate::spec::{Chore, DataCheck, Goal, Kind, Orders, Wish};
 
 const DEFAULT_BUNDLE_FILE: &str = "etcd-ca-bundle.crt";
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
@@ -23,7 +25,7 @@ pub(super) async fn run(
     sources: &Sources,
     options: &Options,
     changes: &Changes,
-    orders: Orders,
+    (orders, remote_snapshot): (Orders, Option<RemoteSnapshot<'_>>),
     report: &Report,
     interruption: &Interruption,
 ) -> Result<Exit, Stop> {
@@ -51,6 +53,10 @@ pub(super) async fn run(
         wish.clients.clear();
     }
     if let Some(file) = &options.facts {
+        if remote_snapshot.is_some() {
+            let problem = Problem::new("with --facts no host is contacted, so no snapshot can be fetched from one");
+            return Err(Stop::mistaken(problem.remedy("Name a file on this machine.")));
+        }
         return super::replay::run(file, wish, options, report);
     }
     let playbooks =
@@ -63,11 +69,20 @@ pub(super) async fn run(
     }
 
     let fleet = &super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
+    let _copy = match remote_snapshot {
+        Some(remote) => {
+            let (file, copy) = remote.fetch(&wish, fleet, report).await.map_err(Stop::mistaken)?;
+            wish.orders.goal = Goal::Restore(Box::new(file));
+            Some(copy)
+        }
+        None => None,
+    };
     let (inventory, playbooks, wish) = (&inventory, &playbooks, &wish);
     let session = async |wish: Wish| {
         let is_held_back = options.dry_run || wish.is_unmanaged;
         let lock = &if is_held_back { Lock::default() } else { lock(&wish, fleet, report).await? };
-        let setting = Setting { options, report, inventory, playbooks, fleet, lock, interruption, bundle_file };
+        let setting =
+            Setting { sources, options, report, inventory, playbooks, fleet, lock, interruption, bundle_file };
         let ended = lock.while_held(Session::new(setting, wish).run()).await;
         ended.map_err(|problem| match interruption.is_deferred() {
             true => Stop { epilogue: Some(LEFT_MID_STEP.into()), ..Stop::new(Exit::Failed, problem) },

@@ -10,6 +10,7 @@ mod inventory;
 mod local_file;
 mod manual;
 mod passwords;
+mod remote_snapshot;
 mod render;
 mod rendered;
 mod replay;
@@ -17,6 +18,7 @@ mod session;
 mod signals;
 mod snapshot;
 mod status;
+mod undo;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -148,16 +150,17 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
     let chore = async |chore: Chore, ca_bundle: &Option<PathBuf>| {
         let changes = Changes { ca_bundle: ca_bundle.clone(), ..Changes::default() };
         let orders = Orders { chore: Some(chore), ..Orders::default() };
-        converge::run(sources, options, &changes, orders, report, interruption).await
+        converge::run(sources, options, &changes, (orders, None), report, interruption).await
     };
     match command {
-        None => converge::run(sources, options, changes, Orders::default(), report, interruption).await,
+        None => converge::run(sources, options, changes, (Orders::default(), None), report, interruption).await,
         Some(Command::Recover { from_snapshot, assume_dead, truncate_log, .. }) => {
-            let file = from_snapshot.as_deref().map(SnapshotFile::open).transpose();
+            let remote = from_snapshot.as_deref().and_then(remote_snapshot::RemoteSnapshot::parse);
+            let file = from_snapshot.as_deref().filter(|_| remote.is_none()).map(SnapshotFile::open).transpose();
             let goal = file.map_err(Stop::mistaken)?.map(Box::new).map_or(Goal::Recover, Goal::Restore);
             let assume_dead = assume_dead.iter().cloned().collect();
             let orders = Orders { goal, assume_dead, truncate_log: truncate_log.clone(), ..Orders::default() };
-            converge::run(sources, options, changes, orders, report, interruption).await
+            converge::run(sources, options, changes, (orders, remote), report, interruption).await
         }
         Some(Command::Snapshot { file, with_ca, from, .. }) => {
             snapshot::run(

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::undo::undo;
 use super::{Exit, Stop, dry_exit, local_file};
-use crate::cli::Options;
+use crate::cli::{Options, Sources};
 use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run, SEE_STATUS};
 use crate::host::{Fleet, Lock};
 use crate::inventory::Inventory;
@@ -23,6 +24,7 @@ const MOST_LOOKS: usize = 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Setting<'a> {
+    pub sources: &'a Sources,
     pub options: &'a Options,
     pub report: &'a Report,
     pub inventory: &'a Arc<Inventory>,
@@ -119,6 +121,9 @@ impl<'a> Session<'a> {
             problems: failure.problems,
             awaited: Vec::new(),
         })?;
+        if let Some(undo) = undo(plan, wish, (self.setting.sources, options), run.first_snapshot()) {
+            report.undo(&undo.command, undo.loses_writes);
+        }
         if plan.sequel.is_none() && !plan.awaited.is_empty() {
             return Err(self.incomplete(plan));
         }

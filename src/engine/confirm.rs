@@ -38,7 +38,9 @@ impl Run<'_> {
             (_, Job::Repoint(_)) if !target.progress.client.is_finished() => {
                 Err(unfinished("it has not been seen healthy with its new files".into()))
             }
-            (_, Job::Roll(_) | Job::Defrag(_)) if !target.progress.roll.is_done.get() => {
+            (_, Job::Roll(_) | Job::Defrag(_) | Job::RaftSnapshot(_) | Job::Downgrade(_) | Job::Reinstall(_))
+                if !target.progress.roll.is_done.get() =>
+            {
                 Err(unfinished("its work has not been seen to be done".into()))
             }
             (_, Job::Settle(settlement)) if settlement.puts_back && !target.progress.has_old_files_back.get() => {

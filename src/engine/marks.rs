@@ -4,7 +4,7 @@ use futures::future::join_all;
 
 use super::target::Target;
 use super::{Event, Preview, Run};
-use crate::host::{CaRotation, Creating, Host, OwedComparison, Rolling, Unfinished};
+use crate::host::{CaRotation, Creating, Host, KeptV2Keys, OwedComparison, Rolling, Unfinished};
 use crate::observe::Seat;
 use crate::plan::{Job, Operation};
 use crate::problem::{Problem, Result, all_or_problems};
@@ -58,7 +58,8 @@ impl Run<'_> {
         let unmark = async |name: &String, host: &Host| {
             let facts = sighting.observation.host(name)?;
             let unfinished = (plan.mark.is_some() || facts.unfinished.is_some()).then_some(Unfinished::PATH);
-            for path in unfinished.into_iter().chain(facts.beginnings.creation_mark.as_deref()) {
+            let v2_keys = facts.unfinished.iter().any(|mark| mark.restored.is_some()).then_some(KeptV2Keys::PATH);
+            for path in v2_keys.into_iter().chain(unfinished).chain(facts.beginnings.creation_mark.as_deref()) {
                 host.unmark(path).await.ok();
             }
             Some(())

@@ -21,7 +21,7 @@ mod tasks;
 mod templates;
 mod tree;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -97,6 +97,8 @@ pub struct Run<'a> {
     /// Whether the membership or a running member may have changed.
     touched: Cell<bool>,
     has_unpacked: Cell<bool>,
+    /// As `HOST:PATH`.
+    first_snapshot: OnceCell<String>,
     /// The voters whose data this run has seen to be the same as another member's.
     compared: RefCell<BTreeSet<MemberId>>,
 }
@@ -120,6 +122,7 @@ impl<'a> Run<'a> {
             stamp,
             touched: Cell::new(false),
             has_unpacked: Cell::new(false),
+            first_snapshot: OnceCell::new(),
             compared: RefCell::default(),
             inputs,
         })
@@ -134,9 +137,13 @@ impl<'a> Run<'a> {
         if let Some(mark) = &self.inputs.plan.mark {
             self.mark_hosts(mark).await;
         }
+        if let Err(problem) = tasks::kept_v2_keys::save(self).await {
+            return Err(Failure { problems: vec![problem], touched_cluster: false, state: self.state().await });
+        }
         for (operation, targets) in self.schedule() {
             // These complete what the operation before them began.
-            let is_a_sequel = matches!(operation, Operation::Retire | Operation::Recover | Operation::Restore);
+            let is_a_sequel =
+                matches!(operation, Operation::Retire | Operation::Recover | Operation::Reinstall | Operation::Restore);
             let played = match self.inputs.interruption.check() {
                 Err(problem) if !is_a_sequel => Err(vec![problem]),
                 _ => self.play_marked(operation, &targets, previews).await,
@@ -146,6 +153,10 @@ impl<'a> Run<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn first_snapshot(&self) -> Option<&str> {
+        self.first_snapshot.get().map(String::as_str)
     }
 
     async fn state(&self) -> String {

@@ -49,6 +49,17 @@ impl Client {
         }
     }
 
+    /// For a member that `ask` has failed on. From 3.4.42, 3.5.28 and 3.6, even its status needs a login.
+    pub fn admission_despite(&self, error: &CallError) -> Admission {
+        if error.is_denial() || error.is_wrong_password() {
+            Admission::Denied(error.clone().into())
+        } else if self.was_denied.get() {
+            Admission::Untested
+        } else {
+            Admission::Open
+        }
+    }
+
     async fn refuses_a_nameless_user(&self) -> bool {
         request_token(&self.home, "", "").await.is_err_and(|error| error.is_wrong_password())
     }

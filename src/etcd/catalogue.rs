@@ -13,7 +13,23 @@ use super::Version;
 use crate::wording::near_miss;
 
 /// The releases whose programs the table was compared with. A later patch may have gained a setting.
-const COMPARED: [Version; 4] = [Version::new(2, 21), Version::new(3, 15), Version::new(4, 23), Version::new(5, 16)];
+const COMPARED: [Version; 6] = [
+    Version::new(2, 21),
+    Version::new(3, 15),
+    Version::new(4, 23),
+    Version::new(5, 36),
+    Version::new(6, 17),
+    Version::new(7, 4),
+];
+/// The switches that are feature gates too in 3.6, and only those from 3.7.
+pub const GATES: [(&str, &str); 6] = [
+    ("experimental-initial-corrupt-check", "InitialCorruptCheck"),
+    ("experimental-compact-hash-check-enabled", "CompactHashCheck"),
+    ("experimental-enable-lease-checkpoint", "LeaseCheckpoint"),
+    ("experimental-enable-lease-checkpoint-persist", "LeaseCheckpointPersist"),
+    ("experimental-stop-grpc-service-on-defrag", "StopGRPCServiceOnDefrag"),
+    ("experimental-txn-mode-write-with-shared-buffer", "TxnModeWriteWithSharedBuffer"),
+];
 const FOR_EVER: u32 = u32::MAX;
 
 /// The first and the last minor version that have these. Those that scaleup decides itself are left out.
@@ -21,8 +37,8 @@ const SETTINGS: [(u32, u32, &str); 15] = [
     (
         2,
         FOR_EVER,
-        "auth-token auto-compaction-retention auto-tls cors election-timeout enable-pprof grpc-keepalive-interval \
-         grpc-keepalive-min-time grpc-keepalive-timeout heartbeat-interval initial-cluster-token \
+        "auth-token auto-compaction-retention auto-tls cors discovery-fallback election-timeout enable-pprof \
+         grpc-keepalive-interval grpc-keepalive-min-time grpc-keepalive-timeout heartbeat-interval initial-cluster-token \
          initial-election-tick-advance max-request-bytes max-snapshots max-wals metrics peer-auto-tls \
          quota-backend-bytes snapshot-count strict-reconfig-check",
     ),
@@ -33,7 +49,7 @@ const SETTINGS: [(u32, u32, &str); 15] = [
         "enable-v2 proxy proxy-dial-timeout proxy-failure-wait proxy-read-timeout proxy-refresh-interval \
          proxy-write-timeout",
     ),
-    (2, 6, "discovery discovery-fallback discovery-proxy"),
+    (2, 6, "discovery discovery-proxy"),
     (
         3,
         FOR_EVER,
@@ -117,6 +133,16 @@ pub fn standing(key: &str, version: Version) -> Standing {
         (Some(standing), None) => standing,
         (None, None) => near_miss(key, present()).map_or(Standing::Unheard, Standing::Misspelt),
     }
+}
+
+/// Whether an earlier version had this setting. etcd ignores its variable, and refuses its flag.
+pub fn is_removed(key: &str, version: Version) -> bool {
+    matches!(standing(key, version), Standing::Removed(_))
+}
+
+/// The name and the value of each gate in a `feature-gates` setting.
+pub fn gates_in(setting: &str) -> impl Iterator<Item = (&str, &str)> {
+    setting.split(',').filter_map(|gate| gate.split_once('=')).map(|(name, value)| (name.trim(), value.trim()))
 }
 
 /// Whether a setting that the table doesn't give this version is sure to be missing from it.

@@ -114,6 +114,13 @@ impl From<tonic::Status> for CallError {
     }
 }
 
+pub fn no_way_in() -> Problem {
+    Problem::new("etcd's own authentication is on, and scaleup has nothing that it takes for the root role").remedy(
+        "Set etcd_root_password. Where client-cert-auth is on, etcd_ca_key_file or etcd_root_cert_file with \
+         etcd_root_key_file will do too, and on etcd 3.2 only they will.",
+    )
+}
+
 impl From<CallError> for Problem {
     fn from(error: CallError) -> Self {
         if error.is_wrong_password() {
@@ -124,10 +131,7 @@ impl From<CallError> for Problem {
                 "Restart a member that has run ever since it joined. With JWT, compare the members' keys and clocks.",
             )
         } else if error.is_denial() {
-            Self::new("etcd's own authentication is on, and scaleup has nothing that it takes for the root role").remedy(
-                "Set etcd_root_password. Where client-cert-auth is on, etcd_ca_key_file or etcd_root_cert_file with \
-                 etcd_root_key_file will do too, and on etcd 3.2 only they will.",
-            )
+            no_way_in()
         } else {
             Self::new(error)
         }

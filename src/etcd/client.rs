@@ -1,6 +1,6 @@
 //! What scaleup asks of a member.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,9 @@ use tokio::time::timeout;
 use tonic::Streaming;
 
 use super::channel::{CHANGE_DEADLINE, CallError, Pass, READ_DEADLINE};
-use super::{Alarm, Answer, ClusterId, Credentials, Feature, Member, MemberId, Password, Route, Status, Url, proto};
+use super::{
+    Alarm, Answer, ClusterId, Credentials, Feature, Member, MemberId, Password, Route, Status, Url, Version, proto,
+};
 use crate::problem::Result;
 
 /// A linearizable read waits in vain when there is no quorum.
@@ -21,6 +23,7 @@ const SCAN_DEADLINE: Duration = Duration::from_secs(120);
 
 /// For calls that rewrite it.
 const REWRITE_DEADLINE: Duration = Duration::from_secs(900);
+const DOWNGRADE_CALL: &str = "/etcdserverpb.Maintenance/Downgrade";
 const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
 
 /// Dropping the last clone hangs up.
@@ -32,12 +35,14 @@ pub struct Client {
     current: Rc<RefCell<Pass>>,
     credentials: Option<Arc<Credentials>>,
     may_log_in: bool,
+    /// Whether etcd's own authentication has turned a call away, even one that then got in.
+    pub(super) was_denied: Rc<Cell<bool>>,
 }
 
 impl Client {
     pub fn new(route: Route) -> Self {
         let (credentials, home) = (route.credentials.clone(), Pass::new(route));
-        Self { current: Rc::new(home.clone().into()), home, credentials, may_log_in: true }
+        Self { current: Rc::new(home.clone().into()), home, credentials, may_log_in: true, was_denied: Rc::default() }
     }
 
     pub(super) fn without_password(&self) -> Self {
@@ -54,6 +59,7 @@ impl Client {
         let is_denied = |result: &Result<T, CallError>| result.as_ref().is_err_and(CallError::is_denial);
         let current = self.current.borrow().clone();
         let mut result = attempt(&current).await;
+        self.was_denied.set(self.was_denied.get() || is_denied(&result));
         let Some(credentials) = self.credentials.as_ref().filter(|_| is_denied(&result)) else { return result };
         for pass in credentials.certified_passes().await {
             result = attempt(&pass).await;
@@ -80,7 +86,7 @@ impl Client {
     pub async fn status(&self) -> Result<Status, CallError> {
         let reply: proto::StatusResponse = self.call(proto::STATUS_CALL, proto::Empty {}, READ_DEADLINE).await?;
         let header = reply.header.unwrap_or_default();
-        let version: super::Version = reply
+        let version: Version = reply
             .version
             .parse()
             .map_err(|()| CallError::Refused(format!("unreadable version `{}`", reply.version.escape_debug())))?;
@@ -91,6 +97,8 @@ impl Client {
         };
         Ok(Status {
             accused: reply.errors.iter().filter_map(accused).collect(),
+            storage_version: reply.storage_version.parse().ok(),
+            downgrade_target: reply.downgrade.filter(|one| one.enabled).and_then(|one| one.target_version.parse().ok()),
             cluster: ClusterId(header.cluster_id),
             member: MemberId(header.member_id),
             version,
@@ -149,6 +157,21 @@ impl Client {
         let alarm = if alarm == Alarm::Corrupt { proto::CORRUPT_ALARM } else { proto::NO_SPACE_ALARM };
         let request = proto::AlarmRequest { action: proto::CLEAR_ALARM, member: member.0, alarm };
         self.call(ALARM_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    /// Has the cluster lower its version to the series of `target`. Until that is cancelled, no member can join.
+    pub async fn enable_downgrade(&self, target: Version) -> Result<(), CallError> {
+        let request = proto::DowngradeRequest { action: proto::ENABLE_DOWNGRADE, version: target.series() };
+        self.call(DOWNGRADE_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    /// Succeeds too if no downgrade is under way.
+    pub async fn cancel_downgrade(&self) -> Result<(), CallError> {
+        let request = proto::DowngradeRequest { action: proto::CANCEL_DOWNGRADE, version: String::new() };
+        match self.call(DOWNGRADE_CALL, request, CHANGE_DEADLINE).await {
+            Err(CallError::Refused(cause)) if cause.contains("no inflight downgrade") => Ok(()),
+            result => result.map(|_: proto::Empty| ()),
+        }
     }
 
     /// Returns once this member has freed the space, even if another was asked first.

@@ -90,18 +90,21 @@ impl ClusterFile {
     }
 
     fn read(path: &Path) -> Result<Self> {
+        if !path.is_file() {
+            return Err(Problem::new("is not a file"));
+        }
+        Self::parse(&std::fs::read(path).map_err(|error| Problem::new(format!("can't be read: {error}")))?)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,
         }
-        if !path.is_file() {
-            return Err(Problem::new("is not a file"));
-        }
-        let bytes = std::fs::read(path).map_err(|error| Problem::new(format!("can't be read: {error}")))?;
         let garbled = |error| Problem::new(format!("is not a file that `scaleup snapshot` wrote: {error}"));
-        if serde_json::from_slice::<Versioned>(&bytes).map_err(garbled)?.version > VERSION {
+        if serde_json::from_slice::<Versioned>(bytes).map_err(garbled)?.version > VERSION {
             return Err(Problem::new("was written by a later release of scaleup").remedy("Use that release."));
         }
-        serde_json::from_slice(&bytes).map_err(garbled)
+        serde_json::from_slice(bytes).map_err(garbled)
     }
 }

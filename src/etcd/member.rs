@@ -120,6 +120,10 @@ pub struct Status {
     pub alarms: Vec<Alarm>,
     /// Whom a CORRUPT alarm names. Older versions often name nobody.
     pub accused: Vec<MemberId>,
+    /// From 3.6: the series whose layout its database has.
+    pub storage_version: Option<Version>,
+    /// From 3.6: the series that a downgrade is under way to.
+    pub downgrade_target: Option<Version>,
 }
 
 impl Status {

@@ -14,6 +14,7 @@ pub mod settings;
 pub mod snapshot;
 pub mod spool;
 mod token_keys;
+pub mod translation;
 mod transport;
 pub mod upgrade;
 mod url;
@@ -22,7 +23,7 @@ mod vitals;
 pub mod wal;
 
 pub use admission::Admission;
-pub use channel::CallError;
+pub use channel::{CallError, no_way_in};
 pub use client::Client;
 pub use cluster_file::ClusterFile;
 pub use credentials::{Credentials, Password, ROOT_USER};

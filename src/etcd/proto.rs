@@ -76,6 +76,29 @@ pub struct StatusResponse {
     pub db_size_in_use: i64,
     #[prost(bool, tag = "10")]
     pub is_learner: bool,
+    #[prost(string, tag = "11")]
+    pub storage_version: String,
+    #[prost(message, optional, tag = "13")]
+    pub downgrade: Option<DowngradeInfo>,
+}
+
+#[derive(Clone, Message)]
+pub struct DowngradeInfo {
+    #[prost(bool, tag = "1")]
+    pub enabled: bool,
+    #[prost(string, tag = "2")]
+    pub target_version: String,
+}
+
+pub const ENABLE_DOWNGRADE: i32 = 1;
+pub const CANCEL_DOWNGRADE: i32 = 2;
+
+#[derive(Clone, Message)]
+pub struct DowngradeRequest {
+    #[prost(int32, tag = "1")]
+    pub action: i32,
+    #[prost(string, tag = "2")]
+    pub version: String,
 }
 
 #[derive(Clone, Message)]

@@ -1,28 +1,18 @@
 //! What it takes to go from one version of etcd to the next.
 
-use super::catalogue::{Standing, standing};
-use super::{Role, Settings, Version};
+use super::{Feature, Version};
 
 /// The last patch of each series that is known here.
 const LATEST: [Version; 6] = [
     Version::new(2, 32),
     Version::new(3, 27),
     Version::new(4, 45),
-    Version::new(5, 33),
-    Version::new(6, 14),
-    Version::new(7, 1),
+    Version::new(5, 36),
+    Version::new(6, 17),
+    Version::new(7, 4),
 ];
 /// What every member must run before the next series: the first cleans out members that were removed long ago.
 const STEPPING_STONES: [Version; 2] = [Version::new(5, 32), Version::new(6, 11)];
-/// Switches that are feature gates from 3.7.
-const GATES: [(&str, &str); 6] = [
-    ("experimental-initial-corrupt-check", "InitialCorruptCheck"),
-    ("experimental-compact-hash-check-enabled", "CompactHashCheck"),
-    ("experimental-enable-lease-checkpoint", "LeaseCheckpoint"),
-    ("experimental-enable-lease-checkpoint-persist", "LeaseCheckpointPersist"),
-    ("experimental-stop-grpc-service-on-defrag", "StopGRPCServiceOnDefrag"),
-    ("experimental-txn-mode-write-with-shared-buffer", "TxnModeWriteWithSharedBuffer"),
-];
 
 /// What bears on an upgrade, besides the settings.
 #[derive(Clone, Copy, Default)]
@@ -51,10 +41,10 @@ pub fn objection(from: Version, to: Version, usage: Usage) -> Option<(String, St
     let crosses = |minor| from < Version::new(minor, 0) && to >= Version::new(minor, 0);
     let by_steps = || format!("Upgrade to {}, with a run for each.", path(from, to));
     let stone = STEPPING_STONES.into_iter().find(|stone| stone.is_same_series(from) && from < *stone);
-    Some(if latest_patch(to).is_none() || latest_patch(from).is_none() {
-        (format!("this scaleup doesn't know the way from etcd {from} to {to}"), "Keep to 3.2 through 3.7.".into())
-    } else if (Version::new(5, 0)..=Version::new(5, 2)).contains(&to) {
-        (format!("etcd {to} can leave members with differing data"), "Use a later 3.5.".into())
+    Some(if !to.is_known() || !from.is_known() {
+        unknown_way(from, to)
+    } else if let Some(objection) = unsafe_release(to) {
+        objection
     } else if to.without_patch() > from.next_series() {
         (format!("etcd can't go from {from} to {to} in one step"), by_steps())
     } else if let Some(stone) = stone.filter(|_| !to.is_same_series(from)) {
@@ -67,59 +57,35 @@ pub fn objection(from: Version, to: Version, usage: Usage) -> Option<(String, St
     })
 }
 
-/// The settings that mean to `to` what these mean to `from`. One that is gone is left empty.
-pub fn translated(settings: &Settings, from: Version, to: Version, usage: Usage) -> Result<Settings, String> {
-    let crosses = |minor| from < Version::new(minor, 0) && to >= Version::new(minor, 0);
-    let mut next = settings.clone();
-    if crosses(4) {
-        Role::BOTH.into_iter().try_for_each(|role| keep_verification(&mut next, role, usage))?;
-        if usage.has_v2_keys && settings.get("enable-v2").is_none() {
-            next.set("enable-v2", true);
-        }
-    }
-    if crosses(5) && settings.get("logger") == Some("capnslog") {
-        next.set("logger", "");
-    }
-    let is_lost = |key: &str| standing(key, from) == Standing::Present && standing(key, to) != Standing::Present;
-    for (key, value) in settings.iter().filter(|(key, value)| !value.is_empty() && is_lost(key)) {
-        next.set(key, "");
-        let bare = key.strip_prefix("experimental-").filter(|bare| standing(bare, to) == Standing::Present);
-        let successor = match (key, GATES.iter().find(|(switch, _)| *switch == key)) {
-            (_, Some((_, gate))) => {
-                let others = next.get("feature-gates").map(|gates| format!("{gates},")).unwrap_or_default();
-                next.set("feature-gates", format!("{others}{gate}={}", settings.is_on(key)));
-                None
-            }
-            ("log-output", _) => Some(("log-outputs", value)),
-            ("debug", _) => settings.is_on(key).then_some(("log-level", "debug")),
-            _ => bare.map(|bare| (bare, value)),
-        };
-        if let Some((key, value)) = successor.filter(|(key, _)| settings.get(key).is_none()) {
-            next.set(key, value);
-        }
-    }
-    Ok(next)
+/// The same, for going back to `to`. Once every member has run a series, the cluster's version has risen to it.
+pub fn objection_to_going_back(oldest: Version, newest: Version, to: Version) -> Option<(String, String)> {
+    let restore = format!(
+        "Set etcd_version and etcd_image to what the members run. Or restore a snapshot from before the upgrade, which \
+         loses all later writes: `scaleup recover --from-snapshot FILE -e etcd_version={to}`."
+    );
+    let has_risen = to.without_patch() < oldest.without_patch();
+    Some(if !to.is_known() || !newest.is_known() {
+        unknown_way(newest, to)
+    } else if let Some(objection) = unsafe_release(to) {
+        objection
+    } else if has_risen && !oldest.has(Feature::Downgrade) {
+        (format!("etcd {to} would be a downgrade from {oldest}, and etcd can roll one out only from 3.6"), restore)
+    } else if newest.without_patch() > to.next_series() {
+        let previous = LATEST.into_iter().find(|latest| latest.next_series().is_same_series(newest))?;
+        let remedy = format!("Go back one series in each run, beginning with {}.", previous.series());
+        (format!("etcd can't go from {newest} to {to} in one step"), remedy)
+    } else {
+        return None;
+    })
 }
 
-/// Until 3.4 `ca-file` demands certificates and `trusted-ca-file` doesn't. Then the first is ignored, and the second does.
-fn keep_verification(settings: &mut Settings, role: Role, usage: Usage) -> Result<(), String> {
-    let [old, new, switch] = ["ca-file", "trusted-ca-file", "client-cert-auth"].map(|key| role.key(key));
-    match [&old, &new].map(|key| settings.get(key).map(str::to_owned)) {
-        [Some(one), Some(other)] if one != other => {
-            return Err(format!("{old} and {new} name two files, and etcd 3.4 reads only the second"));
-        }
-        [Some(file), _] => {
-            settings.set(&old, "");
-            settings.set(&new, file);
-            // It would also make a certificate's name a user.
-            if role == Role::Peer || !usage.has_authentication {
-                settings.set(&switch, true);
-            }
-        }
-        [None, Some(_)] if role == Role::Client && !settings.is_on(&switch) => settings.set(&new, ""),
-        [None, _] => {}
-    }
-    Ok(())
+fn unknown_way(from: Version, to: Version) -> (String, String) {
+    (format!("this scaleup doesn't know the way from etcd {from} to {to}"), "Keep to 3.2 through 3.7.".into())
+}
+
+fn unsafe_release(version: Version) -> Option<(String, String)> {
+    let is_unsafe = (Version::new(5, 0)..=Version::new(5, 2)).contains(&version);
+    is_unsafe.then(|| (format!("etcd {version} can leave members with differing data"), "Use a later 3.5.".into()))
 }
 
 #[cfg(test)]
@@ -146,29 +112,21 @@ mod tests {
     }
 
     #[test]
-    fn settings_keep_their_meaning() {
-        let flags = |line: &str| Settings::from_flags(&line.split(' ').map(str::to_owned).collect::<Vec<_>>());
-        for (from, to, before, after) in [
-            ("3.3.15", "3.4.23", "--ca-file=a", "--trusted-ca-file=a --client-cert-auth"),
-            ("3.3.15", "3.4.23", "--trusted-ca-file=a --peer-trusted-ca-file=a", "--peer-trusted-ca-file=a"),
-            (
-                "3.4.23",
-                "3.5.16",
-                "--debug --log-output=stderr --logger=capnslog",
-                "--log-level=debug --log-outputs=stderr",
-            ),
-            ("3.5.33", "3.6.14", "--enable-v2 --proxy=off --colour=red", "--colour=red"),
-            (
-                "3.6.14",
-                "3.7.1",
-                "--experimental-initial-corrupt-check --experimental-corrupt-check-time=1h",
-                "--feature-gates=InitialCorruptCheck=true --corrupt-check-time=1h",
-            ),
+    fn a_cluster_goes_back_one_series_from_3_6_and_any_that_it_has_not_finished_leaving() {
+        for (oldest, newest, to, cause) in [
+            ("3.6.17", "3.6.17", "3.5.36", None),
+            ("3.7.4", "3.7.4", "3.6.17", None),
+            ("3.4.23", "3.4.23", "3.4.20", None),
+            ("3.4.23", "3.5.16", "3.4.23", None),
+            ("3.5.16", "3.5.16", "3.4.23", Some("only from 3.6")),
+            ("3.5.16", "3.5.16", "3.5.2", Some("differing data")),
+            ("3.7.4", "3.7.4", "3.5.36", Some("in one step")),
+            ("3.6.17", "3.7.4", "3.5.36", Some("in one step")),
+            ("3.8.0", "3.8.0", "3.7.4", Some("doesn't know")),
         ] {
-            let next = translated(&flags(before), version(from), version(to), Usage::default()).unwrap();
-            assert_eq!(next.filtered(|_, value| !value.is_empty()), flags(after));
+            let found = objection_to_going_back(version(oldest), version(newest), version(to));
+            assert_eq!(found.is_some(), cause.is_some(), "{oldest} {to}: {found:?}");
+            assert!(found.zip(cause).is_none_or(|((found, _), cause)| found.contains(cause)), "{oldest} {to}");
         }
-        let two = flags("--ca-file=a --trusted-ca-file=b");
-        assert!(translated(&two, version("3.3.15"), version("3.4.23"), Usage::default()).is_err());
     }
 }

@@ -43,6 +43,16 @@ pub enum Feature {
     CertificateReload,
     /// etcd refuses to start while its v2 store has users' keys.
     NoV2Keys,
+    /// A cluster can be rolled back to the series before. Status gives the storage version, and any downgrade.
+    Downgrade,
+    /// etcd may crash on any v2 entry in its log, even on those that 3.5 writes at each start.
+    NoV2Entries,
+    /// A start goes on from the last raft snapshot that the log records, so a database can't be made anew from it.
+    SnapshotsFromLog,
+    /// etcd's images have no tags such as `v3.6.0-arm64`.
+    NoArchitectureTags,
+    /// etcd turns every connection away if its revocation list is of X.509's first version.
+    StrictRevocationLists,
     /// The v2 API turns down a new time to live for a folder.
     RefusesV2FolderUpdates,
 }
@@ -71,7 +81,8 @@ impl Version {
             }
             Feature::DiscoveryKeepsPeerNames | Feature::UsersWithoutPassword => (4, 0),
             Feature::Arm64 | Feature::RefusesV2FolderUpdates => (5, 0),
-            Feature::NoV2Keys => (6, 0),
+            Feature::NoV2Keys | Feature::Downgrade | Feature::StrictRevocationLists => (6, 0),
+            Feature::NoV2Entries | Feature::SnapshotsFromLog | Feature::NoArchitectureTags => (7, 0),
             Feature::LearnerSnapshots => (4, 28),
             Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),
             Feature::SeveralAllowedNames => (5, 15),
@@ -91,6 +102,16 @@ impl Version {
 
     pub fn is_same_series(self, other: Self) -> bool {
         (self.major, self.minor) == (other.major, other.minor)
+    }
+
+    /// Whether this release of scaleup knows how that series keeps its data.
+    pub fn is_known(self) -> bool {
+        super::upgrade::latest_patch(self).is_some()
+    }
+
+    /// How many entries etcd applies between raft snapshots, unless `snapshot-count` says otherwise.
+    pub fn default_snapshot_count(self) -> u64 {
+        if self < Self::new(6, 0) { 100_000 } else { 10_000 }
     }
 
     pub fn series(self) -> String {

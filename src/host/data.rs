@@ -1,15 +1,19 @@
 //! Changing a member's data on disk: copying it, setting it aside, and putting other data in its place.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, TryStreamExt};
 
 use super::path::folder_of;
 use super::script::Script;
 use super::{File, Host, Installation, RESTORE_FOLDER, StoredFile, Unit};
+use crate::etcd::spool::Spool;
 use crate::etcd::wal::{Appendix, V2Keys};
 use crate::problem::{Problem, Result};
 
 const INTAKE: Script = Script::reading(include_str!("scripts/intake.sh"), 60);
+const MODIFIED: Script = Script::reading(include_str!("scripts/modified.sh"), 30);
 const APPEND_LOG: Script = Script::changing(include_str!("scripts/append_log.sh"), 1800);
 const REMOVE_SCRATCH: Script = Script::changing(include_str!("scripts/remove_scratch.sh"), 60);
 const SAVE_SNAPSHOT: Script = Script::changing(include_str!("scripts/save_snapshot.sh"), 3600);
@@ -28,6 +32,7 @@ pub struct Unpacking<'a> {
     pub name: &'a str,
     pub peer_url: &'a str,
     pub token: &'a str,
+    pub series: &'a str,
     pub revision_bump: i64,
 }
 
@@ -64,6 +69,18 @@ impl Host {
             if is_too_large { Err(Problem::new(format!("{file} is over 2 GiB")).at(&self.name)) } else { Ok(whole) }
         };
         self.download(file).await?.try_fold(Vec::new(), gather).await
+    }
+
+    /// Copies a file into one with no name on this machine, which gets its time of modification.
+    pub async fn spool(&self, path: &str) -> Result<std::fs::File> {
+        let seconds = self.run(MODIFIED, &[path]).await?.text("seconds").parse::<u32>().unwrap_or(0);
+        let (mut chunks, mut spool) = (std::pin::pin!(self.download(path).await?), Spool::new()?);
+        while let Some(chunk) = chunks.try_next().await? {
+            spool.write(&chunk)?;
+        }
+        let file = spool.into_file();
+        file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds.into())).map_err(Spool::problem)?;
+        Ok(file)
     }
 
     /// The `stores` are first copied to `backup`. Any `snap_folder` is then emptied, so that etcd replays its whole log.
@@ -103,7 +120,7 @@ impl Host {
             format!("--initial-cluster-token={}", how.token),
         ];
         let bump = how.revision_bump.to_string();
-        let mut arguments = vec![folder.as_str(), engine, image, programs, &bump];
+        let mut arguments = vec![folder.as_str(), engine, image, programs, how.series, &bump];
         arguments.extend(flags.iter().map(String::as_str));
         Ok(self.run(UNPACK_SNAPSHOT, &arguments).await?.has("bumped"))
     }

@@ -38,6 +38,8 @@ pub struct Inspection {
     pub package_version: Option<Version>,
     /// Of each program that was asked about and runs.
     pub versions: BTreeMap<String, Version>,
+    /// The folders among the backups that hold such a program from before an upgrade, by its version.
+    pub kept_programs: BTreeMap<Version, String>,
     pub data: Vec<DataFolder>,
     /// If this is set, nothing may be concluded from `data`.
     pub hidden_data: Option<HiddenData>,
@@ -116,6 +118,7 @@ impl Host {
             hidden_data: survey.hidden_data(&records, &storage_faults, &data),
             storage_faults,
             versions: inquiry.programs.iter().filter_map(version).collect(),
+            kept_programs: records.all("kept_program").filter_map(kept_program).collect(),
             tenants: inquiry.data_dirs.iter().filter_map(tenant).collect(),
             package_version: records.text("package").parse().ok(),
             data,
@@ -124,6 +127,11 @@ impl Host {
             own_addresses: inquiry.routes_to.iter().filter(|to| records.has(&format!("own:{to}"))).cloned().collect(),
         })
     }
+}
+
+fn kept_program(record: &str) -> Option<(Version, String)> {
+    let (version, folder) = record.split_once(' ')?;
+    Some((version.parse().ok()?, folder.to_owned()))
 }
 
 fn unpack(text: &str) -> Option<Vec<u8>> {

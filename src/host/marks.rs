@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::script::Script;
-use super::{Host, StoredFile};
-use crate::etcd::Member;
+use super::{File, Host, StoredFile};
+use crate::etcd::wal::V2Keys;
+use crate::etcd::{ClusterFile, Member};
 use crate::problem::{Problem, Result};
 
 const MARK: Script = Script::changing(include_str!("scripts/mark.sh"), 60);
@@ -123,6 +124,13 @@ impl OwedComparison {
     pub const PATH: &str = "/var/lib/scaleup/owed-comparison.json";
 }
 
+/// The v2 keys that an unfinished restore is to keep, in the format of the file beside a snapshot.
+pub struct KeptV2Keys;
+
+impl KeptV2Keys {
+    pub const PATH: &str = "/var/lib/scaleup/v2-keys.json";
+}
+
 /// What is to be withdrawn from a bootstrap host when it leaves.
 #[derive(Serialize, Deserialize)]
 pub struct BootstrapFiles {
@@ -158,6 +166,24 @@ impl Host {
 
     pub async fn mark_owed_comparison(&self) -> Result<()> {
         self.run(MARK, &[OwedComparison::PATH, ONLY_A_VERSION]).await.map(drop)
+    }
+
+    pub async fn keep_v2_keys(&self, snapshot_sha256: &str, keys: V2Keys, backups: &str) -> Result<()> {
+        let mut file = ClusterFile::new(snapshot_sha256.to_owned());
+        file.v2_keys = Some(keys);
+        let content = serde_json::to_vec(&file).map_err(Problem::new)?;
+        let stored = StoredFile { content, owner: "root".into(), mode: 0o600 };
+        self.put_files(&[File { path: KeptV2Keys::PATH.into(), stored }], &format!("{backups}/replaced")).await
+    }
+
+    /// Returns `None` unless a restore of that snapshot has kept some here.
+    pub async fn kept_v2_keys(&self, snapshot_sha256: &str) -> Result<Option<V2Keys>> {
+        let Some(stored) = self.read_files(&[KeptV2Keys::PATH]).await?.remove(KeptV2Keys::PATH) else {
+            return Ok(None);
+        };
+        let file =
+            ClusterFile::parse(&stored.content).map_err(|problem| problem.context(KeptV2Keys::PATH).at(&self.name))?;
+        Ok(file.v2_keys.filter(|_| file.snapshot_sha256 == snapshot_sha256))
     }
 
     pub async fn note_bootstrap_files(&self, files: &[String]) -> Result<()> {

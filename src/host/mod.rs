@@ -54,7 +54,9 @@ pub use inspect::{DataFolder, Inquiry, Inspection};
 pub use installation::{Editor, Installation, Process};
 pub use journal::{Excerpt, log_place};
 pub use lock::{Holder, Lock};
-pub use marks::{BootstrapFiles, Creating, OwedComparison, Restored, StaleTrust, Unfinished, require_known_version};
+pub use marks::{
+    BootstrapFiles, Creating, KeptV2Keys, OwedComparison, Restored, StaleTrust, Unfinished, require_known_version,
+};
 pub use programs::{Archive, ArchivePlace, PROGRAMS};
 pub use rolling::{CaRotation, Rolling, Setup};
 pub use runtime::Runtime;

@@ -52,6 +52,10 @@ impl Rolling {
         Some(format!("{} {}", survey.system.boot, survey.installation.as_ref()?.process.as_ref()?.pid))
     }
 
+    pub fn is_to_next_series(&self) -> bool {
+        self.after.etcd_version.without_patch() > self.before.etcd_version
+    }
+
     pub fn has_same_process(&self, survey: &Survey) -> bool {
         self.process.is_some() && self.process == Self::process_in(survey)
     }

@@ -44,7 +44,8 @@ impl Host {
         let installing = self.run(INSTALL_PACKAGE, &[manager.program(), &version.to_string(), how]).await;
         installing.map(|records| records.has("changed")).map_err(|problem: Problem| {
             problem.context(format!("{} can't install etcd {version}", manager.program())).remedy(format!(
-                "Add a repository that has it, set etcd_version to a {} that is on offer, or use a container (etcd_runtime).",
+                "Add a repository that has it, or set etcd_version to a {} that is on offer. Without a package, set \
+                 etcd_runtime to binary with etcd_archive, or to docker or podman.",
                 version.series()
             ))
         })

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::{Cluster, Fingerprint, HostFacts, Observed, Seat, Sighting, Trace};
-use crate::etcd::{Alarm, Answer, Client, Feature, Role, Route, Url};
+use crate::etcd::{Admission, Alarm, Answer, Client, Feature, Role, Route, Url};
 use crate::host::Installation;
 use crate::problem::{Problem, Result};
 
@@ -46,18 +46,25 @@ impl Sighting {
 
     async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool, takes_vitals: bool) {
         let ask = async |name: &str| {
-            let route = self.route(name, None)?;
-            let asking = async { Client::new(route.clone()).ask().await };
+            let route = self.route(name, None).map_err(|problem| (problem, Admission::Open))?;
+            let client = Client::new(route.clone());
             let reading = async { Ok(if takes_vitals { route.vitals().await } else { None }) };
-            Ok::<_, Problem>(tokio::try_join!(asking, reading)?)
+            tokio::try_join!(client.ask(), reading)
+                .map_err(|error| (error.clone().into(), client.admission_despite(&error)))
         };
         let chosen = self.observation.known_hosts().filter(|(_, facts)| is_chosen(facts));
         for (name, answer) in join_all(chosen.map(async |(name, _)| (name.to_owned(), ask(name).await))).await {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
-                let answer = answer.map(|(answer, vitals)| {
-                    facts.vitals = vitals;
-                    answer
-                });
+                let answer = match answer {
+                    Ok((answer, vitals)) => {
+                        (facts.vitals, facts.admission) = (vitals, Admission::Open);
+                        Ok(answer)
+                    }
+                    Err((problem, admission)) => {
+                        facts.admission = admission;
+                        Err(problem)
+                    }
+                };
                 facts.answer = Some(answer.map_err(|problem| problem.context("etcd does not answer").at(&name)).into());
             }
         }
@@ -71,6 +78,7 @@ impl Sighting {
             let age =
                 facts.installation().and_then(|found| Some(Duration::from_secs(found.process.as_ref()?.age_seconds)));
             facts.runs_etcd()
+                && !matches!(facts.admission, Admission::Denied(_))
                 && facts.answer().is_none_or(|answer| answer.ailment.is_some())
                 && age.is_some_and(|age| age.saturating_add(began.elapsed()) < STARTUP_PATIENCE)
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Comparison, Observed};
-use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status};
+use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status, Version};
 use crate::problem::Problem;
 use crate::wording::joined;
 
@@ -79,6 +79,16 @@ impl Cluster {
         self.seats.iter().all(|seat| seat.status().is_none())
     }
 
+    /// The series that a downgrade is under way to. Only members from 3.6 on say.
+    pub fn downgrade_target(&self) -> Option<Version> {
+        self.seats.iter().find_map(|seat| seat.status()?.downgrade_target)
+    }
+
+    /// Of the members that answer.
+    pub fn versions(&self) -> impl Iterator<Item = Version> {
+        self.seats.iter().filter_map(|seat| Some(seat.status()?.version))
+    }
+
     pub fn has_alarm(&self, alarm: Alarm) -> bool {
         self.alarms.as_ref().and_then(Observed::known).is_some_and(|alarms| alarms.contains(&alarm))
     }
@@ -134,6 +144,12 @@ impl Cluster {
 }
 
 impl Seat {
+    /// Stands for a member that is yet to be founded or restored.
+    pub fn on_no_host() -> Self {
+        let answer = Observed::Unknown(Problem::default());
+        Self { member: Member::default(), host: None, answer, fingerprint: None, may_be_well: false }
+    }
+
     pub fn status(&self) -> Option<&Status> {
         self.answer.known().map(|answer| &answer.status)
     }

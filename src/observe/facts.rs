@@ -65,6 +65,8 @@ pub struct HostFacts {
     pub log: Option<Result<Log, Damage>>,
     /// What else is on its disk, and whether that agrees with the log. Nothing where the log was not looked for.
     pub storage: Option<Storage>,
+    /// Counted only before an upgrade to an etcd that can't hold any, and only if its files may have some.
+    pub v2_key_count: Option<usize>,
     /// It has joined or started, and its data has yet to be compared with the other members'.
     pub owes_comparison: bool,
     /// scaleup added a CA to its trusted file after the running etcd had read that.
@@ -126,9 +128,7 @@ impl Account<'_> {
     }
 
     pub fn shares_a_member<'m>(&self, others: impl IntoIterator<Item = &'m Member>) -> bool {
-        let is_listed =
-            |other: &Member| self.members.iter().any(|own| (own.id, &own.peer_urls) == (other.id, &other.peer_urls));
-        others.into_iter().any(|other| other.routable_peer_url().is_some() && is_listed(other))
+        others.into_iter().any(|other| self.members.iter().any(|own| own.is_surely(other)))
     }
 }
 

@@ -15,6 +15,7 @@ mod keyring;
 pub mod record;
 mod routes;
 mod seating;
+mod series;
 mod stored_data;
 mod strangers;
 
@@ -201,6 +202,7 @@ impl Sighting {
                         (facts.log, facts.storage) = (log, Some(storage));
                     }
                     host_files::note_owner_of_separate_log(facts);
+                    series::allow_for_series(facts);
                 }
                 (Some(facts), Err(problem)) => {
                     *facts = Observed::Unknown(problem);
@@ -210,6 +212,7 @@ impl Sighting {
             }
         }
         self.compare_stored(&databases).await;
+        self.count_v2_keys(wish).await;
     }
 }
 

@@ -57,6 +57,14 @@ impl Keyring {
         Ok(Route { credentials: Some(Arc::new(Credentials::new(certified, self.root_password.clone()))), ..route })
     }
 
+    /// Whether there is a certificate for one of these users, or the key to issue one for root.
+    pub(super) fn has_certificate_for(&self, users: &[String], trust: &[Certificate]) -> bool {
+        let is_for_one = |identity: &Identity| {
+            identity.chain.first().and_then(|leaf| leaf.common_name.as_ref()).is_some_and(|name| users.contains(name))
+        };
+        trust.iter().any(|ca| self.authority(ca).is_ok()) || self.trusted_identities(trust, &[]).iter().any(is_for_one)
+    }
+
     fn trusted_identities(&self, trust: &[Certificate], borrowed: &[Identity]) -> Vec<Identity> {
         let acceptable = Requirement { trust: trust.to_vec(), usages: vec![Usage::Client], ..Requirement::default() };
         let found = self.identities.iter().map(|(.., identity)| identity);

@@ -99,7 +99,7 @@ fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Prob
         _ if facts.account().is_some() && !claims(facts, account, member) => {
             Problem::new("the data on its host is not this member's")
         }
-        (_, Some(Ok(log))) if log.version.is_none() => {
+        (_, Some(Ok(log))) if log.is_of_first_start() => {
             Problem::new("its data is that of a first start, so it was emptied")
         }
         (Some(Observed::Unknown(problem)), _) => problem.clone(),

@@ -4,6 +4,7 @@ mod authority;
 mod certificate;
 mod fitness;
 mod key;
+pub mod revocation;
 pub mod tls;
 
 pub use authority::{Authority, Request};

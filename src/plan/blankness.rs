@@ -3,6 +3,7 @@
 use super::quorum::quorum;
 use super::roster::Candidate;
 use super::{Blocker, Planner};
+use crate::etcd::wal::Log;
 use crate::host::Runtime;
 use crate::host::path::beneath;
 use crate::observe::{DEFAULT_DATA_DIR, Seat};
@@ -18,7 +19,7 @@ impl<'a> Candidate<'a> {
     pub(super) fn is_stillborn(self) -> bool {
         self.is_being_created()
             && !self.facts.serves()
-            && self.facts.log().is_some_and(|log| log.version.is_none())
+            && self.facts.log().is_some_and(Log::is_of_first_start)
             && self.used_data() == self.own_data()
     }
 

@@ -57,10 +57,10 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
     let holders =
         at_risk.filter_map(|trusted| trusted.iter().map(|known| known.key_hosts()).max_by_key(|hosts| hosts.len()));
     match holders.min_by_key(|hosts| hosts.len())?.into_iter().collect::<Vec<_>>()[..] {
-        [] => Some(
-            Problem::new("no host that can be seen has the key of the cluster's CA")
-                .remedy("If you have it, set etcd_ca_key_file. If it is lost, the next newcomer needs --new-ca."),
-        ),
+        [] => Some(Problem::new("no host that can be seen has the key of the cluster's CA").remedy(
+            "If you have it, such as in a snapshot's FILE.ca.key, set etcd_ca_key_file. \
+                     If it is lost, the next newcomer needs --new-ca.",
+        )),
         [only] if members(observation, cluster).count() < cluster.seats.len() => Some(
             Problem::new("of the hosts that can be seen, only this one has the key of the cluster's CA")
                 .at(only)

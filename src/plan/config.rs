@@ -66,6 +66,8 @@ pub struct Inheritance {
     pub client_certificates: Vec<ClientCertificate>,
     /// Of the files that the members' settings name.
     pub copies: Vec<FileCopy>,
+    /// Of the files that the members' `log-outputs` names, as etcd sees them.
+    pub output_folders: Vec<String>,
     /// A CA, and where its key goes.
     pub shared_key: Option<(Certificate, String)>,
 }

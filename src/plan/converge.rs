@@ -43,6 +43,10 @@ impl<'a> Planner<'a> {
 
     fn start_first(&mut self, roster: &Roster<'a>) -> Plan {
         roster.stopped().for_each(|member| self.refuse_force_flag(member.host));
+        // Members that take writes can't be compared on disk, and give their hashes only to root.
+        if self.cluster.has_quorum() || self.copies().iter().any(|copy| copy.storage.is_changing) {
+            self.refuse_authentication();
+        }
         let start = |member: &Settled<'_>| {
             Job::Start(Start { config: MemberConfig::as_found(member.host), is_running: member.host.facts.runs_etcd() })
         };

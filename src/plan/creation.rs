@@ -77,6 +77,7 @@ fn resumption(founders: &[(Candidate<'_>, &Seat)], cluster: &Cluster) -> Plan {
                 is_registered: true,
                 has_own_data: true,
                 unused_data: Vec::new(),
+                replaces_version: None,
             },
         })
     };
@@ -171,7 +172,10 @@ impl<'a> Planner<'a> {
         let common = || offers().flatten().filter(|version| offers().all(|all| all.contains(version))).max().copied();
         let Some(version) = self.known_version(hosts).or_else(common) else {
             let problem = Problem::new("the hosts' package sources have no etcd in common, so its version is unclear");
-            return self.block(Blocker::Uncreatable(problem.remedy("Set etcd_version.")));
+            return self.block(Blocker::Uncreatable(problem.remedy(
+                "Set etcd_version to one that each offers. Where there is no package, as on RHEL 8 and later, set it \
+                 to any release, and also set etcd_archive to that release's archive, or etcd_runtime to docker or podman.",
+            )));
         };
         if !version.has(Feature::Supported) {
             let problem = Problem::new(format!("etcd {version} is too old for a new cluster"));

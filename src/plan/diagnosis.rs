@@ -6,6 +6,7 @@ use super::disagreement::{different_data, failed_comparison, no_writes};
 use super::quorum::Tally;
 use super::{Blocker, Holds, key_warning, reclaimable};
 use crate::etcd::catalogue::{Standing, standing};
+use crate::etcd::upgrade::latest_patch;
 use crate::etcd::{Alarm, Role, settings};
 use crate::host::redaction::shown;
 use crate::observe::{Cluster, HostFacts, Observation, Seat};
@@ -39,7 +40,13 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
     warnings.extend(
         cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(MAIN_JOB)),
     );
-    warnings.extend(cluster.disagreement().into_iter().chain(version_skew(&members)).chain(clock_skew(&members)));
+    warnings.extend(
+        cluster
+            .disagreement()
+            .into_iter()
+            .chain(downgrade(cluster).or_else(|| version_skew(&members)))
+            .chain(clock_skew(&members)),
+    );
     warnings.extend(differing_settings(&members).into_iter().chain(laxer_ports(&members)));
     if members.iter().any(|(.., facts)| facts.ca_rotation.is_some()) {
         let remedy = "Finish with `scaleup rotate-certs --ca`, and when no client needs the old one, --drop-old-ca.";
@@ -188,6 +195,15 @@ fn leftover(host: &str, seat: &Seat, facts: &HostFacts) -> Option<Problem> {
     }
     facts.rolling.as_ref().filter(|mark| mark.member_id == seat.member.id)?;
     Some(Problem::new("a roll is under way here, or was left unfinished").remedy(MAIN_JOB))
+}
+
+fn downgrade(cluster: &Cluster) -> Option<Problem> {
+    let (target, newest) = (cluster.downgrade_target()?, cluster.versions().max()?);
+    let older = cluster.versions().find(|version| version.is_same_series(target)).or(latest_patch(target))?;
+    let remedy = format!(
+        "To finish it, run `scaleup -e etcd_version={older}`. To call it off, run `scaleup -e etcd_version={newest}`."
+    );
+    Some(Problem::new(format!("a downgrade to etcd {} is under way", target.series())).remedy(remedy))
 }
 
 fn version_skew(members: &[Member<'_>]) -> Option<Problem> {

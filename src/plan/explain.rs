@@ -269,7 +269,7 @@ impl Blocker {
             Self::WrongVersion { host, version, members } => on(
                 host,
                 format!("etcd {version} can't join members that run {members}"),
-                &format!("Give it etcd {}: check its package, etcd_version and etcd_image.", members.series()),
+                &format!("Give it etcd {}: set etcd_version={members}, and check any etcd_image or etcd_archive.", members.series()),
             ),
             Self::NoEngine { host, runtime: Runtime::StaticPod } => on(
                 host,

@@ -3,10 +3,9 @@
 use super::roster::{Candidate, Newcomer, Roster, Settled};
 use super::security::Security;
 use super::{Job, MemberConfig, Plan, Planner};
-use crate::etcd::{Member, Version};
+use crate::etcd::Version;
 use crate::host::{Installation, Unit};
-use crate::observe::{DEFAULT_DATA_DIR, Observed, Seat};
-use crate::problem::Problem;
+use crate::observe::{DEFAULT_DATA_DIR, Seat};
 
 impl<'a> Planner<'a> {
     /// The inventory's word for one of `hosts`, else the one that was saved with a snapshot, else the oldest that is
@@ -23,16 +22,10 @@ impl<'a> Planner<'a> {
     /// A join for every host. They take after an etcd with all defaults, but for the settings saved with a snapshot.
     pub(super) fn founding(&mut self, hosts: &[Candidate<'a>], version: Version) -> Option<Plan> {
         let host = *hosts.first()?;
-        let mut unit = Unit { settings: self.saved_settings(), ..Unit::default() };
+        let mut unit = Unit { settings: self.saved_settings(version), ..Unit::default() };
         unit.settings.set("data-dir", DEFAULT_DATA_DIR);
         let installation = Installation { unit: Some(unit), process: None };
-        let seat = Seat {
-            member: Member::default(),
-            host: None,
-            answer: Observed::Unknown(Problem::default()),
-            fingerprint: None,
-            may_be_well: false,
-        };
+        let seat = Seat::on_no_host();
         let newcomer =
             |host: &Candidate<'a>| Newcomer { host: *host, pending: None, former: None, discards: host.used_data() };
         let roster = Roster {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Conversion, Defragmentation, Disarming, Founder, Join, KeyCopy, MemberConfig, Pods, Removal, Repointing,
+    Conversion, Defragmentation, Disarming, Downgrade, Founder, Join, KeyCopy, MemberConfig, Pods, Removal, Repointing,
     Restoration, Retirement, Roll, Secession, Settlement, Start, Trust,
 };
 
@@ -29,6 +29,9 @@ pub enum Operation {
     Restore,
     Repoint,
     Stage,
+    RaftSnapshot,
+    Downgrade,
+    Reinstall,
     Roll,
     Settle,
     Revive,
@@ -37,11 +40,35 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub const ALL: [Self; 23] = {
+    pub const ALL: [Self; 26] = {
         use Operation::*;
         [
-            Fetch, Prepare, Create, PlacePods, Convert, Join, Start, Remove, Retire, CopyCa, Trust, Disarm, Stop,
-            Recover, Unpack, Restore, Repoint, Stage, Roll, Settle, Revive, Compact, Defrag,
+            Fetch,
+            Prepare,
+            Create,
+            PlacePods,
+            Convert,
+            Join,
+            Start,
+            Remove,
+            Retire,
+            CopyCa,
+            Trust,
+            Disarm,
+            Stop,
+            Recover,
+            Unpack,
+            Restore,
+            Repoint,
+            Stage,
+            RaftSnapshot,
+            Downgrade,
+            Reinstall,
+            Roll,
+            Settle,
+            Revive,
+            Compact,
+            Defrag,
         ]
     };
 }
@@ -67,6 +94,9 @@ impl fmt::Display for Operation {
             Self::Restore => "restore",
             Self::Repoint => "repoint",
             Self::Stage => "stage",
+            Self::RaftSnapshot => "raft_snapshot",
+            Self::Downgrade => "downgrade",
+            Self::Reinstall => "reinstall",
             Self::Roll => "roll",
             Self::Settle => "settle",
             Self::Revive => "revive",
@@ -100,6 +130,11 @@ pub enum Job {
     Restore(Restoration),
     Repoint(Repointing),
     Stage(Roll),
+    /// On every member whose log needs one before the upgrade to the version in its config.
+    RaftSnapshot(Errand),
+    Downgrade(Downgrade),
+    /// Gives the stopped host that is restored onto another series of etcd.
+    Reinstall(Roll),
     Roll(Roll),
     Settle(Settlement),
     /// A renewal on all members at once, where none can wait for another.
@@ -135,6 +170,9 @@ impl Job {
             Self::Restore(_) => Operation::Restore,
             Self::Repoint(_) => Operation::Repoint,
             Self::Stage(_) => Operation::Stage,
+            Self::RaftSnapshot(_) => Operation::RaftSnapshot,
+            Self::Downgrade(_) => Operation::Downgrade,
+            Self::Reinstall(_) => Operation::Reinstall,
             Self::Roll(_) => Operation::Roll,
             Self::Settle(_) => Operation::Settle,
             Self::Revive(_) => Operation::Revive,
@@ -158,6 +196,9 @@ impl Job {
             | Self::Trust(Trust { config, .. })
             | Self::Disarm(Disarming { config, .. })
             | Self::Stage(Roll { config, .. })
+            | Self::RaftSnapshot(Errand { config })
+            | Self::Downgrade(Downgrade { config, .. })
+            | Self::Reinstall(Roll { config, .. })
             | Self::Roll(Roll { config, .. })
             | Self::Revive(Roll { config, .. })
             | Self::Settle(Settlement { config, .. })
@@ -187,7 +228,11 @@ impl Job {
     }
 
     pub fn roll(&self) -> Option<&Roll> {
-        if let Self::Stage(roll) | Self::Roll(roll) | Self::Revive(roll) = self { Some(roll) } else { None }
+        if let Self::Stage(roll) | Self::Reinstall(roll) | Self::Roll(roll) | Self::Revive(roll) = self {
+            Some(roll)
+        } else {
+            None
+        }
     }
 
     pub fn join(&self) -> Option<&Join> {

@@ -5,7 +5,7 @@ use super::security::Security;
 use super::setup::Pattern;
 use super::{Blocker, Conversion, MemberConfig, Planner};
 use crate::address::Address;
-use crate::etcd::Feature;
+use crate::etcd::{Feature, Version};
 
 /// etcd itself complains from one second; leases and certificates start to misbehave well past it.
 const TOLERATED_SKEW_MS: i64 = 5000;
@@ -29,6 +29,8 @@ pub struct Join {
     pub has_own_data: bool,
     /// Folders of a package's auto-started instance, to be set aside.
     pub unused_data: Vec<String>,
+    /// The version of another series that is installed there, and that gives way to `etcd_version`.
+    pub replaces_version: Option<Version>,
 }
 
 impl Planner<'_> {
@@ -100,7 +102,9 @@ impl Planner<'_> {
             self.require_space_for_data(host, &config, self.cluster.db_bytes());
         }
         let as_learner = pending.map_or(pattern.model.version.has(Feature::Learners), |member| member.is_learner);
+        let installed = host.installed(config.runtime, config.program.as_deref());
         Some(Join {
+            replaces_version: installed.filter(|installed| !installed.is_same_series(config.version)),
             restarts_for_tokens: self.has_authentication() && config.settings.has_simple_tokens(),
             config,
             as_learner,

@@ -148,6 +148,7 @@ impl<'a> Layout<'a> {
             files: self.files(config),
             client_certificates: self.client_certificates(config, security).unwrap_or_default(),
             copies: Vec::new(),
+            output_folders: Vec::new(),
             shared_key: shared_key(self, roster, security),
         }
     }

@@ -81,7 +81,7 @@ pub use security::{Signing, signing_for};
 use serde_json::json;
 pub use start_over::restart_notice;
 pub use trust::Trust;
-pub use upkeep::{Defragmentation, Disarming, Renewal, Roll, Settlement, Source, reclaimable};
+pub use upkeep::{Defragmentation, Disarming, Downgrade, Renewal, Roll, Settlement, Source, reclaimable};
 
 use crate::host::Unfinished;
 use crate::observe::{Cluster, HostFacts, KnownAuthority, NoCluster, Observation, Seat};
@@ -180,7 +180,7 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
     }
     let membership = choice::plan(&upkeep::for_newcomers(wish, observation), observation);
     let membership = membership.or_else(|blockers| clients::despite(blockers, wish, observation))?;
-    upkeep::after(wish, observation, membership)
+    upkeep::after(wish, observation, upkeep::with_joins_allowed(membership, observation)?)
 }
 
 /// As if there were no `--limit`.

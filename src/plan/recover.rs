@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::quorum::quorum;
 use super::roster::Candidate;
-use super::{Blocker, Job, MemberConfig, Plan, Planner, restart_notice};
+use super::{Blocker, Job, MemberConfig, Plan, Planner, restart_notice, restore_from};
 use crate::etcd::wal::{Damage, Log, Position};
 use crate::etcd::{Alarm, Member};
 use crate::observe::Seat;
@@ -101,6 +101,11 @@ impl<'a> Planner<'a> {
             None => self.refuse_newer_database(host.name, log.position.index, revision),
         }
         self.refuse_force_flag(*host);
+        if let Some(version) = host.facts.unknown_series() {
+            let cause = format!("this scaleup doesn't know the log of etcd {}, and so can't edit it", version.series());
+            let remedy = format!("Use a later release of scaleup. Or {}.", restore_from(host.name));
+            self.refuse(Blocker::Data(Problem::new(cause).at(host.name).remedy(remedy)));
+        }
         let removal_witness = self.witness_of_removal(seat);
         if let Some(witness) = removal_witness {
             self.require_all_accounted_for(host.name, witness);
@@ -108,7 +113,12 @@ impl<'a> Planner<'a> {
             self.require_wanted_accounted_for(host.name);
         }
         let is_corrupt = cluster.has_alarm(Alarm::Corrupt) || !cluster.accused.is_empty();
-        if is_corrupt {
+        if cluster.accused.contains(&seat.member.id) && survivors.len() == 1 && !replays_log {
+            let cause = "the CORRUPT alarm names this member, and no other survivor can confirm its data";
+            let remedy =
+                format!("Restore a backup, if you have one. To keep its data as it is, {}.", restore_from(host.name));
+            self.refuse(Blocker::Data(Problem::new(cause).at(host.name).remedy(remedy)));
+        } else if is_corrupt {
             let cause =
                 "the CORRUPT alarm is active, and without a majority nothing proves that this member's data is sound";
             self.warn(
@@ -137,11 +147,12 @@ impl<'a> Planner<'a> {
             self.candidates().into_iter().filter(|one| one.facts.holds_used_data() && self.is_kin(*one)).collect();
         let mut jobs = self.stops(old_members);
         let config = MemberConfig::as_found(*host);
+        let version = config.version;
         let published = Member { name: config.name.clone(), ..seat.member.clone() };
         let log_damage = host.facts.storage.as_ref().and_then(|one| one.log_damage.as_ref()).map(Damage::to_string);
         let replays_log = *replays_log;
         jobs.push(Job::Recover(Secession { config, members, may_lose_writes, replays_log, log_damage, lost_entries }));
-        Some(self.followed_by(jobs, 1, self.regrowth(*host, published, is_corrupt)))
+        Some(self.followed_by(jobs, 1, self.regrowth(*host, published, version, is_corrupt)))
     }
 
     fn refuse_changing_databases(&mut self) {

@@ -23,6 +23,8 @@ pub struct Restoration {
     #[serde(skip)]
     pub file: PathBuf,
     #[serde(skip)]
+    pub file_name: String,
+    #[serde(skip)]
     pub snapshot_sha256: String,
     pub snapshot_bytes: u64,
     /// The file's, in Unix time.
@@ -59,15 +61,23 @@ impl<'a> Planner<'a> {
         self.refuse_authentication();
         let (mut wanted, leaving): (Vec<_>, Vec<_>) =
             self.candidates().into_iter().partition(|host| self.is_wanted(host.name));
-        let set_up = wanted.iter().filter(|host| self.is_set_up(**host));
+        let set_up = wanted.iter().filter(|host| self.is_set_up(**host, file));
         let first = set_up
             .min_by_key(|host| (self.is_to_be_rebuilt(**host), self.cluster.seat_of(host.name).is_none()))
             .copied();
         let mut retirements: Vec<Job> = wanted.iter().filter_map(|host| self.clear(*host, first)).collect();
         retirements.extend(leaving.into_iter().filter_map(|host| self.retire_leaver(host)));
 
+        let mut reinstallation = None;
         let (mut jobs, config, rest) = match first {
-            Some(host) => (Vec::new(), MemberConfig::as_found(host), self.regrowth_from(host)),
+            Some(host) => {
+                if let Some(version) = host.version_to_restore_into(file) {
+                    reinstallation = Some(self.reinstallation(host, version)?);
+                }
+                let config = reinstallation.as_ref().map_or(MemberConfig::as_found(host), |roll| roll.config.clone());
+                let rest = self.regrowth_from(host, &config);
+                (Vec::from_iter(reinstallation.clone().map(Job::Stage)), config, rest)
+            }
             None => {
                 // Its trial needs its ports, and no member may stop before the snapshot is unpacked.
                 wanted.sort_by_key(|host| host.facts.serves() && host.facts.holds_used_data());
@@ -100,14 +110,15 @@ impl<'a> Planner<'a> {
             .filter(|host| retirements.iter().any(|job| job.subject() == host.name))
             .collect();
         jobs.push(Job::Unpack(restoration.clone()));
-        jobs.extend(self.stops(old).into_iter().chain(retirements).chain([Job::Restore(restoration)]));
+        jobs.extend(self.stops(old).into_iter().chain(retirements));
+        jobs.extend(reinstallation.map(Job::Reinstall).into_iter().chain([Job::Restore(restoration)]));
         let mut plan = self.followed_by(jobs, 1, rest);
         plan.sequel.iter_mut().for_each(|jobs| jobs.retain(|job| job.operation() != Operation::Retire));
         Some(plan)
     }
 
     /// Whether it has a member's unit, config and certificates, which only need other data.
-    fn is_set_up(&self, host: Candidate<'_>) -> bool {
+    fn is_set_up(&self, host: Candidate<'_>, file: &SnapshotFile) -> bool {
         let Some(installation) = host.facts.installation().filter(|found| !found.is_trial()) else { return false };
         let (settings, data_dir) = (installation.settings(), installation.data_dir());
         let is_member = settings.has_routable_peer_url()
@@ -117,7 +128,11 @@ impl<'a> Planner<'a> {
         let has_files = |role: &Role| {
             settings.get(&role.key("cert-file")).is_none() || !host.facts.certificates(*role).chain.is_empty()
         };
+        // A container with no unit has no file in which its image could be changed.
+        let has_fixed_image =
+            installation.image().is_some() && installation.unit.iter().all(|unit| unit.own_files.is_empty());
         is_member
+            && !(has_fixed_image && host.version_to_restore_into(file).is_some())
             && settings.get("config-file").is_none()
             && Role::BOTH.iter().all(has_files)
             && installation.unit.as_ref().is_some_and(|unit| {
@@ -137,15 +152,15 @@ impl<'a> Planner<'a> {
         (is_first || is_member || !data.is_empty()).then(|| self.retirement(host, data))
     }
 
-    fn regrowth_from(&self, host: Candidate<'a>) -> Result<Plan, Vec<Blocker>> {
-        let MemberConfig { name, client, peer, .. } = MemberConfig::as_found(host);
+    fn regrowth_from(&self, host: Candidate<'a>, config: &MemberConfig) -> Result<Plan, Vec<Blocker>> {
+        let MemberConfig { name, client, peer, version, .. } = config.clone();
         let member = Member {
             name,
             peer_urls: vec![peer.url.to_string()],
             client_urls: client.advertise_urls,
             ..Member::default()
         };
-        self.regrowth(host, member, false)
+        self.regrowth(host, member, version, false)
     }
 
     fn blank_hosts(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
@@ -201,6 +216,7 @@ impl<'a> Planner<'a> {
         Restoration {
             config,
             file: file.path.clone(),
+            file_name: file.name.clone(),
             snapshot_sha256: file.sha256.clone(),
             snapshot_bytes: file.bytes,
             snapshot_time: file.modified,

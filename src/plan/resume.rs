@@ -2,6 +2,7 @@
 
 use super::{Blocker, Job, Plan, Planner, plan};
 use crate::etcd::ClusterId;
+use crate::etcd::wal::Log;
 use crate::host::Unfinished;
 use crate::observe::{Cluster, Observation};
 use crate::problem::Problem;
@@ -79,7 +80,7 @@ fn has_served_from(snapshot_sha256: &str, observation: &Observation) -> bool {
     let restored = restored_clusters(snapshot_sha256, observation);
     observation.known_hosts().any(|(_, facts)| {
         facts.account().is_some_and(|account| restored.contains(&account.cluster))
-            && (facts.serves() || facts.log().is_some_and(|log| log.version.is_some()))
+            && (facts.serves() || facts.log().is_some_and(Log::has_had_quorum))
     })
 }
 

@@ -3,6 +3,7 @@
 use super::Planner;
 use super::quorum::{Tally, quorum};
 use crate::etcd::integrity::Damage;
+use crate::etcd::wal::Log;
 use crate::etcd::{Member, Settings, Version};
 use crate::host::Installation;
 use crate::observe::{Account, Cluster, HostFacts, Seat};
@@ -167,7 +168,13 @@ impl<'a> Planner<'a> {
 
     /// Whether it has a unit, and this member's log or the first part of it.
     pub(super) fn has_own_log(&self, host: Candidate<'_>, seat: &Seat) -> bool {
-        host.facts.log().is_some_and(|log| log.version.is_some())
+        // A restore by hand can reuse the IDs of a cluster that has run, and has then lost that member's log.
+        let has_run = |facts: &HostFacts| {
+            facts.account().is_some_and(|account| account.cluster == self.cluster.id)
+                && (facts.serves() || facts.log().is_some_and(Log::has_had_quorum))
+        };
+        let is_all_restored = || !self.observation.known_hosts().any(|(_, facts)| has_run(facts));
+        host.facts.log().is_some_and(|log| log.has_had_quorum() || log.is_restored && is_all_restored())
             && host.facts.account().is_some_and(|account| account.is_of(self.cluster.id, &seat.member))
             && host.facts.installation().is_some_and(|found| found.unit.is_some())
     }

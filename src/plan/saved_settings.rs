@@ -3,7 +3,9 @@
 use super::layout::Heir;
 use super::setup::on_same_network;
 use super::{Blocker, Planner};
-use crate::etcd::{ClusterFile, Role, Settings, Url, settings};
+use crate::etcd::translation::translated;
+use crate::etcd::upgrade::Usage;
+use crate::etcd::{ClusterFile, Role, Settings, Url, Version, settings};
 use crate::host::path::beneath;
 use crate::problem::Problem;
 use crate::spec::{Goal, MemberWish, Wish};
@@ -29,8 +31,10 @@ impl<'a> Planner<'a> {
         wish
     }
 
-    pub(super) fn saved_settings(&mut self) -> Settings {
+    pub(super) fn saved_settings(&mut self, version: Version) -> Settings {
         let all = self.all_saved_settings();
+        let saved_version = self.cluster_file().and_then(|file| file.etcd_version);
+        let all = saved_version.and_then(|from| translated(&all, from, version, Usage::default()).ok()).unwrap_or(all);
         let is_in_data_dir = |log: &str| all.get("data-dir").is_some_and(|data| beneath(log, data).is_some());
         let saved = all.filtered(|key, value| {
             settings::is_carried_over(key)

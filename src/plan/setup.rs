@@ -107,6 +107,7 @@ impl Planner<'_> {
             };
         let mut inherited = self.inherited_settings(listeners, model);
         let copies = self.inherit_files(&mut inherited, listeners, saved, [&client, &peer]);
+        let output_folders = paths::output_folders(&inherited);
         let inherited = inherited.overlaid_with(&host.wish.settings);
         let mut other_variables = layout.other_variables(heir);
         other_variables.extend(saved.into_iter().flat_map(|file| file.go_variables.clone()));
@@ -146,7 +147,8 @@ impl Planner<'_> {
             program_source: software.program_source,
             inheritance: Default::default(),
         };
-        let inheritance = Inheritance { copies, ..layout.inheritance(&config, pattern.roster, pattern.security) };
+        let inheritance =
+            Inheritance { copies, output_folders, ..layout.inheritance(&config, pattern.roster, pattern.security) };
         Some(MemberConfig { inheritance, ..config })
     }
 

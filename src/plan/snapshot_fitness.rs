@@ -75,9 +75,10 @@ impl<'a> Planner<'a> {
             format!("it has {} at revision {}", count(contents.key_count as usize, "key"), contents.revision),
             format!("this cluster's members: {}", joined(self.present_members().into_iter().map(describe), "; ")),
         ];
-        let cause = format!("nothing shows that this snapshot is of the cluster on {}", enumerated(&hosts));
-        self
-            .refuse(Blocker::Unrestorable(Problem::new(cause).at(file.path.display()).evidence(evidence).remedy(format!(
+        let mut holders: Vec<&str> = self.holders().iter().map(|host| host.name).collect();
+        holders.sort_unstable();
+        let cause = format!("nothing shows that this snapshot is of the cluster on {}", enumerated(holders));
+        self.refuse(Blocker::Unrestorable(Problem::new(cause).at(&file.name).evidence(evidence).remedy(format!(
             "Check the file and the inventory. To give up this cluster's data for the snapshot's, add --replace {}.",
             joined(&hosts, ",")
         ))));
@@ -92,11 +93,14 @@ impl<'a> Planner<'a> {
             let series = series.series();
             let cause =
                 format!("the snapshot is from etcd {series}, which etcd {} can't be trusted to read", config.version);
-            refuse(cause, format!("Give this host etcd {series}, or restore onto blank hosts."));
+            refuse(
+                cause,
+                format!("Set etcd_version to a {series}, or restore a snapshot from before the upgrade to {series}."),
+            );
         }
         if v2_keys > 0 && config.version.has(Feature::NoV2Keys) {
             let cause = format!("the snapshot comes with v2 keys, which etcd {} can't hold", config.version);
-            refuse(cause, "Restore onto etcd 3.5.".to_owned());
+            refuse(cause, "Set etcd_version to a 3.5.".to_owned());
         }
         if let Err(problem) = config.settings.check_quota(file.bytes) {
             let remedy = "Raise quota-backend-bytes: in etcd_settings for a blank host, and otherwise in its config.";

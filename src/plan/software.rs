@@ -33,6 +33,33 @@ impl ProgramSource {
         });
         Some(Self::Member { host: member.host.name.to_owned(), paths })
     }
+
+    /// The programs that an upgrade has left among the host's backups.
+    pub(super) fn kept_on(host: Candidate<'_>, version: Version) -> Option<Self> {
+        let folder = host.facts.inspection.as_ref()?.kept_programs.get(&version)?;
+        Some(Self::Member { host: host.name.to_owned(), paths: PROGRAMS.map(|name| format!("{folder}/{name}")) })
+    }
+}
+
+impl Candidate<'_> {
+    /// The version of the package or the program that it would run in this way, if it has one.
+    pub(super) fn installed(self, runtime: Runtime, program: Option<&str>) -> Option<Version> {
+        let inspection = self.facts.inspection.as_ref()?;
+        match runtime {
+            Runtime::Package => inspection.package_version,
+            Runtime::Binary => inspection.versions.get(program?).copied(),
+            _ => None,
+        }
+    }
+
+    /// The same, unless `etcd_version` asks for another series and no other etcd on the host may be using it.
+    fn installed_to_stay(self, runtime: Runtime, program: Option<&str>) -> Option<Version> {
+        let is_replaced = |installed: &Version| {
+            self.wish.version.is_some_and(|wished| !wished.is_same_series(*installed))
+                && self.facts.survey.neighbours.is_empty()
+        };
+        self.installed(runtime, program).filter(|installed| !is_replaced(installed))
+    }
 }
 
 impl Planner<'_> {
@@ -59,7 +86,7 @@ impl Planner<'_> {
             let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
             Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), ..Software::default() }
         } else {
-            let installed = host.facts.inspection.as_ref().and_then(|inspection| inspection.package_version);
+            let installed = host.installed_to_stay(runtime, None);
             if installed.is_none() && system.package_manager.is_none() {
                 return self.block(Blocker::NoPackageManager { host: host.name.to_owned() });
             }
@@ -91,17 +118,17 @@ impl Planner<'_> {
         let mut units =
             installations.filter_map(|found| found.unit.as_ref()).filter(|unit| unit.runtime == Runtime::Binary);
         let program = units.find_map(|unit| unit.program.clone()).unwrap_or_else(|| DEFAULT_PROGRAM.to_owned());
-        let installed =
-            host.facts.inspection.as_ref().and_then(|inspection| inspection.versions.get(&program)).copied();
+        let installed = host.installed_to_stay(Runtime::Binary, Some(&program));
         let architecture = &host.facts.survey.system.architecture;
         let copy = |member: &Settled<'_>| {
             let is_alike = member.version == wanted && member.host.facts.survey.system.architecture == *architecture;
             ProgramSource::copy_of(member).filter(|_| is_alike)
         };
-        let archive = host.wish.archive.as_ref();
-        let source = archive
-            .cloned()
-            .map(ProgramSource::Archive)
+        // After a restore into an older version, the inventory may still name the archive of the newer one.
+        let kept = ProgramSource::kept_on(host, wanted).filter(|_| installed.is_none() && host.wish.version.is_some());
+        let archive = host.wish.archive.as_ref().filter(|_| kept.is_none());
+        let source = kept
+            .or(archive.cloned().map(ProgramSource::Archive))
             .or_else(|| roster.staying().chain(&roster.settled).find_map(copy));
         // A member that is yet to start can be copied from when the rest is planned afresh.
         let will_run = |member: &Settled<'_>| member.installation.process.is_none() && member.seat.host.is_some();

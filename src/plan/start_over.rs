@@ -74,8 +74,13 @@ impl<'a> Planner<'a> {
     }
 
     /// The plan that would be made once `member` is a healthy cluster of one on `host`.
-    pub(super) fn regrowth(&self, host: Candidate<'_>, member: Member, is_corrupt: bool) -> Result<Plan, Vec<Blocker>> {
-        let version: Version = host.facts.version().unwrap_or_default();
+    pub(super) fn regrowth(
+        &self,
+        host: Candidate<'_>,
+        member: Member,
+        version: Version,
+        is_corrupt: bool,
+    ) -> Result<Plan, Vec<Blocker>> {
         let status = Status {
             cluster: self.cluster.id,
             member: member.id,

@@ -61,7 +61,18 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
         Job::Disarm(one) if one.alarm == Alarm::Corrupt => plain("clears the CORRUPT alarm, if all hashes agree"),
         Job::Disarm(_) => plain("clears the NOSPACE alarm, if all are below their quota"),
         Job::Stage(one) => plain(&format!("fetches {}", upkeep::software(&one.config))),
-        Job::Roll(one) | Job::Revive(one) => upkeep::roll(one),
+        Job::RaftSnapshot(one) => (
+            format!("leaves behind any v2 entries, which etcd {} can crash on", one.config.version.series()),
+            "no restart".into(),
+            vec!["if a log has some, empty entries are sent until each member takes a raft snapshot".into()],
+        ),
+        Job::Downgrade(one) if one.enables => (
+            format!("lowers the cluster's version to {}", one.target.series()),
+            "no restart".into(),
+            vec!["takes a snapshot first".into()],
+        ),
+        Job::Downgrade(one) => plain(&format!("ends the downgrade to {}", one.target.series())),
+        Job::Roll(one) | Job::Revive(one) | Job::Reinstall(one) => upkeep::roll(one),
         Job::Settle(one) => upkeep::settlement(one),
         Job::Compact(_) => plain("DISCARDS all history but the latest revision"),
         Job::Defrag(one) => upkeep::defragmentation(one),
@@ -132,6 +143,7 @@ fn join_notes(join: &Join) -> impl Iterator<Item = String> {
             let pause = if join.costs_quorum { "; writes pause again" } else { "" };
             format!("restarts once it has caught up, so that it accepts logins{pause}")
         }),
+        join.replaces_version.map(|version| format!("replaces the etcd {version} that is installed there")),
         join.is_registered.then(|| "resumes an unfinished join".to_owned()),
         (!join.unused_data.is_empty())
             .then(|| format!("sets aside the unused etcd in {}", enumerated(&join.unused_data))),

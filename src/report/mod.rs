@@ -231,6 +231,17 @@ impl Report {
         });
     }
 
+    pub fn undo(&self, command: &str, loses_writes: bool) {
+        self.result("undo", json!({ "command": command, "loses_writes": loses_writes }), || {
+            let cost = if loses_writes {
+                "This restore would undo the upgrade, and LOSE every write since"
+            } else {
+                "This would undo the upgrade, and lose no write"
+            };
+            format!("{cost}. Put its version in the inventory too.\n  {}", text::printable(command))
+        });
+    }
+
     pub fn bundle(&self, path: &Path) {
         let path = path.display().to_string();
         self.result("ca_bundle", json!({ "path": path }), || {

@@ -26,6 +26,7 @@ pub fn roll(roll: &Roll) -> Words {
             let otherwise = if roll.changes_software { "another image" } else { "with no change" };
             Some(joined(changes.into_iter().flatten(), ", ")).filter(|all| !all.is_empty()).unwrap_or(otherwise.into())
         }
+        Purpose::DisableV2 => "turns the v2 API off".to_owned(),
         Purpose::Certify => "gets certificates".to_owned(),
         Purpose::Encrypt => "turns to TLS".to_owned(),
         Purpose::ClosePlaintext => "closes its plaintext port".to_owned(),
@@ -59,7 +60,10 @@ pub fn roll(roll: &Roll) -> Words {
         },
         (roll.restarts && !before.etcd_version.has(Feature::MoveLeader))
             .then(|| "if it leads, writes may pause: before 3.3 it hands over only as it stops".to_owned()),
-        roll.raises_cluster_version.then(|| "the cluster's version then rises: NO WAY BACK but a restore".to_owned()),
+        roll.raises_cluster_version.then(|| {
+            let way_back = if config.version.has(Feature::Downgrade) { "" } else { ": NO WAY BACK but a restore" };
+            format!("the cluster's version then rises{way_back}")
+        }),
     ];
     notes.extend(others.into_iter().flatten());
     (what, effect(roll.restarts), notes)

@@ -19,6 +19,8 @@ pub enum Purpose {
     Restart,
     /// Settings, version, image or runtime.
     Reconfigure,
+    /// On every member, before the first goes to 3.6.
+    DisableV2,
     /// The three passes from plain text to TLS.
     Certify,
     Encrypt,

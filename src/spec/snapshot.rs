@@ -17,6 +17,8 @@ const CHUNK_BYTES: u64 = 256 << 10;
 #[derive(Clone, Debug)]
 pub struct SnapshotFile {
     pub path: PathBuf,
+    /// As the operator gave it.
+    pub name: String,
     pub bytes: u64,
     pub modified: i64,
     pub sha256: String,
@@ -49,6 +51,7 @@ impl SnapshotFile {
         let saved = Self::authority_files(path).into_iter().filter(|[certificate, _]| certificate.exists());
         Ok(Self {
             path: path.to_owned(),
+            name: path.display().to_string(),
             bytes,
             sha256,
             contents,

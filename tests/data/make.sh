@@ -5,11 +5,11 @@ set -euo pipefail
 [ -n "${IS_ISOLATED-}" ] || IS_ISOLATED=1 exec unshare --net "$0"
 cd "$(dirname "$0")"
 ip link set lo up
-export ETCDCTL_API=3
 
-for version in 3.3.15 3.4.23 3.5.16; do
+for version in 3.3.15 3.4.23 3.5.16 3.5.36 3.6.17 3.7.4; do
   programs=${SCALEUP_LAB_CACHE:-/var/cache/scaleup-lab}/share/bin/$version work=$(mktemp -d)
   ctl() { "$programs/etcdctl" "$@"; }
+  if [ "$version" = 3.3.15 ]; then export ETCDCTL_API=3; else unset ETCDCTL_API; fi
   "$programs/etcd" --data-dir "$work" >/dev/null 2>&1 &
   for _ in $(seq 50); do ! ctl get ready >/dev/null 2>&1 || break; done
   {

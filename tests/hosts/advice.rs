@@ -6,7 +6,7 @@ const KEYS: usize = 30;
 
 fn stopped(hosts: &str, settings: &str) -> Lab {
     let lab = Lab::boot(hosts);
-    lab.seed_cluster(hosts, Deb, V3_5, settings);
+    lab.seed_cluster(hosts, Deb, ETCD, settings);
     lab.give_ca_key("h1");
     lab.inventory(&hosts.replace(' ', ", "), "");
     lab.put_numbered("h1", 1..=KEYS);
@@ -98,7 +98,7 @@ fn an_emptied_majority_is_rebuilt_from_the_member_that_is_left() {
 #[test]
 fn a_member_under_the_corrupt_alarm_is_rebuilt() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, CHECK_FOR_CORRUPTION);
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, CHECK_FOR_CORRUPTION);
     lab.inventory("h[1:3]", "");
     lab.corrupt("h2", "h3");
     lab.follow_advice();

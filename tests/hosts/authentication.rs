@@ -28,8 +28,9 @@ fn assert_logins_work(lab: &Lab, scheme: &str, hosts: &str) {
     for host in hosts.split(' ') {
         let endpoint = format!("{scheme}://{}:2379", ip(host));
         lab.etcdctl_near(host, &endpoint, &format!("--user root:{PASSWORD} get precious")).exits(0).says("yes");
-        let members = lab.members_at(host, &endpoint);
-        let mut urls: Vec<&str> = members.iter().map(|line| line.split_once(' ').unwrap().1).collect();
+        let members = lab.etcdctl_near(host, &endpoint, &format!("--user root:{PASSWORD} member list")).exits(0).stdout;
+        assert!(members.lines().all(|line| line.ends_with("false")), "a learner is left:\n{members}");
+        let mut urls: Vec<&str> = members.lines().map(|line| line.split(", ").nth(3).unwrap()).collect();
         urls.sort();
         assert_eq!(urls, hosts.split(' ').map(|host| format!("{scheme}://{}:2380", ip(host))).collect::<Vec<_>>());
     }
@@ -104,27 +105,59 @@ fn a_password_converts_grows_and_restores(lab: &Lab, kind: Kind, version: &str, 
 
     // After a restore, newcomers learn of authentication from a snapshot.
     lab.scaleup("snapshot etcd.db").exits(0);
+    if scheme == "http" {
+        let before = lab.processes("h1 h2");
+        lab.scaleup("recover --yes --from-snapshot etcd.db -e etcd_root_password=").exits(3).says("etcd_root_password");
+        assert_eq!(lab.processes("h1 h2"), before);
+    }
     lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("so that it accepts logins");
     assert_logins_work(lab, scheme, "h1 h2");
 }
 
 #[test]
-fn a_password_gets_in_on_3_5_with_quorum_and_after_its_loss() {
+fn a_password_gets_in_on_current_etcd_with_quorum_and_after_its_loss() {
     let lab = Lab::boot("h1 h2");
-    a_password_converts_grows_and_restores(&lab, Deb, V3_5, "http");
+    a_password_converts_grows_and_restores(&lab, Deb, ETCD, "http");
     lab.scaleup("status").exits(0).never_says("authentication");
     lab.scaleup("--yes --replace h2").exits(0);
     assert_logins_work(&lab, "http", "h1 h2");
 
     lab.rebuild("h2");
     eventually("h1 has no leader", || {
-        lab.etcdctl_near("h1", PLAIN_LOCALHOST, "endpoint status").stdout.contains("no leader")
+        lab.on("h1", &format!("curl -s {PLAIN_LOCALHOST}/metrics")).contains("\netcd_server_has_leader 0")
     });
     lab.scaleup("snapshot stale.db").exits(0);
     lab.sh("etcdutl snapshot status stale.db").exits(0);
     lab.scaleup("recover --yes -e etcd_root_password=").exits(3).says(NO_WAY_IN);
     lab.scaleup("recover --yes").exits(0).says("can't be tested without quorum");
     assert_logins_work(&lab, "http", "h1 h2");
+}
+
+#[test]
+fn without_a_login_no_member_is_started_unchecked_and_none_is_recovered_from() {
+    let (lab, all) = (Lab::boot("h1 h2 h3"), "h1 h2 h3");
+    lab.seed_cluster(all, Deb, ETCD, "");
+    // A member's own certificate belongs to this user, which may ask for the status and nothing more.
+    lab.etcdctl("h1", "user add lab:x").exits(0);
+    lab.on_each(all, "rm -f /etc/etcd/ca/ca.key");
+    turn_authentication_on(&lab, &Lab::endpoint("h1"));
+    lab.inventory("h[1:3]", "");
+    let password = format!("-e etcd_root_password={PASSWORD}");
+
+    lab.stop_etcd("h3");
+    lab.assert_refused("h1 h2", "").says(NO_WAY_IN);
+    assert!(!lab.runs_etcd("h3"));
+    lab.scaleup(&format!("--yes {password}")).exits(0);
+    assert_logins_work(&lab, "https", all);
+
+    lab.stop_etcd(all);
+    lab.add_group("old_etcd", "h2, h3");
+    ["h2", "h3"].iter().for_each(|host| lab.cut_power(host));
+    let (before, recover) = (lab.disks("h1"), "recover --yes --assume-dead h2,h3");
+    lab.scaleup(recover).exits(3).says(NO_WAY_IN);
+    assert_eq!(lab.disks("h1"), before);
+    lab.scaleup(&format!("{recover} {password}")).exits(0);
+    assert_logins_work(&lab, "https", "h1");
 }
 
 #[test]
@@ -143,8 +176,8 @@ fn a_password_gets_in_on_3_2_until_there_are_certificates() {
 #[test]
 fn a_newcomer_gets_the_jwt_keys_and_the_allowed_names() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.install("h2", Podman, V3_5);
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.install("h2", Podman, ETCD);
     lab.sh("openssl genrsa -out jwt.key 2048; openssl rsa -in jwt.key -pubout -out jwt.pub").exits(0);
     lab.put("h1", "/opt/tokens/jwt.key", &lab.read("jwt.key"));
     lab.put("h1", "/etc/etcd/jwt.pub", &lab.read("jwt.pub"));
@@ -155,18 +188,21 @@ fn a_newcomer_gets_the_jwt_keys_and_the_allowed_names() {
                     ETCD_CLIENT_CERT_ALLOWED_HOSTNAME=clients.example.com";
     reconfigure(&lab, "h1", "h1", settings);
     turn_authentication_on(&lab, &Lab::endpoint("h1"));
-    lab.inventory("h1", &format!("h2 etcd_runtime=podman etcd_image={}", image(V3_5)));
-    lab.assert_refused("h1", "").says(NO_WAY_IN);
+    lab.inventory("h1", &format!("h2 etcd_runtime=podman etcd_image={}", image(ETCD)));
+    let before = lab.processes("h1");
+    lab.scaleup("--yes").exits(3).says(NO_WAY_IN).never_says("recover");
     lab.add_group("all:vars", &format!("etcd_root_password={PASSWORD}"));
 
     for stem in ["server", "peer"] {
         lab.issue("ca", &format!("given/h2/{stem}"), "IP:10.77.0.12", "serverAuth,clientAuth", "-subj /CN=h2");
     }
     lab.on("h1", "mv /opt/tokens /opt/away");
-    lab.assert_refused("h1", "-e etcd_certs_dir=given")
+    lab.scaleup("--yes -e etcd_certs_dir=given")
+        .exits(3)
         .says("lacks the common name lab or other")
         .says("its auth-token names /opt/tokens/jwt.key");
     lab.on("h1", "mv /opt/away /opt/tokens");
+    assert_eq!(lab.processes("h1"), before);
 
     lab.insert_task("join.yml", "Promote it to voter", "- command: sleep 10");
     let key_line = lab.read("jwt.key").lines().nth(2).unwrap().to_owned();

@@ -21,7 +21,7 @@ fn move_data_to_volumes(lab: &Lab, hosts: &str) {
 #[test]
 fn a_member_whose_volume_is_not_mounted_is_neither_rebuilt_nor_recovered_without() {
     let (lab, all) = (Lab::boot("h1 h2 h3"), "h1 h2 h3");
-    lab.seed_cluster(all, Deb, V3_5, "");
+    lab.seed_cluster(all, Deb, ETCD, "");
     move_data_to_volumes(&lab, all);
     lab.inventory("h[1:3]", "");
     lab.etcdctl("h1", "put kept yes").exits(0);
@@ -70,7 +70,7 @@ fn a_log_on_a_missing_mount_and_a_link_that_leads_nowhere_hide_data_too() {
     let text = "[Mount]\nWhat=/srv/fast\nWhere=/mnt/fast disk\nType=none\nOptions=bind\n";
     lab.put("h1", &format!("/etc/systemd/system/{unit}"), text);
     lab.on("h1", &format!("systemctl start '{unit}'"));
-    lab.seed_cluster("h1", Deb, V3_5, "ETCD_WAL_DIR=\"/mnt/fast disk/wal\"\n");
+    lab.seed_cluster("h1", Deb, ETCD, "ETCD_WAL_DIR=\"/mnt/fast disk/wal\"\n");
     lab.etcdctl("h1", "put kept yes").exits(0);
     lab.inventory("h1", "");
 
@@ -113,7 +113,7 @@ fn no_data_is_put_beneath_a_missing_mount_or_in_memory() {
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
 
     lab.inventory("h2", "");
-    assert_refused("h2", &format!("-e etcd_version={V3_5} recover --from-snapshot etcd.db"));
+    assert_refused("h2", &format!("-e etcd_version={ETCD} recover --from-snapshot etcd.db"));
     lab.inventory("h1", "h2");
     assert_refused("h2", "");
     lab.assert_voters("h1");
@@ -143,9 +143,9 @@ pub fn assert_no_cluster_is_founded_again(lab: &Lab, hosts: &str) {
 fn static_pods_that_scaleup_created_found_no_second_cluster() {
     needs_kubelet!();
     let lab = Lab::boot("h1 h2");
-    lab.start_kubelet("h1 h2", &format!("{MANIFESTS} {V3_5}"));
+    lab.start_kubelet("h1 h2", &format!("{MANIFESTS} {ETCD}"));
     lab.inventory("h1, h2", "");
-    lab.add_group("all:vars", &format!("etcd_runtime=static_pod, etcd_image={}", image(V3_5)));
+    lab.add_group("all:vars", &format!("etcd_runtime=static_pod, etcd_image={}", image(ETCD)));
     lab.watch_manifests("h1", MANIFESTS);
 
     lab.scaleup("--yes").exits(0);
@@ -170,7 +170,7 @@ fn a_founder_founds_no_second_cluster_even_if_its_creation_was_killed() {
 #[test]
 fn another_installers_founder_is_not_started_once_its_data_has_gone() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "ETCD_INITIAL_CLUSTER_STATE=new\n");
+    lab.seed_cluster("h1", Deb, ETCD, "ETCD_INITIAL_CLUSTER_STATE=new\n");
     lab.etcdctl("h1", "put kept yes").exits(0);
     lab.inventory("h1", "");
 

@@ -24,7 +24,7 @@ spec:
 /// h1 bootstraps as a static pod, with `POD` beside it.
 pub fn describe_bootstrap_host(lab: &Lab) {
     let variables = "etcd_bootstrap_manifests=pods etcd_bootstrap_configs=configs";
-    lab.add_group("bootstrap_etcd", &format!("h1 etcd_runtime=static_pod etcd_image={} {variables}", image(V3_5)));
+    lab.add_group("bootstrap_etcd", &format!("h1 etcd_runtime=static_pod etcd_image={} {variables}", image(ETCD)));
     lab.write("pods/dependant.yaml", POD);
     lab.write("configs/site.conf.j2", "etcd={{ member.client.url }}");
 }
@@ -37,7 +37,7 @@ pub fn runs_dependant(lab: &Lab) -> bool {
 fn dependants_are_served_at_once_and_the_others_join_as_they_come_up() {
     needs_kubelet!();
     let lab = Lab::boot("h1 h2:rpm");
-    lab.start_kubelet("h1", &format!("{MANIFESTS} {V3_5}"));
+    lab.start_kubelet("h1", &format!("{MANIFESTS} {ETCD}"));
     lab.inventory("h[2:4]", "");
     describe_bootstrap_host(&lab);
     lab.put("h1", &format!("{MANIFESTS}/dependant.yaml"), "left by the last try");
@@ -83,10 +83,10 @@ fn dependants_are_served_at_once_and_the_others_join_as_they_come_up() {
 #[test]
 fn a_leftover_container_and_empty_or_absent_folders_are_no_obstacle() {
     let lab = Lab::boot("h1 h2:rpm");
-    lab.install("h1", Podman, V3_5);
-    lab.on("h1", &format!("podman create -q --name etcd_container {} etcd", image(V3_5)));
+    lab.install("h1", Podman, ETCD);
+    lab.on("h1", &format!("podman create -q --name etcd_container {} etcd", image(ETCD)));
     lab.inventory("h2", "");
-    lab.add_group("bootstrap_etcd", &format!("h1 etcd_runtime=podman etcd_image={}", image(V3_5)));
+    lab.add_group("bootstrap_etcd", &format!("h1 etcd_runtime=podman etcd_image={}", image(ETCD)));
     lab.add_group("all:vars", "etcd_bootstrap_manifests=empty, etcd_bootstrap_configs=absent");
     lab.sh("mkdir empty").exits(0);
 

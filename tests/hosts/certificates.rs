@@ -13,7 +13,7 @@ fn has_ca_key(lab: &Lab, host: &str) -> bool {
 #[test]
 fn the_ca_key_is_found_on_whichever_host_has_the_right_one() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.make_ca("decoy");
     lab.put("h1", "/etc/etcd/ca/ca.key", &lab.read("pki/decoy.key"));
     lab.put("h1", "/etc/etcd/ca/ca.crt", &lab.read("pki/decoy.crt"));
@@ -32,7 +32,7 @@ fn the_ca_key_is_found_on_whichever_host_has_the_right_one() {
 #[test]
 fn a_missing_ca_key_can_come_from_the_operators_machine_and_stays_there() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.on("h1", "rm /etc/etcd/ca/*");
     lab.make_ca("other");
     lab.inventory("h1", "h2");
@@ -50,7 +50,7 @@ fn a_missing_ca_key_can_come_from_the_operators_machine_and_stays_there() {
 #[test]
 fn a_plaintext_member_is_converted_with_the_operators_ca() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     lab.make_cluster_ca();
     lab.inventory("h1", "h2");
 
@@ -91,8 +91,8 @@ fn ready_made_certificates_are_checked_and_then_placed(version: &str) {
 }
 
 #[test]
-fn ready_made_certificates_on_3_5() {
-    ready_made_certificates_are_checked_and_then_placed(V3_5);
+fn ready_made_certificates_on_current_etcd() {
+    ready_made_certificates_are_checked_and_then_placed(ETCD);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn ready_made_certificates_on_3_2() {
 #[test]
 fn client_cert_prints_an_etcdctl_line_that_works() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "");
 
     lab.scaleup("client-cert web --dest-dir 'my certs' --dry-run").exits(0).says("Would write");
@@ -121,7 +121,7 @@ fn client_cert_prints_an_etcdctl_line_that_works() {
 #[test]
 fn uri_and_email_names_survive_a_renewal_and_a_rebuild() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     lab.inventory("h1, h2", "");
     lab.place_certificates("h1", "IP:10.77.0.11,DNS:h1,URI:spiffe://example.com/etcd,email:ops@example.com");
     let certificate = || lab.on("h1", "cat /etc/etcd/server.crt");

@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn a_cluster_grows_with_nothing_else_touched_and_an_unsafe_choice_is_refused() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
-    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     lab.inventory("h1", "h3");
     lab.add_group("old_etcd", "h2");
     for choice in ["--only remove", "--skip join"] {

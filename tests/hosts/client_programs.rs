@@ -60,10 +60,10 @@ fn await_ready(lab: &Lab, host: &str) {
 fn a_pod_that_fails_its_health_check_runs_with_its_old_manifest_again() {
     needs_kubelet!();
     let lab = Lab::boot("h1:rpm h2:rpm h5:rpm");
-    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     give_secrets(&lab, "h5");
     lab.put("h5", MANIFEST, &manifest("h1"));
-    lab.start_kubelet("h5", &format!("{MANIFESTS} {V3_5}"));
+    lab.start_kubelet("h5", &format!("{MANIFESTS} {ETCD}"));
     await_ready(&lab, "h5");
     let command_line = "ps -wwo args= -C kube-apiserver";
     lab.put("h5", "/root/check", &format!("! {command_line} | tee -a /root/seen | grep {}", ip("h2")));
@@ -85,7 +85,7 @@ fn a_pod_that_fails_its_health_check_runs_with_its_old_manifest_again() {
 fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
     needs_kubelet!();
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm h6:rpm");
-    lab.seed_cluster("h1 h2 h3", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Rpm, ETCD, "");
     ["h5", "h6"].into_iter().for_each(|host| give_secrets(&lab, host));
     lab.put("h5", MANIFEST, &manifest("h1 h2 h3"));
     lab.put("h5", KUBEADM_CONFIG, &kubeadm_config("h1 h2 h3"));
@@ -94,7 +94,7 @@ fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
         format!("[Service]\nEnvironmentFile={ENV_FILE}\nExecStart=/lab/kubernetes/kube-apiserver $KUBE_API_ARGS\n");
     lab.put("h6", "/etc/systemd/system/kube-apiserver.service", &unit);
     lab.on("h6", "systemctl start kube-apiserver");
-    lab.start_kubelet("h5", &format!("{MANIFESTS} {V3_5}"));
+    lab.start_kubelet("h5", &format!("{MANIFESTS} {ETCD}"));
     ["h6", "h5"].into_iter().for_each(|host| await_ready(&lab, host));
     lab.write("object", "{metadata: {name: first}, data: {written: at the start}}");
     lab.sh(&format!("{CURL} https://h5:{OBJECTS} -H 'Content-Type: application/yaml' --data-binary @object")).exits(0);
@@ -151,7 +151,7 @@ fn patroni_config(host: &str, members: &str) -> String {
 fn patroni_follows_to_all_new_members_and_its_leader_restarts_last() {
     const CONFIG: &str = "/etc/patroni/config.yml";
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
-    lab.seed_cluster("h1", Rpm, V3_5, "");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
     let is = |host: &str, what: &str| lab.sh(&format!("curl -fs http://{host}:8008/{what}")).succeeded();
     let sql = |host: &str, query: &str| lab.try_on(host, &format!("psql -h {} -U postgres -Atc \"{query}\"", ip(host)));
     for (host, role) in [("h2", "primary"), ("h3", "replica")] {

@@ -11,7 +11,7 @@ fn urls(hosts: &str) -> Vec<String> {
 #[test]
 fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5");
-    lab.seed_cluster("h1 h2 h3", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Rpm, ETCD, "");
     // By name, as openshift-ansible writes them.
     let by_name = |hosts: &str| hosts.split(' ').map(|host| format!("https://{host}:2379")).collect::<Vec<_>>();
     lab.start_master("h3", &by_name("h3 h1 h2"));
@@ -80,7 +80,7 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
 #[test]
 fn a_master_with_no_unit_of_its_own_is_restarted_by_master_restart() {
     let lab = Lab::boot("h1:rpm h2:rpm h3");
-    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     lab.start_master("h3", &urls("h1"));
     // From 3.10 a master is a pod. A unit whose name says nothing stands in for that.
     lab.put(
@@ -109,7 +109,7 @@ fn a_client_is_held_during_a_bootstrap_and_moved_before_the_bootstrap_member_lea
     lab.inventory("h2, h3", "");
     lab.add_group("bootstrap_etcd", "h1");
     lab.add_group("masters", "h4");
-    lab.add_group("all:vars", &format!("{AS_ROOT}, etcd_version={V3_5}"));
+    lab.add_group("all:vars", &format!("{AS_ROOT}, etcd_version={ETCD}"));
     // Nothing listens there.
     let elsewhere = urls("h4");
     lab.start_master("h4", &elsewhere);
@@ -147,7 +147,7 @@ fn a_client_is_held_during_a_bootstrap_and_moved_before_the_bootstrap_member_lea
 #[test]
 fn a_template_waits_for_a_whole_recovery_and_loopback_is_left_unless_asked() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
-    lab.seed_cluster("h2 h1", Rpm, V3_5, "");
+    lab.seed_cluster("h2 h1", Rpm, ETCD, "");
     lab.write("app.j2", "# {{ motto }}\nservers = {{ endpoints | map(attribute='url') | join(' ') }}\n");
     let rendered = |hosts: &str| format!("# ours\nservers = {}\n", urls(hosts).join(" "));
     lab.put("h3", "/etc/app/app.conf", &rendered("h1 h2"));
@@ -206,7 +206,7 @@ fn a_template_waits_for_a_whole_recovery_and_loopback_is_left_unless_asked() {
 #[test]
 fn forks_bounds_the_connections_of_a_plan_and_every_client_still_follows() {
     let lab = Lab::boot("h1:rpm h2:rpm h3 h4 h5");
-    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     let masters = ["h3", "h4", "h5"];
     masters.iter().for_each(|host| lab.start_master(host, &urls("h1")));
     lab.list_as_root("h1, h2");

@@ -4,7 +4,7 @@ use crate::support::*;
 
 fn lab_with_task(task: &str) -> Lab {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     lab.insert_task("prepare.yml", "Install the package", task);
     lab

@@ -25,7 +25,7 @@ impl Compose {
         let variables: String = settings().filter(|_| !self.uses_flags).map(variable).collect();
         let flags: String =
             settings().filter(|_| self.uses_flags).map(|(key, value)| format!(" --{key} {value}")).collect();
-        let (engine, volume, image) = (self.engine(), self.volume, image(V3_5));
+        let (engine, volume, image) = (self.engine(), self.volume, image(ETCD));
         let options = format!("--detach --name store --restart always --network host {volume}{variables}");
         lab.on(host, &format!("mkdir -p /srv/etcd; {engine} run {options} {image} etcd{flags}"));
     }
@@ -34,7 +34,7 @@ impl Compose {
     fn seed(self, lab: &Lab, hosts: &str) {
         let peer_url = |host: &str| format!("http://{}:2380", ip(host));
         let peers: Vec<String> = hosts.split(' ').map(|host| format!("{host}={}", peer_url(host))).collect();
-        lab.install(hosts, self.kind, V3_5);
+        lab.install(hosts, self.kind, ETCD);
         for host in hosts.split(' ') {
             let settings = [
                 ("name", host.to_owned()),
@@ -86,7 +86,7 @@ fn is_started_grown_from_rebuilt_and_retired(compose: Compose) {
     assert_cluster(&lab, "h1 h2");
     assert!(compose.is_running(&lab, "h1") && compose.is_running(&lab, "h2"));
 
-    lab.install("h3", compose.kind, V3_5);
+    lab.install("h3", compose.kind, ETCD);
     lab.inventory("h1, h2", "h3");
     lab.scaleup("--yes").exits(0);
     assert_cluster(&lab, "h1 h2 h3");
@@ -159,7 +159,7 @@ fn docker_with_a_bind_mount_is_recovered_restored_and_found_while_its_daemon_is_
 #[test]
 fn a_localhost_container_is_started_and_then_taken_over_by_a_unit_to_grow() {
     let lab = Lab::boot("h1 h2");
-    lab.install("h1 h2", Docker, V3_5);
+    lab.install("h1 h2", Docker, ETCD);
     DOCKER.run(&lab, "h1", &[]);
     lab.await_serving("h1", PLAIN_LOCALHOST);
     lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put kept yes").exits(0);
@@ -206,14 +206,14 @@ fn a_container_whose_data_cannot_be_seen_is_not_blank() {
 
     // Nothing in this command tells that it starts a member.
     let copy = "cp -a /var/lib/docker/volumes/data/_data /srv/copy; mv /var/lib/docker/volumes/data/_data/member /root";
-    lab.on("h1", &format!("{copy}; docker create --name odd --volume /srv/copy:/data {} /start", image(V3_5)));
+    lab.on("h1", &format!("{copy}; docker create --name odd --volume /srv/copy:/data {} /start", image(ETCD)));
     assert_unknown("/srv/copy holds etcd data");
     lab.on("h1", "docker rm odd");
 
     // A package's own instance takes the ports of a stopped container.
     DOCKER.seed(&lab, "h1");
     lab.on("h1", "docker stop store");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     assert_unknown("the docker container store is on the same ports");
     lab.on("h1", "systemctl disable --now etcd; docker start store");
     lab.await_serving("h1", &endpoint("h1"));

@@ -39,11 +39,11 @@ fn an_openshift_member_on_3_2_keeps_its_v2_keys_its_name_and_its_clients() {
     assert_eq!(starts(&lab, "h1", Rpm), starts_before + 1);
     assert_eq!(v2(&lab, "h3", &tls(&Lab::endpoint("h3")), "get /old/key"), "kept");
     lab.on("h1", "grep -q /old/key /var/backups/scaleup/*/data/member/wal/*.wal");
-    lab.on("h1", &format!("ETCDCTL_API=3 /lab/bin/{V3_5}/etcdctl snapshot restore /var/backups/scaleup/*/before-convert-h1.db --data-dir /tmp/restored"));
+    lab.on("h1", &format!("/lab/bin/{ETCD}/etcdutl snapshot restore /var/backups/scaleup/*/before-convert-h1.db --data-dir /tmp/restored"));
     lab.on(
         "h1",
         &format!(
-            "systemd-run /lab/bin/{V3_5}/etcd --data-dir /tmp/restored --listen-peer-urls http://localhost:3380 \
+            "systemd-run /lab/bin/{ETCD}/etcd --data-dir /tmp/restored --listen-peer-urls http://localhost:3380 \
      --listen-client-urls http://localhost:3379 --advertise-client-urls http://localhost:3379"
         ),
     );
@@ -64,8 +64,8 @@ fn an_openshift_member_on_3_2_keeps_its_v2_keys_its_name_and_its_clients() {
 fn a_container_whose_stored_peer_url_leads_nowhere_is_converted() {
     let lab = Lab::boot("h1 h2 h3");
     let stored = "ETCD_INITIAL_ADVERTISE_PEER_URLS=http://10.77.0.11:2380\nETCD_INITIAL_CLUSTER=default=http://10.77.0.11:2380\n";
-    lab.seed_localhost("h1", Docker, V3_5, stored);
-    lab.install("h2 h3", Docker, V3_5);
+    lab.seed_localhost("h1", Docker, ETCD, stored);
+    lab.install("h2 h3", Docker, ETCD);
     assert_eq!(lab.members_at("h1", TLS_LOCALHOST), ["default http://10.77.0.11:2380"]);
     let (writer, starts_before) = (lab.keep_writing("h1", TLS_LOCALHOST), starts(&lab, "h1", Docker));
 
@@ -155,7 +155,7 @@ fn the_rpms_own_instance_on_3_2_keeps_its_plaintext_clients() {
 #[test]
 fn a_failed_restart_puts_the_old_config_back() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.seed_localhost("h1", Deb, ETCD, "");
     let files = || {
         lab.on(
             "h1",
@@ -181,7 +181,7 @@ fn a_failed_restart_puts_the_old_config_back() {
 #[test]
 fn loopback_is_opened_without_certificates_only_when_asked() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     lab.inventory("h1", "");
     lab.scaleup("--yes").exits(0).says("Nothing to do.");
 
@@ -196,7 +196,7 @@ fn loopback_is_opened_without_certificates_only_when_asked() {
 #[test]
 fn tls_clients_without_certificates_are_locked_out_only_when_asked() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.seed_localhost("h1", Deb, ETCD, "");
     lab.on("h1", "sed -i '/TRUSTED_CA_FILE/d; /CLIENT_CERT_AUTH/d' /etc/default/etcd; systemctl restart etcd");
     lab.inventory("h1", "h2");
 
@@ -213,7 +213,7 @@ fn tls_clients_without_certificates_are_locked_out_only_when_asked() {
 #[test]
 fn an_edit_that_never_ran_is_not_what_a_failed_conversion_goes_back_to() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.seed_localhost("h1", Deb, ETCD, "");
     lab.on("h1", "echo ETCD_DATA_DIR=/var/lib/etcd/empty >>/etc/default/etcd");
     let writer = lab.keep_writing("h1", TLS_LOCALHOST);
 
@@ -231,7 +231,7 @@ fn an_edit_that_never_ran_is_not_what_a_failed_conversion_goes_back_to() {
 fn a_certificate_shared_with_the_peer_port_and_a_log_kept_apart_both_survive() {
     let lab = Lab::boot("h1 h2");
     let settings = Lab::peer_tls().replace("peer.", "server.") + "ETCD_WAL_DIR=/var/lib/etcd/log\n";
-    lab.seed_localhost("h1", Deb, V3_5, &settings);
+    lab.seed_localhost("h1", Deb, ETCD, &settings);
     let writer = lab.keep_writing("h1", TLS_LOCALHOST);
 
     lab.inventory("h1", "h2");
@@ -264,7 +264,7 @@ fn a_podman_member_is_converted_with_ready_made_certificates() {
 #[test]
 fn a_loopback_peer_port_gets_tls_even_where_clients_have_none() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.install("h1", Deb, V3_5);
+    lab.install("h1", Deb, ETCD);
     let open = "ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379\nETCD_ADVERTISE_CLIENT_URLS=http://localhost:2379\n";
     lab.put("h1", Deb.config_file(), open);
     lab.on("h1", "systemctl restart etcd");
@@ -280,12 +280,12 @@ fn a_loopback_peer_port_gets_tls_even_where_clients_have_none() {
 #[test]
 fn a_member_that_a_restart_would_not_bring_back_is_left_running() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_localhost("h1", Podman, V3_5, "ETCD_WAL_DIR=/inside/log\n");
+    lab.seed_localhost("h1", Podman, ETCD, "ETCD_WAL_DIR=/inside/log\n");
     lab.inventory("h1", "h2");
     let before = lab.processes("h1");
     lab.scaleup("--yes").exits(3).says("does not mount /inside/log");
 
-    lab.seed_out_of_the_box("h2", Deb, V3_5);
+    lab.seed_out_of_the_box("h2", Deb, ETCD);
     lab.put("h2", "/etc/systemd/system/etcd.service.d/site.conf", "[Service]\nEnvironment=ETCD_ELECTION_TIMEOUT=1\n");
     lab.on("h2", "systemctl daemon-reload");
     assert_eq!(lab.processes("h1"), before);

@@ -18,7 +18,7 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     lab.scaleup("--yes").exits(0).says("from a new CA");
     lab.adopt_new_ca();
     lab.assert_voters(all);
-    assert_eq!(lab.status("h2")["version"], V3_5, "the newest that both package sources have");
+    assert_eq!(lab.status("h2")["version"], V3_7, "the newest that both package sources have");
     lab.etcdctl("h1", "put kept yes").exits(0);
     let anonymous =
         format!("etcdctl --endpoints {} --cacert pki/ca.crt --command-timeout 1s get kept", Lab::endpoint("h1"));
@@ -34,7 +34,7 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     }
     // Neither an empty etcd that a package starts nor a mark beneath the mount point makes the others blank.
     lab.power_on("h4");
-    lab.install("h4", Deb, V3_5);
+    lab.install("h4", Deb, ETCD);
     lab.await_serving("h4", PLAIN_LOCALHOST);
     lab.inventory("h[1:4]", "");
     lab.scaleup("--yes").exits(3).says("h2: it has no etcd data, but it has a member's files");
@@ -62,7 +62,7 @@ fn unmanaged_makes_every_command_report_and_change_nothing() {
     unmanaged("").exits(0).says("+ create").says("unmanaged: nothing was changed");
     assert_eq!(lab.disks("h1 h2"), blank);
 
-    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     lab.inventory("h1, h2", "h3");
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
     let state = || (lab.disks("h1 h2 h3"), lab.processes("h1 h2"), lab.status("h1")["raftIndex"].clone());
@@ -176,7 +176,7 @@ fn members_find_each_other_in_dns(version: &str, tries_bad_records: bool) {
 
 #[test]
 fn srv_records_are_checked_and_then_used() {
-    members_find_each_other_in_dns(V3_5, true);
+    members_find_each_other_in_dns(ETCD, true);
 }
 
 #[test]

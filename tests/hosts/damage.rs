@@ -3,9 +3,13 @@
 use crate::support::*;
 
 /// h1 has 200 keys and h2 the first 100. Both are stopped, and any others are powered off.
-fn with_h1_ahead(hosts: &str) -> Lab {
+pub fn with_h1_ahead(hosts: &str) -> Lab {
+    with_h1_ahead_on(hosts, ETCD)
+}
+
+fn with_h1_ahead_on(hosts: &str, version: &str) -> Lab {
     let lab = Lab::boot(hosts);
-    lab.seed_cluster(hosts, Deb, V3_5, "");
+    lab.seed_cluster(hosts, Deb, version, "");
     lab.give_ca_key("h1");
     lab.inventory(&hosts.replace(' ', ", "), "");
     lab.make_leader("h1");
@@ -38,9 +42,10 @@ fn a_hole_in_the_newest_log_does_not_make_recover_pick_an_older_one() {
     lab.assert_has_numbered("h1 h2", 200);
 }
 
+/// On 3.5, since 3.6 doesn't serve from a database that is ahead of its log.
 #[test]
 fn a_member_with_a_hole_in_its_log_is_not_started_and_if_systemd_does_the_cluster_is_unhealthy() {
-    let lab = with_h1_ahead("h1 h2 h3");
+    let lab = with_h1_ahead_on("h1 h2 h3", V3_5);
     lab.punch_hole_in_log("h1", 50);
     lab.scaleup("--yes").exits(3).says("h1: its data is damaged").says("has a hole").never_says("intact");
     assert!(!lab.runs_etcd("h1"));
@@ -60,6 +65,7 @@ fn a_member_with_a_hole_in_its_log_is_not_started_and_if_systemd_does_the_cluste
     lab.assert_has_numbered("h1 h2", 200);
 }
 
+/// On 3.5, for the same reason.
 #[test]
 fn a_cluster_that_takes_no_writes_is_unhealthy_even_with_one_member() {
     for hosts in ["h1 h2", "h1"] {
@@ -88,7 +94,7 @@ fn a_cluster_that_takes_no_writes_is_unhealthy_even_with_one_member() {
 #[test]
 fn survivors_are_compared_whether_they_run_or_not() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1 h2 h3 h4", Deb, V3_5, "ETCD_SNAPSHOT_COUNT=10\n");
+    lab.seed_cluster("h1 h2 h3 h4", Deb, ETCD, "ETCD_SNAPSHOT_COUNT=10\n");
     lab.give_ca_key("h2");
     lab.put_numbered("h1", 1..=50);
     lab.stop_etcd("h1");
@@ -137,8 +143,8 @@ fn the_comparison_after_a_join_is_owed_across_a_kill(hosts: &str, kind: Kind, ve
 }
 
 #[test]
-fn the_comparison_after_a_join_is_owed_across_a_kill_on_3_5() {
-    the_comparison_after_a_join_is_owed_across_a_kill("h1 h2", Deb, V3_5);
+fn the_comparison_after_a_join_is_owed_across_a_kill_on_current_etcd() {
+    the_comparison_after_a_join_is_owed_across_a_kill("h1 h2", Deb, ETCD);
 }
 
 #[test]
@@ -150,7 +156,7 @@ fn the_comparison_after_a_join_is_owed_across_a_kill_on_3_2_which_has_no_hash() 
 #[test]
 fn the_comparison_after_a_start_is_owed_across_a_kill() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     lab.put_numbered("h1", 1..=3);
     lab.stop_etcd("h3");
@@ -167,7 +173,7 @@ fn the_comparison_after_a_start_is_owed_across_a_kill() {
 #[test]
 fn members_that_have_gone_back_in_time_do_not_outvote_the_one_that_has_not() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     lab.put_numbered("h1", 1..=10);
     lab.await_in_database("h1 h2 h3", 10);
@@ -194,7 +200,7 @@ fn members_that_have_gone_back_in_time_do_not_outvote_the_one_that_has_not() {
 #[test]
 fn an_emptied_member_is_not_rebuilt_from_members_that_differ() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     lab.put_numbered("h1", 1..=3);
     lab.stop_etcd("h1");
@@ -223,7 +229,7 @@ fn recover_gives_up_committed_entries_only_when_it_is_told_to() {
 #[test]
 fn recover_cuts_off_the_survivors_own_log_only_when_it_is_told_to() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "");
     lab.put_numbered("h1", 1..=60);
     lab.kill_etcd("h1");
@@ -261,7 +267,7 @@ fn data_that_cannot_be_read_is_not_passed_over_and_replace_gives_it_up() {
 #[test]
 fn of_three_databases_that_all_differ_the_one_that_differs_least_is_offered() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.give_ca_key("h3");
     lab.inventory("h[1:3]", "");
     lab.put_numbered("h1", 1..=10);

@@ -144,7 +144,7 @@ fn stage(lab: &Lab, trial: &Trial) {
             let restore = if trial.was_restored { RESTORE } else { "" };
             let script = format!(
                 "cd /; rm -rf var/lib/etcd/* var/lib/scaleup var/backups/scaleup root/earlier etc/etcd; tar -xf root/etc.tar
-                 echo '{config}{snapshots}' >etc/default/etcd; etcdutl=/lab/bin/{V3_5}/etcdutl
+                 echo '{config}{snapshots}' >etc/default/etcd; etcdutl=/lab/bin/{ETCD}/etcdutl
                  {restore}
                  systemctl reset-failed; systemctl start --no-block etcd"
             );
@@ -226,7 +226,7 @@ fn run(numbers: Range<u64>) {
     let numbers: Vec<u64> = numbers.filter(is_wanted).collect();
     assert!(!numbers.is_empty(), "TRIAL names none of these trials");
     let (lab, hosts) = (Lab::boot(&HOSTS.join(" ")), HOSTS.join(" "));
-    lab.seed_cluster(&hosts, Deb, V3_5, "");
+    lab.seed_cluster(&hosts, Deb, ETCD, "");
     lab.give_ca_key("h1");
     lab.on_each(&hosts, "cd /; tar -cf root/etc.tar etc/etcd");
 

@@ -6,7 +6,7 @@ const ALL: &str = "h1 h2 h3";
 
 #[test]
 fn status_warns_of_what_needs_mending_and_compares_the_data() {
-    let lab = Lab::for_rolls(ALL, V3_5, "");
+    let lab = Lab::for_rolls(ALL, ETCD, "");
     lab.etcdctl("h1", "put canary genuine").exits(0);
     let writer = lab.keep_writing_to("h1");
     lab.scaleup("status --verify")
@@ -111,7 +111,7 @@ fn an_archive_holds_no_secret_and_replays_the_plan_with_every_host_off() {
         assert!(lab.read(&format!("etcd-gather/{page}")).contains(text), "{page}");
     }
 
-    let commands = ["", &format!("-e etcd_version={V3_5}"), "restart", "recover"];
+    let commands = ["", &format!("-e etcd_version={ETCD}"), "restart", "recover"];
     let live = commands.map(|command| lab.scaleup(&format!("--dry-run {command}")));
     assert!(live[0].stdout.contains("+ join") && live[0].stdout.contains("repoint"), "{}", live[0].transcript());
     ["h1", "h2", "h4"].into_iter().for_each(|host| lab.cut_power(host));

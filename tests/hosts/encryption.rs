@@ -76,7 +76,7 @@ fn goes_to_tls(version: &str, has_client: bool) {
 
 #[test]
 fn plain_text_ends_once_the_clients_have_moved() {
-    goes_to_tls(V3_5, true);
+    goes_to_tls(ETCD, true);
 }
 
 #[test]

@@ -37,10 +37,10 @@ fn rpm_members_grow_from_one_to_three_to_five_without_a_failed_write() {
 #[test]
 fn containers_grow_from_one_to_three_to_five_without_a_failed_write() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");
-    lab.seed_cluster("h1", Podman, V3_5, "");
+    lab.seed_cluster("h1", Podman, ETCD, "");
     // No registry is reachable, so a needless pull would fail the run.
-    lab.install("h2 h4", Docker, V3_5);
-    lab.install("h3 h5", Podman, V3_5);
+    lab.install("h2 h4", Docker, ETCD);
+    lab.install("h3 h5", Podman, ETCD);
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
 
     let first = lab.processes("h1");
@@ -56,7 +56,7 @@ fn containers_grow_from_one_to_three_to_five_without_a_failed_write() {
     writer.stop().assert_kept_on("h1 h2 h3 h4 h5").assert_none_failed();
     assert_eq!((lab.processes("h1"), lab.processes("h1 h2 h3")), (first, three));
     for (host, engine) in [("h4", "docker"), ("h5", "podman")] {
-        assert_eq!(lab.on(host, &format!("{engine} ps --format '{{{{.Image}}}}'")), image(V3_5));
+        assert_eq!(lab.on(host, &format!("{engine} ps --format '{{{{.Image}}}}'")), image(ETCD));
         assert_eq!(
             lab.on(host, "systemctl show etcd_container -p NRestarts"),
             "NRestarts=0",
@@ -89,9 +89,9 @@ fn without_learners_members_join_as_voters() {
 #[test]
 fn package_members_take_newcomers_of_every_runtime_and_each_gets_the_same_values() {
     let lab = Lab::boot("h1 h2 h3 h4 h5:rpm");
-    lab.seed_cluster("h1", Deb, V3_5, "ETCD_CORS=\"https://a.example.com:443,https://b.example.com:443\"\n");
-    lab.install("h2", Docker, V3_5);
-    lab.install("h3", Podman, V3_5);
+    lab.seed_cluster("h1", Deb, ETCD, "ETCD_CORS=\"https://a.example.com:443,https://b.example.com:443\"\n");
+    lab.install("h2", Docker, ETCD);
+    lab.install("h3", Podman, ETCD);
     let awkward = r#"it's "a" $(b) `c` %h \ #d"#;
     lab.write("vars.json", &serde_json::json!({ "etcd_settings": { "initial-cluster-token": awkward }, "etcd_image": "registry.example.com/etcd" }).to_string());
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
@@ -131,7 +131,7 @@ fn container_members_take_a_package_newcomer_and_one_that_must_pull() {
 #[test]
 fn names_come_from_the_inventory_and_a_member_keeps_its_own() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.on_each("h2 h3 h4 h5", "hostname twin");
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
 
@@ -152,7 +152,7 @@ fn names_come_from_the_inventory_and_a_member_keeps_its_own() {
 #[test]
 fn a_slow_join_outlasts_the_units_start_timeout() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.sh(&format!(
         "for n in $(seq 12); do head -c 700000 /dev/urandom | base64 | {} put big/$n; done",
         Lab::etcdctl_line(&Lab::endpoint("h1"))
@@ -179,7 +179,7 @@ fn a_slow_join_outlasts_the_units_start_timeout() {
 #[test]
 fn a_plaintext_cluster_on_its_own_ports_stays_so() {
     let lab = Lab::boot("h1:rpm h2:rpm");
-    lab.install("h1", Rpm, V3_5);
+    lab.install("h1", Rpm, ETCD);
     let config = "ETCD_NAME=h1\nETCD_DATA_DIR=/var/lib/etcd/x\nETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:4001\n\
                   ETCD_ADVERTISE_CLIENT_URLS=http://h1:4001\nETCD_LISTEN_PEER_URLS=http://0.0.0.0:7001\n\
                   ETCD_INITIAL_ADVERTISE_PEER_URLS=http://h1:7001\nETCD_INITIAL_CLUSTER=h1=http://h1:7001\n\

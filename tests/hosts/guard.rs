@@ -41,7 +41,7 @@ fn race(lab: &Lab, hosts: &str, most: usize) -> usize {
 
 #[test]
 fn of_three_members_racing_guards_take_one_down_at_a_time_and_pass_on_what_their_commands_do() {
-    let lab = Lab::for_guards("h1 h2 h3", V3_5, "");
+    let lab = Lab::for_guards("h1 h2 h3", ETCD, "");
     let writer = lab.keep_writing_to("h1 h2 h3");
 
     let before = lab.disks("h1 h2 h3");
@@ -85,7 +85,7 @@ fn of_five_members_racing_guards_take_two_down_at_a_time() {
 
 #[test]
 fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
-    let lab = Lab::for_guards("h1 h2 h3", V3_5, "");
+    let lab = Lab::for_guards("h1 h2 h3", ETCD, "");
     let writer = lab.keep_writing_to("h2 h3");
     let is_kept_out = |until: &str| {
         lab.guard("h2 -- touch ran").exits(3).says("held: h1").says(until).says("`scaleup guard h1 --release`");
@@ -138,7 +138,7 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
 
 #[test]
 fn a_hold_ends_neither_under_a_living_ssh_nor_too_late_and_a_queue_outlasts_a_rebuild() {
-    let lab = Lab::for_guards("h1 h2 h3", V3_5, "");
+    let lab = Lab::for_guards("h1 h2 h3", ETCD, "");
 
     // ssh closes the files that it inherits.
     let remote = format!("cd /root; touch began; {}", until_file("go"));
@@ -177,7 +177,7 @@ fn a_hold_ends_neither_under_a_living_ssh_nor_too_late_and_a_queue_outlasts_a_re
 #[test]
 #[ignore = "make soak"]
 fn a_guarded_scaleup_rebuilds_its_host_and_ssh_reboots_it() {
-    let lab = Lab::for_guards("h1 h2 h3", V3_5, "");
+    let lab = Lab::for_guards("h1 h2 h3", ETCD, "");
     let old = lab.member_id("h1");
     lab.guard(&format!("h1 -- {}", Lab::scaleup_line("--yes --replace h2"))).exits(3).says("other hosts too");
     lab.guard(&format!("h1 -- {}", Lab::scaleup_line("--yes --replace h1"))).exits(0);

@@ -46,7 +46,7 @@ fn create(lab: &Lab, path: &str, yaml: &str) -> Value {
 #[test]
 fn an_api_server_accepts_the_manifests_and_their_pod_is_ready_while_its_member_is_healthy() {
     needs_kubelet!();
-    let lab = Lab::for_guards("h1 h2 h3", V3_5, METRICS);
+    let lab = Lab::for_guards("h1 h2 h3", ETCD, METRICS);
     let (with, without) = (METRICS.split('=').next().unwrap(), "UNUSED");
     let restart_with = |from: &str, to: &str| {
         lab.on("h3", &format!("sed -i s/{from}/{to}/ /etc/etcd/etcd.conf; systemctl restart etcd"));
@@ -70,7 +70,7 @@ fn an_api_server_accepts_the_manifests_and_their_pod_is_ready_while_its_member_i
     lab.put("h2", "/etc/cni/net.d/10-pods.conflist", POD_NETWORK);
     lab.put("h2", "/root/kubeconfig", KUBECONFIG);
     lab.on("h2", "rm -f /etc/cni/net.d/*podman*; mkdir -p /opt/cni; ln -s /usr/lib/cni /opt/cni/bin");
-    lab.start_kubelet("h2", &format!("{MANIFESTS} {V3_5}"));
+    lab.start_kubelet("h2", &format!("{MANIFESTS} {ETCD}"));
     lab.on(
         "h2",
         "sed -i 's|--config |--kubeconfig /root/kubeconfig &|' /etc/systemd/system/kubelet.service

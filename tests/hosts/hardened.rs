@@ -34,13 +34,13 @@ const FIREWALLD: &str = "systemctl start firewalld
 fn a_hardened_member_is_converted_and_grown_onto_hardened_hosts() {
     let lab = Lab::boot("h1 h2:rpm h3 h4");
     lab.on_each("h1 h2 h3 h4", BASELINE);
-    lab.install("h1", Deb, V3_5);
+    lab.install("h1", Deb, ETCD);
     lab.on("h1", "chown etcd: /var/lib/etcd; systemctl reset-failed");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
-    lab.install("h4", Podman, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
+    lab.install("h4", Podman, ETCD);
     lab.on_each("h1 h4", UFW);
     lab.on("h2", FIREWALLD);
-    let container = format!("h4 etcd_runtime=podman etcd_image={} etcd_data_dir=/srv/etcd", image(V3_5));
+    let container = format!("h4 etcd_runtime=podman etcd_image={} etcd_data_dir=/srv/etcd", image(ETCD));
     lab.inventory("h1", &format!("h2 etcd_data_dir=/var/lib/etcd, h3, {container}"));
 
     lab.scaleup("--yes -e etcd_data_dir=/srv/etcd").exits(3).says("h3").says("who may not enter /srv").says("setfacl");
@@ -95,8 +95,8 @@ esac
 #[test]
 fn selinux_labels_are_set_and_denials_shown() {
     let lab = Lab::boot("h1:rpm h2:rpm h3");
-    lab.seed_cluster("h1", Rpm, V3_5, "");
-    lab.install("h3", Podman, V3_5);
+    lab.seed_cluster("h1", Rpm, ETCD, "");
+    lab.install("h3", Podman, ETCD);
     for host in ["h1", "h2", "h3"] {
         lab.put(host, "/usr/local/sbin/selinuxenabled", STAND_IN);
         lab.on(host, "cd /usr/local/sbin; chmod +x *; for tool in restorecon chcon semanage matchpathcon ausearch; do ln selinuxenabled $tool; done");
@@ -104,7 +104,7 @@ fn selinux_labels_are_set_and_denials_shown() {
     lab.on("h3", "touch /root/no-semanage");
     lab.inventory("h1", "");
     lab.scaleup("snapshot etcd.db").exits(0);
-    let container = format!("h3 etcd_runtime=podman etcd_image={}", image(V3_5));
+    let container = format!("h3 etcd_runtime=podman etcd_image={}", image(ETCD));
     lab.inventory("h1", &format!("h2, {container}"));
     lab.add_group("new_etcd:vars", "etcd_data_dir=/data/etcd");
 

@@ -21,7 +21,7 @@ fn seed_by_hand(lab: &Lab) {
         lab.put(&format!("h{n}"), "/etc/site-etcd.env", &config);
         lab.put(&format!("h{n}"), "/etc/systemd/system/site-etcd.service", unit);
     }
-    lab.on_each("h1 h2 h3", &format!("ln -s /lab/bin/{V3_5}/* /usr/local/bin/; systemctl enable --now site-etcd"));
+    lab.on_each("h1 h2 h3", &format!("ln -s /lab/bin/{ETCD}/* /usr/local/bin/; systemctl enable --now site-etcd"));
     ["h1", "h2", "h3"].iter().for_each(|host| lab.await_serving(host, &endpoint(host)));
 }
 
@@ -64,7 +64,7 @@ fn a_hand_made_plaintext_cluster_listed_by_address_is_started_rebuilt_restored_a
 #[test]
 fn names_outlast_a_recovery_and_a_new_ca_in_one_run() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     let writer = lab.keep_writing_to("h1");
     lab.rebuild("h2");
     lab.inventory("10.77.0.11, 10.77.0.12", "");
@@ -79,7 +79,7 @@ fn names_outlast_a_recovery_and_a_new_ca_in_one_run() {
 #[test]
 fn a_converted_member_that_is_rebuilt_keeps_its_old_clients() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.seed_localhost("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     lab.scaleup("--yes").exits(0);
 

@@ -6,7 +6,7 @@ const CTRL_C: &str = "kill -INT $PPID";
 
 fn lab_of_three() -> Lab {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2, h3");
     lab
 }
@@ -47,7 +47,7 @@ fn the_first_ctrl_c_finishes_or_undoes_the_step_in_hand_and_the_second_leaves() 
 #[test]
 fn ctrl_c_never_leaves_a_restore_with_every_member_stopped() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     lab.inventory("h1, h2", "");
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
 
@@ -90,7 +90,7 @@ fn a_learner_whose_power_is_cut_is_removed_and_joins_when_it_is_back() {
 #[test]
 fn a_join_goes_on_when_the_leader_dies() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.make_leader("h1");
     lab.inventory("h[1:3]", "h4");
     let writer = lab.keep_writing_to("h2 h3");
@@ -121,7 +121,7 @@ fn a_sole_member_that_restarts_while_it_awaits_its_second_gets_quorum_from_the_s
 #[test]
 fn the_same_replace_rebuilds_each_host_once_and_a_blank_one_keeps_its_name() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     let names = "a ansible_host=h1, b ansible_host=h2, c ansible_host=h3";
     lab.inventory(names, "");
 
@@ -146,7 +146,7 @@ fn the_same_replace_rebuilds_each_host_once_and_a_blank_one_keeps_its_name() {
 #[test]
 fn a_restore_is_not_done_again_when_the_restored_host_dies() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
     lab.insert_task(
@@ -168,7 +168,7 @@ fn a_restore_is_not_done_again_when_the_restored_host_dies() {
 #[test]
 fn a_backup_that_runs_out_of_room_never_takes_the_place_of_the_config() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     lab.inventory("h1", "h2");
     lab.on("h1", "mount -t tmpfs -o size=40m small /var/backups");
     let before = lab.on("h1", "cat /etc/default/etcd");

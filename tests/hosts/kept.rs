@@ -9,9 +9,9 @@ const SOCKET: &str = "/run/etcd-sockets/client.sock";
 /// Members with a key, and with their logs in `LOG`.
 fn with_separate_logs(all: &str, members: &str) -> Lab {
     let lab = Lab::boot(all);
-    lab.install(members, Rpm, V3_5);
+    lab.install(members, Rpm, ETCD);
     lab.on_each(members, "install -d -o etcd -g etcd /srv/etcd-log");
-    lab.seed_cluster(members, Rpm, V3_5, &format!("ETCD_WAL_DIR={LOG}\n"));
+    lab.seed_cluster(members, Rpm, ETCD, &format!("ETCD_WAL_DIR={LOG}\n"));
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab
 }
@@ -74,10 +74,10 @@ fn assert_set_aside_with_its_log(lab: &Lab, host: &str) {
 fn assert_starts_from_what_was_set_aside(lab: &Lab, host: &str) {
     let script = format!(
         "cp -a {NEWEST_RETIRED} /root/copy; ls /root/copy/member/wal/*.wal
-         cp /lab/bin/{V3_5}/etcd /root/reader; url=http://127.0.0.1:3379
+         cp /lab/bin/{ETCD}/etcd /root/reader; url=http://127.0.0.1:3379
          /root/reader --data-dir /root/copy --force-new-cluster --listen-client-urls $url --advertise-client-urls $url \
            --listen-peer-urls http://127.0.0.1:3380 >/dev/null 2>&1 &
-         /lab/bin/{V3_5}/etcdctl --endpoints $url --dial-timeout 60s --command-timeout 60s get precious || true
+         /lab/bin/{ETCD}/etcdctl --endpoints $url --dial-timeout 60s --command-timeout 60s get precious || true
          kill -KILL $!; wait $! || true; rm -r /root/copy /root/reader"
     );
     lab.try_on(host, &script).exits(0).says("yes");
@@ -145,8 +145,8 @@ fn a_newcomer_gets_the_log_folder_and_the_files_that_all_members_have() {
     );
 
     // The templates of the first release know nothing of further mounts.
-    lab.install("h3", Podman, V3_5);
-    lab.list_as_root(&format!("h1, h2, h3 etcd_runtime=podman etcd_image={}", image(V3_5)));
+    lab.install("h3", Podman, ETCD);
+    lab.list_as_root(&format!("h1, h2, h3 etcd_runtime=podman etcd_image={}", image(ETCD)));
     lab.scaleup(&format!("--yes --templates {}/tests/surface/templates", env!("CARGO_MANIFEST_DIR"))).exits(0);
     lab.assert_voters("h1 h2 h3");
     for host in ["h2", "h3"] {
@@ -170,16 +170,16 @@ fn a_pod_gets_mounts_for_the_log_and_the_files() {
     needs_kubelet!();
     let lab = with_separate_logs("h1:rpm h2", "h1");
     revoke_a_client(&lab, "h1");
-    lab.start_kubelet("h2", &format!("{MANIFESTS} {V3_5}"));
-    lab.list_as_root(&format!("h1, h2 etcd_runtime=static_pod etcd_image={}", image(V3_5)));
+    lab.start_kubelet("h2", &format!("{MANIFESTS} {ETCD}"));
+    lab.list_as_root(&format!("h1, h2 etcd_runtime=static_pod etcd_image={}", image(ETCD)));
 
     lab.scaleup("--yes").exits(0);
     lab.assert_voters("h1 h2");
     assert_logs_in(&lab, "h2", LOG);
     assert_turns_the_revoked_away(&lab, "h2");
 
-    lab.install("h1", Podman, V3_5);
-    lab.list_as_root(&format!("h1 etcd_runtime=podman etcd_image={}, h2", image(V3_5)));
+    lab.install("h1", Podman, ETCD);
+    lab.list_as_root(&format!("h1 etcd_runtime=podman etcd_image={}, h2", image(ETCD)));
     lab.scaleup("--yes").exits(0);
     lab.on("h1", "podman inspect etcd_container");
     assert_logs_in(&lab, "h1", LOG);
@@ -189,7 +189,7 @@ fn a_pod_gets_mounts_for_the_log_and_the_files() {
 /// etcd can use a log that was moved onto a mount point, but can't start one there.
 #[test]
 fn a_log_on_a_mount_point_stays_on_that_disk() {
-    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    let lab = Lab::for_rolls("h1 h2", ETCD, "");
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab.stop_etcd("h2");
     lab.on(
@@ -212,7 +212,7 @@ fn a_log_on_a_mount_point_stays_on_that_disk() {
 
 #[test]
 fn a_log_that_was_moved_and_linked_to_stays_on_that_disk() {
-    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    let lab = Lab::for_rolls("h1 h2", ETCD, "");
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab.stop_etcd("h2");
     lab.on("h2", "cd /var/lib/etcd/member; mv wal /srv/log; ln -s /srv/log wal; systemctl start etcd");
@@ -227,7 +227,7 @@ fn a_log_that_was_moved_and_linked_to_stays_on_that_disk() {
 
 #[test]
 fn a_log_disk_that_is_mounted_inside_the_data_is_moved_before_a_rebuild() {
-    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    let lab = Lab::for_rolls("h1 h2", ETCD, "");
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab.stop_etcd("h2");
     lab.on(
@@ -252,18 +252,18 @@ fn a_log_disk_that_is_mounted_inside_the_data_is_moved_before_a_rebuild() {
 #[test]
 fn ports_revocation_lists_and_listeners_on_a_second_network_come_back_on_blank_hosts() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
-    lab.seed_cluster("h1", Rpm, V3_5, "");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
     for host in ["h1", "h2", "h3"] {
         lab.on(host, &format!("ip address add 10.78.0.1{}/32 dev lo", &host[1..]));
     }
     revoke_a_client(&lab, "h1");
-    lab.on("h1", "head -c 64 /dev/urandom >/etc/etcd/hmac.key");
+    lab.on("h1", "head -c 64 /dev/urandom >/etc/etcd/hmac.key; install -d -o etcd /var/log/etcd");
     add_to_config(
         &lab,
         "h1",
         "ETCD_LISTEN_CLIENT_URLS=https://@ip:4379,https://@ip:2379,http://10.78.0.11:4001\n\
          ETCD_ADVERTISE_CLIENT_URLS=https://@ip:4379\nETCD_LISTEN_METRICS_URLS=http://10.78.0.11:2381\n\
-         ETCD_AUTH_TOKEN=jwt,priv-key=/etc/etcd/hmac.key,sign-method=HS256",
+         ETCD_AUTH_TOKEN=jwt,priv-key=/etc/etcd/hmac.key,sign-method=HS256\nETCD_LOG_OUTPUTS=/var/log/etcd/etcd.log",
     );
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab.list_as_root("h1");
@@ -283,13 +283,25 @@ fn ports_revocation_lists_and_listeners_on_a_second_network_come_back_on_blank_h
         assert_eq!(lab.received(host, "ETCD_LISTEN_METRICS_URLS"), format!("http://{second}:2381"));
         lab.etcdctl_near(host, &format!("http://{second}:4001"), "get precious").exits(0).says("yes");
         assert_turns_the_revoked_away(&lab, host);
+        lab.on(host, "test -s /var/log/etcd/etcd.log");
     }
+
+    // A host that has a later list keeps it.
+    lab.sh("openssl ca -config pki/openssl.cnf -cert pki/ca.crt -keyfile pki/ca.key -gencrl -crldays 60 |
+              openssl crl -outform DER -out later.crl")
+        .exits(0);
+    lab.cut_power("h3");
+    lab.rebuild("h2:rpm");
+    copy_to(&lab, "h2", "later.crl", CRL);
+    lab.write("hosts", &lab.read("hosts").replace("h3\n", ""));
+    lab.scaleup(restore).exits(0);
+    lab.sh(&format!("ssh root@h2 cat {CRL} | cmp - later.crl")).exits(0);
 }
 
 #[test]
 fn a_newcomer_gets_every_listener_that_all_members_have() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
-    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     for host in ["h1", "h2", "h3"] {
         lab.on(host, &format!("ip address add 10.78.0.1{}/32 dev lo", &host[1..]));
     }
@@ -301,7 +313,7 @@ fn a_newcomer_gets_every_listener_that_all_members_have() {
     lab.list_as_root("h1, h2, h3");
     let assert_listens = |endpoints: &[&str]| {
         for endpoint in endpoints {
-            lab.on("h3", &format!("/lab/bin/{V3_5}/etcdctl --endpoints {endpoint} get anything"));
+            lab.on("h3", &format!("/lab/bin/{ETCD}/etcdctl --endpoints {endpoint} get anything"));
         }
         for address in ["10.77.0.13", "127.0.0.1"] {
             lab.call(&["near", "h3", "curl", "-fsS", &format!("http://{address}:2381/health")]).exits(0);
@@ -325,7 +337,7 @@ fn a_newcomer_gets_every_listener_that_all_members_have() {
 #[test]
 fn a_token_key_of_raw_bytes_is_copied_and_a_file_past_the_limit_is_named() {
     let lab = Lab::boot("h1:rpm h2:rpm");
-    lab.seed_cluster("h1", Rpm, V3_5, "");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
     lab.sh(r"{ printf '\0\377\n'; head -c 61 /dev/urandom; } >hmac.key").exits(0);
     copy_to(&lab, "h1", "hmac.key", "/etc/etcd/hmac.key");
     add_to_config(&lab, "h1", "ETCD_AUTH_TOKEN=jwt,priv-key=/etc/etcd/hmac.key,sign-method=HS256");
@@ -349,7 +361,7 @@ fn a_token_key_of_raw_bytes_is_copied_and_a_file_past_the_limit_is_named() {
 fn a_bootstrap_config_that_is_not_text_arrives_whole_and_is_then_left_alone() {
     needs_kubelet!();
     let lab = Lab::boot("h1");
-    lab.start_kubelet("h1", &format!("{MANIFESTS} {V3_5}"));
+    lab.start_kubelet("h1", &format!("{MANIFESTS} {ETCD}"));
     lab.inventory("h2", "");
     crate::bootstrap::describe_bootstrap_host(&lab);
     lab.sh(r"{ printf '\0\377'; head -c 5000 /dev/urandom; } >configs/keystore").exits(0);
@@ -366,7 +378,7 @@ fn a_bootstrap_config_that_is_not_text_arrives_whole_and_is_then_left_alone() {
 #[test]
 fn a_watch_tries_a_host_and_its_bastion_again_at_each_frame() {
     let lab = Lab::boot("h1:rpm h2:rpm h3");
-    lab.seed_cluster("h1 h2", Rpm, V3_5, "");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     lab.list_as_root("h1, h2 ansible_ssh_common_args='-J root@h3'");
     lab.cut_power("h3");
     let watch = Lab::scaleup_line("status --watch=1s --output json");

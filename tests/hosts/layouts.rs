@@ -63,10 +63,10 @@ fn assert_laid_out(lab: &Lab, installer: &Installer, host: &str) {
 fn kubespray_on_the_host_beside_its_events_cluster() {
     let lab = Lab::boot("h1 h2 h3");
     let events = || ["h2", "h3"].map(|host| lab.on(host, "systemctl show -p MainPID -p UnitFileState etcd-events"));
-    ["h2", "h3"].iter().for_each(|host| lab.seed_neighbour(host, V3_5));
+    ["h2", "h3"].iter().for_each(|host| lab.seed_neighbour(host, ETCD));
     let before = events();
 
-    grow_and_replace(&lab, &KUBESPRAY_HOST, V3_5, |_| {});
+    grow_and_replace(&lab, &KUBESPRAY_HOST, ETCD, |_| {});
     lab.on("h3", "set -a; . /etc/etcd.env; /usr/local/bin/etcdctl endpoint health; ! ls /etc/ssl/etcd/ssl/node-*");
 
     // With the member stopped, the events' etcd is the only one that runs there.
@@ -97,14 +97,14 @@ fn kubespray_in_docker() {
 #[test]
 fn etcdadm() {
     let lab = Lab::boot("h1 h2 h3");
-    grow_and_replace(&lab, &ETCDADM, V3_5, |_| {});
+    grow_and_replace(&lab, &ETCDADM, ETCD, |_| {});
     lab.on("h3", "/opt/bin/etcdctl.sh endpoint health");
 }
 
 #[test]
 fn autobase() {
     let lab = Lab::boot("h1 h2 h3");
-    grow_and_replace(&lab, &AUTOBASE, V3_5, |_| {});
+    grow_and_replace(&lab, &AUTOBASE, ETCD, |_| {});
     assert_eq!(lab.on("h3", "ps -o user= -C etcd; ls /etc/etcd/tls | xargs"), "etcd\nca.crt server.crt server.key");
 }
 
@@ -120,7 +120,7 @@ fn a_unit_with_flags_under_a_sites_proxy() {
 #[test]
 fn a_unit_with_a_yaml_config() {
     let lab = Lab::boot("h1 h2 h3");
-    grow_and_replace(&lab, &UNIT_WITH_YAML, V3_5, |_| {});
+    grow_and_replace(&lab, &UNIT_WITH_YAML, ETCD, |_| {});
     lab.on("h3", "grep -x 'max-wals: 7' /etc/etcd.yml");
 }
 
@@ -139,9 +139,9 @@ fn openshift_3_11() {
 fn kubeadm() {
     needs_kubelet!();
     let lab = Lab::boot("h1 h2 h3");
-    let kubelet = format!("{MANIFESTS} {V3_5}");
+    let kubelet = format!("{MANIFESTS} {ETCD}");
     lab.start_kubelet("h1 h2", &kubelet);
-    lab.seed_kubeadm("h1", &ip("h1"));
+    lab.seed_kubeadm("h1", &ip("h1"), ETCD);
     let (writer, before) = (lab.keep_writing_to("h1"), lab.processes("h1"));
     lab.inventory("h1", "h2, h3");
     lab.assert_refused("h1", "").says("h3: no kubelet");
@@ -182,7 +182,7 @@ fn kubeadm() {
 fn of_two_like_etcds_the_port_decides_and_the_others_data_is_safe_behind_a_link() {
     let lab = Lab::boot("h1 h2");
     lab.on("h1", "mkdir /srv/events; ln -s /srv/events /var/lib/etcd-events; mkdir /var/lib/etcd; ln -s /srv/events /var/lib/etcd/link");
-    lab.seed_neighbour("h1", V3_5);
+    lab.seed_neighbour("h1", ETCD);
     lab.on(
         "h1",
         "cd /etc/systemd/system; sed 's/2383/2393/g; s/2382/2392/g; s/etcd-events/own/; s/events/h1/g' etcd-events.service >own.service
@@ -205,8 +205,8 @@ fn of_two_like_etcds_the_port_decides_and_the_others_data_is_safe_behind_a_link(
 #[test]
 fn a_second_cluster_across_the_hosts_is_never_restored_over_or_guessed_at() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_with(&ETCDADM, "h1", V3_5);
-    ["h1", "h2"].iter().for_each(|host| lab.seed_neighbour(host, V3_5));
+    lab.seed_with(&ETCDADM, "h1", ETCD);
+    ["h1", "h2"].iter().for_each(|host| lab.seed_neighbour(host, ETCD));
     let peers = format!("h1=http://{}:2382,h2=http://{}:2382", ip("h1"), ip("h2"));
     lab.on_each(
         "h1 h2",
@@ -229,9 +229,9 @@ fn a_second_cluster_across_the_hosts_is_never_restored_over_or_guessed_at() {
 
     lab.on("h1", "systemctl disable -q --now etcd; rm -r /etc/systemd/system/etcd.service /var/lib/etcd /etc/etcd; systemctl daemon-reload");
     lab.inventory("h1, h2", "");
-    lab.sh(&format!("tar -C $SCALEUP_LAB_CACHE/share/bin/{V3_5} -cf etcd-v{V3_5}-lab.tar .")).exits(0);
+    lab.sh(&format!("tar -C $SCALEUP_LAB_CACHE/share/bin/{ETCD} -cf etcd-v{ETCD}-lab.tar .")).exits(0);
     let restore =
-        format!("--yes recover --from-snapshot saved.db -e etcd_client_port=2379 -e etcd_archive=etcd-v{V3_5}-lab.tar");
+        format!("--yes recover --from-snapshot saved.db -e etcd_client_port=2379 -e etcd_archive=etcd-v{ETCD}-lab.tar");
     lab.scaleup(&restore).exits(0);
     lab.assert_voters("h1 h2");
     lab.etcdctl("h2", "get precious").says("yes");

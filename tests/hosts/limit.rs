@@ -12,8 +12,8 @@ const WATCH_DOOR: &str = "nft 'add table inet door; add counter inet door knocks
 #[test]
 fn a_limit_narrows_what_is_changed_and_only_etcd_hosts_are_contacted() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.install("h2 h3", Deb, V3_5);
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.install("h2 h3", Deb, ETCD);
     lab.on("h3", WATCH_DOOR);
     let knocks = || lab.on("h3", "nft list counter inet door knocks");
     let config = format!("[defaults]\ninventory = site\nremote_user = admin\nvault_password_file = {VAULT}/password\n");

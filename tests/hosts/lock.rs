@@ -6,7 +6,7 @@ const BUSY: &str = "another run holds the lock";
 
 fn lab_of(hosts: &str) -> Lab {
     let lab = Lab::boot(hosts);
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", &hosts[3..].replace(' ', ", "));
     lab
 }
@@ -52,7 +52,7 @@ fn the_second_run_is_told_who_holds_the_lock_and_looking_takes_none() {
 #[test]
 fn the_lock_needs_no_quorum_no_room_in_the_database_and_no_cluster() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "ETCD_QUOTA_BACKEND_BYTES=200000\n");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "ETCD_QUOTA_BACKEND_BYTES=200000\n");
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
     lab.inventory("h1, h2", "");
     let assert_locked = |arguments: &str| {
@@ -72,7 +72,7 @@ fn the_lock_needs_no_quorum_no_room_in_the_database_and_no_cluster() {
     assert_locked("recover");
 
     lab.rebuild("h1");
-    assert_locked(&format!("recover --from-snapshot etcd.db -e etcd_version={V3_5}"));
+    assert_locked(&format!("recover --from-snapshot etcd.db -e etcd_version={ETCD}"));
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn of_two_runs_that_start_together_exactly_one_proceeds() {
 #[test]
 fn a_plan_that_the_cluster_has_outgrown_is_asked_about_again() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h1, h2", "");
     lab.add_group("old_etcd", "h3");
     let stop_another = "$LAB_INSIDE on h2 systemctl stop etcd";

@@ -33,7 +33,7 @@ fn a_blocked_port_is_named_with_its_direction() {
 #[test]
 fn blocked_ports_are_found_before_a_conversion_and_between_newcomers() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     let before = (lab.processes("h1"), lab.disks("h1"));
     lab.inventory("h1", "h2, h3");
     block(&lab, "h1", 2380, "reject");
@@ -59,7 +59,7 @@ fn the_address_is_the_one_that_routes_to_the_members() {
         "ip link add wan type veth peer name void; ip address add 10.78.0.15/24 dev wan
                              ip link set wan up; ip link set void up; ip route add default via 10.78.0.2",
     );
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
 
     lab.inventory("h1 etcd_ip=10.77.0.11", "h2 ip=10.78.0.15, h3 ip=10.78.0.15");
     lab.scaleup("--yes").exits(3).says("h3: the address 10.78.0.15 is also h2's");
@@ -73,7 +73,7 @@ fn the_address_is_the_one_that_routes_to_the_members() {
 #[test]
 fn a_source_address_is_put_in_the_certificate_or_reported() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.on(
         "h2",
         "ip address add 10.77.0.22/24 dev eth0; ip address add 10.77.0.32/24 dev eth0
@@ -109,7 +109,7 @@ fn assert_voters_at(lab: &Lab, hosts: &[(&str, &str)]) {
 #[test]
 fn behind_nat_members_listen_on_one_address_and_advertise_another() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.seed_localhost("h1", Deb, ETCD, "");
     lab.sh("echo 1 >/proc/sys/net/ipv4/ip_forward
             nft 'add table ip nat; add chain ip nat in { type nat hook prerouting priority -100; }'
             nft 'add chain ip nat own { type nat hook output priority -100; }'
@@ -147,7 +147,7 @@ fn ssh_is_on_one_network_and_etcd_on_another() {
             done")
         .exits(0);
     ["h1", "h2", "h3"].iter().for_each(|host| block(&lab, host, 2380, "reject"));
-    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.seed_localhost("h1", Deb, ETCD, "");
 
     // The others take the address that routes to the first.
     lab.inventory("h1 etcd_ip=10.78.0.11", "h2");
@@ -167,7 +167,7 @@ fn an_ipv6_only_member_is_converted_grown_and_replaced() {
     lab.sh("ip address add fd77::1/64 dev lab0 nodad
             for n in 1 2 3; do ip -n h$n -4 address flush dev eth0; ip -n h$n address add fd77::1$n/64 dev eth0 nodad; done")
         .exits(0);
-    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.seed_localhost("h1", Deb, ETCD, "");
     lab.on("h2", "ufw allow 22/tcp; ufw --force enable");
     lab.inventory(
         "fd77:0:0:0:0:0:0:11",

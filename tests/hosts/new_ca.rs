@@ -38,8 +38,8 @@ fn a_new_ca_is_trusted_beside_the_old(hosts: &str, kind: Kind, version: &str) {
 }
 
 #[test]
-fn packages_on_3_5_get_a_new_ca() {
-    a_new_ca_is_trusted_beside_the_old("h1 h2 h3 h4", Deb, V3_5);
+fn packages_on_current_etcd_get_a_new_ca() {
+    a_new_ca_is_trusted_beside_the_old("h1 h2 h3 h4", Deb, ETCD);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn containers_on_3_2_get_a_new_ca() {
 
 #[test]
 fn a_roll_that_fails_is_undone_and_one_that_is_killed_resumes_with_the_same_ca() {
-    let lab = lab_without_its_ca_host("h1 h2 h3 h4", Deb, V3_5);
+    let lab = lab_without_its_ca_host("h1 h2 h3 h4", Deb, ETCD);
     lab.make_leader("h2");
 
     lab.insert_task("trust.yml", "Wait for it to be healthy", "- command: /bin/false");

@@ -5,8 +5,8 @@ use crate::support::*;
 #[test]
 fn no_group_gives_up_a_member_of_another_cluster() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.seed_under_same_ca("h2 h3 h4", Deb, V3_5, "", ip);
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.seed_under_same_ca("h2 h3 h4", Deb, ETCD, "", ip);
     lab.put_numbered("h2", 1..=3);
     let production = lab.processes("h2 h3 h4");
 
@@ -32,9 +32,9 @@ fn no_group_gives_up_a_member_of_another_cluster() {
 #[test]
 fn no_group_gives_up_the_only_member_of_another_cluster_even_if_it_is_stopped() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     lab.give_ca_key("h1");
-    lab.seed_under_same_ca("h3", Deb, V3_5, "", ip);
+    lab.seed_under_same_ca("h3", Deb, ETCD, "", ip);
     lab.put_numbered("h3", 1..=3);
     lab.stop_etcd("h3");
     lab.inventory("h1, h2", "");
@@ -53,8 +53,8 @@ fn no_group_gives_up_the_only_member_of_another_cluster_even_if_it_is_stopped() 
 #[test]
 fn another_clusters_snapshot_needs_replace() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.seed_under_same_ca("h2 h3", Deb, V3_5, "", ip);
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.seed_under_same_ca("h2 h3", Deb, ETCD, "", ip);
     lab.put_numbered("h1", 1..=2);
     lab.put_numbered("h2", 1..=5);
     lab.inventory("h1", "");
@@ -74,7 +74,7 @@ fn another_clusters_snapshot_needs_replace() {
 
     lab.scaleup("recover --yes --from-snapshot staging.db --replace h2,h3")
         .exits(0)
-        .says("the snapshot is from etcd 3.5.16, and has 2 keys at revision 3")
+        .says(&format!("the snapshot is from etcd {ETCD}, and has 2 keys at revision 3"))
         .says("its members were h1 at https://10.77.0.11:2380");
     lab.assert_has_numbered("h2 h3", 2);
 }
@@ -82,8 +82,8 @@ fn another_clusters_snapshot_needs_replace() {
 #[test]
 fn data_that_was_restored_by_hand_and_never_started_is_not_given_up_for_another_clusters_snapshot() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.seed_under_same_ca("h2", Deb, V3_5, "", ip);
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.seed_under_same_ca("h2", Deb, ETCD, "", ip);
     lab.put_numbered("h2", 1..=5);
     lab.etcdctl("h1", "snapshot save staging.db").exits(0);
     lab.etcdctl("h2", "snapshot save own.db").exits(0);
@@ -92,7 +92,7 @@ fn data_that_was_restored_by_hand_and_never_started_is_not_given_up_for_another_
         "h2",
         &format!(
             "systemctl stop etcd; rm -r {MEMBER}; url=https://10.77.0.12:2380
-             /lab/bin/{V3_5}/etcdutl snapshot restore /root/own.db --data-dir /root/restored --name h2 \
+             /lab/bin/{ETCD}/etcdutl snapshot restore /root/own.db --data-dir /root/restored --name h2 \
                --initial-cluster h2=$url --initial-advertise-peer-urls $url
              chown -R etcd: /root/restored; mv /root/restored/member {MEMBER}"
         ),
@@ -113,7 +113,7 @@ fn data_that_was_restored_by_hand_and_never_started_is_not_given_up_for_another_
 fn two_clusters_that_began_with_etcds_defaults_are_told_apart() {
     let lab = Lab::boot("h1 h2");
     for host in ["h1", "h2"] {
-        lab.seed_out_of_the_box(host, Deb, V3_5);
+        lab.seed_out_of_the_box(host, Deb, ETCD);
         lab.etcdctl_near(host, PLAIN_LOCALHOST, &format!("put owner {host}")).exits(0);
         lab.inventory(host, "");
         lab.scaleup(&format!("snapshot {host}.db")).exits(0);
@@ -125,9 +125,31 @@ fn two_clusters_that_began_with_etcds_defaults_are_told_apart() {
 }
 
 #[test]
+fn a_snapshot_of_a_disputed_or_unseen_member_leaves_the_earlier_one_in_being() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
+    lab.inventory("h1, h2", "");
+    lab.put_numbered("h1", 1..=2);
+    lab.scaleup("snapshot a.db").exits(0);
+    lab.sh("cp a.db first.db").exits(0);
+    lab.put_numbered("h1", 3..=4);
+    lab.stop_etcd("h2");
+    lab.spoil_value("h2", 4);
+    lab.on("h2", "systemctl start etcd");
+    lab.await_serving("h2", &Lab::endpoint("h2"));
+
+    lab.scaleup("snapshot a.db").exits(0).says("the members' data differs").says("kept as a.db.1");
+    lab.sh("cmp a.db.1 first.db").exits(0);
+
+    lab.on("h2", "systemctl stop ssh");
+    lab.scaleup("snapshot b.db --from h2").exits(1).says("lacks its settings").says("name another host with --from");
+    lab.scaleup("snapshot c.db --from h1").exits(0);
+}
+
+#[test]
 fn a_good_snapshot_is_replaced_only_by_a_later_one_of_the_same_history() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "");
     let revision =
         |file: &str| lab.sh(&format!("etcdutl snapshot status {file} -w json")).json_lines()[0]["revision"].clone();

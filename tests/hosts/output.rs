@@ -13,7 +13,7 @@ fn raft_index(lab: &Lab, host: &str) -> u64 {
 #[test]
 fn a_dry_run_writes_nothing_on_any_host_or_in_etcd() {
     let lab = Lab::boot("h1 h2 h3:rpm h4");
-    lab.install("h1 h2", Deb, V3_5);
+    lab.install("h1 h2", Deb, ETCD);
     lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put key value").exits(0);
     lab.inventory("h1", "h2, h3, h4 etcd_runtime=podman");
     let state = || (lab.disks("h1 h2 h3 h4"), lab.processes("h1 h2"), raft_index(&lab, "h1"), raft_index(&lab, "h2"));
@@ -21,7 +21,7 @@ fn a_dry_run_writes_nothing_on_any_host_or_in_etcd() {
 
     lab.scaleup("--dry-run")
         .exits(0)
-        .says("+ join     h4  10.77.0.14  podman  3.5.16  voters 3 → 4")
+        .says(&format!("+ join     h4  10.77.0.14  podman  {ETCD}  voters 3 → 4"))
         .says("Afterwards: 4 voters, tolerates 1 failure.");
     lab.scaleup("--check --exit-code --yes").exits(4);
     lab.scaleup("--dry-run --diff -v")
@@ -43,7 +43,7 @@ fn a_dry_run_writes_nothing_on_any_host_or_in_etcd() {
 #[test]
 fn a_terminal_gets_a_question_and_bars() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
 
     lab.on_terminal("", "y").exits(0).says("Go ahead? [y/N]").says("░").says("\x1b[32m").says("Done in");
@@ -58,7 +58,7 @@ fn a_terminal_gets_a_question_and_bars() {
 #[test]
 fn json_is_one_versioned_event_a_line_and_agrees_with_etcdctl() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
 
     lab.inventory("h1", "h2 etcd_version=3.4.23");
     let events = lab.scaleup("--yes --output json").exits(3).json_lines();
@@ -99,7 +99,7 @@ fn json_is_one_versioned_event_a_line_and_agrees_with_etcdctl() {
 #[test]
 fn a_closed_pipe_does_not_stop_a_run() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
 
     lab.sh(&format!("set -o pipefail; {} 2>&1 | head -n 1", Lab::scaleup_line("--yes"))).exits(0);

@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn an_operator_adds_commands_and_edits_a_template_without_recompiling() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.scaleup("init .").exits(0);
     lab.write("hosts", "[etcd]\nh1\nh2 rack='a b; $(touch /tmp/injected)'\n[balancers]\nh3\n");
     lab.sh("echo \"{{ env('ETCD_LOG_LEVEL', 'warn') }}\" >>templates/etcd.conf.j2").exits(0);
@@ -34,7 +34,7 @@ fn an_operator_adds_commands_and_edits_a_template_without_recompiling() {
 #[test]
 fn a_mistake_late_in_a_playbook_is_found_before_anything_runs() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     let before = lab.disks("h1 h2");
 
@@ -52,7 +52,7 @@ fn a_mistake_late_in_a_playbook_is_found_before_anything_runs() {
 #[test]
 fn an_edited_playbook_does_not_get_past_the_quorum_check() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
     lab.inventory("h1", "h2");
 
@@ -73,7 +73,7 @@ fn an_edited_playbook_does_not_get_past_the_quorum_check() {
 #[test]
 fn a_stale_plan_does_not_get_past_the_quorum_check() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "ETCD_STRICT_RECONFIG_CHECK=false\n");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "ETCD_STRICT_RECONFIG_CHECK=false\n");
     lab.inventory("h[1:3]", "h4");
     lab.insert_task("join.yml", "Add the member", "- command: systemctl stop etcd\n  delegate_to: h2");
 

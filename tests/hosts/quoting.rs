@@ -68,12 +68,12 @@ fn awkward_values_arrive_as_they_are_or_are_refused_before_any_change() {
     one_line.push("x".repeat(60_000));
 
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.install("h3", Podman, V3_5);
-    lab.install("h4", Docker, V3_5);
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.install("h3", Podman, ETCD);
+    lab.install("h4", Docker, ETCD);
     lab.put("h2", "/opt/record", RECORD);
     lab.inventory("h1", "h2, h3 etcd_runtime=podman, h4 etcd_runtime=docker");
-    lab.write("hosts", &format!("{}etcd_image={}\n", lab.read("hosts"), image(V3_5)));
+    lab.write("hosts", &format!("{}etcd_image={}\n", lab.read("hosts"), image(ETCD)));
     write_playbook(&lab, any.len());
 
     let before = lab.disks("h1 h2");

@@ -29,8 +29,8 @@ fn all_three_masters_are_rebuilt_in_turn(family: &str, kind: Kind, version: &str
 }
 
 #[test]
-fn all_three_masters_are_rebuilt_in_turn_on_3_5() {
-    all_three_masters_are_rebuilt_in_turn("deb", Deb, V3_5);
+fn all_three_masters_are_rebuilt_in_turn_on_current_etcd() {
+    all_three_masters_are_rebuilt_in_turn("deb", Deb, ETCD);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn all_three_masters_are_rebuilt_in_turn_on_3_2() {
 #[test]
 fn an_emptied_container_rejoins_even_with_no_ca_key() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Podman, V3_5, "ETCD_INITIAL_CLUSTER_STATE=new\n");
+    lab.seed_cluster("h1 h2 h3", Podman, ETCD, "ETCD_INITIAL_CLUSTER_STATE=new\n");
     lab.on("h3", "rm /etc/etcd/ca/ca.key");
     lab.inventory("h[1:3]", "");
     lab.make_leader("h2");
@@ -76,7 +76,7 @@ fn an_emptied_container_rejoins_even_with_no_ca_key() {
 #[test]
 fn a_rebuild_that_cannot_be_prepared_does_not_shrink_the_cluster() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     lab.rebuild("h1");
     lab.on("h1", "rm /etc/apt/sources.list");
@@ -91,7 +91,7 @@ fn a_rebuild_that_cannot_be_prepared_does_not_shrink_the_cluster() {
 
 #[test]
 fn a_member_is_rebuilt_once_though_the_run_goes_on_to_a_roll() {
-    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    let lab = Lab::for_rolls("h1 h2", ETCD, "");
     let ran = lab.scaleup("--yes --output json --replace h2 -e '{etcd_settings: {max-wals: 4}}'").exits(0);
     assert_eq!([ran.turns("remove"), ran.turns("roll")], [["h2"], ["h1"]]);
     lab.assert_voters("h1 h2");
@@ -101,13 +101,13 @@ fn a_member_is_rebuilt_once_though_the_run_goes_on_to_a_roll() {
 #[test]
 fn a_member_stays_until_the_software_for_its_rebuild_is_on_its_host() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Podman, V3_5, "");
+    lab.seed_cluster("h1 h2", Podman, ETCD, "");
     lab.on("h2", "sed -i 's/^RestartSec=5s/&\\nLimitNOFILE=4321/' /etc/systemd/system/etcd_container.service; rm /etc/apt/sources.list");
     lab.install("h2", Podman, V3_4);
     let old_id = lab.member_id("h2");
 
     for (variables, cause) in [
-        (format!("etcd_image=localhost:1/etcd:v{V3_5}"), "podman can't fetch localhost:1/etcd"),
+        (format!("etcd_image=localhost:1/etcd:v{ETCD}"), "podman can't fetch localhost:1/etcd"),
         ("etcd_image=registry.example.com/etcd:stable".to_owned(), "has etcd 3.4.23"),
         ("etcd_runtime=package".to_owned(), "can't install etcd"),
     ] {
@@ -162,8 +162,8 @@ fn damaged_or_foreign_data_is_set_aside_on_request(hosts: &str, kind: Kind, vers
 }
 
 #[test]
-fn damaged_or_foreign_data_in_a_container_on_3_5() {
-    damaged_or_foreign_data_is_set_aside_on_request("h1 h2 h3", Docker, V3_5);
+fn damaged_or_foreign_data_in_a_container_on_current_etcd() {
+    damaged_or_foreign_data_is_set_aside_on_request("h1 h2 h3", Docker, ETCD);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn damaged_or_foreign_data_of_a_package_on_3_2() {
 #[test]
 fn healthy_members_are_replaced_one_at_a_time() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     let (writer, before) = (lab.keep_writing_to("h3"), ["h1", "h2"].map(|host| lab.member_id(host)));
 
@@ -189,7 +189,7 @@ fn healthy_members_are_replaced_one_at_a_time() {
 #[test]
 fn the_corrupt_alarm_is_cleared_only_once_the_odd_member_is_rebuilt() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, CHECK_FOR_CORRUPTION);
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, CHECK_FOR_CORRUPTION);
     lab.inventory("h[1:3]", "");
     let writer = lab.keep_writing_to("h1 h3");
     lab.corrupt("h2", "h1");

@@ -4,7 +4,8 @@ use crate::support::*;
 
 fn v2(lab: &Lab, host: &str, arguments: &str) -> Ran {
     let tls = "--ca-file pki/ca.crt --cert-file pki/app.crt --key-file pki/app.key";
-    lab.sh(&format!("ETCDCTL_API=2 etcdctl --no-sync --endpoints {} {tls} {arguments}", Lab::endpoint(host)))
+    let etcdctl = format!("{}/share/bin/{V3_5}/etcdctl", cache().display());
+    lab.sh(&format!("ETCDCTL_API=2 {etcdctl} --no-sync --endpoints {} {tls} {arguments}", Lab::endpoint(host)))
 }
 
 /// After a power cut the survivor's log doesn't show its last write as committed.
@@ -16,7 +17,10 @@ fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, ver
     lab.scaleup("recover --yes").exits(3).says("the cluster has quorum");
     lab.make_leader("h3");
     let writes = lab.keep_writing_to("h3").stop();
-    v2(&lab, "h3", "set /last acknowledged").exits(0);
+    let has_v2 = version < "3.6";
+    if has_v2 {
+        v2(&lab, "h3", "set /last acknowledged").exits(0);
+    }
     ["h3", "h1", "h2"].iter().for_each(|host| lab.cut_power(host));
     lab.power_on("h3");
     // Its boot may wait for quorum, and systemd keeps saying so on the console. That must not block, however long it takes.
@@ -43,7 +47,10 @@ fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, ver
         .says("3 voters, tolerates 1");
 
     writes.assert_kept_on("h2 h3 h4");
-    ["h2", "h3", "h4"].iter().for_each(|host| drop(v2(&lab, host, "get /last").exits(0).says("acknowledged")));
+    ["h2", "h3", "h4"]
+        .iter()
+        .filter(|_| has_v2)
+        .for_each(|host| drop(v2(&lab, host, "get /last").exits(0).says("acknowledged")));
     lab.on("h3", "ls /var/backups/scaleup/*/before-recover/member/wal/*.wal");
     lab.assert_survives_reboot("h3");
     lab.assert_voters("h2 h3 h4");
@@ -56,14 +63,14 @@ fn the_last_container_on_3_2_keeps_all_that_it_acknowledged() {
 }
 
 #[test]
-fn the_last_package_on_3_5_keeps_all_that_it_acknowledged() {
-    the_last_survivor_keeps_all_that_it_acknowledged("h1 h2 h3 h4", Deb, V3_5);
+fn the_last_package_on_current_etcd_keeps_all_that_it_acknowledged() {
+    the_last_survivor_keeps_all_that_it_acknowledged("h1 h2 h3 h4", Deb, ETCD);
 }
 
 #[test]
 fn the_most_advanced_survivor_is_chosen_and_the_unseen_must_be_vouched_for() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");
-    lab.seed_cluster("h1 h2 h3 h4 h5", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3 h4 h5", Deb, ETCD, "");
     lab.make_leader("h5");
     lab.on("h1", "systemctl stop etcd");
     let writer = lab.keep_writing_to("h5");
@@ -91,7 +98,7 @@ fn the_most_advanced_survivor_is_chosen_and_the_unseen_must_be_vouched_for() {
 #[test]
 fn a_majority_behind_a_partition_is_not_split_unless_vouched_for_and_then_the_split_is_seen() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     let wall_off = |addresses: &str| {
         let chain = "add table inet wall; add chain inet wall in { type filter hook input priority 0; }";
         lab.on_each(
@@ -118,7 +125,7 @@ fn a_majority_behind_a_partition_is_not_split_unless_vouched_for_and_then_the_sp
 #[test]
 fn a_cluster_that_only_turns_scaleup_away_is_not_recovered() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     lab.inventory("h1, h2", "");
     let before = lab.processes("h1 h2");
 
@@ -182,7 +189,7 @@ fn of_two_members_on_3_2_the_follower_loses_nothing() {
 #[test]
 fn a_learner_recorded_in_a_raft_snapshot_does_not_outlast_a_recovery() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Docker, V3_5, "ETCD_SNAPSHOT_COUNT=5\n");
+    lab.seed_cluster("h1 h2 h3", Docker, ETCD, "ETCD_SNAPSHOT_COUNT=5\n");
     eventually("etcd accepts a learner", || {
         lab.etcdctl("h1", "member add h9 --learner --peer-urls https://10.77.0.19:2380").succeeded()
     });
@@ -203,7 +210,7 @@ fn a_learner_recorded_in_a_raft_snapshot_does_not_outlast_a_recovery() {
 #[test]
 fn the_corrupt_alarm_does_not_block_a_recovery_but_survivors_that_differ_do() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1 h2 h3 h4", Deb, V3_5, CHECK_FOR_CORRUPTION);
+    lab.seed_cluster("h1 h2 h3 h4", Deb, ETCD, CHECK_FOR_CORRUPTION);
     let writer = lab.keep_writing_to("h3");
     lab.corrupt("h2", "h3");
     ["h1", "h4"].iter().for_each(|host| lab.cut_power(host));
@@ -211,12 +218,37 @@ fn the_corrupt_alarm_does_not_block_a_recovery_but_survivors_that_differ_do() {
     lab.inventory("h2, h3", "");
     lab.add_group("old_etcd", "h1, h4");
 
-    lab.scaleup("recover --yes").exits(3).says("h2 and h3 have no majority with the same data");
+    lab.scaleup("recover --yes").exits(3).says("h2 and h3").says("no majority");
     lab.scaleup("recover --yes --replace h2").exits(0).says("! recover  h3").says("✓ disarm");
 
     assert_eq!(lab.etcdctl("h3", "alarm list").exits(0).stdout, "");
     lab.etcdctl("h2", "get canary").says("genuine");
     writer.stop().assert_kept_on("h2 h3");
+}
+
+#[test]
+fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_names_it() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, CHECK_FOR_CORRUPTION);
+    lab.inventory("h[1:3]", "");
+    // After a restore no log has the value, so only the alarm shows that it is wrong.
+    lab.put_numbered("h1", 1..=3);
+    lab.scaleup("snapshot etcd.db").exits(0);
+    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0);
+    lab.make_leader("h3");
+    lab.stop_etcd("h2");
+    lab.spoil_value("h2", 2);
+    lab.on("h2", "systemctl start etcd");
+    eventually("h2 knows of the alarm", || lab.status("h2")["errors"].to_string().contains("CORRUPT"));
+    ["h1", "h3"].iter().for_each(|host| lab.cut_power(host));
+    lab.inventory("h2", "");
+    lab.add_group("old_etcd", "h1, h3");
+
+    let recover = "recover --yes --assume-dead h1,h3";
+    lab.scaleup(recover).exits(3).says("the CORRUPT alarm names this member").says("`scaleup snapshot FILE --from h2`");
+    lab.scaleup("snapshot FILE --from h2").exits(0);
+    lab.scaleup(&format!("{recover} --from-snapshot FILE")).exits(0);
+    lab.assert_voters("h2");
 }
 
 /// The migration bypasses the log, so a newcomer that replays it gets none of the keys.

@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn every_bad_newcomer_is_reported_at_once() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.on("h2", "mkdir /var/lib/etcd; mount -t tmpfs -o size=20m small /var/lib/etcd");
     let slow = "#!/bin/sh\nLD_PRELOAD=$(ls /usr/lib/*/faketime/libfaketime.so.1) FAKETIME=-15m exec /bin/date \"$@\"";
     lab.put("h3", "/usr/local/bin/date", slow);
@@ -19,7 +19,7 @@ fn every_bad_newcomer_is_reported_at_once() {
         .says("h2: too little disk for /var/lib/etcd: 20.00 MiB free")
         .says("h3: its clock is 89")
         .says("s behind h1's")
-        .says("h4: etcd 3.4.23 can't join members that run 3.5.16")
+        .says(&format!("h4: etcd 3.4.23 can't join members that run {ETCD}"))
         .says("h5: podman is not installed")
         .says("h6: unreachable over SSH at h6 port 22");
     assert_eq!(lab.disks("h1 h2 h3 h4 h5"), disks);
@@ -30,14 +30,14 @@ fn a_version_that_cannot_join_is_found_out_however_it_is_labelled() {
     needs_etcd!(V3_3);
     let lab = Lab::boot("h1:rpm h2 h3:rpm h4");
     lab.seed_cluster("h1", Rpm, V3_3, "");
-    lab.on("h2", &format!("podman import -q /lab/images/{V3_5}.tar {}", image(V3_3)));
-    lab.install("h3", Rpm, V3_5);
+    lab.on("h2", &format!("podman import -q /lab/images/{ETCD}.tar {}", image(V3_3)));
+    lab.install("h3", Rpm, ETCD);
 
     lab.inventory("h1", &format!("h2 etcd_runtime=podman etcd_image={}", image(V3_3)));
-    lab.assert_refused("h1", "").says("etcd 3.5.16 can't join members that run 3.3.15");
+    lab.assert_refused("h1", "").says(&format!("etcd {ETCD} can't join members that run 3.3.15"));
     assert!(!lab.runs_etcd("h2"));
     lab.inventory("h1", "h3");
-    lab.assert_refused("h1", "").says("h3: etcd 3.5.16 can't join");
+    lab.assert_refused("h1", "").says(&format!("h3: etcd {ETCD} can't join"));
     lab.inventory("h1", "h4");
     lab.assert_refused("h1", "").says("apt-get can't install etcd 3.3.15").says("versions on offer: 3.4.23");
     lab.assert_refused("h1", "-e etcd_runtime=podman -e etcd_image=localhost:1/etcd")
@@ -47,7 +47,7 @@ fn a_version_that_cannot_join_is_found_out_however_it_is_labelled() {
 #[test]
 fn a_newcomer_that_would_not_start_is_found_out_on_trial() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
 
     lab.assert_refused("h1", "-e '{etcd_settings: {log-outputs: /nowhere/etcd.log}}'")
@@ -71,8 +71,8 @@ fn an_alarm_blocks(version: &str) {
 }
 
 #[test]
-fn an_alarm_blocks_on_3_5() {
-    an_alarm_blocks(V3_5);
+fn an_alarm_blocks_on_current_etcd() {
+    an_alarm_blocks(ETCD);
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn an_alarm_blocks_on_3_2() {
 #[test]
 fn a_cluster_that_is_not_whole_is_not_grown() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
 
     lab.inventory("h1, h3", "h4");
     lab.assert_refused("h1 h2 h3", "").says("member h2 at https://10.77.0.12:2380 is none of the wanted hosts");
@@ -113,7 +113,7 @@ fn a_cluster_that_is_not_whole_is_not_grown() {
 #[test]
 fn a_member_added_meanwhile_by_someone_else_stops_the_run_and_is_left_alone() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     let rival = format!(
         "{} member add h2 --learner --peer-urls https://10.77.0.12:2380",
@@ -155,7 +155,7 @@ fn data_that_was_ever_written_to_is_never_taken_or_moved() {
 #[test]
 fn a_database_that_holds_a_key_is_other_data_whatever_its_log_says() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.install("h1 h2 h3", Deb, V3_5);
+    lab.install("h1 h2 h3", Deb, ETCD);
     lab.etcdctl_near("h2", PLAIN_LOCALHOST, "put precious yes").exits(0);
     lab.on("h2", "systemctl stop etcd; rm -r /var/lib/etcd/default/member/wal");
     lab.sh("db=/var/lib/etcd/default/member/snap/db; ssh h2 cat $db | ssh h3 \"systemctl stop etcd; cat >$db\"")
@@ -168,13 +168,13 @@ fn a_database_that_holds_a_key_is_other_data_whatever_its_log_says() {
 #[test]
 fn an_unused_instance_that_is_written_to_after_the_plan_is_left_running() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.seed_out_of_the_box("h2", Deb, V3_5);
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.seed_out_of_the_box("h2", Deb, ETCD);
     lab.inventory("h1", "h2");
     lab.insert_task(
         "prepare.yml",
         "Clear away any auto-started etcd",
-        &format!("- command: /lab/bin/{V3_5}/etcdctl put late write"),
+        &format!("- command: /lab/bin/{ETCD}/etcdctl put late write"),
     );
 
     lab.assert_refused("h1 h2", "--playbooks playbooks").says("holds etcd data");
@@ -184,7 +184,7 @@ fn an_unused_instance_that_is_written_to_after_the_plan_is_left_running() {
 #[test]
 fn an_empty_instance_is_not_taken_for_the_cluster_while_the_real_one_is_down() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.install("h1 h2", Deb, V3_5);
+    lab.install("h1 h2", Deb, ETCD);
     lab.write("hosts", "h1\nh2\nh3\n");
     lab.scaleup("--dry-run").exits(0).says("+ create  h1").says("+ create  h2");
 
@@ -197,8 +197,8 @@ fn an_empty_instance_is_not_taken_for_the_cluster_while_the_real_one_is_down() {
 #[test]
 fn a_masked_unit_is_not_written_through() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Podman, V3_5, "");
-    lab.install("h2", Podman, V3_5);
+    lab.seed_cluster("h1", Podman, ETCD, "");
+    lab.install("h2", Podman, ETCD);
     lab.on("h2", "systemctl mask etcd_container");
     lab.inventory("h1", "h2");
 
@@ -220,7 +220,7 @@ fn without_learners_a_member_with_untried_edits_gets_no_second() {
 #[test]
 fn slips_in_the_inventory_are_named_and_endanger_nothing() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.on("h2", "mkdir -p /data/www");
 
     lab.inventory("h1", "10.77.0.11, h2");

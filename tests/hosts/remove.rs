@@ -47,9 +47,9 @@ fn a_dead_first_host_is_replaced_and_cleaned_up_when_it_returns(
 }
 
 #[test]
-fn a_dead_container_is_replaced_on_3_5_without_etcds_own_check() {
+fn a_dead_container_is_replaced_on_current_etcd_without_etcds_own_check() {
     let settings = "ETCD_STRICT_RECONFIG_CHECK=false\n";
-    a_dead_first_host_is_replaced_and_cleaned_up_when_it_returns("h1 h2 h3 h4", Podman, V3_5, settings);
+    a_dead_first_host_is_replaced_and_cleaned_up_when_it_returns("h1 h2 h3 h4", Podman, ETCD, settings);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn removing_a_member_that_the_leader_is_stuck_writing_to_costs_no_election() {
 #[test]
 fn a_healthy_member_in_no_group_is_pruned_only_on_request_and_after_its_replacement_joins() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.make_leader("h1");
     let writer = lab.keep_writing_to("h2 h3");
     lab.inventory("h2, h3", "h4");
@@ -125,8 +125,8 @@ fn it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves(hosts: &str, 
 }
 
 #[test]
-fn packages_on_3_5_shrink_to_one() {
-    it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves("h1 h2 h3", Deb, V3_5);
+fn packages_on_current_etcd_shrink_to_one() {
+    it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves("h1 h2 h3", Deb, ETCD);
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn the_survivor_of_two_can_lose_power_the_moment_that_its_leader_is_removed() {
 #[test]
 fn a_localhost_member_moves_to_another_host() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_localhost("h1", Deb, V3_5, "");
+    lab.seed_localhost("h1", Deb, ETCD, "");
     lab.etcdctl_near("h1", "https://localhost:2379", "put precious yes").exits(0);
     lab.inventory("h2", "");
     lab.add_group("old_etcd", "h1");
@@ -180,8 +180,8 @@ fn a_localhost_member_moves_to_another_host() {
 #[test]
 fn an_old_host_that_runs_another_etcd_now_is_left_alone() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.seed_out_of_the_box("h2", Deb, V3_5);
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.seed_out_of_the_box("h2", Deb, ETCD);
     lab.etcdctl_near("h2", PLAIN_LOCALHOST, "put precious yes").exits(0);
     lab.inventory("h1", "");
     lab.add_group("old_etcd", "h2");

@@ -14,11 +14,11 @@ fn copy_tree_and_reboot(lab: &Lab, host: &str) {
 #[test]
 fn the_trees_start_a_cluster_that_is_found_converged() {
     let lab = Lab::boot("h1 h2:rpm h3 h4");
-    lab.install("h1", Deb, V3_5);
-    lab.install("h2", Rpm, V3_5);
-    lab.install("h3", Podman, V3_5);
-    lab.on("h4", &format!("cp /lab/bin/{V3_5}/etcd /usr/local/bin"));
-    let podman = format!("h3 etcd_ip={} etcd_runtime=podman etcd_image={}", ip("h3"), image(V3_5));
+    lab.install("h1", Deb, ETCD);
+    lab.install("h2", Rpm, ETCD);
+    lab.install("h3", Podman, ETCD);
+    lab.on("h4", &format!("cp /lab/bin/{ETCD}/etcd /usr/local/bin"));
+    let podman = format!("h3 etcd_ip={} etcd_runtime=podman etcd_image={}", ip("h3"), image(ETCD));
     let binary = format!("h4 etcd_ip={} etcd_runtime=binary", ip("h4"));
     lab.inventory(&format!("h1 ansible_host={}, h2, {podman}, {binary}", ip("h1")), "");
     let logins = lab.logged("h1", "Accepted publickey");
@@ -57,8 +57,8 @@ fn the_trees_start_a_cluster_that_is_found_converged() {
 fn a_rendered_bootstrap_host_starts_alone_and_a_run_takes_over_from_it() {
     needs_kubelet!();
     let lab = Lab::boot("h1 h2:rpm");
-    lab.start_kubelet("h1", &format!("{MANIFESTS} {V3_5}"));
-    lab.install("h2", Rpm, V3_5);
+    lab.start_kubelet("h1", &format!("{MANIFESTS} {ETCD}"));
+    lab.install("h2", Rpm, ETCD);
     lab.inventory("h2", "");
     describe_bootstrap_host(&lab);
     ["h1", "h2"].iter().for_each(|host| lab.write(&format!("host_vars/{host}"), &format!("etcd_ip: {}", ip(host))));

@@ -40,7 +40,7 @@ fn a_bad_delete_is_undone_over_a_healthy_cluster(hosts: &str, kind: Kind, versio
     assert_eq!(state(), before);
 
     let ran = lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0);
-    if version == V3_5 {
+    if version == ETCD {
         ran.never_says("restart every such client");
         assert!(header(&lab, "h2", "revision") > revision + 1_000_000);
     } else {
@@ -63,14 +63,14 @@ fn packages_on_3_2_go_back_to_a_snapshot() {
 }
 
 #[test]
-fn docker_on_3_5_goes_back_to_a_snapshot() {
-    a_bad_delete_is_undone_over_a_healthy_cluster("h1 h2 h3", Docker, V3_5);
+fn docker_on_current_etcd_goes_back_to_a_snapshot() {
+    a_bad_delete_is_undone_over_a_healthy_cluster("h1 h2 h3", Docker, ETCD);
 }
 
 #[test]
 fn a_watcher_is_cancelled_rather_than_left_waiting_for_revisions_that_went_back() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "");
     save_snapshot(&lab, "h1");
     let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
@@ -124,8 +124,8 @@ fn blank_debian_hosts_get_everything_back_on_3_4() {
 }
 
 #[test]
-fn blank_docker_hosts_get_everything_back_on_3_5() {
-    everything_is_restored_onto_blank_hosts("h1 h2 h3", Docker, V3_5, "docker");
+fn blank_docker_hosts_get_everything_back_on_current_etcd() {
+    everything_is_restored_onto_blank_hosts("h1 h2 h3", Docker, ETCD, "docker");
 }
 
 #[test]
@@ -137,10 +137,10 @@ fn blank_podman_hosts_get_everything_back_on_3_2() {
 #[test]
 fn with_no_ca_left_a_restore_makes_one() {
     let lab = Lab::boot("h1:rpm h2:rpm");
-    lab.seed_cluster("h1", Rpm, V3_5, "");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
     save_snapshot(&lab, "h1");
     lab.rebuild("h1:rpm");
-    lab.seed_out_of_the_box("h1", Rpm, V3_5);
+    lab.seed_out_of_the_box("h1", Rpm, ETCD);
     lab.inventory("h1", "h2, h3");
 
     lab.scaleup("recover --yes").exits(3).says("recover --from-snapshot");
@@ -171,7 +171,7 @@ fn a_file_with_a_right_hash_and_no_database_stops_no_member() {
 #[test]
 fn old_members_that_return_after_a_restore_are_never_taken_for_the_cluster() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     save_snapshot(&lab, "h3");
     ["h1", "h2"].iter().for_each(|host| lab.cut_power(host));

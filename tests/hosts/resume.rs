@@ -28,7 +28,7 @@ fn each_interruption_ends_with_exactly_one_new_member(version: &str) {
 
 #[test]
 fn an_interrupted_learner_join_resumes() {
-    each_interruption_ends_with_exactly_one_new_member(V3_5);
+    each_interruption_ends_with_exactly_one_new_member(ETCD);
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn an_interrupted_voter_join_resumes_even_without_quorum() {
 #[test]
 fn a_stopped_learner_keeps_its_data_and_a_wiped_one_gets_a_new_id() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     let id = |host: &str| lab.etcdctl("h1", &format!("member list | grep {} | cut -d, -f1", ip(host))).stdout;
 
     for (host, damage, keeps_id) in [("h2", "true", true), ("h3", "rm -r /var/lib/etcd/member", false)] {
@@ -57,7 +57,7 @@ fn a_stopped_learner_keeps_its_data_and_a_wiped_one_gets_a_new_id() {
 #[test]
 fn an_interrupted_conversion_resumes_with_the_ca_it_had_made() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     let writer = lab.keep_writing("h1", "http://localhost:2379");
     lab.inventory("h1", "h2");
 
@@ -75,8 +75,8 @@ fn an_interrupted_conversion_resumes_with_the_ca_it_had_made() {
 #[test]
 fn a_copied_bootstrap_config_never_founds_a_second_cluster() {
     let lab = Lab::boot("h1:rpm h2:rpm");
-    lab.seed_cluster("h1", Rpm, V3_5, "");
-    lab.install("h2", Rpm, V3_5);
+    lab.seed_cluster("h1", Rpm, ETCD, "");
+    lab.install("h2", Rpm, ETCD);
     lab.place_certificates("h2", "IP:10.77.0.12");
     lab.put("h2", Rpm.config_file(), &lab.on("h1", "sed 's/h1/h2/; s/0.11/0.12/' /etc/etcd/etcd.conf"));
     lab.on("h2", "systemctl enable etcd");
@@ -136,7 +136,7 @@ fn lost_quorum_is_restored_before_another_newcomer_can_get_in_the_way() {
 #[test]
 fn a_rebuild_that_is_killed_at_each_step_is_finished_by_a_plain_run() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     let writer = lab.keep_writing_to("h2 h3");
 
@@ -152,7 +152,7 @@ fn a_rebuild_that_is_killed_at_each_step_is_finished_by_a_plain_run() {
 #[test]
 fn a_recovery_that_is_killed_is_finished_by_the_same_command() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     let writer = lab.keep_writing_to("h1 h2");
     lab.rebuild("h1");
     lab.inventory("h1, h2", "");
@@ -170,7 +170,7 @@ fn a_recovery_that_is_killed_is_finished_by_the_same_command() {
 #[test]
 fn a_restore_that_is_killed_is_finished_by_the_same_command() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Podman, V3_5, "");
+    lab.seed_cluster("h1 h2", Podman, ETCD, "");
     lab.inventory("h1, h2", "");
     let writes = lab.keep_writing_to("h1 h2").stop();
     lab.scaleup("snapshot etcd.db").exits(0);

@@ -8,13 +8,13 @@ const UNUSABLE: &str = "-e '{etcd_settings: {log-outputs: /nowhere/etcd.log}}'";
 
 #[test]
 fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
-    let lab = Lab::for_rolls(ALL, V3_5, "# by hand\nETCD_MAX_WALS=4\n");
+    let lab = Lab::for_rolls(ALL, ETCD, "# by hand\nETCD_MAX_WALS=4\n");
     lab.make_leader("h2");
     let config = |host: &str| lab.file_on(host, Rpm.config_file());
     let (writer, elections, as_it_was) = (lab.keep_writing_to(ALL), lab.elections(ALL), config("h1"));
     let disks = lab.disks(ALL);
     lab.assert_refused(ALL, "-e '{etcd_settings: {snapshot-cuont: 5, debug: true, colour: red}}'")
-        .says("etcd 3.5.16 has no setting snapshot-cuont")
+        .says(&format!("etcd {ETCD} has no setting snapshot-cuont"))
         .says("Did you mean snapshot-count?")
         .says("It went with 3.5")
         .says("has no setting colour");
@@ -121,7 +121,7 @@ fn members_move_through_every_runtime_and_are_upgraded_and_renewed_in_each() {
 
 #[test]
 fn a_roll_shows_no_secret_changes_no_other_byte_and_stops_at_a_later_releases_mark() {
-    let lab = Lab::for_rolls("h1 h2", V3_5, "");
+    let lab = Lab::for_rolls("h1 h2", ETCD, "");
     lab.on("h1", "echo ETCD_CORS=https://ops:hunter2@a.example.com:443 >>/etc/etcd/etcd.conf; systemctl restart etcd");
     let change = r#"-e '{etcd_settings: {cors: "https://b.example.com:443"}}'"#;
     lab.scaleup("status").says("cors differs: ").says("(hidden) on h1").never_says("hunter2");

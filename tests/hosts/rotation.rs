@@ -20,7 +20,7 @@ fn on_each_port(lab: &Lab, options: &str) -> Vec<String> {
 
 #[test]
 fn certificates_are_renewed_without_a_restart_and_the_ca_is_replaced_in_two_steps() {
-    let lab = Lab::for_rolls(ALL, V3_5, "");
+    let lab = Lab::for_rolls(ALL, ETCD, "");
     lab.start_master("h3", &Lab::endpoints("h3 h1 h2"));
     lab.add_group("masters", "h3");
     // As some installers guard a key.
@@ -118,7 +118,7 @@ fn a_cluster_whose_certificates_or_ca_have_expired_is_revived() {
 
 #[test]
 fn with_the_old_cas_key_lost_the_servers_certificates_wait_for_the_drop() {
-    let lab = Lab::for_rolls("h1", V3_5, "");
+    let lab = Lab::for_rolls("h1", ETCD, "");
     lab.on("h1", "rm /etc/etcd/ca/*");
     lab.assert_refused("h1", "rotate-certs").says("etcd_certs_dir");
     lab.issue("ca", "certs/h1/server", &format!("IP:{}", ip("h1")), "serverAuth,clientAuth", "");

@@ -42,8 +42,8 @@ fn repair_in_every_way(lab: &Lab, stop: &str, ca_key: &str) {
 fn a_localhost_pod_is_converted_once_its_twin_is_gone_and_then_repaired_in_every_way() {
     needs_kubelet!();
     let lab = Lab::boot("h1 h2");
-    lab.start_kubelet("h1 h2", &format!("{MANIFESTS} {V3_5}"));
-    lab.seed_kubeadm("h1", "localhost");
+    lab.start_kubelet("h1 h2", &format!("{MANIFESTS} {ETCD}"));
+    lab.seed_kubeadm("h1", "localhost", ETCD);
     lab.inventory("h1", "h2");
     lab.on("h1", &format!("cp {MANIFESTS}/etcd.yaml{{,.bak}}"));
     lab.scaleup("--yes").exits(3).says("etcd.yaml.bak define the same pod");
@@ -71,7 +71,7 @@ fn a_localhost_pod_is_converted_once_its_twin_is_gone_and_then_repaired_in_every
 #[test]
 fn a_localhost_binary_with_a_yaml_config_is_converted_and_then_repaired_in_every_way() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_localhost_with(&UNIT_WITH_YAML, "h1", V3_5);
+    lab.seed_localhost_with(&UNIT_WITH_YAML, "h1", ETCD);
     lab.inventory("h1", "h2");
     lab.on("h1", "touch -d '1 hour' /etc/etcd.yml");
     lab.scaleup("--yes").exits(3).says("its config file has changed since etcd started");
@@ -113,29 +113,29 @@ fn a_sole_member_with_flags_on_3_3_is_converted_and_comes_back_when_its_second_f
 fn newcomers_beside_a_package_get_an_archive_from_a_file_or_a_url_or_run_a_pod() {
     needs_kubelet!();
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    lab.start_kubelet("h4", &format!("{MANIFESTS} {V3_5}"));
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    lab.start_kubelet("h4", &format!("{MANIFESTS} {ETCD}"));
     let pack = format!(
-        "mkdir /srv/www; cd /srv/www; for v in {V3_4} {V3_5}; do tar -C /lab/bin -cf $v.tar $v/etcd; done
-                        systemd-run -q python3 -m http.server -d /srv/www 8080; sha256sum {V3_5}.tar | cut -c -64"
+        "mkdir /srv/www; cd /srv/www; for v in {V3_4} {ETCD}; do tar -C /lab/bin -cf $v.tar $v/etcd; done
+                        systemd-run -q python3 -m http.server -d /srv/www 8080; sha256sum {ETCD}.tar | cut -c -64"
     );
     let (digest, url) = (lab.on("h1", &pack), format!("http://{}:8080", ip("h1")));
     eventually("the archives are served", || {
-        lab.sh(&format!("curl -fs -O {url}/{V3_4}.tar -O {url}/{V3_5}.tar")).succeeded()
+        lab.sh(&format!("curl -fs -O {url}/{V3_4}.tar -O {url}/{ETCD}.tar")).succeeded()
     });
     let from_url =
-        |digest: &str| format!("h3 etcd_archive={url}/{V3_5}.tar?token=hush etcd_archive_checksum=sha256:{digest}");
+        |digest: &str| format!("h3 etcd_archive={url}/{ETCD}.tar?token=hush etcd_archive_checksum=sha256:{digest}");
 
-    lab.inventory("h1", &format!("h2 etcd_archive={url}/{V3_5}.tar"));
+    lab.inventory("h1", &format!("h2 etcd_archive={url}/{ETCD}.tar"));
     lab.scaleup("--yes").exits(2).says("a URL needs a checksum");
     lab.inventory("h1", &format!("h2 etcd_archive={V3_4}.tar, {}", from_url(&"0".repeat(64))));
-    let refused = lab.assert_refused("h1", "").says("it is etcd 3.4.23, where 3.5 is needed");
+    let refused = lab.assert_refused("h1", "").says(&format!("it is etcd 3.4.23, where {} is needed", &ETCD[..3]));
     refused.says(&format!("its SHA-256 is {digest}, not 0000")).never_says("hush");
     lab.on_each("h2 h3", "test -z \"$(ls -A /usr/local/bin)\"");
 
-    lab.inventory("h1", &format!("h2 etcd_archive={V3_5}.tar, {}, h4 etcd_runtime=static_pod", from_url(&digest)));
+    lab.inventory("h1", &format!("h2 etcd_archive={ETCD}.tar, {}, h4 etcd_runtime=static_pod", from_url(&digest)));
     lab.assert_refused("h1", "-e etcd_image=registry.example.com/missing").says("ErrImagePull");
-    lab.scaleup(&format!("--yes -e etcd_image={}", image(V3_5))).exits(0);
+    lab.scaleup(&format!("--yes -e etcd_image={}", image(ETCD))).exits(0);
     lab.assert_voters("h1 h2 h3 h4");
     assert_eq!(lab.on("h3", "ps -o user=,exe= -C etcd | xargs"), "etcd /usr/local/bin/etcd");
     lab.assert_survives_reboot("h2");

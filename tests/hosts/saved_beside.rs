@@ -111,16 +111,20 @@ fn a_snapshot_from_etcdctl_leaves_the_v2_keys_as_they_are_and_a_separate_log_sta
     write_v2_keys(&lab, "h1", 2);
     let before = v2_keys(&lab, "h1");
 
-    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("those that h1 has now are kept");
+    let restore = "recover --from-snapshot etcd.db";
+    lab.scaleup(&format!("--dry-run {restore}")).exits(0).says("those that h1 has now are kept");
+    lab.kill_before("restore.yml", "Move the unpacked data into place", restore);
+    lab.scaleup(&format!("--yes {restore}")).exits(0);
 
     assert_eq!(v2_keys(&lab, "h1"), before);
+    lab.on("h1", "test ! -e /var/lib/scaleup/v2-keys.json");
     lab.on("h1", &format!("ls /srv/log/wal/*.wal; test ! -e {MEMBER}/wal"));
 }
 
 #[test]
 fn a_restore_that_cannot_work_stops_no_member() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "");
     lab.put_numbered("h1", 1..=3);
     lab.scaleup("snapshot - >piped.db").exits(0).says("Saved to standard output");
@@ -134,7 +138,8 @@ fn a_restore_that_cannot_work_stops_no_member() {
 
     lab.rebuild("h1");
     lab.seed_cluster("h1", Deb, V3_4, "");
-    lab.assert_refused("h1", "recover --from-snapshot etcd.db").says("the snapshot is from etcd 3.5");
+    lab.assert_refused("h1", "recover --from-snapshot etcd.db")
+        .says(&format!("the snapshot is from etcd {}", &ETCD[..3]));
     lab.rebuild("h1");
     let small = r#"-e '{"etcd_settings": {"quota-backend-bytes": 4096}}'"#;
     lab.scaleup(&format!("recover --yes --from-snapshot etcd.db {small}")).exits(3).says("no write would succeed");
@@ -172,7 +177,7 @@ fn the_log_folder_the_listeners_and_gos_variables_come_back_on_blank_hosts() {
     let lab = Lab::boot("h1 h2 h3");
     lab.on("h1", "install -d -m 777 /srv/log");
     let listeners = format!("ETCD_LISTEN_CLIENT_URLS={},http://127.0.0.1:4001", Lab::endpoint("h1"));
-    lab.seed_cluster("h1", Deb, V3_5, &format!("ETCD_WAL_DIR=/srv/log/wal\nGOGC=50\n{listeners}\n"));
+    lab.seed_cluster("h1", Deb, ETCD, &format!("ETCD_WAL_DIR=/srv/log/wal\nGOGC=50\n{listeners}\n"));
     lab.inventory("h1", "");
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab.scaleup("snapshot etcd.db --with-ca").exits(0);

@@ -31,9 +31,9 @@ fn needles(pem: &str) -> Vec<String> {
 #[test]
 fn keys_and_passwords_show_nowhere() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_localhost("h1", Deb, V3_5, &format!("BACKUP_PASSWORD={PASSWORD}\n"));
-    lab.install("h3", Podman, V3_5);
-    lab.inventory("h1", &format!("h2, h3 etcd_runtime=podman etcd_image={}", image(V3_5)));
+    lab.seed_localhost("h1", Deb, ETCD, &format!("BACKUP_PASSWORD={PASSWORD}\n"));
+    lab.install("h3", Podman, ETCD);
+    lab.inventory("h1", &format!("h2, h3 etcd_runtime=podman etcd_image={}", image(ETCD)));
     lab.add_group("all:vars", &format!("etcd_root_password={PASSWORD}, ansible_become_password={PASSWORD}"));
     let fed = "- command: {cmd: sh -c 'cat >/root/fed', stdin: '{{ etcd_root_password }}'}";
     lab.insert_task("join.yml", "Add the member", fed);

@@ -9,7 +9,7 @@ fn with(settings: &str) -> String {
 #[test]
 fn a_value_that_the_members_could_not_live_with_is_refused_before_any_change() {
     let (lab, both) = (Lab::boot("h1:rpm h2:rpm h3:rpm"), "h1 h2");
-    lab.seed_cluster(both, Rpm, V3_5, "");
+    lab.seed_cluster(both, Rpm, ETCD, "");
     lab.list_as_root("h1, h2");
     lab.churn("h1", 10).exits(0);
     let disks = lab.disks("h1 h2 h3");
@@ -47,7 +47,7 @@ fn a_new_cluster_and_a_render_are_refused_a_bad_value_too() {
     lab.list_as_root("h1 etcd_ip=10.77.0.11");
     let (disk, slips) = (lab.disks("h1"), with("quota-backend-bytes: 8, heartbeat-interval: 500, snapshot-count: 1e5"));
     for (command, status) in [("--yes", 3), ("render --dest-dir trees", 2)] {
-        lab.scaleup(&format!("{command} -e etcd_version={V3_5} {slips}"))
+        lab.scaleup(&format!("{command} -e etcd_version={ETCD} {slips}"))
             .exits(status)
             .says("quota-backend-bytes would be 8 ")
             .says("at least 5 times heartbeat-interval (500 ms)")
@@ -61,7 +61,7 @@ fn a_new_cluster_and_a_render_are_refused_a_bad_value_too() {
 #[test]
 fn a_duration_is_written_as_each_config_needs_it() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_with(&UNIT_WITH_YAML, "h1", V3_5);
+    lab.seed_with(&UNIT_WITH_YAML, "h1", ETCD);
     lab.list_as_root("h1");
     let setting = with("grpc-keepalive-timeout: 60s");
     lab.scaleup(&format!("--yes {setting}")).exits(0);

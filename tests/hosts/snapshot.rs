@@ -44,8 +44,8 @@ fn a_snapshot_is_saved_whatever_state_the_cluster_is_in(hosts: &str, kind: Kind,
 }
 
 #[test]
-fn packages_on_3_5_give_a_snapshot() {
-    a_snapshot_is_saved_whatever_state_the_cluster_is_in("h1 h2 h3", Deb, V3_5);
+fn packages_on_current_etcd_give_a_snapshot() {
+    a_snapshot_is_saved_whatever_state_the_cluster_is_in("h1 h2 h3", Deb, ETCD);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn containers_on_3_2_give_a_snapshot() {
 #[test]
 fn a_large_snapshot_needs_little_memory_and_a_failed_one_leaves_the_last_in_place() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "");
     lab.sh("mkdir small; mount -t tmpfs -o size=4m small small").exits(0);
     lab.scaleup("snapshot small/a.db").exits(0);

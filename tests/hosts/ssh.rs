@@ -4,7 +4,7 @@ use crate::support::*;
 
 fn lab() -> Lab {
     let lab = Lab::boot("h1");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     lab.inventory("h1", "");
     lab
 }
@@ -87,7 +87,7 @@ fn the_inventory_and_the_ssh_config_both_say_how_to_connect() {
 #[test]
 fn the_operators_machine_needs_no_route_to_etcd() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.sh("nft 'add table inet wall; add chain inet wall out { type filter hook output priority 0; }; add rule inet wall out tcp dport != 22 reject'").exits(0);
     assert!(!lab.etcdctl("h1", "--command-timeout 1s get x").succeeded());
     lab.inventory("h1", "h2");
@@ -99,7 +99,7 @@ fn the_operators_machine_needs_no_route_to_etcd() {
 #[test]
 fn a_host_grows_its_own_cluster_with_a_local_connection() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_out_of_the_box("h2", Deb, V3_5);
+    lab.seed_out_of_the_box("h2", Deb, ETCD);
     lab.set_password("h2", "0123");
     lab.sudoers("h2", "admin ALL=(ALL) ALL");
     lab.set_password("h1", "0123");
@@ -126,7 +126,7 @@ fn a_host_grows_its_own_cluster_with_a_local_connection() {
 #[test]
 fn each_relay_carries_etcd_and_tells_why_a_port_is_blocked() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     lab.on_each("h1 h2", "usermod -s /bin/sh admin");
     lab.sshd("h1", "DisableForwarding yes");

@@ -23,7 +23,7 @@ fn put_behind_a_bastion(lab: &Lab, hosts: &str) {
 #[test]
 fn a_cluster_grows_through_a_bastion_with_a_sudo_password_and_no_forwarding() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put kept yes").exits(0);
     // Its snapshot is larger than SSH's windows, and crosses the bastion in both directions at once.
     let load = "for n in $(seq 12); do head -c 1000000 /dev/urandom | etcdctl put big/$n; done";
@@ -54,7 +54,7 @@ fn a_cluster_grows_through_a_bastion_with_a_sudo_password_and_no_forwarding() {
 #[test]
 fn bastions_come_from_the_ssh_config_or_the_inventory_and_each_is_verified() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     put_behind_a_bastion(&lab, "h1 h2");
     let status = |variables: &str| {
         lab.inventory(&format!("first ansible_host=inner-1 {variables}"), "");

@@ -4,7 +4,7 @@ use crate::support::*;
 
 fn lab() -> Lab {
     let lab = Lab::boot("h1");
-    lab.seed_out_of_the_box("h1", Deb, V3_5);
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
     lab.inventory("h1", "");
     lab
 }

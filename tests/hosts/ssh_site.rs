@@ -19,7 +19,7 @@ export ETCD_NAME=stray ETCD_DATA_DIR=/stray ETCDCTL_API=2 ETCDCTL_ENDPOINTS=http
 #[test]
 fn a_hardened_sshd_and_a_meddling_login_shell_change_nothing() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2 ansible_user=root ansible_become=false");
     lab.sshd("h1", &format!("{HARDENED}\nPermitRootLogin no"));
     lab.sudoers("h1", "Defaults use_pty, log_output, umask=077, secure_path=/opt, env_keep+=\"ETCD* TMOUT\"\nadmin ALL=(ALL) NOPASSWD: ALL");
@@ -61,7 +61,7 @@ fn a_hardened_sshd_and_a_meddling_login_shell_change_nothing() {
 #[test]
 fn csh_and_fish_pass_every_value_on_as_it_is() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     let mut tasks = String::new();
     for (host, shell) in [("h1", "tcsh"), ("h2", "fish")] {
@@ -87,7 +87,7 @@ fn csh_and_fish_pass_every_value_on_as_it_is() {
 #[test]
 fn an_abandoned_channel_is_closed_and_its_session_used_again() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     lab.sshd("h1", "AllowTcpForwarding no\nMaxSessions 2");
     // Each check leaves a relay that etcd doesn't hang up on. The next waits for its end, which load can delay at will.

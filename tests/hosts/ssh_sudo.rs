@@ -7,7 +7,7 @@ const FAILURE: &str = "pam_unix.*authentication failure";
 #[test]
 fn a_password_keeps_its_text_and_a_wrong_one_is_tried_once() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     lab.inventory("h1, h2", "");
     lab.sh("for n in $(seq 8); do ssh-keygen -q -N '' -t ed25519 -f other$n; done").exits(0);
     for host in ["h1", "h2"] {
@@ -58,7 +58,7 @@ fn a_password_keeps_its_text_and_a_wrong_one_is_tried_once() {
 #[test]
 fn data_passes_unharmed_where_sudo_requires_a_terminal() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     lab.add_group("all:vars", "ansible_become_password=0123");
     lab.set_password("h1", "0123");

@@ -32,14 +32,14 @@ fn stopped_packages_on_3_2_are_started_together() {
 }
 
 #[test]
-fn stopped_containers_on_3_5_are_started_together() {
-    stopped_members_are_started_together("h1 h2 h3", Podman, V3_5);
+fn stopped_containers_on_current_etcd_are_started_together() {
+    stopped_members_are_started_together("h1 h2 h3", Podman, ETCD);
 }
 
 /// Of three members, h2 has crashed, and systemd means to restart it in an hour.
 fn awaiting_a_restart() -> Lab {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
     lab.put("h2", "/etc/systemd/system/etcd.service.d/slow.conf", "[Service]\nRestart=always\nRestartSec=1h\n");
     lab.on("h2", "systemctl daemon-reload; pkill -KILL -x etcd");
@@ -72,7 +72,7 @@ fn stopping_a_crashed_member_calls_off_its_restart() {
 #[test]
 fn quorum_is_regained_even_if_the_rest_is_blocked_and_one_run_can_do_both() {
     let lab = Lab::boot("h1 h2 h3 h4");
-    lab.seed_cluster("h1 h2 h3", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.cut_power("h1");
     lab.stop_etcd("h2 h3");
     lab.inventory("h[1:3]", "h4");
@@ -91,7 +91,7 @@ fn quorum_is_regained_even_if_the_rest_is_blocked_and_one_run_can_do_both() {
 #[test]
 fn a_member_that_cannot_start_ends_the_wait_for_quorum() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab.stop_etcd("h1 h2");
     lab.on("h2", "echo ETCD_LOG_OUTPUTS=/nowhere/etcd.log >>/etc/default/etcd");
@@ -112,7 +112,7 @@ fn a_member_that_cannot_start_ends_the_wait_for_quorum() {
 #[test]
 fn a_snapshot_file_that_a_crash_cut_short_is_passed_over() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "ETCD_SNAPSHOT_COUNT=3\n");
+    lab.seed_cluster("h1", Deb, ETCD, "ETCD_SNAPSHOT_COUNT=3\n");
     let put = format!("{} put big$n <value", Lab::etcdctl_line(&Lab::endpoint("h1")));
     // Enough for the log to go on in a second file.
     lab.sh(&format!("head -c 1000000 /dev/urandom | base64 >value; for n in $(seq 55); do {put}; done")).exits(0);
@@ -155,6 +155,6 @@ fn the_advice_follows_from_the_fatal_line_of_3_4() {
 }
 
 #[test]
-fn the_advice_follows_from_the_fatal_line_of_3_5() {
-    the_advice_follows_from_the_fatal_line("h1", Deb, V3_5);
+fn the_advice_follows_from_the_fatal_line_of_current_etcd() {
+    the_advice_follows_from_the_fatal_line("h1", Deb, ETCD);
 }

@@ -15,7 +15,7 @@ fn load(lab: &Lab, megabytes: usize) {
 
 fn lab_with_a_compacted_log(megabytes: usize) -> Lab {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "ETCD_SNAPSHOT_COUNT=100\n");
+    lab.seed_cluster("h1", Deb, ETCD, "ETCD_SNAPSHOT_COUNT=100\n");
     load(&lab, megabytes);
     let curl = "curl -sf --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key -d '{\"key\":\"eA==\"}'";
     lab.sh(&format!("{curl} '{}/v3/kv/put?[1-{COMPACTING_ENTRIES}]' >/dev/null", Lab::endpoint("h1"))).exits(0);
@@ -75,7 +75,7 @@ fn a_learner_that_is_sent_the_database_over_and_over_is_removed() {
 #[test]
 fn a_learner_that_is_cut_off_from_the_cluster_is_given_up() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     let writer = lab.keep_writing_to("h1");
     let partition = format!("{}; {}", wall("h2", "ip saddr 10.77.0.11"), wall("h1", "ip saddr 10.77.0.12"));
@@ -92,7 +92,7 @@ fn a_learner_that_is_cut_off_from_the_cluster_is_given_up() {
 /// It comes from etcd on a second channel of the same connection, so a stall on either would stop both.
 fn a_snapshot_reaches_a_command_that_floods_stderr(megabytes: usize) {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1 h2", Deb, V3_5, "");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
     load(&lab, megabytes);
     lab.inventory("h1, h2", "");
     lab.add_group("old_etcd", "h2");
@@ -118,7 +118,7 @@ fn a_snapshot_reaches_a_command_that_floods_stderr(megabytes: usize) {
         "h1",
         &format!(
             "test -e /home/admin/flooded; cd /var/backups/scaleup/*/; test $(stat -c %s *.db) -gt {megabytes}000000
-             /lab/bin/{V3_5}/etcdutl snapshot restore *.db --data-dir /tmp/restored"
+             /lab/bin/{ETCD}/etcdutl snapshot restore *.db --data-dir /tmp/restored"
         ),
     );
 }
@@ -137,7 +137,7 @@ fn a_snapshot_of_1_gb_gets_through_noise_and_a_dropped_connection() {
 #[test]
 fn ctrl_c_leaves_no_part_of_a_snapshot() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     load(&lab, 10);
     lab.inventory("h1", "");
     lab.on("h1", "tc qdisc add dev eth0 root tbf rate 2mbit burst 64k latency 100ms");

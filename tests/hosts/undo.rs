@@ -8,7 +8,7 @@ const SPOIL_THE_KEY: &str = "- command: truncate -s 0 /etc/etcd/peer.key";
 #[test]
 fn a_learner_that_cannot_start_is_removed_and_nobody_else_is_added() {
     let lab = Lab::boot("h1 h2 h3");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     let (writer, before) = (lab.keep_writing("h1", &Lab::endpoint("h1")), lab.processes("h1"));
     lab.inventory("h1", "h2, h3");
 
@@ -31,7 +31,7 @@ fn a_learner_that_cannot_start_is_removed_and_nobody_else_is_added() {
 #[test]
 fn a_newcomer_that_fails_after_it_has_come_to_lead_hands_over_and_leaves() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
+    lab.seed_cluster("h1", Deb, ETCD, "");
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
     lab.inventory("h1", "h2");
 
@@ -124,19 +124,15 @@ fn a_fourth_voter_that_cannot_start_is_removed_without_a_restart() {
 #[test]
 fn a_newcomer_whose_data_differs_never_votes() {
     let lab = Lab::boot("h1 h2");
-    lab.seed_cluster("h1", Deb, V3_5, "");
-    // Keys that are in the database and not in the log, as after an offline migration.
-    lab.on(
-        "h1",
-        &format!(
-            "export PATH=/lab/bin/{V3_5}:$PATH; systemctl stop etcd
-         etcd --data-dir /tmp/other >/dev/null 2>&1 &
-         etcdctl --dial-timeout 20s --command-timeout 20s put migrated yes; kill $!; wait $! || true
-         cat /tmp/other/member/snap/db >/var/lib/etcd/member/snap/db; systemctl start etcd"
-        ),
-    );
+    lab.seed_cluster("h1", Deb, ETCD, "");
+    // A key that is in the database and not in the log, as after an offline migration.
+    lab.on("h1", "systemctl stop etcd; cp -a /var/lib/etcd/member /root/before; systemctl start etcd");
+    lab.etcdctl("h1", "put migrated yes").exits(0);
+    let go_back = "systemctl stop etcd; mv /var/lib/etcd/member /root/after; mv /root/before /var/lib/etcd/member";
+    lab.on("h1", &format!("{go_back}; systemctl start etcd"));
+    lab.sh(&format!("for n in 1 2 3 4 5; do {} put k v; done", Lab::etcdctl_line(&Lab::endpoint("h1")))).exits(0);
+    lab.on("h1", "systemctl stop etcd; cp -a /root/after/snap/db /var/lib/etcd/member/snap/; systemctl start etcd");
     lab.etcdctl("h1", "get migrated").says("yes");
-    lab.sh(&format!("for n in 1 2 3 4 5; do {} put k$n v; done", Lab::etcdctl_line(&Lab::endpoint("h1")))).exits(0);
     lab.inventory("h1", "h2");
 
     lab.scaleup("--yes").exits(1).says("its data differs").never_says("Promote");

@@ -5,9 +5,9 @@ use crate::support::*;
 const ALL: &str = "h1 h2 h3";
 
 /// Every setting that this etcd's own help names, other than those that scaleup decides.
-fn assert_knows_settings(lab: &Lab, version: &str) {
+pub fn assert_knows_settings(lab: &Lab, version: &str) {
     let own = "name|data-dir|wal-dir|.*(client|peer)-urls|initial-cluster(-state)?|force-new-cluster|config-file|version|\
-               discovery-srv|(peer-)?(cert-file|key-file|ca-file|trusted-ca-file|client-cert-auth)";
+               discovery-.*|(peer-)?(cert-file|key-file|ca-file|trusted-ca-file|client-cert-auth)";
     let keys = lab.on("h1", &format!("etcd --help 2>&1 | grep -oP '^\\s+--\\K[a-z0-9-]+' | grep -vxE '{own}'"));
     assert!(keys.lines().count() > 25, "{version}: {keys}");
     let settings: Vec<String> = keys.lines().map(|key| format!("{key}: x")).collect();

@@ -84,7 +84,11 @@ pub(super) async fn run(
         authorities::save(&sighting, cluster, &path, options.dry_run, report)
             .map_err(|problem| Stop::new(Exit::Failed, problem))?;
     }
-    displaced.map_or(Ok(dry_exit(options, true)), |problem| Err(Stop::new(Exit::Failed, problem)))
+    let incomplete = source.facts().is_none().then(|| {
+        let problem = Problem::new("its host can't be read, so the snapshot lacks its settings and any v2 keys");
+        problem.at(&source.name).remedy("Give scaleup SSH access to it, or name another host with --from.")
+    });
+    displaced.or(incomplete).map_or(Ok(dry_exit(options, true)), |problem| Err(Stop::new(Exit::Failed, problem)))
 }
 
 impl Request<'_> {
@@ -190,6 +194,6 @@ async fn examine(source: &Source<'_>, file: std::fs::File, sha256: String, repor
         report.warnings(&[Problem::new(format!("the snapshot has a WRONG VALUE: {damage}")).at(&source.name)]);
     }
     let (cluster_file, may_lack_v2_keys) = source.cluster_file(sha256, report).await?;
-    let possibly_stale = !source.is_current() || wrong.is_some() || may_lack_v2_keys;
+    let possibly_stale = !source.is_current() || source.is_disputed() || wrong.is_some() || may_lack_v2_keys;
     Ok(NewSnapshot { contents, cluster_file, possibly_stale })
 }

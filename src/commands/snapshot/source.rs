@@ -37,7 +37,8 @@ impl<'a> Source<'a> {
             name.ok_or_else(|| Problem::new("no member's data can be read").remedy("`scaleup status` shows why."))?;
         let source = Self { seat: cluster.seats.iter().find(|seat| seat.name() == name), name, sighting, cluster };
         match source.seat.map(|seat| observation.admission(seat)) {
-            Some(Admission::Denied(denial)) if cluster.has_quorum() => Err(denial.clone()),
+            // Only a cluster that may have lost quorum is worth a copy from a disk, and only on request if that is unknown.
+            Some(Admission::Denied(denial)) if cluster.known_quorum().unwrap_or(named.is_none()) => Err(denial.clone()),
             _ if source.status().is_none() => source.disk().map(|_| ()).map(|()| source),
             _ => Ok(source),
         }
@@ -49,6 +50,11 @@ impl<'a> Source<'a> {
 
     pub fn is_current(&self) -> bool {
         self.seat.is_some_and(|seat| seat.is_healthy() && !seat.member.is_learner)
+    }
+
+    /// Whether other members have other data, and no majority has this one's.
+    pub fn is_disputed(&self) -> bool {
+        self.seat.is_some_and(|seat| self.cluster.is_odd_one_out(seat))
     }
 
     pub fn facts(&self) -> Option<&'a HostFacts> {
@@ -111,7 +117,7 @@ impl<'a> Source<'a> {
         pass_on(hash.finish().as_ref())
     }
 
-    /// What a restore needs that no snapshot holds, and whether damage may have hidden some of the v2 keys.
+    /// What a restore needs that no snapshot holds, and whether some of the v2 keys may be missing from it.
     pub async fn cluster_file(&self, snapshot_sha256: String, report: &Report) -> Result<(ClusterFile, bool)> {
         let (mut file, facts) = (ClusterFile::new(snapshot_sha256), self.facts());
         let logged = || facts?.data().iter().find_map(|folder| folder.owner_ids()).map(|(cluster, _)| cluster);
@@ -119,14 +125,7 @@ impl<'a> Source<'a> {
         file.cluster_id = own.or_else(logged);
         file.etcd_version = self.status().map(|status| status.version).or_else(|| facts?.version());
         file.hostname = facts.map(|facts| facts.survey.system.hostname.clone());
-        let Ok((host, installation)) = self.disk() else {
-            let problem =
-                Problem::new("its host can't be read, so no settings and no v2 keys are saved with the snapshot");
-            report.warnings(&[problem
-                .at(&self.name)
-                .remedy("List the host of a healthy member, with SSH access to it.")]);
-            return Ok((file, false));
-        };
+        let Ok((host, installation)) = self.disk() else { return Ok((file, true)) };
         let settings = installation.settings();
         // A member that serves only its own host says nothing of how a cluster on the network should be secured.
         file.has_tls = settings

@@ -64,6 +64,10 @@ pub enum ClientTask {
 #[derive(Clone, Copy)]
 pub enum UpkeepTask {
     StageSoftware,
+    InstallSoftware,
+    RaftSnapshot,
+    DowngradeEnable,
+    DowngradeCancel,
     RenewCertificates,
     EditConfig,
     RestartMember,
@@ -87,7 +91,7 @@ pub struct Command {
 const ANYWHERE: &[Operation] = &Operation::ALL;
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 44] = [
+pub const TASKS: [(&str, &[Operation]); 48] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
@@ -97,7 +101,7 @@ pub const TASKS: [(&str, &[Operation]); 44] = [
     ("ca_key", &[Prepare, Create, Convert, Join, CopyCa, Trust, Restore, Roll]),
     ("restore_files", ANYWHERE),
     ("set_aside_data", &[Prepare, Join, Retire]),
-    ("snapshot", &[Convert, Join, Remove, Trust, Unpack, Roll, Settle, Defrag]),
+    ("snapshot", &[Convert, Join, Remove, Trust, Unpack, Downgrade, Roll, Settle, Defrag]),
     ("service", &[Create, Convert, Join, Start, Trust, Recover, Restore]),
     ("stop_for_good", &[Retire, Stop]),
     ("trial_start", &[Prepare]),
@@ -123,7 +127,11 @@ pub const TASKS: [(&str, &[Operation]); 44] = [
     ("client_restore", &[Repoint]),
     ("stage_software", &[Fetch, Stage]),
     ("renew_certificates", &[Roll, Revive]),
-    ("edit_config", &[Roll]),
+    ("edit_config", &[Roll, Reinstall]),
+    ("install_software", &[Reinstall]),
+    ("raft_snapshot", &[RaftSnapshot]),
+    ("downgrade_enable", &[Downgrade]),
+    ("downgrade_cancel", &[Downgrade]),
     ("restart_member", &[Roll, Revive]),
     ("verify_member", &[Roll]),
     ("put_back", &[Roll, Settle]),
@@ -193,6 +201,10 @@ impl Action {
             "client_wait" => Self::Client(ClientTask::Wait),
             "client_restore" => Self::Client(ClientTask::Restore),
             "stage_software" => Self::Upkeep(UpkeepTask::StageSoftware),
+            "install_software" => Self::Upkeep(UpkeepTask::InstallSoftware),
+            "raft_snapshot" => Self::Upkeep(UpkeepTask::RaftSnapshot),
+            "downgrade_enable" => Self::Upkeep(UpkeepTask::DowngradeEnable),
+            "downgrade_cancel" => Self::Upkeep(UpkeepTask::DowngradeCancel),
             "renew_certificates" => Self::Upkeep(UpkeepTask::RenewCertificates),
             "edit_config" => Self::Upkeep(UpkeepTask::EditConfig),
             "restart_member" => Self::Upkeep(UpkeepTask::RestartMember),

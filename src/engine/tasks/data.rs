@@ -27,6 +27,7 @@ pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let saving = host.save_snapshot(&path, client.snapshot().await?.map_err(Problem::from)).await;
     saving.map_err(|problem| problem.remedy("Check the free space in /var/backups."))?;
     target.progress.snapshot_revision.set(Some(status.revision));
+    run.first_snapshot.get_or_init(|| format!("{}:{path}", host.name));
     run.inputs.listener.hear(&Event::Saved { host: &host.name, what: "snapshot", path: &path });
     Ok(true)
 }

@@ -13,6 +13,7 @@ pub mod files;
 mod firewall;
 mod guard;
 mod intake;
+pub mod kept_v2_keys;
 mod layout;
 mod membership;
 pub mod pods;
@@ -92,7 +93,9 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
 /// The tasks that need nothing of their job but its host.
 async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<bool> {
     let config = target.config;
+    let replaces_software = target.join().is_some_and(|join| join.replaces_version.is_some());
     Ok(match action {
+        Action::Package | Action::Binary if replaces_software => upkeep::replace_on_newcomer(run, target).await?,
         Action::Package => {
             let needs_restore_tool = matches!(target.job, Job::Unpack(_));
             match target.facts.survey.system.package_manager.filter(|_| config.runtime == Runtime::Package) {

@@ -2,10 +2,11 @@
 
 use futures::stream;
 
-use super::service;
+use super::{kept_v2_keys, service};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::etcd::wal::{Log, V2Keys};
+use crate::etcd::Feature;
+use crate::etcd::wal::Log;
 use crate::host::{Extent, Host, Installation, Restored, Unpacking, unpacked_data};
 use crate::plan::{Job, Restoration, Secession, restart_notice};
 use crate::problem::{Problem, Result};
@@ -66,38 +67,30 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
         peer_url: &config.peer.url.to_string(),
         // IDs follow from the token, and with the old ones an old member could talk to the new cluster.
         token: &format!("scaleup-{}", run.stamp),
+        series: &config.version.series(),
         revision_bump: restoration.revision_bump,
     };
-    let chunks = SnapshotFile::chunks(&restoration.file).map_err(|problem| problem.at(restoration.file.display()))?;
+    let chunks = SnapshotFile::chunks(&restoration.file).map_err(|problem| problem.at(&restoration.file_name))?;
     let is_bumped = target.host.unpack(&how, stream::iter(chunks)).await.map_err(|problem| {
-        problem.remedy("Check the free space in its data folder, and that its etcd came with etcdutl or etcdctl.")
+        problem.remedy(format!(
+            "Check the free space in its data folder. If its etcd came without etcdutl, put that of etcd {} in /usr/local/bin.",
+            how.series
+        ))
     })?;
     if restoration.bumps_revision && !is_bumped {
         run.inputs.listener.hear(&Event::Warning(
             &restart_notice(run.inputs.wish).context("its restore tool can't bump the revision"),
         ));
     }
-    if let Some(keys) = v2_keys(run, restoration).await?.filter(|keys| keys.count() > 0) {
+    if let Some(keys) = kept_v2_keys::to_restore(run, restoration).await?.filter(|keys| keys.count() > 0) {
+        if config.version.has(Feature::NoV2Keys) {
+            let problem = Problem::new(format!("the cluster has v2 keys, which etcd {} can't hold", config.version));
+            return Err(problem.remedy("Restore into a 3.5, and upgrade afterwards."));
+        }
         target.host.add_v2_keys(how.data_dir, &keys).await?;
     }
     run.has_unpacked.set(true);
     Ok(true)
-}
-
-/// Those that were saved with the snapshot, or else those that the cluster has now.
-async fn v2_keys(run: &Run<'_>, restoration: &Restoration) -> Result<Option<V2Keys>> {
-    let Some(name) = &restoration.keeps_v2_keys_of else {
-        return Ok(restoration.cluster_file.as_ref().and_then(|file| file.v2_keys.clone()));
-    };
-    let sighting = run.inputs.sighting;
-    let installation = sighting.observation.host(name).and_then(|facts| facts.installation());
-    let Some((host, installation)) = sighting.hosts.get(name).zip(installation) else { return Ok(None) };
-    let (keys, damage) = host.read_v2_keys(installation).await?;
-    if let Some(damage) = damage {
-        let warning = Problem::new(format!("the latest changes to its v2 keys may be lost, since {damage}")).at(name);
-        run.inputs.listener.hear(&Event::Warning(&warning));
-    }
-    Ok(Some(keys))
 }
 
 pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! Values that each have the right type, and with which etcd would still not start, or take no write.
 
 use super::literals::{parse_duration, parse_integer};
+use super::{GATES, gates_in};
 use crate::etcd::{Role, Settings, Url};
 use crate::problem::Problem;
 
@@ -59,6 +60,13 @@ fn exclusions(settings: &Settings) -> Vec<Conflict> {
     for (key, _) in settings.iter().filter(|(key, _)| has(key)) {
         let successor = key.strip_prefix("experimental-").filter(|successor| has(successor));
         found.extend(successor.map(|successor| Conflict::exclusion(key, successor)));
+    }
+    let has_gate =
+        |gate: &str| gates_in(settings.get("feature-gates").unwrap_or_default()).any(|(name, _)| name == gate);
+    for (switch, gate) in GATES.into_iter().filter(|(switch, gate)| has(switch) && has_gate(gate)) {
+        let cause = format!("etcd doesn't start with both {switch} and the feature gate {gate}");
+        let remedy = format!("Take {switch} out, by giving it a null in etcd_settings.");
+        found.push(Conflict::new(&[switch, "feature-gates"], cause, remedy));
     }
     if has("peer-cert-allowed-cn") && has("peer-cert-allowed-hostname") {
         found.push(Conflict::exclusion("peer-cert-allowed-cn", "peer-cert-allowed-hostname"));
@@ -184,6 +192,10 @@ mod tests {
             ),
             ("--enable-v2 --v2-deprecation=write-only", "--enable-v2 --v2-deprecation=not-yet"),
             ("--experimental-memory-mlock --memory-mlock", "--memory-mlock"),
+            (
+                "--experimental-initial-corrupt-check --feature-gates=InitialCorruptCheck=true",
+                "--experimental-initial-corrupt-check --feature-gates=LeaseCheckpoint=true",
+            ),
             ("--peer-client-cert-file=a", "--peer-client-cert-file=a --peer-client-key-file=b"),
             ("--tls-min-version=TLS1.3 --cipher-suites=a", "--tls-min-version=TLS1.2 --cipher-suites=a"),
             ("--auto-compaction-mode=revision --auto-compaction-retention=1h", "--auto-compaction-retention=1h"),

@@ -11,6 +11,7 @@ use crate::etcd::{Member, Version};
 
 /// Far more than any cluster has, even with the old ones that a restore on 3.4 leaves behind.
 const MOST_MEMBERS: usize = 1000;
+const MOST_ROOT_USERS: usize = 1000;
 const MOST_BUCKETS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +34,18 @@ pub struct Summary {
     pub storage_version: Option<Version>,
     /// The first revision that is missing or contradicts itself. etcd starts on such a file, and serves it as it is.
     pub wrong_revision: Option<i64>,
+    /// Whether etcd's own authentication is on.
+    #[serde(skip)]
+    pub has_authentication: bool,
+    /// The users that have the root role.
+    #[serde(skip)]
+    pub root_users: Vec<String>,
+}
+
+#[derive(Message)]
+struct User {
+    #[prost(string, repeated, tag = "3")]
+    roles: Vec<String>,
 }
 
 #[derive(Message)]
@@ -41,6 +54,11 @@ struct Lease {
     id: i64,
     #[prost(int64, tag = "2")]
     ttl: i64,
+}
+
+/// Returns `None` if the record is not a user's.
+fn has_root_role(record: &[u8]) -> Option<bool> {
+    Some(User::decode(record).ok()?.roles.iter().any(|role| role == "root"))
 }
 
 impl Summary {
@@ -55,10 +73,14 @@ impl Summary {
             (b"meta", b"consistent_index") => self.consistent_index = u64::from_be_bytes(value[..].try_into().ok()?),
             (b"meta", b"scheduledCompactRev") => self.compacted = parse_revision(&value)?.0,
             (b"meta", b"finishedCompactRev") => self.finished_compaction = parse_revision(&value)?.0,
-            (b"meta", b"storageVersion") => self.storage_version = Some(version()?),
+            (b"meta", b"storageVersion") if !value.is_empty() => self.storage_version = Some(version()?),
             (b"cluster", b"clusterVersion") => self.cluster_version = Some(version()?),
             (b"members", id) if self.members.len() < MOST_MEMBERS => {
                 self.members.push(member_from_json(str::from_utf8(id).ok()?.parse().ok()?, &value)?);
+            }
+            (b"auth", b"authEnabled") => self.has_authentication = value[..] == [1],
+            (b"authUsers", name) if self.root_users.len() < MOST_ROOT_USERS && has_root_role(&value)? => {
+                self.root_users.push(String::from_utf8_lossy(name).into_owned());
             }
             (b"lease", _) if Lease::decode(&value[..]).is_err() => return None,
             _ => {}

@@ -8,7 +8,7 @@ use super::*;
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::wal::Reader;
 
-const VERSIONS: [&str; 3] = ["3.3.15", "3.4.23", "3.5.16"];
+const VERSIONS: [&str; 6] = ["3.3.15", "3.4.23", "3.5.16", "3.5.36", "3.6.17", "3.7.4"];
 
 fn stored(version: &str, name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/data/{version}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -144,4 +144,20 @@ fn a_database_that_is_cut_short_or_zeroed_is_refused() {
     }
     let zeroed = [&sound[..8192], &vec![0; sound.len() - 8192]].concat();
     assert!(matches!(read(&zeroed), Err(Fault::Damaged(_))));
+}
+
+#[test]
+fn each_versions_files_show_their_series_and_their_v2_entries() {
+    for name in VERSIONS {
+        let version: crate::etcd::Version = name.parse().unwrap();
+        let (_, summary) = read(&database_bytes(name)).unwrap();
+        assert_eq!(summary.series(), Some(version.without_patch()), "{name}");
+        assert_eq!(summary.storage_version.is_some(), name >= "3.6", "{name}");
+
+        let log = log(&unpacked(name, "wal.gz")).finish().unwrap();
+        assert!(log.has_had_quorum() && !log.is_restored, "{name}");
+        assert_eq!((log.version, &*log.members[0].name), (summary.cluster_version, "default"), "{name}");
+        let crashes = ["3.6.17", "3.7.0"].map(|next| log.would_crash(next.parse().unwrap()));
+        assert_eq!(crashes, [false, name < "3.6"], "{name}");
+    }
 }

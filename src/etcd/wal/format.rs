@@ -141,6 +141,12 @@ pub struct V2Request {
     pub is_refresh: bool,
 }
 
+impl V2Request {
+    pub fn in_entry(entry: &Entry) -> Option<Self> {
+        Self::decode(&entry.data[..]).ok().filter(|request| entry.kind == NORMAL_ENTRY && !request.method.is_empty())
+    }
+}
+
 /// Only the kinds of v3 request that store no key. Any other leaves all of these unset.
 #[derive(Message)]
 pub struct V3Request {

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::format::{self, Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotMark, State};
+use super::format::{self, Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotMark, State, V2Request};
 use super::membership::{Event, Membership};
 use super::{Damage, Puts, V2Keys};
-use crate::etcd::{ClusterId, Member, MemberId, Version};
+use crate::etcd::{ClusterId, Feature, Member, MemberId, Version};
 
 /// Far above any request that etcd accepts.
 const LARGEST_FRAME_BYTES: u64 = 256 << 20;
@@ -30,8 +30,14 @@ pub struct Log {
     pub position: Position,
     /// By the entries that it knows to be committed.
     pub members: Vec<Member>,
-    /// The cluster's, so without a patch number. Nothing if this member has never been part of a quorum.
+    /// The cluster's, so without a patch number. From 3.6 a restored log has none until the next raft snapshot.
     pub version: Option<Version>,
+    /// It has an entry from an elected leader.
+    pub(super) has_had_leader: bool,
+    /// It begins with a snapshot that a restore made.
+    pub is_restored: bool,
+    #[serde(skip)]
+    pub indexes: Indexes,
     /// Whom an active CORRUPT alarm names, as far as the log still shows.
     pub accused: BTreeSet<MemberId>,
     pub removed: BTreeSet<MemberId>,
@@ -43,6 +49,38 @@ pub struct Log {
     pub(super) state: State,
     #[serde(skip)]
     pub(super) end: End,
+}
+
+/// Each is zero if there is no such thing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Indexes {
+    /// Of the raft snapshot that was read, after which etcd replays the log.
+    pub snapshot: u64,
+    /// Of the last raft snapshot that the log records, whether or not its file is there.
+    pub recorded_snapshot: u64,
+    /// Of the last entry in the v2 form.
+    pub last_v2_entry: u64,
+    /// The same, leaving out those that publish a member or the cluster's version.
+    pub last_v2_request: u64,
+}
+
+impl Log {
+    /// Whether its member has ever been part of a quorum.
+    pub fn has_had_quorum(&self) -> bool {
+        self.version.is_some() || self.has_had_leader
+    }
+
+    /// Whether it is that of a founder that never found the others, or that was emptied and then started.
+    pub fn is_of_first_start(&self) -> bool {
+        !self.has_had_quorum() && !self.is_restored
+    }
+
+    /// Whether a start would replay a v2 entry that this version crashes on.
+    pub fn would_crash(&self, version: Version) -> bool {
+        let Indexes { snapshot, last_v2_entry, last_v2_request, .. } = self.indexes;
+        version.has(Feature::NoV2Keys) && last_v2_request > snapshot
+            || version.has(Feature::NoV2Entries) && last_v2_entry > snapshot
+    }
 }
 
 /// Where the next record would go.
@@ -183,6 +221,12 @@ impl Reader {
                 let event = Event::of(&entry).or_else(|| self.v2_keys.as_ref().and_then(|_| Event::of_v2_keys(&entry)));
                 self.events.extend(event.map(|event| (entry.index, event)));
                 self.puts.note(&entry);
+                if let Some(request) = V2Request::in_entry(&entry) {
+                    log.indexes.last_v2_entry = entry.index;
+                    if request.method != "PUT" || !request.path.starts_with("/0/") {
+                        log.indexes.last_v2_request = entry.index;
+                    }
+                }
                 let skips = self.first_index.is_some() && entry.index > log.position.index.saturating_add(1);
                 self.has_gap |= skips && entry.index > self.snapshot.0.saturating_add(1);
                 self.has_data_from_elsewhere |= skips;
@@ -195,7 +239,9 @@ impl Reader {
                 let SnapshotMark { index, term } = SnapshotMark::decode(data).ok()?;
                 self.has_gap |= index > log.position.index.max(self.snapshot.0);
                 // A cluster has no leader in term 1, so only a restore makes a snapshot then.
+                log.is_restored |= term == 1;
                 self.has_data_from_elsewhere |= index > log.position.index || term == 1;
+                log.indexes.recorded_snapshot = index;
                 log.position = log.position.max(Position { term, index });
             }
             (format::CHECKSUM_RECORD, _) => {}
@@ -238,6 +284,8 @@ impl Reader {
             accused,
             ids: eventual.members.keys().chain(eventual.turned_down.keys()).copied().collect(),
             version: eventual.version,
+            has_had_leader: log.position.term > 1,
+            indexes: Indexes { snapshot: *snapshot_index, ..log.indexes },
             removed: committed.removed,
             members: committed.members.into_values().collect(),
             eventual_members: eventual.members.into_values().collect(),

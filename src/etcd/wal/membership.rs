@@ -107,7 +107,7 @@ impl Event {
     }
 
     pub fn of_v2_keys(entry: &Entry) -> Option<Self> {
-        let request = V2Request::decode(&entry.data[..]).ok().filter(|_| entry.kind == format::NORMAL_ENTRY)?;
+        let request = V2Request::in_entry(entry)?;
         let changes_keys = ["PUT", "POST", "DELETE", "SYNC"].contains(&request.method.as_str());
         (changes_keys && !request.path.starts_with("/0/")).then_some(Self::V2(request))
     }

@@ -91,6 +91,10 @@ impl V2Keys {
         self.nodes.keys().filter(|path| *path != KEYS_FOLDER).count()
     }
 
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
     /// Whether further writes could have made these keys out of the `earlier` ones.
     pub fn may_follow(&self, earlier: &Self) -> bool {
         let is_explained = |(path, node): (&String, &Node)| {

@@ -6,8 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::flags;
 use super::scalars::{Scalar, Scalars};
+use crate::etcd::Url;
 
 pub const SERVERS_FLAG: &str = "etcd-servers";
+const KUBEADM_ENDPOINTS: &str = "etcd external endpoints";
+/// The same members again, where kubeadm is to ask for their health.
+const KUBEADM_HTTP_ENDPOINTS: &str = "etcd external httpEndpoints";
 
 /// Where a file has its list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +39,17 @@ struct Piece {
     plain: Option<(usize, bool)>,
 }
 
+/// The `new` endpoints, on the scheme and port that the HTTP ones had, if those were not the same as the `old`.
+fn http_endpoints(old: &[String], old_http: &[String], new: &[String]) -> Vec<String> {
+    let first = |list: &[String]| list.first()?.parse::<Url>().ok();
+    let apart = first(old_http).filter(|http| first(old).is_some_and(|url| url.port != http.port));
+    let moved = |entry: &String| {
+        let (http, url) = apart.as_ref().zip(entry.parse::<Url>().ok())?;
+        Some(Url { tls: http.tls, port: http.port, ..url }.to_string())
+    };
+    new.iter().map(|entry| moved(entry).unwrap_or_else(|| entry.clone())).collect()
+}
+
 impl Syntax {
     pub fn read(&self, text: &str) -> Result<Vec<String>, String> {
         let entries: Vec<String> = match self.slot(text)? {
@@ -50,6 +65,17 @@ impl Syntax {
     }
 
     pub fn rewrite(&self, text: &str, entries: &[String]) -> Result<String, String> {
+        let rewritten = self.rewrite_list(text, entries)?;
+        let http = Self::Yaml(KUBEADM_HTTP_ENDPOINTS.into());
+        match http.read(text) {
+            Ok(old_http) if *self == Self::Yaml(KUBEADM_ENDPOINTS.into()) && rewritten != text => {
+                http.rewrite_list(&rewritten, &http_endpoints(&self.read(text)?, &old_http, entries))
+            }
+            _ => Ok(rewritten),
+        }
+    }
+
+    fn rewrite_list(&self, text: &str, entries: &[String]) -> Result<String, String> {
         if self.read(text)? == entries {
             return Ok(text.to_owned());
         }

@@ -115,3 +115,16 @@ fn the_first_version_of_the_mark_is_read_and_written() {
     assert_eq!((Repointing::text(backups), Repointing::backups_in(mark)), (mark.into(), Some(backups.into())));
     assert_eq!(Repointing::backups_in(r#"{"version":1,"backups":"/etc"}"#), None);
 }
+
+#[test]
+fn kubeadms_http_endpoints_follow_its_endpoints() {
+    let config = |host: &str, http: &str| {
+        let http = http.replace("HOST", host);
+        format!("etcd:\n  external:\n    endpoints:\n    - https://{host}:2379\n    httpEndpoints:\n    - {http}\n")
+    };
+    for http in ["http://HOST:2381", "https://HOST:2379"] {
+        let syntax = Syntax::Yaml("etcd external endpoints".into());
+        let rewritten = syntax.rewrite(&config("192.0.2.1", http), &["https://192.0.2.2:2379".into()]);
+        assert_eq!(rewritten.unwrap(), config("192.0.2.2", http));
+    }
+}

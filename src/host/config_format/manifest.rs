@@ -10,6 +10,9 @@ use crate::host::path::name_of;
 /// kubeadm finds the members by it.
 pub const CLIENT_URL_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 
+/// Over a day, at kubeadm's one probe in 10 s.
+const STARTUP_PROBE_FAILURES: u32 = 10_000;
+
 /// A container's command, then its arguments.
 pub fn words(container: &Value) -> Vec<String> {
     let lists = ["command", "args"].into_iter().filter_map(|key| container[key].as_sequence());
@@ -43,6 +46,12 @@ pub fn write(manifest: &str, settings: &Settings, others: &Variables) -> Option<
             ("value".into(), literal(value.clone())),
         ]))
     }));
+
+    // kubeadm's startup probe asks /readyz, which no learner passes, however long its transfer takes.
+    let is_joining = settings.get("initial-cluster-state") == Some("existing");
+    if let Some(probe) = container.get_mut("startupProbe").and_then(Value::as_mapping_mut).filter(|_| is_joining) {
+        probe.insert("failureThreshold".into(), STARTUP_PROBE_FAILURES.into());
+    }
 
     let container = container.as_mapping_mut()?;
     container.insert("command".into(), command);

@@ -4,10 +4,10 @@
 folder=$1 data=$2 user=$3
 
 [ ! -e "$data/member" ] || fail "$data/member is in the way"
-[ -z "$user" ] || chown "$user:" "$data"
+[ -z "$user" ] || chown "$(with_group "$user")" "$data"
 chmod 700 "$data"
 chown -R --reference="$data" "$folder/data/member"
 mv -T "$folder/data/member" "$data/member"
 label_data "$data"
-sync "$data"
+persist "$data"
 rm -r "$folder"

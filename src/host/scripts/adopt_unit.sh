@@ -10,6 +10,6 @@ if [ -n "$1" ] && ! id "$1" >/dev/null 2>&1; then
 fi
 if [ -n "$2" ] && [ ! -d "$2" ]; then
   mkdir -p "$2"
-  chown "${1:-root}:" "$2"
+  chown "$(with_group "${1:-root}")" "$2"
   emit changed
 fi

@@ -14,11 +14,11 @@ cp -a "$file" "$draft"
 truncate -s "$offset" "$draft"
 printf %s "$records" | base64 -d >>"$draft"
 truncate -s ">$(stat -c %s "$file")" "$draft"
-sync "$draft"
+persist "$draft"
 mv -f "$draft" "$file"
-sync "${file%/*}"
+persist "${file%/*}"
 if [ -n "$snap" ]; then
   # The backup has them.
   rm -f "$snap"/*.snap "$snap"/*.snap.db "$snap/db"
-  [ ! -d "$snap" ] || sync "$snap"
+  [ ! -d "$snap" ] || persist "$snap"
 fi

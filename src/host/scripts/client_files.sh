@@ -51,7 +51,7 @@ commit() {
   locate "$1"
   mv -f "$draft" "$path"
   label_file "$path"
-  sync "${path%/*}/"
+  persist "${path%/*}/"
 }
 
 each_file() {
@@ -76,9 +76,9 @@ if [ "$action" = put ]; then
   [ ! -d "$backups" ] || flush "$backups"
   mkdir -p "${mark%/*}"
   printf '%s\n' "$note" >"$mark.new"
-  sync "$mark.new"
+  persist "$mark.new"
   mv -f "$mark.new" "$mark"
-  sync "${mark%/*}"
+  persist "${mark%/*}"
   each_file commit "$@"
 else
   kept_in old | while read -r file; do

@@ -21,8 +21,8 @@ log_lists_members() {
 set_to_existing() {
   cp -pL "$1" "$2"
   sed -E "s/$founding_state/\\1existing/" "$1" >"$2"
-  sync "$2"
+  sync -d "$2" 2>/dev/null || sync "$2"
   mv -f "$2" "$3"
   restorecon "$3" 2>/dev/null || true
-  sync "${3%/*}"
+  sync -d "${3%/*}" 2>/dev/null || sync "${3%/*}"
 }

@@ -10,9 +10,9 @@ case $2 in
   put)
     trap 'rm -f "$stem.new"' EXIT
     printf '%s\n' "$3" >"$stem.new"
-    sync "$stem.new"
+    persist "$stem.new"
     mv -f "$stem.new" "$stem.json"
-    sync "${folder%/*}"
+    persist "${folder%/*}"
     ;;
   end) [ ! -e "$stem.json" ] || touch -d "@$(($(date +%s) + $3))" "$stem.ended" ;;
   release)
@@ -21,4 +21,4 @@ case $2 in
     ;;
   forget) rm -f "$stem.ended" "$stem.released" ;;
 esac
-sync "$folder"
+persist "$folder"

@@ -74,7 +74,12 @@ for argument; do
     probe=*) [ ! -e "$value/member/snap/db" ] || emit "holds_data:$value" ;;
     volumes=*) for volume in "$value"/volumes/*/_data; do find_idle_data "$volume"; done ;;
     mounted=*) find_idle_data "$value" ;;
-    program=*) emit "program:$value" "$(version_of "$value")" ;;
+    program=*)
+      emit "program:$value" "$(version_of "$value")"
+      for kept in /var/backups/scaleup/*/files"$value"; do
+        [ ! -f "$kept" ] || emit kept_program "$(version_of "$kept") ${kept%/*}"
+      done
+      ;;
     route=*)
       case $value in
         *:* | *[0-9].*[0-9].*[0-9].*[0-9]) ip=$value ;;

@@ -23,9 +23,9 @@ for name in etcdutl etcdctl etcd; do
   file=$(staged "$name")
   if [ -z "$file" ] || [ -e "$folder/$name" ]; then continue; fi
   chmod 755 "$file"
-  sync "$file"
+  persist "$file"
   mv "$file" "$folder/$name"
   label_file "$folder/$name"
 done
-sync "$folder"
+persist "$folder"
 is_program "$folder/etcd" || fail "$folder/etcd is in the way, and is not a program"

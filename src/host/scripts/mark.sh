@@ -9,7 +9,7 @@ else
   mkdir -p "$folder"
   trap 'rm -f "$file.new"' EXIT
   printf '%s\n' "$2" >"$file.new"
-  sync "$file.new"
+  persist "$file.new"
   mv -f "$file.new" "$file"
 fi
-[ ! -d "$folder" ] || sync "$folder"
+[ ! -d "$folder" ] || persist "$folder"

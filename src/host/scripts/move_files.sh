@@ -17,6 +17,6 @@ while [ $# -gt 0 ]; do
   else
     rm -f "$2"
   fi
-  [ ! -d "${2%/*}" ] || sync "${2%/*}"
+  [ ! -d "${2%/*}" ] || persist "${2%/*}"
   shift 2
 done

@@ -53,7 +53,7 @@ stop_pod() {
     keep_old_manifest "$1"
     make_backup_folder "${waiting%/*}"
     if is_next "$1"; then rm "$1"; else mv -f "$1" "$waiting"; fi
-    sync "${1%/*}"
+    persist "${1%/*}"
     # One that crashes over and over may be about to start.
     pod_is_running "$2" || sleep 2
   fi
@@ -83,7 +83,7 @@ start_pod() {
     mkdir -p "${1%/*}"
     mv -f "$(waiting_place "$1")" "$1"
     label_file "$1"
-    sync "${1%/*}"
+    persist "${1%/*}"
     rmdir "$(dirname "$(waiting_place "$1")")" 2>/dev/null || true
   fi
   [ -f "$1" ] || fail "$1 is missing"

@@ -34,9 +34,15 @@ make_backup_folder() { (umask 077 && mkdir -p "$1"); }
 # Before coreutils 8.24, sync takes no option.
 flush() { sync -f "$1" 2>/dev/null || sync; }
 
+# One file or folder. Without the option, the sync of uutils would wait for every file system.
+persist() { sync -d "$1" 2>/dev/null || sync "$1"; }
+
+# A user and that user's own group, for chown. The chown of uutils leaves the group alone after a bare colon.
+with_group() { echo "$1:$(id -g -- "$1")"; }
+
 # A file that appears whole or not at all, even on a full disk.
 copy_whole() {
-  if ! { cp -p "$1" "$2.scaleup" && sync "$2.scaleup"; }; then rm -f "$2.scaleup" && return 1; fi
+  if ! { cp -p "$1" "$2.scaleup" && persist "$2.scaleup"; }; then rm -f "$2.scaleup" && return 1; fi
   mv -f "$2.scaleup" "$2"
 }
 

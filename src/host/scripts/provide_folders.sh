@@ -17,7 +17,7 @@ for folder; do
     [ -z "$(first_entry "$folder")" ] || { emit closed "$folder" && exit; }
   fi
   mkdir -p "$folder"
-  chown "$user:" "$folder"
+  chown "$(with_group "$user")" "$folder"
   label_data "$folder"
   emit changed
 done

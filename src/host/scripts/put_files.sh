@@ -25,7 +25,7 @@ stage() {
   if [ -e "$path" ] && [ "$(stat -c %U "$path")" = "$2" ]; then
     chown -h --reference="$path" "$4"
   else
-    chown -h "$2:" "$4"
+    chown -h "$(with_group "$2")" "$4"
   fi
   chmod "$3" "$4"
   printf '%s' "$content" | base64 -d | dd of="$4" conv=fsync oflag=nofollow status=none
@@ -37,7 +37,7 @@ stage() {
 
 commit() { mv -f "$4" "$path"; }
 label() { label_file "$path"; }
-settle() { sync "${path%/*}/"; }
+settle() { persist "${path%/*}/"; }
 
 each_file stage "$@"
 each_file commit "$@"

@@ -25,5 +25,5 @@ kill "$watchdog" 2>/dev/null || true
 [ "$status" = 0 ] || fail "the snapshot could not be received"
 computed=$(head -c -32 "$part" | sha256sum | cut -d ' ' -f 1)
 [ "$computed" = "$(tail -c 32 "$part" | od -An -v -tx1 | tr -d ' \n')" ] || fail "the snapshot's checksum is wrong"
-sync "$part"
+persist "$part"
 mv "$part" "$file"

@@ -90,7 +90,7 @@ while [ $# -gt 0 ]; do
       ;;
     *:own)
       mkdir -p "$2"
-      chown "$3:" "$2"
+      chown "$(with_group "$3")" "$2"
       chmod 700 "$2"
       label_data "$2"
       shift 2

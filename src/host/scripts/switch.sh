@@ -48,12 +48,12 @@ step_programs() {
     label_file "${1%/*}/$name"
   done
   rmdir "$1" 2>/dev/null || true
-  sync "${1%/*}"
+  persist "${1%/*}"
 }
 
 # A file or a folder, and its new owner.
 step_hand() {
-  [ ! -e "$1" ] || chown -RH "$2:" "$1"
+  [ ! -e "$1" ] || chown -RH "$(with_group "$2")" "$1"
   [ ! -d "$1" ] || label_data "$1"
 }
 

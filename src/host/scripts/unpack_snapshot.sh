@@ -1,10 +1,10 @@
 #!/bin/sh
 # Turns FOLDER/snapshot.db into FOLDER/data, with the restore tool that came with this host's etcd.
-# Arguments: FOLDER, the container engine and image (empty for no container), the folder of etcd's program, the revision
-# bump, then the tool's flags.
+# Arguments: FOLDER, the container engine and image (empty for no container), the folder of etcd's program, etcd's
+# series, the revision bump, then the tool's flags.
 
-folder=$1 engine=$2 image=$3 programs=$4 bump=$5
-shift 5
+folder=$1 engine=$2 image=$3 programs=$4 series=$5 bump=$6
+shift 6
 
 # A static pod has no engine of its own.
 if [ -z "$engine" ] && [ -n "$image" ]; then
@@ -32,10 +32,15 @@ run_tool() {
 }
 
 trap 'rm -f "$folder/snapshot.db"' EXIT
-for tool in etcdutl etcdctl ''; do
-  [ -n "$tool" ] || fail "neither etcdutl nor etcdctl runs from ${image:-$programs}: $(echo "$help" | tail -n 1)"
-  ! help=$(run_tool snapshot restore --help 2>&1) || break
-done
+# From 3.6 etcdctl can't restore, and answers with the help of `snapshot`.
+can_restore() { tool=$1 && help=$(run_tool snapshot restore --help 2>&1) && echo "$help" | grep -q -- --data-dir; }
+
+if ! can_restore etcdutl && ! can_restore etcdctl; then
+  engine=''
+  if [ -z "$image" ] || ! can_restore etcdutl || ! run_tool version | grep -qF "version: $series."; then
+    fail "${image:-$programs} has no tool that restores snapshots, and the host has no etcdutl $series"
+  fi
+fi
 case $help in
   *--bump-revision*)
     set -- "$@" --bump-revision "$bump" --mark-compacted

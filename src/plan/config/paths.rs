@@ -95,6 +95,7 @@ impl MemberConfig {
             |path: &str| if is_system_folder(folder_of(path)) { path } else { folder_of(path) }.to_owned();
         let written =
             self.log_dir().map(with_folder).into_iter().chain(self.socket_folders().into_iter().map(Into::into));
+        let written = written.chain(self.inheritance.output_folders.clone());
         let tls = self.client.tls.iter().chain(&self.peer.tls);
         let certificates = tls.flat_map(|tls| [&tls.cert_file, &tls.key_file].into_iter().chain(&tls.trusted_ca_file));
         let read = certificates.map(String::as_str).chain(self.named_files()).filter(|path| path.starts_with('/'));

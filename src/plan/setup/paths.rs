@@ -36,6 +36,12 @@ pub fn newcomers_path(example: &Example<'_>, path: &str, layout: &Layout<'_>) ->
     }
 }
 
+/// The folders of the files that etcd writes its messages to, unless other programs have theirs there too.
+pub fn output_folders(settings: &Settings) -> Vec<String> {
+    let files = settings.get("log-outputs").unwrap_or_default().split(',').filter(|output| output.starts_with('/'));
+    files.map(folder_of).filter(|folder| !is_system_folder(folder) && *folder != "/dev").map(str::to_owned).collect()
+}
+
 fn host_path(layout: &Layout<'_>, path: &str) -> String {
     layout.unit.as_ref().and_then(|unit| unit.host_path(path)).unwrap_or_else(|| path.to_owned())
 }

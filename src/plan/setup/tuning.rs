@@ -1,9 +1,10 @@
 //! The settings that a newcomer inherits and that name no place: a rebuilt member's own, and otherwise the members'.
 
 use super::example::{Example, Examples};
-use crate::etcd::catalogue::{conflicts, expected_instead};
+use crate::etcd::catalogue::{conflicts, expected_instead, is_removed};
 use crate::etcd::settings::{is_carried_over, names_a_file};
-use crate::etcd::upgrade::{Usage, translated};
+use crate::etcd::translation::translated;
+use crate::etcd::upgrade::Usage;
 use crate::etcd::{Settings, Version};
 use crate::host::TRIAL_FOLDER;
 use crate::plan::Planner;
@@ -17,9 +18,10 @@ fn is_tuning(key: &str) -> bool {
 
 impl Planner<'_> {
     pub(super) fn inherited_tuning(&mut self, examples: &Examples<'_>, version: Version) -> Settings {
-        let members = examples.model.settings.filtered(|key, _| is_tuning(key));
+        let members = examples.model.settings.filtered(|key, _| is_tuning(key) && !is_removed(key, version));
         let Some(own) = &examples.own else { return members };
-        let mut kept = self.brought_up_to(own, version).filtered(|key, value| is_tuning(key) && !value.is_empty());
+        let is_kept = |key: &str, value: &str| is_tuning(key) && !value.is_empty() && !is_removed(key, version);
+        let mut kept = self.translated_for(own, version).filtered(is_kept);
         let members_value = |key: &str| members.get(key).unwrap_or_default();
         if kept.get("initial-cluster-token") == Some(TRIAL_FOLDER) {
             kept.set("initial-cluster-token", members_value("initial-cluster-token"));
@@ -35,9 +37,9 @@ impl Planner<'_> {
         kept
     }
 
-    fn brought_up_to(&self, own: &Example<'_>, version: Version) -> Settings {
+    fn translated_for(&self, own: &Example<'_>, version: Version) -> Settings {
         let usage = Usage { has_authentication: self.has_authentication(), has_v2_keys: false };
-        let from = own.version.filter(|from| *from < version);
+        let from = own.version.filter(|from| *from != version);
         from.and_then(|from| translated(&own.settings, from, version, usage).ok())
             .unwrap_or_else(|| own.settings.clone())
     }

@@ -2,17 +2,23 @@
 
 mod authority;
 mod defrag;
+mod downgrade;
 mod encryption;
 mod reconfigure;
+mod reinstall;
 mod relocation;
 mod renewal;
 mod roll;
 mod settings;
 mod unfinished;
+mod v2;
+mod versions;
 
 use std::borrow::Cow;
 
 pub use defrag::{Defragmentation, Disarming, reclaimable};
+pub use downgrade::Downgrade;
+pub(super) use downgrade::with_joins_allowed;
 pub use renewal::{Renewal, Source};
 pub use roll::Roll;
 pub use unfinished::Settlement;
@@ -44,7 +50,7 @@ pub(super) fn instead(wish: &Wish, observation: &Observation) -> Option<Result<P
     Some(planner.finish(plan.map(|plan| Plan { voters_after: cluster.voters().count(), is_partial: true, ..plan })))
 }
 
-/// Where all the members are yet to be upgraded or given TLS, newcomers join as the members are, and roll with them.
+/// Where all the members are yet to get another series or TLS, newcomers join as the members are, and roll with them.
 pub(super) fn for_newcomers<'w>(wish: &'w Wish, observation: &Observation) -> Cow<'w, Wish> {
     let (Ok(cluster), Goal::Converge) = (&observation.cluster, &wish.orders.goal) else { return Cow::Borrowed(wish) };
     let members = Planner::new(wish, observation, cluster).wanted_members();
@@ -52,8 +58,8 @@ pub(super) fn for_newcomers<'w>(wish: &'w Wish, observation: &Observation) -> Co
     if wish.tls == Some(true) && members.iter().any(Settled::lacks_tls) {
         wish.to_mut().tls = None;
     }
-    let is_behind = |member: &Settled<'_>| member.wished_version().without_patch() > member.version;
-    if !members.is_empty() && members.iter().all(is_behind) {
+    let is_to_change = |member: &Settled<'_>| !member.wished_version().is_same_series(member.version);
+    if !members.is_empty() && members.iter().all(is_to_change) {
         for host in wish.to_mut().members.values_mut() {
             (host.version, host.archive) = (None, None);
             host.image.take_if(|image| names_a_build(image));
@@ -133,9 +139,10 @@ impl<'a> Planner<'a> {
         let (changes, encryption) = (self.reconfiguration(&members), self.encryption(&members));
         match (changes.is_empty(), encryption.is_empty()) {
             (true, _) => encryption,
-            (false, true) => Plan { jobs: changes, ..Plan::default() },
+            (false, true) => changes,
             (false, false) => {
-                Plan { jobs: changes, sequel: Some(encryption.all_jobs().cloned().collect()), ..encryption }
+                let sequel = changes.sequel.iter().flatten().chain(encryption.all_jobs()).cloned().collect();
+                Plan { jobs: changes.jobs, sequel: Some(sequel), ..encryption }
             }
         }
     }

@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::Roll;
+use super::v2::raft_snapshot_before;
 use crate::etcd::catalogue::expected_instead;
-use crate::etcd::upgrade::{self, Usage};
-use crate::etcd::{Feature, Role, Settings, Version};
-use crate::host::{ConfigFormat, Runtime, Unit, config_format::flags};
-use crate::pki;
+use crate::etcd::{Feature, Settings, Version};
+use crate::host::{Archive, ConfigFormat, Installation, Runtime};
 use crate::plan::roster::Settled;
 use crate::plan::software::{image_for, names_a_build};
-use crate::plan::{Blocker, Job, Planner, ProgramSource};
-use crate::problem::Problem;
+use crate::plan::{Blocker, Job, Plan, Planner, ProgramSource};
 use crate::spec::Purpose;
 
 impl Settled<'_> {
@@ -32,7 +30,7 @@ impl Settled<'_> {
     }
 
     /// `in_use` is an image that some member runs the wished version from.
-    fn wished_image(&self, in_use: Option<&str>) -> Option<String> {
+    pub(super) fn wished_image(&self, in_use: Option<&str>) -> Option<String> {
         let (wished, version) = (self.host.wish.image.as_deref(), self.wished_version());
         let image = match self.installation.image() {
             Some(own) if wished.is_none_or(|image| !names_a_build(image)) => {
@@ -40,7 +38,7 @@ impl Settled<'_> {
                 if version == self.version && wished.is_none_or(|wished| wished == repository) {
                     own.to_owned()
                 } else if wished.is_none() && tag.contains(&self.version.to_string()) {
-                    format!("{repository}:{}", tag.replace(&self.version.to_string(), &version.to_string()))
+                    format!("{repository}:{}", tag_for(tag, self.version, version))
                 } else {
                     image_for(wished.or(Some(repository)), None, version)
                 }
@@ -51,6 +49,13 @@ impl Settled<'_> {
     }
 }
 
+/// An image's tag, with another version in it.
+fn tag_for(tag: &str, from: Version, to: Version) -> String {
+    let tag = tag.replace(&from.to_string(), &to.to_string());
+    let without_architecture = ["-amd64", "-arm64", "-ppc64le", "-s390x"].iter().find_map(|end| tag.strip_suffix(end));
+    without_architecture.filter(|_| to.has(Feature::NoArchitectureTags)).unwrap_or(&tag).to_owned()
+}
+
 /// The repository and the tag, less any digest.
 fn split_image(image: &str) -> (&str, &str) {
     let named = image.split('@').next().unwrap_or(image);
@@ -59,19 +64,28 @@ fn split_image(image: &str) -> (&str, &str) {
 
 impl Planner<'_> {
     /// The software is staged everywhere before the first turn.
-    pub(super) fn reconfiguration(&mut self, members: &[Settled<'_>]) -> Vec<Job> {
-        let mut jobs = Vec::new();
+    pub(super) fn reconfiguration(&mut self, members: &[Settled<'_>]) -> Plan {
+        let mut rolls = Vec::new();
         for member in members {
             if self.is_open_to(member, Purpose::Reconfigure)
                 && let Some(roll) = self.reconfigured(member, members)
             {
-                let is_first = !jobs.iter().filter_map(Job::roll).any(|earlier| earlier.takes_snapshot);
-                jobs.push(self.checked(member, Roll { takes_snapshot: is_first && roll.changes_software, ..roll }));
+                let is_first = !rolls.iter().filter_map(Job::roll).any(|earlier| earlier.takes_snapshot);
+                // Enabling a downgrade begins with a snapshot of its own.
+                let takes_snapshot = is_first && roll.changes_software && !self.needs_downgrade(&roll);
+                rolls.push(self.checked(member, Roll { takes_snapshot, ..roll }));
             }
         }
-        self.mark_last_of_series(&mut jobs);
-        let staged = jobs.iter().filter_map(Job::roll).filter(|roll| roll.changes_software);
-        staged.cloned().map(Job::Stage).chain(jobs.clone()).collect()
+        self.mark_last_of_series(&mut rolls);
+        let staged = rolls.iter().filter_map(Job::roll).filter(|roll| roll.changes_software);
+        let staged: Vec<Job> = staged.cloned().map(Job::Stage).collect();
+        let v2_rolls = self.v2_rolls(members, &rolls);
+        let preparations = staged.iter().cloned().chain(raft_snapshot_before(&rolls)).collect();
+        let jobs = self.with_downgrade(members, preparations, rolls);
+        if v2_rolls.is_empty() {
+            return Plan { jobs, ..Plan::default() };
+        }
+        Plan { jobs: [staged, v2_rolls].concat(), sequel: Some(jobs), ..Plan::default() }
     }
 
     fn mark_last_of_series(&self, jobs: &mut [Job]) {
@@ -86,7 +100,7 @@ impl Planner<'_> {
         });
         let is_uniform = series.collect::<BTreeSet<_>>().len() == 1;
         let last = jobs.iter_mut().rev().find_map(|job| match job {
-            Job::Roll(roll) if !roll.config.version.is_same_series(roll.before.etcd_version) => Some(roll),
+            Job::Roll(roll) if roll.config.version.without_patch() > roll.before.etcd_version => Some(roll),
             _ => None,
         });
         last.into_iter().for_each(|roll| roll.raises_cluster_version = is_uniform);
@@ -103,7 +117,7 @@ impl Planner<'_> {
         if !changes_software && wished.iter().next().is_none() {
             return None;
         }
-        let carried = if version == member.version { Settings::default() } else { self.upgraded(member, version)? };
+        let carried = if version == member.version { Settings::default() } else { self.settings_for(member, version)? };
         let kept = member.host.wish.settings.filtered(|key, _| carried.iter().any(|(changed, _)| changed == key));
         self.check_keys(&wished.clone().overlaid_with(&kept), version, true);
         let has_yaml = member.installation.unit.iter().any(|unit| unit.config_format == ConfigFormat::Yaml) && !moves;
@@ -127,96 +141,36 @@ impl Planner<'_> {
         let outdated = roll.config.settings.filtered(|key, value| {
             expected_instead(key, value, member.version).is_none() && expected_instead(key, value, version).is_some()
         });
-        self.check_values(&outdated.overlaid_with(&wished), &roll.config);
+        self.check_values(&outdated.overlaid_with(&wished).overlaid_with(&kept), &roll.config);
         if changes_software {
             self.require_source(member, &mut roll);
         }
         Some(roll)
     }
 
-    /// The settings that must change with the version.
-    fn upgraded(&mut self, member: &Settled<'_>, to: Version) -> Option<Settings> {
-        let (host, from) = (member.host.name, member.version);
-        if to < from {
-            let cause = format!("etcd {to} would be a downgrade from {from}");
-            let remedy = "Set etcd_version and etcd_image to what it runs, or later. The only way back is to restore \
-                          a snapshot from before the upgrade onto hosts with the old version.";
-            self.object(host, cause, remedy);
-            return None;
-        }
-        let has_v2_keys = self.candidates().iter().flat_map(|host| host.facts.data()).any(|folder| folder.has_v2_keys);
-        let usage = Usage { has_authentication: self.has_authentication(), has_v2_keys };
-        let versions = self.cluster.seats.iter().filter_map(|seat| seat.status()).map(|status| status.version);
-        let oldest = versions.min().unwrap_or(from);
-        if let Some((cause, remedy)) = upgrade::objection(oldest, to, usage) {
-            return self.block(Blocker::Upkeep(Problem::new(cause).remedy(remedy)));
-        }
-        if !to.is_same_series(from) {
-            self.judge_next_series(member, oldest, to);
-        }
-        // Deleted keys show in the log too, so only etcd's own tool can tell. A member that doesn't start is put back.
-        if has_v2_keys && from < Version::new(6, 0) && to >= Version::new(6, 0) {
-            let problem = Problem::new("the cluster may hold v2 keys, with which etcd 3.6 doesn't start");
-            self.warn(problem.remedy("Check with `etcdutl check v2store`."));
-        }
-        let translated = upgrade::translated(&member.settings, from, to, usage);
-        let translated =
-            translated.map_err(|why| self.object(host, why, "Put both CAs in one file, and name it twice.")).ok()?;
-        Some(translated.filtered(|key, value| member.settings.get(key).unwrap_or_default() != value))
-    }
-
-    fn judge_next_series(&mut self, member: &Settled<'_>, oldest: Version, to: Version) {
-        for version in [oldest, to] {
-            if let Some(latest) = upgrade::latest_patch(version).filter(|latest| version < *latest) {
-                let cause = format!("etcd {version} is not the last of its series, which is {latest} or later");
-                self.warn(Problem::new(cause).remedy("etcd's advice is to upgrade from, and to, the last."));
-            }
-        }
-        if to >= Version::new(7, 0) {
-            self.warn(
-                Problem::new("etcd 3.7 may not start on a log that still holds entries from 3.5")
-                    .remedy("Let each member take a raft snapshot on 3.6 first: see snapshot-count."),
-            );
-        }
-        if let Some(disagreement) = self.cluster.disagreement() {
-            self.refuse(Blocker::Upkeep(disagreement));
-        }
-        let host = member.host.name;
-        if member.version.has(Feature::StrictFlags) || !to.has(Feature::StrictFlags) {
-            return;
-        }
-        // A package's own unit is replaced with it.
-        let is_kept = |unit: &&Unit| {
-            unit.config_format.is_env_file()
-                && member.wished_runtime() == unit.runtime
-                && (unit.runtime != Runtime::Package
-                    || unit.own_files.iter().any(|file| flags::has_command(&file.text)))
-        };
-        if let Some(unit) =
-            member.installation.unit.as_ref().filter(is_kept).filter(|unit| !unit.doubled_settings.is_empty())
-        {
-            let keys = unit.doubled_settings.join(", --");
-            let cause = format!("{} passes --{keys} as well as their variables, which etcd 3.4 refuses", unit.name);
-            self.object(host, cause, "Take those flags out of the unit.");
-        }
-        let peer = member.host.facts.certificates(Role::Peer);
-        if !peer.trust.is_empty() && peer.chain.first().is_some_and(|leaf| !leaf.allows(pki::Usage::Client)) {
-            let cause = "its peer certificate lacks the clientAuth usage, which etcd 3.4 asks for";
-            self.object(host, cause, "Give it one that has both usages.");
-        }
-    }
-
-    fn require_source(&mut self, member: &Settled<'_>, roll: &mut Roll) {
+    pub(super) fn require_source(&mut self, member: &Settled<'_>, roll: &mut Roll) {
         let (host, system, config) = (member.host.name, &member.host.facts.survey.system, &mut roll.config);
+        let shares_the_program = |other: &&Installation| {
+            config.program.is_some() && other.unit.iter().any(|unit| unit.program == config.program)
+        };
+        let is_older = config.version < member.version.without_patch();
+        if let Some(other) = member.host.facts.survey.neighbours.iter().filter(|_| is_older).find(shares_the_program) {
+            let cause =
+                format!("{} runs the same program, and would not start again on an older series", other.label());
+            self.object(host, cause, "Give that etcd a copy of the program under another path first.");
+        }
         match config.runtime {
             Runtime::Package if system.package_manager.is_none() => {
                 self.refuse(Blocker::NoPackageManager { host: host.to_owned() });
             }
             Runtime::Package => {}
             Runtime::Binary => {
-                let archive = member.host.wish.archive.clone().map(ProgramSource::Archive);
+                let archive = member.host.wish.archive.as_ref();
+                // The inventory may still name the archive that an upgrade came from.
+                let kept = ProgramSource::kept_on(member.host, config.version)
+                    .filter(|_| archive.and_then(Archive::version) != Some(config.version) && !roll.moves);
                 let own = || ProgramSource::copy_of(member).filter(|_| member.version == config.version);
-                config.program_source = archive.or_else(own);
+                config.program_source = kept.or(archive.cloned().map(ProgramSource::Archive)).or_else(own);
                 if config.program_source.is_none() && member.installed_version() != Some(config.version) {
                     let (version, architecture) = (config.version, system.architecture.clone());
                     self.refuse(Blocker::NoProgram { host: host.to_owned(), version, architecture });
@@ -224,6 +178,20 @@ impl Planner<'_> {
             }
             runtime if !system.can_run(runtime) => self.refuse(Blocker::NoEngine { host: host.to_owned(), runtime }),
             _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_tag_keeps_its_form_but_loses_its_architecture_at_3_7() {
+        for (tag, from, to, expected) in [
+            ("v3.5.36-arm64", "3.5.36", "3.6.17", "v3.6.17-arm64"),
+            ("v3.6.17-arm64", "3.6.17", "3.7.4", "v3.7.4"),
+            ("3.6.17-0", "3.6.17", "3.7.4", "3.7.4-0"),
+        ] {
+            assert_eq!(super::tag_for(tag, from.parse().unwrap(), to.parse().unwrap()), expected);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Sets a member up for another runtime, around the data and the certificates that it has.
 
+use crate::etcd::catalogue::is_removed;
 use crate::etcd::{Feature, Role, Settings};
 use crate::host::Runtime;
 use crate::observe::DEFAULT_PROGRAM;
@@ -39,6 +40,7 @@ impl Planner<'_> {
         let unit = installation.unit.as_ref()?;
         let outside = |path: &str| installation.readable_path(path);
         let mut settings = member.settings.clone().overlaid_with(changes).with_token_key_files(|_, path| outside(path));
+        settings = settings.filtered(|key, _| !is_removed(key, member.wished_version()) || changes.get(key).is_some());
         for (key, path) in settings.filtered(|key, value| is_path(key) && !value.is_empty()).iter() {
             settings.set(key, outside(path));
         }

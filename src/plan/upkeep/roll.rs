@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Renewal;
 use crate::etcd::{Settings, Url, Version};
 use crate::host::redaction::shown;
-use crate::host::{CaRotation, ConfigFormat, Runtime, Setup};
+use crate::host::{CaRotation, ConfigFormat, Setup};
 use crate::pki::Certificate;
 use crate::plan::roster::{Candidate, Settled};
 use crate::plan::{Blocker, Job, MemberConfig, Planner};
@@ -128,11 +128,10 @@ impl Settled<'_> {
 
     /// What a restart would run, where that is known.
     pub(super) fn installed_version(&self) -> Option<Version> {
-        let (unit, inspection) = (self.installation.unit.as_ref()?, self.host.facts.inspection.as_ref());
-        match unit.runtime {
-            Runtime::Package => inspection?.package_version,
-            Runtime::Binary => inspection?.versions.get(unit.program.as_ref()?).copied(),
-            _ => Version::of_image(self.installation.image()?),
+        let unit = self.installation.unit.as_ref()?;
+        match self.installation.image() {
+            Some(image) => Version::of_image(image),
+            None => self.host.installed(unit.runtime, unit.program.as_deref()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Checks `etcd_settings`: each key and value against the version that is to read it, and all against the cluster.
 
-use crate::etcd::catalogue::{Standing, conflicts, expected_instead, is_complete_for, standing};
+use crate::etcd::catalogue::{Standing, conflicts, expected_instead, is_complete_for, is_removed, standing};
 use crate::etcd::{Feature, Role, Settings, Url, Version};
 use crate::host::redaction::shown;
 use crate::pki::Allowed;
@@ -15,7 +15,7 @@ impl MemberConfig {
     /// Its settings, with its listeners and whatever its unit fixes.
     fn effective_settings(&self) -> Settings {
         let fixed = self.kept_unit.as_ref().map(|unit| unit.fixed_settings.clone()).unwrap_or_default();
-        let mut all = fixed.overlaid_with(&self.settings);
+        let mut all = fixed.overlaid_with(&self.settings).filtered(|key, _| !is_removed(key, self.version));
         for role in Role::BOTH {
             all.set(role.listen_key(), self.endpoint(role).listen_urls.join(","));
         }
@@ -58,6 +58,9 @@ impl Planner<'_> {
             // A restore replaces the database, and checks the quota against its snapshot.
             let is_replaced = matches!(self.wish.orders.goal, Goal::Restore(_));
             problems.extend(all.check_quota(if is_replaced { 0 } else { self.cluster.db_bytes() }).err());
+        }
+        if !version.has(Feature::NoV2Keys) {
+            self.refuse_v2_beside_3_6(changes, &config.host);
         }
         problems.extend(self.peers_locked_out(changes, version));
         problems.extend(self.missing_files(changes, &config.host));

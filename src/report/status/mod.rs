@@ -33,6 +33,8 @@ pub struct Status {
     failures_tolerated: Option<usize>,
     /// Null when they could not be read.
     alarms: Option<Vec<Alarm>>,
+    /// The series that a downgrade is under way to.
+    downgrade_target: Option<String>,
     members: Vec<MemberStatus>,
     holds: Vec<HoldStatus>,
     /// Null if the members were not compared.
@@ -94,6 +96,7 @@ impl Status {
             failures_tolerated: cluster.known_quorum().map(|_| tally.failures_tolerated()),
             warnings: diagnose(wish, observation, cluster, now),
             verification,
+            downgrade_target: cluster.downgrade_target().map(Version::series),
             holds: Holds::of(observation).standing.iter().map(HoldStatus::of).collect(),
             alarms,
             members,
@@ -146,8 +149,10 @@ impl Status {
         });
         let uncompared = if self.voters > 1 { "\nData: not compared." } else { "" };
         let data = data.unwrap_or_else(|| uncompared.to_owned());
+        let downgrade = self.downgrade_target.as_ref().map(|series| format!("\nDowngrade: under way to {series}."));
+        let downgrade = downgrade.unwrap_or_default();
         format!(
-            "{}\n\n{}\n\nAlarms: {alarms}.{data}{holds}",
+            "{}\n\n{}\n\nAlarms: {alarms}.{data}{downgrade}{holds}",
             style(&self.headline).bold(),
             text::table(&rows).join("\n")
         )

@@ -27,9 +27,9 @@ fn judge(lab: &Lab) {
 const CLIENTS: Story = Story {
     name: "clients",
     machines: "h1:rpm h2:rpm h3:rpm",
-    version: V3_5,
+    version: ETCD,
     seed: |lab| {
-        lab.seed_cluster("h1 h2 h3", Rpm, V3_5, "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n");
+        lab.seed_cluster("h1 h2 h3", Rpm, ETCD, "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n");
         lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);
         for host in ["h2", "h3"] {
             let list = Lab::endpoint("h1");

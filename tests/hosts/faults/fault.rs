@@ -32,7 +32,8 @@ impl Fault {
             // Each journal says who leads, whatever CA the member has come to use.
             Self::KillLeader => format!(
                 "for host in {hosts}; do
-                   $LAB_INSIDE on $host sh -c \"journalctl -q -o cat | grep -oE 'became (leader|follower|candidate)' |
+                   $LAB_INSIDE on $host sh -c \"{{ journalctl -q -o cat; sort /var/log/pods/*/etcd/*.log 2>/dev/null; }} |
+                     grep -oE 'became (leader|follower|candidate)' |
                      tail -n 1 | grep -q leader && pkill -KILL -x etcd\" && killed=true
                  done
                  [ -n \"$killed\" ] || touch missed"

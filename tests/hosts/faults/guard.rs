@@ -80,7 +80,7 @@ fn run(choose: fn(Vec<Trial>, &mut fastrand::Rng) -> Vec<Trial>) {
     trials.extend((0..super::TIMED_KILLS).map(|_| (Fault::Kill, Some(Moment::Seconds(3.0 * random.f64())))));
     trials.extend([1, 2, 4].map(|number| (Fault::CutPower, Some(Moment::Event(number)))));
 
-    let lab = Lab::for_guards(HOSTS, V3_5, "");
+    let lab = Lab::for_guards(HOSTS, ETCD, "");
     lab.write("job.sh", JOB);
     for trial in choose(trials, &mut random) {
         let name = format!("guard: {:?} at {}", trial.0, trial.1.map_or("mid-job".into(), |at| format!("{at:?}")));

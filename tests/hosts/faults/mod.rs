@@ -6,6 +6,7 @@
 mod clients;
 mod fault;
 mod guard;
+mod runtimes;
 mod stage;
 mod stories;
 mod upkeep;
@@ -107,4 +108,12 @@ stories! {
     rotate_ca: upkeep::ROTATE_CA,
     settings: upkeep::SETTINGS,
     upgrade: upkeep::UPGRADE,
+    upgrade_with_v2: upkeep::UPGRADE_WITH_V2,
+    rollback: upkeep::ROLLBACK,
+    binary_recover: runtimes::BINARY_RECOVER,
+    binary_replace: runtimes::BINARY_REPLACE,
+    binary_rollback: runtimes::BINARY_ROLLBACK,
+    pod_recover: runtimes::POD_RECOVER,
+    pod_replace: runtimes::POD_REPLACE,
+    pod_rollback: runtimes::POD_ROLLBACK,
 }

@@ -7,11 +7,11 @@ use super::stories::Story;
 use crate::support::*;
 
 const STATE: &str = "etc/etcd etc/default/etcd etc/systemd/system/etcd* etc/systemd/system/*.wants/etcd* var/lib/etcd \
-                     var/lib/scaleup var/backups/scaleup";
+                     var/lib/scaleup var/backups/scaleup etc/etcd.env etc/ssl/etcd usr/local/bin/etcd* etc/kubernetes";
 /// The folders that share one small disk, where that is to be filled.
 const ON_DISK: &str = "etc/etcd var/lib/etcd var/lib/scaleup var/backups";
-const HALT: &str =
-    "systemctl stop --no-block 'etcd*.service'; pkill -KILL -x etcd || true; systemctl stop 'etcd*.service'";
+const HALT: &str = "! systemctl -q is-active kubelet || systemctl stop kubelet
+                    systemctl stop --no-block 'etcd*.service'; pkill -KILL -x etcd || true; systemctl stop 'etcd*.service'";
 
 pub struct Stage<'a> {
     story: &'a Story,
@@ -57,7 +57,7 @@ impl<'a> Stage<'a> {
         }
         self.on_all(
             "systemctl daemon-reload; systemctl reset-failed
-             for unit in etcd etcd_container; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl start --no-block $unit; done",
+             for unit in etcd etcd_container kubelet; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl start --no-block $unit; done",
         );
         lab.sh("rm -rf missed pki etcd-ca-bundle.crt*; cp -a pki.saved pki").exits(0);
         self.story.serving.split_whitespace().for_each(|host| lab.await_serving(host, &self.story.endpoint(host)));
@@ -95,7 +95,8 @@ impl<'a> Stage<'a> {
         for host in hosts {
             let seeded = lab.etcdctl_near(host, &Lab::endpoint(host), "get seeded").exits(0).stdout;
             assert_eq!(seeded.contains("before the fault"), !story.is_new);
-            lab.on(host, "systemctl -q is-enabled etcd || systemctl -q is-enabled etcd_container; test ! -e /var/lib/scaleup/unfinished.json");
+            lab.on(host, &format!("systemctl -q is-enabled etcd || systemctl -q is-enabled etcd_container || test -e {MANIFESTS}/etcd.yaml
+                test ! -e /var/lib/scaleup/unfinished.json"));
         }
         drop(context);
         let has = |file: &str| lab.dir.path().join(file).exists();

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// etcd's own timing, for the many elections.
-const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
+pub const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
 
 pub struct Story {
     pub name: &'static str,
@@ -41,10 +41,10 @@ pub fn seed(lab: &Lab, hosts: &str, kind: Kind, version: &str) {
     lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);
 }
 
-const TWO_HOSTS: Story = Story {
+pub const TWO_HOSTS: Story = Story {
     name: "",
     machines: "h1:rpm h2:rpm",
-    version: V3_5,
+    version: ETCD,
     seed: |_| {},
     blank: None,
     before_each: "true",
@@ -67,7 +67,7 @@ pub const THREE_HOSTS: Story = Story {
 
 /// The CA is the operator's, so that an application can write from the first instant.
 fn seed_blank(lab: &Lab, wanted: &str) {
-    lab.install("h1 h2", Rpm, V3_5);
+    lab.install("h1 h2", Rpm, ETCD);
     lab.make_cluster_ca();
     lab.inventory(wanted, "");
     lab.add_group("all:vars", "etcd_ca_cert_file=pki/ca.crt, etcd_ca_key_file=pki/ca.key");
@@ -100,10 +100,10 @@ pub const BOOTSTRAP: Story = Story {
 pub const CONVERT: Story = Story {
     name: "convert",
     seed: |lab| {
-        lab.seed_out_of_the_box("h1", Rpm, V3_5);
+        lab.seed_out_of_the_box("h1", Rpm, ETCD);
         lab.on("h1", "systemctl enable etcd");
         lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put seeded 'before the fault'").exits(0);
-        lab.install("h2", Rpm, V3_5);
+        lab.install("h2", Rpm, ETCD);
         lab.inventory("h1", "h2");
     },
     is_on_localhost: true,
@@ -116,7 +116,7 @@ pub const JOIN: Story = Story {
     name: "join",
     machines: "h1 h2 h3",
     seed: |lab| {
-        seed(lab, "h1 h2", Deb, V3_5);
+        seed(lab, "h1 h2", Deb, ETCD);
         lab.inventory("h1, h2", "h3");
     },
     blank: Some("h3"),
@@ -155,7 +155,7 @@ pub const REMOVE: Story = Story {
     name: "remove",
     machines: "h1 h2 h3",
     seed: |lab| {
-        seed(lab, "h1 h2 h3", Podman, V3_5);
+        seed(lab, "h1 h2 h3", Podman, ETCD);
         lab.inventory("h1, h2", "");
         lab.add_group("old_etcd", "h3");
     },
@@ -172,9 +172,9 @@ pub const REMOVE: Story = Story {
 pub const NEW_CA: Story = Story {
     name: "new_ca",
     seed: |lab| {
-        seed(lab, "h1 h2", Rpm, V3_5);
+        seed(lab, "h1 h2", Rpm, ETCD);
         lab.on("h2", "rm /etc/etcd/ca/*");
-        lab.install("h3", Rpm, V3_5);
+        lab.install("h3", Rpm, ETCD);
         lab.inventory("h1, h2", "h3");
     },
     serving: "h1 h2",
@@ -187,7 +187,7 @@ pub const NEW_CA: Story = Story {
 pub const RECOVER: Story = Story {
     name: "recover",
     seed: |lab| {
-        seed(lab, "h1 h2", Rpm, V3_5);
+        seed(lab, "h1 h2", Rpm, ETCD);
         lose_data(lab, "h1");
     },
     serving: "",
@@ -200,7 +200,7 @@ pub const RECOVER: Story = Story {
 pub const RESTORE: Story = Story {
     name: "restore",
     seed: |lab| {
-        seed(lab, "h1 h2", Rpm, V3_5);
+        seed(lab, "h1 h2", Rpm, ETCD);
         lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
         lose_data(lab, "h1 h2");
     },

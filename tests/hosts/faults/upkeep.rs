@@ -1,6 +1,6 @@
 //! The rolls and chores that are struck.
 
-use super::stories::{Story, THREE_HOSTS, seed};
+use super::stories::{QUICK, Story, THREE_HOSTS, seed};
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
@@ -16,7 +16,7 @@ fn assert_on_each(lab: &Lab, script: &str) {
 
 pub const SETTINGS: Story = Story {
     name: "settings",
-    seed: |lab| seed_three(lab, Rpm, V3_5),
+    seed: |lab| seed_three(lab, Rpm, ETCD),
     arguments: "-e '{etcd_settings: {snapshot-count: 5000}}'",
     judge: |lab| assert_on_each(lab, "grep -qa SNAPSHOT_COUNT=5000 /proc/$(pgrep -x etcd)/environ"),
     ..THREE_HOSTS
@@ -33,11 +33,36 @@ pub const UPGRADE: Story = Story {
     ..THREE_HOSTS
 };
 
+pub const UPGRADE_WITH_V2: Story = Story {
+    name: "upgrade_with_v2",
+    version: LAST_3_5,
+    seed: |lab| {
+        lab.seed_cluster(ALL, Rpm, LAST_3_5, &format!("{QUICK}ETCD_ENABLE_V2=true\nETCD_SNAPSHOT_COUNT=3000\n"));
+        lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);
+        lab.ask_health("h1").exits(0);
+        lab.inventory("h[1:3]", "");
+    },
+    arguments: "-e etcd_version=3.6.17",
+    before_each: "[ \"$(rpm -q --qf %{version} etcd)\" = 3.5.36 ] || rpm -U --oldpackage /lab/rpm/etcd-3.5.36.rpm",
+    judge: |lab| lab.assert_version(ALL, V3_6),
+    ..THREE_HOSTS
+};
+
+pub const ROLLBACK: Story = Story {
+    name: "rollback",
+    version: V3_6,
+    seed: |lab| seed_three(lab, Rpm, V3_6),
+    arguments: "-e etcd_version=3.5.36",
+    before_each: "[ \"$(rpm -q --qf %{version} etcd)\" = 3.6.17 ] || rpm -U /lab/rpm/etcd-3.6.17.rpm",
+    judge: |lab| lab.assert_version(ALL, LAST_3_5),
+    ..THREE_HOSTS
+};
+
 pub const RELOCATE: Story = Story {
     name: "relocate",
     seed: |lab| {
-        seed_three(lab, Rpm, V3_5);
-        lab.install(ALL, Podman, V3_5);
+        seed_three(lab, Rpm, ETCD);
+        lab.install(ALL, Podman, ETCD);
     },
     arguments: "-e etcd_runtime=podman -e etcd_image=registry.example.com/etcd",
     judge: |lab| assert_on_each(lab, "podman inspect etcd_container; if systemctl -q is-enabled etcd; then exit 1; fi"),
@@ -46,7 +71,7 @@ pub const RELOCATE: Story = Story {
 
 pub const ROTATE_CA: Story = Story {
     name: "rotate_ca",
-    seed: |lab| seed_three(lab, Rpm, V3_5),
+    seed: |lab| seed_three(lab, Rpm, ETCD),
     arguments: "rotate-certs --ca",
     judge: |lab| {
         assert!(ALL.split(' ').all(|host| lab.shown(host, 2380, "-issuer").contains("scaleup")));
@@ -61,7 +86,7 @@ pub const ENCRYPT: Story = Story {
     seed: |lab| {
         lab.make_cluster_ca();
         lab.inventory("h[1:3]", "");
-        lab.scaleup(&format!("--yes -e etcd_tls=false -e etcd_version={V3_5}")).exits(0);
+        lab.scaleup(&format!("--yes -e etcd_tls=false -e etcd_version={ETCD}")).exits(0);
         lab.etcdctl_near("h1", &format!("http://{}:2379", ip("h1")), "put seeded 'before the fault'").exits(0);
         lab.add_group("all:vars", "etcd_tls=true, etcd_ca_cert_file=pki/ca.crt, etcd_ca_key_file=pki/ca.key");
     },
@@ -76,7 +101,7 @@ pub const DEFRAG: Story = Story {
         lab.seed_cluster(
             ALL,
             Rpm,
-            V3_5,
+            ETCD,
             "ETCD_QUOTA_BACKEND_BYTES=8000000\nETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n",
         );
         lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);

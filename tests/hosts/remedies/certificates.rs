@@ -35,7 +35,7 @@ fn the_only_ca_key_is_saved_and_supplied_and_the_ca_is_replaced() {
 #[test]
 fn an_expired_certificate_that_is_mounted_by_itself_is_gone_after_the_restart() {
     let lab = Lab::boot("h1");
-    lab.seed_cluster("h1", Podman, V3_5, "");
+    lab.seed_cluster("h1", Podman, ETCD, "");
     lab.etcdctl("h1", "put kept yes").exits(0);
     lab.list_as_root("h1");
     let long_ago = "-startdate 20200101000000Z -enddate 20210101000000Z";

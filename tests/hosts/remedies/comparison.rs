@@ -23,7 +23,7 @@ fn a_member_with_a_damaged_page_is_passed_over_for_a_snapshot_and_rebuilt() {
 
     lab.scaleup("snapshot etcd.db --from h2").exits(1).says("Name another host with --from");
     lab.scaleup("snapshot etcd.db --from h1").exits(0);
-    lab.sh("etcdctl snapshot status etcd.db").exits(0);
+    lab.sh("etcdutl snapshot status etcd.db").exits(0);
 
     lab.scaleup("status --verify").says("can't be compared").says("h2").says("`scaleup --replace HOST`");
     lab.scaleup("--yes --replace h2").exits(0);

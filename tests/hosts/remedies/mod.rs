@@ -4,11 +4,13 @@ mod alarms;
 mod certificates;
 mod comparison;
 mod failed_start;
+mod giving_up;
 mod lost_newcomer;
 mod members;
 mod narrowing;
 mod newcomers;
 mod runtimes;
+mod slips;
 mod sole_member;
 mod users;
 
@@ -17,7 +19,7 @@ use crate::support::*;
 /// Debian members that hold the key `kept`, and are all that the inventory lists.
 fn cluster(booted: &str, members: &str) -> Lab {
     let lab = Lab::boot(booted);
-    lab.seed_cluster(members, Deb, V3_5, "");
+    lab.seed_cluster(members, Deb, ETCD, "");
     lab.etcdctl("h1", "put kept yes").exits(0);
     lab.list_as_root(&members.replace(' ', ", "));
     lab

@@ -6,7 +6,7 @@ use crate::support::*;
 #[test]
 fn a_newcomer_joins_once_its_key_is_known_its_data_is_given_up_and_its_unit_is_unmasked() {
     let lab = cluster("h1 h2", "h1");
-    lab.seed_out_of_the_box("h2", Deb, V3_5);
+    lab.seed_out_of_the_box("h2", Deb, ETCD);
     lab.etcdctl_near("h2", PLAIN_LOCALHOST, "put other data").exits(0);
     lab.inventory("h1", "h2");
 
@@ -57,7 +57,7 @@ fn a_revocation_list_is_put_in_place_and_one_that_has_gone_is_taken_out_of_the_s
 fn a_folder_that_etcd_may_not_write_to_is_given_to_its_user() {
     let lab = Lab::boot("h1 h2");
     lab.on("h1", "mkdir -m 777 /srv/log");
-    lab.seed_cluster("h1", Deb, V3_5, "ETCD_WAL_DIR=/srv/log/wal\n");
+    lab.seed_cluster("h1", Deb, ETCD, "ETCD_WAL_DIR=/srv/log/wal\n");
     lab.etcdctl("h1", "put kept yes").exits(0);
     lab.on("h2", "mkdir /srv/log; touch /srv/log/notes");
     lab.list_as_root("h1, h2");

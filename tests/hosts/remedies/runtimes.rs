@@ -5,7 +5,7 @@ use crate::support::*;
 
 /// Runs h2's member in a container with these options, on the files that its package ran with.
 fn move_into_container(lab: &Lab, options: &str) {
-    lab.install("h2", Docker, V3_5);
+    lab.install("h2", Docker, ETCD);
     lab.on(
         "h2",
         &format!(
@@ -14,7 +14,7 @@ fn move_into_container(lab: &Lab, options: &str) {
              docker run --detach --name store --restart always --env-file /root/settings {options} \
                --volume /var/lib/etcd:/var/lib/etcd --volume /etc/etcd:/etc/etcd {} etcd",
             ip("h2"),
-            image(V3_5)
+            image(ETCD)
         ),
     );
     lab.await_serving("h2", &Lab::endpoint("h2"));

@@ -1,6 +1,6 @@
 //! Static pods, run by a real kubelet.
 
-use super::{Lab, V3_5, ip};
+use super::{Lab, ip};
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
@@ -15,7 +15,7 @@ impl Lab {
     }
 
     /// A member whose every file the real kubeadm wrote. On `localhost` it serves only itself.
-    pub fn seed_kubeadm(&self, host: &str, address: &str) {
+    pub fn seed_kubeadm(&self, host: &str, address: &str, version: &str) {
         let urls = [
             ("listen-client", 2379),
             ("advertise-client", 2379),
@@ -29,7 +29,7 @@ impl Lab {
         let config = format!(
             "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {{advertiseAddress: {}}}\n---\n\
              apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\n\
-             etcd: {{local: {{imageRepository: registry.example.com, imageTag: v{V3_5}, extraArgs: [{flags}]}}}}\n",
+             etcd: {{local: {{imageRepository: registry.example.com, imageTag: v{version}, extraArgs: [{flags}]}}}}\n",
             ip(host)
         );
         self.put(host, "/root/kubeadm.yml", &config);

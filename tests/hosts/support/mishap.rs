@@ -1,8 +1,11 @@
 //! Things that happen to a cluster before scaleup is called.
 
-use super::{Lab, eventually};
+use super::{ETCD, Lab, eventually};
 
-pub const CHECK_FOR_CORRUPTION: &str = "ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME=3s\n";
+pub const CHECK_FOR_CORRUPTION: &str = match ETCD.as_bytes() {
+    [b'3', b'.', b'5' | b'6', ..] => "ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME=3s\n",
+    _ => "ETCD_CORRUPT_CHECK_TIME=3s\n",
+};
 
 impl Lab {
     /// Destroys a host such as `h1:rpm`, and boots a blank one at its address.

@@ -36,9 +36,18 @@ pub const PLAIN_LOCALHOST: &str = "http://localhost:2379";
 pub const V3_2: &str = "3.2.21";
 pub const V3_3: &str = "3.3.15";
 pub const V3_4: &str = "3.4.23";
+/// Debian's. It is too old to be upgraded to 3.6.
 pub const V3_5: &str = "3.5.16";
+pub const LAST_3_5: &str = "3.5.36";
+pub const V3_6: &str = "3.6.17";
+pub const V3_7: &str = "3.7.4";
+/// For every test that is not about a certain version.
+pub const ETCD: &str = match option_env!("SCALEUP_LAB_ETCD") {
+    Some(version) => version,
+    None => V3_6,
+};
 
-/// Skips the test, loudly, where an etcd from conda-forge is missing. In CI that is a failure.
+/// Skips the test, loudly, where the lab has only Debian's etcds. In CI that is a failure.
 macro_rules! needs_etcd {
     ($version:expr) => {
         if !$crate::support::has_etcd($version) {
@@ -64,8 +73,10 @@ fn has_in_share(folder: &str, what: &str) -> bool {
     if lab::cache().join("share").join(folder).is_dir() {
         return true;
     }
-    let notice =
-        format!("SKIPPED {}: the lab has no {what}, which needs micromamba", std::thread::current().name().unwrap());
+    let notice = format!(
+        "SKIPPED {}: the lab has no {what}, since `make lab` has not been run",
+        std::thread::current().name().unwrap()
+    );
     assert!(std::env::var_os("CI").is_none(), "{notice}");
     // Written directly, as the test harness would swallow eprintln.
     std::io::stderr().write_all(format!("{notice}\n").as_bytes()).unwrap();

@@ -20,11 +20,12 @@ impl Lab {
         self.write(
             "pki/openssl.cnf",
             &format!(
-                "[ca]\ndefault_ca=own\n[own]\ndatabase=pki/index\nnew_certs_dir=pki/issued\nrand_serial=yes\nunique_subject=no\n\
+                "[ca]\ndefault_ca=own\n[own]\ndatabase=pki/index\nnew_certs_dir=pki/issued\nrand_serial=yes\ncrlnumber=pki/crl-number\nunique_subject=no\n\
                  default_md=sha256\ndefault_days=1825\npolicy=any\nx509_extensions=leaf\n[any]\ncommonName=supplied\n\
                  [leaf]\nextendedKeyUsage={usages}\n{alternative_names}\n"
             ),
         );
+        self.write("pki/crl-number", "01\n");
         self.sh(&format!(
             "mkdir -p $(dirname {stem})
              openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {stem}.key -out pki/request -subj /CN=lab

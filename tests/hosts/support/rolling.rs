@@ -1,6 +1,6 @@
 //! What the members' own logs and ports say of a roll.
 
-use super::{Lab, Ran, ip};
+use super::{Lab, Ran, cache, eventually, ip};
 
 impl Lab {
     /// A TLS cluster with one key in it, which is all that the inventory lists.
@@ -45,6 +45,36 @@ impl Lab {
             "curl -fsS -m 5 --cacert {ca} --cert {stem}.crt --key {stem}.key {}/version",
             Self::endpoint(host)
         ))
+    }
+
+    /// With enable-v2, this puts a v2 entry into the log.
+    pub fn ask_health(&self, host: &str) -> Ran {
+        self.sh(&format!(
+            "curl -fsS -m 5 --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key {}/health",
+            Self::endpoint(host)
+        ))
+    }
+
+    /// Each member runs that version, and the cluster's version comes to be its series.
+    #[track_caller]
+    pub fn assert_version(&self, hosts: &str, version: &str) {
+        for host in hosts.split(' ') {
+            assert_eq!(self.status(host)["version"], version, "on {host}");
+            let cluster = format!(r#""etcdcluster":"{}.0""#, &version[..3]);
+            eventually(&cluster, || self.ask_as(host, "pki/app", "pki/ca.crt").stdout.contains(&cluster));
+        }
+    }
+
+    /// Writes `etcd-vVERSION.tar`.
+    pub fn write_archive(&self, version: &str) {
+        self.sh(&format!("tar -C {}/share/bin -cf etcd-v{version}.tar {version}", cache().display())).exits(0);
+    }
+
+    /// Runs the command that a run has printed for undoing its upgrade, as it was printed.
+    #[track_caller]
+    pub fn undo(&self, upgrade: &Ran) -> Ran {
+        let line = upgrade.stdout.lines().rfind(|line| line.starts_with("  scaleup "));
+        self.sh(&format!("{} --yes", line.unwrap_or_else(|| panic!("{}", upgrade.transcript()))))
     }
 
     /// Leaves `megabytes` of history behind one small key.

@@ -26,6 +26,7 @@ pub async fn provide_folders(target: &Target<'_>) -> Result<bool> {
     let config = target.config;
     let log = config.host_log_dir().filter(|_| target.join().is_some_and(|join| !join.has_own_data));
     let mut folders = socket_folders(target);
+    folders.extend(config.inheritance.output_folders.iter().map(|folder| config.host_path(folder)));
     folders.extend(config.host_log_parent().filter(|parent| log.is_some() && !parent.is_empty()));
     if log.is_none() && folders.is_empty() {
         return Ok(false);
@@ -61,6 +62,10 @@ pub async fn pending_copies(run: &Run<'_>, target: &Target<'_>, owner: &str) -> 
             }
         };
         let present = target.host.read_files(&[&copy.path]).await?.remove(&copy.path);
+        // The host's own revocation list may be newer than the one that was saved.
+        if present.is_some() && matches!(copy.source, FileSource::Saved(_)) {
+            continue;
+        }
         let stored = match &present {
             Some(file) => StoredFile { content: original.content, ..file.clone() },
             None => StoredFile { owner: owner.to_owned(), ..original },

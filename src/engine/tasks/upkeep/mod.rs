@@ -2,7 +2,9 @@
 
 mod config;
 mod defrag;
+mod downgrade;
 mod keys;
+mod raft_snapshot;
 mod shared_port;
 mod software;
 mod switch;
@@ -12,6 +14,7 @@ use std::cell::{Cell, RefCell};
 
 pub use config::config_edits;
 pub use keys::renewed_files;
+pub use software::replace_on_newcomer;
 pub use verify::store_peer_url;
 
 use super::{certificates, files, member_id};
@@ -39,6 +42,15 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, task: UpkeepTask) -> Result
     match (task, target.job, target.job.roll()) {
         (UpkeepTask::Compact, ..) => defrag::compact(run).await,
         (UpkeepTask::Defragment, ..) => defrag::defragment(run, target).await,
+        (UpkeepTask::RaftSnapshot, ..) => raft_snapshot::take(run, target).await,
+        (UpkeepTask::DowngradeEnable, Job::Downgrade(job), _) => downgrade::enable(run, target, job).await,
+        (UpkeepTask::DowngradeEnable, ..) => Ok(false),
+        (UpkeepTask::DowngradeCancel, ..) => downgrade::cancel(run, target).await,
+        (UpkeepTask::InstallSoftware, ..) => {
+            software::install(run, target).await?;
+            target.progress.roll.is_done.set(true);
+            Ok(true)
+        }
         (UpkeepTask::PutBack, Job::Settle(settlement), _) => switch::put_back(run, target, &settlement.mark).await,
         (UpkeepTask::PutBack, ..) => match target.progress.roll.mark.take() {
             Some(mark) => switch::put_back(run, target, &mark).await,

@@ -37,11 +37,8 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
         switches.extend(old.map(|file| Switch::Drop { file: &file.path, backups }));
         switches.push(Switch::Unit(&config.unit));
     }
-    let manager = target.facts.survey.system.package_manager;
-    if let Some(manager) = manager.filter(|_| roll.changes_software && config.runtime == Runtime::Package) {
-        switches.push(Switch::Package { manager, version });
-    }
-    switches.extend(staged.iter().filter(|_| roll.changes_software).map(|staged| Switch::Programs { staged, backups }));
+    switches
+        .extend(software::installing(target, version, staged.as_deref(), backups).filter(|_| roll.changes_software));
     switches.extend(handed(&owned, config.user.as_deref().filter(|_| roll.moves)));
 
     // With expired certificates, no member could rejoin the others by itself.
@@ -110,8 +107,7 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
         shared_port::require_plain_grpc(run, target, &found.settings().listeners(Role::Client), again).await?;
     }
     // It may have risen while the member was being stopped.
-    let may_be_stranded =
-        target.progress.has_restarted.get() && !before.etcd_version.is_same_series(after.etcd_version);
+    let may_be_stranded = target.progress.has_restarted.get() && mark.is_to_next_series();
     if may_be_stranded && waits::healthy(run, target, None).await.is_err() && has_version_risen(run, target, mark).await
     {
         return go_forward(target, mark).await;
@@ -133,7 +129,7 @@ async fn go_forward(target: &Target<'_>, mark: &Rolling) -> Result<bool> {
 
 /// By the word of any member, or if none answers, of its own log.
 async fn has_version_risen(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> bool {
-    if mark.before.etcd_version.is_same_series(mark.after.etcd_version) {
+    if !mark.is_to_next_series() {
         return false;
     }
     let logged = async { target.host.read_log(target.facts.installation()?).await.ok()??.ok()?.version };

@@ -1,0 +1,54 @@
+//! What a host's data means, or must be searched for, because of the series of etcd that it has or is to get.
+
+use futures::future::join_all;
+
+use super::{HostFacts, Observed, Sighting};
+use crate::etcd::{Feature, Version};
+use crate::host::HiddenData;
+use crate::problem::Problem;
+use crate::spec::Wish;
+
+impl HostFacts {
+    /// A series that it runs, or that has written its data, and that this release doesn't know.
+    pub fn unknown_series(&self) -> Option<Version> {
+        let written = [self.log().and_then(|log| log.version), self.database().and_then(|database| database.series())];
+        let newest = written.into_iter().chain([self.version()]).flatten().max()?;
+        (newest.has(Feature::Supported) && !newest.is_known()).then_some(newest)
+    }
+}
+
+pub(super) fn allow_for_series(facts: &mut HostFacts) {
+    let has_snapshot = facts.log().is_some_and(|log| log.indexes.recorded_snapshot > 0);
+    if has_snapshot && facts.version().is_some_and(|version| version.has(Feature::SnapshotsFromLog)) {
+        facts.storage.iter_mut().for_each(|storage| storage.can_replay = false);
+    }
+    // What looks like damage may only be a new format.
+    let looks_wrong = facts.damage().is_some() || facts.log().is_some_and(|log| log.members.is_empty());
+    let Some(version) = facts.unknown_series().filter(|_| looks_wrong && !facts.runs_etcd()) else { return };
+    let problem = Problem::new(format!("this scaleup doesn't know how etcd {} keeps its data", version.series()));
+    let hidden = HiddenData::unreadable(problem.remedy("Start its etcd by hand, or use a later release of scaleup."));
+    (facts.log, facts.storage) = (None, None);
+    facts.inspection.iter_mut().for_each(|inspection| inspection.hidden_data = Some(hidden.clone()));
+}
+
+impl Sighting {
+    /// Keys that were deleted still show in a search of the files, so this replays the log.
+    pub(super) async fn count_v2_keys(&mut self, wish: &Wish) {
+        let versions = || wish.members.values().filter_map(|host| host.stated_version());
+        if !versions().any(|version| version.has(Feature::NoV2Keys)) {
+            return;
+        }
+        let count = async |(name, facts): (&str, &HostFacts)| {
+            if facts.version()?.has(Feature::NoV2Keys) || !facts.data().iter().any(|folder| folder.has_v2_keys) {
+                return None;
+            }
+            let (keys, damage) = self.hosts.get(name)?.read_v2_keys(facts.installation()?).await.ok()?;
+            damage.is_none().then(|| (name.to_owned(), keys.count()))
+        };
+        for (name, count) in join_all(self.observation.known_hosts().map(count)).await.into_iter().flatten() {
+            if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
+                facts.v2_key_count = Some(count);
+            }
+        }
+    }
+}

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::undo::undo;
+use super::undo::{Upgrade, undo};
 use super::{Exit, Stop, dry_exit, local_file};
 use crate::cli::{Options, Sources};
 use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run, SEE_STATUS};
@@ -121,7 +121,9 @@ impl<'a> Session<'a> {
             problems: failure.problems,
             awaited: Vec::new(),
         })?;
-        if let Some(undo) = undo(plan, wish, (self.setting.sources, options), run.first_snapshot()) {
+        if let Some(upgrade) = Upgrade::in_plan(plan, wish, &sighting.observation)
+            && let Some(undo) = undo(&upgrade, (self.setting.sources, options), run.first_snapshot())
+        {
             report.undo(&undo.command, undo.loses_writes);
         }
         if plan.sequel.is_none() && !plan.awaited.is_empty() {

@@ -1,7 +1,8 @@
 //! The command that would undo an upgrade.
 
 use crate::cli::{Options, Sources};
-use crate::etcd::Feature;
+use crate::etcd::{Feature, Version};
+use crate::observe::Observation;
 use crate::plan::{Job, Plan, Roll};
 use crate::spec::Wish;
 use crate::wording::shell_word;
@@ -21,27 +22,56 @@ fn is_repeated(extra_vars: &str) -> bool {
     extra_vars.starts_with('@') || extra_vars.split_whitespace().all(is_harmless)
 }
 
-/// `snapshot` is the first that the run took, as `HOST:PATH`. Returns `None` if the plan upgraded no member.
+/// What a run has upgraded.
+pub(super) struct Upgrade<'a> {
+    version_before: Version,
+    /// Set if the inventory names an image, which would otherwise hold the new version in place.
+    image_before: Option<&'a str>,
+    needs_restore: bool,
+}
+
+impl<'a> Upgrade<'a> {
+    /// Returns `None` if the plan upgrades no member.
+    pub(super) fn in_plan(plan: &'a Plan, wish: &Wish, observation: &Observation) -> Option<Self> {
+        let names_an_image = |host: &str| wish.host(host).is_some_and(|host| host.image.is_some());
+        let rolls = plan.jobs.iter().filter(|job| matches!(job, Job::Roll(_))).filter_map(Job::roll);
+        let upgrades: Vec<&Roll> = rolls.filter(|roll| roll.config.version > roll.before.etcd_version).collect();
+        if let Some(version_before) = upgrades.iter().map(|roll| roll.before.etcd_version).max() {
+            let mut with_image = upgrades.iter().filter(|roll| names_an_image(&roll.config.host));
+            let is_final = |roll: &&Roll| roll.raises_cluster_version && !roll.config.version.has(Feature::Downgrade);
+            return Some(Self {
+                version_before,
+                image_before: with_image.find_map(|roll| roll.image_before.as_deref()),
+                needs_restore: upgrades.iter().any(is_final),
+            });
+        }
+
+        // A run that was killed in the last member's turn has left only its mark, which names no image.
+        let mark = plan.jobs.iter().find_map(|job| match job {
+            Job::Settle(one) if !one.puts_back && !names_an_image(&one.config.host) => Some(&one.mark),
+            _ => None,
+        })?;
+        let (before, after) = (mark.before.etcd_version, mark.after.etcd_version);
+        let is_finished = observation.known_hosts().all(|(_, facts)| facts.version() != Some(before));
+        let needs_restore = mark.is_to_next_series() && !after.has(Feature::Downgrade);
+        (after > before && is_finished).then_some(Self { version_before: before, image_before: None, needs_restore })
+    }
+}
+
+/// `snapshot` is the first that the run took, as `HOST:PATH`. Returns `None` if one is needed and there is none.
 pub(super) fn undo(
-    plan: &Plan,
-    wish: &Wish,
+    upgrade: &Upgrade<'_>,
     (sources, options): (&Sources, &Options),
     snapshot: Option<&str>,
 ) -> Option<Undo> {
-    let rolls = plan.jobs.iter().filter(|job| matches!(job, Job::Roll(_))).filter_map(Job::roll);
-    let upgrades: Vec<&Roll> = rolls.filter(|roll| roll.config.version > roll.before.etcd_version).collect();
-    let newest = upgrades.iter().max_by_key(|roll| roll.before.etcd_version)?;
-    let loses_writes =
-        upgrades.iter().any(|roll| roll.raises_cluster_version && !roll.config.version.has(Feature::Downgrade));
-
+    let loses_writes = upgrade.needs_restore;
     let mut words = vec!["scaleup".to_owned()];
     let mut add = |flag: &str, value: &str| words.extend([flag.to_owned(), value.to_owned()]);
     sources.inventory.iter().for_each(|source| add("-i", &source.to_string_lossy()));
     sources.vault_password_file.iter().for_each(|file| add("--vault-password-file", &file.to_string_lossy()));
     sources.extra_vars.iter().filter(|vars| is_repeated(vars)).for_each(|vars| add("-e", vars));
-    add("-e", &format!("etcd_version={}", newest.before.etcd_version));
-    let names_an_image = |roll: &&&Roll| wish.host(&roll.config.host).is_some_and(|host| host.image.is_some());
-    if let Some(image) = upgrades.iter().filter(names_an_image).find_map(|roll| roll.image_before.as_ref()) {
+    add("-e", &format!("etcd_version={}", upgrade.version_before));
+    if let Some(image) = upgrade.image_before {
         add("-e", &format!("etcd_image={image}"));
     }
     let asks = [(sources.ask_vault_pass, "-J"), (options.ask_pass, "-k"), (options.ask_become_pass, "-K")];

@@ -84,6 +84,18 @@ fn a_downgrade_that_is_under_way_shows_and_can_be_called_off_repaired_and_finish
 }
 
 #[test]
+fn the_run_that_finishes_a_killed_upgrade_prints_the_way_back() {
+    let lab = Lab::for_rolls("h1", LAST_3_5, "");
+    let upgrade = format!("-e etcd_version={V3_6}");
+    lab.kill_before("roll.yml", "Check that it runs as planned", &upgrade);
+    lab.assert_version("h1", V3_6);
+
+    let finished = lab.scaleup(&format!("--yes {upgrade}")).exits(0).says("settle");
+    lab.undo(&finished).exits(0);
+    lab.assert_version("h1", LAST_3_5);
+}
+
+#[test]
 fn a_program_that_another_etcd_runs_too_is_not_rolled_back() {
     let lab = Lab::for_rolls("h1", V3_6, "");
     lab.seed_neighbour("h1", V3_6);

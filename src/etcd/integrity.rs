@@ -18,6 +18,8 @@ pub enum Damage {
     Garbled { file: String, offset: u64 },
     #[error("{file} has a hole at byte {offset}, with more records after it")]
     Hole { file: String, offset: u64 },
+    #[error("{file} has been truncated, and ends inside the record at byte {offset}")]
+    Truncated { file: String, offset: u64 },
     #[error("part of its log is missing")]
     Incomplete,
     #[error("its log ends at entry {log}, but its database has applied entry {database}")]

@@ -187,7 +187,10 @@ impl Host {
         storage.committed_index = storage.committed_index.max(committed).max(remains.committed_index);
         storage.last_index = last.max(remains.last_index).max(storage.committed_index);
         let hole = remains.has_records.then(|| Damage::Hole { file: last_read.to_owned(), offset });
-        storage.log_damage = pass.damage.clone().or(hole);
+        // etcd shortens a file when it repairs it, so a second crash can leave that one ending inside a record.
+        let is_truncated = pass.reader.is_truncated() && listing.get("repaired_log") != Some(last_read);
+        let truncation = is_truncated.then(|| Damage::Truncated { file: last_read.to_owned(), offset });
+        storage.log_damage = pass.damage.clone().or(hole).or(truncation);
 
         // Only in the last file can the damage be cut off, to leave a log that etcd accepts.
         let can_be_cut = offset > 0 && listing.all("log").last() == Some(last_read);

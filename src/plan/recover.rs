@@ -137,9 +137,12 @@ impl<'a> Planner<'a> {
         let lost_entries: BTreeMap<String, u64> = shown.filter(|(_, index)| *index > log.position.index).collect();
         self.refuse_losing_entries(host.name, log.position.index, &lost_entries);
         self.refuse_truncating_log(*host, log.position.index);
-        let whole_logs = survivors.iter().filter(|one| one.has_whole_log()).count();
-        let may_lose_writes =
-            removal_witness.is_some() || whole_logs + quorum(voters) <= voters || !lost_entries.is_empty();
+        let whole_logs: Vec<&Log> = survivors.iter().filter(|one| one.has_whole_log()).map(|one| one.log).collect();
+        // Whole logs that lack an entry which is known to be committed were rolled back, and so prove nothing.
+        let committed_index = host.facts.storage.as_ref().map_or(0, |storage| storage.committed_index);
+        let has_every_write = whole_logs.len() + quorum(voters) > voters
+            && whole_logs.iter().any(|log| log.position.index >= committed_index);
+        let may_lose_writes = removal_witness.is_some() || !has_every_write || !lost_entries.is_empty();
         if may_lose_writes {
             self.warn(restart_notice(self.wish));
         }

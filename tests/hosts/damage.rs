@@ -198,6 +198,31 @@ fn members_that_have_gone_back_in_time_do_not_outvote_the_one_that_has_not() {
 }
 
 #[test]
+fn a_truncated_log_is_damaged_though_no_other_file_shows_what_it_had() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_cluster("h1 h2", Deb, ETCD, "");
+    lab.inventory("h1, h2", "");
+    lab.put_numbered("h1", 1..=10);
+    lab.await_in_database("h1 h2", 10);
+    lab.on_each("h1 h2", &format!("cp -a {MEMBER} /root/earlier"));
+    lab.put_numbered("h1", 11..=30);
+    lab.kill_etcd("h1 h2");
+    lab.on("h1", &format!("rm -r {MEMBER}; mv /root/earlier {MEMBER}"));
+    lab.on("h2", &format!("cp -a /root/earlier/snap/db {MEMBER}/snap/db"));
+    lab.truncate_log("h2", 21);
+
+    // After etcd has repaired a file, a crash can end it like this.
+    lab.on("h2", &format!("cd {MEMBER}/wal; touch $(ls *.wal).broken"));
+    lab.scaleup("--dry-run").never_says("truncated");
+    lab.on("h2", &format!("rm {MEMBER}/wal/*.broken"));
+
+    lab.scaleup("--yes").exits(3).says("has been truncated").says("`scaleup recover`");
+    lab.scaleup("recover --yes").exits(0).says("MAY LOSE");
+    lab.assert_has_numbered("h1 h2", 20);
+    assert_eq!(lab.on("h2", &format!("stat -c %s {MEMBER}/wal/*.wal")).trim(), "64000000");
+}
+
+#[test]
 fn an_emptied_member_is_not_rebuilt_from_members_that_differ() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");

@@ -13,6 +13,8 @@ use crate::etcd::{ClusterId, Feature, Member, MemberId, Version};
 /// Far above any request that etcd accepts.
 const LARGEST_FRAME_BYTES: u64 = 256 << 20;
 const SECTOR_BYTES: u64 = 512;
+/// etcd makes each file this long before it writes to it.
+const FILE_BYTES: u64 = 64_000_000;
 
 /// Of a log's last entry. Ordered as raft orders candidates, so the greatest holds all that the others committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -135,6 +137,11 @@ impl Reader {
     /// The file that was read last, and where its last good record ends.
     pub fn end(&self) -> (&str, u64) {
         (&self.log.end.file, self.log.end.offset)
+    }
+
+    /// Whether the last file ends inside a record, and sooner than a crash could have ended it.
+    pub fn is_truncated(&self) -> bool {
+        !self.unread.is_empty() && self.log.end.offset + (self.unread.len() as u64) < FILE_BYTES
     }
 
     /// The index of the last entry that was read, and of the last that is known to be committed.

@@ -13,7 +13,8 @@ trap 'rm -f "$draft"' EXIT
 cp -a "$file" "$draft"
 truncate -s "$offset" "$draft"
 printf %s "$records" | base64 -d >>"$draft"
-truncate -s ">$(stat -c %s "$file")" "$draft"
+# As long as etcd makes it, so that a later crash doesn't leave what looks like a truncated file.
+truncate -s '>64000000' "$draft"
 persist "$draft"
 mv -f "$draft" "$file"
 persist "${file%/*}"

@@ -6,4 +6,5 @@ for file in "$1"/*.snap.db; do [ ! -f "$file" ] || emit received_database "$file
 newest=''
 for file in "$2"/*.wal; do [ ! -f "$file" ] || { newest=$file && emit log "$file"; }; done
 [ -z "$newest" ] || emit log_stamp "$(stamp "$newest")"
+[ ! -f "$newest.broken" ] || emit repaired_log "$newest"
 [ ! -s "$1/db" ] || emit database "$(stamp "$1/db")"

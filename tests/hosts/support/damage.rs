@@ -82,6 +82,14 @@ impl Lab {
         self.on(host, &format!("truncate -s $(({offset} / 512 * 512)) {LOG}; truncate -s 64000000 {LOG}"));
     }
 
+    /// Ends the log's file inside the record that holds a value.
+    pub fn truncate_log(&self, host: &str, number: usize) {
+        self.on(
+            host,
+            &format!("truncate -s $(grep -abo -m 1 value-{number:04} {LOG} | head -n 1 | cut -d : -f 1) {LOG}"),
+        );
+    }
+
     /// Changes one byte of a value in a stopped member's database.
     pub fn spoil_value(&self, host: &str, number: usize) {
         self.on(host, &format!("LC_ALL=C sed -i s/value-{number:04}/VALUE-{number:04}/g {DATABASE}"));

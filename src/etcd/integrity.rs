@@ -100,7 +100,7 @@ fn judge(database: &Database, summary: &Summary, log: Option<&Reader>) -> Result
         return Ok(Some(Damage::WrongRevision(revision)));
     }
     let Some(log) = log else { return Ok(None) };
-    let (snapshot, (last, _)) = (log.snapshot_index(), log.indexes());
+    let (snapshot, (last, _)) = (log.starting_index(summary.series()), log.indexes());
     if applied < snapshot {
         return Ok(Some(Damage::DatabaseIsBehind { database: applied, snapshot }));
     }

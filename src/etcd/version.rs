@@ -47,7 +47,7 @@ pub enum Feature {
     Downgrade,
     /// etcd may crash on any v2 entry in its log, even on those that 3.5 writes at each start.
     NoV2Entries,
-    /// A start goes on from the last raft snapshot that the log records, so a database can't be made anew from it.
+    /// A start goes on from the last raft snapshot that the log records, whether or not its file is there.
     SnapshotsFromLog,
     /// etcd's images have no tags such as `v3.6.0-arm64`.
     NoArchitectureTags,

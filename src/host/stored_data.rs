@@ -228,7 +228,11 @@ impl Host {
         // `etcdctl migrate` copies v2 keys into the database behind the log's back.
         let may_be_migrated = reader.v2_keys().is_some_and(|keys| keys.count() > 0);
         let reaches_last_file = files.last() == Some(&reader.end().0) && reader.end().1 > 0;
-        Ok(reader.has_whole_history() && reaches_last_file && reader.finish().is_ok() && !may_be_migrated)
+        let is_accepted = |log: Log| log.version.is_none_or(|version| !log.crashes_every_patch(version));
+        Ok(reader.has_whole_history()
+            && reaches_last_file
+            && reader.finish().is_ok_and(is_accepted)
+            && !may_be_migrated)
     }
 }
 

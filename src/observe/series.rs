@@ -18,10 +18,6 @@ impl HostFacts {
 }
 
 pub(super) fn allow_for_series(facts: &mut HostFacts) {
-    let has_snapshot = facts.log().is_some_and(|log| log.indexes.recorded_snapshot > 0);
-    if has_snapshot && facts.version().is_some_and(|version| version.has(Feature::SnapshotsFromLog)) {
-        facts.storage.iter_mut().for_each(|storage| storage.can_replay = false);
-    }
     // What looks like damage may only be a new format.
     let looks_wrong = facts.damage().is_some() || facts.log().is_some_and(|log| log.members.is_empty());
     let Some(version) = facts.unknown_series().filter(|_| looks_wrong && !facts.runs_etcd()) else { return };

@@ -115,8 +115,8 @@ impl<'a> Planner<'a> {
                 enumerated(unread)
             )),
             None => problem.remedy(
-                "No host that can be seen has a whole database, or a log to make one from. So the data there is gone, but \
-                 for what can be picked out of the damaged files by hand. \
+                "No host that can be seen has a whole database, or a log that its etcd can make one from. So the data \
+                 there is gone, but for what can be picked out of the damaged files by hand. \
                  Restore a backup with `scaleup recover --from-snapshot BACKUP`.",
             ),
         })

@@ -35,6 +35,43 @@ fn restored_data_is_started_and_recovered_from_on_3_7() {
 }
 
 #[test]
+fn on_3_7_a_database_is_made_anew_from_a_log_that_records_raft_snapshots() {
+    let lab = Lab::for_rolls("h1", V3_7, "ETCD_SNAPSHOT_COUNT=10\n");
+    lab.put_numbered("h1", 1..=3);
+    lab.stop_etcd("h1");
+    lab.on("h1", &format!("cp -a {MEMBER}/snap/db /root/earlier; systemctl start etcd"));
+    lab.put_numbered("h1", 4..=40);
+    lab.stop_etcd("h1");
+    // Earlier versions would go on from the database, as there is no raft snapshot's file to say otherwise.
+    lab.on("h1", &format!("rm {MEMBER}/snap/*.snap; cp -a /root/earlier {MEMBER}/snap/db"));
+
+    lab.scaleup("--yes").exits(3).says("its database has applied only entry");
+    lab.scaleup("recover --yes").exits(0);
+    lab.assert_has_numbered("h1", 40);
+
+    lab.put_numbered("h1", 41..=60);
+    lab.kill_etcd("h1");
+    lab.scaleup("--yes").exits(0);
+    lab.assert_has_numbered("h1", 60);
+}
+
+#[test]
+fn a_log_with_v2_requests_is_not_replayed_by_3_6() {
+    let lab = Lab::for_rolls("h1", LAST_3_5, "ETCD_ENABLE_V2=true\nETCD_SNAPSHOT_COUNT=100\n");
+    let health = format!("{}/health", Lab::endpoint("h1"));
+    lab.sh(&format!("curl -sf --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key {health}")).exits(0);
+    lab.scaleup(&format!("--yes -e etcd_version={V3_6}")).exits(0);
+    lab.put_numbered("h1", 1..=3);
+    lab.scaleup("snapshot BACKUP").exits(0);
+    lab.stop_etcd("h1");
+    lab.on("h1", &format!("rm {MEMBER}/snap/db"));
+
+    lab.scaleup("recover --yes").exits(3).says("or a log that its etcd can make one from");
+    lab.scaleup("recover --yes --from-snapshot BACKUP").exits(0);
+    lab.assert_has_numbered("h1", 3);
+}
+
+#[test]
 fn the_v2_api_goes_off_everywhere_and_its_entries_are_left_behind_before_a_member_runs_3_6() {
     let lab = Lab::for_rolls(ALL, LAST_3_5, "ETCD_ENABLE_V2=true\nETCD_SNAPSHOT_COUNT=3000\n");
     let upgrade = format!("-e etcd_version={V3_6}");

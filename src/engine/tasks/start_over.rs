@@ -46,7 +46,11 @@ pub async fn secede(run: &Run<'_>, target: &Target<'_>, secession: &Secession) -
     let stores = target.facts.installation().map(Installation::stores).unwrap_or_default();
     run.touched.set(true);
     let snap_folder = target.facts.installation().filter(|_| secession.replays_log).map(Installation::snap_folder);
-    let appending = target.host.append_to_log(&log.secession(), &stores, &backup, snap_folder.as_deref()).await;
+    let mut records = log.secession();
+    if secession.replays_log && target.config.version.has(Feature::SnapshotsFromLog) {
+        records.record_empty_snapshot();
+    }
+    let appending = target.host.append_to_log(&records, &stores, &backup, snap_folder.as_deref()).await;
     appending.map_err(|problem| problem.remedy("Check the free space in /var/backups, and beside its data."))?;
     run.inputs.listener.hear(&Event::Saved {
         host: target.host_name(),

@@ -77,11 +77,14 @@ impl Log {
         !self.has_had_quorum() && !self.is_restored
     }
 
-    /// Whether a start would replay a v2 entry that this version crashes on.
+    /// Whether a start would replay a v2 entry that some patch of this version crashes on.
     pub fn would_crash(&self, version: Version) -> bool {
-        let Indexes { snapshot, last_v2_entry, last_v2_request, .. } = self.indexes;
-        version.has(Feature::NoV2Keys) && last_v2_request > snapshot
-            || version.has(Feature::NoV2Entries) && last_v2_entry > snapshot
+        self.crashes_every_patch(version)
+            || version.has(Feature::NoV2Entries) && self.indexes.last_v2_entry > self.indexes.snapshot
+    }
+
+    pub fn crashes_every_patch(&self, version: Version) -> bool {
+        version.has(Feature::NoV2Keys) && self.indexes.last_v2_request > self.indexes.snapshot
     }
 }
 
@@ -132,6 +135,17 @@ impl Reader {
 
     pub fn snapshot_index(&self) -> u64 {
         self.snapshot.0
+    }
+
+    /// The index of the raft snapshot from which this series of etcd would go on.
+    pub fn starting_index(&self, series: Option<Version>) -> u64 {
+        let recorded = self.log.indexes.recorded_snapshot;
+        let uses_record = series.is_some_and(|series| series.has(Feature::SnapshotsFromLog));
+        if uses_record && recorded <= self.log.state.committed {
+            recorded.max(self.snapshot.0)
+        } else {
+            self.snapshot.0
+        }
     }
 
     /// The file that was read last, and where its last good record ends.

@@ -6,13 +6,22 @@
 
 use prost::Message;
 
-use super::format::{self, Entry, MembershipChange, State};
+use super::format::{self, Entry, MembershipChange, SnapshotMark, State};
 use super::{Log, Position};
 
 pub struct Appendix {
     pub file: String,
     pub offset: u64,
     pub bytes: Vec<u8>,
+    checksum: u32,
+}
+
+impl Appendix {
+    /// Records the empty raft snapshot with which every log begins, so that etcd replays the log from its first entry.
+    pub fn record_empty_snapshot(&mut self) {
+        let empty = SnapshotMark { index: 0, term: 0 };
+        self.bytes.extend(format::frame(format::SNAPSHOT_RECORD, &empty, &mut self.checksum));
+    }
 }
 
 impl Log {
@@ -34,6 +43,6 @@ impl Log {
             bytes.extend(format::frame(format::ENTRY_RECORD, &entry, &mut checksum));
         }
         bytes.extend(format::frame(format::STATE_RECORD, &State { term, vote: 0, committed: index }, &mut checksum));
-        Appendix { file: self.end.file.clone(), offset: self.end.offset, bytes }
+        Appendix { file: self.end.file.clone(), offset: self.end.offset, bytes, checksum }
     }
 }

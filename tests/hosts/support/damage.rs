@@ -15,6 +15,11 @@ pub fn numbered_value(number: usize) -> String {
     format!("value-{number:04}-{}", "x".repeat(40))
 }
 
+/// A shell expression for the byte of the log at which that numbered value begins.
+fn offset_in_log(number: usize) -> String {
+    format!("$(grep -abo -m 1 value-{number:04} {LOG} | head -n 1 | cut -d : -f 1)")
+}
+
 impl Lab {
     /// Each is acknowledged when this returns. One curl does them all, as an etcdctl for each would be slow.
     #[track_caller]
@@ -72,22 +77,19 @@ impl Lab {
 
     /// Zeroes 1 KiB of the log, from the sector that holds a value.
     pub fn punch_hole_in_log(&self, host: &str, number: usize) {
-        let offset = format!("$(grep -abo -m 1 value-{number:04} {LOG} | head -n 1 | cut -d : -f 1)");
+        let offset = offset_in_log(number);
         self.on(host, &format!("dd if=/dev/zero of={LOG} bs=512 seek=$(({offset} / 512)) count=2 conv=notrunc"));
     }
 
     /// Zeroes the log from there on, which leaves what looks like an ordinary end.
     pub fn cut_log(&self, host: &str, number: usize) {
-        let offset = format!("$(grep -abo -m 1 value-{number:04} {LOG} | head -n 1 | cut -d : -f 1)");
+        let offset = offset_in_log(number);
         self.on(host, &format!("truncate -s $(({offset} / 512 * 512)) {LOG}; truncate -s 64000000 {LOG}"));
     }
 
     /// Ends the log's file inside the record that holds a value.
     pub fn truncate_log(&self, host: &str, number: usize) {
-        self.on(
-            host,
-            &format!("truncate -s $(grep -abo -m 1 value-{number:04} {LOG} | head -n 1 | cut -d : -f 1) {LOG}"),
-        );
+        self.on(host, &format!("truncate -s {} {LOG}", offset_in_log(number)));
     }
 
     /// Changes one byte of a value in a stopped member's database.

@@ -138,7 +138,7 @@ impl<'a> Planner<'a> {
         self.refuse_losing_entries(host.name, log.position.index, &lost_entries);
         self.refuse_truncating_log(*host, log.position.index);
         let whole_logs: Vec<&Log> = survivors.iter().filter(|one| one.has_whole_log()).map(|one| one.log).collect();
-        // Whole logs that lack an entry which is known to be committed were rolled back, and so prove nothing.
+        // If no whole log has the last entry that is known to be committed, some disk has been rolled back.
         let committed_index = host.facts.storage.as_ref().map_or(0, |storage| storage.committed_index);
         let has_every_write = whole_logs.len() + quorum(voters) > voters
             && whole_logs.iter().any(|log| log.position.index >= committed_index);

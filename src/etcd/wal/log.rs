@@ -83,6 +83,7 @@ impl Log {
             || version.has(Feature::NoV2Entries) && self.indexes.last_v2_entry > self.indexes.snapshot
     }
 
+    /// Whether a start would replay a v2 request, on which every patch from etcd 3.6 on crashes.
     pub fn crashes_every_patch(&self, version: Version) -> bool {
         version.has(Feature::NoV2Keys) && self.indexes.last_v2_request > self.indexes.snapshot
     }
@@ -153,7 +154,7 @@ impl Reader {
         (&self.log.end.file, self.log.end.offset)
     }
 
-    /// Whether the last file ends inside a record, and sooner than a crash could have ended it.
+    /// Whether the last file ends inside a record, and is shorter than etcd made it.
     pub fn is_truncated(&self) -> bool {
         !self.unread.is_empty() && self.log.end.offset + (self.unread.len() as u64) < FILE_BYTES
     }

@@ -13,7 +13,7 @@ trap 'rm -f "$draft"' EXIT
 cp -a "$file" "$draft"
 truncate -s "$offset" "$draft"
 printf %s "$records" | base64 -d >>"$draft"
-# As long as etcd makes it, so that a later crash doesn't leave what looks like a truncated file.
+# etcd makes each file 64 MB long. After a crash, a shorter one could be mistaken for a truncated one.
 truncate -s '>64000000' "$draft"
 persist "$draft"
 mv -f "$draft" "$file"

@@ -53,7 +53,7 @@ pub use holds::{HOLDS_FOLDER, HoldCopies, HoldId, HoldRecord, HoldStage, HoldSte
 pub use inspect::{DataFolder, Inquiry, Inspection};
 pub use installation::{Editor, Installation, Process};
 pub use journal::{Excerpt, log_place};
-pub use lock::{Holder, Lock};
+pub use lock::{HOW_TO_FIND_WORK, Holder, Lock};
 pub use marks::{
     BootstrapFiles, Creating, KeptV2Keys, OwedComparison, Restored, StaleTrust, Unfinished, require_known_version,
 };

@@ -218,7 +218,11 @@ fn clock_skew(members: &[Member<'_>]) -> Option<Problem> {
         clocks().flat_map(|(one, its)| clocks().map(move |(other, theirs)| (its.certain_lead_ms(theirs), one, other)));
     let (lead, ahead, behind) = pairs.max().filter(|(lead, ..)| *lead > MOST_SKEW_MS)?;
     let problem = Problem::new(format!("the clock of {ahead} is at least {} s ahead of {behind}'s", lead / 1000));
-    Some(problem.remedy("Run `timedatectl set-ntp true` on both."))
+    Some(
+        problem.remedy(
+            "Run `timedatectl set-ntp true` on both. If it says that NTP is not supported, install chrony first.",
+        ),
+    )
 }
 
 /// Paths and addresses are each host's own, and a setting that some member's version lacks can't be the same.

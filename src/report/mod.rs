@@ -24,6 +24,7 @@ pub use status::Status;
 
 use self::progress::Progress;
 use crate::engine::{Event, Listener, Preview};
+use crate::host::HOW_TO_FIND_WORK;
 use crate::input::secrets::{mask_json, masked};
 use crate::observe::Cluster;
 use crate::plan::Plan;
@@ -133,7 +134,9 @@ impl Report {
     }
 
     pub fn waiting(&self, host: &str) {
-        let human = text::printable(&format!("{host}: waiting for work that an earlier run left going there"));
+        let human = text::printable(&format!(
+            "{host}: waiting for work that an earlier run left going there. {HOW_TO_FIND_WORK}"
+        ));
         self.aside("waiting", json!({ "host": host }), human);
     }
 

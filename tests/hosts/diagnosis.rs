@@ -15,28 +15,12 @@ fn status_warns_of_what_needs_mending_and_compares_the_data() {
         .never_says("differs")
         .never_says("clock");
 
-    // Each of this member's syncs takes 50 ms, for as long as it is traced.
-    let slow = "timeout 120 strace -qfo /dev/null -e trace=fdatasync -e inject=fdatasync:delay_enter=50ms";
-    let tracer = lab.in_background(&format!(
-        "{slow} -p $(pgrep -x etcd | while read -r pid; do grep -qa NAME=h3 /proc/$pid/environ && echo $pid; done) &
-         {}; kill $!",
-        until_file("done")
-    ));
-    eventually("the disk is found slow", || {
-        lab.scaleup("status").stderr.contains("h3: its disk is slow: more than 1% of its log's syncs")
-    });
-    lab.write("done", "");
-    tracer.end();
+    lab.status_with_a_slow_disk("h3");
     drop(writer);
 
     lab.on("h2", "echo ETCD_SNAPSHOT_COUNT=777 >>/etc/etcd/etcd.conf; systemctl stop etcd; LC_ALL=C sed -i s/genuine/spoiled/g /var/lib/etcd/member/snap/db; systemctl start etcd");
     lab.on("h1", "echo ETCD_FORCE_NEW_CLUSTER=true >>/etc/etcd/etcd.conf");
-    lab.put(
-        "h3",
-        "/usr/local/bin/date",
-        "#!/bin/sh\nLD_PRELOAD=$(ls /usr/lib/*/faketime/libfaketime.so.1) FAKETIME=-15m exec /bin/date \"$@\"",
-    );
-    lab.on("h3", "chmod +x /usr/local/bin/date");
+    lab.set_date_back("h3");
     eventually("a learner is added", || {
         lab.etcdctl("h1", "member add late --learner --peer-urls https://10.77.0.19:2380").succeeded()
     });

@@ -197,9 +197,9 @@ fn before_3_3_a_leader_goes_down_with_a_warning_and_two_voters_spare_none() {
     needs_etcd!(V3_2);
     let lab = Lab::for_guards("h1 h2 h3", V3_2, "");
     let leader = ["h1", "h2", "h3"].into_iter().find(|host| lab.leads(host)).unwrap();
+    lab.guard("--manifests").exits(3).says("before 3.3").says("`scaleup guard HOST -- ");
     lab.guard(&format!("{leader} -- ssh {leader} systemctl restart etcd")).exits(0).says("can't hand over");
     lab.assert_voters("h1 h2 h3");
-    lab.guard("--manifests").exits(3).says("before 3.3");
 
     lab.add_group("old_etcd", "h3");
     lab.scaleup("--yes").exits(0);

@@ -19,7 +19,7 @@ openssh_version=10.5p1
 image_packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 nftables adduser procps
   podman runc docker.io docker-registry rpm dnf libfaketime
-  firewalld ufw iptables socat netcat-openbsd curl tcsh fish
+  firewalld ufw iptables socat netcat-openbsd curl tcsh fish acl psmisc sysstat
   dnsmasq-base patroni python3-etcd postgresql-15
 )
 

@@ -129,7 +129,10 @@ impl Post<'_> {
         let unseen = observation.hosts.get(self.host).and_then(|facts| Some(facts.why_unknown()?.cause.clone()));
         let ailment = observation.cluster.as_ref().ok().and_then(|cluster| cluster.seat_of(self.host)?.ailment());
         let (what, remedy) = match missing {
-            Awaited::Reboot => ("has not booted anew", "Look at its console, or give it a longer --timeout."),
+            Awaited::Reboot => (
+                "has not booted anew",
+                "Look at its console. If it is only slow, wait for it, and give later guards a longer --timeout.",
+            ),
             _ => ("is not healthy", "Run scaleup without `guard`: it starts the member, or says how to repair it."),
         };
         let timeout = humantime::format_duration(self.guard.timeout);

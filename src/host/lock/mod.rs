@@ -24,6 +24,8 @@ const LEASE_MARGIN: Duration = Duration::from_secs(5);
 const CONFIRMATION_DEADLINE: Duration = Duration::from_secs(2);
 /// As long as any script is given.
 const WORK_PATIENCE: Duration = Duration::from_secs(3600);
+pub const HOW_TO_FIND_WORK: &str =
+    "`fuser -v /run/scaleup/work.lock` shows its shell, and `pstree -ap PID` shows what that shell runs.";
 /// A host that is slow to let go does so by itself.
 const RELEASE_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -93,7 +95,7 @@ impl Lock {
             if began.elapsed() > WORK_PATIENCE {
                 return Err(first
                     .problem("work that an earlier run left going there has not ended within an hour".into())
-                    .remedy("`fuser -v /run/scaleup/work.lock` shows it."));
+                    .remedy(format!("{HOW_TO_FIND_WORK} Once it has ended, run this again.")));
             }
             if !std::mem::replace(&mut is_announced, true) {
                 at_work.iter().for_each(|machine| on_wait(&machine.hosts[0].name));

@@ -56,3 +56,18 @@ fn a_sole_members_corrupt_alarm_is_disarmed_or_ends_with_a_restore() {
     lab.scaleup("recover --yes --from-snapshot BACKUP").exits(0);
     assert_whole(&lab, "h1");
 }
+
+#[test]
+fn a_survivor_that_is_doubted_under_the_corrupt_alarm_is_passed_over() {
+    let lab = cluster("h1 h2 h3 h4", "h1 h2 h3 h4");
+    lab.give_ca_key("h2");
+    raise(&lab, "CORRUPT");
+    ["h1", "h4"].iter().for_each(|host| lab.cut_power(host));
+    lab.list_as_root("h2, h3");
+    lab.add_group("old_etcd", "h1, h4");
+
+    let plan = lab.scaleup("recover --dry-run").exits(0).says("If it is the damaged one, name it with --replace");
+    let (doubted, other) = if plan.stdout.contains("! recover  h2") { ("h2", "h3") } else { ("h3", "h2") };
+    lab.scaleup(&format!("recover --yes --replace {doubted}")).exits(0).says(&format!("! recover  {other}"));
+    assert_whole(&lab, "h2 h3");
+}

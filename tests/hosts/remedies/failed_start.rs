@@ -55,3 +55,26 @@ fn one_of_two_is_rebuilt_by_a_recovery_and_a_sole_member_is_restored() {
     lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
     assert_whole(&lab, "h1");
 }
+
+#[test]
+fn a_member_that_fails_once_the_clusters_version_has_risen_is_rebuilt() {
+    let all = "h1 h2 h3";
+    let lab = Lab::for_rolls(all, LAST_3_5, "");
+    lab.give_ca_key("h1");
+    lab.etcdctl("h1", "put kept yes").exits(0);
+    let upgrade = format!("--yes -e etcd_version={V3_6}");
+    lab.scaleup(&format!("{upgrade} --limit h1,h2")).exits(0);
+    let break_h3 = format!(
+        "for _ in $(seq 300); do
+           curl -s --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key {}/version | grep -q 'cluster\":\"3.6' && break; sleep 0.2
+         done
+         $LAB_INSIDE on h3 sh -c 'systemctl stop etcd; mkdir -p {MEMBER}/.touch/in-the-way'; exit 1",
+        Lab::endpoint("h1")
+    );
+    lab.insert_task("roll.yml", "Check that it runs as planned", &lab.operator_task(&break_h3));
+
+    lab.scaleup(&format!("{upgrade} --playbooks playbooks")).exits(1).says("Go forward").says("with --replace h3");
+    lab.scaleup(&format!("{upgrade} --replace h3")).exits(0);
+    assert_whole(&lab, all);
+    lab.assert_version(all, V3_6);
+}

@@ -5,6 +5,8 @@ mod certificates;
 mod comparison;
 mod failed_start;
 mod giving_up;
+mod hosts;
+mod logins;
 mod lost_newcomer;
 mod members;
 mod narrowing;
@@ -12,6 +14,7 @@ mod newcomers;
 mod runtimes;
 mod slips;
 mod sole_member;
+mod stuck_members;
 mod users;
 
 use crate::support::*;

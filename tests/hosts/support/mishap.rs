@@ -1,6 +1,6 @@
 //! Things that happen to a cluster before scaleup is called.
 
-use super::{ETCD, Lab, eventually};
+use super::{ETCD, Lab, Ran, eventually, until_file};
 
 pub const CHECK_FOR_CORRUPTION: &str = match ETCD.as_bytes() {
     [b'3', b'.', b'5' | b'6', ..] => "ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME=3s\n",
@@ -48,6 +48,30 @@ impl Lab {
             }
             leader == host
         });
+    }
+
+    /// Makes each of a member's syncs take 50 ms until `status` warns of that, and gives what it said. It needs a writer.
+    pub fn status_with_a_slow_disk(&self, host: &str) -> Ran {
+        let slow = "timeout 120 strace -qfo /dev/null -e trace=fdatasync -e inject=fdatasync:delay_enter=50ms";
+        let tracer = self.in_background(&format!(
+            "{slow} -p $(pgrep -x etcd | while read -r pid; do grep -qa NAME={host} /proc/$pid/environ && echo $pid; done) &
+             {}; kill $!",
+            until_file("done")
+        ));
+        let warning = format!("{host}: its disk is slow: more than 1% of its log's syncs");
+        let mut said = None;
+        eventually("the disk is found slow", || said.insert(self.scaleup("status")).stderr.contains(&warning));
+        self.write("done", "");
+        tracer.end();
+        said.unwrap()
+    }
+
+    /// Makes `date` 15 minutes slow there.
+    pub fn set_date_back(&self, host: &str) {
+        let fake =
+            "#!/bin/sh\nLD_PRELOAD=$(ls /usr/lib/*/faketime/libfaketime.so.1) FAKETIME=-15m exec /bin/date \"$@\"";
+        self.put(host, "/usr/local/bin/date", fake);
+        self.on(host, "chmod +x /usr/local/bin/date");
     }
 
     /// Changes a value in one Debian member's database, and waits for the leader to notice.

@@ -10,7 +10,7 @@ systemctl mask console-getty.service apt-daily.timer apt-daily-upgrade.timer dpk
   e2scrub_all.timer e2scrub_reap.service fstrim.timer systemd-tmpfiles-clean.timer
 systemctl disable docker.service docker.socket containerd.service docker-registry.service \
   podman.service podman.socket podman-restart.service podman-auto-update.service \
-  podman-auto-update.timer firewalld.service ufw.service patroni.service postgresql.service
+  podman-auto-update.timer firewalld.service ufw.service patroni.service postgresql.service sysstat.service
 pg_dropcluster 15 main || true
 
 mkdir -p /etc/docker /etc/containers/registries.conf.d /etc/yum.repos.d /etc/dnf/vars

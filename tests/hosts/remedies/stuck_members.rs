@@ -1,0 +1,104 @@
+//! Members that run, but that can't be copied, take no writes, or have a wrong list of members.
+
+use super::{assert_whole, cluster};
+use crate::support::*;
+
+const ALL: &str = "h1 h2 h3";
+
+fn cluster_of_version(hosts: &str, version: &str, more_settings: &str) -> Lab {
+    let lab = Lab::boot(hosts);
+    lab.seed_cluster(hosts, Deb, version, more_settings);
+    lab.give_ca_key("h1");
+    lab.etcdctl("h1", "put kept yes").exits(0);
+    lab.list_as_root(&hosts.replace(' ', ", "));
+    lab
+}
+
+/// Moves a stopped member's consistent index on by 65,536, so that etcd skips the entries that come next.
+fn move_database_ahead() -> String {
+    format!(r"LC_ALL=C sed -i 's/\(consistent_index\x00\x00\x00\x00\x00\)\x00/\1\x01/g' {MEMBER}/snap/db")
+}
+
+/// On 3.5, since a later etcd doesn't serve in this state.
+#[test]
+fn the_one_member_of_three_that_takes_no_writes_is_rebuilt() {
+    let lab = cluster_of_version(ALL, V3_5, "");
+    lab.stop_etcd("h3");
+    lab.on("h3", &format!("{}; systemctl start etcd", move_database_ahead()));
+
+    lab.scaleup("status").exits(3).says("a write would time out on h3").says("run `scaleup --replace h3`");
+    lab.scaleup("--yes --replace h3").exits(0);
+    assert_whole(&lab, ALL);
+}
+
+/// On 3.5, for the same reason. The damage is done after scaleup's last look at the disk.
+#[test]
+fn a_survivor_that_applies_no_request_is_saved_and_restored() {
+    let lab = cluster_of_version("h1 h2", V3_5, "");
+    lab.on("h2", &format!("systemctl stop etcd; rm -r {MEMBER}"));
+    lab.put("h1", "/root/damage.sh", &move_database_ahead());
+    lab.insert_task("recover.yml", "Start etcd", "- command: sh /root/damage.sh");
+
+    lab.scaleup("recover --yes --playbooks playbooks")
+        .exits(1)
+        .says("it applies no new request")
+        .says("`scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`");
+    lab.scaleup("snapshot FILE").exits(0);
+    lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
+    assert_whole(&lab, "h1 h2");
+}
+
+/// On 3.6, which takes its members from the database as it starts.
+#[test]
+fn a_member_with_a_wrong_list_of_members_is_rebuilt() {
+    let lab = cluster_of_version(ALL, V3_6, "ETCD_SNAPSHOT_COUNT=10\n");
+    lab.put_numbered("h1", 1..=30);
+    lab.make_leader("h1");
+    lab.stop_etcd("h3");
+    let misplace = format!("LC_ALL=C sed -i s/{0}:2380/{0}:2389/g {MEMBER}/snap/db", ip("h2"));
+    lab.on("h3", &format!("{misplace}; systemctl start etcd"));
+
+    lab.scaleup("status").says("the members disagree on who the members are").says("`scaleup --replace HOST`");
+    lab.scaleup("--yes --replace h3").exits(0);
+    assert_whole(&lab, ALL);
+    assert_eq!(lab.members("h3"), lab.members("h1"));
+}
+
+#[test]
+fn a_busy_member_that_keeps_scaleup_out_is_stopped_and_then_saved() {
+    let lab = cluster("h1", "h1");
+    lab.on("h1", "mv /etc/etcd/ca.crt /root/");
+    let writer = lab.keep_writing_to("h1");
+
+    // A reading that falls between two writes succeeds, as it should.
+    eventually("every reading meets a write", || {
+        let ran = lab.sh(&format!("rm -f FILE*; {}", Lab::scaleup_line("snapshot FILE --from h1")));
+        ran.stderr.contains("keeps writing to its database") && ran.stderr.contains("or stop etcd there")
+    });
+    let written = writer.stop();
+    lab.stop_etcd("h1");
+    lab.scaleup("snapshot FILE --from h1").exits(0);
+
+    lab.on("h1", "mv /root/ca.crt /etc/etcd/");
+    lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
+    assert_whole(&lab, "h1");
+    written.assert_kept_on("h1");
+}
+
+#[test]
+fn a_survivor_whose_database_keeps_changing_is_stopped_and_then_recovered_from() {
+    let lab = cluster("h1 h2", "h1 h2");
+    lab.give_ca_key("h1");
+    lab.on("h2", &format!("systemctl stop etcd; rm -r {MEMBER}"));
+    // Without quorum etcd seldom writes, so a loop that ends with it changes the file's time.
+    let keep_touching = format!("while touch {MEMBER}/snap/db; do sleep 0.005; done");
+    lab.on("h1", &format!("systemd-run -q -p BindsTo=etcd.service -p After=etcd.service sh -c '{keep_touching}'"));
+
+    eventually("every reading meets a change", || {
+        let said = lab.scaleup("recover --dry-run").stderr;
+        said.contains("its database keeps changing") && said.contains("Stop etcd there, and run this again")
+    });
+    lab.stop_etcd("h1");
+    lab.scaleup("recover --yes").exits(0);
+    assert_whole(&lab, "h1 h2");
+}

@@ -6,7 +6,7 @@ use std::fs::File;
 use serde::{Deserialize, Serialize};
 
 use super::database::{Database, Difference, Fault, Summary};
-use super::wal::Reader;
+use super::wal::{Reader, Replay};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Damage {
@@ -18,8 +18,10 @@ pub enum Damage {
     Garbled { file: String, offset: u64 },
     #[error("{file} has a hole at byte {offset}, with more records after it")]
     Hole { file: String, offset: u64 },
-    #[error("{file} has been truncated, and ends inside the record at byte {offset}")]
+    #[error("{file} is shorter than etcd made it, so it may have been truncated at byte {offset}")]
     Truncated { file: String, offset: u64 },
+    #[error("{file} is full, and the file that should follow it is missing")]
+    NoNextFile { file: String },
     #[error("part of its log is missing")]
     Incomplete,
     #[error("its log ends at entry {log}, but its database has applied entry {database}")]
@@ -47,8 +49,8 @@ pub struct Storage {
     pub log_damage: Option<Damage>,
     /// This includes any way in which the database contradicts the log, or the running members.
     pub database_damage: Option<Damage>,
-    /// The part of the log that can be read starts at the cluster's first entry, so etcd can rebuild the database from it.
-    pub can_replay: bool,
+    /// It is set if the database is damaged, and the part of the log that can be read starts at the cluster's first entry.
+    pub replay: Option<Replay>,
     /// The last entry that any of its files shows, even beyond damage.
     pub last_index: u64,
     /// The same, of the entries that are shown to be committed.

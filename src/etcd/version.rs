@@ -47,6 +47,10 @@ pub enum Feature {
     Downgrade,
     /// etcd may crash on any v2 entry in its log, even on those that 3.5 writes at each start.
     NoV2Entries,
+    /// etcd is known to pass over the v2 entries that publish a member or the cluster's version.
+    SkipsV2Metadata,
+    /// The database's consistent index counts the entries that change leases and users, and not only keys.
+    IndexCoversAllData,
     /// A start goes on from the last raft snapshot that the log records, whether or not its file is there.
     SnapshotsFromLog,
     /// etcd's images have no tags such as `v3.6.0-arm64`.
@@ -80,9 +84,10 @@ impl Version {
                 (4, 0)
             }
             Feature::DiscoveryKeepsPeerNames | Feature::UsersWithoutPassword => (4, 0),
-            Feature::Arm64 | Feature::RefusesV2FolderUpdates => (5, 0),
+            Feature::Arm64 | Feature::RefusesV2FolderUpdates | Feature::IndexCoversAllData => (5, 0),
             Feature::NoV2Keys | Feature::Downgrade | Feature::StrictRevocationLists => (6, 0),
             Feature::NoV2Entries | Feature::SnapshotsFromLog | Feature::NoArchitectureTags => (7, 0),
+            Feature::SkipsV2Metadata => (7, 4),
             Feature::LearnerSnapshots => (4, 28),
             Feature::SeveralAllowedNames if self.minor == 4 => (4, 33),
             Feature::SeveralAllowedNames => (5, 15),

@@ -8,7 +8,7 @@ use super::{Host, Installation};
 use crate::etcd::database::{self, Database};
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::spool::{Spool, in_background};
-use crate::etcd::wal::{Log, Reader, Remains, V2Keys};
+use crate::etcd::wal::{LastFile, Log, Reader, Remains, Replay, V2Keys};
 use crate::problem::Result;
 
 const LIST_LOG: Script =
@@ -118,7 +118,7 @@ impl Host {
             Some(file) => (database, storage) = self.read_database(file, reader, storage).await?,
         }
         if extent == Extent::LogAndDatabase && log.is_ok() {
-            storage.can_replay = self.can_replay(listing, &storage).await?;
+            storage.replay = self.replay(listing, &storage).await?;
         }
         Ok(StoredData { log: Some(log).filter(|_| listing.has("log")), storage, database })
     }
@@ -174,11 +174,18 @@ impl Host {
     async fn judge_log(&self, pass: &Pass, listing: &Records, storage: &mut Storage) -> Result<Result<Log, Damage>> {
         let (last_read, offset) = pass.reader.end();
         let mut remains = Remains::default();
+        let mut lost_end = None;
         for file in listing.all("log").skip_while(|file| *file != last_read) {
             let from = if file == last_read { offset } else { 0 };
             let tail = self.run(LOG_TAIL, &[file, &from.saturating_add(1).to_string()]).await?;
             // What a running etcd has added since the log was read is not beyond a hole.
             let has_grown = listing.all("log").last() == Some(file) && tail.get("stamp") != listing.get("log_stamp");
+            if file == last_read {
+                let number = |records: &Records, name| records.get(name).and_then(|text| text.parse().ok());
+                let (bytes, bytes_before_repair) = (number(&tail, "bytes"), number(listing, "bytes_before_repair"));
+                let file = LastFile { bytes: bytes.unwrap_or(0), bytes_before_repair, has_grown };
+                lost_end = file.lost_end(&pass.reader);
+            }
             if tail.has("has_bytes") && !has_grown {
                 remains = remains.and(Remains::in_file(&self.download_whole(file).await?, from));
             }
@@ -187,10 +194,7 @@ impl Host {
         storage.committed_index = storage.committed_index.max(committed).max(remains.committed_index);
         storage.last_index = last.max(remains.last_index).max(storage.committed_index);
         let hole = remains.has_records.then(|| Damage::Hole { file: last_read.to_owned(), offset });
-        // etcd shortens a file when it repairs it, so a second crash can leave that one ending inside a record.
-        let is_truncated = pass.reader.is_truncated() && listing.get("repaired_log") != Some(last_read);
-        let truncation = is_truncated.then(|| Damage::Truncated { file: last_read.to_owned(), offset });
-        storage.log_damage = pass.damage.clone().or(hole).or(truncation);
+        storage.log_damage = pass.damage.clone().or(hole).or(lost_end);
 
         // Only in the last file can the damage be cut off, to leave a log that etcd accepts.
         let can_be_cut = offset > 0 && listing.all("log").last() == Some(last_read);
@@ -218,21 +222,18 @@ impl Host {
     }
 
     /// It is worked out only where the database is damaged, since it takes reading the log again from its first file.
-    async fn can_replay(&self, listing: &Records, storage: &Storage) -> Result<bool> {
+    async fn replay(&self, listing: &Records, storage: &Storage) -> Result<Option<Replay>> {
         if matches!(storage.database_damage, None | Some(Damage::LogIsBehind { .. })) {
-            return Ok(false);
+            return Ok(None);
         }
         let files: Vec<&str> = listing.all("log").collect();
-        let Ok(reader) = Reader::with_v2_keys(None) else { return Ok(false) };
+        let Ok(reader) = Reader::with_v2_keys(None) else { return Ok(None) };
         let Pass { reader, .. } = self.read_pass(reader, &files).await?;
         // `etcdctl migrate` copies v2 keys into the database behind the log's back.
         let may_be_migrated = reader.v2_keys().is_some_and(|keys| keys.count() > 0);
         let reaches_last_file = files.last() == Some(&reader.end().0) && reader.end().1 > 0;
-        let is_accepted = |log: Log| log.version.is_none_or(|version| !log.crashes_every_patch(version));
-        Ok(reader.has_whole_history()
-            && reaches_last_file
-            && reader.finish().is_ok_and(is_accepted)
-            && !may_be_migrated)
+        let has_all_data = reader.has_whole_history() && reaches_last_file && !may_be_migrated;
+        Ok((has_all_data && reader.finish().is_ok()).then(|| reader.replay()))
     }
 }
 

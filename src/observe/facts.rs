@@ -225,6 +225,17 @@ impl HostFacts {
         self.answer().map(|answer| answer.status.version).or_else(installed).or_else(|| self.log()?.version)
     }
 
+    /// Whether its etcd can make a new database from its log, in place of a damaged one.
+    pub fn can_replay_log(&self) -> bool {
+        let replay = self.storage.as_ref().and_then(|storage| storage.replay);
+        replay.is_some_and(|replay| self.version().is_none_or(|version| replay.works_with(version)))
+    }
+
+    /// A version of etcd that can do so, where its own can't.
+    pub fn other_version_for_replay(&self) -> Option<Version> {
+        self.storage.as_ref()?.replay.filter(|_| !self.can_replay_log())?.suitable_version()
+    }
+
     /// How much of its database's file holds data.
     pub fn db_used_bytes(&self) -> Option<u64> {
         self.answer()?.status.db_used_bytes.or_else(|| self.vitals.as_ref()?.db_used_bytes)

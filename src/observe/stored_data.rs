@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 
 use super::{Cluster, HostFacts, Observed, Seat, Sighting};
-use crate::etcd::database::{Database, Summary};
+use crate::etcd::database::{Database, Difference, Summary};
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::{Client, Feature, spool};
 use crate::host::{Extent, HiddenData};
@@ -36,7 +36,10 @@ impl Sighting {
                     true => Ok(Default::default()),
                     false => spool::difference(own, theirs).await,
                 };
-                match compared.map(|difference| difference.with_missing_revisions(&own.1, &theirs.1)) {
+                let complete = |difference: Difference| {
+                    difference.with_missing_revisions(&own.1, &theirs.1).with_leases_and_users(&own.1, &theirs.1)
+                };
+                match compared.map(complete) {
                     Ok(difference) if difference.is_any() => {
                         for (one, another) in [(host, other), (other, host)] {
                             let differences = self.storage_mut(one).map(|storage| &mut storage.differences);

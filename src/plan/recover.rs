@@ -227,7 +227,7 @@ impl<'a> Planner<'a> {
             return Err("it is to be rebuilt".into());
         }
         let storage = host.facts.storage.as_ref();
-        let replays_log = storage.is_some_and(|storage| storage.can_replay);
+        let replays_log = host.facts.can_replay_log();
         let has_usable_database = replays_log || storage.is_none_or(|storage| storage.database_damage.is_none());
         match host.facts.log().filter(|_| self.has_own_log(host, seat) && has_usable_database) {
             Some(_) if !replays_log && self.is_outvoted_on_disk(host) => {

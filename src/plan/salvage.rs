@@ -16,6 +16,15 @@ pub fn restore_from(host: &str) -> String {
     format!("run `scaleup snapshot FILE --from {host}`, and then `scaleup recover --from-snapshot FILE`")
 }
 
+/// For a log that only another version of etcd can make a database from, as after a rollback.
+fn replay_with_other_version(host: &str, facts: &HostFacts) -> Option<String> {
+    let version = facts.other_version_for_replay()?;
+    Some(format!(
+        "etcd {version} can make a new database from the log of {host}, but the etcd that is there can't. \
+         Install that version there by hand, and run this again."
+    ))
+}
+
 /// The host whose disk has the best database, if any can be read.
 pub fn best_database<'a>(wish: &'a Wish, observation: &'a Observation, cluster: &'a Cluster) -> Option<&'a str> {
     let planner = Planner::new(wish, observation, cluster);
@@ -62,10 +71,11 @@ impl<'a> Planner<'a> {
             let drawback = damage.map(|damage| format!(", but {damage}")).unwrap_or_default();
             format!("{host} shows entry {}{drawback}", lost[*host])
         };
-        let remedy = format!(
-            "scaleup can't bring those entries back. If you have a later snapshot, restore that. To give them up, add --replace {}.",
-            joined(&hosts, ",")
-        );
+        let to_keep = hosts.iter().find_map(|host| replay_with_other_version(host, self.observation.host(host)?));
+        let to_keep = to_keep.unwrap_or_else(|| {
+            "scaleup can't bring those entries back. If you have a later snapshot, restore that.".into()
+        });
+        let remedy = format!("{to_keep} To give them up, add --replace {}.", joined(&hosts, ","));
         self.refuse(Blocker::Data(Problem::new(cause).evidence(hosts.iter().map(line)).remedy(remedy)));
     }
 
@@ -100,12 +110,18 @@ impl<'a> Planner<'a> {
                 && host.facts.data().iter().any(|folder| folder.db_bytes > 0)
         };
         let unread: Vec<&str> = self.candidates().into_iter().filter(is_unread).map(|host| host.name).collect();
-        let replayable =
-            self.all_copies().into_iter().find(|copy| copy.storage.can_replay && self.is_to_be_rebuilt(copy.host));
+        let replayable = self
+            .all_copies()
+            .into_iter()
+            .find(|copy| copy.host.facts.can_replay_log() && self.is_to_be_rebuilt(copy.host));
+        let by_other_version =
+            self.copies().into_iter().find_map(|copy| replay_with_other_version(copy.host.name, copy.host.facts));
         Blocker::Data(match best {
-            Some(best) => problem
-                .evidence(self.salvage_lines(best))
-                .remedy(format!("A database can still be read. To keep it, {}.", restore_from(best.host.name))),
+            Some(best) => {
+                let restore = format!("A database can still be read. To keep it, {}.", restore_from(best.host.name));
+                problem.evidence(self.salvage_lines(best)).remedy(joined(by_other_version.iter().chain([&restore]), " "))
+            }
+            None if let Some(remedy) = by_other_version => problem.remedy(remedy),
             None if let Some(copy) = replayable => problem.remedy(format!(
                 "The log of {} can still be used. Take that host out of --replace and [broken_etcd], and run this again.",
                 copy.host.name
@@ -115,7 +131,7 @@ impl<'a> Planner<'a> {
                 enumerated(unread)
             )),
             None => problem.remedy(
-                "No host that can be seen has a whole database, or a log that its etcd can make one from. So the data \
+                "No host that can be seen has a whole database, or a log that etcd can make one from. So the data \
                  there is gone, but for what can be picked out of the damaged files by hand. \
                  Restore a backup with `scaleup recover --from-snapshot BACKUP`.",
             ),

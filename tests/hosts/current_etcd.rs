@@ -66,7 +66,13 @@ fn a_log_with_v2_requests_is_not_replayed_by_3_6() {
     lab.stop_etcd("h1");
     lab.on("h1", &format!("rm {MEMBER}/snap/db"));
 
-    lab.scaleup("recover --yes").exits(3).says("or a log that its etcd can make one from");
+    lab.scaleup("recover --yes").exits(3).says("or a log that etcd can make one from");
+    for (version, failure) in [(V3_6, "disallowed v2 WAL"), (LAST_3_5, "downgrade")] {
+        let copy = format!("cp -a /var/lib/etcd /root/{version}; rm /root/{version}/member/snap/*.snap");
+        let replay = format!("timeout 60 /lab/bin/{version}/etcd --data-dir /root/{version} 2>&1 | tail -n 60");
+        let last_words = lab.on("h1", &format!("{copy}; {replay}; test ${{PIPESTATUS[0]}} -lt 3"));
+        assert!(last_words.contains(failure), "{last_words}");
+    }
     lab.scaleup("recover --yes --from-snapshot BACKUP").exits(0);
     lab.assert_has_numbered("h1", 3);
 }

@@ -198,28 +198,27 @@ fn members_that_have_gone_back_in_time_do_not_outvote_the_one_that_has_not() {
 }
 
 #[test]
-fn a_truncated_log_is_damaged_though_no_other_file_shows_what_it_had() {
+fn survivors_that_differ_only_in_a_role_are_not_chosen_between() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1 h2", Deb, ETCD, "");
     lab.inventory("h1, h2", "");
-    lab.put_numbered("h1", 1..=10);
-    lab.await_in_database("h1 h2", 10);
-    lab.on_each("h1 h2", &format!("cp -a {MEMBER} /root/earlier"));
-    lab.put_numbered("h1", 11..=30);
+    for command in ["role add reader", "role grant-permission reader read /genuine", "lease grant 1", "lease grant 900"]
+    {
+        lab.etcdctl("h1", command).exits(0);
+    }
+    lab.put_numbered("h1", 1..=3);
+    eventually("the short lease has ended", || lab.etcdctl("h1", "lease list").stdout.contains("found 1 leases"));
+    lab.put_numbered("h1", 4..=4);
+    lab.await_in_database("h1 h2", 4);
     lab.kill_etcd("h1 h2");
-    lab.on("h1", &format!("rm -r {MEMBER}; mv /root/earlier {MEMBER}"));
-    lab.on("h2", &format!("cp -a /root/earlier/snap/db {MEMBER}/snap/db"));
-    lab.truncate_log("h2", 21);
+    lab.scaleup("--dry-run").exits(0);
+    lab.on("h1", &format!("LC_ALL=C sed -i s/genuine/spoiled/g {MEMBER}/snap/db"));
 
-    // After etcd has repaired a file, a crash can end it like this.
-    lab.on("h2", &format!("cd {MEMBER}/wal; touch $(ls *.wal).broken"));
-    lab.scaleup("--dry-run").never_says("truncated");
-    lab.on("h2", &format!("rm {MEMBER}/wal/*.broken"));
-
-    lab.scaleup("--yes").exits(3).says("has been truncated").says("`scaleup recover`");
-    lab.scaleup("recover --yes").exits(0).says("MAY LOSE");
-    lab.assert_has_numbered("h1 h2", 20);
-    assert_eq!(lab.on("h2", &format!("stat -c %s {MEMBER}/wal/*.wal")).trim(), "64000000");
+    lab.scaleup("--yes").exits(3).says("the databases of h1 and h2 differ");
+    lab.scaleup("recover --yes").exits(3).says("a lease, a user or a role differs").says("--replace h1");
+    lab.scaleup("recover --yes --replace h1").exits(0);
+    lab.assert_has_numbered("h1 h2", 4);
+    lab.etcdctl("h1", "role get reader").exits(0).says("/genuine");
 }
 
 #[test]

@@ -63,6 +63,7 @@ mod ssh_site;
 mod ssh_sudo;
 mod start;
 mod transfer;
+mod truncated_logs;
 mod undo;
 mod unknown;
 mod upgrade;

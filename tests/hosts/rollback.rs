@@ -215,3 +215,21 @@ fn a_pod_is_restored_onto_with_the_older_version() {
     lab.scaleup(&format!("--yes {ca} -e etcd_runtime=static_pod -e etcd_image={}", image(V3_4))).exits(0);
     is_restored_onto_with_the_older_version(&lab, "");
 }
+
+#[test]
+fn a_log_that_has_been_through_3_6_is_replayed_only_by_3_6() {
+    let lab = Lab::for_rolls("h1", V3_6, "");
+    lab.scaleup(&format!("--yes -e etcd_version={LAST_3_5}")).exits(0);
+    lab.put_numbered("h1", 1..=3);
+    lab.stop_etcd("h1");
+    lab.on("h1", &format!("rm {MEMBER}/snap/db"));
+
+    let before = lab.disks("h1");
+    lab.scaleup("recover --yes").exits(3).says(&format!("etcd {V3_6} can make a new database from the log of h1"));
+    assert_eq!(lab.disks("h1"), before);
+
+    lab.install("h1", Rpm, V3_6);
+    lab.scaleup("recover --yes").exits(0);
+    lab.put_numbered("h1", 4..=4);
+    lab.assert_has_numbered("h1", 4);
+}

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Database, Fault, Summary};
+use crate::etcd::Feature;
 
 const MOST_KEYS_SHOWN: usize = 10;
 const MOST_KEY_BYTES_SHOWN: usize = 200;
@@ -39,6 +40,19 @@ impl Difference {
             if fewer.consistent_index >= more.consistent_index && fewer.revision < more.revision {
                 self.differing += more.revision.abs_diff(fewer.revision);
             }
+        }
+        self
+    }
+
+    /// Leases and users have no history, so they can be compared only between databases that have applied the same entry.
+    pub fn with_leases_and_users(mut self, one: &Summary, other: &Summary) -> Self {
+        let has_exact_index =
+            |summary: &Summary| summary.series().is_some_and(|series| series.has(Feature::IndexCoversAllData));
+        let is_comparable =
+            one.consistent_index == other.consistent_index && has_exact_index(one) && has_exact_index(other);
+        if is_comparable && one.leases_and_users != other.leases_and_users {
+            self.differing += 1;
+            self.keys.push("a lease, a user or a role differs".to_owned());
         }
         self
     }

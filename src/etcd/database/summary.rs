@@ -13,6 +13,8 @@ use crate::etcd::{Member, Version};
 const MOST_MEMBERS: usize = 1000;
 const MOST_ROOT_USERS: usize = 1000;
 const MOST_BUCKETS: usize = 100;
+/// Each member raises a short time to live to 1.5 times its own election timeout, which is at most 50 s.
+const LONGEST_RAISED_TTL: i64 = 75;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,6 +42,9 @@ pub struct Summary {
     /// The users that have the root role.
     #[serde(skip)]
     pub root_users: Vec<String>,
+    /// A checksum of what every member stores alike of the leases, users and roles. etcd's own hash leaves them out.
+    #[serde(skip)]
+    pub leases_and_users: u32,
 }
 
 #[derive(Message)]
@@ -68,6 +73,19 @@ impl Summary {
     }
 
     fn take_in(&mut self, bucket: &[u8], Entry { key, value }: Entry) -> Option<()> {
+        // Passwords are left out, since before 3.5 each member chose its own salt.
+        let alike = match bucket {
+            b"lease" => {
+                let lease = Lease::decode(&value[..]).ok()?;
+                Some(Lease { ttl: lease.ttl.max(LONGEST_RAISED_TTL), ..lease }.encode_to_vec())
+            }
+            b"authUsers" => Some(User::decode(&value[..]).ok()?.encode_to_vec()),
+            b"authRoles" => Some(value.to_vec()),
+            _ => None,
+        };
+        for bytes in alike.iter().flat_map(|record| [&key[..], record]) {
+            self.leases_and_users = crc32c::crc32c_append(self.leases_and_users, bytes);
+        }
         let version = || str::from_utf8(&value).ok()?.parse().ok();
         match (bucket, &key[..]) {
             (b"meta", b"consistent_index") => self.consistent_index = u64::from_be_bytes(value[..].try_into().ok()?),
@@ -82,7 +100,6 @@ impl Summary {
             (b"authUsers", name) if self.root_users.len() < MOST_ROOT_USERS && has_root_role(&value)? => {
                 self.root_users.push(String::from_utf8_lossy(name).into_owned());
             }
-            (b"lease", _) if Lease::decode(&value[..]).is_err() => return None,
             _ => {}
         }
         Some(())

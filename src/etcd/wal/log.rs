@@ -7,14 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::format::{self, Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotMark, State, V2Request};
 use super::membership::{Event, Membership};
-use super::{Damage, Puts, V2Keys};
+use super::{Damage, Puts, Replay, V2Keys};
 use crate::etcd::{ClusterId, Feature, Member, MemberId, Version};
 
 /// Far above any request that etcd accepts.
 const LARGEST_FRAME_BYTES: u64 = 256 << 20;
 const SECTOR_BYTES: u64 = 512;
-/// etcd makes each file this long before it writes to it.
-const FILE_BYTES: u64 = 64_000_000;
 
 /// Of a log's last entry. Ordered as raft orders candidates, so the greatest holds all that the others committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -79,13 +77,8 @@ impl Log {
 
     /// Whether a start would replay a v2 entry that some patch of this version crashes on.
     pub fn would_crash(&self, version: Version) -> bool {
-        self.crashes_every_patch(version)
-            || version.has(Feature::NoV2Entries) && self.indexes.last_v2_entry > self.indexes.snapshot
-    }
-
-    /// Whether a start would replay a v2 request, on which every patch from etcd 3.6 on crashes.
-    pub fn crashes_every_patch(&self, version: Version) -> bool {
         version.has(Feature::NoV2Keys) && self.indexes.last_v2_request > self.indexes.snapshot
+            || version.has(Feature::NoV2Entries) && self.indexes.last_v2_entry > self.indexes.snapshot
     }
 }
 
@@ -105,6 +98,9 @@ pub struct Reader {
     events: Vec<(u64, Event)>,
     unread: Vec<u8>,
     is_torn: bool,
+    /// In the file that is being read.
+    has_reached_zeros: bool,
+    end_of_entries: u64,
     /// It was sent a later snapshot than the one that was read.
     has_gap: bool,
     /// The index of the first entry that was read.
@@ -154,9 +150,14 @@ impl Reader {
         (&self.log.end.file, self.log.end.offset)
     }
 
-    /// Whether the last file ends inside a record, and is shorter than etcd made it.
-    pub fn is_truncated(&self) -> bool {
-        !self.unread.is_empty() && self.log.end.offset + (self.unread.len() as u64) < FILE_BYTES
+    /// Whether the last file that was read lacks the zeros that follow etcd's last record.
+    pub(super) fn ends_without_zeros(&self) -> bool {
+        !self.has_reached_zeros && !self.is_torn
+    }
+
+    /// Where the last entry of that file ends.
+    pub(super) fn end_of_entries(&self) -> u64 {
+        self.end_of_entries
     }
 
     /// The index of the last entry that was read, and of the last that is known to be committed.
@@ -167,6 +168,17 @@ impl Reader {
     /// Whether applying the entries that were read to an empty database would give all of the data.
     pub fn has_whole_history(&self) -> bool {
         self.first_index == Some(1) && !self.has_data_from_elsewhere
+    }
+
+    /// What decides which versions of etcd can apply the entries that were read.
+    pub fn replay(&self) -> Replay {
+        let version =
+            |(_, event): &(u64, Event)| if let Event::Version(version) = event { Some(*version) } else { None };
+        Replay {
+            highest_version: self.events.iter().filter_map(version).max(),
+            has_v2_entries: self.log.indexes.last_v2_entry > 0,
+            has_v2_requests: self.log.indexes.last_v2_request > 0,
+        }
     }
 
     pub fn puts(&self) -> &Puts {
@@ -198,6 +210,7 @@ impl Reader {
             return Err(self.garbled());
         }
         (self.log.end.file, self.log.end.offset) = (file.to_owned(), 0);
+        (self.has_reached_zeros, self.end_of_entries) = (false, 0);
         Ok(())
     }
 
@@ -208,7 +221,10 @@ impl Reader {
         let mut used = 0;
         loop {
             match format::first_frame(&unread[used..]) {
-                Frame::End => return Ok(false),
+                Frame::End => {
+                    self.has_reached_zeros = true;
+                    return Ok(false);
+                }
                 Frame::Partial(size) if size > LARGEST_FRAME_BYTES => return Err(self.garbled()),
                 Frame::Partial(_) => break,
                 Frame::Whole(record, size) if self.accept(record).is_some() => {
@@ -253,6 +269,7 @@ impl Reader {
                 self.has_gap |= skips && entry.index > self.snapshot.0.saturating_add(1);
                 self.has_data_from_elsewhere |= skips;
                 self.first_index.get_or_insert(entry.index);
+                self.end_of_entries = log.end.offset + bytes.len() as u64;
                 log.position = Position { term: entry.term, index: entry.index };
             }
             (format::STATE_RECORD, data) => log.state = State::decode(data).ok()?,

@@ -1,7 +1,6 @@
 //! Bastions that scaleup can't pass as they are set up.
 
 use super::{assert_whole, cluster};
-use crate::support::*;
 
 #[test]
 fn a_circle_of_bastions_is_broken_with_proxyjump_none() {

@@ -87,6 +87,12 @@ impl Lab {
         self.on(host, &format!("truncate -s $(({offset} / 512 * 512)) {LOG}; truncate -s 64000000 {LOG}"));
     }
 
+    /// Where the last record of a small log ends. Records are padded to a multiple of 8 bytes.
+    pub fn end_of_log(&self, host: &str) -> u64 {
+        let last_used = self.on(host, &format!("{{ cmp -l -n 1M {LOG} /dev/zero || true; }} | tail -n 1"));
+        last_used.split_whitespace().next().unwrap().parse::<u64>().unwrap().next_multiple_of(8)
+    }
+
     /// Ends the log's file inside the record that holds a value.
     pub fn truncate_log(&self, host: &str, number: usize) {
         self.on(host, &format!("truncate -s {} {LOG}", offset_in_log(number)));

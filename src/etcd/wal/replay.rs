@@ -1,0 +1,48 @@
+//! Which versions of etcd can make a new database from a log that goes back to the cluster's first entry.
+
+use serde::{Deserialize, Serialize};
+
+use crate::etcd::upgrade::latest_patch;
+use crate::etcd::{Feature, Version};
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Replay {
+    /// The highest that the cluster's version has been. An older etcd exits when it reaches that entry.
+    pub(super) highest_version: Option<Version>,
+    pub(super) has_v2_entries: bool,
+    /// The same, leaving out those that publish a member or the cluster's version.
+    pub(super) has_v2_requests: bool,
+}
+
+impl Replay {
+    pub fn works_with(self, version: Version) -> bool {
+        let crashes_on_any_v2_entry = version.has(Feature::NoV2Entries) && !version.has(Feature::SkipsV2Metadata);
+        let crashes =
+            self.has_v2_requests && version.has(Feature::NoV2Keys) || self.has_v2_entries && crashes_on_any_v2_entry;
+        !crashes && self.highest_version.is_none_or(|highest| highest <= version)
+    }
+
+    /// The latest patch of the cluster's highest series, if that can do it.
+    pub fn suitable_version(self) -> Option<Version> {
+        latest_patch(self.highest_version?).filter(|version| self.works_with(*version))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_is_replayed_only_by_an_etcd_that_accepts_every_entry() {
+        let working = |highest_minor, has_v2_entries, has_v2_requests| {
+            let replay =
+                Replay { highest_version: Some(Version::new(highest_minor, 0)), has_v2_entries, has_v2_requests };
+            ["3.5.36", "3.6.17", "3.7.1", "3.7.4"].map(|version| replay.works_with(version.parse().unwrap()))
+        };
+        assert_eq!(working(5, true, true), [true, false, false, false]);
+        assert_eq!(working(6, true, true), [false; 4]);
+        assert_eq!(working(6, true, false), [false, true, false, true]);
+        assert_eq!(working(7, false, false), [false, false, true, true]);
+    }
+}

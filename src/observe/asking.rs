@@ -121,7 +121,7 @@ impl Sighting {
         if statuses().any(|status| status.version.has(Feature::AlarmsInStatus)) {
             return Ok(Some(statuses().flat_map(|status| status.alarms.clone()).collect()));
         }
-        if trace == Trace::Forbidden {
+        if trace == Trace::Forbidden && statuses().next().is_some() {
             return Ok(None);
         }
         let healthy =

@@ -103,6 +103,11 @@ impl<'a> Planner<'a> {
         if let Some(blockers) = rest.as_ref().err().filter(|_| self.cluster.has_quorum()) {
             blockers.iter().for_each(|blocker| self.refuse(blocker.clone()));
         }
+        let regrowth = rest.iter().filter(|_| self.cluster.has_quorum()).flat_map(Plan::all_jobs);
+        jobs.extend(regrowth.filter_map(|job| match job {
+            Job::Join(join) => self.staging_for_rejoin(join, file),
+            _ => None,
+        }));
         let restoration = self.restoration(file, config, first.is_none());
         let old: Vec<_> = self
             .candidates()

@@ -136,6 +136,9 @@ fn join_notes(join: &Join) -> impl Iterator<Item = String> {
         config.image.as_ref().map(|image| format!("runs {image}")),
         config.program_source.as_ref().map(|source| match source {
             ProgramSource::Archive(archive) => format!("gets etcd from {}, unless it has it", archive.place),
+            ProgramSource::Member { host, .. } if *host == config.host => {
+                "gets the etcd that an upgrade left among its backups".to_owned()
+            }
             ProgramSource::Member { host, .. } => format!("copies etcd from {host}"),
         }),
         config.inheritance.shared_key.as_ref().map(|_| "gets the CA's key, as every member has it".to_owned()),
@@ -198,7 +201,7 @@ fn restoration_notes(restoration: &Restoration) -> Vec<String> {
         .map(|revision| format!("the cluster is at revision {revision} now; its data is set aside, not deleted"));
     let revisions = match restoration.bumps_revision {
         true => "raises the revision and marks the history compacted, so watchers resync".to_owned(),
-        false => format!("etcd {} can't raise the revision", restoration.config.version),
+        false => format!("etcd {} can't raise the revision, so it may go backwards", restoration.config.version),
     };
     let discarded =
         format!("DISCARDS every write made since the snapshot (file dated {})", date(restoration.snapshot_time));

@@ -241,7 +241,10 @@ impl Report {
             } else {
                 "This would undo the upgrade, and lose no write"
             };
-            format!("{cost}. Put its version in the inventory too.\n  {}", text::printable(command))
+            format!(
+                "{cost}. If you run it, put the same etcd_version in the inventory.\n  {}",
+                text::printable(command)
+            )
         });
     }
 

@@ -161,6 +161,13 @@ fn before_3_6_the_printed_command_restores_the_older_version_in_every_runtime() 
     lab.scaleup("recover --yes --from-snapshot h1:/nowhere.db").exits(2).says("there is no file /nowhere.db");
     lab.scaleup("recover --yes --from-snapshot h9:/a.db").exits(2).says("h9 is none of the etcd hosts");
 
+    // h3 is not the host that is restored onto, and still no member stops until it has its image.
+    lab.on("h3", &format!("podman rmi {}", image(V3_4)));
+    let before = lab.processes(all);
+    let ran = lab.undo(&upgrade).says("h3").says("podman can't fetch");
+    assert!(!ran.succeeded() && lab.processes(all) == before, "{}", ran.transcript());
+    lab.install("h3", Podman, V3_4);
+
     lab.undo(&upgrade).exits(0);
 
     lab.assert_voters(all);

@@ -158,3 +158,24 @@ fn the_advice_follows_from_the_fatal_line_of_3_4() {
 fn the_advice_follows_from_the_fatal_line_of_current_etcd() {
     the_advice_follows_from_the_fatal_line("h1", Deb, ETCD);
 }
+
+/// A restore leaves a marker in the database, which counts in etcd's hash.
+#[test]
+fn a_stopped_member_of_a_restored_cluster_is_found_intact_and_started() {
+    let lab = Lab::for_rolls("h1 h2 h3", ETCD, "");
+    lab.give_ca_key("h1");
+    lab.put_numbered("h1", 1..=3);
+    for _ in 0..2 {
+        lab.sh("rm -f FILE*").exits(0);
+        lab.scaleup("snapshot FILE").exits(0);
+        lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
+        lab.put_numbered("h1", 3..=3);
+        lab.stop_etcd("h3");
+
+        lab.scaleup("--yes").exits(0).says("is stopped, with its data intact");
+        lab.assert_has_numbered("h1 h2 h3", 3);
+    }
+
+    lab.stop_etcd("h1 h2 h3");
+    lab.scaleup("--dry-run").exits(0).never_says("before etcd 3.4");
+}

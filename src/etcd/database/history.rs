@@ -67,15 +67,19 @@ impl Change {
 }
 
 /// One bit for each change, set if it gives its key's present value.
-pub(super) struct Current(Vec<u64>);
+pub(super) struct Current {
+    bits: Vec<u64>,
+    /// The last marker of a restore. etcd takes it for the value of an empty key, which it hashes and never serves.
+    marker: Option<usize>,
+}
 
 impl Current {
     fn contains(&self, number: usize) -> bool {
-        self.0.get(number / 64).is_some_and(|word| word >> (number % 64) & 1 == 1)
+        self.marker == Some(number) || self.bits.get(number / 64).is_some_and(|word| word >> (number % 64) & 1 == 1)
     }
 
     pub fn count(&self) -> u64 {
-        self.0.iter().map(|word| u64::from(word.count_ones())).sum()
+        self.bits.iter().map(|word| u64::from(word.count_ones())).sum()
     }
 }
 
@@ -88,12 +92,17 @@ impl Database {
     pub(super) fn current_changes(&self, change_count: u64) -> Result<Current, Fault> {
         let mut bits = vec![0_u64; change_count.div_ceil(64) as usize];
         let (passes, hasher) = (change_count.div_ceil(KEYS_A_PASS), RandomState::new());
+        let mut marker = None;
         for pass in 0..passes {
             let mut latest = HashMap::new();
             for (number, change) in self.changes()?.enumerate() {
                 let change = change?;
                 let key = hasher.hash_one(&change.key);
-                if key % passes != pass || change.key.is_empty() {
+                if change.key.is_empty() {
+                    marker = Some(number);
+                    continue;
+                }
+                if key % passes != pass {
                     continue;
                 }
                 if change.is_delete {
@@ -106,13 +115,13 @@ impl Database {
                 bits.get_mut(number / 64).into_iter().for_each(|word| *word |= 1 << (number % 64));
             }
         }
-        Ok(Current(bits))
+        Ok(Current { bits, marker })
     }
 
     /// What `etcdctl endpoint hashkv` gives at the latest revision: a CRC-32C of the bucket's name and its records.
     /// Of the records from before the compaction, etcd counts only those that are still current.
     pub(super) fn hash(&self, compacted: i64, current: &Current) -> Result<u32, Fault> {
-        let (mut hash, has_keys) = (crc32c::crc32c(BUCKET.as_bytes()), current.count() > 0);
+        let (mut hash, has_keys) = (crc32c::crc32c(BUCKET.as_bytes()), current.count() > 0 || current.marker.is_some());
         for (number, change) in self.changes()?.enumerate() {
             let Change { revision, is_delete, stored, .. } = change?;
             let is_outdated = revision <= compacted && has_keys && !current.contains(number);

@@ -3,8 +3,8 @@
 use super::Roll;
 use crate::etcd::Version;
 use crate::observe::Seat;
-use crate::plan::Planner;
 use crate::plan::roster::Candidate;
+use crate::plan::{Job, Join, Planner, ProgramSource};
 use crate::spec::{Purpose, SnapshotFile};
 
 impl Candidate<'_> {
@@ -32,5 +32,27 @@ impl Planner<'_> {
         (roll.changes_software, roll.restarts) = (true, false);
         self.require_source(&member, &mut roll);
         Some(roll)
+    }
+
+    /// Fetches the software with which a host will join again, if the restore changes its series.
+    pub(in crate::plan) fn staging_for_rejoin(&self, join: &Join, file: &SnapshotFile) -> Option<Job> {
+        let host = self.candidate(&join.config.host)?;
+        host.version_to_restore_into(file)?;
+        // It can be copied from the restored member only once that runs.
+        if matches!(&join.config.program_source, Some(ProgramSource::Member { host: source, .. }) if source != host.name)
+        {
+            return None;
+        }
+        let seat = Seat::on_no_host();
+        let member = host.settled_as(&seat)?;
+        let roll = Roll::with_settings(&member, Purpose::Reconfigure, &member.settings);
+        // As in a move to another runtime, its config is written anew and not edited.
+        Some(Job::Stage(Roll {
+            config: join.config.clone(),
+            changes_software: true,
+            moves: true,
+            restarts: false,
+            ..roll
+        }))
     }
 }

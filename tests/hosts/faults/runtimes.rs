@@ -59,10 +59,12 @@ pub const POD_RECOVER: Story = Story {
     name: "pod_recover",
     seed: |lab| {
         seed_pods(lab, ETCD);
-        lab.on("h2", &format!("systemctl stop kubelet; pkill -KILL -x etcd; rm -r {MEMBER}"));
+        // With no data at all, a pod that the kubelet restarts could get the log from h1, and bring quorum back.
+        let garble = format!("echo garbled | dd of=$(echo {MEMBER}/wal/*.wal) bs=1 seek=24 conv=notrunc");
+        lab.on("h2", &format!("systemctl stop kubelet; pkill -KILL -x etcd; {garble}"));
     },
     serving: "",
-    arguments: "recover",
+    arguments: "recover --replace h2",
     ..PODS
 };
 

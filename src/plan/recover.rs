@@ -113,8 +113,14 @@ impl<'a> Planner<'a> {
             self.require_wanted_accounted_for(host.name);
         }
         let is_corrupt = cluster.has_alarm(Alarm::Corrupt) || !cluster.accused.is_empty();
-        if cluster.accused.contains(&seat.member.id) && survivors.len() == 1 && !replays_log {
-            let cause = "the CORRUPT alarm names this member, and no other survivor can confirm its data";
+        let is_accused = cluster.accused.contains(&seat.member.id);
+        // etcd may raise the alarm without a name, and then it may be any member that --replace has not given up.
+        let names_nobody = cluster.seats.iter().all(|other| !cluster.accused.contains(&other.member.id));
+        let may_be_meant = is_corrupt && names_nobody && self.wish.orders.replace.is_empty();
+        if (is_accused || may_be_meant) && survivors.len() == 1 && !replays_log {
+            let named = if is_accused { "this member" } else { "no member" };
+            let cause =
+                format!("the CORRUPT alarm names {named}, and no other survivor can confirm this member's data");
             let remedy =
                 format!("Restore a backup, if you have one. To keep its data as it is, {}.", restore_from(host.name));
             self.refuse(Blocker::Data(Problem::new(cause).at(host.name).remedy(remedy)));

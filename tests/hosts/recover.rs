@@ -226,8 +226,9 @@ fn the_corrupt_alarm_does_not_block_a_recovery_but_survivors_that_differ_do() {
     writer.stop().assert_kept_on("h2 h3");
 }
 
+/// etcd 3.5 raises the alarm without a name, and 3.6 names h2.
 #[test]
-fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_names_it() {
+fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_may_mean_it() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1 h2 h3", Deb, ETCD, CHECK_FOR_CORRUPTION);
     lab.inventory("h[1:3]", "");
@@ -245,7 +246,7 @@ fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_names_it() {
     lab.add_group("old_etcd", "h1, h3");
 
     let recover = "recover --yes --assume-dead h1,h3";
-    lab.scaleup(recover).exits(3).says("the CORRUPT alarm names this member").says("`scaleup snapshot FILE --from h2`");
+    lab.scaleup(recover).exits(3).says("no other survivor can confirm").says("`scaleup snapshot FILE --from h2`");
     lab.scaleup("snapshot FILE --from h2").exits(0);
     lab.scaleup(&format!("{recover} --from-snapshot FILE")).exits(0);
     lab.assert_voters("h2");

@@ -18,7 +18,9 @@ fn from_3_5_to_3_7_and_back_every_write_is_kept_and_the_settings_return() {
     lab.assert_refused(ALL, "-e '{etcd_settings: {warning-apply-duration: 1s}}'").says("doesn't start with both");
     lab.assert_refused(ALL, "-e '{etcd_settings: {feature-gates: InitialCorruptCheck=true}}'").says("the feature gate");
     lab.assert_refused(ALL, "-e '{etcd_settings: {v2-deprecation: not-yet}}'").says("can't use `not-yet`");
-    lab.on_each(ALL, &format!("test -z \"$(find {MEMBER}/snap -name '*.snap')\""));
+    // After a slow first start the log begins at version 3.0, and 3.6 takes a raft snapshot of its own as it replays that.
+    let has_taken_its_own = "journalctl -q -u etcd -g 'downgrade detected, forcing snapshot'";
+    lab.on_each(ALL, &format!("test -z \"$(find {MEMBER}/snap -name '*.snap')\" || {has_taken_its_own}"));
 
     let to_3_7 = lab.scaleup(&format!("--yes -e etcd_version={V3_7}")).exits(0);
     lab.assert_version(ALL, V3_7);

@@ -83,8 +83,9 @@ impl<'a> Stage<'a> {
         fault.heal(lab);
         let context = Context(lab, struck.transcript());
         assert!(fault.statuses().contains(&struck.status.unwrap()));
-        // An operator who has been told that a recovery is done doesn't ask for another.
-        let is_told = struck.stdout.contains(r#""exit_status":0"#) && story.arguments.starts_with("recover");
+        // An operator who has been told that a recovery or a rebuild is done doesn't ask for another.
+        let discards_data = ["recover", "--replace"].iter().any(|start| story.arguments.starts_with(start));
+        let is_told = discards_data && struck.stdout.contains(r#""exit_status":0"#);
         lab.scaleup(&format!("{} --yes", if is_told { "" } else { story.arguments })).exits(0);
 
         let writes = writer.stop();

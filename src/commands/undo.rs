@@ -28,6 +28,8 @@ pub(super) struct Upgrade<'a> {
     /// Set if the inventory names an image, which would otherwise hold the new version in place.
     image_before: Option<&'a str>,
     needs_restore: bool,
+    /// Set if the upgrade began in a run that was killed, and that run took a snapshot.
+    earlier_snapshot: Option<&'a str>,
 }
 
 impl<'a> Upgrade<'a> {
@@ -43,18 +45,23 @@ impl<'a> Upgrade<'a> {
                 version_before,
                 image_before: with_image.find_map(|roll| roll.image_before.as_deref()),
                 needs_restore: upgrades.iter().any(is_final),
+                earlier_snapshot: None,
             });
         }
 
-        // A run that was killed in the last member's turn has left only its mark, which names no image.
-        let mark = plan.jobs.iter().find_map(|job| match job {
-            Job::Settle(one) if !one.puts_back && !names_an_image(&one.config.host) => Some(&one.mark),
+        // A run that was killed in the last member's turn has left only its mark.
+        let (host, mark) = plan.jobs.iter().find_map(|job| match job {
+            Job::Settle(one) if !one.puts_back => Some((&one.config.host, &one.mark)),
             _ => None,
         })?;
         let (before, after) = (mark.before.etcd_version, mark.after.etcd_version);
         let is_finished = observation.known_hosts().all(|(_, facts)| facts.version() != Some(before));
-        let needs_restore = mark.is_to_next_series() && !after.has(Feature::Downgrade);
-        (after > before && is_finished).then_some(Self { version_before: before, image_before: None, needs_restore })
+        (after > before && is_finished).then(|| Self {
+            version_before: before,
+            image_before: mark.image_before.as_deref().filter(|_| names_an_image(host)),
+            needs_restore: mark.is_to_next_series() && !after.has(Feature::Downgrade),
+            earlier_snapshot: mark.snapshot.as_deref(),
+        })
     }
 }
 
@@ -77,7 +84,7 @@ pub(super) fn undo(
     let asks = [(sources.ask_vault_pass, "-J"), (options.ask_pass, "-k"), (options.ask_become_pass, "-K")];
     words.extend(asks.into_iter().filter(|(is_given, _)| *is_given).map(|(_, flag)| flag.to_owned()));
     if loses_writes {
-        words.extend(["recover", "--from-snapshot", snapshot?].map(str::to_owned));
+        words.extend(["recover", "--from-snapshot", upgrade.earlier_snapshot.or(snapshot)?].map(str::to_owned));
     }
     let quoted: Option<Vec<String>> = words.iter().map(|word| shell_word(word)).collect();
     Some(Undo { command: quoted?.join(" "), loses_writes })

@@ -23,6 +23,12 @@ pub struct Rolling {
     pub owned: Vec<String>,
     /// The cluster's version has risen, so the old program would not start.
     pub is_forward_only: bool,
+    /// The image that ran before. The command that undoes an upgrade may have to name it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_before: Option<String>,
+    /// The first snapshot that the run took, as `HOST:PATH`. That command may have to restore it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -98,6 +98,23 @@ fn the_run_that_finishes_a_killed_upgrade_prints_the_way_back() {
 }
 
 #[test]
+fn the_way_back_from_a_killed_upgrade_to_3_5_names_the_image_and_the_snapshot() {
+    let lab = Lab::boot("h1");
+    lab.seed_cluster("h1", Podman, V3_4, "");
+    lab.install("h1", Podman, V3_5);
+    lab.put_numbered("h1", 1..=3);
+    lab.inventory("h1", "");
+    lab.add_group("all:vars", &format!("etcd_version={V3_5}, etcd_image={}", image(V3_5)));
+    lab.kill_before("roll.yml", "Check that it runs as planned", "");
+    lab.assert_version("h1", V3_5);
+
+    let finished = lab.scaleup("--yes").exits(0).says("settle").says("LOSE every write");
+    lab.undo(&finished).exits(0);
+    lab.assert_version("h1", V3_4);
+    lab.assert_has_numbered("h1", 3);
+}
+
+#[test]
 fn a_program_that_another_etcd_runs_too_is_not_rolled_back() {
     let lab = Lab::for_rolls("h1", V3_6, "");
     lab.seed_neighbour("h1", V3_6);

@@ -118,6 +118,8 @@ fn mark(run: &Run<'_>, target: &Target<'_>, roll: &Roll, survey: &Survey) -> Res
         after: target.config.setup(),
         owned: if roll.moves { target.config.owned_paths() } else { Vec::new() },
         is_forward_only: roll.is_forward_only,
+        image_before: roll.image_before.clone(),
+        snapshot: run.first_snapshot().map(str::to_owned),
         ..Rolling::default()
     })
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 
 use serde::{Deserialize, Serialize};
 
+use super::MemberId;
 use super::database::{Database, Difference, Fault, Summary};
 use super::wal::{Reader, Replay};
 
@@ -34,6 +35,8 @@ pub enum Damage {
     DatabaseIsBehind { database: u64, snapshot: u64 },
     #[error("revision {0} in its database is missing, or is not what was written")]
     WrongRevision(i64),
+    #[error("its database has other peer URLs for member {0} than its log")]
+    WrongPeerUrls(MemberId),
     #[error("its database differs from those of the running members at revision {0}")]
     DiffersFromCluster(i64),
     #[error("its database is at revision {own}, and the running members are only at {theirs}")]
@@ -109,5 +112,10 @@ fn judge(database: &Database, summary: &Summary, log: Option<&Reader>) -> Result
     if applied > last {
         return Ok(Some(Damage::LogIsBehind { log: last, database: applied }));
     }
-    Ok(log.puts().contradiction(database, applied, log.has_whole_history())?.map(Damage::WrongRevision))
+    if let Some(revision) = log.puts().contradiction(database, applied, log.has_whole_history())? {
+        return Ok(Some(Damage::WrongRevision(revision)));
+    }
+    // From 3.6, which records a storage version, etcd takes its members from the database. Before, they may be stale there.
+    let mut members = summary.members.iter().filter(|_| summary.storage_version.is_some());
+    Ok(members.find(|member| log.contradicts_peer_urls(member)).map(|member| Damage::WrongPeerUrls(member.id)))
 }

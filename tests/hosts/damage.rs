@@ -222,6 +222,23 @@ fn survivors_that_differ_only_in_a_role_are_not_chosen_between() {
 }
 
 #[test]
+fn a_member_whose_database_has_a_wrong_peer_url_is_not_started() {
+    let lab = Lab::for_rolls("h1 h2 h3", V3_6, "");
+    lab.put_numbered("h1", 1..=3);
+    lab.await_in_database("h2", 3);
+    lab.kill_etcd("h2");
+    lab.scaleup("--dry-run").exits(0);
+    lab.on("h2", &format!("LC_ALL=C sed -i 's|{}:2380|{}:2381|g' {MEMBER}/snap/db", ip("h3"), ip("h3")));
+
+    lab.scaleup("--yes").exits(3).says("its database has other peer URLs").says("--replace h2");
+    assert!(!lab.runs_etcd("h2"));
+    lab.scaleup("--yes --replace h2").exits(0);
+    lab.assert_voters("h1 h2 h3");
+    lab.assert_has_numbered("h1 h2 h3", 3);
+    lab.etcdctl("h2", "member list").exits(0).never_says(":2381");
+}
+
+#[test]
 fn an_emptied_member_is_not_rebuilt_from_members_that_differ() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");

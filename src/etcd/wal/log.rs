@@ -185,6 +185,21 @@ impl Reader {
         &self.puts
     }
 
+    /// Whether the log knows this member, and has never given it these peer URLs since the raft snapshot.
+    pub fn contradicts_peer_urls(&self, member: &Member) -> bool {
+        let agrees = |membership: &Membership| {
+            let known = membership.members.get(&member.id).or(membership.turned_down.get(&member.id))?;
+            Some(BTreeSet::from_iter(&known.peer_urls) == BTreeSet::from_iter(&member.peer_urls))
+        };
+        let mut membership = self.snapshot.1.clone();
+        let mut verdicts = Vec::from_iter(agrees(&membership));
+        for (_, event) in self.events.iter().filter(|(index, _)| *index > self.snapshot.0) {
+            membership.apply(event);
+            verdicts.extend(agrees(&membership));
+        }
+        !self.has_gap && !verdicts.is_empty() && !verdicts.contains(&true)
+    }
+
     /// After every entry that was read. Nothing if they were not asked for.
     pub fn v2_keys(&self) -> Option<V2Keys> {
         let (mut keys, mut membership) = (self.v2_keys.clone()?, self.snapshot.1.clone());

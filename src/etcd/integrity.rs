@@ -115,7 +115,8 @@ fn judge(database: &Database, summary: &Summary, log: Option<&Reader>) -> Result
     if let Some(revision) = log.puts().contradiction(database, applied, log.has_whole_history())? {
         return Ok(Some(Damage::WrongRevision(revision)));
     }
-    // From 3.6, which records a storage version, etcd takes its members from the database. Before, they may be stale there.
+    // From 3.6, etcd records a storage version and takes its members from the database.
+    // An older etcd may leave a stale list of members there, which is not damage.
     let mut members = summary.members.iter().filter(|_| summary.storage_version.is_some());
     Ok(members.find(|member| log.contradicts_peer_urls(member)).map(|member| Damage::WrongPeerUrls(member.id)))
 }

@@ -26,7 +26,7 @@ pub struct Rolling {
     /// The image that ran before. The command that undoes an upgrade may have to name it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_before: Option<String>,
-    /// The first snapshot that the run took, as `HOST:PATH`. That command may have to restore it.
+    /// The first snapshot that the run took, as `HOST:PATH`. Undoing an upgrade may have to restore it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
 }

@@ -114,7 +114,7 @@ impl<'a> Planner<'a> {
         }
         let is_corrupt = cluster.has_alarm(Alarm::Corrupt) || !cluster.accused.is_empty();
         let is_accused = cluster.accused.contains(&seat.member.id);
-        // etcd may raise the alarm without a name, and then it may be any member that --replace has not given up.
+        // An alarm that names nobody could mean any member, until the operator names one with --replace.
         let names_nobody = cluster.seats.iter().all(|other| !cluster.accused.contains(&other.member.id));
         let may_be_meant = is_corrupt && names_nobody && self.wish.orders.replace.is_empty();
         if (is_accused || may_be_meant) && survivors.len() == 1 && !replays_log {

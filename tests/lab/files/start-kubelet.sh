@@ -67,7 +67,7 @@ cat >/usr/local/bin/shield-kernel <<'END'
 ln -sf /dev/null /dev/kmsg
 for setting in vm/overcommit_memory=1 kernel/panic=10 kernel/panic_on_oops=1 vm/panic_on_oom=0 \
   kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-  # This runs at each start of the kubelet, and mounts that pile up slow the whole host down.
+  # This runs at each start of the kubelet, so skip a setting that is already mounted.
   ! grep -q " /proc/sys/${setting%=*} " /proc/self/mountinfo || continue
   file=$(mktemp -p /run) && echo "${setting#*=}" >"$file" && mount --bind "$file" "/proc/sys/${setting%=*}"
 done

@@ -35,8 +35,8 @@ pub enum Damage {
     DatabaseIsBehind { database: u64, snapshot: u64 },
     #[error("revision {0} in its database is missing, or is not what was written")]
     WrongRevision(i64),
-    #[error("its database has other peer URLs for member {0} than its log")]
-    WrongPeerUrls(MemberId),
+    #[error("its database lacks member {0}, or describes it otherwise than its log does")]
+    WrongMember(MemberId),
     #[error("its database differs from those of the running members at revision {0}")]
     DiffersFromCluster(i64),
     #[error("its database is at revision {own}, and the running members are only at {theirs}")]
@@ -117,6 +117,8 @@ fn judge(database: &Database, summary: &Summary, log: Option<&Reader>) -> Result
     }
     // From 3.6, etcd records a storage version and takes its members from the database.
     // An older etcd may leave a stale list of members there, which is not damage.
-    let mut members = summary.members.iter().filter(|_| summary.storage_version.is_some());
-    Ok(members.find(|member| log.contradicts_peer_urls(member)).map(|member| Damage::WrongPeerUrls(member.id)))
+    Ok(summary
+        .storage_version
+        .and_then(|_| log.contradicted_member(&summary.members, applied))
+        .map(Damage::WrongMember))
 }

@@ -94,6 +94,11 @@ impl Member {
         self.routable_peer_url().is_some() && self.has_identity_of(other)
     }
 
+    /// What sound members record alike. Until a member has published its client URLs, only some of them know its name.
+    pub fn shared_part(&self) -> Self {
+        Self { name: if self.client_urls.is_empty() { String::new() } else { self.name.clone() }, ..self.clone() }
+    }
+
     pub fn label(&self) -> String {
         if self.has_started() { self.name.clone() } else { self.id.to_string() }
     }

@@ -44,7 +44,7 @@ impl Sighting {
         self.route(&witness, Some(url))
     }
 
-    async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool, takes_vitals: bool) {
+    pub(super) async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool, takes_vitals: bool) {
         let ask = async |name: &str| {
             let route = self.route(name, None).map_err(|problem| (problem, Admission::Open))?;
             let client = Client::new(route.clone());

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{Comparison, Observed};
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status, Version};
 use crate::problem::Problem;
-use crate::wording::joined;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NoCluster {
@@ -108,26 +107,14 @@ impl Cluster {
         self.is_odd_one_out(seat) && self.prevailing_fingerprint().is_some()
     }
 
-    /// Members that were removed long ago may live on in one member's records, and come back with an upgrade.
-    pub fn disagreement(&self) -> Option<Problem> {
-        let listing = |seat: &Seat| {
-            let members = &seat.answer.known().filter(|_| seat.is_healthy() && !seat.member.is_learner)?.members;
-            let lines = members.iter().map(|member| format!("{} at {}", member.id, member.peer_urls.join(",")));
-            Some((seat.name(), lines.collect::<BTreeSet<String>>()))
-        };
-        let listings: Vec<_> = self.seats.iter().filter_map(listing).collect();
-        let urls: Vec<&String> = self.seats.iter().flat_map(|seat| &seat.member.peer_urls).collect();
-        let cause = if listings.windows(2).any(|pair| pair[0].1 != pair[1].1) {
-            "the members disagree on who the members are"
-        } else if urls.iter().collect::<BTreeSet<_>>().len() < urls.len() {
-            "two members have the same peer URL"
-        } else {
-            return None;
-        };
-        let lines = listings.iter().map(|(host, members)| format!("{host} lists {}", joined(members, ", ")));
-        let remedy =
-            "Rebuild a member that is wrong with `scaleup --replace HOST`. `scaleup --prune` removes a stray one.";
-        Some(Problem::new(cause).evidence(lines).remedy(remedy))
+    /// Whether it is a healthy voter, and no majority of those has the same list of members.
+    pub fn has_odd_member_list(&self, seat: &Seat) -> bool {
+        let lists = || self.seats.iter().filter_map(Seat::member_list);
+        seat.member_list().is_some_and(|own| 2 * lists().filter(|other| *other == own).count() <= lists().count())
+    }
+
+    pub fn has_different_member_lists(&self) -> bool {
+        self.seats.iter().any(|seat| self.has_odd_member_list(seat))
     }
 
     pub fn seat_of(&self, host: &str) -> Option<&Seat> {
@@ -152,6 +139,14 @@ impl Seat {
 
     pub fn status(&self) -> Option<&Status> {
         self.answer.known().map(|answer| &answer.status)
+    }
+
+    /// Whom it takes for the members, in the order of their IDs. Only a healthy voter's list is sure to be current.
+    pub fn member_list(&self) -> Option<Vec<Member>> {
+        let answer = self.answer.known().filter(|answer| answer.ailment.is_none() && !answer.members.is_empty())?;
+        let mut members: Vec<Member> = answer.members.iter().map(Member::shared_part).collect();
+        members.sort_by_key(|member| member.id);
+        Some(members)
     }
 
     pub fn is_healthy(&self) -> bool {

@@ -80,10 +80,13 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: T
         sighting = look_at_hosts(wish, fleet, prompt).await?;
     }
     sighting.settle_choices(wish);
-    let hosts = &sighting.observation.hosts;
-    let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts, fleet).await);
+    let mut cluster = sighting.find_cluster(wish, fleet).await;
+    // The members may have changed between one answer and the next.
+    if cluster.as_ref().is_ok_and(Cluster::has_different_member_lists) {
+        sighting.ask_hosts(HostFacts::serves, wish.orders.takes_vitals).await;
+        cluster = sighting.find_cluster(wish, fleet).await;
+    }
     if let Ok(cluster) = &mut cluster {
-        sighting.ask_unseen(cluster).await;
         sighting.seek_admission(wish, cluster).await;
         cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
         if cluster.has_alarm(Alarm::Corrupt) {
@@ -158,6 +161,13 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
 }
 
 impl Sighting {
+    async fn find_cluster(&self, wish: &Wish, fleet: &Fleet) -> Result<Cluster, NoCluster> {
+        let hosts = &self.observation.hosts;
+        let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts, fleet).await)?;
+        self.ask_unseen(&mut cluster).await;
+        Ok(cluster)
+    }
+
     /// A healthy voter among others is left as it is, so only the rest need it.
     async fn look_closer(&mut self, wish: &Wish) {
         let inquiry = inquiry(wish, &self.observation);

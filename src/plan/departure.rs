@@ -57,7 +57,8 @@ impl<'a> Planner<'a> {
         for departure in chosen {
             let (seat, member) = (departure.seat, &departure.seat.member);
             let successor = roster.newcomers.iter().find(|one| Some(one.host.name) == seat.host.as_deref());
-            let differs = || self.cluster.is_odd_one_out(seat).then(|| "its data differs from the others'".to_owned());
+            let is_odd = self.cluster.is_odd_one_out(seat) || self.cluster.has_odd_member_list(seat);
+            let differs = || is_odd.then(|| "its data differs from the others'".to_owned());
             jobs.push(Job::Remove(Removal {
                 config: anchor.clone(),
                 subject: seat.name(),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::disagreement::{different_data, failed_comparison, no_writes};
+use super::member_lists::{different_member_lists, shared_peer_url};
 use super::quorum::Tally;
 use super::{Blocker, Holds, key_warning, reclaimable};
 use crate::etcd::catalogue::{Standing, standing};
@@ -33,7 +34,8 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
     // They explain whatever else is wrong, so they come first.
     let expiring = |(host, _, facts): &Member<'_>| Some(expiry(facts, now)?.at(host));
     let mut warnings: Vec<Problem> = members.iter().filter_map(expiring).collect();
-    warnings.extend(different_data(cluster).into_iter().chain(no_writes(cluster)));
+    warnings
+        .extend(different_data(cluster).into_iter().chain(different_member_lists(cluster)).chain(no_writes(cluster)));
     warnings.extend(failed_comparison(observation, cluster));
     warnings.extend(of_membership(wish, observation, cluster));
     warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::NoSpace.explain()));
@@ -41,8 +43,7 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
         cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(MAIN_JOB)),
     );
     warnings.extend(
-        cluster
-            .disagreement()
+        shared_peer_url(cluster)
             .into_iter()
             .chain(downgrade(cluster).or_else(|| version_skew(&members)))
             .chain(clock_skew(&members)),

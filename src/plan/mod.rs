@@ -31,6 +31,7 @@ mod kin;
 mod layout;
 mod limit;
 mod makeover;
+mod member_lists;
 mod neighbours;
 mod objections;
 mod provision;

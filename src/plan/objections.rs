@@ -179,6 +179,7 @@ impl Planner<'_> {
             (false, _) => {}
         }
         self.judge_data_of_members(roster, matches!(self.wish.orders.goal, Goal::Converge));
+        self.judge_member_lists(roster);
     }
 
     pub(super) fn refuse_force_flag(&mut self, host: Candidate<'_>) {

@@ -158,7 +158,7 @@ impl<'a> Planner<'a> {
     }
 
     fn is_sound(&self, seat: &Seat) -> bool {
-        self.serves(seat) && !self.cluster.is_odd_one_out(seat)
+        self.serves(seat) && !self.cluster.is_odd_one_out(seat) && !self.cluster.has_odd_member_list(seat)
     }
 
     /// Whether its unit would bring this member back, with the right data.

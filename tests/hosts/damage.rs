@@ -230,12 +230,37 @@ fn a_member_whose_database_has_a_wrong_peer_url_is_not_started() {
     lab.scaleup("--dry-run").exits(0);
     lab.on("h2", &format!("LC_ALL=C sed -i 's|{}:2380|{}:2381|g' {MEMBER}/snap/db", ip("h3"), ip("h3")));
 
-    lab.scaleup("--yes").exits(3).says("its database has other peer URLs").says("--replace h2");
+    lab.scaleup("--yes").exits(3).says("or describes it otherwise than its log").says("--replace h2");
     assert!(!lab.runs_etcd("h2"));
     lab.scaleup("--yes --replace h2").exits(0);
     lab.assert_voters("h1 h2 h3");
     lab.assert_has_numbered("h1 h2 h3", 3);
     lab.etcdctl("h2", "member list").exits(0).never_says(":2381");
+}
+
+#[test]
+fn a_member_whose_database_has_a_garbled_id_of_a_removed_member_is_not_started() {
+    let lab = Lab::for_rolls("h1 h2 h3", V3_6, "");
+    let mut added = serde_json::Value::Null;
+    eventually("etcd takes a new member", || {
+        let ran =
+            lab.etcdctl("h1", &format!("member add gone --learner --peer-urls https://{}:2390 -w json", ip("h1")));
+        added = serde_json::from_str(&ran.stdout).unwrap_or_default();
+        !added.is_null()
+    });
+    let id = format!("{:x}", added["member"]["ID"].as_u64().unwrap());
+    lab.etcdctl("h1", &format!("member remove {id}")).exits(0);
+    lab.put_numbered("h1", 1..=3);
+    lab.await_in_database("h2", 3);
+    lab.kill_etcd("h2");
+    lab.scaleup("--dry-run").exits(0);
+    lab.on("h2", &format!("LC_ALL=C sed -i 's|{id}removed|x{}removed|g' {MEMBER}/snap/db", &id[1..]));
+
+    lab.scaleup("--yes").exits(3).says("a record in its bucket members_removed is garbled").says("--replace h2");
+    assert!(!lab.runs_etcd("h2"));
+    lab.scaleup("--yes --replace h2").exits(0);
+    lab.assert_voters("h1 h2 h3");
+    lab.assert_has_numbered("h1 h2 h3", 3);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::history::{self, Change, parse_revision};
 use super::tree::{Bucket, Cursor, Entry};
 use super::{Database, Fault, damaged};
 use crate::etcd::wal::member_from_json;
-use crate::etcd::{Member, Version};
+use crate::etcd::{Member, MemberId, Version};
 
 /// Far more than any cluster has, even with the old ones that a restore on 3.4 leaves behind.
 const MOST_MEMBERS: usize = 1000;
@@ -87,15 +87,20 @@ impl Summary {
             self.leases_and_users = crc32c::crc32c_append(self.leases_and_users, bytes);
         }
         let version = || str::from_utf8(&value).ok()?.parse().ok();
+        let member_id = || str::from_utf8(&key).ok()?.parse::<MemberId>().ok();
         match (bucket, &key[..]) {
             (b"meta", b"consistent_index") => self.consistent_index = u64::from_be_bytes(value[..].try_into().ok()?),
             (b"meta", b"scheduledCompactRev") => self.compacted = parse_revision(&value)?.0,
             (b"meta", b"finishedCompactRev") => self.finished_compaction = parse_revision(&value)?.0,
             (b"meta", b"storageVersion") if !value.is_empty() => self.storage_version = Some(version()?),
             (b"cluster", b"clusterVersion") => self.cluster_version = Some(version()?),
-            (b"members", id) if self.members.len() < MOST_MEMBERS => {
-                self.members.push(member_from_json(str::from_utf8(id).ok()?.parse().ok()?, &value)?);
+            (b"members", _) if self.members.len() < MOST_MEMBERS => {
+                // A record under another ID than its own is of no use to etcd, so that member counts as missing.
+                let (id, member) = (member_id()?, member_from_json(member_id()?, &value)?);
+                self.members.extend(Some(member).filter(|member| member.id == id));
             }
+            // etcd panics on a key that is no ID.
+            (b"members_removed", _) => _ = member_id()?,
             (b"auth", b"authEnabled") => self.has_authentication = value[..] == [1],
             (b"authUsers", name) if self.root_users.len() < MOST_ROOT_USERS && has_root_role(&value)? => {
                 self.root_users.push(String::from_utf8_lossy(name).into_owned());

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use serde_json::Value;
 
 use super::*;
+use crate::etcd::MemberId;
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::wal::Reader;
 
@@ -86,6 +87,27 @@ fn a_changed_value_is_found_by_the_log_and_by_another_database() {
         let difference = one.0.compare(&one.1, &other.0, &other.1).unwrap();
         assert_eq!(difference.lines(), [format!("key last differs at revision {}", one.1.revision)]);
         assert!(!one.0.compare(&one.1, &one.0, &one.1).unwrap().is_any());
+    }
+}
+
+#[test]
+fn a_changed_member_is_damage_where_etcd_would_believe_it() {
+    for version in VERSIONS {
+        let (sound, log) = (database_bytes(version), log(&unpacked(version, "wal.gz")));
+        let member = read(&sound).unwrap().1.members.remove(0);
+        let (id, other_id) = (member.id, MemberId(member.id.0 ^ 1));
+        let changes = [
+            (id.to_string(), other_id.to_string()),
+            (id.0.to_string(), other_id.0.to_string()),
+            ("\"default\"".to_owned(), "\"defaulu\"".to_owned()),
+            (member.peer_urls[0].clone(), member.peer_urls[0].replace("http", "hutp")),
+            (member.client_urls[0].clone(), member.client_urls[0].replace("http", "hutp")),
+            ("\"name\":\"default\"".to_owned(), "\"isLearner\":true".to_owned()),
+        ];
+        for (old, new) in changes {
+            let found = damage(&with_every(&sound, old.as_bytes(), new.as_bytes()), &log);
+            assert_eq!(found, (version >= "3.6").then_some(Damage::WrongMember(id)), "{new} in {version}");
+        }
     }
 }
 

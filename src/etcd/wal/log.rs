@@ -185,19 +185,23 @@ impl Reader {
         &self.puts
     }
 
-    /// Whether the log knows this member, and has never given it these peer URLs since the raft snapshot.
-    pub fn contradicts_peer_urls(&self, member: &Member) -> bool {
-        let agrees = |membership: &Membership| {
-            let known = membership.members.get(&member.id).or(membership.turned_down.get(&member.id))?;
-            Some(BTreeSet::from_iter(&known.peer_urls) == BTreeSet::from_iter(&member.peer_urls))
-        };
-        let mut membership = self.snapshot.1.clone();
-        let mut verdicts = Vec::from_iter(agrees(&membership));
-        for (_, event) in self.events.iter().filter(|(index, _)| *index > self.snapshot.0) {
+    /// The first member that `stored` lacks or has otherwise, of those that the log has after the entry at `applied`.
+    /// Members that only `stored` has are passed over, since older versions of etcd leave some behind.
+    pub fn contradicted_member(&self, stored: &[Member], applied: u64) -> Option<MemberId> {
+        // A raft snapshot that a newcomer takes as it catches up lists members that its log has yet to add.
+        let start = if self.has_whole_history() { &Default::default() } else { &self.snapshot };
+        let is_stored = |member: &Member| stored.iter().any(|other| other.shared_part() == member.shared_part());
+        let members = self.membership(start, applied).members.into_values();
+        members.filter(|_| !self.has_gap).find(|member| !is_stored(member)).map(|member| member.id)
+    }
+
+    /// Applies the entries from a raft snapshot up to the one at `last`.
+    fn membership(&self, (snapshot_index, base): &(u64, Membership), last: u64) -> Membership {
+        let mut membership = base.clone();
+        for (_, event) in self.events.iter().filter(|(index, _)| index > snapshot_index && *index <= last) {
             membership.apply(event);
-            verdicts.extend(agrees(&membership));
         }
-        !self.has_gap && !verdicts.is_empty() && !verdicts.contains(&true)
+        membership
     }
 
     /// After every entry that was read. Nothing if they were not asked for.
@@ -311,21 +315,14 @@ impl Reader {
 
     /// What the records that were read say, whether or not they are all that the log once had.
     pub fn finish(&self) -> Result<Log, Damage> {
-        let (Self { log, events, .. }, (snapshot_index, base)) = (self, &self.snapshot);
+        let (Self { log, events, .. }, (snapshot_index, _)) = (self, &self.snapshot);
         if log.member == MemberId::default()
             || self.has_gap
             || log.position.index < log.state.committed.max(*snapshot_index)
         {
             return Err(Damage::Incomplete);
         }
-        let [committed, eventual] = [log.state.committed, u64::MAX].map(|last| {
-            let mut membership = base.clone();
-            let since = events.iter().filter(|(index, _)| index > snapshot_index && *index <= last);
-            for (_, event) in since {
-                membership.apply(event);
-            }
-            membership
-        });
+        let [committed, eventual] = [log.state.committed, u64::MAX].map(|last| self.membership(&self.snapshot, last));
         let mut accused = BTreeSet::new();
         for (_, event) in events {
             match event {

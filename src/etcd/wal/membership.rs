@@ -35,6 +35,7 @@ pub enum Event {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Registration {
+    id: Option<u64>,
     #[serde(rename = "peerURLs", deserialize_with = "format::go_list")]
     pub peer_urls: Vec<String>,
     name: String,
@@ -42,11 +43,11 @@ pub struct Registration {
     is_promote: bool,
 }
 
-/// A member as the database stores it.
-pub fn member_from_json(id: MemberId, json: &[u8]) -> Option<Member> {
-    let Registration { peer_urls, name, is_learner, .. } = serde_json::from_slice(json).ok()?;
+/// A member as the database stores it. etcd takes the ID from the record's key only if the record has none.
+pub fn member_from_json(key: MemberId, json: &[u8]) -> Option<Member> {
+    let Registration { id, peer_urls, name, is_learner, .. } = serde_json::from_slice(json).ok()?;
     let Attributes { client_urls, .. } = serde_json::from_slice(json).ok()?;
-    Some(Member { id, name, peer_urls, client_urls, is_learner })
+    Some(Member { id: id.map_or(key, MemberId), name, peer_urls, client_urls, is_learner })
 }
 
 /// In the v2 store, /0 is the cluster's own and users' keys are under /1.
@@ -164,7 +165,7 @@ impl Membership {
     /// A change that etcd turned down is in the log too, so its checks are made again here.
     fn change(&mut self, change: &MembershipChange) -> u64 {
         let id = MemberId(change.member);
-        let Registration { peer_urls, name, is_learner, is_promote } =
+        let Registration { peer_urls, name, is_learner, is_promote, .. } =
             serde_json::from_slice(&change.member_json).unwrap_or_default();
         let mut others = self.members.values().filter(|other| other.id != id);
         let is_free = !others.any(|other| other.peer_urls.iter().any(|url| peer_urls.contains(url)));

@@ -6,6 +6,7 @@ use crate::etcd::{Feature, Role, Settings, Version};
 use crate::host::config_format::flags;
 use crate::host::{Runtime, Unit};
 use crate::pki;
+use crate::plan::member_lists::shared_peer_url;
 use crate::plan::roster::Settled;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
@@ -49,8 +50,8 @@ impl Planner<'_> {
                 self.warn(Problem::new(cause).remedy("etcd's advice is to upgrade from, and to, the last."));
             }
         }
-        if let Some(disagreement) = self.cluster.disagreement() {
-            self.refuse(Blocker::Upkeep(disagreement));
+        if let Some(problem) = shared_peer_url(self.cluster) {
+            self.refuse(Blocker::Upkeep(problem));
         }
         let host = member.host.name;
         if member.version.has(Feature::StrictFlags) || !to.has(Feature::StrictFlags) {

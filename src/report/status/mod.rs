@@ -88,6 +88,7 @@ impl Status {
             healthy: cluster.seats.iter().all(Seat::is_healthy)
                 && alarms.as_ref().is_some_and(Vec::is_empty)
                 && !cluster.has_different_data()
+                && !cluster.has_different_member_lists()
                 && takes_writes
                 && !is_unverified
                 && !has_expired,

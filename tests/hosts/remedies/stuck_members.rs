@@ -58,10 +58,38 @@ fn a_member_with_a_wrong_list_of_members_is_rebuilt() {
     let misplace = format!("LC_ALL=C sed -i s/{0}:2380/{0}:2389/g {MEMBER}/snap/db", ip("h2"));
     lab.on("h3", &format!("{misplace}; systemctl start etcd"));
 
-    lab.scaleup("status").says("the members disagree on who the members are").says("`scaleup --replace HOST`");
+    for command in ["status", "--yes"] {
+        lab.scaleup(command)
+            .exits(3)
+            .says("the members disagree on who the members are")
+            .says("`scaleup --replace h3`");
+    }
+    lab.scaleup("--yes --replace h1").exits(3).says("the members disagree on who the members are");
     lab.scaleup("--yes --replace h3").exits(0);
     assert_whole(&lab, ALL);
     assert_eq!(lab.members("h3"), lab.members("h1"));
+}
+
+#[test]
+fn of_two_members_with_different_lists_the_one_that_is_named_goes_before_any_joins() {
+    let lab = Lab::boot(ALL);
+    lab.seed_cluster("h2 h3", Deb, V3_6, "ETCD_SNAPSHOT_COUNT=10\n");
+    lab.give_ca_key("h2");
+    lab.etcdctl("h2", "put kept yes").exits(0);
+    lab.put_numbered("h2", 1..=30);
+    lab.stop_etcd("h3");
+    let misplace = format!("LC_ALL=C sed -i s/{0}:2379/{0}:2378/g {MEMBER}/snap/db", ip("h2"));
+    lab.on("h3", &format!("{misplace}; systemctl start etcd"));
+    lab.make_leader("h3");
+    lab.list_as_root("h1, h2, h3");
+
+    lab.scaleup("--yes").exits(3).says("No majority agrees").says(&format!("{}:2378", ip("h2")));
+    assert_eq!(lab.members("h2").len(), 2);
+    lab.scaleup("--yes --replace h3").exits(0);
+    assert_whole(&lab, ALL);
+    for host in ALL.split(' ') {
+        lab.etcdctl(host, "member list").exits(0).never_says(":2378");
+    }
 }
 
 #[test]

@@ -243,8 +243,8 @@ impl Client {
         self.change("/etcdserverpb.Cluster/MemberRemove", id, Vec::new()).await
     }
 
-    pub async fn update(&self, id: MemberId, peer_url: &Url) -> Result<(), CallError> {
-        self.change("/etcdserverpb.Cluster/MemberUpdate", id, vec![peer_url.to_string()]).await
+    pub async fn update(&self, id: MemberId, peer_urls: Vec<String>) -> Result<(), CallError> {
+        self.change("/etcdserverpb.Cluster/MemberUpdate", id, peer_urls).await
     }
 
     pub async fn move_leader(&self, to: MemberId) -> Result<(), CallError> {

@@ -43,6 +43,8 @@ pub enum Feature {
     CertificateReload,
     /// etcd refuses to start while its v2 store has users' keys.
     NoV2Keys,
+    /// etcd takes its members from the database as it starts. Before, it took them from its log and raft snapshot.
+    MembersFromDatabase,
     /// A cluster can be rolled back to the series before. Status gives the storage version, and any downgrade.
     Downgrade,
     /// etcd may crash on any v2 entry in its log, even on those that 3.5 writes at each start.
@@ -86,6 +88,7 @@ impl Version {
             Feature::DiscoveryKeepsPeerNames | Feature::UsersWithoutPassword => (4, 0),
             Feature::Arm64 | Feature::RefusesV2FolderUpdates | Feature::IndexCoversAllData => (5, 0),
             Feature::NoV2Keys | Feature::Downgrade | Feature::StrictRevocationLists => (6, 0),
+            Feature::MembersFromDatabase => (6, 0),
             Feature::NoV2Entries | Feature::SnapshotsFromLog | Feature::NoArchitectureTags => (7, 0),
             Feature::SkipsV2Metadata => (7, 4),
             Feature::LearnerSnapshots => (4, 28),

@@ -110,6 +110,27 @@ fn the_v2_api_goes_off_everywhere_and_its_entries_are_left_behind_before_a_membe
     writer.stop().assert_kept_on(ALL);
 }
 
+/// 3.5.16 stores neither a member's client URLs nor its new peer URLs in the database, from which 3.6 reads them.
+#[test]
+fn members_keep_the_urls_that_an_early_3_5_never_stored() {
+    let lab = Lab::for_rolls(ALL, V3_5, "ETCD_SNAPSHOT_COUNT=10\n");
+    let list = |host: &str| lab.etcdctl(host, "member list").exits(0).stdout;
+    let id = list("h1").lines().find(|line| line.contains(" h1,")).unwrap().split(',').next().unwrap().to_owned();
+    lab.etcdctl("h1", &format!("member update {id} --peer-urls https://{0}:2380,https://{0}:2390", ip("h1"))).exits(0);
+    lab.make_leader("h3");
+    lab.scaleup(&format!("--yes -e etcd_version={LAST_3_5}")).exits(0);
+    lab.put_numbered("h1", 1..=30);
+    let before = list("h1");
+    assert!(before.contains(":2390"), "{before}");
+
+    for limit in ["--limit h3", ""] {
+        lab.scaleup(&format!("--yes -e etcd_version={V3_6} {limit}")).exits(0);
+        ALL.split(' ').for_each(|host| assert_eq!(list(host), before, "as {host} sees it"));
+        lab.scaleup("status").exits(0);
+    }
+    lab.etcdctl("h1", "endpoint status").exits(0).says(V3_6);
+}
+
 #[test]
 fn a_revocation_list_that_3_6_cannot_read_stops_the_upgrade_before_any_restart() {
     let lab = Lab::for_rolls("h1", LAST_3_5, "ETCD_PEER_CRL_FILE=/etc/etcd/peer.crl\n");

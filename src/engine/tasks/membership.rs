@@ -126,7 +126,8 @@ pub async fn update(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
             [sole] if sole.peer_urls == [url.to_string()] => Ok(()),
             [_] => {
                 changed = true;
-                send(run, leader.update(id, url)).await.and(Err(Setback::not_yet("the old peer URL is still listed")))
+                send(run, leader.update(id, vec![url.to_string()])).await?;
+                Err(Setback::not_yet("the old peer URL is still listed"))
             }
             _ => Err(Problem::new("it is no longer the only member").into()),
         }

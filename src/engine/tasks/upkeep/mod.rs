@@ -7,6 +7,7 @@ mod keys;
 mod raft_snapshot;
 mod shared_port;
 mod software;
+mod stored_members;
 mod switch;
 mod verify;
 

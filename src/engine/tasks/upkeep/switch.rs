@@ -1,6 +1,6 @@
 //! Restarts a member into its new setup, or back into its old one. Either is one script, which runs to its end.
 
-use super::{config, shared_port, software};
+use super::{config, shared_port, software, stored_members};
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::{files, guard, member_id, waits};
@@ -12,6 +12,7 @@ use crate::problem::{Problem, Result};
 
 pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
     let (host, config) = (&target.host, target.config);
+    stored_members::refresh(run, target, roll).await?;
     super::begin(run, target).await?;
     if roll.moves {
         host.provide_for_unit(config.user.as_deref(), None).await?;

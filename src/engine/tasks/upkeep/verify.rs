@@ -88,7 +88,8 @@ pub async fn store_peer_url(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> 
         match view.member(id).is_some_and(|member| member.peer_urls == [url.to_string()]) {
             true => Ok(true),
             false => {
-                send(run, leader.update(id, url)).await.and(Err(Setback::not_yet("the old peer URL is still listed")))
+                send(run, leader.update(id, vec![url.to_string()])).await?;
+                Err(Setback::not_yet("the old peer URL is still listed"))
             }
         }
     })

@@ -42,6 +42,9 @@ pub struct Seat {
     /// Its host can't be seen, or its etcd runs and doesn't let scaleup in. So it may be well, though it gave no answer.
     #[serde(default)]
     pub may_be_well: bool,
+    /// Its settings bear out its own record of itself, so a member that describes it otherwise is wrong.
+    #[serde(default)]
+    pub has_confirmed_record: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,14 +110,27 @@ impl Cluster {
         self.is_odd_one_out(seat) && self.prevailing_fingerprint().is_some()
     }
 
-    /// Whether it is a healthy voter, and no majority of those has the same list of members.
+    /// Whether a list of members is at odds with what some member is seen to be.
+    fn refutes(&self, list: &[Member]) -> bool {
+        let own_record = |seat: &Seat| seat.member_list()?.into_iter().find(|member| member.id == seat.member.id);
+        self.seats
+            .iter()
+            .filter(|seat| seat.has_confirmed_record)
+            .filter_map(own_record)
+            .any(|own| !list.contains(&own))
+    }
+
+    /// Whether it is a healthy voter, and its list is not the one that most have of those whose lists are not refuted.
     pub fn has_odd_member_list(&self, seat: &Seat) -> bool {
-        let lists = || self.seats.iter().filter_map(Seat::member_list);
-        seat.member_list().is_some_and(|own| 2 * lists().filter(|other| *other == own).count() <= lists().count())
+        let Some(own) = seat.member_list().filter(|_| self.has_different_member_lists()) else { return false };
+        let lists: Vec<_> =
+            self.seats.iter().filter_map(Seat::member_list).filter(|list| !self.refutes(list)).collect();
+        2 * lists.iter().filter(|other| **other == own).count() <= lists.len()
     }
 
     pub fn has_different_member_lists(&self) -> bool {
-        self.seats.iter().any(|seat| self.has_odd_member_list(seat))
+        let mut lists = self.seats.iter().filter_map(Seat::member_list);
+        lists.next().is_some_and(|first| lists.any(|other| other != first))
     }
 
     pub fn seat_of(&self, host: &str) -> Option<&Seat> {
@@ -134,7 +150,14 @@ impl Seat {
     /// Stands for a member that is yet to be founded or restored.
     pub fn on_no_host() -> Self {
         let answer = Observed::Unknown(Problem::default());
-        Self { member: Member::default(), host: None, answer, fingerprint: None, may_be_well: false }
+        Self {
+            member: Member::default(),
+            host: None,
+            answer,
+            fingerprint: None,
+            may_be_well: false,
+            has_confirmed_record: false,
+        }
     }
 
     pub fn status(&self) -> Option<&Status> {

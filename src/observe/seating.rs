@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use super::{Account, HostFacts, Observed, Seat};
 use crate::address::Address;
-use crate::etcd::Member;
+use crate::etcd::{Member, Role};
 use crate::host::Fleet;
 use crate::problem::Problem;
 use crate::spec::Wish;
@@ -53,11 +53,20 @@ impl<'a> Usher<'a> {
                 None => Observed::Unknown(why_silent(facts, account, member)),
             },
         };
-        let may_be_well = host.and_then(|host| self.hosts.get(host)?.known()).is_none_or(|facts| {
+        let facts = host.and_then(|host| self.hosts.get(host)?.known());
+        let has_confirmed_record = facts.and_then(has_confirmed_record) == Some(true);
+        let may_be_well = facts.is_none_or(|facts| {
             let has_own_data = facts.account().is_none() || claims(facts, account, member);
             facts.runs_etcd() && facts.holds_used_data() && facts.damage().is_none() && has_own_data
         });
-        Seat { member: member.clone(), host: host.map(str::to_owned), answer, fingerprint: None, may_be_well }
+        Seat {
+            member: member.clone(),
+            host: host.map(str::to_owned),
+            answer,
+            fingerprint: None,
+            may_be_well,
+            has_confirmed_record,
+        }
     }
 
     fn host_of(&self, account: &Account<'_>, member: &Member, address: &Address) -> Option<&str> {
@@ -88,7 +97,21 @@ impl<'a> Usher<'a> {
 
 /// Whether a host bears out that it is `member`. A survivor keeps its IDs through a recovery, but drops the teller.
 pub fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool {
-    facts.account().is_some_and(|own| own.is_of(account.cluster, member)) && !facts.disowns(account.member)
+    // Members that serve together may disagree on a peer URL. Unrelated clusters with the same IDs share no member.
+    let serves_with_them = |own: &Account<'_>| {
+        facts.serves()
+            && (own.cluster, own.member) == (account.cluster, member.id)
+            && own.shares_a_member(account.members)
+    };
+    facts.account().is_some_and(|own| own.is_of(account.cluster, member) || serves_with_them(&own))
+        && !facts.disowns(account.member)
+}
+
+/// Whether a member lists itself at the peer URLs that its settings give.
+fn has_confirmed_record(facts: &HostFacts) -> Option<bool> {
+    let (account, urls) = (facts.account()?, facts.installation()?.settings().advertised(Role::Peer));
+    let record = account.own_record()?;
+    Some(urls.len() == record.peer_urls.len() && urls.iter().all(|url| record.is_at(url)))
 }
 
 fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Problem {

@@ -30,6 +30,7 @@ pub enum Blocker {
     Unhealthy {
         host: String,
         ailment: String,
+        is_damaged: bool,
     },
     MissingMember(Problem),
     Authentication(Problem),

@@ -57,8 +57,12 @@ impl<'a> Planner<'a> {
         for departure in chosen {
             let (seat, member) = (departure.seat, &departure.seat.member);
             let successor = roster.newcomers.iter().find(|one| Some(one.host.name) == seat.host.as_deref());
-            let is_odd = self.cluster.is_odd_one_out(seat) || self.cluster.has_odd_member_list(seat);
-            let differs = || is_odd.then(|| "its data differs from the others'".to_owned());
+            let has_odd_data = self.cluster.is_odd_one_out(seat);
+            let differs = || {
+                let what = if has_odd_data { "data" } else { "list of members" };
+                (has_odd_data || self.cluster.has_odd_member_list(seat))
+                    .then(|| format!("its {what} differs from the others'"))
+            };
             jobs.push(Job::Remove(Removal {
                 config: anchor.clone(),
                 subject: seat.name(),

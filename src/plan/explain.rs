@@ -34,10 +34,13 @@ impl Blocker {
                 format!("these hosts run separate etcd clusters: {}", hosts.join("; ")),
                 "Decide which to keep. Name each of the other hosts with --replace to give up its data, or drop it from the inventory. An unused localhost etcd only needs to be under [new_etcd].",
             ),
-            Self::Unhealthy { host, ailment } => on(
+            Self::Unhealthy { host, ailment, is_damaged } => on(
                 host,
                 format!("this member is unhealthy: {ailment}"),
-                &format!("Bring it back to health, or rebuild it from the others with --replace {host}."),
+                &match is_damaged {
+                    true => format!("Don't start it on that data. Rebuild it from the others with --replace {host}."),
+                    false => format!("Bring it back to health, or rebuild it from the others with --replace {host}."),
+                },
             ),
             Self::MissingMember(problem) => Problem {
                 remedy: Some(format!(
@@ -124,7 +127,7 @@ impl Blocker {
             .evidence(voters.clone()),
             Self::NoQuorum { voters } => anywhere(
                 format!("the cluster has NO QUORUM: too few of its {} can be started", count(voters.len(), "voter")),
-                "Bring the others back, and run this again. If they are lost, run `scaleup recover`.",
+                "Bring back the hosts that are down, and run this again. If members are lost or damaged, run `scaleup recover`.",
             )
             .evidence(voters.clone()),
             Self::UnknownQuorum { voters } => anywhere(

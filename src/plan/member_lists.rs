@@ -28,9 +28,9 @@ pub(super) fn different_member_lists(cluster: &Cluster) -> Option<Problem> {
     let remedy = match odd.len() {
         0 => return None,
         count if count < lists.len() => {
-            format!("Rebuild what differs from the majority: `scaleup --replace {}`.", joined(&odd, ","))
+            format!("Rebuild the members whose list is wrong: `scaleup --replace {}`.", joined(&odd, ","))
         }
-        _ => "No majority agrees, so decide whose list is wrong, and rebuild it with `scaleup --replace HOST`."
+        _ => "Nothing shows whose list is right. Decide which are wrong, and rebuild those members with `scaleup --replace HOST`."
             .to_owned(),
     };
     let is_disputed = |member: &&Member| lists.iter().any(|(_, list)| !list.contains(member));
@@ -53,7 +53,7 @@ impl Planner<'_> {
     /// A newcomer believes the first member that answers it, so nothing goes ahead while one with a wrong list is to stay.
     pub(super) fn judge_member_lists(&mut self, roster: &Roster<'_>) {
         let cluster = self.cluster;
-        // `--replace` settles a tie, but doesn't overrule a majority.
+        // `--replace` settles a tie, but doesn't overrule a list that is shown to be right.
         let counts =
             |seat: &&Seat| !cluster.has_odd_member_list(seat) || !self.wish.orders.replace.contains(&seat.name());
         let lists: Vec<Vec<Member>> = cluster.seats.iter().filter(counts).filter_map(Seat::member_list).collect();

@@ -107,7 +107,7 @@ impl Planner<'_> {
                     "See its log for why it doesn't answer. If it is past mending, rebuild it from the others with --replace {name}."
                 )))
             }
-            _ => Blocker::Unhealthy { host: name.to_owned(), ailment: self.ailment(seat) },
+            _ => Blocker::Unhealthy { host: name.to_owned(), ailment: self.ailment(seat), is_damaged: host.facts.damage().is_some() },
         }
     }
 

@@ -97,6 +97,7 @@ impl<'a> Planner<'a> {
                 answer,
                 fingerprint: None,
                 may_be_well: false,
+                has_confirmed_record: false,
             }],
             alarms: Some(Observed::Known(is_corrupt.then_some(Alarm::Corrupt).into_iter().collect())),
             ..Cluster::default()

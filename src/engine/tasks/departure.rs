@@ -6,9 +6,9 @@ use super::guard::{PATIENCE, SEE_STATUS, hand_over, leader, permit, send};
 use crate::engine::Run;
 use crate::engine::live::{Setback, View, poll};
 use crate::engine::target::Target;
-use crate::etcd::{Member, Role};
-use crate::plan::Removal;
+use crate::etcd::{Member, MemberId, Role};
 use crate::plan::quorum::Change;
+use crate::plan::{Job, Removal};
 use crate::problem::Result;
 
 pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Result<bool> {
@@ -19,6 +19,10 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
         let Some(member) = view.member(id) else { return Ok(()) };
         if removal.is_bootstrap && view.healthy_others(id).count() + 1 < view.members.len() {
             return Err(Setback::not_yet("the bootstrap member stays until every other member is a healthy voter"));
+        }
+        // A leader with a wrong URL for a member takes that one for down, and may then refuse any removal.
+        if let Some(leader) = view.leader().filter(|leader| leaves_with_wrong_list(run, *leader)) {
+            hand_over(run, &view, leader).await?;
         }
         if !member.is_learner {
             permit(&view, Change::RemoveVoter { is_healthy: view.is_healthy(id) }, target)?;
@@ -39,6 +43,13 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
     removing.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
     run.live.forget(id);
     await_durable(run, removal).await.map(|()| changed)
+}
+
+fn leaves_with_wrong_list(run: &Run<'_>, id: MemberId) -> bool {
+    let (cluster, jobs) = (run.inputs.cluster, &run.inputs.plan.jobs);
+    // In a tie every list is odd, and the one that stays has been chosen as right.
+    let is_leaving = jobs.iter().any(|job| matches!(job, Job::Remove(removal) if removal.member_id == id));
+    is_leaving && cluster.seats.iter().any(|seat| seat.member.id == id && cluster.has_odd_member_list(seat))
 }
 
 /// A leader can get stuck in a write to a dead member. Removing that member then holds up its heartbeats to all.

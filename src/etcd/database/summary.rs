@@ -45,6 +45,9 @@ pub struct Summary {
     /// A checksum of what every member stores alike of the leases, users and roles. etcd's own hash leaves them out.
     #[serde(skip)]
     pub leases_and_users: u32,
+    /// One of the keys that list the removed members is not an ID.
+    #[serde(skip)]
+    pub has_garbled_removal: bool,
 }
 
 #[derive(Message)]
@@ -99,8 +102,7 @@ impl Summary {
                 let (id, member) = (member_id()?, member_from_json(member_id()?, &value)?);
                 self.members.extend(Some(member).filter(|member| member.id == id));
             }
-            // etcd panics on a key that is no ID.
-            (b"members_removed", _) => _ = member_id()?,
+            (b"members_removed", _) => self.has_garbled_removal |= member_id().is_none(),
             (b"auth", b"authEnabled") => self.has_authentication = value[..] == [1],
             (b"authUsers", name) if self.root_users.len() < MOST_ROOT_USERS && has_root_role(&value)? => {
                 self.root_users.push(String::from_utf8_lossy(name).into_owned());
@@ -147,6 +149,10 @@ impl Database {
             reached = cursor.into_reached();
         }
 
+        // From 3.6, etcd and etcdutl both panic on it.
+        if summary.has_garbled_removal && summary.storage_version.is_some() {
+            return damaged("a record in its bucket members_removed is garbled".to_owned());
+        }
         summary.compacted = summary.compacted.max(summary.finished_compaction);
         // A store that has never been written to is at revision 1.
         summary.revision = summary.compacted.max(1);

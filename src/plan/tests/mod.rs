@@ -98,6 +98,7 @@ impl World {
             answer: Observed::Known(Answer { status, members: Vec::new(), ailment: None, is_denied: false }),
             fingerprint: None,
             may_be_well: false,
+            has_confirmed_record: false,
         });
     }
 

@@ -48,15 +48,19 @@ fn a_survivor_that_applies_no_request_is_saved_and_restored() {
     assert_whole(&lab, "h1 h2");
 }
 
-/// On 3.6, which takes its members from the database as it starts.
+/// Takes 3.6, which reads its members from the database as it starts.
+fn start_with_wrong_peer_url(lab: &Lab, host: &str, misplaced: &str) {
+    lab.stop_etcd(host);
+    let misplace = format!("LC_ALL=C sed -i s/{0}:2380/{0}:2389/g {MEMBER}/snap/db", ip(misplaced));
+    lab.on(host, &format!("{misplace}; systemctl start etcd"));
+}
+
 #[test]
 fn a_member_with_a_wrong_list_of_members_is_rebuilt() {
     let lab = cluster_of_version(ALL, V3_6, "ETCD_SNAPSHOT_COUNT=10\n");
     lab.put_numbered("h1", 1..=30);
     lab.make_leader("h1");
-    lab.stop_etcd("h3");
-    let misplace = format!("LC_ALL=C sed -i s/{0}:2380/{0}:2389/g {MEMBER}/snap/db", ip("h2"));
-    lab.on("h3", &format!("{misplace}; systemctl start etcd"));
+    start_with_wrong_peer_url(&lab, "h3", "h2");
 
     for command in ["status", "--yes"] {
         lab.scaleup(command)
@@ -71,25 +75,36 @@ fn a_member_with_a_wrong_list_of_members_is_rebuilt() {
 }
 
 #[test]
+fn a_member_knows_its_own_url_better_than_a_majority_does() {
+    let lab = cluster_of_version(ALL, V3_6, "ETCD_SNAPSHOT_COUNT=10\n");
+    lab.put_numbered("h1", 1..=30);
+    for host in ["h1", "h3"] {
+        start_with_wrong_peer_url(&lab, host, "h2");
+    }
+    lab.make_leader("h1");
+
+    for command in ["status", "--yes", "--yes --replace h2"] {
+        lab.scaleup(command).exits(3).says("`scaleup --replace h1,h3`");
+    }
+    lab.scaleup("--yes --replace h1,h3").exits(0);
+    assert_whole(&lab, ALL);
+}
+
+#[test]
 fn of_two_members_with_different_lists_the_one_that_is_named_goes_before_any_joins() {
     let lab = Lab::boot(ALL);
     lab.seed_cluster("h2 h3", Deb, V3_6, "ETCD_SNAPSHOT_COUNT=10\n");
     lab.give_ca_key("h2");
     lab.etcdctl("h2", "put kept yes").exits(0);
     lab.put_numbered("h2", 1..=30);
-    lab.stop_etcd("h3");
-    let misplace = format!("LC_ALL=C sed -i s/{0}:2379/{0}:2378/g {MEMBER}/snap/db", ip("h2"));
-    lab.on("h3", &format!("{misplace}; systemctl start etcd"));
+    start_with_wrong_peer_url(&lab, "h3", "h3");
     lab.make_leader("h3");
     lab.list_as_root("h1, h2, h3");
 
-    lab.scaleup("--yes").exits(3).says("No majority agrees").says(&format!("{}:2378", ip("h2")));
+    lab.scaleup("--yes").exits(3).says("Nothing shows whose list is right").says(&format!("{}:2389", ip("h3")));
     assert_eq!(lab.members("h2").len(), 2);
-    lab.scaleup("--yes --replace h3").exits(0);
+    lab.scaleup("--yes --replace h3").exits(0).says("its list of members differs").never_says("separate cluster");
     assert_whole(&lab, ALL);
-    for host in ALL.split(' ') {
-        lab.etcdctl(host, "member list").exits(0).never_says(":2378");
-    }
 }
 
 #[test]

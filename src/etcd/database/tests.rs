@@ -100,11 +100,12 @@ fn a_changed_member_is_damage_where_etcd_would_believe_it() {
             (id.to_string(), other_id.to_string()),
             (id.0.to_string(), other_id.0.to_string()),
             ("\"default\"".to_owned(), "\"defaulu\"".to_owned()),
-            (member.peer_urls[0].clone(), member.peer_urls[0].replace("http", "hutp")),
-            (member.client_urls[0].clone(), member.client_urls[0].replace("http", "hutp")),
             ("\"name\":\"default\"".to_owned(), "\"isLearner\":true".to_owned()),
         ];
-        for (old, new) in changes {
+        // An early 3.5 never stores them.
+        assert_eq!(member.client_urls.is_empty(), version == "3.5.16", "{version}");
+        let urls = member.peer_urls.iter().chain(&member.client_urls);
+        for (old, new) in urls.map(|url| (url.clone(), url.replace("http", "hutp"))).chain(changes) {
             let found = damage(&with_every(&sound, old.as_bytes(), new.as_bytes()), &log);
             assert_eq!(found, (version >= "3.6").then_some(Damage::WrongMember(id)), "{new} in {version}");
         }

@@ -110,7 +110,7 @@ impl Cluster {
         self.is_odd_one_out(seat) && self.prevailing_fingerprint().is_some()
     }
 
-    /// Whether a list of members is at odds with what some member is seen to be.
+    /// Whether a list of members contradicts a member's own record of itself, where that member's settings confirm it.
     fn refutes(&self, list: &[Member]) -> bool {
         let own_record = |seat: &Seat| seat.member_list()?.into_iter().find(|member| member.id == seat.member.id);
         self.seats
@@ -120,7 +120,7 @@ impl Cluster {
             .any(|own| !list.contains(&own))
     }
 
-    /// Whether it is a healthy voter, and its list is not the one that most have of those whose lists are not refuted.
+    /// Whether a healthy voter's list of members lacks a majority. Lists that are shown to be wrong get no vote.
     pub fn has_odd_member_list(&self, seat: &Seat) -> bool {
         let Some(own) = seat.member_list().filter(|_| self.has_different_member_lists()) else { return false };
         let lists: Vec<_> =

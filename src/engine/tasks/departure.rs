@@ -2,13 +2,13 @@
 
 use futures::future::join_all;
 
-use super::guard::{PATIENCE, SEE_STATUS, hand_over, leader, permit, send};
+use super::guard::{PATIENCE, SEE_STATUS, hand_over, is_leaving, leader, permit, send};
 use crate::engine::Run;
 use crate::engine::live::{Setback, View, poll};
 use crate::engine::target::Target;
 use crate::etcd::{Member, MemberId, Role};
+use crate::plan::Removal;
 use crate::plan::quorum::Change;
-use crate::plan::{Job, Removal};
 use crate::problem::Result;
 
 pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Result<bool> {
@@ -45,11 +45,10 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
     await_durable(run, removal).await.map(|()| changed)
 }
 
+/// In a tie, no member's list has a majority. The member that stays is then the one that the operator chose as right.
 fn leaves_with_wrong_list(run: &Run<'_>, id: MemberId) -> bool {
-    let (cluster, jobs) = (run.inputs.cluster, &run.inputs.plan.jobs);
-    // In a tie every list is odd, and the one that stays has been chosen as right.
-    let is_leaving = jobs.iter().any(|job| matches!(job, Job::Remove(removal) if removal.member_id == id));
-    is_leaving && cluster.seats.iter().any(|seat| seat.member.id == id && cluster.has_odd_member_list(seat))
+    let cluster = run.inputs.cluster;
+    is_leaving(run, id) && cluster.seats.iter().any(|seat| seat.member.id == id && cluster.has_odd_member_list(seat))
 }
 
 /// A leader can get stuck in a write to a dead member. Removing that member then holds up its heartbeats to all.

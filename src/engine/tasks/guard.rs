@@ -57,15 +57,17 @@ pub async fn before_stop(run: &Run<'_>, target: &Target<'_>, change: fn(bool) ->
     Ok(())
 }
 
+/// Whether the plan removes that member.
+pub fn is_leaving(run: &Run<'_>, id: MemberId) -> bool {
+    run.inputs.plan.all_jobs().any(|job| matches!(job, Job::Remove(removal) if removal.member_id == id))
+}
+
 /// Succeeds once `id` isn't the leader, or can't hand over.
 pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), Setback> {
-    let is_leaving = |other: MemberId| {
-        run.inputs.plan.all_jobs().any(|job| matches!(job, Job::Remove(removal) if removal.member_id == other))
-    };
     let others = view.healthy_others(id).filter_map(|other| view.answers.get_key_value(&other));
     let heir = others
         .filter(|(_, answer)| answer.status.version.has(Feature::MoveLeader))
-        .max_by_key(|(other, answer)| (!is_leaving(**other), answer.status.applied_index));
+        .max_by_key(|(other, answer)| (!is_leaving(run, **other), answer.status.applied_index));
     let can_hand_over = view.answers.get(&id).is_some_and(|own| own.status.version.has(Feature::MoveLeader));
     match heir.filter(|_| view.leader() == Some(id) && can_hand_over) {
         Some((heir, _)) => send(run, run.live.client(id)?.move_leader(*heir))

@@ -98,9 +98,12 @@ impl Summary {
             (b"meta", b"storageVersion") if !value.is_empty() => self.storage_version = Some(version()?),
             (b"cluster", b"clusterVersion") => self.cluster_version = Some(version()?),
             (b"members", _) if self.members.len() < MOST_MEMBERS => {
-                // A record under another ID than its own is of no use to etcd, so that member counts as missing.
-                let (id, member) = (member_id()?, member_from_json(member_id()?, &value)?);
-                self.members.extend(Some(member).filter(|member| member.id == id));
+                // If the ID in a record differs from its key, one of them is damaged, and the member counts as missing.
+                let id = member_id()?;
+                let member = member_from_json(id, &value)?;
+                if member.id == id {
+                    self.members.push(member);
+                }
             }
             (b"members_removed", _) => self.has_garbled_removal |= member_id().is_none(),
             (b"auth", b"authEnabled") => self.has_authentication = value[..] == [1],

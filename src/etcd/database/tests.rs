@@ -102,7 +102,7 @@ fn a_changed_member_is_damage_where_etcd_would_believe_it() {
             ("\"default\"".to_owned(), "\"defaulu\"".to_owned()),
             ("\"name\":\"default\"".to_owned(), "\"isLearner\":true".to_owned()),
         ];
-        // An early 3.5 never stores them.
+        // An early 3.5 never stores the client URLs.
         assert_eq!(member.client_urls.is_empty(), version == "3.5.16", "{version}");
         let urls = member.peer_urls.iter().chain(&member.client_urls);
         for (old, new) in urls.map(|url| (url.clone(), url.replace("http", "hutp"))).chain(changes) {

@@ -185,8 +185,8 @@ impl Reader {
         &self.puts
     }
 
-    /// The first member that `stored` lacks or has otherwise, of those that the log has after the entry at `applied`.
-    /// Members that only `stored` has are passed over, since older versions of etcd leave some behind.
+    /// Works out the members as of the entry at `applied`, and returns the first that is missing or different in `stored`.
+    /// Members that only `stored` has are ignored, since older versions of etcd leave some behind.
     pub fn contradicted_member(&self, stored: &[Member], applied: u64) -> Option<MemberId> {
         // A raft snapshot that a newcomer takes as it catches up lists members that its log has yet to add.
         let start = if self.has_whole_history() { &Default::default() } else { &self.snapshot };

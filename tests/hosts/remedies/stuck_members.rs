@@ -48,7 +48,7 @@ fn a_survivor_that_applies_no_request_is_saved_and_restored() {
     assert_whole(&lab, "h1 h2");
 }
 
-/// Takes 3.6, which reads its members from the database as it starts.
+/// This needs etcd 3.6, which reads its members from the database as it starts.
 fn start_with_wrong_peer_url(lab: &Lab, host: &str, misplaced: &str) {
     lab.stop_etcd(host);
     let misplace = format!("LC_ALL=C sed -i s/{0}:2380/{0}:2389/g {MEMBER}/snap/db", ip(misplaced));

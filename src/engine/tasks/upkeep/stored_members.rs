@@ -1,4 +1,4 @@
-//! Brings the list of members in the databases up to date, before an etcd starts that believes it.
+//! Brings the list of members in the databases up to date, before a member starts etcd 3.6.
 //!
 //! From 3.5.1 to 3.5.19, etcd never changes a member's record in the database once it is there. So the record may lack
 //! the client URLs, or have a former peer URL. 3.5 doesn't read it, and 3.6 takes its members from it. A later 3.5 writes
@@ -21,7 +21,7 @@ pub(super) async fn refresh(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> 
         return Ok(());
     }
     let own = run.live.client(member_id(target)?)?;
-    // The read in it finishes only once the member has applied all that was committed before.
+    // `ask` makes a linearizable read, which finishes only once the member has applied all earlier changes.
     let current_members = async || {
         let answer = own.ask().await.map_err(Setback::not_yet)?;
         answer.ailment.map_or(Ok(answer.members), |ailment| Err(Setback::not_yet(ailment)))

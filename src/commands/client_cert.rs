@@ -36,7 +36,7 @@ pub(super) async fn run(
     let for_clients = signing_for(&observation.authorities, &member.client.trust, &[]);
     let signer = for_servers
         .signer
-        .filter(|known| member.client.trust.contains(&known.certificate))
+        .filter(|known| known.is_accepted_by(&member.client.trust, &observation.authorities))
         .or(for_clients.signer.clone());
     let signer = signer.ok_or_else(|| {
         Stop::blocked(Blocker::for_unseen(observation).chain([Blocker::missing_ca_key(&for_clients)]).collect())

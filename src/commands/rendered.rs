@@ -128,7 +128,7 @@ impl Update<'_> {
         let own = folder.join(OWN_FOLDER);
         DirBuilder::new().recursive(true).mode(0o700).create(&own).map_err(|error| unwritable(folder, error))?;
         if keeps_authority {
-            let Authority { certificate, key } = &rendered.authority;
+            let Authority { certificate, key, .. } = &rendered.authority;
             rendered.save(CA_KEY_FILE, key.expose_pem())?;
             rendered.save(CA_FILE, to_pem(std::slice::from_ref(certificate)).as_bytes())?;
         }
@@ -176,7 +176,7 @@ impl Record {
 fn authority(certificate: &[u8], key: &[u8]) -> Result<Authority> {
     let Identity { chain, key, .. } = Identity::parse(certificate, key)?;
     let certificate = chain.into_iter().find(|one| one.is_ca).ok_or_else(|| Problem::new("is no CA's key"))?;
-    Ok(Authority { certificate, key })
+    Ok(Authority { certificate, key, intermediates: Vec::new() })
 }
 
 fn own_file(folder: &Path, name: &str) -> PathBuf {

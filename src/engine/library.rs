@@ -15,7 +15,7 @@ macro_rules! built_in {
 }
 
 pub const PLAYBOOKS: BuiltIn = built_in!("playbooks":
-    "fetch.yml", "prepare.yml", "create.yml", "place_pods.yml", "convert.yml", "join.yml", "start.yml", "remove.yml", "retire.yml", "copy_ca.yml", "trust.yml",
+    "fetch.yml", "prepare.yml", "create.yml", "place_pods.yml", "convert.yml", "join.yml", "start.yml", "remove.yml", "retire.yml", "copy_ca.yml", "delete_ca.yml", "trust.yml",
     "disarm.yml", "stop.yml", "recover.yml", "unpack.yml", "restore.yml", "repoint.yml",
     "stage.yml", "raft_snapshot.yml", "downgrade.yml", "reinstall.yml", "roll.yml", "settle.yml", "revive.yml", "compact.yml", "defrag.yml"
 );

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::Host;
 use super::config_format::text;
 use super::script::Script;
+use super::{BACKUP_ROOT, Host};
 use crate::problem::Result;
 
 const READ: Script = Script::reading(include_str!("scripts/read_files.sh"), 120);
 const PUT: Script = Script::changing(include_str!("scripts/put_files.sh"), 300);
 const MOVE: Script = Script::changing(include_str!("scripts/move_files.sh"), 60);
+const KEY_COPIES: Script = Script::reading(include_str!("scripts/key_copies.sh"), 120);
+const DELETE: Script = Script::changing(include_str!("scripts/delete_files.sh"), 60);
 const RESTORE: Script =
     Script::changing(concat!(include_str!("scripts/backups.sh"), include_str!("scripts/restore_files.sh")), 60);
 
@@ -57,6 +59,17 @@ impl Host {
     pub async fn move_files(&self, moves: &[(String, String)], backups: &str) -> Result<bool> {
         let paths = moves.iter().flat_map(|(from, to)| [from.as_str(), to]);
         Ok(self.run(MOVE, &[backups].into_iter().chain(paths).collect::<Vec<_>>()).await?.has("changed"))
+    }
+
+    /// Those of `key_files` that scaleup wrote where there was no file, and then the key files among its backups.
+    pub async fn keys_written_by_scaleup(&self, key_files: &[&str]) -> Result<[Vec<String>; 2]> {
+        let records = self.run(KEY_COPIES, &[&[BACKUP_ROOT], key_files].concat()).await?;
+        Ok(["placed", "backed_up"].map(|kind| records.all(kind).map(str::to_owned).collect()))
+    }
+
+    /// Keeps no backup. True if any of them was there.
+    pub async fn delete_files(&self, paths: &[&str]) -> Result<bool> {
+        Ok(self.run(DELETE, paths).await?.has("changed"))
     }
 
     pub async fn restore_files(&self, paths: &[String], backups: &str) -> Result<()> {

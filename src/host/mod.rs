@@ -58,7 +58,7 @@ pub use marks::{
     BootstrapFiles, Creating, KeptV2Keys, OwedComparison, Restored, StaleTrust, Unfinished, require_known_version,
 };
 pub use programs::{Archive, ArchivePlace, PROGRAMS};
-pub use rolling::{CaRotation, Rolling, Setup};
+pub use rolling::{CaRotation, PeerCaRotation, Rolling, Setup};
 pub use runtime::Runtime;
 pub use service::{Step, Switch};
 pub use storage::StorageFault;

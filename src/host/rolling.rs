@@ -45,6 +45,19 @@ pub struct CaRotation {
     pub version: FirstVersion,
     pub new: Certificate,
     pub old: Vec<Certificate>,
+    /// Set if peers have a CA of their own. One new CA for all would let any client pass for a peer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peers: Option<PeerCaRotation>,
+    /// Another etcd shares the members' files and goes on trusting the old CA, which therefore vouches for good.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_old_shared: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerCaRotation {
+    pub new: Certificate,
+    /// Those of the old CAs that it replaces.
+    pub old: Vec<Certificate>,
 }
 
 impl Rolling {
@@ -72,6 +85,14 @@ impl CaRotation {
 
     pub fn parse(content: &[u8]) -> Option<Self> {
         serde_json::from_slice(content).ok()
+    }
+
+    pub fn new_authorities(&self) -> impl Iterator<Item = &Certificate> {
+        [&self.new].into_iter().chain(self.peers.iter().map(|peers| &peers.new))
+    }
+
+    pub fn successor_of(&self, old: &Certificate) -> &Certificate {
+        self.peers.as_ref().filter(|peers| peers.old.contains(old)).map_or(&self.new, |peers| &peers.new)
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Beginnings, ClientFacts, Cluster, NoCluster};
+use super::{Beginnings, CaKeyFile, ClientFacts, Cluster, NoCluster};
 use crate::address::Address;
 use crate::etcd::database::Summary;
 use crate::etcd::integrity::Storage;
@@ -82,6 +82,8 @@ pub struct HostFacts {
     pub unreadable_token_key: Option<String>,
     /// Looked for only where scaleup is to open ports.
     pub firewall: Option<Firewall>,
+    /// Looked for only on a host that is to leave.
+    pub ca_key_files: Option<Observed<Vec<CaKeyFile>>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -133,6 +135,19 @@ impl Account<'_> {
 }
 
 impl KnownAuthority {
+    /// Whether a port that trusts `trust` accepts what this CA issues. An intermediate need not be in `trust` itself.
+    pub fn is_accepted_by(&self, trust: &[Certificate], all: &[Self]) -> bool {
+        self.certificate.leads_to(trust, all.iter().map(|known| &known.certificate))
+    }
+
+    pub fn key_files_on(&self, name: &str) -> Vec<String> {
+        let own = self.keys.iter().filter_map(|place| match place {
+            KeyPlace::Host { host, path } if host == name => Some(path.clone()),
+            _ => None,
+        });
+        own.collect()
+    }
+
     pub fn key_hosts(&self) -> BTreeSet<&str> {
         self.keys.iter().filter_map(KeyPlace::host).collect()
     }
@@ -150,7 +165,12 @@ impl Observation {
     }
 
     pub fn spare_authority(&self) -> Option<&KnownAuthority> {
-        self.authorities.iter().find(|known| known.keys.contains(&KeyPlace::Spare))
+        self.spare_authorities().next()
+    }
+
+    /// The second is for peers that are to have a CA of their own.
+    pub fn spare_authorities(&self) -> impl Iterator<Item = &KnownAuthority> {
+        self.authorities.iter().filter(|known| known.keys.contains(&KeyPlace::Spare))
     }
 
     pub fn known_hosts(&self) -> impl Iterator<Item = (&str, &HostFacts)> {

@@ -7,8 +7,8 @@ use super::beginnings::{Beginnings, Places};
 use crate::etcd::Role;
 use crate::etcd::wal::Summary;
 use crate::host::{
-    BootstrapFiles, CaRotation, Host, Installation, OwedComparison, Rolling, StaleTrust, StoredFile, Unfinished,
-    require_known_version,
+    BootstrapFiles, CaRotation, Host, Installation, OwedComparison, Rolling, StaleTrust, StoredFile, Survey,
+    Unfinished, require_known_version,
 };
 use crate::pki::{Certificate, PrivateKey};
 use crate::problem::Result;
@@ -29,6 +29,9 @@ const MARKS: [&str; 6] =
 
 /// In the folder of a member's certificates: a new CA and its key, until the old one is dropped.
 pub const NEXT_CA: &str = "ca/next";
+/// The same for peers that have a CA of their own, and where that one is kept afterwards.
+pub const NEXT_PEER_CA: &str = "ca/next-peer";
+pub const PEER_CA: &str = "ca/peer-ca";
 
 pub(super) struct HostFiles {
     files: BTreeMap<String, StoredFile>,
@@ -38,17 +41,17 @@ pub(super) struct HostFiles {
     pub token_key_files: Vec<(String, String)>,
 }
 
-pub(super) async fn read_files(
-    host: &Host,
-    installation: Option<&Installation>,
-    wish: &MemberWish,
-) -> Result<HostFiles> {
+pub(super) async fn read_files(host: &Host, survey: &Survey, wish: &MemberWish) -> Result<HostFiles> {
+    let installation = survey.installation.as_ref();
     let mut ca_files: BTreeSet<String> = USUAL_CA_FILES.map(str::to_owned).into();
     ca_files.extend(wish.conf_dir.iter().map(|folder| format!("{folder}/ca/ca.crt")));
+    // Once a member has a trusted CA file of its own, the CA that it shared with these is found only here.
+    ca_files.extend(survey.neighbours.iter().flat_map(|neighbour| neighbour.tls_files("trusted-ca-file")));
     let mut paths = MARKS.map(str::to_owned).to_vec();
     for [certificate, key, trust] in Role::BOTH.map(|role| configured_paths(installation, role)) {
         let folders = trust.iter().chain(&certificate).filter_map(|path| Some(path.rsplit_once('/')?.0));
-        ca_files.extend(folders.flat_map(|folder| ["ca", "ca/ca", NEXT_CA].map(|stem| format!("{folder}/{stem}.crt"))));
+        let stems = ["ca", "ca/ca", NEXT_CA, PEER_CA, NEXT_PEER_CA];
+        ca_files.extend(folders.flat_map(|folder| stems.map(|stem| format!("{folder}/{stem}.crt"))));
         ca_files.extend(trust);
         paths.extend(certificate.into_iter().chain(key));
     }

@@ -28,7 +28,7 @@ pub fn imagine(wish: &Wish, spare: Authority, now: i64) -> Result<(Wish, Sightin
     all_or_problems(wish.members.iter_mut().chain(&mut wish.leaving).map(settle))?;
     wish.warnings = domain.iter().map(|domain| needed_records(&wish, domain)).collect();
 
-    let keyring = Keyring::new(&wish, spare);
+    let keyring = Keyring::new(&wish, vec![spare]);
     let (cluster, authorities) = (Err(NoCluster::NoneRunning), keyring.known_authorities());
     let mut observation = Observation { hosts: BTreeMap::new(), cluster, authorities, clients: BTreeMap::new() };
     let asked = inquiry(&wish, &observation);

@@ -26,8 +26,8 @@ pub struct Keyring {
 }
 
 impl Keyring {
-    /// Holds a spare CA from the start, so that the planner can choose a new one and stay pure.
-    pub(super) fn new(wish: &Wish, spare: Authority) -> Self {
+    /// Holds spare CAs from the start, so that the planner can choose a new one and stay pure.
+    pub(super) fn new(wish: &Wish, spares: Vec<Authority>) -> Self {
         let supplied = wish
             .members
             .values()
@@ -37,8 +37,8 @@ impl Keyring {
         let keys = operators().filter_map(|authority| Some((KeyPlace::Operator, authority.key.clone()?)));
         let certificates = operators().flat_map(|authority| &authority.certificates).chain(supplied);
         Self {
-            authorities: certificates.cloned().chain([spare.certificate]).collect(),
-            authority_keys: keys.chain([(KeyPlace::Spare, spare.key)]).collect(),
+            authorities: certificates.cloned().chain(spares.iter().map(|spare| spare.certificate.clone())).collect(),
+            authority_keys: keys.chain(spares.into_iter().map(|spare| (KeyPlace::Spare, spare.key))).collect(),
             identities: Vec::new(),
             root_identity: wish.root.identity.clone(),
             root_password: wish.root.password.clone().map(|secret| Arc::new(Password::new(secret))),
@@ -67,11 +67,21 @@ impl Keyring {
         (Role::BOTH.map(|role| {
             let [certificate, key, trust] = configured_paths(installation, role);
             let chain = found.certificates(certificate.as_ref());
+            self.absorb_intermediates(&chain);
             let identity = key.and_then(|path| Identity::new(chain.clone(), found.key(&path)?).ok());
             self.identities.extend(identity.map(|identity| (host.to_owned(), role, identity)));
             RoleCertificates { chain, trust: found.certificates(trust.as_ref()) }
         }))
         .into()
+    }
+
+    /// One with the key of a known CA is that CA again, as an older one has vouched for it.
+    fn absorb_intermediates(&mut self, chain: &[Certificate]) {
+        for link in chain.iter().skip(1) {
+            if !self.authorities.iter().any(|known| known.has_same_key(link)) {
+                self.authorities.push(link.clone());
+            }
+        }
     }
 
     pub(super) fn known_authorities(&self) -> Vec<KnownAuthority> {
@@ -92,7 +102,16 @@ impl Keyring {
     pub fn authority(&self, certificate: &Certificate) -> Result<Authority> {
         let (_, key) = (self.authority_keys.iter().find(|(_, key)| key.belongs_to(certificate)))
             .ok_or_else(|| Problem::new(format!("the key of the CA {} was not found", certificate.subject)))?;
-        Ok(Authority { certificate: certificate.clone(), key: key.clone() })
+        let path = certificate.with_issuers(self.authorities.iter());
+        let intermediates = path.into_iter().filter(|link| !link.is_root()).cloned().collect();
+        Ok(Authority { certificate: certificate.clone(), key: key.clone(), intermediates })
+    }
+
+    /// The CAs whose keys are at hand, and whose certificates a port that trusts `trust` accepts.
+    pub(super) fn signers_for(&self, trust: &[Certificate]) -> Vec<Authority> {
+        let known = self.authorities.iter();
+        let intermediates = known.clone().filter(|ca| !trust.contains(ca) && ca.leads_to(trust, known.clone()));
+        trust.iter().chain(intermediates).filter_map(|ca| self.authority(ca).ok()).collect()
     }
 
     pub fn identity(&self, host: &str, role: Role) -> Option<&Identity> {

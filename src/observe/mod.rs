@@ -11,6 +11,7 @@ mod facts;
 mod host_files;
 mod identify;
 mod imagined;
+mod key_copies;
 mod keyring;
 pub mod record;
 mod routes;
@@ -28,8 +29,9 @@ pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
 pub use comparison::{Comparison, compare};
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
-pub use host_files::{NEXT_CA, certificate_beside};
+pub use host_files::{NEXT_CA, NEXT_PEER_CA, PEER_CA, certificate_beside};
 pub use imagined::imagine;
+pub use key_copies::CaKeyFile;
 pub use keyring::Keyring;
 #[cfg(test)]
 pub use seating::identify_offline;
@@ -80,6 +82,7 @@ async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: T
         sighting = look_at_hosts(wish, fleet, prompt).await?;
     }
     sighting.settle_choices(wish);
+    sighting.find_ca_keys_on_leavers(wish).await;
     let mut cluster = sighting.find_cluster(wish, fleet).await;
     // The members may have changed between one answer and the next.
     if cluster.as_ref().is_ok_and(Cluster::has_different_member_lists) {
@@ -106,12 +109,12 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         let survey = host.survey().await?;
         let found = survey.installation.as_ref();
         let (files, companions) =
-            tokio::try_join!(host_files::read_files(&host, found, member), host.companions(found, &member.settings))?;
+            tokio::try_join!(host_files::read_files(&host, &survey, member), host.companions(found, &member.settings))?;
         let firewall = if member.manages_firewall { host.active_firewall().await? } else { None };
         Ok::<_, Problem>((host, survey, files, companions, firewall))
     });
-    let (mut keyring, mut hosts, mut facts) =
-        (Keyring::new(wish, Authority::generate(pki::now())?), BTreeMap::new(), BTreeMap::new());
+    let spares = vec![Authority::generate(pki::now())?, Authority::generate_named("etcd peer CA", pki::now())?];
+    let (mut keyring, mut hosts, mut facts) = (Keyring::new(wish, spares), BTreeMap::new(), BTreeMap::new());
     let mut visits: Vec<_> = wish.hosts().zip(join_all(visits).await).collect();
     visits.sort_by_key(|((name, member), _)| (wish.leaving.contains_key(*name), member.is_only_new));
     let mut names_by_boot = BTreeMap::new();
@@ -233,11 +236,13 @@ impl Observation {
             let (member, found) = wish.members.get(name).zip(facts.installation().filter(|_| facts.serves()))?;
             let (settings, image) = (found.settings(), found.image());
             let is_plain = |role: &Role| settings.listeners(*role).iter().any(Url::is_exposed);
+            let leaves = || facts.client.chain.first().into_iter().chain(facts.peer.chain.first());
             Some(
                 member.stated_version().is_some_and(|version| Some(version) != facts.version())
                     || member.image.is_some() && image.is_some() && member.image.as_deref() != image
                     || found.runtime().and_then(|runtime| member.move_from(runtime)).is_some()
                     || member.settings_beyond(&settings).iter().next().is_some()
+                    || member.certificate_names.iter().any(|name| leaves().any(|leaf| !leaf.covers(name)))
                     || wish.tls == Some(true) && Role::BOTH.iter().any(is_plain),
             )
         };

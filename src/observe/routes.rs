@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Keyring;
 use crate::etcd::{Credentials, ROOT_USER, Route, Url};
 use crate::host::Host;
-use crate::pki::{self, Authority, Certificate, Identity, Request, Requirement, Usage};
+use crate::pki::{self, Certificate, Identity, Request, Requirement, Usage};
 use crate::problem::Result;
 
 impl Keyring {
@@ -33,7 +33,7 @@ impl Keyring {
         let trust = if in_date.is_empty() { trust } else { &in_date };
         let (allowed, doubtful): (Vec<Identity>, Vec<Identity>) =
             self.trusted_identities(trust, borrowed).into_iter().partition(|identity| self.is_allowed(identity));
-        let authorities: Vec<Authority> = trust.iter().filter_map(|ca| self.authority(ca).ok()).collect();
+        let authorities = self.signers_for(trust);
         let request = self.client_request(ROOT_USER);
         let issue = move || authorities.iter().find_map(|authority| authority.issue(&request, pki::now()).ok());
         let first = url.tls.then(|| allowed.first().cloned().or_else(&issue).or_else(|| doubtful.first().cloned()));
@@ -62,7 +62,7 @@ impl Keyring {
         let is_for_one = |identity: &Identity| {
             identity.chain.first().and_then(|leaf| leaf.common_name.as_ref()).is_some_and(|name| users.contains(name))
         };
-        trust.iter().any(|ca| self.authority(ca).is_ok()) || self.trusted_identities(trust, &[]).iter().any(is_for_one)
+        !self.signers_for(trust).is_empty() || self.trusted_identities(trust, &[]).iter().any(is_for_one)
     }
 
     fn trusted_identities(&self, trust: &[Certificate], borrowed: &[Identity]) -> Vec<Identity> {

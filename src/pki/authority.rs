@@ -30,6 +30,8 @@ const OWN_ORGANIZATION: &str = "scaleup";
 pub struct Authority {
     pub certificate: Certificate,
     pub key: PrivateKey,
+    /// They follow each certificate that it issues: this CA and those above it, as far as they are not roots.
+    pub intermediates: Vec<Certificate>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -48,14 +50,18 @@ impl Certificate {
 
 impl Authority {
     pub fn generate(now: i64) -> Result<Self> {
+        Self::generate_named("etcd CA", now)
+    }
+
+    pub fn generate_named(name: &str, now: i64) -> Result<Self> {
         let key = KeyPair::generate().map_err(failed)?;
-        let mut params = params(&format!("etcd CA {now}"), now, now.saturating_add(CA_LIFETIME))?;
+        let mut params = params(&format!("{name} {now}"), now, now.saturating_add(CA_LIFETIME))?;
         params.distinguished_name.push(DnType::OrganizationName, OWN_ORGANIZATION);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages =
             vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
         let certificate = Certificate::from_der(params.self_signed(&key).map_err(failed)?.der().clone())?;
-        Ok(Self { certificate, key: PrivateKey::parse(key.serialize_pem().as_bytes())? })
+        Ok(Self { certificate, key: PrivateKey::parse(key.serialize_pem().as_bytes())?, intermediates: Vec::new() })
     }
 
     pub fn issue(&self, request: &Request, now: i64) -> Result<Identity> {
@@ -137,7 +143,10 @@ impl Authority {
         if !flaws.is_empty() {
             return Err(failed(format!("the result {}", enumerated(flaws))));
         }
-        Identity::new(vec![leaf], PrivateKey::parse(key.serialize_pem().as_bytes())?)
+        Identity::new(
+            [vec![leaf], self.intermediates.clone()].concat(),
+            PrivateKey::parse(key.serialize_pem().as_bytes())?,
+        )
     }
 }
 

@@ -85,6 +85,26 @@ impl Certificate {
         }
     }
 
+    pub fn is_root(&self) -> bool {
+        self.was_issued_by(self)
+    }
+
+    /// This certificate, then its issuer, and so on for as long as the issuers are among `known`.
+    pub fn with_issuers<'c>(&'c self, known: impl Iterator<Item = &'c Self> + Clone) -> Vec<&'c Self> {
+        let mut path = vec![self];
+        while let Some(last) = path.last().filter(|last| !last.is_root())
+            && let Some(issuer) = known.clone().find(|ca| !path.contains(ca) && last.was_issued_by(ca))
+        {
+            path.push(issuer);
+        }
+        path
+    }
+
+    /// Whether this CA is in `trust`, or is an intermediate that leads to one that is.
+    pub fn leads_to<'c>(&'c self, trust: &[Self], known: impl Iterator<Item = &'c Self> + Clone) -> bool {
+        trust.contains(self) || self.with_issuers(known).iter().any(|link| trust.contains(link))
+    }
+
     pub fn has_same_key(&self, other: &Self) -> bool {
         self.public_key == other.public_key
     }

@@ -60,6 +60,15 @@ impl Identity {
         Self::new(Certificate::parse_all(certificate_pem)?, PrivateKey::parse(key_pem)?)
     }
 
+    /// Adds those that its chain lacks.
+    pub fn extend_chain(&mut self, intermediates: impl IntoIterator<Item = Certificate>) {
+        for certificate in intermediates {
+            if !self.chain.contains(&certificate) {
+                self.chain.push(certificate);
+            }
+        }
+    }
+
     /// The chain, then the key.
     pub fn expose_pem(&self) -> (Vec<u8>, Vec<u8>) {
         (to_pem(&self.chain).into_bytes(), self.key.expose_pem().to_vec())

@@ -29,20 +29,12 @@ impl KnownAuthority {
     pub(super) fn is_kept_by_members(&self) -> bool {
         self.certificate.is_scaleup_ca() && self.has_key_for_members()
     }
-
-    pub(super) fn key_files_on(&self, name: &str) -> Vec<String> {
-        let own = self.keys.iter().filter_map(|place| match place {
-            KeyPlace::Host { host, path } if host == name => Some(path.clone()),
-            _ => None,
-        });
-        own.collect()
-    }
 }
 
 /// The CAs that a member trusts on one port.
 fn trusted<'o>(observation: &'o Observation, member: &HostFacts, role: Role) -> Vec<&'o KnownAuthority> {
     let trust = &member.certificates(role).trust;
-    observation.authorities.iter().filter(|known| trust.contains(&known.certificate)).collect()
+    observation.authorities.iter().filter(|known| known.is_accepted_by(trust, &observation.authorities)).collect()
 }
 
 fn members<'o>(observation: &'o Observation, cluster: &Cluster) -> impl Iterator<Item = &'o HostFacts> {
@@ -76,13 +68,15 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
 }
 
 impl Planner<'_> {
+    /// Whether any member accepts the certificates that a CA issues.
+    pub(super) fn is_live(&self, known: &KnownAuthority) -> bool {
+        let ports = members(self.observation, self.cluster).flat_map(|member| [&member.client, &member.peer]);
+        ports.into_iter().any(|port| known.is_accepted_by(&port.trust, &self.observation.authorities))
+    }
+
     /// One for each trusted CA whose key is on leaving hosts alone. `anchor` takes it if no present member stays.
     pub(super) fn key_copies(&mut self, roster: &Roster<'_>, anchor: &MemberConfig) -> Vec<Job> {
         let (observation, cluster) = (self.observation, self.cluster);
-        let is_trusted = |ca: &Certificate| {
-            members(observation, cluster)
-                .any(|member| Role::BOTH.iter().any(|role| member.certificates(*role).trust.contains(ca)))
-        };
         let is_leaving = |place: &KeyPlace| place.host().is_some_and(|host| !self.is_wanted(host));
         let copy = |known: &KnownAuthority| {
             let Some(KeyPlace::Host { host, path }) = known.keys.first() else { return None };
@@ -100,7 +94,8 @@ impl Planner<'_> {
             }))
         };
         let leaving = observation.authorities.iter().filter(|known| known.keys.iter().all(is_leaving));
-        let copies: Vec<Job> = leaving.filter(|known| is_trusted(&known.certificate)).filter_map(copy).collect();
+        let copies: Vec<Job> =
+            leaving.filter(|known| self.is_live(known) && !known.keys.is_empty()).filter_map(copy).collect();
 
         // The key may be leaving all the same, on a host that can't be seen.
         let has_unseen_leaver = roster.departures.iter().any(|one| self.host_of(one.seat).is_none());

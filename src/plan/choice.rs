@@ -16,7 +16,7 @@ impl Job {
             Start => Some(Kind::Start),
             Convert => Some(Kind::Convert),
             Join => Some(Kind::Join),
-            Remove | Retire | CopyCa => Some(Kind::Remove),
+            Remove | Retire | CopyCa | DeleteCa => Some(Kind::Remove),
             Trust => Some(Kind::Trust),
             Disarm => Some(Kind::Disarm),
             _ => None,
@@ -27,7 +27,7 @@ impl Job {
     fn needs_earlier(&self, earlier: &Self) -> bool {
         match earlier {
             Self::Retire(_) => earlier.subject() == self.subject(),
-            Self::PlacePods(_) | Self::CopyCa(_) => false,
+            Self::PlacePods(_) | Self::CopyCa(_) | Self::DeleteCa(_) => false,
             _ => self.subject() == earlier.subject() || !matches!(self, Self::Retire(_) | Self::CopyCa(_)),
         }
     }

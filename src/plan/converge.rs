@@ -90,6 +90,7 @@ impl<'a> Planner<'a> {
         jobs.extend(late_copies);
         let is_replaced = |host: &String| self.wish.members.contains_key(host);
         jobs.extend(self.departures(roster, &anchor, |one| one.is_serving && !one.seat.host.iter().any(is_replaced)));
+        jobs.extend(self.key_deletions(&jobs));
         let disarming = Disarming { config: anchor, alarm: Alarm::Corrupt };
         jobs.extend(self.cluster.has_alarm(Alarm::Corrupt).then_some(Job::Disarm(disarming)));
         self.count_voters(&mut jobs);

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Conversion, Defragmentation, Disarming, Downgrade, Founder, Join, KeyCopy, MemberConfig, Pods, Removal, Repointing,
-    Restoration, Retirement, Roll, Secession, Settlement, Start, Trust,
+    Conversion, Defragmentation, Disarming, Downgrade, Founder, Join, KeyCopy, KeyDeletion, MemberConfig, Pods,
+    Removal, Repointing, Restoration, Retirement, Roll, Secession, Settlement, Start, Trust,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +21,7 @@ pub enum Operation {
     Remove,
     Retire,
     CopyCa,
+    DeleteCa,
     Trust,
     Disarm,
     Stop,
@@ -40,7 +41,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub const ALL: [Self; 26] = {
+    pub const ALL: [Self; 27] = {
         use Operation::*;
         [
             Fetch,
@@ -53,6 +54,7 @@ impl Operation {
             Remove,
             Retire,
             CopyCa,
+            DeleteCa,
             Trust,
             Disarm,
             Stop,
@@ -86,6 +88,7 @@ impl fmt::Display for Operation {
             Self::Remove => "remove",
             Self::Retire => "retire",
             Self::CopyCa => "copy_ca",
+            Self::DeleteCa => "delete_ca",
             Self::Trust => "trust",
             Self::Disarm => "disarm",
             Self::Stop => "stop",
@@ -122,6 +125,7 @@ pub enum Job {
     Remove(Removal),
     Retire(Retirement),
     CopyCa(KeyCopy),
+    DeleteCa(KeyDeletion),
     Trust(Trust),
     Disarm(Disarming),
     Stop(Errand),
@@ -162,6 +166,7 @@ impl Job {
             Self::Remove(_) => Operation::Remove,
             Self::Retire(_) => Operation::Retire,
             Self::CopyCa(_) => Operation::CopyCa,
+            Self::DeleteCa(_) => Operation::DeleteCa,
             Self::Trust(_) => Operation::Trust,
             Self::Disarm(_) => Operation::Disarm,
             Self::Stop(_) => Operation::Stop,
@@ -193,6 +198,7 @@ impl Job {
             | Self::Remove(Removal { config, .. })
             | Self::Retire(Retirement { config, .. })
             | Self::CopyCa(KeyCopy { config, .. })
+            | Self::DeleteCa(KeyDeletion { config, .. })
             | Self::Trust(Trust { config, .. })
             | Self::Disarm(Disarming { config, .. })
             | Self::Stage(Roll { config, .. })

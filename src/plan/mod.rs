@@ -27,6 +27,7 @@ mod hidden;
 mod holds;
 mod job;
 mod join;
+mod key_deletion;
 mod kin;
 mod layout;
 mod limit;
@@ -74,6 +75,7 @@ pub use guard::{Request, Ruling, is_majority, rule};
 pub use holds::{Awaited, Hold, Holds, awaited, release_command, respect_holds};
 pub use job::{Errand, Job, Operation};
 pub use join::Join;
+pub use key_deletion::{KeptKey, KeyDeletion};
 pub use recover::Secession;
 pub use restore::Restoration;
 pub use resume::resume;
@@ -135,6 +137,18 @@ impl Plan {
         self.jobs.iter().any(|job| matches!(job, Job::Create(one) if !one.join.is_registered))
     }
 
+    /// This plan's jobs, and after another look all of `rest`.
+    fn before(mut self, mut rest: Self) -> Self {
+        rest.warnings.append(&mut self.warnings);
+        if self.is_empty() {
+            return rest;
+        }
+        self.signers.retain(|signer| rest.signers.iter().all(|other| other.certificate != signer.certificate));
+        rest.signers.append(&mut self.signers);
+        let sequel = Some(rest.all_jobs().cloned().collect());
+        Self { jobs: self.jobs, sequel, mark: None, client_bundle: None, ..rest }
+    }
+
     /// The one that the jobs work on. An etcd that a package started is none, if it gives way to a new cluster.
     pub fn cluster_in(&self, observation: &Observation) -> Cluster {
         observation.cluster.clone().ok().filter(|_| !self.starts_afresh()).unwrap_or_default()
@@ -160,8 +174,10 @@ impl Plan {
     /// Whether approving this plan was to approve `next` as well.
     pub fn foresaw(&self, next: &Self) -> bool {
         let identity = |job: &Job| job.join().map(|join| (join.config.name.clone(), join.config.peer.url.clone()));
+        // A bootstrap host has no key yet when its retirement is foreseen.
+        let operation = |job: &Job| if matches!(job, Job::DeleteCa(_)) { Operation::Retire } else { job.operation() };
         let is_same =
-            |a: &Job, b: &Job| (a.operation(), a.subject(), identity(a)) == (b.operation(), b.subject(), identity(b));
+            |a: &Job, b: &Job| (operation(a), a.subject(), identity(a)) == (operation(b), b.subject(), identity(b));
         next.all_jobs().all(|job| self.sequel.iter().flatten().any(|foreseen| is_same(job, foreseen)))
     }
 }
@@ -181,7 +197,8 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
     }
     let membership = choice::plan(&upkeep::for_newcomers(wish, observation), observation);
     let membership = membership.or_else(|blockers| clients::despite(blockers, wish, observation))?;
-    upkeep::after(wish, observation, upkeep::with_joins_allowed(membership, observation)?)
+    let plan = upkeep::after(wish, observation, upkeep::with_joins_allowed(membership, observation)?)?;
+    upkeep::with_alt_names(wish, observation, plan)
 }
 
 /// As if there were no `--limit`.

@@ -35,8 +35,11 @@ pub fn signing_for(authorities: &[KnownAuthority], bundle: &[Certificate], chain
     let issuers: Vec<Certificate> =
         authorities.iter().map(|known| &known.certificate).filter(|ca| issued_it(ca)).cloned().collect();
     let anchors = if issuers.is_empty() || bundle.iter().any(issued_it) { bundle.to_vec() } else { issuers };
-    let usable = authorities.iter().filter(|known| !known.keys.is_empty() && anchors.contains(&known.certificate));
-    let signer = usable.max_by_key(|known| (issued_it(&known.certificate), known.certificate.not_after)).cloned();
+    let usable =
+        authorities.iter().filter(|known| !known.keys.is_empty() && known.is_accepted_by(&anchors, authorities));
+    let merit =
+        |ca: &Certificate| (chain.first().is_some_and(|leaf| leaf.was_issued_by(ca)), issued_it(ca), ca.not_after);
+    let signer = usable.max_by_key(|known| merit(&known.certificate)).cloned();
     Signing { anchors, signer }
 }
 
@@ -68,7 +71,9 @@ impl Security {
         if let Some((client, added)) = keyless.zip(added.filter(|known| known.certificate.is_scaleup_ca())) {
             client.adopt(&added);
         }
-        let anchors = || security.policies().flat_map(|policy| policy.signing.anchors.iter().chain(&policy.bundle));
+        let signers = || security.policies().filter_map(|policy| Some(&policy.signing.signer.as_ref()?.certificate));
+        let trusted = || security.policies().flat_map(|policy| policy.signing.anchors.iter().chain(&policy.bundle));
+        let anchors = || trusted().chain(signers());
         let supplied = &planner.wish.authority;
         let key_is_foreign = supplied.key.as_ref().is_some_and(|key| !anchors().any(|ca| key.belongs_to(ca)));
         let is_trusted = |certificate: &Certificate| anchors().any(|ca| ca.has_same_key(certificate));

@@ -3,6 +3,7 @@
 mod example;
 mod listeners;
 mod paths;
+mod shared_names;
 mod tuning;
 
 use self::example::{Example, Examples};
@@ -79,7 +80,12 @@ impl Planner<'_> {
                     earlier: heritage.setup.and(host.facts.certificates(role).chain.first()),
                     ..layout.placement(role, software.runtime, pattern.security).beside_neighbours(host, usual)
                 };
-                self.tls(host, &name, &addresses, policy, placement.or_left_on(host, &layout.conf_dir, policy))
+                let placement = placement.or_left_on(host, &layout.conf_dir, policy);
+                let mut tls = self.tls(host, &name, &addresses, policy, placement);
+                if let Provision::Issue { request, .. } = &mut tls.provision {
+                    shared_names::add_shared_names(request, role, &pattern.roster.settled);
+                }
+                tls
             });
             endpoint
         });

@@ -38,8 +38,11 @@ impl Planner<'_> {
     pub(super) fn trust_roll(&mut self, roster: &Roster<'_>) -> Option<TrustRoll> {
         let (members, authorities) = (&roster.settled, &self.observation.authorities);
         let at_hand = || authorities.iter().filter(|known| !known.keys.is_empty());
-        let can_sign_for =
-            |role: &Role| at_hand().any(|known| members.iter().all(|member| member.trusts(*role, &known.certificate)));
+        let accepts = |member: &Settled<'_>, role: Role, known: &KnownAuthority| {
+            member.trusts(role, &known.certificate)
+                || known.is_accepted_by(&member.host.facts.certificates(role).trust, authorities)
+        };
+        let can_sign_for = |role: &Role| at_hand().any(|known| members.iter().all(|one| accepts(one, *role, known)));
         if Role::BOTH.iter().all(can_sign_for) && !members.iter().any(|member| member.host.facts.has_stale_trust) {
             if self.wish.orders.new_ca && self.client_bundle(roster).is_none() {
                 self.warn(Problem::new("--new-ca is not needed: there is no CA whose key is missing"));

@@ -53,6 +53,7 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             String::new(),
             vec![format!("no member that stays has it; it goes to {}", one.path)],
         ),
+        Job::DeleteCa(one) => ("deletes its copy of the CA's key".into(), String::new(), one.paths.clone()),
         Job::Trust(one) => {
             let note = one.pauses_writes.then(|| PAUSE.to_owned());
             ("adds a new CA to those it trusts".into(), "restarts etcd once".into(), note.into_iter().collect())
@@ -86,7 +87,7 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
         Job::Create(_) | Job::PlacePods(_) | Job::Join(_) | Job::Prepare(_) | Job::Start(_) => {
             style(format!("+ {operation}")).green()
         }
-        Job::Remove(_) | Job::Retire(_) | Job::Stop(_) => style(format!("- {operation}")).red(),
+        Job::Remove(_) | Job::Retire(_) | Job::DeleteCa(_) | Job::Stop(_) => style(format!("- {operation}")).red(),
         Job::Recover(_) | Job::Restore(_) => style(format!("! {operation}")).red().bold(),
         _ => style(format!("~ {operation}")).yellow(),
     };

@@ -1,5 +1,7 @@
 //! The words for a roll, and for a defragmentation.
 
+use std::collections::BTreeSet;
+
 use super::text::{PAUSE, Words};
 use crate::etcd::Feature;
 use crate::host::path::name_of;
@@ -42,12 +44,15 @@ pub fn roll(roll: &Roll) -> Words {
         );
     }
     let renewed = roll.renewals.iter().map(|renewal| name_of(&renewal.cert_file));
+    let added_names: BTreeSet<_> = roll.renewals.iter().flat_map(|renewal| &renewal.added_names).collect();
     let others = [
         (!roll.renewals.is_empty()).then(|| joined(renewed, ", ")),
+        (!added_names.is_empty()).then(|| format!("adds {}", enumerated(added_names))),
         (roll.moves && before.unit != config.unit)
             .then(|| format!("{} takes over its data from {}", config.unit, before.unit)),
-        (!roll.authorities.key_files.is_empty())
-            .then(|| format!("puts the new CA's key in {}", enumerated(&roll.authorities.key_files))),
+        (!roll.authorities.key_files.is_empty()).then(|| {
+            format!("puts the new CA's key in {}", enumerated(roll.authorities.key_files.iter().map(|(_, path)| path)))
+        }),
         (!roll.authorities.obsolete_files.is_empty())
             .then(|| format!("sets aside {}", enumerated(&roll.authorities.obsolete_files))),
         roll.new_peer_url.as_ref().map(|url| format!("stores {url} as its peer URL")),

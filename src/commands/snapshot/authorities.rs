@@ -26,8 +26,10 @@ pub fn save(sighting: &Sighting, cluster: &Cluster, file: &Path, is_dry_run: boo
             remedy: Some("Only the CA is left out. Supply its key with etcd_ca_key_file, or drop --with-ca.".into()),
             ..Blocker::missing_ca_key(signing).explain()
         })?;
-        let secret = sighting.keyring.authority(&signer.certificate)?.key.expose_pem().to_vec();
-        files.extend([(certificate, to_pem(&signing.anchors).into_bytes()), (key, secret)]);
+        let authority = sighting.keyring.authority(&signer.certificate)?;
+        let intermediates = authority.intermediates.iter().filter(|ca| !signing.anchors.contains(ca));
+        let certificates: Vec<_> = signing.anchors.iter().chain(intermediates).cloned().collect();
+        files.extend([(certificate, to_pem(&certificates).into_bytes()), (key, authority.key.expose_pem().to_vec())]);
     }
     if files.is_empty() {
         report.warnings(&[Problem::new("the cluster uses no TLS, so there is no CA to save")]);

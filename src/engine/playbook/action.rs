@@ -18,6 +18,7 @@ pub enum Action {
     Template { src: String, dest: String, mode: Option<u32> },
     Certificates,
     CaKey,
+    DeleteCaKey,
     RestoreFiles,
     SetAsideData,
     Snapshot,
@@ -91,7 +92,7 @@ pub struct Command {
 const ANYWHERE: &[Operation] = &Operation::ALL;
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 48] = [
+pub const TASKS: [(&str, &[Operation]); 49] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
@@ -99,6 +100,7 @@ pub const TASKS: [(&str, &[Operation]); 48] = [
     ("template", ANYWHERE),
     ("certificates", &[Prepare, Convert, Join, Trust, Roll]),
     ("ca_key", &[Prepare, Create, Convert, Join, CopyCa, Trust, Restore, Roll]),
+    ("delete_ca_key", &[DeleteCa]),
     ("restore_files", ANYWHERE),
     ("set_aside_data", &[Prepare, Join, Retire]),
     ("snapshot", &[Convert, Join, Remove, Trust, Unpack, Downgrade, Roll, Settle, Defrag]),
@@ -168,6 +170,7 @@ impl Action {
             }
             "certificates" => Self::Certificates,
             "ca_key" => Self::CaKey,
+            "delete_ca_key" => Self::DeleteCaKey,
             "restore_files" => Self::RestoreFiles,
             "set_aside_data" => Self::SetAsideData,
             "snapshot" => Self::Snapshot,

@@ -93,7 +93,10 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
             None => keyring.authority(signer)?.issue(&keyring.client_request(common_name(turn)), now)?,
         };
         if held.first().is_some_and(|earlier| earlier.was_issued_by(signer)) {
-            identity.chain.extend(held.into_iter().skip(1));
+            identity.extend_chain(held.into_iter().skip(1));
+        } else if let Some(sponsor) = &grant.sponsor {
+            identity.chain.push(keyring.authority(sponsor)?.vouch_for(&keyring.authority(signer)?, now)?);
+            identity.extend_chain(held.into_iter().skip(1));
         }
         let (chain, key_pem) = identity.expose_pem();
         if certificate == key {

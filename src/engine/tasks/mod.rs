@@ -14,6 +14,7 @@ mod firewall;
 mod guard;
 mod intake;
 pub mod kept_v2_keys;
+mod key_deletion;
 mod layout;
 mod membership;
 pub mod pods;
@@ -73,6 +74,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
     let changed = match (action, target.job) {
         (Action::SetAsideData, Job::Retire(retirement)) => data::set_aside_retired(run, target, retirement).await?,
         (Action::MemberRemove, Job::Remove(removal)) => departure::remove(run, target, removal).await?,
+        (Action::DeleteCaKey, Job::DeleteCa(deletion)) => key_deletion::delete(run, target, deletion).await?,
         (Action::Secede, Job::Recover(secession)) => start_over::secede(run, target, secession).await?,
         (Action::SnapshotUnpack, Job::Unpack(restoration)) => {
             fleet.despite_drops(async || start_over::unpack(run, target, restoration).await).await?
@@ -135,6 +137,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         | Action::AlarmDisarm
         | Action::Client(_)
         | Action::Upkeep(_)
+        | Action::DeleteCaKey
         | Action::Secede
         | Action::SnapshotUnpack
         | Action::SnapshotRestore

@@ -24,6 +24,8 @@ pub struct Grant {
     pub authorities: Vec<Certificate>,
     /// The CA that issues it a certificate.
     pub signer: Option<Box<Certificate>>,
+    /// An old CA that is to vouch for the signer.
+    pub sponsor: Option<Box<Certificate>>,
     /// It has a new CA in its file already, and must restart to read it.
     pub reloads: bool,
     /// The certificate that it has is replaced, and its names are kept.
@@ -99,7 +101,7 @@ impl Credentials {
         }
 
         if let Some(turnover) = setting.turnover.filter(|_| !members.is_empty()) {
-            turnover.extend(&mut grant, (self.chain.first(), &self.trust), known, now)?;
+            turnover.extend(&mut grant, (&self.chain, &self.trust), known, now)?;
         }
         let written = [
             (&files.ca, !grant.authorities.is_empty() || !grant.dropped.is_empty()),

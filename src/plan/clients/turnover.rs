@@ -4,6 +4,7 @@ use super::credentials::Grant;
 use super::follower::Follower;
 use super::posts::{Post, Posts};
 use super::{Repointing, Setting};
+use crate::host::CaRotation;
 use crate::host::clients::ProgramKind;
 use crate::observe::{KnownAuthority, Observation, Observed};
 use crate::pki::Certificate;
@@ -16,8 +17,8 @@ pub enum Turnover<'a> {
     Renew {
         margin: Option<i64>,
     },
-    /// Trust this CA too, and have a certificate from it.
-    Adopt(&'a Certificate),
+    /// Trust the new CA too, and have a certificate from it.
+    Adopt(&'a CaRotation),
     Drop(&'a [Certificate]),
 }
 
@@ -26,17 +27,23 @@ impl Turnover<'_> {
     pub(super) fn extend(
         &self,
         grant: &mut Grant,
-        (leaf, trust): (Option<&Certificate>, &[Certificate]),
+        (chain, trust): (&[Certificate], &[Certificate]),
         known: &[KnownAuthority],
         now: i64,
     ) -> Result<(), String> {
-        let signer = match (self, leaf) {
+        let signer = match (self, chain) {
             (Self::Drop(old), _) => {
                 grant.dropped = trust.iter().filter(|ca| old.contains(ca)).cloned().collect();
                 return Ok(());
             }
-            (Self::Adopt(new), Some(leaf)) if !leaf.was_issued_by(new) => *new,
-            (Self::Renew { margin }, Some(leaf))
+            (Self::Adopt(rotation), [leaf, ..]) if !rotation.new_authorities().any(|new| leaf.was_issued_by(new)) => {
+                // A CA that issues only clients' certificates is not replaced.
+                let old = chain.iter().find_map(|link| rotation.old.iter().find(|ca| link.was_issued_by(ca)));
+                let Some(old) = old else { return Ok(()) };
+                grant.sponsor = rotation.is_old_shared.then(|| old.clone().into());
+                &rotation.new
+            }
+            (Self::Renew { margin }, [leaf, ..])
                 if margin.is_none_or(|one| leaf.not_after <= now.saturating_add(one)) =>
             {
                 let issuer =
@@ -52,7 +59,7 @@ impl Turnover<'_> {
 
 /// The turns, and why any client can have none.
 pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>) -> (Vec<Job>, Vec<Problem>) {
-    let adopted = if let Turnover::Adopt(new) = turnover { Some(vec![(*new).clone()]) } else { None };
+    let adopted = if let Turnover::Adopt(rotation) = turnover { Some(vec![rotation.new.clone()]) } else { None };
     let plan = Plan { client_bundle: adopted, ..Plan::default() };
     let setting = Setting { turnover: Some(turnover), ..Setting::new(wish, observation, &plan) };
     let posts = Posts::new(&setting, &plan.cluster_in(observation), &[]);

@@ -1,11 +1,9 @@
 //! `rotate-certs --ca` and `--drop-old-ca`: all trust both CAs, then all get new certificates, then the old CA goes.
 
-use super::renewal::Holding;
+use super::trusted_files::new_authorities;
 use super::{Roll, Source};
 use crate::etcd::Role;
-use crate::host::CaRotation;
-use crate::host::path::folder_of;
-use crate::observe::{KnownAuthority, NEXT_CA};
+use crate::host::{CaRotation, PeerCaRotation};
 use crate::pki::Certificate;
 use crate::plan::clients::{self, Turnover};
 use crate::plan::roster::Settled;
@@ -13,40 +11,15 @@ use crate::plan::{Blocker, Job, Plan, Planner};
 use crate::problem::Problem;
 use crate::spec::Purpose;
 
-impl Settled<'_> {
-    fn trusts_any(&self, authorities: &[Certificate]) -> bool {
-        Role::BOTH.iter().flat_map(|role| &self.host.facts.certificates(*role).trust).any(|ca| authorities.contains(ca))
-    }
-
-    /// A restart, with each trusted CA file as `change` makes it.
-    fn retrusting(&self, purpose: Purpose, rotation: &CaRotation, change: impl Fn(&mut Vec<Certificate>)) -> Roll {
-        let mut roll = Roll::new(self, purpose);
-        for role in Role::BOTH {
-            let trust = &self.host.facts.certificates(role).trust;
-            let Some(file) = self.settings.trust_file(role).filter(|_| !trust.is_empty()) else { continue };
-            let (file, mut bundle) = (self.installation.readable_path(file), trust.clone());
-            change(&mut bundle);
-            role.pick(&mut roll.config.client.tls, &mut roll.config.peer.tls)
-                .iter_mut()
-                .for_each(|tls| tls.bundle.clone_from(&bundle));
-            if bundle != *trust && roll.authorities.bundles.iter().all(|(known, _)| *known != file) {
-                roll.authorities.bundles.push((file, bundle));
-            }
-        }
-        roll.authorities.rotation = Some(rotation.clone().into());
-        Roll { restarts: !roll.authorities.bundles.is_empty(), ..roll }
-    }
-}
-
 impl<'a> Planner<'a> {
     pub(super) fn rotation(&mut self, drops_old: bool) -> Option<Plan> {
         let members = self.members_with_tls()?;
         if let Some(host) = self.wish.orders.spared.iter().find(|host| self.cluster.seat_of(host).is_some()) {
             self.object(host, "outside --limit, but a CA's rotation takes every member", "Limit only the clients.");
         }
-        let (rotation, new) = self.rotation_under_way(&members, drops_old)?;
+        let (rotation, known) = (self.rotation_under_way(&members, drops_old)?, &self.observation.authorities);
         let trust: Vec<(&Settled<'a>, Roll)> =
-            members.iter().map(|member| (member, trusting(member, &rotation, new))).collect();
+            members.iter().map(|member| (member, member.trusting(&rotation, known))).collect();
         let is_dead = |ca: &Certificate| members.iter().any(|member| ca.not_after < member.now());
         let is_stranded = |member: &Settled<'_>| {
             let is_half_revived = member.host.facts.ca_rotation.is_some() && !self.cluster.has_quorum();
@@ -54,7 +27,7 @@ impl<'a> Planner<'a> {
         };
         let cannot_renew = rotation.old.iter().any(|ca| is_dead(ca) || !self.has_key_of(ca));
         if !drops_old && cannot_renew && members.iter().any(is_stranded) {
-            return Some(self.revival_under(&rotation, new, trust));
+            return Some(self.revival_under(&rotation, trust));
         }
         if let Some(revival) = (!drops_old).then(|| self.revival(&members, Some(0))).flatten() {
             return Some(revival);
@@ -65,7 +38,7 @@ impl<'a> Planner<'a> {
         let trust: Vec<Job> = trust.into_iter().map(|(member, roll)| self.checked(member, roll)).collect();
 
         // Clients first, as they must trust the new CA before any member shows it.
-        let mut reissue = self.clients_turns(&Turnover::Adopt(&rotation.new), drops_old);
+        let mut reissue = self.clients_turns(&Turnover::Adopt(&rotation), drops_old);
         for member in &members {
             let roll = member.renewing(self.renewals_under(member, &rotation, drops_old));
             reissue.extend(roll.map(|roll| self.checked(member, roll)));
@@ -73,11 +46,14 @@ impl<'a> Planner<'a> {
         let mut distrust = Vec::new();
         if drops_old {
             for member in &members {
-                let roll = self.distrusting(member, &rotation, new);
+                let roll = member.distrusting(&rotation, known);
                 let is_due = is_due(&roll) || !roll.authorities.obsolete_files.is_empty();
                 distrust.extend(is_due.then(|| self.checked(member, roll)));
             }
-            distrust.extend(self.clients_turns(&Turnover::Drop(&rotation.old), true));
+            // A client may use the other etcd too, with the same files.
+            if !rotation.is_old_shared {
+                distrust.extend(self.clients_turns(&Turnover::Drop(&rotation.old), true));
+            }
         }
         self.warn(notice(drops_old));
 
@@ -93,12 +69,8 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The one that the hosts have a note of, or else a new one. With it, the new CA's keys.
-    fn rotation_under_way(
-        &mut self,
-        members: &[Settled<'_>],
-        drops_old: bool,
-    ) -> Option<(CaRotation, &'a KnownAuthority)> {
+    /// The one that the hosts have a note of, or else a new one.
+    fn rotation_under_way(&mut self, members: &[Settled<'_>], drops_old: bool) -> Option<CaRotation> {
         let authorities = &self.observation.authorities;
         let with_key =
             |ca: &Certificate| authorities.iter().find(|known| known.certificate == *ca && !known.keys.is_empty());
@@ -107,11 +79,10 @@ impl<'a> Planner<'a> {
         let mut noted =
             noted.filter(|one| is_trusted(std::slice::from_ref(&one.new)) && (drops_old || is_trusted(&one.old)));
         if let Some(rotation) = noted.clone().find(|one| is_trusted(&one.old)).or_else(|| noted.next()) {
-            let subjects = vec![rotation.new.subject.clone()];
-            return Some((
-                rotation.clone(),
-                with_key(&rotation.new).or_else(|| self.block(Blocker::MissingCaKey { subjects }))?,
-            ));
+            if let Some(keyless) = rotation.new_authorities().find(|new| with_key(new).is_none()) {
+                return self.block(Blocker::MissingCaKey { subjects: vec![keyless.subject.clone()] });
+            }
+            return Some(rotation.clone());
         }
         if drops_old {
             let problem = Problem::new("no rotation of the CA is under way");
@@ -124,29 +95,49 @@ impl<'a> Planner<'a> {
             authorities.iter().map(|known| &known.certificate).filter(is_in_use).cloned().collect();
         let supplied = self.wish.authority.certificates.iter().filter(|ca| !old.contains(ca)).find_map(with_key);
         let new = supplied.or_else(|| self.observation.spare_authority())?;
-        members.iter().for_each(|member| self.require_own_authority(member, &old));
-        Some((CaRotation { version: Default::default(), new: new.certificate.clone(), old }, new))
+        let is_old_shared = members.iter().any(Settled::shares_files_with_neighbour);
+        members.iter().for_each(|member| self.require_rotatable(member, &old, is_old_shared));
+        let peers = self.rotation_for_peers(members, &old);
+        Some(CaRotation { version: Default::default(), new: new.certificate.clone(), old, peers, is_old_shared })
     }
 
-    fn require_own_authority(&mut self, member: &Settled<'_>, old: &[Certificate]) {
-        let (host, facts) = (member.host.name, member.host.facts);
-        let neighbours: Vec<String> =
-            facts.survey.neighbours.iter().flat_map(|one| one.tls_files("trusted-ca-file")).collect();
-        let files = Role::BOTH.into_iter().filter_map(|role| member.settings.trust_file(role));
-        for file in files.map(|file| member.installation.readable_path(file)) {
-            if !file.contains("etcd") || file.starts_with("/proc/") || neighbours.contains(&file) {
-                self.object(host, format!("{file} may not be this member's alone"), "Give etcd a copy of its own.");
+    /// Returns `None` unless the client ports trust one of the `old` CAs that the peer ports don't.
+    fn rotation_for_peers(&mut self, members: &[Settled<'_>], old: &[Certificate]) -> Option<PeerCaRotation> {
+        let is_trusted = |role, ca: &Certificate| {
+            members.iter().any(|member| member.host.facts.certificates(role).trust.contains(ca))
+        };
+        let peers_old: Vec<Certificate> = old.iter().filter(|ca| is_trusted(Role::Peer, ca)).cloned().collect();
+        if peers_old.is_empty() || !old.iter().any(|ca| is_trusted(Role::Client, ca) && !peers_old.contains(ca)) {
+            return None;
+        }
+        let Some(new) = self.observation.spare_authorities().nth(1) else {
+            let problem = Problem::new("these facts have no new CA for the peers");
+            return self.block(Blocker::Upkeep(problem.remedy("Run `scaleup gather` again.")));
+        };
+        Some(PeerCaRotation { new: new.certificate.clone(), old: peers_old })
+    }
+
+    fn require_rotatable(&mut self, member: &Settled<'_>, old: &[Certificate], is_old_shared: bool) {
+        let (host, peer) = (member.host.name, &member.host.facts.peer);
+        for file in Role::BOTH.into_iter().filter_map(|role| member.own_trust_file(role)) {
+            if member.installation.unit.iter().any(|unit| unit.host_path(&file).is_none()) {
+                let cause = format!("it needs a trusted CA file of its own, and its container would not see {file}");
+                self.object(host, cause, "Mount the folder of its certificates from the host.");
             }
         }
-        let [clients, peers] = [&facts.client.trust, &facts.peer.trust];
-        if !member.trusts_any(old) || peers.is_empty() && !facts.peer.chain.is_empty() {
+        if !member.trusts_any(old) || peer.trust.is_empty() && !peer.chain.is_empty() {
             let cause = "no trusted CA file of its has the CA that its certificates are from";
             self.object(host, cause, "Without --ca, its certificates are renewed all the same.");
         }
-        if !peers.is_empty() && clients.iter().any(|ca| old.contains(ca) && !peers.contains(ca)) {
-            let cause = "its peers have a CA of their own, and one new CA would let any client pass for a peer";
-            self.object(host, cause, "Add new CAs to its files yourself, restart, and supply etcd_certs_dir.");
+        let has_sponsor = |leaf: &Certificate| old.iter().any(|ca| leaf.was_issued_by(ca) && self.can_sponsor(ca));
+        if is_old_shared && !member.holdings().iter().all(|holding| has_sponsor(holding.leaf)) {
+            let cause = "another etcd shares its files and trusts only the old CA, which can't vouch for a new one";
+            self.object(host, cause, "Set etcd_ca_key_file, or give that etcd copies of the files under other names.");
         }
+    }
+
+    fn can_sponsor(&self, old: &Certificate) -> bool {
+        self.has_key_of(old) && old.allows_intermediates
     }
 
     fn has_key_of(&self, ca: &Certificate) -> bool {
@@ -166,79 +157,54 @@ impl<'a> Planner<'a> {
     fn renewals_under(&mut self, member: &Settled<'_>, rotation: &CaRotation, drops_old: bool) -> Vec<super::Renewal> {
         let mut renewals = Vec::new();
         for holding in member.holdings() {
-            let is_new = holding.leaf.was_issued_by(&rotation.new);
-            let is_from_old = |holding: &Holding<'_>| {
-                rotation.old.iter().find(|ca| holding.chain.iter().any(|link| link.was_issued_by(ca)))
-            };
-            let Some(old) = is_from_old(&holding).filter(|_| drops_old || !is_new) else { continue };
-            let needs_sponsor = holding.ports.contains(&Role::Client) && !drops_old && old.not_after > member.now();
-            let can_sponsor = self.has_key_of(old) && old.allows_intermediates;
+            let is_new = rotation.new_authorities().any(|new| holding.leaf.was_issued_by(new));
+            let old = holding.chain.iter().find_map(|link| rotation.old.iter().find(|ca| link.was_issued_by(ca)));
+            let Some(old) = old.filter(|_| !is_new || drops_old && !rotation.is_old_shared) else { continue };
+            let is_checked_by_old = rotation.is_old_shared || holding.ports.contains(&Role::Client) && !drops_old;
+            let (needs_sponsor, can_sponsor) =
+                (is_checked_by_old && old.not_after > member.now(), self.can_sponsor(old));
             if needs_sponsor && !can_sponsor && holding.leaf.not_after > member.now() {
                 let cause =
                     "the old CA can't vouch for the new, so the servers' certificates change only with --drop-old-ca";
                 self.warn(Problem::new(cause));
                 continue;
             }
-            let (like, signer) = (holding.leaf.clone().into(), rotation.new.clone().into());
+            let (like, signer) = (holding.leaf.clone().into(), rotation.successor_of(old).clone().into());
             let sponsor = (needs_sponsor && can_sponsor).then(|| old.clone().into());
-            renewals.push(holding.renewed(Source::Issue { like, signer, tail: Vec::new(), sponsor }));
+            let tail = if sponsor.is_some() { holding.intermediates(member.now()) } else { Vec::new() };
+            renewals.push(holding.renewed(Source::Issue { like, signer, tail, sponsor }));
         }
         renewals
     }
 
     /// Where the old CA can issue nothing, nobody can connect, so the members take all of it in one restart, together.
-    fn revival_under(&mut self, rotation: &CaRotation, new: &KnownAuthority, trust: Vec<(&Settled<'_>, Roll)>) -> Plan {
+    fn revival_under(&mut self, rotation: &CaRotation, trust: Vec<(&Settled<'_>, Roll)>) -> Plan {
         let mut jobs = Vec::new();
         for (member, roll) in trust {
+            if !roll.settings.is_empty() {
+                let cause = "its trusted CA file may serve other programs too";
+                self.object(member.host.name, cause, "Give etcd a copy of its own, with `etcd` in its path.");
+            }
             let renewals = self.renewals_under(member, rotation, false);
             jobs.push(self.revived(
                 member,
                 Roll { purpose: Purpose::Renew, restarts: true, pauses_writes: true, renewals, ..roll },
             ));
         }
-        Plan { jobs, sequel: Some(Vec::new()), signers: vec![new.clone()], ..Plan::default() }
-    }
-
-    /// The new key takes the old one's place, so that an installer finds it beside the certificate.
-    fn distrusting(&self, member: &Settled<'_>, rotation: &CaRotation, new: &KnownAuthority) -> Roll {
-        let mut roll =
-            member.retrusting(Purpose::Distrust, rotation, |bundle| bundle.retain(|ca| !rotation.old.contains(ca)));
-        // The old CA may be another system's too.
-        let is_etcds = |path: &String| folder_of(path).contains("etcd");
-        let olds = self.observation.authorities.iter().filter(|known| rotation.old.contains(&known.certificate));
-        let (old_keys, kept) =
-            (olds.flat_map(|old| old.key_files_on(member.host.name)).filter(is_etcds), roll.config.kept_key_file());
-        if !new.has_key_for_members() {
-            roll.authorities.obsolete_files = old_keys.collect();
-            return roll;
-        }
-        let present = new.key_files_on(member.host.name);
-        roll.authorities.key_files =
-            old_keys.filter(|path| *path != kept).chain((!present.contains(&kept)).then_some(kept.clone())).collect();
-        let next = next_stem(&roll);
-        if present.contains(&format!("{next}.key")) {
-            roll.authorities.obsolete_files = ["key", "crt"].map(|ending| format!("{next}.{ending}")).into();
-        }
-        roll
+        let signers = new_authorities(rotation, &self.observation.authorities).into_iter().cloned().collect();
+        Plan { jobs, sequel: Some(Vec::new()), signers, ..Plan::default() }
     }
 }
 
-fn next_stem(roll: &Roll) -> String {
-    format!("{}/{NEXT_CA}", roll.config.host_path(&roll.config.conf_dir))
-}
-
-fn trusting(member: &Settled<'_>, rotation: &CaRotation, new: &KnownAuthority) -> Roll {
-    let add =
-        |bundle: &mut Vec<Certificate>| bundle.extend((!bundle.contains(&rotation.new)).then(|| rotation.new.clone()));
-    let mut roll = member.retrusting(Purpose::Trust, rotation, add);
-    if new.has_key_for_members() && new.key_files_on(member.host.name).is_empty() {
-        roll.authorities.key_files.push(format!("{}.key", next_stem(&roll)));
-    }
-    roll
-}
-
+/// For clients, who have no use for the peers' CAs.
 fn bundle(rotation: &CaRotation) -> Vec<Certificate> {
-    rotation.old.iter().chain([&rotation.new]).cloned().collect()
+    rotation
+        .old
+        .iter()
+        .filter(|old| *rotation.successor_of(old) == rotation.new)
+        .chain([&rotation.new])
+        .cloned()
+        .collect()
 }
 
 fn notice(drops_old: bool) -> Problem {

@@ -1,5 +1,6 @@
 //! Changes to members that keep their place: one at a time, followers first.
 
+mod alt_names;
 mod authority;
 mod defrag;
 mod downgrade;
@@ -10,6 +11,7 @@ mod relocation;
 mod renewal;
 mod roll;
 mod settings;
+mod trusted_files;
 mod unfinished;
 mod v2;
 mod versions;
@@ -66,6 +68,19 @@ pub(super) fn for_newcomers<'w>(wish: &'w Wish, observation: &Observation) -> Co
         }
     }
     wish
+}
+
+/// Puts the certificates that `etcd_cert_alt_names` asks for in front of the rest of a plan.
+pub(super) fn with_alt_names(wish: &Wish, observation: &Observation, rest: Plan) -> Result<Plan, Vec<Blocker>> {
+    let (Ok(cluster), Goal::Converge, false) = (&observation.cluster, &wish.orders.goal, rest.starts_afresh()) else {
+        return Ok(rest);
+    };
+    let mut planner = Planner::new(wish, observation, cluster);
+    let jobs =
+        planner.rolls_for_alt_names(|host| rest.all_jobs().any(|job| job.sets_up_member() && job.subject() == host));
+    let signers = planner.signers_of(&jobs);
+    let first = planner.finish(Some(Plan { jobs, signers, ..Plan::default() }))?;
+    Ok(first.before(rest))
 }
 
 /// Adds the clients' turns to a plan for the membership, and what the inventory asks of the members that stay.

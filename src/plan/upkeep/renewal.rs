@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Roll;
+use crate::address::Address;
 use crate::etcd::{Feature, Role};
 use crate::host::Clock;
 use crate::observe::KnownAuthority;
@@ -27,6 +28,7 @@ pub struct Renewal {
     pub key_file: String,
     /// Of the present one.
     pub expires: i64,
+    pub added_names: Vec<Address>,
     #[serde(skip)]
     pub source: Source,
     /// Those that are to present it.
@@ -52,14 +54,25 @@ pub enum Source {
 pub(super) struct Holding<'a> {
     pub chain: &'a [Certificate],
     pub leaf: &'a Certificate,
-    files: [String; 2],
+    pub files: [String; 2],
     pub ports: Vec<Role>,
 }
 
 impl Holding<'_> {
     pub fn renewed(&self, source: Source) -> Renewal {
         let [cert_file, key_file] = self.files.clone();
-        Renewal { cert_file, key_file, expires: self.leaf.not_after, source, ports: self.ports.clone() }
+        let (expires, ports) = (self.leaf.not_after, self.ports.clone());
+        Renewal { cert_file, key_file, expires, added_names: Vec::new(), source, ports }
+    }
+
+    /// Those that follow it in its file, and are still valid.
+    pub fn intermediates(&self, now: i64) -> Vec<Certificate> {
+        self.chain.iter().skip(1).filter(|link| link.date_flaw(now).is_none()).cloned().collect()
+    }
+
+    /// Whether its files are only inside a container.
+    pub fn is_hidden(&self) -> bool {
+        self.files.iter().any(|path| path.starts_with("/proc/"))
     }
 }
 
@@ -234,8 +247,7 @@ impl<'a> Planner<'a> {
                     Problem::new(cause).remedy("Replace it with `scaleup rotate-certs --ca`."),
                 ));
             }
-            let tail =
-                holding.chain.iter().skip(1).filter(|link| link.date_flaw(member.now()).is_none()).cloned().collect();
+            let tail = holding.intermediates(member.now());
             let (like, signer) = (holding.leaf.clone().into(), signer.clone().into());
             renewals.push(holding.renewed(Source::Issue { like, signer, tail, sponsor: None }));
         }

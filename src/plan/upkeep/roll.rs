@@ -63,8 +63,8 @@ pub struct AuthorityChanges {
     pub rotation: Option<Box<CaRotation>>,
     /// Each trusted CA file that changes, and what it is to hold.
     pub bundles: Vec<(String, Vec<Certificate>)>,
-    /// Where the new CA's key goes.
-    pub key_files: Vec<String>,
+    /// Each new CA, with a file that its key goes to.
+    pub key_files: Vec<(Certificate, String)>,
     pub obsolete_files: Vec<String>,
 }
 

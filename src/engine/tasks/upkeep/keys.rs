@@ -31,11 +31,12 @@ pub async fn renew(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bo
 pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<PendingFile>, Vec<(Role, Certificate)>)> {
     let (mut contents, mut secrets, mut shown) = (Vec::<(&str, Vec<u8>)>::new(), Vec::new(), Vec::new());
     let Some(roll) = target.job.roll() else { return Ok((Vec::new(), shown)) };
-    if let Some(rotation) = &roll.authorities.rotation {
-        for path in &roll.authorities.key_files {
-            let authority = run.inputs.sighting.keyring.authority(&rotation.new)?;
-            secrets.extend(key_files::of_authority(target.config, authority, path.clone()));
-        }
+    for (new, path) in &roll.authorities.key_files {
+        secrets.extend(key_files::of_authority(
+            target.config,
+            run.inputs.sighting.keyring.authority(new)?,
+            path.clone(),
+        ));
     }
     contents.extend(roll.authorities.bundles.iter().map(|(path, bundle)| (path.as_str(), to_pem(bundle).into_bytes())));
     for renewal in &roll.renewals {
@@ -52,8 +53,11 @@ pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<Pe
         secrets.iter().map(|(path, _)| path.as_str()).chain(contents.iter().map(|(path, _)| *path)).collect();
     let present = target.host.read_files(&paths).await?;
     for (path, content) in contents {
-        let before =
-            present.get(path).ok_or_else(|| Problem::new(format!("{path} has gone")).remedy("Run this again."))?;
+        // A member that shared its trusted CA file gets one of its own, which holds no secret.
+        let is_bundle = roll.authorities.bundles.iter().any(|(file, _)| file == path);
+        let own_bundle = StoredFile { content: Vec::new(), owner: "root".into(), mode: key_files::PUBLIC };
+        let before = present.get(path).or(is_bundle.then_some(&own_bundle));
+        let before = before.ok_or_else(|| Problem::new(format!("{path} has gone")).remedy("Run this again."))?;
         secrets.push((path.to_owned(), StoredFile { content, ..before.clone() }));
     }
     let pending = |(path, stored): (String, StoredFile)| {
@@ -68,10 +72,10 @@ fn identity(run: &Run<'_>, target: &Target<'_>, renewal: &Renewal) -> Result<Ide
         Source::Issue { like, signer, tail, sponsor } => {
             let signer = keyring.authority(signer)?;
             let mut identity = signer.reissue(like, now)?;
-            identity.chain.extend(tail.iter().cloned());
             if let Some(sponsor) = sponsor {
                 identity.chain.push(keyring.authority(sponsor)?.vouch_for(&signer, now)?);
             }
+            identity.extend_chain(tail.iter().cloned());
             Ok(identity)
         }
         Source::Supplied(role) => {

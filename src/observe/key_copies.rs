@@ -1,0 +1,57 @@
+//! Finds the copies of CAs' keys on the hosts that are to leave.
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::{KeyPlace, KnownAuthority, Observed, Sighting};
+use crate::host::Host;
+use crate::pki::{Certificate, PrivateKey};
+use crate::problem::Result;
+use crate::spec::Wish;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CaKeyFile {
+    pub authority: Certificate,
+    pub path: String,
+    /// scaleup put it there. Any other is an installer's or the operator's.
+    pub is_scaleups: bool,
+}
+
+impl Sighting {
+    pub(super) async fn find_ca_keys_on_leavers(&mut self, wish: &Wish) {
+        let authorities = &self.observation.authorities;
+        if authorities.iter().all(|known| known.keys.contains(&KeyPlace::Spare)) {
+            return;
+        }
+        let leavers = self.hosts.iter().filter(|(name, _)| wish.leaving.contains_key(*name));
+        let found = join_all(leavers.map(async |(name, host)| (name.clone(), ca_key_files(host, authorities).await)));
+        for (name, files) in found.await {
+            if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
+                facts.ca_key_files = Some(files.into());
+            }
+        }
+    }
+}
+
+async fn ca_key_files(host: &Host, authorities: &[KnownAuthority]) -> Result<Vec<CaKeyFile>> {
+    let mut files = Vec::new();
+    for known in authorities {
+        let file = |path| CaKeyFile { authority: known.certificate.clone(), path, is_scaleups: false };
+        files.extend(known.key_files_on(&host.name).into_iter().map(file));
+    }
+    let paths: Vec<&str> = files.iter().map(|file| file.path.as_str()).collect();
+    let [placed, backed_up] = host.keys_written_by_scaleup(&paths).await?;
+    for file in &mut files {
+        file.is_scaleups = file.authority.is_scaleup_ca() || placed.contains(&file.path);
+    }
+    if backed_up.is_empty() {
+        return Ok(files);
+    }
+    for (path, backup) in host.read_files(&backed_up.iter().map(String::as_str).collect::<Vec<_>>()).await? {
+        let Ok(key) = PrivateKey::parse(&backup.content) else { continue };
+        if let Some(known) = authorities.iter().find(|known| key.belongs_to(&known.certificate)) {
+            files.push(CaKeyFile { authority: known.certificate.clone(), path, is_scaleups: true });
+        }
+    }
+    Ok(files)
+}

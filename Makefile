@@ -70,4 +70,5 @@ tools:
 	tests/install-tools.sh
 
 test-tools: tools
+	tests/install-tools.sh python3-pip
 	tests/install-test-tools.sh

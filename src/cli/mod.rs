@@ -77,6 +77,9 @@ pub struct Changes {
     /// Point clients at this cluster even if they use another now
     #[arg(long)]
     pub move_clients: bool,
+    /// Vouch that the clients on this host or address will still get in; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub assume_ready: Vec<String>,
 }
 
 #[derive(Args)]
@@ -205,6 +208,9 @@ pub enum Command {
         /// Where --ca writes the CAs that clients must trust [default: etcd-ca-bundle.crt]
         #[arg(long, value_name = "FILE", requires = "ca")]
         ca_bundle: Option<PathBuf>,
+        /// Vouch that the clients on this host or address no longer need the old CA; may be repeated
+        #[arg(long, value_name = "HOST", value_delimiter = ',', requires = "drop_old_ca")]
+        assume_ready: Vec<String>,
         #[command(flatten)]
         sources: Sources,
     },
@@ -243,6 +249,9 @@ pub enum Command {
     ClientCert {
         /// The certificate's common name, and the stem of its files
         name: String,
+        /// Give it no common name, as Patroni and other clients of the JSON gateway need under authentication
+        #[arg(long)]
+        no_common_name: bool,
         /// Where to write NAME.crt, NAME.key and ca.crt
         #[arg(long, value_name = "DIR")]
         dest_dir: PathBuf,
@@ -335,6 +344,7 @@ pub fn parse() -> Cli {
     }
     if let Some(Command::Recover { changes, .. }) = &mut cli.command {
         cli.changes.replace.append(&mut changes.replace);
+        cli.changes.assume_ready.append(&mut changes.assume_ready);
         cli.changes.prune |= changes.prune;
         cli.changes.move_clients |= changes.move_clients;
         cli.changes.new_ca |= changes.new_ca;

@@ -7,7 +7,7 @@ use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::etcd::Feature;
 use crate::observe::{Cluster, HostFacts, Observation, Trace, observe};
-use crate::pki::{self, Certificate, to_pem};
+use crate::pki::{self, Certificate, Request, to_pem};
 use crate::plan::{Blocker, signing_for};
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
@@ -16,7 +16,7 @@ use crate::wording::{joined, shell_word};
 pub(super) async fn run(
     sources: &Sources,
     options: &Options,
-    name: &str,
+    (name, omits_common_name): (&str, bool),
     folder: &Path,
     report: &Report,
 ) -> Result<Exit, Stop> {
@@ -41,8 +41,8 @@ pub(super) async fn run(
     let signer = signer.ok_or_else(|| {
         Stop::blocked(Blocker::for_unseen(observation).chain([Blocker::missing_ca_key(&for_clients)]).collect())
     })?;
-    let request = sighting.keyring.client_request(name);
-    if observation.has_authentication(cluster) {
+    let request = Request { omits_common_name, ..sighting.keyring.client_request(name) };
+    if observation.has_authentication(cluster) && !omits_common_name {
         let cause = format!("etcd's own authentication is on, so this certificate has the rights of the user {name}");
         let remedy = if member.version().is_some_and(|version| version.has(Feature::UsersWithoutPassword)) {
             format!("If there is none, run `etcdctl user add {name} --no-password`, and grant it a role.")
@@ -51,7 +51,7 @@ pub(super) async fn run(
                 "If there is none, run `etcdctl user add {name}`, give it a long random password, and grant it a role."
             )
         };
-        report.warnings(&[Problem::new(cause).remedy(remedy)]);
+        report.warnings(&[Problem::new(cause).remedy(format!("{remedy} For Patroni, add --no-common-name."))]);
     }
     let identity = sighting
         .keyring

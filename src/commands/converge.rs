@@ -38,6 +38,7 @@ pub(super) async fn run(
             new_ca: changes.new_ca,
             bootstrap: changes.bootstrap,
             left_out: Kind::left_out(&changes.only, &changes.skip),
+            assume_ready: changes.assume_ready.iter().cloned().collect(),
             moves_clients: changes.move_clients,
             takes_vitals: orders.chore == Some(Chore::Defrag),
             reads_databases: true,
@@ -49,9 +50,6 @@ pub(super) async fn run(
         Some(pattern) => wish.limited_to(pattern, &inventory).map_err(Stop::mistaken)?,
         None => wish,
     };
-    if matches!(wish.orders.chore, Some(Chore::Restart | Chore::Defrag)) {
-        wish.clients.clear();
-    }
     if let Some(file) = &options.facts {
         if remote_snapshot.is_some() {
             let problem = Problem::new("with --facts no host is contacted, so no snapshot can be fetched from one");

@@ -13,7 +13,7 @@ use crate::etcd::Role;
 use crate::host::Host;
 use crate::host::redaction::{without_credentials, without_requests};
 use crate::input::secrets::masked;
-use crate::observe::{HostFacts, Observed, Sighting, Trace, observe_with_clients, record};
+use crate::observe::{HostFacts, Observed, Sighting, Trace, observe_for_plan, record};
 use crate::pki::{self, Certificate};
 use crate::plan::Blocker;
 use crate::problem::{Problem, Result};
@@ -47,8 +47,7 @@ pub(super) async fn run(
     let fleet = super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
     let trace = if wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
     let gathering = async {
-        let mut sighting = observe_with_clients(&wish, &fleet, report, trace).await?;
-        sighting.ask_for_creation(&wish).await;
+        let sighting = observe_for_plan(&wish, &fleet, report, trace).await?;
         report.warnings(&Blocker::for_unseen(&sighting.observation).map(|one| one.explain()).collect::<Vec<_>>());
         pages(&wish, &sighting, now).await
     };

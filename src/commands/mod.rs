@@ -20,7 +20,6 @@ mod snapshot;
 mod status;
 mod undo;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -147,8 +146,7 @@ fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Proble
 async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Result<Exit, Stop> {
     let Cli { sources, options, changes, command } = cli;
     check_flags(cli).map_err(Stop::mistaken)?;
-    let chore = async |chore: Chore, ca_bundle: &Option<PathBuf>| {
-        let changes = Changes { ca_bundle: ca_bundle.clone(), ..Changes::default() };
+    let chore = async |chore: Chore, changes: Changes| {
         let orders = Orders { chore: Some(chore), ..Orders::default() };
         converge::run(sources, options, &changes, (orders, None), report, interruption).await
     };
@@ -173,14 +171,20 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         }
         Some(Command::Guard { guard, .. }) => guard::run(sources, options, guard, report, interruption).await,
         Some(Command::Status { verify, watch, .. }) => status::run(sources, options, *verify, *watch, report).await,
-        Some(Command::Restart { .. }) => chore(Chore::Restart, &None).await,
-        Some(Command::Defrag { .. }) => chore(Chore::Defrag, &None).await,
-        Some(Command::RotateCerts { drop_old_ca: true, .. }) => chore(Chore::DropOldCa, &None).await,
-        Some(Command::RotateCerts { ca: true, ca_bundle, .. }) => chore(Chore::RotateCa, ca_bundle).await,
-        Some(Command::RotateCerts { expiring_within, .. }) => chore(Chore::Renew(*expiring_within), &None).await,
+        Some(Command::Restart { .. }) => chore(Chore::Restart, Changes::default()).await,
+        Some(Command::Defrag { .. }) => chore(Chore::Defrag, Changes::default()).await,
+        Some(Command::RotateCerts { drop_old_ca: true, assume_ready, .. }) => {
+            chore(Chore::DropOldCa, Changes { assume_ready: assume_ready.clone(), ..Changes::default() }).await
+        }
+        Some(Command::RotateCerts { ca: true, ca_bundle, .. }) => {
+            chore(Chore::RotateCa, Changes { ca_bundle: ca_bundle.clone(), ..Changes::default() }).await
+        }
+        Some(Command::RotateCerts { expiring_within, .. }) => {
+            chore(Chore::Renew(*expiring_within), Changes::default()).await
+        }
         Some(Command::Gather { file, .. }) => gather::run(sources, options, file.as_deref(), report).await,
-        Some(Command::ClientCert { name, dest_dir, .. }) => {
-            client_cert::run(sources, options, name, dest_dir, report).await
+        Some(Command::ClientCert { name, no_common_name, dest_dir, .. }) => {
+            client_cert::run(sources, options, (name, *no_common_name), dest_dir, report).await
         }
         Some(Command::Render { dest_dir, .. }) => render::run(sources, options, dest_dir, report),
         Some(Command::Inventory { host, .. }) => inventory::run(sources, host.as_deref()),

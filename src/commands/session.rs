@@ -7,10 +7,10 @@ use std::time::Instant;
 use super::undo::{Upgrade, undo};
 use super::{Exit, Stop, dry_exit, local_file};
 use crate::cli::{Options, Sources};
-use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run, SEE_STATUS};
+use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run, SEE_STATUS, WorkingClients};
 use crate::host::{Fleet, Lock};
 use crate::inventory::Inventory;
-use crate::observe::{Cluster, Sighting, Trace, observe_with_clients};
+use crate::observe::{Cluster, Sighting, Trace, observe_for_plan};
 use crate::pki::to_pem;
 use crate::plan::quorum::Tally;
 use crate::plan::{self, Job, Operation, Plan};
@@ -43,11 +43,20 @@ pub(super) struct Session<'a> {
     /// The part that has just run, and when the first began.
     done: Option<(Plan, Instant)>,
     warned_of: Vec<Problem>,
+    /// Those that worked before any part of the run.
+    working_clients: WorkingClients,
 }
 
 impl<'a> Session<'a> {
     pub fn new(setting: Setting<'a>, wish: Wish) -> Self {
-        Self { setting, wish, approved: None, done: None, warned_of: Vec::new() }
+        Self {
+            setting,
+            wish,
+            approved: None,
+            done: None,
+            warned_of: Vec::new(),
+            working_clients: WorkingClients::default(),
+        }
     }
 
     pub async fn run(mut self) -> Result<Exit, Stop> {
@@ -70,11 +79,7 @@ impl<'a> Session<'a> {
     async fn look(&self) -> Result<Sighting, Stop> {
         let Setting { options, report, fleet, .. } = self.setting;
         let trace = if options.dry_run || self.wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
-        let looking = async {
-            let mut sighting = observe_with_clients(&self.wish, fleet, report, trace).await?;
-            sighting.ask_for_creation(&self.wish).await;
-            Ok(sighting)
-        };
+        let looking = observe_for_plan(&self.wish, fleet, report, trace);
         report
             .looking(self.wish.accesses().len(), looking)
             .await
@@ -115,6 +120,10 @@ impl<'a> Session<'a> {
         self.write_bundle(plan).map_err(Stop::mistaken)?;
         interruption.defer();
         super::guard::clear_lapsed(fleet, sighting).await;
+        fleet.allow_changes();
+        if !is_idle {
+            self.working_clients.note(&run).await;
+        }
         run.execute(&previews).await.map_err(|failure| Stop {
             exit: if failure.touched_cluster { Exit::Failed } else { Exit::Refused },
             epilogue: Some(format!("{}\n{}", failure.state, next_step(&failure.problems))),
@@ -130,6 +139,13 @@ impl<'a> Session<'a> {
             return Err(self.incomplete(plan));
         }
         if plan.sequel.is_none() {
+            let checking = interruption.cuts_short(Box::pin(run.check_clients(&self.working_clients))).await;
+            checking.unwrap_or_else(|problem| Err(vec![problem])).map_err(|problems| Stop {
+                exit: Exit::Failed,
+                epilogue: Some("The changes to etcd are done, but not every client is seen to work.".into()),
+                problems,
+                awaited: Vec::new(),
+            })?;
             let changed = Ending::Changed { voters: plan.voters_after, took: started.elapsed() };
             let exit = self.end(if is_idle { Ending::Unchanged } else { changed }, Exit::Done);
             // Only once the operator has been told: without its mark, the same command would restore all over again.
@@ -141,6 +157,7 @@ impl<'a> Session<'a> {
         let turns = plan.jobs.iter().filter(|job| job.operation() != Operation::Stage).filter_map(Job::roll);
         self.wish.orders.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
         self.wish.orders.has_placed_pods |= plan.has(Operation::PlacePods);
+        self.wish.orders.has_set_passwords |= plan.has(Operation::Users);
         // The member that was given up has gone, and its successor stays.
         let has_joined =
             |host: &String| plan.jobs.iter().any(|job| matches!(job, Job::Join(_)) && job.subject() == host);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Exit, Stop, load_wish};
 use crate::cli::{Options, Sources};
 use crate::host::Fleet;
-use crate::observe::{Trace, observe};
+use crate::observe::{Trace, observe_with_clients};
 use crate::plan::Blocker;
 use crate::report::{Report, Status, has_lost_reader};
 use crate::spec::{DataCheck, Wish};
@@ -26,10 +26,10 @@ pub(super) async fn run(
 ) -> Result<Exit, Stop> {
     let (_, mut wish) = load_wish(sources, report)?;
     wish.orders.takes_vitals = true;
-    let fleet = super::passwords::fleet(options, report).await?;
+    let fleet = super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
     let data_check = if verifies { DataCheck::Always } else { DataCheck::IfQuick };
     wish.orders.data_check = data_check;
-    let mut status = report.looking(wish.hosts().count(), look(&wish, &fleet, report)).await;
+    let mut status = report.looking(wish.accesses().len(), look(&wish, &fleet, report)).await;
     let mut last_compared = Instant::now();
     let Some(interval) = watch else {
         report.status(status.as_ref().ok());
@@ -57,7 +57,7 @@ pub(super) async fn run(
 }
 
 async fn look(wish: &Wish, fleet: &Fleet, report: &Report) -> Result<Status, Stop> {
-    let sighting = observe(wish, fleet, report, Trace::Allowed).await.map_err(Stop::refused)?;
+    let sighting = observe_with_clients(wish, fleet, report, Trace::Allowed).await.map_err(Stop::refused)?;
     let observation = &sighting.observation;
     let cluster = (observation.cluster.as_ref())
         .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(observation)) })?;

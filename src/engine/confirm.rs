@@ -43,6 +43,11 @@ impl Run<'_> {
             {
                 Err(unfinished("its work has not been seen to be done".into()))
             }
+            (Operation::Kubeadm | Operation::Users | Operation::Auth | Operation::DeleteCa, _)
+                if !target.progress.has_done_its_task.get() =>
+            {
+                Err(unfinished("its work has not been seen to be done".into()))
+            }
             (_, Job::Settle(settlement)) if settlement.puts_back && !target.progress.has_old_files_back.get() => {
                 Err(unfinished("it has not been put back".into()))
             }

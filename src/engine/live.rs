@@ -80,6 +80,11 @@ impl LiveCluster {
         Ok(node.client.get_or_insert_with(|| Client::new(node.route.clone())).clone())
     }
 
+    pub fn route(&self, id: MemberId) -> Result<Route> {
+        let route = self.nodes.borrow().get(&id).map(|node| node.route.clone());
+        route.ok_or_else(|| Problem::new(format!("there is no connection to member {id}")))
+    }
+
     /// Whether a member's host can open a connection to `url`.
     pub async fn reaches(&self, id: MemberId, url: &Url) -> bool {
         let Some(from) = self.nodes.borrow().get(&id).map(|node| node.route.from.clone()) else { return false };
@@ -127,6 +132,11 @@ impl View {
 
     pub fn healthy_others(&self, id: MemberId) -> impl Iterator<Item = MemberId> {
         self.answers.keys().copied().filter(move |other| *other != id && self.is_healthy(*other))
+    }
+
+    /// Before 3.4 a member's status has none.
+    pub fn has_alarm(&self) -> bool {
+        self.answers.values().any(|answer| !answer.status.alarms.is_empty())
     }
 
     pub fn tally(&self) -> Tally {

@@ -1,5 +1,6 @@
 //! Carries a plan out by running each operation's playbook.
 
+mod client_check;
 mod confirm;
 mod drain;
 mod event;
@@ -11,6 +12,7 @@ mod live;
 mod marks;
 #[cfg(test)]
 mod offline;
+mod patroni;
 mod play;
 mod playbook;
 mod preview;
@@ -26,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+pub use client_check::WorkingClients;
 pub use event::{Event, Listener, Verdict};
 pub use interruption::Interruption;
 pub use preview::{FileChange, Preview};
@@ -101,6 +104,7 @@ pub struct Run<'a> {
     first_snapshot: OnceCell<String>,
     /// The voters whose data this run has seen to be the same as another member's.
     compared: RefCell<BTreeSet<MemberId>>,
+    pauses: patroni::Pauses,
 }
 
 pub struct Failure {
@@ -124,12 +128,12 @@ impl<'a> Run<'a> {
             has_unpacked: Cell::new(false),
             first_snapshot: OnceCell::new(),
             compared: RefCell::default(),
+            pauses: patroni::Pauses::default(),
             inputs,
         })
     }
 
     pub async fn execute(&self, previews: &[Preview]) -> Result<(), Failure> {
-        self.inputs.fleet.allow_changes();
         self.targets
             .iter()
             .filter(|target| target.join().is_some())
@@ -140,17 +144,31 @@ impl<'a> Run<'a> {
         if let Err(problem) = tasks::kept_v2_keys::save(self).await {
             return Err(Failure { problems: vec![problem], touched_cluster: false, state: self.state().await });
         }
+        let mut problems = Box::pin(self.play_all(previews)).await.err().unwrap_or_default();
+        problems.extend(Box::pin(self.resume_patronis()).await.err().unwrap_or_default());
+        if problems.is_empty() {
+            return Ok(());
+        }
+        Err(Failure { problems, touched_cluster: self.touched.get(), state: self.state().await })
+    }
+
+    async fn play_all(&self, previews: &[Preview]) -> Result<(), Vec<Problem>> {
         for (operation, targets) in self.schedule() {
             // These complete what the operation before them began.
             let is_a_sequel =
                 matches!(operation, Operation::Retire | Operation::Recover | Operation::Reinstall | Operation::Restore);
-            let played = match self.inputs.interruption.check() {
-                Err(problem) if !is_a_sequel => Err(vec![problem]),
-                _ => self.play_marked(operation, &targets, previews).await,
-            };
-            if let Err(problems) = played {
-                return Err(Failure { problems, touched_cluster: self.touched.get(), state: self.state().await });
+            if !is_a_sequel {
+                self.inputs.interruption.check().map_err(|problem| vec![problem])?;
             }
+            // These may take hours, which is too long to go without failover.
+            let is_long =
+                matches!(operation, Operation::Fetch | Operation::Prepare | Operation::Stage | Operation::Join);
+            if targets.iter().any(|target| target.job.operation() == operation && target.job.needs_patroni_paused()) {
+                self.pause_patronis().await;
+            } else if is_long && self.pauses.is_any_held() {
+                self.resume_patronis().await?;
+            }
+            self.play_marked(operation, &targets, previews).await?;
         }
         Ok(())
     }

@@ -42,6 +42,8 @@ pub struct Progress {
     pub has_failed: Cell<bool>,
     pub has_restarted: Cell<bool>,
     pub is_stopped_for_good: Cell<bool>,
+    /// For an operation that consists of one task.
+    pub has_done_its_task: Cell<bool>,
     /// Set by a snapshot. The store must never be seen below it.
     pub snapshot_revision: Cell<Option<i64>>,
     /// The host's time when etcd was last started for real, or on trial.

@@ -21,7 +21,11 @@ impl<'a> Run<'a> {
                 schedule.push((Operation::Fetch, std::mem::take(&mut rebuilt)));
             }
             // Every newcomer is prepared before the membership changes, unless the etcd on its host must go first.
-            if matches!(operation, Operation::Remove | Operation::Convert | Operation::Join | Operation::Create) {
+            let precedes_conversion = operation == Operation::Repoint
+                && self.targets[index..].iter().any(|later| later.conversion().is_some());
+            if precedes_conversion
+                || matches!(operation, Operation::Remove | Operation::Convert | Operation::Join | Operation::Create)
+            {
                 let is_occupied = |host: &str| {
                     self.targets[index..]
                         .iter()

@@ -32,7 +32,7 @@ impl<'a> Target<'a> {
             let name = &config.host;
             let sighting = inputs.sighting;
             let found = match job {
-                Job::Repoint(_) => sighting.client(name),
+                Job::Repoint(_) | Job::Kubeadm(_) => sighting.client(name),
                 _ => sighting.hosts.get(name).zip(sighting.observation.host(name)),
             };
             let found = found.zip(HostScope::new(inputs.inventory, name));

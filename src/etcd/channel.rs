@@ -88,7 +88,7 @@ impl CallError {
         matches!(self, Self::Unknown(text) if text != TIMED_OUT)
     }
 
-    fn says(&self, phrases: &[&str]) -> bool {
+    pub(super) fn says(&self, phrases: &[&str]) -> bool {
         matches!(self, Self::Refused(text) if phrases.iter().any(|phrase| text.contains(phrase)))
     }
 

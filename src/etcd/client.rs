@@ -74,7 +74,7 @@ impl Client {
         attempt(&pass).await
     }
 
-    async fn call<Q, R>(&self, path: &'static str, request: Q, deadline: Duration) -> Result<R, CallError>
+    pub(super) async fn call<Q, R>(&self, path: &'static str, request: Q, deadline: Duration) -> Result<R, CallError>
     where
         Q: Message + Clone + 'static,
         R: Message + Default + 'static,

@@ -206,6 +206,12 @@ impl Settings {
         parse_urls(&self.listen_text(role))
     }
 
+    /// Whether a port that is on the network has a listener in plain text, there or on loopback.
+    pub fn has_plaintext_beside_network(&self, role: Role) -> bool {
+        let listeners = self.listeners(role);
+        listeners.iter().any(|url| !url.tls) && listeners.iter().any(|url| !url.address.is_loopback())
+    }
+
     /// Where to dial a port from its own host. Plain text first, since it needs no certificate.
     pub fn local_url(&self, role: Role) -> Option<Url> {
         self.listeners(role).into_iter().min_by_key(|url| url.tls).map(|url| url.dialled_locally())

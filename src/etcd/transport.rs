@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use tokio_rustls::TlsConnector;
@@ -102,22 +102,19 @@ impl Route {
             .map(|(leader_changes, started)| Reign { leader_changes: leader_changes.into(), started: started.into() })
     }
 
-    pub async fn http_status(&self, path: &str) -> Result<u16, ConnectError> {
-        Ok(self.request(path).await?.0)
-    }
-
     async fn get(&self, path: &str) -> Result<Bytes, ConnectError> {
-        Ok(self.request(path).await?.1)
+        Ok(self.send(http::Request::get(path), Vec::new()).await?.1)
     }
 
-    async fn request(&self, path: &str) -> Result<(u16, Bytes), ConnectError> {
+    /// Gives the status and the body.
+    pub async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes), ConnectError> {
         let stream = self.connect(None).await?;
         let asking = async {
             let (mut sender, connection) =
                 hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(ConnectError::from_root)?;
             tokio::spawn(connection);
-            let request = http::Request::get(path).header("host", self.url.address.with_port(self.url.port));
-            let request = request.body(Empty::<Bytes>::new()).map_err(ConnectError::from_root)?;
+            let request = request.header("host", self.url.address.with_port(self.url.port));
+            let request = request.body(Full::new(Bytes::from(body))).map_err(ConnectError::from_root)?;
             let response = sender.send_request(request).await.map_err(ConnectError::from_root)?;
             let status = response.status().as_u16();
             let body = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await;

@@ -61,6 +61,10 @@ pub enum Feature {
     StrictRevocationLists,
     /// The v2 API turns down a new time to live for a folder.
     RefusesV2FolderUpdates,
+    /// With authentication on, the list of members and a lease's renewal need a login too.
+    LoginForEveryCall,
+    /// The JSON gateway gives an error's text as `message`, and no longer as `error`.
+    ErrorsAsMessages,
 }
 
 impl Version {
@@ -88,7 +92,10 @@ impl Version {
             Feature::DiscoveryKeepsPeerNames | Feature::UsersWithoutPassword => (4, 0),
             Feature::Arm64 | Feature::RefusesV2FolderUpdates | Feature::IndexCoversAllData => (5, 0),
             Feature::NoV2Keys | Feature::Downgrade | Feature::StrictRevocationLists => (6, 0),
-            Feature::MembersFromDatabase => (6, 0),
+            Feature::MembersFromDatabase | Feature::ErrorsAsMessages => (6, 0),
+            Feature::LoginForEveryCall if self.minor == 4 => (4, 42),
+            Feature::LoginForEveryCall if self.minor == 5 => (5, 28),
+            Feature::LoginForEveryCall => (6, 9),
             Feature::NoV2Entries | Feature::SnapshotsFromLog | Feature::NoArchitectureTags => (7, 0),
             Feature::SkipsV2Metadata => (7, 4),
             Feature::LearnerSnapshots => (4, 28),

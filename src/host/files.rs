@@ -18,7 +18,7 @@ const RESTORE: Script =
     Script::changing(concat!(include_str!("scripts/backups.sh"), include_str!("scripts/restore_files.sh")), 60);
 
 /// Not `Debug`, as the content may be a key.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct StoredFile {
     pub content: Vec<u8>,
     pub owner: String,

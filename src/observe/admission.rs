@@ -22,6 +22,7 @@ impl Sighting {
             && matches!(orders.goal, Goal::Converge)
             && orders.replace.is_empty()
             && !orders.new_ca
+            && !wish.auth.is_stated()
             && !self.observation.may_roll(wish);
         let seek = async |seat: &Seat| {
             let (host, answer) = (seat.host.clone()?, seat.answer.known().filter(|answer| !answer.status.is_learner)?);

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use serde::{Deserialize, Serialize};
 
-use super::{HostFacts, Observed, Sighting, Trace, observe};
+use super::{HostFacts, Observation, Observed, Sighting, Trace, observe};
 use crate::address::Address;
-use crate::host::clients::{ClientDetails, Endpoint, Program, ProgramKind};
+use crate::etcd::Client;
+use crate::host::clients::{ClientDetails, Endpoint, Program, ProgramKind, StoredEtcd};
 use crate::host::{Fleet, Host};
+use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 use crate::spec::{ClientWish, Wish};
 use crate::ssh::Prompt;
@@ -23,6 +25,17 @@ pub struct ClientFacts {
     pub details: ClientDetails,
     pub unwell: BTreeSet<ProgramKind>,
     pub leading: BTreeSet<ProgramKind>,
+    /// Nothing unless the host has kubeadm's admin kubeconfig, and its cluster has a stored configuration.
+    pub kubeadm: Option<Observed<StoredEtcd>>,
+}
+
+/// All that a plan is made from.
+pub async fn observe_for_plan(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
+    let mut sighting = observe_with_clients(wish, fleet, prompt, trace).await?;
+    sighting.ask_for_creation(wish).await;
+    Box::pin(sighting.find_other_clients(wish, fleet)).await;
+    Box::pin(sighting.read_users(wish)).await;
+    Ok(sighting)
 }
 
 /// As `observe`, which leaves the clients out.
@@ -30,7 +43,7 @@ pub async fn observe_with_clients(wish: &Wish, fleet: &Fleet, prompt: &impl Prom
     let visit = async |(name, client): (&String, &ClientWish)| {
         let seen = async {
             let host = fleet.connect(name, &client.access, prompt).await?;
-            Ok::<_, Problem>((look(&host, client).await?, host))
+            Ok::<_, Problem>((look(&host, client, true).await?, host))
         };
         (name.clone(), fleet.visit(name, Box::pin(seen)).await)
     };
@@ -47,45 +60,95 @@ pub async fn observe_with_clients(wish: &Wish, fleet: &Fleet, prompt: &impl Prom
         });
         sighting.observation.clients.insert(name, Observed::from(seen));
     }
+    Box::pin(sighting.check_patronis_leases()).await;
     Ok(sighting)
 }
 
 impl Sighting {
+    /// A Patroni of this cluster that no longer renews its lease is locked out, whatever it says itself.
+    async fn check_patronis_leases(&mut self) {
+        let Ok(cluster) = &self.observation.cluster else { return };
+        let route = cluster.voters().find(|seat| seat.is_healthy()).and_then(|seat| self.route_to(cluster, seat).ok());
+        let Some(client) = &route.map(Client::new) else { return };
+        let check = async |program: &mut Program| {
+            let patroni = program.patroni.as_ref().filter(|_| program.reaches_etcd == Some(true))?;
+            let age = client.lease_age(patroni.leased_key.as_ref()?).await.ok()?;
+            if age.is_none_or(|age| patroni.state.report().is_some_and(|report| age > report.longest_cycle)) {
+                client.get(&patroni.config_key).await.ok()??;
+                program.reaches_etcd = Some(false);
+            }
+            Some(())
+        };
+        let known = self.observation.clients.values_mut().filter_map(|facts| match facts {
+            Observed::Known(facts) => Some(facts),
+            Observed::Unknown(_) => None,
+        });
+        join_all(known.flat_map(|facts| &mut facts.programs).map(check)).await;
+    }
+
     pub fn client(&self, name: &str) -> Option<(&Rc<Host>, &HostFacts)> {
         Some((self.client_hosts.get(name)?, &self.observation.clients.get(name)?.known()?.host))
     }
 }
 
-async fn look(host: &Host, wish: &ClientWish) -> Result<ClientFacts> {
+impl Observation {
+    /// The users that the API servers log in as, which are their certificates' common names. Each has its hosts.
+    pub fn certificate_users(&self) -> BTreeMap<String, Vec<String>> {
+        let mut users = BTreeMap::<String, Vec<String>>::new();
+        for (host, facts) in self.clients.iter().filter_map(|(host, facts)| Some((host, facts.known()?))) {
+            let is_api_server =
+                |program: &&Program| matches!(program.kind, ProgramKind::ApiServer | ProgramKind::OpenShift);
+            for program in facts.programs.iter().filter(is_api_server) {
+                let chain =
+                    program.tls_files.certificate.as_ref().and_then(|path| facts.details.certificates.get(path));
+                let leaf = chain.and_then(|chain| chain.first()).filter(|_| self.accepts_client(chain));
+                if let Some(name) = leaf.and_then(|leaf| leaf.common_name.clone()) {
+                    users.entry(name).or_default().push(host.clone());
+                }
+            }
+        }
+        users
+    }
+
+    /// A client of another cluster must get no user in this one.
+    fn accepts_client(&self, chain: Option<&Vec<Certificate>>) -> bool {
+        let mut trust = self.known_hosts().flat_map(|(_, facts)| &facts.client.trust);
+        trust.any(|ca| chain.into_iter().flatten().any(|link| link.was_issued_by(ca)))
+    }
+}
+
+pub(super) async fn look(host: &Host, wish: &ClientWish, reads_kubeadm_config: bool) -> Result<ClientFacts> {
     let mut survey = host.survey_clients(wish.template.as_ref().map(|template| template.dest.as_str())).await?;
-    for (program, template) in survey.programs.iter_mut().flat_map(|program| Some(program).zip(wish.template.as_ref()))
-    {
-        if program.kind == ProgramKind::Template {
+    let now = survey.system.clock.now;
+    let ask = async |program: &mut Program| {
+        if let Some(template) = wish.template.as_ref().filter(|_| program.kind == ProgramKind::Template) {
             program.tls_files = template.tls_files.clone();
         }
-    }
-    let programs = survey.programs;
-    let endpoints = programs.iter().flat_map(|program| &program.entries).filter_map(|entry| Endpoint::parse(entry));
+        let is_well = !program.is_running || host.ask_how_client_is(program, now).await.is_ok();
+        let leads =
+            program.patroni.as_ref().and_then(|patroni| patroni.state.report()).is_some_and(|one| one.is_primary);
+        (program.kind, is_well, leads)
+    };
+    let read_stored = async {
+        let config =
+            OptionFuture::from((reads_kubeadm_config && survey.has_admin_kubeconfig).then(|| host.kubeadm_config()));
+        config.await?.transpose().map(|config| Observed::from(config.and_then(|config| config.etcd())))
+    };
+    let (answers, kubeadm) = tokio::join!(join_all(survey.programs.iter_mut().map(ask)), read_stored);
+
+    let stored = kubeadm.iter().filter_map(Observed::known).map(|stored| &stored.external);
+    let entries = survey.programs.iter().chain(stored).flat_map(|program| &program.entries);
+    let addresses = entries.filter_map(|entry| Some(Endpoint::parse(entry)?.address));
     let names: BTreeSet<Address> =
-        endpoints.map(|one| one.address).filter(|address| address.ip().is_none() && address.is_routable()).collect();
-    let names: Vec<Address> = names.into_iter().collect();
-    let ask = async |program: &Program| {
-        let (health, leads) = tokio::join!(host.check_client(program), host.client_leads(program));
-        (program.kind, (health.is_err(), leads))
-    };
-    let asking = join_all(programs.iter().filter(|program| program.is_running).map(ask));
-    let (details, answers) = tokio::join!(host.client_details(&programs, &names), asking);
-    let answers: BTreeMap<ProgramKind, (bool, bool)> = answers.into_iter().collect();
-    let those = |is_so: fn(&(bool, bool)) -> bool| {
-        answers.iter().filter(|(_, answer)| is_so(answer)).map(|(kind, _)| *kind).collect()
-    };
+        addresses.filter(|address| address.ip().is_none() && address.is_routable()).collect();
     let mut facts = HostFacts::default();
     facts.survey.system = survey.system;
     Ok(ClientFacts {
         host: facts,
-        programs,
-        details: details?,
-        unwell: those(|one| one.0),
-        leading: those(|one| one.1),
+        details: host.client_details(&survey.programs, &Vec::from_iter(names)).await?,
+        programs: survey.programs,
+        unwell: answers.iter().filter(|(_, is_well, _)| !is_well).map(|(kind, ..)| *kind).collect(),
+        leading: answers.iter().filter(|(.., leads)| *leads).map(|(kind, ..)| *kind).collect(),
+        kubeadm,
     })
 }

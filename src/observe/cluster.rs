@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Comparison, Observed};
+use super::{Comparison, Observed, OtherClients, Users};
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status, Version};
 use crate::problem::Problem;
 
@@ -29,6 +29,9 @@ pub struct Cluster {
     pub comparison: Option<Observed<Comparison>>,
     /// Voters that serve reads, but were seen not to finish a request that goes through the log, as every write does.
     pub unwritable: BTreeSet<MemberId>,
+    pub other_clients: OtherClients,
+    /// Read only if the inventory says anything of users or authentication.
+    pub users: Option<Observed<Users>>,
 }
 
 /// A registered member, and the inventory host that it belongs to.

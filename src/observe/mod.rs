@@ -13,18 +13,20 @@ mod identify;
 mod imagined;
 mod key_copies;
 mod keyring;
+mod other_clients;
 pub mod record;
 mod routes;
 mod seating;
 mod series;
 mod stored_data;
 mod strangers;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 pub use beginnings::Beginnings;
-pub use clients::{ClientFacts, observe_with_clients};
+pub use clients::{ClientFacts, observe_for_plan, observe_with_clients};
 pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
 pub use comparison::{Comparison, compare};
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
@@ -33,8 +35,10 @@ pub use host_files::{NEXT_CA, NEXT_PEER_CA, PEER_CA, certificate_beside};
 pub use imagined::imagine;
 pub use key_copies::CaKeyFile;
 pub use keyring::Keyring;
+pub use other_clients::{Connection, OtherClients};
 #[cfg(test)]
 pub use seating::identify_offline;
+pub use users::{User, Users, role_for};
 
 use self::seating::Usher;
 use crate::address::Address;
@@ -235,7 +239,7 @@ impl Observation {
         let differs = |(name, facts): (&str, &HostFacts)| {
             let (member, found) = wish.members.get(name).zip(facts.installation().filter(|_| facts.serves()))?;
             let (settings, image) = (found.settings(), found.image());
-            let is_plain = |role: &Role| settings.listeners(*role).iter().any(Url::is_exposed);
+            let is_plain = |role: &Role| settings.has_plaintext_beside_network(*role);
             let leaves = || facts.client.chain.first().into_iter().chain(facts.peer.chain.first());
             Some(
                 member.stated_version().is_some_and(|version| Some(version) != facts.version())

@@ -34,9 +34,13 @@ pub fn write(observation: &Observation) -> Result<String> {
             redact_host(facts);
         }
     }
-    for facts in observation.clients.values_mut() {
+    let unlisted = observation.cluster.iter_mut().flat_map(|cluster| cluster.other_clients.hosts.values_mut());
+    for facts in observation.clients.values_mut().chain(unlisted) {
         if let Observed::Known(facts) = facts {
             facts.programs.iter_mut().for_each(abridge);
+            if let Some(Observed::Known(stored)) = &mut facts.kubeadm {
+                redact_settings(&mut stored.extra_args);
+            }
         }
     }
     let mut json = serde_json::to_value(Record { version: VERSION, observation }).map_err(Problem::new)?;

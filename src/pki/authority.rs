@@ -37,6 +37,8 @@ pub struct Authority {
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub common_name: String,
+    /// The name goes in the organizational unit instead. etcd's JSON gateway refuses a common name under authentication.
+    pub omits_common_name: bool,
     pub names: Vec<Address>,
     pub other_names: Vec<OtherName>,
     pub usages: Vec<Usage>,
@@ -72,7 +74,7 @@ impl Authority {
     pub fn reissue(&self, earlier: &Certificate, now: i64) -> Result<Identity> {
         let usages = [Usage::Server, Usage::Client].into_iter().filter(|usage| earlier.allows(*usage)).collect();
         let (names, other_names) = (earlier.names.clone(), earlier.other_names.clone());
-        self.issue_like(&Request { common_name: String::new(), names, other_names, usages }, Some(earlier), now)
+        self.issue_like(&Request { names, other_names, usages, ..Request::default() }, Some(earlier), now)
     }
 
     /// Goes behind the certificates of `successor`, for clients that so far trust only this CA.
@@ -107,6 +109,10 @@ impl Authority {
         let signer = self.key.pair()?;
         let mut params =
             params(&request.common_name, now, now.saturating_add(LEAF_LIFETIME).min(self.certificate.not_after))?;
+        if request.omits_common_name {
+            params.distinguished_name = DistinguishedName::new();
+            params.distinguished_name.push(DnType::OrganizationalUnitName, request.common_name.as_str());
+        }
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.subject_alt_names = request.names.iter().filter_map(alternative_name).collect();

@@ -16,9 +16,9 @@ use crate::problem::Problem;
 use crate::spec::Wish;
 use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
 
-const MAIN_JOB: &str = "Run `scaleup` without `status` to see the plan.";
+pub(super) const MAIN_JOB: &str = "Run `scaleup` without `status` to see the plan.";
 const FORMER_MEMBER: &str = "It is no member. If it is gone for good, take it out of [old_etcd].";
-const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
+pub(super) const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
 const QUOTA_NOTICE_PERCENT: u64 = 80;
 /// Where etcd itself begins to complain.
 const MOST_SKEW_MS: i64 = 1000;

@@ -5,8 +5,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Conversion, Defragmentation, Disarming, Downgrade, Founder, Join, KeyCopy, KeyDeletion, MemberConfig, Pods,
-    Removal, Repointing, Restoration, Retirement, Roll, Secession, Settlement, Start, Trust,
+    AuthSwitch, Conversion, Defragmentation, Disarming, Downgrade, Founder, Join, KeyCopy, KeyDeletion, KubeadmUpdate,
+    MemberConfig, Pods, Removal, Repointing, Restoration, Retirement, Roll, Secession, Settlement, Start, Trust,
+    UserChanges,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,9 @@ pub enum Operation {
     Unpack,
     Restore,
     Repoint,
+    Kubeadm,
+    Users,
+    Auth,
     Stage,
     RaftSnapshot,
     Downgrade,
@@ -41,7 +45,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub const ALL: [Self; 27] = {
+    pub const ALL: [Self; 30] = {
         use Operation::*;
         [
             Fetch,
@@ -62,6 +66,9 @@ impl Operation {
             Unpack,
             Restore,
             Repoint,
+            Kubeadm,
+            Users,
+            Auth,
             Stage,
             RaftSnapshot,
             Downgrade,
@@ -96,6 +103,9 @@ impl fmt::Display for Operation {
             Self::Unpack => "unpack",
             Self::Restore => "restore",
             Self::Repoint => "repoint",
+            Self::Kubeadm => "kubeadm",
+            Self::Users => "users",
+            Self::Auth => "auth",
             Self::Stage => "stage",
             Self::RaftSnapshot => "raft_snapshot",
             Self::Downgrade => "downgrade",
@@ -133,6 +143,9 @@ pub enum Job {
     Unpack(Restoration),
     Restore(Restoration),
     Repoint(Repointing),
+    Kubeadm(KubeadmUpdate),
+    Users(UserChanges),
+    Auth(AuthSwitch),
     Stage(Roll),
     /// On every member whose log needs one before the upgrade to the version in its config.
     RaftSnapshot(Errand),
@@ -174,6 +187,9 @@ impl Job {
             Self::Unpack(_) => Operation::Unpack,
             Self::Restore(_) => Operation::Restore,
             Self::Repoint(_) => Operation::Repoint,
+            Self::Kubeadm(_) => Operation::Kubeadm,
+            Self::Users(_) => Operation::Users,
+            Self::Auth(_) => Operation::Auth,
             Self::Stage(_) => Operation::Stage,
             Self::RaftSnapshot(_) => Operation::RaftSnapshot,
             Self::Downgrade(_) => Operation::Downgrade,
@@ -213,6 +229,9 @@ impl Job {
             | Self::Stop(Errand { config })
             | Self::Recover(Secession { config, .. })
             | Self::Repoint(Repointing { config, .. })
+            | Self::Kubeadm(KubeadmUpdate { config, .. })
+            | Self::Users(UserChanges { config, .. })
+            | Self::Auth(AuthSwitch { config, .. })
             | Self::Unpack(Restoration { config, .. })
             | Self::Restore(Restoration { config, .. }) => config,
         }
@@ -231,6 +250,12 @@ impl Job {
     /// Whether it gives its host a member's config anew, by a join of any kind or by a conversion.
     pub fn sets_up_member(&self) -> bool {
         self.join().is_some() || matches!(self, Self::Convert(_))
+    }
+
+    /// Whether it is one of those that follow the changes of membership: a roll with what goes with it, or a login.
+    pub fn is_upkeep(&self) -> bool {
+        use Operation::*;
+        matches!(self.operation(), Stage | RaftSnapshot | Downgrade | Roll | Users | Auth)
     }
 
     pub fn roll(&self) -> Option<&Roll> {

@@ -56,13 +56,14 @@ mod takeover;
 mod tests;
 mod trust;
 mod upkeep;
+mod users;
 mod way_back;
 
 pub use authentication::token_key_place;
 pub use blocker::Blocker;
 pub use bootstrap::Pods;
 pub use ca_key::{KeyCopy, key_warning};
-pub use clients::{Held, Repointing};
+pub use clients::{ClientStatus, Held, KubeadmUpdate, Repointing, client_statuses, managed_patronis};
 pub use config::{Endpoint, FileSource, MemberConfig, ProgramSource, Provision, Tls};
 pub use converge::Start;
 pub use convert::{Conversion, Fallback};
@@ -85,6 +86,7 @@ use serde_json::json;
 pub use start_over::restart_notice;
 pub use trust::Trust;
 pub use upkeep::{Defragmentation, Disarming, Downgrade, Renewal, Roll, Settlement, Source, reclaimable};
+pub use users::{AuthSwitch, UserChange, UserChanges};
 
 use crate::host::Unfinished;
 use crate::observe::{Cluster, HostFacts, KnownAuthority, NoCluster, Observation, Seat};
@@ -113,6 +115,8 @@ pub struct Plan {
     /// Goes on every host before the first job.
     pub mark: Option<Unfinished>,
     pub held_clients: Vec<Held>,
+    /// The Patroni clusters that are paused during some of the jobs, by the prefixes of their keys.
+    pub paused_patronis: Vec<String>,
     /// Once the jobs are done, the hosts' marks of a CA's rotation go.
     pub ends_rotation: bool,
     pub warnings: Vec<Problem>,
@@ -192,12 +196,15 @@ struct Planner<'a> {
 }
 
 pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    if let Some(plan) = upkeep::instead(wish, observation) {
-        return plan;
-    }
+    let plan = upkeep::instead(wish, observation).unwrap_or_else(|| main_job(wish, observation))?;
+    Ok(clients::with_pauses(wish, observation, plan))
+}
+
+fn main_job(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     let membership = choice::plan(&upkeep::for_newcomers(wish, observation), observation);
     let membership = membership.or_else(|blockers| clients::despite(blockers, wish, observation))?;
     let plan = upkeep::after(wish, observation, upkeep::with_joins_allowed(membership, observation)?)?;
+    let plan = clients::weave(wish, observation, users::with_users(wish, observation, plan)?)?;
     upkeep::with_alt_names(wish, observation, plan)
 }
 

@@ -164,5 +164,6 @@ fn request(
     let common_name =
         placement.earlier.and_then(|earlier| earlier.common_name.clone()).unwrap_or_else(|| name.to_owned());
     let other_names = placement.earlier.map(|earlier| earlier.other_names.clone()).unwrap_or_default();
-    requirement.allowed.fit(Request { common_name, names, other_names, usages: vec![Usage::Server, Usage::Client] })
+    let usages = vec![Usage::Server, Usage::Client];
+    requirement.allowed.fit(Request { common_name, names, other_names, usages, omits_common_name: false })
 }

@@ -59,6 +59,9 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             ("adds a new CA to those it trusts".into(), "restarts etcd once".into(), note.into_iter().collect())
         }
         Job::Repoint(one) => super::clients::repointing(one),
+        Job::Kubeadm(one) => super::clients::kubeadm_update(one),
+        Job::Users(one) => super::users::changes(one),
+        Job::Auth(one) => super::users::switch(one),
         Job::Disarm(one) if one.alarm == Alarm::Corrupt => plain("clears the CORRUPT alarm, if all hashes agree"),
         Job::Disarm(_) => plain("clears the NOSPACE alarm, if all are below their quota"),
         Job::Stage(one) => plain(&format!("fetches {}", upkeep::software(&one.config))),

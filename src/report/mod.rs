@@ -11,6 +11,7 @@ mod render;
 mod status;
 mod text;
 mod upkeep;
+mod users;
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};

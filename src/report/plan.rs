@@ -3,7 +3,7 @@
 use console::{Term, style};
 use serde_json::{Value, json};
 
-use super::clients::held_lines;
+use super::clients::{held_lines, pause_line};
 use super::entry::{Entry, entry};
 use super::folding::fold;
 use super::text::{self, printable};
@@ -43,6 +43,7 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
     lines
         .extend((!plan.awaited.is_empty()).then(|| format!("Then waits for {} to join.", joined(&plan.awaited, ", "))));
     lines.extend(held());
+    lines.extend(pause_line(plan).map(|line| fold(&line, "  ", &Term::stdout())));
     lines.extend(plan.signers.iter().map(|signer| printable(&format!("Certificates: {}.", signer_phrase(signer)))));
     if plan.all_jobs().any(|job| job.operation() == Operation::Trust) {
         lines.push("Members and clients keep their certificates; clients get a bundle of both CAs.".into());
@@ -112,6 +113,7 @@ pub fn json(cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> Value {
         "voters_after": plan.voters_after,
         "awaited": plan.awaited,
         "creates_ca": plan.signers.iter().any(|signer| signer.keys.contains(&KeyPlace::Spare)),
+        "paused_patronis": plan.paused_patronis,
         "held_clients": plan.held_clients,
         "operations": plan.jobs.iter().map(|job| described(job, previews)).collect::<Vec<_>>(),
         "foreseen": plan.sequel.as_ref().map(|jobs| jobs.iter().map(|job| described(job, &[])).collect::<Vec<_>>()),

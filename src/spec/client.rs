@@ -24,6 +24,8 @@ pub struct ClientWish {
     pub access: Access,
     /// A program that lists only its own host's member, by loopback, gets the whole list too.
     pub lists_all_members: bool,
+    /// Which of `etcd_users` its programs log in as.
+    pub user: Option<String>,
     pub template: Option<ClientTemplate>,
     reload_command: Option<Vec<String>>,
     health_command: Option<Vec<String>>,
@@ -79,6 +81,7 @@ impl ClientWish {
         let wish = Self {
             access: super::access::read(reader, scope),
             lists_all_members: reader.get(scope, var::CLIENT_LIST_ALL, reader::boolean).unwrap_or(false),
+            user: reader.get(scope, var::CLIENT_USER, super::users::user_name),
             template: ClientTemplate::read(reader, scope),
             reload_command: reader.get(scope, var::CLIENT_RELOAD_COMMAND, command),
             health_command: reader.get(scope, var::CLIENT_HEALTH_COMMAND, command),

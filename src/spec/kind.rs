@@ -17,6 +17,7 @@ pub enum Kind {
     Clients,
     Roll,
     ClosePlaintext,
+    Auth,
 }
 
 impl Kind {

@@ -16,6 +16,7 @@ mod root;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod users;
 mod vocabulary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,6 +33,7 @@ pub use member::{MemberWish, RuntimeWish};
 pub use orders::{DataCheck, Goal, Orders};
 pub use root::RootCredentials;
 pub use snapshot::SnapshotFile;
+pub use users::{AuthWish, UserWish};
 
 use self::reader::Reader;
 use crate::input::jinja;
@@ -63,6 +65,7 @@ pub struct Wish {
     pub tls: Option<bool>,
     pub authority: SuppliedAuthority,
     pub root: RootCredentials,
+    pub auth: AuthWish,
     pub is_unmanaged: bool,
     pub warnings: Vec<Problem>,
 }
@@ -160,6 +163,13 @@ fn read_wish(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     wish.tls = reader.shared(&scopes, vocabulary::TLS, reader::boolean);
     wish.authority = SuppliedAuthority::read(&mut reader, &scopes);
     wish.root = RootCredentials::read(&mut reader, &scopes);
+    wish.auth = AuthWish::read(&mut reader, &scopes, &wish.root);
+    for (host, user) in wish.clients.iter().filter_map(|(host, client)| Some((host, client.user.as_ref()?))) {
+        if !wish.auth.users.contains_key(user) {
+            let problem = Problem::new(format!("etcd_client_user is {user}, and etcd_users has no such user"));
+            reader.complain(problem.at(host).remedy("Add it to etcd_users, where the etcd hosts see that variable."));
+        }
+    }
     let states = [("managed", false), ("unmanaged", true)];
     let scopes: Vec<HostScope> = wish.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
     wish.is_unmanaged =

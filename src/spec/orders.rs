@@ -19,12 +19,16 @@ pub struct Orders {
     pub left_out: BTreeSet<Kind>,
     /// An earlier part of this run has seen to the bootstrap host's pods.
     pub has_placed_pods: bool,
+    /// An earlier part of this run has set the users' passwords.
+    pub has_set_passwords: bool,
     /// The etcd hosts that `--limit` leaves out. They are looked at, and not changed.
     pub spared: BTreeSet<String>,
     /// The same, of the client hosts.
     pub spared_clients: BTreeSet<String>,
     /// Clients that point at another cluster are pointed at this one.
     pub moves_clients: bool,
+    /// The hosts and addresses whose clients the operator has made ready for whatever the run changes.
+    pub assume_ready: BTreeSet<String>,
     /// Hosts, or members that are no listed host.
     pub assume_dead: BTreeSet<String>,
     /// The host whose log a recovery may cut off where it is damaged.

@@ -32,6 +32,6 @@ impl RootCredentials {
 }
 
 /// As it was written, even if it looks like a number. The usual complaint would quote it.
-fn password(value: &Value) -> Result<SecretString> {
+pub(super) fn password(value: &Value) -> Result<SecretString> {
     value.spelling().map(SecretString::from).ok_or_else(|| Problem::new("this is not text").remedy("Put it in quotes."))
 }

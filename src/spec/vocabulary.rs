@@ -37,6 +37,8 @@ variables! {
     CA_KEY_FILE = "etcd_ca_key_file";
     CERTS_DIR = "etcd_certs_dir";
     CERT_ALT_NAMES = "etcd_cert_alt_names";
+    AUTH = "etcd_auth";
+    USERS = "etcd_users";
     ROOT_PASSWORD = "etcd_root_password";
     ROOT_CERT_FILE = "etcd_root_cert_file";
     ROOT_KEY_FILE = "etcd_root_key_file";
@@ -47,6 +49,7 @@ variables! {
     MANAGEMENT_STATE = "etcd_management_state";
     CLIENT_MANAGED = "etcd_client_managed";
     CLIENT_LIST_ALL = "etcd_client_list_all";
+    CLIENT_USER = "etcd_client_user";
     CLIENT_TEMPLATE = "etcd_client_template";
     CLIENT_CONFIG_FILE = "etcd_client_config_file";
     CLIENT_CA_FILE = "etcd_client_ca_file";

@@ -1,4 +1,4 @@
-//! Real API servers and a real Patroni, while the cluster under them is replaced.
+//! Real API servers, while the cluster under them is replaced.
 
 use crate::support::*;
 
@@ -56,6 +56,16 @@ fn await_ready(lab: &Lab, host: &str) {
     eventually("an API server is ready", || lab.sh(&format!("{CURL} https://{host}:6443/readyz")).succeeded());
 }
 
+/// One as a pod on h5, and one in a unit on h6.
+fn start_api_servers(lab: &Lab) {
+    let unit =
+        format!("[Service]\nEnvironmentFile={ENV_FILE}\nExecStart=/lab/kubernetes/kube-apiserver $KUBE_API_ARGS\n");
+    lab.put("h6", "/etc/systemd/system/kube-apiserver.service", &unit);
+    lab.on("h6", "systemctl start kube-apiserver");
+    lab.start_kubelet("h5", &format!("{MANIFESTS} {ETCD}"));
+    ["h6", "h5"].into_iter().for_each(|host| await_ready(lab, host));
+}
+
 #[test]
 fn a_pod_that_fails_its_health_check_runs_with_its_old_manifest_again() {
     needs_kubelet!();
@@ -90,12 +100,7 @@ fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
     lab.put("h5", MANIFEST, &manifest("h1 h2 h3"));
     lab.put("h5", KUBEADM_CONFIG, &kubeadm_config("h1 h2 h3"));
     lab.put("h6", ENV_FILE, &env_file("h1 h2 h3"));
-    let unit =
-        format!("[Service]\nEnvironmentFile={ENV_FILE}\nExecStart=/lab/kubernetes/kube-apiserver $KUBE_API_ARGS\n");
-    lab.put("h6", "/etc/systemd/system/kube-apiserver.service", &unit);
-    lab.on("h6", "systemctl start kube-apiserver");
-    lab.start_kubelet("h5", &format!("{MANIFESTS} {ETCD}"));
-    ["h6", "h5"].into_iter().for_each(|host| await_ready(&lab, host));
+    start_api_servers(&lab);
     lab.write("object", "{metadata: {name: first}, data: {written: at the start}}");
     lab.sh(&format!("{CURL} https://h5:{OBJECTS} -H 'Content-Type: application/yaml' --data-binary @object")).exits(0);
 
@@ -134,51 +139,57 @@ fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
     lab.on("h5", &format!("/lab/kubernetes/kubeadm config validate --config {KUBEADM_CONFIG}"));
 }
 
-fn patroni_config(host: &str, members: &str) -> String {
-    let (at, [ca, certificate, key]) = (ip(host), CREDENTIALS);
-    let hosts = Lab::endpoints(members).join(",").replace("https://", "");
-    format!(
-        "scope: lab\nname: {host}\nrestapi: {{listen: '{at}:8008', connect_address: '{at}:8008'}}\n\
-         etcd3:\n  hosts: {hosts}  # the store\n  protocol: https\n  cacert: {ca}\n  cert: {certificate}\n  key: {key}\n\
-         bootstrap:\n  dcs: {{loop_wait: 2}}\n  initdb: [no-sync]\n  pg_hba: [host all all 10.77.0.0/24 trust, host replication all 10.77.0.0/24 trust]\n\
-         postgresql:\n  listen: '{at}:5432'\n  connect_address: '{at}:5432'\n  data_dir: /var/lib/postgresql/lab\n  \
-         bin_dir: /usr/lib/postgresql/15/bin\n  basebackup: {{checkpoint: fast}}\n  \
-         authentication: {{superuser: {{username: postgres}}, replication: {{username: replicator, password: lab}}}}\n"
-    )
-}
-
+/// Conversion and growth, a dead host, TLS, authentication, a new CA, and 3.6.
 #[test]
-fn patroni_follows_to_all_new_members_and_its_leader_restarts_last() {
-    const CONFIG: &str = "/etc/patroni/config.yml";
-    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
-    lab.seed_cluster("h1", Rpm, ETCD, "");
-    let is = |host: &str, what: &str| lab.sh(&format!("curl -fs http://{host}:8008/{what}")).succeeded();
-    let sql = |host: &str, query: &str| lab.try_on(host, &format!("psql -h {} -U postgres -Atc \"{query}\"", ip(host)));
-    for (host, role) in [("h2", "primary"), ("h3", "replica")] {
-        lab.give_credentials(host, CREDENTIALS);
-        lab.put(host, CONFIG, &patroni_config(host, "h1"));
-        lab.on(host, &format!("chown postgres {CONFIG}; chmod 600 {CONFIG}; systemctl enable -q --now patroni"));
-        eventually(&format!("{host} is the {role}"), || is(host, role));
-    }
-    sql("h2", "create table kept as select 'at the start'").exits(0);
-    lab.inventory("h2, h3", "");
-    lab.add_group("old_etcd", "h1");
-    lab.add_group("etcd_clients", "h2, h3");
+fn one_of_two_api_servers_takes_writes_through_every_job() {
+    needs_kubelet!();
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5 h6");
+    let plain = format!("http://{}:2379", ip("h1"));
+    lab.install("h1", Rpm, LAST_3_5);
+    let urls = format!("ETCD_LISTEN_CLIENT_URLS={plain}\nETCD_ADVERTISE_CLIENT_URLS={plain}");
+    lab.on("h1", &format!("echo '{urls}' >>/etc/etcd/etcd.conf; systemctl enable -q --now etcd"));
+    lab.make_cluster_ca();
+    ["h5", "h6"].into_iter().for_each(|host| give_secrets(&lab, host));
+    let [ca, certificate, key] = CREDENTIALS;
+    let in_plain_text = |text: String, separator: &str| {
+        let tls = format!(
+            "--etcd-cafile={ca}{separator}--etcd-certfile={certificate}{separator}--etcd-keyfile={key}{separator}"
+        );
+        text.replace(&tls, "").replace(&Lab::endpoint("h1"), &plain)
+    };
+    lab.put("h5", MANIFEST, &in_plain_text(manifest("h1"), "\n    - "));
+    lab.put("h6", ENV_FILE, &in_plain_text(env_file("h1"), " "));
+    start_api_servers(&lab);
+    // The first is asked again, as it may have come back while the second was being asked.
+    let writer = lab.in_background(&format!(
+        "put() {{ {CURL} -o /dev/null https://$1:{OBJECTS} -H 'Content-Type: application/yaml' -d '{{metadata: {{generateName: load-}}}}' && echo $1; }}
+         for _ in $(seq 9000); do [ ! -e done ] || break; put h5 || put h6 || put h5 || echo neither; sleep 0.5; done >answers 2>errors"
+    ));
+    let run = |members: &str, leavers: &str, arguments: &str| {
+        lab.list_as_root(members);
+        lab.add_group("old_etcd", leavers);
+        lab.add_group("kube_control_plane", "h5, h6");
+        lab.scaleup(&format!("--yes {arguments}")).exits(0).never_says("will be DOWN");
+        ["h5", "h6"].into_iter().for_each(|host| await_ready(&lab, host));
+        assert!(!lab.read("answers").contains("neither"), "{}", lab.read("errors"));
+    };
 
-    lab.scaleup("--dry-run --diff").exits(0).says("patroni").never_says("password: lab");
-    lab.scaleup("--yes").exits(0);
+    run("h1, h2, h3", "", "-e etcd_tls=false");
+    lab.cut_power("h3");
+    run("h1, h2, h4", "h3", "");
+    run("h1, h2, h4", "", "-e etcd_tls=true");
+    run("h1, h2, h4", "", "-e etcd_auth=true -e etcd_root_password=secret");
+    run("h1, h2, h4", "", "rotate-certs --ca");
+    run("h1, h2, h4", "", "rotate-certs --drop-old-ca");
+    run("h1, h2, h4", "", &format!("-e etcd_version={V3_6}"));
 
-    lab.assert_voters("h2 h3");
-    assert_eq!(lab.file_on("h2", CONFIG), patroni_config("h2", "h2 h3"));
-    assert_eq!(lab.file_on("h3", CONFIG), patroni_config("h3", "h3 h2"));
-    let [leader, replica] = ["h2", "h3"].map(|host| {
-        assert_eq!(lab.on(host, "journalctl -q -o cat -u patroni | grep -c '^Started '"), "2");
-        lab.on(host, "systemctl show patroni --value -p ActiveEnterTimestampMonotonic").parse::<u64>().unwrap()
-    });
-    assert!(replica < leader);
-    eventually("one of them leads", || is("h2", "primary") || is("h3", "primary"));
-    for host in ["h2", "h3"] {
-        eventually("the table is there", || sql(host, "table kept").stdout == "at the start\n");
-    }
-    lab.etcdctl("h2", "get /service/lab/leader").says("/service/lab/leader");
+    lab.write("done", "");
+    writer.end().exits(0);
+    lab.sh("rm -r pki").exits(0);
+    lab.adopt_new_ca();
+    let prefix = "/registry/configmaps/kube-system/load-";
+    lab.etcdctl("h4", &format!("get --prefix {prefix}")).exits(1);
+    let stored = lab.etcdctl("h4", &format!("--user root:secret get --prefix --keys-only {prefix}")).exits(0).stdout;
+    assert!(stored.matches(prefix).count() >= lab.read("answers").lines().count());
+    lab.etcdctl("h4", "--user root:secret endpoint status").says(V3_6);
 }

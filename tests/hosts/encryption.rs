@@ -44,11 +44,8 @@ fn goes_to_tls(version: &str, has_client: bool) {
     lab.adopt_new_ca();
     lab.assert_voters(ALL);
     let (writes, secure) = (writer.stop().assert_kept_on(ALL), lab.keep_writing_to(ALL));
-    if has_client {
-        lab.assert_refused(ALL, "").says("h3: kube-apiserver still uses a plaintext port");
-        lab.on("h3", "sed -i 's|2379$|& --etcd-cafile=/k/ca --etcd-certfile=/k/crt --etcd-keyfile=/k/key|' /etc/systemd/system/kube-apiserver.service");
-    }
-    lab.scaleup("--yes").exits(0);
+    lab.assert_refused(ALL, "").says("10.77.0.1: closing the plaintext ports waits");
+    lab.scaleup("--yes --assume-ready 10.77.0.1").exits(0);
     for host in ALL.split(' ') {
         for port in [2379, 2380] {
             lab.sh(&format!(
@@ -62,7 +59,7 @@ fn goes_to_tls(version: &str, has_client: bool) {
         lab.on(
             "h3",
             &format!(
-                "grep -F {} /etc/systemd/system/kube-apiserver.service; test -s /k/key",
+                "grep -F {} /etc/systemd/system/kube-apiserver.service; test -s /etc/etcd-clients/kube-apiserver/client.key",
                 Lab::endpoints("h3 h1 h2").join(",")
             ),
         );

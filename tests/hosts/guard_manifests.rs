@@ -1,9 +1,12 @@
-//! `guard --manifests`, judged by a real kube-apiserver and a real kubelet.
+//! `guard --manifests`, judged by a real control plane and real kubelets.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
+const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const METRICS: &str = "ETCD_LISTEN_METRICS_URLS=http://127.0.0.1:2381";
 /// A network of the pod's own, from which it can't reach the node's loopback.
 const POD_NETWORK: &str = r#"{"cniVersion":"0.4.0","name":"pods","plugins":[{"type":"ptp","ipam":{"type":"host-local","subnet":"10.78.0.0/24"}}]}"#;
@@ -29,6 +32,40 @@ fn start_api_server(lab: &Lab) {
     eventually("the API server is ready", || curl(lab, "/readyz").succeeded());
 }
 
+/// Kubelets on `hosts`, and on h1 a scheduler and a controller manager.
+fn start_nodes(lab: &Lab, hosts: &str) {
+    for host in hosts.split(' ') {
+        lab.put(host, "/etc/cni/net.d/10-pods.conflist", POD_NETWORK);
+        lab.put(host, "/root/kubeconfig", KUBECONFIG);
+    }
+    lab.on_each(hosts, "rm -f /etc/cni/net.d/*podman*; mkdir -p /opt/cni; ln -s /usr/lib/cni /opt/cni/bin");
+    lab.start_kubelet(hosts, &format!("{MANIFESTS} {ETCD}"));
+    lab.on_each(
+        hosts,
+        "sed -i 's|--config |--kubeconfig /root/kubeconfig &|' /etc/systemd/system/kubelet.service
+         systemctl daemon-reload; systemctl restart kubelet",
+    );
+    let common = "--kubeconfig /root/kubeconfig --leader-elect=false --secure-port 0";
+    lab.on(
+        "h1",
+        &format!(
+            "systemd-run -q /lab/kubernetes/kube-scheduler {common}
+             systemd-run -q /lab/kubernetes/kube-controller-manager {common} \
+               --controllers deployment-controller,replicaset-controller,disruption-controller,node-lifecycle-controller"
+        ),
+    );
+}
+
+/// By node: the name of the pod there, and whether it is ready.
+fn pods(lab: &Lab) -> BTreeMap<String, (String, bool)> {
+    let placed = |pod: &Value| {
+        let is_ready =
+            pod["status"]["containerStatuses"][0]["ready"] == true && pod["metadata"]["deletionTimestamp"].is_null();
+        Some((pod["spec"]["nodeName"].as_str()?.to_owned(), (pod["metadata"]["name"].as_str()?.to_owned(), is_ready)))
+    };
+    get(lab, PODS)["items"].as_array().unwrap().iter().filter_map(placed).collect()
+}
+
 fn curl(lab: &Lab, rest: &str) -> Ran {
     lab.sh(&format!("curl -sSk --fail-with-body -m 20 -H 'Authorization: Bearer lab' https://h1:6443{rest}"))
 }
@@ -44,7 +81,7 @@ fn create(lab: &Lab, path: &str, yaml: &str) -> Value {
 }
 
 #[test]
-fn an_api_server_accepts_the_manifests_and_their_pod_is_ready_while_its_member_is_healthy() {
+fn pods_land_on_the_voters_nodes_and_an_eviction_that_would_cost_quorum_is_refused() {
     needs_kubelet!();
     let lab = Lab::for_guards("h1 h2 h3", ETCD, METRICS);
     let (with, without) = (METRICS.split('=').next().unwrap(), "UNUSED");
@@ -67,31 +104,46 @@ fn an_api_server_accepts_the_manifests_and_their_pod_is_ready_while_its_member_i
     assert_eq!(budget["spec"]["selector"]["matchLabels"], template["metadata"]["labels"]);
     assert!(template["spec"]["volumes"].is_null() && template["spec"]["hostNetwork"].is_null());
 
-    lab.put("h2", "/etc/cni/net.d/10-pods.conflist", POD_NETWORK);
-    lab.put("h2", "/root/kubeconfig", KUBECONFIG);
-    lab.on("h2", "rm -f /etc/cni/net.d/*podman*; mkdir -p /opt/cni; ln -s /usr/lib/cni /opt/cni/bin");
-    lab.start_kubelet("h2", &format!("{MANIFESTS} {ETCD}"));
-    lab.on(
-        "h2",
-        "sed -i 's|--config |--kubeconfig /root/kubeconfig &|' /etc/systemd/system/kubelet.service
-         systemctl daemon-reload; systemctl restart kubelet",
-    );
-    // The lab has no controller or scheduler to do this.
-    let mut pod =
-        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "guard" }, "spec": template["spec"] });
-    pod["spec"]["nodeName"] = "h2".into();
-    create(&lab, "/api/v1/namespaces/kube-system/pods", &pod.to_string());
-    let is_ready =
-        || get(&lab, "/api/v1/namespaces/kube-system/pods/guard")["status"]["containerStatuses"][0]["ready"] == true;
-    eventually("the pod is ready", is_ready);
+    // h4 is a node too, but has no member.
+    lab.power_on("h4");
+    start_nodes(&lab, "h1 h2 h3 h4");
+    let await_ready = |nodes: &[&str]| {
+        eventually(&format!("the pods on {nodes:?} are ready"), || {
+            pods(&lab).values().filter(|pod| pod.1).count() == nodes.len()
+                && nodes.iter().all(|node| pods(&lab).get(*node).is_some_and(|pod| pod.1))
+        });
+        let budget = || get(&lab, "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets/etcd-guard");
+        eventually("the budget has counted them", || budget()["status"]["currentHealthy"] == nodes.len());
+    };
+    let evict = |node: &str| {
+        let name = pods(&lab)[node].0.clone();
+        lab.write(
+            "eviction",
+            &json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": name } }).to_string(),
+        );
+        curl(&lab, &format!("{PODS}/{name}/eviction -H 'Content-Type: application/json' --data-binary @eviction"))
+    };
+    await_ready(&["h1", "h2", "h3"]);
 
-    // The member runs on, cut off from the others.
+    // h2's member runs on, cut off from the others. Then h3's is needed for quorum.
     lab.make_leader("h1");
     let cut_off = [wall("h2", "tcp dport 2380"), wall("h2", "tcp sport 2380")].join("\n");
     lab.in_background(&cut_off).end().exits(0);
-    eventually("the pod is not ready", || !is_ready());
+    await_ready(&["h1", "h3"]);
+    evict("h3").says("would violate the pod's disruption budget");
     lab.on("h2", "nft flush ruleset");
-    eventually("the pod is ready again", is_ready);
+    await_ready(&["h1", "h2", "h3"]);
+
+    // One node may be drained. Its pod goes nowhere else, so a second drain waits.
+    let kubectl = "/lab/kubernetes/kubectl --kubeconfig /root/kubeconfig";
+    lab.on("h1", &format!("{kubectl} drain h3 --timeout 60s"));
+    await_ready(&["h1", "h2"]);
+    lab.try_on("h1", &format!("{kubectl} drain h2 --timeout 3s"))
+        .exits(1)
+        .says("would violate the pod's disruption budget");
+    assert!(!pods(&lab).contains_key("h4"));
+    lab.on("h1", &format!("{kubectl} uncordon h2 h3"));
+    await_ready(&["h1", "h2", "h3"]);
     assert_eq!(lab.on("h2", "curl -s -o /dev/null -w '%{http_code}' -d '{}' http://127.0.0.1:2381/v3/kv/range"), "404");
 }
 

@@ -12,7 +12,7 @@ fn give(lab: &Lab, host: &str, stem: &str, ca: &str, chain: &str) {
 }
 
 fn ask_peer_port(lab: &Lab, host: &str, stem: &str) -> Ran {
-    lab.sh(&format!("curl -fsSk -m 5 --cert {stem}.crt --key {stem}.key https://{}:2380/version", ip(host)))
+    lab.sh(&format!("curl -fsSk --http1.1 -m 5 --cert {stem}.crt --key {stem}.key https://{}:2380/version", ip(host)))
 }
 
 fn replace_ca(lab: &Lab) {

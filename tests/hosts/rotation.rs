@@ -66,7 +66,7 @@ fn certificates_are_renewed_without_a_restart_and_the_ca_is_replaced_in_two_step
     lab.scaleup("rotate-certs --drop-old-ca").exits(2).says("LOCKED OUT").says("no terminal to ask on");
     lab.sh("mv pki old; cp -r new pki").exits(0);
     let writer = lab.keep_writing_to(ALL);
-    lab.scaleup("rotate-certs --drop-old-ca --yes").exits(0);
+    lab.scaleup("rotate-certs --drop-old-ca --yes --assume-ready 10.77.0.1").exits(0);
     for host in ALL.split(' ') {
         assert!(!lab.ask_as(host, "old/app", "etcd-ca-bundle.crt").succeeded());
         assert_eq!(

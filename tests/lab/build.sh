@@ -5,7 +5,8 @@
 #   share/apt     Debian's own etcd packages, and the same around each etcd that is built here, as a repository
 #   share/rpm     an rpm around each etcd, as a repository
 #   share/images  a container root file system for each etcd
-#   share/kubernetes  the kubelet, kubeadm and kube-apiserver
+#   share/kubernetes  the kubelet, kubeadm, kubectl and the control plane's programs
+#   share/patroni     a current Patroni, which runs on the libraries that the image has for Debian's
 #   share/openssh     a current OpenSSH
 #   share/uutils      uutils' coreutils, with the libraries that it needs
 set -euo pipefail
@@ -16,6 +17,7 @@ share=$cache/share
 conda_versions=(3.2.21 3.3.15)
 kubernetes_version=1.34.3
 openssh_version=10.5p1
+patroni_version=4.1.6
 image_packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 nftables adduser procps
   podman runc docker.io docker-registry rpm dnf libfaketime
@@ -124,8 +126,17 @@ fetch_kubernetes() {
   fetch_conda kubernetes-node "$kubernetes_version"
   install -D -t "$scratch/kubernetes" "$scratch/kubernetes-node-$kubernetes_version"/bin/{kubelet,kubeadm}
   fetch_conda kubernetes-server "$kubernetes_version"
-  install -t "$scratch/kubernetes" "$scratch/kubernetes-server-$kubernetes_version/bin/kube-apiserver"
+  install -t "$scratch/kubernetes" "$scratch/kubernetes-server-$kubernetes_version"/bin/kube-{apiserver,scheduler,controller-manager}
+  fetch_conda kubernetes-client "$kubernetes_version"
+  install -t "$scratch/kubernetes" "$scratch/kubernetes-client-$kubernetes_version/bin/kubectl"
   mv "$scratch/kubernetes" "$share/"
+}
+
+fetch_patroni() {
+  [ ! -d "$share/patroni" ] || return 0
+  say "fetching Patroni $patroni_version from PyPI"
+  quietly /usr/bin/python3 -m pip install --no-deps --target "$scratch/patroni" "patroni==$patroni_version"
+  mv "$scratch/patroni" "$share/"
 }
 
 build_rpm() {
@@ -174,6 +185,7 @@ if [ "${1:-}" != --debian-only ]; then
   for pins in "$here"/etcd/3.*.mod; do build_etcd "$pins"; done
   for version in "${conda_versions[@]}"; do fetch_old_etcd "$version"; done
   fetch_kubernetes
+  fetch_patroni
   fetch_openssh
   fetch_uutils
 fi

@@ -41,6 +41,9 @@ pub enum Action {
     SnapshotRestore,
     PlacePods,
     WithdrawPods,
+    KubeadmConfig,
+    Users,
+    Auth,
     Client(ClientTask),
     Upkeep(UpkeepTask),
     Command(Command),
@@ -92,7 +95,7 @@ pub struct Command {
 const ANYWHERE: &[Operation] = &Operation::ALL;
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 49] = [
+pub const TASKS: [(&str, &[Operation]); 52] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
@@ -127,6 +130,9 @@ pub const TASKS: [(&str, &[Operation]); 49] = [
     ("client_restart", &[Repoint]),
     ("client_wait", &[Repoint]),
     ("client_restore", &[Repoint]),
+    ("kubeadm_config", &[Kubeadm]),
+    ("users", &[Users]),
+    ("auth", &[Auth]),
     ("stage_software", &[Fetch, Stage]),
     ("renew_certificates", &[Roll, Revive]),
     ("edit_config", &[Roll, Reinstall]),
@@ -203,6 +209,9 @@ impl Action {
             "client_restart" => Self::Client(ClientTask::Restart),
             "client_wait" => Self::Client(ClientTask::Wait),
             "client_restore" => Self::Client(ClientTask::Restore),
+            "kubeadm_config" => Self::KubeadmConfig,
+            "users" => Self::Users,
+            "auth" => Self::Auth,
             "stage_software" => Self::Upkeep(UpkeepTask::StageSoftware),
             "install_software" => Self::Upkeep(UpkeepTask::InstallSoftware),
             "raft_snapshot" => Self::Upkeep(UpkeepTask::RaftSnapshot),

@@ -1,24 +1,21 @@
 //! Gives a client its new list, restarts it and waits for it, or puts its old files back.
 
 use std::cell::RefCell;
-use std::time::Duration;
 
 use futures::future::join_all;
 
 use super::client_files::pending;
 use super::guard::{PATIENCE, SEE_STATUS};
+use crate::engine::client_check::{HEALTH_INTERVAL, check_client, run_command};
 use crate::engine::live::{Setback, poll};
 use crate::engine::playbook::ClientTask;
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::host::clients::{ClientFile, ClientSurvey, Program, ProgramKind, Runner};
-use crate::host::{last_lines, log_place};
+use crate::host::clients::{ClientFile, ClientSurvey, PatroniSignal, PatroniState, Program, ProgramKind, Runner};
+use crate::host::log_place;
 use crate::plan::Repointing;
 use crate::problem::{Problem, Result};
 use crate::spec::ClientWish;
-
-/// Each look runs a script on a host that is busy starting a program.
-const HEALTH_INTERVAL: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct ClientProgress(RefCell<Steps>);
@@ -29,9 +26,11 @@ struct Steps {
     backups: Option<String>,
     /// The kubelet restarts a pod by itself if so.
     has_new_manifest: bool,
-    /// API servers that have been told to stop.
+    /// API servers that have been told to stop, or whose manifest has changed.
     stopped: Vec<String>,
     restarted_at: Option<i64>,
+    /// Patroni may run with the new files.
+    has_signalled: bool,
     is_undone: bool,
     is_finished: bool,
 }
@@ -91,7 +90,7 @@ impl<'t> Turn<'t> {
         if self.job.changes_list {
             self.require_served().await?;
         }
-        let (_, program) = self.look().await?;
+        let (survey, program) = self.look().await?;
         let files: Vec<ClientFile> = (pending(self, &program).await?.into_iter())
             .map(|(pending, purpose)| ClientFile { file: pending.file, purpose })
             .collect();
@@ -101,10 +100,13 @@ impl<'t> Turn<'t> {
         self.note(|steps| {
             steps.backups = Some(backups.clone());
             steps.has_new_manifest = files.iter().any(|one| one.file.path == program.file);
+            // Its list may stay the same, and then only its ID tells the old process from the new.
+            let replaced = survey.api_servers.iter().filter(|_| steps.has_new_manifest && !self.job.changes_list);
+            steps.stopped = replaced.map(|(pid, _)| pid.clone()).collect();
         });
         self.run.touched.set(true);
         self.target.host.put_client_files(&program, &files, &backups).await?;
-        if self.job.changes_list && program.text.is_some() {
+        if files.iter().any(|one| one.file.path == program.file) && program.text.is_some() {
             let saved = Event::Saved { host: self.target.host_name(), what: "old files", path: &backups };
             self.run.inputs.listener.hear(&saved);
         }
@@ -143,34 +145,56 @@ impl<'t> Turn<'t> {
         if steps.backups.is_none() {
             return Ok(false);
         }
-        let restarted = if self.job.restarts { self.reload(&steps).await } else { Ok(()) };
+        let is_due = self.is_restarted(&steps);
+        let restarted = if is_due { self.reload(&steps).await } else { Ok(()) };
         if steps.is_undone {
             // It is as it was found, whether or not that works.
             host.unmark_client(self.job.program).await?;
         }
-        restarted.map(|()| self.job.restarts)
+        restarted.map(|()| is_due)
+    }
+
+    /// A Patroni that has never read its new files needs no restart to go back to its old ones.
+    fn is_restarted(&self, steps: &Steps) -> bool {
+        let is_as_before = self.job.program == ProgramKind::Patroni && steps.is_undone && !steps.has_signalled;
+        (self.job.restarts || self.job.reloads) && !is_as_before
     }
 
     async fn reload(&self, steps: &Steps) -> Result<()> {
-        let (host, (survey, program)) = (&self.target.host, self.look().await?);
+        let (host, (survey, mut program)) = (&self.target.host, self.look().await?);
         self.note(|steps| steps.restarted_at = Some(survey.system.clock.now));
         if let Some(words) = self.wish.reload_command(program.kind) {
-            return self.command(words, "etcd_client_reload_command").await;
+            self.note(|steps| steps.has_signalled = true);
+            return run_command(host, words, self.wish, "etcd_client_reload_command").await;
+        }
+        if program.patroni.is_some() {
+            return self.signal_patroni(&mut program, survey.system.clock.now).await;
         }
         let must_signal = program.runner == Runner::Pod && !steps.has_new_manifest;
         let own = survey.api_servers.into_iter().filter(|(_, list)| must_signal && *list == program.entries.join(","));
         let stopped: Vec<String> = own.map(|(pid, _)| pid).collect();
-        self.note(|steps| steps.stopped.clone_from(&stopped));
+        self.note(|steps| steps.stopped.extend(stopped.iter().cloned()));
         match host.restart_client(&program.runner, &stopped).await {
             Err(problem) => Err(self.with_log(problem.context("it can't be restarted"), &program).await),
             done => done,
         }
     }
 
-    async fn command(&self, words: &[String], variable: &str) -> Result<()> {
-        let output = self.target.host.command(words, "/", &[], self.wish.health_timeout()).await?;
-        let problem = Problem::new(format!("{variable} exited with status {}", output.status));
-        (output.status == 0).then_some(()).ok_or_else(|| problem.evidence(last_lines(&output.stderr)))
+    async fn signal_patroni(&self, program: &mut Program, now: i64) -> Result<()> {
+        let (host, Runner::Units(units)) = (&self.target.host, &program.runner.clone()) else { return Ok(()) };
+        host.ask_how_client_is(program, now).await.ok();
+        let state = program.patroni.as_ref().map(|patroni| patroni.state.clone()).unwrap_or_default();
+        let signal = match &state {
+            PatroniState::Answers(_) if !self.job.restarts => PatroniSignal::Reload,
+            PatroniState::Answers(report) if report.is_paused => PatroniSignal::Restart,
+            _ if state.reaches_etcd() == Some(false) => PatroniSignal::KillAndRestart,
+            _ => {
+                let problem = Problem::new("it is not seen to be paused, so its restart would stop PostgreSQL");
+                return Err(problem.remedy("Run `patronictl pause`, then this again, and then `patronictl resume`."));
+            }
+        };
+        self.note(|steps| steps.has_signalled = true);
+        host.signal_patroni(units.first().map_or("", String::as_str), signal).await
     }
 
     async fn await_health(&self) -> Result<()> {
@@ -178,7 +202,7 @@ impl<'t> Turn<'t> {
         if steps.backups.is_none() {
             return Ok(());
         }
-        if self.job.restarts {
+        if self.is_restarted(&steps) {
             let unrestarted = || Problem::new("it has not restarted").remedy("Put client_restart before this task.");
             steps.restarted_at.ok_or_else(unrestarted)?;
             let (_, program) = self.look().await?;
@@ -209,11 +233,8 @@ impl<'t> Turn<'t> {
         if program.kind == ProgramKind::ApiServer && can_be_told && !survey.api_servers.iter().any(is_new) {
             return Err(Setback::not_yet("no new process runs with the list in its config"));
         }
-        let answer = match self.wish.health_command(program.kind) {
-            Some(words) => self.command(words, "etcd_client_health_command").await,
-            None => self.target.host.check_client(program).await,
-        };
-        answer.map_err(Setback::NotYet)
+        let since = steps.restarted_at.unwrap_or_default();
+        check_client(&self.target.host, self.wish, &mut program.clone(), since).await.map_err(Setback::NotYet)
     }
 
     async fn with_log(&self, problem: Problem, program: &Program) -> Problem {
@@ -237,6 +258,7 @@ impl<'t> Turn<'t> {
         let was_marked = program.unfinished.is_some();
         self.note(|steps| {
             (steps.is_undone, steps.has_new_manifest) = (true, restored.contains(&program.file));
+            steps.stopped.clear();
             steps.backups.take_if(|_| !was_marked);
         });
         Ok(!restored.is_empty())

@@ -1,14 +1,16 @@
 //! Works out which of a client's files must be written, from what is on its host now.
 
+use secrecy::ExposeSecret;
+
 use super::client::Turn;
 use super::files::PendingFile;
 use crate::engine::Run;
 use crate::engine::key_files::{PRIVATE, PUBLIC};
 use crate::engine::target::Target;
-use crate::host::clients::{Program, ProgramKind, Purpose};
+use crate::host::clients::{Edit, EditedFile, Login, Program, ProgramKind, Purpose};
 use crate::host::{StoredFile, env_file::is_secret};
 use crate::input::secrets::masked;
-use crate::pki::{Certificate, Identity, to_pem};
+use crate::pki::{Certificate, Identity, Request, to_pem};
 use crate::plan::Job;
 use crate::problem::{Problem, Result};
 
@@ -30,35 +32,47 @@ pub(super) async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(P
             PendingFile::unless_present(path, stored(&content, mode), before.as_ref(), true).zip(Some(purpose)),
         );
     }
-    if turn.job.changes_list {
-        let text = config(turn, program)?;
-        let is_private = is_secret(&text) || text.contains("PRIVATE KEY") || masked(&text) != text;
+    let users = turn.run.inputs.wish.auth.users.values();
+    let passwords: Vec<&str> = users.filter_map(|user| Some(user.password.as_ref()?.expose_secret())).collect();
+    for EditedFile { path, before, after, gains_password } in configs(turn, program)? {
+        // A template may have a password anywhere, so no line of its file is safe to show.
+        let has_password = program.kind == ProgramKind::Template && passwords.iter().any(|one| after.contains(one));
+        let is_private = has_password || is_secret(&after) || after.contains("PRIVATE KEY") || masked(&after) != after;
         let mode = if is_private { PRIVATE } else { PUBLIC };
-        let before = program.text.as_ref().map(|text| stored(text.as_bytes(), mode));
-        let file =
-            PendingFile::unless_present(program.file.clone(), stored(text.as_bytes(), mode), before.as_ref(), false);
-        pending.extend(file.zip(Some(Purpose::Config)));
+        let before = before.map(|text| stored(text.as_bytes(), mode));
+        let file = PendingFile::unless_present(path, stored(after.as_bytes(), mode), before.as_ref(), has_password);
+        pending.extend(file.zip(Some(if gains_password { Purpose::Password } else { Purpose::Config })));
     }
     Ok(pending)
 }
 
-fn config(turn: &Turn<'_>, program: &Program) -> Result<String> {
-    let edited = match (&program.obstacle, &program.syntax, &turn.wish.template) {
-        (Some(why), ..) => Err(why.clone()),
-        (None, Some(syntax), _) => syntax.rewrite(program.text.as_deref().unwrap_or_default(), &turn.job.endpoints),
-        (None, None, Some(template)) => return template.render(&turn.job.members),
-        (None, None, None) => Err("it has no template".into()),
+fn configs(turn: &Turn<'_>, program: &Program) -> Result<Vec<EditedFile>> {
+    let job = turn.job;
+    if let Some(template) =
+        turn.wish.template.as_ref().filter(|_| program.kind == ProgramKind::Template && job.changes_list)
+    {
+        let (path, before) = (program.file.clone(), program.text.clone());
+        return Ok(vec![EditedFile { path, before, after: template.render(&job.members)?, gains_password: false }]);
+    }
+    let user = job.login.as_ref().and_then(|name| turn.run.inputs.wish.auth.users.get_key_value(name));
+    let login = user.and_then(|(name, user)| Some(Login::As { user: name, password: user.password.as_ref()? }));
+    let edit = Edit {
+        endpoints: job.changes_list.then_some(&job.endpoints),
+        uses_tls: job.uses_tls,
+        tls_files: job.grant.new_files.clone(),
+        login: login.or(job.removes_login.then_some(Login::Removed)),
     };
-    edited.map_err(|why| {
-        let remedy = format!("Put this list there yourself: {}", turn.job.endpoints.join(","));
+    program.edited(&edit).map_err(|why| {
+        let remedy = format!("Put this list there yourself: {}", job.endpoints.join(","));
         Problem::new(why).context(&program.file).remedy(remedy)
     })
 }
 
 /// Each with its path, content, mode and purpose, and whether it is new. A join on the same host may have left them.
 async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, Vec<u8>, u32, Purpose, bool)>> {
-    let (grant, files, mut wanted) = (&turn.job.grant, &program.tls_files, Vec::new());
-    if grant.is_empty() {
+    let (grant, mut wanted) = (&turn.job.grant, Vec::new());
+    let files = &program.tls_files.completed_by(&grant.new_files);
+    if grant.is_empty() || program.borrows_tls_files {
         return Ok(wanted);
     }
     let paths: Vec<&str> =
@@ -86,11 +100,16 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
         return Ok(wanted);
     };
     let held = Identity::parse(&content(certificate), &content(key)).map(|held| held.chain).unwrap_or_default();
-    if grant.renews || !held.iter().any(|link| link.was_issued_by(signer)) {
+    let omits_common_name = program.kind == ProgramKind::Patroni;
+    let has_unwanted_name = omits_common_name && held.first().is_some_and(|leaf| leaf.common_name.is_some());
+    if grant.renews || has_unwanted_name || !held.iter().any(|link| link.was_issued_by(signer)) {
         let (keyring, now) = (&turn.run.inputs.sighting.keyring, turn.target.facts.survey.system.clock.now);
         let mut identity = match held.first().filter(|_| grant.renews) {
             Some(earlier) => keyring.authority(signer)?.reissue(earlier, now)?,
-            None => keyring.authority(signer)?.issue(&keyring.client_request(common_name(turn)), now)?,
+            None => {
+                let request = Request { omits_common_name, ..keyring.client_request(common_name(turn)) };
+                keyring.authority(signer)?.issue(&request, now)?
+            }
         };
         if held.first().is_some_and(|earlier| earlier.was_issued_by(signer)) {
             identity.extend_chain(held.into_iter().skip(1));

@@ -15,6 +15,7 @@ mod guard;
 mod intake;
 pub mod kept_v2_keys;
 mod key_deletion;
+mod kubeadm;
 mod layout;
 mod membership;
 pub mod pods;
@@ -27,6 +28,7 @@ mod token_keys;
 mod trial;
 mod undo;
 pub mod upkeep;
+mod users;
 mod waits;
 
 pub use certificates::issue_ahead;
@@ -83,12 +85,18 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
         (Action::PlacePods, Job::PlacePods(wanted)) => pods::place(run, target, wanted).await?,
         (Action::WithdrawPods, Job::Retire(leaver)) => pods::withdraw(run, target, &leaver.bootstrap_files).await?,
         (Action::Client(task), Job::Repoint(job)) => client::Turn::new(run, target, job)?.run(*task).await?,
+        (Action::KubeadmConfig, Job::Kubeadm(update)) => Box::pin(kubeadm::update(run, target, update)).await?,
+        (Action::Users, Job::Users(changes)) => Box::pin(users::change(run, changes)).await?,
+        (Action::Auth, Job::Auth(switch)) => Box::pin(users::switch(run, switch)).await?,
         (Action::Upkeep(task), _) => Box::pin(upkeep::run(run, target, *task)).await?,
         (Action::MemberUpdate, Job::Roll(roll)) => upkeep::store_peer_url(run, target, roll).await?,
         (Action::AlarmDisarm, Job::Disarm(disarming)) => alarm::disarm(run, disarming.alarm).await?,
         (Action::Command(command), _) => return command::run(run, target, command).await,
         _ => run_anywhere(run, target, action).await?,
     };
+    if matches!(action, Action::KubeadmConfig | Action::Users | Action::Auth | Action::DeleteCaKey) {
+        target.progress.has_done_its_task.set(true);
+    }
     Ok(Outcome { changed, ..Outcome::default() })
 }
 
@@ -138,6 +146,9 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         | Action::Client(_)
         | Action::Upkeep(_)
         | Action::DeleteCaKey
+        | Action::KubeadmConfig
+        | Action::Users
+        | Action::Auth
         | Action::Secede
         | Action::SnapshotUnpack
         | Action::SnapshotRestore

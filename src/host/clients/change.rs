@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::body::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Program, ProgramKind, Runner};
-use crate::etcd::Route;
+use crate::etcd::{ConnectError, Route};
 use crate::host::path::beneath;
 use crate::host::script::Script;
 use crate::host::{BACKUP_ROOT, File, Host};
@@ -24,6 +25,18 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 pub struct Repointing {
     version: u32,
     backups: String,
+    /// The config of the program that is meant, where a host may have several of its kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum PatroniSignal {
+    Reload,
+    /// Only for one that is paused. Any other stops PostgreSQL as it ends.
+    Restart,
+    /// For one that can't learn of a pause, because it is cut off from etcd.
+    KillAndRestart,
 }
 
 impl Repointing {
@@ -31,8 +44,13 @@ impl Repointing {
         format!("/var/lib/scaleup/repointing-{kind}.json")
     }
 
-    pub(super) fn text(backups: &str) -> String {
-        serde_json::to_string(&Self { version: 1, backups: backups.to_owned() }).unwrap_or_default()
+    pub(super) fn text(backups: &str, program: &Program) -> String {
+        let file = program.patroni.as_ref().map(|_| program.file.clone());
+        serde_json::to_string(&Self { version: 1, backups: backups.to_owned(), file }).unwrap_or_default()
+    }
+
+    pub(super) fn may_be_for(text: &str, program: &Program) -> bool {
+        serde_json::from_str::<Self>(text).is_ok_and(|mark| mark.file.is_none_or(|file| file == program.file))
     }
 
     pub fn backups_in(text: &str) -> Option<String> {
@@ -47,6 +65,8 @@ pub enum Purpose {
     Trust,
     Identity,
     Config,
+    /// A config that gains a password, which only its owner and the program may read from then on.
+    Password,
 }
 
 pub struct ClientFile {
@@ -59,12 +79,13 @@ impl Host {
     /// Leaves the mark even if there are no files, as a restart is to follow.
     pub async fn put_client_files(&self, program: &Program, files: &[ClientFile], backups: &str) -> Result<()> {
         let mut arguments =
-            vec!["put".into(), backups.into(), Repointing::path(program.kind), Repointing::text(backups)];
+            vec!["put".into(), backups.into(), Repointing::path(program.kind), Repointing::text(backups, program)];
         for ClientFile { file, purpose } in files {
             let purpose = match purpose {
                 Purpose::Trust => "trust",
                 Purpose::Identity => "identity",
                 Purpose::Config => "config",
+                Purpose::Password => "password",
             };
             let mode = format!("{:o}", file.stored.mode);
             arguments.extend([file.path.clone(), purpose.into(), file.stored.owner.clone(), mode]);
@@ -97,34 +118,53 @@ impl Host {
         self.run(RESTART, &arguments).await.map(drop)
     }
 
-    /// Passes for a program that has no port to ask.
-    pub async fn check_client(&self, program: &Program) -> Result<()> {
-        let Some((url, path)) = &program.health else { return Ok(()) };
-        let status = match self.status_of(program, path).await? {
-            // Before Kubernetes 1.16.
-            404 if program.kind == ProgramKind::ApiServer => self.status_of(program, "/healthz").await?,
-            status => status,
+    /// PostgreSQL goes on running, whatever the unit's own settings say.
+    pub async fn signal_patroni(&self, unit: &str, signal: PatroniSignal) -> Result<()> {
+        let arguments = match signal {
+            PatroniSignal::Reload => ["reload", unit, "HUP"],
+            PatroniSignal::Restart => ["patroni", unit, "SIGTERM"],
+            PatroniSignal::KillAndRestart => ["patroni", unit, "SIGKILL"],
         };
-        match status {
-            200 => Ok(()),
-            // It takes no anonymous request. An API server that can't use etcd exits before it serves any.
-            401 | 403 if program.kind != ProgramKind::Patroni => Ok(()),
-            _ => Err(Problem::new(format!("{url}{path} answers with status {status}"))),
+        self.run(RESTART, &arguments).await.map(drop)
+    }
+
+    /// Notes its answer in `program`, and fails unless it is well. One that has no port to ask passes.
+    /// `now` is by the host's clock.
+    pub async fn ask_how_client_is(&self, program: &mut Program, now: i64) -> Result<()> {
+        if program.patroni.is_some() {
+            let state = self.ask_patroni(program, now).await;
+            let verdict = state.verdict();
+            program.reaches_etcd = state.reaches_etcd();
+            program.patroni.iter_mut().for_each(|patroni| patroni.state = state.clone());
+            return verdict;
         }
+        let Some((url, path)) = &program.health else { return Ok(()) };
+        let answer = match self.ask_client(program, path).await {
+            // Before Kubernetes 1.16.
+            Ok((404, _)) if program.kind == ProgramKind::ApiServer => self.ask_client(program, "/healthz").await,
+            answer => answer,
+        };
+        let (verdict, reaches_etcd) = match answer {
+            // With 401 or 403 it takes no anonymous request. An API server that can't use etcd exits before it serves any.
+            Ok((200 | 401 | 403, _)) => (Ok(()), true),
+            Ok((status, body)) => {
+                let problem = Problem::new(format!("{url}{path} answers with status {status}"));
+                (Err(problem), String::from_utf8_lossy(&body).contains("[+]etcd ok"))
+            }
+            Err(error) => (Err(Problem::new(error).context(format!("{url}{path}"))), false),
+        };
+        program.reaches_etcd = Some(reaches_etcd);
+        verdict
     }
 
-    /// Whether restarting it would cause a failover.
-    pub async fn client_leads(&self, program: &Program) -> bool {
-        program.kind == ProgramKind::Patroni && self.status_of(program, "/leader").await == Ok(200)
-    }
-
-    async fn status_of(&self, program: &Program, path: &str) -> Result<u16> {
-        let (url, _) = program.health.as_ref().ok_or_else(|| Problem::new("it has no port to ask"))?;
-        let route =
-            Route { from: self.connection.clone(), url: url.clone(), tls: any_server_config()?, credentials: None };
-        let answer = tokio::time::timeout(PROBE_DEADLINE, route.http_status(path)).await;
-        let answer = answer.map_err(|_| Problem::new("there was no answer")).and_then(|got| got.map_err(Problem::new));
-        answer.map_err(|problem| problem.context(format!("{url}{path}")))
+    /// The status and the body.
+    pub(super) async fn ask_client(&self, program: &Program, path: &str) -> Result<(u16, Bytes), ConnectError> {
+        let failure = |cause: &str| ConnectError::Conversation(cause.to_owned());
+        let (url, _) = program.health.as_ref().ok_or_else(|| failure("its config names no port to ask"))?;
+        let tls = any_server_config().map_err(|problem| failure(&problem.cause))?;
+        let route = Route { from: self.connection.clone(), url: url.clone(), tls, credentials: None };
+        let asking = route.send(http::Request::get(path), Vec::new());
+        tokio::time::timeout(PROBE_DEADLINE, asking).await.map_err(|_| failure("there was no answer"))?
     }
 }
 

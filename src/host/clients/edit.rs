@@ -40,7 +40,7 @@ struct Piece {
 }
 
 /// The `new` endpoints, on the scheme and port that the HTTP ones had, if those were not the same as the `old`.
-fn http_endpoints(old: &[String], old_http: &[String], new: &[String]) -> Vec<String> {
+pub fn http_endpoints(old: &[String], old_http: &[String], new: &[String]) -> Vec<String> {
     let first = |list: &[String]| list.first()?.parse::<Url>().ok();
     let apart = first(old_http).filter(|http| first(old).is_some_and(|url| url.port != http.port));
     let moved = |entry: &String| {

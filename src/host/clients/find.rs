@@ -2,7 +2,8 @@
 
 use super::edit::{SERVERS_FLAG, manifest_flag};
 use super::scalars::Scalars;
-use super::{Program, ProgramKind, Runner, Syntax, TlsFiles, flags, text_of};
+use super::settings::{API_SERVER_TLS_FLAGS, Edit, KUBEADM_TLS_KEYS, OPENSHIFT_TLS_KEYS};
+use super::{Program, ProgramKind, Runner, Syntax, TlsFiles, flags, patroni, text_of};
 use crate::address::Address;
 use crate::etcd::Url;
 use crate::host::BootstrapFiles;
@@ -11,6 +12,7 @@ use crate::host::script::Records;
 use crate::host::unit::{pod_host_path, property};
 
 const KUBEADM_CONFIG: &str = "/etc/kubernetes/kubeadm-config.yaml";
+const KUBERNETES_PKI: &str = "/etc/kubernetes/pki";
 const MASTER_CONFIG: &str = "/etc/origin/master/master-config.yaml";
 
 pub(super) fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program> {
@@ -22,11 +24,12 @@ pub(super) fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program
         (records.has("api_server") && !is_explained).then_some(stray)
     });
     let mut kubeadm = kubeadm(records);
-    if let Some(kubeadm) = kubeadm.as_mut().filter(|_| api_server.is_some()) {
-        // They are the API server's, which must restart when they change.
-        kubeadm.tls_files = TlsFiles::default();
+    if let Some((kubeadm, api_server)) = kubeadm.as_mut().zip(api_server.as_ref()) {
+        let spare = api_server.spare_tls_files.clone().unwrap_or_default();
+        (kubeadm.spare_tls_files, kubeadm.borrows_tls_files) = (Some(api_server.tls_files.completed_by(&spare)), true);
     }
-    let known = [api_server, kubeadm, openshift(records), patroni(records)].into_iter().flatten();
+    let known = [api_server, kubeadm, openshift(records)].into_iter().flatten().chain(patroni::programs(records));
+    let known = known.map(without_spares_that_cant_be_named);
     let template = rendered.filter(|_| records.has("rendered_folder")).map(|file| {
         let (kind, text) = (ProgramKind::Template, text_of(records, file));
         let obstacle = text.clone().and_then(Result::err);
@@ -40,6 +43,17 @@ pub(super) fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program
         }
     });
     known.filter(|program| Some(program.file.as_str()) != rendered).chain(template).collect()
+}
+
+fn without_spares_that_cant_be_named(program: Program) -> Program {
+    let can_name = |spare: &TlsFiles| {
+        let missing = |own: &Option<String>, spare: &Option<String>| spare.clone().filter(|_| own.is_none());
+        let own = &program.tls_files;
+        let (ca, certificate) = (missing(&own.ca, &spare.ca), missing(&own.certificate, &spare.certificate));
+        let tls_files = TlsFiles { ca, certificate, key: missing(&own.key, &spare.key), shared: Vec::new() };
+        program.edited(&Edit { tls_files, ..Edit::default() }).is_ok()
+    };
+    Program { spare_tls_files: program.spare_tls_files.clone().filter(can_name), ..program }
 }
 
 /// What runs outranks what is written.
@@ -75,17 +89,18 @@ fn listing(records: &Records, kind: ProgramKind, file: &str, syntax: Syntax) -> 
 
 /// What `systemctl show` says of a unit.
 #[derive(Clone, Copy)]
-struct Service<'r>(&'r str);
+pub(super) struct Service<'r>(&'r str);
 
 impl<'r> Service<'r> {
-    fn all(records: &'r Records, is_it: impl Fn(&Self) -> bool) -> Vec<Self> {
+    pub fn all(records: &'r Records, is_it: impl Fn(&Self) -> bool) -> Vec<Self> {
         let mut units: Vec<Self> = records.all("unit").map(Self).filter(is_it).collect();
         units.sort_by_key(|unit| !unit.is_running());
         units
     }
 
-    fn get(&self, name: &'r str) -> &'r str {
-        property(self.0, name).next().unwrap_or_default()
+    pub fn get(&self, name: &str) -> &'r str {
+        let value = |line: &'r str| line.strip_prefix(name)?.strip_prefix('=');
+        self.0.lines().find_map(value).unwrap_or_default()
     }
 
     fn is_running(&self) -> bool {
@@ -97,23 +112,23 @@ impl<'r> Service<'r> {
     }
 
     /// Later ones outrank earlier ones.
-    fn unit_files(&self) -> Vec<&'r str> {
+    pub fn unit_files(&self) -> Vec<&'r str> {
         [self.get("FragmentPath")].into_iter().chain(self.get("DropInPaths").split_whitespace()).collect()
     }
 
-    fn env_files(&self) -> impl Iterator<Item = &'r str> + use<'r> {
+    pub fn env_files(&self) -> impl Iterator<Item = &'r str> + use<'r> {
         let lines = property(self.0, "EnvironmentFiles").chain(property(self.0, "EnvironmentFile"));
         lines.filter_map(|line| line.split(" (ignore_errors").next())
     }
 
-    fn runs(&self, program: Program) -> Program {
+    pub fn runs(&self, program: Program) -> Program {
         let user = Some(self.get("User").to_owned()).filter(|user| !user.is_empty());
         Program { user, runner: Runner::Units(vec![self.get("Id").into()]), is_running: self.is_running(), ..program }
     }
 }
 
 /// `text` has every setting of the program, and so shows whether a file has another use.
-fn tls_files(named: [Option<String>; 3], text: &str, on_host: impl Fn(&str) -> Option<String>) -> TlsFiles {
+pub(super) fn tls_files(named: [Option<String>; 3], text: &str, on_host: impl Fn(&str) -> Option<String>) -> TlsFiles {
     let words = || text.split(|c: char| c.is_whitespace() || "\"'=,\\".contains(c));
     let is_shared = |path: &&String| {
         words().filter(|word| word == path).count() > named.iter().flatten().filter(|one| one == path).count()
@@ -124,7 +139,7 @@ fn tls_files(named: [Option<String>; 3], text: &str, on_host: impl Fn(&str) -> O
 }
 
 /// From an address to listen on, which may be a wildcard.
-fn local_url(tls: bool, place: &str) -> Option<Url> {
+pub(super) fn local_url(tls: bool, place: &str) -> Option<Url> {
     let place = place.replace("*:", ":");
     Some(Url { tls, ..format!("http://{place}").parse().ok()? }.dialled_locally())
 }
@@ -135,7 +150,10 @@ fn api_server_health(flag: &dyn Fn(&str) -> Option<String>) -> Option<(Url, Stri
     Some((local_url(true, &address.with_port(port))?, "/readyz".into()))
 }
 
-const API_SERVER_TLS_FLAGS: [&str; 3] = ["etcd-cafile", "etcd-certfile", "etcd-keyfile"];
+/// Named as kubeadm names the API server's certificate for etcd.
+fn api_server_files_in(folder: &str) -> TlsFiles {
+    TlsFiles::named(["ca.crt", "client.crt", "client.key"].map(|name| format!("{folder}/apiserver-etcd-{name}")))
+}
 
 fn api_server_pod(records: &Records) -> Option<Program> {
     // A bootstrap host's pods are the operator's templates, and leave with its member.
@@ -152,6 +170,12 @@ fn api_server_pod(records: &Records) -> Option<Program> {
         program.tls_files =
             tls_files(API_SERVER_TLS_FLAGS.map(flag), &command.join(" "), |path| pod_host_path(&text, path));
         program.health = api_server_health(&flag);
+        // A pod sees only what is mounted, so new files go beside the certificates that it has.
+        let neighbours = ["client-ca-file", "tls-cert-file", "service-account-key-file"].into_iter().filter_map(flag);
+        let mut folders = neighbours.map(|file| folder_of(&file).to_owned()).chain([KUBERNETES_PKI.to_owned()]);
+        let is_mounted =
+            |folder: &String| pod_host_path(&text, &format!("{folder}/file")) == Some(format!("{folder}/file"));
+        program.spare_tls_files = folders.find(is_mounted).map(|folder| api_server_files_in(&folder));
         let users = ["spec containers - securityContext runAsUser", "spec securityContext runAsUser"];
         program.user = users.iter().find_map(|path| scalars.text(path)).map(str::to_owned);
     }
@@ -193,17 +217,26 @@ fn api_server_unit(records: &Records) -> Option<Program> {
     let texts = own.iter().skip(command).chain(&environment).flat_map(|(_, text)| text.lines());
     let settings: Vec<&str> = texts.filter(|line| !line.trim_start().starts_with('#')).collect();
     let on_host = |path: &str| (!path.contains(['$', '%'])).then(|| absolute(path, unit.get("WorkingDirectory")));
+    // A flag can be added only where a space starts another word: on the command line, or in a variable that is split.
+    let command_line = own.get(command);
+    let is_in_env_file = environment.iter().any(|(path, _)| *path == file);
+    let splits_words = command_line.is_some_and(|(path, text)| {
+        let has_list = |line: &str| line.contains("Environment") && line.contains(SERVERS_FLAG);
+        if is_in_env_file { !text.contains("${") } else { *path == file && !text.lines().any(has_list) }
+    });
     Some(unit.runs(Program {
+        spare_tls_files: (syntax == Syntax::Flag && splits_words).then(|| TlsFiles::usual_for("kube-apiserver")),
         tls_files: tls_files(API_SERVER_TLS_FLAGS.map(flag), &settings.join("\n"), on_host),
         health: api_server_health(&flag),
         ..listing(records, ProgramKind::ApiServer, &file, syntax)
     }))
 }
 
-/// A YAML config whose `section` has the list under the first of `keys`, and the CA, certificate and key under the rest.
-fn yaml_program(records: &Records, kind: ProgramKind, file: &str, section: &str, keys: [&str; 4]) -> Program {
-    let [list, files @ ..] = keys.map(|key| format!("{section} {key}"));
-    let program = listing(records, kind, file, Syntax::Yaml(list));
+/// A YAML config that has its list at the path `list`, and its CA, certificate and key under `keys` beside that.
+fn yaml_program(records: &Records, kind: ProgramKind, file: &str, list: &str, keys: [&str; 3]) -> Program {
+    let section = list.rsplit_once(' ').map_or("", |(section, _)| section);
+    let files = keys.map(|key| format!("{section} {key}"));
+    let program = listing(records, kind, file, Syntax::Yaml(list.to_owned()));
     let Some((text, scalars)) = program.text.as_ref().and_then(|text| Some((text, Scalars::parse(text).ok()?))) else {
         return program;
     };
@@ -217,14 +250,17 @@ fn scalars_of(records: &Records, file: &str) -> Option<Scalars> {
 
 fn kubeadm(records: &Records) -> Option<Program> {
     scalars_of(records, KUBEADM_CONFIG)?.has("etcd external").then_some(())?;
-    let keys = ["endpoints", "caFile", "certFile", "keyFile"];
-    Some(yaml_program(records, ProgramKind::Kubeadm, KUBEADM_CONFIG, "etcd external", keys))
+    let program =
+        yaml_program(records, ProgramKind::Kubeadm, KUBEADM_CONFIG, "etcd external endpoints", KUBEADM_TLS_KEYS);
+    Some(Program { spare_tls_files: Some(api_server_files_in(KUBERNETES_PKI)), ..program })
 }
 
 fn openshift(records: &Records) -> Option<Program> {
     text_of(records, MASTER_CONFIG).map(drop)?;
-    let keys = ["urls", "ca", "certFile", "keyFile"];
-    let program = yaml_program(records, ProgramKind::OpenShift, MASTER_CONFIG, "etcdClientInfo", keys);
+    let program =
+        yaml_program(records, ProgramKind::OpenShift, MASTER_CONFIG, "etcdClientInfo urls", OPENSHIFT_TLS_KEYS);
+    let usual = ["ca.crt", "client.crt", "client.key"].map(|name| format!("/etc/origin/master/master.etcd-{name}"));
+    let program = Program { spare_tls_files: Some(TlsFiles::named(usual)), ..program };
     let is_it = |unit: &Service<'_>| unit.get("Id").contains("-master") && unit.is_running();
     let units: Vec<String> = Service::all(records, is_it).iter().map(|unit| unit.get("Id").to_owned()).collect();
     let runner = match units.is_empty() {
@@ -236,27 +272,4 @@ fn openshift(records: &Records) -> Option<Program> {
     let place = scalars.as_ref().and_then(|scalars| scalars.text("servingInfo bindAddress")).unwrap_or(":8443");
     let health = local_url(true, place).map(|url| (url, "/healthz".into()));
     Some(Program { is_running: runner != Runner::Nothing, runner, health, ..program })
-}
-
-fn patroni(records: &Records) -> Option<Program> {
-    let config_of = |unit: &Service<'_>| records.get(&format!("config:{}", unit.get("Id")));
-    let unit = *Service::all(records, |unit| config_of(unit).is_some()).first()?;
-    let (file, keys) = (config_of(&unit)?, ["hosts", "cacert", "cert", "key"]);
-    let Some(scalars) = scalars_of(records, file) else {
-        return Some(unit.runs(yaml_program(records, ProgramKind::Patroni, file, "etcd3", keys)));
-    };
-    // With `srv` or `proxy` it has no list, and with another store no section.
-    let has_list = |section: &&str| ["hosts", "host", "url"].iter().any(|key| scalars.has(&format!("{section} {key}")));
-    let section = ["etcd3", "etcd"].into_iter().find(has_list)?;
-    let mut program = yaml_program(records, ProgramKind::Patroni, file, section, keys);
-    if !scalars.has(&format!("{section} hosts")) {
-        program.obstacle = Some(format!("{section} has `host` or `url`, which takes no list, in place of `hosts`"));
-    }
-    let listener = scalars.text("restapi listen");
-    let health = listener.and_then(|place| local_url(scalars.has("restapi certfile"), place));
-    Some(unit.runs(Program {
-        implied_tls: Some(scalars.text(&format!("{section} protocol")) == Some("https")),
-        health: health.map(|url| (url, "/readiness".into())),
-        ..program
-    }))
 }

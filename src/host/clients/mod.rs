@@ -1,22 +1,31 @@
-//! The programs on a host that use etcd: finding them, editing their lists of endpoints, and restarting them.
+//! The programs on a host that use etcd: finding them, editing what their configs say of it, and restarting them.
 
 mod change;
 mod edit;
 mod endpoint;
 mod find;
 mod flags;
+mod kubeadm;
+mod patroni;
 mod scalars;
+mod settings;
+mod sockets;
 #[cfg(test)]
 mod tests;
+mod yaml_keys;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
-pub use change::{ClientFile, Purpose, Repointing};
+pub use change::{ClientFile, PatroniSignal, Purpose, Repointing};
 pub use edit::Syntax;
 pub use endpoint::Endpoint;
+pub use kubeadm::{StoredEtcd, StoredEtcdChange};
+pub use patroni::{PAUSE_MARK, PAUSE_VALUE, Patroni, PatroniReport, PatroniState, is_paused_by_scaleup};
 use serde::{Deserialize, Serialize};
+pub use settings::{Edit, EditedFile, Login};
+pub use sockets::Socket;
 
 use super::config_format::text;
 use super::script::{Records, Script, TOO_LARGE};
@@ -29,6 +38,7 @@ use crate::problem::{Problem, Result};
 
 const SURVEY: Script =
     Script::reading(concat!(include_str!("../scripts/pods.sh"), include_str!("../scripts/client_survey.sh")), 30);
+const TIME: Script = Script::reading("emit time \"$(date +%s)\"", 30);
 const DETAILS: Script = Script::reading(include_str!("../scripts/client_details.sh"), 60);
 
 /// The names are public.
@@ -97,6 +107,10 @@ pub struct Program {
     /// Set if its entries have no scheme: whether it uses TLS.
     pub implied_tls: Option<bool>,
     pub tls_files: TlsFiles,
+    /// Where those go that its config doesn't name yet. Nothing if scaleup can't add their settings.
+    pub spare_tls_files: Option<TlsFiles>,
+    /// Its TLS files are those of the host's API server, and change in that program's turn.
+    pub borrows_tls_files: bool,
     pub user: Option<String>,
     pub runner: Runner,
     /// False if somebody has stopped it. One that keeps failing counts as running.
@@ -107,8 +121,11 @@ pub struct Program {
     pub unfinished: Option<String>,
     /// Its process has another list than its file.
     pub has_unloaded_list: bool,
-    /// When its process started, to within two seconds. Known only of an API server.
+    /// When its process started, to within two seconds. Known only of an API server and of Patroni.
     pub started: Option<i64>,
+    /// By its own word. Nothing if it was not asked, or gave no answer that tells.
+    pub reaches_etcd: Option<bool>,
+    pub patroni: Option<Patroni>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -118,6 +135,7 @@ pub struct ClientSurvey {
     /// The ID of each kube-apiserver process, and its `--etcd-servers`.
     pub api_servers: Vec<(String, String)>,
     pub failed_units: Vec<String>,
+    pub has_admin_kubeconfig: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -148,6 +166,7 @@ impl Host {
         let mut programs = find::programs(&records, rendered);
         for program in &mut programs {
             let mark = records.get(&format!("mark:{}", Repointing::path(program.kind)));
+            let mark = mark.filter(|mark| Repointing::may_be_for(mark, program));
             program.unfinished = mark.and_then(Repointing::backups_in);
             // The restart that was left half done may have been what stopped it.
             program.is_running |= program.unfinished.is_some() && matches!(program.runner, Runner::Units(_));
@@ -158,13 +177,20 @@ impl Host {
             programs,
             api_servers: records.all("api_server").filter_map(process).collect(),
             failed_units: find::failed_units(&records),
+            has_admin_kubeconfig: records.has("admin_kubeconfig"),
         })
+    }
+
+    /// Unix time, by the host's clock.
+    pub async fn time(&self) -> Result<i64> {
+        let time = self.run(TIME, &[]).await?.text("time").parse();
+        time.map_err(|_| Problem::new("`date` gave no time").at(&self.name))
     }
 
     /// Reads no key.
     pub async fn client_details(&self, programs: &[Program], names: &[Address]) -> Result<ClientDetails> {
         let files = programs.iter().map(|program| &program.tls_files);
-        let paths: Vec<&String> = files.flat_map(|tls| [&tls.ca, &tls.certificate, &tls.key]).flatten().collect();
+        let paths: Vec<&String> = files.flat_map(TlsFiles::paths).flatten().collect();
         let arguments: Vec<String> = (paths.iter().map(|path| format!("file={path}")))
             .chain(names.iter().map(|name| format!("name={name}")))
             .collect();

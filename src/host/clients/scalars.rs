@@ -18,7 +18,15 @@ pub struct Scalar {
     pub is_in_flow: bool,
 }
 
-pub struct Scalars(Vec<Scalar>);
+pub struct Key {
+    /// That of its value.
+    pub path: String,
+    pub span: Range<usize>,
+    pub end_of_colon: usize,
+    pub is_in_flow: bool,
+}
+
+pub struct Scalars(Vec<Scalar>, Vec<Key>);
 
 struct Open {
     is_map: bool,
@@ -30,7 +38,7 @@ struct Open {
 impl Scalars {
     /// Of all its documents.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (mut open, mut scalars) = (Vec::<Open>::new(), Vec::new());
+        let (mut open, mut scalars, mut keys) = (Vec::<Open>::new(), Vec::new(), Vec::new());
         for item in Parser::new_from_str(text) {
             let (event, span) = item.map_err(|error| format!("line {} is not valid YAML", error.marker().line()))?;
             let value = match event {
@@ -51,16 +59,21 @@ impl Scalars {
             let path: Vec<&str> = open.iter().map(|one| one.key.as_deref().unwrap_or(ITEM)).collect();
             let path = path.join(" ");
             let Some(parent) = open.last_mut() else { continue };
+            let span = span.byte_range().unwrap_or_default();
             if parent.is_map && parent.key.take().is_none() {
+                let path = format!("{}{value}", path.strip_suffix(ITEM).unwrap_or_default());
+                let colon = text.get(span.end..).and_then(|rest| rest.find(':'));
+                let end_of_colon = colon.map_or(span.end, |at| span.end + at + 1);
+                keys.push(Key { path, span, end_of_colon, is_in_flow: parent.is_flow });
                 parent.key = Some(value);
                 continue;
             }
-            let (span, bare) = (span.byte_range().unwrap_or_default(), value.trim_ascii());
+            let bare = value.trim_ascii();
             let start = text.get(span.clone()).and_then(|raw| raw.find(bare)).filter(|_| !bare.is_empty());
             let literal = start.map(|start| span.start + start..span.start + start + bare.len());
             scalars.push(Scalar { path, value, span, literal, is_in_flow: parent.is_flow });
         }
-        Ok(Self(scalars))
+        Ok(Self(scalars, keys))
     }
 
     pub fn at<'s>(&'s self, path: &str) -> Vec<&'s Scalar> {
@@ -69,6 +82,19 @@ impl Scalars {
 
     pub fn text(&self, path: &str) -> Option<&str> {
         self.at(path).last().map(|scalar| scalar.value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    pub fn key(&self, path: &str) -> Option<&Key> {
+        self.1.iter().rfind(|key| key.path == path)
+    }
+
+    pub fn first_key_in(&self, section: &str) -> Option<&Key> {
+        self.1.iter().find(|key| key.path.strip_prefix(section).is_some_and(|rest| rest.starts_with(' ')))
+    }
+
+    /// Each with its path.
+    pub fn values_other_than<'s>(&'s self, path: &'s str) -> impl Iterator<Item = (&'s str, &'s str)> {
+        self.0.iter().filter(move |scalar| scalar.path != path).map(|scalar| (&*scalar.path, &*scalar.value))
     }
 
     /// Whether there is anything at `path`, or beneath it.

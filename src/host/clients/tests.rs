@@ -112,7 +112,10 @@ fn an_entry_needs_no_scheme_or_port() {
 fn the_first_version_of_the_mark_is_read_and_written() {
     let (mark, backups) =
         (r#"{"version":1,"backups":"/var/backups/scaleup/x/clients/1"}"#, "/var/backups/scaleup/x/clients/1");
-    assert_eq!((Repointing::text(backups), Repointing::backups_in(mark)), (mark.into(), Some(backups.into())));
+    assert_eq!(
+        (Repointing::text(backups, &super::Program::default()), Repointing::backups_in(mark)),
+        (mark.into(), Some(backups.into()))
+    );
     assert_eq!(Repointing::backups_in(r#"{"version":1,"backups":"/etc"}"#), None);
 }
 

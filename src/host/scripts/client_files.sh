@@ -20,12 +20,16 @@ keep() {
   if [ -e "$1" ]; then copy_whole "$1" "$backups/$2$1"; else : >"$backups/$2$1"; fi
 }
 
-# Takes the content on its input. A file that is there keeps its owner, group and mode.
+# Takes the content on its input. A file that is there keeps its owner, group and mode, unless a password is added to one
+# that all may read. Arguments: the owner and the mode of a new file, and the purpose.
 write_draft() {
   rm -f "$draft"
   (umask 077 && set -C && : >"$draft")
   dd of="$draft" conv=fsync oflag=nofollow status=none || { rm -f "$draft" && return 1; }
-  if [ -e "$path" ]; then
+  if [ "${3-}" = password ] && [ -n "$(find "$path" -perm -o=r)" ]; then
+    chown -h "$(stat -c %u "$path"):$(id -g -- "$1")" "$draft"
+    chmod 640 "$draft"
+  elif [ -e "$path" ]; then
     cp --attributes-only --preserve=mode,ownership "$path" "$draft"
     # The kubelet leaves an empty file, which all may read, where a key is missing.
     [ -s "$path" ] || [ "$2" != 600 ] || chmod go= "$draft"
@@ -44,7 +48,7 @@ stage() {
     *:present) keep "$1" old ;;
     config:) keep "$1" absent ;;
   esac
-  printf %s "$content" | base64 -d | write_draft "$3" "$4"
+  printf %s "$content" | base64 -d | write_draft "$3" "$4" "$2"
 }
 
 commit() {

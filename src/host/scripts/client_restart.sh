@@ -1,5 +1,6 @@
 #!/bin/sh
 # Arguments: `units` and their names, `processes` and the IDs of a pod's API servers, or `master`.
+# For Patroni: `patroni` or `reload`, then its unit and the signal to send.
 
 how=$1
 shift
@@ -14,6 +15,25 @@ case $how in
   processes)
     # The kubelet starts the container again.
     for process; do ! grep -qsx kube-apiserver "/proc/$process/comm" || kill -TERM "$process" || true; done
+    ;;
+  patroni)
+    # For this one restart, systemd signals Patroni alone, and leaves PostgreSQL its processes and its folders.
+    drop_in=/run/systemd/system/$1.d/zz-scaleup-restart.conf
+    mkdir -p "${drop_in%/*}"
+    printf '[Service]\nKillMode=process\nKillSignal=%s\nRuntimeDirectoryPreserve=yes\n' "$2" >"$drop_in"
+    systemctl daemon-reload
+    systemctl reset-failed "$1" 2>/dev/null || true
+    status=0
+    systemctl restart "$1" || status=$?
+    rm "$drop_in"
+    rmdir "${drop_in%/*}" 2>/dev/null || true
+    systemctl daemon-reload
+    [ "$status" = 0 ] || fail "$1 did not start"
+    ;;
+  reload)
+    main=$(systemctl show "$1" -p MainPID | cut -d = -f 2)
+    [ "$main" -gt 0 ] || fail "$1 is not running"
+    kill "-$2" "$main"
     ;;
   master)
     /usr/local/bin/master-restart api >&2

@@ -19,15 +19,21 @@ if [ $# = 1 ] && [ -d "${1%/*}/" ]; then
 fi
 emit_exact /etc/kubernetes/kubeadm-config.yaml
 emit_exact /etc/origin/master/master-config.yaml
+[ ! -f /etc/kubernetes/admin.conf ] || emit admin_kubeconfig
 [ ! -x /usr/local/bin/master-restart ] || emit master_restart
 for file in /var/lib/scaleup/repointing-*.json; do emit_file "mark:$file" "$file"; done
+
+# When a process started, by this host's clock.
+start_time() {
+  born=$(cut -d ' ' -f 22 "/proc/$1/stat" 2>/dev/null) || return 1
+  echo "$(($(date +%s) - $(cut -d . -f 1 /proc/uptime) + born / 100))"
+}
 
 # shellcheck disable=SC2013 # These paths have no spaces.
 for comm in $(grep -lsx kube-apiserver /proc/[0-9]*/comm); do
   process=${comm%/comm}
   emit api_server "${process#/proc/} $(flag_value "$process" etcd-servers)"
-  born=$(cut -d ' ' -f 22 "$process/stat" 2>/dev/null) || continue
-  emit api_server_started "$(($(date +%s) - $(cut -d . -f 1 /proc/uptime) + born / 100))"
+  ! started=$(start_time "${process#/proc/}") || emit api_server_started "$started"
 done
 
 watched=$(manifest_folder)
@@ -44,26 +50,44 @@ for product in origin atomic-openshift; do
   units="$units $product-master.service $product-master-api.service $product-master-controllers.service"
 done
 # shellcheck disable=SC2013
-for file in $(grep -lsE '^ExecStart=[^ ]*/(kube-apiserver|patroni)( |$)' /etc/systemd/system/*.service); do
+for file in $(grep -lsE '^ExecStart=([^ ]*/python[^ ]* )?[^ ]*/(kube-apiserver|patroni)( |$)' /etc/systemd/system/*.service); do
   case $file in *@.service) ;; *) units="$units ${file##*/}" ;; esac
 done
+units="$units $(systemctl list-units --all --no-legend --plain 'patroni*.service' 2>/dev/null | cut -d ' ' -f 1)"
+
+property() { printf '%s\n' "$properties" | sed -n "s/^$1=//p"; }
+
+unit_files() {
+  printf '%s\n' "$properties" | sed -n -e 's/^FragmentPath=//p' -e 's/^DropInPaths=//p' \
+    -e 's/^EnvironmentFiles\{0,1\}=\(.*\) (ignore_errors=.*/\1/p'
+}
+
+# Patroni's argument is a YAML file, or a folder of them. A variable in it is known only from the running process.
+describe_patroni() {
+  emit "patroni:$unit"
+  main=$(property MainPID)
+  ! started=$(start_time "$main") || emit "started:$unit" "$started"
+  config=$(tr '\000' '\n' 2>/dev/null <"/proc/$main/cmdline" | sed -n '/patroni\(\.py\)\{0,1\}$/{n;p;q;}') || true
+  [ -n "$config" ] || config=$(property ExecStart | sed -n 's/.*argv\[\]=[^;]*patroni \([^ ]*\) ;.*/\1/p' | head -n 1)
+  case $config in '' | /*) ;; *) config=$(property WorkingDirectory | tr -d '!')/$config ;; esac
+  configs=$config
+  [ ! -d "$config" ] || configs=$(find "${config%/}/" -maxdepth 1 -xtype f \( -name '*.yml' -o -name '*.yaml' \) | sort)
+  for file in $configs; do emit "config:$unit" "$file"; done
+  for file in $configs $(unit_files); do
+    emit_exact "$file"
+    [ ! -f "$file" ] || emit "written:$file" "$(stat -Lc %Y "$file")"
+  done
+}
 
 set -f
 # shellcheck disable=SC2086
 for unit in $(printf '%s\n' $units | sort -u); do
   properties=$(systemctl show "$unit" -p Id -p LoadState -p ActiveState -p UnitFileState -p User -p FragmentPath \
-    -p DropInPaths -p WorkingDirectory -p ExecStart -p EnvironmentFile -p EnvironmentFiles 2>/dev/null) || continue
+    -p DropInPaths -p WorkingDirectory -p ExecStart -p ExecStop -p ExecStopPost -p MainPID -p EnvironmentFile \
+    -p EnvironmentFiles 2>/dev/null) || continue
   case $properties in *LoadState=loaded*) emit unit "$properties" ;; *) continue ;; esac
-  case $properties in
-    *kube-apiserver*)
-      for file in $(printf '%s\n' "$properties" | sed -n -e 's/^FragmentPath=//p' -e 's/^DropInPaths=//p' \
-        -e 's/^EnvironmentFiles\{0,1\}=\(.*\) (ignore_errors=.*/\1/p'); do
-        emit_exact "$file"
-      done
-      ;;
-    *patroni*)
-      file=$(printf '%s\n' "$properties" | sed -n 's/^ExecStart=.*argv\[\]=.*patroni \(\/[^ ]*\) ;.*/\1/p' | head -n 1)
-      [ ! -f "$file" ] || { emit "config:$unit" "$file" && emit_exact "$file"; }
-      ;;
+  case $unit$(property ExecStart) in
+    *kube-apiserver*) for file in $(unit_files); do emit_exact "$file"; done ;;
+    *[/=\ ]patroni\ * | */patroni.py\ *) describe_patroni ;;
   esac
 done

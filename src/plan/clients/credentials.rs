@@ -2,13 +2,15 @@
 
 use super::Setting;
 use super::posts::Post;
-use crate::host::clients::{Program, ProgramKind};
+use crate::host::clients::{Program, ProgramKind, Runner, TlsFiles};
 use crate::observe::ClientFacts;
 use crate::pki::Certificate;
 use crate::plan::signing_for;
 
 /// What a client has, or will have by some point in the plan.
+#[derive(Clone)]
 pub struct Credentials {
+    files: TlsFiles,
     trust: Vec<Certificate>,
     /// Empty if it has no certificate, or no key.
     chain: Vec<Certificate>,
@@ -16,10 +18,27 @@ pub struct Credentials {
     has_unloaded_trust: bool,
     /// Its certificate is from another cluster's CA, and the operator has asked to move it.
     pub is_moving: bool,
+    /// It has used no TLS so far. Whatever is in its TLS files is then no sign of which cluster it belongs to.
+    pub is_new_to_tls: bool,
+    /// No member has asked it for a certificate so far.
+    pub is_new_to_certificates: bool,
+    /// Of the certificate that it has, or is to be issued.
+    common_name: Option<String>,
+}
+
+/// What a client must be able to do.
+pub struct Need<'a> {
+    /// Those that it talks TLS with.
+    pub members: &'a [&'a Post],
+    pub refuses_common_name: bool,
+    /// By its host's clock.
+    pub now: i64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Grant {
+    /// The files that its config is to name from now on, and doesn't yet.
+    pub new_files: TlsFiles,
     /// To be added to those that it trusts.
     pub authorities: Vec<Certificate>,
     /// The CA that issues it a certificate.
@@ -36,7 +55,11 @@ pub struct Grant {
 
 impl Grant {
     pub fn is_empty(&self) -> bool {
-        self.authorities.is_empty() && self.signer.is_none() && !self.reloads && self.dropped.is_empty()
+        self.new_files.is_empty()
+            && self.authorities.is_empty()
+            && self.signer.is_none()
+            && !self.reloads
+            && self.dropped.is_empty()
     }
 }
 
@@ -50,8 +73,56 @@ impl Credentials {
         let files = &program.tls_files;
         let chain = read(&files.key).and(read(&files.certificate)).unwrap_or_default();
         let written = files.ca.as_ref().and_then(|path| facts.details.written.get(path));
-        let has_unloaded_trust = written.zip(program.started).is_some_and(|(written, started)| *written > started + 2);
-        Self { trust: read(&files.ca).unwrap_or_default(), chain, has_unloaded_trust, is_moving: false }
+        // Patroni reads the file for each connection.
+        let started = program.started.filter(|_| program.kind != ProgramKind::Patroni);
+        Self {
+            files: files.clone(),
+            trust: read(&files.ca).unwrap_or_default(),
+            common_name: chain.first().and_then(|leaf| leaf.common_name.clone()),
+            chain,
+            has_unloaded_trust: written.zip(started).is_some_and(|(written, started)| *written > started + 2),
+            is_moving: false,
+            is_new_to_tls: false,
+            is_new_to_certificates: false,
+        }
+    }
+
+    pub fn common_name(&self) -> Option<&str> {
+        self.common_name.as_deref()
+    }
+
+    pub fn expiry(&self) -> Option<i64> {
+        self.chain.iter().map(|link| link.not_after).min()
+    }
+
+    /// The settings that it lacks for those members, each with the file that it is to name.
+    fn missing_files(&self, program: &Program, members: &[&Post]) -> Result<TlsFiles, String> {
+        let needs_ca = self.is_new_to_tls && !members.is_empty();
+        let needs_certificate = self.is_new_to_certificates && members.iter().any(|post| !post.accepts.is_empty());
+        let from = |spare: &TlsFiles| {
+            let missing = |own: &Option<String>, spare: &Option<String>, is_needed: bool| {
+                spare.clone().filter(|_| is_needed && own.is_none())
+            };
+            TlsFiles {
+                ca: missing(&self.files.ca, &spare.ca, needs_ca),
+                certificate: missing(&self.files.certificate, &spare.certificate, needs_certificate),
+                key: missing(&self.files.key, &spare.key, needs_certificate),
+                shared: Vec::new(),
+            }
+        };
+        let usual = from(&TlsFiles::usual_for(&program.kind.to_string()));
+        match program.spare_tls_files.as_ref().map(from) {
+            _ if usual.is_empty() => Ok(usual),
+            Some(files) if files.paths().map(Option::is_some) == usual.paths().map(Option::is_some) => Ok(files),
+            _ if program.runner == Runner::Pod => {
+                Err("it needs TLS files, and its pod has no folder for them; mount /etc/kubernetes/pki from the host"
+                    .into())
+            }
+            _ => Err(format!(
+                "it needs TLS settings that scaleup can't add; add {}, and scaleup supplies those files",
+                program.tls_settings_to_add(&usual)
+            )),
+        }
     }
 
     pub fn can_verify(&self, member: &Post) -> bool {
@@ -63,20 +134,18 @@ impl Credentials {
         let with_tls = || members.iter().filter(|post| !post.chain.is_empty());
         let is_familiar =
             |post: &&Post| vouches_for(&self.trust, &post.chain) || vouches_for(&self.trust, &post.accepts);
-        !self.trust.is_empty() && with_tls().next().is_some() && !with_tls().any(is_familiar)
+        !self.is_new_to_tls && !self.trust.is_empty() && with_tls().next().is_some() && !with_tls().any(is_familiar)
     }
 
     /// Fails with what stands in the way.
-    pub fn lacking(
-        &self,
-        program: &Program,
-        members: &[&Post],
-        setting: &Setting<'_>,
-        now: i64,
-    ) -> Result<Grant, String> {
+    pub fn lacking(&self, program: &Program, need: &Need<'_>, setting: &Setting<'_>) -> Result<Grant, String> {
         let (known, bundle) = (&setting.observation.authorities, &setting.bundle);
-        let (files, mut grant) = (&program.tls_files, Grant::default());
-        let members: Vec<&Post> = members.iter().copied().filter(|post| !post.chain.is_empty()).collect();
+        let members: Vec<&Post> = need.members.iter().copied().filter(|post| !post.chain.is_empty()).collect();
+        let mut grant = Grant { new_files: self.missing_files(program, &members)?, ..Grant::default() };
+        if program.borrows_tls_files {
+            return Ok(grant);
+        }
+        let files = &self.files.completed_by(&grant.new_files);
         if files.ca.is_some() && !members.is_empty() {
             grant.reloads = self.has_unloaded_trust && !bundle.is_empty();
             let untrusted = members.iter().filter(|post| !vouches_for(&self.trust, &post.chain));
@@ -91,8 +160,11 @@ impl Credentials {
             }
         }
         let demanding = members.iter().find(|post| !post.accepts.is_empty());
-        let is_unfit =
-            |post: &&&Post| self.chain.is_empty() || self.is_moving && !vouches_for(&post.accepts, &self.chain);
+        let is_unfit = |post: &&&Post| {
+            self.chain.is_empty()
+                || (self.is_moving || self.is_new_to_certificates) && !vouches_for(&post.accepts, &self.chain)
+                || need.refuses_common_name && post.has_client_cert_auth && self.common_name.is_some()
+        };
         if let Some(post) = demanding.filter(is_unfit).filter(|_| files.certificate.is_some() && files.key.is_some()) {
             let signer = signing_for(known, &post.accepts, &[]).signer;
             let signer =
@@ -101,7 +173,7 @@ impl Credentials {
         }
 
         if let Some(turnover) = setting.turnover.filter(|_| !members.is_empty()) {
-            turnover.extend(&mut grant, (&self.chain, &self.trust), known, now)?;
+            turnover.extend(&mut grant, (&self.chain, &self.trust), known, need.now)?;
         }
         let written = [
             (&files.ca, !grant.authorities.is_empty() || !grant.dropped.is_empty()),
@@ -115,25 +187,15 @@ impl Credentials {
         }
     }
 
-    pub fn receive(&mut self, grant: &Grant) {
+    pub fn receive(&mut self, grant: &Grant, kind: ProgramKind) {
+        self.files = self.files.completed_by(&grant.new_files);
+        if grant.signer.is_some() && !grant.renews {
+            self.common_name = (kind != ProgramKind::Patroni).then(|| kind.to_string());
+        }
         self.has_unloaded_trust = false;
         self.trust.extend(grant.authorities.iter().cloned());
         if let Some(signer) = &grant.signer {
             self.chain = vec![(**signer).clone()];
         }
-    }
-}
-
-/// Only the list is ever edited, so a program that isn't set up for the members' protocol can't be given them.
-pub fn protocol_mismatch(program: &Program, listed_tls: bool, members: &[&Post]) -> Option<String> {
-    let has_tls = members.iter().any(|post| post.url.as_ref().is_some_and(|url| url.tls));
-    let is_ready = listed_tls
-        || program.tls_files.ca.is_some()
-        || matches!(program.kind, ProgramKind::Template | ProgramKind::Kubeadm);
-    match program.implied_tls {
-        Some(tls) if tls != has_tls => {
-            Some(format!("its `protocol` must be {}", if has_tls { "https" } else { "http" }))
-        }
-        _ => (has_tls && !is_ready).then(|| "the members use TLS, and its config names no CA and certificate".into()),
     }
 }

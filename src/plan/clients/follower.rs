@@ -1,10 +1,12 @@
-//! One program on one client host, followed through a plan: what it lists, and what a turn would change.
+//! One program on one client host, followed through a plan: what it lists, and how that compares.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::credentials::{Credentials, protocol_mismatch};
+use super::credentials::Credentials;
+use super::logins::LoginChange;
+use super::patroni::discovered_members;
 use super::posts::{Post, Posts};
-use super::{Repointing, Setting};
 use crate::host::clients::{Endpoint, Program, ProgramKind};
 use crate::observe::ClientFacts;
 use crate::plan::MemberConfig;
@@ -12,25 +14,42 @@ use crate::plan::roster::Candidate;
 use crate::spec::{ClientWish, ListedMember, MemberWish};
 
 #[derive(Clone)]
-struct Entry {
-    text: String,
-    endpoint: Option<Endpoint>,
-    post: Option<usize>,
+pub struct Entry {
+    pub text: String,
+    /// With the scheme that the program gives it, if the text has none.
+    pub endpoint: Option<Endpoint>,
+    pub post: Option<usize>,
 }
 
-fn uses_tls(program: &Program, list: &[Entry]) -> bool {
-    list.iter().flat_map(|entry| &entry.endpoint).any(|one| one.tls.or(program.implied_tls) != Some(false))
+pub fn uses_tls(list: &[Entry]) -> bool {
+    list.iter().flat_map(|entry| &entry.endpoint).any(|one| one.tls != Some(false))
 }
 
+#[derive(Clone)]
 pub struct Follower<'a> {
     pub host: &'a str,
     pub program: &'a Program,
-    wish: &'a ClientWish,
-    facts: &'a ClientFacts,
+    pub wish: &'a ClientWish,
+    pub facts: &'a ClientFacts,
     pub own: Option<usize>,
-    list: Vec<Entry>,
+    pub list: Vec<Entry>,
     pub credentials: Credentials,
-    has_had_turn: bool,
+    /// What an earlier turn of this plan has done to its login.
+    pub login: Option<LoginChange>,
+    /// For a program that follows the members: those that it is sure to know of.
+    pub discovered: Vec<usize>,
+    /// It points at another cluster, and is to be moved.
+    pub is_elsewhere: bool,
+    pub has_had_turn: bool,
+    pub has_new_list: bool,
+    pub has_restarted: bool,
+}
+
+impl ClientFacts {
+    /// For a job on a client's host, which need have no etcd.
+    pub(super) fn blank_config(&self, name: &str) -> MemberConfig {
+        MemberConfig::as_found(Candidate { name, wish: &MemberWish::default(), facts: &self.host })
+    }
 }
 
 impl<'a> Follower<'a> {
@@ -41,9 +60,24 @@ impl<'a> Follower<'a> {
         program: &'a Program,
         posts: &Posts,
     ) -> Self {
-        let (own, credentials) = (posts.own(host, &facts.host), Credentials::of(facts, program));
-        let mut follower = Self { host, program, wish, facts, own, list: Vec::new(), credentials, has_had_turn: false };
+        let own = posts.own(host, &facts.host);
+        let mut follower = Self {
+            host,
+            program,
+            wish,
+            facts,
+            own,
+            list: Vec::new(),
+            credentials: Credentials::of(facts, program),
+            login: None,
+            discovered: discovered_members(program, posts, facts.host.survey.system.clock.now),
+            is_elsewhere: false,
+            has_had_turn: false,
+            has_new_list: false,
+            has_restarted: false,
+        };
         let entry = |text: String, endpoint: Option<Endpoint>| {
+            let endpoint = endpoint.map(|one| Endpoint { tls: one.tls.or(program.implied_tls), ..one });
             let post = endpoint.as_ref().and_then(|one| posts.meant_by(one, follower.resolved(one), own));
             Entry { text, endpoint, post }
         };
@@ -59,6 +93,19 @@ impl<'a> Follower<'a> {
             program.entries.iter().map(|text| entry(text.clone(), Endpoint::parse(text))).collect()
         };
         follower.list = list;
+        // Patroni falls back on the list that it read as it started.
+        if program.patroni.as_ref().is_some_and(|patroni| !patroni.has_newer_config) {
+            let more: Vec<usize> =
+                follower.listed().into_iter().filter(|at| !follower.discovered.contains(at)).collect();
+            follower.discovered.extend(more);
+        }
+        let listed =
+            || follower.list.iter().filter_map(|entry| Some(&posts.all[entry.post?])).filter(|post| post.votes);
+        // A template's entries may have no scheme, so there the members tell.
+        let is_plain = follower.is_plain() || listed().next().is_some() && listed().all(|post| post.chain.is_empty());
+        let needs_no_certificate = is_plain || listed().any(|post| post.accepts.is_empty());
+        (follower.credentials.is_new_to_tls, follower.credentials.is_new_to_certificates) =
+            (is_plain, needs_no_certificate);
         follower
     }
 
@@ -76,12 +123,22 @@ impl<'a> Follower<'a> {
         (self.program.unfinished.is_some() || self.program.has_unloaded_list) && !self.has_had_turn
     }
 
+    /// An earlier run has paused its cluster, and not resumed it.
+    pub fn is_left_paused(&self) -> bool {
+        let report = self.program.patroni.as_ref().and_then(|patroni| patroni.state.report());
+        report.is_some_and(|report| report.is_paused_by_scaleup) && !self.has_had_turn
+    }
+
+    pub fn texts_for(&self, chosen: &[usize], posts: &Posts) -> Vec<String> {
+        self.list_of(chosen, posts).into_iter().map(|entry| entry.text).collect()
+    }
+
     pub fn texts(&self) -> Vec<String> {
         self.list.iter().map(|entry| entry.text.clone()).collect()
     }
 
     pub fn is_plain(&self) -> bool {
-        !uses_tls(self.program, &self.list)
+        !self.list.is_empty() && !uses_tls(&self.list)
     }
 
     /// Each once.
@@ -94,7 +151,7 @@ impl<'a> Follower<'a> {
 
     /// What shows that its data is in another cluster. `members` are those of now and those to come.
     pub fn sign_of_another_cluster(&self, posts: &Posts, members: &[&Post], creates: bool) -> Option<String> {
-        let post = |entry: &Entry| entry.post.map(|at| &posts.0[at]);
+        let post = |entry: &Entry| entry.post.map(|at| &posts.all[at]);
         let lists_a_voter = self.list.iter().filter_map(post).any(|post| post.votes);
         let others = self.list.iter().filter(|entry| post(entry).is_none_or(|post| post.is_foreign));
         let others: Vec<&str> = others.map(|entry| entry.text.as_str()).collect();
@@ -115,16 +172,22 @@ impl<'a> Follower<'a> {
     }
 
     /// It lists only its own host's member, by loopback, and is to stay so.
-    pub fn is_stacked(&self) -> bool {
+    pub fn is_stacked(&self, posts: &Posts) -> bool {
         let is_own = |entry: &Entry| entry.post.is_some() && entry.endpoint.iter().any(|one| one.address.is_loopback());
         let may_stay = !self.wish.lists_all_members && self.program.kind != ProgramKind::Template;
-        may_stay && !self.list.is_empty() && self.list.iter().all(is_own)
+        let has_tls_instead = self.own.and_then(|own| posts.all[own].url.as_ref()).is_some_and(|url| url.tls);
+        let loses_its_listener = posts.ends_plaintext && self.is_plain() && has_tls_instead;
+        may_stay && !loses_its_listener && !self.list.is_empty() && self.list.iter().all(is_own)
+    }
+
+    pub fn is_current(&self, posts: &Posts) -> bool {
+        !self.program.has_unloaded_list && (self.is_stacked(posts) || !self.differs(&posts.voters(), posts))
     }
 
     /// Whether it has no other healthy endpoint. A bootstrap member stays for as long as it is listed at all.
     pub fn depends_on(&self, leaver: usize, is_bootstrap: bool, posts: &Posts) -> bool {
         let is_other = |entry: &Entry| {
-            let is_usable = |at: usize| posts.0[at].serves() && self.credentials.can_verify(&posts.0[at]);
+            let is_usable = |at: usize| posts.all[at].serves() && self.credentials.can_verify(&posts.all[at]);
             entry.post.is_some_and(|at| at != leaver && is_usable(at)) && self.is_sound(entry, posts)
         };
         self.program.kind != ProgramKind::Kubeadm
@@ -135,93 +198,59 @@ impl<'a> Follower<'a> {
     fn is_sound(&self, entry: &Entry, posts: &Posts) -> bool {
         let pair = entry.endpoint.as_ref().zip(entry.post);
         let is_guess = self.program.kind == ProgramKind::Template;
-        pair.is_some_and(|(endpoint, at)| is_guess || posts.0[at].is_reached_by(endpoint, self.resolved(endpoint)))
+        pair.is_some_and(|(endpoint, at)| is_guess || posts.all[at].is_reached_by(endpoint, self.resolved(endpoint)))
     }
 
     /// Its own host's member first, and the rest in the order that it has them. Entries that work keep their spelling.
-    fn list_of(&self, chosen: &[usize], posts: &Posts) -> Vec<Entry> {
+    pub fn list_of(&self, chosen: &[usize], posts: &Posts) -> Vec<Entry> {
         let is_template = self.program.kind == ProgramKind::Template;
         let present = |at: usize| {
             self.list.iter().position(|entry| !is_template && entry.post == Some(at) && self.is_sound(entry, posts))
         };
         let mut order = chosen.to_vec();
-        let leads = |at: usize| self.own == Some(at) && (is_template || posts.0[at].serves());
+        let leads = |at: usize| self.own == Some(at) && (is_template || posts.all[at].serves());
         order.sort_by_key(|at| (!leads(*at), present(*at).unwrap_or(usize::MAX)));
         // Some clients try the first entry longest. That alone is worth no restart.
         if !is_template && !order.iter().map(|at| present(*at)).eq((0..self.list.len()).map(Some)) {
-            order.sort_by_key(|at| !posts.0[*at].serves());
+            order.sort_by_key(|at| !posts.all[*at].serves());
         }
         let has_schemes = self.program.implied_tls.is_none();
         let entry = |at: usize| {
-            let url = posts.0[at].url.as_ref()?;
+            let url = posts.all[at].url.as_ref()?;
             let text = if has_schemes { url.to_string() } else { url.address.with_port(url.port) };
-            let fresh = Entry { endpoint: Endpoint::parse(&text), text, post: Some(at) };
+            let fresh = Entry { endpoint: Endpoint::parse(&url.to_string()), text, post: Some(at) };
             Some(present(at).map_or(fresh, |index| self.list[index].clone()))
         };
         order.into_iter().filter_map(entry).collect()
     }
 
-    fn members(list: &[Entry], posts: &Posts) -> Vec<ListedMember> {
-        let listed = list.iter().filter_map(|entry| entry.post).map(|at| &posts.0[at]);
+    pub fn members(list: &[Entry], posts: &Posts) -> Vec<ListedMember> {
+        let listed = list.iter().filter_map(|entry| entry.post).map(|at| &posts.all[at]);
         listed.filter_map(|post| Some(ListedMember::new(&post.name, post.url.as_ref()?))).collect()
     }
 
-    /// Whether listing `chosen` would change its file.
+    /// Whether listing `chosen` would change its file. Another order alone is no change.
     pub fn differs(&self, chosen: &[usize], posts: &Posts) -> bool {
-        let list = self.list_of(chosen, posts);
-        let has_text = self.program.kind == ProgramKind::Template && !self.has_had_turn && !self.program.is_abridged;
-        match self.wish.template.as_ref().filter(|_| has_text) {
-            Some(template) => {
-                template.render(&Self::members(&list, posts)).ok() != self.program.text || self.program.text.is_none()
-            }
-            None if self.program.kind == ProgramKind::Template => {
-                !list.iter().map(|entry| entry.post).eq(self.list.iter().map(|entry| entry.post))
-            }
-            None => !list.iter().map(|entry| &entry.text).eq(self.list.iter().map(|entry| &entry.text)),
-        }
+        let mut list = self.list_of(chosen, posts);
+        let has_text = self.program.kind == ProgramKind::Template && !self.has_new_list && !self.program.is_abridged;
+        let Some(template) = self.wish.template.as_ref().filter(|_| has_text) else {
+            return self.essence(&list) != self.essence(&self.list);
+        };
+        let is_as_found = |list: &[Entry]| {
+            self.program.text.is_some() && template.render(&Self::members(list, posts)).ok() == self.program.text
+        };
+        let is_in_usual_order = is_as_found(&list);
+        list.sort_by_key(|entry| self.list.iter().position(|own| own.post == entry.post));
+        !is_in_usual_order && !is_as_found(&list)
     }
 
-    /// Gives it `chosen`, or with nothing there, only what it needs for the list that it has. Nothing if it lacks
-    /// nothing. Fails with what stands in the way.
-    pub fn turn(
-        &mut self,
-        chosen: Option<&[usize]>,
-        posts: &Posts,
-        setting: &Setting<'_>,
-    ) -> Result<Option<Repointing>, String> {
-        let (program, new) = (self.program, chosen.filter(|chosen| self.differs(chosen, posts)));
-        let list = new.map_or_else(|| self.list.clone(), |chosen| self.list_of(chosen, posts));
-        let members: Vec<&Post> =
-            list.iter().filter_map(|entry| Some(&posts.0[entry.post?])).filter(|post| post.votes).collect();
-        if let Some(why) = new.and_then(|_| protocol_mismatch(program, uses_tls(program, &self.list), &members)) {
-            return Err(why);
-        }
-        let secured = if uses_tls(program, &list) { &members[..] } else { &[] };
-        let grant = self.credentials.lacking(program, secured, setting, self.facts.host.survey.system.clock.now)?;
-        if new.is_none() && grant.is_empty() && !self.is_unfinished() {
-            return Ok(None);
-        }
-        let host = Candidate { name: self.host, wish: &MemberWish::default(), facts: &self.facts.host };
-        let repointing = Repointing {
-            config: MemberConfig::as_found(host),
-            turn: 0,
-            program: program.kind,
-            file: program.file.clone(),
-            endpoints_before: self.texts(),
-            endpoints: list.iter().map(|entry| entry.text.clone()).collect(),
-            members: Self::members(&list, posts),
-            peer_urls: members.iter().filter_map(|post| post.peer_url.clone()).collect(),
-            fewest_healthy: setting.fewest_healthy,
-            changes_list: new.is_some(),
-            adds_ca: !grant.authorities.is_empty() || grant.reloads,
-            drops_ca: !grant.dropped.is_empty(),
-            issues_certificate: grant.signer.is_some(),
-            restarts: program.is_running,
-            resumes: self.is_unfinished(),
-            grant,
+    /// What two lists have in common if only their order differs. A template's entries are only guessed at.
+    fn essence<'l>(&self, list: &'l [Entry]) -> BTreeSet<(Option<usize>, &'l str, Option<bool>)> {
+        let is_guess = self.program.kind == ProgramKind::Template && !self.has_new_list;
+        let essence = |entry: &'l Entry| {
+            let tls = entry.endpoint.as_ref().and_then(|one| one.tls);
+            if is_guess { (entry.post, "", None) } else { (entry.post, entry.text.as_str(), tls) }
         };
-        self.credentials.receive(&repointing.grant);
-        (self.list, self.has_had_turn) = (list, true);
-        Ok(Some(repointing))
+        list.iter().map(essence).collect()
     }
 }

@@ -1,25 +1,40 @@
 //! Weaves the clients' jobs into a finished plan. A client gets a turn before a serving member that it lists is
-//! removed, and at the end; each turn gives it as much of the final list as it can, so most need one.
+//! removed, before a step that would lock it out, before the rolls, and at the end. Each turn gives it as much as it
+//! can, so most need one.
 
 mod credentials;
 mod follower;
+mod kubeadm;
+mod logins;
+mod patroni;
 mod posts;
+mod restriction;
+mod status;
+mod turn;
 mod turnover;
 mod weaver;
 
+use std::sync::LazyLock;
+
+pub use kubeadm::KubeadmUpdate;
+pub use patroni::managed_patronis;
+pub(super) use patroni::with_pauses;
 use serde::Serialize;
-pub(super) use turnover::{Turnover, turn_over};
+pub use status::{ClientStatus, client_statuses};
+pub(super) use turnover::{Turnover, turn_over, unlisted_with_old_ca};
 
 use self::credentials::Grant;
-use self::posts::Posts;
-use self::weaver::Weaver;
+use self::follower::Follower;
+use self::posts::{Post, Posts};
+use self::turn::Occasion;
+use self::weaver::{Obstacle, Weaver};
 use super::resume::has_unfinished_recovery;
 use super::{Blocker, Job, MemberConfig, Plan};
 use crate::etcd::Url;
 use crate::host::clients::ProgramKind;
-use crate::observe::Observation;
+use crate::observe::{Cluster, Observation, Observed, OtherClients};
 use crate::pki::Certificate;
-use crate::spec::{Goal, Kind, ListedMember, Wish};
+use crate::spec::{ClientWish, Goal, Kind, ListedMember, Wish};
 
 /// One turn of one program. The field names are public.
 #[derive(Clone, Debug, Serialize)]
@@ -45,7 +60,18 @@ pub struct Repointing {
     pub adds_ca: bool,
     pub drops_ca: bool,
     pub issues_certificate: bool,
+    pub adds_tls_settings: bool,
+    /// For Patroni, whose entries have no scheme: set if its protocol changes.
+    pub uses_tls: Option<bool>,
+    /// The user that it is to log in as, if that or its password changes.
+    pub login: Option<String>,
+    pub removes_login: bool,
+    pub is_running: bool,
     pub restarts: bool,
+    /// Patroni reads its config again, with no restart.
+    pub reloads: bool,
+    /// An earlier run has left Patroni's cluster paused.
+    pub unpauses: bool,
     /// An earlier run changed its files, and never saw it healthy with them.
     pub resumes: bool,
     #[serde(skip)]
@@ -69,6 +95,8 @@ struct Setting<'a> {
     is_recovering: bool,
     /// The cluster is a new and empty one.
     creates: bool,
+    has_authentication: bool,
+    others: &'a OtherClients,
     bundle: Vec<Certificate>,
     turnover: Option<&'a Turnover<'a>>,
 }
@@ -85,19 +113,71 @@ pub(super) fn despite(blockers: Vec<Blocker>, wish: &Wish, observation: &Observa
 
 /// `wish` is the whole one, however `plan` was narrowed.
 pub(super) fn weave(wish: &Wish, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
-    if observation.clients.is_empty() {
+    let setting = Setting::new(wish, observation, &plan);
+    let others = &setting.others;
+    if observation.clients.is_empty() && others.hosts.is_empty() && others.connections.is_empty() {
         return Ok(plan);
     }
     let jobs: Vec<Job> = plan.all_jobs().cloned().collect();
-    let setting = Setting::new(wish, observation, &plan);
     let posts = Posts::new(&setting, &plan.cluster_in(observation), &jobs);
     let mut weaver = Weaver::new(&setting, posts.clone());
     weaver.admit(&posts.clone().after(&jobs, wish), setting.is_recovering || setting.is_urgent(&jobs))?;
 
-    let (first_part, mut parts) = (plan.jobs.len(), [Vec::new(), Vec::new()]);
+    let mut parts = [Vec::new(), Vec::new()];
+    let outcome = add_turns(&mut weaver, &setting, &jobs, plan.jobs.len(), &mut parts);
+    if let Err(blockers) = outcome {
+        if parts[0].is_empty() || setting.skips_clients() && !setting.is_urgent(&parts[0]) {
+            return Err(blockers);
+        }
+        let warnings = blockers.iter().map(|blocker| blocker.explain().context("the run will stop short"));
+        plan.warnings.extend(weaver.warnings.into_iter().chain(warnings));
+        let voters_after = posts.after(&parts.concat(), wish).all.iter().filter(|post| post.votes).count();
+        let [jobs, sequel] = parts;
+        return Ok(Plan { jobs, sequel: Some(sequel), stops_short: true, voters_after, ..plan });
+    }
+    if !plan.stops_short {
+        let (turns, held) = weaver.catch_up(Occasion::after(&jobs));
+        let (updates, unread) = setting.kubeadm_updates(&weaver.posts);
+        parts[usize::from(plan.sequel.is_some())].extend(turns.into_iter().chain(updates));
+        plan.held_clients = held;
+        plan.warnings.extend(unread);
+    }
+    plan.warnings.extend(weaver.warnings);
+    let [jobs, sequel] = parts;
+    Ok(Plan { jobs, sequel: plan.sequel.is_some().then_some(sequel), ..plan })
+}
+
+/// Fills `parts` with the first `first_part` of `jobs` and with the rest, each job after the turns that it needs.
+/// If a job can't run, `parts` holds what should run all the same.
+fn add_turns(
+    weaver: &mut Weaver<'_>,
+    setting: &Setting<'_>,
+    jobs: &[Job],
+    first_part: usize,
+    parts: &mut [Vec<Job>; 2],
+) -> Result<(), Vec<Blocker>> {
+    let first_upkeep = jobs.iter().position(Job::is_upkeep);
     for (index, job) in jobs.iter().enumerate() {
         let part = usize::from(index >= first_part);
-        match weaver.before(&jobs[index..]) {
+        if first_upkeep == Some(index) {
+            let restarts_members = jobs.iter().filter_map(Job::roll).any(|roll| roll.restarts);
+            let occasion = if restarts_members { Occasion::BeforeLosingMembers } else { Occasion::after(jobs) };
+            parts[usize::from(index > first_part)].extend(weaver.catch_up(occasion).0);
+        }
+        match weaver.before_restriction(job) {
+            Ok(turns) => parts[part].extend(turns),
+            Err(Obstacle::Wait(turns, blockers)) => {
+                parts[part].extend(turns);
+                return Err(blockers);
+            }
+            Err(Obstacle::Refusal(blockers)) => {
+                // Only an urgent repair goes ahead, and nothing is restarted for a change that can't be finished.
+                let is_urgent = setting.is_urgent(&parts.concat());
+                parts.iter_mut().for_each(|jobs| jobs.retain(|job| is_urgent && !job.is_upkeep()));
+                return Err(blockers);
+            }
+        }
+        match weaver.before_removal(&jobs[index..]) {
             Ok(turns) => parts[part].extend(turns.into_iter().chain([job.clone()])),
             Err(blockers) => {
                 // An urgent repair waits for no client. Nor do a first part, which a new plan follows, and the joins that
@@ -106,40 +186,48 @@ pub(super) fn weave(wish: &Wish, observation: &Observation, mut plan: Plan) -> R
                 if !relieves && !setting.is_urgent(&parts[part]) {
                     parts[part].clear();
                 }
-                if parts[0].is_empty() || setting.skips_clients() && !setting.is_urgent(&parts[0]) {
-                    return Err(blockers);
-                }
-                let warnings = blockers.iter().map(|blocker| blocker.explain().context("the run will stop short"));
-                plan.warnings.extend(weaver.warnings.into_iter().chain(warnings));
-                let voters_after = posts.after(&parts.concat(), wish).0.iter().filter(|post| post.votes).count();
-                let [jobs, sequel] = parts;
-                return Ok(Plan { jobs, sequel: Some(sequel), stops_short: true, voters_after, ..plan });
+                return Err(blockers);
             }
         }
-        weaver.posts.pass(job, wish);
+        weaver.posts.pass(job, setting.wish);
     }
-    if !plan.stops_short {
-        let (turns, held) = weaver.at_the_end();
-        parts[usize::from(plan.sequel.is_some())].extend(turns);
-        plan.held_clients = held;
-    }
-    plan.warnings.extend(weaver.warnings);
-    let [jobs, sequel] = parts;
-    Ok(Plan { jobs, sequel: plan.sequel.is_some().then_some(sequel), ..plan })
+    Ok(())
 }
 
 impl<'a> Setting<'a> {
     fn new(wish: &'a Wish, observation: &'a Observation, plan: &Plan) -> Self {
         let added = |job: &Job| if let Job::Trust(trust) = job { trust.config.kept_authority.clone() } else { None };
+        static NO_OTHERS: LazyLock<OtherClients> = LazyLock::new(OtherClients::default);
+        let cluster = observation.cluster.as_ref().ok().filter(|_| !plan.starts_afresh());
+        let has_authentication = |cluster: &Cluster| match cluster.users.as_ref().and_then(Observed::known) {
+            Some(users) => users.has_authentication,
+            None => observation.has_authentication(cluster),
+        };
         Self {
             wish,
             observation,
+            has_authentication: cluster.is_some_and(has_authentication),
+            others: cluster.map_or(&NO_OTHERS, |cluster| &cluster.other_clients),
             fewest_healthy: wish.members.len().clamp(1, 2),
             is_recovering: !matches!(wish.orders.goal, Goal::Converge) || has_unfinished_recovery(observation),
             creates: plan.starts_afresh(),
             turnover: None,
             bundle: plan.client_bundle.iter().flatten().cloned().chain(plan.all_jobs().filter_map(added)).collect(),
         }
+    }
+
+    /// The running programs that use this cluster from members' hosts which the inventory doesn't list as clients.
+    fn unlisted_followers(&self, posts: &Posts) -> Vec<Follower<'a>> {
+        static NO_WISH: LazyLock<ClientWish> = LazyLock::new(ClientWish::default);
+        let (members, mut followers): (Vec<&Post>, _) =
+            (posts.all.iter().filter(|post| post.votes).collect(), Vec::new());
+        for (host, facts) in self.others.hosts.iter().filter(|(host, _)| !self.is_assumed_ready(host)) {
+            let Some(facts) = facts.known() else { continue };
+            let programs = facts.programs.iter().filter(|program| program.is_running && program.obstacle.is_none());
+            followers.extend(programs.map(|program| Follower::new(host, &NO_WISH, facts, program, posts)));
+        }
+        followers.retain(|follower| follower.sign_of_another_cluster(posts, &members, false).is_none());
+        followers
     }
 
     fn skips_clients(&self) -> bool {

@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use super::Setting;
 use crate::address::Address;
-use crate::etcd::{Member, MemberId, Role, Url};
+use crate::etcd::{Feature, Member, MemberId, Role, Url, Version};
 use crate::host::clients::Endpoint;
-use crate::observe::{Cluster, HostFacts};
+use crate::observe::{Cluster, HostFacts, Observed};
 use crate::pki::Certificate;
 use crate::plan::{Job, MemberConfig, Provision, Removal};
-use crate::spec::Wish;
+use crate::spec::{Kind, Purpose, Wish};
 
 /// A listed host, or a member that is none, whether or not it votes at the moment.
 #[derive(Clone, Default)]
@@ -34,10 +34,24 @@ pub struct Post {
     pub chain: Vec<Certificate>,
     /// The CAs whose client certificates it takes.
     pub accepts: Vec<Certificate>,
+    /// It has a TLS listener on the network, whatever it advertises.
+    serves_tls: bool,
+    pub has_client_cert_auth: bool,
+    version: Option<Version>,
+    pub image: Option<String>,
+    /// Of its etcd's process, in seconds. Nothing for one that joins in this plan.
+    pub uptime: Option<u64>,
 }
 
 #[derive(Clone)]
-pub struct Posts(pub Vec<Post>);
+pub struct Posts {
+    pub all: Vec<Post>,
+    /// The inventory asks for TLS, so every plaintext listener is to go.
+    pub ends_plaintext: bool,
+    pub demands_login: bool,
+    /// The inventory's users are not yet as it says, so no client may be given one's login.
+    pub awaits_users: bool,
+}
 
 impl Post {
     pub fn serves(&self) -> bool {
@@ -77,12 +91,24 @@ impl Post {
         self.aliases.extend(system.addresses.iter().copied().map(Address::from).chain(system.hostname.parse()));
         self.boot = Some(system.boot.clone()).filter(|boot| !boot.is_empty());
         (self.chain, self.accepts) = (facts.client.chain.clone(), facts.client.trust.clone());
+        let Some(found) = facts.installation() else { return };
+        let settings = found.settings();
+        self.serves_tls = settings.listeners(Role::Client).iter().any(|url| url.tls && !url.address.is_loopback());
+        self.has_client_cert_auth = settings.is_on("client-cert-auth");
+        (self.version, self.image) = (facts.version(), found.image().map(str::to_owned));
+        self.uptime = found.process.as_ref().map(|process| process.age_seconds);
     }
 
     fn take_up(&mut self, config: &MemberConfig, wish: &Wish) {
         self.url = Some(config.client.url.clone()).filter(|url| url.address.is_routable());
         (self.peer_url, self.votes, self.is_healthy) = (Some(config.peer.url.clone()), true, true);
+        (self.version, self.image) = (Some(config.version), config.image.clone());
+        self.take_up_certificates(config, wish);
+    }
+
+    fn take_up_certificates(&mut self, config: &MemberConfig, wish: &Wish) {
         let Some(tls) = &config.client.tls else { return };
+        (self.serves_tls, self.has_client_cert_auth) = (true, tls.client_cert_auth);
         if !tls.bundle.is_empty() {
             self.accepts.clone_from(&tls.bundle);
         }
@@ -104,7 +130,14 @@ impl Post {
 impl Posts {
     pub fn new(setting: &Setting<'_>, cluster: &Cluster, jobs: &[Job]) -> Self {
         let Setting { wish, observation, .. } = setting;
-        let mut posts = Self(Vec::new());
+        let mut posts = Self {
+            all: Vec::new(),
+            ends_plaintext: wish.tls == Some(true),
+            demands_login: setting.has_authentication,
+            awaits_users: jobs.iter().any(|job| matches!(job, Job::Users(_)))
+                || wish.orders.left_out.contains(&Kind::Auth)
+                || !matches!(cluster.users, Some(Observed::Known(_))),
+        };
         for (name, host) in wish.hosts() {
             let post = posts.named(name);
             let names = [Some(name), Some(&host.access.destination.host), host.name.as_ref()].into_iter().flatten();
@@ -129,39 +162,78 @@ impl Posts {
             let post = posts.named(&seat.host.clone().unwrap_or_else(|| format!("member {id}")));
             post.learn_of_member(member);
             (post.id, post.votes, post.is_healthy) = (Some(id), !member.is_pending(), seat.is_healthy());
+            post.version = seat.status().map(|status| status.version).or(post.version);
             (post.url, post.peer_url) = (member.routable_client_url(), member.routable_peer_url());
         }
         for config in jobs.iter().filter_map(seated) {
             let advertised = config.client.advertise_urls.iter().filter_map(|url| url.parse().ok());
             posts.named(&config.host).advertised.extend(advertised);
         }
-        posts.0.sort_by(|a, b| a.name.cmp(&b.name));
+        posts.all.sort_by(|a, b| a.name.cmp(&b.name));
+        posts.prefer_tls();
         posts
     }
 
+    /// On the way to TLS, members serve it for a while before they advertise it. Clients move once all members do.
+    fn prefer_tls(&mut self) {
+        if self.ends_plaintext && self.all.iter().filter(|post| post.votes).all(|post| post.serves_tls) {
+            self.all.iter_mut().filter(|post| post.votes).flat_map(|post| &mut post.url).for_each(|url| url.tls = true);
+        }
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Post> {
+        self.all.iter().find(|post| post.name == name)
+    }
+
+    pub fn newest_version(&self) -> Option<Version> {
+        self.all.iter().filter(|post| post.votes).filter_map(|post| post.version).max()
+    }
+
+    /// Whether any voter has it.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.all.iter().any(|post| post.votes && post.version.is_some_and(|version| version.has(feature)))
+    }
+
+    /// Whether every voter takes a certificate's common name for a user.
+    pub fn takes_names_for_users(&self) -> bool {
+        self.all.iter().filter(|post| post.votes).all(|post| post.has_client_cert_auth)
+    }
+
     fn named(&mut self, name: &str) -> &mut Post {
-        let at = self.0.iter().position(|post| post.name == name).unwrap_or_else(|| {
-            self.0.push(Post { name: name.to_owned(), ..Post::default() });
-            self.0.len() - 1
+        let at = self.all.iter().position(|post| post.name == name).unwrap_or_else(|| {
+            self.all.push(Post { name: name.to_owned(), ..Post::default() });
+            self.all.len() - 1
         });
-        &mut self.0[at]
+        &mut self.all[at]
     }
 
     pub fn pass(&mut self, job: &Job, wish: &Wish) {
         if matches!(job, Job::Recover(_) | Job::Restore(_)) {
-            self.0.iter_mut().for_each(|post| post.votes = false);
+            self.all.iter_mut().for_each(|post| post.votes = false);
         }
         if let Some(config) = seated(job) {
-            self.named(&config.host).take_up(config, wish);
+            let post = self.named(&config.host);
+            post.take_up(config, wish);
+            post.uptime.take_if(|_| !matches!(job, Job::Convert(_)));
             // A join ends only once every voter is healthy.
-            self.0.iter_mut().for_each(|post| post.is_healthy |= post.votes);
+            self.all.iter_mut().for_each(|post| post.is_healthy |= post.votes);
         }
         match job {
-            Job::Remove(removal) => self.of_removal(removal).into_iter().for_each(|at| self.0[at].votes = false),
+            Job::Remove(removal) => self.of_removal(removal).into_iter().for_each(|at| self.all[at].votes = false),
             Job::Start(_) => self.named(job.subject()).is_healthy = true,
             Job::Trust(trust) => self.named(job.subject()).accepts.extend(trust.config.kept_authority.clone()),
+            Job::Roll(roll) if roll.purpose == Purpose::Certify => {
+                self.named(job.subject()).take_up_certificates(&roll.config, wish);
+            }
+            Job::Roll(roll) => {
+                let post = self.named(job.subject());
+                (post.version, post.image) = (Some(roll.config.version), roll.config.image.clone());
+            }
+            Job::Users(_) => self.awaits_users = false,
+            Job::Auth(switch) => self.demands_login = switch.enables,
             _ => {}
         }
+        self.prefer_tls();
     }
 
     pub fn after(mut self, jobs: &[Job], wish: &Wish) -> Self {
@@ -170,22 +242,22 @@ impl Posts {
     }
 
     pub fn of_removal(&self, removal: &Removal) -> Option<usize> {
-        self.0.iter().position(|post| post.id == Some(removal.member_id))
+        self.all.iter().position(|post| post.id == Some(removal.member_id))
     }
 
     /// The post on a client's own machine, under whatever name that is listed.
     pub fn own(&self, name: &str, facts: &HostFacts) -> Option<usize> {
         let is_same_machine = |post: &Post| post.boot.as_ref() == Some(&facts.survey.system.boot);
-        self.0.iter().position(|post| post.name == name).or_else(|| self.0.iter().position(is_same_machine))
+        self.all.iter().position(|post| post.name == name).or_else(|| self.all.iter().position(is_same_machine))
     }
 
     /// Whom an entry means. Loopback and a host's own address are one member.
     pub fn meant_by(&self, entry: &Endpoint, resolved: &[IpAddr], own: Option<usize>) -> Option<usize> {
         if entry.address.is_loopback() {
-            return own.filter(|at| self.0[*at].may_have_port(entry));
+            return own.filter(|at| self.all[*at].may_have_port(entry));
         }
         let best = |is_it: &dyn Fn(&Post) -> bool| {
-            let found = self.0.iter().enumerate().filter(|(_, post)| is_it(post) && post.may_have_port(entry));
+            let found = self.all.iter().enumerate().filter(|(_, post)| is_it(post) && post.may_have_port(entry));
             found.min_by_key(|(_, post)| !post.votes).map(|(at, _)| at)
         };
         let addresses: Vec<Address> =
@@ -199,15 +271,15 @@ impl Posts {
 
     /// Those that a list may name: never a learner, and whether or not they are up.
     pub fn voters(&self) -> Vec<usize> {
-        (0..self.0.len()).filter(|at| self.0[*at].votes && self.0[*at].url.is_some()).collect()
+        (0..self.all.len()).filter(|at| self.all[*at].votes && self.all[*at].url.is_some()).collect()
     }
 
     pub fn count_serving(&self, chosen: &[usize]) -> usize {
-        chosen.iter().filter(|at| self.0[**at].serves()).count()
+        chosen.iter().filter(|at| self.all[**at].serves()).count()
     }
 
     pub fn has_port(&self, port: u16) -> bool {
-        self.0.iter().flat_map(|post| &post.advertised).any(|url| url.port == port)
+        self.all.iter().flat_map(|post| &post.advertised).any(|url| url.port == port)
     }
 }
 

@@ -3,12 +3,14 @@
 use super::credentials::Grant;
 use super::follower::Follower;
 use super::posts::{Post, Posts};
+use super::restriction::Restriction;
+use super::turn::Occasion;
 use super::{Repointing, Setting};
 use crate::host::CaRotation;
 use crate::host::clients::ProgramKind;
 use crate::observe::{KnownAuthority, Observation, Observed};
 use crate::pki::Certificate;
-use crate::plan::{Job, Plan};
+use crate::plan::{Blocker, Job, Plan};
 use crate::problem::Problem;
 use crate::spec::Wish;
 
@@ -52,18 +54,37 @@ impl Turnover<'_> {
             }
             _ => return Ok(()),
         };
-        (grant.signer, grant.renews) = (Some(signer.clone().into()), true);
+        // One that is to be replaced anyway keeps none of its names.
+        (grant.renews, grant.signer) = (grant.signer.is_none(), Some(signer.clone().into()));
         Ok(())
     }
 }
 
-/// The turns, and why any client can have none.
-pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>) -> (Vec<Job>, Vec<Problem>) {
+fn setting_for<'a>(wish: &'a Wish, observation: &'a Observation, turnover: &'a Turnover<'a>) -> (Setting<'a>, Posts) {
     let adopted = if let Turnover::Adopt(rotation) = turnover { Some(vec![rotation.new.clone()]) } else { None };
     let plan = Plan { client_bundle: adopted, ..Plan::default() };
     let setting = Setting { turnover: Some(turnover), ..Setting::new(wish, observation, &plan) };
     let posts = Posts::new(&setting, &plan.cluster_in(observation), &[]);
-    let members: Vec<&Post> = posts.0.iter().filter(|post| post.votes).collect();
+    (setting, posts)
+}
+
+/// For the clients outside the inventory that may still depend on the old CA.
+pub fn unlisted_with_old_ca(wish: &Wish, observation: &Observation, rotation: &CaRotation) -> Vec<Blocker> {
+    let (turnover, restriction) = (Turnover::Adopt(rotation), Restriction::DropsOldCa);
+    let (setting, posts) = setting_for(wish, observation, &turnover);
+    let mut blockers = setting.connections_hit_by(restriction, posts.demands_login);
+    for mut follower in setting.unlisted_followers(&posts) {
+        if !matches!(follower.turn(None, &posts, &setting, Occasion::Any), Ok(None)) {
+            blockers.push(restriction.waits_for(follower.host, &follower.program.kind.to_string()));
+        }
+    }
+    blockers
+}
+
+/// The turns, and why any client can have none.
+pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>) -> (Vec<Job>, Vec<Problem>) {
+    let (setting, posts) = setting_for(wish, observation, turnover);
+    let members: Vec<&Post> = posts.all.iter().filter(|post| post.votes).collect();
     let changes_ca = !matches!(turnover, Turnover::Renew { .. });
     let (mut followers, mut obstacles) = (Vec::new(), Vec::new());
     let mut object = |host: &str, why: &str| {
@@ -99,7 +120,7 @@ pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>
     let first = if matches!(turnover, Turnover::Drop(_)) { followers.len() } else { 0 };
     let mut turns = Vec::new();
     for follower in &mut followers {
-        match follower.turn(None, &posts, &setting) {
+        match follower.turn(None, &posts, &setting, Occasion::Any) {
             Ok(turn) => {
                 turns.extend(turn.map(|turn| Job::Repoint(Repointing { turn: first + turns.len() + 1, ..turn })))
             }

@@ -2,6 +2,8 @@
 
 use super::follower::Follower;
 use super::posts::{Post, Posts};
+use super::restriction::{Restriction, removal_waits_for};
+use super::turn::Occasion;
 use super::{Held, Repointing, Setting};
 use crate::host::clients::ProgramKind;
 use crate::observe::{ClientFacts, Observed};
@@ -16,10 +18,20 @@ pub struct Weaver<'a> {
     pub posts: Posts,
     /// In the order of their turns.
     followers: Vec<Follower<'a>>,
+    /// The known programs on members' hosts that the inventory doesn't list as clients. They get no turn.
+    unlisted: Vec<Follower<'a>>,
     /// Clients whose lists are unknown, and that may therefore depend on any one member.
     unknown: Vec<Problem>,
     turns: usize,
     pub warnings: Vec<Problem>,
+}
+
+/// Why a job can't run.
+pub enum Obstacle {
+    /// A client that scaleup manages would be locked out, or another by a step that nothing need come before.
+    Refusal(Vec<Blocker>),
+    /// The job waits for clients that scaleup doesn't manage. The managed ones have these turns first.
+    Wait(Vec<Job>, Vec<Blocker>),
 }
 
 fn serving_removal(job: &Job) -> Option<&Removal> {
@@ -33,16 +45,16 @@ fn too_few(healthy: usize, fewest: usize) -> String {
 
 impl Setting<'_> {
     /// Why the operator wants no change on a host.
-    fn spares(&self, host: &str) -> Option<&'static str> {
+    pub fn spares(&self, host: &str) -> Option<&'static str> {
         let orders = &self.wish.orders;
         let by_limit = orders.spared_clients.contains(host).then_some("it is outside --limit");
         self.skips_clients().then_some("--only or --skip leaves the clients out").or(by_limit)
     }
 
     /// Why no client may be given `chosen` now.
-    fn hold(&self, chosen: &[usize], posts: &Posts) -> Option<String> {
+    pub fn hold(&self, chosen: &[usize], posts: &Posts) -> Option<String> {
         let is_missing = |post: &&Post| self.wish.members.contains_key(&post.name) && !post.serves();
-        let missing: Vec<&str> = posts.0.iter().filter(is_missing).map(|post| post.name.as_str()).collect();
+        let missing: Vec<&str> = posts.all.iter().filter(is_missing).map(|post| post.name.as_str()).collect();
         let healthy = posts.count_serving(chosen);
         if self.is_recovering && !missing.is_empty() {
             return Some(format!(
@@ -56,13 +68,14 @@ impl Setting<'_> {
 
 impl<'a> Weaver<'a> {
     pub fn new(setting: &'a Setting<'a>, posts: Posts) -> Self {
-        Self { setting, posts, followers: Vec::new(), unknown: Vec::new(), turns: 0, warnings: Vec::new() }
+        let unlisted = setting.unlisted_followers(&posts);
+        Self { setting, posts, followers: Vec::new(), unlisted, unknown: Vec::new(), turns: 0, warnings: Vec::new() }
     }
 
     /// Sorts the programs into followers, unknowns, and those of other clusters. `end` is the membership to come.
     pub fn admit(&mut self, end: &Posts, is_urgent: bool) -> Result<(), Vec<Blocker>> {
         let (Setting { wish, observation, .. }, mut blockers) = (self.setting, Vec::new());
-        let members: Vec<&Post> = end.0.iter().chain(&self.posts.0).filter(|post| post.votes).collect();
+        let members: Vec<&Post> = end.all.iter().chain(&self.posts.all).filter(|post| post.votes).collect();
         let mut unknown = Vec::new();
         for (host, client) in &wish.clients {
             let is_spared = self.setting.spares(host).is_some();
@@ -86,6 +99,7 @@ impl<'a> Weaver<'a> {
                 let mut follower = Follower::new(host, client, facts, program, &self.posts);
                 let sign = follower.sign_of_another_cluster(&self.posts, &members, self.setting.creates);
                 follower.credentials.is_moving = wish.orders.moves_clients;
+                follower.is_elsewhere = sign.is_some();
                 let Some(sign) = sign.filter(|_| !wish.orders.moves_clients) else {
                     self.followers.push(follower);
                     continue;
@@ -114,8 +128,51 @@ impl<'a> Weaver<'a> {
         if blockers.is_empty() { Ok(()) } else { Err(blockers) }
     }
 
-    /// The turns that must come before the first of `jobs`.
-    pub fn before(&mut self, jobs: &[Job]) -> Result<Vec<Job>, Vec<Blocker>> {
+    /// The turns that must come before `job`, if it changes how clients get in.
+    pub fn before_restriction(&mut self, job: &Job) -> Result<Vec<Job>, Obstacle> {
+        let (setting, mut after) = (self.setting, self.posts.clone());
+        after.pass(job, setting.wish);
+        let Some(restriction) = Restriction::of(job, &self.posts, &after) else { return Ok(Vec::new()) };
+        let (mut turns, mut refusals) = (Vec::new(), Vec::new());
+        for follower in self.followers.iter_mut().filter(|follower| follower.program.obstacle.is_none()) {
+            let (host, kind) = (follower.host, follower.program.kind);
+            let why = match (follower.prepare_for(restriction, &after, setting), setting.spares(host)) {
+                (Ok(Some(_)), Some(why)) => format!("it must change first, and {why}"),
+                (Ok(turn), _) => {
+                    turns.extend(turn);
+                    continue;
+                }
+                (Err(why), _) => why,
+            };
+            if kind != ProgramKind::Kubeadm && !setting.is_assumed_ready(host) {
+                let problem = Problem::new(format!("{restriction} would lock out {kind}: {why}")).at(host);
+                let remedy = format!("Then run this again. If it is ready all the same, add --assume-ready {host}.");
+                refusals.push(Blocker::Client(problem.remedy(remedy)));
+            }
+        }
+        for problem in self.unknown.iter().filter(|_| restriction.may_hit(Some("patroni"), after.demands_login)) {
+            let host = problem.place.as_deref().unwrap_or_default();
+            let is_reached = restriction != Restriction::AdvertisesTls || host == job.subject();
+            if is_reached && !setting.is_assumed_ready(host) {
+                let remedy = format!("Mend that. If that client is ready, add --assume-ready {host}.");
+                refusals.push(Blocker::Client(problem.clone().context(format!("{restriction} waits")).remedy(remedy)));
+            }
+        }
+        let mut waiting = setting.connections_hit_by(restriction, after.demands_login);
+        for follower in &self.unlisted {
+            if !matches!(follower.clone().prepare_for(restriction, &after, setting), Ok(None)) {
+                waiting.push(restriction.waits_for(follower.host, &follower.program.kind.to_string()));
+            }
+        }
+        if !refusals.is_empty() || !waiting.is_empty() && !restriction.is_worth_preparing() {
+            return Err(Obstacle::Refusal([refusals, waiting].concat()));
+        }
+        let turns = self.numbered(turns);
+        if waiting.is_empty() { Ok(turns) } else { Err(Obstacle::Wait(turns, waiting)) }
+    }
+
+    /// The turns that must come before the first of `jobs`, if that removes a member that serves.
+    pub fn before_removal(&mut self, jobs: &[Job]) -> Result<Vec<Job>, Vec<Blocker>> {
         let (setting, posts) = (self.setting, &self.posts);
         let removal = jobs.first().and_then(serving_removal);
         let Some((removal, leaver)) = removal.and_then(|removal| Some((removal, posts.of_removal(removal)?))) else {
@@ -148,9 +205,17 @@ impl<'a> Weaver<'a> {
             )
         };
         let (mut turns, mut blockers) = (Vec::new(), self.unknown.iter().map(refusal).collect::<Vec<_>>());
+        if !removal.is_replaced {
+            blockers.extend(setting.connections_lost_by(removal));
+            let is_own_pod = |follower: &Follower<'_>| removal.is_bootstrap && follower.host == removal.subject;
+            let stranded = self.unlisted.iter().filter(|one| one.depends_on(leaver, false, posts) && !is_own_pod(one));
+            blockers.extend(stranded.map(|one| removal_waits_for(removal, one.host, &one.program.kind.to_string())));
+        }
         for follower in &mut self.followers {
             let depends = follower.depends_on(leaver, removal.is_bootstrap, posts);
-            if !follower.listed().contains(&leaver) && !follower.is_unfinished() {
+            let knows_too_few =
+                follower.has_discovered_too_few(&chosen, posts) && follower.discovered.contains(&leaver);
+            if !follower.listed().contains(&leaver) && !follower.is_unfinished() && !knows_too_few {
                 continue;
             }
             let (host, kind) = (follower.host, follower.program.kind);
@@ -174,49 +239,54 @@ impl<'a> Weaver<'a> {
                     );
                     continue;
                 }
-                _ if follower.is_stacked() => None,
+                _ if follower.is_stacked(posts) => None,
                 (None, None) => Some(&chosen[..]),
                 (None, Some(_)) => lifeline.as_deref().filter(|_| depends),
             };
-            if list.is_none() && depends && follower.is_stacked() && removal.is_replaced {
+            if list.is_none() && depends && follower.is_stacked(posts) && removal.is_replaced {
                 let cause = format!("{kind} lists only loopback, so it is out of service until its member is rebuilt");
                 self.warnings
                     .push(Problem::new(cause).at(host).remedy("To avoid that, set etcd_client_list_all=true."));
                 // The rebuilt member's certificate may be from a new CA.
-                turns.extend(follower.turn(None, posts, setting).ok().flatten());
-            } else if list.is_none() && depends && follower.is_stacked() {
+                turns.extend(follower.turn(None, posts, setting, Occasion::Any).ok().flatten());
+            } else if list.is_none() && depends && follower.is_stacked(posts) {
                 let remedy = format!("Set etcd_client_list_all=true to give it the other members, or {LEAVE_IT}.");
                 blockers.push(stranded("it lists only loopback", &remedy));
             } else if let Some(hold) = hold.as_ref().filter(|_| list.is_none() && depends) {
                 blockers.push(stranded(hold, "Keep that member until more of the wanted ones have joined."));
             } else if list.is_some() || follower.is_unfinished() {
-                match follower.turn(list, posts, setting) {
+                match follower.turn(list, posts, setting, Occasion::BeforeLosingMembers) {
                     Ok(turn) => turns.extend(turn),
-                    Err(why) => blockers.extend(depends.then(|| stranded(&why, &format!("Mend that, or {LEAVE_IT}.")))),
+                    Err(why) => blockers.extend(
+                        (depends || knows_too_few).then(|| stranded(&why, &format!("Mend that, or {LEAVE_IT}."))),
+                    ),
                 }
             }
         }
         if blockers.is_empty() { Ok(self.numbered(turns)) } else { Err(blockers) }
     }
 
-    pub fn at_the_end(&mut self) -> (Vec<Job>, Vec<Held>) {
+    /// The turns that bring every client up to date, and the clients that can't be.
+    pub fn catch_up(&mut self, occasion: Occasion) -> (Vec<Job>, Vec<Held>) {
         let (setting, posts) = (self.setting, &self.posts);
         let (chosen, mut turns, mut held) = (posts.voters(), Vec::new(), Vec::new());
-        for follower in &mut self.followers {
+        for original in &mut self.followers {
+            let follower = &mut original.clone();
             let (host, program, listed) = (follower.host, follower.program.kind, follower.listed());
             let is_awaited = |post: &&Post| !post.votes && setting.wish.members.contains_key(&post.name);
             let awaited: Vec<&str> =
-                listed.iter().map(|at| &posts.0[*at]).filter(is_awaited).map(|post| &*post.name).collect();
+                listed.iter().map(|at| &posts.all[*at]).filter(is_awaited).map(|post| &*post.name).collect();
             // It would only have to be put back.
             let waits = (!awaited.is_empty()).then(|| format!("it lists {}, still to join", enumerated(awaited)));
-            let is_due = !follower.is_stacked() && follower.differs(&chosen, posts);
+            let is_due = !follower.is_stacked(posts) && follower.differs(&chosen, posts);
             let hold = setting.hold(&chosen, posts).or(waits).filter(|_| is_due);
-            let fewest = if follower.is_stacked() || follower.is_unfinished() { 1 } else { setting.fewest_healthy };
+            let fewest =
+                if follower.is_stacked(posts) || follower.is_unfinished() { 1 } else { setting.fewest_healthy };
             let turn = match (is_due, &hold) {
-                (true, None) => follower.turn(Some(&chosen), posts, setting),
-                _ if posts.count_serving(&listed) >= fewest => follower.turn(None, posts, setting),
+                (true, None) => follower.turn(Some(&chosen), posts, setting, occasion),
+                _ if posts.count_serving(&listed) >= fewest => follower.turn(None, posts, setting, occasion),
                 // A certificate would put it to work on too few members.
-                _ => match follower.turn(None, posts, setting) {
+                _ => match follower.turn(None, posts, setting, Occasion::Any) {
                     Ok(Some(_)) if hold.is_none() => Err(too_few(posts.count_serving(&listed), fewest)),
                     _ => Ok(None),
                 },
@@ -225,6 +295,9 @@ impl<'a> Weaver<'a> {
                 (Err(why), _) => Some(why),
                 (Ok(Some(_)), Some(why)) => Some(why.to_owned()),
                 (Ok(turn), _) => {
+                    if turn.is_some() {
+                        original.clone_from(follower);
+                    }
                     turns.extend(turn);
                     hold
                 }
@@ -234,7 +307,6 @@ impl<'a> Weaver<'a> {
         (self.numbered(turns), held)
     }
 
-    /// Where other hosts are meant to share the load, and none does.
     fn warn_of_outage(&mut self, turn: &Repointing) {
         let (clients, kind) = (&self.setting.observation.clients, turn.program);
         let serves = |facts: &Observed<ClientFacts>| {
@@ -243,12 +315,15 @@ impl<'a> Weaver<'a> {
             program.map(|program| program.is_running && !facts.unwell.contains(&kind))
         };
         let others = || clients.iter().filter(|(host, _)| **host != turn.config.host).map(|(_, facts)| facts);
-        let is_last = others().any(|facts| facts.known().is_none() || serves(facts) == Some(false))
-            && others().all(|facts| serves(facts) != Some(true))
+        let is_last = others().all(|facts| serves(facts) != Some(true))
             && clients.get(&turn.config.host).and_then(serves) == Some(true);
-        if is_last && matches!(kind, ProgramKind::ApiServer | ProgramKind::OpenShift) {
-            let problem = Problem::new(format!("no other {kind} is seen to serve, so its restart may be an outage"));
-            self.warnings.push(problem.at(&turn.config.host).remedy("To put it off, add --skip clients."));
+        if is_last && turn.restarts && matches!(kind, ProgramKind::ApiServer | ProgramKind::OpenShift) {
+            let problem =
+                Problem::new(format!("no other {kind} is seen to serve, so the API will be DOWN while it restarts"));
+            let problem = problem.at(&turn.config.host).remedy("To put it off, add --skip clients.");
+            if !self.warnings.contains(&problem) {
+                self.warnings.push(problem);
+            }
         }
     }
 

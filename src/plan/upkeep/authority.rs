@@ -45,6 +45,10 @@ impl<'a> Planner<'a> {
         }
         let mut distrust = Vec::new();
         if drops_old {
+            if members.iter().any(|member| member.trusts_any(&rotation.old)) {
+                let waiting = clients::unlisted_with_old_ca(self.wish, self.observation, &rotation);
+                waiting.into_iter().for_each(|blocker| self.refuse(blocker));
+            }
             for member in &members {
                 let roll = member.distrusting(&rotation, known);
                 let is_due = is_due(&roll) || !roll.authorities.obsolete_files.is_empty();

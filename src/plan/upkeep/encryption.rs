@@ -1,7 +1,8 @@
 //! `etcd_tls=true` for a cluster that runs in plain text. It takes three passes, each over all members.
 //!
 //! First each gets certificates, so that it can dial a peer that has TLS, and serves clients both ways. Then each moves
-//! its peer port to TLS, and advertises TLS to clients. Last, once the clients have moved, the plaintext goes.
+//! its peer port to TLS. Last, once the clients have moved, each advertises TLS to them, and the plaintext goes, on
+//! loopback too. So a client that follows the advertised URLs is at no more risk than any other.
 
 use super::Roll;
 use crate::address::Address;
@@ -25,7 +26,7 @@ impl Settled<'_> {
     }
 
     pub(super) fn lacks_tls(&self) -> bool {
-        Role::BOTH.iter().any(|role| self.is_exposed(*role)) || self.has_plain_peer_url()
+        Role::BOTH.iter().any(|role| self.settings.has_plaintext_beside_network(*role)) || self.has_plain_peer_url()
     }
 
     fn needs_certificates(&self, role: Role) -> bool {
@@ -35,11 +36,12 @@ impl Settled<'_> {
     }
 }
 
-/// A list of URLs with TLS for those in plain text on the network: in their place, or `beside` them.
+/// A list of URLs with TLS in place of those in plain text, or with TLS `beside` those that are on the network.
 fn with_tls(list: &str, beside: bool) -> String {
     let mut urls: Vec<String> = Vec::new();
     for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
-        let secured = text.parse().ok().filter(Url::is_exposed).map(|url| Url { tls: true, ..url }.to_string());
+        let secured = text.parse::<Url>().ok().filter(|url| if beside { url.is_exposed() } else { !url.tls });
+        let secured = secured.map(|url| Url { tls: true, ..url }.to_string());
         let kept = (beside || secured.is_none()).then(|| text.to_owned());
         for url in kept.into_iter().chain(secured) {
             urls.extend((!urls.contains(&url)).then_some(url));
@@ -90,6 +92,15 @@ impl Planner<'_> {
         let mut passes = passes.into_iter().filter(|pass| !pass.is_empty());
         let (jobs, later) = (passes.next().unwrap_or_default(), passes.flatten().collect::<Vec<_>>());
         Plan { jobs, sequel: (!later.is_empty()).then_some(later), signers, ..Plan::default() }
+    }
+
+    /// A converted member keeps its plaintext listener until its clients have moved. The roll is planned afresh then.
+    pub(super) fn closing_after_conversion(&self, members: &[Settled<'_>], membership: &Plan) -> Option<Job> {
+        let converted = membership.all_jobs().find(|job| matches!(job, Job::Convert(_)))?;
+        let member = members.iter().find(|member| member.host.name == converted.subject())?;
+        let client = &converted.config().client;
+        let keeps_plaintext = client.url.tls && client.listen_urls.iter().any(|url| url.starts_with("http://"));
+        (self.wish.tls == Some(true) && keeps_plaintext).then(|| Job::Roll(Roll::new(member, Purpose::ClosePlaintext)))
     }
 
     /// The CA that some member trusts already, if any does.
@@ -167,14 +178,19 @@ impl Planner<'_> {
 }
 
 fn peer_encryption(member: &Settled<'_>) -> Option<Roll> {
-    let keys = [Role::Peer.listen_key(), Role::Peer.advertise_key(), Role::Client.advertise_key()];
-    let roll = Roll::with_settings(member, Purpose::Encrypt, &secured(member, &keys));
+    let keys = [Role::Peer.listen_key(), Role::Peer.advertise_key()];
+    let keys = if member.settings.has_plaintext_beside_network(Role::Peer) { &keys[..] } else { &[] };
+    let roll = Roll::with_settings(member, Purpose::Encrypt, &secured(member, keys));
     let stored = member.seat.member.routable_peer_url().filter(|url| !url.tls);
     let (new_peer_url, restarts) = (stored.map(|url| Url { tls: true, ..url }), !roll.settings.is_empty());
     (restarts || new_peer_url.is_some()).then_some(Roll { restarts, new_peer_url, ..roll })
 }
 
 fn closing(member: &Settled<'_>) -> Option<Roll> {
-    let settings = secured(member, &[Role::Client.listen_key(), "listen-client-http-urls"]);
-    member.is_exposed(Role::Client).then(|| Roll::with_settings(member, Purpose::ClosePlaintext, &settings))
+    let settings =
+        secured(member, &[Role::Client.listen_key(), Role::Client.advertise_key(), "listen-client-http-urls"]);
+    member
+        .settings
+        .has_plaintext_beside_network(Role::Client)
+        .then(|| Roll::with_settings(member, Purpose::ClosePlaintext, &settings))
 }

@@ -27,9 +27,9 @@ pub use unfinished::Settlement;
 
 use super::roster::Settled;
 use super::software::names_a_build;
-use super::{Blocker, Job, Operation, Plan, Planner, clients};
+use super::{Blocker, Job, Operation, Plan, Planner};
 use crate::etcd::Alarm;
-use crate::observe::{Observation, Observed, Seat};
+use crate::observe::{Observation, Seat};
 use crate::problem::Problem;
 use crate::spec::{Chore, Goal, Kind, Purpose, Wish};
 
@@ -83,29 +83,23 @@ pub(super) fn with_alt_names(wish: &Wish, observation: &Observation, rest: Plan)
     Ok(first.before(rest))
 }
 
-/// Adds the clients' turns to a plan for the membership, and what the inventory asks of the members that stay.
-pub(super) fn after(wish: &Wish, observation: &Observation, membership: Plan) -> Result<Plan, Vec<Blocker>> {
-    let is_young = membership.has(Operation::Create) || !membership.awaited.is_empty() || membership.stops_short;
+/// Adds to a plan for the membership what the inventory asks of the members that stay.
+pub(super) fn after(wish: &Wish, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
+    let is_young = plan.has(Operation::Create) || !plan.awaited.is_empty() || plan.stops_short;
     let (Ok(cluster), Goal::Converge, false) = (&observation.cluster, &wish.orders.goal, is_young) else {
-        return clients::weave(wish, observation, membership);
+        return Ok(plan);
     };
     let mut planner = Planner::new(wish, observation, cluster);
-    let rolls = planner.wished_rolls(&membership);
+    let rolls = planner.wished_rolls(&plan);
     let closes = rolls.jobs.iter().filter_map(Job::roll).any(|roll| roll.purpose == Purpose::ClosePlaintext);
     let is_due = !rolls.is_empty() || !planner.blockers.is_empty();
     if is_due && wish.orders.left_out.contains(if closes { &Kind::ClosePlaintext } else { &Kind::Roll }) {
-        let mut plan = clients::weave(wish, observation, membership)?;
         let what = if closes { "closing the plaintext ports" } else { "what the inventory changes on the members" };
         plan.warnings.push(Problem::new(format!("left out by --only or --skip: {what}")));
         return Ok(plan);
     }
-
-    // Half-way to TLS, the members' URLs would make a list of two schemes.
-    let is_first = membership.is_empty() && is_due && !closes;
-    let mut plan = if is_first { membership } else { clients::weave(wish, observation, membership)? };
     if is_due && plan.is_empty() {
         planner.require_all_well();
-        closes.then(|| planner.require_clients_moved(&plan));
     }
     let Planner { blockers, warnings, .. } = planner;
     if !blockers.is_empty() {
@@ -116,20 +110,19 @@ pub(super) fn after(wish: &Wish, observation: &Observation, membership: Plan) ->
         return Ok(plan);
     }
     plan.warnings.extend(warnings);
-    if rolls.is_empty() || plan.stops_short {
+    if rolls.is_empty() {
         return Ok(plan);
     }
     if !plan.is_empty() {
         plan.sequel.get_or_insert_default().extend(rolls.all_jobs().cloned());
         return Ok(plan);
     }
-    let sequel = rolls.sequel.or((is_first && !observation.clients.is_empty()).then(Vec::new));
-    Ok(Plan { jobs: rolls.jobs, sequel, signers: rolls.signers, ..plan })
+    Ok(Plan { jobs: rolls.jobs, sequel: rolls.sequel, signers: rolls.signers, ..plan })
 }
 
 impl<'a> Planner<'a> {
     /// The voters that are wanted and can be seen, in the order of their turns.
-    fn wanted_members(&self) -> Vec<Settled<'a>> {
+    pub(super) fn wanted_members(&self) -> Vec<Settled<'a>> {
         let settled = |seat: &'a Seat| {
             self.host_of(seat).filter(|host| self.is_wanted(host.name) && !seat.member.is_pending())?.settled_as(seat)
         };
@@ -148,10 +141,12 @@ impl<'a> Planner<'a> {
     /// A member that the membership's plan sets up anew gets what the inventory asks for there.
     fn wished_rolls(&mut self, membership: &Plan) -> Plan {
         let mut members = self.wanted_members();
+        let closing = self.closing_after_conversion(&members, membership);
         members.retain(|member| {
             !membership.all_jobs().any(|job| job.sets_up_member() && job.subject() == member.host.name)
         });
-        let (changes, encryption) = (self.reconfiguration(&members), self.encryption(&members));
+        let (changes, mut encryption) = (self.reconfiguration(&members), self.encryption(&members));
+        encryption.jobs.extend(closing);
         match (changes.is_empty(), encryption.is_empty()) {
             (true, _) => encryption,
             (false, true) => changes,
@@ -194,21 +189,6 @@ impl<'a> Planner<'a> {
             self.refuse(Blocker::Upkeep(Problem::new("the CORRUPT alarm is active").remedy(first)));
         }
         self.refuse_authentication();
-    }
-
-    fn require_clients_moved(&mut self, plan: &Plan) {
-        let remedy = "Set it up for TLS, and run this again. To go on without it, set etcd_client_managed=false there.";
-        for held in &plan.held_clients {
-            self.object(&held.host, format!("{} still uses a plaintext port: {}", held.program, held.why), remedy);
-        }
-        for (host, facts) in &self.observation.clients {
-            let is_unread = |facts: &Observed<crate::observe::ClientFacts>| {
-                facts.known().is_none_or(|facts| facts.programs.iter().any(|program| program.obstacle.is_some()))
-            };
-            if is_unread(facts) {
-                self.object(host, "this client can't be read, and may still use a plaintext port", remedy);
-            }
-        }
     }
 
     fn object(&mut self, host: &str, cause: impl std::fmt::Display, remedy: &str) {

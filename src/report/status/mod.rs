@@ -1,5 +1,6 @@
 //! What `status` says. The serialized field names are public.
 
+mod clients;
 mod prometheus;
 
 use console::style;
@@ -12,7 +13,7 @@ use crate::etcd::{Alarm, ClusterId, MemberId, Version};
 use crate::host::Runtime;
 use crate::observe::{Cluster, Comparison, HostFacts, Observation, Observed, Seat};
 use crate::plan::quorum::Tally;
-use crate::plan::{Holds, diagnose, is_full};
+use crate::plan::{ClientStatus, Holds, client_statuses, diagnose, is_full};
 use crate::problem::Problem;
 use crate::spec::{DataCheck, Wish};
 use crate::wording::{bytes, count, joined};
@@ -36,6 +37,7 @@ pub struct Status {
     /// The series that a downgrade is under way to.
     downgrade_target: Option<String>,
     members: Vec<MemberStatus>,
+    clients: Vec<ClientStatus>,
     holds: Vec<HoldStatus>,
     /// Null if the members were not compared.
     verification: Option<Comparison>,
@@ -81,6 +83,7 @@ impl Status {
         let is_unverified = is_due && verification.is_none();
         // Connections that are open already go on working, but no client can make a new one.
         let has_expired = members.iter().any(|member| member.certificates_expire.is_some_and(|at| at < now));
+        let (clients, about_clients) = client_statuses(wish, observation, now);
         Self {
             headline: text::headline(cluster),
             now,
@@ -91,11 +94,13 @@ impl Status {
                 && !cluster.has_different_member_lists()
                 && takes_writes
                 && !is_unverified
-                && !has_expired,
+                && !has_expired
+                && !clients.iter().any(|client| client.is_locked_out(now)),
             has_quorum: cluster.known_quorum(),
             voters: tally.voters,
             failures_tolerated: cluster.known_quorum().map(|_| tally.failures_tolerated()),
-            warnings: diagnose(wish, observation, cluster, now),
+            warnings: [diagnose(wish, observation, cluster, now), about_clients].concat(),
+            clients,
             verification,
             downgrade_target: cluster.downgrade_target().map(Version::series),
             holds: Holds::of(observation).standing.iter().map(HoldStatus::of).collect(),
@@ -125,9 +130,7 @@ impl Status {
                 or_dash(member.etcd_version.map(|version| version.to_string())),
                 or_dash(member.db_bytes.map(bytes)),
                 or_dash(member.lag.map(|lag| lag.to_string())),
-                or_dash(member.certificates_expire.map(|at| {
-                    if at < self.now { "expired".to_owned() } else { format!("{} d", (at - self.now) / DAY) }
-                })),
+                or_dash(member.certificates_expire.map(|at| days_until(at, self.now))),
             ]
         };
         let header =
@@ -153,11 +156,16 @@ impl Status {
         let downgrade = self.downgrade_target.as_ref().map(|series| format!("\nDowngrade: under way to {series}."));
         let downgrade = downgrade.unwrap_or_default();
         format!(
-            "{}\n\n{}\n\nAlarms: {alarms}.{data}{downgrade}{holds}",
+            "{}\n\n{}{}\n\nAlarms: {alarms}.{data}{downgrade}{holds}",
             style(&self.headline).bold(),
-            text::table(&rows).join("\n")
+            text::table(&rows).join("\n"),
+            clients::human(&self.clients, self.now)
         )
     }
+}
+
+fn days_until(expiry: i64, now: i64) -> String {
+    if expiry < now { "expired".to_owned() } else { format!("{} d", (expiry - now) / DAY) }
 }
 
 fn member(observation: &Observation, cluster: &Cluster, seat: &Seat) -> MemberStatus {

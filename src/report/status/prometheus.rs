@@ -2,6 +2,7 @@
 
 use super::{MemberStatus, Status};
 use crate::etcd::Alarm;
+use crate::plan::ClientStatus;
 
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
@@ -35,6 +36,15 @@ const OF_MEMBER: [Gauge<MemberStatus>; 11] = [
     }),
 ];
 
+const OF_CLIENT: [Gauge<ClientStatus>; 4] = [
+    ("running", "Whether it runs, or keeps trying to", |client| flag(client.running)),
+    ("reaches_etcd", "Whether it reaches etcd, by its own word", |client| flag(client.reaches_etcd?)),
+    ("list_is_current", "Whether its endpoints are the voters", |client| flag(client.list_is_current?)),
+    ("certificate_expiry_timestamp_seconds", "When its certificate for etcd expires", |client| {
+        Some(client.certificate_expires? as f64)
+    }),
+];
+
 fn family(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) -> String {
     let lines: String =
         samples.into_iter().map(|(labels, value)| format!("scaleup_{name}{labels} {value}\n")).collect();
@@ -45,10 +55,17 @@ fn family(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64
     }
 }
 
+fn label(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, "?")
+}
+
 fn labels(member: &MemberStatus) -> String {
-    let text = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, "?");
-    let host = text(member.host.as_deref().unwrap_or_default());
-    format!("{{host=\"{host}\",name=\"{}\",id=\"{}\"}}", text(&member.name), member.id)
+    let host = label(member.host.as_deref().unwrap_or_default());
+    format!("{{host=\"{host}\",name=\"{}\",id=\"{}\"}}", label(&member.name), member.id)
+}
+
+fn clients_labels(client: &ClientStatus) -> String {
+    format!("{{host=\"{}\",program=\"{}\",file=\"{}\"}}", label(&client.host), client.program, label(&client.file))
 }
 
 /// With no status, no cluster was found. That must show, or the last good file would be taken for the truth.
@@ -63,6 +80,10 @@ pub fn metrics(status: Option<&Status>, now: i64) -> String {
     for (name, help, value) in OF_MEMBER {
         let samples = status.members.iter().filter_map(|member| Some((labels(member), value(member)?)));
         text += &family(&format!("member_{name}"), help, samples);
+    }
+    for (name, help, value) in OF_CLIENT {
+        let samples = status.clients.iter().filter_map(|client| Some((clients_labels(client), value(client)?)));
+        text += &family(&format!("client_{name}"), help, samples);
     }
     text
 }

@@ -83,6 +83,7 @@ pub const ROTATE_CA: Story = Story {
 /// The CA is the operator's, so that an application can write as soon as a member has TLS.
 pub const ENCRYPT: Story = Story {
     name: "encrypt",
+    arguments: "--assume-ready 10.77.0.1",
     seed: |lab| {
         lab.make_cluster_ca();
         lab.inventory("h[1:3]", "");

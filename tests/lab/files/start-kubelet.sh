@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs on a lab host. Starts containerd and a kubelet with no API server, and loads an etcd image.
 # Arguments: the folder of static pods, etcd's versions with commas between, and `shell` if its image is to have one.
+# `kube-apiserver` in place of a version loads that program's image too, under the name that kubeadm gives it.
 set -euo pipefail
 
 manifests=$1 versions=$2
@@ -39,6 +40,11 @@ tar -C root -cf shell.tar .
 # shellcheck disable=SC2016
 load_image registry.example.com/pause:1 '["perl","-e","$SIG{TERM}=sub{exit};sleep"]' shell.tar
 for version in ${versions//,/ }; do
+  if [ "$version" = kube-apiserver ]; then
+    tar -C /lab/kubernetes -cf api.tar --transform 's|^|bin/|' kube-apiserver
+    load_image "registry.example.com/kube-apiserver:$(/lab/kubernetes/kubeadm version -o short)" null shell.tar api.tar
+    continue
+  fi
   ln -sf "/lab/images/$version.tar" etcd.tar
   load_image "registry.example.com/etcd:v$version" null etcd.tar ${3:+shell.tar}
 done

@@ -1,0 +1,78 @@
+//! Sets etcd's own users, and turns its authentication on or off.
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::guard::{PATIENCE, leader, send};
+use crate::engine::Run;
+use crate::engine::live::{Setback, poll};
+use crate::etcd::{Client, Permission, ROOT_USER};
+use crate::observe::role_for;
+use crate::plan::{AuthSwitch, UserChange, UserChanges};
+use crate::problem::{Problem, Result};
+
+fn password_of<'r>(run: &Run<'r>, user: &str) -> Option<&'r SecretString> {
+    let wish = run.inputs.wish;
+    if user == ROOT_USER { wish.root.password.as_ref() } else { wish.auth.users.get(user)?.password.as_ref() }
+}
+
+pub async fn change(run: &Run<'_>, changes: &UserChanges) -> Result<bool> {
+    for user in &changes.users {
+        let changing = poll(PATIENCE, async || change_user(run, &leader(run, &run.live.view().await)?, user).await);
+        changing.await.map_err(|problem| problem.context(format!("the user {}", user.name)))?;
+    }
+    Ok(true)
+}
+
+/// A user gains what is new before it loses what is old.
+async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Result<(), Setback> {
+    let (name, role, password) = (&user.name, role_for(&user.name), password_of(run, &user.name));
+    if user.is_new {
+        send(run, client.add_user(name, password)).await?;
+    }
+    for role in &user.roles {
+        send(run, client.give_role(name, role)).await?;
+    }
+    for prefix in &user.grants {
+        send(run, client.grant(&role, &Permission::for_prefix(prefix))).await?;
+    }
+    // A grant has replaced any other permission for the same keys.
+    for permission in user.revoked.iter().filter(|one| !user.grants.iter().any(|prefix| one.is_for_prefix(prefix))) {
+        send(run, client.revoke(&role, permission)).await?;
+    }
+    if let Some(password) = password.filter(|_| user.sets_password && !user.is_new) {
+        send(run, client.set_password(name, password)).await?;
+        if client.accepts_password(name, password.expose_secret()).await.map_err(Setback::not_yet)? == Some(false) {
+            return Err(refused_login(name).into());
+        }
+    }
+    Ok(())
+}
+
+fn refused_login(user: &str) -> Problem {
+    Problem::new("etcd turns its password down").remedy(format!(
+        "etcd takes none from a user that was added with --no-password. Run `etcdctl user delete {user}`, and then this again."
+    ))
+}
+
+pub async fn switch(run: &Run<'_>, switch: &AuthSwitch) -> Result<bool> {
+    let switching = poll(PATIENCE, async || {
+        let client = leader(run, &run.live.view().await)?;
+        let is_on = client.accepts_password("", "").await.map_err(Setback::not_yet)?.is_some();
+        if is_on == switch.enables {
+            return Ok(client);
+        }
+        send(run, client.set_authentication(switch.enables)).await?;
+        Err(Setback::not_yet("it has not taken effect"))
+    });
+    let client = switching.await?;
+    let users = [ROOT_USER].into_iter().chain(run.inputs.wish.auth.users.keys().map(String::as_str));
+    for (user, password) in users.filter(|_| switch.enables).filter_map(|user| Some((user, password_of(run, user)?))) {
+        let trying = poll(PATIENCE, async || {
+            client.accepts_password(user, password.expose_secret()).await.map_err(Setback::not_yet)
+        });
+        if trying.await? != Some(true) {
+            return Err(refused_login(user).context(format!("the user {user}")));
+        }
+    }
+    Ok(true)
+}

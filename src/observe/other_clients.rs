@@ -1,0 +1,168 @@
+//! Finds the clients that the inventory doesn't list: known programs on the members' hosts, and whoever is connected.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::clients::look;
+use super::{ClientFacts, Cluster, HostFacts, Observation, Observed, Sighting};
+use crate::etcd::Role;
+use crate::host::clients::{ProgramKind, Socket};
+use crate::host::{Fleet, Host};
+use crate::problem::{Problem, Result};
+use crate::spec::{Chore, ClientWish, Wish};
+
+/// They hold the connections of etcd's own gateway, and scaleup's.
+const OWN_PROGRAMS: [&str; 4] = ["etcd", "scaleup", "sshd", "sshd-session"];
+
+/// Empty unless a run may come to a step that can lock a client out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OtherClients {
+    /// Of the members' and the newcomers' hosts that are not listed as clients.
+    pub hosts: BTreeMap<String, Observed<ClientFacts>>,
+    /// Those that belong to no program that scaleup has found.
+    pub connections: Vec<Connection>,
+    /// Why a member's connections could not be listed.
+    pub unknown: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Connection {
+    /// The client's inventory name, or else its address.
+    pub host: String,
+    pub program: Option<String>,
+    /// The hosts of the members that it is connected to.
+    pub members: BTreeSet<String>,
+}
+
+impl Observation {
+    /// It errs towards yes.
+    fn may_lock_clients_out(&self, wish: &Wish, cluster: &Cluster) -> bool {
+        if wish.orders.inspects_all || wish.orders.chore.is_some() {
+            return wish.orders.inspects_all || wish.orders.chore == Some(Chore::DropOldCa);
+        }
+        let is_wanted = |host: &Option<String>| host.as_ref().is_some_and(|host| wish.members.contains_key(host));
+        let has_newcomers = wish.members.keys().any(|name| cluster.seat_of(name).is_none());
+        let mut stored = self.clients.values().filter_map(|facts| facts.known()?.kubeadm.as_ref()?.known());
+        cluster.seats.iter().any(|seat| !is_wanted(&seat.host))
+            || has_newcomers && (cluster.seats.len() == 1 || self.has_authentication(cluster))
+            || wish.auth.is_on == Some(true) && !self.has_authentication(cluster)
+            || self.may_roll(wish)
+            || stored.any(|stored| stored.external.entries.is_empty())
+    }
+
+    fn facts_of_client_or_member(&self, name: &str) -> Option<&HostFacts> {
+        self.host(name).or_else(|| Some(&self.clients.get(name)?.known()?.host))
+    }
+
+    fn owner_of(&self, address: IpAddr) -> Option<&String> {
+        let owns =
+            |name: &&String| self.facts_of_client_or_member(name).is_some_and(|facts| facts.owns(&address.into()));
+        self.hosts.keys().chain(self.clients.keys()).find(owns)
+    }
+}
+
+impl Sighting {
+    pub async fn find_other_clients(&mut self, wish: &Wish, fleet: &Fleet) {
+        let observation = &self.observation;
+        let Some(cluster) = observation.cluster.as_ref().ok().filter(|one| observation.may_lock_clients_out(wish, one))
+        else {
+            return;
+        };
+        let members: Vec<&Host> =
+            cluster.seats.iter().filter_map(|seat| Some(&**self.hosts.get(seat.host.as_ref()?)?)).collect();
+        let boot = |facts: &HostFacts| facts.survey.system.boot.clone();
+        let listed: Vec<String> =
+            observation.clients.values().filter_map(|facts| Some(boot(&facts.known()?.host))).collect();
+        let is_listed = |name: &str| {
+            wish.clients.contains_key(name) || observation.host(name).is_some_and(|facts| listed.contains(&boot(facts)))
+        };
+        let newcomers = wish.members.keys().filter(|name| cluster.seat_of(name).is_none());
+        let newcomers = newcomers.filter_map(|name| Some(&**self.hosts.get(name)?));
+        let unlisted = members.iter().copied().chain(newcomers).filter(|host| !is_listed(&host.name));
+        let looks =
+            unlisted.map(async |host| (host.name.clone(), look(host, &ClientWish::default(), false).await.into()));
+        let (hosts, (connections, unknown)) = tokio::join!(join_all(looks), self.connections(&members, fleet));
+        let mut others = OtherClients { hosts: hosts.into_iter().collect(), connections, unknown };
+        others.connections.retain(|connection| {
+            let facts = observation.clients.get(&connection.host).or(others.hosts.get(&connection.host));
+            !facts.and_then(Observed::known).is_some_and(|facts| is_of_a_found_program(connection, facts))
+        });
+        if let Ok(cluster) = &mut self.observation.cluster {
+            cluster.other_clients = others;
+        }
+    }
+
+    fn client_ports(&self, member: &str) -> Vec<u16> {
+        let found = self.observation.host(member).and_then(HostFacts::installation);
+        found.iter().flat_map(|found| found.settings().listeners(Role::Client)).map(|url| url.port).collect()
+    }
+
+    /// A connection counts if a second look still finds it. That look also asks the hosts at the other ends whose it is.
+    async fn connections(&self, members: &[&Host], fleet: &Fleet) -> (Vec<Connection>, Vec<Problem>) {
+        let ports: BTreeSet<u16> = members.iter().flat_map(|host| self.client_ports(&host.name)).collect();
+        let ports: &Vec<u16> = &ports.into_iter().collect();
+        let sockets_of = async |host: &Host| (host.name.clone(), fleet.visit(&host.name, host.sockets(ports)).await);
+        let running = members.iter().filter(|host| self.observation.host(&host.name).is_some_and(HostFacts::runs_etcd));
+        let first: BTreeMap<_, _> = join_all(running.map(|host| sockets_of(host))).await.into_iter().collect();
+        let incoming = self.incoming(&first);
+        let involved: BTreeSet<&String> = incoming.iter().flat_map(|(member, client, _)| [*member, client]).collect();
+        let hosts = involved.iter().filter_map(|name| self.hosts.get(*name).or(self.client_hosts.get(*name)));
+        let second: BTreeMap<_, _> = join_all(hosts.map(|host| sockets_of(host))).await.into_iter().collect();
+
+        let mut found = BTreeMap::<(String, Option<String>), BTreeSet<String>>::new();
+        for (member, client, socket) in &incoming {
+            let has_closed =
+                second.get(*member).is_some_and(|sockets| sockets.as_ref().is_ok_and(|all| !all.contains(socket)));
+            let program = other_end(socket, second.get(client)).and_then(|end| end.program.clone());
+            if !has_closed && !program.as_deref().is_some_and(|name| OWN_PROGRAMS.contains(&name)) {
+                found.entry((client.clone(), program)).or_default().insert((*member).clone());
+            }
+        }
+        let connections = found.into_iter().map(|((host, program), members)| Connection { host, program, members });
+        let unknown = first.values().filter_map(|sockets| sockets.as_ref().err());
+        (
+            connections.collect(),
+            unknown.map(|problem| problem.clone().context("its connections can't be listed")).collect(),
+        )
+    }
+
+    /// Each connection to a member's client port: that member's host, the client's host or address, and the socket.
+    fn incoming<'s>(
+        &self,
+        sockets: &'s BTreeMap<String, Result<Vec<Socket>>>,
+    ) -> Vec<(&'s String, String, &'s Socket)> {
+        let mut incoming = Vec::new();
+        for (member, all) in sockets {
+            let ports = self.client_ports(member);
+            for socket in all.iter().flatten().filter(|socket| ports.contains(&socket.local.port())) {
+                let address = socket.remote.ip();
+                let owner = if address.is_loopback() { Some(member) } else { self.observation.owner_of(address) };
+                let end = other_end(socket, owner.and_then(|owner| sockets.get(owner)));
+                if !end.and_then(|end| end.program.as_deref()).is_some_and(|name| OWN_PROGRAMS.contains(&name)) {
+                    incoming.push((member, owner.cloned().unwrap_or_else(|| address.to_string()), socket));
+                }
+            }
+        }
+        incoming
+    }
+}
+
+fn other_end<'s>(socket: &Socket, clients_sockets: Option<&'s Result<Vec<Socket>>>) -> Option<&'s Socket> {
+    clients_sockets?.iter().flatten().find(|end| end.local == socket.remote)
+}
+
+/// A template's program may have any name.
+fn is_of_a_found_program(connection: &Connection, facts: &ClientFacts) -> bool {
+    let name = connection.program.as_deref().unwrap_or_default();
+    facts.programs.iter().filter(|program| program.obstacle.is_none()).any(|program| match program.kind {
+        ProgramKind::ApiServer => ["kube-apiserver", "hyperkube"].contains(&name),
+        ProgramKind::OpenShift => name.starts_with("openshift") || ["hypershift", "hyperkube"].contains(&name),
+        ProgramKind::Patroni => name == "patroni",
+        ProgramKind::Template => true,
+        ProgramKind::Kubeadm => false,
+    })
+}

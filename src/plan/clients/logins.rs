@@ -1,0 +1,151 @@
+//! How each kind of client gets in once etcd's own authentication is on.
+
+use super::Setting;
+use super::follower::Follower;
+use super::posts::Posts;
+use crate::etcd::{Feature, ROOT_USER};
+use crate::host::clients::{Patroni, ProgramKind};
+use crate::spec::UserWish;
+use crate::wording::{enumerated, joined};
+
+/// The first Patroni that logs in for every call, and that understands the errors of etcd 3.6.
+const CURRENT_PATRONI: [u32; 3] = [4, 1, 1];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LoginChange {
+    /// To this user of `etcd_users`, with its password.
+    To(String),
+    Removed,
+}
+
+impl<'a> Follower<'a> {
+    /// Only the v3 API has these users.
+    fn patroni_with_v3(&self) -> Option<&'a Patroni> {
+        self.program.patroni.as_ref().filter(|patroni| !patroni.uses_v2_api)
+    }
+
+    /// Returns `None` if it doesn't run, or doesn't say.
+    fn patroni_version(&self) -> Option<&'a [u32]> {
+        Some(&self.patroni_with_v3()?.state.report()?.version)
+    }
+
+    /// The JSON gateway, which Patroni uses, turns away a certificate that could be taken for a user.
+    pub fn refuses_common_name(&self, posts: &Posts) -> bool {
+        posts.demands_login && self.patroni_with_v3().is_some()
+    }
+
+    /// What its config needs, with the members as `posts` has them. Fails with what stands in the way.
+    pub fn login_change(&self, posts: &Posts, setting: &Setting<'_>) -> Result<Option<LoginChange>, String> {
+        let Some(patroni) = self.patroni_with_v3().filter(|_| self.login.is_none()) else { return Ok(None) };
+        if !posts.demands_login {
+            // An old one can't tell that etcd 3.6 wants no login, and then waits for etcd for ever as it starts.
+            let is_old = self.patroni_version().is_some_and(|version| version < &CURRENT_PATRONI[..]);
+            let is_stuck = is_old && patroni.user.is_some() && posts.has(Feature::ErrorsAsMessages);
+            return Ok(is_stuck.then_some(LoginChange::Removed));
+        }
+        let Some((name, user)) = self.user_for(patroni, setting).filter(|_| !posts.awaits_users) else {
+            return Ok(None);
+        };
+        match &user.password {
+            None => Err(format!("its user {name} has no password in etcd_users, and Patroni can't log in without one")),
+            Some(_) if user.prefix_for(&patroni.prefix).is_none() => {
+                Err(format!("its user {name} may not use its keys; add {} to that user's prefixes", patroni.prefix))
+            }
+            Some(password) if patroni.logs_in_as(name, password) => Ok(None),
+            Some(_) => patroni.login_obstacle.clone().map_or(Ok(Some(LoginChange::To(name.clone()))), |why| {
+                Err(format!("{why}; give it `username: {name}` and that user's `password` in a YAML file"))
+            }),
+        }
+    }
+
+    /// The user that the inventory gives it. A login that works, and that the inventory doesn't name, is left alone.
+    fn user_for<'w>(&self, patroni: &Patroni, setting: &Setting<'w>) -> Option<(&'w String, &'w UserWish)> {
+        let users = &setting.wish.auth.users;
+        let named = self.wish.user.iter().chain(&patroni.user).find_map(|name| users.get_key_value(name));
+        if named.is_some()
+            || patroni.user.is_some() && (setting.has_authentication || logs_in_as_root(patroni, setting))
+        {
+            return named;
+        }
+        match fitting_users(patroni, setting)[..] {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    /// Why it would not get in, with the members as `posts` has them, even after its turn.
+    pub fn login_obstacle(&self, posts: &Posts, setting: &Setting<'_>) -> Option<String> {
+        if let Some(patroni) = self.patroni_with_v3() {
+            return self.patronis_obstacle(patroni, posts, setting);
+        }
+        if !posts.demands_login || setting.has_authentication {
+            return None;
+        }
+        let certificate_user =
+            self.credentials.common_name().filter(|_| posts.takes_names_for_users() && !self.is_plain());
+        match self.program.kind {
+            ProgramKind::ApiServer | ProgramKind::OpenShift if certificate_user.is_none() => Some(
+                "it can log in only by the common name of its certificate; set etcd_tls=true, with client-cert-auth on"
+                    .into(),
+            ),
+            ProgramKind::Template
+                if self.wish.user.is_none()
+                    && certificate_user.is_none_or(|name| !setting.wish.auth.users.contains_key(name)) =>
+            {
+                Some("it has no login; set etcd_client_user, and put that user and its password in the template".into())
+            }
+            _ => None,
+        }
+    }
+
+    fn patronis_obstacle(&self, patroni: &Patroni, posts: &Posts, setting: &Setting<'_>) -> Option<String> {
+        let needs_current = if posts.demands_login {
+            posts.has(Feature::LoginForEveryCall) || posts.has(Feature::ErrorsAsMessages)
+        } else {
+            posts.has(Feature::ErrorsAsMessages) && patroni.user.is_some() && self.patroni_version().is_none()
+        };
+        let etcd = posts.newest_version().unwrap_or_default();
+        match self.patroni_version().filter(|version| !version.is_empty()) {
+            None if needs_current => {
+                return Some(format!(
+                    "it doesn't say its version, and only Patroni 4.1.1 or later can log in to etcd {etcd}; start it"
+                ));
+            }
+            Some(version) if needs_current && version < &CURRENT_PATRONI[..] => {
+                let version = joined(version, ".");
+                return Some(format!(
+                    "Patroni {version} can't log in to etcd {etcd}; upgrade it to 4.1.1 or later, or set etcd_auth=false"
+                ));
+            }
+            _ => {}
+        }
+        let has_user = self.user_for(patroni, setting).is_some() || logs_in_as_root(patroni, setting);
+        if !posts.demands_login || setting.has_authentication || has_user {
+            return None;
+        }
+        let fitting = fitting_users(patroni, setting);
+        Some(if fitting.is_empty() {
+            let name = patroni.user.as_deref().filter(|name| *name != ROOT_USER).unwrap_or("patroni");
+            format!(
+                "it has no user; add `{name}: {{password: PASSWORD, prefixes: [{}]}}` to etcd_users",
+                patroni.prefix
+            )
+        } else {
+            format!(
+                "{} could each be its user; choose one with etcd_client_user",
+                enumerated(fitting.iter().map(|(name, _)| name))
+            )
+        })
+    }
+}
+
+fn logs_in_as_root(patroni: &Patroni, setting: &Setting<'_>) -> bool {
+    setting.wish.root.password.as_ref().is_some_and(|password| patroni.logs_in_as(ROOT_USER, password))
+}
+
+/// Of the users with a password, those whose prefix is the closest to its keys.
+fn fitting_users<'w>(patroni: &Patroni, setting: &Setting<'w>) -> Vec<(&'w String, &'w UserWish)> {
+    let closeness = |user: &UserWish| user.password.as_ref().and(user.prefix_for(&patroni.prefix)).map(String::len);
+    let best = setting.wish.auth.users.values().filter_map(closeness).max();
+    setting.wish.auth.users.iter().filter(|(_, user)| best.is_some() && closeness(user) == best).collect()
+}

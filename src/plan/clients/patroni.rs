@@ -1,0 +1,90 @@
+//! When Patroni must restart, and when its cluster is paused so that PostgreSQL is neither restarted nor failed over.
+
+use std::collections::BTreeSet;
+
+use super::follower::Follower;
+use super::posts::Posts;
+use crate::host::clients::{Patroni, PatroniState, Program, ProgramKind};
+use crate::observe::Observation;
+use crate::plan::{Job, Plan};
+use crate::spec::{Kind, Wish};
+
+/// Patroni's default, for one that doesn't say.
+const USUAL_DISCOVERY_INTERVAL: u64 = 300;
+
+/// The members that a running Patroni is sure to have heard of: those that are older than its last list of them.
+pub fn discovered_members(program: &Program, posts: &Posts, now: i64) -> Vec<usize> {
+    let Some(patroni) = program.patroni.as_ref().filter(|patroni| patroni.state.reaches_etcd() != Some(false)) else {
+        return Vec::new();
+    };
+    let interval = patroni.state.report().map_or(USUAL_DISCOVERY_INTERVAL, |report| report.discovery_interval);
+    let uptime = program.started.and_then(|started| u64::try_from(now.saturating_sub(started)).ok());
+    let age_of_list = uptime.map_or(interval, |uptime| uptime.min(interval));
+    posts.voters().into_iter().filter(|at| posts.all[*at].uptime.is_some_and(|uptime| uptime >= age_of_list)).collect()
+}
+
+impl Follower<'_> {
+    /// Whether it uses every URL that the members advertise, so that its own list counts only as it starts.
+    pub fn follows_members(&self) -> bool {
+        self.program.patroni.as_ref().is_some_and(|patroni| !patroni.uses_proxies)
+    }
+
+    /// Whether the running program could not do without any one of `members`, for all that is known.
+    pub fn has_discovered_too_few(&self, members: &[usize], posts: &Posts) -> bool {
+        let known: Vec<usize> = self.discovered.iter().copied().filter(|at| members.contains(at)).collect();
+        self.follows_members()
+            && self.program.is_running
+            && posts.count_serving(&known) < posts.count_serving(members).min(2)
+    }
+
+    /// Why it can't be restarted without harm to PostgreSQL.
+    pub fn restart_obstacle(&self) -> Option<String> {
+        let patroni = self.program.patroni.as_ref()?;
+        let serves_elsewhere = |patroni: &Patroni| {
+            self.is_elsewhere && patroni.state.report().is_some_and(|report| report.reaches_etcd && !report.is_paused)
+        };
+        let why = match &patroni.state {
+            PatroniState::Unknown(why) => why.clone(),
+            _ if serves_elsewhere(patroni) => "it uses another etcd, where only `patronictl pause` can pause it".into(),
+            _ => {
+                patroni.restart_obstacle.clone().filter(|_| self.wish.reload_command(ProgramKind::Patroni).is_none())?
+            }
+        };
+        Some(format!("it must restart, and scaleup can't keep PostgreSQL running through that, as {why}"))
+    }
+}
+
+impl Job {
+    /// Whether Patroni may lose etcd, or be away itself, for long enough to give up its leader.
+    pub fn needs_patroni_paused(&self) -> bool {
+        match self {
+            Self::Repoint(turn) => turn.program == ProgramKind::Patroni && (turn.restarts || turn.reloads),
+            Self::Convert(conversion) => conversion.needs_restart,
+            Self::Join(join) => join.costs_quorum,
+            Self::Remove(removal) => removal.is_leader && removal.ailment.is_none(),
+            Self::Roll(roll) => roll.restarts,
+            Self::Users(changes) => changes.users.iter().any(|user| !user.is_new),
+            Self::Trust(_) | Self::Defrag(_) | Self::Auth(_) => true,
+            _ => false,
+        }
+    }
+}
+
+/// The running Patronis that a run may change, each with its host.
+pub fn managed_patronis<'o>(wish: &Wish, observation: &'o Observation) -> Vec<(&'o String, &'o Program, &'o Patroni)> {
+    let is_spared =
+        |host: &str| wish.orders.left_out.contains(&Kind::Clients) || wish.orders.spared_clients.contains(host);
+    let mut patronis = Vec::new();
+    for (host, facts) in observation.clients.iter().filter(|(host, _)| !is_spared(host)) {
+        let programs = facts.known().into_iter().flat_map(|facts| &facts.programs).filter(|program| program.is_running);
+        patronis.extend(programs.filter_map(|program| Some((host, program, program.patroni.as_ref()?))));
+    }
+    patronis
+}
+
+pub fn with_pauses(wish: &Wish, observation: &Observation, plan: Plan) -> Plan {
+    let patronis = managed_patronis(wish, observation).into_iter();
+    let prefixes: BTreeSet<String> = patronis.map(|(.., patroni)| patroni.prefix.clone()).collect();
+    let is_needed = plan.all_jobs().any(Job::needs_patroni_paused);
+    Plan { paused_patronis: if is_needed { prefixes.into_iter().collect() } else { Vec::new() }, ..plan }
+}

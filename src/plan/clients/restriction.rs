@@ -1,0 +1,146 @@
+//! The steps after which a client may no longer get in, and the clients outside the inventory that they would hit.
+
+use std::fmt;
+
+use super::Setting;
+use super::posts::Posts;
+use crate::etcd::{Feature, Version};
+use crate::observe::Connection;
+use crate::plan::{Blocker, Job, Removal};
+use crate::problem::Problem;
+use crate::spec::Purpose;
+use crate::wording::enumerated;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restriction {
+    /// A converted member keeps its plaintext listener, but advertises only a URL with TLS.
+    AdvertisesTls,
+    DemandsCertificates,
+    ClosesPlaintext,
+    DemandsLogin,
+    /// A member gets a version that an old Patroni can't log in to.
+    TightensLogins(Version),
+    DropsOldCa,
+}
+
+impl fmt::Display for Restriction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AdvertisesTls => f.write_str("advertising TLS"),
+            Self::DemandsCertificates => f.write_str("demanding certificates"),
+            Self::ClosesPlaintext => f.write_str("closing the plaintext ports"),
+            Self::DemandsLogin => f.write_str("turning authentication on"),
+            Self::TightensLogins(version) => write!(f, "going to etcd {version}"),
+            Self::DropsOldCa => f.write_str("dropping the old CA"),
+        }
+    }
+}
+
+impl Restriction {
+    /// What `job` restricts, where the members are as `before` says until it, and as `after` says from then on.
+    pub fn of(job: &Job, before: &Posts, after: &Posts) -> Option<Self> {
+        let gains = |feature| before.newest_version().is_some_and(|old| !old.has(feature)) && after.has(feature);
+        match job {
+            Job::Convert(conversion) => {
+                let (old, tls) = (before.find(job.subject())?, conversion.config.client.tls.as_ref()?);
+                if old.chain.is_empty() {
+                    Some(Self::AdvertisesTls)
+                } else {
+                    (tls.client_cert_auth && old.accepts.is_empty()).then_some(Self::DemandsCertificates)
+                }
+            }
+            Job::Roll(roll) if roll.purpose == Purpose::ClosePlaintext => Some(Self::ClosesPlaintext),
+            Job::Auth(switch) if switch.enables => Some(Self::DemandsLogin),
+            _ if gains(Feature::ErrorsAsMessages) || gains(Feature::LoginForEveryCall) && after.demands_login => {
+                after.newest_version().map(Self::TightensLogins)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the steps before it should run first, as they make what a client needs: a CA, or its user.
+    pub fn is_worth_preparing(self) -> bool {
+        matches!(self, Self::ClosesPlaintext | Self::DemandsLogin)
+    }
+
+    /// Whether it may lock out a client of which only the name of its process is known, if that.
+    pub fn may_hit(self, program: Option<&str>, demands_login: bool) -> bool {
+        match self {
+            Self::AdvertisesTls => program == Some("patroni"),
+            Self::TightensLogins(_) => demands_login && program.is_none_or(|name| name == "patroni"),
+            _ => true,
+        }
+    }
+
+    /// What the operator must do for a client that scaleup doesn't manage.
+    fn preparation(self) -> &'static str {
+        match self {
+            Self::AdvertisesTls => "set `use_proxies: true` in its config and restart it while it is paused",
+            Self::DemandsCertificates => "give it a certificate from the members' CA",
+            Self::ClosesPlaintext => "move it to TLS with a certificate from `scaleup client-cert`",
+            Self::DemandsLogin => "give it the login of a user in etcd_users",
+            Self::TightensLogins(_) => "make sure that it is no Patroni older than 4.1.1",
+            Self::DropsOldCa => "give it the new CA and a certificate from `scaleup client-cert`",
+        }
+    }
+
+    pub fn waits_for(self, host: &str, client: &str) -> Blocker {
+        let cause = format!("{self} waits, as it may lock out {client}, which scaleup doesn't manage");
+        Blocker::Client(Problem::new(cause).at(host).remedy(format!(
+            "List that host under [etcd_clients]. Or {}, and add --assume-ready {host}.",
+            self.preparation()
+        )))
+    }
+}
+
+fn described(connection: &Connection) -> String {
+    let program = connection.program.as_deref().unwrap_or("a client");
+    format!("{program} (connected to {})", enumerated(&connection.members))
+}
+
+impl Setting<'_> {
+    pub fn is_assumed_ready(&self, host: &str) -> bool {
+        self.wish.orders.assume_ready.contains(host)
+    }
+
+    fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.others.connections.iter().filter(|connection| !self.is_assumed_ready(&connection.host))
+    }
+
+    /// For the clients that are known only by their connections, and the members' hosts that could not be searched.
+    pub fn connections_hit_by(&self, restriction: Restriction, demands_login: bool) -> Vec<Blocker> {
+        let hit = self.connections().filter(|one| restriction.may_hit(one.program.as_deref(), demands_login));
+        let mut blockers: Vec<Blocker> = hit.map(|one| restriction.waits_for(&one.host, &described(one))).collect();
+        let unsearched = self.others.hosts.values().filter_map(|facts| facts.why_unknown()).chain(&self.others.unknown);
+        for problem in unsearched.filter(|_| restriction.may_hit(Some("patroni"), demands_login)) {
+            let host = problem.place.as_deref().unwrap_or_default();
+            if !self.is_assumed_ready(host) {
+                let problem = Problem { remedy: None, ..problem.clone() }.context(format!("{restriction} waits"));
+                let remedy = format!("Mend that. Or if its clients are ready, add --assume-ready {host}.");
+                blockers.push(Blocker::Client(problem.remedy(remedy)));
+            }
+        }
+        blockers
+    }
+
+    /// For the clients that are connected to a member that leaves for good, and to none that stays.
+    pub fn connections_lost_by(&self, removal: &Removal) -> Vec<Blocker> {
+        // A bootstrap host's own pods leave with it.
+        let is_lost = |connection: &&Connection| {
+            connection.members.contains(&removal.subject)
+                && !connection.members.iter().any(|member| self.wish.members.contains_key(member))
+                && !(removal.is_bootstrap && connection.host == removal.subject)
+        };
+        self.connections().filter(is_lost).map(|one| removal_waits_for(removal, &one.host, &described(one))).collect()
+    }
+}
+
+pub fn removal_waits_for(removal: &Removal, host: &str, client: &str) -> Blocker {
+    let cause = format!(
+        "removing {} waits, as it may be the only endpoint of {client}, which scaleup doesn't manage",
+        removal.subject
+    );
+    Blocker::Client(Problem::new(cause).at(host).remedy(format!(
+        "List that host under [etcd_clients]. Or give that client the other members, or stop it, and add --assume-ready {host}."
+    )))
+}

@@ -1,0 +1,97 @@
+//! How each managed client stands, for `status`.
+
+use serde::Serialize;
+
+use super::Setting;
+use super::follower::Follower;
+use super::posts::{Post, Posts};
+use crate::host::clients::ProgramKind;
+use crate::observe::{Observation, Observed};
+use crate::plan::Plan;
+use crate::plan::diagnosis::{EXPIRY_NOTICE_SECONDS, MAIN_JOB};
+use crate::problem::Problem;
+use crate::spec::Wish;
+use crate::wording::date;
+
+/// The field names are public. What is unknown is null.
+#[derive(Serialize)]
+pub struct ClientStatus {
+    pub host: String,
+    pub program: ProgramKind,
+    pub file: String,
+    pub running: bool,
+    pub reaches_etcd: Option<bool>,
+    pub endpoints: Vec<String>,
+    /// Whether its list is the one that a run would give it.
+    pub list_is_current: Option<bool>,
+    /// Unix time at which its certificate, or an intermediate that follows that, expires.
+    pub certificate_expires: Option<i64>,
+}
+
+impl ClientStatus {
+    pub fn is_locked_out(&self, now: i64) -> bool {
+        self.running && (self.reaches_etcd == Some(false) || self.certificate_expires.is_some_and(|at| at < now))
+    }
+
+    fn warnings(&self, now: i64) -> Vec<Problem> {
+        let (program, mut warnings) = (self.program, Vec::new());
+        if let Some(at) = self.certificate_expires.filter(|at| *at < now + EXPIRY_NOTICE_SECONDS) {
+            let fate = if at < now { "EXPIRED on" } else { "is valid only until" };
+            let cause = format!("the etcd certificate of {program} {fate} {}", date(at));
+            warnings.push(Problem::new(cause).remedy("Run `scaleup rotate-certs`."));
+        }
+        if self.reaches_etcd == Some(false) {
+            let remedy = "Run `scaleup` without `status`, which gives it what it lacks. Otherwise see its own log.";
+            warnings.push(Problem::new(format!("{program} does NOT REACH etcd")).remedy(remedy));
+        }
+        if self.list_is_current == Some(false) {
+            warnings.push(Problem::new(format!("the endpoints in {} are out of date", self.file)).remedy(MAIN_JOB));
+        }
+        warnings
+    }
+}
+
+/// Also gives the warnings about them.
+pub fn client_statuses(wish: &Wish, observation: &Observation, now: i64) -> (Vec<ClientStatus>, Vec<Problem>) {
+    let (plan, mut statuses, mut warnings) = (Plan::default(), Vec::new(), Vec::new());
+    let setting = Setting::new(wish, observation, &plan);
+    let posts = Posts::new(&setting, &plan.cluster_in(observation), &[]);
+    let members: Vec<&Post> = posts.all.iter().filter(|post| post.votes).collect();
+    for (host, client) in &wish.clients {
+        let facts = match observation.clients.get(host) {
+            Some(Observed::Known(facts)) => facts,
+            Some(Observed::Unknown(problem)) if observation.hosts.get(host).is_none() => {
+                warnings.push(problem.clone().context("this client can't be seen").at(host));
+                continue;
+            }
+            _ => continue,
+        };
+        for program in &facts.programs {
+            let follower = Follower::new(host, client, facts, program, &posts);
+            let foreign = follower.sign_of_another_cluster(&posts, &members, false).map(|sign| format!("it {sign}"));
+            let doubt = program.obstacle.clone().or(foreign.clone());
+            let status = ClientStatus {
+                host: host.clone(),
+                program: program.kind,
+                file: program.file.clone(),
+                running: program.is_running,
+                reaches_etcd: program.reaches_etcd.filter(|reaches| !reaches || foreign.is_none()),
+                endpoints: follower.texts(),
+                list_is_current: doubt.is_none().then(|| follower.is_current(&posts)),
+                certificate_expires: follower.credentials.expiry().filter(|_| !program.borrows_tls_files),
+            };
+            let mut own = status.warnings(now);
+            own.extend(
+                doubt.map(|why| Problem::new(format!("{} is not kept current: {why}", program.file)).remedy(MAIN_JOB)),
+            );
+            if follower.is_left_paused() {
+                own.push(
+                    Problem::new("Patroni is paused by a run that is under way, or was cut short").remedy(MAIN_JOB),
+                );
+            }
+            warnings.extend(own.into_iter().map(|problem| problem.at(host)));
+            statuses.push(status);
+        }
+    }
+    (statuses, warnings)
+}

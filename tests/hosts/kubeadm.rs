@@ -1,0 +1,85 @@
+//! kubeadm's own phases still do the right thing after scaleup has changed its etcd.
+
+use crate::support::*;
+
+const KUBEADM: &str = "/lab/kubernetes/kubeadm";
+const KUBECTL: &str = "/lab/kubernetes/kubectl --kubeconfig /etc/kubernetes/admin.conf";
+const API_SERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+
+/// A stacked control plane of one, with its configuration stored as `kubeadm init` stores it.
+fn stacked_master(machines: &str) -> Lab {
+    let lab = Lab::boot(machines);
+    lab.start_kubelet("h1", &format!("{MANIFESTS} {ETCD},kube-apiserver"));
+    lab.seed_kubeadm("h1", "h1", ETCD);
+    lab.on(
+        "h1",
+        &format!(
+            "printf 'imageRepository: registry.example.com\\ncontrolPlaneEndpoint: {}:6443\\n' >>/root/kubeadm.yml
+             for phase in 'certs all' 'kubeconfig all' 'control-plane apiserver'; do {KUBEADM} init phase $phase --config /root/kubeadm.yml; done",
+            ip("h1")
+        ),
+    );
+    await_api(&lab);
+    lab.on("h1", &format!("{KUBEADM} init phase upload-config kubeadm --config /root/kubeadm.yml"));
+    lab.on("h1", &format!("{KUBEADM} init phase upload-config kubelet --config /root/kubeadm.yml"));
+    lab.on("h1", &format!("{KUBECTL} create configmap first --from-literal written='at the start'"));
+    lab
+}
+
+fn await_api(lab: &Lab) {
+    eventually("the API server is ready", || lab.sh("curl -fsk https://h1:6443/readyz").succeeded());
+}
+
+/// As on a host that joins the control plane: kubeadm writes the manifests from its stored configuration.
+fn regenerate_api_server(lab: &Lab) -> String {
+    let join = format!(
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\ndiscovery: {{file: {{kubeConfigPath: /etc/kubernetes/admin.conf}}}}\n\
+         controlPlane: {{localAPIEndpoint: {{advertiseAddress: {}}}}}\n",
+        ip("h1")
+    );
+    lab.put("h1", "/root/join.yml", &join);
+    lab.on("h1", &format!("{KUBEADM} join phase control-plane-prepare control-plane --config /root/join.yml"));
+    lab.on("h1", &format!("cd {MANIFESTS}; rm kube-scheduler.yaml kube-controller-manager.yaml"));
+    lab.on("h1", &format!("grep -o -e '--etcd-servers=.*' {API_SERVER}"))
+}
+
+#[test]
+fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() {
+    needs_kubelet!();
+    let lab = stacked_master("h1 h2:rpm h3:rpm h4:rpm");
+    let list = |members: &str, leavers: &str| {
+        lab.list_as_root(members);
+        lab.add_group("old_etcd", leavers);
+        lab.add_group("kube_control_plane", "h1");
+    };
+
+    list("h1", "");
+    lab.scaleup("--yes -e '{etcd_settings: {quota-backend-bytes: 3000000000}}'").exits(0).says("extraArgs follow");
+    let stored =
+        format!("{KUBECTL} -n kube-system get configmap kubeadm-config -o jsonpath='{{.data.ClusterConfiguration}}'");
+    lab.on("h1", &format!("{stored} >/root/stored.yml; cp {MANIFESTS}/etcd.yaml /root/; mkdir /root/dry"));
+    let dry_run = format!(
+        "KUBEADM_INIT_DRYRUN_DIR=/root/dry {KUBEADM} init phase etcd local --dry-run --config /root/stored.yml"
+    );
+    let address = format!(
+        "printf -- '---\\napiVersion: kubeadm.k8s.io/v1beta4\\nkind: InitConfiguration\\nlocalAPIEndpoint: {{advertiseAddress: {}}}\\n'",
+        ip("h1")
+    );
+    lab.try_on("h1", &format!("{address} >>/root/stored.yml; {dry_run}; cat /root/dry/etcd.yaml"))
+        .exits(0)
+        .says("--quota-backend-bytes=3000000000");
+
+    list("h2 etcd_runtime=package, h3 etcd_runtime=package", "h1");
+    lab.assert_refused("h1", "").says("etcd_client_list_all=true");
+    lab.scaleup("--yes -e etcd_client_list_all=true").exits(0).says("etcd is external from now on");
+    lab.assert_voters("h2 h3");
+    assert_eq!(regenerate_api_server(&lab), format!("--etcd-servers={}", Lab::endpoints("h2 h3").join(",")));
+    await_api(&lab);
+
+    list("h3, h4", "h2");
+    lab.scaleup("--yes").exits(0).says("the kubeadm-config ConfigMap");
+    lab.scaleup("--dry-run --exit-code").exits(0);
+    assert_eq!(regenerate_api_server(&lab), format!("--etcd-servers={}", Lab::endpoints("h3 h4").join(",")));
+    let read = format!("{KUBECTL} get configmap first -o yaml");
+    eventually("the API server has its objects", || lab.try_on("h1", &read).stdout.contains("at the start"));
+}

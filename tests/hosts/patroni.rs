@@ -1,0 +1,246 @@
+//! A real Patroni, and PostgreSQL under steady inserts, while its etcd changes.
+
+use crate::support::*;
+
+const ROOT: &str = "--user root:root-secret";
+const USERS: &str =
+    "etcd_root_password: root-secret\netcd_users: {patroni: {password: 'pg secret: #1', prefixes: [/service/]}}\n";
+
+fn plain(host: &str) -> String {
+    format!("http://{}:2379", ip(host))
+}
+
+fn list(lab: &Lab, members: &str, leavers: &str, clients: &str) {
+    lab.list_as_root(members);
+    lab.add_group("old_etcd", leavers);
+    lab.add_group("etcd_clients", clients);
+}
+
+#[test]
+fn debians_localhost_etcd_grows_to_three_under_patroni() {
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
+    let store = "etcd3:\n  host: localhost:2379  # the store\n";
+    lab.start_patroni("h1", Patroni::Debians, store);
+    let inserter = lab.keep_inserting("h1");
+
+    list(&lab, "h1, h2, h3", "", "");
+    let state = || (lab.processes("h1"), lab.disks("h2 h3"));
+    let before = state();
+    lab.scaleup("--yes").exits(3).says("h1: advertising TLS waits, as it may lock out patroni").says("[etcd_clients]");
+    assert_eq!(state(), before);
+
+    list(&lab, "h1, h2, h3", "", "h1");
+    lab.scaleup("--dry-run --diff")
+        .exits(0)
+        .says("+  cacert: /etc/etcd-clients/patroni/ca.crt")
+        .never_says("password: lab");
+    lab.scaleup("--yes").exits(0).says("Patroni is paused");
+
+    lab.adopt_new_ca();
+    lab.assert_voters("h1=h1 h2 h3");
+    inserter.assert_undisturbed();
+    let files =
+        "  cacert: @/ca.crt\n  cert: @/client.crt\n  key: @/client.key\n".replace('@', "/etc/etcd-clients/patroni");
+    assert_eq!(
+        lab.file_on("h1", PATRONI_CONFIG),
+        patroni_config("h1", &store.replace("  host:", &(files + "  host:")))
+    );
+    lab.scaleup("--dry-run --exit-code").exits(0);
+    lab.scaleup("status").exits(0).says("reached");
+
+    // It gets by on the newcomers alone, which takes their URLs, their CA and its certificate.
+    lab.make_leader("h2");
+    lab.stop_etcd("h1");
+    lab.etcdctl("h2", "del /service/lab/members/h1").exits(0);
+    eventually("Patroni writes its key again", || !lab.etcdctl("h2", "get /service/lab/members/h1").stdout.is_empty());
+    inserter.assert_undisturbed();
+}
+
+/// Conversion and growth, a dead host, TLS, authentication, a new CA, and 3.6.
+fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
+    needs_etcd!(LAST_3_5);
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm");
+    lab.install("h1", Rpm, V3_5);
+    let urls =
+        format!("ETCD_LISTEN_CLIENT_URLS={0},http://127.0.0.1:2379\nETCD_ADVERTISE_CLIENT_URLS={0}", plain("h1"));
+    lab.on("h1", &format!("echo '{urls}' >>/etc/etcd/etcd.conf; systemctl enable -q --now etcd"));
+    lab.await_serving("h1", &plain("h1"));
+    lab.start_patroni("h1", patroni, &format!("etcd3:\n  url: {}\n", plain("h1")));
+    lab.put("h2", "/etc/patroni_env.conf", &format!("PATRONI_ETCD3_HOST={}\n", ip("h1")));
+    lab.start_patroni("h2", patroni, "");
+    let inserter = lab.keep_inserting("h1 h2");
+    let run = |arguments: &str| {
+        let ran =
+            lab.scaleup(&format!("--yes {arguments}")).exits(0).never_says("secret").never_says("can't be paused");
+        inserter.assert_undisturbed();
+        if awaits_discovery {
+            inserter.await_discovery();
+        }
+        ran
+    };
+
+    list(&lab, "h1, h2, h3", "", "h1, h2");
+    run("-e etcd_tls=false").says("convert");
+
+    lab.cut_power("h3");
+    list(&lab, "h1, h2, h4", "h3", "h1, h2");
+    let processes = lab.patroni_processes("h1 h2");
+    run("");
+    assert_eq!(lab.patroni_processes("h1 h2"), processes);
+    lab.try_on("h2", "cat /etc/patroni_env.conf").says("PATRONI_ETCD3_HOSTS=").says(&ip("h4")).never_says(&ip("h3"));
+
+    list(&lab, "h1, h2, h4", "", "h1, h2");
+    lab.add_group("all:vars", "etcd_tls=true");
+    run("");
+    lab.adopt_new_ca();
+    lab.on_each("h1 h2 h4", "! curl -fsm 2 http://127.0.0.1:2379/version");
+
+    lab.write("group_vars/all.yml", USERS);
+    run("-e etcd_auth=true --diff");
+    lab.etcdctl("h1", "get /service/lab/leader").exits(1);
+    lab.etcdctl("h1", &format!("{ROOT} get /service/lab/leader --print-value-only")).says("h1");
+    assert_eq!(lab.on("h1", &format!("stat -c '%U %G %a' {PATRONI_CONFIG}")), "root postgres 640");
+
+    let processes = lab.patroni_processes("h1 h2");
+    run("rotate-certs --ca");
+    run("rotate-certs --drop-old-ca");
+    assert_eq!(lab.patroni_processes("h1 h2"), processes);
+    lab.sh("rm pki/*").exits(0);
+    lab.adopt_new_ca();
+
+    if patroni == Patroni::Debians {
+        let processes = lab.processes("h1 h2 h4");
+        lab.scaleup(&format!("--yes -e etcd_version={LAST_3_5}"))
+            .exits(3)
+            .says("Patroni 3.0.2 can't log in")
+            .says("etcd_auth=false");
+        assert_eq!(lab.processes("h1 h2 h4"), processes);
+        lab.add_group("all:vars", "etcd_auth=false");
+    }
+    run(&format!("-e etcd_version={LAST_3_5}"));
+    run(&format!("-e etcd_version={V3_6}"));
+    lab.etcdctl("h4", &format!("{ROOT} endpoint status")).says(V3_6);
+    // Its config must still get it in as it starts.
+    lab.on("h2", "systemctl restart patroni");
+    eventually("the replica is back", || lab.sh("curl -fs http://h2:8008/replica").succeeded());
+    lab.scaleup("status").exits(0);
+}
+
+#[test]
+fn debians_patroni_lives_through_every_job() {
+    lives_through_every_job(Patroni::Debians, false);
+}
+
+#[test]
+fn the_current_patroni_lives_through_every_job() {
+    lives_through_every_job(Patroni::Current, false);
+}
+
+#[test]
+#[ignore = "make soak"]
+fn debians_patroni_is_watched_after_every_job_until_it_has_asked_for_the_members() {
+    lives_through_every_job(Patroni::Debians, true);
+}
+
+#[test]
+#[ignore = "make soak"]
+fn the_current_patroni_is_watched_after_every_job_until_it_has_asked_for_the_members() {
+    lives_through_every_job(Patroni::Current, true);
+}
+
+const CREDENTIALS: [&str; 3] = ["/etc/store/ca.crt", "/etc/store/client.crt", "/etc/store/client.key"];
+
+fn store_with_tls(members: &str, more: &str) -> String {
+    let (hosts, [ca, certificate, key]) = (Lab::endpoints(members).join(",").replace("https://", ""), CREDENTIALS);
+    format!(
+        "etcd3:\n  hosts: {hosts}  # the store\n  protocol: https\n  cacert: {ca}\n  cert: {certificate}\n  key: {key}\n{more}"
+    )
+}
+
+#[test]
+fn patroni_follows_to_all_new_members_and_another_order_is_no_reason_to_touch_it() {
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
+    for (host, more) in [("h2", ""), ("h3", "  use_proxies: true\n")] {
+        lab.give_credentials(host, CREDENTIALS);
+        lab.start_patroni(host, Patroni::Debians, &store_with_tls("h1", more));
+    }
+    let inserter = lab.keep_inserting("h2 h3");
+    list(&lab, "h2, h3", "h1", "h2, h3");
+
+    lab.scaleup("--yes").exits(0);
+
+    lab.assert_voters("h2 h3");
+    inserter.assert_undisturbed();
+    assert_eq!(lab.file_on("h2", PATRONI_CONFIG), patroni_config("h2", &store_with_tls("h2 h3", "")));
+    lab.put("h2", PATRONI_CONFIG, &patroni_config("h2", &store_with_tls("h3 h2", "")));
+    lab.scaleup("--dry-run --exit-code").exits(0);
+}
+
+#[test]
+fn a_pause_outlasts_a_kill_and_the_operators_own_is_left_alone() {
+    let lab = Lab::for_rolls("h1", ETCD, "");
+    lab.give_credentials("h1", CREDENTIALS);
+    lab.start_patroni("h1", Patroni::Current, &store_with_tls("h1", ""));
+    let inserter = lab.keep_inserting("h1");
+    lab.add_group("etcd_clients", "h1");
+
+    lab.kill_before("roll.yml", "Restart etcd", "restart");
+    assert_eq!(lab.patronis_status("h1")["pause"], true);
+    lab.scaleup("status").says("Patroni is paused by a run");
+    lab.scaleup("--yes").exits(0);
+    inserter.assert_undisturbed();
+
+    // The sole member is away for longer than Patroni would keep its leader.
+    lab.put("h1", "/etc/systemd/system/etcd.service.d/slow.conf", "[Service]\nExecStartPre=/bin/sleep 25\n");
+    lab.on("h1", "systemctl daemon-reload");
+    lab.scaleup("restart --yes").exits(0);
+    inserter.assert_undisturbed();
+    lab.on("h1", "rm /etc/systemd/system/etcd.service.d/slow.conf; systemctl daemon-reload");
+
+    lab.sh(r#"curl -fs -u ops:rest -X PATCH -d '{"pause": true}' http://h1:8008/config"#).exits(0);
+    lab.scaleup("restart --yes").exits(0);
+    assert_eq!(lab.patronis_status("h1")["pause"], true);
+}
+
+#[test]
+fn a_certificate_with_a_common_name_is_replaced_before_authentication_and_a_new_password_follows() {
+    let lab = Lab::for_rolls("h1", ETCD, "");
+    lab.give_credentials("h1", CREDENTIALS);
+    lab.start_patroni("h1", Patroni::Current, &store_with_tls("h1", ""));
+    lab.on("h1", "chown postgres /etc/store/*");
+    let (inserter, mut processes) = (lab.keep_inserting("h1"), Vec::new());
+    lab.add_group("etcd_clients", "h1");
+    lab.add_group("all:vars", "etcd_auth=true");
+    lab.assert_refused("h1", "-e etcd_root_password=root-secret").says("prefixes: [/service/lab/]}` to etcd_users");
+
+    for users in [USERS.to_owned(), USERS.replace("#1", "#2")] {
+        lab.write("group_vars/all.yml", &users);
+        lab.scaleup("--yes -vvv --diff").exits(0).never_says("secret");
+        lab.etcdctl("h1", &format!("{ROOT} del /service/lab/members/h1")).exits(0);
+        let member_key = || lab.etcdctl("h1", &format!("{ROOT} get /service/lab/members/h1")).stdout;
+        eventually("Patroni writes its key again", || !member_key().is_empty());
+        inserter.assert_undisturbed();
+        lab.scaleup("--dry-run --exit-code").exits(0);
+        processes.push(lab.patroni_processes("h1"));
+    }
+    lab.try_on("h1", "openssl x509 -noout -subject -in /etc/store/client.crt").never_says("CN");
+    assert_eq!(processes[0], processes[1], "a new password takes only a reload");
+}
+
+#[test]
+fn a_patroni_on_the_v2_api_is_paused_too() {
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.install("h1", Rpm, V3_4);
+    lab.on("h1", "echo ETCD_ENABLE_V2=true >>/etc/etcd/etcd.conf; systemctl enable -q --now etcd");
+    lab.await_serving("h1", PLAIN_LOCALHOST);
+    lab.start_patroni("h1", Patroni::Debians, "etcd: {host: 'localhost:2379'}\n");
+    let inserter = lab.keep_inserting("h1");
+    list(&lab, "h1, h2", "", "h1");
+
+    lab.scaleup("--yes").exits(0).never_says("can't be paused");
+
+    inserter.assert_undisturbed();
+    lab.on("h1", "journalctl -q -u patroni | grep PAUSE");
+}

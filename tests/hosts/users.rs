@@ -1,0 +1,79 @@
+//! `etcd_auth` and `etcd_users`.
+
+use crate::support::*;
+
+const ALL: &str = "h1 h2 h3";
+
+fn describe(lab: &Lab, password: &str, prefixes: &str) {
+    let users = format!("{{app: {{password: '{password}', prefixes: {prefixes}}}, billing: {{prefixes: /bills/}}}}");
+    lab.write("group_vars/all.yml", &format!("etcd_auth: true\netcd_root_password: hush-root\netcd_users: {users}\n"));
+}
+
+fn put_as(lab: &Lab, login: &str, key: &str) -> bool {
+    lab.etcdctl("h2", &format!("--user '{login}' put {key} 1")).succeeded()
+}
+
+#[test]
+fn authentication_comes_on_in_a_live_cluster_and_other_users_are_left_alone() {
+    let lab = Lab::for_rolls(ALL, ETCD, "");
+    for command in [
+        "user add other:own",
+        "role add app",
+        "role grant-permission app --prefix readwrite /other/",
+        "user grant-role other app",
+    ] {
+        lab.etcdctl("h1", command).exits(0);
+    }
+    describe(&lab, "hush-1", "[/app/, /old/]");
+    let (processes, writer) = (lab.processes(ALL), lab.keep_writing_to(ALL));
+
+    // The users are made, so that the writer could be given a login.
+    lab.scaleup("--yes").exits(1).says("10.77.0.1: turning authentication on waits").says("--assume-ready 10.77.0.1");
+    lab.etcdctl("h1", "user get app").exits(0);
+    writer.stop().assert_kept_on(ALL);
+    lab.scaleup("--yes -vvv --output json").exits(0).never_says("hush");
+
+    assert_eq!(lab.processes(ALL), processes);
+    lab.etcdctl("h3", "put /app/a 1").exits(1);
+    let may = |login: &str| ["/app/a", "/old/a", "/new/a", "/other/a"].map(|key| put_as(&lab, login, key));
+    assert_eq!((may("app:hush-1"), may("root:hush-root")), ([true, true, false, false], [true; 4]));
+    lab.scaleup("client-cert billing --dest-dir issued").exits(0);
+    let by_certificate = format!(
+        "etcdctl --endpoints {} --cacert pki/ca.crt --cert issued/billing.crt --key issued/billing.key",
+        Lab::endpoint("h1")
+    );
+    lab.sh(&format!("{by_certificate} put /bills/a 1 && ! {by_certificate} put /app/a 1")).exits(0);
+    lab.scaleup("--dry-run --exit-code").exits(0);
+
+    describe(&lab, "hush-2", "[/app/, /new/]");
+    lab.scaleup("--yes").exits(0).says("LOSES /old/").never_says("hush");
+    assert_eq!((may("app:hush-1"), may("app:hush-2")), ([false; 4], [true, false, true, false]));
+    assert_eq!(may("other:own"), [false, false, false, true]);
+
+    // The JSON gateway takes a login only with a certificate that has no common name.
+    lab.scaleup("client-cert gateway --no-common-name --dest-dir issued").exits(0);
+    let log_in = |stem: &str| {
+        let tls = format!("--cacert pki/ca.crt --cert issued/{stem}.crt --key issued/{stem}.key");
+        lab.sh(&format!(
+            r#"curl -fs {tls} -d '{{"name":"app","password":"hush-2"}}' {}/v3/auth/authenticate"#,
+            Lab::endpoint("h1")
+        ))
+    };
+    assert!(log_in("gateway").succeeded() && !log_in("billing").succeeded());
+
+    lab.scaleup("--yes -e etcd_auth=false").exits(0).says("turns authentication OFF");
+    lab.etcdctl("h3", "put /app/a 1").exits(0);
+}
+
+#[test]
+fn a_new_cluster_has_its_users_from_the_first_run() {
+    let lab = Lab::boot("h2:rpm");
+    lab.list_as_root("h2");
+    describe(&lab, "hush-1", "/app/");
+
+    lab.on_terminal("-e etcd_tls=false", "y").exits(0);
+
+    let put =
+        |login: &str| lab.sh(&format!("etcdctl --endpoints http://10.77.0.12:2379 {login} put /app/a 1")).succeeded();
+    assert!(put("--user app:hush-1") && !put(""));
+}

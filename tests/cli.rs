@@ -23,6 +23,8 @@ mod render;
 mod sources;
 #[path = "cli/surface.rs"]
 mod surface;
+#[path = "cli/users.rs"]
+mod users;
 #[path = "cli/vault.rs"]
 mod vault;
 #[path = "cli/worker.rs"]

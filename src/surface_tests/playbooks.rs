@@ -19,7 +19,7 @@ fn frozen() -> Playbooks {
 #[test]
 fn every_task_and_keyword_may_stand_where_it_could() {
     let mut texts: BTreeMap<String, String> =
-        pinned::files_in("playbooks").into_iter().map(|name| (name, "- tasks:\n".into())).collect();
+        PLAYBOOKS.iter().map(|(name, _)| (name.to_string(), "- tasks:\n".into())).collect();
     for (task, places) in pinned::table("tasks.txt") {
         let is_place = |name: &str| places.split(' ').any(|place| place == "any" || name == format!("{place}.yml"));
         texts.iter_mut().filter(|(name, _)| is_place(name)).for_each(|(_, text)| *text += &format!("  - {task}\n"));

@@ -93,6 +93,8 @@ fn asked_by(variables: &str) -> Value {
         "tls": wish.tls,
         "ca": { "certificates": wish.authority.certificates.len(), "has_key": wish.authority.key.is_some() },
         "root": { "password": exposed(&wish.root.password), "name": wish.root.identity.as_ref().and_then(name) },
+        "auth": wish.auth.is_on,
+        "users": wish.auth.users.iter().map(|(name, user)| json!([name, exposed(&user.password), user.prefixes])).collect::<Value>(),
         "discovery_srv": wish.bootstrap.discovery_srv,
         "is_unmanaged": wish.is_unmanaged,
         "guard": { "image": guard.image, "namespace": guard.namespace, "node": guard.nodes.get("h") },
@@ -116,6 +118,7 @@ fn client(client: &ClientWish) -> Value {
     let endpoints = [ListedMember::new("e1", &"https://192.0.2.1:2379".parse().unwrap())];
     json!({
         "lists_all": client.lists_all_members,
+        "user": client.user,
         "health_timeout": client.health_timeout().as_secs(),
         "reload": client.reload_command(ProgramKind::ApiServer),
         "health": client.health_command(ProgramKind::ApiServer),

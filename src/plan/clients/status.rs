@@ -60,7 +60,7 @@ pub fn client_statuses(wish: &Wish, observation: &Observation, now: i64) -> (Vec
     for (host, client) in &wish.clients {
         let facts = match observation.clients.get(host) {
             Some(Observed::Known(facts)) => facts,
-            Some(Observed::Unknown(problem)) if observation.hosts.get(host).is_none() => {
+            Some(Observed::Unknown(problem)) if !observation.hosts.contains_key(host) => {
                 warnings.push(problem.clone().context("this client can't be seen").at(host));
                 continue;
             }

@@ -27,7 +27,7 @@ fn every_form_of_the_list_becomes_hosts_where_it_stands() {
         (Format::EnvFile, "A=1\r\nPATRONI_ETCD3_HOSTS='a'\r\nB=2", format!("A=1\r\n{variable}\r\nB=2")),
         (Format::EnvFile, "PATRONI_ETCD3_HOST=a\nB=2", format!("B=2\n{variable}\n")),
     ] {
-        assert_eq!(texts_after(&[(format, before)], &edit), [after.clone()]);
+        assert_eq!(texts_after(&[(format, before)], &edit), [after.as_str()]);
         assert_eq!(patroni(&[(format, &after)]).config.hosts("etcd3").unwrap(), TWO);
     }
     let unit = "[Service]\nEnvironment=A=1 PATRONI_ETCD3_HOST=a\n[Install]\nWantedBy=x";

@@ -74,16 +74,21 @@ impl<'a> Run<'a> {
         }
         let mut reading = nodes.clone();
         reading.retain(|(.., patroni)| patroni.state.reaches_etcd() == Some(true));
-        self.await_patronis(&reading, "has not paused", |report, _| report.is_paused).await
+        let pausing = self.await_patronis(&reading, "has not paused", |report, _| report.is_paused);
+        tokio::try_join!(pausing, self.await_cycle_of_the_unasked(nodes)).map(drop)
+    }
+
+    /// Of a Patroni whose REST API can't be asked, only its lease shows that it has read etcd.
+    async fn await_cycle_of_the_unasked(&self, nodes: &Nodes<'_>) -> Result<()> {
+        let unasked = nodes.iter().filter(|(.., patroni)| patroni.stored.has_lease);
+        try_join_all(unasked.map(|(name, _, patroni)| self.await_lease_renewal(name, patroni))).await.map(drop)
     }
 
     /// Also resumes the clusters that an earlier run has left paused. One stays paused while it can't reach etcd.
     pub(super) async fn resume_patronis(&self) -> Result<(), Vec<Problem>> {
         let (held, clusters) = (self.pauses.held.take(), self.patroni_clusters());
         let tried = self.pauses.tried.take();
-        let was_left = |nodes: &Nodes<'_>| {
-            nodes.iter().any(|(.., patroni)| patroni.state.report().is_some_and(|report| report.is_paused_by_scaleup))
-        };
+        let was_left = |nodes: &Nodes<'_>| nodes.iter().any(|(.., patroni)| patroni.is_paused_by_scaleup());
         let due = clusters.iter().filter(|(first, nodes)| {
             held.contains(&first.config_key) || was_left(nodes) && !tried.contains(&first.config_key)
         });
@@ -98,6 +103,7 @@ impl<'a> Run<'a> {
     }
 
     async fn resume(&self, first: &Patroni, nodes: &Nodes<'_>) -> Result<()> {
+        self.await_cycle_of_the_unasked(nodes).await?;
         let mut nodes = nodes.clone();
         nodes.retain(|(_, program, _)| program.reaches_etcd == Some(true));
         let renewals = nodes.iter().map(|(name, _, patroni)| self.await_lease_renewal(name, patroni));

@@ -136,6 +136,13 @@ impl Client {
         self.change_users("/etcdserverpb.Auth/UserAdd", request).await
     }
 
+    pub async fn delete_user(&self, user: &str) -> Result<(), CallError> {
+        match self.change_users("/etcdserverpb.Auth/UserDelete", named(user, "")).await {
+            Err(error) if error.says(&["user name not found"]) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Ends the user's logins.
     pub async fn set_password(&self, user: &str, password: &SecretString) -> Result<(), CallError> {
         self.change_users("/etcdserverpb.Auth/UserChangePassword", named(user, password.expose_secret())).await

@@ -9,12 +9,17 @@ use serde::{Deserialize, Serialize};
 use super::{HostFacts, Observation, Observed, Sighting, Trace, observe};
 use crate::address::Address;
 use crate::etcd::Client;
-use crate::host::clients::{ClientDetails, Endpoint, Program, ProgramKind, StoredEtcd};
+use crate::host::clients::{
+    ClientDetails, Endpoint, PatroniState, Program, ProgramKind, StoredEtcd, is_paused_by_scaleup,
+};
 use crate::host::{Fleet, Host};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 use crate::spec::{ClientWish, Wish};
 use crate::ssh::Prompt;
+
+/// kubeadm adds and removes a stacked etcd's members with a certificate of this name.
+const KUBEADMS_USER: &str = "kube-etcd-healthcheck-client";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,8 +38,8 @@ pub struct ClientFacts {
 pub async fn observe_for_plan(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
     let mut sighting = observe_with_clients(wish, fleet, prompt, trace).await?;
     sighting.ask_for_creation(wish).await;
-    Box::pin(sighting.find_other_clients(wish, fleet)).await;
     Box::pin(sighting.read_users(wish)).await;
+    Box::pin(sighting.find_other_clients(wish, fleet)).await;
     Ok(sighting)
 }
 
@@ -65,12 +70,22 @@ pub async fn observe_with_clients(wish: &Wish, fleet: &Fleet, prompt: &impl Prom
 }
 
 impl Sighting {
-    /// A Patroni of this cluster that no longer renews its lease is locked out, whatever it says itself.
+    /// A Patroni of this cluster that no longer renews its lease is locked out, whatever it says itself. One that
+    /// can't be asked is judged by its keys alone.
     async fn check_patronis_leases(&mut self) {
         let Ok(cluster) = &self.observation.cluster else { return };
         let route = cluster.voters().find(|seat| seat.is_healthy()).and_then(|seat| self.route_to(cluster, seat).ok());
-        let Some(client) = &route.map(Client::new) else { return };
+        let Some(route) = &route else { return };
+        let client = &Client::new(route.clone());
         let check = async |program: &mut Program| {
+            let patroni = program.patroni.as_mut()?;
+            if matches!(patroni.state, PatroniState::Unknown(_)) {
+                let key = &patroni.config_key;
+                let stored = if patroni.uses_v2_api { route.get_v2(key).await } else { client.get(key).await };
+                let settings = serde_json::from_slice(&stored.ok()??.value).ok()?;
+                patroni.stored.is_paused_by_scaleup = is_paused_by_scaleup(&settings);
+                patroni.stored.has_lease = client.lease_age(patroni.leased_key.as_ref()?).await.ok()?.is_some();
+            }
             let patroni = program.patroni.as_ref().filter(|_| program.reaches_etcd == Some(true))?;
             let age = client.lease_age(patroni.leased_key.as_ref()?).await.ok()?;
             if age.is_none_or(|age| patroni.state.report().is_some_and(|report| age > report.longest_cycle)) {
@@ -92,7 +107,7 @@ impl Sighting {
 }
 
 impl Observation {
-    /// The users that the API servers log in as, which are their certificates' common names. Each has its hosts.
+    /// The users that the API servers and kubeadm log in as, which are their certificates' common names. Each has its hosts.
     pub fn certificate_users(&self) -> BTreeMap<String, Vec<String>> {
         let mut users = BTreeMap::<String, Vec<String>>::new();
         for (host, facts) in self.clients.iter().filter_map(|(host, facts)| Some((host, facts.known()?))) {
@@ -102,15 +117,18 @@ impl Observation {
                 let chain =
                     program.tls_files.certificate.as_ref().and_then(|path| facts.details.certificates.get(path));
                 let leaf = chain.and_then(|chain| chain.first()).filter(|_| self.accepts_client(chain));
-                if let Some(name) = leaf.and_then(|leaf| leaf.common_name.clone()) {
-                    users.entry(name).or_default().push(host.clone());
+                let own = leaf.map_or(Some(program.kind.issued_name(host)), |leaf| leaf.common_name.as_deref());
+                let mut stored = facts.kubeadm.iter().filter_map(Observed::known);
+                let is_stacked = leaf.is_some() && stored.any(|stored| stored.external.entries.is_empty());
+                for name in own.into_iter().chain(is_stacked.then_some(KUBEADMS_USER)) {
+                    users.entry(name.to_owned()).or_default().push(host.clone());
                 }
             }
         }
         users
     }
 
-    /// A client of another cluster must get no user in this one.
+    /// The name in another cluster's certificate must get no user in this one.
     fn accepts_client(&self, chain: Option<&Vec<Certificate>>) -> bool {
         let mut trust = self.known_hosts().flat_map(|(_, facts)| &facts.client.trust);
         trust.any(|ca| chain.into_iter().flatten().any(|link| link.was_issued_by(ca)))

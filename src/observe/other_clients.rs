@@ -50,6 +50,7 @@ impl Observation {
         cluster.seats.iter().any(|seat| !is_wanted(&seat.host))
             || has_newcomers && (cluster.seats.len() == 1 || self.has_authentication(cluster))
             || wish.auth.is_on == Some(true) && !self.has_authentication(cluster)
+            || cluster.users.iter().flat_map(Observed::known).any(|users| users.has_one_that_loses(wish))
             || self.may_roll(wish)
             || stored.any(|stored| stored.external.entries.is_empty())
     }

@@ -29,6 +29,27 @@ pub struct User {
     pub has_wished_password: Option<bool>,
 }
 
+impl Users {
+    /// The inventory's users that can't log in with its passwords.
+    pub fn refused(&self, wish: &Wish) -> Vec<String> {
+        let with_password =
+            wish.auth.users.iter().filter(|(_, user)| self.has_authentication && user.password.is_some());
+        let is_refused =
+            |name: &&String| self.by_name.get(*name).is_none_or(|user| user.has_wished_password == Some(false));
+        with_password.map(|(name, _)| name).filter(is_refused).cloned().collect()
+    }
+
+    /// Whether one of them, who can log in now, is to get another password or to lose a prefix.
+    pub fn has_one_that_loses(&self, wish: &Wish) -> bool {
+        let loses = |(name, user): (&String, &User)| {
+            let prefixes = wish.auth.users.get(name).map(|wished| wished.prefixes.as_slice()).unwrap_or_default();
+            let is_kept = |one: &Permission| prefixes.iter().any(|prefix| *one == Permission::for_prefix(prefix));
+            user.has_wished_password == Some(false) || !user.permissions.iter().all(is_kept)
+        };
+        self.has_authentication && self.by_name.iter().any(loses)
+    }
+}
+
 /// Each user's prefixes are in a role of its own, so that changing them can't affect anybody else.
 pub fn role_for(user: &str) -> String {
     format!("scaleup-{user}")

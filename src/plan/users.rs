@@ -29,6 +29,13 @@ pub struct UserChange {
     pub revoked: Vec<Permission>,
 }
 
+impl UserChange {
+    /// Whether a client that logs in as this user may be locked out by it.
+    pub fn takes_away(&self) -> bool {
+        !self.is_new && (self.sets_password || !self.revoked.is_empty())
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct AuthSwitch {
     #[serde(skip)]

@@ -40,6 +40,7 @@ pub fn kubeadm_update(job: &KubeadmUpdate) -> Words {
     let notes = [
         job.becomes_external.then(|| "etcd is external from now on".to_owned()),
         (!change.endpoints.is_empty()).then(|| format!("lists {}", change.endpoints.join(", "))),
+        change.image_repository.as_ref().map(|repository| format!("imageRepository becomes {repository}")),
         change.image_tag.as_ref().map(|tag| format!("imageTag becomes {tag}")),
         change
             .extra_args

@@ -83,3 +83,20 @@ fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() 
     let read = format!("{KUBECTL} get configmap first -o yaml");
     eventually("the API server has its objects", || lab.try_on("h1", &read).stdout.contains("at the start"));
 }
+
+#[test]
+fn kubeadm_still_manages_a_stacked_etcd_with_authentication_on() {
+    needs_kubelet!();
+    let lab = stacked_master("h1");
+    lab.list_as_root("h1");
+    lab.add_group("kube_control_plane", "h1");
+
+    lab.scaleup("--yes -e etcd_auth=true -e etcd_root_password=root-secret").exits(0);
+
+    lab.on("h1", &format!("{KUBECTL} create configmap second"));
+    let files = "--cacert ca.crt --cert healthcheck-client.crt --key healthcheck-client.key";
+    let as_kubeadm =
+        format!("cd /etc/kubernetes/pki/etcd; /lab/bin/{ETCD}/etcdctl --endpoints https://127.0.0.1:2379 {files}");
+    lab.try_on("h1", &format!("{as_kubeadm} auth status")).says("Status: true");
+    lab.on("h1", &format!("{as_kubeadm} member add new --learner --peer-urls https://{}:2380", ip("h2")));
+}

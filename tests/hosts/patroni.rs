@@ -227,6 +227,63 @@ fn a_certificate_with_a_common_name_is_replaced_before_authentication_and_a_new_
     }
     lab.try_on("h1", "openssl x509 -noout -subject -in /etc/store/client.crt").never_says("CN");
     assert_eq!(processes[0], processes[1], "a new password takes only a reload");
+
+    lab.write("group_vars/all.yml", USERS);
+    lab.scaleup("--yes --skip clients").exits(3).says("it must get its new password");
+    lab.write("group_vars/all.yml", &USERS.replace("/service/", "/other/"));
+    lab.scaleup("--yes").exits(3).says("may not use its keys");
+    inserter.assert_undisturbed();
+}
+
+#[test]
+fn a_patroni_that_shares_its_members_certificate_gets_its_own_though_its_command_only_reloads() {
+    let lab = Lab::for_rolls("h1", ETCD, "");
+    let paths = lab.on("h1", r#". /etc/etcd/etcd.conf; echo "$ETCD_TRUSTED_CA_FILE $ETCD_CERT_FILE $ETCD_KEY_FILE""#);
+    lab.on("h1", &format!("chmod a+r {paths}; chmod a+x $(dirname {paths})"));
+    let store = CREDENTIALS.iter().zip(paths.split(' '));
+    lab.start_patroni("h1", Patroni::Current, &store.fold(store_with_tls("h1", ""), |text, (a, b)| text.replace(a, b)));
+    let (inserter, files) = (lab.keep_inserting("h1"), lab.on("h1", &format!("cksum {paths}")));
+    lab.add_group("etcd_clients", "h1 etcd_client_reload_command='systemctl kill --kill-who=main -s HUP patroni'");
+    lab.write("group_vars/all.yml", USERS);
+
+    lab.scaleup("--yes -e etcd_auth=true").exits(0);
+
+    assert_eq!(lab.on("h1", &format!("cksum {paths}")), files);
+    lab.etcdctl("h1", &format!("{ROOT} del /service/lab/members/h1")).exits(0);
+    let member_key = || lab.etcdctl("h1", &format!("{ROOT} get /service/lab/members/h1")).stdout;
+    eventually("Patroni writes its key again", || !member_key().is_empty());
+    inserter.assert_undisturbed();
+}
+
+#[test]
+fn a_patroni_that_cant_be_asked_is_resumed_after_a_kill_and_is_stopped_for_its_tls_settings() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
+    lab.start_patroni("h1", Patroni::Debians, "etcd3: {host: 'localhost:2379'}\n");
+    let inserter = lab.keep_inserting("h1");
+    // The file now names a port on which something else answers.
+    let ports =
+        |from: &str, to: &str| lab.on("h1", &format!("sed -i \"s/listen: '{from}'/listen: '{to}'/\" {PATRONI_CONFIG}"));
+    let (own, other) = (format!("{}:8008", ip("h1")), "127.0.0.1:2379");
+    ports(&own, other);
+    list(&lab, "h1", "", "h1");
+
+    lab.kill_before("roll.yml", "Restart etcd", "restart");
+    assert_eq!(lab.patronis_status("h1")["pause"], true);
+    lab.scaleup("status").says("Patroni is paused by a run");
+    lab.scaleup("--yes").exits(0);
+    eventually("Patroni has resumed", || lab.patronis_status("h1")["pause"].is_null());
+
+    list(&lab, "h1, h2", "", "h1");
+    lab.scaleup("--yes").exits(3).says("run `patronictl pause` and stop Patroni");
+    let patronictl = format!("patronictl -c {PATRONI_CONFIG}");
+    lab.on("h1", &format!("{patronictl} pause --wait; systemctl stop patroni"));
+    lab.scaleup("--yes").exits(0);
+    ports(other, &own);
+    lab.on("h1", "systemctl start patroni");
+    eventually("Patroni leads again", || lab.sh("curl -fs http://h1:8008/leader").succeeded());
+    lab.on("h1", &format!("{patronictl} resume --wait"));
+    inserter.assert_undisturbed();
 }
 
 #[test]

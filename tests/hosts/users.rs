@@ -66,6 +66,47 @@ fn authentication_comes_on_in_a_live_cluster_and_other_users_are_left_alone() {
 }
 
 #[test]
+fn users_that_were_added_with_no_password_lock_nobody_out() {
+    let lab = Lab::for_rolls("h2", ETCD, "");
+    ["root", "app"].iter().for_each(|user| drop(lab.etcdctl("h2", &format!("user add {user} --no-password")).exits(0)));
+    describe(&lab, "hush-1", "/app/");
+
+    lab.scaleup("--yes").exits(1).says("authentication is off again").says("etcdctl user delete app");
+    lab.etcdctl("h2", "user delete app").exits(0);
+    lab.scaleup("--yes").exits(0);
+
+    assert!(put_as(&lab, "root:hush-root", "/a") && put_as(&lab, "app:hush-1", "/app/a"));
+    lab.etcdctl("h2", "put /a 1").exits(1);
+}
+
+#[test]
+fn a_templates_program_gets_its_login_and_each_new_password_in_time() {
+    let lab = Lab::boot("h2:rpm");
+    lab.list_as_root("h2");
+    lab.add_group("all:vars", "etcd_tls=false");
+    lab.scaleup("--yes").exits(0);
+    lab.put("h2", "/etc/app/app.conf", &format!("export ETCDCTL_ENDPOINTS=http://{}:2379\n", ip("h2")));
+    lab.put("h2", "/etc/app/check", &format!(". /etc/app/app.conf; /lab/bin/{ETCD}/etcdctl put /app/a 1\n"));
+    let login = "ETCDCTL_USER=app:{{ etcd_users[etcd_client_user].password }}";
+    lab.write("app.j2", &format!("export ETCDCTL_ENDPOINTS={{{{ endpoints[0].url }}}} {login}\n"));
+    lab.add_group(
+        "etcd_clients",
+        "h2 etcd_client_template=app.j2 etcd_client_config_file=/etc/app/app.conf etcd_client_user=app \
+         etcd_client_reload_command=true etcd_client_health_command='sh /etc/app/check' etcd_client_health_timeout=20",
+    );
+
+    for password in ["hush-1", "hush-2"] {
+        describe(&lab, password, "/app/");
+        lab.scaleup("--yes --skip clients").exits(3).says("would lock out template");
+        lab.on("h2", "sh /etc/app/check");
+        lab.scaleup("--yes --diff").exits(0).never_says("hush");
+        lab.try_on("h2", "sh /etc/app/check && cat /etc/app/app.conf").exits(0).says(password);
+    }
+    assert_eq!(lab.on("h2", "stat -c %a /etc/app/app.conf"), "640");
+    lab.sh(&format!("etcdctl --endpoints http://{}:2379 put /app/a 1", ip("h2"))).exits(1);
+}
+
+#[test]
 fn a_new_cluster_has_its_users_from_the_first_run() {
     let lab = Lab::boot("h2:rpm");
     lab.list_as_root("h2");

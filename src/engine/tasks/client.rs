@@ -163,12 +163,11 @@ impl<'t> Turn<'t> {
     async fn reload(&self, steps: &Steps) -> Result<()> {
         let (host, (survey, mut program)) = (&self.target.host, self.look().await?);
         self.note(|steps| steps.restarted_at = Some(survey.system.clock.now));
-        if let Some(words) = self.wish.reload_command(program.kind) {
-            self.note(|steps| steps.has_signalled = true);
-            return run_command(host, words, self.wish, "etcd_client_reload_command").await;
-        }
         if program.patroni.is_some() {
             return self.signal_patroni(&mut program, survey.system.clock.now).await;
+        }
+        if let Some(words) = self.wish.reload_command(program.kind) {
+            return run_command(host, words, self.wish, "etcd_client_reload_command").await;
         }
         let must_signal = program.runner == Runner::Pod && !steps.has_new_manifest;
         let own = survey.api_servers.into_iter().filter(|(_, list)| must_signal && *list == program.entries.join(","));
@@ -194,6 +193,18 @@ impl<'t> Turn<'t> {
             }
         };
         self.note(|steps| steps.has_signalled = true);
+        if let Some(words) = self.wish.reload_command(program.kind) {
+            run_command(host, words, self.wish, "etcd_client_reload_command").await?;
+            // The command may only have reloaded it, and then it has read nothing but its login.
+            let starts = self.look().await?.1.started.zip(program.started);
+            if !self.job.restarts || starts.is_none_or(|(now, before)| now > before.saturating_add(2)) {
+                return Ok(());
+            }
+            if let Some(why) = program.patroni.as_ref().and_then(|patroni| patroni.restart_obstacle.as_ref()) {
+                let problem = Problem::new(format!("etcd_client_reload_command has not restarted it, and {why}"));
+                return Err(problem.remedy("Take that line out, and run `systemctl daemon-reload`."));
+            }
+        }
         host.signal_patroni(units.first().map_or("", String::as_str), signal).await
     }
 

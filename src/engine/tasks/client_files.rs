@@ -32,11 +32,9 @@ pub(super) async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(P
             PendingFile::unless_present(path, stored(&content, mode), before.as_ref(), true).zip(Some(purpose)),
         );
     }
-    let users = turn.run.inputs.wish.auth.users.values();
-    let passwords: Vec<&str> = users.filter_map(|user| Some(user.password.as_ref()?.expose_secret())).collect();
     for EditedFile { path, before, after, gains_password } in configs(turn, program)? {
         // A template may have a password anywhere, so no line of its file is safe to show.
-        let has_password = program.kind == ProgramKind::Template && passwords.iter().any(|one| after.contains(one));
+        let has_password = program.kind == ProgramKind::Template && passwords(turn).any(|one| after.contains(one));
         let is_private = has_password || is_secret(&after) || after.contains("PRIVATE KEY") || masked(&after) != after;
         let mode = if is_private { PRIVATE } else { PUBLIC };
         let before = before.map(|text| stored(text.as_bytes(), mode));
@@ -46,13 +44,20 @@ pub(super) async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(P
     Ok(pending)
 }
 
+fn passwords<'t>(turn: &Turn<'t>) -> impl Iterator<Item = &'t str> {
+    let wish = turn.run.inputs.wish;
+    let of_users = wish.auth.users.values().filter_map(|user| user.password.as_ref());
+    of_users.chain(&wish.root.password).map(ExposeSecret::expose_secret)
+}
+
 fn configs(turn: &Turn<'_>, program: &Program) -> Result<Vec<EditedFile>> {
     let job = turn.job;
     if let Some(template) =
         turn.wish.template.as_ref().filter(|_| program.kind == ProgramKind::Template && job.changes_list)
     {
-        let (path, before) = (program.file.clone(), program.text.clone());
-        return Ok(vec![EditedFile { path, before, after: template.render(&job.members)?, gains_password: false }]);
+        let (path, before, after) = (program.file.clone(), program.text.clone(), template.render(&job.members)?);
+        let is_new = |password: &str| after.contains(password) && before.iter().any(|text| !text.contains(password));
+        return Ok(vec![EditedFile { gains_password: passwords(turn).any(is_new), path, before, after }]);
     }
     let user = job.login.as_ref().and_then(|name| turn.run.inputs.wish.auth.users.get_key_value(name));
     let login = user.and_then(|(name, user)| Some(Login::As { user: name, password: user.password.as_ref()? }));
@@ -71,7 +76,7 @@ fn configs(turn: &Turn<'_>, program: &Program) -> Result<Vec<EditedFile>> {
 /// Each with its path, content, mode and purpose, and whether it is new. A join on the same host may have left them.
 async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, Vec<u8>, u32, Purpose, bool)>> {
     let (grant, mut wanted) = (&turn.job.grant, Vec::new());
-    let files = &program.tls_files.completed_by(&grant.new_files);
+    let files = &program.tls_files.replaced_by(&grant.new_files);
     if grant.is_empty() || program.borrows_tls_files {
         return Ok(wanted);
     }
@@ -107,7 +112,8 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
         let mut identity = match held.first().filter(|_| grant.renews) {
             Some(earlier) => keyring.authority(signer)?.reissue(earlier, now)?,
             None => {
-                let request = Request { omits_common_name, ..keyring.client_request(common_name(turn)) };
+                let name = program.kind.issued_name(turn.target.host_name());
+                let request = Request { omits_common_name, ..keyring.client_request(name) };
                 keyring.authority(signer)?.issue(&request, now)?
             }
         };
@@ -126,12 +132,4 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
         }
     }
     Ok(wanted)
-}
-
-/// With etcd's own authentication on, this is the user. For an API server it is the name that kubeadm gives.
-fn common_name<'t>(turn: &Turn<'t>) -> &'t str {
-    match turn.job.program {
-        ProgramKind::ApiServer | ProgramKind::Kubeadm => "kube-apiserver-etcd-client",
-        _ => turn.target.host_name(),
-    }
 }

@@ -5,7 +5,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::guard::{PATIENCE, leader, send};
 use crate::engine::Run;
 use crate::engine::live::{Setback, poll};
-use crate::etcd::{Client, Permission, ROOT_USER};
+use crate::etcd::{Client, Permission, ROOT_ROLE, ROOT_USER};
 use crate::observe::role_for;
 use crate::plan::{AuthSwitch, UserChange, UserChanges};
 use crate::problem::{Problem, Result};
@@ -26,6 +26,9 @@ pub async fn change(run: &Run<'_>, changes: &UserChanges) -> Result<bool> {
 /// A user gains what is new before it loses what is old.
 async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Result<(), Setback> {
     let (name, role, password) = (&user.name, role_for(&user.name), password_of(run, &user.name));
+    if name == ROOT_USER && user.sets_password && !user.is_new {
+        return add_root_anew(run, client, password).await;
+    }
     if user.is_new {
         send(run, client.add_user(name, password)).await?;
     }
@@ -48,6 +51,18 @@ async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Resul
     Ok(())
 }
 
+/// etcd ignores a new password for a user that was added with none. That would show only with authentication on, when
+/// nobody might get in to turn it off again.
+async fn add_root_anew(run: &Run<'_>, client: &Client, password: Option<&SecretString>) -> Result<(), Setback> {
+    let roles = client.roles_of(ROOT_USER).await.map_err(Setback::not_yet)?.unwrap_or_default();
+    send(run, client.delete_user(ROOT_USER)).await?;
+    send(run, client.add_user(ROOT_USER, password)).await?;
+    for role in roles.iter().map(String::as_str).chain([ROOT_ROLE]) {
+        send(run, client.give_role(ROOT_USER, role)).await?;
+    }
+    Ok(())
+}
+
 fn refused_login(user: &str) -> Problem {
     Problem::new("etcd turns its password down").remedy(format!(
         "etcd takes none from a user that was added with --no-password. Run `etcdctl user delete {user}`, and then this again."
@@ -55,24 +70,29 @@ fn refused_login(user: &str) -> Problem {
 }
 
 pub async fn switch(run: &Run<'_>, switch: &AuthSwitch) -> Result<bool> {
-    let switching = poll(PATIENCE, async || {
-        let client = leader(run, &run.live.view().await)?;
-        let is_on = client.accepts_password("", "").await.map_err(Setback::not_yet)?.is_some();
-        if is_on == switch.enables {
-            return Ok(client);
-        }
-        send(run, client.set_authentication(switch.enables)).await?;
-        Err(Setback::not_yet("it has not taken effect"))
-    });
-    let client = switching.await?;
+    let client = set_authentication(run, switch.enables).await?;
     let users = [ROOT_USER].into_iter().chain(run.inputs.wish.auth.users.keys().map(String::as_str));
     for (user, password) in users.filter(|_| switch.enables).filter_map(|user| Some((user, password_of(run, user)?))) {
         let trying = poll(PATIENCE, async || {
             client.accepts_password(user, password.expose_secret()).await.map_err(Setback::not_yet)
         });
         if trying.await? != Some(true) {
-            return Err(refused_login(user).context(format!("the user {user}")));
+            set_authentication(run, false).await?;
+            return Err(refused_login(user).context(format!("authentication is off again, for the user {user}")));
         }
     }
     Ok(true)
+}
+
+async fn set_authentication(run: &Run<'_>, enables: bool) -> Result<Client> {
+    poll(PATIENCE, async || {
+        let client = leader(run, &run.live.view().await)?;
+        let is_on = client.accepts_password("", "").await.map_err(Setback::not_yet)?.is_some();
+        if is_on == enables {
+            return Ok(client);
+        }
+        send(run, client.set_authentication(enables)).await?;
+        Err(Setback::not_yet("it has not taken effect"))
+    })
+    .await
 }

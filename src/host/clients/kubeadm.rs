@@ -25,6 +25,7 @@ pub struct StoredEtcd {
     pub uid: String,
     /// Its endpoints and TLS files, as if it were a client. It has no entries if etcd is stacked.
     pub external: Program,
+    pub image_repository: Option<String>,
     pub image_tag: Option<String>,
     pub extra_args: Settings,
 }
@@ -36,6 +37,7 @@ pub struct StoredEtcdChange {
     pub endpoints: Vec<String>,
     #[serde(skip)]
     pub tls_files: TlsFiles,
+    pub image_repository: Option<String>,
     pub image_tag: Option<String>,
     /// An empty value takes one out.
     #[serde(skip)]
@@ -132,6 +134,7 @@ impl StoredConfig {
                 tls_files: TlsFiles { ca, certificate, key, shared: Vec::new() },
                 ..Program::default()
             },
+            image_repository: text_of(&local["imageRepository"]).or(text_of(&configuration["imageRepository"])),
             image_tag: text_of(&local["imageTag"]),
             extra_args: arguments(&local["extraArgs"]).into_iter().collect(),
         })
@@ -169,7 +172,10 @@ fn arguments(extra_args: &Value) -> Vec<(String, String)> {
 
 impl StoredEtcdChange {
     pub fn is_empty(&self) -> bool {
-        self.endpoints.is_empty() && self.image_tag.is_none() && self.extra_args.iter().next().is_none()
+        self.endpoints.is_empty()
+            && self.image_repository.is_none()
+            && self.image_tag.is_none()
+            && self.extra_args.iter().next().is_none()
     }
 
     /// kubeadm writes this text itself, so it has no comments or style to keep.
@@ -203,8 +209,8 @@ impl StoredEtcdChange {
     }
 
     fn local(&self, mut local: Mapping, is_list: bool) -> Mapping {
-        if let Some(tag) = &self.image_tag {
-            local.insert("imageTag".into(), tag.as_str().into());
+        for (key, value) in [("imageRepository", &self.image_repository), ("imageTag", &self.image_tag)] {
+            local.extend(value.as_deref().map(|value| (key.into(), value.into())));
         }
         if self.extra_args.iter().next().is_none() {
             return local;

@@ -54,6 +54,13 @@ pub enum ProgramKind {
     Template,
 }
 
+impl ProgramKind {
+    /// The common name of a certificate that scaleup issues it on `host`. For an API server it is the one kubeadm gives.
+    pub fn issued_name(self, host: &str) -> &str {
+        if matches!(self, Self::ApiServer | Self::Kubeadm) { "kube-apiserver-etcd-client" } else { host }
+    }
+}
+
 impl fmt::Display for ProgramKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

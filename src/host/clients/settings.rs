@@ -59,6 +59,11 @@ impl TlsFiles {
         let (ca, certificate) = (either(&self.ca, &more.ca), either(&self.certificate, &more.certificate));
         Self { ca, certificate, key: either(&self.key, &more.key), shared: self.shared.clone() }
     }
+
+    /// With those of `new` wherever that has one.
+    pub fn replaced_by(&self, new: &Self) -> Self {
+        Self { shared: self.shared.clone(), ..new.completed_by(self) }
+    }
 }
 
 impl Program {

@@ -27,7 +27,8 @@ write_draft() {
   (umask 077 && set -C && : >"$draft")
   dd of="$draft" conv=fsync oflag=nofollow status=none || { rm -f "$draft" && return 1; }
   if [ "${3-}" = password ] && [ -n "$(find "$path" -perm -o=r)" ]; then
-    chown -h "$(stat -c %u "$path"):$(id -g -- "$1")" "$draft"
+    chown -h "$(stat -c %u:%g "$path")" "$draft"
+    [ "$1" = root ] || chgrp -h "$(id -g -- "$1")" "$draft"
     chmod 640 "$draft"
   elif [ -e "$path" ]; then
     cp --attributes-only --preserve=mode,ownership "$path" "$draft"

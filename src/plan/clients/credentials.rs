@@ -125,6 +125,21 @@ impl Credentials {
         }
     }
 
+    /// Where its new certificate and key go, if a member or the program itself has another use for the old ones.
+    fn files_of_its_own(&self, program: &Program, setting: &Setting<'_>) -> Result<TlsFiles, String> {
+        let sides = setting.observation.known_hosts().flat_map(|(_, facts)| [&facts.client, &facts.peer]);
+        let is_a_members = sides.filter_map(|side| side.chain.first()).any(|leaf| self.chain.first() == Some(leaf));
+        let mut identity = [&self.files.certificate, &self.files.key].into_iter().flatten();
+        let is_shared = is_a_members || identity.any(|path| self.files.shared.contains(path));
+        match program.spare_tls_files.clone().filter(|_| program.patroni.is_some()) {
+            Some(spare) if is_shared => Ok(TlsFiles { ca: None, ..spare }),
+            None if is_a_members => {
+                Err("it needs another certificate, and uses a member's; give it files of its own".into())
+            }
+            _ => Ok(TlsFiles::default()),
+        }
+    }
+
     pub fn can_verify(&self, member: &Post) -> bool {
         self.trust.is_empty() || member.chain.is_empty() || vouches_for(&self.trust, &member.chain)
     }
@@ -170,7 +185,9 @@ impl Credentials {
             let signer =
                 signer.ok_or("it needs a certificate, and no listed host has the CA's key; set etcd_ca_key_file")?;
             grant.signer = Some(Box::new(signer.certificate));
+            grant.new_files = self.files_of_its_own(program, setting)?.completed_by(&grant.new_files);
         }
+        let files = &self.files.replaced_by(&grant.new_files);
 
         if let Some(turnover) = setting.turnover.filter(|_| !members.is_empty()) {
             turnover.extend(&mut grant, (&self.chain, &self.trust), known, need.now)?;
@@ -188,7 +205,7 @@ impl Credentials {
     }
 
     pub fn receive(&mut self, grant: &Grant, kind: ProgramKind) {
-        self.files = self.files.completed_by(&grant.new_files);
+        self.files = self.files.replaced_by(&grant.new_files);
         if grant.signer.is_some() && !grant.renews {
             self.common_name = (kind != ProgramKind::Patroni).then(|| kind.to_string());
         }

@@ -7,7 +7,7 @@ use super::credentials::Credentials;
 use super::logins::LoginChange;
 use super::patroni::discovered_members;
 use super::posts::{Post, Posts};
-use crate::host::clients::{Endpoint, Program, ProgramKind};
+use crate::host::clients::{Endpoint, Patroni, Program, ProgramKind};
 use crate::observe::ClientFacts;
 use crate::plan::MemberConfig;
 use crate::plan::roster::Candidate;
@@ -125,8 +125,7 @@ impl<'a> Follower<'a> {
 
     /// An earlier run has paused its cluster, and not resumed it.
     pub fn is_left_paused(&self) -> bool {
-        let report = self.program.patroni.as_ref().and_then(|patroni| patroni.state.report());
-        report.is_some_and(|report| report.is_paused_by_scaleup) && !self.has_had_turn
+        self.program.patroni.iter().any(Patroni::is_paused_by_scaleup) && !self.has_had_turn
     }
 
     pub fn texts_for(&self, chosen: &[usize], posts: &Posts) -> Vec<String> {

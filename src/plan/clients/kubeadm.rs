@@ -98,16 +98,23 @@ impl Setting<'_> {
         if orders.left_out.contains(&Kind::Roll) || !orders.spared.is_empty() {
             return StoredEtcdChange::default();
         }
-        let tag_of = |post: &&Post| Some(post.image.as_deref()?.split('@').next()?.rsplit_once(':')?.1.to_owned());
-        let tags: BTreeSet<Option<String>> = members.iter().map(tag_of).collect();
+        // kubeadm can name only an image of the form REPOSITORY/etcd:TAG.
+        let images: BTreeSet<Option<(&str, &str)>> =
+            members.iter().map(|post| post.image.as_deref()?.split('@').next()?.rsplit_once("/etcd:")).collect();
         let is_pinned = stored.image_tag.is_some() || hosts().any(|host| host.stated_version().is_some());
-        let common_tag = if tags.len() == 1 && is_pinned { tags.into_iter().flatten().next() } else { None };
+        let (repository, tag) = images.first().filter(|_| images.len() == 1 && is_pinned).copied().flatten().unzip();
         let wished = hosts().next().map_or_else(Settings::default, |host| host.settings.clone());
         let extra_args = wished.filtered(|key, value| {
             hosts().all(|host| host.settings.get(key).unwrap_or_default() == value)
                 && !stored.extra_args.has_value(key, value)
         });
-        let image_tag = common_tag.filter(|tag| stored.image_tag.as_ref() != Some(tag));
-        StoredEtcdChange { image_tag, extra_args, ..StoredEtcdChange::default() }
+        let unless_stored =
+            |new: Option<&str>, old: &Option<String>| new.filter(|_| new != old.as_deref()).map(str::to_owned);
+        StoredEtcdChange {
+            image_repository: unless_stored(repository, &stored.image_repository),
+            image_tag: unless_stored(tag, &stored.image_tag),
+            extra_args,
+            ..StoredEtcdChange::default()
+        }
     }
 }

@@ -24,6 +24,11 @@ impl<'a> Follower<'a> {
         self.program.patroni.as_ref().filter(|patroni| !patroni.uses_v2_api)
     }
 
+    /// The user whose login its template is to have.
+    pub fn templates_user(&self) -> Option<&'a String> {
+        self.wish.user.as_ref().filter(|_| self.program.kind == ProgramKind::Template)
+    }
+
     /// Returns `None` if it doesn't run, or doesn't say.
     fn patroni_version(&self) -> Option<&'a [u32]> {
         Some(&self.patroni_with_v3()?.state.report()?.version)

@@ -37,17 +37,21 @@ impl Follower<'_> {
             && posts.count_serving(&known) < posts.count_serving(members).min(2)
     }
 
-    /// Why it can't be restarted without harm to PostgreSQL.
+    /// Why it can't be restarted without harm to PostgreSQL, and what to do about that.
     pub fn restart_obstacle(&self) -> Option<String> {
         let patroni = self.program.patroni.as_ref()?;
         let serves_elsewhere = |patroni: &Patroni| {
             self.is_elsewhere && patroni.state.report().is_some_and(|report| report.reaches_etcd && !report.is_paused)
         };
         let why = match &patroni.state {
-            PatroniState::Unknown(why) => why.clone(),
-            _ if serves_elsewhere(patroni) => "it uses another etcd, where only `patronictl pause` can pause it".into(),
+            PatroniState::Unknown(why) => {
+                format!("{why}; run `patronictl pause` and stop Patroni, and start and resume it after the run")
+            }
+            _ if serves_elsewhere(patroni) => "it uses another etcd; run `patronictl pause` there".into(),
             _ => {
-                patroni.restart_obstacle.clone().filter(|_| self.wish.reload_command(ProgramKind::Patroni).is_none())?
+                let why = patroni.restart_obstacle.as_ref();
+                let why = why.filter(|_| self.wish.reload_command(ProgramKind::Patroni).is_none())?;
+                format!("{why}; take that line out, and run `systemctl daemon-reload`")
             }
         };
         Some(format!("it must restart, and scaleup can't keep PostgreSQL running through that, as {why}"))

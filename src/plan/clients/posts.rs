@@ -51,6 +51,8 @@ pub struct Posts {
     pub demands_login: bool,
     /// The inventory's users are not yet as it says, so no client may be given one's login.
     pub awaits_users: bool,
+    /// The users whose password in the inventory etcd turns down so far.
+    pub refused_users: Vec<String>,
 }
 
 impl Post {
@@ -137,6 +139,7 @@ impl Posts {
             awaits_users: jobs.iter().any(|job| matches!(job, Job::Users(_)))
                 || wish.orders.left_out.contains(&Kind::Auth)
                 || !matches!(cluster.users, Some(Observed::Known(_))),
+            refused_users: cluster.users.iter().flat_map(Observed::known).flat_map(|all| all.refused(wish)).collect(),
         };
         for (name, host) in wish.hosts() {
             let post = posts.named(name);
@@ -229,7 +232,7 @@ impl Posts {
                 let post = self.named(job.subject());
                 (post.version, post.image) = (Some(roll.config.version), roll.config.image.clone());
             }
-            Job::Users(_) => self.awaits_users = false,
+            Job::Users(_) => (self.awaits_users, self.refused_users) = (false, Vec::new()),
             Job::Auth(switch) => self.demands_login = switch.enables,
             _ => {}
         }

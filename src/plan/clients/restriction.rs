@@ -6,7 +6,7 @@ use super::Setting;
 use super::posts::Posts;
 use crate::etcd::{Feature, Version};
 use crate::observe::Connection;
-use crate::plan::{Blocker, Job, Removal};
+use crate::plan::{Blocker, Job, Removal, UserChange};
 use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::enumerated;
@@ -18,6 +18,8 @@ pub enum Restriction {
     DemandsCertificates,
     ClosesPlaintext,
     DemandsLogin,
+    /// A user gets another password, or loses a prefix.
+    ChangesLogins,
     /// A member gets a version that an old Patroni can't log in to.
     TightensLogins(Version),
     DropsOldCa,
@@ -30,6 +32,7 @@ impl fmt::Display for Restriction {
             Self::DemandsCertificates => f.write_str("demanding certificates"),
             Self::ClosesPlaintext => f.write_str("closing the plaintext ports"),
             Self::DemandsLogin => f.write_str("turning authentication on"),
+            Self::ChangesLogins => f.write_str("changing the users"),
             Self::TightensLogins(version) => write!(f, "going to etcd {version}"),
             Self::DropsOldCa => f.write_str("dropping the old CA"),
         }
@@ -51,6 +54,9 @@ impl Restriction {
             }
             Job::Roll(roll) if roll.purpose == Purpose::ClosePlaintext => Some(Self::ClosesPlaintext),
             Job::Auth(switch) if switch.enables => Some(Self::DemandsLogin),
+            Job::Users(changes) if before.demands_login && changes.users.iter().any(UserChange::takes_away) => {
+                Some(Self::ChangesLogins)
+            }
             _ if gains(Feature::ErrorsAsMessages) || gains(Feature::LoginForEveryCall) && after.demands_login => {
                 after.newest_version().map(Self::TightensLogins)
             }
@@ -79,6 +85,7 @@ impl Restriction {
             Self::DemandsCertificates => "give it a certificate from the members' CA",
             Self::ClosesPlaintext => "move it to TLS with a certificate from `scaleup client-cert`",
             Self::DemandsLogin => "give it the login of a user in etcd_users",
+            Self::ChangesLogins => "make sure that it needs no password or prefix that goes",
             Self::TightensLogins(_) => "make sure that it is no Patroni older than 4.1.1",
             Self::DropsOldCa => "give it the new CA and a certificate from `scaleup client-cert`",
         }

@@ -7,7 +7,7 @@ use super::posts::{Post, Posts};
 use super::restriction::Restriction;
 use super::{Repointing, Setting};
 use crate::host::clients::ProgramKind;
-use crate::plan::Job;
+use crate::plan::{Job, UserChanges};
 
 /// What a turn is for, beyond the files that it changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +42,11 @@ impl Follower<'_> {
         let listed = list.iter().filter_map(|entry| Some(&posts.all[entry.post?]));
         let members: Vec<&Post> = listed.filter(|post| post.votes).collect();
         let protocol = self.new_protocol(&list)?;
+        if let Some(user) = self.templates_user().filter(|user| new.is_some() && posts.refused_users.contains(user)) {
+            return Err(format!(
+                "etcd doesn't have the password of its user {user} yet; run with `--only auth,clients`"
+            ));
+        }
 
         let followed = posts.all.iter().filter(|post| post.votes && self.follows_members());
         let mut secured: Vec<&Post> = followed.filter(|post| post.url.as_ref().is_some_and(|url| url.tls)).collect();
@@ -98,22 +103,44 @@ impl Follower<'_> {
     /// The turn that it needs to get in after a restriction, from which on the members are as `after` has them.
     pub fn prepare_for(
         &mut self,
-        restriction: Restriction,
+        (restriction, job): (Restriction, &Job),
         after: &Posts,
         setting: &Setting<'_>,
     ) -> Result<Option<Repointing>, String> {
+        if let Job::Users(changes) = job {
+            return self.require_fit_for(changes, after, setting).map(|()| None);
+        }
         let is_about_tls = !matches!(restriction, Restriction::DemandsLogin | Restriction::TightensLogins(_));
         if let Some(why) = self.login_obstacle(after, setting).filter(|_| !is_about_tls) {
             return Err(why);
         }
         let has_plain_entry = self.list.iter().flat_map(|entry| &entry.endpoint).any(|one| one.tls != Some(true));
-        let list = (restriction == Restriction::ClosesPlaintext && has_plain_entry).then(|| after.voters());
+        let gets_list = restriction == Restriction::ClosesPlaintext && has_plain_entry
+            // A template's login is in the text that it makes, as its list is.
+            || restriction == Restriction::DemandsLogin && self.templates_user().is_some();
+        let list = gets_list.then(|| after.voters());
         let is_hit = match restriction {
             Restriction::AdvertisesTls => self.follows_members(),
             Restriction::TightensLogins(_) => self.login_change(after, setting)?.is_some(),
             _ => true,
         };
         if is_hit { self.turn(list.as_deref(), after, setting, Occasion::BeforeRestriction) } else { Ok(None) }
+    }
+
+    /// It can get a new password only after etcd has, so this fails if that turn would not come.
+    fn require_fit_for(&self, changes: &UserChanges, after: &Posts, setting: &Setting<'_>) -> Result<(), String> {
+        let user = self.program.patroni.as_ref().and_then(|patroni| patroni.user.as_ref()).or(self.templates_user());
+        if !changes.users.iter().any(|change| Some(&change.name) == user && change.takes_away()) {
+            return Ok(());
+        }
+        let list = self.templates_user().map(|_| after.voters());
+        let turn = self.clone().turn(list.as_deref(), after, setting, Occasion::Any)?;
+        let gets_login = turn.is_some_and(|turn| turn.login.is_some() || turn.changes_list);
+        let is_listed = setting.wish.clients.contains_key(self.host);
+        let hold = list.and_then(|list| setting.hold(&list, after));
+        let why =
+            setting.spares(self.host).map(str::to_owned).or(hold).or((!is_listed).then(|| "it is unlisted".into()));
+        why.filter(|_| gets_login).map_or(Ok(()), |why| Err(format!("it must get its new password, and {why}")))
     }
 
     /// For a program whose entries have no scheme: whether it is to use TLS, if that changes.
@@ -158,13 +185,6 @@ impl Follower<'_> {
         let keeps_one = self.discovered.iter().any(|at| staying.contains(at) && posts.all[*at].serves());
         turn.restarts = must_restart || knows_too_few && (obstacle.is_none() || !keeps_one);
         turn.reloads = changes_login && !turn.restarts;
-        let Some(why) = obstacle.filter(|_| turn.restarts) else { return Ok(()) };
-        let mut lines = vec![self.program.tls_settings_to_add(&turn.grant.new_files)];
-        lines.extend(turn.uses_tls.map(|tls| format!("`protocol: {}`", if tls { "https" } else { "http" })));
-        lines.extend(turn.changes_list.then(|| format!("`hosts: {}`", turn.endpoints.join(","))));
-        lines.extend(turn.login.as_ref().map(|user| format!("`username: {user}` with its `password`")));
-        lines.retain(|line| !line.is_empty());
-        let settings = if lines.is_empty() { String::new() } else { format!("give it {}, and ", lines.join(", ")) };
-        Err(format!("{why}; {settings}restart it between `patronictl pause` and `patronictl resume`"))
+        obstacle.filter(|_| turn.restarts).map_or(Ok(()), Err)
     }
 }

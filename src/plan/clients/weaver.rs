@@ -136,7 +136,7 @@ impl<'a> Weaver<'a> {
         let (mut turns, mut refusals) = (Vec::new(), Vec::new());
         for follower in self.followers.iter_mut().filter(|follower| follower.program.obstacle.is_none()) {
             let (host, kind) = (follower.host, follower.program.kind);
-            let why = match (follower.prepare_for(restriction, &after, setting), setting.spares(host)) {
+            let why = match (follower.prepare_for((restriction, job), &after, setting), setting.spares(host)) {
                 (Ok(Some(_)), Some(why)) => format!("it must change first, and {why}"),
                 (Ok(turn), _) => {
                     turns.extend(turn);
@@ -160,7 +160,7 @@ impl<'a> Weaver<'a> {
         }
         let mut waiting = setting.connections_hit_by(restriction, after.demands_login);
         for follower in &self.unlisted {
-            if !matches!(follower.clone().prepare_for(restriction, &after, setting), Ok(None)) {
+            if !matches!(follower.clone().prepare_for((restriction, job), &after, setting), Ok(None)) {
                 waiting.push(restriction.waits_for(follower.host, &follower.program.kind.to_string()));
             }
         }

@@ -45,8 +45,17 @@ pub struct Patroni {
     /// One of its files has been written since its process started.
     pub has_newer_config: bool,
     pub state: PatroniState,
+    /// What etcd shows of one whose REST API can't be asked.
+    pub stored: StoredState,
     #[serde(skip)]
     config: Config,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredState {
+    pub has_lease: bool,
+    pub is_paused_by_scaleup: bool,
 }
 
 /// The parts of Patroni's `url` setting.
@@ -69,6 +78,10 @@ impl SingleUrl {
 impl Patroni {
     fn section(&self) -> &'static str {
         if self.uses_v2_api { "etcd" } else { "etcd3" }
+    }
+
+    pub fn is_paused_by_scaleup(&self) -> bool {
+        self.state.report().map_or(self.stored.is_paused_by_scaleup, |report| report.is_paused_by_scaleup)
     }
 
     /// A facts file has no password, so there the user's name must do.

@@ -4,6 +4,7 @@ use crate::support::*;
 
 const KUBEADM: &str = "/lab/kubernetes/kubeadm";
 const KUBECTL: &str = "/lab/kubernetes/kubectl --kubeconfig /etc/kubernetes/admin.conf";
+const PKI: &str = "/etc/kubernetes/pki";
 const API_SERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
 /// A stacked control plane of one, with its configuration stored as `kubeadm init` stores it.
@@ -54,7 +55,11 @@ fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() 
     };
 
     list("h1", "");
-    lab.scaleup("--yes -e '{etcd_settings: {quota-backend-bytes: 3000000000}}'").exits(0).says("extraArgs follow");
+    let mirrored = format!("mirror.example.com/etcd:v{ETCD}");
+    lab.on("h1", &format!("ctr --namespace k8s.io images tag registry.example.com/etcd:v{ETCD} {mirrored}"));
+    lab.scaleup(&format!("--yes -e etcd_image={mirrored} -e '{{etcd_settings: {{quota-backend-bytes: 3000000000}}}}'"))
+        .exits(0)
+        .says("extraArgs");
     let stored =
         format!("{KUBECTL} -n kube-system get configmap kubeadm-config -o jsonpath='{{.data.ClusterConfiguration}}'");
     lab.on("h1", &format!("{stored} >/root/stored.yml; cp {MANIFESTS}/etcd.yaml /root/; mkdir /root/dry"));
@@ -67,7 +72,8 @@ fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() 
     );
     lab.try_on("h1", &format!("{address} >>/root/stored.yml; {dry_run}; cat /root/dry/etcd.yaml"))
         .exits(0)
-        .says("--quota-backend-bytes=3000000000");
+        .says("--quota-backend-bytes=3000000000")
+        .says(&format!("image: {mirrored}"));
 
     list("h2 etcd_runtime=package, h3 etcd_runtime=package", "h1");
     lab.assert_refused("h1", "").says("etcd_client_list_all=true");
@@ -75,6 +81,11 @@ fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() 
     lab.assert_voters("h2 h3");
     assert_eq!(regenerate_api_server(&lab), format!("--etcd-servers={}", Lab::endpoints("h2 h3").join(",")));
     await_api(&lab);
+    let certificates =
+        || ["apiserver.crt", "apiserver-etcd-client.crt"].map(|name| lab.file_on("h1", &format!("{PKI}/{name}")));
+    let before = certificates();
+    lab.on("h1", &format!("{KUBEADM} certs renew all"));
+    assert!(certificates()[0] != before[0] && certificates()[1] == before[1]);
 
     list("h3, h4", "h2");
     lab.scaleup("--yes").exits(0).says("the kubeadm-config ConfigMap");
@@ -99,4 +110,60 @@ fn kubeadm_still_manages_a_stacked_etcd_with_authentication_on() {
         format!("cd /etc/kubernetes/pki/etcd; /lab/bin/{ETCD}/etcdctl --endpoints https://127.0.0.1:2379 {files}");
     lab.try_on("h1", &format!("{as_kubeadm} auth status")).says("Status: true");
     lab.on("h1", &format!("{as_kubeadm} member add new --learner --peer-urls https://{}:2380", ip("h2")));
+}
+
+/// Runs those phases of `kubeadm join --control-plane` that concern etcd, with the files that a new master is given.
+fn join_as_master(lab: &Lab, host: &str) -> Ran {
+    for name in ["admin.conf", "pki/ca.crt", "pki/ca.key", "pki/etcd/ca.crt", "pki/etcd/ca.key"].into_iter().chain([
+        "pki/sa.key",
+        "pki/sa.pub",
+        "pki/front-proxy-ca.crt",
+        "pki/front-proxy-ca.key",
+    ]) {
+        let path = format!("/etc/kubernetes/{name}");
+        lab.put(host, &path, &lab.file_on("h1", &path));
+    }
+    let join = format!(
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\ndiscovery: {{file: {{kubeConfigPath: /etc/kubernetes/admin.conf}}}}\n\
+         controlPlane: {{localAPIEndpoint: {{advertiseAddress: {}}}}}\ntimeouts: {{etcdAPICall: 30s}}\n\
+         skipPhases: [preflight, control-plane-prepare/kubeconfig, control-plane-prepare/control-plane, kubelet-start, \
+         control-plane-join/mark-control-plane, wait-control-plane]\n",
+        ip(host)
+    );
+    lab.put(host, "/root/join.yml", &join);
+    lab.try_on(host, &format!("{KUBEADM} join --config /root/join.yml"))
+}
+
+#[test]
+fn kubeadm_joins_a_new_master_once_the_dead_ones_member_is_removed() {
+    needs_kubelet!();
+    let lab = stacked_master("h1 h2 h3 h4");
+    lab.start_kubelet("h2 h3 h4", &format!("{MANIFESTS} {ETCD}"));
+    // kubeadm finds etcd by the mirror pods, which a kubelet makes only if it has an API server.
+    lab.on(
+        "h1",
+        "sed -i 's|--config|--kubeconfig /etc/kubernetes/admin.conf &|' /etc/systemd/system/kubelet.service
+         systemctl daemon-reload; systemctl restart kubelet",
+    );
+    eventually("etcd has a mirror pod", || {
+        lab.try_on("h1", &format!("{KUBECTL} -n kube-system get pod etcd-h1")).succeeded()
+    });
+    let list = |members: &str, leavers: &str| {
+        lab.list_as_root(members);
+        lab.add_group("old_etcd", leavers);
+        lab.add_group("kube_control_plane", members);
+    };
+    list("h1, h2, h3", "");
+    lab.scaleup("--yes").exits(0);
+    lab.cut_power("h3");
+    join_as_master(&lab, "h4").exits(1).says("check-etcd");
+
+    list("h1, h2", "h3");
+    lab.scaleup("--yes").exits(0);
+    join_as_master(&lab, "h4").exits(0);
+
+    lab.assert_voters("h1 h2 h4");
+    list("h1, h2, h4", "");
+    lab.scaleup("status").exits(0);
+    lab.scaleup("--dry-run --exit-code").exits(0);
 }

@@ -301,3 +301,32 @@ fn a_patroni_on_the_v2_api_is_paused_too() {
     inserter.assert_undisturbed();
     lab.on("h1", "journalctl -q -u patroni | grep PAUSE");
 }
+
+#[test]
+fn an_instance_of_debians_template_unit_and_a_folder_of_files_are_managed_too() {
+    let lab = Lab::for_rolls("h1", V3_5, "");
+    lab.power_on("h2:rpm h3:rpm");
+    ["h2", "h3"].into_iter().for_each(|host| lab.give_credentials(host, CREDENTIALS));
+    let (instance, store) = ("/etc/patroni/15-lab.yml", "/etc/patroni/conf.d/20-store.yml");
+    lab.put("h2", instance, &patroni_config("h2", &store_with_tls("h1", "")));
+    lab.start_patroni_unit("h2", "patroni@15-lab");
+    lab.put("h3", "/etc/patroni/conf.d/10-main.yml", &patroni_config("h3", ""));
+    lab.put("h3", store, &store_with_tls("h1", ""));
+    let unit = "[Service]\nUser=postgres\nExecStart=/usr/bin/patroni /etc/patroni/conf.d\nKillMode=process\n\
+                [Install]\nWantedBy=multi-user.target\n";
+    lab.put("h3", "/etc/systemd/system/database.service", unit);
+    lab.start_patroni_unit("h3", "database");
+    let inserter = lab.keep_inserting("h2 h3");
+    list(&lab, "h1, h2, h3", "", "h2, h3");
+    lab.write("group_vars/all.yml", USERS);
+
+    lab.scaleup("--yes -e etcd_auth=true").exits(0);
+
+    for (host, file) in [("h2", instance), ("h3", store)] {
+        lab.try_on(host, &format!("cat {file}")).says(&format!("{}:2379", ip("h3"))).says("username: patroni");
+        lab.etcdctl("h1", &format!("{ROOT} del /service/lab/members/{host}")).exits(0);
+        let member_key = || lab.etcdctl("h1", &format!("{ROOT} get /service/lab/members/{host}")).stdout;
+        eventually("Patroni writes its key again", || !member_key().is_empty());
+    }
+    inserter.assert_undisturbed();
+}

@@ -118,3 +118,24 @@ fn a_new_cluster_has_its_users_from_the_first_run() {
         |login: &str| lab.sh(&format!("etcdctl --endpoints http://10.77.0.12:2379 {login} put /app/a 1")).succeeded();
     assert!(put("--user app:hush-1") && !put(""));
 }
+
+#[test]
+fn a_client_of_another_cluster_is_moved_only_once_its_user_exists() {
+    let lab = Lab::boot("h2:rpm");
+    lab.list_as_root("h2");
+    lab.add_group("all:vars", "etcd_tls=false");
+    lab.scaleup("--yes -e etcd_auth=true -e etcd_root_password=hush-root").exits(0);
+    lab.put("h2", "/etc/app/app.conf", &format!("export ETCDCTL_ENDPOINTS=http://{}:2379\n", ip("h9")));
+    lab.put("h2", "/etc/app/reload", &format!(". /etc/app/app.conf; /lab/bin/{ETCD}/etcdctl put /app/moved yes\n"));
+    lab.write("app.j2", "export ETCDCTL_ENDPOINTS={{ endpoints[0].url }} ETCDCTL_USER=app:hush-1\n");
+    lab.add_group(
+        "etcd_clients",
+        "h2 etcd_client_template=app.j2 etcd_client_config_file=/etc/app/app.conf etcd_client_user=app \
+         etcd_client_reload_command='sh /etc/app/reload'",
+    );
+    describe(&lab, "hush-1", "/app/");
+
+    lab.scaleup("--yes --move-clients").exits(0);
+
+    lab.sh(&format!("etcdctl --endpoints http://{}:2379 --user root:hush-root get /app/moved", ip("h2"))).says("yes");
+}

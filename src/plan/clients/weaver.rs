@@ -9,6 +9,7 @@ use crate::host::clients::ProgramKind;
 use crate::observe::{ClientFacts, Observed};
 use crate::plan::{Blocker, Job, Removal};
 use crate::problem::Problem;
+use crate::spec::Kind;
 use crate::wording::{count, enumerated};
 
 const LEAVE_IT: &str = "set etcd_client_managed=false for this host";
@@ -270,8 +271,14 @@ impl<'a> Weaver<'a> {
     pub fn catch_up(&mut self, occasion: Occasion) -> (Vec<Job>, Vec<Held>) {
         let (setting, posts) = (self.setting, &self.posts);
         let (chosen, mut turns, mut held) = (posts.voters(), Vec::new(), Vec::new());
+        let makes_users = setting.wish.auth.is_stated() && !setting.wish.orders.left_out.contains(&Kind::Auth);
         for original in &mut self.followers {
             let follower = &mut original.clone();
+            if follower.is_elsewhere && makes_users && posts.demands_login && posts.awaits_users {
+                let why = "it moves to this cluster once its user has been added".to_owned();
+                held.push(Held { host: follower.host.to_owned(), program: follower.program.kind, why });
+                continue;
+            }
             let (host, program, listed) = (follower.host, follower.program.kind, follower.listed());
             let is_awaited = |post: &&Post| !post.votes && setting.wish.members.contains_key(&post.name);
             let awaited: Vec<&str> =

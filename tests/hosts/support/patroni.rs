@@ -46,7 +46,11 @@ impl Lab {
             );
             self.put(host, "/etc/systemd/system/patroni.service", &unit);
         }
-        self.on(host, "systemctl daemon-reload; systemctl enable -q --now patroni");
+        self.start_patroni_unit(host, "patroni");
+    }
+
+    pub fn start_patroni_unit(&self, host: &str, unit: &str) {
+        self.on(host, &format!("systemctl daemon-reload; systemctl enable -q --now {unit}"));
         let is = |role: &str| self.sh(&format!("curl -fs http://{host}:8008/{role}")).succeeded();
         eventually(&format!("Patroni runs PostgreSQL on {host}"), || is("primary") || is("replica"));
     }

@@ -61,15 +61,18 @@ pub(super) async fn run(
 
     let (chain, key) = identity.expose_pem();
     let mut files = vec![(certificate_file.clone(), chain, 0o644), (key_file.clone(), key, 0o600)];
+    let trusted = with_roots(&for_servers.anchors, observation);
     match std::fs::read(&ca_file) {
-        Ok(present) if Certificate::parse_all(&present).as_ref() == Ok(&for_servers.anchors) => {}
+        Ok(present)
+            if Certificate::parse_all(&present).is_ok_and(|held| [&trusted, &for_servers.anchors].contains(&&held)) => {
+        }
         Ok(_) => {
             return Err(Stop::new(
                 Exit::BadInput,
                 Problem::new("holds another CA").at(ca_file.display()).remedy("Choose another --dest-dir."),
             ));
         }
-        Err(_) => files.insert(0, (ca_file.clone(), to_pem(&for_servers.anchors).into_bytes(), 0o644)),
+        Err(_) => files.insert(0, (ca_file.clone(), to_pem(&trusted).into_bytes(), 0o644)),
     }
     let paths: Vec<PathBuf> = files.iter().map(|(path, ..)| path.clone()).collect();
     if options.dry_run || wish.is_unmanaged {
@@ -84,6 +87,18 @@ pub(super) async fn run(
     }
     report.files(&paths, false, Some(&etcdctl_line(cluster, [&ca_file, &certificate_file, &key_file])));
     Ok(Exit::Done)
+}
+
+/// Adds the known CAs above any intermediate, since OpenSSL accepts a chain only if it trusts the root.
+fn with_roots(anchors: &[Certificate], observation: &Observation) -> Vec<Certificate> {
+    let known = observation.authorities.iter().map(|known| &known.certificate);
+    let mut trusted = anchors.to_vec();
+    for issuer in anchors.iter().flat_map(|anchor| anchor.with_issuers(known.clone())) {
+        if !trusted.contains(issuer) {
+            trusted.push(issuer.clone());
+        }
+    }
+    trusted
 }
 
 fn file_names(name: &str, folder: &Path) -> Result<[PathBuf; 3], Problem> {

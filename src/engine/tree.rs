@@ -137,9 +137,11 @@ impl Walk<'_> {
         match (action, self.job) {
             (Action::Template { src, dest, mode }, _) => self.template(templates, src, dest, *mode)?,
             (Action::Certificates, _) => self.certificates()?,
-            (Action::CaKey, _) if let Some(own) = &config.kept_authority => {
-                let authority = self.inputs.keyring.authority(own)?;
-                self.put_secrets(key_files::of_authority(config, authority, config.kept_key_file()));
+            (Action::CaKey, _) => {
+                for kept in &config.kept_cas {
+                    let authority = self.inputs.keyring.authority(&kept.certificate)?;
+                    self.put_secrets(key_files::of_authority(config, authority, kept.key_file.clone()));
+                }
             }
             (Action::PlacePods, Job::PlacePods(wanted)) => self.pods(templates, wanted)?,
             (Action::Service { .. }, _) => self.start_at_boot(),

@@ -208,7 +208,10 @@ impl Settings {
 
     /// Whether a port that is on the network has a listener in plain text, there or on loopback.
     pub fn has_plaintext_beside_network(&self, role: Role) -> bool {
-        let listeners = self.listeners(role);
+        let mut listeners = self.listeners(role);
+        if role == Role::Client {
+            listeners.extend(parse_urls(self.get("listen-client-http-urls").unwrap_or_default()));
+        }
         listeners.iter().any(|url| !url.tls) && listeners.iter().any(|url| !url.address.is_loopback())
     }
 

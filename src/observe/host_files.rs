@@ -27,7 +27,11 @@ const USUAL_CA_FILES: [&str; 6] = [
 const MARKS: [&str; 6] =
     [StaleTrust::PATH, OwedComparison::PATH, Unfinished::PATH, Rolling::PATH, CaRotation::PATH, BootstrapFiles::PATH];
 
-/// In the folder of a member's certificates: a new CA and its key, until the old one is dropped.
+/// In the folder of a member's certificates: the CA and its key.
+pub const KEPT_CA: &str = "ca/ca";
+/// The same on a host where another etcd may need the CA that is in the usual place.
+pub const OWN_CA: &str = "ca/own";
+/// A new CA and its key, until the old one is dropped.
 pub const NEXT_CA: &str = "ca/next";
 /// The same for peers that have a CA of their own, and where that one is kept afterwards.
 pub const NEXT_PEER_CA: &str = "ca/next-peer";
@@ -50,7 +54,7 @@ pub(super) async fn read_files(host: &Host, survey: &Survey, wish: &MemberWish) 
     let mut paths = MARKS.map(str::to_owned).to_vec();
     for [certificate, key, trust] in Role::BOTH.map(|role| configured_paths(installation, role)) {
         let folders = trust.iter().chain(&certificate).filter_map(|path| Some(path.rsplit_once('/')?.0));
-        let stems = ["ca", "ca/ca", NEXT_CA, PEER_CA, NEXT_PEER_CA];
+        let stems = ["ca", KEPT_CA, OWN_CA, NEXT_CA, PEER_CA, NEXT_PEER_CA];
         ca_files.extend(folders.flat_map(|folder| stems.map(|stem| format!("{folder}/{stem}.crt"))));
         ca_files.extend(trust);
         paths.extend(certificate.into_iter().chain(key));

@@ -31,7 +31,7 @@ pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
 pub use comparison::{Comparison, compare};
 pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
-pub use host_files::{NEXT_CA, NEXT_PEER_CA, PEER_CA, certificate_beside};
+pub use host_files::{KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA, PEER_CA, certificate_beside};
 pub use imagined::imagine;
 pub use key_copies::CaKeyFile;
 pub use keyring::Keyring;

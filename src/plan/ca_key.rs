@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::roster::{Roster, Settled};
+use super::config::KeptCa;
+use super::roster::{Candidate, Roster, Settled};
 use super::{Job, MemberConfig, Planner};
 use crate::etcd::Role;
-use crate::observe::{Cluster, HostFacts, KeyPlace, KnownAuthority, Observation};
+use crate::observe::{Cluster, HostFacts, KEPT_CA, KeyPlace, KnownAuthority, OWN_CA, Observation, PEER_CA};
 use crate::pki::Certificate;
 use crate::problem::Problem;
 
@@ -28,6 +29,15 @@ impl KnownAuthority {
     /// Every member keeps the key of a CA that scaleup made. Another installer's stays where it is.
     pub(super) fn is_kept_by_members(&self) -> bool {
         self.certificate.is_scaleup_ca() && self.has_key_for_members()
+    }
+}
+
+impl Candidate<'_> {
+    /// The name under which this host keeps `ca`, without the ending. Another etcd's CA is never written over.
+    pub(super) fn stem_for(&self, ca: &Certificate, config: &MemberConfig, known: &[KnownAuthority]) -> &'static str {
+        let usual = KeyPlace::Host { host: self.name.to_owned(), path: config.ca_key_file(KEPT_CA) };
+        let is_taken = known.iter().any(|other| other.certificate != *ca && other.keys.contains(&usual));
+        if is_taken && !self.facts.survey.neighbours.is_empty() { OWN_CA } else { KEPT_CA }
     }
 }
 
@@ -68,6 +78,25 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
 }
 
 impl Planner<'_> {
+    /// Where `host` is to keep these CAs. A second one is that of the peers.
+    pub(super) fn kept_cas(&self, host: Candidate<'_>, config: &MemberConfig, cas: &[Certificate]) -> Vec<KeptCa> {
+        let kept = |(index, ca): (usize, &Certificate)| {
+            let stem = if index == 0 { host.stem_for(ca, config, &self.observation.authorities) } else { PEER_CA };
+            KeptCa { certificate: ca.clone(), key_file: config.ca_key_file(stem) }
+        };
+        cas.iter().enumerate().map(kept).collect()
+    }
+
+    /// What to add to the remedy for a leaving host that can't be reached, and so keeps its copy of a CA's key.
+    pub(super) fn advice_on_key_left_behind(&self) -> &'static str {
+        if self.observation.authorities.iter().any(|known| known.is_kept_by_members() && self.is_live(known)) {
+            " Its disk may still have the key of the cluster's CA. If others could read that disk, run \
+             `scaleup rotate-certs --ca`."
+        } else {
+            ""
+        }
+    }
+
     /// Whether any member accepts the certificates that a CA issues.
     pub(super) fn is_live(&self, known: &KnownAuthority) -> bool {
         let ports = members(self.observation, self.cluster).flat_map(|member| [&member.client, &member.peer]);

@@ -40,13 +40,20 @@ pub struct MemberConfig {
     /// The unit that stays as it is, or that a newcomer inherits.
     #[serde(skip)]
     pub kept_unit: Option<Unit>,
-    /// A CA of scaleup's own making, which every member keeps a copy of.
+    /// The CAs of scaleup's own making, whose keys every member keeps.
     #[serde(skip)]
-    pub kept_authority: Option<Certificate>,
+    pub kept_cas: Vec<KeptCa>,
     #[serde(skip)]
     pub program_source: Option<ProgramSource>,
     #[serde(skip)]
     pub inheritance: Inheritance,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeptCa {
+    pub certificate: Certificate,
+    /// As the host sees it.
+    pub key_file: String,
 }
 
 #[derive(Clone, Debug)]
@@ -149,9 +156,9 @@ impl MemberConfig {
         files.chain(self.named_files()).chain([data_dir]).chain(self.settings.get("wal-dir")).collect()
     }
 
-    /// Where the key of a CA that scaleup made goes, on the host.
-    pub fn kept_key_file(&self) -> String {
-        format!("{}/ca/ca.key", self.host_path(&self.conf_dir))
+    /// The path on the host of a CA's key in the config folder. `stem` is its name there, without the ending.
+    pub fn ca_key_file(&self, stem: &str) -> String {
+        format!("{}/{stem}.key", self.host_path(&self.conf_dir))
     }
 
     pub fn host_data_dir(&self) -> String {

@@ -79,8 +79,8 @@ impl<'a> Planner<'a> {
         let first_part = jobs.len();
 
         // Newcomers get the key of a CA that scaleup made anyway.
-        let kept = joins.first().and_then(|join| join.config.kept_authority.as_ref());
-        late_copies.retain(|job| !matches!(job, Job::CopyCa(copy) if Some(&*copy.authority) == kept));
+        let is_kept = |ca| joins.iter().flat_map(|join| &join.config.kept_cas).any(|kept| kept.certificate == ca);
+        late_copies.retain(|job| !matches!(job, Job::CopyCa(copy) if is_kept((*copy.authority).clone())));
         jobs.extend(conversion.map(Job::Convert));
         for join in joins {
             let host = Some(&join.config.host);

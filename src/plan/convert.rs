@@ -102,9 +102,9 @@ impl Planner<'_> {
             client,
             peer,
             settings: member.settings.clone().overlaid_with(&host.wish.settings).filtered(is_kept),
-            kept_authority: security.kept_authority(),
             ..MemberConfig::as_found(host)
         };
+        config.kept_cas = self.kept_cas(host, &config, &security.kept_authorities());
         let has_edits = self.has_unapplied_edits(member, unit);
         // A manifest is not put back like other files, since it is moved as it is started.
         let is_manifest = unit.config_format == ConfigFormat::Manifest;

@@ -86,7 +86,10 @@ impl<'a> Planner<'a> {
                 (None, None) if seat.host.is_none() => self.warn(
                     Problem::new("not cleaned up: it is none of the listed hosts, so its unit and data stay")
                         .at(seat.label())
-                        .remedy("List its host under [old_etcd], and a run stops and disables its etcd."),
+                        .remedy(format!(
+                            "List its host under [old_etcd], and a run stops and disables its etcd.{}",
+                            self.advice_on_key_left_behind()
+                        )),
                 ),
                 (None, None) => {}
             }

@@ -27,7 +27,7 @@ impl MemberConfig {
             settings: installation.settings().filtered(|key, _| settings::is_carried_over(key)),
             other_variables: unit.map(|unit| unit.other_variables()).unwrap_or_default(),
             kept_unit: unit.cloned(),
-            kept_authority: None,
+            kept_cas: Vec::new(),
             program: unit.and_then(|unit| unit.program.clone()),
             user: unit.and_then(|unit| unit.user.clone()),
             inherits_unit: false,

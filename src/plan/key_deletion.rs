@@ -87,8 +87,10 @@ impl Planner<'_> {
         for job in jobs {
             let path = match job {
                 Job::CopyCa(copy) if *copy.authority == known.certificate => copy.path.clone(),
-                Job::Join(join) if join.config.kept_authority.as_ref() == Some(&known.certificate) => {
-                    join.config.kept_key_file()
+                Job::Join(join)
+                    if let Some(kept) = join.config.kept_cas.iter().find(|ca| ca.certificate == known.certificate) =>
+                {
+                    kept.key_file.clone()
                 }
                 _ => continue,
             };

@@ -157,7 +157,7 @@ impl<'a> Layout<'a> {
 /// Where every member has the CA's key, the installer counts on that. A sole member shows it only by being kubeadm's.
 fn shared_key(layout: &Layout<'_>, roster: &Roster<'_>, security: &Security) -> Option<(Certificate, String)> {
     let is_kubeadms = layout.unit.iter().filter_map(Unit::frame).any(|text| text.contains(CLIENT_URL_ANNOTATION));
-    ((roster.settled.len() > 1 || is_kubeadms) && security.kept_authority().is_none()).then_some(())?;
+    ((roster.settled.len() > 1 || is_kubeadms) && security.kept_authorities().is_empty()).then_some(())?;
     let signer = security.policy(Role::Peer).or(security.policy(Role::Client))?.signing.signer.as_ref()?;
     let is_on = |member: &Settled<'_>, path: &String| {
         signer.keys.contains(&KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() })

@@ -148,7 +148,8 @@ impl Planner<'_> {
                 // It is meant to be thrown away.
                 (false, None) if self.wish.bootstrap_host() == Some(name) => {}
                 (false, _) => {
-                    self.warn(note("not cleaned up", "Keep it in [old_etcd], and run scaleup again if it comes back."))
+                    let remedy = "Keep it in [old_etcd], and run scaleup again if it comes back.".to_owned();
+                    self.warn(note("not cleaned up", &(remedy + self.advice_on_key_left_behind())));
                 }
                 (true, None) if !matches!(self.wish.orders.goal, Goal::Converge) => {
                     self.warn(note("left out", "Once it is back or rebuilt, run scaleup without `recover`."));

@@ -104,9 +104,13 @@ impl Security {
             .is_none_or(|(client, peer)| client.bundle.is_empty() || client.bundle == peer.bundle)
     }
 
-    pub fn kept_authority(&self) -> Option<Certificate> {
-        let mut signers = self.policies().filter_map(|policy| policy.signing.signer.as_ref());
-        signers.find(|known| known.is_kept_by_members()).map(|known| known.certificate.clone())
+    /// The signers whose keys every member keeps: the clients' CA, and then the peers' if that is another.
+    pub fn kept_authorities(&self) -> Vec<Certificate> {
+        let signers = self.policies().filter_map(|policy| policy.signing.signer.as_ref());
+        let mut kept: Vec<Certificate> =
+            signers.filter(|known| known.is_kept_by_members()).map(|known| known.certificate.clone()).collect();
+        kept.dedup();
+        kept
     }
 
     pub fn signers_used(&self, configs: &[&MemberConfig]) -> Vec<KnownAuthority> {

@@ -149,13 +149,14 @@ impl Planner<'_> {
             }),
             other_variables,
             kept_unit: unit.cloned(),
-            kept_authority: pattern.security.kept_authority(),
+            kept_cas: Vec::new(),
             program_source: software.program_source,
             inheritance: Default::default(),
         };
         let inheritance =
             Inheritance { copies, output_folders, ..layout.inheritance(&config, pattern.roster, pattern.security) };
-        Some(MemberConfig { inheritance, ..config })
+        let kept_cas = self.kept_cas(host, &config, &pattern.security.kept_authorities());
+        Some(MemberConfig { inheritance, kept_cas, ..config })
     }
 
     /// All but the `*-file` settings. One that the newcomer doesn't get may be there with an empty value.

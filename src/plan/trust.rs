@@ -34,6 +34,12 @@ impl Settled<'_> {
     }
 }
 
+impl Trust {
+    pub fn added_ca(&self) -> Option<Certificate> {
+        self.config.kept_cas.first().map(|kept| kept.certificate.clone())
+    }
+}
+
 impl Planner<'_> {
     pub(super) fn trust_roll(&mut self, roster: &Roster<'_>) -> Option<TrustRoll> {
         let (members, authorities) = (&roster.settled, &self.observation.authorities);
@@ -71,7 +77,8 @@ impl Planner<'_> {
     }
 
     fn trusting(&mut self, member: &Settled<'_>, ca: &Certificate) -> MemberConfig {
-        let mut config = MemberConfig { kept_authority: Some(ca.clone()), ..MemberConfig::as_found(member.host) };
+        let mut config = MemberConfig::as_found(member.host);
+        config.kept_cas = self.kept_cas(member.host, &config, std::slice::from_ref(ca));
         let mut written = vec![config.conf_dir.clone()];
         for tls in [&mut config.client.tls, &mut config.peer.tls].into_iter().flatten() {
             tls.trusted_ca_file.take_if(|_| tls.bundle.is_empty());
@@ -85,15 +92,18 @@ impl Planner<'_> {
         if let Some(why) = member.restart_hazard(false).or(hidden) {
             self.refuse(Blocker::Unrestartable { host: config.host.clone(), why });
         }
-        self.refuse_key_in_the_way(&config, ca);
+        self.refuse_key_in_the_way(&config);
         self.refuse_force_flag(member.host);
         config
     }
 
-    pub(super) fn refuse_key_in_the_way(&mut self, config: &MemberConfig, ca: &Certificate) {
-        let place = KeyPlace::Host { host: config.host.clone(), path: config.kept_key_file() };
-        if self.observation.authorities.iter().any(|other| other.certificate != *ca && other.keys.contains(&place)) {
-            self.refuse(Blocker::KeyInTheWay { host: config.host.clone(), path: config.kept_key_file() });
+    pub(super) fn refuse_key_in_the_way(&mut self, config: &MemberConfig) {
+        for kept in &config.kept_cas {
+            let place = KeyPlace::Host { host: config.host.clone(), path: kept.key_file.clone() };
+            let mut others = self.observation.authorities.iter().filter(|other| other.certificate != kept.certificate);
+            if others.any(|other| other.keys.contains(&place)) {
+                self.refuse(Blocker::KeyInTheWay { host: config.host.clone(), path: kept.key_file.clone() });
+            }
         }
     }
 

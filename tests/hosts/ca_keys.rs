@@ -69,3 +69,18 @@ fn an_installers_copy_is_named_and_the_one_that_scaleup_made_of_it_is_deleted() 
     lab.assert_voters("h3");
     assert_eq!([copies_on(&lab, "h2", &key), copies_on(&lab, "h3", &key)], ["", KEY]);
 }
+
+#[test]
+fn a_dead_host_is_said_to_keep_the_key() {
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
+    lab.list_as_root("h1, h2, h3");
+    lab.scaleup("--yes").exits(0);
+    lab.cut_power("h3");
+    lab.list_as_root("h1, h2");
+    lab.scaleup("--dry-run --prune").exits(0).says("may still have the key");
+    lab.add_group("old_etcd", "h3");
+
+    lab.scaleup("--yes").exits(0).says("may still have the key").says("rotate-certs --ca");
+
+    lab.scaleup("rotate-certs --yes --ca").exits(0);
+}

@@ -97,3 +97,17 @@ fn a_member_that_would_hang_up_on_plaintext_clients_is_never_left_so() {
         lab.sh(&format!("etcdctl --endpoints {} put through {host}", plain(host))).exits(0);
     }
 }
+
+#[test]
+fn a_separate_http_listener_gets_tls_too() {
+    let lab = Lab::for_rolls("h1", V3_6, &format!("ETCD_LISTEN_CLIENT_HTTP_URLS=http://{}:2378", ip("h1")));
+    let ask = |scheme: &str| {
+        let tls = "--cacert pki/ca.crt --cert pki/app.crt --key pki/app.key";
+        lab.sh(&format!("curl -fsS -m 5 {tls} {scheme}://{}:2378/version", ip("h1"))).succeeded()
+    };
+    assert!(ask("http"));
+
+    lab.scaleup("--yes -e etcd_tls=true").exits(0);
+
+    assert!(ask("https") && !ask("http"));
+}

@@ -19,7 +19,7 @@ fn replace_ca(lab: &Lab) {
     lab.scaleup("rotate-certs --yes --ca").exits(0);
     lab.scaleup("rotate-certs --dry-run --exit-code --ca").exits(0);
     lab.scaleup("rotate-certs --yes --drop-old-ca").exits(0);
-    lab.sh("mkdir old; mv pki/ca.crt pki/app.* old/").exits(0);
+    lab.sh("mkdir -p old; mv -n pki/ca.crt pki/app.* old/; rm -f pki/ca.crt pki/app.*").exits(0);
     lab.adopt_new_ca();
 }
 
@@ -80,6 +80,9 @@ fn peers_that_have_their_own_ca_get_a_new_one_of_their_own() {
     lab.list_as_root("h1, h2, h3");
     lab.scaleup("--yes").exits(0);
     lab.assert_voters("h1 h2 h3");
+    for key in ["/etc/etcd/ca/ca.key", "/etc/etcd/ca/peer-ca.key"] {
+        assert_eq!(lab.file_on("h3", key), lab.file_on("h1", key));
+    }
 }
 
 #[test]
@@ -112,6 +115,8 @@ fn a_second_etcd_that_shares_the_files_keeps_its_ca_and_its_clients() {
     let (shared_file, old_key) = (lab.file_on("h1", "/etc/etcd/ca.crt"), lab.file_on("h2", "/etc/etcd/ca/ca.key"));
 
     replace_ca(&lab);
+    replace_ca(&lab);
+    lab.scaleup("--yes --replace h2").exits(0);
 
     lab.assert_voters("h1 h2");
     assert!(!lab.ask_as("h1", "old/app", "pki/ca.crt").succeeded());
@@ -124,4 +129,39 @@ fn a_second_etcd_that_shares_the_files_keeps_its_ca_and_its_clients() {
     eventually("the second cluster serves its old client", || events("old", "get event").stdout.contains("yes"));
     lab.scaleup("rotate-certs --yes").exits(0);
     events("old", "put event again").exits(0);
+}
+
+#[test]
+fn patroni_keeps_the_root_when_the_new_ca_is_an_intermediate() {
+    let lab = Lab::for_rolls("h1", ETCD, "");
+    let files = ["/etc/store/ca.crt", "/etc/store/client.crt", "/etc/store/client.key"];
+    lab.give_credentials("h1", files);
+    let [ca, certificate, key] = files;
+    let store = format!("etcd3: {{url: '{}', cacert: {ca}, cert: {certificate}, key: {key}}}\n", Lab::endpoint("h1"));
+    lab.start_patroni("h1", Patroni::Debians, &store);
+    let inserter = lab.keep_inserting("h1");
+    lab.make_ca("other");
+    for (name, root) in [("issuing", "ca"), ("stray", "other")] {
+        lab.sh(&format!(
+            "openssl req -x509 -newkey rsa:2048 -nodes -days 900 -keyout pki/{name}.key -out pki/{name}.crt \
+               -CA pki/{root}.crt -CAkey pki/{root}.key -subj /CN={name} -addext basicConstraints=critical,CA:true"
+        ))
+        .exits(0);
+    }
+    lab.add_group("etcd_clients", "h1");
+    let supplied = |name: &str| format!("-e etcd_ca_cert_file=pki/{name}.crt -e etcd_ca_key_file=pki/{name}.key");
+    lab.scaleup(&format!("rotate-certs --yes --ca {}", supplied("stray"))).exits(3).says("up to the root");
+    lab.sh("cat pki/other.crt >>pki/stray.crt").exits(0);
+
+    for name in ["issuing", "stray"] {
+        lab.scaleup(&format!("rotate-certs --yes --ca {}", supplied(name))).exits(0);
+        lab.scaleup(&format!("rotate-certs --yes --drop-old-ca {}", supplied(name))).exits(0);
+
+        // A restart makes Patroni shake hands anew.
+        lab.on("h1", "systemctl restart etcd");
+        inserter.assert_undisturbed();
+    }
+    lab.scaleup(&format!("client-cert web --dest-dir web {}", supplied("stray"))).exits(0);
+    lab.try_on("h1", &format!("cat {ca}")).says(&lab.read("pki/other.crt"));
+    assert!(lab.read("web/ca.crt").contains(&lab.read("pki/other.crt")));
 }

@@ -128,15 +128,20 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
 /// Another is, if every member has it already.
 pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let config = target.config;
-    let (certificate, key_file) = match (target.job, &config.kept_authority) {
-        (Job::CopyCa(copy), _) => (&*copy.authority, copy.path.clone()),
-        (_, Some(own)) => (own, config.kept_key_file()),
-        (_, None) => match &config.inheritance.shared_key {
-            Some((certificate, path)) => (certificate, path.clone()),
-            None => return Ok(Vec::new()),
-        },
+    let wanted: Vec<(&Certificate, &String)> = if let Job::CopyCa(copy) = target.job {
+        vec![(&copy.authority, &copy.path)]
+    } else {
+        let shared = config.inheritance.shared_key.iter().map(|(certificate, path)| (certificate, path));
+        config.kept_cas.iter().map(|kept| (&kept.certificate, &kept.key_file)).chain(shared).collect()
     };
-    let files = key_files::of_authority(config, run.inputs.sighting.keyring.authority(certificate)?, key_file);
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut files = Vec::new();
+    for (certificate, key_file) in wanted {
+        let authority = run.inputs.sighting.keyring.authority(certificate)?;
+        files.extend(key_files::of_authority(config, authority, key_file.clone()));
+    }
     let present = target.host.read_files(&files.iter().map(|(path, _)| path.as_str()).collect::<Vec<_>>()).await?;
     let pending = |(path, stored): (String, StoredFile)| {
         let before = present.get(&path);

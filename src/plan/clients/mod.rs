@@ -21,7 +21,7 @@ pub use patroni::managed_patronis;
 pub(super) use patroni::with_pauses;
 use serde::Serialize;
 pub use status::{ClientStatus, client_statuses};
-pub(super) use turnover::{Turnover, turn_over, unlisted_with_old_ca};
+pub(super) use turnover::{Turnover, new_ca_with_issuers, turn_over, unlisted_with_old_ca};
 
 use self::credentials::Grant;
 use self::follower::Follower;
@@ -196,7 +196,7 @@ fn add_turns(
 
 impl<'a> Setting<'a> {
     fn new(wish: &'a Wish, observation: &'a Observation, plan: &Plan) -> Self {
-        let added = |job: &Job| if let Job::Trust(trust) = job { trust.config.kept_authority.clone() } else { None };
+        let added = |job: &Job| if let Job::Trust(trust) = job { trust.added_ca() } else { None };
         static NO_OTHERS: LazyLock<OtherClients> = LazyLock::new(OtherClients::default);
         let cluster = observation.cluster.as_ref().ok().filter(|_| !plan.starts_afresh());
         let has_authentication = |cluster: &Cluster| match cluster.users.as_ref().and_then(Observed::known) {

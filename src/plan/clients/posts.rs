@@ -224,7 +224,7 @@ impl Posts {
         match job {
             Job::Remove(removal) => self.of_removal(removal).into_iter().for_each(|at| self.all[at].votes = false),
             Job::Start(_) => self.named(job.subject()).is_healthy = true,
-            Job::Trust(trust) => self.named(job.subject()).accepts.extend(trust.config.kept_authority.clone()),
+            Job::Trust(trust) => self.named(job.subject()).accepts.extend(trust.added_ca()),
             Job::Roll(roll) if roll.purpose == Purpose::Certify => {
                 self.named(job.subject()).take_up_certificates(&roll.config, wish);
             }

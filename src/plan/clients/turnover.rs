@@ -16,12 +16,17 @@ use crate::spec::Wish;
 
 pub enum Turnover<'a> {
     /// Certificates that expire within so many seconds, or all.
-    Renew {
-        margin: Option<i64>,
-    },
+    Renew { margin: Option<i64> },
     /// Trust the new CA too, and have a certificate from it.
     Adopt(&'a CaRotation),
-    Drop(&'a [Certificate]),
+    /// Stop trusting the old CAs.
+    Drop(&'a CaRotation),
+}
+
+/// What clients must trust afterwards. Unlike Go, OpenSSL accepts a chain only if it trusts the root.
+pub fn new_ca_with_issuers(rotation: &CaRotation, known: &[KnownAuthority]) -> Vec<Certificate> {
+    let known = known.iter().map(|known| &known.certificate).chain(&rotation.old);
+    rotation.new.with_issuers(known).into_iter().cloned().collect()
 }
 
 impl Turnover<'_> {
@@ -34,8 +39,10 @@ impl Turnover<'_> {
         now: i64,
     ) -> Result<(), String> {
         let signer = match (self, chain) {
-            (Self::Drop(old), _) => {
-                grant.dropped = trust.iter().filter(|ca| old.contains(ca)).cloned().collect();
+            (Self::Drop(rotation), _) => {
+                let needed = new_ca_with_issuers(rotation, known);
+                let is_dropped = |ca: &&Certificate| rotation.old.contains(ca) && !needed.contains(ca);
+                grant.dropped = trust.iter().filter(is_dropped).cloned().collect();
                 return Ok(());
             }
             (Self::Adopt(rotation), [leaf, ..]) if !rotation.new_authorities().any(|new| leaf.was_issued_by(new)) => {
@@ -61,7 +68,10 @@ impl Turnover<'_> {
 }
 
 fn setting_for<'a>(wish: &'a Wish, observation: &'a Observation, turnover: &'a Turnover<'a>) -> (Setting<'a>, Posts) {
-    let adopted = if let Turnover::Adopt(rotation) = turnover { Some(vec![rotation.new.clone()]) } else { None };
+    let adopted = match turnover {
+        Turnover::Adopt(rotation) => Some(new_ca_with_issuers(rotation, &observation.authorities)),
+        _ => None,
+    };
     let plan = Plan { client_bundle: adopted, ..Plan::default() };
     let setting = Setting { turnover: Some(turnover), ..Setting::new(wish, observation, &plan) };
     let posts = Posts::new(&setting, &plan.cluster_in(observation), &[]);

@@ -4,6 +4,7 @@ use super::trusted_files::new_authorities;
 use super::{Roll, Source};
 use crate::etcd::Role;
 use crate::host::{CaRotation, PeerCaRotation};
+use crate::observe::KnownAuthority;
 use crate::pki::Certificate;
 use crate::plan::clients::{self, Turnover};
 use crate::plan::roster::Settled;
@@ -56,7 +57,7 @@ impl<'a> Planner<'a> {
             }
             // A client may use the other etcd too, with the same files.
             if !rotation.is_old_shared {
-                distrust.extend(self.clients_turns(&Turnover::Drop(&rotation.old), true));
+                distrust.extend(self.clients_turns(&Turnover::Drop(&rotation), true));
             }
         }
         self.warn(notice(drops_old));
@@ -65,7 +66,7 @@ impl<'a> Planner<'a> {
         let (jobs, later) = (parts.next().unwrap_or_default(), parts.flatten().collect::<Vec<_>>());
         Some(Plan {
             signers: self.signers_of(&[&jobs[..], &later].concat()),
-            client_bundle: (later.is_empty() && !drops_old).then(|| bundle(&rotation)),
+            client_bundle: (later.is_empty() && !drops_old).then(|| bundle(&rotation, known)),
             ends_rotation: later.is_empty() && drops_old,
             sequel: (!later.is_empty()).then_some(later),
             jobs,
@@ -101,6 +102,12 @@ impl<'a> Planner<'a> {
         let new = supplied.or_else(|| self.observation.spare_authority())?;
         let is_old_shared = members.iter().any(Settled::shares_files_with_neighbour);
         members.iter().for_each(|member| self.require_rotatable(member, &old, is_old_shared));
+        let known = authorities.iter().map(|known| &known.certificate);
+        if !new.certificate.with_issuers(known).iter().any(|ca| ca.is_root()) {
+            let cause = "the new CA is an intermediate, and clients such as Patroni must also trust its root";
+            let remedy = "Add the certificates above it, up to the root, to the file that etcd_ca_cert_file names.";
+            self.refuse(Blocker::Upkeep(Problem::new(cause).remedy(remedy)));
+        }
         let peers = self.rotation_for_peers(members, &old);
         Some(CaRotation { version: Default::default(), new: new.certificate.clone(), old, peers, is_old_shared })
     }
@@ -168,9 +175,13 @@ impl<'a> Planner<'a> {
             let (needs_sponsor, can_sponsor) =
                 (is_checked_by_old && old.not_after > member.now(), self.can_sponsor(old));
             if needs_sponsor && !can_sponsor && holding.leaf.not_after > member.now() {
-                let cause =
-                    "the old CA can't vouch for the new, so the servers' certificates change only with --drop-old-ca";
-                self.warn(Problem::new(cause));
+                if drops_old {
+                    let cause = "another etcd shares its certificates, and the key of their CA is not at hand";
+                    self.object(member.host.name, cause, "Give the old CA's key in etcd_ca_key_file.");
+                } else {
+                    let cause = "the old CA can't vouch for the new, so the servers' certificates change only with --drop-old-ca";
+                    self.warn(Problem::new(cause));
+                }
                 continue;
             }
             let (like, signer) = (holding.leaf.clone().into(), rotation.successor_of(old).clone().into());
@@ -201,14 +212,10 @@ impl<'a> Planner<'a> {
 }
 
 /// For clients, who have no use for the peers' CAs.
-fn bundle(rotation: &CaRotation) -> Vec<Certificate> {
-    rotation
-        .old
-        .iter()
-        .filter(|old| *rotation.successor_of(old) == rotation.new)
-        .chain([&rotation.new])
-        .cloned()
-        .collect()
+fn bundle(rotation: &CaRotation, known: &[KnownAuthority]) -> Vec<Certificate> {
+    let new = clients::new_ca_with_issuers(rotation, known);
+    let old = rotation.old.iter().filter(|old| *rotation.successor_of(old) == rotation.new && !new.contains(old));
+    old.chain(&new).cloned().collect()
 }
 
 fn notice(drops_old: bool) -> Problem {

@@ -29,6 +29,11 @@ impl Settled<'_> {
         Role::BOTH.iter().any(|role| self.settings.has_plaintext_beside_network(*role)) || self.has_plain_peer_url()
     }
 
+    fn has_plaintext_on_loopback_alone(&self) -> bool {
+        self.settings.listeners(Role::Client).iter().any(|url| !url.tls)
+            && !self.settings.has_plaintext_beside_network(Role::Client)
+    }
+
     fn needs_certificates(&self, role: Role) -> bool {
         let own = self.host.facts.certificates(role);
         let serves_tls = self.settings.listeners(role).iter().any(|url| url.tls && !url.address.is_loopback());
@@ -62,6 +67,11 @@ impl Planner<'_> {
         }
         if let Some(host) = self.wish.orders.spared.iter().find(|host| self.cluster.seat_of(host).is_some()) {
             self.object(host, "outside --limit, but the way to TLS takes every member", "Run without --limit.");
+        }
+        for member in members.iter().filter(|member| member.has_plaintext_on_loopback_alone()) {
+            let cause = "its client port listens only on loopback, and stays in plain text for local users";
+            let remedy = "To give it TLS, add this host's address to listen-client-urls in its config, and restart it.";
+            self.warn(Problem::new(cause).at(member.host.name).remedy(remedy));
         }
         let (mut passes, mut signers) = ([Vec::new(), Vec::new(), Vec::new()], Vec::<KnownAuthority>::new());
         let policy = self.policy_for(members);
@@ -137,10 +147,9 @@ impl Planner<'_> {
             *role.pick(&mut roll.config.client.tls, &mut roll.config.peer.tls) = Some(tls);
         }
         let own = policy.signing.signer.as_ref().filter(|known| known.is_kept_by_members());
-        roll.config.kept_authority = own.map(|own| own.certificate.clone());
-        if let Some(own) = &roll.config.kept_authority {
-            self.refuse_key_in_the_way(&roll.config, own);
-        }
+        roll.config.kept_cas =
+            self.kept_cas(member.host, &roll.config, own.map(|own| own.certificate.clone()).as_slice());
+        self.refuse_key_in_the_way(&roll.config);
         Some(roll)
     }
 

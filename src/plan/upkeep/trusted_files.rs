@@ -84,7 +84,7 @@ impl Settled<'_> {
         });
         for new in new_authorities(rotation, known) {
             if new.has_key_for_members() && new.key_files_on(self.host.name).is_empty() {
-                let [next, _] = key_stems(&roll, rotation, new);
+                let [next, _] = self.key_stems(&roll, rotation, new, known);
                 roll.authorities.key_files.push((new.certificate.clone(), format!("{next}.key")));
             }
         }
@@ -100,19 +100,18 @@ impl Settled<'_> {
                 rotation.old.contains(&old.certificate) && *rotation.successor_of(&old.certificate) == new.certificate
             };
             // The old CA may be another system's too.
-            let is_ours = |path: &String| folder_of(path).contains("etcd") && !rotation.is_old_shared;
+            let has_other_etcd = !self.host.facts.survey.neighbours.is_empty();
+            let is_ours =
+                |path: &String| folder_of(path).contains("etcd") && !rotation.is_old_shared && !has_other_etcd;
             let old_keys = known.iter().filter(is_replaced).flat_map(|old| old.key_files_on(self.host.name));
             let old_keys: Vec<String> = old_keys.collect();
             if !new.has_key_for_members() {
                 roll.authorities.obsolete_files.extend(old_keys.into_iter().filter(is_ours));
                 continue;
             }
-            let ([next, kept], present) = (key_stems(&roll, rotation, new), new.key_files_on(self.host.name));
+            let ([next, kept], present) =
+                (self.key_stems(&roll, rotation, new, known), new.key_files_on(self.host.name));
             let kept = format!("{kept}.key");
-            if rotation.is_old_shared && old_keys.contains(&kept) {
-                // The old key stays in its place, so the new one stays beside it.
-                continue;
-            }
             let mut paths: Vec<String> = old_keys.into_iter().filter(|path| is_ours(path) && *path != kept).collect();
             if !present.contains(&kept) {
                 paths.push(kept);
@@ -124,14 +123,24 @@ impl Settled<'_> {
         }
         roll
     }
+
+    /// Where a new CA and its key are during the rotation, and where they are afterwards, each without its ending.
+    fn key_stems(
+        &self,
+        roll: &Roll,
+        rotation: &CaRotation,
+        new: &KnownAuthority,
+        known: &[KnownAuthority],
+    ) -> [String; 2] {
+        let stems = if new.certificate == rotation.new {
+            [NEXT_CA, self.host.stem_for(&new.certificate, &roll.config, known)]
+        } else {
+            [NEXT_PEER_CA, PEER_CA]
+        };
+        stems.map(|stem| format!("{}/{stem}", roll.config.host_path(&roll.config.conf_dir)))
+    }
 }
 
 pub(super) fn new_authorities<'k>(rotation: &CaRotation, known: &'k [KnownAuthority]) -> Vec<&'k KnownAuthority> {
     rotation.new_authorities().filter_map(|new| known.iter().find(|known| known.certificate == *new)).collect()
-}
-
-/// Where a new CA and its key are during the rotation, and where they are afterwards, each without its ending.
-fn key_stems(roll: &Roll, rotation: &CaRotation, new: &KnownAuthority) -> [String; 2] {
-    let stems = if new.certificate == rotation.new { [NEXT_CA, "ca/ca"] } else { [NEXT_PEER_CA, PEER_CA] };
-    stems.map(|stem| format!("{}/{stem}", roll.config.host_path(&roll.config.conf_dir)))
 }

@@ -86,6 +86,13 @@ impl Route {
         Some(Vitals::parse(&String::from_utf8_lossy(&self.get("/metrics").await.ok()?)))
     }
 
+    /// Provokes an error from the JSON gateway, by a read with no key, to see in which field its text comes.
+    pub async fn gives_errors_as_messages(&self) -> bool {
+        let answer = self.send(http::Request::post("/v3/kv/range"), b"{}".to_vec()).await.ok();
+        let json = answer.and_then(|(_, body)| serde_json::from_slice::<serde_json::Value>(&body).ok());
+        json.is_some_and(|json| json.get("message").is_some() && json.get("error").is_none())
+    }
+
     async fn version_of(&self, field: &str) -> Result<Version, ConnectError> {
         let json = serde_json::from_slice::<serde_json::Value>(&self.get("/version").await?).ok();
         json.and_then(|json| json.get(field)?.as_str()?.parse().ok())

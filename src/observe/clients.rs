@@ -65,14 +65,14 @@ pub async fn observe_with_clients(wish: &Wish, fleet: &Fleet, prompt: &impl Prom
         });
         sighting.observation.clients.insert(name, Observed::from(seen));
     }
-    Box::pin(sighting.check_patronis_leases()).await;
+    Box::pin(sighting.check_patronis()).await;
     Ok(sighting)
 }
 
 impl Sighting {
     /// A Patroni of this cluster that no longer renews its lease is locked out, whatever it says itself. One that
-    /// can't be asked is judged by its keys alone.
-    async fn check_patronis_leases(&mut self) {
+    /// can't be asked is judged by its keys alone. This also asks whether an old Patroni would understand etcd's errors.
+    async fn check_patronis(&mut self) {
         let Ok(cluster) = &self.observation.cluster else { return };
         let route = cluster.voters().find(|seat| seat.is_healthy()).and_then(|seat| self.route_to(cluster, seat).ok());
         let Some(route) = &route else { return };
@@ -98,7 +98,13 @@ impl Sighting {
             Observed::Known(facts) => Some(facts),
             Observed::Unknown(_) => None,
         });
-        join_all(known.flat_map(|facts| &mut facts.programs).map(check)).await;
+        let programs: Vec<&mut Program> = known.flat_map(|facts| &mut facts.programs).collect();
+        let has_patroni = programs.iter().any(|program| program.patroni.is_some());
+        let asking_gateway = async { has_patroni && route.gives_errors_as_messages().await };
+        let (_, gives_errors_as_messages) = tokio::join!(join_all(programs.into_iter().map(check)), asking_gateway);
+        if let Ok(cluster) = &mut self.observation.cluster {
+            cluster.gives_errors_as_messages = gives_errors_as_messages;
+        }
     }
 
     pub fn client(&self, name: &str) -> Option<(&Rc<Host>, &HostFacts)> {

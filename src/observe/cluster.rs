@@ -32,6 +32,10 @@ pub struct Cluster {
     pub other_clients: OtherClients,
     /// Read only if the inventory says anything of users or authentication.
     pub users: Option<Observed<Users>>,
+    /// Its JSON gateway was seen to give errors as that of etcd 3.6 does, which Debian 13's build of 3.5 does too.
+    /// It is asked only if a client is a Patroni.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gives_errors_as_messages: bool,
 }
 
 /// A registered member, and the inventory host that it belongs to.

@@ -162,20 +162,29 @@ fn one_of_two_api_servers_takes_writes_through_every_job() {
     start_api_servers(&lab);
     // The first is asked again, as it may have come back while the second was being asked.
     let writer = lab.in_background(&format!(
-        "put() {{ {CURL} -o /dev/null https://$1:{OBJECTS} -H 'Content-Type: application/yaml' -d '{{metadata: {{generateName: load-}}}}' && echo $1; }}
+        "put() {{ {CURL} -o /dev/null https://$1:{OBJECTS} -H 'Content-Type: application/yaml' -d '{{metadata: {{generateName: load-}}}}' && echo $1 || ! date +\"%T $1\" >&2; }}
          for _ in $(seq 9000); do [ ! -e done ] || break; put h5 || put h6 || put h5 || echo neither; sleep 0.5; done >answers 2>errors"
     ));
+    let excused = std::cell::Cell::new(0);
     let run = |members: &str, leavers: &str, arguments: &str| {
         lab.list_as_root(members);
         lab.add_group("old_etcd", leavers);
         lab.add_group("kube_control_plane", "h5, h6");
         lab.scaleup(&format!("--yes {arguments}")).exits(0).never_says("will be DOWN");
         ["h5", "h6"].into_iter().for_each(|host| await_ready(&lab, host));
-        assert!(!lab.read("answers").contains("neither"), "{}", lab.read("errors"));
+        assert_eq!(lab.read("answers").matches("neither").count(), excused.get(), "{}", lab.read("errors"));
     };
 
     run("h1, h2, h3", "", "-e etcd_tls=false");
     lab.cut_power("h3");
+    // Until an API server gives up its connections to the dead host, a request may fail whatever scaleup does.
+    for host in ["h5", "h6"] {
+        let connections = format!("ss -Htn state established dst {}", ip("h3"));
+        eventually("an API server gives up on the dead host", || lab.on(host, &connections).is_empty());
+    }
+    let before = lab.read("answers").lines().count();
+    eventually("a write gets through", || lab.read("answers").lines().skip(before + 1).any(|host| host != "neither"));
+    excused.set(lab.read("answers").matches("neither").count());
     run("h1, h2, h4", "h3", "");
     run("h1, h2, h4", "", "-e etcd_tls=true");
     run("h1, h2, h4", "", "-e etcd_auth=true -e etcd_root_password=secret");
@@ -190,6 +199,6 @@ fn one_of_two_api_servers_takes_writes_through_every_job() {
     let prefix = "/registry/configmaps/kube-system/load-";
     lab.etcdctl("h4", &format!("get --prefix {prefix}")).exits(1);
     let stored = lab.etcdctl("h4", &format!("--user root:secret get --prefix --keys-only {prefix}")).exits(0).stdout;
-    assert!(stored.matches(prefix).count() >= lab.read("answers").lines().count());
+    assert!(stored.matches(prefix).count() >= lab.read("answers").lines().count() - excused.get());
     lab.etcdctl("h4", "--user root:secret endpoint status").says(V3_6);
 }

@@ -21,8 +21,9 @@ fn stacked_master(machines: &str) -> Lab {
         ),
     );
     await_api(&lab);
-    lab.on("h1", &format!("{KUBEADM} init phase upload-config kubeadm --config /root/kubeadm.yml"));
-    lab.on("h1", &format!("{KUBEADM} init phase upload-config kubelet --config /root/kubeadm.yml"));
+    for phase in ["upload-config kubeadm", "upload-config kubelet", "bootstrap-token"] {
+        lab.on("h1", &format!("{KUBEADM} init phase {phase} --config /root/kubeadm.yml"));
+    }
     lab.on("h1", &format!("{KUBECTL} create configmap first --from-literal written='at the start'"));
     lab
 }
@@ -125,7 +126,7 @@ fn join_as_master(lab: &Lab, host: &str) -> Ran {
     }
     let join = format!(
         "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\ndiscovery: {{file: {{kubeConfigPath: /etc/kubernetes/admin.conf}}}}\n\
-         controlPlane: {{localAPIEndpoint: {{advertiseAddress: {}}}}}\ntimeouts: {{etcdAPICall: 30s}}\n\
+         controlPlane: {{localAPIEndpoint: {{advertiseAddress: {}}}}}\ntimeouts: {{etcdAPICall: 30s, discovery: 30s}}\n\
          skipPhases: [preflight, control-plane-prepare/kubeconfig, control-plane-prepare/control-plane, kubelet-start, \
          control-plane-join/mark-control-plane, wait-control-plane]\n",
         ip(host)

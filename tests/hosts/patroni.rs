@@ -61,7 +61,8 @@ fn debians_localhost_etcd_grows_to_three_under_patroni() {
 fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
     needs_etcd!(LAST_3_5);
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm");
-    lab.install("h1", Rpm, V3_5);
+    // Each with the etcd of its own time.
+    lab.install("h1", Rpm, if patroni == Patroni::Debians { V3_4 } else { V3_5 });
     let urls =
         format!("ETCD_LISTEN_CLIENT_URLS={0},http://127.0.0.1:2379\nETCD_ADVERTISE_CLIENT_URLS={0}", plain("h1"));
     lab.on("h1", &format!("echo '{urls}' >>/etc/etcd/etcd.conf; systemctl enable -q --now etcd"));
@@ -304,7 +305,7 @@ fn a_patroni_on_the_v2_api_is_paused_too() {
 
 #[test]
 fn an_instance_of_debians_template_unit_and_a_folder_of_files_are_managed_too() {
-    let lab = Lab::for_rolls("h1", V3_5, "");
+    let lab = Lab::for_rolls("h1", V3_4, "");
     lab.power_on("h2:rpm h3:rpm");
     ["h2", "h3"].into_iter().for_each(|host| lab.give_credentials(host, CREDENTIALS));
     let (instance, store) = ("/etc/patroni/15-lab.yml", "/etc/patroni/conf.d/20-store.yml");
@@ -329,4 +330,19 @@ fn an_instance_of_debians_template_unit_and_a_folder_of_files_are_managed_too() 
         eventually("Patroni writes its key again", || !member_key().is_empty());
     }
     inserter.assert_undisturbed();
+}
+
+#[test]
+fn authentication_is_refused_where_debians_patroni_cant_read_the_errors_of_debians_3_5() {
+    let lab = Lab::for_rolls("h1", V3_5, "");
+    lab.give_credentials("h1", CREDENTIALS);
+    lab.start_patroni("h1", Patroni::Debians, &store_with_tls("h1", ""));
+    let processes = lab.patroni_processes("h1");
+    lab.add_group("etcd_clients", "h1");
+    lab.write("group_vars/all.yml", USERS);
+
+    lab.scaleup("--yes -e etcd_auth=true").exits(3).says("Patroni 3.0.2 can't log in to etcd 3.5.16");
+
+    lab.etcdctl("h1", "auth status").says("Status: false");
+    assert_eq!(lab.patroni_processes("h1"), processes);
 }

@@ -131,7 +131,7 @@ fn a_client_of_another_cluster_is_moved_only_once_its_user_exists() {
     lab.add_group(
         "etcd_clients",
         "h2 etcd_client_template=app.j2 etcd_client_config_file=/etc/app/app.conf etcd_client_user=app \
-         etcd_client_reload_command='sh /etc/app/reload'",
+         etcd_client_reload_command='sh /etc/app/reload' etcd_client_health_command=true",
     );
     describe(&lab, "hush-1", "/app/");
 

@@ -45,7 +45,7 @@ impl<'a> Follower<'a> {
         if !posts.demands_login {
             // An old one can't tell that etcd 3.6 wants no login, and then waits for etcd for ever as it starts.
             let is_old = self.patroni_version().is_some_and(|version| version < &CURRENT_PATRONI[..]);
-            let is_stuck = is_old && patroni.user.is_some() && posts.has(Feature::ErrorsAsMessages);
+            let is_stuck = is_old && patroni.user.is_some() && posts.gives_errors_as_messages();
             return Ok(is_stuck.then_some(LoginChange::Removed));
         }
         let Some((name, user)) = self.user_for(patroni, setting).filter(|_| !posts.awaits_users) else {
@@ -105,9 +105,9 @@ impl<'a> Follower<'a> {
 
     fn patronis_obstacle(&self, patroni: &Patroni, posts: &Posts, setting: &Setting<'_>) -> Option<String> {
         let needs_current = if posts.demands_login {
-            posts.has(Feature::LoginForEveryCall) || posts.has(Feature::ErrorsAsMessages)
+            posts.has(Feature::LoginForEveryCall) || posts.gives_errors_as_messages()
         } else {
-            posts.has(Feature::ErrorsAsMessages) && patroni.user.is_some() && self.patroni_version().is_none()
+            posts.gives_errors_as_messages() && patroni.user.is_some() && self.patroni_version().is_none()
         };
         let etcd = posts.newest_version().unwrap_or_default();
         match self.patroni_version().filter(|version| !version.is_empty()) {

@@ -53,6 +53,7 @@ pub struct Posts {
     pub awaits_users: bool,
     /// The users whose password in the inventory etcd turns down so far.
     pub refused_users: Vec<String>,
+    was_seen_to_give_errors_as_messages: bool,
 }
 
 impl Post {
@@ -136,6 +137,7 @@ impl Posts {
             all: Vec::new(),
             ends_plaintext: wish.tls == Some(true),
             demands_login: setting.has_authentication,
+            was_seen_to_give_errors_as_messages: cluster.gives_errors_as_messages,
             awaits_users: jobs.iter().any(|job| matches!(job, Job::Users(_)))
                 || wish.orders.left_out.contains(&Kind::Auth)
                 || !matches!(cluster.users, Some(Observed::Known(_))),
@@ -195,6 +197,11 @@ impl Posts {
     /// Whether any voter has it.
     pub fn has(&self, feature: Feature) -> bool {
         self.all.iter().any(|post| post.votes && post.version.is_some_and(|version| version.has(feature)))
+    }
+
+    /// This depends on how etcd was built, and not on its version alone.
+    pub fn gives_errors_as_messages(&self) -> bool {
+        self.was_seen_to_give_errors_as_messages || self.has(Feature::ErrorsAsMessages)
     }
 
     /// Whether every voter takes a certificate's common name for a user.

@@ -166,10 +166,13 @@ impl<'a> Planner<'a> {
     /// A client that knows only the old CA can verify a new server certificate as long as the old CA vouches for the new.
     /// Where it can't, that certificate waits until the old CA is dropped.
     fn renewals_under(&mut self, member: &Settled<'_>, rotation: &CaRotation, drops_old: bool) -> Vec<super::Renewal> {
+        let new_path = clients::new_ca_with_issuers(rotation, &self.observation.authorities);
         let mut renewals = Vec::new();
         for holding in member.holdings() {
             let is_new = rotation.new_authorities().any(|new| holding.leaf.was_issued_by(new));
-            let old = holding.chain.iter().find_map(|link| rotation.old.iter().find(|ca| link.was_issued_by(ca)));
+            // A new intermediate may be under an old root, and stays in the chain all the same.
+            let mut links = holding.chain.iter().filter(|link| !new_path.contains(link));
+            let old = links.find_map(|link| rotation.old.iter().find(|ca| link.was_issued_by(ca)));
             let Some(old) = old.filter(|_| !is_new || drops_old && !rotation.is_old_shared) else { continue };
             let is_checked_by_old = rotation.is_old_shared || holding.ports.contains(&Role::Client) && !drops_old;
             let (needs_sponsor, can_sponsor) =

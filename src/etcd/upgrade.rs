@@ -50,7 +50,8 @@ pub fn objection(from: Version, to: Version, usage: Usage) -> Option<(String, St
     } else if let Some(stone) = stone.filter(|_| !to.is_same_series(from)) {
         (format!("etcd {} needs every member on {stone} or later, and one runs {from}", to.series()), by_steps())
     } else if crosses(5) && usage.has_authentication {
-        let remedy = "Run `etcdctl auth disable`, upgrade, and enable it again.";
+        let remedy =
+            "Add `-e etcd_auth=false` for the upgrade. Afterwards run with etcd_auth=true and etcd_root_password.";
         ("etcd doesn't support a rolling upgrade to 3.5 with its own authentication on".into(), remedy.into())
     } else {
         return None;

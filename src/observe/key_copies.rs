@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::{KeyPlace, KnownAuthority, Observed, Sighting};
+use super::{KeyPlace, KnownAuthority, Observed, Sighting, certificate_beside};
 use crate::host::Host;
 use crate::pki::{Certificate, PrivateKey};
 use crate::problem::Result;
@@ -47,10 +47,16 @@ async fn ca_key_files(host: &Host, authorities: &[KnownAuthority]) -> Result<Vec
     if backed_up.is_empty() {
         return Ok(files);
     }
-    for (path, backup) in host.read_files(&backed_up.iter().map(String::as_str).collect::<Vec<_>>()).await? {
-        let Ok(key) = PrivateKey::parse(&backup.content) else { continue };
-        if let Some(known) = authorities.iter().find(|known| key.belongs_to(&known.certificate)) {
-            files.push(CaKeyFile { authority: known.certificate.clone(), path, is_scaleups: true });
+    // A CA that has been dropped is known only by the certificate beside its key.
+    let beside: Vec<String> = backed_up.iter().filter_map(|path| certificate_beside(path)).collect();
+    let backups = host.read_files(&backed_up.iter().chain(&beside).map(String::as_str).collect::<Vec<_>>()).await?;
+    let dropped = backups.values().flat_map(|file| Certificate::parse_all(&file.content).unwrap_or_default());
+    let mut cas: Vec<Certificate> = authorities.iter().map(|known| known.certificate.clone()).collect();
+    cas.extend(dropped.filter(Certificate::is_scaleup_ca));
+    for path in backed_up {
+        let Some(key) = backups.get(&path).and_then(|file| PrivateKey::parse(&file.content).ok()) else { continue };
+        if let Some(ca) = cas.iter().find(|ca| key.belongs_to(ca)) {
+            files.push(CaKeyFile { authority: ca.clone(), path, is_scaleups: true });
         }
     }
     Ok(files)

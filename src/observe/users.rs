@@ -78,7 +78,9 @@ impl Sighting {
         let read = async |name: String| {
             let Some(roles) = client.roles_of(&name).await? else { return Ok::<_, Problem>(None) };
             let permissions = client.permissions_of(&role_for(&name)).await?;
-            let has_wished_password = match wish.auth.users.get(&name).and_then(|user| user.password.as_ref()) {
+            let of_user = wish.auth.users.get(&name).and_then(|user| user.password.as_ref());
+            let password = if name == ROOT_USER { wish.root.password.as_ref() } else { of_user };
+            let has_wished_password = match password {
                 Some(password) if has_authentication => {
                     client.accepts_password(&name, password.expose_secret()).await?
                 }

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::roster::Candidate;
 use super::{Job, MemberConfig, Planner};
+use crate::host::BACKUP_ROOT;
 use crate::observe::{CaKeyFile, KnownAuthority, Observed};
 use crate::pki::Certificate;
 use crate::problem::Problem;
@@ -56,7 +57,13 @@ impl Planner<'_> {
             KeyDeletion { config: MemberConfig::as_found(host), paths: Vec::new(), kept_keys: Vec::new() };
         for file in files {
             let known = self.observation.authorities.iter().find(|known| known.certificate == file.authority);
-            let Some(known) = known.filter(|known| self.is_live(known)) else { continue };
+            let Some(known) = known.filter(|known| self.is_live(known)) else {
+                // Some client may still trust a CA that the members have dropped.
+                if file.authority.is_scaleup_ca() && file.path.starts_with(BACKUP_ROOT) && !has_other_etcd {
+                    deletion.paths.push(file.path.clone());
+                }
+                continue;
+            };
             let places = self.places_of_key(known, jobs);
             let why_it_stays = if !file.is_scaleups {
                 "scaleup didn't put it there"

@@ -68,6 +68,10 @@ pub(super) fn with_users(wish: &Wish, observation: &Observation, mut plan: Plan)
             return Ok(plan);
         }
     };
+    if users.by_name.get(ROOT_USER).is_some_and(|root| root.has_wished_password == Some(false)) {
+        let problem = Problem::new("etcd_root_password is not root's password, and scaleup doesn't change that");
+        plan.warnings.push(problem.remedy("Correct the variable, or run `etcdctl user passwd root`."));
+    }
     let switches = wish.auth.is_on.filter(|is_on| *is_on != users.has_authentication);
     let changes = user_changes(wish, observation, users);
     if switches.is_none() && changes.is_empty() {

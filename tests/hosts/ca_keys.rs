@@ -15,6 +15,7 @@ fn a_retired_host_loses_the_key_and_the_copies_among_its_backups() {
     let lab = Lab::boot("h1:rpm h2:rpm");
     lab.list_as_root("h1, h2");
     lab.scaleup("--yes").exits(0);
+    let first_key = lab.file_on("h1", KEY);
     // This leaves the new key among each host's backups too.
     lab.scaleup("rotate-certs --yes --ca").exits(0);
     lab.scaleup("rotate-certs --yes --drop-old-ca").exits(0);
@@ -33,7 +34,7 @@ fn a_retired_host_loses_the_key_and_the_copies_among_its_backups() {
 
     lab.scaleup("--yes").exits(0).says("deletes its copy of the CA's key");
 
-    assert_eq!(copies_on(&lab, "h1", &key), "");
+    assert_eq!([copies_on(&lab, "h1", &key), copies_on(&lab, "h1", &first_key)], ["", ""]);
     assert_eq!(lab.file_on("h2", KEY), key);
     lab.assert_voters("h2");
     lab.scaleup("--dry-run --exit-code").exits(0).never_says("stays in");

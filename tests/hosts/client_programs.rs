@@ -177,10 +177,11 @@ fn one_of_two_api_servers_takes_writes_through_every_job() {
 
     run("h1, h2, h3", "", "-e etcd_tls=false");
     lab.cut_power("h3");
-    // Until an API server gives up its connections to the dead host, a request may fail whatever scaleup does.
+    // An API server finds that a connection is dead only by failing a request on it, whatever scaleup does.
+    lab.write("object", "{metadata: {generateName: probe-}}");
     for host in ["h5", "h6"] {
-        let connections = format!("ss -Htn state established dst {}", ip("h3"));
-        eventually("an API server gives up on the dead host", || lab.on(host, &connections).is_empty());
+        let put = format!("{CURL} https://{host}:{OBJECTS} -H 'Content-Type: application/yaml' --data-binary @object");
+        eventually("an API server avoids the dead host", || (0..9).all(|_| lab.sh(&put).succeeded()));
     }
     let before = lab.read("answers").lines().count();
     eventually("a write gets through", || lab.read("answers").lines().skip(before + 1).any(|host| host != "neither"));

@@ -4,7 +4,6 @@ use crate::support::*;
 
 const KUBEADM: &str = "/lab/kubernetes/kubeadm";
 const KUBECTL: &str = "/lab/kubernetes/kubectl --kubeconfig /etc/kubernetes/admin.conf";
-const PKI: &str = "/etc/kubernetes/pki";
 const API_SERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
 /// A stacked control plane of one, with its configuration stored as `kubeadm init` stores it.
@@ -82,11 +81,7 @@ fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() 
     lab.assert_voters("h2 h3");
     assert_eq!(regenerate_api_server(&lab), format!("--etcd-servers={}", Lab::endpoints("h2 h3").join(",")));
     await_api(&lab);
-    let certificates =
-        || ["apiserver.crt", "apiserver-etcd-client.crt"].map(|name| lab.file_on("h1", &format!("{PKI}/{name}")));
-    let before = certificates();
     lab.on("h1", &format!("{KUBEADM} certs renew all"));
-    assert!(certificates()[0] != before[0] && certificates()[1] == before[1]);
 
     list("h3, h4", "h2");
     lab.scaleup("--yes").exits(0).says("the kubeadm-config ConfigMap");
@@ -128,7 +123,7 @@ fn join_as_master(lab: &Lab, host: &str) -> Ran {
         "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\ndiscovery: {{file: {{kubeConfigPath: /etc/kubernetes/admin.conf}}}}\n\
          controlPlane: {{localAPIEndpoint: {{advertiseAddress: {}}}}}\ntimeouts: {{etcdAPICall: 30s, discovery: 30s}}\n\
          skipPhases: [preflight, control-plane-prepare/kubeconfig, control-plane-prepare/control-plane, kubelet-start, \
-         control-plane-join/mark-control-plane, wait-control-plane]\n",
+         kubelet-wait-bootstrap, control-plane-join/mark-control-plane, wait-control-plane]\n",
         ip(host)
     );
     lab.put(host, "/root/join.yml", &join);

@@ -157,8 +157,8 @@ fn patroni_keeps_the_root_when_the_new_ca_is_an_intermediate() {
         lab.scaleup(&format!("rotate-certs --yes --ca {}", supplied(name))).exits(0);
         lab.scaleup(&format!("rotate-certs --yes --drop-old-ca {}", supplied(name))).exits(0);
 
-        // A restart makes Patroni shake hands anew.
-        lab.on("h1", "systemctl restart etcd");
+        // A restart makes Patroni shake hands anew. A clean stop would take longer than Patroni waits.
+        lab.on("h1", "systemctl kill -s KILL etcd; systemctl restart etcd");
         inserter.assert_undisturbed();
     }
     lab.scaleup(&format!("client-cert web --dest-dir web {}", supplied("stray"))).exits(0);

@@ -230,10 +230,20 @@ fn a_certificate_with_a_common_name_is_replaced_before_authentication_and_a_new_
     assert_eq!(processes[0], processes[1], "a new password takes only a reload");
 
     lab.write("group_vars/all.yml", USERS);
+    lab.scaleup("status").says("its password for patroni is not the one in etcd_users");
     lab.scaleup("--yes --skip clients").exits(3).says("it must get its new password");
+    lab.scaleup("--dry-run -e etcd_root_password=other").says("is not root's password");
     lab.write("group_vars/all.yml", &USERS.replace("/service/", "/other/"));
     lab.scaleup("--yes").exits(3).says("may not use its keys");
     inserter.assert_undisturbed();
+
+    lab.write("group_vars/all.yml", &USERS.replace("#1", "#2"));
+    lab.on(
+        "h1",
+        "iptables -A OUTPUT -p tcp --dport 2379 -m owner --uid-owner postgres -j REJECT --reject-with tcp-reset",
+    );
+    let warning = "patroni doesn't reach etcd now";
+    eventually("a run says that Patroni is cut off", || lab.scaleup("--dry-run").stderr.contains(warning));
 }
 
 #[test]
@@ -324,7 +334,7 @@ fn an_instance_of_debians_template_unit_and_a_folder_of_files_are_managed_too() 
     lab.scaleup("--yes -e etcd_auth=true").exits(0);
 
     for (host, file) in [("h2", instance), ("h3", store)] {
-        lab.try_on(host, &format!("cat {file}")).says(&format!("{}:2379", ip("h3"))).says("username: patroni");
+        lab.try_on(host, &format!("cat {file}")).says(&format!("{}:2379", ip("h3"))).says("pg secret");
         lab.etcdctl("h1", &format!("{ROOT} del /service/lab/members/{host}")).exits(0);
         let member_key = || lab.etcdctl("h1", &format!("{ROOT} get /service/lab/members/{host}")).stdout;
         eventually("Patroni writes its key again", || !member_key().is_empty());
@@ -341,7 +351,7 @@ fn authentication_is_refused_where_debians_patroni_cant_read_the_errors_of_debia
     lab.add_group("etcd_clients", "h1");
     lab.write("group_vars/all.yml", USERS);
 
-    lab.scaleup("--yes -e etcd_auth=true").exits(3).says("Patroni 3.0.2 can't log in to etcd 3.5.16");
+    lab.scaleup("--yes -e etcd_auth=true").exits(3).says("Patroni 3.0.2 can't log in again once etcd 3.5.16");
 
     lab.etcdctl("h1", "auth status").says("Status: false");
     assert_eq!(lab.patroni_processes("h1"), processes);

@@ -63,6 +63,14 @@ impl<'a> Follower<'a> {
         }
     }
 
+    /// Its user, if the inventory gives that user another password than its config has.
+    pub fn user_with_another_password(&self, setting: &Setting<'_>) -> Option<&'a String> {
+        let patroni = self.patroni_with_v3()?;
+        let name = patroni.user.as_ref()?;
+        let password = setting.wish.auth.users.get(name)?.password.as_ref()?;
+        if patroni.logs_in_as(name, password) { None } else { Some(name) }
+    }
+
     /// The user that the inventory gives it. A login that works, and that the inventory doesn't name, is left alone.
     fn user_for<'w>(&self, patroni: &Patroni, setting: &Setting<'w>) -> Option<(&'w String, &'w UserWish)> {
         let users = &setting.wish.auth.users;
@@ -113,13 +121,14 @@ impl<'a> Follower<'a> {
         match self.patroni_version().filter(|version| !version.is_empty()) {
             None if needs_current => {
                 return Some(format!(
-                    "it doesn't say its version, and only Patroni 4.1.1 or later can log in to etcd {etcd}; start it"
+                    "it doesn't say its version, and only Patroni 4.1.1 or later stays logged in to etcd {etcd}; start it"
                 ));
             }
             Some(version) if needs_current && version < &CURRENT_PATRONI[..] => {
                 let version = joined(version, ".");
                 return Some(format!(
-                    "Patroni {version} can't log in to etcd {etcd}; upgrade it to 4.1.1 or later, or set etcd_auth=false"
+                    "Patroni {version} can't log in again once etcd {etcd} has forgotten its token, and would then lose \
+                     its leader lock; upgrade it to 4.1.1 or later, or set etcd_auth=false"
                 ));
             }
             _ => {}
@@ -132,7 +141,8 @@ impl<'a> Follower<'a> {
         Some(if fitting.is_empty() {
             let name = patroni.user.as_deref().filter(|name| *name != ROOT_USER).unwrap_or("patroni");
             format!(
-                "it has no user; add `{name}: {{password: PASSWORD, prefixes: [{}]}}` to etcd_users",
+                "no user with a password may use its keys; add `{name}: {{password: PASSWORD, prefixes: [{}]}}` to \
+                 etcd_users, or correct the user that is there",
                 patroni.prefix
             )
         } else {

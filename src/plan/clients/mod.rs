@@ -140,6 +140,9 @@ pub(super) fn weave(wish: &Wish, observation: &Observation, mut plan: Plan) -> R
         let (updates, unread) = setting.kubeadm_updates(&weaver.posts);
         parts[usize::from(plan.sequel.is_some())].extend(turns.into_iter().chain(updates));
         plan.held_clients = held;
+        if observation.cluster.as_ref().is_ok_and(Cluster::has_quorum) {
+            weaver.warn_of_clients_left_cut_off();
+        }
         plan.warnings.extend(unread);
     }
     plan.warnings.extend(weaver.warnings);

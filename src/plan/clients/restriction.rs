@@ -11,6 +11,8 @@ use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::enumerated;
 
+const LIST_IT: &str = "If it is Patroni or an API server, list its host under [etcd_clients].";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restriction {
     /// A converted member keeps its plaintext listener, but advertises only a URL with TLS.
@@ -83,7 +85,7 @@ impl Restriction {
         match self {
             Self::AdvertisesTls => "set `use_proxies: true` in its config and restart it while it is paused",
             Self::DemandsCertificates => "give it a certificate from the members' CA",
-            Self::ClosesPlaintext => "move it to TLS with a certificate from `scaleup client-cert`",
+            Self::ClosesPlaintext => "make sure that it uses TLS, with a certificate from `scaleup client-cert`",
             Self::DemandsLogin => "give it the login of a user in etcd_users",
             Self::ChangesLogins => "make sure that it needs no password or prefix that goes",
             Self::TightensLogins(_) => "make sure that it is no Patroni older than 4.1.1",
@@ -93,10 +95,11 @@ impl Restriction {
 
     pub fn waits_for(self, host: &str, client: &str) -> Blocker {
         let cause = format!("{self} waits, as it may lock out {client}, which scaleup doesn't manage");
-        Blocker::Client(Problem::new(cause).at(host).remedy(format!(
-            "List that host under [etcd_clients]. Or {}, and add --assume-ready {host}.",
-            self.preparation()
-        )))
+        Blocker::Client(
+            Problem::new(cause)
+                .at(host)
+                .remedy(format!("{LIST_IT} Otherwise {}, and add --assume-ready {host}.", self.preparation())),
+        )
     }
 }
 
@@ -147,7 +150,9 @@ pub fn removal_waits_for(removal: &Removal, host: &str, client: &str) -> Blocker
         "removing {} waits, as it may be the only endpoint of {client}, which scaleup doesn't manage",
         removal.subject
     );
-    Blocker::Client(Problem::new(cause).at(host).remedy(format!(
-        "List that host under [etcd_clients]. Or give that client the other members, or stop it, and add --assume-ready {host}."
-    )))
+    Blocker::Client(
+        Problem::new(cause).at(host).remedy(format!(
+            "{LIST_IT} Otherwise give it the other members, or stop it, and add --assume-ready {host}."
+        )),
+    )
 }

@@ -84,6 +84,11 @@ pub fn client_statuses(wish: &Wish, observation: &Observation, now: i64) -> (Vec
             own.extend(
                 doubt.map(|why| Problem::new(format!("{} is not kept current: {why}", program.file)).remedy(MAIN_JOB)),
             );
+            if let Some(user) = follower.user_with_another_password(&setting) {
+                own.push(
+                    Problem::new(format!("its password for {user} is not the one in etcd_users")).remedy(MAIN_JOB),
+                );
+            }
             if follower.is_left_paused() {
                 own.push(
                     Problem::new("Patroni is paused by a run that is under way, or was cut short").remedy(MAIN_JOB),

@@ -147,7 +147,9 @@ impl<'a> Weaver<'a> {
             };
             if kind != ProgramKind::Kubeadm && !setting.is_assumed_ready(host) {
                 let problem = Problem::new(format!("{restriction} would lock out {kind}: {why}")).at(host);
-                let remedy = format!("Then run this again. If it is ready all the same, add --assume-ready {host}.");
+                let first =
+                    if setting.spares(host).is_some() { "Let the run change it" } else { "Then run this again" };
+                let remedy = format!("{first}. If it is ready all the same, add --assume-ready {host}.");
                 refusals.push(Blocker::Client(problem.remedy(remedy)));
             }
         }
@@ -312,6 +314,17 @@ impl<'a> Weaver<'a> {
             held.extend(why.map(|why| Held { host: host.to_owned(), program, why }));
         }
         (self.numbered(turns), held)
+    }
+
+    /// A run waits only for the clients that worked before it, or that it has changed.
+    pub fn warn_of_clients_left_cut_off(&mut self) {
+        for follower in self.followers.iter().filter(|one| !one.has_had_turn && one.program.reaches_etcd == Some(false))
+        {
+            let cause =
+                format!("{} doesn't reach etcd now, and this run changes none of its settings", follower.program.kind);
+            let remedy = "If `scaleup status` says so afterwards too, see that program's own log.";
+            self.warnings.push(Problem::new(cause).at(follower.host).remedy(remedy));
+        }
     }
 
     fn warn_of_outage(&mut self, turn: &Repointing) {

@@ -10,6 +10,7 @@ use crate::plan::member_lists::shared_peer_url;
 use crate::plan::roster::Settled;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
+use crate::spec::Kind;
 
 impl Planner<'_> {
     /// The settings that must change with the version. Returns `None` if the member can't go there.
@@ -40,7 +41,11 @@ impl Planner<'_> {
 
     fn usage(&self) -> Usage {
         let has_v2_keys = self.candidates().iter().flat_map(|host| host.facts.data()).any(|folder| folder.has_v2_keys);
-        Usage { has_authentication: self.has_authentication(), has_v2_keys }
+        // The plan then turns it off before any member restarts.
+        let goes_off = self.wish.auth.is_on == Some(false)
+            && !self.wish.orders.left_out.contains(&Kind::Auth)
+            && self.cluster.users.iter().any(|users| users.known().is_some());
+        Usage { has_authentication: self.has_authentication() && !goes_off, has_v2_keys }
     }
 
     fn judge_next_series(&mut self, member: &Settled<'_>, oldest: Version, to: Version) {

@@ -49,9 +49,9 @@ fn a_new_certificate_gets_its_user_on_3_4_and_authentication_is_off_for_the_upgr
     assert_a_new_certificate_gets_its_user(&lab, V3_4);
 
     let upgrade = format!("--yes -e etcd_version={V3_5}");
-    as_root(&lab, V3_4, &command_in(&lab.scaleup(&upgrade).exits(3), "etcdctl auth disable")).exits(0);
-    lab.scaleup(&upgrade).exits(0);
-    lab.etcdctl("h1", "auth enable").exits(0);
+    let option = command_in(&lab.scaleup(&upgrade).exits(3), "-e etcd_auth=false");
+    lab.scaleup(&format!("{upgrade} {option}")).exits(0);
+    lab.scaleup("--yes -e etcd_auth=true -e etcd_root_password=secret").exits(0);
 
     as_root(&lab, V3_5, "etcdctl endpoint status").exits(0).says(V3_5);
     as_root(&lab, V3_5, "etcdctl get kept").exits(0).says("yes");

@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/tools/go/bin:$(HOME)/
 
 # How many tests run at once. Each has a lab of up to five hosts.
 LABS ?= 3
-SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/*/*.sh tests/lab/files/*.sh src/*/scripts/*.sh)
+SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/*/*.sh tests/lab/files/*.sh) $(shell find src -name '*.sh')
 
 CARGO_FLAGS := --locked --config 'target."cfg(unix)".runner="tests/as-root.sh"'
 CARGO_TEST := cargo test $(CARGO_FLAGS) --no-fail-fast

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::local_file::{Draft, unwritable};
+use super::atomic_file::{Draft, unwritable};
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::etcd::Feature;
 use crate::observe::{Cluster, HostFacts, Observation, Trace, observe};
-use crate::pki::{self, Certificate, Request, to_pem};
+use crate::pki;
+use crate::pki::{Certificate, Request, to_pem};
 use crate::plan::{Blocker, signing_for};
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
@@ -22,7 +23,7 @@ pub(super) async fn run(
 ) -> Result<Exit, Stop> {
     let [ca_file, certificate_file, key_file] = file_names(name, folder).map_err(Stop::mistaken)?;
     let (_, wish) = load_wish(sources, report)?;
-    let fleet = super::passwords::fleet(options, report).await?;
+    let fleet = super::ask_pass::fleet(options, report).await?;
     let sighting = report
         .looking(wish.hosts().count(), observe(&wish, &fleet, report, Trace::Forbidden))
         .await

@@ -6,15 +6,16 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures::future::join_all;
 
-use super::local_file::{self, Draft};
-use super::{Exit, Stop, dry_exit, load_wish};
+use super::atomic_file::Draft;
+use super::{Exit, Stop, atomic_file, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::etcd::Role;
 use crate::host::Host;
 use crate::host::redaction::{without_credentials, without_requests};
-use crate::input::secrets::masked;
-use crate::observe::{HostFacts, Observed, Sighting, Trace, observe_for_plan, record};
-use crate::pki::{self, Certificate};
+use crate::input::vault_mask::masked;
+use crate::observe::{HostFacts, Observed, Sighting, Trace, facts_file, observe_for_plan};
+use crate::pki;
+use crate::pki::Certificate;
 use crate::plan::Blocker;
 use crate::problem::{Problem, Result};
 use crate::report::{Report, Status};
@@ -36,7 +37,7 @@ pub(super) async fn run(
     let now = pki::now();
     let file = file.map_or_else(|| PathBuf::from(format!("{FOLDER}-{now}.tar.gz")), Path::to_owned);
     let bad_file = |problem: Problem| Stop::mistaken(problem.remedy("Choose another file."));
-    local_file::check_replaceable(&file, |_| false, "empty").map_err(bad_file)?;
+    atomic_file::check_replaceable(&file, |_| false, "empty").map_err(bad_file)?;
     let (_, mut wish) = load_wish(sources, report)?;
     if options.dry_run {
         report.files(&[file], true, None);
@@ -44,7 +45,7 @@ pub(super) async fn run(
     }
     (wish.orders.inspects_all, wish.orders.takes_vitals) = (true, true);
     wish.orders.reads_databases = true;
-    let fleet = super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
+    let fleet = super::ask_pass::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
     let trace = if wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
     let gathering = async {
         let sighting = observe_for_plan(&wish, &fleet, report, trace).await?;
@@ -52,7 +53,7 @@ pub(super) async fn run(
         pages(&wish, &sighting, now).await
     };
     let pages = report.looking(wish.accesses().len(), gathering).await.map_err(Stop::refused)?;
-    let archive = packed(&pages, now).map_err(|error| bad_file(local_file::unwritable(&file, error)))?;
+    let archive = packed(&pages, now).map_err(|error| bad_file(atomic_file::unwritable(&file, error)))?;
     Draft::with(&file, &archive, 0o600).and_then(|draft| draft.keep(true)).map_err(bad_file)?;
     report.files(&[file], false, None);
     Ok(Exit::Done)
@@ -83,7 +84,7 @@ async fn pages(wish: &Wish, sighting: &Sighting, now: i64) -> Result<Vec<Page>> 
         pages.into_iter().map(|(path, text)| (format!("hosts/{name}/{path}"), masked(&text))).collect::<Vec<_>>()
     };
     let hosts = join_all(observation.hosts.iter().map(of_host)).await.into_iter().flatten();
-    Ok([(FACTS_FILE.into(), record::write(observation)?), ("status.txt".into(), masked(&status))]
+    Ok([(FACTS_FILE.into(), facts_file::write(observation)?), ("status.txt".into(), masked(&status))]
         .into_iter()
         .chain(hosts)
         .collect())

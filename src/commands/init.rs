@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::local_file::unwritable;
+use super::atomic_file::unwritable;
 use super::{Exit, Stop, dry_exit};
 use crate::cli::Options;
-use crate::engine::library::{PLAYBOOKS, TEMPLATES};
+use crate::engine::playbook::builtin::{PLAYBOOKS, TEMPLATES};
 use crate::problem::Problem;
 use crate::report::Report;
 use crate::wording::shell_word;

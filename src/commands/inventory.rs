@@ -7,7 +7,8 @@ use console::Term;
 
 use super::{Exit, Stop};
 use crate::cli::Sources;
-use crate::inventory::{self, Config, Inventory, Vault};
+use crate::inventory;
+use crate::inventory::{Config, Inventory, Vault};
 use crate::problem::Problem;
 use crate::report::{Format, Report};
 

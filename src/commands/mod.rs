@@ -1,37 +1,34 @@
 //! One file a command, and the exit statuses that they share.
 
-mod arrivals;
+mod apply;
+mod ask_pass;
+mod atomic_file;
 mod client_cert;
-mod converge;
 mod gather;
 mod guard;
 mod init;
 mod inventory;
-mod local_file;
-mod manual;
-mod passwords;
-mod remote_snapshot;
+mod man_pages;
+mod plan_from_facts;
 mod render;
-mod rendered;
-mod replay;
-mod session;
 mod signals;
 mod snapshot;
 mod status;
-mod undo;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::CommandFactory;
 
+use self::apply::remote_snapshot;
 use crate::cli::{Changes, Cli, Command, Sources};
 use crate::engine::Interruption;
 use crate::inventory::Inventory;
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::report::{Format, Report, print};
-use crate::spec::{self, Chore, Goal, Kind, Orders, SnapshotFile, Wish};
+use crate::spec;
+use crate::spec::{Chore, Goal, Kind, Orders, SnapshotFile, Wish};
 
 const LEFT_MID_STEP: &str = "A step may be half done. Whatever is running on a host goes on to its end there.\n\
                              `scaleup status` shows where things stand, and the same command finishes the job.";
@@ -148,17 +145,17 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
     check_flags(cli).map_err(Stop::mistaken)?;
     let chore = async |chore: Chore, changes: Changes| {
         let orders = Orders { chore: Some(chore), ..Orders::default() };
-        converge::run(sources, options, &changes, (orders, None), report, interruption).await
+        apply::run(sources, options, &changes, (orders, None), report, interruption).await
     };
     match command {
-        None => converge::run(sources, options, changes, (Orders::default(), None), report, interruption).await,
+        None => apply::run(sources, options, changes, (Orders::default(), None), report, interruption).await,
         Some(Command::Recover { from_snapshot, assume_dead, truncate_log, .. }) => {
             let remote = from_snapshot.as_deref().and_then(remote_snapshot::RemoteSnapshot::parse);
             let file = from_snapshot.as_deref().filter(|_| remote.is_none()).map(SnapshotFile::open).transpose();
             let goal = file.map_err(Stop::mistaken)?.map(Box::new).map_or(Goal::Recover, Goal::Restore);
             let assume_dead = assume_dead.iter().cloned().collect();
             let orders = Orders { goal, assume_dead, truncate_log: truncate_log.clone(), ..Orders::default() };
-            converge::run(sources, options, changes, (orders, remote), report, interruption).await
+            apply::run(sources, options, changes, (orders, remote), report, interruption).await
         }
         Some(Command::Snapshot { file, with_ca, from, .. }) => {
             snapshot::run(
@@ -189,7 +186,7 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         Some(Command::Render { dest_dir, .. }) => render::run(sources, options, dest_dir, report),
         Some(Command::Inventory { host, .. }) => inventory::run(sources, host.as_deref()),
         Some(Command::Init { dir, .. }) => init::run(dir, options, report),
-        Some(Command::Manual { dest_dir, .. }) => manual::run(dest_dir, options, report),
+        Some(Command::Manual { dest_dir, .. }) => man_pages::run(dest_dir, options, report),
         Some(Command::Completions { shell, .. }) => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "scaleup", &mut script);

@@ -26,7 +26,7 @@ pub(super) async fn run(
 ) -> Result<Exit, Stop> {
     let (_, mut wish) = load_wish(sources, report)?;
     wish.orders.takes_vitals = true;
-    let fleet = super::passwords::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
+    let fleet = super::ask_pass::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
     let data_check = if verifies { DataCheck::Always } else { DataCheck::IfQuick };
     wish.orders.data_check = data_check;
     let mut status = report.looking(wish.accesses().len(), look(&wish, &fleet, report)).await;

@@ -1,52 +1,43 @@
 //! Carries a plan out by running each operation's playbook.
 
-mod client_check;
-mod confirm;
-mod drain;
+mod cancel;
 mod event;
-mod first_boot;
-mod interruption;
-mod key_files;
-pub mod library;
-mod live;
-mod marks;
-#[cfg(test)]
-mod offline;
-mod patroni;
-mod play;
-mod playbook;
-mod preview;
-mod progress;
+mod live_cluster;
+mod markers;
+mod operation_state;
+mod pdb;
+pub mod playbook;
+mod postconditions;
+mod quorum_gate;
+mod render;
 mod schedule;
 mod target;
 mod tasks;
 mod templates;
-mod tree;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-pub use client_check::WorkingClients;
-pub use event::{Event, Listener, Verdict};
-pub use interruption::Interruption;
-pub use preview::{FileChange, Preview};
-pub use tasks::SEE_STATUS;
-pub use templates::add_template_helpers;
-pub use tree::{Draughtsman, Entry, Tree};
-
-use self::library::{PLAYBOOKS, Shelf, TEMPLATES};
-use self::live::LiveCluster;
+pub use self::cancel::Interruption;
+pub use self::event::{Event, Listener, Verdict};
+use self::live_cluster::LiveCluster;
 use self::playbook::Step;
+use self::playbook::builtin::{PLAYBOOKS, Shelf, TEMPLATES};
+pub use self::playbook::check_mode::{FileChange, Preview};
+pub use self::render::{Draughtsman, Entry, Tree};
 use self::target::Target;
+pub use self::tasks::SEE_STATUS;
+pub use self::tasks::clients::health::WorkingClients;
+use self::tasks::clients::patroni;
 use self::templates::Templates;
+pub use self::templates::add_template_helpers;
 use crate::etcd::MemberId;
 use crate::host::{BACKUP_ROOT, Fleet, Lock};
 use crate::inventory::Inventory;
 use crate::observe::{Cluster, Sighting};
 use crate::plan::{Operation, Plan};
-
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::Wish;
 
@@ -141,7 +132,7 @@ impl<'a> Run<'a> {
         if let Some(mark) = &self.inputs.plan.mark {
             self.mark_hosts(mark).await;
         }
-        if let Err(problem) = tasks::kept_v2_keys::save(self).await {
+        if let Err(problem) = tasks::data::kept_v2_keys::save(self).await {
             return Err(Failure { problems: vec![problem], touched_cluster: false, state: self.state().await });
         }
         let mut problems = Box::pin(self.play_all(previews)).await.err().unwrap_or_default();

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::Inputs;
-use super::progress::Progress;
-pub use super::progress::{Start, initial_cluster};
+use super::operation_state::Progress;
+pub use super::operation_state::{Start, initial_cluster};
 use crate::etcd::ClusterId;
 use crate::host::Host;
 use crate::input::jinja::Scope;

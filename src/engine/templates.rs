@@ -6,11 +6,12 @@ use std::path::Path;
 
 use minijinja::{Environment, Error, State, Value};
 
-use super::library::Shelf;
+use super::playbook::builtin::Shelf;
 use crate::etcd::settings::variable_name;
 use crate::host::config_format::flags;
 use crate::host::env_file::{CARRIED, Dialect};
-use crate::input::jinja::{self, Scope, Template};
+use crate::input::jinja;
+use crate::input::jinja::{Scope, Template};
 use crate::problem::{Problem, Result};
 
 const REMEDY: &str = "Correct the template, or define what it needs.";

@@ -1,71 +1,54 @@
 //! Reading and changing one host, through the scripts in `scripts/`. Decides nothing.
 
-mod candidates;
 pub mod clients;
-mod companions;
 pub mod config_format;
-mod crash;
+mod connections;
 mod data;
-mod discovery;
 pub mod env_file;
+mod exec;
+mod facts;
 mod files;
-mod firewall;
-mod fleet;
-mod focus;
-mod folders;
-mod hidden;
-mod holds;
-mod inspect;
+mod install;
 mod installation;
-mod journal;
-mod launcher;
 mod lock;
-mod marks;
+mod markers;
 pub mod path;
-mod permissions;
-mod programs;
 pub mod redaction;
-mod rolling;
 mod runtime;
-mod script;
 mod service;
-mod software;
-mod storage;
-mod stored_data;
-mod survey;
 mod unit;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use companions::Companions;
-pub use config_format::ConfigFormat;
-pub use crash::CrashCause;
-pub use data::{Intake, Unpacking, unpacked_data};
-pub use discovery::ServiceRecord;
-pub use files::{File, StoredFile};
-pub use firewall::Firewall;
-pub use fleet::{Access, Fleet};
-pub use focus::{Focus, STATED_CLAIM};
-pub use hidden::HiddenData;
-pub use holds::{HOLDS_FOLDER, HoldCopies, HoldId, HoldRecord, HoldStage, HoldStep};
-pub use inspect::{DataFolder, Inquiry, Inspection};
-pub use installation::{Editor, Installation, Process};
-pub use journal::{Excerpt, log_place};
-pub use lock::{HOW_TO_FIND_WORK, Holder, Lock};
-pub use marks::{
+pub use self::config_format::ConfigFormat;
+pub use self::connections::{Access, Fleet};
+pub use self::data::read::{Extent, StoredData};
+pub use self::data::storage::StorageFault;
+pub use self::data::{Intake, Unpacking, unpacked_data};
+use self::exec::sudo;
+pub use self::facts::data_dirs::{DataFolder, Inquiry, Inspection};
+pub use self::facts::dns_srv::ServiceRecord;
+pub use self::facts::hidden_data::HiddenData;
+pub use self::facts::installer_files::Companions;
+pub use self::facts::select_instance::{Focus, STATED_CLAIM};
+pub use self::facts::{Clock, PackageManager, Survey};
+pub use self::files::{File, StoredFile};
+pub use self::install::binaries::{Archive, ArchivePlace, PROGRAMS};
+pub use self::install::firewall::Firewall;
+pub use self::installation::{Editor, Installation, Process};
+pub use self::lock::{HOW_TO_FIND_WORK, Holder, Lock};
+pub use self::markers::holds::{HOLDS_FOLDER, HoldCopies, HoldId, HoldRecord, HoldStage, HoldStep};
+pub use self::markers::rolling::{CaRotation, PeerCaRotation, Rolling, Setup};
+pub use self::markers::{
     BootstrapFiles, Creating, KeptV2Keys, OwedComparison, Restored, StaleTrust, Unfinished, require_known_version,
 };
-pub use programs::{Archive, ArchivePlace, PROGRAMS};
-pub use rolling::{CaRotation, PeerCaRotation, Rolling, Setup};
-pub use runtime::Runtime;
-pub use service::{Step, Switch};
-pub use storage::StorageFault;
-pub use stored_data::{Extent, StoredData};
-pub use survey::{Clock, PackageManager, Survey};
-pub use unit::{Container, Unit, UnitFile, is_pod, waiting_place};
-
+pub use self::runtime::Runtime;
+pub use self::service::crash::CrashCause;
+pub use self::service::journal::{Excerpt, log_place};
+pub use self::service::{Step, Switch};
+pub use self::unit::{Container, Unit, UnitFile, is_pod, waiting_place};
 use crate::ssh::Connection;
 pub use crate::ssh::last_lines;
 
@@ -84,7 +67,7 @@ pub struct Host {
     pub name: String,
     pub connection: Arc<Connection>,
     pub focus: Focus,
-    launcher: launcher::Launcher,
+    launcher: sudo::Launcher,
     /// Shared by the fleet, and false until the operator has said yes.
     writable: Rc<Cell<bool>>,
     /// What its lock lets this run's changing scripts in by. Empty if it isn't locked.

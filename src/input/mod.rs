@@ -1,15 +1,15 @@
 //! Text that people write: files, YAML, values and Jinja. Knows nothing of inventories or etcd.
 
-#[cfg(test)]
-pub mod arbitrary;
+mod errors;
 pub mod jinja;
-mod mistakes;
 mod number;
 #[cfg(test)]
-mod properties;
-pub mod python;
-pub mod secrets;
+pub mod proptest_support;
+#[cfg(test)]
+mod proptests;
+pub mod python_literal;
 mod value;
+pub mod vault_mask;
 pub mod yaml;
 
 use std::fmt;
@@ -17,9 +17,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use mistakes::{Mistakes, shortened};
-pub use value::{Node, Value, text_size, usable};
-
+pub use self::errors::{Mistakes, shortened};
+pub use self::value::{Node, Value, text_size, usable};
 use crate::problem::{Problem, Result};
 
 /// Far above any real file, and keeps `/dev/zero` from filling the memory.

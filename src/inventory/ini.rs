@@ -2,9 +2,10 @@
 
 use indexmap::IndexMap;
 
+use super::ini_tokens;
+use super::ini_tokens::Line;
 use super::model::{Inventory, UNGROUPED, Variable, Variables};
-use super::words::{self, Line};
-use crate::input::{Mistakes, Origin, Value, python};
+use crate::input::{Mistakes, Origin, Value, python_literal};
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
@@ -62,15 +63,17 @@ impl Reader<'_> {
         }
         match &self.section {
             Section::Hosts(group) => {
-                let words = words::split(line, Line::Host)?;
+                let words = ini_tokens::split(line, Line::Host)?;
                 let Some((pattern, assignments)) = words.split_first() else { return Ok(()) };
                 let variables = (assignments.iter())
-                    .map(|word| words::assignment(word).and_then(|(name, text)| variable(name, text, text, origin)))
+                    .map(|word| {
+                        ini_tokens::assignment(word).and_then(|(name, text)| variable(name, text, text, origin))
+                    })
                     .collect::<Result<Variables>>()?;
                 self.inventory.add_hosts(group, pattern, variables, origin)
             }
             Section::Vars(group) => {
-                let (name, text) = words::assignment(line)?;
+                let (name, text) = ini_tokens::assignment(line)?;
                 let comment = text.match_indices('#').find(|(at, _)| text[..*at].ends_with(char::is_whitespace));
                 let spelling = comment.map_or(text, |(at, _)| &text[..at]);
                 let (name, variable) = variable(name, text.trim(), spelling.trim(), origin)?;
@@ -137,7 +140,7 @@ fn group_name(name: &str) -> Result<&str> {
 
 /// Ansible reads a value as a Python literal if it is one, and otherwise as text, with any comment after it.
 fn variable(name: &str, text: &str, spelling: &str, origin: &Origin) -> Result<(String, Variable)> {
-    let value = match python::parse(text)? {
+    let value = match python_literal::parse(text)? {
         Some(Value::Number { value, .. }) => Value::Number { value, spelling: spelling.to_owned() },
         Some(Value::Bool { value, .. }) => Value::Bool { value, spelling: spelling.to_owned() },
         Some(other) => other,

@@ -1,39 +1,38 @@
 //! Ansible's inventory: its sources, formats, precedence and vault. Knows nothing of etcd.
 
-mod ancestry;
-mod config;
-mod document;
+mod ansible_cfg;
+mod dir_order;
+mod dynamic;
 mod extra_vars;
+mod file;
+mod group_tree;
+mod host_pattern;
+mod host_range;
+mod hostvars;
 mod ini;
+mod ini_tokens;
 mod jinja_variables;
-mod listing;
+mod list_json;
 mod model;
-mod pattern;
-mod program;
 #[cfg(test)]
-mod properties;
-mod scope;
-mod script;
-mod selection;
+mod proptests;
 mod sources;
+mod subprocess;
 #[cfg(test)]
 mod tests;
 mod vars_folders;
 mod vault;
-mod walk;
-mod words;
 mod yaml;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use config::Config;
-pub use model::Inventory;
-pub use pattern::is_host_name;
-pub use scope::HostScope;
-pub use vault::Vault;
-
+pub use self::ansible_cfg::Config;
+pub use self::host_range::is_host_name;
+pub use self::hostvars::HostScope;
+pub use self::model::Inventory;
 use self::sources::Loader;
+pub use self::vault::Vault;
 use crate::input::Mistakes;
 use crate::problem::Problem;
 
@@ -73,7 +72,7 @@ fn finish(mut inventory: Inventory, mut mistakes: Mistakes) -> Result<Arc<Invent
 #[cfg(test)]
 pub fn from_text(text: &str) -> Result<Arc<Inventory>, Vec<Problem>> {
     let (mut inventory, mut mistakes) = (Inventory::new(Vault::default(), Default::default()), Mistakes::default());
-    let document = document::Document { text: text.to_owned(), origin: crate::input::Origin::new("hosts") };
+    let document = file::Document { text: text.to_owned(), origin: crate::input::Origin::new("hosts") };
     sources::read_document(&mut inventory, &document, &mut mistakes).map_err(|problem| vec![problem])?;
     finish(inventory, mistakes)
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::pattern::{self, MAX_HOSTS, MAX_NAME_BYTES};
+use super::host_range;
+use super::host_range::{MAX_HOSTS, MAX_NAME_BYTES};
 use super::vault::Vault;
 use crate::input::{Origin, Value, decoded, text_size};
 use crate::problem::{Problem, Result};
@@ -142,7 +143,7 @@ impl Inventory {
         variables: Variables,
         origin: &Origin,
     ) -> Result<()> {
-        let (names, port) = pattern::expand(pattern)?;
+        let (names, port) = host_range::expand(pattern)?;
         self.grow(names.len() * (text_size(pattern) + size_of(&variables)))?;
         let port = port.map(|port| Value::Number { value: port.into(), spelling: port.to_string() });
         for name in names {
@@ -159,7 +160,7 @@ impl Inventory {
     /// A program's names are no patterns, and those of hosts that scaleup never contacts may be any text.
     pub(super) fn add_host(&mut self, group: &str, name: &str) -> Result<()> {
         if name.is_empty() || name.len() > MAX_NAME_BYTES || name.starts_with('-') || name.contains(char::is_control) {
-            return Err(pattern::no_host_name(name).remedy("Correct the program."));
+            return Err(host_range::no_host_name(name).remedy("Correct the program."));
         }
         self.place(group, name.to_owned());
         self.grow(text_size(name))

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::config::Config;
-use super::document::{self, Document};
+use super::ansible_cfg::Config;
+use super::dir_order::Walker;
+use super::file::Document;
 use super::model::{Inventory, UNGROUPED, Variables};
-use super::program::is_program;
-use super::walk::Walker;
-use super::{ini, script, yaml};
-use crate::input::{self, Mistakes, Origin};
+use super::subprocess::is_program;
+use super::{dynamic, file, ini, yaml};
+use crate::input;
+use crate::input::{Mistakes, Origin};
 use crate::problem::{Problem, Result};
 
 const VARS_FOLDERS: [&str; 2] = ["group_vars", "host_vars"];
@@ -83,7 +84,7 @@ impl Loader<'_> {
     fn read_file(&mut self, path: &Path) -> Result<()> {
         self.inventory.current_file = std::path::absolute(path).ok().map(Into::into);
         if is_program(path) {
-            return script::read(&mut self.inventory, path).map_err(|problem| problem.at(path.display()));
+            return dynamic::read(&mut self.inventory, path).map_err(|problem| problem.at(path.display()));
         }
         let document = Document::read(path)?.decrypted(&self.inventory.vault)?;
         if !document.origin.is_secret {
@@ -92,7 +93,7 @@ impl Loader<'_> {
         let mut mistakes = Mistakes::default();
         read_document(&mut self.inventory, &document, &mut mistakes)?;
         let problems = mistakes.finish(()).err().unwrap_or_default();
-        problems.into_iter().for_each(|problem| self.mistakes.note(document::unquoted(problem)));
+        problems.into_iter().for_each(|problem| self.mistakes.note(file::unquoted(problem)));
         self.inventory.check_size()
     }
 }

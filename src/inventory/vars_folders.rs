@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::document::Document;
+use super::file::Document;
 use super::model::{Variables, VarsFile, VarsFolder, size_of};
 use super::sources::Loader;
 use crate::problem::{Problem, Result};

@@ -10,9 +10,10 @@ use aws_lc_rs::{hmac, pbkdf2};
 use data_encoding::HEXLOWER_PERMISSIVE;
 use secrecy::{ExposeSecret, ExposeSecretMut, SecretSlice};
 
-use super::program::{Program, is_program};
+use super::subprocess::{Program, is_program};
+use crate::input;
 use crate::input::jinja::{LOCKED, UNLOCK};
-use crate::input::{self, secrets};
+use crate::input::vault_mask;
 use crate::problem::{Problem, Result};
 
 pub const HEADER: &str = "$ANSIBLE_VAULT;";
@@ -78,7 +79,7 @@ impl Vault {
             }
         };
         let plain = String::from_utf8_lossy(plain.expose_secret());
-        secrets::draw(&plain);
+        vault_mask::draw(&plain);
         Ok(plain.into_owned())
     }
 }

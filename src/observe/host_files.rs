@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::HostFacts;
-use super::beginnings::{Beginnings, Places};
+use super::create_facts::{Beginnings, Places};
 use crate::etcd::Role;
 use crate::etcd::wal::Summary;
 use crate::host::{

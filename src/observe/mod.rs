@@ -1,50 +1,43 @@
 //! Looks at every host and at the cluster, in parallel, and changes nothing.
 
-mod admission;
-mod asking;
-mod beginnings;
+mod assumed_hosts;
 mod clients;
 mod cluster;
-mod comparison;
-mod data_checks;
+mod create_facts;
 mod facts;
+pub mod facts_file;
 mod host_files;
 mod identify;
-mod imagined;
 mod key_copies;
 mod keyring;
+mod members;
 mod other_clients;
-pub mod record;
-mod routes;
-mod seating;
 mod series;
-mod stored_data;
-mod strangers;
-mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-pub use beginnings::Beginnings;
-pub use clients::{ClientFacts, observe_for_plan, observe_with_clients};
-pub use cluster::{Cluster, Fingerprint, NoCluster, Seat};
-pub use comparison::{Comparison, compare};
-pub use facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
 use futures::future::join_all;
-pub use host_files::{KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA, PEER_CA, certificate_beside};
-pub use imagined::imagine;
-pub use key_copies::CaKeyFile;
-pub use keyring::Keyring;
-pub use other_clients::{Connection, OtherClients};
-#[cfg(test)]
-pub use seating::identify_offline;
-pub use users::{User, Users, role_for};
 
-use self::seating::Usher;
+pub use self::assumed_hosts::imagine;
+pub use self::clients::{ClientFacts, observe_for_plan, observe_with_clients};
+pub use self::cluster::{Cluster, Fingerprint, NoCluster, Seat};
+pub use self::create_facts::Beginnings;
+pub use self::facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
+pub use self::host_files::{KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA, PEER_CA, certificate_beside};
+use self::identify::member_hosts::Usher;
+#[cfg(test)]
+pub use self::identify::member_hosts::identify_offline;
+pub use self::key_copies::CaKeyFile;
+pub use self::keyring::Keyring;
+pub use self::members::hashkv::{Comparison, compare};
+pub use self::members::users::{User, Users, role_for};
+pub use self::other_clients::{Connection, OtherClients};
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
 use crate::host::{BACKUP_ROOT, Fleet, HiddenData, Host, Inquiry, Installation, Runtime, StoredData};
-use crate::pki::{self, Authority};
+use crate::pki;
+use crate::pki::Authority;
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
 use crate::ssh::Prompt;

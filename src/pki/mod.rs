@@ -1,17 +1,16 @@
 //! Certificates and keys: reading, judging, issuing, and TLS settings. Does no I/O.
 
-mod authority;
+mod ca;
 mod certificate;
-mod fitness;
 mod key;
 pub mod revocation;
 pub mod tls;
+mod validate;
 
-pub use authority::{Authority, Request};
-pub use certificate::{Certificate, to_pem};
-pub use fitness::{Allowed, Flaw, Requirement, Usage};
-pub use key::{Identity, PrivateKey};
-
+pub use self::ca::{Authority, Request};
+pub use self::certificate::{Certificate, to_pem};
+pub use self::key::{Identity, PrivateKey};
+pub use self::validate::{Allowed, Flaw, Requirement, Usage};
 use crate::problem::{Problem, Result};
 
 /// For names that must not collide.

@@ -1,93 +1,54 @@
 //! A pure function from a wish and an observation to jobs, or to everything that blocks them.
 
-mod addresses;
-mod authentication;
-mod blankness;
 mod blocker;
-mod bootstrap;
-mod ca_key;
-mod choice;
 mod clients;
-mod config;
-mod converge;
-mod convert;
-mod creation;
-mod departure;
-mod diagnosis;
-mod disagreement;
-mod discovery;
-mod drain;
-mod explain;
-mod firewall;
-mod found;
-mod founding;
+mod create;
+mod filter;
 mod guard;
-mod heritage;
-mod hidden;
-mod holds;
-mod job;
-mod join;
-mod key_deletion;
-mod kin;
-mod layout;
-mod limit;
-mod makeover;
-mod member_lists;
-mod neighbours;
-mod objections;
-mod provision;
+mod member_config;
+mod membership;
+mod operation;
+mod preflight;
 pub mod quorum;
-mod recover;
-mod rehoming;
-mod restore;
+mod recovery;
 mod resume;
-mod roster;
-mod salvage;
-mod saved_settings;
-mod security;
-mod setup;
-mod snapshot_fitness;
-mod software;
-mod space;
-mod start_over;
-mod stored_data;
-mod takeover;
+mod rolling;
+mod status_warnings;
 #[cfg(test)]
 mod tests;
-mod trust;
-mod upkeep;
+mod tls;
 mod users;
-mod way_back;
 
-pub use authentication::token_key_place;
-pub use blocker::Blocker;
-pub use bootstrap::Pods;
-pub use ca_key::{KeyCopy, key_warning};
-pub use clients::{ClientStatus, Held, KubeadmUpdate, Repointing, client_statuses, managed_patronis};
-pub use config::{Endpoint, FileSource, MemberConfig, ProgramSource, Provision, Tls};
-pub use converge::Start;
-pub use convert::{Conversion, Fallback};
-pub use creation::Founder;
-pub use departure::{Removal, Retirement};
-pub use diagnosis::{diagnose, is_full};
-pub use drain::{DrainGuard, drain_guard};
-pub use firewall::Opening;
-pub use guard::{Request, Ruling, is_majority, rule};
-pub use holds::{Awaited, Hold, Holds, awaited, release_command, respect_holds};
-pub use job::{Errand, Job, Operation};
-pub use join::Join;
-pub use key_deletion::{KeptKey, KeyDeletion};
-pub use recover::Secession;
-pub use restore::Restoration;
-pub use resume::resume;
-pub use salvage::{best_database, restore_from};
-pub use security::{Signing, signing_for};
 use serde_json::json;
-pub use start_over::restart_notice;
-pub use trust::Trust;
-pub use upkeep::{Defragmentation, Disarming, Downgrade, Renewal, Roll, Settlement, Source, reclaimable};
-pub use users::{AuthSwitch, UserChange, UserChanges};
 
+pub use self::blocker::Blocker;
+pub use self::clients::{ClientStatus, Held, KubeadmUpdate, Repointing, client_statuses, managed_patronis};
+pub use self::create::Founder;
+pub use self::create::bootstrap_host::Pods;
+use self::filter::only_skip;
+pub use self::guard::holds::{Awaited, Hold, Holds, awaited, release_command, respect_holds};
+pub use self::guard::pdb::{DrainGuard, drain_guard};
+pub use self::guard::{Request, Ruling, is_majority, rule};
+pub use self::member_config::firewall::Opening;
+pub use self::member_config::{Endpoint, FileSource, MemberConfig, ProgramSource, Provision, Tls};
+pub use self::membership::Start;
+pub use self::membership::convert_localhost::{Conversion, Fallback};
+pub use self::membership::join::Join;
+pub use self::membership::remove::{Removal, Retirement};
+pub use self::operation::{Errand, Job, Operation};
+pub use self::preflight::etcd_auth::token_key_place;
+pub use self::recovery::from_database::{best_database, restore_from};
+pub use self::recovery::from_snapshot::Restoration;
+pub use self::recovery::from_survivor::Secession;
+pub use self::recovery::restart_notice;
+pub use self::resume::resume;
+pub use self::rolling::{Defragmentation, Disarming, Downgrade, Renewal, Roll, Settlement, Source, reclaimable};
+pub use self::status_warnings::{diagnose, is_full};
+pub use self::tls::add_ca::Trust;
+pub use self::tls::ca_key::{KeyCopy, key_warning};
+pub use self::tls::key_deletion::{KeptKey, KeyDeletion};
+pub use self::tls::policy::{Signing, signing_for};
+pub use self::users::{AuthSwitch, UserChange, UserChanges};
 use crate::host::Unfinished;
 use crate::observe::{Cluster, HostFacts, KnownAuthority, NoCluster, Observation, Seat};
 use crate::pki::Certificate;
@@ -196,16 +157,16 @@ struct Planner<'a> {
 }
 
 pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let plan = upkeep::instead(wish, observation).unwrap_or_else(|| main_job(wish, observation))?;
+    let plan = rolling::instead(wish, observation).unwrap_or_else(|| main_job(wish, observation))?;
     Ok(clients::with_pauses(wish, observation, plan))
 }
 
 fn main_job(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let membership = choice::plan(&upkeep::for_newcomers(wish, observation), observation);
+    let membership = only_skip::plan(&rolling::for_newcomers(wish, observation), observation);
     let membership = membership.or_else(|blockers| clients::despite(blockers, wish, observation))?;
-    let plan = upkeep::after(wish, observation, upkeep::with_joins_allowed(membership, observation)?)?;
+    let plan = rolling::after(wish, observation, rolling::with_joins_allowed(membership, observation)?)?;
     let plan = clients::weave(wish, observation, users::with_users(wish, observation, plan)?)?;
-    upkeep::with_alt_names(wish, observation, plan)
+    rolling::with_alt_names(wish, observation, plan)
 }
 
 /// As if there were no `--limit`.

@@ -1,17 +1,13 @@
 //! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
 
-mod clients;
-mod entry;
-mod folding;
 mod guard;
 mod plan;
 mod progress;
-mod questions;
+mod prompt;
 mod render;
 mod status;
 mod text;
-mod upkeep;
-mod users;
+mod wrap;
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -19,14 +15,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use console::style;
-pub use guard::GuardStep;
 use serde_json::{Value, json};
-pub use status::Status;
 
+pub use self::guard::GuardStep;
 use self::progress::Progress;
+pub use self::status::Status;
 use crate::engine::{Event, Listener, Preview};
 use crate::host::HOW_TO_FIND_WORK;
-use crate::input::secrets::{mask_json, masked};
+use crate::input::vault_mask::{mask_json, masked};
 use crate::observe::Cluster;
 use crate::plan::Plan;
 use crate::plan::quorum::Tally;
@@ -171,7 +167,7 @@ impl Report {
             let human = format!(
                 "{}{}",
                 if problems.is_empty() { "" } else { "\n" },
-                folding::fold(&text::printable(epilogue.unwrap_or_default()), "", &console::Term::stderr())
+                wrap::fold(&text::printable(epilogue.unwrap_or_default()), "", &console::Term::stderr())
             );
             self.aside(
                 "finished",
@@ -292,7 +288,7 @@ impl Listener for Report {
             }
             (Format::Human, Event::Saved { host, what, path }) => {
                 let line = text::printable(&format!("{host}: saved {what}: {path}"));
-                self.progress.around(|| print(&folding::fold(&line, "  ", &console::Term::stdout())))
+                self.progress.around(|| print(&wrap::fold(&line, "  ", &console::Term::stdout())))
             }
             (Format::Human, Event::Warning(warning)) => self.warnings(std::slice::from_ref(*warning)),
             _ => self.progress.show(event),

@@ -9,7 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, 
 
 use super::print_aside;
 use crate::engine::{Event, Verdict};
-use crate::input::secrets::masked;
+use crate::input::vault_mask::masked;
 use crate::wording;
 
 const TICK: Duration = Duration::from_millis(100);

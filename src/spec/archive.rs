@@ -1,7 +1,7 @@
 //! `etcd_archive`, and its checksum.
 
-use super::reader::{self, Reader};
-use super::vocabulary as var;
+use super::reader::Reader;
+use super::{reader, variables as var};
 use crate::host::{Archive, ArchivePlace};
 use crate::input::Value;
 use crate::inventory::HostScope;

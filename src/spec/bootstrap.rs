@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::reader::{self, Reader};
-use super::vocabulary as var;
-use super::{MemberWish, Wish};
+use super::reader::Reader;
+use super::{MemberWish, Wish, reader, variables as var};
 use crate::address::Address;
 use crate::input::{Value, decode, read_bytes, unreadable};
 use crate::inventory::{HostScope, Inventory};

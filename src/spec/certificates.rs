@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::reader::{self, Reader};
-use super::vocabulary as var;
+use super::reader::Reader;
+use super::{reader, variables as var};
 use crate::etcd::Role;
 use crate::input::read_text;
 use crate::inventory::HostScope;

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Wish;
-use super::reader::{self, Reader};
-use super::vocabulary as var;
+use super::reader::Reader;
+use super::{Wish, reader, variables as var};
 use crate::address::Address;
 use crate::etcd::{Role, Url};
 use crate::host::Access;
@@ -79,7 +78,7 @@ impl ClientWish {
             reader::parsed(value, "from 1 to 86400 seconds", in_range).map(Duration::from_secs)
         };
         let wish = Self {
-            access: super::access::read(reader, scope),
+            access: super::connection::read(reader, scope),
             lists_all_members: reader.get(scope, var::CLIENT_LIST_ALL, reader::boolean).unwrap_or(false),
             user: reader.get(scope, var::CLIENT_USER, super::users::user_name),
             template: ClientTemplate::read(reader, scope),

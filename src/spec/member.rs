@@ -2,9 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::SuppliedCertificates;
-use super::reader::{self, Reader};
-use super::vocabulary as var;
+use super::reader::Reader;
+use super::{SuppliedCertificates, reader, variables as var};
 use crate::address::Address;
 use crate::etcd::{Settings, Version, settings};
 use crate::host::config_format::text::is_plain;
@@ -55,7 +54,7 @@ impl MemberWish {
         let containerized = |yes| if yes { RuntimeWish::AnyContainer } else { RuntimeWish::Exactly(Runtime::Package) };
         let runtime = reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes));
         Self {
-            access: super::access::read(reader, scope),
+            access: super::connection::read(reader, scope),
             is_only_new,
             is_broken: false,
             is_bootstrap: false,

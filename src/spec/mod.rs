@@ -1,41 +1,40 @@
 //! Turns an inventory's variables into a typed wish, reporting all mistakes at once.
 
-mod access;
 mod archive;
 mod bootstrap;
 mod certificates;
-mod chore;
 mod client;
-mod drain;
-mod kind;
+mod connection;
 mod limit;
+mod maintenance;
 mod member;
-mod orders;
+mod only_skip;
+mod pdb;
 mod reader;
-mod root;
+mod root_login;
+mod run_options;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 mod users;
-mod vocabulary;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use access::access_of;
-pub use bootstrap::{Bootstrap, Content, SiteFile};
-pub use certificates::{SuppliedAuthority, SuppliedCertificates};
-pub use chore::{Chore, Purpose};
-pub use client::{ClientWish, ListedMember};
-pub use drain::DrainWish;
-pub use kind::Kind;
-pub use member::{MemberWish, RuntimeWish};
-pub use orders::{DataCheck, Goal, Orders};
-pub use root::RootCredentials;
-pub use snapshot::SnapshotFile;
-pub use users::{AuthWish, UserWish};
-
+pub use self::bootstrap::{Bootstrap, Content, SiteFile};
+pub use self::certificates::{SuppliedAuthority, SuppliedCertificates};
+pub use self::client::{ClientWish, ListedMember};
+pub use self::connection::access_of;
+pub use self::maintenance::{Chore, Purpose};
+pub use self::member::{MemberWish, RuntimeWish};
+pub use self::only_skip::Kind;
+pub use self::pdb::DrainWish;
 use self::reader::Reader;
+pub use self::root_login::RootCredentials;
+pub use self::run_options::{DataCheck, Goal, Orders};
+pub use self::snapshot::SnapshotFile;
+pub use self::users::{AuthWish, UserWish};
 use crate::input::jinja;
 use crate::inventory::{HostScope, Inventory, is_host_name};
 use crate::problem::{Problem, all_or_problems};
@@ -139,7 +138,7 @@ fn read_wish(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     }
     let mut seen = BTreeSet::new();
     let names = scopes.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
-    wish.warnings.extend(vocabulary::near_misses(names));
+    wish.warnings.extend(variables::near_misses(names));
     for scope in scopes_within_limit(inventory, &leaving) {
         wish.leaving.insert(scope.host().to_owned(), MemberWish::read(&mut reader, &scope, false));
     }
@@ -151,7 +150,7 @@ fn read_wish(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     let clients: BTreeSet<&str> = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
     let clients: Vec<HostScope> = clients.iter().filter_map(|host| HostScope::new(inventory, host)).collect();
     let names = clients.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
-    wish.warnings.extend(vocabulary::near_misses(names));
+    wish.warnings.extend(variables::near_misses(names));
     let client = |scope: &HostScope| Some((scope.host().to_owned(), ClientWish::read(&mut reader, scope)?));
     wish.clients = clients.iter().filter_map(client).take(MAX_CLIENT_HOSTS + 1).collect();
     if wish.clients.len() > MAX_CLIENT_HOSTS {
@@ -160,7 +159,7 @@ fn read_wish(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
             "Check the ranges under {groups}, or set etcd_client_managed=false for hosts that scaleup is to leave alone."
         )));
     }
-    wish.tls = reader.shared(&scopes, vocabulary::TLS, reader::boolean);
+    wish.tls = reader.shared(&scopes, variables::TLS, reader::boolean);
     wish.authority = SuppliedAuthority::read(&mut reader, &scopes);
     wish.root = RootCredentials::read(&mut reader, &scopes);
     wish.auth = AuthWish::read(&mut reader, &scopes, &wish.root);
@@ -173,7 +172,7 @@ fn read_wish(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     let states = [("managed", false), ("unmanaged", true)];
     let scopes: Vec<HostScope> = wish.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
     wish.is_unmanaged =
-        reader.shared(&scopes, vocabulary::MANAGEMENT_STATE, |value| reader::one_of(value, &states)).unwrap_or(false);
+        reader.shared(&scopes, variables::MANAGEMENT_STATE, |value| reader::one_of(value, &states)).unwrap_or(false);
     reader.finish(wish)
 }
 

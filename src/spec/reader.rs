@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::vocabulary::Names;
+use super::variables::Names;
 use crate::address::Address;
-use crate::input::with_home;
-use crate::input::{Mistakes, Origin, Value, jinja, secrets};
+use crate::input::{Mistakes, Origin, Value, jinja, vault_mask, with_home};
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
@@ -28,7 +27,7 @@ impl Reader {
         scope.check_unsealed().map_err(|problem| self.complain(problem)).ok()?;
         for name in names {
             let Some(origin) = scope.origin(name) else { continue };
-            let (value, is_secret) = secrets::watch(|| self.expand(scope, name, origin));
+            let (value, is_secret) = vault_mask::watch(|| self.expand(scope, name, origin));
             let value = value?;
             if value != Value::Null && value.spelling() != Some("") {
                 let parsed =
@@ -52,7 +51,7 @@ impl Reader {
         }
         let value = scope.get(name).unwrap_or_else(|problem| {
             self.failed.insert(definition);
-            self.complain(super::access::discreet(name, problem));
+            self.complain(super::connection::discreet(name, problem));
             None
         })?;
         self.size += value.size();

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use secrecy::SecretString;
 
-use super::reader::{self, Reader};
-use super::root::{RootCredentials, password};
-use super::vocabulary as var;
+use super::reader::Reader;
+use super::root_login::{RootCredentials, password};
+use super::{reader, variables as var};
 use crate::etcd::ROOT_USER;
 use crate::input::{Node, Value};
 use crate::inventory::HostScope;

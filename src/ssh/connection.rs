@@ -7,15 +7,15 @@ use futures::stream;
 use tokio::time::timeout;
 
 use super::exec::Exec;
-use super::line::{self, MARKER};
-use super::local;
 use super::pool::Pool;
+use super::quote::MARKER;
 use super::tunnel::{DIAL_DEADLINE, DialError, Tunnel};
+use super::{local, quote};
 use crate::address::Address;
 use crate::problem::Result;
 
-const WHEREABOUTS: &str = include_str!("scripts/whereabouts.sh");
-const LOOK_UP: &str = include_str!("scripts/look_up.sh");
+const WHEREABOUTS: &str = include_str!("local_addresses.sh");
+const LOOK_UP: &str = include_str!("look_up.sh");
 const QUESTION_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Connection {
@@ -47,7 +47,7 @@ impl Connection {
 
     async fn ask_for_addresses(&self, script: &str, arguments: &[&str]) -> Vec<IpAddr> {
         let asking = async {
-            let mut exec = self.exec(&line::plain(&line::script(script, arguments)).ok()?).await.ok()?;
+            let mut exec = self.exec(&quote::plain(&quote::script(script, arguments)).ok()?).await.ok()?;
             exec.read_until(MARKER).await.ok()??;
             Some(exec.finish(stream::empty(), QUESTION_DEADLINE).await.ok()?.stdout)
         };

@@ -11,7 +11,7 @@ use tokio::process::ChildStdin;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::line::MARKER;
+use super::quote::MARKER;
 use super::tunnel::{DialError, Tunnel};
 use crate::problem::{Problem, Result};
 

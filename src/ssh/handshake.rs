@@ -14,8 +14,9 @@ use super::config::{Config, Proxy};
 use super::connection::Connection;
 use super::known_hosts::{KnownKeys, Verdict};
 use super::known_hosts_command::KnownHostsCommand;
-use super::proxy::{self, Complaints};
-use super::tunnel::{self, DIAL_DEADLINE, DialError, Tunnel};
+use super::proxy::Complaints;
+use super::tunnel::{DIAL_DEADLINE, DialError, Tunnel};
+use super::{proxy, tunnel};
 use crate::problem::Problem;
 use crate::wording::shell_word;
 

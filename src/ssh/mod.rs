@@ -3,28 +3,28 @@
 mod auth;
 mod config;
 mod connection;
-mod dialler;
+mod connector;
 mod exec;
 mod handshake;
 mod keys;
 mod known_hosts;
 mod known_hosts_command;
-pub mod line;
 mod local;
 mod login;
 mod password;
 mod pool;
 mod proxy;
+pub mod quote;
 mod relay;
 mod tunnel;
 
-pub use config::Destination;
-pub use connection::Connection;
-pub use dialler::Dialler;
-pub use exec::{Exec, ExecError, Output, Sign, last_lines};
-pub use login::Prompt;
-pub use password::{Password, Purpose};
-pub use tunnel::{DialError, Tunnel};
+pub use self::config::Destination;
+pub use self::connection::Connection;
+pub use self::connector::Dialler;
+pub use self::exec::{Exec, ExecError, Output, Sign, last_lines};
+pub use self::login::Prompt;
+pub use self::password::{Password, Purpose};
+pub use self::tunnel::{DialError, Tunnel};
 
 /// For data that is whole between any two statements, so that a panic elsewhere can't have spoiled it.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

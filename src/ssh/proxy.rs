@@ -8,7 +8,8 @@ use tokio::task::JoinHandle;
 
 use super::config::{Config, Destination, Proxy};
 use super::exec::last_lines;
-use super::tunnel::{self, Tunnel};
+use super::tunnel;
+use super::tunnel::Tunnel;
 use crate::problem::{Problem, Result};
 
 const MOST_HOPS: usize = 8;

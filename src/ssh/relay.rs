@@ -5,12 +5,13 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::exec::{ExecError, last_lines};
-use super::line::{self, MARKER};
 use super::pool::Pool;
+use super::quote;
+use super::quote::MARKER;
 use super::tunnel::{DialError, Tunnel};
 use crate::address::Address;
 
-const RELAY: &str = include_str!("scripts/relay.sh");
+const RELAY: &str = include_str!("relay.sh");
 const START_DEADLINE: Duration = Duration::from_secs(30);
 
 /// It runs as the SSH user, since it needs no privilege.
@@ -20,7 +21,7 @@ pub async fn dial(pool: &Pool, address: &Address, port: u16, deadline: Duration)
         _ => DialError::Disconnected,
     };
     let place = [address.to_string(), port.to_string(), address.with_port(port)];
-    let command = line::plain(&line::script(RELAY, &place.each_ref().map(String::as_str)));
+    let command = quote::plain(&quote::script(RELAY, &place.each_ref().map(String::as_str)));
     let command = command.map_err(|problem| failed(problem.into()))?;
     let mut relay = pool.exec(&command).await.map_err(|problem| match pool.is_open() {
         true => failed(problem.into()),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{observation_of, pinned, wish_of};
-use crate::observe::record;
+use crate::observe::facts_file;
 
 #[track_caller]
 fn assert_opens_whole(what: &str, facts: &Value) {
@@ -15,7 +15,7 @@ fn assert_opens_whole(what: &str, facts: &Value) {
     // Not through `record::write`, whose redaction may grow stricter.
     let observation = observation_of(facts, &wish);
     pinned::assert_keeps(what, &facts["observation"], &json!(observation));
-    observation_of(&record::write(&observation).unwrap().parse().unwrap(), &wish);
+    observation_of(&facts_file::write(&observation).unwrap().parse().unwrap(), &wish);
 }
 
 #[test]

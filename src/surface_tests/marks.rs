@@ -107,7 +107,7 @@ fn holds_are_found_at_each_stage_and_read_whole() {
     // The time of an `.ended` file is its deadline.
     for (deadline, stage) in [("tomorrow", "ended"), ("yesterday", "overdue")] {
         let before = format!("touch -d {deadline} var/lib/scaleup/holds/0a.ended");
-        let said = output_of(include_str!("../host/scripts/holds.sh"), &before);
+        let said = output_of(include_str!("../host/markers/hold_list.sh"), &before);
         assert_eq!(said, format!("{stage}\n0a\nhold\n0a {}released\n0b\n", stored(&path)));
     }
 }
@@ -121,9 +121,9 @@ fn the_lock_of_an_earlier_release_is_respected_and_its_holder_named() {
 
     let holding = |lock: &str| format!("exec 5>run/scaleup/{lock}; flock -s 5");
     for lock in ["run.lock", "work.lock"] {
-        let said = output_of(include_str!("../host/scripts/lock_holder.sh"), &holding(lock));
+        let said = output_of(include_str!("../host/lock/holder.sh"), &holding(lock));
         assert_eq!(said, format!("holder\n{holder}"), "{lock}");
     }
     let taking = format!("{}; set -- run me 60; echo take >orders; exec <orders", holding("run.lock"));
-    assert!(output_of(include_str!("../host/scripts/lock.sh"), &taking).ends_with(&format!("busy {holder}")));
+    assert!(output_of(include_str!("../host/lock/lock.sh"), &taking).ends_with(&format!("busy {holder}")));
 }

@@ -4,18 +4,20 @@ mod events;
 mod facts;
 mod flags;
 pub mod marks;
-#[path = "../../tests/cli/pinned.rs"]
-pub mod pinned;
 mod playbooks;
 mod variables;
+
+#[path = "../../tests/cli/pinned.rs"]
+pub mod pinned;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::inventory::{self, Inventory};
-use crate::observe::{Observation, record};
-use crate::spec::{self, Wish};
+use crate::inventory::Inventory;
+use crate::observe::{Observation, facts_file};
+use crate::spec::Wish;
+use crate::{inventory, spec};
 
 fn wish_of(inventory: &str) -> (Arc<Inventory>, Wish) {
     let inventory = inventory::from_text(inventory).unwrap();
@@ -24,5 +26,5 @@ fn wish_of(inventory: &str) -> (Arc<Inventory>, Wish) {
 }
 
 fn observation_of(facts: &Value, wish: &Wish) -> Observation {
-    record::read(facts.to_string().as_bytes(), wish).unwrap()
+    facts_file::read(facts.to_string().as_bytes(), wish).unwrap()
 }

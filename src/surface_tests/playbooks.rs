@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::{observation_of, pinned, wish_of};
 use crate::engine::Playbooks;
-use crate::engine::library::{PLAYBOOKS, TEMPLATES};
-use crate::plan::{self, DrainGuard};
+use crate::engine::playbook::builtin::{PLAYBOOKS, TEMPLATES};
+use crate::plan;
+use crate::plan::DrainGuard;
 use crate::spec::{Chore, Goal, Orders, SnapshotFile};
 
 fn frozen() -> Playbooks {

@@ -9,7 +9,8 @@ use super::{pinned, wish_of};
 use crate::etcd::Role;
 use crate::host::Access;
 use crate::host::clients::ProgramKind;
-use crate::pki::{self, Authority, Identity, Request, Usage, to_pem};
+use crate::pki;
+use crate::pki::{Authority, Identity, Request, Usage, to_pem};
 use crate::spec::{ClientWish, DrainWish, ListedMember, MemberWish, RuntimeWish, SiteFile};
 
 #[test]

@@ -1,19 +1,19 @@
 //! `guard`: whether a host may go down, and the right to take it down while a command runs.
 
-mod attend;
-mod manifests;
-mod queue;
+mod acquire;
+mod owner_liveness;
+mod pdb;
 mod release;
-mod take;
-mod witness;
+mod run_command;
+mod wait;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-pub(super) use release::clear_lapsed;
-pub(super) use witness::own_holds;
 
+pub(super) use self::owner_liveness::own_holds;
+pub(super) use self::release::clear_lapsed;
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Guard, Options, Sources};
 use crate::engine::Interruption;
@@ -48,12 +48,12 @@ pub(super) async fn run(
     interruption: &Interruption,
 ) -> Result<Exit, Stop> {
     let (inventory, wish) = load_wish(sources, report)?;
-    let Some(host) = &guard.host else { return manifests::run(&inventory, &wish, options, report).await };
+    let Some(host) = &guard.host else { return pdb::run(&inventory, &wish, options, report).await };
     // A hold may outlive its host's place in the inventory.
     if !guard.release {
         require_listed(&wish, host)?;
     }
-    let fleet = &super::passwords::fleet(options, report).await?;
+    let fleet = &super::ask_pass::fleet(options, report).await?;
     let post = Post { host, guard, options, wish: &wish, fleet, report, interruption };
     if guard.release {
         return post.release_by_hand().await;

@@ -1,7 +1,7 @@
 //! Ending holds. It takes no lock and needs no quorum, so nothing can stand in the way out.
 
-use super::take::Taken;
-use super::witness::Witness;
+use super::acquire::Taken;
+use super::owner_liveness::Witness;
 use super::{Post, note, require_listed};
 use crate::commands::{Exit, Stop};
 use crate::host::{Fleet, HoldId, HoldStage, HoldStep};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::PRIVATE;
-use crate::commands::local_file;
+use crate::commands::atomic_file;
 use crate::etcd::Role;
 use crate::observe::{Cluster, Sighting};
 use crate::pki::to_pem;
@@ -36,7 +36,7 @@ pub fn save(sighting: &Sighting, cluster: &Cluster, file: &Path, is_dry_run: boo
         return Ok(());
     }
     for (path, content) in files.iter().filter(|_| !is_dry_run) {
-        local_file::replace_keeping_old(path, content, PRIVATE)
+        atomic_file::replace_keeping_old(path, content, PRIVATE)
             .map_err(|problem| problem.remedy("Choose another file."))?;
     }
     report.files(&files.into_iter().map(|(path, _)| path).collect::<Vec<_>>(), is_dry_run, None);

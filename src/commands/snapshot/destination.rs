@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::PRIVATE;
-use crate::commands::local_file::{self, Draft, unwritable};
+use crate::commands::atomic_file;
+use crate::commands::atomic_file::{Draft, unwritable};
 use crate::etcd::database::{Database, Summary};
 use crate::etcd::{ClusterFile, spool};
 use crate::problem::{Problem, Result};
@@ -95,7 +96,7 @@ impl NewSnapshot {
 
 /// With the files beside it, which a restore looks for under the new name.
 pub fn keep_earlier(file: &Path) -> Result<PathBuf> {
-    let kept = local_file::keep_old(file)?;
+    let kept = atomic_file::keep_old(file)?;
     let beside = |name: &Path| {
         let cluster_files = vec![ClusterFile::path(name), ClusterFile::waiting_path(name)];
         [SnapshotFile::authority_files(name).concat(), cluster_files].concat()

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 
 use self::destination::{NewSnapshot, Succession, keep_earlier};
 use self::source::Source;
-use super::local_file::{self, Draft};
-use super::{Exit, Stop, dry_exit, load_wish};
+use super::atomic_file::Draft;
+use super::{Exit, Stop, atomic_file, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
-use crate::etcd::ClusterFile;
 use crate::etcd::integrity::Damage;
 use crate::etcd::snapshot::starts_like_database;
-use crate::etcd::spool::{self, Spool};
+use crate::etcd::spool::Spool;
+use crate::etcd::{ClusterFile, spool};
 use crate::observe::{Cluster, NoCluster, Trace, observe};
 use crate::plan::Blocker;
 use crate::problem::{Problem, Result};
@@ -44,7 +44,7 @@ pub(super) async fn run(
         let problem = Problem::new(format!("--from names {host}, which is none of the etcd hosts"));
         return Err(Stop::mistaken(problem.remedy(choices(host, &listed))));
     }
-    let fleet = super::passwords::fleet(options, report).await?;
+    let fleet = super::ask_pass::fleet(options, report).await?;
     wish.orders.data_check = DataCheck::IfQuick;
     let look = async |wish| observe(wish, &fleet, report, Trace::Forbidden).await.map_err(Stop::refused);
     let mut sighting = report.looking(wish.hosts().count(), look(&wish)).await?;
@@ -99,9 +99,9 @@ impl Request<'_> {
     fn check(&self, options: &Options) -> Result<()> {
         let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy));
         if !self.is_for_stdout() {
-            let checks = local_file::check_replaceable(self.file, starts_like_database, "a snapshot").and_then(|()| {
+            let checks = atomic_file::check_replaceable(self.file, starts_like_database, "a snapshot").and_then(|()| {
                 let is_ours = |head: &[u8]| String::from_utf8_lossy(head).contains("\"snapshot_sha256\"");
-                local_file::check_replaceable(&ClusterFile::path(self.file), is_ours, "from `scaleup snapshot`")
+                atomic_file::check_replaceable(&ClusterFile::path(self.file), is_ours, "from `scaleup snapshot`")
             });
             checks.map_err(|problem| problem.remedy("Choose another file."))
         } else if self.with_ca || options.output == Format::Json {

@@ -1,14 +1,18 @@
 //! Playbooks, read and validated whole before anything runs.
 
-mod action;
+pub mod builtin;
+pub mod check_mode;
 mod fields;
+mod modules;
+mod parse;
 #[cfg(test)]
-mod properties;
-mod reader;
+mod proptests;
+mod run;
+#[cfg(test)]
+mod test_walk;
 
-pub use action::{Action, ClientTask, Command, ServiceState, UpkeepTask};
-pub use reader::read;
-
+pub use self::modules::{Action, ClientTask, Command, ServiceState, UpkeepTask};
+pub use self::parse::read;
 use crate::input::Origin;
 
 pub struct Step {

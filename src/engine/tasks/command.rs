@@ -13,7 +13,7 @@ use crate::host::{Access, last_lines};
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::spec::access_of;
-use crate::ssh::{Output, Prompt, line};
+use crate::ssh::{Output, Prompt, quote};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// sshd hands the shell the whole line as one argument, which Linux limits to 128 KiB.
@@ -50,7 +50,7 @@ pub fn delegate(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Result
 
 pub fn words(target: &Target<'_>, command: &Command) -> Result<Vec<String>> {
     let words = command.words.iter().map(|word| text(target, word)).collect::<Result<Vec<_>>>()?;
-    let quoted_bytes: Option<usize> = words.iter().map(|word| line::length(word)).sum();
+    let quoted_bytes: Option<usize> = words.iter().map(|word| quote::length(word)).sum();
     match quoted_bytes {
         Some(0..=LONGEST_LINE_BYTES) => Ok(words),
         _ => Err(Problem::new("the command holds a NUL character, or is over 100,000 bytes once it is quoted")

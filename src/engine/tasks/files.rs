@@ -104,7 +104,7 @@ pub async fn write(run: &Run<'_>, target: &Target<'_>, pending: Vec<PendingFile>
     if pending.is_empty() {
         return Ok(false);
     }
-    super::upkeep::begin(run, target).await?;
+    super::rolling::begin(run, target).await?;
     let backups = backup_folder(run);
     let replaces_members_files = target.join().is_none() && pending.iter().any(|pending| pending.before.is_some());
     let files: Vec<File> = pending.into_iter().map(|pending| pending.file).collect();

@@ -1,46 +1,32 @@
 //! What each task does. A task checks first and then changes; a dry run reaches only `rehearse` and `pending_files`.
 
-mod alarm;
-mod binary;
-mod certificates;
-mod client;
-mod client_files;
+pub mod clients;
 mod command;
-mod creation;
-mod data;
-mod departure;
+pub mod data;
+mod decommission;
 pub mod files;
-mod firewall;
-mod guard;
-mod intake;
-pub mod kept_v2_keys;
-mod key_deletion;
-mod kubeadm;
-mod layout;
-mod membership;
-pub mod pods;
-mod ports;
+pub mod install;
+mod member;
+pub mod rolling;
 mod service;
-mod shutdown;
-mod start_over;
-mod takeover;
-mod token_keys;
-mod trial;
-mod undo;
-pub mod upkeep;
+pub mod tls;
 mod users;
-mod waits;
 
-pub use certificates::issue_ahead;
-pub use client::ClientProgress;
-pub use files::PendingFile;
-pub use guard::{PATIENCE, SEE_STATUS};
 use minijinja::Value;
-pub use ports::check_ports;
-pub use waits::same_data;
 
+pub use self::clients::ClientProgress;
+use self::clients::kubeadm;
+use self::data::{alarm, backup, recovery};
+pub use self::files::PendingFile;
+pub use self::install::check_ports::check_ports;
+use self::install::{binary, bootstrap_pods, copy_layout, firewall, trial_start};
+pub use self::member::wait::same_data;
+use self::member::{add_promote, remove, undo_join, wait};
+pub use self::tls::certificates::issue_ahead;
+use self::tls::{certificates, key_deletion};
 use super::Run;
 use super::playbook::{Action, ClientTask, UpkeepTask};
+pub use super::quorum_gate::{PATIENCE, SEE_STATUS};
 use super::target::Target;
 use crate::etcd::MemberId;
 use crate::host::Runtime;
@@ -74,22 +60,24 @@ impl Outcome {
 pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<Outcome> {
     let fleet = run.inputs.fleet;
     let changed = match (action, target.job) {
-        (Action::SetAsideData, Job::Retire(retirement)) => data::set_aside_retired(run, target, retirement).await?,
-        (Action::MemberRemove, Job::Remove(removal)) => departure::remove(run, target, removal).await?,
+        (Action::SetAsideData, Job::Retire(retirement)) => backup::set_aside_retired(run, target, retirement).await?,
+        (Action::MemberRemove, Job::Remove(removal)) => remove::remove(run, target, removal).await?,
         (Action::DeleteCaKey, Job::DeleteCa(deletion)) => key_deletion::delete(run, target, deletion).await?,
-        (Action::Secede, Job::Recover(secession)) => start_over::secede(run, target, secession).await?,
+        (Action::Secede, Job::Recover(secession)) => recovery::secede(run, target, secession).await?,
         (Action::SnapshotUnpack, Job::Unpack(restoration)) => {
-            fleet.despite_drops(async || start_over::unpack(run, target, restoration).await).await?
+            fleet.despite_drops(async || recovery::unpack(run, target, restoration).await).await?
         }
-        (Action::SnapshotRestore, Job::Restore(restoration)) => start_over::restore(run, target, restoration).await?,
-        (Action::PlacePods, Job::PlacePods(wanted)) => pods::place(run, target, wanted).await?,
-        (Action::WithdrawPods, Job::Retire(leaver)) => pods::withdraw(run, target, &leaver.bootstrap_files).await?,
-        (Action::Client(task), Job::Repoint(job)) => client::Turn::new(run, target, job)?.run(*task).await?,
+        (Action::SnapshotRestore, Job::Restore(restoration)) => recovery::restore(run, target, restoration).await?,
+        (Action::PlacePods, Job::PlacePods(wanted)) => bootstrap_pods::place(run, target, wanted).await?,
+        (Action::WithdrawPods, Job::Retire(leaver)) => {
+            bootstrap_pods::withdraw(run, target, &leaver.bootstrap_files).await?
+        }
+        (Action::Client(task), Job::Repoint(job)) => clients::Turn::new(run, target, job)?.run(*task).await?,
         (Action::KubeadmConfig, Job::Kubeadm(update)) => Box::pin(kubeadm::update(run, target, update)).await?,
         (Action::Users, Job::Users(changes)) => Box::pin(users::change(run, changes)).await?,
         (Action::Auth, Job::Auth(switch)) => Box::pin(users::switch(run, switch)).await?,
-        (Action::Upkeep(task), _) => Box::pin(upkeep::run(run, target, *task)).await?,
-        (Action::MemberUpdate, Job::Roll(roll)) => upkeep::store_peer_url(run, target, roll).await?,
+        (Action::Upkeep(task), _) => Box::pin(rolling::run(run, target, *task)).await?,
+        (Action::MemberUpdate, Job::Roll(roll)) => rolling::store_peer_url(run, target, roll).await?,
         (Action::AlarmDisarm, Job::Disarm(disarming)) => alarm::disarm(run, disarming.alarm).await?,
         (Action::Command(command), _) => return command::run(run, target, command).await,
         _ => run_anywhere(run, target, action).await?,
@@ -105,7 +93,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
     let config = target.config;
     let replaces_software = target.join().is_some_and(|join| join.replaces_version.is_some());
     Ok(match action {
-        Action::Package | Action::Binary if replaces_software => upkeep::replace_on_newcomer(run, target).await?,
+        Action::Package | Action::Binary if replaces_software => rolling::replace_on_newcomer(run, target).await?,
         Action::Package => {
             let needs_restore_tool = matches!(target.job, Job::Unpack(_));
             match target.facts.survey.system.package_manager.filter(|_| config.runtime == Runtime::Package) {
@@ -114,7 +102,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
             }
         }
         Action::Binary => binary::install(run, target).await?,
-        Action::Layout => layout::copy(run, target).await?,
+        Action::Layout => copy_layout::copy(run, target).await?,
         Action::Image => match config.image.as_ref().filter(|_| config.engine.is_some()) {
             Some(image) => target.host.fetch_image(config.runtime, image).await?,
             None => false,
@@ -123,22 +111,22 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
             files::write(run, target, pending_files(run, target, action).await?).await?
         }
         Action::RestoreFiles => files::restore(run, target).await?,
-        Action::SetAsideData => data::set_aside(run, target).await?,
-        Action::Snapshot => run.inputs.fleet.despite_drops(async || data::snapshot(run, target).await).await?,
+        Action::SetAsideData => backup::set_aside(run, target).await?,
+        Action::Snapshot => run.inputs.fleet.despite_drops(async || backup::snapshot(run, target).await).await?,
         Action::Service { state, enabled, copy_data } => {
             service::ensure(run, target, *state, *enabled, flag(target, copy_data.as_deref())?).await?
         }
         Action::OpenPorts => firewall::open_ports(run, target).await?,
-        Action::TrialStart { src } => trial::start(run, target, src).await?,
-        Action::TrialStop => trial::stop(target).await?,
-        Action::MemberAdd => membership::add(run, target).await?,
-        Action::MemberPromote => membership::promote(run, target).await?,
-        Action::MemberUpdate => membership::update(run, target).await?,
-        Action::MemberRemove => undo::remove(run, target).await?,
-        Action::WaitCaughtUp { timeout } => waits::caught_up(run, target, *timeout).await.map(|()| false)?,
-        Action::WaitHealthy { timeout } => waits::healthy(run, target, *timeout).await.map(|()| false)?,
-        Action::VerifyData => waits::same_data(run, target).await.map(|()| false)?,
-        Action::StopForGood => shutdown::stop_for_good(run, target).await?,
+        Action::TrialStart { src } => trial_start::start(run, target, src).await?,
+        Action::TrialStop => trial_start::stop(target).await?,
+        Action::MemberAdd => add_promote::add(run, target).await?,
+        Action::MemberPromote => add_promote::promote(run, target).await?,
+        Action::MemberUpdate => add_promote::update(run, target).await?,
+        Action::MemberRemove => undo_join::remove(run, target).await?,
+        Action::WaitCaughtUp { timeout } => wait::caught_up(run, target, *timeout).await.map(|()| false)?,
+        Action::WaitHealthy { timeout } => wait::healthy(run, target, *timeout).await.map(|()| false)?,
+        Action::VerifyData => wait::same_data(run, target).await.map(|()| false)?,
+        Action::StopForGood => decommission::stop_for_good(run, target).await?,
         Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
         // The first spans hosts, so a play calls it once for all of them. `run` has seen to the rest.
         Action::CheckPorts
@@ -168,7 +156,7 @@ pub fn rehearse(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<(
         Action::Template { dest, .. } => {
             files::in_its_format(run, target, &files::destination(dest, &target.scope())?, rendered).map(drop)
         }
-        Action::PlacePods => pods::foreseen(run, target).map(drop),
+        Action::PlacePods => bootstrap_pods::foreseen(run, target).map(drop),
         Action::Service { copy_data, .. } => flag(target, copy_data.as_deref()).map(drop),
         Action::Command(command) => {
             command::words(target, command).and(command::delegate(run, target, command)).map(drop)
@@ -184,13 +172,15 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
             let content = run.inputs.playbooks.templates.render(src, &target.scope())?;
             files::pending_text(run, target, &files::destination(dest, &target.scope())?, content, *mode).await
         }
-        Action::Client(ClientTask::Files) => client_files::foreseen(run, target).await,
-        Action::Upkeep(UpkeepTask::EditConfig) => upkeep::config_edits(target).await,
-        Action::Upkeep(UpkeepTask::RenewCertificates) => Ok(upkeep::renewed_files(run, target).await?.0),
-        Action::Layout => layout::pending(target).await,
+        Action::Client(ClientTask::Files) => clients::files::foreseen(run, target).await,
+        Action::Upkeep(UpkeepTask::EditConfig) => rolling::config_edits(target).await,
+        Action::Upkeep(UpkeepTask::RenewCertificates) => Ok(rolling::renewed_files(run, target).await?.0),
+        Action::Layout => copy_layout::pending(target).await,
         Action::Certificates => certificates::pending(run, target).await,
         Action::CaKey => certificates::pending_ca_key(run, target).await,
-        Action::PlacePods if let Job::PlacePods(wanted) = target.job => pods::pending(run, target, wanted).await,
+        Action::PlacePods if let Job::PlacePods(wanted) = target.job => {
+            bootstrap_pods::pending(run, target, wanted).await
+        }
         _ => Ok(Vec::new()),
     }
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::{certificates, guard, takeover, trial};
+use super::install::{convert_container, trial_start};
+use super::tls::certificates;
 use crate::engine::playbook::ServiceState;
 use crate::engine::target::{Start, Target};
-use crate::engine::{Event, Run};
-use crate::etcd::{Feature, Role, Settings, settings::variable_name};
+use crate::engine::{Event, Run, quorum_gate};
+use crate::etcd::settings::variable_name;
+use crate::etcd::{Feature, Role, Settings};
 use crate::host::{CrashCause, Excerpt, Installation, Step, Unit, is_pod, log_place};
 use crate::plan::Job;
 use crate::plan::quorum::Change;
@@ -36,9 +38,9 @@ pub async fn ensure(
     // A founder's config changes as it first starts.
     let has_founded = is_founder && progress.has_started.get();
     let runs_our_config = is_set_up_now && !progress.has_old_files_back.get() && !has_founded;
-    let replaced_container = takeover::replaced_container(target).filter(|_| stops && starts);
+    let replaced_container = convert_container::replaced_container(target).filter(|_| stops && starts);
     if replaced_container.is_some() && runs_our_config {
-        takeover::write_unit(run, target).await?;
+        convert_container::write_unit(run, target).await?;
     }
     // The trial has had systemd read the unit, which is slow.
     let is_loaded = target.join().is_some() && progress.started_at.get().is_some() && state.is_as_loaded;
@@ -56,12 +58,12 @@ pub async fn ensure(
     } else {
         |is_healthy| Change::StopVoter { is_healthy }
     };
-    let clear_the_way = async || if stops { guard::before_stop(run, target, change).await } else { Ok(()) };
+    let clear_the_way = async || if stops { quorum_gate::before_stop(run, target, change).await } else { Ok(()) };
     clear_the_way().await?;
     if stops {
         progress.has_restarted.set(true);
         match replaced_container {
-            Some(container) => steps.extend(takeover::steps_in_place_of_a_stop(target, container)),
+            Some(container) => steps.extend(convert_container::steps_in_place_of_a_stop(target, container)),
             None => steps.push(Step::Stop),
         }
         steps.extend(stores.iter().filter(|_| copy_data).map(|folder| Step::Copy { folder, into: &copy }));
@@ -179,7 +181,7 @@ pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T
 }
 
 fn advice(target: &Target<'_>, cause: Option<CrashCause>) -> String {
-    let (unit, config) = (takeover::runner(target), target.config);
+    let (unit, config) = (convert_container::runner(target), target.config);
     let see_log = format!("See {} on the host.", log_place(unit));
     // What this run has written is put back, or is written again by the next.
     let settings = if target.job.sets_up_member() || target.job.roll().is_some() {
@@ -215,7 +217,7 @@ async fn death(target: &Target<'_>) -> Problem {
     let mut first_pid = None;
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let state = match target.host.service_state(takeover::runner(target)).await {
+        let state = match target.host.service_state(convert_container::runner(target)).await {
             Ok(state) => state,
             Err(problem) => return problem.remedy("Check that the host is up."),
         };
@@ -228,5 +230,5 @@ async fn death(target: &Target<'_>) -> Problem {
 
 async fn excerpt(target: &Target<'_>) -> Excerpt {
     let since = target.progress.started_at.get().unwrap_or(target.facts.survey.system.clock.now);
-    target.host.journal_excerpt(takeover::runner(target), since, trial::is_noise).await
+    target.host.journal_excerpt(convert_container::runner(target), since, trial_start::is_noise).await
 }

@@ -2,9 +2,9 @@
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::guard::{PATIENCE, leader, send};
 use crate::engine::Run;
-use crate::engine::live::{Setback, poll};
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::quorum_gate::{PATIENCE, leader, send};
 use crate::etcd::{Client, Permission, ROOT_ROLE, ROOT_USER};
 use crate::observe::role_for;
 use crate::plan::{AuthSwitch, UserChange, UserChanges};

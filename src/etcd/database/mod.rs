@@ -13,12 +13,11 @@ mod tree;
 
 use std::fs::File;
 
-pub use comparison::Difference;
-pub use history::Change;
-pub use pages::{HEAD_BYTES, used_bytes};
-pub use summary::Summary;
-
+pub use self::comparison::Difference;
+pub use self::history::Change;
 use self::pages::Pages;
+pub use self::pages::{HEAD_BYTES, used_bytes};
+pub use self::summary::Summary;
 use self::tree::{Bucket, Cursor};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

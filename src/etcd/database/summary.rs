@@ -3,9 +3,9 @@
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::history::{self, Change, parse_revision};
+use super::history::{Change, parse_revision};
 use super::tree::{Bucket, Cursor, Entry};
-use super::{Database, Fault, damaged};
+use super::{Database, Fault, damaged, history};
 use crate::etcd::wal::member_from_json;
 use crate::etcd::{Member, MemberId, Version};
 

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::etcd::proto::AlarmRequest;
+use crate::etcd::rpc::proto::AlarmRequest;
 
 pub const METADATA_RECORD: i64 = 1;
 pub const ENTRY_RECORD: i64 = 2;

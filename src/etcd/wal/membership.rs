@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message;
 use serde::Deserialize;
 
-use super::format::{self, Attributes, Entry, MembershipChange, V2Request, V3Request};
-use crate::etcd::{Member, MemberId, Version, proto};
+use super::format;
+use super::format::{Attributes, Entry, MembershipChange, V2Request, V3Request};
+use crate::etcd::rpc::proto;
+use crate::etcd::{Member, MemberId, Version};
 
 /// Far more than a member's name and URLs take, and it spares decoding the users' values.
 const LARGEST_EVENT_BYTES: usize = 16 << 10;

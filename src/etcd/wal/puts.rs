@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use prost::Message;
 
-use super::format::{self, Entry};
+use super::format;
+use super::format::Entry;
 use crate::etcd::database::{Database, Fault};
 
 /// A database's older values may be from before the log begins. This many in a row that the log does have prove that it

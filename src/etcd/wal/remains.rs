@@ -2,7 +2,8 @@
 
 use prost::Message;
 
-use super::format::{self, Entry, Frame, Record, State};
+use super::format;
+use super::format::{Entry, Frame, Record, State};
 
 /// Records are padded to a multiple of this, so each begins at one.
 const ALIGNMENT: usize = 8;

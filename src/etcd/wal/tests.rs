@@ -1,9 +1,9 @@
 use prost::Message;
 
 use super::format::*;
-
 use super::*;
-use crate::etcd::{ClusterId, Member, MemberId, proto};
+use crate::etcd::rpc::proto;
+use crate::etcd::{ClusterId, Member, MemberId};
 
 impl Log {
     pub fn of_members(cluster: ClusterId, member: MemberId, position: Position, members: Vec<Member>) -> Self {

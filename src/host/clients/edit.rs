@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::flags;
-use super::scalars::{Scalar, Scalars};
+use super::yaml_spans::{Scalar, Scalars};
 use crate::etcd::Url;
 
 pub const SERVERS_FLAG: &str = "etcd-servers";

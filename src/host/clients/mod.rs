@@ -1,35 +1,35 @@
 //! The programs on a host that use etcd: finding them, editing what their configs say of it, and restarting them.
 
-mod change;
+mod detect;
 mod edit;
 mod endpoint;
-mod find;
 mod flags;
 mod kubeadm;
 mod patroni;
-mod scalars;
 mod settings;
 mod sockets;
 #[cfg(test)]
 mod tests;
+mod update;
 mod yaml_keys;
+mod yaml_spans;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
-pub use change::{ClientFile, PatroniSignal, Purpose, Repointing};
-pub use edit::Syntax;
-pub use endpoint::Endpoint;
-pub use kubeadm::{StoredEtcd, StoredEtcdChange};
-pub use patroni::{PAUSE_MARK, PAUSE_VALUE, Patroni, PatroniReport, PatroniState, is_paused_by_scaleup};
 use serde::{Deserialize, Serialize};
-pub use settings::{Edit, EditedFile, Login};
-pub use sockets::Socket;
 
+pub use self::edit::Syntax;
+pub use self::endpoint::Endpoint;
+pub use self::kubeadm::{StoredEtcd, StoredEtcdChange};
+pub use self::patroni::{PAUSE_MARK, PAUSE_VALUE, Patroni, PatroniReport, PatroniState, is_paused_by_scaleup};
+pub use self::settings::{Edit, EditedFile, Login};
+pub use self::sockets::Socket;
+pub use self::update::{ClientFile, PatroniSignal, Purpose, Repointing};
 use super::config_format::text;
-use super::script::{Records, Script, TOO_LARGE};
-use super::survey::System;
+use super::exec::{Records, Script, TOO_LARGE};
+use super::facts::System;
 use super::{BootstrapFiles, Host};
 use crate::address::Address;
 use crate::etcd::Url;
@@ -37,9 +37,9 @@ use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
 const SURVEY: Script =
-    Script::reading(concat!(include_str!("../scripts/pods.sh"), include_str!("../scripts/client_survey.sh")), 30);
+    Script::reading(concat!(include_str!("../service/static_pod.lib.sh"), include_str!("facts.sh")), 30);
 const TIME: Script = Script::reading("emit time \"$(date +%s)\"", 30);
-const DETAILS: Script = Script::reading(include_str!("../scripts/client_details.sh"), 60);
+const DETAILS: Script = Script::reading(include_str!("certs_and_dns.sh"), 60);
 
 /// The names are public.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -170,7 +170,7 @@ impl Host {
             ..System::default()
         };
         system.clock.now = records.text("clock").parse().unwrap_or_default();
-        let mut programs = find::programs(&records, rendered);
+        let mut programs = detect::programs(&records, rendered);
         for program in &mut programs {
             let mark = records.get(&format!("mark:{}", Repointing::path(program.kind)));
             let mark = mark.filter(|mark| Repointing::may_be_for(mark, program));
@@ -183,7 +183,7 @@ impl Host {
             system,
             programs,
             api_servers: records.all("api_server").filter_map(process).collect(),
-            failed_units: find::failed_units(&records),
+            failed_units: detect::failed_units(&records),
             has_admin_kubeconfig: records.has("admin_kubeconfig"),
         })
     }

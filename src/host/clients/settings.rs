@@ -3,7 +3,7 @@
 use secrecy::SecretString;
 
 use super::edit::{SERVERS_FLAG, manifest_flag};
-use super::scalars::Scalars;
+use super::yaml_spans::Scalars;
 use super::{Program, ProgramKind, Syntax, TlsFiles, flags, yaml_keys};
 
 /// Each list has the settings for the CA, the certificate and the key.

@@ -3,10 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::host::Host;
-use crate::host::script::Script;
+use crate::host::exec::Script;
 use crate::problem::Result;
 
-const CONNECTIONS: Script = Script::reading(include_str!("../scripts/connections.sh"), 60);
+const CONNECTIONS: Script = Script::reading(include_str!("sockets.sh"), 60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Socket {

@@ -1,6 +1,6 @@
 //! Sets, renames and removes one key of a YAML file. Every other byte stays as it is.
 
-use super::scalars::{Key, Scalars};
+use super::yaml_spans::{Key, Scalars};
 
 /// A value as YAML is sure to read it back: as text, and whole.
 pub fn literal(value: &str) -> String {

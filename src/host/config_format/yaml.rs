@@ -2,8 +2,8 @@
 
 use yaml_serde::{Mapping, Value};
 
-use crate::etcd::catalogue::literals::{parse_duration, parse_integer, parse_switch, spell_duration};
-use crate::etcd::catalogue::{Type, type_of};
+use crate::etcd::settings::catalogue::literals::{parse_duration, parse_integer, parse_switch, spell_duration};
+use crate::etcd::settings::catalogue::{Type, type_of};
 use crate::etcd::{Role, Settings};
 
 /// Each key of a section, and its flag for the client port.

@@ -1,7 +1,7 @@
 //! One run at a time: a kernel lock on every reachable host, held for as long as a heartbeat gets through.
 
 mod holder;
-mod latch;
+mod protocol;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use self::holder::Holder;
-use self::latch::{Answer, Badge, LEASE, Latch, Order};
+use self::protocol::{Answer, Badge, LEASE, Latch, Order};
 use super::{Fleet, Host};
 use crate::problem::{Problem, Result};
 

@@ -3,18 +3,17 @@
 
 mod command;
 mod pod;
-mod standalone;
+pub mod standalone;
 mod systemd;
 #[cfg(test)]
 mod tests;
 
-pub(super) use pod::pod_host_path;
-pub use pod::{is_pod, waiting_place};
-pub(super) use standalone::{mounted_folders, standalone};
-pub(super) use systemd::property;
-
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::pod::pod_host_path;
+pub use self::pod::{is_pod, waiting_place};
+pub(super) use self::standalone::{mounted_folders, standalone};
+pub(super) use self::systemd::property;
 use super::Runtime;
 use super::config_format::{ConfigFormat, yaml};
 use super::env_file::{Variables, names_a_proxy};

@@ -16,7 +16,7 @@ pub fn is_pod(unit: &str) -> bool {
 }
 
 /// Where a manifest is while its pod is stopped, and where its next version waits for a restart. The kubelet would
-/// act at once on one in its own folder. See also pods.sh.
+/// act at once on one in its own folder. See also static_pod.lib.sh.
 pub fn waiting_place(manifest: &str) -> String {
     format!("{}/scaleup-waiting/{}", folder_of(folder_of(manifest)), name_of(manifest))
 }

@@ -7,8 +7,8 @@ use super::pod::shell_script;
 use super::{Container, Files, Unit};
 use crate::etcd::Settings;
 use crate::host::env_file::Variables;
+use crate::host::exec::Records;
 use crate::host::path::name_of;
-use crate::host::script::Records;
 use crate::host::{Installation, Runtime};
 
 /// How docker and podman write the start time of a container that has never run.

@@ -9,14 +9,15 @@ use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Captured, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
 use super::protocol::{Question, Request, Template};
-use super::variables::{self, LazyMap};
+use super::variables::LazyMap;
 use super::worker::{AddHelpers, ask};
-use super::{LOCKED, UNLOCK, dialect, filters, is_template, shape, steps};
-use crate::input::{self, Origin, text_size};
+use super::{LOCKED, UNLOCK, compat, depth_limit, filters, is_template, step_limit, variables};
+use crate::input;
+use crate::input::{Origin, text_size};
 use crate::problem::{Problem, Result};
 
 /// For one template, without the variables that it draws in.
-const FUEL: usize = steps::MAX_STEPS / 2;
+const FUEL: usize = step_limit::MAX_STEPS / 2;
 /// minijinja counts about 6 for a macro and 10 for an include. Each variable in a chain gets it anew, on one stack.
 const RECURSION_LIMIT: usize = 100;
 /// About what it takes to compile a short expression, in steps.
@@ -60,7 +61,7 @@ pub fn error(cause: impl Into<String>) -> Error {
 
 pub fn carry_out(request: Request, add_helpers: AddHelpers) -> Result<input::Value> {
     let result = evaluate(&request, add_helpers)
-        .and_then(|value| steps::spend(0).and_then(|()| variables::check_none_failed()).map(|()| value));
+        .and_then(|value| step_limit::spend(0).and_then(|()| variables::check_none_failed()).map(|()| value));
     let included = INCLUDED.take();
     result.map_err(|fault| {
         let (root, problem) = (innermost(&fault), explain_discreetly(&fault));
@@ -105,7 +106,7 @@ fn evaluate(request: &Request, add_helpers: AddHelpers) -> Result<input::Value, 
             SHARED.template_from_named_str(&template.origin, &template.text).map(|_| input::Value::Null)?
         }
         Request::CheckText(text) => {
-            let text = dialect::with_plain_backslashes(text);
+            let text = compat::with_plain_backslashes(text);
             admit(&text)?;
             SHARED.template_from_str(&text).map(|_| input::Value::Null)?
         }
@@ -125,9 +126,9 @@ pub fn expand(text: &str, scope: &Value) -> Result<Value, Error> {
     if !is_template(text) {
         return Ok(text.into());
     }
-    let text = dialect::with_plain_backslashes(text);
+    let text = compat::with_plain_backslashes(text);
     admit(&text)?;
-    let (text, secret_uses) = (dialect::with_guarded_paths(&text), variables::secret_uses());
+    let (text, secret_uses) = (compat::with_guarded_paths(&text), variables::secret_uses());
     let sole = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).filter(|inner| !inner.contains("{{"));
     let value = match sole {
         Some(expression) if check_expression(expression).is_ok() => value_of(expression, scope)?,
@@ -148,7 +149,7 @@ fn value_of(expression: &str, scope: &Value) -> Result<Value, Error> {
 
 fn run<'source>(template: &minijinja::Template<'_, 'source>, scope: &Value) -> Result<Captured<'source>, Error> {
     let result = template.render_captured(scope.clone());
-    let paid = steps::spend(match &result {
+    let paid = step_limit::spend(match &result {
         Ok(captured) => captured.state().fuel_levels().map_or(0, |(used, _)| used as usize),
         Err(error) if error.kind() == ErrorKind::OutOfFuel => FUEL,
         Err(_) => 0,
@@ -158,12 +159,12 @@ fn run<'source>(template: &minijinja::Template<'_, 'source>, scope: &Value) -> R
 
 /// Must come before a template is compiled.
 fn admit(source: &str) -> Result<(), Error> {
-    steps::spend(COMPILE_COST + text_size(source))?;
-    steps::spend(shape::check(source, false)?)
+    step_limit::spend(COMPILE_COST + text_size(source))?;
+    step_limit::spend(depth_limit::check(source, false)?)
 }
 
 fn check_expression(expression: &str) -> Result<(), Error> {
-    steps::spend(shape::check(expression, true)?)?;
+    step_limit::spend(depth_limit::check(expression, true)?)?;
     SHARED.compile_expression_owned(expression.to_owned()).map(drop)
 }
 

@@ -7,24 +7,23 @@
 //! `process`, `scope` and `shared_limit` run in scaleup's own process. `protocol` is what the two say to each other.
 //! The other modules run in the worker.
 
-mod dialect;
+mod compat;
+mod depth_limit;
 mod evaluation;
 mod filters;
 mod process;
 mod protocol;
 mod scope;
-mod shape;
 mod shared_limit;
-mod steps;
+mod step_limit;
 mod variables;
 pub mod worker;
 
-pub use evaluation::error;
-pub use protocol::{Entry, MapPath, Template};
-pub use scope::{Scope, Variables};
-pub use shared_limit::{each_with_shared_limit, is_shared_limit_spent, with_shared_limit};
-
+pub use self::evaluation::error;
 use self::protocol::Request;
+pub use self::protocol::{Entry, MapPath, Template};
+pub use self::scope::{Scope, Variables};
+pub use self::shared_limit::{each_with_shared_limit, is_shared_limit_spent, with_shared_limit};
 use super::{Origin, Value};
 use crate::problem::{Problem, Result};
 

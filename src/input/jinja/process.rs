@@ -12,9 +12,9 @@ use rustix::process::Signal;
 
 use super::evaluation::{TOO_MUCH, TOO_MUCH_REMEDY};
 use super::protocol::{Channel, Entry, FromWorker, MAX_CPU_TIME, Outcome, Question, Request, cpu_time_of_thread};
-use super::shared_limit::{self, Cost};
-use super::{Loader, Scope, worker};
-use crate::input::{Value, secrets};
+use super::shared_limit::Cost;
+use super::{Loader, Scope, shared_limit, worker};
+use crate::input::{Value, vault_mask};
 use crate::problem::{Problem, Result};
 
 /// Ends a worker that is stuck without using the CPU. The run waits meanwhile, so this is well below the lock's lease.
@@ -63,7 +63,7 @@ pub fn run(request: &Request, scope: &Scope, loader: Option<Loader<'_>>) -> Resu
     };
     match attempt {
         Ok((outcome, result_bytes)) => {
-            outcome.secrets.iter().for_each(|text| secrets::draw(text));
+            outcome.secrets.iter().for_each(|text| vault_mask::draw(text));
             let cpu_time = outcome.cpu_time + cpu_time_of_thread().saturating_sub(cpu_time_before);
             shared_limit::spend(Cost { steps: outcome.steps, cpu_time, result_bytes });
             outcome.result.and_then(|value| shared_limit::check().map(|()| value))
@@ -125,7 +125,7 @@ impl Evaluation<'_> {
     fn note_use(&mut self, name: &str, entry: &Entry) {
         let Entry::Variable { value, is_secret, origin, .. } = entry else { return };
         if *is_secret {
-            secrets::draw_value(value);
+            vault_mask::draw_value(value);
         }
         let is_requested = matches!(self.request, Request::Variable(requested) if requested == name);
         if !is_requested && !super::is_plain(value) {

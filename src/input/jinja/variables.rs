@@ -10,7 +10,7 @@ use minijinja::value::{Enumerator, Object};
 
 use super::protocol::{Entry, MapPath, Question};
 use super::worker::ask;
-use super::{error, evaluation, is_template, steps};
+use super::{error, evaluation, is_template, step_limit};
 use crate::input::{Node, Value, usable};
 use crate::problem::Result;
 
@@ -99,7 +99,7 @@ impl LazyMap {
         if self.depth > MAX_INDIRECTION {
             return Err(error(format!("{name} is defined in terms of itself, or through more than 24 others")));
         }
-        steps::spend(value.size())?;
+        step_limit::spend(value.size())?;
         FETCHED.with_borrow_mut(|fetched| fetched.secret_uses += u64::from(is_secret));
         Ok(Self { path: scope.clone(), depth: self.depth + 1 })
     }

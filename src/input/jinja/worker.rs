@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::de::DeserializeOwned;
 
 use super::protocol::{Channel, FromWorker, MAX_CPU_TIME, Outcome, Question, cpu_time_of_thread};
-use super::{error, evaluation, steps, variables};
+use super::{error, evaluation, step_limit, variables};
 
 /// Makes scaleup a worker. It is no part of the public command line.
 pub(super) const ARGUMENT: &str = "--internal-jinja-worker";
@@ -62,7 +62,7 @@ fn serve_one(add_helpers: AddHelpers, before: fn()) -> io::Result<()> {
     let cpu_time_before = cpu_time_of_thread();
     let (request, _) = with_channel(|channel| channel.receive(u64::MAX))?;
     let result = evaluation::carry_out(request, add_helpers);
-    let (secrets, steps) = (variables::finish(), steps::take());
+    let (secrets, steps) = (variables::finish(), step_limit::take());
     let cpu_time = cpu_time_of_thread().saturating_sub(cpu_time_before);
     with_channel(|channel| channel.send(&FromWorker::Outcome(Outcome { result, secrets, steps, cpu_time })))
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::Setting;
-use super::follower::Follower;
-use super::posts::{Post, Posts};
+use super::client_state::Follower;
+use super::projected_members::{Post, Posts};
 use crate::etcd::Settings;
 use crate::host::clients::{Program, ProgramKind, StoredEtcd, StoredEtcdChange};
 use crate::observe::{ClientFacts, Observed};

@@ -1,8 +1,8 @@
 //! How each kind of client gets in once etcd's own authentication is on.
 
 use super::Setting;
-use super::follower::Follower;
-use super::posts::Posts;
+use super::client_state::Follower;
+use super::projected_members::Posts;
 use crate::etcd::{Feature, ROOT_USER};
 use crate::host::clients::{Patroni, ProgramKind};
 use crate::spec::UserWish;

@@ -2,32 +2,32 @@
 //! removed, before a step that would lock it out, before the rolls, and at the end. Each turn gives it as much as it
 //! can, so most need one.
 
-mod credentials;
-mod follower;
+mod client_state;
 mod kubeadm;
 mod logins;
 mod patroni;
-mod posts;
+mod projected_members;
 mod restriction;
+mod rotate_certs;
+mod schedule;
 mod status;
-mod turn;
-mod turnover;
-mod weaver;
+mod tls;
+mod update;
 
 use std::sync::LazyLock;
 
-pub use kubeadm::KubeadmUpdate;
-pub use patroni::managed_patronis;
-pub(super) use patroni::with_pauses;
 use serde::Serialize;
-pub use status::{ClientStatus, client_statuses};
-pub(super) use turnover::{Turnover, new_ca_with_issuers, turn_over, unlisted_with_old_ca};
 
-use self::credentials::Grant;
-use self::follower::Follower;
-use self::posts::{Post, Posts};
-use self::turn::Occasion;
-use self::weaver::{Obstacle, Weaver};
+use self::client_state::Follower;
+pub use self::kubeadm::KubeadmUpdate;
+pub use self::patroni::managed_patronis;
+pub(super) use self::patroni::with_pauses;
+use self::projected_members::{Post, Posts};
+pub(super) use self::rotate_certs::{Turnover, new_ca_with_issuers, turn_over, unlisted_with_old_ca};
+use self::schedule::{Obstacle, Weaver};
+pub use self::status::{ClientStatus, client_statuses};
+use self::tls::Grant;
+use self::update::Occasion;
 use super::resume::has_unfinished_recovery;
 use super::{Blocker, Job, MemberConfig, Plan};
 use crate::etcd::Url;

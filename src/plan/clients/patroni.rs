@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::follower::Follower;
-use super::posts::Posts;
+use super::client_state::Follower;
+use super::projected_members::Posts;
 use crate::host::clients::{Patroni, PatroniState, Program, ProgramKind};
 use crate::observe::Observation;
 use crate::plan::{Job, Plan};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Setting;
-use super::posts::Posts;
+use super::projected_members::Posts;
 use crate::etcd::{Feature, Version};
 use crate::observe::Connection;
 use crate::plan::{Blocker, Job, Removal, UserChange};

@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use super::Setting;
-use super::follower::Follower;
-use super::posts::{Post, Posts};
+use super::client_state::Follower;
+use super::projected_members::{Post, Posts};
 use crate::host::clients::ProgramKind;
 use crate::observe::{Observation, Observed};
 use crate::plan::Plan;
-use crate::plan::diagnosis::{EXPIRY_NOTICE_SECONDS, MAIN_JOB};
+use crate::plan::status_warnings::{EXPIRY_NOTICE_SECONDS, MAIN_JOB};
 use crate::problem::Problem;
 use crate::spec::Wish;
 use crate::wording::date;

@@ -1,7 +1,7 @@
 //! Clients in the situations that the exhaustive check has no words for.
 
 use super::clients::{add_client, url};
-use super::notation::parse;
+use super::model::notation::parse;
 use super::*;
 use crate::host::clients::{Program, ProgramKind};
 use crate::spec::Kind;

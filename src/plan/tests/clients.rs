@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
+use super::model::invariants::place_of;
+use super::model::run::run;
+use super::model::start_states::Sweep;
 use super::model::{Command, Listing, Machine, Model, Seating, Verdict, require};
-use super::run::run;
-use super::safety::place_of;
-use super::sweep::Sweep;
 use super::*;
 use crate::host::clients::Program;
 use crate::observe::ClientFacts;

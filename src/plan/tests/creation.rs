@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::model::invariants::{place_of, require_remedies};
+use super::model::notation::{machine, parse};
 use super::model::{Disk, Listing, Machine, Model, Reach, Seating, Verdict, require};
-use super::notation::{machine, parse};
-use super::safety::{place_of, require_remedies};
 use super::*;
 
 /// An emptied voter has its certificates still: its volume may only be unmounted.

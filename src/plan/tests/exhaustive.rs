@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::model::Model;
-use super::run::run;
-use super::sweep::Sweep;
+use super::model::run::run;
+use super::model::start_states::Sweep;
 use crate::wording::joined;
 
 /// What has been learned from some runs.

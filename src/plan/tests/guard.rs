@@ -1,6 +1,6 @@
 //! The guard's ruling held against the oracle, and the holds' life from taking to lapsing.
 
-use super::oracle::can_decide;
+use super::model::oracle::can_decide;
 use super::*;
 use crate::etcd::wal::{Log, Position};
 use crate::host::{DataFolder, HoldId, HoldRecord, HoldStage};

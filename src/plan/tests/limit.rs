@@ -1,8 +1,8 @@
 //! Every `--limit` on small clusters: what runs is safe, leaves the spared hosts alone, and can be finished later.
 
+use super::model::run::run;
+use super::model::start_states::Sweep;
 use super::model::{Command, Listing, Model, Verdict, require};
-use super::run::run;
-use super::sweep::Sweep;
 use crate::plan::Blocker;
 
 /// The places of the listed machines that `chosen`, such as `h1,h4`, leaves out.

@@ -1,25 +1,18 @@
 //! The planner on made-up observations, for the corners that are awkward to build from real hosts.
 
-mod choice;
 mod client_cases;
 mod clients;
 mod creation;
-mod etcd_rules;
 mod exhaustive;
 mod growth;
 mod guard;
 mod inheritance;
 mod limit;
 mod model;
-mod notation;
-mod oracle;
+mod only_skip;
 mod repair;
-mod run;
-mod safety;
+mod rolling;
 mod scenarios;
-mod sight;
-mod sweep;
-mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

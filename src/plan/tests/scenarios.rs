@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::limit;
 use super::model::Model;
-use super::notation::parse;
-use super::run::run;
+use super::model::notation::parse;
+use super::model::run::run;
 use crate::plan::Job;
 use crate::problem::Problem;
 use crate::wording::{count, joined};

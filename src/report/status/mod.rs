@@ -4,11 +4,12 @@ mod clients;
 mod prometheus;
 
 use console::style;
-pub(super) use prometheus::metrics;
 use serde::Serialize;
 
+pub(super) use self::prometheus::metrics;
 use super::guard::HoldStatus;
-use super::text::{self, printable};
+use super::text;
+use super::text::printable;
 use crate::etcd::{Alarm, ClusterId, MemberId, Version};
 use crate::host::Runtime;
 use crate::observe::{Cluster, Comparison, HostFacts, Observation, Observed, Seat};

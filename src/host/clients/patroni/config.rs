@@ -1,6 +1,6 @@
 //! Patroni's settings, which may be spread over YAML files, its unit and env files.
 
-use crate::host::clients::scalars::Scalars;
+use crate::host::clients::yaml_spans::Scalars;
 use crate::host::clients::{Syntax, yaml_keys};
 use crate::host::config_format::flags;
 use crate::host::env_file::Dialect;

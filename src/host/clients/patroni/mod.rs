@@ -7,15 +7,15 @@ mod tests;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-pub use state::{PAUSE_MARK, PAUSE_VALUE, PatroniReport, PatroniState, is_paused_by_scaleup};
 
 use self::config::{Config, ConfigFile, Format};
-use super::find::{Service, local_url, tls_files};
-use super::scalars::Scalars;
+pub use self::state::{PAUSE_MARK, PAUSE_VALUE, PatroniReport, PatroniState, is_paused_by_scaleup};
+use super::detect::{Service, local_url, tls_files};
 use super::settings::{Edit, EditedFile, Login};
+use super::yaml_spans::Scalars;
 use super::{Endpoint, Program, ProgramKind, TlsFiles, text_of};
+use crate::host::exec::Records;
 use crate::host::path::{absolute, name_of};
-use crate::host::script::Records;
 
 const TLS_KEYS: [&str; 3] = ["cacert", "cert", "key"];
 

@@ -1,13 +1,13 @@
 //! The filters, tests and lookups that Ansible adds to Jinja, as far as inventories commonly use them.
 
 mod collections;
-mod patterns;
+mod regex;
 mod text;
 
 use minijinja::value::{Kwargs, Rest};
 use minijinja::{Environment, Error, Value};
 
-use super::{dialect, error};
+use super::{compat, error};
 use crate::input;
 
 /// Registers each under its own name, and under its name in Ansible's built-in collection.
@@ -22,7 +22,7 @@ use register;
 
 pub fn add_to(env: &mut Environment<'static>) {
     collections::add_to(env);
-    patterns::add_to(env);
+    regex::add_to(env);
     text::add_to(env);
     register! { env.add_filter:
         // minijinja's own takes "no" for true.
@@ -31,7 +31,7 @@ pub fn add_to(env: &mut Environment<'static>) {
         "ternary" => ternary,
     }
     env.add_function("lookup", lookup);
-    env.add_function(dialect::REACH, |start: Value, keys: Rest<Value>| reach(start, &keys));
+    env.add_function(compat::REACH, |start: Value, keys: Rest<Value>| reach(start, &keys));
 }
 
 fn defined(value: &Value) -> Result<&Value, Error> {

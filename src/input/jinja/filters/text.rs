@@ -7,8 +7,9 @@ use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, Value};
 
 use super::{defined, register};
+use crate::input;
 use crate::input::jinja::error;
-use crate::input::{self, Origin, yaml};
+use crate::input::{Origin, yaml};
 use crate::wording::shell_word;
 
 pub fn add_to(env: &mut Environment<'static>) {

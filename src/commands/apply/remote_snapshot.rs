@@ -1,0 +1,39 @@
+//! `--from-snapshot HOST:PATH`: a snapshot that is on one of the etcd hosts, as those that scaleup takes are.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use crate::host::Fleet;
+use crate::problem::{Problem, Result};
+use crate::report::Report;
+use crate::spec::{SnapshotFile, Wish};
+
+pub struct RemoteSnapshot<'a> {
+    host: &'a str,
+    path: &'a str,
+}
+
+impl<'a> RemoteSnapshot<'a> {
+    /// Returns `None` for a file on this machine, even if its name has that form.
+    pub fn parse(given: &'a Path) -> Option<Self> {
+        let text = given.to_str().filter(|_| !given.exists())?;
+        let at = text.find(":/").filter(|at| !text[..*at].contains('/'))?;
+        Some(Self { host: &text[..at], path: &text[at + 1..] })
+    }
+
+    /// The copy on this machine has no name, and lasts as long as the `File`.
+    pub async fn fetch(&self, wish: &Wish, fleet: &Fleet, report: &Report) -> Result<(SnapshotFile, File)> {
+        let name = format!("{}:{}", self.host, self.path);
+        let unlisted = || {
+            let problem =
+                Problem::new(format!("is no file on this machine, and {} is none of the etcd hosts", self.host));
+            problem.at(&name).remedy("Name a file, or HOST:PATH with a host as the inventory names it.")
+        };
+        let host = fleet.connect(self.host, &wish.host(self.host).ok_or_else(unlisted)?.access, report).await?;
+        let copy = host.spool(self.path).await.map_err(|problem| problem.remedy("Check the path."))?;
+        let opened = SnapshotFile::open(Path::new(&format!("/proc/self/fd/{}", copy.as_raw_fd())));
+        let file = opened.map_err(|problem| Problem { place: Some(name.clone()), ..problem })?;
+        Ok((SnapshotFile { name, ..file }, copy))
+    }
+}

@@ -1,0 +1,254 @@
+//! A changing run's table of contents: look, plan, ask, carry out, and look again until nothing is left.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::rollback_hint::{Upgrade, undo};
+use crate::cli::{Options, Sources};
+use crate::commands::{Exit, Stop, atomic_file, dry_exit};
+use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run, SEE_STATUS, WorkingClients};
+use crate::host::{Fleet, Lock};
+use crate::inventory::Inventory;
+use crate::observe::{Cluster, Sighting, Trace, observe_for_plan};
+use crate::pki::to_pem;
+use crate::plan;
+use crate::plan::quorum::Tally;
+use crate::plan::{Job, Operation, Plan};
+use crate::problem::Problem;
+use crate::report::{Ending, Report};
+use crate::spec::Wish;
+use crate::wording::{count, joined};
+
+/// A start, a new CA, the joins, four rolls and the clients; a look after each question; and a few to spare.
+const MOST_LOOKS: usize = 20;
+
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub sources: &'a Sources,
+    pub options: &'a Options,
+    pub report: &'a Report,
+    pub inventory: &'a Arc<Inventory>,
+    pub playbooks: &'a Playbooks,
+    pub fleet: &'a Fleet,
+    pub lock: &'a Lock,
+    pub interruption: &'a Interruption,
+    pub bundle_file: &'a Path,
+}
+
+pub struct Session<'a> {
+    setting: Setting<'a>,
+    wish: Wish,
+    /// The gist of the plan that a person has just said yes to.
+    approved: Option<serde_json::Value>,
+    /// The part that has just run, and when the first began.
+    done: Option<(Plan, Instant)>,
+    warned_of: Vec<Problem>,
+    /// Those that worked before any part of the run.
+    working_clients: WorkingClients,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(setting: Setting<'a>, wish: Wish) -> Self {
+        Self {
+            setting,
+            wish,
+            approved: None,
+            done: None,
+            warned_of: Vec::new(),
+            working_clients: WorkingClients::default(),
+        }
+    }
+
+    pub async fn run(mut self) -> Result<Exit, Stop> {
+        let mut sighting = self.look().await?;
+        if let Some(resumption) = plan::resume(&self.wish, &sighting.observation) {
+            self.setting.report.warnings(&resumption.notices);
+            self.wish.orders = resumption.orders;
+            sighting = self.look().await?;
+        }
+        for _ in 0..MOST_LOOKS {
+            if let Some(exit) = self.act_on(&sighting).await.map_err(|stop| self.part_way(stop, &sighting))? {
+                return Ok(exit);
+            }
+            sighting = self.look().await?;
+        }
+        let problem = Problem::new("the cluster keeps changing").remedy(SEE_STATUS);
+        Err(self.part_way(Stop::untouched(vec![problem]), &sighting))
+    }
+
+    async fn look(&self) -> Result<Sighting, Stop> {
+        let Setting { options, report, fleet, .. } = self.setting;
+        let trace = if options.dry_run || self.wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
+        let looking = observe_for_plan(&self.wish, fleet, report, trace);
+        report
+            .looking(self.wish.accesses().len(), looking)
+            .await
+            .map_err(|problem| Stop::new(if self.done.is_some() { Exit::Failed } else { Exit::Refused }, problem))
+    }
+
+    /// Nothing if there must be another look.
+    async fn act_on(&mut self, sighting: &Sighting) -> Result<Option<Exit>, Stop> {
+        let Setting { options, report, inventory, playbooks, fleet, lock, interruption, .. } = self.setting;
+        let wish = &self.wish.clone();
+        let plan = plan::plan(wish, &sighting.observation);
+        let plan = &plan::respect_holds(plan, &sighting.observation, &crate::commands::guard::own_holds())
+            .map_err(Stop::blocked)?;
+        let cluster = &plan.cluster_in(&sighting.observation);
+        let inputs =
+            Inputs { inventory, wish, sighting, cluster, plan, playbooks, fleet, lock, interruption, listener: report };
+        let run = Run::new(inputs).map_err(Stop::refused)?;
+        let mut previews = run.rehearse().map_err(Stop::bad_input)?;
+        if options.diff {
+            run.foresee_files(&mut previews).await.map_err(Stop::untouched)?;
+        }
+        let is_agreed = self.present(cluster, plan, &previews);
+
+        let is_idle = plan.is_empty() && self.done.is_none() && plan.awaited.is_empty();
+        if options.dry_run || wish.is_unmanaged {
+            let held_back = if options.dry_run { Ending::DryRun } else { Ending::Unmanaged };
+            return Ok(Some(
+                self.end(if is_idle { Ending::Unchanged } else { held_back }, dry_exit(options, !is_idle)),
+            ));
+        }
+        if !is_agreed {
+            interruption.cuts_short(approve(report)).await.map_err(Stop::refused)??;
+            self.approved = Some(plan.gist(cluster));
+            return Ok(None);
+        }
+
+        let started = self.done.as_ref().map_or_else(Instant::now, |(_, started)| *started);
+        self.write_bundle(plan).map_err(Stop::mistaken)?;
+        interruption.defer();
+        crate::commands::guard::clear_lapsed(fleet, sighting).await;
+        fleet.allow_changes();
+        if !is_idle {
+            self.working_clients.note(&run).await;
+        }
+        run.execute(&previews).await.map_err(|failure| Stop {
+            exit: if failure.touched_cluster { Exit::Failed } else { Exit::Refused },
+            epilogue: Some(format!("{}\n{}", failure.state, next_step(&failure.problems))),
+            problems: failure.problems,
+            awaited: Vec::new(),
+        })?;
+        if let Some(upgrade) = Upgrade::in_plan(plan, wish, &sighting.observation)
+            && let Some(undo) = undo(&upgrade, (self.setting.sources, options), run.first_snapshot())
+        {
+            report.undo(&undo.command, undo.loses_writes);
+        }
+        if plan.sequel.is_none() && !plan.awaited.is_empty() {
+            return Err(self.incomplete(plan));
+        }
+        if plan.sequel.is_none() {
+            let checking = interruption.cuts_short(Box::pin(run.check_clients(&self.working_clients))).await;
+            checking.unwrap_or_else(|problem| Err(vec![problem])).map_err(|problems| Stop {
+                exit: Exit::Failed,
+                epilogue: Some("The changes to etcd are done, but not every client is seen to work.".into()),
+                problems,
+                awaited: Vec::new(),
+            })?;
+            let changed = Ending::Changed { voters: plan.voters_after, took: started.elapsed() };
+            let exit = self.end(if is_idle { Ending::Unchanged } else { changed }, Exit::Done);
+            // Only once the operator has been told: without its mark, the same command would restore all over again.
+            run.unmark_hosts().await;
+            return Ok(Some(exit));
+        }
+        let members = cluster.seats.iter().filter_map(|seat| Some((seat.host.clone()?, seat.member.clone())));
+        self.wish.orders.former_members.extend(members);
+        let turns = plan.jobs.iter().filter(|job| job.operation() != Operation::Stage).filter_map(Job::roll);
+        self.wish.orders.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
+        self.wish.orders.has_placed_pods |= plan.has(Operation::PlacePods);
+        self.wish.orders.has_set_passwords |= plan.has(Operation::Users);
+        // The member that was given up has gone, and its successor stays.
+        let has_joined =
+            |host: &String| plan.jobs.iter().any(|job| matches!(job, Job::Join(_)) && job.subject() == host);
+        self.wish.orders.replace.retain(|host| !has_joined(host));
+        if plan.has(Operation::Create) {
+            self.wish.orders.has_cluster = true;
+            // They have no data left to give up, but the new cluster's.
+            self.wish.orders.replace.retain(|host| plan.jobs.iter().all(|job| job.subject() != host));
+        }
+        self.wish.orders.turn_to_regrowing();
+        self.done = Some((plan.clone(), started));
+        Ok(None)
+    }
+
+    /// Shows what is new of a plan. True if it may run without a question.
+    fn present(&mut self, cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> bool {
+        let Setting { options, report, .. } = self.setting;
+        let is_foreseen = self.done.as_ref().is_some_and(|(earlier, _)| earlier.foresaw(plan));
+        let is_as_approved = self.approved.take().map(|gist| gist == plan.gist(cluster));
+        if is_as_approved == Some(false) {
+            report.warnings(&[Problem::new("the cluster changed while the question was open, so this is a new plan")]);
+        }
+        if is_as_approved != Some(true) {
+            report.plan(cluster, plan, previews, is_foreseen && !options.diff);
+        }
+        let news: Vec<Problem> = plan.warnings.iter().filter(|one| !self.warned_of.contains(one)).cloned().collect();
+        report.warnings(&news);
+        self.warned_of.extend(news);
+        plan.is_empty() || options.yes || is_foreseen || is_as_approved == Some(true)
+    }
+
+    fn end(&self, ending: Ending, exit: Exit) -> Exit {
+        let ending = match ending {
+            Ending::Unchanged if self.wish.orders.chore.is_some() => Ending::NoChoreDue,
+            Ending::Unchanged if !self.wish.orders.spared.is_empty() || !self.wish.orders.spared_clients.is_empty() => {
+                Ending::UnchangedWithinLimit
+            }
+            Ending::Unchanged if !self.wish.orders.left_out.is_empty() => Ending::UnchangedAsChosen,
+            other => other,
+        };
+        self.setting.report.ending(ending, exit.status());
+        exit
+    }
+
+    fn incomplete(&self, plan: &Plan) -> Stop {
+        let problem = Problem::new(format!("{} did not come up in time", joined(&plan.awaited, ", ")));
+        let exit = if plan.is_empty() && self.done.is_none() { Exit::Refused } else { Exit::Failed };
+        Stop {
+            epilogue: Some(format!("The cluster serves with {} meanwhile.", count(plan.voters_after, "voter"))),
+            awaited: plan.awaited.clone(),
+            ..Stop::new(exit, problem.remedy("Run the same command again to go on. --wait sets how long it waits."))
+        }
+    }
+
+    fn write_bundle(&self, plan: &Plan) -> Result<(), Problem> {
+        let (Some(bundle), file) = (&plan.client_bundle, self.setting.bundle_file) else { return Ok(()) };
+        atomic_file::replace_keeping_old(file, to_pem(bundle).as_bytes(), 0o644)
+            .map_err(|problem| problem.remedy("Name another file with --ca-bundle."))?;
+        self.setting.report.bundle(file);
+        Ok(())
+    }
+
+    /// Once a part has run, any stop is a failure part-way.
+    fn part_way(&self, stop: Stop, sighting: &Sighting) -> Stop {
+        if self.done.is_none() || stop.exit == Exit::Failed {
+            return stop;
+        }
+        let cluster = sighting.observation.cluster.as_ref();
+        let state = cluster
+            .ok()
+            .filter(|cluster| !cluster.is_silent())
+            .map_or_else(|| "No member answers now.".into(), |cluster| format!("{}.", Tally::of(cluster)));
+        Stop { exit: Exit::Failed, epilogue: Some(format!("{state}\n{}", next_step(&stop.problems))), ..stop }
+    }
+}
+
+fn next_step(problems: &[Problem]) -> &'static str {
+    match problems.iter().all(|problem| problem.cause == Interruption::problem().cause) {
+        true => "Run the same command again to go on.",
+        false => "Mend the cause, and run the same command again.",
+    }
+}
+
+async fn approve(report: &Report) -> Result<(), Stop> {
+    match report.confirm("Go ahead?".into()).await {
+        Some(true) => Ok(()),
+        Some(false) => Err(Stop::untouched(Vec::new())),
+        None => {
+            let problem = Problem::new("changes are pending, and there is no terminal to ask on");
+            Err(Stop::mistaken(problem.remedy("Add --yes to go ahead, or --dry-run to only look.")))
+        }
+    }
+}

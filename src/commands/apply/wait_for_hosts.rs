@@ -1,0 +1,48 @@
+//! Waits for the hosts that a new cluster still lacks. No lock is held meanwhile.
+
+use std::time::Duration;
+
+use futures::future::select_ok;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::host::Fleet;
+use crate::report::Report;
+use crate::spec::Wish;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// A host may count failed logins, while its keys are still being put in place.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+pub struct Arrivals {
+    deadline: Instant,
+    pause: Duration,
+}
+
+impl Arrivals {
+    pub fn within(patience: Duration) -> Self {
+        Self { deadline: Instant::now() + patience, pause: FIRST_PAUSE }
+    }
+
+    /// True once one of `hosts` lets scaleup log in, and false if the time is up first.
+    pub async fn next(&mut self, hosts: &[String], wish: &Wish, fleet: &Fleet, report: &Report) -> bool {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        let awaited: Vec<_> = wish.members.iter().filter(|(name, _)| hosts.contains(name)).collect();
+        if left.is_zero() || awaited.is_empty() {
+            return false;
+        }
+        report.awaiting(hosts, left);
+        let deadline = self.deadline;
+        let trying = async {
+            loop {
+                sleep(self.pause).await;
+                self.pause = self.pause.saturating_add(FIRST_PAUSE).min(LONGEST_PAUSE);
+                fleet.forget_failures();
+                let logins = awaited.iter().map(|(name, host)| Box::pin(fleet.connect(name, &host.access, report)));
+                if select_ok(logins).await.is_ok() {
+                    return;
+                }
+            }
+        };
+        timeout_at(deadline, trying).await.is_ok()
+    }
+}

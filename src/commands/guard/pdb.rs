@@ -1,0 +1,31 @@
+//! `guard --manifests`.
+
+use std::sync::Arc;
+
+use crate::cli::Options;
+use crate::commands::{Exit, Stop, ask_pass};
+use crate::engine::Playbooks;
+use crate::inventory::Inventory;
+use crate::observe::{Trace, observe};
+use crate::plan::drain_guard;
+use crate::report::Report;
+use crate::spec::{DrainWish, Wish};
+
+pub(super) async fn run(
+    inventory: &Arc<Inventory>,
+    wish: &Wish,
+    options: &Options,
+    report: &Report,
+) -> Result<Exit, Stop> {
+    let drain = DrainWish::read(inventory, wish).map_err(Stop::bad_input)?;
+    let playbooks = Playbooks::load(None, options.templates.as_deref()).map_err(Stop::bad_input)?;
+    report.warnings(&playbooks.warnings);
+    let fleet = ask_pass::fleet(options, report).await?;
+    let looking = observe(wish, &fleet, report, Trace::Forbidden);
+    let sighting = report.looking(wish.hosts().count(), looking).await.map_err(Stop::refused)?;
+    let guard = drain_guard(&drain, &sighting.observation)
+        .map_err(|problems| Stop { epilogue: None, ..Stop::untouched(problems) })?;
+    report.warnings(guard.warning().as_slice());
+    report.manifests(&playbooks.drain_manifests(&guard).map_err(Stop::mistaken)?);
+    Ok(Exit::Done)
+}

@@ -1,0 +1,141 @@
+//! Under the hold: the command or the reboot, and the wait for the member to be back.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::time::Instant;
+
+use tokio::process::{Child, Command};
+
+use super::acquire::Taken;
+use super::owner_liveness::{HOLDS_VARIABLE, own_holds};
+use super::{POLL_INTERVAL, Post, note};
+use crate::commands::{Exit, Stop};
+use crate::host::{HoldStage, HoldStep};
+use crate::plan::{Awaited, awaited, release_command};
+use crate::problem::{Problem, Result};
+use crate::report::{Format, GuardStep};
+use crate::wording::joined;
+
+/// As a shell reports these.
+const NOT_RUNNABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const SIGNALLED: i32 = 128;
+
+impl Post<'_> {
+    pub(super) async fn attend(&self, mut taken: Taken) -> Result<Exit, Stop> {
+        let status = match self.guard.command.split_first().map(|(program, rest)| self.start(program, rest, &taken)) {
+            None => 0,
+            Some(Ok(child)) => self.finish(child).await?,
+            Some(Err(mut stop)) => {
+                stop.problems.extend(self.give_back(&taken).await.err());
+                return Err(stop);
+            }
+        };
+        // From here on the holds lapse by themselves, should this guard die.
+        for id in taken.inherited.iter().chain([&taken.id]) {
+            note(self.fleet, &taken.sighting, id, HoldStep::End { patience: self.guard.timeout }).await;
+        }
+        let failure = if status == 0 { Exit::Failed } else { Exit::Passed(status) };
+        if let Err((awaited, problem)) = self.await_return(&mut taken).await {
+            let is_spent = awaited == Awaited::Health && self.interruption.check().is_ok();
+            let state = match is_spent && self.give_back(&taken).await.is_ok() {
+                true => {
+                    format!("The hold is released. Other guards count {} as down while it is unhealthy.", self.host)
+                }
+                false => format!(
+                    "{} stays held {}. If that will never be, run {}.",
+                    self.host,
+                    awaited.until(),
+                    release_command(self.host)
+                ),
+            };
+            return Err(Stop { epilogue: Some(state), ..Stop::new(failure, problem.at(self.host)) });
+        }
+        self.settle_inheritance(&taken).await;
+        self.give_back(&taken).await.map_err(|problem| Stop::new(failure, problem))?;
+        self.report.guard_finished(true, status);
+        Ok(Exit::Passed(status))
+    }
+
+    /// It shares the terminal and the process group, so it hears Ctrl-C as it would without the guard.
+    fn start(&self, program: &OsString, arguments: &[OsString], taken: &Taken) -> Result<Child, Stop> {
+        let mut command = Command::new(program);
+        // A hold that was taken over must not keep this command's scaleup from the host.
+        let holds = joined(own_holds().iter().chain(&taken.inherited).chain([&taken.id]), ",");
+        command.args(arguments).env(HOLDS_VARIABLE, holds);
+        if self.options.output == Format::Json {
+            command.stdout(std::io::stderr());
+        }
+        taken.witness.shared_with(|| command.spawn()).map_err(|error| {
+            let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE };
+            let problem = Problem::new(format!("can't run {}: {error}", program.display()));
+            Stop::new(Exit::Passed(status), problem.remedy("The command runs on this machine, and without a shell."))
+        })
+    }
+
+    async fn finish(&self, mut child: Child) -> Result<u8, Stop> {
+        let ended = child.wait().await.map_err(|error| {
+            let problem = Problem::new(format!("can't tell whether the command has ended: {error}"));
+            Stop::new(Exit::Failed, problem.remedy(format!("Once it has, run {}.", release_command(self.host))))
+        })?;
+        let status = ended.code().or(ended.signal().map(|signal| SIGNALLED + signal));
+        let exit_status = status.and_then(|status| status.try_into().ok()).unwrap_or(u8::MAX);
+        self.report.guard_step(self.host, &GuardStep::CommandFinished { exit_status });
+        Ok(exit_status)
+    }
+
+    /// A failed command may still have begun a reboot: ssh exits with 255 when the host goes down under it.
+    async fn await_return(&self, taken: &mut Taken) -> Result<(), (Awaited, Problem)> {
+        let (began, mut announced) = (Instant::now(), None);
+        let mut must_reboot = self.guard.command.is_empty();
+        let mut missing = if self.guard.reboot { Awaited::Reboot } else { Awaited::Health };
+        loop {
+            if must_reboot {
+                must_reboot = !self.reboot(taken).await.map_err(|problem| (missing, problem))?;
+            }
+            self.fleet.start_afresh();
+            if let Ok(sighting) = self.look().await {
+                let still = awaited(&taken.record, HoldStage::Ended, &sighting.observation);
+                taken.sighting = sighting;
+                let Some(still) = still else { return Ok(()) };
+                missing = still;
+            }
+            if began.elapsed() >= self.guard.timeout {
+                return Err((missing, self.overdue(taken, missing)));
+            }
+            if announced.replace(missing) != Some(missing) {
+                self.report.guard_step(self.host, &GuardStep::Waiting { awaits: missing });
+            }
+            let pause = self.interruption.cuts_short(tokio::time::sleep(POLL_INTERVAL));
+            pause.await.map_err(|problem| (missing, problem))?;
+        }
+    }
+
+    /// False if it is not known that the host has heard.
+    async fn reboot(&self, taken: &Taken) -> Result<bool> {
+        let Some((host, boot)) = taken.sighting.hosts.get(self.host).zip(taken.record.boot.as_ref()) else {
+            return Ok(false);
+        };
+        self.report.guard_step(self.host, &GuardStep::Rebooting);
+        match host.reboot(&taken.id, boot).await {
+            Ok(Some(refusal)) => Err(refusal.remedy("Reboot it some other way.")),
+            answer => Ok(answer.is_ok()),
+        }
+    }
+
+    fn overdue(&self, taken: &Taken, missing: Awaited) -> Problem {
+        let observation = &taken.sighting.observation;
+        let unseen = observation.hosts.get(self.host).and_then(|facts| Some(facts.why_unknown()?.cause.clone()));
+        let ailment = observation.cluster.as_ref().ok().and_then(|cluster| cluster.seat_of(self.host)?.ailment());
+        let (what, remedy) = match missing {
+            Awaited::Reboot => (
+                "has not booted anew",
+                "Look at its console. If it is only slow, wait for it, and give later guards a longer --timeout.",
+            ),
+            _ => ("is not healthy", "Run scaleup without `guard`: it starts the member, or says how to repair it."),
+        };
+        let timeout = humantime::format_duration(self.guard.timeout);
+        Problem::new(format!("it {what} after {timeout}")).evidence(unseen.or(ailment)).remedy(remedy)
+    }
+}

@@ -1,0 +1,64 @@
+//! `--dry-run --facts FILE`: a plan from what `gather` saw, connecting to nothing.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use flate2::read::GzDecoder;
+
+use super::gather::FACTS_FILE;
+use super::{Exit, Stop, dry_exit};
+use crate::cli::Options;
+use crate::input::MAX_FILE_BYTES;
+use crate::observe::facts_file;
+use crate::problem::Problem;
+use crate::report::{Ending, Report};
+use crate::spec::Wish;
+use crate::{input, plan};
+
+/// Of an archive, which holds logs too. Facts take about 20 kB a host.
+const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+pub(super) fn run(file: &Path, mut wish: Wish, options: &Options, report: &Report) -> Result<Exit, Stop> {
+    let facts = facts_in(file).map_err(|error| Problem::new(format!("can't be read: {error}")));
+    let observation = facts
+        .and_then(|facts| input::decode(&facts))
+        .and_then(|facts| facts_file::read(facts.as_bytes(), &wish))
+        .map_err(|problem| {
+            let remedy = format!("Name an archive that `scaleup gather` wrote, or the {FACTS_FILE} in it.");
+            Stop::mistaken(problem.at(file.display()).remedy(remedy))
+        })?;
+    if let Some(resumption) = plan::resume(&wish, &observation) {
+        report.warnings(&resumption.notices);
+        wish.orders = resumption.orders;
+    }
+    let plan = plan::respect_holds(plan::plan(&wish, &observation), &observation, &[]).map_err(Stop::blocked)?;
+    report.plan(&plan.cluster_in(&observation), &plan, &[], false);
+    report.warnings(&plan.warnings);
+    if options.diff || options.verbose > 0 {
+        report.warnings(&[Problem::new("a plan from facts lists no tasks and no files, as those need the hosts")]);
+    }
+    let exit = dry_exit(options, !plan.is_empty());
+    report.ending(if plan.is_empty() { Ending::NoChoreDue } else { Ending::DryRun }, exit.status());
+    Ok(exit)
+}
+
+fn facts_in(file: &Path) -> std::io::Result<Vec<u8>> {
+    let whole = |source: &mut dyn Read| {
+        let mut content = Vec::new();
+        source.take(MAX_FILE_BYTES + 1).read_to_end(&mut content).map(|_| content)
+    };
+    let mut file = BufReader::new(std::fs::File::open(file)?);
+    if !file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        return whole(&mut file);
+    }
+    let mut archive = tar::Archive::new(GzDecoder::new(file).take(MAX_UNPACKED_BYTES));
+    // Raw entries, since the library would otherwise read a long name of any size into memory.
+    for entry in archive.entries()?.raw(true) {
+        let mut entry = entry?;
+        if entry.header().entry_type().is_file() && entry.path()?.ends_with(FACTS_FILE) {
+            return whole(&mut entry);
+        }
+    }
+    Err(std::io::Error::other(format!("it holds no {FACTS_FILE}")))
+}

@@ -1,0 +1,52 @@
+//! `render`: each host's files for a new cluster, with no connection to any of them.
+
+mod dest_dir;
+
+use std::path::Path;
+
+use self::dest_dir::Rendered;
+use super::{Exit, Stop, dry_exit, load_wish};
+use crate::cli::{Options, Sources};
+use crate::engine::{Draughtsman, Playbooks};
+use crate::observe::{KeyPlace, imagine};
+use crate::plan::Blocker;
+use crate::problem::Problem;
+use crate::report::{Ending, Report};
+use crate::{pki, plan};
+
+pub(super) fn run(sources: &Sources, options: &Options, folder: &Path, report: &Report) -> Result<Exit, Stop> {
+    let bad = |problem: Problem| Stop::mistaken(problem);
+    let (inventory, wish) = load_wish(sources, report)?;
+    let spared = match &sources.limit {
+        Some(pattern) => wish.clone().limited_to(pattern, &inventory).map_err(bad)?.orders.spared,
+        None => Default::default(),
+    };
+    let playbooks =
+        &Playbooks::load(options.playbooks.as_deref(), options.templates.as_deref()).map_err(Stop::bad_input)?;
+    report.warnings(&playbooks.warnings);
+
+    let now = pki::now();
+    let rendered = Rendered::open(folder, now).map_err(bad)?;
+    let (wish, sighting) = &imagine(&wish, rendered.authority.clone(), now).map_err(Stop::bad_input)?;
+    let plan = plan::plan(wish, &sighting.observation)
+        .map_err(|blockers| Stop::bad_input(blockers.iter().map(Blocker::explain).collect()))?;
+    let earlier = &|host: &str, path: &str| rendered.read(host, path);
+    let (inventory, keyring, token) = (&inventory, &sighting.keyring, rendered.token());
+    let (trees, left_undone) = Draughtsman { inventory, wish, keyring, playbooks, token, now, earlier }
+        .draw(&plan)
+        .map_err(Stop::bad_input)?;
+    report.warnings(&[&wish.warnings[..], &plan.warnings, &left_undone].concat());
+
+    let uses_own_ca = plan.signers.iter().any(|signer| signer.keys.contains(&KeyPlace::Spare));
+    let update = rendered.update(trees, &spared).map_err(bad)?;
+    let is_held_back = options.dry_run || wish.is_unmanaged;
+    let changes = update.changes(options.diff);
+    let kept = if is_held_back { None } else { update.apply(uses_own_ca).map_err(bad)? };
+    report.rendered(&changes, &update.withdrawn(), kept.as_deref(), is_held_back);
+    if !is_held_back {
+        return Ok(Exit::Done);
+    }
+    let exit = dry_exit(options, !update.is_empty());
+    report.ending(if options.dry_run { Ending::DryRun } else { Ending::Unmanaged }, exit.status());
+    Ok(exit)
+}

@@ -1,0 +1,146 @@
+//! Walks a playbook. Several hosts go in step, and one host's failure is the failure of all.
+
+use futures::future::join_all;
+use tokio::time::Instant;
+
+use super::{Action, Body, Step, Task};
+use crate::engine::target::Target;
+use crate::engine::tasks::Outcome;
+use crate::engine::{Event, Preview, Run, Verdict, tasks};
+use crate::input::jinja;
+use crate::plan::Operation;
+use crate::problem::{Problem, Result, all_or_problems};
+
+type Played = Result<(), Vec<Problem>>;
+
+impl Step {
+    pub fn applies(&self, scope: &jinja::Scope) -> Result<bool> {
+        for condition in &self.conditions {
+            if !jinja::holds(condition, scope)
+                .map_err(|problem| problem.at(&self.origin).remedy("Correct the condition."))?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Run<'_> {
+    pub async fn play(&self, operation: Operation, targets: &[&Target<'_>], previews: &[Preview]) -> Played {
+        let (listener, started) = (self.inputs.listener, Instant::now());
+        for (host, turn) in targets.iter().map(|target| (target.job.subject(), target.job.turn())) {
+            let tasks = previews
+                .iter()
+                .filter(|preview| preview.operation == operation && preview.host == host && preview.turn == turn)
+                .map(|preview| preview.tasks.len())
+                .sum();
+            listener.hear(&Event::OperationStarted { operation, host, tasks });
+        }
+        // Preparing changes no member, so it can be left between any two steps.
+        let may_stop = operation == Operation::Prepare;
+        let mut played = self.steps(operation, self.inputs.playbooks.steps(operation), targets, may_stop).await;
+        if played.is_ok() {
+            played =
+                all_or_problems(join_all(targets.iter().map(|target| self.confirm(operation, target))).await).map(drop);
+        }
+        for target in targets {
+            let (host, seconds) = (target.job.subject(), started.elapsed().as_millis() as f64 / 1000.0);
+            listener.hear(&Event::OperationFinished { operation, host, ok: played.is_ok(), seconds });
+        }
+        played
+    }
+
+    async fn steps(&self, operation: Operation, steps: &[Step], targets: &[&Target<'_>], may_stop: bool) -> Played {
+        for step in steps {
+            if may_stop {
+                self.inputs.interruption.check().map_err(|problem| vec![problem])?;
+            }
+            let decided =
+                jinja::each_with_shared_limit(targets, |target| Ok(step.applies(&target.scope())?.then_some(*target)))?;
+            let chosen: Vec<&Target<'_>> = decided.iter().flatten().copied().collect();
+            match &step.body {
+                Body::Task(task) => {
+                    for (skipped, _) in targets.iter().zip(&decided).filter(|(_, choice)| choice.is_none()) {
+                        skipped.progress.register_skipped(task);
+                    }
+                    self.task(operation, task, &chosen).await?;
+                }
+                Body::Block { .. } if chosen.is_empty() => {}
+                Body::Block { tasks, rescue, always } => {
+                    let run = |steps| Box::pin(self.steps(operation, steps, &chosen, false));
+                    let played = match run(tasks).await {
+                        Err(problems) if !rescue.is_empty() => {
+                            run(rescue).await.map_err(|more| with_later(problems, more))
+                        }
+                        played => played,
+                    };
+                    match (played, run(always).await) {
+                        (Err(problems), Err(more)) => return Err(with_later(problems, more)),
+                        (played, closing) => played.and(closing)?,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn task(&self, operation: Operation, task: &Task, targets: &[&Target<'_>]) -> Played {
+        if targets.is_empty() {
+            return Ok(());
+        }
+        if let Action::Fail { msg: None } = task.action {
+            return Err(vec![rethrown()]);
+        }
+        let (listener, name) = (self.inputs.listener, task.name.as_str());
+        for target in targets {
+            listener.hear(&Event::TaskStarted { operation, host: target.job.subject(), task: name });
+        }
+        let finish = |target: &Target<'_>, result: Result<Outcome, Vec<Problem>>| {
+            let verdict = match &result {
+                Ok(outcome) if outcome.failure.is_none() => {
+                    if outcome.changed {
+                        Verdict::Changed
+                    } else {
+                        Verdict::Ok
+                    }
+                }
+                _ => Verdict::Failed,
+            };
+            listener.hear(&Event::TaskFinished { operation, host: target.job.subject(), task: name, result: verdict });
+            let outcome = result.as_ref().ok();
+            target.progress.register(task, Outcome::registered(outcome));
+            let problems = result.map_or_else(|problems| problems, |outcome| outcome.failure.into_iter().collect());
+            problems
+                .into_iter()
+                .filter(|_| !task.ignore_errors)
+                .map(|problem| problem.at(target.job.subject()).during(name))
+                .collect::<Vec<_>>()
+        };
+        let problems: Vec<Vec<Problem>> = if let Action::CheckPorts = task.action {
+            targets
+                .iter()
+                .zip(tasks::check_ports(self, targets).await)
+                .map(|(target, result)| finish(target, result))
+                .collect()
+        } else {
+            join_all(targets.iter().map(async |target| {
+                finish(target, tasks::run(self, target, &task.action).await.map_err(|problem| vec![problem]))
+            }))
+            .await
+        };
+        all_or_problems::<()>(problems.into_iter().flatten().map(Err)).map(drop)
+    }
+}
+
+/// What a bare `fail` raises. At the end of a rescue, the first failure says it better.
+fn rethrown() -> Problem {
+    Problem::new("the playbook reached a `fail` task")
+}
+
+fn with_later(mut problems: Vec<Problem>, later: Vec<Problem>) -> Vec<Problem> {
+    problems.extend(
+        later.into_iter().filter(|problem| *problem != rethrown()).map(|problem| problem.context("while cleaning up")),
+    );
+    problems
+}

@@ -1,0 +1,78 @@
+//! The quorum check. It sits inside every task that could cost quorum, and looks afresh each time.
+
+use std::time::Duration;
+
+use super::Run;
+use super::live_cluster::{Setback, View, poll};
+use super::target::Target;
+use crate::etcd::{CallError, Client, Feature, MemberId};
+use crate::plan::Job;
+use crate::plan::quorum::{Change, Hazard};
+use crate::problem::{Problem, Result};
+
+/// Covers etcd's 5 s wait after a join, an election, and a call that times out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// For a stop, which no wait of etcd's holds up: only long enough to see an election out.
+const SHORT_PATIENCE: Duration = Duration::from_secs(8);
+pub const SEE_STATUS: &str = "`scaleup status` shows which members are unwell.";
+
+pub fn permit(view: &View, change: Change, target: &Target<'_>) -> Result<(), Setback> {
+    view.tally().permit(change, target.has_snapshot()).map_err(|hazard| {
+        let problem = Problem::new(format!("refused as unsafe: {hazard}"));
+        match hazard {
+            Hazard::NoSnapshot => Setback::Fatal(problem.remedy("Put a snapshot task before this one.")),
+            _ => Setback::NotYet(problem.remedy(SEE_STATUS)),
+        }
+    })
+}
+
+pub fn leader(run: &Run<'_>, view: &View) -> Result<Client, Setback> {
+    Ok(run.live.client(view.leader().ok_or_else(|| Setback::not_yet("there is no healthy leader"))?)?)
+}
+
+/// Sends a change. One whose outcome is unknown is read back by the caller's next attempt.
+pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError>>) -> Result<(), Setback> {
+    let voters = run.inputs.cluster.voters().filter(|seat| seat.member.has_started());
+    if !run.inputs.lock.is_confirmed(&voters.filter_map(|seat| seat.host.as_deref()).collect::<Vec<_>>()).await {
+        return Err(Setback::not_yet("too few hosts confirm that this run holds the lock"));
+    }
+    let result = call.await;
+    run.touched.set(run.touched.get() || !matches!(result, Err(CallError::Refused(_))));
+    result.map_err(|error| if error.is_passing() { Setback::not_yet(error) } else { Setback::Fatal(error.into()) })
+}
+
+/// Clears the way for stopping a host's etcd: quorum must survive it, and leadership moves away first.
+pub async fn before_stop(run: &Run<'_>, target: &Target<'_>, change: fn(bool) -> Change) -> Result<()> {
+    let Some(id) = target.progress.member_id.get() else { return Ok(()) };
+    poll(SHORT_PATIENCE, async || {
+        let view = run.live.view().await;
+        if view.member(id).is_some_and(|member| member.is_pending()) {
+            return Ok(());
+        }
+        permit(&view, change(view.is_healthy(id)), target)?;
+        hand_over(run, &view, id).await
+    })
+    .await?;
+    run.live.hang_up(id);
+    Ok(())
+}
+
+/// Whether the plan removes that member.
+pub fn is_leaving(run: &Run<'_>, id: MemberId) -> bool {
+    run.inputs.plan.all_jobs().any(|job| matches!(job, Job::Remove(removal) if removal.member_id == id))
+}
+
+/// Succeeds once `id` isn't the leader, or can't hand over.
+pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), Setback> {
+    let others = view.healthy_others(id).filter_map(|other| view.answers.get_key_value(&other));
+    let heir = others
+        .filter(|(_, answer)| answer.status.version.has(Feature::MoveLeader))
+        .max_by_key(|(other, answer)| (!is_leaving(run, **other), answer.status.applied_index));
+    let can_hand_over = view.answers.get(&id).is_some_and(|own| own.status.version.has(Feature::MoveLeader));
+    match heir.filter(|_| view.leader() == Some(id) && can_hand_over) {
+        Some((heir, _)) => send(run, run.live.client(id)?.move_leader(*heir))
+            .await
+            .and(Err(Setback::not_yet("it is still the leader"))),
+        None => Ok(()),
+    }
+}

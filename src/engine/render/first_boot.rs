@@ -1,0 +1,40 @@
+//! The service in a rendered tree that sets a founder's `initial-cluster-state` to `existing` once it has started.
+//!
+//! scaleup may never run on that host, and a founder that was left at `new` would found an empty cluster if it lost its data.
+
+use super::{Entry, Tree};
+use crate::engine::tasks::tls::key_files::PUBLIC;
+use crate::host::config_format::flags::unit_word;
+use crate::host::is_pod;
+use crate::plan::MemberConfig;
+use crate::problem::{Problem, Result};
+
+const SERVICE: &str = "scaleup-end-founding.service";
+const SCRIPT_PATH: &str = "/etc/scaleup/end-founding.sh";
+const SCRIPT: &str =
+    concat!(include_str!("../../host/service/initial_cluster_state.lib.sh"), "\n", include_str!("first_boot.sh"));
+
+/// `files` are the member's configs, or its manifest.
+pub fn files_that_end_founding(config: &MemberConfig, files: &[&str]) -> Result<Tree> {
+    let log = config.host_log_folder();
+    let word = |path: &str| {
+        unit_word(path).ok_or_else(|| {
+            Problem::new(format!("a unit can't name `{}`", path.escape_debug())).remedy("Choose a plainer path.")
+        })
+    };
+    let arguments = [log.as_str()].iter().chain(files).map(|path| word(path)).collect::<Result<Vec<_>>>()?.join(" ");
+    let service = format!(
+        "# Written by scaleup.\n\n\
+         [Unit]\nDescription=Keep etcd from founding a second cluster\n\n\
+         [Service]\nExecStart=/bin/sh {SCRIPT_PATH} {arguments}\nRestart=on-failure\nRestartSec=2\n\n\
+         [Install]\nWantedBy=multi-user.target\n"
+    );
+    let file = |text: &str| Entry::File { content: text.into(), mode: PUBLIC, is_secret: false };
+    let path = format!("/etc/systemd/system/{SERVICE}");
+    let mut tree = Tree::from([(SCRIPT_PATH.to_owned(), file(SCRIPT)), (path.clone(), file(&service))]);
+    // etcd's own unit wants it too, for a host where that is started with no reboot.
+    for wanter in ["multi-user.target", &config.unit].into_iter().filter(|wanter| !is_pod(wanter)) {
+        tree.insert(format!("/etc/systemd/system/{wanter}.wants/{SERVICE}"), Entry::Link(path.clone()));
+    }
+    Ok(tree)
+}

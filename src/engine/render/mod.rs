@@ -1,0 +1,246 @@
+//! The files that a new cluster's playbooks would write up to each host's first start. Touches no host.
+
+mod first_boot;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Playbooks;
+use super::operation_state::Progress;
+use super::playbook::{Action, Body, Step};
+use super::tasks::files;
+use super::tasks::install::bootstrap_pods;
+use super::tasks::tls::key_files;
+use super::tasks::tls::key_files::PUBLIC;
+use super::templates::Templates;
+use crate::etcd::{ClusterId, Role};
+use crate::host::{BootstrapFiles, Runtime, StoredFile};
+use crate::input::jinja;
+use crate::input::jinja::Scope;
+use crate::inventory::{HostScope, Inventory};
+use crate::observe::{Cluster, Keyring};
+use crate::pki::Identity;
+use crate::plan::{Job, MemberConfig, Operation, Plan, Pods};
+use crate::problem::{Problem, Result};
+use crate::spec::Wish;
+
+/// Debian's unit reads this one, and Red Hat's the member's `config_file`.
+const DEBIANS_CONFIG: &str = "/etc/default/etcd";
+/// Whom both families' packages run etcd as.
+const PACKAGE_USER: &str = "etcd";
+
+#[derive(Clone)]
+pub enum Entry {
+    File { content: Vec<u8>, mode: u32, is_secret: bool },
+    Link(String),
+}
+
+/// By absolute path on the host.
+pub type Tree = BTreeMap<String, Entry>;
+/// By host.
+pub type Trees = BTreeMap<String, Tree>;
+
+/// Takes a host and a path on it.
+type ReadFile<'a> = dyn Fn(&str, &str) -> Option<Vec<u8>> + 'a;
+
+/// What the trees are made from.
+pub struct Draughtsman<'a> {
+    pub inventory: &'a Arc<Inventory>,
+    pub wish: &'a Wish,
+    pub keyring: &'a Keyring,
+    pub playbooks: &'a Playbooks,
+    pub token: &'a str,
+    pub now: i64,
+    /// A host's file from an earlier render.
+    pub earlier: &'a ReadFile<'a>,
+}
+
+impl Draughtsman<'_> {
+    /// Each host's tree, and a warning for each task that only a live run can do.
+    pub fn draw(&self, plan: &Plan) -> Result<(Trees, Vec<Problem>), Vec<Problem>> {
+        let jobs: Vec<Job> = plan.all_jobs().cloned().collect();
+        let foreseen = Progress::foreseen(&jobs, &Cluster::default(), self.token);
+        let walks = jinja::each_with_shared_limit(foreseen, |(job, progress)| self.walk(job, progress))?;
+        let (mut trees, mut warnings) = (Trees::new(), Vec::new());
+        for walk in walks {
+            trees.entry(walk.config.host.clone()).or_default().extend(walk.tree);
+            warnings.extend(walk.warnings.into_iter().filter(|one| !warnings.contains(one)).collect::<Vec<_>>());
+        }
+        Ok((trees, warnings))
+    }
+
+    fn walk<'w>(&'w self, job: &'w Job, progress: Progress) -> Result<Walk<'w>> {
+        let config = job.config();
+        let variables = HostScope::new(self.inventory, &config.host)
+            .ok_or_else(|| Problem::new("this host is not in the inventory").at(&config.host))?;
+        let (tree, warnings) = Default::default();
+        let mut walk = Walk { inputs: self, job, config, progress, variables, tree, warnings, has_started: false };
+        let operations: &[Operation] = match job {
+            Job::Create(_) => &[Operation::Prepare, Operation::Create],
+            // It can start only once a live run has added it.
+            Job::Join(_) => &[Operation::Prepare],
+            Job::PlacePods(_) => &[Operation::PlacePods],
+            _ => &[],
+        };
+        for operation in operations {
+            walk.steps(self.playbooks.steps(*operation)).map_err(|problem| problem.at(&config.host))?;
+        }
+        if job.join().is_some() {
+            walk.fit_to_any_host();
+        }
+        if matches!(job, Job::Create(_)) {
+            let mut files = vec![config.config_file.as_str()];
+            match config.runtime {
+                Runtime::Package => files.push(DEBIANS_CONFIG),
+                Runtime::StaticPod => files.push(&config.unit),
+                _ => {}
+            }
+            files.retain(|path| walk.tree.contains_key(*path));
+            if !files.is_empty() {
+                let more = first_boot::files_that_end_founding(config, &files);
+                walk.tree.extend(more.map_err(|problem| problem.at(&config.host))?);
+            }
+        }
+        Ok(walk)
+    }
+}
+
+struct Walk<'w> {
+    inputs: &'w Draughtsman<'w>,
+    job: &'w Job,
+    config: &'w MemberConfig,
+    progress: Progress,
+    variables: HostScope,
+    tree: Tree,
+    warnings: Vec<Problem>,
+    has_started: bool,
+}
+
+impl Walk<'_> {
+    fn scope(&self) -> Scope {
+        self.progress.scope(self.job, &self.progress.start(self.job), ClusterId::default(), false, &self.variables)
+    }
+
+    fn steps(&mut self, steps: &[Step]) -> Result<()> {
+        for step in steps {
+            let applies = !self.has_started && step.applies(&self.scope())?;
+            match &step.body {
+                Body::Task(task) => {
+                    if applies {
+                        self.task(&task.action, step).map_err(|problem| problem.during(&task.name))?;
+                    }
+                    self.progress.register_skipped(task);
+                }
+                Body::Block { tasks, always, .. } if applies => self.steps(tasks).and_then(|()| self.steps(always))?,
+                Body::Block { .. } => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn task(&mut self, action: &Action, step: &Step) -> Result<()> {
+        let (config, templates) = (self.config, &self.inputs.playbooks.templates);
+        match (action, self.job) {
+            (Action::Template { src, dest, mode }, _) => self.template(templates, src, dest, *mode)?,
+            (Action::Certificates, _) => self.certificates()?,
+            (Action::CaKey, _) => {
+                for kept in &config.kept_cas {
+                    let authority = self.inputs.keyring.authority(&kept.certificate)?;
+                    self.put_secrets(key_files::of_authority(config, authority, kept.key_file.clone()));
+                }
+            }
+            (Action::PlacePods, Job::PlacePods(wanted)) => self.pods(templates, wanted)?,
+            (Action::Service { .. }, _) => self.start_at_boot(),
+            (Action::Command(_), _) => self
+                .warnings
+                .push(Problem::new("a render runs no command").at(&step.origin).remedy("See to it yourself.")),
+            (Action::Fail { msg }, _) => {
+                let message = msg.as_deref().unwrap_or("the playbook reached a `fail` task");
+                return Err(Problem::new(
+                    super::tasks::expand(message, &self.scope()).map_err(|problem| problem.at(&step.origin))?,
+                ));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, path: &str, text: String, mode: u32) {
+        self.tree.insert(path.to_owned(), Entry::File { content: text.into_bytes(), mode, is_secret: false });
+    }
+
+    fn put_secrets(&mut self, files: impl IntoIterator<Item = (String, StoredFile)>) {
+        for (path, StoredFile { content, mode, .. }) in files {
+            self.tree.insert(path, Entry::File { content, mode, is_secret: true });
+        }
+    }
+
+    fn template(&mut self, templates: &Templates, source: &str, dest: &str, mode: Option<u32>) -> Result<()> {
+        let scope = &self.scope();
+        let (path, mut text) = (files::destination(dest, scope)?, templates.render(source, scope)?);
+        let mut usual = PUBLIC;
+        if path == self.config.config_file {
+            text = files::carried(&text, self.config, templates, scope)?;
+            usual = self.config.file_mode(&text);
+        } else {
+            text = files::with_mounts(self.config, &path, text)?;
+        }
+        self.put(&path, text, mode.unwrap_or(usual));
+        Ok(())
+    }
+
+    fn certificates(&mut self) -> Result<()> {
+        let (config, Draughtsman { wish, keyring, now, earlier, .. }) = (self.config, self.inputs);
+        let [server, peer] = Role::BOTH.map(|role| {
+            let present = config.endpoint(role).tls.as_ref().and_then(|tls| {
+                Identity::parse(&earlier(&config.host, &tls.cert_file)?, &earlier(&config.host, &tls.key_file)?).ok()
+            });
+            key_files::provide(config, role, present, (wish, keyring), *now)
+        });
+        self.put_secrets(key_files::of_member(config, [server?.as_ref(), peer?.as_ref()], "root"));
+        Ok(())
+    }
+
+    fn pods(&mut self, templates: &Templates, wanted: &Pods) -> Result<()> {
+        for file in bootstrap_pods::wanted(wanted, &self.inputs.wish.bootstrap, templates, &self.scope())? {
+            let (StoredFile { content, mode, .. }, is_secret) = (file.stored, wanted.configs.contains(&file.path));
+            self.tree.insert(file.path, Entry::File { content, mode, is_secret });
+        }
+        self.put(
+            BootstrapFiles::PATH,
+            BootstrapFiles::text(&[&wanted.manifests[..], &wanted.configs].concat()),
+            PUBLIC,
+        );
+        Ok(())
+    }
+
+    fn start_at_boot(&mut self) {
+        let MemberConfig { unit, config_file, runtime, .. } = self.config;
+        self.has_started = true;
+        if *runtime == Runtime::StaticPod {
+            let manifest = self.tree.remove(config_file);
+            return self.tree.extend(manifest.map(|manifest| (unit.clone(), manifest)));
+        }
+        let folder = if *runtime == Runtime::Package { "/usr/lib/systemd/system" } else { "/etc/systemd/system" };
+        let link = Entry::Link(format!("{folder}/{unit}"));
+        self.tree.insert(format!("/etc/systemd/system/multi-user.target.wants/{unit}"), link);
+    }
+
+    /// A live run knows the host's family and its users' IDs. Here systemd sees to the users and the owners at boot.
+    fn fit_to_any_host(&mut self) {
+        let config = self.config;
+        if config.runtime == Runtime::Package {
+            let copy = self.tree.get(&config.config_file).cloned();
+            self.tree.extend(copy.map(|copy| (DEBIANS_CONFIG.to_owned(), copy)));
+        }
+        if let Some(user) = &config.user {
+            self.put("/etc/sysusers.d/scaleup-etcd.conf", format!("u {user} - - /nonexistent\n"), PUBLIC);
+        }
+        let usual = if config.runtime == Runtime::Package { PACKAGE_USER } else { "root" };
+        let user = config.user.as_deref().unwrap_or(usual);
+        let keys = config.client.tls.iter().chain(&config.peer.tls).map(|tls| &tls.key_file);
+        let mut lines = format!("d {} 0700 {user} {user}\n", config.data_dir);
+        lines.extend(keys.map(|key| format!("z {key} - {user} {user}\n")));
+        self.put("/etc/tmpfiles.d/scaleup-etcd.conf", lines, PUBLIC);
+    }
+}

@@ -1,0 +1,136 @@
+//! Works out which of a client's files must be written, from what is on its host now.
+
+use secrecy::ExposeSecret;
+
+use super::Turn;
+use crate::engine::Run;
+use crate::engine::target::Target;
+use crate::engine::tasks::files::PendingFile;
+use crate::engine::tasks::tls::key_files::{PRIVATE, PUBLIC};
+use crate::host::StoredFile;
+use crate::host::clients::{Edit, EditedFile, Login, Program, ProgramKind, Purpose};
+use crate::host::env_file::is_secret;
+use crate::input::vault_mask::masked;
+use crate::pki::{Certificate, Identity, Request, to_pem};
+use crate::plan::Job;
+use crate::problem::{Problem, Result};
+
+pub async fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
+    let Job::Repoint(job) = target.job else { return Ok(Vec::new()) };
+    let turn = Turn::new(run, target, job)?;
+    let (_, program) = turn.look().await?;
+    Ok(pending(&turn, &program).await?.into_iter().map(|(file, _)| file).collect())
+}
+
+/// The config comes last, as the kubelet acts on it at once.
+pub async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(PendingFile, Purpose)>> {
+    let owner = program.user.clone().unwrap_or_else(|| "root".into());
+    let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
+    let mut pending = Vec::new();
+    for (path, content, mode, purpose, is_new) in credentials(turn, program).await? {
+        let before = (!is_new).then(|| stored(&[], mode));
+        pending.extend(
+            PendingFile::unless_present(path, stored(&content, mode), before.as_ref(), true).zip(Some(purpose)),
+        );
+    }
+    for EditedFile { path, before, after, gains_password } in configs(turn, program)? {
+        // A template may have a password anywhere, so no line of its file is safe to show.
+        let has_password = program.kind == ProgramKind::Template && passwords(turn).any(|one| after.contains(one));
+        let is_private = has_password || is_secret(&after) || after.contains("PRIVATE KEY") || masked(&after) != after;
+        let mode = if is_private { PRIVATE } else { PUBLIC };
+        let before = before.map(|text| stored(text.as_bytes(), mode));
+        let file = PendingFile::unless_present(path, stored(after.as_bytes(), mode), before.as_ref(), has_password);
+        pending.extend(file.zip(Some(if gains_password { Purpose::Password } else { Purpose::Config })));
+    }
+    Ok(pending)
+}
+
+fn passwords<'t>(turn: &Turn<'t>) -> impl Iterator<Item = &'t str> {
+    let wish = turn.run.inputs.wish;
+    let of_users = wish.auth.users.values().filter_map(|user| user.password.as_ref());
+    of_users.chain(&wish.root.password).map(ExposeSecret::expose_secret)
+}
+
+fn configs(turn: &Turn<'_>, program: &Program) -> Result<Vec<EditedFile>> {
+    let job = turn.job;
+    if let Some(template) =
+        turn.wish.template.as_ref().filter(|_| program.kind == ProgramKind::Template && job.changes_list)
+    {
+        let (path, before, after) = (program.file.clone(), program.text.clone(), template.render(&job.members)?);
+        let is_new = |password: &str| after.contains(password) && before.iter().any(|text| !text.contains(password));
+        return Ok(vec![EditedFile { gains_password: passwords(turn).any(is_new), path, before, after }]);
+    }
+    let user = job.login.as_ref().and_then(|name| turn.run.inputs.wish.auth.users.get_key_value(name));
+    let login = user.and_then(|(name, user)| Some(Login::As { user: name, password: user.password.as_ref()? }));
+    let edit = Edit {
+        endpoints: job.changes_list.then_some(&job.endpoints),
+        uses_tls: job.uses_tls,
+        tls_files: job.grant.new_files.clone(),
+        login: login.or(job.removes_login.then_some(Login::Removed)),
+    };
+    program.edited(&edit).map_err(|why| {
+        let remedy = format!("Put this list there yourself: {}", job.endpoints.join(","));
+        Problem::new(why).context(&program.file).remedy(remedy)
+    })
+}
+
+/// Each with its path, content, mode and purpose, and whether it is new. A join on the same host may have left them.
+async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, Vec<u8>, u32, Purpose, bool)>> {
+    let (grant, mut wanted) = (&turn.job.grant, Vec::new());
+    let files = &program.tls_files.replaced_by(&grant.new_files);
+    if grant.is_empty() || program.borrows_tls_files {
+        return Ok(wanted);
+    }
+    let paths: Vec<&str> =
+        [&files.ca, &files.certificate, &files.key].into_iter().flatten().map(String::as_str).collect();
+    let present = turn.target.host.read_files(&paths).await?;
+    let content = |path: &String| present.get(path).map(|file| file.content.clone()).unwrap_or_default();
+    let mut want = |path: &String, content, mode, purpose| {
+        wanted.push((path.clone(), content, mode, purpose, !present.contains_key(path)));
+    };
+
+    if let Some(path) = &files.ca {
+        let mut bundle = content(path);
+        let held = Certificate::parse_all(&bundle).unwrap_or_default();
+        let missing: Vec<Certificate> = grant.authorities.iter().filter(|ca| !held.contains(ca)).cloned().collect();
+        if held.iter().any(|ca| grant.dropped.contains(ca)) {
+            let kept: Vec<Certificate> =
+                held.into_iter().filter(|ca| !grant.dropped.contains(ca)).chain(missing).collect();
+            want(path, to_pem(&kept).into_bytes(), PUBLIC, Purpose::Identity);
+        } else if !missing.is_empty() {
+            bundle.extend(bundle.last().filter(|last| **last != b'\n').map(|_| b'\n'));
+            want(path, [bundle, to_pem(&missing).into_bytes()].concat(), PUBLIC, Purpose::Trust);
+        }
+    }
+    let (Some(signer), Some(certificate), Some(key)) = (&grant.signer, &files.certificate, &files.key) else {
+        return Ok(wanted);
+    };
+    let held = Identity::parse(&content(certificate), &content(key)).map(|held| held.chain).unwrap_or_default();
+    let omits_common_name = program.kind == ProgramKind::Patroni;
+    let has_unwanted_name = omits_common_name && held.first().is_some_and(|leaf| leaf.common_name.is_some());
+    if grant.renews || has_unwanted_name || !held.iter().any(|link| link.was_issued_by(signer)) {
+        let (keyring, now) = (&turn.run.inputs.sighting.keyring, turn.target.facts.survey.system.clock.now);
+        let mut identity = match held.first().filter(|_| grant.renews) {
+            Some(earlier) => keyring.authority(signer)?.reissue(earlier, now)?,
+            None => {
+                let name = program.kind.issued_name(turn.target.host_name());
+                let request = Request { omits_common_name, ..keyring.client_request(name) };
+                keyring.authority(signer)?.issue(&request, now)?
+            }
+        };
+        if held.first().is_some_and(|earlier| earlier.was_issued_by(signer)) {
+            identity.extend_chain(held.into_iter().skip(1));
+        } else if let Some(sponsor) = &grant.sponsor {
+            identity.chain.push(keyring.authority(sponsor)?.vouch_for(&keyring.authority(signer)?, now)?);
+            identity.extend_chain(held.into_iter().skip(1));
+        }
+        let (chain, key_pem) = identity.expose_pem();
+        if certificate == key {
+            want(key, [chain, key_pem].concat(), PRIVATE, Purpose::Identity);
+        } else {
+            want(certificate, chain, PUBLIC, Purpose::Identity);
+            want(key, key_pem, PRIVATE, Purpose::Identity);
+        }
+    }
+    Ok(wanted)
+}

@@ -1,0 +1,118 @@
+//! Asks a client how it is: after its own turn, and once more when a run is over.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::engine::Run;
+use crate::engine::live_cluster::{Setback, poll};
+use crate::host::clients::{Program, ProgramKind};
+use crate::host::{Host, last_lines};
+use crate::observe::Observation;
+use crate::problem::{Problem, Result, all_or_problems};
+use crate::spec::{ClientWish, Kind};
+
+/// Each question may run a script on a host that is busy starting a program.
+pub const HEALTH_INTERVAL: Duration = Duration::from_millis(400);
+
+/// A repair must not wait for a command that hangs because etcd is down.
+const FIRST_CHECK_DEADLINE: Duration = Duration::from_secs(5);
+
+/// The clients that a run must leave working, each by its host and its config file.
+#[derive(Default)]
+pub struct WorkingClients(BTreeSet<(String, String)>);
+
+impl WorkingClients {
+    /// A template's program is asked by the operator's command, so it counts as working unless that fails now.
+    pub async fn note(&mut self, run: &Run<'_>) {
+        let ask = async |(name, program): (&String, &Program)| {
+            let is_working = match run.health_command(name, program) {
+                Some((host, wish)) => {
+                    let words = wish.health_command(program.kind).unwrap_or_default();
+                    host.command(words, "/", &[], FIRST_CHECK_DEADLINE).await.is_ok_and(|output| output.status == 0)
+                }
+                None => program.reaches_etcd == Some(true) && !run.is_unwell(name, program),
+            };
+            is_working.then(|| (name.clone(), program.file.clone()))
+        };
+        let programs = running_programs(&run.inputs.sighting.observation);
+        self.0.extend(join_all(programs.map(ask)).await.into_iter().flatten());
+    }
+}
+
+fn running_programs(observation: &Observation) -> impl Iterator<Item = (&String, &Program)> {
+    let hosts = observation.clients.iter().filter_map(|(name, facts)| Some((name, facts.known()?)));
+    hosts.flat_map(|(name, facts)| facts.programs.iter().filter(|one| one.is_running).map(move |one| (name, one)))
+}
+
+/// Passes if the program is well. Patroni must also have heard from etcd after `since`, by its host's clock.
+pub async fn check_client(host: &Host, wish: &ClientWish, program: &mut Program, since: i64) -> Result<()> {
+    if let Some(words) = wish.health_command(program.kind) {
+        return run_command(host, words, wish, "etcd_client_health_command").await;
+    }
+    host.ask_how_client_is(program, since).await?;
+    let report = program.patroni.as_ref().and_then(|patroni| patroni.state.report());
+    if report.is_none_or(|report| report.has_read_since(since)) {
+        Ok(())
+    } else {
+        Err(Problem::new("it has not heard from etcd since"))
+    }
+}
+
+pub async fn run_command(host: &Host, words: &[String], wish: &ClientWish, variable: &str) -> Result<()> {
+    let output = host.command(words, "/", &[], wish.health_timeout()).await?;
+    if output.status == 0 {
+        return Ok(());
+    }
+    Err(Problem::new(format!("{variable} exited with status {}", output.status)).evidence(last_lines(&output.stderr)))
+}
+
+impl Run<'_> {
+    fn is_unwell(&self, name: &str, program: &Program) -> bool {
+        let facts = self.inputs.sighting.observation.clients.get(name).and_then(|facts| facts.known());
+        program.kind != ProgramKind::Patroni && facts.is_none_or(|facts| facts.unwell.contains(&program.kind))
+    }
+
+    /// Returns `None` unless the operator's own command checks that program, and the run may run it.
+    fn health_command(&self, name: &str, program: &Program) -> Option<(&Host, &ClientWish)> {
+        let (wish, orders) = (self.inputs.wish.clients.get(name)?, &self.inputs.wish.orders);
+        let is_spared = orders.left_out.contains(&Kind::Clients) || orders.spared_clients.contains(name);
+        wish.health_command(program.kind).filter(|_| !is_spared)?;
+        Some((self.inputs.sighting.client(name)?.0, wish))
+    }
+
+    /// Waits until each of `working` is seen to work again.
+    pub async fn check_clients(&self, working: &WorkingClients) -> Result<(), Vec<Problem>> {
+        let check = async |(name, file): &(String, String)| {
+            let mut programs = running_programs(&self.inputs.sighting.observation);
+            let found = programs.find(|(own, program)| *own == name && program.file == *file);
+            let Some(((_, program), (host, _))) = found.zip(self.inputs.sighting.client(name)) else {
+                return Err(Problem::new(format!(
+                    "the client with {file} worked before this run, and can't be seen running now"
+                ))
+                .at(name));
+            };
+            let (mut program, built_in) = (program.clone(), ClientWish::default());
+            let wish = self.health_command(name, &program).map_or(&built_in, |(_, wish)| wish);
+            let patience = self.inputs.wish.clients.get(name).unwrap_or(wish).health_timeout();
+            let since = if program.patroni.is_some() { host.time().await? } else { 0 };
+            let waiting = poll(patience, async || {
+                let Err(problem) = check_client(host, wish, &mut program, since).await else { return Ok(()) };
+                tokio::time::sleep(HEALTH_INTERVAL).await;
+                Err(Setback::NotYet(problem))
+            });
+            let renewal = async {
+                let Some(patroni) = &found.and_then(|(_, program)| program.patroni.as_ref()) else { return Ok(()) };
+                self.await_lease_renewal(name, patroni).await
+            };
+            let problem = tokio::try_join!(waiting, renewal).err().map(|problem| problem.at(name));
+            problem.map_or(Ok(()), |problem| {
+                Err(problem.context(format!("{} worked before this run, and doesn't now", program.kind)))
+            })
+        };
+        let with_remedy =
+            |result: Result<()>| result.map_err(|problem| problem.remedy("See its log, and `scaleup status`."));
+        all_or_problems(join_all(working.0.iter().map(check)).await.into_iter().map(with_remedy)).map(drop)
+    }
+}

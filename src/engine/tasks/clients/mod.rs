@@ -1,0 +1,282 @@
+//! Gives a client its new list, restarts it and waits for it, or puts its old files back.
+
+pub mod files;
+pub mod health;
+pub mod kubeadm;
+pub mod patroni;
+
+use std::cell::RefCell;
+
+use futures::future::join_all;
+
+use self::files::pending;
+use self::health::{HEALTH_INTERVAL, check_client, run_command};
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::playbook::ClientTask;
+use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS};
+use crate::engine::target::Target;
+use crate::engine::{Event, Run};
+use crate::host::clients::{ClientFile, ClientSurvey, PatroniSignal, PatroniState, Program, ProgramKind, Runner};
+use crate::host::log_place;
+use crate::plan::Repointing;
+use crate::problem::{Problem, Result};
+use crate::spec::ClientWish;
+
+#[derive(Default)]
+pub struct ClientProgress(RefCell<Steps>);
+
+#[derive(Clone, Default)]
+struct Steps {
+    /// Set once the host may have the mark.
+    backups: Option<String>,
+    /// The kubelet restarts a pod by itself if so.
+    has_new_manifest: bool,
+    /// API servers that have been told to stop, or whose manifest has changed.
+    stopped: Vec<String>,
+    restarted_at: Option<i64>,
+    /// Patroni may run with the new files.
+    has_signalled: bool,
+    is_undone: bool,
+    is_finished: bool,
+}
+
+impl ClientProgress {
+    pub fn is_finished(&self) -> bool {
+        self.0.borrow().is_finished
+    }
+}
+
+pub struct Turn<'t> {
+    pub run: &'t Run<'t>,
+    pub target: &'t Target<'t>,
+    pub job: &'t Repointing,
+    pub wish: &'t ClientWish,
+}
+
+impl<'t> Turn<'t> {
+    pub fn new(run: &'t Run<'t>, target: &'t Target<'t>, job: &'t Repointing) -> Result<Self> {
+        let wish = run.inputs.wish.clients.get(target.host_name()).ok_or_else(|| Problem::new("it is no client"))?;
+        Ok(Self { run, target, job, wish })
+    }
+
+    pub async fn run(&self, task: ClientTask) -> Result<bool> {
+        match task {
+            ClientTask::Files => self.write().await,
+            ClientTask::Restart => self.restart().await,
+            ClientTask::Wait => self.await_health().await.map(|()| false),
+            ClientTask::Restore => self.restore().await,
+        }
+    }
+
+    /// The program as it is now, which may be long after the plan was made.
+    pub async fn look(&self) -> Result<(ClientSurvey, Program)> {
+        let template = self.wish.template.as_ref();
+        let survey = self.target.host.survey_clients(template.map(|template| template.dest.as_str())).await?;
+        let found =
+            survey.programs.iter().find(|one| one.kind == self.job.program && one.file == self.job.file).cloned();
+        let mut program = found.ok_or_else(|| {
+            Problem::new(format!("{} is no longer its config", self.job.file)).remedy("Run this again.")
+        })?;
+        if let Some(template) = template.filter(|_| program.kind == ProgramKind::Template) {
+            program.tls_files = template.tls_files.clone();
+        }
+        Ok((survey, program))
+    }
+
+    fn steps(&self) -> Steps {
+        self.target.progress.client.0.borrow().clone()
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Steps)) {
+        change(&mut self.target.progress.client.0.borrow_mut());
+    }
+
+    async fn write(&self) -> Result<bool> {
+        if self.job.changes_list {
+            self.require_served().await?;
+        }
+        let (survey, program) = self.look().await?;
+        let files: Vec<ClientFile> = (pending(self, &program).await?.into_iter())
+            .map(|(pending, purpose)| ClientFile { file: pending.file, purpose })
+            .collect();
+        // What to go back to is what last worked, which may be from before an earlier run.
+        let own = || format!("{}/clients/{}", self.run.backups, self.job.turn);
+        let backups = program.unfinished.clone().unwrap_or_else(own);
+        self.note(|steps| {
+            steps.backups = Some(backups.clone());
+            steps.has_new_manifest = files.iter().any(|one| one.file.path == program.file);
+            // Its list may stay the same, and then only its ID tells the old process from the new.
+            let replaced = survey.api_servers.iter().filter(|_| steps.has_new_manifest && !self.job.changes_list);
+            steps.stopped = replaced.map(|(pid, _)| pid.clone()).collect();
+        });
+        self.run.touched.set(true);
+        self.target.host.put_client_files(&program, &files, &backups).await?;
+        if files.iter().any(|one| one.file.path == program.file) && program.text.is_some() {
+            let saved = Event::Saved { host: self.target.host_name(), what: "old files", path: &backups };
+            self.run.inputs.listener.hear(&saved);
+        }
+        Ok(!files.is_empty())
+    }
+
+    /// The plan's rules again, against the cluster as it is now and as this host can reach it.
+    async fn require_served(&self) -> Result<()> {
+        let job = self.job;
+        let serving = poll(PATIENCE, async || {
+            let (view, mut serving) = (self.run.live.view().await, Vec::new());
+            for (listed, peer_url) in job.members.iter().zip(&job.peer_urls) {
+                let voter = view.members.iter().find(|member| member.is_at(peer_url) && !member.is_pending());
+                let voter = voter.ok_or_else(|| Setback::not_yet(format!("{} is no voter", listed.host)))?;
+                serving.extend(view.is_healthy(voter.id).then_some(&listed.url));
+            }
+            match serving.len() >= job.fewest_healthy {
+                true => Ok(serving),
+                false => Err(Setback::not_yet(format!("only {} of its new endpoints are healthy", serving.len()))),
+            }
+        });
+        let serving = serving.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
+        let connection = &self.target.host.connection;
+        let dial_all = async || {
+            let dialled = join_all(serving.iter().map(|url| connection.dial(&url.address, url.port))).await;
+            serving.iter().zip(dialled).try_for_each(|(url, dialled)| {
+                let problem = |error| Problem::new(format!("it can't reach {url}: {error}"));
+                dialled.map(drop).map_err(|error| problem(error).remedy("Open that port to this host."))
+            })
+        };
+        self.run.inputs.fleet.despite_drops(dial_all).await
+    }
+
+    async fn restart(&self) -> Result<bool> {
+        let (host, steps) = (&self.target.host, self.steps());
+        if steps.backups.is_none() {
+            return Ok(false);
+        }
+        let is_due = self.is_restarted(&steps);
+        let restarted = if is_due { self.reload(&steps).await } else { Ok(()) };
+        if steps.is_undone {
+            // It is as it was found, whether or not that works.
+            host.unmark_client(self.job.program).await?;
+        }
+        restarted.map(|()| is_due)
+    }
+
+    /// A Patroni that has never read its new files needs no restart to go back to its old ones.
+    fn is_restarted(&self, steps: &Steps) -> bool {
+        let is_as_before = self.job.program == ProgramKind::Patroni && steps.is_undone && !steps.has_signalled;
+        (self.job.restarts || self.job.reloads) && !is_as_before
+    }
+
+    async fn reload(&self, steps: &Steps) -> Result<()> {
+        let (host, (survey, mut program)) = (&self.target.host, self.look().await?);
+        self.note(|steps| steps.restarted_at = Some(survey.system.clock.now));
+        if program.patroni.is_some() {
+            return self.signal_patroni(&mut program, survey.system.clock.now).await;
+        }
+        if let Some(words) = self.wish.reload_command(program.kind) {
+            return run_command(host, words, self.wish, "etcd_client_reload_command").await;
+        }
+        let must_signal = program.runner == Runner::Pod && !steps.has_new_manifest;
+        let own = survey.api_servers.into_iter().filter(|(_, list)| must_signal && *list == program.entries.join(","));
+        let stopped: Vec<String> = own.map(|(pid, _)| pid).collect();
+        self.note(|steps| steps.stopped.extend(stopped.iter().cloned()));
+        match host.restart_client(&program.runner, &stopped).await {
+            Err(problem) => Err(self.with_log(problem.context("it can't be restarted"), &program).await),
+            done => done,
+        }
+    }
+
+    async fn signal_patroni(&self, program: &mut Program, now: i64) -> Result<()> {
+        let (host, Runner::Units(units)) = (&self.target.host, &program.runner.clone()) else { return Ok(()) };
+        host.ask_how_client_is(program, now).await.ok();
+        let state = program.patroni.as_ref().map(|patroni| patroni.state.clone()).unwrap_or_default();
+        let signal = match &state {
+            PatroniState::Answers(_) if !self.job.restarts => PatroniSignal::Reload,
+            PatroniState::Answers(report) if report.is_paused => PatroniSignal::Restart,
+            _ if state.reaches_etcd() == Some(false) => PatroniSignal::KillAndRestart,
+            _ => {
+                let problem = Problem::new("it is not seen to be paused, so its restart would stop PostgreSQL");
+                return Err(problem.remedy("Run `patronictl pause`, then this again, and then `patronictl resume`."));
+            }
+        };
+        self.note(|steps| steps.has_signalled = true);
+        if let Some(words) = self.wish.reload_command(program.kind) {
+            run_command(host, words, self.wish, "etcd_client_reload_command").await?;
+            // The command may only have reloaded it, and then it has read nothing but its login.
+            let starts = self.look().await?.1.started.zip(program.started);
+            if !self.job.restarts || starts.is_none_or(|(now, before)| now > before.saturating_add(2)) {
+                return Ok(());
+            }
+            if let Some(why) = program.patroni.as_ref().and_then(|patroni| patroni.restart_obstacle.as_ref()) {
+                let problem = Problem::new(format!("etcd_client_reload_command has not restarted it, and {why}"));
+                return Err(problem.remedy("Take that line out, and run `systemctl daemon-reload`."));
+            }
+        }
+        host.signal_patroni(units.first().map_or("", String::as_str), signal).await
+    }
+
+    async fn await_health(&self) -> Result<()> {
+        let steps = self.steps();
+        if steps.backups.is_none() {
+            return Ok(());
+        }
+        if self.is_restarted(&steps) {
+            let unrestarted = || Problem::new("it has not restarted").remedy("Put client_restart before this task.");
+            steps.restarted_at.ok_or_else(unrestarted)?;
+            let (_, program) = self.look().await?;
+            let waiting = poll(self.wish.health_timeout(), async || {
+                tokio::time::sleep(HEALTH_INTERVAL).await;
+                self.check(&program, &steps).await
+            });
+            if let Err(problem) = waiting.await {
+                return Err(self.with_log(problem.context(format!("{} is not healthy", program.kind)), &program).await);
+            }
+        }
+        self.target.host.unmark_client(self.job.program).await?;
+        self.note(|steps| steps.is_finished = !steps.is_undone);
+        Ok(())
+    }
+
+    async fn check(&self, program: &Program, steps: &Steps) -> Result<(), Setback> {
+        let (survey, _) = self.look().await?;
+        if let Runner::Units(units) = &program.runner
+            && let Some(unit) = units.iter().find(|unit| survey.failed_units.contains(unit))
+        {
+            return Err(Problem::new(format!("{unit} has failed")).into());
+        }
+        // The old API server answers until the kubelet gets round to stopping it.
+        let is_new =
+            |(pid, list): &(String, String)| !steps.stopped.contains(pid) && *list == program.entries.join(",");
+        let can_be_told = program.runner == Runner::Pod || !survey.api_servers.is_empty();
+        if program.kind == ProgramKind::ApiServer && can_be_told && !survey.api_servers.iter().any(is_new) {
+            return Err(Setback::not_yet("no new process runs with the list in its config"));
+        }
+        let since = steps.restarted_at.unwrap_or_default();
+        check_client(&self.target.host, self.wish, &mut program.clone(), since).await.map_err(Setback::NotYet)
+    }
+
+    async fn with_log(&self, problem: Problem, program: &Program) -> Problem {
+        let unit = match &program.runner {
+            Runner::Units(units) => units.first().cloned().unwrap_or_default(),
+            Runner::Pod | Runner::MasterRestart => return problem.remedy(format!("See {}.", log_place(&program.file))),
+            Runner::Nothing => return problem.remedy("Check the template, and the program's own log."),
+        };
+        let since = self.steps().restarted_at.unwrap_or_default();
+        // systemd's own lines would crowd out the program's.
+        let lines = self.target.host.telling_journal(&unit, since, |line| line.contains(&unit)).await;
+        problem.evidence(lines).remedy(format!("See {}.", log_place(&unit)))
+    }
+
+    async fn restore(&self) -> Result<bool> {
+        let Some(backups) = self.steps().backups else { return Ok(false) };
+        let (_, program) = self.look().await?;
+        let restored = self.target.host.restore_client_files(&program, &backups).await;
+        let restored = restored.map_err(|problem| problem.remedy(format!("Copy them back from {backups}/old.")))?;
+        // Without the mark no file was changed, and so there is nothing to restart for.
+        let was_marked = program.unfinished.is_some();
+        self.note(|steps| {
+            (steps.is_undone, steps.has_new_manifest) = (true, restored.contains(&program.file));
+            steps.stopped.clear();
+            steps.backups.take_if(|_| !was_marked);
+        });
+        Ok(!restored.is_empty())
+    }
+}

@@ -1,0 +1,221 @@
+//! Pauses Patroni's clusters, and resumes them. A paused Patroni neither stops PostgreSQL as it ends, nor demotes it
+//! when etcd is away.
+//!
+//! The pause is set in etcd, where `patronictl pause` has it set too. That needs none of the REST API's credentials.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::tasks::PATIENCE;
+use crate::engine::{Event, Run};
+use crate::etcd::Client;
+use crate::host::clients::{PAUSE_MARK, PAUSE_VALUE, Patroni, PatroniReport, Program, is_paused_by_scaleup};
+use crate::plan::managed_patronis;
+use crate::problem::{Problem, Result, all_or_problems};
+
+const ASKING_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Pauses {
+    /// The keys of the clusters that this run has seen to, whether or not they needed a pause.
+    tried: RefCell<BTreeSet<String>>,
+    /// Those of them that it must resume.
+    held: RefCell<BTreeSet<String>>,
+}
+
+impl Pauses {
+    pub fn is_any_held(&self) -> bool {
+        !self.held.borrow().is_empty()
+    }
+}
+
+/// The Patronis of one cluster, each with its host.
+type Nodes<'o> = Vec<(&'o String, &'o Program, &'o Patroni)>;
+
+impl<'a> Run<'a> {
+    fn patroni_clusters(&self) -> Vec<(&'a Patroni, Nodes<'a>)> {
+        let mut all = managed_patronis(self.inputs.wish, &self.inputs.sighting.observation);
+        all.sort_by_key(|(.., patroni)| &patroni.config_key);
+        let clusters = all.chunk_by(|(.., one), (.., other)| one.config_key == other.config_key);
+        clusters.filter_map(|nodes| Some((nodes.first()?.2, nodes.to_vec()))).collect()
+    }
+
+    /// A failure only warns, since a repair must not wait for it. Patroni itself is restarted only once it is paused.
+    pub async fn pause_patronis(&self) {
+        let clusters = self.patroni_clusters();
+        let due = clusters.iter().filter(|(first, _)| self.pauses.tried.borrow_mut().insert(first.config_key.clone()));
+        let pause = async |(first, nodes): &(&Patroni, Nodes<'_>)| {
+            let problem = self.pause(first, nodes).await.err()?;
+            Some(problem.context(format!("Patroni's cluster {} can't be paused", first.prefix)))
+        };
+        for problem in join_all(due.map(pause)).await.into_iter().flatten() {
+            self.inputs.listener.hear(&Event::Warning(&problem));
+        }
+    }
+
+    async fn pause(&self, first: &Patroni, nodes: &Nodes<'_>) -> Result<()> {
+        let editing = self.edit_patronis_settings(first, |settings| {
+            // An operator's own pause stays the operator's.
+            if !is_on(&settings["pause"]) {
+                (settings["pause"], settings[PAUSE_MARK]) = (PAUSE_VALUE.into(), json!({ "version": 1 }));
+            }
+            if is_paused_by_scaleup(settings) {
+                self.pauses.held.borrow_mut().insert(first.config_key.clone());
+            }
+        });
+        if !editing.await? {
+            return Ok(());
+        }
+        let mut reading = nodes.clone();
+        reading.retain(|(.., patroni)| patroni.state.reaches_etcd() == Some(true));
+        let pausing = self.await_patronis(&reading, "has not paused", |report, _| report.is_paused);
+        tokio::try_join!(pausing, self.await_cycle_of_the_unasked(nodes)).map(drop)
+    }
+
+    /// Of a Patroni whose REST API can't be asked, only its lease shows that it has read etcd.
+    async fn await_cycle_of_the_unasked(&self, nodes: &Nodes<'_>) -> Result<()> {
+        let unasked = nodes.iter().filter(|(.., patroni)| patroni.stored.has_lease);
+        try_join_all(unasked.map(|(name, _, patroni)| self.await_lease_renewal(name, patroni))).await.map(drop)
+    }
+
+    /// Also resumes the clusters that an earlier run has left paused. One stays paused while it can't reach etcd.
+    pub async fn resume_patronis(&self) -> Result<(), Vec<Problem>> {
+        let (held, clusters) = (self.pauses.held.take(), self.patroni_clusters());
+        let tried = self.pauses.tried.take();
+        let was_left = |nodes: &Nodes<'_>| nodes.iter().any(|(.., patroni)| patroni.is_paused_by_scaleup());
+        let due = clusters.iter().filter(|(first, nodes)| {
+            held.contains(&first.config_key) || was_left(nodes) && !tried.contains(&first.config_key)
+        });
+        let resume = async |(first, nodes): &(&Patroni, Nodes<'_>)| {
+            self.resume(first, nodes).await.map_err(|problem| {
+                let problem =
+                    problem.context(format!("Patroni's cluster {} stays PAUSED, with no failover", first.prefix));
+                problem.remedy("Mend that and run this again, or run `patronictl resume`.")
+            })
+        };
+        all_or_problems(join_all(due.map(resume)).await).map(drop)
+    }
+
+    async fn resume(&self, first: &Patroni, nodes: &Nodes<'_>) -> Result<()> {
+        self.await_cycle_of_the_unasked(nodes).await?;
+        let mut nodes = nodes.clone();
+        nodes.retain(|(_, program, _)| program.reaches_etcd == Some(true));
+        let renewals = nodes.iter().map(|(name, _, patroni)| self.await_lease_renewal(name, patroni));
+        let nodes = &nodes;
+        let had_leader = nodes.iter().any(|(.., patroni)| patroni.state.report().is_some_and(|one| one.is_primary));
+        let is_back =
+            |report: &PatroniReport, since| report.has_read_since(since) && (report.sees_leader || !had_leader);
+        tokio::try_join!(
+            self.await_patronis(nodes, "has not found etcd and its leader again", is_back),
+            try_join_all(renewals)
+        )?;
+        let editing = self.edit_patronis_settings(first, |settings| {
+            if is_paused_by_scaleup(settings) {
+                settings
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|all| all.retain(|key, _| key != "pause" && key != PAUSE_MARK));
+            }
+        });
+        editing.await?;
+        self.await_patronis(nodes, "has not resumed", |report, _| !report.is_paused_by_scaleup).await
+    }
+
+    /// False if etcd has no settings of that cluster.
+    async fn edit_patronis_settings(&self, patroni: &Patroni, edit: impl Fn(&mut Value)) -> Result<bool> {
+        poll(PATIENCE, async || {
+            let view = self.live.view().await;
+            let member = view.leader().ok_or_else(|| Setback::not_yet("etcd has no healthy leader"))?;
+            let (route, key) = (self.live.route(member)?, &patroni.config_key);
+            let client = Client::new(route.clone());
+            let stored = if patroni.uses_v2_api { route.get_v2(key).await } else { client.get(key).await };
+            let Some(stored) = stored.map_err(Setback::NotYet)? else { return Ok(false) };
+            let Some(before) = serde_json::from_slice(&stored.value).ok().filter(Value::is_object) else {
+                return Ok(false);
+            };
+            let mut after = before.clone();
+            edit(&mut after);
+            if after == before {
+                return Ok(true);
+            }
+            let text = after.to_string();
+            let replaced = if patroni.uses_v2_api {
+                route.replace_v2(key, &stored, &text).await
+            } else {
+                client.replace(key, &stored, &text).await
+            };
+            match replaced {
+                Ok(true) => Ok(true),
+                Ok(false) => Err(Setback::not_yet("somebody else keeps changing its settings")),
+                // No write gets through under the NOSPACE alarm, and `defrag` must not wait for one.
+                Err(problem) if view.has_alarm() => Err(Setback::Fatal(problem)),
+                Err(problem) => Err(Setback::NotYet(problem)),
+            }
+        })
+        .await
+    }
+
+    fn patience_with(&self, client: &str) -> Duration {
+        self.inputs.wish.clients.get(client).map_or(PATIENCE, |client| client.health_timeout())
+    }
+
+    /// Waits until etcd shows that the Patroni on the host `name` has got in once more.
+    pub async fn await_lease_renewal(&self, name: &str, patroni: &Patroni) -> Result<()> {
+        let (Some(key), began) = (&patroni.leased_key, Instant::now()) else { return Ok(()) };
+        let waiting = poll(self.patience_with(name), async || {
+            tokio::time::sleep(ASKING_INTERVAL).await;
+            let leader =
+                self.live.view().await.leader().ok_or_else(|| Setback::not_yet("etcd has no healthy leader"))?;
+            let client = self.live.client(leader)?;
+            // etcd rounds down, and a new leader adds an election timeout to every lease.
+            let waited = began.elapsed().as_secs().saturating_sub(1);
+            match client.lease_age(key).await.map_err(Setback::NotYet)? {
+                Some(age) if age < waited => Ok(()),
+                // It belongs to another etcd.
+                None if client.get(&patroni.config_key).await.is_ok_and(|config| config.is_none()) => Ok(()),
+                _ => Err(Setback::not_yet("Patroni has not renewed its lease in etcd")),
+            }
+        });
+        waiting.await.map_err(|problem| problem.at(name))
+    }
+
+    /// `holds` also gets the time at which the wait began, by that host's clock.
+    async fn await_patronis(
+        &self,
+        nodes: &Nodes<'_>,
+        failure: &str,
+        holds: impl Fn(&PatroniReport, i64) -> bool,
+    ) -> Result<()> {
+        let wait = async |(name, program, _): &(&String, &Program, &Patroni)| {
+            let Some((host, _)) = self.inputs.sighting.client(name) else { return Ok(()) };
+            let (since, mut program) = (host.time().await?, (*program).clone());
+            let waiting = poll(self.patience_with(name), async || {
+                host.ask_how_client_is(&mut program, since).await.ok();
+                if program
+                    .patroni
+                    .iter()
+                    .filter_map(|patroni| patroni.state.report())
+                    .any(|report| holds(report, since))
+                {
+                    return Ok(());
+                }
+                tokio::time::sleep(ASKING_INTERVAL).await;
+                Err(Setback::not_yet(format!("Patroni {failure}")))
+            });
+            waiting.await.map_err(|problem| problem.at(name))
+        };
+        join_all(nodes.iter().map(wait)).await.into_iter().collect()
+    }
+}
+
+/// As Patroni reads a switch.
+fn is_on(value: &Value) -> bool {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
+    ["on", "true", "yes", "1"].contains(&text.as_str())
+}

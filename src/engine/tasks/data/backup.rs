@@ -1,0 +1,121 @@
+//! Snapshots, and moving data aside. Nothing here deletes data.
+
+use futures::TryStreamExt;
+
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::quorum_gate::{PATIENCE, leader};
+use crate::engine::target::Target;
+use crate::engine::tasks::decommission;
+use crate::engine::tasks::install::trial_start;
+use crate::engine::{Event, Run};
+use crate::host::{DataFolder, Host, Inquiry, Installation};
+use crate::plan::{Blocker, Retirement};
+use crate::problem::{Problem, Result};
+
+/// Saves the leader's database on the leader's own host.
+pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let (client, status) = poll(PATIENCE, async || {
+        let client = leader(run, &run.live.view().await)?;
+        let status = client.status().await.map_err(Setback::not_yet)?;
+        Ok((client, status))
+    })
+    .await?;
+    let seated = run.inputs.cluster.host_of(status.member);
+    let joined =
+        run.targets.iter().find(|target| target.progress.member_id.get() == Some(status.member)).map(Target::host_name);
+    let host = seated.or(joined).and_then(|name| run.inputs.sighting.hosts.get(name)).unwrap_or(&target.host);
+    let path = format!("{}/before-{}-{}.db", run.backups, target.job.operation(), target.host_name());
+    let saving = host.save_snapshot(&path, client.snapshot().await?.map_err(Problem::from)).await;
+    saving.map_err(|problem| problem.remedy("Check the free space in /var/backups."))?;
+    target.progress.snapshot_revision.set(Some(status.revision));
+    run.first_snapshot.get_or_init(|| format!("{}:{path}", host.name));
+    run.inputs.listener.hear(&Event::Saved { host: &host.name, what: "snapshot", path: &path });
+    Ok(true)
+}
+
+/// Stops and disables a non-member's etcd, and moves away data that is unused or left by its own failed join.
+pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let (host, progress) = (&target.host, &target.progress);
+    let join = target.join().ok_or_else(|| Problem::new("a member's data is never set aside"))?;
+    let has_run_as_member = progress.has_started.get() || join.has_own_data;
+    if has_run_as_member && progress.owns_registration.get() {
+        return Err(
+            Problem::new("it is still a member, so its data stays").remedy("Put member_remove before this task.")
+        );
+    }
+    let survey = host.survey().await?;
+    let with_log = survey.installation.as_ref().and_then(data_and_log);
+    let mut data_dirs = join.unused_data.clone();
+    data_dirs.extend([target.config.host_data_dir()].into_iter().chain(with_log.clone().map(|(data, _)| data)));
+    let inquiry = Inquiry { data_dirs, ..Inquiry::default() };
+    let is_disposable = |folder: &DataFolder| {
+        folder.is_unused
+            || has_run_as_member
+                && folder.owner.as_ref().is_none_or(|owner| {
+                    owner.cluster == run.live.id() && Some(owner.member) == progress.former_id.get()
+                })
+    };
+    // Someone may have written to it since the plan was made, or as it stopped.
+    let disposable_data = async || {
+        let data = host.inspect(&inquiry).await?.data;
+        match data.iter().find(|folder| !is_disposable(folder)) {
+            Some(folder) => Err(Blocker::OtherData { host: host.name.clone(), path: folder.path.clone() }.explain()),
+            None => Ok(data),
+        }
+    };
+
+    let units = decommission::units_in_use(&survey);
+    if !units.is_empty() {
+        disposable_data().await?;
+    }
+    decommission::stop_units(host, &units).await?;
+    if survey.installation.as_ref().is_some_and(|found| found.is_trial()) {
+        host.remove_scratch(&trial_start::folder(&target.config.host_data_dir())).await?;
+    }
+    let data = disposable_data().await?;
+    let kind = if has_run_as_member { "failed-join" } else { "unused" };
+    let has_moved = move_aside(run, host, with_log, data.iter().map(|folder| &folder.path), kind).await?;
+    Ok(!units.is_empty() || has_moved)
+}
+
+pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &Retirement) -> Result<bool> {
+    if !target.progress.is_stopped_for_good.get() {
+        return Err(
+            Problem::new("its etcd may be running, so its data stays").remedy("Put stop_for_good before this task.")
+        );
+    }
+    // A unit that was starting over and over may have left something since the plan was made.
+    let configured = target.config.host_data_dir();
+    let with_log = target.facts.installation().and_then(data_and_log);
+    move_aside(run, &target.host, with_log, retirement.data.iter().chain([&configured]), "retired").await
+}
+
+/// The data folder and the log folder of an etcd that keeps them apart.
+fn data_and_log(installation: &Installation) -> Option<(String, String)> {
+    let log = installation.separate_log().filter(|_| !installation.is_trial())?;
+    Some((installation.host_data_dir(), log))
+}
+
+/// The folder that has a separate log goes first, since `others` may have it under another name. A log goes even if
+/// its data is gone, or etcd would start from it. Returns false if there was nothing to move.
+async fn move_aside(
+    run: &Run<'_>,
+    host: &Host,
+    with_log: Option<(String, String)>,
+    others: impl Iterator<Item = &String>,
+    kind: &str,
+) -> Result<bool> {
+    let mut changed = false;
+    let first = with_log.map(|(folder, log)| (folder, Some(log)));
+    for (folder, log) in first.into_iter().chain(others.map(|folder| (folder.clone(), None))) {
+        let moved = host.set_aside(&folder, log.as_deref(), &format!("{}/{kind}{folder}", run.backups)).await?;
+        let log = log.unwrap_or_default();
+        for (what, path) in [(format!("data from {folder}"), moved.data), (format!("log from {log}"), moved.log)] {
+            if let Some(path) = path {
+                run.inputs.listener.hear(&Event::Saved { host: &host.name, what: &what, path: &path });
+                changed = true;
+            }
+        }
+    }
+    Ok(changed)
+}

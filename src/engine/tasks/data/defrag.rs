@@ -1,0 +1,43 @@
+//! Compacts the history, and has one member rewrite its database.
+
+use futures::future::try_join_all;
+
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, leader, send};
+use crate::engine::target::Target;
+use crate::engine::tasks::member_id;
+use crate::engine::{Run, quorum_gate};
+use crate::plan::quorum::Change;
+use crate::problem::Result;
+
+/// Every member is asked, so that each has freed the space before it is defragmented.
+pub async fn compact(run: &Run<'_>) -> Result<bool> {
+    let compacting = poll(PATIENCE, async || {
+        let revision = leader(run, &run.live.view().await)?.status().await.map_err(Setback::not_yet)?.revision;
+        let clients = run.live.voter_clients();
+        send(run, async { try_join_all(clients.iter().map(|(_, client)| client.compact(revision))).await.map(drop) })
+            .await
+    });
+    compacting.await.map(|()| true).map_err(|problem| problem.remedy(SEE_STATUS))
+}
+
+pub async fn defragment(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let id = member_id(target)?;
+    let is_healthy = async || match run.live.view().await.is_healthy(id) {
+        true => Ok(()),
+        false => Err(Setback::not_yet("it is not healthy")),
+    };
+    let defragmenting = async {
+        poll(PATIENCE, async || {
+            // One that is catching up could be corrupted by it.
+            is_healthy().await?;
+            quorum_gate::before_stop(run, target, |is_healthy| Change::RestartVoter { is_healthy }).await?;
+            send(run, run.live.client(id)?.defragment()).await
+        })
+        .await?;
+        poll(PATIENCE, is_healthy).await
+    };
+    defragmenting.await.map_err(|problem| problem.remedy("Check its log, and the free space in its data folder."))?;
+    target.progress.roll.is_done.set(true);
+    Ok(true)
+}

@@ -1,0 +1,119 @@
+//! Making a cluster of one: from a survivor's own log, or from a snapshot.
+
+use futures::stream;
+
+use super::kept_v2_keys;
+use crate::engine::target::Target;
+use crate::engine::tasks::service;
+use crate::engine::{Event, Run};
+use crate::etcd::Feature;
+use crate::etcd::wal::Log;
+use crate::host::{Extent, Host, Installation, Restored, Unpacking, unpacked_data};
+use crate::plan::{Job, Restoration, Secession, restart_notice};
+use crate::problem::{Problem, Result};
+use crate::spec::SnapshotFile;
+
+pub async fn log_of(host: &Host, installation: Option<&Installation>) -> Result<Log> {
+    let missing = || Problem::new("its log is missing").at(&host.name);
+    let read = host.read_log(installation.ok_or_else(missing)?).await?.ok_or_else(missing)?;
+    read.map_err(|damage| Problem::new(format!("its data is damaged: {damage}")).at(&host.name))
+}
+
+/// As far as it can be read. The plan has judged any damage beyond that.
+async fn readable_log(target: &Target<'_>) -> Result<Log> {
+    let changed = || Problem::new("its log can no longer be read").at(target.host_name());
+    let stored = target.host.read_storage(target.facts.installation().ok_or_else(changed)?, Extent::Log).await?;
+    stored.and_then(|stored| stored.log?.ok()).ok_or_else(changed)
+}
+
+pub async fn secede(run: &Run<'_>, target: &Target<'_>, secession: &Secession) -> Result<bool> {
+    let log = readable_log(target).await?;
+    // They ran on between the plan and their stop.
+    let is_survivor = |name: &str| secession.members.iter().any(|one| one.host == name && one.drawback.is_none());
+    for other in run.targets.iter().filter(|other| matches!(other.job, Job::Stop(_)) && is_survivor(other.host_name()))
+    {
+        if other.host_name() != target.host_name() && readable_log(other).await?.position > log.position {
+            return Err(Problem::new(format!("{} has got ahead of it since the plan was made", other.host_name())));
+        }
+    }
+    let has_shrunk = target.facts.log().is_some_and(|planned| log.position < planned.position);
+    if Some(log.member) != target.progress.member_id.get() || !log.can_secede() || has_shrunk {
+        return Err(Problem::new("its log has changed since the plan was made"));
+    }
+    if target.host.survey().await?.installation.is_some_and(|found| found.process.is_some()) {
+        return Err(Problem::new("its etcd is running").remedy("Put this task before any start."));
+    }
+    let backup = format!("{}/before-recover", run.backups);
+    let stores = target.facts.installation().map(Installation::stores).unwrap_or_default();
+    run.touched.set(true);
+    let snap_folder = target.facts.installation().filter(|_| secession.replays_log).map(Installation::snap_folder);
+    let mut records = log.secession();
+    if secession.replays_log && target.config.version.has(Feature::SnapshotsFromLog) {
+        records.record_empty_snapshot();
+    }
+    let appending = target.host.append_to_log(&records, &stores, &backup, snap_folder.as_deref()).await;
+    appending.map_err(|problem| problem.remedy("Check the free space in /var/backups, and beside its data."))?;
+    run.inputs.listener.hear(&Event::Saved {
+        host: target.host_name(),
+        what: "data from before the recovery",
+        path: &backup,
+    });
+    Ok(true)
+}
+
+pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
+    let config = target.config;
+    let how = Unpacking {
+        data_dir: &config.host_data_dir(),
+        engine: config.engine.as_deref(),
+        image: config.image.as_deref(),
+        program: config.program.as_deref(),
+        name: &config.name,
+        peer_url: &config.peer.url.to_string(),
+        // IDs follow from the token, and with the old ones an old member could talk to the new cluster.
+        token: &format!("scaleup-{}", run.stamp),
+        series: &config.version.series(),
+        revision_bump: restoration.revision_bump,
+    };
+    let chunks = SnapshotFile::chunks(&restoration.file).map_err(|problem| problem.at(&restoration.file_name))?;
+    let is_bumped = target.host.unpack(&how, stream::iter(chunks)).await.map_err(|problem| {
+        problem.remedy(format!(
+            "Check the free space in its data folder. If its etcd came without etcdutl, put that of etcd {} in /usr/local/bin.",
+            how.series
+        ))
+    })?;
+    if restoration.bumps_revision && !is_bumped {
+        run.inputs.listener.hear(&Event::Warning(
+            &restart_notice(run.inputs.wish).context("its restore tool can't bump the revision"),
+        ));
+    }
+    if let Some(keys) = kept_v2_keys::to_restore(run, restoration).await?.filter(|keys| keys.count() > 0) {
+        if config.version.has(Feature::NoV2Keys) {
+            let problem = Problem::new(format!("the cluster has v2 keys, which etcd {} can't hold", config.version));
+            return Err(problem.remedy("Restore into a 3.5, and upgrade afterwards."));
+        }
+        target.host.add_v2_keys(how.data_dir, &keys).await?;
+    }
+    run.has_unpacked.set(true);
+    Ok(true)
+}
+
+pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
+    let installation = Installation { unit: service::unit(target).await?, process: None };
+    let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
+    let data_dir = target.config.host_data_dir();
+    let log = log_of(&target.host, Some(&unpacked_data(&data_dir))).await?;
+    // Without this, the same command would restore again, over whatever is written from now on.
+    // This host must have it. The others get it in case this one dies.
+    let mut mark = run.inputs.plan.mark.clone().unwrap_or_default();
+    mark.restored =
+        Some(Restored { snapshot_sha256: restoration.snapshot_sha256.clone(), cluster_id: log.cluster.to_string() });
+    target.host.mark(&mark).await.map_err(|problem| problem.remedy("Check the free space in /var/lib."))?;
+    run.mark_hosts(&mark).await;
+    run.touched.set(true);
+    target.host.adopt_unpacked(&data_dir, user).await?;
+    target.host.adopt_log(&installation).await?;
+    run.live.start_over(log.cluster);
+    target.progress.member_id.set(Some(log.member));
+    Ok(true)
+}

@@ -1,0 +1,233 @@
+//! Tests each path that etcd will need, from the host that will need it.
+//!
+//! The peer port gets a whole TLS conversation with the dialling member's own certificate, so etcd itself
+//! judges the names, the CA and the source address.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::{firewall, trial_start};
+use crate::engine::Run;
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::target::Target;
+use crate::engine::tasks::Outcome;
+use crate::engine::tasks::tls::certificates;
+use crate::etcd::{ConnectError, Role, Route, Url, Version};
+use crate::host::Host;
+use crate::observe::{HostFacts, Seat};
+use crate::pki;
+use crate::pki::{Certificate, Identity, Requirement, Usage};
+use crate::plan::{Blocker, Job};
+use crate::problem::{Problem, Result};
+use crate::ssh::DialError;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    Etcd,
+    /// A member that is yet to be converted: only that its ports can be reached can be tested.
+    PortsOnly,
+    Absent,
+}
+
+struct Party<'p> {
+    host: &'p Host,
+    facts: &'p HostFacts,
+    unit: &'p str,
+    client_url: Option<Url>,
+    peer_url: Option<Url>,
+    identity: Option<&'p Identity>,
+    trust: &'p [Certificate],
+    presence: Presence,
+}
+
+/// One result for each of `targets`.
+pub async fn check_ports(run: &Run<'_>, targets: &[&Target<'_>]) -> Vec<Result<Outcome, Vec<Problem>>> {
+    // A test that was cut off says nothing of its path.
+    let found = run.inputs.fleet.again_if_dropped(async || findings(run, targets).await).await;
+    let result = |target: &&Target<'_>| {
+        let own = |(host, _): &&(String, Problem)| host == target.host_name();
+        let problems: Vec<Problem> = found
+            .as_ref()
+            .map_err(|problem| vec![problem.clone()])?
+            .iter()
+            .filter(own)
+            .map(|(_, problem)| problem.clone())
+            .collect();
+        if problems.is_empty() { Ok(Outcome::default()) } else { Err(problems) }
+    };
+    targets.iter().map(result).collect()
+}
+
+/// Each fault, with the target that it is counted against.
+async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String, Problem)>> {
+    let is_playing = |name: &str| targets.iter().any(|target| target.host_name() == name);
+    let mut parties: Vec<Party<'_>> =
+        run.inputs.cluster.seats.iter().filter_map(|seat| unchanged_member(run, seat)).collect();
+    let mut held = None;
+    for target in run.targets.iter().filter(|target| is_set_up(target)) {
+        let progress = &target.progress;
+        let presence = match target.join() {
+            Some(_) if progress.is_on_trial.get() || progress.has_started.get() => Presence::Etcd,
+            Some(join) if join.has_own_data && target.facts.answer().is_some() => Presence::Etcd,
+            // Its own turn to be prepared is yet to come.
+            Some(_) if progress.started_at.get().is_none() && !is_playing(target.host_name()) => continue,
+            Some(_) => Presence::Absent,
+            None if is_playing(target.host_name()) => Presence::Etcd,
+            None => {
+                let state = target.host.service_state(&target.config.unit).await?;
+                let closed: Vec<&Url> = Role::BOTH
+                    .iter()
+                    .map(|role| &target.config.endpoint(*role).local_url)
+                    .filter(|url| !state.is_listening(url))
+                    .collect();
+                held = if closed.is_empty() { None } else { target.host.hold_ports(&closed).await? };
+                if closed.is_empty() || held.is_some() { Presence::PortsOnly } else { Presence::Absent }
+            }
+        };
+        parties.push(planned_member(run, target, presence).await?);
+    }
+
+    let pairs = parties.iter().flat_map(|from| parties.iter().map(move |to| (from, to)));
+    let links = pairs.filter(|(from, to)| from.host.name != to.host.name && to.presence != Presence::Absent).flat_map(
+        |(from, to)| {
+            let blamed = [to, from].into_iter().map(|party| &party.host.name).find(|name| is_playing(name));
+            blamed.into_iter().flat_map(move |blamed| {
+                Role::BOTH.map(|role| async move { Some((blamed.clone(), link(run, from, to, role).await.err()?)) })
+            })
+        },
+    );
+    let findings = join_all(links).await.into_iter().flatten().collect();
+    if let Some(held) = held {
+        held.release().await;
+    }
+    Ok(findings)
+}
+
+fn is_set_up(target: &Target<'_>) -> bool {
+    target.join().is_some() || target.conversion().is_some()
+}
+
+/// One that the newcomers will have for a peer, as it is.
+fn unchanged_member<'p>(run: &'p Run<'_>, seat: &Seat) -> Option<Party<'p>> {
+    let (sighting, name) = (run.inputs.sighting, seat.host.as_deref()?);
+    let takes_it_away = |target: &Target<'_>| match target.job {
+        Job::Remove(removal) => {
+            removal.member_id == seat.member.id && (removal.ailment.is_some() || seat.member.is_pending())
+        }
+        Job::Restore(_) => true,
+        _ => is_set_up(target) && target.host_name() == name,
+    };
+    (!run.targets.iter().any(takes_it_away)).then_some(())?;
+    let facts = sighting.observation.host(name)?;
+    Some(Party {
+        host: sighting.hosts.get(name)?,
+        facts,
+        unit: facts.installation()?.unit.as_ref().map_or("etcd.service", |unit| &unit.name),
+        client_url: seat.member.routable_client_url(),
+        peer_url: seat.member.routable_peer_url(),
+        identity: sighting.keyring.identity(name, Role::Peer),
+        trust: &facts.peer.trust,
+        presence: Presence::Etcd,
+    })
+}
+
+async fn planned_member<'p>(run: &Run<'_>, target: &'p Target<'_>, presence: Presence) -> Result<Party<'p>> {
+    let config = target.config;
+    Ok(Party {
+        host: &target.host,
+        facts: target.facts,
+        unit: &config.unit,
+        client_url: Some(config.client.url.clone()),
+        peer_url: Some(config.peer.url.clone()),
+        identity: certificates::identity(run, target, Role::Peer).await?,
+        trust: config.peer.tls.as_ref().map(|tls| &tls.bundle[..]).unwrap_or_default(),
+        presence,
+    })
+}
+
+async fn link(run: &Run<'_>, from: &Party<'_>, to: &Party<'_>, role: Role) -> Result<()> {
+    let Some(url) = role.pick(&to.client_url, &to.peer_url) else { return Ok(()) };
+    let failure = if role == Role::Peer && to.presence == Presence::Etcd {
+        let requirement = Requirement {
+            trust: from.trust.to_vec(),
+            names: vec![url.address.clone()],
+            usages: vec![Usage::Server],
+            ..Requirement::default()
+        };
+        let route = Route {
+            from: from.host.connection.clone(),
+            url: url.clone(),
+            tls: pki::tls::client_config(requirement, None, from.identity)?,
+            credentials: None,
+        };
+        match route.version().await {
+            Ok(version) => return same_series(run, to, version),
+            Err(failure) => failure,
+        }
+    } else {
+        match from.host.connection.dial(&url.address, url.port).await {
+            Ok(_) => return Ok(()),
+            Err(failure) => failure.into(),
+        }
+    };
+    let (source, destination) = (&from.host.name, &to.host.name);
+    let path = format!("{} port {} from {source} to {destination} ({})", role.port_name(), url.port, url.address);
+    if !from.host.can_resolve(&url.address).await? {
+        let problem = Problem::new(format!("{source} can't resolve {}, the address of {destination}", url.address));
+        return Err(problem.remedy("Correct the name, or add it to DNS."));
+    }
+    Err(match failure {
+        ConnectError::Dial(error @ (DialError::Refused | DialError::Dropped | DialError::Unreachable(_))) => Problem::new(format!("the {path} is blocked: {error}"))
+            .evidence(crash_lines(to).await)
+            .remedy(format!("Allow TCP {} from {source} to {destination}, in their firewalls and any between them.{}", url.port, firewall::hint(run, to.host).await)),
+        ConnectError::Dial(error) => Problem::new(error).at(source).remedy("Check its sshd."),
+        ConnectError::Conversation(cause) => Problem::new(format!("the {path} is open, but the conversation fails: {cause}"))
+            .evidence(rejections(to).await)
+            .remedy(format!("etcd checks a peer's source address against its certificate. If {source}'s traffic arrives from another address, add that to its etcd_cert_alt_names.")),
+    })
+}
+
+/// A tag or a package name is only a claim; this is the running program's own word.
+fn same_series(run: &Run<'_>, party: &Party<'_>, version: Version) -> Result<()> {
+    let members: Vec<Version> = run
+        .inputs
+        .cluster
+        .seats
+        .iter()
+        .filter(|seat| !seat.member.is_pending())
+        .filter_map(Seat::status)
+        .map(|status| status.version)
+        .chain(run.targets.iter().filter(|target| matches!(target.job, Job::Create(_))).map(|one| one.config.version))
+        .collect();
+    match members.iter().min() {
+        Some(oldest) if !members.iter().any(|member| member.is_same_series(version)) => {
+            Err(Blocker::WrongVersion { host: party.host.name.clone(), version, members: *oldest }.explain())
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn journal(party: &Party<'_>) -> Vec<String> {
+    party.host.telling_journal(party.unit, party.facts.survey.system.clock.now, trial_start::is_noise).await
+}
+
+/// A port also refuses when its etcd has just died.
+async fn crash_lines(party: &Party<'_>) -> Vec<String> {
+    let is_down =
+        party.presence == Presence::Etcd && party.host.service_state(party.unit).await.is_ok_and(|state| state.is_down);
+    if is_down { journal(party).await } else { Vec::new() }
+}
+
+/// etcd logs the address that it saw, a moment after hanging up.
+async fn rejections(party: &Party<'_>) -> Vec<String> {
+    let logged = poll(Duration::from_secs(2), async || {
+        let lines = journal(party).await;
+        if lines.iter().any(|line| line.contains("rejected connection")) {
+            Ok(lines)
+        } else {
+            Err(Setback::NotYet(Problem::default().evidence(lines)))
+        }
+    });
+    logged.await.unwrap_or_else(|problem| problem.evidence)
+}

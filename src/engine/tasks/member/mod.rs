@@ -1,0 +1,8 @@
+//! The tasks that change the membership, and that wait for a member.
+
+pub mod add_promote;
+mod learn_ids;
+pub mod remove;
+mod stall_timeout;
+pub mod undo_join;
+pub mod wait;

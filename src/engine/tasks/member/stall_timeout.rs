@@ -1,0 +1,110 @@
+//! Patience that goes by progress: a member is waited for as long as data keeps reaching it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::target::Target;
+use crate::engine::{Event, Run};
+use crate::host::Intake;
+use crate::plan::Job;
+use crate::problem::{Problem, Result};
+use crate::wording::bytes;
+
+const STALL_PATIENCE: Duration = Duration::from_secs(60);
+/// etcd indexes a database before it serves it, with nothing to show meanwhile.
+const SLOWEST_INDEXING_BYTES_PER_SECOND: u64 = 4 << 20;
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// One may break off, and one be out of date as it arrives. More than that is a loop.
+const MOST_TRANSFERS: usize = 3;
+/// A member that has stored this, and the database three times over, is not still catching up.
+const LARGEST_LOG_BYTES: u64 = 1 << 30;
+/// The longest `timeout` that a playbook may give.
+const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
+
+pub struct Patience<'r, 'a> {
+    run: &'r Run<'a>,
+    target: &'r Target<'a>,
+    timeout: Option<Duration>,
+    /// A member that follows the log grows all the time, so this is progress only towards a fixed entry.
+    counts_growth: bool,
+    moved_at: Cell<Instant>,
+    last_setback: RefCell<Problem>,
+}
+
+impl<'r, 'a> Patience<'r, 'a> {
+    pub fn for_health(run: &'r Run<'a>, target: &'r Target<'a>, timeout: Option<Duration>) -> Self {
+        let last_setback = Problem::new("etcd does not answer").into();
+        Self { run, target, timeout, counts_growth: false, moved_at: Instant::now().into(), last_setback }
+    }
+
+    pub fn for_catching_up(run: &'r Run<'a>, target: &'r Target<'a>, timeout: Option<Duration>) -> Self {
+        Self { counts_growth: true, ..Self::for_health(run, target, timeout) }
+    }
+
+    pub fn note_progress(&self) {
+        self.moved_at.set(Instant::now());
+    }
+
+    pub async fn poll(&self, mut attempt: impl AsyncFnMut() -> Result<(), Setback>) -> Result<()> {
+        let attempting = poll(self.timeout.unwrap_or(LONGEST_WAIT), async || {
+            attempt().await.inspect_err(|setback| {
+                if let Setback::NotYet(problem) = setback {
+                    self.last_setback.replace(problem.clone());
+                }
+            })
+        });
+        tokio::select! {
+            result = attempting => result,
+            problem = self.watch() => Err(problem),
+        }
+    }
+
+    fn db_bytes(&self) -> u64 {
+        match (self.target.job, self.run.inputs.cluster.db_bytes()) {
+            (Job::Restore(restoration), _) => restoration.snapshot_bytes,
+            // No member answers, so the disk must tell.
+            (_, 0) => self.target.facts.data().iter().map(|folder| folder.db_bytes).max().unwrap_or(0),
+            (_, bytes) => bytes,
+        }
+    }
+
+    /// Ends when waiting has become pointless.
+    async fn watch(&self) -> Problem {
+        let (target, expected_bytes) = (self.target, self.db_bytes());
+        let by_size = STALL_PATIENCE + Duration::from_secs(expected_bytes / SLOWEST_INDEXING_BYTES_PER_SECOND);
+        let patience = self.timeout.unwrap_or(by_size);
+        let plausible_bytes = expected_bytes.saturating_mul(3).saturating_add(LARGEST_LOG_BYTES);
+        let (mut last, mut transfers) = (Intake::default(), BTreeSet::new());
+        while self.moved_at.get().elapsed() < patience {
+            sleep(WATCH_INTERVAL).await;
+            let Ok(intake) = target.host.intake(&target.config.host_data_dir()).await else {
+                continue;
+            };
+            if let Some((file, received)) = intake.incoming.as_ref().filter(|_| intake.incoming != last.incoming) {
+                transfers.insert(file.clone());
+                if transfers.len() > MOST_TRANSFERS {
+                    let cause = format!(
+                        "it has been sent the database ({}) {MOST_TRANSFERS} times over, and has not caught up",
+                        bytes(expected_bytes)
+                    );
+                    return Problem::new(cause).remedy(
+                        "The link breaks off, or is too slow for the rate of writes. Mend it, defragment the members, or try when there are fewer writes.",
+                    );
+                }
+                let (host, attempt) = (target.host_name(), transfers.len());
+                self.run.inputs.listener.hear(&Event::Transfer { host, bytes: *received, expected_bytes, attempt });
+                self.note_progress();
+            } else if self.counts_growth
+                && (last.stored_bytes.saturating_add(1)..plausible_bytes).contains(&intake.stored_bytes)
+            {
+                self.note_progress();
+            }
+            last = intake;
+        }
+        self.last_setback.take().context(format!("gave up after {} s without progress", patience.as_secs()))
+    }
+}

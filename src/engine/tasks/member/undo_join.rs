@@ -1,0 +1,167 @@
+//! Takes a newcomer out again after a failed join.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::quorum_gate::{PATIENCE, hand_over, leader, permit, send};
+use crate::engine::target::Target;
+use crate::engine::{Event, Run};
+use crate::etcd::{Client, MemberId};
+use crate::host::{Host, Installation, Step, is_pod, log_place};
+use crate::plan::quorum::Change;
+use crate::problem::{Problem, Result};
+
+/// Writes are waiting, so a newcomer that has died gets little time.
+const STOP_DEADLINE: Duration = Duration::from_secs(5);
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(120);
+
+pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    if !target.progress.owns_registration.get() {
+        return Ok(false);
+    }
+    let mut changed = false;
+    let removing = poll(PATIENCE, async || {
+        if let Some(survivor) = stranded_member(run, target).await {
+            let unit = &target.config.unit;
+            let stopping = timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Stop])).await;
+            // One that is merely out of SSH's reach could still take over as the survivor stops.
+            if !matches!(stopping, Ok(Ok(_))) && run.live.reaches(survivor, &target.config.peer.url).await {
+                return Err(Setback::not_yet("its etcd is running, and can't be stopped"));
+            }
+            if stranded_member(run, target).await.is_some() {
+                changed = true;
+                return Ok(force_single(run, target, survivor).await?);
+            }
+            // It came up, or took the lead, at the last moment, so it must vote on its own removal.
+            timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Start])).await.ok();
+        }
+        let view = run.live.view().await;
+        let leader = leader(run, &view)?;
+        let Some(member) = view.members.iter().find(|member| member.is_at(&target.config.peer.url)) else {
+            return Ok(());
+        };
+        if !member.is_learner {
+            if member.has_started() && !view.answers.contains_key(&member.id) && run.live.count_as_voter(member.id) {
+                return Err(Setback::not_yet("its health is not known"));
+            }
+            permit(&view, Change::RemoveVoter { is_healthy: view.is_healthy(member.id) }, target)?;
+            hand_over(run, &view, member.id).await?;
+        }
+        changed = true;
+        send(run, leader.remove(member.id)).await?;
+        run.live.forget(member.id);
+        Err(Setback::not_yet("it is still listed"))
+    });
+    removing.await.map_err(|problem| {
+        problem.remedy(format!(
+            "Get etcd running on {}, whose data is left in place. If it is gone for good and quorum with it, run \
+             `scaleup recover`.",
+            target.host_name()
+        ))
+    })?;
+    if let Some(id) = target.progress.member_id.take() {
+        run.live.forget(id);
+        target.progress.former_id.set(Some(id));
+    }
+    target.progress.owns_registration.set(false);
+    Ok(changed)
+}
+
+fn first_member(run: &Run<'_>, target: &Target<'_>) -> Option<(MemberId, Client)> {
+    target.join().filter(|join| join.may_force_first_member)?;
+    run.live.voter_clients().into_iter().find(|(id, _)| Some(*id) != target.progress.member_id.get())
+}
+
+/// Remembers a moment at which the first member leads, and so knows of every acknowledged write.
+pub async fn note_reign(run: &Run<'_>, target: &Target<'_>) {
+    let Some((id, client)) = first_member(run, target) else { return };
+    let reign = run.live.reign(id).await;
+    if client.status().await.is_ok_and(|status| status.is_leader())
+        && client.ask().await.is_ok_and(|answer| answer.ailment.is_none())
+    {
+        target.progress.sole_members_reign.replace(reign);
+    }
+}
+
+/// The first member, if it has lost quorum to the newcomer and can be forced without losing a write.
+///
+/// A newcomer that has led may have acknowledged writes that the first member doesn't know are committed.
+async fn stranded_member(run: &Run<'_>, target: &Target<'_>) -> Option<MemberId> {
+    let (survivor, client) = first_member(run, target)?;
+    let members = client.members().await.ok().filter(|members| members.len() == 2)?;
+    if !members.iter().find(|member| member.is_at(&target.config.peer.url))?.has_started() {
+        return Some(survivor);
+    }
+    client.ask().await.ok()?.ailment?;
+    let reign = run.live.reign(survivor).await?;
+    (Some(reign) == *target.progress.sole_members_reign.borrow()).then_some(survivor)
+}
+
+async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) -> Result<()> {
+    let sighting = run.inputs.sighting;
+    let found = run.inputs.cluster.host_of(survivor).and_then(|name| {
+        let installation = sighting.observation.host(name)?.installation()?;
+        let unit = installation.unit.as_ref()?;
+        Some((sighting.hosts.get(name)?, unit, installation))
+    });
+    let (host, unit, installation) =
+        found.ok_or_else(|| Problem::new("the remaining member has no unit to restart"))?;
+
+    target.progress.member_id.get().into_iter().for_each(|id| run.live.forget(id));
+    run.live.hang_up(survivor);
+    run.touched.set(true);
+    let backup = format!("{}/before-force", run.backups);
+    // A survivor that is down or alone has been forced already, and only the answer is missing.
+    let is_still_safe = async || {
+        let is_one_of_two = run.live.client(survivor)?.members().await.is_ok_and(|members| members.len() == 2);
+        let has_recovered = is_one_of_two && stranded_member(run, target).await.is_none();
+        run.live.hang_up(survivor);
+        if has_recovered { Err(Problem::new("its second member has come up meanwhile")) } else { Ok(()) }
+    };
+    let env_file = unit.config_file.as_ref().filter(|_| unit.config_format.is_env_file() && !is_pod(&unit.name));
+    let is_copied = match env_file {
+        Some(file) => {
+            host.force_single_member(&unit.name, file, &backup, &installation.stores(), is_still_safe).await?
+        }
+        None => {
+            let seceded = match host.service_checked(&unit.name, &[Step::Stop], is_still_safe).await {
+                Ok(_) => secede(host, installation, &backup).await,
+                Err(problem) => Err(problem),
+            };
+            host.service(&unit.name, &[Step::Start]).await?;
+            seceded?
+        }
+    };
+    if is_copied {
+        let what = "data from before the forced restart";
+        run.inputs.listener.hear(&Event::Saved { host: &host.name, what, path: &backup });
+    } else {
+        let warning = Problem::new(format!("its data could not be copied to {backup}; quorum was put first"));
+        run.inputs.listener.hear(&Event::Warning(&warning.at(&host.name)));
+    }
+    let recovered = poll(RECOVERY_PATIENCE, async || {
+        let view = run.live.view().await;
+        if view.members.len() == 1 && view.is_healthy(survivor) {
+            Ok(())
+        } else {
+            Err(Setback::not_yet("it has not come back as a cluster of one"))
+        }
+    });
+    recovered.await.map_err(|problem| problem.at(&host.name).remedy(format!("See {} there.", log_place(&unit.name))))
+}
+
+/// As a recovery does it, for a member with no env file that could take the flag for one start only.
+/// True if its data could be copied first.
+async fn secede(host: &Host, installation: &Installation, backup: &str) -> Result<bool> {
+    let log = crate::engine::tasks::data::recovery::log_of(host, Some(installation)).await?;
+    if !log.can_secede() {
+        return Err(Problem::new("its log does not show it as a voter").at(&host.name));
+    }
+    let is_copied = host.append_to_log(&log.secession(), &installation.stores(), backup, None).await.is_ok();
+    if !is_copied {
+        host.append_to_log(&log.secession(), &[], backup, None).await?;
+    }
+    Ok(is_copied)
+}

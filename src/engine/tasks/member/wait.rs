@@ -1,0 +1,182 @@
+//! Waiting for a member, while watching that its unit hasn't died, and checking its data.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::stall_timeout::Patience;
+use super::{learn_ids, undo_join};
+use crate::engine::Run;
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::quorum_gate::PATIENCE;
+use crate::engine::target::Target;
+use crate::engine::tasks::{member_id, service};
+use crate::etcd::{MemberId, Status};
+use crate::observe::{Seat, compare};
+use crate::plan::quorum::Tally;
+use crate::plan::{Job, restore_from};
+use crate::problem::{Problem, Result};
+
+/// A member that reaches, within this time, the entry that the cluster was at is keeping up.
+const KEEPING_UP: Duration = Duration::from_secs(3);
+/// Each round is for what was written during the one before, so they shrink fast, or never.
+const MOST_ROUNDS: usize = 10;
+/// A compaction under way makes two sound members disagree for a moment.
+const COMPARISON_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Anything else that answers at the member's address is a failure, not a delay.
+async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback> {
+    let status = run
+        .live
+        .client(id)?
+        .status()
+        .await
+        .map_err(|error| Setback::NotYet(Problem::from(error).context("etcd does not answer")))?;
+    if (status.cluster, status.member) != (run.live.id(), id) {
+        let cause = format!(
+            "it started as member {} of cluster {}, not as {id} of {}",
+            status.member,
+            status.cluster,
+            run.live.id()
+        );
+        return Err(Problem::new(cause).remedy("Look for other data or settings on the host.").into());
+    }
+    Ok(status)
+}
+
+pub async fn has_applied(run: &Run<'_>, id: MemberId, index: u64) -> Result<()> {
+    poll(PATIENCE, async || require_applied(own_status(run, id).await?.applied_index, index)).await
+}
+
+fn require_applied(applied: u64, index: u64) -> Result<(), Setback> {
+    (applied >= index)
+        .then_some(())
+        .ok_or_else(|| Setback::not_yet(format!("it has applied {applied} of {index} log entries")))
+}
+
+pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
+    let (id, patience) = (member_id(target)?, Patience::for_catching_up(run, target, timeout));
+    let (mut round, mut rounds, mut furthest) = (None, 0, 0);
+    let waiting = patience.poll(async || {
+        let applied = own_status(run, id).await?.applied_index;
+        if applied > furthest && round.is_some() {
+            furthest = applied;
+            patience.note_progress();
+        }
+        let (goal, began) = match round {
+            Some(round) => round,
+            None => *round.insert((reference_status(run, id).await?.committed_index, Instant::now())),
+        };
+        require_applied(applied, goal)?;
+        if began.elapsed() < KEEPING_UP {
+            return Ok(());
+        }
+        (round, rounds) = (None, rounds + 1);
+        let behind =
+            Problem::new("it keeps falling behind the writes").remedy("Check its disk, and its link to the leader.");
+        Err(if rounds < MOST_ROUNDS { Setback::NotYet(behind) } else { Setback::Fatal(behind) })
+    });
+    let waiting = service::watched(target, waiting);
+    // Undoing a learner's join costs the cluster nothing, and finishing it may take long.
+    match target.join().is_some_and(|join| join.as_learner) {
+        true => run.inputs.interruption.cuts_short(waiting).await??,
+        false => waiting.await?,
+    }
+    undo_join::note_reign(run, target).await;
+    Ok(())
+}
+
+pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
+    let patience = Patience::for_health(run, target, timeout);
+    let waiting = patience.poll(async || {
+        require_enough_starters(run, target)?;
+        learn_ids::introduce(run, target).await?;
+        let id = member_id(target)?;
+        let status = own_status(run, id).await?;
+        if status.is_learner {
+            return Err(Setback::not_yet("it is still a learner"));
+        }
+        if let Some(ailment) = run.live.client(id)?.ask().await.map_err(Setback::not_yet)?.ailment {
+            return Err(Setback::not_yet(ailment));
+        }
+        // An empty default instance has a converted member's IDs, so only the revision would give it away.
+        match target.progress.snapshot_revision.get().filter(|_| target.join().is_none()) {
+            Some(floor) if own_status(run, id).await?.revision < floor => {
+                Err(Problem::new(format!("it is behind revision {floor}, which it had before"))
+                    .remedy("Check its data folder.")
+                    .into())
+            }
+            _ => Ok(()),
+        }
+    });
+    service::watched(target, waiting).await.inspect_err(|_| target.progress.has_failed.set(true))?;
+    run.live.count_as_voter(member_id(target)?);
+    Ok(())
+}
+
+/// Members that start together wait for each other, which is in vain once too many have failed.
+fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let cluster = run.inputs.cluster;
+    let may_serve =
+        |seat: &&Seat| match run.targets.iter().find(|other| other.progress.member_id.get() == Some(seat.member.id)) {
+            Some(starter) => !starter.progress.has_failed.get(),
+            None => seat.status().is_some(),
+        };
+    let tally = Tally { voters: cluster.voters().count(), healthy: cluster.voters().filter(may_serve).count() };
+    if !matches!(target.job, Job::Start(_)) || cluster.has_quorum() || tally.has_quorum() {
+        return Ok(());
+    }
+    let problem = Problem::new("it is running, but too few of the others have started for quorum");
+    Err(problem.remedy("Mend them, or run `scaleup recover` with --replace for each that can't start."))
+}
+
+/// Of the leader if it is another member, else of any other. One that has died since the plan was made is passed over.
+async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback> {
+    let view = run.live.view().await;
+    let others = view.answers.into_values().map(|answer| answer.status).filter(|status| status.member != id);
+    others.max_by_key(Status::is_leader).ok_or_else(|| Setback::not_yet("no other member answers"))
+}
+
+/// Compares key counts. etcd lets no more be asked of a learner, so the values are compared once it votes.
+pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let id = member_id(target)?;
+    let differs = |other: &str, how: String| {
+        Problem::new(format!("its data differs from that of {other}: {how}")).remedy(format!(
+            "A newcomer gets its data from the log, so the database of {other} may have been damaged, or migrated offline. \
+             If the values that it serves are right, {}. If not, stop etcd there, and run `scaleup`.",
+            restore_from(other)
+        ))
+    };
+    let (other, name, is_learner) = poll(COMPARISON_PATIENCE, async || {
+        let (theirs, ours) = (reference_status(run, id).await?, own_status(run, id).await?);
+        let (reference, own, name) =
+            (run.live.client(theirs.member)?, run.live.client(id)?, host_of(run, theirs.member));
+        has_applied(run, id, theirs.applied_index).await?;
+        let revision = theirs.revision;
+        match tokio::try_join!(own.count_keys(revision), reference.count_keys(revision)) {
+            Ok((own, expected)) if own == expected => Ok((reference, name, ours.is_learner)),
+            Ok((own, expected)) => Err(differs(&name, format!("{own} keys against {expected} at revision {revision}"))),
+            Err(error) if error.is_future_revision() => Err(differs(&name, format!("it lacks revision {revision}"))),
+            Err(error) => Err(Problem::from(error).context("its keys can't be counted")),
+        }
+        .map_err(Setback::NotYet)
+    })
+    .await?;
+    if is_learner {
+        return Ok(());
+    }
+    let clients = [(target.host_name().to_owned(), run.live.client(id)?), (name.clone(), other)].into();
+    let comparison = run.inputs.fleet.despite_drops(async || compare(&clients, true).await).await?;
+    if !comparison.agree {
+        let how = format!("the values don't match at revision {}", comparison.revision);
+        return Err(differs(&name, how).evidence(comparison.evidence));
+    }
+    run.compared.borrow_mut().insert(id);
+    Ok(())
+}
+
+fn host_of(run: &Run<'_>, id: MemberId) -> String {
+    let joined =
+        || run.targets.iter().find(|target| target.progress.member_id.get() == Some(id)).map(Target::host_name);
+    run.inputs.cluster.host_of(id).or_else(joined).map_or_else(|| format!("member {id}"), str::to_owned)
+}

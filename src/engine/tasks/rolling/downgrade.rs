@@ -1,0 +1,50 @@
+//! Enables and cancels a downgrade of the cluster's version.
+
+use crate::engine::Run;
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, leader, send};
+use crate::engine::target::Target;
+use crate::plan::Downgrade;
+use crate::problem::Result;
+
+/// Ends once every member has taken out of its database what the older series doesn't know.
+pub async fn enable(run: &Run<'_>, target: &Target<'_>, downgrade: &Downgrade) -> Result<bool> {
+    let (series, mut changed) = (Some(downgrade.target), false);
+    let enabling = poll(PATIENCE, async || {
+        let view = run.live.view().await;
+        let leader = leader(run, &view)?;
+        if view.answers.values().all(|answer| answer.status.downgrade_target != series) {
+            changed = true;
+            // After an upgrade or a cancelled downgrade, etcd refuses until the cluster's version has risen.
+            let sent = send(run, leader.enable_downgrade(downgrade.target)).await;
+            sent.map_err(|(Setback::Fatal(problem) | Setback::NotYet(problem))| Setback::NotYet(problem))?;
+        }
+        for member in &view.members {
+            let status = view.answers.get(&member.id).map(|answer| &answer.status);
+            if !status.is_some_and(|status| status.downgrade_target == series && status.storage_version == series) {
+                let cause =
+                    format!("the database of {} is not ready for etcd {}", member.label(), downgrade.target.series());
+                return Err(Setback::not_yet(cause));
+            }
+        }
+        Ok(())
+    });
+    enabling.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
+    target.progress.roll.is_done.set(true);
+    Ok(changed)
+}
+
+pub async fn cancel(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    let cancelling = poll(PATIENCE, async || {
+        let leader = leader(run, &run.live.view().await)?;
+        send(run, leader.cancel_downgrade()).await?;
+        // etcd answers that all is well even if the request has failed.
+        if run.live.view().await.answers.values().any(|answer| answer.status.downgrade_target.is_some()) {
+            return Err(Setback::not_yet("the downgrade is still enabled"));
+        }
+        Ok(())
+    });
+    cancelling.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
+    target.progress.roll.is_done.set(true);
+    Ok(true)
+}

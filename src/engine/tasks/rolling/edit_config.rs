@@ -1,0 +1,98 @@
+//! Edits a member's settings and image where they stand, in its own installer's files.
+
+use std::collections::BTreeMap;
+
+use crate::engine::target::Target;
+use crate::engine::tasks::files::{PendingFile, pending_as_it_is};
+use crate::engine::tasks::service;
+use crate::etcd::Feature;
+use crate::etcd::settings::variable_name;
+use crate::host::config_format::text::{decode, encode};
+use crate::host::redaction::shown;
+use crate::host::{Step, StoredFile, is_pod};
+use crate::plan::Roll;
+use crate::problem::{Problem, Result};
+
+pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
+    let unit = target.facts.installation().and_then(|found| found.unit.as_ref());
+    let (Some(roll), Some(unit), path) = (target.job.roll(), unit, &target.config.config_file) else {
+        return Ok(Vec::new());
+    };
+    let mut old: BTreeMap<&String, String> =
+        unit.own_files.iter().map(|file| (&file.path, file.text.clone())).collect();
+    if !old.contains_key(path) {
+        let present = target.host.read_files(&[path]).await?.remove(path);
+        old.insert(path, present.map(|file| decode(&file.content)).unwrap_or_default());
+    }
+
+    let mut new = old.clone();
+    // A rewrite leaves each setting in one place.
+    let has_doubles = !unit.doubled_settings.is_empty() && !unit.config_format.is_env_file();
+    if let Some(text) = new.get_mut(path).filter(|_| !roll.settings.is_empty() || has_doubles) {
+        let problem = Problem::new(format!("{path} can't be edited without changing its meaning"));
+        *text =
+            (unit.edited(text, &roll.changed_settings())).ok_or(problem.remedy("Give each setting one line there."))?;
+    }
+    if let Some((before, after)) = roll.image_before.as_ref().zip(target.config.image.as_ref()).filter(|(a, b)| a != b)
+    {
+        let edited = new.clone();
+        new.values_mut().for_each(|text| *text = with_word_replaced(text, before, after));
+        if new == edited {
+            let problem = Problem::new(format!("{before} is not spelled out in {} or {path}", unit.name));
+            return Err(problem.remedy("Put the whole name of the image in one of them."));
+        }
+    }
+
+    let mut pending = Vec::new();
+    for ((path, text), before) in new.into_iter().zip(old.into_values()).filter(|((_, new), old)| new != old) {
+        let is_manifest = is_pod(&unit.name) && unit.own_files.iter().any(|file| file.path == *path);
+        for mut file in pending_as_it_is(target, path, encode(&text), is_manifest.then_some(0o600)).await? {
+            // A manifest waits in another place than the one that it replaces.
+            file.before = Some(StoredFile { content: encode(&before), ..file.file.stored.clone() });
+            pending.push(file);
+        }
+    }
+    Ok(pending)
+}
+
+fn with_word_replaced(text: &str, old: &str, new: &str) -> String {
+    let is_between = |c: char| c.is_whitespace() || "\"'=,".contains(c);
+    let replace = |piece: &str| match piece.strip_prefix(old) {
+        Some(rest) if rest.chars().all(is_between) => format!("{new}{rest}"),
+        _ => piece.to_owned(),
+    };
+    text.split_inclusive(is_between).map(replace).collect()
+}
+
+/// While the old etcd still runs: a drop-in or a later env file could override what was written.
+pub async fn require_in_effect(target: &Target<'_>, roll: &Roll) -> Result<()> {
+    target.host.service(&target.config.unit, &[Step::Reload]).await?;
+    let unit = service::unit(target).await?.unwrap_or_default();
+    let overridden = roll
+        .settings
+        .iter()
+        .filter(|change| !unit.settings.has_value(&change.key, change.after.as_deref().unwrap_or_default()));
+    let mut lines: Vec<String> = overridden
+        .map(|change| {
+            format!(
+                "{} would be `{}`",
+                variable_name(&change.key),
+                shown(unit.settings.get(&change.key).unwrap_or_default())
+            )
+        })
+        .collect();
+    if target.config.version.has(Feature::StrictFlags) && !roll.changes_software {
+        lines.extend(unit.doubled_settings.iter().map(|key| format!("--{key} and its variable would both be set")));
+    }
+    let problem = Problem::new(format!("{} would not start etcd with the new settings", target.config.unit));
+    if lines.is_empty() { Ok(()) } else { Err(problem.evidence(lines).remedy("Remove what overrides its config.")) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_image_itself_is_replaced() {
+        let replaced = super::with_word_replaced("-v /etc/etcd A=etcd 'etcd' etcd:1 etcd", "etcd", "new");
+        assert_eq!(replaced, "-v /etc/etcd A=new 'new' etcd:1 new");
+    }
+}

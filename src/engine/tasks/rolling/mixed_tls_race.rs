@@ -1,0 +1,43 @@
+//! A client port that serves both with and without TLS. At each start of etcd 3.3, 3.4 or an early 3.5, a race may
+//! hand its plaintext gRPC to the TLS server, which hangs up on it. Only another start mends that.
+
+use crate::engine::Run;
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::target::Target;
+use crate::engine::tasks::{PATIENCE, service};
+use crate::etcd::{Client, Route, Url};
+use crate::problem::{Problem, Result};
+
+const MOST_STARTS: usize = 3;
+
+/// For a member that has just been started with these client listeners.
+pub async fn require_plain_grpc(
+    run: &Run<'_>,
+    target: &Target<'_>,
+    listeners: &[Url],
+    restart: impl AsyncFn() -> Result<()>,
+) -> Result<()> {
+    let is_shared = |url: &&Url| !url.tls && listeners.contains(&Url { tls: true, ..(*url).clone() });
+    let Some(url) = listeners.iter().find(is_shared) else { return Ok(()) };
+    let route = Route { url: url.dialled_locally(), ..run.inputs.sighting.route(target.host_name(), None)? };
+    for start in 1..=MOST_STARTS {
+        if start > 1 {
+            restart().await?;
+        }
+        if !hangs_up(target, &route).await {
+            return Ok(());
+        }
+    }
+    let cause =
+        format!("after each of {MOST_STARTS} starts, etcd hangs up on plaintext gRPC at {url}, which also has TLS");
+    Err(Problem::new(cause).remedy(
+        "This is a race in etcd, which hosts with one CPU nearly always lose. Give it a second, or upgrade to 3.5.16 first.",
+    ))
+}
+
+/// A member that doesn't serve at all is left to the wait for its health.
+async fn hangs_up(target: &Target<'_>, route: &Route) -> bool {
+    let serving = poll(PATIENCE, async || route.version().await.map_err(Setback::not_yet));
+    service::watched(target, serving).await.is_ok()
+        && Client::new(route.clone()).status().await.is_err_and(|error| error.is_hang_up())
+}

@@ -1,0 +1,142 @@
+//! Restarts a member into its new setup, or back into its old one. Either is one script, which runs to its end.
+
+use super::{edit_config, mixed_tls_race, stage, stored_members};
+use crate::engine::target::Target;
+use crate::engine::tasks::member::wait;
+use crate::engine::tasks::{files, member_id};
+use crate::engine::{Run, quorum_gate};
+use crate::etcd::{Role, Url};
+use crate::host::{Rolling, Runtime, Step, Switch, Unit};
+use crate::plan::quorum::Change;
+use crate::plan::{Job, Roll};
+use crate::problem::{Problem, Result};
+
+pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
+    let (host, config) = (&target.host, target.config);
+    stored_members::refresh(run, target, roll).await?;
+    super::begin(run, target).await?;
+    if roll.moves {
+        host.provide_for_unit(config.user.as_deref(), None).await?;
+    } else if !roll.settings.is_empty() {
+        edit_config::require_in_effect(target, roll).await?;
+    }
+    if roll.moves || !roll.settings.is_empty() {
+        let unit = Unit { name: config.unit.clone(), user: config.user.clone(), ..Unit::default() };
+        host.let_in(&unit, &config.conf_dir, &config.paths_read()).await?;
+    }
+
+    let (backups, version) = (&files::backup_folder(run), &config.version.to_string());
+    let (staged, owned) = (stage::staging_folder(config), config.owned_paths());
+    let mut switches = Vec::new();
+    if roll.moves {
+        let old_unit = target.facts.installation().and_then(|found| found.unit.as_ref());
+        let written = target.progress.written_files.borrow();
+        let old = old_unit
+            .iter()
+            .flat_map(|unit| &unit.own_files)
+            .filter(|file| !file.is_script && !written.contains(&file.path));
+        switches.push(Switch::Retire);
+        switches.extend(old.map(|file| Switch::Drop { file: &file.path, backups }));
+        switches.push(Switch::Unit(&config.unit));
+    }
+    switches.extend(stage::installing(target, version, staged.as_deref(), backups).filter(|_| roll.changes_software));
+    switches.extend(handed(&owned, config.user.as_deref().filter(|_| roll.moves)));
+
+    // With expired certificates, no member could rejoin the others by itself.
+    let is_guarded = !(matches!(target.job, Job::Revive(_)) && roll.pauses_writes);
+    take(run, target, &roll.before.unit, (switches, roll.moves), is_guarded).await?;
+    super::enrol_as_planned(run, target).await?;
+    let listeners: Vec<Url> = config.client.listen_urls.iter().filter_map(|url| url.parse().ok()).collect();
+    let again = async || take(run, target, &config.unit, (Vec::new(), false), is_guarded).await;
+    mixed_tls_race::require_plain_grpc(run, target, &listeners, again).await.map(|()| true)
+}
+
+fn handed<'a>(paths: &'a [String], user: Option<&'a str>) -> impl Iterator<Item = Switch<'a>> {
+    user.into_iter().flat_map(|user| paths.iter().map(move |path| Switch::Hand { path, user }))
+}
+
+/// Stops `unit`, unless the member `moves` and the switches see to that, and starts what they leave.
+async fn take(
+    run: &Run<'_>,
+    target: &Target<'_>,
+    unit: &str,
+    (switches, moves): (Vec<Switch<'_>>, bool),
+    is_guarded: bool,
+) -> Result<()> {
+    let steps: Vec<Step<'_>> = ((!moves).then_some(Step::Stop).into_iter())
+        .chain(switches.into_iter().map(Step::Switch))
+        .chain([Step::Reload])
+        .chain(moves.then_some(Step::Enable))
+        .chain([Step::Start])
+        .collect();
+    let clear_the_way = async || match is_guarded {
+        true => quorum_gate::before_stop(run, target, |is_healthy| Change::RestartVoter { is_healthy }).await,
+        false => Ok(()),
+    };
+    clear_the_way().await?;
+    run.touched.set(true);
+    target.progress.has_restarted.set(true);
+    target.progress.started_at.set(target.host.service_checked(unit, &steps, clear_the_way).await?);
+    Ok(())
+}
+
+pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Result<bool> {
+    let (host, Rolling { before, after, backups, .. }) = (&target.host, mark);
+    let unrestored =
+        |problem: Problem| problem.remedy(format!("The next run tries again. The old files are in {backups}."));
+    let survey = host.survey().await.map_err(unrestored)?;
+    if mark.has_same_process(&survey) && !mark.is_forward_only {
+        let steps = [Step::Switch(Switch::Restore { backups }), Step::Reload];
+        host.service(&before.unit, &steps).await.map_err(unrestored)?;
+    } else if mark.is_forward_only || has_version_risen(run, target, mark).await {
+        return go_forward(target, mark).await;
+    } else {
+        let (moves, version) = (before.runtime != after.runtime, &before.etcd_version.to_string());
+        let mut switches =
+            if moves { vec![Switch::Retire, Switch::Unit(&before.unit), Switch::Retire] } else { Vec::new() };
+        let has_new_package = !moves && before.runtime == Runtime::Package && before.etcd_version != after.etcd_version;
+        let manager = survey.system.package_manager.filter(|_| has_new_package);
+        switches.extend(manager.map(|manager| Switch::OldPackage { manager, version }));
+        switches.push(Switch::Restore { backups });
+        switches.extend(handed(&mark.owned, before.user.as_deref()));
+        take(run, target, &after.unit, (switches, moves), true).await.map_err(unrestored)?;
+    }
+    target.progress.has_old_files_back.set(true);
+    run.live.enrol(member_id(target)?, run.inputs.sighting.route(target.host_name(), None)?, true);
+    if let Some(found) = target.facts.installation().filter(|_| target.progress.has_restarted.get()) {
+        let again = async || take(run, target, &before.unit, (Vec::new(), false), true).await;
+        mixed_tls_race::require_plain_grpc(run, target, &found.settings().listeners(Role::Client), again).await?;
+    }
+    // It may have risen while the member was being stopped.
+    let may_be_stranded = target.progress.has_restarted.get() && mark.is_to_next_series();
+    if may_be_stranded && wait::healthy(run, target, None).await.is_err() && has_version_risen(run, target, mark).await
+    {
+        return go_forward(target, mark).await;
+    }
+    host.unmark(Rolling::PATH).await.map(|()| true)
+}
+
+/// Always fails, with the way on.
+async fn go_forward(target: &Target<'_>, mark: &Rolling) -> Result<bool> {
+    target.host.note(Rolling::PATH, &Rolling { is_forward_only: true, ..mark.clone() }).await?;
+    let series = mark.after.etcd_version.series();
+    let problem = Problem::new(format!("the cluster's version has risen to {series}, so no older etcd would start"));
+    Err(problem.remedy(format!(
+        "Go forward: mend the cause, and run this again. In etcd_settings, a null takes a bad setting out. Or rebuild \
+         the member with --replace {}.",
+        target.host_name()
+    )))
+}
+
+/// By the word of any member, or if none answers, of its own log.
+async fn has_version_risen(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> bool {
+    if !mark.is_to_next_series() {
+        return false;
+    }
+    let logged = async { target.host.read_log(target.facts.installation()?).await.ok()??.ok()?.version };
+    let version = match run.live.cluster_version().await {
+        None => logged.await,
+        told => told,
+    };
+    version.is_some_and(|version| version >= mark.after.etcd_version.without_patch())
+}

@@ -1,0 +1,37 @@
+//! Brings the list of members in the databases up to date, before a member starts etcd 3.6.
+//!
+//! From 3.5.1 to 3.5.19, etcd never changes a member's record in the database once it is there. So the record may lack
+//! the client URLs, or have a former peer URL. 3.5 doesn't read it, and 3.6 takes its members from it. A later 3.5 writes
+//! the whole record anew when a member is updated, so this updates each to the peer URLs that it already has.
+
+use crate::engine::Run;
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::quorum_gate::{PATIENCE, leader, send};
+use crate::engine::target::Target;
+use crate::engine::tasks::member_id;
+use crate::etcd::Feature;
+use crate::plan::{Job, Roll};
+use crate::problem::Result;
+
+pub async fn refresh(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
+    let versions = [roll.before.etcd_version, target.config.version];
+    let is_due = versions.map(|version| version.has(Feature::MembersFromDatabase)) == [false, true];
+    // A member that is being revived, or that can only go forward, doesn't run.
+    if !is_due || roll.is_forward_only || !matches!(target.job, Job::Roll(_)) {
+        return Ok(());
+    }
+    let own = run.live.client(member_id(target)?)?;
+    // `ask` makes a linearizable read, which finishes only once the member has applied all earlier changes.
+    let current_members = async || {
+        let answer = own.ask().await.map_err(Setback::not_yet)?;
+        answer.ailment.map_or(Ok(answer.members), |ailment| Err(Setback::not_yet(ailment)))
+    };
+    let refreshing = poll(PATIENCE, async || {
+        let leader = leader(run, &run.live.view().await)?;
+        for member in current_members().await? {
+            send(run, leader.update(member.id, member.peer_urls)).await?;
+        }
+        current_members().await.map(drop)
+    });
+    refreshing.await.map_err(|problem| problem.context("can't bring the members in its database up to date"))
+}

@@ -1,0 +1,114 @@
+//! Whether a healthy member has really become what its roll was for.
+
+use futures::future::try_join_all;
+
+use crate::engine::Run;
+use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::quorum_gate::{PATIENCE, leader, send};
+use crate::engine::target::Target;
+use crate::engine::tasks::member_id;
+use crate::etcd::{Role, Route, Settings, Url};
+use crate::pki::tls::{client_config, witness_config};
+use crate::pki::{Certificate, Requirement, Usage};
+use crate::plan::Roll;
+use crate::problem::{Problem, Result};
+
+pub async fn as_planned(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
+    run.inputs.fleet.despite_drops(async || check(run, target, roll).await).await?;
+    target.progress.roll.is_done.set(true);
+    Ok(())
+}
+
+async fn check(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
+    let (config, mut faults) = (target.config, Vec::new());
+    let version = run.live.client(member_id(target)?)?.status().await?.version;
+    let found = target.host.survey().await?.installation.unwrap_or_default();
+    let (before, after) =
+        (target.facts.installation().map(|found| found.settings()).unwrap_or_default(), found.settings());
+
+    if roll.restarts && !target.progress.has_restarted.get() {
+        faults.push("it has not been restarted".to_owned());
+    }
+    if !version.is_same_series(config.version) || roll.changes_software && version != config.version {
+        faults.push(format!("it runs etcd {version}, not {}", config.version));
+    }
+    if roll.moves && found.runtime() != Some(config.runtime) {
+        faults.push(format!("it is run by {}, not as {}", found.label(), config.runtime));
+    }
+    // A move writes its own paths, and leaves out what is only implied.
+    let is_checked = |key: &str| !roll.moves || config.settings.get(key).is_some() && !key.ends_with("-file");
+    for (key, _) in
+        roll.changed_settings().iter().filter(|(key, value)| is_checked(key) && !after.has_value(key, value))
+    {
+        faults.push(format!("its {key} is `{}`", after.get(key).unwrap_or_default()));
+    }
+    for role in Role::BOTH {
+        if before.demands_certificates(role, roll.before.etcd_version) && !after.demands_certificates(role, version) {
+            faults.push(format!("its {} port no longer asks for a certificate", role.port_name()));
+        }
+    }
+    let renewed = target.progress.roll.renewed.borrow().clone();
+    if renewed.is_empty() && roll.renewals.iter().any(|renewal| !renewal.ports.is_empty()) {
+        faults.push("its certificates have not been replaced".to_owned());
+    }
+    for (role, certificate) in renewed {
+        if !shows(target, &after, role, &certificate).await? {
+            faults.push(format!("its {} port doesn't show the new certificate", role.port_name()));
+        }
+    }
+    let problem = Problem::new("it is healthy, but not as planned");
+    if faults.is_empty() {
+        Ok(())
+    } else {
+        Err(problem.evidence(faults).remedy("Check what else starts or sets up its etcd."))
+    }
+}
+
+/// Passes for a port without TLS.
+async fn shows(target: &Target<'_>, settings: &Settings, role: Role, certificate: &Certificate) -> Result<bool> {
+    let Some(url) = settings.listeners(role).into_iter().find(|url| url.tls) else { return Ok(true) };
+    let (tls, shown) = witness_config()?;
+    // The port may well turn away a caller without a certificate, but only after it has shown its own.
+    Route { from: target.host.connection.clone(), url: url.dialled_locally(), tls, credentials: None }
+        .version()
+        .await
+        .ok();
+    Ok(shown.get() == Some(certificate))
+}
+
+/// Only once every other member is seen to get through to it there, as itself.
+pub async fn store_peer_url(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
+    let (id, Some(url)) = (member_id(target)?, &roll.new_peer_url) else { return Ok(false) };
+    let others =
+        || run.inputs.cluster.seats.iter().filter(|seat| seat.member.id != id).filter_map(|seat| seat.host.as_deref());
+    run.inputs.fleet.despite_drops(async || try_join_all(others().map(|host| reach(run, host, url))).await).await?;
+    poll(PATIENCE, async || {
+        let view = run.live.view().await;
+        let leader = leader(run, &view)?;
+        match view.member(id).is_some_and(|member| member.peer_urls == [url.to_string()]) {
+            true => Ok(true),
+            false => {
+                send(run, leader.update(id, vec![url.to_string()])).await?;
+                Err(Setback::not_yet("the old peer URL is still listed"))
+            }
+        }
+    })
+    .await
+}
+
+async fn reach(run: &Run<'_>, from: &str, url: &Url) -> Result<()> {
+    let sighting = run.inputs.sighting;
+    let (host, facts) = sighting
+        .hosts
+        .get(from)
+        .zip(sighting.observation.host(from))
+        .ok_or_else(|| Problem::new("it can't be seen").at(from))?;
+    let (trust, names) = (facts.peer.trust.clone(), vec![url.address.clone()]);
+    let requirement = Requirement { trust, names, usages: vec![Usage::Server], ..Requirement::default() };
+    let tls = client_config(requirement, None, sighting.keyring.identity(from, Role::Peer))?;
+    let route = Route { from: host.connection.clone(), url: url.clone(), tls, credentials: None };
+    route.version().await.map(drop).map_err(|error| {
+        Problem::new(format!("{from} can't reach it at {url}: {error}"))
+            .remedy("Each peer certificate must name the address that its host sends from: see etcd_cert_alt_names.")
+    })
+}

@@ -1,0 +1,154 @@
+//! Chooses or issues a member's certificates, and works out which files must be written.
+
+use std::collections::BTreeMap;
+
+use futures::future::OptionFuture;
+
+use super::key_files;
+use super::key_files::PRIVATE;
+use crate::engine::Run;
+use crate::engine::target::Target;
+use crate::engine::tasks::files::PendingFile;
+use crate::etcd::{Role, Route, Url};
+use crate::host::{StaleTrust, StoredFile};
+use crate::pki::{Certificate, Identity};
+use crate::plan::{Job, Provision, Tls};
+use crate::problem::{Problem, Result};
+
+/// An RSA key takes a tenth of a second or more, so a newcomer's are made while its host is busy with other things.
+pub fn issue_ahead(run: &Run<'_>, target: &Target<'_>) {
+    for (role, issuing) in Role::BOTH.into_iter().zip(&target.progress.issuing) {
+        if let Some(Tls { provision: Provision::Issue { authority, request }, .. }) = &target.config.endpoint(role).tls
+            && let Ok(authority) = run.inputs.sighting.keyring.authority(authority)
+        {
+            let (authority, request, now) = (authority.clone(), request.clone(), target.facts.survey.system.clock.now);
+            issuing.set(Some(tokio::task::spawn_blocking(move || authority.issue(&request, now).ok())));
+        }
+    }
+}
+
+/// What the host will present on a port. Worked out once a run, and possibly before it is placed.
+pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> Result<Option<&'t Identity>> {
+    let Some(tls) = &target.config.endpoint(role).tls else { return Ok(None) };
+    // One pair of files may serve both ports.
+    let is_shared = target.config.client.tls.as_ref().is_some_and(|client| client.cert_file == tls.cert_file);
+    let role = if is_shared && matches!(tls.provision, Provision::Issue { .. }) { Role::Client } else { role };
+    let choose = async || {
+        let is_issued = matches!(tls.provision, Provision::Issue { .. });
+        let present = if is_issued { present(target, tls).await? } else { None };
+        let [server, peer] = &target.progress.issuing;
+        let issued = OptionFuture::from(role.pick(server, peer).take()).await.and_then(|issued| issued.ok()?);
+        let sources = (run.inputs.wish, &run.inputs.sighting.keyring);
+        key_files::provide(
+            target.config,
+            role,
+            present.into_iter().chain(issued),
+            sources,
+            target.facts.survey.system.clock.now,
+        )
+    };
+    let [server, peer] = &target.progress.identities;
+    Ok(role.pick(server, peer).get_or_try_init(choose).await?.as_ref())
+}
+
+/// scaleup's way in to the host's client port, once it runs with its new certificates.
+pub async fn admin_route(run: &Run<'_>, target: &Target<'_>, url: Url) -> Result<Route> {
+    let (server, peer) = (identity(run, target, Role::Client).await?, identity(run, target, Role::Peer).await?);
+    let trust = target.config.client.tls.as_ref().map(|tls| &tls.bundle[..]).unwrap_or_default();
+    let borrowed: Vec<Identity> = server.into_iter().chain(peer).cloned().collect();
+    run.inputs.sighting.keyring.admin_route(
+        &target.host,
+        url,
+        Some(target.config.client.local_url.clone()).filter(|url| url.tls),
+        trust,
+        server.and_then(|server| server.chain.first()),
+        &borrowed,
+    )
+}
+
+async fn present(target: &Target<'_>, tls: &Tls) -> Result<Option<Identity>> {
+    let [certificate, key] = [&tls.cert_file, &tls.key_file].map(|path| target.config.host_path(path));
+    let files = target.host.read_files(&[&certificate, &key]).await?;
+    Ok(files
+        .get(&certificate)
+        .zip(files.get(&key))
+        .and_then(|(certificate, key)| Identity::parse(&certificate.content, &key.content).ok()))
+}
+
+pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
+    let config = target.config;
+    let units_user =
+        crate::engine::tasks::service::unit(target).await?.and_then(|unit| unit.user).filter(|_| !config.inherits_unit);
+    let owner = config.user.clone().or(units_user).unwrap_or_else(|| "root".to_owned());
+    let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
+    let identities = [identity(run, target, Role::Client).await?, identity(run, target, Role::Peer).await?];
+    let mut wanted = key_files::of_member(config, identities, &owner);
+    let bundles: BTreeMap<_, _> = (config.client.tls.iter().chain(&config.peer.tls))
+        .filter_map(|tls| Some((config.host_path(tls.trusted_ca_file.as_ref()?), &tls.bundle)))
+        .collect();
+    wanted.extend(super::jwt_keys::wanted(run, target).into_iter().map(|(path, key)| (path, stored(key, PRIVATE))));
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let present = target.host.read_files(&wanted.keys().map(String::as_str).collect::<Vec<_>>()).await?;
+    // A member's CA file is another installer's, and stays as it is when it says the same.
+    let is_members_own = |path: &String| {
+        let says = present.get(path).and_then(|file| Certificate::parse_all(&file.content).ok());
+        let is_in_use = Role::BOTH.iter().any(|role| Some(&target.facts.certificates(*role).trust) == says.as_ref());
+        target.join().is_none() && is_in_use && says.as_ref() == bundles.get(path).copied()
+    };
+    let mut neighbours_own = Vec::new();
+    for neighbour in target.facts.survey.neighbours.iter().filter(|_| target.join().is_some()) {
+        for path in neighbour.tls_files("trusted-ca-file").into_iter().filter(|path| bundles.contains_key(path)) {
+            let says = present.get(&path).and_then(|file| Certificate::parse_all(&file.content).ok());
+            if says.as_ref() != bundles.get(&path).copied() {
+                let problem = Problem::new(format!("{path} holds other CAs, which {} trusts", neighbour.label()));
+                return Err(problem.remedy("Set etcd_conf_dir for this host."));
+            }
+            neighbours_own.push(path);
+        }
+    }
+    let changed = wanted.into_iter().filter(|(path, _)| !is_members_own(path) && !neighbours_own.contains(path));
+    let mut pending: Vec<PendingFile> = changed
+        .filter_map(|(path, stored)| PendingFile::unless_present(path.clone(), stored, present.get(&path), true))
+        .collect();
+    pending.extend(crate::engine::tasks::install::copy_layout::pending_certificates(run, target, &owner).await?);
+    if let (Job::Trust(_), false) = (target.job, pending.is_empty())
+        && let Some(process) = target.host.survey().await?.installation.and_then(|found| found.process)
+    {
+        // In front, so that it is in place whenever the new bundle is.
+        pending.splice(
+            ..0,
+            PendingFile::unless_present(StaleTrust::PATH.into(), StaleTrust::file(process.pid), None, true),
+        );
+    }
+    Ok(pending)
+}
+
+/// A CA of scaleup's own making is kept on every member, so that no one host's loss takes it away.
+/// Another is, if every member has it already.
+pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
+    let config = target.config;
+    let wanted: Vec<(&Certificate, &String)> = if let Job::CopyCa(copy) = target.job {
+        vec![(&copy.authority, &copy.path)]
+    } else {
+        let shared = config.inheritance.shared_key.iter().map(|(certificate, path)| (certificate, path));
+        config.kept_cas.iter().map(|kept| (&kept.certificate, &kept.key_file)).chain(shared).collect()
+    };
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut files = Vec::new();
+    for (certificate, key_file) in wanted {
+        let authority = run.inputs.sighting.keyring.authority(certificate)?;
+        files.extend(key_files::of_authority(config, authority, key_file.clone()));
+    }
+    let present = target.host.read_files(&files.iter().map(|(path, _)| path.as_str()).collect::<Vec<_>>()).await?;
+    let pending = |(path, stored): (String, StoredFile)| {
+        let before = present.get(&path);
+        let is_as_good = before.is_some_and(|before| before.content == stored.content && path.ends_with(".crt"));
+        PendingFile::unless_present(path, stored, before, true).filter(|_| !is_as_good)
+    };
+    Ok(files.into_iter().filter_map(pending).collect())
+}

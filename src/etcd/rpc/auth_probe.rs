@@ -1,0 +1,89 @@
+//! Whether a member will take scaleup's orders, found out before any is given.
+
+use serde::{Deserialize, Serialize};
+
+use super::channel::{CallError, READ_DEADLINE};
+use super::credentials::request_token;
+use super::proto;
+use crate::etcd::{Answer, Client, Feature};
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Admission {
+    /// etcd's own authentication was not seen to be on.
+    #[default]
+    Open,
+    Root,
+    /// There is no quorum, which logging in needs, and no certificate was seen to work.
+    Untested,
+    Denied(Problem),
+}
+
+impl Client {
+    /// A certificate that may read hides that authentication is on. Being `thorough` finds out by failing to log in,
+    /// which the member counts as a failed request.
+    pub async fn admission(&self, answer: &Answer, thorough: bool) -> Admission {
+        let has_quorum = answer.ailment.is_none();
+        let is_on = match has_quorum {
+            true => answer.is_denied || thorough && self.refuses_a_nameless_user().await,
+            false => self.refuses_a_local_read().await || thorough && self.refuses_a_hash(answer).await,
+        };
+        if !is_on {
+            return Admission::Open;
+        }
+        // Even where a certificate would do: a wrong password may have been meant for another cluster.
+        if let Some(password) = self.password().filter(|_| has_quorum)
+            && let Err(error) = password.log_in(&self.home).await
+        {
+            return Admission::Denied(Problem::from(error).remedy("Run this again."));
+        }
+        let client = if has_quorum { self.clone() } else { self.without_password() };
+        match client.call_as_root(answer).await {
+            Ok(()) => Admission::Root,
+            Err(error) if !has_quorum && (self.password().is_some() || !error.is_denial()) => Admission::Untested,
+            Err(error) if error.is_denial() => Admission::Denied(error.into()),
+            Err(error) => Admission::Denied(
+                Problem::from(error)
+                    .context("can't tell whether etcd takes scaleup for root")
+                    .remedy("Run this again."),
+            ),
+        }
+    }
+
+    /// For a member that `ask` has failed on. From 3.4.42, 3.5.28 and 3.6, even its status needs a login.
+    pub fn admission_despite(&self, error: &CallError) -> Admission {
+        if error.is_denial() || error.is_wrong_password() {
+            Admission::Denied(error.clone().into())
+        } else if self.was_denied.get() {
+            Admission::Untested
+        } else {
+            Admission::Open
+        }
+    }
+
+    async fn refuses_a_nameless_user(&self) -> bool {
+        request_token(&self.home, "", "").await.is_err_and(|error| error.is_wrong_password())
+    }
+
+    async fn refuses_a_local_read(&self) -> bool {
+        let read = self.home.call(proto::RANGE_CALL, proto::RangeRequest::probe(true), READ_DEADLINE).await;
+        read.map(|_: proto::Empty| ()).is_err_and(|error| error.is_denial())
+    }
+
+    async fn refuses_a_hash(&self, answer: &Answer) -> bool {
+        let hash = self.home.call(proto::HASH_CALL, proto::HashKvRequest { revision: i64::MAX }, READ_DEADLINE);
+        answer.status.version.has(Feature::HashKv)
+            && hash.await.map(|_: proto::Empty| ()).is_err_and(|error| error.is_denial())
+    }
+
+    /// A call that needs the root role and changes nothing. The hash of a future revision is refused at no cost.
+    async fn call_as_root(&self, answer: &Answer) -> Result<(), CallError> {
+        if !answer.status.version.has(Feature::HashKv) {
+            return self.hash_whole_file().await;
+        }
+        match self.hash(i64::MAX).await {
+            Err(error) if !error.is_future_revision() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! What scaleup asks of a member.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use prost::Message;
+use tokio::time::timeout;
+use tonic::Streaming;
+
+use super::channel::{CHANGE_DEADLINE, CallError, Pass, READ_DEADLINE};
+use super::proto;
+use crate::etcd::{
+    Alarm, Answer, ClusterId, Credentials, Feature, Member, MemberId, Password, Route, Status, Url, Version,
+};
+use crate::problem::Result;
+
+/// A linearizable read waits in vain when there is no quorum.
+const HEALTH_DEADLINE: Duration = Duration::from_secs(3);
+/// For calls that read the whole database.
+const SCAN_DEADLINE: Duration = Duration::from_secs(120);
+
+/// For calls that rewrite it.
+const REWRITE_DEADLINE: Duration = Duration::from_secs(900);
+const DOWNGRADE_CALL: &str = "/etcdserverpb.Maintenance/Downgrade";
+const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
+
+/// Dropping the last clone hangs up.
+#[derive(Clone)]
+pub struct Client {
+    /// By the route's own certificate, and with no token.
+    pub home: Pass,
+    /// The last that was not turned away.
+    current: Rc<RefCell<Pass>>,
+    credentials: Option<Arc<Credentials>>,
+    may_log_in: bool,
+    /// Whether etcd's own authentication has turned a call away, even one that then got in.
+    pub was_denied: Rc<Cell<bool>>,
+}
+
+impl Client {
+    pub fn new(route: Route) -> Self {
+        let (credentials, home) = (route.credentials.clone(), Pass::new(route));
+        Self { current: Rc::new(home.clone().into()), home, credentials, may_log_in: true, was_denied: Rc::default() }
+    }
+
+    pub fn without_password(&self) -> Self {
+        Self { may_log_in: false, ..self.clone() }
+    }
+
+    pub fn password(&self) -> Option<&Password> {
+        self.credentials.as_ref()?.password().filter(|_| self.may_log_in)
+    }
+
+    /// A call that is denied has changed nothing, so it is made again with each credential in turn. That also covers
+    /// a token that has expired, or that a restart has lost. Certificates come first, as they need no quorum.
+    async fn admitted<T>(&self, attempt: impl AsyncFn(&Pass) -> Result<T, CallError>) -> Result<T, CallError> {
+        let is_denied = |result: &Result<T, CallError>| result.as_ref().is_err_and(CallError::is_denial);
+        let current = self.current.borrow().clone();
+        let mut result = attempt(&current).await;
+        self.was_denied.set(self.was_denied.get() || is_denied(&result));
+        let Some(credentials) = self.credentials.as_ref().filter(|_| is_denied(&result)) else { return result };
+        for pass in credentials.certified_passes().await {
+            result = attempt(&pass).await;
+            if !is_denied(&result) {
+                self.current.replace(pass);
+                return result;
+            }
+        }
+        let Some(password) = self.password() else { return result };
+        let pass = password.log_in(&self.home).await?;
+        self.current.replace(pass.clone());
+        attempt(&pass).await
+    }
+
+    pub async fn call<Q, R>(&self, path: &'static str, request: Q, deadline: Duration) -> Result<R, CallError>
+    where
+        Q: Message + Clone + 'static,
+        R: Message + Default + 'static,
+    {
+        // Boxed, or every future that makes a call would hold all the retries.
+        Box::pin(self.admitted(async |pass: &Pass| pass.call(path, request.clone(), deadline).await)).await
+    }
+
+    pub async fn status(&self) -> Result<Status, CallError> {
+        let reply: proto::StatusResponse = self.call(proto::STATUS_CALL, proto::Empty {}, READ_DEADLINE).await?;
+        let header = reply.header.unwrap_or_default();
+        let version: Version = reply
+            .version
+            .parse()
+            .map_err(|()| CallError::Refused(format!("unreadable version `{}`", reply.version.escape_debug())))?;
+        let is_raised = |alarm: &Alarm| reply.errors.iter().any(|error| error.contains(&alarm.to_string()));
+        let accused = |error: &String| {
+            let id = error.split_whitespace().find_map(|word| word.strip_prefix("memberID:"))?;
+            id.parse().ok().filter(|_| error.contains("CORRUPT")).map(MemberId)
+        };
+        Ok(Status {
+            accused: reply.errors.iter().filter_map(accused).collect(),
+            storage_version: reply.storage_version.parse().ok(),
+            downgrade_target: reply.downgrade.filter(|one| one.enabled).and_then(|one| one.target_version.parse().ok()),
+            cluster: ClusterId(header.cluster_id),
+            member: MemberId(header.member_id),
+            version,
+            leader: (reply.leader != 0).then_some(MemberId(reply.leader)),
+            is_learner: reply.is_learner,
+            revision: header.revision,
+            db_bytes: reply.db_size.try_into().unwrap_or(0),
+            db_used_bytes: reply.db_size_in_use.try_into().ok().filter(|bytes| *bytes > 0),
+            committed_index: reply.raft_index,
+            // Before learners there is one index, and it is the applied one.
+            applied_index: if version.has(Feature::Learners) { reply.raft_applied_index } else { reply.raft_index },
+            alarms: [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter(is_raised).collect(),
+        })
+    }
+
+    pub async fn members(&self) -> Result<Vec<Member>, CallError> {
+        let reply: proto::MemberListResponse =
+            self.call("/etcdserverpb.Cluster/MemberList", proto::Empty {}, READ_DEADLINE).await?;
+        let member = |record: proto::Member| Member {
+            id: MemberId(record.id),
+            name: record.name,
+            peer_urls: record.peer_urls,
+            client_urls: record.client_urls,
+            is_learner: record.is_learner,
+        };
+        Ok(reply.members.into_iter().map(member).collect())
+    }
+
+    /// The read comes before the member list, which it thereby brings up to date.
+    pub async fn ask(&self) -> Result<Answer, CallError> {
+        let status = self.status().await?;
+        let probe = proto::RangeRequest::probe(status.is_learner);
+        let mut is_denied = false;
+        let ailment = match status.leader {
+            // A read sent now would be lost, and hold up every client's reads until it timed out.
+            None => Some("it has no leader".to_owned()),
+            Some(_) => {
+                let read: Result<proto::Empty, _> = self.home.call(proto::RANGE_CALL, probe, HEALTH_DEADLINE).await;
+                // etcd checks who is reading only once it has confirmed quorum, so a denial is a sign of health.
+                is_denied = read.as_ref().is_err_and(CallError::is_denial);
+                read.err().filter(|_| !is_denied).map(|error| format!("a read failed: {error}"))
+            }
+        };
+        let members = if status.is_learner { Vec::new() } else { self.members().await? };
+        Ok(Answer { status, members, ailment, is_denied })
+    }
+
+    /// Needs quorum, and leaves an entry in the raft log.
+    pub async fn list_alarms(&self) -> Result<Vec<(MemberId, Alarm)>, CallError> {
+        let reply: proto::AlarmResponse = self.call(ALARM_CALL, proto::Empty {}, READ_DEADLINE).await?;
+        let kind = |code| if code == proto::CORRUPT_ALARM { Alarm::Corrupt } else { Alarm::NoSpace };
+        Ok(reply.alarms.iter().map(|record| (MemberId(record.member), kind(record.alarm))).collect())
+    }
+
+    pub async fn disarm(&self, member: MemberId, alarm: Alarm) -> Result<(), CallError> {
+        let alarm = if alarm == Alarm::Corrupt { proto::CORRUPT_ALARM } else { proto::NO_SPACE_ALARM };
+        let request = proto::AlarmRequest { action: proto::CLEAR_ALARM, member: member.0, alarm };
+        self.call(ALARM_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    /// Has the cluster lower its version to the series of `target`. Until that is cancelled, no member can join.
+    pub async fn enable_downgrade(&self, target: Version) -> Result<(), CallError> {
+        let request = proto::DowngradeRequest { action: proto::ENABLE_DOWNGRADE, version: target.series() };
+        self.call(DOWNGRADE_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    /// Succeeds too if no downgrade is under way.
+    pub async fn cancel_downgrade(&self) -> Result<(), CallError> {
+        let request = proto::DowngradeRequest { action: proto::CANCEL_DOWNGRADE, version: String::new() };
+        match self.call(DOWNGRADE_CALL, request, CHANGE_DEADLINE).await {
+            Err(CallError::Refused(cause)) if cause.contains("no inflight downgrade") => Ok(()),
+            result => result.map(|_: proto::Empty| ()),
+        }
+    }
+
+    /// Returns once this member has freed the space, even if another was asked first.
+    pub async fn compact(&self, revision: i64) -> Result<(), CallError> {
+        let request = proto::CompactionRequest { revision, physical: true };
+        match self.call("/etcdserverpb.KV/Compact", request, REWRITE_DEADLINE).await {
+            Err(error) if error.is_compacted() => Ok(()),
+            result => result.map(|_: proto::Empty| ()),
+        }
+    }
+
+    /// The member serves nobody meanwhile, and goes on to the end whatever becomes of the call.
+    pub async fn defragment(&self) -> Result<(), CallError> {
+        let call = "/etcdserverpb.Maintenance/Defragment";
+        self.call(call, proto::Empty {}, REWRITE_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    /// The number of keys in this member's own copy, at a revision.
+    pub async fn count_keys(&self, revision: i64) -> Result<i64, CallError> {
+        let everything =
+            proto::RangeRequest { key: vec![0], range_end: vec![0], revision, serializable: true, count_only: true };
+        self.call(proto::RANGE_CALL, everything, SCAN_DEADLINE).await.map(|reply: proto::RangeResponse| reply.count)
+    }
+
+    /// The hash of the history up to a revision, and the compaction it starts from.
+    pub async fn hash(&self, revision: i64) -> Result<(u32, i64), CallError> {
+        let reply: proto::HashKvResponse =
+            self.call(proto::HASH_CALL, proto::HashKvRequest { revision }, SCAN_DEADLINE).await?;
+        Ok((reply.hash, reply.compact_revision))
+    }
+
+    /// All that etcd 3.2 can hash, which says little about the data.
+    pub async fn hash_whole_file(&self) -> Result<(), CallError> {
+        self.call("/etcdserverpb.Maintenance/Hash", proto::Empty {}, SCAN_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    /// The database file followed by its SHA-256.
+    pub async fn snapshot(&self) -> Result<impl Stream<Item = Result<Vec<u8>, CallError>> + use<>, CallError> {
+        let next = async |messages: &mut Streaming<proto::SnapshotResponse>| {
+            let message = timeout(SCAN_DEADLINE, messages.message()).await.map_err(|_| CallError::timed_out())??;
+            Ok::<_, CallError>(message.map(|message| message.blob))
+        };
+        // A denial may come in place of the first piece.
+        let open = async |pass: &Pass| {
+            let mut messages = pass.open_snapshot().await?;
+            Ok((next(&mut messages).await?, messages))
+        };
+        let (first, messages) = self.admitted(open).await?;
+        let others = stream::try_unfold(messages, move |mut messages| async move {
+            Ok(next(&mut messages).await?.map(|blob| (blob, messages)))
+        });
+        Ok(stream::iter(first.map(Ok)).chain(others))
+    }
+
+    async fn change(&self, path: &'static str, id: MemberId, peer_urls: Vec<String>) -> Result<(), CallError> {
+        self.call(path, proto::MemberRequest { id: id.0, peer_urls }, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    pub async fn add(&self, peer_url: &Url, is_learner: bool) -> Result<(), CallError> {
+        let request = proto::MemberAddRequest { peer_urls: vec![peer_url.to_string()], is_learner };
+        self.call("/etcdserverpb.Cluster/MemberAdd", request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
+    }
+
+    pub async fn promote(&self, id: MemberId) -> Result<(), CallError> {
+        self.change("/etcdserverpb.Cluster/MemberPromote", id, Vec::new()).await
+    }
+
+    pub async fn remove(&self, id: MemberId) -> Result<(), CallError> {
+        self.change("/etcdserverpb.Cluster/MemberRemove", id, Vec::new()).await
+    }
+
+    pub async fn update(&self, id: MemberId, peer_urls: Vec<String>) -> Result<(), CallError> {
+        self.change("/etcdserverpb.Cluster/MemberUpdate", id, peer_urls).await
+    }
+
+    pub async fn move_leader(&self, to: MemberId) -> Result<(), CallError> {
+        self.change("/etcdserverpb.Maintenance/MoveLeader", to, Vec::new()).await
+    }
+}

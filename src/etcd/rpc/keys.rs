@@ -1,0 +1,135 @@
+//! Reads one key or its lease, and replaces a key unless somebody else has meanwhile.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use prost::Message;
+
+use super::channel::{CHANGE_DEADLINE, READ_DEADLINE};
+use super::proto;
+use crate::etcd::{Client, Route};
+use crate::problem::{Problem, Result};
+
+const ALL_BUT_SLASHES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
+/// etcd's number for a comparison of a key's modification revision.
+const MOD_REVISION: i32 = 2;
+
+#[derive(Clone, Message)]
+pub struct StoredValue {
+    /// When it was last changed. In the v2 API that is an index.
+    #[prost(int64, tag = "3")]
+    revision: i64,
+    #[prost(bytes, tag = "5")]
+    pub value: Vec<u8>,
+    #[prost(int64, tag = "6")]
+    lease: i64,
+}
+
+#[derive(Clone, Message)]
+struct LeaseRequest {
+    #[prost(int64, tag = "1")]
+    id: i64,
+}
+
+#[derive(Clone, Message)]
+struct LeaseResponse {
+    #[prost(int64, tag = "3")]
+    seconds_left: i64,
+    #[prost(int64, tag = "4")]
+    seconds_granted: i64,
+}
+
+#[derive(Clone, Message)]
+struct RangeResponse {
+    #[prost(message, repeated, tag = "2")]
+    values: Vec<StoredValue>,
+}
+
+#[derive(Clone, Message)]
+struct Compare {
+    #[prost(int32, tag = "2")]
+    target: i32,
+    #[prost(bytes, tag = "3")]
+    key: Vec<u8>,
+    #[prost(int64, tag = "6")]
+    revision: i64,
+}
+
+#[derive(Clone, Message)]
+struct PutRequest {
+    #[prost(bytes, tag = "1")]
+    key: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    value: Vec<u8>,
+}
+
+#[derive(Clone, Message)]
+struct Operation {
+    #[prost(message, optional, tag = "2")]
+    put: Option<PutRequest>,
+}
+
+#[derive(Clone, Message)]
+struct TxnRequest {
+    #[prost(message, optional, tag = "1")]
+    compare: Option<Compare>,
+    #[prost(message, optional, tag = "2")]
+    success: Option<Operation>,
+}
+
+#[derive(Clone, Message)]
+struct TxnResponse {
+    #[prost(bool, tag = "2")]
+    succeeded: bool,
+}
+
+impl Client {
+    /// At most how many seconds ago the lease of a key was renewed. Returns `None` if the key has gone, or has no lease.
+    pub async fn lease_age(&self, key: &str) -> Result<Option<u64>> {
+        let Some(stored) = self.get(key).await?.filter(|stored| stored.lease != 0) else { return Ok(None) };
+        let request = LeaseRequest { id: stored.lease };
+        let lease: LeaseResponse = self.call("/etcdserverpb.Lease/LeaseTimeToLive", request, READ_DEADLINE).await?;
+        // A new leader gives each lease a little more than was granted.
+        let age = lease.seconds_granted.saturating_sub(lease.seconds_left).try_into().unwrap_or(0);
+        Ok((lease.seconds_left >= 0).then_some(age))
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Option<StoredValue>> {
+        let request = proto::RangeRequest { key: key.into(), ..proto::RangeRequest::default() };
+        let reply: RangeResponse = self.call(proto::RANGE_CALL, request, READ_DEADLINE).await?;
+        Ok(reply.values.into_iter().next())
+    }
+
+    /// False if the key no longer is as it was read.
+    pub async fn replace(&self, key: &str, read: &StoredValue, value: &str) -> Result<bool> {
+        let request = TxnRequest {
+            compare: Some(Compare { target: MOD_REVISION, key: key.into(), revision: read.revision }),
+            success: Some(Operation { put: Some(PutRequest { key: key.into(), value: value.into() }) }),
+        };
+        let reply: TxnResponse = self.call("/etcdserverpb.KV/Txn", request, CHANGE_DEADLINE).await?;
+        Ok(reply.succeeded)
+    }
+}
+
+impl Route {
+    pub async fn get_v2(&self, key: &str) -> Result<Option<StoredValue>> {
+        let request = http::Request::get(format!("/v2/keys{}", utf8_percent_encode(key, ALL_BUT_SLASHES)));
+        let node = match self.send(request, Vec::new()).await.map_err(Problem::new)? {
+            (200, body) => serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default()["node"].clone(),
+            (404, _) => return Ok(None),
+            (status, _) => return Err(Problem::new(format!("etcd's v2 API answers with status {status}"))),
+        };
+        let stored = node["modifiedIndex"].as_i64().zip(node["value"].as_str());
+        Ok(stored.map(|(revision, value)| StoredValue { revision, value: value.into(), lease: 0 }))
+    }
+
+    /// False if the key no longer is as it was read.
+    pub async fn replace_v2(&self, key: &str, read: &StoredValue, value: &str) -> Result<bool> {
+        let path = format!("/v2/keys{}?prevIndex={}", utf8_percent_encode(key, ALL_BUT_SLASHES), read.revision);
+        let request = http::Request::put(path).header("content-type", "application/x-www-form-urlencoded");
+        let form = format!("value={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
+        match self.send(request, form.into_bytes()).await.map_err(Problem::new)?.0 {
+            200 => Ok(true),
+            412 => Ok(false),
+            status => Err(Problem::new(format!("etcd's v2 API answers with status {status}"))),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The records that make a stopped member a cluster of one.
+//!
+//! etcd's `force-new-cluster` appends the same removals, but acts again at every start for as long as it is set, and
+//! misses learners. It also drops the entries past the commit index on disk, which after a crash trails what the
+//! member had acknowledged. Here the whole log is committed, as it would be if this member won an election.
+
+use prost::Message;
+
+use super::format::{Entry, MembershipChange, SnapshotMark, State};
+use super::{Log, Position, format};
+
+pub struct Appendix {
+    pub file: String,
+    pub offset: u64,
+    pub bytes: Vec<u8>,
+    checksum: u32,
+}
+
+impl Appendix {
+    /// Records the empty raft snapshot with which every log begins, so that etcd replays the log from its first entry.
+    pub fn record_empty_snapshot(&mut self) {
+        let empty = SnapshotMark { index: 0, term: 0 };
+        self.bytes.extend(format::frame(format::SNAPSHOT_RECORD, &empty, &mut self.checksum));
+    }
+}
+
+impl Log {
+    /// A learner has nobody left to promote it.
+    pub fn can_secede(&self) -> bool {
+        self.eventual_members.iter().any(|member| member.id == self.member && !member.is_learner)
+    }
+
+    pub fn secession(&self) -> Appendix {
+        let (mut checksum, mut bytes) = (self.end.checksum, Vec::new());
+        let Position { term, mut index } = self.position;
+        // A term of its own, so that no other member's log has different entries at the same positions.
+        let term = term.max(self.state.term).saturating_add(1);
+        // etcd ignores the removal of one that is no member.
+        for other in self.ids.iter().filter(|id| **id != self.member) {
+            let removal = MembershipChange { kind: format::REMOVE_MEMBER, member: other.0, ..Default::default() };
+            index = index.saturating_add(1);
+            let entry = Entry { kind: format::MEMBERSHIP_ENTRY, term, index, data: removal.encode_to_vec() };
+            bytes.extend(format::frame(format::ENTRY_RECORD, &entry, &mut checksum));
+        }
+        bytes.extend(format::frame(format::STATE_RECORD, &State { term, vote: 0, committed: index }, &mut checksum));
+        Appendix { file: self.end.file.clone(), offset: self.end.offset, bytes, checksum }
+    }
+}

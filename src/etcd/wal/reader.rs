@@ -1,0 +1,352 @@
+//! Reads a whole log as it streams by, to learn how far a member got and whom it takes for members.
+
+use std::collections::BTreeSet;
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use super::format::{Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotMark, State, V2Request};
+use super::membership::{Event, Membership};
+use super::{Damage, Puts, Replay, V2Keys, format};
+use crate::etcd::{ClusterId, Feature, Member, MemberId, Version};
+
+/// Far above any request that etcd accepts.
+const LARGEST_FRAME_BYTES: u64 = 256 << 20;
+const SECTOR_BYTES: u64 = 512;
+
+/// Of a log's last entry. Ordered as raft orders candidates, so the greatest holds all that the others committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Position {
+    pub term: u64,
+    pub index: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Log {
+    pub cluster: ClusterId,
+    pub member: MemberId,
+    pub position: Position,
+    /// By the entries that it knows to be committed.
+    pub members: Vec<Member>,
+    /// The cluster's, so without a patch number. From 3.6 a restored log has none until the next raft snapshot.
+    pub version: Option<Version>,
+    /// It has an entry from an elected leader.
+    pub(super) has_had_leader: bool,
+    /// It begins with a snapshot that a restore made.
+    pub is_restored: bool,
+    #[serde(skip)]
+    pub indexes: Indexes,
+    /// Whom an active CORRUPT alarm names, as far as the log still shows.
+    pub accused: BTreeSet<MemberId>,
+    pub removed: BTreeSet<MemberId>,
+    /// By all of its entries.
+    pub(super) eventual_members: Vec<Member>,
+    /// Everyone who might be a member by then.
+    pub(super) ids: Vec<MemberId>,
+    #[serde(skip)]
+    pub(super) state: State,
+    #[serde(skip)]
+    pub(super) end: End,
+}
+
+/// Each is zero if there is no such thing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Indexes {
+    /// Of the raft snapshot that was read, after which etcd replays the log.
+    pub snapshot: u64,
+    /// Of the last raft snapshot that the log records, whether or not its file is there.
+    pub recorded_snapshot: u64,
+    /// Of the last entry in the v2 form.
+    pub last_v2_entry: u64,
+    /// The same, leaving out those that publish a member or the cluster's version.
+    pub last_v2_request: u64,
+}
+
+impl Log {
+    /// Whether its member has ever been part of a quorum.
+    pub fn has_had_quorum(&self) -> bool {
+        self.version.is_some() || self.has_had_leader
+    }
+
+    /// Whether it is that of a founder that never found the others, or that was emptied and then started.
+    pub fn is_of_first_start(&self) -> bool {
+        !self.has_had_quorum() && !self.is_restored
+    }
+
+    /// Whether a start would replay a v2 entry that some patch of this version crashes on.
+    pub fn would_crash(&self, version: Version) -> bool {
+        version.has(Feature::NoV2Keys) && self.indexes.last_v2_request > self.indexes.snapshot
+            || version.has(Feature::NoV2Entries) && self.indexes.last_v2_entry > self.indexes.snapshot
+    }
+}
+
+/// Where the next record would go.
+#[derive(Clone, Debug, Default)]
+pub(super) struct End {
+    pub file: String,
+    pub offset: u64,
+    pub checksum: u32,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    log: Log,
+    snapshot: (u64, Membership),
+    /// With their indexes, as a later leader may overwrite them.
+    events: Vec<(u64, Event)>,
+    unread: Vec<u8>,
+    is_torn: bool,
+    /// In the file that is being read.
+    has_reached_zeros: bool,
+    end_of_entries: u64,
+    /// It was sent a later snapshot than the one that was read.
+    has_gap: bool,
+    /// The index of the first entry that was read.
+    first_index: Option<u64>,
+    /// Some of the data came in a snapshot, from the leader or from a restore, and so is in none of the entries.
+    has_data_from_elsewhere: bool,
+    puts: Puts,
+    /// As of the snapshot. Nothing unless they were asked for.
+    v2_keys: Option<V2Keys>,
+}
+
+impl Reader {
+    /// Takes the `.snap` file to start from, if any.
+    pub fn new(snapshot: Option<&[u8]>) -> Result<Self, Damage> {
+        let read = |bytes: &[u8]| {
+            let (snapshot, index) = RaftSnapshot::from_file(bytes)?;
+            Some((index, Membership::from_v2_store(&snapshot.v2_store_json)?))
+        };
+        let snapshot = snapshot.map(|bytes| read(bytes).ok_or(Damage::Snapshot)).transpose()?.unwrap_or_default();
+        Ok(Self { snapshot, ..Self::default() })
+    }
+
+    /// The same, for a reader that is also to work out the v2 keys.
+    pub fn with_v2_keys(snapshot: Option<&[u8]>) -> Result<Self, Damage> {
+        let read = |bytes: &[u8]| V2Keys::from_store(&RaftSnapshot::from_file(bytes)?.0.v2_store_json);
+        let keys = snapshot.map_or(Some(V2Keys::default()), read).ok_or(Damage::Snapshot)?;
+        Ok(Self { v2_keys: Some(keys), ..Self::new(snapshot)? })
+    }
+
+    pub fn snapshot_index(&self) -> u64 {
+        self.snapshot.0
+    }
+
+    /// The index of the raft snapshot from which this series of etcd would go on.
+    pub fn starting_index(&self, series: Option<Version>) -> u64 {
+        let recorded = self.log.indexes.recorded_snapshot;
+        let uses_record = series.is_some_and(|series| series.has(Feature::SnapshotsFromLog));
+        if uses_record && recorded <= self.log.state.committed {
+            recorded.max(self.snapshot.0)
+        } else {
+            self.snapshot.0
+        }
+    }
+
+    /// The file that was read last, and where its last good record ends.
+    pub fn end(&self) -> (&str, u64) {
+        (&self.log.end.file, self.log.end.offset)
+    }
+
+    /// Whether the last file that was read lacks the zeros that follow etcd's last record.
+    pub(super) fn ends_without_zeros(&self) -> bool {
+        !self.has_reached_zeros && !self.is_torn
+    }
+
+    /// Where the last entry of that file ends.
+    pub(super) fn end_of_entries(&self) -> u64 {
+        self.end_of_entries
+    }
+
+    /// The index of the last entry that was read, and of the last that is known to be committed.
+    pub fn indexes(&self) -> (u64, u64) {
+        (self.log.position.index, self.log.state.committed)
+    }
+
+    /// Whether applying the entries that were read to an empty database would give all of the data.
+    pub fn has_whole_history(&self) -> bool {
+        self.first_index == Some(1) && !self.has_data_from_elsewhere
+    }
+
+    /// What decides which versions of etcd can apply the entries that were read.
+    pub fn replay(&self) -> Replay {
+        let version =
+            |(_, event): &(u64, Event)| if let Event::Version(version) = event { Some(*version) } else { None };
+        Replay {
+            highest_version: self.events.iter().filter_map(version).max(),
+            has_v2_entries: self.log.indexes.last_v2_entry > 0,
+            has_v2_requests: self.log.indexes.last_v2_request > 0,
+        }
+    }
+
+    pub fn puts(&self) -> &Puts {
+        &self.puts
+    }
+
+    /// Works out the members as of the entry at `applied`, and returns the first that is missing or different in `stored`.
+    /// Members that only `stored` has are ignored, since older versions of etcd leave some behind.
+    pub fn contradicted_member(&self, stored: &[Member], applied: u64) -> Option<MemberId> {
+        // A raft snapshot that a newcomer takes as it catches up lists members that its log has yet to add.
+        let start = if self.has_whole_history() { &Default::default() } else { &self.snapshot };
+        let is_stored = |member: &Member| stored.iter().any(|other| other.shared_part() == member.shared_part());
+        let members = self.membership(start, applied).members.into_values();
+        members.filter(|_| !self.has_gap).find(|member| !is_stored(member)).map(|member| member.id)
+    }
+
+    /// Applies the entries from a raft snapshot up to the one at `last`.
+    fn membership(&self, (snapshot_index, base): &(u64, Membership), last: u64) -> Membership {
+        let mut membership = base.clone();
+        for (_, event) in self.events.iter().filter(|(index, _)| index > snapshot_index && *index <= last) {
+            membership.apply(event);
+        }
+        membership
+    }
+
+    /// After every entry that was read. Nothing if they were not asked for.
+    pub fn v2_keys(&self) -> Option<V2Keys> {
+        let (mut keys, mut membership) = (self.v2_keys.clone()?, self.snapshot.1.clone());
+        for (_, event) in self.events.iter().filter(|(index, _)| *index > self.snapshot.0) {
+            keys.count_other_writes(membership.apply(event));
+            if let Event::V2(request) = event {
+                keys.apply(request, membership.version);
+            }
+        }
+        Some(keys)
+    }
+
+    /// The files from the one that holds the snapshot's index on. Each is named `SEQUENCE-INDEX.wal`, in hex.
+    pub fn needed<'f>(&self, sorted_files: &'f [&'f str]) -> Result<&'f [&'f str], Damage> {
+        let first_index = |file: &str| u64::from_str_radix(file.strip_suffix(".wal")?.rsplit_once('-')?.1, 16).ok();
+        let first = sorted_files.iter().rposition(|file| first_index(file).is_some_and(|at| at <= self.snapshot.0));
+        Ok(&sorted_files[first.ok_or(Damage::Incomplete)?..])
+    }
+
+    pub fn open(&mut self, file: &str) -> Result<(), Damage> {
+        // Only the last file can be cut short by a crash.
+        if self.is_torn || !self.unread.is_empty() {
+            return Err(self.garbled());
+        }
+        (self.log.end.file, self.log.end.offset) = (file.to_owned(), 0);
+        (self.has_reached_zeros, self.end_of_entries) = (false, 0);
+        Ok(())
+    }
+
+    /// False once the file's last record has been read.
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<bool, Damage> {
+        let mut unread = std::mem::take(&mut self.unread);
+        unread.extend_from_slice(bytes);
+        let mut used = 0;
+        loop {
+            match format::first_frame(&unread[used..]) {
+                Frame::End => {
+                    self.has_reached_zeros = true;
+                    return Ok(false);
+                }
+                Frame::Partial(size) if size > LARGEST_FRAME_BYTES => return Err(self.garbled()),
+                Frame::Partial(_) => break,
+                Frame::Whole(record, size) if self.accept(record).is_some() => {
+                    used += size;
+                    self.log.end.offset += size as u64;
+                }
+                Frame::Whole(record, _) => {
+                    self.is_torn = has_unwritten_sector(record, self.log.end.offset + 8);
+                    return if self.is_torn { Ok(false) } else { Err(self.garbled()) };
+                }
+            }
+        }
+        unread.drain(..used);
+        self.unread = unread;
+        Ok(true)
+    }
+
+    fn accept(&mut self, bytes: &[u8]) -> Option<()> {
+        let (record, log) = (Record::decode(bytes).ok()?, &mut self.log);
+        let is_first = record.kind == format::CHECKSUM_RECORD && log.end.checksum == 0;
+        if !is_first && crc32c::crc32c_append(log.end.checksum, &record.data) != record.checksum {
+            return None;
+        }
+        match (record.kind, &record.data[..]) {
+            (format::METADATA_RECORD, data) => {
+                let ids = Metadata::decode(data).ok()?;
+                (log.cluster, log.member) = (ClusterId(ids.cluster), MemberId(ids.member));
+            }
+            (format::ENTRY_RECORD, data) => {
+                let entry = Entry::decode(data).ok()?;
+                self.events.truncate(self.events.partition_point(|(index, _)| *index < entry.index));
+                let event = Event::of(&entry).or_else(|| self.v2_keys.as_ref().and_then(|_| Event::of_v2_keys(&entry)));
+                self.events.extend(event.map(|event| (entry.index, event)));
+                self.puts.note(&entry);
+                if let Some(request) = V2Request::in_entry(&entry) {
+                    log.indexes.last_v2_entry = entry.index;
+                    if request.method != "PUT" || !request.path.starts_with("/0/") {
+                        log.indexes.last_v2_request = entry.index;
+                    }
+                }
+                let skips = self.first_index.is_some() && entry.index > log.position.index.saturating_add(1);
+                self.has_gap |= skips && entry.index > self.snapshot.0.saturating_add(1);
+                self.has_data_from_elsewhere |= skips;
+                self.first_index.get_or_insert(entry.index);
+                self.end_of_entries = log.end.offset + bytes.len() as u64;
+                log.position = Position { term: entry.term, index: entry.index };
+            }
+            (format::STATE_RECORD, data) => log.state = State::decode(data).ok()?,
+            (format::SNAPSHOT_RECORD, data) => {
+                // One that the leader sent takes the place of the entries before it.
+                let SnapshotMark { index, term } = SnapshotMark::decode(data).ok()?;
+                self.has_gap |= index > log.position.index.max(self.snapshot.0);
+                // A cluster has no leader in term 1, so only a restore makes a snapshot then.
+                log.is_restored |= term == 1;
+                self.has_data_from_elsewhere |= index > log.position.index || term == 1;
+                log.indexes.recorded_snapshot = index;
+                log.position = log.position.max(Position { term, index });
+            }
+            (format::CHECKSUM_RECORD, _) => {}
+            _ => return None,
+        }
+        log.end.checksum = record.checksum;
+        Some(())
+    }
+
+    fn garbled(&self) -> Damage {
+        Damage::Garbled { file: self.log.end.file.clone(), offset: self.log.end.offset }
+    }
+
+    /// What the records that were read say, whether or not they are all that the log once had.
+    pub fn finish(&self) -> Result<Log, Damage> {
+        let (Self { log, events, .. }, (snapshot_index, _)) = (self, &self.snapshot);
+        if log.member == MemberId::default()
+            || self.has_gap
+            || log.position.index < log.state.committed.max(*snapshot_index)
+        {
+            return Err(Damage::Incomplete);
+        }
+        let [committed, eventual] = [log.state.committed, u64::MAX].map(|last| self.membership(&self.snapshot, last));
+        let mut accused = BTreeSet::new();
+        for (_, event) in events {
+            match event {
+                Event::Corruption { accused: id, is_cleared: true } => accused.remove(id),
+                Event::Corruption { accused: id, .. } => accused.insert(*id),
+                _ => continue,
+            };
+        }
+        Ok(Log {
+            accused,
+            ids: eventual.members.keys().chain(eventual.turned_down.keys()).copied().collect(),
+            version: eventual.version,
+            has_had_leader: log.position.term > 1,
+            indexes: Indexes { snapshot: *snapshot_index, ..log.indexes },
+            removed: committed.removed,
+            members: committed.members.into_values().collect(),
+            eventual_members: eventual.members.into_values().collect(),
+            ..log.clone()
+        })
+    }
+}
+
+/// etcd's own sign of a write that a crash cut short, which it drops when it next starts.
+fn has_unwritten_sector(record: &[u8], offset: u64) -> bool {
+    let (first, rest) = record.split_at(record.len().min((SECTOR_BYTES - offset % SECTOR_BYTES) as usize));
+    [first].into_iter().chain(rest.chunks(SECTOR_BYTES as usize)).any(|sector| sector.iter().all(|byte| *byte == 0))
+}

@@ -1,0 +1,174 @@
+//! Changing a client's files under a mark, restarting it, and asking how it is.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::body::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Program, ProgramKind, Runner};
+use crate::etcd::{ConnectError, Route};
+use crate::host::exec::Script;
+use crate::host::path::beneath;
+use crate::host::{BACKUP_ROOT, File, Host};
+use crate::pki::tls::any_server_config;
+use crate::problem::{Problem, Result};
+
+const FILES: Script = Script::changing(include_str!("files.sh"), 60);
+/// systemd gives a unit 90 s to stop and as long to start, and OpenShift has two.
+const RESTART: Script = Script::changing(include_str!("restart.sh"), 420);
+/// What a look at a host can spare for a program that hangs.
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// On a host from before a client's files change until it is healthy with them, or has its old ones back.
+#[derive(Serialize, Deserialize)]
+pub struct Repointing {
+    version: u32,
+    backups: String,
+    /// The config of the program that is meant, where a host may have several of its kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum PatroniSignal {
+    Reload,
+    /// Only for one that is paused. Any other stops PostgreSQL as it ends.
+    Restart,
+    /// For one that can't learn of a pause, because it is cut off from etcd.
+    KillAndRestart,
+}
+
+impl Repointing {
+    pub fn path(kind: ProgramKind) -> String {
+        format!("/var/lib/scaleup/repointing-{kind}.json")
+    }
+
+    pub(super) fn text(backups: &str, program: &Program) -> String {
+        let file = program.patroni.as_ref().map(|_| program.file.clone());
+        serde_json::to_string(&Self { version: 1, backups: backups.to_owned(), file }).unwrap_or_default()
+    }
+
+    pub(super) fn may_be_for(text: &str, program: &Program) -> bool {
+        serde_json::from_str::<Self>(text).is_ok_and(|mark| mark.file.is_none_or(|file| file == program.file))
+    }
+
+    pub fn backups_in(text: &str) -> Option<String> {
+        let mark: Self = serde_json::from_str(text).ok()?;
+        beneath(&mark.backups, BACKUP_ROOT).is_some().then_some(mark.backups)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Only ever added to, and perhaps a member's too, so it is never put back.
+    Trust,
+    Identity,
+    Config,
+    /// A config that gains a password, which only its owner and the program may read from then on.
+    Password,
+}
+
+pub struct ClientFile {
+    /// Its owner and mode count only if it is new.
+    pub file: File,
+    pub purpose: Purpose,
+}
+
+impl Host {
+    /// Leaves the mark even if there are no files, as a restart is to follow.
+    pub async fn put_client_files(&self, program: &Program, files: &[ClientFile], backups: &str) -> Result<()> {
+        let mut arguments =
+            vec!["put".into(), backups.into(), Repointing::path(program.kind), Repointing::text(backups, program)];
+        for ClientFile { file, purpose } in files {
+            let purpose = match purpose {
+                Purpose::Trust => "trust",
+                Purpose::Identity => "identity",
+                Purpose::Config => "config",
+                Purpose::Password => "password",
+            };
+            let mode = format!("{:o}", file.stored.mode);
+            arguments.extend([file.path.clone(), purpose.into(), file.stored.owner.clone(), mode]);
+        }
+        let lines: String = files.iter().map(|one| BASE64_STANDARD.encode(&one.file.stored.content) + "\n").collect();
+        let arguments: Vec<&str> =
+            [manifest_of(program)].into_iter().chain(arguments.iter().map(String::as_str)).collect();
+        self.feed(FILES, &arguments, lines.as_bytes()).await.map(drop)
+    }
+
+    /// Gives the files that differed.
+    pub async fn restore_client_files(&self, program: &Program, backups: &str) -> Result<Vec<String>> {
+        let records = self.run(FILES, &[manifest_of(program), "restore", backups]).await?;
+        Ok(records.all("restored").map(str::to_owned).collect())
+    }
+
+    pub async fn unmark_client(&self, kind: ProgramKind) -> Result<()> {
+        self.unmark(&Repointing::path(kind)).await
+    }
+
+    /// The kubelet restarts a pod whose manifest has changed. If it hasn't, name the pod's processes.
+    pub async fn restart_client(&self, runner: &Runner, processes: &[String]) -> Result<()> {
+        let (how, what) = match runner {
+            Runner::Nothing => return Ok(()),
+            Runner::Units(units) => ("units", &units[..]),
+            Runner::Pod => ("processes", processes),
+            Runner::MasterRestart => ("master", &[][..]),
+        };
+        let arguments: Vec<&str> = [how].into_iter().chain(what.iter().map(String::as_str)).collect();
+        self.run(RESTART, &arguments).await.map(drop)
+    }
+
+    /// PostgreSQL goes on running, whatever the unit's own settings say.
+    pub async fn signal_patroni(&self, unit: &str, signal: PatroniSignal) -> Result<()> {
+        let arguments = match signal {
+            PatroniSignal::Reload => ["reload", unit, "HUP"],
+            PatroniSignal::Restart => ["patroni", unit, "SIGTERM"],
+            PatroniSignal::KillAndRestart => ["patroni", unit, "SIGKILL"],
+        };
+        self.run(RESTART, &arguments).await.map(drop)
+    }
+
+    /// Notes its answer in `program`, and fails unless it is well. One that has no port to ask passes.
+    /// `now` is by the host's clock.
+    pub async fn ask_how_client_is(&self, program: &mut Program, now: i64) -> Result<()> {
+        if program.patroni.is_some() {
+            let state = self.ask_patroni(program, now).await;
+            let verdict = state.verdict();
+            program.reaches_etcd = state.reaches_etcd();
+            program.patroni.iter_mut().for_each(|patroni| patroni.state = state.clone());
+            return verdict;
+        }
+        let Some((url, path)) = &program.health else { return Ok(()) };
+        let answer = match self.ask_client(program, path).await {
+            // Before Kubernetes 1.16.
+            Ok((404, _)) if program.kind == ProgramKind::ApiServer => self.ask_client(program, "/healthz").await,
+            answer => answer,
+        };
+        let (verdict, reaches_etcd) = match answer {
+            // With 401 or 403 it takes no anonymous request. An API server that can't use etcd exits before it serves any.
+            Ok((200 | 401 | 403, _)) => (Ok(()), true),
+            Ok((status, body)) => {
+                let problem = Problem::new(format!("{url}{path} answers with status {status}"));
+                (Err(problem), String::from_utf8_lossy(&body).contains("[+]etcd ok"))
+            }
+            Err(error) => (Err(Problem::new(error).context(format!("{url}{path}"))), false),
+        };
+        program.reaches_etcd = Some(reaches_etcd);
+        verdict
+    }
+
+    /// The status and the body.
+    pub(super) async fn ask_client(&self, program: &Program, path: &str) -> Result<(u16, Bytes), ConnectError> {
+        let failure = |cause: &str| ConnectError::Conversation(cause.to_owned());
+        let (url, _) = program.health.as_ref().ok_or_else(|| failure("its config names no port to ask"))?;
+        let tls = any_server_config().map_err(|problem| failure(&problem.cause))?;
+        let route = Route { from: self.connection.clone(), url: url.clone(), tls, credentials: None };
+        let asking = route.send(http::Request::get(path), Vec::new());
+        tokio::time::timeout(PROBE_DEADLINE, asking).await.map_err(|_| failure("there was no answer"))?
+    }
+}
+
+/// Empty unless it is a static pod.
+fn manifest_of(program: &Program) -> &str {
+    if program.runner == Runner::Pod { &program.file } else { "" }
+}

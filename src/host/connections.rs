@@ -1,0 +1,162 @@
+//! The connections of one run: one a host, opened on first use.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use secrecy::SecretString;
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
+
+use super::Host;
+use super::exec::sudo::Launcher;
+use crate::problem::{Problem, Result};
+use crate::ssh::{Destination, Dialler, Prompt, Purpose};
+
+const MOST_REPEATS: usize = 3;
+
+/// How to log in to a host and become root there.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub destination: Destination,
+    pub sudo: bool,
+    pub sudo_password: Option<SecretString>,
+}
+
+type Attempt = Rc<OnceCell<Result<Rc<Host>>>>;
+
+#[derive(Default)]
+pub struct Fleet {
+    /// A failure is kept too, so that a dead host costs one timeout.
+    attempts: RefCell<BTreeMap<String, Attempt>>,
+    writable: Rc<Cell<bool>>,
+    dialler: Dialler,
+    ssh_password: Option<SecretString>,
+    sudo_password: Option<SecretString>,
+    queue: Option<Queue>,
+}
+
+/// Hosts that are too many to be visited at once.
+struct Queue {
+    hosts: BTreeSet<String>,
+    turns: Semaphore,
+}
+
+impl Fleet {
+    /// The passwords are for hosts that have none in the inventory.
+    pub fn with_passwords(ssh_password: Option<SecretString>, sudo_password: Option<SecretString>) -> Self {
+        Self { ssh_password, sudo_password, ..Self::default() }
+    }
+
+    /// Of these hosts, only `forks` have their turn at once.
+    pub fn queueing(self, hosts: BTreeSet<String>, forks: u16) -> Self {
+        let queue = (hosts.len() > forks.into()).then(|| Queue { hosts, turns: Semaphore::new(forks.into()) });
+        Self { queue, ..self }
+    }
+
+    /// Nothing for a host that need not queue.
+    pub async fn turn(&self, name: &str) -> Option<SemaphorePermit<'_>> {
+        self.queue.as_ref().filter(|queue| queue.hosts.contains(name))?.turns.acquire().await.ok()
+    }
+
+    /// Does `work` in the host's turn. One that queues is then hung up on, unless that would free its lock.
+    pub async fn visit<T>(&self, name: &str, work: impl Future<Output = T>) -> T {
+        let Some(_turn) = self.turn(name).await else { return work.await };
+        let result = work.await;
+        let host = self.attempts.borrow().get(name).and_then(|attempt| attempt.get()?.clone().ok());
+        if let Some(host) = host.filter(|host| host.claim.borrow().is_empty()) {
+            host.connection.hang_up().await;
+        }
+        result
+    }
+
+    pub async fn connect(&self, name: &str, access: &Access, prompt: &impl Prompt) -> Result<Rc<Host>> {
+        let attempt = self.attempts.borrow_mut().entry(name.to_owned()).or_default().clone();
+        let opening = || async {
+            let mut destination = access.destination.clone();
+            destination.password = destination.password.or_else(|| self.ssh_password.clone());
+            let connection = self.dialler.open(&destination, prompt).await.map_err(|problem| problem.at(name))?;
+            let sudo_password = (access.sudo_password.as_ref().or(self.sudo_password.as_ref()))
+                .map(|text| self.dialler.password(Purpose::Sudo, connection.user(), text));
+            // As in Ansible, root doesn't become root, and so needs no sudo.
+            let sudo = access.sudo && connection.user() != "root";
+            Ok(Rc::new(Host {
+                name: name.to_owned(),
+                connection: Arc::new(connection),
+                focus: Default::default(),
+                launcher: Launcher::new(name, sudo, sudo_password),
+                writable: self.writable.clone(),
+                claim: RefCell::default(),
+                calls: Cell::new(0),
+            }))
+        };
+        attempt.get_or_init(opening).await.clone()
+    }
+
+    /// Where a host was looked for, which is all that can be learned of one that is down.
+    pub async fn addresses_of(&self, access: &Access) -> Vec<IpAddr> {
+        self.dialler.addresses_of(&access.destination).await
+    }
+
+    /// What a name stands for, here or on a bastion.
+    pub async fn look_up(&self, name: &str) -> Vec<IpAddr> {
+        self.dialler.look_up(name).await
+    }
+
+    /// The hosts that could not be reached are tried anew, and so are the bastions on the way to them.
+    pub fn forget_failures(&self) {
+        self.dialler.forget_failures();
+        self.attempts.borrow_mut().retain(|_, attempt| attempt.get().is_some_and(Result::is_ok));
+    }
+
+    /// From now on the host counts as unreachable.
+    pub(super) fn give_up(&self, name: &str, problem: Problem) {
+        self.attempts.borrow_mut().insert(name.to_owned(), Rc::new(OnceCell::from(Err(problem.at(name)))));
+    }
+
+    /// For a run that waits, and holds no lock: the hosts that could not be reached are tried again.
+    pub fn start_afresh(&self) {
+        self.forget_failures();
+        let attempts = self.attempts.borrow();
+        attempts.values().filter_map(|attempt| attempt.get()?.as_ref().ok()).for_each(|host| drop(host.claim.take()));
+    }
+
+    /// How often any connection has dropped so far.
+    fn drops(&self) -> usize {
+        let drops = |attempt: &Attempt| Some(attempt.get()?.as_ref().ok()?.connection.drops());
+        self.attempts.borrow().values().filter_map(drops).sum()
+    }
+
+    /// For work that does no harm if it is repeated.
+    pub async fn despite_drops<T, E>(&self, work: impl AsyncFnMut() -> Result<T, E>) -> Result<T, E> {
+        despite_drops(|| self.drops(), work).await
+    }
+
+    /// For a look that would take a cut-off answer for a finding, and so not fail.
+    pub async fn again_if_dropped<T>(&self, look: impl AsyncFn() -> T) -> T {
+        let before = self.drops();
+        let seen = look().await;
+        if self.drops() == before { seen } else { look().await }
+    }
+
+    /// Until this is called, every script that changes a host is refused.
+    pub fn allow_changes(&self) {
+        self.writable.set(true);
+    }
+}
+
+/// Starts over on work that failed while a connection dropped.
+pub(super) async fn despite_drops<T, E>(
+    drops: impl Fn() -> usize,
+    mut work: impl AsyncFnMut() -> Result<T, E>,
+) -> Result<T, E> {
+    for _ in 0..MOST_REPEATS {
+        let before = drops();
+        match work().await {
+            Err(_) if drops() > before => {}
+            result => return result,
+        }
+    }
+    work().await
+}

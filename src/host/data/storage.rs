@@ -1,0 +1,121 @@
+//! What a folder for etcd's data is stored on, and the checks of that before etcd starts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::exec::{Records, Script};
+use crate::host::{Host, Installation};
+use crate::problem::{Problem, Result};
+
+const CHECK_STORAGE: Script =
+    Script::reading(concat!(include_str!("storage.lib.sh"), include_str!("check_storage.sh")), 60);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StorageFault {
+    /// `declared_in` is /etc/fstab or the file of a mount unit.
+    Unmounted {
+        mount_point: String,
+        declared_in: String,
+    },
+    DanglingLink {
+        link: String,
+        target: String,
+    },
+    InMemory {
+        file_system: String,
+    },
+}
+
+impl StorageFault {
+    /// By folder, for each that a script has described and found fault with.
+    pub fn all_in(records: &Records) -> BTreeMap<String, Self> {
+        let fault = |section: Records| {
+            let text = |key: &str| section.text(key).to_owned();
+            let fault = if section.has("unmounted") {
+                Self::Unmounted { mount_point: text("unmounted"), declared_in: text("declared_in") }
+            } else if section.has("dangling") {
+                Self::DanglingLink { link: text("dangling"), target: text("target") }
+            } else {
+                Self::InMemory { file_system: section.get("in_memory")?.to_owned() }
+            };
+            Some((text("storage"), fault))
+        };
+        records.sections("storage").filter_map(fault).collect()
+    }
+
+    /// Whether the folder's real content may be somewhere that can't be seen now.
+    pub fn hides_data(&self) -> bool {
+        !matches!(self, Self::InMemory { .. })
+    }
+
+    pub fn explain(&self, folder: &str) -> Problem {
+        match self {
+            Self::Unmounted { mount_point, declared_in } => Problem::new(format!(
+                "{mount_point} is not mounted, though {declared_in} says that it should be, so what {folder} holds is unknown"
+            ))
+            .remedy(format!(
+                "Mount it, and run this again. If that volume is lost, mount a new one there, or {} {declared_in}.",
+                if declared_in == "/etc/fstab" { "take its line out of" } else { "disable and remove" }
+            )),
+            Self::DanglingLink { link, target } => {
+                Problem::new(format!("{link} is a link to {target}, which is missing, so what {folder} holds is unknown"))
+                    .remedy(format!(
+                        "Mount the volume that has {target}, and run this again. If it is lost, create that folder."
+                    ))
+            }
+            Self::InMemory { file_system } => Problem::new(format!(
+                "{folder} is in memory ({file_system}), so etcd's data would be lost at the next reboot"
+            ))
+            .remedy("Set etcd_data_dir to a folder on a disk, or mount a disk there."),
+        }
+    }
+}
+
+impl Installation {
+    /// The data folder and any log folder of its own, as the host sees them. Those inside a container are left out.
+    pub fn host_folders(&self) -> Vec<String> {
+        let on_host = |path: String| self.unit.as_ref().map_or(Some(path.clone()), |unit| unit.host_path(&path));
+        self.folders().into_iter().filter_map(on_host).collect()
+    }
+}
+
+impl Host {
+    async fn check_storage(&self, log_folder: &str, folders: &[String]) -> Result<Records> {
+        let arguments: Vec<&str> = [log_folder].into_iter().chain(folders.iter().map(String::as_str)).collect();
+        self.run(CHECK_STORAGE, &arguments).await
+    }
+
+    /// For folders that are about to get a member's data.
+    pub async fn require_lasting_storage(&self, folders: &[String]) -> Result<()> {
+        let faults = StorageFault::all_in(&self.check_storage("", folders).await?);
+        faults.first_key_value().map_or(Ok(()), |(folder, fault)| Err(fault.explain(folder).at(&self.name)))
+    }
+
+    async fn check_mounts(&self, found: &Installation) -> Result<Records> {
+        let records = self.check_storage(&found.log_folder(), &found.host_folders()).await?;
+        match StorageFault::all_in(&records).iter().find(|(_, fault)| fault.hides_data()) {
+            Some((folder, fault)) => Err(fault.explain(folder).at(&self.name)),
+            None => Ok(records),
+        }
+    }
+
+    pub async fn require_mounted(&self, found: &Installation) -> Result<()> {
+        self.check_mounts(found).await.map(drop)
+    }
+
+    /// For a member that must start with the data that it has, which may have gone since the plan was made.
+    pub async fn require_data_to_start(&self, found: &Installation) -> Result<()> {
+        let Some(unit) = found.unit.as_ref().filter(|_| found.enclosed_folder().is_none()) else { return Ok(()) };
+        let records = self.check_mounts(found).await?;
+        if records.has("has_log") || unit.settings.get("initial-cluster-state") == Some("existing") {
+            return Ok(());
+        }
+        let cause = format!("{} holds no log, so a start would found an empty cluster", found.log_folder());
+        Err(Problem::new(cause).at(&self.name).remedy(format!(
+            "Rebuild it from the others with --replace {}. If it is the only member, run `scaleup snapshot FILE` while it \
+             still runs, and then `scaleup recover --from-snapshot FILE`.",
+            self.name
+        )))
+    }
+}

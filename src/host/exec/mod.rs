@@ -1,0 +1,257 @@
+//! The one door through which values reach a host's shell.
+
+pub mod sudo;
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{Stream, TryStreamExt, stream};
+use tokio::time::{Instant, timeout};
+
+use super::Host;
+use super::config_format::text;
+use crate::problem::{Problem, Result};
+use crate::ssh::{Exec, ExecError, Output, last_lines, quote};
+
+const PRELUDE: &str = concat!(include_str!("prelude.sh"), include_str!("selinux.sh"));
+const CALL: &str = include_str!("at_most_once.sh");
+/// The limit is that of `is_too_large` in prelude.sh. A file is held whole in memory, here and on the host.
+pub(super) const TOO_LARGE: &str = "larger than 16 MiB, the most that scaleup reads of such a file";
+/// How often a script is sent before a connection that keeps dropping is given up.
+const MOST_SENDINGS: usize = 5;
+/// For the host to kill a command that has run out of time.
+const COMMAND_GRACE: Duration = Duration::from_secs(15);
+/// For a login shell and sudo, however long the script itself is given.
+const START_DEADLINE: Duration = Duration::from_secs(120);
+/// Its deadline is for each piece, not for the whole.
+const DOWNLOAD: Script = Script::reading(include_str!("download.sh"), 60);
+
+#[derive(Clone, Copy)]
+pub(super) struct Script {
+    source: &'static str,
+    changes: bool,
+    takes_turns: bool,
+    deadline: Duration,
+}
+
+impl Script {
+    pub const fn reading(source: &'static str, seconds: u64) -> Self {
+        Self { source, changes: false, takes_turns: false, deadline: Duration::from_secs(seconds) }
+    }
+
+    pub const fn changing(source: &'static str, seconds: u64) -> Self {
+        Self { changes: true, takes_turns: true, ..Self::reading(source, seconds) }
+    }
+}
+
+/// What a script emitted, in order. `text::encode` gives back the exact bytes of a value.
+#[derive(Default)]
+pub(super) struct Records(Vec<(String, String)>);
+
+impl Records {
+    fn parse(output: &[u8]) -> Result<Self> {
+        let mut fields = output.split(|byte| *byte == 0);
+        let pairs = std::iter::from_fn(|| fields.next().zip(fields.next()));
+        pairs.map(|(key, value)| Self::record(text::decode(key), value)).collect::<Result<_>>().map(Self)
+    }
+
+    /// See `emit_file` in prelude.sh.
+    fn record(key: String, value: &[u8]) -> Result<(String, String)> {
+        if let Some(key) = key.strip_prefix("base64:") {
+            let digits: Vec<u8> = value.iter().copied().filter(|byte| *byte != b'\n').collect();
+            let content = BASE64_STANDARD.decode(digits).map_err(|_| Problem::new("`base64` garbled a file"))?;
+            return Ok((key.to_owned(), text::decode(&content)));
+        }
+        let value = text::decode(value);
+        match key.as_str() {
+            "file_too_large" => Err(Problem::new(format!("{value} is {TOO_LARGE}"))
+                .remedy("If it is no certificate, key or config, move it away. Otherwise make it smaller.")),
+            "file_unreadable" => {
+                Err(Problem::new(format!("{value} can't be read")).remedy("Check it, and its disk, on the host."))
+            }
+            _ => Ok((key, value)),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    pub fn all<'r>(&'r self, key: &'r str) -> impl Iterator<Item = &'r str> {
+        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    pub fn text(&self, key: &str) -> &str {
+        self.get(key).unwrap_or_default()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Each run of records that starts with `key`.
+    pub fn sections(&self, key: &str) -> impl Iterator<Item = Self> {
+        self.0
+            .chunk_by(move |_, (next, _)| next != key)
+            .map(|section| Self(section.to_vec()))
+            .filter(move |section| section.has(key))
+    }
+}
+
+impl Host {
+    /// Returns once the script has begun.
+    async fn exec(&self, source: &str, arguments: &[&str], deadline: Duration) -> Result<Exec, ExecError> {
+        let source = [PRELUDE, source].concat();
+        self.launcher.launch(&self.connection, &quote::script(&source, arguments), deadline.min(START_DEADLINE)).await
+    }
+
+    fn permit(&self, script: Script) -> Result<()> {
+        let is_early = script.changes && !self.writable.get();
+        if is_early { Err(Problem::new("a change was attempted before the plan was approved")) } else { Ok(()) }
+    }
+
+    /// For a script that is read from as it runs.
+    pub(super) async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec, ExecError> {
+        self.permit(script)?;
+        self.exec(script.source, arguments, script.deadline).await
+    }
+
+    /// The source and leading arguments of a script. One that changes is wrapped, so that it can be sent twice.
+    fn call(&self, script: Script, input_length: String) -> Result<(String, Vec<String>)> {
+        self.permit(script)?;
+        if !script.changes {
+            return Ok((script.source.to_owned(), Vec::new()));
+        }
+        let number = self.calls.replace(self.calls.get() + 1);
+        let arguments =
+            vec![self.claim.borrow().clone(), number.to_string(), input_length, script.takes_turns.to_string()];
+        Ok((format!("work() {{\n{}}}\n{CALL}", script.source), arguments))
+    }
+
+    async fn send(
+        &self,
+        (source, leading): &(String, Vec<String>),
+        arguments: &[&str],
+        input: impl Stream<Item = Result<Vec<u8>>>,
+        deadline: Duration,
+    ) -> Result<Output, ExecError> {
+        let arguments: Vec<&str> = leading.iter().map(String::as_str).chain(arguments.iter().copied()).collect();
+        self.exec(source, &arguments, deadline).await?.finish(input, deadline).await
+    }
+
+    /// Runs a script to its end, whatever its exit status. If the connection drops, the outcome is read back.
+    /// That may be the first that the host hears of the script, so it must pass `recheck` first.
+    async fn attempt(
+        &self,
+        script: Script,
+        arguments: &[&str],
+        input: &[u8],
+        recheck: impl AsyncFn() -> Result<()>,
+    ) -> Result<Output> {
+        let input = BASE64_STANDARD.encode(input).into_bytes();
+        let call = self.call(script, input.len().to_string())?;
+        let send = || self.send(&call, arguments, stream::iter([Ok(input.clone())]), script.deadline);
+        let resend = async || {
+            self.connection.reopen().await?;
+            recheck().await?;
+            send().await
+        };
+        let can_repeat = !script.changes || !self.claim.borrow().is_empty();
+        let (mut sent, mut sendings) = (send().await, 1);
+        while can_repeat && matches!(sent, Err(ExecError::Disconnected)) && sendings < MOST_SENDINGS {
+            (sent, sendings) = (resend().await, sendings + 1);
+        }
+        sent.map_err(|error| {
+            let is_unknown = script.changes && (sendings > 1 || !matches!(error, ExecError::Other(_)));
+            let problem = Problem::from(error).at(&self.name);
+            if is_unknown { problem.context("its outcome is unknown") } else { problem }
+        })
+    }
+
+    fn records(&self, output: &Output) -> Result<Records> {
+        if output.status != 0 {
+            let problem = Problem::new(format!("a command on the host exited with status {}", output.status));
+            return Err(problem.at(&self.name).evidence(last_lines(&output.stderr)));
+        }
+        Records::parse(&output.stdout).map_err(|problem| problem.at(&self.name))
+    }
+
+    pub(super) async fn feed(&self, script: Script, arguments: &[&str], input: &[u8]) -> Result<Records> {
+        self.records(&self.attempt(script, arguments, input, async || Ok(())).await?)
+    }
+
+    /// For a script that is safe only while `recheck` holds.
+    pub(super) async fn run_checked(
+        &self,
+        script: Script,
+        arguments: &[&str],
+        recheck: impl AsyncFn() -> Result<()>,
+    ) -> Result<Records> {
+        self.records(&self.attempt(script, arguments, &[], recheck).await?)
+    }
+
+    pub(super) async fn run(&self, script: Script, arguments: &[&str]) -> Result<Records> {
+        self.feed(script, arguments, &[]).await
+    }
+
+    /// Input of any size, which can be sent only once.
+    pub(super) async fn upload(
+        &self,
+        script: Script,
+        arguments: &[&str],
+        input: impl Stream<Item = Result<Vec<u8>>>,
+    ) -> Result<()> {
+        let sent = self.send(&self.call(script, "stream".into())?, arguments, input, script.deadline).await;
+        self.records(&sent.map_err(|error| Problem::from(error).at(&self.name))?).map(drop)
+    }
+
+    /// A file of any size, piece by piece.
+    pub(super) async fn download(&self, file: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
+        let (attempt, name) = (format!("can't read {file}"), self.name.clone());
+        let explain = move |error: ExecError| Problem::from(error).context(&attempt).at(&name);
+        let pieces = stream::try_unfold(self.start(DOWNLOAD, &[file]).await.map_err(&explain)?, async |mut exec| {
+            let piece = timeout(DOWNLOAD.deadline, exec.next_piece()).await;
+            Ok(piece.map_err(|_| Problem::new("the transfer stalled"))??.map(|piece| (piece, exec)))
+        });
+        Ok(pieces.map_err(explain))
+    }
+
+    /// Runs an operator's own command, without a shell. The host kills it at its deadline.
+    pub async fn command(&self, words: &[String], folder: &str, input: &[u8], deadline: Duration) -> Result<Output> {
+        let script = Script::changing(include_str!("command.sh"), (deadline + COMMAND_GRACE).as_secs());
+        // Several newcomers may delegate one to the same host.
+        let script = Script { takes_turns: false, ..script };
+        let (seconds, started) = (deadline.as_secs().to_string(), Instant::now());
+        let arguments: Vec<&str> = [&seconds, folder].into_iter().chain(words.iter().map(String::as_str)).collect();
+        let output = self.attempt(script, &arguments, input, async || Ok(())).await?;
+        // The statuses with which `timeout` reports a TERM and a KILL.
+        if [124, 137].contains(&output.status) && started.elapsed() >= deadline {
+            let cause = format!("the command did not finish within {seconds} s, and was killed");
+            return Err(Problem::new(cause).at(&self.name).remedy("Mend it, or give its task a longer `timeout`."));
+        }
+        Ok(output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn emitted(content: &[u8]) -> Result<Records> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        let script = format!("{PRELUDE}\nemit_file it \"$1\"; emit after");
+        let output = std::process::Command::new("sh").args(["-c", &script, "-"]).arg(file.path()).output().unwrap();
+        Records::parse(output.stdout.strip_prefix(quote::MARKER).unwrap())
+    }
+
+    #[test]
+    fn a_file_arrives_whole_or_is_an_error_that_says_why() {
+        let every_byte: Vec<u8> = (0..=255).cycle().take(1_100_000).collect();
+        for content in [&every_byte[..], b"", b"a\n\n"] {
+            let records = emitted(content).unwrap();
+            assert!(records.has("after") && text::encode(records.get("it").unwrap()) == content);
+        }
+        assert!(emitted(&vec![0; (16 << 20) + 1]).err().unwrap().cause.ends_with(TOO_LARGE));
+    }
+}

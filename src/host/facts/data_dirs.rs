@@ -1,0 +1,161 @@
+//! The closer look at a host that may change: data, free space and routes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+
+use crate::address::Address;
+use crate::etcd::{ClusterId, MemberId, Version, wal};
+use crate::host::exec::{Records, Script};
+use crate::host::{HiddenData, Host, StorageFault, is_trial_folder};
+use crate::problem::Result;
+
+/// It searches the write-ahead logs, which can be hundreds of megabytes.
+const INSPECT: Script =
+    Script::reading(concat!(include_str!("../data/storage.lib.sh"), include_str!("data_dirs.sh")), 120);
+const RESOLVE: Script = Script::reading(include_str!("resolve.sh"), 20);
+/// As much of a log as the script sends.
+const LOG_BYTES: u64 = 4 << 20;
+const MOST_REREADS: usize = 4;
+const REREAD_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Inquiry {
+    /// Searched for data, besides the usual places.
+    pub data_dirs: Vec<String>,
+    pub space_in: Vec<String>,
+    pub programs: Vec<String>,
+    pub routes_to: Vec<Address>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inspection {
+    pub package_version: Option<Version>,
+    /// Of each program that was asked about and runs.
+    pub versions: BTreeMap<String, Version>,
+    /// The folders among the backups that hold such a program from before an upgrade, by its version.
+    pub kept_programs: BTreeMap<Version, String>,
+    pub data: Vec<DataFolder>,
+    /// If this is set, nothing may be concluded from `data`.
+    pub hidden_data: Option<HiddenData>,
+    /// For each folder that was asked about, and that must get no data.
+    pub storage_faults: BTreeMap<String, StorageFault>,
+    pub free_bytes: BTreeMap<String, u64>,
+    /// Something that isn't etcd's, in each would-be data folder that has any.
+    pub tenants: BTreeMap<String, String>,
+    /// The address this host would send from, for each destination that it has a route to.
+    pub sources: BTreeMap<Address, IpAddr>,
+    /// The destinations that turn out to be this host.
+    pub own_addresses: Vec<Address>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DataFolder {
+    pub path: String,
+    pub bytes: u64,
+    pub db_bytes: u64,
+    /// Nothing if the log is missing or unreadable.
+    pub owner: Option<wal::Summary>,
+    /// Made by a package's auto-started instance or a failed start, and never written to.
+    pub is_unused: bool,
+    pub has_v2_keys: bool,
+}
+
+impl DataFolder {
+    pub fn owner_ids(&self) -> Option<(ClusterId, MemberId)> {
+        self.owner.as_ref().map(|owner| (owner.cluster, owner.member))
+    }
+}
+
+impl Host {
+    pub async fn can_resolve(&self, address: &Address) -> Result<bool> {
+        Ok(address.ip().is_some() || !self.run(RESOLVE, &[&address.to_string()]).await?.has("unknown"))
+    }
+
+    pub async fn inspect(&self, inquiry: &Inquiry) -> Result<Inspection> {
+        let survey = self.focus.last_survey();
+        let folders: BTreeSet<&String> = inquiry.data_dirs.iter().chain(&inquiry.space_in).collect();
+        let arguments: Vec<String> = (self.focus.neighbours_data().iter().map(|folder| format!("foreign={folder}")))
+            .chain(inquiry.data_dirs.iter().map(|folder| format!("data={folder}")))
+            .chain(inquiry.space_in.iter().map(|folder| format!("space={folder}")))
+            .chain(folders.iter().map(|folder| format!("storage={folder}")))
+            .chain(survey.questions_about_data())
+            .chain(inquiry.programs.iter().map(|path| format!("program={path}")))
+            .chain(inquiry.routes_to.iter().map(|address| format!("route={address}")))
+            .collect();
+        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        let mut records = self.run(INSPECT, &arguments).await?;
+        for _ in 0..MOST_REREADS {
+            if !records.sections("data").any(|section| may_be_starting(&section)) {
+                break;
+            }
+            tokio::time::sleep(REREAD_INTERVAL).await;
+            records = self.run(INSPECT, &arguments).await?;
+        }
+        let data: BTreeMap<String, DataFolder> =
+            records.sections("data").map(data_folder).map(|folder| (folder.path.clone(), folder)).collect();
+        let free = |folder: &String| {
+            let (blocks, size) = records.get(&format!("space:{folder}"))?.split_once(' ')?;
+            Some((folder.clone(), blocks.parse::<u64>().ok()?.saturating_mul(size.parse().ok()?)))
+        };
+        let source = |to: &Address| Some((to.clone(), records.get(&format!("route:{to}"))?.parse().ok()?));
+        let tenant = |folder: &String| {
+            Some((
+                folder.clone(),
+                records.get(&format!("tenant:{folder}")).filter(|entry| !entry.is_empty())?.to_owned(),
+            ))
+        };
+        let version = |path: &String| Some((path.clone(), records.text(&format!("program:{path}")).parse().ok()?));
+        let data: Vec<DataFolder> = data.into_values().filter(|folder| !is_trial_folder(&folder.path)).collect();
+        let storage_faults = StorageFault::all_in(&records);
+        Ok(Inspection {
+            hidden_data: survey.hidden_data(&records, &storage_faults, &data),
+            storage_faults,
+            versions: inquiry.programs.iter().filter_map(version).collect(),
+            kept_programs: records.all("kept_program").filter_map(kept_program).collect(),
+            tenants: inquiry.data_dirs.iter().filter_map(tenant).collect(),
+            package_version: records.text("package").parse().ok(),
+            data,
+            free_bytes: inquiry.space_in.iter().filter_map(free).collect(),
+            sources: inquiry.routes_to.iter().filter_map(source).collect(),
+            own_addresses: inquiry.routes_to.iter().filter(|to| records.has(&format!("own:{to}"))).cloned().collect(),
+        })
+    }
+}
+
+fn kept_program(record: &str) -> Option<(Version, String)> {
+    let (version, folder) = record.split_once(' ')?;
+    Some((version.parse().ok()?, folder.to_owned()))
+}
+
+fn unpack(text: &str) -> Option<Vec<u8>> {
+    let (packed, mut log) = (BASE64_STANDARD.decode(text).ok()?, Vec::new());
+    flate2::read::GzDecoder::new(&packed[..]).take(LOG_BYTES).read_to_end(&mut log).ok()?;
+    Some(log)
+}
+
+/// A starting etcd cuts off its log's padding for a moment, and without that an idle log can't be told from a damaged one.
+fn may_be_starting(section: &Records) -> bool {
+    let is_short = |log: Vec<u8>| (log.len() as u64) < LOG_BYTES;
+    section.has("blank_database") && section.has("whole_history") && unpack(section.text("log")).is_some_and(is_short)
+}
+
+fn data_folder(section: Records) -> DataFolder {
+    let owner = unpack(section.text("log")).and_then(|log| wal::summarize(&log));
+    let has_idle_log = section.has("whole_history") && owner.as_ref().is_some_and(|owner| owner.is_idle);
+    let size = |key: &str| section.text(key).parse::<u64>().unwrap_or(0).saturating_mul(1024);
+    DataFolder {
+        path: section.text("data").to_owned(),
+        bytes: size("kibibytes"),
+        db_bytes: size("db_kibibytes"),
+        is_unused: section.has("blank_database") && (section.has("never_joined") || has_idle_log),
+        has_v2_keys: section.has("v2_keys"),
+        owner,
+    }
+}

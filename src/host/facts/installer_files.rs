@@ -1,0 +1,92 @@
+//! What an installer leaves beside etcd for its own later use: client certificates, and helpers for etcdctl.
+//! Also the state of the further paths that its settings name.
+
+use serde::{Deserialize, Serialize};
+
+use crate::etcd::Settings;
+use crate::etcd::settings::names_a_file;
+use crate::host::config_format::text::encode;
+use crate::host::exec::{Records, Script};
+use crate::host::path::folder_of;
+use crate::host::{File, Host, Installation, StoredFile};
+use crate::pki::Certificate;
+use crate::problem::Result;
+
+const COMPANIONS: Script =
+    Script::reading(concat!(include_str!("../data/folders.lib.sh"), include_str!("installer_files.sh")), 30);
+const NAMED_PATHS: Script =
+    Script::reading(concat!(include_str!("../data/folders.lib.sh"), include_str!("named_paths.sh")), 30);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Companions {
+    /// Each with its path and its key's. No key is read.
+    pub certificates: Vec<(Certificate, [String; 2])>,
+    /// Each with its path and mode.
+    pub helpers: Vec<(String, String, u32)>,
+    /// The `*-file` settings that name no file, other than those of the certificates that scaleup places.
+    pub missing_files: Vec<String>,
+    /// The same, of those that the inventory gives.
+    pub missing_wished_files: Vec<String>,
+    /// etcd could not replace its `wal-dir`: that is a mount point or a link, or in a folder that etcd may not write to.
+    pub has_fixed_log_folder: bool,
+    /// Where `member/wal` leads, if that is a link, as it is when a log was moved to a disk of its own by hand.
+    pub linked_log: Option<String>,
+    /// Any other folder of its data that is a mount point or a link. A new member's data would not go to that disk.
+    pub data_on_other_disk: Option<String>,
+}
+
+impl Companions {
+    pub fn helper_files(&self, adapt: impl Fn(&str) -> String) -> impl Iterator<Item = File> {
+        self.helpers.iter().map(move |(path, text, mode)| File {
+            path: path.clone(),
+            stored: StoredFile { content: encode(&adapt(text)), owner: "root".into(), mode: *mode },
+        })
+    }
+}
+
+impl Host {
+    pub async fn companions(&self, installation: Option<&Installation>, wished: &Settings) -> Result<Companions> {
+        let Some((found, unit)) = installation.and_then(|found| Some((found, found.unit.as_ref()?))) else {
+            return Ok(Companions::default());
+        };
+        let certificates = unit.host_path(&found.conf_dir()).unwrap_or_default();
+        let beside = unit.config_file.iter().chain(&unit.program).map(|path| folder_of(path));
+        let data_dir = found.host_data_dir();
+        let arguments: Vec<&str> =
+            [&data_dir, certificates.as_str(), "/etc/profile.d"].into_iter().chain(beside).collect();
+        let records = self.run(COMPANIONS, &arguments).await?;
+        let certificate = |section: Records| {
+            let leaf = Certificate::parse_all(section.text("pem").as_bytes()).ok()?.into_iter().next()?;
+            Some((leaf, ["certificate", "key"].map(|key| section.text(key).to_owned())))
+        };
+        let helper = |section: Records| {
+            let mode = u32::from_str_radix(section.text("mode"), 8).ok()? & 0o777;
+            Some((section.text("helper").to_owned(), section.text("text").to_owned(), mode))
+        };
+        let paths = self.named_paths(found, unit.user.as_deref(), wished).await?;
+        Ok(Companions {
+            missing_files: paths.all("missing").map(str::to_owned).collect(),
+            missing_wished_files: paths.all("missing_wished").map(str::to_owned).collect(),
+            has_fixed_log_folder: paths.has("fixed_log_folder"),
+            linked_log: records.get("linked_log").map(str::to_owned),
+            data_on_other_disk: records.get("data_on_other_disk").map(str::to_owned),
+            certificates: records.sections("certificate").filter_map(certificate).collect(),
+            helpers: records.sections("helper").filter_map(helper).collect(),
+        })
+    }
+
+    async fn named_paths(&self, installation: &Installation, user: Option<&str>, wished: &Settings) -> Result<Records> {
+        let (log, mut files) = (installation.separate_log(), Vec::new());
+        for (record, settings) in [("missing", &installation.settings()), ("missing_wished", wished)] {
+            for (key, path) in settings.iter().filter(|(key, path)| names_a_file(key) && !path.is_empty()) {
+                files.extend([record.to_owned(), key.to_owned(), installation.readable_path(path)]);
+            }
+        }
+        if log.is_none() && files.is_empty() {
+            return Ok(Records::default());
+        }
+        let leading = [user, log.as_deref()].map(Option::unwrap_or_default);
+        self.run(NAMED_PATHS, &leading.into_iter().chain(files.iter().map(String::as_str)).collect::<Vec<_>>()).await
+    }
+}

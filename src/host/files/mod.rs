@@ -1,0 +1,84 @@
+//! Reading files, and writing them atomically with the old version kept.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::config_format::text;
+use super::exec::Script;
+use super::{BACKUP_ROOT, Host};
+use crate::problem::Result;
+
+const READ: Script = Script::reading(include_str!("read.sh"), 120);
+const PUT: Script = Script::changing(include_str!("put.sh"), 300);
+const MOVE: Script = Script::changing(include_str!("move.sh"), 60);
+const KEY_COPIES: Script = Script::reading(include_str!("key_copies.sh"), 120);
+const DELETE: Script = Script::changing(include_str!("delete.sh"), 60);
+const RESTORE: Script = Script::changing(concat!(include_str!("backups.lib.sh"), include_str!("restore.sh")), 60);
+
+/// Not `Debug`, as the content may be a key.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct StoredFile {
+    pub content: Vec<u8>,
+    pub owner: String,
+    pub mode: u32,
+}
+
+#[derive(Clone)]
+pub struct File {
+    pub path: String,
+    pub stored: StoredFile,
+}
+
+impl Host {
+    /// The files that exist, by path, byte for byte. One that is too large, or can't be read, is an error.
+    pub async fn read_files(&self, paths: &[&str]) -> Result<BTreeMap<String, StoredFile>> {
+        let records = self.run(READ, paths).await?;
+        let file = |path: &&str| {
+            let (owner, mode) = records.get(&format!("access:{path}"))?.split_once(' ')?;
+            let content = text::encode(records.get(&format!("file:{path}"))?);
+            Some((
+                (*path).to_owned(),
+                StoredFile { content, owner: owner.to_owned(), mode: u32::from_str_radix(mode, 8).ok()? },
+            ))
+        };
+        Ok(paths.iter().filter_map(file).collect())
+    }
+
+    pub async fn put_files(&self, files: &[File], backups: &str) -> Result<()> {
+        let modes: Vec<String> = files.iter().map(|file| format!("{:o}", file.stored.mode)).collect();
+        let mut arguments = vec![backups];
+        arguments
+            .extend(files.iter().zip(&modes).flat_map(|(file, mode)| [file.path.as_str(), &file.stored.owner, mode]));
+        let lines: String = files.iter().map(|file| BASE64_STANDARD.encode(&file.stored.content) + "\n").collect();
+        self.feed(PUT, &arguments, lines.as_bytes()).await.map(drop)
+    }
+
+    /// From the first path of each pair to the second, which an empty first only clears. True if that displaced a file.
+    pub async fn move_files(&self, moves: &[(String, String)], backups: &str) -> Result<bool> {
+        let paths = moves.iter().flat_map(|(from, to)| [from.as_str(), to]);
+        Ok(self.run(MOVE, &[backups].into_iter().chain(paths).collect::<Vec<_>>()).await?.has("changed"))
+    }
+
+    /// Those of `key_files` that scaleup wrote where there was no file, and then the key files among its backups.
+    pub async fn keys_written_by_scaleup(&self, key_files: &[&str]) -> Result<[Vec<String>; 2]> {
+        let records = self.run(KEY_COPIES, &[&[BACKUP_ROOT], key_files].concat()).await?;
+        Ok(["placed", "backed_up"].map(|kind| records.all(kind).map(str::to_owned).collect()))
+    }
+
+    /// Keeps no backup. True if any of them was there.
+    pub async fn delete_files(&self, paths: &[&str]) -> Result<bool> {
+        Ok(self.run(DELETE, paths).await?.has("changed"))
+    }
+
+    pub async fn restore_files(&self, paths: &[String], backups: &str) -> Result<()> {
+        let arguments: Vec<&str> = [backups].into_iter().chain(paths.iter().map(String::as_str)).collect();
+        self.run(RESTORE, &arguments).await.map(drop)
+    }
+}
+
+impl std::fmt::Debug for File {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.path)
+    }
+}

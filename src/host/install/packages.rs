@@ -1,0 +1,67 @@
+//! Getting etcd onto a host.
+
+use crate::etcd::Version;
+use crate::host::exec::Script;
+use crate::host::{Host, PackageManager, Runtime};
+use crate::problem::{Problem, Result};
+
+const INSTALL_PACKAGE: Script =
+    Script::changing(concat!(include_str!("packages.lib.sh"), include_str!("install_package.sh")), 1200);
+const TRY_IMAGE: Script =
+    Script::changing(concat!(include_str!("../service/static_pod.lib.sh"), include_str!("image_version.sh")), 1200);
+const OFFER: Script = Script::reading(include_str!("available_versions.sh"), 300);
+const FETCH_IMAGE: Script = Script::changing(include_str!("pull_image.sh"), 1200);
+
+impl Host {
+    /// Leaves an installed package alone, whatever its version. True if it installed one.
+    pub async fn install_package(
+        &self,
+        manager: PackageManager,
+        version: Version,
+        needs_restore_tool: bool,
+    ) -> Result<bool> {
+        self.get_package(manager, version, if needs_restore_tool { "tool" } else { "install" }).await
+    }
+
+    /// Into the package manager's cache. No script of the package runs.
+    pub async fn download_package(&self, manager: PackageManager, version: Version) -> Result<bool> {
+        self.get_package(manager, version, "download").await
+    }
+
+    /// `runner` is an engine, or the kubelet's folder.
+    pub async fn version_in_image(&self, runner: &str, image: &str) -> Result<Version> {
+        let said = self.run(TRY_IMAGE, &[runner, image]).await;
+        let version =
+            said.and_then(|said| said.text("version").parse().map_err(|()| Problem::new("it gives no version")));
+        version.map_err(|problem| {
+            problem
+                .context(format!("etcd can't be run from {image}"))
+                .remedy("Set etcd_image to one that the host can pull.")
+        })
+    }
+
+    async fn get_package(&self, manager: PackageManager, version: Version, how: &str) -> Result<bool> {
+        let installing = self.run(INSTALL_PACKAGE, &[manager.program(), &version.to_string(), how]).await;
+        installing.map(|records| records.has("changed")).map_err(|problem: Problem| {
+            problem.context(format!("{} can't install etcd {version}", manager.program())).remedy(format!(
+                "Add a repository that has it, or set etcd_version to a {} that is on offer. Without a package, set \
+                 etcd_runtime to binary with etcd_archive, or to docker or podman.",
+                version.series()
+            ))
+        })
+    }
+
+    pub async fn offered_versions(&self, manager: PackageManager) -> Result<Vec<Version>> {
+        let upstream = |release: &str| release.rsplit(':').next()?.split('~').next()?.parse().ok();
+        Ok(self.run(OFFER, &[manager.program()]).await?.text("versions").lines().filter_map(upstream).collect())
+    }
+
+    /// True if the image had to be pulled.
+    pub async fn fetch_image(&self, engine: Runtime, image: &str) -> Result<bool> {
+        self.run(FETCH_IMAGE, &[engine.name(), image]).await.map(|records| records.has("changed")).map_err(|problem| {
+            problem
+                .context(format!("{engine} can't fetch {image}"))
+                .remedy("Load the image on the host, or set etcd_image to one that it can pull.")
+        })
+    }
+}

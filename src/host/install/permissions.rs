@@ -1,0 +1,23 @@
+//! Folders that a hardened host keeps etcd's own user out of.
+
+use crate::host::exec::Script;
+use crate::host::{Host, Unit};
+use crate::problem::{Problem, Result};
+
+const LET_IN: Script = Script::changing(include_str!("fix_permissions.sh"), 60);
+
+impl Host {
+    /// Sees that the unit's user can enter every folder above `paths`. Only `own_folder`, those in it and
+    /// /var/lib/etcd are changed.
+    pub async fn let_in(&self, unit: &Unit, own_folder: &str, paths: &[&str]) -> Result<()> {
+        let Some(user) = unit.user.as_deref().filter(|user| *user != "root" && unit.container.is_none()) else {
+            return Ok(());
+        };
+        let records = self.run(LET_IN, &[&[unit.name.as_str(), user, own_folder], paths].concat()).await?;
+        records.get("closed").map_or(Ok(()), |folder| {
+            Err(Problem::new(format!("etcd runs as {user}, who may not enter {folder}")).remedy(format!(
+                "Allow it, as with `setfacl -m u:{user}:x {folder}`, or set etcd_data_dir or etcd_conf_dir to a folder elsewhere."
+            )))
+        })
+    }
+}

@@ -1,0 +1,142 @@
+//! The conversation with one host's lock.sh.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::holder::Holder;
+use crate::host::exec::Script;
+use crate::host::facts::not_root;
+use crate::host::{Host, last_lines};
+use crate::pki;
+use crate::problem::{Problem, Result};
+use crate::ssh::Exec;
+
+/// After this much silence a host frees its lock.
+pub const LEASE: Duration = Duration::from_secs(45);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
+/// It writes only under /run, and comes before the plan.
+const LOCK: Script = Script::reading(include_str!("lock.sh"), ANSWER_DEADLINE.as_secs());
+
+#[derive(Clone, Copy)]
+pub enum Order {
+    /// Waits a little for it.
+    Take,
+    /// Lets go of what `open_trying` took.
+    Yield,
+    /// Turn earlier runs' scripts away, and see whether any is still at work.
+    Claim,
+    Renew,
+    /// After a dropped connection, unless another run has had the host meanwhile.
+    Retake,
+}
+
+pub enum Answer {
+    Taken,
+    Free,
+    Held { claim: String },
+    Working,
+    Busy { holder: String },
+    Superseded { holder: String },
+}
+
+/// What a run shows a host.
+pub struct Badge {
+    id: String,
+    description: String,
+}
+
+impl Badge {
+    pub fn new() -> Result<Self> {
+        let description = serde_json::to_string(&Holder::this_run()).map_err(Problem::new)?;
+        Ok(Self { id: pki::random_hex(16)?, description })
+    }
+}
+
+pub struct Latch {
+    exec: Exec,
+    /// The same for every operator, whatever an inventory calls the host.
+    pub machine: String,
+}
+
+impl Latch {
+    pub async fn open(host: &Rc<Host>, badge: &Badge) -> Result<Self> {
+        Self::start(host, badge, "").await
+    }
+
+    /// Takes the lock too if it is free, and says whether it was.
+    pub async fn open_trying(host: &Rc<Host>, badge: &Badge) -> Result<(Self, bool)> {
+        let mut latch = Self::start(host, badge, "try").await?;
+        let is_taken = latch.exchange(None).await? == "taken";
+        Ok((latch, is_taken))
+    }
+
+    async fn start(host: &Rc<Host>, badge: &Badge, first_order: &str) -> Result<Self> {
+        let exec =
+            host.start(LOCK, &[&badge.id, &badge.description, &LEASE.as_secs().to_string(), first_order]).await?;
+        let mut latch = Self { exec, machine: String::new() };
+        latch.machine = latch.exchange(None).await?.strip_prefix("machine ").ok_or_else(not_root)?.to_owned();
+        Ok(latch)
+    }
+
+    pub async fn ask(&mut self, order: Order) -> Result<Answer> {
+        let word = match order {
+            Order::Take => "take",
+            Order::Yield => "yield",
+            Order::Claim => "claim",
+            Order::Renew => "renew",
+            Order::Retake => "retake",
+        };
+        let line = self.exchange(Some(word)).await?;
+        Ok(match line.split_once(' ').unwrap_or((&line, "")) {
+            ("taken", _) => Answer::Taken,
+            ("yielded", _) => Answer::Free,
+            ("held", claim) => Answer::Held { claim: claim.to_owned() },
+            ("working", _) => Answer::Working,
+            ("busy", holder) => Answer::Busy { holder: Holder::describe(holder) },
+            ("superseded", holder) => Answer::Superseded { holder: Holder::describe(holder) },
+            _ => return Err(unlockable("its answer makes no sense")),
+        })
+    }
+
+    /// Returns once the host has let go.
+    pub async fn release(mut self) {
+        self.exchange(Some("release")).await.ok();
+    }
+
+    async fn exchange(&mut self, order: Option<&str>) -> Result<String> {
+        let exchanging = async {
+            if let Some(order) = order {
+                self.exec.send_line(order).await?;
+            }
+            self.exec.read_until(b"\n").await
+        };
+        let answer =
+            tokio::time::timeout(ANSWER_DEADLINE, exchanging).await.map_err(|_| unlockable("no answer came"))?;
+        let line = answer?.ok_or_else(|| unlockable("its script ended").evidence(last_lines(self.exec.errors())))?;
+        Ok(String::from_utf8_lossy(&line).into_owned())
+    }
+}
+
+fn unlockable(why: &str) -> Problem {
+    Problem::new(format!("it can't be locked: {why}")).remedy("Check that it has flock, and room in /run.")
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::surface_tests::marks::output_of;
+
+    #[test]
+    fn yielding_ends_what_a_dropped_connection_left_of_this_run_and_no_other() {
+        for (holder, outcome) in [("ours", "free"), ("theirs", "held")] {
+            let before = format!(
+                r#"(exec 5>>run/scaleup/run.lock; flock 5; exec sleep 60) >/dev/null 2>&1 &
+                timeout 60 sh -c 'while flock -n run/scaleup/run.lock true; do :; done'
+                echo "{holder} $!" >run/scaleup/run.lock
+                trap 'flock -w 2 run.lock echo free || {{ echo held; kill $!; }}' EXIT
+                set -- ours me 60 yield"#
+            );
+            let said = output_of(include_str!("lock.sh"), &before);
+            assert!(said.ends_with(&format!("yielded\n{outcome}\n")), "{said}");
+        }
+    }
+}

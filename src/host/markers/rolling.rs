@@ -1,0 +1,121 @@
+//! The marks of a roll that has not ended on a host, and of a CA rotation that has not ended in the cluster.
+
+use serde::{Deserialize, Serialize};
+
+use super::FirstVersion;
+use crate::etcd::{MemberId, Version};
+use crate::host::path::beneath;
+use crate::host::{BACKUP_ROOT, Runtime, Survey};
+use crate::pki::Certificate;
+
+/// On a host from before a roll's first change there, until its member is healthy with it or has been put back.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rolling {
+    pub version: FirstVersion,
+    pub member_id: MemberId,
+    /// The folder of the files as they were.
+    pub backups: String,
+    /// The etcd that ran then. As long as it does, only files have changed.
+    pub process: Option<String>,
+    pub before: Setup,
+    pub after: Setup,
+    /// What must belong to the user that runs etcd.
+    pub owned: Vec<String>,
+    /// The cluster's version has risen, so the old program would not start.
+    pub is_forward_only: bool,
+    /// The image that ran before. The command that undoes an upgrade may have to name it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_before: Option<String>,
+    /// The first snapshot that the run took, as `HOST:PATH`. Undoing an upgrade may have to restore it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    pub unit: String,
+    pub runtime: Runtime,
+    pub etcd_version: Version,
+    pub user: Option<String>,
+}
+
+/// On each member from before it trusts the new CA, until the old ones have been dropped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CaRotation {
+    pub version: FirstVersion,
+    pub new: Certificate,
+    pub old: Vec<Certificate>,
+    /// Set if peers have a CA of their own. One new CA for all would let any client pass for a peer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peers: Option<PeerCaRotation>,
+    /// Another etcd shares the members' files and goes on trusting the old CA, which therefore vouches for good.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_old_shared: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerCaRotation {
+    pub new: Certificate,
+    /// Those of the old CAs that it replaces.
+    pub old: Vec<Certificate>,
+}
+
+impl Rolling {
+    pub const PATH: &str = "/var/lib/scaleup/rolling.json";
+
+    pub fn parse(content: &[u8]) -> Option<Self> {
+        serde_json::from_slice::<Self>(content).ok().filter(|mark| beneath(&mark.backups, BACKUP_ROOT).is_some())
+    }
+
+    pub fn process_in(survey: &Survey) -> Option<String> {
+        Some(format!("{} {}", survey.system.boot, survey.installation.as_ref()?.process.as_ref()?.pid))
+    }
+
+    pub fn is_to_next_series(&self) -> bool {
+        self.after.etcd_version.without_patch() > self.before.etcd_version
+    }
+
+    pub fn has_same_process(&self, survey: &Survey) -> bool {
+        self.process.is_some() && self.process == Self::process_in(survey)
+    }
+}
+
+impl CaRotation {
+    pub const PATH: &str = "/var/lib/scaleup/ca-rotation.json";
+
+    pub fn parse(content: &[u8]) -> Option<Self> {
+        serde_json::from_slice(content).ok()
+    }
+
+    pub fn new_authorities(&self) -> impl Iterator<Item = &Certificate> {
+        [&self.new].into_iter().chain(self.peers.iter().map(|peers| &peers.new))
+    }
+
+    pub fn successor_of(&self, old: &Certificate) -> &Certificate {
+        self.peers.as_ref().filter(|peers| peers.old.contains(old)).map_or(&self.new, |peers| &peers.new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_of_a_roll_is_written_and_read() {
+        let stored = concat!(
+            r#"{"version":1,"member_id":"1f","backups":"/var/backups/scaleup/a","process":"boot 7","#,
+            r#""before":{"unit":"etcd.service","runtime":"package","etcd_version":"3.4.23","user":"etcd"},"#,
+            r#""after":{"unit":"/pods/etcd.yaml","runtime":"static_pod","etcd_version":"3.5.16","user":null},"#,
+            r#""owned":["/data"],"is_forward_only":false}"#
+        );
+        assert_eq!(serde_json::to_string(&Rolling::parse(stored.as_bytes()).unwrap()).unwrap(), stored);
+        assert_eq!(Rolling::parse(stored.replace("/var/backups", "/home").as_bytes()), None);
+    }
+
+    #[test]
+    fn version_1_of_a_rotation_is_written_and_read() {
+        let [new, old] = [1, 0].map(|time| crate::pki::Authority::generate(time).unwrap().certificate.to_string());
+        let stored = serde_json::json!({ "version": 1, "new": new, "old": [old] });
+        assert_eq!(serde_json::json!(CaRotation::parse(stored.to_string().as_bytes()).unwrap()), stored);
+    }
+}

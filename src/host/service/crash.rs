@@ -1,0 +1,79 @@
+//! Why etcd exited, by the line that it logged last.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CrashCause {
+    MissingAddress,
+    PortInUse,
+    FullDisk,
+    ReadOnlyDisk,
+    NoPermission,
+    BadCertificate,
+    BadSetting,
+    DamagedData,
+    MissingFile,
+}
+
+/// In lower case. The first that a line has counts, so a full disk is not taken for a damaged log.
+const SIGNS: [(CrashCause, &[&str]); 9] = [
+    (CrashCause::MissingAddress, &["cannot assign requested address"]),
+    (CrashCause::PortInUse, &["address already in use"]),
+    (CrashCause::FullDisk, &["no space left on device", "disk quota exceeded"]),
+    (CrashCause::ReadOnlyDisk, &["read-only file system"]),
+    (CrashCause::NoPermission, &["permission denied"]),
+    (CrashCause::BadCertificate, &["tls: failed to", "tls: private key", "keyfile and certfile"]),
+    (
+        CrashCause::BadSetting,
+        &[
+            "flag provided but not defined",
+            "invalid value",
+            "invalid boolean value",
+            "verifying flags",
+            "verify flags",
+            "conflicting environment variable",
+        ],
+    ),
+    (
+        CrashCause::DamagedData,
+        &[
+            "crc mismatch",
+            "wal: ",
+            "walpb: ",
+            "snap: ",
+            "invalid database",
+            "checksum error",
+            "failed to open database",
+            "cannot open database",
+            "database snapshot",
+            "recover v3 backend",
+            "raft log corrupted",
+            "freepages",
+        ],
+    ),
+    (CrashCause::MissingFile, &["no such file or directory"]),
+];
+
+impl CrashCause {
+    pub fn of(line: &str) -> Option<Self> {
+        let line = line.to_lowercase();
+        SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| line.contains(sign))).map(|(cause, _)| *cause)
+    }
+
+    /// `settings` names the place where the member's are kept. Returns `None` for damage, whose remedy depends on the cluster.
+    pub fn remedy(self, settings: &str) -> Option<String> {
+        Some(match self {
+            Self::MissingAddress => {
+                format!(
+                    "The host doesn't have that address. Give it the address, or correct the listen URLs in {settings}."
+                )
+            }
+            Self::PortInUse => "Another program has that port. Find it with `ss -ltnp`, and stop it.".into(),
+            Self::FullDisk => "Free some space on the disk of its data folder.".into(),
+            Self::ReadOnlyDisk => "Check that disk, and mount it for writing.".into(),
+            Self::NoPermission => "Give the user that etcd runs as access to it.".into(),
+            Self::BadCertificate => format!("Put back the certificate and key files that {settings} names."),
+            Self::BadSetting => format!("Correct that setting in {settings}."),
+            Self::MissingFile => format!("Put that file back, or correct its path in {settings}."),
+            Self::DamagedData => return None,
+        })
+    }
+}

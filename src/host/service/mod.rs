@@ -1,0 +1,257 @@
+//! Starting, stopping and watching a unit.
+
+pub mod crash;
+pub mod journal;
+
+use std::time::Duration;
+
+use futures::stream;
+
+use super::exec::Script;
+use super::unit::{is_pod, property};
+use super::{Host, PackageManager};
+use crate::address::Address;
+use crate::etcd::Url;
+use crate::problem::Result;
+use crate::ssh::Exec;
+
+/// Long, since it may copy the data folder.
+const SERVICE: Script = Script::changing(
+    concat!(
+        include_str!("static_pod.lib.sh"),
+        include_str!("container.lib.sh"),
+        include_str!("initial_cluster_state.lib.sh"),
+        include_str!("service.sh")
+    ),
+    1800,
+);
+const SWITCH: Script = Script::changing(
+    concat!(
+        include_str!("static_pod.lib.sh"),
+        include_str!("container.lib.sh"),
+        include_str!("initial_cluster_state.lib.sh"),
+        include_str!("../install/packages.lib.sh"),
+        include_str!("../files/backups.lib.sh"),
+        include_str!("swap_software.lib.sh"),
+        include_str!("service.sh")
+    ),
+    1800,
+);
+const ADOPT_UNIT: Script = Script::changing(include_str!("create_user.sh"), 60);
+const FORCE_SINGLE: Script = Script::changing(include_str!("../data/force_new_cluster.sh"), 1800);
+const LISTEN: Script = Script::changing(include_str!("test_listener.sh"), 60);
+const STATE: Script = Script::reading(concat!(include_str!("container.lib.sh"), include_str!("state.sh")), 20);
+const HANG_UP: Script = Script::changing(include_str!("close_peer_sockets.sh"), 20);
+
+pub enum Step<'a> {
+    Reload,
+    Stop,
+    /// Of a member with data. It is refused before any step is taken, if that data has gone.
+    Start,
+    /// Of a trial, a newcomer or a founder, which may have no data yet.
+    FirstStart,
+    /// Sets `initial-cluster-state` to `existing` as soon as the founder has a log.
+    EndFounding {
+        log_folder: &'a str,
+        config_file: &'a str,
+    },
+    Enable,
+    Disable,
+    Copy {
+        folder: &'a str,
+        into: &'a str,
+    },
+    OwnFolder {
+        path: &'a str,
+        user: &'a str,
+    },
+    Switch(Switch<'a>),
+}
+
+/// The steps of swap_software.lib.sh.
+pub enum Switch<'a> {
+    /// The steps that follow are about this one.
+    Unit(&'a str),
+    Retire,
+    Unmask,
+    Keep {
+        file: &'a str,
+        copy: &'a str,
+    },
+    Drop {
+        file: &'a str,
+        backups: &'a str,
+    },
+    Package {
+        manager: PackageManager,
+        version: &'a str,
+    },
+    OldPackage {
+        manager: PackageManager,
+        version: &'a str,
+    },
+    Programs {
+        staged: &'a str,
+        backups: &'a str,
+    },
+    Hand {
+        path: &'a str,
+        user: &'a str,
+    },
+    Restore {
+        backups: &'a str,
+    },
+}
+
+impl<'a> Switch<'a> {
+    fn words(&self, other_processes: &'a str) -> [&'a str; 3] {
+        match *self {
+            Self::Unit(unit) => ["unit", unit, ""],
+            Self::Retire => ["retire", other_processes, ""],
+            Self::Unmask => ["unmask", "", ""],
+            Self::Keep { file, copy } => ["keep", file, copy],
+            Self::Drop { file, backups } => ["drop", file, backups],
+            Self::Package { manager, version } => ["package", manager.program(), version],
+            Self::OldPackage { manager, version } => ["old_package", manager.program(), version],
+            Self::Programs { staged, backups } => ["programs", staged, backups],
+            Self::Hand { path, user } => ["hand", path, user],
+            Self::Restore { backups } => ["restore", backups, ""],
+        }
+    }
+}
+
+pub struct ServiceState {
+    pub is_enabled: bool,
+    /// Neither running nor about to be, or waiting to be restarted after a crash.
+    pub is_down: bool,
+    pub awaits_restart: bool,
+    pub main_pid: Option<u32>,
+    /// systemd knows of no change to the unit's files since it read them.
+    pub is_as_loaded: bool,
+    /// Every TCP listener on the host, not only the unit's.
+    listening: Vec<Url>,
+}
+
+impl ServiceState {
+    pub fn is_listening(&self, url: &Url) -> bool {
+        self.listening
+            .iter()
+            .any(|open| open.port == url.port && (open.address.is_wildcard() || open.address == url.address))
+    }
+}
+
+/// Ports held open on a host for a test.
+pub struct HeldPorts(Exec);
+
+impl HeldPorts {
+    pub async fn release(self) {
+        // They close by themselves within a minute, should this fail.
+        self.0.finish(stream::empty(), Duration::from_secs(10)).await.ok();
+    }
+}
+
+impl Host {
+    /// Takes the steps in one go, even if the connection drops. Gives the host's time of a start.
+    pub async fn service(&self, unit: &str, steps: &[Step<'_>]) -> Result<Option<i64>> {
+        self.service_checked(unit, steps, async || Ok(())).await
+    }
+
+    /// `recheck` is asked if the steps must be sent again.
+    pub async fn service_checked(
+        &self,
+        unit: &str,
+        steps: &[Step<'_>],
+        recheck: impl AsyncFn() -> Result<()>,
+    ) -> Result<Option<i64>> {
+        let switches = steps.iter().any(|step| matches!(step, Step::Switch(_)));
+        let turns_to_pod = steps.iter().any(|step| matches!(step, Step::Switch(Switch::Unit(next)) if is_pod(next)));
+        // Until the old files are back, the ones on the host don't say where the data is.
+        let needs_data = steps.iter().any(|step| matches!(step, Step::Start))
+            && !steps.iter().any(|step| matches!(step, Step::Switch(Switch::Restore { .. })));
+        let mut others = String::new();
+        if needs_data || is_pod(unit) || turns_to_pod {
+            let survey = self.survey().await?;
+            if let Some(found) = survey.installation.as_ref().filter(|found| needs_data && found.label() == unit) {
+                self.require_data_to_start(found).await?;
+            }
+            others = survey.processes_other_than(unit);
+        }
+        let mut arguments = vec![unit, &others];
+        for step in steps {
+            match step {
+                Step::Reload => arguments.push("reload"),
+                Step::Stop => arguments.push("stop"),
+                Step::Start | Step::FirstStart => arguments.push("start"),
+                Step::EndFounding { log_folder, config_file } => {
+                    arguments.extend(["end_founding", log_folder, config_file])
+                }
+                Step::Enable => arguments.push("enable"),
+                Step::Disable => arguments.push("disable"),
+                Step::Copy { folder, into } => arguments.extend(["copy", folder, into]),
+                Step::OwnFolder { path, user } => arguments.extend(["own", path, user]),
+                Step::Switch(switch) => arguments.extend(switch.words(&others)),
+            }
+        }
+        let script = if switches { SWITCH } else { SERVICE };
+        Ok(self.run_checked(script, &arguments, recheck).await?.text("started").parse().ok())
+    }
+
+    pub async fn service_state(&self, unit: &str) -> Result<ServiceState> {
+        let records = self.run(STATE, &[unit]).await?;
+        let value = |name| property(records.text("properties"), name).next().unwrap_or_default();
+        let at_rest = ["inactive", "failed"].contains(&value("ActiveState")) && ["", "0"].contains(&value("Job"));
+        let awaits_restart = value("SubState").starts_with("auto-restart");
+        let state = ServiceState {
+            is_enabled: value("UnitFileState") == "enabled",
+            is_down: at_rest || awaits_restart,
+            awaits_restart,
+            main_pid: value("MainPID").parse().ok().filter(|pid| *pid != 0),
+            is_as_loaded: value("NeedDaemonReload") == "no",
+            listening: records
+                .text("listening")
+                .lines()
+                .filter_map(|place| format!("http://{}", place.replace('*', "")).parse().ok())
+                .collect(),
+        };
+        if !is_pod(unit) {
+            return Ok(state);
+        }
+        let survey = self.survey().await?;
+        let main_pid = survey.process_of(unit).map(|process| process.pid);
+        let is_enabled = survey.units.iter().any(|one| one.name == unit && one.is_enabled);
+        Ok(ServiceState { is_enabled, is_down: main_pid.is_none(), main_pid, ..state })
+    }
+
+    /// Creates a unit's user and working folder. True if either was missing.
+    pub async fn provide_for_unit(&self, user: Option<&str>, working_folder: Option<&str>) -> Result<bool> {
+        Ok(self.run(ADOPT_UNIT, &[user, working_folder].map(Option::unwrap_or_default)).await?.has("changed"))
+    }
+
+    /// True if the `stores` could be copied to `backup` first. Quorum is restored either way.
+    pub async fn force_single_member(
+        &self,
+        unit: &str,
+        config_file: &str,
+        backup: &str,
+        stores: &[String],
+        recheck: impl AsyncFn() -> Result<()>,
+    ) -> Result<bool> {
+        let arguments: Vec<&str> =
+            [unit, config_file, backup].into_iter().chain(stores.iter().map(String::as_str)).collect();
+        Ok(!self.run_checked(FORCE_SINGLE, &arguments, recheck).await?.has("uncopied"))
+    }
+
+    /// Best effort: not every kernel can, and it only spares the cluster an election.
+    pub async fn hang_up_on(&self, member: &Address, peer_port: u16) {
+        self.run(HANG_UP, &[&peer_port.to_string(), &member.to_string()]).await.ok();
+    }
+
+    /// Nothing if the host has no way to listen.
+    pub async fn hold_ports(&self, urls: &[&Url]) -> Result<Option<HeldPorts>> {
+        let places = urls.iter().map(|url| url.address.with_port(url.port));
+        let arguments: Vec<String> = [self.claim.borrow().clone()].into_iter().chain(places).collect();
+        let mut exec = self.start(LISTEN, &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        let ready = tokio::time::timeout(Duration::from_secs(20), exec.read_until(b"listening\0yes\0")).await;
+        Ok(ready.unwrap_or(Ok(None))?.map(|_| HeldPorts(exec)))
+    }
+}

@@ -1,0 +1,116 @@
+//! The facts file: an observation without credentials, from which a plan can be made on any machine.
+
+use serde::{Deserialize, Serialize};
+
+use super::{HostFacts, Observation, Observed};
+use crate::etcd::Settings;
+use crate::host::clients::{Endpoint, Program};
+use crate::host::redaction::{may_be_credential, without_credentials};
+use crate::host::{Installation, Unit};
+use crate::input::vault_mask::mask_json;
+use crate::problem::{Problem, Result};
+use crate::spec::Wish;
+use crate::wording::joined;
+
+const VERSION: u64 = 1;
+const HIDDEN: &str = "(hidden)";
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    observation: Observation,
+}
+
+/// Read first and alone, since a newer record may differ in all the rest.
+#[derive(Deserialize)]
+struct Header {
+    version: Option<u64>,
+}
+
+pub fn write(observation: &Observation) -> Result<String> {
+    let mut observation = observation.clone();
+    for facts in observation.hosts.values_mut() {
+        if let Observed::Known(facts) = facts {
+            redact_host(facts);
+        }
+    }
+    let unlisted = observation.cluster.iter_mut().flat_map(|cluster| cluster.other_clients.hosts.values_mut());
+    for facts in observation.clients.values_mut().chain(unlisted) {
+        if let Observed::Known(facts) = facts {
+            facts.programs.iter_mut().for_each(abridge);
+            if let Some(Observed::Known(stored)) = &mut facts.kubeadm {
+                redact_settings(&mut stored.extra_args);
+            }
+        }
+    }
+    let mut json = serde_json::to_value(Record { version: VERSION, observation }).map_err(Problem::new)?;
+    mask_json(&mut json);
+    serde_json::to_string_pretty(&json).map_err(Problem::new)
+}
+
+/// As a run with this wish would have seen it. A host that the record lacks is unknown.
+pub fn read(text: &[u8], wish: &Wish) -> Result<Observation> {
+    let garbled = |error: serde_json::Error| Problem::new(format!("is no facts file: {error}"));
+    let Header { version } = serde_json::from_slice(text).map_err(garbled)?;
+    if let Some(version) = version.filter(|version| *version > VERSION) {
+        return Err(Problem::new(format!("has facts of version {version}")).remedy("Use the scaleup that wrote it."));
+    }
+    let Record { observation: mut seen, .. } = serde_json::from_slice(text).map_err(garbled)?;
+    let absent = |name: &String| {
+        Problem::new("the facts file doesn't have this host").at(name).remedy("Gather again, with this inventory.")
+    };
+    let mut hosts = std::mem::take(&mut seen.hosts);
+    let mut clients = std::mem::take(&mut seen.clients);
+    for (name, _) in wish.hosts() {
+        seen.hosts.insert(name.clone(), hosts.remove(name).unwrap_or_else(|| Observed::Unknown(absent(name))));
+    }
+    for name in wish.clients.keys() {
+        seen.clients.insert(name.clone(), clients.remove(name).unwrap_or_else(|| Observed::Unknown(absent(name))));
+    }
+    for seat in seen.cluster.iter_mut().flat_map(|cluster| &mut cluster.seats) {
+        seat.host.take_if(|host| wish.host(host).is_none());
+        seat.may_be_well |= seat.host.as_ref().and_then(|host| seen.hosts.get(host)?.known()).is_none();
+    }
+    Ok(seen)
+}
+
+fn redact_host(facts: &mut HostFacts) {
+    let survey = &mut facts.survey;
+    redact_settings(&mut survey.system.default_settings);
+    survey.units.iter_mut().for_each(redact_unit);
+    for Installation { unit, process } in survey.installation.iter_mut().chain(&mut survey.neighbours) {
+        unit.iter_mut().for_each(redact_unit);
+        process.iter_mut().for_each(|process| redact_settings(&mut process.settings));
+    }
+    facts.companions.helpers.iter_mut().for_each(|(_, text, _)| *text = without_credentials(text.as_bytes()));
+}
+
+fn redact_unit(unit: &mut Unit) {
+    [&mut unit.settings, &mut unit.fixed_settings].into_iter().for_each(redact_settings);
+    unit.own_files.iter_mut().for_each(|file| file.text = without_credentials(file.text.as_bytes()));
+    for (name, value) in &mut unit.config_variables {
+        if may_be_credential(&format!("{name}={value}")) {
+            *value = HIDDEN.into();
+        }
+    }
+}
+
+/// A path is no secret, whatever words are in it.
+fn redact_settings(settings: &mut Settings) {
+    let secret =
+        settings.filtered(|key, value| !value.starts_with('/') && may_be_credential(&format!("{key}={value}")));
+    secret.iter().for_each(|(key, _)| settings.set(key, HIDDEN));
+}
+
+/// A client's config may hold anything, so only what names a place stays.
+fn abridge(program: &mut Program) {
+    let places = |text: &String| {
+        let lines = without_credentials(text.as_bytes());
+        let places = Endpoint::all_in(&lines).into_iter().filter_map(|one| match one.port {
+            Some(port) => (one.tls.is_some() || one.address.ip().is_some()).then(|| one.address.with_port(port)),
+            None => one.address.ip().map(|ip| ip.to_string()),
+        });
+        if text.trim().is_empty() { String::new() } else { format!("# {}", joined(places, " ")) }
+    };
+    (program.text, program.is_abridged) = (program.text.as_ref().map(places), true);
+}

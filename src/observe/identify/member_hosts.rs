@@ -1,0 +1,137 @@
+//! Works out which host each member is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use futures::future::join_all;
+
+use crate::address::Address;
+use crate::etcd::{Member, Role};
+use crate::host::Fleet;
+use crate::observe::{Account, HostFacts, Observed, Seat};
+use crate::problem::Problem;
+use crate::spec::Wish;
+
+pub type Hosts = BTreeMap<String, Observed<HostFacts>>;
+
+pub struct Usher<'a> {
+    wish: &'a Wish,
+    hosts: &'a Hosts,
+    /// Where each host that could not be seen was looked for.
+    dialled: BTreeMap<&'a str, Vec<IpAddr>>,
+    /// What the members' names stand for, if there is such a host.
+    resolved: BTreeMap<Address, Vec<IpAddr>>,
+}
+
+impl<'a> Usher<'a> {
+    pub async fn new(wish: &'a Wish, hosts: &'a Hosts, fleet: &Fleet) -> Self {
+        let unseen = wish.hosts().filter(|(name, _)| hosts.get(*name).is_none_or(|facts| facts.known().is_none()));
+        let dialled =
+            join_all(unseen.map(async |(name, host)| (name.as_str(), fleet.addresses_of(&host.access).await))).await;
+        let members = hosts.values().filter_map(|facts| facts.known()?.account()).flat_map(|account| account.members);
+        let peers: BTreeSet<Address> = members
+            .filter(|_| !dialled.is_empty())
+            .filter_map(Member::routable_peer_url)
+            .map(|url| url.address)
+            .collect();
+        let resolved =
+            join_all(peers.into_iter().map(async |peer| (peer.clone(), fleet.look_up(&peer.to_string()).await))).await;
+        Self { wish, hosts, dialled: dialled.into_iter().collect(), resolved: resolved.into_iter().collect() }
+    }
+
+    /// `member` is one of those in the account that `teller` gives.
+    pub fn seat(&self, teller: &str, account: &Account<'_>, member: &Member) -> Seat {
+        let host = match member.routable_peer_url() {
+            Some(url) => self.host_of(account, member, &url.address),
+            None => (member.id == account.member).then_some(teller),
+        };
+        let answer = match host.and_then(|host| self.hosts.get(host)) {
+            None => Observed::Unknown(Problem::new("it does not answer")),
+            Some(Observed::Unknown(problem)) => Observed::Unknown(problem.clone()),
+            Some(Observed::Known(facts)) => match facts.answer().filter(|_| claims(facts, account, member)) {
+                Some(answer) => Observed::Known(answer.clone()),
+                None => Observed::Unknown(why_silent(facts, account, member)),
+            },
+        };
+        let facts = host.and_then(|host| self.hosts.get(host)?.known());
+        let has_confirmed_record = facts.and_then(has_confirmed_record) == Some(true);
+        let may_be_well = facts.is_none_or(|facts| {
+            let has_own_data = facts.account().is_none() || claims(facts, account, member);
+            facts.runs_etcd() && facts.holds_used_data() && facts.damage().is_none() && has_own_data
+        });
+        Seat {
+            member: member.clone(),
+            host: host.map(str::to_owned),
+            answer,
+            fingerprint: None,
+            may_be_well,
+            has_confirmed_record,
+        }
+    }
+
+    fn host_of(&self, account: &Account<'_>, member: &Member, address: &Address) -> Option<&str> {
+        let evidence = |name: &str, facts: &Observed<HostFacts>| {
+            let (wish, facts) = (self.wish.host(name)?, facts.known());
+            let is_claimed = facts.is_some_and(|facts| claims(facts, account, member));
+            let is_at_address =
+                wish.stated_address().as_ref() == Some(address) || facts.is_some_and(|facts| facts.answers_to(address));
+            let is_dialled_there = self
+                .dialled
+                .get(name)
+                .into_iter()
+                .flatten()
+                .any(|ip| self.resolved.get(address).is_some_and(|known| known.contains(ip)))
+                || [name, &wish.access.destination.host].iter().any(|text| text.parse().as_ref() == Ok(address));
+            // A host that is seen to be elsewhere only shares a name with the member, which may be alive.
+            let is_namesake = wish.name.as_deref().unwrap_or(name) == member.name
+                && (facts.is_none() || self.wish.orders.replace.contains(name));
+            // A clone answers just as its original does; only the address tells them apart.
+            let is_answering = is_claimed && facts.is_some_and(|facts| facts.answer().is_some());
+            let signs = [is_answering, is_at_address, is_claimed, is_dialled_there, is_namesake];
+            signs.contains(&true).then_some((signs, self.wish.members.contains_key(name)))
+        };
+        let weighed = self.hosts.iter().rev().filter_map(|(name, facts)| Some((evidence(name, facts)?, name)));
+        weighed.max_by_key(|(evidence, _)| *evidence).map(|(_, name)| name.as_str())
+    }
+}
+
+/// Whether a host bears out that it is `member`. A survivor keeps its IDs through a recovery, but drops the teller.
+pub fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool {
+    // Members that serve together may disagree on a peer URL. Unrelated clusters with the same IDs share no member.
+    let serves_with_them = |own: &Account<'_>| {
+        facts.serves()
+            && (own.cluster, own.member) == (account.cluster, member.id)
+            && own.shares_a_member(account.members)
+    };
+    facts.account().is_some_and(|own| own.is_of(account.cluster, member) || serves_with_them(&own))
+        && !facts.disowns(account.member)
+}
+
+/// Whether a member lists itself at the peer URLs that its settings give.
+fn has_confirmed_record(facts: &HostFacts) -> Option<bool> {
+    let (account, urls) = (facts.account()?, facts.installation()?.settings().advertised(Role::Peer));
+    let record = account.own_record()?;
+    Some(urls.len() == record.peer_urls.len() && urls.iter().all(|url| record.is_at(url)))
+}
+
+fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Problem {
+    match (&facts.answer, &facts.log) {
+        _ if let Some(hidden) = facts.hidden_data() => hidden.problem.clone(),
+        _ if !facts.holds_used_data() => Problem::new("its host has no data"),
+        _ if let Some(damage) = facts.damage() => Problem::new(format!("its data is damaged: {damage}")),
+        _ if facts.account().is_some() && !claims(facts, account, member) => {
+            Problem::new("the data on its host is not this member's")
+        }
+        (_, Some(Ok(log))) if log.is_of_first_start() => {
+            Problem::new("its data is that of a first start, so it was emptied")
+        }
+        (Some(Observed::Unknown(problem)), _) => problem.clone(),
+        _ => Problem::new("etcd is not running"),
+    }
+}
+
+/// For made-up hosts, whose names must not be looked up.
+#[cfg(test)]
+pub fn identify_offline(wish: &Wish, hosts: &Hosts) -> Result<crate::observe::Cluster, crate::observe::NoCluster> {
+    super::identify(wish, hosts, &Usher { wish, hosts, dialled: BTreeMap::new(), resolved: BTreeMap::new() })
+}

@@ -1,0 +1,121 @@
+//! Works out which of the hosts' accounts is the cluster.
+//!
+//! IDs alone prove nothing: every all-defaults etcd has the same ones, and keeps them when converted.
+
+mod instance;
+pub mod member_hosts;
+
+use self::member_hosts::{Hosts, Usher, claims};
+use super::{Account, Cluster, HostFacts, NoCluster, Observed, Seat};
+use crate::spec::Wish;
+use crate::wording::joined;
+
+/// The cluster as one host tells it.
+struct Candidate<'a> {
+    name: &'a str,
+    facts: &'a HostFacts,
+    account: Account<'a>,
+    cluster: Cluster,
+    /// The hosts whose etcd or data bears it out.
+    witnesses: Vec<String>,
+    /// The operator has not asked for its data to go.
+    is_trusted: bool,
+}
+
+pub fn identify(wish: &Wish, hosts: &Hosts, usher: &Usher<'_>) -> Result<Cluster, NoCluster> {
+    let all: Vec<Candidate<'_>> =
+        hosts.iter().filter_map(|(name, facts)| Candidate::new(wish, hosts, usher, name, facts.known()?)).collect();
+    let current = || all.iter().filter(|one| !all.iter().any(|other| other.outdates(one)));
+    let best = current()
+        .max_by_key(|one| {
+            (one.rank(wish), one.facts.answer().map(|answer| answer.status.is_leader()), one.is_routable())
+        })
+        .ok_or(NoCluster::NoneRunning)?;
+    let mut sides: Vec<String> =
+        current().filter(|one| one.rivals(best, wish)).chain([best]).map(|one| joined(&one.witnesses, ", ")).collect();
+    sides.sort();
+    sides.dedup();
+    if sides.len() == 1 { Ok(best.cluster.clone()) } else { Err(NoCluster::Several(sides)) }
+}
+
+impl<'a> Candidate<'a> {
+    fn new(wish: &Wish, hosts: &Hosts, usher: &Usher<'_>, name: &'a str, facts: &'a HostFacts) -> Option<Self> {
+        let account = facts.account()?;
+        let is_localhost = account.own_record()?.routable_peer_url().is_none();
+        // An untouched instance is the cluster only when no real one can be hiding on an established host.
+        let may_hold_cluster = |facts: &Observed<HostFacts>| facts.known().is_none_or(HostFacts::holds_used_data);
+        let is_last_resort = || {
+            facts.answer().is_some()
+                && !hosts.iter().any(|(other, facts)| !is_only_new(wish, other) && may_hold_cluster(facts))
+        };
+        if is_localhost && is_only_new(wish, name) || !facts.holds_used_data() && !is_last_resort() {
+            return None;
+        }
+        let seats: Vec<Seat> = account.members.iter().map(|member| usher.seat(name, &account, member)).collect();
+        let bears_out = |seat: &Seat| {
+            let host = seat.host.as_ref()?;
+            claims(hosts.get(host)?.known()?, &account, &seat.member).then(|| host.clone())
+        };
+        let mut witnesses: Vec<String> = seats.iter().filter_map(bears_out).collect();
+        witnesses.sort();
+        let is_suspect = wish.orders.replace.contains(name) || wish.host(name).is_some_and(|host| host.is_broken);
+        let by_status = seats.iter().filter_map(Seat::status).flat_map(|status| &status.accused);
+        let accused = by_status.chain(facts.log().into_iter().flat_map(|log| &log.accused)).copied().collect();
+        let cluster = Cluster { id: account.cluster, seats, accused, ..Cluster::default() };
+        Some(Self { name, facts, account, cluster, witnesses, is_trusted: !is_suspect })
+    }
+
+    fn rank(&self, wish: &Wish) -> (bool, bool, usize, usize) {
+        let established = self.witnesses.iter().filter(|host| is_established(wish, host)).count();
+        (self.facts.holds_used_data(), self.is_trusted, established, self.witnesses.len())
+    }
+
+    /// A member that is down, or was removed, still tells of the cluster as it last knew it.
+    fn outdates(&self, other: &Self) -> bool {
+        let position = |one: &Self| one.facts.log().map(|log| log.position);
+        let is_further = other.is_disowned_by(self) || position(self) > position(other);
+        !other.facts.serves()
+            && self.account.cluster == other.account.cluster
+            && self.account.shares_a_member(other.account.members)
+            && !self.is_disowned_by(other)
+            && (self.facts.serves() || self.is_trusted && is_further)
+    }
+
+    /// A stopped member's log says that this one was removed.
+    fn is_disowned_by(&self, other: &Self) -> bool {
+        other
+            .facts
+            .log()
+            .is_some_and(|log| log.cluster == self.account.cluster && log.removed.contains(&self.account.member))
+    }
+
+    /// After a restore, or with a majority left behind by a recovery, only the operator knows which side is right.
+    fn rivals(&self, best: &Self, wish: &Wish) -> bool {
+        let (serves, best_serves) = (self.facts.serves(), best.facts.serves());
+        let is_wanted = wish.members.contains_key(self.name);
+        let has_a_case = match is_wanted {
+            true => serves || !best_serves || best.is_disowned_by(self),
+            // A host that has left may well run some other cluster by now.
+            false => serves && !(best_serves && best.witnesses.iter().any(|host| is_established(wish, host))),
+        };
+        let is_in_earnest = self.is_routable() && self.is_trusted && has_a_case;
+        // Whatever the groups and flags say, a localhost etcd that is stopped or on a member's host is not enough.
+        let is_usurped =
+            self.is_routable() && !best.is_routable() && (!best_serves || self.cluster.seat_of(best.name).is_some());
+        let is_minor_leaver = !is_wanted && (serves, self.is_routable()) < (best_serves, best.is_routable());
+        let is_level = self.rank(wish) == best.rank(wish) && !is_minor_leaver;
+        !best.witnesses.iter().any(|host| host == self.name) && (is_level || is_in_earnest || is_usurped)
+    }
+
+    fn is_routable(&self) -> bool {
+        self.account.own_record().is_some_and(|record| record.routable_peer_url().is_some())
+    }
+}
+
+fn is_only_new(wish: &Wish, name: &str) -> bool {
+    wish.members.get(name).is_some_and(|member| member.is_only_new)
+}
+
+fn is_established(wish: &Wish, name: &str) -> bool {
+    wish.members.get(name).is_some_and(|member| !member.is_only_new)
+}

@@ -1,0 +1,84 @@
+//! scaleup's own way in to a client port.
+
+use std::sync::Arc;
+
+use crate::etcd::{Credentials, ROOT_USER, Route, Url};
+use crate::host::Host;
+use crate::observe::Keyring;
+use crate::pki;
+use crate::pki::{Certificate, Identity, Request, Requirement, Usage};
+use crate::problem::Result;
+
+impl Keyring {
+    /// For a certificate that every member lets in.
+    pub fn client_request(&self, common_name: &str) -> Request {
+        let request =
+            Request { common_name: common_name.to_owned(), usages: vec![Usage::Client], ..Request::default() };
+        self.allowed_clients.iter().fold(request, |request, allowed| allowed.fit(request))
+    }
+
+    /// To a port that trusts `trust`, with a borrowed certificate or else one made for the moment. `tls_url` is where
+    /// the same etcd takes certificates, should `url` be in plain text.
+    pub fn admin_route(
+        &self,
+        from: &Host,
+        url: Url,
+        tls_url: Option<Url>,
+        trust: &[Certificate],
+        pinned: Option<&Certificate>,
+        borrowed: &[Identity],
+    ) -> Result<Route> {
+        // etcd lets in nothing from a CA that has expired, however fresh the certificate.
+        let is_in_date = |ca: &&Certificate| ca.not_after > pki::now();
+        let in_date: Vec<Certificate> = trust.iter().filter(is_in_date).cloned().collect();
+        let trust = if in_date.is_empty() { trust } else { &in_date };
+        let (allowed, doubtful): (Vec<Identity>, Vec<Identity>) =
+            self.trusted_identities(trust, borrowed).into_iter().partition(|identity| self.is_allowed(identity));
+        let authorities = self.signers_for(trust);
+        let request = self.client_request(ROOT_USER);
+        let issue = move || authorities.iter().find_map(|authority| authority.issue(&request, pki::now()).ok());
+        let first = url.tls.then(|| allowed.first().cloned().or_else(&issue).or_else(|| doubtful.first().cloned()));
+
+        let server =
+            Requirement { trust: self.authorities.clone(), usages: vec![Usage::Server], ..Requirement::default() };
+        let (connection, pinned) = (from.connection.clone(), pinned.cloned());
+        let route_to = move |url: Url, identity: Option<&Identity>| -> Result<Route> {
+            let tls = pki::tls::client_config(server.clone(), pinned.clone(), identity)?;
+            Ok(Route { from: connection.clone(), url, tls, credentials: None })
+        };
+        let route = route_to(url.clone(), first.flatten().as_ref())?;
+        if let Some(password) = &self.root_password {
+            password.add_issuer(&from.name, route.clone());
+        }
+        let certified = move || {
+            let Some(url) = Some(url).filter(|url| url.tls).or(tls_url) else { return Vec::new() };
+            let identities = one_for_each_user(issue().into_iter().chain(allowed).chain(doubtful));
+            identities.iter().filter_map(|identity| route_to(url.clone(), Some(identity)).ok()).collect()
+        };
+        Ok(Route { credentials: Some(Arc::new(Credentials::new(certified, self.root_password.clone()))), ..route })
+    }
+
+    /// Whether there is a certificate for one of these users, or the key to issue one for root.
+    pub fn has_certificate_for(&self, users: &[String], trust: &[Certificate]) -> bool {
+        let is_for_one = |identity: &Identity| {
+            identity.chain.first().and_then(|leaf| leaf.common_name.as_ref()).is_some_and(|name| users.contains(name))
+        };
+        !self.signers_for(trust).is_empty() || self.trusted_identities(trust, &[]).iter().any(is_for_one)
+    }
+
+    fn trusted_identities(&self, trust: &[Certificate], borrowed: &[Identity]) -> Vec<Identity> {
+        let acceptable = Requirement { trust: trust.to_vec(), usages: vec![Usage::Client], ..Requirement::default() };
+        let found = self.identities.iter().map(|(.., identity)| identity);
+        let all = self.root_identity.iter().chain(borrowed).chain(found);
+        all.filter(|identity| acceptable.flaws(&identity.chain, pki::now()).is_empty()).cloned().collect()
+    }
+
+    fn is_allowed(&self, identity: &Identity) -> bool {
+        identity.chain.first().is_some_and(|leaf| self.allowed_clients.iter().all(|one| one.flaws(leaf).is_empty()))
+    }
+}
+
+fn one_for_each_user(identities: impl Iterator<Item = Identity>) -> Vec<Identity> {
+    let mut users = std::collections::BTreeSet::new();
+    identities.filter(|identity| users.insert(identity.chain.first().map(|leaf| leaf.common_name.clone()))).collect()
+}

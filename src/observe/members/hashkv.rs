@@ -1,0 +1,153 @@
+//! Compares the members' data, while they go on serving.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use serde::Serialize;
+
+use crate::etcd::spool::Spool;
+use crate::etcd::{CallError, Client, Feature, Status, spool};
+use crate::observe::Fingerprint;
+use crate::problem::{Problem, Result};
+
+/// A member may lag, or be compacting.
+const MOST_TRIES: usize = 10;
+const PAUSE: Duration = Duration::from_millis(300);
+
+pub type Clients = BTreeMap<String, Client>;
+
+/// The serialized field names are public.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Comparison {
+    pub revision: i64,
+    /// `hash`; on etcd 3.2 `key_count`; or `records`, where whole snapshots were compared.
+    pub method: &'static str,
+    /// By host. With `records`, members that hold the same data have the same number.
+    pub values: BTreeMap<String, i64>,
+    pub agree: bool,
+    /// By host. They are equal where the members agree.
+    #[serde(skip)]
+    pub fingerprints: BTreeMap<String, Fingerprint>,
+    /// Which keys differ.
+    #[serde(skip)]
+    pub evidence: Vec<String>,
+}
+
+/// Takes the members by host. A thorough comparison reads whole snapshots where hashes can't settle it.
+pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison> {
+    let failed = |problem: Problem| {
+        let remedy = "Run this again. If it keeps failing for one member, rebuild that with `scaleup --replace HOST`.";
+        problem.context("the members' data can't be compared").remedy(remedy)
+    };
+    let mut quick = compare_hashes(clients).await;
+    for _ in 1..MOST_TRIES {
+        if quick.as_ref().map_or_else(CallError::is_denial, Option::is_some) {
+            break;
+        }
+        tokio::time::sleep(PAUSE).await;
+        quick = compare_hashes(clients).await;
+    }
+    match quick.map_err(|error| failed(error.into()))? {
+        Some(quick) if quick.agree && (quick.method == "hash" || !is_thorough) => Ok(quick),
+        // The keys are only evidence, and the finding stands without them.
+        Some(quick) if !quick.agree => {
+            let evidence = compare_records(clients).await.map(|records| records.evidence).unwrap_or_default();
+            Ok(Comparison { evidence, ..quick })
+        }
+        Some(quick) => compare_records(clients).await.map(|all| if all.agree { quick } else { all }).map_err(failed),
+        None if is_thorough => compare_records(clients).await.map_err(failed),
+        None => Err(failed(Problem::new("they have compacted up to different revisions"))),
+    }
+}
+
+impl Comparison {
+    /// `leads` has, for each member, how many revisions it has beyond those that the others made of the same entries.
+    fn new(revision: i64, method: &'static str, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
+        let fingerprint =
+            |(value, lead): (&i64, &i64)| Fingerprint { revision: revision.saturating_add(*lead), hash: *value as u32 };
+        let fingerprints: Vec<Fingerprint> = values.iter().zip(leads).map(fingerprint).collect();
+        Self {
+            revision,
+            method,
+            values: clients.keys().cloned().zip(values.iter().copied()).collect(),
+            agree: fingerprints.windows(2).all(|pair| pair[0] == pair[1]),
+            fingerprints: clients.keys().cloned().zip(fingerprints).collect(),
+            evidence: Vec::new(),
+        }
+    }
+}
+
+/// Nothing if the members are compacted differently, as their hashes then say nothing.
+async fn compare_hashes(clients: &Clients) -> Result<Option<Comparison>, CallError> {
+    let statuses = try_join_all(clients.values().map(Client::status)).await?;
+    let revision = statuses.iter().map(|status| status.revision).min().unwrap_or_default();
+    let is_quiet = statuses.iter().all(|status| status.revision == revision);
+    let can_hash = statuses.iter().all(|status| status.version.has(Feature::HashKv));
+    let take = async |client: &Client| {
+        if !can_hash {
+            return Ok(Some((client.count_keys(revision).await?, 0)));
+        }
+        // Before 3.4.27 and 3.5.10, the revision that was compacted can be asked for only as the latest.
+        let hashed = match client.hash(revision).await {
+            Err(error) if is_quiet && error.is_compacted() => {
+                let latest = client.hash(0).await?;
+                (client.status().await?.revision == revision).then_some(latest)
+            }
+            Err(error) if error.is_compacted() => None,
+            hashed => Some(hashed?),
+        };
+        Ok::<_, CallError>(hashed.map(|(hash, compacted)| (i64::from(hash), compacted)))
+    };
+    let take_on = async |(host, client): (&String, &Client)| take(client).await.map_err(|error| error.on(host));
+    let taken: Option<Vec<(i64, i64)>> = try_join_all(clients.iter().map(take_on)).await?.into_iter().collect();
+    let Some(taken) = taken.filter(|taken| taken.windows(2).all(|pair| pair[0].1 == pair[1].1)) else {
+        return Ok(None);
+    };
+    let values: Vec<i64> = taken.into_iter().map(|(value, _)| value).collect();
+    let leads = revision_leads(clients, &statuses).await?;
+    Ok(Some(Comparison::new(revision, if can_hash { "hash" } else { "key_count" }, clients, &values, &leads)))
+}
+
+/// For each member, how many revisions it had in `earlier` that another still lacks once that one has applied every
+/// committed entry. Sound members have none, however busy they are.
+pub async fn revision_leads(clients: &Clients, earlier: &[Status]) -> Result<Vec<i64>, CallError> {
+    if earlier.windows(2).all(|pair| pair[0].revision == pair[1].revision) {
+        return Ok(vec![0; earlier.len()]);
+    }
+    let caught_up = async |client: &Client| match client.ask().await?.ailment {
+        Some(ailment) => Err(CallError::Unknown(ailment)),
+        None => Ok(client.status().await?.revision),
+    };
+    let later = try_join_all(clients.values().map(caught_up)).await?;
+    let least = later.iter().copied().min().unwrap_or_default();
+    // While writes go on, two members that agree with each other would get different numbers.
+    let is_quiet = earlier.iter().map(|status| status.revision).eq(later);
+    let most = if is_quiet { i64::MAX } else { 1 };
+    Ok(earlier.iter().map(|status| status.revision.saturating_sub(least).clamp(0, most)).collect())
+}
+
+async fn compare_records(clients: &Clients) -> Result<Comparison> {
+    let mut copies = Vec::new();
+    for (host, client) in clients {
+        let copy = Spool::receive(client.snapshot().await?.map_err(Problem::from)).await;
+        copies.push((host, copy.map_err(|problem| problem.at(host))?));
+    }
+    // Each member gets the number of the first that it agrees with.
+    let (mut numbers, mut evidence) = (Vec::<i64>::new(), Vec::new());
+    for (at, (host, own)) in copies.iter().enumerate() {
+        let mut number = at as i64;
+        for (earlier, (other, theirs)) in copies[..at].iter().enumerate().filter(|(at, _)| numbers[*at] == *at as i64) {
+            let difference = spool::difference(own, theirs).await?.with_missing_revisions(&own.1, &theirs.1);
+            if !difference.is_any() {
+                number = earlier as i64;
+                break;
+            }
+            evidence.extend(difference.lines().into_iter().map(|line| format!("{other} and {host}: {line}")));
+        }
+        numbers.push(number);
+    }
+    let revision = copies.iter().map(|(_, (_, summary))| summary.revision).min().unwrap_or_default();
+    Ok(Comparison { evidence, ..Comparison::new(revision, "records", clients, &numbers, &vec![0; numbers.len()]) })
+}

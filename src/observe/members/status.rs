@@ -1,0 +1,154 @@
+//! Asks the running members, each through an SSH connection.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use crate::etcd::{Admission, Alarm, Answer, Client, Feature, Role, Route, Url};
+use crate::host::Installation;
+use crate::observe::{Cluster, Fingerprint, HostFacts, Observed, Seat, Sighting, Trace};
+use crate::problem::{Problem, Result};
+
+/// Two of the longest election timeouts in common use.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(12);
+/// An etcd this young may only be starting, as after a run that was killed.
+const STARTUP_PATIENCE: Duration = Duration::from_secs(10);
+const ELECTION_POLL: Duration = Duration::from_millis(200);
+/// From one member to another. It is short because a miss only makes a member count as down.
+const PROBE_DEADLINE: Duration = Duration::from_secs(1);
+
+impl Sighting {
+    /// The way to the etcd that runs on a host, or for `url` as seen from there.
+    pub fn route(&self, name: &str, url: Option<Url>) -> Result<Route> {
+        let unseen = || Problem::new("no etcd was seen running").at(name);
+        let (host, facts) = self.hosts.get(name).zip(self.observation.host(name)).ok_or_else(unseen)?;
+        let listeners =
+            facts.installation().filter(|_| url.is_none()).map(|found| found.settings().listeners(Role::Client));
+        let tls_url = listeners.into_iter().flatten().find(|url| url.tls).map(|url| url.dialled_locally());
+        let url = url.map_or_else(|| local_client_url(facts.installation().ok_or_else(unseen)?), Ok)?;
+        let (certificates, borrowed) = (&facts.client, self.keyring.identities_of(name));
+        self.keyring.admin_route(host, url, tls_url, &certificates.trust, certificates.chain.first(), &borrowed)
+    }
+
+    /// The way to a member: from its own host, or if that is unlisted or has no SSH, from another member's.
+    pub fn route_to(&self, cluster: &Cluster, seat: &Seat) -> Result<Route> {
+        let seen_host = |seat: &Seat| seat.host.clone().filter(|host| self.hosts.contains_key(host));
+        if let Some(host) = seen_host(seat) {
+            return self.route(&host, None);
+        }
+        let witness = cluster.seats.iter().filter(|seat| seat.status().is_some()).find_map(seen_host);
+        let (witness, url) = (witness.zip(seat.member.routable_client_url()))
+            .ok_or_else(|| Problem::new("there is no way to reach it").at(seat.label()))?;
+        self.route(&witness, Some(url))
+    }
+
+    pub async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool, takes_vitals: bool) {
+        let ask = async |name: &str| {
+            let route = self.route(name, None).map_err(|problem| (problem, Admission::Open))?;
+            let client = Client::new(route.clone());
+            let reading = async { Ok(if takes_vitals { route.vitals().await } else { None }) };
+            tokio::try_join!(client.ask(), reading)
+                .map_err(|error| (error.clone().into(), client.admission_despite(&error)))
+        };
+        let chosen = self.observation.known_hosts().filter(|(_, facts)| is_chosen(facts));
+        for (name, answer) in join_all(chosen.map(async |(name, _)| (name.to_owned(), ask(name).await))).await {
+            if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
+                let answer = match answer {
+                    Ok((answer, vitals)) => {
+                        (facts.vitals, facts.admission) = (vitals, Admission::Open);
+                        Ok(answer)
+                    }
+                    Err((problem, admission)) => {
+                        facts.admission = admission;
+                        Err(problem)
+                    }
+                };
+                facts.answer = Some(answer.map_err(|problem| problem.context("etcd does not answer").at(&name)).into());
+            }
+        }
+    }
+
+    /// A member that is starting, and a cluster that has just lost its leader, are given a little time.
+    pub async fn ask_running(&mut self, takes_vitals: bool) {
+        let began = Instant::now();
+        self.ask_hosts(HostFacts::runs_etcd, takes_vitals).await;
+        let is_starting = |facts: &HostFacts| {
+            let age =
+                facts.installation().and_then(|found| Some(Duration::from_secs(found.process.as_ref()?.age_seconds)));
+            facts.runs_etcd()
+                && !matches!(facts.admission, Admission::Denied(_))
+                && facts.answer().is_none_or(|answer| answer.ailment.is_some())
+                && age.is_some_and(|age| age.saturating_add(began.elapsed()) < STARTUP_PATIENCE)
+        };
+        while self.observation.known_hosts().any(|(_, facts)| is_starting(facts))
+            || self.may_be_electing() && began.elapsed() < ELECTION_PATIENCE
+        {
+            sleep(ELECTION_POLL).await;
+            self.ask_hosts(|facts| is_starting(facts) || facts.answer().is_some() && !facts.serves(), takes_vitals)
+                .await;
+        }
+    }
+
+    fn may_be_electing(&self) -> bool {
+        let answers = || self.observation.known_hosts().filter_map(|(_, facts)| facts.answer());
+        answers().filter(|answer| answer.ailment.is_some()).any(|ailing: &Answer| {
+            let voters = || ailing.members.iter().filter(|member| !member.is_learner);
+            let running = voters().filter(|voter| answers().any(|answer| answer.status.member == voter.id));
+            2 * running.count() > voters().count()
+        })
+    }
+
+    /// A member whose host is unlisted, or has no SSH, may still be well.
+    pub async fn ask_unseen(&self, cluster: &mut Cluster) {
+        let seen = &*cluster;
+        let ask = async |seat: &Seat| {
+            seat.host.as_ref().is_none_or(|host| !self.hosts.contains_key(host)).then_some(())?;
+            let route = self.route_to(seen, seat).ok()?;
+            route.from.dial_within(&route.url.address, route.url.port, PROBE_DEADLINE).await.ok()?;
+            let answer = Client::new(route).ask().await.ok()?;
+            ((answer.status.cluster, answer.status.member) == (seen.id, seat.member.id)).then_some(answer)
+        };
+        let answers = join_all(seen.seats.iter().map(ask)).await;
+        for (seat, answer) in cluster.seats.iter_mut().zip(answers) {
+            seat.answer = answer.map_or_else(|| seat.answer.clone(), Observed::Known);
+        }
+    }
+
+    pub async fn alarms(&self, cluster: &Cluster, trace: Trace) -> Result<Option<BTreeSet<Alarm>>> {
+        let statuses = || cluster.seats.iter().filter_map(Seat::status);
+        if statuses().any(|status| status.version.has(Feature::AlarmsInStatus)) {
+            return Ok(Some(statuses().flat_map(|status| status.alarms.clone()).collect()));
+        }
+        if trace == Trace::Forbidden && statuses().next().is_some() {
+            return Ok(None);
+        }
+        let healthy =
+            cluster.voters().find(|seat| seat.is_healthy()).ok_or_else(|| Problem::new("there is no quorum"))?;
+        let alarms = Client::new(self.route_to(cluster, healthy)?).list_alarms().await?;
+        Ok(Some(alarms.into_iter().map(|(_, alarm)| alarm).collect()))
+    }
+
+    pub async fn take_fingerprints(&self, cluster: &mut Cluster) {
+        let seen = &*cluster;
+        let take = async |seat: &Seat| {
+            // One that has applied the alarm has applied every write.
+            let revision =
+                seat.status().filter(|status| seat.is_healthy() || status.alarms.contains(&Alarm::Corrupt))?.revision;
+            let (hash, _) = Client::new(self.route_to(seen, seat).ok()?).hash(0).await.ok()?;
+            Some(Fingerprint { revision, hash })
+        };
+        let taken = join_all(seen.seats.iter().map(take)).await;
+        cluster.seats.iter_mut().zip(taken).for_each(|(seat, fingerprint)| seat.fingerprint = fingerprint);
+    }
+}
+
+fn local_client_url(installation: &Installation) -> Result<Url> {
+    let settings = installation.settings();
+    if let Some(file) = settings.get("config-file") {
+        return Err(Problem::new(format!("it takes its settings from {file}, which is missing or is not a YAML map"))
+            .remedy("Put that file back as it was."));
+    }
+    settings.local_url(Role::Client).ok_or_else(|| Problem::new("it has no TCP client listener"))
+}

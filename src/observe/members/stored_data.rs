@@ -1,0 +1,110 @@
+//! Compares the databases that were read from disk: with each other, and with the members that are running.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use crate::etcd::database::{Database, Difference, Summary};
+use crate::etcd::integrity::{Damage, Storage};
+use crate::etcd::{Client, Feature, spool};
+use crate::host::{Extent, HiddenData};
+use crate::observe::{Cluster, HostFacts, Observed, Seat, Sighting};
+use crate::problem::Problem;
+use crate::spec::Wish;
+
+impl Sighting {
+    /// While the cluster serves, a database matters only if its member may be started.
+    pub fn extent(&self, wish: &Wish, host: &str, facts: &HostFacts) -> Extent {
+        let serves_with_others =
+            |facts: &HostFacts| facts.serves() && facts.answer().is_some_and(|answer| answer.members.len() > 1);
+        let is_serving = self.observation.known_hosts().any(|(_, facts)| serves_with_others(facts));
+        let is_live_learner = facts.answer().is_some_and(|answer| answer.ailment.is_none());
+        let will_not_start =
+            facts.runs_etcd() || wish.orders.replace.contains(host) || !wish.members.contains_key(host);
+        if !wish.orders.reads_databases || is_live_learner || is_serving && will_not_start {
+            Extent::Log
+        } else {
+            Extent::LogAndDatabase
+        }
+    }
+
+    pub async fn compare_stored(&mut self, databases: &BTreeMap<String, (Database, Summary)>) {
+        for (at, (host, own)) in databases.iter().enumerate() {
+            for (other, theirs) in databases.iter().skip(at + 1) {
+                let gist = |summary: &Summary| (summary.revision, summary.compacted, summary.hash);
+                let compared = match gist(&own.1) == gist(&theirs.1) {
+                    true => Ok(Default::default()),
+                    false => spool::difference(own, theirs).await,
+                };
+                let complete = |difference: Difference| {
+                    difference.with_missing_revisions(&own.1, &theirs.1).with_leases_and_users(&own.1, &theirs.1)
+                };
+                match compared.map(complete) {
+                    Ok(difference) if difference.is_any() => {
+                        for (one, another) in [(host, other), (other, host)] {
+                            let differences = self.storage_mut(one).map(|storage| &mut storage.differences);
+                            differences
+                                .into_iter()
+                                .for_each(|all| drop(all.insert(another.clone(), difference.clone())));
+                        }
+                    }
+                    Ok(_) => {}
+                    Err(problem) => {
+                        if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(host) {
+                            facts.inspection.get_or_insert_default().hidden_data =
+                                Some(HiddenData::unreadable(problem));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// So that a member is not started on data that it would serve wrongly, or rebuilt over writes that only it has.
+    pub async fn check_stopped_members(&mut self, cluster: &mut Cluster) {
+        let seen = &*cluster;
+        let check = async |seat: &Seat| {
+            let facts = self.observation.host(seat.host.as_deref()?).filter(|facts| !facts.runs_etcd())?;
+            let is_own = facts.database()?.members.iter().any(|member| member.id == seat.member.id);
+            let is_unsuspected =
+                matches!(facts.storage.as_ref()?.database_damage, None | Some(Damage::LogIsBehind { .. }));
+            if is_own && is_unsuspected { self.mismatch(seen, facts.database()?).await } else { None }
+        };
+        let found = join_all(seen.seats.iter().map(check)).await;
+        for (seat, damage) in cluster.seats.iter_mut().zip(found) {
+            let Some((storage, damage)) = self.storage_mut(&seat.name()).zip(damage) else { continue };
+            seat.answer = Observed::Unknown(Problem::new(&damage));
+            storage.database_damage = Some(damage);
+        }
+    }
+
+    /// Nothing if a healthy voter agrees with it, or if none still has that revision as the database has it.
+    async fn mismatch(&self, cluster: &Cluster, database: &Summary) -> Option<Damage> {
+        let ask = async |seat: &Seat| {
+            let (status, client) = (seat.status()?, Client::new(self.route_to(cluster, seat).ok()?));
+            let has_same = match status.version.has(Feature::HashKv) {
+                true => client.hash(database.revision).await.map(|(hash, compacted)| {
+                    let compactions = [database.compacted, database.finished_compaction];
+                    (compactions == [compacted.max(0); 2]).then_some(hash == database.hash)
+                }),
+                false => client.count_keys(database.revision).await.map(|keys| Some(keys as u64 == database.key_count)),
+            };
+            Some((status.revision, has_same))
+        };
+        let answers = join_all(cluster.voters().filter(|seat| seat.is_healthy()).map(ask)).await;
+        let answers: Vec<_> = answers.into_iter().flatten().collect();
+        let theirs = answers.iter().map(|(revision, _)| *revision).max()?;
+        if answers.iter().all(|(_, answer)| answer.as_ref().is_err_and(|error| error.is_future_revision())) {
+            return Some(Damage::AheadOfCluster { own: database.revision, theirs });
+        }
+        let agrees = answers.iter().filter_map(|(_, answer)| *answer.as_ref().ok()?).max()?;
+        if agrees { None } else { Some(Damage::DiffersFromCluster(database.revision)) }
+    }
+
+    fn storage_mut(&mut self, host: &str) -> Option<&mut Storage> {
+        match self.observation.hosts.get_mut(host)? {
+            Observed::Known(facts) => facts.storage.as_mut(),
+            Observed::Unknown(_) => None,
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Every reason for refusing to plan.
+
+mod messages;
+
+use super::Signing;
+use super::quorum::Hazard;
+use crate::address::Address;
+use crate::etcd::{Member, Role, Version};
+use crate::host::Runtime;
+use crate::observe::{HostFacts, NoCluster, Observation};
+use crate::pki::Flaw;
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    Unseen(Problem),
+    Limited(Problem),
+    Uncreatable(Problem),
+    Client(Problem),
+    Upkeep(Problem),
+    /// Data that is damaged, or that differs between members.
+    Data(Problem),
+    Expired(Problem),
+    Unrestorable(Problem),
+    NoCluster(NoCluster),
+    /// No cluster was found, but one may be where scaleup can't look.
+    HiddenCluster,
+    MemberElsewhere {
+        host: String,
+        peers: Vec<String>,
+    },
+    Unhealthy {
+        host: String,
+        ailment: String,
+        is_damaged: bool,
+    },
+    MissingMember(Problem),
+    Authentication(Problem),
+    Held(Problem),
+    NoSpace,
+    Corrupt {
+        suspects: Vec<String>,
+        is_outvoted: bool,
+    },
+    Unlisted(Member),
+    ForeignPending(Member),
+    ForceFlag {
+        host: String,
+    },
+    NoWayBack {
+        host: String,
+        why: String,
+    },
+    AwaitsVoter {
+        host: String,
+    },
+    UnsafeRemoval {
+        member: String,
+        hazard: Hazard,
+    },
+    LastMember {
+        host: String,
+    },
+    NoModel,
+    Unstoppable {
+        host: String,
+    },
+    Unrestartable {
+        host: String,
+        why: String,
+    },
+
+    NoQuorum {
+        voters: Vec<String>,
+    },
+    UnknownQuorum {
+        voters: Vec<String>,
+    },
+    UnsafeStart {
+        danger: String,
+        voters: Vec<String>,
+    },
+    HiddenQuorum {
+        voters: Vec<String>,
+        remedies: Vec<String>,
+    },
+    HasQuorum,
+    OnlyStopped {
+        stopped: Vec<String>,
+        /// The hosts that `--replace` names.
+        given_up: Vec<String>,
+    },
+    UnseenMajority {
+        unseen: Vec<String>,
+        reasons: Vec<String>,
+    },
+    NotDead {
+        host: String,
+    },
+    UnknownDead {
+        name: String,
+    },
+    BrokenButAhead {
+        host: String,
+    },
+    NoWantedHost,
+    NoVersion,
+
+    OtherData {
+        host: String,
+        path: String,
+    },
+    StrayProcess {
+        host: String,
+    },
+    DataOnOtherDisk {
+        host: String,
+        folder: String,
+    },
+    SharedFolder {
+        host: String,
+        path: String,
+        entry: String,
+    },
+    Neighbour {
+        host: String,
+        neighbour: String,
+        what: String,
+    },
+    Twins {
+        host: String,
+        manifests: Vec<String>,
+    },
+    SamePort {
+        host: String,
+        port: u16,
+    },
+    TooLittleDisk {
+        host: String,
+        path: String,
+        free: Option<u64>,
+        needed: u64,
+    },
+    ClockSkew {
+        host: String,
+        member: String,
+        lead_seconds: i64,
+    },
+    FixedSettings {
+        host: String,
+        unit: String,
+        keys: Vec<String>,
+    },
+    Unconvertible {
+        host: String,
+        why: String,
+    },
+
+    VersionTooOld {
+        host: String,
+        version: Version,
+    },
+    WrongVersion {
+        host: String,
+        version: Version,
+        members: Version,
+    },
+    NoEngine {
+        host: String,
+        runtime: Runtime,
+    },
+    NoPackageManager {
+        host: String,
+    },
+    NoProgram {
+        host: String,
+        version: Version,
+        architecture: String,
+    },
+
+    UnclearAddress {
+        host: String,
+        why: String,
+    },
+    NotLocal {
+        host: String,
+        address: Address,
+    },
+    SameName {
+        hosts: [String; 2],
+        name: String,
+    },
+    SameAddress {
+        hosts: [String; 2],
+        address: Address,
+    },
+
+    TlsDiffers {
+        host: String,
+        role: Role,
+        has_tls: bool,
+    },
+    WouldExpose {
+        host: String,
+    },
+    UnreadableCertificates {
+        host: String,
+        role: Role,
+    },
+    MissingCaKey {
+        subjects: Vec<String>,
+    },
+    UnfinishedTrust,
+    KeyInTheWay {
+        host: String,
+        path: String,
+    },
+    ForeignAuthority,
+    UnfitAuthority {
+        host: String,
+        subject: String,
+        flaw: Flaw,
+    },
+    NotSupplied {
+        host: String,
+        file: String,
+    },
+    UnfitCertificate {
+        host: String,
+        file: String,
+        flaws: Vec<Flaw>,
+    },
+}
+
+impl Blocker {
+    pub fn for_unseen(observation: &Observation) -> impl Iterator<Item = Self> {
+        observation.hosts.values().filter_map(|facts| facts.why_unknown().cloned()).map(Self::Unseen)
+    }
+
+    /// The want of a cluster, after whatever may be hiding it.
+    pub fn for_no_cluster(observation: &Observation) -> Vec<Self> {
+        let reason = observation.cluster.as_ref().err().cloned().unwrap_or(NoCluster::NoneRunning);
+        let hidden = |(name, facts): (&str, &HostFacts)| Some(facts.hidden_data()?.problem.clone().at(name));
+        let mut problems: Vec<Problem> = observation.known_hosts().filter_map(hidden).collect();
+        let silent = observation.known_hosts().filter_map(|(_, facts)| facts.answer.as_ref()?.why_unknown());
+        problems.extend(silent.map(|problem| {
+            problem.clone().remedy("See its log: journalctl -u etcd, or for a static pod /var/log/pods. It serves no client until it has quorum.")
+        }));
+        let may_be_hidden = !problems.is_empty() || Self::for_unseen(observation).next().is_some();
+        let damaged = observation.known_hosts().filter_map(|(name, facts)| Some((name, facts.damage()?)));
+        let remedy = "Run `scaleup recover` to see what can be saved.";
+        let damaged: Vec<Problem> = damaged
+            .map(|(name, damage)| Problem::new(format!("its data is damaged: {damage}")).at(name).remedy(remedy))
+            .collect();
+        let conclusion = match reason {
+            NoCluster::NoneRunning if !damaged.is_empty() => None,
+            NoCluster::NoneRunning if may_be_hidden => Some(Self::HiddenCluster),
+            reason => Some(Self::NoCluster(reason)),
+        };
+        Self::for_unseen(observation)
+            .chain(problems.into_iter().map(Self::Unseen))
+            .chain(observation.known_hosts().filter_map(|(name, facts)| Self::for_twins(name, facts)))
+            .chain(damaged.into_iter().map(Self::Data))
+            .chain(conclusion)
+            .collect()
+    }
+
+    pub fn for_twins(host: &str, facts: &HostFacts) -> Option<Self> {
+        let unit = facts.installation()?.unit.as_ref().filter(|unit| !unit.twins.is_empty())?;
+        Some(Self::Twins {
+            host: host.to_owned(),
+            manifests: [&unit.name].into_iter().chain(&unit.twins).cloned().collect(),
+        })
+    }
+
+    pub fn missing_ca_key(signing: &Signing) -> Self {
+        Self::MissingCaKey { subjects: signing.anchors.iter().map(|ca| ca.subject.clone()).collect() }
+    }
+}

@@ -1,0 +1,218 @@
+//! What a client lacks for TLS with the members that it is to list.
+
+use super::Setting;
+use super::projected_members::Post;
+use crate::host::clients::{Program, ProgramKind, Runner, TlsFiles};
+use crate::observe::ClientFacts;
+use crate::pki::Certificate;
+use crate::plan::signing_for;
+
+/// What a client has, or will have by some point in the plan.
+#[derive(Clone)]
+pub struct Credentials {
+    files: TlsFiles,
+    trust: Vec<Certificate>,
+    /// Empty if it has no certificate, or no key.
+    chain: Vec<Certificate>,
+    /// Its CA file is a member's too, or for some other reason is newer than its process.
+    has_unloaded_trust: bool,
+    /// Its certificate is from another cluster's CA, and the operator has asked to move it.
+    pub is_moving: bool,
+    /// It has used no TLS so far. Whatever is in its TLS files is then no sign of which cluster it belongs to.
+    pub is_new_to_tls: bool,
+    /// No member has asked it for a certificate so far.
+    pub is_new_to_certificates: bool,
+    /// Of the certificate that it has, or is to be issued.
+    common_name: Option<String>,
+}
+
+/// What a client must be able to do.
+pub struct Need<'a> {
+    /// Those that it talks TLS with.
+    pub members: &'a [&'a Post],
+    pub refuses_common_name: bool,
+    /// By its host's clock.
+    pub now: i64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Grant {
+    /// The files that its config is to name from now on, and doesn't yet.
+    pub new_files: TlsFiles,
+    /// To be added to those that it trusts.
+    pub authorities: Vec<Certificate>,
+    /// The CA that issues it a certificate.
+    pub signer: Option<Box<Certificate>>,
+    /// An old CA that is to vouch for the signer.
+    pub sponsor: Option<Box<Certificate>>,
+    /// It has a new CA in its file already, and must restart to read it.
+    pub reloads: bool,
+    /// The certificate that it has is replaced, and its names are kept.
+    pub renews: bool,
+    /// To be taken out of those that it trusts.
+    pub dropped: Vec<Certificate>,
+}
+
+impl Grant {
+    pub fn is_empty(&self) -> bool {
+        self.new_files.is_empty()
+            && self.authorities.is_empty()
+            && self.signer.is_none()
+            && !self.reloads
+            && self.dropped.is_empty()
+    }
+}
+
+fn vouches_for(authorities: &[Certificate], chain: &[Certificate]) -> bool {
+    chain.iter().any(|link| authorities.iter().any(|ca| link.has_same_key(ca) || link.was_issued_by(ca)))
+}
+
+impl Credentials {
+    pub fn of(facts: &ClientFacts, program: &Program) -> Self {
+        let read = |path: &Option<String>| path.as_ref().and_then(|path| facts.details.certificates.get(path)).cloned();
+        let files = &program.tls_files;
+        let chain = read(&files.key).and(read(&files.certificate)).unwrap_or_default();
+        let written = files.ca.as_ref().and_then(|path| facts.details.written.get(path));
+        // Patroni reads the file for each connection.
+        let started = program.started.filter(|_| program.kind != ProgramKind::Patroni);
+        Self {
+            files: files.clone(),
+            trust: read(&files.ca).unwrap_or_default(),
+            common_name: chain.first().and_then(|leaf| leaf.common_name.clone()),
+            chain,
+            has_unloaded_trust: written.zip(started).is_some_and(|(written, started)| *written > started + 2),
+            is_moving: false,
+            is_new_to_tls: false,
+            is_new_to_certificates: false,
+        }
+    }
+
+    pub fn common_name(&self) -> Option<&str> {
+        self.common_name.as_deref()
+    }
+
+    pub fn expiry(&self) -> Option<i64> {
+        self.chain.iter().map(|link| link.not_after).min()
+    }
+
+    /// The settings that it lacks for those members, each with the file that it is to name.
+    fn missing_files(&self, program: &Program, members: &[&Post]) -> Result<TlsFiles, String> {
+        let needs_ca = self.is_new_to_tls && !members.is_empty();
+        let needs_certificate = self.is_new_to_certificates && members.iter().any(|post| !post.accepts.is_empty());
+        let from = |spare: &TlsFiles| {
+            let missing = |own: &Option<String>, spare: &Option<String>, is_needed: bool| {
+                spare.clone().filter(|_| is_needed && own.is_none())
+            };
+            TlsFiles {
+                ca: missing(&self.files.ca, &spare.ca, needs_ca),
+                certificate: missing(&self.files.certificate, &spare.certificate, needs_certificate),
+                key: missing(&self.files.key, &spare.key, needs_certificate),
+                shared: Vec::new(),
+            }
+        };
+        let usual = from(&TlsFiles::usual_for(&program.kind.to_string()));
+        match program.spare_tls_files.as_ref().map(from) {
+            _ if usual.is_empty() => Ok(usual),
+            Some(files) if files.paths().map(Option::is_some) == usual.paths().map(Option::is_some) => Ok(files),
+            _ if program.runner == Runner::Pod => {
+                Err("it needs TLS files, and its pod has no folder for them; mount /etc/kubernetes/pki from the host"
+                    .into())
+            }
+            _ => Err(format!(
+                "it needs TLS settings that scaleup can't add; add {}, and scaleup supplies those files",
+                program.tls_settings_to_add(&usual)
+            )),
+        }
+    }
+
+    /// Where its new certificate and key go, if a member or the program itself has another use for the old ones.
+    fn files_of_its_own(&self, program: &Program, setting: &Setting<'_>) -> Result<TlsFiles, String> {
+        let sides = setting.observation.known_hosts().flat_map(|(_, facts)| [&facts.client, &facts.peer]);
+        let is_a_members = sides.filter_map(|side| side.chain.first()).any(|leaf| self.chain.first() == Some(leaf));
+        let mut identity = [&self.files.certificate, &self.files.key].into_iter().flatten();
+        let is_shared = is_a_members || identity.any(|path| self.files.shared.contains(path));
+        match program.spare_tls_files.clone().filter(|_| program.patroni.is_some()) {
+            Some(spare) if is_shared => Ok(TlsFiles { ca: None, ..spare }),
+            None if is_a_members => {
+                Err("it needs another certificate, and uses a member's; give it files of its own".into())
+            }
+            _ => Ok(TlsFiles::default()),
+        }
+    }
+
+    pub fn can_verify(&self, member: &Post) -> bool {
+        self.trust.is_empty() || member.chain.is_empty() || vouches_for(&self.trust, &member.chain)
+    }
+
+    /// Whether it has CAs, and none of them has anything to do with these members.
+    pub fn trusts_only_others(&self, members: &[&Post]) -> bool {
+        let with_tls = || members.iter().filter(|post| !post.chain.is_empty());
+        let is_familiar =
+            |post: &&Post| vouches_for(&self.trust, &post.chain) || vouches_for(&self.trust, &post.accepts);
+        !self.is_new_to_tls && !self.trust.is_empty() && with_tls().next().is_some() && !with_tls().any(is_familiar)
+    }
+
+    /// Fails with what stands in the way.
+    pub fn lacking(&self, program: &Program, need: &Need<'_>, setting: &Setting<'_>) -> Result<Grant, String> {
+        let (known, bundle) = (&setting.observation.authorities, &setting.bundle);
+        let members: Vec<&Post> = need.members.iter().copied().filter(|post| !post.chain.is_empty()).collect();
+        let mut grant = Grant { new_files: self.missing_files(program, &members)?, ..Grant::default() };
+        if program.borrows_tls_files {
+            return Ok(grant);
+        }
+        let files = &self.files.completed_by(&grant.new_files);
+        if files.ca.is_some() && !members.is_empty() {
+            grant.reloads = self.has_unloaded_trust && !bundle.is_empty();
+            let untrusted = members.iter().filter(|post| !vouches_for(&self.trust, &post.chain));
+            let issuers = untrusted.flat_map(|post| {
+                let issued_it = |ca: &&Certificate| vouches_for(std::slice::from_ref(ca), &post.chain);
+                known.iter().map(|known| &known.certificate).filter(issued_it)
+            });
+            for ca in issuers.chain(bundle) {
+                if !self.trust.iter().chain(&grant.authorities).any(|held| held.has_same_key(ca)) {
+                    grant.authorities.push(ca.clone());
+                }
+            }
+        }
+        let demanding = members.iter().find(|post| !post.accepts.is_empty());
+        let is_unfit = |post: &&&Post| {
+            self.chain.is_empty()
+                || (self.is_moving || self.is_new_to_certificates) && !vouches_for(&post.accepts, &self.chain)
+                || need.refuses_common_name && post.has_client_cert_auth && self.common_name.is_some()
+        };
+        if let Some(post) = demanding.filter(is_unfit).filter(|_| files.certificate.is_some() && files.key.is_some()) {
+            let signer = signing_for(known, &post.accepts, &[]).signer;
+            let signer =
+                signer.ok_or("it needs a certificate, and no listed host has the CA's key; set etcd_ca_key_file")?;
+            grant.signer = Some(Box::new(signer.certificate));
+            grant.new_files = self.files_of_its_own(program, setting)?.completed_by(&grant.new_files);
+        }
+        let files = &self.files.replaced_by(&grant.new_files);
+
+        if let Some(turnover) = setting.turnover.filter(|_| !members.is_empty()) {
+            turnover.extend(&mut grant, (&self.chain, &self.trust), known, need.now)?;
+        }
+        let written = [
+            (&files.ca, !grant.authorities.is_empty() || !grant.dropped.is_empty()),
+            (&files.certificate, grant.signer.is_some()),
+            (&files.key, grant.signer.is_some()),
+        ];
+        let mut written = written.into_iter().filter_map(|(path, is_written)| path.as_ref().filter(|_| is_written));
+        match written.find(|path| files.shared.contains(path)) {
+            Some(path) => Err(format!("{path} must change, but has another use too; give etcd files of its own")),
+            None => Ok(grant),
+        }
+    }
+
+    pub fn receive(&mut self, grant: &Grant, kind: ProgramKind) {
+        self.files = self.files.replaced_by(&grant.new_files);
+        if grant.signer.is_some() && !grant.renews {
+            self.common_name = (kind != ProgramKind::Patroni).then(|| kind.to_string());
+        }
+        self.has_unloaded_trust = false;
+        self.trust.extend(grant.authorities.iter().cloned());
+        if let Some(signer) = &grant.signer {
+            self.chain = vec![(**signer).clone()];
+        }
+    }
+}

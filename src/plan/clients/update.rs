@@ -1,0 +1,190 @@
+//! Works out one turn of one program: what changes in its files, and whether it must restart for that.
+
+use super::client_state::{Entry, Follower, uses_tls};
+use super::logins::LoginChange;
+use super::projected_members::{Post, Posts};
+use super::restriction::Restriction;
+use super::tls::Need;
+use super::{Repointing, Setting};
+use crate::host::clients::ProgramKind;
+use crate::plan::{Job, UserChanges};
+
+/// What a turn is for, beyond the files that it changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Any,
+    /// Members have joined, so the running program should be able to do without the first one.
+    AfterJoins,
+    /// Members are about to stop or leave, so the running program must know of others.
+    BeforeLosingMembers,
+    /// Members are about to ask for more, so the running program must have all that its files say.
+    BeforeRestriction,
+}
+
+impl Occasion {
+    pub fn after(jobs: &[Job]) -> Self {
+        if jobs.iter().any(|job| job.join().is_some()) { Self::AfterJoins } else { Self::Any }
+    }
+}
+
+impl Follower<'_> {
+    /// Gives it `chosen`, or with nothing there, only what it needs for the list that it has. Nothing if it lacks
+    /// nothing. Fails with what stands in the way.
+    pub fn turn(
+        &mut self,
+        chosen: Option<&[usize]>,
+        posts: &Posts,
+        setting: &Setting<'_>,
+        occasion: Occasion,
+    ) -> Result<Option<Repointing>, String> {
+        let (program, new) = (self.program, chosen.filter(|chosen| self.differs(chosen, posts)));
+        let list = new.map_or_else(|| self.list.clone(), |chosen| self.list_of(chosen, posts));
+        let listed = list.iter().filter_map(|entry| Some(&posts.all[entry.post?]));
+        let members: Vec<&Post> = listed.filter(|post| post.votes).collect();
+        let protocol = self.new_protocol(&list)?;
+        if let Some(user) = self.templates_user().filter(|user| new.is_some() && posts.refused_users.contains(user)) {
+            return Err(format!(
+                "etcd doesn't have the password of its user {user} yet; run with `--only auth,clients`"
+            ));
+        }
+
+        let followed = posts.all.iter().filter(|post| post.votes && self.follows_members());
+        let mut secured: Vec<&Post> = followed.filter(|post| post.url.as_ref().is_some_and(|url| url.tls)).collect();
+        secured.extend(members.iter().filter(|_| uses_tls(&list)));
+        let now = self.facts.host.survey.system.clock.now;
+        let need = Need { members: &secured, refuses_common_name: self.refuses_common_name(posts), now };
+        let grant = self.credentials.lacking(program, &need, setting)?;
+        let login = self.login_change(posts, setting)?;
+
+        let mut turn = Repointing {
+            config: self.facts.blank_config(self.host),
+            turn: 0,
+            program: program.kind,
+            file: program.file.clone(),
+            endpoints_before: self.texts(),
+            endpoints: list.iter().map(|entry| entry.text.clone()).collect(),
+            members: Self::members(&list, posts),
+            peer_urls: members.iter().filter_map(|post| post.peer_url.clone()).collect(),
+            fewest_healthy: setting.fewest_healthy,
+            changes_list: new.is_some(),
+            adds_ca: !grant.authorities.is_empty() || grant.reloads,
+            drops_ca: !grant.dropped.is_empty(),
+            issues_certificate: grant.signer.is_some(),
+            adds_tls_settings: !grant.new_files.is_empty(),
+            uses_tls: protocol,
+            login: if let Some(LoginChange::To(user)) = &login { Some(user.clone()) } else { None },
+            removes_login: login == Some(LoginChange::Removed),
+            is_running: program.is_running,
+            restarts: program.is_running,
+            reloads: false,
+            resumes: self.is_unfinished(),
+            unpauses: self.is_left_paused(),
+            grant,
+        };
+        let changes_files = turn.changes_list || !turn.grant.is_empty() || login.is_some();
+        let staying = chosen.map_or_else(|| posts.voters(), <[usize]>::to_vec);
+        if program.patroni.is_some() && program.is_running {
+            self.spare_patroni_a_restart(&mut turn, &staying, posts, occasion)?;
+        } else if !changes_files && !turn.resumes {
+            return Ok(None);
+        }
+        if !(changes_files || turn.resumes || turn.restarts || turn.unpauses) {
+            return Ok(None);
+        }
+        self.credentials.receive(&turn.grant, program.kind);
+        self.has_new_list |= turn.changes_list;
+        if turn.restarts {
+            (self.discovered, self.has_restarted) = (posts.voters(), true);
+        }
+        (self.list, self.has_had_turn, self.login) = (list, true, login.or(self.login.take()));
+        Ok(Some(turn))
+    }
+
+    /// The turn that it needs to get in after a restriction, from which on the members are as `after` has them.
+    pub fn prepare_for(
+        &mut self,
+        (restriction, job): (Restriction, &Job),
+        after: &Posts,
+        setting: &Setting<'_>,
+    ) -> Result<Option<Repointing>, String> {
+        if let Job::Users(changes) = job {
+            return self.require_fit_for(changes, after, setting).map(|()| None);
+        }
+        let is_about_tls = !matches!(restriction, Restriction::DemandsLogin | Restriction::TightensLogins(_));
+        if let Some(why) = self.login_obstacle(after, setting).filter(|_| !is_about_tls) {
+            return Err(why);
+        }
+        let has_plain_entry = self.list.iter().flat_map(|entry| &entry.endpoint).any(|one| one.tls != Some(true));
+        let gets_list = restriction == Restriction::ClosesPlaintext && has_plain_entry
+            // A template's login is in the text that it makes, as its list is.
+            || restriction == Restriction::DemandsLogin && self.templates_user().is_some();
+        let list = gets_list.then(|| after.voters());
+        let is_hit = match restriction {
+            Restriction::AdvertisesTls => self.follows_members(),
+            Restriction::TightensLogins(_) => self.login_change(after, setting)?.is_some(),
+            _ => true,
+        };
+        if is_hit { self.turn(list.as_deref(), after, setting, Occasion::BeforeRestriction) } else { Ok(None) }
+    }
+
+    /// It can get a new password only after etcd has, so this fails if that turn would not come.
+    fn require_fit_for(&self, changes: &UserChanges, after: &Posts, setting: &Setting<'_>) -> Result<(), String> {
+        let user = self.program.patroni.as_ref().and_then(|patroni| patroni.user.as_ref()).or(self.templates_user());
+        if !changes.users.iter().any(|change| Some(&change.name) == user && change.takes_away()) {
+            return Ok(());
+        }
+        let list = self.templates_user().map(|_| after.voters());
+        let turn = self.clone().turn(list.as_deref(), after, setting, Occasion::Any)?;
+        let gets_login = turn.is_some_and(|turn| turn.login.is_some() || turn.changes_list);
+        let is_listed = setting.wish.clients.contains_key(self.host);
+        let hold = list.and_then(|list| setting.hold(&list, after));
+        let why =
+            setting.spares(self.host).map(str::to_owned).or(hold).or((!is_listed).then(|| "it is unlisted".into()));
+        why.filter(|_| gets_login).map_or(Ok(()), |why| Err(format!("it must get its new password, and {why}")))
+    }
+
+    /// For a program whose entries have no scheme: whether it is to use TLS, if that changes.
+    fn new_protocol(&self, list: &[Entry]) -> Result<Option<bool>, String> {
+        let is_plain = |entry: &Entry| entry.endpoint.as_ref().is_some_and(|one| one.tls == Some(false));
+        let (tls, is_implied) = (uses_tls(list), self.program.implied_tls.is_some());
+        if is_implied && tls && list.iter().any(is_plain) {
+            return Err("it takes one protocol for all members, and only some of them use TLS".into());
+        }
+        Ok(Some(tls).filter(|tls| is_implied && *tls != uses_tls(&self.list)))
+    }
+
+    /// Patroni reads its certificates for each connection, finds the members by itself, and takes a login on a reload.
+    fn spare_patroni_a_restart(
+        &self,
+        turn: &mut Repointing,
+        staying: &[usize],
+        posts: &Posts,
+        occasion: Occasion,
+    ) -> Result<(), String> {
+        let Some(patroni) = &self.program.patroni else { return Ok(()) };
+        let (changes_login, is_cut_off) =
+            (turn.login.is_some() || turn.removes_login, self.program.reaches_etcd == Some(false));
+        let can_reload = patroni.reloads_login
+            && patroni.state.report().is_some()
+            && self.wish.reload_command(ProgramKind::Patroni).is_none();
+        let may_have_unread_edits = patroni.has_newer_config && !self.has_restarted;
+        let must_restart = turn.resumes
+            || turn.adds_tls_settings
+            // Its open connections would go on with the certificate that no longer does.
+            || turn.issues_certificate && !turn.grant.renews
+            || turn.uses_tls.is_some()
+            || changes_login && !can_reload
+            || turn.changes_list && (patroni.uses_proxies || self.is_elsewhere || is_cut_off)
+            || occasion == Occasion::BeforeRestriction && may_have_unread_edits;
+        let knows_too_few = (turn.changes_list
+            || matches!(occasion, Occasion::AfterJoins | Occasion::BeforeLosingMembers))
+            && !is_cut_off
+            && self.has_discovered_too_few(staying, posts);
+        let obstacle = self.restart_obstacle();
+        // It finds the others within minutes, which is soon enough while the one that it knows stays.
+        let keeps_one = self.discovered.iter().any(|at| staying.contains(at) && posts.all[*at].serves());
+        turn.restarts = must_restart || knows_too_few && (obstacle.is_none() || !keeps_one);
+        turn.reloads = changes_login && !turn.restarts;
+        obstacle.filter(|_| turn.restarts).map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,191 @@
+//! Plans a new cluster, where no listed host has ever held one.
+
+pub mod bootstrap_host;
+mod empty_hosts;
+mod initial_members;
+mod srv_discovery;
+
+use serde::Serialize;
+
+use super::membership::classify::Candidate;
+use super::{Blocker, Job, Join, MemberConfig, Plan, Planner};
+use crate::address::Address;
+use crate::etcd::{Feature, Version};
+use crate::observe::{Cluster, HostFacts, NoCluster, Observation, Observed, Seat};
+use crate::problem::Problem;
+use crate::spec::{Goal, Wish};
+use crate::wording::joined;
+
+/// One of the members that a cluster starts with. It is prepared as any newcomer is.
+#[derive(Clone, Debug, Serialize)]
+pub struct Founder {
+    #[serde(flatten)]
+    pub join: Join,
+    pub discovery_srv: Option<Address>,
+    /// It leaves once the wanted members have joined.
+    pub is_bootstrap: bool,
+    /// Its config is to get the live member list once it is healthy. A static pod would be restarted by that.
+    pub rewrites_config: bool,
+}
+
+/// Nothing if there is a cluster already, or may be.
+pub(super) fn plan(wish: &Wish, observation: &Observation) -> Option<Result<Plan, Vec<Blocker>>> {
+    matches!(wish.orders.goal, Goal::Converge).then_some(())?;
+    let nothing = Cluster::default();
+    let seen = Planner::new(wish, observation, observation.cluster.as_ref().unwrap_or(&nothing));
+    if let Some(founders) = seen.unfinished_founders() {
+        return Some(Ok(resumption(&founders, seen.cluster)));
+    }
+    let hosts = seen.candidates();
+    let has_data = |host: &Candidate<'_>| host.facts.holds_used_data() && !host.is_stillborn();
+    // A lone etcd that a package started is converted, in case something is already pointed at it.
+    let has_one_to_convert = observation.cluster.is_ok()
+        && wish.bootstrap_host().is_none()
+        && wish.bootstrap.discovery_srv.is_none()
+        && !hosts.iter().any(|host| host.is_being_created() || seen.may_be_unmounted(*host));
+    if wish.orders.has_cluster || hosts.is_empty() || hosts.iter().any(has_data) || has_one_to_convert {
+        return None;
+    }
+    let (addressed, blockers) = srv_discovery::addressed(wish, observation);
+    let observation = &without_certificates(observation);
+    let mut planner = Planner { blockers, ..Planner::new(&addressed, observation, &nothing) };
+    let plan = planner.create();
+    Some(planner.complete(plan))
+}
+
+/// What an earlier try left may come from a CA whose key was never stored.
+fn without_certificates(observation: &Observation) -> Observation {
+    let mut observation = Observation { cluster: Err(NoCluster::NoneRunning), ..observation.clone() };
+    for facts in observation.hosts.values_mut() {
+        if let Observed::Known(HostFacts { client, peer, .. }) = facts {
+            (*client, *peer) = Default::default();
+        }
+    }
+    observation
+}
+
+/// The founders have their files, and only need starting. Whatever else is wanted is planned afterwards.
+fn resumption(founders: &[(Candidate<'_>, &Seat)], cluster: &Cluster) -> Plan {
+    let job = |(host, _): &(Candidate<'_>, &Seat)| {
+        let config = MemberConfig::as_found(*host);
+        Job::Create(Founder {
+            discovery_srv: None,
+            is_bootstrap: host.wish.is_bootstrap,
+            rewrites_config: host.is_set_to_found() && config.config_format.is_env_file(),
+            join: Join {
+                config,
+                as_learner: false,
+                voters_before: 0,
+                costs_quorum: false,
+                may_force_first_member: false,
+                restarts_for_tokens: false,
+                is_registered: true,
+                has_own_data: true,
+                unused_data: Vec::new(),
+                replaces_version: None,
+            },
+        })
+    };
+    let mut jobs: Vec<Job> = founders.iter().map(job).collect();
+    jobs.sort_by(|a, b| a.subject().cmp(b.subject()));
+    Plan { jobs, sequel: Some(Vec::new()), voters_after: cluster.voters().count(), ..Plan::default() }
+}
+
+impl<'a> Planner<'a> {
+    fn create(&mut self) -> Option<Plan> {
+        let listed = self.candidates();
+        listed.iter().for_each(|host| self.require_blank(*host));
+        self.require_all_seen();
+        let bootstrap = listed.iter().copied().find(|host| host.wish.is_bootstrap);
+        let wanted = listed.iter().copied().filter(|host| self.is_wanted(host.name));
+        let hosts: Vec<Candidate<'a>> = bootstrap.into_iter().chain(wanted).collect();
+        if hosts.is_empty() {
+            return self.block(Blocker::NoWantedHost);
+        }
+        if !self.blockers.is_empty() {
+            return None;
+        }
+        self.warn_of_a_missing_cluster();
+        let version = self.first_version(&hosts)?;
+        let mut plan = self.founding(&hosts, version)?;
+        let awaited = self.await_unseen();
+
+        let mut joins = plan.jobs.split_off(if bootstrap.is_some() { 1 } else { hosts.len() });
+        let founders: Vec<Job> = plan.jobs.iter().filter_map(Job::join).map(|join| self.founder(join)).collect();
+        let mut jobs: Vec<Job> = listed.iter().filter_map(|host| self.discard(*host, &host.used_data())).collect();
+        let first = founders.first()?.config().clone();
+        jobs.extend(founders);
+        let Some(bootstrap) = bootstrap else { return Some(Plan { jobs, awaited, ..plan }) };
+
+        jobs.extend(self.pods(bootstrap, &first));
+        if awaited.is_empty() {
+            joins.extend(self.foreseen_departure(&first, &joins, plan.voters_after));
+            plan.voters_after -= 1;
+        }
+        Some(Plan { jobs, sequel: Some(joins), awaited, ..plan })
+    }
+
+    fn founder(&self, join: &Join) -> Job {
+        Job::Create(Founder {
+            join: Join { as_learner: false, voters_before: 0, costs_quorum: false, ..join.clone() },
+            discovery_srv: self.wish.bootstrap.discovery_srv.clone(),
+            is_bootstrap: self.wish.bootstrap_host() == Some(&join.config.host),
+            rewrites_config: join.config.config_format.is_env_file(),
+        })
+    }
+
+    /// Only the operator can say that no cluster is running on a host that can't be seen.
+    fn require_all_seen(&mut self) {
+        let hosts = &self.observation.hosts;
+        let unseen: Vec<&str> =
+            hosts.keys().map(String::as_str).filter(|name| self.candidate(name).is_none()).collect();
+        let problem = match unseen.iter().find(|name| Some(**name) == self.wish.bootstrap_host()) {
+            _ if unseen.is_empty() => return,
+            Some(host) => Problem::new(format!("a new cluster would start on {host}, which can't be seen"))
+                .remedy("Bring it up, or take it out of [bootstrap_etcd]."),
+            None if self.wish.bootstrap.discovery_srv.is_some() => {
+                Problem::new("with etcd_discovery_srv, a new cluster needs every host at once")
+                    .remedy("Bring them up, or unset it.")
+            }
+            None if self.wish.orders.bootstrap => return,
+            None => Problem::new(format!(
+                "no host that can be seen has etcd data, but a live cluster may be on {}",
+                joined(&unseen, " or ")
+            ))
+            .remedy(
+                "Bring every listed host up. If the cluster is lost, run `scaleup recover --from-snapshot FILE`. Only if \
+                 you know that there has never been one, add --bootstrap.",
+            ),
+        };
+        Blocker::for_unseen(self.observation).for_each(|blocker| self.refuse(blocker));
+        self.refuse(Blocker::Uncreatable(problem));
+    }
+
+    fn warn_of_a_missing_cluster(&mut self) {
+        let grows = self.wish.members.values().any(|host| host.is_only_new || host.is_broken);
+        if grows || self.wish.leaving.values().any(|host| !host.is_bootstrap) {
+            self.warn(
+                Problem::new("the inventory's groups speak of a cluster that exists, but the new one starts EMPTY")
+                    .remedy("To get lost data back, run `scaleup recover --from-snapshot FILE` instead."),
+            );
+        }
+    }
+
+    /// Failing any other word, the newest that every host with a package source can install.
+    fn first_version(&mut self, hosts: &[Candidate<'_>]) -> Option<Version> {
+        let offers = || hosts.iter().map(|host| &host.facts.beginnings.offered_versions).filter(|all| !all.is_empty());
+        let common = || offers().flatten().filter(|version| offers().all(|all| all.contains(version))).max().copied();
+        let Some(version) = self.known_version(hosts).or_else(common) else {
+            let problem = Problem::new("the hosts' package sources have no etcd in common, so its version is unclear");
+            return self.block(Blocker::Uncreatable(problem.remedy(
+                "Set etcd_version to one that each offers. Where there is no package, as on RHEL 8 and later, set it \
+                 to any release, and also set etcd_archive to that release's archive, or etcd_runtime to docker or podman.",
+            )));
+        };
+        if !version.has(Feature::Supported) {
+            let problem = Problem::new(format!("etcd {version} is too old for a new cluster"));
+            return self.block(Blocker::Uncreatable(problem.remedy("Use 3.2 or later.")));
+        }
+        Some(version)
+    }
+}

@@ -1,0 +1,122 @@
+//! `etcd_discovery_srv`: the SRV records must name exactly the wanted hosts, whichever of them asks.
+
+use crate::address::Address;
+use crate::etcd::Role;
+use crate::host::ServiceRecord;
+use crate::observe::{HostFacts, Observation, Observed};
+use crate::plan::Blocker;
+use crate::problem::Problem;
+use crate::spec::{MemberWish, Wish};
+use crate::wording::enumerated;
+
+/// The wish, with each host going by the name in its record, since etcd stores that as its peer URL.
+pub fn addressed(wish: &Wish, observation: &Observation) -> (Wish, Vec<Blocker>) {
+    let Some(domain) = &wish.bootstrap.discovery_srv else { return (wish.clone(), Vec::new()) };
+    let (mut addressed, mut problems) = (wish.clone(), Vec::new());
+    let mut first: Option<(&str, &[ServiceRecord])> = None;
+    for (name, facts) in observation.known_hosts() {
+        let Some((member, found)) = addressed.members.get_mut(name).zip(facts.beginnings.service_records.as_ref())
+        else {
+            continue;
+        };
+        let records = match found {
+            Observed::Known(records) => records,
+            Observed::Unknown(problem) => {
+                problems.push(problem.clone());
+                continue;
+            }
+        };
+        let (witness, agreed) = *first.get_or_insert((name, records));
+        if lines(agreed) != lines(records) {
+            let problem = Problem::new(format!("its DNS gives other SRV records than {witness}'s")).at(name);
+            problems.push(problem.evidence(lines(records)).remedy("Give every host the same records."));
+            continue;
+        }
+        problems.extend(records.iter().filter_map(|record| flaw(record, wish, observation, member, domain)));
+        problems.extend(take_name(member, facts, records, wish, domain).err().map(|problem| problem.at(name)));
+    }
+    let mut blockers = Vec::new();
+    for blocker in problems.into_iter().map(Blocker::Uncreatable) {
+        blockers.extend((!blockers.contains(&blocker)).then_some(blocker));
+    }
+    (addressed, blockers)
+}
+
+fn line(record: &ServiceRecord) -> String {
+    format!("{} → {}", record.service, record.target.with_port(record.port))
+}
+
+fn lines(records: &[ServiceRecord]) -> Vec<String> {
+    records.iter().map(line).collect()
+}
+
+/// etcd takes a record's scheme from the name of its service.
+fn service(wish: &Wish, member: &MemberWish, domain: &Address) -> String {
+    let [with_tls, without] = member.settings.discovery_services(domain);
+    if wish.tls == Some(false) { without } else { with_tls }
+}
+
+fn leads_to(record: &ServiceRecord, member: &MemberWish, facts: &HostFacts) -> bool {
+    let is_its = |address: &Address| facts.owns(address) || member.stated_address().as_ref() == Some(address);
+    is_its(&record.target) || record.addresses.iter().any(|ip| is_its(&(*ip).into()))
+}
+
+/// Every record becomes a voter, whether or not anything is there.
+fn flaw(
+    record: &ServiceRecord,
+    wish: &Wish,
+    observation: &Observation,
+    asker: &MemberWish,
+    domain: &Address,
+) -> Option<Problem> {
+    let is_for = |(name, member): (&String, &MemberWish)| {
+        observation.host(name).is_none_or(|facts| leads_to(record, member, facts))
+    };
+    let (what, remedy) = if record.service != service(wish, asker, domain) {
+        (format!("is for peers {} TLS", if wish.tls == Some(false) { "with" } else { "without" }), "Remove it.")
+    } else if record.addresses.is_empty() {
+        ("has a target that doesn't resolve".to_owned(), "Give the target an address record.")
+    } else if record.addresses.iter().any(|ip| !Address::from(*ip).is_routable()) {
+        (format!("leads to {} on one host", enumerated(&record.addresses)), "Correct that host's /etc/hosts.")
+    } else if !wish.members.iter().any(is_for) {
+        (
+            format!("leads to {}, which is no wanted host", enumerated(&record.addresses)),
+            "Remove it, or list that host.",
+        )
+    } else {
+        return None;
+    };
+    Some(Problem::new(format!("the SRV record {} {what}", line(record))).remedy(remedy))
+}
+
+fn take_name(
+    member: &mut MemberWish,
+    facts: &HostFacts,
+    records: &[ServiceRecord],
+    wish: &Wish,
+    domain: &Address,
+) -> Result<(), Problem> {
+    let (service, port) = (service(wish, member, domain), member.peer_port.unwrap_or(Role::Peer.default_port()));
+    let is_own = |record: &&ServiceRecord| record.service == service && leads_to(record, member, facts);
+    let own = match records.iter().filter(is_own).collect::<Vec<_>>()[..] {
+        [own] if own.port == port => own,
+        [own] => {
+            let cause = format!("its SRV record has port {}, and its peer port is {port}", own.port);
+            return Err(Problem::new(cause).remedy("Correct the record, or set etcd_peer_port."));
+        }
+        [] => {
+            let problem = Problem::new(format!("no SRV record of {service} leads to it")).evidence(lines(records));
+            return Err(problem.remedy(format!("Add one with port {port}.")));
+        }
+        _ => {
+            let problem = Problem::new("several SRV records lead to it").evidence(lines(records));
+            return Err(problem.remedy("Keep one."));
+        }
+    };
+    let local = own.addresses.iter().copied().find(|ip| facts.owns(&(*ip).into()));
+    member.certificate_names.extend(member.access_address.replace(own.target.clone()));
+    // Before 3.4, peers that were discovered expect the domain in each other's certificates.
+    member.certificate_names.push(domain.clone());
+    member.ip = member.ip.or(local);
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! `--limit`: puts off the work on spared hosts that can wait, and refuses a plan that needs the rest of it.
+//!
+//! What can wait is taken out of the wish, so the usual planner counts the voters, and judges every member's health.
+
+use std::collections::BTreeSet;
+
+use crate::observe::{Cluster, Observation};
+use crate::plan::quorum::Tally;
+use crate::plan::resume::has_unfinished_recovery;
+use crate::plan::{Blocker, Job, Operation, Plan, plan_all};
+use crate::problem::Problem;
+use crate::spec::Wish;
+use crate::wording::{count, joined};
+
+/// The work that is left for a later run.
+#[derive(Default)]
+struct Backlog {
+    newcomers: Vec<String>,
+    /// Members that would leave.
+    leavers: Vec<String>,
+    /// Leaving hosts that are no members.
+    outsiders: Vec<String>,
+}
+
+pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+    let spared = &wish.orders.spared;
+    let (Ok(cluster), false) = (&observation.cluster, spared.is_empty()) else { return plan_all(wish, observation) };
+    refuse_unfinished_recovery(observation)?;
+    let backlog = Backlog::of(wish, observation, cluster);
+    let (narrow_wish, narrow_observation) = backlog.taken_out_of(wish, observation);
+    let mut plan = plan_all(&narrow_wish, &narrow_observation).map_err(|blockers| match &blockers[..] {
+        [Blocker::NoWantedHost] if !backlog.newcomers.is_empty() => vec![backlog.too_few(0)],
+        _ => blockers,
+    })?;
+
+    // One that is running only waits for the others, and its playbook could still enable its unit.
+    plan.jobs.retain(|job| !matches!(job, Job::Start(start) if start.is_running && spared.contains(job.subject())));
+    let mut blockers = trespasses(&plan, spared, cluster);
+    let removes_a_sound_voter = |job: &Job| matches!(job, Job::Remove(one) if one.ailment.is_none() && !one.is_learner);
+    let fewest = Tally::of(cluster).healthy.min(wish.members.len());
+    if plan.all_jobs().any(removes_a_sound_voter) && plan.voters_after < fewest && !backlog.newcomers.is_empty() {
+        blockers.push(backlog.too_few(plan.voters_after));
+    }
+    plan.warnings.extend(backlog.notices());
+    if blockers.is_empty() { Ok(plan) } else { Err(blockers) }
+}
+
+/// The first members start together or not at all.
+pub fn refuse_narrowing(wish: &Wish, creation: Plan) -> Result<Plan, Vec<Blocker>> {
+    let founding = Plan { sequel: None, ..creation.clone() };
+    let blockers = trespasses(&founding, &wish.orders.spared, &Cluster::default());
+    if blockers.is_empty() { Ok(creation) } else { Err(blockers) }
+}
+
+/// The end of a run clears the marks, which would pass the recovery off as finished.
+fn refuse_unfinished_recovery(observation: &Observation) -> Result<(), Vec<Blocker>> {
+    if has_unfinished_recovery(observation) {
+        let problem = Problem::new("a recovery is unfinished, and that can't be narrowed");
+        return Err(vec![Blocker::Limited(problem.remedy("Finish it with a run without --limit."))]);
+    }
+    Ok(())
+}
+
+impl Backlog {
+    fn of(wish: &Wish, observation: &Observation, cluster: &Cluster) -> Self {
+        let mut backlog = Self::default();
+        for name in &wish.orders.spared {
+            let is_seen = observation.host(name).is_some();
+            match (wish.members.get(name), cluster.seat_of(name)) {
+                // An established host that can't be seen may hold the cluster that is really meant.
+                (Some(member), None) if is_seen || member.is_only_new => backlog.newcomers.push(name.clone()),
+                (None, None) => backlog.outsiders.push(name.clone()),
+                (None, Some(seat)) if is_seen && seat.status().is_some() && !seat.member.is_pending() => {
+                    backlog.leavers.push(name.clone());
+                }
+                _ => {}
+            }
+        }
+        backlog
+    }
+
+    fn taken_out_of(&self, wish: &Wish, observation: &Observation) -> (Wish, Observation) {
+        let (mut wish, mut observation) = (wish.clone(), observation.clone());
+        for name in self.newcomers.iter().chain(&self.outsiders) {
+            wish.members.remove(name);
+            wish.leaving.remove(name);
+            observation.hosts.remove(name);
+        }
+        wish.members.extend(self.leavers.iter().filter_map(|name| wish.leaving.remove_entry(name)));
+        (wish, observation)
+    }
+
+    fn too_few(&self, voters: usize) -> Blocker {
+        let cause = format!(
+            "a healthy member would leave before its successor has joined, and leave {}",
+            count(voters, "voter")
+        );
+        Blocker::Limited(Problem::new(cause).remedy(format!("Add {} to --limit.", joined(&self.newcomers, " or "))))
+    }
+
+    fn notices(&self) -> impl Iterator<Item = Problem> {
+        let notice = |hosts: &Vec<String>, what: &str| {
+            (!hosts.is_empty()).then(|| Problem::new(format!("outside --limit, and {what}: {}", joined(hosts, ", "))))
+        };
+        [notice(&self.newcomers, "still to join"), notice(&self.leavers, "still to leave")].into_iter().flatten()
+    }
+}
+
+/// One blocker for each spared host that the plan would change.
+fn trespasses(plan: &Plan, spared: &BTreeSet<String>, cluster: &Cluster) -> Vec<Blocker> {
+    let need = |host: &String| {
+        let is_voter = cluster.seat_of(host).is_some_and(|seat| !seat.member.is_pending());
+        plan.all_jobs().find_map(|job| match job {
+            // The alarm is the cluster's, whichever host is asked.
+            Job::Disarm(_) => None,
+            _ if job.subject() == host => Some(need_of(job.operation())),
+            Job::Join(join) if join.costs_quorum && is_voter => Some(
+                "this sole member must be backed up for a join that costs quorum, and restarted if that fails".into(),
+            ),
+            _ => None,
+        })
+    };
+    let blocker = |host: &String| {
+        let problem = Problem::new(format!("outside --limit, but {}", need(host)?)).at(host);
+        Some(Blocker::Limited(problem.remedy(format!("Add {host} to --limit, or run without it."))))
+    };
+    spared.iter().filter_map(blocker).collect()
+}
+
+fn need_of(operation: Operation) -> String {
+    match operation {
+        Operation::Create => "it is among the members that the new cluster starts with".into(),
+        Operation::Convert => "it must be converted before another host can join".into(),
+        Operation::Start => "this member is stopped, and must be started first".into(),
+        Operation::Join => "its join is unfinished, and etcd takes one at a time".into(),
+        Operation::Remove => "this member is unwell or can't be seen, and must be removed first".into(),
+        Operation::Trust => "every member must restart to trust a new CA".into(),
+        Operation::CopyCa => "it must take over the CA's key from a host that leaves".into(),
+        other => format!("the run needs `{other}` on it"),
+    }
+}

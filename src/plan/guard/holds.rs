@@ -1,0 +1,175 @@
+//! Which of the guards' holds still stand, and what they leave a changing run free to do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::host::{HOLDS_FOLDER, HoldId, HoldRecord, HoldStage};
+use crate::observe::{Observation, Seat};
+use crate::plan::{Blocker, Job, Plan};
+use crate::problem::Problem;
+use crate::wording::shell_word;
+
+/// What a hold is waiting for. The serialized names are public.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Awaited {
+    Command,
+    Reboot,
+    Health,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hold {
+    pub id: HoldId,
+    pub record: HoldRecord,
+    /// As this inventory calls it.
+    pub host: String,
+    pub awaited: Awaited,
+}
+
+/// All the hosts' copies, merged.
+#[derive(Debug, Default)]
+pub struct Holds {
+    pub standing: Vec<Hold>,
+    /// Each of these could be for any host.
+    pub unreadable: Vec<Problem>,
+    /// Over, though some host still has the record.
+    pub lapsed: Vec<HoldId>,
+    /// Released, and no host can have the record any more.
+    pub forgettable: Vec<HoldId>,
+}
+
+impl Holds {
+    pub fn of(observation: &Observation) -> Self {
+        let copies = || observation.known_hosts().map(|(name, facts)| (name, &facts.survey.holds));
+        let stages = || copies().flat_map(|(_, copies)| &copies.stages);
+        let mut records = BTreeMap::<&HoldId, (&str, Option<&HoldRecord>)>::new();
+        for (keeper, copies) in copies() {
+            for (id, record) in &copies.records {
+                let (_, best) = records.entry(id).or_insert((keeper, None));
+                *best = best.or(record.as_ref());
+            }
+        }
+
+        let mut holds = Self::default();
+        for (&id, &(keeper, record)) in &records {
+            let stage = stages().filter(|(other, _)| other == id).map(|(_, stage)| *stage).max();
+            let stage = stage.unwrap_or(HoldStage::Taken);
+            match record.map(|record| (record, awaited(record, stage, observation))) {
+                Some((record, Some(awaited))) => {
+                    let host = host_of(record, observation).to_owned();
+                    holds.standing.push(Hold { id: id.clone(), record: record.clone(), host, awaited });
+                }
+                None if stage != HoldStage::Released => holds.unreadable.push(
+                    Problem::new(format!("{HOLDS_FOLDER}/{id}.json is a guard's hold that can't be read"))
+                        .at(keeper)
+                        .remedy("Use the scaleup that wrote it. If no guard is at work, delete it on every host."),
+                ),
+                _ => holds.lapsed.push(id.clone()),
+            }
+        }
+        let is_seen = |seat: &Seat| seat.host.as_deref().is_some_and(|host| observation.host(host).is_some());
+        if copies().count() == observation.hosts.len() && seats(observation).iter().all(is_seen) {
+            let gone: BTreeSet<&HoldId> = stages().map(|(id, _)| id).filter(|id| !records.contains_key(id)).collect();
+            holds.forgettable = gone.into_iter().cloned().collect();
+        }
+        holds
+    }
+}
+
+fn seats(observation: &Observation) -> &[Seat] {
+    observation.cluster.as_ref().map(|cluster| &cluster.seats[..]).unwrap_or_default()
+}
+
+pub fn seat_of<'a>(record: &HoldRecord, observation: &'a Observation) -> Option<&'a Seat> {
+    let cluster = observation.cluster.as_ref().ok()?;
+    cluster.seats.iter().find(|seat| record.is_of(&seat.member)).or_else(|| cluster.seat_of(&record.host))
+}
+
+fn host_of<'a>(record: &'a HoldRecord, observation: &'a Observation) -> &'a str {
+    seat_of(record, observation).and_then(|seat| seat.host.as_deref()).unwrap_or(&record.host)
+}
+
+/// Nothing once the hold is over. No time ends one whose command or reboot may still take the host down.
+pub fn awaited(record: &HoldRecord, stage: HoldStage, observation: &Observation) -> Option<Awaited> {
+    let survey = observation.host(host_of(record, observation)).map(|facts| &facts.survey);
+    let has_rebooted = survey.is_some_and(|survey| Some(&survey.system.boot) != record.boot.as_ref());
+    // sshd may stop well before etcd does.
+    let is_staying_up = survey.map_or(record.boot.is_none(), |survey| !survey.holds.is_stopping);
+    let is_back = match seat_of(record, observation) {
+        Some(seat) => seat.is_healthy() && is_staying_up,
+        None => observation.cluster.is_ok(),
+    };
+    match stage {
+        HoldStage::Released => None,
+        HoldStage::Taken => Some(Awaited::Command),
+        _ if record.awaits_reboot && !has_rebooted => Some(Awaited::Reboot),
+        HoldStage::Ended if !is_back => Some(Awaited::Health),
+        // From here on it counts as any other member that is unwell, and can be repaired.
+        HoldStage::Ended | HoldStage::Overdue => None,
+    }
+}
+
+impl Awaited {
+    pub fn until(self) -> &'static str {
+        match self {
+            Self::Command => "until its command has ended",
+            Self::Reboot => "until it has booted anew",
+            Self::Health => "until it is healthy again",
+        }
+    }
+}
+
+pub fn release_command(host: &str) -> String {
+    format!("`scaleup guard {} --release`", shell_word(host).unwrap_or_default())
+}
+
+impl Hold {
+    pub fn explain(&self) -> Problem {
+        let cause = format!("a guard holds it {}: {}", self.awaited.until(), self.record.holder);
+        Problem::new(cause).at(&self.host).remedy(format!(
+            "Wait for that. If the guard has died, and nothing that it began can still take the host down, run {}.",
+            release_command(&self.host)
+        ))
+    }
+}
+
+/// A held host may go down at any instant, so nothing else may, and the membership stays as it is. Only other members
+/// are started. A run under a guard, whose holds are `own`, may also do as it likes with that guard's host, and
+/// with the clients. Otherwise those wait too, as the held host may have the only other API server.
+pub fn respect_holds(
+    planned: Result<Plan, Vec<Blocker>>,
+    observation: &Observation,
+    own: &[HoldId],
+) -> Result<Plan, Vec<Blocker>> {
+    let Holds { standing, unreadable, .. } = Holds::of(observation);
+    let others = || standing.iter().filter(|hold| !own.contains(&hold.id));
+    let notices: Vec<Problem> = others().map(Hold::explain).chain(unreadable.iter().cloned()).collect();
+    let mut plan = match planned {
+        // They may be the cause, and the usual remedies would give up a host that is only rebooting.
+        Err(blockers) => return Err(notices.into_iter().map(Blocker::Held).chain(blockers).collect()),
+        Ok(plan) if standing.is_empty() && unreadable.is_empty() => return Ok(plan),
+        Ok(plan) => plan,
+    };
+    let is_free = |job: &Job| match job {
+        Job::Start(_) => unreadable.is_empty() && others().all(|hold| hold.host != job.subject()),
+        Job::CopyCa(_) | Job::Repoint(_) | Job::Stage(_) => notices.is_empty(),
+        _ => notices.is_empty() && standing.iter().all(|hold| hold.host == job.subject()),
+    };
+    if !plan.all_jobs().all(is_free) {
+        plan.jobs.retain(|job| matches!(job, Job::Start(_)) && is_free(job));
+        if plan.jobs.iter().all(|job| matches!(job, Job::Start(start) if start.is_running)) {
+            let trespass = |hold: &Hold| {
+                Problem::new("this run is under its guard, and would change other hosts too")
+                    .at(&hold.host)
+                    .remedy("Run it once the guard has ended, or narrow it with --limit.")
+            };
+            let problems = if notices.is_empty() { standing.iter().map(trespass).collect() } else { notices };
+            return Err(problems.into_iter().map(Blocker::Held).collect());
+        }
+        let voters_after = seats(observation).iter().filter(|seat| !seat.member.is_learner).count();
+        plan = Plan { jobs: plan.jobs, sequel: Some(Vec::new()), voters_after, stops_short: true, ..Plan::default() };
+        plan.warnings.push(Problem::new("the run will stop short: while a host is held, it only starts the others"));
+    }
+    plan.warnings.extend(notices);
+    Ok(plan)
+}

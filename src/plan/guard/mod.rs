@@ -1,0 +1,165 @@
+//! Whether a host may go down now.
+
+pub mod holds;
+pub mod pdb;
+
+use self::holds::{Hold, Holds, seat_of};
+use super::Blocker;
+use super::quorum::quorum;
+use crate::etcd::MemberId;
+use crate::host::HoldId;
+use crate::observe::{Cluster, Observation, Seat};
+use crate::problem::Problem;
+use crate::wording::count;
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub host: &'a str,
+    /// False for a mere question.
+    pub takes_hold: bool,
+    pub reboots: bool,
+    /// Of the guards that this one runs under.
+    pub own: &'a [HoldId],
+    /// Those whose guard and command are known to have died.
+    pub abandoned: &'a [HoldId],
+}
+
+/// The serialized field names are public.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Ruling {
+    pub host: String,
+    pub may_go_down: bool,
+    /// `voter`, `learner`, or nothing if it is no member.
+    pub role: Option<&'static str>,
+    pub voters: usize,
+    pub quorum: usize,
+    /// The other voters that are healthy and not held.
+    pub remaining: Vec<String>,
+    pub held: Vec<String>,
+    pub unhealthy: Vec<String>,
+    #[serde(skip)]
+    pub objections: Vec<Problem>,
+    /// No wait can change it.
+    #[serde(skip)]
+    pub is_final: bool,
+    /// Who of the remaining should lead.
+    #[serde(skip)]
+    pub heir: Option<MemberId>,
+}
+
+pub fn rule(request: Request<'_>, observation: &Observation) -> Result<Ruling, Vec<Blocker>> {
+    let holds = Holds::of(observation);
+    let Ok(cluster) = &observation.cluster else {
+        let held = holds.standing.iter().map(|hold| Blocker::Held(hold.explain()));
+        return Err(held.chain(Blocker::for_no_cluster(observation)).collect());
+    };
+    let (host, seat) = (request.host, cluster.seat_of(request.host));
+    let is_on = |hold: &Hold, seat: &Seat| {
+        seat_of(&hold.record, observation).is_some_and(|held| held.member.id == seat.member.id)
+    };
+    let others = || cluster.voters().filter(|seat| seat.host.as_deref() != Some(host));
+    let (held, free): (Vec<&Seat>, Vec<_>) =
+        others().partition(|seat| holds.standing.iter().any(|hold| is_on(hold, seat)));
+    let (remaining, unhealthy): (Vec<&Seat>, Vec<_>) = free.into_iter().partition(|seat| seat.is_healthy());
+    let voters = cluster.voters().count();
+    let is_ours = |seat: &&Seat| holds.standing.iter().any(|hold| request.own.contains(&hold.id) && is_on(hold, seat));
+    // Another guard's command may be rebuilding its host, between the removal and the join.
+    let may_grow = (holds.standing.iter().filter(|hold| !request.own.contains(&hold.id)))
+        .any(|hold| !cluster.voters().any(|seat| is_on(hold, seat)));
+    let mut ruling = Ruling {
+        host: host.to_owned(),
+        may_go_down: false,
+        role: seat.map(|seat| if seat.member.is_learner { "learner" } else { "voter" }),
+        voters,
+        quorum: quorum(voters),
+        remaining: names(&remaining),
+        held: names(&held),
+        unhealthy: names(&unhealthy),
+        objections: holds.unreadable.clone(),
+        is_final: !may_grow && others().filter(|seat| !is_ours(seat)).count() < quorum(voters),
+        heir: (remaining.iter().filter_map(|seat| seat.status()))
+            .max_by_key(|status| status.applied_index)
+            .map(|status| status.member),
+    };
+
+    let is_short = remaining.len() < ruling.quorum;
+    if is_short {
+        ruling.objections.push(ruling.shortfall(&unhealthy));
+    }
+    let is_in_the_way = |hold: &&Hold| match hold.host == host {
+        // Two jobs at once on one host would spoil each other.
+        true => request.takes_hold && !request.own.contains(&hold.id) && !request.abandoned.contains(&hold.id),
+        false => is_short && held.iter().any(|seat| is_on(hold, seat)),
+    };
+    ruling.objections.extend(holds.standing.iter().filter(is_in_the_way).map(Hold::explain));
+    ruling.objections.extend(blind_spots(request, observation, cluster));
+    ruling.may_go_down = ruling.objections.is_empty();
+    Ok(ruling)
+}
+
+fn names(seats: &[&Seat]) -> Vec<String> {
+    let mut names: Vec<String> = seats.iter().map(|seat| seat.name()).collect();
+    names.sort();
+    names
+}
+
+/// Holds are written to, and read from, a majority of the voters' hosts. So every reader meets every hold.
+pub fn is_majority(cluster: &Cluster, includes: impl Fn(&str) -> bool) -> bool {
+    cluster.voters().filter(|seat| seat.host.as_deref().is_some_and(&includes)).count()
+        >= quorum(cluster.voters().count())
+}
+
+fn blind_spots(request: Request<'_>, observation: &Observation, cluster: &Cluster) -> Vec<Problem> {
+    let unseen = || observation.hosts.values().filter_map(|facts| facts.why_unknown());
+    let mut problems = Vec::new();
+    if !is_majority(cluster, |host| observation.host(host).is_some()) {
+        problems.push(
+            Problem::new("too few of the voters' hosts can be seen to know every guard's hold")
+                .evidence(unseen().map(Problem::to_string))
+                .remedy("List every member's host, and bring SSH back on most of them."),
+        );
+    }
+    let Some(why) = observation.hosts.get(request.host).and_then(|facts| facts.why_unknown()) else { return problems };
+    if cluster.seat_of(request.host).is_none() {
+        let problem = Problem::new("it can't be seen, and could be a voter under another name").at(request.host);
+        let remedy = "Bring SSH back there, or give it its etcd_ip. List every member's host, and each once.";
+        problems.push(problem.evidence([why.cause.clone()]).remedy(remedy));
+    }
+    if request.reboots {
+        problems.push(why.clone().context("--reboot must see which boot it is in").remedy("Bring it back first."));
+    }
+    problems
+}
+
+impl Ruling {
+    fn shortfall(&self, unhealthy: &[&Seat]) -> Problem {
+        let remedy = match (self.is_final, self.held.is_empty()) {
+            (true, _) if self.voters <= 2 => "It takes three voters to spare one: list more hosts, and run scaleup.",
+            (true, _) => {
+                "This runs under another guard, whose hold lasts as long as it does. Guard one host after the other."
+            }
+            (false, true) => "Bring the others back first, or add --wait.",
+            (false, false) => "Add --wait to queue.",
+        };
+        let ailment = |seat: &&Seat| format!("{}: {}", seat.label(), seat.ailment().unwrap_or_default());
+        Problem::new(format!("it may not go down: {}", self.numbers()))
+            .at(&self.host)
+            .evidence(unhealthy.iter().map(ailment))
+            .remedy(remedy)
+    }
+
+    pub fn numbers(&self) -> String {
+        let list = |what: &str, hosts: &[String]| match hosts {
+            [] => String::new(),
+            _ => format!("; {what}: {}", hosts.join(", ")),
+        };
+        format!(
+            "{} of {} would be left, and quorum is {}{}{}",
+            self.remaining.len(),
+            count(self.voters, "voter"),
+            self.quorum,
+            list("held", &self.held),
+            list("unhealthy", &self.unhealthy)
+        )
+    }
+}

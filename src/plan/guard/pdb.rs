@@ -1,0 +1,89 @@
+//! What the Kubernetes manifests that guard node drains are made from.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use crate::etcd::{Feature, Url};
+use crate::observe::{HostFacts, Observation, Seat};
+use crate::plan::Blocker;
+use crate::plan::quorum::quorum;
+use crate::problem::{Problem, all_or_problems};
+use crate::spec::DrainWish;
+use crate::wording::count;
+
+const METRICS_SETTING: &str = "listen-metrics-urls";
+const USUAL_LISTENER: &str = "http://127.0.0.1:2381";
+
+/// The template sees it as `guard`, so the field names are public.
+#[derive(Debug, serde::Serialize)]
+pub struct DrainGuard {
+    pub image: String,
+    pub namespace: String,
+    pub voters: usize,
+    pub quorum: usize,
+    pub nodes: Vec<String>,
+    pub probe_host: IpAddr,
+    pub probe_port: u16,
+}
+
+pub fn drain_guard(wish: &DrainWish, observation: &Observation) -> Result<DrainGuard, Vec<Problem>> {
+    let no_cluster = |_| Blocker::for_no_cluster(observation).iter().map(Blocker::explain).collect::<Vec<_>>();
+    let cluster = observation.cluster.as_ref().map_err(no_cluster)?;
+    let mut voters = all_or_problems(cluster.voters().map(|seat| host_of(seat, observation)))?;
+    voters.sort_by_key(|(name, _)| *name);
+
+    // One pod template serves every node, so they must have a listener in common: the one that most have.
+    let offered: Vec<(IpAddr, u16)> = voters.iter().flat_map(|(_, facts)| listeners(facts)).collect();
+    let best = offered.iter().copied().max_by_key(|one| offered.iter().filter(|other| *other == one).count());
+    let probe = |(name, facts): &(&str, &HostFacts)| {
+        best.filter(|best| listeners(facts).contains(best)).ok_or_else(|| no_listener(facts, best).at(name))
+    };
+    let probes = all_or_problems(voters.iter().map(probe))?;
+    let &(probe_host, probe_port) = probes.first().ok_or_else(|| vec![Problem::new("the cluster has no voter")])?;
+
+    let mut nodes = Vec::new();
+    for (name, facts) in &voters {
+        let node = wish.nodes.get(*name).cloned().unwrap_or_else(|| facts.survey.system.hostname.to_lowercase());
+        if nodes.contains(&node) {
+            let problem = Problem::new(format!("another voter's node is named {node} too")).at(name);
+            return Err(vec![problem.remedy("Set etcd_guard_node to each one's kubernetes.io/hostname label.")]);
+        }
+        nodes.push(node);
+    }
+    let (image, namespace) = (wish.image.clone(), wish.namespace.clone());
+    Ok(DrainGuard { image, namespace, voters: nodes.len(), quorum: quorum(nodes.len()), nodes, probe_host, probe_port })
+}
+
+impl DrainGuard {
+    pub fn warning(&self) -> Option<Problem> {
+        let cause = format!("with {}, this budget lets none of their nodes be drained", count(self.voters, "voter"));
+        (self.voters == self.quorum).then(|| Problem::new(cause).remedy("It takes three voters to spare one."))
+    }
+}
+
+fn host_of<'a>(seat: &'a Seat, observation: &'a Observation) -> Result<(&'a str, &'a HostFacts), Problem> {
+    let unlisted = || Blocker::Unlisted(seat.member.clone()).explain();
+    let name = seat.host.as_deref().ok_or_else(unlisted)?;
+    let facts = observation.hosts.get(name).ok_or_else(unlisted)?;
+    facts.known().map(|facts| (name, facts)).ok_or_else(|| facts.why_unknown().cloned().unwrap_or_else(unlisted))
+}
+
+/// Those that the kubelet reaches on loopback. One with TLS would ask for a certificate that can read keys.
+fn listeners(facts: &HostFacts) -> Vec<(IpAddr, u16)> {
+    let settings = facts.installation().map(|found| found.settings()).unwrap_or_default();
+    let urls = settings.get(METRICS_SETTING).unwrap_or_default().split(',').filter_map(|url| url.parse::<Url>().ok());
+    let local = urls.map(|url| url.dialled_locally()).filter(|url| !url.tls && url.address.is_loopback());
+    local.map(|url| (url.address.ip().unwrap_or(Ipv4Addr::LOCALHOST.into()), url.port)).collect()
+}
+
+fn no_listener(facts: &HostFacts, others: Option<(IpAddr, u16)>) -> Problem {
+    if facts.version().is_some_and(|version| !version.has(Feature::MetricsListener)) {
+        return Problem::new("before 3.3 etcd has no metrics listener, so a probe would need a key to the data")
+            .remedy("Upgrade etcd, and meanwhile drain with `scaleup guard HOST -- kubectl drain …`.");
+    }
+    let url =
+        others.map_or(USUAL_LISTENER.to_owned(), |(ip, port)| Url { tls: false, address: ip.into(), port }.to_string());
+    Problem::new(format!("it has no metrics listener at {url} for the probe")).remedy(format!(
+        "Put etcd_settings={{'{METRICS_SETTING}': '{url}'}} in the inventory, with any listener that it has now, and \
+         run scaleup."
+    ))
+}

@@ -1,0 +1,53 @@
+//! Chooses the address that a member listens on and the one it advertises.
+
+use std::collections::BTreeSet;
+
+use crate::address::Address;
+use crate::etcd::Url;
+use crate::plan::membership::classify::Candidate;
+use crate::plan::{Blocker, Planner};
+use crate::wording::{enumerated, joined};
+
+#[derive(Clone)]
+pub struct Addresses {
+    pub listen: Address,
+    pub advertised: Address,
+    /// What its packets to the others come from. etcd checks that against the peer certificate.
+    pub sources: BTreeSet<Address>,
+}
+
+impl Addresses {
+    /// The advertised URL and the local one.
+    pub fn urls(&self, tls: bool, port: u16) -> (Url, Url) {
+        [&self.advertised, &self.listen].map(|address| Url { tls, address: address.clone(), port }).into()
+    }
+}
+
+impl Planner<'_> {
+    /// The inventory's word comes first, then the address already `in_use`, then the one that routes to `others`.
+    pub fn addresses(&mut self, host: Candidate<'_>, in_use: Option<Address>, others: &[Address]) -> Option<Addresses> {
+        let routes = host
+            .facts
+            .inspection
+            .iter()
+            .flat_map(|inspection| others.iter().filter_map(|other| inspection.sources.get(other)));
+        let sources: BTreeSet<Address> = routes.copied().map(Address::from).filter(Address::is_routable).collect();
+        let unclear = |why: String| Blocker::UnclearAddress { host: host.name.to_owned(), why };
+        let advertised = host.wish.stated_address().or(in_use);
+        let listen =
+            match (host.wish.ip.map(Address::from), advertised.clone().filter(|address| host.facts.owns(address))) {
+                (Some(ip), _) if !host.facts.owns(&ip) => {
+                    return self.block(Blocker::NotLocal { host: host.name.to_owned(), address: ip });
+                }
+                (Some(ip), _) | (None, Some(ip)) => ip,
+                (None, None) => match sources.iter().collect::<Vec<_>>()[..] {
+                    [only] => only.clone(),
+                    [] => return self.block(unclear(format!("it has no route to {}", joined(others, " or ")))),
+                    _ => {
+                        return self.block(unclear(format!("it reaches the others from {}", enumerated(&sources))));
+                    }
+                },
+            };
+        Some(Addresses { advertised: advertised.unwrap_or_else(|| listen.clone()), listen, sources })
+    }
+}

@@ -1,0 +1,193 @@
+//! Gives a newcomer the layout of a member, so that the installer that made the member knows the newcomer too.
+
+use super::addresses::Addresses;
+use super::copy_unit::{can_inherit, in_place_of_a_volume, made_over};
+use super::runtime::Software;
+use super::substitute::Rehoming;
+use super::{ClientCertificate, Inheritance, without_trial_folder};
+use crate::etcd::{Role, Settings, settings};
+use crate::host::config_format::manifest::CLIENT_URL_ANNOTATION;
+use crate::host::config_format::text;
+use crate::host::env_file::Variables;
+use crate::host::path::{beneath, name_of};
+use crate::host::{File, Installation, Runtime, StoredFile, Unit, UnitFile, env_file};
+use crate::observe::{DEFAULT_DATA_DIR, KeyPlace};
+use crate::pki::{Certificate, Request, Usage};
+use crate::plan::MemberConfig;
+use crate::plan::membership::classify::{Candidate, Roster, Settled};
+use crate::plan::tls::certificate_source::Placement;
+use crate::plan::tls::policy::Security;
+
+/// The member whose files a newcomer's are made after. A host that was a member takes after itself.
+pub struct Layout<'a> {
+    source: Candidate<'a>,
+    installation: &'a Installation,
+    rehoming: Rehoming,
+    /// As etcd sees them.
+    pub conf_dir: String,
+    pub data_dir: String,
+    /// The source's, made over. Nothing if the newcomer gets a package's, or one from a template.
+    pub unit: Option<Unit>,
+}
+
+/// Who the newcomer is to be.
+pub struct Heir<'a> {
+    pub host: Candidate<'a>,
+    pub name: &'a str,
+    pub addresses: &'a Addresses,
+    pub software: &'a Software,
+    /// Its host still has the unit and config that it ran as a member.
+    pub is_rebuilt: bool,
+}
+
+/// One that runs etcd as the newcomer will, if there is such a member.
+pub fn member_like<'r, 'a>(roster: &'r Roster<'a>, model: &'r Settled<'a>, runtime: Runtime) -> &'r Settled<'a> {
+    let mut members = [model].into_iter().chain(&roster.settled);
+    members.find(|member| member.installation.runtime() == Some(runtime)).unwrap_or(model)
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(source: Candidate<'a>, installation: &'a Installation, heir: &Heir<'_>) -> Self {
+        let wish = heir.host.wish;
+        let unit = installation.unit.as_ref().filter(|unit| can_inherit(installation, unit, source, heir));
+        let mut rehoming = Rehoming::default();
+        let mut settle = |inside: String, wished: Option<&String>| {
+            let outside = installation.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside.clone());
+            let own = wished.unwrap_or(&outside).clone();
+            rehoming.replace(&outside, &own);
+            if unit.is_some() && inside != outside { inside } else { own }
+        };
+        let usual_data_dir = in_place_of_a_volume(installation, &installation.data_dir(), DEFAULT_DATA_DIR);
+        let usual_conf_dir = in_place_of_a_volume(installation, &installation.conf_dir(), "/etc/etcd");
+        let data_dir =
+            settle(without_trial_folder(&installation.data_dir()), wish.data_dir.as_ref().or(usual_data_dir.as_ref()));
+        // Some installers mean by it the folder above the certificates'.
+        let conf_dir = wish.conf_dir.as_ref().filter(|folder| beneath(&installation.conf_dir(), folder).is_none());
+        let conf_dir = settle(installation.conf_dir(), conf_dir.or(usual_conf_dir.as_ref()));
+        introduce(&mut rehoming, source, installation, heir);
+        let unit = unit.and_then(|unit| made_over(unit, source, &rehoming, heir));
+        Self { source, installation, rehoming, conf_dir, data_dir, unit }
+    }
+
+    /// Where the source has a role's files. One that is not plainly etcd's own, such as the system's CAs, is not followed.
+    pub fn placement<'p>(&self, role: Role, runtime: Runtime, security: &Security) -> Placement<'p> {
+        let (usual, settings) = (Placement::usual(role, &self.conf_dir, security), self.installation.settings());
+        let follow = |file: Option<&str>| {
+            let path = self.installation.absolute(file?);
+            let own = match beneath(&path, &self.installation.conf_dir()) {
+                Some(rest) => format!("{}{}", self.conf_dir, self.rehoming.apply(rest)),
+                None if runtime.is_container() => return None,
+                None => self.rehoming.apply(&path),
+            };
+            own.contains("etcd").then_some(own)
+        };
+        let pair = follow(settings.get(&role.key("cert-file"))).zip(follow(settings.get(&role.key("key-file"))));
+        let (cert_file, key_file) =
+            pair.filter(|(certificate, key)| certificate != key).unwrap_or((usual.cert_file, usual.key_file));
+        let trusted_ca_file = follow(settings.trust_file(role)).unwrap_or(usual.trusted_ca_file);
+        Placement { cert_file, key_file, trusted_ca_file, ..usual }
+    }
+
+    /// The lines of the source's env file that are not etcd's settings. A secret stays only on the host that has it.
+    pub fn other_variables(&self, heir: &Heir<'_>) -> Variables {
+        let is_own = self.source.name == heir.host.name;
+        let alike = self.installation.unit.as_ref().filter(|unit| unit.runtime == heir.software.runtime);
+        let flags =
+            |value: &str| Settings::from_flags(&value.split_whitespace().map(str::to_owned).collect::<Vec<_>>());
+        // Under another unit, the settings that such flags give are written as variables.
+        let keeps_flags = is_own || self.unit.is_some();
+        let is_kept = |(name, value): &(String, String)| {
+            (is_own || !env_file::is_secret(name))
+                && flags(value).iter().all(|(key, _)| keeps_flags && !settings::is_managed(key))
+        };
+        let variables = self.unit.as_ref().or(alike).into_iter().flat_map(Unit::other_variables);
+        variables.filter(is_kept).map(|(name, value)| (name, self.rehoming.apply(&value))).collect()
+    }
+
+    fn files(&self, config: &MemberConfig) -> Vec<File> {
+        let file = |file: &UnitFile| {
+            let readable = config.file_mode(&file.text);
+            let mode = if file.is_script { readable | (readable & 0o444) >> 2 } else { readable };
+            File {
+                path: file.path.clone(),
+                stored: StoredFile { content: text::encode(&file.text), owner: "root".into(), mode },
+            }
+        };
+        let own = self.unit.iter().flat_map(|unit| &unit.own_files).filter(|file| file.path != config.config_file);
+        let is_alike = self.installation.runtime() == Some(config.runtime);
+        let helpers = self.source.facts.companions.helper_files(|text| self.rehoming.apply(text)).filter(|_| is_alike);
+        own.map(file).chain(helpers).collect()
+    }
+
+    /// For each that the source has for its installer's use. Where files are named after hosts, only its own count.
+    fn client_certificates(&self, config: &MemberConfig, security: &Security) -> Option<Vec<ClientCertificate>> {
+        let policy = security.policy(Role::Client)?;
+        let signer = &policy.signing.signer.as_ref()?.certificate;
+        let (facts, folder) = (self.source.facts, config.host_path(&self.conf_dir));
+        let is_personal = |path: &str| self.rehoming.apply(name_of(path)) != name_of(path);
+        let are_personal = self.installation.settings().get("cert-file").is_some_and(is_personal);
+        let taken = [&config.client.tls, &config.peer.tls].into_iter().flatten().map(|tls| name_of(&tls.cert_file));
+        let taken: Vec<&str> = taken.collect();
+        let copies = facts.companions.certificates.iter().filter_map(|(certificate, files)| {
+            let is_for_a_client =
+                !certificate.is_ca && certificate.allows(Usage::Client) && certificate.was_issued_by(signer);
+            let is_etcds_own = Role::BOTH.iter().any(|role| facts.certificates(*role).chain.contains(certificate));
+            (is_for_a_client && !is_etcds_own && (!are_personal || is_personal(&files[0]))).then_some(())?;
+            let [cert_file, key_file] =
+                files.each_ref().map(|path| format!("{folder}/{}", self.rehoming.apply(name_of(path))));
+            let common_name = self.rehoming.apply(certificate.common_name.as_deref()?);
+            let request =
+                policy.allowed.fit(Request { common_name, usages: vec![Usage::Client], ..Request::default() });
+            Some(ClientCertificate { cert_file, key_file, authority: signer.clone(), request })
+        });
+        Some(copies.filter(|copy| !taken.contains(&name_of(&copy.cert_file))).collect())
+    }
+
+    pub fn inheritance(&self, config: &MemberConfig, roster: &Roster<'_>, security: &Security) -> Inheritance {
+        Inheritance {
+            files: self.files(config),
+            client_certificates: self.client_certificates(config, security).unwrap_or_default(),
+            copies: Vec::new(),
+            output_folders: Vec::new(),
+            shared_key: shared_key(self, roster, security),
+        }
+    }
+}
+
+/// Where every member has the CA's key, the installer counts on that. A sole member shows it only by being kubeadm's.
+fn shared_key(layout: &Layout<'_>, roster: &Roster<'_>, security: &Security) -> Option<(Certificate, String)> {
+    let is_kubeadms = layout.unit.iter().filter_map(Unit::frame).any(|text| text.contains(CLIENT_URL_ANNOTATION));
+    ((roster.settled.len() > 1 || is_kubeadms) && security.kept_authorities().is_empty()).then_some(())?;
+    let signer = security.policy(Role::Peer).or(security.policy(Role::Client))?.signing.signer.as_ref()?;
+    let is_on = |member: &Settled<'_>, path: &String| {
+        signer.keys.contains(&KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() })
+    };
+    signer.keys.iter().find_map(|place| match place {
+        KeyPlace::Host { path, .. } if roster.settled.iter().all(|member| is_on(member, path)) => {
+            (!path.starts_with("/proc/")).then(|| (signer.certificate.clone(), path.clone()))
+        }
+        _ => None,
+    })
+}
+
+/// Has `rehoming` turn the source's names and addresses into the newcomer's.
+pub fn introduce(rehoming: &mut Rehoming, source: Candidate<'_>, installation: &Installation, heir: &Heir<'_>) {
+    let settings = installation.settings();
+    let [old, new] = [source, heir.host].map(|host| host.facts.survey.system.hostname.as_str());
+    rehoming.replace(source.name, heir.host.name);
+    rehoming.replace(settings.name(), heir.name);
+    rehoming.replace(old, new);
+    rehoming.replace(old.split('.').next().unwrap_or(old), new.split('.').next().unwrap_or(new));
+    for role in Role::BOTH {
+        let urls = [
+            (settings.listeners(role), &heir.addresses.listen),
+            (settings.advertised(role), &heir.addresses.advertised),
+        ];
+        for (urls, own) in urls {
+            urls.iter().filter(|url| url.address.is_routable()).for_each(|url| rehoming.replace(&url.address, own));
+        }
+    }
+    if let Some((old, new)) = installation.image().zip(heir.software.image.as_deref()) {
+        rehoming.replace(old, new);
+    }
+}

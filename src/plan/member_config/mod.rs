@@ -1,0 +1,186 @@
+//! How one member is to be set up. Templates and playbooks see this as `member`, so its field names are public.
+
+pub mod addresses;
+pub mod copy_layout;
+mod copy_unit;
+mod existing_member;
+pub mod firewall;
+mod named_paths;
+pub mod new_member;
+mod previous_identity;
+pub mod runtime;
+mod substitute;
+
+use serde::Serialize;
+
+pub(super) use self::named_paths::{is_system_folder, without_trial_folder};
+use crate::etcd::{Role, Settings, Url, Version};
+use crate::host::env_file::{Variables, is_secret};
+use crate::host::{Archive, ConfigFormat, File, Runtime, TRIAL_FOLDER, Unit};
+use crate::pki::{Certificate, Request, Requirement};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct MemberConfig {
+    pub host: String,
+    pub name: String,
+    pub runtime: Runtime,
+    pub version: Version,
+    pub image: Option<String>,
+    /// The path of docker or podman.
+    pub engine: Option<String>,
+    /// The path of etcd, if it is not in a container.
+    pub program: Option<String>,
+    /// Nothing for root, and where a package's unit decides.
+    pub user: Option<String>,
+    /// A systemd unit's name, or the path of a static pod's manifest.
+    pub unit: String,
+    /// Its unit or manifest is made from a member's, and not from a template.
+    pub inherits_unit: bool,
+    pub config_file: String,
+    pub config_format: ConfigFormat,
+    pub conf_dir: String,
+    pub data_dir: String,
+    pub client: Endpoint,
+    pub peer: Endpoint,
+    /// Everything else that etcd is given, by flag name.
+    pub settings: Settings,
+    /// Lines of the env file that are not etcd's settings.
+    pub other_variables: Variables,
+    /// The unit that stays as it is, or that a newcomer inherits.
+    #[serde(skip)]
+    pub kept_unit: Option<Unit>,
+    /// The CAs of scaleup's own making, whose keys every member keeps.
+    #[serde(skip)]
+    pub kept_cas: Vec<KeptCa>,
+    #[serde(skip)]
+    pub program_source: Option<ProgramSource>,
+    #[serde(skip)]
+    pub inheritance: Inheritance,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeptCa {
+    pub certificate: Certificate,
+    /// As the host sees it.
+    pub key_file: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum ProgramSource {
+    Archive(Archive),
+    /// Where that host has each of the `PROGRAMS`, if at all.
+    Member {
+        host: String,
+        paths: [String; 3],
+    },
+}
+
+/// What a newcomer gets because the members have it.
+#[derive(Clone, Debug, Default)]
+pub struct Inheritance {
+    pub files: Vec<File>,
+    pub client_certificates: Vec<ClientCertificate>,
+    /// Of the files that the members' settings name.
+    pub copies: Vec<FileCopy>,
+    /// Of the files that the members' `log-outputs` names, as etcd sees them.
+    pub output_folders: Vec<String>,
+    /// A CA, and where its key goes.
+    pub shared_key: Option<(Certificate, String)>,
+}
+
+/// Each path is as its host sees it.
+#[derive(Clone, Debug)]
+pub struct FileCopy {
+    pub source: FileSource,
+    pub path: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum FileSource {
+    Member {
+        host: String,
+        path: String,
+    },
+    /// The content that was saved beside a snapshot.
+    Saved(Vec<u8>),
+}
+
+#[derive(Clone, Debug)]
+pub struct ClientCertificate {
+    pub cert_file: String,
+    pub key_file: String,
+    pub authority: Certificate,
+    pub request: Request,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Endpoint {
+    /// What other hosts dial.
+    pub url: Url,
+    /// The same place as its own host knows it, which differs behind NAT.
+    #[serde(skip)]
+    pub local_url: Url,
+    pub listen_urls: Vec<String>,
+    pub advertise_urls: Vec<String>,
+    pub tls: Option<Tls>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Tls {
+    pub cert_file: String,
+    pub key_file: String,
+    pub trusted_ca_file: Option<String>,
+    pub client_cert_auth: bool,
+    /// What belongs in the trusted CA file.
+    #[serde(skip)]
+    pub bundle: Vec<Certificate>,
+    #[serde(skip)]
+    pub requirement: Requirement,
+    #[serde(skip)]
+    pub provision: Provision,
+}
+
+#[derive(Clone, Debug)]
+pub enum Provision {
+    /// The member's present certificate will do.
+    Keep,
+    Issue {
+        authority: Box<Certificate>,
+        request: Request,
+    },
+    /// From `etcd_certs_dir`.
+    Supplied,
+}
+
+impl MemberConfig {
+    pub fn endpoint(&self, role: Role) -> &Endpoint {
+        role.pick(&self.client, &self.peer)
+    }
+
+    /// What etcd's own user must be able to reach.
+    pub fn paths_read(&self) -> Vec<&str> {
+        let files = self.client.tls.iter().chain(&self.peer.tls).map(|tls| tls.key_file.as_str());
+        let data_dir =
+            self.data_dir.strip_suffix(TRIAL_FOLDER).map_or(&*self.data_dir, |parent| parent.trim_end_matches('/'));
+        files.chain(self.named_files()).chain([data_dir]).chain(self.settings.get("wal-dir")).collect()
+    }
+
+    /// The path on the host of a CA's key in the config folder. `stem` is its name there, without the ending.
+    pub fn ca_key_file(&self, stem: &str) -> String {
+        format!("{}/{stem}.key", self.host_path(&self.conf_dir))
+    }
+
+    pub fn host_data_dir(&self) -> String {
+        self.host_path(&self.data_dir)
+    }
+
+    /// Of a new config or unit. Installers keep a manifest to root.
+    pub fn file_mode(&self, text: &str) -> u32 {
+        if self.runtime == Runtime::StaticPod || is_secret(text) { 0o600 } else { 0o644 }
+    }
+
+    /// Where a path that etcd uses is on the host.
+    pub fn host_path(&self, path: &str) -> String {
+        self.kept_unit.as_ref().and_then(|unit| unit.host_path(path)).unwrap_or_else(|| path.to_owned())
+    }
+}

@@ -1,0 +1,203 @@
+//! Gives a newcomer every listener that all members have, and a rebuilt member those that it had.
+
+use std::net::IpAddr;
+
+use super::paths::newcomers_path;
+use super::reference_member::{Example, Examples};
+use crate::address::Address;
+use crate::etcd::settings::socket_path;
+use crate::etcd::{Role, Url};
+use crate::plan::member_config::copy_layout::{Heir, Layout};
+use crate::plan::{Endpoint, Planner};
+use crate::problem::Problem;
+
+/// Two addresses count as on one network if this many of their leading bits agree.
+const IPV4_NETWORK_BITS: u32 = 16;
+const IPV6_NETWORK_BITS: u32 = 64;
+
+#[derive(Clone, PartialEq)]
+enum Listener {
+    Tcp(Url),
+    /// As it is written.
+    Socket(String),
+    /// On a network where the newcomer has no address. Only its scheme and port are compared.
+    Unreachable {
+        tls: bool,
+        port: u16,
+    },
+}
+
+impl Listener {
+    fn has_tls(&self) -> bool {
+        match self {
+            Self::Tcp(Url { tls, .. }) | Self::Unreachable { tls, .. } => *tls,
+            Self::Socket(text) => text.starts_with("unixs:"),
+        }
+    }
+}
+
+/// Works out one newcomer's listeners.
+pub struct Listeners<'a> {
+    pub examples: &'a Examples<'a>,
+    pub heir: &'a Heir<'a>,
+    pub layout: &'a Layout<'a>,
+}
+
+impl Listeners<'_> {
+    /// A list of the example's listeners, each as the newcomer would have it.
+    fn moved(&self, example: &Example<'_>, list: &str) -> Vec<Listener> {
+        let mut listeners = Vec::new();
+        for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+            match text.parse::<Url>() {
+                Ok(url) => listeners.extend(self.moved_url(example, url)),
+                Err(()) => listeners.push(Listener::Socket(self.moved_socket(example, text))),
+            }
+        }
+        listeners
+    }
+
+    fn moved_socket(&self, example: &Example<'_>, text: &str) -> String {
+        match socket_path(text).and_then(|path| Some((path, newcomers_path(example, path, self.layout)?))) {
+            Some((path, moved)) => text.replacen(path, &moved, 1),
+            None => example.rehoming.apply(text),
+        }
+    }
+
+    fn moved_url(&self, example: &Example<'_>, url: Url) -> Vec<Listener> {
+        let (host, listen) = (self.heir.host, &self.heir.addresses.listen);
+        let at = |address: &Address| Listener::Tcp(Url { address: address.clone(), ..url.clone() });
+        let loopback = Listener::Tcp(Url::loopback(url.tls, url.port));
+        if url.address.is_wildcard() && host.wish.ip.is_some() && self.examples.own.is_none() {
+            // The inventory has said which address it is to listen on.
+            return vec![at(listen), loopback];
+        }
+        if url.address.is_loopback() && url.address.ip().is_none() {
+            return vec![loopback];
+        }
+        if url.address.is_loopback() || url.address.is_wildcard() {
+            return vec![Listener::Tcp(url)];
+        }
+        let peers = example.settings.listeners(Role::Peer).into_iter().chain(example.settings.advertised(Role::Peer));
+        let mut main_addresses: Vec<Address> =
+            peers.map(|peer| peer.address).filter(|one| example.host.facts.owns(one)).collect();
+        if main_addresses.is_empty() {
+            main_addresses.push(url.address.clone());
+        }
+        if main_addresses.first() == Some(&url.address) || !example.host.facts.owns(&url.address) {
+            return vec![at(listen)];
+        }
+        let nearest = url.address.ip().and_then(|ip| on_same_network(ip, &host.facts.survey.system.addresses));
+        vec![nearest.map_or(Listener::Unreachable { tls: url.tls, port: url.port }, |ip| at(&ip.into()))]
+    }
+
+    /// Its listeners for one of etcd's two ports, where `main` is the one that the newcomer must have.
+    fn moved_for_role(&self, example: &Example<'_>, role: Role, main: &Url) -> Vec<Listener> {
+        let urls = example.settings.listeners(role);
+        let main_port =
+            urls.iter().min_by_key(|url| (url.address.is_loopback(), url.tls != main.tls)).map(|url| url.port);
+        let is_on_network = urls.iter().any(|url| !url.address.is_loopback() && url.tls == main.tls);
+        let has_main_scheme = urls.iter().any(|url| url.tls == main.tls);
+        let mut listeners = self.moved(example, &example.settings.listen_text(role));
+        for listener in &mut listeners {
+            if let Listener::Tcp(url) = listener
+                && Some(url.port) == main_port
+            {
+                // One that is yet to be converted shows only that loopback is served, and not how.
+                (url.port, url.tls) = (main.port, if has_main_scheme { url.tls } else { main.tls });
+            }
+        }
+        listeners.retain(|listener| {
+            (role == Role::Client || is_on_network) && (has_main_scheme || listener.has_tls() == main.tls)
+        });
+        listeners
+    }
+
+    fn shared(&self, listeners_of: impl Fn(&Example<'_>) -> Vec<Listener>) -> Vec<Listener> {
+        let lists: Vec<Vec<Listener>> = self.examples.sharers().iter().map(listeners_of).collect();
+        let mut shared = Vec::new();
+        for listener in lists.iter().flatten() {
+            if !shared.contains(listener) && lists.iter().all(|list| list.iter().any(|own| serves(own, listener))) {
+                shared.push(listener.clone());
+            }
+        }
+        shared
+    }
+}
+
+fn serves(listener: &Listener, other: &Listener) -> bool {
+    match (listener, other) {
+        (Listener::Tcp(url), Listener::Tcp(other)) => url.serves(other),
+        _ => listener == other,
+    }
+}
+
+pub fn on_same_network(theirs: IpAddr, candidates: &[IpAddr]) -> Option<IpAddr> {
+    let common_bits = |own: &IpAddr| match (own, theirs) {
+        (IpAddr::V4(own), IpAddr::V4(theirs)) => {
+            Some((own.to_bits() ^ theirs.to_bits()).leading_zeros()).filter(|bits| *bits >= IPV4_NETWORK_BITS)
+        }
+        (IpAddr::V6(own), IpAddr::V6(theirs)) => {
+            Some((own.to_bits() ^ theirs.to_bits()).leading_zeros()).filter(|bits| *bits >= IPV6_NETWORK_BITS)
+        }
+        _ => None,
+    };
+    candidates.iter().filter_map(|own| Some((common_bits(own)?, *own))).max().map(|(_, own)| own)
+}
+
+/// A port that is bound on every address can't be bound on one as well, so all its listeners share that one binding.
+fn without_overlaps(listeners: &[Listener]) -> Vec<Listener> {
+    let wildcard_on = |port: u16| {
+        listeners.iter().find_map(|listener| match listener {
+            Listener::Tcp(url) if url.port == port && url.address.is_wildcard() => Some(url.address.clone()),
+            _ => None,
+        })
+    };
+    let mut result = Vec::new();
+    for listener in listeners {
+        let listener = match listener {
+            Listener::Tcp(url) => {
+                Listener::Tcp(Url { address: wildcard_on(url.port).unwrap_or(url.address.clone()), ..url.clone() })
+            }
+            other => other.clone(),
+        };
+        if !result.contains(&listener) {
+            result.push(listener);
+        }
+    }
+    result
+}
+
+impl Planner<'_> {
+    /// `endpoint` comes with the listeners that its advertised URLs need.
+    pub fn add_listeners(&mut self, listeners: &Listeners<'_>, role: Role, endpoint: &mut Endpoint) {
+        let main = &endpoint.local_url;
+        let mut shared = listeners.shared(|example| listeners.moved_for_role(example, role, main));
+        let has_certificate = main.tls || listeners.examples.all_have(&role.key("auto-tls"));
+        shared.retain(|listener| has_certificate || !listener.has_tls());
+        let needed = endpoint.listen_urls.iter().filter_map(|url| url.parse().ok()).map(Listener::Tcp);
+        endpoint.listen_urls = self.spelled(listeners, role.listen_key(), needed.chain(shared).collect());
+    }
+
+    /// For a setting such as `listen-metrics-urls`. The result is empty if the members have no listener in common.
+    pub fn shared_listeners(&mut self, listeners: &Listeners<'_>, key: &str) -> String {
+        let shared =
+            listeners.shared(|example| listeners.moved(example, example.settings.get(key).unwrap_or_default()));
+        self.spelled(listeners, key, shared).join(",")
+    }
+
+    fn spelled(&mut self, listeners: &Listeners<'_>, key: &str, all: Vec<Listener>) -> Vec<String> {
+        let mut texts = Vec::new();
+        for listener in without_overlaps(&all) {
+            match listener {
+                Listener::Tcp(url) => texts.push(url.to_string()),
+                Listener::Socket(text) => texts.push(text),
+                Listener::Unreachable { port, .. } => {
+                    let cause =
+                        format!("the members' {key} has port {port} on a network where this host has no address");
+                    self.warn(Problem::new(cause).at(listeners.heir.host.name));
+                }
+            }
+        }
+        texts
+    }
+}

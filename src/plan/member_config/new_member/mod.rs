@@ -1,0 +1,238 @@
+//! Works out a newcomer's config: from the inventory, else from what it had as a member, else from the members.
+
+mod listeners;
+mod paths;
+mod reference_member;
+mod shared_names;
+mod tuning;
+
+use self::listeners::Listeners;
+pub use self::listeners::on_same_network;
+use self::reference_member::{Example, Examples};
+use super::Inheritance;
+use super::addresses::Addresses;
+use super::copy_layout::{Heir, Layout, member_like};
+use super::previous_identity::Heritage;
+use super::runtime::Software;
+use crate::address::Address;
+use crate::etcd::{Feature, Role, Settings, Url};
+use crate::host::{ConfigFormat, Runtime, Unit, waiting_place};
+use crate::plan::membership::classify::{Newcomer, Roster, Settled};
+use crate::plan::membership::convert_localhost::keep_files_apart;
+use crate::plan::tls::certificate_source::Placement;
+use crate::plan::tls::policy::Security;
+use crate::plan::{Blocker, Endpoint, MemberConfig, Planner, Provision};
+
+/// What every newcomer of one plan is measured against.
+pub struct Pattern<'a> {
+    pub roster: &'a Roster<'a>,
+    pub model: &'a Settled<'a>,
+    pub security: &'a Security,
+    pub member_addresses: Vec<Address>,
+}
+
+impl Planner<'_> {
+    pub fn newcomer_config(
+        &mut self,
+        newcomer: &Newcomer<'_>,
+        has_own_data: bool,
+        pattern: &Pattern<'_>,
+    ) -> Option<MemberConfig> {
+        let (host, model, heritage) = (newcomer.host, pattern.model, self.heritage(newcomer));
+        let registered = newcomer.pending.and_then(|seat| seat.member.routable_peer_url()).map(|url| url.address);
+        let software = self.software(host, pattern.roster, model);
+        let addresses = self.addresses(host, registered.or_else(|| heritage.address()), &pattern.member_addresses)?;
+        let name = host.wish.name.clone().or(heritage.name.clone()).unwrap_or_else(|| host.name.to_owned());
+        let (has_software, software) = (software.is_some(), software.unwrap_or_default());
+        let like = member_like(pattern.roster, model, software.runtime);
+        let (source, installation) = heritage.setup.map_or((like.host, like.installation), |own| (host, own));
+        let is_rebuilt = heritage.setup.is_some() && heritage.was_member;
+        let heir = &Heir { host, name: &name, addresses: &addresses, software: &software, is_rebuilt };
+        let layout = Layout::new(source, installation, heir);
+        // A model that is on no host stands for a cluster that is yet to be founded or restored.
+        let saved = self.cluster_file().filter(|_| model.seat.host.is_none());
+        let saved_listeners = if saved.is_some() { self.saved_listeners(heir) } else { Settings::default() };
+        let example = |member| {
+            let example = Example::of_member(member, heir);
+            Example { settings: example.settings.overlaid_with(&saved_listeners), ..example }
+        };
+        let examples = &Examples {
+            own: heritage.setup.filter(|_| heritage.was_member).map(|own| Example::new(host, own, heir)),
+            members: pattern.roster.settled.iter().map(example).collect(),
+            model: Example::of_member(model, heir),
+            like: Example::of_member(like, heir),
+        };
+        let listeners = &Listeners { examples, heir, layout: &layout };
+        let [mut client, mut peer] = Role::BOTH.map(|role| {
+            let mut endpoint = endpoint(newcomer, role, &addresses, &heritage, pattern);
+            self.add_listeners(listeners, role, &mut endpoint);
+            endpoint.tls = pattern.security.policy(role).map(|policy| {
+                let advertised = endpoint.advertise_urls.iter().filter_map(|url| url.parse::<Url>().ok());
+                let usual = Placement::usual(role, &layout.conf_dir, pattern.security);
+                let demands_domain = role == Role::Peer && !model.version.has(Feature::DiscoveryKeepsPeerNames);
+                let domain = model.settings.get("discovery-srv").filter(|_| demands_domain);
+                let placement = Placement {
+                    names_in_use: advertised
+                        .map(|url| url.address)
+                        .chain(domain.and_then(|domain| domain.parse().ok()))
+                        .filter(|name| *name != addresses.advertised)
+                        .collect(),
+                    earlier: heritage.setup.and(host.facts.certificates(role).chain.first()),
+                    ..layout.placement(role, software.runtime, pattern.security).beside_neighbours(host, usual)
+                };
+                let placement = placement.or_left_on(host, &layout.conf_dir, policy);
+                let mut tls = self.tls(host, &name, &addresses, policy, placement);
+                if let Provision::Issue { request, .. } = &mut tls.provision {
+                    shared_names::add_shared_names(request, role, &pattern.roster.settled);
+                }
+                tls
+            });
+            endpoint
+        });
+        if !share_certificate(&mut client, &mut peer) {
+            keep_files_apart(&client, &mut peer, &layout.conf_dir);
+        }
+        has_software.then_some(())?;
+
+        let (system, runtime) = (&host.facts.survey.system, software.runtime);
+        let is_packaged = |unit: &&Unit| unit.name == runtime.usual_unit() && runtime == Runtime::Package;
+        let present = host.facts.survey.units.iter().find(is_packaged).filter(|_| layout.unit.is_none());
+        if let Some(unit) = present.filter(|_| !has_own_data) {
+            self.refuse_fixed_settings(host.name, unit, false);
+        }
+        let unit = layout.unit.as_ref().or(present);
+        // The trial could not keep its log apart from the member's.
+        if let Some(unit) = unit.filter(|unit| !has_own_data && unit.fixed_settings.get("wal-dir").is_some()) {
+            let host = if layout.unit.is_some() { source.name } else { host.name }.to_owned();
+            self.refuse(Blocker::FixedSettings { host, unit: unit.name.clone(), keys: vec!["wal-dir".into()] });
+        }
+        let (unit_name, config_file, config_format) =
+            match unit.and_then(|unit| Some((unit, unit.config_file.clone()?))) {
+                Some((unit, file)) => (unit.name.clone(), file, unit.config_format),
+                None => usual_places(&software, system.manifest_folder.as_deref(), &layout.conf_dir),
+            };
+        let mut inherited = self.inherited_settings(listeners, model);
+        let copies = self.inherit_files(&mut inherited, listeners, saved, [&client, &peer]);
+        let output_folders = paths::output_folders(&inherited);
+        let inherited = inherited.overlaid_with(&host.wish.settings);
+        let mut other_variables = layout.other_variables(heir);
+        other_variables.extend(saved.into_iter().flat_map(|file| file.go_variables.clone()));
+        if system.has_proxy || unit.is_some_and(|unit| unit.has_proxy) {
+            other_variables.insert("NO_PROXY".to_owned(), "*".to_owned());
+        }
+        if system.is_arm64() && !software.version.has(Feature::Arm64) {
+            other_variables.insert("ETCD_UNSUPPORTED_ARCH".to_owned(), "arm64".to_owned());
+        }
+        let config = MemberConfig {
+            host: host.name.to_owned(),
+            name,
+            runtime,
+            version: software.version,
+            image: software.image,
+            engine: system.engine(runtime).map(str::to_owned),
+            program: software.program,
+            user: layout
+                .unit
+                .as_ref()
+                .map_or((runtime == Runtime::Binary).then(|| "etcd".into()), |unit| unit.user.clone()),
+            unit: unit_name,
+            inherits_unit: layout.unit.is_some(),
+            config_file,
+            config_format,
+            conf_dir: layout.conf_dir.clone(),
+            data_dir: layout.data_dir.clone(),
+            client,
+            peer,
+            // From 3.4, a setting given as both a flag and a variable is fatal.
+            settings: inherited.filtered(|key, value| {
+                !value.is_empty() && unit.is_none_or(|unit| unit.fixed_settings.get(key).is_none())
+            }),
+            other_variables,
+            kept_unit: unit.cloned(),
+            kept_cas: Vec::new(),
+            program_source: software.program_source,
+            inheritance: Default::default(),
+        };
+        let inheritance =
+            Inheritance { copies, output_folders, ..layout.inheritance(&config, pattern.roster, pattern.security) };
+        let kept_cas = self.kept_cas(host, &config, &pattern.security.kept_authorities());
+        Some(MemberConfig { inheritance, kept_cas, ..config })
+    }
+
+    /// All but the `*-file` settings. One that the newcomer doesn't get may be there with an empty value.
+    fn inherited_settings(&mut self, listeners: &Listeners<'_>, model: &Settled<'_>) -> Settings {
+        let Listeners { examples, heir, layout } = listeners;
+        let mut inherited = self.inherited_tuning(examples, heir.software.version);
+        for key in ["listen-client-http-urls", "listen-metrics-urls"] {
+            inherited.set(key, self.shared_listeners(listeners, key));
+        }
+        inherited.set("wal-dir", self.log_dir(examples, heir, layout).unwrap_or_default());
+
+        let keeps_keys = |own: &&Example<'_>| {
+            own.host.facts.unreadable_token_key.is_none()
+                && own.settings.get("auth-token") == inherited.get("auth-token")
+                && own.settings.token_key_files().iter().all(|(_, path)| paths::stays_in_place(own, path, layout))
+        };
+        if let Some(own) = examples.own.as_ref().filter(keeps_keys) {
+            return inherited
+                .with_token_key_files(|_, path| paths::newcomers_path(own, path, layout).unwrap_or_default());
+        }
+        inherited.set("auth-token", model.settings.get("auth-token").unwrap_or_default());
+        self.with_token_keys(inherited, heir.host, model, &layout.conf_dir)
+    }
+}
+
+/// The unit, the config file and its format, for a newcomer that takes them from no member.
+pub fn usual_places(
+    software: &Software,
+    manifest_folder: Option<&str>,
+    conf_dir: &str,
+) -> (String, String, ConfigFormat) {
+    let unit = software.runtime.usual_unit();
+    let env_file = software.package_config_file.map_or_else(|| format!("{conf_dir}/etcd.conf"), str::to_owned);
+    match software.runtime {
+        Runtime::Package | Runtime::Binary => (unit.to_owned(), env_file, ConfigFormat::Environment),
+        Runtime::Docker | Runtime::Podman => (unit.to_owned(), env_file, ConfigFormat::ContainerEnvironment),
+        Runtime::StaticPod => {
+            let manifest = format!("{}/{unit}", manifest_folder.unwrap_or_default());
+            (manifest.clone(), waiting_place(&manifest), ConfigFormat::Manifest)
+        }
+    }
+}
+
+/// Where the layout has one pair of files for both ports, asks for one certificate that does for both, if one can.
+fn share_certificate(client: &mut Endpoint, peer: &mut Endpoint) -> bool {
+    let (Some(client), Some(peer)) = (&mut client.tls, &mut peer.tls) else { return false };
+    let (Provision::Issue { authority, request }, Provision::Issue { authority: peers, request: own }) =
+        (&mut client.provision, &mut peer.provision)
+    else {
+        return false;
+    };
+    let is_shared = (&client.cert_file, &client.key_file, &*authority) == (&peer.cert_file, &peer.key_file, &*peers);
+    if is_shared {
+        own.names.extend(request.names.iter().filter(|name| !own.names.contains(name)).cloned().collect::<Vec<_>>());
+        *request = own.clone();
+        client.requirement.allowed.common_names = peer.requirement.allowed.common_names.clone();
+    }
+    is_shared
+}
+
+/// Still without its certificates, and with only the listeners that its advertised URLs need.
+fn endpoint(
+    newcomer: &Newcomer<'_>,
+    role: Role,
+    addresses: &Addresses,
+    heritage: &Heritage<'_>,
+    pattern: &Pattern<'_>,
+) -> Endpoint {
+    let wish = newcomer.host.wish;
+    let port =
+        role.pick(wish.client_port, wish.peer_port).or(heritage.port(role)).unwrap_or_else(|| pattern.model.port(role));
+    let (url, local_url) = addresses.urls(pattern.security.policy(role).is_some(), port);
+    let listen_urls = vec![local_url.to_string()];
+    let mut endpoint = Endpoint { advertise_urls: vec![url.to_string()], url, local_url, listen_urls, tls: None };
+    if role == Role::Client && heritage.address().as_ref() == Some(&addresses.advertised) {
+        heritage.extend_client(&mut endpoint);
+    }
+    endpoint
+}

@@ -1,0 +1,56 @@
+//! The settings that a newcomer inherits and that name no place: a rebuilt member's own, and otherwise the members'.
+
+use super::reference_member::{Example, Examples};
+use crate::etcd::settings::catalogue::{conflicts, expected_instead, is_removed};
+use crate::etcd::settings::translation::translated;
+use crate::etcd::settings::{is_carried_over, names_a_file};
+use crate::etcd::upgrade::Usage;
+use crate::etcd::{Settings, Version};
+use crate::host::TRIAL_FOLDER;
+use crate::plan::Planner;
+use crate::problem::Problem;
+
+const QUOTA: &str = "quota-backend-bytes";
+
+fn is_tuning(key: &str) -> bool {
+    is_carried_over(key) && !names_a_file(key) && !key.starts_with("listen-") && key != "wal-dir"
+}
+
+impl Planner<'_> {
+    pub fn inherited_tuning(&mut self, examples: &Examples<'_>, version: Version) -> Settings {
+        let members = examples.model.settings.filtered(|key, _| is_tuning(key) && !is_removed(key, version));
+        let Some(own) = &examples.own else { return members };
+        let is_kept = |key: &str, value: &str| is_tuning(key) && !value.is_empty() && !is_removed(key, version);
+        let mut kept = self.translated_for(own, version).filtered(is_kept);
+        let members_value = |key: &str| members.get(key).unwrap_or_default();
+        if kept.get("initial-cluster-token") == Some(TRIAL_FOLDER) {
+            kept.set("initial-cluster-token", members_value("initial-cluster-token"));
+        }
+        // A bad setting may be the very reason why it is rebuilt.
+        for key in self.unusable_keys(&kept, version) {
+            if !kept.has_value(&key, members_value(&key)) {
+                let cause = format!("its own {key} would not work, so it gets the members'");
+                self.warn(Problem::new(cause).at(own.host.name));
+                kept.set(&key, members_value(&key));
+            }
+        }
+        kept
+    }
+
+    fn translated_for(&self, own: &Example<'_>, version: Version) -> Settings {
+        let usage = Usage { has_authentication: self.has_authentication(), has_v2_keys: false };
+        let from = own.version.filter(|from| *from != version);
+        from.and_then(|from| translated(&own.settings, from, version, usage).ok())
+            .unwrap_or_else(|| own.settings.clone())
+    }
+
+    fn unusable_keys(&self, settings: &Settings, version: Version) -> Vec<String> {
+        let mistyped = settings.filtered(|key, value| expected_instead(key, value, version).is_some());
+        let mut keys: Vec<String> = mistyped.iter().map(|(key, _)| key.to_owned()).collect();
+        keys.extend(conflicts(settings).into_iter().flat_map(|conflict| conflict.keys));
+        if settings.check_quota(self.cluster.db_bytes()).is_err() {
+            keys.push(QUOTA.to_owned());
+        }
+        keys
+    }
+}

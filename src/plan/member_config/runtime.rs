@@ -1,0 +1,178 @@
+//! Chooses a newcomer's runtime, version and image.
+
+use super::copy_layout::member_like;
+use crate::etcd::Version;
+use crate::host::path::folder_of;
+use crate::host::{Archive, PROGRAMS, PackageManager, Runtime};
+use crate::observe::DEFAULT_PROGRAM;
+use crate::plan::membership::classify::{Candidate, Roster, Settled};
+use crate::plan::{Blocker, Planner, ProgramSource};
+use crate::spec::RuntimeWish;
+
+/// etcd's own images, for when no member runs one.
+const UPSTREAM_IMAGE: &str = "quay.io/coreos/etcd";
+
+#[derive(Default)]
+pub struct Software {
+    pub runtime: Runtime,
+    pub version: Version,
+    pub image: Option<String>,
+    pub program: Option<String>,
+    pub program_source: Option<ProgramSource>,
+    /// The env file that the distribution's unit reads.
+    pub package_config_file: Option<&'static str>,
+}
+
+impl ProgramSource {
+    pub fn copy_of(member: &Settled<'_>) -> Option<Self> {
+        let process = member.installation.process.as_ref()?;
+        // The file that the process was started from may have been replaced since.
+        let paths = PROGRAMS.map(|name| match name {
+            "etcd" => format!("/proc/{}/exe", process.pid),
+            tool => format!("/proc/{}/root{}/{tool}", process.pid, folder_of(&process.program)),
+        });
+        Some(Self::Member { host: member.host.name.to_owned(), paths })
+    }
+
+    /// The programs that an upgrade has left among the host's backups.
+    pub fn kept_on(host: Candidate<'_>, version: Version) -> Option<Self> {
+        let folder = host.facts.inspection.as_ref()?.kept_programs.get(&version)?;
+        Some(Self::Member { host: host.name.to_owned(), paths: PROGRAMS.map(|name| format!("{folder}/{name}")) })
+    }
+}
+
+impl Candidate<'_> {
+    /// The version of the package or the program that it would run in this way, if it has one.
+    pub fn installed(self, runtime: Runtime, program: Option<&str>) -> Option<Version> {
+        let inspection = self.facts.inspection.as_ref()?;
+        match runtime {
+            Runtime::Package => inspection.package_version,
+            Runtime::Binary => inspection.versions.get(program?).copied(),
+            _ => None,
+        }
+    }
+
+    /// The same, unless `etcd_version` asks for another series and no other etcd on the host may be using it.
+    fn installed_to_stay(self, runtime: Runtime, program: Option<&str>) -> Option<Version> {
+        let is_replaced = |installed: &Version| {
+            self.wish.version.is_some_and(|wished| !wished.is_same_series(*installed))
+                && self.facts.survey.neighbours.is_empty()
+        };
+        self.installed(runtime, program).filter(|installed| !is_replaced(installed))
+    }
+}
+
+impl Planner<'_> {
+    pub fn software(&mut self, host: Candidate<'_>, roster: &Roster<'_>, model: &Settled<'_>) -> Option<Software> {
+        let (runtime, system) = (runtime(host, roster), &host.facts.survey.system);
+        let wanted = host.wish.version.unwrap_or(model.version);
+        let software = if !system.can_run(runtime) {
+            return self.block(Blocker::NoEngine { host: host.name.to_owned(), runtime });
+        } else if runtime == Runtime::Binary {
+            self.binary(host, roster, model, wanted)?
+        } else if runtime.is_container() {
+            let members_image = roster
+                .settled
+                .iter()
+                .filter(|member| member.version == wanted)
+                .find_map(|member| member.installation.image());
+            let image = image_for(host.wish.image.as_deref(), members_image, wanted);
+            // A tag is only a claim: the trial start checks the real version.
+            let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
+            Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), ..Software::default() }
+        } else {
+            let installed = host.installed_to_stay(runtime, None);
+            if installed.is_none() && system.package_manager.is_none() {
+                return self.block(Blocker::NoPackageManager { host: host.name.to_owned() });
+            }
+            Software {
+                runtime,
+                version: installed.unwrap_or(wanted),
+                package_config_file: Some(package_config_file(system.package_manager)),
+                ..Software::default()
+            }
+        };
+        for version in [software.version, wanted] {
+            if !roster.settled.iter().any(|member| member.version.is_same_series(version)) {
+                self.refuse(Blocker::WrongVersion { host: host.name.to_owned(), version, members: model.version });
+            }
+        }
+        Some(software)
+    }
+
+    /// The program that the host has, else the inventory's archive, else a copy of a member's.
+    fn binary(
+        &mut self,
+        host: Candidate<'_>,
+        roster: &Roster<'_>,
+        model: &Settled<'_>,
+        wanted: Version,
+    ) -> Option<Software> {
+        let installations =
+            host.facts.installation().into_iter().chain([member_like(roster, model, Runtime::Binary).installation]);
+        let mut units =
+            installations.filter_map(|found| found.unit.as_ref()).filter(|unit| unit.runtime == Runtime::Binary);
+        let program = units.find_map(|unit| unit.program.clone()).unwrap_or_else(|| DEFAULT_PROGRAM.to_owned());
+        let installed = host.installed_to_stay(Runtime::Binary, Some(&program));
+        let architecture = &host.facts.survey.system.architecture;
+        let copy = |member: &Settled<'_>| {
+            let is_alike = member.version == wanted && member.host.facts.survey.system.architecture == *architecture;
+            ProgramSource::copy_of(member).filter(|_| is_alike)
+        };
+        // After a restore into an older version, the inventory may still name the archive of the newer one.
+        let kept = ProgramSource::kept_on(host, wanted).filter(|_| installed.is_none() && host.wish.version.is_some());
+        let archive = host.wish.archive.as_ref().filter(|_| kept.is_none());
+        let source = kept
+            .or(archive.cloned().map(ProgramSource::Archive))
+            .or_else(|| roster.staying().chain(&roster.settled).find_map(copy));
+        // A member that is yet to start can be copied from when the rest is planned afresh.
+        let will_run = |member: &Settled<'_>| member.installation.process.is_none() && member.seat.host.is_some();
+        if installed.is_none() && source.is_none() && !roster.settled.iter().any(will_run) {
+            return self.block(Blocker::NoProgram {
+                host: host.name.to_owned(),
+                version: wanted,
+                architecture: architecture.clone(),
+            });
+        }
+        Some(Software {
+            runtime: Runtime::Binary,
+            version: installed.or(archive.and_then(Archive::version)).unwrap_or(wanted),
+            program: Some(program),
+            program_source: source.filter(|source| installed.is_none() || matches!(source, ProgramSource::Archive(_))),
+            ..Software::default()
+        })
+    }
+}
+
+/// The inventory's word, else how the host is already set up, else what the members use.
+fn runtime(host: Candidate<'_>, roster: &Roster<'_>) -> Runtime {
+    let own = host.facts.installation().and_then(|installation| installation.runtime());
+    let lasting = roster.settled.iter().filter(|member| !member.host.wish.is_bootstrap);
+    let habits = own.into_iter().chain(lasting.filter_map(|member| member.installation.runtime()));
+    let choices: Vec<Runtime> = match host.wish.runtime {
+        Some(RuntimeWish::Exactly(runtime)) => return runtime,
+        Some(RuntimeWish::AnyContainer) => {
+            habits.chain(Runtime::ENGINES).filter(|runtime| runtime.is_container()).collect()
+        }
+        None if host.wish.archive.is_some() => return Runtime::Binary,
+        None => habits.collect(),
+    };
+    let can_run = |runtime: &&Runtime| host.facts.survey.system.can_run(**runtime);
+    choices.iter().find(can_run).or(choices.first()).copied().unwrap_or_default()
+}
+
+pub fn package_config_file(manager: Option<PackageManager>) -> &'static str {
+    if manager == Some(PackageManager::Apt) { "/etc/default/etcd" } else { "/etc/etcd/etcd.conf" }
+}
+
+/// `in_use` is an image that a member runs that version from.
+pub fn image_for(wished: Option<&str>, in_use: Option<&str>, version: Version) -> String {
+    match wished.or(in_use) {
+        Some(image) if names_a_build(image) || Some(image) == in_use => image.to_owned(),
+        repository => format!("{}:v{version}", repository.unwrap_or(UPSTREAM_IMAGE)),
+    }
+}
+
+pub fn names_a_build(image: &str) -> bool {
+    image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']))
+}

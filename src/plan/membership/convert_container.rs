@@ -1,0 +1,85 @@
+//! Converts a localhost member in a container that no unit runs. A container's settings can't be changed, so a unit
+//! takes over its image and its data.
+
+use super::classify::{Candidate, Roster, Settled};
+use crate::host::path::beneath;
+use crate::host::{ConfigFormat, Container, Installation, Process, Unit};
+use crate::plan::tls::policy::Security;
+use crate::plan::{Blocker, Conversion, MemberConfig, Planner};
+use crate::problem::Problem;
+
+impl Planner<'_> {
+    pub fn conversion_by_takeover(
+        &mut self,
+        member: &Settled<'_>,
+        container: &Unit,
+        roster: &Roster<'_>,
+        security: &Security,
+    ) -> Option<Conversion> {
+        let installation = match under_a_unit(member, container) {
+            Ok(installation) => installation,
+            Err(why) => return self.block(Blocker::Unconvertible { host: member.host.name.to_owned(), why }),
+        };
+        let mut facts = member.host.facts.clone();
+        facts.survey.installation = Some(installation.clone());
+        let taken_over = Settled {
+            host: Candidate { facts: &facts, ..member.host },
+            seat: member.seat,
+            version: member.version,
+            settings: installation.settings(),
+            installation: &installation,
+        };
+        let conversion = self.conversion(&taken_over, roster, security)?;
+        if !conversion.needs_restart {
+            let config = MemberConfig { unit: container.name.clone(), ..conversion.config };
+            return Some(Conversion { config, ..conversion });
+        }
+        let MemberConfig { unit, data_dir, .. } = &conversion.config;
+        let cause = format!("{unit} takes over from the container {}, whose settings can't be changed", container.name);
+        self.warn(Problem::new(cause).at(member.host.name).remedy(format!(
+            "Afterwards take the container out of any compose file. The data stays in {data_dir}, so keep that."
+        )));
+        Some(conversion)
+    }
+}
+
+/// The member as it would be if the usual unit ran it, with every path the host's own. The error says why it can't be.
+fn under_a_unit(member: &Settled<'_>, container: &Unit) -> Result<Installation, String> {
+    let (found, name) = (member.installation, &container.name);
+    let on_host = |path: &str| {
+        let path = found.absolute(path);
+        container.host_path(&path).ok_or_else(|| format!("{name} does not mount {path} from a folder of the host"))
+    };
+    let data_dir = on_host(&found.data_dir())?;
+    let mut settings =
+        member.settings.clone().with_token_key_files(|_, path| on_host(path).unwrap_or_else(|_| path.to_owned()));
+    settings.set("data-dir", &data_dir);
+    let mut paths: Vec<String> = settings.token_key_files().into_iter().map(|(_, path)| path.to_owned()).collect();
+    let is_path = |key: &str, value: &str| !value.is_empty() && (key.ends_with("-file") || key == "wal-dir");
+    for (key, path) in member.settings.filtered(is_path).iter() {
+        settings.set(key, on_host(path)?);
+        paths.push(on_host(path)?);
+    }
+    let process = Some(Process { settings: settings.clone(), ..found.process.clone().unwrap_or_default() });
+    let conf_dir = Installation { unit: None, process: process.clone() }.conf_dir();
+    let conf_dir = member.host.wish.conf_dir.clone().unwrap_or(conf_dir);
+    let folders = [conf_dir.clone(), data_dir];
+    if let Some(path) = paths.iter().find(|path| folders.iter().all(|folder| beneath(path, folder).is_none())) {
+        return Err(format!("a unit would take over from {name}, and would not see {path} outside {conf_dir}"));
+    }
+    let unit = Unit {
+        name: container.runtime.usual_unit().to_owned(),
+        runtime: container.runtime,
+        config_file: Some(format!("{conf_dir}/etcd.conf")),
+        config_format: ConfigFormat::ContainerEnvironment,
+        settings,
+        container: Some(Container {
+            image: found.image().map(str::to_owned),
+            has_host_network: true,
+            mounts: folders.map(|folder| (folder.clone(), folder)).into(),
+            ..Container::default()
+        }),
+        ..Unit::default()
+    };
+    Ok(Installation { unit: Some(unit), process })
+}

@@ -1,0 +1,260 @@
+//! Plans the move of a sole member from localhost to an address that newcomers can reach.
+
+use super::classify::{Roster, Settled};
+use crate::address::Address;
+use crate::etcd::{MemberId, Role, Url, settings};
+use crate::host::{ConfigFormat, Unit};
+use crate::plan::member_config::addresses::Addresses;
+use crate::plan::tls::certificate_source::Placement;
+use crate::plan::tls::policy::Security;
+use crate::plan::{Blocker, Endpoint, MemberConfig, Planner, Provision};
+use crate::problem::Problem;
+use crate::wording::joined;
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Conversion {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    pub member_id: MemberId,
+    pub stored_peer_url: String,
+    /// False when someone has already edited the config, and only the stored URL is stale.
+    pub needs_restart: bool,
+    pub has_v2_keys: bool,
+    #[serde(skip)]
+    pub fallback_config: Option<Fallback>,
+}
+
+/// What to go back to, where putting the old file back won't do.
+#[derive(Clone, Debug)]
+pub enum Fallback {
+    /// An env file. The config on disk has been edited since etcd started, and may not work.
+    Settings(String),
+    Manifest(String),
+}
+
+impl Settled<'_> {
+    pub fn port(&self, role: Role) -> u16 {
+        let listener = self.settings.listeners(role).into_iter().min_by_key(|url| url.address.is_loopback());
+        listener.map_or(role.default_port(), |url| url.port)
+    }
+
+    /// Behind NAT, or under a name, the listener's address is not the URL's.
+    fn answers_at(&self, role: Role, url: &Url) -> bool {
+        let listeners = self.settings.listeners(role);
+        match self.host.facts.owns(&url.address) {
+            true => listeners.iter().any(|listener| listener.serves(url)),
+            false => listeners.iter().any(|listener| !listener.address.is_loopback() && listener.tls == url.tls),
+        }
+    }
+
+    fn address_in_use(&self) -> Option<Address> {
+        let configured = [self.settings.advertised(Role::Peer), self.settings.listeners(Role::Peer)].concat();
+        let stored = self
+            .seat
+            .member
+            .routable_peer_url()
+            .filter(|url| url.address.ip().is_none() || self.host.facts.owns(&url.address));
+        configured.into_iter().chain(stored).map(|url| url.address).find(Address::is_routable)
+    }
+}
+
+impl Roster<'_> {
+    pub fn needs_conversion(&self) -> bool {
+        let is_alone = self.serving_voters() == 1 && self.newcomers.iter().all(|newcomer| newcomer.pending.is_none());
+        let ([member], true) = (&self.settled[..], is_alone && self.unresolved.is_empty()) else { return false };
+        let record = &member.seat.member;
+        let is_reachable = |role, url: Option<Url>| url.is_some_and(|url| member.answers_at(role, &url));
+        !is_reachable(Role::Peer, record.routable_peer_url())
+            || !is_reachable(Role::Client, record.routable_client_url())
+    }
+}
+
+impl Planner<'_> {
+    pub fn conversion(&mut self, member: &Settled<'_>, roster: &Roster<'_>, security: &Security) -> Option<Conversion> {
+        let (host, installation) = (member.host, member.installation);
+        let unit = self.editable_unit(member)?;
+        if unit.config_file.is_none() {
+            return self.conversion_by_takeover(member, unit, roster, security);
+        }
+        let mut others: Vec<Address> =
+            roster.newcomers.iter().filter_map(|newcomer| newcomer.host.wish.stated_address()).collect();
+        if others.is_empty() {
+            others.extend(
+                roster.newcomers.iter().filter_map(|newcomer| newcomer.host.facts.ssh_address).map(Address::from),
+            );
+        }
+        let addresses = self.addresses(host, member.address_in_use(), &others)?;
+        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| installation.conf_dir());
+        let [client, mut peer] =
+            Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
+        keep_files_apart(&client, &mut peer, &conf_dir);
+        let is_kept = |key: &str, value: &str| {
+            !value.is_empty() && settings::is_carried_over(key) && unit.fixed_settings.get(key).is_none()
+        };
+        let mut config = MemberConfig {
+            version: member.version,
+            conf_dir,
+            client,
+            peer,
+            settings: member.settings.clone().overlaid_with(&host.wish.settings).filtered(is_kept),
+            ..MemberConfig::as_found(host)
+        };
+        config.kept_cas = self.kept_cas(host, &config, &security.kept_authorities());
+        let has_edits = self.has_unapplied_edits(member, unit);
+        // A manifest is not put back like other files, since it is moved as it is started.
+        let is_manifest = unit.config_format == ConfigFormat::Manifest;
+        let fallback_config = match unit.frame().filter(|_| is_manifest && member.restart_hazard(false).is_none()) {
+            Some(manifest) => Some(Fallback::Manifest(manifest.to_owned())),
+            None => (has_edits || is_manifest)
+                .then(|| Fallback::Settings(member.running_config(unit, &config.other_variables))),
+        };
+        let has_new_file = installation.process.iter().any(|process| process.config_edit.is_some());
+        let needs_restart = has_edits || has_new_file || differs_from_running(&config, member);
+        if needs_restart {
+            self.refuse_fixed_settings(host.name, unit, true);
+            self.refuse_hidden_paths(&config, unit);
+            self.refuse_twins(host);
+            self.refuse_trespass(host, &config);
+        }
+        // Members must not talk through a proxy.
+        config.other_variables.extend(unit.has_proxy.then(|| ("NO_PROXY".to_owned(), "*".to_owned())));
+        let has_v2_keys = host.facts.data().iter().any(|folder| folder.has_v2_keys);
+
+        Some(Conversion {
+            config,
+            member_id: member.seat.member.id,
+            stored_peer_url: member.seat.member.peer_urls.join(","),
+            needs_restart,
+            has_v2_keys,
+            fallback_config,
+        })
+    }
+
+    fn editable_unit<'m>(&mut self, member: &Settled<'m>) -> Option<&'m Unit> {
+        let why = match &member.installation.unit {
+            None => "no systemd unit or static pod runs its etcd".to_owned(),
+            Some(unit) if unit.container.as_ref().is_some_and(|container| !container.has_host_network) => {
+                format!("the container of {} is not on the host's network", unit.name)
+            }
+            Some(unit) if unit.config_file.is_some() || unit.is_standalone() => return Some(unit),
+            Some(unit) => format!("{} has its settings in no place that scaleup can edit", unit.name),
+        };
+        self.block(Blocker::Unconvertible { host: member.host.name.to_owned(), why })
+    }
+
+    /// Keeps every listener that existing clients may use, and adds the routable one.
+    fn opened_endpoint(
+        &mut self,
+        member: &Settled<'_>,
+        role: Role,
+        addresses: &Addresses,
+        conf_dir: &str,
+        security: &Security,
+    ) -> Endpoint {
+        let (settings, policy) = (&member.settings, security.policy(role));
+        let (url, local_url) = addresses.urls(policy.is_some(), member.port(role));
+        let mut listen_urls: Vec<String> =
+            settings.listen_text(role).split(',').map(|text| text.trim().to_owned()).collect();
+        if !settings.listeners(role).iter().any(|listener| listener.serves(&local_url)) {
+            // Nothing needs a sole member's old peer port, and in plain text it would bypass the client port's checks.
+            listen_urls.retain(|_| role == Role::Client);
+            listen_urls.push(local_url.to_string());
+        }
+        let mut advertised = settings.advertised(role);
+        advertised.retain(|old| role == Role::Client && old.address.is_routable() && member.answers_at(role, old));
+        if !advertised.contains(&url) {
+            advertised.push(url.clone());
+        }
+        let tls = policy.map(|policy| {
+            let usual = Placement::usual(role, conf_dir, security);
+            let kept =
+                |file: Option<&str>, usual: String| file.map_or(usual, |file| member.installation.absolute(file));
+            let clients_trust = settings.trust_file(Role::Client).filter(|_| security.shares_bundle());
+            let has_tls = settings.listeners(role).iter().any(|url| url.tls);
+            let present = member.host.facts.certificates(role).chain.first().filter(|_| has_tls);
+            let in_use = settings.advertised(role).into_iter().filter(|_| role == Role::Client);
+            let placement = Placement {
+                cert_file: kept(settings.get(&role.key("cert-file")), usual.cert_file),
+                key_file: kept(settings.get(&role.key("key-file")), usual.key_file),
+                trusted_ca_file: kept(settings.trust_file(role).or(clients_trust), usual.trusted_ca_file),
+                present,
+                earlier: present,
+                names_in_use: in_use
+                    .map(|url| url.address)
+                    .filter(|name| present.is_some_and(|old| old.covers(name)))
+                    .collect(),
+                role,
+            };
+            self.tls(member.host, member.host.name, addresses, policy, placement)
+        });
+        Endpoint { url, local_url, listen_urls, advertise_urls: advertised.iter().map(Url::to_string).collect(), tls }
+    }
+
+    fn has_unapplied_edits(&mut self, member: &Settled<'_>, unit: &Unit) -> bool {
+        let keys = member.unapplied_edits(unit);
+        let dropped: Vec<&&str> = keys
+            .iter()
+            .filter(|key| !settings::is_managed(key) && member.host.wish.settings.get(key).is_none())
+            .collect();
+        if !dropped.is_empty() {
+            let cause = format!(
+                "{} changed on disk since etcd started; the running values will be kept",
+                joined(dropped, ", ")
+            );
+            self.warn(Problem::new(cause).at(member.host.name).remedy("To apply the change, put it in etcd_settings."));
+        }
+        !keys.is_empty()
+    }
+
+    /// A conversion keeps the name and the data folder, so those are not in its way.
+    pub fn refuse_fixed_settings(&mut self, host: &str, unit: &Unit, is_converted: bool) {
+        let stays = |key: &str| is_converted && ["name", "data-dir"].contains(&key);
+        let fixed =
+            unit.fixed_settings.iter().map(|(key, _)| key).filter(|key| settings::is_managed(key) && !stays(key));
+        let keys: Vec<String> = fixed.map(str::to_owned).collect();
+        if !keys.is_empty() {
+            self.refuse(Blocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
+        }
+    }
+
+    /// A container sees only what is mounted.
+    fn refuse_hidden_paths(&mut self, config: &MemberConfig, unit: &Unit) {
+        let written = Role::BOTH
+            .into_iter()
+            .filter_map(|role| config.endpoint(role).tls.as_ref())
+            .filter(|tls| !matches!(tls.provision, Provision::Keep));
+        if let Some(path) = written.map(|tls| &tls.cert_file).find(|path| unit.host_path(path).is_none()) {
+            let why = format!("{} does not mount {path} from the host", unit.name);
+            self.refuse(Blocker::Unconvertible { host: config.host.clone(), why });
+        }
+    }
+}
+
+/// A new peer certificate must not land in the files that existing clients' connections depend on.
+pub fn keep_files_apart(client: &Endpoint, peer: &mut Endpoint, conf_dir: &str) {
+    let (Some(server), Some(peer)) = (&client.tls, &mut peer.tls) else { return };
+    let taken = [&server.cert_file, &server.key_file];
+    for stem in ["peer", "peer-only"] {
+        if !matches!(peer.provision, Provision::Keep)
+            && (taken.contains(&&peer.cert_file) || taken.contains(&&peer.key_file))
+        {
+            (peer.cert_file, peer.key_file) = (format!("{conf_dir}/{stem}.crt"), format!("{conf_dir}/{stem}.key"));
+        }
+    }
+}
+
+fn differs_from_running(config: &MemberConfig, member: &Settled<'_>) -> bool {
+    let running = &member.settings;
+    let endpoint_differs = |role: Role| {
+        let endpoint = config.endpoint(role);
+        !running.listeners(role).iter().any(|listener| listener.serves(&endpoint.local_url))
+            || !running.advertised(role).contains(&endpoint.url)
+            || endpoint.tls.as_ref().is_some_and(|tls| {
+                let cert_file = running.get(&role.key("cert-file")).map(|file| member.installation.absolute(file));
+                tls.client_cert_auth != running.demands_certificates(role, member.version)
+                    || cert_file.as_ref() != Some(&tls.cert_file)
+            })
+    };
+    Role::BOTH.into_iter().any(endpoint_differs)
+        || config.settings.iter().any(|(key, value)| running.get(key).unwrap_or_default() != value)
+}

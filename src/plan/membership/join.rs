@@ -1,0 +1,166 @@
+//! Plans each newcomer: how it joins, and what it may find on its host.
+
+use super::classify::{Candidate, Newcomer, Roster, Settled};
+use crate::address::Address;
+use crate::etcd::{Feature, Version};
+use crate::plan::member_config::new_member::Pattern;
+use crate::plan::tls::policy::Security;
+use crate::plan::{Blocker, Conversion, MemberConfig, Planner};
+
+/// etcd itself complains from one second; leases and certificates start to misbehave well past it.
+const TOLERATED_SKEW_MS: i64 = 5000;
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Join {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    pub as_learner: bool,
+    pub voters_before: usize,
+    /// 1 → 2 without learners: writes stop until the newcomer is up.
+    pub costs_quorum: bool,
+    /// If that join fails, the first member can safely be restarted as a cluster of one.
+    #[serde(skip)]
+    pub may_force_first_member: bool,
+    /// Until then it may reject every login.
+    pub restarts_for_tokens: bool,
+    /// An earlier run got as far as registering it.
+    pub is_registered: bool,
+    /// An earlier run got as far as starting it, so its files and data stay.
+    pub has_own_data: bool,
+    /// Folders of a package's auto-started instance, to be set aside.
+    pub unused_data: Vec<String>,
+    /// The version of another series that is installed there, and that gives way to `etcd_version`.
+    pub replaces_version: Option<Version>,
+}
+
+impl Planner<'_> {
+    pub fn joins(
+        &mut self,
+        roster: &Roster<'_>,
+        model: &Settled<'_>,
+        conversion: Option<&Conversion>,
+        security: &Security,
+    ) -> Vec<Join> {
+        let member_addresses = match conversion {
+            Some(conversion) => vec![conversion.config.peer.url.address.clone()],
+            None => roster
+                .settled
+                .iter()
+                .filter_map(|member| member.seat.member.routable_peer_url())
+                .map(|url| url.address)
+                .collect(),
+        };
+        let pattern = Pattern { roster, model, security, member_addresses };
+        let mut voters = roster.serving_voters();
+        let mut join = |newcomer| {
+            voters += usize::from(!roster.replaces_in_turn(newcomer));
+            self.join(newcomer, voters.saturating_sub(1), &pattern)
+        };
+        roster.newcomers.iter().filter_map(&mut join).collect()
+    }
+
+    /// For hosts that start from nothing, and so must find their addresses by each other.
+    pub fn founding_joins(&mut self, roster: &Roster<'_>, model: &Settled<'_>, security: &Security) -> Vec<Join> {
+        let address =
+            |one: &Newcomer<'_>| one.host.wish.stated_address().or(one.host.facts.ssh_address.map(Address::from));
+        let pattern = Pattern {
+            roster,
+            model,
+            security,
+            member_addresses: roster.newcomers.iter().filter_map(address).collect(),
+        };
+        roster
+            .newcomers
+            .iter()
+            .enumerate()
+            .filter_map(|(voters, newcomer)| self.join(newcomer, voters, &pattern))
+            .collect()
+    }
+
+    fn join(&mut self, newcomer: &Newcomer<'_>, voters_before: usize, pattern: &Pattern<'_>) -> Option<Join> {
+        let (host, pending) = (newcomer.host, newcomer.pending.map(|seat| &seat.member));
+        let (has_own_data, unused_data) = self.judge_data(newcomer);
+        self.require_same_time(host, pattern.model);
+        let mut config = self.newcomer_config(newcomer, has_own_data, pattern)?;
+        if let Some(member) = pending.filter(|member| !member.is_at(&config.peer.url)) {
+            return self.block(Blocker::ForeignPending(member.clone()));
+        }
+        if let Some(installation) = host.facts.installation().filter(|_| has_own_data) {
+            config.name = installation.settings().name().to_owned();
+            config.data_dir = installation.data_dir();
+            if let Some(unit) = &installation.unit {
+                (config.unit, config.kept_unit) = (unit.name.clone(), Some(unit.clone()));
+            }
+        } else {
+            self.refuse_clashes(host, &config);
+            self.refuse_trespass(host, &config);
+            self.require_space_for_data(host, &config, self.cluster.db_bytes());
+        }
+        let as_learner = pending.map_or(pattern.model.version.has(Feature::Learners), |member| member.is_learner);
+        let installed = host.installed(config.runtime, config.program.as_deref());
+        Some(Join {
+            replaces_version: installed.filter(|installed| !installed.is_same_series(config.version)),
+            restarts_for_tokens: self.has_authentication() && config.settings.has_simple_tokens(),
+            config,
+            as_learner,
+            voters_before,
+            costs_quorum: !as_learner && voters_before == 1,
+            may_force_first_member: false,
+            is_registered: pending.is_some(),
+            has_own_data,
+            unused_data,
+        })
+    }
+
+    /// Whether the host has data from its own unfinished join, and which folders may be set aside.
+    fn judge_data(&mut self, newcomer: &Newcomer<'_>) -> (bool, Vec<String>) {
+        let (host, facts) = (newcomer.host.name.to_owned(), newcomer.host.facts);
+        // A pending member's ID comes from its URL and the time of the add, so no default instance has it.
+        let own_ids = newcomer.pending.map(|seat| (self.cluster.id, seat.member.id));
+        let (mut has_own_data, mut unused) = (false, Vec::new());
+        for folder in facts.data() {
+            if own_ids.is_some() && folder.owner_ids() == own_ids {
+                has_own_data = true;
+            } else if folder.is_unused {
+                unused.push(folder.path.clone());
+            } else if !newcomer.discards.contains(&folder.path) {
+                self.refuse(Blocker::OtherData { host: host.clone(), path: folder.path.clone() });
+            }
+        }
+        if let Some(found) = facts.installation().filter(|found| found.process.is_some() && !found.is_trial()) {
+            let is_accounted_for = !facts.data().is_empty() || newcomer.pending.is_some();
+            if facts.inspection.is_none() {
+                self.refuse(Blocker::OtherData { host, path: found.host_data_dir() });
+            } else if found.unit.is_none() || !is_accounted_for && facts.answer().is_some() {
+                self.refuse(Blocker::StrayProcess { host });
+            }
+        }
+        (has_own_data, if has_own_data { Vec::new() } else { unused })
+    }
+
+    fn refuse_clashes(&mut self, host: Candidate<'_>, config: &MemberConfig) {
+        let tenant =
+            host.facts.inspection.as_ref().and_then(|inspection| inspection.tenants.get(&config.host_data_dir()));
+        if let Some(entry) = tenant.filter(|entry| !config.keeps_log_in(entry)) {
+            self.refuse(Blocker::SharedFolder {
+                host: config.host.clone(),
+                path: config.host_data_dir(),
+                entry: entry.clone(),
+            });
+        }
+        if config.client.url.port == config.peer.url.port {
+            self.refuse(Blocker::SamePort { host: config.host.clone(), port: config.peer.url.port });
+        }
+    }
+
+    fn require_same_time(&mut self, host: Candidate<'_>, model: &Settled<'_>) {
+        let lead_ms = host.facts.survey.system.clock.certain_lead_ms(model.host.facts.survey.system.clock);
+        if lead_ms.abs() > TOLERATED_SKEW_MS {
+            self.refuse(Blocker::ClockSkew {
+                host: host.name.to_owned(),
+                member: model.host.name.to_owned(),
+                lead_seconds: lead_ms / 1000,
+            });
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Keeps a newcomer out of the way of what else its host has.
+
+use crate::etcd::Role;
+use crate::host::path::beneath;
+use crate::host::{Installation, is_pod};
+use crate::plan::membership::classify::Candidate;
+use crate::plan::tls::certificate_source::Placement;
+use crate::plan::{Blocker, MemberConfig, Operation, Plan, Planner, Provision};
+use crate::problem::Problem;
+use crate::wording::enumerated;
+
+impl Planner<'_> {
+    pub fn refuse_trespass(&mut self, host: Candidate<'_>, config: &MemberConfig) {
+        for neighbour in &host.facts.survey.neighbours {
+            if let Some(what) = shared_with(config, neighbour) {
+                self.refuse(Blocker::Neighbour { host: config.host.clone(), neighbour: neighbour.label(), what });
+            }
+        }
+        let other_pod =
+            host.facts.installation().and_then(|found| found.unit.as_ref()).filter(|unit| {
+                is_pod(&unit.name) && is_pod(&config.unit) && unit.name != config.unit && unit.is_active
+            });
+        if let Some(unit) = other_pod {
+            self.refuse(Blocker::Twins {
+                host: config.host.clone(),
+                manifests: vec![unit.name.clone(), config.unit.clone()],
+            });
+        }
+        self.refuse_twins(host);
+    }
+
+    /// With one manifest taken away, the kubelet would run the other.
+    pub fn refuse_twins(&mut self, host: Candidate<'_>) {
+        if let Some(blocker) = Blocker::for_twins(host.name, host.facts) {
+            self.refuse(blocker);
+        }
+    }
+
+    pub fn mention_neighbours(&mut self, plan: &Plan) {
+        for host in self.candidates() {
+            Blocker::for_twins(host.name, host.facts).into_iter().for_each(|blocker| self.warn(blocker.explain()));
+            let is_changed = plan.all_jobs().any(|job| job.subject() == host.name);
+            for neighbour in host.facts.survey.neighbours.iter().filter(|_| is_changed) {
+                let trusted =
+                    host.facts.installation().map(|found| found.tls_files("trusted-ca-file")).unwrap_or_default();
+                let shared = neighbour.tls_files("trusted-ca-file").into_iter().find(|file| trusted.contains(file));
+                if let Some(file) = shared.filter(|_| plan.has(Operation::Trust)) {
+                    let cause = format!(
+                        "{} reads {file} too, and will trust the new CA from its next start",
+                        neighbour.label()
+                    );
+                    self.warn(Problem::new(cause).at(host.name));
+                }
+                let mut ports = neighbour.ports();
+                ports.dedup();
+                let cause = format!("left alone: another etcd, {}, on ports {}", neighbour.label(), enumerated(ports));
+                self.warn(
+                    Problem::new(cause).at(host.name).remedy("If that is the one you mean, set etcd_client_port."),
+                );
+            }
+        }
+    }
+}
+
+impl<'a> Placement<'a> {
+    /// Two clusters of one installer may share a host's certificate. It is kept if it is the member's, and never replaced.
+    pub fn beside_neighbours(self, host: Candidate<'a>, usual: Self) -> Self {
+        let uses_key = |found: &Installation| found.tls_files("key-file").contains(&self.key_file);
+        match (host.facts.survey.neighbours.iter().any(uses_key), host.facts.installation().is_some_and(uses_key)) {
+            (false, _) => self,
+            (true, true) => Self { present: host.facts.certificates(self.role).chain.first(), ..self },
+            (true, false) => Self { trusted_ca_file: self.trusted_ca_file, ..usual },
+        }
+    }
+}
+
+/// The first thing that both would use, and that they can't share.
+fn shared_with(config: &MemberConfig, neighbour: &Installation) -> Option<String> {
+    let unit = neighbour.unit.as_ref();
+    let ports = Role::BOTH.map(|role| config.endpoint(role).url.port);
+    let port = ports.into_iter().find(|port| neighbour.ports().contains(port)).map(|port| format!("port {port}"));
+    let (own, theirs) = (config.host_data_dir(), neighbour.host_data_dir());
+    let their_folders = [Some(theirs), neighbour.separate_log()];
+    let overlaps = |own: &String| {
+        their_folders.iter().flatten().any(|theirs| beneath(own, theirs).or(beneath(theirs, own)).is_some())
+    };
+    let data = [own].into_iter().chain(config.host_log_dir()).find(overlaps);
+
+    let mut used = neighbour.tls_files("key-file");
+    used.extend(unit.iter().flat_map(|unit| {
+        let own = unit.own_files.iter().map(|file| &file.path);
+        own.chain(&unit.config_file).chain(&unit.program).chain([&unit.name]).cloned()
+    }));
+    let own_keys = [&config.client.tls, &config.peer.tls]
+        .into_iter()
+        .flatten()
+        .filter(|tls| !matches!(tls.provision, Provision::Keep))
+        .map(|tls| config.host_path(&tls.key_file));
+    let file = [config.unit.clone(), config.config_file.clone()]
+        .into_iter()
+        .chain(config.inheritance.files.iter().map(|file| file.path.clone()))
+        .chain(own_keys)
+        .find(|path| used.contains(path));
+    port.or(data).or(file)
+}

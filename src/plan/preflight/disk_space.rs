@@ -1,0 +1,48 @@
+//! How much free disk each kind of job needs, and that a member's data goes onto a disk at all.
+
+use crate::host::BACKUP_ROOT;
+use crate::plan::membership::classify::Candidate;
+use crate::plan::{Blocker, MemberConfig, Planner};
+
+/// Two preallocated 64 MB logs, and as much again to grow into.
+const LOG_SPACE: u64 = 256 << 20;
+/// For the configs and the logs that go with a backup.
+const BACKUP_MARGIN: u64 = 16 << 20;
+
+impl MemberConfig {
+    /// Its data folder, and the folder of its log if that is kept apart, as the host sees them.
+    pub fn host_folders(&self) -> Vec<String> {
+        [self.host_data_dir()].into_iter().chain(self.settings.get("wal-dir").map(|log| self.host_path(log))).collect()
+    }
+
+    pub fn host_log_folder(&self) -> String {
+        self.host_folders().get(1).cloned().unwrap_or_else(|| format!("{}/member/wal", self.host_data_dir()))
+    }
+}
+
+impl Planner<'_> {
+    /// A snapshot arrives as a second copy, beside the database.
+    pub fn require_space_for_data(&mut self, host: Candidate<'_>, config: &MemberConfig, db_bytes: u64) {
+        for folder in config.host_folders() {
+            // A rebuilt member's log may go into a new folder within its old one.
+            let asked = [folder.as_str(), folder.strip_suffix("/wal").unwrap_or(&folder)];
+            let faults = host.facts.inspection.as_ref().map(|found| &found.storage_faults);
+            if let Some(fault) = asked.iter().find_map(|asked| faults?.get(*asked)) {
+                self.refuse(Blocker::Unseen(fault.explain(&folder).at(host.name)));
+            }
+        }
+        self.require_space(host, &config.host_data_dir(), db_bytes.saturating_mul(2).saturating_add(LOG_SPACE));
+    }
+
+    pub fn require_space_for_backups(&mut self, host: Candidate<'_>, bytes: u64) {
+        self.require_space(host, BACKUP_ROOT, bytes.saturating_add(BACKUP_MARGIN));
+    }
+
+    pub fn require_space(&mut self, host: Candidate<'_>, path: &str, needed: u64) {
+        let Some(inspection) = &host.facts.inspection else { return };
+        let free = inspection.free_bytes.get(path).copied();
+        if free.is_none_or(|free| free < needed) {
+            self.refuse(Blocker::TooLittleDisk { host: host.name.to_owned(), path: path.to_owned(), free, needed });
+        }
+    }
+}

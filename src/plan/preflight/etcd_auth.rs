@@ -1,0 +1,101 @@
+//! What follows from the members' checks on who is calling: etcd's own users, and the names allowed in certificates.
+
+use crate::etcd::{Admission, Feature, Role, Settings, Version};
+use crate::host::Installation;
+use crate::pki::Allowed;
+use crate::plan::membership::classify::{Candidate, Settled};
+use crate::plan::{Blocker, Planner};
+use crate::problem::Problem;
+
+/// Where a newcomer keeps its copy of a key that `member` has at `path`. A container is sure to see only `conf_dir`.
+pub fn token_key_place(member: &Installation, option: &str, path: &str, conf_dir: &str) -> String {
+    match member.absolute(path).strip_prefix(&format!("{}/", member.conf_dir())) {
+        Some(inside) => format!("{conf_dir}/{inside}"),
+        None => format!("{conf_dir}/jwt-{option}.pem"),
+    }
+}
+
+impl Planner<'_> {
+    pub fn has_authentication(&self) -> bool {
+        self.observation.has_authentication(self.cluster)
+    }
+
+    pub fn refuse_authentication(&mut self) {
+        self.observation
+            .denials(self.cluster)
+            .into_iter()
+            .for_each(|denial| self.refuse(Blocker::Authentication(denial)));
+        if self.cluster.seats.iter().any(|seat| *self.observation.admission(seat) == Admission::Untested) {
+            self.warn(
+                Problem::new("etcd's own authentication is on, and scaleup's way in can't be tested without quorum")
+                    .remedy("If etcd_root_password is wrong, the run stops once there is quorum. Correct it, and run again."),
+            );
+        }
+    }
+
+    /// From 3.4 a port can demand certificates without taking their names for users. A newcomer that did take them
+    /// would give root's rights to whoever holds a certificate named root.
+    pub fn keeps_names_from_users(&self, model: &Settled<'_>, role: Role) -> bool {
+        role == Role::Client
+            && self.has_authentication()
+            && model.version.has(Feature::TrustImpliesClientAuth)
+            && !model.settings.is_on("client-cert-auth")
+    }
+
+    /// The members check each other's tokens, so a newcomer needs copies of their keys.
+    pub fn with_token_keys(
+        &mut self,
+        inherited: Settings,
+        newcomer: Candidate<'_>,
+        model: &Settled<'_>,
+        conf_dir: &str,
+    ) -> Settings {
+        let is_inherited = newcomer.wish.settings.get("auth-token").is_none();
+        if let Some(path) = model.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
+            let problem = Problem::new(format!("its auth-token names {path}, which is missing"))
+                .at(model.host.name)
+                .remedy("Put the keys on the newcomers yourself, and give them auth-token in etcd_settings.");
+            self.refuse(Blocker::Authentication(problem));
+        }
+        inherited.with_token_key_files(|option, path| token_key_place(model.installation, option, path, conf_dir))
+    }
+
+    /// The names that a port's new certificate may have.
+    pub fn allowed(&self, model: &Settled<'_>, role: Role) -> Result<Allowed, Blocker> {
+        let names = |key| Ok(self.allowed_by_all(model, key)?.iter().filter_map(|name| name.parse().ok()).collect());
+        if role == Role::Peer {
+            let common_names = self.allowed_by_all(model, "peer-cert-allowed-cn")?;
+            return Ok(Allowed { common_names, names: names("peer-cert-allowed-hostname")? });
+        }
+        // A server certificate is a client's only to etcd's own gateway, so it gets in only if the members' do.
+        let allowed =
+            Allowed { names: names("client-cert-allowed-hostname").unwrap_or_default(), ..Allowed::default() };
+        let members_get_in = model.host.facts.client.chain.first().is_none_or(|leaf| allowed.flaws(leaf).is_empty());
+        Ok(if members_get_in { allowed } else { Allowed::default() })
+    }
+
+    /// Empty if no member has the setting.
+    fn allowed_by_all(&self, model: &Settled<'_>, key: &str) -> Result<Vec<String>, Blocker> {
+        let members = self.cluster.seats.iter().filter(|seat| seat.is_healthy()).filter_map(|seat| {
+            let host = self.host_of(seat).filter(|host| self.is_wanted(host.name))?;
+            Some((host.facts.installation()?.settings(), seat.status()?.version))
+        });
+        let all = [(model.settings.clone(), model.version)].into_iter().chain(members);
+        let common = all
+            .filter_map(|(settings, version)| Some(listed(settings.get(key)?, version)))
+            .reduce(|common, list| common.into_iter().filter(|name| list.contains(name)).collect());
+        if common.as_ref().is_some_and(Vec::is_empty) {
+            let problem =
+                Problem::new(format!("the members' {key} settings have no name in common, so no newcomer can get in"));
+            return Err(Blocker::Authentication(problem.remedy("Give them one, and restart them one at a time.")));
+        }
+        Ok(common.unwrap_or_default())
+    }
+}
+
+fn listed(text: &str, version: Version) -> Vec<String> {
+    match version.has(Feature::SeveralAllowedNames) {
+        true => text.split(',').map(str::to_owned).collect(),
+        false => vec![text.to_owned()],
+    }
+}

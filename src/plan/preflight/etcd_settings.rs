@@ -1,0 +1,138 @@
+//! Checks `etcd_settings`: each key and value against the version that is to read it, and all against the cluster.
+
+use crate::etcd::settings::catalogue::{Standing, conflicts, expected_instead, is_complete_for, is_removed, standing};
+use crate::etcd::{Feature, Role, Settings, Url, Version};
+use crate::host::redaction::shown;
+use crate::pki::Allowed;
+use crate::plan::membership::classify::Settled;
+use crate::plan::{Blocker, Job, MemberConfig, Operation, Plan, Planner};
+use crate::problem::Problem;
+use crate::spec::Goal;
+
+const PLACE: &str = "etcd_settings";
+
+impl MemberConfig {
+    /// Its settings, with its listeners and whatever its unit fixes.
+    fn effective_settings(&self) -> Settings {
+        let fixed = self.kept_unit.as_ref().map(|unit| unit.fixed_settings.clone()).unwrap_or_default();
+        let mut all = fixed.overlaid_with(&self.settings).filtered(|key, _| !is_removed(key, self.version));
+        for role in Role::BOTH {
+            all.set(role.listen_key(), self.endpoint(role).listen_urls.join(","));
+        }
+        all
+    }
+}
+
+impl Planner<'_> {
+    /// etcd would ignore an unknown one, or not start. One that nothing is known of is refused only if `is_strict`.
+    pub fn check_keys(&mut self, settings: &Settings, version: Version, is_strict: bool) {
+        let is_sure = is_complete_for(version);
+        for (key, _) in settings.iter().filter(|(_, value)| !value.is_empty()) {
+            let (remedy, refuses) = match standing(key, version) {
+                Standing::Present => continue,
+                Standing::Misspelt(meant) => (format!("Did you mean {meant}?"), true),
+                Standing::Since(first) => (format!("It came with {}: upgrade, or remove it.", first.series()), is_sure),
+                Standing::Removed(first) => (format!("It went with {}: remove it.", first.series()), true),
+                Standing::Unheard => ("Compare it with `etcd --help`.".to_owned(), is_sure && is_strict),
+            };
+            let has = if refuses { "has no" } else { "is not known to have a" };
+            let problem = Problem::new(format!("etcd {version} {has} setting {key}")).at(PLACE).remedy(remedy);
+            if refuses { self.refuse(Blocker::Upkeep(problem)) } else { self.warn(problem) }
+        }
+    }
+
+    /// Only faults that `changes` take part in are refused. An empty value there stands for a setting that goes.
+    pub fn check_values(&mut self, changes: &Settings, config: &MemberConfig) {
+        let (all, version) = (config.effective_settings(), config.version);
+        let is_changed = |key: &str| changes.iter().any(|(changed, _)| changed == key);
+        let mut problems = Vec::new();
+        for (key, value) in changes.iter().filter(|(_, value)| !value.is_empty()) {
+            if let Some(expected) = expected_instead(key, value, version) {
+                let cause = format!("etcd {version} can't use `{}` for {key}", shown(value));
+                problems.push(Problem::new(cause).remedy(format!("Give {expected}.")));
+            }
+        }
+        let involved = conflicts(&all).into_iter().filter(|conflict| conflict.keys.iter().any(|key| is_changed(key)));
+        problems.extend(involved.map(|conflict| conflict.problem));
+        if is_changed("quota-backend-bytes") {
+            // A restore replaces the database, and checks the quota against its snapshot.
+            let is_replaced = matches!(self.wish.orders.goal, Goal::Restore(_));
+            problems.extend(all.check_quota(if is_replaced { 0 } else { self.cluster.db_bytes() }).err());
+        }
+        if !version.has(Feature::NoV2Keys) {
+            self.refuse_v2_beside_3_6(changes, &config.host);
+        }
+        problems.extend(self.peers_locked_out(changes, version));
+        problems.extend(self.missing_files(changes, &config.host));
+        problems.extend(self.foreign_listeners(changes, &config.host));
+        problems.into_iter().for_each(|problem| self.refuse(Blocker::Upkeep(problem.at(PLACE))));
+    }
+
+    /// A member that turns its peers away can still look healthy, so a roll would go on until quorum was lost.
+    fn peers_locked_out(&self, changes: &Settings, version: Version) -> Vec<Problem> {
+        let names = |key: &str| match changes.get(key) {
+            Some(list) if version.has(Feature::SeveralAllowedNames) => list.split(',').map(str::to_owned).collect(),
+            name => Vec::from_iter(name.map(str::to_owned)),
+        };
+        let allowed = Allowed {
+            common_names: names("peer-cert-allowed-cn"),
+            names: names("peer-cert-allowed-hostname").iter().filter_map(|name| name.parse().ok()).collect(),
+        };
+        let problem = |member: &Settled<'_>| {
+            // It shows its peers another certificate, which has not been read.
+            if member.settings.get("peer-client-cert-file").is_some() {
+                return None;
+            }
+            let flaw = allowed.flaws(member.host.facts.peer.chain.first()?).into_iter().next()?;
+            let cause = format!("{} would be locked out, since its peer certificate {flaw}", member.host.name);
+            Some(Problem::new(cause).remedy("Allow a name that every member's peer certificate has."))
+        };
+        self.wanted_members().iter().filter_map(problem).collect()
+    }
+
+    /// etcd starts without its revocation list, and then turns every new connection away.
+    fn missing_files(&self, changes: &Settings, host: &str) -> Vec<Problem> {
+        let Some(facts) = self.observation.host(host).filter(|facts| facts.holds_used_data()) else {
+            return Vec::new();
+        };
+        let problem = |key: &String| {
+            let cause = format!("{key} names {}, and etcd on {host} sees no such file", changes.get(key)?);
+            Some(Problem::new(cause).remedy("Put the file there first, or correct the path."))
+        };
+        facts.companions.missing_wished_files.iter().filter_map(problem).collect()
+    }
+
+    /// One value for a whole group can name only one host's address.
+    fn foreign_listeners(&self, changes: &Settings, host: &str) -> Vec<Problem> {
+        let Some(facts) = self.observation.host(host) else { return Vec::new() };
+        // The hosts that `render` plans for have not been seen, and a container may have a network of its own.
+        let containers = facts.installation().and_then(|found| found.unit.as_ref()?.container.as_ref());
+        if facts.survey.system.boot.is_empty() || containers.is_some_and(|container| !container.has_host_network) {
+            return Vec::new();
+        }
+        let mut problems = Vec::new();
+        for (key, list) in changes.iter().filter(|(key, _)| key.starts_with("listen-")) {
+            let addresses = list.split(',').filter_map(|url| url.parse::<Url>().ok()).map(|url| url.address);
+            for address in addresses.filter(|one| one.ip().is_some() && one.is_routable() && !facts.owns(one)) {
+                let cause = format!("{key} names {address}, which is not an address of {host}");
+                problems.push(Problem::new(cause).remedy("Use 0.0.0.0 or 127.0.0.1, or give each host its own value."));
+            }
+        }
+        problems
+    }
+
+    /// What the members run with already is no newcomer's slip, and must not hold up a repair.
+    pub fn check_newcomers_settings(&mut self, plan: &Plan) {
+        let running: Vec<Settings> = self.wanted_members().into_iter().map(|member| member.settings).collect();
+        // A bootstrap host is not started for members that could never follow it.
+        let jobs: Vec<&Job> =
+            if plan.has(Operation::Create) { plan.all_jobs().collect() } else { plan.jobs.iter().collect() };
+        for config in jobs.into_iter().filter(|job| job.sets_up_member()).map(Job::config) {
+            let wished = self.wish.host(&config.host).map(|host| host.settings.clone()).unwrap_or_default();
+            let new = wished.filtered(|key, _| running.iter().all(|settings| settings.get(key).is_none()));
+            self.check_keys(&new, config.version, false);
+            let untried = wished.filtered(|key, value| running.iter().all(|settings| !settings.has_value(key, value)));
+            self.check_values(&untried, config);
+        }
+    }
+}

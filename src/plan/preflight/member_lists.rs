@@ -1,0 +1,69 @@
+//! Running members that disagree on who the members are.
+//!
+//! From 3.6 etcd takes its members from the database. A record there may be damaged, or be left from an older version.
+
+use std::collections::BTreeSet;
+
+use crate::etcd::Member;
+use crate::observe::{Cluster, Seat};
+use crate::plan::membership::classify::Roster;
+use crate::plan::{Blocker, Planner};
+use crate::problem::Problem;
+use crate::wording::joined;
+
+fn describe(member: &Member) -> String {
+    let role = if member.is_learner { "learner" } else { "voter" };
+    let urls = joined(member.peer_urls.iter().chain(&member.client_urls), " ");
+    format!("the {role} {} with ID {} at {urls}", member.label(), member.id)
+}
+
+/// Returns `None` if the healthy voters all have the same list.
+pub fn different_member_lists(cluster: &Cluster) -> Option<Problem> {
+    let mut lists: Vec<(String, Vec<Member>)> =
+        cluster.seats.iter().filter_map(|seat| Some((seat.name(), seat.member_list()?))).collect();
+    lists.sort_by(|one, other| one.0.cmp(&other.0));
+    let mut odd: Vec<String> =
+        cluster.seats.iter().filter(|seat| cluster.has_odd_member_list(seat)).map(Seat::name).collect();
+    odd.sort();
+    let remedy = match odd.len() {
+        0 => return None,
+        count if count < lists.len() => {
+            format!("Rebuild the members whose list is wrong: `scaleup --replace {}`.", joined(&odd, ","))
+        }
+        _ => "Nothing shows whose list is right. Decide which are wrong, and rebuild those members with `scaleup --replace HOST`."
+            .to_owned(),
+    };
+    let is_disputed = |member: &&Member| lists.iter().any(|(_, list)| !list.contains(member));
+    let lines = lists.iter().flat_map(|(host, list)| {
+        list.iter().filter(is_disputed).map(move |member| format!("{host} lists {}", describe(member)))
+    });
+    Some(Problem::new("the members disagree on who the members are").evidence(lines).remedy(remedy))
+}
+
+/// A member that was removed long ago may live on in the databases, and come back with an upgrade.
+pub fn shared_peer_url(cluster: &Cluster) -> Option<Problem> {
+    let mut seen = BTreeSet::new();
+    let url = cluster.seats.iter().flat_map(|seat| &seat.member.peer_urls).find(|url| !seen.insert(*url))?;
+    let sharers = cluster.seats.iter().map(|seat| &seat.member).filter(|member| member.peer_urls.contains(url));
+    let remedy = "Rebuild a member that is wrong with `scaleup --replace HOST`. `scaleup --prune` removes a stray one.";
+    Some(Problem::new("two members have the same peer URL").evidence(sharers.map(describe)).remedy(remedy))
+}
+
+impl Planner<'_> {
+    /// A newcomer believes the first member that answers it, so nothing goes ahead while one with a wrong list is to stay.
+    pub fn judge_member_lists(&mut self, roster: &Roster<'_>) {
+        let cluster = self.cluster;
+        // `--replace` settles a tie, but doesn't overrule a list that is shown to be right.
+        let counts =
+            |seat: &&Seat| !cluster.has_odd_member_list(seat) || !self.wish.orders.replace.contains(&seat.name());
+        let lists: Vec<Vec<Member>> = cluster.seats.iter().filter(counts).filter_map(Seat::member_list).collect();
+        let is_disputed = |seat: &Seat| {
+            cluster.has_odd_member_list(seat) && lists.iter().any(|list| seat.member_list().as_ref() != Some(list))
+        };
+        if let Some(problem) = different_member_lists(cluster)
+            && roster.staying().any(|member| is_disputed(member.seat))
+        {
+            self.refuse(Blocker::Data(problem));
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The two steps that interrupt a sole member must be undoable. This makes sure of it beforehand.
+
+use std::collections::BTreeSet;
+
+use crate::etcd::{Settings, settings};
+use crate::host::env_file::Variables;
+use crate::host::{Editor, Unit};
+use crate::plan::membership::classify::Settled;
+use crate::plan::{Blocker, Conversion, Join, Planner};
+use crate::problem::Problem;
+use crate::wording::{enumerated, joined};
+
+impl Settled<'_> {
+    /// The settings that a restart would change, because the config has been edited since the last.
+    pub fn unapplied_edits<'s>(&'s self, unit: &'s Unit) -> BTreeSet<&'s str> {
+        let keys = unit.settings.iter().chain(self.settings.iter()).map(|(key, _)| key);
+        // A forced restart leaves its flag in the process, and rightly not in the file.
+        let matter = keys.filter(|key| *key != "force-new-cluster" && !settings::is_for_first_start(key));
+        matter.filter(|key| unit.settings.get(key) != self.settings.get(key)).collect()
+    }
+
+    /// Why a restart would not bring it back as it is. One that `is_rewritten` gets the running settings in its env file.
+    pub fn restart_hazard(&self, is_rewritten: bool) -> Option<String> {
+        if let Some(hidden) = self.host.facts.hidden_data().filter(|hidden| !hidden.can_be_given_up) {
+            return Some(hidden.problem.cause.clone());
+        }
+        if let Some(container) = self.uneditable_container() {
+            return Some(format!(
+                "its settings are part of the container {}, and only --replace {} puts it under a unit",
+                container.name, self.host.name
+            ));
+        }
+        let Some(unit) = self.installation.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
+            return Some("it is run by no unit or manifest whose settings scaleup can edit".into());
+        };
+        if !unit.twins.is_empty() {
+            return Some(format!("{} defines its pod too", enumerated(&unit.twins)));
+        }
+        if self.installation.process.iter().any(|process| process.config_edit == Some(Editor::Another)) {
+            return Some("its config file has changed since etcd started".into());
+        }
+        if let Some(why) = self.unmounted_folder(unit) {
+            return Some(why);
+        }
+        let in_file = match unit.config_format.is_env_file() {
+            true => Settings::from_variables(&unit.config_variables),
+            false => unit.settings.filtered(|key, _| unit.fixed_settings.get(key).is_none()),
+        };
+        let mut edits = self.unapplied_edits(unit);
+        edits.retain(|key| match (is_rewritten, unit.settings.get(key)) {
+            // The managed ones are checked again once the file is written.
+            (true, next) => {
+                next.is_some()
+                    && next != in_file.get(key)
+                    && !(settings::is_managed(key) && self.settings.get(key).is_some())
+            }
+            // A container may also get settings from its image, which are no edit.
+            (false, next) => unit.container.is_none() || next.is_some() || settings::is_managed(key),
+        });
+        (!edits.is_empty())
+            .then(|| format!("its unit or config has edits that have never run ({})", joined(edits, ", ")))
+    }
+
+    fn uneditable_container(&self) -> Option<&Unit> {
+        self.installation.unit.as_ref().filter(|unit| unit.is_standalone() && unit.config_file.is_none())
+    }
+
+    fn unmounted_folder(&self, unit: &Unit) -> Option<String> {
+        let folder = self.installation.enclosed_folder()?;
+        Some(format!("{} does not mount {folder} from a folder of the host", unit.name))
+    }
+
+    /// An env file that says what the process runs with.
+    pub fn running_config(&self, unit: &Unit, other_variables: &Variables) -> String {
+        let own = self
+            .settings
+            .iter()
+            .filter(|(key, _)| *key != "force-new-cluster" && unit.fixed_settings.get(key).is_none());
+        let variables =
+            own.map(|(key, value)| (settings::variable_name(key), value.to_owned())).chain(other_variables.clone());
+        variables
+            .filter_map(|(name, value)| Some(format!("{name}={}\n", unit.config_format.dialect().spell(&value)?)))
+            .collect()
+    }
+}
+
+impl Planner<'_> {
+    pub fn require_way_back(&mut self, member: &Settled<'_>, conversion: Option<&Conversion>, joins: &mut [Join]) {
+        let host = member.host.name.to_owned();
+        let restarting = conversion.filter(|conversion| conversion.needs_restart);
+        if joins.iter().filter(|join| join.costs_quorum).count() > 1 {
+            return self.refuse(Blocker::NoWayBack { host, why: "it is to be replaced in the same run".into() });
+        }
+        let second = joins.iter_mut().find(|join| join.costs_quorum);
+        let may_force = second.is_some();
+        let hazard = match member.uneditable_container() {
+            Some(container) if may_force && restarting.is_some() => {
+                let why = format!("a unit would take over from {} in the same run", container.name);
+                return self.refuse(Blocker::NoWayBack { host, why });
+            }
+            // A container starts again just as it ran.
+            Some(container) => member.unmounted_folder(container),
+            None => member.restart_hazard(restarting.is_some()),
+        };
+        match (hazard, second) {
+            (Some(why), _) if restarting.is_some() => self.refuse(Blocker::Unconvertible { host, why }),
+            // Quorum is lost already, and going on is what brings it back.
+            (Some(why), Some(join)) if join.is_registered => {
+                self.warnings.push(Problem::new(format!("if this join fails it can't be undone: {why}")).at(host));
+            }
+            (Some(why), Some(_)) => self.refuse(Blocker::NoWayBack { host, why }),
+            (None, Some(join)) => join.may_force_first_member = true,
+            (_, None) => {}
+        }
+        let snapshots = u64::from(may_force) + u64::from(conversion.is_some());
+        let copies = u64::from(may_force) + u64::from(restarting.is_some_and(|conversion| conversion.has_v2_keys));
+        let data_bytes = member.host.facts.data_bytes();
+        if snapshots > 0 {
+            let needed =
+                self.cluster.db_bytes().saturating_mul(snapshots).saturating_add(data_bytes.saturating_mul(copies));
+            self.require_space_for_backups(member.host, needed);
+        }
+    }
+}

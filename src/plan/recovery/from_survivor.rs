@@ -1,0 +1,260 @@
+//! `recover`: plans making the most advanced survivor a cluster of one.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::etcd::wal::{Damage, Log, Position};
+use crate::etcd::{Alarm, Member};
+use crate::observe::Seat;
+use crate::plan::membership::classify::Candidate;
+use crate::plan::quorum::quorum;
+use crate::plan::{Blocker, Job, MemberConfig, Plan, Planner, restart_notice, restore_from};
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Secession {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    /// Every member, the chosen one first.
+    pub members: Vec<Standing>,
+    /// A majority may have acknowledged a write that no survivor holds.
+    pub may_lose_writes: bool,
+    /// Its database is damaged, so etcd makes a new one from the whole log.
+    pub replays_log: bool,
+    /// Why the end of its log is cut off, if it is.
+    pub log_damage: Option<String>,
+    /// Hosts that show committed entries which its log lacks, each with the last of those.
+    pub lost_entries: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Standing {
+    pub host: String,
+    pub position: Option<Position>,
+    /// Why it can't be chosen.
+    pub drawback: Option<String>,
+}
+
+struct Survivor<'a> {
+    host: Candidate<'a>,
+    seat: &'a Seat,
+    log: &'a Log,
+    replays_log: bool,
+}
+
+impl Survivor<'_> {
+    /// Only a database that can be read shows that the log has not lost its end.
+    fn has_whole_log(&self) -> bool {
+        self.host
+            .facts
+            .storage
+            .as_ref()
+            .is_none_or(|storage| storage.log_damage.is_none() && storage.database.is_some())
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn recover(&mut self) -> Option<Plan> {
+        let (cluster, roster) = (self.cluster, self.roster());
+        if cluster.has_quorum() {
+            return self.block(Blocker::HasQuorum);
+        }
+        if roster.gains_by_starting(cluster) {
+            let stopped = roster.stopped().map(|one| one.host.name.to_owned()).collect();
+            let given_up = self.wish.orders.replace.iter().cloned().collect();
+            return self.block(Blocker::OnlyStopped { stopped, given_up });
+        }
+        if let Some(hidden) = self.hidden_quorum() {
+            return self.block(hidden);
+        }
+        self.refuse_changing_databases();
+        self.require_unseen_minority();
+        self.refuse_authentication();
+
+        let mut survivors: Vec<Survivor<'a>> =
+            cluster.seats.iter().filter_map(|seat| self.survivor(seat).ok()).collect();
+        self.drop_corrupt(&mut survivors);
+        let mut members: Vec<Standing> = cluster.seats.iter().map(|seat| self.standing(seat, &survivors)).collect();
+        members.sort_by_key(|one| {
+            let is_damaged = self.observation.host(&one.host).is_some_and(|facts| facts.damage().is_some());
+            (
+                one.drawback.is_some(),
+                std::cmp::Reverse(one.position),
+                is_damaged,
+                !self.is_wanted(&one.host),
+                one.host.clone(),
+            )
+        });
+        let chosen = members.first().and_then(|first| survivors.iter().find(|one| one.host.name == first.host));
+        self.refuse_passing_over(chosen.map(|survivor| survivor.log.position));
+        if chosen.is_none() && self.blockers.iter().any(|one| matches!(one, Blocker::BrokenButAhead { .. })) {
+            return None;
+        }
+        let Some(Survivor { host, seat, log, replays_log }) = chosen else {
+            let line = |one: &Standing| format!("{}: {}", one.host, one.drawback.as_deref().unwrap_or_default());
+            return self.block(self.no_survivor(members.iter().map(line).collect()));
+        };
+        let revision = host.facts.database().map(|database| database.revision).filter(|_| !replays_log);
+        match self.dispute(*host).filter(|_| !replays_log) {
+            Some(dispute) => self.refuse(Blocker::Data(dispute)),
+            None => self.refuse_newer_database(host.name, log.position.index, revision),
+        }
+        self.refuse_force_flag(*host);
+        if let Some(version) = host.facts.unknown_series() {
+            let cause = format!("this scaleup doesn't know the log of etcd {}, and so can't edit it", version.series());
+            let remedy = format!("Use a later release of scaleup. Or {}.", restore_from(host.name));
+            self.refuse(Blocker::Data(Problem::new(cause).at(host.name).remedy(remedy)));
+        }
+        let removal_witness = self.witness_of_removal(seat);
+        if let Some(witness) = removal_witness {
+            self.require_all_accounted_for(host.name, witness);
+        } else if !self.is_wanted(host.name) {
+            self.require_wanted_accounted_for(host.name);
+        }
+        let is_corrupt = cluster.has_alarm(Alarm::Corrupt) || !cluster.accused.is_empty();
+        let is_accused = cluster.accused.contains(&seat.member.id);
+        // An alarm that names nobody could mean any member, until the operator names one with --replace.
+        let names_nobody = cluster.seats.iter().all(|other| !cluster.accused.contains(&other.member.id));
+        let may_be_meant = is_corrupt && names_nobody && self.wish.orders.replace.is_empty();
+        if (is_accused || may_be_meant) && survivors.len() == 1 && !replays_log {
+            let named = if is_accused { "this member" } else { "no member" };
+            let cause =
+                format!("the CORRUPT alarm names {named}, and no other survivor can confirm this member's data");
+            let remedy =
+                format!("Restore a backup, if you have one. To keep its data as it is, {}.", restore_from(host.name));
+            self.refuse(Blocker::Data(Problem::new(cause).at(host.name).remedy(remedy)));
+        } else if is_corrupt {
+            let cause =
+                "the CORRUPT alarm is active, and without a majority nothing proves that this member's data is sound";
+            self.warn(
+                Problem::new(cause)
+                    .at(host.name)
+                    .remedy("If it is the damaged one, name it with --replace, or restore a snapshot."),
+            );
+        }
+        self.require_space_for_backups(*host, host.facts.data_bytes());
+
+        // Every acknowledged write is on a majority, so enough survivors include one that has it.
+        // That doesn't hold for the writes made after a survivor was removed.
+        let voters = cluster.voters().count();
+        let shown =
+            self.all_copies().into_iter().map(|copy| (copy.host.name.to_owned(), copy.committed_index(revision)));
+        let lost_entries: BTreeMap<String, u64> = shown.filter(|(_, index)| *index > log.position.index).collect();
+        self.refuse_losing_entries(host.name, log.position.index, &lost_entries);
+        self.refuse_truncating_log(*host, log.position.index);
+        let whole_logs: Vec<&Log> = survivors.iter().filter(|one| one.has_whole_log()).map(|one| one.log).collect();
+        // If no whole log has the last entry that is known to be committed, some disk has been rolled back.
+        let committed_index = host.facts.storage.as_ref().map_or(0, |storage| storage.committed_index);
+        let has_every_write = whole_logs.len() + quorum(voters) > voters
+            && whole_logs.iter().any(|log| log.position.index >= committed_index);
+        let may_lose_writes = removal_witness.is_some() || !has_every_write || !lost_entries.is_empty();
+        if may_lose_writes {
+            self.warn(restart_notice(self.wish));
+        }
+        let old_members: Vec<_> =
+            self.candidates().into_iter().filter(|one| one.facts.holds_used_data() && self.is_kin(*one)).collect();
+        let mut jobs = self.stops(old_members);
+        let config = MemberConfig::as_found(*host);
+        let version = config.version;
+        let published = Member { name: config.name.clone(), ..seat.member.clone() };
+        let log_damage = host.facts.storage.as_ref().and_then(|one| one.log_damage.as_ref()).map(Damage::to_string);
+        let replays_log = *replays_log;
+        jobs.push(Job::Recover(Secession { config, members, may_lose_writes, replays_log, log_damage, lost_entries }));
+        Some(self.followed_by(jobs, 1, self.regrowth(*host, published, version, is_corrupt)))
+    }
+
+    fn refuse_changing_databases(&mut self) {
+        for copy in self.copies().into_iter().filter(|copy| copy.storage.is_changing) {
+            let problem = Problem::new("its database keeps changing, so it can't be compared with the others'");
+            self.refuse(Blocker::Data(problem.at(copy.host.name).remedy("Stop etcd there, and run this again.")));
+        }
+    }
+
+    /// Hashes are the better evidence, but only running members give one.
+    fn drop_corrupt(&mut self, survivors: &mut Vec<Survivor<'_>>) {
+        let cluster = self.cluster;
+        let has_majority = cluster.seats.iter().any(|seat| cluster.is_outvoted(seat));
+        let is_suspect = |one: &Survivor<'_>| match has_majority {
+            true => cluster.is_outvoted(one.seat),
+            false => cluster.accused.contains(&one.seat.member.id),
+        };
+        if !survivors.iter().all(is_suspect) {
+            survivors.retain(|one| !is_suspect(one));
+        }
+        let compared: Vec<&Seat> =
+            survivors.iter().map(|one| one.seat).filter(|seat| seat.fingerprint.is_some()).collect();
+        if compared.windows(2).any(|pair| pair[0].fingerprint != pair[1].fingerprint) {
+            let mut suspects: Vec<String> = compared.into_iter().map(Seat::name).collect();
+            suspects.sort();
+            self.refuse(Blocker::Corrupt { suspects, is_outvoted: false });
+        }
+    }
+
+    /// `[broken_etcd]` may be left over from an earlier mishap, which is too little to give up writes for.
+    fn refuse_passing_over(&mut self, chosen: Option<Position>) {
+        for seat in self.cluster.voters().filter(|seat| !self.cluster.accused.contains(&seat.member.id)) {
+            let Some(host) = self.host_of(seat).filter(|host| self.has_intact_data(*host, seat)) else { continue };
+            let is_ahead = host.facts.log().map(|log| log.position) > chosen;
+            if is_ahead && host.wish.is_broken && !self.wish.orders.replace.contains(host.name) {
+                self.refuse(Blocker::BrokenButAhead { host: host.name.to_owned() });
+            }
+        }
+    }
+
+    /// A host whose log shows that this member was removed. Its data has been given up, or it would tell of the cluster.
+    fn witness_of_removal(&self, seat: &Seat) -> Option<&'a str> {
+        let shows_it = |log: &Log| log.cluster == self.cluster.id && log.removed.contains(&seat.member.id);
+        self.observation.known_hosts().find(|(_, facts)| facts.log().is_some_and(shows_it)).map(|(name, _)| name)
+    }
+
+    /// The cluster has shrunk since a removed member last heard, so what it takes for a minority may be a majority.
+    fn require_all_accounted_for(&mut self, survivor: &str, witness: &str) {
+        let unseen = self.unseen_voters();
+        if !unseen.is_empty() {
+            let reasons = vec![format!("{witness}'s log shows that {survivor} was removed, so its member list is old")];
+            self.refuse(Blocker::UnseenMajority { unseen, reasons });
+        }
+    }
+
+    /// A leaver may have been removed long ago, and then its count of the voters means nothing.
+    fn require_wanted_accounted_for(&mut self, survivor: &str) {
+        let unseen: Vec<String> =
+            self.wish.members.keys().filter(|name| self.is_unaccounted_for(name)).cloned().collect();
+        if !unseen.is_empty() {
+            let reasons = vec![format!("{survivor} is in [old_etcd], and may have been removed without knowing it")];
+            self.refuse(Blocker::UnseenMajority { unseen, reasons });
+        }
+    }
+
+    fn survivor(&self, seat: &'a Seat) -> Result<Survivor<'a>, String> {
+        let host = self.host_of(seat).ok_or("it can't be seen")?;
+        if self.is_to_be_rebuilt(host) {
+            return Err("it is to be rebuilt".into());
+        }
+        let storage = host.facts.storage.as_ref();
+        let replays_log = host.facts.can_replay_log();
+        let has_usable_database = replays_log || storage.is_none_or(|storage| storage.database_damage.is_none());
+        match host.facts.log().filter(|_| self.has_own_log(host, seat) && has_usable_database) {
+            Some(_) if !replays_log && self.is_outvoted_on_disk(host) => {
+                Err("its database differs from most of the others'".into())
+            }
+            Some(log) if log.can_secede() => Ok(Survivor { host, seat, log, replays_log }),
+            Some(_) => Err("it is not a voter".into()),
+            _ if let Some(damage) = host.facts.damage() => Err(format!("its data is damaged: {damage}")),
+            _ if host.facts.holds_used_data() => Err("no unit on its host would start with this member's data".into()),
+            _ => Err("its host has no data".into()),
+        }
+    }
+
+    fn standing(&self, seat: &'a Seat, survivors: &[Survivor<'_>]) -> Standing {
+        let survivor = survivors.iter().find(|survivor| survivor.seat.member.id == seat.member.id);
+        let own_log = || self.host_of(seat).filter(|host| self.has_intact_data(*host, seat))?.facts.log();
+        let drawback = || self.survivor(seat).err().unwrap_or_else(|| "it is taken for the corrupt one".into());
+        Standing {
+            host: seat.name(),
+            position: survivor.map(|survivor| survivor.log).or_else(own_log).map(|log| log.position),
+            drawback: survivor.is_none().then(drawback),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What a blank host that is restored onto gets from the file beside the snapshot.
+
+use crate::etcd::settings::translation::translated;
+use crate::etcd::upgrade::Usage;
+use crate::etcd::{ClusterFile, Role, Settings, Url, Version, settings};
+use crate::host::path::beneath;
+use crate::plan::member_config::copy_layout::Heir;
+use crate::plan::member_config::new_member::on_same_network;
+use crate::plan::{Blocker, Planner};
+use crate::problem::Problem;
+use crate::spec::{Goal, MemberWish, Wish};
+
+impl<'a> Planner<'a> {
+    pub fn cluster_file(&self) -> Option<&'a ClusterFile> {
+        if let Goal::Restore(file) = &self.wish.orders.goal { file.cluster_file.as_deref() } else { None }
+    }
+
+    fn all_saved_settings(&self) -> Settings {
+        self.cluster_file().and_then(|file| file.settings.clone()).unwrap_or_default()
+    }
+
+    /// The inventory, with the saved ports and TLS wherever it is silent.
+    pub fn wish_as_saved(&self) -> Wish {
+        let saved = self.all_saved_settings();
+        let port = |role: Role| Some(saved.advertised(role).into_iter().find(|url| url.address.is_routable())?.port);
+        let mut wish = Wish { tls: self.wish.tls.or_else(|| self.cluster_file()?.has_tls), ..self.wish.clone() };
+        for member in wish.members.values_mut() {
+            member.client_port = member.client_port.or(port(Role::Client));
+            member.peer_port = member.peer_port.or(port(Role::Peer));
+        }
+        wish
+    }
+
+    pub fn saved_settings(&mut self, version: Version) -> Settings {
+        let all = self.all_saved_settings();
+        let saved_version = self.cluster_file().and_then(|file| file.etcd_version);
+        let all = saved_version.and_then(|from| translated(&all, from, version, Usage::default()).ok()).unwrap_or(all);
+        let is_in_data_dir = |log: &str| all.get("data-dir").is_some_and(|data| beneath(log, data).is_some());
+        let saved = all.filtered(|key, value| {
+            settings::is_carried_over(key)
+                && !settings::is_for_first_start(key)
+                && !(key == "wal-dir" && is_in_data_dir(value))
+        });
+        let lacks_its_file = |key: &str| match key {
+            "auth-token" => !saved.token_key_files().is_empty(),
+            _ => ClusterFile::saves_file_of(key) && self.cluster_file().and_then(|file| file.file(key)).is_none(),
+        };
+        let lacking = saved.filtered(|key, value| !value.is_empty() && lacks_its_file(key));
+        for (key, _) in lacking.iter() {
+            let is_stated = |host: &MemberWish| host.settings.iter().any(|(stated, _)| stated == key);
+            if !self.wish.members.values().all(is_stated) {
+                let cause = format!("the saved setting {key} names a file that was not saved with the snapshot");
+                self.refuse(Blocker::Unrestorable(Problem::new(cause).remedy(format!(
+                    "Put the file on these hosts, and give {key} in etcd_settings. To do without it, set etcd_settings={{'{key}': None}}."
+                ))));
+            }
+        }
+        saved.filtered(|key, _| lacking.get(key).is_none())
+    }
+
+    /// The saved listeners, with each address on a second network of the old host changed to the heir's on that network.
+    pub fn saved_listeners(&mut self, heir: &Heir<'_>) -> Settings {
+        let saved = self.all_saved_settings();
+        let main_urls =
+            [saved.listeners(Role::Peer), saved.advertised(Role::Peer), saved.advertised(Role::Client)].concat();
+        let is_on_second_network =
+            |url: &Url| url.address.is_routable() && main_urls.iter().all(|main| main.address != url.address);
+        let mut listeners = Settings::default();
+        // This tells the heir's main address from its others.
+        listeners.set(Role::Peer.advertise_key(), heir.addresses.urls(false, Role::Peer.default_port()).1);
+        for (key, list) in saved.iter().filter(|(key, _)| key.starts_with("listen-") && *key != Role::Peer.listen_key())
+        {
+            let mut moved = Vec::new();
+            for text in list.split(',') {
+                let Some(url) = text.parse().ok().filter(is_on_second_network) else {
+                    moved.push(text.to_owned());
+                    continue;
+                };
+                match url.address.ip().and_then(|ip| on_same_network(ip, &heir.host.facts.survey.system.addresses)) {
+                    Some(ip) => moved.push(Url { address: ip.into(), ..url }.to_string()),
+                    None => {
+                        let cause = format!("the saved {key} has {text}, on a network where this host has no address");
+                        self.warn(Problem::new(cause).at(heir.host.name));
+                    }
+                }
+            }
+            listeners.set(key, moved.join(","));
+        }
+        listeners
+    }
+}

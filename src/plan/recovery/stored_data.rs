@@ -1,0 +1,150 @@
+//! What the members' disks show, taken together: whose data can be trusted, and who has the newest.
+
+use crate::etcd::Member;
+use crate::etcd::integrity::Storage;
+use crate::observe::{Account, Seat};
+use crate::plan::Planner;
+use crate::plan::membership::classify::{Candidate, Roster};
+use crate::plan::quorum::quorum;
+use crate::problem::Problem;
+use crate::wording::{enumerated, joined};
+
+/// A host whose disk holds this cluster's data, damaged or not.
+#[derive(Clone, Copy)]
+pub struct DataCopy<'a> {
+    pub host: Candidate<'a>,
+    pub storage: &'a Storage,
+}
+
+impl DataCopy<'_> {
+    pub fn revision(self) -> Option<i64> {
+        self.storage.database.as_ref().map(|database| database.revision)
+    }
+
+    /// The last entry that it shows to be committed. `revision` is the highest that the sound members have reached: a
+    /// database with no later one has nothing to add, whatever a damaged index in it says.
+    pub fn committed_index(self, revision: Option<i64>) -> u64 {
+        let newer = self.storage.database.as_ref().filter(|database| Some(database.revision) > revision);
+        self.storage.committed_index.max(newer.map_or(0, |database| database.consistent_index))
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// Also those that `--replace` gives up.
+    pub fn all_copies(&self) -> Vec<DataCopy<'a>> {
+        let copy = |host: Candidate<'a>| Some(DataCopy { host, storage: host.facts.storage.as_ref()? });
+        self.candidates().into_iter().filter_map(copy).filter(|copy| self.holds_our_data(copy.host)).collect()
+    }
+
+    pub fn copies(&self) -> Vec<DataCopy<'a>> {
+        let mut copies = self.all_copies();
+        copies.retain(|copy| !self.wish.orders.replace.contains(copy.host.name));
+        copies
+    }
+
+    fn holds_our_data(&self, host: Candidate<'_>) -> bool {
+        let (cluster, account) = (self.cluster, host.facts.account());
+        let is_by_log = |account: &Account<'_>| {
+            let is_its_member = cluster.seat_of(host.name).is_some_and(|seat| account.is_of(cluster.id, &seat.member));
+            is_its_member
+                || account.cluster == cluster.id
+                    && account.shares_a_member(cluster.seats.iter().map(|seat| &seat.member))
+        };
+        let is_listed = |seat: &Seat, stored: &Member| {
+            stored.is_surely(&seat.member)
+                || stored.has_identity_of(&seat.member) && seat.host.as_deref() == Some(host.name)
+        };
+        let mut stored = host.facts.database().into_iter().flat_map(|database| &database.members);
+        let is_ours = match &account {
+            _ if cluster.seats.is_empty() => true,
+            Some(account) if account.cluster != cluster.id => false,
+            Some(account) if is_by_log(account) => true,
+            None if host.facts.database().is_none() => cluster.seat_of(host.name).is_some(),
+            _ => stored.any(|stored| cluster.seats.iter().any(|seat| is_listed(seat, stored))),
+        };
+        let is_removed = |account: Account<'_>| {
+            cluster.seats.iter().all(|seat| seat.member.id != account.member)
+                && self.observation.known_hosts().any(|(_, facts)| facts.disowns(account.member))
+        };
+        is_ours && host.facts.holds_used_data() && !account.is_some_and(is_removed)
+    }
+
+    /// The copies whose databases differ from this host's.
+    fn differing_from(&self, host: Candidate<'_>) -> Vec<DataCopy<'a>> {
+        let Some(storage) = host.facts.storage.as_ref().filter(|storage| !storage.differences.is_empty()) else {
+            return Vec::new();
+        };
+        self.copies().into_iter().filter(|other| storage.differences.contains_key(other.host.name)).collect()
+    }
+
+    /// Whether most of the databases that were read agree with each other, and not with this host's.
+    pub fn is_outvoted_on_disk(&self, host: Candidate<'_>) -> bool {
+        let others = self.differing_from(host);
+        let agree =
+            |one: &DataCopy<'_>| others.iter().all(|other| !one.storage.differences.contains_key(other.host.name));
+        !others.is_empty()
+            && 2 * others.iter().filter(|one| agree(one)).count()
+                > self.copies().iter().filter(|copy| copy.revision().is_some()).count()
+    }
+
+    /// Its database differs from another's, and no majority says which is right. Only the operator can.
+    pub fn dispute(&self, host: Candidate<'a>) -> Option<Problem> {
+        let mut others = self.differing_from(host);
+        others.retain(|other| !self.is_outvoted_on_disk(other.host));
+        let storage = host.facts.storage.as_ref().filter(|_| !others.is_empty())?;
+        let names: Vec<&str> = others.iter().map(|other| other.host.name).collect();
+        let mut evidence = Vec::new();
+        for name in &names {
+            let lines = storage.differences.get(*name).map(|difference| difference.lines()).unwrap_or_default();
+            evidence.extend(lines.into_iter().map(|line| format!("{} and {name}: {line}", host.name)));
+        }
+        let damage = |copy: &DataCopy<'_>| Some(format!("{}: {}", copy.host.name, copy.storage.damage()?));
+        evidence.extend(others.iter().filter_map(damage));
+        let mut all = [&names[..], &[host.name]].concat();
+        all.sort_unstable();
+        // Two databases are seldom damaged in the same place, so the sound one has the fewest differences.
+        let oddness = |copy: &DataCopy<'_>| copy.storage.differences.values().map(|one| one.differing).sum::<u64>();
+        let rivals = others.iter().copied().filter(|other| !other.storage.has_wrong_value());
+        let likeliest = [DataCopy { host, storage }].into_iter().chain(rivals.clone()).min_by_key(oddness)?.host;
+        let against: Vec<&str> = self.differing_from(likeliest).iter().map(|other| other.host.name).collect();
+        let (name, keep) = (likeliest.name, format!("add --replace {}", joined(&against, ",")));
+        let remedy = if rivals.count() == 0 {
+            format!("The logs show that only {name} is right. To keep the data of {name}, {keep}.")
+        } else {
+            format!(
+                "Decide whose data is right. No database differs less from the others than that of {name}: to keep it, {keep}. \
+                 To give it up, add --replace {name}. To look at one first, save it with `scaleup snapshot FILE --from HOST`."
+            )
+        };
+        let cause = format!("the databases of {} differ, and no majority has the same data", enumerated(all));
+        Some(Problem::new(cause).evidence(evidence).remedy(remedy))
+    }
+
+    /// Why the stopped members of a cluster without quorum must not be started, though each is intact by itself.
+    pub fn danger_of_starting(&self, roster: &Roster<'a>) -> Option<String> {
+        let copies = Some(self.copies()).filter(|copies| !copies.is_empty() && !self.cluster.has_quorum())?;
+        let will_run = |copy: &&DataCopy<'_>| {
+            let votes = self.cluster.seat_of(copy.host.name).is_some_and(|seat| !seat.member.is_learner);
+            let is_settled = roster.settled.iter().any(|member| member.host.name == copy.host.name);
+            votes && (is_settled || copy.host.facts.runs_etcd())
+        };
+        let voters: Vec<&DataCopy<'_>> = copies.iter().filter(will_run).collect();
+        for one in &voters {
+            if let Some(other) = voters.iter().find(|other| one.storage.differences.contains_key(other.host.name)) {
+                return Some(format!("the databases of {} and {} differ", one.host.name, other.host.name));
+            }
+        }
+
+        // A committed entry is on a majority, unless a disk has lost it. Raft trusts that, and would write over it.
+        let revision = voters.iter().filter_map(|copy| copy.revision()).max();
+        let (committed, witness) = copies.iter().map(|copy| (copy.committed_index(revision), copy.host.name)).max()?;
+        let lacks_it = |copy: &&&DataCopy<'_>| copy.host.facts.log().is_none_or(|log| log.position.index < committed);
+        let behind: Vec<&str> = voters.iter().filter(lacks_it).map(|copy| copy.host.name).collect();
+        (behind.len() >= quorum(self.cluster.voters().count())).then(|| {
+            format!(
+                "{witness} shows that entry {committed} was committed, and {} would go on without it",
+                enumerated(behind)
+            )
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! `defrag`: gives back the space that compaction has freed, and ends a NOSPACE alarm.
+
+use serde::Serialize;
+
+use crate::etcd::Alarm;
+use crate::observe::{HostFacts, Observed};
+use crate::plan::membership::classify::Settled;
+use crate::plan::{Blocker, Errand, Job, MemberConfig, Plan, Planner};
+use crate::problem::Problem;
+use crate::wording::bytes;
+
+/// A member is out of service while it is defragmented, which less than this, or than a tenth of its file, isn't worth.
+const LEAST_GAIN_BYTES: u64 = 4 << 20;
+
+/// The field names are public.
+#[derive(Clone, Debug, Serialize)]
+pub struct Defragmentation {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    pub db_bytes: u64,
+    /// Nothing if etcd doesn't say, or if a compaction comes first.
+    pub reclaimable_bytes: Option<u64>,
+    pub pauses_writes: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Disarming {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    pub alarm: Alarm,
+}
+
+/// How much a member's file would shrink by, and whether that is worth it.
+pub fn reclaimable(facts: &HostFacts) -> Option<(u64, bool)> {
+    let size = facts.answer()?.status.db_bytes;
+    let gain = size.saturating_sub(facts.db_used_bytes()?);
+    Some((gain, gain >= LEAST_GAIN_BYTES.max(size / 10)))
+}
+
+impl Planner<'_> {
+    pub fn defragmentation(&mut self) -> Option<Plan> {
+        self.require_all_well();
+        match &self.cluster.alarms {
+            None => self.warn(
+                Problem::new("a dry run can't see a NOSPACE alarm before etcd 3.4, so the plan may lack its cure")
+                    .remedy("A real run does, and so does `scaleup status`."),
+            ),
+            Some(Observed::Unknown(problem)) if self.blockers.is_empty() => {
+                self.refuse(Blocker::Unseen(
+                    problem.clone().context("can't list the alarms").remedy("Run this again."),
+                ));
+            }
+            Some(_) => {}
+        }
+        let (is_full, mut members) = (self.cluster.has_alarm(Alarm::NoSpace), self.wanted_members());
+        members.retain(|member| !self.wish.orders.spared.contains(member.host.name));
+        let mut jobs: Vec<Job> = members.iter().filter_map(|member| self.defragmented(member, is_full)).collect();
+        if self.pauses_writes() && !jobs.is_empty() {
+            self.require_room_for_snapshots(jobs.len());
+        }
+        if let Some(config) = jobs.first().filter(|_| is_full).map(|job| job.config().clone()) {
+            jobs.insert(0, Job::Compact(Errand { config: config.clone() }));
+            jobs.push(Job::Disarm(Disarming { config, alarm: Alarm::NoSpace }));
+        }
+        Some(Plan { jobs, ..Plan::default() })
+    }
+
+    fn defragmented(&mut self, member: &Settled<'_>, is_full: bool) -> Option<Job> {
+        let (facts, db_bytes) = (member.host.facts, member.seat.status()?.db_bytes);
+        let gain = reclaimable(facts).filter(|_| !is_full);
+        if let Some((gain, false)) = gain {
+            self.warn(
+                Problem::new(format!("skipped: only {} of {} to gain", bytes(gain), bytes(db_bytes)))
+                    .at(member.host.name),
+            );
+            return None;
+        }
+        // It writes a second copy beside the first.
+        self.require_space(
+            member.host,
+            &member.installation.host_data_dir(),
+            facts.db_used_bytes().unwrap_or(db_bytes),
+        );
+        Some(Job::Defrag(Defragmentation {
+            config: MemberConfig::as_found(member.host),
+            db_bytes,
+            reclaimable_bytes: gain.map(|(gain, _)| gain),
+            pauses_writes: self.pauses_writes(),
+        }))
+    }
+}

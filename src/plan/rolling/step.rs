@@ -1,0 +1,188 @@
+//! One member's turn in a roll, and what every turn must be sure of.
+
+use serde::Serialize;
+
+use super::Renewal;
+use crate::etcd::{Settings, Url, Version};
+use crate::host::redaction::shown;
+use crate::host::{CaRotation, ConfigFormat, Setup};
+use crate::pki::Certificate;
+use crate::plan::membership::classify::{Candidate, Settled};
+use crate::plan::{Blocker, Job, MemberConfig, Planner};
+use crate::problem::Problem;
+use crate::spec::Purpose;
+use crate::wording::enumerated;
+
+/// The field names are public.
+#[derive(Clone, Debug, Serialize)]
+pub struct Roll {
+    /// As it is to be.
+    #[serde(skip)]
+    pub config: MemberConfig,
+    pub purpose: Purpose,
+    pub before: Setup,
+    pub image_before: Option<String>,
+    pub settings: Vec<SettingChange>,
+    /// It gets another package, program or image.
+    pub changes_software: bool,
+    /// To another runtime.
+    pub moves: bool,
+    pub restarts: bool,
+    /// With one or two voters there is no quorum while one restarts.
+    pub pauses_writes: bool,
+    pub takes_snapshot: bool,
+    /// To be stored in the cluster.
+    pub new_peer_url: Option<Url>,
+    /// With this member, all run the next series.
+    pub raises_cluster_version: bool,
+    /// There is no old program to go back to.
+    pub is_forward_only: bool,
+    pub renewals: Vec<Renewal>,
+    #[serde(skip)]
+    pub authorities: AuthorityChanges,
+}
+
+/// Nothing stands for a setting that is not given.
+#[derive(Clone, Debug, Serialize)]
+pub struct SettingChange {
+    pub key: String,
+    #[serde(serialize_with = "as_shown")]
+    pub before: Option<String>,
+    #[serde(serialize_with = "as_shown")]
+    pub after: Option<String>,
+}
+
+fn as_shown<S: serde::Serializer>(value: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    value.as_deref().map(shown).serialize(serializer)
+}
+
+/// Paths are the host's.
+#[derive(Clone, Debug, Default)]
+pub struct AuthorityChanges {
+    /// Noted on the host first.
+    pub rotation: Option<Box<CaRotation>>,
+    /// Each trusted CA file that changes, and what it is to hold.
+    pub bundles: Vec<(String, Vec<Certificate>)>,
+    /// Each new CA, with a file that its key goes to.
+    pub key_files: Vec<(Certificate, String)>,
+    pub obsolete_files: Vec<String>,
+}
+
+impl MemberConfig {
+    pub fn setup(&self) -> Setup {
+        Setup { unit: self.unit.clone(), runtime: self.runtime, etcd_version: self.version, user: self.user.clone() }
+    }
+}
+
+impl Roll {
+    /// A restart and nothing more.
+    pub fn new(member: &Settled<'_>, purpose: Purpose) -> Self {
+        let config = MemberConfig { version: member.version, ..MemberConfig::as_found(member.host) };
+        Self {
+            purpose,
+            before: config.setup(),
+            image_before: config.image.clone(),
+            settings: Vec::new(),
+            changes_software: false,
+            moves: false,
+            restarts: true,
+            pauses_writes: false,
+            takes_snapshot: false,
+            new_peer_url: None,
+            raises_cluster_version: false,
+            is_forward_only: false,
+            renewals: Vec::new(),
+            authorities: AuthorityChanges::default(),
+            config,
+        }
+    }
+
+    /// `wanted` goes over what the member runs with.
+    pub fn with_settings(member: &Settled<'_>, purpose: Purpose, wanted: &Settings) -> Self {
+        let change = |(key, value): (&str, &str)| {
+            let (before, after) = (member.settings.get(key), Some(value).filter(|value| !value.is_empty()));
+            let [before, after] = [before, after].map(|value| value.map(str::to_owned));
+            (!member.settings.has_value(key, value)).then(|| SettingChange { key: key.to_owned(), before, after })
+        };
+        let config = member.config_with(member.settings.clone().overlaid_with(wanted), true);
+        Self { config, settings: wanted.iter().filter_map(change).collect(), ..Self::new(member, purpose) }
+    }
+
+    /// With an empty value for each that goes.
+    pub fn changed_settings(&self) -> Settings {
+        self.settings.iter().map(|change| (change.key.clone(), change.after.clone().unwrap_or_default())).collect()
+    }
+}
+
+impl Settled<'_> {
+    /// As it would be found if it ran with `settings`.
+    pub fn config_with(&self, settings: Settings, keeps_unit: bool) -> MemberConfig {
+        let (mut facts, settings) = (self.host.facts.clone(), settings.filtered(|_, value| !value.is_empty()));
+        if let Some(found) = &mut facts.survey.installation {
+            found.unit.take_if(|_| !keeps_unit);
+            found.unit.iter_mut().for_each(|unit| unit.settings = settings.clone());
+            found.process.iter_mut().for_each(|process| process.settings = settings.clone());
+        }
+        MemberConfig { version: self.version, ..MemberConfig::as_found(Candidate { facts: &facts, ..self.host }) }
+    }
+
+    /// What a restart would run, where that is known.
+    pub fn installed_version(&self) -> Option<Version> {
+        let unit = self.installation.unit.as_ref()?;
+        match self.installation.image() {
+            Some(image) => Version::of_image(image),
+            None => self.host.installed(unit.runtime, unit.program.as_deref()),
+        }
+    }
+}
+
+impl Planner<'_> {
+    pub fn pauses_writes(&self) -> bool {
+        self.cluster.voters().count() <= 2
+    }
+
+    /// On the leader's host, wherever that will be.
+    pub fn require_room_for_snapshots(&mut self, snapshots: usize) {
+        let needed = self.cluster.db_bytes().saturating_mul(snapshots as u64);
+        self.wanted_members().iter().for_each(|member| self.require_space_for_backups(member.host, needed));
+    }
+
+    /// Makes sure that the member can take the turn, and can be put back.
+    pub fn checked(&mut self, member: &Settled<'_>, mut roll: Roll) -> Job {
+        let host = member.host.name;
+        let hazard = member.restart_hazard(false).filter(|_| roll.restarts || member.installation.unit.is_none());
+        if let Some(why) = hazard.filter(|_| !roll.is_forward_only) {
+            self.refuse(Blocker::Unrestartable { host: host.to_owned(), why });
+        }
+        if !roll.restarts {
+            return Job::Roll(roll);
+        }
+        self.refuse_force_flag(member.host);
+        roll.pauses_writes = self.pauses_writes() && member.seat.is_healthy();
+        roll.takes_snapshot |= roll.pauses_writes;
+        if roll.takes_snapshot {
+            self.require_room_for_snapshots(if roll.pauses_writes { self.cluster.voters().count() } else { 1 });
+        }
+        let waiting = member.installed_version().filter(|version| *version != member.version && !roll.changes_software);
+        if let Some(installed) = waiting {
+            let cause = format!("it runs etcd {}, and a restart would bring up {installed}", member.version);
+            match installed.is_same_series(member.version) {
+                true if roll.config.runtime.is_container() => {}
+                true => self.warn(Problem::new(cause).at(host)),
+                false => self.object(host, cause, &format!("To upgrade, set etcd_version={installed}.")),
+            }
+        }
+        if let Some(unit) = member.installation.unit.as_ref().filter(|_| !roll.moves) {
+            let fixed =
+                roll.settings.iter().map(|change| &change.key).filter(|key| unit.fixed_settings.get(key).is_some());
+            let keys: Vec<String> = fixed.cloned().collect();
+            if !keys.is_empty() && unit.config_format == ConfigFormat::Flags {
+                let cause = format!("{} comes from outside {}", enumerated(&keys), unit.name);
+                self.object(host, cause, "Take it out of the drop-in, env file or systemd's environment that sets it.");
+            } else if !keys.is_empty() {
+                self.refuse(Blocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
+            }
+        }
+        Job::Roll(roll)
+    }
+}

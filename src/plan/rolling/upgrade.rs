@@ -1,0 +1,197 @@
+//! Plans what `etcd_settings`, `etcd_version`, `etcd_image` and `etcd_runtime` ask of the members.
+
+use std::collections::BTreeSet;
+
+use super::Roll;
+use super::v2::raft_snapshot_before;
+use crate::etcd::settings::catalogue::expected_instead;
+use crate::etcd::{Feature, Settings, Version};
+use crate::host::{Archive, ConfigFormat, Installation, Runtime};
+use crate::plan::member_config::runtime::{image_for, names_a_build};
+use crate::plan::membership::classify::Settled;
+use crate::plan::{Blocker, Job, Plan, Planner, ProgramSource};
+use crate::spec::Purpose;
+
+impl Settled<'_> {
+    pub fn wished_runtime(&self) -> Runtime {
+        let present = self.installation.runtime().unwrap_or_default();
+        self.host.wish.move_from(present).unwrap_or(present)
+    }
+
+    /// An image's tag or an archive's name speaks only for a member that is run from it.
+    pub fn wished_version(&self) -> Version {
+        let wish = self.host.wish;
+        let claimed = || match self.wished_runtime() {
+            Runtime::Package => None,
+            Runtime::Binary => wish.archive.as_ref()?.version(),
+            _ => Version::of_image(wish.image.as_deref().filter(|image| Some(*image) != self.installation.image())?),
+        };
+        wish.version.or_else(claimed).unwrap_or(self.version)
+    }
+
+    /// `in_use` is an image that some member runs the wished version from.
+    pub fn wished_image(&self, in_use: Option<&str>) -> Option<String> {
+        let (wished, version) = (self.host.wish.image.as_deref(), self.wished_version());
+        let image = match self.installation.image() {
+            Some(own) if wished.is_none_or(|image| !names_a_build(image)) => {
+                let (repository, tag) = split_image(own);
+                if version == self.version && wished.is_none_or(|wished| wished == repository) {
+                    own.to_owned()
+                } else if wished.is_none() && tag.contains(&self.version.to_string()) {
+                    format!("{repository}:{}", tag_for(tag, self.version, version))
+                } else {
+                    image_for(wished.or(Some(repository)), None, version)
+                }
+            }
+            _ => image_for(wished, in_use, version),
+        };
+        self.wished_runtime().is_container().then_some(image)
+    }
+}
+
+/// An image's tag, with another version in it.
+fn tag_for(tag: &str, from: Version, to: Version) -> String {
+    let tag = tag.replace(&from.to_string(), &to.to_string());
+    let without_architecture = ["-amd64", "-arm64", "-ppc64le", "-s390x"].iter().find_map(|end| tag.strip_suffix(end));
+    without_architecture.filter(|_| to.has(Feature::NoArchitectureTags)).unwrap_or(&tag).to_owned()
+}
+
+/// The repository and the tag, less any digest.
+fn split_image(image: &str) -> (&str, &str) {
+    let named = image.split('@').next().unwrap_or(image);
+    named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, ""))
+}
+
+impl Planner<'_> {
+    /// The software is staged everywhere before the first turn.
+    pub fn reconfiguration(&mut self, members: &[Settled<'_>]) -> Plan {
+        let mut rolls = Vec::new();
+        for member in members {
+            if self.is_open_to(member, Purpose::Reconfigure)
+                && let Some(roll) = self.reconfigured(member, members)
+            {
+                let is_first = !rolls.iter().filter_map(Job::roll).any(|earlier| earlier.takes_snapshot);
+                // Enabling a downgrade begins with a snapshot of its own.
+                let takes_snapshot = is_first && roll.changes_software && !self.needs_downgrade(&roll);
+                rolls.push(self.checked(member, Roll { takes_snapshot, ..roll }));
+            }
+        }
+        self.mark_last_of_series(&mut rolls);
+        let staged = rolls.iter().filter_map(Job::roll).filter(|roll| roll.changes_software);
+        let staged: Vec<Job> = staged.cloned().map(Job::Stage).collect();
+        let v2_rolls = self.v2_rolls(members, &rolls);
+        let preparations = staged.iter().cloned().chain(raft_snapshot_before(&rolls)).collect();
+        let jobs = self.with_downgrade(members, preparations, rolls);
+        if v2_rolls.is_empty() {
+            return Plan { jobs, ..Plan::default() };
+        }
+        Plan { jobs: [staged, v2_rolls].concat(), sequel: Some(jobs), ..Plan::default() }
+    }
+
+    fn mark_last_of_series(&self, jobs: &mut [Job]) {
+        let planned =
+            |host: &String| jobs.iter().map(Job::config).find(|config| config.host == *host).map(|one| one.version);
+        let series = self.cluster.seats.iter().map(|seat| {
+            seat.host
+                .as_ref()
+                .and_then(planned)
+                .or(seat.status().map(|status| status.version))
+                .map(Version::without_patch)
+        });
+        let is_uniform = series.collect::<BTreeSet<_>>().len() == 1;
+        let last = jobs.iter_mut().rev().find_map(|job| match job {
+            Job::Roll(roll) if roll.config.version.without_patch() > roll.before.etcd_version => Some(roll),
+            _ => None,
+        });
+        last.into_iter().for_each(|roll| roll.raises_cluster_version = is_uniform);
+    }
+
+    /// Nothing if it is as the inventory wants it.
+    pub fn reconfigured(&mut self, member: &Settled<'_>, members: &[Settled<'_>]) -> Option<Roll> {
+        let (runtime, version) = (member.wished_runtime(), member.wished_version());
+        let in_use = members.iter().filter(|other| other.version == version).find_map(|one| one.installation.image());
+        let (image, wished) = (member.wished_image(in_use), member.host.wish.settings_beyond(&member.settings));
+        let moves = member.installation.runtime().is_some_and(|present| present != runtime);
+        let changes_image = member.installation.image().is_some_and(|own| Some(own) != image.as_deref());
+        let changes_software = moves || version != member.version || changes_image;
+        if !changes_software && wished.iter().next().is_none() {
+            return None;
+        }
+        let carried = if version == member.version { Settings::default() } else { self.settings_for(member, version)? };
+        let kept = member.host.wish.settings.filtered(|key, _| carried.iter().any(|(changed, _)| changed == key));
+        self.check_keys(&wished.clone().overlaid_with(&kept), version, true);
+        let has_yaml = member.installation.unit.iter().any(|unit| unit.config_format == ConfigFormat::Yaml) && !moves;
+        let mut restrictions = wished.iter().filter(|(key, value)| key.contains("-cert-allowed-") && !value.is_empty());
+        if let Some((key, _)) = restrictions.next().filter(|_| has_yaml && !version.has(Feature::AllowedNamesInYaml)) {
+            self.object(
+                member.host.name,
+                format!("etcd {version} ignores {key} in a YAML config"),
+                "Upgrade to 3.5.16 or later.",
+            );
+        }
+
+        let mut roll =
+            Roll::with_settings(member, Purpose::Reconfigure, &carried.overlaid_with(&wished).overlaid_with(&kept));
+        if moves {
+            roll.config = self.relocated(member, runtime, &roll.changed_settings())?;
+        }
+        (roll.config.version, roll.config.image, roll.moves, roll.changes_software) =
+            (version, image, moves, changes_software);
+        // A value that the member runs with may be one that its next version no longer takes.
+        let outdated = roll.config.settings.filtered(|key, value| {
+            expected_instead(key, value, member.version).is_none() && expected_instead(key, value, version).is_some()
+        });
+        self.check_values(&outdated.overlaid_with(&wished).overlaid_with(&kept), &roll.config);
+        if changes_software {
+            self.require_source(member, &mut roll);
+        }
+        Some(roll)
+    }
+
+    pub fn require_source(&mut self, member: &Settled<'_>, roll: &mut Roll) {
+        let (host, system, config) = (member.host.name, &member.host.facts.survey.system, &mut roll.config);
+        let shares_the_program = |other: &&Installation| {
+            config.program.is_some() && other.unit.iter().any(|unit| unit.program == config.program)
+        };
+        let is_older = config.version < member.version.without_patch();
+        if let Some(other) = member.host.facts.survey.neighbours.iter().filter(|_| is_older).find(shares_the_program) {
+            let cause =
+                format!("{} runs the same program, and would not start again on an older series", other.label());
+            self.object(host, cause, "Give that etcd a copy of the program under another path first.");
+        }
+        match config.runtime {
+            Runtime::Package if system.package_manager.is_none() => {
+                self.refuse(Blocker::NoPackageManager { host: host.to_owned() });
+            }
+            Runtime::Package => {}
+            Runtime::Binary => {
+                let archive = member.host.wish.archive.as_ref();
+                // The inventory may still name the archive that an upgrade came from.
+                let kept = ProgramSource::kept_on(member.host, config.version)
+                    .filter(|_| archive.and_then(Archive::version) != Some(config.version) && !roll.moves);
+                let own = || ProgramSource::copy_of(member).filter(|_| member.version == config.version);
+                config.program_source = kept.or(archive.cloned().map(ProgramSource::Archive)).or_else(own);
+                if config.program_source.is_none() && member.installed_version() != Some(config.version) {
+                    let (version, architecture) = (config.version, system.architecture.clone());
+                    self.refuse(Blocker::NoProgram { host: host.to_owned(), version, architecture });
+                }
+            }
+            runtime if !system.can_run(runtime) => self.refuse(Blocker::NoEngine { host: host.to_owned(), runtime }),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_tag_keeps_its_form_but_loses_its_architecture_at_3_7() {
+        for (tag, from, to, expected) in [
+            ("v3.5.36-arm64", "3.5.36", "3.6.17", "v3.6.17-arm64"),
+            ("v3.6.17-arm64", "3.6.17", "3.7.4", "v3.7.4"),
+            ("3.6.17-0", "3.6.17", "3.7.4", "3.7.4-0"),
+        ] {
+            assert_eq!(super::tag_for(tag, from.parse().unwrap(), to.parse().unwrap()), expected);
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! What `status` warns of, each with what mends it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::preflight::data_mismatch::{different_data, failed_comparison, no_writes};
+use super::preflight::member_lists::{different_member_lists, shared_peer_url};
+use super::quorum::Tally;
+use super::{Blocker, Holds, key_warning, reclaimable};
+use crate::etcd::settings::catalogue::{Standing, standing};
+use crate::etcd::upgrade::latest_patch;
+use crate::etcd::{Alarm, Role, settings};
+use crate::host::redaction::shown;
+use crate::observe::{Cluster, HostFacts, Observation, Seat};
+use crate::pki::Certificate;
+use crate::problem::Problem;
+use crate::spec::Wish;
+use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
+
+pub(super) const MAIN_JOB: &str = "Run `scaleup` without `status` to see the plan.";
+const FORMER_MEMBER: &str = "It is no member. If it is gone for good, take it out of [old_etcd].";
+pub(super) const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
+const QUOTA_NOTICE_PERCENT: u64 = 80;
+/// Where etcd itself begins to complain.
+const MOST_SKEW_MS: i64 = 1000;
+/// The first buckets above what etcd's makers ask of a disk, which is 10 and 25 ms.
+const SLOWEST_SECONDS: [f64; 2] = [0.016, 0.032];
+
+type Member<'a> = (&'a str, &'a Seat, &'a HostFacts);
+
+pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: i64) -> Vec<Problem> {
+    let seen = |seat| with_facts(seat, observation);
+    let mut members: Vec<Member<'_>> = cluster.seats.iter().filter_map(seen).collect();
+    members.sort_by_key(|(host, ..)| *host);
+    // They explain whatever else is wrong, so they come first.
+    let expiring = |(host, _, facts): &Member<'_>| Some(expiry(facts, now)?.at(host));
+    let mut warnings: Vec<Problem> = members.iter().filter_map(expiring).collect();
+    warnings
+        .extend(different_data(cluster).into_iter().chain(different_member_lists(cluster)).chain(no_writes(cluster)));
+    warnings.extend(failed_comparison(observation, cluster));
+    warnings.extend(of_membership(wish, observation, cluster));
+    warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::NoSpace.explain()));
+    warnings.extend(
+        cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(MAIN_JOB)),
+    );
+    warnings.extend(
+        shared_peer_url(cluster)
+            .into_iter()
+            .chain(downgrade(cluster).or_else(|| version_skew(&members)))
+            .chain(clock_skew(&members)),
+    );
+    warnings.extend(differing_settings(&members).into_iter().chain(laxer_ports(&members)));
+    if members.iter().any(|(.., facts)| facts.ca_rotation.is_some()) {
+        let remedy = "Finish with `scaleup rotate-certs --ca`, and when no client needs the old one, --drop-old-ca.";
+        warnings.push(Problem::new("the CA is being replaced, and the old one is still trusted").remedy(remedy));
+    }
+    for (host, seat, facts) in members {
+        let own = [quota(facts), fragmentation(facts), slow_disk(facts), leftover(host, seat, facts)];
+        warnings.extend(own.into_iter().flatten().map(|problem| problem.at(host)));
+    }
+    warnings
+}
+
+fn with_facts<'a>(seat: &'a Seat, observation: &'a Observation) -> Option<Member<'a>> {
+    let host = seat.host.as_deref()?;
+    Some((host, seat, observation.host(host)?))
+}
+
+fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> Vec<Problem> {
+    let matters = |name: &str| wish.bootstrap_host() != Some(name) || cluster.seat_of(name).is_some();
+    let hosts = observation.hosts.iter().filter(|(name, _)| matters(name));
+    let unseen = hosts.filter_map(|(name, facts)| {
+        let problem = facts.why_unknown()?.clone();
+        let has_left = wish.leaving.contains_key(name) && cluster.seat_of(name).is_none();
+        Some(if has_left { Problem { remedy: Some(FORMER_MEMBER.into()), ..problem } } else { problem })
+    });
+    let mut warnings: Vec<Problem> = unseen.collect();
+    for seat in &cluster.seats {
+        let is_explained = seat.host.as_deref().is_some_and(|host| observation.host(host).is_none());
+        // It says why scaleup can't get in, and may say what would let it.
+        let denial = seat.answer.why_unknown().filter(|_| seat.known_health().is_none() && !is_explained);
+        warnings.extend(
+            denial.map(|problem| problem.clone().context("its health is unknown").at(seat.label()).remedy(MAIN_JOB)),
+        );
+        let causes = [
+            seat.ailment().filter(|_| !is_explained && denial.is_none()),
+            seat.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
+            seat.host.as_ref().and_then(|host| wish.leaving.get(host)).map(|host| {
+                let group = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
+                format!("is in [{group}], and has yet to be removed")
+            }),
+            seat.member.is_pending().then(|| "has not finished joining".to_owned()),
+        ];
+        let remedy = if seat.host.is_none() { "List its host, or remove it with `scaleup --prune`." } else { MAIN_JOB };
+        warnings.extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(seat.label()).remedy(remedy)));
+    }
+    let waiting: Vec<&str> = observation
+        .known_hosts()
+        .map(|(name, _)| name)
+        .filter(|name| wish.members.contains_key(*name) && cluster.seat_of(name).is_none())
+        .collect();
+    if !waiting.is_empty() {
+        let cause = format!(
+            "{} not joined: {}",
+            count(waiting.len(), "listed host") + if waiting.len() == 1 { " has" } else { " have" },
+            waiting.join(", ")
+        );
+        warnings.push(Problem::new(cause).remedy(MAIN_JOB));
+    }
+    match cluster.known_quorum() {
+        Some(true) => {}
+        Some(false) => {
+            let remedy =
+                "Run `scaleup` without `status`: it starts the members that are stopped, or says how to recover.";
+            warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
+        }
+        None => warnings.push(
+            Problem::new("most of the voters can't be asked, so it is unknown whether the cluster has quorum")
+                .remedy(MAIN_JOB),
+        ),
+    }
+    warnings.extend(Holds::of(observation).unreadable);
+    warnings.extend(observation.denials(cluster));
+    warnings.extend(key_warning(observation, cluster));
+    warnings.extend(Tally::of(cluster).evenness_warning());
+    warnings
+}
+
+pub(super) fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
+    let trusted = |one: &&Certificate| !one.is_ca && facts.client.trust.iter().any(|ca| one.was_issued_by(ca));
+    let beside = facts
+        .companions
+        .certificates
+        .iter()
+        .filter(|(_, [path, _])| path.contains("etcd"))
+        .map(|(one, _)| one)
+        .filter(trusted);
+    let at = beside
+        .map(|one| one.not_after)
+        .chain(facts.certificates_expire())
+        .min()
+        .filter(|at| *at < now + EXPIRY_NOTICE_SECONDS)?;
+    let is_the_cas = Role::BOTH.iter().flat_map(|role| &facts.certificates(*role).trust).any(|ca| ca.not_after == at);
+    let remedy = format!("Run `scaleup rotate-certs{}`.", if is_the_cas { " --ca" } else { "" });
+    let fate = if at < now { "EXPIRED on" } else { "is valid only until" };
+    Some(Problem::new(format!("a certificate {fate} {}", date(at))).remedy(remedy))
+}
+
+/// Whether its database has reached its quota. The next write would fail, and only then raise the alarm.
+pub fn is_full(facts: &HostFacts) -> bool {
+    let quota = facts.installation().and_then(|found| found.settings().quota_bytes());
+    facts.answer().zip(quota).is_some_and(|(answer, quota)| answer.status.db_bytes >= quota)
+}
+
+fn quota(facts: &HostFacts) -> Option<Problem> {
+    let (size, quota) = (facts.answer()?.status.db_bytes, facts.installation()?.settings().quota_bytes()?);
+    let problem = Problem::new(format!("its database takes {} of its quota of {}", bytes(size), bytes(quota)));
+    (size >= quota / 100 * QUOTA_NOTICE_PERCENT).then(|| {
+        problem.remedy(
+            "Compact, and run `scaleup defrag`. Or raise quota-backend-bytes in etcd_settings, and run scaleup.",
+        )
+    })
+}
+
+fn fragmentation(facts: &HostFacts) -> Option<Problem> {
+    let (size, (gain, is_worth_it)) = (facts.answer()?.status.db_bytes, reclaimable(facts)?);
+    let problem = Problem::new(format!("{} of its database's {} is free space", bytes(gain), bytes(size)));
+    (is_worth_it && gain >= size / 2).then(|| problem.remedy("Run `scaleup defrag`."))
+}
+
+fn slow_disk(facts: &HostFacts) -> Option<Problem> {
+    let vitals = facts.vitals.as_ref()?;
+    let figures = [("log's syncs", vitals.wal_sync_seconds), ("database's commits", vitals.commit_seconds)];
+    let (what, seconds) = figures.into_iter().zip(SLOWEST_SECONDS).find_map(|((what, seconds), slowest)| {
+        seconds.filter(|seconds| *seconds > slowest).map(|seconds| (what, seconds))
+    })?;
+    // Each bucket is twice the one before.
+    let cause = format!("its disk is slow: more than 1% of its {what} have taken over {:.0} ms", seconds * 500.0);
+    Some(
+        Problem::new(cause)
+            .remedy("See what else uses that disk, with `iostat -x 5`, or rebuild on a faster one with --replace."),
+    )
+}
+
+fn leftover(host: &str, seat: &Seat, facts: &HostFacts) -> Option<Problem> {
+    let unit = facts.installation()?.unit.as_ref()?;
+    if unit.settings.is_on("force-new-cluster") {
+        let problem = Blocker::ForceFlag { host: host.to_owned() }.explain();
+        let name = if unit.config_format.is_env_file() { "FORCE_NEW_CLUSTER" } else { "force-new-cluster" };
+        // In a unit or a manifest, its line may hold more.
+        let file = unit
+            .config_file
+            .as_deref()
+            .filter(|_| unit.frame().is_none() && unit.fixed_settings.get("force-new-cluster").is_none());
+        let command = file.and_then(shell_word).map(|file| format!("Run `sed -i /{name}/d {file}` there."));
+        return Some(Problem { remedy: command.or(Some(format!("Take it out of {}.", unit.name))), ..problem });
+    }
+    facts.rolling.as_ref().filter(|mark| mark.member_id == seat.member.id)?;
+    Some(Problem::new("a roll is under way here, or was left unfinished").remedy(MAIN_JOB))
+}
+
+fn downgrade(cluster: &Cluster) -> Option<Problem> {
+    let (target, newest) = (cluster.downgrade_target()?, cluster.versions().max()?);
+    let older = cluster.versions().find(|version| version.is_same_series(target)).or(latest_patch(target))?;
+    let remedy = format!(
+        "To finish it, run `scaleup -e etcd_version={older}`. To call it off, run `scaleup -e etcd_version={newest}`."
+    );
+    Some(Problem::new(format!("a downgrade to etcd {} is under way", target.series())).remedy(remedy))
+}
+
+fn version_skew(members: &[Member<'_>]) -> Option<Problem> {
+    let versions: BTreeSet<_> = members.iter().filter_map(|(_, seat, _)| Some(seat.status()?.version)).collect();
+    let remedy = format!("Run `scaleup -e etcd_version={}`, and put that in the inventory.", versions.last()?);
+    (versions.len() > 1).then(|| Problem::new(format!("the members run etcd {}", enumerated(&versions))).remedy(remedy))
+}
+
+fn clock_skew(members: &[Member<'_>]) -> Option<Problem> {
+    let clocks = || members.iter().map(|(host, _, facts)| (*host, facts.survey.system.clock));
+    let pairs =
+        clocks().flat_map(|(one, its)| clocks().map(move |(other, theirs)| (its.certain_lead_ms(theirs), one, other)));
+    let (lead, ahead, behind) = pairs.max().filter(|(lead, ..)| *lead > MOST_SKEW_MS)?;
+    let problem = Problem::new(format!("the clock of {ahead} is at least {} s ahead of {behind}'s", lead / 1000));
+    Some(
+        problem.remedy(
+            "Run `timedatectl set-ntp true` on both. If it says that NTP is not supported, install chrony first.",
+        ),
+    )
+}
+
+/// Paths and addresses are each host's own, and a setting that some member's version lacks can't be the same.
+fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
+    let running = members
+        .iter()
+        .filter_map(|(host, seat, facts)| Some((*host, seat.status()?.version, facts.installation()?.settings())));
+    let running: Vec<_> = running.collect();
+    let is_shared = |key: &&str| {
+        let is_own = ["-file", "-urls", "-id", "auth-token"].iter().any(|ending| key.ends_with(ending));
+        let is_known = running.iter().all(|(_, version, _)| standing(key, *version) == Standing::Present);
+        is_known && !is_own && !settings::is_for_first_start(key)
+    };
+    let keys: BTreeSet<&str> =
+        running.iter().flat_map(|(.., settings)| settings.iter()).map(|(key, _)| key).filter(is_shared).collect();
+    let difference = |key: &str| {
+        let mut hosts = BTreeMap::<&str, Vec<&str>>::new();
+        running
+            .iter()
+            .for_each(|(host, _, settings)| hosts.entry(settings.get(key).unwrap_or("unset")).or_default().push(host));
+        let values = hosts.iter().map(|(value, hosts)| format!("{} on {}", shown(value), hosts.join(", ")));
+        let problem = Problem::new(format!("{key} differs: {}", joined(values, "; ")));
+        (hosts.len() > 1).then(|| problem.remedy("Give it one value in etcd_settings, and run scaleup."))
+    };
+    keys.into_iter().filter_map(difference).collect()
+}
+
+fn laxer_ports(members: &[Member<'_>]) -> Vec<Problem> {
+    let demands = |(_, seat, facts): &Member<'_>, role| {
+        Some(facts.installation()?.settings().demands_certificates(role, seat.status()?.version))
+    };
+    let strict =
+        Role::BOTH.into_iter().filter(|role| members.iter().any(|member| demands(member, *role) == Some(true)));
+    let lax = strict.flat_map(|role| {
+        members.iter().filter(move |one| demands(one, role) == Some(false)).map(move |one| (one, role))
+    });
+    let warning = |((host, _, facts), role): (&Member<'_>, Role)| {
+        let cause = format!("its {} port asks for no certificate, and another member's does", role.port_name());
+        let (switch, ca_file) = (role.key("client-cert-auth"), role.key("trusted-ca-file"));
+        // The switch alone would leave etcd with no CA to check against, and lock every caller out.
+        let has_ca = facts.installation().is_some_and(|found| found.settings().get(&ca_file).is_some());
+        let keys = if has_ca { switch } else { format!("{ca_file} and {switch}") };
+        Problem::new(cause).at(host).remedy(format!("Set {keys} in its config, and restart it under `scaleup guard`."))
+    };
+    lax.map(warning).collect()
+}

@@ -1,0 +1,162 @@
+//! A cluster as it really is, whatever scaleup can see of it, and the command that is run against it.
+
+mod etcd_rules;
+pub mod invariants;
+pub mod notation;
+mod observe;
+pub mod oracle;
+pub mod run;
+pub mod start_states;
+
+use self::oracle::can_decide;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Listing {
+    Wanted,
+    /// In `[new_etcd]`.
+    New,
+    /// In `[broken_etcd]`.
+    Broken,
+    /// Wanted, and named with `--replace`.
+    Replaced,
+    Leaving,
+    Unlisted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Seating {
+    Voter,
+    Learner,
+    /// Added as a learner where there are any, and else as a voter.
+    Unstarted,
+    Outside,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Disk {
+    Own,
+    Blank,
+    /// Of a member that has been removed.
+    Stale,
+    Foreign,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reach {
+    Open,
+    /// The other members still reach its etcd.
+    NoSsh,
+    /// Off, or behind a partition together with the others that are cut off.
+    CutOff,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Exposure {
+    Routable,
+    /// It listens on the network, but its stored peer URL still says localhost.
+    HalfConverted,
+    Localhost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Machine {
+    pub listing: Listing,
+    pub seating: Seating,
+    pub disk: Disk,
+    pub is_running: bool,
+    pub reach: Reach,
+    pub exposure: Exposure,
+    pub is_assumed_dead: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Command {
+    Plain,
+    Recover,
+    /// What `recover` goes on with, once the survivor is a cluster of one.
+    Regrow,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Model {
+    pub has_learners: bool,
+    pub command: Command,
+    pub prunes: bool,
+    /// h1, h2 and so on. The first that serves is the leader.
+    pub machines: Vec<Machine>,
+}
+
+/// Fails with the rule that was broken.
+pub type Verdict<T = ()> = Result<T, String>;
+
+pub fn require(holds: bool, rule: &str) -> Verdict {
+    holds.then_some(()).ok_or_else(|| rule.to_owned())
+}
+
+impl Machine {
+    pub fn is_wanted(&self) -> bool {
+        !matches!(self.listing, Listing::Leaving | Listing::Unlisted)
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.seating != Seating::Outside
+    }
+
+    /// Whether scaleup logs in to it.
+    pub fn is_seen(&self) -> bool {
+        self.reach == Reach::Open && self.listing != Listing::Unlisted
+    }
+
+    /// Whether its etcd runs, on scaleup's side of any partition.
+    pub fn is_up(&self) -> bool {
+        self.is_running && self.reach != Reach::CutOff
+    }
+
+    pub fn is_up_as_voter(&self) -> bool {
+        self.seating == Seating::Voter && self.is_up()
+    }
+
+    /// A removed member stops, and its data goes stale.
+    pub fn dismissed(self) -> Self {
+        let disk = if self.disk == Disk::Own { Disk::Stale } else { self.disk };
+        Self { seating: Seating::Outside, disk, is_running: false, ..self }
+    }
+}
+
+impl Model {
+    pub fn votes(&self, machine: &Machine) -> bool {
+        machine.seating == Seating::Voter || machine.seating == Seating::Unstarted && !self.has_learners
+    }
+
+    /// For each voter, whether it is so.
+    pub fn poll(&self, is_so: impl Fn(&Machine) -> bool) -> Vec<bool> {
+        self.machines.iter().filter(|machine| self.votes(machine)).map(is_so).collect()
+    }
+
+    pub fn voters(&self) -> usize {
+        self.count(|machine| self.votes(machine))
+    }
+
+    pub fn count(&self, is_so: impl Fn(&Machine) -> bool) -> usize {
+        self.machines.iter().filter(|machine| is_so(machine)).count()
+    }
+
+    pub fn any(&self, is_so: impl Fn(&Machine) -> bool) -> bool {
+        self.machines.iter().any(is_so)
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        can_decide(&self.poll(Machine::is_up))
+    }
+
+    /// A voter is healthy only while it has a leader.
+    pub fn is_healthy(&self, machine: &Machine) -> bool {
+        machine.is_up_as_voter() && self.has_quorum()
+    }
+
+    pub fn with(&self, at: usize, machine: Machine) -> Self {
+        let mut next = self.clone();
+        next.machines[at] = machine;
+        next
+    }
+}

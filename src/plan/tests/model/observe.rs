@@ -1,0 +1,186 @@
+//! What scaleup would be told, and would see, of a model's hosts. The real code then works out the cluster.
+
+use super::{Command, Disk, Exposure, Listing, Machine, Model, Seating};
+use crate::etcd::Version;
+use crate::etcd::wal::{Log, Position, Summary};
+use crate::host::{DataFolder, Process};
+use crate::observe::identify_offline;
+use crate::plan::tests::*;
+
+const OURS: ClusterId = ClusterId(1);
+const LOCALHOST_PEER: &str = "http://localhost:2380";
+/// Added to a host's number, for the ID of a member that has been removed.
+const FORMER: usize = 100;
+
+fn member(n: usize, id: usize) -> Member {
+    let [client_urls, peer_urls] = [2379, 2380].map(|port| vec![format!("http://{}:{port}", ip(n))]);
+    Member { id: MemberId(id as u64), name: format!("h{n}"), peer_urls, client_urls, is_learner: false }
+}
+
+/// What all of a model's members agree on.
+struct Sight<'a> {
+    model: &'a Model,
+    members: Vec<Member>,
+    leader: Option<MemberId>,
+    version: Version,
+}
+
+impl Model {
+    pub fn numbered(&self) -> impl Iterator<Item = (usize, &Machine)> {
+        (1..).zip(&self.machines)
+    }
+
+    pub fn version(&self) -> &'static str {
+        if self.has_learners { "3.5.16" } else { "3.2.21" }
+    }
+
+    pub fn plan(&self) -> Result<Plan, Vec<Blocker>> {
+        self.plan_sparing(&[])
+    }
+
+    /// With a `--limit` that leaves out the machines in these places.
+    pub fn plan_sparing(&self, spared: &[usize]) -> Result<Plan, Vec<Blocker>> {
+        let mut wish = self.wish();
+        wish.orders.spared = spared.iter().map(|at| format!("h{}", at + 1)).collect();
+        plan(&wish, &self.observation(&wish))
+    }
+
+    pub fn observation(&self, wish: &Wish) -> Observation {
+        Sight::of(self).observation(wish)
+    }
+
+    pub fn wish(&self) -> Wish {
+        let mut wish = Wish { tls: Some(false), ..Wish::default() };
+        for (n, machine) in self.numbered() {
+            let name = format!("h{n}");
+            let host = MemberWish {
+                ip: Some(ip(n)),
+                is_only_new: machine.listing == Listing::New,
+                is_broken: machine.listing == Listing::Broken,
+                ..MemberWish::default()
+            };
+            wish.orders.replace.extend((machine.listing == Listing::Replaced).then(|| name.clone()));
+            let name_or_id = || if machine.listing == Listing::Unlisted { format!("{n:x}") } else { name.clone() };
+            wish.orders.assume_dead.extend(machine.is_assumed_dead.then(name_or_id));
+            match machine.listing {
+                Listing::Unlisted => None,
+                Listing::Leaving => wish.leaving.insert(name, host),
+                _ => wish.members.insert(name, host),
+            };
+        }
+        wish.orders.prune = self.prunes;
+        wish.orders.goal = match self.command {
+            Command::Plain => Goal::Converge,
+            Command::Recover => Goal::Recover,
+            Command::Regrow => Goal::Regrow(Vec::new()),
+        };
+        wish
+    }
+}
+
+impl<'a> Sight<'a> {
+    fn of(model: &'a Model) -> Self {
+        let record = |(n, machine): (usize, &Machine)| {
+            let mut record = Member { is_learner: !model.votes(machine), ..member(n, n) };
+            if machine.seating == Seating::Unstarted {
+                record.name.clear();
+            }
+            if machine.exposure != Exposure::Routable {
+                record.peer_urls = vec![LOCALHOST_PEER.into()];
+            }
+            if machine.exposure == Exposure::Localhost {
+                record.client_urls = vec!["http://localhost:2379".into()];
+            }
+            record
+        };
+        let leader = model.numbered().find(|(_, machine)| machine.is_up_as_voter()).filter(|_| model.has_quorum());
+        Self {
+            model,
+            members: model.numbered().filter(|(_, machine)| machine.is_member()).map(record).collect(),
+            leader: leader.map(|(n, _)| MemberId(n as u64)),
+            version: model.version().parse().unwrap(),
+        }
+    }
+
+    fn observation(&self, wish: &Wish) -> Observation {
+        let listed = self.model.numbered().filter(|(_, machine)| machine.listing != Listing::Unlisted);
+        let see = |(n, machine): (usize, &Machine)| {
+            let unreachable = || Problem::new("unreachable").at(format!("h{n}")).remedy("Bring it up.");
+            (format!("h{n}"), machine.is_seen().then(|| self.facts(n, machine)).ok_or_else(unreachable).into())
+        };
+        let hosts = listed.map(see).collect();
+        let mut cluster = identify_offline(wish, &hosts);
+        if let Ok(cluster) = &mut cluster {
+            cluster.alarms = Some(Observed::Known(BTreeSet::new()));
+            // A member on an unseen host is asked from another's.
+            let has_witness = cluster.seats.iter().any(|seat| seat.status().is_some());
+            for (n, machine) in self.model.numbered().filter(|(_, machine)| has_witness && !machine.is_seen()) {
+                let seat = cluster.seats.iter_mut().find(|seat| seat.member.id.0 == n as u64);
+                if let Some((seat, answer)) = seat.zip(self.answer(n, machine)) {
+                    seat.answer = Observed::Known(answer);
+                }
+            }
+        }
+        Observation { hosts, cluster, authorities: Vec::new(), clients: BTreeMap::new() }
+    }
+
+    fn answer(&self, n: usize, machine: &Machine) -> Option<Answer> {
+        let (leader, version, is_learner) = (self.leader, self.version, machine.seating == Seating::Learner);
+        machine.is_up().then(|| Answer {
+            status: Status {
+                cluster: OURS,
+                member: MemberId(n as u64),
+                version,
+                leader,
+                is_learner,
+                ..Status::default()
+            },
+            members: if is_learner { Vec::new() } else { self.members.clone() },
+            ailment: leader.is_none().then(|| "it has no leader".into()),
+            is_denied: false,
+        })
+    }
+
+    fn log(&self, n: usize, disk: Disk) -> Option<Log> {
+        let log = |cluster, id: usize, index, members| {
+            Log::of_members(cluster, MemberId(id as u64), Position { term: 1, index }, members)
+        };
+        match disk {
+            Disk::Blank => None,
+            Disk::Own => {
+                let former = self.model.numbered().filter(|(_, machine)| machine.disk == Disk::Stale);
+                let mut log = log(OURS, n, 9, self.members.clone());
+                log.removed.extend(former.map(|(n, _)| MemberId((FORMER + n) as u64)));
+                Some(log)
+            }
+            Disk::Stale => Some(log(OURS, FORMER + n, 5, [&self.members[..], &[member(n, FORMER + n)]].concat())),
+            Disk::Foreign => {
+                let alone = Member { peer_urls: vec![LOCALHOST_PEER.into()], ..member(n, FORMER) };
+                Some(log(ClusterId(2), FORMER, 1, vec![alone]))
+            }
+        }
+    }
+
+    fn facts(&self, n: usize, machine: &Machine) -> HostFacts {
+        let mut facts = blank_host(n, self.model.machines.len());
+        let Some(log) = self.log(n, machine.disk) else { return facts };
+        let mut unit = member_unit(n);
+        if machine.disk == Disk::Foreign || machine.exposure == Exposure::Localhost {
+            unit.settings = unit.settings.filtered(|key, _| ["data-dir", "name"].contains(&key));
+        }
+        let process = machine.is_running.then(|| Process { settings: unit.settings.clone(), ..Process::default() });
+        facts.survey.installation = Some(Installation { unit: Some(unit), process });
+        let inspection = facts.inspection.as_mut().unwrap();
+        let owner = Some(Summary { cluster: log.cluster, member: log.member, is_idle: false });
+        inspection.data.push(DataFolder { path: "/data".into(), owner, ..DataFolder::default() });
+        inspection.package_version = Some(self.version);
+        facts.answer = self.answer(n, machine).map(Observed::Known);
+        facts.log = (!facts.serves()).then_some(Ok(log));
+        // `observe` doesn't inspect a healthy voter among others that is to stay.
+        let stays = matches!(machine.listing, Listing::Wanted | Listing::New) && self.model.command != Command::Recover;
+        if facts.serves() && self.members.len() > 1 && stays {
+            facts.inspection = None;
+        }
+        facts
+    }
+}

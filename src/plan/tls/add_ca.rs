@@ -1,0 +1,125 @@
+//! `--new-ca`: plans having the members trust a new CA beside the one whose key is lost.
+
+use serde::Serialize;
+
+use crate::etcd::Role;
+use crate::observe::{KeyPlace, KnownAuthority};
+use crate::pki::Certificate;
+use crate::plan::membership::classify::{Roster, Settled};
+use crate::plan::{Blocker, MemberConfig, Planner};
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Trust {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    /// With one or two voters there is no quorum while one restarts.
+    pub pauses_writes: bool,
+}
+
+pub struct TrustRoll {
+    pub authority: KnownAuthority,
+    pub members: Vec<Trust>,
+}
+
+impl Settled<'_> {
+    /// A port that has no trusted CA file counts as trusting any.
+    fn trusts(&self, role: Role, ca: &Certificate) -> bool {
+        let trust = &self.host.facts.certificates(role).trust;
+        trust.is_empty() || trust.contains(ca)
+    }
+
+    fn has_loaded(&self, ca: &Certificate) -> bool {
+        Role::BOTH.iter().all(|role| self.trusts(*role, ca)) && !self.host.facts.has_stale_trust
+    }
+}
+
+impl Trust {
+    pub fn added_ca(&self) -> Option<Certificate> {
+        self.config.kept_cas.first().map(|kept| kept.certificate.clone())
+    }
+}
+
+impl Planner<'_> {
+    pub fn trust_roll(&mut self, roster: &Roster<'_>) -> Option<TrustRoll> {
+        let (members, authorities) = (&roster.settled, &self.observation.authorities);
+        let at_hand = || authorities.iter().filter(|known| !known.keys.is_empty());
+        let accepts = |member: &Settled<'_>, role: Role, known: &KnownAuthority| {
+            member.trusts(role, &known.certificate)
+                || known.is_accepted_by(&member.host.facts.certificates(role).trust, authorities)
+        };
+        let can_sign_for = |role: &Role| at_hand().any(|known| members.iter().all(|one| accepts(one, *role, known)));
+        if Role::BOTH.iter().all(can_sign_for) && !members.iter().any(|member| member.host.facts.has_stale_trust) {
+            if self.wish.orders.new_ca && self.client_bundle(roster).is_none() {
+                self.warn(Problem::new("--new-ca is not needed: there is no CA whose key is missing"));
+            }
+            return None;
+        }
+        // An earlier run may have got part of the way with a CA of its own.
+        let is_on_a_member =
+            |known: &&KnownAuthority| members.iter().any(|member| known.key_hosts().contains(member.host.name));
+        let begun = at_hand().filter(|known| known.certificate.is_scaleup_ca()).filter(is_on_a_member);
+        let trusting = |known: &KnownAuthority| {
+            members.iter().filter(|member| member.trusts(Role::Peer, &known.certificate)).count()
+        };
+        let begun = begun.max_by_key(|known| trusting(known));
+        if !self.wish.orders.new_ca {
+            let is_half_done = begun.is_some_and(|known| trusting(known) > 0) && !roster.newcomers.is_empty();
+            return is_half_done.then(|| self.block(Blocker::UnfinishedTrust))?;
+        }
+        let authority = begun.or_else(|| self.observation.spare_authority())?.clone();
+        let mut waiting: Vec<&Settled<'_>> =
+            members.iter().filter(|member| !member.has_loaded(&authority.certificate)).collect();
+        waiting.sort_by_key(|member| member.seat.status().is_some_and(|status| status.is_leader()));
+        let pauses_writes = roster.serving_voters() <= 2;
+        let trust = |member| Trust { config: self.trusting(member, &authority.certificate), pauses_writes };
+        Some(TrustRoll { members: waiting.into_iter().map(trust).collect(), authority: authority.clone() })
+    }
+
+    fn trusting(&mut self, member: &Settled<'_>, ca: &Certificate) -> MemberConfig {
+        let mut config = MemberConfig::as_found(member.host);
+        config.kept_cas = self.kept_cas(member.host, &config, std::slice::from_ref(ca));
+        let mut written = vec![config.conf_dir.clone()];
+        for tls in [&mut config.client.tls, &mut config.peer.tls].into_iter().flatten() {
+            tls.trusted_ca_file.take_if(|_| tls.bundle.is_empty());
+            written.extend(tls.trusted_ca_file.clone());
+            if !tls.bundle.contains(ca) {
+                tls.bundle.push(ca.clone());
+            }
+        }
+        let hidden = written.iter().find(|path| config.kept_unit.iter().any(|unit| unit.host_path(path).is_none()));
+        let hidden = hidden.map(|path| format!("{} does not mount {path} from the host", config.unit));
+        if let Some(why) = member.restart_hazard(false).or(hidden) {
+            self.refuse(Blocker::Unrestartable { host: config.host.clone(), why });
+        }
+        self.refuse_key_in_the_way(&config);
+        self.refuse_force_flag(member.host);
+        config
+    }
+
+    pub fn refuse_key_in_the_way(&mut self, config: &MemberConfig) {
+        for kept in &config.kept_cas {
+            let place = KeyPlace::Host { host: config.host.clone(), path: kept.key_file.clone() };
+            let mut others = self.observation.authorities.iter().filter(|other| other.certificate != kept.certificate);
+            if others.any(|other| other.keys.contains(&place)) {
+                self.refuse(Blocker::KeyInTheWay { host: config.host.clone(), path: kept.key_file.clone() });
+            }
+        }
+    }
+
+    /// After a roll: every CA that a member's server certificate may come from.
+    pub fn client_bundle(&self, roster: &Roster<'_>) -> Option<Vec<Certificate>> {
+        let member = roster.model().filter(|_| self.wish.orders.new_ca)?.host.facts;
+        let is_added =
+            |ca: &&Certificate| ca.is_scaleup_ca() && (member.client.trust.len() > 1 || member.peer.trust.len() > 1);
+        member.client.trust.iter().chain(&member.peer.trust).find(is_added)?;
+        let servers = || roster.settled.iter().flat_map(|member| &member.host.facts.client.chain);
+        let is_needed = |ca: &Certificate| {
+            member.client.trust.contains(ca)
+                || member.peer.trust.contains(ca) && ca.is_scaleup_ca()
+                || servers().any(|certificate| certificate.was_issued_by(ca))
+        };
+        let known = self.observation.authorities.iter().map(|known| &known.certificate);
+        Some(known.filter(|ca| is_needed(ca)).cloned().collect())
+    }
+}

@@ -1,0 +1,137 @@
+//! Keeps the CA's key from leaving with a host, and warns while it could be lost with one.
+
+use serde::Serialize;
+
+use crate::etcd::Role;
+use crate::observe::{Cluster, HostFacts, KEPT_CA, KeyPlace, KnownAuthority, OWN_CA, Observation, PEER_CA};
+use crate::pki::Certificate;
+use crate::plan::member_config::KeptCa;
+use crate::plan::membership::classify::{Candidate, Roster, Settled};
+use crate::plan::{Job, MemberConfig, Planner};
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct KeyCopy {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    #[serde(skip)]
+    pub authority: Box<Certificate>,
+    pub from: String,
+    pub path: String,
+}
+
+impl KnownAuthority {
+    /// A key that is only on the operator's machine stays there.
+    pub fn has_key_for_members(&self) -> bool {
+        self.keys.iter().any(|place| *place != KeyPlace::Operator)
+    }
+
+    /// Every member keeps the key of a CA that scaleup made. Another installer's stays where it is.
+    pub fn is_kept_by_members(&self) -> bool {
+        self.certificate.is_scaleup_ca() && self.has_key_for_members()
+    }
+}
+
+impl Candidate<'_> {
+    /// The name under which this host keeps `ca`, without the ending. Another etcd's CA is never written over.
+    pub fn stem_for(&self, ca: &Certificate, config: &MemberConfig, known: &[KnownAuthority]) -> &'static str {
+        let usual = KeyPlace::Host { host: self.name.to_owned(), path: config.ca_key_file(KEPT_CA) };
+        let is_taken = known.iter().any(|other| other.certificate != *ca && other.keys.contains(&usual));
+        if is_taken && !self.facts.survey.neighbours.is_empty() { OWN_CA } else { KEPT_CA }
+    }
+}
+
+/// The CAs that a member trusts on one port.
+fn trusted<'o>(observation: &'o Observation, member: &HostFacts, role: Role) -> Vec<&'o KnownAuthority> {
+    let trust = &member.certificates(role).trust;
+    observation.authorities.iter().filter(|known| known.is_accepted_by(trust, &observation.authorities)).collect()
+}
+
+fn members<'o>(observation: &'o Observation, cluster: &Cluster) -> impl Iterator<Item = &'o HostFacts> {
+    cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?))
+}
+
+/// Nothing if the key is on the operator's machine, or on two hosts.
+pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Problem> {
+    let ports =
+        members(observation, cluster).flat_map(|member| Role::BOTH.map(|role| trusted(observation, member, role)));
+    let at_risk = ports.filter(|trusted| !trusted.iter().any(|known| known.keys.contains(&KeyPlace::Operator)));
+    let holders =
+        at_risk.filter_map(|trusted| trusted.iter().map(|known| known.key_hosts()).max_by_key(|hosts| hosts.len()));
+    match holders.min_by_key(|hosts| hosts.len())?.into_iter().collect::<Vec<_>>()[..] {
+        [] => Some(Problem::new("no host that can be seen has the key of the cluster's CA").remedy(
+            "If you have it, such as in a snapshot's FILE.ca.key, set etcd_ca_key_file. \
+                     If it is lost, the next newcomer needs --new-ca.",
+        )),
+        [only] if members(observation, cluster).count() < cluster.seats.len() => Some(
+            Problem::new("of the hosts that can be seen, only this one has the key of the cluster's CA")
+                .at(only)
+                .remedy("Keep a copy, in case the others stay away."),
+        ),
+        [only] => Some(
+            Problem::new("only this host has the key of the cluster's CA")
+                .at(only)
+                .remedy("Copy it to another member, or save it with `scaleup snapshot FILE --with-ca`."),
+        ),
+        _ => None,
+    }
+}
+
+impl Planner<'_> {
+    /// Where `host` is to keep these CAs. A second one is that of the peers.
+    pub fn kept_cas(&self, host: Candidate<'_>, config: &MemberConfig, cas: &[Certificate]) -> Vec<KeptCa> {
+        let kept = |(index, ca): (usize, &Certificate)| {
+            let stem = if index == 0 { host.stem_for(ca, config, &self.observation.authorities) } else { PEER_CA };
+            KeptCa { certificate: ca.clone(), key_file: config.ca_key_file(stem) }
+        };
+        cas.iter().enumerate().map(kept).collect()
+    }
+
+    /// What to add to the remedy for a leaving host that can't be reached, and so keeps its copy of a CA's key.
+    pub fn advice_on_key_left_behind(&self) -> &'static str {
+        if self.observation.authorities.iter().any(|known| known.is_kept_by_members() && self.is_live(known)) {
+            " Its disk may still have the key of the cluster's CA. If others could read that disk, run \
+             `scaleup rotate-certs --ca`."
+        } else {
+            ""
+        }
+    }
+
+    /// Whether any member accepts the certificates that a CA issues.
+    pub fn is_live(&self, known: &KnownAuthority) -> bool {
+        let ports = members(self.observation, self.cluster).flat_map(|member| [&member.client, &member.peer]);
+        ports.into_iter().any(|port| known.is_accepted_by(&port.trust, &self.observation.authorities))
+    }
+
+    /// One for each trusted CA whose key is on leaving hosts alone. `anchor` takes it if no present member stays.
+    pub fn key_copies(&mut self, roster: &Roster<'_>, anchor: &MemberConfig) -> Vec<Job> {
+        let (observation, cluster) = (self.observation, self.cluster);
+        let is_leaving = |place: &KeyPlace| place.host().is_some_and(|host| !self.is_wanted(host));
+        let copy = |known: &KnownAuthority| {
+            let Some(KeyPlace::Host { host, path }) = known.keys.first() else { return None };
+            let has_other_key_there = |member: &&Settled<'_>| {
+                let place = KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() };
+                observation.authorities.iter().any(|other| other.keys.contains(&place))
+            };
+            let is_spared = |member: &Settled<'_>| self.wish.orders.spared.contains(member.host.name);
+            let heir = roster.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
+            Some(Job::CopyCa(KeyCopy {
+                config: heir.map_or_else(|| anchor.clone(), |heir| MemberConfig::as_found(heir.host)),
+                authority: Box::new(known.certificate.clone()),
+                from: host.clone(),
+                path: path.clone(),
+            }))
+        };
+        let leaving = observation.authorities.iter().filter(|known| known.keys.iter().all(is_leaving));
+        let copies: Vec<Job> =
+            leaving.filter(|known| self.is_live(known) && !known.keys.is_empty()).filter_map(copy).collect();
+
+        // The key may be leaving all the same, on a host that can't be seen.
+        let has_unseen_leaver = roster.departures.iter().any(|one| self.host_of(one.seat).is_none());
+        let keyless = key_warning(observation, cluster).filter(|warning| warning.place.is_none());
+        if let Some(warning) = keyless.filter(|_| has_unseen_leaver && !self.wish.orders.new_ca) {
+            self.warn(warning);
+        }
+        copies
+    }
+}

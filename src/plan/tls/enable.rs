@@ -1,0 +1,205 @@
+//! `etcd_tls=true` for a cluster that runs in plain text. It takes three passes, each over all members.
+//!
+//! First each gets certificates, so that it can dial a peer that has TLS, and serves clients both ways. Then each moves
+//! its peer port to TLS. Last, once the clients have moved, each advertises TLS to them, and the plaintext goes, on
+//! loopback too. So a client that follows the advertised URLs is at no more risk than any other.
+
+use super::certificate_source::Placement;
+use super::policy::Policy;
+use crate::address::Address;
+use crate::etcd::{Role, Settings, Url};
+use crate::observe::KnownAuthority;
+use crate::pki::{Allowed, Certificate};
+use crate::plan::membership::classify::Settled;
+use crate::plan::rolling::Roll;
+use crate::plan::{Blocker, Job, Plan, Planner, Provision, Tls, signing_for};
+use crate::problem::Problem;
+use crate::spec::{Kind, Purpose};
+
+impl Settled<'_> {
+    fn is_exposed(&self, role: Role) -> bool {
+        self.settings.listeners(role).iter().any(Url::is_exposed)
+    }
+
+    fn has_plain_peer_url(&self) -> bool {
+        self.seat.member.routable_peer_url().is_some_and(|url| !url.tls)
+    }
+
+    pub fn lacks_tls(&self) -> bool {
+        Role::BOTH.iter().any(|role| self.settings.has_plaintext_beside_network(*role)) || self.has_plain_peer_url()
+    }
+
+    fn has_plaintext_on_loopback_alone(&self) -> bool {
+        self.settings.listeners(Role::Client).iter().any(|url| !url.tls)
+            && !self.settings.has_plaintext_beside_network(Role::Client)
+    }
+
+    fn needs_certificates(&self, role: Role) -> bool {
+        let own = self.host.facts.certificates(role);
+        let serves_tls = self.settings.listeners(role).iter().any(|url| url.tls && !url.address.is_loopback());
+        self.is_exposed(role) && role.pick(!serves_tls, own.chain.is_empty() || own.trust.is_empty())
+    }
+}
+
+/// A list of URLs with TLS in place of those in plain text, or with TLS `beside` those that are on the network.
+fn with_tls(list: &str, beside: bool) -> String {
+    let mut urls: Vec<String> = Vec::new();
+    for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+        let secured = text.parse::<Url>().ok().filter(|url| if beside { url.is_exposed() } else { !url.tls });
+        let secured = secured.map(|url| Url { tls: true, ..url }.to_string());
+        let kept = (beside || secured.is_none()).then(|| text.to_owned());
+        for url in kept.into_iter().chain(secured) {
+            urls.extend((!urls.contains(&url)).then_some(url));
+        }
+    }
+    urls.join(",")
+}
+
+fn secured(member: &Settled<'_>, keys: &[&str]) -> Settings {
+    keys.iter().map(|key| ((*key).to_owned(), with_tls(member.settings.get(key).unwrap_or_default(), false))).collect()
+}
+
+impl Planner<'_> {
+    /// The first pass that has anything to do, with the later ones foreseen.
+    pub fn encryption(&mut self, members: &[Settled<'_>]) -> Plan {
+        if self.wish.tls != Some(true) || !members.iter().any(Settled::lacks_tls) {
+            return Plan::default();
+        }
+        if let Some(host) = self.wish.orders.spared.iter().find(|host| self.cluster.seat_of(host).is_some()) {
+            self.object(host, "outside --limit, but the way to TLS takes every member", "Run without --limit.");
+        }
+        for member in members.iter().filter(|member| member.has_plaintext_on_loopback_alone()) {
+            let cause = "its client port listens only on loopback, and stays in plain text for local users";
+            let remedy = "To give it TLS, add this host's address to listen-client-urls in its config, and restart it.";
+            self.warn(Problem::new(cause).at(member.host.name).remedy(remedy));
+        }
+        let (mut passes, mut signers) = ([Vec::new(), Vec::new(), Vec::new()], Vec::<KnownAuthority>::new());
+        let policy = self.policy_for(members);
+        for member in members {
+            let rolls = [self.certification(member, &policy), peer_encryption(member), closing(member)];
+            for (pass, roll) in passes.iter_mut().zip(rolls) {
+                let roll = roll.filter(|roll| self.is_open_to(member, roll.purpose));
+                pass.extend(roll.map(|roll| self.checked(member, roll)));
+            }
+        }
+        let issues = |job: &Job| {
+            let mut ports = job.config().client.tls.iter().chain(&job.config().peer.tls);
+            ports.any(|tls| matches!(tls.provision, Provision::Issue { .. }))
+        };
+        signers.extend(policy.signing.signer.filter(|_| passes[0].iter().any(issues)));
+        if self.wish.orders.left_out.contains(&Kind::ClosePlaintext) && passes[..2].iter().any(|pass| !pass.is_empty())
+        {
+            passes[2].clear();
+        }
+        if !passes[2].is_empty() {
+            self.warn(
+                Problem::new(
+                    "clients that scaleup doesn't manage lose the plaintext ports, and will need a certificate",
+                )
+                .remedy("To move them first, add --skip close-plaintext, and use `scaleup client-cert`."),
+            );
+        }
+        let mut passes = passes.into_iter().filter(|pass| !pass.is_empty());
+        let (jobs, later) = (passes.next().unwrap_or_default(), passes.flatten().collect::<Vec<_>>());
+        Plan { jobs, sequel: (!later.is_empty()).then_some(later), signers, ..Plan::default() }
+    }
+
+    /// A converted member keeps its plaintext listener until its clients have moved. The roll is planned afresh then.
+    pub fn closing_after_conversion(&self, members: &[Settled<'_>], membership: &Plan) -> Option<Job> {
+        let converted = membership.all_jobs().find(|job| matches!(job, Job::Convert(_)))?;
+        let member = members.iter().find(|member| member.host.name == converted.subject())?;
+        let client = &converted.config().client;
+        let keeps_plaintext = client.url.tls && client.listen_urls.iter().any(|url| url.starts_with("http://"));
+        (self.wish.tls == Some(true) && keeps_plaintext).then(|| Job::Roll(Roll::new(member, Purpose::ClosePlaintext)))
+    }
+
+    /// The CA that some member trusts already, if any does.
+    fn policy_for(&self, members: &[Settled<'_>]) -> Policy {
+        let trusted =
+            members.iter().flat_map(|member| [&member.host.facts.peer.trust, &member.host.facts.client.trust]);
+        let has_key = |member: &&Settled<'_>| {
+            self.observation.authorities.iter().any(|known| known.key_hosts().contains(member.host.name))
+        };
+        let first = || Some(self.first_bundle(members.iter().find(has_key).or(members.first())?.host));
+        let bundle: Vec<Certificate> =
+            trusted.into_iter().find(|bundle| !bundle.is_empty()).cloned().or_else(first).unwrap_or_default();
+        let signing = signing_for(&self.observation.authorities, &bundle, &[]);
+        Policy { bundle, demands_certificates: true, signing, allowed: Allowed::default() }
+    }
+
+    fn certification(&mut self, member: &Settled<'_>, policy: &Policy) -> Option<Roll> {
+        let roles: Vec<Role> = Role::BOTH.into_iter().filter(|role| member.needs_certificates(*role)).collect();
+        roles.first()?;
+        let (mut settings, mut ports) = (Settings::default(), Vec::new());
+        for role in roles {
+            let tls = self.port_files(member, role, policy)?;
+            settings.set(&role.key("cert-file"), &tls.cert_file);
+            settings.set(&role.key("key-file"), &tls.key_file);
+            settings.set(&role.key("trusted-ca-file"), tls.trusted_ca_file.as_deref().unwrap_or_default());
+            settings.set(&role.key("client-cert-auth"), true);
+            if role == Role::Client {
+                settings.set(role.listen_key(), with_tls(&member.settings.listen_text(role), true));
+            }
+            ports.push((role, tls));
+        }
+        let mut roll = Roll::with_settings(member, Purpose::Certify, &settings);
+        for (role, tls) in ports {
+            *role.pick(&mut roll.config.client.tls, &mut roll.config.peer.tls) = Some(tls);
+        }
+        let own = policy.signing.signer.as_ref().filter(|known| known.is_kept_by_members());
+        roll.config.kept_cas =
+            self.kept_cas(member.host, &roll.config, own.map(|own| own.certificate.clone()).as_slice());
+        self.refuse_key_in_the_way(&roll.config);
+        Some(roll)
+    }
+
+    fn port_files(&mut self, member: &Settled<'_>, role: Role, policy: &Policy) -> Option<Tls> {
+        let peers = self.cluster.seats.iter().filter_map(|seat| seat.member.routable_peer_url());
+        let others: Vec<Address> = peers.map(|url| url.address).collect();
+        let record = &member.seat.member;
+        let own = record.routable_peer_url().or(record.routable_client_url()).map(|url| url.address);
+        let addresses = self.addresses(member.host, own.clone(), &others)?;
+        let advertised = Role::BOTH.into_iter().flat_map(|role| member.settings.advertised(role));
+        let names_in_use = advertised.map(|url| url.address).chain(own).filter(Address::is_routable).collect();
+
+        let folder = member.installation.conf_dir();
+        if member.installation.unit.iter().any(|unit| unit.host_path(&folder).is_none()) {
+            let why = format!("{} does not mount {folder} from the host", member.installation.label());
+            return self.block(Blocker::Unrestartable { host: member.host.name.to_owned(), why });
+        }
+        let trusts_it = |role: &Role| member.host.facts.certificates(*role).trust == policy.bundle;
+        let trusted = Role::BOTH.into_iter().find(trusts_it).and_then(|role| member.settings.trust_file(role));
+        // The other port may have files of these names.
+        let other = member.host.facts.certificates(role.pick(Role::Peer, Role::Client));
+        let stem = role.file_stem().to_owned() + if other.chain.is_empty() { "" } else { "-only" };
+        let ca = if other.chain.is_empty() { "ca".to_owned() } else { format!("{stem}-ca") };
+        let placement = Placement {
+            role,
+            cert_file: format!("{folder}/{stem}.crt"),
+            key_file: format!("{folder}/{stem}.key"),
+            trusted_ca_file: trusted.map_or(format!("{folder}/{ca}.crt"), |file| member.installation.absolute(file)),
+            present: None,
+            earlier: None,
+            names_in_use,
+        };
+        Some(self.tls(member.host, &record.name, &addresses, policy, placement))
+    }
+}
+
+fn peer_encryption(member: &Settled<'_>) -> Option<Roll> {
+    let keys = [Role::Peer.listen_key(), Role::Peer.advertise_key()];
+    let keys = if member.settings.has_plaintext_beside_network(Role::Peer) { &keys[..] } else { &[] };
+    let roll = Roll::with_settings(member, Purpose::Encrypt, &secured(member, keys));
+    let stored = member.seat.member.routable_peer_url().filter(|url| !url.tls);
+    let (new_peer_url, restarts) = (stored.map(|url| Url { tls: true, ..url }), !roll.settings.is_empty());
+    (restarts || new_peer_url.is_some()).then_some(Roll { restarts, new_peer_url, ..roll })
+}
+
+fn closing(member: &Settled<'_>) -> Option<Roll> {
+    let settings =
+        secured(member, &[Role::Client.listen_key(), Role::Client.advertise_key(), "listen-client-http-urls"]);
+    member
+        .settings
+        .has_plaintext_beside_network(Role::Client)
+        .then(|| Roll::with_settings(member, Purpose::ClosePlaintext, &settings))
+}

@@ -1,0 +1,108 @@
+//! Deletes a CA's key from a host that leaves, so that it can't be used to get back in.
+
+use serde::Serialize;
+
+use crate::host::BACKUP_ROOT;
+use crate::observe::{CaKeyFile, KnownAuthority, Observed};
+use crate::pki::Certificate;
+use crate::plan::membership::classify::Candidate;
+use crate::plan::{Job, MemberConfig, Planner};
+use crate::problem::Problem;
+
+/// The field names are public.
+#[derive(Clone, Debug, Serialize)]
+pub struct KeyDeletion {
+    #[serde(skip)]
+    pub config: MemberConfig,
+    pub paths: Vec<String>,
+    /// Each must be seen to have its key on a member first.
+    #[serde(skip)]
+    pub kept_keys: Vec<KeptKey>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeptKey {
+    pub authority: Certificate,
+    /// The hosts and files that are to have it.
+    pub places: Vec<(String, String)>,
+}
+
+impl Planner<'_> {
+    /// They follow `jobs`, which remove the members and may copy the keys to those that stay.
+    pub fn key_deletions(&mut self, jobs: &[Job]) -> Vec<Job> {
+        let has = |host: &str, is_it: fn(&Job) -> bool| jobs.iter().any(|job| is_it(job) && job.subject() == host);
+        let mut deletions = Vec::new();
+        for host in self.candidates() {
+            let stays =
+                self.cluster.seat_of(host.name).is_some() && !has(host.name, |job| matches!(job, Job::Remove(_)));
+            if self.is_wanted(host.name) || stays {
+                continue;
+            }
+            let is_retired = has(host.name, |job| matches!(job, Job::Retire(_)));
+            let has_other_etcd = !host.facts.survey.neighbours.is_empty() || host.facts.runs_etcd() && !is_retired;
+            deletions.extend(self.key_deletion(host, has_other_etcd, jobs));
+        }
+        deletions
+    }
+
+    fn key_deletion(&mut self, host: Candidate<'_>, has_other_etcd: bool, jobs: &[Job]) -> Option<Job> {
+        let files: &[CaKeyFile] = match host.facts.ca_key_files.as_ref()? {
+            Observed::Known(files) => files,
+            Observed::Unknown(problem) => {
+                self.warn(problem.clone().context("it may keep the key of the cluster's CA").remedy("Run this again."));
+                return None;
+            }
+        };
+        let mut deletion =
+            KeyDeletion { config: MemberConfig::as_found(host), paths: Vec::new(), kept_keys: Vec::new() };
+        for file in files {
+            let known = self.observation.authorities.iter().find(|known| known.certificate == file.authority);
+            let Some(known) = known.filter(|known| self.is_live(known)) else {
+                // Some client may still trust a CA that the members have dropped.
+                if file.authority.is_scaleup_ca() && file.path.starts_with(BACKUP_ROOT) && !has_other_etcd {
+                    deletion.paths.push(file.path.clone());
+                }
+                continue;
+            };
+            let places = self.places_of_key(known, jobs);
+            let why_it_stays = if !file.is_scaleups {
+                "scaleup didn't put it there"
+            } else if has_other_etcd {
+                "another etcd on this host may need it"
+            } else if places.is_empty() {
+                "no member has it"
+            } else {
+                deletion.paths.push(file.path.clone());
+                deletion.kept_keys.push(KeptKey { authority: file.authority.clone(), places });
+                continue;
+            };
+            let cause = format!("the key of the cluster's CA stays in {}, as {why_it_stays}", file.path);
+            let remedy = "Whoever has it can get into the cluster. Delete it once nothing on this host needs it.";
+            self.warn(Problem::new(cause).at(host.name).remedy(remedy));
+        }
+        if deletion.paths.is_empty() { None } else { Some(Job::DeleteCa(deletion)) }
+    }
+
+    /// Where the wanted members have a CA's key once `jobs` are done.
+    fn places_of_key(&self, known: &KnownAuthority, jobs: &[Job]) -> Vec<(String, String)> {
+        let mut places = Vec::new();
+        for host in known.key_hosts().into_iter().filter(|host| self.is_wanted(host)) {
+            if self.cluster.seat_of(host).is_some() {
+                places.extend(known.key_files_on(host).into_iter().map(|path| (host.to_owned(), path)));
+            }
+        }
+        for job in jobs {
+            let path = match job {
+                Job::CopyCa(copy) if *copy.authority == known.certificate => copy.path.clone(),
+                Job::Join(join)
+                    if let Some(kept) = join.config.kept_cas.iter().find(|ca| ca.certificate == known.certificate) =>
+                {
+                    kept.key_file.clone()
+                }
+                _ => continue,
+            };
+            places.push((job.subject().to_owned(), path));
+        }
+        places
+    }
+}

@@ -1,0 +1,228 @@
+//! The words for each job in a plan.
+
+use console::style;
+
+use super::rolling;
+use crate::etcd::{Alarm, Url};
+use crate::host::path::name_of;
+use crate::plan::{Conversion, Founder, Job, Join, MemberConfig, ProgramSource, Removal, Restoration, Secession};
+use crate::report::text::{PAUSE, Words};
+use crate::wording::{bytes, count, date, enumerated, joined};
+
+pub struct Entry {
+    pub mark: String,
+    pub what: String,
+    pub effect: String,
+    pub notes: Vec<String>,
+}
+
+/// `address_width` lines the joins up.
+pub fn entry(job: &Job, address_width: usize) -> Entry {
+    let plain = |what: &str| (what.to_owned(), String::new(), Vec::new());
+    let (what, effect, notes) = match job {
+        Job::Prepare(one) => (placement(&one.config, address_width), String::new(), join_notes(one).collect()),
+        Job::Convert(one) => conversion(one),
+        Job::Create(one) => founder(one, address_width),
+        Job::PlacePods(one) => {
+            let names = one.manifests.iter().map(|path| name_of(path));
+            let notes = [
+                (!one.configs.is_empty())
+                    .then(|| format!("with {} in {}", count(one.configs.len(), "config"), one.config_dir)),
+                (!one.outdated.is_empty()).then(|| format!("withdraws {}", enumerated(&one.outdated))),
+            ];
+            (joined(names, ", "), String::new(), notes.into_iter().flatten().collect())
+        }
+        Job::Join(one) => {
+            let voters = format!("voters {} → {}", one.voters_before, one.voters_before + 1);
+            (placement(&one.config, address_width), voters, join_notes(one).collect())
+        }
+        Job::Start(one) if one.is_running => plain("is running, and waits for the others"),
+        Job::Start(_) => plain("is stopped, with its data intact"),
+        Job::Remove(one) => removal(one),
+        Job::Retire(one) => {
+            let notes = [
+                one.serves_elsewhere
+                    .then(|| "it is SERVING a separate cluster, whose writes this one lacks".to_owned()),
+                (!one.bootstrap_files.is_empty()).then(|| "withdraws the bootstrap pods".to_owned()),
+                (!one.data.is_empty()).then(|| format!("sets aside the data in {}", enumerated(&one.data))),
+            ];
+            ("stops and disables etcd".into(), String::new(), notes.into_iter().flatten().collect())
+        }
+        Job::CopyCa(one) => (
+            format!("gets the CA's key from {}", one.from),
+            String::new(),
+            vec![format!("no member that stays has it; it goes to {}", one.path)],
+        ),
+        Job::DeleteCa(one) => ("deletes its copy of the CA's key".into(), String::new(), one.paths.clone()),
+        Job::Trust(one) => {
+            let note = one.pauses_writes.then(|| PAUSE.to_owned());
+            ("adds a new CA to those it trusts".into(), "restarts etcd once".into(), note.into_iter().collect())
+        }
+        Job::Repoint(one) => super::clients::repointing(one),
+        Job::Kubeadm(one) => super::clients::kubeadm_update(one),
+        Job::Users(one) => super::users::changes(one),
+        Job::Auth(one) => super::users::switch(one),
+        Job::Disarm(one) if one.alarm == Alarm::Corrupt => plain("clears the CORRUPT alarm, if all hashes agree"),
+        Job::Disarm(_) => plain("clears the NOSPACE alarm, if all are below their quota"),
+        Job::Stage(one) => plain(&format!("fetches {}", rolling::software(&one.config))),
+        Job::RaftSnapshot(one) => (
+            format!("leaves behind any v2 entries, which etcd {} can crash on", one.config.version.series()),
+            "no restart".into(),
+            vec!["if a log has some, empty entries are sent until each member takes a raft snapshot".into()],
+        ),
+        Job::Downgrade(one) if one.enables => (
+            format!("lowers the cluster's version to {}", one.target.series()),
+            "no restart".into(),
+            vec!["takes a snapshot first".into()],
+        ),
+        Job::Downgrade(one) => plain(&format!("ends the downgrade to {}", one.target.series())),
+        Job::Roll(one) | Job::Revive(one) | Job::Reinstall(one) => rolling::roll(one),
+        Job::Settle(one) => rolling::settlement(one),
+        Job::Compact(_) => plain("DISCARDS all history but the latest revision"),
+        Job::Defrag(one) => rolling::defragmentation(one),
+        Job::Stop(_) => plain("stops and disables etcd"),
+        Job::Recover(one) => ("becomes a cluster of one".into(), String::new(), secession_notes(one)),
+        Job::Unpack(one) => plain(&format!("gets the snapshot ({})", bytes(one.snapshot_bytes))),
+        Job::Restore(one) => ("starts a cluster of one from it".into(), String::new(), restoration_notes(one)),
+    };
+    let operation = job.operation();
+    let mark = match job {
+        Job::Create(_) | Job::PlacePods(_) | Job::Join(_) | Job::Prepare(_) | Job::Start(_) => {
+            style(format!("+ {operation}")).green()
+        }
+        Job::Remove(_) | Job::Retire(_) | Job::DeleteCa(_) | Job::Stop(_) => style(format!("- {operation}")).red(),
+        Job::Recover(_) | Job::Restore(_) => style(format!("! {operation}")).red().bold(),
+        _ => style(format!("~ {operation}")).yellow(),
+    };
+    Entry { mark: mark.to_string(), what, effect, notes }
+}
+
+fn placement(config: &MemberConfig, address_width: usize) -> String {
+    format!("{:address_width$}  {:7} {}", config.peer.url.address.to_string(), config.runtime, config.version)
+}
+
+fn founder(founder: &Founder, address_width: usize) -> Words {
+    let mut notes: Vec<String> = match founder.join.is_registered {
+        true => vec!["resumes an unfinished start".to_owned()],
+        false => join_notes(&founder.join).collect(),
+    };
+    notes.extend(founder.discovery_srv.iter().map(|domain| format!("finds the others in the SRV records of {domain}")));
+    notes.extend(founder.is_bootstrap.then(|| "starts alone, and leaves when the others are healthy".to_owned()));
+    (placement(&founder.join.config, address_width), String::new(), notes)
+}
+
+fn conversion(conversion: &Conversion) -> Words {
+    let config = &conversion.config;
+    let stored = conversion.stored_peer_url.parse::<Url>().ok().filter(|url| !url.address.is_loopback());
+    let change = match stored {
+        Some(stored) if stored != config.peer.url => format!("{stored} → {}", config.peer.url),
+        _ => format!("localhost → {}", config.peer.url.address),
+    };
+    let cost = if conversion.needs_restart { "restarts etcd once" } else { "no restart" };
+    let mut notes =
+        vec![format!("takes a snapshot first{}", if conversion.needs_restart { "; writes pause briefly" } else { "" })];
+    notes.extend(
+        (conversion.has_v2_keys && conversion.needs_restart).then(|| "copies the data folder, for v2 keys".to_owned()),
+    );
+    match config.client.listen_urls.iter().find(|url| url.starts_with("http://")) {
+        Some(plain) if config.client.url.tls => notes.push(format!("keeps {plain} for existing clients")),
+        Some(_) => notes.push("serves clients on the network without TLS".to_owned()),
+        None => {}
+    }
+    (change, cost.to_owned(), notes)
+}
+
+fn join_notes(join: &Join) -> impl Iterator<Item = String> {
+    let config = &join.config;
+    let notes = [
+        (config.name != config.host).then(|| format!("named {}", config.name)),
+        (config.peer.url != config.peer.local_url).then(|| format!("listens on {}", config.peer.local_url.address)),
+        config.image.as_ref().map(|image| format!("runs {image}")),
+        config.program_source.as_ref().map(|source| match source {
+            ProgramSource::Archive(archive) => format!("gets etcd from {}, unless it has it", archive.place),
+            ProgramSource::Member { host, .. } if *host == config.host => {
+                "gets the etcd that an upgrade left among its backups".to_owned()
+            }
+            ProgramSource::Member { host, .. } => format!("copies etcd from {host}"),
+        }),
+        config.inheritance.shared_key.as_ref().map(|_| "gets the CA's key, as every member has it".to_owned()),
+        join.restarts_for_tokens.then(|| {
+            let pause = if join.costs_quorum { "; writes pause again" } else { "" };
+            format!("restarts once it has caught up, so that it accepts logins{pause}")
+        }),
+        join.replaces_version.map(|version| format!("replaces the etcd {version} that is installed there")),
+        join.is_registered.then(|| "resumes an unfinished join".to_owned()),
+        (!join.unused_data.is_empty())
+            .then(|| format!("sets aside the unused etcd in {}", enumerated(&join.unused_data))),
+        (join.costs_quorum && !join.is_registered)
+            .then(|| "no learners before 3.4: writes stop until it is up; takes a snapshot first".to_owned()),
+    ];
+    notes.into_iter().flatten()
+}
+
+fn removal(removal: &Removal) -> Words {
+    let voters = match removal.is_learner {
+        true => "a learner".to_owned(),
+        false => format!("voters {} → {}", removal.voters_before, removal.voters_before.saturating_sub(1)),
+    };
+    let leadership = removal.is_leader.then_some(match removal.can_hand_over {
+        true => "it leads, so leadership moves first",
+        false => "it leads, and before 3.3 can't hand over: writes pause for an election",
+    });
+    let notes = removal.ailment.clone().into_iter().chain(leadership.map(str::to_owned)).collect();
+    let purpose = if removal.is_replaced { ", to rebuild" } else { "" };
+    let member = format!("member {:.8}{purpose}", removal.member_id.to_string());
+    (if removal.is_bootstrap { "the bootstrap member".to_owned() } else { member }, voters, notes)
+}
+
+fn secession_notes(secession: &Secession) -> Vec<String> {
+    let standings = secession.members.iter().enumerate().map(|(index, member)| {
+        let position = member.position.map(|at| format!("term {}, index {}", at.term, at.index));
+        let verdict = member.drawback.clone().or((index == 0).then(|| "the most advanced".to_owned()));
+        format!("{}: {}", member.host, position.into_iter().chain(verdict).collect::<Vec<_>>().join("; "))
+    });
+    let host = &secession.config.host;
+    let mut notes: Vec<String> = standings.collect();
+    notes.push("backs its data up, and keeps all that its log holds, v2 keys too".to_owned());
+    notes.extend(
+        secession.replays_log.then(|| "its database is damaged, so etcd makes a new one from the log".to_owned()),
+    );
+    notes.extend(secession.log_damage.iter().map(|damage| format!("cuts its log off where it is damaged: {damage}")));
+    for (other, index) in &secession.lost_entries {
+        notes
+            .push(format!("LOSES the committed entries up to {index} that {other} shows, and the log of {host} lacks"));
+    }
+    notes.push(match secession.may_lose_writes {
+        true => format!("MAY LOSE acknowledged writes that are not in the log of {host}"),
+        false => "loses no acknowledged write: each reached one of the survivors".to_owned(),
+    });
+    notes
+}
+
+fn restoration_notes(restoration: &Restoration) -> Vec<String> {
+    let present = restoration
+        .present_revision
+        .map(|revision| format!("the cluster is at revision {revision} now; its data is set aside, not deleted"));
+    let revisions = match restoration.bumps_revision {
+        true => "raises the revision and marks the history compacted, so watchers resync".to_owned(),
+        false => format!("etcd {} can't raise the revision, so it may go backwards", restoration.config.version),
+    };
+    let discarded =
+        format!("DISCARDS every write made since the snapshot (file dated {})", date(restoration.snapshot_time));
+    let contents = [
+        format!(
+            "the snapshot is from etcd {}, and has {} at revision {}",
+            restoration.snapshot_version.as_deref().unwrap_or("of an unknown version"),
+            count(restoration.snapshot_keys as usize, "key"),
+            restoration.snapshot_revision
+        ),
+        format!("its members were {}", enumerated(&restoration.snapshot_members)),
+        discarded,
+    ];
+    let v2_keys = match (&restoration.keeps_v2_keys_of, restoration.snapshot_v2_keys) {
+        (Some(host), _) => Some(format!("no v2 keys were saved with it, so those that {host} has now are kept")),
+        (None, Some(saved @ 1..)) => Some(format!("puts back {}, counting folders", count(saved, "v2 key"))),
+        (None, _) => None,
+    };
+    contents.into_iter().chain(v2_keys).chain(present).chain([revisions]).collect()
+}

@@ -31,6 +31,7 @@ mod etcd;
 mod host;
 mod input;
 mod inventory;
+mod model;
 mod observe;
 mod pki;
 mod plan;

@@ -1,6 +1,7 @@
 //! The one shape in which anything wrong reaches the operator.
 
-use std::fmt::{self, Display};
+use std::fmt;
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 

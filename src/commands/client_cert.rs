@@ -6,7 +6,8 @@ use super::atomic_file::{Draft, unwritable};
 use super::{Exit, Stop, dry_exit, load_wish};
 use crate::cli::{Options, Sources};
 use crate::etcd::Feature;
-use crate::observe::{Cluster, HostFacts, Observation, Trace, observe};
+use crate::model::{Cluster, HostFacts, Observation};
+use crate::observe::{Trace, observe};
 use crate::pki;
 use crate::pki::{Certificate, Request, to_pem};
 use crate::plan::{Blocker, signing_for};
@@ -135,7 +136,7 @@ fn tls_member<'a>(observation: &'a Observation, cluster: &Cluster) -> Result<&'a
 }
 
 fn etcdctl_line(cluster: &Cluster, [ca, certificate, key]: [&PathBuf; 3]) -> String {
-    let endpoint = |seat: &crate::observe::Seat| {
+    let endpoint = |seat: &crate::model::Seat| {
         seat.member
             .routable_client_url()
             .map(|url| url.to_string())

@@ -4,8 +4,8 @@ use futures::future::join_all;
 
 use super::target::Target;
 use super::{Event, Preview, Run};
-use crate::host::{CaRotation, Creating, Host, KeptV2Keys, OwedComparison, Rolling, Unfinished};
-use crate::observe::Seat;
+use crate::host::Host;
+use crate::model::{CaRotation, Creating, KeptV2Keys, OwedComparison, Rolling, Seat, Unfinished};
 use crate::plan::{Job, Operation};
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::Goal;

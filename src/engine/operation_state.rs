@@ -15,7 +15,7 @@ use crate::address::Address;
 use crate::etcd::{ClusterId, Member, MemberId, Reign};
 use crate::input::jinja::Scope;
 use crate::inventory::HostScope;
-use crate::observe::Cluster;
+use crate::model::Cluster;
 use crate::pki::Identity;
 use crate::plan::{Job, MemberConfig};
 

@@ -9,7 +9,7 @@ use crate::etcd::ClusterId;
 use crate::host::Host;
 use crate::input::jinja::Scope;
 use crate::inventory::HostScope;
-use crate::observe::HostFacts;
+use crate::model::HostFacts;
 use crate::plan::{Conversion, Job, Join, MemberConfig};
 use crate::problem::{Problem, Result};
 

@@ -8,10 +8,10 @@ use minijinja::{Environment, Error, State, Value};
 
 use super::playbook::builtin::Shelf;
 use crate::etcd::settings::variable_name;
-use crate::host::config_format::flags;
-use crate::host::env_file::{CARRIED, Dialect};
 use crate::input::jinja;
 use crate::input::jinja::{Scope, Template};
+use crate::model::config_format::flags;
+use crate::model::env_file::{CARRIED, Dialect};
 use crate::problem::{Problem, Result};
 
 const REMEDY: &str = "Correct the template, or define what it needs.";

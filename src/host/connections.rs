@@ -111,7 +111,7 @@ impl Fleet {
     }
 
     /// From now on the host counts as unreachable.
-    pub(super) fn give_up(&self, name: &str, problem: Problem) {
+    pub fn give_up(&self, name: &str, problem: Problem) {
         self.attempts.borrow_mut().insert(name.to_owned(), Rc::new(OnceCell::from(Err(problem.at(name)))));
     }
 
@@ -147,7 +147,7 @@ impl Fleet {
 }
 
 /// Starts over on work that failed while a connection dropped.
-pub(super) async fn despite_drops<T, E>(
+pub async fn despite_drops<T, E>(
     drops: impl Fn() -> usize,
     mut work: impl AsyncFnMut() -> Result<T, E>,
 ) -> Result<T, E> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{DEFAULT_PROGRAM, HostFacts, Keyring, NoCluster, Observation, Observed, Sighting, inquiry};
+use super::{Keyring, Sighting, inquiry};
 use crate::address::Address;
 use crate::etcd::{Role, Version};
-use crate::host::{Inspection, PackageManager, Runtime};
+use crate::model::{DEFAULT_PROGRAM, HostFacts, Inspection, NoCluster, Observation, Observed, PackageManager, Runtime};
 use crate::pki::Authority;
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::{MemberWish, RuntimeWish, Wish};

@@ -1,38 +1,19 @@
 //! Looks at the hosts whose programs use the cluster: two scripts each, and a request to each program.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use futures::future::{OptionFuture, join_all};
-use serde::{Deserialize, Serialize};
 
-use super::{HostFacts, Observation, Observed, Sighting, Trace, observe};
+use super::{Sighting, Trace, observe};
 use crate::address::Address;
 use crate::etcd::Client;
-use crate::host::clients::{
-    ClientDetails, Endpoint, PatroniState, Program, ProgramKind, StoredEtcd, is_paused_by_scaleup,
-};
 use crate::host::{Fleet, Host};
-use crate::pki::Certificate;
+use crate::model::clients::{Endpoint, PatroniState, Program, ProgramKind, is_paused_by_scaleup};
+use crate::model::{ClientFacts, HostFacts, Observed};
 use crate::problem::{Problem, Result};
 use crate::spec::{ClientWish, Wish};
 use crate::ssh::Prompt;
-
-/// kubeadm adds and removes a stacked etcd's members with a certificate of this name.
-const KUBEADMS_USER: &str = "kube-etcd-healthcheck-client";
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ClientFacts {
-    /// Only its system is filled in.
-    pub host: HostFacts,
-    pub programs: Vec<Program>,
-    pub details: ClientDetails,
-    pub unwell: BTreeSet<ProgramKind>,
-    pub leading: BTreeSet<ProgramKind>,
-    /// Nothing unless the host has kubeadm's admin kubeconfig, and its cluster has a stored configuration.
-    pub kubeadm: Option<Observed<StoredEtcd>>,
-}
 
 /// All that a plan is made from.
 pub async fn observe_for_plan(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
@@ -112,36 +93,7 @@ impl Sighting {
     }
 }
 
-impl Observation {
-    /// The users that the API servers and kubeadm log in as, which are their certificates' common names. Each has its hosts.
-    pub fn certificate_users(&self) -> BTreeMap<String, Vec<String>> {
-        let mut users = BTreeMap::<String, Vec<String>>::new();
-        for (host, facts) in self.clients.iter().filter_map(|(host, facts)| Some((host, facts.known()?))) {
-            let is_api_server =
-                |program: &&Program| matches!(program.kind, ProgramKind::ApiServer | ProgramKind::OpenShift);
-            for program in facts.programs.iter().filter(is_api_server) {
-                let chain =
-                    program.tls_files.certificate.as_ref().and_then(|path| facts.details.certificates.get(path));
-                let leaf = chain.and_then(|chain| chain.first()).filter(|_| self.accepts_client(chain));
-                let own = leaf.map_or(Some(program.kind.issued_name(host)), |leaf| leaf.common_name.as_deref());
-                let mut stored = facts.kubeadm.iter().filter_map(Observed::known);
-                let is_stacked = leaf.is_some() && stored.any(|stored| stored.external.entries.is_empty());
-                for name in own.into_iter().chain(is_stacked.then_some(KUBEADMS_USER)) {
-                    users.entry(name.to_owned()).or_default().push(host.clone());
-                }
-            }
-        }
-        users
-    }
-
-    /// The name in another cluster's certificate must get no user in this one.
-    fn accepts_client(&self, chain: Option<&Vec<Certificate>>) -> bool {
-        let mut trust = self.known_hosts().flat_map(|(_, facts)| &facts.client.trust);
-        trust.any(|ca| chain.into_iter().flatten().any(|link| link.was_issued_by(ca)))
-    }
-}
-
-pub(super) async fn look(host: &Host, wish: &ClientWish, reads_kubeadm_config: bool) -> Result<ClientFacts> {
+pub async fn look(host: &Host, wish: &ClientWish, reads_kubeadm_config: bool) -> Result<ClientFacts> {
     let mut survey = host.survey_clients(wish.template.as_ref().map(|template| template.dest.as_str())).await?;
     let now = survey.system.clock.now;
     let ask = async |program: &mut Program| {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use serde::{Deserialize, Serialize};
 
-use super::{DEFAULT_DATA_DIR, HostFacts, Observed, Sighting};
-use crate::etcd::{Settings, Version};
-use crate::host::env_file::Dialect;
-use crate::host::{BootstrapFiles, Creating, HiddenData, Installation, ServiceRecord, StoredFile};
+use super::Sighting;
+use crate::etcd::Settings;
+use crate::model::env_file::Dialect;
+use crate::model::{
+    Beginnings, BootstrapFiles, Creating, DEFAULT_DATA_DIR, HostFacts, Installation, Observed, StoredFile,
+};
 use crate::spec::{Goal, MemberWish, Wish};
 
 /// Where installers keep a member's certificates and settings. They may outlast its unit.
@@ -22,22 +23,8 @@ const USUAL_CERTIFICATES: [&str; 6] = [
 ];
 const USUAL_CONFIGS: [&str; 4] = ["/etc/etcd/etcd.conf", "/etc/default/etcd", "/etc/etcd.env", "/etc/etcd/etcd.env"];
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Beginnings {
-    /// The path of the mark, if a run has begun to create a cluster here and has not finished.
-    pub creation_mark: Option<String>,
-    /// A member's files, found where no unit names them.
-    pub relics: Vec<String>,
-    /// The manifests and configs that were placed on a bootstrap host.
-    pub bootstrap_files: Vec<String>,
-    /// What its package sources have. Asked only where nothing else gives a new cluster's version.
-    pub offered_versions: Vec<Version>,
-    pub service_records: Option<Observed<Vec<ServiceRecord>>>,
-}
-
 /// The files that `Beginnings` are read from.
-pub(super) struct Places {
+pub struct Places {
     marks: Vec<String>,
     relics: Vec<String>,
 }
@@ -74,13 +61,6 @@ impl Places {
             bootstrap_files: placed.unwrap_or_default(),
             ..Beginnings::default()
         }
-    }
-}
-
-impl HostFacts {
-    /// Why it may have etcd data that can't be seen.
-    pub fn hidden_data(&self) -> Option<&HiddenData> {
-        self.inspection.as_ref()?.hidden_data.as_ref()
     }
 }
 

@@ -2,12 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostFacts, Observation, Observed};
 use crate::etcd::Settings;
-use crate::host::clients::{Endpoint, Program};
-use crate::host::redaction::{may_be_credential, without_credentials};
-use crate::host::{Installation, Unit};
 use crate::input::vault_mask::mask_json;
+use crate::model::clients::{Endpoint, Program};
+use crate::model::redaction::{may_be_credential, without_credentials};
+use crate::model::{HostFacts, Installation, Observation, Observed, Unit};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
 use crate::wording::joined;

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::HostFacts;
-use super::create_facts::{Beginnings, Places};
+use super::create_facts::Places;
 use crate::etcd::Role;
 use crate::etcd::wal::Summary;
-use crate::host::{
-    BootstrapFiles, CaRotation, Host, Installation, OwedComparison, Rolling, StaleTrust, StoredFile, Survey,
-    Unfinished, require_known_version,
+use crate::host::Host;
+use crate::model::{
+    Beginnings, BootstrapFiles, CaRotation, HostFacts, Installation, KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA,
+    OwedComparison, PEER_CA, Rolling, StaleTrust, StoredFile, Survey, Unfinished, require_known_version,
 };
 use crate::pki::{Certificate, PrivateKey};
 use crate::problem::Result;
@@ -27,17 +27,7 @@ const USUAL_CA_FILES: [&str; 6] = [
 const MARKS: [&str; 6] =
     [StaleTrust::PATH, OwedComparison::PATH, Unfinished::PATH, Rolling::PATH, CaRotation::PATH, BootstrapFiles::PATH];
 
-/// In the folder of a member's certificates: the CA and its key.
-pub const KEPT_CA: &str = "ca/ca";
-/// The same on a host where another etcd may need the CA that is in the usual place.
-pub const OWN_CA: &str = "ca/own";
-/// A new CA and its key, until the old one is dropped.
-pub const NEXT_CA: &str = "ca/next";
-/// The same for peers that have a CA of their own, and where that one is kept afterwards.
-pub const NEXT_PEER_CA: &str = "ca/next-peer";
-pub const PEER_CA: &str = "ca/peer-ca";
-
-pub(super) struct HostFiles {
+pub struct HostFiles {
     files: BTreeMap<String, StoredFile>,
     pub ca_files: BTreeSet<String>,
     places: Places,
@@ -45,7 +35,7 @@ pub(super) struct HostFiles {
     pub token_key_files: Vec<(String, String)>,
 }
 
-pub(super) async fn read_files(host: &Host, survey: &Survey, wish: &MemberWish) -> Result<HostFiles> {
+pub async fn read_files(host: &Host, survey: &Survey, wish: &MemberWish) -> Result<HostFiles> {
     let installation = survey.installation.as_ref();
     let mut ca_files: BTreeSet<String> = USUAL_CA_FILES.map(str::to_owned).into();
     ca_files.extend(wish.conf_dir.iter().map(|folder| format!("{folder}/ca/ca.crt")));
@@ -72,7 +62,7 @@ pub(super) async fn read_files(host: &Host, survey: &Survey, wish: &MemberWish) 
 }
 
 /// A data folder's owner is read from the log in it. If the log is kept apart, etcd or that log must say whose it is.
-pub(super) fn note_owner_of_separate_log(facts: &mut HostFacts) {
+pub fn note_owner_of_separate_log(facts: &mut HostFacts) {
     let apart = facts.installation().filter(|found| found.separate_log().is_some() && !found.is_trial());
     let Some((path, account)) = apart.map(Installation::host_data_dir).zip(facts.account()) else { return };
     let owner = Summary { cluster: account.cluster, member: account.member, is_idle: false };
@@ -86,63 +76,57 @@ fn token_key_files(installation: &Installation) -> Vec<(String, String)> {
 }
 
 /// The role's certificate, key and trusted CA.
-pub(super) fn configured_paths(installation: Option<&Installation>, role: Role) -> [Option<String>; 3] {
+pub fn configured_paths(installation: Option<&Installation>, role: Role) -> [Option<String>; 3] {
     let Some(installation) = installation else { return Default::default() };
     let settings = installation.settings();
     [settings.get(&role.key("cert-file")), settings.get(&role.key("key-file")), settings.trust_file(role)]
         .map(|path| Some(installation.readable_path(path?)))
 }
 
-pub(super) fn key_paths(ca_file: &str) -> [String; 2] {
+pub fn key_paths(ca_file: &str) -> [String; 2] {
     let stem = ca_file.rsplit_once('.').map_or(ca_file, |(stem, _)| stem);
     [format!("{stem}.key"), format!("{stem}-key.pem")]
 }
 
-/// The file that a CA's certificate usually has, beside its key.
-pub fn certificate_beside(key_file: &str) -> Option<String> {
-    let with = |ending: &str, other: &str| Some(format!("{}{other}", key_file.strip_suffix(ending)?));
-    with(".key", ".crt").or_else(|| with("-key.pem", ".pem"))
-}
-
 impl HostFiles {
-    pub(super) fn has_stale_trust(&self, installation: Option<&Installation>) -> bool {
+    pub fn has_stale_trust(&self, installation: Option<&Installation>) -> bool {
         let mark = self.files.get(StaleTrust::PATH).zip(installation.and_then(|found| found.process.as_ref()));
         mark.is_some_and(|(file, process)| StaleTrust::names(&file.content, process.pid))
     }
 
-    pub(super) fn owes_comparison(&self) -> bool {
+    pub fn owes_comparison(&self) -> bool {
         self.files.contains_key(OwedComparison::PATH)
     }
 
-    pub(super) fn unfinished(&self) -> Option<Unfinished> {
+    pub fn unfinished(&self) -> Option<Unfinished> {
         Unfinished::parse(&self.files.get(Unfinished::PATH)?.content)
     }
 
-    pub(super) fn rolling(&self) -> Option<Rolling> {
+    pub fn rolling(&self) -> Option<Rolling> {
         Rolling::parse(&self.files.get(Rolling::PATH)?.content)
     }
 
-    pub(super) fn ca_rotation(&self) -> Option<CaRotation> {
+    pub fn ca_rotation(&self) -> Option<CaRotation> {
         CaRotation::parse(&self.files.get(CaRotation::PATH)?.content)
     }
 
-    pub(super) fn beginnings(&self) -> Beginnings {
+    pub fn beginnings(&self) -> Beginnings {
         self.places.read(&self.files)
     }
 
-    pub(super) fn unreadable_token_key(&self) -> Option<String> {
+    pub fn unreadable_token_key(&self) -> Option<String> {
         self.token_key_files.iter().map(|(_, path)| path).find(|path| self.token_key(path).is_none()).cloned()
     }
 
-    pub(super) fn token_key(&self, path: &str) -> Option<&[u8]> {
+    pub fn token_key(&self, path: &str) -> Option<&[u8]> {
         self.files.get(path).map(|file| &file.content[..])
     }
 
-    pub(super) fn certificates(&self, path: Option<&String>) -> Vec<Certificate> {
+    pub fn certificates(&self, path: Option<&String>) -> Vec<Certificate> {
         path.and_then(|path| Certificate::parse_all(&self.files.get(path)?.content).ok()).unwrap_or_default()
     }
 
-    pub(super) fn key(&self, path: &str) -> Option<PrivateKey> {
+    pub fn key(&self, path: &str) -> Option<PrivateKey> {
         PrivateKey::parse(&self.files.get(path)?.content).ok()
     }
 }

@@ -1,24 +1,16 @@
 //! Finds the copies of CAs' keys on the hosts that are to leave.
 
 use futures::future::join_all;
-use serde::{Deserialize, Serialize};
 
-use super::{KeyPlace, KnownAuthority, Observed, Sighting, certificate_beside};
+use super::Sighting;
 use crate::host::Host;
+use crate::model::{CaKeyFile, KeyPlace, KnownAuthority, Observed, certificate_beside};
 use crate::pki::{Certificate, PrivateKey};
 use crate::problem::Result;
 use crate::spec::Wish;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CaKeyFile {
-    pub authority: Certificate,
-    pub path: String,
-    /// scaleup put it there. Any other is an installer's or the operator's.
-    pub is_scaleups: bool,
-}
-
 impl Sighting {
-    pub(super) async fn find_ca_keys_on_leavers(&mut self, wish: &Wish) {
+    pub async fn find_ca_keys_on_leavers(&mut self, wish: &Wish) {
         let authorities = &self.observation.authorities;
         if authorities.iter().all(|known| known.keys.contains(&KeyPlace::Spare)) {
             return;

@@ -5,29 +5,28 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretSlice};
 
-use super::facts::RoleCertificates;
 use super::host_files::{HostFiles, configured_paths, key_paths};
-use super::{KeyPlace, KnownAuthority};
 use crate::etcd::{Password, Role, Settings};
-use crate::host::Installation;
+use crate::model::observation::RoleCertificates;
+use crate::model::{Installation, KeyPlace, KnownAuthority};
 use crate::pki::{Allowed, Authority, Certificate, Identity, PrivateKey};
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
 
 pub struct Keyring {
-    pub(super) authorities: Vec<Certificate>,
+    pub authorities: Vec<Certificate>,
     authority_keys: Vec<(KeyPlace, PrivateKey)>,
-    pub(super) identities: Vec<(String, Role, Identity)>,
-    pub(super) root_identity: Option<Identity>,
-    pub(super) root_password: Option<Arc<Password>>,
+    pub identities: Vec<(String, Role, Identity)>,
+    pub root_identity: Option<Identity>,
+    pub root_password: Option<Arc<Password>>,
     /// What each host asks of a client's certificate, beyond its CA.
-    pub(super) allowed_clients: Vec<Allowed>,
+    pub allowed_clients: Vec<Allowed>,
     token_keys: BTreeMap<(String, String), SecretSlice<u8>>,
 }
 
 impl Keyring {
     /// Holds spare CAs from the start, so that the planner can choose a new one and stay pure.
-    pub(super) fn new(wish: &Wish, spares: Vec<Authority>) -> Self {
+    pub fn new(wish: &Wish, spares: Vec<Authority>) -> Self {
         let supplied = wish
             .members
             .values()
@@ -48,7 +47,7 @@ impl Keyring {
     }
 
     /// Keeps a host's keys, and gives back its client and peer certificates.
-    pub(super) fn absorb(
+    pub fn absorb(
         &mut self,
         host: &str,
         installation: Option<&Installation>,
@@ -84,7 +83,7 @@ impl Keyring {
         }
     }
 
-    pub(super) fn known_authorities(&self) -> Vec<KnownAuthority> {
+    pub fn known_authorities(&self) -> Vec<KnownAuthority> {
         let mut known: Vec<KnownAuthority> = Vec::new();
         for certificate in self.authorities.iter().filter(|certificate| certificate.is_ca) {
             if known.iter().all(|seen| seen.certificate != *certificate) {
@@ -108,7 +107,7 @@ impl Keyring {
     }
 
     /// The CAs whose keys are at hand, and whose certificates a port that trusts `trust` accepts.
-    pub(super) fn signers_for(&self, trust: &[Certificate]) -> Vec<Authority> {
+    pub fn signers_for(&self, trust: &[Certificate]) -> Vec<Authority> {
         let known = self.authorities.iter();
         let intermediates = known.clone().filter(|ca| !trust.contains(ca) && ca.leads_to(trust, known.clone()));
         trust.iter().chain(intermediates).filter_map(|ca| self.authority(ca).ok()).collect()

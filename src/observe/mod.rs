@@ -2,9 +2,7 @@
 
 mod assumed_hosts;
 mod clients;
-mod cluster;
 mod create_facts;
-mod facts;
 pub mod facts_file;
 mod host_files;
 mod identify;
@@ -20,33 +18,24 @@ use std::rc::Rc;
 use futures::future::join_all;
 
 pub use self::assumed_hosts::imagine;
-pub use self::clients::{ClientFacts, observe_for_plan, observe_with_clients};
-pub use self::cluster::{Cluster, Fingerprint, NoCluster, Seat};
-pub use self::create_facts::Beginnings;
-pub use self::facts::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
-pub use self::host_files::{KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA, PEER_CA, certificate_beside};
+pub use self::clients::{observe_for_plan, observe_with_clients};
 use self::identify::member_hosts::Usher;
 #[cfg(test)]
 pub use self::identify::member_hosts::identify_offline;
-pub use self::key_copies::CaKeyFile;
 pub use self::keyring::Keyring;
-pub use self::members::hashkv::{Comparison, compare};
-pub use self::members::users::{User, Users, role_for};
-pub use self::other_clients::{Connection, OtherClients};
+pub use self::members::hashkv::compare;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
-use crate::host::{BACKUP_ROOT, Fleet, HiddenData, Host, Inquiry, Installation, Runtime, StoredData};
+use crate::host::{Fleet, Host, Inquiry, StoredData};
+use crate::model::{
+    BACKUP_ROOT, Cluster, DEFAULT_DATA_DIR, DEFAULT_PROGRAM, HiddenData, HostFacts, Installation, NoCluster,
+    Observation, Observed, Runtime,
+};
 use crate::pki;
 use crate::pki::Authority;
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
 use crate::ssh::Prompt;
-
-/// Where a newcomer's data goes when nothing says otherwise.
-pub const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
-
-/// Where its etcd goes, if that is not from a package.
-pub const DEFAULT_PROGRAM: &str = "/usr/local/bin/etcd";
 /// How many etcds on one host can be passed over.
 const MOST_STRANGERS: usize = 4;
 

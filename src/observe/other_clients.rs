@@ -4,39 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use futures::future::join_all;
-use serde::{Deserialize, Serialize};
 
+use super::Sighting;
 use super::clients::look;
-use super::{ClientFacts, Cluster, HostFacts, Observation, Observed, Sighting};
 use crate::etcd::Role;
-use crate::host::clients::{ProgramKind, Socket};
+use crate::host::clients::Socket;
 use crate::host::{Fleet, Host};
+use crate::model::clients::ProgramKind;
+use crate::model::{ClientFacts, Cluster, Connection, HostFacts, Observation, Observed, OtherClients};
 use crate::problem::{Problem, Result};
 use crate::spec::{Chore, ClientWish, Wish};
 
 /// They hold the connections of etcd's own gateway, and scaleup's.
 const OWN_PROGRAMS: [&str; 4] = ["etcd", "scaleup", "sshd", "sshd-session"];
-
-/// Empty unless a run may come to a step that can lock a client out.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct OtherClients {
-    /// Of the members' and the newcomers' hosts that are not listed as clients.
-    pub hosts: BTreeMap<String, Observed<ClientFacts>>,
-    /// Those that belong to no program that scaleup has found.
-    pub connections: Vec<Connection>,
-    /// Why a member's connections could not be listed.
-    pub unknown: Vec<Problem>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Connection {
-    /// The client's inventory name, or else its address.
-    pub host: String,
-    pub program: Option<String>,
-    /// The hosts of the members that it is connected to.
-    pub members: BTreeSet<String>,
-}
 
 impl Observation {
     /// It errs towards yes.

@@ -2,9 +2,9 @@
 
 use futures::future::join_all;
 
-use super::{HostFacts, Observed, Sighting};
+use super::Sighting;
 use crate::etcd::{Feature, Version};
-use crate::host::HiddenData;
+use crate::model::{HiddenData, HostFacts, Observed};
 use crate::problem::Problem;
 use crate::spec::Wish;
 
@@ -17,7 +17,7 @@ impl HostFacts {
     }
 }
 
-pub(super) fn allow_for_series(facts: &mut HostFacts) {
+pub fn allow_for_series(facts: &mut HostFacts) {
     // What looks like damage may only be a new format.
     let looks_wrong = facts.damage().is_some() || facts.log().is_some_and(|log| log.members.is_empty());
     let Some(version) = facts.unknown_series().filter(|_| looks_wrong && !facts.runs_etcd()) else { return };
@@ -29,7 +29,7 @@ pub(super) fn allow_for_series(facts: &mut HostFacts) {
 
 impl Sighting {
     /// Keys that were deleted still show in a search of the files, so this replays the log.
-    pub(super) async fn count_v2_keys(&mut self, wish: &Wish) {
+    pub async fn count_v2_keys(&mut self, wish: &Wish) {
         let versions = || wish.members.values().filter_map(|host| host.stated_version());
         if !versions().any(|version| version.has(Feature::NoV2Keys)) {
             return;

@@ -1,6 +1,6 @@
 //! Whether a change to the membership, or to a running member, is safe now.
 
-use crate::observe::Cluster;
+use crate::model::Cluster;
 use crate::problem::Problem;
 use crate::wording::count;
 

@@ -3,8 +3,7 @@
 use super::{Blocker, Job, Plan, Planner, plan};
 use crate::etcd::ClusterId;
 use crate::etcd::wal::Log;
-use crate::host::Unfinished;
-use crate::observe::{Cluster, Observation};
+use crate::model::{Cluster, Observation, Unfinished};
 use crate::problem::Problem;
 use crate::spec::{Goal, Orders, Wish};
 

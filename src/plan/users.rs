@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Blocker, Job, MemberConfig, Plan, Planner};
 use crate::etcd::{Admission, Feature, Permission, ROOT_ROLE, ROOT_USER};
-use crate::observe::{Observation, Observed, User, Users, role_for};
+use crate::model::{Observation, Observed, User, Users, role_for};
 use crate::problem::Problem;
 use crate::spec::{Goal, Kind, UserWish, Wish};
 
@@ -159,7 +159,7 @@ impl Planner<'_> {
             self.refuse(Blocker::Authentication(problem.remedy("Upgrade with etcd_version first.")));
         }
         let is_unwell =
-            |seat: &&crate::observe::Seat| !seat.is_healthy() || *self.observation.admission(seat) != Admission::Open;
+            |seat: &&crate::model::Seat| !seat.is_healthy() || *self.observation.admission(seat) != Admission::Open;
         if let Some(seat) = self.cluster.seats.iter().find(is_unwell).filter(|_| plan.is_empty()) {
             let problem = Problem::new("authentication comes on only while every member is healthy").at(seat.label());
             self.refuse(Blocker::Authentication(problem.remedy("Run this again without --only, --skip and --limit.")));

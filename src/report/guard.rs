@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::text::printable;
 use super::{Format, Report};
-use crate::host::{HoldId, Holder};
+use crate::model::{HoldId, Holder};
 use crate::plan::{Awaited, Hold, Ruling};
 
 #[derive(Serialize)]

@@ -23,7 +23,7 @@ pub use self::status::Status;
 use crate::engine::{Event, Listener, Preview};
 use crate::host::HOW_TO_FIND_WORK;
 use crate::input::vault_mask::{mask_json, masked};
-use crate::observe::Cluster;
+use crate::model::Cluster;
 use crate::plan::Plan;
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use console::{Alignment, Term, measure_text_width, pad_str, style};
 
 use super::wrap::fold;
-use crate::observe::{Cluster, Seat};
+use crate::model::{Cluster, Seat};
 use crate::plan::quorum::Tally;
 use crate::problem::Problem;
 use crate::wording::{count, joined};

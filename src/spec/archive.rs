@@ -2,9 +2,9 @@
 
 use super::reader::Reader;
 use super::{reader, variables as var};
-use crate::host::{Archive, ArchivePlace};
 use crate::input::Value;
 use crate::inventory::HostScope;
+use crate::model::{Archive, ArchivePlace};
 use crate::problem::{Problem, Result};
 
 pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Option<Archive> {

@@ -10,9 +10,9 @@ use super::{Wish, reader, variables as var};
 use crate::address::Address;
 use crate::etcd::{Role, Url};
 use crate::host::Access;
-use crate::host::clients::{ProgramKind, TlsFiles};
 use crate::input::{Value, jinja, read_text};
 use crate::inventory::HostScope;
+use crate::model::clients::{ProgramKind, TlsFiles};
 use crate::problem::{Problem, Result};
 
 /// An API server may take a minute to stop, and as long to start.

@@ -6,10 +6,11 @@ use super::reader::Reader;
 use super::{SuppliedCertificates, reader, variables as var};
 use crate::address::Address;
 use crate::etcd::{Settings, Version, settings};
-use crate::host::config_format::text::is_plain;
-use crate::host::{Access, Archive, Runtime, env_file};
+use crate::host::Access;
 use crate::input::Value;
 use crate::inventory::HostScope;
+use crate::model::config_format::text::is_plain;
+use crate::model::{Archive, Runtime, env_file};
 use crate::problem::{Problem, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::host::Runtime;
+use crate::model::Runtime;
 use crate::pki::{Authority, to_pem};
 use crate::wording::joined;
 

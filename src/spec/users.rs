@@ -6,10 +6,11 @@ use secrecy::SecretString;
 
 use super::reader::Reader;
 use super::root_login::{RootCredentials, password};
-use super::{reader, variables as var};
-use crate::etcd::ROOT_USER;
+use super::{Wish, reader, variables as var};
+use crate::etcd::{Permission, ROOT_USER};
 use crate::input::{Node, Value};
 use crate::inventory::HostScope;
+use crate::model::{User, Users};
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
@@ -123,4 +124,25 @@ fn user(value: &Value) -> Result<UserWish> {
 
 fn prefix(value: &Value) -> Result<String> {
     reader::parsed(value, "the start of a key, such as /service/", |text| (!text.is_empty()).then(|| text.to_owned()))
+}
+
+impl Users {
+    /// The inventory's users that can't log in with its passwords.
+    pub fn refused(&self, wish: &Wish) -> Vec<String> {
+        let with_password =
+            wish.auth.users.iter().filter(|(_, user)| self.has_authentication && user.password.is_some());
+        let is_refused =
+            |name: &&String| self.by_name.get(*name).is_none_or(|user| user.has_wished_password == Some(false));
+        with_password.map(|(name, _)| name).filter(is_refused).cloned().collect()
+    }
+
+    /// Whether one of them, who can log in now, is to get another password or to lose a prefix.
+    pub fn has_one_that_loses(&self, wish: &Wish) -> bool {
+        let loses = |(name, user): (&String, &User)| {
+            let prefixes = wish.auth.users.get(name).map(|wished| wished.prefixes.as_slice()).unwrap_or_default();
+            let is_kept = |one: &Permission| prefixes.iter().any(|prefix| *one == Permission::for_prefix(prefix));
+            user.has_wished_password == Some(false) || !user.permissions.iter().all(is_kept)
+        };
+        self.has_authentication && self.by_name.iter().any(loses)
+    }
 }

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use russh::client::{self, Handle};
+use russh::client::Handle;
 use russh::keys::{HashAlg, PublicKey, PublicKeyOrCertificate};
-use russh::{Preferred, kex};
+use russh::{Preferred, client, kex};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 

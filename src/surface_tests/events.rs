@@ -8,8 +8,7 @@ use serde_json::json;
 
 use super::{observation_of, pinned, wish_of};
 use crate::engine::{Event, FileChange, Listener, Preview, Verdict};
-use crate::host::HoldId;
-use crate::observe::{Cluster, Comparison, Observation, Observed};
+use crate::model::{Cluster, Comparison, HoldId, Observation, Observed};
 use crate::plan;
 use crate::plan::{Awaited, Holds, Operation, Ruling};
 use crate::problem::Problem;

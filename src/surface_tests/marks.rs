@@ -9,13 +9,13 @@ use serde_json::json;
 
 use super::pinned;
 use crate::etcd::ClusterFile;
-use crate::host::clients::{ProgramKind, Repointing};
-use crate::host::config_format::yaml;
-use crate::host::{
-    BootstrapFiles, CaRotation, Creating, HOLDS_FOLDER, HoldRecord, Holder, OwedComparison, RESTORE_FOLDER, Rolling,
-    StaleTrust, TRIAL_FOLDER, Unfinished,
+use crate::host::clients::Repointing;
+use crate::model::clients::ProgramKind;
+use crate::model::config_format::yaml;
+use crate::model::{
+    BootstrapFiles, CaRotation, Creating, HOLDS_FOLDER, HoldRecord, Holder, NEXT_CA, OwedComparison, RESTORE_FOLDER,
+    Rolling, StaleTrust, TRIAL_FOLDER, Unfinished,
 };
-use crate::observe::NEXT_CA;
 use crate::spec::SnapshotFile;
 
 #[track_caller]

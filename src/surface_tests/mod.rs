@@ -15,7 +15,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::inventory::Inventory;
-use crate::observe::{Observation, facts_file};
+use crate::model::Observation;
+use crate::observe::facts_file;
 use crate::spec::Wish;
 use crate::{inventory, spec};
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{pinned, wish_of};
 use crate::etcd::Role;
 use crate::host::Access;
-use crate::host::clients::ProgramKind;
+use crate::model::clients::ProgramKind;
 use crate::pki;
 use crate::pki::{Authority, Identity, Request, Usage, to_pem};
 use crate::spec::{ClientWish, DrainWish, ListedMember, MemberWish, RuntimeWish, SiteFile};

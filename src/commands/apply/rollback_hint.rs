@@ -2,7 +2,7 @@
 
 use crate::cli::{Options, Sources};
 use crate::etcd::{Feature, Version};
-use crate::observe::Observation;
+use crate::model::Observation;
 use crate::plan::{Job, Plan, Roll};
 use crate::spec::Wish;
 use crate::wording::shell_word;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::commands::atomic_file::unwritable;
-use crate::host::HoldId;
+use crate::model::HoldId;
 use crate::problem::Result;
 
 /// Tells a guarded command, and any scaleup that it runs, which holds are its own.

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::owner_liveness::{Witness, own_holds};
 use super::{POLL_INTERVAL, Post};
 use crate::commands::Stop;
-use crate::host::HoldId;
+use crate::model::HoldId;
 use crate::observe::Sighting;
 use crate::plan;
 use crate::plan::{Blocker, Holds, Request, Ruling};

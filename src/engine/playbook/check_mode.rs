@@ -9,8 +9,8 @@ use similar::TextDiff;
 use super::{Action, Body, Step, Task};
 use crate::engine::target::Target;
 use crate::engine::{Run, tasks};
-use crate::host::redaction::without_secrets;
 use crate::input::jinja;
+use crate::model::redaction::without_secrets;
 use crate::plan::Operation;
 use crate::problem::{Problem, Result, all_or_problems};
 

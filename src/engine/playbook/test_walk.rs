@@ -9,7 +9,7 @@ use crate::engine::operation_state::Progress;
 use crate::engine::{Playbooks, tasks};
 use crate::input::jinja::Scope;
 use crate::inventory::{HostScope, Inventory};
-use crate::observe::Cluster;
+use crate::model::Cluster;
 use crate::plan::{Job, Operation, Plan};
 
 impl Playbooks {

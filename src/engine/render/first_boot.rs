@@ -4,8 +4,8 @@
 
 use super::{Entry, Tree};
 use crate::engine::tasks::tls::key_files::PUBLIC;
-use crate::host::config_format::flags::unit_word;
-use crate::host::is_pod;
+use crate::model::config_format::flags::unit_word;
+use crate::model::is_pod;
 use crate::plan::MemberConfig;
 use crate::problem::{Problem, Result};
 

@@ -2,7 +2,8 @@
 
 use crate::engine::Run;
 use crate::engine::target::Target;
-use crate::host::{Host, Step, Survey, Unit};
+use crate::host::{Host, Step};
+use crate::model::{Survey, Unit};
 use crate::plan::{Job, Operation};
 use crate::problem::{Problem, Result};
 

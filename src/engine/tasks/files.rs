@@ -3,11 +3,11 @@
 use crate::engine::target::Target;
 use crate::engine::templates::Templates;
 use crate::engine::{Event, FileChange, Run};
-use crate::host::config_format::mounts;
-use crate::host::config_format::text::{decode, encode};
-use crate::host::path::name_of;
-use crate::host::{ConfigFormat, File, StoredFile};
 use crate::input::jinja::Scope;
+use crate::model::config_format::mounts;
+use crate::model::config_format::text::{decode, encode};
+use crate::model::path::name_of;
+use crate::model::{ConfigFormat, File, StoredFile};
 use crate::plan::{Fallback, Job, MemberConfig};
 use crate::problem::{Problem, Result};
 

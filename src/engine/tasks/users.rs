@@ -6,7 +6,7 @@ use crate::engine::Run;
 use crate::engine::live_cluster::{Setback, poll};
 use crate::engine::quorum_gate::{PATIENCE, leader, send};
 use crate::etcd::{Client, Permission, ROOT_ROLE, ROOT_USER};
-use crate::observe::role_for;
+use crate::model::role_for;
 use crate::plan::{AuthSwitch, UserChange, UserChanges};
 use crate::problem::{Problem, Result};
 

@@ -1,21 +1,22 @@
 //! Recognises each kind of client in what `facts.sh` has sent.
 
-use super::edit::{SERVERS_FLAG, manifest_flag};
-use super::settings::{API_SERVER_TLS_FLAGS, Edit, KUBEADM_TLS_KEYS, OPENSHIFT_TLS_KEYS};
-use super::yaml_spans::Scalars;
-use super::{Program, ProgramKind, Runner, Syntax, TlsFiles, flags, patroni, text_of};
+use super::{patroni, text_of};
 use crate::address::Address;
 use crate::etcd::Url;
-use crate::host::BootstrapFiles;
 use crate::host::exec::Records;
-use crate::host::path::{absolute, folder_of};
-use crate::host::unit::{pod_host_path, property};
+use crate::model::BootstrapFiles;
+use crate::model::clients::edit::{SERVERS_FLAG, manifest_flag};
+use crate::model::clients::settings::{API_SERVER_TLS_FLAGS, KUBEADM_TLS_KEYS, OPENSHIFT_TLS_KEYS};
+use crate::model::clients::yaml_spans::Scalars;
+use crate::model::clients::{Edit, Program, ProgramKind, Runner, Syntax, TlsFiles, flags, tls_files};
+use crate::model::path::{absolute, folder_of};
+use crate::model::service::{pod_host_path, property};
 
 const KUBEADM_CONFIG: &str = "/etc/kubernetes/kubeadm-config.yaml";
 const KUBERNETES_PKI: &str = "/etc/kubernetes/pki";
 const MASTER_CONFIG: &str = "/etc/origin/master/master-config.yaml";
 
-pub(super) fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program> {
+pub fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program> {
     let api_server = api_server_pod(records).or_else(|| api_server_unit(records));
     let is_explained = rendered.is_some() || records.has("bootstrap_files");
     let api_server = api_server.map(|program| with_process(records, program)).or_else(|| {
@@ -67,7 +68,7 @@ fn with_process(records: &Records, program: Program) -> Program {
     }
 }
 
-pub(super) fn failed_units(records: &Records) -> Vec<String> {
+pub fn failed_units(records: &Records) -> Vec<String> {
     let failed = records.all("unit").map(Service).filter(|unit| unit.get("ActiveState") == "failed");
     failed.map(|unit| unit.get("Id").to_owned()).collect()
 }
@@ -89,7 +90,7 @@ fn listing(records: &Records, kind: ProgramKind, file: &str, syntax: Syntax) -> 
 
 /// What `systemctl show` says of a unit.
 #[derive(Clone, Copy)]
-pub(super) struct Service<'r>(&'r str);
+pub struct Service<'r>(&'r str);
 
 impl<'r> Service<'r> {
     pub fn all(records: &'r Records, is_it: impl Fn(&Self) -> bool) -> Vec<Self> {
@@ -127,19 +128,8 @@ impl<'r> Service<'r> {
     }
 }
 
-/// `text` has every setting of the program, and so shows whether a file has another use.
-pub(super) fn tls_files(named: [Option<String>; 3], text: &str, on_host: impl Fn(&str) -> Option<String>) -> TlsFiles {
-    let words = || text.split(|c: char| c.is_whitespace() || "\"'=,\\".contains(c));
-    let is_shared = |path: &&String| {
-        words().filter(|word| word == path).count() > named.iter().flatten().filter(|one| one == path).count()
-    };
-    let shared = named.iter().flatten().filter(is_shared).filter_map(|path| on_host(path)).collect();
-    let [ca, certificate, key] = named.map(|path| on_host(&path?));
-    TlsFiles { ca, certificate, key, shared }
-}
-
 /// From an address to listen on, which may be a wildcard.
-pub(super) fn local_url(tls: bool, place: &str) -> Option<Url> {
+pub fn local_url(tls: bool, place: &str) -> Option<Url> {
     let place = place.replace("*:", ":");
     Some(Url { tls, ..format!("http://{place}").parse().ok()? }.dialled_locally())
 }

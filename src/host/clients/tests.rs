@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
 use super::update::Repointing;
-use super::{Endpoint, Syntax};
 use crate::input::proptest_support::check;
+use crate::model::clients::{Endpoint, Syntax};
 
 /// Each has `LIST` where its entries go, and what stands between two of them.
 fn layouts() -> Vec<(Syntax, &'static str, &'static str)> {

@@ -6,11 +6,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Program, ProgramKind, Runner};
 use crate::etcd::{ConnectError, Route};
+use crate::host::Host;
 use crate::host::exec::Script;
-use crate::host::path::beneath;
-use crate::host::{BACKUP_ROOT, File, Host};
+use crate::model::clients::{Program, ProgramKind, Runner};
+use crate::model::path::beneath;
+use crate::model::{BACKUP_ROOT, File};
 use crate::pki::tls::any_server_config;
 use crate::problem::{Problem, Result};
 
@@ -44,12 +45,12 @@ impl Repointing {
         format!("/var/lib/scaleup/repointing-{kind}.json")
     }
 
-    pub(super) fn text(backups: &str, program: &Program) -> String {
+    pub fn text(backups: &str, program: &Program) -> String {
         let file = program.patroni.as_ref().map(|_| program.file.clone());
         serde_json::to_string(&Self { version: 1, backups: backups.to_owned(), file }).unwrap_or_default()
     }
 
-    pub(super) fn may_be_for(text: &str, program: &Program) -> bool {
+    pub fn may_be_for(text: &str, program: &Program) -> bool {
         serde_json::from_str::<Self>(text).is_ok_and(|mark| mark.file.is_none_or(|file| file == program.file))
     }
 
@@ -158,7 +159,7 @@ impl Host {
     }
 
     /// The status and the body.
-    pub(super) async fn ask_client(&self, program: &Program, path: &str) -> Result<(u16, Bytes), ConnectError> {
+    pub async fn ask_client(&self, program: &Program, path: &str) -> Result<(u16, Bytes), ConnectError> {
         let failure = |cause: &str| ConnectError::Conversation(cause.to_owned());
         let (url, _) = program.health.as_ref().ok_or_else(|| failure("its config names no port to ask"))?;
         let tls = any_server_config().map_err(|problem| failure(&problem.cause))?;

@@ -1,7 +1,8 @@
 //! A member's data folder and its separate log folder: providing them, and setting aside what they hold.
 
+use crate::host::Host;
 use crate::host::exec::Script;
-use crate::host::{Host, Installation};
+use crate::model::Installation;
 use crate::problem::{Problem, Result};
 
 const SET_ASIDE: Script = Script::changing(concat!(include_str!("folders.lib.sh"), include_str!("set_aside.sh")), 1800);

@@ -9,11 +9,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, TryStreamExt};
 
+use super::Host;
 use super::exec::Script;
-use super::path::folder_of;
-use super::{File, Host, Installation, RESTORE_FOLDER, StoredFile, Unit};
 use crate::etcd::spool::Spool;
 use crate::etcd::wal::{Appendix, V2Keys};
+use crate::model::path::folder_of;
+use crate::model::{File, Installation, RESTORE_FOLDER, StoredFile, Unit};
 use crate::problem::{Problem, Result};
 
 const INTAKE: Script = Script::reading(include_str!("catch_up_progress.sh"), 60);
@@ -66,7 +67,7 @@ impl Host {
         })
     }
 
-    pub(super) async fn download_whole(&self, file: &str) -> Result<Vec<u8>> {
+    pub async fn download_whole(&self, file: &str) -> Result<Vec<u8>> {
         let gather = async |mut whole: Vec<u8>, chunk: Vec<u8>| {
             whole.extend(chunk);
             let is_too_large = whole.len() > LARGEST_WHOLE_BYTES;

@@ -7,9 +7,10 @@ use crate::etcd::database::Database;
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::spool::{Spool, in_background};
 use crate::etcd::wal::{LastFile, Log, Reader, Remains, Replay, V2Keys};
+use crate::host::Host;
 use crate::host::connections::despite_drops;
 use crate::host::exec::{Records, Script};
-use crate::host::{Host, Installation};
+use crate::model::Installation;
 use crate::problem::Result;
 
 const LIST_LOG: Script = Script::reading(concat!(include_str!("file_stamp.lib.sh"), include_str!("wal_list.sh")), 30);

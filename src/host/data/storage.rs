@@ -2,30 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
+use crate::host::Host;
 use crate::host::exec::{Records, Script};
-use crate::host::{Host, Installation};
+use crate::model::{Installation, StorageFault};
 use crate::problem::{Problem, Result};
 
 const CHECK_STORAGE: Script =
     Script::reading(concat!(include_str!("storage.lib.sh"), include_str!("check_storage.sh")), 60);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StorageFault {
-    /// `declared_in` is /etc/fstab or the file of a mount unit.
-    Unmounted {
-        mount_point: String,
-        declared_in: String,
-    },
-    DanglingLink {
-        link: String,
-        target: String,
-    },
-    InMemory {
-        file_system: String,
-    },
-}
 
 impl StorageFault {
     /// By folder, for each that a script has described and found fault with.
@@ -42,33 +25,6 @@ impl StorageFault {
             Some((text("storage"), fault))
         };
         records.sections("storage").filter_map(fault).collect()
-    }
-
-    /// Whether the folder's real content may be somewhere that can't be seen now.
-    pub fn hides_data(&self) -> bool {
-        !matches!(self, Self::InMemory { .. })
-    }
-
-    pub fn explain(&self, folder: &str) -> Problem {
-        match self {
-            Self::Unmounted { mount_point, declared_in } => Problem::new(format!(
-                "{mount_point} is not mounted, though {declared_in} says that it should be, so what {folder} holds is unknown"
-            ))
-            .remedy(format!(
-                "Mount it, and run this again. If that volume is lost, mount a new one there, or {} {declared_in}.",
-                if declared_in == "/etc/fstab" { "take its line out of" } else { "disable and remove" }
-            )),
-            Self::DanglingLink { link, target } => {
-                Problem::new(format!("{link} is a link to {target}, which is missing, so what {folder} holds is unknown"))
-                    .remedy(format!(
-                        "Mount the volume that has {target}, and run this again. If it is lost, create that folder."
-                    ))
-            }
-            Self::InMemory { file_system } => Problem::new(format!(
-                "{folder} is in memory ({file_system}), so etcd's data would be lost at the next reboot"
-            ))
-            .remedy("Set etcd_data_dir to a folder on a disk, or mount a disk there."),
-        }
     }
 }
 

@@ -9,14 +9,14 @@ use futures::{Stream, TryStreamExt, stream};
 use tokio::time::{Instant, timeout};
 
 use super::Host;
-use super::config_format::text;
+use crate::model::config_format::text;
 use crate::problem::{Problem, Result};
 use crate::ssh::{Exec, ExecError, Output, last_lines, quote};
 
 const PRELUDE: &str = concat!(include_str!("prelude.sh"), include_str!("selinux.sh"));
 const CALL: &str = include_str!("at_most_once.sh");
 /// The limit is that of `is_too_large` in prelude.sh. A file is held whole in memory, here and on the host.
-pub(super) const TOO_LARGE: &str = "larger than 16 MiB, the most that scaleup reads of such a file";
+pub const TOO_LARGE: &str = "larger than 16 MiB, the most that scaleup reads of such a file";
 /// How often a script is sent before a connection that keeps dropping is given up.
 const MOST_SENDINGS: usize = 5;
 /// For the host to kill a command that has run out of time.
@@ -27,7 +27,7 @@ const START_DEADLINE: Duration = Duration::from_secs(120);
 const DOWNLOAD: Script = Script::reading(include_str!("download.sh"), 60);
 
 #[derive(Clone, Copy)]
-pub(super) struct Script {
+pub struct Script {
     source: &'static str,
     changes: bool,
     takes_turns: bool,
@@ -46,7 +46,7 @@ impl Script {
 
 /// What a script emitted, in order. `text::encode` gives back the exact bytes of a value.
 #[derive(Default)]
-pub(super) struct Records(Vec<(String, String)>);
+pub struct Records(Vec<(String, String)>);
 
 impl Records {
     fn parse(output: &[u8]) -> Result<Self> {
@@ -111,7 +111,7 @@ impl Host {
     }
 
     /// For a script that is read from as it runs.
-    pub(super) async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec, ExecError> {
+    pub async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec, ExecError> {
         self.permit(script)?;
         self.exec(script.source, arguments, script.deadline).await
     }
@@ -176,12 +176,12 @@ impl Host {
         Records::parse(&output.stdout).map_err(|problem| problem.at(&self.name))
     }
 
-    pub(super) async fn feed(&self, script: Script, arguments: &[&str], input: &[u8]) -> Result<Records> {
+    pub async fn feed(&self, script: Script, arguments: &[&str], input: &[u8]) -> Result<Records> {
         self.records(&self.attempt(script, arguments, input, async || Ok(())).await?)
     }
 
     /// For a script that is safe only while `recheck` holds.
-    pub(super) async fn run_checked(
+    pub async fn run_checked(
         &self,
         script: Script,
         arguments: &[&str],
@@ -190,12 +190,12 @@ impl Host {
         self.records(&self.attempt(script, arguments, &[], recheck).await?)
     }
 
-    pub(super) async fn run(&self, script: Script, arguments: &[&str]) -> Result<Records> {
+    pub async fn run(&self, script: Script, arguments: &[&str]) -> Result<Records> {
         self.feed(script, arguments, &[]).await
     }
 
     /// Input of any size, which can be sent only once.
-    pub(super) async fn upload(
+    pub async fn upload(
         &self,
         script: Script,
         arguments: &[&str],
@@ -206,7 +206,7 @@ impl Host {
     }
 
     /// A file of any size, piece by piece.
-    pub(super) async fn download(&self, file: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
+    pub async fn download(&self, file: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
         let (attempt, name) = (format!("can't read {file}"), self.name.clone());
         let explain = move |error: ExecError| Problem::from(error).context(&attempt).at(&name);
         let pieces = stream::try_unfold(self.start(DOWNLOAD, &[file]).await.map_err(&explain)?, async |mut exec| {

@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
-use crate::etcd::{ClusterId, MemberId, Version, wal};
+use crate::etcd::{Version, wal};
+use crate::host::Host;
 use crate::host::exec::{Records, Script};
-use crate::host::{HiddenData, Host, StorageFault, is_trial_folder};
+use crate::model::{DataFolder, Inspection, StorageFault, is_trial_folder};
 use crate::problem::Result;
 
 /// It searches the write-ahead logs, which can be hundreds of megabytes.
@@ -30,47 +29,6 @@ pub struct Inquiry {
     pub space_in: Vec<String>,
     pub programs: Vec<String>,
     pub routes_to: Vec<Address>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Inspection {
-    pub package_version: Option<Version>,
-    /// Of each program that was asked about and runs.
-    pub versions: BTreeMap<String, Version>,
-    /// The folders among the backups that hold such a program from before an upgrade, by its version.
-    pub kept_programs: BTreeMap<Version, String>,
-    pub data: Vec<DataFolder>,
-    /// If this is set, nothing may be concluded from `data`.
-    pub hidden_data: Option<HiddenData>,
-    /// For each folder that was asked about, and that must get no data.
-    pub storage_faults: BTreeMap<String, StorageFault>,
-    pub free_bytes: BTreeMap<String, u64>,
-    /// Something that isn't etcd's, in each would-be data folder that has any.
-    pub tenants: BTreeMap<String, String>,
-    /// The address this host would send from, for each destination that it has a route to.
-    pub sources: BTreeMap<Address, IpAddr>,
-    /// The destinations that turn out to be this host.
-    pub own_addresses: Vec<Address>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct DataFolder {
-    pub path: String,
-    pub bytes: u64,
-    pub db_bytes: u64,
-    /// Nothing if the log is missing or unreadable.
-    pub owner: Option<wal::Summary>,
-    /// Made by a package's auto-started instance or a failed start, and never written to.
-    pub is_unused: bool,
-    pub has_v2_keys: bool,
-}
-
-impl DataFolder {
-    pub fn owner_ids(&self) -> Option<(ClusterId, MemberId)> {
-        self.owner.as_ref().map(|owner| (owner.cluster, owner.member))
-    }
 }
 
 impl Host {

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,6 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::address::Address;
 use crate::host::Host;
 use crate::host::exec::Script;
+use crate::model::ServiceRecord;
 use crate::problem::{Problem, Result};
 
 const LOOK_UP: Script = Script::reading(include_str!("nameservers.sh"), 120);
@@ -20,15 +20,6 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(8);
 const MOST_NAME_SERVERS: usize = 3;
 /// Far more than any cluster has.
 const MOST_RECORDS: usize = 20;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ServiceRecord {
-    pub service: String,
-    pub target: Address,
-    pub port: u16,
-    /// What the host takes the target for.
-    pub addresses: Vec<IpAddr>,
-}
 
 impl Host {
     pub async fn service_records(&self, services: &[String]) -> Result<Vec<ServiceRecord>> {

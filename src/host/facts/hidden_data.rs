@@ -2,28 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::host::exec::Records;
-use crate::host::path::beneath;
-use crate::host::unit::standalone;
-use crate::host::{DataFolder, Installation, StorageFault, Survey, Unit};
+use crate::model::path::beneath;
+use crate::model::service::standalone;
+use crate::model::{DataFolder, HiddenData, Installation, StorageFault, Survey, Unit};
 use crate::problem::Problem;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct HiddenData {
-    pub problem: Problem,
-    /// `--replace` may pass over it, since a new member's data would go elsewhere.
-    pub can_be_given_up: bool,
-}
-
-impl HiddenData {
-    /// For a log or a database that is there, but that a bad sector or a full disk on this machine keeps from being read.
-    pub fn unreadable(problem: Problem) -> Self {
-        Self { problem: problem.context("its data can't be checked").remedy("Run this again."), can_be_given_up: true }
-    }
-}
 
 impl Survey {
     /// What data_dirs.sh must be asked for `hidden_data`.

@@ -1,14 +1,12 @@
 //! What an installer leaves beside etcd for its own later use: client certificates, and helpers for etcdctl.
 //! Also the state of the further paths that its settings name.
 
-use serde::{Deserialize, Serialize};
-
 use crate::etcd::Settings;
 use crate::etcd::settings::names_a_file;
-use crate::host::config_format::text::encode;
+use crate::host::Host;
 use crate::host::exec::{Records, Script};
-use crate::host::path::folder_of;
-use crate::host::{File, Host, Installation, StoredFile};
+use crate::model::path::folder_of;
+use crate::model::{Companions, Installation};
 use crate::pki::Certificate;
 use crate::problem::Result;
 
@@ -16,34 +14,6 @@ const COMPANIONS: Script =
     Script::reading(concat!(include_str!("../data/folders.lib.sh"), include_str!("installer_files.sh")), 30);
 const NAMED_PATHS: Script =
     Script::reading(concat!(include_str!("../data/folders.lib.sh"), include_str!("named_paths.sh")), 30);
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Companions {
-    /// Each with its path and its key's. No key is read.
-    pub certificates: Vec<(Certificate, [String; 2])>,
-    /// Each with its path and mode.
-    pub helpers: Vec<(String, String, u32)>,
-    /// The `*-file` settings that name no file, other than those of the certificates that scaleup places.
-    pub missing_files: Vec<String>,
-    /// The same, of those that the inventory gives.
-    pub missing_wished_files: Vec<String>,
-    /// etcd could not replace its `wal-dir`: that is a mount point or a link, or in a folder that etcd may not write to.
-    pub has_fixed_log_folder: bool,
-    /// Where `member/wal` leads, if that is a link, as it is when a log was moved to a disk of its own by hand.
-    pub linked_log: Option<String>,
-    /// Any other folder of its data that is a mount point or a link. A new member's data would not go to that disk.
-    pub data_on_other_disk: Option<String>,
-}
-
-impl Companions {
-    pub fn helper_files(&self, adapt: impl Fn(&str) -> String) -> impl Iterator<Item = File> {
-        self.helpers.iter().map(move |(path, text, mode)| File {
-            path: path.clone(),
-            stored: StoredFile { content: encode(&adapt(text)), owner: "root".into(), mode: *mode },
-        })
-    }
-}
 
 impl Host {
     pub async fn companions(&self, installation: Option<&Installation>, wished: &Settings) -> Result<Companions> {

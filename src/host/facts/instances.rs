@@ -1,9 +1,9 @@
 //! Every etcd on a host: each process with the unit that runs it, and each unit that would start one.
 
 use crate::etcd::Settings;
-use crate::host::config_format::yaml;
 use crate::host::exec::Records;
-use crate::host::{Editor, Installation, Process, Runtime, Unit};
+use crate::model::config_format::yaml;
+use crate::model::{Editor, Installation, Process, Runtime, Unit};
 
 /// The likeliest first: what runs under the usual units, then anything that runs, then what is set to run.
 pub fn candidates(records: &Records, units: &[Unit]) -> Vec<Installation> {

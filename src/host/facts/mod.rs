@@ -1,5 +1,6 @@
 //! The first look at a host: its system, and the etcd that is set up or running there.
 
+pub mod containers;
 pub mod data_dirs;
 pub mod dns_srv;
 pub mod hidden_data;
@@ -9,18 +10,15 @@ pub mod select_instance;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
+use self::containers::mounted_folders;
 use self::instances::candidates;
-use super::env_file::{Dialect, names_a_proxy};
+use super::Host;
 use super::exec::{Records, Script};
-use super::unit::mounted_folders;
-use super::{HoldCopies, Host, Installation, Process, Runtime, Unit};
 use crate::etcd::Settings;
+use crate::model::env_file::{Dialect, names_a_proxy};
+use crate::model::{Clock, HoldCopies, PackageManager, Runtime, Survey, System, Unit};
 use crate::problem::{Problem, Result};
-use crate::wording::joined;
 
 const SURVEY: Script = Script::reading(
     concat!(
@@ -33,112 +31,6 @@ const SURVEY: Script = Script::reading(
 );
 /// A script names an env file, which names a config file.
 const FILE_ROUNDS: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum PackageManager {
-    Dnf,
-    Yum,
-    Apt,
-}
-
-impl PackageManager {
-    pub fn program(self) -> &'static str {
-        match self {
-            Self::Dnf => "dnf",
-            Self::Yum => "yum",
-            Self::Apt => "apt-get",
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct System {
-    /// The same under any name that a running system is reached by, and different on its clone.
-    pub boot: String,
-    pub hostname: String,
-    /// As `uname -m` says it.
-    pub architecture: String,
-    /// Where a running kubelet looks for static pods.
-    pub manifest_folder: Option<String>,
-    /// From the environment that systemd gives every service.
-    pub default_settings: Settings,
-    pub has_proxy: bool,
-    pub addresses: Vec<IpAddr>,
-    pub package_manager: Option<PackageManager>,
-    /// Each container engine, with its path.
-    pub engines: Vec<(Runtime, String)>,
-    /// The folders in which those engines keep their containers and volumes.
-    pub engine_stores: Vec<String>,
-    /// The host folders that are mounted by containers whose name, image or command mentions etcd.
-    pub container_folders: Vec<String>,
-    /// Containers that have to do with etcd, and that their engine could not describe.
-    pub unread_containers: Vec<String>,
-    pub clock: Clock,
-}
-
-impl System {
-    pub fn is_arm64(&self) -> bool {
-        self.architecture == "aarch64"
-    }
-
-    pub fn can_run(&self, runtime: Runtime) -> bool {
-        match runtime {
-            Runtime::Package | Runtime::Binary => true,
-            Runtime::Docker | Runtime::Podman => self.engine(runtime).is_some(),
-            Runtime::StaticPod => self.manifest_folder.is_some(),
-        }
-    }
-
-    pub fn engine(&self, runtime: Runtime) -> Option<&str> {
-        self.engines.iter().find(|(engine, _)| *engine == runtime).map(|(_, path)| path.as_str())
-    }
-}
-
-/// A host's time, and the range in which its lead over the operator's clock must lie.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Clock {
-    pub now: i64,
-    pub least_lead_ms: i64,
-    pub most_lead_ms: i64,
-}
-
-impl Clock {
-    /// How far ahead (or, if negative, behind) this clock is for certain, whatever the network's delay.
-    pub fn certain_lead_ms(self, other: Self) -> i64 {
-        (self.least_lead_ms - other.most_lead_ms).max(0) + (self.most_lead_ms - other.least_lead_ms).min(0)
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Survey {
-    pub system: System,
-    pub units: Vec<Unit>,
-    pub installation: Option<Installation>,
-    /// Other etcds, on other ports. Their units are not among `units`.
-    pub neighbours: Vec<Installation>,
-    /// Another that runs on the same port, at another address.
-    pub port_sharer: Option<String>,
-    pub holds: HoldCopies,
-}
-
-impl Survey {
-    fn processes(&self) -> impl Iterator<Item = (Option<&str>, &Process)> {
-        let found = self.installation.iter().chain(&self.neighbours);
-        found.filter_map(|found| Some((found.unit.as_ref().map(|unit| unit.name.as_str()), found.process.as_ref()?)))
-    }
-
-    pub(super) fn process_of(&self, unit: &str) -> Option<&Process> {
-        self.processes().find(|(name, _)| *name == Some(unit)).map(|(_, process)| process)
-    }
-
-    /// Their IDs, for a script.
-    pub(super) fn processes_other_than(&self, unit: &str) -> String {
-        joined(self.processes().filter(|(name, _)| *name != Some(unit)).map(|(_, process)| process.pid), " ")
-    }
-}
 
 impl Host {
     pub async fn survey(&self) -> Result<Survey> {
@@ -179,7 +71,8 @@ impl Host {
                 break;
             }
             let files = self.read_files(&paths.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-            let text = |path: &String| files.get(path).map(|file| super::config_format::text::decode(&file.content));
+            let text =
+                |path: &String| files.get(path).map(|file| crate::model::config_format::text::decode(&file.content));
             fetched.extend(paths.iter().map(|path| (path.clone(), text(path).unwrap_or_default())));
         }
         Ok(units)
@@ -196,7 +89,7 @@ fn parse_units(records: &Records, files: &dyn Fn(&str) -> String) -> Vec<Unit> {
     services.into_iter().chain(Unit::of_manifests(manifests, files)).chain(containers).collect()
 }
 
-pub(super) fn not_root() -> Problem {
+pub fn not_root() -> Problem {
     Problem::new("the SSH user is not root").remedy("Set ansible_become=true, or ansible_user=root.")
 }
 

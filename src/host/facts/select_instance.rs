@@ -2,9 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::System;
 use crate::etcd::Role;
-use crate::host::{Installation, Survey, Unit};
+use crate::model::{Installation, Survey, System, Unit};
 
 /// Of an etcd on a port that the inventory gives.
 pub const STATED_CLAIM: u8 = 3;
@@ -84,7 +83,7 @@ impl Focus {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::Process;
+    use crate::model::Process;
 
     fn etcd(name: &str, port: u16, is_running: bool) -> Installation {
         let mut unit = Unit { name: name.into(), is_enabled: true, ..Unit::default() };

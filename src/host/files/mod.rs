@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::config_format::text;
+use super::Host;
 use super::exec::Script;
-use super::{BACKUP_ROOT, Host};
+use crate::model::config_format::text;
+use crate::model::{BACKUP_ROOT, File, StoredFile};
 use crate::problem::Result;
 
 const READ: Script = Script::reading(include_str!("read.sh"), 120);
@@ -15,20 +16,6 @@ const MOVE: Script = Script::changing(include_str!("move.sh"), 60);
 const KEY_COPIES: Script = Script::reading(include_str!("key_copies.sh"), 120);
 const DELETE: Script = Script::changing(include_str!("delete.sh"), 60);
 const RESTORE: Script = Script::changing(concat!(include_str!("backups.lib.sh"), include_str!("restore.sh")), 60);
-
-/// Not `Debug`, as the content may be a key.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct StoredFile {
-    pub content: Vec<u8>,
-    pub owner: String,
-    pub mode: u32,
-}
-
-#[derive(Clone)]
-pub struct File {
-    pub path: String,
-    pub stored: StoredFile,
-}
 
 impl Host {
     /// The files that exist, by path, byte for byte. One that is too large, or can't be read, is an error.
@@ -74,11 +61,5 @@ impl Host {
     pub async fn restore_files(&self, paths: &[String], backups: &str) -> Result<()> {
         let arguments: Vec<&str> = [backups].into_iter().chain(paths.iter().map(String::as_str)).collect();
         self.run(RESTORE, &arguments).await.map(drop)
-    }
-}
-
-impl std::fmt::Debug for File {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.path)
     }
 }

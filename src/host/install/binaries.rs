@@ -1,11 +1,7 @@
 //! Installing etcd's programs without a package: from an archive, or from another host.
 
-use std::fmt;
-use std::path::PathBuf;
-
 use futures::Stream;
 
-use crate::etcd::Version;
 use crate::host::Host;
 use crate::host::exec::Script;
 use crate::problem::{Problem, Result};
@@ -13,51 +9,6 @@ use crate::problem::{Problem, Result};
 const HASH_PROGRAMS: Script = Script::reading(include_str!("hash_binaries.sh"), 120);
 const RECEIVE: Script = Script::changing(include_str!("upload_binary.sh"), 1260);
 const INSTALL: Script = Script::changing(include_str!("install_binaries.sh"), 300);
-
-/// The server first, then the tools that may come with it.
-pub const PROGRAMS: [&str; 3] = ["etcd", "etcdctl", "etcdutl"];
-
-#[derive(Clone, Debug)]
-pub struct Archive {
-    pub place: ArchivePlace,
-    /// In hex.
-    pub sha256: Option<String>,
-}
-
-#[derive(Clone)]
-pub enum ArchivePlace {
-    /// On the operator's machine.
-    File(PathBuf),
-    /// Fetched by the host.
-    Url(String),
-}
-
-/// A URL may hold a password or a token.
-impl fmt::Display for ArchivePlace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(path) => path.display().fmt(f),
-            Self::Url(url) => {
-                let (scheme, rest) = url.split_once("://").unwrap_or_default();
-                let public = rest.split(['?', '#']).next().and_then(|rest| rest.rsplit('@').next());
-                write!(f, "{scheme}://{}", public.unwrap_or_default())
-            }
-        }
-    }
-}
-
-impl fmt::Debug for ArchivePlace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl Archive {
-    /// What its name claims, as in `etcd-v3.5.16-linux-amd64.tar.gz`.
-    pub fn version(&self) -> Option<Version> {
-        crate::host::path::name_of(&self.place.to_string()).split('-').find_map(|part| part.parse().ok())
-    }
-}
 
 impl Host {
     /// The SHA-256 of each that exists.

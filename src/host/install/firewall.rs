@@ -1,32 +1,17 @@
 //! firewalld and ufw.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
-
-use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
 use crate::host::Host;
 use crate::host::exec::{Records, Script};
+use crate::model::Firewall;
 use crate::problem::{Problem, Result};
 
 const FIND: Script = Script::reading(include_str!("find_firewall.sh"), 60);
 const ZONES: Script = Script::reading(include_str!("firewall_zones.sh"), 120);
 const OPEN: Script = Script::changing(include_str!("open_ports.sh"), 180);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Firewall {
-    Firewalld,
-    Ufw,
-}
-
-impl fmt::Display for Firewall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Ufw { "ufw" } else { "firewalld" })
-    }
-}
 
 impl Host {
     pub async fn active_firewall(&self) -> Result<Option<Firewall>> {

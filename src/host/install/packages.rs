@@ -1,8 +1,9 @@
 //! Getting etcd onto a host.
 
 use crate::etcd::Version;
+use crate::host::Host;
 use crate::host::exec::Script;
-use crate::host::{Host, PackageManager, Runtime};
+use crate::model::{PackageManager, Runtime};
 use crate::problem::{Problem, Result};
 
 const INSTALL_PACKAGE: Script =

@@ -1,7 +1,8 @@
 //! Folders that a hardened host keeps etcd's own user out of.
 
+use crate::host::Host;
 use crate::host::exec::Script;
-use crate::host::{Host, Unit};
+use crate::model::Unit;
 use crate::problem::{Problem, Result};
 
 const LET_IN: Script = Script::changing(include_str!("fix_permissions.sh"), 60);

@@ -1,6 +1,5 @@
 //! One run at a time: a kernel lock on every reachable host, held for as long as a heartbeat gets through.
 
-mod holder;
 mod protocol;
 
 use std::cell::{Cell, RefCell};
@@ -12,9 +11,9 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-pub use self::holder::Holder;
 use self::protocol::{Answer, Badge, LEASE, Latch, Order};
 use super::{Fleet, Host};
+use crate::model::Holder;
 use crate::problem::{Problem, Result};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -47,6 +46,19 @@ struct Machine {
     latch: RefCell<Option<Latch>>,
     /// The latest request that it has answered.
     confirmed: Cell<u64>,
+}
+
+impl Holder {
+    pub fn this_run() -> Self {
+        let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
+        Self {
+            version: 1,
+            user: user.unwrap_or_else(|| "someone".into()),
+            machine: gethostname::gethostname().to_string_lossy().into_owned(),
+            pid: std::process::id(),
+            since: time::OffsetDateTime::now_utc().unix_timestamp(),
+        }
+    }
 }
 
 impl Lock {

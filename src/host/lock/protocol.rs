@@ -3,10 +3,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::holder::Holder;
 use crate::host::exec::Script;
 use crate::host::facts::not_root;
 use crate::host::{Host, last_lines};
+use crate::model::Holder;
 use crate::pki;
 use crate::problem::{Problem, Result};
 use crate::ssh::Exec;

@@ -1,158 +1,19 @@
 //! What scaleup notes on a host because it can't be observed.
 
 pub mod holds;
-pub mod rolling;
 
-use std::collections::BTreeMap;
+use serde::Serialize;
 
-use serde::{Deserialize, Serialize};
-
+use super::Host;
 use super::exec::Script;
-use super::{File, Host, StoredFile};
+use crate::etcd::ClusterFile;
 use crate::etcd::wal::V2Keys;
-use crate::etcd::{ClusterFile, Member};
+use crate::model::{
+    BootstrapFiles, Creating, File, KeptV2Keys, ONLY_A_VERSION, OwedComparison, StoredFile, Unfinished,
+};
 use crate::problem::{Problem, Result};
 
 const MARK: Script = Script::changing(include_str!("write.sh"), 60);
-const ONLY_A_VERSION: &str = r#"{"version":1}"#;
-
-/// etcd reads its trusted CAs only as it starts. This names a process that started before they were changed.
-#[derive(Serialize, Deserialize)]
-pub struct StaleTrust {
-    version: u32,
-    pid: u32,
-}
-
-impl StaleTrust {
-    /// Gone after a reboot, as the process is.
-    pub const PATH: &str = "/run/scaleup/stale-trust.json";
-
-    pub fn file(pid: u32) -> StoredFile {
-        let content = serde_json::to_vec(&Self { version: 1, pid }).unwrap_or_default();
-        StoredFile { content, owner: "root".into(), mode: 0o644 }
-    }
-
-    pub fn names(content: &[u8], pid: u32) -> bool {
-        serde_json::from_slice::<Self>(content).is_ok_and(|mark| mark.pid == pid)
-    }
-}
-
-/// What the same command needs to know to finish a rebuild, a recovery or a restore. A run that ends well removes it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unfinished {
-    version: FirstVersion,
-    pub is_recovering: bool,
-    pub restored: Option<Restored>,
-    /// The hosts that `--replace` named, each with the ID that it had then.
-    pub given_up: BTreeMap<String, Option<String>>,
-    /// By host: what a member keeps when it joins again.
-    members: BTreeMap<String, FormerMember>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FirstVersion(u32);
-
-impl Default for FirstVersion {
-    fn default() -> Self {
-        Self(1)
-    }
-}
-
-/// A later release's mark may mean something else, so it can be neither acted on nor passed over.
-pub fn require_known_version(path: &str, content: &[u8]) -> Result<()> {
-    let mark: serde_json::Value = serde_json::from_slice(content).unwrap_or_default();
-    if mark.get("version").and_then(serde_json::Value::as_u64) > Some(FirstVersion::default().0.into()) {
-        return Err(
-            Problem::new(format!("{path} was written by a later release of scaleup")).remedy("Use that release.")
-        );
-    }
-    Ok(())
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Restored {
-    pub snapshot_sha256: String,
-    pub cluster_id: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct FormerMember {
-    name: String,
-    peer_urls: Vec<String>,
-    client_urls: Vec<String>,
-}
-
-impl Unfinished {
-    pub const PATH: &str = "/var/lib/scaleup/unfinished.json";
-
-    pub fn parse(content: &[u8]) -> Option<Self> {
-        serde_json::from_slice(content).ok()
-    }
-
-    pub fn remember(&mut self, host: &str, member: &Member) {
-        let Member { name, peer_urls, client_urls, .. } = member.clone();
-        self.members.insert(host.to_owned(), FormerMember { name, peer_urls, client_urls });
-    }
-
-    pub fn former_members(&self) -> impl Iterator<Item = (String, Member)> {
-        self.members.clone().into_iter().map(|(host, FormerMember { name, peer_urls, client_urls })| {
-            (host, Member { name, peer_urls, client_urls, ..Member::default() })
-        })
-    }
-
-    /// A run may have been killed before it had marked every host alike. Restores may differ, and are left out.
-    pub fn merged(mut self, other: &Self) -> Self {
-        self.is_recovering |= other.is_recovering;
-
-        self.given_up.extend(other.given_up.clone());
-        self.members.extend(other.members.clone());
-        self
-    }
-}
-
-/// In the data folder of a host that a new cluster is being created on, until it is healthy. Only its presence counts.
-pub struct Creating;
-
-impl Creating {
-    pub fn path(data_dir: &str) -> String {
-        format!("{data_dir}/scaleup-creating.json")
-    }
-}
-
-/// On a host whose member is about to join or start, until its data has been seen to be the same as the others'. Only
-/// its presence counts.
-pub struct OwedComparison;
-
-impl OwedComparison {
-    pub const PATH: &str = "/var/lib/scaleup/owed-comparison.json";
-}
-
-/// The v2 keys that an unfinished restore is to keep, in the format of the file beside a snapshot.
-pub struct KeptV2Keys;
-
-impl KeptV2Keys {
-    pub const PATH: &str = "/var/lib/scaleup/v2-keys.json";
-}
-
-/// What is to be withdrawn from a bootstrap host when it leaves.
-#[derive(Serialize, Deserialize)]
-pub struct BootstrapFiles {
-    version: FirstVersion,
-    files: Vec<String>,
-}
-
-impl BootstrapFiles {
-    pub const PATH: &str = "/var/lib/scaleup/bootstrap.json";
-
-    pub fn text(files: &[String]) -> String {
-        serde_json::to_string(&Self { version: FirstVersion::default(), files: files.to_vec() }).unwrap_or_default()
-    }
-
-    pub fn parse(content: &[u8]) -> Option<Vec<String>> {
-        let files = serde_json::from_slice::<Self>(content).ok()?.files;
-        Some(files.into_iter().filter(|path| path.starts_with('/')).collect())
-    }
-}
 
 impl Host {
     pub async fn note(&self, path: &str, mark: &impl Serialize) -> Result<()> {
@@ -198,42 +59,5 @@ impl Host {
 
     pub async fn unmark(&self, path: &str) -> Result<()> {
         self.run(MARK, &[path]).await.map(drop)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn version_1_of_unfinished_work_is_written_and_read() {
-        let stored = concat!(
-            r#"{"version":1,"is_recovering":true,"restored":{"snapshot_sha256":"ab","cluster_id":"c"},"#,
-            r#""given_up":{"a":"1f"},"members":{"a":{"name":"n","peer_urls":["p"],"client_urls":["c"]}}}"#
-        );
-        let mut mark = Unfinished {
-            is_recovering: true,
-            restored: Some(Restored { snapshot_sha256: "ab".into(), cluster_id: "c".into() }),
-            given_up: [("a".to_owned(), Some("1f".to_owned()))].into(),
-            ..Unfinished::default()
-        };
-        let [peer_urls, client_urls] = ["p", "c"].map(|url| vec![url.to_owned()]);
-        mark.remember("a", &Member { name: "n".into(), peer_urls, client_urls, ..Member::default() });
-        assert_eq!(serde_json::to_string(&mark).unwrap(), stored);
-        assert_eq!(Unfinished::parse(stored.as_bytes()), Some(mark));
-    }
-
-    #[test]
-    fn version_1_of_bootstrap_files_is_written_and_read() {
-        let (stored, files) = (r#"{"version":1,"files":["/a/b.yaml"]}"#, vec!["/a/b.yaml".to_owned()]);
-        assert_eq!(BootstrapFiles::text(&files), stored);
-        assert_eq!(BootstrapFiles::parse(stored.as_bytes()), Some(files));
-    }
-
-    #[test]
-    fn version_1_is_written_and_read() {
-        let stored = br#"{"version":1,"pid":7}"#;
-        assert_eq!(StaleTrust::file(7).content, stored);
-        assert!(StaleTrust::names(stored, 7) && !StaleTrust::names(stored, 8));
     }
 }

@@ -1,8 +1,9 @@
 //! Reading what etcd has logged.
 
+use crate::host::Host;
 use crate::host::exec::Script;
-use crate::host::unit::{is_pod, standalone};
-use crate::host::{CrashCause, Host};
+use crate::model::service::standalone;
+use crate::model::{CrashCause, is_pod};
 use crate::problem::Result;
 
 const WHOLE_JOURNAL: Script =

@@ -1,17 +1,17 @@
 //! Starting, stopping and watching a unit.
 
-pub mod crash;
 pub mod journal;
 
 use std::time::Duration;
 
 use futures::stream;
 
+use super::Host;
 use super::exec::Script;
-use super::unit::{is_pod, property};
-use super::{Host, PackageManager};
 use crate::address::Address;
 use crate::etcd::Url;
+use crate::model::service::property;
+use crate::model::{PackageManager, is_pod};
 use crate::problem::Result;
 use crate::ssh::Exec;
 

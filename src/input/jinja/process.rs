@@ -1,7 +1,8 @@
 //! Starts the worker, answers its questions, and turns its death into an error.
 
 use std::cell::RefCell;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};

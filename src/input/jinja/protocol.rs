@@ -3,7 +3,8 @@
 //! scaleup sends a `Request`. The worker asks any number of `Question`s, each of which is answered, and ends with an
 //! `Outcome`. So the worker holds only the variables that an evaluation uses, and never a vault's password.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::io;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 

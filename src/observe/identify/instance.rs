@@ -1,8 +1,9 @@
 //! Settles which etcd the inventory means, on hosts where the likeliest may not be it.
 
 use crate::etcd::Role;
-use crate::host::{Focus, Installation, STATED_CLAIM};
-use crate::observe::{HostFacts, Observed, Sighting};
+use crate::host::{Focus, STATED_CLAIM};
+use crate::model::{HostFacts, Installation, Observed};
+use crate::observe::Sighting;
 use crate::problem::Problem;
 use crate::spec::Wish;
 

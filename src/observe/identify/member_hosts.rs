@@ -8,7 +8,7 @@ use futures::future::join_all;
 use crate::address::Address;
 use crate::etcd::{Member, Role};
 use crate::host::Fleet;
-use crate::observe::{Account, HostFacts, Observed, Seat};
+use crate::model::{Account, HostFacts, Observed, Seat};
 use crate::problem::Problem;
 use crate::spec::Wish;
 
@@ -132,6 +132,6 @@ fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Prob
 
 /// For made-up hosts, whose names must not be looked up.
 #[cfg(test)]
-pub fn identify_offline(wish: &Wish, hosts: &Hosts) -> Result<crate::observe::Cluster, crate::observe::NoCluster> {
+pub fn identify_offline(wish: &Wish, hosts: &Hosts) -> Result<crate::model::Cluster, crate::model::NoCluster> {
     super::identify(wish, hosts, &Usher { wish, hosts, dialled: BTreeMap::new(), resolved: BTreeMap::new() })
 }

@@ -6,7 +6,7 @@ mod instance;
 pub mod member_hosts;
 
 use self::member_hosts::{Hosts, Usher, claims};
-use super::{Account, Cluster, HostFacts, NoCluster, Observed, Seat};
+use crate::model::{Account, Cluster, HostFacts, NoCluster, Observed, Seat};
 use crate::spec::Wish;
 use crate::wording::joined;
 

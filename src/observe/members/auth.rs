@@ -3,7 +3,8 @@
 use futures::future::join_all;
 
 use crate::etcd::{Admission, Client, no_way_in};
-use crate::observe::{Cluster, Observation, Observed, Seat, Sighting};
+use crate::model::{Cluster, Observation, Observed, Seat};
+use crate::observe::Sighting;
 use crate::problem::Problem;
 use crate::spec::{Goal, Wish};
 

@@ -4,7 +4,8 @@ use futures::future::join_all;
 
 use super::hashkv::{Clients, revision_leads};
 use crate::etcd::{Alarm, CallError, Client, Status};
-use crate::observe::{Cluster, Comparison, Observed, Seat, Sighting, Trace, compare};
+use crate::model::{Cluster, Comparison, Observed, Seat};
+use crate::observe::{Sighting, Trace, compare};
 use crate::problem::Result;
 use crate::spec::{DataCheck, Wish};
 

@@ -5,35 +5,34 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::try_join_all;
-use serde::Serialize;
 
 use crate::etcd::spool::Spool;
 use crate::etcd::{CallError, Client, Feature, Status, spool};
-use crate::observe::Fingerprint;
+use crate::model::{Comparison, Fingerprint};
 use crate::problem::{Problem, Result};
 
 /// A member may lag, or be compacting.
 const MOST_TRIES: usize = 10;
 const PAUSE: Duration = Duration::from_millis(300);
 
-pub type Clients = BTreeMap<String, Client>;
-
-/// The serialized field names are public.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Comparison {
-    pub revision: i64,
-    /// `hash`; on etcd 3.2 `key_count`; or `records`, where whole snapshots were compared.
-    pub method: &'static str,
-    /// By host. With `records`, members that hold the same data have the same number.
-    pub values: BTreeMap<String, i64>,
-    pub agree: bool,
-    /// By host. They are equal where the members agree.
-    #[serde(skip)]
-    pub fingerprints: BTreeMap<String, Fingerprint>,
-    /// Which keys differ.
-    #[serde(skip)]
-    pub evidence: Vec<String>,
+impl Comparison {
+    /// `leads` has, for each member, how many revisions it has beyond those that the others made of the same entries.
+    fn new(revision: i64, method: &'static str, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
+        let fingerprint =
+            |(value, lead): (&i64, &i64)| Fingerprint { revision: revision.saturating_add(*lead), hash: *value as u32 };
+        let fingerprints: Vec<Fingerprint> = values.iter().zip(leads).map(fingerprint).collect();
+        Self {
+            revision,
+            method,
+            values: clients.keys().cloned().zip(values.iter().copied()).collect(),
+            agree: fingerprints.windows(2).all(|pair| pair[0] == pair[1]),
+            fingerprints: clients.keys().cloned().zip(fingerprints).collect(),
+            evidence: Vec::new(),
+        }
+    }
 }
+
+pub type Clients = BTreeMap<String, Client>;
 
 /// Takes the members by host. A thorough comparison reads whole snapshots where hashes can't settle it.
 pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison> {
@@ -59,23 +58,6 @@ pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison>
         Some(quick) => compare_records(clients).await.map(|all| if all.agree { quick } else { all }).map_err(failed),
         None if is_thorough => compare_records(clients).await.map_err(failed),
         None => Err(failed(Problem::new("they have compacted up to different revisions"))),
-    }
-}
-
-impl Comparison {
-    /// `leads` has, for each member, how many revisions it has beyond those that the others made of the same entries.
-    fn new(revision: i64, method: &'static str, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
-        let fingerprint =
-            |(value, lead): (&i64, &i64)| Fingerprint { revision: revision.saturating_add(*lead), hash: *value as u32 };
-        let fingerprints: Vec<Fingerprint> = values.iter().zip(leads).map(fingerprint).collect();
-        Self {
-            revision,
-            method,
-            values: clients.keys().cloned().zip(values.iter().copied()).collect(),
-            agree: fingerprints.windows(2).all(|pair| pair[0] == pair[1]),
-            fingerprints: clients.keys().cloned().zip(fingerprints).collect(),
-            evidence: Vec::new(),
-        }
     }
 }
 

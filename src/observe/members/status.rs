@@ -7,8 +7,8 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::etcd::{Admission, Alarm, Answer, Client, Feature, Role, Route, Url};
-use crate::host::Installation;
-use crate::observe::{Cluster, Fingerprint, HostFacts, Observed, Seat, Sighting, Trace};
+use crate::model::{Cluster, Fingerprint, HostFacts, Installation, Observed, Seat};
+use crate::observe::{Sighting, Trace};
 use crate::problem::{Problem, Result};
 
 /// Two of the longest election timeouts in common use.

@@ -7,8 +7,9 @@ use futures::future::join_all;
 use crate::etcd::database::{Database, Difference, Summary};
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::{Client, Feature, spool};
-use crate::host::{Extent, HiddenData};
-use crate::observe::{Cluster, HostFacts, Observed, Seat, Sighting};
+use crate::host::Extent;
+use crate::model::{Cluster, HiddenData, HostFacts, Observed, Seat};
+use crate::observe::Sighting;
 use crate::problem::Problem;
 use crate::spec::Wish;
 

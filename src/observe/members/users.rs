@@ -4,56 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
 
-use crate::etcd::{Client, Permission, ROOT_USER};
-use crate::observe::{Cluster, Sighting};
+use crate::etcd::{Client, ROOT_USER};
+use crate::model::{Cluster, User, Users, role_for};
+use crate::observe::Sighting;
 use crate::problem::{Problem, Result};
 use crate::spec::Wish;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Users {
-    pub has_authentication: bool,
-    /// One that doesn't exist is left out.
-    pub by_name: BTreeMap<String, User>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct User {
-    pub roles: Vec<String>,
-    /// Those of the role that scaleup keeps for it.
-    pub permissions: Vec<Permission>,
-    /// Whether etcd takes the inventory's password. It checks none while authentication is off.
-    pub has_wished_password: Option<bool>,
-}
-
-impl Users {
-    /// The inventory's users that can't log in with its passwords.
-    pub fn refused(&self, wish: &Wish) -> Vec<String> {
-        let with_password =
-            wish.auth.users.iter().filter(|(_, user)| self.has_authentication && user.password.is_some());
-        let is_refused =
-            |name: &&String| self.by_name.get(*name).is_none_or(|user| user.has_wished_password == Some(false));
-        with_password.map(|(name, _)| name).filter(is_refused).cloned().collect()
-    }
-
-    /// Whether one of them, who can log in now, is to get another password or to lose a prefix.
-    pub fn has_one_that_loses(&self, wish: &Wish) -> bool {
-        let loses = |(name, user): (&String, &User)| {
-            let prefixes = wish.auth.users.get(name).map(|wished| wished.prefixes.as_slice()).unwrap_or_default();
-            let is_kept = |one: &Permission| prefixes.iter().any(|prefix| *one == Permission::for_prefix(prefix));
-            user.has_wished_password == Some(false) || !user.permissions.iter().all(is_kept)
-        };
-        self.has_authentication && self.by_name.iter().any(loses)
-    }
-}
-
-/// Each user's prefixes are in a role of its own, so that changing them can't affect anybody else.
-pub fn role_for(user: &str) -> String {
-    format!("scaleup-{user}")
-}
 
 impl Sighting {
     pub async fn read_users(&mut self, wish: &Wish) {

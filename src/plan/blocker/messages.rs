@@ -1,8 +1,7 @@
 //! The words for each blocker: its cause, and the next step.
 
 use crate::etcd::Member;
-use crate::host::Runtime;
-use crate::observe::NoCluster;
+use crate::model::{NoCluster, Runtime};
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::wording::{bytes, count, enumerated, joined};

@@ -6,8 +6,7 @@ use super::Signing;
 use super::quorum::Hazard;
 use crate::address::Address;
 use crate::etcd::{Member, Role, Version};
-use crate::host::Runtime;
-use crate::observe::{HostFacts, NoCluster, Observation};
+use crate::model::{HostFacts, NoCluster, Observation, Runtime};
 use crate::pki::Flaw;
 use crate::problem::Problem;
 

@@ -4,7 +4,7 @@ use super::Setting;
 use super::client_state::Follower;
 use super::projected_members::Posts;
 use crate::etcd::{Feature, ROOT_USER};
-use crate::host::clients::{Patroni, ProgramKind};
+use crate::model::clients::{Patroni, ProgramKind};
 use crate::spec::UserWish;
 use crate::wording::{enumerated, joined};
 

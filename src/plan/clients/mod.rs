@@ -31,8 +31,8 @@ use self::update::Occasion;
 use super::resume::has_unfinished_recovery;
 use super::{Blocker, Job, MemberConfig, Plan};
 use crate::etcd::Url;
-use crate::host::clients::ProgramKind;
-use crate::observe::{Cluster, Observation, Observed, OtherClients};
+use crate::model::clients::ProgramKind;
+use crate::model::{Cluster, Observation, Observed, OtherClients};
 use crate::pki::Certificate;
 use crate::spec::{ClientWish, Goal, Kind, ListedMember, Wish};
 

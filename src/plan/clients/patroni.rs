@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::client_state::Follower;
 use super::projected_members::Posts;
-use crate::host::clients::{Patroni, PatroniState, Program, ProgramKind};
-use crate::observe::Observation;
+use crate::model::Observation;
+use crate::model::clients::{Patroni, PatroniState, Program, ProgramKind};
 use crate::plan::{Job, Plan};
 use crate::spec::{Kind, Wish};
 

@@ -5,7 +5,7 @@ use std::fmt;
 use super::Setting;
 use super::projected_members::Posts;
 use crate::etcd::{Feature, Version};
-use crate::observe::Connection;
+use crate::model::Connection;
 use crate::plan::{Blocker, Job, Removal, UserChange};
 use crate::problem::Problem;
 use crate::spec::Purpose;

@@ -2,8 +2,8 @@
 
 use super::Setting;
 use super::projected_members::Post;
-use crate::host::clients::{Program, ProgramKind, Runner, TlsFiles};
-use crate::observe::ClientFacts;
+use crate::model::ClientFacts;
+use crate::model::clients::{Program, ProgramKind, Runner, TlsFiles};
 use crate::pki::Certificate;
 use crate::plan::signing_for;
 

@@ -6,7 +6,7 @@ use super::projected_members::{Post, Posts};
 use super::restriction::Restriction;
 use super::tls::Need;
 use super::{Repointing, Setting};
-use crate::host::clients::ProgramKind;
+use crate::model::clients::ProgramKind;
 use crate::plan::{Job, UserChanges};
 
 /// What a turn is for, beyond the files that it changes.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::etcd::{Feature, MemberId};
-use crate::observe::{Cluster, Observation, Seat};
+use crate::model::{Cluster, Observation, Seat};
 use crate::plan::filter::limit;
 use crate::plan::membership::classify::Candidate;
 use crate::plan::preflight::hidden_data;

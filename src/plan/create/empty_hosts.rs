@@ -1,9 +1,8 @@
 //! Whether a host has never held a member, and what an unfinished try at creating a cluster has left on it.
 
 use crate::etcd::wal::Log;
-use crate::host::Runtime;
-use crate::host::path::beneath;
-use crate::observe::{DEFAULT_DATA_DIR, Seat};
+use crate::model::path::beneath;
+use crate::model::{DEFAULT_DATA_DIR, Runtime, Seat};
 use crate::plan::membership::classify::Candidate;
 use crate::plan::quorum::quorum;
 use crate::plan::{Blocker, Planner};

@@ -1,8 +1,7 @@
 //! Sets up hosts that have no member to take after: those of a new cluster, and blank ones that are restored onto.
 
 use crate::etcd::Version;
-use crate::host::{Installation, Unit};
-use crate::observe::{DEFAULT_DATA_DIR, Seat};
+use crate::model::{DEFAULT_DATA_DIR, Installation, Seat, Unit};
 use crate::plan::membership::classify::{Candidate, Newcomer, Roster, Settled};
 use crate::plan::tls::policy::Security;
 use crate::plan::{Job, MemberConfig, Plan, Planner};

@@ -11,7 +11,7 @@ use super::membership::classify::Candidate;
 use super::{Blocker, Job, Join, MemberConfig, Plan, Planner};
 use crate::address::Address;
 use crate::etcd::{Feature, Version};
-use crate::observe::{Cluster, HostFacts, NoCluster, Observation, Observed, Seat};
+use crate::model::{Cluster, HostFacts, NoCluster, Observation, Observed, Seat};
 use crate::problem::Problem;
 use crate::spec::{Goal, Wish};
 use crate::wording::joined;

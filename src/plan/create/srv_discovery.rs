@@ -2,8 +2,7 @@
 
 use crate::address::Address;
 use crate::etcd::Role;
-use crate::host::ServiceRecord;
-use crate::observe::{HostFacts, Observation, Observed};
+use crate::model::{HostFacts, Observation, Observed, ServiceRecord};
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::spec::{MemberWish, Wish};

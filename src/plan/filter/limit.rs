@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::observe::{Cluster, Observation};
+use crate::model::{Cluster, Observation};
 use crate::plan::quorum::Tally;
 use crate::plan::resume::has_unfinished_recovery;
 use crate::plan::{Blocker, Job, Operation, Plan, plan_all};

@@ -1,6 +1,6 @@
 //! `--only` and `--skip`: leaves jobs out of a plan, and refuses if one that is left in needs them.
 
-use crate::observe::Observation;
+use crate::model::Observation;
 use crate::plan::create::bootstrap_host;
 use crate::plan::quorum::Tally;
 use crate::plan::{Blocker, Job, Operation, Plan};

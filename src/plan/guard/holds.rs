@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::host::{HOLDS_FOLDER, HoldId, HoldRecord, HoldStage};
-use crate::observe::{Observation, Seat};
+use crate::model::{HOLDS_FOLDER, HoldId, HoldRecord, HoldStage, Observation, Seat};
 use crate::plan::{Blocker, Job, Plan};
 use crate::problem::Problem;
 use crate::wording::shell_word;

@@ -7,8 +7,7 @@ use self::holds::{Hold, Holds, seat_of};
 use super::Blocker;
 use super::quorum::quorum;
 use crate::etcd::MemberId;
-use crate::host::HoldId;
-use crate::observe::{Cluster, Observation, Seat};
+use crate::model::{Cluster, HoldId, Observation, Seat};
 use crate::problem::Problem;
 use crate::wording::count;
 

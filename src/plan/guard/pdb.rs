@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::etcd::{Feature, Url};
-use crate::observe::{HostFacts, Observation, Seat};
+use crate::model::{HostFacts, Observation, Seat};
 use crate::plan::Blocker;
 use crate::plan::quorum::quorum;
 use crate::problem::{Problem, all_or_problems};

@@ -3,10 +3,10 @@
 use super::copy_layout::Heir;
 use super::substitute::Rehoming;
 use crate::etcd::{Settings, settings};
-use crate::host::config_format::flags;
-use crate::host::env_file::Variables;
-use crate::host::path::name_of;
-use crate::host::{ConfigFormat, Installation, Runtime, Unit, UnitFile, waiting_place};
+use crate::model::config_format::flags;
+use crate::model::env_file::Variables;
+use crate::model::path::name_of;
+use crate::model::{ConfigFormat, Installation, Runtime, Unit, UnitFile, waiting_place};
 use crate::plan::membership::classify::Candidate;
 
 /// A package's unit comes with the package. A new host's `etcd_container.service` comes from a template, which

@@ -1,7 +1,7 @@
 //! Describes the etcd on a host as it is, for the jobs that don't set it up.
 
 use crate::etcd::{Role, Url, settings};
-use crate::host::{Installation, Runtime};
+use crate::model::{Installation, Runtime};
 use crate::pki::Requirement;
 use crate::plan::membership::classify::Candidate;
 use crate::plan::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};

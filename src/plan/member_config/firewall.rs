@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::etcd::Role;
-use crate::host::Firewall;
+use crate::model::Firewall;
 use crate::plan::{Job, Plan, Planner};
 
 #[derive(Clone, Debug, Serialize)]

@@ -15,8 +15,8 @@ use serde::Serialize;
 
 pub(super) use self::named_paths::{is_system_folder, without_trial_folder};
 use crate::etcd::{Role, Settings, Url, Version};
-use crate::host::env_file::{Variables, is_secret};
-use crate::host::{Archive, ConfigFormat, File, Runtime, TRIAL_FOLDER, Unit};
+use crate::model::env_file::{Variables, is_secret};
+use crate::model::{Archive, ConfigFormat, File, Runtime, TRIAL_FOLDER, Unit};
 use crate::pki::{Certificate, Request, Requirement};
 
 #[derive(Clone, Debug, Serialize)]

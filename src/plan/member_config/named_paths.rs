@@ -2,9 +2,9 @@
 
 use super::MemberConfig;
 use crate::etcd::settings::{names_a_file, socket_path};
-use crate::host::TRIAL_FOLDER;
-use crate::host::config_format::mounts::Mount;
-use crate::host::path::{beneath, folder_of, name_of};
+use crate::model::TRIAL_FOLDER;
+use crate::model::config_format::mounts::Mount;
+use crate::model::path::{beneath, folder_of, name_of};
 
 /// Other programs have their files in these too, so none is given to etcd's user or mounted into its container.
 const SYSTEM_FOLDERS: [&str; 17] = [

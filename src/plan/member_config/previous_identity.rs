@@ -2,7 +2,7 @@
 
 use crate::address::Address;
 use crate::etcd::{Member, Role, Url};
-use crate::host::Installation;
+use crate::model::Installation;
 use crate::plan::membership::classify::{Candidate, Newcomer};
 use crate::plan::{Endpoint, Planner};
 use crate::spec::Goal;

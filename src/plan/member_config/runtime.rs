@@ -2,9 +2,8 @@
 
 use super::copy_layout::member_like;
 use crate::etcd::Version;
-use crate::host::path::folder_of;
-use crate::host::{Archive, PROGRAMS, PackageManager, Runtime};
-use crate::observe::DEFAULT_PROGRAM;
+use crate::model::path::folder_of;
+use crate::model::{Archive, DEFAULT_PROGRAM, PROGRAMS, PackageManager, Runtime};
 use crate::plan::membership::classify::{Candidate, Roster, Settled};
 use crate::plan::{Blocker, Planner, ProgramSource};
 use crate::spec::RuntimeWish;

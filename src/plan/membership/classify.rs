@@ -3,8 +3,7 @@
 use crate::etcd::integrity::Damage;
 use crate::etcd::wal::Log;
 use crate::etcd::{Member, Settings, Version};
-use crate::host::Installation;
-use crate::observe::{Account, Cluster, HostFacts, Seat};
+use crate::model::{Account, Cluster, HostFacts, Installation, Seat};
 use crate::plan::Planner;
 use crate::plan::quorum::{Tally, quorum};
 use crate::spec::{Goal, MemberWish};

@@ -2,8 +2,8 @@
 //! takes over its image and its data.
 
 use super::classify::{Candidate, Roster, Settled};
-use crate::host::path::beneath;
-use crate::host::{ConfigFormat, Container, Installation, Process, Unit};
+use crate::model::path::beneath;
+use crate::model::{ConfigFormat, Container, Installation, Process, Unit};
 use crate::plan::tls::policy::Security;
 use crate::plan::{Blocker, Conversion, MemberConfig, Planner};
 use crate::problem::Problem;

@@ -3,7 +3,7 @@
 use super::classify::{Roster, Settled};
 use crate::address::Address;
 use crate::etcd::{MemberId, Role, Url, settings};
-use crate::host::{ConfigFormat, Unit};
+use crate::model::{ConfigFormat, Unit};
 use crate::plan::member_config::addresses::Addresses;
 use crate::plan::tls::certificate_source::Placement;
 use crate::plan::tls::policy::Security;

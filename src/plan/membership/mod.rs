@@ -11,7 +11,7 @@ use self::classify::{Roster, Settled};
 use super::tls::policy::Security;
 use super::{Blocker, Conversion, Disarming, Job, Join, MemberConfig, Operation, Plan, Planner};
 use crate::etcd::Alarm;
-use crate::observe::KnownAuthority;
+use crate::model::KnownAuthority;
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Start {

@@ -2,7 +2,7 @@
 
 use super::classify::Candidate;
 use crate::etcd::Member;
-use crate::host::Installation;
+use crate::model::Installation;
 use crate::plan::{Blocker, Planner};
 
 impl Planner<'_> {

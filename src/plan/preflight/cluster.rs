@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::etcd::integrity::Damage;
 use crate::etcd::{Alarm, Feature};
-use crate::observe::{NoCluster, Observed, Seat};
+use crate::model::{NoCluster, Observed, Seat};
 use crate::plan::membership::classify::{Candidate, Roster};
 use crate::plan::quorum::quorum;
 use crate::plan::status_warnings::expiry;

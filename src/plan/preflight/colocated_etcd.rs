@@ -1,8 +1,8 @@
 //! Keeps a newcomer out of the way of what else its host has.
 
 use crate::etcd::Role;
-use crate::host::path::beneath;
-use crate::host::{Installation, is_pod};
+use crate::model::path::beneath;
+use crate::model::{Installation, is_pod};
 use crate::plan::membership::classify::Candidate;
 use crate::plan::tls::certificate_source::Placement;
 use crate::plan::{Blocker, MemberConfig, Operation, Plan, Planner, Provision};

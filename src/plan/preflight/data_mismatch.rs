@@ -1,7 +1,7 @@
 //! Members that serve reads, and yet hold different data or take no writes.
 
 use crate::etcd::Alarm;
-use crate::observe::{Cluster, Observation, Observed, Seat};
+use crate::model::{Cluster, Observation, Observed, Seat};
 use crate::plan::membership::classify::Roster;
 use crate::plan::quorum::Tally;
 use crate::plan::recovery::from_database::restore_from;

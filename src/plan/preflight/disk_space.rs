@@ -1,6 +1,6 @@
 //! How much free disk each kind of job needs, and that a member's data goes onto a disk at all.
 
-use crate::host::BACKUP_ROOT;
+use crate::model::BACKUP_ROOT;
 use crate::plan::membership::classify::Candidate;
 use crate::plan::{Blocker, MemberConfig, Planner};
 

@@ -1,7 +1,7 @@
 //! What follows from the members' checks on who is calling: etcd's own users, and the names allowed in certificates.
 
 use crate::etcd::{Admission, Feature, Role, Settings, Version};
-use crate::host::Installation;
+use crate::model::Installation;
 use crate::pki::Allowed;
 use crate::plan::membership::classify::{Candidate, Settled};
 use crate::plan::{Blocker, Planner};

@@ -2,7 +2,7 @@
 
 use crate::etcd::settings::catalogue::{Standing, conflicts, expected_instead, is_complete_for, is_removed, standing};
 use crate::etcd::{Feature, Role, Settings, Url, Version};
-use crate::host::redaction::shown;
+use crate::model::redaction::shown;
 use crate::pki::Allowed;
 use crate::plan::membership::classify::Settled;
 use crate::plan::{Blocker, Job, MemberConfig, Operation, Plan, Planner};

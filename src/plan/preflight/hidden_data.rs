@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::observe::{Observation, Observed};
+use crate::model::{Observation, Observed};
 use crate::plan::{Blocker, Operation, Plan};
 use crate::problem::Problem;
 use crate::spec::Wish;

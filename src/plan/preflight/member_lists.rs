@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use crate::etcd::Member;
-use crate::observe::{Cluster, Seat};
+use crate::model::{Cluster, Seat};
 use crate::plan::membership::classify::Roster;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;

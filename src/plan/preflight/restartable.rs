@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::etcd::{Settings, settings};
-use crate::host::env_file::Variables;
-use crate::host::{Editor, Unit};
+use crate::model::env_file::Variables;
+use crate::model::{Editor, Unit};
 use crate::plan::membership::classify::Settled;
 use crate::plan::{Blocker, Conversion, Join, Planner};
 use crate::problem::Problem;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::stored_data::DataCopy;
 use crate::etcd::integrity::Damage;
-use crate::observe::{Cluster, HostFacts, Observation};
+use crate::model::{Cluster, HostFacts, Observation};
 use crate::plan::membership::classify::Candidate;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::snapshot_checks::describe;
 use crate::etcd::{ClusterFile, Feature, Member, Role};
-use crate::observe::{KeyPlace, Seat};
+use crate::model::{KeyPlace, Seat};
 use crate::plan::membership::classify::Candidate;
 use crate::plan::{Blocker, Job, MemberConfig, Operation, Plan, Planner, restart_notice};
 use crate::problem::Problem;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::etcd::wal::{Damage, Log, Position};
 use crate::etcd::{Alarm, Member};
-use crate::observe::Seat;
+use crate::model::Seat;
 use crate::plan::membership::classify::Candidate;
 use crate::plan::quorum::quorum;
 use crate::plan::{Blocker, Job, MemberConfig, Plan, Planner, restart_notice, restore_from};

@@ -12,7 +12,7 @@ use super::membership::classify::Candidate;
 use super::quorum::quorum;
 use super::{Blocker, Errand, Job, MemberConfig, Plan, Planner};
 use crate::etcd::{Alarm, Answer, Member, Status, Version};
-use crate::observe::{Cluster, Observed, Seat};
+use crate::model::{Cluster, Observed, Seat};
 use crate::problem::Problem;
 use crate::spec::Wish;
 use crate::wording::joined;

@@ -1,7 +1,7 @@
 //! Gives the host that is restored onto the series of etcd that the inventory asks for.
 
 use crate::etcd::Version;
-use crate::observe::Seat;
+use crate::model::Seat;
 use crate::plan::membership::classify::Candidate;
 use crate::plan::rolling::Roll;
 use crate::plan::{Job, Join, Planner, ProgramSource};

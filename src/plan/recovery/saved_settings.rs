@@ -3,7 +3,7 @@
 use crate::etcd::settings::translation::translated;
 use crate::etcd::upgrade::Usage;
 use crate::etcd::{ClusterFile, Role, Settings, Url, Version, settings};
-use crate::host::path::beneath;
+use crate::model::path::beneath;
 use crate::plan::member_config::copy_layout::Heir;
 use crate::plan::member_config::new_member::on_same_network;
 use crate::plan::{Blocker, Planner};

@@ -2,7 +2,7 @@
 
 use crate::etcd::Member;
 use crate::etcd::integrity::Storage;
-use crate::observe::{Account, Seat};
+use crate::model::{Account, Seat};
 use crate::plan::Planner;
 use crate::plan::membership::classify::{Candidate, Roster};
 use crate::plan::quorum::quorum;

@@ -2,8 +2,7 @@
 
 use crate::etcd::settings::catalogue::is_removed;
 use crate::etcd::{Feature, Role, Settings};
-use crate::host::Runtime;
-use crate::observe::DEFAULT_PROGRAM;
+use crate::model::{DEFAULT_PROGRAM, Runtime};
 use crate::plan::member_config::new_member::usual_places;
 use crate::plan::member_config::runtime::{Software, package_config_file};
 use crate::plan::membership::classify::Settled;

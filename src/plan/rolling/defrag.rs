@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::etcd::Alarm;
-use crate::observe::{HostFacts, Observed};
+use crate::model::{HostFacts, Observed};
 use crate::plan::membership::classify::Settled;
 use crate::plan::{Blocker, Errand, Job, MemberConfig, Plan, Planner};
 use crate::problem::Problem;

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Roll;
 use crate::etcd::Version;
-use crate::observe::{Observation, Seat};
+use crate::model::{Observation, Seat};
 use crate::plan::membership::classify::Settled;
 use crate::plan::{Blocker, Job, MemberConfig, Plan, Planner};
 use crate::problem::Problem;

@@ -21,7 +21,7 @@ use super::membership::classify::Settled;
 pub use super::tls::renew::{Renewal, Source};
 use super::{Blocker, Job, Operation, Plan, Planner};
 use crate::etcd::Alarm;
-use crate::observe::{Observation, Seat};
+use crate::model::{Observation, Seat};
 use crate::problem::Problem;
 use crate::spec::{Chore, Goal, Kind, Purpose, Wish};
 

@@ -3,8 +3,7 @@
 use serde::Serialize;
 
 use super::Roll;
-use crate::host::Rolling;
-use crate::observe::Seat;
+use crate::model::{Rolling, Seat};
 use crate::plan::membership::classify::Candidate;
 use crate::plan::{Job, MemberConfig, Plan, Planner};
 use crate::spec::{Goal, Kind, Purpose};

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::Renewal;
 use crate::etcd::{Settings, Url, Version};
-use crate::host::redaction::shown;
-use crate::host::{CaRotation, ConfigFormat, Setup};
+use crate::model::redaction::shown;
+use crate::model::{CaRotation, ConfigFormat, Setup};
 use crate::pki::Certificate;
 use crate::plan::membership::classify::{Candidate, Settled};
 use crate::plan::{Blocker, Job, MemberConfig, Planner};

@@ -6,7 +6,7 @@ use super::Roll;
 use super::v2::raft_snapshot_before;
 use crate::etcd::settings::catalogue::expected_instead;
 use crate::etcd::{Feature, Settings, Version};
-use crate::host::{Archive, ConfigFormat, Installation, Runtime};
+use crate::model::{Archive, ConfigFormat, Installation, Runtime};
 use crate::plan::member_config::runtime::{image_for, names_a_build};
 use crate::plan::membership::classify::Settled;
 use crate::plan::{Blocker, Job, Plan, Planner, ProgramSource};

@@ -3,8 +3,8 @@
 use crate::etcd::settings::translation::translated;
 use crate::etcd::upgrade::Usage;
 use crate::etcd::{Feature, Role, Settings, Version, upgrade};
-use crate::host::config_format::flags;
-use crate::host::{Runtime, Unit};
+use crate::model::config_format::flags;
+use crate::model::{Runtime, Unit};
 use crate::pki;
 use crate::plan::membership::classify::Settled;
 use crate::plan::preflight::member_lists::shared_peer_url;

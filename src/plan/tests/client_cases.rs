@@ -3,7 +3,7 @@
 use super::clients::{add_client, url};
 use super::model::notation::parse;
 use super::*;
-use crate::host::clients::{Program, ProgramKind};
+use crate::model::clients::{Program, ProgramKind};
 use crate::spec::Kind;
 use crate::wording::joined;
 

@@ -7,8 +7,8 @@ use super::model::run::run;
 use super::model::start_states::Sweep;
 use super::model::{Command, Listing, Machine, Model, Seating, Verdict, require};
 use super::*;
-use crate::host::clients::Program;
-use crate::observe::ClientFacts;
+use crate::model::ClientFacts;
+use crate::model::clients::Program;
 use crate::spec::{ClientWish, Kind};
 
 /// One shares a member's host, and one has its own.

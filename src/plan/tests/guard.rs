@@ -3,7 +3,7 @@
 use super::model::oracle::can_decide;
 use super::*;
 use crate::etcd::wal::{Log, Position};
-use crate::host::{DataFolder, HoldId, HoldRecord, HoldStage};
+use crate::model::{DataFolder, HoldId, HoldRecord, HoldStage};
 use crate::spec::DrainWish;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -19,8 +19,7 @@ use std::net::IpAddr;
 
 use super::*;
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Role, Status};
-use crate::host::{BACKUP_ROOT, Inspection, Installation, PackageManager, Runtime, Unit};
-use crate::observe::{HostFacts, Observed, Seat};
+use crate::model::{BACKUP_ROOT, HostFacts, Inspection, Installation, Observed, PackageManager, Runtime, Seat, Unit};
 use crate::spec::MemberWish;
 
 struct World {

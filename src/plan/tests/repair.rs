@@ -1,7 +1,6 @@
 use super::*;
 use crate::etcd::wal::{Log, Position};
-use crate::host::DataFolder;
-use crate::observe::Fingerprint;
+use crate::model::{DataFolder, Fingerprint};
 
 const V: &str = "3.5.16";
 

@@ -6,7 +6,7 @@ use super::model::oracle::can_decide;
 use super::model::{Listing, Machine, Model, Verdict, require};
 use super::*;
 use crate::etcd::Version;
-use crate::host::Rolling;
+use crate::model::Rolling;
 use crate::spec::{Chore, Purpose};
 
 const CONDITIONS: [&str; 5] =

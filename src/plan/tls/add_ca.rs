@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::etcd::Role;
-use crate::observe::{KeyPlace, KnownAuthority};
+use crate::model::{KeyPlace, KnownAuthority};
 use crate::pki::Certificate;
 use crate::plan::membership::classify::{Roster, Settled};
 use crate::plan::{Blocker, MemberConfig, Planner};

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::etcd::Role;
-use crate::observe::{Cluster, HostFacts, KEPT_CA, KeyPlace, KnownAuthority, OWN_CA, Observation, PEER_CA};
+use crate::model::{Cluster, HostFacts, KEPT_CA, KeyPlace, KnownAuthority, OWN_CA, Observation, PEER_CA};
 use crate::pki::Certificate;
 use crate::plan::member_config::KeptCa;
 use crate::plan::membership::classify::{Candidate, Roster, Settled};

@@ -8,7 +8,7 @@ use super::certificate_source::Placement;
 use super::policy::Policy;
 use crate::address::Address;
 use crate::etcd::{Role, Settings, Url};
-use crate::observe::KnownAuthority;
+use crate::model::KnownAuthority;
 use crate::pki::{Allowed, Certificate};
 use crate::plan::membership::classify::Settled;
 use crate::plan::rolling::Roll;

@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use crate::host::BACKUP_ROOT;
-use crate::observe::{CaKeyFile, KnownAuthority, Observed};
+use crate::model::{BACKUP_ROOT, CaKeyFile, KnownAuthority, Observed};
 use crate::pki::Certificate;
 use crate::plan::membership::classify::Candidate;
 use crate::plan::{Job, MemberConfig, Planner};

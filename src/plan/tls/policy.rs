@@ -1,7 +1,7 @@
 //! Decides what each port demands, and which CA signs for it.
 
 use crate::etcd::Role;
-use crate::observe::{KeyPlace, KnownAuthority};
+use crate::model::{KeyPlace, KnownAuthority};
 use crate::pki::{Allowed, Certificate};
 use crate::plan::membership::classify::{Candidate, Settled};
 use crate::plan::{Blocker, MemberConfig, Planner, Provision};

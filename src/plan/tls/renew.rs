@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use crate::address::Address;
 use crate::etcd::{Feature, Role};
-use crate::host::Clock;
-use crate::observe::KnownAuthority;
+use crate::model::{Clock, KnownAuthority};
 use crate::pki::{Certificate, Requirement};
 use crate::plan::clients::Turnover;
 use crate::plan::membership::classify::Settled;

@@ -3,8 +3,7 @@
 use super::renew::Renewal;
 use super::trusted_files::new_authorities;
 use crate::etcd::Role;
-use crate::host::{CaRotation, PeerCaRotation};
-use crate::observe::KnownAuthority;
+use crate::model::{CaRotation, KnownAuthority, PeerCaRotation};
 use crate::pki::Certificate;
 use crate::plan::clients::Turnover;
 use crate::plan::membership::classify::Settled;

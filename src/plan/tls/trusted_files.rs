@@ -1,9 +1,8 @@
 //! One member's trusted CA files, and the CAs' keys on its host, at each step of a CA's rotation.
 
 use crate::etcd::{Role, Settings};
-use crate::host::CaRotation;
-use crate::host::path::folder_of;
-use crate::observe::{KnownAuthority, NEXT_CA, NEXT_PEER_CA, PEER_CA};
+use crate::model::path::folder_of;
+use crate::model::{CaRotation, KnownAuthority, NEXT_CA, NEXT_PEER_CA, PEER_CA};
 use crate::pki::Certificate;
 use crate::plan::membership::classify::Settled;
 use crate::plan::rolling::Roll;

@@ -1,6 +1,6 @@
 //! The words for what a plan does to clients, and for what it holds back.
 
-use crate::host::clients::ProgramKind;
+use crate::model::clients::ProgramKind;
 use crate::plan::{KubeadmUpdate, Plan, Repointing};
 use crate::report::text::{Words, printable};
 use crate::wording::{enumerated, joined};

@@ -14,7 +14,7 @@ use super::text;
 use super::text::printable;
 use super::wrap::fold;
 use crate::engine::{FileChange, Preview};
-use crate::observe::{Cluster, KeyPlace, KnownAuthority};
+use crate::model::{Cluster, KeyPlace, KnownAuthority};
 use crate::plan::quorum::Tally;
 use crate::plan::{Job, Operation, Plan};
 use crate::wording::joined;

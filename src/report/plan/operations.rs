@@ -4,7 +4,7 @@ use console::style;
 
 use super::rolling;
 use crate::etcd::{Alarm, Url};
-use crate::host::path::name_of;
+use crate::model::path::name_of;
 use crate::plan::{Conversion, Founder, Job, Join, MemberConfig, ProgramSource, Removal, Restoration, Secession};
 use crate::report::text::{PAUSE, Words};
 use crate::wording::{bytes, count, date, enumerated, joined};

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::etcd::Feature;
-use crate::host::path::name_of;
-use crate::host::redaction::shown;
+use crate::model::path::name_of;
+use crate::model::redaction::shown;
 use crate::plan::{Defragmentation, MemberConfig, Roll, Settlement};
 use crate::report::text::{PAUSE, Words};
 use crate::spec::Purpose;

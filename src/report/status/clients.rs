@@ -3,7 +3,7 @@
 use console::style;
 
 use super::days_until;
-use crate::host::clients::ProgramKind;
+use crate::model::clients::ProgramKind;
 use crate::plan::ClientStatus;
 use crate::report::text::{printable, table};
 

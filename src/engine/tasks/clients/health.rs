@@ -7,9 +7,9 @@ use futures::future::join_all;
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{Setback, poll};
-use crate::host::clients::{Program, ProgramKind};
 use crate::host::{Host, last_lines};
-use crate::observe::Observation;
+use crate::model::Observation;
+use crate::model::clients::{Program, ProgramKind};
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::{ClientWish, Kind};
 

@@ -5,7 +5,7 @@ use crate::engine::quorum_gate::PATIENCE;
 use crate::engine::target::Target;
 use crate::engine::tasks::tls::key_files::PRIVATE;
 use crate::engine::{Event, Run};
-use crate::host::{File, StoredFile};
+use crate::model::{File, StoredFile};
 use crate::plan::KubeadmUpdate;
 use crate::problem::{Problem, Result};
 

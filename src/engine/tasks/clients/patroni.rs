@@ -15,7 +15,7 @@ use crate::engine::live_cluster::{Setback, poll};
 use crate::engine::tasks::PATIENCE;
 use crate::engine::{Event, Run};
 use crate::etcd::Client;
-use crate::host::clients::{PAUSE_MARK, PAUSE_VALUE, Patroni, PatroniReport, Program, is_paused_by_scaleup};
+use crate::model::clients::{PAUSE_MARK, PAUSE_VALUE, Patroni, PatroniReport, Program, is_paused_by_scaleup};
 use crate::plan::managed_patronis;
 use crate::problem::{Problem, Result, all_or_problems};
 

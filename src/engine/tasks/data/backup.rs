@@ -8,7 +8,8 @@ use crate::engine::target::Target;
 use crate::engine::tasks::decommission;
 use crate::engine::tasks::install::trial_start;
 use crate::engine::{Event, Run};
-use crate::host::{DataFolder, Host, Inquiry, Installation};
+use crate::host::{Host, Inquiry};
+use crate::model::{DataFolder, Installation};
 use crate::plan::{Blocker, Retirement};
 use crate::problem::{Problem, Result};
 

@@ -5,8 +5,9 @@ use futures::stream;
 
 use crate::engine::Run;
 use crate::engine::target::Target;
-use crate::host::path::folder_of;
-use crate::host::{Archive, ArchivePlace, Host, PROGRAMS};
+use crate::host::Host;
+use crate::model::path::folder_of;
+use crate::model::{Archive, ArchivePlace, PROGRAMS};
 use crate::plan::{Job, ProgramSource};
 use crate::problem::{Problem, Result};
 use crate::spec::SnapshotFile;

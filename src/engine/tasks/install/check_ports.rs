@@ -15,7 +15,7 @@ use crate::engine::tasks::Outcome;
 use crate::engine::tasks::tls::certificates;
 use crate::etcd::{ConnectError, Role, Route, Url, Version};
 use crate::host::Host;
-use crate::observe::{HostFacts, Seat};
+use crate::model::{HostFacts, Seat};
 use crate::pki;
 use crate::pki::{Certificate, Identity, Requirement, Usage};
 use crate::plan::{Blocker, Job};

@@ -3,7 +3,8 @@
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::files;
-use crate::host::{Step, Switch, Unit};
+use crate::host::{Step, Switch};
+use crate::model::Unit;
 use crate::problem::Result;
 
 /// The container that this job's unit takes over from, if it does.

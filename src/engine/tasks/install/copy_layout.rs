@@ -7,7 +7,8 @@ use crate::engine::target::Target;
 use crate::engine::tasks::files;
 use crate::engine::tasks::files::PendingFile;
 use crate::engine::tasks::tls::key_files::{PRIVATE, PUBLIC};
-use crate::host::{Step, StoredFile};
+use crate::host::Step;
+use crate::model::StoredFile;
 use crate::pki::{Identity, Requirement};
 use crate::problem::Result;
 

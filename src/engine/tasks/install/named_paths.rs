@@ -5,8 +5,8 @@ use crate::engine::target::Target;
 use crate::engine::tasks::files::PendingFile;
 use crate::engine::tasks::service;
 use crate::engine::tasks::tls::key_files::PUBLIC;
-use crate::host::path::beneath;
-use crate::host::{StoredFile, TRIAL_FOLDER};
+use crate::model::path::beneath;
+use crate::model::{StoredFile, TRIAL_FOLDER};
 use crate::plan::FileSource;
 use crate::problem::{Problem, Result};
 

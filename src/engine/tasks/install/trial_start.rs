@@ -10,7 +10,8 @@ use crate::engine::live_cluster::{Setback, poll};
 use crate::engine::target::{Start, Target};
 use crate::engine::tasks::{files, service};
 use crate::etcd::{Role, Url};
-use crate::host::{Step, TRIAL_FOLDER};
+use crate::host::Step;
+use crate::model::TRIAL_FOLDER;
 use crate::problem::{Problem, Result};
 
 /// Nothing listens on it.

@@ -9,7 +9,8 @@ use crate::engine::quorum_gate::{PATIENCE, hand_over, leader, permit, send};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
 use crate::etcd::{Client, MemberId};
-use crate::host::{Host, Installation, Step, is_pod, log_place};
+use crate::host::{Host, Step, log_place};
+use crate::model::{Installation, is_pod};
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
 

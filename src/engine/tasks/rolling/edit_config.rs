@@ -7,9 +7,10 @@ use crate::engine::tasks::files::{PendingFile, pending_as_it_is};
 use crate::engine::tasks::service;
 use crate::etcd::Feature;
 use crate::etcd::settings::variable_name;
-use crate::host::config_format::text::{decode, encode};
-use crate::host::redaction::shown;
-use crate::host::{Step, StoredFile, is_pod};
+use crate::host::Step;
+use crate::model::config_format::text::{decode, encode};
+use crate::model::redaction::shown;
+use crate::model::{StoredFile, is_pod};
 use crate::plan::Roll;
 use crate::problem::{Problem, Result};
 

@@ -13,7 +13,7 @@ use crate::engine::target::Target;
 use crate::engine::tasks::data::recovery::log_of;
 use crate::etcd::Version;
 use crate::etcd::settings::catalogue::literals::parse_integer;
-use crate::observe::Seat;
+use crate::model::Seat;
 use crate::problem::{Problem, Result};
 
 /// Far below the 5,000 entries that etcd lets wait to be applied.

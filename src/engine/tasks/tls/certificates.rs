@@ -10,7 +10,7 @@ use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::files::PendingFile;
 use crate::etcd::{Role, Route, Url};
-use crate::host::{StaleTrust, StoredFile};
+use crate::model::{StaleTrust, StoredFile};
 use crate::pki::{Certificate, Identity};
 use crate::plan::{Job, Provision, Tls};
 use crate::problem::{Problem, Result};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::etcd::Role;
-use crate::host::StoredFile;
-use crate::observe::{Keyring, certificate_beside};
+use crate::model::{StoredFile, certificate_beside};
+use crate::observe::Keyring;
 use crate::pki::{Authority, Identity, Requirement, to_pem};
 use crate::plan::{MemberConfig, Provision};
 use crate::problem::Result;

@@ -1,90 +1,17 @@
 //! What a running Patroni says of itself through its REST API.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::etcd::ConnectError;
 use crate::host::Host;
-use crate::host::clients::Program;
-use crate::problem::{Problem, Result};
+use crate::model::clients::{
+    DEFAULT_LOOP_WAIT, DEFAULT_RETRY_TIMEOUT, DEFAULT_TTL, PatroniReport, PatroniState, Program, is_paused_by_scaleup,
+};
 use crate::ssh::DialError;
-
-/// A key that scaleup adds to the cluster's settings while it has that cluster paused. Patroni ignores it.
-pub const PAUSE_MARK: &str = "paused_by_scaleup";
-/// Patroni takes this for true. `patronictl pause` writes a boolean, so an operator's pause is never taken for ours.
-pub const PAUSE_VALUE: &str = "on";
-
-/// Patroni's defaults, in seconds.
-const DEFAULT_TTL: u64 = 30;
-const DEFAULT_LOOP_WAIT: u64 = 10;
-const DEFAULT_RETRY_TIMEOUT: u64 = 10;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub enum PatroniState {
-    #[default]
-    NotAsked,
-    Answers(PatroniReport),
-    /// Patroni opens its port only once it has reached etcd.
-    NotListening,
-    Unknown(String),
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PatroniReport {
-    pub version: Vec<u32>,
-    pub is_primary: bool,
-    pub is_paused: bool,
-    pub is_paused_by_scaleup: bool,
-    pub sees_leader: bool,
-    /// When it last read its cluster's keys, by its host's clock.
-    pub last_read: Option<i64>,
-    pub reaches_etcd: bool,
-    /// The longest that one of its cycles takes, in seconds.
-    pub longest_cycle: u64,
-    /// How often it asks etcd for the list of members, in seconds.
-    pub discovery_interval: u64,
-}
-
-impl PatroniReport {
-    /// `time` is by its host's clock. A Patroni before 2.1 doesn't say when it has read.
-    pub fn has_read_since(&self, time: i64) -> bool {
-        self.last_read.map_or(self.reaches_etcd, |at| at > time)
-    }
-}
-
-impl PatroniState {
-    pub fn report(&self) -> Option<&PatroniReport> {
-        if let Self::Answers(report) = self { Some(report) } else { None }
-    }
-
-    pub(in crate::host::clients) fn verdict(&self) -> Result<()> {
-        match self {
-            Self::Answers(report) if report.reaches_etcd => Ok(()),
-            Self::Answers(_) => Err(Problem::new("it has not heard from etcd lately")),
-            Self::NotAsked | Self::NotListening => {
-                Err(Problem::new("its REST API is not up, as while it waits for etcd"))
-            }
-            Self::Unknown(why) => Err(Problem::new(why)),
-        }
-    }
-
-    pub fn reaches_etcd(&self) -> Option<bool> {
-        match self {
-            Self::Answers(report) => Some(report.reaches_etcd),
-            Self::NotListening => Some(false),
-            Self::NotAsked | Self::Unknown(_) => None,
-        }
-    }
-}
-
-pub fn is_paused_by_scaleup(settings: &Value) -> bool {
-    settings["pause"] == PAUSE_VALUE && !settings[PAUSE_MARK].is_null()
-}
 
 impl Host {
     /// `now` is by the host's clock.
-    pub(in crate::host::clients) async fn ask_patroni(&self, program: &Program, now: i64) -> PatroniState {
+    pub async fn ask_patroni(&self, program: &Program, now: i64) -> PatroniState {
         let (status, settings) =
             tokio::join!(self.ask_client(program, "/patroni"), self.ask_client(program, "/config"));
         let status: Value = match status {

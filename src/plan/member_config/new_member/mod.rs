@@ -16,7 +16,7 @@ use super::previous_identity::Heritage;
 use super::runtime::Software;
 use crate::address::Address;
 use crate::etcd::{Feature, Role, Settings, Url};
-use crate::host::{ConfigFormat, Runtime, Unit, waiting_place};
+use crate::model::{ConfigFormat, Runtime, Unit, waiting_place};
 use crate::plan::membership::classify::{Newcomer, Roster, Settled};
 use crate::plan::membership::convert_localhost::keep_files_apart;
 use crate::plan::tls::certificate_source::Placement;

@@ -1,7 +1,7 @@
 //! An etcd that a newcomer's settings are taken from.
 
 use crate::etcd::{Settings, Version};
-use crate::host::Installation;
+use crate::model::Installation;
 use crate::plan::member_config::copy_layout::{Heir, introduce};
 use crate::plan::member_config::substitute::Rehoming;
 use crate::plan::membership::classify::{Candidate, Settled};

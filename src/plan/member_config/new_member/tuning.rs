@@ -6,7 +6,7 @@ use crate::etcd::settings::translation::translated;
 use crate::etcd::settings::{is_carried_over, names_a_file};
 use crate::etcd::upgrade::Usage;
 use crate::etcd::{Settings, Version};
-use crate::host::TRIAL_FOLDER;
+use crate::model::TRIAL_FOLDER;
 use crate::plan::Planner;
 use crate::problem::Problem;
 

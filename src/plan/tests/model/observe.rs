@@ -3,7 +3,7 @@
 use super::{Command, Disk, Exposure, Listing, Machine, Model, Seating};
 use crate::etcd::Version;
 use crate::etcd::wal::{Log, Position, Summary};
-use crate::host::{DataFolder, Process};
+use crate::model::{DataFolder, Process};
 use crate::observe::identify_offline;
 use crate::plan::tests::*;
 

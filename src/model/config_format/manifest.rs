@@ -4,8 +4,8 @@ use yaml_serde::{Mapping, Value};
 
 use super::{as_flags, must_go, yaml};
 use crate::etcd::{Role, Settings};
-use crate::host::env_file::Variables;
-use crate::host::path::name_of;
+use crate::model::env_file::Variables;
+use crate::model::path::name_of;
 
 /// kubeadm finds the members by it.
 pub const CLIENT_URL_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";

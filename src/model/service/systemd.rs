@@ -1,12 +1,12 @@
 //! A unit, from `systemctl show` and the files that it names.
 
+use super::Files;
 use super::command::{EngineRun, assignments, etcd_arguments, etcd_position, split, starting_line, substitute};
-use super::{Files, Unit, UnitFile};
 use crate::etcd::{Settings, settings};
-use crate::host::Runtime;
-use crate::host::config_format::{ConfigFormat, flags};
-use crate::host::env_file::{Dialect, Variables};
-use crate::host::path::{folder_of, name_of};
+use crate::model::config_format::flags;
+use crate::model::env_file::{Dialect, Variables};
+use crate::model::path::{folder_of, name_of};
+use crate::model::{ConfigFormat, Runtime, Unit, UnitFile};
 
 /// Stands in for a setting's variable, to tell `--name=${ETCD_NAME}` from a fixed flag.
 const FROM_VARIABLE: &str = "\u{1}";
@@ -23,12 +23,7 @@ pub fn property<'a>(properties: &'a str, name: &'a str) -> impl Iterator<Item = 
 
 impl Unit {
     /// `defaults` is what systemd gives every service. Nothing for a unit that is absent or masked.
-    pub(in crate::host) fn of_systemd(
-        properties: &str,
-        defaults: &Variables,
-        has_package: bool,
-        files: Files<'_>,
-    ) -> Option<Self> {
+    pub fn of_systemd(properties: &str, defaults: &Variables, has_package: bool, files: Files<'_>) -> Option<Self> {
         let one = |name| property(properties, name).next().map(str::to_owned);
         one("LoadState").filter(|state| state == "loaded")?;
         let name = one("Id")?;

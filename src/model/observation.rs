@@ -5,14 +5,14 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Beginnings, CaKeyFile, ClientFacts, Cluster, NoCluster};
 use crate::address::Address;
 use crate::etcd::database::Summary;
 use crate::etcd::integrity::Storage;
 use crate::etcd::wal::{Damage, Log};
 use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Role, Version, Vitals};
-use crate::host::{
-    CaRotation, Companions, DataFolder, Firewall, Inspection, Installation, Rolling, Runtime, Survey, Unfinished,
+use crate::model::{
+    Beginnings, CaKeyFile, CaRotation, ClientFacts, Cluster, Companions, DataFolder, Firewall, Inspection,
+    Installation, NoCluster, Rolling, Runtime, Survey, Unfinished,
 };
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};

@@ -1,10 +1,10 @@
 //! Changes some settings in a member's config, and as little else as its format allows.
 
-use super::{ConfigFormat, flags, manifest, yaml};
+use super::{flags, manifest, yaml};
 use crate::etcd::Settings;
 use crate::etcd::settings::variable_name;
-use crate::host::Unit;
-use crate::host::env_file::{Dialect, Variables};
+use crate::model::env_file::{Dialect, Variables};
+use crate::model::{ConfigFormat, Unit};
 
 impl Unit {
     /// `text` is its config file, or the unit or manifest that has the settings. An empty value takes one out.

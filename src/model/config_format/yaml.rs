@@ -100,7 +100,7 @@ fn typed(key: &str, text: &str) -> Value {
 }
 
 /// etcd and the kubelet read YAML 1.1, where more words are booleans than the emitter knows of.
-pub(super) fn emit(document: &Value) -> Option<String> {
+pub fn emit(document: &Value) -> Option<String> {
     let quote = |line: &str| match line.rsplit_once(": ") {
         Some((key, word)) if ["on", "off", "yes", "no", "y", "n"].contains(&word.to_lowercase().as_str()) => {
             format!("{key}: '{word}'\n")

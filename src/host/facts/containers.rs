@@ -2,23 +2,17 @@
 
 use serde_json::Value;
 
-use super::command::{assignments, etcd_arguments, etcd_position, split, starting_line, substitute};
-use super::pod::shell_script;
-use super::{Container, Files, Unit};
 use crate::etcd::Settings;
-use crate::host::env_file::Variables;
 use crate::host::exec::Records;
-use crate::host::path::name_of;
-use crate::host::{Installation, Runtime};
+use crate::model::env_file::Variables;
+use crate::model::path::name_of;
+use crate::model::service::Files;
+use crate::model::service::command::{assignments, etcd_arguments, etcd_position, split, starting_line, substitute};
+use crate::model::service::pod::shell_script;
+use crate::model::{Container, Runtime, Unit};
 
 /// How docker and podman write the start time of a container that has never run.
 const NEVER: &str = "0001-";
-
-/// The engine and the container's own name, if that is what a unit's name stands for.
-pub fn standalone(unit: &str) -> Option<(Runtime, &str)> {
-    let (engine, name) = unit.split_once(':')?;
-    Some((Runtime::ENGINES.into_iter().find(|known| known.name() == engine)?, name))
-}
 
 fn described_containers(records: &Records) -> impl Iterator<Item = (Runtime, Value)> {
     Runtime::ENGINES.into_iter().flat_map(|engine| {
@@ -43,12 +37,8 @@ pub fn mounted_folders(records: &Records) -> Vec<String> {
 }
 
 impl Unit {
-    pub fn is_standalone(&self) -> bool {
-        standalone(&self.name).is_some()
-    }
-
     /// The containers in a survey that run etcd, other than those of the systemd `services`.
-    pub(in crate::host) fn of_containers(records: &Records, services: &[Self], files: Files<'_>) -> Vec<Self> {
+    pub fn of_containers(records: &Records, services: &[Self], files: Files<'_>) -> Vec<Self> {
         let unit = |(engine, described)| Self::of_container(engine, &described, records, files);
         let mut units: Vec<Self> = described_containers(records).filter_map(unit).collect();
         units.retain(|unit| !services.iter().any(|service| service.runs_container(unit)));
@@ -103,21 +93,6 @@ impl Unit {
         let has_never_run = state["StartedAt"].as_str().is_some_and(|time| time.starts_with(NEVER));
         let can_have_no_data = has_never_run && unit.host_path(&unit.as_installed().data_dir()).is_none();
         (!can_have_no_data).then_some(unit)
-    }
-
-    /// Whether this systemd unit runs that container, or has left it behind.
-    fn runs_container(&self, other: &Self) -> bool {
-        let name = |unit: &Self| unit.container.as_ref().and_then(|container| container.name.clone());
-        let has_same_data = || self.as_installed().host_data_dir() == other.as_installed().host_data_dir();
-        self.runtime == other.runtime
-            && match name(self) {
-                Some(own) => Some(own) == name(other),
-                None => has_same_data() && (self.is_active || !other.is_active),
-            }
-    }
-
-    fn as_installed(&self) -> Installation {
-        Installation { unit: Some(self.clone()), process: None }
     }
 }
 

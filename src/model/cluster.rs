@@ -1,11 +1,11 @@
 //! The cluster as it was seen: its members, and the hosts that they belong to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Comparison, Observed, OtherClients, Users};
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status, Version};
+use crate::model::{Observed, OtherClients, Users};
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -204,4 +204,21 @@ impl Seat {
     pub fn label(&self) -> String {
         self.host.clone().unwrap_or_else(|| format!("member {}", self.member.label()))
     }
+}
+
+/// The serialized field names are public.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Comparison {
+    pub revision: i64,
+    /// `hash`; on etcd 3.2 `key_count`; or `records`, where whole snapshots were compared.
+    pub method: &'static str,
+    /// By host. With `records`, members that hold the same data have the same number.
+    pub values: BTreeMap<String, i64>,
+    pub agree: bool,
+    /// By host. They are equal where the members agree.
+    #[serde(skip)]
+    pub fingerprints: BTreeMap<String, Fingerprint>,
+    /// Which keys differ.
+    #[serde(skip)]
+    pub evidence: Vec<String>,
 }

@@ -1,9 +1,8 @@
 //! Reading the command lines that start etcd.
 
-use super::Container;
-use crate::host::Runtime;
-use crate::host::env_file::Variables;
-use crate::host::path::name_of;
+use crate::model::env_file::Variables;
+use crate::model::path::name_of;
+use crate::model::{Container, Runtime};
 
 /// The `run` options that take no value.
 const ENGINE_SWITCHES: [&str; 12] = [

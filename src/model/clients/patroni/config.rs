@@ -1,9 +1,9 @@
 //! Patroni's settings, which may be spread over YAML files, its unit and env files.
 
-use crate::host::clients::yaml_spans::Scalars;
-use crate::host::clients::{Syntax, yaml_keys};
-use crate::host::config_format::flags;
-use crate::host::env_file::Dialect;
+use crate::model::clients::yaml_spans::Scalars;
+use crate::model::clients::{Syntax, yaml_keys};
+use crate::model::config_format::flags;
+use crate::model::env_file::Dialect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -2,8 +2,8 @@
 
 use super::{as_flags, must_go};
 use crate::etcd::Settings;
-use crate::host::env_file::{Variables, can_carry as can_carry_word};
-use crate::host::path::name_of;
+use crate::model::env_file::{Variables, can_carry as can_carry_word};
+use crate::model::path::name_of;
 
 /// One word of a unit's command line, where `%` and `$` would otherwise expand.
 pub fn unit_word(word: &str) -> Option<String> {

@@ -6,26 +6,15 @@ use crate::wording::date;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Holder {
-    version: u32,
-    user: String,
-    machine: String,
-    pid: u32,
+    pub version: u32,
+    pub user: String,
+    pub machine: String,
+    pub pid: u32,
     /// In Unix time.
-    since: i64,
+    pub since: i64,
 }
 
 impl Holder {
-    pub fn this_run() -> Self {
-        let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-        Self {
-            version: 1,
-            user: user.unwrap_or_else(|| "someone".into()),
-            machine: gethostname::gethostname().to_string_lossy().into_owned(),
-            pid: std::process::id(),
-            since: time::OffsetDateTime::now_utc().unix_timestamp(),
-        }
-    }
-
     pub fn describe(stored: &str) -> String {
         serde_json::from_str(stored).map_or_else(|_| "it has not said whose".into(), |holder: Self| holder.to_string())
     }

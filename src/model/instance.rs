@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::path::{absolute, beneath, folder_of};
-use super::{Runtime, Unit, is_trial_folder};
 use crate::etcd::{Role, Settings};
+use crate::model::{Runtime, Unit, is_trial_folder};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -62,7 +62,7 @@ impl Installation {
     }
 
     /// Its data folder, and the folder of its log if that is kept apart, as etcd sees them.
-    pub(super) fn folders(&self) -> Vec<String> {
+    pub fn folders(&self) -> Vec<String> {
         [self.data_dir()].into_iter().chain(self.settings().get("wal-dir").map(|log| self.absolute(log))).collect()
     }
 

@@ -1,28 +1,27 @@
 //! What starts etcd on a host, and what it would hand to etcd if it started now. That is a systemd unit; the
 //! manifest of a static pod, whose name is its path; or a container that no unit runs.
 
-mod command;
-mod pod;
-pub mod standalone;
+pub mod command;
+pub mod pod;
+mod standalone;
 mod systemd;
 #[cfg(test)]
 mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::pod::pod_host_path;
-pub use self::pod::{is_pod, waiting_place};
-pub(super) use self::standalone::{mounted_folders, standalone};
-pub(super) use self::systemd::property;
-use super::Runtime;
-use super::config_format::{ConfigFormat, yaml};
+pub use self::pod::{is_pod, pod_host_path, waiting_place};
+pub use self::standalone::standalone;
+pub use self::systemd::property;
+use super::config_format::yaml;
 use super::env_file::{Variables, names_a_proxy};
 use super::path::{absolute, beneath, name_of};
 use crate::etcd::Settings;
 use crate::etcd::settings::key_of_variable;
+use crate::model::{ConfigFormat, Runtime};
 
 /// Gives the text of a file on the host, which is empty if it is missing.
-pub(super) type Files<'a> = &'a dyn Fn(&str) -> String;
+pub type Files<'a> = &'a dyn Fn(&str) -> String;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -104,7 +103,7 @@ impl Unit {
         self.own_files.iter().find(|file| Some(&file.path) == self.config_file.as_ref()).map(|file| file.text.as_str())
     }
 
-    fn take_settings(&mut self, environment: &Variables, flags: &Settings) {
+    pub fn take_settings(&mut self, environment: &Variables, flags: &Settings) {
         let variables = Settings::from_variables(environment);
         self.doubled_settings =
             flags.iter().filter(|(key, _)| variables.get(key).is_some()).map(|(key, _)| key.to_owned()).collect();
@@ -113,7 +112,7 @@ impl Unit {
     }
 
     /// Given a config file, etcd ignores every flag and variable.
-    fn follow_config_file(self, files: Files<'_>) -> Self {
+    pub fn follow_config_file(self, files: Files<'_>) -> Self {
         let Some(given) = self.settings.get("config-file") else { return self };
         let path = self.host_path(&absolute(given, self.working_folder.as_deref().unwrap_or_default()));
         let Some(settings) = path.as_deref().and_then(|path| yaml::read(&files(path))) else { return self };

@@ -2,13 +2,13 @@
 
 use yaml_serde::Value;
 
+use super::Files;
 use super::command::{assignments, etcd_arguments, script_lines, split, starting_line, substitute};
-use super::{Container, Files, Unit, UnitFile};
 use crate::etcd::Settings;
-use crate::host::Runtime;
-use crate::host::config_format::{ConfigFormat, manifest};
-use crate::host::env_file::{Dialect, Variables};
-use crate::host::path::{folder_of, name_of};
+use crate::model::config_format::manifest;
+use crate::model::env_file::{Dialect, Variables};
+use crate::model::path::{folder_of, name_of};
+use crate::model::{ConfigFormat, Container, Runtime, Unit, UnitFile};
 use crate::wording::joined;
 
 pub fn is_pod(unit: &str) -> bool {
@@ -23,10 +23,7 @@ pub fn waiting_place(manifest: &str) -> String {
 
 impl Unit {
     /// Takes each manifest's path, its text, and whether it is in the kubelet's folder.
-    pub(in crate::host) fn of_manifests<'m>(
-        manifests: impl Iterator<Item = (&'m str, &'m str, bool)>,
-        files: Files<'_>,
-    ) -> Vec<Self> {
+    pub fn of_manifests<'m>(manifests: impl Iterator<Item = (&'m str, &'m str, bool)>, files: Files<'_>) -> Vec<Self> {
         let parse = |(path, text, is_live)| {
             let pod: Value = yaml_serde::from_str(text).ok()?;
             let identity = ["namespace", "name"].map(|key| pod["metadata"][key].as_str().map(str::to_owned));
@@ -116,7 +113,7 @@ fn items(list: &Value) -> &[Value] {
     list.as_sequence().map(Vec::as_slice).unwrap_or_default()
 }
 
-pub(super) fn shell_script(words: &[String]) -> Option<String> {
+pub fn shell_script(words: &[String]) -> Option<String> {
     let [shell, .., option, script] = words else { return None };
     (name_of(shell).ends_with("sh") && option.starts_with('-') && option.contains('c')).then(|| script.clone())
 }

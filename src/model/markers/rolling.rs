@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::FirstVersion;
 use crate::etcd::{MemberId, Version};
-use crate::host::path::beneath;
-use crate::host::{BACKUP_ROOT, Runtime, Survey};
+use crate::model::path::beneath;
+use crate::model::{BACKUP_ROOT, FirstVersion, Runtime, Survey};
 use crate::pki::Certificate;
 
 /// On a host from before a roll's first change there, until its member is healthy with it or has been put back.

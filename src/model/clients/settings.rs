@@ -4,12 +4,13 @@ use secrecy::SecretString;
 
 use super::edit::{SERVERS_FLAG, manifest_flag};
 use super::yaml_spans::Scalars;
-use super::{Program, ProgramKind, Syntax, TlsFiles, flags, yaml_keys};
+use super::{flags, yaml_keys};
+use crate::model::clients::{Program, ProgramKind, Syntax, TlsFiles};
 
 /// Each list has the settings for the CA, the certificate and the key.
-pub(super) const API_SERVER_TLS_FLAGS: [&str; 3] = ["etcd-cafile", "etcd-certfile", "etcd-keyfile"];
-pub(super) const KUBEADM_TLS_KEYS: [&str; 3] = ["caFile", "certFile", "keyFile"];
-pub(super) const OPENSHIFT_TLS_KEYS: [&str; 3] = ["ca", "certFile", "keyFile"];
+pub const API_SERVER_TLS_FLAGS: [&str; 3] = ["etcd-cafile", "etcd-certfile", "etcd-keyfile"];
+pub const KUBEADM_TLS_KEYS: [&str; 3] = ["caFile", "certFile", "keyFile"];
+pub const OPENSHIFT_TLS_KEYS: [&str; 3] = ["ca", "certFile", "keyFile"];
 
 #[derive(Default)]
 pub struct Edit<'a> {
@@ -40,7 +41,7 @@ impl TlsFiles {
         Self::named(["ca.crt", "client.crt", "client.key"].map(|name| format!("/etc/etcd-clients/{program}/{name}")))
     }
 
-    pub(super) fn named(paths: [String; 3]) -> Self {
+    pub fn named(paths: [String; 3]) -> Self {
         let [ca, certificate, key] = paths.map(Some);
         Self { ca, certificate, key, shared: Vec::new() }
     }

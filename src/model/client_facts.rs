@@ -1,0 +1,76 @@
+//! What was observed of the clients, both those that the inventory lists and the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::clients::{ClientDetails, Program, ProgramKind, StoredEtcd};
+use crate::model::{HostFacts, Observation, Observed};
+use crate::pki::Certificate;
+use crate::problem::Problem;
+
+/// kubeadm adds and removes a stacked etcd's members with a certificate of this name.
+const KUBEADMS_USER: &str = "kube-etcd-healthcheck-client";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClientFacts {
+    /// Only its system is filled in.
+    pub host: HostFacts,
+    pub programs: Vec<Program>,
+    pub details: ClientDetails,
+    pub unwell: BTreeSet<ProgramKind>,
+    pub leading: BTreeSet<ProgramKind>,
+    /// Nothing unless the host has kubeadm's admin kubeconfig, and its cluster has a stored configuration.
+    pub kubeadm: Option<Observed<StoredEtcd>>,
+}
+
+impl Observation {
+    /// The users that the API servers and kubeadm log in as, which are their certificates' common names. Each has its hosts.
+    pub fn certificate_users(&self) -> BTreeMap<String, Vec<String>> {
+        let mut users = BTreeMap::<String, Vec<String>>::new();
+        for (host, facts) in self.clients.iter().filter_map(|(host, facts)| Some((host, facts.known()?))) {
+            let is_api_server =
+                |program: &&Program| matches!(program.kind, ProgramKind::ApiServer | ProgramKind::OpenShift);
+            for program in facts.programs.iter().filter(is_api_server) {
+                let chain =
+                    program.tls_files.certificate.as_ref().and_then(|path| facts.details.certificates.get(path));
+                let leaf = chain.and_then(|chain| chain.first()).filter(|_| self.accepts_client(chain));
+                let own = leaf.map_or(Some(program.kind.issued_name(host)), |leaf| leaf.common_name.as_deref());
+                let mut stored = facts.kubeadm.iter().filter_map(Observed::known);
+                let is_stacked = leaf.is_some() && stored.any(|stored| stored.external.entries.is_empty());
+                for name in own.into_iter().chain(is_stacked.then_some(KUBEADMS_USER)) {
+                    users.entry(name.to_owned()).or_default().push(host.clone());
+                }
+            }
+        }
+        users
+    }
+
+    /// The name in another cluster's certificate must get no user in this one.
+    fn accepts_client(&self, chain: Option<&Vec<Certificate>>) -> bool {
+        let mut trust = self.known_hosts().flat_map(|(_, facts)| &facts.client.trust);
+        trust.any(|ca| chain.into_iter().flatten().any(|link| link.was_issued_by(ca)))
+    }
+}
+
+/// Empty unless a run may come to a step that can lock a client out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OtherClients {
+    /// Of the members' and the newcomers' hosts that are not listed as clients.
+    pub hosts: BTreeMap<String, Observed<ClientFacts>>,
+    /// Those that belong to no program that scaleup has found.
+    pub connections: Vec<Connection>,
+    /// Why a member's connections could not be listed.
+    pub unknown: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Connection {
+    /// The client's inventory name, or else its address.
+    pub host: String,
+    pub program: Option<String>,
+    /// The hosts of the members that it is connected to.
+    pub members: BTreeSet<String>,
+}

@@ -1,0 +1,39 @@
+//! The facts that bear on creating a cluster: signs of an earlier one, packages and DNS.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::Address;
+use crate::etcd::Version;
+use crate::model::{HiddenData, HostFacts, Observed};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceRecord {
+    pub service: String,
+    pub target: Address,
+    pub port: u16,
+    /// What the host takes the target for.
+    pub addresses: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Beginnings {
+    /// The path of the mark, if a run has begun to create a cluster here and has not finished.
+    pub creation_mark: Option<String>,
+    /// A member's files, found where no unit names them.
+    pub relics: Vec<String>,
+    /// The manifests and configs that were placed on a bootstrap host.
+    pub bootstrap_files: Vec<String>,
+    /// What its package sources have. Asked only where nothing else gives a new cluster's version.
+    pub offered_versions: Vec<Version>,
+    pub service_records: Option<Observed<Vec<ServiceRecord>>>,
+}
+
+impl HostFacts {
+    /// Why it may have etcd data that can't be seen.
+    pub fn hidden_data(&self) -> Option<&HiddenData> {
+        self.inspection.as_ref()?.hidden_data.as_ref()
+    }
+}

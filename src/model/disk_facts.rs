@@ -1,0 +1,111 @@
+//! What a host's disks hold: etcd's data folders, free space, and data that can't be seen.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::Address;
+use crate::etcd::{ClusterId, MemberId, Version, wal};
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inspection {
+    pub package_version: Option<Version>,
+    /// Of each program that was asked about and runs.
+    pub versions: BTreeMap<String, Version>,
+    /// The folders among the backups that hold such a program from before an upgrade, by its version.
+    pub kept_programs: BTreeMap<Version, String>,
+    pub data: Vec<DataFolder>,
+    /// If this is set, nothing may be concluded from `data`.
+    pub hidden_data: Option<HiddenData>,
+    /// For each folder that was asked about, and that must get no data.
+    pub storage_faults: BTreeMap<String, StorageFault>,
+    pub free_bytes: BTreeMap<String, u64>,
+    /// Something that isn't etcd's, in each would-be data folder that has any.
+    pub tenants: BTreeMap<String, String>,
+    /// The address this host would send from, for each destination that it has a route to.
+    pub sources: BTreeMap<Address, IpAddr>,
+    /// The destinations that turn out to be this host.
+    pub own_addresses: Vec<Address>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DataFolder {
+    pub path: String,
+    pub bytes: u64,
+    pub db_bytes: u64,
+    /// Nothing if the log is missing or unreadable.
+    pub owner: Option<wal::Summary>,
+    /// Made by a package's auto-started instance or a failed start, and never written to.
+    pub is_unused: bool,
+    pub has_v2_keys: bool,
+}
+
+impl DataFolder {
+    pub fn owner_ids(&self) -> Option<(ClusterId, MemberId)> {
+        self.owner.as_ref().map(|owner| (owner.cluster, owner.member))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HiddenData {
+    pub problem: Problem,
+    /// `--replace` may pass over it, since a new member's data would go elsewhere.
+    pub can_be_given_up: bool,
+}
+
+impl HiddenData {
+    /// For a log or a database that is there, but that a bad sector or a full disk on this machine keeps from being read.
+    pub fn unreadable(problem: Problem) -> Self {
+        Self { problem: problem.context("its data can't be checked").remedy("Run this again."), can_be_given_up: true }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StorageFault {
+    /// `declared_in` is /etc/fstab or the file of a mount unit.
+    Unmounted {
+        mount_point: String,
+        declared_in: String,
+    },
+    DanglingLink {
+        link: String,
+        target: String,
+    },
+    InMemory {
+        file_system: String,
+    },
+}
+
+impl StorageFault {
+    /// Whether the folder's real content may be somewhere that can't be seen now.
+    pub fn hides_data(&self) -> bool {
+        !matches!(self, Self::InMemory { .. })
+    }
+
+    pub fn explain(&self, folder: &str) -> Problem {
+        match self {
+            Self::Unmounted { mount_point, declared_in } => Problem::new(format!(
+                "{mount_point} is not mounted, though {declared_in} says that it should be, so what {folder} holds is unknown"
+            ))
+            .remedy(format!(
+                "Mount it, and run this again. If that volume is lost, mount a new one there, or {} {declared_in}.",
+                if declared_in == "/etc/fstab" { "take its line out of" } else { "disable and remove" }
+            )),
+            Self::DanglingLink { link, target } => {
+                Problem::new(format!("{link} is a link to {target}, which is missing, so what {folder} holds is unknown"))
+                    .remedy(format!(
+                        "Mount the volume that has {target}, and run this again. If it is lost, create that folder."
+                    ))
+            }
+            Self::InMemory { file_system } => Problem::new(format!(
+                "{folder} is in memory ({file_system}), so etcd's data would be lost at the next reboot"
+            ))
+            .remedy("Set etcd_data_dir to a folder on a disk, or mount a disk there."),
+        }
+    }
+}

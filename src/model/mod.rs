@@ -1,0 +1,64 @@
+//! Plain data about hosts and the cluster, with the rules that need nothing but that data. Does no I/O.
+
+mod archive;
+mod basic_facts;
+mod ca_files;
+mod client_facts;
+pub mod clients;
+pub mod cluster;
+pub mod config_format;
+pub mod crash;
+mod create_facts;
+mod disk_facts;
+pub mod env_file;
+mod files;
+mod firewall;
+pub mod instance;
+pub mod markers;
+pub mod observation;
+pub mod path;
+pub mod redaction;
+pub mod runtime;
+pub mod service;
+mod users;
+
+pub use self::archive::{Archive, ArchivePlace, PROGRAMS};
+pub use self::basic_facts::{Clock, PackageManager, Survey, System};
+pub use self::ca_files::{CaKeyFile, KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA, PEER_CA, certificate_beside};
+pub use self::client_facts::{ClientFacts, Connection, OtherClients};
+pub use self::cluster::{Cluster, Comparison, Fingerprint, NoCluster, Seat};
+pub use self::config_format::ConfigFormat;
+pub use self::crash::CrashCause;
+pub use self::create_facts::{Beginnings, ServiceRecord};
+pub use self::disk_facts::{DataFolder, HiddenData, Inspection, StorageFault};
+pub use self::files::{Companions, File, StoredFile};
+pub use self::firewall::Firewall;
+pub use self::instance::{Editor, Installation, Process};
+pub use self::markers::holds::{HOLDS_FOLDER, HoldCopies, HoldId, HoldRecord, HoldStage};
+pub use self::markers::lock_holder::Holder;
+pub use self::markers::rolling::{CaRotation, PeerCaRotation, Rolling, Setup};
+pub use self::markers::{
+    BootstrapFiles, Creating, FirstVersion, KeptV2Keys, ONLY_A_VERSION, OwedComparison, Restored, StaleTrust,
+    Unfinished, require_known_version,
+};
+pub use self::observation::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
+pub use self::runtime::Runtime;
+pub use self::service::{Container, Unit, UnitFile, is_pod, waiting_place};
+pub use self::users::{User, Users, role_for};
+
+/// Where old files, snapshots and data that was set aside go.
+pub const BACKUP_ROOT: &str = "/var/backups/scaleup";
+/// Inside a newcomer's data folder: the data of a trial start.
+pub const TRIAL_FOLDER: &str = "scaleup-trial";
+/// Inside a data folder: a snapshot that is unpacked and not yet in use.
+pub const RESTORE_FOLDER: &str = "scaleup-restore";
+
+pub fn is_trial_folder(path: &str) -> bool {
+    path.rsplit('/').next() == Some(TRIAL_FOLDER)
+}
+
+/// Where a newcomer's data goes when nothing says otherwise.
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
+
+/// Where its etcd goes, if that is not from a package.
+pub const DEFAULT_PROGRAM: &str = "/usr/local/bin/etcd";

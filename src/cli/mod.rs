@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::report::Format;
-use crate::spec::Kind;
+use crate::spec::OperationFilter;
 
 /// Create, grow, repair or recover an etcd cluster over SSH, until it matches an Ansible inventory.
 #[derive(Parser)]
@@ -70,10 +70,10 @@ pub struct Changes {
     pub wait: Option<Duration>,
     /// Do only these kinds of operation
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
-    pub only: Vec<Kind>,
+    pub only: Vec<OperationFilter>,
     /// Leave out these kinds of operation
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
-    pub skip: Vec<Kind>,
+    pub skip: Vec<OperationFilter>,
     /// Point clients at this cluster even if they use another now
     #[arg(long)]
     pub move_clients: bool,

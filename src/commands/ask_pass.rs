@@ -4,12 +4,12 @@ use secrecy::ExposeSecret;
 
 use super::Stop;
 use crate::cli::Options;
-use crate::host::Fleet;
+use crate::host::Connections;
 use crate::problem::Problem;
 use crate::report::Report;
 
 /// A fleet that has whatever passwords the operator wants to type.
-pub(super) async fn fleet(options: &Options, report: &Report) -> Result<Fleet, Stop> {
+pub(super) async fn connections(options: &Options, report: &Report) -> Result<Connections, Stop> {
     let ask = async |is_wanted: bool, question: &str, variable: &str| {
         if !is_wanted {
             return Ok(None);
@@ -25,5 +25,5 @@ pub(super) async fn fleet(options: &Options, report: &Report) -> Result<Fleet, S
     let question = if ssh.is_some() { "sudo password (Enter for the same)" } else { "sudo password" };
     let sudo = ask(options.ask_become_pass, question, "ansible_become_password").await?;
     let sudo = sudo.or_else(|| ssh.clone().filter(|_| options.ask_become_pass));
-    Ok(Fleet::with_passwords(ssh, sudo))
+    Ok(Connections::with_passwords(ssh, sudo))
 }

@@ -12,12 +12,12 @@ use crate::problem::{Problem, Result};
 const HEAD_BYTES: u64 = 4096;
 
 /// A file in the making, which vanishes unless it is kept.
-pub struct Draft<'a> {
+pub struct AtomicFile<'a> {
     path: &'a Path,
     file: NamedTempFile,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> AtomicFile<'a> {
     pub fn new(path: &'a Path, mode: u32) -> Result<Self> {
         let mut builder = tempfile::Builder::new();
         builder.prefix(".scaleup-").permissions(std::fs::Permissions::from_mode(mode));
@@ -56,7 +56,7 @@ impl<'a> Draft<'a> {
 }
 
 pub fn replace_keeping_old(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let draft = Draft::with(path, content, mode)?;
+    let draft = AtomicFile::with(path, content, mode)?;
     if std::fs::read(path).is_ok_and(|old| old != content) {
         keep_old(path)?;
     }

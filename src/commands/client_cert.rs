@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::atomic_file::{Draft, unwritable};
-use super::{Exit, Stop, dry_exit, load_wish};
+use super::atomic_file::{AtomicFile, unwritable};
+use super::{Exit, Stop, dry_exit, load_spec};
 use crate::cli::{Options, Sources};
 use crate::etcd::Feature;
 use crate::model::{Cluster, HostFacts, Observation};
@@ -23,13 +23,13 @@ pub(super) async fn run(
     report: &Report,
 ) -> Result<Exit, Stop> {
     let [ca_file, certificate_file, key_file] = file_names(name, folder).map_err(Stop::mistaken)?;
-    let (_, wish) = load_wish(sources, report)?;
-    let fleet = super::ask_pass::fleet(options, report).await?;
-    let sighting = report
-        .looking(wish.hosts().count(), observe(&wish, &fleet, report, Trace::Forbidden))
+    let (_, spec) = load_spec(sources, report)?;
+    let connections = super::ask_pass::connections(options, report).await?;
+    let connected = report
+        .looking(spec.hosts().count(), observe(&spec, &connections, report, Trace::Forbidden))
         .await
         .map_err(Stop::refused)?;
-    let observation = &sighting.observation;
+    let observation = &connected.observation;
     let cluster = observation.cluster.as_ref().map_err(|_| Stop::blocked(Blocker::for_no_cluster(observation)))?;
     let member = tls_member(observation, cluster)?;
 
@@ -43,7 +43,7 @@ pub(super) async fn run(
     let signer = signer.ok_or_else(|| {
         Stop::blocked(Blocker::for_unseen(observation).chain([Blocker::missing_ca_key(&for_clients)]).collect())
     })?;
-    let request = Request { omits_common_name, ..sighting.keyring.client_request(name) };
+    let request = Request { omits_common_name, ..connected.keyring.client_request(name) };
     if observation.has_authentication(cluster) && !omits_common_name {
         let cause = format!("etcd's own authentication is on, so this certificate has the rights of the user {name}");
         let remedy = if member.version().is_some_and(|version| version.has(Feature::UsersWithoutPassword)) {
@@ -55,7 +55,7 @@ pub(super) async fn run(
         };
         report.warnings(&[Problem::new(cause).remedy(format!("{remedy} For Patroni, add --no-common-name."))]);
     }
-    let identity = sighting
+    let identity = connected
         .keyring
         .authority(&signer.certificate)
         .and_then(|authority| authority.issue(&request, pki::now()))
@@ -77,15 +77,15 @@ pub(super) async fn run(
         Err(_) => files.insert(0, (ca_file.clone(), to_pem(&trusted).into_bytes(), 0o644)),
     }
     let paths: Vec<PathBuf> = files.iter().map(|(path, ..)| path.clone()).collect();
-    if options.dry_run || wish.is_unmanaged {
+    if options.dry_run || spec.is_unmanaged {
         report.files(&paths, true, None);
-        wish.is_unmanaged.then(|| report.ending(Ending::Unmanaged, dry_exit(options, true).status()));
+        spec.is_unmanaged.then(|| report.ending(Ending::Unmanaged, dry_exit(options, true).status()));
         return Ok(dry_exit(options, true));
     }
     let bad_folder = |problem: Problem| Stop::mistaken(problem.remedy("Choose another --dest-dir."));
     std::fs::create_dir_all(folder).map_err(|error| bad_folder(unwritable(folder, error)))?;
     for (path, content, mode) in &files {
-        Draft::with(path, content, *mode).and_then(|draft| draft.keep(false)).map_err(bad_folder)?;
+        AtomicFile::with(path, content, *mode).and_then(|draft| draft.keep(false)).map_err(bad_folder)?;
     }
     report.files(&paths, false, Some(&etcdctl_line(cluster, [&ca_file, &certificate_file, &key_file])));
     Ok(Exit::Done)
@@ -123,10 +123,10 @@ fn file_names(name: &str, folder: &Path) -> Result<[PathBuf; 3], Problem> {
 
 fn tls_member<'a>(observation: &'a Observation, cluster: &Cluster) -> Result<&'a HostFacts, Stop> {
     let mut members = cluster
-        .seats
+        .members
         .iter()
-        .filter(|seat| seat.status().is_some())
-        .filter_map(|seat| observation.host(seat.host.as_deref()?));
+        .filter(|observed| observed.status().is_some())
+        .filter_map(|observed| observation.host(observed.host.as_deref()?));
     members.find(|facts| !facts.client.trust.is_empty() && !facts.client.chain.is_empty()).ok_or_else(|| {
         Stop::refused(
             Problem::new("the members trust no CA for clients, so a certificate would be of no use")
@@ -136,11 +136,12 @@ fn tls_member<'a>(observation: &'a Observation, cluster: &Cluster) -> Result<&'a
 }
 
 fn etcdctl_line(cluster: &Cluster, [ca, certificate, key]: [&PathBuf; 3]) -> String {
-    let endpoint = |seat: &crate::model::Seat| {
-        seat.member
+    let endpoint = |observed: &crate::model::ObservedMember| {
+        observed
+            .member
             .routable_client_url()
             .map(|url| url.to_string())
-            .or_else(|| seat.member.client_urls.first().cloned())
+            .or_else(|| observed.member.client_urls.first().cloned())
     };
     let mut endpoints: Vec<String> = cluster.voters().filter_map(endpoint).collect();
     endpoints.sort();

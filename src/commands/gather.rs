@@ -6,21 +6,21 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures::future::join_all;
 
-use super::atomic_file::Draft;
-use super::{Exit, Stop, atomic_file, dry_exit, load_wish};
+use super::atomic_file::AtomicFile;
+use super::{Exit, Stop, atomic_file, dry_exit, load_spec};
 use crate::cli::{Options, Sources};
 use crate::etcd::Role;
 use crate::host::Host;
 use crate::input::vault_mask::masked;
 use crate::model::redaction::{without_credentials, without_requests};
 use crate::model::{HostFacts, Observed};
-use crate::observe::{Sighting, Trace, facts_file, observe_for_plan};
+use crate::observe::{ConnectedCluster, Trace, facts_file, observe_for_plan};
 use crate::pki;
 use crate::pki::Certificate;
 use crate::plan::Blocker;
 use crate::problem::{Problem, Result};
 use crate::report::{Report, Status};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::{date, joined};
 
 pub(super) const FACTS_FILE: &str = "facts.json";
@@ -39,29 +39,29 @@ pub(super) async fn run(
     let file = file.map_or_else(|| PathBuf::from(format!("{FOLDER}-{now}.tar.gz")), Path::to_owned);
     let bad_file = |problem: Problem| Stop::mistaken(problem.remedy("Choose another file."));
     atomic_file::check_replaceable(&file, |_| false, "empty").map_err(bad_file)?;
-    let (_, mut wish) = load_wish(sources, report)?;
+    let (_, mut spec) = load_spec(sources, report)?;
     if options.dry_run {
         report.files(&[file], true, None);
         return Ok(dry_exit(options, true));
     }
-    (wish.orders.inspects_all, wish.orders.takes_vitals) = (true, true);
-    wish.orders.reads_databases = true;
-    let fleet = super::ask_pass::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
-    let trace = if wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
+    (spec.run_options.inspects_all, spec.run_options.reads_metrics) = (true, true);
+    spec.run_options.reads_databases = true;
+    let connections = super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
+    let trace = if spec.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
     let gathering = async {
-        let sighting = observe_for_plan(&wish, &fleet, report, trace).await?;
-        report.warnings(&Blocker::for_unseen(&sighting.observation).map(|one| one.explain()).collect::<Vec<_>>());
-        pages(&wish, &sighting, now).await
+        let connected = observe_for_plan(&spec, &connections, report, trace).await?;
+        report.warnings(&Blocker::for_unseen(&connected.observation).map(|one| one.explain()).collect::<Vec<_>>());
+        pages(&spec, &connected, now).await
     };
-    let pages = report.looking(wish.accesses().len(), gathering).await.map_err(Stop::refused)?;
+    let pages = report.looking(spec.accesses().len(), gathering).await.map_err(Stop::refused)?;
     let archive = packed(&pages, now).map_err(|error| bad_file(atomic_file::unwritable(&file, error)))?;
-    Draft::with(&file, &archive, 0o600).and_then(|draft| draft.keep(true)).map_err(bad_file)?;
+    AtomicFile::with(&file, &archive, 0o600).and_then(|draft| draft.keep(true)).map_err(bad_file)?;
     report.files(&[file], false, None);
     Ok(Exit::Done)
 }
 
-async fn pages(wish: &Wish, sighting: &Sighting, now: i64) -> Result<Vec<Page>> {
-    let observation = &sighting.observation;
+async fn pages(spec: &ClusterSpec, connected: &ConnectedCluster, now: i64) -> Result<Vec<Page>> {
+    let observation = &connected.observation;
     let described = |problem: &Problem| {
         format!(
             "{problem}\n{}",
@@ -70,14 +70,14 @@ async fn pages(wish: &Wish, sighting: &Sighting, now: i64) -> Result<Vec<Page>> 
     };
     let status = match &observation.cluster {
         Ok(cluster) => {
-            let status = Status::of(wish, observation, cluster, now);
+            let status = Status::of(spec, observation, cluster, now);
             let table = console::strip_ansi_codes(&status.human()).into_owned();
             format!("{table}\n\n{}", joined(status.warnings.iter().map(described), ""))
         }
         Err(_) => Blocker::for_no_cluster(observation).iter().map(|blocker| described(&blocker.explain())).collect(),
     };
     let of_host = async |(name, facts): (&String, &Observed<HostFacts>)| {
-        let pages = match (facts, sighting.hosts.get(name)) {
+        let pages = match (facts, connected.hosts.get(name)) {
             (Observed::Known(facts), Some(host)) => pages_of(host, facts).await,
             _ => Err(facts.why_unknown().cloned().unwrap_or_default()),
         };
@@ -92,7 +92,7 @@ async fn pages(wish: &Wish, sighting: &Sighting, now: i64) -> Result<Vec<Page>> 
 }
 
 async fn pages_of(host: &Host, facts: &HostFacts) -> Result<Vec<Page>> {
-    let unit = facts.installation().and_then(|found| found.unit.as_ref());
+    let unit = facts.instance().and_then(|found| found.unit.as_ref());
     let journal = host.whole_journal(unit.map_or("etcd.service", |unit| &unit.name)).await?;
     let mut pages = vec![
         ("journal.txt".to_owned(), journal.lines().map(|line| without_requests(line) + "\n").collect()),
@@ -120,7 +120,7 @@ fn certificates(facts: &HostFacts) -> String {
         text.extend(own.chain.iter().map(|one| line(&format!("the {port} port shows"), one)));
         text.extend(own.trust.iter().map(|one| line(&format!("the {port} port trusts"), one)));
     }
-    text.extend(facts.companions.certificates.iter().map(|(one, [path, _])| line(path, one)));
+    text.extend(facts.installer_files.certificates.iter().map(|(one, [path, _])| line(path, one)));
     text
 }
 

@@ -14,9 +14,9 @@ const EXAMPLE_INVENTORY: &str = include_str!("../../inventories/grow-to-three.in
 
 pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<Exit, Stop> {
     let shelves = [("playbooks", PLAYBOOKS), ("templates", TEMPLATES)];
-    let built_in = shelves
-        .iter()
-        .flat_map(|(shelf, files)| files.iter().map(move |(name, text)| (folder.join(shelf).join(name), *text)));
+    let built_in = shelves.iter().flat_map(|(file_source, files)| {
+        files.iter().map(move |(name, text)| (folder.join(file_source).join(name), *text))
+    });
     // Whatever is there may have been edited, so it stays.
     let (present, missing): (Vec<(PathBuf, &str)>, Vec<_>) = [(folder.join("hosts"), EXAMPLE_INVENTORY)]
         .into_iter()

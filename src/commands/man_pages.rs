@@ -6,7 +6,7 @@ use clap::CommandFactory;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use super::atomic_file::{Draft, unwritable};
+use super::atomic_file::{AtomicFile, unwritable};
 use super::{Exit, Stop, dry_exit};
 use crate::cli::{Cli, Options};
 use crate::problem::Result;
@@ -48,5 +48,5 @@ fn write(page: &Man, ending: &Roff, folder: &Path, path: &Path) -> Result<()> {
     let mut text = Vec::new();
     std::fs::create_dir_all(folder).and_then(|()| page.render(&mut text)).map_err(|error| unwritable(path, error))?;
     text.extend(ending.to_roff().bytes());
-    Draft::with(path, &text, 0o644)?.keep(true)
+    AtomicFile::with(path, &text, 0o644)?.keep(true)
 }

@@ -28,7 +28,7 @@ use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::report::{Format, Report, print};
 use crate::spec;
-use crate::spec::{Chore, Goal, Kind, Orders, SnapshotFile, Wish};
+use crate::spec::{ClusterSpec, Goal, Maintenance, OperationFilter, RunOptions, SnapshotFile};
 
 const LEFT_MID_STEP: &str = "A step may be half done. Whatever is running on a host goes on to its end there.\n\
                              `scaleup status` shows where things stand, and the same command finishes the job.";
@@ -116,9 +116,9 @@ pub async fn run(cli: Cli) -> ExitCode {
 fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Problem> {
     let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy));
     let recovers = matches!(command, Some(Command::Recover { .. }));
-    let is_chore =
+    let is_maintenance =
         matches!(command, Some(Command::Restart { .. } | Command::Defrag { .. } | Command::RotateCerts { .. }));
-    let narrows = !changes.only.is_empty() || changes.skip.iter().any(|kind| *kind != Kind::Clients);
+    let narrows = !changes.only.is_empty() || changes.skip.iter().any(|kind| *kind != OperationFilter::Clients);
     if *changes != Changes::default() && command.is_some() && !recovers {
         let cause = "--replace, --prune, --new-ca, --only and the like don't go with this command";
         refuse(cause, "Use them with no command, or with `recover`.")
@@ -131,7 +131,7 @@ fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Proble
         refuse("--exit-code works only with --dry-run", "Add --dry-run.")
     } else if options.facts.is_some() && !options.dry_run {
         refuse("--facts works only with --dry-run", "Add --dry-run.")
-    } else if options.facts.is_some() && command.is_some() && !recovers && !is_chore {
+    } else if options.facts.is_some() && command.is_some() && !recovers && !is_maintenance {
         refuse("--facts works only with a command that makes a plan", "Leave it out.")
     } else if options.output == Format::Prometheus && !matches!(command, Some(Command::Status { watch: None, .. })) {
         refuse("--output prometheus works only with `status`, and without --watch", "Use human or json.")
@@ -143,19 +143,20 @@ fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Proble
 async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Result<Exit, Stop> {
     let Cli { sources, options, changes, command } = cli;
     check_flags(cli).map_err(Stop::mistaken)?;
-    let chore = async |chore: Chore, changes: Changes| {
-        let orders = Orders { chore: Some(chore), ..Orders::default() };
-        apply::run(sources, options, &changes, (orders, None), report, interruption).await
+    let maintenance = async |maintenance: Maintenance, changes: Changes| {
+        let run_options = RunOptions { maintenance: Some(maintenance), ..RunOptions::default() };
+        apply::run(sources, options, &changes, (run_options, None), report, interruption).await
     };
     match command {
-        None => apply::run(sources, options, changes, (Orders::default(), None), report, interruption).await,
+        None => apply::run(sources, options, changes, (RunOptions::default(), None), report, interruption).await,
         Some(Command::Recover { from_snapshot, assume_dead, truncate_log, .. }) => {
             let remote = from_snapshot.as_deref().and_then(remote_snapshot::RemoteSnapshot::parse);
             let file = from_snapshot.as_deref().filter(|_| remote.is_none()).map(SnapshotFile::open).transpose();
             let goal = file.map_err(Stop::mistaken)?.map(Box::new).map_or(Goal::Recover, Goal::Restore);
             let assume_dead = assume_dead.iter().cloned().collect();
-            let orders = Orders { goal, assume_dead, truncate_log: truncate_log.clone(), ..Orders::default() };
-            apply::run(sources, options, changes, (orders, remote), report, interruption).await
+            let run_options =
+                RunOptions { goal, assume_dead, truncate_log: truncate_log.clone(), ..RunOptions::default() };
+            apply::run(sources, options, changes, (run_options, remote), report, interruption).await
         }
         Some(Command::Snapshot { file, with_ca, from, .. }) => {
             snapshot::run(
@@ -168,16 +169,17 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         }
         Some(Command::Guard { guard, .. }) => guard::run(sources, options, guard, report, interruption).await,
         Some(Command::Status { verify, watch, .. }) => status::run(sources, options, *verify, *watch, report).await,
-        Some(Command::Restart { .. }) => chore(Chore::Restart, Changes::default()).await,
-        Some(Command::Defrag { .. }) => chore(Chore::Defrag, Changes::default()).await,
+        Some(Command::Restart { .. }) => maintenance(Maintenance::Restart, Changes::default()).await,
+        Some(Command::Defrag { .. }) => maintenance(Maintenance::Defrag, Changes::default()).await,
         Some(Command::RotateCerts { drop_old_ca: true, assume_ready, .. }) => {
-            chore(Chore::DropOldCa, Changes { assume_ready: assume_ready.clone(), ..Changes::default() }).await
+            maintenance(Maintenance::DropOldCa, Changes { assume_ready: assume_ready.clone(), ..Changes::default() })
+                .await
         }
         Some(Command::RotateCerts { ca: true, ca_bundle, .. }) => {
-            chore(Chore::RotateCa, Changes { ca_bundle: ca_bundle.clone(), ..Changes::default() }).await
+            maintenance(Maintenance::RotateCa, Changes { ca_bundle: ca_bundle.clone(), ..Changes::default() }).await
         }
         Some(Command::RotateCerts { expiring_within, .. }) => {
-            chore(Chore::Renew(*expiring_within), Changes::default()).await
+            maintenance(Maintenance::Renew(*expiring_within), Changes::default()).await
         }
         Some(Command::Gather { file, .. }) => gather::run(sources, options, file.as_deref(), report).await,
         Some(Command::ClientCert { name, no_common_name, dest_dir, .. }) => {
@@ -196,11 +198,11 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
     }
 }
 
-fn load_wish(sources: &Sources, report: &Report) -> Result<(Arc<Inventory>, Wish), Stop> {
+fn load_spec(sources: &Sources, report: &Report) -> Result<(Arc<Inventory>, ClusterSpec), Stop> {
     let inventory = inventory::load(sources, report)?;
-    let wish = spec::read(&inventory).map_err(Stop::bad_input)?;
-    report.warnings(&wish.warnings);
-    Ok((inventory, wish))
+    let spec = spec::read(&inventory).map_err(Stop::bad_input)?;
+    report.warnings(&spec.warnings);
+    Ok((inventory, spec))
 }
 
 /// The status of a dry run.

@@ -12,34 +12,34 @@ use crate::input::MAX_FILE_BYTES;
 use crate::observe::facts_file;
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::{input, plan};
 
 /// Of an archive, which holds logs too. Facts take about 20 kB a host.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-pub(super) fn run(file: &Path, mut wish: Wish, options: &Options, report: &Report) -> Result<Exit, Stop> {
+pub(super) fn run(file: &Path, mut spec: ClusterSpec, options: &Options, report: &Report) -> Result<Exit, Stop> {
     let facts = facts_in(file).map_err(|error| Problem::new(format!("can't be read: {error}")));
     let observation = facts
         .and_then(|facts| input::decode(&facts))
-        .and_then(|facts| facts_file::read(facts.as_bytes(), &wish))
+        .and_then(|facts| facts_file::read(facts.as_bytes(), &spec))
         .map_err(|problem| {
             let remedy = format!("Name an archive that `scaleup gather` wrote, or the {FACTS_FILE} in it.");
             Stop::mistaken(problem.at(file.display()).remedy(remedy))
         })?;
-    if let Some(resumption) = plan::resume(&wish, &observation) {
+    if let Some(resumption) = plan::resume(&spec, &observation) {
         report.warnings(&resumption.notices);
-        wish.orders = resumption.orders;
+        spec.run_options = resumption.run_options;
     }
-    let plan = plan::respect_holds(plan::plan(&wish, &observation), &observation, &[]).map_err(Stop::blocked)?;
+    let plan = plan::respect_holds(plan::plan(&spec, &observation), &observation, &[]).map_err(Stop::blocked)?;
     report.plan(&plan.cluster_in(&observation), &plan, &[], false);
     report.warnings(&plan.warnings);
     if options.diff || options.verbose > 0 {
         report.warnings(&[Problem::new("a plan from facts lists no tasks and no files, as those need the hosts")]);
     }
     let exit = dry_exit(options, !plan.is_empty());
-    report.ending(if plan.is_empty() { Ending::NoChoreDue } else { Ending::DryRun }, exit.status());
+    report.ending(if plan.is_empty() { Ending::NoMaintenanceDue } else { Ending::DryRun }, exit.status());
     Ok(exit)
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Exit, Stop, load_wish};
+use super::{Exit, Stop, load_spec};
 use crate::cli::{Options, Sources};
-use crate::host::Fleet;
+use crate::host::Connections;
 use crate::observe::{Trace, observe_with_clients};
 use crate::plan::Blocker;
 use crate::report::{Report, Status, has_lost_reader};
-use crate::spec::{DataCheck, Wish};
+use crate::spec::{ClusterSpec, DataCheck};
 
 /// Each look runs scripts on every host.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
@@ -24,12 +24,12 @@ pub(super) async fn run(
     watch: Option<Duration>,
     report: &Report,
 ) -> Result<Exit, Stop> {
-    let (_, mut wish) = load_wish(sources, report)?;
-    wish.orders.takes_vitals = true;
-    let fleet = super::ask_pass::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
+    let (_, mut spec) = load_spec(sources, report)?;
+    spec.run_options.reads_metrics = true;
+    let connections = super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
     let data_check = if verifies { DataCheck::Always } else { DataCheck::IfQuick };
-    wish.orders.data_check = data_check;
-    let mut status = report.looking(wish.accesses().len(), look(&wish, &fleet, report)).await;
+    spec.run_options.data_check = data_check;
+    let mut status = report.looking(spec.accesses().len(), look(&spec, &connections, report)).await;
     let mut last_compared = Instant::now();
     let Some(interval) = watch else {
         report.status(status.as_ref().ok());
@@ -43,23 +43,23 @@ pub(super) async fn run(
             break;
         }
         tokio::time::sleep(interval.max(SHORTEST_INTERVAL)).await;
-        fleet.forget_failures();
+        connections.forget_failures();
         let compares = verifies
             || last_compared.elapsed() >= COMPARISON_INTERVAL
             || status.as_ref().is_ok_and(Status::has_different_data);
         if compares {
             last_compared = Instant::now();
         }
-        wish.orders.data_check = if compares { data_check } else { DataCheck::OnSuspicion };
-        status = look(&wish, &fleet, report).await;
+        spec.run_options.data_check = if compares { data_check } else { DataCheck::OnSuspicion };
+        status = look(&spec, &connections, report).await;
     }
     Ok(Exit::Done)
 }
 
-async fn look(wish: &Wish, fleet: &Fleet, report: &Report) -> Result<Status, Stop> {
-    let sighting = observe_with_clients(wish, fleet, report, Trace::Allowed).await.map_err(Stop::refused)?;
-    let observation = &sighting.observation;
+async fn look(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Status, Stop> {
+    let connected = observe_with_clients(spec, connections, report, Trace::Allowed).await.map_err(Stop::refused)?;
+    let observation = &connected.observation;
     let cluster = (observation.cluster.as_ref())
         .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(observation)) })?;
-    Ok(Status::of(wish, observation, cluster, crate::pki::now()))
+    Ok(Status::of(spec, observation, cluster, crate::pki::now()))
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::plan::Operation;
+use crate::plan::OperationKind;
 use crate::problem::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -17,24 +17,28 @@ pub enum Verdict {
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event<'a> {
     OperationStarted {
-        operation: Operation,
+        #[serde(rename = "operation")]
+        operation_kind: OperationKind,
         host: &'a str,
         /// How many tasks it has if nothing fails.
         tasks: usize,
     },
     TaskStarted {
-        operation: Operation,
+        #[serde(rename = "operation")]
+        operation_kind: OperationKind,
         host: &'a str,
         task: &'a str,
     },
     TaskFinished {
-        operation: Operation,
+        #[serde(rename = "operation")]
+        operation_kind: OperationKind,
         host: &'a str,
         task: &'a str,
         result: Verdict,
     },
     OperationFinished {
-        operation: Operation,
+        #[serde(rename = "operation")]
+        operation_kind: OperationKind,
         host: &'a str,
         ok: bool,
         seconds: f64,

@@ -8,9 +8,9 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::Inputs;
-use crate::etcd::{Answer, Client, ClusterId, Member, MemberId, Reign, Route, Url, Version};
-use crate::plan::quorum::Tally;
-use crate::plan::{Job, Operation};
+use crate::etcd::{Answer, Client, ClusterId, LeadershipEpoch, Member, MemberId, Route, Url, Version};
+use crate::plan::quorum::VoterCount;
+use crate::plan::{Operation, OperationKind};
 use crate::problem::{Problem, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -34,13 +34,16 @@ pub struct View {
 impl LiveCluster {
     /// A member that is down is left out, so that no step waits for it.
     pub fn new(inputs: &Inputs<'_>) -> Result<Self> {
-        let Inputs { sighting, cluster, plan, .. } = inputs;
+        let Inputs { connected, cluster, plan, .. } = inputs;
         let live = Self { id: cluster.id.into(), nodes: RefCell::default() };
-        for seat in &cluster.seats {
-            let is_starting = plan.jobs.iter().any(|job| matches!(job, Job::Start(_)) && job.subject() == seat.name());
-            let awaits_newcomer = cluster.is_silent() && plan.has(Operation::Join);
-            if is_starting || (seat.status().is_some() || awaits_newcomer) && !seat.member.is_pending() {
-                live.enrol(seat.member.id, sighting.route_to(cluster, seat)?, true);
+        for observed in &cluster.members {
+            let is_starting = plan
+                .operations
+                .iter()
+                .any(|operation| matches!(operation, Operation::Start(_)) && operation.subject() == observed.name());
+            let awaits_newcomer = cluster.is_silent() && plan.has(OperationKind::Join);
+            if is_starting || (observed.status().is_some() || awaits_newcomer) && !observed.member.is_pending() {
+                live.enrol(observed.member.id, connected.route_to(cluster, observed)?, true);
             }
         }
         Ok(live)
@@ -91,9 +94,9 @@ impl LiveCluster {
         from.dial(&url.address, url.port).await.is_ok()
     }
 
-    pub async fn reign(&self, id: MemberId) -> Option<Reign> {
+    pub async fn leadership_epoch(&self, id: MemberId) -> Option<LeadershipEpoch> {
         let route = self.nodes.borrow().get(&id)?.route.clone();
-        route.reign().await
+        route.leadership_epoch().await
     }
 
     /// The highest that any member gives.
@@ -114,9 +117,9 @@ impl LiveCluster {
             .into_iter()
             .filter_map(|(id, answer)| Some((id, answer.ok().filter(|answer| is_itself(id, answer))?)))
             .collect();
-        let best = answers
-            .values()
-            .max_by_key(|answer| (!answer.members.is_empty(), answer.ailment.is_none(), answer.status.is_leader()));
+        let best = answers.values().max_by_key(|answer| {
+            (!answer.members.is_empty(), answer.unhealthy_reason.is_none(), answer.status.is_leader())
+        });
         View { members: best.map(|answer| answer.members.clone()).unwrap_or_default(), answers }
     }
 }
@@ -127,7 +130,7 @@ impl View {
     }
 
     pub fn is_healthy(&self, id: MemberId) -> bool {
-        self.answers.get(&id).is_some_and(|answer| answer.ailment.is_none() && !answer.status.is_learner)
+        self.answers.get(&id).is_some_and(|answer| answer.unhealthy_reason.is_none() && !answer.status.is_learner)
     }
 
     pub fn healthy_others(&self, id: MemberId) -> impl Iterator<Item = MemberId> {
@@ -139,9 +142,9 @@ impl View {
         self.answers.values().any(|answer| !answer.status.alarms.is_empty())
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn voter_count(&self) -> VoterCount {
         let voters = || self.members.iter().filter(|member| !member.is_learner);
-        Tally { voters: voters().count(), healthy: voters().filter(|member| self.is_healthy(member.id)).count() }
+        VoterCount { voters: voters().count(), healthy: voters().filter(|member| self.is_healthy(member.id)).count() }
     }
 
     pub fn leader(&self) -> Option<MemberId> {
@@ -149,34 +152,34 @@ impl View {
     }
 }
 
-pub enum Setback {
+pub enum PollError {
     NotYet(Problem),
     Fatal(Problem),
 }
 
-impl Setback {
+impl PollError {
     pub fn not_yet(cause: impl std::fmt::Display) -> Self {
         Self::NotYet(Problem::new(cause))
     }
 }
 
-impl From<Problem> for Setback {
+impl From<Problem> for PollError {
     fn from(problem: Problem) -> Self {
         Self::Fatal(problem)
     }
 }
 
 /// Tries until it works or `patience` runs out, and then gives the last reason.
-pub async fn poll<T>(patience: Duration, mut attempt: impl AsyncFnMut() -> Result<T, Setback>) -> Result<T> {
+pub async fn poll<T>(patience: Duration, mut attempt: impl AsyncFnMut() -> Result<T, PollError>) -> Result<T> {
     let deadline = Instant::now() + patience;
     loop {
         match attempt().await {
             Ok(value) => return Ok(value),
-            Err(Setback::Fatal(problem)) => return Err(problem),
-            Err(Setback::NotYet(problem)) if Instant::now() >= deadline => {
+            Err(PollError::Fatal(problem)) => return Err(problem),
+            Err(PollError::NotYet(problem)) if Instant::now() >= deadline => {
                 return Err(problem.context(format!("gave up after {} s", patience.as_secs())));
             }
-            Err(Setback::NotYet(_)) => tokio::time::sleep(POLL_INTERVAL).await,
+            Err(PollError::NotYet(_)) => tokio::time::sleep(POLL_INTERVAL).await,
         }
     }
 }

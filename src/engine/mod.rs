@@ -24,9 +24,9 @@ pub use self::cancel::Interruption;
 pub use self::event::{Event, Listener, Verdict};
 use self::live_cluster::LiveCluster;
 use self::playbook::Step;
-use self::playbook::builtin::{PLAYBOOKS, Shelf, TEMPLATES};
+use self::playbook::builtin::{FileSource, PLAYBOOKS, TEMPLATES};
 pub use self::playbook::check_mode::{FileChange, Preview};
-pub use self::render::{Draughtsman, Entry, Tree};
+pub use self::render::{Entry, OfflineRenderer, Tree};
 use self::target::Target;
 pub use self::tasks::SEE_STATUS;
 pub use self::tasks::clients::health::WorkingClients;
@@ -34,36 +34,36 @@ use self::tasks::clients::patroni;
 use self::templates::Templates;
 pub use self::templates::add_template_helpers;
 use crate::etcd::MemberId;
-use crate::host::{Fleet, Lock};
+use crate::host::{Connections, Lock};
 use crate::inventory::Inventory;
 use crate::model::{BACKUP_ROOT, Cluster};
-use crate::observe::Sighting;
-use crate::plan::{Operation, Plan};
+use crate::observe::ConnectedCluster;
+use crate::plan::{OperationKind, Plan};
 use crate::problem::{Problem, Result, all_or_problems};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 pub struct Playbooks {
-    steps: BTreeMap<Operation, Vec<Step>>,
+    steps: BTreeMap<OperationKind, Vec<Step>>,
     templates: Templates,
     pub warnings: Vec<Problem>,
 }
 
 impl Playbooks {
     pub fn load(playbooks: Option<&Path>, templates: Option<&Path>) -> Result<Self, Vec<Problem>> {
-        let shelf = |built_in, overrides| Shelf::new(built_in, overrides).map_err(|problem| vec![problem]);
-        let (playbooks, templates) = (shelf(PLAYBOOKS, playbooks)?, shelf(TEMPLATES, templates)?);
+        let file_source = |built_in, overrides| FileSource::new(built_in, overrides).map_err(|problem| vec![problem]);
+        let (playbooks, templates) = (file_source(PLAYBOOKS, playbooks)?, file_source(TEMPLATES, templates)?);
         let warnings = [playbooks.misnamed(), templates.misnamed()].concat();
         let templates = Templates::new(templates);
-        let read = |operation| match playbook::read(operation, &playbooks, &templates) {
-            Ok(steps) => vec![Ok((operation, steps))],
+        let read = |operation_kind| match playbook::read(operation_kind, &playbooks, &templates) {
+            Ok(steps) => vec![Ok((operation_kind, steps))],
             Err(problems) => problems.into_iter().map(Err).collect(),
         };
-        let steps = all_or_problems(Operation::ALL.into_iter().flat_map(read))?.into_iter().collect();
+        let steps = all_or_problems(OperationKind::ALL.into_iter().flat_map(read))?.into_iter().collect();
         Ok(Self { steps, templates, warnings })
     }
 
-    fn steps(&self, operation: Operation) -> &[Step] {
-        self.steps.get(&operation).map(Vec::as_slice).unwrap_or_default()
+    fn steps(&self, operation_kind: OperationKind) -> &[Step] {
+        self.steps.get(&operation_kind).map(Vec::as_slice).unwrap_or_default()
     }
 }
 
@@ -71,12 +71,12 @@ impl Playbooks {
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub inventory: &'a Arc<Inventory>,
-    pub wish: &'a Wish,
-    pub sighting: &'a Sighting,
+    pub spec: &'a ClusterSpec,
+    pub connected: &'a ConnectedCluster,
     pub cluster: &'a Cluster,
     pub plan: &'a Plan,
     pub playbooks: &'a Playbooks,
-    pub fleet: &'a Fleet,
+    pub connections: &'a Connections,
     pub lock: &'a Lock,
     pub interruption: &'a Interruption,
     pub listener: &'a dyn Listener,
@@ -145,22 +145,29 @@ impl<'a> Run<'a> {
     }
 
     async fn play_all(&self, previews: &[Preview]) -> Result<(), Vec<Problem>> {
-        for (operation, targets) in self.schedule() {
+        for (operation_kind, targets) in self.schedule() {
             // These complete what the operation before them began.
-            let is_a_sequel =
-                matches!(operation, Operation::Retire | Operation::Recover | Operation::Reinstall | Operation::Restore);
-            if !is_a_sequel {
+            let was_predicted = matches!(
+                operation_kind,
+                OperationKind::Retire | OperationKind::Recover | OperationKind::Reinstall | OperationKind::Restore
+            );
+            if !was_predicted {
                 self.inputs.interruption.check().map_err(|problem| vec![problem])?;
             }
             // These may take hours, which is too long to go without failover.
-            let is_long =
-                matches!(operation, Operation::Fetch | Operation::Prepare | Operation::Stage | Operation::Join);
-            if targets.iter().any(|target| target.job.operation() == operation && target.job.needs_patroni_paused()) {
+            let is_long = matches!(
+                operation_kind,
+                OperationKind::Fetch | OperationKind::Prepare | OperationKind::Stage | OperationKind::Join
+            );
+            if targets
+                .iter()
+                .any(|target| target.operation.kind() == operation_kind && target.operation.needs_patroni_paused())
+            {
                 self.pause_patronis().await;
             } else if is_long && self.pauses.is_any_held() {
                 self.resume_patronis().await?;
             }
-            self.play_marked(operation, &targets, previews).await?;
+            self.play_marked(operation_kind, &targets, previews).await?;
         }
         Ok(())
     }
@@ -170,14 +177,15 @@ impl<'a> Run<'a> {
     }
 
     async fn state(&self) -> String {
-        if !self.touched.get() && self.inputs.cluster.seats.is_empty() && self.inputs.plan.has(Operation::Create) {
+        if !self.touched.get() && self.inputs.cluster.members.is_empty() && self.inputs.plan.has(OperationKind::Create)
+        {
             return "No member has been started.".into();
         }
-        if !self.touched.get() && (self.inputs.cluster.has_quorum() || self.inputs.plan.has(Operation::Restore)) {
+        if !self.touched.get() && (self.inputs.cluster.has_quorum() || self.inputs.plan.has(OperationKind::Restore)) {
             return "The membership and the running members are untouched.".into();
         }
         let view = self.live.view().await;
-        let tally = view.tally();
+        let voter_count = view.voter_count();
         if view.members.is_empty() {
             return "No member answers now.".into();
         }
@@ -186,6 +194,6 @@ impl<'a> Run<'a> {
             .iter()
             .filter(|member| member.is_pending())
             .map(|member| format!(" {} has not finished joining.", member.peer_urls.join(",")));
-        format!("{tally}.{}", unfinished.collect::<String>())
+        format!("{voter_count}.{}", unfinished.collect::<String>())
     }
 }

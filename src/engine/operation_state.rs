@@ -12,15 +12,15 @@ use super::playbook::Task;
 use super::tasks::ClientProgress;
 use super::tasks::rolling::RollProgress;
 use crate::address::Address;
-use crate::etcd::{ClusterId, Member, MemberId, Reign};
+use crate::etcd::{ClusterId, LeadershipEpoch, Member, MemberId};
 use crate::input::jinja::Scope;
 use crate::inventory::HostScope;
 use crate::model::Cluster;
 use crate::pki::Identity;
-use crate::plan::{Job, MemberConfig};
+use crate::plan::{MemberConfig, Operation};
 
 #[derive(Default)]
-pub struct Progress {
+pub struct OperationState {
     registered: RefCell<BTreeMap<String, Value>>,
     pub written_files: RefCell<BTreeSet<String>>,
     pub has_announced_backups: Cell<bool>,
@@ -37,7 +37,7 @@ pub struct Progress {
     /// A member at its peer URL is this run's to finish or to remove.
     pub owns_registration: Cell<bool>,
     /// When the sole member was last seen to lead, in a join that costs it quorum.
-    pub sole_members_reign: RefCell<Option<Reign>>,
+    pub sole_members_epoch: RefCell<Option<LeadershipEpoch>>,
     pub is_on_trial: Cell<bool>,
     pub has_failed: Cell<bool>,
     pub has_restarted: Cell<bool>,
@@ -67,42 +67,47 @@ pub struct Start<'c> {
     pub discovery_srv: Option<&'c Address>,
 }
 
-impl Progress {
+impl OperationState {
     /// For each job, as things will stand when its turn comes.
-    pub fn foreseen<'j>(jobs: &'j [Job], cluster: &Cluster, token: &str) -> Vec<(&'j Job, Self)> {
-        let record = |at: usize, job: &Job| {
-            let config = job.config();
-            let is_new =
-                job.join().is_some_and(|join| !join.is_registered) || matches!(job, Job::Restore(_) | Job::Repoint(_));
-            let seat = cluster.seat_of(&config.host).map(|seat| seat.member.id).filter(|_| !is_new);
-            let (id, peer_urls) = (seat.unwrap_or(MemberId(at as u64)), vec![config.peer.url.to_string()]);
-            (seat, Member { id, name: config.name.clone(), peer_urls, ..Member::default() })
+    pub fn foreseen<'j>(operations: &'j [Operation], cluster: &Cluster, token: &str) -> Vec<(&'j Operation, Self)> {
+        let record = |at: usize, operation: &Operation| {
+            let config = operation.config();
+            let is_new = operation.join().is_some_and(|join| !join.is_registered)
+                || matches!(operation, Operation::Restore(_) | Operation::Repoint(_));
+            let observed = cluster.member_on(&config.host).map(|observed| observed.member.id).filter(|_| !is_new);
+            let (id, peer_urls) = (observed.unwrap_or(MemberId(at as u64)), vec![config.peer.url.to_string()]);
+            (observed, Member { id, name: config.name.clone(), peer_urls, ..Member::default() })
         };
-        let is_founding = |job: &Job| matches!(job, Job::Create(founder) if !founder.join.is_registered);
-        let founders = jobs.iter().enumerate().filter(|(_, job)| is_founding(job)).map(|(at, job)| record(at, job).1);
-        let mut members: Vec<Member> = cluster.seats.iter().map(|seat| seat.member.clone()).chain(founders).collect();
-        let foresee = |(at, job): (usize, &'j Job)| {
-            let (seat, own) = record(at, job);
+        let is_founding = |operation: &Operation| matches!(operation, Operation::Create(initial_member) if !initial_member.join.is_registered);
+        let initial_members = operations
+            .iter()
+            .enumerate()
+            .filter(|(_, operation)| is_founding(operation))
+            .map(|(at, operation)| record(at, operation).1);
+        let mut members: Vec<Member> =
+            cluster.members.iter().map(|observed| observed.member.clone()).chain(initial_members).collect();
+        let foresee = |(at, operation): (usize, &'j Operation)| {
+            let (observed, own) = record(at, operation);
             let id = own.id;
-            match job {
-                Job::Remove(removal) => members.retain(|member| member.id != removal.member_id),
-                Job::Prepare(_) | Job::Restore(_) => members = vec![own],
-                Job::Convert(_) | Job::Join(_) => {
+            match operation {
+                Operation::Remove(removal) => members.retain(|member| member.id != removal.member_id),
+                Operation::Prepare(_) | Operation::Restore(_) => members = vec![own],
+                Operation::Convert(_) | Operation::Join(_) => {
                     members.retain(|member| member.id != id);
                     members.push(own);
                 }
                 _ => {}
             }
             let progress = Self {
-                initial_cluster: initial_cluster(&members, id, &job.config().name).into(),
-                member_id: seat.into(),
-                owns_registration: job.join().is_some_and(|join| join.is_registered).into(),
-                token: is_founding(job).then(|| token.to_owned()),
+                initial_cluster: initial_cluster(&members, id, &operation.config().name).into(),
+                member_id: observed.into(),
+                owns_registration: operation.join().is_some_and(|join| join.is_registered).into(),
+                token: is_founding(operation).then(|| token.to_owned()),
                 ..Self::default()
             };
-            (job, progress)
+            (operation, progress)
         };
-        jobs.iter().enumerate().map(foresee).collect()
+        operations.iter().enumerate().map(foresee).collect()
     }
 
     pub fn register(&self, task: &Task, value: Value) {
@@ -114,20 +119,20 @@ impl Progress {
     }
 
     /// `new` only for a founder that is yet to start, so that no member whose data is lost can found an empty cluster.
-    pub fn start<'j>(&self, job: &'j Job) -> Start<'j> {
-        let founder = match job {
-            Job::Create(founder) if !self.is_introduced.get() => Some(founder),
+    pub fn start<'j>(&self, operation: &'j Operation) -> Start<'j> {
+        let initial_member = match operation {
+            Operation::Create(initial_member) if !self.is_introduced.get() => Some(initial_member),
             _ => None,
         };
-        let discovery_srv = founder.and_then(|founder| founder.discovery_srv.as_ref());
+        let discovery_srv = initial_member.and_then(|initial_member| initial_member.discovery_srv.as_ref());
         Start {
-            config: job.config(),
+            config: operation.config(),
             initial_cluster: if discovery_srv.is_some() {
                 String::new()
             } else {
                 self.initial_cluster.borrow().clone()
             },
-            state: if founder.is_some() { "new" } else { "existing" },
+            state: if initial_member.is_some() { "new" } else { "existing" },
             token: self.token.clone(),
             discovery_srv,
         }
@@ -135,15 +140,15 @@ impl Progress {
 
     pub fn scope(
         &self,
-        job: &Job,
+        operation: &Operation,
         start: &Start<'_>,
         id: ClusterId,
         opens_ports: bool,
         variables: &HostScope,
     ) -> Scope {
-        let (mut operation, mut member) = (json!(job), json!(start.config));
-        operation["has_restarted"] = self.has_restarted.get().into();
-        operation["opens_ports"] = opens_ports.into();
+        let (mut operation_kind, mut member) = (json!(operation), json!(start.config));
+        operation_kind["has_restarted"] = self.has_restarted.get().into();
+        operation_kind["opens_ports"] = opens_ports.into();
         member["id"] = json!(self.member_id.get());
         let cluster = json!({
             "id": id,
@@ -154,7 +159,7 @@ impl Progress {
         });
         let scope =
             self.registered.borrow().iter().fold(variables.to_jinja(), |scope, (name, value)| scope.with(name, value));
-        scope.with("member", member).with("cluster", cluster).with("operation", operation)
+        scope.with("member", member).with("cluster", cluster).with("operation", operation_kind)
     }
 }
 

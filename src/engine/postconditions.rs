@@ -1,67 +1,78 @@
 //! Whether an operation did its job, whatever an edited playbook made of it.
 
-use super::live_cluster::{Setback, View, poll};
+use super::live_cluster::{PollError, View, poll};
 use super::target::Target;
 use super::{Run, tasks};
-use crate::plan::quorum::Tally;
-use crate::plan::{Job, Operation};
+use crate::plan::quorum::VoterCount;
+use crate::plan::{Operation, OperationKind};
 use crate::problem::{Problem, Result};
 
 impl Run<'_> {
-    pub(super) async fn confirm(&self, operation: Operation, target: &Target<'_>) -> Result<()> {
+    pub(super) async fn confirm(&self, operation_kind: OperationKind, target: &Target<'_>) -> Result<()> {
         let unfinished = |what: String| {
-            Problem::new(format!("{operation}.yml ended, but {what}"))
+            Problem::new(format!("{operation_kind}.yml ended, but {what}"))
                 .remedy("Compare it with the one that `scaleup init` writes.")
         };
-        let confirmed = match (operation, target.job) {
-            (Operation::Convert | Operation::Join, _) => {
+        let confirmed = match (operation_kind, target.operation) {
+            (OperationKind::Convert | OperationKind::Join, _) => {
                 let voting = self.await_view(|view| self.votes(view, target, &unfinished)).await;
                 let is_compared =
                     target.progress.member_id.get().is_some_and(|id| self.compared.borrow().contains(&id));
-                if voting.is_ok() && operation == Operation::Join && !is_compared {
+                if voting.is_ok() && operation_kind == OperationKind::Join && !is_compared {
                     tasks::same_data(self, target).await
                 } else {
                     voting
                 }
             }
-            (_, Job::Remove(removal)) => {
+            (_, Operation::Remove(removal)) => {
                 let is_gone = |view: &View| match (view.leader(), view.member(removal.member_id)) {
-                    (None, _) => Err(Setback::not_yet("there is no healthy leader")),
+                    (None, _) => Err(PollError::not_yet("there is no healthy leader")),
                     (_, Some(_)) => Err(unfinished("it is still a member".into()).into()),
                     (_, None) => Ok(()),
                 };
                 self.await_view(is_gone).await
             }
-            (_, Job::Trust(_)) if !target.progress.has_restarted.get() => {
+            (_, Operation::Trust(_)) if !target.progress.has_restarted.get() => {
                 Err(unfinished("etcd has not restarted".into()))
             }
-            (_, Job::Repoint(_)) if !target.progress.client.is_finished() => {
+            (_, Operation::Repoint(_)) if !target.progress.client.is_finished() => {
                 Err(unfinished("it has not been seen healthy with its new files".into()))
             }
-            (_, Job::Roll(_) | Job::Defrag(_) | Job::RaftSnapshot(_) | Job::Downgrade(_) | Job::Reinstall(_))
-                if !target.progress.roll.is_done.get() =>
-            {
-                Err(unfinished("its work has not been seen to be done".into()))
-            }
-            (Operation::Kubeadm | Operation::Users | Operation::Auth | Operation::DeleteCa, _)
+            (
+                _,
+                Operation::Roll(_)
+                | Operation::Defrag(_)
+                | Operation::RaftSnapshot(_)
+                | Operation::Downgrade(_)
+                | Operation::Reinstall(_),
+            ) if !target.progress.roll.is_done.get() => Err(unfinished("its work has not been seen to be done".into())),
+            (OperationKind::Kubeadm | OperationKind::Users | OperationKind::Auth | OperationKind::DeleteCa, _)
                 if !target.progress.has_done_its_task.get() =>
             {
                 Err(unfinished("its work has not been seen to be done".into()))
             }
-            (_, Job::Settle(settlement)) if settlement.puts_back && !target.progress.has_old_files_back.get() => {
+            (_, Operation::Settle(settlement)) if settlement.puts_back && !target.progress.has_old_files_back.get() => {
                 Err(unfinished("it has not been put back".into()))
             }
-            (_, Job::Stop(_) | Job::Retire(_)) if !target.progress.is_stopped_for_good.get() => {
+            (_, Operation::Stop(_) | Operation::Retire(_)) if !target.progress.is_stopped_for_good.get() => {
                 Err(unfinished("etcd has not been stopped".into()))
             }
-            (Operation::Create, _)
-            | (_, Job::Start(_) | Job::Trust(_) | Job::Roll(_) | Job::Revive(_) | Job::Recover(_) | Job::Restore(_)) => {
+            (OperationKind::Create, _)
+            | (
+                _,
+                Operation::Start(_)
+                | Operation::Trust(_)
+                | Operation::Roll(_)
+                | Operation::Revive(_)
+                | Operation::Recover(_)
+                | Operation::Restore(_),
+            ) => {
                 let serves = |view: &View| match target.progress.member_id.get().is_some_and(|id| view.is_healthy(id)) {
                     true => Ok(()),
-                    false => Err(Setback::NotYet(unfinished("it is not healthy".into()))),
+                    false => Err(PollError::NotYet(unfinished("it is not healthy".into()))),
                 };
                 let serving = self.await_view(serves).await;
-                if serving.is_ok() && operation == Operation::Recover {
+                if serving.is_ok() && operation_kind == OperationKind::Recover {
                     self.applies_requests(target).await
                 } else {
                     serving
@@ -69,14 +80,14 @@ impl Run<'_> {
             }
             _ => Ok(()),
         };
-        confirmed.map_err(|problem| problem.at(target.job.subject()))
+        confirmed.map_err(|problem| problem.at(target.operation.subject()))
     }
 
     /// A member whose log has lost entries that its database holds still serves reads, and silently skips writes.
     async fn applies_requests(&self, target: &Target<'_>) -> Result<()> {
         let client = self.live.client(target.progress.member_id.get().unwrap_or_default())?;
         let applied =
-            poll(tasks::PATIENCE, async || client.list_alarms().await.map(drop).map_err(Setback::not_yet)).await;
+            poll(tasks::PATIENCE, async || client.list_alarms().await.map(drop).map_err(PollError::not_yet)).await;
         applied.map_err(|problem| {
             problem.context("it applies no new request, so its log may have lost its end").remedy(
                 "Save its database with `scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`.",
@@ -84,18 +95,18 @@ impl Run<'_> {
         })
     }
 
-    async fn await_view(&self, holds: impl Fn(&View) -> Result<(), Setback>) -> Result<()> {
+    async fn await_view(&self, holds: impl Fn(&View) -> Result<(), PollError>) -> Result<()> {
         poll(tasks::PATIENCE, async || holds(&self.live.view().await)).await
     }
 
     /// Its host votes, and every voter is healthy.
-    fn votes(&self, view: &View, target: &Target<'_>, unfinished: &dyn Fn(String) -> Problem) -> Result<(), Setback> {
+    fn votes(&self, view: &View, target: &Target<'_>, unfinished: &dyn Fn(String) -> Problem) -> Result<(), PollError> {
         let url = &target.config.peer.url;
         let member = view.members.iter().find(|member| member.is_at(url) && !member.is_pending());
         if member.is_none() && view.leader().is_some() {
             return Err(unfinished(format!("there is no voter at {url}")).into());
         }
-        let Tally { voters, healthy } = view.tally();
+        let VoterCount { voters, healthy } = view.voter_count();
         if let Some(member) = member {
             self.live.count_as_voter(member.id);
         }
@@ -103,6 +114,6 @@ impl Run<'_> {
             return Ok(());
         }
         let problem = Problem::new(format!("only {healthy} of {voters} voters are healthy"));
-        Err(Setback::NotYet(problem.remedy(tasks::SEE_STATUS)))
+        Err(PollError::NotYet(problem.remedy(tasks::SEE_STATUS)))
     }
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Run;
-use super::live_cluster::{Setback, View, poll};
+use super::live_cluster::{PollError, View, poll};
 use super::target::Target;
 use crate::etcd::{CallError, Client, Feature, MemberId};
-use crate::plan::Job;
-use crate::plan::quorum::{Change, Hazard};
+use crate::plan::Operation;
+use crate::plan::quorum::{Change, QuorumViolation};
 use crate::problem::{Problem, Result};
 
 /// Covers etcd's 5 s wait after a join, an election, and a call that times out.
@@ -16,29 +16,30 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 const SHORT_PATIENCE: Duration = Duration::from_secs(8);
 pub const SEE_STATUS: &str = "`scaleup status` shows which members are unwell.";
 
-pub fn permit(view: &View, change: Change, target: &Target<'_>) -> Result<(), Setback> {
-    view.tally().permit(change, target.has_snapshot()).map_err(|hazard| {
+pub fn permit(view: &View, change: Change, target: &Target<'_>) -> Result<(), PollError> {
+    view.voter_count().permit(change, target.has_snapshot()).map_err(|hazard| {
         let problem = Problem::new(format!("refused as unsafe: {hazard}"));
         match hazard {
-            Hazard::NoSnapshot => Setback::Fatal(problem.remedy("Put a snapshot task before this one.")),
-            _ => Setback::NotYet(problem.remedy(SEE_STATUS)),
+            QuorumViolation::NoSnapshot => PollError::Fatal(problem.remedy("Put a snapshot task before this one.")),
+            _ => PollError::NotYet(problem.remedy(SEE_STATUS)),
         }
     })
 }
 
-pub fn leader(run: &Run<'_>, view: &View) -> Result<Client, Setback> {
-    Ok(run.live.client(view.leader().ok_or_else(|| Setback::not_yet("there is no healthy leader"))?)?)
+pub fn leader(run: &Run<'_>, view: &View) -> Result<Client, PollError> {
+    Ok(run.live.client(view.leader().ok_or_else(|| PollError::not_yet("there is no healthy leader"))?)?)
 }
 
 /// Sends a change. One whose outcome is unknown is read back by the caller's next attempt.
-pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError>>) -> Result<(), Setback> {
-    let voters = run.inputs.cluster.voters().filter(|seat| seat.member.has_started());
-    if !run.inputs.lock.is_confirmed(&voters.filter_map(|seat| seat.host.as_deref()).collect::<Vec<_>>()).await {
-        return Err(Setback::not_yet("too few hosts confirm that this run holds the lock"));
+pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError>>) -> Result<(), PollError> {
+    let voters = run.inputs.cluster.voters().filter(|observed| observed.member.has_started());
+    if !run.inputs.lock.is_confirmed(&voters.filter_map(|observed| observed.host.as_deref()).collect::<Vec<_>>()).await
+    {
+        return Err(PollError::not_yet("too few hosts confirm that this run holds the lock"));
     }
     let result = call.await;
     run.touched.set(run.touched.get() || !matches!(result, Err(CallError::Refused(_))));
-    result.map_err(|error| if error.is_passing() { Setback::not_yet(error) } else { Setback::Fatal(error.into()) })
+    result.map_err(|error| if error.is_passing() { PollError::not_yet(error) } else { PollError::Fatal(error.into()) })
 }
 
 /// Clears the way for stopping a host's etcd: quorum must survive it, and leadership moves away first.
@@ -59,11 +60,14 @@ pub async fn before_stop(run: &Run<'_>, target: &Target<'_>, change: fn(bool) ->
 
 /// Whether the plan removes that member.
 pub fn is_leaving(run: &Run<'_>, id: MemberId) -> bool {
-    run.inputs.plan.all_jobs().any(|job| matches!(job, Job::Remove(removal) if removal.member_id == id))
+    run.inputs
+        .plan
+        .all_operations()
+        .any(|operation| matches!(operation, Operation::Remove(removal) if removal.member_id == id))
 }
 
 /// Succeeds once `id` isn't the leader, or can't hand over.
-pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), Setback> {
+pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), PollError> {
     let others = view.healthy_others(id).filter_map(|other| view.answers.get_key_value(&other));
     let heir = others
         .filter(|(_, answer)| answer.status.version.has(Feature::MoveLeader))
@@ -72,7 +76,7 @@ pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), S
     match heir.filter(|_| view.leader() == Some(id) && can_hand_over) {
         Some((heir, _)) => send(run, run.live.client(id)?.move_leader(*heir))
             .await
-            .and(Err(Setback::not_yet("it is still the leader"))),
+            .and(Err(PollError::not_yet("it is still the leader"))),
         None => Ok(()),
     }
 }

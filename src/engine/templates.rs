@@ -6,7 +6,7 @@ use std::path::Path;
 
 use minijinja::{Environment, Error, State, Value};
 
-use super::playbook::builtin::Shelf;
+use super::playbook::builtin::FileSource;
 use crate::etcd::settings::variable_name;
 use crate::input::jinja;
 use crate::input::jinja::{Scope, Template};
@@ -19,14 +19,14 @@ const REMEDY: &str = "Correct the template, or define what it needs.";
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
 pub struct Templates {
-    shelf: Shelf,
+    file_source: FileSource,
     /// Each file is read once, so that a run renders what was checked even if the file is edited meanwhile.
     kept: RefCell<BTreeMap<String, Template>>,
 }
 
 impl Templates {
-    pub fn new(shelf: Shelf) -> Self {
-        Self { shelf, kept: RefCell::default() }
+    pub fn new(file_source: FileSource) -> Self {
+        Self { file_source, kept: RefCell::default() }
     }
 
     pub fn check(&self, name: &str) -> Result<()> {
@@ -55,7 +55,7 @@ impl Templates {
         if let Some(template) = kept.get(name) {
             return Ok(template.clone());
         }
-        let (text, origin) = self.shelf.read(name)?;
+        let (text, origin) = self.file_source.read(name)?;
         if text.len() + kept.values().map(|template| template.text.len()).sum::<usize>() > MAX_KEPT_BYTES {
             let problem = Problem::new("the templates are larger than 64 MiB together").at(origin);
             return Err(problem.remedy("Put large files on the hosts yourself."));
@@ -107,7 +107,7 @@ mod tests {
             ("repeats", "\n{% for a in range(99999) %}{{ 'x' * 99999 }}{% endfor %}"),
             ("smuggles", "{{ env('A=1\\nB', 2) }}"),
         ];
-        let templates = Templates::new(Shelf::new(FILES, None).unwrap());
+        let templates = Templates::new(FileSource::new(FILES, None).unwrap());
         for (name, complaint) in [
             ("includes", "built-in includes:1: macros, includes or loops are nested too deeply"),
             ("outer", "built-in repeats:2: this takes too many steps"),

@@ -124,7 +124,8 @@ pub struct Status {
     pub applied_index: u64,
     pub alarms: Vec<Alarm>,
     /// Whom a CORRUPT alarm names. Older versions often name nobody.
-    pub accused: Vec<MemberId>,
+    #[serde(rename = "accused")]
+    pub corrupt_alarm_members: Vec<MemberId>,
     /// From 3.6: the series whose layout its database has.
     pub storage_version: Option<Version>,
     /// From 3.6: the series that a downgrade is under way to.
@@ -157,7 +158,8 @@ pub struct Answer {
     /// Its own view. Empty from a learner, which refuses the question.
     pub members: Vec<Member>,
     /// Why a read failed: a linearizable one on a voter, a local one on a learner.
-    pub ailment: Option<String>,
+    #[serde(rename = "ailment")]
+    pub unhealthy_reason: Option<String>,
     /// etcd's own authentication is on, and turned away a read by the first certificate at hand.
     pub is_denied: bool,
 }

@@ -7,7 +7,7 @@ const FEWEST_SYNCS: f64 = 100.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Vitals {
+pub struct Metrics {
     pub db_used_bytes: Option<u64>,
     /// The time within which 99% of its log's syncs have ended, since it started. An upper bound.
     pub wal_sync_seconds: Option<f64>,
@@ -15,7 +15,7 @@ pub struct Vitals {
     pub commit_seconds: Option<f64>,
 }
 
-impl Vitals {
+impl Metrics {
     pub(super) fn parse(metrics: &str) -> Self {
         Self {
             db_used_bytes: value(metrics, "etcd_mvcc_db_total_size_in_use_in_bytes").map(|bytes| bytes as u64),

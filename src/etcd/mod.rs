@@ -16,12 +16,12 @@ pub mod wal;
 
 pub use self::cluster_file::ClusterFile;
 pub use self::member::{Alarm, Answer, ClusterId, Member, MemberId, Status};
-pub use self::metrics::Vitals;
+pub use self::metrics::Metrics;
 pub use self::rpc::auth_probe::Admission;
 pub use self::rpc::channel::{CallError, no_way_in};
 pub use self::rpc::client::Client;
 pub use self::rpc::credentials::{Credentials, Password, ROOT_USER};
-pub use self::rpc::transport::{ConnectError, Reign, Route};
+pub use self::rpc::transport::{ConnectError, LeadershipEpoch, Route};
 pub use self::rpc::users::{Permission, ROOT_ROLE};
 pub use self::settings::{Role, Settings};
 pub use self::url::Url;

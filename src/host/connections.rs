@@ -12,7 +12,7 @@ use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use super::Host;
 use super::exec::sudo::Launcher;
 use crate::problem::{Problem, Result};
-use crate::ssh::{Destination, Dialler, Prompt, Purpose};
+use crate::ssh::{Connector, Destination, Prompt, Purpose};
 
 const MOST_REPEATS: usize = 3;
 
@@ -27,11 +27,11 @@ pub struct Access {
 type Attempt = Rc<OnceCell<Result<Rc<Host>>>>;
 
 #[derive(Default)]
-pub struct Fleet {
+pub struct Connections {
     /// A failure is kept too, so that a dead host costs one timeout.
     attempts: RefCell<BTreeMap<String, Attempt>>,
     writable: Rc<Cell<bool>>,
-    dialler: Dialler,
+    connector: Connector,
     ssh_password: Option<SecretString>,
     sudo_password: Option<SecretString>,
     queue: Option<Queue>,
@@ -43,7 +43,7 @@ struct Queue {
     turns: Semaphore,
 }
 
-impl Fleet {
+impl Connections {
     /// The passwords are for hosts that have none in the inventory.
     pub fn with_passwords(ssh_password: Option<SecretString>, sudo_password: Option<SecretString>) -> Self {
         Self { ssh_password, sudo_password, ..Self::default() }
@@ -76,15 +76,15 @@ impl Fleet {
         let opening = || async {
             let mut destination = access.destination.clone();
             destination.password = destination.password.or_else(|| self.ssh_password.clone());
-            let connection = self.dialler.open(&destination, prompt).await.map_err(|problem| problem.at(name))?;
+            let connection = self.connector.open(&destination, prompt).await.map_err(|problem| problem.at(name))?;
             let sudo_password = (access.sudo_password.as_ref().or(self.sudo_password.as_ref()))
-                .map(|text| self.dialler.password(Purpose::Sudo, connection.user(), text));
+                .map(|text| self.connector.password(Purpose::Sudo, connection.user(), text));
             // As in Ansible, root doesn't become root, and so needs no sudo.
             let sudo = access.sudo && connection.user() != "root";
             Ok(Rc::new(Host {
                 name: name.to_owned(),
                 connection: Arc::new(connection),
-                focus: Default::default(),
+                selector: Default::default(),
                 launcher: Launcher::new(name, sudo, sudo_password),
                 writable: self.writable.clone(),
                 claim: RefCell::default(),
@@ -96,17 +96,17 @@ impl Fleet {
 
     /// Where a host was looked for, which is all that can be learned of one that is down.
     pub async fn addresses_of(&self, access: &Access) -> Vec<IpAddr> {
-        self.dialler.addresses_of(&access.destination).await
+        self.connector.addresses_of(&access.destination).await
     }
 
     /// What a name stands for, here or on a bastion.
     pub async fn look_up(&self, name: &str) -> Vec<IpAddr> {
-        self.dialler.look_up(name).await
+        self.connector.look_up(name).await
     }
 
     /// The hosts that could not be reached are tried anew, and so are the bastions on the way to them.
     pub fn forget_failures(&self) {
-        self.dialler.forget_failures();
+        self.connector.forget_failures();
         self.attempts.borrow_mut().retain(|_, attempt| attempt.get().is_some_and(Result::is_ok));
     }
 

@@ -15,12 +15,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::connections::{Access, Fleet};
+pub use self::connections::{Access, Connections};
 pub use self::data::read::{Extent, StoredData};
-pub use self::data::{Intake, Unpacking, unpacked_data};
+pub use self::data::{CatchUpProgress, Unpacking, unpacked_data};
 use self::exec::sudo;
-pub use self::facts::data_dirs::Inquiry;
-pub use self::facts::select_instance::{Focus, STATED_CLAIM};
+pub use self::facts::data_dirs::DiskQuery;
+pub use self::facts::select_instance::{InstanceSelector, STATED_CLAIM};
 pub use self::lock::{HOW_TO_FIND_WORK, Lock};
 pub use self::markers::holds::HoldStep;
 pub use self::service::journal::{Excerpt, log_place};
@@ -31,7 +31,7 @@ pub use crate::ssh::last_lines;
 pub struct Host {
     pub name: String,
     pub connection: Arc<Connection>,
-    pub focus: Focus,
+    pub selector: InstanceSelector,
     launcher: sudo::Launcher,
     /// Shared by the fleet, and false until the operator has said yes.
     writable: Rc<Cell<bool>>,

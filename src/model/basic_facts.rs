@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::etcd::Settings;
-use crate::model::{HoldCopies, Installation, Process, Runtime, Unit};
+use crate::model::{EtcdInstance, HoldCopies, Process, Runtime, Unit};
 use crate::wording::joined;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,20 +87,22 @@ impl Clock {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Survey {
+pub struct BasicFacts {
     pub system: System,
     pub units: Vec<Unit>,
-    pub installation: Option<Installation>,
+    #[serde(rename = "installation")]
+    pub instance: Option<EtcdInstance>,
     /// Other etcds, on other ports. Their units are not among `units`.
-    pub neighbours: Vec<Installation>,
+    #[serde(rename = "neighbours")]
+    pub other_instances: Vec<EtcdInstance>,
     /// Another that runs on the same port, at another address.
     pub port_sharer: Option<String>,
     pub holds: HoldCopies,
 }
 
-impl Survey {
+impl BasicFacts {
     fn processes(&self) -> impl Iterator<Item = (Option<&str>, &Process)> {
-        let found = self.installation.iter().chain(&self.neighbours);
+        let found = self.instance.iter().chain(&self.other_instances);
         found.filter_map(|found| Some((found.unit.as_ref().map(|unit| unit.name.as_str()), found.process.as_ref()?)))
     }
 

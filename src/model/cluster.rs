@@ -19,11 +19,13 @@ pub enum NoCluster {
 #[serde(default)]
 pub struct Cluster {
     pub id: ClusterId,
-    pub seats: Vec<Seat>,
+    #[serde(rename = "seats")]
+    pub members: Vec<ObservedMember>,
     /// Nothing if they were not asked for.
     pub alarms: Option<Observed<BTreeSet<Alarm>>>,
     /// Whom a CORRUPT alarm names. etcd may name nobody, or a sound member that differs from a corrupt leader.
-    pub accused: BTreeSet<MemberId>,
+    #[serde(rename = "accused")]
+    pub corrupt_alarm_members: BTreeSet<MemberId>,
     /// Of the healthy voters' data. Nothing if none was due. Its outcome is stored as the members' fingerprints.
     #[serde(skip)]
     pub comparison: Option<Observed<Comparison>>,
@@ -40,12 +42,13 @@ pub struct Cluster {
 
 /// A registered member, and the inventory host that it belongs to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct ObservedMember {
     pub member: Member,
     pub host: Option<String>,
     pub answer: Observed<Answer>,
     /// Taken under the CORRUPT alarm, which stops all writes, and wherever the members' data was compared.
-    pub fingerprint: Option<Fingerprint>,
+    #[serde(rename = "fingerprint")]
+    pub kv_hash: Option<KvHash>,
     /// Its host can't be seen, or its etcd runs and doesn't let scaleup in. So it may be well, though it gave no answer.
     #[serde(default)]
     pub may_be_well: bool,
@@ -55,47 +58,48 @@ pub struct Seat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fingerprint {
+pub struct KvHash {
     pub revision: i64,
     pub hash: u32,
 }
 
 impl Cluster {
-    pub fn voters(&self) -> impl Iterator<Item = &Seat> {
-        self.seats.iter().filter(|seat| !seat.member.is_learner)
+    pub fn voters(&self) -> impl Iterator<Item = &ObservedMember> {
+        self.members.iter().filter(|observed| !observed.member.is_learner)
     }
 
     /// One linearizable read proves it, whoever else can't be seen.
     pub fn has_quorum(&self) -> bool {
-        self.voters().any(Seat::is_healthy)
+        self.voters().any(ObservedMember::is_healthy)
     }
 
     /// Nothing if the voters that couldn't be asked may be a majority, and no other member says that it lacks a leader.
     pub fn known_quorum(&self) -> Option<bool> {
-        let unknown = self.voters().filter(|seat| seat.known_health().is_none()).count();
-        let is_leaderless = self.voters().any(|seat| seat.status().is_some_and(|status| status.leader.is_none()));
+        let unknown = self.voters().filter(|observed| observed.known_health().is_none()).count();
+        let is_leaderless =
+            self.voters().any(|observed| observed.status().is_some_and(|status| status.leader.is_none()));
         let may_be_hidden = !self.has_quorum() && 2 * unknown > self.voters().count() && !is_leaderless;
         if may_be_hidden { None } else { Some(self.has_quorum()) }
     }
 
     /// Whether two members were compared, and found to hold different data.
     pub fn has_different_data(&self) -> bool {
-        let mut taken = self.seats.iter().filter_map(|seat| seat.fingerprint);
+        let mut taken = self.members.iter().filter_map(|observed| observed.kv_hash);
         taken.next().is_some_and(|first| taken.any(|other| other != first))
     }
 
     pub fn is_silent(&self) -> bool {
-        self.seats.iter().all(|seat| seat.status().is_none())
+        self.members.iter().all(|observed| observed.status().is_none())
     }
 
     /// The series that a downgrade is under way to. Only members from 3.6 on say.
     pub fn downgrade_target(&self) -> Option<Version> {
-        self.seats.iter().find_map(|seat| seat.status()?.downgrade_target)
+        self.members.iter().find_map(|observed| observed.status()?.downgrade_target)
     }
 
     /// Of the members that answer.
     pub fn versions(&self) -> impl Iterator<Item = Version> {
-        self.seats.iter().filter_map(|seat| Some(seat.status()?.version))
+        self.members.iter().filter_map(|observed| Some(observed.status()?.version))
     }
 
     pub fn has_alarm(&self, alarm: Alarm) -> bool {
@@ -103,57 +107,59 @@ impl Cluster {
     }
 
     /// The data that most of those that were compared agree on.
-    fn prevailing_fingerprint(&self) -> Option<Fingerprint> {
-        let taken = || self.seats.iter().filter_map(|seat| seat.fingerprint);
+    fn prevailing_kv_hash(&self) -> Option<KvHash> {
+        let taken = || self.members.iter().filter_map(|observed| observed.kv_hash);
         taken().find(|one| 2 * taken().filter(|other| other == one).count() > taken().count())
     }
 
     /// Whether it was compared, and no majority has the same data.
-    pub fn is_odd_one_out(&self, seat: &Seat) -> bool {
-        seat.fingerprint.is_some() && seat.fingerprint != self.prevailing_fingerprint()
+    pub fn is_odd_one_out(&self, observed: &ObservedMember) -> bool {
+        observed.kv_hash.is_some() && observed.kv_hash != self.prevailing_kv_hash()
     }
 
-    pub fn is_outvoted(&self, seat: &Seat) -> bool {
-        self.is_odd_one_out(seat) && self.prevailing_fingerprint().is_some()
+    pub fn is_outvoted(&self, observed: &ObservedMember) -> bool {
+        self.is_odd_one_out(observed) && self.prevailing_kv_hash().is_some()
     }
 
     /// Whether a list of members contradicts a member's own record of itself, where that member's settings confirm it.
     fn refutes(&self, list: &[Member]) -> bool {
-        let own_record = |seat: &Seat| seat.member_list()?.into_iter().find(|member| member.id == seat.member.id);
-        self.seats
+        let own_record = |observed: &ObservedMember| {
+            observed.member_list()?.into_iter().find(|member| member.id == observed.member.id)
+        };
+        self.members
             .iter()
-            .filter(|seat| seat.has_confirmed_record)
+            .filter(|observed| observed.has_confirmed_record)
             .filter_map(own_record)
             .any(|own| !list.contains(&own))
     }
 
     /// Whether a healthy voter's list of members lacks a majority. Lists that are shown to be wrong get no vote.
-    pub fn has_odd_member_list(&self, seat: &Seat) -> bool {
-        let Some(own) = seat.member_list().filter(|_| self.has_different_member_lists()) else { return false };
+    pub fn has_odd_member_list(&self, observed: &ObservedMember) -> bool {
+        let Some(own) = observed.member_list().filter(|_| self.has_different_member_lists()) else { return false };
         let lists: Vec<_> =
-            self.seats.iter().filter_map(Seat::member_list).filter(|list| !self.refutes(list)).collect();
+            self.members.iter().filter_map(ObservedMember::member_list).filter(|list| !self.refutes(list)).collect();
         2 * lists.iter().filter(|other| **other == own).count() <= lists.len()
     }
 
     pub fn has_different_member_lists(&self) -> bool {
-        let mut lists = self.seats.iter().filter_map(Seat::member_list);
+        let mut lists = self.members.iter().filter_map(ObservedMember::member_list);
         lists.next().is_some_and(|first| lists.any(|other| other != first))
     }
 
-    pub fn seat_of(&self, host: &str) -> Option<&Seat> {
-        self.seats.iter().find(|seat| seat.host.as_deref() == Some(host))
+    pub fn member_on(&self, host: &str) -> Option<&ObservedMember> {
+        self.members.iter().find(|observed| observed.host.as_deref() == Some(host))
     }
 
     pub fn host_of(&self, id: MemberId) -> Option<&str> {
-        self.seats.iter().find(|seat| seat.member.id == id)?.host.as_deref()
+        self.members.iter().find(|observed| observed.member.id == id)?.host.as_deref()
     }
 
     pub fn db_bytes(&self) -> u64 {
-        self.seats.iter().filter_map(Seat::status).map(|status| status.db_bytes).max().unwrap_or(0)
+        self.members.iter().filter_map(ObservedMember::status).map(|status| status.db_bytes).max().unwrap_or(0)
     }
 }
 
-impl Seat {
+impl ObservedMember {
     /// Stands for a member that is yet to be founded or restored.
     pub fn on_no_host() -> Self {
         let answer = Observed::Unknown(Problem::default());
@@ -161,7 +167,7 @@ impl Seat {
             member: Member::default(),
             host: None,
             answer,
-            fingerprint: None,
+            kv_hash: None,
             may_be_well: false,
             has_confirmed_record: false,
         }
@@ -173,14 +179,15 @@ impl Seat {
 
     /// Whom it takes for the members, in the order of their IDs. Only a healthy voter's list is sure to be current.
     pub fn member_list(&self) -> Option<Vec<Member>> {
-        let answer = self.answer.known().filter(|answer| answer.ailment.is_none() && !answer.members.is_empty())?;
+        let answer =
+            self.answer.known().filter(|answer| answer.unhealthy_reason.is_none() && !answer.members.is_empty())?;
         let mut members: Vec<Member> = answer.members.iter().map(Member::shared_part).collect();
         members.sort_by_key(|member| member.id);
         Some(members)
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.ailment().is_none()
+        self.unhealthy_reason().is_none()
     }
 
     /// Nothing if it couldn't be asked, and nothing else shows that it is down.
@@ -188,9 +195,9 @@ impl Seat {
         if self.may_be_well && self.status().is_none() { None } else { Some(self.is_healthy()) }
     }
 
-    pub fn ailment(&self) -> Option<String> {
+    pub fn unhealthy_reason(&self) -> Option<String> {
         match &self.answer {
-            Observed::Known(answer) => answer.ailment.clone(),
+            Observed::Known(answer) => answer.unhealthy_reason.clone(),
             Observed::Unknown(problem) => Some(problem.cause.clone()),
         }
     }
@@ -217,7 +224,7 @@ pub struct Comparison {
     pub agree: bool,
     /// By host. They are equal where the members agree.
     #[serde(skip)]
-    pub fingerprints: BTreeMap<String, Fingerprint>,
+    pub kv_hashes: BTreeMap<String, KvHash>,
     /// Which keys differ.
     #[serde(skip)]
     pub evidence: Vec<String>,

@@ -19,11 +19,12 @@ pub struct ServiceRecord {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Beginnings {
+pub struct CreateFacts {
     /// The path of the mark, if a run has begun to create a cluster here and has not finished.
     pub creation_mark: Option<String>,
     /// A member's files, found where no unit names them.
-    pub relics: Vec<String>,
+    #[serde(rename = "relics")]
+    pub leftover_files: Vec<String>,
     /// The manifests and configs that were placed on a bootstrap host.
     pub bootstrap_files: Vec<String>,
     /// What its package sources have. Asked only where nothing else gives a new cluster's version.
@@ -34,6 +35,6 @@ pub struct Beginnings {
 impl HostFacts {
     /// Why it may have etcd data that can't be seen.
     pub fn hidden_data(&self) -> Option<&HiddenData> {
-        self.inspection.as_ref()?.hidden_data.as_ref()
+        self.disk_facts.as_ref()?.hidden_data.as_ref()
     }
 }

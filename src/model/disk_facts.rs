@@ -11,7 +11,7 @@ use crate::problem::Problem;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Inspection {
+pub struct DiskFacts {
     pub package_version: Option<Version>,
     /// Of each program that was asked about and runs.
     pub versions: BTreeMap<String, Version>,

@@ -7,7 +7,7 @@ use crate::pki::Certificate;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Companions {
+pub struct InstallerFiles {
     /// Each with its path and its key's. No key is read.
     pub certificates: Vec<(Certificate, [String; 2])>,
     /// Each with its path and mode.
@@ -15,7 +15,8 @@ pub struct Companions {
     /// The `*-file` settings that name no file, other than those of the certificates that scaleup places.
     pub missing_files: Vec<String>,
     /// The same, of those that the inventory gives.
-    pub missing_wished_files: Vec<String>,
+    #[serde(rename = "missing_wished_files")]
+    pub missing_requested_files: Vec<String>,
     /// etcd could not replace its `wal-dir`: that is a mount point or a link, or in a folder that etcd may not write to.
     pub has_fixed_log_folder: bool,
     /// Where `member/wal` leads, if that is a link, as it is when a log was moved to a disk of its own by hand.
@@ -24,7 +25,7 @@ pub struct Companions {
     pub data_on_other_disk: Option<String>,
 }
 
-impl Companions {
+impl InstallerFiles {
     pub fn helper_files(&self, adapt: impl Fn(&str) -> String) -> impl Iterator<Item = File> {
         self.helpers.iter().map(move |(path, text, mode)| File {
             path: path.clone(),

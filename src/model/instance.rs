@@ -28,12 +28,12 @@ pub enum Editor {
 /// A unit, a running process, or both.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Installation {
+pub struct EtcdInstance {
     pub unit: Option<Unit>,
     pub process: Option<Process>,
 }
 
-impl Installation {
+impl EtcdInstance {
     /// What it runs with, or else what it would start with.
     pub fn settings(&self) -> Settings {
         let running = self.process.as_ref().map(|process| &process.settings);

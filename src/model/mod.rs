@@ -23,17 +23,17 @@ pub mod service;
 mod users;
 
 pub use self::archive::{Archive, ArchivePlace, PROGRAMS};
-pub use self::basic_facts::{Clock, PackageManager, Survey, System};
+pub use self::basic_facts::{BasicFacts, Clock, PackageManager, System};
 pub use self::ca_files::{CaKeyFile, KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA, PEER_CA, certificate_beside};
 pub use self::client_facts::{ClientFacts, Connection, OtherClients};
-pub use self::cluster::{Cluster, Comparison, Fingerprint, NoCluster, Seat};
+pub use self::cluster::{Cluster, Comparison, KvHash, NoCluster, ObservedMember};
 pub use self::config_format::ConfigFormat;
 pub use self::crash::CrashCause;
-pub use self::create_facts::{Beginnings, ServiceRecord};
-pub use self::disk_facts::{DataFolder, HiddenData, Inspection, StorageFault};
-pub use self::files::{Companions, File, StoredFile};
+pub use self::create_facts::{CreateFacts, ServiceRecord};
+pub use self::disk_facts::{DataFolder, DiskFacts, HiddenData, StorageFault};
+pub use self::files::{File, InstallerFiles, StoredFile};
 pub use self::firewall::Firewall;
-pub use self::instance::{Editor, Installation, Process};
+pub use self::instance::{Editor, EtcdInstance, Process};
 pub use self::markers::holds::{HOLDS_FOLDER, HoldCopies, HoldId, HoldRecord, HoldStage};
 pub use self::markers::lock_holder::Holder;
 pub use self::markers::rolling::{CaRotation, PeerCaRotation, Rolling, Setup};
@@ -41,7 +41,7 @@ pub use self::markers::{
     BootstrapFiles, Creating, FirstVersion, KeptV2Keys, ONLY_A_VERSION, OwedComparison, Restored, StaleTrust,
     Unfinished, require_known_version,
 };
-pub use self::observation::{Account, HostFacts, KeyPlace, KnownAuthority, Observation, Observed};
+pub use self::observation::{HostFacts, KeyPlace, KnownAuthority, LocalView, Observation, Observed};
 pub use self::runtime::Runtime;
 pub use self::service::{Container, Unit, UnitFile, is_pod, waiting_place};
 pub use self::users::{User, Users, role_for};

@@ -9,10 +9,10 @@ use crate::address::Address;
 use crate::etcd::database::Summary;
 use crate::etcd::integrity::Storage;
 use crate::etcd::wal::{Damage, Log};
-use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Role, Version, Vitals};
+use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Metrics, Role, Version};
 use crate::model::{
-    Beginnings, CaKeyFile, CaRotation, ClientFacts, Cluster, Companions, DataFolder, Firewall, Inspection,
-    Installation, NoCluster, Rolling, Runtime, Survey, Unfinished,
+    BasicFacts, CaKeyFile, CaRotation, ClientFacts, Cluster, CreateFacts, DataFolder, DiskFacts, EtcdInstance,
+    Firewall, InstallerFiles, NoCluster, Rolling, Runtime, Unfinished,
 };
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
@@ -53,14 +53,17 @@ pub struct Observation {
 #[serde(default)]
 pub struct HostFacts {
     pub ssh_address: Option<IpAddr>,
-    pub survey: Survey,
+    #[serde(rename = "survey")]
+    pub basic_facts: BasicFacts,
     pub client: RoleCertificates,
     pub peer: RoleCertificates,
-    pub companions: Companions,
+    #[serde(rename = "companions")]
+    pub installer_files: InstallerFiles,
     /// Nothing if no etcd is running.
     pub answer: Option<Observed<Answer>>,
     /// Nothing for a healthy voter among others that is to stay.
-    pub inspection: Option<Inspection>,
+    #[serde(rename = "inspection")]
+    pub disk_facts: Option<DiskFacts>,
     /// Nothing if there is none, or if its etcd is healthy and can be asked instead. See also `damage`.
     pub log: Option<Result<Log, Damage>>,
     /// What else is on its disk, and whether that agrees with the log. Nothing where the log was not looked for.
@@ -75,8 +78,10 @@ pub struct HostFacts {
     pub rolling: Option<Rolling>,
     pub ca_rotation: Option<CaRotation>,
     /// Asked for only where they are reported or acted on.
-    pub vitals: Option<Vitals>,
-    pub beginnings: Beginnings,
+    #[serde(rename = "vitals")]
+    pub metrics: Option<Metrics>,
+    #[serde(rename = "beginnings")]
+    pub create_facts: CreateFacts,
     pub admission: Admission,
     /// A key file that its `auth-token` names, and that can't be copied.
     pub unreadable_token_key: Option<String>,
@@ -112,13 +117,13 @@ pub enum KeyPlace {
 }
 
 /// What a host's etcd says of its cluster, or would say if it ran.
-pub struct Account<'a> {
+pub struct LocalView<'a> {
     pub cluster: ClusterId,
     pub member: MemberId,
     pub members: &'a [Member],
 }
 
-impl Account<'_> {
+impl LocalView<'_> {
     pub fn own_record(&self) -> Option<&Member> {
         self.members.iter().find(|member| member.id == self.member)
     }
@@ -179,8 +184,8 @@ impl Observation {
 }
 
 impl HostFacts {
-    pub fn installation(&self) -> Option<&Installation> {
-        self.survey.installation.as_ref()
+    pub fn instance(&self) -> Option<&EtcdInstance> {
+        self.basic_facts.instance.as_ref()
     }
 
     pub fn answer(&self) -> Option<&Answer> {
@@ -188,12 +193,12 @@ impl HostFacts {
     }
 
     pub fn runs_etcd(&self) -> bool {
-        self.installation().is_some_and(|found| found.process.is_some() && !found.is_trial())
+        self.instance().is_some_and(|found| found.process.is_some() && !found.is_trial())
     }
 
     /// Whether its etcd is a healthy voter, in whatever cluster.
     pub fn serves(&self) -> bool {
-        self.answer().is_some_and(|answer| answer.ailment.is_none() && !answer.status.is_learner)
+        self.answer().is_some_and(|answer| answer.unhealthy_reason.is_none() && !answer.status.is_learner)
     }
 
     pub fn log(&self) -> Option<&Log> {
@@ -218,27 +223,27 @@ impl HostFacts {
         }
     }
 
-    pub fn account(&self) -> Option<Account<'_>> {
+    pub fn local_view(&self) -> Option<LocalView<'_>> {
         match (self.answer(), self.log()) {
             (Some(Answer { status, members, .. }), log) => {
                 // A learner refuses the question.
                 let members = log.filter(|_| members.is_empty()).map_or(members, |log| &log.members);
-                Some(Account { cluster: status.cluster, member: status.member, members })
+                Some(LocalView { cluster: status.cluster, member: status.member, members })
             }
-            (None, log) => log.map(|log| Account { cluster: log.cluster, member: log.member, members: &log.members }),
+            (None, log) => log.map(|log| LocalView { cluster: log.cluster, member: log.member, members: &log.members }),
         }
     }
 
     /// Of the etcd that is set up there, by the best evidence at hand.
     pub fn version(&self) -> Option<Version> {
-        let installed = || match self.installation().and_then(Installation::image) {
+        let installed = || match self.instance().and_then(EtcdInstance::image) {
             Some(image) => Version::of_image(image),
             None => {
-                let (inspection, unit) =
-                    (self.inspection.as_ref()?, self.installation().and_then(|found| found.unit.as_ref()));
+                let (disk_facts, unit) =
+                    (self.disk_facts.as_ref()?, self.instance().and_then(|found| found.unit.as_ref()));
                 match unit.filter(|unit| unit.runtime == Runtime::Binary).and_then(|unit| unit.program.as_ref()) {
-                    Some(program) => inspection.versions.get(program).copied(),
-                    None => inspection.package_version,
+                    Some(program) => disk_facts.versions.get(program).copied(),
+                    None => disk_facts.package_version,
                 }
             }
         };
@@ -258,7 +263,7 @@ impl HostFacts {
 
     /// How much of its database's file holds data.
     pub fn db_used_bytes(&self) -> Option<u64> {
-        self.answer()?.status.db_used_bytes.or_else(|| self.vitals.as_ref()?.db_used_bytes)
+        self.answer()?.status.db_used_bytes.or_else(|| self.metrics.as_ref()?.db_used_bytes)
     }
 
     /// When the first of its own certificates, or of their CAs, expires.
@@ -284,21 +289,21 @@ impl HostFacts {
     }
 
     pub fn data(&self) -> &[DataFolder] {
-        self.inspection.as_ref().map(|inspection| &inspection.data[..]).unwrap_or_default()
+        self.disk_facts.as_ref().map(|disk_facts| &disk_facts.data[..]).unwrap_or_default()
     }
 
     pub fn owns(&self, address: &Address) -> bool {
-        address.ip().is_some_and(|ip| self.survey.system.addresses.contains(&ip))
+        address.ip().is_some_and(|ip| self.basic_facts.system.addresses.contains(&ip))
     }
 
     /// Like `owns`, and also for a name.
     pub fn answers_to(&self, address: &Address) -> bool {
-        self.owns(address) || self.inspection.as_ref().is_some_and(|found| found.own_addresses.contains(address))
+        self.owns(address) || self.disk_facts.as_ref().is_some_and(|found| found.own_addresses.contains(address))
     }
 
     /// Whether it has anything but the data of a package's auto-started, untouched instance.
     pub fn holds_used_data(&self) -> bool {
-        self.inspection.is_none()
+        self.disk_facts.is_none()
             || self.data().iter().any(|folder| !folder.is_unused)
             || self.answer.is_some() && self.data().is_empty()
     }

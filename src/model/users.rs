@@ -21,7 +21,8 @@ pub struct User {
     /// Those of the role that scaleup keeps for it.
     pub permissions: Vec<Permission>,
     /// Whether etcd takes the inventory's password. It checks none while authentication is off.
-    pub has_wished_password: Option<bool>,
+    #[serde(rename = "has_wished_password")]
+    pub has_requested_password: Option<bool>,
 }
 
 /// Each user's prefixes are in a role of its own, so that changing them can't affect anybody else.

@@ -3,46 +3,50 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{Keyring, Sighting, inquiry};
+use super::{ConnectedCluster, Keyring, disk_query};
 use crate::address::Address;
 use crate::etcd::{Role, Version};
-use crate::model::{DEFAULT_PROGRAM, HostFacts, Inspection, NoCluster, Observation, Observed, PackageManager, Runtime};
+use crate::model::{DEFAULT_PROGRAM, DiskFacts, HostFacts, NoCluster, Observation, Observed, PackageManager, Runtime};
 use crate::pki::Authority;
 use crate::problem::{Problem, Result, all_or_problems};
-use crate::spec::{MemberWish, RuntimeWish, Wish};
+use crate::spec::{ClusterSpec, MemberSpec, RuntimeSpec};
 
 /// No built-in file but a container's depends on the version.
 const ASSUMED_VERSION: &str = "3.5.0";
 const MANIFEST_FOLDER: &str = "/etc/kubernetes/manifests";
 
 /// The wish comes back with every address settled, and without the hosts that must leave.
-pub fn imagine(wish: &Wish, spare: Authority, now: i64) -> Result<(Wish, Sighting), Vec<Problem>> {
-    let mut wish = wish.clone();
-    wish.leaving.retain(|_, host| host.is_bootstrap);
-    let domain = wish.bootstrap.discovery_srv.clone();
-    let stated_version = wish.hosts().find_map(|(_, host)| host.stated_version());
-    let settle = |(name, host): (&String, &mut MemberWish)| {
+pub fn imagine(
+    spec: &ClusterSpec,
+    spare: Authority,
+    now: i64,
+) -> Result<(ClusterSpec, ConnectedCluster), Vec<Problem>> {
+    let mut spec = spec.clone();
+    spec.leaving.retain(|_, host| host.is_bootstrap);
+    let domain = spec.bootstrap.discovery_srv.clone();
+    let stated_version = spec.hosts().find_map(|(_, host)| host.stated_version());
+    let settle = |(name, host): (&String, &mut MemberSpec)| {
         let settled = settle_addresses(name, host, domain.as_ref());
         settled.and_then(|()| require_version(host, stated_version)).map_err(|problem| problem.at(name))
     };
-    all_or_problems(wish.members.iter_mut().chain(&mut wish.leaving).map(settle))?;
-    wish.warnings = domain.iter().map(|domain| needed_records(&wish, domain)).collect();
+    all_or_problems(spec.members.iter_mut().chain(&mut spec.leaving).map(settle))?;
+    spec.warnings = domain.iter().map(|domain| needed_records(&spec, domain)).collect();
 
-    let keyring = Keyring::new(&wish, vec![spare]);
+    let keyring = Keyring::new(&spec, vec![spare]);
     let (cluster, authorities) = (Err(NoCluster::NoneRunning), keyring.known_authorities());
     let mut observation = Observation { hosts: BTreeMap::new(), cluster, authorities, clients: BTreeMap::new() };
-    let asked = inquiry(&wish, &observation);
+    let asked = disk_query(&spec, &observation);
     let version = stated_version.or(ASSUMED_VERSION.parse().ok()).unwrap_or_default();
-    for (name, host) in wish.hosts() {
+    for (name, host) in spec.hosts() {
         let mut facts = blank_host(host, host.stated_version().unwrap_or(version), &asked.space_in);
-        facts.survey.system.clock.now = now;
+        facts.basic_facts.system.clock.now = now;
         observation.hosts.insert(name.clone(), Observed::Known(facts));
     }
-    Ok((wish, Sighting { observation, keyring, hosts: BTreeMap::new(), client_hosts: BTreeMap::new() }))
+    Ok((spec, ConnectedCluster { observation, keyring, hosts: BTreeMap::new(), client_hosts: BTreeMap::new() }))
 }
 
 /// etcd listens on an IP address. Where the inventory gives none that is surely the host's own, it listens on all.
-fn settle_addresses(name: &str, host: &mut MemberWish, domain: Option<&Address>) -> Result<()> {
+fn settle_addresses(name: &str, host: &mut MemberSpec, domain: Option<&Address>) -> Result<()> {
     let reached_by = [host.access.destination.host.as_str(), name].map(|text| text.parse::<Address>().ok());
     let mut known = host.stated_address().into_iter().chain(reached_by.into_iter().flatten());
     let advertised = known.find(|address| address.is_routable() && (domain.is_none() || address.ip().is_none()));
@@ -60,35 +64,35 @@ fn settle_addresses(name: &str, host: &mut MemberWish, domain: Option<&Address>)
     Ok(())
 }
 
-fn require_version(host: &MemberWish, stated: Option<Version>) -> Result<()> {
-    let is_container = |wish| !matches!(wish, RuntimeWish::Exactly(Runtime::Package | Runtime::Binary));
+fn require_version(host: &MemberSpec, stated: Option<Version>) -> Result<()> {
+    let is_container = |spec| !matches!(spec, RuntimeSpec::Exactly(Runtime::Package | Runtime::Binary));
     if stated.is_none() && host.runtime.is_some_and(is_container) {
         return Err(Problem::new("its container's etcd version is unclear").remedy("Set etcd_version."));
     }
     Ok(())
 }
 
-fn needed_records(wish: &Wish, domain: &Address) -> Problem {
-    let record = |host: &MemberWish| {
+fn needed_records(spec: &ClusterSpec, domain: &Address) -> Problem {
+    let record = |host: &MemberSpec| {
         let [with_tls, without] = host.settings.discovery_services(domain);
         let target = host.access_address.as_ref()?.with_port(host.peer_port.unwrap_or(Role::Peer.default_port()));
-        Some(format!("{} → {target}", if wish.tls == Some(false) { without } else { with_tls }))
+        Some(format!("{} → {target}", if spec.tls == Some(false) { without } else { with_tls }))
     };
     Problem::new("the SRV records are not checked")
-        .evidence(wish.members.values().filter_map(record))
+        .evidence(spec.members.values().filter_map(record))
         .remedy("Before the hosts start, have DNS give exactly these.")
 }
 
-fn blank_host(wish: &MemberWish, version: Version, folders: &[String]) -> HostFacts {
-    let inspection = Inspection {
+fn blank_host(spec: &MemberSpec, version: Version, folders: &[String]) -> HostFacts {
+    let disk_facts = DiskFacts {
         versions: [(DEFAULT_PROGRAM.to_owned(), version)].into(),
         free_bytes: folders.iter().map(|folder| (folder.clone(), u64::MAX)).collect(),
-        ..Inspection::default()
+        ..DiskFacts::default()
     };
-    let mut facts = HostFacts { inspection: Some(inspection), ..HostFacts::default() };
-    facts.beginnings.offered_versions = vec![version];
-    let system = &mut facts.survey.system;
-    system.addresses.extend(wish.ip);
+    let mut facts = HostFacts { disk_facts: Some(disk_facts), ..HostFacts::default() };
+    facts.create_facts.offered_versions = vec![version];
+    let system = &mut facts.basic_facts.system;
+    system.addresses.extend(spec.ip);
     system.package_manager = Some(PackageManager::Dnf);
     system.engines = Runtime::ENGINES.map(|engine| (engine, format!("/usr/bin/{}", engine.name()))).into();
     system.manifest_folder = Some(MANIFEST_FOLDER.to_owned());

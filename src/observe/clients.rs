@@ -5,57 +5,70 @@ use std::rc::Rc;
 
 use futures::future::{OptionFuture, join_all};
 
-use super::{Sighting, Trace, observe};
+use super::{ConnectedCluster, Trace, observe};
 use crate::address::Address;
 use crate::etcd::Client;
-use crate::host::{Fleet, Host};
+use crate::host::{Connections, Host};
 use crate::model::clients::{Endpoint, PatroniState, Program, ProgramKind, is_paused_by_scaleup};
 use crate::model::{ClientFacts, HostFacts, Observed};
 use crate::problem::{Problem, Result};
-use crate::spec::{ClientWish, Wish};
+use crate::spec::{ClientSpec, ClusterSpec};
 use crate::ssh::Prompt;
 
 /// All that a plan is made from.
-pub async fn observe_for_plan(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
-    let mut sighting = observe_with_clients(wish, fleet, prompt, trace).await?;
-    sighting.ask_for_creation(wish).await;
-    Box::pin(sighting.read_users(wish)).await;
-    Box::pin(sighting.find_other_clients(wish, fleet)).await;
-    Ok(sighting)
+pub async fn observe_for_plan(
+    spec: &ClusterSpec,
+    connections: &Connections,
+    prompt: &impl Prompt,
+    trace: Trace,
+) -> Result<ConnectedCluster> {
+    let mut connected = observe_with_clients(spec, connections, prompt, trace).await?;
+    connected.ask_for_creation(spec).await;
+    Box::pin(connected.read_users(spec)).await;
+    Box::pin(connected.find_other_clients(spec, connections)).await;
+    Ok(connected)
 }
 
 /// As `observe`, which leaves the clients out.
-pub async fn observe_with_clients(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
-    let visit = async |(name, client): (&String, &ClientWish)| {
+pub async fn observe_with_clients(
+    spec: &ClusterSpec,
+    connections: &Connections,
+    prompt: &impl Prompt,
+    trace: Trace,
+) -> Result<ConnectedCluster> {
+    let visit = async |(name, client): (&String, &ClientSpec)| {
         let seen = async {
-            let host = fleet.connect(name, &client.access, prompt).await?;
+            let host = connections.connect(name, &client.access, prompt).await?;
             Ok::<_, Problem>((look(&host, client, true).await?, host))
         };
-        (name.clone(), fleet.visit(name, Box::pin(seen)).await)
+        (name.clone(), connections.visit(name, Box::pin(seen)).await)
     };
-    let (sighting, visits) =
-        tokio::join!(observe(wish, fleet, prompt, trace), join_all(wish.clients.iter().map(visit)));
-    let (mut sighting, mut known) = (sighting?, BTreeSet::new());
+    let (connected, visits) =
+        tokio::join!(observe(spec, connections, prompt, trace), join_all(spec.clients.iter().map(visit)));
+    let (mut connected, mut known) = (connected?, BTreeSet::new());
     for (name, visit) in visits {
         let seen = visit.map(|(mut facts, host): (ClientFacts, Rc<Host>)| {
             // A machine may be listed under two names.
-            let boot = &facts.host.survey.system.boot;
+            let boot = &facts.host.basic_facts.system.boot;
             facts.programs.retain(|program| known.insert((boot.clone(), program.file.clone())));
-            sighting.client_hosts.insert(name.clone(), host);
+            connected.client_hosts.insert(name.clone(), host);
             facts
         });
-        sighting.observation.clients.insert(name, Observed::from(seen));
+        connected.observation.clients.insert(name, Observed::from(seen));
     }
-    Box::pin(sighting.check_patronis()).await;
-    Ok(sighting)
+    Box::pin(connected.check_patronis()).await;
+    Ok(connected)
 }
 
-impl Sighting {
+impl ConnectedCluster {
     /// A Patroni of this cluster that no longer renews its lease is locked out, whatever it says itself. One that
     /// can't be asked is judged by its keys alone. This also asks whether an old Patroni would understand etcd's errors.
     async fn check_patronis(&mut self) {
         let Ok(cluster) = &self.observation.cluster else { return };
-        let route = cluster.voters().find(|seat| seat.is_healthy()).and_then(|seat| self.route_to(cluster, seat).ok());
+        let route = cluster
+            .voters()
+            .find(|observed| observed.is_healthy())
+            .and_then(|observed| self.route_to(cluster, observed).ok());
         let Some(route) = &route else { return };
         let client = &Client::new(route.clone());
         let check = async |program: &mut Program| {
@@ -93,11 +106,11 @@ impl Sighting {
     }
 }
 
-pub async fn look(host: &Host, wish: &ClientWish, reads_kubeadm_config: bool) -> Result<ClientFacts> {
-    let mut survey = host.survey_clients(wish.template.as_ref().map(|template| template.dest.as_str())).await?;
-    let now = survey.system.clock.now;
+pub async fn look(host: &Host, spec: &ClientSpec, reads_kubeadm_config: bool) -> Result<ClientFacts> {
+    let mut basic_facts = host.find_clients(spec.template.as_ref().map(|template| template.dest.as_str())).await?;
+    let now = basic_facts.system.clock.now;
     let ask = async |program: &mut Program| {
-        if let Some(template) = wish.template.as_ref().filter(|_| program.kind == ProgramKind::Template) {
+        if let Some(template) = spec.template.as_ref().filter(|_| program.kind == ProgramKind::Template) {
             program.tls_files = template.tls_files.clone();
         }
         let is_well = !program.is_running || host.ask_how_client_is(program, now).await.is_ok();
@@ -106,23 +119,24 @@ pub async fn look(host: &Host, wish: &ClientWish, reads_kubeadm_config: bool) ->
         (program.kind, is_well, leads)
     };
     let read_stored = async {
-        let config =
-            OptionFuture::from((reads_kubeadm_config && survey.has_admin_kubeconfig).then(|| host.kubeadm_config()));
+        let config = OptionFuture::from(
+            (reads_kubeadm_config && basic_facts.has_admin_kubeconfig).then(|| host.kubeadm_config()),
+        );
         config.await?.transpose().map(|config| Observed::from(config.and_then(|config| config.etcd())))
     };
-    let (answers, kubeadm) = tokio::join!(join_all(survey.programs.iter_mut().map(ask)), read_stored);
+    let (answers, kubeadm) = tokio::join!(join_all(basic_facts.programs.iter_mut().map(ask)), read_stored);
 
     let stored = kubeadm.iter().filter_map(Observed::known).map(|stored| &stored.external);
-    let entries = survey.programs.iter().chain(stored).flat_map(|program| &program.entries);
+    let entries = basic_facts.programs.iter().chain(stored).flat_map(|program| &program.entries);
     let addresses = entries.filter_map(|entry| Some(Endpoint::parse(entry)?.address));
     let names: BTreeSet<Address> =
         addresses.filter(|address| address.ip().is_none() && address.is_routable()).collect();
     let mut facts = HostFacts::default();
-    facts.survey.system = survey.system;
+    facts.basic_facts.system = basic_facts.system;
     Ok(ClientFacts {
         host: facts,
-        details: host.client_details(&survey.programs, &Vec::from_iter(names)).await?,
-        programs: survey.programs,
+        details: host.client_details(&basic_facts.programs, &Vec::from_iter(names)).await?,
+        programs: basic_facts.programs,
         unwell: answers.iter().filter(|(_, is_well, _)| !is_well).map(|(kind, ..)| *kind).collect(),
         leading: answers.iter().filter(|(.., leads)| *leads).map(|(kind, ..)| *kind).collect(),
         kubeadm,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 
-use super::Sighting;
+use super::ConnectedCluster;
 use crate::etcd::Settings;
 use crate::model::env_file::Dialect;
 use crate::model::{
-    Beginnings, BootstrapFiles, Creating, DEFAULT_DATA_DIR, HostFacts, Installation, Observed, StoredFile,
+    BootstrapFiles, CreateFacts, Creating, DEFAULT_DATA_DIR, EtcdInstance, HostFacts, Observed, StoredFile,
 };
-use crate::spec::{Goal, MemberWish, Wish};
+use crate::spec::{ClusterSpec, Goal, MemberSpec};
 
 /// Where installers keep a member's certificates and settings. They may outlast its unit.
 const USUAL_CERTIFICATES: [&str; 6] = [
@@ -23,31 +23,31 @@ const USUAL_CERTIFICATES: [&str; 6] = [
 ];
 const USUAL_CONFIGS: [&str; 4] = ["/etc/etcd/etcd.conf", "/etc/default/etcd", "/etc/etcd.env", "/etc/etcd/etcd.env"];
 
-/// The files that `Beginnings` are read from.
+/// The files that `CreateFacts` are read from.
 pub struct Places {
     marks: Vec<String>,
-    relics: Vec<String>,
+    leftover_files: Vec<String>,
 }
 
 impl Places {
-    pub fn on(host: &str, wish: &MemberWish, installation: Option<&Installation>) -> Self {
-        let planned = wish.data_dir.clone().unwrap_or_else(|| DEFAULT_DATA_DIR.to_owned());
-        let folders = [planned].into_iter().chain(installation.map(Installation::host_data_dir));
-        let own = wish.conf_dir.iter().flat_map(|folder| ["server", "peer"].map(|stem| format!("{folder}/{stem}.crt")));
+    pub fn on(host: &str, spec: &MemberSpec, instance: Option<&EtcdInstance>) -> Self {
+        let planned = spec.data_dir.clone().unwrap_or_else(|| DEFAULT_DATA_DIR.to_owned());
+        let folders = [planned].into_iter().chain(instance.map(EtcdInstance::host_data_dir));
+        let own = spec.conf_dir.iter().flat_map(|folder| ["server", "peer"].map(|stem| format!("{folder}/{stem}.crt")));
         let usual = USUAL_CERTIFICATES.into_iter().chain(USUAL_CONFIGS).map(str::to_owned);
-        let relics = usual.chain(own).chain([format!("/etc/ssl/etcd/ssl/member-{host}.pem")]);
-        let is_set_up = installation.is_some_and(|found| found.settings().has_routable_peer_url());
+        let leftover_files = usual.chain(own).chain([format!("/etc/ssl/etcd/ssl/member-{host}.pem")]);
+        let is_set_up = instance.is_some_and(|found| found.settings().has_routable_peer_url());
         Self {
             marks: folders.map(|folder| Creating::path(&folder)).collect(),
-            relics: relics.filter(|_| !is_set_up).collect(),
+            leftover_files: leftover_files.filter(|_| !is_set_up).collect(),
         }
     }
 
     pub fn all(&self) -> impl Iterator<Item = String> {
-        self.marks.iter().chain(&self.relics).cloned()
+        self.marks.iter().chain(&self.leftover_files).cloned()
     }
 
-    pub fn read(&self, files: &BTreeMap<String, StoredFile>) -> Beginnings {
+    pub fn read(&self, files: &BTreeMap<String, StoredFile>) -> CreateFacts {
         let is_a_members = |path: &&String| {
             files.get(*path).is_some_and(|file| {
                 let variables = || Dialect::Systemd.parse(&String::from_utf8_lossy(&file.content));
@@ -55,34 +55,34 @@ impl Places {
             })
         };
         let placed = files.get(BootstrapFiles::PATH).and_then(|file| BootstrapFiles::parse(&file.content));
-        Beginnings {
+        CreateFacts {
             creation_mark: self.marks.iter().find(|path| files.contains_key(*path)).cloned(),
-            relics: self.relics.iter().filter(is_a_members).cloned().collect(),
+            leftover_files: self.leftover_files.iter().filter(is_a_members).cloned().collect(),
             bootstrap_files: placed.unwrap_or_default(),
-            ..Beginnings::default()
+            ..CreateFacts::default()
         }
     }
 }
 
-impl Sighting {
+impl ConnectedCluster {
     /// These questions are slow, so they are asked only where a cluster may have to be created.
-    pub async fn ask_for_creation(&mut self, wish: &Wish) {
-        let is_in_use = |facts: &HostFacts| facts.holds_used_data() && facts.beginnings.creation_mark.is_none();
+    pub async fn ask_for_creation(&mut self, spec: &ClusterSpec) {
+        let is_in_use = |facts: &HostFacts| facts.holds_used_data() && facts.create_facts.creation_mark.is_none();
         let hosts = || self.observation.known_hosts();
-        if !matches!(wish.orders.goal, Goal::Converge)
+        if !matches!(spec.run_options.goal, Goal::Converge)
             || hosts().any(|(_, facts)| is_in_use(facts) || facts.holds_used_data() && facts.serves())
         {
             return;
         }
-        let lacks_version = wish.hosts().all(|(_, host)| host.stated_version().is_none())
+        let lacks_version = spec.hosts().all(|(_, host)| host.stated_version().is_none())
             && hosts().all(|(_, facts)| facts.version().is_none());
         let ask = async |name: &str, facts: &HostFacts| {
-            let (host, member) = self.hosts.get(name).zip(wish.host(name))?;
-            let offered = match facts.survey.system.package_manager.filter(|_| lacks_version) {
+            let (host, member) = self.hosts.get(name).zip(spec.host(name))?;
+            let offered = match facts.basic_facts.system.package_manager.filter(|_| lacks_version) {
                 Some(manager) => host.offered_versions(manager).await.unwrap_or_default(),
                 None => Vec::new(),
             };
-            let records = match wish.bootstrap.discovery_srv.as_ref().filter(|_| wish.members.contains_key(name)) {
+            let records = match spec.bootstrap.discovery_srv.as_ref().filter(|_| spec.members.contains_key(name)) {
                 Some(domain) => Some(host.service_records(&member.settings.discovery_services(domain)).await.into()),
                 None => None,
             };
@@ -91,7 +91,7 @@ impl Sighting {
         let answers = join_all(hosts().map(|(name, facts)| ask(name, facts))).await;
         for (name, offered, records) in answers.into_iter().flatten() {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
-                (facts.beginnings.offered_versions, facts.beginnings.service_records) = (offered, records);
+                (facts.create_facts.offered_versions, facts.create_facts.service_records) = (offered, records);
             }
         }
     }

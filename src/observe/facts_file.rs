@@ -6,9 +6,9 @@ use crate::etcd::Settings;
 use crate::input::vault_mask::mask_json;
 use crate::model::clients::{Endpoint, Program};
 use crate::model::redaction::{may_be_credential, without_credentials};
-use crate::model::{HostFacts, Installation, Observation, Observed, Unit};
+use crate::model::{EtcdInstance, HostFacts, Observation, Observed, Unit};
 use crate::problem::{Problem, Result};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::joined;
 
 const VERSION: u64 = 1;
@@ -48,7 +48,7 @@ pub fn write(observation: &Observation) -> Result<String> {
 }
 
 /// As a run with this wish would have seen it. A host that the record lacks is unknown.
-pub fn read(text: &[u8], wish: &Wish) -> Result<Observation> {
+pub fn read(text: &[u8], spec: &ClusterSpec) -> Result<Observation> {
     let garbled = |error: serde_json::Error| Problem::new(format!("is no facts file: {error}"));
     let Header { version } = serde_json::from_slice(text).map_err(garbled)?;
     if let Some(version) = version.filter(|version| *version > VERSION) {
@@ -60,28 +60,28 @@ pub fn read(text: &[u8], wish: &Wish) -> Result<Observation> {
     };
     let mut hosts = std::mem::take(&mut seen.hosts);
     let mut clients = std::mem::take(&mut seen.clients);
-    for (name, _) in wish.hosts() {
+    for (name, _) in spec.hosts() {
         seen.hosts.insert(name.clone(), hosts.remove(name).unwrap_or_else(|| Observed::Unknown(absent(name))));
     }
-    for name in wish.clients.keys() {
+    for name in spec.clients.keys() {
         seen.clients.insert(name.clone(), clients.remove(name).unwrap_or_else(|| Observed::Unknown(absent(name))));
     }
-    for seat in seen.cluster.iter_mut().flat_map(|cluster| &mut cluster.seats) {
-        seat.host.take_if(|host| wish.host(host).is_none());
-        seat.may_be_well |= seat.host.as_ref().and_then(|host| seen.hosts.get(host)?.known()).is_none();
+    for observed in seen.cluster.iter_mut().flat_map(|cluster| &mut cluster.members) {
+        observed.host.take_if(|host| spec.host(host).is_none());
+        observed.may_be_well |= observed.host.as_ref().and_then(|host| seen.hosts.get(host)?.known()).is_none();
     }
     Ok(seen)
 }
 
 fn redact_host(facts: &mut HostFacts) {
-    let survey = &mut facts.survey;
-    redact_settings(&mut survey.system.default_settings);
-    survey.units.iter_mut().for_each(redact_unit);
-    for Installation { unit, process } in survey.installation.iter_mut().chain(&mut survey.neighbours) {
+    let basic_facts = &mut facts.basic_facts;
+    redact_settings(&mut basic_facts.system.default_settings);
+    basic_facts.units.iter_mut().for_each(redact_unit);
+    for EtcdInstance { unit, process } in basic_facts.instance.iter_mut().chain(&mut basic_facts.other_instances) {
         unit.iter_mut().for_each(redact_unit);
         process.iter_mut().for_each(|process| redact_settings(&mut process.settings));
     }
-    facts.companions.helpers.iter_mut().for_each(|(_, text, _)| *text = without_credentials(text.as_bytes()));
+    facts.installer_files.helpers.iter_mut().for_each(|(_, text, _)| *text = without_credentials(text.as_bytes()));
 }
 
 fn redact_unit(unit: &mut Unit) {

@@ -7,12 +7,12 @@ use crate::etcd::Role;
 use crate::etcd::wal::Summary;
 use crate::host::Host;
 use crate::model::{
-    Beginnings, BootstrapFiles, CaRotation, HostFacts, Installation, KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA,
-    OwedComparison, PEER_CA, Rolling, StaleTrust, StoredFile, Survey, Unfinished, require_known_version,
+    BasicFacts, BootstrapFiles, CaRotation, CreateFacts, EtcdInstance, HostFacts, KEPT_CA, NEXT_CA, NEXT_PEER_CA,
+    OWN_CA, OwedComparison, PEER_CA, Rolling, StaleTrust, StoredFile, Unfinished, require_known_version,
 };
 use crate::pki::{Certificate, PrivateKey};
 use crate::problem::Result;
-use crate::spec::MemberWish;
+use crate::spec::MemberSpec;
 
 /// Where installers keep a CA certificate, with its key beside it.
 const USUAL_CA_FILES: [&str; 6] = [
@@ -35,14 +35,16 @@ pub struct HostFiles {
     pub token_key_files: Vec<(String, String)>,
 }
 
-pub async fn read_files(host: &Host, survey: &Survey, wish: &MemberWish) -> Result<HostFiles> {
-    let installation = survey.installation.as_ref();
+pub async fn read_files(host: &Host, basic_facts: &BasicFacts, spec: &MemberSpec) -> Result<HostFiles> {
+    let instance = basic_facts.instance.as_ref();
     let mut ca_files: BTreeSet<String> = USUAL_CA_FILES.map(str::to_owned).into();
-    ca_files.extend(wish.conf_dir.iter().map(|folder| format!("{folder}/ca/ca.crt")));
+    ca_files.extend(spec.conf_dir.iter().map(|folder| format!("{folder}/ca/ca.crt")));
     // Once a member has a trusted CA file of its own, the CA that it shared with these is found only here.
-    ca_files.extend(survey.neighbours.iter().flat_map(|neighbour| neighbour.tls_files("trusted-ca-file")));
+    ca_files.extend(
+        basic_facts.other_instances.iter().flat_map(|other_instance| other_instance.tls_files("trusted-ca-file")),
+    );
     let mut paths = MARKS.map(str::to_owned).to_vec();
-    for [certificate, key, trust] in Role::BOTH.map(|role| configured_paths(installation, role)) {
+    for [certificate, key, trust] in Role::BOTH.map(|role| configured_paths(instance, role)) {
         let folders = trust.iter().chain(&certificate).filter_map(|path| Some(path.rsplit_once('/')?.0));
         let stems = ["ca", KEPT_CA, OWN_CA, NEXT_CA, PEER_CA, NEXT_PEER_CA];
         ca_files.extend(folders.flat_map(|folder| stems.map(|stem| format!("{folder}/{stem}.crt"))));
@@ -50,9 +52,9 @@ pub async fn read_files(host: &Host, survey: &Survey, wish: &MemberWish) -> Resu
         paths.extend(certificate.into_iter().chain(key));
     }
     paths.extend(ca_files.iter().flat_map(|file| key_paths(file).into_iter().chain([file.clone()])));
-    let token_key_files = installation.map(token_key_files).unwrap_or_default();
+    let token_key_files = instance.map(token_key_files).unwrap_or_default();
     paths.extend(token_key_files.iter().map(|(_, path)| path.clone()));
-    let places = Places::on(&host.name, wish, installation);
+    let places = Places::on(&host.name, spec, instance);
     paths.extend(places.all());
     let files = host.read_files(&paths.iter().map(String::as_str).collect::<Vec<_>>()).await?;
     for (path, file) in files.iter().filter(|(path, _)| MARKS.contains(&path.as_str())) {
@@ -63,24 +65,24 @@ pub async fn read_files(host: &Host, survey: &Survey, wish: &MemberWish) -> Resu
 
 /// A data folder's owner is read from the log in it. If the log is kept apart, etcd or that log must say whose it is.
 pub fn note_owner_of_separate_log(facts: &mut HostFacts) {
-    let apart = facts.installation().filter(|found| found.separate_log().is_some() && !found.is_trial());
-    let Some((path, account)) = apart.map(Installation::host_data_dir).zip(facts.account()) else { return };
-    let owner = Summary { cluster: account.cluster, member: account.member, is_idle: false };
-    let folders = facts.inspection.iter_mut().flat_map(|inspection| &mut inspection.data);
+    let apart = facts.instance().filter(|found| found.separate_log().is_some() && !found.is_trial());
+    let Some((path, local_view)) = apart.map(EtcdInstance::host_data_dir).zip(facts.local_view()) else { return };
+    let owner = Summary { cluster: local_view.cluster, member: local_view.member, is_idle: false };
+    let folders = facts.disk_facts.iter_mut().flat_map(|disk_facts| &mut disk_facts.data);
     folders.filter(|folder| folder.path == path).for_each(|folder| folder.owner = Some(owner.clone()));
 }
 
-fn token_key_files(installation: &Installation) -> Vec<(String, String)> {
-    let readable = |(option, path): (&str, &str)| (option.to_owned(), installation.readable_path(path));
-    installation.settings().token_key_files().into_iter().map(readable).collect()
+fn token_key_files(instance: &EtcdInstance) -> Vec<(String, String)> {
+    let readable = |(option, path): (&str, &str)| (option.to_owned(), instance.readable_path(path));
+    instance.settings().token_key_files().into_iter().map(readable).collect()
 }
 
 /// The role's certificate, key and trusted CA.
-pub fn configured_paths(installation: Option<&Installation>, role: Role) -> [Option<String>; 3] {
-    let Some(installation) = installation else { return Default::default() };
-    let settings = installation.settings();
+pub fn configured_paths(instance: Option<&EtcdInstance>, role: Role) -> [Option<String>; 3] {
+    let Some(instance) = instance else { return Default::default() };
+    let settings = instance.settings();
     [settings.get(&role.key("cert-file")), settings.get(&role.key("key-file")), settings.trust_file(role)]
-        .map(|path| Some(installation.readable_path(path?)))
+        .map(|path| Some(instance.readable_path(path?)))
 }
 
 pub fn key_paths(ca_file: &str) -> [String; 2] {
@@ -89,8 +91,8 @@ pub fn key_paths(ca_file: &str) -> [String; 2] {
 }
 
 impl HostFiles {
-    pub fn has_stale_trust(&self, installation: Option<&Installation>) -> bool {
-        let mark = self.files.get(StaleTrust::PATH).zip(installation.and_then(|found| found.process.as_ref()));
+    pub fn has_stale_trust(&self, instance: Option<&EtcdInstance>) -> bool {
+        let mark = self.files.get(StaleTrust::PATH).zip(instance.and_then(|found| found.process.as_ref()));
         mark.is_some_and(|(file, process)| StaleTrust::names(&file.content, process.pid))
     }
 
@@ -110,7 +112,7 @@ impl HostFiles {
         CaRotation::parse(&self.files.get(CaRotation::PATH)?.content)
     }
 
-    pub fn beginnings(&self) -> Beginnings {
+    pub fn create_facts(&self) -> CreateFacts {
         self.places.read(&self.files)
     }
 

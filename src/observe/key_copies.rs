@@ -2,20 +2,20 @@
 
 use futures::future::join_all;
 
-use super::Sighting;
+use super::ConnectedCluster;
 use crate::host::Host;
 use crate::model::{CaKeyFile, KeyPlace, KnownAuthority, Observed, certificate_beside};
 use crate::pki::{Certificate, PrivateKey};
 use crate::problem::Result;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
-impl Sighting {
-    pub async fn find_ca_keys_on_leavers(&mut self, wish: &Wish) {
+impl ConnectedCluster {
+    pub async fn find_ca_keys_on_leavers(&mut self, spec: &ClusterSpec) {
         let authorities = &self.observation.authorities;
         if authorities.iter().all(|known| known.keys.contains(&KeyPlace::Spare)) {
             return;
         }
-        let leavers = self.hosts.iter().filter(|(name, _)| wish.leaving.contains_key(*name));
+        let leavers = self.hosts.iter().filter(|(name, _)| spec.leaving.contains_key(*name));
         let found = join_all(leavers.map(async |(name, host)| (name.clone(), ca_key_files(host, authorities).await)));
         for (name, files) in found.await {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {

@@ -8,10 +8,10 @@ use secrecy::{ExposeSecret, SecretSlice};
 use super::host_files::{HostFiles, configured_paths, key_paths};
 use crate::etcd::{Password, Role, Settings};
 use crate::model::observation::RoleCertificates;
-use crate::model::{Installation, KeyPlace, KnownAuthority};
+use crate::model::{EtcdInstance, KeyPlace, KnownAuthority};
 use crate::pki::{Allowed, Authority, Certificate, Identity, PrivateKey};
 use crate::problem::{Problem, Result};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 pub struct Keyring {
     pub authorities: Vec<Certificate>,
@@ -26,22 +26,22 @@ pub struct Keyring {
 
 impl Keyring {
     /// Holds spare CAs from the start, so that the planner can choose a new one and stay pure.
-    pub fn new(wish: &Wish, spares: Vec<Authority>) -> Self {
-        let supplied = wish
+    pub fn new(spec: &ClusterSpec, spares: Vec<Authority>) -> Self {
+        let supplied = spec
             .members
             .values()
             .filter_map(|member| member.certificates.as_ref())
             .flat_map(|supplied| &supplied.trust);
-        let operators = || [&wish.authority].into_iter().chain(wish.orders.goal.saved_authorities());
+        let operators = || [&spec.authority].into_iter().chain(spec.run_options.goal.saved_authorities());
         let keys = operators().filter_map(|authority| Some((KeyPlace::Operator, authority.key.clone()?)));
         let certificates = operators().flat_map(|authority| &authority.certificates).chain(supplied);
         Self {
             authorities: certificates.cloned().chain(spares.iter().map(|spare| spare.certificate.clone())).collect(),
             authority_keys: keys.chain(spares.into_iter().map(|spare| (KeyPlace::Spare, spare.key))).collect(),
             identities: Vec::new(),
-            root_identity: wish.root.identity.clone(),
-            root_password: wish.root.password.clone().map(|secret| Arc::new(Password::new(secret))),
-            allowed_clients: wish.members.values().map(|member| allowed_clients(&member.settings)).collect(),
+            root_identity: spec.root.identity.clone(),
+            root_password: spec.root.password.clone().map(|secret| Arc::new(Password::new(secret))),
+            allowed_clients: spec.members.values().map(|member| allowed_clients(&member.settings)).collect(),
             token_keys: BTreeMap::new(),
         }
     }
@@ -50,10 +50,10 @@ impl Keyring {
     pub fn absorb(
         &mut self,
         host: &str,
-        installation: Option<&Installation>,
+        instance: Option<&EtcdInstance>,
         found: &HostFiles,
     ) -> (RoleCertificates, RoleCertificates) {
-        self.allowed_clients.extend(installation.map(|found| allowed_clients(&found.settings())));
+        self.allowed_clients.extend(instance.map(|found| allowed_clients(&found.settings())));
         for (option, path) in &found.token_key_files {
             self.token_keys
                 .extend(found.token_key(path).map(|key| ((host.to_owned(), option.clone()), key.to_vec().into())));
@@ -64,7 +64,7 @@ impl Keyring {
             self.authority_keys.extend(keys.map(|(key, path)| (KeyPlace::Host { host: host.to_owned(), path }, key)));
         }
         (Role::BOTH.map(|role| {
-            let [certificate, key, trust] = configured_paths(installation, role);
+            let [certificate, key, trust] = configured_paths(instance, role);
             let chain = found.certificates(certificate.as_ref());
             self.absorb_intermediates(&chain);
             let identity = key.and_then(|path| Identity::new(chain.clone(), found.key(&path)?).ok());

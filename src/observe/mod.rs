@@ -19,28 +19,28 @@ use futures::future::join_all;
 
 pub use self::assumed_hosts::imagine;
 pub use self::clients::{observe_for_plan, observe_with_clients};
-use self::identify::member_hosts::Usher;
+use self::identify::member_hosts::MemberHostMatcher;
 #[cfg(test)]
 pub use self::identify::member_hosts::identify_offline;
 pub use self::keyring::Keyring;
 pub use self::members::hashkv::compare;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
-use crate::host::{Fleet, Host, Inquiry, StoredData};
+use crate::host::{Connections, DiskQuery, Host, StoredData};
 use crate::model::{
-    BACKUP_ROOT, Cluster, DEFAULT_DATA_DIR, DEFAULT_PROGRAM, HiddenData, HostFacts, Installation, NoCluster,
+    BACKUP_ROOT, Cluster, DEFAULT_DATA_DIR, DEFAULT_PROGRAM, EtcdInstance, HiddenData, HostFacts, NoCluster,
     Observation, Observed, Runtime,
 };
 use crate::pki;
 use crate::pki::Authority;
 use crate::problem::{Problem, Result};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::ssh::Prompt;
 /// How many etcds on one host can be passed over.
-const MOST_STRANGERS: usize = 4;
+const MOST_UNRELATED_INSTANCES: usize = 4;
 
 /// The facts, and beside them what must stay out of facts: keys and connections.
-pub struct Sighting {
+pub struct ConnectedCluster {
     pub observation: Observation,
     pub keyring: Keyring,
     pub hosts: BTreeMap<String, Rc<Host>>,
@@ -54,55 +54,71 @@ pub enum Trace {
     Forbidden,
 }
 
-pub async fn observe(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
+pub async fn observe(
+    spec: &ClusterSpec,
+    connections: &Connections,
+    prompt: &impl Prompt,
+    trace: Trace,
+) -> Result<ConnectedCluster> {
     // A member whose answer was cut off would pass for unwell.
-    fleet.again_if_dropped(async || observe_once(wish, fleet, prompt, trace).await).await
+    connections.again_if_dropped(async || observe_once(spec, connections, prompt, trace).await).await
 }
 
-async fn observe_once(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt, trace: Trace) -> Result<Sighting> {
-    let mut sighting = look_at_hosts(wish, fleet, prompt).await?;
-    for _ in 0..MOST_STRANGERS {
-        if !sighting.dismiss_strangers(wish) {
+async fn observe_once(
+    spec: &ClusterSpec,
+    connections: &Connections,
+    prompt: &impl Prompt,
+    trace: Trace,
+) -> Result<ConnectedCluster> {
+    let mut connected = look_at_hosts(spec, connections, prompt).await?;
+    for _ in 0..MOST_UNRELATED_INSTANCES {
+        if !connected.ignore_unrelated_instances(spec) {
             break;
         }
-        sighting = look_at_hosts(wish, fleet, prompt).await?;
+        connected = look_at_hosts(spec, connections, prompt).await?;
     }
-    sighting.settle_choices(wish);
-    sighting.find_ca_keys_on_leavers(wish).await;
-    let mut cluster = sighting.find_cluster(wish, fleet).await;
+    connected.settle_choices(spec);
+    connected.find_ca_keys_on_leavers(spec).await;
+    let mut cluster = connected.find_cluster(spec, connections).await;
     // The members may have changed between one answer and the next.
     if cluster.as_ref().is_ok_and(Cluster::has_different_member_lists) {
-        sighting.ask_hosts(HostFacts::serves, wish.orders.takes_vitals).await;
-        cluster = sighting.find_cluster(wish, fleet).await;
+        connected.ask_hosts(HostFacts::serves, spec.run_options.reads_metrics).await;
+        cluster = connected.find_cluster(spec, connections).await;
     }
     if let Ok(cluster) = &mut cluster {
-        sighting.seek_admission(wish, cluster).await;
-        cluster.alarms = sighting.alarms(cluster, trace).await.transpose().map(Observed::from);
+        connected.seek_admission(spec, cluster).await;
+        cluster.alarms = connected.alarms(cluster, trace).await.transpose().map(Observed::from);
         if cluster.has_alarm(Alarm::Corrupt) {
-            sighting.take_fingerprints(cluster).await;
+            connected.take_kv_hashes(cluster).await;
         }
-        sighting.check_running_members(wish, cluster, trace).await;
-        sighting.check_stopped_members(cluster).await;
+        connected.check_running_members(spec, cluster, trace).await;
+        connected.check_stopped_members(cluster).await;
     }
-    sighting.observation.cluster = cluster;
-    Ok(sighting)
+    connected.observation.cluster = cluster;
+    Ok(connected)
 }
 
-async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Result<Sighting> {
-    let visits = wish.hosts().map(|(name, member)| async move {
-        let host = fleet.connect(name, &member.access, prompt).await?;
-        host.focus.stated_ports.set([member.client_port, member.peer_port]);
-        let survey = host.survey().await?;
-        let found = survey.installation.as_ref();
-        let (files, companions) =
-            tokio::try_join!(host_files::read_files(&host, &survey, member), host.companions(found, &member.settings))?;
+async fn look_at_hosts(
+    spec: &ClusterSpec,
+    connections: &Connections,
+    prompt: &impl Prompt,
+) -> Result<ConnectedCluster> {
+    let visits = spec.hosts().map(|(name, member)| async move {
+        let host = connections.connect(name, &member.access, prompt).await?;
+        host.selector.stated_ports.set([member.client_port, member.peer_port]);
+        let basic_facts = host.basic_facts().await?;
+        let found = basic_facts.instance.as_ref();
+        let (files, installer_files) = tokio::try_join!(
+            host_files::read_files(&host, &basic_facts, member),
+            host.installer_files(found, &member.settings)
+        )?;
         let firewall = if member.manages_firewall { host.active_firewall().await? } else { None };
-        Ok::<_, Problem>((host, survey, files, companions, firewall))
+        Ok::<_, Problem>((host, basic_facts, files, installer_files, firewall))
     });
     let spares = vec![Authority::generate(pki::now())?, Authority::generate_named("etcd peer CA", pki::now())?];
-    let (mut keyring, mut hosts, mut facts) = (Keyring::new(wish, spares), BTreeMap::new(), BTreeMap::new());
-    let mut visits: Vec<_> = wish.hosts().zip(join_all(visits).await).collect();
-    visits.sort_by_key(|((name, member), _)| (wish.leaving.contains_key(*name), member.is_only_new));
+    let (mut keyring, mut hosts, mut facts) = (Keyring::new(spec, spares), BTreeMap::new(), BTreeMap::new());
+    let mut visits: Vec<_> = spec.hosts().zip(join_all(visits).await).collect();
+    visits.sort_by_key(|((name, member), _)| (spec.leaving.contains_key(*name), member.is_only_new));
     let mut names_by_boot = BTreeMap::new();
     for ((name, _), visit) in visits {
         // Seen twice, a member would look like a stranger that holds the cluster's data.
@@ -112,22 +128,22 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
                 .at(name)
                 .remedy("List each machine once.")),
         });
-        let seen = visit.map(|(host, survey, files, companions, firewall)| {
-            let (client, peer) = keyring.absorb(name, survey.installation.as_ref(), &files);
+        let seen = visit.map(|(host, basic_facts, files, installer_files, firewall)| {
+            let (client, peer) = keyring.absorb(name, basic_facts.instance.as_ref(), &files);
             let (ssh_address, has_stale_trust) =
-                (host.connection.address(), files.has_stale_trust(survey.installation.as_ref()));
+                (host.connection.address(), files.has_stale_trust(basic_facts.instance.as_ref()));
             hosts.insert(name.clone(), host);
             HostFacts {
                 ssh_address,
-                survey,
+                basic_facts,
                 client,
                 peer,
-                companions,
+                installer_files,
                 has_stale_trust,
                 unfinished: files.unfinished(),
                 rolling: files.rolling(),
                 ca_rotation: files.ca_rotation(),
-                beginnings: files.beginnings(),
+                create_facts: files.create_facts(),
                 unreadable_token_key: files.unreadable_token_key(),
                 firewall,
                 owes_comparison: files.owes_comparison(),
@@ -143,42 +159,43 @@ async fn look_at_hosts(wish: &Wish, fleet: &Fleet, prompt: &impl Prompt) -> Resu
         authorities: keyring.known_authorities(),
         clients: BTreeMap::new(),
     };
-    let mut sighting = Sighting { observation, keyring, hosts, client_hosts: BTreeMap::new() };
-    sighting.ask_running(wish.orders.takes_vitals).await;
-    sighting.look_closer(wish).await;
-    Ok(sighting)
+    let mut connected = ConnectedCluster { observation, keyring, hosts, client_hosts: BTreeMap::new() };
+    connected.ask_running(spec.run_options.reads_metrics).await;
+    connected.look_closer(spec).await;
+    Ok(connected)
 }
 
-impl Sighting {
-    async fn find_cluster(&self, wish: &Wish, fleet: &Fleet) -> Result<Cluster, NoCluster> {
+impl ConnectedCluster {
+    async fn find_cluster(&self, spec: &ClusterSpec, connections: &Connections) -> Result<Cluster, NoCluster> {
         let hosts = &self.observation.hosts;
-        let mut cluster = identify::identify(wish, hosts, &Usher::new(wish, hosts, fleet).await)?;
+        let mut cluster = identify::identify(spec, hosts, &MemberHostMatcher::new(spec, hosts, connections).await)?;
         self.ask_unseen(&mut cluster).await;
         Ok(cluster)
     }
 
     /// A healthy voter among others is left as it is, so only the rest need it.
-    async fn look_closer(&mut self, wish: &Wish) {
-        let inquiry = inquiry(wish, &self.observation);
-        let may_roll = self.observation.may_roll(wish);
+    async fn look_closer(&mut self, spec: &ClusterSpec) {
+        let disk_query = disk_query(spec, &self.observation);
+        let may_roll = self.observation.may_roll(spec);
         let is_settled = |name: &str, facts: &HostFacts| {
-            let may_go = wish.members.get(name).is_none_or(|host| host.is_broken) || wish.orders.replace.contains(name);
+            let may_go =
+                spec.members.get(name).is_none_or(|host| host.is_broken) || spec.run_options.replace.contains(name);
             let is_among_others = facts.answer().is_some_and(|answer| answer.members.len() > 1);
-            facts.serves() && is_among_others && !may_go && !wish.orders.goal.starts_over() && !may_roll
+            facts.serves() && is_among_others && !may_go && !spec.run_options.goal.starts_over() && !may_roll
         };
         let look = async |host: &Host, facts: &HostFacts| {
             let reading = async {
-                match facts.installation().filter(|found| !found.is_trial() && !facts.serves()) {
-                    Some(installation) => host.read_storage(installation, self.extent(wish, &host.name, facts)).await,
+                match facts.instance().filter(|found| !found.is_trial() && !facts.serves()) {
+                    Some(instance) => host.read_storage(instance, self.extent(spec, &host.name, facts)).await,
                     None => Ok(None),
                 }
             };
-            let (inspection, stored) = tokio::join!(host.inspect(&inquiry), reading);
-            let mut inspection = inspection?;
+            let (disk_facts, stored) = tokio::join!(host.inspect(&disk_query), reading);
+            let mut disk_facts = disk_facts?;
             if let Err(problem) = &stored {
-                inspection.hidden_data.get_or_insert_with(|| HiddenData::unreadable(problem.clone()));
+                disk_facts.hidden_data.get_or_insert_with(|| HiddenData::unreadable(problem.clone()));
             }
-            Ok::<_, Problem>((inspection, stored.unwrap_or_default()))
+            Ok::<_, Problem>((disk_facts, stored.unwrap_or_default()))
         };
         let unsettled = (self.observation.known_hosts().filter(|(name, facts)| !is_settled(name, facts)))
             .filter_map(|(name, facts)| Some((self.hosts.get(name)?, facts)));
@@ -186,16 +203,16 @@ impl Sighting {
         let mut databases = BTreeMap::new();
         for (name, found) in seen {
             match (self.observation.hosts.get_mut(&name), found) {
-                (Some(Observed::Known(facts)), Ok((mut inspection, stored))) => {
+                (Some(Observed::Known(facts)), Ok((mut disk_facts, stored))) => {
                     // A log that is kept apart was not searched, so assume the most of it.
-                    if facts.installation().is_some_and(|found| found.stores().len() > 1) {
-                        for folder in &mut inspection.data {
+                    if facts.instance().is_some_and(|found| found.stores().len() > 1) {
+                        for folder in &mut disk_facts.data {
                             (folder.is_unused, folder.has_v2_keys) = (false, true);
                         }
                     }
                     // What lies beneath a missing mount is not the member's.
-                    let stored = stored.filter(|_| inspection.hidden_data.is_none());
-                    facts.inspection = Some(inspection);
+                    let stored = stored.filter(|_| disk_facts.hidden_data.is_none());
+                    facts.disk_facts = Some(disk_facts);
                     if let Some(StoredData { log, storage, database }) = stored {
                         databases.extend(database.zip(storage.database.clone()).map(|copy| (name, copy)));
                         (facts.log, facts.storage) = (log, Some(storage));
@@ -211,15 +228,15 @@ impl Sighting {
             }
         }
         self.compare_stored(&databases).await;
-        self.count_v2_keys(wish).await;
+        self.count_v2_keys(spec).await;
     }
 }
 
 impl Observation {
     /// Whether members may be restarted or rewritten, which takes a closer look at all. It errs towards yes.
-    fn may_roll(&self, wish: &Wish) -> bool {
+    fn may_roll(&self, spec: &ClusterSpec) -> bool {
         let differs = |(name, facts): (&str, &HostFacts)| {
-            let (member, found) = wish.members.get(name).zip(facts.installation().filter(|_| facts.serves()))?;
+            let (member, found) = spec.members.get(name).zip(facts.instance().filter(|_| facts.serves()))?;
             let (settings, image) = (found.settings(), found.image());
             let is_plain = |role: &Role| settings.has_plaintext_beside_network(*role);
             let leaves = || facts.client.chain.first().into_iter().chain(facts.peer.chain.first());
@@ -229,32 +246,32 @@ impl Observation {
                     || found.runtime().and_then(|runtime| member.move_from(runtime)).is_some()
                     || member.settings_beyond(&settings).iter().next().is_some()
                     || member.certificate_names.iter().any(|name| leaves().any(|leaf| !leaf.covers(name)))
-                    || wish.tls == Some(true) && Role::BOTH.iter().any(is_plain),
+                    || spec.tls == Some(true) && Role::BOTH.iter().any(is_plain),
             )
         };
-        wish.orders.chore.is_some()
-            || wish.orders.inspects_all
+        spec.run_options.maintenance.is_some()
+            || spec.run_options.inspects_all
             || self.known_hosts().any(|host| differs(host) == Some(true))
     }
 }
 
 /// Asks about every folder and address that the planner might settle on.
-fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
-    let mut folders: BTreeSet<String> = wish.hosts().filter_map(|(_, host)| host.data_dir.clone()).collect();
-    let mut addresses: BTreeSet<Address> = wish.hosts().filter_map(|(_, host)| host.stated_address()).collect();
+fn disk_query(spec: &ClusterSpec, observation: &Observation) -> DiskQuery {
+    let mut folders: BTreeSet<String> = spec.hosts().filter_map(|(_, host)| host.data_dir.clone()).collect();
+    let mut addresses: BTreeSet<Address> = spec.hosts().filter_map(|(_, host)| host.stated_address()).collect();
     folders.insert(DEFAULT_DATA_DIR.to_owned());
     let mut programs = BTreeSet::from([DEFAULT_PROGRAM.to_owned()]);
-    let former = wish
-        .orders
+    let former = spec
+        .run_options
         .former_members
         .values()
         .flat_map(|member| [member.routable_peer_url(), member.routable_client_url()]);
     addresses.extend(former.flatten().map(|url| url.address));
     for (_, facts) in observation.known_hosts() {
-        folders.extend(facts.installation().filter(|found| !found.is_trial()).map(Installation::host_data_dir));
+        folders.extend(facts.instance().filter(|found| !found.is_trial()).map(EtcdInstance::host_data_dir));
         programs.extend(
             facts
-                .survey
+                .basic_facts
                 .units
                 .iter()
                 .filter(|unit| unit.runtime == Runtime::Binary)
@@ -264,16 +281,16 @@ fn inquiry(wish: &Wish, observation: &Observation) -> Inquiry {
         let members = facts.answer().map(|answer| &answer.members[..]).unwrap_or_default();
         addresses.extend(members.iter().filter_map(|member| member.routable_peer_url()).map(|url| url.address));
         addresses.extend(members.iter().filter_map(|member| member.routable_client_url()).map(|url| url.address));
-        let settings = facts.installation().map(Installation::settings).unwrap_or_default();
+        let settings = facts.instance().map(EtcdInstance::settings).unwrap_or_default();
         addresses.extend(Role::BOTH.into_iter().flat_map(|role| settings.advertised(role)).map(|url| url.address));
         addresses.extend(settings.initial_peer_urls().filter_map(|url| url.parse::<Url>().ok()).map(|url| url.address));
         if members.len() == 1 {
-            addresses.extend(facts.survey.system.addresses.iter().copied().map(Address::from));
+            addresses.extend(facts.basic_facts.system.addresses.iter().copied().map(Address::from));
         }
     }
-    let installations = observation.known_hosts().filter_map(|(_, facts)| facts.installation());
-    let log_folders = installations.filter_map(|found| found.stores().get(1).cloned());
-    Inquiry {
+    let instances = observation.known_hosts().filter_map(|(_, facts)| facts.instance());
+    let log_folders = instances.filter_map(|found| found.stores().get(1).cloned());
+    DiskQuery {
         space_in: folders.iter().cloned().chain(log_folders).chain([BACKUP_ROOT.to_owned()]).collect(),
         data_dirs: folders.into_iter().collect(),
         programs: programs.into_iter().collect(),

@@ -5,33 +5,33 @@ use std::net::IpAddr;
 
 use futures::future::join_all;
 
-use super::Sighting;
+use super::ConnectedCluster;
 use super::clients::look;
 use crate::etcd::Role;
 use crate::host::clients::Socket;
-use crate::host::{Fleet, Host};
+use crate::host::{Connections, Host};
 use crate::model::clients::ProgramKind;
 use crate::model::{ClientFacts, Cluster, Connection, HostFacts, Observation, Observed, OtherClients};
 use crate::problem::{Problem, Result};
-use crate::spec::{Chore, ClientWish, Wish};
+use crate::spec::{ClientSpec, ClusterSpec, Maintenance};
 
 /// They hold the connections of etcd's own gateway, and scaleup's.
 const OWN_PROGRAMS: [&str; 4] = ["etcd", "scaleup", "sshd", "sshd-session"];
 
 impl Observation {
     /// It errs towards yes.
-    fn may_lock_clients_out(&self, wish: &Wish, cluster: &Cluster) -> bool {
-        if wish.orders.inspects_all || wish.orders.chore.is_some() {
-            return wish.orders.inspects_all || wish.orders.chore == Some(Chore::DropOldCa);
+    fn may_lock_clients_out(&self, spec: &ClusterSpec, cluster: &Cluster) -> bool {
+        if spec.run_options.inspects_all || spec.run_options.maintenance.is_some() {
+            return spec.run_options.inspects_all || spec.run_options.maintenance == Some(Maintenance::DropOldCa);
         }
-        let is_wanted = |host: &Option<String>| host.as_ref().is_some_and(|host| wish.members.contains_key(host));
-        let has_newcomers = wish.members.keys().any(|name| cluster.seat_of(name).is_none());
+        let is_wanted = |host: &Option<String>| host.as_ref().is_some_and(|host| spec.members.contains_key(host));
+        let has_newcomers = spec.members.keys().any(|name| cluster.member_on(name).is_none());
         let mut stored = self.clients.values().filter_map(|facts| facts.known()?.kubeadm.as_ref()?.known());
-        cluster.seats.iter().any(|seat| !is_wanted(&seat.host))
-            || has_newcomers && (cluster.seats.len() == 1 || self.has_authentication(cluster))
-            || wish.auth.is_on == Some(true) && !self.has_authentication(cluster)
-            || cluster.users.iter().flat_map(Observed::known).any(|users| users.has_one_that_loses(wish))
-            || self.may_roll(wish)
+        cluster.members.iter().any(|observed| !is_wanted(&observed.host))
+            || has_newcomers && (cluster.members.len() == 1 || self.has_authentication(cluster))
+            || spec.auth.is_on == Some(true) && !self.has_authentication(cluster)
+            || cluster.users.iter().flat_map(Observed::known).any(|users| users.has_one_that_loses(spec))
+            || self.may_roll(spec)
             || stored.any(|stored| stored.external.entries.is_empty())
     }
 
@@ -46,27 +46,28 @@ impl Observation {
     }
 }
 
-impl Sighting {
-    pub async fn find_other_clients(&mut self, wish: &Wish, fleet: &Fleet) {
+impl ConnectedCluster {
+    pub async fn find_other_clients(&mut self, spec: &ClusterSpec, ssh_connections: &Connections) {
         let observation = &self.observation;
-        let Some(cluster) = observation.cluster.as_ref().ok().filter(|one| observation.may_lock_clients_out(wish, one))
+        let Some(cluster) = observation.cluster.as_ref().ok().filter(|one| observation.may_lock_clients_out(spec, one))
         else {
             return;
         };
         let members: Vec<&Host> =
-            cluster.seats.iter().filter_map(|seat| Some(&**self.hosts.get(seat.host.as_ref()?)?)).collect();
-        let boot = |facts: &HostFacts| facts.survey.system.boot.clone();
+            cluster.members.iter().filter_map(|observed| Some(&**self.hosts.get(observed.host.as_ref()?)?)).collect();
+        let boot = |facts: &HostFacts| facts.basic_facts.system.boot.clone();
         let listed: Vec<String> =
             observation.clients.values().filter_map(|facts| Some(boot(&facts.known()?.host))).collect();
         let is_listed = |name: &str| {
-            wish.clients.contains_key(name) || observation.host(name).is_some_and(|facts| listed.contains(&boot(facts)))
+            spec.clients.contains_key(name) || observation.host(name).is_some_and(|facts| listed.contains(&boot(facts)))
         };
-        let newcomers = wish.members.keys().filter(|name| cluster.seat_of(name).is_none());
+        let newcomers = spec.members.keys().filter(|name| cluster.member_on(name).is_none());
         let newcomers = newcomers.filter_map(|name| Some(&**self.hosts.get(name)?));
         let unlisted = members.iter().copied().chain(newcomers).filter(|host| !is_listed(&host.name));
         let looks =
-            unlisted.map(async |host| (host.name.clone(), look(host, &ClientWish::default(), false).await.into()));
-        let (hosts, (connections, unknown)) = tokio::join!(join_all(looks), self.connections(&members, fleet));
+            unlisted.map(async |host| (host.name.clone(), look(host, &ClientSpec::default(), false).await.into()));
+        let (hosts, (connections, unknown)) =
+            tokio::join!(join_all(looks), self.connections(&members, ssh_connections));
         let mut others = OtherClients { hosts: hosts.into_iter().collect(), connections, unknown };
         others.connections.retain(|connection| {
             let facts = observation.clients.get(&connection.host).or(others.hosts.get(&connection.host));
@@ -78,15 +79,16 @@ impl Sighting {
     }
 
     fn client_ports(&self, member: &str) -> Vec<u16> {
-        let found = self.observation.host(member).and_then(HostFacts::installation);
+        let found = self.observation.host(member).and_then(HostFacts::instance);
         found.iter().flat_map(|found| found.settings().listeners(Role::Client)).map(|url| url.port).collect()
     }
 
     /// A connection counts if a second look still finds it. That look also asks the hosts at the other ends whose it is.
-    async fn connections(&self, members: &[&Host], fleet: &Fleet) -> (Vec<Connection>, Vec<Problem>) {
+    async fn connections(&self, members: &[&Host], ssh_connections: &Connections) -> (Vec<Connection>, Vec<Problem>) {
         let ports: BTreeSet<u16> = members.iter().flat_map(|host| self.client_ports(&host.name)).collect();
         let ports: &Vec<u16> = &ports.into_iter().collect();
-        let sockets_of = async |host: &Host| (host.name.clone(), fleet.visit(&host.name, host.sockets(ports)).await);
+        let sockets_of =
+            async |host: &Host| (host.name.clone(), ssh_connections.visit(&host.name, host.sockets(ports)).await);
         let running = members.iter().filter(|host| self.observation.host(&host.name).is_some_and(HostFacts::runs_etcd));
         let first: BTreeMap<_, _> = join_all(running.map(|host| sockets_of(host))).await.into_iter().collect();
         let incoming = self.incoming(&first);

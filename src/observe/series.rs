@@ -2,11 +2,11 @@
 
 use futures::future::join_all;
 
-use super::Sighting;
+use super::ConnectedCluster;
 use crate::etcd::{Feature, Version};
 use crate::model::{HiddenData, HostFacts, Observed};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 impl HostFacts {
     /// A series that it runs, or that has written its data, and that this release doesn't know.
@@ -24,13 +24,13 @@ pub fn allow_for_series(facts: &mut HostFacts) {
     let problem = Problem::new(format!("this scaleup doesn't know how etcd {} keeps its data", version.series()));
     let hidden = HiddenData::unreadable(problem.remedy("Start its etcd by hand, or use a later release of scaleup."));
     (facts.log, facts.storage) = (None, None);
-    facts.inspection.iter_mut().for_each(|inspection| inspection.hidden_data = Some(hidden.clone()));
+    facts.disk_facts.iter_mut().for_each(|disk_facts| disk_facts.hidden_data = Some(hidden.clone()));
 }
 
-impl Sighting {
+impl ConnectedCluster {
     /// Keys that were deleted still show in a search of the files, so this replays the log.
-    pub async fn count_v2_keys(&mut self, wish: &Wish) {
-        let versions = || wish.members.values().filter_map(|host| host.stated_version());
+    pub async fn count_v2_keys(&mut self, spec: &ClusterSpec) {
+        let versions = || spec.members.values().filter_map(|host| host.stated_version());
         if !versions().any(|version| version.has(Feature::NoV2Keys)) {
             return;
         }
@@ -38,7 +38,7 @@ impl Sighting {
             if facts.version()?.has(Feature::NoV2Keys) || !facts.data().iter().any(|folder| folder.has_v2_keys) {
                 return None;
             }
-            let (keys, damage) = self.hosts.get(name)?.read_v2_keys(facts.installation()?).await.ok()?;
+            let (keys, damage) = self.hosts.get(name)?.read_v2_keys(facts.instance()?).await.ok()?;
             damage.is_none().then(|| (name.to_owned(), keys.count()))
         };
         for (name, count) in join_all(self.observation.known_hosts().map(count)).await.into_iter().flatten() {

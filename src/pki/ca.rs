@@ -224,7 +224,7 @@ fn failed(cause: impl std::fmt::Display) -> Problem {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pki::{Allowed, Flaw};
+    use crate::pki::{Allowed, CertificateError};
 
     const NOW: i64 = 1_800_000_000;
 
@@ -248,15 +248,18 @@ mod tests {
             ..Requirement::default()
         };
         assert_eq!(fitting.flaws(&chain, NOW - 900), []);
-        assert!(matches!(fitting.flaws(&chain, NOW - 2 * BACKDATE)[..], [Flaw::NotYetValid { .. }]));
-        assert!(matches!(fitting.flaws(&chain, NOW + 6 * YEAR)[..], [Flaw::Expired { .. }]));
+        assert!(matches!(fitting.flaws(&chain, NOW - 2 * BACKDATE)[..], [CertificateError::NotYetValid { .. }]));
+        assert!(matches!(fitting.flaws(&chain, NOW + 6 * YEAR)[..], [CertificateError::Expired { .. }]));
 
         let other: Address = "192.0.2.2".parse().unwrap();
         let stricter = Requirement { names: vec![other.clone()], usages: vec![Usage::Client], ..fitting.clone() };
-        assert_eq!(stricter.flaws(&chain, NOW), [Flaw::MissingUsage(Usage::Client), Flaw::MissingName(other)]);
+        assert_eq!(
+            stricter.flaws(&chain, NOW),
+            [CertificateError::MissingUsage(Usage::Client), CertificateError::MissingName(other)]
+        );
 
         let stranger = Requirement { trust: vec![Authority::generate(NOW).unwrap().certificate], ..fitting };
-        assert!(matches!(stranger.flaws(&chain, NOW)[..], [Flaw::Untrusted(_)]));
+        assert!(matches!(stranger.flaws(&chain, NOW)[..], [CertificateError::Untrusted(_)]));
     }
 
     #[test]
@@ -272,7 +275,10 @@ mod tests {
         assert_eq!(by_the_second.fit(request()).common_name, "a");
 
         let others = allowed(["b", "c"], ["b.example.com", "c.example.com"]);
-        assert!(matches!(others.flaws(&leaf(request()))[..], [Flaw::WrongCommonName(_), Flaw::NoAllowedName(_)]));
+        assert!(matches!(
+            others.flaws(&leaf(request()))[..],
+            [CertificateError::WrongCommonName(_), CertificateError::NoAllowedName(_)]
+        ));
         assert_eq!(others.flaws(&leaf(others.fit(request()))), []);
     }
 

@@ -10,7 +10,7 @@ mod validate;
 pub use self::ca::{Authority, Request};
 pub use self::certificate::{Certificate, to_pem};
 pub use self::key::{Identity, PrivateKey};
-pub use self::validate::{Allowed, Flaw, Requirement, Usage};
+pub use self::validate::{Allowed, CertificateError, Requirement, Usage};
 use crate::problem::{Problem, Result};
 
 /// For names that must not collide.

@@ -16,7 +16,7 @@ pub enum Usage {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub enum CertificateError {
     #[error("does not name {0}")]
     MissingName(Address),
     #[error("lacks the {} usage", if *.0 == Usage::Server { "serverAuth" } else { "clientAuth" })]
@@ -49,13 +49,13 @@ pub struct Allowed {
 }
 
 impl Allowed {
-    pub fn flaws(&self, leaf: &Certificate) -> Vec<Flaw> {
+    pub fn flaws(&self, leaf: &Certificate) -> Vec<CertificateError> {
         let has_common_name = self.common_names.iter().any(|name| leaf.common_name.as_ref() == Some(name));
         let has_name = self.names.iter().any(|name| leaf.covers(name));
         let flaws = [
             (!self.common_names.is_empty() && !has_common_name)
-                .then(|| Flaw::WrongCommonName(self.common_names.clone())),
-            (!self.names.is_empty() && !has_name).then(|| Flaw::NoAllowedName(self.names.clone())),
+                .then(|| CertificateError::WrongCommonName(self.common_names.clone())),
+            (!self.names.is_empty() && !has_name).then(|| CertificateError::NoAllowedName(self.names.clone())),
         ];
         flaws.into_iter().flatten().collect()
     }
@@ -73,11 +73,11 @@ impl Allowed {
 }
 
 impl Certificate {
-    pub fn date_flaw(&self, now: i64) -> Option<Flaw> {
+    pub fn date_flaw(&self, now: i64) -> Option<CertificateError> {
         if now < self.not_before {
-            return Some(Flaw::NotYetValid { from: self.not_before, now });
+            return Some(CertificateError::NotYetValid { from: self.not_before, now });
         }
-        (now > self.not_after).then_some(Flaw::Expired { at: self.not_after, now })
+        (now > self.not_after).then_some(CertificateError::Expired { at: self.not_after, now })
     }
 
     pub fn allows(&self, usage: Usage) -> bool {
@@ -86,15 +86,22 @@ impl Certificate {
 }
 
 impl Requirement {
-    pub fn flaws(&self, chain: &[Certificate], now: i64) -> Vec<Flaw> {
-        let Some(leaf) = chain.first() else { return vec![Flaw::Untrusted("it is empty".into())] };
-        let mut flaws: Vec<Flaw> = chain.iter().filter_map(|certificate| certificate.date_flaw(now)).collect();
-        flaws.extend(self.usages.iter().filter(|usage| !leaf.allows(**usage)).copied().map(Flaw::MissingUsage));
+    pub fn flaws(&self, chain: &[Certificate], now: i64) -> Vec<CertificateError> {
+        let Some(leaf) = chain.first() else { return vec![CertificateError::Untrusted("it is empty".into())] };
+        let mut flaws: Vec<CertificateError> =
+            chain.iter().filter_map(|certificate| certificate.date_flaw(now)).collect();
+        flaws.extend(
+            self.usages.iter().filter(|usage| !leaf.allows(**usage)).copied().map(CertificateError::MissingUsage),
+        );
         // Path building would only report the same faults again, less clearly.
         if flaws.is_empty() {
-            flaws.extend(self.build_path(leaf, &chain[1..], now).err().map(|error| Flaw::Untrusted(error.to_string())));
+            flaws.extend(
+                self.build_path(leaf, &chain[1..], now)
+                    .err()
+                    .map(|error| CertificateError::Untrusted(error.to_string())),
+            );
         }
-        flaws.extend(self.names.iter().filter(|name| !leaf.covers(name)).cloned().map(Flaw::MissingName));
+        flaws.extend(self.names.iter().filter(|name| !leaf.covers(name)).cloned().map(CertificateError::MissingName));
         flaws.extend(self.allowed.flaws(leaf));
         flaws
     }

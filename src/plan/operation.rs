@@ -5,13 +5,13 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    AuthSwitch, Conversion, Defragmentation, Disarming, Downgrade, Founder, Join, KeyCopy, KeyDeletion, KubeadmUpdate,
-    MemberConfig, Pods, Removal, Repointing, Restoration, Retirement, Roll, Secession, Settlement, Start, Trust,
-    UserChanges,
+    AuthSwitch, ClientUpdate, Conversion, Defragmentation, Disarming, Downgrade, ForceSingleMember, InitialMember,
+    Join, KeyCopy, KeyDeletion, KubeadmUpdate, MemberConfig, Pods, Removal, Restoration, ResumedRoll, Retirement, Roll,
+    Start, Trust, UserChanges,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Operation {
+pub enum OperationKind {
     Fetch,
     Prepare,
     Create,
@@ -44,9 +44,9 @@ pub enum Operation {
     Defrag,
 }
 
-impl Operation {
+impl OperationKind {
     pub const ALL: [Self; 30] = {
-        use Operation::*;
+        use OperationKind::*;
         [
             Fetch,
             Prepare,
@@ -82,7 +82,7 @@ impl Operation {
     };
 }
 
-impl fmt::Display for Operation {
+impl fmt::Display for OperationKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Fetch => "fetch",
@@ -119,15 +119,15 @@ impl fmt::Display for Operation {
     }
 }
 
-serialize_as_text!(Operation);
+serialize_as_text!(OperationKind);
 
 /// One operation on one host. Its playbook sees it as `operation`.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
-pub enum Job {
+pub enum Operation {
     /// Of a blank host that is to be restored onto. A join brings its own.
     Prepare(Join),
-    Create(Founder),
+    Create(InitialMember),
     PlacePods(Pods),
     Convert(Conversion),
     Join(Join),
@@ -138,67 +138,67 @@ pub enum Job {
     DeleteCa(KeyDeletion),
     Trust(Trust),
     Disarm(Disarming),
-    Stop(Errand),
-    Recover(Secession),
+    Stop(HostOnly),
+    Recover(ForceSingleMember),
     Unpack(Restoration),
     Restore(Restoration),
-    Repoint(Repointing),
+    Repoint(ClientUpdate),
     Kubeadm(KubeadmUpdate),
     Users(UserChanges),
     Auth(AuthSwitch),
     Stage(Roll),
     /// On every member whose log needs one before the upgrade to the version in its config.
-    RaftSnapshot(Errand),
+    RaftSnapshot(HostOnly),
     Downgrade(Downgrade),
     /// Gives the stopped host that is restored onto another series of etcd.
     Reinstall(Roll),
     Roll(Roll),
-    Settle(Settlement),
+    Settle(ResumedRoll),
     /// A renewal on all members at once, where none can wait for another.
     Revive(Roll),
-    Compact(Errand),
+    Compact(HostOnly),
     Defrag(Defragmentation),
 }
 
 /// A job with nothing to it but its host.
 #[derive(Clone, Debug, Serialize)]
-pub struct Errand {
+pub struct HostOnly {
     #[serde(skip)]
     pub config: MemberConfig,
 }
 
-impl Job {
-    pub fn operation(&self) -> Operation {
+impl Operation {
+    pub fn kind(&self) -> OperationKind {
         match self {
-            Self::Prepare(_) => Operation::Prepare,
-            Self::Create(_) => Operation::Create,
-            Self::PlacePods(_) => Operation::PlacePods,
-            Self::Convert(_) => Operation::Convert,
-            Self::Join(_) => Operation::Join,
-            Self::Start(_) => Operation::Start,
-            Self::Remove(_) => Operation::Remove,
-            Self::Retire(_) => Operation::Retire,
-            Self::CopyCa(_) => Operation::CopyCa,
-            Self::DeleteCa(_) => Operation::DeleteCa,
-            Self::Trust(_) => Operation::Trust,
-            Self::Disarm(_) => Operation::Disarm,
-            Self::Stop(_) => Operation::Stop,
-            Self::Recover(_) => Operation::Recover,
-            Self::Unpack(_) => Operation::Unpack,
-            Self::Restore(_) => Operation::Restore,
-            Self::Repoint(_) => Operation::Repoint,
-            Self::Kubeadm(_) => Operation::Kubeadm,
-            Self::Users(_) => Operation::Users,
-            Self::Auth(_) => Operation::Auth,
-            Self::Stage(_) => Operation::Stage,
-            Self::RaftSnapshot(_) => Operation::RaftSnapshot,
-            Self::Downgrade(_) => Operation::Downgrade,
-            Self::Reinstall(_) => Operation::Reinstall,
-            Self::Roll(_) => Operation::Roll,
-            Self::Settle(_) => Operation::Settle,
-            Self::Revive(_) => Operation::Revive,
-            Self::Compact(_) => Operation::Compact,
-            Self::Defrag(_) => Operation::Defrag,
+            Self::Prepare(_) => OperationKind::Prepare,
+            Self::Create(_) => OperationKind::Create,
+            Self::PlacePods(_) => OperationKind::PlacePods,
+            Self::Convert(_) => OperationKind::Convert,
+            Self::Join(_) => OperationKind::Join,
+            Self::Start(_) => OperationKind::Start,
+            Self::Remove(_) => OperationKind::Remove,
+            Self::Retire(_) => OperationKind::Retire,
+            Self::CopyCa(_) => OperationKind::CopyCa,
+            Self::DeleteCa(_) => OperationKind::DeleteCa,
+            Self::Trust(_) => OperationKind::Trust,
+            Self::Disarm(_) => OperationKind::Disarm,
+            Self::Stop(_) => OperationKind::Stop,
+            Self::Recover(_) => OperationKind::Recover,
+            Self::Unpack(_) => OperationKind::Unpack,
+            Self::Restore(_) => OperationKind::Restore,
+            Self::Repoint(_) => OperationKind::Repoint,
+            Self::Kubeadm(_) => OperationKind::Kubeadm,
+            Self::Users(_) => OperationKind::Users,
+            Self::Auth(_) => OperationKind::Auth,
+            Self::Stage(_) => OperationKind::Stage,
+            Self::RaftSnapshot(_) => OperationKind::RaftSnapshot,
+            Self::Downgrade(_) => OperationKind::Downgrade,
+            Self::Reinstall(_) => OperationKind::Reinstall,
+            Self::Roll(_) => OperationKind::Roll,
+            Self::Settle(_) => OperationKind::Settle,
+            Self::Revive(_) => OperationKind::Revive,
+            Self::Compact(_) => OperationKind::Compact,
+            Self::Defrag(_) => OperationKind::Defrag,
         }
     }
 
@@ -206,7 +206,7 @@ impl Job {
     pub fn config(&self) -> &MemberConfig {
         match self {
             Self::Prepare(Join { config, .. })
-            | Self::Create(Founder { join: Join { config, .. }, .. })
+            | Self::Create(InitialMember { join: Join { config, .. }, .. })
             | Self::PlacePods(Pods { config, .. })
             | Self::Convert(Conversion { config, .. })
             | Self::Join(Join { config, .. })
@@ -218,17 +218,17 @@ impl Job {
             | Self::Trust(Trust { config, .. })
             | Self::Disarm(Disarming { config, .. })
             | Self::Stage(Roll { config, .. })
-            | Self::RaftSnapshot(Errand { config })
+            | Self::RaftSnapshot(HostOnly { config })
             | Self::Downgrade(Downgrade { config, .. })
             | Self::Reinstall(Roll { config, .. })
             | Self::Roll(Roll { config, .. })
             | Self::Revive(Roll { config, .. })
-            | Self::Settle(Settlement { config, .. })
-            | Self::Compact(Errand { config })
+            | Self::Settle(ResumedRoll { config, .. })
+            | Self::Compact(HostOnly { config })
             | Self::Defrag(Defragmentation { config, .. })
-            | Self::Stop(Errand { config })
-            | Self::Recover(Secession { config, .. })
-            | Self::Repoint(Repointing { config, .. })
+            | Self::Stop(HostOnly { config })
+            | Self::Recover(ForceSingleMember { config, .. })
+            | Self::Repoint(ClientUpdate { config, .. })
             | Self::Kubeadm(KubeadmUpdate { config, .. })
             | Self::Users(UserChanges { config, .. })
             | Self::Auth(AuthSwitch { config, .. })
@@ -244,7 +244,7 @@ impl Job {
 
     /// Tells apart the jobs of one operation on one host.
     pub fn turn(&self) -> usize {
-        if let Self::Repoint(repointing) = self { repointing.turn } else { 0 }
+        if let Self::Repoint(client_update) = self { client_update.turn } else { 0 }
     }
 
     /// Whether it gives its host a member's config anew, by a join of any kind or by a conversion.
@@ -253,9 +253,9 @@ impl Job {
     }
 
     /// Whether it is one of those that follow the changes of membership: a roll with what goes with it, or a login.
-    pub fn is_upkeep(&self) -> bool {
-        use Operation::*;
-        matches!(self.operation(), Stage | RaftSnapshot | Downgrade | Roll | Users | Auth)
+    pub fn follows_membership_changes(&self) -> bool {
+        use OperationKind::*;
+        matches!(self.kind(), Stage | RaftSnapshot | Downgrade | Roll | Users | Auth)
     }
 
     pub fn roll(&self) -> Option<&Roll> {
@@ -267,7 +267,7 @@ impl Job {
     }
 
     pub fn join(&self) -> Option<&Join> {
-        if let Self::Join(join) | Self::Prepare(join) | Self::Create(Founder { join, .. }) = self {
+        if let Self::Join(join) | Self::Prepare(join) | Self::Create(InitialMember { join, .. }) = self {
             Some(join)
         } else {
             None

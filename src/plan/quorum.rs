@@ -6,7 +6,7 @@ use crate::wording::count;
 
 /// Voters only: learners never count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tally {
+pub struct VoterCount {
     pub voters: usize,
     pub healthy: usize,
 }
@@ -22,7 +22,7 @@ pub enum Change {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Hazard {
+pub enum QuorumViolation {
     #[error("only {healthy} of {voters} voters are healthy")]
     Degraded { healthy: usize, voters: usize },
     #[error("that would leave {healthy} healthy voters where quorum is {quorum}")]
@@ -35,16 +35,19 @@ pub fn quorum(voters: usize) -> usize {
     voters / 2 + 1
 }
 
-impl std::fmt::Display for Tally {
+impl std::fmt::Display for VoterCount {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let quorum = if self.has_quorum() { "" } else { ", and NO QUORUM" };
         write!(f, "The cluster has {}, {} healthy{quorum}", count(self.voters, "voter"), self.healthy)
     }
 }
 
-impl Tally {
+impl VoterCount {
     pub fn of(cluster: &Cluster) -> Self {
-        Self { voters: cluster.voters().count(), healthy: cluster.voters().filter(|seat| seat.is_healthy()).count() }
+        Self {
+            voters: cluster.voters().count(),
+            healthy: cluster.voters().filter(|observed| observed.is_healthy()).count(),
+        }
     }
 
     pub fn all_healthy(voters: usize) -> Self {
@@ -67,19 +70,19 @@ impl Tally {
     }
 
     /// The two interruptions that etcd forces are allowed only after a snapshot.
-    pub fn permit(self, change: Change, has_snapshot: bool) -> Result<(), Hazard> {
+    pub fn permit(self, change: Change, has_snapshot: bool) -> Result<(), QuorumViolation> {
         let Self { voters, healthy } = self;
         let without = |is_healthy: bool| healthy.saturating_sub(usize::from(is_healthy));
-        let forced = if has_snapshot { Ok(()) } else { Err(Hazard::NoSnapshot) };
+        let forced = if has_snapshot { Ok(()) } else { Err(QuorumViolation::NoSnapshot) };
         match change {
             Change::AddLearner | Change::AddVoter | Change::Promote if healthy < voters => {
-                Err(Hazard::Degraded { healthy, voters })
+                Err(QuorumViolation::Degraded { healthy, voters })
             }
             Change::AddVoter if voters == 1 => forced,
             Change::AddLearner => self.require_quorum(),
             Change::AddVoter => Self { voters: voters + 1, healthy }.require_quorum(),
             Change::Promote => Self::all_healthy(voters + 1).require_quorum(),
-            Change::RemoveVoter { .. } if !self.has_quorum() => Err(Hazard::Degraded { healthy, voters }),
+            Change::RemoveVoter { .. } if !self.has_quorum() => Err(QuorumViolation::Degraded { healthy, voters }),
             Change::RemoveVoter { is_healthy } => {
                 Self { voters: voters.saturating_sub(1), healthy: without(is_healthy) }.require_quorum()
             }
@@ -91,11 +94,11 @@ impl Tally {
         }
     }
 
-    fn require_quorum(self) -> Result<(), Hazard> {
+    fn require_quorum(self) -> Result<(), QuorumViolation> {
         if self.has_quorum() {
             Ok(())
         } else {
-            Err(Hazard::BelowQuorum { healthy: self.healthy, quorum: quorum(self.voters) })
+            Err(QuorumViolation::BelowQuorum { healthy: self.healthy, quorum: quorum(self.voters) })
         }
     }
 }
@@ -107,15 +110,15 @@ mod tests {
     #[test]
     fn a_snapshot_excuses_only_what_etcd_forces() {
         let restart = Change::RestartVoter { is_healthy: true };
-        assert_eq!(Tally::all_healthy(1).permit(Change::AddVoter, true), Ok(()));
-        assert_eq!(Tally::all_healthy(1).permit(Change::AddVoter, false), Err(Hazard::NoSnapshot));
-        assert_eq!(Tally::all_healthy(2).permit(restart, true), Ok(()));
-        assert_eq!(Tally::all_healthy(3).permit(restart, false), Ok(()));
+        assert_eq!(VoterCount::all_healthy(1).permit(Change::AddVoter, true), Ok(()));
+        assert_eq!(VoterCount::all_healthy(1).permit(Change::AddVoter, false), Err(QuorumViolation::NoSnapshot));
+        assert_eq!(VoterCount::all_healthy(2).permit(restart, true), Ok(()));
+        assert_eq!(VoterCount::all_healthy(3).permit(restart, false), Ok(()));
         assert_eq!(
-            Tally { voters: 3, healthy: 2 }.permit(restart, true),
-            Err(Hazard::BelowQuorum { healthy: 1, quorum: 2 })
+            VoterCount { voters: 3, healthy: 2 }.permit(restart, true),
+            Err(QuorumViolation::BelowQuorum { healthy: 1, quorum: 2 })
         );
-        assert!(Tally::all_healthy(1).permit(Change::StopVoter { is_healthy: true }, true).is_err());
-        assert!(Tally { voters: 5, healthy: 4 }.permit(Change::AddLearner, true).is_err());
+        assert!(VoterCount::all_healthy(1).permit(Change::StopVoter { is_healthy: true }, true).is_err());
+        assert!(VoterCount { voters: 5, healthy: 4 }.permit(Change::AddLearner, true).is_err());
     }
 }

@@ -1,15 +1,15 @@
 //! Lets the same command finish what it began, by the marks that an unfinished run leaves on the hosts.
 
-use super::{Blocker, Job, Plan, Planner, plan};
+use super::{Blocker, Operation, Plan, Planner, plan};
 use crate::etcd::ClusterId;
 use crate::etcd::wal::Log;
 use crate::model::{Cluster, Observation, Unfinished};
 use crate::problem::Problem;
-use crate::spec::{Goal, Orders, Wish};
+use crate::spec::{ClusterSpec, Goal, RunOptions};
 
 /// The orders, less what an earlier run has carried out.
 pub struct Resumption {
-    pub orders: Orders,
+    pub run_options: RunOptions,
     pub notices: Vec<Problem>,
 }
 
@@ -23,14 +23,14 @@ pub(super) fn has_unfinished_recovery(observation: &Observation) -> bool {
 }
 
 /// Nothing if there is no mark. What is looked for depends on the orders, so the caller must look again.
-pub fn resume(wish: &Wish, observation: &Observation) -> Option<Resumption> {
+pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumption> {
     marks(observation).next()?;
     let mark = marks(observation).fold(Unfinished::default(), Unfinished::merged);
-    let (mut orders, mut notices) = (wish.orders.clone(), Vec::new());
-    orders.former_members.extend(mark.former_members());
+    let (mut run_options, mut notices) = (spec.run_options.clone(), Vec::new());
+    run_options.former_members.extend(mark.former_members());
 
-    let done = match &orders.goal {
-        Goal::Recover => (mark.is_recovering && can_regrow(wish, observation))
+    let done = match &run_options.goal {
+        Goal::Recover => (mark.is_recovering && can_regrow(spec, observation))
             .then(|| Problem::new("no recovery is needed now, so this run does what an unfinished one has left")),
         Goal::Restore(file) => has_served_from(&file.sha256, observation).then(|| {
             Problem::new(
@@ -42,24 +42,24 @@ pub fn resume(wish: &Wish, observation: &Observation) -> Option<Resumption> {
     };
     if let Some(notice) = done {
         notices.push(notice);
-        orders.turn_to_regrowing();
+        run_options.turn_to_regrowing();
     }
-    if let (Ok(cluster), false) = (&observation.cluster, orders.goal.starts_over()) {
-        for host in orders.replace.extract_if(.., |host| is_rebuilt(host, &mark, cluster)) {
+    if let (Ok(cluster), false) = (&observation.cluster, run_options.goal.starts_over()) {
+        for host in run_options.replace.extract_if(.., |host| is_rebuilt(host, &mark, cluster)) {
             let notice = Problem::new("an unfinished run has rebuilt it already").at(host);
             notices.push(notice.remedy("To rebuild it once more, run this again when it has finished."));
         }
     }
-    Some(Resumption { orders, notices })
+    Some(Resumption { run_options, notices })
 }
 
 /// Unless quorum has been lost anew.
-fn can_regrow(wish: &Wish, observation: &Observation) -> bool {
+fn can_regrow(spec: &ClusterSpec, observation: &Observation) -> bool {
     let Ok(cluster) = &observation.cluster else { return false };
-    let awaited = Planner::new(wish, observation, cluster).awaited_voter();
+    let awaited = Planner::new(spec, observation, cluster).awaited_voter();
     let is_needless = |blocker: &Blocker| matches!(blocker, Blocker::HasQuorum | Blocker::OnlyStopped { .. });
-    awaited.and_then(|seat| observation.host(seat.host.as_deref()?)).is_some()
-        || plan(wish, observation).is_err_and(|blockers| blockers.iter().any(is_needless))
+    awaited.and_then(|observed| observation.host(observed.host.as_deref()?)).is_some()
+        || plan(spec, observation).is_err_and(|blockers| blockers.iter().any(is_needless))
 }
 
 /// The IDs of the clusters that unfinished runs have made out of this snapshot.
@@ -78,43 +78,43 @@ pub(super) fn was_restored_from(snapshot_sha256: &str, cluster: ClusterId, obser
 fn has_served_from(snapshot_sha256: &str, observation: &Observation) -> bool {
     let restored = restored_clusters(snapshot_sha256, observation);
     observation.known_hosts().any(|(_, facts)| {
-        facts.account().is_some_and(|account| restored.contains(&account.cluster))
+        facts.local_view().is_some_and(|local_view| restored.contains(&local_view.cluster))
             && (facts.serves() || facts.log().is_some_and(Log::has_had_quorum))
     })
 }
 
 fn is_rebuilt(host: &str, mark: &Unfinished, cluster: &Cluster) -> bool {
-    mark.given_up.get(host).zip(cluster.seat_of(host)).is_some_and(|(former_id, seat)| {
-        *former_id != Some(seat.member.id.to_string()) && seat.is_healthy() && !cluster.is_odd_one_out(seat)
+    mark.given_up.get(host).zip(cluster.member_on(host)).is_some_and(|(former_id, observed)| {
+        *former_id != Some(observed.member.id.to_string()) && observed.is_healthy() && !cluster.is_odd_one_out(observed)
     })
 }
 
 impl Planner<'_> {
     /// What to note on the hosts before `plan` runs. Nothing if all that it does can be observed.
     pub(super) fn mark_for(&self, plan: &Plan) -> Option<Unfinished> {
-        let (orders, cluster) = (&self.wish.orders, self.cluster);
-        let needs_mark = |job: &Job| match job {
-            Job::Remove(removal) => removal.is_replaced,
-            Job::Recover(_) | Job::Restore(_) => true,
+        let (run_options, cluster) = (&self.spec.run_options, self.cluster);
+        let needs_mark = |operation: &Operation| match operation {
+            Operation::Remove(removal) => removal.is_replaced,
+            Operation::Recover(_) | Operation::Restore(_) => true,
             // Or the newcomers' files would make an empty cluster pass for one whose volumes are unmounted.
-            Job::Convert(_) if self.observation.known_hosts().all(|(_, facts)| !facts.holds_used_data()) => true,
-            _ => !orders.replace.is_empty(),
+            Operation::Convert(_) if self.observation.known_hosts().all(|(_, facts)| !facts.holds_used_data()) => true,
+            _ => !run_options.replace.is_empty(),
         };
-        plan.jobs.iter().any(needs_mark).then_some(())?;
+        plan.operations.iter().any(needs_mark).then_some(())?;
 
         let mut mark = marks(self.observation).fold(Unfinished::default(), Unfinished::merged);
         let mut restores = marks(self.observation).filter_map(|mark| mark.restored.clone());
         mark.restored = restores.find(|restored| restored.cluster_id == cluster.id.to_string());
-        mark.is_recovering |= matches!(orders.goal, Goal::Recover);
-        for host in &orders.replace {
-            let member = cluster.seat_of(host).map(|seat| &seat.member);
+        mark.is_recovering |= matches!(run_options.goal, Goal::Recover);
+        for host in &run_options.replace {
+            let member = cluster.member_on(host).map(|observed| &observed.member);
             // One that is joining is the rebuilt member, not the one that was meant.
             if !mark.given_up.contains_key(host) || member.is_some_and(|member| !member.is_pending()) {
                 mark.given_up.insert(host.clone(), member.map(|member| member.id.to_string()));
             }
         }
-        for seat in cluster.seats.iter().filter(|seat| seat.member.has_started()) {
-            seat.host.iter().for_each(|host| mark.remember(host, &seat.member));
+        for observed in cluster.members.iter().filter(|observed| observed.member.has_started()) {
+            observed.host.iter().for_each(|host| mark.remember(host, &observed.member));
         }
         Some(mark)
     }

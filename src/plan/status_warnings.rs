@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::preflight::data_mismatch::{different_data, failed_comparison, no_writes};
 use super::preflight::member_lists::{different_member_lists, shared_peer_url};
-use super::quorum::Tally;
+use super::quorum::VoterCount;
 use super::{Blocker, Holds, key_warning, reclaimable};
 use crate::etcd::settings::catalogue::{Standing, standing};
 use crate::etcd::upgrade::latest_patch;
 use crate::etcd::{Alarm, Role, settings};
 use crate::model::redaction::shown;
-use crate::model::{Cluster, HostFacts, Observation, Seat};
+use crate::model::{Cluster, HostFacts, Observation, ObservedMember};
 use crate::pki::Certificate;
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
 
-pub(super) const MAIN_JOB: &str = "Run `scaleup` without `status` to see the plan.";
+pub(super) const RUN_SCALEUP: &str = "Run `scaleup` without `status` to see the plan.";
 const FORMER_MEMBER: &str = "It is no member. If it is gone for good, take it out of [old_etcd].";
 pub(super) const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
 const QUOTA_NOTICE_PERCENT: u64 = 80;
@@ -25,11 +25,11 @@ const MOST_SKEW_MS: i64 = 1000;
 /// The first buckets above what etcd's makers ask of a disk, which is 10 and 25 ms.
 const SLOWEST_SECONDS: [f64; 2] = [0.016, 0.032];
 
-type Member<'a> = (&'a str, &'a Seat, &'a HostFacts);
+type Member<'a> = (&'a str, &'a ObservedMember, &'a HostFacts);
 
-pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: i64) -> Vec<Problem> {
-    let seen = |seat| with_facts(seat, observation);
-    let mut members: Vec<Member<'_>> = cluster.seats.iter().filter_map(seen).collect();
+pub fn diagnose(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster, now: i64) -> Vec<Problem> {
+    let seen = |observed| with_facts(observed, observation);
+    let mut members: Vec<Member<'_>> = cluster.members.iter().filter_map(seen).collect();
     members.sort_by_key(|(host, ..)| *host);
     // They explain whatever else is wrong, so they come first.
     let expiring = |(host, _, facts): &Member<'_>| Some(expiry(facts, now)?.at(host));
@@ -37,10 +37,10 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
     warnings
         .extend(different_data(cluster).into_iter().chain(different_member_lists(cluster)).chain(no_writes(cluster)));
     warnings.extend(failed_comparison(observation, cluster));
-    warnings.extend(of_membership(wish, observation, cluster));
+    warnings.extend(of_membership(spec, observation, cluster));
     warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::NoSpace.explain()));
     warnings.extend(
-        cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(MAIN_JOB)),
+        cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(RUN_SCALEUP)),
     );
     warnings.extend(
         shared_peer_url(cluster)
@@ -53,50 +53,54 @@ pub fn diagnose(wish: &Wish, observation: &Observation, cluster: &Cluster, now: 
         let remedy = "Finish with `scaleup rotate-certs --ca`, and when no client needs the old one, --drop-old-ca.";
         warnings.push(Problem::new("the CA is being replaced, and the old one is still trusted").remedy(remedy));
     }
-    for (host, seat, facts) in members {
-        let own = [quota(facts), fragmentation(facts), slow_disk(facts), leftover(host, seat, facts)];
+    for (host, observed, facts) in members {
+        let own = [quota(facts), fragmentation(facts), slow_disk(facts), leftover(host, observed, facts)];
         warnings.extend(own.into_iter().flatten().map(|problem| problem.at(host)));
     }
     warnings
 }
 
-fn with_facts<'a>(seat: &'a Seat, observation: &'a Observation) -> Option<Member<'a>> {
-    let host = seat.host.as_deref()?;
-    Some((host, seat, observation.host(host)?))
+fn with_facts<'a>(observed: &'a ObservedMember, observation: &'a Observation) -> Option<Member<'a>> {
+    let host = observed.host.as_deref()?;
+    Some((host, observed, observation.host(host)?))
 }
 
-fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> Vec<Problem> {
-    let matters = |name: &str| wish.bootstrap_host() != Some(name) || cluster.seat_of(name).is_some();
+fn of_membership(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster) -> Vec<Problem> {
+    let matters = |name: &str| spec.bootstrap_host() != Some(name) || cluster.member_on(name).is_some();
     let hosts = observation.hosts.iter().filter(|(name, _)| matters(name));
     let unseen = hosts.filter_map(|(name, facts)| {
         let problem = facts.why_unknown()?.clone();
-        let has_left = wish.leaving.contains_key(name) && cluster.seat_of(name).is_none();
+        let has_left = spec.leaving.contains_key(name) && cluster.member_on(name).is_none();
         Some(if has_left { Problem { remedy: Some(FORMER_MEMBER.into()), ..problem } } else { problem })
     });
     let mut warnings: Vec<Problem> = unseen.collect();
-    for seat in &cluster.seats {
-        let is_explained = seat.host.as_deref().is_some_and(|host| observation.host(host).is_none());
+    for observed in &cluster.members {
+        let is_explained = observed.host.as_deref().is_some_and(|host| observation.host(host).is_none());
         // It says why scaleup can't get in, and may say what would let it.
-        let denial = seat.answer.why_unknown().filter(|_| seat.known_health().is_none() && !is_explained);
+        let denial = observed.answer.why_unknown().filter(|_| observed.known_health().is_none() && !is_explained);
         warnings.extend(
-            denial.map(|problem| problem.clone().context("its health is unknown").at(seat.label()).remedy(MAIN_JOB)),
+            denial.map(|problem| {
+                problem.clone().context("its health is unknown").at(observed.label()).remedy(RUN_SCALEUP)
+            }),
         );
         let causes = [
-            seat.ailment().filter(|_| !is_explained && denial.is_none()),
-            seat.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
-            seat.host.as_ref().and_then(|host| wish.leaving.get(host)).map(|host| {
+            observed.unhealthy_reason().filter(|_| !is_explained && denial.is_none()),
+            observed.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
+            observed.host.as_ref().and_then(|host| spec.leaving.get(host)).map(|host| {
                 let group = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
                 format!("is in [{group}], and has yet to be removed")
             }),
-            seat.member.is_pending().then(|| "has not finished joining".to_owned()),
+            observed.member.is_pending().then(|| "has not finished joining".to_owned()),
         ];
-        let remedy = if seat.host.is_none() { "List its host, or remove it with `scaleup --prune`." } else { MAIN_JOB };
-        warnings.extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(seat.label()).remedy(remedy)));
+        let remedy =
+            if observed.host.is_none() { "List its host, or remove it with `scaleup --prune`." } else { RUN_SCALEUP };
+        warnings
+            .extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(observed.label()).remedy(remedy)));
     }
     let waiting: Vec<&str> = observation
         .known_hosts()
         .map(|(name, _)| name)
-        .filter(|name| wish.members.contains_key(*name) && cluster.seat_of(name).is_none())
+        .filter(|name| spec.members.contains_key(*name) && cluster.member_on(name).is_none())
         .collect();
     if !waiting.is_empty() {
         let cause = format!(
@@ -104,7 +108,7 @@ fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> V
             count(waiting.len(), "listed host") + if waiting.len() == 1 { " has" } else { " have" },
             waiting.join(", ")
         );
-        warnings.push(Problem::new(cause).remedy(MAIN_JOB));
+        warnings.push(Problem::new(cause).remedy(RUN_SCALEUP));
     }
     match cluster.known_quorum() {
         Some(true) => {}
@@ -115,20 +119,20 @@ fn of_membership(wish: &Wish, observation: &Observation, cluster: &Cluster) -> V
         }
         None => warnings.push(
             Problem::new("most of the voters can't be asked, so it is unknown whether the cluster has quorum")
-                .remedy(MAIN_JOB),
+                .remedy(RUN_SCALEUP),
         ),
     }
     warnings.extend(Holds::of(observation).unreadable);
     warnings.extend(observation.denials(cluster));
     warnings.extend(key_warning(observation, cluster));
-    warnings.extend(Tally::of(cluster).evenness_warning());
+    warnings.extend(VoterCount::of(cluster).evenness_warning());
     warnings
 }
 
 pub(super) fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
     let trusted = |one: &&Certificate| !one.is_ca && facts.client.trust.iter().any(|ca| one.was_issued_by(ca));
     let beside = facts
-        .companions
+        .installer_files
         .certificates
         .iter()
         .filter(|(_, [path, _])| path.contains("etcd"))
@@ -147,12 +151,12 @@ pub(super) fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
 
 /// Whether its database has reached its quota. The next write would fail, and only then raise the alarm.
 pub fn is_full(facts: &HostFacts) -> bool {
-    let quota = facts.installation().and_then(|found| found.settings().quota_bytes());
+    let quota = facts.instance().and_then(|found| found.settings().quota_bytes());
     facts.answer().zip(quota).is_some_and(|(answer, quota)| answer.status.db_bytes >= quota)
 }
 
 fn quota(facts: &HostFacts) -> Option<Problem> {
-    let (size, quota) = (facts.answer()?.status.db_bytes, facts.installation()?.settings().quota_bytes()?);
+    let (size, quota) = (facts.answer()?.status.db_bytes, facts.instance()?.settings().quota_bytes()?);
     let problem = Problem::new(format!("its database takes {} of its quota of {}", bytes(size), bytes(quota)));
     (size >= quota / 100 * QUOTA_NOTICE_PERCENT).then(|| {
         problem.remedy(
@@ -168,8 +172,8 @@ fn fragmentation(facts: &HostFacts) -> Option<Problem> {
 }
 
 fn slow_disk(facts: &HostFacts) -> Option<Problem> {
-    let vitals = facts.vitals.as_ref()?;
-    let figures = [("log's syncs", vitals.wal_sync_seconds), ("database's commits", vitals.commit_seconds)];
+    let metrics = facts.metrics.as_ref()?;
+    let figures = [("log's syncs", metrics.wal_sync_seconds), ("database's commits", metrics.commit_seconds)];
     let (what, seconds) = figures.into_iter().zip(SLOWEST_SECONDS).find_map(|((what, seconds), slowest)| {
         seconds.filter(|seconds| *seconds > slowest).map(|seconds| (what, seconds))
     })?;
@@ -181,8 +185,8 @@ fn slow_disk(facts: &HostFacts) -> Option<Problem> {
     )
 }
 
-fn leftover(host: &str, seat: &Seat, facts: &HostFacts) -> Option<Problem> {
-    let unit = facts.installation()?.unit.as_ref()?;
+fn leftover(host: &str, observed: &ObservedMember, facts: &HostFacts) -> Option<Problem> {
+    let unit = facts.instance()?.unit.as_ref()?;
     if unit.settings.is_on("force-new-cluster") {
         let problem = Blocker::ForceFlag { host: host.to_owned() }.explain();
         let name = if unit.config_format.is_env_file() { "FORCE_NEW_CLUSTER" } else { "force-new-cluster" };
@@ -194,8 +198,8 @@ fn leftover(host: &str, seat: &Seat, facts: &HostFacts) -> Option<Problem> {
         let command = file.and_then(shell_word).map(|file| format!("Run `sed -i /{name}/d {file}` there."));
         return Some(Problem { remedy: command.or(Some(format!("Take it out of {}.", unit.name))), ..problem });
     }
-    facts.rolling.as_ref().filter(|mark| mark.member_id == seat.member.id)?;
-    Some(Problem::new("a roll is under way here, or was left unfinished").remedy(MAIN_JOB))
+    facts.rolling.as_ref().filter(|mark| mark.member_id == observed.member.id)?;
+    Some(Problem::new("a roll is under way here, or was left unfinished").remedy(RUN_SCALEUP))
 }
 
 fn downgrade(cluster: &Cluster) -> Option<Problem> {
@@ -208,13 +212,14 @@ fn downgrade(cluster: &Cluster) -> Option<Problem> {
 }
 
 fn version_skew(members: &[Member<'_>]) -> Option<Problem> {
-    let versions: BTreeSet<_> = members.iter().filter_map(|(_, seat, _)| Some(seat.status()?.version)).collect();
+    let versions: BTreeSet<_> =
+        members.iter().filter_map(|(_, observed, _)| Some(observed.status()?.version)).collect();
     let remedy = format!("Run `scaleup -e etcd_version={}`, and put that in the inventory.", versions.last()?);
     (versions.len() > 1).then(|| Problem::new(format!("the members run etcd {}", enumerated(&versions))).remedy(remedy))
 }
 
 fn clock_skew(members: &[Member<'_>]) -> Option<Problem> {
-    let clocks = || members.iter().map(|(host, _, facts)| (*host, facts.survey.system.clock));
+    let clocks = || members.iter().map(|(host, _, facts)| (*host, facts.basic_facts.system.clock));
     let pairs =
         clocks().flat_map(|(one, its)| clocks().map(move |(other, theirs)| (its.certain_lead_ms(theirs), one, other)));
     let (lead, ahead, behind) = pairs.max().filter(|(lead, ..)| *lead > MOST_SKEW_MS)?;
@@ -230,7 +235,7 @@ fn clock_skew(members: &[Member<'_>]) -> Option<Problem> {
 fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
     let running = members
         .iter()
-        .filter_map(|(host, seat, facts)| Some((*host, seat.status()?.version, facts.installation()?.settings())));
+        .filter_map(|(host, observed, facts)| Some((*host, observed.status()?.version, facts.instance()?.settings())));
     let running: Vec<_> = running.collect();
     let is_shared = |key: &&str| {
         let is_own = ["-file", "-urls", "-id", "auth-token"].iter().any(|ending| key.ends_with(ending));
@@ -252,8 +257,8 @@ fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
 }
 
 fn laxer_ports(members: &[Member<'_>]) -> Vec<Problem> {
-    let demands = |(_, seat, facts): &Member<'_>, role| {
-        Some(facts.installation()?.settings().demands_certificates(role, seat.status()?.version))
+    let demands = |(_, observed, facts): &Member<'_>, role| {
+        Some(facts.instance()?.settings().demands_certificates(role, observed.status()?.version))
     };
     let strict =
         Role::BOTH.into_iter().filter(|role| members.iter().any(|member| demands(member, *role) == Some(true)));
@@ -264,7 +269,7 @@ fn laxer_ports(members: &[Member<'_>]) -> Vec<Problem> {
         let cause = format!("its {} port asks for no certificate, and another member's does", role.port_name());
         let (switch, ca_file) = (role.key("client-cert-auth"), role.key("trusted-ca-file"));
         // The switch alone would leave etcd with no CA to check against, and lock every caller out.
-        let has_ca = facts.installation().is_some_and(|found| found.settings().get(&ca_file).is_some());
+        let has_ca = facts.instance().is_some_and(|found| found.settings().get(&ca_file).is_some());
         let keys = if has_ca { switch } else { format!("{ca_file} and {switch}") };
         Problem::new(cause).at(host).remedy(format!("Set {keys} in its config, and restart it under `scaleup guard`."))
     };

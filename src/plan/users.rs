@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Blocker, Job, MemberConfig, Plan, Planner};
+use super::{Blocker, MemberConfig, Operation, Plan, Planner};
 use crate::etcd::{Admission, Feature, Permission, ROOT_ROLE, ROOT_USER};
 use crate::model::{Observation, Observed, User, Users, role_for};
 use crate::problem::Problem;
-use crate::spec::{Goal, Kind, UserWish, Wish};
+use crate::spec::{ClusterSpec, Goal, OperationFilter, UserSpec};
 
 /// The field names are public.
 #[derive(Clone, Debug, Serialize)]
@@ -44,40 +44,42 @@ pub struct AuthSwitch {
 }
 
 /// Authentication goes off before any roll. It comes on last, so that no password is sent before TLS is there.
-pub(super) fn with_users(wish: &Wish, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
+pub(super) fn with_users(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
     let is_whole = !plan.stops_short && plan.awaited.is_empty();
-    if !wish.auth.is_stated() || !matches!(wish.orders.goal, Goal::Converge) || !is_whole {
+    if !spec.auth.is_stated() || !matches!(spec.run_options.goal, Goal::Converge) || !is_whole {
         return Ok(plan);
     }
     let cluster = &plan.cluster_in(observation);
-    let mut planner = Planner::new(wish, observation, cluster);
-    let member = planner.wanted_members().into_iter().find(|member| member.seat.is_healthy());
+    let mut planner = Planner::new(spec, observation, cluster);
+    let member = planner.wanted_members().into_iter().find(|member| member.observed.is_healthy());
     let config = member.map(|member| MemberConfig::as_found(member.host));
-    let Some(config) = config.or_else(|| Some(plan.all_jobs().find_map(Job::join)?.config.clone())) else {
+    let Some(config) = config.or_else(|| Some(plan.all_operations().find_map(Operation::join)?.config.clone())) else {
         return Ok(plan);
     };
     let users = match &cluster.users {
         Some(Observed::Known(users)) => users,
-        Some(Observed::Unknown(problem)) if plan.is_empty() && !wish.orders.left_out.contains(&Kind::Auth) => {
+        Some(Observed::Unknown(problem))
+            if plan.is_empty() && !spec.run_options.left_out.contains(&OperationFilter::Auth) =>
+        {
             return Err(vec![Blocker::Authentication(problem.clone().remedy("Run this again."))]);
         }
-        None if cluster.seats.is_empty() => &Users::default(),
+        None if cluster.members.is_empty() => &Users::default(),
         // They are read once the plan's repairs are done.
         _ => {
-            plan.sequel = plan.sequel.take().or((!plan.is_empty()).then(Vec::new));
+            plan.predicted = plan.predicted.take().or((!plan.is_empty()).then(Vec::new));
             return Ok(plan);
         }
     };
-    if users.by_name.get(ROOT_USER).is_some_and(|root| root.has_wished_password == Some(false)) {
+    if users.by_name.get(ROOT_USER).is_some_and(|root| root.has_requested_password == Some(false)) {
         let problem = Problem::new("etcd_root_password is not root's password, and scaleup doesn't change that");
         plan.warnings.push(problem.remedy("Correct the variable, or run `etcdctl user passwd root`."));
     }
-    let switches = wish.auth.is_on.filter(|is_on| *is_on != users.has_authentication);
-    let changes = user_changes(wish, observation, users);
+    let switches = spec.auth.is_on.filter(|is_on| *is_on != users.has_authentication);
+    let changes = user_changes(spec, observation, users);
     if switches.is_none() && changes.is_empty() {
         return Ok(plan);
     }
-    if wish.orders.left_out.contains(&Kind::Auth) {
+    if spec.run_options.left_out.contains(&OperationFilter::Auth) {
         plan.warnings.push(Problem::new("left out by --only or --skip: etcd's users and its authentication"));
         return Ok(plan);
     }
@@ -86,61 +88,66 @@ pub(super) fn with_users(wish: &Wish, observation: &Observation, mut plan: Plan)
     }
     planner.finish(Some(Plan::default()))?;
 
-    let switch = |enables| Job::Auth(AuthSwitch { config: config.clone(), enables });
-    let mut last: Vec<Job> = Vec::new();
+    let switch = |enables| Operation::Auth(AuthSwitch { config: config.clone(), enables });
+    let mut last: Vec<Operation> = Vec::new();
     if switches == Some(false) {
-        let mut parts = [&mut plan.jobs].into_iter().chain(&mut plan.sequel);
-        match parts.find_map(|jobs| Some((jobs.iter().position(Job::is_upkeep)?, jobs))) {
-            Some((at, jobs)) => jobs.insert(at, switch(false)),
+        let mut parts = [&mut plan.operations].into_iter().chain(&mut plan.predicted);
+        match parts.find_map(|operations| {
+            Some((operations.iter().position(Operation::follows_membership_changes)?, operations))
+        }) {
+            Some((at, operations)) => operations.insert(at, switch(false)),
             None => last.push(switch(false)),
         }
     }
-    last.extend((!changes.is_empty()).then(|| Job::Users(UserChanges { config: config.clone(), users: changes })));
+    last.extend(
+        (!changes.is_empty()).then(|| Operation::Users(UserChanges { config: config.clone(), users: changes })),
+    );
     last.extend((switches == Some(true)).then(|| switch(true)));
     if plan.is_empty() {
-        plan.jobs = last;
+        plan.operations = last;
     } else if !last.is_empty() {
-        plan.sequel.get_or_insert_default().extend(last);
+        plan.predicted.get_or_insert_default().extend(last);
     }
     Ok(plan)
 }
 
-fn user_changes(wish: &Wish, observation: &Observation, users: &Users) -> Vec<UserChange> {
-    let enables = wish.auth.is_on == Some(true) && !users.has_authentication;
-    let mut wanted: Vec<(String, UserWish, bool)> =
-        wish.auth.users.iter().map(|(name, user)| (name.clone(), user.clone(), false)).collect();
+fn user_changes(spec: &ClusterSpec, observation: &Observation, users: &Users) -> Vec<UserChange> {
+    let enables = spec.auth.is_on == Some(true) && !users.has_authentication;
+    let mut wanted: Vec<(String, UserSpec, bool)> =
+        spec.auth.users.iter().map(|(name, user)| (name.clone(), user.clone(), false)).collect();
     if enables {
-        let root = UserWish { password: wish.root.password.clone(), prefixes: Vec::new() };
+        let root = UserSpec { password: spec.root.password.clone(), prefixes: Vec::new() };
         wanted.insert(0, (ROOT_USER.to_owned(), root, true));
     }
     // An API server compacts the history, which only the root role may do. One that gets in already is left alone.
-    for (name, hosts) in observation.certificate_users().into_iter().filter(|_| wish.auth.is_on == Some(true)) {
-        let is_spared = hosts.iter().all(|host| wish.orders.spared_clients.contains(host));
+    for (name, hosts) in observation.certificate_users().into_iter().filter(|_| spec.auth.is_on == Some(true)) {
+        let is_spared = hosts.iter().all(|host| spec.run_options.clients_outside_limit.contains(host));
         match wanted.iter_mut().find(|(own, ..)| *own == name) {
             Some((.., needs_root)) => *needs_root = true,
             None if enables || !users.by_name.contains_key(&name) && !is_spared => {
-                wanted.push((name, UserWish::default(), true))
+                wanted.push((name, UserSpec::default(), true))
             }
             None => {}
         }
     }
     // A password can't be tested while authentication is off, so it is set anew as that comes on.
-    let sets_anew = enables && !wish.orders.has_set_passwords;
-    let change = |(name, user, needs_root): (String, UserWish, bool)| {
+    let sets_anew = enables && !spec.run_options.has_set_passwords;
+    let change = |(name, user, needs_root): (String, UserSpec, bool)| {
         let change = user_change(&name, &user, needs_root, users.by_name.get(&name), sets_anew);
         (change != UserChange { name, ..UserChange::default() }).then_some(change)
     };
     wanted.into_iter().filter_map(change).collect()
 }
 
-fn user_change(name: &str, wish: &UserWish, needs_root: bool, found: Option<&User>, sets_anew: bool) -> UserChange {
-    let User { roles, permissions, has_wished_password } = found.cloned().unwrap_or_default();
-    let wanted: Vec<Permission> = wish.prefixes.iter().map(|prefix| Permission::for_prefix(prefix)).collect();
+fn user_change(name: &str, spec: &UserSpec, needs_root: bool, found: Option<&User>, sets_anew: bool) -> UserChange {
+    let User { roles, permissions, has_requested_password } = found.cloned().unwrap_or_default();
+    let wanted: Vec<Permission> = spec.prefixes.iter().map(|prefix| Permission::for_prefix(prefix)).collect();
     let needed_roles = [needs_root.then(|| ROOT_ROLE.to_owned()), (!wanted.is_empty()).then(|| role_for(name))];
     UserChange {
         name: name.to_owned(),
         is_new: found.is_none(),
-        sets_password: wish.password.is_some() && (found.is_none() || sets_anew || has_wished_password == Some(false)),
+        sets_password: spec.password.is_some()
+            && (found.is_none() || sets_anew || has_requested_password == Some(false)),
         roles: needed_roles.into_iter().flatten().filter(|role| !roles.contains(role)).collect(),
         grants: wanted.iter().filter(|one| !permissions.contains(one)).map(Permission::first_key).collect(),
         revoked: permissions.into_iter().filter(|one| !wanted.contains(one)).collect(),
@@ -149,19 +156,24 @@ fn user_change(name: &str, wish: &UserWish, needs_root: bool, found: Option<&Use
 
 impl Planner<'_> {
     fn require_fit_for_authentication(&mut self, plan: &Plan) {
-        let planned = |host: &str| plan.all_jobs().filter(|job| job.subject() == host).filter_map(Job::roll).last();
+        let planned = |host: &str| {
+            plan.all_operations().filter(|operation| operation.subject() == host).filter_map(Operation::roll).last()
+        };
         let members = self.wanted_members();
         let versions = members.iter().map(|one| planned(one.host.name).map_or(one.version, |roll| roll.config.version));
-        let mut versions = versions.chain(plan.all_jobs().filter_map(Job::join).map(|join| join.config.version));
+        let mut versions =
+            versions.chain(plan.all_operations().filter_map(Operation::join).map(|join| join.config.version));
         if let Some(version) = versions.find(|version| !version.has(Feature::UsersWithoutPassword)) {
             let problem =
                 Problem::new(format!("scaleup turns authentication on only from etcd 3.4, and this is {version}"));
             self.refuse(Blocker::Authentication(problem.remedy("Upgrade with etcd_version first.")));
         }
-        let is_unwell =
-            |seat: &&crate::model::Seat| !seat.is_healthy() || *self.observation.admission(seat) != Admission::Open;
-        if let Some(seat) = self.cluster.seats.iter().find(is_unwell).filter(|_| plan.is_empty()) {
-            let problem = Problem::new("authentication comes on only while every member is healthy").at(seat.label());
+        let is_unwell = |observed: &&crate::model::ObservedMember| {
+            !observed.is_healthy() || *self.observation.admission(observed) != Admission::Open
+        };
+        if let Some(observed) = self.cluster.members.iter().find(is_unwell).filter(|_| plan.is_empty()) {
+            let problem =
+                Problem::new("authentication comes on only while every member is healthy").at(observed.label());
             self.refuse(Blocker::Authentication(problem.remedy("Run this again without --only, --skip and --limit.")));
         }
     }

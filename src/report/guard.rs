@@ -6,7 +6,7 @@ use serde_json::json;
 use super::text::printable;
 use super::{Format, Report};
 use crate::model::{HoldId, Holder};
-use crate::plan::{Awaited, Hold, Ruling};
+use crate::plan::{Awaited, GuardVerdict, Hold};
 
 #[derive(Serialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
@@ -41,18 +41,18 @@ impl HoldStatus {
 
 impl Report {
     /// Where a command follows, stdout is the command's.
-    pub fn ruling(&self, ruling: &Ruling, is_the_result: bool) {
-        let standing = match ruling.role {
+    pub fn verdict(&self, verdict: &GuardVerdict, is_the_result: bool) {
+        let standing = match verdict.role {
             Some("voter") => "",
             Some(_) => " is a learner, and",
             None => " is no member, and",
         };
-        let human = printable(&format!("{}{standing} may go down: {}.", ruling.host, ruling.numbers()));
-        match (self.format, ruling.may_go_down) {
+        let human = printable(&format!("{}{standing} may go down: {}.", verdict.host, verdict.numbers()));
+        match (self.format, verdict.may_go_down) {
             // The errors give the numbers.
             (Format::Human | Format::Prometheus, false) => {}
-            _ if is_the_result => self.result("guard", json!(ruling), || human),
-            _ => self.aside("guard", json!(ruling), human),
+            _ if is_the_result => self.result("guard", json!(verdict), || human),
+            _ => self.aside("guard", json!(verdict), human),
         }
     }
 

@@ -25,7 +25,7 @@ use crate::host::HOW_TO_FIND_WORK;
 use crate::input::vault_mask::{mask_json, masked};
 use crate::model::Cluster;
 use crate::plan::Plan;
-use crate::plan::quorum::Tally;
+use crate::plan::quorum::VoterCount;
 use crate::problem::Problem;
 use crate::wording::{bytes, count, joined};
 
@@ -46,7 +46,7 @@ pub enum Ending {
     Unchanged,
     UnchangedWithinLimit,
     UnchangedAsChosen,
-    NoChoreDue,
+    NoMaintenanceDue,
     DryRun,
     Unmanaged,
     Changed { voters: usize, took: Duration },
@@ -211,12 +211,16 @@ impl Report {
             Ending::Unchanged => ("unchanged", "Nothing to do. Every wanted host is a member.".to_owned()),
             Ending::UnchangedWithinLimit => ("unchanged", "Nothing to do within --limit.".to_owned()),
             Ending::UnchangedAsChosen => ("unchanged", "Nothing to do of the chosen kinds.".to_owned()),
-            Ending::NoChoreDue => ("unchanged", "Nothing to do.".to_owned()),
+            Ending::NoMaintenanceDue => ("unchanged", "Nothing to do.".to_owned()),
             Ending::DryRun => ("planned", "Dry run: nothing was changed.".to_owned()),
             Ending::Unmanaged => ("planned", "etcd_management_state is unmanaged: nothing was changed.".to_owned()),
             Ending::Changed { voters, took } => (
                 "changed",
-                format!("Done in {:.1} s: {}.", took.as_secs_f64(), text::tally(Tally::all_healthy(voters), ", ")),
+                format!(
+                    "Done in {:.1} s: {}.",
+                    took.as_secs_f64(),
+                    text::voter_count(VoterCount::all_healthy(voters), ", ")
+                ),
             ),
         };
         self.result("finished", json!({ "result": result, "exit_status": exit_status }), || human);

@@ -71,13 +71,13 @@ impl Progress {
     pub fn show(&self, event: &Event<'_>) {
         let bar = |host: &str| self.bars.borrow().get(host).cloned();
         match (event, &self.screen) {
-            (Event::OperationStarted { operation, host, tasks }, Some(screen)) => {
+            (Event::OperationStarted { operation_kind, host, tasks }, Some(screen)) => {
                 let look = ProgressStyle::with_template("{spinner} {prefix} {bar:16} {wide_msg}")
                     .unwrap_or_else(|_| ProgressStyle::default_bar());
                 let bar = screen.add(
                     ProgressBar::new(*tasks as u64)
                         .with_style(look)
-                        .with_prefix(masked(&format!("{operation:7} {host}")).to_string()),
+                        .with_prefix(masked(&format!("{operation_kind:7} {host}")).to_string()),
                 );
                 bar.enable_steady_tick(TICK);
                 self.bars.borrow_mut().insert((*host).to_owned(), bar);
@@ -85,8 +85,8 @@ impl Progress {
             (Event::TaskStarted { host, task, .. }, Some(_)) => {
                 bar(host).iter().for_each(|bar| bar.set_message(masked(task).to_string()))
             }
-            (Event::TaskStarted { operation, host, task }, None) if !self.verbose => {
-                print_aside(&format!("  {operation:7} {host}: {task}"))
+            (Event::TaskStarted { operation_kind, host, task }, None) if !self.verbose => {
+                print_aside(&format!("  {operation_kind:7} {host}: {task}"))
             }
             (Event::Transfer { host, bytes, expected_bytes, attempt }, _) => {
                 let [received, expected] = [bytes, expected_bytes].map(|size| wording::bytes(*size));
@@ -99,7 +99,7 @@ impl Progress {
                     print_aside(&format!("  {:7} {host}: {message}", ""));
                 }
             }
-            (Event::TaskFinished { operation, host, task, result }, _) => {
+            (Event::TaskFinished { operation_kind, host, task, result }, _) => {
                 bar(host).iter().for_each(|bar| bar.inc(1));
                 let verdict = match result {
                     Verdict::Ok => "ok",
@@ -107,13 +107,15 @@ impl Progress {
                     Verdict::Failed => "failed",
                 };
                 if self.verbose {
-                    self.around(|| print_aside(&format!("  {operation:7} {host}: {task}: {verdict}")));
+                    self.around(|| print_aside(&format!("  {operation_kind:7} {host}: {task}: {verdict}")));
                 }
             }
-            (Event::OperationFinished { operation, host, ok, seconds }, _) => {
+            (Event::OperationFinished { operation_kind, host, ok, seconds }, _) => {
                 self.bars.borrow_mut().remove(*host).iter().for_each(ProgressBar::finish_and_clear);
                 let mark = if *ok { style("✓").green() } else { style("✗").red() };
-                self.around(|| print_aside(&format!("{} {operation:7} {host}  {seconds:.1} s", mark.for_stderr())));
+                self.around(|| {
+                    print_aside(&format!("{} {operation_kind:7} {host}  {seconds:.1} s", mark.for_stderr()))
+                });
             }
             _ => {}
         }

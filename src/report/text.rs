@@ -5,8 +5,8 @@ use std::fmt::Display;
 use console::{Alignment, Term, measure_text_width, pad_str, style};
 
 use super::wrap::fold;
-use crate::model::{Cluster, Seat};
-use crate::plan::quorum::Tally;
+use crate::model::{Cluster, ObservedMember};
+use crate::plan::quorum::VoterCount;
 use crate::problem::Problem;
 use crate::wording::{count, joined};
 
@@ -30,26 +30,26 @@ pub fn problem(label: impl Display, problem: &Problem) -> String {
     lines.join("\n")
 }
 
-pub fn tally(tally: Tally, separator: &str) -> String {
-    let resilience = if tally.has_quorum() {
-        format!("tolerates {}", count(tally.failures_tolerated(), "failure"))
+pub fn voter_count(voter_count: VoterCount, separator: &str) -> String {
+    let resilience = if voter_count.has_quorum() {
+        format!("tolerates {}", count(voter_count.failures_tolerated(), "failure"))
     } else {
         "NO QUORUM".to_owned()
     };
-    format!("{}{separator}{resilience}", count(tally.voters, "voter"))
+    format!("{}{separator}{resilience}", count(voter_count.voters, "voter"))
 }
 
 pub fn headline(cluster: &Cluster) -> String {
-    if cluster.seats.is_empty() {
+    if cluster.members.is_empty() {
         return "No cluster was found".into();
     }
     let versions: std::collections::BTreeSet<_> =
-        cluster.seats.iter().filter_map(Seat::status).map(|status| status.version).collect();
+        cluster.members.iter().filter_map(ObservedMember::status).map(|status| status.version).collect();
     let short_id: String = cluster.id.to_string().chars().take(8).collect();
     let running =
         if versions.is_empty() { "no member answers".into() } else { format!("etcd {}", joined(versions, ", ")) };
     let standing = match cluster.known_quorum() {
-        Some(_) => tally(Tally::of(cluster), " · "),
+        Some(_) => voter_count(VoterCount::of(cluster), " · "),
         None => format!("{} · quorum unknown", count(cluster.voters().count(), "voter")),
     };
     format!("Cluster {short_id} · {running} · {standing}")

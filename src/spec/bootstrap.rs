@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::reader::Reader;
-use super::{MemberWish, Wish, reader, variables as var};
+use super::{ClusterSpec, MemberSpec, reader, variables as var};
 use crate::address::Address;
 use crate::input::{Value, decode, read_bytes, unreadable};
 use crate::inventory::{HostScope, Inventory};
@@ -47,7 +47,7 @@ impl std::fmt::Debug for SiteFile {
     }
 }
 
-impl Wish {
+impl ClusterSpec {
     /// It is among the hosts that must leave.
     pub fn bootstrap_host(&self) -> Option<&str> {
         self.hosts().find(|(_, host)| host.is_bootstrap).map(|(name, _)| name.as_str())
@@ -73,7 +73,7 @@ impl Wish {
             Problem::new(format!("etcd_discovery_srv starts the members together, and [{GROUP}] one after another"))
                 .remedy("Use one or the other.")
         } else {
-            let host = MemberWish { is_bootstrap: true, ..MemberWish::read(reader, &scope, false) };
+            let host = MemberSpec { is_bootstrap: true, ..MemberSpec::read(reader, &scope, false) };
             self.leaving.insert(scope.host().to_owned(), host);
             return self.bootstrap.read_files(reader, &scope);
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::reader::Reader;
-use super::{Wish, reader, variables as var};
+use super::{ClusterSpec, reader, variables as var};
 use crate::address::Address;
 use crate::etcd::{Role, Url};
 use crate::host::Access;
@@ -19,7 +19,7 @@ use crate::problem::{Problem, Result};
 const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Debug, Default)]
-pub struct ClientWish {
+pub struct ClientSpec {
     pub access: Access,
     /// A program that lists only its own host's member, by loopback, gets the whole list too.
     pub lists_all_members: bool,
@@ -56,7 +56,7 @@ impl ListedMember {
     }
 }
 
-impl Wish {
+impl ClusterSpec {
     /// How to log in to each etcd host and each client host.
     pub fn accesses(&self) -> BTreeMap<&String, &Access> {
         let clients = self.clients.iter().map(|(name, client)| (name, &client.access));
@@ -69,7 +69,7 @@ impl Wish {
     }
 }
 
-impl ClientWish {
+impl ClientSpec {
     /// Nothing for a host that is to be left alone.
     pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Option<Self> {
         reader.get(scope, var::CLIENT_MANAGED, reader::boolean).unwrap_or(true).then_some(())?;
@@ -77,7 +77,7 @@ impl ClientWish {
             let in_range = |text: &str| text.parse().ok().filter(|seconds| (1..=86_400).contains(seconds));
             reader::parsed(value, "from 1 to 86400 seconds", in_range).map(Duration::from_secs)
         };
-        let wish = Self {
+        let spec = Self {
             access: super::connection::read(reader, scope),
             lists_all_members: reader.get(scope, var::CLIENT_LIST_ALL, reader::boolean).unwrap_or(false),
             user: reader.get(scope, var::CLIENT_USER, super::users::user_name),
@@ -86,14 +86,14 @@ impl ClientWish {
             health_command: reader.get(scope, var::CLIENT_HEALTH_COMMAND, command),
             health_timeout: reader.get(scope, var::CLIENT_HEALTH_TIMEOUT, seconds),
         };
-        if wish.template.is_some() && (wish.reload_command.is_none() || wish.health_command.is_none()) {
+        if spec.template.is_some() && (spec.reload_command.is_none() || spec.health_command.is_none()) {
             let problem =
                 Problem::new("etcd_client_template needs a command to reload its program, and one to check it");
             reader.complain(problem.at(scope.host()).remedy(
                 "Set etcd_client_reload_command and etcd_client_health_command. Where there is nothing to do, use /bin/true.",
             ));
         }
-        Some(wish)
+        Some(spec)
     }
 
     pub fn reload_command(&self, kind: ProgramKind) -> Option<&[String]> {

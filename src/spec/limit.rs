@@ -1,28 +1,31 @@
 //! `--limit`: which etcd hosts a run must leave alone, and the orders that can't be narrowed at all.
 
-use super::Wish;
+use super::ClusterSpec;
 use crate::inventory::Inventory;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
-impl Wish {
-    /// Comes after `with_orders`.
+impl ClusterSpec {
+    /// Comes after `with_run_options`.
     pub fn limited_to(mut self, pattern: &str, inventory: &Inventory) -> Result<Self> {
         let chosen = inventory.select(pattern).map_err(|problem| problem.at("--limit"))?;
-        self.orders.spared =
+        self.run_options.outside_limit =
             self.hosts().map(|(name, _)| name).filter(|name| !chosen.contains(&***name)).cloned().collect();
-        self.orders.spared_clients = self.clients.keys().filter(|name| !chosen.contains(&***name)).cloned().collect();
-        let (orders, spared) = (&self.orders, &self.orders.spared);
-        let (cause, remedy) = match spared.intersection(&orders.replace).next() {
-            _ if spared.is_empty() => return Ok(self),
-            _ if spared.len() == self.hosts().count() && orders.spared_clients.len() == self.clients.len() => {
+        self.run_options.clients_outside_limit =
+            self.clients.keys().filter(|name| !chosen.contains(&***name)).cloned().collect();
+        let (run_options, outside_limit) = (&self.run_options, &self.run_options.outside_limit);
+        let (cause, remedy) = match outside_limit.intersection(&run_options.replace).next() {
+            _ if outside_limit.is_empty() => return Ok(self),
+            _ if outside_limit.len() == self.hosts().count()
+                && run_options.clients_outside_limit.len() == self.clients.len() =>
+            {
                 ("it matches none of the etcd hosts".to_owned(), "Name a host that is wanted or leaving.")
             }
-            _ if orders.goal.starts_over() => (
-                format!("`recover` stops every old member, so it can't leave out {}", joined(spared, ", ")),
+            _ if run_options.goal.starts_over() => (
+                format!("`recover` stops every old member, so it can't leave out {}", joined(outside_limit, ", ")),
                 "Run it without --limit. A host that is down is left out anyway.",
             ),
-            _ if orders.prune => (
+            _ if run_options.prune => (
                 "--prune removes members that are in no inventory, and so in no limit".to_owned(),
                 "Run it without --limit, or list those members under [old_etcd].",
             ),

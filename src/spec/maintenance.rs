@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Chore {
+pub enum Maintenance {
     Restart,
     Defrag,
     /// Certificates that expire within that time, or all.

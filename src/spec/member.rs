@@ -14,13 +14,13 @@ use crate::model::{Archive, Runtime, env_file};
 use crate::problem::{Problem, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RuntimeWish {
+pub enum RuntimeSpec {
     Exactly(Runtime),
     AnyContainer,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct MemberWish {
+pub struct MemberSpec {
     pub access: Access,
     /// In `[new_etcd]` alone, while other hosts are in `[etcd]`.
     pub is_only_new: bool,
@@ -28,7 +28,7 @@ pub struct MemberWish {
     pub is_broken: bool,
     /// It starts a new cluster alone, and leaves when the others are healthy.
     pub is_bootstrap: bool,
-    pub runtime: Option<RuntimeWish>,
+    pub runtime: Option<RuntimeSpec>,
     /// `etcd_runtime` says so. Another installer's word for it moves no member.
     pub insists_on_runtime: bool,
     pub version: Option<Version>,
@@ -47,12 +47,12 @@ pub struct MemberWish {
     pub manages_firewall: bool,
 }
 
-impl MemberWish {
+impl MemberSpec {
     pub(super) fn read(reader: &mut Reader, scope: &HostScope, is_only_new: bool) -> Self {
         let kubesprays = [("host", Runtime::Binary), ("kubeadm", Runtime::StaticPod)];
         let runtimes = Runtime::ALL.map(|runtime| (runtime.name(), runtime)).into_iter().chain(kubesprays);
-        let runtimes: Vec<_> = runtimes.map(|(name, runtime)| (name, RuntimeWish::Exactly(runtime))).collect();
-        let containerized = |yes| if yes { RuntimeWish::AnyContainer } else { RuntimeWish::Exactly(Runtime::Package) };
+        let runtimes: Vec<_> = runtimes.map(|(name, runtime)| (name, RuntimeSpec::Exactly(runtime))).collect();
+        let containerized = |yes| if yes { RuntimeSpec::AnyContainer } else { RuntimeSpec::Exactly(Runtime::Package) };
         let runtime = reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes));
         Self {
             access: super::connection::read(reader, scope),
@@ -99,7 +99,7 @@ impl MemberWish {
 
     /// Where a member that runs in `present` must go.
     pub fn move_from(&self, present: Runtime) -> Option<Runtime> {
-        let Some(RuntimeWish::Exactly(wanted)) = self.runtime else { return None };
+        let Some(RuntimeSpec::Exactly(wanted)) = self.runtime else { return None };
         (self.insists_on_runtime && wanted != present).then_some(wanted)
     }
 

@@ -24,17 +24,17 @@ use std::sync::Arc;
 
 pub use self::bootstrap::{Bootstrap, Content, SiteFile};
 pub use self::certificates::{SuppliedAuthority, SuppliedCertificates};
-pub use self::client::{ClientWish, ListedMember};
+pub use self::client::{ClientSpec, ListedMember};
 pub use self::connection::access_of;
-pub use self::maintenance::{Chore, Purpose};
-pub use self::member::{MemberWish, RuntimeWish};
-pub use self::only_skip::Kind;
-pub use self::pdb::DrainWish;
+pub use self::maintenance::{Maintenance, Purpose};
+pub use self::member::{MemberSpec, RuntimeSpec};
+pub use self::only_skip::OperationFilter;
+pub use self::pdb::PdbSpec;
 use self::reader::Reader;
 pub use self::root_login::RootCredentials;
-pub use self::run_options::{DataCheck, Goal, Orders};
+pub use self::run_options::{DataCheck, Goal, RunOptions};
 pub use self::snapshot::SnapshotFile;
-pub use self::users::{AuthWish, UserWish};
+pub use self::users::{AuthSpec, UserSpec};
 use crate::input::jinja;
 use crate::inventory::{HostScope, Inventory, is_host_name};
 use crate::problem::{Problem, all_or_problems};
@@ -53,57 +53,57 @@ const MAX_ETCD_HOSTS: usize = 100;
 const MAX_CLIENT_HOSTS: usize = 1_000;
 
 #[derive(Clone, Debug, Default)]
-pub struct Wish {
+pub struct ClusterSpec {
     /// By inventory name, so that the order in the file never matters.
-    pub members: BTreeMap<String, MemberWish>,
-    pub leaving: BTreeMap<String, MemberWish>,
+    pub members: BTreeMap<String, MemberSpec>,
+    pub leaving: BTreeMap<String, MemberSpec>,
     /// Hosts whose programs use the cluster.
-    pub clients: BTreeMap<String, ClientWish>,
-    pub orders: Orders,
+    pub clients: BTreeMap<String, ClientSpec>,
+    pub run_options: RunOptions,
     pub bootstrap: Bootstrap,
     pub tls: Option<bool>,
     pub authority: SuppliedAuthority,
     pub root: RootCredentials,
-    pub auth: AuthWish,
+    pub auth: AuthSpec,
     pub is_unmanaged: bool,
     pub warnings: Vec<Problem>,
 }
 
-impl Wish {
+impl ClusterSpec {
     /// Every host that is looked at.
-    pub fn hosts(&self) -> impl Iterator<Item = (&String, &MemberWish)> {
+    pub fn hosts(&self) -> impl Iterator<Item = (&String, &MemberSpec)> {
         self.members.iter().chain(&self.leaving)
     }
 
-    pub fn host(&self, name: &str) -> Option<&MemberWish> {
+    pub fn host(&self, name: &str) -> Option<&MemberSpec> {
         self.members.get(name).or_else(|| self.leaving.get(name))
     }
 
-    pub fn with_orders(self, orders: Orders) -> Result<Self, Vec<Problem>> {
+    pub fn with_run_options(self, run_options: RunOptions) -> Result<Self, Vec<Problem>> {
         let listed: Vec<&str> = self.hosts().map(|(name, _)| name.as_str()).collect();
         let stranger = |host: &String| {
             Err(Problem::new(format!("--replace names {host}, which is none of the etcd hosts"))
                 .remedy(choices(host, &listed)))
         };
-        all_or_problems::<()>(orders.replace.iter().filter(|host| self.host(host).is_none()).map(stranger))?;
-        Ok(Self { orders, ..self })
+        all_or_problems::<()>(run_options.replace.iter().filter(|host| self.host(host).is_none()).map(stranger))?;
+        Ok(Self { run_options, ..self })
     }
 }
 
-pub fn read(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
+pub fn read(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
     // A group's expression is expanded for each of its hosts.
-    jinja::with_shared_limit(|| read_wish(inventory))
+    jinja::with_shared_limit(|| read_spec(inventory))
 }
 
-fn read_wish(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
-    let mut wish = Wish { warnings: inventory.warnings.clone(), ..Wish::default() };
-    wish.warnings.extend(group_warnings(inventory));
+fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
+    let mut spec = ClusterSpec { warnings: inventory.warnings.clone(), ..ClusterSpec::default() };
+    spec.warnings.extend(group_warnings(inventory));
     let established: BTreeSet<&str> = ESTABLISHED_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
     let wanted = wanted_hosts(inventory, &established);
     let scopes: Vec<HostScope> = scopes_within_limit(inventory, &wanted);
     if scopes.is_empty() {
         let problem =
-            Problem::new("the inventory lists no etcd host").evidence(wish.warnings.iter().map(Problem::to_string));
+            Problem::new("the inventory lists no etcd host").evidence(spec.warnings.iter().map(Problem::to_string));
         return Err(vec![problem.remedy("Put the hosts under [etcd] or [new_etcd].")]);
     }
 
@@ -131,49 +131,49 @@ fn read_wish(inventory: &Arc<Inventory>) -> Result<Wish, Vec<Problem>> {
     for scope in &scopes {
         let only_new = has_sound_member && !established.contains(scope.host());
         let is_broken = broken.contains(scope.host());
-        wish.members.insert(
+        spec.members.insert(
             scope.host().to_owned(),
-            MemberWish { is_broken, ..MemberWish::read(&mut reader, scope, only_new) },
+            MemberSpec { is_broken, ..MemberSpec::read(&mut reader, scope, only_new) },
         );
     }
     let mut seen = BTreeSet::new();
     let names = scopes.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
-    wish.warnings.extend(variables::near_misses(names));
+    spec.warnings.extend(variables::near_misses(names));
     for scope in scopes_within_limit(inventory, &leaving) {
-        wish.leaving.insert(scope.host().to_owned(), MemberWish::read(&mut reader, &scope, false));
+        spec.leaving.insert(scope.host().to_owned(), MemberSpec::read(&mut reader, &scope, false));
     }
-    wish.read_bootstrap(&mut reader, inventory, &scopes);
-    for (name, _) in wish.hosts().filter(|(name, _)| !is_host_name(name)) {
+    spec.read_bootstrap(&mut reader, inventory, &scopes);
+    for (name, _) in spec.hosts().filter(|(name, _)| !is_host_name(name)) {
         let problem = Problem::new(format!("`{name}` can't name an etcd host"));
         reader.complain(problem.remedy("Use letters, digits and ._- in its inventory name."));
     }
     let clients: BTreeSet<&str> = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
     let clients: Vec<HostScope> = clients.iter().filter_map(|host| HostScope::new(inventory, host)).collect();
     let names = clients.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
-    wish.warnings.extend(variables::near_misses(names));
-    let client = |scope: &HostScope| Some((scope.host().to_owned(), ClientWish::read(&mut reader, scope)?));
-    wish.clients = clients.iter().filter_map(client).take(MAX_CLIENT_HOSTS + 1).collect();
-    if wish.clients.len() > MAX_CLIENT_HOSTS {
+    spec.warnings.extend(variables::near_misses(names));
+    let client = |scope: &HostScope| Some((scope.host().to_owned(), ClientSpec::read(&mut reader, scope)?));
+    spec.clients = clients.iter().filter_map(client).take(MAX_CLIENT_HOSTS + 1).collect();
+    if spec.clients.len() > MAX_CLIENT_HOSTS {
         let groups = joined(CLIENT_GROUPS.map(|group| format!("[{group}]")), ", ");
         reader.complain(Problem::new("the inventory lists more than 1,000 client hosts").remedy(format!(
             "Check the ranges under {groups}, or set etcd_client_managed=false for hosts that scaleup is to leave alone."
         )));
     }
-    wish.tls = reader.shared(&scopes, variables::TLS, reader::boolean);
-    wish.authority = SuppliedAuthority::read(&mut reader, &scopes);
-    wish.root = RootCredentials::read(&mut reader, &scopes);
-    wish.auth = AuthWish::read(&mut reader, &scopes, &wish.root);
-    for (host, user) in wish.clients.iter().filter_map(|(host, client)| Some((host, client.user.as_ref()?))) {
-        if !wish.auth.users.contains_key(user) {
+    spec.tls = reader.shared(&scopes, variables::TLS, reader::boolean);
+    spec.authority = SuppliedAuthority::read(&mut reader, &scopes);
+    spec.root = RootCredentials::read(&mut reader, &scopes);
+    spec.auth = AuthSpec::read(&mut reader, &scopes, &spec.root);
+    for (host, user) in spec.clients.iter().filter_map(|(host, client)| Some((host, client.user.as_ref()?))) {
+        if !spec.auth.users.contains_key(user) {
             let problem = Problem::new(format!("etcd_client_user is {user}, and etcd_users has no such user"));
             reader.complain(problem.at(host).remedy("Add it to etcd_users, where the etcd hosts see that variable."));
         }
     }
     let states = [("managed", false), ("unmanaged", true)];
-    let scopes: Vec<HostScope> = wish.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
-    wish.is_unmanaged =
+    let scopes: Vec<HostScope> = spec.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
+    spec.is_unmanaged =
         reader.shared(&scopes, variables::MANAGEMENT_STATE, |value| reader::one_of(value, &states)).unwrap_or(false);
-    reader.finish(wish)
+    reader.finish(spec)
 }
 
 /// An inventory with more hosts than the limit is refused, but the mistakes of the first are still worth reporting.

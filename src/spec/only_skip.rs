@@ -6,7 +6,7 @@ use std::fmt;
 use clap::ValueEnum;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Kind {
+pub enum OperationFilter {
     Create,
     Start,
     Convert,
@@ -20,7 +20,7 @@ pub enum Kind {
     Auth,
 }
 
-impl Kind {
+impl OperationFilter {
     /// An empty `only` is all of them.
     pub fn left_out(only: &[Self], skip: &[Self]) -> BTreeSet<Self> {
         let is_left_out = |kind: &Self| skip.contains(kind) || !only.is_empty() && !only.contains(kind);
@@ -28,7 +28,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for OperationFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
     }

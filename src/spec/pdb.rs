@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::reader::Reader;
-use super::{Wish, reader, variables as var};
+use super::{ClusterSpec, reader, variables as var};
 use crate::input::Value;
 use crate::inventory::{HostScope, Inventory};
 use crate::problem::{Problem, Result};
@@ -14,16 +14,16 @@ const DEFAULT_IMAGE: &str = "registry.k8s.io/pause:3.10";
 const DEFAULT_NAMESPACE: &str = "kube-system";
 
 #[derive(Clone, Debug, Default)]
-pub struct DrainWish {
+pub struct PdbSpec {
     pub image: String,
     pub namespace: String,
     /// By host, where the node is not named as the host names itself.
     pub nodes: BTreeMap<String, String>,
 }
 
-impl DrainWish {
-    pub fn read(inventory: &Arc<Inventory>, wish: &Wish) -> Result<Self, Vec<Problem>> {
-        let scopes: Vec<HostScope> = wish.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
+impl PdbSpec {
+    pub fn read(inventory: &Arc<Inventory>, spec: &ClusterSpec) -> Result<Self, Vec<Problem>> {
+        let scopes: Vec<HostScope> = spec.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
         let mut reader = Reader::default();
         let image = reader.shared(&scopes, var::GUARD_IMAGE, |value| reader::word(value, "an image name", "._-:/@"));
         let namespace = reader.shared(&scopes, var::GUARD_NAMESPACE, namespace);

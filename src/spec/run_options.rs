@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Chore, Kind, Purpose, SnapshotFile, SuppliedAuthority};
+use super::{Maintenance, OperationFilter, Purpose, SnapshotFile, SuppliedAuthority};
 use crate::etcd::Member;
 
 #[derive(Clone, Debug, Default)]
-pub struct Orders {
+pub struct RunOptions {
     /// Hosts whose data is given up, healthy or not. The wanted ones are rebuilt.
     pub replace: BTreeSet<String>,
     pub prune: bool,
@@ -16,15 +16,15 @@ pub struct Orders {
     /// An earlier part of this run has created or found the cluster, so there must be no second one.
     pub has_cluster: bool,
     /// By `--only` and `--skip`.
-    pub left_out: BTreeSet<Kind>,
+    pub left_out: BTreeSet<OperationFilter>,
     /// An earlier part of this run has seen to the bootstrap host's pods.
     pub has_placed_pods: bool,
     /// An earlier part of this run has set the users' passwords.
     pub has_set_passwords: bool,
     /// The etcd hosts that `--limit` leaves out. They are looked at, and not changed.
-    pub spared: BTreeSet<String>,
+    pub outside_limit: BTreeSet<String>,
     /// The same, of the client hosts.
-    pub spared_clients: BTreeSet<String>,
+    pub clients_outside_limit: BTreeSet<String>,
     /// Clients that point at another cluster are pointed at this one.
     pub moves_clients: bool,
     /// The hosts and addresses whose clients the operator has made ready for whatever the run changes.
@@ -35,13 +35,13 @@ pub struct Orders {
     pub truncate_log: Option<String>,
     pub goal: Goal,
     /// Takes the place of the goal.
-    pub chore: Option<Chore>,
+    pub maintenance: Option<Maintenance>,
     /// The turns that earlier parts of this run have taken, by host. None is taken twice.
     pub rolled: BTreeSet<(String, Purpose)>,
     /// Healthy members are inspected too, whether or not anything is to be done to them.
     pub inspects_all: bool,
     /// Each member's metrics are read too.
-    pub takes_vitals: bool,
+    pub reads_metrics: bool,
     /// The database of each member that is not serving is read and checked, beside its log.
     pub reads_databases: bool,
     pub data_check: DataCheck,
@@ -74,7 +74,7 @@ pub enum Goal {
     Regrow(Vec<SuppliedAuthority>),
 }
 
-impl Orders {
+impl RunOptions {
     /// Once a recovery or a restore has brought a member back.
     pub fn turn_to_regrowing(&mut self) {
         if matches!(self.goal, Goal::Restore(_)) {

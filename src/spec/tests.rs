@@ -5,19 +5,19 @@ use crate::model::Runtime;
 use crate::pki::{Authority, to_pem};
 use crate::wording::joined;
 
-fn wish(text: &str) -> Result<Wish, Vec<Problem>> {
+fn spec(text: &str) -> Result<ClusterSpec, Vec<Problem>> {
     read(&crate::inventory::from_text(text)?)
 }
 
 /// One line a host, with whatever is set for it.
-fn summary(wish: &Wish) -> String {
-    let line = |(name, member): (&String, &MemberWish)| {
+fn summary(spec: &ClusterSpec) -> String {
+    let line = |(name, member): (&String, &MemberSpec)| {
         let ssh = &member.access.destination;
         let parts = [
             Some(name.trim_end_matches(".example.com").to_owned()),
             member.is_only_new.then(|| "new".into()),
             member.is_broken.then(|| "broken".into()),
-            wish.leaving.contains_key(name).then(|| "old".into()),
+            spec.leaving.contains_key(name).then(|| "old".into()),
             ssh.user.as_ref().map(|user| format!("{user}{}", if member.access.sudo { "+sudo" } else { "" })),
             ssh.port.map(|port| format!("{}:{port}", ssh.host)),
             member.runtime.map(|runtime| format!("{runtime:?}")),
@@ -26,11 +26,11 @@ fn summary(wish: &Wish) -> String {
             member.access_address.as_ref().map(|address| format!("as {address}")),
             member.settings.iter().next().map(|(key, value)| format!("{key}={value}")),
             member.certificates.as_ref().map(|_| "certs".into()),
-            wish.authority.key.as_ref().map(|_| "ca".into()),
+            spec.authority.key.as_ref().map(|_| "ca".into()),
         ];
         joined(parts.into_iter().flatten(), " ")
     };
-    joined(wish.hosts().map(line), "; ")
+    joined(spec.hosts().map(line), "; ")
 }
 
 #[test]
@@ -68,34 +68,34 @@ fn every_example_inventory_means_what_it_says() {
         };
         let copy = folder.path().join(example.file_name());
         std::fs::copy(example.path(), &copy).unwrap();
-        let wish =
+        let spec =
             read(&crate::inventory::load(&[copy], &[], &Default::default(), Default::default()).unwrap()).unwrap();
-        assert_eq!((summary(&wish).as_str(), &wish.warnings[..]), (expected, &[][..]));
+        assert_eq!((summary(&spec).as_str(), &spec.warnings[..]), (expected, &[][..]));
     }
 }
 
 #[test]
 fn old_etcd_wins_over_the_groups_that_want_a_host() {
-    assert_eq!(summary(&wish("[etcd]\na\nb\n[new_etcd]\nc\n[old_etcd]\nb\nc").unwrap()), "a; b old; c old");
+    assert_eq!(summary(&spec("[etcd]\na\nb\n[new_etcd]\nc\n[old_etcd]\nb\nc").unwrap()), "a; b old; c old");
 }
 
 #[test]
 fn a_broken_host_is_wanted_and_leaves_a_bare_list_as_it_is() {
-    assert_eq!(summary(&wish("a\n[broken_etcd]\nb").unwrap()), "a; b broken");
-    assert_eq!(summary(&wish("a\n[etcd]\nb\n[new_etcd]\nc\n[broken_etcd]\nd").unwrap()), "b; c new; d broken");
+    assert_eq!(summary(&spec("a\n[broken_etcd]\nb").unwrap()), "a; b broken");
+    assert_eq!(summary(&spec("a\n[etcd]\nb\n[new_etcd]\nc\n[broken_etcd]\nd").unwrap()), "b; c new; d broken");
 }
 
 #[test]
 fn a_variable_is_expanded_only_when_it_is_needed() {
     let text = "a other='{{ nowhere }}' etcd_runtime='{{ engine | lower }}' engine=PODMAN";
-    assert_eq!(wish(text).unwrap().members["a"].runtime, Some(RuntimeWish::Exactly(Runtime::Podman)));
+    assert_eq!(spec(text).unwrap().members["a"].runtime, Some(RuntimeSpec::Exactly(Runtime::Podman)));
 }
 
 #[test]
 fn all_mistakes_are_reported_at_once_with_their_lines() {
     let text = "a etcd_ip=192.0.2.300\nb etcd_runtime=dokcer etcd_version=3.10\nc etcd_hostname='{{ etcd_hostname }}'\n\
                 [all:vars]\netcd_data_dir=/var/lib/\nansible_port=22 # usual\netcd_settings={'data-dir': '/x'}";
-    let problems = wish(text).unwrap_err();
+    let problems = spec(text).unwrap_err();
     for expected in [
         "hosts:1: etcd_ip: `192.0.2.300` is not an IP address",
         "hosts:2: etcd_runtime: `dokcer` is not supported",
@@ -115,7 +115,7 @@ fn all_mistakes_are_reported_at_once_with_their_lines() {
 #[test]
 fn a_near_miss_gets_a_warning_and_another_tools_name_none() {
     let warnings =
-        wish("[etcd]\na etcd_runtme=docker etcd_heartbeat_interval=5\n[etcd_new]\nd\n[new_ectd]\nb\n[web]\nc")
+        spec("[etcd]\na etcd_runtme=docker etcd_heartbeat_interval=5\n[etcd_new]\nd\n[new_ectd]\nb\n[web]\nc")
             .unwrap()
             .warnings;
     assert_eq!(
@@ -130,18 +130,18 @@ fn a_near_miss_gets_a_warning_and_another_tools_name_none() {
 
 #[test]
 fn hosts_must_agree_on_a_cluster_wide_variable() {
-    assert_eq!(wish("a etcd_tls=yes\nb etcd_tls=True\nc").unwrap().tls, Some(true));
-    assert_eq!(wish("a etcd_tls=yes\nb etcd_tls=no").unwrap_err()[0].cause, "etcd_tls differs between a and b");
+    assert_eq!(spec("a etcd_tls=yes\nb etcd_tls=True\nc").unwrap().tls, Some(true));
+    assert_eq!(spec("a etcd_tls=yes\nb etcd_tls=no").unwrap_err()[0].cause, "etcd_tls differs between a and b");
 }
 
 #[test]
 fn a_bare_list_does_not_lose_its_members_to_a_new_group() {
-    assert_eq!(summary(&wish("a\nb\n[old_etcd]\na").unwrap()), "b; a old");
-    assert!(wish("a\nb\n[old_etcd]\na\n[new_etcd]\nc").unwrap_err()[0].cause.ends_with("in no group: b"));
+    assert_eq!(summary(&spec("a\nb\n[old_etcd]\na").unwrap()), "b; a old");
+    assert!(spec("a\nb\n[old_etcd]\na\n[new_etcd]\nc").unwrap_err()[0].cause.ends_with("in no group: b"));
 }
 
 #[test]
 fn kubesprays_deployment_types_are_followed_or_passed_over() {
-    let members = wish("a etcd_deployment_type=host\nb etcd_deployment_type=containerd").unwrap().members;
-    assert_eq!((members["a"].runtime, members["b"].runtime), (Some(RuntimeWish::Exactly(Runtime::Binary)), None));
+    let members = spec("a etcd_deployment_type=host\nb etcd_deployment_type=containerd").unwrap().members;
+    assert_eq!((members["a"].runtime, members["b"].runtime), (Some(RuntimeSpec::Exactly(Runtime::Binary)), None));
 }

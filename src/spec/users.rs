@@ -6,7 +6,7 @@ use secrecy::SecretString;
 
 use super::reader::Reader;
 use super::root_login::{RootCredentials, password};
-use super::{Wish, reader, variables as var};
+use super::{ClusterSpec, reader, variables as var};
 use crate::etcd::{Permission, ROOT_USER};
 use crate::input::{Node, Value};
 use crate::inventory::HostScope;
@@ -19,20 +19,20 @@ const MAX_USERS: usize = 200;
 const EXAMPLE: &str = "Write it like {patroni: {password: PASSWORD, prefixes: [/service/]}}.";
 
 #[derive(Clone, Debug, Default)]
-pub struct AuthWish {
+pub struct AuthSpec {
     /// Nothing leaves authentication as the cluster has it.
     pub is_on: Option<bool>,
-    pub users: BTreeMap<String, UserWish>,
+    pub users: BTreeMap<String, UserSpec>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct UserWish {
+pub struct UserSpec {
     /// A user with none gets in by a certificate of its name.
     pub password: Option<SecretString>,
     pub prefixes: Vec<String>,
 }
 
-impl AuthWish {
+impl AuthSpec {
     pub(super) fn read(reader: &mut Reader, scopes: &[HostScope], root: &RootCredentials) -> Self {
         let is_on = reader.shared(scopes, var::AUTH, reader::boolean);
         if is_on == Some(true) && root.password.is_none() {
@@ -47,7 +47,7 @@ impl AuthWish {
     }
 }
 
-impl UserWish {
+impl UserSpec {
     /// The longest of its prefixes that `key` starts with.
     pub fn prefix_for(&self, key: &str) -> Option<&String> {
         self.prefixes.iter().filter(|prefix| key.starts_with(*prefix)).max_by_key(|prefix| prefix.len())
@@ -55,7 +55,7 @@ impl UserWish {
 }
 
 /// A map by name, or a list whose items have a `name`. No message quotes a value, as it may be a password.
-fn users(value: &Value) -> Result<BTreeMap<String, UserWish>> {
+fn users(value: &Value) -> Result<BTreeMap<String, UserSpec>> {
     let misshapen = || Problem::new("this is not a map of users").remedy(EXAMPLE);
     let named: Vec<(&str, &Value)> = match value {
         Value::Map(entries) => entries.iter().map(|(name, node)| (name.as_str(), &node.value)).collect(),
@@ -92,9 +92,9 @@ pub(super) fn user_name(value: &Value) -> Result<String> {
     reader::word(value, what, "._-:@").ok().filter(|name| !name.is_empty()).ok_or_else(|| reader::expected(value, what))
 }
 
-fn user(value: &Value) -> Result<UserWish> {
+fn user(value: &Value) -> Result<UserSpec> {
     let Value::Map(fields) = value else { return Err(Problem::new("this is not a map").remedy(EXAMPLE)) };
-    let mut user = UserWish::default();
+    let mut user = UserSpec::default();
     for (key, node) in fields {
         match (key.as_str(), &node.value) {
             ("name", _) => {}
@@ -128,20 +128,20 @@ fn prefix(value: &Value) -> Result<String> {
 
 impl Users {
     /// The inventory's users that can't log in with its passwords.
-    pub fn refused(&self, wish: &Wish) -> Vec<String> {
+    pub fn refused(&self, spec: &ClusterSpec) -> Vec<String> {
         let with_password =
-            wish.auth.users.iter().filter(|(_, user)| self.has_authentication && user.password.is_some());
+            spec.auth.users.iter().filter(|(_, user)| self.has_authentication && user.password.is_some());
         let is_refused =
-            |name: &&String| self.by_name.get(*name).is_none_or(|user| user.has_wished_password == Some(false));
+            |name: &&String| self.by_name.get(*name).is_none_or(|user| user.has_requested_password == Some(false));
         with_password.map(|(name, _)| name).filter(is_refused).cloned().collect()
     }
 
     /// Whether one of them, who can log in now, is to get another password or to lose a prefix.
-    pub fn has_one_that_loses(&self, wish: &Wish) -> bool {
+    pub fn has_one_that_loses(&self, spec: &ClusterSpec) -> bool {
         let loses = |(name, user): (&String, &User)| {
-            let prefixes = wish.auth.users.get(name).map(|wished| wished.prefixes.as_slice()).unwrap_or_default();
+            let prefixes = spec.auth.users.get(name).map(|requested| requested.prefixes.as_slice()).unwrap_or_default();
             let is_kept = |one: &Permission| prefixes.iter().any(|prefix| *one == Permission::for_prefix(prefix));
-            user.has_wished_password == Some(false) || !user.permissions.iter().all(is_kept)
+            user.has_requested_password == Some(false) || !user.permissions.iter().all(is_kept)
         };
         self.has_authentication && self.by_name.iter().any(loses)
     }

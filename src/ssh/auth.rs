@@ -31,7 +31,7 @@ pub struct Credentials {
     accepted: Mutex<Option<(String, Option<HashAlg>)>>,
 }
 
-pub enum Setback {
+pub enum AuthError {
     /// The host would take the key in this file.
     Locked(PathBuf),
     /// No key was enough. A password might be, but there is none, or the host hung up first.
@@ -39,13 +39,13 @@ pub enum Setback {
     Refused(Problem),
 }
 
-impl From<Setback> for Problem {
-    fn from(setback: Setback) -> Self {
+impl From<AuthError> for Problem {
+    fn from(setback: AuthError) -> Self {
         match setback {
-            Setback::Locked(file) => {
+            AuthError::Locked(file) => {
                 Self::new(format!("{} is encrypted", file.display())).remedy("Load it with ssh-add.")
             }
-            Setback::PasswordUntried(problem) | Setback::Refused(problem) => problem,
+            AuthError::PasswordUntried(problem) | AuthError::Refused(problem) => problem,
         }
     }
 }
@@ -74,7 +74,7 @@ impl Credentials {
         locked(&self.accepted).is_some()
     }
 
-    pub async fn present(&self, session: &mut Session, config: &Config, may_unlock: bool) -> Result<(), Setback> {
+    pub async fn present(&self, session: &mut Session, config: &Config, may_unlock: bool) -> Result<(), AuthError> {
         let mut agent = match &config.agent_socket {
             Some(socket) => AgentClient::connect_uds(socket).await.ok(),
             None => None,
@@ -115,11 +115,11 @@ impl Credentials {
 
         let way = [MethodKind::Password, MethodKind::KeyboardInteractive].into_iter().find(|way| ways.contains(way));
         if let (Some(password), Some(way)) = (&self.password, way) {
-            return send_password(session, config, password, way).await.map_err(Setback::Refused);
+            return send_password(session, config, password, way).await.map_err(AuthError::Refused);
         }
         let problem = no_key(config, tried, &ways);
         let may_take_password = way.is_some() || ways.is_empty() && takes_password;
-        Err(if may_take_password { Setback::PasswordUntried(problem) } else { Setback::Refused(problem) })
+        Err(if may_take_password { AuthError::PasswordUntried(problem) } else { AuthError::Refused(problem) })
     }
 
     /// Each with the hash to sign with, and a line for each file that is of no use.
@@ -166,7 +166,7 @@ async fn make_offer(
     offer: &Offer,
     hash: Option<HashAlg>,
     agent: &mut Option<Agent>,
-) -> Result<Option<AuthResult>, Setback> {
+) -> Result<Option<AuthResult>, AuthError> {
     Ok(match (&offer.holder, agent) {
         (Holder::File(key), _) => {
             let key = PrivateKeyWithHashAlg::new(key.clone(), hash);
@@ -181,7 +181,7 @@ async fn make_offer(
             let mut probe = Probe { is_wanted: offer.public.is_none() };
             let answer = offer_with(session, user, offer, hash, &mut probe).await;
             if probe.is_wanted {
-                return Err(Setback::Locked(file.clone()));
+                return Err(AuthError::Locked(file.clone()));
             }
             answer
         }

@@ -26,14 +26,14 @@ const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 type Bastion = Rc<OnceCell<Result<Arc<Connection>>>>;
 
 #[derive(Default)]
-pub struct Dialler {
+pub struct Connector {
     /// By the whole way there, since one name can mean two machines behind two others.
     bastions: RefCell<BTreeMap<String, Bastion>>,
     key_files: Arc<KeyFiles>,
     passwords: RefCell<Vec<(Purpose, String, Arc<Password>)>>,
 }
 
-impl Dialler {
+impl Connector {
     pub async fn open(&self, destination: &Destination, prompt: &impl Prompt) -> Result<Connection> {
         if destination.is_local {
             return Ok(Connection::new(None, &std::env::var("USER").unwrap_or_default(), None).located().await);

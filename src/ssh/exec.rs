@@ -57,7 +57,7 @@ pub struct Output {
 }
 
 /// What a command that is starting shows first.
-pub enum Sign {
+pub enum FirstOutput {
     Marker,
     Prompt,
     End,
@@ -120,16 +120,16 @@ impl Exec {
     }
 
     /// Waits for a script's marker, or for a `prompt` on stderr, and discards all up to there.
-    pub async fn next_sign(&mut self, prompt: Option<&[u8]>) -> Result<Sign, ExecError> {
+    pub async fn next_sign(&mut self, prompt: Option<&[u8]>) -> Result<FirstOutput, ExecError> {
         loop {
             if take_through(&mut self.output.stdout, MARKER).is_some() {
-                return Ok(Sign::Marker);
+                return Ok(FirstOutput::Marker);
             }
             if prompt.and_then(|prompt| take_through(&mut self.output.stderr, prompt)).is_some() {
-                return Ok(Sign::Prompt);
+                return Ok(FirstOutput::Prompt);
             }
             if !self.receive().await? {
-                return if self.exited { Ok(Sign::End) } else { Err(ExecError::Disconnected) };
+                return if self.exited { Ok(FirstOutput::End) } else { Err(ExecError::Disconnected) };
             }
         }
     }

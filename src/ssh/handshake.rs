@@ -14,7 +14,7 @@ use super::config::{Config, Proxy};
 use super::connection::Connection;
 use super::known_hosts::{KnownKeys, Verdict};
 use super::known_hosts_command::KnownHostsCommand;
-use super::proxy::Complaints;
+use super::proxy::ProxyStderr;
 use super::tunnel::{DIAL_DEADLINE, DialError, Tunnel};
 use super::{proxy, tunnel};
 use crate::problem::Problem;
@@ -81,7 +81,7 @@ impl client::Handler for KeyChecker {
 }
 
 /// All that it takes to reach one sshd.
-pub struct Approach {
+pub struct ConnectParams {
     pub config: Config,
     pub via: Option<Arc<Connection>>,
     pub checker: KeyChecker,
@@ -89,7 +89,7 @@ pub struct Approach {
     pub dialled: Option<IpAddr>,
 }
 
-impl Approach {
+impl ConnectParams {
     /// Also gives the address, if it was dialled from here.
     pub async fn handshake(&self) -> Result<(Session, Option<IpAddr>), HandshakeError> {
         for pause in CROWDED_PAUSES_MS {
@@ -102,18 +102,20 @@ impl Approach {
     }
 
     async fn handshake_once(&self) -> Result<(Session, Option<IpAddr>), HandshakeError> {
-        let (stream, address, complaints) = self.dial().await?;
-        let usual = if complaints.is_some() { PROXY_COMMAND_DEADLINE } else { GREETING_DEADLINE };
+        let (stream, address, proxy_stderr) = self.dial().await?;
+        let usual = if proxy_stderr.is_some() { PROXY_COMMAND_DEADLINE } else { GREETING_DEADLINE };
         let greeting = client::connect_stream(Arc::new(self.settings()), stream, self.checker.clone());
         let greeted = timeout(self.config.connect_timeout.unwrap_or(usual), greeting).await;
-        match (greeted.unwrap_or_else(|_| Err(timed_out())), complaints) {
+        match (greeted.unwrap_or_else(|_| Err(timed_out())), proxy_stderr) {
             (Ok(session), _) => Ok((session, address)),
             (Err(error @ HandshakeError::HostKey(..)), _) | (Err(error), None) => Err(error),
-            (Err(error), Some(complaints)) => Err(HandshakeError::ProxyCommand(error.into(), complaints.lines().await)),
+            (Err(error), Some(proxy_stderr)) => {
+                Err(HandshakeError::ProxyCommand(error.into(), proxy_stderr.lines().await))
+            }
         }
     }
 
-    async fn dial(&self) -> Result<(Tunnel, Option<IpAddr>, Option<Complaints>), HandshakeError> {
+    async fn dial(&self) -> Result<(Tunnel, Option<IpAddr>, Option<ProxyStderr>), HandshakeError> {
         let (config, deadline) = (&self.config, self.config.connect_timeout.unwrap_or(DIAL_DEADLINE));
         if let Some(bastion) = &self.via {
             let odd = |()| HandshakeError::Network(std::io::Error::other("it is not a host name or an address"));
@@ -121,8 +123,8 @@ impl Approach {
             return Ok((tunnel::with_slack(stream.map_err(HandshakeError::Bastion)?, ()), None, None));
         }
         if let Some(Proxy::Command(command)) = &config.proxy {
-            let (stream, complaints) = proxy::run(command).map_err(HandshakeError::Network)?;
-            return Ok((stream, None, Some(complaints)));
+            let (stream, proxy_stderr) = proxy::run(command).map_err(HandshakeError::Network)?;
+            return Ok((stream, None, Some(proxy_stderr)));
         }
         let host = self.dialled.map_or_else(|| config.host.clone(), |address| address.to_string());
         let dialled = timeout(deadline, TcpStream::connect((host, config.port))).await.map_err(|_| timed_out())?;

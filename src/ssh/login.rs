@@ -8,10 +8,10 @@ use russh::keys::{HashAlg, PublicKey};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
-use super::auth::{Credentials, Setback};
+use super::auth::{AuthError, Credentials};
 use super::config::{Config, UnknownKeyPolicy};
 use super::connection::Connection;
-use super::handshake::{Approach, HandshakeError, KeyChecker, Session};
+use super::handshake::{ConnectParams, HandshakeError, KeyChecker, Session};
 use super::keys::KeyFiles;
 use super::known_hosts;
 use super::known_hosts::{KnownKeys, Verdict};
@@ -40,7 +40,7 @@ pub enum PasswordSource {
 
 /// All that it takes to log in to the same machine again, with no question asked.
 pub struct Login {
-    approach: Approach,
+    params: ConnectParams,
     credentials: Credentials,
 }
 
@@ -60,22 +60,22 @@ impl Login {
             PasswordSource::Given(password) => (password, false),
             PasswordSource::Terminal => (None, true),
         };
-        let approach = Approach { config, via, checker, dialled: None };
-        let mut login = Self { approach, credentials: Credentials::new(key_files, given) };
+        let params = ConnectParams { config, via, checker, dialled: None };
+        let mut login = Self { params, credentials: Credentials::new(key_files, given) };
 
         // Each turn but the last settles one key file, or moves on to the password.
         let mut failure = Problem::default();
-        for _ in 0..login.approach.config.key_files.len() + 3 {
+        for _ in 0..login.params.config.key_files.len() + 3 {
             let mut session = login.meet(prompt).await?;
-            let (config, credentials) = (&login.approach.config, &mut login.credentials);
+            let (config, credentials) = (&login.params.config, &mut login.credentials);
             failure = match authenticate(&mut session, config, credentials, true).await {
                 Ok(()) => return Ok((login, session)),
-                Err(Setback::Locked(file)) => {
+                Err(AuthError::Locked(file)) => {
                     drop(session);
                     credentials.key_files.unlock(&file, prompt).await;
-                    Setback::Locked(file).into()
+                    AuthError::Locked(file).into()
                 }
-                Err(Setback::PasswordUntried(problem)) if credentials.uses_keys => {
+                Err(AuthError::PasswordUntried(problem)) if credentials.uses_keys => {
                     drop(session);
                     if std::mem::take(&mut may_ask) {
                         let typed = prompt.secret(format!("SSH password for {}@{}", config.user, config.host)).await;
@@ -95,28 +95,28 @@ impl Login {
     }
 
     async fn meet(&mut self, prompt: &impl Prompt) -> Result<Session> {
-        let approach = &mut self.approach;
-        let mut attempt = approach.handshake().await;
+        let params = &mut self.params;
+        let mut attempt = params.handshake().await;
         if let Err(HandshakeError::HostKey(Verdict::Unknown, key)) = &attempt
-            && approach.checker.just_accepted.is_none()
+            && params.checker.just_accepted.is_none()
         {
-            accept_unknown(&approach.config, key, prompt).await?;
-            approach.checker.just_accepted = Some(*key.clone());
-            attempt = approach.handshake().await;
+            accept_unknown(&params.config, key, prompt).await?;
+            params.checker.just_accepted = Some(*key.clone());
+            attempt = params.handshake().await;
         }
-        let (session, dialled) = attempt.map_err(|error| approach.explain(error))?;
-        approach.dialled = dialled;
+        let (session, dialled) = attempt.map_err(|error| params.explain(error))?;
+        params.dialled = dialled;
         Ok(session)
     }
 
     /// Nothing behind a bastion or a ProxyCommand.
     pub fn dialled(&self) -> Option<IpAddr> {
-        self.approach.dialled
+        self.params.dialled
     }
 
     pub async fn again(&self) -> Result<Session> {
-        let (mut session, _) = self.approach.handshake().await.map_err(|error| self.approach.explain(error))?;
-        authenticate(&mut session, &self.approach.config, &self.credentials, false).await?;
+        let (mut session, _) = self.params.handshake().await.map_err(|error| self.params.explain(error))?;
+        authenticate(&mut session, &self.params.config, &self.credentials, false).await?;
         Ok(session)
     }
 }
@@ -126,10 +126,10 @@ async fn authenticate(
     config: &Config,
     credentials: &Credentials,
     may_unlock: bool,
-) -> Result<(), Setback> {
+) -> Result<(), AuthError> {
     let too_slow = |_| Problem::new("the SSH login timed out").remedy("Check the host's sshd and your SSH agent.");
     let finished = timeout(LOGIN_DEADLINE, credentials.present(session, config, may_unlock)).await;
-    finished.map_err(too_slow).map_err(Setback::Refused)?
+    finished.map_err(too_slow).map_err(AuthError::Refused)?
 }
 
 async fn accept_unknown(config: &Config, key: &PublicKey, prompt: &impl Prompt) -> Result<()> {

@@ -20,8 +20,8 @@ mod tunnel;
 
 pub use self::config::Destination;
 pub use self::connection::Connection;
-pub use self::connector::Dialler;
-pub use self::exec::{Exec, ExecError, Output, Sign, last_lines};
+pub use self::connector::Connector;
+pub use self::exec::{Exec, ExecError, FirstOutput, Output, last_lines};
 pub use self::login::Prompt;
 pub use self::password::{Password, Purpose};
 pub use self::tunnel::{DialError, Tunnel};

@@ -57,9 +57,9 @@ fn parse_hop(text: &str) -> Option<Destination> {
 }
 
 /// What a ProxyCommand prints on stderr.
-pub struct Complaints(JoinHandle<Vec<u8>>);
+pub struct ProxyStderr(JoinHandle<Vec<u8>>);
 
-impl Complaints {
+impl ProxyStderr {
     /// Once its stream has been dropped.
     pub async fn lines(self) -> Vec<String> {
         last_lines(
@@ -69,7 +69,7 @@ impl Complaints {
 }
 
 /// The process is killed when the stream is dropped.
-pub fn run(command: &str) -> std::io::Result<(Tunnel, Complaints)> {
+pub fn run(command: &str) -> std::io::Result<(Tunnel, ProxyStderr)> {
     let mut shell = tokio::process::Command::new("/bin/sh");
     shell.args(["-c", IN_THE_USERS_SHELL, command]).kill_on_drop(true);
     let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
@@ -77,21 +77,21 @@ pub fn run(command: &str) -> std::io::Result<(Tunnel, Complaints)> {
     else {
         return Err(std::io::ErrorKind::BrokenPipe.into());
     };
-    let complaints = tokio::spawn(async move {
+    let proxy_stderr = tokio::spawn(async move {
         let mut kept = Vec::new();
         (&mut errors).take(MOST_ERROR_BYTES).read_to_end(&mut kept).await.ok();
         tokio::io::copy(&mut errors, &mut tokio::io::sink()).await.ok();
         kept
     });
     // It may close its output a moment before it says why.
-    let farewell = Farewell(Some(child));
-    Ok((tunnel::with_slack(tokio::io::join(output, input), farewell), Complaints(complaints)))
+    let proxy_child = ProxyChild(Some(child));
+    Ok((tunnel::with_slack(tokio::io::join(output, input), proxy_child), ProxyStderr(proxy_stderr)))
 }
 
 /// Gives a process a moment to end by itself.
-struct Farewell(Option<tokio::process::Child>);
+struct ProxyChild(Option<tokio::process::Child>);
 
-impl Drop for Farewell {
+impl Drop for ProxyChild {
     fn drop(&mut self) {
         if let (Some(mut child), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
             runtime.spawn(async move { tokio::time::timeout(LAST_WORDS_DEADLINE / 2, child.wait()).await });

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{observation_of, pinned, wish_of};
+use super::{observation_of, pinned, spec_of};
 use crate::engine::{Event, FileChange, Listener, Preview, Verdict};
 use crate::model::{Cluster, Comparison, HoldId, Observation, Observed};
 use crate::plan;
-use crate::plan::{Awaited, Holds, Operation, Ruling};
+use crate::plan::{Awaited, GuardVerdict, Holds, OperationKind};
 use crate::problem::Problem;
 use crate::report::{Ending, Format, GuardStep, Report, SavedSnapshot, Status};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 const IS_PRINTER: &str = "SCALEUP_TEST_IS_PRINTER";
 
@@ -40,19 +40,19 @@ fn assert_prints(fixture: &str, print: impl FnOnce(&Report)) {
     }
 }
 
-fn lab(edits: &[&str]) -> (Wish, Observation) {
-    let (_, wish) = wish_of("[etcd]\nh1\nh2\nh4\n[old_etcd]\nh3\n[masters]\nh4");
-    let observation = observation_of(&pinned::facts(&json!(edits)), &wish);
-    (wish, observation)
+fn lab(edits: &[&str]) -> (ClusterSpec, Observation) {
+    let (_, spec) = spec_of("[etcd]\nh1\nh2\nh4\n[old_etcd]\nh3\n[masters]\nh4");
+    let observation = observation_of(&pinned::facts(&json!(edits)), &spec);
+    (spec, observation)
 }
 
 fn verified_status() -> Status {
-    let (wish, observation) = lab(&["held", "full"]);
-    let now = observation.host("h1").unwrap().survey.system.clock.now;
+    let (spec, observation) = lab(&["held", "full"]);
+    let now = observation.host("h1").unwrap().basic_facts.system.clock.now;
     let values = [("h1".into(), 5), ("h2".into(), 5)].into();
     let comparison = Comparison { revision: 9, method: "hash", values, agree: true, ..Comparison::default() };
     let cluster = Cluster { comparison: Some(Observed::Known(comparison)), ..observation.cluster.clone().unwrap() };
-    Status::of(&wish, &observation, &cluster, now)
+    Status::of(&spec, &observation, &cluster, now)
 }
 
 #[test]
@@ -74,22 +74,22 @@ fn the_metrics_have_their_names_labels_and_values() {
 #[test]
 fn the_events_of_a_run_have_their_fields() {
     assert_prints("run.json", |report| {
-        let (operation, host, task) = (Operation::Join, "h4", "Start etcd");
-        let (wish, observation) = lab(&[]);
-        let plan = plan::plan(&wish, &observation).unwrap();
+        let (operation_kind, host, task) = (OperationKind::Join, "h4", "Start etcd");
+        let (spec, observation) = lab(&[]);
+        let plan = plan::plan(&spec, &observation).unwrap();
         let files = vec![FileChange { path: "/etc/etcd/etcd.conf".into(), is_new: true, diff: Some("+a\n".into()) }];
-        let preview = Preview { operation, host: host.into(), turn: 0, tasks: vec![task.into()], files };
+        let preview = Preview { operation_kind, host: host.into(), turn: 0, tasks: vec![task.into()], files };
         report.plan(&plan.cluster_in(&observation), &plan, &[preview], false);
 
         report.waiting(host);
         report.awaiting(&[host.into()], Duration::from_secs(600));
-        report.hear(&Event::OperationStarted { operation, host, tasks: 7 });
-        report.hear(&Event::TaskStarted { operation, host, task });
+        report.hear(&Event::OperationStarted { operation_kind, host, tasks: 7 });
+        report.hear(&Event::TaskStarted { operation_kind, host, task });
         report.hear(&Event::Transfer { host, bytes: 1, expected_bytes: 2, attempt: 3 });
         for result in [Verdict::Ok, Verdict::Changed, Verdict::Failed] {
-            report.hear(&Event::TaskFinished { operation, host, task, result });
+            report.hear(&Event::TaskFinished { operation_kind, host, task, result });
         }
-        report.hear(&Event::OperationFinished { operation, host, ok: false, seconds: 1.5 });
+        report.hear(&Event::OperationFinished { operation_kind, host, ok: false, seconds: 1.5 });
         report.hear(&Event::Saved { host, what: "a snapshot", path: "/var/backups/scaleup/a" });
         let problem = Problem::new("cause").at(host).during(task).evidence(["line".into()]).remedy("remedy");
         report.hear(&Event::Warning(&problem));
@@ -109,7 +109,7 @@ fn the_events_of_a_run_have_their_fields() {
 #[test]
 fn the_events_of_a_guard_have_their_fields() {
     assert_prints("guard.json", |report| {
-        let ruling = Ruling {
+        let verdict = GuardVerdict {
             host: "h1".into(),
             may_go_down: false,
             role: Some("voter"),
@@ -122,7 +122,7 @@ fn the_events_of_a_guard_have_their_fields() {
             is_final: false,
             heir: None,
         };
-        report.ruling(&ruling, true);
+        report.verdict(&verdict, true);
         let hold = &HoldId::parse("0a").unwrap();
         for step in [
             GuardStep::Queued { reason: "reason" },

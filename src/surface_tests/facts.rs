@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{observation_of, pinned, wish_of};
+use super::{observation_of, pinned, spec_of};
 use crate::observe::facts_file;
 
 #[track_caller]
@@ -11,11 +11,11 @@ fn assert_opens_whole(what: &str, facts: &Value) {
         let hosts = facts["observation"][part].as_object().unwrap();
         hosts.keys().map(|name| format!("{name}\n")).collect::<String>()
     };
-    let (_, wish) = wish_of(&format!("[etcd]\n{}[masters]\n{}", names("hosts"), names("clients")));
+    let (_, spec) = spec_of(&format!("[etcd]\n{}[masters]\n{}", names("hosts"), names("clients")));
     // Not through `record::write`, whose redaction may grow stricter.
-    let observation = observation_of(facts, &wish);
+    let observation = observation_of(facts, &spec);
     pinned::assert_keeps(what, &facts["observation"], &json!(observation));
-    observation_of(&facts_file::write(&observation).unwrap().parse().unwrap(), &wish);
+    observation_of(&facts_file::write(&observation).unwrap().parse().unwrap(), &spec);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::pinned;
 use crate::etcd::ClusterFile;
-use crate::host::clients::Repointing;
+use crate::host::clients::ClientUpdate;
 use crate::model::clients::ProgramKind;
 use crate::model::config_format::yaml;
 use crate::model::{
@@ -63,7 +63,7 @@ fn the_file_beside_a_snapshot_is_read_whole() {
 fn the_mark_of_each_kind_of_client_is_read() {
     use ProgramKind::{ApiServer, Kubeadm, OpenShift, Patroni, Template};
     for kind in [ApiServer, Kubeadm, OpenShift, Patroni, Template] {
-        let backups = Repointing::backups_in(&stored(&Repointing::path(kind)));
+        let backups = ClientUpdate::backups_in(&stored(&ClientUpdate::path(kind)));
         assert_eq!(backups.as_deref(), Some("/var/backups/scaleup/2026-01-02T030405.678Z"), "{kind}");
     }
 }
@@ -119,11 +119,11 @@ fn the_lock_of_an_earlier_release_is_respected_and_its_holder_named() {
     let described = Holder::describe(&holder);
     assert!(["ops", "jump.example.com", "1970-01-02"].iter().all(|part| described.contains(part)), "{described}");
 
-    let holding = |lock: &str| format!("exec 5>run/scaleup/{lock}; flock -s 5");
+    let certificate_file = |lock: &str| format!("exec 5>run/scaleup/{lock}; flock -s 5");
     for lock in ["run.lock", "work.lock"] {
-        let said = output_of(include_str!("../host/lock/holder.sh"), &holding(lock));
+        let said = output_of(include_str!("../host/lock/holder.sh"), &certificate_file(lock));
         assert_eq!(said, format!("holder\n{holder}"), "{lock}");
     }
-    let taking = format!("{}; set -- run me 60; echo take >orders; exec <orders", holding("run.lock"));
+    let taking = format!("{}; set -- run me 60; echo take >orders; exec <orders", certificate_file("run.lock"));
     assert!(output_of(include_str!("../host/lock/lock.sh"), &taking).ends_with(&format!("busy {holder}")));
 }

@@ -17,15 +17,15 @@ use serde_json::Value;
 use crate::inventory::Inventory;
 use crate::model::Observation;
 use crate::observe::facts_file;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::{inventory, spec};
 
-fn wish_of(inventory: &str) -> (Arc<Inventory>, Wish) {
+fn spec_of(inventory: &str) -> (Arc<Inventory>, ClusterSpec) {
     let inventory = inventory::from_text(inventory).unwrap();
-    let wish = spec::read(&inventory).unwrap();
-    (inventory, wish)
+    let spec = spec::read(&inventory).unwrap();
+    (inventory, spec)
 }
 
-fn observation_of(facts: &Value, wish: &Wish) -> Observation {
-    facts_file::read(facts.to_string().as_bytes(), wish).unwrap()
+fn observation_of(facts: &Value, spec: &ClusterSpec) -> Observation {
+    facts_file::read(facts.to_string().as_bytes(), spec).unwrap()
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::{observation_of, pinned, wish_of};
+use super::{observation_of, pinned, spec_of};
 use crate::engine::Playbooks;
 use crate::engine::playbook::builtin::{PLAYBOOKS, TEMPLATES};
 use crate::plan;
 use crate::plan::DrainGuard;
-use crate::spec::{Chore, Goal, Orders, SnapshotFile};
+use crate::spec::{Goal, Maintenance, RunOptions, SnapshotFile};
 
 fn frozen() -> Playbooks {
     let playbooks = Playbooks::load(Some(&pinned::path("playbooks")), Some(&pinned::path("templates"))).unwrap();
@@ -40,17 +40,17 @@ fn every_playbook_and_template_is_overridden_by_its_name() {
     }
 }
 
-fn orders_of(arguments: &str) -> Orders {
-    let chore = |chore| Orders { chore: Some(chore), ..Orders::default() };
-    let goal = |goal| Orders { goal, ..Orders::default() };
+fn run_options_of(arguments: &str) -> RunOptions {
+    let maintenance = |maintenance| RunOptions { maintenance: Some(maintenance), ..RunOptions::default() };
+    let goal = |goal| RunOptions { goal, ..RunOptions::default() };
     match arguments {
-        "" => Orders::default(),
-        "--new-ca" => Orders { new_ca: true, ..Orders::default() },
-        "defrag" => chore(Chore::Defrag),
-        "rotate-certs" => chore(Chore::Renew(None)),
-        "--bootstrap" => Orders { bootstrap: true, ..Orders::default() },
+        "" => RunOptions::default(),
+        "--new-ca" => RunOptions { new_ca: true, ..RunOptions::default() },
+        "defrag" => maintenance(Maintenance::Defrag),
+        "rotate-certs" => maintenance(Maintenance::Renew(None)),
+        "--bootstrap" => RunOptions { bootstrap: true, ..RunOptions::default() },
         "recover --assume-dead h2,h3" => {
-            Orders { assume_dead: ["h2".into(), "h3".into()].into(), ..goal(Goal::Recover) }
+            RunOptions { assume_dead: ["h2".into(), "h3".into()].into(), ..goal(Goal::Recover) }
         }
         "recover --from-snapshot tests/surface/snapshot.db" => {
             goal(Goal::Restore(SnapshotFile::open(&pinned::path("snapshot.db")).unwrap().into()))
@@ -64,13 +64,13 @@ fn the_frozen_playbooks_see_the_same_variables_and_come_to_the_same_tasks() {
     let (playbooks, mut unrehearsed) = (frozen(), BTreeSet::from_iter(pinned::files_in("playbooks")));
     for name in pinned::files_in("rehearsals") {
         let case = pinned::json(&format!("plans/{name}"));
-        let (inventory, wish) = wish_of(&pinned::inventory_of(&case));
-        let wish = wish.with_orders(orders_of(case["arguments"].as_str().unwrap())).unwrap();
-        let observation = observation_of(&pinned::facts(&case["facts"]), &wish);
-        let plan = plan::plan(&wish, &observation).unwrap();
-        let jobs = playbooks.rehearse_offline(&plan, &plan.cluster_in(&observation), &inventory);
-        pinned::assert_keeps(&name, &pinned::json(&format!("rehearsals/{name}")), &json!(jobs));
-        plan.jobs.iter().for_each(|job| _ = unrehearsed.remove(&format!("{}.yml", job.operation())));
+        let (inventory, spec) = spec_of(&pinned::inventory_of(&case));
+        let spec = spec.with_run_options(run_options_of(case["arguments"].as_str().unwrap())).unwrap();
+        let observation = observation_of(&pinned::facts(&case["facts"]), &spec);
+        let plan = plan::plan(&spec, &observation).unwrap();
+        let operations = playbooks.rehearse_offline(&plan, &plan.cluster_in(&observation), &inventory);
+        pinned::assert_keeps(&name, &pinned::json(&format!("rehearsals/{name}")), &json!(operations));
+        plan.operations.iter().for_each(|operation| _ = unrehearsed.remove(&format!("{}.yml", operation.kind())));
     }
     assert_eq!(unrehearsed, BTreeSet::new());
 }

@@ -5,28 +5,28 @@ use std::path::Path;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{pinned, wish_of};
+use super::{pinned, spec_of};
 use crate::etcd::Role;
 use crate::host::Access;
 use crate::model::clients::ProgramKind;
 use crate::pki;
 use crate::pki::{Authority, Identity, Request, Usage, to_pem};
-use crate::spec::{ClientWish, DrainWish, ListedMember, MemberWish, RuntimeWish, SiteFile};
+use crate::spec::{ClientSpec, ListedMember, MemberSpec, PdbSpec, RuntimeSpec, SiteFile};
 
 #[test]
 fn each_group_asks_for_what_it_did() {
     for (words, outcome) in pinned::table("groups.txt") {
-        let (_, wish) = wish_of(&words.replace(' ', "\n"));
-        let members = |is_so: fn(&MemberWish) -> bool| -> Vec<&String> {
-            wish.members.iter().filter(|(_, member)| is_so(member)).map(|(name, _)| name).collect()
+        let (_, spec) = spec_of(&words.replace(' ', "\n"));
+        let members = |is_so: fn(&MemberSpec) -> bool| -> Vec<&String> {
+            spec.members.iter().filter(|(_, member)| is_so(member)).map(|(name, _)| name).collect()
         };
         let asked = json!({
             "wanted": members(|_| true),
             "only_new": members(|member| member.is_only_new),
             "broken": members(|member| member.is_broken),
-            "leaving": wish.leaving.keys().collect::<Vec<_>>(),
-            "bootstrap": wish.bootstrap_host(),
-            "clients": wish.clients.keys().collect::<Vec<_>>(),
+            "leaving": spec.leaving.keys().collect::<Vec<_>>(),
+            "bootstrap": spec.bootstrap_host(),
+            "clients": spec.clients.keys().collect::<Vec<_>>(),
         });
         pinned::assert_keeps(&words, &outcome.parse().unwrap(), &asked);
     }
@@ -63,14 +63,14 @@ fn write_files(folder: &Path) {
 }
 
 fn asked_by(variables: &str) -> Value {
-    let (inventory, wish) = wish_of(&format!("[etcd]\nh {variables}\n[etcd_clients]\nh"));
-    assert_eq!(wish.warnings, [], "{variables}");
-    let (member, guard) = (&wish.members["h"], DrainWish::read(&inventory, &wish).unwrap());
+    let (inventory, spec) = spec_of(&format!("[etcd]\nh {variables}\n[etcd_clients]\nh"));
+    assert_eq!(spec.warnings, [], "{variables}");
+    let (member, guard) = (&spec.members["h"], PdbSpec::read(&inventory, &spec).unwrap());
     let name = |identity: &Identity| identity.chain[0].common_name.clone();
     json!({
         "runtime": member.runtime.map(|runtime| match runtime {
-            RuntimeWish::Exactly(runtime) => runtime.name(),
-            RuntimeWish::AnyContainer => "any container",
+            RuntimeSpec::Exactly(runtime) => runtime.name(),
+            RuntimeSpec::AnyContainer => "any container",
         }),
         "moves": member.insists_on_runtime,
         "version": member.version,
@@ -91,16 +91,16 @@ fn asked_by(variables: &str) -> Value {
             "peer": supplied.identity(Role::Peer).and_then(name),
             "cas": supplied.trust.len(),
         })),
-        "tls": wish.tls,
-        "ca": { "certificates": wish.authority.certificates.len(), "has_key": wish.authority.key.is_some() },
-        "root": { "password": exposed(&wish.root.password), "name": wish.root.identity.as_ref().and_then(name) },
-        "auth": wish.auth.is_on,
-        "users": wish.auth.users.iter().map(|(name, user)| json!([name, exposed(&user.password), user.prefixes])).collect::<Value>(),
-        "discovery_srv": wish.bootstrap.discovery_srv,
-        "is_unmanaged": wish.is_unmanaged,
+        "tls": spec.tls,
+        "ca": { "certificates": spec.authority.certificates.len(), "has_key": spec.authority.key.is_some() },
+        "root": { "password": exposed(&spec.root.password), "name": spec.root.identity.as_ref().and_then(name) },
+        "auth": spec.auth.is_on,
+        "users": spec.auth.users.iter().map(|(name, user)| json!([name, exposed(&user.password), user.prefixes])).collect::<Value>(),
+        "discovery_srv": spec.bootstrap.discovery_srv,
+        "is_unmanaged": spec.is_unmanaged,
         "guard": { "image": guard.image, "namespace": guard.namespace, "node": guard.nodes.get("h") },
         "pods": variables.contains("bootstrap").then(|| pods(variables)),
-        "client": wish.clients.get("h").map(client),
+        "client": spec.clients.get("h").map(client),
         "ssh": ssh(&member.access),
     })
 }
@@ -110,12 +110,12 @@ fn exposed(secret: &Option<SecretString>) -> Option<&str> {
 }
 
 fn pods(variables: &str) -> Value {
-    let (_, wish) = wish_of(&format!("[etcd]\nmember\n[bootstrap_etcd]\nh {variables}"));
+    let (_, spec) = spec_of(&format!("[etcd]\nmember\n[bootstrap_etcd]\nh {variables}"));
     let names = |files: &[SiteFile]| files.iter().map(|file| file.name.clone()).collect::<Vec<_>>();
-    json!({ "manifests": names(&wish.bootstrap.manifests), "configs": names(&wish.bootstrap.configs) })
+    json!({ "manifests": names(&spec.bootstrap.manifests), "configs": names(&spec.bootstrap.configs) })
 }
 
-fn client(client: &ClientWish) -> Value {
+fn client(client: &ClientSpec) -> Value {
     let endpoints = [ListedMember::new("e1", &"https://192.0.2.1:2379".parse().unwrap())];
     json!({
         "lists_all": client.lists_all_members,

@@ -12,15 +12,15 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use self::remote_snapshot::RemoteSnapshot;
-use self::session::{Session, Setting};
-use self::wait_for_hosts::Arrivals;
-use super::{Exit, LEFT_MID_STEP, Stop, atomic_file, load_wish};
+use self::session::{Context, Session};
+use self::wait_for_hosts::HostWaiter;
+use super::{Exit, LEFT_MID_STEP, Stop, atomic_file, load_spec};
 use crate::cli::{Changes, Options, Sources};
 use crate::engine::{Interruption, Playbooks};
-use crate::host::{Fleet, Lock};
+use crate::host::{Connections, Lock};
 use crate::problem::Problem;
 use crate::report::Report;
-use crate::spec::{Chore, DataCheck, Goal, Kind, Orders, Wish};
+use crate::spec::{ClusterSpec, DataCheck, Goal, Maintenance, OperationFilter, RunOptions};
 
 const DEFAULT_BUNDLE_FILE: &str = "etcd-ca-bundle.crt";
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
@@ -30,81 +30,86 @@ pub(super) async fn run(
     sources: &Sources,
     options: &Options,
     changes: &Changes,
-    (orders, remote_snapshot): (Orders, Option<RemoteSnapshot<'_>>),
+    (run_options, remote_snapshot): (RunOptions, Option<RemoteSnapshot<'_>>),
     report: &Report,
     interruption: &Interruption,
 ) -> Result<Exit, Stop> {
-    let (inventory, wish) = load_wish(sources, report)?;
+    let (inventory, spec) = load_spec(sources, report)?;
     let replace = changes.replace.iter().cloned().collect();
-    let wish = wish
-        .with_orders(Orders {
+    let spec = spec
+        .with_run_options(RunOptions {
             replace,
             prune: changes.prune,
             new_ca: changes.new_ca,
             bootstrap: changes.bootstrap,
-            left_out: Kind::left_out(&changes.only, &changes.skip),
+            left_out: OperationFilter::left_out(&changes.only, &changes.skip),
             assume_ready: changes.assume_ready.iter().cloned().collect(),
             moves_clients: changes.move_clients,
-            takes_vitals: orders.chore == Some(Chore::Defrag),
+            reads_metrics: run_options.maintenance == Some(Maintenance::Defrag),
             reads_databases: true,
-            data_check: if orders.chore.is_none() { DataCheck::BeforeChanges } else { DataCheck::Never },
-            ..orders
+            data_check: if run_options.maintenance.is_none() { DataCheck::BeforeChanges } else { DataCheck::Never },
+            ..run_options
         })
         .map_err(Stop::bad_input)?;
-    let mut wish = match &sources.limit {
-        Some(pattern) => wish.limited_to(pattern, &inventory).map_err(Stop::mistaken)?,
-        None => wish,
+    let mut spec = match &sources.limit {
+        Some(pattern) => spec.limited_to(pattern, &inventory).map_err(Stop::mistaken)?,
+        None => spec,
     };
     if let Some(file) = &options.facts {
         if remote_snapshot.is_some() {
             let problem = Problem::new("with --facts no host is contacted, so no snapshot can be fetched from one");
             return Err(Stop::mistaken(problem.remedy("Name a file on this machine.")));
         }
-        return super::plan_from_facts::run(file, wish, options, report);
+        return super::plan_from_facts::run(file, spec, options, report);
     }
     let playbooks =
         Playbooks::load(options.playbooks.as_deref(), options.templates.as_deref()).map_err(Stop::bad_input)?;
     report.warnings(&playbooks.warnings);
     let bundle_file = changes.ca_bundle.as_deref().unwrap_or(Path::new(DEFAULT_BUNDLE_FILE));
-    if changes.new_ca || wish.orders.chore == Some(Chore::RotateCa) {
+    if changes.new_ca || spec.run_options.maintenance == Some(Maintenance::RotateCa) {
         atomic_file::check_replaceable(bundle_file, atomic_file::holds_certificates, "a CA bundle")
             .map_err(|problem| Stop::mistaken(problem.remedy("Name another file with --ca-bundle.")))?;
     }
 
-    let fleet = &super::ask_pass::fleet(options, report).await?.queueing(wish.mere_clients(), options.forks);
+    let connections =
+        &super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
     let _copy = match remote_snapshot {
         Some(remote) => {
-            let (file, copy) = remote.fetch(&wish, fleet, report).await.map_err(Stop::mistaken)?;
-            wish.orders.goal = Goal::Restore(Box::new(file));
+            let (file, copy) = remote.fetch(&spec, connections, report).await.map_err(Stop::mistaken)?;
+            spec.run_options.goal = Goal::Restore(Box::new(file));
             Some(copy)
         }
         None => None,
     };
-    let (inventory, playbooks, wish) = (&inventory, &playbooks, &wish);
-    let session = async |wish: Wish| {
-        let is_held_back = options.dry_run || wish.is_unmanaged;
-        let lock = &if is_held_back { Lock::default() } else { lock(&wish, fleet, report).await? };
-        let setting =
-            Setting { sources, options, report, inventory, playbooks, fleet, lock, interruption, bundle_file };
-        let ended = lock.while_held(Session::new(setting, wish).run()).await;
+    let (inventory, playbooks, spec) = (&inventory, &playbooks, &spec);
+    let session = async |spec: ClusterSpec| {
+        let is_held_back = options.dry_run || spec.is_unmanaged;
+        let lock = &if is_held_back { Lock::default() } else { lock(&spec, connections, report).await? };
+        let context =
+            Context { sources, options, report, inventory, playbooks, connections, lock, interruption, bundle_file };
+        let ended = lock.while_held(Session::new(context, spec).run()).await;
         ended.map_err(|problem| match interruption.is_deferred() {
             true => Stop { epilogue: Some(LEFT_MID_STEP.into()), ..Stop::new(Exit::Failed, problem) },
             false => Stop::untouched(vec![problem]),
         })?
     };
 
-    let mut arrivals = Arrivals::within(changes.wait.unwrap_or(DEFAULT_WAIT));
-    let mut ended = session(wish.clone()).await;
+    let mut arrivals = HostWaiter::within(changes.wait.unwrap_or(DEFAULT_WAIT));
+    let mut ended = session(spec.clone()).await;
     while let Err(stop) = &ended {
-        let arriving = interruption.cuts_short(arrivals.next(&stop.awaited, wish, fleet, report));
+        let arriving = interruption.cuts_short(arrivals.next(&stop.awaited, spec, connections, report));
         if arriving.await != Ok(true) {
             break;
         }
         let has_changed = stop.exit == Exit::Failed;
         // What --replace gave up has gone, and is a member by now.
-        let orders =
-            Orders { replace: BTreeSet::new(), has_placed_pods: true, has_cluster: true, ..wish.orders.clone() };
-        ended = session(Wish { orders, ..wish.clone() }).await.map_err(|stop| match stop.exit {
+        let run_options = RunOptions {
+            replace: BTreeSet::new(),
+            has_placed_pods: true,
+            has_cluster: true,
+            ..spec.run_options.clone()
+        };
+        ended = session(ClusterSpec { run_options, ..spec.clone() }).await.map_err(|stop| match stop.exit {
             Exit::Refused if has_changed && stop.awaited.is_empty() => {
                 Stop { exit: Exit::Failed, epilogue: Some(STILL_INCOMPLETE.into()), ..stop }
             }
@@ -116,11 +121,11 @@ pub(super) async fn run(
 }
 
 /// Before the first look, so that what is seen is not another run's work in passing.
-async fn lock(wish: &Wish, fleet: &Fleet, report: &Report) -> Result<Lock, Stop> {
-    let connecting = join_all(wish.accesses().into_iter().map(async |(name, access)| {
-        let _turn = fleet.turn(name).await;
-        fleet.connect(name, access, report).await
+async fn lock(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Lock, Stop> {
+    let connecting = join_all(spec.accesses().into_iter().map(async |(name, access)| {
+        let _turn = connections.turn(name).await;
+        connections.connect(name, access, report).await
     }));
-    let hosts = report.looking(wish.accesses().len(), connecting).await.into_iter().flatten().collect();
-    Lock::take(fleet, hosts, |host| report.waiting(host)).await.map_err(|problem| Stop::untouched(vec![problem]))
+    let hosts = report.looking(spec.accesses().len(), connecting).await.into_iter().flatten().collect();
+    Lock::take(connections, hosts, |host| report.waiting(host)).await.map_err(|problem| Stop::untouched(vec![problem]))
 }

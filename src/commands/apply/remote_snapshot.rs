@@ -4,10 +4,10 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use crate::host::Fleet;
+use crate::host::Connections;
 use crate::problem::{Problem, Result};
 use crate::report::Report;
-use crate::spec::{SnapshotFile, Wish};
+use crate::spec::{ClusterSpec, SnapshotFile};
 
 pub struct RemoteSnapshot<'a> {
     host: &'a str,
@@ -23,14 +23,19 @@ impl<'a> RemoteSnapshot<'a> {
     }
 
     /// The copy on this machine has no name, and lasts as long as the `File`.
-    pub async fn fetch(&self, wish: &Wish, fleet: &Fleet, report: &Report) -> Result<(SnapshotFile, File)> {
+    pub async fn fetch(
+        &self,
+        spec: &ClusterSpec,
+        connections: &Connections,
+        report: &Report,
+    ) -> Result<(SnapshotFile, File)> {
         let name = format!("{}:{}", self.host, self.path);
         let unlisted = || {
             let problem =
                 Problem::new(format!("is no file on this machine, and {} is none of the etcd hosts", self.host));
             problem.at(&name).remedy("Name a file, or HOST:PATH with a host as the inventory names it.")
         };
-        let host = fleet.connect(self.host, &wish.host(self.host).ok_or_else(unlisted)?.access, report).await?;
+        let host = connections.connect(self.host, &spec.host(self.host).ok_or_else(unlisted)?.access, report).await?;
         let copy = host.spool(self.path).await.map_err(|problem| problem.remedy("Check the path."))?;
         let opened = SnapshotFile::open(Path::new(&format!("/proc/self/fd/{}", copy.as_raw_fd())));
         let file = opened.map_err(|problem| Problem { place: Some(name.clone()), ..problem })?;

@@ -3,8 +3,8 @@
 use crate::cli::{Options, Sources};
 use crate::etcd::{Feature, Version};
 use crate::model::Observation;
-use crate::plan::{Job, Plan, Roll};
-use crate::spec::Wish;
+use crate::plan::{Operation, Plan, Roll};
+use crate::spec::ClusterSpec;
 use crate::wording::shell_word;
 
 const CONNECTION_VARIABLES: [&str; 5] =
@@ -34,9 +34,13 @@ pub struct Upgrade<'a> {
 
 impl<'a> Upgrade<'a> {
     /// Returns `None` if the plan upgrades no member.
-    pub fn in_plan(plan: &'a Plan, wish: &Wish, observation: &Observation) -> Option<Self> {
-        let names_an_image = |host: &str| wish.host(host).is_some_and(|host| host.image.is_some());
-        let rolls = plan.jobs.iter().filter(|job| matches!(job, Job::Roll(_))).filter_map(Job::roll);
+    pub fn in_plan(plan: &'a Plan, spec: &ClusterSpec, observation: &Observation) -> Option<Self> {
+        let names_an_image = |host: &str| spec.host(host).is_some_and(|host| host.image.is_some());
+        let rolls = plan
+            .operations
+            .iter()
+            .filter(|operation| matches!(operation, Operation::Roll(_)))
+            .filter_map(Operation::roll);
         let upgrades: Vec<&Roll> = rolls.filter(|roll| roll.config.version > roll.before.etcd_version).collect();
         if let Some(version_before) = upgrades.iter().map(|roll| roll.before.etcd_version).max() {
             let mut with_image = upgrades.iter().filter(|roll| names_an_image(&roll.config.host));
@@ -50,8 +54,8 @@ impl<'a> Upgrade<'a> {
         }
 
         // A run that was killed in the last member's turn has left only its mark.
-        let (host, mark) = plan.jobs.iter().find_map(|job| match job {
-            Job::Settle(one) if !one.puts_back => Some((&one.config.host, &one.mark)),
+        let (host, mark) = plan.operations.iter().find_map(|operation| match operation {
+            Operation::Settle(one) if !one.puts_back => Some((&one.config.host, &one.mark)),
             _ => None,
         })?;
         let (before, after) = (mark.before.etcd_version, mark.after.etcd_version);

@@ -8,38 +8,38 @@ use super::rollback_hint::{Upgrade, undo};
 use crate::cli::{Options, Sources};
 use crate::commands::{Exit, Stop, atomic_file, dry_exit};
 use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run, SEE_STATUS, WorkingClients};
-use crate::host::{Fleet, Lock};
+use crate::host::{Connections, Lock};
 use crate::inventory::Inventory;
 use crate::model::Cluster;
-use crate::observe::{Sighting, Trace, observe_for_plan};
+use crate::observe::{ConnectedCluster, Trace, observe_for_plan};
 use crate::pki::to_pem;
 use crate::plan;
-use crate::plan::quorum::Tally;
-use crate::plan::{Job, Operation, Plan};
+use crate::plan::quorum::VoterCount;
+use crate::plan::{Operation, OperationKind, Plan};
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::{count, joined};
 
 /// A start, a new CA, the joins, four rolls and the clients; a look after each question; and a few to spare.
 const MOST_LOOKS: usize = 20;
 
 #[derive(Clone, Copy)]
-pub struct Setting<'a> {
+pub struct Context<'a> {
     pub sources: &'a Sources,
     pub options: &'a Options,
     pub report: &'a Report,
     pub inventory: &'a Arc<Inventory>,
     pub playbooks: &'a Playbooks,
-    pub fleet: &'a Fleet,
+    pub connections: &'a Connections,
     pub lock: &'a Lock,
     pub interruption: &'a Interruption,
     pub bundle_file: &'a Path,
 }
 
 pub struct Session<'a> {
-    setting: Setting<'a>,
-    wish: Wish,
+    context: Context<'a>,
+    spec: ClusterSpec,
     /// The gist of the plan that a person has just said yes to.
     approved: Option<serde_json::Value>,
     /// The part that has just run, and when the first began.
@@ -50,10 +50,10 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(setting: Setting<'a>, wish: Wish) -> Self {
+    pub fn new(context: Context<'a>, spec: ClusterSpec) -> Self {
         Self {
-            setting,
-            wish,
+            context,
+            spec,
             approved: None,
             done: None,
             warned_of: Vec::new(),
@@ -62,42 +62,52 @@ impl<'a> Session<'a> {
     }
 
     pub async fn run(mut self) -> Result<Exit, Stop> {
-        let mut sighting = self.look().await?;
-        if let Some(resumption) = plan::resume(&self.wish, &sighting.observation) {
-            self.setting.report.warnings(&resumption.notices);
-            self.wish.orders = resumption.orders;
-            sighting = self.look().await?;
+        let mut connected = self.look().await?;
+        if let Some(resumption) = plan::resume(&self.spec, &connected.observation) {
+            self.context.report.warnings(&resumption.notices);
+            self.spec.run_options = resumption.run_options;
+            connected = self.look().await?;
         }
         for _ in 0..MOST_LOOKS {
-            if let Some(exit) = self.act_on(&sighting).await.map_err(|stop| self.part_way(stop, &sighting))? {
+            if let Some(exit) = self.act_on(&connected).await.map_err(|stop| self.part_way(stop, &connected))? {
                 return Ok(exit);
             }
-            sighting = self.look().await?;
+            connected = self.look().await?;
         }
         let problem = Problem::new("the cluster keeps changing").remedy(SEE_STATUS);
-        Err(self.part_way(Stop::untouched(vec![problem]), &sighting))
+        Err(self.part_way(Stop::untouched(vec![problem]), &connected))
     }
 
-    async fn look(&self) -> Result<Sighting, Stop> {
-        let Setting { options, report, fleet, .. } = self.setting;
-        let trace = if options.dry_run || self.wish.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
-        let looking = observe_for_plan(&self.wish, fleet, report, trace);
+    async fn look(&self) -> Result<ConnectedCluster, Stop> {
+        let Context { options, report, connections, .. } = self.context;
+        let trace = if options.dry_run || self.spec.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
+        let looking = observe_for_plan(&self.spec, connections, report, trace);
         report
-            .looking(self.wish.accesses().len(), looking)
+            .looking(self.spec.accesses().len(), looking)
             .await
             .map_err(|problem| Stop::new(if self.done.is_some() { Exit::Failed } else { Exit::Refused }, problem))
     }
 
     /// Nothing if there must be another look.
-    async fn act_on(&mut self, sighting: &Sighting) -> Result<Option<Exit>, Stop> {
-        let Setting { options, report, inventory, playbooks, fleet, lock, interruption, .. } = self.setting;
-        let wish = &self.wish.clone();
-        let plan = plan::plan(wish, &sighting.observation);
-        let plan = &plan::respect_holds(plan, &sighting.observation, &crate::commands::guard::own_holds())
+    async fn act_on(&mut self, connected: &ConnectedCluster) -> Result<Option<Exit>, Stop> {
+        let Context { options, report, inventory, playbooks, connections, lock, interruption, .. } = self.context;
+        let spec = &self.spec.clone();
+        let plan = plan::plan(spec, &connected.observation);
+        let plan = &plan::respect_holds(plan, &connected.observation, &crate::commands::guard::own_holds())
             .map_err(Stop::blocked)?;
-        let cluster = &plan.cluster_in(&sighting.observation);
-        let inputs =
-            Inputs { inventory, wish, sighting, cluster, plan, playbooks, fleet, lock, interruption, listener: report };
+        let cluster = &plan.cluster_in(&connected.observation);
+        let inputs = Inputs {
+            inventory,
+            spec,
+            connected,
+            cluster,
+            plan,
+            playbooks,
+            connections,
+            lock,
+            interruption,
+            listener: report,
+        };
         let run = Run::new(inputs).map_err(Stop::refused)?;
         let mut previews = run.rehearse().map_err(Stop::bad_input)?;
         if options.diff {
@@ -106,7 +116,7 @@ impl<'a> Session<'a> {
         let is_agreed = self.present(cluster, plan, &previews);
 
         let is_idle = plan.is_empty() && self.done.is_none() && plan.awaited.is_empty();
-        if options.dry_run || wish.is_unmanaged {
+        if options.dry_run || spec.is_unmanaged {
             let held_back = if options.dry_run { Ending::DryRun } else { Ending::Unmanaged };
             return Ok(Some(
                 self.end(if is_idle { Ending::Unchanged } else { held_back }, dry_exit(options, !is_idle)),
@@ -114,15 +124,15 @@ impl<'a> Session<'a> {
         }
         if !is_agreed {
             interruption.cuts_short(approve(report)).await.map_err(Stop::refused)??;
-            self.approved = Some(plan.gist(cluster));
+            self.approved = Some(plan.approval_key(cluster));
             return Ok(None);
         }
 
         let started = self.done.as_ref().map_or_else(Instant::now, |(_, started)| *started);
         self.write_bundle(plan).map_err(Stop::mistaken)?;
         interruption.defer();
-        crate::commands::guard::clear_lapsed(fleet, sighting).await;
-        fleet.allow_changes();
+        crate::commands::guard::clear_lapsed(connections, connected).await;
+        connections.allow_changes();
         if !is_idle {
             self.working_clients.note(&run).await;
         }
@@ -132,15 +142,15 @@ impl<'a> Session<'a> {
             problems: failure.problems,
             awaited: Vec::new(),
         })?;
-        if let Some(upgrade) = Upgrade::in_plan(plan, wish, &sighting.observation)
-            && let Some(undo) = undo(&upgrade, (self.setting.sources, options), run.first_snapshot())
+        if let Some(upgrade) = Upgrade::in_plan(plan, spec, &connected.observation)
+            && let Some(undo) = undo(&upgrade, (self.context.sources, options), run.first_snapshot())
         {
             report.undo(&undo.command, undo.loses_writes);
         }
-        if plan.sequel.is_none() && !plan.awaited.is_empty() {
+        if plan.predicted.is_none() && !plan.awaited.is_empty() {
             return Err(self.incomplete(plan));
         }
-        if plan.sequel.is_none() {
+        if plan.predicted.is_none() {
             let checking = interruption.cuts_short(Box::pin(run.check_clients(&self.working_clients))).await;
             checking.unwrap_or_else(|problem| Err(vec![problem])).map_err(|problems| Stop {
                 exit: Exit::Failed,
@@ -154,31 +164,42 @@ impl<'a> Session<'a> {
             run.unmark_hosts().await;
             return Ok(Some(exit));
         }
-        let members = cluster.seats.iter().filter_map(|seat| Some((seat.host.clone()?, seat.member.clone())));
-        self.wish.orders.former_members.extend(members);
-        let turns = plan.jobs.iter().filter(|job| job.operation() != Operation::Stage).filter_map(Job::roll);
-        self.wish.orders.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
-        self.wish.orders.has_placed_pods |= plan.has(Operation::PlacePods);
-        self.wish.orders.has_set_passwords |= plan.has(Operation::Users);
+        let members =
+            cluster.members.iter().filter_map(|observed| Some((observed.host.clone()?, observed.member.clone())));
+        self.spec.run_options.former_members.extend(members);
+        let turns = plan
+            .operations
+            .iter()
+            .filter(|operation| operation.kind() != OperationKind::Stage)
+            .filter_map(Operation::roll);
+        self.spec.run_options.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
+        self.spec.run_options.has_placed_pods |= plan.has(OperationKind::PlacePods);
+        self.spec.run_options.has_set_passwords |= plan.has(OperationKind::Users);
         // The member that was given up has gone, and its successor stays.
-        let has_joined =
-            |host: &String| plan.jobs.iter().any(|job| matches!(job, Job::Join(_)) && job.subject() == host);
-        self.wish.orders.replace.retain(|host| !has_joined(host));
-        if plan.has(Operation::Create) {
-            self.wish.orders.has_cluster = true;
+        let has_joined = |host: &String| {
+            plan.operations
+                .iter()
+                .any(|operation| matches!(operation, Operation::Join(_)) && operation.subject() == host)
+        };
+        self.spec.run_options.replace.retain(|host| !has_joined(host));
+        if plan.has(OperationKind::Create) {
+            self.spec.run_options.has_cluster = true;
             // They have no data left to give up, but the new cluster's.
-            self.wish.orders.replace.retain(|host| plan.jobs.iter().all(|job| job.subject() != host));
+            self.spec
+                .run_options
+                .replace
+                .retain(|host| plan.operations.iter().all(|operation| operation.subject() != host));
         }
-        self.wish.orders.turn_to_regrowing();
+        self.spec.run_options.turn_to_regrowing();
         self.done = Some((plan.clone(), started));
         Ok(None)
     }
 
     /// Shows what is new of a plan. True if it may run without a question.
     fn present(&mut self, cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> bool {
-        let Setting { options, report, .. } = self.setting;
-        let is_foreseen = self.done.as_ref().is_some_and(|(earlier, _)| earlier.foresaw(plan));
-        let is_as_approved = self.approved.take().map(|gist| gist == plan.gist(cluster));
+        let Context { options, report, .. } = self.context;
+        let is_foreseen = self.done.as_ref().is_some_and(|(earlier, _)| earlier.covers(plan));
+        let is_as_approved = self.approved.take().map(|approval_key| approval_key == plan.approval_key(cluster));
         if is_as_approved == Some(false) {
             report.warnings(&[Problem::new("the cluster changed while the question was open, so this is a new plan")]);
         }
@@ -193,14 +214,17 @@ impl<'a> Session<'a> {
 
     fn end(&self, ending: Ending, exit: Exit) -> Exit {
         let ending = match ending {
-            Ending::Unchanged if self.wish.orders.chore.is_some() => Ending::NoChoreDue,
-            Ending::Unchanged if !self.wish.orders.spared.is_empty() || !self.wish.orders.spared_clients.is_empty() => {
+            Ending::Unchanged if self.spec.run_options.maintenance.is_some() => Ending::NoMaintenanceDue,
+            Ending::Unchanged
+                if !self.spec.run_options.outside_limit.is_empty()
+                    || !self.spec.run_options.clients_outside_limit.is_empty() =>
+            {
                 Ending::UnchangedWithinLimit
             }
-            Ending::Unchanged if !self.wish.orders.left_out.is_empty() => Ending::UnchangedAsChosen,
+            Ending::Unchanged if !self.spec.run_options.left_out.is_empty() => Ending::UnchangedAsChosen,
             other => other,
         };
-        self.setting.report.ending(ending, exit.status());
+        self.context.report.ending(ending, exit.status());
         exit
     }
 
@@ -215,23 +239,23 @@ impl<'a> Session<'a> {
     }
 
     fn write_bundle(&self, plan: &Plan) -> Result<(), Problem> {
-        let (Some(bundle), file) = (&plan.client_bundle, self.setting.bundle_file) else { return Ok(()) };
+        let (Some(bundle), file) = (&plan.client_bundle, self.context.bundle_file) else { return Ok(()) };
         atomic_file::replace_keeping_old(file, to_pem(bundle).as_bytes(), 0o644)
             .map_err(|problem| problem.remedy("Name another file with --ca-bundle."))?;
-        self.setting.report.bundle(file);
+        self.context.report.bundle(file);
         Ok(())
     }
 
     /// Once a part has run, any stop is a failure part-way.
-    fn part_way(&self, stop: Stop, sighting: &Sighting) -> Stop {
+    fn part_way(&self, stop: Stop, connected: &ConnectedCluster) -> Stop {
         if self.done.is_none() || stop.exit == Exit::Failed {
             return stop;
         }
-        let cluster = sighting.observation.cluster.as_ref();
+        let cluster = connected.observation.cluster.as_ref();
         let state = cluster
             .ok()
             .filter(|cluster| !cluster.is_silent())
-            .map_or_else(|| "No member answers now.".into(), |cluster| format!("{}.", Tally::of(cluster)));
+            .map_or_else(|| "No member answers now.".into(), |cluster| format!("{}.", VoterCount::of(cluster)));
         Stop { exit: Exit::Failed, epilogue: Some(format!("{state}\n{}", next_step(&stop.problems))), ..stop }
     }
 }

@@ -5,28 +5,34 @@ use std::time::Duration;
 use futures::future::select_ok;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::host::Fleet;
+use crate::host::Connections;
 use crate::report::Report;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// A host may count failed logins, while its keys are still being put in place.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-pub struct Arrivals {
+pub struct HostWaiter {
     deadline: Instant,
     pause: Duration,
 }
 
-impl Arrivals {
+impl HostWaiter {
     pub fn within(patience: Duration) -> Self {
         Self { deadline: Instant::now() + patience, pause: FIRST_PAUSE }
     }
 
     /// True once one of `hosts` lets scaleup log in, and false if the time is up first.
-    pub async fn next(&mut self, hosts: &[String], wish: &Wish, fleet: &Fleet, report: &Report) -> bool {
+    pub async fn next(
+        &mut self,
+        hosts: &[String],
+        spec: &ClusterSpec,
+        connections: &Connections,
+        report: &Report,
+    ) -> bool {
         let left = self.deadline.saturating_duration_since(Instant::now());
-        let awaited: Vec<_> = wish.members.iter().filter(|(name, _)| hosts.contains(name)).collect();
+        let awaited: Vec<_> = spec.members.iter().filter(|(name, _)| hosts.contains(name)).collect();
         if left.is_zero() || awaited.is_empty() {
             return false;
         }
@@ -36,8 +42,9 @@ impl Arrivals {
             loop {
                 sleep(self.pause).await;
                 self.pause = self.pause.saturating_add(FIRST_PAUSE).min(LONGEST_PAUSE);
-                fleet.forget_failures();
-                let logins = awaited.iter().map(|(name, host)| Box::pin(fleet.connect(name, &host.access, report)));
+                connections.forget_failures();
+                let logins =
+                    awaited.iter().map(|(name, host)| Box::pin(connections.connect(name, &host.access, report)));
                 if select_ok(logins).await.is_ok() {
                     return;
                 }

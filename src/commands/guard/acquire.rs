@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 
-use super::owner_liveness::Witness;
-use super::wait::{Setback, require_yes};
-use super::{Post, clear_lapsed, note};
+use super::owner_liveness::OwnerLock;
+use super::wait::{PollError, require_yes};
+use super::{GuardContext, clear_lapsed, note};
 use crate::commands::Stop;
 use crate::etcd::{Client, Feature};
 use crate::host::{HoldStep, Lock};
-use crate::model::{Cluster, HoldId, HoldRecord, Seat};
-use crate::observe::Sighting;
-use crate::plan::{Holds, Ruling, is_majority};
+use crate::model::{Cluster, HoldId, HoldRecord, ObservedMember};
+use crate::observe::ConnectedCluster;
+use crate::plan::{GuardVerdict, Holds, is_majority};
 use crate::problem::{Problem, Result};
 use crate::report::GuardStep;
 
@@ -23,96 +23,98 @@ const HANDOVER_POLL: Duration = Duration::from_millis(100);
 pub(super) struct Taken {
     pub id: HoldId,
     pub record: HoldRecord,
-    pub witness: Witness,
+    pub witness: OwnerLock,
     /// The holds of dead guards whose job this one finishes.
     pub inherited: Vec<HoldId>,
     /// The latest look.
-    pub sighting: Sighting,
+    pub connected: ConnectedCluster,
 }
 
-impl Post<'_> {
-    pub(super) async fn take(&self) -> Result<Taken, Setback> {
-        let connecting = self.wish.hosts().map(|(name, host)| self.fleet.connect(name, &host.access, self.report));
+impl GuardContext<'_> {
+    pub(super) async fn take(&self) -> Result<Taken, PollError> {
+        let connecting =
+            self.spec.hosts().map(|(name, host)| self.connections.connect(name, &host.access, self.report));
         let hosts = join_all(connecting).await.into_iter().flatten().collect();
-        let lock = Lock::take(self.fleet, hosts, |host| self.report.waiting(host)).await.map_err(Setback::Locked)?;
+        let lock =
+            Lock::take(self.connections, hosts, |host| self.report.waiting(host)).await.map_err(PollError::Locked)?;
         let mut taken = None;
         let recording = async {
-            let (sighting, ruling) = self.rule().await?;
-            let ruling = require_yes(ruling)?;
-            let draft = self.draft(sighting).map_err(|problem| Setback::Fatal(Stop::mistaken(problem)))?;
-            Ok(self.record(taken.insert(draft), &ruling).await)
+            let (connected, verdict) = self.rule().await?;
+            let verdict = require_yes(verdict)?;
+            let draft = self.draft(connected).map_err(|problem| PollError::Fatal(Stop::mistaken(problem)))?;
+            Ok(self.record(taken.insert(draft), &verdict).await)
         };
         let recorded = lock.while_held(recording).await;
-        self.fleet.start_afresh();
+        self.connections.start_afresh();
         let outcome = recorded.unwrap_or_else(|problem| Ok(Err(problem)))?.and_then(|()| self.interruption.check());
         match (taken, outcome) {
             (Some(taken), Ok(())) => Ok(taken),
-            (None, outcome) => Err(Setback::Blind(outcome.err().into_iter().collect())),
+            (None, outcome) => Err(PollError::Blind(outcome.err().into_iter().collect())),
             (Some(taken), Err(problem)) => {
                 let problems = [problem].into_iter().chain(self.give_back(&taken).await.err()).collect();
-                Err(Setback::Fatal(self.refusal(problems, Duration::ZERO)))
+                Err(PollError::Fatal(self.refusal(problems, Duration::ZERO)))
             }
         }
     }
 
-    fn draft(&self, sighting: Sighting) -> Result<Taken> {
-        let observation = &sighting.observation;
-        let seat = observation.cluster.as_ref().ok().and_then(|cluster| cluster.seat_of(self.host));
-        let boot = observation.host(self.host).map(|facts| facts.survey.system.boot.clone());
-        let record = HoldRecord::new(self.host, seat.map(|seat| &seat.member), boot, self.guard.reboot);
+    fn draft(&self, connected: ConnectedCluster) -> Result<Taken> {
+        let observation = &connected.observation;
+        let observed = observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(self.host));
+        let boot = observation.host(self.host).map(|facts| facts.basic_facts.system.boot.clone());
+        let record = HoldRecord::new(self.host, observed.map(|observed| &observed.member), boot, self.guard.reboot);
         let id = HoldId::random()?;
-        Ok(Taken { witness: Witness::new(&id)?, inherited: self.abandoned(&sighting), id, record, sighting })
+        Ok(Taken { witness: OwnerLock::new(&id)?, inherited: self.abandoned(&connected), id, record, connected })
     }
 
-    async fn record(&self, taken: &Taken, ruling: &Ruling) -> Result<()> {
-        let Taken { id, record, sighting, .. } = taken;
-        self.report.ruling(ruling, false);
+    async fn record(&self, taken: &Taken, verdict: &GuardVerdict) -> Result<()> {
+        let Taken { id, record, connected, .. } = taken;
+        self.report.verdict(verdict, false);
         self.interruption.defer();
-        self.fleet.allow_changes();
-        self.tidy(sighting).await;
+        self.connections.allow_changes();
+        self.tidy(connected).await;
 
-        let (keepers, problems) = note(self.fleet, sighting, id, HoldStep::Put(record)).await;
+        let (keepers, problems) = note(self.connections, connected, id, HoldStep::Put(record)).await;
         let is_kept = |cluster| is_majority(cluster, |host| keepers.contains(host));
         let is_rebooter = self.guard.command.is_empty();
-        if !sighting.observation.cluster.as_ref().is_ok_and(is_kept) || is_rebooter && !keepers.contains(self.host) {
+        if !connected.observation.cluster.as_ref().is_ok_and(is_kept) || is_rebooter && !keepers.contains(self.host) {
             let lines = problems.into_iter().flat_map(|problem| [vec![problem.to_string()], problem.evidence].concat());
             let problem = Problem::new("too few hosts could record the hold").evidence(lines);
             return Err(problem.remedy("Check that they have room in /var/lib/scaleup."));
         }
         self.report.guard_step(self.host, &GuardStep::Held { hold: id });
-        self.hand_over(sighting, ruling).await
+        self.hand_over(connected, verdict).await
     }
 
     /// Clears away what is left of earlier holds. Whatever this misses does no harm.
-    async fn tidy(&self, sighting: &Sighting) {
-        clear_lapsed(self.fleet, sighting).await;
-        for id in &Holds::of(&sighting.observation).forgettable {
-            note(self.fleet, sighting, id, HoldStep::Forget).await;
+    async fn tidy(&self, connected: &ConnectedCluster) {
+        clear_lapsed(self.connections, connected).await;
+        for id in &Holds::of(&connected.observation).forgettable {
+            note(self.connections, connected, id, HoldStep::Forget).await;
         }
     }
 
     /// The host's seat and its heir's, if it leads and can hand over. If it can't, that is said.
     pub(super) fn succession<'s>(
         &self,
-        sighting: &'s Sighting,
-        ruling: &Ruling,
-    ) -> Option<(&'s Cluster, &'s Seat, &'s Seat)> {
-        let cluster = sighting.observation.cluster.as_ref().ok()?;
-        let seat = cluster.seat_of(self.host)?;
-        if !seat.status().filter(|status| status.is_leader())?.version.has(Feature::MoveLeader) {
+        connected: &'s ConnectedCluster,
+        verdict: &GuardVerdict,
+    ) -> Option<(&'s Cluster, &'s ObservedMember, &'s ObservedMember)> {
+        let cluster = connected.observation.cluster.as_ref().ok()?;
+        let observed = cluster.member_on(self.host)?;
+        if !observed.status().filter(|status| status.is_leader())?.version.has(Feature::MoveLeader) {
             let cause = "it leads, and before 3.3 can't hand over: writes pause for an election when it goes down";
             self.report.warnings(&[Problem::new(cause).at(self.host)]);
             return None;
         }
-        Some((cluster, seat, cluster.seats.iter().find(|other| Some(other.member.id) == ruling.heir)?))
+        Some((cluster, observed, cluster.members.iter().find(|other| Some(other.member.id) == verdict.heir)?))
     }
 
-    async fn hand_over(&self, sighting: &Sighting, ruling: &Ruling) -> Result<()> {
-        let Some((cluster, seat, heir)) = self.succession(sighting, ruling) else { return Ok(()) };
-        let (client, began) = (Client::new(sighting.route_to(cluster, seat)?), Instant::now());
+    async fn hand_over(&self, connected: &ConnectedCluster, verdict: &GuardVerdict) -> Result<()> {
+        let Some((cluster, observed, heir)) = self.succession(connected, verdict) else { return Ok(()) };
+        let (client, began) = (Client::new(connected.route_to(cluster, observed)?), Instant::now());
         loop {
-            let setback = match client.status().await.map(|status| status.leader) {
-                Ok(Some(leader)) if leader != seat.member.id => {
+            let poll_error = match client.status().await.map(|status| status.leader) {
+                Ok(Some(leader)) if leader != observed.member.id => {
                     let to = cluster.host_of(leader).map_or_else(|| leader.to_string(), str::to_owned);
                     self.report.guard_step(self.host, &GuardStep::LeaderMoved { to: &to });
                     return Ok(());
@@ -121,7 +123,7 @@ impl Post<'_> {
                 Err(error) => Some(error.into()),
             };
             if began.elapsed() > HANDOVER_PATIENCE {
-                let problem = setback.unwrap_or_else(|| Problem::new("it is still the leader")).at(self.host);
+                let problem = poll_error.unwrap_or_else(|| Problem::new("it is still the leader")).at(self.host);
                 return Err(problem.context("leadership did not move").remedy("`scaleup status` shows every member."));
             }
             self.interruption.cuts_short(tokio::time::sleep(HANDOVER_POLL)).await?;

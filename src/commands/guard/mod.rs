@@ -14,16 +14,16 @@ use futures::future::join_all;
 
 pub(super) use self::owner_liveness::own_holds;
 pub(super) use self::release::clear_lapsed;
-use super::{Exit, Stop, dry_exit, load_wish};
+use super::{Exit, Stop, dry_exit, load_spec};
 use crate::cli::{Guard, Options, Sources};
 use crate::engine::Interruption;
-use crate::host::{Fleet, HoldStep};
+use crate::host::{Connections, HoldStep};
 use crate::model::HoldId;
-use crate::observe::{Sighting, Trace, observe};
-use crate::plan::Ruling;
+use crate::observe::{ConnectedCluster, Trace, observe};
+use crate::plan::GuardVerdict;
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::{choices, joined, shell_word};
 
 /// Between two looks at all the hosts.
@@ -31,12 +31,12 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A host that has just gone down must not hold up the others' copies for long.
 const NOTE_DEADLINE: Duration = Duration::from_secs(15);
 
-struct Post<'a> {
+struct GuardContext<'a> {
     host: &'a str,
     guard: &'a Guard,
     options: &'a Options,
-    wish: &'a Wish,
-    fleet: &'a Fleet,
+    spec: &'a ClusterSpec,
+    connections: &'a Connections,
     report: &'a Report,
     interruption: &'a Interruption,
 }
@@ -48,40 +48,45 @@ pub(super) async fn run(
     report: &Report,
     interruption: &Interruption,
 ) -> Result<Exit, Stop> {
-    let (inventory, wish) = load_wish(sources, report)?;
-    let Some(host) = &guard.host else { return pdb::run(&inventory, &wish, options, report).await };
+    let (inventory, spec) = load_spec(sources, report)?;
+    let Some(host) = &guard.host else { return pdb::run(&inventory, &spec, options, report).await };
     // A hold may outlive its host's place in the inventory.
     if !guard.release {
-        require_listed(&wish, host)?;
+        require_listed(&spec, host)?;
     }
-    let fleet = &super::ask_pass::fleet(options, report).await?;
-    let post = Post { host, guard, options, wish: &wish, fleet, report, interruption };
+    let connections = &super::ask_pass::connections(options, report).await?;
+    let context = GuardContext { host, guard, options, spec: &spec, connections, report, interruption };
     if guard.release {
-        return post.release_by_hand().await;
+        return context.release_by_hand().await;
     }
-    if post.takes_hold() && post.may_change() {
-        return post.attend(post.queue(async |_, _| post.take().await).await?).await;
+    if context.takes_hold() && context.may_change() {
+        return context.attend(context.queue(async |_, _| context.take().await).await?).await;
     }
-    let (sighting, ruling) = post.queue(async |sighting, ruling| Ok((sighting, ruling))).await?;
-    report.ruling(&ruling, true);
-    if post.takes_hold() {
-        return Ok(post.held_back(&post.foresee(&sighting, &ruling)));
+    let (connected, verdict) = context.queue(async |connected, verdict| Ok((connected, verdict))).await?;
+    report.verdict(&verdict, true);
+    if context.takes_hold() {
+        return Ok(context.held_back(&context.foresee(&connected, &verdict)));
     }
     report.guard_finished(false, 0);
     Ok(Exit::Done)
 }
 
 /// A misspelt name must not pass for a host that is no member.
-fn require_listed(wish: &Wish, host: &str) -> Result<(), Stop> {
-    let listed: Vec<&str> = wish.hosts().map(|(name, _)| name.as_str()).collect();
+fn require_listed(spec: &ClusterSpec, host: &str) -> Result<(), Stop> {
+    let listed: Vec<&str> = spec.hosts().map(|(name, _)| name.as_str()).collect();
     let problem = Problem::new(format!("{host} is none of the etcd hosts")).remedy(choices(host, &listed));
     listed.contains(&host).then_some(()).ok_or_else(|| Stop::mistaken(problem))
 }
 
 /// Takes a hold a stage further on every host that can be reached. Gives those, and what went wrong on the rest.
-async fn note(fleet: &Fleet, sighting: &Sighting, id: &HoldId, step: HoldStep<'_>) -> (BTreeSet<String>, Vec<Problem>) {
-    let notes = sighting.hosts.iter().map(async |(name, host)| {
-        let noting = fleet.despite_drops(async || host.advance_hold(id, step).await);
+async fn note(
+    connections: &Connections,
+    connected: &ConnectedCluster,
+    id: &HoldId,
+    step: HoldStep<'_>,
+) -> (BTreeSet<String>, Vec<Problem>) {
+    let notes = connected.hosts.iter().map(async |(name, host)| {
+        let noting = connections.despite_drops(async || host.advance_hold(id, step).await);
         let noted = tokio::time::timeout(NOTE_DEADLINE, noting).await;
         noted.unwrap_or_else(|_| Err(Problem::new("no answer came").at(name))).map(|()| name.clone())
     });
@@ -89,29 +94,29 @@ async fn note(fleet: &Fleet, sighting: &Sighting, id: &HoldId, step: HoldStep<'_
     (results.iter().flatten().cloned().collect(), results.into_iter().filter_map(Result::err).collect())
 }
 
-impl Post<'_> {
+impl GuardContext<'_> {
     fn takes_hold(&self) -> bool {
         self.guard.reboot || !self.guard.command.is_empty()
     }
 
     fn may_change(&self) -> bool {
-        !self.options.dry_run && !self.wish.is_unmanaged
+        !self.options.dry_run && !self.spec.is_unmanaged
     }
 
-    async fn look(&self) -> Result<Sighting, Problem> {
-        let looking = observe(self.wish, self.fleet, self.report, Trace::Forbidden);
-        self.report.looking(self.wish.hosts().count(), looking).await
+    async fn look(&self) -> Result<ConnectedCluster, Problem> {
+        let looking = observe(self.spec, self.connections, self.report, Trace::Forbidden);
+        self.report.looking(self.spec.hosts().count(), looking).await
     }
 
-    fn foresee(&self, sighting: &Sighting, ruling: &Ruling) -> Vec<String> {
+    fn foresee(&self, connected: &ConnectedCluster, verdict: &GuardVerdict) -> Vec<String> {
         let (host, command) = (self.host, &self.guard.command);
         let words = command.iter().filter_map(|word| shell_word(&word.to_string_lossy()));
         let steps = [
             Some(format!("hold {host}")),
-            self.succession(sighting, ruling).map(|(_, _, heir)| format!("move leadership to {}", heir.name())),
+            self.succession(connected, verdict).map(|(_, _, heir)| format!("move leadership to {}", heir.name())),
             Some(if command.is_empty() { "reboot it".into() } else { format!("run `{}`", joined(words, " ")) }),
             self.guard.reboot.then(|| "wait until it has booted anew".into()),
-            ruling.role.map(|_| "wait until it is healthy".into()),
+            verdict.role.map(|_| "wait until it is healthy".into()),
         ];
         steps.into_iter().flatten().collect()
     }

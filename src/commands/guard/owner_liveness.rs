@@ -18,9 +18,9 @@ pub fn own_holds() -> Vec<HoldId> {
 }
 
 /// An empty file, locked by the guard and by what its command starts. The kernel frees it when the last has let go.
-pub struct Witness(File);
+pub struct OwnerLock(File);
 
-impl Witness {
+impl OwnerLock {
     fn path(id: &HoldId) -> PathBuf {
         std::env::temp_dir().join(format!("scaleup-guard-{id}"))
     }

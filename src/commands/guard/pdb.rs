@@ -9,21 +9,21 @@ use crate::inventory::Inventory;
 use crate::observe::{Trace, observe};
 use crate::plan::drain_guard;
 use crate::report::Report;
-use crate::spec::{DrainWish, Wish};
+use crate::spec::{ClusterSpec, PdbSpec};
 
 pub(super) async fn run(
     inventory: &Arc<Inventory>,
-    wish: &Wish,
+    spec: &ClusterSpec,
     options: &Options,
     report: &Report,
 ) -> Result<Exit, Stop> {
-    let drain = DrainWish::read(inventory, wish).map_err(Stop::bad_input)?;
+    let drain = PdbSpec::read(inventory, spec).map_err(Stop::bad_input)?;
     let playbooks = Playbooks::load(None, options.templates.as_deref()).map_err(Stop::bad_input)?;
     report.warnings(&playbooks.warnings);
-    let fleet = ask_pass::fleet(options, report).await?;
-    let looking = observe(wish, &fleet, report, Trace::Forbidden);
-    let sighting = report.looking(wish.hosts().count(), looking).await.map_err(Stop::refused)?;
-    let guard = drain_guard(&drain, &sighting.observation)
+    let connections = ask_pass::connections(options, report).await?;
+    let looking = observe(spec, &connections, report, Trace::Forbidden);
+    let connected = report.looking(spec.hosts().count(), looking).await.map_err(Stop::refused)?;
+    let guard = drain_guard(&drain, &connected.observation)
         .map_err(|problems| Stop { epilogue: None, ..Stop::untouched(problems) })?;
     report.warnings(guard.warning().as_slice());
     report.manifests(&playbooks.drain_manifests(&guard).map_err(Stop::mistaken)?);

@@ -1,33 +1,33 @@
 //! Ending holds. It takes no lock and needs no quorum, so nothing can stand in the way out.
 
 use super::acquire::Taken;
-use super::owner_liveness::Witness;
-use super::{Post, note, require_listed};
+use super::owner_liveness::OwnerLock;
+use super::{GuardContext, note, require_listed};
 use crate::commands::{Exit, Stop};
-use crate::host::{Fleet, HoldStep};
+use crate::host::{Connections, HoldStep};
 use crate::model::{HoldId, HoldStage};
-use crate::observe::Sighting;
+use crate::observe::ConnectedCluster;
 use crate::plan::{Blocker, Holds, awaited, release_command};
 use crate::problem::{Problem, Result};
 use crate::report::GuardStep;
 
 /// A lapse is only inferred from what is seen, so the hold would stand again if its host died or left the inventory.
-pub async fn clear_lapsed(fleet: &Fleet, sighting: &Sighting) {
-    for id in &Holds::of(&sighting.observation).lapsed {
-        fleet.allow_changes();
-        note(fleet, sighting, id, HoldStep::Release).await;
-        Witness::dismiss(id);
+pub async fn clear_lapsed(connections: &Connections, connected: &ConnectedCluster) {
+    for id in &Holds::of(&connected.observation).lapsed {
+        connections.allow_changes();
+        note(connections, connected, id, HoldStep::Release).await;
+        OwnerLock::dismiss(id);
     }
 }
 
-impl Post<'_> {
+impl GuardContext<'_> {
     pub(super) async fn give_back(&self, taken: &Taken) -> Result<()> {
-        self.release(&taken.sighting, &taken.id).await
+        self.release(&taken.connected, &taken.id).await
     }
 
     /// A dead guard's hold ends with this one, unless it awaits a reboot that has not come.
     pub(super) async fn settle_inheritance(&self, taken: &Taken) {
-        let observation = &taken.sighting.observation;
+        let observation = &taken.connected.observation;
         let Holds { standing, lapsed, .. } = Holds::of(observation);
         let mut over: Vec<&HoldId> = lapsed.iter().filter(|id| taken.inherited.contains(id)).collect();
         for hold in standing.iter().filter(|hold| taken.inherited.contains(&hold.id)) {
@@ -37,25 +37,25 @@ impl Post<'_> {
             }
         }
         for id in over {
-            self.report.warnings(self.release(&taken.sighting, id).await.err().as_slice());
+            self.report.warnings(self.release(&taken.connected, id).await.err().as_slice());
         }
     }
 
     /// `--release`.
     pub(super) async fn release_by_hand(&self) -> Result<Exit, Stop> {
-        let sighting = self.look().await.map_err(Stop::refused)?;
-        let mut holds = Holds::of(&sighting.observation).standing;
+        let connected = self.look().await.map_err(Stop::refused)?;
+        let mut holds = Holds::of(&connected.observation).standing;
         holds.retain(|hold| hold.host == self.host);
         if holds.is_empty() {
-            require_listed(self.wish, self.host)?;
+            require_listed(self.spec, self.host)?;
         }
-        let unseen: Vec<Problem> = Blocker::for_unseen(&sighting.observation).map(|one| one.explain()).collect();
-        if sighting.hosts.is_empty() {
+        let unseen: Vec<Problem> = Blocker::for_unseen(&connected.observation).map(|one| one.explain()).collect();
+        if connected.hosts.is_empty() {
             return Err(Stop::untouched(unseen));
         }
         self.report.warnings(&unseen);
         self.report.holds(&holds);
-        if holds.iter().any(|hold| Witness::is_alive(&hold.id) == Some(true)) {
+        if holds.iter().any(|hold| OwnerLock::is_alive(&hold.id) == Some(true)) {
             let cause = "its guard, or something that the guard started, is still running on this machine";
             self.report.warnings(&[Problem::new(cause).at(self.host).remedy("End that, or it goes on unguarded.")]);
         }
@@ -64,23 +64,23 @@ impl Post<'_> {
         }
         for hold in &holds {
             self.interruption.defer();
-            self.fleet.allow_changes();
-            self.release(&sighting, &hold.id).await.map_err(|problem| Stop::new(Exit::Failed, problem))?;
+            self.connections.allow_changes();
+            self.release(&connected, &hold.id).await.map_err(|problem| Stop::new(Exit::Failed, problem))?;
         }
         self.report.guard_finished(!holds.is_empty(), 0);
         Ok(Exit::Done)
     }
 
     /// One host's word is enough, as it outranks the other copies.
-    async fn release(&self, sighting: &Sighting, id: &HoldId) -> Result<()> {
-        let (told, problems) = note(self.fleet, sighting, id, HoldStep::Release).await;
+    async fn release(&self, connected: &ConnectedCluster, id: &HoldId) -> Result<()> {
+        let (told, problems) = note(self.connections, connected, id, HoldStep::Release).await;
         if told.is_empty() {
             return Err(Problem::new("no host could be told to release the hold")
                 .at(self.host)
                 .evidence(problems.iter().map(Problem::to_string))
                 .remedy(format!("If `scaleup status` still shows it, run {}.", release_command(self.host))));
         }
-        Witness::dismiss(id);
+        OwnerLock::dismiss(id);
         self.report.guard_step(self.host, &GuardStep::Released { hold: id });
         Ok(())
     }

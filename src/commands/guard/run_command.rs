@@ -9,7 +9,7 @@ use tokio::process::{Child, Command};
 
 use super::acquire::Taken;
 use super::owner_liveness::{HOLDS_VARIABLE, own_holds};
-use super::{POLL_INTERVAL, Post, note};
+use super::{GuardContext, POLL_INTERVAL, note};
 use crate::commands::{Exit, Stop};
 use crate::host::HoldStep;
 use crate::model::HoldStage;
@@ -23,7 +23,7 @@ const NOT_RUNNABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const SIGNALLED: i32 = 128;
 
-impl Post<'_> {
+impl GuardContext<'_> {
     pub(super) async fn attend(&self, mut taken: Taken) -> Result<Exit, Stop> {
         let status = match self.guard.command.split_first().map(|(program, rest)| self.start(program, rest, &taken)) {
             None => 0,
@@ -35,7 +35,7 @@ impl Post<'_> {
         };
         // From here on the holds lapse by themselves, should this guard die.
         for id in taken.inherited.iter().chain([&taken.id]) {
-            note(self.fleet, &taken.sighting, id, HoldStep::End { patience: self.guard.timeout }).await;
+            note(self.connections, &taken.connected, id, HoldStep::End { patience: self.guard.timeout }).await;
         }
         let failure = if status == 0 { Exit::Failed } else { Exit::Passed(status) };
         if let Err((awaited, problem)) = self.await_return(&mut taken).await {
@@ -95,10 +95,10 @@ impl Post<'_> {
             if must_reboot {
                 must_reboot = !self.reboot(taken).await.map_err(|problem| (missing, problem))?;
             }
-            self.fleet.start_afresh();
-            if let Ok(sighting) = self.look().await {
-                let still = awaited(&taken.record, HoldStage::Ended, &sighting.observation);
-                taken.sighting = sighting;
+            self.connections.start_afresh();
+            if let Ok(connected) = self.look().await {
+                let still = awaited(&taken.record, HoldStage::Ended, &connected.observation);
+                taken.connected = connected;
                 let Some(still) = still else { return Ok(()) };
                 missing = still;
             }
@@ -115,7 +115,7 @@ impl Post<'_> {
 
     /// False if it is not known that the host has heard.
     async fn reboot(&self, taken: &Taken) -> Result<bool> {
-        let Some((host, boot)) = taken.sighting.hosts.get(self.host).zip(taken.record.boot.as_ref()) else {
+        let Some((host, boot)) = taken.connected.hosts.get(self.host).zip(taken.record.boot.as_ref()) else {
             return Ok(false);
         };
         self.report.guard_step(self.host, &GuardStep::Rebooting);
@@ -126,9 +126,10 @@ impl Post<'_> {
     }
 
     fn overdue(&self, taken: &Taken, missing: Awaited) -> Problem {
-        let observation = &taken.sighting.observation;
+        let observation = &taken.connected.observation;
         let unseen = observation.hosts.get(self.host).and_then(|facts| Some(facts.why_unknown()?.cause.clone()));
-        let ailment = observation.cluster.as_ref().ok().and_then(|cluster| cluster.seat_of(self.host)?.ailment());
+        let unhealthy_reason =
+            observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(self.host)?.unhealthy_reason());
         let (what, remedy) = match missing {
             Awaited::Reboot => (
                 "has not booted anew",
@@ -137,6 +138,6 @@ impl Post<'_> {
             _ => ("is not healthy", "Run scaleup without `guard`: it starts the member, or says how to repair it."),
         };
         let timeout = humantime::format_duration(self.guard.timeout);
-        Problem::new(format!("it {what} after {timeout}")).evidence(unseen.or(ailment)).remedy(remedy)
+        Problem::new(format!("it {what} after {timeout}")).evidence(unseen.or(unhealthy_reason)).remedy(remedy)
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::commands::atomic_file::{Draft, unwritable};
+use crate::commands::atomic_file::{AtomicFile, unwritable};
 use crate::engine::{Entry, FileChange, Tree};
 use crate::pki::{Authority, Identity, to_pem};
 use crate::problem::{Problem, Result};
@@ -75,11 +75,11 @@ impl<'a> Rendered<'a> {
     }
 
     /// The trees of `spared` hosts stay as they are.
-    pub fn update(&self, trees: BTreeMap<String, Tree>, spared: &BTreeSet<String>) -> Result<Update<'_>> {
+    pub fn update(&self, trees: BTreeMap<String, Tree>, outside_limit: &BTreeSet<String>) -> Result<Update<'_>> {
         if let Some(host) = trees.keys().find(|host| host.starts_with('.')) {
             return Err(Problem::new(format!("`{host}` can't name a folder")).remedy("Give that host another name."));
         }
-        let is_spared = |path: &PathBuf| spared.iter().any(|host| path.starts_with(host));
+        let is_spared = |path: &PathBuf| outside_limit.iter().any(|host| path.starts_with(host));
         let placed = |(host, tree): (String, Tree)| tree.into_iter().map(move |(path, one)| (place(&host, &path), one));
         let mut changed: BTreeMap<_, _> = trees.into_iter().flat_map(placed).filter(|one| !is_spared(&one.0)).collect();
         let (mut files, mut withdrawn): (BTreeSet<_>, BTreeSet<_>) =
@@ -91,7 +91,7 @@ impl<'a> Rendered<'a> {
     }
 
     fn save(&self, name: &str, content: &[u8]) -> Result<()> {
-        Draft::with(&own_file(self.folder, name), content, 0o600)?.keep(true)
+        AtomicFile::with(&own_file(self.folder, name), content, 0o600)?.keep(true)
     }
 
     fn save_record(&self, files: BTreeSet<PathBuf>) -> Result<()> {
@@ -204,7 +204,7 @@ fn write(top: &Path, path: &Path, entry: &Entry) -> Result<()> {
     match entry {
         Entry::Link(target) => std::os::unix::fs::symlink(target, path).map_err(failed),
         Entry::File { content, mode, .. } => {
-            Draft::with(path, content, *mode)?.keep(true)?;
+            AtomicFile::with(path, content, *mode)?.keep(true)?;
             std::fs::set_permissions(path, Permissions::from_mode(*mode)).map_err(failed)
         }
     }

@@ -5,9 +5,9 @@ mod dest_dir;
 use std::path::Path;
 
 use self::dest_dir::Rendered;
-use super::{Exit, Stop, dry_exit, load_wish};
+use super::{Exit, Stop, dry_exit, load_spec};
 use crate::cli::{Options, Sources};
-use crate::engine::{Draughtsman, Playbooks};
+use crate::engine::{OfflineRenderer, Playbooks};
 use crate::model::KeyPlace;
 use crate::observe::imagine;
 use crate::plan::Blocker;
@@ -17,9 +17,9 @@ use crate::{pki, plan};
 
 pub(super) fn run(sources: &Sources, options: &Options, folder: &Path, report: &Report) -> Result<Exit, Stop> {
     let bad = |problem: Problem| Stop::mistaken(problem);
-    let (inventory, wish) = load_wish(sources, report)?;
-    let spared = match &sources.limit {
-        Some(pattern) => wish.clone().limited_to(pattern, &inventory).map_err(bad)?.orders.spared,
+    let (inventory, spec) = load_spec(sources, report)?;
+    let outside_limit = match &sources.limit {
+        Some(pattern) => spec.clone().limited_to(pattern, &inventory).map_err(bad)?.run_options.outside_limit,
         None => Default::default(),
     };
     let playbooks =
@@ -28,19 +28,19 @@ pub(super) fn run(sources: &Sources, options: &Options, folder: &Path, report: &
 
     let now = pki::now();
     let rendered = Rendered::open(folder, now).map_err(bad)?;
-    let (wish, sighting) = &imagine(&wish, rendered.authority.clone(), now).map_err(Stop::bad_input)?;
-    let plan = plan::plan(wish, &sighting.observation)
+    let (spec, connected) = &imagine(&spec, rendered.authority.clone(), now).map_err(Stop::bad_input)?;
+    let plan = plan::plan(spec, &connected.observation)
         .map_err(|blockers| Stop::bad_input(blockers.iter().map(Blocker::explain).collect()))?;
     let earlier = &|host: &str, path: &str| rendered.read(host, path);
-    let (inventory, keyring, token) = (&inventory, &sighting.keyring, rendered.token());
-    let (trees, left_undone) = Draughtsman { inventory, wish, keyring, playbooks, token, now, earlier }
+    let (inventory, keyring, token) = (&inventory, &connected.keyring, rendered.token());
+    let (trees, left_undone) = OfflineRenderer { inventory, spec, keyring, playbooks, token, now, earlier }
         .draw(&plan)
         .map_err(Stop::bad_input)?;
-    report.warnings(&[&wish.warnings[..], &plan.warnings, &left_undone].concat());
+    report.warnings(&[&spec.warnings[..], &plan.warnings, &left_undone].concat());
 
     let uses_own_ca = plan.signers.iter().any(|signer| signer.keys.contains(&KeyPlace::Spare));
-    let update = rendered.update(trees, &spared).map_err(bad)?;
-    let is_held_back = options.dry_run || wish.is_unmanaged;
+    let update = rendered.update(trees, &outside_limit).map_err(bad)?;
+    let is_held_back = options.dry_run || spec.is_unmanaged;
     let changes = update.changes(options.diff);
     let kept = if is_held_back { None } else { update.apply(uses_own_ca).map_err(bad)? };
     report.rendered(&changes, &update.withdrawn(), kept.as_deref(), is_held_back);

@@ -6,16 +6,22 @@ use super::PRIVATE;
 use crate::commands::atomic_file;
 use crate::etcd::Role;
 use crate::model::Cluster;
-use crate::observe::Sighting;
+use crate::observe::ConnectedCluster;
 use crate::pki::to_pem;
 use crate::plan::{Blocker, signing_for};
 use crate::problem::{Problem, Result};
 use crate::report::Report;
 use crate::spec::SnapshotFile;
 
-pub fn save(sighting: &Sighting, cluster: &Cluster, file: &Path, is_dry_run: bool, report: &Report) -> Result<()> {
-    let observation = &sighting.observation;
-    let members = || cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?));
+pub fn save(
+    connected: &ConnectedCluster,
+    cluster: &Cluster,
+    file: &Path,
+    is_dry_run: bool,
+    report: &Report,
+) -> Result<()> {
+    let observation = &connected.observation;
+    let members = || cluster.members.iter().filter_map(|observed| observation.host(observed.host.as_deref()?));
     let mut signings: Vec<_> = (Role::BOTH.iter())
         .filter_map(|role| members().map(|member| member.certificates(*role)).find(|own| !own.chain.is_empty()))
         .map(|own| signing_for(&observation.authorities, &own.trust, &own.chain))
@@ -27,7 +33,7 @@ pub fn save(sighting: &Sighting, cluster: &Cluster, file: &Path, is_dry_run: boo
             remedy: Some("Only the CA is left out. Supply its key with etcd_ca_key_file, or drop --with-ca.".into()),
             ..Blocker::missing_ca_key(signing).explain()
         })?;
-        let authority = sighting.keyring.authority(&signer.certificate)?;
+        let authority = connected.keyring.authority(&signer.certificate)?;
         let intermediates = authority.intermediates.iter().filter(|ca| !signing.anchors.contains(ca));
         let certificates: Vec<_> = signing.anchors.iter().chain(intermediates).cloned().collect();
         files.extend([(certificate, to_pem(&certificates).into_bytes()), (key, authority.key.expose_pem().to_vec())]);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::PRIVATE;
 use crate::commands::atomic_file;
-use crate::commands::atomic_file::{Draft, unwritable};
+use crate::commands::atomic_file::{AtomicFile, unwritable};
 use crate::etcd::database::{Database, Summary};
 use crate::etcd::{ClusterFile, spool};
 use crate::problem::{Problem, Result};
@@ -85,10 +85,10 @@ impl NewSnapshot {
         Err(Problem::new("has no free number left beside it").at(file.display()))
     }
 
-    pub fn keep(&self, draft: Draft<'_>, path: &Path) -> Result<()> {
+    pub fn keep(&self, draft: AtomicFile<'_>, path: &Path) -> Result<()> {
         let (waiting, beside) = (ClusterFile::waiting_path(path), ClusterFile::path(path));
         let json = serde_json::to_vec_pretty(&self.cluster_file).map_err(Problem::new)?;
-        Draft::with(&waiting, &json, PRIVATE)?.keep(true)?;
+        AtomicFile::with(&waiting, &json, PRIVATE)?.keep(true)?;
         draft.keep_as(path, true)?;
         std::fs::rename(&waiting, &beside).map_err(|error| unwritable(&beside, error))
     }

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use self::destination::{NewSnapshot, Succession, keep_earlier};
 use self::source::Source;
-use super::atomic_file::Draft;
-use super::{Exit, Stop, atomic_file, dry_exit, load_wish};
+use super::atomic_file::AtomicFile;
+use super::{Exit, Stop, atomic_file, dry_exit, load_spec};
 use crate::cli::{Options, Sources};
 use crate::etcd::integrity::Damage;
 use crate::etcd::snapshot::starts_like_database;
@@ -39,30 +39,30 @@ pub(super) async fn run(
     report: &Report,
 ) -> Result<Exit, Stop> {
     request.check(options).map_err(Stop::mistaken)?;
-    let (_, mut wish) = load_wish(sources, report)?;
-    if let Some(host) = request.from.filter(|host| wish.host(host).is_none()) {
-        let listed: Vec<&str> = wish.hosts().map(|(name, _)| name.as_str()).collect();
+    let (_, mut spec) = load_spec(sources, report)?;
+    if let Some(host) = request.from.filter(|host| spec.host(host).is_none()) {
+        let listed: Vec<&str> = spec.hosts().map(|(name, _)| name.as_str()).collect();
         let problem = Problem::new(format!("--from names {host}, which is none of the etcd hosts"));
         return Err(Stop::mistaken(problem.remedy(choices(host, &listed))));
     }
-    let fleet = super::ask_pass::fleet(options, report).await?;
-    wish.orders.data_check = DataCheck::IfQuick;
-    let look = async |wish| observe(wish, &fleet, report, Trace::Forbidden).await.map_err(Stop::refused);
-    let mut sighting = report.looking(wish.hosts().count(), look(&wish)).await?;
+    let connections = super::ask_pass::connections(options, report).await?;
+    spec.run_options.data_check = DataCheck::IfQuick;
+    let look = async |spec| observe(spec, &connections, report, Trace::Forbidden).await.map_err(Stop::refused);
+    let mut connected = report.looking(spec.hosts().count(), look(&spec)).await?;
     // Only then do the databases on the disks decide which member has the most.
-    let mut closer = wish.clone();
-    closer.orders.reads_databases = true;
-    if !sighting.observation.cluster.as_ref().is_ok_and(Cluster::has_quorum) {
-        sighting = report.looking(wish.hosts().count(), look(&closer)).await?;
+    let mut closer = spec.clone();
+    closer.run_options.reads_databases = true;
+    if !connected.observation.cluster.as_ref().is_ok_and(Cluster::has_quorum) {
+        connected = report.looking(spec.hosts().count(), look(&closer)).await?;
     }
-    let (observation, nothing) = (&sighting.observation, Cluster::default());
+    let (observation, nothing) = (&connected.observation, Cluster::default());
     let has_damage = observation.known_hosts().any(|(_, facts)| facts.damage().is_some());
     let cluster = match &observation.cluster {
         Ok(cluster) => cluster,
         Err(reason) if request.from.is_some() || has_damage && *reason == NoCluster::NoneRunning => &nothing,
         Err(_) => return Err(Stop::blocked(Blocker::for_no_cluster(observation))),
     };
-    let source = Source::choose(&wish, &sighting, cluster, request.from).map_err(Stop::refused)?;
+    let source = Source::choose(&spec, &connected, cluster, request.from).map_err(Stop::refused)?;
     if cluster.has_different_data() {
         let problem = Problem::new(format!("the members' data differs, and this snapshot has that of {}", source.name));
         report.warnings(&[problem.remedy("`scaleup status` shows how it differs.")]);
@@ -82,7 +82,7 @@ pub(super) async fn run(
     }?;
     report.snapshot(&saved);
     if request.with_ca {
-        authorities::save(&sighting, cluster, &path, options.dry_run, report)
+        authorities::save(&connected, cluster, &path, options.dry_run, report)
             .map_err(|problem| Stop::new(Exit::Failed, problem))?;
     }
     let incomplete = source.facts().is_none().then(|| {
@@ -126,7 +126,7 @@ async fn save(
     report: &Report,
 ) -> Result<(PathBuf, Option<Problem>), Stop> {
     let mut draft =
-        Draft::new(file, PRIVATE).map_err(|problem| Stop::mistaken(problem.remedy("Choose another file.")))?;
+        AtomicFile::new(file, PRIVATE).map_err(|problem| Stop::mistaken(problem.remedy("Choose another file.")))?;
     let saving = async {
         let write = |chunk: &[u8]| {
             draft.write(chunk).map_err(|problem| problem.remedy("Check the free space on this machine."))

@@ -22,12 +22,12 @@ pub const PLAYBOOKS: BuiltIn = built_in!("playbooks":
 pub const TEMPLATES: BuiltIn = built_in!("templates": "etcd.conf.j2", "etcd.service.j2", "etcd-container.service.j2", "etcd-pod.yaml.j2", "etcd-drop-in.conf.j2", "etcd-guard.yaml.j2");
 
 #[derive(Clone)]
-pub struct Shelf {
+pub struct FileSource {
     built_in: BuiltIn,
     overrides: Option<PathBuf>,
 }
 
-impl Shelf {
+impl FileSource {
     pub fn new(built_in: BuiltIn, overrides: Option<&Path>) -> Result<Self> {
         if let Some(folder) = overrides.filter(|folder| !folder.is_dir()) {
             return Err(Problem::new("is not a folder")

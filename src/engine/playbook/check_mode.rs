@@ -11,12 +11,13 @@ use crate::engine::target::Target;
 use crate::engine::{Run, tasks};
 use crate::input::jinja;
 use crate::model::redaction::without_secrets;
-use crate::plan::Operation;
+use crate::plan::OperationKind;
 use crate::problem::{Problem, Result, all_or_problems};
 
 #[derive(Serialize)]
 pub struct Preview {
-    pub operation: Operation,
+    #[serde(rename = "operation")]
+    pub operation_kind: OperationKind,
     pub host: String,
     #[serde(skip)]
     pub turn: usize,
@@ -54,12 +55,12 @@ struct Walk<'w, 'a> {
 impl<'a> Run<'a> {
     /// Expands every condition, argument and template, so that a mistake in one shows before anything runs.
     pub fn rehearse(&self) -> Result<Vec<Preview>, Vec<Problem>> {
-        jinja::each_with_shared_limit(self.plays(), |(operation, target)| {
-            let tasks = self.walk(operation, target)?.expected.iter().map(|task| task.name.clone()).collect();
+        jinja::each_with_shared_limit(self.plays(), |(operation_kind, target)| {
+            let tasks = self.walk(operation_kind, target)?.expected.iter().map(|task| task.name.clone()).collect();
             Ok(Preview {
-                operation,
-                host: target.job.subject().to_owned(),
-                turn: target.job.turn(),
+                operation_kind,
+                host: target.operation.subject().to_owned(),
+                turn: target.operation.turn(),
                 tasks,
                 files: Vec::new(),
             })
@@ -68,8 +69,8 @@ impl<'a> Run<'a> {
 
     /// Adds the files that would change. One that two operations write is shown with the first.
     pub async fn foresee_files(&self, previews: &mut [Preview]) -> Result<(), Vec<Problem>> {
-        let foresee = async |operation: Operation, target: &Target<'a>| {
-            let (walk, mut files) = (self.walk(operation, target)?, Vec::new());
+        let foresee = async |operation_kind: OperationKind, target: &Target<'a>| {
+            let (walk, mut files) = (self.walk(operation_kind, target)?, Vec::new());
             for task in walk.expected.iter().filter(|task| walk.is_foreseeable(&task.action)) {
                 files.extend(
                     tasks::pending_files(self, target, &task.action).await?.iter().map(tasks::PendingFile::describe),
@@ -77,8 +78,9 @@ impl<'a> Run<'a> {
             }
             Ok(files)
         };
-        let plays = (self.plays().into_iter())
-            .map(|(operation, target)| self.inputs.fleet.visit(target.host_name(), foresee(operation, target)));
+        let plays = (self.plays().into_iter()).map(|(operation_kind, target)| {
+            self.inputs.connections.visit(target.host_name(), foresee(operation_kind, target))
+        });
         let mut seen = BTreeSet::new();
         for (preview, files) in previews.iter_mut().zip(all_or_problems(join_all(plays).await)?) {
             preview.files = files
@@ -89,19 +91,19 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn plays(&self) -> Vec<(Operation, &Target<'a>)> {
+    fn plays(&self) -> Vec<(OperationKind, &Target<'a>)> {
         self.schedule()
             .into_iter()
-            .flat_map(|(operation, targets)| targets.into_iter().map(move |target| (operation, target)))
+            .flat_map(|(operation_kind, targets)| targets.into_iter().map(move |target| (operation_kind, target)))
             .collect()
     }
 
-    fn walk<'w>(&'w self, operation: Operation, target: &'w Target<'a>) -> Result<Walk<'w, 'a>> {
+    fn walk<'w>(&'w self, operation_kind: OperationKind, target: &'w Target<'a>) -> Result<Walk<'w, 'a>> {
         let mut walk = Walk { run: self, target, registered: Vec::new(), expected: Vec::new() };
-        if matches!(operation, Operation::Join | Operation::Create) {
-            walk.note_registers(self.inputs.playbooks.steps(Operation::Prepare));
+        if matches!(operation_kind, OperationKind::Join | OperationKind::Create) {
+            walk.note_registers(self.inputs.playbooks.steps(OperationKind::Prepare));
         }
-        let steps = self.inputs.playbooks.steps(operation);
+        let steps = self.inputs.playbooks.steps(operation_kind);
         walk.note_registers(steps);
         walk.steps(steps, true).map(|()| walk)
     }

@@ -11,7 +11,7 @@ mod run;
 #[cfg(test)]
 mod test_walk;
 
-pub use self::modules::{Action, ClientTask, Command, ServiceState, UpkeepTask};
+pub use self::modules::{Action, ClientTask, Command, RollingTask, ServiceState};
 pub use self::parse::read;
 use crate::input::Origin;
 

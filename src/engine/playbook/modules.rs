@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::fields::Fields;
 use crate::input::{Node, Origin, Value, jinja};
-use crate::plan::Operation;
-use crate::plan::Operation::*;
+use crate::plan::OperationKind;
+use crate::plan::OperationKind::*;
 use crate::problem::{Problem, Result};
 
 /// Ten times what a host accepts. A word takes much more memory than its text, so a longer line isn't even split.
@@ -37,7 +37,7 @@ pub enum Action {
     VerifyData,
     StopForGood,
     AlarmDisarm,
-    Secede,
+    ForceSingleMember,
     SnapshotUnpack,
     SnapshotRestore,
     PlacePods,
@@ -46,7 +46,7 @@ pub enum Action {
     Users,
     Auth,
     Client(ClientTask),
-    Upkeep(UpkeepTask),
+    Upkeep(RollingTask),
     Command(Command),
     Fail { msg: Option<String> },
 }
@@ -67,7 +67,7 @@ pub enum ClientTask {
 }
 
 #[derive(Clone, Copy)]
-pub enum UpkeepTask {
+pub enum RollingTask {
     StageSoftware,
     InstallSoftware,
     RaftSnapshot,
@@ -93,10 +93,10 @@ pub struct Command {
     pub delegate_to: Option<String>,
 }
 
-const ANYWHERE: &[Operation] = &Operation::ALL;
+const ANYWHERE: &[OperationKind] = &OperationKind::ALL;
 
 /// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
-pub const TASKS: [(&str, &[Operation]); 52] = [
+pub const TASKS: [(&str, &[OperationKind]); 52] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
     ("image", &[Prepare, Unpack]),
@@ -201,7 +201,7 @@ impl Action {
             "verify_data" => Self::VerifyData,
             "stop_for_good" => Self::StopForGood,
             "alarm_disarm" => Self::AlarmDisarm,
-            "secede" => Self::Secede,
+            "secede" => Self::ForceSingleMember,
             "snapshot_unpack" => Self::SnapshotUnpack,
             "snapshot_restore" => Self::SnapshotRestore,
             "place_pods" => Self::PlacePods,
@@ -213,19 +213,19 @@ impl Action {
             "kubeadm_config" => Self::KubeadmConfig,
             "users" => Self::Users,
             "auth" => Self::Auth,
-            "stage_software" => Self::Upkeep(UpkeepTask::StageSoftware),
-            "install_software" => Self::Upkeep(UpkeepTask::InstallSoftware),
-            "raft_snapshot" => Self::Upkeep(UpkeepTask::RaftSnapshot),
-            "downgrade_enable" => Self::Upkeep(UpkeepTask::DowngradeEnable),
-            "downgrade_cancel" => Self::Upkeep(UpkeepTask::DowngradeCancel),
-            "renew_certificates" => Self::Upkeep(UpkeepTask::RenewCertificates),
-            "edit_config" => Self::Upkeep(UpkeepTask::EditConfig),
-            "restart_member" => Self::Upkeep(UpkeepTask::RestartMember),
-            "verify_member" => Self::Upkeep(UpkeepTask::VerifyMember),
-            "put_back" => Self::Upkeep(UpkeepTask::PutBack),
-            "wait_cluster_version" => Self::Upkeep(UpkeepTask::WaitClusterVersion),
-            "compact" => Self::Upkeep(UpkeepTask::Compact),
-            "defragment" => Self::Upkeep(UpkeepTask::Defragment),
+            "stage_software" => Self::Upkeep(RollingTask::StageSoftware),
+            "install_software" => Self::Upkeep(RollingTask::InstallSoftware),
+            "raft_snapshot" => Self::Upkeep(RollingTask::RaftSnapshot),
+            "downgrade_enable" => Self::Upkeep(RollingTask::DowngradeEnable),
+            "downgrade_cancel" => Self::Upkeep(RollingTask::DowngradeCancel),
+            "renew_certificates" => Self::Upkeep(RollingTask::RenewCertificates),
+            "edit_config" => Self::Upkeep(RollingTask::EditConfig),
+            "restart_member" => Self::Upkeep(RollingTask::RestartMember),
+            "verify_member" => Self::Upkeep(RollingTask::VerifyMember),
+            "put_back" => Self::Upkeep(RollingTask::PutBack),
+            "wait_cluster_version" => Self::Upkeep(RollingTask::WaitClusterVersion),
+            "compact" => Self::Upkeep(RollingTask::Compact),
+            "defragment" => Self::Upkeep(RollingTask::Defragment),
             "command" => Self::Command(command(&mut fields)?),
             _ => Self::Fail { msg: fields.template("msg")? },
         };

@@ -1,12 +1,12 @@
 //! Turns a playbook file into steps, collecting every mistake.
 
-use super::builtin::Shelf;
+use super::builtin::FileSource;
 use super::fields::Fields;
 use super::modules::TASKS;
 use super::{Action, Body, Step, Task};
 use crate::engine::templates::Templates;
 use crate::input::{Mistakes, Node, Origin, Value, jinja, yaml};
-use crate::plan::Operation;
+use crate::plan::OperationKind;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
@@ -20,8 +20,8 @@ const MAX_NESTING: usize = 64;
 const RESERVED_NAMES: [&str; 3] = ["member", "cluster", "operation"];
 
 struct Reader<'a> {
-    operation: Operation,
-    shelf: &'a Shelf,
+    operation_kind: OperationKind,
+    file_source: &'a FileSource,
     templates: &'a Templates,
     importing: Vec<String>,
     imports: usize,
@@ -33,11 +33,15 @@ struct Reader<'a> {
     mistakes: Mistakes,
 }
 
-pub fn read(operation: Operation, shelf: &Shelf, templates: &Templates) -> Result<Vec<Step>, Vec<Problem>> {
+pub fn read(
+    operation_kind: OperationKind,
+    file_source: &FileSource,
+    templates: &Templates,
+) -> Result<Vec<Step>, Vec<Problem>> {
     let (importing, mistakes) = (Vec::new(), Mistakes::default());
     let mut reader = Reader {
-        operation,
-        shelf,
+        operation_kind,
+        file_source,
         templates,
         importing,
         imports: 0,
@@ -55,7 +59,7 @@ pub fn read(operation: Operation, shelf: &Shelf, templates: &Templates) -> Resul
 
 impl Reader<'_> {
     fn play(&mut self) -> Result<Vec<Step>> {
-        let (text, file) = self.shelf.read(&format!("{}.yml", self.operation))?;
+        let (text, file) = self.file_source.read(&format!("{}.yml", self.operation_kind))?;
         let root = yaml::parse_part(&text, &file, &mut self.size)?;
         let play = match &root.value {
             Value::List(plays) if plays.len() == 1 => &plays[0],
@@ -135,7 +139,7 @@ impl Reader<'_> {
             return Err(Problem::new(format!("{name} imports itself, or there are more than 100 imports"))
                 .remedy("Remove the import."));
         }
-        let (text, file) = self.shelf.read(&name)?;
+        let (text, file) = self.file_source.read(&name)?;
         let root = yaml::parse_part(&text, &file, &mut self.size)?;
         self.importing.push(name);
         let tasks = self.steps(Some(&root), &file);
@@ -168,9 +172,9 @@ impl Reader<'_> {
             return Err(Problem::new("a task does exactly one thing")
                 .remedy("Give each of command, template and the like its own dash."));
         };
-        if !allowed.contains(&self.operation) {
+        if !allowed.contains(&self.operation_kind) {
             let remedy = format!("It belongs in {}.yml.", joined(allowed, ".yml or "));
-            return Err(Problem::new(format!("{kind} can't be used in {}.yml", self.operation)).remedy(remedy));
+            return Err(Problem::new(format!("{kind} can't be used in {}.yml", self.operation_kind)).remedy(remedy));
         }
         let mut action = Action::parse(kind, arguments, &fields.origin)?;
         match &mut action {

@@ -5,19 +5,19 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value as Json, json};
 
-use super::builtin::{Shelf, TEMPLATES};
+use super::builtin::{FileSource, TEMPLATES};
 use super::{Action, Body, Step};
 use crate::engine::templates::Templates;
 use crate::input::proptest_support::{awkward, block, check, damaged};
-use crate::plan::Operation;
+use crate::plan::OperationKind;
 use crate::problem::Problem;
 use crate::wording::{joined, shell_word};
 
 fn read(text: &str) -> Result<Vec<Step>, Vec<Problem>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("join.yml"), text).unwrap();
-    let templates = Templates::new(Shelf::new(TEMPLATES, None).unwrap());
-    super::read(Operation::Join, &Shelf::new(&[], Some(folder.path())).unwrap(), &templates)
+    let templates = Templates::new(FileSource::new(TEMPLATES, None).unwrap());
+    super::read(OperationKind::Join, &FileSource::new(&[], Some(folder.path())).unwrap(), &templates)
 }
 
 fn playbook(tasks: &Json) -> String {

@@ -8,7 +8,7 @@ use crate::engine::target::Target;
 use crate::engine::tasks::Outcome;
 use crate::engine::{Event, Preview, Run, Verdict, tasks};
 use crate::input::jinja;
-use crate::plan::Operation;
+use crate::plan::OperationKind;
 use crate::problem::{Problem, Result, all_or_problems};
 
 type Played = Result<(), Vec<Problem>>;
@@ -27,31 +27,40 @@ impl Step {
 }
 
 impl Run<'_> {
-    pub async fn play(&self, operation: Operation, targets: &[&Target<'_>], previews: &[Preview]) -> Played {
+    pub async fn play(&self, operation_kind: OperationKind, targets: &[&Target<'_>], previews: &[Preview]) -> Played {
         let (listener, started) = (self.inputs.listener, Instant::now());
-        for (host, turn) in targets.iter().map(|target| (target.job.subject(), target.job.turn())) {
+        for (host, turn) in targets.iter().map(|target| (target.operation.subject(), target.operation.turn())) {
             let tasks = previews
                 .iter()
-                .filter(|preview| preview.operation == operation && preview.host == host && preview.turn == turn)
+                .filter(|preview| {
+                    preview.operation_kind == operation_kind && preview.host == host && preview.turn == turn
+                })
                 .map(|preview| preview.tasks.len())
                 .sum();
-            listener.hear(&Event::OperationStarted { operation, host, tasks });
+            listener.hear(&Event::OperationStarted { operation_kind, host, tasks });
         }
         // Preparing changes no member, so it can be left between any two steps.
-        let may_stop = operation == Operation::Prepare;
-        let mut played = self.steps(operation, self.inputs.playbooks.steps(operation), targets, may_stop).await;
+        let may_stop = operation_kind == OperationKind::Prepare;
+        let mut played =
+            self.steps(operation_kind, self.inputs.playbooks.steps(operation_kind), targets, may_stop).await;
         if played.is_ok() {
-            played =
-                all_or_problems(join_all(targets.iter().map(|target| self.confirm(operation, target))).await).map(drop);
+            played = all_or_problems(join_all(targets.iter().map(|target| self.confirm(operation_kind, target))).await)
+                .map(drop);
         }
         for target in targets {
-            let (host, seconds) = (target.job.subject(), started.elapsed().as_millis() as f64 / 1000.0);
-            listener.hear(&Event::OperationFinished { operation, host, ok: played.is_ok(), seconds });
+            let (host, seconds) = (target.operation.subject(), started.elapsed().as_millis() as f64 / 1000.0);
+            listener.hear(&Event::OperationFinished { operation_kind, host, ok: played.is_ok(), seconds });
         }
         played
     }
 
-    async fn steps(&self, operation: Operation, steps: &[Step], targets: &[&Target<'_>], may_stop: bool) -> Played {
+    async fn steps(
+        &self,
+        operation_kind: OperationKind,
+        steps: &[Step],
+        targets: &[&Target<'_>],
+        may_stop: bool,
+    ) -> Played {
         for step in steps {
             if may_stop {
                 self.inputs.interruption.check().map_err(|problem| vec![problem])?;
@@ -64,11 +73,11 @@ impl Run<'_> {
                     for (skipped, _) in targets.iter().zip(&decided).filter(|(_, choice)| choice.is_none()) {
                         skipped.progress.register_skipped(task);
                     }
-                    self.task(operation, task, &chosen).await?;
+                    self.task(operation_kind, task, &chosen).await?;
                 }
                 Body::Block { .. } if chosen.is_empty() => {}
                 Body::Block { tasks, rescue, always } => {
-                    let run = |steps| Box::pin(self.steps(operation, steps, &chosen, false));
+                    let run = |steps| Box::pin(self.steps(operation_kind, steps, &chosen, false));
                     let played = match run(tasks).await {
                         Err(problems) if !rescue.is_empty() => {
                             run(rescue).await.map_err(|more| with_later(problems, more))
@@ -85,7 +94,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn task(&self, operation: Operation, task: &Task, targets: &[&Target<'_>]) -> Played {
+    async fn task(&self, operation_kind: OperationKind, task: &Task, targets: &[&Target<'_>]) -> Played {
         if targets.is_empty() {
             return Ok(());
         }
@@ -94,7 +103,7 @@ impl Run<'_> {
         }
         let (listener, name) = (self.inputs.listener, task.name.as_str());
         for target in targets {
-            listener.hear(&Event::TaskStarted { operation, host: target.job.subject(), task: name });
+            listener.hear(&Event::TaskStarted { operation_kind, host: target.operation.subject(), task: name });
         }
         let finish = |target: &Target<'_>, result: Result<Outcome, Vec<Problem>>| {
             let verdict = match &result {
@@ -107,14 +116,19 @@ impl Run<'_> {
                 }
                 _ => Verdict::Failed,
             };
-            listener.hear(&Event::TaskFinished { operation, host: target.job.subject(), task: name, result: verdict });
+            listener.hear(&Event::TaskFinished {
+                operation_kind,
+                host: target.operation.subject(),
+                task: name,
+                result: verdict,
+            });
             let outcome = result.as_ref().ok();
             target.progress.register(task, Outcome::registered(outcome));
             let problems = result.map_or_else(|problems| problems, |outcome| outcome.failure.into_iter().collect());
             problems
                 .into_iter()
                 .filter(|_| !task.ignore_errors)
-                .map(|problem| problem.at(target.job.subject()).during(name))
+                .map(|problem| problem.at(target.operation.subject()).during(name))
                 .collect::<Vec<_>>()
         };
         let problems: Vec<Vec<Problem>> = if let Action::CheckPorts = task.action {

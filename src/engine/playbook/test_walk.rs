@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{Body, Step};
-use crate::engine::operation_state::Progress;
+use crate::engine::operation_state::OperationState;
 use crate::engine::{Playbooks, tasks};
 use crate::input::jinja::Scope;
 use crate::inventory::{HostScope, Inventory};
 use crate::model::Cluster;
-use crate::plan::{Job, Operation, Plan};
+use crate::plan::{Operation, OperationKind, Plan};
 
 impl Playbooks {
     /// For each job: its playbook's name, the variables that it sees, and the tasks that it comes to if none fails.
@@ -20,22 +20,30 @@ impl Playbooks {
         cluster: &Cluster,
         inventory: &Arc<Inventory>,
     ) -> Vec<serde_json::Value> {
-        let rehearse = |(job, progress): (&Job, Progress)| {
-            let variables = HostScope::new(inventory, &job.config().host).unwrap();
-            let scope = progress.scope(job, &progress.start(job), cluster.id, plan.opens_ports_in(job), &variables);
-            let preparation = matches!(job, Job::Join(_) | Job::Create(_)).then_some(Operation::Prepare);
-            let operations = preparation.into_iter().chain([job.operation()]);
+        let rehearse = |(operation, progress): (&Operation, OperationState)| {
+            let variables = HostScope::new(inventory, &operation.config().host).unwrap();
+            let scope = progress.scope(
+                operation,
+                &progress.start(operation),
+                cluster.id,
+                plan.opens_ports_in(operation),
+                &variables,
+            );
+            let preparation =
+                matches!(operation, Operation::Join(_) | Operation::Create(_)).then_some(OperationKind::Prepare);
+            let operations = preparation.into_iter().chain([operation.kind()]);
             let tasks: Vec<String> = operations.flat_map(|one| self.expand(self.steps(one), &scope)).collect();
-            let [member, cluster, operation] = ["member", "cluster", "operation"].map(|name| scope.own(name).unwrap());
+            let [member, cluster, operation_kind] =
+                ["member", "cluster", "operation"].map(|name| scope.own(name).unwrap());
             json!({
-                "playbook": job.operation(),
+                "playbook": operation.kind(),
                 "member": member,
                 "cluster": cluster,
-                "operation": operation,
+                "operation": operation_kind,
                 "tasks": tasks,
             })
         };
-        Progress::foreseen(&plan.jobs, cluster, "token").into_iter().map(rehearse).collect()
+        OperationState::foreseen(&plan.operations, cluster, "token").into_iter().map(rehearse).collect()
     }
 
     fn expand(&self, steps: &[Step], scope: &Scope) -> Vec<String> {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Playbooks;
-use super::operation_state::Progress;
+use super::operation_state::OperationState;
 use super::playbook::{Action, Body, Step};
 use super::tasks::files;
 use super::tasks::install::bootstrap_pods;
@@ -20,9 +20,9 @@ use crate::inventory::{HostScope, Inventory};
 use crate::model::{BootstrapFiles, Cluster, Runtime, StoredFile};
 use crate::observe::Keyring;
 use crate::pki::Identity;
-use crate::plan::{Job, MemberConfig, Operation, Plan, Pods};
+use crate::plan::{MemberConfig, Operation, OperationKind, Plan, Pods};
 use crate::problem::{Problem, Result};
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 /// Debian's unit reads this one, and Red Hat's the member's `config_file`.
 const DEBIANS_CONFIG: &str = "/etc/default/etcd";
@@ -44,9 +44,9 @@ pub type Trees = BTreeMap<String, Tree>;
 type ReadFile<'a> = dyn Fn(&str, &str) -> Option<Vec<u8>> + 'a;
 
 /// What the trees are made from.
-pub struct Draughtsman<'a> {
+pub struct OfflineRenderer<'a> {
     pub inventory: &'a Arc<Inventory>,
-    pub wish: &'a Wish,
+    pub spec: &'a ClusterSpec,
     pub keyring: &'a Keyring,
     pub playbooks: &'a Playbooks,
     pub token: &'a str,
@@ -55,12 +55,12 @@ pub struct Draughtsman<'a> {
     pub earlier: &'a ReadFile<'a>,
 }
 
-impl Draughtsman<'_> {
+impl OfflineRenderer<'_> {
     /// Each host's tree, and a warning for each task that only a live run can do.
     pub fn draw(&self, plan: &Plan) -> Result<(Trees, Vec<Problem>), Vec<Problem>> {
-        let jobs: Vec<Job> = plan.all_jobs().cloned().collect();
-        let foreseen = Progress::foreseen(&jobs, &Cluster::default(), self.token);
-        let walks = jinja::each_with_shared_limit(foreseen, |(job, progress)| self.walk(job, progress))?;
+        let operations: Vec<Operation> = plan.all_operations().cloned().collect();
+        let foreseen = OperationState::foreseen(&operations, &Cluster::default(), self.token);
+        let walks = jinja::each_with_shared_limit(foreseen, |(operation, progress)| self.walk(operation, progress))?;
         let (mut trees, mut warnings) = (Trees::new(), Vec::new());
         for walk in walks {
             trees.entry(walk.config.host.clone()).or_default().extend(walk.tree);
@@ -69,26 +69,27 @@ impl Draughtsman<'_> {
         Ok((trees, warnings))
     }
 
-    fn walk<'w>(&'w self, job: &'w Job, progress: Progress) -> Result<Walk<'w>> {
-        let config = job.config();
+    fn walk<'w>(&'w self, operation: &'w Operation, progress: OperationState) -> Result<Walk<'w>> {
+        let config = operation.config();
         let variables = HostScope::new(self.inventory, &config.host)
             .ok_or_else(|| Problem::new("this host is not in the inventory").at(&config.host))?;
         let (tree, warnings) = Default::default();
-        let mut walk = Walk { inputs: self, job, config, progress, variables, tree, warnings, has_started: false };
-        let operations: &[Operation] = match job {
-            Job::Create(_) => &[Operation::Prepare, Operation::Create],
+        let mut walk =
+            Walk { inputs: self, operation, config, progress, variables, tree, warnings, has_started: false };
+        let operations: &[OperationKind] = match operation {
+            Operation::Create(_) => &[OperationKind::Prepare, OperationKind::Create],
             // It can start only once a live run has added it.
-            Job::Join(_) => &[Operation::Prepare],
-            Job::PlacePods(_) => &[Operation::PlacePods],
+            Operation::Join(_) => &[OperationKind::Prepare],
+            Operation::PlacePods(_) => &[OperationKind::PlacePods],
             _ => &[],
         };
-        for operation in operations {
-            walk.steps(self.playbooks.steps(*operation)).map_err(|problem| problem.at(&config.host))?;
+        for operation_kind in operations {
+            walk.steps(self.playbooks.steps(*operation_kind)).map_err(|problem| problem.at(&config.host))?;
         }
-        if job.join().is_some() {
+        if operation.join().is_some() {
             walk.fit_to_any_host();
         }
-        if matches!(job, Job::Create(_)) {
+        if matches!(operation, Operation::Create(_)) {
             let mut files = vec![config.config_file.as_str()];
             match config.runtime {
                 Runtime::Package => files.push(DEBIANS_CONFIG),
@@ -106,10 +107,10 @@ impl Draughtsman<'_> {
 }
 
 struct Walk<'w> {
-    inputs: &'w Draughtsman<'w>,
-    job: &'w Job,
+    inputs: &'w OfflineRenderer<'w>,
+    operation: &'w Operation,
     config: &'w MemberConfig,
-    progress: Progress,
+    progress: OperationState,
     variables: HostScope,
     tree: Tree,
     warnings: Vec<Problem>,
@@ -118,7 +119,13 @@ struct Walk<'w> {
 
 impl Walk<'_> {
     fn scope(&self) -> Scope {
-        self.progress.scope(self.job, &self.progress.start(self.job), ClusterId::default(), false, &self.variables)
+        self.progress.scope(
+            self.operation,
+            &self.progress.start(self.operation),
+            ClusterId::default(),
+            false,
+            &self.variables,
+        )
     }
 
     fn steps(&mut self, steps: &[Step]) -> Result<()> {
@@ -140,7 +147,7 @@ impl Walk<'_> {
 
     fn task(&mut self, action: &Action, step: &Step) -> Result<()> {
         let (config, templates) = (self.config, &self.inputs.playbooks.templates);
-        match (action, self.job) {
+        match (action, self.operation) {
             (Action::Template { src, dest, mode }, _) => self.template(templates, src, dest, *mode)?,
             (Action::Certificates, _) => self.certificates()?,
             (Action::CaKey, _) => {
@@ -149,7 +156,7 @@ impl Walk<'_> {
                     self.put_secrets(key_files::of_authority(config, authority, kept.key_file.clone()));
                 }
             }
-            (Action::PlacePods, Job::PlacePods(wanted)) => self.pods(templates, wanted)?,
+            (Action::PlacePods, Operation::PlacePods(wanted)) => self.pods(templates, wanted)?,
             (Action::Service { .. }, _) => self.start_at_boot(),
             (Action::Command(_), _) => self
                 .warnings
@@ -190,19 +197,19 @@ impl Walk<'_> {
     }
 
     fn certificates(&mut self) -> Result<()> {
-        let (config, Draughtsman { wish, keyring, now, earlier, .. }) = (self.config, self.inputs);
+        let (config, OfflineRenderer { spec, keyring, now, earlier, .. }) = (self.config, self.inputs);
         let [server, peer] = Role::BOTH.map(|role| {
             let present = config.endpoint(role).tls.as_ref().and_then(|tls| {
                 Identity::parse(&earlier(&config.host, &tls.cert_file)?, &earlier(&config.host, &tls.key_file)?).ok()
             });
-            key_files::provide(config, role, present, (wish, keyring), *now)
+            key_files::provide(config, role, present, (spec, keyring), *now)
         });
         self.put_secrets(key_files::of_member(config, [server?.as_ref(), peer?.as_ref()], "root"));
         Ok(())
     }
 
     fn pods(&mut self, templates: &Templates, wanted: &Pods) -> Result<()> {
-        for file in bootstrap_pods::wanted(wanted, &self.inputs.wish.bootstrap, templates, &self.scope())? {
+        for file in bootstrap_pods::wanted(wanted, &self.inputs.spec.bootstrap, templates, &self.scope())? {
             let (StoredFile { content, mode, .. }, is_secret) = (file.stored, wanted.configs.contains(&file.path));
             self.tree.insert(file.path, Entry::File { content, mode, is_secret });
         }

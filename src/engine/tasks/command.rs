@@ -66,7 +66,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Resul
     let output = match delegate(run, target, command)? {
         Delegate::Operator => run_here(&words, folder.as_deref().unwrap_or("."), input, deadline).await?,
         Delegate::Host(name, access) => {
-            let host = run.inputs.fleet.connect(&name, &access, &NobodyToAsk).await?;
+            let host = run.inputs.connections.connect(&name, &access, &NobodyToAsk).await?;
             host.command(&words, folder.as_deref().unwrap_or("/"), &input, deadline).await?
         }
     };

@@ -3,8 +3,8 @@
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::host::{Host, Step};
-use crate::model::{Survey, Unit};
-use crate::plan::{Job, Operation};
+use crate::model::{BasicFacts, Unit};
+use crate::plan::{Operation, OperationKind};
 use crate::problem::{Problem, Result};
 
 pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
@@ -13,8 +13,8 @@ pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         run.live.forget(id);
         run.touched.set(true);
     }
-    let changed = stop_units(&target.host, &units_in_use(&target.host.survey().await?)).await?;
-    let found = target.host.survey().await?.installation;
+    let changed = stop_units(&target.host, &units_in_use(&target.host.basic_facts().await?)).await?;
+    let found = target.host.basic_facts().await?.instance;
     if found.as_ref().is_some_and(|found| found.process.is_some()) {
         return Err(
             Problem::new("an etcd is still running there").remedy("Stop it yourself, so that it stays stopped.")
@@ -31,14 +31,16 @@ pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 /// A member stops only once it has been removed, its cluster has lost quorum, or what replaces its data is ready.
 async fn permit_stop(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let (plan, Some(id)) = (run.inputs.plan, target.progress.member_id.get()) else { return Ok(()) };
-    if plan.has(Operation::Restore) {
-        let is_set_up_anew =
-            plan.jobs.iter().any(|job| matches!(job, Job::Prepare(_)) && job.subject() == target.host_name());
+    if plan.has(OperationKind::Restore) {
+        let is_set_up_anew = plan
+            .operations
+            .iter()
+            .any(|operation| matches!(operation, Operation::Prepare(_)) && operation.subject() == target.host_name());
         let problem = Problem::new("the snapshot is not unpacked").remedy("Put snapshot_unpack back in unpack.yml.");
         return (run.has_unpacked.get() || is_set_up_anew).then_some(()).ok_or(problem);
     }
     let view = run.live.view().await;
-    if plan.has(Operation::Recover) {
+    if plan.has(OperationKind::Recover) {
         let problem =
             Problem::new("quorum has come back since the plan was made").remedy("Run scaleup without `recover`.");
         return (!view.answers.keys().any(|id| view.is_healthy(*id))).then_some(()).ok_or(problem);
@@ -46,9 +48,9 @@ async fn permit_stop(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     view.member(id).is_none().then_some(()).ok_or_else(|| Problem::new("it is still a member"))
 }
 
-pub fn units_in_use(survey: &Survey) -> Vec<&Unit> {
-    let own = survey.installation.as_ref().and_then(|found| found.unit.as_ref()).map(|unit| &unit.name);
-    let in_use = survey.units.iter().filter(|unit| unit.is_active || unit.is_enabled);
+pub fn units_in_use(basic_facts: &BasicFacts) -> Vec<&Unit> {
+    let own = basic_facts.instance.as_ref().and_then(|found| found.unit.as_ref()).map(|unit| &unit.name);
+    let in_use = basic_facts.units.iter().filter(|unit| unit.is_active || unit.is_enabled);
     in_use.filter(|unit| unit.is_usual() || Some(&unit.name) == own).collect()
 }
 

@@ -8,7 +8,7 @@ use crate::model::config_format::mounts;
 use crate::model::config_format::text::{decode, encode};
 use crate::model::path::name_of;
 use crate::model::{ConfigFormat, File, StoredFile};
-use crate::plan::{Fallback, Job, MemberConfig};
+use crate::plan::{Fallback, MemberConfig, Operation};
 use crate::problem::{Problem, Result};
 
 pub struct PendingFile {
@@ -109,7 +109,7 @@ pub async fn write(run: &Run<'_>, target: &Target<'_>, pending: Vec<PendingFile>
     let replaces_members_files = target.join().is_none() && pending.iter().any(|pending| pending.before.is_some());
     let files: Vec<File> = pending.into_iter().map(|pending| pending.file).collect();
     target.progress.written_files.borrow_mut().extend(files.iter().map(|file| file.path.clone()));
-    run.touched.set(run.touched.get() || matches!(target.job, Job::Convert(_) | Job::Trust(_)));
+    run.touched.set(run.touched.get() || matches!(target.operation, Operation::Convert(_) | Operation::Trust(_)));
     target.host.put_files(&files, &backups).await?;
     if replaces_members_files && !target.progress.has_announced_backups.replace(true) {
         run.inputs.listener.hear(&Event::Saved { host: target.host_name(), what: "old files", path: &backups });

@@ -25,13 +25,13 @@ use self::member::{add_promote, remove, undo_join, wait};
 pub use self::tls::certificates::issue_ahead;
 use self::tls::{certificates, key_deletion};
 use super::Run;
-use super::playbook::{Action, ClientTask, UpkeepTask};
+use super::playbook::{Action, ClientTask, RollingTask};
 pub use super::quorum_gate::{PATIENCE, SEE_STATUS};
 use super::target::Target;
 use crate::etcd::MemberId;
 use crate::input::jinja;
 use crate::model::Runtime;
-use crate::plan::Job;
+use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 use crate::ssh::Output;
 
@@ -58,27 +58,35 @@ impl Outcome {
 }
 
 pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<Outcome> {
-    let fleet = run.inputs.fleet;
-    let changed = match (action, target.job) {
-        (Action::SetAsideData, Job::Retire(retirement)) => backup::set_aside_retired(run, target, retirement).await?,
-        (Action::MemberRemove, Job::Remove(removal)) => remove::remove(run, target, removal).await?,
-        (Action::DeleteCaKey, Job::DeleteCa(deletion)) => key_deletion::delete(run, target, deletion).await?,
-        (Action::Secede, Job::Recover(secession)) => recovery::secede(run, target, secession).await?,
-        (Action::SnapshotUnpack, Job::Unpack(restoration)) => {
-            fleet.despite_drops(async || recovery::unpack(run, target, restoration).await).await?
+    let connections = run.inputs.connections;
+    let changed = match (action, target.operation) {
+        (Action::SetAsideData, Operation::Retire(retirement)) => {
+            backup::set_aside_retired(run, target, retirement).await?
         }
-        (Action::SnapshotRestore, Job::Restore(restoration)) => recovery::restore(run, target, restoration).await?,
-        (Action::PlacePods, Job::PlacePods(wanted)) => bootstrap_pods::place(run, target, wanted).await?,
-        (Action::WithdrawPods, Job::Retire(leaver)) => {
+        (Action::MemberRemove, Operation::Remove(removal)) => remove::remove(run, target, removal).await?,
+        (Action::DeleteCaKey, Operation::DeleteCa(deletion)) => key_deletion::delete(run, target, deletion).await?,
+        (Action::ForceSingleMember, Operation::Recover(force_single)) => {
+            recovery::force_single_member(run, target, force_single).await?
+        }
+        (Action::SnapshotUnpack, Operation::Unpack(restoration)) => {
+            connections.despite_drops(async || recovery::unpack(run, target, restoration).await).await?
+        }
+        (Action::SnapshotRestore, Operation::Restore(restoration)) => {
+            recovery::restore(run, target, restoration).await?
+        }
+        (Action::PlacePods, Operation::PlacePods(wanted)) => bootstrap_pods::place(run, target, wanted).await?,
+        (Action::WithdrawPods, Operation::Retire(leaver)) => {
             bootstrap_pods::withdraw(run, target, &leaver.bootstrap_files).await?
         }
-        (Action::Client(task), Job::Repoint(job)) => clients::Turn::new(run, target, job)?.run(*task).await?,
-        (Action::KubeadmConfig, Job::Kubeadm(update)) => Box::pin(kubeadm::update(run, target, update)).await?,
-        (Action::Users, Job::Users(changes)) => Box::pin(users::change(run, changes)).await?,
-        (Action::Auth, Job::Auth(switch)) => Box::pin(users::switch(run, switch)).await?,
+        (Action::Client(task), Operation::Repoint(operation)) => {
+            clients::Turn::new(run, target, operation)?.run(*task).await?
+        }
+        (Action::KubeadmConfig, Operation::Kubeadm(update)) => Box::pin(kubeadm::update(run, target, update)).await?,
+        (Action::Users, Operation::Users(changes)) => Box::pin(users::change(run, changes)).await?,
+        (Action::Auth, Operation::Auth(switch)) => Box::pin(users::switch(run, switch)).await?,
         (Action::Upkeep(task), _) => Box::pin(rolling::run(run, target, *task)).await?,
-        (Action::MemberUpdate, Job::Roll(roll)) => rolling::store_peer_url(run, target, roll).await?,
-        (Action::AlarmDisarm, Job::Disarm(disarming)) => alarm::disarm(run, disarming.alarm).await?,
+        (Action::MemberUpdate, Operation::Roll(roll)) => rolling::store_peer_url(run, target, roll).await?,
+        (Action::AlarmDisarm, Operation::Disarm(disarming)) => alarm::disarm(run, disarming.alarm).await?,
         (Action::Command(command), _) => return command::run(run, target, command).await,
         _ => run_anywhere(run, target, action).await?,
     };
@@ -95,8 +103,8 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
     Ok(match action {
         Action::Package | Action::Binary if replaces_software => rolling::replace_on_newcomer(run, target).await?,
         Action::Package => {
-            let needs_restore_tool = matches!(target.job, Job::Unpack(_));
-            match target.facts.survey.system.package_manager.filter(|_| config.runtime == Runtime::Package) {
+            let needs_restore_tool = matches!(target.operation, Operation::Unpack(_));
+            match target.facts.basic_facts.system.package_manager.filter(|_| config.runtime == Runtime::Package) {
                 Some(manager) => target.host.install_package(manager, config.version, needs_restore_tool).await?,
                 None => false,
             }
@@ -112,7 +120,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         }
         Action::RestoreFiles => files::restore(run, target).await?,
         Action::SetAsideData => backup::set_aside(run, target).await?,
-        Action::Snapshot => run.inputs.fleet.despite_drops(async || backup::snapshot(run, target).await).await?,
+        Action::Snapshot => run.inputs.connections.despite_drops(async || backup::snapshot(run, target).await).await?,
         Action::Service { state, enabled, copy_data } => {
             service::ensure(run, target, *state, *enabled, flag(target, copy_data.as_deref())?).await?
         }
@@ -137,7 +145,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         | Action::KubeadmConfig
         | Action::Users
         | Action::Auth
-        | Action::Secede
+        | Action::ForceSingleMember
         | Action::SnapshotUnpack
         | Action::SnapshotRestore
         | Action::PlacePods
@@ -173,12 +181,12 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
             files::pending_text(run, target, &files::destination(dest, &target.scope())?, content, *mode).await
         }
         Action::Client(ClientTask::Files) => clients::files::foreseen(run, target).await,
-        Action::Upkeep(UpkeepTask::EditConfig) => rolling::config_edits(target).await,
-        Action::Upkeep(UpkeepTask::RenewCertificates) => Ok(rolling::renewed_files(run, target).await?.0),
+        Action::Upkeep(RollingTask::EditConfig) => rolling::config_edits(target).await,
+        Action::Upkeep(RollingTask::RenewCertificates) => Ok(rolling::renewed_files(run, target).await?.0),
         Action::Layout => copy_layout::pending(target).await,
         Action::Certificates => certificates::pending(run, target).await,
         Action::CaKey => certificates::pending_ca_key(run, target).await,
-        Action::PlacePods if let Job::PlacePods(wanted) = target.job => {
+        Action::PlacePods if let Operation::PlacePods(wanted) = target.operation => {
             bootstrap_pods::pending(run, target, wanted).await
         }
         _ => Ok(Vec::new()),

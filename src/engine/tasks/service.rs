@@ -10,15 +10,15 @@ use crate::engine::{Event, Run, quorum_gate};
 use crate::etcd::settings::variable_name;
 use crate::etcd::{Feature, Role, Settings};
 use crate::host::{Excerpt, Step, log_place};
-use crate::model::{CrashCause, Installation, Unit, is_pod};
-use crate::plan::Job;
+use crate::model::{CrashCause, EtcdInstance, Unit, is_pod};
+use crate::plan::Operation;
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(300);
 
 pub async fn unit(target: &Target<'_>) -> Result<Option<Unit>> {
-    Ok(target.host.survey().await?.units.into_iter().find(|unit| unit.name == target.config.unit))
+    Ok(target.host.basic_facts().await?.units.into_iter().find(|unit| unit.name == target.config.unit))
 }
 
 pub async fn ensure(
@@ -35,9 +35,9 @@ pub async fn ensure(
     let starts = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Started) && state.is_down;
     // Files that scaleup didn't write are not held to its plan.
     let is_set_up_now = target.conversion().is_some() || target.join().is_some_and(|join| !join.has_own_data);
-    let is_founder = matches!(target.job, Job::Create(_));
+    let is_initial_member = matches!(target.operation, Operation::Create(_));
     // A founder's config changes as it first starts.
-    let has_founded = is_founder && progress.has_started.get();
+    let has_founded = is_initial_member && progress.has_started.get();
     let runs_our_config = is_set_up_now && !progress.has_old_files_back.get() && !has_founded;
     let replaced_container = convert_container::replaced_container(target).filter(|_| stops && starts);
     if replaced_container.is_some() && runs_our_config {
@@ -51,7 +51,7 @@ pub async fn ensure(
     let unit = if starts && runs_our_config { Some(verified_unit(target, &target.start()).await?) } else { None };
 
     let (data_dir, copy) = (config.host_data_dir(), format!("{}/data", run.backups));
-    let members_own = target.facts.installation().filter(|_| target.join().is_none()).map(Installation::stores);
+    let members_own = target.facts.instance().filter(|_| target.join().is_none()).map(EtcdInstance::stores);
     let stores = members_own.unwrap_or_else(|| vec![format!("{data_dir}/member")]);
     let mut steps = Vec::new();
     let change = if starts {
@@ -72,7 +72,7 @@ pub async fn ensure(
     steps.extend(unit.as_ref().filter(|_| target.join().is_some()).map(|unit| own_data_dir(unit, &data_dir)));
     // The unit itself may be among the files that were put back.
     steps.extend((starts && progress.has_old_files_back.get()).then_some(Step::Reload));
-    let may_be_empty = target.join().is_some_and(|join| !join.has_own_data) || is_founder;
+    let may_be_empty = target.join().is_some_and(|join| !join.has_own_data) || is_initial_member;
     steps.extend(starts.then_some(if may_be_empty { Step::FirstStart } else { Step::Start }));
     steps.extend(
         enabled
@@ -81,16 +81,16 @@ pub async fn ensure(
     );
     // In the same script, which runs to its end even if scaleup is killed.
     let log_folder = config.host_log_folder();
-    if is_founder && (starts || wanted == Some(ServiceState::Started)) {
+    if is_initial_member && (starts || wanted == Some(ServiceState::Started)) {
         steps.push(Step::EndFounding { log_folder: &log_folder, config_file: &config.config_file });
     }
     if steps.is_empty() {
         return Ok(false);
     }
     if let Some(id) = progress.member_id.get().filter(|_| starts && target.join().is_none()) {
-        let route_as_found = || run.inputs.sighting.route(target.host_name(), None);
-        let route = match target.job {
-            Job::Restore(_) => certificates::admin_route(run, target, config.client.local_url.clone()).await?,
+        let route_as_found = || run.inputs.connected.route(target.host_name(), None);
+        let route = match target.operation {
+            Operation::Restore(_) => certificates::admin_route(run, target, config.client.local_url.clone()).await?,
             _ if runs_our_config => certificates::admin_route(run, target, route_as_found()?.url).await?,
             _ => route_as_found()?,
         };
@@ -131,7 +131,7 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
     wanted.set("initial-cluster-state", start.state);
     wanted.set("config-file", "");
     let mut actual = unit.settings.clone();
-    actual.set("data-dir", Installation { unit: Some(unit.clone()), process: None }.data_dir());
+    actual.set("data-dir", EtcdInstance { unit: Some(unit.clone()), process: None }.data_dir());
     let mut differences: Vec<String> =
         (wanted.iter().filter(|(key, value)| actual.get(key).unwrap_or_default() != *value))
             .map(|(key, value)| {
@@ -185,7 +185,7 @@ fn advice(target: &Target<'_>, cause: Option<CrashCause>) -> String {
     let (unit, config) = (convert_container::runner(target), target.config);
     let see_log = format!("See {} on the host.", log_place(unit));
     // What this run has written is put back, or is written again by the next.
-    let settings = if target.job.sets_up_member() || target.job.roll().is_some() {
+    let settings = if target.operation.sets_up_member() || target.operation.roll().is_some() {
         "the inventory"
     } else if config.config_file.is_empty() || is_pod(unit) {
         unit
@@ -204,12 +204,15 @@ fn advice(target: &Target<'_>, cause: Option<CrashCause>) -> String {
 
 fn way_past_damage(target: &Target<'_>) -> Option<String> {
     let host = target.host_name();
-    let voters = target.facts.account().map(|account| account.members.iter().filter(|one| !one.is_learner).count());
-    Some(match (target.job, voters) {
-        (Job::Start(_), Some(1)) => "`scaleup recover --from-snapshot FILE` restores a snapshot".to_owned(),
-        (Job::Start(_), Some(2)) => format!("`scaleup recover --replace {host}` rebuilds it from the other member"),
-        (Job::Start(_), _) => format!("--replace {host} rebuilds it from the others"),
-        (Job::Recover(_), _) => format!("`recover --replace {host}` takes the next survivor"),
+    let voters =
+        target.facts.local_view().map(|local_view| local_view.members.iter().filter(|one| !one.is_learner).count());
+    Some(match (target.operation, voters) {
+        (Operation::Start(_), Some(1)) => "`scaleup recover --from-snapshot FILE` restores a snapshot".to_owned(),
+        (Operation::Start(_), Some(2)) => {
+            format!("`scaleup recover --replace {host}` rebuilds it from the other member")
+        }
+        (Operation::Start(_), _) => format!("--replace {host} rebuilds it from the others"),
+        (Operation::Recover(_), _) => format!("`recover --replace {host}` takes the next survivor"),
         _ => return None,
     })
 }
@@ -230,6 +233,6 @@ async fn death(target: &Target<'_>) -> Problem {
 }
 
 async fn excerpt(target: &Target<'_>) -> Excerpt {
-    let since = target.progress.started_at.get().unwrap_or(target.facts.survey.system.clock.now);
+    let since = target.progress.started_at.get().unwrap_or(target.facts.basic_facts.system.clock.now);
     target.host.journal_excerpt(convert_container::runner(target), since, trial_start::is_noise).await
 }

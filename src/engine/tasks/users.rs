@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::{PATIENCE, leader, send};
 use crate::etcd::{Client, Permission, ROOT_ROLE, ROOT_USER};
 use crate::model::role_for;
@@ -11,8 +11,8 @@ use crate::plan::{AuthSwitch, UserChange, UserChanges};
 use crate::problem::{Problem, Result};
 
 fn password_of<'r>(run: &Run<'r>, user: &str) -> Option<&'r SecretString> {
-    let wish = run.inputs.wish;
-    if user == ROOT_USER { wish.root.password.as_ref() } else { wish.auth.users.get(user)?.password.as_ref() }
+    let spec = run.inputs.spec;
+    if user == ROOT_USER { spec.root.password.as_ref() } else { spec.auth.users.get(user)?.password.as_ref() }
 }
 
 pub async fn change(run: &Run<'_>, changes: &UserChanges) -> Result<bool> {
@@ -24,7 +24,7 @@ pub async fn change(run: &Run<'_>, changes: &UserChanges) -> Result<bool> {
 }
 
 /// A user gains what is new before it loses what is old.
-async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Result<(), Setback> {
+async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Result<(), PollError> {
     let (name, role, password) = (&user.name, role_for(&user.name), password_of(run, &user.name));
     if name == ROOT_USER && user.sets_password && !user.is_new {
         return add_root_anew(run, client, password).await;
@@ -44,7 +44,7 @@ async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Resul
     }
     if let Some(password) = password.filter(|_| user.sets_password && !user.is_new) {
         send(run, client.set_password(name, password)).await?;
-        if client.accepts_password(name, password.expose_secret()).await.map_err(Setback::not_yet)? == Some(false) {
+        if client.accepts_password(name, password.expose_secret()).await.map_err(PollError::not_yet)? == Some(false) {
             return Err(refused_login(name).into());
         }
     }
@@ -53,8 +53,8 @@ async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Resul
 
 /// etcd ignores a new password for a user that was added with none. That would show only with authentication on, when
 /// nobody might get in to turn it off again.
-async fn add_root_anew(run: &Run<'_>, client: &Client, password: Option<&SecretString>) -> Result<(), Setback> {
-    let roles = client.roles_of(ROOT_USER).await.map_err(Setback::not_yet)?.unwrap_or_default();
+async fn add_root_anew(run: &Run<'_>, client: &Client, password: Option<&SecretString>) -> Result<(), PollError> {
+    let roles = client.roles_of(ROOT_USER).await.map_err(PollError::not_yet)?.unwrap_or_default();
     send(run, client.delete_user(ROOT_USER)).await?;
     send(run, client.add_user(ROOT_USER, password)).await?;
     for role in roles.iter().map(String::as_str).chain([ROOT_ROLE]) {
@@ -71,10 +71,10 @@ fn refused_login(user: &str) -> Problem {
 
 pub async fn switch(run: &Run<'_>, switch: &AuthSwitch) -> Result<bool> {
     let client = set_authentication(run, switch.enables).await?;
-    let users = [ROOT_USER].into_iter().chain(run.inputs.wish.auth.users.keys().map(String::as_str));
+    let users = [ROOT_USER].into_iter().chain(run.inputs.spec.auth.users.keys().map(String::as_str));
     for (user, password) in users.filter(|_| switch.enables).filter_map(|user| Some((user, password_of(run, user)?))) {
         let trying = poll(PATIENCE, async || {
-            client.accepts_password(user, password.expose_secret()).await.map_err(Setback::not_yet)
+            client.accepts_password(user, password.expose_secret()).await.map_err(PollError::not_yet)
         });
         if trying.await? != Some(true) {
             set_authentication(run, false).await?;
@@ -87,12 +87,12 @@ pub async fn switch(run: &Run<'_>, switch: &AuthSwitch) -> Result<bool> {
 async fn set_authentication(run: &Run<'_>, enables: bool) -> Result<Client> {
     poll(PATIENCE, async || {
         let client = leader(run, &run.live.view().await)?;
-        let is_on = client.accepts_password("", "").await.map_err(Setback::not_yet)?.is_some();
+        let is_on = client.accepts_password("", "").await.map_err(PollError::not_yet)?.is_some();
         if is_on == enables {
             return Ok(client);
         }
         send(run, client.set_authentication(enables)).await?;
-        Err(Setback::not_yet("it has not taken effect"))
+        Err(PollError::not_yet("it has not taken effect"))
     })
     .await
 }

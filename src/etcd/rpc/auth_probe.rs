@@ -23,7 +23,7 @@ impl Client {
     /// A certificate that may read hides that authentication is on. Being `thorough` finds out by failing to log in,
     /// which the member counts as a failed request.
     pub async fn admission(&self, answer: &Answer, thorough: bool) -> Admission {
-        let has_quorum = answer.ailment.is_none();
+        let has_quorum = answer.unhealthy_reason.is_none();
         let is_on = match has_quorum {
             true => answer.is_denied || thorough && self.refuses_a_nameless_user().await,
             false => self.refuses_a_local_read().await || thorough && self.refuses_a_hash(answer).await,

@@ -92,12 +92,12 @@ impl Client {
             .parse()
             .map_err(|()| CallError::Refused(format!("unreadable version `{}`", reply.version.escape_debug())))?;
         let is_raised = |alarm: &Alarm| reply.errors.iter().any(|error| error.contains(&alarm.to_string()));
-        let accused = |error: &String| {
+        let corrupt_alarm_members = |error: &String| {
             let id = error.split_whitespace().find_map(|word| word.strip_prefix("memberID:"))?;
             id.parse().ok().filter(|_| error.contains("CORRUPT")).map(MemberId)
         };
         Ok(Status {
-            accused: reply.errors.iter().filter_map(accused).collect(),
+            corrupt_alarm_members: reply.errors.iter().filter_map(corrupt_alarm_members).collect(),
             storage_version: reply.storage_version.parse().ok(),
             downgrade_target: reply.downgrade.filter(|one| one.enabled).and_then(|one| one.target_version.parse().ok()),
             cluster: ClusterId(header.cluster_id),
@@ -133,7 +133,7 @@ impl Client {
         let status = self.status().await?;
         let probe = proto::RangeRequest::probe(status.is_learner);
         let mut is_denied = false;
-        let ailment = match status.leader {
+        let unhealthy_reason = match status.leader {
             // A read sent now would be lost, and hold up every client's reads until it timed out.
             None => Some("it has no leader".to_owned()),
             Some(_) => {
@@ -144,7 +144,7 @@ impl Client {
             }
         };
         let members = if status.is_learner { Vec::new() } else { self.members().await? };
-        Ok(Answer { status, members, ailment, is_denied })
+        Ok(Answer { status, members, unhealthy_reason, is_denied })
     }
 
     /// Needs quorum, and leaves an entry in the raft log.

@@ -11,7 +11,7 @@ use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::address::Address;
-use crate::etcd::{Credentials, Url, Version, Vitals};
+use crate::etcd::{Credentials, Metrics, Url, Version};
 use crate::problem::Problem;
 use crate::ssh::{Connection, DialError, Tunnel};
 
@@ -22,7 +22,7 @@ const MAX_BODY_BYTES: usize = 8 << 20;
 
 /// Stays equal for as long as one etcd process sees no new leader.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reign {
+pub struct LeadershipEpoch {
     leader_changes: String,
     started: String,
 }
@@ -82,8 +82,8 @@ impl Route {
         self.version_of("etcdcluster").await.ok()
     }
 
-    pub async fn vitals(&self) -> Option<Vitals> {
-        Some(Vitals::parse(&String::from_utf8_lossy(&self.get("/metrics").await.ok()?)))
+    pub async fn metrics(&self) -> Option<Metrics> {
+        Some(Metrics::parse(&String::from_utf8_lossy(&self.get("/metrics").await.ok()?)))
     }
 
     /// Provokes an error from the JSON gateway, by a read with no key, to see in which field its text comes.
@@ -100,13 +100,16 @@ impl Route {
     }
 
     /// Asks a client port, which answers this even without quorum.
-    pub async fn reign(&self) -> Option<Reign> {
+    pub async fn leadership_epoch(&self) -> Option<LeadershipEpoch> {
         let metrics = self.get("/metrics").await.ok()?;
         let text = String::from_utf8_lossy(&metrics);
         let value = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        value("etcd_server_leader_changes_seen_total")
-            .zip(value("process_start_time_seconds"))
-            .map(|(leader_changes, started)| Reign { leader_changes: leader_changes.into(), started: started.into() })
+        value("etcd_server_leader_changes_seen_total").zip(value("process_start_time_seconds")).map(
+            |(leader_changes, started)| LeadershipEpoch {
+                leader_changes: leader_changes.into(),
+                started: started.into(),
+            },
+        )
     }
 
     async fn get(&self, path: &str) -> Result<Bytes, ConnectError> {

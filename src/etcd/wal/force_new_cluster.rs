@@ -9,14 +9,14 @@ use prost::Message;
 use super::format::{Entry, MembershipChange, SnapshotMark, State};
 use super::{Log, Position, format};
 
-pub struct Appendix {
+pub struct WalAppend {
     pub file: String,
     pub offset: u64,
     pub bytes: Vec<u8>,
     checksum: u32,
 }
 
-impl Appendix {
+impl WalAppend {
     /// Records the empty raft snapshot with which every log begins, so that etcd replays the log from its first entry.
     pub fn record_empty_snapshot(&mut self) {
         let empty = SnapshotMark { index: 0, term: 0 };
@@ -26,11 +26,11 @@ impl Appendix {
 
 impl Log {
     /// A learner has nobody left to promote it.
-    pub fn can_secede(&self) -> bool {
+    pub fn can_force_single_member(&self) -> bool {
         self.eventual_members.iter().any(|member| member.id == self.member && !member.is_learner)
     }
 
-    pub fn secession(&self) -> Appendix {
+    pub fn force_single(&self) -> WalAppend {
         let (mut checksum, mut bytes) = (self.end.checksum, Vec::new());
         let Position { term, mut index } = self.position;
         // A term of its own, so that no other member's log has different entries at the same positions.
@@ -43,6 +43,6 @@ impl Log {
             bytes.extend(format::frame(format::ENTRY_RECORD, &entry, &mut checksum));
         }
         bytes.extend(format::frame(format::STATE_RECORD, &State { term, vote: 0, committed: index }, &mut checksum));
-        Appendix { file: self.end.file.clone(), offset: self.end.offset, bytes, checksum }
+        WalAppend { file: self.end.file.clone(), offset: self.end.offset, bytes, checksum }
     }
 }

@@ -27,7 +27,7 @@ pub enum Event {
     Published(MemberId, Attributes),
     Version(Version),
     Corruption {
-        accused: MemberId,
+        corrupt_alarm_members: MemberId,
         is_cleared: bool,
     },
     /// A change to users' v2 keys, or the passing of time, which expires some.
@@ -120,7 +120,7 @@ impl Event {
             request.alarm.filter(|alarm| alarm.alarm == proto::CORRUPT_ALARM && alarm.action != proto::LIST_ALARMS)
         {
             return Some(Self::Corruption {
-                accused: MemberId(alarm.member),
+                corrupt_alarm_members: MemberId(alarm.member),
                 is_cleared: alarm.action == proto::CLEAR_ALARM,
             });
         }

@@ -13,7 +13,7 @@ mod replay;
 mod tests;
 mod v2_keys;
 
-pub use self::force_new_cluster::Appendix;
+pub use self::force_new_cluster::WalAppend;
 pub use self::head::{Summary, summarize};
 pub use self::last_file::LastFile;
 pub use self::membership::member_from_json;

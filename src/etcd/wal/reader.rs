@@ -39,7 +39,8 @@ pub struct Log {
     #[serde(skip)]
     pub indexes: Indexes,
     /// Whom an active CORRUPT alarm names, as far as the log still shows.
-    pub accused: BTreeSet<MemberId>,
+    #[serde(rename = "accused")]
+    pub corrupt_alarm_members: BTreeSet<MemberId>,
     pub removed: BTreeSet<MemberId>,
     /// By all of its entries.
     pub(super) eventual_members: Vec<Member>,
@@ -323,16 +324,16 @@ impl Reader {
             return Err(Damage::Incomplete);
         }
         let [committed, eventual] = [log.state.committed, u64::MAX].map(|last| self.membership(&self.snapshot, last));
-        let mut accused = BTreeSet::new();
+        let mut corrupt_alarm_members = BTreeSet::new();
         for (_, event) in events {
             match event {
-                Event::Corruption { accused: id, is_cleared: true } => accused.remove(id),
-                Event::Corruption { accused: id, .. } => accused.insert(*id),
+                Event::Corruption { corrupt_alarm_members: id, is_cleared: true } => corrupt_alarm_members.remove(id),
+                Event::Corruption { corrupt_alarm_members: id, .. } => corrupt_alarm_members.insert(*id),
                 _ => continue,
             };
         }
         Ok(Log {
-            accused,
+            corrupt_alarm_members,
             ids: eventual.members.keys().chain(eventual.turned_down.keys()).copied().collect(),
             version: eventual.version,
             has_had_leader: log.position.term > 1,

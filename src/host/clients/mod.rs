@@ -9,7 +9,7 @@ mod tests;
 mod update;
 
 pub use self::sockets::Socket;
-pub use self::update::{ClientFile, PatroniSignal, Purpose, Repointing};
+pub use self::update::{ClientFile, ClientUpdate, PatroniSignal, Purpose};
 use super::Host;
 use super::exec::{Records, Script, TOO_LARGE};
 use crate::address::Address;
@@ -19,13 +19,13 @@ use crate::model::{BootstrapFiles, System};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
-const SURVEY: Script =
+const FACTS: Script =
     Script::reading(concat!(include_str!("../service/static_pod.lib.sh"), include_str!("facts.sh")), 30);
 const TIME: Script = Script::reading("emit time \"$(date +%s)\"", 30);
 const DETAILS: Script = Script::reading(include_str!("certs_and_dns.sh"), 60);
 
 #[derive(Clone, Debug, Default)]
-pub struct ClientSurvey {
+pub struct ClientHostFacts {
     pub system: System,
     pub programs: Vec<Program>,
     /// The ID of each kube-apiserver process, and its `--etcd-servers`.
@@ -36,8 +36,8 @@ pub struct ClientSurvey {
 
 impl Host {
     /// `rendered` is the file that the operator's template makes.
-    pub async fn survey_clients(&self, rendered: Option<&str>) -> Result<ClientSurvey> {
-        let records = self.run(SURVEY, &[&[BootstrapFiles::PATH], rendered.as_slice()].concat()).await?;
+    pub async fn find_clients(&self, rendered: Option<&str>) -> Result<ClientHostFacts> {
+        let records = self.run(FACTS, &[&[BootstrapFiles::PATH], rendered.as_slice()].concat()).await?;
         if records.text("uid") != "0" {
             let problem = Problem::new("scaleup is not root there").at(&self.name);
             return Err(problem.remedy("Set ansible_become=true, or log in as root."));
@@ -51,14 +51,14 @@ impl Host {
         system.clock.now = records.text("clock").parse().unwrap_or_default();
         let mut programs = detect::programs(&records, rendered);
         for program in &mut programs {
-            let mark = records.get(&format!("mark:{}", Repointing::path(program.kind)));
-            let mark = mark.filter(|mark| Repointing::may_be_for(mark, program));
-            program.unfinished = mark.and_then(Repointing::backups_in);
+            let mark = records.get(&format!("mark:{}", ClientUpdate::path(program.kind)));
+            let mark = mark.filter(|mark| ClientUpdate::may_be_for(mark, program));
+            program.unfinished = mark.and_then(ClientUpdate::backups_in);
             // The restart that was left half done may have been what stopped it.
             program.is_running |= program.unfinished.is_some() && matches!(program.runner, Runner::Units(_));
         }
         let process = |line: &str| line.split_once(' ').map(|(pid, list)| (pid.to_owned(), list.to_owned()));
-        Ok(ClientSurvey {
+        Ok(ClientHostFacts {
             system,
             programs,
             api_servers: records.all("api_server").filter_map(process).collect(),

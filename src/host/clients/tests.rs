@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::update::Repointing;
+use super::update::ClientUpdate;
 use crate::input::proptest_support::check;
 use crate::model::clients::{Endpoint, Syntax};
 
@@ -113,10 +113,10 @@ fn the_first_version_of_the_mark_is_read_and_written() {
     let (mark, backups) =
         (r#"{"version":1,"backups":"/var/backups/scaleup/x/clients/1"}"#, "/var/backups/scaleup/x/clients/1");
     assert_eq!(
-        (Repointing::text(backups, &super::Program::default()), Repointing::backups_in(mark)),
+        (ClientUpdate::text(backups, &super::Program::default()), ClientUpdate::backups_in(mark)),
         (mark.into(), Some(backups.into()))
     );
-    assert_eq!(Repointing::backups_in(r#"{"version":1,"backups":"/etc"}"#), None);
+    assert_eq!(ClientUpdate::backups_in(r#"{"version":1,"backups":"/etc"}"#), None);
 }
 
 #[test]

@@ -23,7 +23,7 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
 /// On a host from before a client's files change until it is healthy with them, or has its old ones back.
 #[derive(Serialize, Deserialize)]
-pub struct Repointing {
+pub struct ClientUpdate {
     version: u32,
     backups: String,
     /// The config of the program that is meant, where a host may have several of its kind.
@@ -40,7 +40,7 @@ pub enum PatroniSignal {
     KillAndRestart,
 }
 
-impl Repointing {
+impl ClientUpdate {
     pub fn path(kind: ProgramKind) -> String {
         format!("/var/lib/scaleup/repointing-{kind}.json")
     }
@@ -80,7 +80,7 @@ impl Host {
     /// Leaves the mark even if there are no files, as a restart is to follow.
     pub async fn put_client_files(&self, program: &Program, files: &[ClientFile], backups: &str) -> Result<()> {
         let mut arguments =
-            vec!["put".into(), backups.into(), Repointing::path(program.kind), Repointing::text(backups, program)];
+            vec!["put".into(), backups.into(), ClientUpdate::path(program.kind), ClientUpdate::text(backups, program)];
         for ClientFile { file, purpose } in files {
             let purpose = match purpose {
                 Purpose::Trust => "trust",
@@ -104,7 +104,7 @@ impl Host {
     }
 
     pub async fn unmark_client(&self, kind: ProgramKind) -> Result<()> {
-        self.unmark(&Repointing::path(kind)).await
+        self.unmark(&ClientUpdate::path(kind)).await
     }
 
     /// The kubelet restarts a pod whose manifest has changed. If it hasn't, name the pod's processes.

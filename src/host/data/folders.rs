@@ -2,7 +2,7 @@
 
 use crate::host::Host;
 use crate::host::exec::Script;
-use crate::model::Installation;
+use crate::model::EtcdInstance;
 use crate::problem::{Problem, Result};
 
 const SET_ASIDE: Script = Script::changing(concat!(include_str!("folders.lib.sh"), include_str!("set_aside.sh")), 1800);
@@ -16,7 +16,7 @@ pub struct SetAside {
     pub log: Option<String>,
 }
 
-impl Installation {
+impl EtcdInstance {
     /// Its `wal-dir`, as the host sees it. Returns `None` if it has none, or if only its container has that folder.
     pub fn separate_log(&self) -> Option<String> {
         let inside = self.absolute(self.settings().get("wal-dir")?);
@@ -56,8 +56,8 @@ impl Host {
     }
 
     /// A restore tool leaves the log in the data folder, where an etcd that has a `wal-dir` would not find it.
-    pub async fn adopt_log(&self, installation: &Installation) -> Result<()> {
-        let Some(log) = installation.separate_log() else { return Ok(()) };
-        self.run(ADOPT_LOG, &[&installation.host_data_dir(), &log]).await.map(drop)
+    pub async fn adopt_log(&self, instance: &EtcdInstance) -> Result<()> {
+        let Some(log) = instance.separate_log() else { return Ok(()) };
+        self.run(ADOPT_LOG, &[&instance.host_data_dir(), &log]).await.map(drop)
     }
 }

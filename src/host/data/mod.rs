@@ -12,12 +12,12 @@ use futures::{Stream, TryStreamExt};
 use super::Host;
 use super::exec::Script;
 use crate::etcd::spool::Spool;
-use crate::etcd::wal::{Appendix, V2Keys};
+use crate::etcd::wal::{V2Keys, WalAppend};
 use crate::model::path::folder_of;
-use crate::model::{File, Installation, RESTORE_FOLDER, StoredFile, Unit};
+use crate::model::{EtcdInstance, File, RESTORE_FOLDER, StoredFile, Unit};
 use crate::problem::{Problem, Result};
 
-const INTAKE: Script = Script::reading(include_str!("catch_up_progress.sh"), 60);
+const CATCH_UP_PROGRESS: Script = Script::reading(include_str!("catch_up_progress.sh"), 60);
 const MODIFIED: Script = Script::reading(include_str!("modified.sh"), 30);
 const APPEND_LOG: Script = Script::changing(include_str!("wal_append.sh"), 1800);
 const REMOVE_SCRATCH: Script = Script::changing(include_str!("remove_scratch.sh"), 60);
@@ -43,25 +43,25 @@ pub struct Unpacking<'a> {
 
 /// What a member that is catching up has taken in so far.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Intake {
+pub struct CatchUpProgress {
     pub stored_bytes: u64,
     /// The file in which the leader's database is arriving, and its size. Each transfer has another.
     pub incoming: Option<(String, u64)>,
 }
 
 /// An installation whose data is what `unpack` has made beside `data_dir`.
-pub fn unpacked_data(data_dir: &str) -> Installation {
+pub fn unpacked_data(data_dir: &str) -> EtcdInstance {
     let mut unit = Unit::default();
     unit.settings.set("data-dir", format!("{data_dir}/{RESTORE_FOLDER}/data"));
-    Installation { unit: Some(unit), process: None }
+    EtcdInstance { unit: Some(unit), process: None }
 }
 
 impl Host {
-    pub async fn intake(&self, data_dir: &str) -> Result<Intake> {
-        let records = self.run(INTAKE, &[data_dir]).await?;
+    pub async fn intake(&self, data_dir: &str) -> Result<CatchUpProgress> {
+        let records = self.run(CATCH_UP_PROGRESS, &[data_dir]).await?;
         let mut words = records.text("incoming").split(' ').skip(1);
         let incoming = words.next().and_then(|size| size.parse().ok()).zip(words.next());
-        Ok(Intake {
+        Ok(CatchUpProgress {
             stored_bytes: records.text("kibibytes").parse::<u64>().unwrap_or(0).saturating_mul(1024),
             incoming: incoming.map(|(size, file)| (file.to_owned(), size)),
         })
@@ -91,7 +91,7 @@ impl Host {
     /// The `stores` are first copied to `backup`. Any `snap_folder` is then emptied, so that etcd replays its whole log.
     pub async fn append_to_log(
         &self,
-        appendix: &Appendix,
+        appendix: &WalAppend,
         stores: &[String],
         backup: &str,
         snap_folder: Option<&str>,

@@ -10,7 +10,7 @@ use crate::etcd::wal::{LastFile, Log, Reader, Remains, Replay, V2Keys};
 use crate::host::Host;
 use crate::host::connections::despite_drops;
 use crate::host::exec::{Records, Script};
-use crate::model::Installation;
+use crate::model::EtcdInstance;
 use crate::problem::Result;
 
 const LIST_LOG: Script = Script::reading(concat!(include_str!("file_stamp.lib.sh"), include_str!("wal_list.sh")), 30);
@@ -47,21 +47,21 @@ type NewReader = fn(Option<&[u8]>) -> Result<Reader, Damage>;
 
 impl Host {
     /// Nothing if there is no log where the installation would look for one.
-    pub async fn read_log(&self, installation: &Installation) -> Result<Option<Result<Log, Damage>>> {
-        let Some(StoredData { log, storage, .. }) = self.read_storage(installation, Extent::Log).await? else {
+    pub async fn read_log(&self, instance: &EtcdInstance) -> Result<Option<Result<Log, Damage>>> {
+        let Some(StoredData { log, storage, .. }) = self.read_storage(instance, Extent::Log).await? else {
             return Ok(None);
         };
         Ok(log.map(|log| storage.damage().cloned().map_or(log, Err)))
     }
 
     /// Nothing if the installation has neither a log nor a database.
-    pub async fn read_storage(&self, installation: &Installation, extent: Extent) -> Result<Option<StoredData>> {
-        despite_drops(|| self.connection.drops(), async || self.read_until_still(installation, extent).await).await
+    pub async fn read_storage(&self, instance: &EtcdInstance, extent: Extent) -> Result<Option<StoredData>> {
+        despite_drops(|| self.connection.drops(), async || self.read_until_still(instance, extent).await).await
     }
 
     /// The v2 keys that the log shows, and whatever damage may hide some.
-    pub async fn read_v2_keys(&self, installation: &Installation) -> Result<(V2Keys, Option<Damage>)> {
-        let listing = self.list_data(&installation.snap_folder(), &installation.log_folder()).await?;
+    pub async fn read_v2_keys(&self, instance: &EtcdInstance) -> Result<(V2Keys, Option<Damage>)> {
+        let listing = self.list_data(&instance.snap_folder(), &instance.log_folder()).await?;
         Ok(match self.read_as_etcd_would(&listing, Reader::with_v2_keys).await?.0 {
             Ok(pass) => {
                 let mut storage = Storage::default();
@@ -76,8 +76,8 @@ impl Host {
         self.run(LIST_LOG, &[snap_folder, log_folder]).await
     }
 
-    async fn read_until_still(&self, installation: &Installation, extent: Extent) -> Result<Option<StoredData>> {
-        let (snap_folder, log_folder) = (installation.snap_folder(), installation.log_folder());
+    async fn read_until_still(&self, instance: &EtcdInstance, extent: Extent) -> Result<Option<StoredData>> {
+        let (snap_folder, log_folder) = (instance.snap_folder(), instance.log_folder());
         let mut before = self.list_data(&snap_folder, &log_folder).await?;
         for _ in 0..MOST_READINGS {
             if !before.has("log") && !before.has("database") {
@@ -237,7 +237,7 @@ impl Host {
     }
 }
 
-impl Installation {
+impl EtcdInstance {
     /// Where its database and raft snapshots are, as the host sees it.
     pub fn snap_folder(&self) -> String {
         format!("{}/member/snap", self.host_data_dir())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::host::Host;
 use crate::host::exec::{Records, Script};
-use crate::model::{Installation, StorageFault};
+use crate::model::{EtcdInstance, StorageFault};
 use crate::problem::{Problem, Result};
 
 const CHECK_STORAGE: Script =
@@ -28,7 +28,7 @@ impl StorageFault {
     }
 }
 
-impl Installation {
+impl EtcdInstance {
     /// The data folder and any log folder of its own, as the host sees them. Those inside a container are left out.
     pub fn host_folders(&self) -> Vec<String> {
         let on_host = |path: String| self.unit.as_ref().map_or(Some(path.clone()), |unit| unit.host_path(&path));
@@ -48,7 +48,7 @@ impl Host {
         faults.first_key_value().map_or(Ok(()), |(folder, fault)| Err(fault.explain(folder).at(&self.name)))
     }
 
-    async fn check_mounts(&self, found: &Installation) -> Result<Records> {
+    async fn check_mounts(&self, found: &EtcdInstance) -> Result<Records> {
         let records = self.check_storage(&found.log_folder(), &found.host_folders()).await?;
         match StorageFault::all_in(&records).iter().find(|(_, fault)| fault.hides_data()) {
             Some((folder, fault)) => Err(fault.explain(folder).at(&self.name)),
@@ -56,12 +56,12 @@ impl Host {
         }
     }
 
-    pub async fn require_mounted(&self, found: &Installation) -> Result<()> {
+    pub async fn require_mounted(&self, found: &EtcdInstance) -> Result<()> {
         self.check_mounts(found).await.map(drop)
     }
 
     /// For a member that must start with the data that it has, which may have gone since the plan was made.
-    pub async fn require_data_to_start(&self, found: &Installation) -> Result<()> {
+    pub async fn require_data_to_start(&self, found: &EtcdInstance) -> Result<()> {
         let Some(unit) = found.unit.as_ref().filter(|_| found.enclosed_folder().is_none()) else { return Ok(()) };
         let records = self.check_mounts(found).await?;
         if records.has("has_log") || unit.settings.get("initial-cluster-state") == Some("existing") {

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::problem::Problem;
-use crate::ssh::{Connection, Exec, ExecError, Password, Sign, last_lines, quote};
+use crate::ssh::{Connection, Exec, ExecError, FirstOutput, Password, last_lines, quote};
 
 /// sudo makes one `%` of two, so a shell that traces its commands can't be taken for sudo asking.
 const PROMPT_OPTION: &str = "[scaleup%%sudo]";
@@ -68,11 +68,11 @@ impl Launcher {
         loop {
             let sign = timeout(deadline, exec.next_sign(offer.map(|_| PROMPT))).await;
             match (sign.map_err(|_| ExecError::TooSlow(deadline))??, offer) {
-                (Sign::Marker, _) => {
+                (FirstOutput::Marker, _) => {
                     offer.filter(|_| is_sent).inspect(|password| password.note_accepted(&self.host));
                     return Ok(Launch::Begun(exec));
                 }
-                (Sign::Prompt, Some(password)) if !is_sent => {
+                (FirstOutput::Prompt, Some(password)) if !is_sent => {
                     // sudo may begin to ask only when its memory of an earlier password runs out.
                     if turn.is_none() {
                         turn = password.turn().await;
@@ -85,7 +85,7 @@ impl Launcher {
                 }
                 // With `passwd_tries=1` it doesn't ask again.
                 (sign, Some(password))
-                    if is_sent && (matches!(sign, Sign::Prompt) || says(&exec, "incorrect password")) =>
+                    if is_sent && (matches!(sign, FirstOutput::Prompt) || says(&exec, "incorrect password")) =>
                 {
                     password.note_refused(&self.host);
                     return Err(self.wrong_password(&self.host).into());

@@ -10,7 +10,7 @@ use crate::address::Address;
 use crate::etcd::{Version, wal};
 use crate::host::Host;
 use crate::host::exec::{Records, Script};
-use crate::model::{DataFolder, Inspection, StorageFault, is_trial_folder};
+use crate::model::{DataFolder, DiskFacts, StorageFault, is_trial_folder};
 use crate::problem::Result;
 
 /// It searches the write-ahead logs, which can be hundreds of megabytes.
@@ -23,7 +23,7 @@ const MOST_REREADS: usize = 4;
 const REREAD_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub struct Inquiry {
+pub struct DiskQuery {
     /// Searched for data, besides the usual places.
     pub data_dirs: Vec<String>,
     pub space_in: Vec<String>,
@@ -36,17 +36,18 @@ impl Host {
         Ok(address.ip().is_some() || !self.run(RESOLVE, &[&address.to_string()]).await?.has("unknown"))
     }
 
-    pub async fn inspect(&self, inquiry: &Inquiry) -> Result<Inspection> {
-        let survey = self.focus.last_survey();
-        let folders: BTreeSet<&String> = inquiry.data_dirs.iter().chain(&inquiry.space_in).collect();
-        let arguments: Vec<String> = (self.focus.neighbours_data().iter().map(|folder| format!("foreign={folder}")))
-            .chain(inquiry.data_dirs.iter().map(|folder| format!("data={folder}")))
-            .chain(inquiry.space_in.iter().map(|folder| format!("space={folder}")))
-            .chain(folders.iter().map(|folder| format!("storage={folder}")))
-            .chain(survey.questions_about_data())
-            .chain(inquiry.programs.iter().map(|path| format!("program={path}")))
-            .chain(inquiry.routes_to.iter().map(|address| format!("route={address}")))
-            .collect();
+    pub async fn inspect(&self, disk_query: &DiskQuery) -> Result<DiskFacts> {
+        let basic_facts = self.selector.last_facts();
+        let folders: BTreeSet<&String> = disk_query.data_dirs.iter().chain(&disk_query.space_in).collect();
+        let arguments: Vec<String> =
+            (self.selector.other_instances_data().iter().map(|folder| format!("foreign={folder}")))
+                .chain(disk_query.data_dirs.iter().map(|folder| format!("data={folder}")))
+                .chain(disk_query.space_in.iter().map(|folder| format!("space={folder}")))
+                .chain(folders.iter().map(|folder| format!("storage={folder}")))
+                .chain(basic_facts.questions_about_data())
+                .chain(disk_query.programs.iter().map(|path| format!("program={path}")))
+                .chain(disk_query.routes_to.iter().map(|address| format!("route={address}")))
+                .collect();
         let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
         let mut records = self.run(INSPECT, &arguments).await?;
         for _ in 0..MOST_REREADS {
@@ -72,17 +73,22 @@ impl Host {
         let version = |path: &String| Some((path.clone(), records.text(&format!("program:{path}")).parse().ok()?));
         let data: Vec<DataFolder> = data.into_values().filter(|folder| !is_trial_folder(&folder.path)).collect();
         let storage_faults = StorageFault::all_in(&records);
-        Ok(Inspection {
-            hidden_data: survey.hidden_data(&records, &storage_faults, &data),
+        Ok(DiskFacts {
+            hidden_data: basic_facts.hidden_data(&records, &storage_faults, &data),
             storage_faults,
-            versions: inquiry.programs.iter().filter_map(version).collect(),
+            versions: disk_query.programs.iter().filter_map(version).collect(),
             kept_programs: records.all("kept_program").filter_map(kept_program).collect(),
-            tenants: inquiry.data_dirs.iter().filter_map(tenant).collect(),
+            tenants: disk_query.data_dirs.iter().filter_map(tenant).collect(),
             package_version: records.text("package").parse().ok(),
             data,
-            free_bytes: inquiry.space_in.iter().filter_map(free).collect(),
-            sources: inquiry.routes_to.iter().filter_map(source).collect(),
-            own_addresses: inquiry.routes_to.iter().filter(|to| records.has(&format!("own:{to}"))).cloned().collect(),
+            free_bytes: disk_query.space_in.iter().filter_map(free).collect(),
+            sources: disk_query.routes_to.iter().filter_map(source).collect(),
+            own_addresses: disk_query
+                .routes_to
+                .iter()
+                .filter(|to| records.has(&format!("own:{to}")))
+                .cloned()
+                .collect(),
         })
     }
 }

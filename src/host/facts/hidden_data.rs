@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use crate::host::exec::Records;
 use crate::model::path::beneath;
 use crate::model::service::standalone;
-use crate::model::{DataFolder, HiddenData, Installation, StorageFault, Survey, Unit};
+use crate::model::{BasicFacts, DataFolder, EtcdInstance, HiddenData, StorageFault, Unit};
 use crate::problem::Problem;
 
-impl Survey {
+impl BasicFacts {
     /// What data_dirs.sh must be asked for `hidden_data`.
     pub fn questions_about_data(&self) -> Vec<String> {
         let stores = &self.system.engine_stores;
-        let own = self.installation.iter().flat_map(Installation::host_folders);
+        let own = self.instance.iter().flat_map(EtcdInstance::host_folders);
         let others = self.other_containers().filter(|one| one.enclosed_folder().is_none());
         (own.chain(stores.iter().cloned()).map(|folder| format!("storage={folder}")))
             .chain(stores.iter().map(|store| format!("volumes={store}")))
@@ -30,9 +30,9 @@ impl Survey {
         let first_gap = |folders: &[String]| {
             folders.iter().find_map(|folder| Some(faults.get(folder).filter(|one| one.hides_data())?.explain(folder)))
         };
-        let found = self.installation.as_ref();
+        let found = self.instance.as_ref();
         let is_running = found.is_some_and(|found| found.process.is_some());
-        if let Some(mut problem) = first_gap(&found.map(Installation::host_folders).unwrap_or_default()) {
+        if let Some(mut problem) = first_gap(&found.map(EtcdInstance::host_folders).unwrap_or_default()) {
             if is_running {
                 problem.remedy = problem.remedy.map(|remedy| format!("Stop its etcd, which runs without it. {remedy}"));
             }
@@ -51,12 +51,12 @@ impl Survey {
     }
 
     /// Those that no unit runs, and that would use the ports of the host's etcd.
-    fn other_containers(&self) -> impl Iterator<Item = Installation> {
-        let is_other = |one: &Installation| {
-            self.installation.as_ref().is_some_and(|own| own.label() != one.label() && own.shares_a_port(one))
+    fn other_containers(&self) -> impl Iterator<Item = EtcdInstance> {
+        let is_other = |one: &EtcdInstance| {
+            self.instance.as_ref().is_some_and(|own| own.label() != one.label() && own.shares_a_port(one))
         };
         let containers = self.units.iter().filter(|unit| unit.is_standalone());
-        containers.map(|unit| Installation { unit: Some(unit.clone()), process: None }).filter(is_other)
+        containers.map(|unit| EtcdInstance { unit: Some(unit.clone()), process: None }).filter(is_other)
     }
 
     fn data_of_another_container(&self, records: &Records) -> Option<Problem> {
@@ -64,10 +64,10 @@ impl Survey {
             let cause = format!("{engine} can't describe its container {id}, which may be an etcd member");
             return Some(Problem::new(cause).remedy(format!("Get `{engine} inspect {id}` to work there.")));
         }
-        let may_have_data = |one: &Installation| {
+        let may_have_data = |one: &EtcdInstance| {
             one.enclosed_folder().is_some() || records.has(&format!("holds_data:{}", one.host_data_dir()))
         };
-        let (own, other) = (self.installation.as_ref()?.label(), self.other_containers().find(may_have_data)?.label());
+        let (own, other) = (self.instance.as_ref()?.label(), self.other_containers().find(may_have_data)?.label());
         let (engine, name) = standalone(&other)?;
         let cause = format!("{own} has no data, but the {engine} container {name} is on the same ports and may have");
         Some(Problem::new(cause).remedy(format!(
@@ -77,7 +77,7 @@ impl Survey {
 
     /// `docker compose down` leaves such data, and so does a container that starts etcd in a way that isn't recognised.
     fn data_of_no_known_container(&self, records: &Records, data: &[DataFolder]) -> Option<Problem> {
-        let units = self.units.iter().chain(self.neighbours.iter().flat_map(|found| &found.unit));
+        let units = self.units.iter().chain(self.other_instances.iter().flat_map(|found| &found.unit));
         let mounts: Vec<_> = units.flat_map(|unit| &unit.container).flat_map(|one| &one.mounts).collect();
         let is_in_use = |folder: &str| {
             let has_it =
@@ -91,7 +91,7 @@ impl Survey {
     }
 }
 
-fn enclosed_data(found: &Installation) -> Option<Problem> {
+fn enclosed_data(found: &EtcdInstance) -> Option<Problem> {
     let (folder, Unit { name, .. }) = (found.enclosed_folder()?, found.unit.as_ref()?);
     let problem = Problem::new(format!("{name} keeps {folder} in no folder of the host, so its data can't be seen"));
     Some(problem.remedy(match standalone(name) {

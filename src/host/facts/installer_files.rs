@@ -6,26 +6,30 @@ use crate::etcd::settings::names_a_file;
 use crate::host::Host;
 use crate::host::exec::{Records, Script};
 use crate::model::path::folder_of;
-use crate::model::{Companions, Installation};
+use crate::model::{EtcdInstance, InstallerFiles};
 use crate::pki::Certificate;
 use crate::problem::Result;
 
-const COMPANIONS: Script =
+const INSTALLER_FILES: Script =
     Script::reading(concat!(include_str!("../data/folders.lib.sh"), include_str!("installer_files.sh")), 30);
 const NAMED_PATHS: Script =
     Script::reading(concat!(include_str!("../data/folders.lib.sh"), include_str!("named_paths.sh")), 30);
 
 impl Host {
-    pub async fn companions(&self, installation: Option<&Installation>, wished: &Settings) -> Result<Companions> {
-        let Some((found, unit)) = installation.and_then(|found| Some((found, found.unit.as_ref()?))) else {
-            return Ok(Companions::default());
+    pub async fn installer_files(
+        &self,
+        instance: Option<&EtcdInstance>,
+        requested: &Settings,
+    ) -> Result<InstallerFiles> {
+        let Some((found, unit)) = instance.and_then(|found| Some((found, found.unit.as_ref()?))) else {
+            return Ok(InstallerFiles::default());
         };
         let certificates = unit.host_path(&found.conf_dir()).unwrap_or_default();
         let beside = unit.config_file.iter().chain(&unit.program).map(|path| folder_of(path));
         let data_dir = found.host_data_dir();
         let arguments: Vec<&str> =
             [&data_dir, certificates.as_str(), "/etc/profile.d"].into_iter().chain(beside).collect();
-        let records = self.run(COMPANIONS, &arguments).await?;
+        let records = self.run(INSTALLER_FILES, &arguments).await?;
         let certificate = |section: Records| {
             let leaf = Certificate::parse_all(section.text("pem").as_bytes()).ok()?.into_iter().next()?;
             Some((leaf, ["certificate", "key"].map(|key| section.text(key).to_owned())))
@@ -34,10 +38,10 @@ impl Host {
             let mode = u32::from_str_radix(section.text("mode"), 8).ok()? & 0o777;
             Some((section.text("helper").to_owned(), section.text("text").to_owned(), mode))
         };
-        let paths = self.named_paths(found, unit.user.as_deref(), wished).await?;
-        Ok(Companions {
+        let paths = self.named_paths(found, unit.user.as_deref(), requested).await?;
+        Ok(InstallerFiles {
             missing_files: paths.all("missing").map(str::to_owned).collect(),
-            missing_wished_files: paths.all("missing_wished").map(str::to_owned).collect(),
+            missing_requested_files: paths.all("missing_wished").map(str::to_owned).collect(),
             has_fixed_log_folder: paths.has("fixed_log_folder"),
             linked_log: records.get("linked_log").map(str::to_owned),
             data_on_other_disk: records.get("data_on_other_disk").map(str::to_owned),
@@ -46,11 +50,11 @@ impl Host {
         })
     }
 
-    async fn named_paths(&self, installation: &Installation, user: Option<&str>, wished: &Settings) -> Result<Records> {
-        let (log, mut files) = (installation.separate_log(), Vec::new());
-        for (record, settings) in [("missing", &installation.settings()), ("missing_wished", wished)] {
+    async fn named_paths(&self, instance: &EtcdInstance, user: Option<&str>, requested: &Settings) -> Result<Records> {
+        let (log, mut files) = (instance.separate_log(), Vec::new());
+        for (record, settings) in [("missing", &instance.settings()), ("missing_wished", requested)] {
             for (key, path) in settings.iter().filter(|(key, path)| names_a_file(key) && !path.is_empty()) {
-                files.extend([record.to_owned(), key.to_owned(), installation.readable_path(path)]);
+                files.extend([record.to_owned(), key.to_owned(), instance.readable_path(path)]);
             }
         }
         if log.is_none() && files.is_empty() {

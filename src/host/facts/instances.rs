@@ -3,11 +3,11 @@
 use crate::etcd::Settings;
 use crate::host::exec::Records;
 use crate::model::config_format::yaml;
-use crate::model::{Editor, Installation, Process, Runtime, Unit};
+use crate::model::{Editor, EtcdInstance, Process, Runtime, Unit};
 
 /// The likeliest first: what runs under the usual units, then anything that runs, then what is set to run.
-pub fn candidates(records: &Records, units: &[Unit]) -> Vec<Installation> {
-    let mut found: Vec<Installation> = records.sections("process").filter_map(|one| running(&one, units)).collect();
+pub fn candidates(records: &Records, units: &[Unit]) -> Vec<EtcdInstance> {
+    let mut found: Vec<EtcdInstance> = records.sections("process").filter_map(|one| running(&one, units)).collect();
     found.sort_by_key(|found| (!found.unit.as_ref().is_some_and(Unit::is_usual), found.unit.is_none()));
     let has_peers = |unit: &Unit| unit.settings.has_routable_peer_url();
     let is_running = |unit: &Unit| found.iter().flat_map(|found| &found.unit).any(|other| other.name == unit.name);
@@ -21,11 +21,11 @@ pub fn candidates(records: &Records, units: &[Unit]) -> Vec<Installation> {
         let is_container = unit.runtime.is_container();
         (!is_private(unit), unit.is_active, unit.is_enabled, has_peers(unit), unit.is_usual(), is_container)
     });
-    found.extend(idle.into_iter().rev().map(|unit| Installation { unit: Some(unit.clone()), process: None }));
+    found.extend(idle.into_iter().rev().map(|unit| EtcdInstance { unit: Some(unit.clone()), process: None }));
     found
 }
 
-fn running(section: &Records, units: &[Unit]) -> Option<Installation> {
+fn running(section: &Records, units: &[Unit]) -> Option<EtcdInstance> {
     let process = process(section)?;
     let is_alike = |unit: &Unit, key: &str| unit.settings.get(key) == process.settings.get(key);
     let owns = |unit: &&Unit| match (unit.runtime == Runtime::StaticPod, section.has("contained")) {
@@ -43,7 +43,7 @@ fn running(section: &Records, units: &[Unit]) -> Option<Installation> {
     }
     let likeness =
         |unit: &&Unit| (unit.is_standalone(), ["listen-peer-urls", "data-dir", "name"].map(|key| is_alike(unit, key)));
-    Some(Installation { unit: units.iter().filter(owns).rev().max_by_key(likeness).cloned(), process: Some(process) })
+    Some(EtcdInstance { unit: units.iter().filter(owns).rev().max_by_key(likeness).cloned(), process: Some(process) })
 }
 
 fn is_in_container(section: &Records, unit: &Unit) -> bool {

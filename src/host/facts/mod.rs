@@ -17,10 +17,10 @@ use super::Host;
 use super::exec::{Records, Script};
 use crate::etcd::Settings;
 use crate::model::env_file::{Dialect, names_a_proxy};
-use crate::model::{Clock, HoldCopies, PackageManager, Runtime, Survey, System, Unit};
+use crate::model::{BasicFacts, Clock, HoldCopies, PackageManager, Runtime, System, Unit};
 use crate::problem::{Problem, Result};
 
-const SURVEY: Script = Script::reading(
+const FACTS: Script = Script::reading(
     concat!(
         include_str!("../service/static_pod.lib.sh"),
         include_str!("../service/container.lib.sh"),
@@ -33,9 +33,9 @@ const SURVEY: Script = Script::reading(
 const FILE_ROUNDS: usize = 4;
 
 impl Host {
-    pub async fn survey(&self) -> Result<Survey> {
+    pub async fn basic_facts(&self) -> Result<BasicFacts> {
         let sent = unix_ms();
-        let records = self.run(SURVEY, &[]).await?;
+        let records = self.run(FACTS, &[]).await?;
         let received = unix_ms();
         let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).at(&self.name).remedy(remedy));
         if records.text("uid") != "0" {
@@ -53,7 +53,10 @@ impl Host {
         let clock = Clock { now: host_ms / 1000, least_lead_ms: host_ms - received, most_lead_ms: host_ms - sent };
         let units = self.units(&records).await?;
         let found = candidates(&records, &units);
-        Ok(Survey { holds: HoldCopies::of(&records), ..self.focus.narrow(system(&records, clock), units, found) })
+        Ok(BasicFacts {
+            holds: HoldCopies::of(&records),
+            ..self.selector.narrow(system(&records, clock), units, found)
+        })
     }
 
     /// The script sends the files that units usually name. Any others are asked for once they are known.

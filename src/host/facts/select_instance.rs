@@ -3,25 +3,25 @@
 use std::cell::{Cell, RefCell};
 
 use crate::etcd::Role;
-use crate::model::{Installation, Survey, System, Unit};
+use crate::model::{BasicFacts, EtcdInstance, System, Unit};
 
 /// Of an etcd on a port that the inventory gives.
 pub const STATED_CLAIM: u8 = 3;
 
 #[derive(Default)]
-pub struct Focus {
+pub struct InstanceSelector {
     /// The client and peer ports that the inventory gives.
     pub stated_ports: Cell<[Option<u16>; 2]>,
     /// Those of each etcd that turned out to belong to another cluster.
     dismissed_ports: RefCell<Vec<u16>>,
     /// As of the last survey.
-    neighbours_data: RefCell<Vec<String>>,
-    last_survey: RefCell<Survey>,
+    other_instances_data: RefCell<Vec<String>>,
+    last_facts: RefCell<BasicFacts>,
 }
 
-impl Focus {
+impl InstanceSelector {
     /// How much speaks for this being the etcd that the inventory means.
-    pub fn claim(&self, found: &Installation) -> u8 {
+    pub fn claim(&self, found: &EtcdInstance) -> u8 {
         let ports = found.ports();
         if self.stated_ports.get().iter().flatten().any(|port| ports.contains(port)) {
             return STATED_CLAIM;
@@ -30,53 +30,54 @@ impl Focus {
             + u8::from(ports.contains(&Role::Client.default_port()))
     }
 
-    pub fn dismiss(&self, found: &Installation) {
+    pub fn dismiss(&self, found: &EtcdInstance) {
         self.dismissed_ports.borrow_mut().extend(found.ports());
     }
 
-    pub fn has_dismissed(&self, found: &Installation) -> bool {
+    pub fn has_dismissed(&self, found: &EtcdInstance) -> bool {
         found.ports().iter().any(|port| self.dismissed_ports.borrow().contains(port))
     }
 
-    pub fn neighbours_data(&self) -> Vec<String> {
-        self.neighbours_data.borrow().clone()
+    pub fn other_instances_data(&self) -> Vec<String> {
+        self.other_instances_data.borrow().clone()
     }
 
-    pub fn last_survey(&self) -> Survey {
-        self.last_survey.borrow().clone()
+    pub fn last_facts(&self) -> BasicFacts {
+        self.last_facts.borrow().clone()
     }
 
     /// `found` has the likeliest first. Those that share a port are taken for one etcd's alternatives, not for neighbours.
-    pub fn narrow(&self, system: System, mut units: Vec<Unit>, found: Vec<Installation>) -> Survey {
-        let is_in_use = |one: &Installation| {
+    pub fn narrow(&self, system: System, mut units: Vec<Unit>, found: Vec<EtcdInstance>) -> BasicFacts {
+        let is_in_use = |one: &EtcdInstance| {
             one.process.is_some()
                 || one
                     .unit
                     .iter()
                     .any(|unit| unit.is_active || unit.is_enabled || unit.settings.has_routable_peer_url())
         };
-        let is_dismissed = |one: &Installation| is_in_use(one) && self.has_dismissed(one);
+        let is_dismissed = |one: &EtcdInstance| is_in_use(one) && self.has_dismissed(one);
         let eligible = || found.iter().filter(|one| !is_dismissed(one));
         let strongest =
             eligible().rev().max_by_key(|one| (self.claim(one) == STATED_CLAIM, is_in_use(one), self.claim(one)));
-        let is_ours = |one: &Installation| !is_dismissed(one) && strongest.is_some_and(|best| best.shares_a_port(one));
-        let installation = found.iter().find(|one| is_ours(one)).or(strongest).cloned();
-        let neighbours: Vec<Installation> = (found.iter())
+        let is_ours = |one: &EtcdInstance| !is_dismissed(one) && strongest.is_some_and(|best| best.shares_a_port(one));
+        let instance = found.iter().find(|one| is_ours(one)).or(strongest).cloned();
+        let other_instances: Vec<EtcdInstance> = (found.iter())
             .filter(|one| is_in_use(one) && !is_ours(one) && !strongest.is_some_and(|best| std::ptr::eq(best, *one)))
             .cloned()
             .collect();
-        units.retain(|unit| !neighbours.iter().flat_map(|one| &one.unit).any(|other| other.name == unit.name));
-        let own_data = installation.as_ref().map(Installation::host_data_dir);
-        let data = neighbours.iter().map(Installation::host_data_dir).filter(|path| Some(path) != own_data.as_ref());
-        self.neighbours_data.replace(data.collect());
-        let runs_beside = |one: &&Installation| {
+        units.retain(|unit| !other_instances.iter().flat_map(|one| &one.unit).any(|other| other.name == unit.name));
+        let own_data = instance.as_ref().map(EtcdInstance::host_data_dir);
+        let data =
+            other_instances.iter().map(EtcdInstance::host_data_dir).filter(|path| Some(path) != own_data.as_ref());
+        self.other_instances_data.replace(data.collect());
+        let runs_beside = |one: &&EtcdInstance| {
             one.process.is_some() && is_ours(one) && Some(one.host_data_dir()) != own_data && !one.is_trial()
         };
-        let is_settled = installation.as_ref().is_some_and(|own| !own.is_trial());
-        let port_sharer = found.iter().find(runs_beside).filter(|_| is_settled).map(Installation::label);
-        let survey = Survey { system, units, installation, neighbours, port_sharer, ..Survey::default() };
-        self.last_survey.replace(survey.clone());
-        survey
+        let is_settled = instance.as_ref().is_some_and(|own| !own.is_trial());
+        let port_sharer = found.iter().find(runs_beside).filter(|_| is_settled).map(EtcdInstance::label);
+        let basic_facts = BasicFacts { system, units, instance, other_instances, port_sharer, ..BasicFacts::default() };
+        self.last_facts.replace(basic_facts.clone());
+        basic_facts
     }
 }
 
@@ -85,28 +86,28 @@ mod tests {
     use super::*;
     use crate::model::Process;
 
-    fn etcd(name: &str, port: u16, is_running: bool) -> Installation {
+    fn etcd(name: &str, port: u16, is_running: bool) -> EtcdInstance {
         let mut unit = Unit { name: name.into(), is_enabled: true, ..Unit::default() };
         unit.settings.set("listen-client-urls", format!("http://localhost:{port}"));
         unit.settings.set("listen-peer-urls", format!("http://localhost:{}", port + 1));
         let process = is_running.then(|| Process { settings: unit.settings.clone(), ..Process::default() });
-        Installation { unit: Some(unit), process }
+        EtcdInstance { unit: Some(unit), process }
     }
 
     #[test]
     fn a_stopped_member_is_not_passed_over_for_a_running_neighbour() {
         let found =
             [etcd("events.service", 2383, true), etcd("own.service", 2379, true), etcd("etcd.service", 2379, false)];
-        let focus = Focus::default();
-        let chosen = |found: &[Installation]| {
-            let survey = focus.narrow(System::default(), Vec::new(), found.to_vec());
-            (survey.installation.map(|found| found.label()).unwrap_or_default(), survey.neighbours.len())
+        let selector = InstanceSelector::default();
+        let chosen = |found: &[EtcdInstance]| {
+            let basic_facts = selector.narrow(System::default(), Vec::new(), found.to_vec());
+            (basic_facts.instance.map(|found| found.label()).unwrap_or_default(), basic_facts.other_instances.len())
         };
         assert_eq!(chosen(&found), ("own.service".into(), 1));
         assert_eq!(chosen(&[found[0].clone(), found[2].clone()]), ("etcd.service".into(), 1));
-        focus.stated_ports.set([Some(2383), None]);
+        selector.stated_ports.set([Some(2383), None]);
         assert_eq!(chosen(&found), ("events.service".into(), 2));
-        focus.dismiss(&found[0]);
+        selector.dismiss(&found[0]);
         assert_eq!(chosen(&found[..1]), (String::new(), 1));
     }
 }

@@ -11,8 +11,8 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use self::protocol::{Answer, Badge, LEASE, Latch, Order};
-use super::{Fleet, Host};
+use self::protocol::{Answer, LEASE, LockOwner, LockSession, Order};
+use super::{Connections, Host};
 use crate::model::Holder;
 use crate::problem::{Problem, Result};
 
@@ -42,8 +42,8 @@ pub struct Lock {
 struct Machine {
     /// More than one if the inventory lists it twice.
     hosts: Vec<Rc<Host>>,
-    badge: Rc<Badge>,
-    latch: RefCell<Option<Latch>>,
+    owner: Rc<LockOwner>,
+    session: RefCell<Option<LockSession>>,
     /// The latest request that it has answered.
     confirmed: Cell<u64>,
 }
@@ -63,43 +63,51 @@ impl Holder {
 
 impl Lock {
     /// A host that can't be locked counts as unreachable. `on_wait` hears of those where earlier work goes on.
-    pub async fn take(fleet: &Fleet, hosts: Vec<Rc<Host>>, on_wait: impl Fn(&str)) -> Result<Self> {
-        let badge = Rc::new(Badge::new()?);
-        let open = async |host: &Rc<Host>| fleet.despite_drops(async || Latch::open_trying(host, &badge).await).await;
+    pub async fn take(connections: &Connections, hosts: Vec<Rc<Host>>, on_wait: impl Fn(&str)) -> Result<Self> {
+        let owner = Rc::new(LockOwner::new()?);
+        let open = async |host: &Rc<Host>| {
+            connections.despite_drops(async || LockSession::open_trying(host, &owner).await).await
+        };
         let (mut by_machine, mut has_all) = (BTreeMap::<String, Machine>::new(), true);
         for (host, opened) in hosts.iter().zip(join_all(hosts.iter().map(open)).await) {
-            let Ok((latch, is_taken)) = opened.map_err(|problem| fleet.give_up(&host.name, problem)) else { continue };
+            let Ok((session, is_taken)) = opened.map_err(|problem| connections.give_up(&host.name, problem)) else {
+                continue;
+            };
             has_all &= is_taken;
-            let entry = by_machine.entry(latch.machine.clone());
-            let machine =
-                Machine { hosts: Vec::new(), badge: badge.clone(), latch: Some(latch).into(), confirmed: Cell::new(0) };
+            let entry = by_machine.entry(session.machine.clone());
+            let machine = Machine {
+                hosts: Vec::new(),
+                owner: owner.clone(),
+                session: Some(session).into(),
+                confirmed: Cell::new(0),
+            };
             entry.or_insert(machine).hosts.push(host.clone());
         }
         let mut lock = Self { machines: by_machine.into_values().collect(), ..Self::default() };
 
         if !has_all {
-            lock.take_in_order(fleet).await?;
+            lock.take_in_order(connections).await?;
         }
-        lock.await_earlier_work(fleet, on_wait).await?;
-        lock.machines.retain(|machine| machine.latch.borrow().is_some());
+        lock.await_earlier_work(connections, on_wait).await?;
+        lock.machines.retain(|machine| machine.session.borrow().is_some());
         Ok(lock)
     }
 
     /// From nothing, and in the same order for everyone, so that of two runs one gets them all.
-    async fn take_in_order(&self, fleet: &Fleet) -> Result<()> {
-        try_join_all(self.machines.iter().map(|machine| machine.acquire(Order::Yield, fleet))).await?;
+    async fn take_in_order(&self, connections: &Connections) -> Result<()> {
+        try_join_all(self.machines.iter().map(|machine| machine.acquire(Order::Yield, connections))).await?;
         for machine in &self.machines {
-            machine.acquire(Order::Take, fleet).await?;
+            machine.acquire(Order::Take, connections).await?;
         }
         Ok(())
     }
 
-    async fn await_earlier_work(&self, fleet: &Fleet, on_wait: impl Fn(&str)) -> Result<()> {
+    async fn await_earlier_work(&self, connections: &Connections, on_wait: impl Fn(&str)) -> Result<()> {
         let (began, mut is_announced) = (Instant::now(), false);
         loop {
             self.renewed_at.set(Some(Instant::now()));
             let answers =
-                try_join_all(self.machines.iter().map(|machine| machine.acquire(Order::Claim, fleet))).await?;
+                try_join_all(self.machines.iter().map(|machine| machine.acquire(Order::Claim, connections))).await?;
             let at_work =
                 self.machines.iter().zip(answers).filter(|(_, answer)| matches!(answer, Some(Answer::Working)));
             let at_work: Vec<&Machine> = at_work.map(|(machine, _)| machine).collect();
@@ -124,8 +132,8 @@ impl Lock {
             Err(problem) = keeping => Err(problem),
             value = work => Ok(value),
         };
-        let latches = self.machines.iter().filter_map(|machine| machine.latch.take());
-        timeout(RELEASE_DEADLINE, join_all(latches.map(Latch::release))).await.ok();
+        let sessions = self.machines.iter().filter_map(|machine| machine.session.take());
+        timeout(RELEASE_DEADLINE, join_all(sessions.map(LockSession::release))).await.ok();
         result.map_err(|problem| problem.context("the lock was lost"))
     }
 
@@ -167,7 +175,7 @@ impl Lock {
                         .problem(format!("another run has taken it: {holder}"))
                         .remedy("Let it finish."));
                 }
-                _ => drop(machine.latch.take()),
+                _ => drop(machine.session.take()),
             }
         }
     }
@@ -179,29 +187,29 @@ impl Machine {
     }
 
     /// The latch is kept only if it answers.
-    async fn ask(&self, mut latch: Latch, order: Order) -> Result<Answer> {
-        let answer = latch.ask(order).await?;
+    async fn ask(&self, mut session: LockSession, order: Order) -> Result<Answer> {
+        let answer = session.ask(order).await?;
         if let Answer::Held { claim } = &answer {
             self.hosts.iter().for_each(|host| host.claim.borrow_mut().clone_from(claim));
         }
-        self.latch.replace(Some(latch));
+        self.session.replace(Some(session));
         Ok(answer)
     }
 
     /// Before the run has begun. Nothing if the machine has been given up.
-    async fn acquire(&self, order: Order, fleet: &Fleet) -> Result<Option<Answer>> {
-        let Some(latch) = self.latch.take() else { return Ok(None) };
+    async fn acquire(&self, order: Order, connections: &Connections) -> Result<Option<Answer>> {
+        let Some(session) = self.session.take() else { return Ok(None) };
         let anew = async || {
-            let mut latch = Latch::open(&self.hosts[0], &self.badge).await?;
+            let mut session = LockSession::open(&self.hosts[0], &self.owner).await?;
             if matches!(order, Order::Yield) {
-                return self.ask(latch, order).await;
+                return self.ask(session, order).await;
             }
-            match latch.ask(Order::Take).await? {
-                Answer::Taken => self.ask(latch, order).await,
+            match session.ask(Order::Take).await? {
+                Answer::Taken => self.ask(session, order).await,
                 refusal => Ok(refusal),
             }
         };
-        let answer = match self.ask(latch, order).await {
+        let answer = match self.ask(session, order).await {
             Err(_) => anew().await,
             answer => answer,
         };
@@ -211,18 +219,18 @@ impl Machine {
             )),
             Ok(answer) => Ok(Some(answer)),
             Err(problem) => {
-                self.hosts.iter().for_each(|host| fleet.give_up(&host.name, problem.clone()));
+                self.hosts.iter().for_each(|host| connections.give_up(&host.name, problem.clone()));
                 Ok(None)
             }
         }
     }
 
     async fn renew(&self) -> Result<Answer> {
-        if let Some(latch) = self.latch.take()
-            && let Ok(answer) = self.ask(latch, Order::Renew).await
+        if let Some(session) = self.session.take()
+            && let Ok(answer) = self.ask(session, Order::Renew).await
         {
             return Ok(answer);
         }
-        self.ask(Latch::open(&self.hosts[0], &self.badge).await?, Order::Retake).await
+        self.ask(LockSession::open(&self.hosts[0], &self.owner).await?, Order::Retake).await
     }
 }

@@ -40,42 +40,42 @@ pub enum Answer {
 }
 
 /// What a run shows a host.
-pub struct Badge {
+pub struct LockOwner {
     id: String,
     description: String,
 }
 
-impl Badge {
+impl LockOwner {
     pub fn new() -> Result<Self> {
         let description = serde_json::to_string(&Holder::this_run()).map_err(Problem::new)?;
         Ok(Self { id: pki::random_hex(16)?, description })
     }
 }
 
-pub struct Latch {
+pub struct LockSession {
     exec: Exec,
     /// The same for every operator, whatever an inventory calls the host.
     pub machine: String,
 }
 
-impl Latch {
-    pub async fn open(host: &Rc<Host>, badge: &Badge) -> Result<Self> {
-        Self::start(host, badge, "").await
+impl LockSession {
+    pub async fn open(host: &Rc<Host>, owner: &LockOwner) -> Result<Self> {
+        Self::start(host, owner, "").await
     }
 
     /// Takes the lock too if it is free, and says whether it was.
-    pub async fn open_trying(host: &Rc<Host>, badge: &Badge) -> Result<(Self, bool)> {
-        let mut latch = Self::start(host, badge, "try").await?;
-        let is_taken = latch.exchange(None).await? == "taken";
-        Ok((latch, is_taken))
+    pub async fn open_trying(host: &Rc<Host>, owner: &LockOwner) -> Result<(Self, bool)> {
+        let mut session = Self::start(host, owner, "try").await?;
+        let is_taken = session.exchange(None).await? == "taken";
+        Ok((session, is_taken))
     }
 
-    async fn start(host: &Rc<Host>, badge: &Badge, first_order: &str) -> Result<Self> {
+    async fn start(host: &Rc<Host>, owner: &LockOwner, first_order: &str) -> Result<Self> {
         let exec =
-            host.start(LOCK, &[&badge.id, &badge.description, &LEASE.as_secs().to_string(), first_order]).await?;
-        let mut latch = Self { exec, machine: String::new() };
-        latch.machine = latch.exchange(None).await?.strip_prefix("machine ").ok_or_else(not_root)?.to_owned();
-        Ok(latch)
+            host.start(LOCK, &[&owner.id, &owner.description, &LEASE.as_secs().to_string(), first_order]).await?;
+        let mut session = Self { exec, machine: String::new() };
+        session.machine = session.exchange(None).await?.strip_prefix("machine ").ok_or_else(not_root)?.to_owned();
+        Ok(session)
     }
 
     pub async fn ask(&mut self, order: Order) -> Result<Answer> {

@@ -170,11 +170,11 @@ impl Host {
             && !steps.iter().any(|step| matches!(step, Step::Switch(Switch::Restore { .. })));
         let mut others = String::new();
         if needs_data || is_pod(unit) || turns_to_pod {
-            let survey = self.survey().await?;
-            if let Some(found) = survey.installation.as_ref().filter(|found| needs_data && found.label() == unit) {
+            let basic_facts = self.basic_facts().await?;
+            if let Some(found) = basic_facts.instance.as_ref().filter(|found| needs_data && found.label() == unit) {
                 self.require_data_to_start(found).await?;
             }
-            others = survey.processes_other_than(unit);
+            others = basic_facts.processes_other_than(unit);
         }
         let mut arguments = vec![unit, &others];
         for step in steps {
@@ -216,9 +216,9 @@ impl Host {
         if !is_pod(unit) {
             return Ok(state);
         }
-        let survey = self.survey().await?;
-        let main_pid = survey.process_of(unit).map(|process| process.pid);
-        let is_enabled = survey.units.iter().any(|one| one.name == unit && one.is_enabled);
+        let basic_facts = self.basic_facts().await?;
+        let main_pid = basic_facts.process_of(unit).map(|process| process.pid);
+        let is_enabled = basic_facts.units.iter().any(|one| one.name == unit && one.is_enabled);
         Ok(ServiceState { is_enabled, is_down: main_pid.is_none(), main_pid, ..state })
     }
 

@@ -82,7 +82,7 @@ impl Syntax {
         let (range, replacement) = match self.slot(text)? {
             Slot::Commas(piece) => {
                 let separator = if text[piece.value.clone()].contains(", ") { ", " } else { "," };
-                piece.holding(text, &entries.join(separator))
+                piece.certificate_file(text, &entries.join(separator))
             }
             Slot::FlowList(items) => flow_list(text, &items, entries),
             Slot::BlockList(items) => block_list(text, &items, entries),
@@ -158,7 +158,7 @@ impl Piece {
     }
 
     /// What to replace, and with what. A plain scalar gains quotes if YAML would take the new value for its syntax.
-    fn holding(&self, text: &str, value: &str) -> (Range<usize>, String) {
+    fn certificate_file(&self, text: &str, value: &str) -> (Range<usize>, String) {
         let needs_quotes = |(start, is_in_flow): &(usize, bool)| {
             *is_in_flow && value.contains([',', '[']) || *start == self.value.start && value.starts_with('[')
         };
@@ -176,7 +176,7 @@ impl Piece {
     /// An item that is quoted as this one is.
     fn sibling(&self, text: &str, value: &str) -> String {
         let quote = &text[self.with_quotes().start..self.value.start];
-        format!("{quote}{}{quote}", self.holding(text, value).1)
+        format!("{quote}{}{quote}", self.certificate_file(text, value).1)
     }
 }
 

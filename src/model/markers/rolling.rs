@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::etcd::{MemberId, Version};
 use crate::model::path::beneath;
-use crate::model::{BACKUP_ROOT, FirstVersion, Runtime, Survey};
+use crate::model::{BACKUP_ROOT, BasicFacts, FirstVersion, Runtime};
 use crate::pki::Certificate;
 
 /// On a host from before a roll's first change there, until its member is healthy with it or has been put back.
@@ -66,16 +66,16 @@ impl Rolling {
         serde_json::from_slice::<Self>(content).ok().filter(|mark| beneath(&mark.backups, BACKUP_ROOT).is_some())
     }
 
-    pub fn process_in(survey: &Survey) -> Option<String> {
-        Some(format!("{} {}", survey.system.boot, survey.installation.as_ref()?.process.as_ref()?.pid))
+    pub fn process_in(basic_facts: &BasicFacts) -> Option<String> {
+        Some(format!("{} {}", basic_facts.system.boot, basic_facts.instance.as_ref()?.process.as_ref()?.pid))
     }
 
     pub fn is_to_next_series(&self) -> bool {
         self.after.etcd_version.without_patch() > self.before.etcd_version
     }
 
-    pub fn has_same_process(&self, survey: &Survey) -> bool {
-        self.process.is_some() && self.process == Self::process_in(survey)
+    pub fn has_same_process(&self, basic_facts: &BasicFacts) -> bool {
+        self.process.is_some() && self.process == Self::process_in(basic_facts)
     }
 }
 

@@ -51,7 +51,8 @@ pub struct Unit {
     /// The files that make it up, other than a package's.
     pub own_files: Vec<UnitFile>,
     /// Other manifests that define the same pod. The kubelet may run any of them.
-    pub twins: Vec<String>,
+    #[serde(rename = "twins")]
+    pub duplicate_manifests: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -34,7 +34,7 @@ impl Unit {
         let mut units: Vec<(_, Self)> = Vec::new();
         for (identity, unit) in pods {
             match units.iter_mut().find(|(known, _)| *known == identity) {
-                Some((_, first)) => first.twins.extend(unit.is_active.then_some(unit.name)),
+                Some((_, first)) => first.duplicate_manifests.extend(unit.is_active.then_some(unit.name)),
                 None => units.push((identity, unit)),
             }
         }

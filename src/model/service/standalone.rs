@@ -1,6 +1,6 @@
 //! A container that docker or podman runs with no unit, as compose leaves it.
 
-use crate::model::{Installation, Runtime, Unit};
+use crate::model::{EtcdInstance, Runtime, Unit};
 
 impl Unit {
     pub fn is_standalone(&self) -> bool {
@@ -18,8 +18,8 @@ impl Unit {
             }
     }
 
-    pub fn as_installed(&self) -> Installation {
-        Installation { unit: Some(self.clone()), process: None }
+    pub fn as_installed(&self) -> EtcdInstance {
+        EtcdInstance { unit: Some(self.clone()), process: None }
     }
 }
 

@@ -75,7 +75,10 @@ fn a_manifest_gives_its_flags_or_its_shells_env_file_and_a_copy_is_its_twin() {
     let [flags, shell] = &Unit::of_manifests(manifests, &lookup(&[("/out/conf", "export ETCD_NAME='b'")]))[..] else {
         panic!("two pods run etcd")
     };
-    assert_eq!((listed(&flags.settings), &flags.twins[..]), ("name=a".into(), &["/k/m/etcd.yaml.bak".into()][..]));
+    assert_eq!(
+        (listed(&flags.settings), &flags.duplicate_manifests[..]),
+        ("name=a".into(), &["/k/m/etcd.yaml.bak".into()][..])
+    );
     assert_eq!(flags.config_file.as_deref(), Some("/k/scaleup-waiting/etcd.yaml"));
     assert_eq!((listed(&shell.settings), shell.config_file.as_deref()), ("name=b".into(), Some("/out/conf")));
 }

@@ -7,15 +7,15 @@ use futures::future::join_all;
 
 use crate::address::Address;
 use crate::etcd::{Member, Role};
-use crate::host::Fleet;
-use crate::model::{Account, HostFacts, Observed, Seat};
+use crate::host::Connections;
+use crate::model::{HostFacts, LocalView, Observed, ObservedMember};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 pub type Hosts = BTreeMap<String, Observed<HostFacts>>;
 
-pub struct Usher<'a> {
-    wish: &'a Wish,
+pub struct MemberHostMatcher<'a> {
+    spec: &'a ClusterSpec,
     hosts: &'a Hosts,
     /// Where each host that could not be seen was looked for.
     dialled: BTreeMap<&'a str, Vec<IpAddr>>,
@@ -23,72 +23,75 @@ pub struct Usher<'a> {
     resolved: BTreeMap<Address, Vec<IpAddr>>,
 }
 
-impl<'a> Usher<'a> {
-    pub async fn new(wish: &'a Wish, hosts: &'a Hosts, fleet: &Fleet) -> Self {
-        let unseen = wish.hosts().filter(|(name, _)| hosts.get(*name).is_none_or(|facts| facts.known().is_none()));
+impl<'a> MemberHostMatcher<'a> {
+    pub async fn new(spec: &'a ClusterSpec, hosts: &'a Hosts, connections: &Connections) -> Self {
+        let unseen = spec.hosts().filter(|(name, _)| hosts.get(*name).is_none_or(|facts| facts.known().is_none()));
         let dialled =
-            join_all(unseen.map(async |(name, host)| (name.as_str(), fleet.addresses_of(&host.access).await))).await;
-        let members = hosts.values().filter_map(|facts| facts.known()?.account()).flat_map(|account| account.members);
+            join_all(unseen.map(async |(name, host)| (name.as_str(), connections.addresses_of(&host.access).await)))
+                .await;
+        let members =
+            hosts.values().filter_map(|facts| facts.known()?.local_view()).flat_map(|local_view| local_view.members);
         let peers: BTreeSet<Address> = members
             .filter(|_| !dialled.is_empty())
             .filter_map(Member::routable_peer_url)
             .map(|url| url.address)
             .collect();
         let resolved =
-            join_all(peers.into_iter().map(async |peer| (peer.clone(), fleet.look_up(&peer.to_string()).await))).await;
-        Self { wish, hosts, dialled: dialled.into_iter().collect(), resolved: resolved.into_iter().collect() }
+            join_all(peers.into_iter().map(async |peer| (peer.clone(), connections.look_up(&peer.to_string()).await)))
+                .await;
+        Self { spec, hosts, dialled: dialled.into_iter().collect(), resolved: resolved.into_iter().collect() }
     }
 
     /// `member` is one of those in the account that `teller` gives.
-    pub fn seat(&self, teller: &str, account: &Account<'_>, member: &Member) -> Seat {
+    pub fn observed(&self, teller: &str, local_view: &LocalView<'_>, member: &Member) -> ObservedMember {
         let host = match member.routable_peer_url() {
-            Some(url) => self.host_of(account, member, &url.address),
-            None => (member.id == account.member).then_some(teller),
+            Some(url) => self.host_of(local_view, member, &url.address),
+            None => (member.id == local_view.member).then_some(teller),
         };
         let answer = match host.and_then(|host| self.hosts.get(host)) {
             None => Observed::Unknown(Problem::new("it does not answer")),
             Some(Observed::Unknown(problem)) => Observed::Unknown(problem.clone()),
-            Some(Observed::Known(facts)) => match facts.answer().filter(|_| claims(facts, account, member)) {
+            Some(Observed::Known(facts)) => match facts.answer().filter(|_| claims(facts, local_view, member)) {
                 Some(answer) => Observed::Known(answer.clone()),
-                None => Observed::Unknown(why_silent(facts, account, member)),
+                None => Observed::Unknown(why_silent(facts, local_view, member)),
             },
         };
         let facts = host.and_then(|host| self.hosts.get(host)?.known());
         let has_confirmed_record = facts.and_then(has_confirmed_record) == Some(true);
         let may_be_well = facts.is_none_or(|facts| {
-            let has_own_data = facts.account().is_none() || claims(facts, account, member);
+            let has_own_data = facts.local_view().is_none() || claims(facts, local_view, member);
             facts.runs_etcd() && facts.holds_used_data() && facts.damage().is_none() && has_own_data
         });
-        Seat {
+        ObservedMember {
             member: member.clone(),
             host: host.map(str::to_owned),
             answer,
-            fingerprint: None,
+            kv_hash: None,
             may_be_well,
             has_confirmed_record,
         }
     }
 
-    fn host_of(&self, account: &Account<'_>, member: &Member, address: &Address) -> Option<&str> {
+    fn host_of(&self, local_view: &LocalView<'_>, member: &Member, address: &Address) -> Option<&str> {
         let evidence = |name: &str, facts: &Observed<HostFacts>| {
-            let (wish, facts) = (self.wish.host(name)?, facts.known());
-            let is_claimed = facts.is_some_and(|facts| claims(facts, account, member));
+            let (spec, facts) = (self.spec.host(name)?, facts.known());
+            let is_claimed = facts.is_some_and(|facts| claims(facts, local_view, member));
             let is_at_address =
-                wish.stated_address().as_ref() == Some(address) || facts.is_some_and(|facts| facts.answers_to(address));
+                spec.stated_address().as_ref() == Some(address) || facts.is_some_and(|facts| facts.answers_to(address));
             let is_dialled_there = self
                 .dialled
                 .get(name)
                 .into_iter()
                 .flatten()
                 .any(|ip| self.resolved.get(address).is_some_and(|known| known.contains(ip)))
-                || [name, &wish.access.destination.host].iter().any(|text| text.parse().as_ref() == Ok(address));
+                || [name, &spec.access.destination.host].iter().any(|text| text.parse().as_ref() == Ok(address));
             // A host that is seen to be elsewhere only shares a name with the member, which may be alive.
-            let is_namesake = wish.name.as_deref().unwrap_or(name) == member.name
-                && (facts.is_none() || self.wish.orders.replace.contains(name));
+            let is_namesake = spec.name.as_deref().unwrap_or(name) == member.name
+                && (facts.is_none() || self.spec.run_options.replace.contains(name));
             // A clone answers just as its original does; only the address tells them apart.
             let is_answering = is_claimed && facts.is_some_and(|facts| facts.answer().is_some());
             let signs = [is_answering, is_at_address, is_claimed, is_dialled_there, is_namesake];
-            signs.contains(&true).then_some((signs, self.wish.members.contains_key(name)))
+            signs.contains(&true).then_some((signs, self.spec.members.contains_key(name)))
         };
         let weighed = self.hosts.iter().rev().filter_map(|(name, facts)| Some((evidence(name, facts)?, name)));
         weighed.max_by_key(|(evidence, _)| *evidence).map(|(_, name)| name.as_str())
@@ -96,30 +99,30 @@ impl<'a> Usher<'a> {
 }
 
 /// Whether a host bears out that it is `member`. A survivor keeps its IDs through a recovery, but drops the teller.
-pub fn claims(facts: &HostFacts, account: &Account<'_>, member: &Member) -> bool {
+pub fn claims(facts: &HostFacts, local_view: &LocalView<'_>, member: &Member) -> bool {
     // Members that serve together may disagree on a peer URL. Unrelated clusters with the same IDs share no member.
-    let serves_with_them = |own: &Account<'_>| {
+    let serves_with_them = |own: &LocalView<'_>| {
         facts.serves()
-            && (own.cluster, own.member) == (account.cluster, member.id)
-            && own.shares_a_member(account.members)
+            && (own.cluster, own.member) == (local_view.cluster, member.id)
+            && own.shares_a_member(local_view.members)
     };
-    facts.account().is_some_and(|own| own.is_of(account.cluster, member) || serves_with_them(&own))
-        && !facts.disowns(account.member)
+    facts.local_view().is_some_and(|own| own.is_of(local_view.cluster, member) || serves_with_them(&own))
+        && !facts.disowns(local_view.member)
 }
 
 /// Whether a member lists itself at the peer URLs that its settings give.
 fn has_confirmed_record(facts: &HostFacts) -> Option<bool> {
-    let (account, urls) = (facts.account()?, facts.installation()?.settings().advertised(Role::Peer));
-    let record = account.own_record()?;
+    let (local_view, urls) = (facts.local_view()?, facts.instance()?.settings().advertised(Role::Peer));
+    let record = local_view.own_record()?;
     Some(urls.len() == record.peer_urls.len() && urls.iter().all(|url| record.is_at(url)))
 }
 
-fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Problem {
+fn why_silent(facts: &HostFacts, local_view: &LocalView<'_>, member: &Member) -> Problem {
     match (&facts.answer, &facts.log) {
         _ if let Some(hidden) = facts.hidden_data() => hidden.problem.clone(),
         _ if !facts.holds_used_data() => Problem::new("its host has no data"),
         _ if let Some(damage) = facts.damage() => Problem::new(format!("its data is damaged: {damage}")),
-        _ if facts.account().is_some() && !claims(facts, account, member) => {
+        _ if facts.local_view().is_some() && !claims(facts, local_view, member) => {
             Problem::new("the data on its host is not this member's")
         }
         (_, Some(Ok(log))) if log.is_of_first_start() => {
@@ -132,6 +135,10 @@ fn why_silent(facts: &HostFacts, account: &Account<'_>, member: &Member) -> Prob
 
 /// For made-up hosts, whose names must not be looked up.
 #[cfg(test)]
-pub fn identify_offline(wish: &Wish, hosts: &Hosts) -> Result<crate::model::Cluster, crate::model::NoCluster> {
-    super::identify(wish, hosts, &Usher { wish, hosts, dialled: BTreeMap::new(), resolved: BTreeMap::new() })
+pub fn identify_offline(spec: &ClusterSpec, hosts: &Hosts) -> Result<crate::model::Cluster, crate::model::NoCluster> {
+    super::identify(
+        spec,
+        hosts,
+        &MemberHostMatcher { spec, hosts, dialled: BTreeMap::new(), resolved: BTreeMap::new() },
+    )
 }

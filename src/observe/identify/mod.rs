@@ -5,16 +5,16 @@
 mod instance;
 pub mod member_hosts;
 
-use self::member_hosts::{Hosts, Usher, claims};
-use crate::model::{Account, Cluster, HostFacts, NoCluster, Observed, Seat};
-use crate::spec::Wish;
+use self::member_hosts::{Hosts, MemberHostMatcher, claims};
+use crate::model::{Cluster, HostFacts, LocalView, NoCluster, Observed, ObservedMember};
+use crate::spec::ClusterSpec;
 use crate::wording::joined;
 
 /// The cluster as one host tells it.
 struct Candidate<'a> {
     name: &'a str,
     facts: &'a HostFacts,
-    account: Account<'a>,
+    local_view: LocalView<'a>,
     cluster: Cluster,
     /// The hosts whose etcd or data bears it out.
     witnesses: Vec<String>,
@@ -22,51 +22,60 @@ struct Candidate<'a> {
     is_trusted: bool,
 }
 
-pub fn identify(wish: &Wish, hosts: &Hosts, usher: &Usher<'_>) -> Result<Cluster, NoCluster> {
+pub fn identify(spec: &ClusterSpec, hosts: &Hosts, matcher: &MemberHostMatcher<'_>) -> Result<Cluster, NoCluster> {
     let all: Vec<Candidate<'_>> =
-        hosts.iter().filter_map(|(name, facts)| Candidate::new(wish, hosts, usher, name, facts.known()?)).collect();
+        hosts.iter().filter_map(|(name, facts)| Candidate::new(spec, hosts, matcher, name, facts.known()?)).collect();
     let current = || all.iter().filter(|one| !all.iter().any(|other| other.outdates(one)));
     let best = current()
         .max_by_key(|one| {
-            (one.rank(wish), one.facts.answer().map(|answer| answer.status.is_leader()), one.is_routable())
+            (one.rank(spec), one.facts.answer().map(|answer| answer.status.is_leader()), one.is_routable())
         })
         .ok_or(NoCluster::NoneRunning)?;
     let mut sides: Vec<String> =
-        current().filter(|one| one.rivals(best, wish)).chain([best]).map(|one| joined(&one.witnesses, ", ")).collect();
+        current().filter(|one| one.rivals(best, spec)).chain([best]).map(|one| joined(&one.witnesses, ", ")).collect();
     sides.sort();
     sides.dedup();
     if sides.len() == 1 { Ok(best.cluster.clone()) } else { Err(NoCluster::Several(sides)) }
 }
 
 impl<'a> Candidate<'a> {
-    fn new(wish: &Wish, hosts: &Hosts, usher: &Usher<'_>, name: &'a str, facts: &'a HostFacts) -> Option<Self> {
-        let account = facts.account()?;
-        let is_localhost = account.own_record()?.routable_peer_url().is_none();
+    fn new(
+        spec: &ClusterSpec,
+        hosts: &Hosts,
+        matcher: &MemberHostMatcher<'_>,
+        name: &'a str,
+        facts: &'a HostFacts,
+    ) -> Option<Self> {
+        let local_view = facts.local_view()?;
+        let is_localhost = local_view.own_record()?.routable_peer_url().is_none();
         // An untouched instance is the cluster only when no real one can be hiding on an established host.
         let may_hold_cluster = |facts: &Observed<HostFacts>| facts.known().is_none_or(HostFacts::holds_used_data);
         let is_last_resort = || {
             facts.answer().is_some()
-                && !hosts.iter().any(|(other, facts)| !is_only_new(wish, other) && may_hold_cluster(facts))
+                && !hosts.iter().any(|(other, facts)| !is_only_new(spec, other) && may_hold_cluster(facts))
         };
-        if is_localhost && is_only_new(wish, name) || !facts.holds_used_data() && !is_last_resort() {
+        if is_localhost && is_only_new(spec, name) || !facts.holds_used_data() && !is_last_resort() {
             return None;
         }
-        let seats: Vec<Seat> = account.members.iter().map(|member| usher.seat(name, &account, member)).collect();
-        let bears_out = |seat: &Seat| {
-            let host = seat.host.as_ref()?;
-            claims(hosts.get(host)?.known()?, &account, &seat.member).then(|| host.clone())
+        let members: Vec<ObservedMember> =
+            local_view.members.iter().map(|member| matcher.observed(name, &local_view, member)).collect();
+        let bears_out = |observed: &ObservedMember| {
+            let host = observed.host.as_ref()?;
+            claims(hosts.get(host)?.known()?, &local_view, &observed.member).then(|| host.clone())
         };
-        let mut witnesses: Vec<String> = seats.iter().filter_map(bears_out).collect();
+        let mut witnesses: Vec<String> = members.iter().filter_map(bears_out).collect();
         witnesses.sort();
-        let is_suspect = wish.orders.replace.contains(name) || wish.host(name).is_some_and(|host| host.is_broken);
-        let by_status = seats.iter().filter_map(Seat::status).flat_map(|status| &status.accused);
-        let accused = by_status.chain(facts.log().into_iter().flat_map(|log| &log.accused)).copied().collect();
-        let cluster = Cluster { id: account.cluster, seats, accused, ..Cluster::default() };
-        Some(Self { name, facts, account, cluster, witnesses, is_trusted: !is_suspect })
+        let is_suspect = spec.run_options.replace.contains(name) || spec.host(name).is_some_and(|host| host.is_broken);
+        let by_status =
+            members.iter().filter_map(ObservedMember::status).flat_map(|status| &status.corrupt_alarm_members);
+        let corrupt_alarm_members =
+            by_status.chain(facts.log().into_iter().flat_map(|log| &log.corrupt_alarm_members)).copied().collect();
+        let cluster = Cluster { id: local_view.cluster, members, corrupt_alarm_members, ..Cluster::default() };
+        Some(Self { name, facts, local_view, cluster, witnesses, is_trusted: !is_suspect })
     }
 
-    fn rank(&self, wish: &Wish) -> (bool, bool, usize, usize) {
-        let established = self.witnesses.iter().filter(|host| is_established(wish, host)).count();
+    fn rank(&self, spec: &ClusterSpec) -> (bool, bool, usize, usize) {
+        let established = self.witnesses.iter().filter(|host| is_established(spec, host)).count();
         (self.facts.holds_used_data(), self.is_trusted, established, self.witnesses.len())
     }
 
@@ -75,8 +84,8 @@ impl<'a> Candidate<'a> {
         let position = |one: &Self| one.facts.log().map(|log| log.position);
         let is_further = other.is_disowned_by(self) || position(self) > position(other);
         !other.facts.serves()
-            && self.account.cluster == other.account.cluster
-            && self.account.shares_a_member(other.account.members)
+            && self.local_view.cluster == other.local_view.cluster
+            && self.local_view.shares_a_member(other.local_view.members)
             && !self.is_disowned_by(other)
             && (self.facts.serves() || self.is_trusted && is_further)
     }
@@ -86,36 +95,36 @@ impl<'a> Candidate<'a> {
         other
             .facts
             .log()
-            .is_some_and(|log| log.cluster == self.account.cluster && log.removed.contains(&self.account.member))
+            .is_some_and(|log| log.cluster == self.local_view.cluster && log.removed.contains(&self.local_view.member))
     }
 
     /// After a restore, or with a majority left behind by a recovery, only the operator knows which side is right.
-    fn rivals(&self, best: &Self, wish: &Wish) -> bool {
+    fn rivals(&self, best: &Self, spec: &ClusterSpec) -> bool {
         let (serves, best_serves) = (self.facts.serves(), best.facts.serves());
-        let is_wanted = wish.members.contains_key(self.name);
+        let is_wanted = spec.members.contains_key(self.name);
         let has_a_case = match is_wanted {
             true => serves || !best_serves || best.is_disowned_by(self),
             // A host that has left may well run some other cluster by now.
-            false => serves && !(best_serves && best.witnesses.iter().any(|host| is_established(wish, host))),
+            false => serves && !(best_serves && best.witnesses.iter().any(|host| is_established(spec, host))),
         };
         let is_in_earnest = self.is_routable() && self.is_trusted && has_a_case;
         // Whatever the groups and flags say, a localhost etcd that is stopped or on a member's host is not enough.
         let is_usurped =
-            self.is_routable() && !best.is_routable() && (!best_serves || self.cluster.seat_of(best.name).is_some());
+            self.is_routable() && !best.is_routable() && (!best_serves || self.cluster.member_on(best.name).is_some());
         let is_minor_leaver = !is_wanted && (serves, self.is_routable()) < (best_serves, best.is_routable());
-        let is_level = self.rank(wish) == best.rank(wish) && !is_minor_leaver;
+        let is_level = self.rank(spec) == best.rank(spec) && !is_minor_leaver;
         !best.witnesses.iter().any(|host| host == self.name) && (is_level || is_in_earnest || is_usurped)
     }
 
     fn is_routable(&self) -> bool {
-        self.account.own_record().is_some_and(|record| record.routable_peer_url().is_some())
+        self.local_view.own_record().is_some_and(|record| record.routable_peer_url().is_some())
     }
 }
 
-fn is_only_new(wish: &Wish, name: &str) -> bool {
-    wish.members.get(name).is_some_and(|member| member.is_only_new)
+fn is_only_new(spec: &ClusterSpec, name: &str) -> bool {
+    spec.members.get(name).is_some_and(|member| member.is_only_new)
 }
 
-fn is_established(wish: &Wish, name: &str) -> bool {
-    wish.members.get(name).is_some_and(|member| !member.is_only_new)
+fn is_established(spec: &ClusterSpec, name: &str) -> bool {
+    spec.members.get(name).is_some_and(|member| !member.is_only_new)
 }

@@ -4,31 +4,33 @@ use futures::future::join_all;
 
 use super::hashkv::{Clients, revision_leads};
 use crate::etcd::{Alarm, CallError, Client, Status};
-use crate::model::{Cluster, Comparison, Observed, Seat};
-use crate::observe::{Sighting, Trace, compare};
+use crate::model::{Cluster, Comparison, Observed, ObservedMember};
+use crate::observe::{ConnectedCluster, Trace, compare};
 use crate::problem::Result;
-use crate::spec::{DataCheck, Wish};
+use crate::spec::{ClusterSpec, DataCheck};
 
 /// A member holds up its writes while it hashes its database.
 const QUICK_TO_HASH_BYTES: u64 = 128 << 20;
 /// An election can lose one request.
 const WRITE_TRIES: usize = 2;
 
-impl Sighting {
-    pub async fn check_running_members(&self, wish: &Wish, cluster: &mut Cluster, trace: Trace) {
-        let check = wish.orders.data_check;
+impl ConnectedCluster {
+    pub async fn check_running_members(&self, spec: &ClusterSpec, cluster: &mut Cluster, trace: Trace) {
+        let check = spec.run_options.data_check;
         if check == DataCheck::Never || !cluster.has_quorum() {
             return;
         }
-        let healthy: Vec<&Seat> = cluster.voters().filter(|seat| seat.is_healthy()).collect();
-        let owes = |seat: &&Seat| self.observation.host(&seat.name()).is_some_and(|facts| facts.owes_comparison);
+        let healthy: Vec<&ObservedMember> = cluster.voters().filter(|observed| observed.is_healthy()).collect();
+        let owes = |observed: &&ObservedMember| {
+            self.observation.host(&observed.name()).is_some_and(|facts| facts.owes_comparison)
+        };
         let is_thorough = healthy.iter().any(owes) || check == DataCheck::Always;
-        let is_before_change = check == DataCheck::BeforeChanges && may_change_members(wish, cluster);
+        let is_before_change = check == DataCheck::BeforeChanges && may_change_members(spec, cluster);
         let is_quick = check != DataCheck::OnSuspicion && cluster.db_bytes() <= QUICK_TO_HASH_BYTES;
-        let client = |seat: &Seat| Ok((seat.name(), Client::new(self.route_to(cluster, seat)?)));
+        let client = |observed: &ObservedMember| Ok((observed.name(), Client::new(self.route_to(cluster, observed)?)));
         let comparison = match healthy.iter().copied().map(client).collect::<Result<Clients>>() {
             _ if healthy.len() == 1 && check != DataCheck::Always => None,
-            Ok(clients) if is_thorough || is_before_change => Some(compare_thoroughly(wish, clients).await),
+            Ok(clients) if is_thorough || is_before_change => Some(compare_thoroughly(spec, clients).await),
             Ok(clients) if is_quick || lacks_revisions(&clients, &healthy).await => {
                 Some(compare(&clients, false).await)
             }
@@ -39,22 +41,24 @@ impl Sighting {
         // The request leaves an entry in the log.
         let probed =
             healthy.iter().filter(|_| trace == Trace::Allowed && (is_thorough || check != DataCheck::BeforeChanges));
-        let probes = join_all(probed.map(async |seat| (seat.member.id, self.takes_writes(cluster, seat).await))).await;
+        let probes =
+            join_all(probed.map(async |observed| (observed.member.id, self.takes_writes(cluster, observed).await)))
+                .await;
 
         cluster.unwritable =
             probes.into_iter().filter(|(_, answer)| *answer == Some(false)).map(|(id, _)| id).collect();
         // Under the alarm, the members that are not healthy have given a fingerprint too.
         if let Some(Ok(comparison)) = comparison.as_ref().filter(|_| !cluster.has_alarm(Alarm::Corrupt)) {
-            for seat in &mut cluster.seats {
-                seat.fingerprint = comparison.fingerprints.get(&seat.name()).copied();
+            for observed in &mut cluster.members {
+                observed.kv_hash = comparison.kv_hashes.get(&observed.name()).copied();
             }
         }
         cluster.comparison = comparison.map(Observed::from);
     }
 
     /// Listing the alarms goes through the log as a write does, and stores nothing. Nothing if etcd turns it away.
-    async fn takes_writes(&self, cluster: &Cluster, seat: &Seat) -> Option<bool> {
-        let client = Client::new(self.route_to(cluster, seat).ok()?);
+    async fn takes_writes(&self, cluster: &Cluster, observed: &ObservedMember) -> Option<bool> {
+        let client = Client::new(self.route_to(cluster, observed).ok()?);
         for _ in 0..WRITE_TRIES {
             match client.list_alarms().await {
                 Ok(_) => return Some(true),
@@ -67,24 +71,24 @@ impl Sighting {
 }
 
 /// A member must not be rebuilt from, or make way for, one whose data is wrong. Any member that is unwell may be rebuilt.
-fn may_change_members(wish: &Wish, cluster: &Cluster) -> bool {
-    let mut hosts: Vec<String> = cluster.seats.iter().map(Seat::name).collect();
+fn may_change_members(spec: &ClusterSpec, cluster: &Cluster) -> bool {
+    let mut hosts: Vec<String> = cluster.members.iter().map(ObservedMember::name).collect();
     hosts.sort();
-    !wish.orders.replace.is_empty()
-        || !wish.members.keys().eq(&hosts)
-        || cluster.seats.iter().any(|seat| !seat.is_healthy() || seat.member.is_pending())
+    !spec.run_options.replace.is_empty()
+        || !spec.members.keys().eq(&hosts)
+        || cluster.members.iter().any(|observed| !observed.is_healthy() || observed.member.is_pending())
 }
 
 /// A member whose data can't even be hashed does not stand in the way of its own rebuilding.
-async fn compare_thoroughly(wish: &Wish, mut clients: Clients) -> Result<Comparison> {
+async fn compare_thoroughly(spec: &ClusterSpec, mut clients: Clients) -> Result<Comparison> {
     let (all, count) = (compare(&clients, true).await, clients.len());
-    clients.retain(|host, _| !wish.orders.replace.contains(host));
+    clients.retain(|host, _| !spec.run_options.replace.contains(host));
     if all.is_err() && (1..count).contains(&clients.len()) { compare(&clients, true).await } else { all }
 }
 
 /// Costs nothing where the members were at one revision, and little otherwise.
-async fn lacks_revisions(clients: &Clients, voters: &[&Seat]) -> bool {
-    let status = |host: &String| voters.iter().find(|seat| seat.name() == *host)?.status().cloned();
+async fn lacks_revisions(clients: &Clients, voters: &[&ObservedMember]) -> bool {
+    let status = |host: &String| voters.iter().find(|observed| observed.name() == *host)?.status().cloned();
     let statuses: Vec<Status> = clients.keys().filter_map(status).collect();
     revision_leads(clients, &statuses).await.is_ok_and(|leads| leads.iter().any(|lead| *lead > 0))
 }

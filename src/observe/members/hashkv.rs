@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 
 use crate::etcd::spool::Spool;
 use crate::etcd::{CallError, Client, Feature, Status, spool};
-use crate::model::{Comparison, Fingerprint};
+use crate::model::{Comparison, KvHash};
 use crate::problem::{Problem, Result};
 
 /// A member may lag, or be compacting.
@@ -18,15 +18,15 @@ const PAUSE: Duration = Duration::from_millis(300);
 impl Comparison {
     /// `leads` has, for each member, how many revisions it has beyond those that the others made of the same entries.
     fn new(revision: i64, method: &'static str, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
-        let fingerprint =
-            |(value, lead): (&i64, &i64)| Fingerprint { revision: revision.saturating_add(*lead), hash: *value as u32 };
-        let fingerprints: Vec<Fingerprint> = values.iter().zip(leads).map(fingerprint).collect();
+        let kv_hash =
+            |(value, lead): (&i64, &i64)| KvHash { revision: revision.saturating_add(*lead), hash: *value as u32 };
+        let kv_hashes: Vec<KvHash> = values.iter().zip(leads).map(kv_hash).collect();
         Self {
             revision,
             method,
             values: clients.keys().cloned().zip(values.iter().copied()).collect(),
-            agree: fingerprints.windows(2).all(|pair| pair[0] == pair[1]),
-            fingerprints: clients.keys().cloned().zip(fingerprints).collect(),
+            agree: kv_hashes.windows(2).all(|pair| pair[0] == pair[1]),
+            kv_hashes: clients.keys().cloned().zip(kv_hashes).collect(),
             evidence: Vec::new(),
         }
     }
@@ -98,8 +98,8 @@ pub async fn revision_leads(clients: &Clients, earlier: &[Status]) -> Result<Vec
     if earlier.windows(2).all(|pair| pair[0].revision == pair[1].revision) {
         return Ok(vec![0; earlier.len()]);
     }
-    let caught_up = async |client: &Client| match client.ask().await?.ailment {
-        Some(ailment) => Err(CallError::Unknown(ailment)),
+    let caught_up = async |client: &Client| match client.ask().await?.unhealthy_reason {
+        Some(unhealthy_reason) => Err(CallError::Unknown(unhealthy_reason)),
         None => Ok(client.status().await?.revision),
     };
     let later = try_join_all(clients.values().map(caught_up)).await?;

@@ -7,8 +7,8 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::etcd::{Admission, Alarm, Answer, Client, Feature, Role, Route, Url};
-use crate::model::{Cluster, Fingerprint, HostFacts, Installation, Observed, Seat};
-use crate::observe::{Sighting, Trace};
+use crate::model::{Cluster, EtcdInstance, HostFacts, KvHash, Observed, ObservedMember};
+use crate::observe::{ConnectedCluster, Trace};
 use crate::problem::{Problem, Result};
 
 /// Two of the longest election timeouts in common use.
@@ -19,36 +19,36 @@ const ELECTION_POLL: Duration = Duration::from_millis(200);
 /// From one member to another. It is short because a miss only makes a member count as down.
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 
-impl Sighting {
+impl ConnectedCluster {
     /// The way to the etcd that runs on a host, or for `url` as seen from there.
     pub fn route(&self, name: &str, url: Option<Url>) -> Result<Route> {
         let unseen = || Problem::new("no etcd was seen running").at(name);
         let (host, facts) = self.hosts.get(name).zip(self.observation.host(name)).ok_or_else(unseen)?;
         let listeners =
-            facts.installation().filter(|_| url.is_none()).map(|found| found.settings().listeners(Role::Client));
+            facts.instance().filter(|_| url.is_none()).map(|found| found.settings().listeners(Role::Client));
         let tls_url = listeners.into_iter().flatten().find(|url| url.tls).map(|url| url.dialled_locally());
-        let url = url.map_or_else(|| local_client_url(facts.installation().ok_or_else(unseen)?), Ok)?;
+        let url = url.map_or_else(|| local_client_url(facts.instance().ok_or_else(unseen)?), Ok)?;
         let (certificates, borrowed) = (&facts.client, self.keyring.identities_of(name));
         self.keyring.admin_route(host, url, tls_url, &certificates.trust, certificates.chain.first(), &borrowed)
     }
 
     /// The way to a member: from its own host, or if that is unlisted or has no SSH, from another member's.
-    pub fn route_to(&self, cluster: &Cluster, seat: &Seat) -> Result<Route> {
-        let seen_host = |seat: &Seat| seat.host.clone().filter(|host| self.hosts.contains_key(host));
-        if let Some(host) = seen_host(seat) {
+    pub fn route_to(&self, cluster: &Cluster, observed: &ObservedMember) -> Result<Route> {
+        let seen_host = |observed: &ObservedMember| observed.host.clone().filter(|host| self.hosts.contains_key(host));
+        if let Some(host) = seen_host(observed) {
             return self.route(&host, None);
         }
-        let witness = cluster.seats.iter().filter(|seat| seat.status().is_some()).find_map(seen_host);
-        let (witness, url) = (witness.zip(seat.member.routable_client_url()))
-            .ok_or_else(|| Problem::new("there is no way to reach it").at(seat.label()))?;
+        let witness = cluster.members.iter().filter(|observed| observed.status().is_some()).find_map(seen_host);
+        let (witness, url) = (witness.zip(observed.member.routable_client_url()))
+            .ok_or_else(|| Problem::new("there is no way to reach it").at(observed.label()))?;
         self.route(&witness, Some(url))
     }
 
-    pub async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool, takes_vitals: bool) {
+    pub async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool, reads_metrics: bool) {
         let ask = async |name: &str| {
             let route = self.route(name, None).map_err(|problem| (problem, Admission::Open))?;
             let client = Client::new(route.clone());
-            let reading = async { Ok(if takes_vitals { route.vitals().await } else { None }) };
+            let reading = async { Ok(if reads_metrics { route.metrics().await } else { None }) };
             tokio::try_join!(client.ask(), reading)
                 .map_err(|error| (error.clone().into(), client.admission_despite(&error)))
         };
@@ -56,8 +56,8 @@ impl Sighting {
         for (name, answer) in join_all(chosen.map(async |(name, _)| (name.to_owned(), ask(name).await))).await {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
                 let answer = match answer {
-                    Ok((answer, vitals)) => {
-                        (facts.vitals, facts.admission) = (vitals, Admission::Open);
+                    Ok((answer, metrics)) => {
+                        (facts.metrics, facts.admission) = (metrics, Admission::Open);
                         Ok(answer)
                     }
                     Err((problem, admission)) => {
@@ -71,29 +71,28 @@ impl Sighting {
     }
 
     /// A member that is starting, and a cluster that has just lost its leader, are given a little time.
-    pub async fn ask_running(&mut self, takes_vitals: bool) {
+    pub async fn ask_running(&mut self, reads_metrics: bool) {
         let began = Instant::now();
-        self.ask_hosts(HostFacts::runs_etcd, takes_vitals).await;
+        self.ask_hosts(HostFacts::runs_etcd, reads_metrics).await;
         let is_starting = |facts: &HostFacts| {
-            let age =
-                facts.installation().and_then(|found| Some(Duration::from_secs(found.process.as_ref()?.age_seconds)));
+            let age = facts.instance().and_then(|found| Some(Duration::from_secs(found.process.as_ref()?.age_seconds)));
             facts.runs_etcd()
                 && !matches!(facts.admission, Admission::Denied(_))
-                && facts.answer().is_none_or(|answer| answer.ailment.is_some())
+                && facts.answer().is_none_or(|answer| answer.unhealthy_reason.is_some())
                 && age.is_some_and(|age| age.saturating_add(began.elapsed()) < STARTUP_PATIENCE)
         };
         while self.observation.known_hosts().any(|(_, facts)| is_starting(facts))
             || self.may_be_electing() && began.elapsed() < ELECTION_PATIENCE
         {
             sleep(ELECTION_POLL).await;
-            self.ask_hosts(|facts| is_starting(facts) || facts.answer().is_some() && !facts.serves(), takes_vitals)
+            self.ask_hosts(|facts| is_starting(facts) || facts.answer().is_some() && !facts.serves(), reads_metrics)
                 .await;
         }
     }
 
     fn may_be_electing(&self) -> bool {
         let answers = || self.observation.known_hosts().filter_map(|(_, facts)| facts.answer());
-        answers().filter(|answer| answer.ailment.is_some()).any(|ailing: &Answer| {
+        answers().filter(|answer| answer.unhealthy_reason.is_some()).any(|ailing: &Answer| {
             let voters = || ailing.members.iter().filter(|member| !member.is_learner);
             let running = voters().filter(|voter| answers().any(|answer| answer.status.member == voter.id));
             2 * running.count() > voters().count()
@@ -103,49 +102,53 @@ impl Sighting {
     /// A member whose host is unlisted, or has no SSH, may still be well.
     pub async fn ask_unseen(&self, cluster: &mut Cluster) {
         let seen = &*cluster;
-        let ask = async |seat: &Seat| {
-            seat.host.as_ref().is_none_or(|host| !self.hosts.contains_key(host)).then_some(())?;
-            let route = self.route_to(seen, seat).ok()?;
+        let ask = async |observed: &ObservedMember| {
+            observed.host.as_ref().is_none_or(|host| !self.hosts.contains_key(host)).then_some(())?;
+            let route = self.route_to(seen, observed).ok()?;
             route.from.dial_within(&route.url.address, route.url.port, PROBE_DEADLINE).await.ok()?;
             let answer = Client::new(route).ask().await.ok()?;
-            ((answer.status.cluster, answer.status.member) == (seen.id, seat.member.id)).then_some(answer)
+            ((answer.status.cluster, answer.status.member) == (seen.id, observed.member.id)).then_some(answer)
         };
-        let answers = join_all(seen.seats.iter().map(ask)).await;
-        for (seat, answer) in cluster.seats.iter_mut().zip(answers) {
-            seat.answer = answer.map_or_else(|| seat.answer.clone(), Observed::Known);
+        let answers = join_all(seen.members.iter().map(ask)).await;
+        for (observed, answer) in cluster.members.iter_mut().zip(answers) {
+            observed.answer = answer.map_or_else(|| observed.answer.clone(), Observed::Known);
         }
     }
 
     pub async fn alarms(&self, cluster: &Cluster, trace: Trace) -> Result<Option<BTreeSet<Alarm>>> {
-        let statuses = || cluster.seats.iter().filter_map(Seat::status);
+        let statuses = || cluster.members.iter().filter_map(ObservedMember::status);
         if statuses().any(|status| status.version.has(Feature::AlarmsInStatus)) {
             return Ok(Some(statuses().flat_map(|status| status.alarms.clone()).collect()));
         }
         if trace == Trace::Forbidden && statuses().next().is_some() {
             return Ok(None);
         }
-        let healthy =
-            cluster.voters().find(|seat| seat.is_healthy()).ok_or_else(|| Problem::new("there is no quorum"))?;
+        let healthy = cluster
+            .voters()
+            .find(|observed| observed.is_healthy())
+            .ok_or_else(|| Problem::new("there is no quorum"))?;
         let alarms = Client::new(self.route_to(cluster, healthy)?).list_alarms().await?;
         Ok(Some(alarms.into_iter().map(|(_, alarm)| alarm).collect()))
     }
 
-    pub async fn take_fingerprints(&self, cluster: &mut Cluster) {
+    pub async fn take_kv_hashes(&self, cluster: &mut Cluster) {
         let seen = &*cluster;
-        let take = async |seat: &Seat| {
+        let take = async |observed: &ObservedMember| {
             // One that has applied the alarm has applied every write.
-            let revision =
-                seat.status().filter(|status| seat.is_healthy() || status.alarms.contains(&Alarm::Corrupt))?.revision;
-            let (hash, _) = Client::new(self.route_to(seen, seat).ok()?).hash(0).await.ok()?;
-            Some(Fingerprint { revision, hash })
+            let revision = observed
+                .status()
+                .filter(|status| observed.is_healthy() || status.alarms.contains(&Alarm::Corrupt))?
+                .revision;
+            let (hash, _) = Client::new(self.route_to(seen, observed).ok()?).hash(0).await.ok()?;
+            Some(KvHash { revision, hash })
         };
-        let taken = join_all(seen.seats.iter().map(take)).await;
-        cluster.seats.iter_mut().zip(taken).for_each(|(seat, fingerprint)| seat.fingerprint = fingerprint);
+        let taken = join_all(seen.members.iter().map(take)).await;
+        cluster.members.iter_mut().zip(taken).for_each(|(observed, kv_hash)| observed.kv_hash = kv_hash);
     }
 }
 
-fn local_client_url(installation: &Installation) -> Result<Url> {
-    let settings = installation.settings();
+fn local_client_url(instance: &EtcdInstance) -> Result<Url> {
+    let settings = instance.settings();
     if let Some(file) = settings.get("config-file") {
         return Err(Problem::new(format!("it takes its settings from {file}, which is missing or is not a YAML map"))
             .remedy("Put that file back as it was."));

@@ -8,21 +8,21 @@ use crate::etcd::database::{Database, Difference, Summary};
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::{Client, Feature, spool};
 use crate::host::Extent;
-use crate::model::{Cluster, HiddenData, HostFacts, Observed, Seat};
-use crate::observe::Sighting;
+use crate::model::{Cluster, HiddenData, HostFacts, Observed, ObservedMember};
+use crate::observe::ConnectedCluster;
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
-impl Sighting {
+impl ConnectedCluster {
     /// While the cluster serves, a database matters only if its member may be started.
-    pub fn extent(&self, wish: &Wish, host: &str, facts: &HostFacts) -> Extent {
+    pub fn extent(&self, spec: &ClusterSpec, host: &str, facts: &HostFacts) -> Extent {
         let serves_with_others =
             |facts: &HostFacts| facts.serves() && facts.answer().is_some_and(|answer| answer.members.len() > 1);
         let is_serving = self.observation.known_hosts().any(|(_, facts)| serves_with_others(facts));
-        let is_live_learner = facts.answer().is_some_and(|answer| answer.ailment.is_none());
+        let is_live_learner = facts.answer().is_some_and(|answer| answer.unhealthy_reason.is_none());
         let will_not_start =
-            facts.runs_etcd() || wish.orders.replace.contains(host) || !wish.members.contains_key(host);
-        if !wish.orders.reads_databases || is_live_learner || is_serving && will_not_start {
+            facts.runs_etcd() || spec.run_options.replace.contains(host) || !spec.members.contains_key(host);
+        if !spec.run_options.reads_databases || is_live_learner || is_serving && will_not_start {
             Extent::Log
         } else {
             Extent::LogAndDatabase
@@ -32,8 +32,8 @@ impl Sighting {
     pub async fn compare_stored(&mut self, databases: &BTreeMap<String, (Database, Summary)>) {
         for (at, (host, own)) in databases.iter().enumerate() {
             for (other, theirs) in databases.iter().skip(at + 1) {
-                let gist = |summary: &Summary| (summary.revision, summary.compacted, summary.hash);
-                let compared = match gist(&own.1) == gist(&theirs.1) {
+                let approval_key = |summary: &Summary| (summary.revision, summary.compacted, summary.hash);
+                let compared = match approval_key(&own.1) == approval_key(&theirs.1) {
                     true => Ok(Default::default()),
                     false => spool::difference(own, theirs).await,
                 };
@@ -52,7 +52,7 @@ impl Sighting {
                     Ok(_) => {}
                     Err(problem) => {
                         if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(host) {
-                            facts.inspection.get_or_insert_default().hidden_data =
+                            facts.disk_facts.get_or_insert_default().hidden_data =
                                 Some(HiddenData::unreadable(problem));
                         }
                     }
@@ -64,25 +64,25 @@ impl Sighting {
     /// So that a member is not started on data that it would serve wrongly, or rebuilt over writes that only it has.
     pub async fn check_stopped_members(&mut self, cluster: &mut Cluster) {
         let seen = &*cluster;
-        let check = async |seat: &Seat| {
-            let facts = self.observation.host(seat.host.as_deref()?).filter(|facts| !facts.runs_etcd())?;
-            let is_own = facts.database()?.members.iter().any(|member| member.id == seat.member.id);
+        let check = async |observed: &ObservedMember| {
+            let facts = self.observation.host(observed.host.as_deref()?).filter(|facts| !facts.runs_etcd())?;
+            let is_own = facts.database()?.members.iter().any(|member| member.id == observed.member.id);
             let is_unsuspected =
                 matches!(facts.storage.as_ref()?.database_damage, None | Some(Damage::LogIsBehind { .. }));
             if is_own && is_unsuspected { self.mismatch(seen, facts.database()?).await } else { None }
         };
-        let found = join_all(seen.seats.iter().map(check)).await;
-        for (seat, damage) in cluster.seats.iter_mut().zip(found) {
-            let Some((storage, damage)) = self.storage_mut(&seat.name()).zip(damage) else { continue };
-            seat.answer = Observed::Unknown(Problem::new(&damage));
+        let found = join_all(seen.members.iter().map(check)).await;
+        for (observed, damage) in cluster.members.iter_mut().zip(found) {
+            let Some((storage, damage)) = self.storage_mut(&observed.name()).zip(damage) else { continue };
+            observed.answer = Observed::Unknown(Problem::new(&damage));
             storage.database_damage = Some(damage);
         }
     }
 
     /// Nothing if a healthy voter agrees with it, or if none still has that revision as the database has it.
     async fn mismatch(&self, cluster: &Cluster, database: &Summary) -> Option<Damage> {
-        let ask = async |seat: &Seat| {
-            let (status, client) = (seat.status()?, Client::new(self.route_to(cluster, seat).ok()?));
+        let ask = async |observed: &ObservedMember| {
+            let (status, client) = (observed.status()?, Client::new(self.route_to(cluster, observed).ok()?));
             let has_same = match status.version.has(Feature::HashKv) {
                 true => client.hash(database.revision).await.map(|(hash, compacted)| {
                     let compactions = [database.compacted, database.finished_compaction];
@@ -92,7 +92,7 @@ impl Sighting {
             };
             Some((status.revision, has_same))
         };
-        let answers = join_all(cluster.voters().filter(|seat| seat.is_healthy()).map(ask)).await;
+        let answers = join_all(cluster.voters().filter(|observed| observed.is_healthy()).map(ask)).await;
         let answers: Vec<_> = answers.into_iter().flatten().collect();
         let theirs = answers.iter().map(|(revision, _)| *revision).max()?;
         if answers.iter().all(|(_, answer)| answer.as_ref().is_err_and(|error| error.is_future_revision())) {

@@ -33,9 +33,9 @@ impl Blocker {
                 format!("these hosts run separate etcd clusters: {}", hosts.join("; ")),
                 "Decide which to keep. Name each of the other hosts with --replace to give up its data, or drop it from the inventory. An unused localhost etcd only needs to be under [new_etcd].",
             ),
-            Self::Unhealthy { host, ailment, is_damaged } => on(
+            Self::Unhealthy { host, unhealthy_reason, is_damaged } => on(
                 host,
-                format!("this member is unhealthy: {ailment}"),
+                format!("this member is unhealthy: {unhealthy_reason}"),
                 &match is_damaged {
                     true => format!("Don't start it on that data. Rebuild it from the others with --replace {host}."),
                     false => format!("Bring it back to health, or rebuild it from the others with --replace {host}."),
@@ -48,7 +48,7 @@ impl Blocker {
                 )),
                 ..problem.clone()
             },
-            Self::Authentication(problem) | Self::Held(problem) | Self::Client(problem) | Self::Upkeep(problem) => problem.clone(),
+            Self::Authentication(problem) | Self::Held(problem) | Self::Client(problem) | Self::Maintenance(problem) => problem.clone(),
             Self::NoSpace => anywhere(
                 "the NOSPACE alarm is active".into(),
                 "Run `scaleup defrag`. It needs every member, so first remove a dead one: list it under [old_etcd], and run scaleup with no newcomer listed.",
@@ -220,12 +220,12 @@ impl Blocker {
                 format!("{port} would be both its client and its peer port"),
                 "Correct etcd_client_port or etcd_peer_port.",
             ),
-            Self::Neighbour { host, neighbour, what } => on(
+            Self::OtherInstance { host, other_instance, what } => on(
                 host,
-                format!("another etcd, {neighbour}, uses {what} too"),
+                format!("another etcd, {other_instance}, uses {what} too"),
                 "Give the newcomer other ports, folders or another etcd_runtime, or choose another host.",
             ),
-            Self::Twins { host, manifests } => on(
+            Self::DuplicateManifests { host, manifests } => on(
                 host,
                 format!("{} define the same pod, and the kubelet may run either", enumerated(manifests)),
                 "Move all but one out of that folder.",

@@ -3,11 +3,11 @@
 mod messages;
 
 use super::Signing;
-use super::quorum::Hazard;
+use super::quorum::QuorumViolation;
 use crate::address::Address;
 use crate::etcd::{Member, Role, Version};
 use crate::model::{HostFacts, NoCluster, Observation, Runtime};
-use crate::pki::Flaw;
+use crate::pki::CertificateError;
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Blocker {
     Limited(Problem),
     Uncreatable(Problem),
     Client(Problem),
-    Upkeep(Problem),
+    Maintenance(Problem),
     /// Data that is damaged, or that differs between members.
     Data(Problem),
     Expired(Problem),
@@ -30,7 +30,7 @@ pub enum Blocker {
     },
     Unhealthy {
         host: String,
-        ailment: String,
+        unhealthy_reason: String,
         is_damaged: bool,
     },
     MissingMember(Problem),
@@ -55,7 +55,7 @@ pub enum Blocker {
     },
     UnsafeRemoval {
         member: String,
-        hazard: Hazard,
+        hazard: QuorumViolation,
     },
     LastMember {
         host: String,
@@ -121,12 +121,12 @@ pub enum Blocker {
         path: String,
         entry: String,
     },
-    Neighbour {
+    OtherInstance {
         host: String,
-        neighbour: String,
+        other_instance: String,
         what: String,
     },
-    Twins {
+    DuplicateManifests {
         host: String,
         manifests: Vec<String>,
     },
@@ -218,7 +218,7 @@ pub enum Blocker {
     UnfitAuthority {
         host: String,
         subject: String,
-        flaw: Flaw,
+        flaw: CertificateError,
     },
     NotSupplied {
         host: String,
@@ -227,7 +227,7 @@ pub enum Blocker {
     UnfitCertificate {
         host: String,
         file: String,
-        flaws: Vec<Flaw>,
+        flaws: Vec<CertificateError>,
     },
 }
 
@@ -258,17 +258,17 @@ impl Blocker {
         };
         Self::for_unseen(observation)
             .chain(problems.into_iter().map(Self::Unseen))
-            .chain(observation.known_hosts().filter_map(|(name, facts)| Self::for_twins(name, facts)))
+            .chain(observation.known_hosts().filter_map(|(name, facts)| Self::for_duplicate_manifests(name, facts)))
             .chain(damaged.into_iter().map(Self::Data))
             .chain(conclusion)
             .collect()
     }
 
-    pub fn for_twins(host: &str, facts: &HostFacts) -> Option<Self> {
-        let unit = facts.installation()?.unit.as_ref().filter(|unit| !unit.twins.is_empty())?;
-        Some(Self::Twins {
+    pub fn for_duplicate_manifests(host: &str, facts: &HostFacts) -> Option<Self> {
+        let unit = facts.instance()?.unit.as_ref().filter(|unit| !unit.duplicate_manifests.is_empty())?;
+        Some(Self::DuplicateManifests {
             host: host.to_owned(),
-            manifests: [&unit.name].into_iter().chain(&unit.twins).cloned().collect(),
+            manifests: [&unit.name].into_iter().chain(&unit.duplicate_manifests).cloned().collect(),
         })
     }
 

@@ -5,20 +5,20 @@ use std::net::IpAddr;
 
 use super::logins::LoginChange;
 use super::patroni::discovered_members;
-use super::projected_members::{Post, Posts};
+use super::projected_members::{ProjectedCluster, ProjectedMember};
 use super::tls::Credentials;
 use crate::model::ClientFacts;
 use crate::model::clients::{Endpoint, Patroni, Program, ProgramKind};
 use crate::plan::MemberConfig;
-use crate::plan::membership::classify::Candidate;
-use crate::spec::{ClientWish, ListedMember, MemberWish};
+use crate::plan::membership::classify::ReachableHost;
+use crate::spec::{ClientSpec, ListedMember, MemberSpec};
 
 #[derive(Clone)]
 pub struct Entry {
     pub text: String,
     /// With the scheme that the program gives it, if the text has none.
     pub endpoint: Option<Endpoint>,
-    pub post: Option<usize>,
+    pub member: Option<usize>,
 }
 
 pub fn uses_tls(list: &[Entry]) -> bool {
@@ -26,10 +26,10 @@ pub fn uses_tls(list: &[Entry]) -> bool {
 }
 
 #[derive(Clone)]
-pub struct Follower<'a> {
+pub struct ClientState<'a> {
     pub host: &'a str,
     pub program: &'a Program,
-    pub wish: &'a ClientWish,
+    pub spec: &'a ClientSpec,
     pub facts: &'a ClientFacts,
     pub own: Option<usize>,
     pub list: Vec<Entry>,
@@ -48,29 +48,29 @@ pub struct Follower<'a> {
 impl ClientFacts {
     /// For a job on a client's host, which need have no etcd.
     pub(super) fn blank_config(&self, name: &str) -> MemberConfig {
-        MemberConfig::as_found(Candidate { name, wish: &MemberWish::default(), facts: &self.host })
+        MemberConfig::as_found(ReachableHost { name, spec: &MemberSpec::default(), facts: &self.host })
     }
 }
 
-impl<'a> Follower<'a> {
+impl<'a> ClientState<'a> {
     pub fn new(
         host: &'a str,
-        wish: &'a ClientWish,
+        spec: &'a ClientSpec,
         facts: &'a ClientFacts,
         program: &'a Program,
-        posts: &Posts,
+        projected: &ProjectedCluster,
     ) -> Self {
-        let own = posts.own(host, &facts.host);
-        let mut follower = Self {
+        let own = projected.own(host, &facts.host);
+        let mut client = Self {
             host,
             program,
-            wish,
+            spec,
             facts,
             own,
             list: Vec::new(),
             credentials: Credentials::of(facts, program),
             login: None,
-            discovered: discovered_members(program, posts, facts.host.survey.system.clock.now),
+            discovered: discovered_members(program, projected, facts.host.basic_facts.system.clock.now),
             is_elsewhere: false,
             has_had_turn: false,
             has_new_list: false,
@@ -78,35 +78,34 @@ impl<'a> Follower<'a> {
         };
         let entry = |text: String, endpoint: Option<Endpoint>| {
             let endpoint = endpoint.map(|one| Endpoint { tls: one.tls.or(program.implied_tls), ..one });
-            let post = endpoint.as_ref().and_then(|one| posts.meant_by(one, follower.resolved(one), own));
-            Entry { text, endpoint, post }
+            let member = endpoint.as_ref().and_then(|one| projected.meant_by(one, client.resolved(one), own));
+            Entry { text, endpoint, member }
         };
         let list = if program.kind == ProgramKind::Template {
             // Its format is unknown, so this is a guess. Whether it must change is judged by the whole text.
             let words = Endpoint::all_in(program.text.as_deref().unwrap_or_default());
-            let has_port = |one: &Endpoint| one.port.is_some_and(|port| posts.has_port(port));
+            let has_port = |one: &Endpoint| one.port.is_some_and(|port| projected.has_port(port));
             let has_ports = words.iter().any(has_port);
             let likely = words.into_iter().filter(|one| if has_ports { has_port(one) } else { one.port.is_none() });
             let spelled = |one: &Endpoint| one.port.map_or(one.address.to_string(), |port| one.address.with_port(port));
-            likely.map(|one| entry(spelled(&one), Some(one))).filter(|one| has_ports || one.post.is_some()).collect()
+            likely.map(|one| entry(spelled(&one), Some(one))).filter(|one| has_ports || one.member.is_some()).collect()
         } else {
             program.entries.iter().map(|text| entry(text.clone(), Endpoint::parse(text))).collect()
         };
-        follower.list = list;
+        client.list = list;
         // Patroni falls back on the list that it read as it started.
         if program.patroni.as_ref().is_some_and(|patroni| !patroni.has_newer_config) {
-            let more: Vec<usize> =
-                follower.listed().into_iter().filter(|at| !follower.discovered.contains(at)).collect();
-            follower.discovered.extend(more);
+            let more: Vec<usize> = client.listed().into_iter().filter(|at| !client.discovered.contains(at)).collect();
+            client.discovered.extend(more);
         }
         let listed =
-            || follower.list.iter().filter_map(|entry| Some(&posts.all[entry.post?])).filter(|post| post.votes);
+            || client.list.iter().filter_map(|entry| Some(&projected.all[entry.member?])).filter(|member| member.votes);
         // A template's entries may have no scheme, so there the members tell.
-        let is_plain = follower.is_plain() || listed().next().is_some() && listed().all(|post| post.chain.is_empty());
-        let needs_no_certificate = is_plain || listed().any(|post| post.accepts.is_empty());
-        (follower.credentials.is_new_to_tls, follower.credentials.is_new_to_certificates) =
+        let is_plain = client.is_plain() || listed().next().is_some() && listed().all(|member| member.chain.is_empty());
+        let needs_no_certificate = is_plain || listed().any(|member| member.accepts.is_empty());
+        (client.credentials.is_new_to_tls, client.credentials.is_new_to_certificates) =
             (is_plain, needs_no_certificate);
-        follower
+        client
     }
 
     fn resolved(&self, endpoint: &Endpoint) -> &'a [IpAddr] {
@@ -128,8 +127,8 @@ impl<'a> Follower<'a> {
         self.program.patroni.iter().any(Patroni::is_paused_by_scaleup) && !self.has_had_turn
     }
 
-    pub fn texts_for(&self, chosen: &[usize], posts: &Posts) -> Vec<String> {
-        self.list_of(chosen, posts).into_iter().map(|entry| entry.text).collect()
+    pub fn texts_for(&self, chosen: &[usize], projected: &ProjectedCluster) -> Vec<String> {
+        self.list_of(chosen, projected).into_iter().map(|entry| entry.text).collect()
     }
 
     pub fn texts(&self) -> Vec<String> {
@@ -142,17 +141,22 @@ impl<'a> Follower<'a> {
 
     /// Each once.
     pub fn listed(&self) -> Vec<usize> {
-        let mut posts: Vec<usize> = self.list.iter().filter_map(|entry| entry.post).collect();
-        posts.sort_unstable();
-        posts.dedup();
-        posts
+        let mut projected: Vec<usize> = self.list.iter().filter_map(|entry| entry.member).collect();
+        projected.sort_unstable();
+        projected.dedup();
+        projected
     }
 
     /// What shows that its data is in another cluster. `members` are those of now and those to come.
-    pub fn sign_of_another_cluster(&self, posts: &Posts, members: &[&Post], creates: bool) -> Option<String> {
-        let post = |entry: &Entry| entry.post.map(|at| &posts.all[at]);
-        let lists_a_voter = self.list.iter().filter_map(post).any(|post| post.votes);
-        let others = self.list.iter().filter(|entry| post(entry).is_none_or(|post| post.is_foreign));
+    pub fn sign_of_another_cluster(
+        &self,
+        projected: &ProjectedCluster,
+        members: &[&ProjectedMember],
+        creates: bool,
+    ) -> Option<String> {
+        let member = |entry: &Entry| entry.member.map(|at| &projected.all[at]);
+        let lists_a_voter = self.list.iter().filter_map(member).any(|member| member.votes);
+        let others = self.list.iter().filter(|entry| member(entry).is_none_or(|member| member.is_foreign));
         let others: Vec<&str> = others.map(|entry| entry.text.as_str()).collect();
         let (program, has_content) = (self.program, |text: &String| !text.trim().is_empty());
         if !others.is_empty() && !lists_a_voter {
@@ -171,75 +175,80 @@ impl<'a> Follower<'a> {
     }
 
     /// It lists only its own host's member, by loopback, and is to stay so.
-    pub fn is_stacked(&self, posts: &Posts) -> bool {
-        let is_own = |entry: &Entry| entry.post.is_some() && entry.endpoint.iter().any(|one| one.address.is_loopback());
-        let may_stay = !self.wish.lists_all_members && self.program.kind != ProgramKind::Template;
-        let has_tls_instead = self.own.and_then(|own| posts.all[own].url.as_ref()).is_some_and(|url| url.tls);
-        let loses_its_listener = posts.ends_plaintext && self.is_plain() && has_tls_instead;
+    pub fn is_stacked(&self, projected: &ProjectedCluster) -> bool {
+        let is_own =
+            |entry: &Entry| entry.member.is_some() && entry.endpoint.iter().any(|one| one.address.is_loopback());
+        let may_stay = !self.spec.lists_all_members && self.program.kind != ProgramKind::Template;
+        let has_tls_instead = self.own.and_then(|own| projected.all[own].url.as_ref()).is_some_and(|url| url.tls);
+        let loses_its_listener = projected.ends_plaintext && self.is_plain() && has_tls_instead;
         may_stay && !loses_its_listener && !self.list.is_empty() && self.list.iter().all(is_own)
     }
 
-    pub fn is_current(&self, posts: &Posts) -> bool {
-        !self.program.has_unloaded_list && (self.is_stacked(posts) || !self.differs(&posts.voters(), posts))
+    pub fn is_current(&self, projected: &ProjectedCluster) -> bool {
+        !self.program.has_unloaded_list && (self.is_stacked(projected) || !self.differs(&projected.voters(), projected))
     }
 
     /// Whether it has no other healthy endpoint. A bootstrap member stays for as long as it is listed at all.
-    pub fn depends_on(&self, leaver: usize, is_bootstrap: bool, posts: &Posts) -> bool {
+    pub fn depends_on(&self, leaver: usize, is_bootstrap: bool, projected: &ProjectedCluster) -> bool {
         let is_other = |entry: &Entry| {
-            let is_usable = |at: usize| posts.all[at].serves() && self.credentials.can_verify(&posts.all[at]);
-            entry.post.is_some_and(|at| at != leaver && is_usable(at)) && self.is_sound(entry, posts)
+            let is_usable = |at: usize| projected.all[at].serves() && self.credentials.can_verify(&projected.all[at]);
+            entry.member.is_some_and(|at| at != leaver && is_usable(at)) && self.is_sound(entry, projected)
         };
         self.program.kind != ProgramKind::Kubeadm
             && self.listed().contains(&leaver)
             && (is_bootstrap || !self.list.iter().any(is_other))
     }
 
-    fn is_sound(&self, entry: &Entry, posts: &Posts) -> bool {
-        let pair = entry.endpoint.as_ref().zip(entry.post);
+    fn is_sound(&self, entry: &Entry, projected: &ProjectedCluster) -> bool {
+        let pair = entry.endpoint.as_ref().zip(entry.member);
         let is_guess = self.program.kind == ProgramKind::Template;
-        pair.is_some_and(|(endpoint, at)| is_guess || posts.all[at].is_reached_by(endpoint, self.resolved(endpoint)))
+        pair.is_some_and(|(endpoint, at)| {
+            is_guess || projected.all[at].is_reached_by(endpoint, self.resolved(endpoint))
+        })
     }
 
     /// Its own host's member first, and the rest in the order that it has them. Entries that work keep their spelling.
-    pub fn list_of(&self, chosen: &[usize], posts: &Posts) -> Vec<Entry> {
+    pub fn list_of(&self, chosen: &[usize], projected: &ProjectedCluster) -> Vec<Entry> {
         let is_template = self.program.kind == ProgramKind::Template;
         let present = |at: usize| {
-            self.list.iter().position(|entry| !is_template && entry.post == Some(at) && self.is_sound(entry, posts))
+            self.list
+                .iter()
+                .position(|entry| !is_template && entry.member == Some(at) && self.is_sound(entry, projected))
         };
         let mut order = chosen.to_vec();
-        let leads = |at: usize| self.own == Some(at) && (is_template || posts.all[at].serves());
+        let leads = |at: usize| self.own == Some(at) && (is_template || projected.all[at].serves());
         order.sort_by_key(|at| (!leads(*at), present(*at).unwrap_or(usize::MAX)));
         // Some clients try the first entry longest. That alone is worth no restart.
         if !is_template && !order.iter().map(|at| present(*at)).eq((0..self.list.len()).map(Some)) {
-            order.sort_by_key(|at| !posts.all[*at].serves());
+            order.sort_by_key(|at| !projected.all[*at].serves());
         }
         let has_schemes = self.program.implied_tls.is_none();
         let entry = |at: usize| {
-            let url = posts.all[at].url.as_ref()?;
+            let url = projected.all[at].url.as_ref()?;
             let text = if has_schemes { url.to_string() } else { url.address.with_port(url.port) };
-            let fresh = Entry { endpoint: Endpoint::parse(&url.to_string()), text, post: Some(at) };
+            let fresh = Entry { endpoint: Endpoint::parse(&url.to_string()), text, member: Some(at) };
             Some(present(at).map_or(fresh, |index| self.list[index].clone()))
         };
         order.into_iter().filter_map(entry).collect()
     }
 
-    pub fn members(list: &[Entry], posts: &Posts) -> Vec<ListedMember> {
-        let listed = list.iter().filter_map(|entry| entry.post).map(|at| &posts.all[at]);
-        listed.filter_map(|post| Some(ListedMember::new(&post.name, post.url.as_ref()?))).collect()
+    pub fn members(list: &[Entry], projected: &ProjectedCluster) -> Vec<ListedMember> {
+        let listed = list.iter().filter_map(|entry| entry.member).map(|at| &projected.all[at]);
+        listed.filter_map(|member| Some(ListedMember::new(&member.name, member.url.as_ref()?))).collect()
     }
 
     /// Whether listing `chosen` would change its file. Another order alone is no change.
-    pub fn differs(&self, chosen: &[usize], posts: &Posts) -> bool {
-        let mut list = self.list_of(chosen, posts);
+    pub fn differs(&self, chosen: &[usize], projected: &ProjectedCluster) -> bool {
+        let mut list = self.list_of(chosen, projected);
         let has_text = self.program.kind == ProgramKind::Template && !self.has_new_list && !self.program.is_abridged;
-        let Some(template) = self.wish.template.as_ref().filter(|_| has_text) else {
+        let Some(template) = self.spec.template.as_ref().filter(|_| has_text) else {
             return self.essence(&list) != self.essence(&self.list);
         };
         let is_as_found = |list: &[Entry]| {
-            self.program.text.is_some() && template.render(&Self::members(list, posts)).ok() == self.program.text
+            self.program.text.is_some() && template.render(&Self::members(list, projected)).ok() == self.program.text
         };
         let is_in_usual_order = is_as_found(&list);
-        list.sort_by_key(|entry| self.list.iter().position(|own| own.post == entry.post));
+        list.sort_by_key(|entry| self.list.iter().position(|own| own.member == entry.member));
         !is_in_usual_order && !is_as_found(&list)
     }
 
@@ -248,7 +257,7 @@ impl<'a> Follower<'a> {
         let is_guess = self.program.kind == ProgramKind::Template && !self.has_new_list;
         let essence = |entry: &'l Entry| {
             let tls = entry.endpoint.as_ref().and_then(|one| one.tls);
-            if is_guess { (entry.post, "", None) } else { (entry.post, entry.text.as_str(), tls) }
+            if is_guess { (entry.member, "", None) } else { (entry.member, entry.text.as_str(), tls) }
         };
         list.iter().map(essence).collect()
     }

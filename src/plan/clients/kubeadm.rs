@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::Setting;
-use super::client_state::Follower;
-use super::projected_members::{Post, Posts};
+use super::Context;
+use super::client_state::ClientState;
+use super::projected_members::{ProjectedCluster, ProjectedMember};
 use crate::etcd::Settings;
 use crate::model::clients::{Program, ProgramKind, StoredEtcd, StoredEtcdChange};
 use crate::model::{ClientFacts, Observed};
-use crate::plan::{Job, MemberConfig};
+use crate::plan::{MemberConfig, Operation};
 use crate::problem::Problem;
-use crate::spec::Kind;
+use crate::spec::OperationFilter;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct KubeadmUpdate {
@@ -28,18 +28,18 @@ fn api_server(facts: &ClientFacts) -> Option<&Program> {
     facts.programs.iter().find(|program| program.kind == ProgramKind::ApiServer)
 }
 
-impl Setting<'_> {
+impl Context<'_> {
     /// One job for each Kubernetes cluster, with the members as `posts` has them. Also gives what can't be seen to.
-    pub fn kubeadm_updates(&self, posts: &Posts) -> (Vec<Job>, Vec<Problem>) {
-        let (mut jobs, mut unread, mut clusters) = (Vec::new(), Vec::new(), BTreeSet::new());
+    pub fn kubeadm_updates(&self, projected: &ProjectedCluster) -> (Vec<Operation>, Vec<Problem>) {
+        let (mut operations, mut unread, mut clusters) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (host, facts) in self.observation.clients.iter().filter(|(host, _)| self.spares(host).is_none()) {
             let Some(facts) = facts.known() else { continue };
             match &facts.kubeadm {
                 Some(Observed::Known(stored)) if clusters.insert(&stored.uid) => {
-                    let change = self.change_in(stored, host, facts, posts).filter(|change| !change.is_empty());
-                    jobs.extend(change.map(|change| {
+                    let change = self.change_in(stored, host, facts, projected).filter(|change| !change.is_empty());
+                    operations.extend(change.map(|change| {
                         let becomes_external = stored.external.entries.is_empty() && !change.endpoints.is_empty();
-                        Job::Kubeadm(KubeadmUpdate { config: facts.blank_config(host), becomes_external, change })
+                        Operation::Kubeadm(KubeadmUpdate { config: facts.blank_config(host), becomes_external, change })
                     }));
                 }
                 Some(Observed::Unknown(problem)) => {
@@ -49,7 +49,7 @@ impl Setting<'_> {
                 _ => {}
             }
         }
-        (jobs, if clusters.is_empty() { unread } else { Vec::new() })
+        (operations, if clusters.is_empty() { unread } else { Vec::new() })
     }
 
     fn change_in(
@@ -57,54 +57,57 @@ impl Setting<'_> {
         stored: &StoredEtcd,
         host: &str,
         facts: &ClientFacts,
-        posts: &Posts,
+        projected: &ProjectedCluster,
     ) -> Option<StoredEtcdChange> {
-        let (wish, voters) = (self.wish.clients.get(host)?, posts.voters());
-        let members: Vec<&Post> = posts.all.iter().filter(|post| post.votes).collect();
+        let (spec, voters) = (self.spec.clients.get(host)?, projected.voters());
+        let members: Vec<&ProjectedMember> = projected.all.iter().filter(|member| member.votes).collect();
         // The stored endpoints may be out of date altogether, so the API server shows whose etcd this is.
-        let user = Follower::new(host, wish, facts, api_server(facts)?, posts);
-        let lists_a_member = user.listed().iter().any(|at| !posts.all[*at].is_foreign);
-        if !lists_a_member && !self.wish.orders.moves_clients || user.credentials.trusts_only_others(&members) {
+        let user = ClientState::new(host, spec, facts, api_server(facts)?, projected);
+        let lists_a_member = user.listed().iter().any(|at| !projected.all[*at].is_foreign);
+        if !lists_a_member && !self.spec.run_options.moves_clients || user.credentials.trusts_only_others(&members) {
             return None;
         }
         if stored.external.entries.is_empty() && !self.has_left_the_control_plane(&members) {
             return Some(self.change_in_stacked(stored, &members));
         }
-        let follower = Follower::new(host, wish, facts, &stored.external, posts);
-        if follower.is_stacked(posts) || self.hold(&voters, posts).is_some() || !follower.differs(&voters, posts) {
+        let client = ClientState::new(host, spec, facts, &stored.external, projected);
+        if client.is_stacked(projected)
+            || self.hold(&voters, projected).is_some()
+            || !client.differs(&voters, projected)
+        {
             return None;
         }
-        let has_tls = members.iter().any(|post| post.url.as_ref().is_some_and(|url| url.tls));
+        let has_tls = members.iter().any(|member| member.url.as_ref().is_some_and(|url| url.tls));
         let own = user.program.tls_files.completed_by(&user.program.spare_tls_files.clone().unwrap_or_default());
         let tls_files = if has_tls { stored.external.tls_files.completed_by(&own) } else { Default::default() };
         Some(StoredEtcdChange {
-            endpoints: follower.texts_for(&voters, posts),
+            endpoints: client.texts_for(&voters, projected),
             tls_files,
             ..StoredEtcdChange::default()
         })
     }
 
     /// Whether every member's host is seen to have no API server.
-    fn has_left_the_control_plane(&self, members: &[&Post]) -> bool {
-        members.iter().all(|post| {
-            let facts = self.observation.clients.get(&post.name).or(self.others.hosts.get(&post.name));
+    fn has_left_the_control_plane(&self, members: &[&ProjectedMember]) -> bool {
+        members.iter().all(|member| {
+            let facts = self.observation.clients.get(&member.name).or(self.others.hosts.get(&member.name));
             facts.and_then(Observed::known).is_some_and(|facts| api_server(facts).is_none())
         })
     }
 
     /// kubeadm writes a stacked member's manifest anew from these.
-    fn change_in_stacked(&self, stored: &StoredEtcd, members: &[&Post]) -> StoredEtcdChange {
-        let (orders, hosts) = (&self.wish.orders, || self.wish.members.values());
-        if orders.left_out.contains(&Kind::Roll) || !orders.spared.is_empty() {
+    fn change_in_stacked(&self, stored: &StoredEtcd, members: &[&ProjectedMember]) -> StoredEtcdChange {
+        let (run_options, hosts) = (&self.spec.run_options, || self.spec.members.values());
+        if run_options.left_out.contains(&OperationFilter::Roll) || !run_options.outside_limit.is_empty() {
             return StoredEtcdChange::default();
         }
         // kubeadm can name only an image of the form REPOSITORY/etcd:TAG.
         let images: BTreeSet<Option<(&str, &str)>> =
-            members.iter().map(|post| post.image.as_deref()?.split('@').next()?.rsplit_once("/etcd:")).collect();
+            members.iter().map(|member| member.image.as_deref()?.split('@').next()?.rsplit_once("/etcd:")).collect();
         let is_pinned = stored.image_tag.is_some() || hosts().any(|host| host.stated_version().is_some());
         let (repository, tag) = images.first().filter(|_| images.len() == 1 && is_pinned).copied().flatten().unzip();
-        let wished = hosts().next().map_or_else(Settings::default, |host| host.settings.clone());
-        let extra_args = wished.filtered(|key, value| {
+        let requested = hosts().next().map_or_else(Settings::default, |host| host.settings.clone());
+        let extra_args = requested.filtered(|key, value| {
             hosts().all(|host| host.settings.get(key).unwrap_or_default() == value)
                 && !stored.extra_args.has_value(key, value)
         });

@@ -1,11 +1,11 @@
 //! How each kind of client gets in once etcd's own authentication is on.
 
-use super::Setting;
-use super::client_state::Follower;
-use super::projected_members::Posts;
+use super::Context;
+use super::client_state::ClientState;
+use super::projected_members::ProjectedCluster;
 use crate::etcd::{Feature, ROOT_USER};
 use crate::model::clients::{Patroni, ProgramKind};
-use crate::spec::UserWish;
+use crate::spec::UserSpec;
 use crate::wording::{enumerated, joined};
 
 /// The first Patroni that logs in for every call, and that understands the errors of etcd 3.6.
@@ -18,7 +18,7 @@ pub enum LoginChange {
     Removed,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> ClientState<'a> {
     /// Only the v3 API has these users.
     fn patroni_with_v3(&self) -> Option<&'a Patroni> {
         self.program.patroni.as_ref().filter(|patroni| !patroni.uses_v2_api)
@@ -26,7 +26,7 @@ impl<'a> Follower<'a> {
 
     /// The user whose login its template is to have.
     pub fn templates_user(&self) -> Option<&'a String> {
-        self.wish.user.as_ref().filter(|_| self.program.kind == ProgramKind::Template)
+        self.spec.user.as_ref().filter(|_| self.program.kind == ProgramKind::Template)
     }
 
     /// Returns `None` if it doesn't run, or doesn't say.
@@ -35,20 +35,24 @@ impl<'a> Follower<'a> {
     }
 
     /// The JSON gateway, which Patroni uses, turns away a certificate that could be taken for a user.
-    pub fn refuses_common_name(&self, posts: &Posts) -> bool {
-        posts.demands_login && self.patroni_with_v3().is_some()
+    pub fn refuses_common_name(&self, projected: &ProjectedCluster) -> bool {
+        projected.demands_login && self.patroni_with_v3().is_some()
     }
 
     /// What its config needs, with the members as `posts` has them. Fails with what stands in the way.
-    pub fn login_change(&self, posts: &Posts, setting: &Setting<'_>) -> Result<Option<LoginChange>, String> {
+    pub fn login_change(
+        &self,
+        projected: &ProjectedCluster,
+        context: &Context<'_>,
+    ) -> Result<Option<LoginChange>, String> {
         let Some(patroni) = self.patroni_with_v3().filter(|_| self.login.is_none()) else { return Ok(None) };
-        if !posts.demands_login {
+        if !projected.demands_login {
             // An old one can't tell that etcd 3.6 wants no login, and then waits for etcd for ever as it starts.
             let is_old = self.patroni_version().is_some_and(|version| version < &CURRENT_PATRONI[..]);
-            let is_stuck = is_old && patroni.user.is_some() && posts.gives_errors_as_messages();
+            let is_stuck = is_old && patroni.user.is_some() && projected.gives_errors_as_messages();
             return Ok(is_stuck.then_some(LoginChange::Removed));
         }
-        let Some((name, user)) = self.user_for(patroni, setting).filter(|_| !posts.awaits_users) else {
+        let Some((name, user)) = self.user_for(patroni, context).filter(|_| !projected.awaits_users) else {
             return Ok(None);
         };
         match &user.password {
@@ -64,46 +68,46 @@ impl<'a> Follower<'a> {
     }
 
     /// Its user, if the inventory gives that user another password than its config has.
-    pub fn user_with_another_password(&self, setting: &Setting<'_>) -> Option<&'a String> {
+    pub fn user_with_another_password(&self, context: &Context<'_>) -> Option<&'a String> {
         let patroni = self.patroni_with_v3()?;
         let name = patroni.user.as_ref()?;
-        let password = setting.wish.auth.users.get(name)?.password.as_ref()?;
+        let password = context.spec.auth.users.get(name)?.password.as_ref()?;
         if patroni.logs_in_as(name, password) { None } else { Some(name) }
     }
 
     /// The user that the inventory gives it. A login that works, and that the inventory doesn't name, is left alone.
-    fn user_for<'w>(&self, patroni: &Patroni, setting: &Setting<'w>) -> Option<(&'w String, &'w UserWish)> {
-        let users = &setting.wish.auth.users;
-        let named = self.wish.user.iter().chain(&patroni.user).find_map(|name| users.get_key_value(name));
+    fn user_for<'w>(&self, patroni: &Patroni, context: &Context<'w>) -> Option<(&'w String, &'w UserSpec)> {
+        let users = &context.spec.auth.users;
+        let named = self.spec.user.iter().chain(&patroni.user).find_map(|name| users.get_key_value(name));
         if named.is_some()
-            || patroni.user.is_some() && (setting.has_authentication || logs_in_as_root(patroni, setting))
+            || patroni.user.is_some() && (context.has_authentication || logs_in_as_root(patroni, context))
         {
             return named;
         }
-        match fitting_users(patroni, setting)[..] {
+        match fitting_users(patroni, context)[..] {
             [only] => Some(only),
             _ => None,
         }
     }
 
     /// Why it would not get in, with the members as `posts` has them, even after its turn.
-    pub fn login_obstacle(&self, posts: &Posts, setting: &Setting<'_>) -> Option<String> {
+    pub fn login_obstacle(&self, projected: &ProjectedCluster, context: &Context<'_>) -> Option<String> {
         if let Some(patroni) = self.patroni_with_v3() {
-            return self.patronis_obstacle(patroni, posts, setting);
+            return self.patronis_obstacle(patroni, projected, context);
         }
-        if !posts.demands_login || setting.has_authentication {
+        if !projected.demands_login || context.has_authentication {
             return None;
         }
         let certificate_user =
-            self.credentials.common_name().filter(|_| posts.takes_names_for_users() && !self.is_plain());
+            self.credentials.common_name().filter(|_| projected.takes_names_for_users() && !self.is_plain());
         match self.program.kind {
             ProgramKind::ApiServer | ProgramKind::OpenShift if certificate_user.is_none() => Some(
                 "it can log in only by the common name of its certificate; set etcd_tls=true, with client-cert-auth on"
                     .into(),
             ),
             ProgramKind::Template
-                if self.wish.user.is_none()
-                    && certificate_user.is_none_or(|name| !setting.wish.auth.users.contains_key(name)) =>
+                if self.spec.user.is_none()
+                    && certificate_user.is_none_or(|name| !context.spec.auth.users.contains_key(name)) =>
             {
                 Some("it has no login; set etcd_client_user, and put that user and its password in the template".into())
             }
@@ -111,13 +115,18 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn patronis_obstacle(&self, patroni: &Patroni, posts: &Posts, setting: &Setting<'_>) -> Option<String> {
-        let needs_current = if posts.demands_login {
-            posts.has(Feature::LoginForEveryCall) || posts.gives_errors_as_messages()
+    fn patronis_obstacle(
+        &self,
+        patroni: &Patroni,
+        projected: &ProjectedCluster,
+        context: &Context<'_>,
+    ) -> Option<String> {
+        let needs_current = if projected.demands_login {
+            projected.has(Feature::LoginForEveryCall) || projected.gives_errors_as_messages()
         } else {
-            posts.gives_errors_as_messages() && patroni.user.is_some() && self.patroni_version().is_none()
+            projected.gives_errors_as_messages() && patroni.user.is_some() && self.patroni_version().is_none()
         };
-        let etcd = posts.newest_version().unwrap_or_default();
+        let etcd = projected.newest_version().unwrap_or_default();
         match self.patroni_version().filter(|version| !version.is_empty()) {
             None if needs_current => {
                 return Some(format!(
@@ -133,11 +142,11 @@ impl<'a> Follower<'a> {
             }
             _ => {}
         }
-        let has_user = self.user_for(patroni, setting).is_some() || logs_in_as_root(patroni, setting);
-        if !posts.demands_login || setting.has_authentication || has_user {
+        let has_user = self.user_for(patroni, context).is_some() || logs_in_as_root(patroni, context);
+        if !projected.demands_login || context.has_authentication || has_user {
             return None;
         }
-        let fitting = fitting_users(patroni, setting);
+        let fitting = fitting_users(patroni, context);
         Some(if fitting.is_empty() {
             let name = patroni.user.as_deref().filter(|name| *name != ROOT_USER).unwrap_or("patroni");
             format!(
@@ -154,13 +163,13 @@ impl<'a> Follower<'a> {
     }
 }
 
-fn logs_in_as_root(patroni: &Patroni, setting: &Setting<'_>) -> bool {
-    setting.wish.root.password.as_ref().is_some_and(|password| patroni.logs_in_as(ROOT_USER, password))
+fn logs_in_as_root(patroni: &Patroni, context: &Context<'_>) -> bool {
+    context.spec.root.password.as_ref().is_some_and(|password| patroni.logs_in_as(ROOT_USER, password))
 }
 
 /// Of the users with a password, those whose prefix is the closest to its keys.
-fn fitting_users<'w>(patroni: &Patroni, setting: &Setting<'w>) -> Vec<(&'w String, &'w UserWish)> {
-    let closeness = |user: &UserWish| user.password.as_ref().and(user.prefix_for(&patroni.prefix)).map(String::len);
-    let best = setting.wish.auth.users.values().filter_map(closeness).max();
-    setting.wish.auth.users.iter().filter(|(_, user)| best.is_some() && closeness(user) == best).collect()
+fn fitting_users<'w>(patroni: &Patroni, context: &Context<'w>) -> Vec<(&'w String, &'w UserSpec)> {
+    let closeness = |user: &UserSpec| user.password.as_ref().and(user.prefix_for(&patroni.prefix)).map(String::len);
+    let best = context.spec.auth.users.values().filter_map(closeness).max();
+    context.spec.auth.users.iter().filter(|(_, user)| best.is_some() && closeness(user) == best).collect()
 }

@@ -18,27 +18,29 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 
-use self::client_state::Follower;
+use self::client_state::ClientState;
 pub use self::kubeadm::KubeadmUpdate;
 pub use self::patroni::managed_patronis;
 pub(super) use self::patroni::with_pauses;
-use self::projected_members::{Post, Posts};
-pub(super) use self::rotate_certs::{Turnover, new_ca_with_issuers, turn_over, unlisted_with_old_ca};
-use self::schedule::{Obstacle, Weaver};
+use self::projected_members::{ProjectedCluster, ProjectedMember};
+pub(super) use self::rotate_certs::{
+    CertificateChange, new_ca_with_issuers, plan_certificate_change, unlisted_with_old_ca,
+};
+use self::schedule::{ClientScheduler, Obstacle};
 pub use self::status::{ClientStatus, client_statuses};
-use self::tls::Grant;
+use self::tls::TlsChanges;
 use self::update::Occasion;
 use super::resume::has_unfinished_recovery;
-use super::{Blocker, Job, MemberConfig, Plan};
+use super::{Blocker, MemberConfig, Operation, Plan};
 use crate::etcd::Url;
 use crate::model::clients::ProgramKind;
 use crate::model::{Cluster, Observation, Observed, OtherClients};
 use crate::pki::Certificate;
-use crate::spec::{ClientWish, Goal, Kind, ListedMember, Wish};
+use crate::spec::{ClientSpec, ClusterSpec, Goal, ListedMember, OperationFilter};
 
 /// One turn of one program. The field names are public.
 #[derive(Clone, Debug, Serialize)]
-pub struct Repointing {
+pub struct ClientUpdate {
     /// Blank but for its host, which need have no etcd.
     #[serde(skip)]
     pub config: MemberConfig,
@@ -75,20 +77,20 @@ pub struct Repointing {
     /// An earlier run changed its files, and never saw it healthy with them.
     pub resumes: bool,
     #[serde(skip)]
-    pub grant: Grant,
+    pub grant: TlsChanges,
 }
 
 /// A program that the plan leaves out of date. The field names are public.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Held {
+pub struct DeferredClient {
     pub host: String,
     pub program: ProgramKind,
     pub why: String,
 }
 
 /// What stays the same throughout a plan.
-struct Setting<'a> {
-    wish: &'a Wish,
+struct Context<'a> {
+    spec: &'a ClusterSpec,
     observation: &'a Observation,
     /// How many distinct healthy members a new list must name.
     fewest_healthy: usize,
@@ -98,12 +100,16 @@ struct Setting<'a> {
     has_authentication: bool,
     others: &'a OtherClients,
     bundle: Vec<Certificate>,
-    turnover: Option<&'a Turnover<'a>>,
+    certificate_change: Option<&'a CertificateChange<'a>>,
 }
 
 /// `--only clients` changes no member, so what would block that only warns.
-pub(super) fn despite(blockers: Vec<Blocker>, wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let is_all = wish.orders.left_out == Kind::left_out(&[Kind::Clients], &[]);
+pub(super) fn despite(
+    blockers: Vec<Blocker>,
+    spec: &ClusterSpec,
+    observation: &Observation,
+) -> Result<Plan, Vec<Blocker>> {
+    let is_all = spec.run_options.left_out == OperationFilter::left_out(&[OperationFilter::Clients], &[]);
     let Some(cluster) = observation.cluster.as_ref().ok().filter(|cluster| is_all && cluster.has_quorum()) else {
         return Err(blockers);
     };
@@ -112,62 +118,67 @@ pub(super) fn despite(blockers: Vec<Blocker>, wish: &Wish, observation: &Observa
 }
 
 /// `wish` is the whole one, however `plan` was narrowed.
-pub(super) fn weave(wish: &Wish, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
-    let setting = Setting::new(wish, observation, &plan);
-    let others = &setting.others;
+pub(super) fn schedule_clients(
+    spec: &ClusterSpec,
+    observation: &Observation,
+    mut plan: Plan,
+) -> Result<Plan, Vec<Blocker>> {
+    let context = Context::new(spec, observation, &plan);
+    let others = &context.others;
     if observation.clients.is_empty() && others.hosts.is_empty() && others.connections.is_empty() {
         return Ok(plan);
     }
-    let jobs: Vec<Job> = plan.all_jobs().cloned().collect();
-    let posts = Posts::new(&setting, &plan.cluster_in(observation), &jobs);
-    let mut weaver = Weaver::new(&setting, posts.clone());
-    weaver.admit(&posts.clone().after(&jobs, wish), setting.is_recovering || setting.is_urgent(&jobs))?;
+    let operations: Vec<Operation> = plan.all_operations().cloned().collect();
+    let projected = ProjectedCluster::new(&context, &plan.cluster_in(observation), &operations);
+    let mut scheduler = ClientScheduler::new(&context, projected.clone());
+    scheduler
+        .admit(&projected.clone().after(&operations, spec), context.is_recovering || context.is_urgent(&operations))?;
 
     let mut parts = [Vec::new(), Vec::new()];
-    let outcome = add_turns(&mut weaver, &setting, &jobs, plan.jobs.len(), &mut parts);
+    let outcome = add_turns(&mut scheduler, &context, &operations, plan.operations.len(), &mut parts);
     if let Err(blockers) = outcome {
-        if parts[0].is_empty() || setting.skips_clients() && !setting.is_urgent(&parts[0]) {
+        if parts[0].is_empty() || context.skips_clients() && !context.is_urgent(&parts[0]) {
             return Err(blockers);
         }
         let warnings = blockers.iter().map(|blocker| blocker.explain().context("the run will stop short"));
-        plan.warnings.extend(weaver.warnings.into_iter().chain(warnings));
-        let voters_after = posts.after(&parts.concat(), wish).all.iter().filter(|post| post.votes).count();
-        let [jobs, sequel] = parts;
-        return Ok(Plan { jobs, sequel: Some(sequel), stops_short: true, voters_after, ..plan });
+        plan.warnings.extend(scheduler.warnings.into_iter().chain(warnings));
+        let voters_after = projected.after(&parts.concat(), spec).all.iter().filter(|member| member.votes).count();
+        let [operations, predicted] = parts;
+        return Ok(Plan { operations, predicted: Some(predicted), stops_short: true, voters_after, ..plan });
     }
     if !plan.stops_short {
-        let (turns, held) = weaver.catch_up(Occasion::after(&jobs));
-        let (updates, unread) = setting.kubeadm_updates(&weaver.posts);
-        parts[usize::from(plan.sequel.is_some())].extend(turns.into_iter().chain(updates));
+        let (turns, held) = scheduler.catch_up(Occasion::after(&operations));
+        let (updates, unread) = context.kubeadm_updates(&scheduler.projected);
+        parts[usize::from(plan.predicted.is_some())].extend(turns.into_iter().chain(updates));
         plan.held_clients = held;
         if observation.cluster.as_ref().is_ok_and(Cluster::has_quorum) {
-            weaver.warn_of_clients_left_cut_off();
+            scheduler.warn_of_clients_left_cut_off();
         }
         plan.warnings.extend(unread);
     }
-    plan.warnings.extend(weaver.warnings);
-    let [jobs, sequel] = parts;
-    Ok(Plan { jobs, sequel: plan.sequel.is_some().then_some(sequel), ..plan })
+    plan.warnings.extend(scheduler.warnings);
+    let [operations, predicted] = parts;
+    Ok(Plan { operations, predicted: plan.predicted.is_some().then_some(predicted), ..plan })
 }
 
 /// Fills `parts` with the first `first_part` of `jobs` and with the rest, each job after the turns that it needs.
 /// If a job can't run, `parts` holds what should run all the same.
 fn add_turns(
-    weaver: &mut Weaver<'_>,
-    setting: &Setting<'_>,
-    jobs: &[Job],
+    scheduler: &mut ClientScheduler<'_>,
+    context: &Context<'_>,
+    operations: &[Operation],
     first_part: usize,
-    parts: &mut [Vec<Job>; 2],
+    parts: &mut [Vec<Operation>; 2],
 ) -> Result<(), Vec<Blocker>> {
-    let first_upkeep = jobs.iter().position(Job::is_upkeep);
-    for (index, job) in jobs.iter().enumerate() {
+    let first_rolling_step = operations.iter().position(Operation::follows_membership_changes);
+    for (index, operation) in operations.iter().enumerate() {
         let part = usize::from(index >= first_part);
-        if first_upkeep == Some(index) {
-            let restarts_members = jobs.iter().filter_map(Job::roll).any(|roll| roll.restarts);
-            let occasion = if restarts_members { Occasion::BeforeLosingMembers } else { Occasion::after(jobs) };
-            parts[usize::from(index > first_part)].extend(weaver.catch_up(occasion).0);
+        if first_rolling_step == Some(index) {
+            let restarts_members = operations.iter().filter_map(Operation::roll).any(|roll| roll.restarts);
+            let occasion = if restarts_members { Occasion::BeforeLosingMembers } else { Occasion::after(operations) };
+            parts[usize::from(index > first_part)].extend(scheduler.catch_up(occasion).0);
         }
-        match weaver.before_restriction(job) {
+        match scheduler.before_restriction(operation) {
             Ok(turns) => parts[part].extend(turns),
             Err(Obstacle::Wait(turns, blockers)) => {
                 parts[part].extend(turns);
@@ -175,31 +186,34 @@ fn add_turns(
             }
             Err(Obstacle::Refusal(blockers)) => {
                 // Only an urgent repair goes ahead, and nothing is restarted for a change that can't be finished.
-                let is_urgent = setting.is_urgent(&parts.concat());
-                parts.iter_mut().for_each(|jobs| jobs.retain(|job| is_urgent && !job.is_upkeep()));
+                let is_urgent = context.is_urgent(&parts.concat());
+                parts.iter_mut().for_each(|operations| {
+                    operations.retain(|operation| is_urgent && !operation.follows_membership_changes())
+                });
                 return Err(blockers);
             }
         }
-        match weaver.before_removal(&jobs[index..]) {
-            Ok(turns) => parts[part].extend(turns.into_iter().chain([job.clone()])),
+        match scheduler.before_removal(&operations[index..]) {
+            Ok(turns) => parts[part].extend(turns.into_iter().chain([operation.clone()])),
             Err(blockers) => {
                 // An urgent repair waits for no client. Nor do a first part, which a new plan follows, and the joins that
                 // relieve a bootstrap member. But a choice that is unsafe is refused before anything is done.
-                let relieves = matches!(job, Job::Remove(removal) if removal.is_bootstrap);
-                if !relieves && !setting.is_urgent(&parts[part]) {
+                let relieves = matches!(operation, Operation::Remove(removal) if removal.is_bootstrap);
+                if !relieves && !context.is_urgent(&parts[part]) {
                     parts[part].clear();
                 }
                 return Err(blockers);
             }
         }
-        weaver.posts.pass(job, setting.wish);
+        scheduler.projected.pass(operation, context.spec);
     }
     Ok(())
 }
 
-impl<'a> Setting<'a> {
-    fn new(wish: &'a Wish, observation: &'a Observation, plan: &Plan) -> Self {
-        let added = |job: &Job| if let Job::Trust(trust) = job { trust.added_ca() } else { None };
+impl<'a> Context<'a> {
+    fn new(spec: &'a ClusterSpec, observation: &'a Observation, plan: &Plan) -> Self {
+        let added =
+            |operation: &Operation| if let Operation::Trust(trust) = operation { trust.added_ca() } else { None };
         static NO_OTHERS: LazyLock<OtherClients> = LazyLock::new(OtherClients::default);
         let cluster = observation.cluster.as_ref().ok().filter(|_| !plan.starts_afresh());
         let has_authentication = |cluster: &Cluster| match cluster.users.as_ref().and_then(Observed::known) {
@@ -207,42 +221,48 @@ impl<'a> Setting<'a> {
             None => observation.has_authentication(cluster),
         };
         Self {
-            wish,
+            spec,
             observation,
             has_authentication: cluster.is_some_and(has_authentication),
             others: cluster.map_or(&NO_OTHERS, |cluster| &cluster.other_clients),
-            fewest_healthy: wish.members.len().clamp(1, 2),
-            is_recovering: !matches!(wish.orders.goal, Goal::Converge) || has_unfinished_recovery(observation),
+            fewest_healthy: spec.members.len().clamp(1, 2),
+            is_recovering: !matches!(spec.run_options.goal, Goal::Converge) || has_unfinished_recovery(observation),
             creates: plan.starts_afresh(),
-            turnover: None,
-            bundle: plan.client_bundle.iter().flatten().cloned().chain(plan.all_jobs().filter_map(added)).collect(),
+            certificate_change: None,
+            bundle: plan
+                .client_bundle
+                .iter()
+                .flatten()
+                .cloned()
+                .chain(plan.all_operations().filter_map(added))
+                .collect(),
         }
     }
 
     /// The running programs that use this cluster from members' hosts which the inventory doesn't list as clients.
-    fn unlisted_followers(&self, posts: &Posts) -> Vec<Follower<'a>> {
-        static NO_WISH: LazyLock<ClientWish> = LazyLock::new(ClientWish::default);
-        let (members, mut followers): (Vec<&Post>, _) =
-            (posts.all.iter().filter(|post| post.votes).collect(), Vec::new());
+    fn unlisted_clients(&self, projected: &ProjectedCluster) -> Vec<ClientState<'a>> {
+        static EMPTY_SPEC: LazyLock<ClientSpec> = LazyLock::new(ClientSpec::default);
+        let (members, mut clients): (Vec<&ProjectedMember>, _) =
+            (projected.all.iter().filter(|member| member.votes).collect(), Vec::new());
         for (host, facts) in self.others.hosts.iter().filter(|(host, _)| !self.is_assumed_ready(host)) {
             let Some(facts) = facts.known() else { continue };
             let programs = facts.programs.iter().filter(|program| program.is_running && program.obstacle.is_none());
-            followers.extend(programs.map(|program| Follower::new(host, &NO_WISH, facts, program, posts)));
+            clients.extend(programs.map(|program| ClientState::new(host, &EMPTY_SPEC, facts, program, projected)));
         }
-        followers.retain(|follower| follower.sign_of_another_cluster(posts, &members, false).is_none());
-        followers
+        clients.retain(|client| client.sign_of_another_cluster(projected, &members, false).is_none());
+        clients
     }
 
     fn skips_clients(&self) -> bool {
-        self.wish.orders.left_out.contains(&Kind::Clients)
+        self.spec.run_options.left_out.contains(&OperationFilter::Clients)
     }
 
     /// Whether the cluster is the weaker for as long as these wait.
-    fn is_urgent(&self, jobs: &[Job]) -> bool {
-        jobs.iter().any(|job| match job {
-            Job::Start(_) => true,
-            Job::Remove(removal) => removal.ailment.is_some(),
-            Job::Join(join) if join.is_registered => true,
+    fn is_urgent(&self, operations: &[Operation]) -> bool {
+        operations.iter().any(|operation| match operation {
+            Operation::Start(_) => true,
+            Operation::Remove(removal) => removal.unhealthy_reason.is_some(),
+            Operation::Join(join) if join.is_registered => true,
             _ => self.is_recovering,
         })
     }

@@ -2,39 +2,43 @@
 
 use std::collections::BTreeSet;
 
-use super::client_state::Follower;
-use super::projected_members::Posts;
+use super::client_state::ClientState;
+use super::projected_members::ProjectedCluster;
 use crate::model::Observation;
 use crate::model::clients::{Patroni, PatroniState, Program, ProgramKind};
-use crate::plan::{Job, Plan};
-use crate::spec::{Kind, Wish};
+use crate::plan::{Operation, Plan};
+use crate::spec::{ClusterSpec, OperationFilter};
 
 /// Patroni's default, for one that doesn't say.
 const USUAL_DISCOVERY_INTERVAL: u64 = 300;
 
 /// The members that a running Patroni is sure to have heard of: those that are older than its last list of them.
-pub fn discovered_members(program: &Program, posts: &Posts, now: i64) -> Vec<usize> {
+pub fn discovered_members(program: &Program, projected: &ProjectedCluster, now: i64) -> Vec<usize> {
     let Some(patroni) = program.patroni.as_ref().filter(|patroni| patroni.state.reaches_etcd() != Some(false)) else {
         return Vec::new();
     };
     let interval = patroni.state.report().map_or(USUAL_DISCOVERY_INTERVAL, |report| report.discovery_interval);
     let uptime = program.started.and_then(|started| u64::try_from(now.saturating_sub(started)).ok());
     let age_of_list = uptime.map_or(interval, |uptime| uptime.min(interval));
-    posts.voters().into_iter().filter(|at| posts.all[*at].uptime.is_some_and(|uptime| uptime >= age_of_list)).collect()
+    projected
+        .voters()
+        .into_iter()
+        .filter(|at| projected.all[*at].uptime.is_some_and(|uptime| uptime >= age_of_list))
+        .collect()
 }
 
-impl Follower<'_> {
+impl ClientState<'_> {
     /// Whether it uses every URL that the members advertise, so that its own list counts only as it starts.
     pub fn follows_members(&self) -> bool {
         self.program.patroni.as_ref().is_some_and(|patroni| !patroni.uses_proxies)
     }
 
     /// Whether the running program could not do without any one of `members`, for all that is known.
-    pub fn has_discovered_too_few(&self, members: &[usize], posts: &Posts) -> bool {
+    pub fn has_discovered_too_few(&self, members: &[usize], projected: &ProjectedCluster) -> bool {
         let known: Vec<usize> = self.discovered.iter().copied().filter(|at| members.contains(at)).collect();
         self.follows_members()
             && self.program.is_running
-            && posts.count_serving(&known) < posts.count_serving(members).min(2)
+            && projected.count_serving(&known) < projected.count_serving(members).min(2)
     }
 
     /// Why it can't be restarted without harm to PostgreSQL, and what to do about that.
@@ -50,7 +54,7 @@ impl Follower<'_> {
             _ if serves_elsewhere(patroni) => "it uses another etcd; run `patronictl pause` there".into(),
             _ => {
                 let why = patroni.restart_obstacle.as_ref();
-                let why = why.filter(|_| self.wish.reload_command(ProgramKind::Patroni).is_none())?;
+                let why = why.filter(|_| self.spec.reload_command(ProgramKind::Patroni).is_none())?;
                 format!("{why}; take that line out, and run `systemctl daemon-reload`")
             }
         };
@@ -58,14 +62,14 @@ impl Follower<'_> {
     }
 }
 
-impl Job {
+impl Operation {
     /// Whether Patroni may lose etcd, or be away itself, for long enough to give up its leader.
     pub fn needs_patroni_paused(&self) -> bool {
         match self {
             Self::Repoint(turn) => turn.program == ProgramKind::Patroni && (turn.restarts || turn.reloads),
             Self::Convert(conversion) => conversion.needs_restart,
             Self::Join(join) => join.costs_quorum,
-            Self::Remove(removal) => removal.is_leader && removal.ailment.is_none(),
+            Self::Remove(removal) => removal.is_leader && removal.unhealthy_reason.is_none(),
             Self::Roll(roll) => roll.restarts,
             Self::Users(changes) => changes.users.iter().any(|user| !user.is_new),
             Self::Trust(_) | Self::Defrag(_) | Self::Auth(_) => true,
@@ -75,9 +79,14 @@ impl Job {
 }
 
 /// The running Patronis that a run may change, each with its host.
-pub fn managed_patronis<'o>(wish: &Wish, observation: &'o Observation) -> Vec<(&'o String, &'o Program, &'o Patroni)> {
-    let is_spared =
-        |host: &str| wish.orders.left_out.contains(&Kind::Clients) || wish.orders.spared_clients.contains(host);
+pub fn managed_patronis<'o>(
+    spec: &ClusterSpec,
+    observation: &'o Observation,
+) -> Vec<(&'o String, &'o Program, &'o Patroni)> {
+    let is_spared = |host: &str| {
+        spec.run_options.left_out.contains(&OperationFilter::Clients)
+            || spec.run_options.clients_outside_limit.contains(host)
+    };
     let mut patronis = Vec::new();
     for (host, facts) in observation.clients.iter().filter(|(host, _)| !is_spared(host)) {
         let programs = facts.known().into_iter().flat_map(|facts| &facts.programs).filter(|program| program.is_running);
@@ -86,9 +95,9 @@ pub fn managed_patronis<'o>(wish: &Wish, observation: &'o Observation) -> Vec<(&
     patronis
 }
 
-pub fn with_pauses(wish: &Wish, observation: &Observation, plan: Plan) -> Plan {
-    let patronis = managed_patronis(wish, observation).into_iter();
+pub fn with_pauses(spec: &ClusterSpec, observation: &Observation, plan: Plan) -> Plan {
+    let patronis = managed_patronis(spec, observation).into_iter();
     let prefixes: BTreeSet<String> = patronis.map(|(.., patroni)| patroni.prefix.clone()).collect();
-    let is_needed = plan.all_jobs().any(Job::needs_patroni_paused);
+    let is_needed = plan.all_operations().any(Operation::needs_patroni_paused);
     Plan { paused_patronis: if is_needed { prefixes.into_iter().collect() } else { Vec::new() }, ..plan }
 }

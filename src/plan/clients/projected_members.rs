@@ -2,18 +2,18 @@
 
 use std::net::IpAddr;
 
-use super::Setting;
+use super::Context;
 use crate::address::Address;
 use crate::etcd::{Feature, Member, MemberId, Role, Url, Version};
 use crate::model::clients::Endpoint;
 use crate::model::{Cluster, HostFacts, Observed};
 use crate::pki::Certificate;
-use crate::plan::{Job, MemberConfig, Provision, Removal};
-use crate::spec::{Kind, Purpose, Wish};
+use crate::plan::{MemberConfig, Operation, Provision, Removal};
+use crate::spec::{ClusterSpec, OperationFilter, Purpose};
 
 /// A listed host, or a member that is none, whether or not it votes at the moment.
 #[derive(Clone, Default)]
-pub struct Post {
+pub struct ProjectedMember {
     pub name: String,
     id: Option<MemberId>,
     pub votes: bool,
@@ -44,8 +44,8 @@ pub struct Post {
 }
 
 #[derive(Clone)]
-pub struct Posts {
-    pub all: Vec<Post>,
+pub struct ProjectedCluster {
+    pub all: Vec<ProjectedMember>,
     /// The inventory asks for TLS, so every plaintext listener is to go.
     pub ends_plaintext: bool,
     pub demands_login: bool,
@@ -56,7 +56,7 @@ pub struct Posts {
     was_seen_to_give_errors_as_messages: bool,
 }
 
-impl Post {
+impl ProjectedMember {
     pub fn serves(&self) -> bool {
         self.votes && self.is_healthy
     }
@@ -90,11 +90,11 @@ impl Post {
     }
 
     fn learn_of_host(&mut self, facts: &HostFacts) {
-        let system = &facts.survey.system;
+        let system = &facts.basic_facts.system;
         self.aliases.extend(system.addresses.iter().copied().map(Address::from).chain(system.hostname.parse()));
         self.boot = Some(system.boot.clone()).filter(|boot| !boot.is_empty());
         (self.chain, self.accepts) = (facts.client.chain.clone(), facts.client.trust.clone());
-        let Some(found) = facts.installation() else { return };
+        let Some(found) = facts.instance() else { return };
         let settings = found.settings();
         self.serves_tls = settings.listeners(Role::Client).iter().any(|url| url.tls && !url.address.is_loopback());
         self.has_client_cert_auth = settings.is_on("client-cert-auth");
@@ -102,14 +102,14 @@ impl Post {
         self.uptime = found.process.as_ref().map(|process| process.age_seconds);
     }
 
-    fn take_up(&mut self, config: &MemberConfig, wish: &Wish) {
+    fn take_up(&mut self, config: &MemberConfig, spec: &ClusterSpec) {
         self.url = Some(config.client.url.clone()).filter(|url| url.address.is_routable());
         (self.peer_url, self.votes, self.is_healthy) = (Some(config.peer.url.clone()), true, true);
         (self.version, self.image) = (Some(config.version), config.image.clone());
-        self.take_up_certificates(config, wish);
+        self.take_up_certificates(config, spec);
     }
 
-    fn take_up_certificates(&mut self, config: &MemberConfig, wish: &Wish) {
+    fn take_up_certificates(&mut self, config: &MemberConfig, spec: &ClusterSpec) {
         let Some(tls) = &config.client.tls else { return };
         (self.serves_tls, self.has_client_cert_auth) = (true, tls.client_cert_auth);
         if !tls.bundle.is_empty() {
@@ -122,7 +122,7 @@ impl Post {
             }
             Provision::Supplied => {
                 let supplied =
-                    wish.host(&self.name).and_then(|host| host.certificates.as_ref()?.identity(Role::Client));
+                    spec.host(&self.name).and_then(|host| host.certificates.as_ref()?.identity(Role::Client));
                 self.chain = supplied.map(|identity| identity.chain.clone()).unwrap_or_default();
                 self.certified = self.chain.first().map(|leaf| leaf.names.clone());
             }
@@ -130,73 +130,83 @@ impl Post {
     }
 }
 
-impl Posts {
-    pub fn new(setting: &Setting<'_>, cluster: &Cluster, jobs: &[Job]) -> Self {
-        let Setting { wish, observation, .. } = setting;
-        let mut posts = Self {
+impl ProjectedCluster {
+    pub fn new(context: &Context<'_>, cluster: &Cluster, operations: &[Operation]) -> Self {
+        let Context { spec, observation, .. } = context;
+        let mut projected = Self {
             all: Vec::new(),
-            ends_plaintext: wish.tls == Some(true),
-            demands_login: setting.has_authentication,
+            ends_plaintext: spec.tls == Some(true),
+            demands_login: context.has_authentication,
             was_seen_to_give_errors_as_messages: cluster.gives_errors_as_messages,
-            awaits_users: jobs.iter().any(|job| matches!(job, Job::Users(_)))
-                || wish.orders.left_out.contains(&Kind::Auth)
+            awaits_users: operations.iter().any(|operation| matches!(operation, Operation::Users(_)))
+                || spec.run_options.left_out.contains(&OperationFilter::Auth)
                 || !matches!(cluster.users, Some(Observed::Known(_))),
-            refused_users: cluster.users.iter().flat_map(Observed::known).flat_map(|all| all.refused(wish)).collect(),
+            refused_users: cluster.users.iter().flat_map(Observed::known).flat_map(|all| all.refused(spec)).collect(),
         };
-        for (name, host) in wish.hosts() {
-            let post = posts.named(name);
+        for (name, host) in spec.hosts() {
+            let projected_member = projected.named(name);
             let names = [Some(name), Some(&host.access.destination.host), host.name.as_ref()].into_iter().flatten();
-            post.aliases.extend(names.filter_map(|name| name.parse().ok()));
-            post.aliases.extend(host.stated_address().into_iter().chain(host.ip.map(Address::from)));
-            observation.host(name).into_iter().for_each(|facts| post.learn_of_host(facts));
+            projected_member.aliases.extend(names.filter_map(|name| name.parse().ok()));
+            projected_member.aliases.extend(host.stated_address().into_iter().chain(host.ip.map(Address::from)));
+            observation.host(name).into_iter().for_each(|facts| projected_member.learn_of_host(facts));
             let is_other = |facts: &HostFacts| {
                 facts.holds_used_data()
-                    && facts.beginnings.creation_mark.is_none()
-                    && facts.account().is_some_and(|account| account.cluster != cluster.id)
+                    && facts.create_facts.creation_mark.is_none()
+                    && facts.local_view().is_some_and(|local_view| local_view.cluster != cluster.id)
             };
-            let has_left = setting.creates && wish.leaving.contains_key(name) && !host.is_bootstrap;
+            let has_left = context.creates && spec.leaving.contains_key(name) && !host.is_bootstrap;
             // A restored cluster has a new ID, and is the same to its clients.
-            post.is_foreign = !setting.is_recovering
-                && cluster.seat_of(name).is_none()
+            projected_member.is_foreign = !context.is_recovering
+                && cluster.member_on(name).is_none()
                 && (has_left || observation.host(name).is_some_and(is_other));
-            wish.orders.former_members.get(name).into_iter().for_each(|member| post.learn_of_member(member));
+            spec.run_options
+                .former_members
+                .get(name)
+                .into_iter()
+                .for_each(|member| projected_member.learn_of_member(member));
         }
-        for seat in &cluster.seats {
-            let (member, id) = (&seat.member, seat.member.id);
+        for observed in &cluster.members {
+            let (member, id) = (&observed.member, observed.member.id);
             // Members that are no listed host may share a name.
-            let post = posts.named(&seat.host.clone().unwrap_or_else(|| format!("member {id}")));
-            post.learn_of_member(member);
-            (post.id, post.votes, post.is_healthy) = (Some(id), !member.is_pending(), seat.is_healthy());
-            post.version = seat.status().map(|status| status.version).or(post.version);
-            (post.url, post.peer_url) = (member.routable_client_url(), member.routable_peer_url());
+            let projected_member = projected.named(&observed.host.clone().unwrap_or_else(|| format!("member {id}")));
+            projected_member.learn_of_member(member);
+            (projected_member.id, projected_member.votes, projected_member.is_healthy) =
+                (Some(id), !member.is_pending(), observed.is_healthy());
+            projected_member.version = observed.status().map(|status| status.version).or(projected_member.version);
+            (projected_member.url, projected_member.peer_url) =
+                (member.routable_client_url(), member.routable_peer_url());
         }
-        for config in jobs.iter().filter_map(seated) {
+        for config in operations.iter().filter_map(config_of_new_voter) {
             let advertised = config.client.advertise_urls.iter().filter_map(|url| url.parse().ok());
-            posts.named(&config.host).advertised.extend(advertised);
+            projected.named(&config.host).advertised.extend(advertised);
         }
-        posts.all.sort_by(|a, b| a.name.cmp(&b.name));
-        posts.prefer_tls();
-        posts
+        projected.all.sort_by(|a, b| a.name.cmp(&b.name));
+        projected.prefer_tls();
+        projected
     }
 
     /// On the way to TLS, members serve it for a while before they advertise it. Clients move once all members do.
     fn prefer_tls(&mut self) {
-        if self.ends_plaintext && self.all.iter().filter(|post| post.votes).all(|post| post.serves_tls) {
-            self.all.iter_mut().filter(|post| post.votes).flat_map(|post| &mut post.url).for_each(|url| url.tls = true);
+        if self.ends_plaintext && self.all.iter().filter(|member| member.votes).all(|member| member.serves_tls) {
+            self.all
+                .iter_mut()
+                .filter(|member| member.votes)
+                .flat_map(|member| &mut member.url)
+                .for_each(|url| url.tls = true);
         }
     }
 
-    pub fn find(&self, name: &str) -> Option<&Post> {
-        self.all.iter().find(|post| post.name == name)
+    pub fn find(&self, name: &str) -> Option<&ProjectedMember> {
+        self.all.iter().find(|member| member.name == name)
     }
 
     pub fn newest_version(&self) -> Option<Version> {
-        self.all.iter().filter(|post| post.votes).filter_map(|post| post.version).max()
+        self.all.iter().filter(|member| member.votes).filter_map(|member| member.version).max()
     }
 
     /// Whether any voter has it.
     pub fn has(&self, feature: Feature) -> bool {
-        self.all.iter().any(|post| post.votes && post.version.is_some_and(|version| version.has(feature)))
+        self.all.iter().any(|member| member.votes && member.version.is_some_and(|version| version.has(feature)))
     }
 
     /// This depends on how etcd was built, and not on its version alone.
@@ -206,59 +216,61 @@ impl Posts {
 
     /// Whether every voter takes a certificate's common name for a user.
     pub fn takes_names_for_users(&self) -> bool {
-        self.all.iter().filter(|post| post.votes).all(|post| post.has_client_cert_auth)
+        self.all.iter().filter(|member| member.votes).all(|member| member.has_client_cert_auth)
     }
 
-    fn named(&mut self, name: &str) -> &mut Post {
-        let at = self.all.iter().position(|post| post.name == name).unwrap_or_else(|| {
-            self.all.push(Post { name: name.to_owned(), ..Post::default() });
+    fn named(&mut self, name: &str) -> &mut ProjectedMember {
+        let at = self.all.iter().position(|member| member.name == name).unwrap_or_else(|| {
+            self.all.push(ProjectedMember { name: name.to_owned(), ..ProjectedMember::default() });
             self.all.len() - 1
         });
         &mut self.all[at]
     }
 
-    pub fn pass(&mut self, job: &Job, wish: &Wish) {
-        if matches!(job, Job::Recover(_) | Job::Restore(_)) {
-            self.all.iter_mut().for_each(|post| post.votes = false);
+    pub fn pass(&mut self, operation: &Operation, spec: &ClusterSpec) {
+        if matches!(operation, Operation::Recover(_) | Operation::Restore(_)) {
+            self.all.iter_mut().for_each(|member| member.votes = false);
         }
-        if let Some(config) = seated(job) {
-            let post = self.named(&config.host);
-            post.take_up(config, wish);
-            post.uptime.take_if(|_| !matches!(job, Job::Convert(_)));
+        if let Some(config) = config_of_new_voter(operation) {
+            let member = self.named(&config.host);
+            member.take_up(config, spec);
+            member.uptime.take_if(|_| !matches!(operation, Operation::Convert(_)));
             // A join ends only once every voter is healthy.
-            self.all.iter_mut().for_each(|post| post.is_healthy |= post.votes);
+            self.all.iter_mut().for_each(|member| member.is_healthy |= member.votes);
         }
-        match job {
-            Job::Remove(removal) => self.of_removal(removal).into_iter().for_each(|at| self.all[at].votes = false),
-            Job::Start(_) => self.named(job.subject()).is_healthy = true,
-            Job::Trust(trust) => self.named(job.subject()).accepts.extend(trust.added_ca()),
-            Job::Roll(roll) if roll.purpose == Purpose::Certify => {
-                self.named(job.subject()).take_up_certificates(&roll.config, wish);
+        match operation {
+            Operation::Remove(removal) => {
+                self.of_removal(removal).into_iter().for_each(|at| self.all[at].votes = false)
             }
-            Job::Roll(roll) => {
-                let post = self.named(job.subject());
-                (post.version, post.image) = (Some(roll.config.version), roll.config.image.clone());
+            Operation::Start(_) => self.named(operation.subject()).is_healthy = true,
+            Operation::Trust(trust) => self.named(operation.subject()).accepts.extend(trust.added_ca()),
+            Operation::Roll(roll) if roll.purpose == Purpose::Certify => {
+                self.named(operation.subject()).take_up_certificates(&roll.config, spec);
             }
-            Job::Users(_) => (self.awaits_users, self.refused_users) = (false, Vec::new()),
-            Job::Auth(switch) => self.demands_login = switch.enables,
+            Operation::Roll(roll) => {
+                let member = self.named(operation.subject());
+                (member.version, member.image) = (Some(roll.config.version), roll.config.image.clone());
+            }
+            Operation::Users(_) => (self.awaits_users, self.refused_users) = (false, Vec::new()),
+            Operation::Auth(switch) => self.demands_login = switch.enables,
             _ => {}
         }
         self.prefer_tls();
     }
 
-    pub fn after(mut self, jobs: &[Job], wish: &Wish) -> Self {
-        jobs.iter().for_each(|job| self.pass(job, wish));
+    pub fn after(mut self, operations: &[Operation], spec: &ClusterSpec) -> Self {
+        operations.iter().for_each(|operation| self.pass(operation, spec));
         self
     }
 
     pub fn of_removal(&self, removal: &Removal) -> Option<usize> {
-        self.all.iter().position(|post| post.id == Some(removal.member_id))
+        self.all.iter().position(|member| member.id == Some(removal.member_id))
     }
 
     /// The post on a client's own machine, under whatever name that is listed.
     pub fn own(&self, name: &str, facts: &HostFacts) -> Option<usize> {
-        let is_same_machine = |post: &Post| post.boot.as_ref() == Some(&facts.survey.system.boot);
-        self.all.iter().position(|post| post.name == name).or_else(|| self.all.iter().position(is_same_machine))
+        let is_same_machine = |member: &ProjectedMember| member.boot.as_ref() == Some(&facts.basic_facts.system.boot);
+        self.all.iter().position(|member| member.name == name).or_else(|| self.all.iter().position(is_same_machine))
     }
 
     /// Whom an entry means. Loopback and a host's own address are one member.
@@ -266,16 +278,18 @@ impl Posts {
         if entry.address.is_loopback() {
             return own.filter(|at| self.all[*at].may_have_port(entry));
         }
-        let best = |is_it: &dyn Fn(&Post) -> bool| {
-            let found = self.all.iter().enumerate().filter(|(_, post)| is_it(post) && post.may_have_port(entry));
-            found.min_by_key(|(_, post)| !post.votes).map(|(at, _)| at)
+        let best = |is_it: &dyn Fn(&ProjectedMember) -> bool| {
+            let found = self.all.iter().enumerate().filter(|(_, member)| is_it(member) && member.may_have_port(entry));
+            found.min_by_key(|(_, member)| !member.votes).map(|(at, _)| at)
         };
         let addresses: Vec<Address> =
             resolved.iter().copied().map(Address::from).filter(Address::is_routable).collect();
-        best(&|post| post.advertised.iter().any(|url| url.address == entry.address))
-            .or_else(|| best(&|post| addresses.iter().any(|address| post.is_known_as(address))))
+        best(&|member| member.advertised.iter().any(|url| url.address == entry.address))
+            .or_else(|| best(&|member| addresses.iter().any(|address| member.is_known_as(address))))
             .or_else(|| {
-                best(&|post| addresses.is_empty() && entry.address.is_routable() && post.is_known_as(&entry.address))
+                best(&|member| {
+                    addresses.is_empty() && entry.address.is_routable() && member.is_known_as(&entry.address)
+                })
             })
     }
 
@@ -289,11 +303,12 @@ impl Posts {
     }
 
     pub fn has_port(&self, port: u16) -> bool {
-        self.all.iter().flat_map(|post| &post.advertised).any(|url| url.port == port)
+        self.all.iter().flat_map(|member| &member.advertised).any(|url| url.port == port)
     }
 }
 
 /// The config with which a job makes its host a voter.
-fn seated(job: &Job) -> Option<&MemberConfig> {
-    (job.sets_up_member() || matches!(job, Job::Recover(_) | Job::Restore(_))).then(|| job.config())
+fn config_of_new_voter(operation: &Operation) -> Option<&MemberConfig> {
+    (operation.sets_up_member() || matches!(operation, Operation::Recover(_) | Operation::Restore(_)))
+        .then(|| operation.config())
 }

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::Setting;
-use super::projected_members::Posts;
+use super::Context;
+use super::projected_members::ProjectedCluster;
 use crate::etcd::{Feature, Version};
 use crate::model::Connection;
-use crate::plan::{Blocker, Job, Removal, UserChange};
+use crate::plan::{Blocker, Operation, Removal, UserChange};
 use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::enumerated;
@@ -43,20 +43,20 @@ impl fmt::Display for Restriction {
 
 impl Restriction {
     /// What `job` restricts, where the members are as `before` says until it, and as `after` says from then on.
-    pub fn of(job: &Job, before: &Posts, after: &Posts) -> Option<Self> {
+    pub fn of(operation: &Operation, before: &ProjectedCluster, after: &ProjectedCluster) -> Option<Self> {
         let gains = |feature| before.newest_version().is_some_and(|old| !old.has(feature)) && after.has(feature);
-        match job {
-            Job::Convert(conversion) => {
-                let (old, tls) = (before.find(job.subject())?, conversion.config.client.tls.as_ref()?);
+        match operation {
+            Operation::Convert(conversion) => {
+                let (old, tls) = (before.find(operation.subject())?, conversion.config.client.tls.as_ref()?);
                 if old.chain.is_empty() {
                     Some(Self::AdvertisesTls)
                 } else {
                     (tls.client_cert_auth && old.accepts.is_empty()).then_some(Self::DemandsCertificates)
                 }
             }
-            Job::Roll(roll) if roll.purpose == Purpose::ClosePlaintext => Some(Self::ClosesPlaintext),
-            Job::Auth(switch) if switch.enables => Some(Self::DemandsLogin),
-            Job::Users(changes) if before.demands_login && changes.users.iter().any(UserChange::takes_away) => {
+            Operation::Roll(roll) if roll.purpose == Purpose::ClosePlaintext => Some(Self::ClosesPlaintext),
+            Operation::Auth(switch) if switch.enables => Some(Self::DemandsLogin),
+            Operation::Users(changes) if before.demands_login && changes.users.iter().any(UserChange::takes_away) => {
                 Some(Self::ChangesLogins)
             }
             _ if gains(Feature::ErrorsAsMessages) || gains(Feature::LoginForEveryCall) && after.demands_login => {
@@ -108,9 +108,9 @@ fn described(connection: &Connection) -> String {
     format!("{program} (connected to {})", enumerated(&connection.members))
 }
 
-impl Setting<'_> {
+impl Context<'_> {
     pub fn is_assumed_ready(&self, host: &str) -> bool {
-        self.wish.orders.assume_ready.contains(host)
+        self.spec.run_options.assume_ready.contains(host)
     }
 
     fn connections(&self) -> impl Iterator<Item = &Connection> {
@@ -138,7 +138,7 @@ impl Setting<'_> {
         // A bootstrap host's own pods leave with it.
         let is_lost = |connection: &&Connection| {
             connection.members.contains(&removal.subject)
-                && !connection.members.iter().any(|member| self.wish.members.contains_key(member))
+                && !connection.members.iter().any(|member| self.spec.members.contains_key(member))
                 && !(removal.is_bootstrap && connection.host == removal.subject)
         };
         self.connections().filter(is_lost).map(|one| removal_waits_for(removal, &one.host, &described(one))).collect()

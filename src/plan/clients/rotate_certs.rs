@@ -1,19 +1,19 @@
 //! The clients' share of `rotate-certs`. Their lists stay as they are.
 
-use super::client_state::Follower;
-use super::projected_members::{Post, Posts};
+use super::client_state::ClientState;
+use super::projected_members::{ProjectedCluster, ProjectedMember};
 use super::restriction::Restriction;
-use super::tls::Grant;
+use super::tls::TlsChanges;
 use super::update::Occasion;
-use super::{Repointing, Setting};
+use super::{ClientUpdate, Context};
 use crate::model::clients::ProgramKind;
 use crate::model::{CaRotation, KnownAuthority, Observation, Observed};
 use crate::pki::Certificate;
-use crate::plan::{Blocker, Job, Plan};
+use crate::plan::{Blocker, Operation, Plan};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
-pub enum Turnover<'a> {
+pub enum CertificateChange<'a> {
     /// Certificates that expire within so many seconds, or all.
     Renew { margin: Option<i64> },
     /// Trust the new CA too, and have a certificate from it.
@@ -28,11 +28,11 @@ pub fn new_ca_with_issuers(rotation: &CaRotation, known: &[KnownAuthority]) -> V
     rotation.new.with_issuers(known).into_iter().cloned().collect()
 }
 
-impl Turnover<'_> {
+impl CertificateChange<'_> {
     /// Adds to `grant` for a client that has these. Fails with what stands in the way.
     pub(super) fn extend(
         &self,
-        grant: &mut Grant,
+        grant: &mut TlsChanges,
         (chain, trust): (&[Certificate], &[Certificate]),
         known: &[KnownAuthority],
         now: i64,
@@ -48,7 +48,7 @@ impl Turnover<'_> {
                 // A CA that issues only clients' certificates is not replaced.
                 let old = chain.iter().find_map(|link| rotation.old.iter().find(|ca| link.was_issued_by(ca)));
                 let Some(old) = old else { return Ok(()) };
-                grant.sponsor = rotation.is_old_shared.then(|| old.clone().into());
+                grant.cross_signer = rotation.is_old_shared.then(|| old.clone().into());
                 &rotation.new
             }
             (Self::Renew { margin }, [leaf, ..])
@@ -66,41 +66,51 @@ impl Turnover<'_> {
     }
 }
 
-fn setting_for<'a>(wish: &'a Wish, observation: &'a Observation, turnover: &'a Turnover<'a>) -> (Setting<'a>, Posts) {
-    let adopted = match turnover {
-        Turnover::Adopt(rotation) => Some(new_ca_with_issuers(rotation, &observation.authorities)),
+fn setting_for<'a>(
+    spec: &'a ClusterSpec,
+    observation: &'a Observation,
+    certificate_change: &'a CertificateChange<'a>,
+) -> (Context<'a>, ProjectedCluster) {
+    let adopted = match certificate_change {
+        CertificateChange::Adopt(rotation) => Some(new_ca_with_issuers(rotation, &observation.authorities)),
         _ => None,
     };
     let plan = Plan { client_bundle: adopted, ..Plan::default() };
-    let setting = Setting { turnover: Some(turnover), ..Setting::new(wish, observation, &plan) };
-    let posts = Posts::new(&setting, &plan.cluster_in(observation), &[]);
-    (setting, posts)
+    let context = Context { certificate_change: Some(certificate_change), ..Context::new(spec, observation, &plan) };
+    let projected = ProjectedCluster::new(&context, &plan.cluster_in(observation), &[]);
+    (context, projected)
 }
 
 /// For the clients outside the inventory that may still depend on the old CA.
-pub fn unlisted_with_old_ca(wish: &Wish, observation: &Observation, rotation: &CaRotation) -> Vec<Blocker> {
-    let (turnover, restriction) = (Turnover::Adopt(rotation), Restriction::DropsOldCa);
-    let (setting, posts) = setting_for(wish, observation, &turnover);
-    let mut blockers = setting.connections_hit_by(restriction, posts.demands_login);
-    for mut follower in setting.unlisted_followers(&posts) {
-        if !matches!(follower.turn(None, &posts, &setting, Occasion::Any), Ok(None)) {
-            blockers.push(restriction.waits_for(follower.host, &follower.program.kind.to_string()));
+pub fn unlisted_with_old_ca(spec: &ClusterSpec, observation: &Observation, rotation: &CaRotation) -> Vec<Blocker> {
+    let (certificate_change, restriction) = (CertificateChange::Adopt(rotation), Restriction::DropsOldCa);
+    let (context, projected) = setting_for(spec, observation, &certificate_change);
+    let mut blockers = context.connections_hit_by(restriction, projected.demands_login);
+    for mut client in context.unlisted_clients(&projected) {
+        if !matches!(client.turn(None, &projected, &context, Occasion::Any), Ok(None)) {
+            blockers.push(restriction.waits_for(client.host, &client.program.kind.to_string()));
         }
     }
     blockers
 }
 
 /// The turns, and why any client can have none.
-pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>) -> (Vec<Job>, Vec<Problem>) {
-    let (setting, posts) = setting_for(wish, observation, turnover);
-    let members: Vec<&Post> = posts.all.iter().filter(|post| post.votes).collect();
-    let changes_ca = !matches!(turnover, Turnover::Renew { .. });
-    let (mut followers, mut obstacles) = (Vec::new(), Vec::new());
+pub fn plan_certificate_change(
+    spec: &ClusterSpec,
+    observation: &Observation,
+    certificate_change: &CertificateChange<'_>,
+) -> (Vec<Operation>, Vec<Problem>) {
+    let (context, projected) = setting_for(spec, observation, certificate_change);
+    let members: Vec<&ProjectedMember> = projected.all.iter().filter(|member| member.votes).collect();
+    let changes_ca = !matches!(certificate_change, CertificateChange::Renew { .. });
+    let (mut clients, mut obstacles) = (Vec::new(), Vec::new());
     let mut object = |host: &str, why: &str| {
         let problem = Problem::new(format!("this client's certificates can't be seen to: {why}")).at(host);
         obstacles.push(problem.remedy(format!("Mend that, or go ahead without it: add --limit '!{host}'.")));
     };
-    for (host, client) in wish.clients.iter().filter(|(host, _)| !wish.orders.spared_clients.contains(*host)) {
+    for (host, client) in
+        spec.clients.iter().filter(|(host, _)| !spec.run_options.clients_outside_limit.contains(*host))
+    {
         let facts = match observation.clients.get(host) {
             Some(Observed::Known(facts)) => facts,
             Some(Observed::Unknown(problem)) => {
@@ -110,30 +120,29 @@ pub fn turn_over(wish: &Wish, observation: &Observation, turnover: &Turnover<'_>
             None => continue,
         };
         for program in facts.programs.iter().filter(|program| program.kind != ProgramKind::Kubeadm) {
-            let follower = Follower::new(host, client, facts, program, &posts);
+            let state = ClientState::new(host, client, facts, program, &projected);
             match &program.obstacle {
                 Some(why) => object(host, why),
-                None if follower.credentials.trusts_only_others(&members) => {}
-                None if let Some(sign) = follower.sign_of_another_cluster(&posts, &members, false) => {
+                None if state.credentials.trusts_only_others(&members) => {}
+                None if let Some(sign) = state.sign_of_another_cluster(&projected, &members, false) => {
                     object(host, &format!("it {sign}"));
                 }
-                None if changes_ca && program.tls_files.ca.is_none() && !follower.is_plain() => {
+                None if changes_ca && program.tls_files.ca.is_none() && !state.is_plain() => {
                     object(host, "it names no CA file");
                 }
-                None => followers.push(follower),
+                None => clients.push(state),
             }
         }
     }
-    followers.sort_by_key(Follower::rank);
+    clients.sort_by_key(ClientState::rank);
     // Within a plan, a host's turns must be told apart by their numbers.
-    let first = if matches!(turnover, Turnover::Drop(_)) { followers.len() } else { 0 };
+    let first = if matches!(certificate_change, CertificateChange::Drop(_)) { clients.len() } else { 0 };
     let mut turns = Vec::new();
-    for follower in &mut followers {
-        match follower.turn(None, &posts, &setting, Occasion::Any) {
-            Ok(turn) => {
-                turns.extend(turn.map(|turn| Job::Repoint(Repointing { turn: first + turns.len() + 1, ..turn })))
-            }
-            Err(why) => object(follower.host, &why),
+    for state in &mut clients {
+        match state.turn(None, &projected, &context, Occasion::Any) {
+            Ok(turn) => turns
+                .extend(turn.map(|turn| Operation::Repoint(ClientUpdate { turn: first + turns.len() + 1, ..turn }))),
+            Err(why) => object(state.host, &why),
         }
     }
     (turns, obstacles)

@@ -2,15 +2,15 @@
 
 use serde::Serialize;
 
-use super::Setting;
-use super::client_state::Follower;
-use super::projected_members::{Post, Posts};
+use super::Context;
+use super::client_state::ClientState;
+use super::projected_members::{ProjectedCluster, ProjectedMember};
 use crate::model::clients::ProgramKind;
 use crate::model::{Observation, Observed};
 use crate::plan::Plan;
-use crate::plan::status_warnings::{EXPIRY_NOTICE_SECONDS, MAIN_JOB};
+use crate::plan::status_warnings::{EXPIRY_NOTICE_SECONDS, RUN_SCALEUP};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::date;
 
 /// The field names are public. What is unknown is null.
@@ -45,19 +45,19 @@ impl ClientStatus {
             warnings.push(Problem::new(format!("{program} does NOT REACH etcd")).remedy(remedy));
         }
         if self.list_is_current == Some(false) {
-            warnings.push(Problem::new(format!("the endpoints in {} are out of date", self.file)).remedy(MAIN_JOB));
+            warnings.push(Problem::new(format!("the endpoints in {} are out of date", self.file)).remedy(RUN_SCALEUP));
         }
         warnings
     }
 }
 
 /// Also gives the warnings about them.
-pub fn client_statuses(wish: &Wish, observation: &Observation, now: i64) -> (Vec<ClientStatus>, Vec<Problem>) {
+pub fn client_statuses(spec: &ClusterSpec, observation: &Observation, now: i64) -> (Vec<ClientStatus>, Vec<Problem>) {
     let (plan, mut statuses, mut warnings) = (Plan::default(), Vec::new(), Vec::new());
-    let setting = Setting::new(wish, observation, &plan);
-    let posts = Posts::new(&setting, &plan.cluster_in(observation), &[]);
-    let members: Vec<&Post> = posts.all.iter().filter(|post| post.votes).collect();
-    for (host, client) in &wish.clients {
+    let context = Context::new(spec, observation, &plan);
+    let projected = ProjectedCluster::new(&context, &plan.cluster_in(observation), &[]);
+    let members: Vec<&ProjectedMember> = projected.all.iter().filter(|member| member.votes).collect();
+    for (host, client) in &spec.clients {
         let facts = match observation.clients.get(host) {
             Some(Observed::Known(facts)) => facts,
             Some(Observed::Unknown(problem)) if !observation.hosts.contains_key(host) => {
@@ -67,8 +67,8 @@ pub fn client_statuses(wish: &Wish, observation: &Observation, now: i64) -> (Vec
             _ => continue,
         };
         for program in &facts.programs {
-            let follower = Follower::new(host, client, facts, program, &posts);
-            let foreign = follower.sign_of_another_cluster(&posts, &members, false).map(|sign| format!("it {sign}"));
+            let state = ClientState::new(host, client, facts, program, &projected);
+            let foreign = state.sign_of_another_cluster(&projected, &members, false).map(|sign| format!("it {sign}"));
             let doubt = program.obstacle.clone().or(foreign.clone());
             let status = ClientStatus {
                 host: host.clone(),
@@ -76,22 +76,24 @@ pub fn client_statuses(wish: &Wish, observation: &Observation, now: i64) -> (Vec
                 file: program.file.clone(),
                 running: program.is_running,
                 reaches_etcd: program.reaches_etcd.filter(|reaches| !reaches || foreign.is_none()),
-                endpoints: follower.texts(),
-                list_is_current: doubt.is_none().then(|| follower.is_current(&posts)),
-                certificate_expires: follower.credentials.expiry().filter(|_| !program.borrows_tls_files),
+                endpoints: state.texts(),
+                list_is_current: doubt.is_none().then(|| state.is_current(&projected)),
+                certificate_expires: state.credentials.expiry().filter(|_| !program.borrows_tls_files),
             };
             let mut own = status.warnings(now);
             own.extend(
-                doubt.map(|why| Problem::new(format!("{} is not kept current: {why}", program.file)).remedy(MAIN_JOB)),
+                doubt.map(|why| {
+                    Problem::new(format!("{} is not kept current: {why}", program.file)).remedy(RUN_SCALEUP)
+                }),
             );
-            if let Some(user) = follower.user_with_another_password(&setting) {
+            if let Some(user) = state.user_with_another_password(&context) {
                 own.push(
-                    Problem::new(format!("its password for {user} is not the one in etcd_users")).remedy(MAIN_JOB),
+                    Problem::new(format!("its password for {user} is not the one in etcd_users")).remedy(RUN_SCALEUP),
                 );
             }
-            if follower.is_left_paused() {
+            if state.is_left_paused() {
                 own.push(
-                    Problem::new("Patroni is paused by a run that is under way, or was cut short").remedy(MAIN_JOB),
+                    Problem::new("Patroni is paused by a run that is under way, or was cut short").remedy(RUN_SCALEUP),
                 );
             }
             warnings.extend(own.into_iter().map(|problem| problem.at(host)));

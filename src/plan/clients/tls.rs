@@ -1,7 +1,7 @@
 //! What a client lacks for TLS with the members that it is to list.
 
-use super::Setting;
-use super::projected_members::Post;
+use super::Context;
+use super::projected_members::ProjectedMember;
 use crate::model::ClientFacts;
 use crate::model::clients::{Program, ProgramKind, Runner, TlsFiles};
 use crate::pki::Certificate;
@@ -29,14 +29,14 @@ pub struct Credentials {
 /// What a client must be able to do.
 pub struct Need<'a> {
     /// Those that it talks TLS with.
-    pub members: &'a [&'a Post],
+    pub members: &'a [&'a ProjectedMember],
     pub refuses_common_name: bool,
     /// By its host's clock.
     pub now: i64,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Grant {
+pub struct TlsChanges {
     /// The files that its config is to name from now on, and doesn't yet.
     pub new_files: TlsFiles,
     /// To be added to those that it trusts.
@@ -44,7 +44,7 @@ pub struct Grant {
     /// The CA that issues it a certificate.
     pub signer: Option<Box<Certificate>>,
     /// An old CA that is to vouch for the signer.
-    pub sponsor: Option<Box<Certificate>>,
+    pub cross_signer: Option<Box<Certificate>>,
     /// It has a new CA in its file already, and must restart to read it.
     pub reloads: bool,
     /// The certificate that it has is replaced, and its names are kept.
@@ -53,7 +53,7 @@ pub struct Grant {
     pub dropped: Vec<Certificate>,
 }
 
-impl Grant {
+impl TlsChanges {
     pub fn is_empty(&self) -> bool {
         self.new_files.is_empty()
             && self.authorities.is_empty()
@@ -96,9 +96,9 @@ impl Credentials {
     }
 
     /// The settings that it lacks for those members, each with the file that it is to name.
-    fn missing_files(&self, program: &Program, members: &[&Post]) -> Result<TlsFiles, String> {
+    fn missing_files(&self, program: &Program, members: &[&ProjectedMember]) -> Result<TlsFiles, String> {
         let needs_ca = self.is_new_to_tls && !members.is_empty();
-        let needs_certificate = self.is_new_to_certificates && members.iter().any(|post| !post.accepts.is_empty());
+        let needs_certificate = self.is_new_to_certificates && members.iter().any(|member| !member.accepts.is_empty());
         let from = |spare: &TlsFiles| {
             let missing = |own: &Option<String>, spare: &Option<String>, is_needed: bool| {
                 spare.clone().filter(|_| is_needed && own.is_none())
@@ -126,8 +126,8 @@ impl Credentials {
     }
 
     /// Where its new certificate and key go, if a member or the program itself has another use for the old ones.
-    fn files_of_its_own(&self, program: &Program, setting: &Setting<'_>) -> Result<TlsFiles, String> {
-        let sides = setting.observation.known_hosts().flat_map(|(_, facts)| [&facts.client, &facts.peer]);
+    fn files_of_its_own(&self, program: &Program, context: &Context<'_>) -> Result<TlsFiles, String> {
+        let sides = context.observation.known_hosts().flat_map(|(_, facts)| [&facts.client, &facts.peer]);
         let is_a_members = sides.filter_map(|side| side.chain.first()).any(|leaf| self.chain.first() == Some(leaf));
         let mut identity = [&self.files.certificate, &self.files.key].into_iter().flatten();
         let is_shared = is_a_members || identity.any(|path| self.files.shared.contains(path));
@@ -140,32 +140,34 @@ impl Credentials {
         }
     }
 
-    pub fn can_verify(&self, member: &Post) -> bool {
+    pub fn can_verify(&self, member: &ProjectedMember) -> bool {
         self.trust.is_empty() || member.chain.is_empty() || vouches_for(&self.trust, &member.chain)
     }
 
     /// Whether it has CAs, and none of them has anything to do with these members.
-    pub fn trusts_only_others(&self, members: &[&Post]) -> bool {
-        let with_tls = || members.iter().filter(|post| !post.chain.is_empty());
-        let is_familiar =
-            |post: &&Post| vouches_for(&self.trust, &post.chain) || vouches_for(&self.trust, &post.accepts);
+    pub fn trusts_only_others(&self, members: &[&ProjectedMember]) -> bool {
+        let with_tls = || members.iter().filter(|member| !member.chain.is_empty());
+        let is_familiar = |member: &&ProjectedMember| {
+            vouches_for(&self.trust, &member.chain) || vouches_for(&self.trust, &member.accepts)
+        };
         !self.is_new_to_tls && !self.trust.is_empty() && with_tls().next().is_some() && !with_tls().any(is_familiar)
     }
 
     /// Fails with what stands in the way.
-    pub fn lacking(&self, program: &Program, need: &Need<'_>, setting: &Setting<'_>) -> Result<Grant, String> {
-        let (known, bundle) = (&setting.observation.authorities, &setting.bundle);
-        let members: Vec<&Post> = need.members.iter().copied().filter(|post| !post.chain.is_empty()).collect();
-        let mut grant = Grant { new_files: self.missing_files(program, &members)?, ..Grant::default() };
+    pub fn lacking(&self, program: &Program, need: &Need<'_>, context: &Context<'_>) -> Result<TlsChanges, String> {
+        let (known, bundle) = (&context.observation.authorities, &context.bundle);
+        let members: Vec<&ProjectedMember> =
+            need.members.iter().copied().filter(|member| !member.chain.is_empty()).collect();
+        let mut grant = TlsChanges { new_files: self.missing_files(program, &members)?, ..TlsChanges::default() };
         if program.borrows_tls_files {
             return Ok(grant);
         }
         let files = &self.files.completed_by(&grant.new_files);
         if files.ca.is_some() && !members.is_empty() {
             grant.reloads = self.has_unloaded_trust && !bundle.is_empty();
-            let untrusted = members.iter().filter(|post| !vouches_for(&self.trust, &post.chain));
-            let issuers = untrusted.flat_map(|post| {
-                let issued_it = |ca: &&Certificate| vouches_for(std::slice::from_ref(ca), &post.chain);
+            let untrusted = members.iter().filter(|member| !vouches_for(&self.trust, &member.chain));
+            let issuers = untrusted.flat_map(|member| {
+                let issued_it = |ca: &&Certificate| vouches_for(std::slice::from_ref(ca), &member.chain);
                 known.iter().map(|known| &known.certificate).filter(issued_it)
             });
             for ca in issuers.chain(bundle) {
@@ -174,23 +176,24 @@ impl Credentials {
                 }
             }
         }
-        let demanding = members.iter().find(|post| !post.accepts.is_empty());
-        let is_unfit = |post: &&&Post| {
+        let demanding = members.iter().find(|member| !member.accepts.is_empty());
+        let is_unfit = |member: &&&ProjectedMember| {
             self.chain.is_empty()
-                || (self.is_moving || self.is_new_to_certificates) && !vouches_for(&post.accepts, &self.chain)
-                || need.refuses_common_name && post.has_client_cert_auth && self.common_name.is_some()
+                || (self.is_moving || self.is_new_to_certificates) && !vouches_for(&member.accepts, &self.chain)
+                || need.refuses_common_name && member.has_client_cert_auth && self.common_name.is_some()
         };
-        if let Some(post) = demanding.filter(is_unfit).filter(|_| files.certificate.is_some() && files.key.is_some()) {
-            let signer = signing_for(known, &post.accepts, &[]).signer;
+        if let Some(member) = demanding.filter(is_unfit).filter(|_| files.certificate.is_some() && files.key.is_some())
+        {
+            let signer = signing_for(known, &member.accepts, &[]).signer;
             let signer =
                 signer.ok_or("it needs a certificate, and no listed host has the CA's key; set etcd_ca_key_file")?;
             grant.signer = Some(Box::new(signer.certificate));
-            grant.new_files = self.files_of_its_own(program, setting)?.completed_by(&grant.new_files);
+            grant.new_files = self.files_of_its_own(program, context)?.completed_by(&grant.new_files);
         }
         let files = &self.files.replaced_by(&grant.new_files);
 
-        if let Some(turnover) = setting.turnover.filter(|_| !members.is_empty()) {
-            turnover.extend(&mut grant, (&self.chain, &self.trust), known, need.now)?;
+        if let Some(certificate_change) = context.certificate_change.filter(|_| !members.is_empty()) {
+            certificate_change.extend(&mut grant, (&self.chain, &self.trust), known, need.now)?;
         }
         let written = [
             (&files.ca, !grant.authorities.is_empty() || !grant.dropped.is_empty()),
@@ -204,7 +207,7 @@ impl Credentials {
         }
     }
 
-    pub fn receive(&mut self, grant: &Grant, kind: ProgramKind) {
+    pub fn receive(&mut self, grant: &TlsChanges, kind: ProgramKind) {
         self.files = self.files.replaced_by(&grant.new_files);
         if grant.signer.is_some() && !grant.renews {
             self.common_name = (kind != ProgramKind::Patroni).then(|| kind.to_string());

@@ -1,13 +1,13 @@
 //! Works out one turn of one program: what changes in its files, and whether it must restart for that.
 
-use super::client_state::{Entry, Follower, uses_tls};
+use super::client_state::{ClientState, Entry, uses_tls};
 use super::logins::LoginChange;
-use super::projected_members::{Post, Posts};
+use super::projected_members::{ProjectedCluster, ProjectedMember};
 use super::restriction::Restriction;
 use super::tls::Need;
-use super::{Repointing, Setting};
+use super::{ClientUpdate, Context};
 use crate::model::clients::ProgramKind;
-use crate::plan::{Job, UserChanges};
+use crate::plan::{Operation, UserChanges};
 
 /// What a turn is for, beyond the files that it changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,50 +22,52 @@ pub enum Occasion {
 }
 
 impl Occasion {
-    pub fn after(jobs: &[Job]) -> Self {
-        if jobs.iter().any(|job| job.join().is_some()) { Self::AfterJoins } else { Self::Any }
+    pub fn after(operations: &[Operation]) -> Self {
+        if operations.iter().any(|operation| operation.join().is_some()) { Self::AfterJoins } else { Self::Any }
     }
 }
 
-impl Follower<'_> {
+impl ClientState<'_> {
     /// Gives it `chosen`, or with nothing there, only what it needs for the list that it has. Nothing if it lacks
     /// nothing. Fails with what stands in the way.
     pub fn turn(
         &mut self,
         chosen: Option<&[usize]>,
-        posts: &Posts,
-        setting: &Setting<'_>,
+        projected: &ProjectedCluster,
+        context: &Context<'_>,
         occasion: Occasion,
-    ) -> Result<Option<Repointing>, String> {
-        let (program, new) = (self.program, chosen.filter(|chosen| self.differs(chosen, posts)));
-        let list = new.map_or_else(|| self.list.clone(), |chosen| self.list_of(chosen, posts));
-        let listed = list.iter().filter_map(|entry| Some(&posts.all[entry.post?]));
-        let members: Vec<&Post> = listed.filter(|post| post.votes).collect();
+    ) -> Result<Option<ClientUpdate>, String> {
+        let (program, new) = (self.program, chosen.filter(|chosen| self.differs(chosen, projected)));
+        let list = new.map_or_else(|| self.list.clone(), |chosen| self.list_of(chosen, projected));
+        let listed = list.iter().filter_map(|entry| Some(&projected.all[entry.member?]));
+        let members: Vec<&ProjectedMember> = listed.filter(|member| member.votes).collect();
         let protocol = self.new_protocol(&list)?;
-        if let Some(user) = self.templates_user().filter(|user| new.is_some() && posts.refused_users.contains(user)) {
+        if let Some(user) = self.templates_user().filter(|user| new.is_some() && projected.refused_users.contains(user))
+        {
             return Err(format!(
                 "etcd doesn't have the password of its user {user} yet; run with `--only auth,clients`"
             ));
         }
 
-        let followed = posts.all.iter().filter(|post| post.votes && self.follows_members());
-        let mut secured: Vec<&Post> = followed.filter(|post| post.url.as_ref().is_some_and(|url| url.tls)).collect();
+        let followed = projected.all.iter().filter(|member| member.votes && self.follows_members());
+        let mut secured: Vec<&ProjectedMember> =
+            followed.filter(|member| member.url.as_ref().is_some_and(|url| url.tls)).collect();
         secured.extend(members.iter().filter(|_| uses_tls(&list)));
-        let now = self.facts.host.survey.system.clock.now;
-        let need = Need { members: &secured, refuses_common_name: self.refuses_common_name(posts), now };
-        let grant = self.credentials.lacking(program, &need, setting)?;
-        let login = self.login_change(posts, setting)?;
+        let now = self.facts.host.basic_facts.system.clock.now;
+        let need = Need { members: &secured, refuses_common_name: self.refuses_common_name(projected), now };
+        let grant = self.credentials.lacking(program, &need, context)?;
+        let login = self.login_change(projected, context)?;
 
-        let mut turn = Repointing {
+        let mut turn = ClientUpdate {
             config: self.facts.blank_config(self.host),
             turn: 0,
             program: program.kind,
             file: program.file.clone(),
             endpoints_before: self.texts(),
             endpoints: list.iter().map(|entry| entry.text.clone()).collect(),
-            members: Self::members(&list, posts),
-            peer_urls: members.iter().filter_map(|post| post.peer_url.clone()).collect(),
-            fewest_healthy: setting.fewest_healthy,
+            members: Self::members(&list, projected),
+            peer_urls: members.iter().filter_map(|member| member.peer_url.clone()).collect(),
+            fewest_healthy: context.fewest_healthy,
             changes_list: new.is_some(),
             adds_ca: !grant.authorities.is_empty() || grant.reloads,
             drops_ca: !grant.dropped.is_empty(),
@@ -82,9 +84,9 @@ impl Follower<'_> {
             grant,
         };
         let changes_files = turn.changes_list || !turn.grant.is_empty() || login.is_some();
-        let staying = chosen.map_or_else(|| posts.voters(), <[usize]>::to_vec);
+        let staying = chosen.map_or_else(|| projected.voters(), <[usize]>::to_vec);
         if program.patroni.is_some() && program.is_running {
-            self.spare_patroni_a_restart(&mut turn, &staying, posts, occasion)?;
+            self.spare_patroni_a_restart(&mut turn, &staying, projected, occasion)?;
         } else if !changes_files && !turn.resumes {
             return Ok(None);
         }
@@ -94,7 +96,7 @@ impl Follower<'_> {
         self.credentials.receive(&turn.grant, program.kind);
         self.has_new_list |= turn.changes_list;
         if turn.restarts {
-            (self.discovered, self.has_restarted) = (posts.voters(), true);
+            (self.discovered, self.has_restarted) = (projected.voters(), true);
         }
         (self.list, self.has_had_turn, self.login) = (list, true, login.or(self.login.take()));
         Ok(Some(turn))
@@ -103,15 +105,15 @@ impl Follower<'_> {
     /// The turn that it needs to get in after a restriction, from which on the members are as `after` has them.
     pub fn prepare_for(
         &mut self,
-        (restriction, job): (Restriction, &Job),
-        after: &Posts,
-        setting: &Setting<'_>,
-    ) -> Result<Option<Repointing>, String> {
-        if let Job::Users(changes) = job {
-            return self.require_fit_for(changes, after, setting).map(|()| None);
+        (restriction, operation): (Restriction, &Operation),
+        after: &ProjectedCluster,
+        context: &Context<'_>,
+    ) -> Result<Option<ClientUpdate>, String> {
+        if let Operation::Users(changes) = operation {
+            return self.require_fit_for(changes, after, context).map(|()| None);
         }
         let is_about_tls = !matches!(restriction, Restriction::DemandsLogin | Restriction::TightensLogins(_));
-        if let Some(why) = self.login_obstacle(after, setting).filter(|_| !is_about_tls) {
+        if let Some(why) = self.login_obstacle(after, context).filter(|_| !is_about_tls) {
             return Err(why);
         }
         let has_plain_entry = self.list.iter().flat_map(|entry| &entry.endpoint).any(|one| one.tls != Some(true));
@@ -121,25 +123,30 @@ impl Follower<'_> {
         let list = gets_list.then(|| after.voters());
         let is_hit = match restriction {
             Restriction::AdvertisesTls => self.follows_members(),
-            Restriction::TightensLogins(_) => self.login_change(after, setting)?.is_some(),
+            Restriction::TightensLogins(_) => self.login_change(after, context)?.is_some(),
             _ => true,
         };
-        if is_hit { self.turn(list.as_deref(), after, setting, Occasion::BeforeRestriction) } else { Ok(None) }
+        if is_hit { self.turn(list.as_deref(), after, context, Occasion::BeforeRestriction) } else { Ok(None) }
     }
 
     /// It can get a new password only after etcd has, so this fails if that turn would not come.
-    fn require_fit_for(&self, changes: &UserChanges, after: &Posts, setting: &Setting<'_>) -> Result<(), String> {
+    fn require_fit_for(
+        &self,
+        changes: &UserChanges,
+        after: &ProjectedCluster,
+        context: &Context<'_>,
+    ) -> Result<(), String> {
         let user = self.program.patroni.as_ref().and_then(|patroni| patroni.user.as_ref()).or(self.templates_user());
         if !changes.users.iter().any(|change| Some(&change.name) == user && change.takes_away()) {
             return Ok(());
         }
         let list = self.templates_user().map(|_| after.voters());
-        let turn = self.clone().turn(list.as_deref(), after, setting, Occasion::Any)?;
+        let turn = self.clone().turn(list.as_deref(), after, context, Occasion::Any)?;
         let gets_login = turn.is_some_and(|turn| turn.login.is_some() || turn.changes_list);
-        let is_listed = setting.wish.clients.contains_key(self.host);
-        let hold = list.and_then(|list| setting.hold(&list, after));
+        let is_listed = context.spec.clients.contains_key(self.host);
+        let hold = list.and_then(|list| context.hold(&list, after));
         let why =
-            setting.spares(self.host).map(str::to_owned).or(hold).or((!is_listed).then(|| "it is unlisted".into()));
+            context.spares(self.host).map(str::to_owned).or(hold).or((!is_listed).then(|| "it is unlisted".into()));
         why.filter(|_| gets_login).map_or(Ok(()), |why| Err(format!("it must get its new password, and {why}")))
     }
 
@@ -156,9 +163,9 @@ impl Follower<'_> {
     /// Patroni reads its certificates for each connection, finds the members by itself, and takes a login on a reload.
     fn spare_patroni_a_restart(
         &self,
-        turn: &mut Repointing,
+        turn: &mut ClientUpdate,
         staying: &[usize],
-        posts: &Posts,
+        projected: &ProjectedCluster,
         occasion: Occasion,
     ) -> Result<(), String> {
         let Some(patroni) = &self.program.patroni else { return Ok(()) };
@@ -166,7 +173,7 @@ impl Follower<'_> {
             (turn.login.is_some() || turn.removes_login, self.program.reaches_etcd == Some(false));
         let can_reload = patroni.reloads_login
             && patroni.state.report().is_some()
-            && self.wish.reload_command(ProgramKind::Patroni).is_none();
+            && self.spec.reload_command(ProgramKind::Patroni).is_none();
         let may_have_unread_edits = patroni.has_newer_config && !self.has_restarted;
         let must_restart = turn.resumes
             || turn.adds_tls_settings
@@ -179,10 +186,10 @@ impl Follower<'_> {
         let knows_too_few = (turn.changes_list
             || matches!(occasion, Occasion::AfterJoins | Occasion::BeforeLosingMembers))
             && !is_cut_off
-            && self.has_discovered_too_few(staying, posts);
+            && self.has_discovered_too_few(staying, projected);
         let obstacle = self.restart_obstacle();
         // It finds the others within minutes, which is soon enough while the one that it knows stays.
-        let keeps_one = self.discovered.iter().any(|at| staying.contains(at) && posts.all[*at].serves());
+        let keeps_one = self.discovered.iter().any(|at| staying.contains(at) && projected.all[*at].serves());
         turn.restarts = must_restart || knows_too_few && (obstacle.is_none() || !keeps_one);
         turn.reloads = changes_login && !turn.restarts;
         obstacle.filter(|_| turn.restarts).map_or(Ok(()), Err)

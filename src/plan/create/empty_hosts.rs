@@ -2,20 +2,20 @@
 
 use crate::etcd::wal::Log;
 use crate::model::path::beneath;
-use crate::model::{DEFAULT_DATA_DIR, Runtime, Seat};
-use crate::plan::membership::classify::Candidate;
+use crate::model::{DEFAULT_DATA_DIR, ObservedMember, Runtime};
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::quorum::quorum;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
 
-impl<'a> Candidate<'a> {
+impl<'a> ReachableHost<'a> {
     /// The mark is in the data folder, so it vouches for no volume but the one that is there.
     pub fn is_being_created(self) -> bool {
-        self.facts.beginnings.creation_mark.is_some()
+        self.facts.create_facts.creation_mark.is_some()
     }
 
     /// It was started by an unfinished try, and has never been part of a quorum, so it holds no write.
-    pub fn is_stillborn(self) -> bool {
+    pub fn never_had_quorum(self) -> bool {
         self.is_being_created()
             && !self.facts.serves()
             && self.facts.log().is_some_and(Log::is_of_first_start)
@@ -27,35 +27,29 @@ impl<'a> Candidate<'a> {
     }
 
     fn next_start(self) -> Option<&'a str> {
-        self.facts
-            .installation()
-            .filter(|found| !found.is_trial())?
-            .unit
-            .as_ref()?
-            .settings
-            .get("initial-cluster-state")
+        self.facts.instance().filter(|found| !found.is_trial())?.unit.as_ref()?.settings.get("initial-cluster-state")
     }
 }
 
 impl<'a> Planner<'a> {
     /// It has a member's files, which no unfinished run has put there.
-    pub fn may_be_unmounted(&self, host: Candidate<'_>) -> bool {
-        let has_peers = host.facts.installation().is_some_and(|found| found.settings().has_routable_peer_url());
-        (has_peers || !host.facts.beginnings.relics.is_empty())
-            && self.cluster.seat_of(host.name).is_none()
+    pub fn may_be_unmounted(&self, host: ReachableHost<'_>) -> bool {
+        let has_peers = host.facts.instance().is_some_and(|found| found.settings().has_routable_peer_url());
+        (has_peers || !host.facts.create_facts.leftover_files.is_empty())
+            && self.cluster.member_on(host.name).is_none()
             && host.facts.unfinished.is_none()
-            && !self.wish.orders.replace.contains(host.name)
+            && !self.spec.run_options.replace.contains(host.name)
     }
 
     /// Without its data, a member still shows by its config and certificates.
-    pub fn require_blank(&mut self, host: Candidate<'_>) {
+    pub fn require_blank(&mut self, host: ReachableHost<'_>) {
         // A mark may have lain beneath the mount point since a try that failed.
         let has_served =
             host.next_start() == Some("existing") && !host.facts.holds_used_data() && host.facts.log().is_none();
-        if host.is_being_created() && !has_served || self.wish.orders.replace.contains(host.name) {
+        if host.is_being_created() && !has_served || self.spec.run_options.replace.contains(host.name) {
             return;
         }
-        let set_up = host.facts.installation().filter(|found| {
+        let set_up = host.facts.instance().filter(|found| {
             found.settings().are_a_members()
                 || found.runtime() != Some(Runtime::Package)
                 || beneath(&found.data_dir(), DEFAULT_DATA_DIR).is_none()
@@ -64,7 +58,7 @@ impl<'a> Planner<'a> {
             set_up.map(|found| found.unit.as_ref().and_then(|unit| unit.config_file.clone()).unwrap_or(found.label()));
         let keys = self.observation.authorities.iter().flat_map(|known| known.key_files_on(host.name));
         let mut signs: Vec<String> =
-            config.into_iter().chain(host.facts.beginnings.relics.clone()).chain(keys).collect();
+            config.into_iter().chain(host.facts.create_facts.leftover_files.clone()).chain(keys).collect();
         signs.sort();
         signs.dedup();
         if !signs.is_empty() {
@@ -78,23 +72,25 @@ impl<'a> Planner<'a> {
     }
 
     /// The hosts on which a creation that has begun can be carried on. Nothing if they could not reach quorum.
-    pub fn unfinished_founders(&self) -> Option<Vec<(Candidate<'a>, &'a Seat)>> {
+    pub fn unfinished_initial_members(&self) -> Option<Vec<(ReachableHost<'a>, &'a ObservedMember)>> {
         let cluster = self.cluster;
-        let founder = |seat: &'a Seat| {
-            let host = self.host_of(seat).filter(|host| host.is_being_created())?;
-            let is_meant = (self.is_wanted(host.name) || host.wish.is_bootstrap) && !self.is_to_be_rebuilt(host);
-            let has_unit = host.facts.installation().is_some_and(|found| found.unit.is_some() && !found.is_trial());
-            let is_sound = match host.facts.account() {
-                Some(account) => account.is_of(cluster.id, &seat.member) && !seat.member.is_learner,
+        let initial_member = |observed: &'a ObservedMember| {
+            let host = self.host_of(observed).filter(|host| host.is_being_created())?;
+            let is_meant = (self.is_wanted(host.name) || host.spec.is_bootstrap) && !self.is_to_be_rebuilt(host);
+            let has_unit = host.facts.instance().is_some_and(|found| found.unit.is_some() && !found.is_trial());
+            let is_sound = match host.facts.local_view() {
+                Some(local_view) => local_view.is_of(cluster.id, &observed.member) && !observed.member.is_learner,
                 // One that has told the others its client URLs has run, and must not start over under the same ID.
-                None => !host.facts.holds_used_data() && host.is_set_to_found() && seat.member.client_urls.is_empty(),
+                None => {
+                    !host.facts.holds_used_data() && host.is_set_to_found() && observed.member.client_urls.is_empty()
+                }
             };
-            (is_meant && has_unit && is_sound).then_some((host, seat))
+            (is_meant && has_unit && is_sound).then_some((host, observed))
         };
-        let founders: Vec<_> = cluster.seats.iter().filter_map(founder).collect();
-        let is_able = |seat: &&'a Seat| seat.status().is_some() || founder(seat).is_some();
+        let initial_members: Vec<_> = cluster.members.iter().filter_map(initial_member).collect();
+        let is_able = |observed: &&'a ObservedMember| observed.status().is_some() || initial_member(observed).is_some();
         let reach_quorum =
             cluster.has_quorum() || cluster.voters().filter(is_able).count() >= quorum(cluster.voters().count());
-        (!founders.is_empty() && reach_quorum).then_some(founders)
+        (!initial_members.is_empty() && reach_quorum).then_some(initial_members)
     }
 }

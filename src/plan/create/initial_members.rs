@@ -1,54 +1,58 @@
 //! Sets up hosts that have no member to take after: those of a new cluster, and blank ones that are restored onto.
 
 use crate::etcd::Version;
-use crate::model::{DEFAULT_DATA_DIR, Installation, Seat, Unit};
-use crate::plan::membership::classify::{Candidate, Newcomer, Roster, Settled};
+use crate::model::{DEFAULT_DATA_DIR, EtcdInstance, ObservedMember, Unit};
+use crate::plan::membership::classify::{CurrentMember, MembershipDiff, Newcomer, ReachableHost};
 use crate::plan::tls::policy::Security;
-use crate::plan::{Job, MemberConfig, Plan, Planner};
+use crate::plan::{MemberConfig, Operation, Plan, Planner};
 
 impl<'a> Planner<'a> {
     /// The inventory's word for one of `hosts`, else the one that was saved with a snapshot, else the oldest that is
     /// installed on any listed host.
-    pub fn known_version(&self, hosts: &[Candidate<'_>]) -> Option<Version> {
-        let installed = || self.candidates().iter().filter_map(|host| host.facts.version()).min();
+    pub fn known_version(&self, hosts: &[ReachableHost<'_>]) -> Option<Version> {
+        let installed = || self.reachable_hosts().iter().filter_map(|host| host.facts.version()).min();
         hosts
             .iter()
-            .find_map(|host| host.wish.stated_version())
+            .find_map(|host| host.spec.stated_version())
             .or_else(|| self.cluster_file()?.etcd_version)
             .or_else(installed)
     }
 
     /// A join for every host. They take after an etcd with all defaults, but for the settings saved with a snapshot.
-    pub fn founding(&mut self, hosts: &[Candidate<'a>], version: Version) -> Option<Plan> {
+    pub fn founding(&mut self, hosts: &[ReachableHost<'a>], version: Version) -> Option<Plan> {
         let host = *hosts.first()?;
         let mut unit = Unit { settings: self.saved_settings(version), ..Unit::default() };
         unit.settings.set("data-dir", DEFAULT_DATA_DIR);
-        let installation = Installation { unit: Some(unit), process: None };
-        let seat = Seat::on_no_host();
-        let newcomer =
-            |host: &Candidate<'a>| Newcomer { host: *host, pending: None, former: None, discards: host.used_data() };
-        let roster = Roster {
-            settled: vec![Settled {
+        let instance = EtcdInstance { unit: Some(unit), process: None };
+        let observed = ObservedMember::on_no_host();
+        let newcomer = |host: &ReachableHost<'a>| Newcomer {
+            host: *host,
+            pending: None,
+            former: None,
+            discards: host.used_data(),
+        };
+        let diff = MembershipDiff {
+            settled: vec![CurrentMember {
                 host,
-                seat: &seat,
+                observed: &observed,
                 version,
-                settings: installation.settings(),
-                installation: &installation,
+                settings: instance.settings(),
+                instance: &instance,
             }],
             newcomers: hosts.iter().map(newcomer).collect(),
-            ..Roster::default()
+            ..MembershipDiff::default()
         };
-        let model = roster.model()?;
+        let model = diff.model()?;
         let is_keyless = Security::decide(self, model, true, None).is_ok_and(|security| security.lacks_signer());
-        let new_authority = self.observation.spare_authority().filter(|_| is_keyless && self.wish.orders.new_ca);
+        let new_authority = self.observation.spare_authority().filter(|_| is_keyless && self.spec.run_options.new_ca);
         let security =
             Security::decide(self, model, true, new_authority).map_err(|blocker| self.refuse(blocker)).ok()?;
-        let joins = self.founding_joins(&roster, model, &security);
+        let joins = self.founding_joins(&diff, model, &security);
         let configs: Vec<&MemberConfig> = joins.iter().map(|join| &join.config).collect();
-        self.refuse_duplicates(&Roster::default(), &configs);
+        self.refuse_duplicates(&MembershipDiff::default(), &configs);
         let (signers, voters_after) = (security.signers_used(&configs), joins.len());
         (voters_after == hosts.len()).then(|| Plan {
-            jobs: joins.into_iter().map(Job::Join).collect(),
+            operations: joins.into_iter().map(Operation::Join).collect(),
             signers,
             voters_after,
             ..Plan::default()

@@ -7,18 +7,18 @@ mod srv_discovery;
 
 use serde::Serialize;
 
-use super::membership::classify::Candidate;
-use super::{Blocker, Job, Join, MemberConfig, Plan, Planner};
+use super::membership::classify::ReachableHost;
+use super::{Blocker, Join, MemberConfig, Operation, Plan, Planner};
 use crate::address::Address;
 use crate::etcd::{Feature, Version};
-use crate::model::{Cluster, HostFacts, NoCluster, Observation, Observed, Seat};
+use crate::model::{Cluster, HostFacts, NoCluster, Observation, Observed, ObservedMember};
 use crate::problem::Problem;
-use crate::spec::{Goal, Wish};
+use crate::spec::{ClusterSpec, Goal};
 use crate::wording::joined;
 
 /// One of the members that a cluster starts with. It is prepared as any newcomer is.
 #[derive(Clone, Debug, Serialize)]
-pub struct Founder {
+pub struct InitialMember {
     #[serde(flatten)]
     pub join: Join,
     pub discovery_srv: Option<Address>,
@@ -29,24 +29,24 @@ pub struct Founder {
 }
 
 /// Nothing if there is a cluster already, or may be.
-pub(super) fn plan(wish: &Wish, observation: &Observation) -> Option<Result<Plan, Vec<Blocker>>> {
-    matches!(wish.orders.goal, Goal::Converge).then_some(())?;
+pub(super) fn plan(spec: &ClusterSpec, observation: &Observation) -> Option<Result<Plan, Vec<Blocker>>> {
+    matches!(spec.run_options.goal, Goal::Converge).then_some(())?;
     let nothing = Cluster::default();
-    let seen = Planner::new(wish, observation, observation.cluster.as_ref().unwrap_or(&nothing));
-    if let Some(founders) = seen.unfinished_founders() {
-        return Some(Ok(resumption(&founders, seen.cluster)));
+    let seen = Planner::new(spec, observation, observation.cluster.as_ref().unwrap_or(&nothing));
+    if let Some(initial_members) = seen.unfinished_initial_members() {
+        return Some(Ok(resumption(&initial_members, seen.cluster)));
     }
-    let hosts = seen.candidates();
-    let has_data = |host: &Candidate<'_>| host.facts.holds_used_data() && !host.is_stillborn();
+    let hosts = seen.reachable_hosts();
+    let has_data = |host: &ReachableHost<'_>| host.facts.holds_used_data() && !host.never_had_quorum();
     // A lone etcd that a package started is converted, in case something is already pointed at it.
     let has_one_to_convert = observation.cluster.is_ok()
-        && wish.bootstrap_host().is_none()
-        && wish.bootstrap.discovery_srv.is_none()
+        && spec.bootstrap_host().is_none()
+        && spec.bootstrap.discovery_srv.is_none()
         && !hosts.iter().any(|host| host.is_being_created() || seen.may_be_unmounted(*host));
-    if wish.orders.has_cluster || hosts.is_empty() || hosts.iter().any(has_data) || has_one_to_convert {
+    if spec.run_options.has_cluster || hosts.is_empty() || hosts.iter().any(has_data) || has_one_to_convert {
         return None;
     }
-    let (addressed, blockers) = srv_discovery::addressed(wish, observation);
+    let (addressed, blockers) = srv_discovery::addressed(spec, observation);
     let observation = &without_certificates(observation);
     let mut planner = Planner { blockers, ..Planner::new(&addressed, observation, &nothing) };
     let plan = planner.create();
@@ -65,12 +65,12 @@ fn without_certificates(observation: &Observation) -> Observation {
 }
 
 /// The founders have their files, and only need starting. Whatever else is wanted is planned afterwards.
-fn resumption(founders: &[(Candidate<'_>, &Seat)], cluster: &Cluster) -> Plan {
-    let job = |(host, _): &(Candidate<'_>, &Seat)| {
+fn resumption(initial_members: &[(ReachableHost<'_>, &ObservedMember)], cluster: &Cluster) -> Plan {
+    let operation = |(host, _): &(ReachableHost<'_>, &ObservedMember)| {
         let config = MemberConfig::as_found(*host);
-        Job::Create(Founder {
+        Operation::Create(InitialMember {
             discovery_srv: None,
-            is_bootstrap: host.wish.is_bootstrap,
+            is_bootstrap: host.spec.is_bootstrap,
             rewrites_config: host.is_set_to_found() && config.config_format.is_env_file(),
             join: Join {
                 config,
@@ -86,19 +86,19 @@ fn resumption(founders: &[(Candidate<'_>, &Seat)], cluster: &Cluster) -> Plan {
             },
         })
     };
-    let mut jobs: Vec<Job> = founders.iter().map(job).collect();
-    jobs.sort_by(|a, b| a.subject().cmp(b.subject()));
-    Plan { jobs, sequel: Some(Vec::new()), voters_after: cluster.voters().count(), ..Plan::default() }
+    let mut operations: Vec<Operation> = initial_members.iter().map(operation).collect();
+    operations.sort_by(|a, b| a.subject().cmp(b.subject()));
+    Plan { operations, predicted: Some(Vec::new()), voters_after: cluster.voters().count(), ..Plan::default() }
 }
 
 impl<'a> Planner<'a> {
     fn create(&mut self) -> Option<Plan> {
-        let listed = self.candidates();
+        let listed = self.reachable_hosts();
         listed.iter().for_each(|host| self.require_blank(*host));
         self.require_all_seen();
-        let bootstrap = listed.iter().copied().find(|host| host.wish.is_bootstrap);
+        let bootstrap = listed.iter().copied().find(|host| host.spec.is_bootstrap);
         let wanted = listed.iter().copied().filter(|host| self.is_wanted(host.name));
-        let hosts: Vec<Candidate<'a>> = bootstrap.into_iter().chain(wanted).collect();
+        let hosts: Vec<ReachableHost<'a>> = bootstrap.into_iter().chain(wanted).collect();
         if hosts.is_empty() {
             return self.block(Blocker::NoWantedHost);
         }
@@ -110,26 +110,28 @@ impl<'a> Planner<'a> {
         let mut plan = self.founding(&hosts, version)?;
         let awaited = self.await_unseen();
 
-        let mut joins = plan.jobs.split_off(if bootstrap.is_some() { 1 } else { hosts.len() });
-        let founders: Vec<Job> = plan.jobs.iter().filter_map(Job::join).map(|join| self.founder(join)).collect();
-        let mut jobs: Vec<Job> = listed.iter().filter_map(|host| self.discard(*host, &host.used_data())).collect();
-        let first = founders.first()?.config().clone();
-        jobs.extend(founders);
-        let Some(bootstrap) = bootstrap else { return Some(Plan { jobs, awaited, ..plan }) };
+        let mut joins = plan.operations.split_off(if bootstrap.is_some() { 1 } else { hosts.len() });
+        let initial_members: Vec<Operation> =
+            plan.operations.iter().filter_map(Operation::join).map(|join| self.initial_member(join)).collect();
+        let mut operations: Vec<Operation> =
+            listed.iter().filter_map(|host| self.discard(*host, &host.used_data())).collect();
+        let first = initial_members.first()?.config().clone();
+        operations.extend(initial_members);
+        let Some(bootstrap) = bootstrap else { return Some(Plan { operations, awaited, ..plan }) };
 
-        jobs.extend(self.pods(bootstrap, &first));
+        operations.extend(self.pods(bootstrap, &first));
         if awaited.is_empty() {
             joins.extend(self.foreseen_departure(&first, &joins, plan.voters_after));
             plan.voters_after -= 1;
         }
-        Some(Plan { jobs, sequel: Some(joins), awaited, ..plan })
+        Some(Plan { operations, predicted: Some(joins), awaited, ..plan })
     }
 
-    fn founder(&self, join: &Join) -> Job {
-        Job::Create(Founder {
+    fn initial_member(&self, join: &Join) -> Operation {
+        Operation::Create(InitialMember {
             join: Join { as_learner: false, voters_before: 0, costs_quorum: false, ..join.clone() },
-            discovery_srv: self.wish.bootstrap.discovery_srv.clone(),
-            is_bootstrap: self.wish.bootstrap_host() == Some(&join.config.host),
+            discovery_srv: self.spec.bootstrap.discovery_srv.clone(),
+            is_bootstrap: self.spec.bootstrap_host() == Some(&join.config.host),
             rewrites_config: join.config.config_format.is_env_file(),
         })
     }
@@ -139,15 +141,15 @@ impl<'a> Planner<'a> {
         let hosts = &self.observation.hosts;
         let unseen: Vec<&str> =
             hosts.keys().map(String::as_str).filter(|name| self.candidate(name).is_none()).collect();
-        let problem = match unseen.iter().find(|name| Some(**name) == self.wish.bootstrap_host()) {
+        let problem = match unseen.iter().find(|name| Some(**name) == self.spec.bootstrap_host()) {
             _ if unseen.is_empty() => return,
             Some(host) => Problem::new(format!("a new cluster would start on {host}, which can't be seen"))
                 .remedy("Bring it up, or take it out of [bootstrap_etcd]."),
-            None if self.wish.bootstrap.discovery_srv.is_some() => {
+            None if self.spec.bootstrap.discovery_srv.is_some() => {
                 Problem::new("with etcd_discovery_srv, a new cluster needs every host at once")
                     .remedy("Bring them up, or unset it.")
             }
-            None if self.wish.orders.bootstrap => return,
+            None if self.spec.run_options.bootstrap => return,
             None => Problem::new(format!(
                 "no host that can be seen has etcd data, but a live cluster may be on {}",
                 joined(&unseen, " or ")
@@ -162,8 +164,8 @@ impl<'a> Planner<'a> {
     }
 
     fn warn_of_a_missing_cluster(&mut self) {
-        let grows = self.wish.members.values().any(|host| host.is_only_new || host.is_broken);
-        if grows || self.wish.leaving.values().any(|host| !host.is_bootstrap) {
+        let grows = self.spec.members.values().any(|host| host.is_only_new || host.is_broken);
+        if grows || self.spec.leaving.values().any(|host| !host.is_bootstrap) {
             self.warn(
                 Problem::new("the inventory's groups speak of a cluster that exists, but the new one starts EMPTY")
                     .remedy("To get lost data back, run `scaleup recover --from-snapshot FILE` instead."),
@@ -172,8 +174,9 @@ impl<'a> Planner<'a> {
     }
 
     /// Failing any other word, the newest that every host with a package source can install.
-    fn first_version(&mut self, hosts: &[Candidate<'_>]) -> Option<Version> {
-        let offers = || hosts.iter().map(|host| &host.facts.beginnings.offered_versions).filter(|all| !all.is_empty());
+    fn first_version(&mut self, hosts: &[ReachableHost<'_>]) -> Option<Version> {
+        let offers =
+            || hosts.iter().map(|host| &host.facts.create_facts.offered_versions).filter(|all| !all.is_empty());
         let common = || offers().flatten().filter(|version| offers().all(|all| all.contains(version))).max().copied();
         let Some(version) = self.known_version(hosts).or_else(common) else {
             let problem = Problem::new("the hosts' package sources have no etcd in common, so its version is unclear");

@@ -5,16 +5,16 @@ use crate::etcd::Role;
 use crate::model::{HostFacts, Observation, Observed, ServiceRecord};
 use crate::plan::Blocker;
 use crate::problem::Problem;
-use crate::spec::{MemberWish, Wish};
+use crate::spec::{ClusterSpec, MemberSpec};
 use crate::wording::enumerated;
 
 /// The wish, with each host going by the name in its record, since etcd stores that as its peer URL.
-pub fn addressed(wish: &Wish, observation: &Observation) -> (Wish, Vec<Blocker>) {
-    let Some(domain) = &wish.bootstrap.discovery_srv else { return (wish.clone(), Vec::new()) };
-    let (mut addressed, mut problems) = (wish.clone(), Vec::new());
+pub fn addressed(spec: &ClusterSpec, observation: &Observation) -> (ClusterSpec, Vec<Blocker>) {
+    let Some(domain) = &spec.bootstrap.discovery_srv else { return (spec.clone(), Vec::new()) };
+    let (mut addressed, mut problems) = (spec.clone(), Vec::new());
     let mut first: Option<(&str, &[ServiceRecord])> = None;
     for (name, facts) in observation.known_hosts() {
-        let Some((member, found)) = addressed.members.get_mut(name).zip(facts.beginnings.service_records.as_ref())
+        let Some((member, found)) = addressed.members.get_mut(name).zip(facts.create_facts.service_records.as_ref())
         else {
             continue;
         };
@@ -31,8 +31,8 @@ pub fn addressed(wish: &Wish, observation: &Observation) -> (Wish, Vec<Blocker>)
             problems.push(problem.evidence(lines(records)).remedy("Give every host the same records."));
             continue;
         }
-        problems.extend(records.iter().filter_map(|record| flaw(record, wish, observation, member, domain)));
-        problems.extend(take_name(member, facts, records, wish, domain).err().map(|problem| problem.at(name)));
+        problems.extend(records.iter().filter_map(|record| flaw(record, spec, observation, member, domain)));
+        problems.extend(take_name(member, facts, records, spec, domain).err().map(|problem| problem.at(name)));
     }
     let mut blockers = Vec::new();
     for blocker in problems.into_iter().map(Blocker::Uncreatable) {
@@ -50,12 +50,12 @@ fn lines(records: &[ServiceRecord]) -> Vec<String> {
 }
 
 /// etcd takes a record's scheme from the name of its service.
-fn service(wish: &Wish, member: &MemberWish, domain: &Address) -> String {
+fn service(spec: &ClusterSpec, member: &MemberSpec, domain: &Address) -> String {
     let [with_tls, without] = member.settings.discovery_services(domain);
-    if wish.tls == Some(false) { without } else { with_tls }
+    if spec.tls == Some(false) { without } else { with_tls }
 }
 
-fn leads_to(record: &ServiceRecord, member: &MemberWish, facts: &HostFacts) -> bool {
+fn leads_to(record: &ServiceRecord, member: &MemberSpec, facts: &HostFacts) -> bool {
     let is_its = |address: &Address| facts.owns(address) || member.stated_address().as_ref() == Some(address);
     is_its(&record.target) || record.addresses.iter().any(|ip| is_its(&(*ip).into()))
 }
@@ -63,21 +63,21 @@ fn leads_to(record: &ServiceRecord, member: &MemberWish, facts: &HostFacts) -> b
 /// Every record becomes a voter, whether or not anything is there.
 fn flaw(
     record: &ServiceRecord,
-    wish: &Wish,
+    spec: &ClusterSpec,
     observation: &Observation,
-    asker: &MemberWish,
+    asker: &MemberSpec,
     domain: &Address,
 ) -> Option<Problem> {
-    let is_for = |(name, member): (&String, &MemberWish)| {
+    let is_for = |(name, member): (&String, &MemberSpec)| {
         observation.host(name).is_none_or(|facts| leads_to(record, member, facts))
     };
-    let (what, remedy) = if record.service != service(wish, asker, domain) {
-        (format!("is for peers {} TLS", if wish.tls == Some(false) { "with" } else { "without" }), "Remove it.")
+    let (what, remedy) = if record.service != service(spec, asker, domain) {
+        (format!("is for peers {} TLS", if spec.tls == Some(false) { "with" } else { "without" }), "Remove it.")
     } else if record.addresses.is_empty() {
         ("has a target that doesn't resolve".to_owned(), "Give the target an address record.")
     } else if record.addresses.iter().any(|ip| !Address::from(*ip).is_routable()) {
         (format!("leads to {} on one host", enumerated(&record.addresses)), "Correct that host's /etc/hosts.")
-    } else if !wish.members.iter().any(is_for) {
+    } else if !spec.members.iter().any(is_for) {
         (
             format!("leads to {}, which is no wanted host", enumerated(&record.addresses)),
             "Remove it, or list that host.",
@@ -89,13 +89,13 @@ fn flaw(
 }
 
 fn take_name(
-    member: &mut MemberWish,
+    member: &mut MemberSpec,
     facts: &HostFacts,
     records: &[ServiceRecord],
-    wish: &Wish,
+    spec: &ClusterSpec,
     domain: &Address,
 ) -> Result<(), Problem> {
-    let (service, port) = (service(wish, member, domain), member.peer_port.unwrap_or(Role::Peer.default_port()));
+    let (service, port) = (service(spec, member, domain), member.peer_port.unwrap_or(Role::Peer.default_port()));
     let is_own = |record: &&ServiceRecord| record.service == service && leads_to(record, member, facts);
     let own = match records.iter().filter(is_own).collect::<Vec<_>>()[..] {
         [own] if own.port == port => own,

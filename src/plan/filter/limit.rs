@@ -5,11 +5,11 @@
 use std::collections::BTreeSet;
 
 use crate::model::{Cluster, Observation};
-use crate::plan::quorum::Tally;
+use crate::plan::quorum::VoterCount;
 use crate::plan::resume::has_unfinished_recovery;
-use crate::plan::{Blocker, Job, Operation, Plan, plan_all};
+use crate::plan::{Blocker, Operation, OperationKind, Plan, plan_all};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::{count, joined};
 
 /// The work that is left for a later run.
@@ -22,23 +22,25 @@ struct Backlog {
     outsiders: Vec<String>,
 }
 
-pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let spared = &wish.orders.spared;
-    let (Ok(cluster), false) = (&observation.cluster, spared.is_empty()) else { return plan_all(wish, observation) };
+pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+    let outside_limit = &spec.run_options.outside_limit;
+    let (Ok(cluster), false) = (&observation.cluster, outside_limit.is_empty()) else {
+        return plan_all(spec, observation);
+    };
     refuse_unfinished_recovery(observation)?;
-    let backlog = Backlog::of(wish, observation, cluster);
-    let (narrow_wish, narrow_observation) = backlog.taken_out_of(wish, observation);
-    let mut plan = plan_all(&narrow_wish, &narrow_observation).map_err(|blockers| match &blockers[..] {
+    let backlog = Backlog::of(spec, observation, cluster);
+    let (narrow_spec, narrow_observation) = backlog.taken_out_of(spec, observation);
+    let mut plan = plan_all(&narrow_spec, &narrow_observation).map_err(|blockers| match &blockers[..] {
         [Blocker::NoWantedHost] if !backlog.newcomers.is_empty() => vec![backlog.too_few(0)],
         _ => blockers,
     })?;
 
     // One that is running only waits for the others, and its playbook could still enable its unit.
-    plan.jobs.retain(|job| !matches!(job, Job::Start(start) if start.is_running && spared.contains(job.subject())));
-    let mut blockers = trespasses(&plan, spared, cluster);
-    let removes_a_sound_voter = |job: &Job| matches!(job, Job::Remove(one) if one.ailment.is_none() && !one.is_learner);
-    let fewest = Tally::of(cluster).healthy.min(wish.members.len());
-    if plan.all_jobs().any(removes_a_sound_voter) && plan.voters_after < fewest && !backlog.newcomers.is_empty() {
+    plan.operations.retain(|operation| !matches!(operation, Operation::Start(start) if start.is_running && outside_limit.contains(operation.subject())));
+    let mut blockers = trespasses(&plan, outside_limit, cluster);
+    let removes_a_sound_voter = |operation: &Operation| matches!(operation, Operation::Remove(one) if one.unhealthy_reason.is_none() && !one.is_learner);
+    let fewest = VoterCount::of(cluster).healthy.min(spec.members.len());
+    if plan.all_operations().any(removes_a_sound_voter) && plan.voters_after < fewest && !backlog.newcomers.is_empty() {
         blockers.push(backlog.too_few(plan.voters_after));
     }
     plan.warnings.extend(backlog.notices());
@@ -46,9 +48,9 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
 }
 
 /// The first members start together or not at all.
-pub fn refuse_narrowing(wish: &Wish, creation: Plan) -> Result<Plan, Vec<Blocker>> {
-    let founding = Plan { sequel: None, ..creation.clone() };
-    let blockers = trespasses(&founding, &wish.orders.spared, &Cluster::default());
+pub fn refuse_narrowing(spec: &ClusterSpec, creation: Plan) -> Result<Plan, Vec<Blocker>> {
+    let founding = Plan { predicted: None, ..creation.clone() };
+    let blockers = trespasses(&founding, &spec.run_options.outside_limit, &Cluster::default());
     if blockers.is_empty() { Ok(creation) } else { Err(blockers) }
 }
 
@@ -62,15 +64,15 @@ fn refuse_unfinished_recovery(observation: &Observation) -> Result<(), Vec<Block
 }
 
 impl Backlog {
-    fn of(wish: &Wish, observation: &Observation, cluster: &Cluster) -> Self {
+    fn of(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster) -> Self {
         let mut backlog = Self::default();
-        for name in &wish.orders.spared {
+        for name in &spec.run_options.outside_limit {
             let is_seen = observation.host(name).is_some();
-            match (wish.members.get(name), cluster.seat_of(name)) {
+            match (spec.members.get(name), cluster.member_on(name)) {
                 // An established host that can't be seen may hold the cluster that is really meant.
                 (Some(member), None) if is_seen || member.is_only_new => backlog.newcomers.push(name.clone()),
                 (None, None) => backlog.outsiders.push(name.clone()),
-                (None, Some(seat)) if is_seen && seat.status().is_some() && !seat.member.is_pending() => {
+                (None, Some(observed)) if is_seen && observed.status().is_some() && !observed.member.is_pending() => {
                     backlog.leavers.push(name.clone());
                 }
                 _ => {}
@@ -79,15 +81,15 @@ impl Backlog {
         backlog
     }
 
-    fn taken_out_of(&self, wish: &Wish, observation: &Observation) -> (Wish, Observation) {
-        let (mut wish, mut observation) = (wish.clone(), observation.clone());
+    fn taken_out_of(&self, spec: &ClusterSpec, observation: &Observation) -> (ClusterSpec, Observation) {
+        let (mut spec, mut observation) = (spec.clone(), observation.clone());
         for name in self.newcomers.iter().chain(&self.outsiders) {
-            wish.members.remove(name);
-            wish.leaving.remove(name);
+            spec.members.remove(name);
+            spec.leaving.remove(name);
             observation.hosts.remove(name);
         }
-        wish.members.extend(self.leavers.iter().filter_map(|name| wish.leaving.remove_entry(name)));
-        (wish, observation)
+        spec.members.extend(self.leavers.iter().filter_map(|name| spec.leaving.remove_entry(name)));
+        (spec, observation)
     }
 
     fn too_few(&self, voters: usize) -> Blocker {
@@ -107,14 +109,14 @@ impl Backlog {
 }
 
 /// One blocker for each spared host that the plan would change.
-fn trespasses(plan: &Plan, spared: &BTreeSet<String>, cluster: &Cluster) -> Vec<Blocker> {
+fn trespasses(plan: &Plan, outside_limit: &BTreeSet<String>, cluster: &Cluster) -> Vec<Blocker> {
     let need = |host: &String| {
-        let is_voter = cluster.seat_of(host).is_some_and(|seat| !seat.member.is_pending());
-        plan.all_jobs().find_map(|job| match job {
+        let is_voter = cluster.member_on(host).is_some_and(|observed| !observed.member.is_pending());
+        plan.all_operations().find_map(|operation| match operation {
             // The alarm is the cluster's, whichever host is asked.
-            Job::Disarm(_) => None,
-            _ if job.subject() == host => Some(need_of(job.operation())),
-            Job::Join(join) if join.costs_quorum && is_voter => Some(
+            Operation::Disarm(_) => None,
+            _ if operation.subject() == host => Some(need_of(operation.kind())),
+            Operation::Join(join) if join.costs_quorum && is_voter => Some(
                 "this sole member must be backed up for a join that costs quorum, and restarted if that fails".into(),
             ),
             _ => None,
@@ -124,18 +126,18 @@ fn trespasses(plan: &Plan, spared: &BTreeSet<String>, cluster: &Cluster) -> Vec<
         let problem = Problem::new(format!("outside --limit, but {}", need(host)?)).at(host);
         Some(Blocker::Limited(problem.remedy(format!("Add {host} to --limit, or run without it."))))
     };
-    spared.iter().filter_map(blocker).collect()
+    outside_limit.iter().filter_map(blocker).collect()
 }
 
-fn need_of(operation: Operation) -> String {
-    match operation {
-        Operation::Create => "it is among the members that the new cluster starts with".into(),
-        Operation::Convert => "it must be converted before another host can join".into(),
-        Operation::Start => "this member is stopped, and must be started first".into(),
-        Operation::Join => "its join is unfinished, and etcd takes one at a time".into(),
-        Operation::Remove => "this member is unwell or can't be seen, and must be removed first".into(),
-        Operation::Trust => "every member must restart to trust a new CA".into(),
-        Operation::CopyCa => "it must take over the CA's key from a host that leaves".into(),
+fn need_of(operation_kind: OperationKind) -> String {
+    match operation_kind {
+        OperationKind::Create => "it is among the members that the new cluster starts with".into(),
+        OperationKind::Convert => "it must be converted before another host can join".into(),
+        OperationKind::Start => "this member is stopped, and must be started first".into(),
+        OperationKind::Join => "its join is unfinished, and etcd takes one at a time".into(),
+        OperationKind::Remove => "this member is unwell or can't be seen, and must be removed first".into(),
+        OperationKind::Trust => "every member must restart to trust a new CA".into(),
+        OperationKind::CopyCa => "it must take over the CA's key from a host that leaves".into(),
         other => format!("the run needs `{other}` on it"),
     }
 }

@@ -2,24 +2,24 @@
 
 use crate::model::Observation;
 use crate::plan::create::bootstrap_host;
-use crate::plan::quorum::Tally;
-use crate::plan::{Blocker, Job, Operation, Plan};
+use crate::plan::quorum::VoterCount;
+use crate::plan::{Blocker, Operation, OperationKind, Plan};
 use crate::problem::Problem;
-use crate::spec::{Kind, Wish};
+use crate::spec::{ClusterSpec, OperationFilter};
 use crate::wording::joined;
 
-impl Job {
+impl Operation {
     /// Nothing for the steps of `recover`, which can't be chosen among.
-    fn kind(&self) -> Option<Kind> {
-        use Operation::*;
-        match self.operation() {
-            Create | PlacePods => Some(Kind::Create),
-            Start => Some(Kind::Start),
-            Convert => Some(Kind::Convert),
-            Join => Some(Kind::Join),
-            Remove | Retire | CopyCa | DeleteCa => Some(Kind::Remove),
-            Trust => Some(Kind::Trust),
-            Disarm => Some(Kind::Disarm),
+    fn filter(&self) -> Option<OperationFilter> {
+        use OperationKind::*;
+        match self.kind() {
+            Create | PlacePods => Some(OperationFilter::Create),
+            Start => Some(OperationFilter::Start),
+            Convert => Some(OperationFilter::Convert),
+            Join => Some(OperationFilter::Join),
+            Remove | Retire | CopyCa | DeleteCa => Some(OperationFilter::Remove),
+            Trust => Some(OperationFilter::Trust),
+            Disarm => Some(OperationFilter::Disarm),
             _ => None,
         }
     }
@@ -35,14 +35,14 @@ impl Job {
 
     /// A healthy member is given up only for its own successor.
     fn needs_later(&self, later: &Self) -> bool {
-        let is_sound = matches!(self, Self::Remove(removal) if removal.ailment.is_none());
+        let is_sound = matches!(self, Self::Remove(removal) if removal.unhealthy_reason.is_none());
         is_sound && matches!(later, Self::Join(_)) && later.subject() == self.subject()
     }
 
     /// What it adds to the number of voters.
     fn gain(&self) -> isize {
         match self {
-            Self::Create(founder) => isize::from(!founder.join.is_registered),
+            Self::Create(initial_member) => isize::from(!initial_member.join.is_registered),
             Self::Join(join) => isize::from(join.as_learner || !join.is_registered),
             Self::Remove(removal) => -isize::from(!removal.is_learner),
             _ => 0,
@@ -50,28 +50,28 @@ impl Job {
     }
 
     fn label(&self) -> String {
-        format!("{} {}", self.operation(), self.subject())
+        format!("{} {}", self.kind(), self.subject())
     }
 }
 
-pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let (mut plan, left_out) = (bootstrap_host::plan(wish, observation)?, &wish.orders.left_out);
-    let is_left_out = |job: &Job| job.kind().is_some_and(|kind| left_out.contains(&kind));
-    if left_out.contains(&Kind::Join) {
+pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+    let (mut plan, left_out) = (bootstrap_host::plan(spec, observation)?, &spec.run_options.left_out);
+    let is_left_out = |operation: &Operation| operation.filter().is_some_and(|kind| left_out.contains(&kind));
+    if left_out.contains(&OperationFilter::Join) {
         plan.awaited.clear();
     }
-    let all: Vec<&Job> = plan.all_jobs().collect();
-    let skipped: Vec<&Job> = all.iter().copied().filter(|job| is_left_out(job)).collect();
+    let all: Vec<&Operation> = plan.all_operations().collect();
+    let skipped: Vec<&Operation> = all.iter().copied().filter(|operation| is_left_out(operation)).collect();
     if skipped.is_empty() {
         return Ok(plan);
     }
 
     let mut blockers = Vec::new();
-    for (at, needed) in all.iter().enumerate().filter(|(_, job)| is_left_out(job)) {
-        let before = all[..at].iter().filter(|job| job.needs_later(needed));
-        let mut needy = all[at..].iter().filter(|job| job.needs_earlier(needed)).chain(before);
-        if let Some((job, kind)) = needy.find(|job| !is_left_out(job)).zip(needed.kind()) {
-            let problem = Problem::new(format!("`{}` is not safe without `{}`", job.label(), needed.label()));
+    for (at, needed) in all.iter().enumerate().filter(|(_, operation)| is_left_out(operation)) {
+        let before = all[..at].iter().filter(|operation| operation.needs_later(needed));
+        let mut needy = all[at..].iter().filter(|operation| operation.needs_earlier(needed)).chain(before);
+        if let Some((operation, kind)) = needy.find(|operation| !is_left_out(operation)).zip(needed.filter()) {
+            let problem = Problem::new(format!("`{}` is not safe without `{}`", operation.label(), needed.label()));
             blockers.push(Blocker::Limited(problem.remedy(format!("Add {kind} to --only, or take it out of --skip."))));
         }
     }
@@ -79,20 +79,23 @@ pub fn plan(wish: &Wish, observation: &Observation) -> Result<Plan, Vec<Blocker>
         return Err(blockers);
     }
 
-    let notice =
-        Problem::new(format!("left out by --only or --skip: {}", joined(skipped.iter().map(|job| job.label()), ", ")));
-    let evenness = Tally::all_healthy(plan.voters_after).evenness_warning();
-    plan.voters_after = plan.voters_after.saturating_add_signed(-skipped.iter().map(|job| job.gain()).sum::<isize>());
+    let notice = Problem::new(format!(
+        "left out by --only or --skip: {}",
+        joined(skipped.iter().map(|operation| operation.label()), ", ")
+    ));
+    let evenness = VoterCount::all_healthy(plan.voters_after).evenness_warning();
+    plan.voters_after =
+        plan.voters_after.saturating_add_signed(-skipped.iter().map(|operation| operation.gain()).sum::<isize>());
     plan.warnings.retain(|warning| Some(warning) != evenness.as_ref());
     plan.warnings.push(notice);
-    plan.jobs.retain(|job| !is_left_out(job));
-    plan.sequel.iter_mut().for_each(|jobs| jobs.retain(|job| !is_left_out(job)));
-    if plan.jobs.is_empty() {
+    plan.operations.retain(|operation| !is_left_out(operation));
+    plan.predicted.iter_mut().for_each(|operations| operations.retain(|operation| !is_left_out(operation)));
+    if plan.operations.is_empty() {
         // Another look would show nothing new.
         let awaited = if observation.cluster.is_ok() { plan.awaited } else { Vec::new() };
         plan = Plan { voters_after: plan.voters_after, warnings: plan.warnings, awaited, ..Plan::default() };
     }
-    if !plan.all_jobs().any(|job| job.sets_up_member() || matches!(job, Job::Trust(_))) {
+    if !plan.all_operations().any(|operation| operation.sets_up_member() || matches!(operation, Operation::Trust(_))) {
         plan.signers.clear();
     }
     Ok(Plan { is_partial: true, ..plan })

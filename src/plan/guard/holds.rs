@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{HOLDS_FOLDER, HoldId, HoldRecord, HoldStage, Observation, Seat};
-use crate::plan::{Blocker, Job, Plan};
+use crate::model::{HOLDS_FOLDER, HoldId, HoldRecord, HoldStage, Observation, ObservedMember};
+use crate::plan::{Blocker, Operation, Plan};
 use crate::problem::Problem;
 use crate::wording::shell_word;
 
@@ -39,7 +39,7 @@ pub struct Holds {
 
 impl Holds {
     pub fn of(observation: &Observation) -> Self {
-        let copies = || observation.known_hosts().map(|(name, facts)| (name, &facts.survey.holds));
+        let copies = || observation.known_hosts().map(|(name, facts)| (name, &facts.basic_facts.holds));
         let stages = || copies().flat_map(|(_, copies)| &copies.stages);
         let mut records = BTreeMap::<&HoldId, (&str, Option<&HoldRecord>)>::new();
         for (keeper, copies) in copies() {
@@ -66,8 +66,9 @@ impl Holds {
                 _ => holds.lapsed.push(id.clone()),
             }
         }
-        let is_seen = |seat: &Seat| seat.host.as_deref().is_some_and(|host| observation.host(host).is_some());
-        if copies().count() == observation.hosts.len() && seats(observation).iter().all(is_seen) {
+        let is_seen =
+            |observed: &ObservedMember| observed.host.as_deref().is_some_and(|host| observation.host(host).is_some());
+        if copies().count() == observation.hosts.len() && members(observation).iter().all(is_seen) {
             let gone: BTreeSet<&HoldId> = stages().map(|(id, _)| id).filter(|id| !records.contains_key(id)).collect();
             holds.forgettable = gone.into_iter().cloned().collect();
         }
@@ -75,27 +76,27 @@ impl Holds {
     }
 }
 
-fn seats(observation: &Observation) -> &[Seat] {
-    observation.cluster.as_ref().map(|cluster| &cluster.seats[..]).unwrap_or_default()
+fn members(observation: &Observation) -> &[ObservedMember] {
+    observation.cluster.as_ref().map(|cluster| &cluster.members[..]).unwrap_or_default()
 }
 
-pub fn seat_of<'a>(record: &HoldRecord, observation: &'a Observation) -> Option<&'a Seat> {
+pub fn member_on<'a>(record: &HoldRecord, observation: &'a Observation) -> Option<&'a ObservedMember> {
     let cluster = observation.cluster.as_ref().ok()?;
-    cluster.seats.iter().find(|seat| record.is_of(&seat.member)).or_else(|| cluster.seat_of(&record.host))
+    cluster.members.iter().find(|observed| record.is_of(&observed.member)).or_else(|| cluster.member_on(&record.host))
 }
 
 fn host_of<'a>(record: &'a HoldRecord, observation: &'a Observation) -> &'a str {
-    seat_of(record, observation).and_then(|seat| seat.host.as_deref()).unwrap_or(&record.host)
+    member_on(record, observation).and_then(|observed| observed.host.as_deref()).unwrap_or(&record.host)
 }
 
 /// Nothing once the hold is over. No time ends one whose command or reboot may still take the host down.
 pub fn awaited(record: &HoldRecord, stage: HoldStage, observation: &Observation) -> Option<Awaited> {
-    let survey = observation.host(host_of(record, observation)).map(|facts| &facts.survey);
-    let has_rebooted = survey.is_some_and(|survey| Some(&survey.system.boot) != record.boot.as_ref());
+    let basic_facts = observation.host(host_of(record, observation)).map(|facts| &facts.basic_facts);
+    let has_rebooted = basic_facts.is_some_and(|basic_facts| Some(&basic_facts.system.boot) != record.boot.as_ref());
     // sshd may stop well before etcd does.
-    let is_staying_up = survey.map_or(record.boot.is_none(), |survey| !survey.holds.is_stopping);
-    let is_back = match seat_of(record, observation) {
-        Some(seat) => seat.is_healthy() && is_staying_up,
+    let is_staying_up = basic_facts.map_or(record.boot.is_none(), |basic_facts| !basic_facts.holds.is_stopping);
+    let is_back = match member_on(record, observation) {
+        Some(observed) => observed.is_healthy() && is_staying_up,
         None => observation.cluster.is_ok(),
     };
     match stage {
@@ -149,14 +150,14 @@ pub fn respect_holds(
         Ok(plan) if standing.is_empty() && unreadable.is_empty() => return Ok(plan),
         Ok(plan) => plan,
     };
-    let is_free = |job: &Job| match job {
-        Job::Start(_) => unreadable.is_empty() && others().all(|hold| hold.host != job.subject()),
-        Job::CopyCa(_) | Job::Repoint(_) | Job::Stage(_) => notices.is_empty(),
-        _ => notices.is_empty() && standing.iter().all(|hold| hold.host == job.subject()),
+    let is_free = |operation: &Operation| match operation {
+        Operation::Start(_) => unreadable.is_empty() && others().all(|hold| hold.host != operation.subject()),
+        Operation::CopyCa(_) | Operation::Repoint(_) | Operation::Stage(_) => notices.is_empty(),
+        _ => notices.is_empty() && standing.iter().all(|hold| hold.host == operation.subject()),
     };
-    if !plan.all_jobs().all(is_free) {
-        plan.jobs.retain(|job| matches!(job, Job::Start(_)) && is_free(job));
-        if plan.jobs.iter().all(|job| matches!(job, Job::Start(start) if start.is_running)) {
+    if !plan.all_operations().all(is_free) {
+        plan.operations.retain(|operation| matches!(operation, Operation::Start(_)) && is_free(operation));
+        if plan.operations.iter().all(|operation| matches!(operation, Operation::Start(start) if start.is_running)) {
             let trespass = |hold: &Hold| {
                 Problem::new("this run is under its guard, and would change other hosts too")
                     .at(&hold.host)
@@ -165,8 +166,14 @@ pub fn respect_holds(
             let problems = if notices.is_empty() { standing.iter().map(trespass).collect() } else { notices };
             return Err(problems.into_iter().map(Blocker::Held).collect());
         }
-        let voters_after = seats(observation).iter().filter(|seat| !seat.member.is_learner).count();
-        plan = Plan { jobs: plan.jobs, sequel: Some(Vec::new()), voters_after, stops_short: true, ..Plan::default() };
+        let voters_after = members(observation).iter().filter(|observed| !observed.member.is_learner).count();
+        plan = Plan {
+            operations: plan.operations,
+            predicted: Some(Vec::new()),
+            voters_after,
+            stops_short: true,
+            ..Plan::default()
+        };
         plan.warnings.push(Problem::new("the run will stop short: while a host is held, it only starts the others"));
     }
     plan.warnings.extend(notices);

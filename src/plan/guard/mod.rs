@@ -3,11 +3,11 @@
 pub mod holds;
 pub mod pdb;
 
-use self::holds::{Hold, Holds, seat_of};
+use self::holds::{Hold, Holds, member_on};
 use super::Blocker;
 use super::quorum::quorum;
 use crate::etcd::MemberId;
-use crate::model::{Cluster, HoldId, Observation, Seat};
+use crate::model::{Cluster, HoldId, Observation, ObservedMember};
 use crate::problem::Problem;
 use crate::wording::count;
 
@@ -25,7 +25,7 @@ pub struct Request<'a> {
 
 /// The serialized field names are public.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Ruling {
+pub struct GuardVerdict {
     pub host: String,
     pub may_go_down: bool,
     /// `voter`, `learner`, or nothing if it is no member.
@@ -46,65 +46,68 @@ pub struct Ruling {
     pub heir: Option<MemberId>,
 }
 
-pub fn rule(request: Request<'_>, observation: &Observation) -> Result<Ruling, Vec<Blocker>> {
+pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerdict, Vec<Blocker>> {
     let holds = Holds::of(observation);
     let Ok(cluster) = &observation.cluster else {
         let held = holds.standing.iter().map(|hold| Blocker::Held(hold.explain()));
         return Err(held.chain(Blocker::for_no_cluster(observation)).collect());
     };
-    let (host, seat) = (request.host, cluster.seat_of(request.host));
-    let is_on = |hold: &Hold, seat: &Seat| {
-        seat_of(&hold.record, observation).is_some_and(|held| held.member.id == seat.member.id)
+    let (host, observed) = (request.host, cluster.member_on(request.host));
+    let is_on = |hold: &Hold, observed: &ObservedMember| {
+        member_on(&hold.record, observation).is_some_and(|held| held.member.id == observed.member.id)
     };
-    let others = || cluster.voters().filter(|seat| seat.host.as_deref() != Some(host));
-    let (held, free): (Vec<&Seat>, Vec<_>) =
-        others().partition(|seat| holds.standing.iter().any(|hold| is_on(hold, seat)));
-    let (remaining, unhealthy): (Vec<&Seat>, Vec<_>) = free.into_iter().partition(|seat| seat.is_healthy());
+    let others = || cluster.voters().filter(|observed| observed.host.as_deref() != Some(host));
+    let (held, free): (Vec<&ObservedMember>, Vec<_>) =
+        others().partition(|observed| holds.standing.iter().any(|hold| is_on(hold, observed)));
+    let (remaining, unhealthy): (Vec<&ObservedMember>, Vec<_>) =
+        free.into_iter().partition(|observed| observed.is_healthy());
     let voters = cluster.voters().count();
-    let is_ours = |seat: &&Seat| holds.standing.iter().any(|hold| request.own.contains(&hold.id) && is_on(hold, seat));
+    let is_ours = |observed: &&ObservedMember| {
+        holds.standing.iter().any(|hold| request.own.contains(&hold.id) && is_on(hold, observed))
+    };
     // Another guard's command may be rebuilding its host, between the removal and the join.
     let may_grow = (holds.standing.iter().filter(|hold| !request.own.contains(&hold.id)))
-        .any(|hold| !cluster.voters().any(|seat| is_on(hold, seat)));
-    let mut ruling = Ruling {
+        .any(|hold| !cluster.voters().any(|observed| is_on(hold, observed)));
+    let mut verdict = GuardVerdict {
         host: host.to_owned(),
         may_go_down: false,
-        role: seat.map(|seat| if seat.member.is_learner { "learner" } else { "voter" }),
+        role: observed.map(|observed| if observed.member.is_learner { "learner" } else { "voter" }),
         voters,
         quorum: quorum(voters),
         remaining: names(&remaining),
         held: names(&held),
         unhealthy: names(&unhealthy),
         objections: holds.unreadable.clone(),
-        is_final: !may_grow && others().filter(|seat| !is_ours(seat)).count() < quorum(voters),
-        heir: (remaining.iter().filter_map(|seat| seat.status()))
+        is_final: !may_grow && others().filter(|observed| !is_ours(observed)).count() < quorum(voters),
+        heir: (remaining.iter().filter_map(|observed| observed.status()))
             .max_by_key(|status| status.applied_index)
             .map(|status| status.member),
     };
 
-    let is_short = remaining.len() < ruling.quorum;
+    let is_short = remaining.len() < verdict.quorum;
     if is_short {
-        ruling.objections.push(ruling.shortfall(&unhealthy));
+        verdict.objections.push(verdict.shortfall(&unhealthy));
     }
     let is_in_the_way = |hold: &&Hold| match hold.host == host {
         // Two jobs at once on one host would spoil each other.
         true => request.takes_hold && !request.own.contains(&hold.id) && !request.abandoned.contains(&hold.id),
-        false => is_short && held.iter().any(|seat| is_on(hold, seat)),
+        false => is_short && held.iter().any(|observed| is_on(hold, observed)),
     };
-    ruling.objections.extend(holds.standing.iter().filter(is_in_the_way).map(Hold::explain));
-    ruling.objections.extend(blind_spots(request, observation, cluster));
-    ruling.may_go_down = ruling.objections.is_empty();
-    Ok(ruling)
+    verdict.objections.extend(holds.standing.iter().filter(is_in_the_way).map(Hold::explain));
+    verdict.objections.extend(blind_spots(request, observation, cluster));
+    verdict.may_go_down = verdict.objections.is_empty();
+    Ok(verdict)
 }
 
-fn names(seats: &[&Seat]) -> Vec<String> {
-    let mut names: Vec<String> = seats.iter().map(|seat| seat.name()).collect();
+fn names(members: &[&ObservedMember]) -> Vec<String> {
+    let mut names: Vec<String> = members.iter().map(|observed| observed.name()).collect();
     names.sort();
     names
 }
 
 /// Holds are written to, and read from, a majority of the voters' hosts. So every reader meets every hold.
 pub fn is_majority(cluster: &Cluster, includes: impl Fn(&str) -> bool) -> bool {
-    cluster.voters().filter(|seat| seat.host.as_deref().is_some_and(&includes)).count()
+    cluster.voters().filter(|observed| observed.host.as_deref().is_some_and(&includes)).count()
         >= quorum(cluster.voters().count())
 }
 
@@ -119,7 +122,7 @@ fn blind_spots(request: Request<'_>, observation: &Observation, cluster: &Cluste
         );
     }
     let Some(why) = observation.hosts.get(request.host).and_then(|facts| facts.why_unknown()) else { return problems };
-    if cluster.seat_of(request.host).is_none() {
+    if cluster.member_on(request.host).is_none() {
         let problem = Problem::new("it can't be seen, and could be a voter under another name").at(request.host);
         let remedy = "Bring SSH back there, or give it its etcd_ip. List every member's host, and each once.";
         problems.push(problem.evidence([why.cause.clone()]).remedy(remedy));
@@ -130,8 +133,8 @@ fn blind_spots(request: Request<'_>, observation: &Observation, cluster: &Cluste
     problems
 }
 
-impl Ruling {
-    fn shortfall(&self, unhealthy: &[&Seat]) -> Problem {
+impl GuardVerdict {
+    fn shortfall(&self, unhealthy: &[&ObservedMember]) -> Problem {
         let remedy = match (self.is_final, self.held.is_empty()) {
             (true, _) if self.voters <= 2 => "It takes three voters to spare one: list more hosts, and run scaleup.",
             (true, _) => {
@@ -140,10 +143,12 @@ impl Ruling {
             (false, true) => "Bring the others back first, or add --wait.",
             (false, false) => "Add --wait to queue.",
         };
-        let ailment = |seat: &&Seat| format!("{}: {}", seat.label(), seat.ailment().unwrap_or_default());
+        let unhealthy_reason = |observed: &&ObservedMember| {
+            format!("{}: {}", observed.label(), observed.unhealthy_reason().unwrap_or_default())
+        };
         Problem::new(format!("it may not go down: {}", self.numbers()))
             .at(&self.host)
-            .evidence(unhealthy.iter().map(ailment))
+            .evidence(unhealthy.iter().map(unhealthy_reason))
             .remedy(remedy)
     }
 

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::etcd::{Feature, Url};
-use crate::model::{HostFacts, Observation, Seat};
+use crate::model::{HostFacts, Observation, ObservedMember};
 use crate::plan::Blocker;
 use crate::plan::quorum::quorum;
 use crate::problem::{Problem, all_or_problems};
-use crate::spec::DrainWish;
+use crate::spec::PdbSpec;
 use crate::wording::count;
 
 const METRICS_SETTING: &str = "listen-metrics-urls";
@@ -25,10 +25,10 @@ pub struct DrainGuard {
     pub probe_port: u16,
 }
 
-pub fn drain_guard(wish: &DrainWish, observation: &Observation) -> Result<DrainGuard, Vec<Problem>> {
+pub fn drain_guard(spec: &PdbSpec, observation: &Observation) -> Result<DrainGuard, Vec<Problem>> {
     let no_cluster = |_| Blocker::for_no_cluster(observation).iter().map(Blocker::explain).collect::<Vec<_>>();
     let cluster = observation.cluster.as_ref().map_err(no_cluster)?;
-    let mut voters = all_or_problems(cluster.voters().map(|seat| host_of(seat, observation)))?;
+    let mut voters = all_or_problems(cluster.voters().map(|observed| host_of(observed, observation)))?;
     voters.sort_by_key(|(name, _)| *name);
 
     // One pod template serves every node, so they must have a listener in common: the one that most have.
@@ -42,14 +42,14 @@ pub fn drain_guard(wish: &DrainWish, observation: &Observation) -> Result<DrainG
 
     let mut nodes = Vec::new();
     for (name, facts) in &voters {
-        let node = wish.nodes.get(*name).cloned().unwrap_or_else(|| facts.survey.system.hostname.to_lowercase());
+        let node = spec.nodes.get(*name).cloned().unwrap_or_else(|| facts.basic_facts.system.hostname.to_lowercase());
         if nodes.contains(&node) {
             let problem = Problem::new(format!("another voter's node is named {node} too")).at(name);
             return Err(vec![problem.remedy("Set etcd_guard_node to each one's kubernetes.io/hostname label.")]);
         }
         nodes.push(node);
     }
-    let (image, namespace) = (wish.image.clone(), wish.namespace.clone());
+    let (image, namespace) = (spec.image.clone(), spec.namespace.clone());
     Ok(DrainGuard { image, namespace, voters: nodes.len(), quorum: quorum(nodes.len()), nodes, probe_host, probe_port })
 }
 
@@ -60,16 +60,19 @@ impl DrainGuard {
     }
 }
 
-fn host_of<'a>(seat: &'a Seat, observation: &'a Observation) -> Result<(&'a str, &'a HostFacts), Problem> {
-    let unlisted = || Blocker::Unlisted(seat.member.clone()).explain();
-    let name = seat.host.as_deref().ok_or_else(unlisted)?;
+fn host_of<'a>(
+    observed: &'a ObservedMember,
+    observation: &'a Observation,
+) -> Result<(&'a str, &'a HostFacts), Problem> {
+    let unlisted = || Blocker::Unlisted(observed.member.clone()).explain();
+    let name = observed.host.as_deref().ok_or_else(unlisted)?;
     let facts = observation.hosts.get(name).ok_or_else(unlisted)?;
     facts.known().map(|facts| (name, facts)).ok_or_else(|| facts.why_unknown().cloned().unwrap_or_else(unlisted))
 }
 
 /// Those that the kubelet reaches on loopback. One with TLS would ask for a certificate that can read keys.
 fn listeners(facts: &HostFacts) -> Vec<(IpAddr, u16)> {
-    let settings = facts.installation().map(|found| found.settings()).unwrap_or_default();
+    let settings = facts.instance().map(|found| found.settings()).unwrap_or_default();
     let urls = settings.get(METRICS_SETTING).unwrap_or_default().split(',').filter_map(|url| url.parse::<Url>().ok());
     let local = urls.map(|url| url.dialled_locally()).filter(|url| !url.tls && url.address.is_loopback());
     local.map(|url| (url.address.ip().unwrap_or(Ipv4Addr::LOCALHOST.into()), url.port)).collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::address::Address;
 use crate::etcd::Url;
-use crate::plan::membership::classify::Candidate;
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::{Blocker, Planner};
 use crate::wording::{enumerated, joined};
 
@@ -25,17 +25,22 @@ impl Addresses {
 
 impl Planner<'_> {
     /// The inventory's word comes first, then the address already `in_use`, then the one that routes to `others`.
-    pub fn addresses(&mut self, host: Candidate<'_>, in_use: Option<Address>, others: &[Address]) -> Option<Addresses> {
+    pub fn addresses(
+        &mut self,
+        host: ReachableHost<'_>,
+        in_use: Option<Address>,
+        others: &[Address],
+    ) -> Option<Addresses> {
         let routes = host
             .facts
-            .inspection
+            .disk_facts
             .iter()
-            .flat_map(|inspection| others.iter().filter_map(|other| inspection.sources.get(other)));
+            .flat_map(|disk_facts| others.iter().filter_map(|other| disk_facts.sources.get(other)));
         let sources: BTreeSet<Address> = routes.copied().map(Address::from).filter(Address::is_routable).collect();
         let unclear = |why: String| Blocker::UnclearAddress { host: host.name.to_owned(), why };
-        let advertised = host.wish.stated_address().or(in_use);
+        let advertised = host.spec.stated_address().or(in_use);
         let listen =
-            match (host.wish.ip.map(Address::from), advertised.clone().filter(|address| host.facts.owns(address))) {
+            match (host.spec.ip.map(Address::from), advertised.clone().filter(|address| host.facts.owns(address))) {
                 (Some(ip), _) if !host.facts.owns(&ip) => {
                     return self.block(Blocker::NotLocal { host: host.name.to_owned(), address: ip });
                 }

@@ -3,25 +3,25 @@
 use super::addresses::Addresses;
 use super::copy_unit::{can_inherit, in_place_of_a_volume, made_over};
 use super::runtime::Software;
-use super::substitute::Rehoming;
+use super::substitute::Substitutions;
 use super::{ClientCertificate, Inheritance, without_trial_folder};
 use crate::etcd::{Role, Settings, settings};
 use crate::model::config_format::manifest::CLIENT_URL_ANNOTATION;
 use crate::model::config_format::text;
 use crate::model::env_file::Variables;
 use crate::model::path::{beneath, name_of};
-use crate::model::{DEFAULT_DATA_DIR, File, Installation, KeyPlace, Runtime, StoredFile, Unit, UnitFile, env_file};
+use crate::model::{DEFAULT_DATA_DIR, EtcdInstance, File, KeyPlace, Runtime, StoredFile, Unit, UnitFile, env_file};
 use crate::pki::{Certificate, Request, Usage};
 use crate::plan::MemberConfig;
-use crate::plan::membership::classify::{Candidate, Roster, Settled};
+use crate::plan::membership::classify::{CurrentMember, MembershipDiff, ReachableHost};
 use crate::plan::tls::certificate_source::Placement;
 use crate::plan::tls::policy::Security;
 
 /// The member whose files a newcomer's are made after. A host that was a member takes after itself.
 pub struct Layout<'a> {
-    source: Candidate<'a>,
-    installation: &'a Installation,
-    rehoming: Rehoming,
+    source: ReachableHost<'a>,
+    instance: &'a EtcdInstance,
+    substitutions: Substitutions,
     /// As etcd sees them.
     pub conf_dir: String,
     pub data_dir: String,
@@ -30,8 +30,8 @@ pub struct Layout<'a> {
 }
 
 /// Who the newcomer is to be.
-pub struct Heir<'a> {
-    pub host: Candidate<'a>,
+pub struct NewcomerIdentity<'a> {
+    pub host: ReachableHost<'a>,
     pub name: &'a str,
     pub addresses: &'a Addresses,
     pub software: &'a Software,
@@ -40,43 +40,47 @@ pub struct Heir<'a> {
 }
 
 /// One that runs etcd as the newcomer will, if there is such a member.
-pub fn member_like<'r, 'a>(roster: &'r Roster<'a>, model: &'r Settled<'a>, runtime: Runtime) -> &'r Settled<'a> {
-    let mut members = [model].into_iter().chain(&roster.settled);
-    members.find(|member| member.installation.runtime() == Some(runtime)).unwrap_or(model)
+pub fn member_like<'r, 'a>(
+    diff: &'r MembershipDiff<'a>,
+    model: &'r CurrentMember<'a>,
+    runtime: Runtime,
+) -> &'r CurrentMember<'a> {
+    let mut members = [model].into_iter().chain(&diff.settled);
+    members.find(|member| member.instance.runtime() == Some(runtime)).unwrap_or(model)
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(source: Candidate<'a>, installation: &'a Installation, heir: &Heir<'_>) -> Self {
-        let wish = heir.host.wish;
-        let unit = installation.unit.as_ref().filter(|unit| can_inherit(installation, unit, source, heir));
-        let mut rehoming = Rehoming::default();
-        let mut settle = |inside: String, wished: Option<&String>| {
-            let outside = installation.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside.clone());
-            let own = wished.unwrap_or(&outside).clone();
-            rehoming.replace(&outside, &own);
+    pub fn new(source: ReachableHost<'a>, instance: &'a EtcdInstance, newcomer: &NewcomerIdentity<'_>) -> Self {
+        let spec = newcomer.host.spec;
+        let unit = instance.unit.as_ref().filter(|unit| can_inherit(instance, unit, source, newcomer));
+        let mut substitutions = Substitutions::default();
+        let mut settle = |inside: String, requested: Option<&String>| {
+            let outside = instance.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside.clone());
+            let own = requested.unwrap_or(&outside).clone();
+            substitutions.replace(&outside, &own);
             if unit.is_some() && inside != outside { inside } else { own }
         };
-        let usual_data_dir = in_place_of_a_volume(installation, &installation.data_dir(), DEFAULT_DATA_DIR);
-        let usual_conf_dir = in_place_of_a_volume(installation, &installation.conf_dir(), "/etc/etcd");
+        let usual_data_dir = in_place_of_a_volume(instance, &instance.data_dir(), DEFAULT_DATA_DIR);
+        let usual_conf_dir = in_place_of_a_volume(instance, &instance.conf_dir(), "/etc/etcd");
         let data_dir =
-            settle(without_trial_folder(&installation.data_dir()), wish.data_dir.as_ref().or(usual_data_dir.as_ref()));
+            settle(without_trial_folder(&instance.data_dir()), spec.data_dir.as_ref().or(usual_data_dir.as_ref()));
         // Some installers mean by it the folder above the certificates'.
-        let conf_dir = wish.conf_dir.as_ref().filter(|folder| beneath(&installation.conf_dir(), folder).is_none());
-        let conf_dir = settle(installation.conf_dir(), conf_dir.or(usual_conf_dir.as_ref()));
-        introduce(&mut rehoming, source, installation, heir);
-        let unit = unit.and_then(|unit| made_over(unit, source, &rehoming, heir));
-        Self { source, installation, rehoming, conf_dir, data_dir, unit }
+        let conf_dir = spec.conf_dir.as_ref().filter(|folder| beneath(&instance.conf_dir(), folder).is_none());
+        let conf_dir = settle(instance.conf_dir(), conf_dir.or(usual_conf_dir.as_ref()));
+        introduce(&mut substitutions, source, instance, newcomer);
+        let unit = unit.and_then(|unit| made_over(unit, source, &substitutions, newcomer));
+        Self { source, instance, substitutions, conf_dir, data_dir, unit }
     }
 
     /// Where the source has a role's files. One that is not plainly etcd's own, such as the system's CAs, is not followed.
     pub fn placement<'p>(&self, role: Role, runtime: Runtime, security: &Security) -> Placement<'p> {
-        let (usual, settings) = (Placement::usual(role, &self.conf_dir, security), self.installation.settings());
+        let (usual, settings) = (Placement::usual(role, &self.conf_dir, security), self.instance.settings());
         let follow = |file: Option<&str>| {
-            let path = self.installation.absolute(file?);
-            let own = match beneath(&path, &self.installation.conf_dir()) {
-                Some(rest) => format!("{}{}", self.conf_dir, self.rehoming.apply(rest)),
+            let path = self.instance.absolute(file?);
+            let own = match beneath(&path, &self.instance.conf_dir()) {
+                Some(rest) => format!("{}{}", self.conf_dir, self.substitutions.apply(rest)),
                 None if runtime.is_container() => return None,
-                None => self.rehoming.apply(&path),
+                None => self.substitutions.apply(&path),
             };
             own.contains("etcd").then_some(own)
         };
@@ -88,9 +92,9 @@ impl<'a> Layout<'a> {
     }
 
     /// The lines of the source's env file that are not etcd's settings. A secret stays only on the host that has it.
-    pub fn other_variables(&self, heir: &Heir<'_>) -> Variables {
-        let is_own = self.source.name == heir.host.name;
-        let alike = self.installation.unit.as_ref().filter(|unit| unit.runtime == heir.software.runtime);
+    pub fn other_variables(&self, newcomer: &NewcomerIdentity<'_>) -> Variables {
+        let is_own = self.source.name == newcomer.host.name;
+        let alike = self.instance.unit.as_ref().filter(|unit| unit.runtime == newcomer.software.runtime);
         let flags =
             |value: &str| Settings::from_flags(&value.split_whitespace().map(str::to_owned).collect::<Vec<_>>());
         // Under another unit, the settings that such flags give are written as variables.
@@ -100,7 +104,7 @@ impl<'a> Layout<'a> {
                 && flags(value).iter().all(|(key, _)| keeps_flags && !settings::is_managed(key))
         };
         let variables = self.unit.as_ref().or(alike).into_iter().flat_map(Unit::other_variables);
-        variables.filter(is_kept).map(|(name, value)| (name, self.rehoming.apply(&value))).collect()
+        variables.filter(is_kept).map(|(name, value)| (name, self.substitutions.apply(&value))).collect()
     }
 
     fn files(&self, config: &MemberConfig) -> Vec<File> {
@@ -113,8 +117,9 @@ impl<'a> Layout<'a> {
             }
         };
         let own = self.unit.iter().flat_map(|unit| &unit.own_files).filter(|file| file.path != config.config_file);
-        let is_alike = self.installation.runtime() == Some(config.runtime);
-        let helpers = self.source.facts.companions.helper_files(|text| self.rehoming.apply(text)).filter(|_| is_alike);
+        let is_alike = self.instance.runtime() == Some(config.runtime);
+        let helpers =
+            self.source.facts.installer_files.helper_files(|text| self.substitutions.apply(text)).filter(|_| is_alike);
         own.map(file).chain(helpers).collect()
     }
 
@@ -123,18 +128,18 @@ impl<'a> Layout<'a> {
         let policy = security.policy(Role::Client)?;
         let signer = &policy.signing.signer.as_ref()?.certificate;
         let (facts, folder) = (self.source.facts, config.host_path(&self.conf_dir));
-        let is_personal = |path: &str| self.rehoming.apply(name_of(path)) != name_of(path);
-        let are_personal = self.installation.settings().get("cert-file").is_some_and(is_personal);
+        let is_personal = |path: &str| self.substitutions.apply(name_of(path)) != name_of(path);
+        let are_personal = self.instance.settings().get("cert-file").is_some_and(is_personal);
         let taken = [&config.client.tls, &config.peer.tls].into_iter().flatten().map(|tls| name_of(&tls.cert_file));
         let taken: Vec<&str> = taken.collect();
-        let copies = facts.companions.certificates.iter().filter_map(|(certificate, files)| {
+        let copies = facts.installer_files.certificates.iter().filter_map(|(certificate, files)| {
             let is_for_a_client =
                 !certificate.is_ca && certificate.allows(Usage::Client) && certificate.was_issued_by(signer);
             let is_etcds_own = Role::BOTH.iter().any(|role| facts.certificates(*role).chain.contains(certificate));
             (is_for_a_client && !is_etcds_own && (!are_personal || is_personal(&files[0]))).then_some(())?;
             let [cert_file, key_file] =
-                files.each_ref().map(|path| format!("{folder}/{}", self.rehoming.apply(name_of(path))));
-            let common_name = self.rehoming.apply(certificate.common_name.as_deref()?);
+                files.each_ref().map(|path| format!("{folder}/{}", self.substitutions.apply(name_of(path))));
+            let common_name = self.substitutions.apply(certificate.common_name.as_deref()?);
             let request =
                 policy.allowed.fit(Request { common_name, usages: vec![Usage::Client], ..Request::default() });
             Some(ClientCertificate { cert_file, key_file, authority: signer.clone(), request })
@@ -142,27 +147,27 @@ impl<'a> Layout<'a> {
         Some(copies.filter(|copy| !taken.contains(&name_of(&copy.cert_file))).collect())
     }
 
-    pub fn inheritance(&self, config: &MemberConfig, roster: &Roster<'_>, security: &Security) -> Inheritance {
+    pub fn inheritance(&self, config: &MemberConfig, diff: &MembershipDiff<'_>, security: &Security) -> Inheritance {
         Inheritance {
             files: self.files(config),
             client_certificates: self.client_certificates(config, security).unwrap_or_default(),
             copies: Vec::new(),
             output_folders: Vec::new(),
-            shared_key: shared_key(self, roster, security),
+            shared_key: shared_key(self, diff, security),
         }
     }
 }
 
 /// Where every member has the CA's key, the installer counts on that. A sole member shows it only by being kubeadm's.
-fn shared_key(layout: &Layout<'_>, roster: &Roster<'_>, security: &Security) -> Option<(Certificate, String)> {
+fn shared_key(layout: &Layout<'_>, diff: &MembershipDiff<'_>, security: &Security) -> Option<(Certificate, String)> {
     let is_kubeadms = layout.unit.iter().filter_map(Unit::frame).any(|text| text.contains(CLIENT_URL_ANNOTATION));
-    ((roster.settled.len() > 1 || is_kubeadms) && security.kept_authorities().is_empty()).then_some(())?;
+    ((diff.settled.len() > 1 || is_kubeadms) && security.kept_authorities().is_empty()).then_some(())?;
     let signer = security.policy(Role::Peer).or(security.policy(Role::Client))?.signing.signer.as_ref()?;
-    let is_on = |member: &Settled<'_>, path: &String| {
+    let is_on = |member: &CurrentMember<'_>, path: &String| {
         signer.keys.contains(&KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() })
     };
     signer.keys.iter().find_map(|place| match place {
-        KeyPlace::Host { path, .. } if roster.settled.iter().all(|member| is_on(member, path)) => {
+        KeyPlace::Host { path, .. } if diff.settled.iter().all(|member| is_on(member, path)) => {
             (!path.starts_with("/proc/")).then(|| (signer.certificate.clone(), path.clone()))
         }
         _ => None,
@@ -170,23 +175,30 @@ fn shared_key(layout: &Layout<'_>, roster: &Roster<'_>, security: &Security) -> 
 }
 
 /// Has `rehoming` turn the source's names and addresses into the newcomer's.
-pub fn introduce(rehoming: &mut Rehoming, source: Candidate<'_>, installation: &Installation, heir: &Heir<'_>) {
-    let settings = installation.settings();
-    let [old, new] = [source, heir.host].map(|host| host.facts.survey.system.hostname.as_str());
-    rehoming.replace(source.name, heir.host.name);
-    rehoming.replace(settings.name(), heir.name);
-    rehoming.replace(old, new);
-    rehoming.replace(old.split('.').next().unwrap_or(old), new.split('.').next().unwrap_or(new));
+pub fn introduce(
+    substitutions: &mut Substitutions,
+    source: ReachableHost<'_>,
+    instance: &EtcdInstance,
+    newcomer: &NewcomerIdentity<'_>,
+) {
+    let settings = instance.settings();
+    let [old, new] = [source, newcomer.host].map(|host| host.facts.basic_facts.system.hostname.as_str());
+    substitutions.replace(source.name, newcomer.host.name);
+    substitutions.replace(settings.name(), newcomer.name);
+    substitutions.replace(old, new);
+    substitutions.replace(old.split('.').next().unwrap_or(old), new.split('.').next().unwrap_or(new));
     for role in Role::BOTH {
         let urls = [
-            (settings.listeners(role), &heir.addresses.listen),
-            (settings.advertised(role), &heir.addresses.advertised),
+            (settings.listeners(role), &newcomer.addresses.listen),
+            (settings.advertised(role), &newcomer.addresses.advertised),
         ];
         for (urls, own) in urls {
-            urls.iter().filter(|url| url.address.is_routable()).for_each(|url| rehoming.replace(&url.address, own));
+            urls.iter()
+                .filter(|url| url.address.is_routable())
+                .for_each(|url| substitutions.replace(&url.address, own));
         }
     }
-    if let Some((old, new)) = installation.image().zip(heir.software.image.as_deref()) {
-        rehoming.replace(old, new);
+    if let Some((old, new)) = instance.image().zip(newcomer.software.image.as_deref()) {
+        substitutions.replace(old, new);
     }
 }

@@ -1,46 +1,58 @@
 //! Makes a member's unit or manifest over for a newcomer.
 
-use super::copy_layout::Heir;
-use super::substitute::Rehoming;
+use super::copy_layout::NewcomerIdentity;
+use super::substitute::Substitutions;
 use crate::etcd::{Settings, settings};
 use crate::model::config_format::flags;
 use crate::model::env_file::Variables;
 use crate::model::path::name_of;
-use crate::model::{ConfigFormat, Installation, Runtime, Unit, UnitFile, waiting_place};
-use crate::plan::membership::classify::Candidate;
+use crate::model::{ConfigFormat, EtcdInstance, Runtime, Unit, UnitFile, waiting_place};
+use crate::plan::membership::classify::ReachableHost;
 
 /// A package's unit comes with the package. A new host's `etcd_container.service` comes from a template, which
 /// relabels nothing.
-pub fn can_inherit(installation: &Installation, unit: &Unit, member: Candidate<'_>, heir: &Heir<'_>) -> bool {
+pub fn can_inherit(
+    instance: &EtcdInstance,
+    unit: &Unit,
+    member: ReachableHost<'_>,
+    newcomer: &NewcomerIdentity<'_>,
+) -> bool {
     let has_own_unit = unit.own_files.iter().any(|file| name_of(&file.path) == unit.name);
     let is_started_by = |file: &UnitFile| file.is_script || flags::has_command(&file.text);
     let is_whole = match unit.runtime {
         Runtime::StaticPod => true,
         // A host's own drop-ins on a package's unit stay as they are.
-        Runtime::Package => has_own_unit || member.name != heir.host.name && unit.own_files.iter().any(is_started_by),
-        _ => has_own_unit && (heir.is_rebuilt || unit.name != "etcd_container.service"),
+        Runtime::Package => {
+            has_own_unit || member.name != newcomer.host.name && unit.own_files.iter().any(is_started_by)
+        }
+        _ => has_own_unit && (newcomer.is_rebuilt || unit.name != "etcd_container.service"),
     };
-    unit.runtime == heir.software.runtime
+    unit.runtime == newcomer.software.runtime
         && is_whole
         && unit.config_file.is_some()
         && unit.container.iter().all(|container| container.has_host_network)
-        && unit.host_path(&installation.data_dir()).is_some()
+        && unit.host_path(&instance.data_dir()).is_some()
 }
 
 /// `usual`, if the member has `folder` in a place that belongs to its container engine.
-pub fn in_place_of_a_volume(installation: &Installation, folder: &str, usual: &str) -> Option<String> {
-    installation.is_the_engines(folder).then(|| usual.to_owned())
+pub fn in_place_of_a_volume(instance: &EtcdInstance, folder: &str, usual: &str) -> Option<String> {
+    instance.is_the_engines(folder).then(|| usual.to_owned())
 }
 
 /// Nothing if it has the source's identity in a place where that can't be changed.
-pub fn made_over(source: &Unit, member: Candidate<'_>, rehoming: &Rehoming, heir: &Heir<'_>) -> Option<Unit> {
-    let mut unit = Unit { twins: Vec::new(), ..source.clone() };
+pub fn made_over(
+    source: &Unit,
+    member: ReachableHost<'_>,
+    substitutions: &Substitutions,
+    newcomer: &NewcomerIdentity<'_>,
+) -> Option<Unit> {
+    let mut unit = Unit { duplicate_manifests: Vec::new(), ..source.clone() };
     let is_identity = |name: &str| {
         settings::key_of_variable(name).is_some_and(|key| settings::is_managed(&key) && key != "config-file")
     };
     let has_fixed_identity = |unit: &Unit| unit.fixed_settings.iter().any(|(key, _)| settings::is_managed(key));
     for file in &mut unit.own_files {
-        file.text = rehoming.apply(&file.text);
+        file.text = substitutions.apply(&file.text);
     }
     let is_in_unit = |file: &&mut UnitFile| !file.is_script && source.runtime != Runtime::StaticPod;
     let mut directives: Vec<&mut UnitFile> = unit.own_files.iter_mut().filter(is_in_unit).collect();
@@ -62,20 +74,22 @@ pub fn made_over(source: &Unit, member: Candidate<'_>, rehoming: &Rehoming, heir
                 .any(|(name, _)| is_identity(&name) && name == settings::variable_name(key))
         };
         // Each host's systemd gives what it gives; a container gets none of it.
-        let given =
-            |host: Candidate<'_>| host.facts.survey.system.default_settings.filtered(|_, _| source.container.is_none());
+        let given = |host: ReachableHost<'_>| {
+            host.facts.basic_facts.system.default_settings.filtered(|_, _| source.container.is_none())
+        };
         let kept = source.fixed_settings.filtered(|key, _| !is_taken_out(key) && given(member).get(key).is_none());
-        unit.fixed_settings = kept.overlaid_with(&given(heir.host).filtered(|key, _| !settings::is_managed(key)));
+        unit.fixed_settings = kept.overlaid_with(&given(newcomer.host).filtered(|key, _| !settings::is_managed(key)));
         (!has_fixed_identity(&unit)).then_some(())?;
     }
     for (outside, inside) in unit.container.iter_mut().flat_map(|container| &mut container.mounts) {
-        (*outside, *inside) = (rehoming.apply(outside), rehoming.apply(inside));
+        (*outside, *inside) = (substitutions.apply(outside), substitutions.apply(inside));
     }
-    unit.config_file = unit.config_file.map(|path| if source.frame().is_some() { path } else { rehoming.apply(&path) });
-    unit.working_folder = unit.working_folder.map(|path| rehoming.apply(&path));
-    unit.program = unit.program.map(|path| rehoming.apply(&path));
+    unit.config_file =
+        unit.config_file.map(|path| if source.frame().is_some() { path } else { substitutions.apply(&path) });
+    unit.working_folder = unit.working_folder.map(|path| substitutions.apply(&path));
+    unit.program = unit.program.map(|path| substitutions.apply(&path));
     if let Some(folder) =
-        heir.host.facts.survey.system.manifest_folder.as_ref().filter(|_| unit.runtime == Runtime::StaticPod)
+        newcomer.host.facts.basic_facts.system.manifest_folder.as_ref().filter(|_| unit.runtime == Runtime::StaticPod)
     {
         // Its kubelet may look in another folder.
         unit.name = format!("{folder}/{}", name_of(&source.name));

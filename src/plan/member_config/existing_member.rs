@@ -1,30 +1,30 @@
 //! Describes the etcd on a host as it is, for the jobs that don't set it up.
 
 use crate::etcd::{Role, Url, settings};
-use crate::model::{Installation, Runtime};
+use crate::model::{EtcdInstance, Runtime};
 use crate::pki::Requirement;
-use crate::plan::membership::classify::Candidate;
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::{Endpoint, MemberConfig, ProgramSource, Provision, Tls};
 
 impl MemberConfig {
-    pub fn as_found(host: Candidate<'_>) -> Self {
-        let installation = host.facts.installation().cloned().unwrap_or_default();
-        let (unit, runtime) = (installation.unit.as_ref(), installation.runtime().unwrap_or_default());
-        let [client, peer] = Role::BOTH.map(|role| endpoint(host, &installation, role));
+    pub fn as_found(host: ReachableHost<'_>) -> Self {
+        let instance = host.facts.instance().cloned().unwrap_or_default();
+        let (unit, runtime) = (instance.unit.as_ref(), instance.runtime().unwrap_or_default());
+        let [client, peer] = Role::BOTH.map(|role| endpoint(host, &instance, role));
         Self {
             host: host.name.to_owned(),
-            name: installation.settings().name().to_owned(),
+            name: instance.settings().name().to_owned(),
             runtime,
             version: host.facts.version().unwrap_or_default(),
-            image: installation.image().map(str::to_owned),
-            engine: host.facts.survey.system.engine(runtime).map(str::to_owned),
+            image: instance.image().map(str::to_owned),
+            engine: host.facts.basic_facts.system.engine(runtime).map(str::to_owned),
             unit: unit.map_or(runtime.usual_unit(), |unit| &unit.name).to_owned(),
             config_file: unit.and_then(|unit| unit.config_file.clone()).unwrap_or_default(),
-            conf_dir: installation.conf_dir(),
-            data_dir: installation.data_dir(),
+            conf_dir: instance.conf_dir(),
+            data_dir: instance.data_dir(),
             client,
             peer,
-            settings: installation.settings().filtered(|key, _| settings::is_carried_over(key)),
+            settings: instance.settings().filtered(|key, _| settings::is_carried_over(key)),
             other_variables: unit.map(|unit| unit.other_variables()).unwrap_or_default(),
             kept_unit: unit.cloned(),
             kept_cas: Vec::new(),
@@ -33,7 +33,7 @@ impl MemberConfig {
             inherits_unit: false,
             config_format: unit.map(|unit| unit.config_format).unwrap_or_default(),
             program_source: host
-                .wish
+                .spec
                 .archive
                 .clone()
                 .filter(|_| runtime == Runtime::Binary)
@@ -43,11 +43,11 @@ impl MemberConfig {
     }
 }
 
-fn endpoint(host: Candidate<'_>, installation: &Installation, role: Role) -> Endpoint {
-    let settings = installation.settings();
+fn endpoint(host: ReachableHost<'_>, instance: &EtcdInstance, role: Role) -> Endpoint {
+    let settings = instance.settings();
     let local_url = settings.local_url(role).unwrap_or_else(|| Url::loopback(false, role.default_port()));
     let advertised = settings.advertised(role);
-    let path = |setting: Option<&str>| setting.map(|path| installation.absolute(path));
+    let path = |setting: Option<&str>| setting.map(|path| instance.absolute(path));
     let files = path(settings.get(&role.key("cert-file"))).zip(path(settings.get(&role.key("key-file"))));
     Endpoint {
         url: advertised.iter().max_by_key(|url| url.address.is_routable()).unwrap_or(&local_url).clone(),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::etcd::Role;
 use crate::model::Firewall;
-use crate::plan::{Job, Plan, Planner};
+use crate::plan::{Operation, Plan, Planner};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Opening {
@@ -23,35 +23,38 @@ impl fmt::Display for Opening {
     }
 }
 
-fn sets_up(job: &Job) -> bool {
-    job.join().is_some_and(|join| !join.has_own_data) || matches!(job, Job::Convert(_))
+fn sets_up(operation: &Operation) -> bool {
+    operation.join().is_some_and(|join| !join.has_own_data) || matches!(operation, Operation::Convert(_))
 }
 
 impl Plan {
-    pub fn opening_for(&self, job: &Job) -> Option<&Opening> {
-        self.openings.iter().find(|opening| sets_up(job) && opening.host == job.config().host)
+    pub fn opening_for(&self, operation: &Operation) -> Option<&Opening> {
+        self.openings.iter().find(|opening| sets_up(operation) && opening.host == operation.config().host)
     }
 
     /// The first newcomer's preparation checks the ports of a member that is converted later, so it opens those too.
-    pub fn conversion_opened_in(&self, job: &Job) -> Option<&Job> {
-        let first = self.jobs.iter().find(|job| job.join().is_some())?;
-        let conversion = self.jobs.iter().find(|job| matches!(job, Job::Convert(_)))?;
-        std::ptr::eq(first, job).then_some(conversion)
+    pub fn conversion_opened_in(&self, operation: &Operation) -> Option<&Operation> {
+        let first = self.operations.iter().find(|operation| operation.join().is_some())?;
+        let conversion = self.operations.iter().find(|operation| matches!(operation, Operation::Convert(_)))?;
+        std::ptr::eq(first, operation).then_some(conversion)
     }
 
-    pub fn opens_ports_in(&self, job: &Job) -> bool {
-        [job].into_iter().chain(self.conversion_opened_in(job)).any(|job| self.opening_for(job).is_some())
+    pub fn opens_ports_in(&self, operation: &Operation) -> bool {
+        [operation]
+            .into_iter()
+            .chain(self.conversion_opened_in(operation))
+            .any(|operation| self.opening_for(operation).is_some())
     }
 }
 
 impl Planner<'_> {
     pub fn openings(&self, plan: &Plan) -> Vec<Opening> {
-        let opening = |job: &Job| {
-            let config = job.config();
+        let opening = |operation: &Operation| {
+            let config = operation.config();
             let kind = self.observation.host(&config.host)?.firewall?;
             let ports = Role::BOTH.map(|role| config.endpoint(role).local_url.port);
             Some(Opening { host: config.host.clone(), kind, ports })
         };
-        plan.all_jobs().filter(|job| sets_up(job)).filter_map(opening).collect()
+        plan.all_operations().filter(|operation| sets_up(operation)).filter_map(opening).collect()
     }
 }

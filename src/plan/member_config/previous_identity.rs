@@ -2,47 +2,48 @@
 
 use crate::address::Address;
 use crate::etcd::{Member, Role, Url};
-use crate::model::Installation;
-use crate::plan::membership::classify::{Candidate, Newcomer};
+use crate::model::EtcdInstance;
+use crate::plan::membership::classify::{Newcomer, ReachableHost};
 use crate::plan::{Endpoint, Planner};
 use crate::spec::Goal;
 
 /// The inventory outranks all of it.
-pub struct Heritage<'a> {
+pub struct PreviousIdentity<'a> {
     pub name: Option<String>,
     peer_url: Option<Url>,
     client_urls: Vec<Url>,
     /// If its config has survived.
-    pub setup: Option<&'a Installation>,
+    pub setup: Option<&'a EtcdInstance>,
     /// That config is a member's, and not what a failed attempt to join has left.
     pub was_member: bool,
 }
 
 impl<'a> Planner<'a> {
-    pub fn heritage<'h>(&self, newcomer: &Newcomer<'h>) -> Heritage<'h> {
+    pub fn previous_identity<'h>(&self, newcomer: &Newcomer<'h>) -> PreviousIdentity<'h> {
         let host = newcomer.host;
-        let seen = self.observation.cluster.as_ref().ok().and_then(|cluster| cluster.seat_of(host.name));
-        let record = seen.map(|seat| &seat.member).or_else(|| self.wish.orders.former_members.get(host.name));
+        let seen = self.observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(host.name));
+        let record =
+            seen.map(|observed| &observed.member).or_else(|| self.spec.run_options.former_members.get(host.name));
         let record = record.filter(|member| member.routable_peer_url().is_some());
         let is_own = |url: &Url| url.address.is_routable() && is_address_of(host, &url.address);
         let own = |urls: &[String]| urls.iter().filter_map(|url| url.parse().ok()).filter(is_own).collect::<Vec<Url>>();
         // After a restore, nothing but the config is left to show that it was a member.
-        let is_restored = matches!(self.wish.orders.goal, Goal::Restore(_) | Goal::Regrow(_));
+        let is_restored = matches!(self.spec.run_options.goal, Goal::Restore(_) | Goal::Regrow(_));
         let is_recorded = record.is_some_and(Member::has_started);
         // A rebuild that was killed during its trial has left the member's settings in the trial's config.
-        let is_ours = |found: &Installation| match found.is_trial() {
+        let is_ours = |found: &EtcdInstance| match found.is_trial() {
             true => is_recorded,
-            false => self.is_kin(host) || record.is_some() && host.facts.account().is_none() || is_restored,
+            false => self.is_same_cluster(host) || record.is_some() && host.facts.local_view().is_none() || is_restored,
         };
         let setup = host
             .facts
-            .installation()
+            .instance()
             .filter(|found| is_ours(found) && found.settings().advertised(Role::Peer).iter().any(is_own));
-        let configured = setup.map(Installation::settings);
+        let configured = setup.map(EtcdInstance::settings);
         let advertised = |role| configured.iter().flat_map(move |settings| settings.advertised(role)).filter(is_own);
         let recorded =
             |urls: fn(&Member) -> &[String]| record.map(|member| own(urls(member))).filter(|urls| !urls.is_empty());
-        Heritage {
+        PreviousIdentity {
             name: (record.filter(|member| member.has_started()).map(|member| member.name.clone()))
                 .or_else(|| Some(configured.as_ref()?.name().to_owned())),
             peer_url: recorded(|member| &member.peer_urls).into_iter().flatten().chain(advertised(Role::Peer)).next(),
@@ -55,11 +56,11 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn is_address_of(host: Candidate<'_>, address: &Address) -> bool {
-    host.facts.answers_to(address) || host.wish.stated_address().as_ref() == Some(address)
+fn is_address_of(host: ReachableHost<'_>, address: &Address) -> bool {
+    host.facts.answers_to(address) || host.spec.stated_address().as_ref() == Some(address)
 }
 
-impl Heritage<'_> {
+impl PreviousIdentity<'_> {
     pub fn address(&self) -> Option<Address> {
         self.peer_url.as_ref().map(|url| url.address.clone())
     }

@@ -4,9 +4,9 @@ use super::copy_layout::member_like;
 use crate::etcd::Version;
 use crate::model::path::folder_of;
 use crate::model::{Archive, DEFAULT_PROGRAM, PROGRAMS, PackageManager, Runtime};
-use crate::plan::membership::classify::{Candidate, Roster, Settled};
+use crate::plan::membership::classify::{CurrentMember, MembershipDiff, ReachableHost};
 use crate::plan::{Blocker, Planner, ProgramSource};
-use crate::spec::RuntimeWish;
+use crate::spec::RuntimeSpec;
 
 /// etcd's own images, for when no member runs one.
 const UPSTREAM_IMAGE: &str = "quay.io/coreos/etcd";
@@ -23,8 +23,8 @@ pub struct Software {
 }
 
 impl ProgramSource {
-    pub fn copy_of(member: &Settled<'_>) -> Option<Self> {
-        let process = member.installation.process.as_ref()?;
+    pub fn copy_of(member: &CurrentMember<'_>) -> Option<Self> {
+        let process = member.instance.process.as_ref()?;
         // The file that the process was started from may have been replaced since.
         let paths = PROGRAMS.map(|name| match name {
             "etcd" => format!("/proc/{}/exe", process.pid),
@@ -34,19 +34,19 @@ impl ProgramSource {
     }
 
     /// The programs that an upgrade has left among the host's backups.
-    pub fn kept_on(host: Candidate<'_>, version: Version) -> Option<Self> {
-        let folder = host.facts.inspection.as_ref()?.kept_programs.get(&version)?;
+    pub fn kept_on(host: ReachableHost<'_>, version: Version) -> Option<Self> {
+        let folder = host.facts.disk_facts.as_ref()?.kept_programs.get(&version)?;
         Some(Self::Member { host: host.name.to_owned(), paths: PROGRAMS.map(|name| format!("{folder}/{name}")) })
     }
 }
 
-impl Candidate<'_> {
+impl ReachableHost<'_> {
     /// The version of the package or the program that it would run in this way, if it has one.
     pub fn installed(self, runtime: Runtime, program: Option<&str>) -> Option<Version> {
-        let inspection = self.facts.inspection.as_ref()?;
+        let disk_facts = self.facts.disk_facts.as_ref()?;
         match runtime {
-            Runtime::Package => inspection.package_version,
-            Runtime::Binary => inspection.versions.get(program?).copied(),
+            Runtime::Package => disk_facts.package_version,
+            Runtime::Binary => disk_facts.versions.get(program?).copied(),
             _ => None,
         }
     }
@@ -54,28 +54,33 @@ impl Candidate<'_> {
     /// The same, unless `etcd_version` asks for another series and no other etcd on the host may be using it.
     fn installed_to_stay(self, runtime: Runtime, program: Option<&str>) -> Option<Version> {
         let is_replaced = |installed: &Version| {
-            self.wish.version.is_some_and(|wished| !wished.is_same_series(*installed))
-                && self.facts.survey.neighbours.is_empty()
+            self.spec.version.is_some_and(|requested| !requested.is_same_series(*installed))
+                && self.facts.basic_facts.other_instances.is_empty()
         };
         self.installed(runtime, program).filter(|installed| !is_replaced(installed))
     }
 }
 
 impl Planner<'_> {
-    pub fn software(&mut self, host: Candidate<'_>, roster: &Roster<'_>, model: &Settled<'_>) -> Option<Software> {
-        let (runtime, system) = (runtime(host, roster), &host.facts.survey.system);
-        let wanted = host.wish.version.unwrap_or(model.version);
+    pub fn software(
+        &mut self,
+        host: ReachableHost<'_>,
+        diff: &MembershipDiff<'_>,
+        model: &CurrentMember<'_>,
+    ) -> Option<Software> {
+        let (runtime, system) = (runtime(host, diff), &host.facts.basic_facts.system);
+        let wanted = host.spec.version.unwrap_or(model.version);
         let software = if !system.can_run(runtime) {
             return self.block(Blocker::NoEngine { host: host.name.to_owned(), runtime });
         } else if runtime == Runtime::Binary {
-            self.binary(host, roster, model, wanted)?
+            self.binary(host, diff, model, wanted)?
         } else if runtime.is_container() {
-            let members_image = roster
+            let members_image = diff
                 .settled
                 .iter()
                 .filter(|member| member.version == wanted)
-                .find_map(|member| member.installation.image());
-            let image = image_for(host.wish.image.as_deref(), members_image, wanted);
+                .find_map(|member| member.instance.image());
+            let image = image_for(host.spec.image.as_deref(), members_image, wanted);
             // A tag is only a claim: the trial start checks the real version.
             let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
             Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), ..Software::default() }
@@ -92,7 +97,7 @@ impl Planner<'_> {
             }
         };
         for version in [software.version, wanted] {
-            if !roster.settled.iter().any(|member| member.version.is_same_series(version)) {
+            if !diff.settled.iter().any(|member| member.version.is_same_series(version)) {
                 self.refuse(Blocker::WrongVersion { host: host.name.to_owned(), version, members: model.version });
             }
         }
@@ -102,31 +107,31 @@ impl Planner<'_> {
     /// The program that the host has, else the inventory's archive, else a copy of a member's.
     fn binary(
         &mut self,
-        host: Candidate<'_>,
-        roster: &Roster<'_>,
-        model: &Settled<'_>,
+        host: ReachableHost<'_>,
+        diff: &MembershipDiff<'_>,
+        model: &CurrentMember<'_>,
         wanted: Version,
     ) -> Option<Software> {
-        let installations =
-            host.facts.installation().into_iter().chain([member_like(roster, model, Runtime::Binary).installation]);
+        let instances = host.facts.instance().into_iter().chain([member_like(diff, model, Runtime::Binary).instance]);
         let mut units =
-            installations.filter_map(|found| found.unit.as_ref()).filter(|unit| unit.runtime == Runtime::Binary);
+            instances.filter_map(|found| found.unit.as_ref()).filter(|unit| unit.runtime == Runtime::Binary);
         let program = units.find_map(|unit| unit.program.clone()).unwrap_or_else(|| DEFAULT_PROGRAM.to_owned());
         let installed = host.installed_to_stay(Runtime::Binary, Some(&program));
-        let architecture = &host.facts.survey.system.architecture;
-        let copy = |member: &Settled<'_>| {
-            let is_alike = member.version == wanted && member.host.facts.survey.system.architecture == *architecture;
+        let architecture = &host.facts.basic_facts.system.architecture;
+        let copy = |member: &CurrentMember<'_>| {
+            let is_alike =
+                member.version == wanted && member.host.facts.basic_facts.system.architecture == *architecture;
             ProgramSource::copy_of(member).filter(|_| is_alike)
         };
         // After a restore into an older version, the inventory may still name the archive of the newer one.
-        let kept = ProgramSource::kept_on(host, wanted).filter(|_| installed.is_none() && host.wish.version.is_some());
-        let archive = host.wish.archive.as_ref().filter(|_| kept.is_none());
+        let kept = ProgramSource::kept_on(host, wanted).filter(|_| installed.is_none() && host.spec.version.is_some());
+        let archive = host.spec.archive.as_ref().filter(|_| kept.is_none());
         let source = kept
             .or(archive.cloned().map(ProgramSource::Archive))
-            .or_else(|| roster.staying().chain(&roster.settled).find_map(copy));
+            .or_else(|| diff.staying().chain(&diff.settled).find_map(copy));
         // A member that is yet to start can be copied from when the rest is planned afresh.
-        let will_run = |member: &Settled<'_>| member.installation.process.is_none() && member.seat.host.is_some();
-        if installed.is_none() && source.is_none() && !roster.settled.iter().any(will_run) {
+        let will_run = |member: &CurrentMember<'_>| member.instance.process.is_none() && member.observed.host.is_some();
+        if installed.is_none() && source.is_none() && !diff.settled.iter().any(will_run) {
             return self.block(Blocker::NoProgram {
                 host: host.name.to_owned(),
                 version: wanted,
@@ -144,19 +149,19 @@ impl Planner<'_> {
 }
 
 /// The inventory's word, else how the host is already set up, else what the members use.
-fn runtime(host: Candidate<'_>, roster: &Roster<'_>) -> Runtime {
-    let own = host.facts.installation().and_then(|installation| installation.runtime());
-    let lasting = roster.settled.iter().filter(|member| !member.host.wish.is_bootstrap);
-    let habits = own.into_iter().chain(lasting.filter_map(|member| member.installation.runtime()));
-    let choices: Vec<Runtime> = match host.wish.runtime {
-        Some(RuntimeWish::Exactly(runtime)) => return runtime,
-        Some(RuntimeWish::AnyContainer) => {
+fn runtime(host: ReachableHost<'_>, diff: &MembershipDiff<'_>) -> Runtime {
+    let own = host.facts.instance().and_then(|instance| instance.runtime());
+    let lasting = diff.settled.iter().filter(|member| !member.host.spec.is_bootstrap);
+    let habits = own.into_iter().chain(lasting.filter_map(|member| member.instance.runtime()));
+    let choices: Vec<Runtime> = match host.spec.runtime {
+        Some(RuntimeSpec::Exactly(runtime)) => return runtime,
+        Some(RuntimeSpec::AnyContainer) => {
             habits.chain(Runtime::ENGINES).filter(|runtime| runtime.is_container()).collect()
         }
-        None if host.wish.archive.is_some() => return Runtime::Binary,
+        None if host.spec.archive.is_some() => return Runtime::Binary,
         None => habits.collect(),
     };
-    let can_run = |runtime: &&Runtime| host.facts.survey.system.can_run(**runtime);
+    let can_run = |runtime: &&Runtime| host.facts.basic_facts.system.can_run(**runtime);
     choices.iter().find(can_run).or(choices.first()).copied().unwrap_or_default()
 }
 
@@ -165,8 +170,8 @@ pub fn package_config_file(manager: Option<PackageManager>) -> &'static str {
 }
 
 /// `in_use` is an image that a member runs that version from.
-pub fn image_for(wished: Option<&str>, in_use: Option<&str>, version: Version) -> String {
-    match wished.or(in_use) {
+pub fn image_for(requested: Option<&str>, in_use: Option<&str>, version: Version) -> String {
+    match requested.or(in_use) {
         Some(image) if names_a_build(image) || Some(image) == in_use => image.to_owned(),
         repository => format!("{}:v{version}", repository.unwrap_or(UPSTREAM_IMAGE)),
     }

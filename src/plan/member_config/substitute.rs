@@ -31,9 +31,9 @@ const COMMON_WORDS: [&str; 24] = [
 ];
 
 #[derive(Default)]
-pub struct Rehoming(Vec<(String, String)>);
+pub struct Substitutions(Vec<(String, String)>);
 
-impl Rehoming {
+impl Substitutions {
     /// The longest match wins, and among equals the first that was given.
     pub fn replace(&mut self, from: impl ToString, to: impl ToString) {
         let from = from.to_string();
@@ -65,12 +65,12 @@ mod tests {
 
     #[test]
     fn whole_words_change_once_and_common_ones_never() {
-        let mut rehoming = Rehoming::default();
+        let mut substitutions = Substitutions::default();
         for (from, to) in [("h1", "h2"), ("h2", "x"), ("192.0.2.1", "192.0.2.9"), ("etcd", "y"), ("/d/h1", "/d/h1")] {
-            rehoming.replace(from, to);
+            substitutions.replace(from, to);
         }
         assert_eq!(
-            rehoming.apply("member-h1.pem h10 ah1 é 192.0.2.1:1 192.0.2.11 /bin/etcd /d/h1/x"),
+            substitutions.apply("member-h1.pem h10 ah1 é 192.0.2.1:1 192.0.2.11 /bin/etcd /d/h1/x"),
             "member-h2.pem h10 ah1 é 192.0.2.9:1 192.0.2.11 /bin/etcd /d/h1/x"
         );
     }

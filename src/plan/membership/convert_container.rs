@@ -1,9 +1,9 @@
 //! Converts a localhost member in a container that no unit runs. A container's settings can't be changed, so a unit
 //! takes over its image and its data.
 
-use super::classify::{Candidate, Roster, Settled};
+use super::classify::{CurrentMember, MembershipDiff, ReachableHost};
 use crate::model::path::beneath;
-use crate::model::{ConfigFormat, Container, Installation, Process, Unit};
+use crate::model::{ConfigFormat, Container, EtcdInstance, Process, Unit};
 use crate::plan::tls::policy::Security;
 use crate::plan::{Blocker, Conversion, MemberConfig, Planner};
 use crate::problem::Problem;
@@ -11,25 +11,25 @@ use crate::problem::Problem;
 impl Planner<'_> {
     pub fn conversion_by_takeover(
         &mut self,
-        member: &Settled<'_>,
+        member: &CurrentMember<'_>,
         container: &Unit,
-        roster: &Roster<'_>,
+        diff: &MembershipDiff<'_>,
         security: &Security,
     ) -> Option<Conversion> {
-        let installation = match under_a_unit(member, container) {
-            Ok(installation) => installation,
+        let instance = match under_a_unit(member, container) {
+            Ok(instance) => instance,
             Err(why) => return self.block(Blocker::Unconvertible { host: member.host.name.to_owned(), why }),
         };
         let mut facts = member.host.facts.clone();
-        facts.survey.installation = Some(installation.clone());
-        let taken_over = Settled {
-            host: Candidate { facts: &facts, ..member.host },
-            seat: member.seat,
+        facts.basic_facts.instance = Some(instance.clone());
+        let taken_over = CurrentMember {
+            host: ReachableHost { facts: &facts, ..member.host },
+            observed: member.observed,
             version: member.version,
-            settings: installation.settings(),
-            installation: &installation,
+            settings: instance.settings(),
+            instance: &instance,
         };
-        let conversion = self.conversion(&taken_over, roster, security)?;
+        let conversion = self.conversion(&taken_over, diff, security)?;
         if !conversion.needs_restart {
             let config = MemberConfig { unit: container.name.clone(), ..conversion.config };
             return Some(Conversion { config, ..conversion });
@@ -44,8 +44,8 @@ impl Planner<'_> {
 }
 
 /// The member as it would be if the usual unit ran it, with every path the host's own. The error says why it can't be.
-fn under_a_unit(member: &Settled<'_>, container: &Unit) -> Result<Installation, String> {
-    let (found, name) = (member.installation, &container.name);
+fn under_a_unit(member: &CurrentMember<'_>, container: &Unit) -> Result<EtcdInstance, String> {
+    let (found, name) = (member.instance, &container.name);
     let on_host = |path: &str| {
         let path = found.absolute(path);
         container.host_path(&path).ok_or_else(|| format!("{name} does not mount {path} from a folder of the host"))
@@ -61,8 +61,8 @@ fn under_a_unit(member: &Settled<'_>, container: &Unit) -> Result<Installation, 
         paths.push(on_host(path)?);
     }
     let process = Some(Process { settings: settings.clone(), ..found.process.clone().unwrap_or_default() });
-    let conf_dir = Installation { unit: None, process: process.clone() }.conf_dir();
-    let conf_dir = member.host.wish.conf_dir.clone().unwrap_or(conf_dir);
+    let conf_dir = EtcdInstance { unit: None, process: process.clone() }.conf_dir();
+    let conf_dir = member.host.spec.conf_dir.clone().unwrap_or(conf_dir);
     let folders = [conf_dir.clone(), data_dir];
     if let Some(path) = paths.iter().find(|path| folders.iter().all(|folder| beneath(path, folder).is_none())) {
         return Err(format!("a unit would take over from {name}, and would not see {path} outside {conf_dir}"));
@@ -81,5 +81,5 @@ fn under_a_unit(member: &Settled<'_>, container: &Unit) -> Result<Installation, 
         }),
         ..Unit::default()
     };
-    Ok(Installation { unit: Some(unit), process })
+    Ok(EtcdInstance { unit: Some(unit), process })
 }

@@ -1,6 +1,6 @@
 //! Plans the move of a sole member from localhost to an address that newcomers can reach.
 
-use super::classify::{Roster, Settled};
+use super::classify::{CurrentMember, MembershipDiff};
 use crate::address::Address;
 use crate::etcd::{MemberId, Role, Url, settings};
 use crate::model::{ConfigFormat, Unit};
@@ -32,7 +32,7 @@ pub enum Fallback {
     Manifest(String),
 }
 
-impl Settled<'_> {
+impl CurrentMember<'_> {
     pub fn port(&self, role: Role) -> u16 {
         let listener = self.settings.listeners(role).into_iter().min_by_key(|url| url.address.is_loopback());
         listener.map_or(role.default_port(), |url| url.port)
@@ -50,7 +50,7 @@ impl Settled<'_> {
     fn address_in_use(&self) -> Option<Address> {
         let configured = [self.settings.advertised(Role::Peer), self.settings.listeners(Role::Peer)].concat();
         let stored = self
-            .seat
+            .observed
             .member
             .routable_peer_url()
             .filter(|url| url.address.ip().is_none() || self.host.facts.owns(&url.address));
@@ -58,11 +58,11 @@ impl Settled<'_> {
     }
 }
 
-impl Roster<'_> {
+impl MembershipDiff<'_> {
     pub fn needs_conversion(&self) -> bool {
         let is_alone = self.serving_voters() == 1 && self.newcomers.iter().all(|newcomer| newcomer.pending.is_none());
         let ([member], true) = (&self.settled[..], is_alone && self.unresolved.is_empty()) else { return false };
-        let record = &member.seat.member;
+        let record = &member.observed.member;
         let is_reachable = |role, url: Option<Url>| url.is_some_and(|url| member.answers_at(role, &url));
         !is_reachable(Role::Peer, record.routable_peer_url())
             || !is_reachable(Role::Client, record.routable_client_url())
@@ -70,21 +70,26 @@ impl Roster<'_> {
 }
 
 impl Planner<'_> {
-    pub fn conversion(&mut self, member: &Settled<'_>, roster: &Roster<'_>, security: &Security) -> Option<Conversion> {
-        let (host, installation) = (member.host, member.installation);
+    pub fn conversion(
+        &mut self,
+        member: &CurrentMember<'_>,
+        diff: &MembershipDiff<'_>,
+        security: &Security,
+    ) -> Option<Conversion> {
+        let (host, instance) = (member.host, member.instance);
         let unit = self.editable_unit(member)?;
         if unit.config_file.is_none() {
-            return self.conversion_by_takeover(member, unit, roster, security);
+            return self.conversion_by_takeover(member, unit, diff, security);
         }
         let mut others: Vec<Address> =
-            roster.newcomers.iter().filter_map(|newcomer| newcomer.host.wish.stated_address()).collect();
+            diff.newcomers.iter().filter_map(|newcomer| newcomer.host.spec.stated_address()).collect();
         if others.is_empty() {
             others.extend(
-                roster.newcomers.iter().filter_map(|newcomer| newcomer.host.facts.ssh_address).map(Address::from),
+                diff.newcomers.iter().filter_map(|newcomer| newcomer.host.facts.ssh_address).map(Address::from),
             );
         }
         let addresses = self.addresses(host, member.address_in_use(), &others)?;
-        let conf_dir = host.wish.conf_dir.clone().unwrap_or_else(|| installation.conf_dir());
+        let conf_dir = host.spec.conf_dir.clone().unwrap_or_else(|| instance.conf_dir());
         let [client, mut peer] =
             Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
         keep_files_apart(&client, &mut peer, &conf_dir);
@@ -96,7 +101,7 @@ impl Planner<'_> {
             conf_dir,
             client,
             peer,
-            settings: member.settings.clone().overlaid_with(&host.wish.settings).filtered(is_kept),
+            settings: member.settings.clone().overlaid_with(&host.spec.settings).filtered(is_kept),
             ..MemberConfig::as_found(host)
         };
         config.kept_cas = self.kept_cas(host, &config, &security.kept_authorities());
@@ -108,12 +113,12 @@ impl Planner<'_> {
             None => (has_edits || is_manifest)
                 .then(|| Fallback::Settings(member.running_config(unit, &config.other_variables))),
         };
-        let has_new_file = installation.process.iter().any(|process| process.config_edit.is_some());
+        let has_new_file = instance.process.iter().any(|process| process.config_edit.is_some());
         let needs_restart = has_edits || has_new_file || differs_from_running(&config, member);
         if needs_restart {
             self.refuse_fixed_settings(host.name, unit, true);
             self.refuse_hidden_paths(&config, unit);
-            self.refuse_twins(host);
+            self.refuse_duplicate_manifests(host);
             self.refuse_trespass(host, &config);
         }
         // Members must not talk through a proxy.
@@ -122,16 +127,16 @@ impl Planner<'_> {
 
         Some(Conversion {
             config,
-            member_id: member.seat.member.id,
-            stored_peer_url: member.seat.member.peer_urls.join(","),
+            member_id: member.observed.member.id,
+            stored_peer_url: member.observed.member.peer_urls.join(","),
             needs_restart,
             has_v2_keys,
             fallback_config,
         })
     }
 
-    fn editable_unit<'m>(&mut self, member: &Settled<'m>) -> Option<&'m Unit> {
-        let why = match &member.installation.unit {
+    fn editable_unit<'m>(&mut self, member: &CurrentMember<'m>) -> Option<&'m Unit> {
+        let why = match &member.instance.unit {
             None => "no systemd unit or static pod runs its etcd".to_owned(),
             Some(unit) if unit.container.as_ref().is_some_and(|container| !container.has_host_network) => {
                 format!("the container of {} is not on the host's network", unit.name)
@@ -145,7 +150,7 @@ impl Planner<'_> {
     /// Keeps every listener that existing clients may use, and adds the routable one.
     fn opened_endpoint(
         &mut self,
-        member: &Settled<'_>,
+        member: &CurrentMember<'_>,
         role: Role,
         addresses: &Addresses,
         conf_dir: &str,
@@ -167,8 +172,7 @@ impl Planner<'_> {
         }
         let tls = policy.map(|policy| {
             let usual = Placement::usual(role, conf_dir, security);
-            let kept =
-                |file: Option<&str>, usual: String| file.map_or(usual, |file| member.installation.absolute(file));
+            let kept = |file: Option<&str>, usual: String| file.map_or(usual, |file| member.instance.absolute(file));
             let clients_trust = settings.trust_file(Role::Client).filter(|_| security.shares_bundle());
             let has_tls = settings.listeners(role).iter().any(|url| url.tls);
             let present = member.host.facts.certificates(role).chain.first().filter(|_| has_tls);
@@ -190,11 +194,11 @@ impl Planner<'_> {
         Endpoint { url, local_url, listen_urls, advertise_urls: advertised.iter().map(Url::to_string).collect(), tls }
     }
 
-    fn has_unapplied_edits(&mut self, member: &Settled<'_>, unit: &Unit) -> bool {
+    fn has_unapplied_edits(&mut self, member: &CurrentMember<'_>, unit: &Unit) -> bool {
         let keys = member.unapplied_edits(unit);
         let dropped: Vec<&&str> = keys
             .iter()
-            .filter(|key| !settings::is_managed(key) && member.host.wish.settings.get(key).is_none())
+            .filter(|key| !settings::is_managed(key) && member.host.spec.settings.get(key).is_none())
             .collect();
         if !dropped.is_empty() {
             let cause = format!(
@@ -243,14 +247,14 @@ pub fn keep_files_apart(client: &Endpoint, peer: &mut Endpoint, conf_dir: &str) 
     }
 }
 
-fn differs_from_running(config: &MemberConfig, member: &Settled<'_>) -> bool {
+fn differs_from_running(config: &MemberConfig, member: &CurrentMember<'_>) -> bool {
     let running = &member.settings;
     let endpoint_differs = |role: Role| {
         let endpoint = config.endpoint(role);
         !running.listeners(role).iter().any(|listener| listener.serves(&endpoint.local_url))
             || !running.advertised(role).contains(&endpoint.url)
             || endpoint.tls.as_ref().is_some_and(|tls| {
-                let cert_file = running.get(&role.key("cert-file")).map(|file| member.installation.absolute(file));
+                let cert_file = running.get(&role.key("cert-file")).map(|file| member.instance.absolute(file));
                 tls.client_cert_auth != running.demands_certificates(role, member.version)
                     || cert_file.as_ref() != Some(&tls.cert_file)
             })

@@ -1,9 +1,9 @@
 //! Plans each newcomer: how it joins, and what it may find on its host.
 
-use super::classify::{Candidate, Newcomer, Roster, Settled};
+use super::classify::{CurrentMember, MembershipDiff, Newcomer, ReachableHost};
 use crate::address::Address;
 use crate::etcd::{Feature, Version};
-use crate::plan::member_config::new_member::Pattern;
+use crate::plan::member_config::new_member::JoinContext;
 use crate::plan::tls::policy::Security;
 use crate::plan::{Blocker, Conversion, MemberConfig, Planner};
 
@@ -36,59 +36,63 @@ pub struct Join {
 impl Planner<'_> {
     pub fn joins(
         &mut self,
-        roster: &Roster<'_>,
-        model: &Settled<'_>,
+        diff: &MembershipDiff<'_>,
+        model: &CurrentMember<'_>,
         conversion: Option<&Conversion>,
         security: &Security,
     ) -> Vec<Join> {
         let member_addresses = match conversion {
             Some(conversion) => vec![conversion.config.peer.url.address.clone()],
-            None => roster
+            None => diff
                 .settled
                 .iter()
-                .filter_map(|member| member.seat.member.routable_peer_url())
+                .filter_map(|member| member.observed.member.routable_peer_url())
                 .map(|url| url.address)
                 .collect(),
         };
-        let pattern = Pattern { roster, model, security, member_addresses };
-        let mut voters = roster.serving_voters();
+        let pattern = JoinContext { diff, model, security, member_addresses };
+        let mut voters = diff.serving_voters();
         let mut join = |newcomer| {
-            voters += usize::from(!roster.replaces_in_turn(newcomer));
+            voters += usize::from(!diff.replaces_in_turn(newcomer));
             self.join(newcomer, voters.saturating_sub(1), &pattern)
         };
-        roster.newcomers.iter().filter_map(&mut join).collect()
+        diff.newcomers.iter().filter_map(&mut join).collect()
     }
 
     /// For hosts that start from nothing, and so must find their addresses by each other.
-    pub fn founding_joins(&mut self, roster: &Roster<'_>, model: &Settled<'_>, security: &Security) -> Vec<Join> {
+    pub fn founding_joins(
+        &mut self,
+        diff: &MembershipDiff<'_>,
+        model: &CurrentMember<'_>,
+        security: &Security,
+    ) -> Vec<Join> {
         let address =
-            |one: &Newcomer<'_>| one.host.wish.stated_address().or(one.host.facts.ssh_address.map(Address::from));
-        let pattern = Pattern {
-            roster,
+            |one: &Newcomer<'_>| one.host.spec.stated_address().or(one.host.facts.ssh_address.map(Address::from));
+        let pattern = JoinContext {
+            diff,
             model,
             security,
-            member_addresses: roster.newcomers.iter().filter_map(address).collect(),
+            member_addresses: diff.newcomers.iter().filter_map(address).collect(),
         };
-        roster
-            .newcomers
+        diff.newcomers
             .iter()
             .enumerate()
             .filter_map(|(voters, newcomer)| self.join(newcomer, voters, &pattern))
             .collect()
     }
 
-    fn join(&mut self, newcomer: &Newcomer<'_>, voters_before: usize, pattern: &Pattern<'_>) -> Option<Join> {
-        let (host, pending) = (newcomer.host, newcomer.pending.map(|seat| &seat.member));
+    fn join(&mut self, newcomer: &Newcomer<'_>, voters_before: usize, pattern: &JoinContext<'_>) -> Option<Join> {
+        let (host, pending) = (newcomer.host, newcomer.pending.map(|observed| &observed.member));
         let (has_own_data, unused_data) = self.judge_data(newcomer);
         self.require_same_time(host, pattern.model);
         let mut config = self.newcomer_config(newcomer, has_own_data, pattern)?;
         if let Some(member) = pending.filter(|member| !member.is_at(&config.peer.url)) {
             return self.block(Blocker::ForeignPending(member.clone()));
         }
-        if let Some(installation) = host.facts.installation().filter(|_| has_own_data) {
-            config.name = installation.settings().name().to_owned();
-            config.data_dir = installation.data_dir();
-            if let Some(unit) = &installation.unit {
+        if let Some(instance) = host.facts.instance().filter(|_| has_own_data) {
+            config.name = instance.settings().name().to_owned();
+            config.data_dir = instance.data_dir();
+            if let Some(unit) = &instance.unit {
                 (config.unit, config.kept_unit) = (unit.name.clone(), Some(unit.clone()));
             }
         } else {
@@ -116,7 +120,7 @@ impl Planner<'_> {
     fn judge_data(&mut self, newcomer: &Newcomer<'_>) -> (bool, Vec<String>) {
         let (host, facts) = (newcomer.host.name.to_owned(), newcomer.host.facts);
         // A pending member's ID comes from its URL and the time of the add, so no default instance has it.
-        let own_ids = newcomer.pending.map(|seat| (self.cluster.id, seat.member.id));
+        let own_ids = newcomer.pending.map(|observed| (self.cluster.id, observed.member.id));
         let (mut has_own_data, mut unused) = (false, Vec::new());
         for folder in facts.data() {
             if own_ids.is_some() && folder.owner_ids() == own_ids {
@@ -127,9 +131,9 @@ impl Planner<'_> {
                 self.refuse(Blocker::OtherData { host: host.clone(), path: folder.path.clone() });
             }
         }
-        if let Some(found) = facts.installation().filter(|found| found.process.is_some() && !found.is_trial()) {
+        if let Some(found) = facts.instance().filter(|found| found.process.is_some() && !found.is_trial()) {
             let is_accounted_for = !facts.data().is_empty() || newcomer.pending.is_some();
-            if facts.inspection.is_none() {
+            if facts.disk_facts.is_none() {
                 self.refuse(Blocker::OtherData { host, path: found.host_data_dir() });
             } else if found.unit.is_none() || !is_accounted_for && facts.answer().is_some() {
                 self.refuse(Blocker::StrayProcess { host });
@@ -138,9 +142,9 @@ impl Planner<'_> {
         (has_own_data, if has_own_data { Vec::new() } else { unused })
     }
 
-    fn refuse_clashes(&mut self, host: Candidate<'_>, config: &MemberConfig) {
+    fn refuse_clashes(&mut self, host: ReachableHost<'_>, config: &MemberConfig) {
         let tenant =
-            host.facts.inspection.as_ref().and_then(|inspection| inspection.tenants.get(&config.host_data_dir()));
+            host.facts.disk_facts.as_ref().and_then(|disk_facts| disk_facts.tenants.get(&config.host_data_dir()));
         if let Some(entry) = tenant.filter(|entry| !config.keeps_log_in(entry)) {
             self.refuse(Blocker::SharedFolder {
                 host: config.host.clone(),
@@ -153,8 +157,8 @@ impl Planner<'_> {
         }
     }
 
-    fn require_same_time(&mut self, host: Candidate<'_>, model: &Settled<'_>) {
-        let lead_ms = host.facts.survey.system.clock.certain_lead_ms(model.host.facts.survey.system.clock);
+    fn require_same_time(&mut self, host: ReachableHost<'_>, model: &CurrentMember<'_>) {
+        let lead_ms = host.facts.basic_facts.system.clock.certain_lead_ms(model.host.facts.basic_facts.system.clock);
         if lead_ms.abs() > TOLERATED_SKEW_MS {
             self.refuse(Blocker::ClockSkew {
                 host: host.name.to_owned(),

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::classify::{Candidate, Departure, Roster};
+use super::classify::{Departure, MembershipDiff, ReachableHost};
 use crate::etcd::{Feature, MemberId};
-use crate::plan::quorum::{Change, Tally};
-use crate::plan::{Blocker, Job, MemberConfig, Planner};
+use crate::plan::quorum::{Change, VoterCount};
+use crate::plan::{Blocker, MemberConfig, Operation, Planner};
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize)]
@@ -25,7 +25,8 @@ pub struct Removal {
     /// It goes only while every other voter is healthy.
     pub is_bootstrap: bool,
     /// Nothing for one that is sound.
-    pub ailment: Option<String>,
+    #[serde(rename = "ailment")]
+    pub unhealthy_reason: Option<String>,
     pub is_leader: bool,
     pub can_hand_over: bool,
     pub voters_before: usize,
@@ -47,25 +48,27 @@ impl<'a> Planner<'a> {
     /// The removal of each chosen member, followed by the retirement of its host. The leader goes last.
     pub fn departures(
         &mut self,
-        roster: &Roster<'a>,
+        diff: &MembershipDiff<'a>,
         anchor: &MemberConfig,
         is_chosen: impl Fn(&Departure<'_>) -> bool,
-    ) -> Vec<Job> {
-        let mut chosen: Vec<&Departure<'a>> = roster.departures.iter().filter(|one| is_chosen(one)).collect();
-        chosen.sort_by_key(|one| (one.seat.is_healthy(), one.seat.status().is_some_and(|status| status.is_leader())));
-        let mut jobs = Vec::new();
+    ) -> Vec<Operation> {
+        let mut chosen: Vec<&Departure<'a>> = diff.departures.iter().filter(|one| is_chosen(one)).collect();
+        chosen.sort_by_key(|one| {
+            (one.observed.is_healthy(), one.observed.status().is_some_and(|status| status.is_leader()))
+        });
+        let mut operations = Vec::new();
         for departure in chosen {
-            let (seat, member) = (departure.seat, &departure.seat.member);
-            let successor = roster.newcomers.iter().find(|one| Some(one.host.name) == seat.host.as_deref());
-            let has_odd_data = self.cluster.is_odd_one_out(seat);
+            let (observed, member) = (departure.observed, &departure.observed.member);
+            let successor = diff.newcomers.iter().find(|one| Some(one.host.name) == observed.host.as_deref());
+            let has_odd_data = self.cluster.is_odd_one_out(observed);
             let differs = || {
                 let what = if has_odd_data { "data" } else { "list of members" };
-                (has_odd_data || self.cluster.has_odd_member_list(seat))
+                (has_odd_data || self.cluster.has_odd_member_list(observed))
                     .then(|| format!("its {what} differs from the others'"))
             };
-            jobs.push(Job::Remove(Removal {
+            operations.push(Operation::Remove(Removal {
                 config: anchor.clone(),
-                subject: seat.name(),
+                subject: observed.name(),
                 member_id: member.id,
                 member_name: member.name.clone(),
                 peer_urls: member.peer_urls.clone(),
@@ -73,19 +76,19 @@ impl<'a> Planner<'a> {
                 is_learner: member.is_learner,
                 is_replaced: successor.is_some(),
                 is_bootstrap: departure.is_serving
-                    && seat.host.is_some()
-                    && seat.host.as_deref() == self.wish.bootstrap_host(),
-                ailment: seat.ailment().or_else(differs).filter(|_| !departure.is_serving),
-                is_leader: seat.status().is_some_and(|status| status.is_leader()),
-                can_hand_over: seat.status().is_some_and(|status| status.version.has(Feature::MoveLeader)),
+                    && observed.host.is_some()
+                    && observed.host.as_deref() == self.spec.bootstrap_host(),
+                unhealthy_reason: observed.unhealthy_reason().or_else(differs).filter(|_| !departure.is_serving),
+                is_leader: observed.status().is_some_and(|status| status.is_leader()),
+                can_hand_over: observed.status().is_some_and(|status| status.version.has(Feature::MoveLeader)),
                 voters_before: 0,
             }));
-            match (successor, self.host_of(seat)) {
-                (Some(successor), _) => jobs.extend(self.discard(successor.host, &successor.discards)),
-                (None, Some(host)) => jobs.extend(self.retire_leaver(host)),
-                (None, None) if seat.host.is_none() => self.warn(
+            match (successor, self.host_of(observed)) {
+                (Some(successor), _) => operations.extend(self.discard(successor.host, &successor.discards)),
+                (None, Some(host)) => operations.extend(self.retire_leaver(host)),
+                (None, None) if observed.host.is_none() => self.warn(
                     Problem::new("not cleaned up: it is none of the listed hosts, so its unit and data stay")
-                        .at(seat.label())
+                        .at(observed.label())
                         .remedy(format!(
                             "List its host under [old_etcd], and a run stops and disables its etcd.{}",
                             self.advice_on_key_left_behind()
@@ -94,75 +97,78 @@ impl<'a> Planner<'a> {
                 (None, None) => {}
             }
         }
-        jobs
+        operations
     }
 
     /// Hosts that are no members and hold what they shouldn't: removed ones that came back, and newcomers to be cleared.
-    pub fn retire_outsiders(&mut self, roster: &Roster<'a>) -> Vec<Job> {
-        let mut jobs = Vec::new();
-        for host in self.candidates().into_iter().filter(|host| self.cluster.seat_of(host.name).is_none()) {
-            jobs.extend(match roster.newcomers.iter().find(|newcomer| newcomer.host.name == host.name) {
+    pub fn retire_outsiders(&mut self, diff: &MembershipDiff<'a>) -> Vec<Operation> {
+        let mut operations = Vec::new();
+        for host in self.reachable_hosts().into_iter().filter(|host| self.cluster.member_on(host.name).is_none()) {
+            operations.extend(match diff.newcomers.iter().find(|newcomer| newcomer.host.name == host.name) {
                 Some(newcomer) => self.discard(host, &newcomer.discards),
                 None => self.retire_leaver(host),
             });
         }
-        jobs
+        operations
     }
 
     /// A host that has been put to other use since is left alone.
-    pub fn retire_leaver(&mut self, host: Candidate<'_>) -> Option<Job> {
-        let (installation, is_given_up) = (host.facts.installation()?, self.is_to_be_rebuilt(host));
-        if !is_given_up && !self.is_kin(host) {
+    pub fn retire_leaver(&mut self, host: ReachableHost<'_>) -> Option<Operation> {
+        let (instance, is_given_up) = (host.facts.instance()?, self.is_to_be_rebuilt(host));
+        if !is_given_up && !self.is_same_cluster(host) {
             let warning = Problem::new("left alone: its etcd belongs to another cluster")
                 .remedy(format!("If that is an old one, --replace {} stops it and sets its data aside.", host.name));
             host.facts.holds_used_data().then(|| self.warn(warning.at(host.name)));
             return None;
         }
         let (own, mut data) = (host.own_data(), host.used_data());
-        data.retain(|path| is_given_up || own.contains(path) || *path == installation.host_data_dir());
-        let may_run = host.facts.runs_etcd() || installation.unit.iter().any(|unit| unit.is_active || unit.is_enabled);
-        (may_run || !data.is_empty() || !host.facts.beginnings.bootstrap_files.is_empty())
+        data.retain(|path| is_given_up || own.contains(path) || *path == instance.host_data_dir());
+        let may_run = host.facts.runs_etcd() || instance.unit.iter().any(|unit| unit.is_active || unit.is_enabled);
+        (may_run || !data.is_empty() || !host.facts.create_facts.bootstrap_files.is_empty())
             .then(|| self.retirement(host, data))
     }
 
-    pub fn discard(&mut self, host: Candidate<'_>, data: &[String]) -> Option<Job> {
+    pub fn discard(&mut self, host: ReachableHost<'_>, data: &[String]) -> Option<Operation> {
         (!data.is_empty()).then(|| self.retirement(host, data.to_vec()))
     }
 
-    pub fn retirement(&mut self, host: Candidate<'_>, data: Vec<String>) -> Job {
+    pub fn retirement(&mut self, host: ReachableHost<'_>, data: Vec<String>) -> Operation {
         self.require_stoppable(host);
-        if let Some(folder) = host.facts.companions.data_on_other_disk.as_ref().filter(|_| !data.is_empty()) {
+        if let Some(folder) = host.facts.installer_files.data_on_other_disk.as_ref().filter(|_| !data.is_empty()) {
             self.refuse(Blocker::DataOnOtherDisk { host: host.name.to_owned(), folder: folder.clone() });
         }
         let serves_elsewhere =
-            host.facts.serves() && self.cluster.seat_of(host.name).is_none_or(|seat| seat.status().is_none());
-        let bootstrap_files = host.facts.beginnings.bootstrap_files.clone();
-        Job::Retire(Retirement { config: MemberConfig::as_found(host), data, serves_elsewhere, bootstrap_files })
+            host.facts.serves() && self.cluster.member_on(host.name).is_none_or(|observed| observed.status().is_none());
+        let bootstrap_files = host.facts.create_facts.bootstrap_files.clone();
+        Operation::Retire(Retirement { config: MemberConfig::as_found(host), data, serves_elsewhere, bootstrap_files })
     }
 
-    pub fn require_stoppable(&mut self, host: Candidate<'_>) {
-        if host.facts.installation().is_some_and(|found| found.unit.is_none()) {
+    pub fn require_stoppable(&mut self, host: ReachableHost<'_>) {
+        if host.facts.instance().is_some_and(|found| found.unit.is_none()) {
             self.refuse(Blocker::Unstoppable { host: host.name.to_owned() });
         }
-        self.refuse_twins(host);
+        self.refuse_duplicate_manifests(host);
     }
 
     /// Those that go before any join must leave a quorum. After the joins every voter is healthy.
-    pub fn require_safe_removals(&mut self, roster: &Roster<'_>) {
-        let voters = || roster.departures.iter().filter(|one| !one.seat.member.is_learner);
-        let mut early: Vec<_> = voters().filter(|one| !one.is_serving).map(|one| one.seat).collect();
-        early.sort_by_key(|seat| seat.is_healthy());
-        let healthy = roster.serving_voters() + early.iter().filter(|seat| seat.is_healthy()).count();
-        let mut tally = Tally { voters: self.cluster.voters().count(), healthy };
-        for seat in early.into_iter().filter(|_| roster.unresolved.is_empty()) {
-            if let Err(hazard) = tally.permit(Change::RemoveVoter { is_healthy: seat.is_healthy() }, false) {
-                return self.refuse(Blocker::UnsafeRemoval { member: seat.label(), hazard });
+    pub fn require_safe_removals(&mut self, diff: &MembershipDiff<'_>) {
+        let voters = || diff.departures.iter().filter(|one| !one.observed.member.is_learner);
+        let mut early: Vec<_> = voters().filter(|one| !one.is_serving).map(|one| one.observed).collect();
+        early.sort_by_key(|observed| observed.is_healthy());
+        let healthy = diff.serving_voters() + early.iter().filter(|observed| observed.is_healthy()).count();
+        let mut voter_count = VoterCount { voters: self.cluster.voters().count(), healthy };
+        for observed in early.into_iter().filter(|_| diff.unresolved.is_empty()) {
+            if let Err(hazard) = voter_count.permit(Change::RemoveVoter { is_healthy: observed.is_healthy() }, false) {
+                return self.refuse(Blocker::UnsafeRemoval { member: observed.label(), hazard });
             }
-            tally = Tally { voters: tally.voters - 1, healthy: tally.healthy - usize::from(seat.is_healthy()) };
+            voter_count = VoterCount {
+                voters: voter_count.voters - 1,
+                healthy: voter_count.healthy - usize::from(observed.is_healthy()),
+            };
         }
         // With only unlisted members left meanwhile, a second run would find no cluster to finish with.
-        if let ([only], 1) = (&roster.newcomers[..], roster.settled.len())
-            && roster.replaces_in_turn(only)
+        if let ([only], 1) = (&diff.newcomers[..], diff.settled.len())
+            && diff.replaces_in_turn(only)
         {
             self.refuse(Blocker::LastMember { host: only.host.name.to_owned() });
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::etcd::integrity::Damage;
 use crate::etcd::{Alarm, Feature};
-use crate::model::{NoCluster, Observed, Seat};
-use crate::plan::membership::classify::{Candidate, Roster};
+use crate::model::{NoCluster, Observed, ObservedMember};
+use crate::plan::membership::classify::{MembershipDiff, ReachableHost};
 use crate::plan::quorum::quorum;
 use crate::plan::status_warnings::expiry;
 use crate::plan::{Blocker, MemberConfig, Planner, restore_from};
@@ -13,9 +13,9 @@ use crate::problem::Problem;
 use crate::spec::Goal;
 
 impl Planner<'_> {
-    pub fn no_quorum(&self, roster: &Roster<'_>) -> Blocker {
+    pub fn no_quorum(&self, diff: &MembershipDiff<'_>) -> Blocker {
         let voters = self.voter_lines();
-        self.hidden_quorum().unwrap_or_else(|| match roster.danger_of_starting.clone() {
+        self.hidden_quorum().unwrap_or_else(|| match diff.danger_of_starting.clone() {
             Some(danger) => Blocker::UnsafeStart { danger, voters },
             None if self.cluster.known_quorum().is_none() => Blocker::UnknownQuorum { voters },
             None => Blocker::NoQuorum { voters },
@@ -30,12 +30,12 @@ impl Planner<'_> {
             // What to do about damage depends on which of them is meant.
             blockers.retain(|one| !matches!(one, Blocker::Data(_)));
         }
-        let is_recovering = self.wish.orders.goal.starts_over() && !has_several;
+        let is_recovering = self.spec.run_options.goal.starts_over() && !has_several;
         if is_recovering && blockers.iter().any(|one| matches!(one, Blocker::Data(_) | Blocker::HiddenCluster)) {
             blockers.retain(|one| !matches!(one, Blocker::Data(_) | Blocker::HiddenCluster));
             let damage =
-                |host: Candidate<'_>| Some(format!("{}: its data is damaged: {}", host.name, host.facts.damage()?));
-            blockers.push(self.no_survivor(self.candidates().into_iter().filter_map(damage).collect()));
+                |host: ReachableHost<'_>| Some(format!("{}: its data is damaged: {}", host.name, host.facts.damage()?));
+            blockers.push(self.no_survivor(self.reachable_hosts().into_iter().filter_map(damage).collect()));
         }
         blockers
     }
@@ -43,57 +43,59 @@ impl Planner<'_> {
     /// The members whose certificates have expired. Starting, recovering or growing from them would be in vain, and one
     /// that still looks well takes no new connection.
     pub fn expired_members(&self) -> Vec<Blocker> {
-        let expired = |seat: &Seat| {
-            let host = self.host_of(seat).filter(|host| self.is_wanted(host.name) && !self.is_to_be_rebuilt(*host))?;
-            let now = host.facts.survey.system.clock.now;
+        let expired = |observed: &ObservedMember| {
+            let host =
+                self.host_of(observed).filter(|host| self.is_wanted(host.name) && !self.is_to_be_rebuilt(*host))?;
+            let now = host.facts.basic_facts.system.clock.now;
             let has_expired = host.facts.certificates_expire().is_some_and(|at| at < now);
             let problem = expiry(host.facts, now).filter(|_| has_expired)?;
-            (seat.is_healthy() || self.has_intact_data(host, seat)).then(|| Blocker::Expired(problem.at(host.name)))
+            (observed.is_healthy() || self.has_intact_data(host, observed))
+                .then(|| Blocker::Expired(problem.at(host.name)))
         };
-        let mut seats: Vec<&Seat> = self.cluster.seats.iter().collect();
-        seats.sort_by_key(|seat| seat.name());
-        seats.into_iter().filter_map(expired).collect()
+        let mut members: Vec<&ObservedMember> = self.cluster.members.iter().collect();
+        members.sort_by_key(|observed| observed.name());
+        members.into_iter().filter_map(expired).collect()
     }
 
     /// A majority that runs and doesn't say that it lacks a leader may only be out of scaleup's reach.
     pub fn hidden_quorum(&self) -> Option<Blocker> {
-        let may_serve = |seat: &&Seat| {
-            let runs = |host: Candidate<'_>| {
+        let may_serve = |observed: &&ObservedMember| {
+            let runs = |host: ReachableHost<'_>| {
                 host.facts.runs_etcd()
-                    && self.has_intact_data(host, seat)
-                    && !self.wish.orders.replace.contains(host.name)
+                    && self.has_intact_data(host, observed)
+                    && !self.spec.run_options.replace.contains(host.name)
             };
-            self.host_of(seat).is_some_and(runs) && seat.status().is_none_or(|status| status.leader.is_some())
+            self.host_of(observed).is_some_and(runs) && observed.status().is_none_or(|status| status.leader.is_some())
         };
         let is_majority = self.cluster.voters().filter(may_serve).count() >= quorum(self.cluster.voters().count());
-        let remedy = |seat: &Seat| seat.answer.why_unknown()?.remedy.clone();
+        let remedy = |observed: &ObservedMember| observed.answer.why_unknown()?.remedy.clone();
         let remedies: BTreeSet<String> = self.cluster.voters().filter(may_serve).filter_map(remedy).collect();
         is_majority
             .then(|| Blocker::HiddenQuorum { voters: self.voter_lines(), remedies: remedies.into_iter().collect() })
     }
 
     fn voter_lines(&self) -> Vec<String> {
-        let line = |seat: &Seat| {
-            let is_broken = self.host_of(seat).is_some_and(|host| host.wish.is_broken);
+        let line = |observed: &ObservedMember| {
+            let is_broken = self.host_of(observed).is_some_and(|host| host.spec.is_broken);
             let group = if is_broken { " (in [broken_etcd], so its data isn't used)" } else { "" };
-            format!("{}: {}{group}", seat.label(), self.ailment(seat))
+            format!("{}: {}{group}", observed.label(), self.unhealthy_reason(observed))
         };
         let mut lines: Vec<String> = self.cluster.voters().map(line).collect();
         lines.sort();
         lines
     }
 
-    fn ailment(&self, seat: &Seat) -> String {
-        match self.host_of(seat).filter(|host| self.is_outvoted_on_disk(*host)) {
+    fn unhealthy_reason(&self, observed: &ObservedMember) -> String {
+        match self.host_of(observed).filter(|host| self.is_outvoted_on_disk(*host)) {
             Some(_) => "its database differs from most of the others'".to_owned(),
-            None => seat.ailment().unwrap_or_default(),
+            None => observed.unhealthy_reason().unwrap_or_default(),
         }
     }
 
     /// Rebuilding is the usual cure, but not for a member that has more than the others, or that can't be asked.
-    fn unhealthy(&self, host: Candidate<'_>, seat: &Seat) -> Blocker {
+    fn unhealthy(&self, host: ReachableHost<'_>, observed: &ObservedMember) -> Blocker {
         let (name, damage) = (host.name, host.facts.storage.as_ref().and_then(|one| one.database_damage.as_ref()));
-        match (damage, seat.answer.why_unknown()) {
+        match (damage, observed.answer.why_unknown()) {
             (Some(damage @ Damage::AheadOfCluster { .. }), _) => Blocker::Data(Problem::new(damage).at(name).remedy(format!(
                 "To keep its writes, {}. That gives up whatever only the others have. To give its writes up, add --replace {name}.",
                 restore_from(name)
@@ -102,36 +104,36 @@ impl Planner<'_> {
                 "To rebuild it from them, add --replace {name}. If their disks were rolled back, that MAY LOSE writes which \
                  only it has; its data is set aside, and not deleted."
             ))),
-            (_, Some(problem)) if seat.known_health().is_none() => {
+            (_, Some(problem)) if observed.known_health().is_none() => {
                 Blocker::Unseen(problem.clone().context("this member's health is unknown").at(name).remedy(format!(
                     "See its log for why it doesn't answer. If it is past mending, rebuild it from the others with --replace {name}."
                 )))
             }
-            _ => Blocker::Unhealthy { host: name.to_owned(), ailment: self.ailment(seat), is_damaged: host.facts.damage().is_some() },
+            _ => Blocker::Unhealthy { host: name.to_owned(), unhealthy_reason: self.unhealthy_reason(observed), is_damaged: host.facts.damage().is_some() },
         }
     }
 
-    pub fn raise_objections(&mut self, roster: &Roster<'_>) {
+    pub fn raise_objections(&mut self, diff: &MembershipDiff<'_>) {
         self.judge_unseen_hosts();
         self.refuse_members_of_other_clusters();
-        for seat in &roster.unresolved {
-            match &seat.host {
-                None if self.awaited_voter().is_some() && seat.member.is_pending() => {}
-                None if seat.member.is_pending() => self.refuse(Blocker::ForeignPending(seat.member.clone())),
-                None => self.refuse(Blocker::Unlisted(seat.member.clone())),
+        for observed in &diff.unresolved {
+            match &observed.host {
+                None if self.awaited_voter().is_some() && observed.member.is_pending() => {}
+                None if observed.member.is_pending() => self.refuse(Blocker::ForeignPending(observed.member.clone())),
+                None => self.refuse(Blocker::Unlisted(observed.member.clone())),
                 Some(_) => {
-                    if let Some(host) = self.host_of(seat).filter(|host| self.peers_elsewhere(*host).is_empty()) {
-                        self.refuse(self.unhealthy(host, seat));
+                    if let Some(host) = self.host_of(observed).filter(|host| self.peers_elsewhere(*host).is_empty()) {
+                        self.refuse(self.unhealthy(host, observed));
                     }
                 }
             }
         }
-        self.judge_alarms(roster);
-        let changes_members = !roster.newcomers.is_empty() || !roster.departures.is_empty();
-        if changes_members || self.wish.orders.new_ca || self.cluster.has_alarm(Alarm::Corrupt) {
+        self.judge_alarms(diff);
+        let changes_members = !diff.newcomers.is_empty() || !diff.departures.is_empty();
+        if changes_members || self.spec.run_options.new_ca || self.cluster.has_alarm(Alarm::Corrupt) {
             self.refuse_authentication();
         }
-        for member in roster.settled.iter().filter(|_| !roster.newcomers.is_empty()) {
+        for member in diff.settled.iter().filter(|_| !diff.newcomers.is_empty()) {
             if !member.version.has(Feature::Supported) {
                 self.refuse(Blocker::VersionTooOld { host: member.host.name.to_owned(), version: member.version });
             }
@@ -144,23 +146,23 @@ impl Planner<'_> {
             let Some(problem) = facts.why_unknown().cloned() else { continue };
             let note =
                 |what: &str, remedy: &str| Problem { remedy: Some(remedy.to_owned()), ..problem.clone().context(what) };
-            match (self.is_wanted(name), self.cluster.seat_of(name)) {
+            match (self.is_wanted(name), self.cluster.member_on(name)) {
                 // It is meant to be thrown away.
-                (false, None) if self.wish.bootstrap_host() == Some(name) => {}
+                (false, None) if self.spec.bootstrap_host() == Some(name) => {}
                 (false, _) => {
                     let remedy = "Keep it in [old_etcd], and run scaleup again if it comes back.".to_owned();
                     self.warn(note("not cleaned up", &(remedy + self.advice_on_key_left_behind())));
                 }
-                (true, None) if !matches!(self.wish.orders.goal, Goal::Converge) => {
+                (true, None) if !matches!(self.spec.run_options.goal, Goal::Converge) => {
                     self.warn(note("left out", "Once it is back or rebuilt, run scaleup without `recover`."));
                 }
-                (true, Some(seat)) if seat.status().is_none() => self.refuse(Blocker::MissingMember(problem)),
+                (true, Some(observed)) if observed.status().is_none() => self.refuse(Blocker::MissingMember(problem)),
                 (true, _) => self.refuse(Blocker::Unseen(problem)),
             }
         }
     }
 
-    fn judge_alarms(&mut self, roster: &Roster<'_>) {
+    fn judge_alarms(&mut self, diff: &MembershipDiff<'_>) {
         let cluster = self.cluster;
         match &cluster.alarms {
             None => self.warn(
@@ -174,19 +176,19 @@ impl Planner<'_> {
             }
             Some(_) => {}
         }
-        match (cluster.has_alarm(Alarm::NoSpace), roster.newcomers.is_empty()) {
+        match (cluster.has_alarm(Alarm::NoSpace), diff.newcomers.is_empty()) {
             (true, true) => self.warn(Blocker::NoSpace.explain()),
             (true, false) => self.refuse(Blocker::NoSpace),
             (false, _) => {}
         }
-        self.judge_data_of_members(roster, matches!(self.wish.orders.goal, Goal::Converge));
-        self.judge_member_lists(roster);
+        self.judge_data_of_members(diff, matches!(self.spec.run_options.goal, Goal::Converge));
+        self.judge_member_lists(diff);
     }
 
-    pub fn refuse_force_flag(&mut self, host: Candidate<'_>) {
+    pub fn refuse_force_flag(&mut self, host: ReachableHost<'_>) {
         let at_next_start = host
             .facts
-            .installation()
+            .instance()
             .map(|found| found.unit.as_ref().map_or_else(|| found.settings(), |unit| unit.settings.clone()));
         if at_next_start.is_some_and(|settings| settings.is_on("force-new-cluster")) {
             self.refuse(Blocker::ForceFlag { host: host.name.to_owned() });
@@ -194,10 +196,12 @@ impl Planner<'_> {
     }
 
     /// `planned` are the members that get a new config.
-    pub fn refuse_duplicates(&mut self, roster: &Roster<'_>, planned: &[&MemberConfig]) {
-        let unchanged = roster.staying().filter(|member| planned.iter().all(|config| config.host != member.host.name));
+    pub fn refuse_duplicates(&mut self, diff: &MembershipDiff<'_>, planned: &[&MemberConfig]) {
+        let unchanged = diff.staying().filter(|member| planned.iter().all(|config| config.host != member.host.name));
         let mut all: Vec<_> = unchanged
-            .map(|member| (member.host.name, member.seat.member.name.as_str(), member.seat.member.routable_peer_url()))
+            .map(|member| {
+                (member.host.name, member.observed.member.name.as_str(), member.observed.member.routable_peer_url())
+            })
             .collect();
         for config in planned {
             let url = &config.peer.url;

@@ -2,58 +2,65 @@
 
 use crate::etcd::Role;
 use crate::model::path::beneath;
-use crate::model::{Installation, is_pod};
-use crate::plan::membership::classify::Candidate;
+use crate::model::{EtcdInstance, is_pod};
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::tls::certificate_source::Placement;
-use crate::plan::{Blocker, MemberConfig, Operation, Plan, Planner, Provision};
+use crate::plan::{Blocker, MemberConfig, OperationKind, Plan, Planner, Provision};
 use crate::problem::Problem;
 use crate::wording::enumerated;
 
 impl Planner<'_> {
-    pub fn refuse_trespass(&mut self, host: Candidate<'_>, config: &MemberConfig) {
-        for neighbour in &host.facts.survey.neighbours {
-            if let Some(what) = shared_with(config, neighbour) {
-                self.refuse(Blocker::Neighbour { host: config.host.clone(), neighbour: neighbour.label(), what });
+    pub fn refuse_trespass(&mut self, host: ReachableHost<'_>, config: &MemberConfig) {
+        for other_instance in &host.facts.basic_facts.other_instances {
+            if let Some(what) = shared_with(config, other_instance) {
+                self.refuse(Blocker::OtherInstance {
+                    host: config.host.clone(),
+                    other_instance: other_instance.label(),
+                    what,
+                });
             }
         }
         let other_pod =
-            host.facts.installation().and_then(|found| found.unit.as_ref()).filter(|unit| {
+            host.facts.instance().and_then(|found| found.unit.as_ref()).filter(|unit| {
                 is_pod(&unit.name) && is_pod(&config.unit) && unit.name != config.unit && unit.is_active
             });
         if let Some(unit) = other_pod {
-            self.refuse(Blocker::Twins {
+            self.refuse(Blocker::DuplicateManifests {
                 host: config.host.clone(),
                 manifests: vec![unit.name.clone(), config.unit.clone()],
             });
         }
-        self.refuse_twins(host);
+        self.refuse_duplicate_manifests(host);
     }
 
     /// With one manifest taken away, the kubelet would run the other.
-    pub fn refuse_twins(&mut self, host: Candidate<'_>) {
-        if let Some(blocker) = Blocker::for_twins(host.name, host.facts) {
+    pub fn refuse_duplicate_manifests(&mut self, host: ReachableHost<'_>) {
+        if let Some(blocker) = Blocker::for_duplicate_manifests(host.name, host.facts) {
             self.refuse(blocker);
         }
     }
 
-    pub fn mention_neighbours(&mut self, plan: &Plan) {
-        for host in self.candidates() {
-            Blocker::for_twins(host.name, host.facts).into_iter().for_each(|blocker| self.warn(blocker.explain()));
-            let is_changed = plan.all_jobs().any(|job| job.subject() == host.name);
-            for neighbour in host.facts.survey.neighbours.iter().filter(|_| is_changed) {
-                let trusted =
-                    host.facts.installation().map(|found| found.tls_files("trusted-ca-file")).unwrap_or_default();
-                let shared = neighbour.tls_files("trusted-ca-file").into_iter().find(|file| trusted.contains(file));
-                if let Some(file) = shared.filter(|_| plan.has(Operation::Trust)) {
+    pub fn mention_other_instances(&mut self, plan: &Plan) {
+        for host in self.reachable_hosts() {
+            Blocker::for_duplicate_manifests(host.name, host.facts)
+                .into_iter()
+                .for_each(|blocker| self.warn(blocker.explain()));
+            let is_changed = plan.all_operations().any(|operation| operation.subject() == host.name);
+            for other_instance in host.facts.basic_facts.other_instances.iter().filter(|_| is_changed) {
+                let trusted = host.facts.instance().map(|found| found.tls_files("trusted-ca-file")).unwrap_or_default();
+                let shared =
+                    other_instance.tls_files("trusted-ca-file").into_iter().find(|file| trusted.contains(file));
+                if let Some(file) = shared.filter(|_| plan.has(OperationKind::Trust)) {
                     let cause = format!(
                         "{} reads {file} too, and will trust the new CA from its next start",
-                        neighbour.label()
+                        other_instance.label()
                     );
                     self.warn(Problem::new(cause).at(host.name));
                 }
-                let mut ports = neighbour.ports();
+                let mut ports = other_instance.ports();
                 ports.dedup();
-                let cause = format!("left alone: another etcd, {}, on ports {}", neighbour.label(), enumerated(ports));
+                let cause =
+                    format!("left alone: another etcd, {}, on ports {}", other_instance.label(), enumerated(ports));
                 self.warn(
                     Problem::new(cause).at(host.name).remedy("If that is the one you mean, set etcd_client_port."),
                 );
@@ -64,9 +71,10 @@ impl Planner<'_> {
 
 impl<'a> Placement<'a> {
     /// Two clusters of one installer may share a host's certificate. It is kept if it is the member's, and never replaced.
-    pub fn beside_neighbours(self, host: Candidate<'a>, usual: Self) -> Self {
-        let uses_key = |found: &Installation| found.tls_files("key-file").contains(&self.key_file);
-        match (host.facts.survey.neighbours.iter().any(uses_key), host.facts.installation().is_some_and(uses_key)) {
+    pub fn beside_other_instances(self, host: ReachableHost<'a>, usual: Self) -> Self {
+        let uses_key = |found: &EtcdInstance| found.tls_files("key-file").contains(&self.key_file);
+        match (host.facts.basic_facts.other_instances.iter().any(uses_key), host.facts.instance().is_some_and(uses_key))
+        {
             (false, _) => self,
             (true, true) => Self { present: host.facts.certificates(self.role).chain.first(), ..self },
             (true, false) => Self { trusted_ca_file: self.trusted_ca_file, ..usual },
@@ -75,18 +83,18 @@ impl<'a> Placement<'a> {
 }
 
 /// The first thing that both would use, and that they can't share.
-fn shared_with(config: &MemberConfig, neighbour: &Installation) -> Option<String> {
-    let unit = neighbour.unit.as_ref();
+fn shared_with(config: &MemberConfig, other_instance: &EtcdInstance) -> Option<String> {
+    let unit = other_instance.unit.as_ref();
     let ports = Role::BOTH.map(|role| config.endpoint(role).url.port);
-    let port = ports.into_iter().find(|port| neighbour.ports().contains(port)).map(|port| format!("port {port}"));
-    let (own, theirs) = (config.host_data_dir(), neighbour.host_data_dir());
-    let their_folders = [Some(theirs), neighbour.separate_log()];
+    let port = ports.into_iter().find(|port| other_instance.ports().contains(port)).map(|port| format!("port {port}"));
+    let (own, theirs) = (config.host_data_dir(), other_instance.host_data_dir());
+    let their_folders = [Some(theirs), other_instance.separate_log()];
     let overlaps = |own: &String| {
         their_folders.iter().flatten().any(|theirs| beneath(own, theirs).or(beneath(theirs, own)).is_some())
     };
     let data = [own].into_iter().chain(config.host_log_dir()).find(overlaps);
 
-    let mut used = neighbour.tls_files("key-file");
+    let mut used = other_instance.tls_files("key-file");
     used.extend(unit.iter().flat_map(|unit| {
         let own = unit.own_files.iter().map(|file| &file.path);
         own.chain(&unit.config_file).chain(&unit.program).chain([&unit.name]).cloned()

@@ -1,7 +1,7 @@
 //! How much free disk each kind of job needs, and that a member's data goes onto a disk at all.
 
 use crate::model::BACKUP_ROOT;
-use crate::plan::membership::classify::Candidate;
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::{Blocker, MemberConfig, Planner};
 
 /// Two preallocated 64 MB logs, and as much again to grow into.
@@ -22,11 +22,11 @@ impl MemberConfig {
 
 impl Planner<'_> {
     /// A snapshot arrives as a second copy, beside the database.
-    pub fn require_space_for_data(&mut self, host: Candidate<'_>, config: &MemberConfig, db_bytes: u64) {
+    pub fn require_space_for_data(&mut self, host: ReachableHost<'_>, config: &MemberConfig, db_bytes: u64) {
         for folder in config.host_folders() {
             // A rebuilt member's log may go into a new folder within its old one.
             let asked = [folder.as_str(), folder.strip_suffix("/wal").unwrap_or(&folder)];
-            let faults = host.facts.inspection.as_ref().map(|found| &found.storage_faults);
+            let faults = host.facts.disk_facts.as_ref().map(|found| &found.storage_faults);
             if let Some(fault) = asked.iter().find_map(|asked| faults?.get(*asked)) {
                 self.refuse(Blocker::Unseen(fault.explain(&folder).at(host.name)));
             }
@@ -34,13 +34,13 @@ impl Planner<'_> {
         self.require_space(host, &config.host_data_dir(), db_bytes.saturating_mul(2).saturating_add(LOG_SPACE));
     }
 
-    pub fn require_space_for_backups(&mut self, host: Candidate<'_>, bytes: u64) {
+    pub fn require_space_for_backups(&mut self, host: ReachableHost<'_>, bytes: u64) {
         self.require_space(host, BACKUP_ROOT, bytes.saturating_add(BACKUP_MARGIN));
     }
 
-    pub fn require_space(&mut self, host: Candidate<'_>, path: &str, needed: u64) {
-        let Some(inspection) = &host.facts.inspection else { return };
-        let free = inspection.free_bytes.get(path).copied();
+    pub fn require_space(&mut self, host: ReachableHost<'_>, path: &str, needed: u64) {
+        let Some(disk_facts) = &host.facts.disk_facts else { return };
+        let free = disk_facts.free_bytes.get(path).copied();
         if free.is_none_or(|free| free < needed) {
             self.refuse(Blocker::TooLittleDisk { host: host.name.to_owned(), path: path.to_owned(), free, needed });
         }

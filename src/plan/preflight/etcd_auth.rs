@@ -1,14 +1,14 @@
 //! What follows from the members' checks on who is calling: etcd's own users, and the names allowed in certificates.
 
 use crate::etcd::{Admission, Feature, Role, Settings, Version};
-use crate::model::Installation;
+use crate::model::EtcdInstance;
 use crate::pki::Allowed;
-use crate::plan::membership::classify::{Candidate, Settled};
+use crate::plan::membership::classify::{CurrentMember, ReachableHost};
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
 
 /// Where a newcomer keeps its copy of a key that `member` has at `path`. A container is sure to see only `conf_dir`.
-pub fn token_key_place(member: &Installation, option: &str, path: &str, conf_dir: &str) -> String {
+pub fn token_key_place(member: &EtcdInstance, option: &str, path: &str, conf_dir: &str) -> String {
     match member.absolute(path).strip_prefix(&format!("{}/", member.conf_dir())) {
         Some(inside) => format!("{conf_dir}/{inside}"),
         None => format!("{conf_dir}/jwt-{option}.pem"),
@@ -25,7 +25,7 @@ impl Planner<'_> {
             .denials(self.cluster)
             .into_iter()
             .for_each(|denial| self.refuse(Blocker::Authentication(denial)));
-        if self.cluster.seats.iter().any(|seat| *self.observation.admission(seat) == Admission::Untested) {
+        if self.cluster.members.iter().any(|observed| *self.observation.admission(observed) == Admission::Untested) {
             self.warn(
                 Problem::new("etcd's own authentication is on, and scaleup's way in can't be tested without quorum")
                     .remedy("If etcd_root_password is wrong, the run stops once there is quorum. Correct it, and run again."),
@@ -35,7 +35,7 @@ impl Planner<'_> {
 
     /// From 3.4 a port can demand certificates without taking their names for users. A newcomer that did take them
     /// would give root's rights to whoever holds a certificate named root.
-    pub fn keeps_names_from_users(&self, model: &Settled<'_>, role: Role) -> bool {
+    pub fn keeps_names_from_users(&self, model: &CurrentMember<'_>, role: Role) -> bool {
         role == Role::Client
             && self.has_authentication()
             && model.version.has(Feature::TrustImpliesClientAuth)
@@ -46,22 +46,22 @@ impl Planner<'_> {
     pub fn with_token_keys(
         &mut self,
         inherited: Settings,
-        newcomer: Candidate<'_>,
-        model: &Settled<'_>,
+        newcomer: ReachableHost<'_>,
+        model: &CurrentMember<'_>,
         conf_dir: &str,
     ) -> Settings {
-        let is_inherited = newcomer.wish.settings.get("auth-token").is_none();
+        let is_inherited = newcomer.spec.settings.get("auth-token").is_none();
         if let Some(path) = model.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
             let problem = Problem::new(format!("its auth-token names {path}, which is missing"))
                 .at(model.host.name)
                 .remedy("Put the keys on the newcomers yourself, and give them auth-token in etcd_settings.");
             self.refuse(Blocker::Authentication(problem));
         }
-        inherited.with_token_key_files(|option, path| token_key_place(model.installation, option, path, conf_dir))
+        inherited.with_token_key_files(|option, path| token_key_place(model.instance, option, path, conf_dir))
     }
 
     /// The names that a port's new certificate may have.
-    pub fn allowed(&self, model: &Settled<'_>, role: Role) -> Result<Allowed, Blocker> {
+    pub fn allowed(&self, model: &CurrentMember<'_>, role: Role) -> Result<Allowed, Blocker> {
         let names = |key| Ok(self.allowed_by_all(model, key)?.iter().filter_map(|name| name.parse().ok()).collect());
         if role == Role::Peer {
             let common_names = self.allowed_by_all(model, "peer-cert-allowed-cn")?;
@@ -75,10 +75,10 @@ impl Planner<'_> {
     }
 
     /// Empty if no member has the setting.
-    fn allowed_by_all(&self, model: &Settled<'_>, key: &str) -> Result<Vec<String>, Blocker> {
-        let members = self.cluster.seats.iter().filter(|seat| seat.is_healthy()).filter_map(|seat| {
-            let host = self.host_of(seat).filter(|host| self.is_wanted(host.name))?;
-            Some((host.facts.installation()?.settings(), seat.status()?.version))
+    fn allowed_by_all(&self, model: &CurrentMember<'_>, key: &str) -> Result<Vec<String>, Blocker> {
+        let members = self.cluster.members.iter().filter(|observed| observed.is_healthy()).filter_map(|observed| {
+            let host = self.host_of(observed).filter(|host| self.is_wanted(host.name))?;
+            Some((host.facts.instance()?.settings(), observed.status()?.version))
         });
         let all = [(model.settings.clone(), model.version)].into_iter().chain(members);
         let common = all

@@ -4,8 +4,8 @@ use crate::etcd::settings::catalogue::{Standing, conflicts, expected_instead, is
 use crate::etcd::{Feature, Role, Settings, Url, Version};
 use crate::model::redaction::shown;
 use crate::pki::Allowed;
-use crate::plan::membership::classify::Settled;
-use crate::plan::{Blocker, Job, MemberConfig, Operation, Plan, Planner};
+use crate::plan::membership::classify::CurrentMember;
+use crate::plan::{Blocker, MemberConfig, Operation, OperationKind, Plan, Planner};
 use crate::problem::Problem;
 use crate::spec::Goal;
 
@@ -37,7 +37,7 @@ impl Planner<'_> {
             };
             let has = if refuses { "has no" } else { "is not known to have a" };
             let problem = Problem::new(format!("etcd {version} {has} setting {key}")).at(PLACE).remedy(remedy);
-            if refuses { self.refuse(Blocker::Upkeep(problem)) } else { self.warn(problem) }
+            if refuses { self.refuse(Blocker::Maintenance(problem)) } else { self.warn(problem) }
         }
     }
 
@@ -56,7 +56,7 @@ impl Planner<'_> {
         problems.extend(involved.map(|conflict| conflict.problem));
         if is_changed("quota-backend-bytes") {
             // A restore replaces the database, and checks the quota against its snapshot.
-            let is_replaced = matches!(self.wish.orders.goal, Goal::Restore(_));
+            let is_replaced = matches!(self.spec.run_options.goal, Goal::Restore(_));
             problems.extend(all.check_quota(if is_replaced { 0 } else { self.cluster.db_bytes() }).err());
         }
         if !version.has(Feature::NoV2Keys) {
@@ -65,7 +65,7 @@ impl Planner<'_> {
         problems.extend(self.peers_locked_out(changes, version));
         problems.extend(self.missing_files(changes, &config.host));
         problems.extend(self.foreign_listeners(changes, &config.host));
-        problems.into_iter().for_each(|problem| self.refuse(Blocker::Upkeep(problem.at(PLACE))));
+        problems.into_iter().for_each(|problem| self.refuse(Blocker::Maintenance(problem.at(PLACE))));
     }
 
     /// A member that turns its peers away can still look healthy, so a roll would go on until quorum was lost.
@@ -78,7 +78,7 @@ impl Planner<'_> {
             common_names: names("peer-cert-allowed-cn"),
             names: names("peer-cert-allowed-hostname").iter().filter_map(|name| name.parse().ok()).collect(),
         };
-        let problem = |member: &Settled<'_>| {
+        let problem = |member: &CurrentMember<'_>| {
             // It shows its peers another certificate, which has not been read.
             if member.settings.get("peer-client-cert-file").is_some() {
                 return None;
@@ -99,15 +99,15 @@ impl Planner<'_> {
             let cause = format!("{key} names {}, and etcd on {host} sees no such file", changes.get(key)?);
             Some(Problem::new(cause).remedy("Put the file there first, or correct the path."))
         };
-        facts.companions.missing_wished_files.iter().filter_map(problem).collect()
+        facts.installer_files.missing_requested_files.iter().filter_map(problem).collect()
     }
 
     /// One value for a whole group can name only one host's address.
     fn foreign_listeners(&self, changes: &Settings, host: &str) -> Vec<Problem> {
         let Some(facts) = self.observation.host(host) else { return Vec::new() };
         // The hosts that `render` plans for have not been seen, and a container may have a network of its own.
-        let containers = facts.installation().and_then(|found| found.unit.as_ref()?.container.as_ref());
-        if facts.survey.system.boot.is_empty() || containers.is_some_and(|container| !container.has_host_network) {
+        let containers = facts.instance().and_then(|found| found.unit.as_ref()?.container.as_ref());
+        if facts.basic_facts.system.boot.is_empty() || containers.is_some_and(|container| !container.has_host_network) {
             return Vec::new();
         }
         let mut problems = Vec::new();
@@ -125,13 +125,17 @@ impl Planner<'_> {
     pub fn check_newcomers_settings(&mut self, plan: &Plan) {
         let running: Vec<Settings> = self.wanted_members().into_iter().map(|member| member.settings).collect();
         // A bootstrap host is not started for members that could never follow it.
-        let jobs: Vec<&Job> =
-            if plan.has(Operation::Create) { plan.all_jobs().collect() } else { plan.jobs.iter().collect() };
-        for config in jobs.into_iter().filter(|job| job.sets_up_member()).map(Job::config) {
-            let wished = self.wish.host(&config.host).map(|host| host.settings.clone()).unwrap_or_default();
-            let new = wished.filtered(|key, _| running.iter().all(|settings| settings.get(key).is_none()));
+        let operations: Vec<&Operation> = if plan.has(OperationKind::Create) {
+            plan.all_operations().collect()
+        } else {
+            plan.operations.iter().collect()
+        };
+        for config in operations.into_iter().filter(|operation| operation.sets_up_member()).map(Operation::config) {
+            let requested = self.spec.host(&config.host).map(|host| host.settings.clone()).unwrap_or_default();
+            let new = requested.filtered(|key, _| running.iter().all(|settings| settings.get(key).is_none()));
             self.check_keys(&new, config.version, false);
-            let untried = wished.filtered(|key, value| running.iter().all(|settings| !settings.has_value(key, value)));
+            let untried =
+                requested.filtered(|key, value| running.iter().all(|settings| !settings.has_value(key, value)));
             self.check_values(&untried, config);
         }
     }

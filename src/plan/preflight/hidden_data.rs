@@ -3,29 +3,33 @@
 use std::collections::BTreeMap;
 
 use crate::model::{Observation, Observed};
-use crate::plan::{Blocker, Operation, Plan};
+use crate::plan::{Blocker, OperationKind, Plan};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 type Planned = Result<Plan, Vec<Blocker>>;
 
 /// Such a host counts as unknown, so stopped members are still started, and a leaver is still removed.
 /// Unlike a host that is down it can be mended at once, so no cluster is created, recovered or restored without it.
-pub fn plan_around(wish: &Wish, observation: &Observation, plan: fn(&Wish, &Observation) -> Planned) -> Planned {
-    let hidden = hidden_hosts(wish, observation);
+pub fn plan_around(
+    spec: &ClusterSpec,
+    observation: &Observation,
+    plan: fn(&ClusterSpec, &Observation) -> Planned,
+) -> Planned {
+    let hidden = hidden_hosts(spec, observation);
     if hidden.is_empty() {
-        return plan(wish, observation);
+        return plan(spec, observation);
     }
     let refusal = || Err(hidden.values().cloned().map(Blocker::Unseen).collect());
-    if wish.orders.goal.starts_over() {
+    if spec.run_options.goal.starts_over() {
         return refusal();
     }
     let mut seen = observation.clone();
     seen.hosts.extend(hidden.iter().map(|(name, problem)| ((*name).to_owned(), Observed::Unknown(problem.clone()))));
-    let is_wanted = hidden.keys().any(|name| wish.members.contains_key(*name));
+    let is_wanted = hidden.keys().any(|name| spec.members.contains_key(*name));
     let has_quorum = observation.cluster.as_ref().is_ok_and(|cluster| cluster.has_quorum());
-    match plan(wish, &seen) {
-        Ok(plan) if plan.has(Operation::Create) || plan.awaited.iter().any(|name| hidden.contains_key(&**name)) => {
+    match plan(spec, &seen) {
+        Ok(plan) if plan.has(OperationKind::Create) || plan.awaited.iter().any(|name| hidden.contains_key(&**name)) => {
             refusal()
         }
         // The other blockers would advise a recovery, or giving the host up.
@@ -34,13 +38,13 @@ pub fn plan_around(wish: &Wish, observation: &Observation, plan: fn(&Wish, &Obse
     }
 }
 
-fn hidden_hosts<'o>(wish: &Wish, observation: &'o Observation) -> BTreeMap<&'o str, Problem> {
+fn hidden_hosts<'o>(spec: &ClusterSpec, observation: &'o Observation) -> BTreeMap<&'o str, Problem> {
     let mut hosts = BTreeMap::new();
     for (name, facts) in observation.known_hosts() {
         let Some(hidden) = facts.hidden_data() else { continue };
         let mut problem = hidden.problem.clone().at(name);
         if hidden.can_be_given_up {
-            if wish.orders.replace.contains(name) {
+            if spec.run_options.replace.contains(name) {
                 continue;
             }
             problem.remedy = problem.remedy.map(|remedy| format!("{remedy} To do without it, add --replace {name}."));

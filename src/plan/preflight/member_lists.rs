@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use crate::etcd::Member;
-use crate::model::{Cluster, Seat};
-use crate::plan::membership::classify::Roster;
+use crate::model::{Cluster, ObservedMember};
+use crate::plan::membership::classify::MembershipDiff;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
 use crate::wording::joined;
@@ -20,10 +20,14 @@ fn describe(member: &Member) -> String {
 /// Returns `None` if the healthy voters all have the same list.
 pub fn different_member_lists(cluster: &Cluster) -> Option<Problem> {
     let mut lists: Vec<(String, Vec<Member>)> =
-        cluster.seats.iter().filter_map(|seat| Some((seat.name(), seat.member_list()?))).collect();
+        cluster.members.iter().filter_map(|observed| Some((observed.name(), observed.member_list()?))).collect();
     lists.sort_by(|one, other| one.0.cmp(&other.0));
-    let mut odd: Vec<String> =
-        cluster.seats.iter().filter(|seat| cluster.has_odd_member_list(seat)).map(Seat::name).collect();
+    let mut odd: Vec<String> = cluster
+        .members
+        .iter()
+        .filter(|observed| cluster.has_odd_member_list(observed))
+        .map(ObservedMember::name)
+        .collect();
     odd.sort();
     let remedy = match odd.len() {
         0 => return None,
@@ -43,25 +47,29 @@ pub fn different_member_lists(cluster: &Cluster) -> Option<Problem> {
 /// A member that was removed long ago may live on in the databases, and come back with an upgrade.
 pub fn shared_peer_url(cluster: &Cluster) -> Option<Problem> {
     let mut seen = BTreeSet::new();
-    let url = cluster.seats.iter().flat_map(|seat| &seat.member.peer_urls).find(|url| !seen.insert(*url))?;
-    let sharers = cluster.seats.iter().map(|seat| &seat.member).filter(|member| member.peer_urls.contains(url));
+    let url = cluster.members.iter().flat_map(|observed| &observed.member.peer_urls).find(|url| !seen.insert(*url))?;
+    let sharers =
+        cluster.members.iter().map(|observed| &observed.member).filter(|member| member.peer_urls.contains(url));
     let remedy = "Rebuild a member that is wrong with `scaleup --replace HOST`. `scaleup --prune` removes a stray one.";
     Some(Problem::new("two members have the same peer URL").evidence(sharers.map(describe)).remedy(remedy))
 }
 
 impl Planner<'_> {
     /// A newcomer believes the first member that answers it, so nothing goes ahead while one with a wrong list is to stay.
-    pub fn judge_member_lists(&mut self, roster: &Roster<'_>) {
+    pub fn judge_member_lists(&mut self, diff: &MembershipDiff<'_>) {
         let cluster = self.cluster;
         // `--replace` settles a tie, but doesn't overrule a list that is shown to be right.
-        let counts =
-            |seat: &&Seat| !cluster.has_odd_member_list(seat) || !self.wish.orders.replace.contains(&seat.name());
-        let lists: Vec<Vec<Member>> = cluster.seats.iter().filter(counts).filter_map(Seat::member_list).collect();
-        let is_disputed = |seat: &Seat| {
-            cluster.has_odd_member_list(seat) && lists.iter().any(|list| seat.member_list().as_ref() != Some(list))
+        let counts = |observed: &&ObservedMember| {
+            !cluster.has_odd_member_list(observed) || !self.spec.run_options.replace.contains(&observed.name())
+        };
+        let lists: Vec<Vec<Member>> =
+            cluster.members.iter().filter(counts).filter_map(ObservedMember::member_list).collect();
+        let is_disputed = |observed: &ObservedMember| {
+            cluster.has_odd_member_list(observed)
+                && lists.iter().any(|list| observed.member_list().as_ref() != Some(list))
         };
         if let Some(problem) = different_member_lists(cluster)
-            && roster.staying().any(|member| is_disputed(member.seat))
+            && diff.staying().any(|member| is_disputed(member.observed))
         {
             self.refuse(Blocker::Data(problem));
         }

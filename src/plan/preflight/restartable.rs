@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use crate::etcd::{Settings, settings};
 use crate::model::env_file::Variables;
 use crate::model::{Editor, Unit};
-use crate::plan::membership::classify::Settled;
+use crate::plan::membership::classify::CurrentMember;
 use crate::plan::{Blocker, Conversion, Join, Planner};
 use crate::problem::Problem;
 use crate::wording::{enumerated, joined};
 
-impl Settled<'_> {
+impl CurrentMember<'_> {
     /// The settings that a restart would change, because the config has been edited since the last.
     pub fn unapplied_edits<'s>(&'s self, unit: &'s Unit) -> BTreeSet<&'s str> {
         let keys = unit.settings.iter().chain(self.settings.iter()).map(|(key, _)| key);
@@ -30,13 +30,13 @@ impl Settled<'_> {
                 container.name, self.host.name
             ));
         }
-        let Some(unit) = self.installation.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
+        let Some(unit) = self.instance.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
             return Some("it is run by no unit or manifest whose settings scaleup can edit".into());
         };
-        if !unit.twins.is_empty() {
-            return Some(format!("{} defines its pod too", enumerated(&unit.twins)));
+        if !unit.duplicate_manifests.is_empty() {
+            return Some(format!("{} defines its pod too", enumerated(&unit.duplicate_manifests)));
         }
-        if self.installation.process.iter().any(|process| process.config_edit == Some(Editor::Another)) {
+        if self.instance.process.iter().any(|process| process.config_edit == Some(Editor::Another)) {
             return Some("its config file has changed since etcd started".into());
         }
         if let Some(why) = self.unmounted_folder(unit) {
@@ -62,11 +62,11 @@ impl Settled<'_> {
     }
 
     fn uneditable_container(&self) -> Option<&Unit> {
-        self.installation.unit.as_ref().filter(|unit| unit.is_standalone() && unit.config_file.is_none())
+        self.instance.unit.as_ref().filter(|unit| unit.is_standalone() && unit.config_file.is_none())
     }
 
     fn unmounted_folder(&self, unit: &Unit) -> Option<String> {
-        let folder = self.installation.enclosed_folder()?;
+        let folder = self.instance.enclosed_folder()?;
         Some(format!("{} does not mount {folder} from a folder of the host", unit.name))
     }
 
@@ -85,7 +85,12 @@ impl Settled<'_> {
 }
 
 impl Planner<'_> {
-    pub fn require_way_back(&mut self, member: &Settled<'_>, conversion: Option<&Conversion>, joins: &mut [Join]) {
+    pub fn require_way_back(
+        &mut self,
+        member: &CurrentMember<'_>,
+        conversion: Option<&Conversion>,
+        joins: &mut [Join],
+    ) {
         let host = member.host.name.to_owned();
         let restarting = conversion.filter(|conversion| conversion.needs_restart);
         if joins.iter().filter(|join| join.costs_quorum).count() > 1 {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::stored_data::DataCopy;
 use crate::etcd::integrity::Damage;
 use crate::model::{Cluster, HostFacts, Observation};
-use crate::plan::membership::classify::Candidate;
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::{count, enumerated, joined};
 
 /// The two commands that make one host's database the whole cluster's.
@@ -26,8 +26,8 @@ fn replay_with_other_version(host: &str, facts: &HostFacts) -> Option<String> {
 }
 
 /// The host whose disk has the best database, if any can be read.
-pub fn best_database<'a>(wish: &'a Wish, observation: &'a Observation, cluster: &'a Cluster) -> Option<&'a str> {
-    let planner = Planner::new(wish, observation, cluster);
+pub fn best_database<'a>(spec: &'a ClusterSpec, observation: &'a Observation, cluster: &'a Cluster) -> Option<&'a str> {
+    let planner = Planner::new(spec, observation, cluster);
     planner.best_of(planner.all_copies()).map(|copy| copy.host.name)
 }
 
@@ -57,7 +57,7 @@ impl<'a> Planner<'a> {
 
     /// `lost` has the hosts that show committed entries beyond `index`, each with the last of those.
     pub fn refuse_losing_entries(&mut self, survivor: &str, index: u64, lost: &BTreeMap<String, u64>) {
-        let is_at_stake = |host: &&String| *host != survivor && !self.wish.orders.replace.contains(*host);
+        let is_at_stake = |host: &&String| *host != survivor && !self.spec.run_options.replace.contains(*host);
         let hosts: Vec<&String> = lost.keys().filter(is_at_stake).collect();
         // Another refusal may offer a way to keep them.
         if hosts.is_empty() || self.blockers.iter().any(|blocker| matches!(blocker, Blocker::Data(_))) {
@@ -80,13 +80,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Refuses to cut off the survivor's own log at `index` while there are entries beyond the damage.
-    pub fn refuse_truncating_log(&mut self, survivor: Candidate<'_>, index: u64) {
+    pub fn refuse_truncating_log(&mut self, survivor: ReachableHost<'_>, index: u64) {
         let Some(storage) = survivor.facts.storage.as_ref().filter(|storage| storage.last_index > index) else {
             return;
         };
         let (name, last) = (survivor.name, storage.last_index);
         let is_refused = self.blockers.iter().any(|blocker| matches!(blocker, Blocker::Data(_)));
-        if is_refused || self.wish.orders.truncate_log.as_deref() == Some(name) {
+        if is_refused || self.spec.run_options.truncate_log.as_deref() == Some(name) {
             return;
         }
         let cause = format!(
@@ -103,13 +103,13 @@ impl<'a> Planner<'a> {
     pub fn no_survivor(&self, members: Vec<String>) -> Blocker {
         let problem = Problem::new("no voter with intact data is left").evidence(members);
         let best = self.best_of(self.copies()).or_else(|| self.best_of(self.all_copies()));
-        let is_unread = |host: &Candidate<'_>| {
+        let is_unread = |host: &ReachableHost<'_>| {
             host.facts.holds_used_data()
                 && host.facts.storage.is_none()
-                && self.is_kin(*host)
+                && self.is_same_cluster(*host)
                 && host.facts.data().iter().any(|folder| folder.db_bytes > 0)
         };
-        let unread: Vec<&str> = self.candidates().into_iter().filter(is_unread).map(|host| host.name).collect();
+        let unread: Vec<&str> = self.reachable_hosts().into_iter().filter(is_unread).map(|host| host.name).collect();
         let replayable = self
             .all_copies()
             .into_iter()

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::snapshot_checks::describe;
 use crate::etcd::{ClusterFile, Feature, Member, Role};
-use crate::model::{KeyPlace, Seat};
-use crate::plan::membership::classify::Candidate;
-use crate::plan::{Blocker, Job, MemberConfig, Operation, Plan, Planner, restart_notice};
+use crate::model::{KeyPlace, ObservedMember};
+use crate::plan::membership::classify::ReachableHost;
+use crate::plan::{Blocker, MemberConfig, Operation, OperationKind, Plan, Planner, restart_notice};
 use crate::problem::Problem;
 use crate::spec::SnapshotFile;
 
@@ -60,40 +60,42 @@ impl<'a> Planner<'a> {
         self.require_unseen_minority();
         self.refuse_authentication();
         let (mut wanted, leaving): (Vec<_>, Vec<_>) =
-            self.candidates().into_iter().partition(|host| self.is_wanted(host.name));
+            self.reachable_hosts().into_iter().partition(|host| self.is_wanted(host.name));
         let set_up = wanted.iter().filter(|host| self.is_set_up(**host, file));
         let first = set_up
-            .min_by_key(|host| (self.is_to_be_rebuilt(**host), self.cluster.seat_of(host.name).is_none()))
+            .min_by_key(|host| (self.is_to_be_rebuilt(**host), self.cluster.member_on(host.name).is_none()))
             .copied();
-        let mut retirements: Vec<Job> = wanted.iter().filter_map(|host| self.clear(*host, first)).collect();
+        let mut retirements: Vec<Operation> = wanted.iter().filter_map(|host| self.clear(*host, first)).collect();
         retirements.extend(leaving.into_iter().filter_map(|host| self.retire_leaver(host)));
 
         let mut reinstallation = None;
-        let (mut jobs, config, rest) = match first {
+        let (mut operations, config, rest) = match first {
             Some(host) => {
                 if let Some(version) = host.version_to_restore_into(file) {
                     reinstallation = Some(self.reinstallation(host, version)?);
                 }
                 let config = reinstallation.as_ref().map_or(MemberConfig::as_found(host), |roll| roll.config.clone());
                 let rest = self.regrowth_from(host, &config);
-                (Vec::from_iter(reinstallation.clone().map(Job::Stage)), config, rest)
+                (Vec::from_iter(reinstallation.clone().map(Operation::Stage)), config, rest)
             }
             None => {
                 // Its trial needs its ports, and no member may stop before the snapshot is unpacked.
                 wanted.sort_by_key(|host| host.facts.serves() && host.facts.holds_used_data());
-                if let Some(host) =
-                    wanted.first().filter(|host| self.cluster.seat_of(host.name).is_some_and(Seat::is_healthy))
+                if let Some(host) = wanted
+                    .first()
+                    .filter(|host| self.cluster.member_on(host.name).is_some_and(ObservedMember::is_healthy))
                 {
                     let cause = "it is serving, and can't be restored onto as it is set up: that takes a unit, and data on the host";
                     let remedy = "List a blank host to restore onto, or stop this member first.";
                     return self.block(Blocker::Unrestorable(Problem::new(cause).at(host.name).remedy(remedy)));
                 }
                 let mut rest = self.blank_hosts(&wanted)?;
-                let Job::Join(join) = rest.jobs.remove(0) else { return None };
+                let Operation::Join(join) = rest.operations.remove(0) else { return None };
                 // Whatever is in the way of its trial goes first.
-                let mut jobs: Vec<Job> = retirements.extract_if(.., |job| job.subject() == join.config.host).collect();
-                jobs.push(Job::Prepare(join.clone()));
-                (jobs, join.config, Ok(rest))
+                let mut operations: Vec<Operation> =
+                    retirements.extract_if(.., |operation| operation.subject() == join.config.host).collect();
+                operations.push(Operation::Prepare(join.clone()));
+                (operations, join.config, Ok(rest))
             }
         };
         if let Some(host) = first {
@@ -103,51 +105,52 @@ impl<'a> Planner<'a> {
         if let Some(blockers) = rest.as_ref().err().filter(|_| self.cluster.has_quorum()) {
             blockers.iter().for_each(|blocker| self.refuse(blocker.clone()));
         }
-        let regrowth = rest.iter().filter(|_| self.cluster.has_quorum()).flat_map(Plan::all_jobs);
-        jobs.extend(regrowth.filter_map(|job| match job {
-            Job::Join(join) => self.staging_for_rejoin(join, file),
+        let regrowth = rest.iter().filter(|_| self.cluster.has_quorum()).flat_map(Plan::all_operations);
+        operations.extend(regrowth.filter_map(|operation| match operation {
+            Operation::Join(join) => self.staging_for_rejoin(join, file),
             _ => None,
         }));
         let restoration = self.restoration(file, config, first.is_none());
         let old: Vec<_> = self
-            .candidates()
+            .reachable_hosts()
             .into_iter()
-            .filter(|host| retirements.iter().any(|job| job.subject() == host.name))
+            .filter(|host| retirements.iter().any(|operation| operation.subject() == host.name))
             .collect();
-        jobs.push(Job::Unpack(restoration.clone()));
-        jobs.extend(self.stops(old).into_iter().chain(retirements));
-        jobs.extend(reinstallation.map(Job::Reinstall).into_iter().chain([Job::Restore(restoration)]));
-        let mut plan = self.followed_by(jobs, 1, rest);
-        plan.sequel.iter_mut().for_each(|jobs| jobs.retain(|job| job.operation() != Operation::Retire));
+        operations.push(Operation::Unpack(restoration.clone()));
+        operations.extend(self.stops(old).into_iter().chain(retirements));
+        operations
+            .extend(reinstallation.map(Operation::Reinstall).into_iter().chain([Operation::Restore(restoration)]));
+        let mut plan = self.followed_by(operations, 1, rest);
+        plan.predicted
+            .iter_mut()
+            .for_each(|operations| operations.retain(|operation| operation.kind() != OperationKind::Retire));
         Some(plan)
     }
 
     /// Whether it has a member's unit, config and certificates, which only need other data.
-    fn is_set_up(&self, host: Candidate<'_>, file: &SnapshotFile) -> bool {
-        let Some(installation) = host.facts.installation().filter(|found| !found.is_trial()) else { return false };
-        let (settings, data_dir) = (installation.settings(), installation.data_dir());
+    fn is_set_up(&self, host: ReachableHost<'_>, file: &SnapshotFile) -> bool {
+        let Some(instance) = host.facts.instance().filter(|found| !found.is_trial()) else { return false };
+        let (settings, data_dir) = (instance.settings(), instance.data_dir());
         let is_member = settings.has_routable_peer_url()
-            || self.cluster.seat_of(host.name).is_some_and(|seat| seat.member.routable_peer_url().is_none());
-        let mut folders =
-            [data_dir].into_iter().chain(settings.get("wal-dir").map(|folder| installation.absolute(folder)));
+            || self.cluster.member_on(host.name).is_some_and(|observed| observed.member.routable_peer_url().is_none());
+        let mut folders = [data_dir].into_iter().chain(settings.get("wal-dir").map(|folder| instance.absolute(folder)));
         let has_files = |role: &Role| {
             settings.get(&role.key("cert-file")).is_none() || !host.facts.certificates(*role).chain.is_empty()
         };
         // A container with no unit has no file in which its image could be changed.
-        let has_fixed_image =
-            installation.image().is_some() && installation.unit.iter().all(|unit| unit.own_files.is_empty());
+        let has_fixed_image = instance.image().is_some() && instance.unit.iter().all(|unit| unit.own_files.is_empty());
         is_member
             && !(has_fixed_image && host.version_to_restore_into(file).is_some())
             && settings.get("config-file").is_none()
             && Role::BOTH.iter().all(has_files)
-            && installation.unit.as_ref().is_some_and(|unit| {
+            && instance.unit.as_ref().is_some_and(|unit| {
                 folders.all(|folder| unit.host_path(&folder).is_some()) && !unit.settings.is_on("force-new-cluster")
             })
     }
 
     /// Any data on a wanted host goes, unless the host serves another cluster, or is another cluster's only member.
-    fn clear(&mut self, host: Candidate<'a>, first: Option<Candidate<'_>>) -> Option<Job> {
-        let is_member = self.cluster.seat_of(host.name).is_some_and(|seat| seat.status().is_some());
+    fn clear(&mut self, host: ReachableHost<'a>, first: Option<ReachableHost<'_>>) -> Option<Operation> {
+        let is_member = self.cluster.member_on(host.name).is_some_and(|observed| observed.status().is_some());
         let data = host.used_data();
         let is_anothers = host.facts.serves() && !is_member || self.is_alone_elsewhere(host);
         if let Some(path) = data.first().filter(|_| is_anothers && !self.is_to_be_rebuilt(host)) {
@@ -157,7 +160,7 @@ impl<'a> Planner<'a> {
         (is_first || is_member || !data.is_empty()).then(|| self.retirement(host, data))
     }
 
-    fn regrowth_from(&self, host: Candidate<'a>, config: &MemberConfig) -> Result<Plan, Vec<Blocker>> {
+    fn regrowth_from(&self, host: ReachableHost<'a>, config: &MemberConfig) -> Result<Plan, Vec<Blocker>> {
         let MemberConfig { name, client, peer, version, .. } = config.clone();
         let member = Member {
             name,
@@ -168,18 +171,18 @@ impl<'a> Planner<'a> {
         self.regrowth(host, member, version, false)
     }
 
-    fn blank_hosts(&mut self, hosts: &[Candidate<'a>]) -> Option<Plan> {
+    fn blank_hosts(&mut self, hosts: &[ReachableHost<'a>]) -> Option<Plan> {
         hosts.first().or_else(|| self.block(Blocker::NoWantedHost))?;
         let version = self.known_version(hosts).or_else(|| self.block(Blocker::NoVersion))?;
-        let wish = self.wish_as_saved();
-        let mut as_saved = Planner::new(&wish, self.observation, self.cluster);
+        let spec = self.spec_as_saved();
+        let mut as_saved = Planner::new(&spec, self.observation, self.cluster);
         let hosts: Vec<_> = hosts.iter().filter_map(|host| as_saved.candidate(host.name)).collect();
         let plan = as_saved.founding(&hosts, version);
         as_saved.blockers.into_iter().for_each(|blocker| self.refuse(blocker));
         as_saved.warnings.into_iter().for_each(|warning| self.warn(warning));
         self.judge_unseen_hosts();
         let mut signers = plan.iter().flat_map(|plan| &plan.signers);
-        if !self.wish.orders.new_ca && signers.any(|signer| signer.keys.contains(&KeyPlace::Spare)) {
+        if !self.spec.run_options.new_ca && signers.any(|signer| signer.keys.contains(&KeyPlace::Spare)) {
             self.warn(Problem::new("no CA is left, so the restored cluster demands certificates that no client has yet").remedy(
                 "Issue them with `scaleup client-cert`. Or supply the old CA, or if there was no TLS, set etcd_tls=false.",
             ));
@@ -189,28 +192,29 @@ impl<'a> Planner<'a> {
 
     /// The member that is likeliest to have the newest v2 keys, if any has some.
     fn holder_of_v2_keys(&self) -> Option<String> {
-        let holders = self.cluster.seats.iter().filter_map(|seat| Some((seat, self.host_of(seat)?)));
-        let holders =
-            holders.filter(|(_, host)| self.is_kin(*host) && host.facts.data().iter().any(|one| one.has_v2_keys));
-        let best = holders.max_by_key(|(seat, host)| (seat.is_healthy(), host.facts.log().map(|log| log.position)));
+        let holders = self.cluster.members.iter().filter_map(|observed| Some((observed, self.host_of(observed)?)));
+        let holders = holders
+            .filter(|(_, host)| self.is_same_cluster(*host) && host.facts.data().iter().any(|one| one.has_v2_keys));
+        let best =
+            holders.max_by_key(|(observed, host)| (observed.is_healthy(), host.facts.log().map(|log| log.position)));
         best.map(|(_, host)| host.name.to_owned())
     }
 
     fn restoration(&mut self, file: &SnapshotFile, config: MemberConfig, is_blank: bool) -> Restoration {
-        let running = self.cluster.seats.iter().filter_map(Seat::status).map(|status| status.revision);
+        let running = self.cluster.members.iter().filter_map(ObservedMember::status).map(|status| status.revision);
         let present_revision = running.chain(self.all_copies().into_iter().filter_map(|copy| copy.revision())).max();
         let bumps_revision = config.version.has(Feature::RevisionBump);
         if !bumps_revision {
-            self.warn(restart_notice(self.wish));
+            self.warn(restart_notice(self.spec));
         } else if present_revision.is_none() {
             let doubt =
                 "no member can say how far the revision had got, so if the cluster was restored since this snapshot";
             self.warn(Problem {
-                cause: format!("{doubt}, {}", restart_notice(self.wish).cause),
-                ..restart_notice(self.wish)
+                cause: format!("{doubt}, {}", restart_notice(self.spec).cause),
+                ..restart_notice(self.spec)
             });
         }
-        if self.wish.host(&config.host).is_some_and(|host| host.is_broken) {
+        if self.spec.host(&config.host).is_some_and(|host| host.is_broken) {
             let cause = "it is in [broken_etcd], so a later run would give up the restored data for an old member's";
             self.warn(Problem::new(cause).at(&config.host).remedy("Take it out of that group."));
         }

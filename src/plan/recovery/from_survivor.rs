@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use crate::etcd::wal::{Damage, Log, Position};
 use crate::etcd::{Alarm, Member};
-use crate::model::Seat;
-use crate::plan::membership::classify::Candidate;
+use crate::model::ObservedMember;
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::quorum::quorum;
-use crate::plan::{Blocker, Job, MemberConfig, Plan, Planner, restart_notice, restore_from};
+use crate::plan::{Blocker, MemberConfig, Operation, Plan, Planner, restart_notice, restore_from};
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Secession {
+pub struct ForceSingleMember {
     #[serde(skip)]
     pub config: MemberConfig,
     /// Every member, the chosen one first.
@@ -37,8 +37,8 @@ pub struct Standing {
 }
 
 struct Survivor<'a> {
-    host: Candidate<'a>,
-    seat: &'a Seat,
+    host: ReachableHost<'a>,
+    observed: &'a ObservedMember,
     log: &'a Log,
     replays_log: bool,
 }
@@ -56,13 +56,13 @@ impl Survivor<'_> {
 
 impl<'a> Planner<'a> {
     pub fn recover(&mut self) -> Option<Plan> {
-        let (cluster, roster) = (self.cluster, self.roster());
+        let (cluster, diff) = (self.cluster, self.diff());
         if cluster.has_quorum() {
             return self.block(Blocker::HasQuorum);
         }
-        if roster.gains_by_starting(cluster) {
-            let stopped = roster.stopped().map(|one| one.host.name.to_owned()).collect();
-            let given_up = self.wish.orders.replace.iter().cloned().collect();
+        if diff.gains_by_starting(cluster) {
+            let stopped = diff.stopped().map(|one| one.host.name.to_owned()).collect();
+            let given_up = self.spec.run_options.replace.iter().cloned().collect();
             return self.block(Blocker::OnlyStopped { stopped, given_up });
         }
         if let Some(hidden) = self.hidden_quorum() {
@@ -73,9 +73,10 @@ impl<'a> Planner<'a> {
         self.refuse_authentication();
 
         let mut survivors: Vec<Survivor<'a>> =
-            cluster.seats.iter().filter_map(|seat| self.survivor(seat).ok()).collect();
+            cluster.members.iter().filter_map(|observed| self.survivor(observed).ok()).collect();
         self.drop_corrupt(&mut survivors);
-        let mut members: Vec<Standing> = cluster.seats.iter().map(|seat| self.standing(seat, &survivors)).collect();
+        let mut members: Vec<Standing> =
+            cluster.members.iter().map(|observed| self.standing(observed, &survivors)).collect();
         members.sort_by_key(|one| {
             let is_damaged = self.observation.host(&one.host).is_some_and(|facts| facts.damage().is_some());
             (
@@ -91,7 +92,7 @@ impl<'a> Planner<'a> {
         if chosen.is_none() && self.blockers.iter().any(|one| matches!(one, Blocker::BrokenButAhead { .. })) {
             return None;
         }
-        let Some(Survivor { host, seat, log, replays_log }) = chosen else {
+        let Some(Survivor { host, observed, log, replays_log }) = chosen else {
             let line = |one: &Standing| format!("{}: {}", one.host, one.drawback.as_deref().unwrap_or_default());
             return self.block(self.no_survivor(members.iter().map(line).collect()));
         };
@@ -106,19 +107,20 @@ impl<'a> Planner<'a> {
             let remedy = format!("Use a later release of scaleup. Or {}.", restore_from(host.name));
             self.refuse(Blocker::Data(Problem::new(cause).at(host.name).remedy(remedy)));
         }
-        let removal_witness = self.witness_of_removal(seat);
+        let removal_witness = self.witness_of_removal(observed);
         if let Some(witness) = removal_witness {
             self.require_all_accounted_for(host.name, witness);
         } else if !self.is_wanted(host.name) {
             self.require_wanted_accounted_for(host.name);
         }
-        let is_corrupt = cluster.has_alarm(Alarm::Corrupt) || !cluster.accused.is_empty();
-        let is_accused = cluster.accused.contains(&seat.member.id);
+        let is_corrupt = cluster.has_alarm(Alarm::Corrupt) || !cluster.corrupt_alarm_members.is_empty();
+        let is_named_by_alarm = cluster.corrupt_alarm_members.contains(&observed.member.id);
         // An alarm that names nobody could mean any member, until the operator names one with --replace.
-        let names_nobody = cluster.seats.iter().all(|other| !cluster.accused.contains(&other.member.id));
-        let may_be_meant = is_corrupt && names_nobody && self.wish.orders.replace.is_empty();
-        if (is_accused || may_be_meant) && survivors.len() == 1 && !replays_log {
-            let named = if is_accused { "this member" } else { "no member" };
+        let names_nobody =
+            cluster.members.iter().all(|other| !cluster.corrupt_alarm_members.contains(&other.member.id));
+        let may_be_meant = is_corrupt && names_nobody && self.spec.run_options.replace.is_empty();
+        if (is_named_by_alarm || may_be_meant) && survivors.len() == 1 && !replays_log {
+            let named = if is_named_by_alarm { "this member" } else { "no member" };
             let cause =
                 format!("the CORRUPT alarm names {named}, and no other survivor can confirm this member's data");
             let remedy =
@@ -150,18 +152,28 @@ impl<'a> Planner<'a> {
             && whole_logs.iter().any(|log| log.position.index >= committed_index);
         let may_lose_writes = removal_witness.is_some() || !has_every_write || !lost_entries.is_empty();
         if may_lose_writes {
-            self.warn(restart_notice(self.wish));
+            self.warn(restart_notice(self.spec));
         }
-        let old_members: Vec<_> =
-            self.candidates().into_iter().filter(|one| one.facts.holds_used_data() && self.is_kin(*one)).collect();
-        let mut jobs = self.stops(old_members);
+        let old_members: Vec<_> = self
+            .reachable_hosts()
+            .into_iter()
+            .filter(|one| one.facts.holds_used_data() && self.is_same_cluster(*one))
+            .collect();
+        let mut operations = self.stops(old_members);
         let config = MemberConfig::as_found(*host);
         let version = config.version;
-        let published = Member { name: config.name.clone(), ..seat.member.clone() };
+        let published = Member { name: config.name.clone(), ..observed.member.clone() };
         let log_damage = host.facts.storage.as_ref().and_then(|one| one.log_damage.as_ref()).map(Damage::to_string);
         let replays_log = *replays_log;
-        jobs.push(Job::Recover(Secession { config, members, may_lose_writes, replays_log, log_damage, lost_entries }));
-        Some(self.followed_by(jobs, 1, self.regrowth(*host, published, version, is_corrupt)))
+        operations.push(Operation::Recover(ForceSingleMember {
+            config,
+            members,
+            may_lose_writes,
+            replays_log,
+            log_damage,
+            lost_entries,
+        }));
+        Some(self.followed_by(operations, 1, self.regrowth(*host, published, version, is_corrupt)))
     }
 
     fn refuse_changing_databases(&mut self) {
@@ -174,18 +186,18 @@ impl<'a> Planner<'a> {
     /// Hashes are the better evidence, but only running members give one.
     fn drop_corrupt(&mut self, survivors: &mut Vec<Survivor<'_>>) {
         let cluster = self.cluster;
-        let has_majority = cluster.seats.iter().any(|seat| cluster.is_outvoted(seat));
+        let has_majority = cluster.members.iter().any(|observed| cluster.is_outvoted(observed));
         let is_suspect = |one: &Survivor<'_>| match has_majority {
-            true => cluster.is_outvoted(one.seat),
-            false => cluster.accused.contains(&one.seat.member.id),
+            true => cluster.is_outvoted(one.observed),
+            false => cluster.corrupt_alarm_members.contains(&one.observed.member.id),
         };
         if !survivors.iter().all(is_suspect) {
             survivors.retain(|one| !is_suspect(one));
         }
-        let compared: Vec<&Seat> =
-            survivors.iter().map(|one| one.seat).filter(|seat| seat.fingerprint.is_some()).collect();
-        if compared.windows(2).any(|pair| pair[0].fingerprint != pair[1].fingerprint) {
-            let mut suspects: Vec<String> = compared.into_iter().map(Seat::name).collect();
+        let compared: Vec<&ObservedMember> =
+            survivors.iter().map(|one| one.observed).filter(|observed| observed.kv_hash.is_some()).collect();
+        if compared.windows(2).any(|pair| pair[0].kv_hash != pair[1].kv_hash) {
+            let mut suspects: Vec<String> = compared.into_iter().map(ObservedMember::name).collect();
             suspects.sort();
             self.refuse(Blocker::Corrupt { suspects, is_outvoted: false });
         }
@@ -193,18 +205,22 @@ impl<'a> Planner<'a> {
 
     /// `[broken_etcd]` may be left over from an earlier mishap, which is too little to give up writes for.
     fn refuse_passing_over(&mut self, chosen: Option<Position>) {
-        for seat in self.cluster.voters().filter(|seat| !self.cluster.accused.contains(&seat.member.id)) {
-            let Some(host) = self.host_of(seat).filter(|host| self.has_intact_data(*host, seat)) else { continue };
+        for observed in
+            self.cluster.voters().filter(|observed| !self.cluster.corrupt_alarm_members.contains(&observed.member.id))
+        {
+            let Some(host) = self.host_of(observed).filter(|host| self.has_intact_data(*host, observed)) else {
+                continue;
+            };
             let is_ahead = host.facts.log().map(|log| log.position) > chosen;
-            if is_ahead && host.wish.is_broken && !self.wish.orders.replace.contains(host.name) {
+            if is_ahead && host.spec.is_broken && !self.spec.run_options.replace.contains(host.name) {
                 self.refuse(Blocker::BrokenButAhead { host: host.name.to_owned() });
             }
         }
     }
 
     /// A host whose log shows that this member was removed. Its data has been given up, or it would tell of the cluster.
-    fn witness_of_removal(&self, seat: &Seat) -> Option<&'a str> {
-        let shows_it = |log: &Log| log.cluster == self.cluster.id && log.removed.contains(&seat.member.id);
+    fn witness_of_removal(&self, observed: &ObservedMember) -> Option<&'a str> {
+        let shows_it = |log: &Log| log.cluster == self.cluster.id && log.removed.contains(&observed.member.id);
         self.observation.known_hosts().find(|(_, facts)| facts.log().is_some_and(shows_it)).map(|(name, _)| name)
     }
 
@@ -220,26 +236,26 @@ impl<'a> Planner<'a> {
     /// A leaver may have been removed long ago, and then its count of the voters means nothing.
     fn require_wanted_accounted_for(&mut self, survivor: &str) {
         let unseen: Vec<String> =
-            self.wish.members.keys().filter(|name| self.is_unaccounted_for(name)).cloned().collect();
+            self.spec.members.keys().filter(|name| self.is_unaccounted_for(name)).cloned().collect();
         if !unseen.is_empty() {
             let reasons = vec![format!("{survivor} is in [old_etcd], and may have been removed without knowing it")];
             self.refuse(Blocker::UnseenMajority { unseen, reasons });
         }
     }
 
-    fn survivor(&self, seat: &'a Seat) -> Result<Survivor<'a>, String> {
-        let host = self.host_of(seat).ok_or("it can't be seen")?;
+    fn survivor(&self, observed: &'a ObservedMember) -> Result<Survivor<'a>, String> {
+        let host = self.host_of(observed).ok_or("it can't be seen")?;
         if self.is_to_be_rebuilt(host) {
             return Err("it is to be rebuilt".into());
         }
         let storage = host.facts.storage.as_ref();
         let replays_log = host.facts.can_replay_log();
         let has_usable_database = replays_log || storage.is_none_or(|storage| storage.database_damage.is_none());
-        match host.facts.log().filter(|_| self.has_own_log(host, seat) && has_usable_database) {
+        match host.facts.log().filter(|_| self.has_own_log(host, observed) && has_usable_database) {
             Some(_) if !replays_log && self.is_outvoted_on_disk(host) => {
                 Err("its database differs from most of the others'".into())
             }
-            Some(log) if log.can_secede() => Ok(Survivor { host, seat, log, replays_log }),
+            Some(log) if log.can_force_single_member() => Ok(Survivor { host, observed, log, replays_log }),
             Some(_) => Err("it is not a voter".into()),
             _ if let Some(damage) = host.facts.damage() => Err(format!("its data is damaged: {damage}")),
             _ if host.facts.holds_used_data() => Err("no unit on its host would start with this member's data".into()),
@@ -247,12 +263,12 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn standing(&self, seat: &'a Seat, survivors: &[Survivor<'_>]) -> Standing {
-        let survivor = survivors.iter().find(|survivor| survivor.seat.member.id == seat.member.id);
-        let own_log = || self.host_of(seat).filter(|host| self.has_intact_data(*host, seat))?.facts.log();
-        let drawback = || self.survivor(seat).err().unwrap_or_else(|| "it is taken for the corrupt one".into());
+    fn standing(&self, observed: &'a ObservedMember, survivors: &[Survivor<'_>]) -> Standing {
+        let survivor = survivors.iter().find(|survivor| survivor.observed.member.id == observed.member.id);
+        let own_log = || self.host_of(observed).filter(|host| self.has_intact_data(*host, observed))?.facts.log();
+        let drawback = || self.survivor(observed).err().unwrap_or_else(|| "it is taken for the corrupt one".into());
         Standing {
-            host: seat.name(),
+            host: observed.name(),
             position: survivor.map(|survivor| survivor.log).or_else(own_log).map(|log| log.position),
             drawback: survivor.is_none().then(drawback),
         }

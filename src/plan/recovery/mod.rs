@@ -8,44 +8,47 @@ mod saved_settings;
 mod snapshot_checks;
 mod stored_data;
 
-use super::membership::classify::Candidate;
+use super::membership::classify::ReachableHost;
 use super::quorum::quorum;
-use super::{Blocker, Errand, Job, MemberConfig, Plan, Planner};
+use super::{Blocker, HostOnly, MemberConfig, Operation, Plan, Planner};
 use crate::etcd::{Alarm, Answer, Member, Status, Version};
-use crate::model::{Cluster, Observed, Seat};
+use crate::model::{Cluster, Observed, ObservedMember};
 use crate::problem::Problem;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 use crate::wording::joined;
 
-pub fn restart_notice(wish: &Wish) -> Problem {
+pub fn restart_notice(spec: &ClusterSpec) -> Problem {
     let hosts =
-        if wish.clients.is_empty() { String::new() } else { format!(", on {}", joined(wish.clients.keys(), ", ")) };
+        if spec.clients.is_empty() { String::new() } else { format!(", on {}", joined(spec.clients.keys(), ", ")) };
     Problem::new("revisions may go backwards, and a client that watches or caches won't notice").remedy(format!(
         "Afterwards restart every such client: API servers, their controllers and schedulers, Patroni and the like{hosts}."
     ))
 }
 
-fn is_named(seat: &Seat, name: &String) -> bool {
-    [seat.name(), seat.member.id.to_string()].contains(name)
+fn is_named(observed: &ObservedMember, name: &String) -> bool {
+    [observed.name(), observed.member.id.to_string()].contains(name)
 }
 
 impl<'a> Planner<'a> {
     /// Unknown is unsafe: the unseen may be running on behind a partition, and only the operator can say otherwise.
     pub(super) fn require_unseen_minority(&mut self) {
-        let (cluster, orders) = (self.cluster, &self.wish.orders);
-        for name in &orders.assume_dead {
-            let seat = cluster.seats.iter().find(|seat| is_named(seat, name));
+        let (cluster, run_options) = (self.cluster, &self.spec.run_options);
+        for name in &run_options.assume_dead {
+            let observed = cluster.members.iter().find(|observed| is_named(observed, name));
             if self.observation.host(name).is_some() {
                 self.warn(Problem::new("--assume-dead is ignored, as this host can be reached").at(name));
-            } else if seat.is_some_and(|seat| seat.status().is_some()) {
+            } else if observed.is_some_and(|observed| observed.status().is_some()) {
                 self.refuse(Blocker::NotDead { host: name.clone() });
-            } else if seat.is_none() && self.wish.host(name).is_none() {
+            } else if observed.is_none() && self.spec.host(name).is_none() {
                 self.refuse(Blocker::UnknownDead { name: name.clone() });
             }
         }
-        for seat in cluster.seats.iter().filter(|seat| seat.host.is_none() && seat.status().is_some() && !orders.prune)
+        for observed in cluster
+            .members
+            .iter()
+            .filter(|observed| observed.host.is_none() && observed.status().is_some() && !run_options.prune)
         {
-            self.refuse(Blocker::Unlisted(seat.member.clone()));
+            self.refuse(Blocker::Unlisted(observed.member.clone()));
         }
         let unseen = self.unseen_voters();
         if unseen.len() >= quorum(cluster.voters().count()) {
@@ -56,13 +59,16 @@ impl<'a> Planner<'a> {
 
     /// Those that may be voting out of sight, and that nobody has vouched for as dead.
     pub(super) fn unseen_voters(&self) -> Vec<String> {
-        let (cluster, orders) = (self.cluster, &self.wish.orders);
-        let voters = cluster.voters().filter(|seat| self.host_of(seat).is_none());
-        let voters = voters.filter(|seat| !orders.assume_dead.iter().any(|name| is_named(seat, name))).map(Seat::name);
+        let (cluster, run_options) = (self.cluster, &self.spec.run_options);
+        let voters = cluster.voters().filter(|observed| self.host_of(observed).is_none());
+        let voters = voters
+            .filter(|observed| !run_options.assume_dead.iter().any(|name| is_named(observed, name)))
+            .map(ObservedMember::name);
         // A listed host may have become a voter since the survivors last heard.
         let others = self.observation.hosts.keys().filter(|name| self.is_unaccounted_for(name));
-        let others = others
-            .filter(|name| !cluster.has_quorum() && cluster.seat_of(name).is_none_or(|seat| seat.member.is_learner));
+        let others = others.filter(|name| {
+            !cluster.has_quorum() && cluster.member_on(name).is_none_or(|observed| observed.member.is_learner)
+        });
         let mut unseen: Vec<String> = voters.chain(others.cloned()).collect();
         unseen.sort();
         unseen
@@ -70,21 +76,21 @@ impl<'a> Planner<'a> {
 
     /// Neither seen nor vouched for as dead.
     pub(super) fn is_unaccounted_for(&self, host: &str) -> bool {
-        self.observation.host(host).is_none() && !self.wish.orders.assume_dead.contains(host)
+        self.observation.host(host).is_none() && !self.spec.run_options.assume_dead.contains(host)
     }
 
-    pub(super) fn stops(&mut self, hosts: impl IntoIterator<Item = Candidate<'a>>) -> Vec<Job> {
-        let stop = |host: Candidate<'a>| {
+    pub(super) fn stops(&mut self, hosts: impl IntoIterator<Item = ReachableHost<'a>>) -> Vec<Operation> {
+        let stop = |host: ReachableHost<'a>| {
             self.require_stoppable(host);
-            Job::Stop(Errand { config: MemberConfig::as_found(host) })
+            Operation::Stop(HostOnly { config: MemberConfig::as_found(host) })
         };
-        hosts.into_iter().filter(|host| host.facts.installation().is_some()).map(stop).collect()
+        hosts.into_iter().filter(|host| host.facts.instance().is_some()).map(stop).collect()
     }
 
     /// The plan that would be made once `member` is a healthy cluster of one on `host`.
     pub(super) fn regrowth(
         &self,
-        host: Candidate<'_>,
+        host: ReachableHost<'_>,
         member: Member,
         version: Version,
         is_corrupt: bool,
@@ -96,21 +102,22 @@ impl<'a> Planner<'a> {
             version,
             ..Status::default()
         };
-        let answer = Observed::Known(Answer { status, members: vec![member.clone()], ailment: None, is_denied: false });
+        let answer =
+            Observed::Known(Answer { status, members: vec![member.clone()], unhealthy_reason: None, is_denied: false });
         let cluster = Cluster {
             id: self.cluster.id,
-            seats: vec![Seat {
+            members: vec![ObservedMember {
                 member,
                 host: Some(host.name.to_owned()),
                 answer,
-                fingerprint: None,
+                kv_hash: None,
                 may_be_well: false,
                 has_confirmed_record: false,
             }],
             alarms: Some(Observed::Known(is_corrupt.then_some(Alarm::Corrupt).into_iter().collect())),
             ..Cluster::default()
         };
-        let mut later = Planner::new(self.wish, self.observation, &cluster);
+        let mut later = Planner::new(self.spec, self.observation, &cluster);
         let plan = later.converge();
         later.finish(plan)
     }

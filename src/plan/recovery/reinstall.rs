@@ -1,41 +1,41 @@
 //! Gives the host that is restored onto the series of etcd that the inventory asks for.
 
 use crate::etcd::Version;
-use crate::model::Seat;
-use crate::plan::membership::classify::Candidate;
+use crate::model::ObservedMember;
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::rolling::Roll;
-use crate::plan::{Job, Join, Planner, ProgramSource};
+use crate::plan::{Join, Operation, Planner, ProgramSource};
 use crate::spec::{Purpose, SnapshotFile};
 
-impl Candidate<'_> {
+impl ReachableHost<'_> {
     /// Returns `None` if the snapshot is to be restored into the etcd that it has. A later run can upgrade that.
     pub fn version_to_restore_into(self, file: &SnapshotFile) -> Option<Version> {
-        let seat = Seat::on_no_host();
-        let member = self.settled_as(&seat)?;
-        let (present, wished) = (member.version, member.wished_version());
+        let observed = ObservedMember::on_no_host();
+        let member = self.settled_as(&observed)?;
+        let (present, requested) = (member.version, member.requested_version());
         let is_too_old = file.contents.series().is_some_and(|series| series > present);
-        (present.without_patch() > wished || is_too_old && wished.without_patch() > present).then_some(wished)
+        (present.without_patch() > requested || is_too_old && requested.without_patch() > present).then_some(requested)
     }
 }
 
 impl Planner<'_> {
-    pub fn reinstallation(&mut self, host: Candidate<'_>, version: Version) -> Option<Roll> {
-        let seat = Seat::on_no_host();
-        let member = host.settled_as(&seat)?;
-        if member.installation.runtime() != Some(member.wished_runtime()) {
+    pub fn reinstallation(&mut self, host: ReachableHost<'_>, version: Version) -> Option<Roll> {
+        let observed = ObservedMember::on_no_host();
+        let member = host.settled_as(&observed)?;
+        if member.instance.runtime() != Some(member.requested_runtime()) {
             let cause = "a restore can change its version, but not its runtime as well";
             self.object(host.name, cause, "Leave etcd_runtime as the host has it until the restore is done.");
         }
         let settings = self.translated_settings(&member, version)?;
         let mut roll = Roll::with_settings(&member, Purpose::Reconfigure, &settings);
-        (roll.config.version, roll.config.image) = (version, member.wished_image(None));
+        (roll.config.version, roll.config.image) = (version, member.requested_image(None));
         (roll.changes_software, roll.restarts) = (true, false);
         self.require_source(&member, &mut roll);
         Some(roll)
     }
 
     /// Fetches the software with which a host will join again, if the restore changes its series.
-    pub fn staging_for_rejoin(&self, join: &Join, file: &SnapshotFile) -> Option<Job> {
+    pub fn staging_for_rejoin(&self, join: &Join, file: &SnapshotFile) -> Option<Operation> {
         let host = self.candidate(&join.config.host)?;
         host.version_to_restore_into(file)?;
         // It can be copied from the restored member only once that runs.
@@ -43,11 +43,11 @@ impl Planner<'_> {
         {
             return None;
         }
-        let seat = Seat::on_no_host();
-        let member = host.settled_as(&seat)?;
+        let observed = ObservedMember::on_no_host();
+        let member = host.settled_as(&observed)?;
         let roll = Roll::with_settings(&member, Purpose::Reconfigure, &member.settings);
         // As in a move to another runtime, its config is written anew and not edited.
-        Some(Job::Stage(Roll {
+        Some(Operation::Stage(Roll {
             config: join.config.clone(),
             changes_software: true,
             moves: true,

@@ -4,15 +4,15 @@ use crate::etcd::settings::translation::translated;
 use crate::etcd::upgrade::Usage;
 use crate::etcd::{ClusterFile, Role, Settings, Url, Version, settings};
 use crate::model::path::beneath;
-use crate::plan::member_config::copy_layout::Heir;
+use crate::plan::member_config::copy_layout::NewcomerIdentity;
 use crate::plan::member_config::new_member::on_same_network;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
-use crate::spec::{Goal, MemberWish, Wish};
+use crate::spec::{ClusterSpec, Goal, MemberSpec};
 
 impl<'a> Planner<'a> {
     pub fn cluster_file(&self) -> Option<&'a ClusterFile> {
-        if let Goal::Restore(file) = &self.wish.orders.goal { file.cluster_file.as_deref() } else { None }
+        if let Goal::Restore(file) = &self.spec.run_options.goal { file.cluster_file.as_deref() } else { None }
     }
 
     fn all_saved_settings(&self) -> Settings {
@@ -20,15 +20,15 @@ impl<'a> Planner<'a> {
     }
 
     /// The inventory, with the saved ports and TLS wherever it is silent.
-    pub fn wish_as_saved(&self) -> Wish {
+    pub fn spec_as_saved(&self) -> ClusterSpec {
         let saved = self.all_saved_settings();
         let port = |role: Role| Some(saved.advertised(role).into_iter().find(|url| url.address.is_routable())?.port);
-        let mut wish = Wish { tls: self.wish.tls.or_else(|| self.cluster_file()?.has_tls), ..self.wish.clone() };
-        for member in wish.members.values_mut() {
+        let mut spec = ClusterSpec { tls: self.spec.tls.or_else(|| self.cluster_file()?.has_tls), ..self.spec.clone() };
+        for member in spec.members.values_mut() {
             member.client_port = member.client_port.or(port(Role::Client));
             member.peer_port = member.peer_port.or(port(Role::Peer));
         }
-        wish
+        spec
     }
 
     pub fn saved_settings(&mut self, version: Version) -> Settings {
@@ -47,8 +47,8 @@ impl<'a> Planner<'a> {
         };
         let lacking = saved.filtered(|key, value| !value.is_empty() && lacks_its_file(key));
         for (key, _) in lacking.iter() {
-            let is_stated = |host: &MemberWish| host.settings.iter().any(|(stated, _)| stated == key);
-            if !self.wish.members.values().all(is_stated) {
+            let is_stated = |host: &MemberSpec| host.settings.iter().any(|(stated, _)| stated == key);
+            if !self.spec.members.values().all(is_stated) {
                 let cause = format!("the saved setting {key} names a file that was not saved with the snapshot");
                 self.refuse(Blocker::Unrestorable(Problem::new(cause).remedy(format!(
                     "Put the file on these hosts, and give {key} in etcd_settings. To do without it, set etcd_settings={{'{key}': None}}."
@@ -59,7 +59,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The saved listeners, with each address on a second network of the old host changed to the heir's on that network.
-    pub fn saved_listeners(&mut self, heir: &Heir<'_>) -> Settings {
+    pub fn saved_listeners(&mut self, heir: &NewcomerIdentity<'_>) -> Settings {
         let saved = self.all_saved_settings();
         let main_urls =
             [saved.listeners(Role::Peer), saved.advertised(Role::Peer), saved.advertised(Role::Client)].concat();
@@ -76,7 +76,8 @@ impl<'a> Planner<'a> {
                     moved.push(text.to_owned());
                     continue;
                 };
-                match url.address.ip().and_then(|ip| on_same_network(ip, &heir.host.facts.survey.system.addresses)) {
+                match url.address.ip().and_then(|ip| on_same_network(ip, &heir.host.facts.basic_facts.system.addresses))
+                {
                     Some(ip) => moved.push(Url { address: ip.into(), ..url }.to_string()),
                     None => {
                         let cause = format!("the saved {key} has {text}, on a network where this host has no address");

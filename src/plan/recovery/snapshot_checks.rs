@@ -1,7 +1,7 @@
 //! Whether a snapshot may be restored over these hosts.
 
 use crate::etcd::{ClusterId, Feature, Member};
-use crate::plan::membership::classify::Candidate;
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::resume::was_restored_from;
 use crate::plan::{Blocker, MemberConfig, Planner};
 use crate::problem::Problem;
@@ -21,17 +21,17 @@ fn routable_peer_urls<'m>(members: impl Iterator<Item = &'m Member>) -> Vec<Stri
 
 impl<'a> Planner<'a> {
     /// The hosts of the members. If no log or answer says who those are, every host that has a database.
-    fn holders(&self) -> Vec<Candidate<'a>> {
-        if self.cluster.seats.is_empty() {
-            return self.candidates().into_iter().filter(|host| host.facts.database().is_some()).collect();
+    fn holders(&self) -> Vec<ReachableHost<'a>> {
+        if self.cluster.members.is_empty() {
+            return self.reachable_hosts().into_iter().filter(|host| host.facts.database().is_some()).collect();
         }
-        self.cluster.seats.iter().filter_map(|seat| self.host_of(seat)).collect()
+        self.cluster.members.iter().filter_map(|observed| self.host_of(observed)).collect()
     }
 
     /// The members. If no log or answer says who those are, all that the databases list.
     fn present_members(&self) -> Vec<&'a Member> {
-        if !self.cluster.seats.is_empty() {
-            return self.cluster.seats.iter().map(|seat| &seat.member).collect();
+        if !self.cluster.members.is_empty() {
+            return self.cluster.members.iter().map(|observed| &observed.member).collect();
         }
         let databases = self.holders().into_iter().filter_map(|host| host.facts.database());
         let mut members: Vec<&Member> = databases.flat_map(|database| &database.members).collect();
@@ -49,9 +49,9 @@ impl<'a> Planner<'a> {
         let urls = routable_peer_urls(ours());
         let has_same_urls = !urls.is_empty() && urls == routable_peer_urls(theirs.iter());
         let saved = file.cluster_file.as_deref();
-        let is_from_a_member = saved
-            .and_then(|saved| saved.hostname.as_ref())
-            .is_some_and(|hostname| self.holders().iter().any(|host| host.facts.survey.system.hostname == *hostname));
+        let is_from_a_member = saved.and_then(|saved| saved.hostname.as_ref()).is_some_and(|hostname| {
+            self.holders().iter().any(|host| host.facts.basic_facts.system.hostname == *hostname)
+        });
         let has_same_id = saved.is_some_and(|saved| saved.cluster_id == Some(cluster.id));
         let is_on_localhost = urls.is_empty() && routable_peer_urls(theirs.iter()).is_empty();
         shares_a_member
@@ -62,8 +62,9 @@ impl<'a> Planner<'a> {
     }
 
     pub fn refuse_foreign_snapshot(&mut self, file: &SnapshotFile) {
-        let is_at_stake =
-            |host: &Candidate<'_>| host.facts.holds_used_data() && !self.wish.orders.replace.contains(host.name);
+        let is_at_stake = |host: &ReachableHost<'_>| {
+            host.facts.holds_used_data() && !self.spec.run_options.replace.contains(host.name)
+        };
         let mut hosts: Vec<&str> = self.holders().into_iter().filter(is_at_stake).map(|host| host.name).collect();
         hosts.sort_unstable();
         if hosts.is_empty() || self.is_own_snapshot(file) {

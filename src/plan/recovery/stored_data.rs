@@ -2,9 +2,9 @@
 
 use crate::etcd::Member;
 use crate::etcd::integrity::Storage;
-use crate::model::{Account, Seat};
+use crate::model::{LocalView, ObservedMember};
 use crate::plan::Planner;
-use crate::plan::membership::classify::{Candidate, Roster};
+use crate::plan::membership::classify::{MembershipDiff, ReachableHost};
 use crate::plan::quorum::quorum;
 use crate::problem::Problem;
 use crate::wording::{enumerated, joined};
@@ -12,7 +12,7 @@ use crate::wording::{enumerated, joined};
 /// A host whose disk holds this cluster's data, damaged or not.
 #[derive(Clone, Copy)]
 pub struct DataCopy<'a> {
-    pub host: Candidate<'a>,
+    pub host: ReachableHost<'a>,
     pub storage: &'a Storage,
 }
 
@@ -32,45 +32,46 @@ impl DataCopy<'_> {
 impl<'a> Planner<'a> {
     /// Also those that `--replace` gives up.
     pub fn all_copies(&self) -> Vec<DataCopy<'a>> {
-        let copy = |host: Candidate<'a>| Some(DataCopy { host, storage: host.facts.storage.as_ref()? });
-        self.candidates().into_iter().filter_map(copy).filter(|copy| self.holds_our_data(copy.host)).collect()
+        let copy = |host: ReachableHost<'a>| Some(DataCopy { host, storage: host.facts.storage.as_ref()? });
+        self.reachable_hosts().into_iter().filter_map(copy).filter(|copy| self.holds_our_data(copy.host)).collect()
     }
 
     pub fn copies(&self) -> Vec<DataCopy<'a>> {
         let mut copies = self.all_copies();
-        copies.retain(|copy| !self.wish.orders.replace.contains(copy.host.name));
+        copies.retain(|copy| !self.spec.run_options.replace.contains(copy.host.name));
         copies
     }
 
-    fn holds_our_data(&self, host: Candidate<'_>) -> bool {
-        let (cluster, account) = (self.cluster, host.facts.account());
-        let is_by_log = |account: &Account<'_>| {
-            let is_its_member = cluster.seat_of(host.name).is_some_and(|seat| account.is_of(cluster.id, &seat.member));
+    fn holds_our_data(&self, host: ReachableHost<'_>) -> bool {
+        let (cluster, local_view) = (self.cluster, host.facts.local_view());
+        let is_by_log = |local_view: &LocalView<'_>| {
+            let is_its_member =
+                cluster.member_on(host.name).is_some_and(|observed| local_view.is_of(cluster.id, &observed.member));
             is_its_member
-                || account.cluster == cluster.id
-                    && account.shares_a_member(cluster.seats.iter().map(|seat| &seat.member))
+                || local_view.cluster == cluster.id
+                    && local_view.shares_a_member(cluster.members.iter().map(|observed| &observed.member))
         };
-        let is_listed = |seat: &Seat, stored: &Member| {
-            stored.is_surely(&seat.member)
-                || stored.has_identity_of(&seat.member) && seat.host.as_deref() == Some(host.name)
+        let is_listed = |observed: &ObservedMember, stored: &Member| {
+            stored.is_surely(&observed.member)
+                || stored.has_identity_of(&observed.member) && observed.host.as_deref() == Some(host.name)
         };
         let mut stored = host.facts.database().into_iter().flat_map(|database| &database.members);
-        let is_ours = match &account {
-            _ if cluster.seats.is_empty() => true,
-            Some(account) if account.cluster != cluster.id => false,
-            Some(account) if is_by_log(account) => true,
-            None if host.facts.database().is_none() => cluster.seat_of(host.name).is_some(),
-            _ => stored.any(|stored| cluster.seats.iter().any(|seat| is_listed(seat, stored))),
+        let is_ours = match &local_view {
+            _ if cluster.members.is_empty() => true,
+            Some(local_view) if local_view.cluster != cluster.id => false,
+            Some(local_view) if is_by_log(local_view) => true,
+            None if host.facts.database().is_none() => cluster.member_on(host.name).is_some(),
+            _ => stored.any(|stored| cluster.members.iter().any(|observed| is_listed(observed, stored))),
         };
-        let is_removed = |account: Account<'_>| {
-            cluster.seats.iter().all(|seat| seat.member.id != account.member)
-                && self.observation.known_hosts().any(|(_, facts)| facts.disowns(account.member))
+        let is_removed = |local_view: LocalView<'_>| {
+            cluster.members.iter().all(|observed| observed.member.id != local_view.member)
+                && self.observation.known_hosts().any(|(_, facts)| facts.disowns(local_view.member))
         };
-        is_ours && host.facts.holds_used_data() && !account.is_some_and(is_removed)
+        is_ours && host.facts.holds_used_data() && !local_view.is_some_and(is_removed)
     }
 
     /// The copies whose databases differ from this host's.
-    fn differing_from(&self, host: Candidate<'_>) -> Vec<DataCopy<'a>> {
+    fn differing_from(&self, host: ReachableHost<'_>) -> Vec<DataCopy<'a>> {
         let Some(storage) = host.facts.storage.as_ref().filter(|storage| !storage.differences.is_empty()) else {
             return Vec::new();
         };
@@ -78,7 +79,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether most of the databases that were read agree with each other, and not with this host's.
-    pub fn is_outvoted_on_disk(&self, host: Candidate<'_>) -> bool {
+    pub fn is_outvoted_on_disk(&self, host: ReachableHost<'_>) -> bool {
         let others = self.differing_from(host);
         let agree =
             |one: &DataCopy<'_>| others.iter().all(|other| !one.storage.differences.contains_key(other.host.name));
@@ -88,7 +89,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Its database differs from another's, and no majority says which is right. Only the operator can.
-    pub fn dispute(&self, host: Candidate<'a>) -> Option<Problem> {
+    pub fn dispute(&self, host: ReachableHost<'a>) -> Option<Problem> {
         let mut others = self.differing_from(host);
         others.retain(|other| !self.is_outvoted_on_disk(other.host));
         let storage = host.facts.storage.as_ref().filter(|_| !others.is_empty())?;
@@ -121,11 +122,11 @@ impl<'a> Planner<'a> {
     }
 
     /// Why the stopped members of a cluster without quorum must not be started, though each is intact by itself.
-    pub fn danger_of_starting(&self, roster: &Roster<'a>) -> Option<String> {
+    pub fn danger_of_starting(&self, diff: &MembershipDiff<'a>) -> Option<String> {
         let copies = Some(self.copies()).filter(|copies| !copies.is_empty() && !self.cluster.has_quorum())?;
         let will_run = |copy: &&DataCopy<'_>| {
-            let votes = self.cluster.seat_of(copy.host.name).is_some_and(|seat| !seat.member.is_learner);
-            let is_settled = roster.settled.iter().any(|member| member.host.name == copy.host.name);
+            let votes = self.cluster.member_on(copy.host.name).is_some_and(|observed| !observed.member.is_learner);
+            let is_settled = diff.settled.iter().any(|member| member.host.name == copy.host.name);
             votes && (is_settled || copy.host.facts.runs_etcd())
         };
         let voters: Vec<&DataCopy<'_>> = copies.iter().filter(will_run).collect();

@@ -5,7 +5,7 @@ use crate::etcd::{Feature, Role, Settings};
 use crate::model::{DEFAULT_PROGRAM, Runtime};
 use crate::plan::member_config::new_member::usual_places;
 use crate::plan::member_config::runtime::{Software, package_config_file};
-use crate::plan::membership::classify::Settled;
+use crate::plan::membership::classify::CurrentMember;
 use crate::plan::{MemberConfig, Planner};
 
 /// Whom both kinds of package run etcd as.
@@ -29,24 +29,30 @@ impl MemberConfig {
 
 impl Planner<'_> {
     /// Every path becomes the host's own, and the templates mount those as they are.
-    pub fn relocated(&mut self, member: &Settled<'_>, runtime: Runtime, changes: &Settings) -> Option<MemberConfig> {
-        let (installation, system) = (member.installation, &member.host.facts.survey.system);
-        let unit = installation.unit.as_ref()?;
-        let outside = |path: &str| installation.readable_path(path);
+    pub fn relocated(
+        &mut self,
+        member: &CurrentMember<'_>,
+        runtime: Runtime,
+        changes: &Settings,
+    ) -> Option<MemberConfig> {
+        let (instance, system) = (member.instance, &member.host.facts.basic_facts.system);
+        let unit = instance.unit.as_ref()?;
+        let outside = |path: &str| instance.readable_path(path);
         let mut settings = member.settings.clone().overlaid_with(changes).with_token_key_files(|_, path| outside(path));
-        settings = settings.filtered(|key, _| !is_removed(key, member.wished_version()) || changes.get(key).is_some());
+        settings =
+            settings.filtered(|key, _| !is_removed(key, member.requested_version()) || changes.get(key).is_some());
         for (key, path) in settings.filtered(|key, value| is_path(key) && !value.is_empty()).iter() {
             settings.set(key, outside(path));
         }
-        settings.set("data-dir", installation.host_data_dir());
+        settings.set("data-dir", instance.host_data_dir());
         if settings.get(Role::Client.advertise_key()).is_none() {
-            settings.set(Role::Client.advertise_key(), member.seat.member.client_urls.join(","));
+            settings.set(Role::Client.advertise_key(), member.observed.member.client_urls.join(","));
         }
 
         let mut config = member.config_with(settings.clone(), false);
         for role in Role::BOTH {
             // Where a CA file implies it, the switch would also make a certificate's name a user.
-            let is_implied = member.wished_version().has(Feature::TrustImpliesClientAuth);
+            let is_implied = member.requested_version().has(Feature::TrustImpliesClientAuth);
             let tls = role.pick(&mut config.client.tls, &mut config.peer.tls).iter_mut().filter(|_| is_implied);
             tls.for_each(|tls| tls.client_cert_auth = settings.is_on(&role.key("client-cert-auth")));
         }
@@ -68,7 +74,7 @@ impl Planner<'_> {
         let mut other_variables = unit.other_variables();
         other_variables.retain(|name, _| !name.starts_with("DAEMON_"));
         other_variables.extend((system.has_proxy || unit.has_proxy).then(|| ("NO_PROXY".to_owned(), "*".to_owned())));
-        if system.is_arm64() && !member.wished_version().has(Feature::Arm64) {
+        if system.is_arm64() && !member.requested_version().has(Feature::Arm64) {
             other_variables.insert("ETCD_UNSUPPORTED_ARCH".to_owned(), "arm64".to_owned());
         }
         Some(MemberConfig {

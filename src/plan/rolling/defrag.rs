@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::etcd::Alarm;
 use crate::model::{HostFacts, Observed};
-use crate::plan::membership::classify::Settled;
-use crate::plan::{Blocker, Errand, Job, MemberConfig, Plan, Planner};
+use crate::plan::membership::classify::CurrentMember;
+use crate::plan::{Blocker, HostOnly, MemberConfig, Operation, Plan, Planner};
 use crate::problem::Problem;
 use crate::wording::bytes;
 
@@ -53,20 +53,21 @@ impl Planner<'_> {
             Some(_) => {}
         }
         let (is_full, mut members) = (self.cluster.has_alarm(Alarm::NoSpace), self.wanted_members());
-        members.retain(|member| !self.wish.orders.spared.contains(member.host.name));
-        let mut jobs: Vec<Job> = members.iter().filter_map(|member| self.defragmented(member, is_full)).collect();
-        if self.pauses_writes() && !jobs.is_empty() {
-            self.require_room_for_snapshots(jobs.len());
+        members.retain(|member| !self.spec.run_options.outside_limit.contains(member.host.name));
+        let mut operations: Vec<Operation> =
+            members.iter().filter_map(|member| self.defragmented(member, is_full)).collect();
+        if self.pauses_writes() && !operations.is_empty() {
+            self.require_room_for_snapshots(operations.len());
         }
-        if let Some(config) = jobs.first().filter(|_| is_full).map(|job| job.config().clone()) {
-            jobs.insert(0, Job::Compact(Errand { config: config.clone() }));
-            jobs.push(Job::Disarm(Disarming { config, alarm: Alarm::NoSpace }));
+        if let Some(config) = operations.first().filter(|_| is_full).map(|operation| operation.config().clone()) {
+            operations.insert(0, Operation::Compact(HostOnly { config: config.clone() }));
+            operations.push(Operation::Disarm(Disarming { config, alarm: Alarm::NoSpace }));
         }
-        Some(Plan { jobs, ..Plan::default() })
+        Some(Plan { operations, ..Plan::default() })
     }
 
-    fn defragmented(&mut self, member: &Settled<'_>, is_full: bool) -> Option<Job> {
-        let (facts, db_bytes) = (member.host.facts, member.seat.status()?.db_bytes);
+    fn defragmented(&mut self, member: &CurrentMember<'_>, is_full: bool) -> Option<Operation> {
+        let (facts, db_bytes) = (member.host.facts, member.observed.status()?.db_bytes);
         let gain = reclaimable(facts).filter(|_| !is_full);
         if let Some((gain, false)) = gain {
             self.warn(
@@ -76,12 +77,8 @@ impl Planner<'_> {
             return None;
         }
         // It writes a second copy beside the first.
-        self.require_space(
-            member.host,
-            &member.installation.host_data_dir(),
-            facts.db_used_bytes().unwrap_or(db_bytes),
-        );
-        Some(Job::Defrag(Defragmentation {
+        self.require_space(member.host, &member.instance.host_data_dir(), facts.db_used_bytes().unwrap_or(db_bytes));
+        Some(Operation::Defrag(Defragmentation {
             config: MemberConfig::as_found(member.host),
             db_bytes,
             reclaimable_bytes: gain.map(|(gain, _)| gain),

@@ -7,8 +7,8 @@ use crate::etcd::{Settings, Url, Version};
 use crate::model::redaction::shown;
 use crate::model::{CaRotation, ConfigFormat, Setup};
 use crate::pki::Certificate;
-use crate::plan::membership::classify::{Candidate, Settled};
-use crate::plan::{Blocker, Job, MemberConfig, Planner};
+use crate::plan::membership::classify::{CurrentMember, ReachableHost};
+use crate::plan::{Blocker, MemberConfig, Operation, Planner};
 use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::enumerated;
@@ -76,7 +76,7 @@ impl MemberConfig {
 
 impl Roll {
     /// A restart and nothing more.
-    pub fn new(member: &Settled<'_>, purpose: Purpose) -> Self {
+    pub fn new(member: &CurrentMember<'_>, purpose: Purpose) -> Self {
         let config = MemberConfig { version: member.version, ..MemberConfig::as_found(member.host) };
         Self {
             purpose,
@@ -98,7 +98,7 @@ impl Roll {
     }
 
     /// `wanted` goes over what the member runs with.
-    pub fn with_settings(member: &Settled<'_>, purpose: Purpose, wanted: &Settings) -> Self {
+    pub fn with_settings(member: &CurrentMember<'_>, purpose: Purpose, wanted: &Settings) -> Self {
         let change = |(key, value): (&str, &str)| {
             let (before, after) = (member.settings.get(key), Some(value).filter(|value| !value.is_empty()));
             let [before, after] = [before, after].map(|value| value.map(str::to_owned));
@@ -114,22 +114,22 @@ impl Roll {
     }
 }
 
-impl Settled<'_> {
+impl CurrentMember<'_> {
     /// As it would be found if it ran with `settings`.
     pub fn config_with(&self, settings: Settings, keeps_unit: bool) -> MemberConfig {
         let (mut facts, settings) = (self.host.facts.clone(), settings.filtered(|_, value| !value.is_empty()));
-        if let Some(found) = &mut facts.survey.installation {
+        if let Some(found) = &mut facts.basic_facts.instance {
             found.unit.take_if(|_| !keeps_unit);
             found.unit.iter_mut().for_each(|unit| unit.settings = settings.clone());
             found.process.iter_mut().for_each(|process| process.settings = settings.clone());
         }
-        MemberConfig { version: self.version, ..MemberConfig::as_found(Candidate { facts: &facts, ..self.host }) }
+        MemberConfig { version: self.version, ..MemberConfig::as_found(ReachableHost { facts: &facts, ..self.host }) }
     }
 
     /// What a restart would run, where that is known.
     pub fn installed_version(&self) -> Option<Version> {
-        let unit = self.installation.unit.as_ref()?;
-        match self.installation.image() {
+        let unit = self.instance.unit.as_ref()?;
+        match self.instance.image() {
             Some(image) => Version::of_image(image),
             None => self.host.installed(unit.runtime, unit.program.as_deref()),
         }
@@ -148,17 +148,17 @@ impl Planner<'_> {
     }
 
     /// Makes sure that the member can take the turn, and can be put back.
-    pub fn checked(&mut self, member: &Settled<'_>, mut roll: Roll) -> Job {
+    pub fn checked(&mut self, member: &CurrentMember<'_>, mut roll: Roll) -> Operation {
         let host = member.host.name;
-        let hazard = member.restart_hazard(false).filter(|_| roll.restarts || member.installation.unit.is_none());
+        let hazard = member.restart_hazard(false).filter(|_| roll.restarts || member.instance.unit.is_none());
         if let Some(why) = hazard.filter(|_| !roll.is_forward_only) {
             self.refuse(Blocker::Unrestartable { host: host.to_owned(), why });
         }
         if !roll.restarts {
-            return Job::Roll(roll);
+            return Operation::Roll(roll);
         }
         self.refuse_force_flag(member.host);
-        roll.pauses_writes = self.pauses_writes() && member.seat.is_healthy();
+        roll.pauses_writes = self.pauses_writes() && member.observed.is_healthy();
         roll.takes_snapshot |= roll.pauses_writes;
         if roll.takes_snapshot {
             self.require_room_for_snapshots(if roll.pauses_writes { self.cluster.voters().count() } else { 1 });
@@ -172,7 +172,7 @@ impl Planner<'_> {
                 false => self.object(host, cause, &format!("To upgrade, set etcd_version={installed}.")),
             }
         }
-        if let Some(unit) = member.installation.unit.as_ref().filter(|_| !roll.moves) {
+        if let Some(unit) = member.instance.unit.as_ref().filter(|_| !roll.moves) {
             let fixed =
                 roll.settings.iter().map(|change| &change.key).filter(|key| unit.fixed_settings.get(key).is_some());
             let keys: Vec<String> = fixed.cloned().collect();
@@ -183,6 +183,6 @@ impl Planner<'_> {
                 self.refuse(Blocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
             }
         }
-        Job::Roll(roll)
+        Operation::Roll(roll)
     }
 }

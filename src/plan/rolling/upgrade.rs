@@ -6,46 +6,46 @@ use super::Roll;
 use super::v2::raft_snapshot_before;
 use crate::etcd::settings::catalogue::expected_instead;
 use crate::etcd::{Feature, Settings, Version};
-use crate::model::{Archive, ConfigFormat, Installation, Runtime};
+use crate::model::{Archive, ConfigFormat, EtcdInstance, Runtime};
 use crate::plan::member_config::runtime::{image_for, names_a_build};
-use crate::plan::membership::classify::Settled;
-use crate::plan::{Blocker, Job, Plan, Planner, ProgramSource};
+use crate::plan::membership::classify::CurrentMember;
+use crate::plan::{Blocker, Operation, Plan, Planner, ProgramSource};
 use crate::spec::Purpose;
 
-impl Settled<'_> {
-    pub fn wished_runtime(&self) -> Runtime {
-        let present = self.installation.runtime().unwrap_or_default();
-        self.host.wish.move_from(present).unwrap_or(present)
+impl CurrentMember<'_> {
+    pub fn requested_runtime(&self) -> Runtime {
+        let present = self.instance.runtime().unwrap_or_default();
+        self.host.spec.move_from(present).unwrap_or(present)
     }
 
     /// An image's tag or an archive's name speaks only for a member that is run from it.
-    pub fn wished_version(&self) -> Version {
-        let wish = self.host.wish;
-        let claimed = || match self.wished_runtime() {
+    pub fn requested_version(&self) -> Version {
+        let spec = self.host.spec;
+        let claimed = || match self.requested_runtime() {
             Runtime::Package => None,
-            Runtime::Binary => wish.archive.as_ref()?.version(),
-            _ => Version::of_image(wish.image.as_deref().filter(|image| Some(*image) != self.installation.image())?),
+            Runtime::Binary => spec.archive.as_ref()?.version(),
+            _ => Version::of_image(spec.image.as_deref().filter(|image| Some(*image) != self.instance.image())?),
         };
-        wish.version.or_else(claimed).unwrap_or(self.version)
+        spec.version.or_else(claimed).unwrap_or(self.version)
     }
 
     /// `in_use` is an image that some member runs the wished version from.
-    pub fn wished_image(&self, in_use: Option<&str>) -> Option<String> {
-        let (wished, version) = (self.host.wish.image.as_deref(), self.wished_version());
-        let image = match self.installation.image() {
-            Some(own) if wished.is_none_or(|image| !names_a_build(image)) => {
+    pub fn requested_image(&self, in_use: Option<&str>) -> Option<String> {
+        let (requested, version) = (self.host.spec.image.as_deref(), self.requested_version());
+        let image = match self.instance.image() {
+            Some(own) if requested.is_none_or(|image| !names_a_build(image)) => {
                 let (repository, tag) = split_image(own);
-                if version == self.version && wished.is_none_or(|wished| wished == repository) {
+                if version == self.version && requested.is_none_or(|requested| requested == repository) {
                     own.to_owned()
-                } else if wished.is_none() && tag.contains(&self.version.to_string()) {
+                } else if requested.is_none() && tag.contains(&self.version.to_string()) {
                     format!("{repository}:{}", tag_for(tag, self.version, version))
                 } else {
-                    image_for(wished.or(Some(repository)), None, version)
+                    image_for(requested.or(Some(repository)), None, version)
                 }
             }
-            _ => image_for(wished, in_use, version),
+            _ => image_for(requested, in_use, version),
         };
-        self.wished_runtime().is_container().then_some(image)
+        self.requested_runtime().is_container().then_some(image)
     }
 }
 
@@ -64,64 +64,67 @@ fn split_image(image: &str) -> (&str, &str) {
 
 impl Planner<'_> {
     /// The software is staged everywhere before the first turn.
-    pub fn reconfiguration(&mut self, members: &[Settled<'_>]) -> Plan {
+    pub fn reconfiguration(&mut self, members: &[CurrentMember<'_>]) -> Plan {
         let mut rolls = Vec::new();
         for member in members {
             if self.is_open_to(member, Purpose::Reconfigure)
                 && let Some(roll) = self.reconfigured(member, members)
             {
-                let is_first = !rolls.iter().filter_map(Job::roll).any(|earlier| earlier.takes_snapshot);
+                let is_first = !rolls.iter().filter_map(Operation::roll).any(|earlier| earlier.takes_snapshot);
                 // Enabling a downgrade begins with a snapshot of its own.
                 let takes_snapshot = is_first && roll.changes_software && !self.needs_downgrade(&roll);
                 rolls.push(self.checked(member, Roll { takes_snapshot, ..roll }));
             }
         }
         self.mark_last_of_series(&mut rolls);
-        let staged = rolls.iter().filter_map(Job::roll).filter(|roll| roll.changes_software);
-        let staged: Vec<Job> = staged.cloned().map(Job::Stage).collect();
+        let staged = rolls.iter().filter_map(Operation::roll).filter(|roll| roll.changes_software);
+        let staged: Vec<Operation> = staged.cloned().map(Operation::Stage).collect();
         let v2_rolls = self.v2_rolls(members, &rolls);
         let preparations = staged.iter().cloned().chain(raft_snapshot_before(&rolls)).collect();
-        let jobs = self.with_downgrade(members, preparations, rolls);
+        let operations = self.with_downgrade(members, preparations, rolls);
         if v2_rolls.is_empty() {
-            return Plan { jobs, ..Plan::default() };
+            return Plan { operations, ..Plan::default() };
         }
-        Plan { jobs: [staged, v2_rolls].concat(), sequel: Some(jobs), ..Plan::default() }
+        Plan { operations: [staged, v2_rolls].concat(), predicted: Some(operations), ..Plan::default() }
     }
 
-    fn mark_last_of_series(&self, jobs: &mut [Job]) {
-        let planned =
-            |host: &String| jobs.iter().map(Job::config).find(|config| config.host == *host).map(|one| one.version);
-        let series = self.cluster.seats.iter().map(|seat| {
-            seat.host
+    fn mark_last_of_series(&self, operations: &mut [Operation]) {
+        let planned = |host: &String| {
+            operations.iter().map(Operation::config).find(|config| config.host == *host).map(|one| one.version)
+        };
+        let series = self.cluster.members.iter().map(|observed| {
+            observed
+                .host
                 .as_ref()
                 .and_then(planned)
-                .or(seat.status().map(|status| status.version))
+                .or(observed.status().map(|status| status.version))
                 .map(Version::without_patch)
         });
         let is_uniform = series.collect::<BTreeSet<_>>().len() == 1;
-        let last = jobs.iter_mut().rev().find_map(|job| match job {
-            Job::Roll(roll) if roll.config.version.without_patch() > roll.before.etcd_version => Some(roll),
+        let last = operations.iter_mut().rev().find_map(|operation| match operation {
+            Operation::Roll(roll) if roll.config.version.without_patch() > roll.before.etcd_version => Some(roll),
             _ => None,
         });
         last.into_iter().for_each(|roll| roll.raises_cluster_version = is_uniform);
     }
 
     /// Nothing if it is as the inventory wants it.
-    pub fn reconfigured(&mut self, member: &Settled<'_>, members: &[Settled<'_>]) -> Option<Roll> {
-        let (runtime, version) = (member.wished_runtime(), member.wished_version());
-        let in_use = members.iter().filter(|other| other.version == version).find_map(|one| one.installation.image());
-        let (image, wished) = (member.wished_image(in_use), member.host.wish.settings_beyond(&member.settings));
-        let moves = member.installation.runtime().is_some_and(|present| present != runtime);
-        let changes_image = member.installation.image().is_some_and(|own| Some(own) != image.as_deref());
+    pub fn reconfigured(&mut self, member: &CurrentMember<'_>, members: &[CurrentMember<'_>]) -> Option<Roll> {
+        let (runtime, version) = (member.requested_runtime(), member.requested_version());
+        let in_use = members.iter().filter(|other| other.version == version).find_map(|one| one.instance.image());
+        let (image, requested) = (member.requested_image(in_use), member.host.spec.settings_beyond(&member.settings));
+        let moves = member.instance.runtime().is_some_and(|present| present != runtime);
+        let changes_image = member.instance.image().is_some_and(|own| Some(own) != image.as_deref());
         let changes_software = moves || version != member.version || changes_image;
-        if !changes_software && wished.iter().next().is_none() {
+        if !changes_software && requested.iter().next().is_none() {
             return None;
         }
         let carried = if version == member.version { Settings::default() } else { self.settings_for(member, version)? };
-        let kept = member.host.wish.settings.filtered(|key, _| carried.iter().any(|(changed, _)| changed == key));
-        self.check_keys(&wished.clone().overlaid_with(&kept), version, true);
-        let has_yaml = member.installation.unit.iter().any(|unit| unit.config_format == ConfigFormat::Yaml) && !moves;
-        let mut restrictions = wished.iter().filter(|(key, value)| key.contains("-cert-allowed-") && !value.is_empty());
+        let kept = member.host.spec.settings.filtered(|key, _| carried.iter().any(|(changed, _)| changed == key));
+        self.check_keys(&requested.clone().overlaid_with(&kept), version, true);
+        let has_yaml = member.instance.unit.iter().any(|unit| unit.config_format == ConfigFormat::Yaml) && !moves;
+        let mut restrictions =
+            requested.iter().filter(|(key, value)| key.contains("-cert-allowed-") && !value.is_empty());
         if let Some((key, _)) = restrictions.next().filter(|_| has_yaml && !version.has(Feature::AllowedNamesInYaml)) {
             self.object(
                 member.host.name,
@@ -131,7 +134,7 @@ impl Planner<'_> {
         }
 
         let mut roll =
-            Roll::with_settings(member, Purpose::Reconfigure, &carried.overlaid_with(&wished).overlaid_with(&kept));
+            Roll::with_settings(member, Purpose::Reconfigure, &carried.overlaid_with(&requested).overlaid_with(&kept));
         if moves {
             roll.config = self.relocated(member, runtime, &roll.changed_settings())?;
         }
@@ -141,20 +144,22 @@ impl Planner<'_> {
         let outdated = roll.config.settings.filtered(|key, value| {
             expected_instead(key, value, member.version).is_none() && expected_instead(key, value, version).is_some()
         });
-        self.check_values(&outdated.overlaid_with(&wished).overlaid_with(&kept), &roll.config);
+        self.check_values(&outdated.overlaid_with(&requested).overlaid_with(&kept), &roll.config);
         if changes_software {
             self.require_source(member, &mut roll);
         }
         Some(roll)
     }
 
-    pub fn require_source(&mut self, member: &Settled<'_>, roll: &mut Roll) {
-        let (host, system, config) = (member.host.name, &member.host.facts.survey.system, &mut roll.config);
-        let shares_the_program = |other: &&Installation| {
+    pub fn require_source(&mut self, member: &CurrentMember<'_>, roll: &mut Roll) {
+        let (host, system, config) = (member.host.name, &member.host.facts.basic_facts.system, &mut roll.config);
+        let shares_the_program = |other: &&EtcdInstance| {
             config.program.is_some() && other.unit.iter().any(|unit| unit.program == config.program)
         };
         let is_older = config.version < member.version.without_patch();
-        if let Some(other) = member.host.facts.survey.neighbours.iter().filter(|_| is_older).find(shares_the_program) {
+        if let Some(other) =
+            member.host.facts.basic_facts.other_instances.iter().filter(|_| is_older).find(shares_the_program)
+        {
             let cause =
                 format!("{} runs the same program, and would not start again on an older series", other.label());
             self.object(host, cause, "Give that etcd a copy of the program under another path first.");
@@ -165,7 +170,7 @@ impl Planner<'_> {
             }
             Runtime::Package => {}
             Runtime::Binary => {
-                let archive = member.host.wish.archive.as_ref();
+                let archive = member.host.spec.archive.as_ref();
                 // The inventory may still name the archive that an upgrade came from.
                 let kept = ProgramSource::kept_on(member.host, config.version)
                     .filter(|_| archive.and_then(Archive::version) != Some(config.version) && !roll.moves);

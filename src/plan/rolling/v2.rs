@@ -2,10 +2,10 @@
 
 use super::Roll;
 use crate::etcd::{Feature, Settings};
-use crate::plan::membership::classify::Settled;
-use crate::plan::{Blocker, Errand, Job, Planner};
+use crate::plan::membership::classify::CurrentMember;
+use crate::plan::{Blocker, HostOnly, Operation, Planner};
 use crate::problem::Problem;
-use crate::spec::{Kind, Purpose};
+use crate::spec::{OperationFilter, Purpose};
 use crate::wording::count;
 
 const ENABLE_V2: &str = "enable-v2";
@@ -14,22 +14,22 @@ fn gains(roll: &Roll, feature: Feature) -> bool {
     roll.config.version.has(feature) && !roll.before.etcd_version.has(feature)
 }
 
-pub fn raft_snapshot_before(rolls: &[Job]) -> Option<Job> {
-    let mut rolls = rolls.iter().filter_map(Job::roll);
+pub fn raft_snapshot_before(rolls: &[Operation]) -> Option<Operation> {
+    let mut rolls = rolls.iter().filter_map(Operation::roll);
     let first = rolls.find(|roll| gains(roll, Feature::NoV2Keys) || gains(roll, Feature::NoV2Entries))?;
-    Some(Job::RaftSnapshot(Errand { config: first.config.clone() }))
+    Some(Operation::RaftSnapshot(HostOnly { config: first.config.clone() }))
 }
 
 impl Planner<'_> {
     /// With the v2 API on at any member, even a health check there puts a v2 entry into every log.
-    pub fn v2_rolls(&mut self, members: &[Settled<'_>], rolls: &[Job]) -> Vec<Job> {
-        if !rolls.iter().filter_map(Job::roll).any(|roll| gains(roll, Feature::NoV2Keys)) {
+    pub fn v2_rolls(&mut self, members: &[CurrentMember<'_>], rolls: &[Operation]) -> Vec<Operation> {
+        if !rolls.iter().filter_map(Operation::roll).any(|roll| gains(roll, Feature::NoV2Keys)) {
             return Vec::new();
         }
         self.refuse_v2_on_others(members);
         let mut off = Settings::default();
         off.set(ENABLE_V2, "");
-        let mut jobs = Vec::new();
+        let mut operations = Vec::new();
         for member in members.iter().filter(|member| !member.version.has(Feature::NoV2Keys)) {
             self.refuse_v2_keys(member);
             if !member.settings.is_on(ENABLE_V2) {
@@ -44,7 +44,7 @@ impl Planner<'_> {
                     &format!("Install etcd {} there again, and run this again.", member.version),
                 );
             } else if self.is_open_to(member, Purpose::DisableV2) {
-                jobs.push(self.checked(member, Roll::with_settings(member, Purpose::DisableV2, &off)));
+                operations.push(self.checked(member, Roll::with_settings(member, Purpose::DisableV2, &off)));
             } else {
                 let cause = "it has enable-v2 on, which must be off on every member before one runs 3.6";
                 let remedy =
@@ -52,19 +52,21 @@ impl Planner<'_> {
                 self.object(member.host.name, cause, remedy);
             }
         }
-        jobs
+        operations
     }
 
     /// For the members that the inventory doesn't roll, such as those that are to leave in a later run.
-    fn refuse_v2_on_others(&mut self, members: &[Settled<'_>]) {
-        let orders = &self.wish.orders;
-        let stays_for_now = |name: &str| orders.spared.contains(name) || orders.left_out.contains(&Kind::Remove);
-        for seat in self.cluster.seats.iter().filter(|seat| stays_for_now(&seat.name())) {
-            let found = self.host_of(seat).and_then(|host| host.facts.installation());
-            let is_rolled = members.iter().any(|member| member.seat.member.id == seat.member.id);
+    fn refuse_v2_on_others(&mut self, members: &[CurrentMember<'_>]) {
+        let run_options = &self.spec.run_options;
+        let stays_for_now = |name: &str| {
+            run_options.outside_limit.contains(name) || run_options.left_out.contains(&OperationFilter::Remove)
+        };
+        for observed in self.cluster.members.iter().filter(|observed| stays_for_now(&observed.name())) {
+            let found = self.host_of(observed).and_then(|host| host.facts.instance());
+            let is_rolled = members.iter().any(|member| member.observed.member.id == observed.member.id);
             if !is_rolled && found.is_none_or(|found| found.settings().is_on(ENABLE_V2)) {
                 let cause = "it may have enable-v2 on, which must be off on every member before one runs 3.6";
-                self.object(&seat.name(), cause, "Run without --limit, --only and --skip.");
+                self.object(&observed.name(), cause, "Run without --limit, --only and --skip.");
             }
         }
     }
@@ -77,21 +79,21 @@ impl Planner<'_> {
         }
     }
 
-    fn refuse_v2_keys(&mut self, member: &Settled<'_>) {
+    fn refuse_v2_keys(&mut self, member: &CurrentMember<'_>) {
         let facts = member.host.facts;
         let cause = match facts.v2_key_count {
             _ if member.settings.get("experimental-enable-v2v3").is_some() => {
                 let cause = "experimental-enable-v2v3 serves v2 clients, which etcd 3.6 can't";
                 let remedy =
                     "Once they use the v3 API, take that setting out with a null in etcd_settings, and then upgrade.";
-                return self.refuse(Blocker::Upkeep(Problem::new(cause).remedy(remedy)));
+                return self.refuse(Blocker::Maintenance(Problem::new(cause).remedy(remedy)));
             }
             Some(0) => return,
             Some(keys) => format!("the cluster holds {}, counting folders", count(keys, "v2 key")),
             None if facts.data().iter().any(|folder| folder.has_v2_keys) => "the cluster may hold v2 keys".to_owned(),
             None => return,
         };
-        self.refuse(Blocker::Upkeep(Problem::new(format!("{cause}, with which etcd 3.6 doesn't start")).remedy(
+        self.refuse(Blocker::Maintenance(Problem::new(format!("{cause}, with which etcd 3.6 doesn't start")).remedy(
             "Move their clients to the v3 API. Then, with enable-v2 on, delete each with \
              `ETCDCTL_API=2 etcdctl rm --recursive KEY`. `scaleup snapshot FILE` lists them all in FILE.cluster.json.",
         )));

@@ -6,15 +6,15 @@ use crate::etcd::{Feature, Role, Settings, Version, upgrade};
 use crate::model::config_format::flags;
 use crate::model::{Runtime, Unit};
 use crate::pki;
-use crate::plan::membership::classify::Settled;
+use crate::plan::membership::classify::CurrentMember;
 use crate::plan::preflight::member_lists::shared_peer_url;
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
-use crate::spec::Kind;
+use crate::spec::OperationFilter;
 
 impl Planner<'_> {
     /// The settings that must change with the version. Returns `None` if the member can't go there.
-    pub fn settings_for(&mut self, member: &Settled<'_>, to: Version) -> Option<Settings> {
+    pub fn settings_for(&mut self, member: &CurrentMember<'_>, to: Version) -> Option<Settings> {
         let from = member.version;
         let (oldest, newest) = (self.cluster.versions().min(), self.cluster.versions().max());
         let (oldest, newest) = (oldest.unwrap_or(from), newest.unwrap_or(from));
@@ -24,7 +24,7 @@ impl Planner<'_> {
             upgrade::objection(oldest, to, self.usage())
         };
         if let Some((cause, remedy)) = objection {
-            return self.block(Blocker::Upkeep(Problem::new(cause).remedy(remedy)));
+            return self.block(Blocker::Maintenance(Problem::new(cause).remedy(remedy)));
         }
         if to.without_patch() > from {
             self.judge_next_series(member, oldest, to);
@@ -32,7 +32,7 @@ impl Planner<'_> {
         self.translated_settings(member, to)
     }
 
-    pub fn translated_settings(&mut self, member: &Settled<'_>, to: Version) -> Option<Settings> {
+    pub fn translated_settings(&mut self, member: &CurrentMember<'_>, to: Version) -> Option<Settings> {
         let translated = translated(&member.settings, member.version, to, self.usage());
         let remedy = "Put both CAs in one file, and name it twice.";
         let translated = translated.map_err(|why| self.object(member.host.name, why, remedy)).ok()?;
@@ -40,15 +40,16 @@ impl Planner<'_> {
     }
 
     fn usage(&self) -> Usage {
-        let has_v2_keys = self.candidates().iter().flat_map(|host| host.facts.data()).any(|folder| folder.has_v2_keys);
+        let has_v2_keys =
+            self.reachable_hosts().iter().flat_map(|host| host.facts.data()).any(|folder| folder.has_v2_keys);
         // The plan then turns it off before any member restarts.
-        let goes_off = self.wish.auth.is_on == Some(false)
-            && !self.wish.orders.left_out.contains(&Kind::Auth)
+        let goes_off = self.spec.auth.is_on == Some(false)
+            && !self.spec.run_options.left_out.contains(&OperationFilter::Auth)
             && self.cluster.users.iter().any(|users| users.known().is_some());
         Usage { has_authentication: self.has_authentication() && !goes_off, has_v2_keys }
     }
 
-    fn judge_next_series(&mut self, member: &Settled<'_>, oldest: Version, to: Version) {
+    fn judge_next_series(&mut self, member: &CurrentMember<'_>, oldest: Version, to: Version) {
         for version in [oldest, to] {
             if let Some(latest) = upgrade::latest_patch(version).filter(|latest| version < *latest) {
                 let cause = format!("etcd {version} is not the last of its series, which is {latest} or later");
@@ -56,7 +57,7 @@ impl Planner<'_> {
             }
         }
         if let Some(problem) = shared_peer_url(self.cluster) {
-            self.refuse(Blocker::Upkeep(problem));
+            self.refuse(Blocker::Maintenance(problem));
         }
         let host = member.host.name;
         if member.version.has(Feature::StrictFlags) || !to.has(Feature::StrictFlags) {
@@ -65,12 +66,12 @@ impl Planner<'_> {
         // A package's own unit is replaced with it.
         let is_kept = |unit: &&Unit| {
             unit.config_format.is_env_file()
-                && member.wished_runtime() == unit.runtime
+                && member.requested_runtime() == unit.runtime
                 && (unit.runtime != Runtime::Package
                     || unit.own_files.iter().any(|file| flags::has_command(&file.text)))
         };
         if let Some(unit) =
-            member.installation.unit.as_ref().filter(is_kept).filter(|unit| !unit.doubled_settings.is_empty())
+            member.instance.unit.as_ref().filter(is_kept).filter(|unit| !unit.doubled_settings.is_empty())
         {
             let keys = unit.doubled_settings.join(", --");
             let cause = format!("{} passes --{keys} as well as their variables, which etcd 3.4 refuses", unit.name);

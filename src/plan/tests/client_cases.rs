@@ -4,7 +4,7 @@ use super::clients::{add_client, url};
 use super::model::notation::parse;
 use super::*;
 use crate::model::clients::{Program, ProgramKind};
-use crate::spec::Kind;
+use crate::spec::OperationFilter;
 use crate::wording::joined;
 
 const THREE: &str = "h1 [etcd] running voter\nh2 [etcd] running voter\nh3 [etcd] running voter";
@@ -13,22 +13,22 @@ const BLANK: &str = "h1 [etcd] blank host\nh2 [etcd] blank host";
 const LOOPBACK: &str = "http://127.0.0.1:2379";
 const STRANGER: &str = "http://192.0.2.99:2379";
 
-struct Case(Wish, Observation);
+struct Case(ClusterSpec, Observation);
 
 impl Case {
     fn new(model: &str, host: &str, entries: &[&str]) -> Self {
         let model = parse(model);
-        let mut wish = model.wish();
-        for member in wish.members.values_mut() {
+        let mut spec = model.spec();
+        for member in spec.members.values_mut() {
             (member.version, member.data_dir) = (model.version().parse().ok(), Some("/data".into()));
         }
-        let mut observation = model.observation(&wish);
+        let mut observation = model.observation(&spec);
         let entries = entries.iter().map(|entry| (*entry).to_owned()).collect();
-        add_client(&mut wish, &mut observation, host, Program { entries, is_running: true, ..Program::default() });
-        Self(wish, observation)
+        add_client(&mut spec, &mut observation, host, Program { entries, is_running: true, ..Program::default() });
+        Self(spec, observation)
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Wish)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut ClusterSpec)) -> Self {
         change(&mut self.0);
         self
     }
@@ -45,8 +45,8 @@ impl Case {
     }
 
     fn outline(&self) -> String {
-        let label = |job: &Job| format!("{} {}", job.operation(), job.subject());
-        joined(plan(&self.0, &self.1).unwrap().all_jobs().map(label), ", ")
+        let label = |operation: &Operation| format!("{} {}", operation.kind(), operation.subject());
+        joined(plan(&self.0, &self.1).unwrap().all_operations().map(label), ", ")
     }
 
     #[track_caller]
@@ -62,7 +62,7 @@ fn a_client_of_another_cluster_is_moved_only_on_request() {
     for (model, entries) in [(THREE, &[STRANGER][..]), (&foreign, &[&url(3)]), (BLANK, &[STRANGER, &url(0)])] {
         let case = Case::new(model, "app", entries);
         case.is_refused("points at another cluster");
-        assert!(case.with(|wish| wish.orders.moves_clients = true).outline().ends_with("repoint app"));
+        assert!(case.with(|spec| spec.run_options.moves_clients = true).outline().ends_with("repoint app"));
     }
     assert_eq!(Case::new(THREE, "app", &[STRANGER, &url(0)]).outline(), "repoint app");
     let unknown_format =
@@ -81,7 +81,7 @@ fn a_client_may_await_a_new_cluster_but_not_be_serving_without_it() {
 #[test]
 fn loopback_and_the_hosts_own_address_are_one_member() {
     Case::new(REPLACING, "h1", &[LOOPBACK, &url(0)])
-        .with(|wish| wish.orders.left_out = [Kind::Clients].into())
+        .with(|spec| spec.run_options.left_out = [OperationFilter::Clients].into())
         .is_refused("no healthy endpoint");
 }
 
@@ -90,16 +90,17 @@ fn a_stacked_client_keeps_its_member_unless_it_may_list_the_others() {
     assert_eq!(Case::new(REPLACING, "h2", &[LOOPBACK]).outline(), "join h3, remove h1, retire h1");
     let case = Case::new(REPLACING, "h1", &[LOOPBACK]);
     case.is_refused("it lists only loopback");
-    let asked = case.with(|wish| wish.clients.values_mut().for_each(|client| client.lists_all_members = true));
+    let asked = case.with(|spec| spec.clients.values_mut().for_each(|client| client.lists_all_members = true));
     assert_eq!(asked.outline(), "join h3, repoint h1, remove h1, retire h1");
 }
 
 #[test]
 fn an_unseen_client_keeps_a_healthy_member_and_holds_up_no_repair() {
     Case::new(REPLACING, "app", &[]).unseen().is_refused("may be all that a client has");
-    let spared =
-        Case::new(REPLACING, "app", &[]).unseen().with(|wish| wish.orders.spared_clients = ["app".into()].into());
-    assert_eq!(spared.outline(), "join h3, remove h1, retire h1");
+    let outside_limit = Case::new(REPLACING, "app", &[])
+        .unseen()
+        .with(|spec| spec.run_options.clients_outside_limit = ["app".into()].into());
+    assert_eq!(outside_limit.outline(), "join h3, remove h1, retire h1");
     let dead = format!("{THREE}\nh4 [old_etcd] dead voter\nh5 [etcd] blank host");
     assert_eq!(Case::new(&dead, "app", &[]).unseen().outline(), "remove h4, join h5");
     assert_eq!(Case::new(&dead, "app", &[STRANGER]).outline(), "remove h4, join h5");
@@ -109,32 +110,38 @@ fn an_unseen_client_keeps_a_healthy_member_and_holds_up_no_repair() {
 fn a_bootstrap_member_stays_while_a_client_may_list_it() {
     let case = || {
         Case::new(REPLACING, "app", &[&url(0), &url(1)])
-            .with(|wish| wish.leaving.values_mut().for_each(|host| host.is_bootstrap = true))
+            .with(|spec| spec.leaving.values_mut().for_each(|host| host.is_bootstrap = true))
     };
     assert_eq!(case().outline(), "join h3, repoint app, remove h1, retire h1");
     assert_eq!(case().unseen().outline(), "join h3");
-    assert_eq!(case().with(|wish| wish.orders.spared_clients = ["app".into()].into()).outline(), "join h3");
-    case().with(|wish| wish.orders.left_out = [Kind::Clients].into()).is_refused("must move off");
+    assert_eq!(case().with(|spec| spec.run_options.clients_outside_limit = ["app".into()].into()).outline(), "join h3");
+    case().with(|spec| spec.run_options.left_out = [OperationFilter::Clients].into()).is_refused("must move off");
 }
 
 #[test]
 fn only_clients_goes_ahead_where_the_rest_is_blocked() {
     let case = Case::new(&format!("{THREE}\nh4 [etcd] unreachable host"), "app", &[&url(0)]);
     case.is_refused("unreachable");
-    assert_eq!(case.with(|wish| wish.orders.left_out = Kind::left_out(&[Kind::Clients], &[])).outline(), "repoint app");
+    assert_eq!(
+        case.with(|spec| spec.run_options.left_out = OperationFilter::left_out(&[OperationFilter::Clients], &[]))
+            .outline(),
+        "repoint app"
+    );
 }
 
 #[test]
 fn no_cluster_is_created_under_a_client_that_is_skipped_or_unseen() {
     let case = || Case::new(BLANK, "app", &[STRANGER, &url(0)]);
-    case().with(|wish| wish.orders.left_out = [Kind::Clients].into()).is_refused("points at another cluster");
+    case()
+        .with(|spec| spec.run_options.left_out = [OperationFilter::Clients].into())
+        .is_refused("points at another cluster");
     case().unseen().is_refused("can't be seen");
-    assert_eq!(case().unseen().with(|wish| wish.orders.bootstrap = true).outline(), "create h1, create h2");
+    assert_eq!(case().unseen().with(|spec| spec.run_options.bootstrap = true).outline(), "create h1, create h2");
 }
 
 #[test]
 fn a_run_creates_no_second_cluster() {
-    Case::new(BLANK, "app", &[&url(0)]).with(|wish| wish.orders.has_cluster = true).is_refused("etcd");
+    Case::new(BLANK, "app", &[&url(0)]).with(|spec| spec.run_options.has_cluster = true).is_refused("etcd");
 }
 
 #[test]
@@ -148,7 +155,7 @@ fn a_list_that_was_edited_and_never_loaded_is_loaded() {
 fn a_member_that_a_client_cannot_verify_is_no_endpoint_of_its() {
     let [old, new] = [0, 1].map(|time| crate::pki::Authority::generate(time).unwrap().certificate);
     let mut case = Case::new(REPLACING, "app", &[&url(0), &url(1)])
-        .with(|wish| wish.orders.left_out = [Kind::Clients].into())
+        .with(|spec| spec.run_options.left_out = [OperationFilter::Clients].into())
         .with_program(|program| program.tls_files.ca = Some("/ca".into()));
     assert_eq!(case.outline(), "join h3, remove h1, retire h1");
     let Some(Observed::Known(client)) = case.1.clients.get_mut("app") else { unreachable!() };

@@ -9,7 +9,7 @@ use super::model::{Command, Listing, Machine, Model, Seating, Verdict, require};
 use super::*;
 use crate::model::ClientFacts;
 use crate::model::clients::Program;
-use crate::spec::{ClientWish, Kind};
+use crate::spec::{ClientSpec, OperationFilter};
 
 /// One shares a member's host, and one has its own.
 const CLIENT_HOSTS: [&str; 2] = ["h2", "app"];
@@ -40,33 +40,33 @@ pub fn url(at: usize) -> String {
     format!("http://{}:2379", ip(at + 1))
 }
 
-pub fn add_client(wish: &mut Wish, observation: &mut Observation, host: &str, program: Program) {
+pub fn add_client(spec: &mut ClusterSpec, observation: &mut Observation, host: &str, program: Program) {
     let mut facts = ClientFacts { programs: vec![program], ..ClientFacts::default() };
-    facts.host.survey.system.boot = host.into();
-    wish.clients.insert(host.into(), ClientWish::default());
+    facts.host.basic_facts.system.boot = host.into();
+    spec.clients.insert(host.into(), ClientSpec::default());
     observation.clients.insert(host.into(), Observed::Known(facts));
 }
 
 impl State {
     fn plan(&self) -> Result<Plan, Vec<Blocker>> {
-        let mut wish = self.model.wish();
-        wish.orders.left_out = match self.choice {
+        let mut spec = self.model.spec();
+        spec.run_options.left_out = match self.choice {
             Choice::All => BTreeSet::new(),
-            Choice::SkipClients => Kind::left_out(&[], &[Kind::Clients]),
-            Choice::OnlyClients => Kind::left_out(&[Kind::Clients], &[]),
+            Choice::SkipClients => OperationFilter::left_out(&[], &[OperationFilter::Clients]),
+            Choice::OnlyClients => OperationFilter::left_out(&[OperationFilter::Clients], &[]),
         };
-        let mut observation = self.model.observation(&wish);
+        let mut observation = self.model.observation(&spec);
         for (host, client) in CLIENT_HOSTS.into_iter().zip(&self.clients) {
             let (entries, unfinished) =
                 (client.written.iter().copied().map(url).collect(), client.is_marked.then(String::new));
             add_client(
-                &mut wish,
+                &mut spec,
                 &mut observation,
                 host,
                 Program { entries, unfinished, is_running: true, ..Program::default() },
             );
         }
-        plan(&wish, &observation)
+        plan(&spec, &observation)
     }
 
     fn healthy_among(&self, list: impl IntoIterator<Item = usize>) -> usize {
@@ -89,14 +89,17 @@ impl State {
         self.healthy_among(list) < self.fewest() || self.model.command != Command::Plain && self.lacks_a_member()
     }
 
-    fn repoint(&mut self, job: &Repointing, passed: &mut Vec<Self>) -> Verdict {
-        let index = CLIENT_HOSTS.iter().position(|host| *host == job.config.host).unwrap();
+    fn repoint(&mut self, operation: &ClientUpdate, passed: &mut Vec<Self>) -> Verdict {
+        let index = CLIENT_HOSTS.iter().position(|host| *host == operation.config.host).unwrap();
         let list: Vec<usize> =
-            job.endpoints.iter().map(|entry| (0..9).find(|at| url(*at) == *entry).unwrap()).collect();
+            operation.endpoints.iter().map(|entry| (0..9).find(|at| url(*at) == *entry).unwrap()).collect();
         require(self.choice != Choice::SkipClients, "a skipped client is left alone")?;
-        require(job.changes_list == (list != self.clients[index].written), "the plan says whether the list changes")?;
-        require(job.changes_list || self.clients[index].is_marked, "no client restarts for nothing")?;
-        if job.changes_list {
+        require(
+            operation.changes_list == (list != self.clients[index].written),
+            "the plan says whether the list changes",
+        )?;
+        require(operation.changes_list || self.clients[index].is_marked, "no client restarts for nothing")?;
+        if operation.changes_list {
             require(list.iter().all(|at| self.voters().contains(at)), "only voters are listed")?;
             require(self.healthy_among(list.clone()) >= self.fewest(), "a new list names two healthy members")?;
             let stays = |at: &usize| self.model.machines[*at].listing == Listing::Wanted;
@@ -150,30 +153,32 @@ impl State {
                         blockers.iter().all(|blocker| blocker.explain().remedy.is_some()),
                         "a refusal has a remedy",
                     )?;
-                    let is_urgent =
-                        self.model.plan().is_ok_and(|plan| plan.has(Operation::Start) || plan.has(Operation::Recover));
+                    let is_urgent = self
+                        .model
+                        .plan()
+                        .is_ok_and(|plan| plan.has(OperationKind::Start) || plan.has(OperationKind::Recover));
                     return require(!is_urgent, "no client holds up a repair").map(|()| false);
                 }
             };
             let planned = self.model.clone();
-            for job in &plan.jobs {
-                if let Job::Repoint(job) = job {
-                    require(repointed.insert(job.config.host.clone()) || may_repeat, "one restart is enough")?;
-                    self.repoint(job, passed)?;
+            for operation in &plan.operations {
+                if let Operation::Repoint(operation) = operation {
+                    require(repointed.insert(operation.config.host.clone()) || may_repeat, "one restart is enough")?;
+                    self.repoint(operation, passed)?;
                 } else {
                     require(self.choice != Choice::OnlyClients, "no member is touched")?;
-                    let at = place_of(job);
-                    if matches!(job, Job::Remove(_)) && self.healthy_among([at]) == 1 {
+                    let at = place_of(operation);
+                    if matches!(operation, Operation::Remove(_)) && self.healthy_among([at]) == 1 {
                         self.judge_removal(at)?;
                     }
-                    self.model = self.model.carry_out(job, &planned)?.pop().unwrap();
-                    if matches!(job, Job::Join(_)) {
+                    self.model = self.model.carry_out(operation, &planned)?.pop().unwrap();
+                    if matches!(operation, Operation::Join(_)) {
                         self.model.machines[at].listing = Listing::Wanted;
                     }
                 }
                 passed.push(self.clone());
             }
-            if plan.sequel.is_none() {
+            if plan.predicted.is_none() {
                 return self.judge_end(&plan).map(|()| true);
             }
         }

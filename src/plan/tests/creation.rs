@@ -26,32 +26,34 @@ struct Site {
 
 impl Site {
     fn plan(&self) -> Result<Plan, Vec<Blocker>> {
-        let mut wish = self.model.wish();
-        wish.orders.bootstrap = self.vouches;
-        for host in wish.members.values_mut().chain(wish.leaving.values_mut()) {
+        let mut spec = self.model.spec();
+        spec.run_options.bootstrap = self.vouches;
+        for host in spec.members.values_mut().chain(spec.leaving.values_mut()) {
             (host.version, host.data_dir) = (self.model.version().parse().ok(), Some("/data".into()));
         }
-        wish.leaving.values_mut().for_each(|host| host.is_bootstrap = true);
-        let mut observation = self.model.observation(&wish);
+        spec.leaving.values_mut().for_each(|host| host.is_bootstrap = true);
+        let mut observation = self.model.observation(&spec);
         for (n, machine) in self.model.numbered() {
             let (name, is_marked) = (format!("h{n}"), self.marked.contains(&(n - 1)));
             let Some(Observed::Known(facts)) = observation.hosts.get_mut(&name) else { continue };
-            facts.beginnings.creation_mark = is_marked.then(|| "/data/mark".into());
+            facts.create_facts.creation_mark = is_marked.then(|| "/data/mark".into());
             if machine.disk == Disk::Blank && is_marked {
                 let mut unit = member_unit(n);
                 unit.settings.set("initial-cluster-state", "new");
-                facts.survey.installation = Some(Installation { unit: Some(unit), process: None });
-                let seats = observation.cluster.iter_mut().flat_map(|cluster| &mut cluster.seats);
-                seats.filter(|seat| seat.member.name == name).for_each(|seat| seat.member.client_urls.clear());
+                facts.basic_facts.instance = Some(EtcdInstance { unit: Some(unit), process: None });
+                let members = observation.cluster.iter_mut().flat_map(|cluster| &mut cluster.members);
+                members
+                    .filter(|observed| observed.member.name == name)
+                    .for_each(|observed| observed.member.client_urls.clear());
             } else if machine.disk == Disk::Blank && machine.seating == Seating::Voter {
-                facts.beginnings.relics.push("/peer.crt".into());
+                facts.create_facts.leftover_files.push("/peer.crt".into());
             }
         }
-        plan(&wish, &observation)
+        plan(&spec, &observation)
     }
 
     /// Any of the founders may be the first to be marked, to start, or to lose its mark. The last state is the outcome.
-    fn found(&self, founders: &[usize], is_fresh: bool) -> Verdict<Vec<Self>> {
+    fn found(&self, initial_members: &[usize], is_fresh: bool) -> Verdict<Vec<Self>> {
         if is_fresh {
             let machines = || self.model.machines.iter();
             let is_blank = |one: &Machine| !one.is_member() && one.disk == Disk::Blank;
@@ -59,33 +61,43 @@ impl Site {
             require(machines().all(Machine::is_seen) || self.vouches, "an unseen host needs --bootstrap")?;
             let seen = (0..machines().count()).filter(|at| self.model.machines[*at].is_seen());
             let expected: Vec<usize> = if self.has_bootstrap_host { vec![0] } else { seen.collect() };
-            require(founders == expected, "the bootstrap host starts alone, and else all start together")?;
+            require(initial_members == expected, "the bootstrap host starts alone, and else all start together")?;
         }
         let subsets = || {
-            let of = |bits: u32| (0..founders.len()).filter(move |at| bits >> at & 1 == 1).map(|at| founders[at]);
-            (1..1_u32 << founders.len()).map(move |bits| of(bits).collect::<BTreeSet<usize>>())
+            let of = |bits: u32| {
+                (0..initial_members.len()).filter(move |at| bits >> at & 1 == 1).map(|at| initial_members[at])
+            };
+            (1..1_u32 << initial_members.len()).map(move |bits| of(bits).collect::<BTreeSet<usize>>())
         };
         let started = |running: &BTreeSet<usize>| {
-            let mut next = Self { marked: founders.iter().copied().collect(), ..self.clone() };
-            founders.iter().for_each(|at| next.model.machines[*at].seating = Seating::Voter);
+            let mut next = Self { marked: initial_members.iter().copied().collect(), ..self.clone() };
+            initial_members.iter().for_each(|at| next.model.machines[*at].seating = Seating::Voter);
             for at in running {
                 (next.model.machines[*at].disk, next.model.machines[*at].is_running) = (Disk::Own, true);
             }
             next
         };
         let marking = subsets().filter(|_| is_fresh).map(|marked| Self { marked, ..self.clone() });
-        let all = started(&founders.iter().copied().collect());
+        let all = started(&initial_members.iter().copied().collect());
         let unmarking = subsets().map(|done| Self { marked: &all.marked - &done, ..all.clone() });
         Ok(marking.chain(subsets().map(|running| started(&running))).chain(unmarking).collect())
     }
 
-    fn carry_out(&self, job: &Job, planned: &Self) -> Verdict<Vec<Self>> {
-        let (at, model) = (place_of(job), &self.model);
-        if matches!(job, Job::Remove(_)) && self.has_bootstrap_host && at == 0 && model.machines[0].disk == Disk::Own {
+    fn carry_out(&self, operation: &Operation, planned: &Self) -> Verdict<Vec<Self>> {
+        let (at, model) = (place_of(operation), &self.model);
+        if matches!(operation, Operation::Remove(_))
+            && self.has_bootstrap_host
+            && at == 0
+            && model.machines[0].disk == Disk::Own
+        {
             let is_lacking = model.any(|one| one.is_wanted() && !model.is_healthy(one));
             require(!is_lacking, "the bootstrap member leaves only when all the wanted are healthy voters")?;
         }
-        Ok(model.carry_out(job, &planned.model)?.into_iter().map(|model| Self { model, ..self.clone() }).collect())
+        Ok(model
+            .carry_out(operation, &planned.model)?
+            .into_iter()
+            .map(|model| Self { model, ..self.clone() })
+            .collect())
     }
 
     /// The states that a run passes, or nothing if it is refused.
@@ -97,15 +109,15 @@ impl Site {
                 Ok(plan) => plan,
                 Err(blockers) => return require_remedies(&blockers).map(|()| None),
             };
-            let creates = |job: &&Job| matches!(job, Job::Create(_));
-            let founders: Vec<usize> = plan.jobs.iter().filter(creates).map(place_of).collect();
-            if let Some(first) = plan.jobs.iter().find(creates).and_then(Job::join) {
-                states.extend(planned.found(&founders, !first.is_registered)?);
+            let creates = |operation: &&Operation| matches!(operation, Operation::Create(_));
+            let initial_members: Vec<usize> = plan.operations.iter().filter(creates).map(place_of).collect();
+            if let Some(first) = plan.operations.iter().find(creates).and_then(Operation::join) {
+                states.extend(planned.found(&initial_members, !first.is_registered)?);
             }
-            for job in plan.jobs.iter().filter(|job| !creates(job)) {
-                states.extend(states.last().unwrap().carry_out(job, &planned)?);
+            for operation in plan.operations.iter().filter(|operation| !creates(operation)) {
+                states.extend(states.last().unwrap().carry_out(operation, &planned)?);
             }
-            if plan.sequel.is_none() {
+            if plan.predicted.is_none() {
                 return states.last().unwrap().judge_end(&plan).map(|()| Some(states));
             }
         }

@@ -4,7 +4,7 @@ use super::model::oracle::can_decide;
 use super::*;
 use crate::etcd::wal::{Log, Position};
 use crate::model::{DataFolder, HoldId, HoldRecord, HoldStage};
-use crate::spec::DrainWish;
+use crate::spec::PdbSpec;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Voter {
@@ -31,52 +31,52 @@ impl World {
     }
 
     fn seen(&self) -> Observation {
-        let cluster = Cluster { id: ClusterId(1), seats: self.seats.clone(), ..Cluster::default() };
+        let cluster = Cluster { id: ClusterId(1), members: self.members.clone(), ..Cluster::default() };
         let facts =
             |name: &String| self.hosts.get(name).cloned().ok_or_else(|| Problem::new("unreachable").at(name)).into();
-        let hosts = self.wish.hosts().map(|(name, _)| (name.clone(), facts(name))).collect();
+        let hosts = self.spec.hosts().map(|(name, _)| (name.clone(), facts(name))).collect();
         Observation { hosts, cluster: Ok(cluster), authorities: Vec::new(), clients: BTreeMap::new() }
     }
 
     fn ail(&mut self, n: usize) {
-        self.seats[n - 1].answer = Observed::Unknown(Problem::new("stopped"));
+        self.members[n - 1].answer = Observed::Unknown(Problem::new("stopped"));
     }
 
     /// Stopped, with a log that lets it be started.
     fn halt(&mut self, n: usize) {
         self.ail(n);
-        let members = self.seats.iter().map(|seat| seat.member.clone()).collect();
+        let members = self.members.iter().map(|observed| observed.member.clone()).collect();
         let log = Log::of_members(ClusterId(1), MemberId(n as u64), Position { term: 1, index: 9 }, members);
         let facts = self.host(&format!("h{n}"));
         facts.log = Some(Ok(log));
         let folder = DataFolder { path: "/data".into(), ..Default::default() };
-        facts.inspection.as_mut().unwrap().data = vec![folder];
+        facts.disk_facts.as_mut().unwrap().data = vec![folder];
     }
 
     /// By an operator who has another name for the host. Only one host keeps it.
     fn hold(&mut self, n: usize, awaits_reboot: bool) {
-        let record = HoldRecord::new("theirs", Some(&self.seats[n - 1].member), Some(String::new()), awaits_reboot);
+        let record = HoldRecord::new("theirs", Some(&self.members[n - 1].member), Some(String::new()), awaits_reboot);
         if let Some(keeper) = self.hosts.values_mut().last() {
-            keeper.survey.holds.records.insert(id(n), Some(record));
+            keeper.basic_facts.holds.records.insert(id(n), Some(record));
         }
     }
 
     fn advance(&mut self, n: usize, stage: HoldStage) {
-        self.host("h2").survey.holds.stages.push((id(n), stage));
+        self.host("h2").basic_facts.holds.stages.push((id(n), stage));
     }
 
     fn awaited(&self) -> Vec<Awaited> {
         Holds::of(&self.seen()).standing.iter().map(|hold| hold.awaited).collect()
     }
 
-    fn ruling(&self, request: Request<'_>) -> Ruling {
+    fn verdict(&self, request: Request<'_>) -> GuardVerdict {
         rule(request, &self.seen()).unwrap()
     }
 
     fn under_holds(&self, own: &[HoldId]) -> String {
         match respect_holds(self.plan(), &self.seen(), own) {
             Ok(plan) => crate::wording::joined(
-                plan.all_jobs().map(|job| format!("{} {}", job.operation(), job.subject())),
+                plan.all_operations().map(|operation| format!("{} {}", operation.kind(), operation.subject())),
                 ", ",
             ),
             Err(blockers) => crate::wording::joined(blockers.iter().map(Blocker::explain), "; "),
@@ -87,13 +87,13 @@ impl World {
 /// Every voter in every condition, held or not; asked of each of them, of a learner and of a host that is no member.
 #[test]
 fn a_host_may_go_down_exactly_when_the_oracle_finds_quorum_without_it_and_the_held() {
-    let mut rulings = 0;
+    let mut verdicts = 0;
     for size in 1..=5 {
         for code in 0..8_usize.pow(size as u32) {
             let states: Vec<(Voter, bool)> =
                 (0..size).map(|n| code >> (3 * n)).map(|bits| (VOTERS[bits & 3], bits & 4 != 0)).collect();
             let mut world = World::of_size(size + 1, 1);
-            world.seats[size].member.is_learner = true;
+            world.members[size].member.is_learner = true;
             for (n, (voter, is_held)) in (1..).zip(&states) {
                 if matches!(voter, Voter::Stopped | Voter::Dead) {
                     world.ail(n);
@@ -115,34 +115,34 @@ fn a_host_may_go_down_exactly_when_the_oracle_finds_quorum_without_it_and_the_he
                 };
                 let up: Vec<bool> = states.iter().enumerate().map(stays).collect();
                 let is_taken = states.get(target).is_some_and(|(_, is_held)| *is_held);
-                let ruling = rule(request(&format!("h{}", target + 1)), &observation).unwrap();
+                let verdict = rule(request(&format!("h{}", target + 1)), &observation).unwrap();
                 let expected = sees_every_hold && !is_taken && can_decide(&up);
-                assert_eq!(ruling.may_go_down, expected, "h{} of {states:?}", target + 1);
-                assert!(ruling.objections.iter().all(|objection| objection.remedy.is_some()));
-                assert!(!expected || up[ruling.heir.unwrap().0 as usize - 1], "the heir stays up");
-                assert_eq!(ruling.is_final, size <= 2 && target < size);
-                rulings += 1;
+                assert_eq!(verdict.may_go_down, expected, "h{} of {states:?}", target + 1);
+                assert!(verdict.objections.iter().all(|objection| objection.remedy.is_some()));
+                assert!(!expected || up[verdict.heir.unwrap().0 as usize - 1], "the heir stays up");
+                assert_eq!(verdict.is_final, size <= 2 && target < size);
+                verdicts += 1;
             }
         }
     }
-    assert_eq!(rulings, 256_792);
+    assert_eq!(verdicts, 256_792);
 }
 
 #[test]
 fn a_hold_stands_until_its_command_has_ended_its_host_has_rebooted_and_its_member_is_healthy() {
     let mut world = World::of_size(3, 0);
     world.hold(1, true);
-    world.host("h1").survey.system.boot = "second".into();
+    world.host("h1").basic_facts.system.boot = "second".into();
     assert_eq!(world.awaited(), [Awaited::Command]);
 
-    world.host("h1").survey.system.boot.clear();
+    world.host("h1").basic_facts.system.boot.clear();
     world.advance(1, HoldStage::Ended);
     assert_eq!(world.awaited(), [Awaited::Reboot]);
 
-    world.host("h1").survey.system.boot = "second".into();
-    world.host("h1").survey.holds.is_stopping = true;
+    world.host("h1").basic_facts.system.boot = "second".into();
+    world.host("h1").basic_facts.holds.is_stopping = true;
     assert_eq!(world.awaited(), [Awaited::Health]);
-    world.host("h1").survey.holds.is_stopping = false;
+    world.host("h1").basic_facts.holds.is_stopping = false;
     assert_eq!((world.awaited(), Holds::of(&world.seen()).lapsed), (vec![], vec![id(1)]));
 
     world.ail(1);
@@ -161,7 +161,7 @@ fn a_release_outranks_a_stale_copy_and_is_remembered_while_there_can_be_one() {
     let forgettable = |world: &World| Holds::of(&world.seen()).forgettable;
     assert_eq!((world.awaited(), forgettable(&world)), (vec![], vec![]));
 
-    world.host("h3").survey.holds.records.clear();
+    world.host("h3").basic_facts.holds.records.clear();
     assert_eq!(forgettable(&world), [id(1)]);
     world.kill("h3");
     assert_eq!(forgettable(&world), []);
@@ -171,12 +171,12 @@ fn a_release_outranks_a_stale_copy_and_is_remembered_while_there_can_be_one() {
 fn a_hold_follows_a_member_that_is_rebuilt_and_one_that_cannot_be_read_stops_everything() {
     let mut world = World::of_size(3, 0);
     world.hold(1, false);
-    world.seats[0].member.id = MemberId(9);
-    assert_eq!(world.ruling(request("h2")).held, ["h1"]);
+    world.members[0].member.id = MemberId(9);
+    assert_eq!(world.verdict(request("h2")).held, ["h1"]);
 
     let mut world = World::of_size(5, 1);
-    world.host("h2").survey.holds.records.insert(id(7), None);
-    assert!(!world.ruling(request("h1")).may_go_down);
+    world.host("h2").basic_facts.holds.records.insert(id(7), None);
+    assert!(!world.verdict(request("h1")).may_go_down);
     assert!(world.under_holds(&[]).contains("7.json is a guard's hold that can't be read"));
 }
 
@@ -184,10 +184,10 @@ fn a_hold_follows_a_member_that_is_rebuilt_and_one_that_cannot_be_read_stops_eve
 fn only_its_own_or_a_dead_guards_host_is_held_twice_and_no_guard_queues_behind_itself() {
     let (mut world, ours) = (World::of_size(3, 0), [id(1)]);
     world.hold(1, false);
-    assert!(world.ruling(Request { takes_hold: false, ..request("h1") }).may_go_down);
-    assert!(world.ruling(Request { own: &ours, ..request("h1") }).may_go_down);
-    assert!(world.ruling(Request { abandoned: &ours, ..request("h1") }).may_go_down);
-    let [nested, queued] = [&ours[..], &[]].map(|own| world.ruling(Request { own, ..request("h2") }));
+    assert!(world.verdict(Request { takes_hold: false, ..request("h1") }).may_go_down);
+    assert!(world.verdict(Request { own: &ours, ..request("h1") }).may_go_down);
+    assert!(world.verdict(Request { abandoned: &ours, ..request("h1") }).may_go_down);
+    let [nested, queued] = [&ours[..], &[]].map(|own| world.verdict(Request { own, ..request("h2") }));
     assert_eq!([nested.may_go_down, nested.is_final, queued.may_go_down, queued.is_final], [false, true, false, false]);
 }
 
@@ -195,23 +195,23 @@ fn only_its_own_or_a_dead_guards_host_is_held_twice_and_no_guard_queues_behind_i
 fn an_unseen_host_is_not_rebooted_nor_taken_for_no_member() {
     let mut world = World::of_size(5, 0);
     world.hosts.remove("h5");
-    assert!(world.ruling(request("h5")).may_go_down);
-    assert!(!world.ruling(Request { reboots: true, ..request("h5") }).may_go_down);
-    world.seats[4].host = None;
-    assert!(world.ruling(request("h5")).objections[0].cause.contains("could be a voter"));
+    assert!(world.verdict(request("h5")).may_go_down);
+    assert!(!world.verdict(Request { reboots: true, ..request("h5") }).may_go_down);
+    world.members[4].host = None;
+    assert!(world.verdict(request("h5")).objections[0].cause.contains("could be a voter"));
 
     // A second name for a voter's machine is unseen, while every voter has a host.
     let mut world = World::of_size(3, 1);
     world.hosts.remove("h4");
-    assert!(world.ruling(request("h4")).objections[0].cause.contains("could be a voter"));
+    assert!(world.verdict(request("h4")).objections[0].cause.contains("could be a voter"));
 }
 
 #[test]
 fn two_voters_are_no_final_refusal_while_another_guard_holds_a_host_that_may_join() {
     let mut world = World::of_size(3, 0);
     world.hold(3, false);
-    world.seats.pop();
-    let [queued, nested] = [&[][..], &[id(3)]].map(|own| world.ruling(Request { own, ..request("h1") }));
+    world.members.pop();
+    let [queued, nested] = [&[][..], &[id(3)]].map(|own| world.verdict(Request { own, ..request("h1") }));
     assert_eq!([queued.may_go_down, queued.is_final, nested.is_final], [false, false, true]);
 }
 
@@ -245,14 +245,14 @@ fn under_a_hold_a_changing_run_only_starts_the_other_members() {
 fn the_drain_guard_is_sized_by_the_voters_and_probes_a_plain_loopback_listener_that_all_have() {
     let guard = |version: &str, listeners: &[&str]| {
         let mut world = World::new(&vec![version; listeners.len() + 1], 0);
-        world.seats[listeners.len()].member.is_learner = true;
+        world.members[listeners.len()].member.is_learner = true;
         for (n, urls) in (1..).zip(listeners) {
-            let (name, answer) = (format!("h{n}"), world.seats[n - 1].answer.clone());
+            let (name, answer) = (format!("h{n}"), world.members[n - 1].answer.clone());
             world.unit(&name).settings.set("listen-metrics-urls", urls);
-            world.host(&name).survey.system.hostname = format!("Node-{n}");
+            world.host(&name).basic_facts.system.hostname = format!("Node-{n}");
             world.host(&name).answer = Some(answer);
         }
-        drain_guard(&DrainWish::default(), &world.seen()).map_err(|problems| problems[0].to_string())
+        drain_guard(&PdbSpec::default(), &world.seen()).map_err(|problems| problems[0].to_string())
     };
     let usual = "http://127.0.0.1:2381";
     let made =

@@ -15,7 +15,7 @@ fn with(key: &str, values: [&str; 2]) -> World {
 fn a_listener_on_every_address_is_inherited_unless_the_inventory_names_one() {
     let mut world = with("listen-client-urls", ["http://0.0.0.0:2379"; 2]);
     assert_eq!(world.newcomer().client.listen_urls, ["http://0.0.0.0:2379"]);
-    world.wish.members.get_mut("h3").unwrap().ip = Some(ip(3));
+    world.spec.members.get_mut("h3").unwrap().ip = Some(ip(3));
     assert_eq!(world.newcomer().client.listen_urls, ["http://192.0.2.3:2379", "http://127.0.0.1:2379"]);
 }
 
@@ -34,21 +34,21 @@ fn only_what_every_member_serves_is_inherited() {
 #[test]
 fn a_file_is_copied_from_a_member_that_has_it() {
     let mut world = with("peer-crl-file", ["/crl/h1.der", "/crl/h2.der"]);
-    world.host("h1").companions.missing_files = vec!["peer-crl-file".into()];
+    world.host("h1").installer_files.missing_files = vec!["peer-crl-file".into()];
     let copy = world.newcomer().inheritance.copies.remove(0);
     let crate::plan::FileSource::Member { host, path } = copy.source else { panic!("{copy:?}") };
     assert_eq!([host, path, copy.path], ["h2", "/crl/h2.der", "/crl/h3.der"]);
-    world.host("h2").companions.missing_files = vec!["peer-crl-file".into()];
+    world.host("h2").installer_files.missing_files = vec!["peer-crl-file".into()];
     assert!(world.refusal().contains("which is missing"));
-    world.wish.members.get_mut("h3").unwrap().settings.set("peer-crl-file", "");
+    world.spec.members.get_mut("h3").unwrap().settings.set("peer-crl-file", "");
     assert_eq!(world.newcomer().settings.get("peer-crl-file"), None);
 }
 
 #[test]
 fn a_container_never_gets_a_whole_system_folder_for_its_log() {
     let mut world = with("wal-dir", ["/var/lib/etcd-wal"; 2]);
-    world.host("h3").survey.system.engines = vec![(Runtime::Podman, "/bin/podman".into())];
-    world.wish.members.get_mut("h3").unwrap().runtime = Some(crate::spec::RuntimeWish::AnyContainer);
+    world.host("h3").basic_facts.system.engines = vec![(Runtime::Podman, "/bin/podman".into())];
+    world.spec.members.get_mut("h3").unwrap().runtime = Some(crate::spec::RuntimeSpec::AnyContainer);
     let config = world.newcomer();
     assert_eq!(config.settings.get("wal-dir"), Some("/var/lib/etcd-wal/wal"));
     assert_eq!(config.extra_mounts().iter().map(|mount| &mount.path).collect::<Vec<_>>(), ["/var/lib/etcd-wal"]);

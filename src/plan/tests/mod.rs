@@ -19,14 +19,16 @@ use std::net::IpAddr;
 
 use super::*;
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Role, Status};
-use crate::model::{BACKUP_ROOT, HostFacts, Inspection, Installation, Observed, PackageManager, Runtime, Seat, Unit};
-use crate::spec::MemberWish;
+use crate::model::{
+    BACKUP_ROOT, DiskFacts, EtcdInstance, HostFacts, Observed, ObservedMember, PackageManager, Runtime, Unit,
+};
+use crate::spec::MemberSpec;
 
 struct World {
-    wish: Wish,
+    spec: ClusterSpec,
     hosts: BTreeMap<String, HostFacts>,
-    seats: Vec<Seat>,
-    accused: BTreeSet<MemberId>,
+    members: Vec<ObservedMember>,
+    corrupt_alarm_members: BTreeSet<MemberId>,
 }
 
 fn ip(n: usize) -> IpAddr {
@@ -36,12 +38,12 @@ fn ip(n: usize) -> IpAddr {
 /// It has a route to the first `peers` hosts.
 fn blank_host(n: usize, peers: usize) -> HostFacts {
     let mut facts = HostFacts::default();
-    facts.survey.system.addresses = vec![ip(n)];
-    facts.survey.system.package_manager = Some(PackageManager::Dnf);
-    facts.inspection = Some(Inspection {
+    facts.basic_facts.system.addresses = vec![ip(n)];
+    facts.basic_facts.system.package_manager = Some(PackageManager::Dnf);
+    facts.disk_facts = Some(DiskFacts {
         free_bytes: ["/data", BACKUP_ROOT].map(|path| (path.to_owned(), u64::MAX)).into(),
         sources: (1..=peers).map(|peer| (ip(peer).into(), ip(n))).collect(),
-        ..Inspection::default()
+        ..DiskFacts::default()
     });
     facts
 }
@@ -61,20 +63,24 @@ fn member_unit(n: usize) -> Unit {
 impl World {
     /// A plaintext member for each version, then blank hosts.
     fn new(versions: &[&str], newcomers: usize) -> Self {
-        let mut world =
-            Self { wish: Wish::default(), hosts: BTreeMap::new(), seats: Vec::new(), accused: BTreeSet::new() };
+        let mut world = Self {
+            spec: ClusterSpec::default(),
+            hosts: BTreeMap::new(),
+            members: Vec::new(),
+            corrupt_alarm_members: BTreeSet::new(),
+        };
         for n in 1..=versions.len() + newcomers {
             world.hosts.insert(format!("h{n}"), blank_host(n, versions.len()));
-            world.wish.members.insert(format!("h{n}"), MemberWish::default());
+            world.spec.members.insert(format!("h{n}"), MemberSpec::default());
         }
-        versions.iter().enumerate().for_each(|(index, version)| world.seat(index + 1, version));
+        versions.iter().enumerate().for_each(|(index, version)| world.observed(index + 1, version));
         world
     }
 
-    fn seat(&mut self, n: usize, version: &str) {
+    fn observed(&mut self, n: usize, version: &str) {
         let (name, id) = (format!("h{n}"), MemberId(n as u64));
         let [client, peer] = [2379, 2380].map(|port| format!("http://{}:{port}", ip(n)));
-        self.host(&name).survey.installation = Some(Installation { unit: Some(member_unit(n)), process: None });
+        self.host(&name).basic_facts.instance = Some(EtcdInstance { unit: Some(member_unit(n)), process: None });
         let status = Status {
             cluster: ClusterId(1),
             member: id,
@@ -84,11 +90,11 @@ impl World {
         };
         let member =
             Member { id, name: name.clone(), peer_urls: vec![peer], client_urls: vec![client], is_learner: false };
-        self.seats.push(Seat {
+        self.members.push(ObservedMember {
             member,
             host: Some(name),
-            answer: Observed::Known(Answer { status, members: Vec::new(), ailment: None, is_denied: false }),
-            fingerprint: None,
+            answer: Observed::Known(Answer { status, members: Vec::new(), unhealthy_reason: None, is_denied: false }),
+            kv_hash: None,
             may_be_well: false,
             has_confirmed_record: false,
         });
@@ -99,23 +105,23 @@ impl World {
     }
 
     fn unit(&mut self, name: &str) -> &mut Unit {
-        self.host(name).survey.installation.as_mut().unwrap().unit.as_mut().unwrap()
+        self.host(name).basic_facts.instance.as_mut().unwrap().unit.as_mut().unwrap()
     }
 
     fn plan(&self) -> Result<Plan, Vec<Blocker>> {
-        let alarms = self.seats.iter().filter_map(|seat| seat.fingerprint).map(|_| Alarm::Corrupt).collect();
+        let alarms = self.members.iter().filter_map(|observed| observed.kv_hash).map(|_| Alarm::Corrupt).collect();
         let cluster = Cluster {
             id: ClusterId(1),
-            accused: self.accused.clone(),
-            seats: self.seats.clone(),
+            corrupt_alarm_members: self.corrupt_alarm_members.clone(),
+            members: self.members.clone(),
             alarms: Some(Observed::Known(alarms)),
             ..Cluster::default()
         };
         let facts =
             |name: &String| self.hosts.get(name).cloned().ok_or_else(|| Problem::new("unreachable").at(name)).into();
-        let hosts = self.wish.hosts().map(|(name, _)| (name.clone(), facts(name))).collect();
+        let hosts = self.spec.hosts().map(|(name, _)| (name.clone(), facts(name))).collect();
         plan(
-            &self.wish,
+            &self.spec,
             &Observation { hosts, cluster: Ok(cluster), authorities: Vec::new(), clients: BTreeMap::new() },
         )
     }
@@ -123,23 +129,26 @@ impl World {
     /// Its host can't be reached, and its etcd doesn't answer.
     fn kill(&mut self, name: &str) {
         self.hosts.remove(name);
-        let seat = self.seats.iter_mut().find(|seat| seat.name() == name).unwrap();
-        seat.answer = Observed::Unknown(Problem::new("unreachable"));
+        let observed = self.members.iter_mut().find(|observed| observed.name() == name).unwrap();
+        observed.answer = Observed::Unknown(Problem::new("unreachable"));
     }
 
     fn dismiss(&mut self, name: &str) {
-        self.wish.leaving.extend(self.wish.members.remove_entry(name));
+        self.spec.leaving.extend(self.spec.members.remove_entry(name));
     }
 
     fn outline(&self) -> String {
         crate::wording::joined(
-            self.plan().unwrap().all_jobs().map(|job| format!("{} {}", job.operation(), job.subject())),
+            self.plan()
+                .unwrap()
+                .all_operations()
+                .map(|operation| format!("{} {}", operation.kind(), operation.subject())),
             ", ",
         )
     }
 
     fn joins(&self) -> Vec<Join> {
-        self.plan().unwrap().jobs.iter().filter_map(Job::join).cloned().collect()
+        self.plan().unwrap().operations.iter().filter_map(Operation::join).cloned().collect()
     }
 
     fn newcomer(&self) -> MemberConfig {

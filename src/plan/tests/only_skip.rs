@@ -6,42 +6,44 @@ use super::model::invariants::place_of;
 use super::model::run::run;
 use super::model::start_states::Sweep;
 use super::model::{Command, Listing, Model, Verdict, require};
-use crate::plan::{Job, plan};
-use crate::spec::Kind;
+use crate::plan::{Operation, plan};
+use crate::spec::OperationFilter;
 
-const KINDS: [Kind; 4] = [Kind::Start, Kind::Convert, Kind::Join, Kind::Remove];
+const KINDS: [OperationFilter; 4] =
+    [OperationFilter::Start, OperationFilter::Convert, OperationFilter::Join, OperationFilter::Remove];
 
-fn kind_of(job: &Job) -> Kind {
-    match job {
-        Job::Start(_) => Kind::Start,
-        Job::Convert(_) => Kind::Convert,
-        Job::Join(_) => Kind::Join,
-        _ => Kind::Remove,
+fn kind_of(operation: &Operation) -> OperationFilter {
+    match operation {
+        Operation::Start(_) => OperationFilter::Start,
+        Operation::Convert(_) => OperationFilter::Convert,
+        Operation::Join(_) => OperationFilter::Join,
+        _ => OperationFilter::Remove,
     }
 }
 
 /// False if it was refused.
-fn run_without(start: &Model, left_out: &BTreeSet<Kind>) -> Verdict<bool> {
+fn run_without(start: &Model, left_out: &BTreeSet<OperationFilter>) -> Verdict<bool> {
     let (mut model, mut joined) = (start.clone(), Vec::new());
     for _part in 0..2 {
-        let mut wish = model.wish();
-        wish.orders.left_out = left_out.clone();
-        let plan = match plan(&wish, &model.observation(&wish)) {
+        let mut spec = model.spec();
+        spec.run_options.left_out = left_out.clone();
+        let plan = match plan(&spec, &model.observation(&spec)) {
             Ok(plan) => plan,
             Err(blockers) => {
                 let has_remedies = !blockers.is_empty() && blockers.iter().all(|one| one.explain().remedy.is_some());
-                let is_due =
-                    model.plan().map_or(true, |all| all.all_jobs().any(|job| left_out.contains(&kind_of(job))));
+                let is_due = model
+                    .plan()
+                    .map_or(true, |all| all.all_operations().any(|operation| left_out.contains(&kind_of(operation))));
                 return require(has_remedies && is_due, "a refusal has a cause and a remedy").map(|()| false);
             }
         };
         let planned = model.clone();
-        for job in &plan.jobs {
-            require(!left_out.contains(&kind_of(job)), "nothing runs that was left out")?;
-            model = model.carry_out(job, &planned)?.pop().unwrap();
-            joined.extend(job.join().map(|_| place_of(job)));
+        for operation in &plan.operations {
+            require(!left_out.contains(&kind_of(operation)), "nothing runs that was left out")?;
+            model = model.carry_out(operation, &planned)?.pop().unwrap();
+            joined.extend(operation.join().map(|_| place_of(operation)));
         }
-        if plan.sequel.is_none() {
+        if plan.predicted.is_none() {
             // The next command no longer names the hosts that have been rebuilt.
             joined.iter().for_each(|at| model.machines[*at].listing = Listing::Wanted);
             let healthy = |model: &Model| model.count(|machine| model.is_healthy(machine));

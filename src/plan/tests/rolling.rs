@@ -7,7 +7,7 @@ use super::model::{Listing, Machine, Model, Verdict, require};
 use super::*;
 use crate::etcd::Version;
 use crate::model::Rolling;
-use crate::spec::{Chore, Purpose};
+use crate::spec::{Maintenance, Purpose};
 
 const CONDITIONS: [&str; 5] =
     ["running voter", "stopped voter", "dead voter", "running voter without SSH", "running learner"];
@@ -42,30 +42,31 @@ struct State {
 
 impl State {
     fn plan(&self) -> Result<Plan, Vec<Blocker>> {
-        let (mut wish, next) = (self.model.wish(), self.model.version().parse::<Version>().unwrap().next_series());
+        let (mut spec, next) = (self.model.spec(), self.model.version().parse::<Version>().unwrap().next_series());
         let next = if self.model.has_learners { Version::new(5, 33) } else { next };
-        wish.orders.chore = [(Aim::Restart, Chore::Restart), (Aim::Defrag, Chore::Defrag)]
+        spec.run_options.maintenance = [(Aim::Restart, Maintenance::Restart), (Aim::Defrag, Maintenance::Defrag)]
             .into_iter()
-            .find_map(|(aim, chore)| (aim == self.aim).then_some(chore));
-        for host in wish.members.values_mut() {
+            .find_map(|(aim, maintenance)| (aim == self.aim).then_some(maintenance));
+        for host in spec.members.values_mut() {
             host.version = (self.aim == Aim::Upgrade).then_some(next);
             host.settings = (self.aim == Aim::Setting).then(|| ("max-wals".into(), "9".into())).into_iter().collect();
         }
-        let mut observation = self.model.observation(&wish);
+        let mut observation = self.model.observation(&spec);
         for (at, phase) in self.phases.iter().enumerate() {
             let name = format!("h{}", at + 1);
-            let seats = observation.cluster.iter_mut().flat_map(|cluster| &mut cluster.seats);
-            for seat in seats.filter(|seat| seat.name() == name && self.aim == Aim::Upgrade && *phase > Phase::Written)
+            let members = observation.cluster.iter_mut().flat_map(|cluster| &mut cluster.members);
+            for observed in members
+                .filter(|observed| observed.name() == name && self.aim == Aim::Upgrade && *phase > Phase::Written)
             {
-                if let Observed::Known(answer) = &mut seat.answer {
+                if let Observed::Known(answer) = &mut observed.answer {
                     answer.status.version = next;
                 }
             }
             let Some(Observed::Known(facts)) = observation.hosts.get_mut(&name) else { continue };
-            let process = Rolling::process_in(&facts.survey).filter(|_| *phase == Phase::Written);
+            let process = Rolling::process_in(&facts.basic_facts).filter(|_| *phase == Phase::Written);
             let mark = Rolling { member_id: MemberId(at as u64 + 1), process, ..Rolling::default() };
             facts.rolling = matches!(phase, Phase::Written | Phase::Switched).then_some(mark);
-            let found = facts.survey.installation.as_mut().unwrap();
+            let found = facts.basic_facts.instance.as_mut().unwrap();
             let written = found.unit.iter_mut().map(|unit| &mut unit.settings).filter(|_| *phase > Phase::Old);
             let running =
                 found.process.iter_mut().map(|process| &mut process.settings).filter(|_| *phase > Phase::Written);
@@ -74,7 +75,7 @@ impl State {
                 .filter(|_| self.aim == Aim::Setting)
                 .for_each(|settings| settings.set("max-wals", 9));
         }
-        plan(&wish, &observation)
+        plan(&spec, &observation)
     }
 
     fn at(&self, at: usize, phase: Phase, is_running: bool) -> Self {
@@ -95,24 +96,26 @@ impl State {
     }
 
     /// The states that a job passes. The last is its outcome.
-    fn carry_out(&self, job: &Job, plan: &Plan, planned: &Self) -> Verdict<Vec<Self>> {
-        let at = place_of(job);
-        match job {
-            Job::Stage(_) => Ok(vec![self.clone()]),
-            Job::Defrag(one) => self.judge_outage(at, one.pauses_writes).map(|()| vec![self.at(at, Phase::New, true)]),
-            Job::Roll(roll) => {
+    fn carry_out(&self, operation: &Operation, plan: &Plan, planned: &Self) -> Verdict<Vec<Self>> {
+        let at = place_of(operation);
+        match operation {
+            Operation::Stage(_) => Ok(vec![self.clone()]),
+            Operation::Defrag(one) => {
+                self.judge_outage(at, one.pauses_writes).map(|()| vec![self.at(at, Phase::New, true)])
+            }
+            Operation::Roll(roll) => {
                 self.judge_outage(at, roll.pauses_writes && roll.takes_snapshot)?;
                 require(
                     self.phases[at] == Phase::Old || roll.purpose == Purpose::Restart,
                     "no member restarts for nothing",
                 )?;
-                let earlier = || plan.jobs.iter().take_while(|other| !std::ptr::eq(*other, job));
-                let rolls = plan.jobs.iter().filter(|other| matches!(other, Job::Roll(_))).count();
-                let turn = earlier().filter(|other| matches!(other, Job::Roll(_))).count();
+                let earlier = || plan.operations.iter().take_while(|other| !std::ptr::eq(*other, operation));
+                let rolls = plan.operations.iter().filter(|other| matches!(other, Operation::Roll(_))).count();
+                let turn = earlier().filter(|other| matches!(other, Operation::Roll(_))).count();
                 require(at != 0 || turn + 1 == rolls, "the leader goes last")?;
                 if self.aim == Aim::Upgrade {
                     require(
-                        earlier().filter(|other| matches!(other, Job::Stage(_))).count() == rolls,
+                        earlier().filter(|other| matches!(other, Operation::Stage(_))).count() == rolls,
                         "all are staged first",
                     )?;
                     require(turn > 0 || roll.takes_snapshot, "a snapshot comes first")?;
@@ -121,7 +124,7 @@ impl State {
                     [(Phase::Written, true), (Phase::Switched, false), (Phase::Switched, true), (Phase::New, true)];
                 Ok(steps.map(|(phase, is_running)| self.at(at, phase, is_running)).into())
             }
-            Job::Settle(one) => {
+            Operation::Settle(one) => {
                 let (phase, machine) = (self.phases[at], &self.model.machines[at]);
                 require(
                     !one.restarts || !self.model.is_healthy(machine),
@@ -136,7 +139,7 @@ impl State {
             }
             _ => Ok(self
                 .model
-                .carry_out(job, &planned.model)?
+                .carry_out(operation, &planned.model)?
                 .into_iter()
                 .map(|model| Self { model, ..self.clone() })
                 .collect()),
@@ -152,13 +155,17 @@ impl State {
                 Ok(plan) => plan,
                 Err(blockers) => return require_remedies(&blockers).map(|()| None),
             };
-            for job in &plan.jobs {
-                states.extend(states.last().unwrap().carry_out(job, &plan, &planned)?);
+            for operation in &plan.operations {
+                states.extend(states.last().unwrap().carry_out(operation, &plan, &planned)?);
             }
-            if plan.sequel.is_none() {
+            if plan.predicted.is_none() {
                 // A join gives its host the inventory's settings.
                 let is_done = |(at, phase): (usize, &Phase)| {
-                    *phase == Phase::New || plan.jobs.iter().any(|job| job.join().is_some() && place_of(job) == at)
+                    *phase == Phase::New
+                        || plan
+                            .operations
+                            .iter()
+                            .any(|operation| operation.join().is_some() && place_of(operation) == at)
                 };
                 return require(
                     states.last().unwrap().phases.iter().enumerate().all(is_done),

@@ -10,40 +10,42 @@ use super::limit;
 use super::model::Model;
 use super::model::notation::parse;
 use super::model::run::run;
-use crate::plan::Job;
+use crate::plan::Operation;
 use crate::problem::Problem;
 use crate::wording::{count, joined};
 
 const DIVIDER: &str = "\n----\n";
 const REWRITE: &str = "SCALEUP_REWRITE_SCENARIOS";
 
-fn job_line(job: &Job) -> String {
+fn operation_line(operation: &Operation) -> String {
     let note = |is_so: bool, text: &str| is_so.then(|| text.to_owned());
-    let notes = match job {
-        Job::Join(join) => vec![
+    let notes = match operation {
+        Operation::Join(join) => vec![
             Some(format!("voters {} → {}", join.voters_before, join.voters_before + 1)),
             note(join.as_learner, "as a learner first"),
             note(join.is_registered, "resumed"),
             note(join.costs_quorum, "no quorum until it is up"),
         ],
-        Job::Remove(removal) => vec![
+        Operation::Remove(removal) => vec![
             Some(match removal.is_learner {
                 true => "a learner".into(),
                 false => format!("voters {} → {}", removal.voters_before, removal.voters_before - 1),
             }),
             note(removal.is_leader, "the leader"),
-            removal.ailment.clone(),
+            removal.unhealthy_reason.clone(),
         ],
-        Job::Convert(conversion) => vec![
+        Operation::Convert(conversion) => vec![
             Some(format!("{} → {}", conversion.stored_peer_url, conversion.config.peer.url)),
             note(conversion.needs_restart, "restarts"),
         ],
-        Job::Retire(retirement) => retirement.data.iter().map(|path| Some(format!("sets {path} aside"))).collect(),
-        Job::Start(start) => vec![note(start.is_running, "already running")],
-        Job::Recover(secession) => vec![note(secession.may_lose_writes, "may lose writes")],
+        Operation::Retire(retirement) => {
+            retirement.data.iter().map(|path| Some(format!("sets {path} aside"))).collect()
+        }
+        Operation::Start(start) => vec![note(start.is_running, "already running")],
+        Operation::Recover(force_single) => vec![note(force_single.may_lose_writes, "may lose writes")],
         _ => Vec::new(),
     };
-    let line = format!("{:7} {}  {}", job.operation(), job.subject(), joined(notes.into_iter().flatten(), "; "));
+    let line = format!("{:7} {}  {}", operation.kind(), operation.subject(), joined(notes.into_iter().flatten(), "; "));
     line.trim_end().to_owned()
 }
 
@@ -53,14 +55,14 @@ fn problem_lines(label: &str, problem: &Problem) -> Vec<String> {
     [format!("{label}: {problem}")].into_iter().chain(evidence).chain(remedy).collect()
 }
 
-fn outcome(model: &Model, spared: &[usize]) -> Vec<String> {
-    let plan = match model.plan_sparing(spared) {
+fn outcome(model: &Model, outside_limit: &[usize]) -> Vec<String> {
+    let plan = match model.plan_sparing(outside_limit) {
         Ok(plan) => plan,
         Err(blockers) => return blockers.iter().flat_map(|one| problem_lines("refused", &one.explain())).collect(),
     };
-    let mut lines: Vec<String> = plan.all_jobs().map(job_line).collect();
-    if plan.all_jobs().count() > plan.jobs.len() {
-        lines.insert(plan.jobs.len(), "then, after another look:".into());
+    let mut lines: Vec<String> = plan.all_operations().map(operation_line).collect();
+    if plan.all_operations().count() > plan.operations.len() {
+        lines.insert(plan.operations.len(), "then, after another look:".into());
     }
     lines.push(format!("afterwards: {}", count(plan.voters_after, "voter")));
     lines.extend(plan.warnings.iter().flat_map(|warning| problem_lines("warning", warning)));
@@ -73,12 +75,13 @@ fn fault(path: &Path) -> Option<String> {
     let Some((state, expected)) = text.split_once(DIVIDER) else { return Some(format!("{name} has no line ----")) };
     let (unlimited, chosen) = state.split_once(" --limit ").unzip();
     let model = parse(unlimited.unwrap_or(state));
-    let spared = chosen.map(|chosen| limit::spared(&model, chosen)).unwrap_or_default();
+    let outside_limit = chosen.map(|chosen| limit::outside_limit(&model, chosen)).unwrap_or_default();
     // A rewrite must not bless an unsafe plan.
-    if let Err(rule) = run(&model).and_then(|_| chosen.map(|_| limit::run_sparing(&model, &spared)).transpose()) {
+    if let Err(rule) = run(&model).and_then(|_| chosen.map(|_| limit::run_sparing(&model, &outside_limit)).transpose())
+    {
         return Some(format!("{name} breaks a rule: {rule}"));
     }
-    let actual = outcome(&model, &spared).join("\n") + "\n";
+    let actual = outcome(&model, &outside_limit).join("\n") + "\n";
     if std::env::var_os(REWRITE).is_some() {
         fs::write(path, [state, DIVIDER, &actual].concat()).unwrap();
         return None;

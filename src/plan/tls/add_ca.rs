@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::etcd::Role;
 use crate::model::{KeyPlace, KnownAuthority};
 use crate::pki::Certificate;
-use crate::plan::membership::classify::{Roster, Settled};
+use crate::plan::membership::classify::{CurrentMember, MembershipDiff};
 use crate::plan::{Blocker, MemberConfig, Planner};
 use crate::problem::Problem;
 
@@ -22,7 +22,7 @@ pub struct TrustRoll {
     pub members: Vec<Trust>,
 }
 
-impl Settled<'_> {
+impl CurrentMember<'_> {
     /// A port that has no trusted CA file counts as trusting any.
     fn trusts(&self, role: Role, ca: &Certificate) -> bool {
         let trust = &self.host.facts.certificates(role).trust;
@@ -41,16 +41,16 @@ impl Trust {
 }
 
 impl Planner<'_> {
-    pub fn trust_roll(&mut self, roster: &Roster<'_>) -> Option<TrustRoll> {
-        let (members, authorities) = (&roster.settled, &self.observation.authorities);
+    pub fn trust_roll(&mut self, diff: &MembershipDiff<'_>) -> Option<TrustRoll> {
+        let (members, authorities) = (&diff.settled, &self.observation.authorities);
         let at_hand = || authorities.iter().filter(|known| !known.keys.is_empty());
-        let accepts = |member: &Settled<'_>, role: Role, known: &KnownAuthority| {
+        let accepts = |member: &CurrentMember<'_>, role: Role, known: &KnownAuthority| {
             member.trusts(role, &known.certificate)
                 || known.is_accepted_by(&member.host.facts.certificates(role).trust, authorities)
         };
         let can_sign_for = |role: &Role| at_hand().any(|known| members.iter().all(|one| accepts(one, *role, known)));
         if Role::BOTH.iter().all(can_sign_for) && !members.iter().any(|member| member.host.facts.has_stale_trust) {
-            if self.wish.orders.new_ca && self.client_bundle(roster).is_none() {
+            if self.spec.run_options.new_ca && self.client_bundle(diff).is_none() {
                 self.warn(Problem::new("--new-ca is not needed: there is no CA whose key is missing"));
             }
             return None;
@@ -63,20 +63,20 @@ impl Planner<'_> {
             members.iter().filter(|member| member.trusts(Role::Peer, &known.certificate)).count()
         };
         let begun = begun.max_by_key(|known| trusting(known));
-        if !self.wish.orders.new_ca {
-            let is_half_done = begun.is_some_and(|known| trusting(known) > 0) && !roster.newcomers.is_empty();
+        if !self.spec.run_options.new_ca {
+            let is_half_done = begun.is_some_and(|known| trusting(known) > 0) && !diff.newcomers.is_empty();
             return is_half_done.then(|| self.block(Blocker::UnfinishedTrust))?;
         }
         let authority = begun.or_else(|| self.observation.spare_authority())?.clone();
-        let mut waiting: Vec<&Settled<'_>> =
+        let mut waiting: Vec<&CurrentMember<'_>> =
             members.iter().filter(|member| !member.has_loaded(&authority.certificate)).collect();
-        waiting.sort_by_key(|member| member.seat.status().is_some_and(|status| status.is_leader()));
-        let pauses_writes = roster.serving_voters() <= 2;
+        waiting.sort_by_key(|member| member.observed.status().is_some_and(|status| status.is_leader()));
+        let pauses_writes = diff.serving_voters() <= 2;
         let trust = |member| Trust { config: self.trusting(member, &authority.certificate), pauses_writes };
         Some(TrustRoll { members: waiting.into_iter().map(trust).collect(), authority: authority.clone() })
     }
 
-    fn trusting(&mut self, member: &Settled<'_>, ca: &Certificate) -> MemberConfig {
+    fn trusting(&mut self, member: &CurrentMember<'_>, ca: &Certificate) -> MemberConfig {
         let mut config = MemberConfig::as_found(member.host);
         config.kept_cas = self.kept_cas(member.host, &config, std::slice::from_ref(ca));
         let mut written = vec![config.conf_dir.clone()];
@@ -108,12 +108,12 @@ impl Planner<'_> {
     }
 
     /// After a roll: every CA that a member's server certificate may come from.
-    pub fn client_bundle(&self, roster: &Roster<'_>) -> Option<Vec<Certificate>> {
-        let member = roster.model().filter(|_| self.wish.orders.new_ca)?.host.facts;
+    pub fn client_bundle(&self, diff: &MembershipDiff<'_>) -> Option<Vec<Certificate>> {
+        let member = diff.model().filter(|_| self.spec.run_options.new_ca)?.host.facts;
         let is_added =
             |ca: &&Certificate| ca.is_scaleup_ca() && (member.client.trust.len() > 1 || member.peer.trust.len() > 1);
         member.client.trust.iter().chain(&member.peer.trust).find(is_added)?;
-        let servers = || roster.settled.iter().flat_map(|member| &member.host.facts.client.chain);
+        let servers = || diff.settled.iter().flat_map(|member| &member.host.facts.client.chain);
         let is_needed = |ca: &Certificate| {
             member.client.trust.contains(ca)
                 || member.peer.trust.contains(ca) && ca.is_scaleup_ca()

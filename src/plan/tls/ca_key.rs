@@ -6,8 +6,8 @@ use crate::etcd::Role;
 use crate::model::{Cluster, HostFacts, KEPT_CA, KeyPlace, KnownAuthority, OWN_CA, Observation, PEER_CA};
 use crate::pki::Certificate;
 use crate::plan::member_config::KeptCa;
-use crate::plan::membership::classify::{Candidate, Roster, Settled};
-use crate::plan::{Job, MemberConfig, Planner};
+use crate::plan::membership::classify::{CurrentMember, MembershipDiff, ReachableHost};
+use crate::plan::{MemberConfig, Operation, Planner};
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize)]
@@ -32,12 +32,12 @@ impl KnownAuthority {
     }
 }
 
-impl Candidate<'_> {
+impl ReachableHost<'_> {
     /// The name under which this host keeps `ca`, without the ending. Another etcd's CA is never written over.
     pub fn stem_for(&self, ca: &Certificate, config: &MemberConfig, known: &[KnownAuthority]) -> &'static str {
         let usual = KeyPlace::Host { host: self.name.to_owned(), path: config.ca_key_file(KEPT_CA) };
         let is_taken = known.iter().any(|other| other.certificate != *ca && other.keys.contains(&usual));
-        if is_taken && !self.facts.survey.neighbours.is_empty() { OWN_CA } else { KEPT_CA }
+        if is_taken && !self.facts.basic_facts.other_instances.is_empty() { OWN_CA } else { KEPT_CA }
     }
 }
 
@@ -48,7 +48,7 @@ fn trusted<'o>(observation: &'o Observation, member: &HostFacts, role: Role) -> 
 }
 
 fn members<'o>(observation: &'o Observation, cluster: &Cluster) -> impl Iterator<Item = &'o HostFacts> {
-    cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?))
+    cluster.members.iter().filter_map(|observed| observation.host(observed.host.as_deref()?))
 }
 
 /// Nothing if the key is on the operator's machine, or on two hosts.
@@ -63,7 +63,7 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
             "If you have it, such as in a snapshot's FILE.ca.key, set etcd_ca_key_file. \
                      If it is lost, the next newcomer needs --new-ca.",
         )),
-        [only] if members(observation, cluster).count() < cluster.seats.len() => Some(
+        [only] if members(observation, cluster).count() < cluster.members.len() => Some(
             Problem::new("of the hosts that can be seen, only this one has the key of the cluster's CA")
                 .at(only)
                 .remedy("Keep a copy, in case the others stay away."),
@@ -79,7 +79,7 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
 
 impl Planner<'_> {
     /// Where `host` is to keep these CAs. A second one is that of the peers.
-    pub fn kept_cas(&self, host: Candidate<'_>, config: &MemberConfig, cas: &[Certificate]) -> Vec<KeptCa> {
+    pub fn kept_cas(&self, host: ReachableHost<'_>, config: &MemberConfig, cas: &[Certificate]) -> Vec<KeptCa> {
         let kept = |(index, ca): (usize, &Certificate)| {
             let stem = if index == 0 { host.stem_for(ca, config, &self.observation.authorities) } else { PEER_CA };
             KeptCa { certificate: ca.clone(), key_file: config.ca_key_file(stem) }
@@ -104,18 +104,18 @@ impl Planner<'_> {
     }
 
     /// One for each trusted CA whose key is on leaving hosts alone. `anchor` takes it if no present member stays.
-    pub fn key_copies(&mut self, roster: &Roster<'_>, anchor: &MemberConfig) -> Vec<Job> {
+    pub fn key_copies(&mut self, diff: &MembershipDiff<'_>, anchor: &MemberConfig) -> Vec<Operation> {
         let (observation, cluster) = (self.observation, self.cluster);
         let is_leaving = |place: &KeyPlace| place.host().is_some_and(|host| !self.is_wanted(host));
         let copy = |known: &KnownAuthority| {
             let Some(KeyPlace::Host { host, path }) = known.keys.first() else { return None };
-            let has_other_key_there = |member: &&Settled<'_>| {
+            let has_other_key_there = |member: &&CurrentMember<'_>| {
                 let place = KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() };
                 observation.authorities.iter().any(|other| other.keys.contains(&place))
             };
-            let is_spared = |member: &Settled<'_>| self.wish.orders.spared.contains(member.host.name);
-            let heir = roster.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
-            Some(Job::CopyCa(KeyCopy {
+            let is_spared = |member: &CurrentMember<'_>| self.spec.run_options.outside_limit.contains(member.host.name);
+            let heir = diff.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
+            Some(Operation::CopyCa(KeyCopy {
                 config: heir.map_or_else(|| anchor.clone(), |heir| MemberConfig::as_found(heir.host)),
                 authority: Box::new(known.certificate.clone()),
                 from: host.clone(),
@@ -123,13 +123,13 @@ impl Planner<'_> {
             }))
         };
         let leaving = observation.authorities.iter().filter(|known| known.keys.iter().all(is_leaving));
-        let copies: Vec<Job> =
+        let copies: Vec<Operation> =
             leaving.filter(|known| self.is_live(known) && !known.keys.is_empty()).filter_map(copy).collect();
 
         // The key may be leaving all the same, on a host that can't be seen.
-        let has_unseen_leaver = roster.departures.iter().any(|one| self.host_of(one.seat).is_none());
+        let has_unseen_leaver = diff.departures.iter().any(|one| self.host_of(one.observed).is_none());
         let keyless = key_warning(observation, cluster).filter(|warning| warning.place.is_none());
-        if let Some(warning) = keyless.filter(|_| has_unseen_leaver && !self.wish.orders.new_ca) {
+        if let Some(warning) = keyless.filter(|_| has_unseen_leaver && !self.spec.run_options.new_ca) {
             self.warn(warning);
         }
         copies

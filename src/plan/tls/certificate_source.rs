@@ -5,7 +5,7 @@ use crate::address::Address;
 use crate::etcd::Role;
 use crate::pki::{Certificate, Request, Requirement, Usage};
 use crate::plan::member_config::addresses::Addresses;
-use crate::plan::membership::classify::Candidate;
+use crate::plan::membership::classify::ReachableHost;
 use crate::plan::{Blocker, Planner, Provision, Tls};
 use crate::problem::Problem;
 
@@ -33,22 +33,22 @@ impl<'a> Placement<'a> {
     }
 
     /// With no CA key at hand, a former member can rejoin with the certificate that it still has.
-    pub fn or_left_on(self, host: Candidate<'a>, conf_dir: &str, policy: &Policy) -> Self {
+    pub fn or_left_on(self, host: ReachableHost<'a>, conf_dir: &str, policy: &Policy) -> Self {
         let chain = &host.facts.certificates(self.role).chain;
         let trusted = Requirement {
             trust: policy.signing.anchors.clone(),
             allowed: policy.allowed.clone(),
             ..Requirement::default()
         };
-        let is_needed = policy.signing.signer.is_none() && host.wish.certificates.is_none();
+        let is_needed = policy.signing.signer.is_none() && host.spec.certificates.is_none();
         let file = |setting: &str| {
-            let installation = host.facts.installation()?;
-            let path = installation.absolute(installation.settings().get(&self.role.key(setting))?);
-            (path.starts_with(&format!("{conf_dir}/")) && installation.readable_path(&path) == path).then_some(path)
+            let instance = host.facts.instance()?;
+            let path = instance.absolute(instance.settings().get(&self.role.key(setting))?);
+            (path.starts_with(&format!("{conf_dir}/")) && instance.readable_path(&path) == path).then_some(path)
         };
         match file("cert-file").zip(file("key-file")) {
             Some((cert_file, key_file))
-                if is_needed && trusted.flaws(chain, host.facts.survey.system.clock.now).is_empty() =>
+                if is_needed && trusted.flaws(chain, host.facts.basic_facts.system.clock.now).is_empty() =>
             {
                 Self { cert_file, key_file, present: chain.first(), ..self }
             }
@@ -60,7 +60,7 @@ impl<'a> Placement<'a> {
 impl Planner<'_> {
     pub fn tls(
         &mut self,
-        host: Candidate<'_>,
+        host: ReachableHost<'_>,
         name: &str,
         addresses: &Addresses,
         policy: &Policy,
@@ -73,7 +73,7 @@ impl Planner<'_> {
             usages: usages(role),
             allowed: policy.allowed.clone(),
         };
-        let now = host.facts.survey.system.clock.now;
+        let now = host.facts.basic_facts.system.clock.now;
         let will_do = |present: &Certificate| {
             requirement.names.iter().all(|name| present.covers(name))
                 && requirement.usages.iter().all(|usage| present.allows(*usage))
@@ -82,7 +82,7 @@ impl Planner<'_> {
         };
         let provision = if placement.present.is_some_and(will_do) {
             Some(Provision::Keep)
-        } else if host.wish.certificates.is_some() {
+        } else if host.spec.certificates.is_some() {
             self.supplied(host, role, &requirement)
         } else {
             let request = request(host, name, addresses, &requirement, &placement);
@@ -100,13 +100,13 @@ impl Planner<'_> {
         }
     }
 
-    pub fn supplied(&mut self, host: Candidate<'_>, role: Role, requirement: &Requirement) -> Option<Provision> {
-        let supplied = host.wish.certificates.as_ref()?;
+    pub fn supplied(&mut self, host: ReachableHost<'_>, role: Role, requirement: &Requirement) -> Option<Provision> {
+        let supplied = host.spec.certificates.as_ref()?;
         let file = supplied.folder.join(format!("{}.crt", role.file_stem())).display().to_string();
         let Some(identity) = supplied.identity(role) else {
             return self.block(Blocker::NotSupplied { host: host.name.to_owned(), file });
         };
-        let flaws = requirement.flaws(&identity.chain, host.facts.survey.system.clock.now);
+        let flaws = requirement.flaws(&identity.chain, host.facts.basic_facts.system.clock.now);
         if !flaws.is_empty() {
             return self.block(Blocker::UnfitCertificate { host: host.name.to_owned(), file, flaws });
         }
@@ -119,9 +119,9 @@ impl Planner<'_> {
         Some(Provision::Supplied)
     }
 
-    fn issued(&mut self, host: Candidate<'_>, policy: &Policy, request: Request) -> Option<Provision> {
+    fn issued(&mut self, host: ReachableHost<'_>, policy: &Policy, request: Request) -> Option<Provision> {
         let Some(signer) = &policy.signing.signer else { return self.block(Blocker::missing_ca_key(&policy.signing)) };
-        if let Some(flaw) = signer.certificate.date_flaw(host.facts.survey.system.clock.now) {
+        if let Some(flaw) = signer.certificate.date_flaw(host.facts.basic_facts.system.clock.now) {
             return self.block(Blocker::UnfitAuthority {
                 host: host.name.to_owned(),
                 subject: signer.certificate.subject.clone(),
@@ -139,7 +139,7 @@ pub fn usages(role: Role) -> Vec<Usage> {
 
 /// Both usages always: etcd shows its server certificate to itself, as a client.
 fn request(
-    host: Candidate<'_>,
+    host: ReachableHost<'_>,
     name: &str,
     addresses: &Addresses,
     requirement: &Requirement,
@@ -154,7 +154,7 @@ fn request(
             .iter()
             .chain([&addresses.listen])
             .chain(&addresses.sources)
-            .chain(&host.wish.certificate_names)
+            .chain(&host.spec.certificate_names)
             .cloned(),
     );
     names.extend(placement.earlier.into_iter().flat_map(|earlier| earlier.names.clone()));

@@ -10,19 +10,19 @@ use crate::address::Address;
 use crate::etcd::{Role, Settings, Url};
 use crate::model::KnownAuthority;
 use crate::pki::{Allowed, Certificate};
-use crate::plan::membership::classify::Settled;
+use crate::plan::membership::classify::CurrentMember;
 use crate::plan::rolling::Roll;
-use crate::plan::{Blocker, Job, Plan, Planner, Provision, Tls, signing_for};
+use crate::plan::{Blocker, Operation, Plan, Planner, Provision, Tls, signing_for};
 use crate::problem::Problem;
-use crate::spec::{Kind, Purpose};
+use crate::spec::{OperationFilter, Purpose};
 
-impl Settled<'_> {
+impl CurrentMember<'_> {
     fn is_exposed(&self, role: Role) -> bool {
         self.settings.listeners(role).iter().any(Url::is_exposed)
     }
 
     fn has_plain_peer_url(&self) -> bool {
-        self.seat.member.routable_peer_url().is_some_and(|url| !url.tls)
+        self.observed.member.routable_peer_url().is_some_and(|url| !url.tls)
     }
 
     pub fn lacks_tls(&self) -> bool {
@@ -55,17 +55,19 @@ fn with_tls(list: &str, beside: bool) -> String {
     urls.join(",")
 }
 
-fn secured(member: &Settled<'_>, keys: &[&str]) -> Settings {
+fn secured(member: &CurrentMember<'_>, keys: &[&str]) -> Settings {
     keys.iter().map(|key| ((*key).to_owned(), with_tls(member.settings.get(key).unwrap_or_default(), false))).collect()
 }
 
 impl Planner<'_> {
     /// The first pass that has anything to do, with the later ones foreseen.
-    pub fn encryption(&mut self, members: &[Settled<'_>]) -> Plan {
-        if self.wish.tls != Some(true) || !members.iter().any(Settled::lacks_tls) {
+    pub fn encryption(&mut self, members: &[CurrentMember<'_>]) -> Plan {
+        if self.spec.tls != Some(true) || !members.iter().any(CurrentMember::lacks_tls) {
             return Plan::default();
         }
-        if let Some(host) = self.wish.orders.spared.iter().find(|host| self.cluster.seat_of(host).is_some()) {
+        if let Some(host) =
+            self.spec.run_options.outside_limit.iter().find(|host| self.cluster.member_on(host).is_some())
+        {
             self.object(host, "outside --limit, but the way to TLS takes every member", "Run without --limit.");
         }
         for member in members.iter().filter(|member| member.has_plaintext_on_loopback_alone()) {
@@ -82,12 +84,13 @@ impl Planner<'_> {
                 pass.extend(roll.map(|roll| self.checked(member, roll)));
             }
         }
-        let issues = |job: &Job| {
-            let mut ports = job.config().client.tls.iter().chain(&job.config().peer.tls);
+        let issues = |operation: &Operation| {
+            let mut ports = operation.config().client.tls.iter().chain(&operation.config().peer.tls);
             ports.any(|tls| matches!(tls.provision, Provision::Issue { .. }))
         };
         signers.extend(policy.signing.signer.filter(|_| passes[0].iter().any(issues)));
-        if self.wish.orders.left_out.contains(&Kind::ClosePlaintext) && passes[..2].iter().any(|pass| !pass.is_empty())
+        if self.spec.run_options.left_out.contains(&OperationFilter::ClosePlaintext)
+            && passes[..2].iter().any(|pass| !pass.is_empty())
         {
             passes[2].clear();
         }
@@ -100,24 +103,25 @@ impl Planner<'_> {
             );
         }
         let mut passes = passes.into_iter().filter(|pass| !pass.is_empty());
-        let (jobs, later) = (passes.next().unwrap_or_default(), passes.flatten().collect::<Vec<_>>());
-        Plan { jobs, sequel: (!later.is_empty()).then_some(later), signers, ..Plan::default() }
+        let (operations, later) = (passes.next().unwrap_or_default(), passes.flatten().collect::<Vec<_>>());
+        Plan { operations, predicted: (!later.is_empty()).then_some(later), signers, ..Plan::default() }
     }
 
     /// A converted member keeps its plaintext listener until its clients have moved. The roll is planned afresh then.
-    pub fn closing_after_conversion(&self, members: &[Settled<'_>], membership: &Plan) -> Option<Job> {
-        let converted = membership.all_jobs().find(|job| matches!(job, Job::Convert(_)))?;
+    pub fn closing_after_conversion(&self, members: &[CurrentMember<'_>], membership: &Plan) -> Option<Operation> {
+        let converted = membership.all_operations().find(|operation| matches!(operation, Operation::Convert(_)))?;
         let member = members.iter().find(|member| member.host.name == converted.subject())?;
         let client = &converted.config().client;
         let keeps_plaintext = client.url.tls && client.listen_urls.iter().any(|url| url.starts_with("http://"));
-        (self.wish.tls == Some(true) && keeps_plaintext).then(|| Job::Roll(Roll::new(member, Purpose::ClosePlaintext)))
+        (self.spec.tls == Some(true) && keeps_plaintext)
+            .then(|| Operation::Roll(Roll::new(member, Purpose::ClosePlaintext)))
     }
 
     /// The CA that some member trusts already, if any does.
-    fn policy_for(&self, members: &[Settled<'_>]) -> Policy {
+    fn policy_for(&self, members: &[CurrentMember<'_>]) -> Policy {
         let trusted =
             members.iter().flat_map(|member| [&member.host.facts.peer.trust, &member.host.facts.client.trust]);
-        let has_key = |member: &&Settled<'_>| {
+        let has_key = |member: &&CurrentMember<'_>| {
             self.observation.authorities.iter().any(|known| known.key_hosts().contains(member.host.name))
         };
         let first = || Some(self.first_bundle(members.iter().find(has_key).or(members.first())?.host));
@@ -127,7 +131,7 @@ impl Planner<'_> {
         Policy { bundle, demands_certificates: true, signing, allowed: Allowed::default() }
     }
 
-    fn certification(&mut self, member: &Settled<'_>, policy: &Policy) -> Option<Roll> {
+    fn certification(&mut self, member: &CurrentMember<'_>, policy: &Policy) -> Option<Roll> {
         let roles: Vec<Role> = Role::BOTH.into_iter().filter(|role| member.needs_certificates(*role)).collect();
         roles.first()?;
         let (mut settings, mut ports) = (Settings::default(), Vec::new());
@@ -153,18 +157,18 @@ impl Planner<'_> {
         Some(roll)
     }
 
-    fn port_files(&mut self, member: &Settled<'_>, role: Role, policy: &Policy) -> Option<Tls> {
-        let peers = self.cluster.seats.iter().filter_map(|seat| seat.member.routable_peer_url());
+    fn port_files(&mut self, member: &CurrentMember<'_>, role: Role, policy: &Policy) -> Option<Tls> {
+        let peers = self.cluster.members.iter().filter_map(|observed| observed.member.routable_peer_url());
         let others: Vec<Address> = peers.map(|url| url.address).collect();
-        let record = &member.seat.member;
+        let record = &member.observed.member;
         let own = record.routable_peer_url().or(record.routable_client_url()).map(|url| url.address);
         let addresses = self.addresses(member.host, own.clone(), &others)?;
         let advertised = Role::BOTH.into_iter().flat_map(|role| member.settings.advertised(role));
         let names_in_use = advertised.map(|url| url.address).chain(own).filter(Address::is_routable).collect();
 
-        let folder = member.installation.conf_dir();
-        if member.installation.unit.iter().any(|unit| unit.host_path(&folder).is_none()) {
-            let why = format!("{} does not mount {folder} from the host", member.installation.label());
+        let folder = member.instance.conf_dir();
+        if member.instance.unit.iter().any(|unit| unit.host_path(&folder).is_none()) {
+            let why = format!("{} does not mount {folder} from the host", member.instance.label());
             return self.block(Blocker::Unrestartable { host: member.host.name.to_owned(), why });
         }
         let trusts_it = |role: &Role| member.host.facts.certificates(*role).trust == policy.bundle;
@@ -177,7 +181,7 @@ impl Planner<'_> {
             role,
             cert_file: format!("{folder}/{stem}.crt"),
             key_file: format!("{folder}/{stem}.key"),
-            trusted_ca_file: trusted.map_or(format!("{folder}/{ca}.crt"), |file| member.installation.absolute(file)),
+            trusted_ca_file: trusted.map_or(format!("{folder}/{ca}.crt"), |file| member.instance.absolute(file)),
             present: None,
             earlier: None,
             names_in_use,
@@ -186,16 +190,16 @@ impl Planner<'_> {
     }
 }
 
-fn peer_encryption(member: &Settled<'_>) -> Option<Roll> {
+fn peer_encryption(member: &CurrentMember<'_>) -> Option<Roll> {
     let keys = [Role::Peer.listen_key(), Role::Peer.advertise_key()];
     let keys = if member.settings.has_plaintext_beside_network(Role::Peer) { &keys[..] } else { &[] };
     let roll = Roll::with_settings(member, Purpose::Encrypt, &secured(member, keys));
-    let stored = member.seat.member.routable_peer_url().filter(|url| !url.tls);
+    let stored = member.observed.member.routable_peer_url().filter(|url| !url.tls);
     let (new_peer_url, restarts) = (stored.map(|url| Url { tls: true, ..url }), !roll.settings.is_empty());
     (restarts || new_peer_url.is_some()).then_some(Roll { restarts, new_peer_url, ..roll })
 }
 
-fn closing(member: &Settled<'_>) -> Option<Roll> {
+fn closing(member: &CurrentMember<'_>) -> Option<Roll> {
     let settings =
         secured(member, &[Role::Client.listen_key(), Role::Client.advertise_key(), "listen-client-http-urls"]);
     member

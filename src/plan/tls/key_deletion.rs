@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::model::{BACKUP_ROOT, CaKeyFile, KnownAuthority, Observed};
 use crate::pki::Certificate;
-use crate::plan::membership::classify::Candidate;
-use crate::plan::{Job, MemberConfig, Planner};
+use crate::plan::membership::classify::ReachableHost;
+use crate::plan::{MemberConfig, Operation, Planner};
 use crate::problem::Problem;
 
 /// The field names are public.
@@ -28,23 +28,31 @@ pub struct KeptKey {
 
 impl Planner<'_> {
     /// They follow `jobs`, which remove the members and may copy the keys to those that stay.
-    pub fn key_deletions(&mut self, jobs: &[Job]) -> Vec<Job> {
-        let has = |host: &str, is_it: fn(&Job) -> bool| jobs.iter().any(|job| is_it(job) && job.subject() == host);
+    pub fn key_deletions(&mut self, operations: &[Operation]) -> Vec<Operation> {
+        let has = |host: &str, is_it: fn(&Operation) -> bool| {
+            operations.iter().any(|operation| is_it(operation) && operation.subject() == host)
+        };
         let mut deletions = Vec::new();
-        for host in self.candidates() {
-            let stays =
-                self.cluster.seat_of(host.name).is_some() && !has(host.name, |job| matches!(job, Job::Remove(_)));
+        for host in self.reachable_hosts() {
+            let stays = self.cluster.member_on(host.name).is_some()
+                && !has(host.name, |operation| matches!(operation, Operation::Remove(_)));
             if self.is_wanted(host.name) || stays {
                 continue;
             }
-            let is_retired = has(host.name, |job| matches!(job, Job::Retire(_)));
-            let has_other_etcd = !host.facts.survey.neighbours.is_empty() || host.facts.runs_etcd() && !is_retired;
-            deletions.extend(self.key_deletion(host, has_other_etcd, jobs));
+            let is_retired = has(host.name, |operation| matches!(operation, Operation::Retire(_)));
+            let has_other_etcd =
+                !host.facts.basic_facts.other_instances.is_empty() || host.facts.runs_etcd() && !is_retired;
+            deletions.extend(self.key_deletion(host, has_other_etcd, operations));
         }
         deletions
     }
 
-    fn key_deletion(&mut self, host: Candidate<'_>, has_other_etcd: bool, jobs: &[Job]) -> Option<Job> {
+    fn key_deletion(
+        &mut self,
+        host: ReachableHost<'_>,
+        has_other_etcd: bool,
+        operations: &[Operation],
+    ) -> Option<Operation> {
         let files: &[CaKeyFile] = match host.facts.ca_key_files.as_ref()? {
             Observed::Known(files) => files,
             Observed::Unknown(problem) => {
@@ -63,7 +71,7 @@ impl Planner<'_> {
                 }
                 continue;
             };
-            let places = self.places_of_key(known, jobs);
+            let places = self.places_of_key(known, operations);
             let why_it_stays = if !file.is_scaleups {
                 "scaleup didn't put it there"
             } else if has_other_etcd {
@@ -79,28 +87,28 @@ impl Planner<'_> {
             let remedy = "Whoever has it can get into the cluster. Delete it once nothing on this host needs it.";
             self.warn(Problem::new(cause).at(host.name).remedy(remedy));
         }
-        if deletion.paths.is_empty() { None } else { Some(Job::DeleteCa(deletion)) }
+        if deletion.paths.is_empty() { None } else { Some(Operation::DeleteCa(deletion)) }
     }
 
     /// Where the wanted members have a CA's key once `jobs` are done.
-    fn places_of_key(&self, known: &KnownAuthority, jobs: &[Job]) -> Vec<(String, String)> {
+    fn places_of_key(&self, known: &KnownAuthority, operations: &[Operation]) -> Vec<(String, String)> {
         let mut places = Vec::new();
         for host in known.key_hosts().into_iter().filter(|host| self.is_wanted(host)) {
-            if self.cluster.seat_of(host).is_some() {
+            if self.cluster.member_on(host).is_some() {
                 places.extend(known.key_files_on(host).into_iter().map(|path| (host.to_owned(), path)));
             }
         }
-        for job in jobs {
-            let path = match job {
-                Job::CopyCa(copy) if *copy.authority == known.certificate => copy.path.clone(),
-                Job::Join(join)
+        for operation in operations {
+            let path = match operation {
+                Operation::CopyCa(copy) if *copy.authority == known.certificate => copy.path.clone(),
+                Operation::Join(join)
                     if let Some(kept) = join.config.kept_cas.iter().find(|ca| ca.certificate == known.certificate) =>
                 {
                     kept.key_file.clone()
                 }
                 _ => continue,
             };
-            places.push((job.subject().to_owned(), path));
+            places.push((operation.subject().to_owned(), path));
         }
         places
     }

@@ -3,7 +3,7 @@
 use crate::etcd::Role;
 use crate::model::{KeyPlace, KnownAuthority};
 use crate::pki::{Allowed, Certificate};
-use crate::plan::membership::classify::{Candidate, Settled};
+use crate::plan::membership::classify::{CurrentMember, ReachableHost};
 use crate::plan::{Blocker, MemberConfig, Planner, Provision};
 
 /// A port without TLS has no policy.
@@ -54,7 +54,7 @@ impl Policy {
 impl Security {
     pub fn decide(
         planner: &Planner<'_>,
-        model: &Settled<'_>,
+        model: &CurrentMember<'_>,
         converts: bool,
         new_authority: Option<&KnownAuthority>,
     ) -> Result<Self, Blocker> {
@@ -74,7 +74,7 @@ impl Security {
         let signers = || security.policies().filter_map(|policy| Some(&policy.signing.signer.as_ref()?.certificate));
         let trusted = || security.policies().flat_map(|policy| policy.signing.anchors.iter().chain(&policy.bundle));
         let anchors = || trusted().chain(signers());
-        let supplied = &planner.wish.authority;
+        let supplied = &planner.spec.authority;
         let key_is_foreign = supplied.key.as_ref().is_some_and(|key| !anchors().any(|ca| key.belongs_to(ca)));
         let is_trusted = |certificate: &Certificate| anchors().any(|ca| ca.has_same_key(certificate));
         let certificate_is_foreign = !supplied.certificates.is_empty() && !supplied.certificates.iter().any(is_trusted);
@@ -133,12 +133,12 @@ impl Security {
 impl Planner<'_> {
     fn policy(
         &self,
-        model: &Settled<'_>,
+        model: &CurrentMember<'_>,
         role: Role,
         converts: bool,
         client: Option<&Policy>,
     ) -> Result<Option<Policy>, Blocker> {
-        let (host, wanted) = (model.host.name.to_owned(), self.wish.tls);
+        let (host, wanted) = (model.host.name.to_owned(), self.spec.tls);
         let listeners = model.settings.listeners(role);
         let is_exposed = listeners.iter().any(|url| !url.address.is_loopback());
         let has_tls = listeners.iter().any(|url| url.tls && url.address.is_loopback() != is_exposed);
@@ -179,13 +179,13 @@ impl Planner<'_> {
 
     /// For a member that trusts nothing yet: the operator's CA, else that of the cluster that is being restored, else
     /// one left there by an earlier try, else a new one.
-    pub fn first_bundle(&self, member: Candidate<'_>) -> Vec<Certificate> {
+    pub fn first_bundle(&self, member: ReachableHost<'_>) -> Vec<Certificate> {
         let supplied = [
-            Some(&self.wish.authority.certificates),
-            member.wish.certificates.as_ref().map(|supplied| &supplied.trust),
+            Some(&self.spec.authority.certificates),
+            member.spec.certificates.as_ref().map(|supplied| &supplied.trust),
         ];
-        let saved = self.wish.orders.goal.saved_authorities().iter().map(|authority| &authority.certificates);
-        let restores = self.wish.orders.goal.starts_over();
+        let saved = self.spec.run_options.goal.saved_authorities().iter().map(|authority| &authority.certificates);
+        let restores = self.spec.run_options.goal.starts_over();
         let of_old_members = self.observation.known_hosts().filter(|_| restores).map(|(_, facts)| &facts.client.trust);
         if let Some(bundle) =
             supplied.into_iter().flatten().chain(saved).chain(of_old_members).find(|bundle| !bundle.is_empty())

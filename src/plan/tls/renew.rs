@@ -8,10 +8,10 @@ use crate::address::Address;
 use crate::etcd::{Feature, Role};
 use crate::model::{Clock, KnownAuthority};
 use crate::pki::{Certificate, Requirement};
-use crate::plan::clients::Turnover;
-use crate::plan::membership::classify::Settled;
+use crate::plan::clients::CertificateChange;
+use crate::plan::membership::classify::CurrentMember;
 use crate::plan::rolling::Roll;
-use crate::plan::{Blocker, Job, Plan, Planner, clients, signing_for};
+use crate::plan::{Blocker, Operation, Plan, Planner, clients, signing_for};
 use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::date;
@@ -43,21 +43,21 @@ pub enum Source {
         /// Follows it in its file.
         tail: Vec<Certificate>,
         /// An old CA that is to vouch for the signer.
-        sponsor: Option<Box<Certificate>>,
+        cross_signer: Option<Box<Certificate>>,
     },
     /// From `etcd_certs_dir`.
     Supplied(Role),
 }
 
 /// A certificate on a member's host: one of etcd's own, or one that its installer keeps beside them.
-pub struct Holding<'a> {
+pub struct CertificateFile<'a> {
     pub chain: &'a [Certificate],
     pub leaf: &'a Certificate,
     pub files: [String; 2],
     pub ports: Vec<Role>,
 }
 
-impl Holding<'_> {
+impl CertificateFile<'_> {
     pub fn renewed(&self, source: Source) -> Renewal {
         let [cert_file, key_file] = self.files.clone();
         let (expires, ports) = (self.leaf.not_after, self.ports.clone());
@@ -75,33 +75,36 @@ impl Holding<'_> {
     }
 }
 
-impl<'a> Settled<'a> {
+impl<'a> CurrentMember<'a> {
     pub fn now(&self) -> i64 {
-        self.host.facts.survey.system.clock.now
+        self.host.facts.basic_facts.system.clock.now
     }
 
     pub fn has_expired(&self) -> bool {
         self.host.facts.certificates_expire().is_some_and(|at| at < self.now())
     }
 
-    pub fn holdings(&self) -> Vec<Holding<'a>> {
-        let (facts, mut holdings) = (self.host.facts, Vec::<Holding<'a>>::new());
+    pub fn certificate_files(&self) -> Vec<CertificateFile<'a>> {
+        let (facts, mut certificate_files) = (self.host.facts, Vec::<CertificateFile<'a>>::new());
         for role in Role::BOTH {
-            let path = |key: &str| Some(self.installation.readable_path(self.settings.get(&role.key(key))?));
+            let path = |key: &str| Some(self.instance.readable_path(self.settings.get(&role.key(key))?));
             let chain = &facts.certificates(role).chain;
             let Some((leaf, files)) = chain.first().zip(path("cert-file").zip(path("key-file"))) else { continue };
-            match holdings.iter_mut().find(|known| known.files[0] == files.0) {
+            match certificate_files.iter_mut().find(|known| known.files[0] == files.0) {
                 Some(shared) => shared.ports.push(role),
-                None => holdings.push(Holding { chain, leaf, files: files.into(), ports: vec![role] }),
+                None => certificate_files.push(CertificateFile { chain, leaf, files: files.into(), ports: vec![role] }),
             }
         }
-        let neighbours: Vec<String> =
-            facts.survey.neighbours.iter().flat_map(|one| one.tls_files("cert-file")).collect();
+        let other_instances: Vec<String> =
+            facts.basic_facts.other_instances.iter().flat_map(|one| one.tls_files("cert-file")).collect();
         let trusted = || facts.client.trust.iter().chain(&facts.peer.trust);
-        for (leaf, files) in &facts.companions.certificates {
+        for (leaf, files) in &facts.installer_files.certificates {
             let is_ours = !leaf.is_ca && files[0].contains("etcd") && trusted().any(|ca| leaf.was_issued_by(ca));
-            if is_ours && !neighbours.contains(&files[0]) && holdings.iter().all(|known| known.files[0] != files[0]) {
-                holdings.push(Holding {
+            if is_ours
+                && !other_instances.contains(&files[0])
+                && certificate_files.iter().all(|known| known.files[0] != files[0])
+            {
+                certificate_files.push(CertificateFile {
                     chain: std::slice::from_ref(leaf),
                     leaf,
                     files: files.clone(),
@@ -109,12 +112,12 @@ impl<'a> Settled<'a> {
                 });
             }
         }
-        holdings
+        certificate_files
     }
 
     /// A file that is mounted by itself keeps its old content in the container.
     fn reloads(&self, renewal: &Renewal) -> bool {
-        let containers = self.installation.unit.iter().flat_map(|unit| &unit.container);
+        let containers = self.instance.unit.iter().flat_map(|unit| &unit.container);
         let mut mounts = containers.flat_map(|container| &container.mounts);
         self.version.has(Feature::CertificateReload)
             && !mounts.any(|(outside, _)| [&renewal.cert_file, &renewal.key_file].contains(&outside))
@@ -135,35 +138,36 @@ impl<'a> Planner<'a> {
             return Some(revival);
         }
         self.require_all_well();
-        let mut jobs = Vec::new();
+        let mut operations = Vec::new();
         for member in &members {
             if self.is_open_to(member, Purpose::Renew)
                 && let Some(roll) = self.renewed(member, margin)
             {
-                jobs.push(self.checked(member, roll));
+                operations.push(self.checked(member, roll));
             }
         }
-        let (turns, obstacles) = clients::turn_over(self.wish, self.observation, &Turnover::Renew { margin });
+        let (turns, obstacles) =
+            clients::plan_certificate_change(self.spec, self.observation, &CertificateChange::Renew { margin });
         obstacles.into_iter().for_each(|problem| self.warn(problem));
-        jobs.extend(turns);
-        Some(Plan { signers: self.signers_of(&jobs), jobs, ..Plan::default() })
+        operations.extend(turns);
+        Some(Plan { signers: self.signers_of(&operations), operations, ..Plan::default() })
     }
 
-    pub fn members_with_tls(&mut self) -> Option<Vec<Settled<'a>>> {
+    pub fn members_with_tls(&mut self) -> Option<Vec<CurrentMember<'a>>> {
         let members = self.wanted_members();
-        if members.iter().all(|member| member.holdings().is_empty()) {
+        if members.iter().all(|member| member.certificate_files().is_empty()) {
             let problem = Problem::new("no member that can be seen has a certificate");
             Blocker::for_unseen(self.observation).for_each(|blocker| self.refuse(blocker));
-            return self.block(Blocker::Upkeep(problem.remedy("To give the cluster TLS, set etcd_tls=true.")));
+            return self.block(Blocker::Maintenance(problem.remedy("To give the cluster TLS, set etcd_tls=true.")));
         }
         for member in &members {
-            let lead_ms = member.host.facts.survey.system.clock.certain_lead_ms(Clock::default());
+            let lead_ms = member.host.facts.basic_facts.system.clock.certain_lead_ms(Clock::default());
             if lead_ms.abs() > MOST_CLOCK_ERROR_MS {
                 let cause = format!("its clock says {}, and this machine's doesn't", date(member.now()));
                 self.object(member.host.name, cause, "Correct the one that is wrong.");
             }
             if let Some(hidden) =
-                member.holdings().iter().flat_map(|one| &one.files).find(|path| path.starts_with("/proc/"))
+                member.certificate_files().iter().flat_map(|one| &one.files).find(|path| path.starts_with("/proc/"))
             {
                 self.object(
                     member.host.name,
@@ -175,80 +179,88 @@ impl<'a> Planner<'a> {
         Some(members)
     }
 
-    pub fn signers_of(&self, jobs: &[Job]) -> Vec<KnownAuthority> {
+    pub fn signers_of(&self, operations: &[Operation]) -> Vec<KnownAuthority> {
         let signs = |known: &&KnownAuthority| {
-            let mut renewals = jobs.iter().filter_map(Job::roll).flat_map(|roll| &roll.renewals);
+            let mut renewals = operations.iter().filter_map(Operation::roll).flat_map(|roll| &roll.renewals);
             renewals.any(|one| matches!(&one.source, Source::Issue { signer, .. } if **signer == known.certificate))
         };
         self.observation.authorities.iter().filter(signs).cloned().collect()
     }
 
     /// Members with expired certificates can't reach each other anew, so none can wait for another to be healthy.
-    pub fn revival(&mut self, members: &[Settled<'a>], margin: Option<i64>) -> Option<Plan> {
-        let mut jobs = Vec::new();
+    pub fn revival(&mut self, members: &[CurrentMember<'a>], margin: Option<i64>) -> Option<Plan> {
+        let mut operations = Vec::new();
         for member in members.iter().filter(|member| member.has_expired()) {
             if self.is_open_to(member, Purpose::Renew) {
                 let roll = self.renewed(member, margin);
-                if roll.as_ref().is_some_and(|roll| roll.restarts) && member.seat.is_healthy() {
+                if roll.as_ref().is_some_and(|roll| roll.restarts) && member.observed.is_healthy() {
                     let problem = Problem::new("it reads its new certificates only as it starts").at(member.host.name);
                     self.warn(problem.remedy("Run `scaleup restart` afterwards."));
                 }
                 // They go together, so one that serves is never restarted.
                 let restarts =
-                    |roll: &Roll| !member.seat.is_healthy() && (roll.restarts || !member.host.facts.runs_etcd());
-                jobs.extend(roll.map(|roll| self.revived(member, Roll { restarts: restarts(&roll), ..roll })));
+                    |roll: &Roll| !member.observed.is_healthy() && (roll.restarts || !member.host.facts.runs_etcd());
+                operations.extend(roll.map(|roll| self.revived(member, Roll { restarts: restarts(&roll), ..roll })));
             }
         }
-        let is_needed = !jobs.is_empty() || !self.blockers.is_empty();
-        is_needed.then(|| Plan { signers: self.signers_of(&jobs), jobs, sequel: Some(Vec::new()), ..Plan::default() })
+        let is_needed = !operations.is_empty() || !self.blockers.is_empty();
+        is_needed.then(|| Plan {
+            signers: self.signers_of(&operations),
+            operations,
+            predicted: Some(Vec::new()),
+            ..Plan::default()
+        })
     }
 
-    pub fn revived(&mut self, member: &Settled<'_>, roll: Roll) -> Job {
+    pub fn revived(&mut self, member: &CurrentMember<'_>, roll: Roll) -> Operation {
         if roll.restarts {
             self.refuse_force_flag(member.host);
         }
         if let Some(why) = member.restart_hazard(false).filter(|_| roll.restarts) {
             self.refuse(Blocker::Unrestartable { host: member.host.name.to_owned(), why });
         }
-        Job::Revive(roll)
+        Operation::Revive(roll)
     }
 
-    fn renewed(&mut self, member: &Settled<'_>, margin: Option<i64>) -> Option<Roll> {
+    fn renewed(&mut self, member: &CurrentMember<'_>, margin: Option<i64>) -> Option<Roll> {
         let deadline = margin.map(|margin| member.now().saturating_add(margin));
         let mut renewals = Vec::new();
-        for holding in member.holdings() {
-            let trust = &member.host.facts.certificates(*holding.ports.first().unwrap_or(&Role::Client)).trust;
-            let signing = signing_for(&self.observation.authorities, trust, holding.chain);
-            let issuers =
-                self.observation.authorities.iter().filter(|known| holding.leaf.was_issued_by(&known.certificate));
+        for certificate_file in member.certificate_files() {
+            let trust = &member.host.facts.certificates(*certificate_file.ports.first().unwrap_or(&Role::Client)).trust;
+            let signing = signing_for(&self.observation.authorities, trust, certificate_file.chain);
+            let issuers = self
+                .observation
+                .authorities
+                .iter()
+                .filter(|known| certificate_file.leaf.was_issued_by(&known.certificate));
             let issuer = issuers.max_by_key(|known| (!known.keys.is_empty(), known.certificate.not_after));
-            let expires = issuer.map_or(i64::MAX, |ca| ca.certificate.not_after).min(holding.leaf.not_after);
+            let expires = issuer.map_or(i64::MAX, |ca| ca.certificate.not_after).min(certificate_file.leaf.not_after);
             if deadline.is_some_and(|deadline| expires > deadline) {
                 continue;
             }
-            if let Some(role) = holding.ports.first().filter(|_| member.host.wish.certificates.is_some()) {
-                renewals.extend(self.supplied_for(member, &holding, (*role, deadline), signing.anchors));
+            if let Some(role) = certificate_file.ports.first().filter(|_| member.host.spec.certificates.is_some()) {
+                renewals.extend(self.supplied_for(member, &certificate_file, (*role, deadline), signing.anchors));
                 continue;
             }
             let Some(signer) = issuer.filter(|known| !known.keys.is_empty()).map(|known| &known.certificate) else {
                 let remedy = "Set etcd_ca_key_file or etcd_certs_dir, or replace the CA with `rotate-certs --ca`.";
                 let problem = Problem { remedy: Some(remedy.into()), ..Blocker::missing_ca_key(&signing).explain() };
-                if holding.ports.is_empty() {
+                if certificate_file.ports.is_empty() {
                     self.warn(problem)
                 } else {
-                    self.refuse(Blocker::Upkeep(problem))
+                    self.refuse(Blocker::Maintenance(problem))
                 }
                 continue;
             };
             if signer.not_after <= deadline.unwrap_or(member.now()) {
                 let cause = format!("the CA {} is valid only until {}", signer.subject, date(signer.not_after));
-                self.refuse(Blocker::Upkeep(
+                self.refuse(Blocker::Maintenance(
                     Problem::new(cause).remedy("Replace it with `scaleup rotate-certs --ca`."),
                 ));
             }
-            let tail = holding.intermediates(member.now());
-            let (like, signer) = (holding.leaf.clone().into(), signer.clone().into());
-            renewals.push(holding.renewed(Source::Issue { like, signer, tail, sponsor: None }));
+            let tail = certificate_file.intermediates(member.now());
+            let (like, signer) = (certificate_file.leaf.clone().into(), signer.clone().into());
+            renewals.push(certificate_file.renewed(Source::Issue { like, signer, tail, cross_signer: None }));
         }
         member.renewing(renewals)
     }
@@ -256,22 +268,22 @@ impl<'a> Planner<'a> {
     /// Nothing if the host has it already.
     fn supplied_for(
         &mut self,
-        member: &Settled<'_>,
-        holding: &Holding<'_>,
+        member: &CurrentMember<'_>,
+        certificate_file: &CertificateFile<'_>,
         (role, deadline): (Role, Option<i64>),
         trust: Vec<Certificate>,
     ) -> Option<Renewal> {
-        let advertised = holding.ports.iter().flat_map(|role| member.settings.advertised(*role));
-        let names = advertised.map(|url| url.address).filter(|name| holding.leaf.covers(name)).collect();
-        let usages = super::certificate_source::usages(*holding.ports.last()?);
+        let advertised = certificate_file.ports.iter().flat_map(|role| member.settings.advertised(*role));
+        let names = advertised.map(|url| url.address).filter(|name| certificate_file.leaf.covers(name)).collect();
+        let usages = super::certificate_source::usages(*certificate_file.ports.last()?);
         self.supplied(member.host, role, &Requirement { trust, names, usages, ..Requirement::default() })?;
-        let supplied = member.host.wish.certificates.as_ref()?.identity(role)?;
+        let supplied = member.host.spec.certificates.as_ref()?.identity(role)?;
         if let Some(leaf) =
             supplied.chain.first().filter(|leaf| deadline.is_some_and(|deadline| leaf.not_after <= deadline))
         {
             let cause = format!("its certificate in etcd_certs_dir is valid only until {}", date(leaf.not_after));
             self.object(member.host.name, cause, "Put a newer one there.");
         }
-        (supplied.chain != holding.chain).then(|| holding.renewed(Source::Supplied(role)))
+        (supplied.chain != certificate_file.chain).then(|| certificate_file.renewed(Source::Supplied(role)))
     }
 }

@@ -5,24 +5,26 @@ use super::trusted_files::new_authorities;
 use crate::etcd::Role;
 use crate::model::{CaRotation, KnownAuthority, PeerCaRotation};
 use crate::pki::Certificate;
-use crate::plan::clients::Turnover;
-use crate::plan::membership::classify::Settled;
+use crate::plan::clients::CertificateChange;
+use crate::plan::membership::classify::CurrentMember;
 use crate::plan::rolling::{Roll, Source};
-use crate::plan::{Blocker, Job, Plan, Planner, clients};
+use crate::plan::{Blocker, Operation, Plan, Planner, clients};
 use crate::problem::Problem;
 use crate::spec::Purpose;
 
 impl<'a> Planner<'a> {
     pub fn rotation(&mut self, drops_old: bool) -> Option<Plan> {
         let members = self.members_with_tls()?;
-        if let Some(host) = self.wish.orders.spared.iter().find(|host| self.cluster.seat_of(host).is_some()) {
+        if let Some(host) =
+            self.spec.run_options.outside_limit.iter().find(|host| self.cluster.member_on(host).is_some())
+        {
             self.object(host, "outside --limit, but a CA's rotation takes every member", "Limit only the clients.");
         }
         let (rotation, known) = (self.rotation_under_way(&members, drops_old)?, &self.observation.authorities);
-        let trust: Vec<(&Settled<'a>, Roll)> =
+        let trust: Vec<(&CurrentMember<'a>, Roll)> =
             members.iter().map(|member| (member, member.trusting(&rotation, known))).collect();
         let is_dead = |ca: &Certificate| members.iter().any(|member| ca.not_after < member.now());
-        let is_stranded = |member: &Settled<'_>| {
+        let is_stranded = |member: &CurrentMember<'_>| {
             let is_half_revived = member.host.facts.ca_rotation.is_some() && !self.cluster.has_quorum();
             (member.has_expired() || is_half_revived) && self.is_open_to(member, Purpose::Renew)
         };
@@ -36,10 +38,10 @@ impl<'a> Planner<'a> {
         self.require_all_well();
         let is_due = |roll: &Roll| roll.restarts || !roll.authorities.key_files.is_empty();
         let trust = trust.into_iter().filter(|(_, roll)| is_due(roll)).collect::<Vec<_>>();
-        let trust: Vec<Job> = trust.into_iter().map(|(member, roll)| self.checked(member, roll)).collect();
+        let trust: Vec<Operation> = trust.into_iter().map(|(member, roll)| self.checked(member, roll)).collect();
 
         // Clients first, as they must trust the new CA before any member shows it.
-        let mut reissue = self.clients_turns(&Turnover::Adopt(&rotation), drops_old);
+        let mut reissue = self.clients_turns(&CertificateChange::Adopt(&rotation), drops_old);
         for member in &members {
             let roll = member.renewing(self.renewals_under(member, &rotation, drops_old));
             reissue.extend(roll.map(|roll| self.checked(member, roll)));
@@ -47,7 +49,7 @@ impl<'a> Planner<'a> {
         let mut distrust = Vec::new();
         if drops_old {
             if members.iter().any(|member| member.trusts_any(&rotation.old)) {
-                let waiting = clients::unlisted_with_old_ca(self.wish, self.observation, &rotation);
+                let waiting = clients::unlisted_with_old_ca(self.spec, self.observation, &rotation);
                 waiting.into_iter().for_each(|blocker| self.refuse(blocker));
             }
             for member in &members {
@@ -57,25 +59,25 @@ impl<'a> Planner<'a> {
             }
             // A client may use the other etcd too, with the same files.
             if !rotation.is_old_shared {
-                distrust.extend(self.clients_turns(&Turnover::Drop(&rotation), true));
+                distrust.extend(self.clients_turns(&CertificateChange::Drop(&rotation), true));
             }
         }
         self.warn(notice(drops_old));
 
         let mut parts = [trust, reissue, distrust].into_iter().filter(|part| !part.is_empty());
-        let (jobs, later) = (parts.next().unwrap_or_default(), parts.flatten().collect::<Vec<_>>());
+        let (operations, later) = (parts.next().unwrap_or_default(), parts.flatten().collect::<Vec<_>>());
         Some(Plan {
-            signers: self.signers_of(&[&jobs[..], &later].concat()),
+            signers: self.signers_of(&[&operations[..], &later].concat()),
             client_bundle: (later.is_empty() && !drops_old).then(|| bundle(&rotation, known)),
             ends_rotation: later.is_empty() && drops_old,
-            sequel: (!later.is_empty()).then_some(later),
-            jobs,
+            predicted: (!later.is_empty()).then_some(later),
+            operations,
             ..Plan::default()
         })
     }
 
     /// The one that the hosts have a note of, or else a new one.
-    fn rotation_under_way(&mut self, members: &[Settled<'_>], drops_old: bool) -> Option<CaRotation> {
+    fn rotation_under_way(&mut self, members: &[CurrentMember<'_>], drops_old: bool) -> Option<CaRotation> {
         let authorities = &self.observation.authorities;
         let with_key =
             |ca: &Certificate| authorities.iter().find(|known| known.certificate == *ca && !known.keys.is_empty());
@@ -91,29 +93,29 @@ impl<'a> Planner<'a> {
         }
         if drops_old {
             let problem = Problem::new("no rotation of the CA is under way");
-            return self.block(Blocker::Upkeep(problem.remedy("Begin one with `scaleup rotate-certs --ca`.")));
+            return self.block(Blocker::Maintenance(problem.remedy("Begin one with `scaleup rotate-certs --ca`.")));
         }
         let chains =
             || members.iter().flat_map(|member| Role::BOTH.map(|role| &member.host.facts.certificates(role).chain));
         let is_in_use = |ca: &&Certificate| chains().flatten().any(|link| link.was_issued_by(ca));
         let old: Vec<Certificate> =
             authorities.iter().map(|known| &known.certificate).filter(is_in_use).cloned().collect();
-        let supplied = self.wish.authority.certificates.iter().filter(|ca| !old.contains(ca)).find_map(with_key);
+        let supplied = self.spec.authority.certificates.iter().filter(|ca| !old.contains(ca)).find_map(with_key);
         let new = supplied.or_else(|| self.observation.spare_authority())?;
-        let is_old_shared = members.iter().any(Settled::shares_files_with_neighbour);
+        let is_old_shared = members.iter().any(CurrentMember::shares_files_with_other_instance);
         members.iter().for_each(|member| self.require_rotatable(member, &old, is_old_shared));
         let known = authorities.iter().map(|known| &known.certificate);
         if !new.certificate.with_issuers(known).iter().any(|ca| ca.is_root()) {
             let cause = "the new CA is an intermediate, and clients such as Patroni must also trust its root";
             let remedy = "Add the certificates above it, up to the root, to the file that etcd_ca_cert_file names.";
-            self.refuse(Blocker::Upkeep(Problem::new(cause).remedy(remedy)));
+            self.refuse(Blocker::Maintenance(Problem::new(cause).remedy(remedy)));
         }
         let peers = self.rotation_for_peers(members, &old);
         Some(CaRotation { version: Default::default(), new: new.certificate.clone(), old, peers, is_old_shared })
     }
 
     /// Returns `None` unless the client ports trust one of the `old` CAs that the peer ports don't.
-    fn rotation_for_peers(&mut self, members: &[Settled<'_>], old: &[Certificate]) -> Option<PeerCaRotation> {
+    fn rotation_for_peers(&mut self, members: &[CurrentMember<'_>], old: &[Certificate]) -> Option<PeerCaRotation> {
         let is_trusted = |role, ca: &Certificate| {
             members.iter().any(|member| member.host.facts.certificates(role).trust.contains(ca))
         };
@@ -123,15 +125,15 @@ impl<'a> Planner<'a> {
         }
         let Some(new) = self.observation.spare_authorities().nth(1) else {
             let problem = Problem::new("these facts have no new CA for the peers");
-            return self.block(Blocker::Upkeep(problem.remedy("Run `scaleup gather` again.")));
+            return self.block(Blocker::Maintenance(problem.remedy("Run `scaleup gather` again.")));
         };
         Some(PeerCaRotation { new: new.certificate.clone(), old: peers_old })
     }
 
-    fn require_rotatable(&mut self, member: &Settled<'_>, old: &[Certificate], is_old_shared: bool) {
+    fn require_rotatable(&mut self, member: &CurrentMember<'_>, old: &[Certificate], is_old_shared: bool) {
         let (host, peer) = (member.host.name, &member.host.facts.peer);
         for file in Role::BOTH.into_iter().filter_map(|role| member.own_trust_file(role)) {
-            if member.installation.unit.iter().any(|unit| unit.host_path(&file).is_none()) {
+            if member.instance.unit.iter().any(|unit| unit.host_path(&file).is_none()) {
                 let cause = format!("it needs a trusted CA file of its own, and its container would not see {file}");
                 self.object(host, cause, "Mount the folder of its certificates from the host.");
             }
@@ -140,14 +142,17 @@ impl<'a> Planner<'a> {
             let cause = "no trusted CA file of its has the CA that its certificates are from";
             self.object(host, cause, "Without --ca, its certificates are renewed all the same.");
         }
-        let has_sponsor = |leaf: &Certificate| old.iter().any(|ca| leaf.was_issued_by(ca) && self.can_sponsor(ca));
-        if is_old_shared && !member.holdings().iter().all(|holding| has_sponsor(holding.leaf)) {
+        let has_cross_signer =
+            |leaf: &Certificate| old.iter().any(|ca| leaf.was_issued_by(ca) && self.can_cross_sign(ca));
+        if is_old_shared
+            && !member.certificate_files().iter().all(|certificate_file| has_cross_signer(certificate_file.leaf))
+        {
             let cause = "another etcd shares its files and trusts only the old CA, which can't vouch for a new one";
             self.object(host, cause, "Set etcd_ca_key_file, or give that etcd copies of the files under other names.");
         }
     }
 
-    fn can_sponsor(&self, old: &Certificate) -> bool {
+    fn can_cross_sign(&self, old: &Certificate) -> bool {
         self.has_key_of(old) && old.allows_intermediates
     }
 
@@ -155,8 +160,8 @@ impl<'a> Planner<'a> {
         self.observation.authorities.iter().any(|known| known.certificate == *ca && !known.keys.is_empty())
     }
 
-    fn clients_turns(&mut self, turnover: &Turnover<'_>, is_needed: bool) -> Vec<Job> {
-        let (turns, obstacles) = clients::turn_over(self.wish, self.observation, turnover);
+    fn clients_turns(&mut self, certificate_change: &CertificateChange<'_>, is_needed: bool) -> Vec<Operation> {
+        let (turns, obstacles) = clients::plan_certificate_change(self.spec, self.observation, certificate_change);
         for problem in obstacles {
             if is_needed { self.refuse(Blocker::Client(problem)) } else { self.warn(problem) }
         }
@@ -165,19 +170,20 @@ impl<'a> Planner<'a> {
 
     /// A client that knows only the old CA can verify a new server certificate as long as the old CA vouches for the new.
     /// Where it can't, that certificate waits until the old CA is dropped.
-    fn renewals_under(&mut self, member: &Settled<'_>, rotation: &CaRotation, drops_old: bool) -> Vec<Renewal> {
+    fn renewals_under(&mut self, member: &CurrentMember<'_>, rotation: &CaRotation, drops_old: bool) -> Vec<Renewal> {
         let new_path = clients::new_ca_with_issuers(rotation, &self.observation.authorities);
         let mut renewals = Vec::new();
-        for holding in member.holdings() {
-            let is_new = rotation.new_authorities().any(|new| holding.leaf.was_issued_by(new));
+        for certificate_file in member.certificate_files() {
+            let is_new = rotation.new_authorities().any(|new| certificate_file.leaf.was_issued_by(new));
             // A new intermediate may be under an old root, and stays in the chain all the same.
-            let mut links = holding.chain.iter().filter(|link| !new_path.contains(link));
+            let mut links = certificate_file.chain.iter().filter(|link| !new_path.contains(link));
             let old = links.find_map(|link| rotation.old.iter().find(|ca| link.was_issued_by(ca)));
             let Some(old) = old.filter(|_| !is_new || drops_old && !rotation.is_old_shared) else { continue };
-            let is_checked_by_old = rotation.is_old_shared || holding.ports.contains(&Role::Client) && !drops_old;
-            let (needs_sponsor, can_sponsor) =
-                (is_checked_by_old && old.not_after > member.now(), self.can_sponsor(old));
-            if needs_sponsor && !can_sponsor && holding.leaf.not_after > member.now() {
+            let is_checked_by_old =
+                rotation.is_old_shared || certificate_file.ports.contains(&Role::Client) && !drops_old;
+            let (needs_cross_signer, can_cross_sign) =
+                (is_checked_by_old && old.not_after > member.now(), self.can_cross_sign(old));
+            if needs_cross_signer && !can_cross_sign && certificate_file.leaf.not_after > member.now() {
                 if drops_old {
                     let cause = "another etcd shares its certificates, and the key of their CA is not at hand";
                     self.object(member.host.name, cause, "Give the old CA's key in etcd_ca_key_file.");
@@ -187,30 +193,30 @@ impl<'a> Planner<'a> {
                 }
                 continue;
             }
-            let (like, signer) = (holding.leaf.clone().into(), rotation.successor_of(old).clone().into());
-            let sponsor = (needs_sponsor && can_sponsor).then(|| old.clone().into());
-            let tail = if sponsor.is_some() { holding.intermediates(member.now()) } else { Vec::new() };
-            renewals.push(holding.renewed(Source::Issue { like, signer, tail, sponsor }));
+            let (like, signer) = (certificate_file.leaf.clone().into(), rotation.successor_of(old).clone().into());
+            let cross_signer = (needs_cross_signer && can_cross_sign).then(|| old.clone().into());
+            let tail = if cross_signer.is_some() { certificate_file.intermediates(member.now()) } else { Vec::new() };
+            renewals.push(certificate_file.renewed(Source::Issue { like, signer, tail, cross_signer }));
         }
         renewals
     }
 
     /// Where the old CA can issue nothing, nobody can connect, so the members take all of it in one restart, together.
-    fn revival_under(&mut self, rotation: &CaRotation, trust: Vec<(&Settled<'_>, Roll)>) -> Plan {
-        let mut jobs = Vec::new();
+    fn revival_under(&mut self, rotation: &CaRotation, trust: Vec<(&CurrentMember<'_>, Roll)>) -> Plan {
+        let mut operations = Vec::new();
         for (member, roll) in trust {
             if !roll.settings.is_empty() {
                 let cause = "its trusted CA file may serve other programs too";
                 self.object(member.host.name, cause, "Give etcd a copy of its own, with `etcd` in its path.");
             }
             let renewals = self.renewals_under(member, rotation, false);
-            jobs.push(self.revived(
+            operations.push(self.revived(
                 member,
                 Roll { purpose: Purpose::Renew, restarts: true, pauses_writes: true, renewals, ..roll },
             ));
         }
         let signers = new_authorities(rotation, &self.observation.authorities).into_iter().cloned().collect();
-        Plan { jobs, sequel: Some(Vec::new()), signers, ..Plan::default() }
+        Plan { operations, predicted: Some(Vec::new()), signers, ..Plan::default() }
     }
 }
 

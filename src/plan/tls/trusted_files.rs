@@ -4,35 +4,35 @@ use crate::etcd::{Role, Settings};
 use crate::model::path::folder_of;
 use crate::model::{CaRotation, KnownAuthority, NEXT_CA, NEXT_PEER_CA, PEER_CA};
 use crate::pki::Certificate;
-use crate::plan::membership::classify::Settled;
+use crate::plan::membership::classify::CurrentMember;
 use crate::plan::rolling::Roll;
 use crate::spec::Purpose;
 
-impl Settled<'_> {
+impl CurrentMember<'_> {
     pub fn trusts_any(&self, authorities: &[Certificate]) -> bool {
         Role::BOTH.iter().flat_map(|role| &self.host.facts.certificates(*role).trust).any(|ca| authorities.contains(ca))
     }
 
-    fn neighbours_files(&self, setting: &str) -> Vec<String> {
-        self.host.facts.survey.neighbours.iter().flat_map(|one| one.tls_files(setting)).collect()
+    fn other_instances_files(&self, setting: &str) -> Vec<String> {
+        self.host.facts.basic_facts.other_instances.iter().flat_map(|one| one.tls_files(setting)).collect()
     }
 
     /// Whether another etcd on its host uses one of its trusted CA files or certificates.
-    pub fn shares_files_with_neighbour(&self) -> bool {
+    pub fn shares_files_with_other_instance(&self) -> bool {
         let shares = |setting: &str| {
-            self.installation.tls_files(setting).iter().any(|file| self.neighbours_files(setting).contains(file))
+            self.instance.tls_files(setting).iter().any(|file| self.other_instances_files(setting).contains(file))
         };
         shares("trusted-ca-file") || shares("cert-file")
     }
 
     /// The file that a port is to trust in place of one that other programs may use too, as etcd would see it.
     pub fn own_trust_file(&self, role: Role) -> Option<String> {
-        let file = self.installation.readable_path(self.settings.trust_file(role)?);
+        let file = self.instance.readable_path(self.settings.trust_file(role)?);
         let is_shared = !file.contains("etcd")
             || file.starts_with("/proc/")
-            || self.neighbours_files("trusted-ca-file").contains(&file);
+            || self.other_instances_files("trusted-ca-file").contains(&file);
         // No other etcd on the host has that port.
-        is_shared.then(|| format!("{}/etcd-{}-ca.crt", self.installation.conf_dir(), self.port(role)))
+        is_shared.then(|| format!("{}/etcd-{}-ca.crt", self.instance.conf_dir(), self.port(role)))
     }
 
     /// A restart, with each trusted CA file as `change` makes it.
@@ -57,7 +57,7 @@ impl Settled<'_> {
             let Some(present) = self.settings.trust_file(role) else { continue };
             let file = match self.own_trust_file(role) {
                 Some(own) => roll.config.host_path(&own),
-                None => self.installation.readable_path(present),
+                None => self.instance.readable_path(present),
             };
             if let Some(tls) = role.pick(&mut roll.config.client.tls, &mut roll.config.peer.tls) {
                 tls.bundle.clone_from(&bundle);
@@ -99,7 +99,7 @@ impl Settled<'_> {
                 rotation.old.contains(&old.certificate) && *rotation.successor_of(&old.certificate) == new.certificate
             };
             // The old CA may be another system's too.
-            let has_other_etcd = !self.host.facts.survey.neighbours.is_empty();
+            let has_other_etcd = !self.host.facts.basic_facts.other_instances.is_empty();
             let is_ours =
                 |path: &String| folder_of(path).contains("etcd") && !rotation.is_old_shared && !has_other_etcd;
             let old_keys = known.iter().filter(is_replaced).flat_map(|old| old.key_files_on(self.host.name));

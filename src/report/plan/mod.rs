@@ -15,8 +15,8 @@ use super::text::printable;
 use super::wrap::fold;
 use crate::engine::{FileChange, Preview};
 use crate::model::{Cluster, KeyPlace, KnownAuthority};
-use crate::plan::quorum::Tally;
-use crate::plan::{Job, Operation, Plan};
+use crate::plan::quorum::VoterCount;
+use crate::plan::{Operation, OperationKind, Plan};
 use crate::wording::joined;
 
 pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool) -> String {
@@ -26,20 +26,21 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
         lines.extend(held());
         return lines.join("\n");
     }
-    let addresses = plan.all_jobs().filter_map(Job::join).map(|join| join.config.peer.url.address.to_string().len());
+    let addresses =
+        plan.all_operations().filter_map(Operation::join).map(|join| join.config.peer.url.address.to_string().len());
     let address_width = addresses.max().unwrap_or(0);
-    let entries: Vec<Entry> = plan.all_jobs().map(|job| entry(job, address_width)).collect();
-    let cells = |(job, entry): (&Job, &Entry)| {
-        let words = [job.subject(), &entry.what, &entry.effect].map(printable);
+    let entries: Vec<Entry> = plan.all_operations().map(|operation| entry(operation, address_width)).collect();
+    let cells = |(operation, entry): (&Operation, &Entry)| {
+        let words = [operation.subject(), &entry.what, &entry.effect].map(printable);
         [entry.mark.clone()].into_iter().chain(words.into_iter().filter(|cell| !cell.is_empty())).collect()
     };
-    let rows = text::table(&plan.all_jobs().zip(&entries).map(cells).collect::<Vec<_>>());
-    for (index, ((job, entry), row)) in plan.all_jobs().zip(&entries).zip(rows).enumerate() {
-        lines.extend((index == plan.jobs.len()).then(|| "\nThen, after another look:".to_owned()));
+    let rows = text::table(&plan.all_operations().zip(&entries).map(cells).collect::<Vec<_>>());
+    for (index, ((operation, entry), row)) in plan.all_operations().zip(&entries).zip(rows).enumerate() {
+        lines.extend((index == plan.operations.len()).then(|| "\nThen, after another look:".to_owned()));
         lines.push(format!("  {row}"));
-        let notes = entry.notes.iter().cloned().chain(plan.opening_for(job).map(|opening| opening.to_string()));
+        let notes = entry.notes.iter().cloned().chain(plan.opening_for(operation).map(|opening| opening.to_string()));
         lines.extend(notes.map(|note| fold(&format!("      {}", printable(&note)), "        ", &Term::stdout())));
-        let own = || previews_of(job, previews).filter(|_| index < plan.jobs.len());
+        let own = || previews_of(operation, previews).filter(|_| index < plan.operations.len());
         let tasks = own().filter(|_| verbose).flat_map(|preview| &preview.tasks);
         lines.extend(tasks.map(|task| style(format!("      · {task}")).dim().to_string()));
         lines
@@ -51,20 +52,22 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
     lines.extend(held());
     lines.extend(pause_line(plan).map(|line| fold(&line, "  ", &Term::stdout())));
     lines.extend(plan.signers.iter().map(|signer| printable(&format!("Certificates: {}.", signer_phrase(signer)))));
-    if plan.all_jobs().any(|job| job.operation() == Operation::Trust) {
+    if plan.all_operations().any(|operation| operation.kind() == OperationKind::Trust) {
         lines.push("Members and clients keep their certificates; clients get a bundle of both CAs.".into());
     }
     lines.push(match plan.stops_short {
         true => "Afterwards there is quorum, and the rest is blocked: see the warnings.\n".to_owned(),
-        false => format!("Afterwards: {}.\n", text::tally(Tally::all_healthy(plan.voters_after), ", ")),
+        false => format!("Afterwards: {}.\n", text::voter_count(VoterCount::all_healthy(plan.voters_after), ", ")),
     });
     lines.join("\n")
 }
 
-fn previews_of<'a>(job: &'a Job, previews: &'a [Preview]) -> impl Iterator<Item = &'a Preview> {
-    let is_part = |operation| operation == job.operation() || operation == Operation::Prepare && job.join().is_some();
+fn previews_of<'a>(operation: &'a Operation, previews: &'a [Preview]) -> impl Iterator<Item = &'a Preview> {
+    let is_part = |operation_kind| {
+        operation_kind == operation.kind() || operation_kind == OperationKind::Prepare && operation.join().is_some()
+    };
     previews.iter().filter(move |preview| {
-        preview.host == job.subject() && preview.turn == job.turn() && is_part(preview.operation)
+        preview.host == operation.subject() && preview.turn == operation.turn() && is_part(preview.operation_kind)
     })
 }
 
@@ -88,18 +91,24 @@ fn signer_phrase(signer: &KnownAuthority) -> String {
 }
 
 pub fn json(cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> Value {
-    let described = |job: &Job, previews: &[Preview]| {
-        let (mut fields, config, own) = (json!(job), job.config(), || previews_of(job, previews));
+    let described = |operation: &Operation, previews: &[Preview]| {
+        let (mut fields, config, own) = (json!(operation), operation.config(), || previews_of(operation, previews));
         let mut add =
             |more: Value| more.as_object().into_iter().flatten().for_each(|(key, value)| fields[key] = value.clone());
         add(json!({
-            "operation": job.operation(),
-            "host": job.subject(),
+            "operation": operation.kind(),
+            "host": operation.subject(),
             "tasks": own().flat_map(|preview| &preview.tasks).collect::<Vec<_>>(),
             "files": own().flat_map(|preview| &preview.files).collect::<Vec<_>>(),
         }));
-        if matches!(job, Job::Prepare(_) | Job::Create(_) | Job::Convert(_) | Job::Join(_) | Job::Restore(_))
-            || job.roll().is_some()
+        if matches!(
+            operation,
+            Operation::Prepare(_)
+                | Operation::Create(_)
+                | Operation::Convert(_)
+                | Operation::Join(_)
+                | Operation::Restore(_)
+        ) || operation.roll().is_some()
         {
             add(json!({
                 "name": config.name,
@@ -108,20 +117,20 @@ pub fn json(cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> Value {
                 "image": config.image,
                 "peer_url": config.peer.url,
                 "client_url": config.client.url,
-                "firewall": plan.opening_for(job),
+                "firewall": plan.opening_for(operation),
             }));
         }
         fields
     };
     json!({
-        "cluster_id": (!cluster.seats.is_empty()).then_some(cluster.id),
-        "voters": Tally::of(cluster).voters,
+        "cluster_id": (!cluster.members.is_empty()).then_some(cluster.id),
+        "voters": VoterCount::of(cluster).voters,
         "voters_after": plan.voters_after,
         "awaited": plan.awaited,
         "creates_ca": plan.signers.iter().any(|signer| signer.keys.contains(&KeyPlace::Spare)),
         "paused_patronis": plan.paused_patronis,
         "held_clients": plan.held_clients,
-        "operations": plan.jobs.iter().map(|job| described(job, previews)).collect::<Vec<_>>(),
-        "foreseen": plan.sequel.as_ref().map(|jobs| jobs.iter().map(|job| described(job, &[])).collect::<Vec<_>>()),
+        "operations": plan.operations.iter().map(|operation| described(operation, previews)).collect::<Vec<_>>(),
+        "foreseen": plan.predicted.as_ref().map(|operations| operations.iter().map(|operation| described(operation, &[])).collect::<Vec<_>>()),
     })
 }

@@ -5,7 +5,9 @@ use console::style;
 use super::rolling;
 use crate::etcd::{Alarm, Url};
 use crate::model::path::name_of;
-use crate::plan::{Conversion, Founder, Job, Join, MemberConfig, ProgramSource, Removal, Restoration, Secession};
+use crate::plan::{
+    Conversion, ForceSingleMember, InitialMember, Join, MemberConfig, Operation, ProgramSource, Removal, Restoration,
+};
 use crate::report::text::{PAUSE, Words};
 use crate::wording::{bytes, count, date, enumerated, joined};
 
@@ -17,13 +19,13 @@ pub struct Entry {
 }
 
 /// `address_width` lines the joins up.
-pub fn entry(job: &Job, address_width: usize) -> Entry {
+pub fn entry(operation: &Operation, address_width: usize) -> Entry {
     let plain = |what: &str| (what.to_owned(), String::new(), Vec::new());
-    let (what, effect, notes) = match job {
-        Job::Prepare(one) => (placement(&one.config, address_width), String::new(), join_notes(one).collect()),
-        Job::Convert(one) => conversion(one),
-        Job::Create(one) => founder(one, address_width),
-        Job::PlacePods(one) => {
+    let (what, effect, notes) = match operation {
+        Operation::Prepare(one) => (placement(&one.config, address_width), String::new(), join_notes(one).collect()),
+        Operation::Convert(one) => conversion(one),
+        Operation::Create(one) => initial_member(one, address_width),
+        Operation::PlacePods(one) => {
             let names = one.manifests.iter().map(|path| name_of(path));
             let notes = [
                 (!one.configs.is_empty())
@@ -32,14 +34,14 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             ];
             (joined(names, ", "), String::new(), notes.into_iter().flatten().collect())
         }
-        Job::Join(one) => {
+        Operation::Join(one) => {
             let voters = format!("voters {} → {}", one.voters_before, one.voters_before + 1);
             (placement(&one.config, address_width), voters, join_notes(one).collect())
         }
-        Job::Start(one) if one.is_running => plain("is running, and waits for the others"),
-        Job::Start(_) => plain("is stopped, with its data intact"),
-        Job::Remove(one) => removal(one),
-        Job::Retire(one) => {
+        Operation::Start(one) if one.is_running => plain("is running, and waits for the others"),
+        Operation::Start(_) => plain("is stopped, with its data intact"),
+        Operation::Remove(one) => removal(one),
+        Operation::Retire(one) => {
             let notes = [
                 one.serves_elsewhere
                     .then(|| "it is SERVING a separate cluster, whose writes this one lacks".to_owned()),
@@ -48,51 +50,55 @@ pub fn entry(job: &Job, address_width: usize) -> Entry {
             ];
             ("stops and disables etcd".into(), String::new(), notes.into_iter().flatten().collect())
         }
-        Job::CopyCa(one) => (
+        Operation::CopyCa(one) => (
             format!("gets the CA's key from {}", one.from),
             String::new(),
             vec![format!("no member that stays has it; it goes to {}", one.path)],
         ),
-        Job::DeleteCa(one) => ("deletes its copy of the CA's key".into(), String::new(), one.paths.clone()),
-        Job::Trust(one) => {
+        Operation::DeleteCa(one) => ("deletes its copy of the CA's key".into(), String::new(), one.paths.clone()),
+        Operation::Trust(one) => {
             let note = one.pauses_writes.then(|| PAUSE.to_owned());
             ("adds a new CA to those it trusts".into(), "restarts etcd once".into(), note.into_iter().collect())
         }
-        Job::Repoint(one) => super::clients::repointing(one),
-        Job::Kubeadm(one) => super::clients::kubeadm_update(one),
-        Job::Users(one) => super::users::changes(one),
-        Job::Auth(one) => super::users::switch(one),
-        Job::Disarm(one) if one.alarm == Alarm::Corrupt => plain("clears the CORRUPT alarm, if all hashes agree"),
-        Job::Disarm(_) => plain("clears the NOSPACE alarm, if all are below their quota"),
-        Job::Stage(one) => plain(&format!("fetches {}", rolling::software(&one.config))),
-        Job::RaftSnapshot(one) => (
+        Operation::Repoint(one) => super::clients::client_update(one),
+        Operation::Kubeadm(one) => super::clients::kubeadm_update(one),
+        Operation::Users(one) => super::users::changes(one),
+        Operation::Auth(one) => super::users::switch(one),
+        Operation::Disarm(one) if one.alarm == Alarm::Corrupt => plain("clears the CORRUPT alarm, if all hashes agree"),
+        Operation::Disarm(_) => plain("clears the NOSPACE alarm, if all are below their quota"),
+        Operation::Stage(one) => plain(&format!("fetches {}", rolling::software(&one.config))),
+        Operation::RaftSnapshot(one) => (
             format!("leaves behind any v2 entries, which etcd {} can crash on", one.config.version.series()),
             "no restart".into(),
             vec!["if a log has some, empty entries are sent until each member takes a raft snapshot".into()],
         ),
-        Job::Downgrade(one) if one.enables => (
+        Operation::Downgrade(one) if one.enables => (
             format!("lowers the cluster's version to {}", one.target.series()),
             "no restart".into(),
             vec!["takes a snapshot first".into()],
         ),
-        Job::Downgrade(one) => plain(&format!("ends the downgrade to {}", one.target.series())),
-        Job::Roll(one) | Job::Revive(one) | Job::Reinstall(one) => rolling::roll(one),
-        Job::Settle(one) => rolling::settlement(one),
-        Job::Compact(_) => plain("DISCARDS all history but the latest revision"),
-        Job::Defrag(one) => rolling::defragmentation(one),
-        Job::Stop(_) => plain("stops and disables etcd"),
-        Job::Recover(one) => ("becomes a cluster of one".into(), String::new(), secession_notes(one)),
-        Job::Unpack(one) => plain(&format!("gets the snapshot ({})", bytes(one.snapshot_bytes))),
-        Job::Restore(one) => ("starts a cluster of one from it".into(), String::new(), restoration_notes(one)),
+        Operation::Downgrade(one) => plain(&format!("ends the downgrade to {}", one.target.series())),
+        Operation::Roll(one) | Operation::Revive(one) | Operation::Reinstall(one) => rolling::roll(one),
+        Operation::Settle(one) => rolling::settlement(one),
+        Operation::Compact(_) => plain("DISCARDS all history but the latest revision"),
+        Operation::Defrag(one) => rolling::defragmentation(one),
+        Operation::Stop(_) => plain("stops and disables etcd"),
+        Operation::Recover(one) => ("becomes a cluster of one".into(), String::new(), force_single_notes(one)),
+        Operation::Unpack(one) => plain(&format!("gets the snapshot ({})", bytes(one.snapshot_bytes))),
+        Operation::Restore(one) => ("starts a cluster of one from it".into(), String::new(), restoration_notes(one)),
     };
-    let operation = job.operation();
-    let mark = match job {
-        Job::Create(_) | Job::PlacePods(_) | Job::Join(_) | Job::Prepare(_) | Job::Start(_) => {
-            style(format!("+ {operation}")).green()
+    let operation_kind = operation.kind();
+    let mark = match operation {
+        Operation::Create(_)
+        | Operation::PlacePods(_)
+        | Operation::Join(_)
+        | Operation::Prepare(_)
+        | Operation::Start(_) => style(format!("+ {operation_kind}")).green(),
+        Operation::Remove(_) | Operation::Retire(_) | Operation::DeleteCa(_) | Operation::Stop(_) => {
+            style(format!("- {operation_kind}")).red()
         }
-        Job::Remove(_) | Job::Retire(_) | Job::DeleteCa(_) | Job::Stop(_) => style(format!("- {operation}")).red(),
-        Job::Recover(_) | Job::Restore(_) => style(format!("! {operation}")).red().bold(),
-        _ => style(format!("~ {operation}")).yellow(),
+        Operation::Recover(_) | Operation::Restore(_) => style(format!("! {operation_kind}")).red().bold(),
+        _ => style(format!("~ {operation_kind}")).yellow(),
     };
     Entry { mark: mark.to_string(), what, effect, notes }
 }
@@ -101,14 +107,17 @@ fn placement(config: &MemberConfig, address_width: usize) -> String {
     format!("{:address_width$}  {:7} {}", config.peer.url.address.to_string(), config.runtime, config.version)
 }
 
-fn founder(founder: &Founder, address_width: usize) -> Words {
-    let mut notes: Vec<String> = match founder.join.is_registered {
+fn initial_member(initial_member: &InitialMember, address_width: usize) -> Words {
+    let mut notes: Vec<String> = match initial_member.join.is_registered {
         true => vec!["resumes an unfinished start".to_owned()],
-        false => join_notes(&founder.join).collect(),
+        false => join_notes(&initial_member.join).collect(),
     };
-    notes.extend(founder.discovery_srv.iter().map(|domain| format!("finds the others in the SRV records of {domain}")));
-    notes.extend(founder.is_bootstrap.then(|| "starts alone, and leaves when the others are healthy".to_owned()));
-    (placement(&founder.join.config, address_width), String::new(), notes)
+    notes.extend(
+        initial_member.discovery_srv.iter().map(|domain| format!("finds the others in the SRV records of {domain}")),
+    );
+    notes
+        .extend(initial_member.is_bootstrap.then(|| "starts alone, and leaves when the others are healthy".to_owned()));
+    (placement(&initial_member.join.config, address_width), String::new(), notes)
 }
 
 fn conversion(conversion: &Conversion) -> Words {
@@ -169,30 +178,31 @@ fn removal(removal: &Removal) -> Words {
         true => "it leads, so leadership moves first",
         false => "it leads, and before 3.3 can't hand over: writes pause for an election",
     });
-    let notes = removal.ailment.clone().into_iter().chain(leadership.map(str::to_owned)).collect();
+    let notes = removal.unhealthy_reason.clone().into_iter().chain(leadership.map(str::to_owned)).collect();
     let purpose = if removal.is_replaced { ", to rebuild" } else { "" };
     let member = format!("member {:.8}{purpose}", removal.member_id.to_string());
     (if removal.is_bootstrap { "the bootstrap member".to_owned() } else { member }, voters, notes)
 }
 
-fn secession_notes(secession: &Secession) -> Vec<String> {
-    let standings = secession.members.iter().enumerate().map(|(index, member)| {
+fn force_single_notes(force_single: &ForceSingleMember) -> Vec<String> {
+    let standings = force_single.members.iter().enumerate().map(|(index, member)| {
         let position = member.position.map(|at| format!("term {}, index {}", at.term, at.index));
         let verdict = member.drawback.clone().or((index == 0).then(|| "the most advanced".to_owned()));
         format!("{}: {}", member.host, position.into_iter().chain(verdict).collect::<Vec<_>>().join("; "))
     });
-    let host = &secession.config.host;
+    let host = &force_single.config.host;
     let mut notes: Vec<String> = standings.collect();
     notes.push("backs its data up, and keeps all that its log holds, v2 keys too".to_owned());
     notes.extend(
-        secession.replays_log.then(|| "its database is damaged, so etcd makes a new one from the log".to_owned()),
+        force_single.replays_log.then(|| "its database is damaged, so etcd makes a new one from the log".to_owned()),
     );
-    notes.extend(secession.log_damage.iter().map(|damage| format!("cuts its log off where it is damaged: {damage}")));
-    for (other, index) in &secession.lost_entries {
+    notes
+        .extend(force_single.log_damage.iter().map(|damage| format!("cuts its log off where it is damaged: {damage}")));
+    for (other, index) in &force_single.lost_entries {
         notes
             .push(format!("LOSES the committed entries up to {index} that {other} shows, and the log of {host} lacks"));
     }
-    notes.push(match secession.may_lose_writes {
+    notes.push(match force_single.may_lose_writes {
         true => format!("MAY LOSE acknowledged writes that are not in the log of {host}"),
         false => "loses no acknowledged write: each reached one of the survivors".to_owned(),
     });

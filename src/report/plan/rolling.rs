@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::etcd::Feature;
 use crate::model::path::name_of;
 use crate::model::redaction::shown;
-use crate::plan::{Defragmentation, MemberConfig, Roll, Settlement};
+use crate::plan::{Defragmentation, MemberConfig, ResumedRoll, Roll};
 use crate::report::text::{PAUSE, Words};
 use crate::spec::Purpose;
 use crate::wording::{bytes, count, enumerated, joined};
@@ -78,7 +78,7 @@ fn effect(restarts: bool) -> String {
     if restarts { "restarts etcd" } else { "no restart" }.to_owned()
 }
 
-pub fn settlement(settlement: &Settlement) -> Words {
+pub fn settlement(settlement: &ResumedRoll) -> Words {
     let what = if settlement.puts_back { "undoes an unfinished roll" } else { "keeps what an unfinished roll did" };
     let pause = settlement.pauses_writes.then(|| PAUSE.to_owned());
     (
@@ -88,11 +88,13 @@ pub fn settlement(settlement: &Settlement) -> Words {
     )
 }
 
-pub fn defragmentation(job: &Defragmentation) -> Words {
-    let size = match job.reclaimable_bytes {
-        Some(gain) => format!("{} → about {}", bytes(job.db_bytes), bytes(job.db_bytes.saturating_sub(gain))),
-        None => format!("{} now", bytes(job.db_bytes)),
+pub fn defragmentation(operation: &Defragmentation) -> Words {
+    let size = match operation.reclaimable_bytes {
+        Some(gain) => {
+            format!("{} → about {}", bytes(operation.db_bytes), bytes(operation.db_bytes.saturating_sub(gain)))
+        }
+        None => format!("{} now", bytes(operation.db_bytes)),
     };
-    let note = job.pauses_writes.then(|| "takes a snapshot first; writes may pause meanwhile".to_owned());
+    let note = operation.pauses_writes.then(|| "takes a snapshot first; writes may pause meanwhile".to_owned());
     (size, "serves nobody meanwhile".to_owned(), note.into_iter().collect())
 }

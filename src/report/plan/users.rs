@@ -4,8 +4,12 @@ use crate::plan::{AuthSwitch, UserChange, UserChanges};
 use crate::report::text::Words;
 use crate::wording::{count, enumerated};
 
-pub fn changes(job: &UserChanges) -> Words {
-    (format!("sets {}", count(job.users.len(), "user")), String::new(), job.users.iter().map(change).collect())
+pub fn changes(operation: &UserChanges) -> Words {
+    (
+        format!("sets {}", count(operation.users.len(), "user")),
+        String::new(),
+        operation.users.iter().map(change).collect(),
+    )
 }
 
 fn change(user: &UserChange) -> String {
@@ -20,8 +24,8 @@ fn change(user: &UserChange) -> String {
     format!("{} {}", user.name, enumerated(parts.into_iter().flatten()))
 }
 
-pub fn switch(job: &AuthSwitch) -> Words {
-    let (what, note) = if job.enables {
+pub fn switch(operation: &AuthSwitch) -> Words {
+    let (what, note) = if operation.enables {
         ("turns authentication on", "every client needs a login from then on")
     } else {
         ("turns authentication OFF", "whoever can connect may then use every key")

@@ -11,11 +11,11 @@ use super::guard::HoldStatus;
 use super::text;
 use super::text::printable;
 use crate::etcd::{Alarm, ClusterId, MemberId, Version};
-use crate::model::{Cluster, Comparison, HostFacts, Observation, Observed, Runtime, Seat};
-use crate::plan::quorum::Tally;
+use crate::model::{Cluster, Comparison, HostFacts, Observation, Observed, ObservedMember, Runtime};
+use crate::plan::quorum::VoterCount;
 use crate::plan::{ClientStatus, Holds, client_statuses, diagnose, is_full};
 use crate::problem::Problem;
-use crate::spec::{DataCheck, Wish};
+use crate::spec::{ClusterSpec, DataCheck};
 use crate::wording::{bytes, count, joined};
 
 const DAY: i64 = 24 * 3600;
@@ -69,26 +69,26 @@ struct MemberStatus {
 }
 
 impl Status {
-    pub fn of(wish: &Wish, observation: &Observation, cluster: &Cluster, now: i64) -> Self {
-        let tally = Tally::of(cluster);
+    pub fn of(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster, now: i64) -> Self {
+        let voter_count = VoterCount::of(cluster);
         let mut members: Vec<MemberStatus> =
-            cluster.seats.iter().map(|seat| member(observation, cluster, seat)).collect();
+            cluster.members.iter().map(|observed| member(observation, cluster, observed)).collect();
         members.sort_by(|a, b| (&a.host, a.id).cmp(&(&b.host, b.id)));
         let alarms: Option<Vec<Alarm>> =
             cluster.alarms.as_ref().and_then(Observed::known).map(|alarms| alarms.iter().copied().collect());
-        let mut hosts = cluster.seats.iter().filter_map(|seat| observation.host(seat.host.as_deref()?));
+        let mut hosts = cluster.members.iter().filter_map(|observed| observation.host(observed.host.as_deref()?));
         let takes_writes = cluster.unwritable.is_empty() && !hosts.any(is_full);
         let verification = cluster.comparison.as_ref().and_then(Observed::known).cloned();
-        let is_due = cluster.comparison.is_some() || wish.orders.data_check == DataCheck::Always;
+        let is_due = cluster.comparison.is_some() || spec.run_options.data_check == DataCheck::Always;
         let is_unverified = is_due && verification.is_none();
         // Connections that are open already go on working, but no client can make a new one.
         let has_expired = members.iter().any(|member| member.certificates_expire.is_some_and(|at| at < now));
-        let (clients, about_clients) = client_statuses(wish, observation, now);
+        let (clients, about_clients) = client_statuses(spec, observation, now);
         Self {
             headline: text::headline(cluster),
             now,
             cluster_id: cluster.id,
-            healthy: cluster.seats.iter().all(Seat::is_healthy)
+            healthy: cluster.members.iter().all(ObservedMember::is_healthy)
                 && alarms.as_ref().is_some_and(Vec::is_empty)
                 && !cluster.has_different_data()
                 && !cluster.has_different_member_lists()
@@ -97,9 +97,9 @@ impl Status {
                 && !has_expired
                 && !clients.iter().any(|client| client.is_locked_out(now)),
             has_quorum: cluster.known_quorum(),
-            voters: tally.voters,
-            failures_tolerated: cluster.known_quorum().map(|_| tally.failures_tolerated()),
-            warnings: [diagnose(wish, observation, cluster, now), about_clients].concat(),
+            voters: voter_count.voters,
+            failures_tolerated: cluster.known_quorum().map(|_| voter_count.failures_tolerated()),
+            warnings: [diagnose(spec, observation, cluster, now), about_clients].concat(),
             clients,
             verification,
             downgrade_target: cluster.downgrade_target().map(Version::series),
@@ -168,31 +168,33 @@ fn days_until(expiry: i64, now: i64) -> String {
     if expiry < now { "expired".to_owned() } else { format!("{} d", (expiry - now) / DAY) }
 }
 
-fn member(observation: &Observation, cluster: &Cluster, seat: &Seat) -> MemberStatus {
-    let (status, facts) = (seat.status(), seat.host.as_deref().and_then(|host| observation.host(host)));
-    let leader = cluster.seats.iter().filter_map(Seat::status).find(|status| status.is_leader());
-    let vitals = facts.and_then(|facts| facts.vitals.as_ref());
+fn member(observation: &Observation, cluster: &Cluster, observed: &ObservedMember) -> MemberStatus {
+    let (status, facts) = (observed.status(), observed.host.as_deref().and_then(|host| observation.host(host)));
+    let leader = cluster.members.iter().filter_map(ObservedMember::status).find(|status| status.is_leader());
+    let metrics = facts.and_then(|facts| facts.metrics.as_ref());
     MemberStatus {
-        id: seat.member.id,
-        name: seat.member.name.clone(),
-        host: seat.host.clone(),
+        id: observed.member.id,
+        name: observed.member.name.clone(),
+        host: observed.host.clone(),
         role: match status {
-            _ if seat.member.is_learner => "learner",
+            _ if observed.member.is_learner => "learner",
             Some(status) if status.is_leader() => "leader",
             Some(_) => "follower",
             None => "unknown",
         },
-        healthy: seat.known_health().map(|is_healthy| is_healthy && !cluster.unwritable.contains(&seat.member.id)),
+        healthy: observed
+            .known_health()
+            .map(|is_healthy| is_healthy && !cluster.unwritable.contains(&observed.member.id)),
         etcd_version: status.map(|status| status.version),
-        runtime: facts.and_then(|facts| facts.installation()?.runtime()),
-        peer_urls: seat.member.peer_urls.clone(),
-        client_urls: seat.member.client_urls.clone(),
+        runtime: facts.and_then(|facts| facts.instance()?.runtime()),
+        peer_urls: observed.member.peer_urls.clone(),
+        client_urls: observed.member.client_urls.clone(),
         db_bytes: status.map(|status| status.db_bytes),
         lag: leader.zip(status).map(|(leader, own)| leader.committed_index.saturating_sub(own.applied_index)),
         db_used_bytes: facts.and_then(HostFacts::db_used_bytes),
-        quota_bytes: facts.and_then(|facts| facts.installation()?.settings().quota_bytes()),
-        wal_sync_seconds: vitals.and_then(|vitals| vitals.wal_sync_seconds),
-        commit_seconds: vitals.and_then(|vitals| vitals.commit_seconds),
+        quota_bytes: facts.and_then(|facts| facts.instance()?.settings().quota_bytes()),
+        wal_sync_seconds: metrics.and_then(|metrics| metrics.wal_sync_seconds),
+        commit_seconds: metrics.and_then(|metrics| metrics.commit_seconds),
         certificates_expire: facts.and_then(HostFacts::certificates_expire),
     }
 }

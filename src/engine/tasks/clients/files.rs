@@ -13,12 +13,12 @@ use crate::model::StoredFile;
 use crate::model::clients::{Edit, EditedFile, Login, Program, ProgramKind};
 use crate::model::env_file::is_secret;
 use crate::pki::{Certificate, Identity, Request, to_pem};
-use crate::plan::Job;
+use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 
 pub async fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
-    let Job::Repoint(job) = target.job else { return Ok(Vec::new()) };
-    let turn = Turn::new(run, target, job)?;
+    let Operation::Repoint(operation) = target.operation else { return Ok(Vec::new()) };
+    let turn = Turn::new(run, target, operation)?;
     let (_, program) = turn.look().await?;
     Ok(pending(&turn, &program).await?.into_iter().map(|(file, _)| file).collect())
 }
@@ -47,37 +47,37 @@ pub async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(PendingF
 }
 
 fn passwords<'t>(turn: &Turn<'t>) -> impl Iterator<Item = &'t str> {
-    let wish = turn.run.inputs.wish;
-    let of_users = wish.auth.users.values().filter_map(|user| user.password.as_ref());
-    of_users.chain(&wish.root.password).map(ExposeSecret::expose_secret)
+    let spec = turn.run.inputs.spec;
+    let of_users = spec.auth.users.values().filter_map(|user| user.password.as_ref());
+    of_users.chain(&spec.root.password).map(ExposeSecret::expose_secret)
 }
 
 fn configs(turn: &Turn<'_>, program: &Program) -> Result<Vec<EditedFile>> {
-    let job = turn.job;
+    let operation = turn.operation;
     if let Some(template) =
-        turn.wish.template.as_ref().filter(|_| program.kind == ProgramKind::Template && job.changes_list)
+        turn.spec.template.as_ref().filter(|_| program.kind == ProgramKind::Template && operation.changes_list)
     {
-        let (path, before, after) = (program.file.clone(), program.text.clone(), template.render(&job.members)?);
+        let (path, before, after) = (program.file.clone(), program.text.clone(), template.render(&operation.members)?);
         let is_new = |password: &str| after.contains(password) && before.iter().any(|text| !text.contains(password));
         return Ok(vec![EditedFile { gains_password: passwords(turn).any(is_new), path, before, after }]);
     }
-    let user = job.login.as_ref().and_then(|name| turn.run.inputs.wish.auth.users.get_key_value(name));
+    let user = operation.login.as_ref().and_then(|name| turn.run.inputs.spec.auth.users.get_key_value(name));
     let login = user.and_then(|(name, user)| Some(Login::As { user: name, password: user.password.as_ref()? }));
     let edit = Edit {
-        endpoints: job.changes_list.then_some(&job.endpoints),
-        uses_tls: job.uses_tls,
-        tls_files: job.grant.new_files.clone(),
-        login: login.or(job.removes_login.then_some(Login::Removed)),
+        endpoints: operation.changes_list.then_some(&operation.endpoints),
+        uses_tls: operation.uses_tls,
+        tls_files: operation.grant.new_files.clone(),
+        login: login.or(operation.removes_login.then_some(Login::Removed)),
     };
     program.edited(&edit).map_err(|why| {
-        let remedy = format!("Put this list there yourself: {}", job.endpoints.join(","));
+        let remedy = format!("Put this list there yourself: {}", operation.endpoints.join(","));
         Problem::new(why).context(&program.file).remedy(remedy)
     })
 }
 
 /// Each with its path, content, mode and purpose, and whether it is new. A join on the same host may have left them.
 async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, Vec<u8>, u32, Purpose, bool)>> {
-    let (grant, mut wanted) = (&turn.job.grant, Vec::new());
+    let (grant, mut wanted) = (&turn.operation.grant, Vec::new());
     let files = &program.tls_files.replaced_by(&grant.new_files);
     if grant.is_empty() || program.borrows_tls_files {
         return Ok(wanted);
@@ -110,7 +110,7 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
     let omits_common_name = program.kind == ProgramKind::Patroni;
     let has_unwanted_name = omits_common_name && held.first().is_some_and(|leaf| leaf.common_name.is_some());
     if grant.renews || has_unwanted_name || !held.iter().any(|link| link.was_issued_by(signer)) {
-        let (keyring, now) = (&turn.run.inputs.sighting.keyring, turn.target.facts.survey.system.clock.now);
+        let (keyring, now) = (&turn.run.inputs.connected.keyring, turn.target.facts.basic_facts.system.clock.now);
         let mut identity = match held.first().filter(|_| grant.renews) {
             Some(earlier) => keyring.authority(signer)?.reissue(earlier, now)?,
             None => {
@@ -121,8 +121,8 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
         };
         if held.first().is_some_and(|earlier| earlier.was_issued_by(signer)) {
             identity.extend_chain(held.into_iter().skip(1));
-        } else if let Some(sponsor) = &grant.sponsor {
-            identity.chain.push(keyring.authority(sponsor)?.vouch_for(&keyring.authority(signer)?, now)?);
+        } else if let Some(cross_signer) = &grant.cross_signer {
+            identity.chain.push(keyring.authority(cross_signer)?.vouch_for(&keyring.authority(signer)?, now)?);
             identity.extend_chain(held.into_iter().skip(1));
         }
         let (chain, key_pem) = identity.expose_pem();

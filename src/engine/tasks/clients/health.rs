@@ -6,12 +6,12 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::host::{Host, last_lines};
 use crate::model::Observation;
 use crate::model::clients::{Program, ProgramKind};
 use crate::problem::{Problem, Result, all_or_problems};
-use crate::spec::{ClientWish, Kind};
+use crate::spec::{ClientSpec, OperationFilter};
 
 /// Each question may run a script on a host that is busy starting a program.
 pub const HEALTH_INTERVAL: Duration = Duration::from_millis(400);
@@ -28,15 +28,15 @@ impl WorkingClients {
     pub async fn note(&mut self, run: &Run<'_>) {
         let ask = async |(name, program): (&String, &Program)| {
             let is_working = match run.health_command(name, program) {
-                Some((host, wish)) => {
-                    let words = wish.health_command(program.kind).unwrap_or_default();
+                Some((host, spec)) => {
+                    let words = spec.health_command(program.kind).unwrap_or_default();
                     host.command(words, "/", &[], FIRST_CHECK_DEADLINE).await.is_ok_and(|output| output.status == 0)
                 }
                 None => program.reaches_etcd == Some(true) && !run.is_unwell(name, program),
             };
             is_working.then(|| (name.clone(), program.file.clone()))
         };
-        let programs = running_programs(&run.inputs.sighting.observation);
+        let programs = running_programs(&run.inputs.connected.observation);
         self.0.extend(join_all(programs.map(ask)).await.into_iter().flatten());
     }
 }
@@ -47,9 +47,9 @@ fn running_programs(observation: &Observation) -> impl Iterator<Item = (&String,
 }
 
 /// Passes if the program is well. Patroni must also have heard from etcd after `since`, by its host's clock.
-pub async fn check_client(host: &Host, wish: &ClientWish, program: &mut Program, since: i64) -> Result<()> {
-    if let Some(words) = wish.health_command(program.kind) {
-        return run_command(host, words, wish, "etcd_client_health_command").await;
+pub async fn check_client(host: &Host, spec: &ClientSpec, program: &mut Program, since: i64) -> Result<()> {
+    if let Some(words) = spec.health_command(program.kind) {
+        return run_command(host, words, spec, "etcd_client_health_command").await;
     }
     host.ask_how_client_is(program, since).await?;
     let report = program.patroni.as_ref().and_then(|patroni| patroni.state.report());
@@ -60,8 +60,8 @@ pub async fn check_client(host: &Host, wish: &ClientWish, program: &mut Program,
     }
 }
 
-pub async fn run_command(host: &Host, words: &[String], wish: &ClientWish, variable: &str) -> Result<()> {
-    let output = host.command(words, "/", &[], wish.health_timeout()).await?;
+pub async fn run_command(host: &Host, words: &[String], spec: &ClientSpec, variable: &str) -> Result<()> {
+    let output = host.command(words, "/", &[], spec.health_timeout()).await?;
     if output.status == 0 {
         return Ok(());
     }
@@ -70,37 +70,38 @@ pub async fn run_command(host: &Host, words: &[String], wish: &ClientWish, varia
 
 impl Run<'_> {
     fn is_unwell(&self, name: &str, program: &Program) -> bool {
-        let facts = self.inputs.sighting.observation.clients.get(name).and_then(|facts| facts.known());
+        let facts = self.inputs.connected.observation.clients.get(name).and_then(|facts| facts.known());
         program.kind != ProgramKind::Patroni && facts.is_none_or(|facts| facts.unwell.contains(&program.kind))
     }
 
     /// Returns `None` unless the operator's own command checks that program, and the run may run it.
-    fn health_command(&self, name: &str, program: &Program) -> Option<(&Host, &ClientWish)> {
-        let (wish, orders) = (self.inputs.wish.clients.get(name)?, &self.inputs.wish.orders);
-        let is_spared = orders.left_out.contains(&Kind::Clients) || orders.spared_clients.contains(name);
-        wish.health_command(program.kind).filter(|_| !is_spared)?;
-        Some((self.inputs.sighting.client(name)?.0, wish))
+    fn health_command(&self, name: &str, program: &Program) -> Option<(&Host, &ClientSpec)> {
+        let (spec, run_options) = (self.inputs.spec.clients.get(name)?, &self.inputs.spec.run_options);
+        let is_spared = run_options.left_out.contains(&OperationFilter::Clients)
+            || run_options.clients_outside_limit.contains(name);
+        spec.health_command(program.kind).filter(|_| !is_spared)?;
+        Some((self.inputs.connected.client(name)?.0, spec))
     }
 
     /// Waits until each of `working` is seen to work again.
     pub async fn check_clients(&self, working: &WorkingClients) -> Result<(), Vec<Problem>> {
         let check = async |(name, file): &(String, String)| {
-            let mut programs = running_programs(&self.inputs.sighting.observation);
+            let mut programs = running_programs(&self.inputs.connected.observation);
             let found = programs.find(|(own, program)| *own == name && program.file == *file);
-            let Some(((_, program), (host, _))) = found.zip(self.inputs.sighting.client(name)) else {
+            let Some(((_, program), (host, _))) = found.zip(self.inputs.connected.client(name)) else {
                 return Err(Problem::new(format!(
                     "the client with {file} worked before this run, and can't be seen running now"
                 ))
                 .at(name));
             };
-            let (mut program, built_in) = (program.clone(), ClientWish::default());
-            let wish = self.health_command(name, &program).map_or(&built_in, |(_, wish)| wish);
-            let patience = self.inputs.wish.clients.get(name).unwrap_or(wish).health_timeout();
+            let (mut program, built_in) = (program.clone(), ClientSpec::default());
+            let spec = self.health_command(name, &program).map_or(&built_in, |(_, spec)| spec);
+            let patience = self.inputs.spec.clients.get(name).unwrap_or(spec).health_timeout();
             let since = if program.patroni.is_some() { host.time().await? } else { 0 };
             let waiting = poll(patience, async || {
-                let Err(problem) = check_client(host, wish, &mut program, since).await else { return Ok(()) };
+                let Err(problem) = check_client(host, spec, &mut program, since).await else { return Ok(()) };
                 tokio::time::sleep(HEALTH_INTERVAL).await;
-                Err(Setback::NotYet(problem))
+                Err(PollError::NotYet(problem))
             });
             let renewal = async {
                 let Some(patroni) = &found.and_then(|(_, program)| program.patroni.as_ref()) else { return Ok(()) };

@@ -1,6 +1,6 @@
 //! Updates kubeadm's stored configuration.
 
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::PATIENCE;
 use crate::engine::target::Target;
 use crate::engine::tasks::tls::key_files::PRIVATE;
@@ -12,7 +12,7 @@ use crate::problem::{Problem, Result};
 pub async fn update(run: &Run<'_>, target: &Target<'_>, update: &KubeadmUpdate) -> Result<bool> {
     let path = format!("{}/kubeadm-config.yaml", run.backups);
     let updating = poll(PATIENCE, async || {
-        let stored = target.host.kubeadm_config().await.map_err(Setback::NotYet)?;
+        let stored = target.host.kubeadm_config().await.map_err(PollError::NotYet)?;
         let stored = stored.ok_or_else(|| Problem::new("the ConfigMap kubeadm-config has gone"))?;
         let text = update.change.applied_to(stored.text())?;
         if text == stored.text() {
@@ -23,7 +23,7 @@ pub async fn update(run: &Run<'_>, target: &Target<'_>, update: &KubeadmUpdate) 
             .host
             .put_files(&[File { path: path.clone(), stored: old }], &crate::engine::tasks::files::backup_folder(run))
             .await?;
-        stored.replace(&text).await.map_err(Setback::NotYet)?;
+        stored.replace(&text).await.map_err(PollError::NotYet)?;
         run.inputs.listener.hear(&Event::Saved { host: target.host_name(), what: "old configuration", path: &path });
         Ok(true)
     });

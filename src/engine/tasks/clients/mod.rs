@@ -11,17 +11,17 @@ use futures::future::join_all;
 
 use self::files::pending;
 use self::health::{HEALTH_INTERVAL, check_client, run_command};
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::playbook::ClientTask;
 use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::host::clients::{ClientFile, ClientSurvey, PatroniSignal};
+use crate::host::clients::{ClientFile, ClientHostFacts, PatroniSignal};
 use crate::host::log_place;
 use crate::model::clients::{PatroniState, Program, ProgramKind, Runner};
-use crate::plan::Repointing;
+use crate::plan::ClientUpdate;
 use crate::problem::{Problem, Result};
-use crate::spec::ClientWish;
+use crate::spec::ClientSpec;
 
 #[derive(Default)]
 pub struct ClientProgress(RefCell<Steps>);
@@ -50,14 +50,14 @@ impl ClientProgress {
 pub struct Turn<'t> {
     pub run: &'t Run<'t>,
     pub target: &'t Target<'t>,
-    pub job: &'t Repointing,
-    pub wish: &'t ClientWish,
+    pub operation: &'t ClientUpdate,
+    pub spec: &'t ClientSpec,
 }
 
 impl<'t> Turn<'t> {
-    pub fn new(run: &'t Run<'t>, target: &'t Target<'t>, job: &'t Repointing) -> Result<Self> {
-        let wish = run.inputs.wish.clients.get(target.host_name()).ok_or_else(|| Problem::new("it is no client"))?;
-        Ok(Self { run, target, job, wish })
+    pub fn new(run: &'t Run<'t>, target: &'t Target<'t>, operation: &'t ClientUpdate) -> Result<Self> {
+        let spec = run.inputs.spec.clients.get(target.host_name()).ok_or_else(|| Problem::new("it is no client"))?;
+        Ok(Self { run, target, operation, spec })
     }
 
     pub async fn run(&self, task: ClientTask) -> Result<bool> {
@@ -70,18 +70,21 @@ impl<'t> Turn<'t> {
     }
 
     /// The program as it is now, which may be long after the plan was made.
-    pub async fn look(&self) -> Result<(ClientSurvey, Program)> {
-        let template = self.wish.template.as_ref();
-        let survey = self.target.host.survey_clients(template.map(|template| template.dest.as_str())).await?;
-        let found =
-            survey.programs.iter().find(|one| one.kind == self.job.program && one.file == self.job.file).cloned();
+    pub async fn look(&self) -> Result<(ClientHostFacts, Program)> {
+        let template = self.spec.template.as_ref();
+        let basic_facts = self.target.host.find_clients(template.map(|template| template.dest.as_str())).await?;
+        let found = basic_facts
+            .programs
+            .iter()
+            .find(|one| one.kind == self.operation.program && one.file == self.operation.file)
+            .cloned();
         let mut program = found.ok_or_else(|| {
-            Problem::new(format!("{} is no longer its config", self.job.file)).remedy("Run this again.")
+            Problem::new(format!("{} is no longer its config", self.operation.file)).remedy("Run this again.")
         })?;
         if let Some(template) = template.filter(|_| program.kind == ProgramKind::Template) {
             program.tls_files = template.tls_files.clone();
         }
-        Ok((survey, program))
+        Ok((basic_facts, program))
     }
 
     fn steps(&self) -> Steps {
@@ -93,21 +96,22 @@ impl<'t> Turn<'t> {
     }
 
     async fn write(&self) -> Result<bool> {
-        if self.job.changes_list {
+        if self.operation.changes_list {
             self.require_served().await?;
         }
-        let (survey, program) = self.look().await?;
+        let (basic_facts, program) = self.look().await?;
         let files: Vec<ClientFile> = (pending(self, &program).await?.into_iter())
             .map(|(pending, purpose)| ClientFile { file: pending.file, purpose })
             .collect();
         // What to go back to is what last worked, which may be from before an earlier run.
-        let own = || format!("{}/clients/{}", self.run.backups, self.job.turn);
+        let own = || format!("{}/clients/{}", self.run.backups, self.operation.turn);
         let backups = program.unfinished.clone().unwrap_or_else(own);
         self.note(|steps| {
             steps.backups = Some(backups.clone());
             steps.has_new_manifest = files.iter().any(|one| one.file.path == program.file);
             // Its list may stay the same, and then only its ID tells the old process from the new.
-            let replaced = survey.api_servers.iter().filter(|_| steps.has_new_manifest && !self.job.changes_list);
+            let replaced =
+                basic_facts.api_servers.iter().filter(|_| steps.has_new_manifest && !self.operation.changes_list);
             steps.stopped = replaced.map(|(pid, _)| pid.clone()).collect();
         });
         self.run.touched.set(true);
@@ -121,17 +125,17 @@ impl<'t> Turn<'t> {
 
     /// The plan's rules again, against the cluster as it is now and as this host can reach it.
     async fn require_served(&self) -> Result<()> {
-        let job = self.job;
+        let operation = self.operation;
         let serving = poll(PATIENCE, async || {
             let (view, mut serving) = (self.run.live.view().await, Vec::new());
-            for (listed, peer_url) in job.members.iter().zip(&job.peer_urls) {
+            for (listed, peer_url) in operation.members.iter().zip(&operation.peer_urls) {
                 let voter = view.members.iter().find(|member| member.is_at(peer_url) && !member.is_pending());
-                let voter = voter.ok_or_else(|| Setback::not_yet(format!("{} is no voter", listed.host)))?;
+                let voter = voter.ok_or_else(|| PollError::not_yet(format!("{} is no voter", listed.host)))?;
                 serving.extend(view.is_healthy(voter.id).then_some(&listed.url));
             }
-            match serving.len() >= job.fewest_healthy {
+            match serving.len() >= operation.fewest_healthy {
                 true => Ok(serving),
-                false => Err(Setback::not_yet(format!("only {} of its new endpoints are healthy", serving.len()))),
+                false => Err(PollError::not_yet(format!("only {} of its new endpoints are healthy", serving.len()))),
             }
         });
         let serving = serving.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
@@ -143,7 +147,7 @@ impl<'t> Turn<'t> {
                 dialled.map(drop).map_err(|error| problem(error).remedy("Open that port to this host."))
             })
         };
-        self.run.inputs.fleet.despite_drops(dial_all).await
+        self.run.inputs.connections.despite_drops(dial_all).await
     }
 
     async fn restart(&self) -> Result<bool> {
@@ -155,28 +159,29 @@ impl<'t> Turn<'t> {
         let restarted = if is_due { self.reload(&steps).await } else { Ok(()) };
         if steps.is_undone {
             // It is as it was found, whether or not that works.
-            host.unmark_client(self.job.program).await?;
+            host.unmark_client(self.operation.program).await?;
         }
         restarted.map(|()| is_due)
     }
 
     /// A Patroni that has never read its new files needs no restart to go back to its old ones.
     fn is_restarted(&self, steps: &Steps) -> bool {
-        let is_as_before = self.job.program == ProgramKind::Patroni && steps.is_undone && !steps.has_signalled;
-        (self.job.restarts || self.job.reloads) && !is_as_before
+        let is_as_before = self.operation.program == ProgramKind::Patroni && steps.is_undone && !steps.has_signalled;
+        (self.operation.restarts || self.operation.reloads) && !is_as_before
     }
 
     async fn reload(&self, steps: &Steps) -> Result<()> {
-        let (host, (survey, mut program)) = (&self.target.host, self.look().await?);
-        self.note(|steps| steps.restarted_at = Some(survey.system.clock.now));
+        let (host, (basic_facts, mut program)) = (&self.target.host, self.look().await?);
+        self.note(|steps| steps.restarted_at = Some(basic_facts.system.clock.now));
         if program.patroni.is_some() {
-            return self.signal_patroni(&mut program, survey.system.clock.now).await;
+            return self.signal_patroni(&mut program, basic_facts.system.clock.now).await;
         }
-        if let Some(words) = self.wish.reload_command(program.kind) {
-            return run_command(host, words, self.wish, "etcd_client_reload_command").await;
+        if let Some(words) = self.spec.reload_command(program.kind) {
+            return run_command(host, words, self.spec, "etcd_client_reload_command").await;
         }
         let must_signal = program.runner == Runner::Pod && !steps.has_new_manifest;
-        let own = survey.api_servers.into_iter().filter(|(_, list)| must_signal && *list == program.entries.join(","));
+        let own =
+            basic_facts.api_servers.into_iter().filter(|(_, list)| must_signal && *list == program.entries.join(","));
         let stopped: Vec<String> = own.map(|(pid, _)| pid).collect();
         self.note(|steps| steps.stopped.extend(stopped.iter().cloned()));
         match host.restart_client(&program.runner, &stopped).await {
@@ -190,7 +195,7 @@ impl<'t> Turn<'t> {
         host.ask_how_client_is(program, now).await.ok();
         let state = program.patroni.as_ref().map(|patroni| patroni.state.clone()).unwrap_or_default();
         let signal = match &state {
-            PatroniState::Answers(_) if !self.job.restarts => PatroniSignal::Reload,
+            PatroniState::Answers(_) if !self.operation.restarts => PatroniSignal::Reload,
             PatroniState::Answers(report) if report.is_paused => PatroniSignal::Restart,
             _ if state.reaches_etcd() == Some(false) => PatroniSignal::KillAndRestart,
             _ => {
@@ -199,11 +204,11 @@ impl<'t> Turn<'t> {
             }
         };
         self.note(|steps| steps.has_signalled = true);
-        if let Some(words) = self.wish.reload_command(program.kind) {
-            run_command(host, words, self.wish, "etcd_client_reload_command").await?;
+        if let Some(words) = self.spec.reload_command(program.kind) {
+            run_command(host, words, self.spec, "etcd_client_reload_command").await?;
             // The command may only have reloaded it, and then it has read nothing but its login.
             let starts = self.look().await?.1.started.zip(program.started);
-            if !self.job.restarts || starts.is_none_or(|(now, before)| now > before.saturating_add(2)) {
+            if !self.operation.restarts || starts.is_none_or(|(now, before)| now > before.saturating_add(2)) {
                 return Ok(());
             }
             if let Some(why) = program.patroni.as_ref().and_then(|patroni| patroni.restart_obstacle.as_ref()) {
@@ -223,7 +228,7 @@ impl<'t> Turn<'t> {
             let unrestarted = || Problem::new("it has not restarted").remedy("Put client_restart before this task.");
             steps.restarted_at.ok_or_else(unrestarted)?;
             let (_, program) = self.look().await?;
-            let waiting = poll(self.wish.health_timeout(), async || {
+            let waiting = poll(self.spec.health_timeout(), async || {
                 tokio::time::sleep(HEALTH_INTERVAL).await;
                 self.check(&program, &steps).await
             });
@@ -231,27 +236,27 @@ impl<'t> Turn<'t> {
                 return Err(self.with_log(problem.context(format!("{} is not healthy", program.kind)), &program).await);
             }
         }
-        self.target.host.unmark_client(self.job.program).await?;
+        self.target.host.unmark_client(self.operation.program).await?;
         self.note(|steps| steps.is_finished = !steps.is_undone);
         Ok(())
     }
 
-    async fn check(&self, program: &Program, steps: &Steps) -> Result<(), Setback> {
-        let (survey, _) = self.look().await?;
+    async fn check(&self, program: &Program, steps: &Steps) -> Result<(), PollError> {
+        let (basic_facts, _) = self.look().await?;
         if let Runner::Units(units) = &program.runner
-            && let Some(unit) = units.iter().find(|unit| survey.failed_units.contains(unit))
+            && let Some(unit) = units.iter().find(|unit| basic_facts.failed_units.contains(unit))
         {
             return Err(Problem::new(format!("{unit} has failed")).into());
         }
         // The old API server answers until the kubelet gets round to stopping it.
         let is_new =
             |(pid, list): &(String, String)| !steps.stopped.contains(pid) && *list == program.entries.join(",");
-        let can_be_told = program.runner == Runner::Pod || !survey.api_servers.is_empty();
-        if program.kind == ProgramKind::ApiServer && can_be_told && !survey.api_servers.iter().any(is_new) {
-            return Err(Setback::not_yet("no new process runs with the list in its config"));
+        let can_be_told = program.runner == Runner::Pod || !basic_facts.api_servers.is_empty();
+        if program.kind == ProgramKind::ApiServer && can_be_told && !basic_facts.api_servers.iter().any(is_new) {
+            return Err(PollError::not_yet("no new process runs with the list in its config"));
         }
         let since = steps.restarted_at.unwrap_or_default();
-        check_client(&self.target.host, self.wish, &mut program.clone(), since).await.map_err(Setback::NotYet)
+        check_client(&self.target.host, self.spec, &mut program.clone(), since).await.map_err(PollError::NotYet)
     }
 
     async fn with_log(&self, problem: Problem, program: &Program) -> Problem {

@@ -11,7 +11,7 @@ use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::tasks::PATIENCE;
 use crate::engine::{Event, Run};
 use crate::etcd::Client;
@@ -40,7 +40,7 @@ type Nodes<'o> = Vec<(&'o String, &'o Program, &'o Patroni)>;
 
 impl<'a> Run<'a> {
     fn patroni_clusters(&self) -> Vec<(&'a Patroni, Nodes<'a>)> {
-        let mut all = managed_patronis(self.inputs.wish, &self.inputs.sighting.observation);
+        let mut all = managed_patronis(self.inputs.spec, &self.inputs.connected.observation);
         all.sort_by_key(|(.., patroni)| &patroni.config_key);
         let clusters = all.chunk_by(|(.., one), (.., other)| one.config_key == other.config_key);
         clusters.filter_map(|nodes| Some((nodes.first()?.2, nodes.to_vec()))).collect()
@@ -131,11 +131,11 @@ impl<'a> Run<'a> {
     async fn edit_patronis_settings(&self, patroni: &Patroni, edit: impl Fn(&mut Value)) -> Result<bool> {
         poll(PATIENCE, async || {
             let view = self.live.view().await;
-            let member = view.leader().ok_or_else(|| Setback::not_yet("etcd has no healthy leader"))?;
+            let member = view.leader().ok_or_else(|| PollError::not_yet("etcd has no healthy leader"))?;
             let (route, key) = (self.live.route(member)?, &patroni.config_key);
             let client = Client::new(route.clone());
             let stored = if patroni.uses_v2_api { route.get_v2(key).await } else { client.get(key).await };
-            let Some(stored) = stored.map_err(Setback::NotYet)? else { return Ok(false) };
+            let Some(stored) = stored.map_err(PollError::NotYet)? else { return Ok(false) };
             let Some(before) = serde_json::from_slice(&stored.value).ok().filter(Value::is_object) else {
                 return Ok(false);
             };
@@ -152,17 +152,17 @@ impl<'a> Run<'a> {
             };
             match replaced {
                 Ok(true) => Ok(true),
-                Ok(false) => Err(Setback::not_yet("somebody else keeps changing its settings")),
+                Ok(false) => Err(PollError::not_yet("somebody else keeps changing its settings")),
                 // No write gets through under the NOSPACE alarm, and `defrag` must not wait for one.
-                Err(problem) if view.has_alarm() => Err(Setback::Fatal(problem)),
-                Err(problem) => Err(Setback::NotYet(problem)),
+                Err(problem) if view.has_alarm() => Err(PollError::Fatal(problem)),
+                Err(problem) => Err(PollError::NotYet(problem)),
             }
         })
         .await
     }
 
     fn patience_with(&self, client: &str) -> Duration {
-        self.inputs.wish.clients.get(client).map_or(PATIENCE, |client| client.health_timeout())
+        self.inputs.spec.clients.get(client).map_or(PATIENCE, |client| client.health_timeout())
     }
 
     /// Waits until etcd shows that the Patroni on the host `name` has got in once more.
@@ -171,15 +171,15 @@ impl<'a> Run<'a> {
         let waiting = poll(self.patience_with(name), async || {
             tokio::time::sleep(ASKING_INTERVAL).await;
             let leader =
-                self.live.view().await.leader().ok_or_else(|| Setback::not_yet("etcd has no healthy leader"))?;
+                self.live.view().await.leader().ok_or_else(|| PollError::not_yet("etcd has no healthy leader"))?;
             let client = self.live.client(leader)?;
             // etcd rounds down, and a new leader adds an election timeout to every lease.
             let waited = began.elapsed().as_secs().saturating_sub(1);
-            match client.lease_age(key).await.map_err(Setback::NotYet)? {
+            match client.lease_age(key).await.map_err(PollError::NotYet)? {
                 Some(age) if age < waited => Ok(()),
                 // It belongs to another etcd.
                 None if client.get(&patroni.config_key).await.is_ok_and(|config| config.is_none()) => Ok(()),
-                _ => Err(Setback::not_yet("Patroni has not renewed its lease in etcd")),
+                _ => Err(PollError::not_yet("Patroni has not renewed its lease in etcd")),
             }
         });
         waiting.await.map_err(|problem| problem.at(name))
@@ -193,7 +193,7 @@ impl<'a> Run<'a> {
         holds: impl Fn(&PatroniReport, i64) -> bool,
     ) -> Result<()> {
         let wait = async |(name, program, _): &(&String, &Program, &Patroni)| {
-            let Some((host, _)) = self.inputs.sighting.client(name) else { return Ok(()) };
+            let Some((host, _)) = self.inputs.connected.client(name) else { return Ok(()) };
             let (since, mut program) = (host.time().await?, (*program).clone());
             let waiting = poll(self.patience_with(name), async || {
                 host.ask_how_client_is(&mut program, since).await.ok();
@@ -206,7 +206,7 @@ impl<'a> Run<'a> {
                     return Ok(());
                 }
                 tokio::time::sleep(ASKING_INTERVAL).await;
-                Err(Setback::not_yet(format!("Patroni {failure}")))
+                Err(PollError::not_yet(format!("Patroni {failure}")))
             });
             waiting.await.map_err(|problem| problem.at(name))
         };

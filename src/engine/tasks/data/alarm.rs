@@ -3,10 +3,10 @@
 use futures::future::try_join_all;
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, View, poll};
+use crate::engine::live_cluster::{PollError, View, poll};
 use crate::engine::quorum_gate::{PATIENCE, leader, send};
 use crate::etcd::Alarm;
-use crate::plan::quorum::Tally;
+use crate::plan::quorum::VoterCount;
 use crate::problem::{Problem, Result};
 use crate::wording::bytes;
 
@@ -15,42 +15,42 @@ pub async fn disarm(run: &Run<'_>, kind: Alarm) -> Result<bool> {
     let disarming = poll(PATIENCE, async || {
         let view = run.live.view().await;
         let leader = leader(run, &view)?;
-        let alarms = leader.list_alarms().await.map_err(Setback::not_yet)?;
+        let alarms = leader.list_alarms().await.map_err(PollError::not_yet)?;
         let Some((member, _)) = alarms.into_iter().find(|(_, alarm)| *alarm == kind) else { return Ok(()) };
-        let Tally { voters, healthy } = view.tally();
+        let VoterCount { voters, healthy } = view.voter_count();
         if healthy < voters {
-            return Err(Setback::not_yet(format!("only {healthy} of {voters} voters can be checked")));
+            return Err(PollError::not_yet(format!("only {healthy} of {voters} voters can be checked")));
         }
         match kind {
             Alarm::Corrupt => require_same_data(run, &view).await?,
             Alarm::NoSpace => require_room(run, &view)?,
         }
         changed = true;
-        send(run, leader.disarm(member, kind)).await.and(Err(Setback::not_yet("the alarm is still active")))
+        send(run, leader.disarm(member, kind)).await.and(Err(PollError::not_yet("the alarm is still active")))
     });
     disarming.await.map_err(|problem| problem.remedy("The alarm stays. The next plan says what it needs."))?;
     Ok(changed)
 }
 
 /// The alarm stops all writes, so sound members agree on their latest revision too.
-async fn require_same_data(run: &Run<'_>, view: &View) -> Result<(), Setback> {
+async fn require_same_data(run: &Run<'_>, view: &View) -> Result<(), PollError> {
     let hashes = view.answers.iter().map(async |(id, answer)| {
-        let hash = run.live.client(*id)?.hash(0).await.map_err(Setback::not_yet)?;
-        Ok::<_, Setback>((*id, (answer.status.revision, hash.0)))
+        let hash = run.live.client(*id)?.hash(0).await.map_err(PollError::not_yet)?;
+        Ok::<_, PollError>((*id, (answer.status.revision, hash.0)))
     });
     let hashes = try_join_all(hashes).await?;
     if hashes.windows(2).all(|pair| pair[0].1 == pair[1].1) {
         return Ok(());
     }
     let lines = hashes.iter().map(|(id, (revision, hash))| format!("member {id}: hash {hash} at revision {revision}"));
-    Err(Setback::NotYet(Problem::new("the members' data still differs").evidence(lines)))
+    Err(PollError::NotYet(Problem::new("the members' data still differs").evidence(lines)))
 }
 
 fn require_room(run: &Run<'_>, view: &View) -> Result<()> {
     for (id, answer) in &view.answers {
         let Some(host) = run.inputs.cluster.host_of(*id) else { continue };
-        let installation = run.inputs.sighting.observation.host(host).and_then(|facts| facts.installation());
-        let (size, quota) = (answer.status.db_bytes, installation.and_then(|found| found.settings().quota_bytes()));
+        let instance = run.inputs.connected.observation.host(host).and_then(|facts| facts.instance());
+        let (size, quota) = (answer.status.db_bytes, instance.and_then(|found| found.settings().quota_bytes()));
         // The next few writes would raise it again.
         if let Some(quota) = quota.filter(|quota| size > quota - quota / 20) {
             let problem =

@@ -2,14 +2,14 @@
 
 use futures::TryStreamExt;
 
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::{PATIENCE, leader};
 use crate::engine::target::Target;
 use crate::engine::tasks::decommission;
 use crate::engine::tasks::install::trial_start;
 use crate::engine::{Event, Run};
-use crate::host::{Host, Inquiry};
-use crate::model::{DataFolder, Installation};
+use crate::host::{DiskQuery, Host};
+use crate::model::{DataFolder, EtcdInstance};
 use crate::plan::{Blocker, Retirement};
 use crate::problem::{Problem, Result};
 
@@ -17,15 +17,16 @@ use crate::problem::{Problem, Result};
 pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let (client, status) = poll(PATIENCE, async || {
         let client = leader(run, &run.live.view().await)?;
-        let status = client.status().await.map_err(Setback::not_yet)?;
+        let status = client.status().await.map_err(PollError::not_yet)?;
         Ok((client, status))
     })
     .await?;
-    let seated = run.inputs.cluster.host_of(status.member);
+    let config_of_new_voter = run.inputs.cluster.host_of(status.member);
     let joined =
         run.targets.iter().find(|target| target.progress.member_id.get() == Some(status.member)).map(Target::host_name);
-    let host = seated.or(joined).and_then(|name| run.inputs.sighting.hosts.get(name)).unwrap_or(&target.host);
-    let path = format!("{}/before-{}-{}.db", run.backups, target.job.operation(), target.host_name());
+    let host =
+        config_of_new_voter.or(joined).and_then(|name| run.inputs.connected.hosts.get(name)).unwrap_or(&target.host);
+    let path = format!("{}/before-{}-{}.db", run.backups, target.operation.kind(), target.host_name());
     let saving = host.save_snapshot(&path, client.snapshot().await?.map_err(Problem::from)).await;
     saving.map_err(|problem| problem.remedy("Check the free space in /var/backups."))?;
     target.progress.snapshot_revision.set(Some(status.revision));
@@ -44,11 +45,11 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
             Problem::new("it is still a member, so its data stays").remedy("Put member_remove before this task.")
         );
     }
-    let survey = host.survey().await?;
-    let with_log = survey.installation.as_ref().and_then(data_and_log);
+    let basic_facts = host.basic_facts().await?;
+    let with_log = basic_facts.instance.as_ref().and_then(data_and_log);
     let mut data_dirs = join.unused_data.clone();
     data_dirs.extend([target.config.host_data_dir()].into_iter().chain(with_log.clone().map(|(data, _)| data)));
-    let inquiry = Inquiry { data_dirs, ..Inquiry::default() };
+    let disk_query = DiskQuery { data_dirs, ..DiskQuery::default() };
     let is_disposable = |folder: &DataFolder| {
         folder.is_unused
             || has_run_as_member
@@ -58,19 +59,19 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     };
     // Someone may have written to it since the plan was made, or as it stopped.
     let disposable_data = async || {
-        let data = host.inspect(&inquiry).await?.data;
+        let data = host.inspect(&disk_query).await?.data;
         match data.iter().find(|folder| !is_disposable(folder)) {
             Some(folder) => Err(Blocker::OtherData { host: host.name.clone(), path: folder.path.clone() }.explain()),
             None => Ok(data),
         }
     };
 
-    let units = decommission::units_in_use(&survey);
+    let units = decommission::units_in_use(&basic_facts);
     if !units.is_empty() {
         disposable_data().await?;
     }
     decommission::stop_units(host, &units).await?;
-    if survey.installation.as_ref().is_some_and(|found| found.is_trial()) {
+    if basic_facts.instance.as_ref().is_some_and(|found| found.is_trial()) {
         host.remove_scratch(&trial_start::folder(&target.config.host_data_dir())).await?;
     }
     let data = disposable_data().await?;
@@ -87,14 +88,14 @@ pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &
     }
     // A unit that was starting over and over may have left something since the plan was made.
     let configured = target.config.host_data_dir();
-    let with_log = target.facts.installation().and_then(data_and_log);
+    let with_log = target.facts.instance().and_then(data_and_log);
     move_aside(run, &target.host, with_log, retirement.data.iter().chain([&configured]), "retired").await
 }
 
 /// The data folder and the log folder of an etcd that keeps them apart.
-fn data_and_log(installation: &Installation) -> Option<(String, String)> {
-    let log = installation.separate_log().filter(|_| !installation.is_trial())?;
-    Some((installation.host_data_dir(), log))
+fn data_and_log(instance: &EtcdInstance) -> Option<(String, String)> {
+    let log = instance.separate_log().filter(|_| !instance.is_trial())?;
+    Some((instance.host_data_dir(), log))
 }
 
 /// The folder that has a separate log goes first, since `others` may have it under another name. A log goes even if

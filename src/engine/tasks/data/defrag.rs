@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, leader, send};
 use crate::engine::target::Target;
 use crate::engine::tasks::member_id;
@@ -13,7 +13,7 @@ use crate::problem::Result;
 /// Every member is asked, so that each has freed the space before it is defragmented.
 pub async fn compact(run: &Run<'_>) -> Result<bool> {
     let compacting = poll(PATIENCE, async || {
-        let revision = leader(run, &run.live.view().await)?.status().await.map_err(Setback::not_yet)?.revision;
+        let revision = leader(run, &run.live.view().await)?.status().await.map_err(PollError::not_yet)?.revision;
         let clients = run.live.voter_clients();
         send(run, async { try_join_all(clients.iter().map(|(_, client)| client.compact(revision))).await.map(drop) })
             .await
@@ -25,7 +25,7 @@ pub async fn defragment(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let id = member_id(target)?;
     let is_healthy = async || match run.live.view().await.is_healthy(id) {
         true => Ok(()),
-        false => Err(Setback::not_yet("it is not healthy")),
+        false => Err(PollError::not_yet("it is not healthy")),
     };
     let defragmenting = async {
         poll(PATIENCE, async || {

@@ -6,16 +6,16 @@ use futures::future::try_join_all;
 
 use crate::engine::{Event, Run};
 use crate::etcd::wal::V2Keys;
-use crate::plan::{Job, Restoration};
+use crate::plan::{Operation, Restoration};
 use crate::problem::{Problem, Result};
 
 pub async fn save(run: &Run<'_>) -> Result<()> {
-    let Some(Job::Restore(restoration)) = run.inputs.plan.jobs.last() else { return Ok(()) };
+    let Some(Operation::Restore(restoration)) = run.inputs.plan.operations.last() else { return Ok(()) };
     let Some(name) = &restoration.keeps_v2_keys_of else { return Ok(()) };
-    let sighting = run.inputs.sighting;
-    let installation = sighting.observation.host(name).and_then(|facts| facts.installation());
-    let Some((host, installation)) = sighting.hosts.get(name).zip(installation) else { return Ok(()) };
-    let (keys, damage) = host.read_v2_keys(installation).await?;
+    let connected = run.inputs.connected;
+    let instance = connected.observation.host(name).and_then(|facts| facts.instance());
+    let Some((host, instance)) = connected.hosts.get(name).zip(instance) else { return Ok(()) };
+    let (keys, damage) = host.read_v2_keys(instance).await?;
     if let Some(damage) = damage {
         let warning = Problem::new(format!("the latest changes to its v2 keys may be lost, since {damage}")).at(name);
         run.inputs.listener.hear(&Event::Warning(&warning));
@@ -29,6 +29,6 @@ pub async fn to_restore(run: &Run<'_>, restoration: &Restoration) -> Result<Opti
     if let Some(saved) = restoration.cluster_file.as_ref().and_then(|file| file.v2_keys.clone()) {
         return Ok(Some(saved));
     }
-    let kept = run.inputs.sighting.hosts.values().map(|host| host.kept_v2_keys(&restoration.snapshot_sha256));
+    let kept = run.inputs.connected.hosts.values().map(|host| host.kept_v2_keys(&restoration.snapshot_sha256));
     Ok(try_join_all(kept).await?.into_iter().flatten().max_by_key(V2Keys::index))
 }

@@ -9,47 +9,50 @@ use crate::engine::{Event, Run};
 use crate::etcd::Feature;
 use crate::etcd::wal::Log;
 use crate::host::{Extent, Host, Unpacking, unpacked_data};
-use crate::model::{Installation, Restored};
-use crate::plan::{Job, Restoration, Secession, restart_notice};
+use crate::model::{EtcdInstance, Restored};
+use crate::plan::{ForceSingleMember, Operation, Restoration, restart_notice};
 use crate::problem::{Problem, Result};
 use crate::spec::SnapshotFile;
 
-pub async fn log_of(host: &Host, installation: Option<&Installation>) -> Result<Log> {
+pub async fn log_of(host: &Host, instance: Option<&EtcdInstance>) -> Result<Log> {
     let missing = || Problem::new("its log is missing").at(&host.name);
-    let read = host.read_log(installation.ok_or_else(missing)?).await?.ok_or_else(missing)?;
+    let read = host.read_log(instance.ok_or_else(missing)?).await?.ok_or_else(missing)?;
     read.map_err(|damage| Problem::new(format!("its data is damaged: {damage}")).at(&host.name))
 }
 
 /// As far as it can be read. The plan has judged any damage beyond that.
 async fn readable_log(target: &Target<'_>) -> Result<Log> {
     let changed = || Problem::new("its log can no longer be read").at(target.host_name());
-    let stored = target.host.read_storage(target.facts.installation().ok_or_else(changed)?, Extent::Log).await?;
+    let stored = target.host.read_storage(target.facts.instance().ok_or_else(changed)?, Extent::Log).await?;
     stored.and_then(|stored| stored.log?.ok()).ok_or_else(changed)
 }
 
-pub async fn secede(run: &Run<'_>, target: &Target<'_>, secession: &Secession) -> Result<bool> {
+pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_single: &ForceSingleMember) -> Result<bool> {
     let log = readable_log(target).await?;
     // They ran on between the plan and their stop.
-    let is_survivor = |name: &str| secession.members.iter().any(|one| one.host == name && one.drawback.is_none());
-    for other in run.targets.iter().filter(|other| matches!(other.job, Job::Stop(_)) && is_survivor(other.host_name()))
+    let is_survivor = |name: &str| force_single.members.iter().any(|one| one.host == name && one.drawback.is_none());
+    for other in run
+        .targets
+        .iter()
+        .filter(|other| matches!(other.operation, Operation::Stop(_)) && is_survivor(other.host_name()))
     {
         if other.host_name() != target.host_name() && readable_log(other).await?.position > log.position {
             return Err(Problem::new(format!("{} has got ahead of it since the plan was made", other.host_name())));
         }
     }
     let has_shrunk = target.facts.log().is_some_and(|planned| log.position < planned.position);
-    if Some(log.member) != target.progress.member_id.get() || !log.can_secede() || has_shrunk {
+    if Some(log.member) != target.progress.member_id.get() || !log.can_force_single_member() || has_shrunk {
         return Err(Problem::new("its log has changed since the plan was made"));
     }
-    if target.host.survey().await?.installation.is_some_and(|found| found.process.is_some()) {
+    if target.host.basic_facts().await?.instance.is_some_and(|found| found.process.is_some()) {
         return Err(Problem::new("its etcd is running").remedy("Put this task before any start."));
     }
     let backup = format!("{}/before-recover", run.backups);
-    let stores = target.facts.installation().map(Installation::stores).unwrap_or_default();
+    let stores = target.facts.instance().map(EtcdInstance::stores).unwrap_or_default();
     run.touched.set(true);
-    let snap_folder = target.facts.installation().filter(|_| secession.replays_log).map(Installation::snap_folder);
-    let mut records = log.secession();
-    if secession.replays_log && target.config.version.has(Feature::SnapshotsFromLog) {
+    let snap_folder = target.facts.instance().filter(|_| force_single.replays_log).map(EtcdInstance::snap_folder);
+    let mut records = log.force_single();
+    if force_single.replays_log && target.config.version.has(Feature::SnapshotsFromLog) {
         records.record_empty_snapshot();
     }
     let appending = target.host.append_to_log(&records, &stores, &backup, snap_folder.as_deref()).await;
@@ -85,7 +88,7 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
     })?;
     if restoration.bumps_revision && !is_bumped {
         run.inputs.listener.hear(&Event::Warning(
-            &restart_notice(run.inputs.wish).context("its restore tool can't bump the revision"),
+            &restart_notice(run.inputs.spec).context("its restore tool can't bump the revision"),
         ));
     }
     if let Some(keys) = kept_v2_keys::to_restore(run, restoration).await?.filter(|keys| keys.count() > 0) {
@@ -100,8 +103,8 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
 }
 
 pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
-    let installation = Installation { unit: service::unit(target).await?, process: None };
-    let user = installation.unit.as_ref().and_then(|unit| unit.user.as_deref());
+    let instance = EtcdInstance { unit: service::unit(target).await?, process: None };
+    let user = instance.unit.as_ref().and_then(|unit| unit.user.as_deref());
     let data_dir = target.config.host_data_dir();
     let log = log_of(&target.host, Some(&unpacked_data(&data_dir))).await?;
     // Without this, the same command would restore again, over whatever is written from now on.
@@ -113,7 +116,7 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restorati
     run.mark_hosts(&mark).await;
     run.touched.set(true);
     target.host.adopt_unpacked(&data_dir, user).await?;
-    target.host.adopt_log(&installation).await?;
+    target.host.adopt_log(&instance).await?;
     run.live.start_over(log.cluster);
     target.progress.member_id.set(Some(log.member));
     Ok(true)

@@ -8,7 +8,7 @@ use crate::engine::target::Target;
 use crate::host::Host;
 use crate::model::path::folder_of;
 use crate::model::{Archive, ArchivePlace, PROGRAMS};
-use crate::plan::{Job, ProgramSource};
+use crate::plan::{Operation, ProgramSource};
 use crate::problem::{Problem, Result};
 use crate::spec::SnapshotFile;
 
@@ -19,7 +19,7 @@ pub async fn install(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     };
     let folder = folder_of(program);
     let paths = PROGRAMS.map(|name| format!("{folder}/{name}"));
-    let needed = if matches!(target.job, Job::Unpack(_)) { &paths[1..] } else { &paths[..1] };
+    let needed = if matches!(target.operation, Operation::Unpack(_)) { &paths[1..] } else { &paths[..1] };
     if host.hash_programs(&needed.iter().map(String::as_str).collect::<Vec<_>>()).await?.iter().any(Option::is_some) {
         return Ok(false);
     }
@@ -35,7 +35,7 @@ pub async fn bring(run: &Run<'_>, host: &Host, source: &ProgramSource, folder: &
         }
         host.install_programs(folder, version).await
     };
-    let installed = run.inputs.fleet.despite_drops(installing).await;
+    let installed = run.inputs.connections.despite_drops(installing).await;
     installed.map(|()| true).map_err(|problem| problem.remedy("Set etcd_archive to a release archive for this host."))
 }
 
@@ -62,7 +62,7 @@ async fn send_archive(host: &Host, folder: &str, archive: &Archive) -> Result<()
 
 /// By way of the operator's machine, since one host has no login to another.
 async fn copy(run: &Run<'_>, member: &str, paths: &[String; 3], to: &Host, folder: &str) -> Result<()> {
-    let from = run.inputs.sighting.hosts.get(member).ok_or_else(|| Problem::new("it can't be reached").at(member))?;
+    let from = run.inputs.connected.hosts.get(member).ok_or_else(|| Problem::new("it can't be reached").at(member))?;
     let digests = from.hash_programs(&paths.each_ref().map(String::as_str)).await?;
     if digests.first().is_none_or(Option::is_none) {
         return Err(Problem::new(format!("the etcd on {member} has stopped, so its program can't be copied"))

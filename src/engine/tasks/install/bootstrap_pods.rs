@@ -7,7 +7,7 @@ use crate::engine::templates::Templates;
 use crate::engine::{Event, Run};
 use crate::input::jinja::Scope;
 use crate::model::{File, StoredFile, waiting_place};
-use crate::plan::{Job, Pods};
+use crate::plan::{Operation, Pods};
 use crate::problem::{Problem, Result};
 use crate::spec::{Bootstrap, Content, SiteFile};
 
@@ -38,8 +38,8 @@ fn require_pod(manifest: &[u8]) -> Result<()> {
 }
 
 pub fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<File>> {
-    let Job::PlacePods(pods) = target.job else { return Ok(Vec::new()) };
-    wanted(pods, &run.inputs.wish.bootstrap, &run.inputs.playbooks.templates, &target.scope())
+    let Operation::PlacePods(pods) = target.operation else { return Ok(Vec::new()) };
+    wanted(pods, &run.inputs.spec.bootstrap, &run.inputs.playbooks.templates, &target.scope())
 }
 
 /// A config may hold anything, so it is never shown.

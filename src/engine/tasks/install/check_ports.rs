@@ -9,16 +9,16 @@ use futures::future::join_all;
 
 use super::{firewall, trial_start};
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::target::Target;
 use crate::engine::tasks::Outcome;
 use crate::engine::tasks::tls::certificates;
 use crate::etcd::{ConnectError, Role, Route, Url, Version};
 use crate::host::Host;
-use crate::model::{HostFacts, Seat};
+use crate::model::{HostFacts, ObservedMember};
 use crate::pki;
 use crate::pki::{Certificate, Identity, Requirement, Usage};
-use crate::plan::{Blocker, Job};
+use crate::plan::{Blocker, Operation};
 use crate::problem::{Problem, Result};
 use crate::ssh::DialError;
 
@@ -30,7 +30,7 @@ enum Presence {
     Absent,
 }
 
-struct Party<'p> {
+struct PortCheckEnd<'p> {
     host: &'p Host,
     facts: &'p HostFacts,
     unit: &'p str,
@@ -44,7 +44,7 @@ struct Party<'p> {
 /// One result for each of `targets`.
 pub async fn check_ports(run: &Run<'_>, targets: &[&Target<'_>]) -> Vec<Result<Outcome, Vec<Problem>>> {
     // A test that was cut off says nothing of its path.
-    let found = run.inputs.fleet.again_if_dropped(async || findings(run, targets).await).await;
+    let found = run.inputs.connections.again_if_dropped(async || findings(run, targets).await).await;
     let result = |target: &&Target<'_>| {
         let own = |(host, _): &&(String, Problem)| host == target.host_name();
         let problems: Vec<Problem> = found
@@ -62,8 +62,8 @@ pub async fn check_ports(run: &Run<'_>, targets: &[&Target<'_>]) -> Vec<Result<O
 /// Each fault, with the target that it is counted against.
 async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String, Problem)>> {
     let is_playing = |name: &str| targets.iter().any(|target| target.host_name() == name);
-    let mut parties: Vec<Party<'_>> =
-        run.inputs.cluster.seats.iter().filter_map(|seat| unchanged_member(run, seat)).collect();
+    let mut parties: Vec<PortCheckEnd<'_>> =
+        run.inputs.cluster.members.iter().filter_map(|observed| unchanged_member(run, observed)).collect();
     let mut held = None;
     for target in run.targets.iter().filter(|target| is_set_up(target)) {
         let progress = &target.progress;
@@ -109,32 +109,33 @@ fn is_set_up(target: &Target<'_>) -> bool {
 }
 
 /// One that the newcomers will have for a peer, as it is.
-fn unchanged_member<'p>(run: &'p Run<'_>, seat: &Seat) -> Option<Party<'p>> {
-    let (sighting, name) = (run.inputs.sighting, seat.host.as_deref()?);
-    let takes_it_away = |target: &Target<'_>| match target.job {
-        Job::Remove(removal) => {
-            removal.member_id == seat.member.id && (removal.ailment.is_some() || seat.member.is_pending())
+fn unchanged_member<'p>(run: &'p Run<'_>, observed: &ObservedMember) -> Option<PortCheckEnd<'p>> {
+    let (connected, name) = (run.inputs.connected, observed.host.as_deref()?);
+    let takes_it_away = |target: &Target<'_>| match target.operation {
+        Operation::Remove(removal) => {
+            removal.member_id == observed.member.id
+                && (removal.unhealthy_reason.is_some() || observed.member.is_pending())
         }
-        Job::Restore(_) => true,
+        Operation::Restore(_) => true,
         _ => is_set_up(target) && target.host_name() == name,
     };
     (!run.targets.iter().any(takes_it_away)).then_some(())?;
-    let facts = sighting.observation.host(name)?;
-    Some(Party {
-        host: sighting.hosts.get(name)?,
+    let facts = connected.observation.host(name)?;
+    Some(PortCheckEnd {
+        host: connected.hosts.get(name)?,
         facts,
-        unit: facts.installation()?.unit.as_ref().map_or("etcd.service", |unit| &unit.name),
-        client_url: seat.member.routable_client_url(),
-        peer_url: seat.member.routable_peer_url(),
-        identity: sighting.keyring.identity(name, Role::Peer),
+        unit: facts.instance()?.unit.as_ref().map_or("etcd.service", |unit| &unit.name),
+        client_url: observed.member.routable_client_url(),
+        peer_url: observed.member.routable_peer_url(),
+        identity: connected.keyring.identity(name, Role::Peer),
         trust: &facts.peer.trust,
         presence: Presence::Etcd,
     })
 }
 
-async fn planned_member<'p>(run: &Run<'_>, target: &'p Target<'_>, presence: Presence) -> Result<Party<'p>> {
+async fn planned_member<'p>(run: &Run<'_>, target: &'p Target<'_>, presence: Presence) -> Result<PortCheckEnd<'p>> {
     let config = target.config;
-    Ok(Party {
+    Ok(PortCheckEnd {
         host: &target.host,
         facts: target.facts,
         unit: &config.unit,
@@ -146,7 +147,7 @@ async fn planned_member<'p>(run: &Run<'_>, target: &'p Target<'_>, presence: Pre
     })
 }
 
-async fn link(run: &Run<'_>, from: &Party<'_>, to: &Party<'_>, role: Role) -> Result<()> {
+async fn link(run: &Run<'_>, from: &PortCheckEnd<'_>, to: &PortCheckEnd<'_>, role: Role) -> Result<()> {
     let Some(url) = role.pick(&to.client_url, &to.peer_url) else { return Ok(()) };
     let failure = if role == Role::Peer && to.presence == Presence::Etcd {
         let requirement = Requirement {
@@ -189,16 +190,21 @@ async fn link(run: &Run<'_>, from: &Party<'_>, to: &Party<'_>, role: Role) -> Re
 }
 
 /// A tag or a package name is only a claim; this is the running program's own word.
-fn same_series(run: &Run<'_>, party: &Party<'_>, version: Version) -> Result<()> {
+fn same_series(run: &Run<'_>, party: &PortCheckEnd<'_>, version: Version) -> Result<()> {
     let members: Vec<Version> = run
         .inputs
         .cluster
-        .seats
+        .members
         .iter()
-        .filter(|seat| !seat.member.is_pending())
-        .filter_map(Seat::status)
+        .filter(|observed| !observed.member.is_pending())
+        .filter_map(ObservedMember::status)
         .map(|status| status.version)
-        .chain(run.targets.iter().filter(|target| matches!(target.job, Job::Create(_))).map(|one| one.config.version))
+        .chain(
+            run.targets
+                .iter()
+                .filter(|target| matches!(target.operation, Operation::Create(_)))
+                .map(|one| one.config.version),
+        )
         .collect();
     match members.iter().min() {
         Some(oldest) if !members.iter().any(|member| member.is_same_series(version)) => {
@@ -208,25 +214,25 @@ fn same_series(run: &Run<'_>, party: &Party<'_>, version: Version) -> Result<()>
     }
 }
 
-async fn journal(party: &Party<'_>) -> Vec<String> {
-    party.host.telling_journal(party.unit, party.facts.survey.system.clock.now, trial_start::is_noise).await
+async fn journal(party: &PortCheckEnd<'_>) -> Vec<String> {
+    party.host.telling_journal(party.unit, party.facts.basic_facts.system.clock.now, trial_start::is_noise).await
 }
 
 /// A port also refuses when its etcd has just died.
-async fn crash_lines(party: &Party<'_>) -> Vec<String> {
+async fn crash_lines(party: &PortCheckEnd<'_>) -> Vec<String> {
     let is_down =
         party.presence == Presence::Etcd && party.host.service_state(party.unit).await.is_ok_and(|state| state.is_down);
     if is_down { journal(party).await } else { Vec::new() }
 }
 
 /// etcd logs the address that it saw, a moment after hanging up.
-async fn rejections(party: &Party<'_>) -> Vec<String> {
+async fn rejections(party: &PortCheckEnd<'_>) -> Vec<String> {
     let logged = poll(Duration::from_secs(2), async || {
         let lines = journal(party).await;
         if lines.iter().any(|line| line.contains("rejected connection")) {
             Ok(lines)
         } else {
-            Err(Setback::NotYet(Problem::default().evidence(lines)))
+            Err(PollError::NotYet(Problem::default().evidence(lines)))
         }
     });
     logged.await.unwrap_or_else(|problem| problem.evidence)

@@ -9,7 +9,7 @@ use crate::problem::Result;
 
 /// The container that this job's unit takes over from, if it does.
 pub fn replaced_container<'t>(target: &Target<'t>) -> Option<&'t Unit> {
-    let found = target.conversion().and(target.facts.installation())?.unit.as_ref()?;
+    let found = target.conversion().and(target.facts.instance())?.unit.as_ref()?;
     (found.is_standalone() && found.name != target.config.unit).then_some(found)
 }
 

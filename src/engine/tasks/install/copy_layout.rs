@@ -42,7 +42,7 @@ pub async fn pending(target: &Target<'_>) -> Result<Vec<PendingFile>> {
 /// With copies of the files that the members' settings name. A certificate that the host has stays, if it will do.
 pub async fn pending_certificates(run: &Run<'_>, target: &Target<'_>, owner: &str) -> Result<Vec<PendingFile>> {
     let (now, mut pending) =
-        (target.facts.survey.system.clock.now, named_paths::pending_copies(run, target, owner).await?);
+        (target.facts.basic_facts.system.clock.now, named_paths::pending_copies(run, target, owner).await?);
     for wanted in &target.config.inheritance.client_certificates {
         let present = target.host.read_files(&[&wanted.cert_file, &wanted.key_file]).await?;
         let pair = present.get(&wanted.cert_file).zip(present.get(&wanted.key_file));
@@ -55,7 +55,7 @@ pub async fn pending_certificates(run: &Run<'_>, target: &Target<'_>, owner: &st
         if identity.is_some_and(|identity| fit.flaws(&identity.chain, now).is_empty()) {
             continue;
         }
-        let issued = run.inputs.sighting.keyring.authority(&wanted.authority)?.issue(&wanted.request, now)?;
+        let issued = run.inputs.connected.keyring.authority(&wanted.authority)?.issue(&wanted.request, now)?;
         let (chain, key) = issued.expose_pem();
         let files = [(&wanted.cert_file, chain, PUBLIC), (&wanted.key_file, key, PRIVATE)];
         pending.extend(files.into_iter().filter_map(|(path, content, mode)| {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::copy_layout;
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::target::{Start, Target};
 use crate::engine::tasks::{files, service};
 use crate::etcd::{Role, Url};
@@ -64,7 +64,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     let listening = poll(PATIENCE, async || {
         let state = host.service_state(&config.unit).await?;
         let closed = urls.iter().find(|url| !state.is_listening(url));
-        closed.map_or(Ok(true), |url| Err(Setback::not_yet(format!("etcd is not listening at {url}"))))
+        closed.map_or(Ok(true), |url| Err(PollError::not_yet(format!("etcd is not listening at {url}"))))
     });
     service::watched(target, listening).await
 }

@@ -4,7 +4,7 @@ use futures::future::join_all;
 
 use super::undo_join;
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, View, poll};
+use crate::engine::live_cluster::{PollError, View, poll};
 use crate::engine::quorum_gate::{PATIENCE, leader, permit, send};
 use crate::engine::target::{Target, initial_cluster};
 use crate::engine::tasks::member_id;
@@ -25,7 +25,7 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let (changed, (member, members)) = match listing_while_silent(run, target) {
         Some(listing) => (false, listing),
         None => {
-            undo_join::note_reign(run, target).await;
+            undo_join::note_epoch(run, target).await;
             let changed = poll(PATIENCE, async || register(run, target, join, &run.live.view().await).await).await?;
             (changed, await_listing(run, target).await?)
         }
@@ -39,11 +39,13 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 /// A sole member that restarts after adding a voter answers nobody until that voter is up. Nor can its members change.
 fn listing_while_silent(run: &Run<'_>, target: &Target<'_>) -> Option<(Member, Vec<Member>)> {
     let cluster = run.inputs.cluster;
-    let own = cluster.seat_of(target.host_name()).filter(|seat| !seat.member.has_started() && cluster.is_silent())?;
-    Some((own.member.clone(), cluster.seats.iter().map(|seat| seat.member.clone()).collect()))
+    let own = cluster
+        .member_on(target.host_name())
+        .filter(|observed| !observed.member.has_started() && cluster.is_silent())?;
+    Some((own.member.clone(), cluster.members.iter().map(|observed| observed.member.clone()).collect()))
 }
 
-async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) -> Result<bool, Setback> {
+async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) -> Result<bool, PollError> {
     let (url, owned) = (&target.config.peer.url, &target.progress.owns_registration);
     let is_ours = |member: &&Member| member.is_at(url) && owned.get();
     if let Some(other) =
@@ -61,7 +63,7 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
             return Err(Problem::new("it has become a voter since the plan was made").into());
         }
         send(run, leader(run, view)?.remove(member.id)).await?;
-        return Err(Setback::not_yet("its earlier registration is still listed"));
+        return Err(PollError::not_yet("its earlier registration is still listed"));
     }
     permit(view, if join.as_learner { Change::AddLearner } else { Change::AddVoter }, target)?;
     if join.as_learner && !view.answers.values().all(|answer| answer.status.version.has(Feature::Learners)) {
@@ -87,12 +89,12 @@ async fn await_listing(run: &Run<'_>, target: &Target<'_>) -> Result<(Member, Ve
             join_all(run.live.voter_clients().into_iter().map(async |(_, client)| client.members().await)).await;
         let mut agreed: Option<(Member, Vec<Member>)> = None;
         for list in lists {
-            let list = list.map_err(Setback::not_yet)?;
+            let list = list.map_err(PollError::not_yet)?;
             let found = list.iter().find(|member| member.is_at(&target.config.peer.url)).cloned();
             let member = found.filter(|member| agreed.as_ref().is_none_or(|(first, _)| first.id == member.id));
-            agreed = Some((member.ok_or_else(|| Setback::not_yet("a member has not heard of the newcomer"))?, list));
+            agreed = Some((member.ok_or_else(|| PollError::not_yet("a member has not heard of the newcomer"))?, list));
         }
-        agreed.ok_or_else(|| Setback::not_yet("no member answers"))
+        agreed.ok_or_else(|| PollError::not_yet("no member answers"))
     })
     .await
 }
@@ -129,7 +131,7 @@ pub async fn update(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
             [_] => {
                 changed = true;
                 send(run, leader.update(id, vec![url.to_string()])).await?;
-                Err(Setback::not_yet("the old peer URL is still listed"))
+                Err(PollError::not_yet("the old peer URL is still listed"))
             }
             _ => Err(Problem::new("it is no longer the only member").into()),
         }

@@ -3,7 +3,7 @@
 use futures::future::join_all;
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, View, poll};
+use crate::engine::live_cluster::{PollError, View, poll};
 use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, hand_over, is_leaving, leader, permit, send};
 use crate::engine::target::Target;
 use crate::etcd::{Member, MemberId, Role};
@@ -18,7 +18,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
         let mut receiver = leader(run, &view)?;
         let Some(member) = view.member(id) else { return Ok(()) };
         if removal.is_bootstrap && view.healthy_others(id).count() + 1 < view.members.len() {
-            return Err(Setback::not_yet("the bootstrap member stays until every other member is a healthy voter"));
+            return Err(PollError::not_yet("the bootstrap member stays until every other member is a healthy voter"));
         }
         // A leader with a wrong URL for a member takes that one for down, and may then refuse any removal.
         if let Some(leader) = view.leader().filter(|leader| leaves_with_wrong_list(run, *leader)) {
@@ -38,7 +38,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
         changed = true;
         send(run, receiver.remove(id)).await?;
         run.live.forget(id);
-        Err(Setback::not_yet("it is still listed"))
+        Err(PollError::not_yet("it is still listed"))
     });
     removing.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
     run.live.forget(id);
@@ -48,14 +48,15 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
 /// In a tie, no member's list has a majority. The member that stays is then the one that the operator chose as right.
 fn leaves_with_wrong_list(run: &Run<'_>, id: MemberId) -> bool {
     let cluster = run.inputs.cluster;
-    is_leaving(run, id) && cluster.seats.iter().any(|seat| seat.member.id == id && cluster.has_odd_member_list(seat))
+    is_leaving(run, id)
+        && cluster.members.iter().any(|observed| observed.member.id == id && cluster.has_odd_member_list(observed))
 }
 
 /// A leader can get stuck in a write to a dead member. Removing that member then holds up its heartbeats to all.
 async fn hang_up_on(run: &Run<'_>, view: &View, silent: &Member) -> Option<()> {
-    let (sighting, leader) = (run.inputs.sighting, run.inputs.cluster.host_of(view.leader()?)?);
-    let port = sighting.observation.host(leader)?.installation()?.settings().local_url(Role::Peer)?.port;
-    sighting.hosts.get(leader)?.hang_up_on(&silent.routable_peer_url()?.address, port).await;
+    let (connected, leader) = (run.inputs.connected, run.inputs.cluster.host_of(view.leader()?)?);
+    let port = connected.observation.host(leader)?.instance()?.settings().local_url(Role::Peer)?.port;
+    connected.hosts.get(leader)?.hang_up_on(&silent.routable_peer_url()?.address, port).await;
     Some(())
 }
 
@@ -67,10 +68,10 @@ async fn await_durable(run: &Run<'_>, removal: &Removal) -> Result<()> {
         leader(run, &view)?;
         let confirmations = view.healthy_others(removal.member_id).map(async |id| {
             let client = run.live.client(id)?;
-            client.list_alarms().await.map_err(Setback::not_yet)?;
+            client.list_alarms().await.map_err(PollError::not_yet)?;
             let is_listed =
-                client.members().await.map_err(Setback::not_yet)?.iter().any(|one| one.id == removal.member_id);
-            if is_listed { Err(Setback::not_yet(format!("member {id} still lists it"))) } else { Ok(()) }
+                client.members().await.map_err(PollError::not_yet)?.iter().any(|one| one.id == removal.member_id);
+            if is_listed { Err(PollError::not_yet(format!("member {id} still lists it"))) } else { Ok(()) }
         });
         join_all(confirmations).await.into_iter().collect()
     })

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
-use crate::host::Intake;
-use crate::plan::Job;
+use crate::host::CatchUpProgress;
+use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 use crate::wording::bytes;
 
@@ -25,20 +25,20 @@ const LARGEST_LOG_BYTES: u64 = 1 << 30;
 /// The longest `timeout` that a playbook may give.
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 
-pub struct Patience<'r, 'a> {
+pub struct StallTimeout<'r, 'a> {
     run: &'r Run<'a>,
     target: &'r Target<'a>,
     timeout: Option<Duration>,
     /// A member that follows the log grows all the time, so this is progress only towards a fixed entry.
     counts_growth: bool,
     moved_at: Cell<Instant>,
-    last_setback: RefCell<Problem>,
+    last_error: RefCell<Problem>,
 }
 
-impl<'r, 'a> Patience<'r, 'a> {
+impl<'r, 'a> StallTimeout<'r, 'a> {
     pub fn for_health(run: &'r Run<'a>, target: &'r Target<'a>, timeout: Option<Duration>) -> Self {
-        let last_setback = Problem::new("etcd does not answer").into();
-        Self { run, target, timeout, counts_growth: false, moved_at: Instant::now().into(), last_setback }
+        let last_error = Problem::new("etcd does not answer").into();
+        Self { run, target, timeout, counts_growth: false, moved_at: Instant::now().into(), last_error }
     }
 
     pub fn for_catching_up(run: &'r Run<'a>, target: &'r Target<'a>, timeout: Option<Duration>) -> Self {
@@ -49,11 +49,11 @@ impl<'r, 'a> Patience<'r, 'a> {
         self.moved_at.set(Instant::now());
     }
 
-    pub async fn poll(&self, mut attempt: impl AsyncFnMut() -> Result<(), Setback>) -> Result<()> {
+    pub async fn poll(&self, mut attempt: impl AsyncFnMut() -> Result<(), PollError>) -> Result<()> {
         let attempting = poll(self.timeout.unwrap_or(LONGEST_WAIT), async || {
-            attempt().await.inspect_err(|setback| {
-                if let Setback::NotYet(problem) = setback {
-                    self.last_setback.replace(problem.clone());
+            attempt().await.inspect_err(|poll_error| {
+                if let PollError::NotYet(problem) = poll_error {
+                    self.last_error.replace(problem.clone());
                 }
             })
         });
@@ -64,8 +64,8 @@ impl<'r, 'a> Patience<'r, 'a> {
     }
 
     fn db_bytes(&self) -> u64 {
-        match (self.target.job, self.run.inputs.cluster.db_bytes()) {
-            (Job::Restore(restoration), _) => restoration.snapshot_bytes,
+        match (self.target.operation, self.run.inputs.cluster.db_bytes()) {
+            (Operation::Restore(restoration), _) => restoration.snapshot_bytes,
             // No member answers, so the disk must tell.
             (_, 0) => self.target.facts.data().iter().map(|folder| folder.db_bytes).max().unwrap_or(0),
             (_, bytes) => bytes,
@@ -78,7 +78,7 @@ impl<'r, 'a> Patience<'r, 'a> {
         let by_size = STALL_PATIENCE + Duration::from_secs(expected_bytes / SLOWEST_INDEXING_BYTES_PER_SECOND);
         let patience = self.timeout.unwrap_or(by_size);
         let plausible_bytes = expected_bytes.saturating_mul(3).saturating_add(LARGEST_LOG_BYTES);
-        let (mut last, mut transfers) = (Intake::default(), BTreeSet::new());
+        let (mut last, mut transfers) = (CatchUpProgress::default(), BTreeSet::new());
         while self.moved_at.get().elapsed() < patience {
             sleep(WATCH_INTERVAL).await;
             let Ok(intake) = target.host.intake(&target.config.host_data_dir()).await else {
@@ -105,6 +105,6 @@ impl<'r, 'a> Patience<'r, 'a> {
             }
             last = intake;
         }
-        self.last_setback.take().context(format!("gave up after {} s without progress", patience.as_secs()))
+        self.last_error.take().context(format!("gave up after {} s without progress", patience.as_secs()))
     }
 }

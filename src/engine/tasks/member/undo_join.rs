@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::{PATIENCE, hand_over, leader, permit, send};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
 use crate::etcd::{Client, MemberId};
 use crate::host::{Host, Step, log_place};
-use crate::model::{Installation, is_pod};
+use crate::model::{EtcdInstance, is_pod};
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
 
@@ -29,7 +29,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
             let stopping = timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Stop])).await;
             // One that is merely out of SSH's reach could still take over as the survivor stops.
             if !matches!(stopping, Ok(Ok(_))) && run.live.reaches(survivor, &target.config.peer.url).await {
-                return Err(Setback::not_yet("its etcd is running, and can't be stopped"));
+                return Err(PollError::not_yet("its etcd is running, and can't be stopped"));
             }
             if stranded_member(run, target).await.is_some() {
                 changed = true;
@@ -45,7 +45,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         };
         if !member.is_learner {
             if member.has_started() && !view.answers.contains_key(&member.id) && run.live.count_as_voter(member.id) {
-                return Err(Setback::not_yet("its health is not known"));
+                return Err(PollError::not_yet("its health is not known"));
             }
             permit(&view, Change::RemoveVoter { is_healthy: view.is_healthy(member.id) }, target)?;
             hand_over(run, &view, member.id).await?;
@@ -53,7 +53,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         changed = true;
         send(run, leader.remove(member.id)).await?;
         run.live.forget(member.id);
-        Err(Setback::not_yet("it is still listed"))
+        Err(PollError::not_yet("it is still listed"))
     });
     removing.await.map_err(|problem| {
         problem.remedy(format!(
@@ -76,13 +76,13 @@ fn first_member(run: &Run<'_>, target: &Target<'_>) -> Option<(MemberId, Client)
 }
 
 /// Remembers a moment at which the first member leads, and so knows of every acknowledged write.
-pub async fn note_reign(run: &Run<'_>, target: &Target<'_>) {
+pub async fn note_epoch(run: &Run<'_>, target: &Target<'_>) {
     let Some((id, client)) = first_member(run, target) else { return };
-    let reign = run.live.reign(id).await;
+    let leadership_epoch = run.live.leadership_epoch(id).await;
     if client.status().await.is_ok_and(|status| status.is_leader())
-        && client.ask().await.is_ok_and(|answer| answer.ailment.is_none())
+        && client.ask().await.is_ok_and(|answer| answer.unhealthy_reason.is_none())
     {
-        target.progress.sole_members_reign.replace(reign);
+        target.progress.sole_members_epoch.replace(leadership_epoch);
     }
 }
 
@@ -95,20 +95,19 @@ async fn stranded_member(run: &Run<'_>, target: &Target<'_>) -> Option<MemberId>
     if !members.iter().find(|member| member.is_at(&target.config.peer.url))?.has_started() {
         return Some(survivor);
     }
-    client.ask().await.ok()?.ailment?;
-    let reign = run.live.reign(survivor).await?;
-    (Some(reign) == *target.progress.sole_members_reign.borrow()).then_some(survivor)
+    client.ask().await.ok()?.unhealthy_reason?;
+    let leadership_epoch = run.live.leadership_epoch(survivor).await?;
+    (Some(leadership_epoch) == *target.progress.sole_members_epoch.borrow()).then_some(survivor)
 }
 
 async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) -> Result<()> {
-    let sighting = run.inputs.sighting;
+    let connected = run.inputs.connected;
     let found = run.inputs.cluster.host_of(survivor).and_then(|name| {
-        let installation = sighting.observation.host(name)?.installation()?;
-        let unit = installation.unit.as_ref()?;
-        Some((sighting.hosts.get(name)?, unit, installation))
+        let instance = connected.observation.host(name)?.instance()?;
+        let unit = instance.unit.as_ref()?;
+        Some((connected.hosts.get(name)?, unit, instance))
     });
-    let (host, unit, installation) =
-        found.ok_or_else(|| Problem::new("the remaining member has no unit to restart"))?;
+    let (host, unit, instance) = found.ok_or_else(|| Problem::new("the remaining member has no unit to restart"))?;
 
     target.progress.member_id.get().into_iter().for_each(|id| run.live.forget(id));
     run.live.hang_up(survivor);
@@ -123,16 +122,14 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
     };
     let env_file = unit.config_file.as_ref().filter(|_| unit.config_format.is_env_file() && !is_pod(&unit.name));
     let is_copied = match env_file {
-        Some(file) => {
-            host.force_single_member(&unit.name, file, &backup, &installation.stores(), is_still_safe).await?
-        }
+        Some(file) => host.force_single_member(&unit.name, file, &backup, &instance.stores(), is_still_safe).await?,
         None => {
-            let seceded = match host.service_checked(&unit.name, &[Step::Stop], is_still_safe).await {
-                Ok(_) => secede(host, installation, &backup).await,
+            let was_forced_single = match host.service_checked(&unit.name, &[Step::Stop], is_still_safe).await {
+                Ok(_) => force_single_member(host, instance, &backup).await,
                 Err(problem) => Err(problem),
             };
             host.service(&unit.name, &[Step::Start]).await?;
-            seceded?
+            was_forced_single?
         }
     };
     if is_copied {
@@ -147,7 +144,7 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
         if view.members.len() == 1 && view.is_healthy(survivor) {
             Ok(())
         } else {
-            Err(Setback::not_yet("it has not come back as a cluster of one"))
+            Err(PollError::not_yet("it has not come back as a cluster of one"))
         }
     });
     recovered.await.map_err(|problem| problem.at(&host.name).remedy(format!("See {} there.", log_place(&unit.name))))
@@ -155,14 +152,14 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
 
 /// As a recovery does it, for a member with no env file that could take the flag for one start only.
 /// True if its data could be copied first.
-async fn secede(host: &Host, installation: &Installation, backup: &str) -> Result<bool> {
-    let log = crate::engine::tasks::data::recovery::log_of(host, Some(installation)).await?;
-    if !log.can_secede() {
+async fn force_single_member(host: &Host, instance: &EtcdInstance, backup: &str) -> Result<bool> {
+    let log = crate::engine::tasks::data::recovery::log_of(host, Some(instance)).await?;
+    if !log.can_force_single_member() {
         return Err(Problem::new("its log does not show it as a voter").at(&host.name));
     }
-    let is_copied = host.append_to_log(&log.secession(), &installation.stores(), backup, None).await.is_ok();
+    let is_copied = host.append_to_log(&log.force_single(), &instance.stores(), backup, None).await.is_ok();
     if !is_copied {
-        host.append_to_log(&log.secession(), &[], backup, None).await?;
+        host.append_to_log(&log.force_single(), &[], backup, None).await?;
     }
     Ok(is_copied)
 }

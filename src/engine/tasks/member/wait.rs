@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::stall_timeout::Patience;
+use super::stall_timeout::StallTimeout;
 use super::{learn_ids, undo_join};
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::PATIENCE;
 use crate::engine::target::Target;
 use crate::engine::tasks::{member_id, service};
 use crate::etcd::{MemberId, Status};
-use crate::model::Seat;
+use crate::model::ObservedMember;
 use crate::observe::compare;
-use crate::plan::quorum::Tally;
-use crate::plan::{Job, restore_from};
+use crate::plan::quorum::VoterCount;
+use crate::plan::{Operation, restore_from};
 use crate::problem::{Problem, Result};
 
 /// A member that reaches, within this time, the entry that the cluster was at is keeping up.
@@ -26,13 +26,13 @@ const MOST_ROUNDS: usize = 10;
 const COMPARISON_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Anything else that answers at the member's address is a failure, not a delay.
-async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback> {
+async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
     let status = run
         .live
         .client(id)?
         .status()
         .await
-        .map_err(|error| Setback::NotYet(Problem::from(error).context("etcd does not answer")))?;
+        .map_err(|error| PollError::NotYet(Problem::from(error).context("etcd does not answer")))?;
     if (status.cluster, status.member) != (run.live.id(), id) {
         let cause = format!(
             "it started as member {} of cluster {}, not as {id} of {}",
@@ -49,14 +49,14 @@ pub async fn has_applied(run: &Run<'_>, id: MemberId, index: u64) -> Result<()> 
     poll(PATIENCE, async || require_applied(own_status(run, id).await?.applied_index, index)).await
 }
 
-fn require_applied(applied: u64, index: u64) -> Result<(), Setback> {
+fn require_applied(applied: u64, index: u64) -> Result<(), PollError> {
     (applied >= index)
         .then_some(())
-        .ok_or_else(|| Setback::not_yet(format!("it has applied {applied} of {index} log entries")))
+        .ok_or_else(|| PollError::not_yet(format!("it has applied {applied} of {index} log entries")))
 }
 
 pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
-    let (id, patience) = (member_id(target)?, Patience::for_catching_up(run, target, timeout));
+    let (id, patience) = (member_id(target)?, StallTimeout::for_catching_up(run, target, timeout));
     let (mut round, mut rounds, mut furthest) = (None, 0, 0);
     let waiting = patience.poll(async || {
         let applied = own_status(run, id).await?.applied_index;
@@ -75,7 +75,7 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
         (round, rounds) = (None, rounds + 1);
         let behind =
             Problem::new("it keeps falling behind the writes").remedy("Check its disk, and its link to the leader.");
-        Err(if rounds < MOST_ROUNDS { Setback::NotYet(behind) } else { Setback::Fatal(behind) })
+        Err(if rounds < MOST_ROUNDS { PollError::NotYet(behind) } else { PollError::Fatal(behind) })
     });
     let waiting = service::watched(target, waiting);
     // Undoing a learner's join costs the cluster nothing, and finishing it may take long.
@@ -83,22 +83,22 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
         true => run.inputs.interruption.cuts_short(waiting).await??,
         false => waiting.await?,
     }
-    undo_join::note_reign(run, target).await;
+    undo_join::note_epoch(run, target).await;
     Ok(())
 }
 
 pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
-    let patience = Patience::for_health(run, target, timeout);
+    let patience = StallTimeout::for_health(run, target, timeout);
     let waiting = patience.poll(async || {
         require_enough_starters(run, target)?;
         learn_ids::introduce(run, target).await?;
         let id = member_id(target)?;
         let status = own_status(run, id).await?;
         if status.is_learner {
-            return Err(Setback::not_yet("it is still a learner"));
+            return Err(PollError::not_yet("it is still a learner"));
         }
-        if let Some(ailment) = run.live.client(id)?.ask().await.map_err(Setback::not_yet)?.ailment {
-            return Err(Setback::not_yet(ailment));
+        if let Some(unhealthy_reason) = run.live.client(id)?.ask().await.map_err(PollError::not_yet)?.unhealthy_reason {
+            return Err(PollError::not_yet(unhealthy_reason));
         }
         // An empty default instance has a converted member's IDs, so only the revision would give it away.
         match target.progress.snapshot_revision.get().filter(|_| target.join().is_none()) {
@@ -118,13 +118,17 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
 /// Members that start together wait for each other, which is in vain once too many have failed.
 fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let cluster = run.inputs.cluster;
-    let may_serve =
-        |seat: &&Seat| match run.targets.iter().find(|other| other.progress.member_id.get() == Some(seat.member.id)) {
-            Some(starter) => !starter.progress.has_failed.get(),
-            None => seat.status().is_some(),
-        };
-    let tally = Tally { voters: cluster.voters().count(), healthy: cluster.voters().filter(may_serve).count() };
-    if !matches!(target.job, Job::Start(_)) || cluster.has_quorum() || tally.has_quorum() {
+    let may_serve = |observed: &&ObservedMember| match run
+        .targets
+        .iter()
+        .find(|other| other.progress.member_id.get() == Some(observed.member.id))
+    {
+        Some(starter) => !starter.progress.has_failed.get(),
+        None => observed.status().is_some(),
+    };
+    let voter_count =
+        VoterCount { voters: cluster.voters().count(), healthy: cluster.voters().filter(may_serve).count() };
+    if !matches!(target.operation, Operation::Start(_)) || cluster.has_quorum() || voter_count.has_quorum() {
         return Ok(());
     }
     let problem = Problem::new("it is running, but too few of the others have started for quorum");
@@ -132,10 +136,10 @@ fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
 }
 
 /// Of the leader if it is another member, else of any other. One that has died since the plan was made is passed over.
-async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, Setback> {
+async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
     let view = run.live.view().await;
     let others = view.answers.into_values().map(|answer| answer.status).filter(|status| status.member != id);
-    others.max_by_key(Status::is_leader).ok_or_else(|| Setback::not_yet("no other member answers"))
+    others.max_by_key(Status::is_leader).ok_or_else(|| PollError::not_yet("no other member answers"))
 }
 
 /// Compares key counts. etcd lets no more be asked of a learner, so the values are compared once it votes.
@@ -160,14 +164,14 @@ pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
             Err(error) if error.is_future_revision() => Err(differs(&name, format!("it lacks revision {revision}"))),
             Err(error) => Err(Problem::from(error).context("its keys can't be counted")),
         }
-        .map_err(Setback::NotYet)
+        .map_err(PollError::NotYet)
     })
     .await?;
     if is_learner {
         return Ok(());
     }
     let clients = [(target.host_name().to_owned(), run.live.client(id)?), (name.clone(), other)].into();
-    let comparison = run.inputs.fleet.despite_drops(async || compare(&clients, true).await).await?;
+    let comparison = run.inputs.connections.despite_drops(async || compare(&clients, true).await).await?;
     if !comparison.agree {
         let how = format!("the values don't match at revision {}", comparison.revision);
         return Err(differs(&name, how).evidence(comparison.evidence));

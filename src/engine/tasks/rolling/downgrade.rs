@@ -1,7 +1,7 @@
 //! Enables and cancels a downgrade of the cluster's version.
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, leader, send};
 use crate::engine::target::Target;
 use crate::plan::Downgrade;
@@ -17,14 +17,14 @@ pub async fn enable(run: &Run<'_>, target: &Target<'_>, downgrade: &Downgrade) -
             changed = true;
             // After an upgrade or a cancelled downgrade, etcd refuses until the cluster's version has risen.
             let sent = send(run, leader.enable_downgrade(downgrade.target)).await;
-            sent.map_err(|(Setback::Fatal(problem) | Setback::NotYet(problem))| Setback::NotYet(problem))?;
+            sent.map_err(|(PollError::Fatal(problem) | PollError::NotYet(problem))| PollError::NotYet(problem))?;
         }
         for member in &view.members {
             let status = view.answers.get(&member.id).map(|answer| &answer.status);
             if !status.is_some_and(|status| status.downgrade_target == series && status.storage_version == series) {
                 let cause =
                     format!("the database of {} is not ready for etcd {}", member.label(), downgrade.target.series());
-                return Err(Setback::not_yet(cause));
+                return Err(PollError::not_yet(cause));
             }
         }
         Ok(())
@@ -40,7 +40,7 @@ pub async fn cancel(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         send(run, leader.cancel_downgrade()).await?;
         // etcd answers that all is well even if the request has failed.
         if run.live.view().await.answers.values().any(|answer| answer.status.downgrade_target.is_some()) {
-            return Err(Setback::not_yet("the downgrade is still enabled"));
+            return Err(PollError::not_yet("the downgrade is still enabled"));
         }
         Ok(())
     });

@@ -15,8 +15,8 @@ use crate::plan::Roll;
 use crate::problem::{Problem, Result};
 
 pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
-    let unit = target.facts.installation().and_then(|found| found.unit.as_ref());
-    let (Some(roll), Some(unit), path) = (target.job.roll(), unit, &target.config.config_file) else {
+    let unit = target.facts.instance().and_then(|found| found.unit.as_ref());
+    let (Some(roll), Some(unit), path) = (target.operation.roll(), unit, &target.config.config_file) else {
         return Ok(Vec::new());
     };
     let mut old: BTreeMap<&String, String> =

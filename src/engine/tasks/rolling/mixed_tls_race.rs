@@ -2,7 +2,7 @@
 //! hand its plaintext gRPC to the TLS server, which hangs up on it. Only another start mends that.
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::target::Target;
 use crate::engine::tasks::{PATIENCE, service};
 use crate::etcd::{Client, Route, Url};
@@ -19,7 +19,7 @@ pub async fn require_plain_grpc(
 ) -> Result<()> {
     let is_shared = |url: &&Url| !url.tls && listeners.contains(&Url { tls: true, ..(*url).clone() });
     let Some(url) = listeners.iter().find(is_shared) else { return Ok(()) };
-    let route = Route { url: url.dialled_locally(), ..run.inputs.sighting.route(target.host_name(), None)? };
+    let route = Route { url: url.dialled_locally(), ..run.inputs.connected.route(target.host_name(), None)? };
     for start in 1..=MOST_STARTS {
         if start > 1 {
             restart().await?;
@@ -37,7 +37,7 @@ pub async fn require_plain_grpc(
 
 /// A member that doesn't serve at all is left to the wait for its health.
 async fn hangs_up(target: &Target<'_>, route: &Route) -> bool {
-    let serving = poll(PATIENCE, async || route.version().await.map_err(Setback::not_yet));
+    let serving = poll(PATIENCE, async || route.version().await.map_err(PollError::not_yet));
     service::watched(target, serving).await.is_ok()
         && Client::new(route.clone()).status().await.is_err_and(|error| error.is_hang_up())
 }

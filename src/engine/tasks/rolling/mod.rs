@@ -19,13 +19,13 @@ pub use super::tls::renew::renewed_files;
 use super::tls::{certificates, renew};
 use super::{files, member_id};
 use crate::engine::Run;
-use crate::engine::playbook::UpkeepTask;
+use crate::engine::playbook::RollingTask;
 use crate::engine::target::Target;
 use crate::etcd::Role;
 use crate::host::{Step, Switch};
-use crate::model::{CaRotation, Rolling, Survey, is_pod, waiting_place};
+use crate::model::{BasicFacts, CaRotation, Rolling, is_pod, waiting_place};
 use crate::pki::Certificate;
-use crate::plan::{Job, Roll};
+use crate::plan::{Operation, Roll};
 use crate::problem::Result;
 
 #[derive(Default)]
@@ -39,32 +39,36 @@ pub struct RollProgress {
     pub is_done: Cell<bool>,
 }
 
-pub async fn run(run: &Run<'_>, target: &Target<'_>, task: UpkeepTask) -> Result<bool> {
-    match (task, target.job, target.job.roll()) {
-        (UpkeepTask::Compact, ..) => defrag::compact(run).await,
-        (UpkeepTask::Defragment, ..) => defrag::defragment(run, target).await,
-        (UpkeepTask::RaftSnapshot, ..) => raft_snapshot::take(run, target).await,
-        (UpkeepTask::DowngradeEnable, Job::Downgrade(job), _) => downgrade::enable(run, target, job).await,
-        (UpkeepTask::DowngradeEnable, ..) => Ok(false),
-        (UpkeepTask::DowngradeCancel, ..) => downgrade::cancel(run, target).await,
-        (UpkeepTask::InstallSoftware, ..) => {
+pub async fn run(run: &Run<'_>, target: &Target<'_>, task: RollingTask) -> Result<bool> {
+    match (task, target.operation, target.operation.roll()) {
+        (RollingTask::Compact, ..) => defrag::compact(run).await,
+        (RollingTask::Defragment, ..) => defrag::defragment(run, target).await,
+        (RollingTask::RaftSnapshot, ..) => raft_snapshot::take(run, target).await,
+        (RollingTask::DowngradeEnable, Operation::Downgrade(operation), _) => {
+            downgrade::enable(run, target, operation).await
+        }
+        (RollingTask::DowngradeEnable, ..) => Ok(false),
+        (RollingTask::DowngradeCancel, ..) => downgrade::cancel(run, target).await,
+        (RollingTask::InstallSoftware, ..) => {
             stage::install(run, target).await?;
             target.progress.roll.is_done.set(true);
             Ok(true)
         }
-        (UpkeepTask::PutBack, Job::Settle(settlement), _) => restart::put_back(run, target, &settlement.mark).await,
-        (UpkeepTask::PutBack, ..) => match target.progress.roll.mark.take() {
+        (RollingTask::PutBack, Operation::Settle(settlement), _) => {
+            restart::put_back(run, target, &settlement.mark).await
+        }
+        (RollingTask::PutBack, ..) => match target.progress.roll.mark.take() {
             Some(mark) => restart::put_back(run, target, &mark).await,
             None => Ok(false),
         },
-        (UpkeepTask::StageSoftware, _, None) => stage::fetch_for_rebuild(run, target).await,
+        (RollingTask::StageSoftware, _, None) => stage::fetch_for_rebuild(run, target).await,
         (.., None) => Ok(false),
-        (UpkeepTask::StageSoftware, _, Some(roll)) => stage::stage(run, target, roll).await,
-        (UpkeepTask::RenewCertificates, _, Some(roll)) => renew::renew(run, target, roll).await,
-        (UpkeepTask::EditConfig, ..) => files::write(run, target, config_edits(target).await?).await,
-        (UpkeepTask::RestartMember, _, Some(roll)) => restart::restart(run, target, roll).await,
-        (UpkeepTask::VerifyMember, _, Some(roll)) => verify::as_planned(run, target, roll).await.map(|()| false),
-        (UpkeepTask::WaitClusterVersion, ..) => {
+        (RollingTask::StageSoftware, _, Some(roll)) => stage::stage(run, target, roll).await,
+        (RollingTask::RenewCertificates, _, Some(roll)) => renew::renew(run, target, roll).await,
+        (RollingTask::EditConfig, ..) => files::write(run, target, config_edits(target).await?).await,
+        (RollingTask::RestartMember, _, Some(roll)) => restart::restart(run, target, roll).await,
+        (RollingTask::VerifyMember, _, Some(roll)) => verify::as_planned(run, target, roll).await.map(|()| false),
+        (RollingTask::WaitClusterVersion, ..) => {
             stage::await_cluster_version(run, target.config.version).await.map(|()| false)
         }
     }
@@ -73,16 +77,16 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, task: UpkeepTask) -> Result
 /// Comes before any change that a roll makes on its host, whichever task makes it.
 pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let (host, progress) = (&target.host, &target.progress.roll);
-    let (Job::Roll(roll) | Job::Revive(roll)) = target.job else { return Ok(()) };
+    let (Operation::Roll(roll) | Operation::Revive(roll)) = target.operation else { return Ok(()) };
     if progress.has_begun.replace(true) {
         return Ok(());
     }
     if let Some(rotation) = &roll.authorities.rotation {
         host.note(CaRotation::PATH, rotation).await?;
     }
-    if matches!(target.job, Job::Roll(_)) {
-        let survey = host.survey().await?;
-        let mark = mark(run, target, roll, &survey)?;
+    if matches!(target.operation, Operation::Roll(_)) {
+        let basic_facts = host.basic_facts().await?;
+        let mark = mark(run, target, roll, &basic_facts)?;
         progress.mark.replace(Some(mark.clone()));
         host.note(Rolling::PATH, &mark).await?;
         if is_pod(&roll.before.unit) && roll.restarts {
@@ -91,7 +95,8 @@ pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
             host.service(&roll.before.unit, &[Step::Switch(Switch::Keep { file: &roll.before.unit, copy: &copy })])
                 .await?;
         }
-        if let Some((program, process)) = running_program(&survey).filter(|_| roll.changes_software && !roll.moves) {
+        if let Some((program, process)) = running_program(&basic_facts).filter(|_| roll.changes_software && !roll.moves)
+        {
             // The file on disk may have been replaced since it started.
             let (file, copy) = (format!("/proc/{process}/exe"), format!("{}{program}", mark.backups));
             host.service(&roll.before.unit, &[Step::Switch(Switch::Keep { file: &file, copy: &copy })]).await?;
@@ -105,16 +110,16 @@ pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
 }
 
 /// Its path and its process, unless it is in a container.
-fn running_program(survey: &Survey) -> Option<(&str, u32)> {
-    let found = survey.installation.as_ref().filter(|found| found.runtime().is_some_and(|one| !one.is_container()))?;
+fn running_program(basic_facts: &BasicFacts) -> Option<(&str, u32)> {
+    let found = basic_facts.instance.as_ref().filter(|found| found.runtime().is_some_and(|one| !one.is_container()))?;
     found.process.as_ref().map(|process| (process.program.as_str(), process.pid))
 }
 
-fn mark(run: &Run<'_>, target: &Target<'_>, roll: &Roll, survey: &Survey) -> Result<Rolling> {
+fn mark(run: &Run<'_>, target: &Target<'_>, roll: &Roll, basic_facts: &BasicFacts) -> Result<Rolling> {
     Ok(Rolling {
         member_id: member_id(target)?,
         backups: files::backup_folder(run),
-        process: Rolling::process_in(survey),
+        process: Rolling::process_in(basic_facts),
         before: roll.before.clone(),
         after: target.config.setup(),
         owned: if roll.moves { target.config.owned_paths() } else { Vec::new() },

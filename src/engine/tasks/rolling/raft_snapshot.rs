@@ -7,13 +7,13 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, leader};
 use crate::engine::target::Target;
 use crate::engine::tasks::data::recovery::log_of;
 use crate::etcd::Version;
 use crate::etcd::settings::catalogue::literals::parse_integer;
-use crate::model::Seat;
+use crate::model::ObservedMember;
 use crate::problem::{Problem, Result};
 
 /// Far below the 5,000 entries that etcd lets wait to be applied.
@@ -23,11 +23,12 @@ const MOST_ENTRIES: u64 = 1_000_000;
 
 pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let missing = async || {
-        let members = run.inputs.cluster.seats.iter().map(|seat| missing_entries(run, seat, target.config.version));
+        let members =
+            run.inputs.cluster.members.iter().map(|observed| missing_entries(run, observed, target.config.version));
         Ok::<_, Problem>(try_join_all(members).await?.into_iter().flatten().max())
     };
     // A log that is being written to may look torn for a moment.
-    let Some(entries) = poll(PATIENCE, async || missing().await.map_err(Setback::NotYet)).await? else {
+    let Some(entries) = poll(PATIENCE, async || missing().await.map_err(PollError::NotYet)).await? else {
         target.progress.roll.is_done.set(true);
         return Ok(false);
     };
@@ -43,8 +44,8 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         leader.list_alarms().await.map(drop).map_err(|error| Problem::from(error).remedy(SEE_STATUS))
     });
     requests.buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
-    let taking = poll(PATIENCE, async || match missing().await.map_err(Setback::NotYet)? {
-        Some(_) => Err(Setback::not_yet("a member's log still has a v2 entry after its last raft snapshot")),
+    let taking = poll(PATIENCE, async || match missing().await.map_err(PollError::NotYet)? {
+        Some(_) => Err(PollError::not_yet("a member's log still has a v2 entry after its last raft snapshot")),
         None => Ok(()),
     });
     taking.await.map_err(|problem| problem.remedy("Check that no member serves the v2 API, and run this again."))?;
@@ -53,12 +54,14 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 }
 
 /// How many more entries would bring on a member's next raft snapshot. Returns `None` if it needs none.
-async fn missing_entries(run: &Run<'_>, seat: &Seat, next: Version) -> Result<Option<u64>> {
-    let (sighting, name) = (run.inputs.sighting, seat.name());
+async fn missing_entries(run: &Run<'_>, observed: &ObservedMember, next: Version) -> Result<Option<u64>> {
+    let (connected, name) = (run.inputs.connected, observed.name());
     // A member that can't be seen is not upgraded in this run.
-    let Some((host, facts)) = sighting.hosts.get(&name).zip(sighting.observation.host(&name)) else { return Ok(None) };
-    let log = log_of(host, facts.installation()).await?;
-    let stated = facts.installation().and_then(|found| parse_integer(found.settings().get("snapshot-count")?));
+    let Some((host, facts)) = connected.hosts.get(&name).zip(connected.observation.host(&name)) else {
+        return Ok(None);
+    };
+    let log = log_of(host, facts.instance()).await?;
+    let stated = facts.instance().and_then(|found| parse_integer(found.settings().get("snapshot-count")?));
     let stated = stated.and_then(|count| u64::try_from(count).ok()).filter(|count| *count > 0);
     let count = stated.unwrap_or(facts.version().unwrap_or_default().default_snapshot_count());
     let due = log.indexes.snapshot.saturating_add(count).saturating_add(1);

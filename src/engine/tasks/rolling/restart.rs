@@ -9,7 +9,7 @@ use crate::etcd::{Role, Url};
 use crate::host::{Step, Switch};
 use crate::model::{Rolling, Runtime, Unit};
 use crate::plan::quorum::Change;
-use crate::plan::{Job, Roll};
+use crate::plan::{Operation, Roll};
 use crate::problem::{Problem, Result};
 
 pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
@@ -30,7 +30,7 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     let (staged, owned) = (stage::staging_folder(config), config.owned_paths());
     let mut switches = Vec::new();
     if roll.moves {
-        let old_unit = target.facts.installation().and_then(|found| found.unit.as_ref());
+        let old_unit = target.facts.instance().and_then(|found| found.unit.as_ref());
         let written = target.progress.written_files.borrow();
         let old = old_unit
             .iter()
@@ -44,7 +44,7 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     switches.extend(handed(&owned, config.user.as_deref().filter(|_| roll.moves)));
 
     // With expired certificates, no member could rejoin the others by itself.
-    let is_guarded = !(matches!(target.job, Job::Revive(_)) && roll.pauses_writes);
+    let is_guarded = !(matches!(target.operation, Operation::Revive(_)) && roll.pauses_writes);
     take(run, target, &roll.before.unit, (switches, roll.moves), is_guarded).await?;
     super::enrol_as_planned(run, target).await?;
     let listeners: Vec<Url> = config.client.listen_urls.iter().filter_map(|url| url.parse().ok()).collect();
@@ -85,8 +85,8 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
     let (host, Rolling { before, after, backups, .. }) = (&target.host, mark);
     let unrestored =
         |problem: Problem| problem.remedy(format!("The next run tries again. The old files are in {backups}."));
-    let survey = host.survey().await.map_err(unrestored)?;
-    if mark.has_same_process(&survey) && !mark.is_forward_only {
+    let basic_facts = host.basic_facts().await.map_err(unrestored)?;
+    if mark.has_same_process(&basic_facts) && !mark.is_forward_only {
         let steps = [Step::Switch(Switch::Restore { backups }), Step::Reload];
         host.service(&before.unit, &steps).await.map_err(unrestored)?;
     } else if mark.is_forward_only || has_version_risen(run, target, mark).await {
@@ -96,15 +96,15 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
         let mut switches =
             if moves { vec![Switch::Retire, Switch::Unit(&before.unit), Switch::Retire] } else { Vec::new() };
         let has_new_package = !moves && before.runtime == Runtime::Package && before.etcd_version != after.etcd_version;
-        let manager = survey.system.package_manager.filter(|_| has_new_package);
+        let manager = basic_facts.system.package_manager.filter(|_| has_new_package);
         switches.extend(manager.map(|manager| Switch::OldPackage { manager, version }));
         switches.push(Switch::Restore { backups });
         switches.extend(handed(&mark.owned, before.user.as_deref()));
         take(run, target, &after.unit, (switches, moves), true).await.map_err(unrestored)?;
     }
     target.progress.has_old_files_back.set(true);
-    run.live.enrol(member_id(target)?, run.inputs.sighting.route(target.host_name(), None)?, true);
-    if let Some(found) = target.facts.installation().filter(|_| target.progress.has_restarted.get()) {
+    run.live.enrol(member_id(target)?, run.inputs.connected.route(target.host_name(), None)?, true);
+    if let Some(found) = target.facts.instance().filter(|_| target.progress.has_restarted.get()) {
         let again = async || take(run, target, &before.unit, (Vec::new(), false), true).await;
         mixed_tls_race::require_plain_grpc(run, target, &found.settings().listeners(Role::Client), again).await?;
     }
@@ -134,7 +134,7 @@ async fn has_version_risen(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -
     if !mark.is_to_next_series() {
         return false;
     }
-    let logged = async { target.host.read_log(target.facts.installation()?).await.ok()??.ok()?.version };
+    let logged = async { target.host.read_log(target.facts.instance()?).await.ok()??.ok()?.version };
     let version = match run.live.cluster_version().await {
         None => logged.await,
         told => told,

@@ -2,7 +2,7 @@
 
 use super::config_edits;
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::PATIENCE;
 use crate::engine::target::Target;
 use crate::engine::tasks::files::backup_folder;
@@ -38,9 +38,9 @@ pub async fn stage(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bo
 
 /// A member that turns its peers away still looks healthy, so the roll would go on until quorum was lost.
 async fn check_revocation_lists(target: &Target<'_>) -> Result<()> {
-    let Some(installation) = target.facts.installation() else { return Ok(()) };
+    let Some(instance) = target.facts.instance() else { return Ok(()) };
     for (key, path) in target.config.settings.iter().filter(|(key, _)| key.ends_with("-crl-file")) {
-        let readable = installation.readable_path(path);
+        let readable = instance.readable_path(path);
         if target
             .host
             .read_files(&[&readable])
@@ -61,7 +61,7 @@ async fn check_revocation_lists(target: &Target<'_>) -> Result<()> {
 }
 
 async fn fetch(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
-    let (host, config, system) = (&target.host, target.config, &target.facts.survey.system);
+    let (host, config, system) = (&target.host, target.config, &target.facts.basic_facts.system);
     if let Some((folder, source)) = staging_folder(config).zip(config.program_source.as_ref()) {
         let is_staged = host.hash_programs(&[&format!("{folder}/etcd")]).await?.iter().any(Option::is_some);
         return if is_staged {
@@ -84,7 +84,7 @@ pub fn installing<'a>(
     staged: Option<&'a str>,
     backups: &'a str,
 ) -> Option<Switch<'a>> {
-    let manager = target.facts.survey.system.package_manager.filter(|_| target.config.runtime == Runtime::Package);
+    let manager = target.facts.basic_facts.system.package_manager.filter(|_| target.config.runtime == Runtime::Package);
     let package = manager.map(|manager| Switch::Package { manager, version });
     package.or(staged.map(|staged| Switch::Programs { staged, backups }))
 }
@@ -113,7 +113,7 @@ pub async fn fetch_for_rebuild(run: &Run<'_>, target: &Target<'_>) -> Result<boo
     let is_in_use = target.facts.runs_etcd()
         && target
             .facts
-            .installation()
+            .instance()
             .is_some_and(|found| found.runtime() == Some(config.runtime) && found.image() == Some(image));
     if is_in_use {
         return Ok(false);
@@ -126,7 +126,7 @@ async fn check_image(target: &Target<'_>, image: &str, is_right: impl Fn(Version
     let (host, config) = (&target.host, target.config);
     let runner = match &config.engine {
         Some(_) => host.fetch_image(config.runtime, image).await.map(|_| config.runtime.name())?,
-        None => target.facts.survey.system.manifest_folder.as_deref().unwrap_or_default(),
+        None => target.facts.basic_facts.system.manifest_folder.as_deref().unwrap_or_default(),
     };
     match host.version_in_image(runner, image).await? {
         version if is_right(version) => Ok(true),
@@ -138,7 +138,7 @@ async fn check_image(target: &Target<'_>, image: &str, is_right: impl Fn(Version
 /// Passes where no member says, as when `listen-client-http-urls` has moved that question to another port.
 pub async fn await_cluster_version(run: &Run<'_>, least: Version) -> Result<()> {
     let rising = poll(PATIENCE, async || match run.live.cluster_version().await {
-        Some(version) if version < least.without_patch() => Err(Setback::not_yet(format!(
+        Some(version) if version < least.without_patch() => Err(PollError::not_yet(format!(
             "the cluster's version is still {}, not {}",
             version.series(),
             least.series()

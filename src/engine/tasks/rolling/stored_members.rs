@@ -5,26 +5,26 @@
 //! the whole record anew when a member is updated, so this updates each to the peer URLs that it already has.
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::{PATIENCE, leader, send};
 use crate::engine::target::Target;
 use crate::engine::tasks::member_id;
 use crate::etcd::Feature;
-use crate::plan::{Job, Roll};
+use crate::plan::{Operation, Roll};
 use crate::problem::Result;
 
 pub async fn refresh(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     let versions = [roll.before.etcd_version, target.config.version];
     let is_due = versions.map(|version| version.has(Feature::MembersFromDatabase)) == [false, true];
     // A member that is being revived, or that can only go forward, doesn't run.
-    if !is_due || roll.is_forward_only || !matches!(target.job, Job::Roll(_)) {
+    if !is_due || roll.is_forward_only || !matches!(target.operation, Operation::Roll(_)) {
         return Ok(());
     }
     let own = run.live.client(member_id(target)?)?;
     // `ask` makes a linearizable read, which finishes only once the member has applied all earlier changes.
     let current_members = async || {
-        let answer = own.ask().await.map_err(Setback::not_yet)?;
-        answer.ailment.map_or(Ok(answer.members), |ailment| Err(Setback::not_yet(ailment)))
+        let answer = own.ask().await.map_err(PollError::not_yet)?;
+        answer.unhealthy_reason.map_or(Ok(answer.members), |unhealthy_reason| Err(PollError::not_yet(unhealthy_reason)))
     };
     let refreshing = poll(PATIENCE, async || {
         let leader = leader(run, &run.live.view().await)?;

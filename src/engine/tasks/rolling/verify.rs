@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{Setback, poll};
+use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::quorum_gate::{PATIENCE, leader, send};
 use crate::engine::target::Target;
 use crate::engine::tasks::member_id;
@@ -14,7 +14,7 @@ use crate::plan::Roll;
 use crate::problem::{Problem, Result};
 
 pub async fn as_planned(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
-    run.inputs.fleet.despite_drops(async || check(run, target, roll).await).await?;
+    run.inputs.connections.despite_drops(async || check(run, target, roll).await).await?;
     target.progress.roll.is_done.set(true);
     Ok(())
 }
@@ -22,9 +22,8 @@ pub async fn as_planned(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Resu
 async fn check(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     let (config, mut faults) = (target.config, Vec::new());
     let version = run.live.client(member_id(target)?)?.status().await?.version;
-    let found = target.host.survey().await?.installation.unwrap_or_default();
-    let (before, after) =
-        (target.facts.installation().map(|found| found.settings()).unwrap_or_default(), found.settings());
+    let found = target.host.basic_facts().await?.instance.unwrap_or_default();
+    let (before, after) = (target.facts.instance().map(|found| found.settings()).unwrap_or_default(), found.settings());
 
     if roll.restarts && !target.progress.has_restarted.get() {
         faults.push("it has not been restarted".to_owned());
@@ -79,9 +78,18 @@ async fn shows(target: &Target<'_>, settings: &Settings, role: Role, certificate
 /// Only once every other member is seen to get through to it there, as itself.
 pub async fn store_peer_url(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
     let (id, Some(url)) = (member_id(target)?, &roll.new_peer_url) else { return Ok(false) };
-    let others =
-        || run.inputs.cluster.seats.iter().filter(|seat| seat.member.id != id).filter_map(|seat| seat.host.as_deref());
-    run.inputs.fleet.despite_drops(async || try_join_all(others().map(|host| reach(run, host, url))).await).await?;
+    let others = || {
+        run.inputs
+            .cluster
+            .members
+            .iter()
+            .filter(|observed| observed.member.id != id)
+            .filter_map(|observed| observed.host.as_deref())
+    };
+    run.inputs
+        .connections
+        .despite_drops(async || try_join_all(others().map(|host| reach(run, host, url))).await)
+        .await?;
     poll(PATIENCE, async || {
         let view = run.live.view().await;
         let leader = leader(run, &view)?;
@@ -89,7 +97,7 @@ pub async fn store_peer_url(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> 
             true => Ok(true),
             false => {
                 send(run, leader.update(id, vec![url.to_string()])).await?;
-                Err(Setback::not_yet("the old peer URL is still listed"))
+                Err(PollError::not_yet("the old peer URL is still listed"))
             }
         }
     })
@@ -97,15 +105,15 @@ pub async fn store_peer_url(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> 
 }
 
 async fn reach(run: &Run<'_>, from: &str, url: &Url) -> Result<()> {
-    let sighting = run.inputs.sighting;
-    let (host, facts) = sighting
+    let connected = run.inputs.connected;
+    let (host, facts) = connected
         .hosts
         .get(from)
-        .zip(sighting.observation.host(from))
+        .zip(connected.observation.host(from))
         .ok_or_else(|| Problem::new("it can't be seen").at(from))?;
     let (trust, names) = (facts.peer.trust.clone(), vec![url.address.clone()]);
     let requirement = Requirement { trust, names, usages: vec![Usage::Server], ..Requirement::default() };
-    let tls = client_config(requirement, None, sighting.keyring.identity(from, Role::Peer))?;
+    let tls = client_config(requirement, None, connected.keyring.identity(from, Role::Peer))?;
     let route = Route { from: host.connection.clone(), url: url.clone(), tls, credentials: None };
     route.version().await.map(drop).map_err(|error| {
         Problem::new(format!("{from} can't reach it at {url}: {error}"))

@@ -12,16 +12,17 @@ use crate::engine::tasks::files::PendingFile;
 use crate::etcd::{Role, Route, Url};
 use crate::model::{StaleTrust, StoredFile};
 use crate::pki::{Certificate, Identity};
-use crate::plan::{Job, Provision, Tls};
+use crate::plan::{Operation, Provision, Tls};
 use crate::problem::{Problem, Result};
 
 /// An RSA key takes a tenth of a second or more, so a newcomer's are made while its host is busy with other things.
 pub fn issue_ahead(run: &Run<'_>, target: &Target<'_>) {
     for (role, issuing) in Role::BOTH.into_iter().zip(&target.progress.issuing) {
         if let Some(Tls { provision: Provision::Issue { authority, request }, .. }) = &target.config.endpoint(role).tls
-            && let Ok(authority) = run.inputs.sighting.keyring.authority(authority)
+            && let Ok(authority) = run.inputs.connected.keyring.authority(authority)
         {
-            let (authority, request, now) = (authority.clone(), request.clone(), target.facts.survey.system.clock.now);
+            let (authority, request, now) =
+                (authority.clone(), request.clone(), target.facts.basic_facts.system.clock.now);
             issuing.set(Some(tokio::task::spawn_blocking(move || authority.issue(&request, now).ok())));
         }
     }
@@ -38,13 +39,13 @@ pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> 
         let present = if is_issued { present(target, tls).await? } else { None };
         let [server, peer] = &target.progress.issuing;
         let issued = OptionFuture::from(role.pick(server, peer).take()).await.and_then(|issued| issued.ok()?);
-        let sources = (run.inputs.wish, &run.inputs.sighting.keyring);
+        let sources = (run.inputs.spec, &run.inputs.connected.keyring);
         key_files::provide(
             target.config,
             role,
             present.into_iter().chain(issued),
             sources,
-            target.facts.survey.system.clock.now,
+            target.facts.basic_facts.system.clock.now,
         )
     };
     let [server, peer] = &target.progress.identities;
@@ -56,7 +57,7 @@ pub async fn admin_route(run: &Run<'_>, target: &Target<'_>, url: Url) -> Result
     let (server, peer) = (identity(run, target, Role::Client).await?, identity(run, target, Role::Peer).await?);
     let trust = target.config.client.tls.as_ref().map(|tls| &tls.bundle[..]).unwrap_or_default();
     let borrowed: Vec<Identity> = server.into_iter().chain(peer).cloned().collect();
-    run.inputs.sighting.keyring.admin_route(
+    run.inputs.connected.keyring.admin_route(
         &target.host,
         url,
         Some(target.config.client.local_url.clone()).filter(|url| url.tls),
@@ -98,24 +99,25 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
         let is_in_use = Role::BOTH.iter().any(|role| Some(&target.facts.certificates(*role).trust) == says.as_ref());
         target.join().is_none() && is_in_use && says.as_ref() == bundles.get(path).copied()
     };
-    let mut neighbours_own = Vec::new();
-    for neighbour in target.facts.survey.neighbours.iter().filter(|_| target.join().is_some()) {
-        for path in neighbour.tls_files("trusted-ca-file").into_iter().filter(|path| bundles.contains_key(path)) {
+    let mut files_of_other_instances = Vec::new();
+    for other_instance in target.facts.basic_facts.other_instances.iter().filter(|_| target.join().is_some()) {
+        for path in other_instance.tls_files("trusted-ca-file").into_iter().filter(|path| bundles.contains_key(path)) {
             let says = present.get(&path).and_then(|file| Certificate::parse_all(&file.content).ok());
             if says.as_ref() != bundles.get(&path).copied() {
-                let problem = Problem::new(format!("{path} holds other CAs, which {} trusts", neighbour.label()));
+                let problem = Problem::new(format!("{path} holds other CAs, which {} trusts", other_instance.label()));
                 return Err(problem.remedy("Set etcd_conf_dir for this host."));
             }
-            neighbours_own.push(path);
+            files_of_other_instances.push(path);
         }
     }
-    let changed = wanted.into_iter().filter(|(path, _)| !is_members_own(path) && !neighbours_own.contains(path));
+    let changed =
+        wanted.into_iter().filter(|(path, _)| !is_members_own(path) && !files_of_other_instances.contains(path));
     let mut pending: Vec<PendingFile> = changed
         .filter_map(|(path, stored)| PendingFile::unless_present(path.clone(), stored, present.get(&path), true))
         .collect();
     pending.extend(crate::engine::tasks::install::copy_layout::pending_certificates(run, target, &owner).await?);
-    if let (Job::Trust(_), false) = (target.job, pending.is_empty())
-        && let Some(process) = target.host.survey().await?.installation.and_then(|found| found.process)
+    if let (Operation::Trust(_), false) = (target.operation, pending.is_empty())
+        && let Some(process) = target.host.basic_facts().await?.instance.and_then(|found| found.process)
     {
         // In front, so that it is in place whenever the new bundle is.
         pending.splice(
@@ -130,7 +132,7 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
 /// Another is, if every member has it already.
 pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let config = target.config;
-    let wanted: Vec<(&Certificate, &String)> = if let Job::CopyCa(copy) = target.job {
+    let wanted: Vec<(&Certificate, &String)> = if let Operation::CopyCa(copy) = target.operation {
         vec![(&copy.authority, &copy.path)]
     } else {
         let shared = config.inheritance.shared_key.iter().map(|(certificate, path)| (certificate, path));
@@ -141,7 +143,7 @@ pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<Pe
     }
     let mut files = Vec::new();
     for (certificate, key_file) in wanted {
-        let authority = run.inputs.sighting.keyring.authority(certificate)?;
+        let authority = run.inputs.connected.keyring.authority(certificate)?;
         files.extend(key_files::of_authority(config, authority, key_file.clone()));
     }
     let present = target.host.read_files(&files.iter().map(|(path, _)| path.as_str()).collect::<Vec<_>>()).await?;

@@ -18,7 +18,7 @@ pub async fn delete(run: &Run<'_>, target: &Target<'_>, deletion: &KeyDeletion) 
 
 async fn is_on_a_member(run: &Run<'_>, kept: &KeptKey) -> bool {
     for (name, path) in &kept.places {
-        let Some(host) = run.inputs.sighting.hosts.get(name) else { continue };
+        let Some(host) = run.inputs.connected.hosts.get(name) else { continue };
         let files = host.read_files(&[path]).await.unwrap_or_default();
         let key = files.get(path).and_then(|file| PrivateKey::parse(&file.content).ok());
         if key.is_some_and(|key| key.belongs_to(&kept.authority)) {

@@ -8,7 +8,7 @@ use crate::observe::Keyring;
 use crate::pki::{Authority, Identity, Requirement, to_pem};
 use crate::plan::{MemberConfig, Provision};
 use crate::problem::Result;
-use crate::spec::Wish;
+use crate::spec::ClusterSpec;
 
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
@@ -18,14 +18,14 @@ pub fn provide(
     config: &MemberConfig,
     role: Role,
     at_hand: impl IntoIterator<Item = Identity>,
-    (wish, keyring): (&Wish, &Keyring),
+    (spec, keyring): (&ClusterSpec, &Keyring),
     now: i64,
 ) -> Result<Option<Identity>> {
     let Some(tls) = &config.endpoint(role).tls else { return Ok(None) };
     match &tls.provision {
         Provision::Keep => Ok(keyring.identity(&config.host, role).cloned()),
         Provision::Supplied => {
-            Ok(wish.host(&config.host).and_then(|wish| wish.certificates.as_ref()?.identity(role).cloned()))
+            Ok(spec.host(&config.host).and_then(|spec| spec.certificates.as_ref()?.identity(role).cloned()))
         }
         Provision::Issue { authority, request } => {
             let as_good =

@@ -33,11 +33,11 @@ pub async fn renew(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bo
 /// The files, and what each port will show. A file keeps its owner and its mode.
 pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<PendingFile>, Vec<(Role, Certificate)>)> {
     let (mut contents, mut secrets, mut shown) = (Vec::<(&str, Vec<u8>)>::new(), Vec::new(), Vec::new());
-    let Some(roll) = target.job.roll() else { return Ok((Vec::new(), shown)) };
+    let Some(roll) = target.operation.roll() else { return Ok((Vec::new(), shown)) };
     for (new, path) in &roll.authorities.key_files {
         secrets.extend(key_files::of_authority(
             target.config,
-            run.inputs.sighting.keyring.authority(new)?,
+            run.inputs.connected.keyring.authority(new)?,
             path.clone(),
         ));
     }
@@ -70,19 +70,19 @@ pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<Pe
 }
 
 fn identity(run: &Run<'_>, target: &Target<'_>, renewal: &Renewal) -> Result<Identity> {
-    let (keyring, now) = (&run.inputs.sighting.keyring, target.facts.survey.system.clock.now);
+    let (keyring, now) = (&run.inputs.connected.keyring, target.facts.basic_facts.system.clock.now);
     match &renewal.source {
-        Source::Issue { like, signer, tail, sponsor } => {
+        Source::Issue { like, signer, tail, cross_signer } => {
             let signer = keyring.authority(signer)?;
             let mut identity = signer.reissue(like, now)?;
-            if let Some(sponsor) = sponsor {
-                identity.chain.push(keyring.authority(sponsor)?.vouch_for(&signer, now)?);
+            if let Some(cross_signer) = cross_signer {
+                identity.chain.push(keyring.authority(cross_signer)?.vouch_for(&signer, now)?);
             }
             identity.extend_chain(tail.iter().cloned());
             Ok(identity)
         }
         Source::Supplied(role) => {
-            let supplied = run.inputs.wish.host(target.host_name()).and_then(|host| host.certificates.as_ref());
+            let supplied = run.inputs.spec.host(target.host_name()).and_then(|host| host.certificates.as_ref());
             supplied.and_then(|files| files.identity(*role)).cloned().ok_or_else(|| Problem::new("it was not supplied"))
         }
     }

@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use super::paths::newcomers_path;
-use super::reference_member::{Example, Examples};
+use super::reference_member::{ReferenceMember, ReferenceMembers};
 use crate::address::Address;
 use crate::etcd::settings::socket_path;
 use crate::etcd::{Role, Url};
-use crate::plan::member_config::copy_layout::{Heir, Layout};
+use crate::plan::member_config::copy_layout::{Layout, NewcomerIdentity};
 use crate::plan::{Endpoint, Planner};
 use crate::problem::Problem;
 
@@ -38,36 +38,36 @@ impl Listener {
 
 /// Works out one newcomer's listeners.
 pub struct Listeners<'a> {
-    pub examples: &'a Examples<'a>,
-    pub heir: &'a Heir<'a>,
+    pub references: &'a ReferenceMembers<'a>,
+    pub newcomer: &'a NewcomerIdentity<'a>,
     pub layout: &'a Layout<'a>,
 }
 
 impl Listeners<'_> {
     /// A list of the example's listeners, each as the newcomer would have it.
-    fn moved(&self, example: &Example<'_>, list: &str) -> Vec<Listener> {
+    fn moved(&self, reference: &ReferenceMember<'_>, list: &str) -> Vec<Listener> {
         let mut listeners = Vec::new();
         for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
             match text.parse::<Url>() {
-                Ok(url) => listeners.extend(self.moved_url(example, url)),
-                Err(()) => listeners.push(Listener::Socket(self.moved_socket(example, text))),
+                Ok(url) => listeners.extend(self.moved_url(reference, url)),
+                Err(()) => listeners.push(Listener::Socket(self.moved_socket(reference, text))),
             }
         }
         listeners
     }
 
-    fn moved_socket(&self, example: &Example<'_>, text: &str) -> String {
-        match socket_path(text).and_then(|path| Some((path, newcomers_path(example, path, self.layout)?))) {
+    fn moved_socket(&self, reference: &ReferenceMember<'_>, text: &str) -> String {
+        match socket_path(text).and_then(|path| Some((path, newcomers_path(reference, path, self.layout)?))) {
             Some((path, moved)) => text.replacen(path, &moved, 1),
-            None => example.rehoming.apply(text),
+            None => reference.substitutions.apply(text),
         }
     }
 
-    fn moved_url(&self, example: &Example<'_>, url: Url) -> Vec<Listener> {
-        let (host, listen) = (self.heir.host, &self.heir.addresses.listen);
+    fn moved_url(&self, reference: &ReferenceMember<'_>, url: Url) -> Vec<Listener> {
+        let (host, listen) = (self.newcomer.host, &self.newcomer.addresses.listen);
         let at = |address: &Address| Listener::Tcp(Url { address: address.clone(), ..url.clone() });
         let loopback = Listener::Tcp(Url::loopback(url.tls, url.port));
-        if url.address.is_wildcard() && host.wish.ip.is_some() && self.examples.own.is_none() {
+        if url.address.is_wildcard() && host.spec.ip.is_some() && self.references.own.is_none() {
             // The inventory has said which address it is to listen on.
             return vec![at(listen), loopback];
         }
@@ -77,27 +77,28 @@ impl Listeners<'_> {
         if url.address.is_loopback() || url.address.is_wildcard() {
             return vec![Listener::Tcp(url)];
         }
-        let peers = example.settings.listeners(Role::Peer).into_iter().chain(example.settings.advertised(Role::Peer));
+        let peers =
+            reference.settings.listeners(Role::Peer).into_iter().chain(reference.settings.advertised(Role::Peer));
         let mut main_addresses: Vec<Address> =
-            peers.map(|peer| peer.address).filter(|one| example.host.facts.owns(one)).collect();
+            peers.map(|peer| peer.address).filter(|one| reference.host.facts.owns(one)).collect();
         if main_addresses.is_empty() {
             main_addresses.push(url.address.clone());
         }
-        if main_addresses.first() == Some(&url.address) || !example.host.facts.owns(&url.address) {
+        if main_addresses.first() == Some(&url.address) || !reference.host.facts.owns(&url.address) {
             return vec![at(listen)];
         }
-        let nearest = url.address.ip().and_then(|ip| on_same_network(ip, &host.facts.survey.system.addresses));
+        let nearest = url.address.ip().and_then(|ip| on_same_network(ip, &host.facts.basic_facts.system.addresses));
         vec![nearest.map_or(Listener::Unreachable { tls: url.tls, port: url.port }, |ip| at(&ip.into()))]
     }
 
     /// Its listeners for one of etcd's two ports, where `main` is the one that the newcomer must have.
-    fn moved_for_role(&self, example: &Example<'_>, role: Role, main: &Url) -> Vec<Listener> {
-        let urls = example.settings.listeners(role);
+    fn moved_for_role(&self, reference: &ReferenceMember<'_>, role: Role, main: &Url) -> Vec<Listener> {
+        let urls = reference.settings.listeners(role);
         let main_port =
             urls.iter().min_by_key(|url| (url.address.is_loopback(), url.tls != main.tls)).map(|url| url.port);
         let is_on_network = urls.iter().any(|url| !url.address.is_loopback() && url.tls == main.tls);
         let has_main_scheme = urls.iter().any(|url| url.tls == main.tls);
-        let mut listeners = self.moved(example, &example.settings.listen_text(role));
+        let mut listeners = self.moved(reference, &reference.settings.listen_text(role));
         for listener in &mut listeners {
             if let Listener::Tcp(url) = listener
                 && Some(url.port) == main_port
@@ -112,8 +113,8 @@ impl Listeners<'_> {
         listeners
     }
 
-    fn shared(&self, listeners_of: impl Fn(&Example<'_>) -> Vec<Listener>) -> Vec<Listener> {
-        let lists: Vec<Vec<Listener>> = self.examples.sharers().iter().map(listeners_of).collect();
+    fn shared(&self, listeners_of: impl Fn(&ReferenceMember<'_>) -> Vec<Listener>) -> Vec<Listener> {
+        let lists: Vec<Vec<Listener>> = self.references.sharers().iter().map(listeners_of).collect();
         let mut shared = Vec::new();
         for listener in lists.iter().flatten() {
             if !shared.contains(listener) && lists.iter().all(|list| list.iter().any(|own| serves(own, listener))) {
@@ -131,7 +132,7 @@ fn serves(listener: &Listener, other: &Listener) -> bool {
     }
 }
 
-pub fn on_same_network(theirs: IpAddr, candidates: &[IpAddr]) -> Option<IpAddr> {
+pub fn on_same_network(theirs: IpAddr, reachable_hosts: &[IpAddr]) -> Option<IpAddr> {
     let common_bits = |own: &IpAddr| match (own, theirs) {
         (IpAddr::V4(own), IpAddr::V4(theirs)) => {
             Some((own.to_bits() ^ theirs.to_bits()).leading_zeros()).filter(|bits| *bits >= IPV4_NETWORK_BITS)
@@ -141,7 +142,7 @@ pub fn on_same_network(theirs: IpAddr, candidates: &[IpAddr]) -> Option<IpAddr> 
         }
         _ => None,
     };
-    candidates.iter().filter_map(|own| Some((common_bits(own)?, *own))).max().map(|(_, own)| own)
+    reachable_hosts.iter().filter_map(|own| Some((common_bits(own)?, *own))).max().map(|(_, own)| own)
 }
 
 /// A port that is bound on every address can't be bound on one as well, so all its listeners share that one binding.
@@ -171,8 +172,8 @@ impl Planner<'_> {
     /// `endpoint` comes with the listeners that its advertised URLs need.
     pub fn add_listeners(&mut self, listeners: &Listeners<'_>, role: Role, endpoint: &mut Endpoint) {
         let main = &endpoint.local_url;
-        let mut shared = listeners.shared(|example| listeners.moved_for_role(example, role, main));
-        let has_certificate = main.tls || listeners.examples.all_have(&role.key("auto-tls"));
+        let mut shared = listeners.shared(|reference| listeners.moved_for_role(reference, role, main));
+        let has_certificate = main.tls || listeners.references.all_have(&role.key("auto-tls"));
         shared.retain(|listener| has_certificate || !listener.has_tls());
         let needed = endpoint.listen_urls.iter().filter_map(|url| url.parse().ok()).map(Listener::Tcp);
         endpoint.listen_urls = self.spelled(listeners, role.listen_key(), needed.chain(shared).collect());
@@ -181,7 +182,7 @@ impl Planner<'_> {
     /// For a setting such as `listen-metrics-urls`. The result is empty if the members have no listener in common.
     pub fn shared_listeners(&mut self, listeners: &Listeners<'_>, key: &str) -> String {
         let shared =
-            listeners.shared(|example| listeners.moved(example, example.settings.get(key).unwrap_or_default()));
+            listeners.shared(|reference| listeners.moved(reference, reference.settings.get(key).unwrap_or_default()));
         self.spelled(listeners, key, shared).join(",")
     }
 
@@ -194,7 +195,7 @@ impl Planner<'_> {
                 Listener::Unreachable { port, .. } => {
                     let cause =
                         format!("the members' {key} has port {port} on a network where this host has no address");
-                    self.warn(Problem::new(cause).at(listeners.heir.host.name));
+                    self.warn(Problem::new(cause).at(listeners.newcomer.host.name));
                 }
             }
         }

@@ -8,25 +8,25 @@ mod tuning;
 
 use self::listeners::Listeners;
 pub use self::listeners::on_same_network;
-use self::reference_member::{Example, Examples};
+use self::reference_member::{ReferenceMember, ReferenceMembers};
 use super::Inheritance;
 use super::addresses::Addresses;
-use super::copy_layout::{Heir, Layout, member_like};
-use super::previous_identity::Heritage;
+use super::copy_layout::{Layout, NewcomerIdentity, member_like};
+use super::previous_identity::PreviousIdentity;
 use super::runtime::Software;
 use crate::address::Address;
 use crate::etcd::{Feature, Role, Settings, Url};
 use crate::model::{ConfigFormat, Runtime, Unit, waiting_place};
-use crate::plan::membership::classify::{Newcomer, Roster, Settled};
+use crate::plan::membership::classify::{CurrentMember, MembershipDiff, Newcomer};
 use crate::plan::membership::convert_localhost::keep_files_apart;
 use crate::plan::tls::certificate_source::Placement;
 use crate::plan::tls::policy::Security;
 use crate::plan::{Blocker, Endpoint, MemberConfig, Planner, Provision};
 
 /// What every newcomer of one plan is measured against.
-pub struct Pattern<'a> {
-    pub roster: &'a Roster<'a>,
-    pub model: &'a Settled<'a>,
+pub struct JoinContext<'a> {
+    pub diff: &'a MembershipDiff<'a>,
+    pub model: &'a CurrentMember<'a>,
     pub security: &'a Security,
     pub member_addresses: Vec<Address>,
 }
@@ -36,35 +36,40 @@ impl Planner<'_> {
         &mut self,
         newcomer: &Newcomer<'_>,
         has_own_data: bool,
-        pattern: &Pattern<'_>,
+        pattern: &JoinContext<'_>,
     ) -> Option<MemberConfig> {
-        let (host, model, heritage) = (newcomer.host, pattern.model, self.heritage(newcomer));
-        let registered = newcomer.pending.and_then(|seat| seat.member.routable_peer_url()).map(|url| url.address);
-        let software = self.software(host, pattern.roster, model);
-        let addresses = self.addresses(host, registered.or_else(|| heritage.address()), &pattern.member_addresses)?;
-        let name = host.wish.name.clone().or(heritage.name.clone()).unwrap_or_else(|| host.name.to_owned());
+        let (host, model, previous_identity) = (newcomer.host, pattern.model, self.previous_identity(newcomer));
+        let registered =
+            newcomer.pending.and_then(|observed| observed.member.routable_peer_url()).map(|url| url.address);
+        let software = self.software(host, pattern.diff, model);
+        let addresses =
+            self.addresses(host, registered.or_else(|| previous_identity.address()), &pattern.member_addresses)?;
+        let name = host.spec.name.clone().or(previous_identity.name.clone()).unwrap_or_else(|| host.name.to_owned());
         let (has_software, software) = (software.is_some(), software.unwrap_or_default());
-        let like = member_like(pattern.roster, model, software.runtime);
-        let (source, installation) = heritage.setup.map_or((like.host, like.installation), |own| (host, own));
-        let is_rebuilt = heritage.setup.is_some() && heritage.was_member;
-        let heir = &Heir { host, name: &name, addresses: &addresses, software: &software, is_rebuilt };
-        let layout = Layout::new(source, installation, heir);
+        let like = member_like(pattern.diff, model, software.runtime);
+        let (source, instance) = previous_identity.setup.map_or((like.host, like.instance), |own| (host, own));
+        let is_rebuilt = previous_identity.setup.is_some() && previous_identity.was_member;
+        let identity = &NewcomerIdentity { host, name: &name, addresses: &addresses, software: &software, is_rebuilt };
+        let layout = Layout::new(source, instance, identity);
         // A model that is on no host stands for a cluster that is yet to be founded or restored.
-        let saved = self.cluster_file().filter(|_| model.seat.host.is_none());
-        let saved_listeners = if saved.is_some() { self.saved_listeners(heir) } else { Settings::default() };
-        let example = |member| {
-            let example = Example::of_member(member, heir);
-            Example { settings: example.settings.overlaid_with(&saved_listeners), ..example }
+        let saved = self.cluster_file().filter(|_| model.observed.host.is_none());
+        let saved_listeners = if saved.is_some() { self.saved_listeners(identity) } else { Settings::default() };
+        let reference = |member| {
+            let reference = ReferenceMember::of_member(member, identity);
+            ReferenceMember { settings: reference.settings.overlaid_with(&saved_listeners), ..reference }
         };
-        let examples = &Examples {
-            own: heritage.setup.filter(|_| heritage.was_member).map(|own| Example::new(host, own, heir)),
-            members: pattern.roster.settled.iter().map(example).collect(),
-            model: Example::of_member(model, heir),
-            like: Example::of_member(like, heir),
+        let references = &ReferenceMembers {
+            own: previous_identity
+                .setup
+                .filter(|_| previous_identity.was_member)
+                .map(|own| ReferenceMember::new(host, own, identity)),
+            members: pattern.diff.settled.iter().map(reference).collect(),
+            model: ReferenceMember::of_member(model, identity),
+            like: ReferenceMember::of_member(like, identity),
         };
-        let listeners = &Listeners { examples, heir, layout: &layout };
+        let listeners = &Listeners { references, newcomer: identity, layout: &layout };
         let [mut client, mut peer] = Role::BOTH.map(|role| {
-            let mut endpoint = endpoint(newcomer, role, &addresses, &heritage, pattern);
+            let mut endpoint = endpoint(newcomer, role, &addresses, &previous_identity, pattern);
             self.add_listeners(listeners, role, &mut endpoint);
             endpoint.tls = pattern.security.policy(role).map(|policy| {
                 let advertised = endpoint.advertise_urls.iter().filter_map(|url| url.parse::<Url>().ok());
@@ -77,13 +82,13 @@ impl Planner<'_> {
                         .chain(domain.and_then(|domain| domain.parse().ok()))
                         .filter(|name| *name != addresses.advertised)
                         .collect(),
-                    earlier: heritage.setup.and(host.facts.certificates(role).chain.first()),
-                    ..layout.placement(role, software.runtime, pattern.security).beside_neighbours(host, usual)
+                    earlier: previous_identity.setup.and(host.facts.certificates(role).chain.first()),
+                    ..layout.placement(role, software.runtime, pattern.security).beside_other_instances(host, usual)
                 };
                 let placement = placement.or_left_on(host, &layout.conf_dir, policy);
                 let mut tls = self.tls(host, &name, &addresses, policy, placement);
                 if let Provision::Issue { request, .. } = &mut tls.provision {
-                    shared_names::add_shared_names(request, role, &pattern.roster.settled);
+                    shared_names::add_shared_names(request, role, &pattern.diff.settled);
                 }
                 tls
             });
@@ -94,9 +99,9 @@ impl Planner<'_> {
         }
         has_software.then_some(())?;
 
-        let (system, runtime) = (&host.facts.survey.system, software.runtime);
+        let (system, runtime) = (&host.facts.basic_facts.system, software.runtime);
         let is_packaged = |unit: &&Unit| unit.name == runtime.usual_unit() && runtime == Runtime::Package;
-        let present = host.facts.survey.units.iter().find(is_packaged).filter(|_| layout.unit.is_none());
+        let present = host.facts.basic_facts.units.iter().find(is_packaged).filter(|_| layout.unit.is_none());
         if let Some(unit) = present.filter(|_| !has_own_data) {
             self.refuse_fixed_settings(host.name, unit, false);
         }
@@ -114,8 +119,8 @@ impl Planner<'_> {
         let mut inherited = self.inherited_settings(listeners, model);
         let copies = self.inherit_files(&mut inherited, listeners, saved, [&client, &peer]);
         let output_folders = paths::output_folders(&inherited);
-        let inherited = inherited.overlaid_with(&host.wish.settings);
-        let mut other_variables = layout.other_variables(heir);
+        let inherited = inherited.overlaid_with(&host.spec.settings);
+        let mut other_variables = layout.other_variables(identity);
         other_variables.extend(saved.into_iter().flat_map(|file| file.go_variables.clone()));
         if system.has_proxy || unit.is_some_and(|unit| unit.has_proxy) {
             other_variables.insert("NO_PROXY".to_owned(), "*".to_owned());
@@ -154,31 +159,31 @@ impl Planner<'_> {
             inheritance: Default::default(),
         };
         let inheritance =
-            Inheritance { copies, output_folders, ..layout.inheritance(&config, pattern.roster, pattern.security) };
+            Inheritance { copies, output_folders, ..layout.inheritance(&config, pattern.diff, pattern.security) };
         let kept_cas = self.kept_cas(host, &config, &pattern.security.kept_authorities());
         Some(MemberConfig { inheritance, kept_cas, ..config })
     }
 
     /// All but the `*-file` settings. One that the newcomer doesn't get may be there with an empty value.
-    fn inherited_settings(&mut self, listeners: &Listeners<'_>, model: &Settled<'_>) -> Settings {
-        let Listeners { examples, heir, layout } = listeners;
-        let mut inherited = self.inherited_tuning(examples, heir.software.version);
+    fn inherited_settings(&mut self, listeners: &Listeners<'_>, model: &CurrentMember<'_>) -> Settings {
+        let Listeners { references, newcomer, layout } = listeners;
+        let mut inherited = self.inherited_tuning(references, newcomer.software.version);
         for key in ["listen-client-http-urls", "listen-metrics-urls"] {
             inherited.set(key, self.shared_listeners(listeners, key));
         }
-        inherited.set("wal-dir", self.log_dir(examples, heir, layout).unwrap_or_default());
+        inherited.set("wal-dir", self.log_dir(references, newcomer, layout).unwrap_or_default());
 
-        let keeps_keys = |own: &&Example<'_>| {
+        let keeps_keys = |own: &&ReferenceMember<'_>| {
             own.host.facts.unreadable_token_key.is_none()
                 && own.settings.get("auth-token") == inherited.get("auth-token")
                 && own.settings.token_key_files().iter().all(|(_, path)| paths::stays_in_place(own, path, layout))
         };
-        if let Some(own) = examples.own.as_ref().filter(keeps_keys) {
+        if let Some(own) = references.own.as_ref().filter(keeps_keys) {
             return inherited
                 .with_token_key_files(|_, path| paths::newcomers_path(own, path, layout).unwrap_or_default());
         }
         inherited.set("auth-token", model.settings.get("auth-token").unwrap_or_default());
-        self.with_token_keys(inherited, heir.host, model, &layout.conf_dir)
+        self.with_token_keys(inherited, newcomer.host, model, &layout.conf_dir)
     }
 }
 
@@ -222,17 +227,19 @@ fn endpoint(
     newcomer: &Newcomer<'_>,
     role: Role,
     addresses: &Addresses,
-    heritage: &Heritage<'_>,
-    pattern: &Pattern<'_>,
+    previous_identity: &PreviousIdentity<'_>,
+    pattern: &JoinContext<'_>,
 ) -> Endpoint {
-    let wish = newcomer.host.wish;
-    let port =
-        role.pick(wish.client_port, wish.peer_port).or(heritage.port(role)).unwrap_or_else(|| pattern.model.port(role));
+    let spec = newcomer.host.spec;
+    let port = role
+        .pick(spec.client_port, spec.peer_port)
+        .or(previous_identity.port(role))
+        .unwrap_or_else(|| pattern.model.port(role));
     let (url, local_url) = addresses.urls(pattern.security.policy(role).is_some(), port);
     let listen_urls = vec![local_url.to_string()];
     let mut endpoint = Endpoint { advertise_urls: vec![url.to_string()], url, local_url, listen_urls, tls: None };
-    if role == Role::Client && heritage.address().as_ref() == Some(&addresses.advertised) {
-        heritage.extend_client(&mut endpoint);
+    if role == Role::Client && previous_identity.address().as_ref() == Some(&addresses.advertised) {
+        previous_identity.extend_client(&mut endpoint);
     }
     endpoint
 }

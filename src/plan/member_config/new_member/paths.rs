@@ -1,28 +1,30 @@
 //! Gives a newcomer the log folder and the further files that all members have, and a rebuilt member its own.
 
 use super::listeners::Listeners;
-use super::reference_member::{Example, Examples};
+use super::reference_member::{ReferenceMember, ReferenceMembers};
 use crate::etcd::settings::names_a_file;
 use crate::etcd::{ClusterFile, Role, Settings};
 use crate::model::Runtime;
 use crate::model::path::{beneath, folder_of, name_of};
-use crate::plan::member_config::copy_layout::{Heir, Layout};
+use crate::plan::member_config::copy_layout::{Layout, NewcomerIdentity};
 use crate::plan::member_config::{FileCopy, FileSource, is_system_folder, without_trial_folder};
 use crate::plan::{Blocker, Endpoint, Planner};
 use crate::problem::Problem;
 
 /// Where the newcomer's etcd is to see what the example's sees at `path`. Returns `None` if that would not be on the
 /// newcomer's host, but only in its container.
-pub fn newcomers_path(example: &Example<'_>, path: &str, layout: &Layout<'_>) -> Option<String> {
-    let (installation, path) = (example.installation, without_trial_folder(path));
-    let inside = installation.absolute(&path);
+pub fn newcomers_path(reference: &ReferenceMember<'_>, path: &str, layout: &Layout<'_>) -> Option<String> {
+    let (instance, path) = (reference.instance, without_trial_folder(path));
+    let inside = instance.absolute(&path);
     // A folder's name may have a host's in it.
-    let renamed = |path: &str| path.split('/').map(|part| example.rehoming.apply(part)).collect::<Vec<_>>().join("/");
-    let (data_dir, conf_dir) = (without_trial_folder(&installation.data_dir()), installation.conf_dir());
+    let renamed =
+        |path: &str| path.split('/').map(|part| reference.substitutions.apply(part)).collect::<Vec<_>>().join("/");
+    let (data_dir, conf_dir) = (without_trial_folder(&instance.data_dir()), instance.conf_dir());
     // A mount of its own, on the way down from one of those folders, is not part of that folder.
     let within = |folder: &str| {
         let rest = beneath(&inside, folder)?;
-        (example.host_path(&inside) == example.host_path(folder).map(|outside| outside + rest)).then(|| renamed(rest))
+        (reference.host_path(&inside) == reference.host_path(folder).map(|outside| outside + rest))
+            .then(|| renamed(rest))
     };
     if let Some(rest) = within(&data_dir) {
         return Some(format!("{}{rest}", layout.data_dir));
@@ -32,7 +34,7 @@ pub fn newcomers_path(example: &Example<'_>, path: &str, layout: &Layout<'_>) ->
     }
     match layout.unit.as_ref().filter(|unit| unit.container.is_some()) {
         Some(unit) => Some(renamed(&inside)).filter(|path| unit.host_path(path).is_some()),
-        None => example.host_path(&inside).map(|outside| renamed(&outside)),
+        None => reference.host_path(&inside).map(|outside| renamed(&outside)),
     }
 }
 
@@ -47,58 +49,69 @@ fn host_path(layout: &Layout<'_>, path: &str) -> String {
 }
 
 /// Whether a rebuilt member will find its own file where the host has it now.
-pub fn stays_in_place(own: &Example<'_>, path: &str, layout: &Layout<'_>) -> bool {
+pub fn stays_in_place(own: &ReferenceMember<'_>, path: &str, layout: &Layout<'_>) -> bool {
     newcomers_path(own, path, layout).is_some_and(|next| Some(host_path(layout, &next)) == own.host_path(path))
 }
 
 /// etcd makes its log in a new folder beside `wal-dir`, and renames that. So where it may not replace `wal-dir`, it can
 /// use a log that was moved there, but can't start one.
-fn can_start_log(example: &Example<'_>, inside: &str, planned: &str, layout: &Layout<'_>, runtime: Runtime) -> bool {
-    let mounts = example.installation.unit.iter().flat_map(|unit| &unit.container).flat_map(|one| &one.mounts);
+fn can_start_log(
+    reference: &ReferenceMember<'_>,
+    inside: &str,
+    planned: &str,
+    layout: &Layout<'_>,
+    runtime: Runtime,
+) -> bool {
+    let mounts = reference.instance.unit.iter().flat_map(|unit| &unit.container).flat_map(|one| &one.mounts);
     let is_mount_point = mounts.into_iter().any(|(_, mounted)| mounted == inside);
     let is_run_otherwise =
-        example.installation.runtime() != Some(runtime) || runtime.is_container() && layout.unit.is_none();
+        reference.instance.runtime() != Some(runtime) || runtime.is_container() && layout.unit.is_none();
     let needs_system_folder = is_run_otherwise && is_system_folder(folder_of(planned));
-    !(example.host.facts.companions.has_fixed_log_folder || is_mount_point || needs_system_folder)
+    !(reference.host.facts.installer_files.has_fixed_log_folder || is_mount_point || needs_system_folder)
 }
 
 impl Planner<'_> {
     /// Returns `None` if the newcomer is to keep its log in its data folder.
-    pub fn log_dir(&mut self, examples: &Examples<'_>, heir: &Heir<'_>, layout: &Layout<'_>) -> Option<String> {
-        let example = examples.own.as_ref().unwrap_or(&examples.like);
-        let Some(given) = example.settings.get("wal-dir").filter(|_| examples.all_have("wal-dir")) else {
-            return self.log_dir_in_place_of_link(examples, heir, layout);
+    pub fn log_dir(
+        &mut self,
+        references: &ReferenceMembers<'_>,
+        newcomer: &NewcomerIdentity<'_>,
+        layout: &Layout<'_>,
+    ) -> Option<String> {
+        let reference = references.own.as_ref().unwrap_or(&references.like);
+        let Some(given) = reference.settings.get("wal-dir").filter(|_| references.all_have("wal-dir")) else {
+            return self.log_dir_in_place_of_link(references, newcomer, layout);
         };
-        let inside = without_trial_folder(&example.installation.absolute(given));
-        let Some(planned) = newcomers_path(example, given, layout) else {
+        let inside = without_trial_folder(&reference.instance.absolute(given));
+        let Some(planned) = newcomers_path(reference, given, layout) else {
             let cause =
                 format!("its log goes into its data folder, since a container would not have {inside} from the host");
-            self.warn(Problem::new(cause).at(heir.host.name));
+            self.warn(Problem::new(cause).at(newcomer.host.name));
             return None;
         };
-        if can_start_log(example, &inside, &planned, layout, heir.software.runtime) {
+        if can_start_log(reference, &inside, &planned, layout, newcomer.software.runtime) {
             return Some(planned);
         }
         let cause = format!("its log goes into {planned}/wal, since etcd can't start a new log in {planned} itself");
-        self.warn(Problem::new(cause).at(heir.host.name));
+        self.warn(Problem::new(cause).at(newcomer.host.name));
         Some(format!("{planned}/wal"))
     }
 
     /// etcd replaces a link at `member/wal` when it starts a new log, so only `wal-dir` keeps the log on that disk.
     fn log_dir_in_place_of_link(
         &mut self,
-        examples: &Examples<'_>,
-        heir: &Heir<'_>,
+        references: &ReferenceMembers<'_>,
+        newcomer: &NewcomerIdentity<'_>,
         layout: &Layout<'_>,
     ) -> Option<String> {
-        if examples.sharers().iter().any(|sharer| sharer.host.facts.companions.linked_log.is_none()) {
+        if references.sharers().iter().any(|sharer| sharer.host.facts.installer_files.linked_log.is_none()) {
             return None;
         }
-        let example = examples.own.as_ref().unwrap_or(&examples.like);
-        let linked = newcomers_path(example, example.host.facts.companions.linked_log.as_ref()?, layout)?;
+        let reference = references.own.as_ref().unwrap_or(&references.like);
+        let linked = newcomers_path(reference, reference.host.facts.installer_files.linked_log.as_ref()?, layout)?;
         let cause =
             format!("its log goes into {linked}/wal, since etcd can't start a new log through a link to {linked}");
-        self.warn(Problem::new(cause).at(heir.host.name));
+        self.warn(Problem::new(cause).at(newcomer.host.name));
         Some(format!("{linked}/wal"))
     }
 
@@ -106,17 +119,18 @@ impl Planner<'_> {
     pub fn inherit_files(
         &mut self,
         settings: &mut Settings,
-        Listeners { examples, heir, layout }: &Listeners<'_>,
+        Listeners { references, newcomer, layout }: &Listeners<'_>,
         saved: Option<&ClusterFile>,
         endpoints: [&Endpoint; 2],
     ) -> Vec<FileCopy> {
-        let example = examples.own.as_ref().unwrap_or(&examples.like);
-        let is_stated = |key: &str| heir.host.wish.settings.iter().any(|(stated, _)| stated == key);
+        let reference = references.own.as_ref().unwrap_or(&references.like);
+        let is_stated = |key: &str| newcomer.host.spec.settings.iter().any(|(stated, _)| stated == key);
         let mut files =
-            example.settings.filtered(|key, _| names_a_file(key) && examples.all_have(key) && !is_stated(key));
+            reference.settings.filtered(|key, _| names_a_file(key) && references.all_have(key) && !is_stated(key));
         for (role, endpoint) in Role::BOTH.into_iter().zip(endpoints) {
             let pair = ["client-cert-file", "client-key-file"].map(|setting| role.key(setting));
-            if pair.iter().all(|key| files.get(key).is_some()) && !self.can_keep_certificate(examples, &pair, endpoint)
+            if pair.iter().all(|key| files.get(key).is_some())
+                && !self.can_keep_certificate(references, &pair, endpoint)
             {
                 // Another member's names another host. The newcomer's own certificate serves for dialling out too.
                 files = files.filtered(|key, _| !pair.iter().any(|replaced| replaced == key));
@@ -130,22 +144,26 @@ impl Planner<'_> {
         let mut copies = Vec::new();
         for (key, given) in files.iter() {
             let beside_certificates = || format!("{}/{}", layout.conf_dir, name_of(given));
-            let path = newcomers_path(example, given, layout).unwrap_or_else(beside_certificates);
+            let path = newcomers_path(reference, given, layout).unwrap_or_else(beside_certificates);
             settings.set(key, &path);
-            if examples.own.is_some() && example.missing_file(key).is_none() && stays_in_place(example, given, layout) {
+            if references.own.is_some()
+                && reference.missing_file(key).is_none()
+                && stays_in_place(reference, given, layout)
+            {
                 continue;
             }
             if let Some(content) = saved.and_then(|file| file.file(key)) {
                 copies.push(FileCopy { source: FileSource::Saved(content), path: host_path(layout, &path) });
                 continue;
             }
-            let has_it =
-                |holder: &&Example<'_>| holder.settings.get(key).is_some() && holder.missing_file(key).is_none();
-            match [example].into_iter().chain(&examples.members).find(has_it) {
+            let has_it = |holder: &&ReferenceMember<'_>| {
+                holder.settings.get(key).is_some() && holder.missing_file(key).is_none()
+            };
+            match [reference].into_iter().chain(&references.members).find(has_it) {
                 Some(holder) => copies.push(FileCopy {
                     source: FileSource::Member {
                         host: holder.host.name.to_owned(),
-                        path: holder.installation.readable_path(holder.settings.get(key).unwrap_or_default()),
+                        path: holder.instance.readable_path(holder.settings.get(key).unwrap_or_default()),
                     },
                     path: host_path(layout, &path),
                 }),
@@ -157,7 +175,7 @@ impl Planner<'_> {
                     if key.ends_with("crl-file") {
                         remedy += " A member that lacks its list turns newcomers away, so first run scaleup with no newcomer listed.";
                     }
-                    self.refuse(Blocker::Authentication(Problem::new(cause).at(example.host.name).remedy(remedy)));
+                    self.refuse(Blocker::Authentication(Problem::new(cause).at(reference.host.name).remedy(remedy)));
                 }
             }
         }
@@ -165,15 +183,16 @@ impl Planner<'_> {
     }
 
     /// Whether a rebuilt member still has the certificate that it dials out with, from a CA that is still trusted.
-    fn can_keep_certificate(&self, examples: &Examples<'_>, pair: &[String; 2], endpoint: &Endpoint) -> bool {
-        let (Some(own), Some(tls)) = (&examples.own, &endpoint.tls) else { return false };
+    fn can_keep_certificate(&self, references: &ReferenceMembers<'_>, pair: &[String; 2], endpoint: &Endpoint) -> bool {
+        let (Some(own), Some(tls)) = (&references.own, &endpoint.tls) else { return false };
         let path = own.settings.get(&pair[0]).and_then(|path| own.host_path(path));
-        let known = own.host.facts.companions.certificates.iter().find(|(_, [file, _])| Some(file) == path.as_ref());
+        let known =
+            own.host.facts.installer_files.certificates.iter().find(|(_, [file, _])| Some(file) == path.as_ref());
         let is_usable = |certificate: &crate::pki::Certificate| {
-            certificate.date_flaw(own.host.facts.survey.system.clock.now).is_none()
+            certificate.date_flaw(own.host.facts.basic_facts.system.clock.now).is_none()
                 && tls.bundle.iter().any(|authority| certificate.was_issued_by(authority))
         };
         pair.iter().all(|key| own.missing_file(key).is_none())
-            && known.map_or(!self.wish.orders.new_ca, |(certificate, _)| is_usable(certificate))
+            && known.map_or(!self.spec.run_options.new_ca, |(certificate, _)| is_usable(certificate))
     }
 }

@@ -3,10 +3,10 @@
 use crate::address::Address;
 use crate::etcd::Role;
 use crate::pki::Request;
-use crate::plan::membership::classify::Settled;
+use crate::plan::membership::classify::CurrentMember;
 
 /// Adds them to a newcomer's request. A name for one member's host is left out, even if all certificates have it.
-pub fn add_shared_names(request: &mut Request, role: Role, members: &[Settled<'_>]) {
+pub fn add_shared_names(request: &mut Request, role: Role, members: &[CurrentMember<'_>]) {
     let leaves: Vec<_> =
         members.iter().filter_map(|member| member.host.facts.certificates(role).chain.first()).collect();
     let Some((first, others)) = leaves.split_first() else { return };
@@ -25,9 +25,9 @@ pub fn add_shared_names(request: &mut Request, role: Role, members: &[Settled<'_
     }
 }
 
-fn names_its_host(member: &Settled<'_>, name: &Address) -> bool {
+fn names_its_host(member: &CurrentMember<'_>, name: &Address) -> bool {
     let first_label = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
-    let host_names = [member.host.name, &member.host.facts.survey.system.hostname];
+    let host_names = [member.host.name, &member.host.facts.basic_facts.system.hostname];
     let mut advertised = Role::BOTH.into_iter().flat_map(|role| member.settings.advertised(role));
     !name.is_loopback()
         && (member.host.facts.answers_to(name)

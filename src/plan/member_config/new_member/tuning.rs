@@ -1,6 +1,6 @@
 //! The settings that a newcomer inherits and that name no place: a rebuilt member's own, and otherwise the members'.
 
-use super::reference_member::{Example, Examples};
+use super::reference_member::{ReferenceMember, ReferenceMembers};
 use crate::etcd::settings::catalogue::{conflicts, expected_instead, is_removed};
 use crate::etcd::settings::translation::translated;
 use crate::etcd::settings::{is_carried_over, names_a_file};
@@ -17,9 +17,9 @@ fn is_tuning(key: &str) -> bool {
 }
 
 impl Planner<'_> {
-    pub fn inherited_tuning(&mut self, examples: &Examples<'_>, version: Version) -> Settings {
-        let members = examples.model.settings.filtered(|key, _| is_tuning(key) && !is_removed(key, version));
-        let Some(own) = &examples.own else { return members };
+    pub fn inherited_tuning(&mut self, references: &ReferenceMembers<'_>, version: Version) -> Settings {
+        let members = references.model.settings.filtered(|key, _| is_tuning(key) && !is_removed(key, version));
+        let Some(own) = &references.own else { return members };
         let is_kept = |key: &str, value: &str| is_tuning(key) && !value.is_empty() && !is_removed(key, version);
         let mut kept = self.translated_for(own, version).filtered(is_kept);
         let members_value = |key: &str| members.get(key).unwrap_or_default();
@@ -37,7 +37,7 @@ impl Planner<'_> {
         kept
     }
 
-    fn translated_for(&self, own: &Example<'_>, version: Version) -> Settings {
+    fn translated_for(&self, own: &ReferenceMember<'_>, version: Version) -> Settings {
         let usage = Usage { has_authentication: self.has_authentication(), has_v2_keys: false };
         let from = own.version.filter(|from| *from != version);
         from.and_then(|from| translated(&own.settings, from, version, usage).ok())

@@ -1,42 +1,42 @@
 //! Carries a job out on the model, step by step as its playbook would, and objects if it breaks a safety rule.
 
-use super::oracle::{can_decide, tally};
+use super::oracle::{can_decide, voter_count};
 use super::{Command, Disk, Exposure, Listing, Machine, Model, Seating, Verdict, require};
 use crate::plan::quorum::Change;
-use crate::plan::{Blocker, Conversion, Job, Join, Removal, Retirement};
+use crate::plan::{Blocker, Conversion, Join, Operation, Removal, Retirement};
 
 /// The machine that a job is about.
-pub fn place_of(job: &Job) -> usize {
-    match job {
+pub fn place_of(operation: &Operation) -> usize {
+    match operation {
         // An unlisted member that never started has no name.
-        Job::Remove(removal) => removal.member_id.0 as usize - 1,
-        _ => job.subject()[1..].parse::<usize>().unwrap() - 1,
+        Operation::Remove(removal) => removal.member_id.0 as usize - 1,
+        _ => operation.subject()[1..].parse::<usize>().unwrap() - 1,
     }
 }
 
 impl Model {
     /// Every state that the job passes through, the last being its outcome. It was planned in the state `planned`.
-    pub fn carry_out(&self, job: &Job, planned: &Self) -> Verdict<Vec<Self>> {
-        let at = place_of(job);
+    pub fn carry_out(&self, operation: &Operation, planned: &Self) -> Verdict<Vec<Self>> {
+        let at = place_of(operation);
         let machine = self.machines[at];
-        require(machine.is_seen() || matches!(job, Job::Remove(_)), "no step needs an unseen host")?;
-        let states = match job {
-            Job::Start(_) => {
+        require(machine.is_seen() || matches!(operation, Operation::Remove(_)), "no step needs an unseen host")?;
+        let states = match operation {
+            Operation::Start(_) => {
                 require(machine.disk == Disk::Own, "only a member's own data is started")?;
                 vec![self.with(at, Machine { is_running: true, ..machine })]
             }
-            Job::Stop(_) => vec![self.with(at, Machine { is_running: false, ..machine })],
-            Job::Retire(retirement) => self.retire(at, retirement)?,
-            Job::Remove(removal) => vec![self.remove(at, removal)?],
-            Job::Convert(conversion) => self.convert(at, conversion)?,
-            Job::Join(join) => self.join(at, join)?,
-            Job::Recover(secession) => self.recover(at, secession.may_lose_writes, planned)?,
+            Operation::Stop(_) => vec![self.with(at, Machine { is_running: false, ..machine })],
+            Operation::Retire(retirement) => self.retire(at, retirement)?,
+            Operation::Remove(removal) => vec![self.remove(at, removal)?],
+            Operation::Convert(conversion) => self.convert(at, conversion)?,
+            Operation::Join(join) => self.join(at, join)?,
+            Operation::Recover(force_single) => self.recover(at, force_single.may_lose_writes, planned)?,
             _ => return Err("this job has no place in a plaintext cluster".into()),
         };
         let pauses = self.has_quorum() && !states.iter().all(Self::has_quorum);
-        let names_a_pause = match job {
-            Job::Join(join) => join.costs_quorum && !join.is_registered,
-            Job::Convert(conversion) => conversion.needs_restart,
+        let names_a_pause = match operation {
+            Operation::Join(join) => join.costs_quorum && !join.is_registered,
+            Operation::Convert(conversion) => conversion.needs_restart,
             _ => false,
         };
         require(pauses == names_a_pause, "quorum is lost only where the plan says so")?;
@@ -46,7 +46,7 @@ impl Model {
     /// The engine asks this before each step, so a plan that it turns down would fail part-way.
     fn ask_quorum_check(&self, change: Change, has_snapshot: bool) -> Verdict {
         let has_quorum = self.has_quorum();
-        let verdict = tally(&self.poll(|voter| voter.is_up() && has_quorum)).permit(change, has_snapshot);
+        let verdict = voter_count(&self.poll(|voter| voter.is_up() && has_quorum)).permit(change, has_snapshot);
         verdict.map_err(|hazard| format!("the engine would refuse {change:?}: {hazard}"))
     }
 

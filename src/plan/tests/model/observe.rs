@@ -39,42 +39,42 @@ impl Model {
     }
 
     /// With a `--limit` that leaves out the machines in these places.
-    pub fn plan_sparing(&self, spared: &[usize]) -> Result<Plan, Vec<Blocker>> {
-        let mut wish = self.wish();
-        wish.orders.spared = spared.iter().map(|at| format!("h{}", at + 1)).collect();
-        plan(&wish, &self.observation(&wish))
+    pub fn plan_sparing(&self, outside_limit: &[usize]) -> Result<Plan, Vec<Blocker>> {
+        let mut spec = self.spec();
+        spec.run_options.outside_limit = outside_limit.iter().map(|at| format!("h{}", at + 1)).collect();
+        plan(&spec, &self.observation(&spec))
     }
 
-    pub fn observation(&self, wish: &Wish) -> Observation {
-        Sight::of(self).observation(wish)
+    pub fn observation(&self, spec: &ClusterSpec) -> Observation {
+        Sight::of(self).observation(spec)
     }
 
-    pub fn wish(&self) -> Wish {
-        let mut wish = Wish { tls: Some(false), ..Wish::default() };
+    pub fn spec(&self) -> ClusterSpec {
+        let mut spec = ClusterSpec { tls: Some(false), ..ClusterSpec::default() };
         for (n, machine) in self.numbered() {
             let name = format!("h{n}");
-            let host = MemberWish {
+            let host = MemberSpec {
                 ip: Some(ip(n)),
                 is_only_new: machine.listing == Listing::New,
                 is_broken: machine.listing == Listing::Broken,
-                ..MemberWish::default()
+                ..MemberSpec::default()
             };
-            wish.orders.replace.extend((machine.listing == Listing::Replaced).then(|| name.clone()));
+            spec.run_options.replace.extend((machine.listing == Listing::Replaced).then(|| name.clone()));
             let name_or_id = || if machine.listing == Listing::Unlisted { format!("{n:x}") } else { name.clone() };
-            wish.orders.assume_dead.extend(machine.is_assumed_dead.then(name_or_id));
+            spec.run_options.assume_dead.extend(machine.is_assumed_dead.then(name_or_id));
             match machine.listing {
                 Listing::Unlisted => None,
-                Listing::Leaving => wish.leaving.insert(name, host),
-                _ => wish.members.insert(name, host),
+                Listing::Leaving => spec.leaving.insert(name, host),
+                _ => spec.members.insert(name, host),
             };
         }
-        wish.orders.prune = self.prunes;
-        wish.orders.goal = match self.command {
+        spec.run_options.prune = self.prunes;
+        spec.run_options.goal = match self.command {
             Command::Plain => Goal::Converge,
             Command::Recover => Goal::Recover,
             Command::Regrow => Goal::Regrow(Vec::new()),
         };
-        wish
+        spec
     }
 }
 
@@ -102,22 +102,22 @@ impl<'a> Sight<'a> {
         }
     }
 
-    fn observation(&self, wish: &Wish) -> Observation {
+    fn observation(&self, spec: &ClusterSpec) -> Observation {
         let listed = self.model.numbered().filter(|(_, machine)| machine.listing != Listing::Unlisted);
         let see = |(n, machine): (usize, &Machine)| {
             let unreachable = || Problem::new("unreachable").at(format!("h{n}")).remedy("Bring it up.");
             (format!("h{n}"), machine.is_seen().then(|| self.facts(n, machine)).ok_or_else(unreachable).into())
         };
         let hosts = listed.map(see).collect();
-        let mut cluster = identify_offline(wish, &hosts);
+        let mut cluster = identify_offline(spec, &hosts);
         if let Ok(cluster) = &mut cluster {
             cluster.alarms = Some(Observed::Known(BTreeSet::new()));
             // A member on an unseen host is asked from another's.
-            let has_witness = cluster.seats.iter().any(|seat| seat.status().is_some());
+            let has_witness = cluster.members.iter().any(|observed| observed.status().is_some());
             for (n, machine) in self.model.numbered().filter(|(_, machine)| has_witness && !machine.is_seen()) {
-                let seat = cluster.seats.iter_mut().find(|seat| seat.member.id.0 == n as u64);
-                if let Some((seat, answer)) = seat.zip(self.answer(n, machine)) {
-                    seat.answer = Observed::Known(answer);
+                let observed = cluster.members.iter_mut().find(|observed| observed.member.id.0 == n as u64);
+                if let Some((observed, answer)) = observed.zip(self.answer(n, machine)) {
+                    observed.answer = Observed::Known(answer);
                 }
             }
         }
@@ -136,7 +136,7 @@ impl<'a> Sight<'a> {
                 ..Status::default()
             },
             members: if is_learner { Vec::new() } else { self.members.clone() },
-            ailment: leader.is_none().then(|| "it has no leader".into()),
+            unhealthy_reason: leader.is_none().then(|| "it has no leader".into()),
             is_denied: false,
         })
     }
@@ -169,17 +169,17 @@ impl<'a> Sight<'a> {
             unit.settings = unit.settings.filtered(|key, _| ["data-dir", "name"].contains(&key));
         }
         let process = machine.is_running.then(|| Process { settings: unit.settings.clone(), ..Process::default() });
-        facts.survey.installation = Some(Installation { unit: Some(unit), process });
-        let inspection = facts.inspection.as_mut().unwrap();
+        facts.basic_facts.instance = Some(EtcdInstance { unit: Some(unit), process });
+        let disk_facts = facts.disk_facts.as_mut().unwrap();
         let owner = Some(Summary { cluster: log.cluster, member: log.member, is_idle: false });
-        inspection.data.push(DataFolder { path: "/data".into(), owner, ..DataFolder::default() });
-        inspection.package_version = Some(self.version);
+        disk_facts.data.push(DataFolder { path: "/data".into(), owner, ..DataFolder::default() });
+        disk_facts.package_version = Some(self.version);
         facts.answer = self.answer(n, machine).map(Observed::Known);
         facts.log = (!facts.serves()).then_some(Ok(log));
         // `observe` doesn't inspect a healthy voter among others that is to stay.
         let stays = matches!(machine.listing, Listing::Wanted | Listing::New) && self.model.command != Command::Recover;
         if facts.serves() && self.members.len() > 1 && stays {
-            facts.inspection = None;
+            facts.disk_facts = None;
         }
         facts
     }

@@ -2,7 +2,7 @@
 //!
 //! It has no formula in common with `quorum.rs`. A voter is a `bool`: whether it is up.
 
-use crate::plan::quorum::{Change, Tally};
+use crate::plan::quorum::{Change, VoterCount};
 
 /// Every way for this many voters to be up or down.
 fn subsets(voters: usize) -> impl Iterator<Item = Vec<bool>> {
@@ -38,8 +38,8 @@ fn is_safe(voters: &[bool], change: Change, has_snapshot: bool) -> bool {
     }
 }
 
-pub fn tally(voters: &[bool]) -> Tally {
-    Tally { voters: voters.len(), healthy: size(voters) }
+pub fn voter_count(voters: &[bool]) -> VoterCount {
+    VoterCount { voters: voters.len(), healthy: size(voters) }
 }
 
 fn clusters() -> impl Iterator<Item = Vec<bool>> {
@@ -60,7 +60,7 @@ fn the_quorum_check_permits_exactly_what_is_safe() {
         ];
         for (change, has_snapshot) in changes.into_iter().flat_map(|change| [(change, false), (change, true)]) {
             assert_eq!(
-                tally(&voters).permit(change, has_snapshot).is_ok(),
+                voter_count(&voters).permit(change, has_snapshot).is_ok(),
                 is_safe(&voters, change, has_snapshot),
                 "{change:?} among {voters:?}, with a snapshot: {has_snapshot}"
             );
@@ -71,7 +71,7 @@ fn the_quorum_check_permits_exactly_what_is_safe() {
 #[test]
 fn quorum_and_the_failures_tolerated_are_those_found_by_trying() {
     for voters in clusters() {
-        let (claimed, mut left, mut survived) = (tally(&voters), voters.clone(), 0);
+        let (claimed, mut left, mut survived) = (voter_count(&voters), voters.clone(), 0);
         while let Some(victim) = left.iter().position(|is_up| *is_up) {
             left[victim] = false;
             survived += usize::from(can_decide(&left));

@@ -2,7 +2,7 @@
 
 use super::invariants::place_of;
 use super::{Command, Disk, Listing, Machine, Model, Reach, Seating, Verdict, require};
-use crate::plan::{Blocker, Job, Plan};
+use crate::plan::{Blocker, Operation, Plan};
 
 /// A start or a recovery, and then the rest.
 const MOST_PARTS: usize = 2;
@@ -72,17 +72,18 @@ pub fn run(start: &Model) -> Verdict<Run> {
                 return Ok(Run { converges: false, prefixes });
             }
         };
-        require(!is_promised || earlier.is_some_and(|earlier| earlier.foresaw(&plan)), "the second part is foreseen")?;
+        require(!is_promised || earlier.is_some_and(|earlier| earlier.covers(&plan)), "the second part is foreseen")?;
         let planned = model.clone();
-        for job in &plan.jobs {
-            let mut states = model.carry_out(job, &planned).map_err(|rule| format!("{}: {rule}", job.operation()))?;
+        for operation in &plan.operations {
+            let mut states =
+                model.carry_out(operation, &planned).map_err(|rule| format!("{}: {rule}", operation.kind()))?;
             model = states.pop().unwrap();
             prefixes.extend(states.into_iter().map(|state| Prefix { state, joined: joined.clone() }));
-            joined.extend(matches!(job, Job::Join(_)).then(|| place_of(job)));
+            joined.extend(matches!(operation, Operation::Join(_)).then(|| place_of(operation)));
             prefixes.push(Prefix { state: model.clone(), joined: joined.clone() });
         }
         require(model.has_quorum(), "every part of a run ends with quorum")?;
-        if plan.sequel.is_none() {
+        if plan.predicted.is_none() {
             judge_end(&model, &plan)?;
             return Ok(Run { converges: true, prefixes });
         }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::Desk;
+use super::Workdir;
 
 const RENDER: &str = "-i hosts render --dest-dir site";
 const LIST: &str = "-i hosts inventory --list";
@@ -11,7 +11,7 @@ const TOO_MUCH: &str = "this takes too many steps to expand, or its result is to
 const NEXT_STEP: &str = "\n  Look for a long loop";
 const HUGE_INDENT: &str = "[1] | tojson(99999999999)";
 
-impl Desk {
+impl Workdir {
     /// Runs with 1 GiB of address space. The deadline only keeps a hang from holding up the other tests.
     fn run_capped(&self, arguments: &str, redirection: &str) -> (Option<i32>, String) {
         let script = format!("ulimit -v 1048576 && exec timeout -s KILL 180 \"$0\" \"$@\" {redirection}");
@@ -41,8 +41,8 @@ fn repeated(start: &str, step: &str, times: usize) -> String {
 
 #[track_caller]
 fn variable_is_too_much(jinja: &str) {
-    let desk = Desk::with(&[("hosts", &format!("{ONE_HOST}[etcd:vars]\netcd_image={jinja}"))]);
-    desk.rejects_capped(RENDER, &[&format!("hosts:4: etcd_image: {TOO_MUCH}"), NEXT_STEP]);
+    let workdir = Workdir::with(&[("hosts", &format!("{ONE_HOST}[etcd:vars]\netcd_image={jinja}"))]);
+    workdir.rejects_capped(RENDER, &[&format!("hosts:4: etcd_image: {TOO_MUCH}"), NEXT_STEP]);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn the_limits_hold_wherever_jinja_is_written() {
     let quoted = format!("\"{runaway}\"");
     let client = "[etcd_clients]\nc etcd_client_template=client.j2 etcd_client_config_file=/c";
     let bootstrap = "[bootstrap_etcd]\nb.example.com etcd_bootstrap_manifests=pods";
-    let desk = Desk::with(&[
+    let workdir = Workdir::with(&[
         ("hosts", ONE_HOST),
         ("extra.yml", &format!("etcd_image: {quoted}")),
         ("condition/create.yml", &format!("- tasks:\n  - fail:\n    when: '{HUGE_INDENT}'")),
@@ -99,7 +99,7 @@ fn the_limits_hold_wherever_jinja_is_written() {
         ("pods/pod.yaml", &runaway),
     ]);
     let answer = serde_json::json!({ "etcd": { "vars": { "etcd_image": runaway } }, "_meta": { "hostvars": {} } });
-    desk.write_program("dynamic", &format!("#!/bin/sh\necho '{answer}'"));
+    workdir.write_program("dynamic", &format!("#!/bin/sh\necho '{answer}'"));
     for (arguments, place) in [
         (format!("-e 'etcd_image={runaway}'"), "--extra-vars: etcd_image: "),
         ("-e @extra.yml".into(), "extra.yml:1: etcd_image: "),
@@ -111,7 +111,7 @@ fn the_limits_hold_wherever_jinja_is_written() {
         ("-i client".into(), "client.j2: "),
         ("-i bootstrap".into(), "pods/pod.yaml: "),
     ] {
-        desk.rejects_capped(&format!("{RENDER} {arguments}"), &[place, TOO_MUCH, NEXT_STEP]);
+        workdir.rejects_capped(&format!("{RENDER} {arguments}"), &[place, TOO_MUCH, NEXT_STEP]);
     }
 }
 
@@ -119,14 +119,14 @@ fn the_limits_hold_wherever_jinja_is_written() {
 fn expressions_that_are_slow_only_together_are_refused() {
     let hosts = "[etcd]\ne[1:100]\n[etcd:vars]\netcd_image={{ ('a' * 9999) is search('(a?){900}b') }}";
     // Each takes a good part of a second, or on a slow machine more than its own limit.
-    Desk::with(&[("hosts", hosts)]).rejects_capped(RENDER, &["hosts:4: etcd_image: ", " seconds"]);
+    Workdir::with(&[("hosts", hosts)]).rejects_capped(RENDER, &["hosts:4: etcd_image: ", " seconds"]);
 }
 
 #[test]
 fn a_runaway_expression_does_not_show_the_secret_that_it_uses() {
-    let desk = Desk::with_sample("vault").exporting("ANSIBLE_VAULT_PASSWORD_FILE", "password");
+    let workdir = Workdir::with_sample("vault").exporting("ANSIBLE_VAULT_PASSWORD_FILE", "password");
     let arguments = "-i hosts.yml render --dest-dir site -e 'etcd_image={{ [old_format] | tojson(99999999999) }}'";
-    assert!(!desk.rejects_capped(arguments, &[TOO_MUCH]).contains("sesame"));
+    assert!(!workdir.rejects_capped(arguments, &[TOO_MUCH]).contains("sesame"));
 }
 
 #[test]
@@ -137,10 +137,10 @@ fn there_is_a_limit_on_etcd_hosts_and_on_clients() {
         ("[etcd]\na\n[old_etcd]\ne[1:99999]", "lists 100000 etcd hosts"),
         ("[etcd]\na\n[masters]\nm[1:1001]", "more than 1,000 client hosts\n  Check the ranges"),
     ] {
-        Desk::with(&[("hosts", hosts)]).rejects_capped(RENDER, &[complaint]);
+        Workdir::with(&[("hosts", hosts)]).rejects_capped(RENDER, &[complaint]);
     }
     let hosts = "[etcd]\ne[1:100]\n[masters]\nm[1:1000]\nn[1:2000] etcd_client_managed=false";
-    let (status, said) = Desk::with(&[("hosts", hosts)]).run_capped(&format!("{RENDER} --dry-run"), ">/dev/null");
+    let (status, said) = Workdir::with(&[("hosts", hosts)]).run_capped(&format!("{RENDER} --dry-run"), ">/dev/null");
     assert_eq!(status, Some(0), "{said}");
 }
 
@@ -161,31 +161,31 @@ fn a_file_of_short_words_does_not_fill_the_memory() {
             "own/join.yml:2: this command is longer than 1 MiB",
         ),
     ] {
-        Desk::with(&[("hosts", ONE_HOST), (file, &content)]).rejects_capped(arguments, &[complaint]);
+        Workdir::with(&[("hosts", ONE_HOST), (file, &content)]).rejects_capped(arguments, &[complaint]);
     }
 }
 
 #[test]
 fn aliases_and_patterns_do_not_multiply_the_work() {
     let tasks = format!("- tasks:\n  - command: &a{}\n{}", " a".repeat(200_000), "  - command: *a\n".repeat(200));
-    let desk = Desk::with(&[("hosts", ONE_HOST), ("own/join.yml", &tasks)]);
-    desk.rejects_capped(&format!("{RENDER} --playbooks own"), &["commands have more than 1,000,000 words"]);
-    let desk = Desk::with(&[("hosts", "h[1:9999]"), ("retry", &"h*\n".repeat(9999))]);
-    desk.rejects_capped(&format!("{LIST} --limit @retry"), &["--limit: the pattern has too many terms"]);
+    let workdir = Workdir::with(&[("hosts", ONE_HOST), ("own/join.yml", &tasks)]);
+    workdir.rejects_capped(&format!("{RENDER} --playbooks own"), &["commands have more than 1,000,000 words"]);
+    let workdir = Workdir::with(&[("hosts", "h[1:9999]"), ("retry", &"h*\n".repeat(9999))]);
+    workdir.rejects_capped(&format!("{LIST} --limit @retry"), &["--limit: the pattern has too many terms"]);
 }
 
 #[test]
 fn a_file_or_an_answer_without_end_is_refused() {
-    let desk = Desk::with(&[("hosts", ONE_HOST)]);
-    desk.write_program("endless", "#!/bin/sh\nexec yes");
+    let workdir = Workdir::with(&[("hosts", ONE_HOST)]);
+    workdir.write_program("endless", "#!/bin/sh\nexec yes");
     for arguments in [
         "-i /dev/zero inventory --list",
         "-i hosts inventory --list -e @/dev/zero",
         "-i hosts --dry-run --facts /dev/zero",
     ] {
-        desk.rejects_capped(arguments, &["/dev/zero: is larger than 64 MiB"]);
+        workdir.rejects_capped(arguments, &["/dev/zero: is larger than 64 MiB"]);
     }
-    desk.rejects_capped("-i endless inventory --list", &["endless: prints more than 64 MiB"]);
+    workdir.rejects_capped("-i endless inventory --list", &["endless: prints more than 64 MiB"]);
 }
 
 #[test]
@@ -197,17 +197,17 @@ fn a_facts_file_does_not_fill_the_memory() {
     let mut archive = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     archive.write_all(header.as_bytes()).unwrap();
     let maps = format!("{{\"x\": [{}0]}}", "{\"a\":0},".repeat(2_000_000));
-    let desk = Desk::with(&[("hosts", ONE_HOST), ("maps", &maps), ("deep", &"[".repeat(999_999))]);
-    desk.write("long-name", archive.finish().unwrap());
+    let workdir = Workdir::with(&[("hosts", ONE_HOST), ("maps", &maps), ("deep", &"[".repeat(999_999))]);
+    workdir.write("long-name", archive.finish().unwrap());
     for (file, complaint) in
         [("maps", "is no facts file"), ("deep", "is no facts file"), ("long-name", "can't be read")]
     {
-        desk.rejects_capped(&format!("-i hosts --dry-run --facts {file}"), &[&format!("{file}: {complaint}")]);
+        workdir.rejects_capped(&format!("-i hosts --dry-run --facts {file}"), &[&format!("{file}: {complaint}")]);
     }
 }
 
 #[test]
 fn a_listing_of_millions_of_inherited_values_fits_under_the_cap() {
     let hosts = format!("h[1:6000]\n[all:vars]\nx=[{}]", "{'a':1},".repeat(300));
-    assert_eq!(Desk::with(&[("hosts", &hosts)]).run_capped(LIST, ">/dev/null"), (Some(0), String::new()));
+    assert_eq!(Workdir::with(&[("hosts", &hosts)]).run_capped(LIST, ">/dev/null"), (Some(0), String::new()));
 }

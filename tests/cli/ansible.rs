@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::Desk;
+use super::Workdir;
 
 pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/inventories");
 
@@ -25,12 +25,12 @@ pub fn has_ansible() -> bool {
     false
 }
 
-impl Desk {
+impl Workdir {
     /// With a copy of a folder of `tests/inventories`.
     pub fn with_sample(name: &str) -> Self {
-        let desk = Self::with(&[]);
-        assert!(desk.command("cp").args(["-R", &format!("{SAMPLES}/{name}/."), "."]).status().unwrap().success());
-        desk
+        let workdir = Self::with(&[]);
+        assert!(workdir.command("cp").args(["-R", &format!("{SAMPLES}/{name}/."), "."]).status().unwrap().success());
+        workdir
     }
 
     #[track_caller]
@@ -86,10 +86,10 @@ fn every_sample_is_listed_as_ansible_lists_it() {
     }
     for sample in Path::new(SAMPLES).read_dir().unwrap().flatten() {
         let arguments = std::fs::read_to_string(sample.path().join("arguments")).unwrap();
-        let desk = Desk::with_sample(sample.file_name().to_str().unwrap());
-        desk.assert_agrees_with_ansible(&format!("--list {arguments}"));
+        let workdir = Workdir::with_sample(sample.file_name().to_str().unwrap());
+        workdir.assert_agrees_with_ansible(&format!("--list {arguments}"));
         if sample.file_name() == "precedence" {
-            desk.assert_agrees_with_ansible(&format!("--host e1 {arguments}"));
+            workdir.assert_agrees_with_ansible(&format!("--host e1 {arguments}"));
         }
     }
 }
@@ -100,15 +100,15 @@ fn ansible_bears_out_the_tables_of_expressions_and_patterns() {
     if !has_ansible() {
         return;
     }
-    let desk = Desk::with_sample(".");
-    let table = desk.debugged("-a var=expressions");
+    let workdir = Workdir::with_sample(".");
+    let table = workdir.debugged("-a var=expressions");
     let rows = table["expressions"].as_array().unwrap();
     assert!(rows.len() > 30 && rows.iter().all(|row| row[0] == row[1]), "{table:#}");
 
     let rows = "{% set rows = [] %}{% for pattern, hosts in patterns.items() %}\
         {% set _ = rows.append([query('inventory_hostnames', pattern), hosts]) %}{% endfor %}{{ rows }}";
-    desk.write("rows.json", serde_json::json!({ "rows": rows }).to_string());
-    let table = desk.debugged("-e @expressions/patterns.yml -e @rows.json -a var=rows");
+    workdir.write("rows.json", serde_json::json!({ "rows": rows }).to_string());
+    let table = workdir.debugged("-e @expressions/patterns.yml -e @rows.json -a var=rows");
     assert!(table["rows"].as_array().unwrap().len() > 10);
     for row in table["rows"].as_array().unwrap() {
         let mut hosts: Vec<&str> = row[0].as_array().unwrap().iter().map(|host| host.as_str().unwrap()).collect();

@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::{Desk, UNDIALLABLE, pinned};
+use super::{UNDIALLABLE, Workdir, pinned};
 
 #[test]
 fn a_file_that_is_no_facts_of_ours_is_refused_by_name() {
     let facts = pinned::text("facts/lab.json");
     let mut newer = pinned::facts(&json!([]));
     newer["version"] = 999.into();
-    let desk = Desk::with(&[
+    let workdir = Workdir::with(&[
         ("hosts", UNDIALLABLE),
         ("empty", ""),
         ("cut", &facts[..facts.len() / 2]),
@@ -17,7 +17,7 @@ fn a_file_that_is_no_facts_of_ours_is_refused_by_name() {
         ("newer", &newer.to_string()),
         ("folder/file", ""),
     ]);
-    assert!(desk.command("tar").args(["-czf", "other.tgz", "folder"]).status().unwrap().success());
+    assert!(workdir.command("tar").args(["-czf", "other.tgz", "folder"]).status().unwrap().success());
     for (file, complaint) in [
         ("empty", "is no facts file"),
         ("cut", "is no facts file"),
@@ -27,22 +27,22 @@ fn a_file_that_is_no_facts_of_ours_is_refused_by_name() {
         ("folder", "can't be read"),
         ("other.tgz", "can't be read: it holds no facts.json"),
     ] {
-        desk.rejects(&format!("-i hosts --dry-run --facts {file}"), &[&format!("{file}: {complaint}")]);
+        workdir.rejects(&format!("-i hosts --dry-run --facts {file}"), &[&format!("{file}: {complaint}")]);
     }
 }
 
 #[test]
 fn a_host_that_the_facts_lack_blocks_the_plan() {
-    let desk =
-        Desk::with(&[("hosts", "[etcd]\nh1\nh2\nh5\n[old_etcd]\nh3"), ("facts", &pinned::text("facts/lab.json"))]);
-    let (status, stdout, stderr) = desk.run("-i hosts --dry-run --facts facts");
+    let workdir =
+        Workdir::with(&[("hosts", "[etcd]\nh1\nh2\nh5\n[old_etcd]\nh3"), ("facts", &pinned::text("facts/lab.json"))]);
+    let (status, stdout, stderr) = workdir.run("-i hosts --dry-run --facts facts");
     assert_eq!((status, stdout.as_str()), (3, ""), "{stderr}");
     assert!(stderr.contains("h5: the facts file doesn't have this host"), "{stderr}");
 }
 
 #[test]
 fn flags_that_dont_go_together_are_refused() {
-    let desk = Desk::with(&[("hosts", UNDIALLABLE)]);
+    let workdir = Workdir::with(&[("hosts", UNDIALLABLE)]);
     for (arguments, complaint) in [
         ("--facts facts", "--facts works only with --dry-run"),
         ("--facts facts --yes restart", "--facts works only with --dry-run"),
@@ -55,13 +55,13 @@ fn flags_that_dont_go_together_are_refused() {
         ("rotate-certs --expiring-within 30d --drop-old-ca", "cannot be used with '--drop-old-ca'"),
         ("rotate-certs --ca-bundle bundle.crt", "were not provided:\n  --ca\n"),
     ] {
-        desk.rejects(&format!("-i hosts {arguments}"), &[complaint]);
+        workdir.rejects(&format!("-i hosts {arguments}"), &[complaint]);
     }
 }
 
 #[test]
 fn gather_overwrites_nothing() {
-    let desk = Desk::with(&[("hosts", UNDIALLABLE), ("etcd.tar.gz", "earlier")]);
-    desk.rejects("-i hosts gather etcd.tar.gz", &["etcd.tar.gz: already exists"]);
-    assert_eq!(std::fs::read(desk.0.path().join("etcd.tar.gz")).unwrap(), b"earlier");
+    let workdir = Workdir::with(&[("hosts", UNDIALLABLE), ("etcd.tar.gz", "earlier")]);
+    workdir.rejects("-i hosts gather etcd.tar.gz", &["etcd.tar.gz: already exists"]);
+    assert_eq!(std::fs::read(workdir.0.path().join("etcd.tar.gz")).unwrap(), b"earlier");
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use super::Desk;
+use super::Workdir;
 use super::ansible::has_ansible;
 
 const GROUPS: usize = 6;
@@ -93,18 +93,18 @@ impl Site<'_> {
         format!("#!/bin/sh\necho '{answer}'\n")
     }
 
-    fn write(&mut self, desk: &Desk, folder: &str) {
+    fn write(&mut self, workdir: &Workdir, folder: &str) {
         let file = format!("{folder}/{}", self.prefix);
         match self.rng.u8(..5) {
-            0 | 1 => desk.write(&file, self.ini()),
-            2 | 3 => desk.write(&file, self.yaml()),
-            _ => desk.write_program(&file, &self.program()),
+            0 | 1 => workdir.write(&file, self.ini()),
+            2 | 3 => workdir.write(&file, self.yaml()),
+            _ => workdir.write_program(&file, &self.program()),
         }
         let groups = self.order()[..3].iter().map(|number| format!("group_vars/{}", self.group(*number))).collect();
         let hosts = self.hosts(false).iter().map(|host| format!("host_vars/{host}")).collect();
         for name in [groups, hosts, vec!["group_vars/all".to_owned()]].concat::<String>() {
             let ending = self.rng.choice([".yml", ".yaml", ".json", "/a", "/b.yml"]).unwrap();
-            desk.write(&format!("{folder}/{name}{ending}"), json!(self.variables()).to_string());
+            workdir.write(&format!("{folder}/{name}{ending}"), json!(self.variables()).to_string());
         }
     }
 }
@@ -115,11 +115,11 @@ fn generated_inventories_are_listed_as_ansible_lists_them() {
         return;
     }
     for seed in 0..4 {
-        let (desk, rng) = (Desk::with(&[]), &mut Rng::with_seed(seed));
+        let (workdir, rng) = (Workdir::with(&[]), &mut Rng::with_seed(seed));
         for site in 0..25 {
-            ["one", "two"].iter().for_each(|folder| Site { rng, prefix: format!("s{site}") }.write(&desk, folder));
+            ["one", "two"].iter().for_each(|folder| Site { rng, prefix: format!("s{site}") }.write(&workdir, folder));
         }
-        desk.assert_agrees_with_ansible("--list -i two -i one");
+        workdir.assert_agrees_with_ansible("--list -i two -i one");
     }
 }
 
@@ -148,11 +148,11 @@ fn generated_values_have_the_types_that_ansible_gives_them() {
     };
     let on_hosts = lines(&words, |number, text| format!("h w{number}={text}\n"));
     let under_vars = lines(&[numbers, literals].concat(), |number, text| format!("p{number}={text}\n"));
-    let desk = Desk::with(&[
+    let workdir = Workdir::with(&[
         ("hosts", &format!("{on_hosts}[all:vars]\n{under_vars}")),
         ("host_vars/h.yml", &lines(&scalars, |number, text| format!("y{number}: {text}\n"))),
     ]);
-    desk.assert_agrees_with_ansible("--host h -i hosts");
+    workdir.assert_agrees_with_ansible("--host h -i hosts");
 }
 
 fn is_infinite(word: &str) -> bool {

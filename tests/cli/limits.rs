@@ -1,6 +1,6 @@
 //! Input past the limits in docs/inventory.md is refused, and large real input is not.
 
-use super::{Desk, UNDIALLABLE};
+use super::{UNDIALLABLE, Workdir};
 
 fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
     (0..count).map(|number| line(number) + "\n").collect()
@@ -8,14 +8,14 @@ fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
 
 #[track_caller]
 fn is_not_listed(inventory: &str, complaint: &str) {
-    Desk::with(&[("hosts", inventory)]).rejects("-i hosts inventory --list", &[complaint]);
+    Workdir::with(&[("hosts", inventory)]).rejects("-i hosts inventory --list", &[complaint]);
 }
 
 /// Its runtime is wrong too, so that it never gets as far as a connection.
 #[track_caller]
 fn is_not_expanded(variables: &str, complaint: &str) {
     let inventory = format!("a.example.com etcd_runtime=none\n[all:vars]\n{variables}");
-    Desk::with(&[("hosts", &inventory)]).rejects("-i hosts status", &[complaint]);
+    Workdir::with(&[("hosts", &inventory)]).rejects("-i hosts status", &[complaint]);
 }
 
 /// Another playbook is empty, so that it never gets as far as a connection.
@@ -23,13 +23,13 @@ fn is_not_expanded(variables: &str, complaint: &str) {
 fn is_not_played(tasks: &str, imported: &str, complaint: &str) {
     let join = format!("- tasks: {tasks}");
     let files = [("hosts", UNDIALLABLE), ("own/stop.yml", ""), ("own/join.yml", &join), ("own/more.yml", imported)];
-    Desk::with(&files).rejects("-i hosts --playbooks own", &[complaint]);
+    Workdir::with(&files).rejects("-i hosts --playbooks own", &[complaint]);
 }
 
 #[test]
 fn ten_thousand_hosts_in_hundreds_of_groups_are_read() {
     let racks = lines(500, |rack| format!("[site:children]\nr{rack}\n[r{rack}]\nh{rack}-[01:20] rack={rack}"));
-    let listing = Desk::with(&[("hosts", &(racks + "[site:vars]\nx=1"))]).json("-i hosts inventory --list");
+    let listing = Workdir::with(&[("hosts", &(racks + "[site:vars]\nx=1"))]).json("-i hosts inventory --list");
     assert_eq!(listing["_meta"]["hostvars"].as_object().unwrap().len(), 10_000);
     assert_eq!(listing["_meta"]["hostvars"]["h499-20"], serde_json::json!({ "rack": 499, "x": 1 }));
 }
@@ -62,16 +62,16 @@ fn an_alias_counts_for_all_that_it_repeats() {
 #[test]
 fn files_of_variables_count_like_the_inventory() {
     let large = format!("a: &a {}\nb: [{}]", "x".repeat(64_000), "*a,".repeat(1200));
-    let desk = Desk::with(&[("hosts", "a\nb"), ("host_vars/a", &large), ("host_vars/b", &large)]);
-    desk.rejects("-i hosts inventory --list", &["host_vars/b: the inventory expands to more than 2,000,000 values"]);
-    let desk = Desk::with(&[("hosts", "h[1:9999]"), ("group_vars/all", &format!("x: {}", "y".repeat(99_999)))]);
-    desk.rejects("-i hosts inventory --list", &["more than 10,000,000 values"]);
+    let workdir = Workdir::with(&[("hosts", "a\nb"), ("host_vars/a", &large), ("host_vars/b", &large)]);
+    workdir.rejects("-i hosts inventory --list", &["host_vars/b: the inventory expands to more than 2,000,000 values"]);
+    let workdir = Workdir::with(&[("hosts", "h[1:9999]"), ("group_vars/all", &format!("x: {}", "y".repeat(99_999)))]);
+    workdir.rejects("-i hosts inventory --list", &["more than 10,000,000 values"]);
 }
 
 #[test]
 fn groups_nest_only_so_far() {
     let chain = |length| lines(length, |n| format!("[g{n}:children]\ng{}", n + 1)) + &format!("[g{length}]\nh");
-    assert_eq!(Desk::with(&[("hosts", &chain(63))]).run("-i hosts inventory --host h").0, 0);
+    assert_eq!(Workdir::with(&[("hosts", &chain(63))]).run("-i hosts inventory --host h").0, 0);
     is_not_listed(&chain(64), "groups are nested more than 64 levels deep");
     is_not_listed(&chain(9999), "groups are nested more than 64 levels deep");
     is_not_listed("[a:children]\nb\n[b:children]\na", "hosts:2: group b can't be a child of a");
@@ -80,8 +80,8 @@ fn groups_nest_only_so_far() {
 
 #[test]
 fn a_file_of_mistakes_gets_a_short_answer() {
-    let desk = Desk::with(&[("hosts", &format!("[{} x]\n[a]\n{}", "y".repeat(99_999), "a b\n".repeat(9999)))]);
-    let (status, _, stderr) = desk.run("-i hosts inventory --list");
+    let workdir = Workdir::with(&[("hosts", &format!("[{} x]\n[a]\n{}", "y".repeat(99_999), "a b\n".repeat(9999)))]);
+    let (status, _, stderr) = workdir.run("-i hosts inventory --list");
     assert!(status == 2 && stderr.contains("more than 100 mistakes") && stderr.len() < 20_000, "{stderr}");
 }
 
@@ -126,7 +126,7 @@ fn a_playbook_and_its_imports_share_their_limits() {
     let nested = |inner| format!("{}[{inner}]{}", "[{block: ".repeat(25), "}]".repeat(25));
     let join = format!("- tasks: {}", nested("import_tasks: a.yml"));
     let [a, b] = ["import_tasks: b.yml", "command: x"].map(nested);
-    Desk::with(&[
+    Workdir::with(&[
         ("hosts", UNDIALLABLE),
         ("own/stop.yml", ""),
         ("own/join.yml", &join),

@@ -4,18 +4,18 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use super::{Desk, pinned};
+use super::{Workdir, pinned};
 
-impl Desk {
+impl Workdir {
     /// With copies of these folders of fixtures.
     fn with_pinned(folders: &[&str]) -> Self {
-        let desk = Self::with(&[]);
+        let workdir = Self::with(&[]);
         for folder in folders {
             for name in pinned::files_in(folder).iter().map(|name| format!("{folder}/{name}")) {
-                desk.write(&name, pinned::text(&name));
+                workdir.write(&name, pinned::text(&name));
             }
         }
-        desk
+        workdir
     }
 
     #[track_caller]
@@ -33,15 +33,15 @@ impl Desk {
 
 #[test]
 fn stored_facts_replay_to_the_same_plans_and_exit_statuses() {
-    let desk = Desk::with(&[]);
+    let workdir = Workdir::with(&[]);
     // The cases name files from the top of the repository, where the unit tests run.
-    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/tests"), desk.0.path().join("tests")).unwrap();
+    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/tests"), workdir.0.path().join("tests")).unwrap();
     for name in pinned::files_in("plans") {
         let case = pinned::json(&format!("plans/{name}"));
-        desk.write("hosts", pinned::inventory_of(&case));
-        desk.write(&name, pinned::facts(&case["facts"]).to_string());
+        workdir.write("hosts", pinned::inventory_of(&case));
+        workdir.write(&name, pinned::facts(&case["facts"]).to_string());
         let arguments = format!("-i hosts --dry-run --facts {name} {}", case["arguments"].as_str().unwrap());
-        desk.emits(&arguments, case["exit_status"].as_i64().unwrap(), &case["events"]);
+        workdir.emits(&arguments, case["exit_status"].as_i64().unwrap(), &case["events"]);
     }
 }
 
@@ -49,18 +49,18 @@ fn stored_facts_replay_to_the_same_plans_and_exit_statuses() {
 fn a_stored_archive_replays_as_its_facts_do() {
     let case = pinned::json("plans/replace-a-dead-member.json");
     let facts = pinned::text("facts/lab.json");
-    let desk = Desk::with(&[("hosts", &pinned::inventory_of(&case)), ("etcd-gather/facts.json", &facts)]);
-    desk.write("etcd-gather/status.txt", "");
-    assert!(desk.command("tar").args(["-czf", "etcd.tar.gz", "etcd-gather"]).status().unwrap().success());
-    desk.emits("-i hosts --dry-run --facts etcd.tar.gz", 0, &case["events"]);
+    let workdir = Workdir::with(&[("hosts", &pinned::inventory_of(&case)), ("etcd-gather/facts.json", &facts)]);
+    workdir.write("etcd-gather/status.txt", "");
+    assert!(workdir.command("tar").args(["-czf", "etcd.tar.gz", "etcd-gather"]).status().unwrap().success());
+    workdir.emits("-i hosts --dry-run --facts etcd.tar.gz", 0, &case["events"]);
 }
 
 #[test]
 fn the_frozen_playbooks_and_templates_render_the_same_files() {
-    let desk = Desk::with_pinned(&["site", "playbooks", "templates"]);
+    let workdir = Workdir::with_pinned(&["site", "playbooks", "templates"]);
     // An earlier render's record, so its token is kept, and the file that it lists is withdrawn.
-    desk.write("trees/.scaleup/render.json", pinned::text("site/render.json"));
-    desk.write("trees/gone/etc/etcd/etcd.conf", "");
+    workdir.write("trees/.scaleup/render.json", pinned::text("site/render.json"));
+    workdir.write("trees/gone/etc/etcd/etcd.conf", "");
     let render = "-i site/hosts.yml --playbooks playbooks --templates templates render --dest-dir trees";
     let rendered = |written: bool, old_files: Value| {
         json!([{
@@ -68,32 +68,32 @@ fn the_frozen_playbooks_and_templates_render_the_same_files() {
             "old_files": old_files, "written": written,
         }])
     };
-    desk.emits(&format!("{render} --dry-run --exit-code"), 4, &rendered(false, Value::Null));
-    desk.emits(render, 0, &rendered(true, "<text>".into()));
+    workdir.emits(&format!("{render} --dry-run --exit-code"), 4, &rendered(false, Value::Null));
+    workdir.emits(render, 0, &rendered(true, "<text>".into()));
     for name in pinned::files_in("trees").iter().map(|name| format!("trees/{name}")) {
-        assert_eq!(desk.content(&name), pinned::text(&name), "{name}");
+        assert_eq!(workdir.content(&name), pinned::text(&name), "{name}");
     }
 
     // The CA is found where an earlier render keeps it.
     for name in ["ca.crt", "ca.key"] {
-        desk.write(&format!("other/.scaleup/{name}"), desk.content(&format!("trees/.scaleup/{name}")));
+        workdir.write(&format!("other/.scaleup/{name}"), workdir.content(&format!("trees/.scaleup/{name}")));
     }
-    assert_eq!(desk.run("-i site/hosts.yml render --dest-dir other").0, 0);
-    assert_eq!(desk.content("other/package/etc/etcd/ca.crt"), desk.content("trees/package/etc/etcd/ca.crt"));
+    assert_eq!(workdir.run("-i site/hosts.yml render --dest-dir other").0, 0);
+    assert_eq!(workdir.content("other/package/etc/etcd/ca.crt"), workdir.content("trees/package/etc/etcd/ca.crt"));
 }
 
 #[test]
 fn a_playbook_of_ones_own_has_its_keywords_and_helpers() {
-    let desk = Desk::with_pinned(&["site", "own"]);
-    let (status, _, stderr) = desk.run("-i site/hosts.yml --playbooks own --templates own render --dest-dir trees");
+    let workdir = Workdir::with_pinned(&["site", "own"]);
+    let (status, _, stderr) = workdir.run("-i site/hosts.yml --playbooks own --templates own render --dest-dir trees");
     assert_eq!(status, 0, "{stderr}");
-    let folder = desk.0.path().join("trees/package/own");
+    let folder = workdir.0.path().join("trees/package/own");
     let mut written: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
     written.sort();
     assert_eq!(written, ["always", "block", "helpers", "imported", "registered", "when"]);
-    assert_eq!(desk.content("trees/package/own/helpers"), pinned::text("own/helpers.txt"));
+    assert_eq!(workdir.content("trees/package/own/helpers"), pinned::text("own/helpers.txt"));
     assert_eq!(folder.join("helpers").metadata().unwrap().permissions().mode() & 0o777, 0o640);
-    desk.rejects(
+    workdir.rejects(
         "-i site/hosts.yml --playbooks own --templates own -e stop=yes render --dest-dir trees",
         &["told to: yes"],
     );
@@ -107,15 +107,15 @@ fn expressions_have_their_values() {
         variables[format!("v{n}")] = format!("{{{{ {expression} }}}}").into();
     }
     let lines: String = (0..table.len()).map(|n| format!("{{{{ v{n} | tojson }}}}\n")).collect();
-    let desk = Desk::with(&[
+    let workdir = Workdir::with(&[
         ("hosts.yml", &json!({ "etcd": { "hosts": { "h.example.com": variables } } }).to_string()),
         ("own/prepare.yml", "- tasks: [template: {src: values.j2, dest: /values}]"),
         ("own/values.j2", &lines),
     ]);
-    let desk = desk.exporting("COLOUR", "red");
-    let (status, _, stderr) = desk.run("-i hosts.yml --playbooks own --templates own render --dest-dir trees");
+    let workdir = workdir.exporting("COLOUR", "red");
+    let (status, _, stderr) = workdir.run("-i hosts.yml --playbooks own --templates own render --dest-dir trees");
     assert_eq!(status, 0, "{stderr}");
-    let values = desk.content("trees/h.example.com/values");
+    let values = workdir.content("trees/h.example.com/values");
     assert_eq!(values.lines().count(), table.len());
     for ((expression, outcome), value) in table.iter().zip(values.lines()) {
         pinned::assert_keeps(expression, &outcome.parse().unwrap(), &value.parse().unwrap());
@@ -124,10 +124,10 @@ fn expressions_have_their_values() {
 
 #[test]
 fn commands_that_need_no_host_have_their_events_and_exit_statuses() {
-    let desk =
-        Desk::with(&[("hosts", "a.example.com"), ("own/prepare.yml", "- tasks: [template: {src: a.j2, dest: /a}]")]);
-    desk.write("own/a.j2", "{{ word | default('a') }}\n");
+    let workdir =
+        Workdir::with(&[("hosts", "a.example.com"), ("own/prepare.yml", "- tasks: [template: {src: a.j2, dest: /a}]")]);
+    workdir.write("own/a.j2", "{{ word | default('a') }}\n");
     for case in pinned::json("events/commands.json").as_array().unwrap() {
-        desk.emits(case["arguments"].as_str().unwrap(), case["exit_status"].as_i64().unwrap(), &case["events"]);
+        workdir.emits(case["arguments"].as_str().unwrap(), case["exit_status"].as_i64().unwrap(), &case["events"]);
     }
 }

@@ -1,6 +1,6 @@
 //! Mistakes in `etcd_auth` and `etcd_users` are named before any connection, and no message shows a password.
 
-use super::{Desk, UNDIALLABLE};
+use super::{UNDIALLABLE, Workdir};
 
 #[test]
 fn a_mistake_in_the_users_is_named_and_shows_no_password() {
@@ -21,8 +21,8 @@ fn a_mistake_in_the_users_is_named_and_shows_no_password() {
         ("etcd_users: [{name: app, password: hunter2}, {name: app}]", "app is listed twice"),
         (&format!("etcd_users:{too_many}"), "201 users, and the limit is 200"),
     ] {
-        let desk = Desk::with(&[("hosts", UNDIALLABLE), ("group_vars/all.yml", variables)]);
-        let (status, stdout, stderr) = desk.run("-i hosts --dry-run");
+        let workdir = Workdir::with(&[("hosts", UNDIALLABLE), ("group_vars/all.yml", variables)]);
+        let (status, stdout, stderr) = workdir.run("-i hosts --dry-run");
         assert_eq!(status, 2, "{variables}\n{stderr}");
         assert!(stderr.contains(cause), "{variables}\n{stderr}");
         assert!(!(stdout + &stderr).contains("hunter2"), "{variables}\n{stderr}");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Desk;
+use super::Workdir;
 
 /// Its verdict shows whether `old_format` was decrypted, and to the right text.
 const PROBE: &str =
@@ -11,12 +11,12 @@ const OPENED: &str = "etcd_runtime: the vaulted value is not supported";
 
 #[test]
 fn the_password_comes_from_a_file_a_program_the_environment_or_the_config() {
-    let desk = Desk::with_sample("vault");
-    desk.write("wrong", "battery staple");
-    desk.write("from-windows", "correct horse \r\n");
-    desk.write_program("prints", "#!/bin/sh\necho correct horse");
-    desk.write_program("keyring-client.sh", "#!/bin/sh\n[ \"$*\" = '--vault-id default' ] && echo correct horse");
-    desk.write_program("fails", "#!/bin/sh\necho correct horse; exit 1");
+    let workdir = Workdir::with_sample("vault");
+    workdir.write("wrong", "battery staple");
+    workdir.write("from-windows", "correct horse \r\n");
+    workdir.write_program("prints", "#!/bin/sh\necho correct horse");
+    workdir.write_program("keyring-client.sh", "#!/bin/sh\n[ \"$*\" = '--vault-id default' ] && echo correct horse");
+    workdir.write_program("fails", "#!/bin/sh\necho correct horse; exit 1");
     for (flags, verdict) in [
         ("", "etcd_runtime: can't decrypt: no vault password was given\n  Give the vault's password with"),
         ("--vault-password-file wrong", "the vault password is wrong"),
@@ -27,18 +27,18 @@ fn the_password_comes_from_a_file_a_program_the_environment_or_the_config() {
         ("--vault-password-file prints", OPENED),
         ("--vault-password-file keyring-client.sh", OPENED),
     ] {
-        desk.rejects(&format!("{PROBE} {flags}"), &[verdict]);
+        workdir.rejects(&format!("{PROBE} {flags}"), &[verdict]);
     }
-    desk.write("ansible.cfg", "[defaults]\nvault_password_file = ~/password");
-    desk.rejects(PROBE, &[OPENED]);
-    desk.exporting("ANSIBLE_VAULT_PASSWORD_FILE", "wrong").rejects(PROBE, &["the vault password is wrong"]);
+    workdir.write("ansible.cfg", "[defaults]\nvault_password_file = ~/password");
+    workdir.rejects(PROBE, &[OPENED]);
+    workdir.exporting("ANSIBLE_VAULT_PASSWORD_FILE", "wrong").rejects(PROBE, &["the vault password is wrong"]);
 }
 
 #[test]
 fn the_password_can_be_typed() {
-    let desk = Desk::with_sample("vault");
-    desk.write("run.sh", format!("{} {PROBE} --ask-vault-pass", env!("CARGO_BIN_EXE_scaleup")));
-    let mut terminal = desk.command("script");
+    let workdir = Workdir::with_sample("vault");
+    workdir.write("run.sh", format!("{} {PROBE} --ask-vault-pass", env!("CARGO_BIN_EXE_scaleup")));
+    let mut terminal = workdir.command("script");
     terminal.args(["-qec", "sh run.sh", "/dev/null"]).stdin(std::process::Stdio::piped());
     let mut terminal = terminal.stdout(std::process::Stdio::piped()).spawn().unwrap();
     // Whatever is typed before the echo is off is discarded, so it is typed until it has been taken.
@@ -55,27 +55,27 @@ fn the_password_can_be_typed() {
 
 #[test]
 fn only_what_is_needed_needs_a_password() {
-    let desk = Desk::with_sample("vault");
-    let sealed = std::fs::read(desk.0.path().join("sealed-vars.yml")).unwrap();
-    desk.write("more", "[web]\nw");
-    desk.write("group_vars/web/vault.yml", &sealed);
-    let (_, _, stderr) = desk.run("-i hosts.yml -i more status -e etcd_tls=x --vault-password-file absent");
+    let workdir = Workdir::with_sample("vault");
+    let sealed = std::fs::read(workdir.0.path().join("sealed-vars.yml")).unwrap();
+    workdir.write("more", "[web]\nw");
+    workdir.write("group_vars/web/vault.yml", &sealed);
+    let (_, _, stderr) = workdir.run("-i hosts.yml -i more status -e etcd_tls=x --vault-password-file absent");
     assert!(stderr.contains("etcd_tls: `x`") && !stderr.contains("decrypt"), "{stderr}");
 
     let locked = ["can't decrypt", "group_vars/web/vault.yml"];
-    desk.rejects("-i hosts.yml -i more inventory --list", &locked);
-    desk.rejects("-i hosts.yml -i more status -e 'etcd_ip={{ hostvars.w.ip | default(1) }}'", &locked);
-    desk.write("host_vars/a.example.com", &sealed);
-    desk.rejects("-i hosts.yml status -e etcd_tls=x", &["host_vars/a.example.com: can't decrypt"]);
+    workdir.rejects("-i hosts.yml -i more inventory --list", &locked);
+    workdir.rejects("-i hosts.yml -i more status -e 'etcd_ip={{ hostvars.w.ip | default(1) }}'", &locked);
+    workdir.write("host_vars/a.example.com", &sealed);
+    workdir.rejects("-i hosts.yml status -e etcd_tls=x", &["host_vars/a.example.com: can't decrypt"]);
 
-    desk.write("cut", &sealed[..sealed.len() / 2 - 1]);
-    desk.rejects("-i cut --vault-password-file password", &["cut: can't decrypt"]);
+    workdir.write("cut", &sealed[..sealed.len() / 2 - 1]);
+    workdir.rejects("-i cut --vault-password-file password", &["cut: can't decrypt"]);
 }
 
 #[test]
 fn decrypted_text_is_never_shown() {
-    let desk = Desk::with_sample("vault").exporting("ANSIBLE_VAULT_PASSWORD_FILE", "password");
-    assert_eq!(desk.json("-i sealed-hosts inventory --host sealed.example.com"), json!({ "word": "(vaulted)" }));
+    let workdir = Workdir::with_sample("vault").exporting("ANSIBLE_VAULT_PASSWORD_FILE", "password");
+    assert_eq!(workdir.json("-i sealed-hosts inventory --host sealed.example.com"), json!({ "word": "(vaulted)" }));
     for (arguments, complaint) in [
         ("-i sealed-mistake", "there is a mistake here"),
         ("-e @sealed-hosts", "sealed-hosts:"),
@@ -86,7 +86,7 @@ fn decrypted_text_is_never_shown() {
         ("-e 'etcd_ip={{ bad_jinja }}'", "uses vaulted text"),
     ] {
         for format in ["human", "json"] {
-            let (status, stdout, stderr) = desk
+            let (status, stdout, stderr) = workdir
                 .run(&format!("-i hosts.yml -e @sealed-vars.yml -e etcd_tls=x status --output {format} {arguments}"));
             let said = stdout + &stderr;
             assert!(status == 2 && said.contains(complaint), "{said}");

@@ -1,6 +1,6 @@
 //! A member leaves, and two clients that list only that one must move first. One of them has no certificate yet.
 
-use super::stories::{REMOVE, Story};
+use super::scenarios::{REMOVE, Story};
 use super::{run, sample};
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! The faults, and how each is healed before the command is run again.
 
-use super::stories::Story;
+use super::scenarios::Story;
 use crate::support::*;
 
 #[derive(Clone, Debug)]

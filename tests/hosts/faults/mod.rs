@@ -5,18 +5,18 @@
 
 mod clients;
 mod fault;
+mod fixture;
 mod guard;
+mod rolling;
 mod runtimes;
-mod stage;
-mod stories;
-mod upkeep;
+mod scenarios;
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::fault::Fault;
-use self::stage::Stage;
-use self::stories::Story;
+use self::fixture::Stage;
+use self::scenarios::Story;
 use crate::support::Moment;
 
 const DEFAULT_SEED: u64 = 1;
@@ -92,24 +92,24 @@ macro_rules! stories {
 }
 
 stories! {
-    bootstrap: stories::BOOTSTRAP,
-    convert: stories::CONVERT,
-    create: stories::CREATE,
-    join: stories::JOIN,
-    join_without_learners: stories::JOIN_WITHOUT_LEARNERS,
-    new_ca: stories::NEW_CA,
-    recover: stories::RECOVER,
-    remove: stories::REMOVE,
-    replace: stories::REPLACE,
-    restore: stories::RESTORE,
-    defrag: upkeep::DEFRAG,
-    encrypt: upkeep::ENCRYPT,
-    relocate: upkeep::RELOCATE,
-    rotate_ca: upkeep::ROTATE_CA,
-    settings: upkeep::SETTINGS,
-    upgrade: upkeep::UPGRADE,
-    upgrade_with_v2: upkeep::UPGRADE_WITH_V2,
-    rollback: upkeep::ROLLBACK,
+    bootstrap: scenarios::BOOTSTRAP,
+    convert: scenarios::CONVERT,
+    create: scenarios::CREATE,
+    join: scenarios::JOIN,
+    join_without_learners: scenarios::JOIN_WITHOUT_LEARNERS,
+    new_ca: scenarios::NEW_CA,
+    recover: scenarios::RECOVER,
+    remove: scenarios::REMOVE,
+    replace: scenarios::REPLACE,
+    restore: scenarios::RESTORE,
+    defrag: rolling::DEFRAG,
+    encrypt: rolling::ENCRYPT,
+    relocate: rolling::RELOCATE,
+    rotate_ca: rolling::ROTATE_CA,
+    settings: rolling::SETTINGS,
+    upgrade: rolling::UPGRADE,
+    upgrade_with_v2: rolling::UPGRADE_WITH_V2,
+    rollback: rolling::ROLLBACK,
     binary_recover: runtimes::BINARY_RECOVER,
     binary_replace: runtimes::BINARY_REPLACE,
     binary_rollback: runtimes::BINARY_ROLLBACK,

@@ -1,6 +1,6 @@
 //! The jobs that are struck on members as kubespray and kubeadm run them: as a binary, and as a static pod.
 
-use super::stories::{Story, TWO_HOSTS};
+use super::scenarios::{Story, TWO_HOSTS};
 use crate::support::*;
 
 const BOTH: &str = "h1 h2";

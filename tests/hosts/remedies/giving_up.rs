@@ -1,7 +1,7 @@
 //! Where a message offers to keep a host's data or to give it up, these take the second way.
 
 use super::{assert_whole, cluster};
-use crate::damage::with_h1_ahead;
+use crate::recovery::damage::with_h1_ahead;
 use crate::support::*;
 
 #[test]

@@ -1,36 +1,36 @@
 mod advice;
+mod assertions;
+mod break_cluster;
 mod clients;
 mod damage;
 mod guarding;
+mod inject_fault;
 mod installers;
-mod judge;
 mod kubelet;
 mod lab;
-mod mishap;
 mod patroni;
 mod pki;
 mod rolling;
 mod run;
 mod seed;
 mod sshd;
-mod strike;
 mod writer;
 
-pub use advice::Followed;
-pub use clients::{MASTER_CONFIG, master_config};
-pub use damage::{MEMBER, numbered_value};
-pub use guarding::until_file;
-pub use installers::*;
-pub use kubelet::{MANIFESTS, has_kubelet};
-pub use lab::{Lab, cache, ip};
-pub use mishap::CHECK_FOR_CORRUPTION;
-pub use patroni::{PATRONI_CONFIG, Patroni, patroni_config};
-pub use run::Ran;
-pub use seed::Kind::{Deb, Docker, Podman, Rpm};
-pub use seed::{Kind, image};
-pub use strike::{Moment, drop_ssh, wall};
+pub use self::advice::Followed;
+pub use self::break_cluster::CHECK_FOR_CORRUPTION;
+pub use self::clients::{MASTER_CONFIG, master_config};
+pub use self::damage::{MEMBER, numbered_value};
+pub use self::guarding::until_file;
+pub use self::inject_fault::{Moment, drop_ssh, wall};
+pub use self::installers::*;
+pub use self::kubelet::{MANIFESTS, has_kubelet};
+pub use self::lab::{Lab, cache, ip};
+pub use self::patroni::{PATRONI_CONFIG, Patroni, patroni_config};
+pub use self::run::Ran;
+pub use self::seed::Kind::{Deb, Docker, Podman, Rpm};
+pub use self::seed::{Kind, image};
 #[allow(unused_imports, reason = "only the benchmarks name it")]
-pub use writer::Writer;
+pub use self::writer::Writer;
 
 /// Where a package's own instance serves its clients.
 pub const PLAIN_LOCALHOST: &str = "http://localhost:2379";

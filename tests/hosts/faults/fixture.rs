@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::fault::Fault;
-use super::stories::Story;
+use super::scenarios::Story;
 use crate::support::*;
 
 const STATE: &str = "etc/etcd etc/default/etcd etc/systemd/system/etcd* etc/systemd/system/*.wants/etcd* var/lib/etcd \

@@ -1,33 +1,19 @@
 //! The command line, as far as it goes without connecting to anything.
 #![allow(clippy::unwrap_used)]
 
-#[path = "cli/absurd.rs"]
 mod absurd;
-#[path = "cli/ansible.rs"]
 mod ansible;
-#[path = "cli/diagnosis.rs"]
 mod diagnosis;
-#[path = "cli/encodings.rs"]
 mod encodings;
-#[path = "cli/generated.rs"]
 mod generated;
-#[path = "cli/limits.rs"]
 mod limits;
-#[path = "cli/pinned.rs"]
 mod pinned;
-#[path = "cli/remedies.rs"]
 mod remedies;
-#[path = "cli/render.rs"]
 mod render;
-#[path = "cli/sources.rs"]
 mod sources;
-#[path = "cli/surface.rs"]
 mod surface;
-#[path = "cli/users.rs"]
 mod users;
-#[path = "cli/vault.rs"]
 mod vault;
-#[path = "cli/worker.rs"]
 mod worker;
 
 use std::process::Command;
@@ -35,15 +21,15 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 /// A working folder, which is the home folder too, and the only environment variables that are set.
-struct Desk(tempfile::TempDir, Vec<(&'static str, String)>);
+struct Workdir(tempfile::TempDir, Vec<(&'static str, String)>);
 
-impl Desk {
+impl Workdir {
     fn with(files: &[(&str, &str)]) -> Self {
-        let desk = Self(tempfile::tempdir().unwrap(), Vec::new());
+        let workdir = Self(tempfile::tempdir().unwrap(), Vec::new());
         // Hides this machine's /etc/ansible.
-        desk.write(".ansible.cfg", "");
-        files.iter().for_each(|(name, content)| desk.write(name, content));
-        desk
+        workdir.write(".ansible.cfg", "");
+        files.iter().for_each(|(name, content)| workdir.write(name, content));
+        workdir
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -108,7 +94,7 @@ fn ini_and_yaml_say_the_same() {
     let ini =
         "loner\n[etcd:children]\nsite\n[site]\ne[1:2]:2222 n=1 text='a b' # note\n[etcd:vars]\nmap={'k': [True]}\n";
     let yaml = "all:\n  hosts:\n    loner:\n  children:\n    etcd:\n      vars: {map: {k: [yes]}}\n      children:\n        site:\n          hosts:\n            e[1:2]:2222: {n: 1, text: a b}\n";
-    let desk = Desk::with(&[("ini", ini), ("yaml", yaml)]);
+    let workdir = Workdir::with(&[("ini", ini), ("yaml", yaml)]);
     let variables = json!({ "ansible_port": 2222, "map": { "k": [true] }, "n": 1, "text": "a b" });
     let expected = json!({
         "_meta": { "hostvars": { "e1": variables, "e2": variables } },
@@ -117,17 +103,17 @@ fn ini_and_yaml_say_the_same() {
         "site": { "hosts": ["e1", "e2"] },
         "ungrouped": { "hosts": ["loner"] },
     });
-    assert_eq!(desk.json("inventory --list -i ini"), expected);
-    assert_eq!(desk.json("-i yaml inventory --list"), expected);
+    assert_eq!(workdir.json("inventory --list -i ini"), expected);
+    assert_eq!(workdir.json("-i yaml inventory --list"), expected);
 }
 
 #[test]
 fn the_more_particular_value_wins_and_extra_vars_win_over_all() {
     let hosts = "[a_child]\nh d=host e=host\n[parent:children]\na_child\n[a_child:vars]\nc=child\nd=child\n\
                  [parent:vars]\nb=parent\nc=parent\n[all:vars]\na=all\nb=all\n";
-    let desk = Desk::with(&[("hosts", hosts), ("more", "h i=second"), ("vars.yml", "g: file")]);
+    let workdir = Workdir::with(&[("hosts", hosts), ("more", "h i=second"), ("vars.yml", "g: file")]);
     assert_eq!(
-        desk.json("-i hosts -e 'e=extra f=\"x y\"' inventory --host h -e @vars.yml -e '{\"h\": 1}' -i more"),
+        workdir.json("-i hosts -e 'e=extra f=\"x y\"' inventory --host h -e @vars.yml -e '{\"h\": 1}' -i more"),
         json!({ "a": "all", "b": "parent", "c": "child", "d": "host", "e": "extra", "f": "x y", "g": "file", "h": 1, "i": "second" })
     );
 }
@@ -135,9 +121,12 @@ fn the_more_particular_value_wins_and_extra_vars_win_over_all() {
 #[test]
 fn inventory_mistakes_name_the_file_the_line_and_the_cause() {
     let ini = "[etcd\n[etcd]\ne[3:1]\nh x='open\nh stray\n[etdc:vars]\n[a:child]\n[b:children]\nb\n";
-    let desk =
-        Desk::with(&[("hosts", ini), ("list.yml", "etcd:\n  hosts:\n    - a\n  var: {}\n"), ("empty", "[web]\nw\n")]);
-    desk.rejects(
+    let workdir = Workdir::with(&[
+        ("hosts", ini),
+        ("list.yml", "etcd:\n  hosts:\n    - a\n  var: {}\n"),
+        ("empty", "[web]\nw\n"),
+    ]);
+    workdir.rejects(
         "-i hosts inventory --list",
         &[
             "hosts:1: this section header has no closing ]",
@@ -149,31 +138,31 @@ fn inventory_mistakes_name_the_file_the_line_and_the_cause() {
             "hosts:9: group b can't be a child of b",
         ],
     );
-    desk.rejects(
+    workdir.rejects(
         "-i list.yml inventory --list",
         &["list.yml:2: hosts must be a map", "list.yml:4: group etcd has an unknown key", "Did you mean `vars`?"],
     );
-    desk.rejects("-i empty", &["lists no etcd host"]);
-    desk.rejects("-i absent", &["absent: can't be read"]);
-    desk.rejects("-i empty -e novalue", &["--extra-vars: expected NAME=VALUE"]);
+    workdir.rejects("-i empty", &["lists no etcd host"]);
+    workdir.rejects("-i absent", &["absent: can't be read"]);
+    workdir.rejects("-i empty -e novalue", &["--extra-vars: expected NAME=VALUE"]);
     if !std::path::Path::new("/etc/ansible/hosts").exists() {
-        desk.rejects("status", &["no inventory was given"]);
+        workdir.rejects("status", &["no inventory was given"]);
     }
-    desk.rejects("-i empty --exit-code", &["only with --dry-run"]);
-    desk.rejects("-i empty client-cert ../x --dest-dir d", &["can't name a certificate"]);
+    workdir.rejects("-i empty --exit-code", &["only with --dry-run"]);
+    workdir.rejects("-i empty client-cert ../x --dest-dir d", &["can't name a certificate"]);
 }
 
 #[test]
 fn playbooks_are_validated_whole_before_any_connection() {
     let join = "- tasks:\n  - comand: x\n  - member_update:\n  - wait_healthy: {timeuot: 1}\n  - command: x\n    when: a ==\n  \
                 - template: {src: none.j2, dest: /x}\n  - import_tasks: loop.yml\n  - member_add:\n    ignore_errors: yes\n";
-    let desk = Desk::with(&[
+    let workdir = Workdir::with(&[
         ("hosts", UNDIALLABLE),
         ("own/join.yml", join),
         ("own/loop.yml", "- import_tasks: loop.yml"),
         ("broken/etcd.conf.j2", "\n{% if %}"),
     ]);
-    desk.rejects(
+    workdir.rejects(
         "-i hosts --playbooks own",
         &[
             "own/join.yml:2: `comand` is not known here\n  Did you mean `command`?",
@@ -185,22 +174,22 @@ fn playbooks_are_validated_whole_before_any_connection() {
             "own/join.yml:9: only a command takes",
         ],
     );
-    desk.rejects("-i hosts --templates broken", &["broken/etcd.conf.j2:2: syntax error"]);
-    desk.rejects("-i hosts --playbooks typo", &["typo: is not a folder"]);
+    workdir.rejects("-i hosts --templates broken", &["broken/etcd.conf.j2:2: syntax error"]);
+    workdir.rejects("-i hosts --playbooks typo", &["typo: is not a folder"]);
 }
 
 #[test]
 fn init_writes_the_real_files_and_keeps_edited_ones() {
-    let desk = Desk::with(&[("site/hosts", "mine")]);
-    assert_eq!(desk.run("init site --dry-run").0, 0);
-    assert!(!desk.0.path().join("site/playbooks").exists());
+    let workdir = Workdir::with(&[("site/hosts", "mine")]);
+    assert_eq!(workdir.run("init site --dry-run").0, 0);
+    assert!(!workdir.0.path().join("site/playbooks").exists());
 
-    let (status, _, stderr) = desk.run("init site");
+    let (status, _, stderr) = workdir.run("init site");
     assert_eq!((status, stderr.trim()), (0, "warning: site/hosts: already exists, and is left as it is"));
-    assert_eq!(std::fs::read_to_string(desk.0.path().join("site/hosts")).unwrap(), "mine");
+    assert_eq!(std::fs::read_to_string(workdir.0.path().join("site/hosts")).unwrap(), "mine");
     for shelf in ["playbooks", "templates"] {
         for file in std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(shelf).read_dir().unwrap().flatten() {
-            let written = desk.0.path().join("site").join(shelf).join(file.file_name());
+            let written = workdir.0.path().join("site").join(shelf).join(file.file_name());
             assert_eq!(std::fs::read(written).unwrap(), std::fs::read(file.path()).unwrap());
         }
     }
@@ -208,15 +197,15 @@ fn init_writes_the_real_files_and_keeps_edited_ones() {
 
 #[test]
 fn completions_know_the_commands() {
-    assert!(Desk::with(&[]).run("completions bash").1.contains("client-cert"));
+    assert!(Workdir::with(&[]).run("completions bash").1.contains("client-cert"));
 }
 
 #[test]
 fn slips_in_repair_and_recovery_are_caught_before_any_connection() {
-    let desk = Desk::with(&[("hosts", UNDIALLABLE), ("empty.db", ""), ("folder/file", "")]);
-    desk.write("more", UNDIALLABLE.replacen('a', "b", 1));
+    let workdir = Workdir::with(&[("hosts", UNDIALLABLE), ("empty.db", ""), ("folder/file", "")]);
+    workdir.write("more", UNDIALLABLE.replacen('a', "b", 1));
     let database = [&[0; 16][..], &0xED0C_DAED_u32.to_le_bytes(), &[0; 4076]].concat();
-    std::fs::write(desk.0.path().join("copy.db"), database).unwrap();
+    std::fs::write(workdir.0.path().join("copy.db"), database).unwrap();
     for (arguments, complaint) in [
         ("--replace a.exmaple.com", "Did you mean `a.example.com`?"),
         ("--replace b recover", "--replace names b"),
@@ -237,7 +226,7 @@ fn slips_in_repair_and_recovery_are_caught_before_any_connection() {
         ("recover --from-snapshot empty.db", "empty.db: is not an etcd snapshot"),
         ("recover --from-snapshot copy.db", "copy.db: has no hash at its end"),
     ] {
-        desk.rejects(&format!("-i hosts {arguments}"), &[complaint]);
+        workdir.rejects(&format!("-i hosts {arguments}"), &[complaint]);
     }
-    assert_eq!(std::fs::read_to_string(desk.0.path().join("hosts")).unwrap(), UNDIALLABLE);
+    assert_eq!(std::fs::read_to_string(workdir.0.path().join("hosts")).unwrap(), UNDIALLABLE);
 }

@@ -1,7 +1,7 @@
 //! Going back to an earlier etcd: by etcd's downgrade procedure from 3.6, and by a restore before that.
 
+use super::upgrade::assert_knows_settings;
 use crate::support::*;
-use crate::upgrade::assert_knows_settings;
 
 const ALL: &str = "h1 h2 h3";
 

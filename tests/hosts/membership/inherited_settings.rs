@@ -363,7 +363,7 @@ fn a_bootstrap_config_that_is_not_text_arrives_whole_and_is_then_left_alone() {
     let lab = Lab::boot("h1");
     lab.start_kubelet("h1", &format!("{MANIFESTS} {ETCD}"));
     lab.inventory("h2", "");
-    crate::bootstrap::describe_bootstrap_host(&lab);
+    crate::create::bootstrap::describe_bootstrap_host(&lab);
     lab.sh(r"{ printf '\0\377'; head -c 5000 /dev/urandom; } >configs/keystore").exits(0);
     let run_without_h2 = || lab.scaleup("--yes --bootstrap --wait 1s").exits(1).says("h2 did not come up in time");
     let placed = || lab.on("h1", "find /etc -name keystore -printf '%p %i %C@'");

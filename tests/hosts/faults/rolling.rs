@@ -1,6 +1,6 @@
 //! The rolls and chores that are struck.
 
-use super::stories::{QUICK, Story, THREE_HOSTS, seed};
+use super::scenarios::{QUICK, Story, THREE_HOSTS, seed};
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";

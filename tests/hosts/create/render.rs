@@ -1,7 +1,7 @@
 //! Rendered trees, copied onto hosts as the manual says.
 
-use crate::blank::assert_no_cluster_is_founded_again;
-use crate::bootstrap::{describe_bootstrap_host, runs_dependant};
+use super::blank_hosts::assert_no_cluster_is_founded_again;
+use super::bootstrap::{describe_bootstrap_host, runs_dependant};
 use crate::support::*;
 
 fn copy_tree_and_reboot(lab: &Lab, host: &str) {

@@ -1,0 +1,4 @@
+//! etcd's own authentication.
+
+mod root_login;
+mod users;

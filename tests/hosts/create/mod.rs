@@ -1,0 +1,6 @@
+//! Creating a cluster.
+
+mod blank_hosts;
+pub mod bootstrap;
+mod new_cluster;
+mod render;

@@ -1,0 +1,4 @@
+//! The `guard` command.
+
+mod holds;
+mod manifests;

@@ -1,0 +1,8 @@
+//! Installers' layouts, runtimes and unusual hosts.
+
+mod containers;
+mod current_tools;
+mod hardened;
+mod layouts;
+mod network;
+mod runtimes;

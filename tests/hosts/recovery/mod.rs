@@ -1,0 +1,11 @@
+//! Snapshots, damaged data, and getting a cluster back.
+
+mod cluster_file;
+pub mod damage;
+mod damage_trials;
+mod other_clusters;
+mod recover;
+mod restore;
+mod snapshot;
+mod truncated_logs;
+mod unknown_state;

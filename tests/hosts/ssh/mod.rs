@@ -1,0 +1,8 @@
+//! Getting to the hosts, and becoming root.
+
+mod bastion;
+mod connection;
+mod keys;
+mod login;
+mod site;
+mod sudo;

@@ -29,6 +29,8 @@ mod commands;
 mod engine;
 mod etcd;
 mod host;
+#[cfg(test)]
+mod import_tests;
 mod input;
 mod inventory;
 mod model;

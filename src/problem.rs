@@ -17,6 +17,9 @@ pub struct Problem {
     /// Lines quoted from a journal or a command's output.
     pub evidence: Vec<String>,
     pub remedy: Option<String>,
+    /// Names the kind of problem for programs, and stays the same when its words change.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub code: Option<&'static str>,
 }
 
 impl Problem {
@@ -38,6 +41,10 @@ impl Problem {
     pub fn remedy(mut self, remedy: impl Display) -> Self {
         self.remedy.get_or_insert_with(|| remedy.to_string());
         self
+    }
+
+    pub fn with_code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     pub fn evidence(mut self, lines: impl IntoIterator<Item = String>) -> Self {

@@ -112,7 +112,7 @@ pub struct Options {
     /// Print for people, one JSON event a line, or metrics
     #[arg(long, value_name = "FORMAT", default_value = "human", global = true)]
     pub output: Format,
-    /// List each operation's tasks
+    /// List each operation's tasks. Twice, also log each script, call and decision
     #[arg(short, long, action = clap::ArgAction::Count, global = true)]
     pub verbose: u8,
     /// Playbooks that replace the built-in ones, file by file

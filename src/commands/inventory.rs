@@ -43,7 +43,7 @@ fn ask_password() -> Result<Vec<u8>, Problem> {
 
 pub(super) fn run(sources: &Sources, host: Option<&str>) -> Result<Exit, Stop> {
     // Standard output is the listing's alone.
-    let report = Report::new(Format::Human, false);
+    let report = Report::new(Format::Human, 0);
     let inventory = load(sources, &report)?;
     report.warnings(&inventory.warnings);
     let chosen = sources.limit.as_deref().map(|pattern| inventory.select(pattern)).transpose();

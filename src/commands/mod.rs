@@ -94,7 +94,7 @@ impl Stop {
 }
 
 pub async fn run(cli: Cli) -> ExitCode {
-    let report = Report::new(cli.options.output, cli.options.verbose > 0);
+    let report = Report::new(cli.options.output, cli.options.verbose);
     let interruption = Interruption::default();
     let ended = tokio::select! {
         biased;

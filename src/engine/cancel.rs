@@ -6,6 +6,8 @@ use tokio::sync::watch;
 
 use crate::problem::{Problem, Result};
 
+const INTERRUPTED: &str = "interrupted";
+
 #[derive(Default)]
 pub struct Interruption {
     requested: watch::Sender<bool>,
@@ -41,6 +43,10 @@ impl Interruption {
     }
 
     pub fn problem() -> Problem {
-        Problem::new("interrupted")
+        Problem::new("interrupted").with_code(INTERRUPTED)
+    }
+
+    pub fn is_cause_of(problem: &Problem) -> bool {
+        problem.code == Some(INTERRUPTED)
     }
 }

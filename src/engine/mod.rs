@@ -58,7 +58,7 @@ impl Playbooks {
             Ok(steps) => vec![Ok((operation_kind, steps))],
             Err(problems) => problems.into_iter().map(Err).collect(),
         };
-        let steps = all_or_problems(OperationKind::ALL.into_iter().flat_map(read))?.into_iter().collect();
+        let steps = all_or_problems(OperationKind::ALL.iter().copied().flat_map(read))?.into_iter().collect();
         Ok(Self { steps, templates, warnings })
     }
 

@@ -17,9 +17,12 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(8);
 pub const SEE_STATUS: &str = "`scaleup status` shows which members are unwell.";
 
 pub fn permit(view: &View, change: Change, target: &Target<'_>) -> Result<(), PollError> {
-    view.voter_count().permit(change, target.has_snapshot()).map_err(|hazard| {
-        let problem = Problem::new(format!("refused as unsafe: {hazard}"));
-        match hazard {
+    let voters = view.voter_count();
+    let verdict = voters.permit(change, target.has_snapshot());
+    tracing::debug!(host = %target.operation.subject(), ?change, ?voters, ?verdict, "quorum check");
+    verdict.map_err(|violation| {
+        let problem = Problem::new(format!("refused as unsafe: {violation}"));
+        match violation {
             QuorumViolation::NoSnapshot => PollError::Fatal(problem.remedy("Put a snapshot task before this one.")),
             _ => PollError::NotYet(problem.remedy(SEE_STATUS)),
         }
@@ -69,12 +72,12 @@ pub fn is_leaving(run: &Run<'_>, id: MemberId) -> bool {
 /// Succeeds once `id` isn't the leader, or can't hand over.
 pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), PollError> {
     let others = view.healthy_others(id).filter_map(|other| view.answers.get_key_value(&other));
-    let heir = others
+    let transferee = others
         .filter(|(_, answer)| answer.status.version.has(Feature::MoveLeader))
         .max_by_key(|(other, answer)| (!is_leaving(run, **other), answer.status.applied_index));
     let can_hand_over = view.answers.get(&id).is_some_and(|own| own.status.version.has(Feature::MoveLeader));
-    match heir.filter(|_| view.leader() == Some(id) && can_hand_over) {
-        Some((heir, _)) => send(run, run.live.client(id)?.move_leader(*heir))
+    match transferee.filter(|_| view.leader() == Some(id) && can_hand_over) {
+        Some((transferee, _)) => send(run, run.live.client(id)?.move_leader(*transferee))
             .await
             .and(Err(PollError::not_yet("it is still the leader"))),
         None => Ok(()),

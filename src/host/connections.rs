@@ -12,17 +12,10 @@ use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use super::Host;
 use super::exec::sudo::Launcher;
 use crate::problem::{Problem, Result};
-use crate::ssh::{Connector, Destination, Prompt, Purpose};
+use crate::spec::Access;
+use crate::ssh::{Connector, Prompt, Purpose};
 
 const MOST_REPEATS: usize = 3;
-
-/// How to log in to a host and become root there.
-#[derive(Clone, Debug, Default)]
-pub struct Access {
-    pub destination: Destination,
-    pub sudo: bool,
-    pub sudo_password: Option<SecretString>,
-}
 
 type Attempt = Rc<OnceCell<Result<Rc<Host>>>>;
 
@@ -76,7 +69,10 @@ impl Connections {
         let opening = || async {
             let mut destination = access.destination.clone();
             destination.password = destination.password.or_else(|| self.ssh_password.clone());
-            let connection = self.connector.open(&destination, prompt).await.map_err(|problem| problem.at(name))?;
+            let started = std::time::Instant::now();
+            let connection = self.connector.open(&destination, prompt).await;
+            tracing::debug!(host = %name, ok = connection.is_ok(), took = ?started.elapsed(), "SSH login");
+            let connection = connection.map_err(|problem| problem.at(name))?;
             let sudo_password = (access.sudo_password.as_ref().or(self.sudo_password.as_ref()))
                 .map(|text| self.connector.password(Purpose::Sudo, connection.user(), text));
             // As in Ansible, root doesn't become root, and so needs no sudo.

@@ -1,4 +1,11 @@
-//! Reading and changing one host, through the scripts in `scripts/`. Decides nothing.
+//! Reading and changing one host, through the shell scripts that lie beside the Rust files. Decides nothing.
+
+/// A script's text, made of these files in order. The last one gives it its name.
+macro_rules! source {
+    ($($file:literal),+) => {
+        $crate::host::exec::Source { files: &[$($file),+], text: concat!($(include_str!($file)),+) }
+    };
+}
 
 pub mod clients;
 mod connections;
@@ -15,7 +22,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::connections::{Access, Connections};
+pub use self::connections::Connections;
 pub use self::data::read::{Extent, StoredData};
 pub use self::data::{CatchUpProgress, Unpacking, unpacked_data};
 use self::exec::sudo;

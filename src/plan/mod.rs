@@ -25,7 +25,6 @@ pub use self::blocker::Blocker;
 pub use self::clients::{ClientStatus, ClientUpdate, DeferredClient, KubeadmUpdate, client_statuses, managed_patronis};
 pub use self::create::InitialMember;
 pub use self::create::bootstrap_host::Pods;
-use self::filter::only_skip;
 pub use self::guard::holds::{Awaited, Hold, Holds, awaited, release_command, respect_holds};
 pub use self::guard::pdb::{DrainGuard, drain_guard};
 pub use self::guard::{GuardVerdict, Request, is_majority, rule};
@@ -166,17 +165,26 @@ struct Planner<'a> {
     warnings: Vec<Problem>,
 }
 
+/// The planner's stages, in order. Each takes the plan so far, and adds to it, narrows it or refuses it.
 pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let plan = rolling::instead(spec, observation).unwrap_or_else(|| plan_apply(spec, observation))?;
-    Ok(clients::with_pauses(spec, observation, plan))
-}
+    // An interrupted roll is finished before anything else. `restart`, `defrag` and `rotate-certs` change no membership.
+    if let Some(plan) = rolling::plan_unfinished_roll_or_maintenance(spec, observation) {
+        return Ok(clients::add_patroni_pauses(spec, observation, plan?));
+    }
 
-fn plan_apply(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let membership = only_skip::plan(&rolling::for_newcomers(spec, observation), observation);
-    let membership = membership.or_else(|blockers| clients::despite(blockers, spec, observation))?;
-    let plan = rolling::after(spec, observation, rolling::with_joins_allowed(membership, observation)?)?;
-    let plan = clients::schedule_clients(spec, observation, users::with_users(spec, observation, plan)?)?;
-    rolling::with_alt_names(spec, observation, plan)
+    // Create, recover, grow, repair or shrink the cluster, within `--limit`, and then apply `--only` and `--skip`.
+    let membership_spec = &rolling::spec_for_newcomers(spec, observation);
+    let plan = create::bootstrap_host::plan_membership(membership_spec, observation)
+        .and_then(|plan| filter::only_skip::apply(membership_spec, observation, plan))
+        .or_else(|blockers| clients::allow_clients_only(blockers, spec, observation))?;
+    let plan = rolling::allow_joins_during_downgrade(plan, observation)?;
+
+    // Change the members that stay, then etcd's users, and fit each client's update in where it is needed.
+    let plan = rolling::add_rolls(spec, observation, plan)?;
+    let plan = users::add_user_changes(spec, observation, plan)?;
+    let plan = clients::schedule_clients(spec, observation, plan)?;
+    let plan = rolling::prepend_alt_name_renewals(spec, observation, plan)?;
+    Ok(clients::add_patroni_pauses(spec, observation, plan))
 }
 
 /// As if there were no `--limit`.

@@ -10,155 +10,103 @@ use super::{
     Start, Trust, UserChanges,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum OperationKind {
-    Fetch,
-    Prepare,
-    Create,
-    PlacePods,
-    Convert,
-    Join,
-    Start,
-    Remove,
-    Retire,
-    CopyCa,
-    DeleteCa,
-    Trust,
-    Disarm,
-    Stop,
-    Recover,
-    Unpack,
-    Restore,
-    Repoint,
-    Kubeadm,
-    Users,
-    Auth,
-    Stage,
-    RaftSnapshot,
-    Downgrade,
-    Reinstall,
-    Roll,
-    Settle,
-    Revive,
-    Compact,
-    Defrag,
+/// Each row gives an operation, the type of its details, its playbook's name, and where the details have the config.
+macro_rules! operations {
+    ($($(#[$doc:meta])* $variant:ident($details:ty) = $name:literal at $($config:ident).+,)+) => {
+        /// One operation on one host. Its playbook sees it as `operation`.
+        #[derive(Clone, Debug, Serialize)]
+        #[serde(untagged)]
+        pub enum Operation {
+            $($(#[$doc])* $variant($details),)+
+        }
+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum OperationKind {
+            /// Gets a join's software onto a host that is yet to be retired, so it has no `Operation` of its own.
+            Fetch,
+            $($variant,)+
+        }
+
+        impl OperationKind {
+            pub const ALL: &[Self] = &[Self::Fetch, $(Self::$variant,)+];
+
+            /// The built-in playbooks, each with its file name.
+            pub const PLAYBOOKS: &[(&str, &str)] = &[playbook!("fetch"), $(playbook!($name),)+];
+
+            fn name(self) -> &'static str {
+                match self {
+                    Self::Fetch => "fetch",
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
+
+        impl Operation {
+            pub fn kind(&self) -> OperationKind {
+                match self {
+                    $(Self::$variant(_) => OperationKind::$variant,)+
+                }
+            }
+
+            /// The config of the host that its playbook runs on.
+            pub fn config(&self) -> &MemberConfig {
+                match self {
+                    $(Self::$variant(details) => &details.$($config).+,)+
+                }
+            }
+        }
+    };
 }
 
-impl OperationKind {
-    pub const ALL: [Self; 30] = {
-        use OperationKind::*;
-        [
-            Fetch,
-            Prepare,
-            Create,
-            PlacePods,
-            Convert,
-            Join,
-            Start,
-            Remove,
-            Retire,
-            CopyCa,
-            DeleteCa,
-            Trust,
-            Disarm,
-            Stop,
-            Recover,
-            Unpack,
-            Restore,
-            Repoint,
-            Kubeadm,
-            Users,
-            Auth,
-            Stage,
-            RaftSnapshot,
-            Downgrade,
-            Reinstall,
-            Roll,
-            Settle,
-            Revive,
-            Compact,
-            Defrag,
-        ]
+macro_rules! playbook {
+    ($name:literal) => {
+        (concat!($name, ".yml"), include_str!(concat!("../../playbooks/", $name, ".yml")))
     };
+}
+
+operations! {
+    /// Of a blank host that is to be restored onto. A join brings its own.
+    Prepare(Join) = "prepare" at config,
+    Create(InitialMember) = "create" at join.config,
+    PlacePods(Pods) = "place_pods" at config,
+    Convert(Conversion) = "convert" at config,
+    Join(Join) = "join" at config,
+    Start(Start) = "start" at config,
+    Remove(Removal) = "remove" at config,
+    Retire(Retirement) = "retire" at config,
+    CopyCa(KeyCopy) = "copy_ca" at config,
+    DeleteCa(KeyDeletion) = "delete_ca" at config,
+    Trust(Trust) = "trust" at config,
+    Disarm(Disarming) = "disarm" at config,
+    Stop(HostOnly) = "stop" at config,
+    Recover(ForceSingleMember) = "recover" at config,
+    Unpack(Restoration) = "unpack" at config,
+    Restore(Restoration) = "restore" at config,
+    Repoint(ClientUpdate) = "repoint" at config,
+    Kubeadm(KubeadmUpdate) = "kubeadm" at config,
+    Users(UserChanges) = "users" at config,
+    Auth(AuthSwitch) = "auth" at config,
+    Stage(Roll) = "stage" at config,
+    /// On every member whose log needs one before the upgrade to the version in its config.
+    RaftSnapshot(HostOnly) = "raft_snapshot" at config,
+    Downgrade(Downgrade) = "downgrade" at config,
+    /// Gives the stopped host that is restored onto another series of etcd.
+    Reinstall(Roll) = "reinstall" at config,
+    Roll(Roll) = "roll" at config,
+    Settle(ResumedRoll) = "settle" at config,
+    /// A renewal on all members at once, where none can wait for another.
+    Revive(Roll) = "revive" at config,
+    Compact(HostOnly) = "compact" at config,
+    Defrag(Defragmentation) = "defrag" at config,
 }
 
 impl fmt::Display for OperationKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Fetch => "fetch",
-            Self::Prepare => "prepare",
-            Self::Create => "create",
-            Self::PlacePods => "place_pods",
-            Self::Convert => "convert",
-            Self::Join => "join",
-            Self::Start => "start",
-            Self::Remove => "remove",
-            Self::Retire => "retire",
-            Self::CopyCa => "copy_ca",
-            Self::DeleteCa => "delete_ca",
-            Self::Trust => "trust",
-            Self::Disarm => "disarm",
-            Self::Stop => "stop",
-            Self::Recover => "recover",
-            Self::Unpack => "unpack",
-            Self::Restore => "restore",
-            Self::Repoint => "repoint",
-            Self::Kubeadm => "kubeadm",
-            Self::Users => "users",
-            Self::Auth => "auth",
-            Self::Stage => "stage",
-            Self::RaftSnapshot => "raft_snapshot",
-            Self::Downgrade => "downgrade",
-            Self::Reinstall => "reinstall",
-            Self::Roll => "roll",
-            Self::Settle => "settle",
-            Self::Revive => "revive",
-            Self::Compact => "compact",
-            Self::Defrag => "defrag",
-        })
+        f.pad(self.name())
     }
 }
 
 serialize_as_text!(OperationKind);
-
-/// One operation on one host. Its playbook sees it as `operation`.
-#[derive(Clone, Debug, Serialize)]
-#[serde(untagged)]
-pub enum Operation {
-    /// Of a blank host that is to be restored onto. A join brings its own.
-    Prepare(Join),
-    Create(InitialMember),
-    PlacePods(Pods),
-    Convert(Conversion),
-    Join(Join),
-    Start(Start),
-    Remove(Removal),
-    Retire(Retirement),
-    CopyCa(KeyCopy),
-    DeleteCa(KeyDeletion),
-    Trust(Trust),
-    Disarm(Disarming),
-    Stop(HostOnly),
-    Recover(ForceSingleMember),
-    Unpack(Restoration),
-    Restore(Restoration),
-    Repoint(ClientUpdate),
-    Kubeadm(KubeadmUpdate),
-    Users(UserChanges),
-    Auth(AuthSwitch),
-    Stage(Roll),
-    /// On every member whose log needs one before the upgrade to the version in its config.
-    RaftSnapshot(HostOnly),
-    Downgrade(Downgrade),
-    /// Gives the stopped host that is restored onto another series of etcd.
-    Reinstall(Roll),
-    Roll(Roll),
-    Settle(ResumedRoll),
-    /// A renewal on all members at once, where none can wait for another.
-    Revive(Roll),
-    Compact(HostOnly),
-    Defrag(Defragmentation),
-}
 
 /// A job with nothing to it but its host.
 #[derive(Clone, Debug, Serialize)]
@@ -168,75 +116,6 @@ pub struct HostOnly {
 }
 
 impl Operation {
-    pub fn kind(&self) -> OperationKind {
-        match self {
-            Self::Prepare(_) => OperationKind::Prepare,
-            Self::Create(_) => OperationKind::Create,
-            Self::PlacePods(_) => OperationKind::PlacePods,
-            Self::Convert(_) => OperationKind::Convert,
-            Self::Join(_) => OperationKind::Join,
-            Self::Start(_) => OperationKind::Start,
-            Self::Remove(_) => OperationKind::Remove,
-            Self::Retire(_) => OperationKind::Retire,
-            Self::CopyCa(_) => OperationKind::CopyCa,
-            Self::DeleteCa(_) => OperationKind::DeleteCa,
-            Self::Trust(_) => OperationKind::Trust,
-            Self::Disarm(_) => OperationKind::Disarm,
-            Self::Stop(_) => OperationKind::Stop,
-            Self::Recover(_) => OperationKind::Recover,
-            Self::Unpack(_) => OperationKind::Unpack,
-            Self::Restore(_) => OperationKind::Restore,
-            Self::Repoint(_) => OperationKind::Repoint,
-            Self::Kubeadm(_) => OperationKind::Kubeadm,
-            Self::Users(_) => OperationKind::Users,
-            Self::Auth(_) => OperationKind::Auth,
-            Self::Stage(_) => OperationKind::Stage,
-            Self::RaftSnapshot(_) => OperationKind::RaftSnapshot,
-            Self::Downgrade(_) => OperationKind::Downgrade,
-            Self::Reinstall(_) => OperationKind::Reinstall,
-            Self::Roll(_) => OperationKind::Roll,
-            Self::Settle(_) => OperationKind::Settle,
-            Self::Revive(_) => OperationKind::Revive,
-            Self::Compact(_) => OperationKind::Compact,
-            Self::Defrag(_) => OperationKind::Defrag,
-        }
-    }
-
-    /// Of the host that its playbook runs on.
-    pub fn config(&self) -> &MemberConfig {
-        match self {
-            Self::Prepare(Join { config, .. })
-            | Self::Create(InitialMember { join: Join { config, .. }, .. })
-            | Self::PlacePods(Pods { config, .. })
-            | Self::Convert(Conversion { config, .. })
-            | Self::Join(Join { config, .. })
-            | Self::Start(Start { config, .. })
-            | Self::Remove(Removal { config, .. })
-            | Self::Retire(Retirement { config, .. })
-            | Self::CopyCa(KeyCopy { config, .. })
-            | Self::DeleteCa(KeyDeletion { config, .. })
-            | Self::Trust(Trust { config, .. })
-            | Self::Disarm(Disarming { config, .. })
-            | Self::Stage(Roll { config, .. })
-            | Self::RaftSnapshot(HostOnly { config })
-            | Self::Downgrade(Downgrade { config, .. })
-            | Self::Reinstall(Roll { config, .. })
-            | Self::Roll(Roll { config, .. })
-            | Self::Revive(Roll { config, .. })
-            | Self::Settle(ResumedRoll { config, .. })
-            | Self::Compact(HostOnly { config })
-            | Self::Defrag(Defragmentation { config, .. })
-            | Self::Stop(HostOnly { config })
-            | Self::Recover(ForceSingleMember { config, .. })
-            | Self::Repoint(ClientUpdate { config, .. })
-            | Self::Kubeadm(KubeadmUpdate { config, .. })
-            | Self::Users(UserChanges { config, .. })
-            | Self::Auth(AuthSwitch { config, .. })
-            | Self::Unpack(Restoration { config, .. })
-            | Self::Restore(Restoration { config, .. }) => config,
-        }
-    }
-
     /// Whom it is about. A removal runs on another host, since it must not need its own.
     pub fn subject(&self) -> &str {
         if let Self::Remove(removal) = self { &removal.subject } else { &self.config().host }

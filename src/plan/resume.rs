@@ -57,7 +57,7 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
 fn can_regrow(spec: &ClusterSpec, observation: &Observation) -> bool {
     let Ok(cluster) = &observation.cluster else { return false };
     let awaited = Planner::new(spec, observation, cluster).awaited_voter();
-    let is_needless = |blocker: &Blocker| matches!(blocker, Blocker::HasQuorum | Blocker::OnlyStopped { .. });
+    let is_needless = |blocker: &Blocker| matches!(blocker, Blocker::HasQuorum | Blocker::MembersOnlyStopped { .. });
     awaited.and_then(|observed| observation.host(observed.host.as_deref()?)).is_some()
         || plan(spec, observation).is_err_and(|blockers| blockers.iter().any(is_needless))
 }

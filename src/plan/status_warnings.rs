@@ -188,7 +188,7 @@ fn slow_disk(facts: &HostFacts) -> Option<Problem> {
 fn leftover(host: &str, observed: &ObservedMember, facts: &HostFacts) -> Option<Problem> {
     let unit = facts.instance()?.unit.as_ref()?;
     if unit.settings.is_on("force-new-cluster") {
-        let problem = Blocker::ForceFlag { host: host.to_owned() }.explain();
+        let problem = Blocker::ForceNewClusterIsSet { host: host.to_owned() }.explain();
         let name = if unit.config_format.is_env_file() { "FORCE_NEW_CLUSTER" } else { "force-new-cluster" };
         // In a unit or a manifest, its line may hold more.
         let file = unit

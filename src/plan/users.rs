@@ -44,7 +44,11 @@ pub struct AuthSwitch {
 }
 
 /// Authentication goes off before any roll. It comes on last, so that no password is sent before TLS is there.
-pub(super) fn with_users(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
+pub(super) fn add_user_changes(
+    spec: &ClusterSpec,
+    observation: &Observation,
+    mut plan: Plan,
+) -> Result<Plan, Vec<Blocker>> {
     let is_whole = !plan.stops_short && plan.awaited.is_empty();
     if !spec.auth.is_stated() || !matches!(spec.run_options.goal, Goal::Converge) || !is_whole {
         return Ok(plan);

@@ -1,5 +1,6 @@
 //! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
 
+mod debug_log;
 mod guard;
 mod plan;
 mod progress;
@@ -92,7 +93,12 @@ fn print_aside(text: &str) {
 }
 
 impl Report {
-    pub fn new(format: Format, verbose: bool) -> Self {
+    /// `verbosity` is how often `-v` was given.
+    pub fn new(format: Format, verbosity: u8) -> Self {
+        let (verbose, has_debug_log) = (verbosity > 0, verbosity > 1);
+        if has_debug_log {
+            debug_log::start_debug_log();
+        }
         if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
@@ -103,7 +109,7 @@ impl Report {
             format,
             prints_metrics,
             verbose,
-            progress: Progress::new(format == Format::Human, verbose),
+            progress: Progress::new(format == Format::Human && !has_debug_log, verbose),
             floor: tokio::sync::Mutex::default(),
         }
     }

@@ -6,10 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::reader::Reader;
-use super::{ClusterSpec, reader, variables as var};
+use super::{Access, ClusterSpec, reader, variables as var};
 use crate::address::Address;
 use crate::etcd::{Role, Url};
-use crate::host::Access;
 use crate::input::{Value, jinja, read_text};
 use crate::inventory::HostScope;
 use crate::model::clients::{ProgramKind, TlsFiles};

@@ -4,11 +4,18 @@ use secrecy::SecretString;
 
 use super::reader::Reader;
 use super::{reader, variables as var};
-use crate::host::Access;
 use crate::input::Value;
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::ssh::Destination;
+
+/// How to log in to a host and become root there.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub destination: Destination,
+    pub sudo: bool,
+    pub sudo_password: Option<SecretString>,
+}
 
 /// For a host that is only a task's delegate.
 pub fn access_of(scope: &HostScope) -> Result<Access, Vec<Problem>> {

@@ -3,10 +3,9 @@
 use std::net::IpAddr;
 
 use super::reader::Reader;
-use super::{SuppliedCertificates, reader, variables as var};
+use super::{Access, SuppliedCertificates, reader, variables as var};
 use crate::address::Address;
 use crate::etcd::{Settings, Version, settings};
-use crate::host::Access;
 use crate::input::Value;
 use crate::inventory::HostScope;
 use crate::model::config_format::text::is_plain;

@@ -25,7 +25,7 @@ use std::sync::Arc;
 pub use self::bootstrap::{Bootstrap, Content, SiteFile};
 pub use self::certificates::{SuppliedAuthority, SuppliedCertificates};
 pub use self::client::{ClientSpec, ListedMember};
-pub use self::connection::access_of;
+pub use self::connection::{Access, access_of};
 pub use self::maintenance::{Maintenance, Purpose};
 pub use self::member::{MemberSpec, RuntimeSpec};
 pub use self::only_skip::OperationFilter;

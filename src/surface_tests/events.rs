@@ -22,7 +22,7 @@ fn printed(format: Format, print: impl FnOnce(&Report)) -> Option<String> {
     const FENCE: &str = "\n--------\n";
     if std::env::var_os(IS_PRINTER).is_some() {
         print!("{FENCE}");
-        print(&Report::new(format, false));
+        print(&Report::new(format, 0));
         print!("{FENCE}");
         return None;
     }
@@ -143,4 +143,13 @@ fn the_events_of_a_guard_have_their_fields() {
         report.guard_finished(true, 5);
         report.guard_finished(false, 0);
     });
+}
+
+#[test]
+fn no_blocker_loses_its_code() {
+    use strum::VariantNames;
+    let pinned = include_str!("../../tests/surface/blocker-codes.txt").lines();
+    let lost: Vec<&str> = pinned.filter(|code| !crate::plan::Blocker::VARIANTS.contains(code)).collect();
+    assert_eq!(lost, Vec::<&str>::new());
+    assert_eq!(json!(crate::plan::Blocker::NoSpace.explain())["code"], "no_space");
 }

@@ -7,11 +7,10 @@ use serde_json::{Value, json};
 
 use super::{pinned, spec_of};
 use crate::etcd::Role;
-use crate::host::Access;
 use crate::model::clients::ProgramKind;
 use crate::pki;
 use crate::pki::{Authority, Identity, Request, Usage, to_pem};
-use crate::spec::{ClientSpec, ListedMember, MemberSpec, PdbSpec, RuntimeSpec, SiteFile};
+use crate::spec::{Access, ClientSpec, ListedMember, MemberSpec, PdbSpec, RuntimeSpec, SiteFile};
 
 #[test]
 fn each_group_asks_for_what_it_did() {

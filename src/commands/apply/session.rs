@@ -4,18 +4,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use tracing::debug;
+
 use super::rollback_hint::{Upgrade, undo};
 use crate::cli::{Options, Sources};
 use crate::commands::{Exit, Stop, atomic_file, dry_exit};
 use crate::engine::{Inputs, Interruption, Playbooks, Preview, Run, SEE_STATUS, WorkingClients};
 use crate::host::{Connections, Lock};
 use crate::inventory::Inventory;
-use crate::model::Cluster;
+use crate::model::{Cluster, HostFacts, Observation};
 use crate::observe::{ConnectedCluster, Trace, observe_for_plan};
 use crate::pki::to_pem;
 use crate::plan;
 use crate::plan::quorum::VoterCount;
-use crate::plan::{Operation, OperationKind, Plan};
+use crate::plan::{Blocker, Operation, OperationKind, Plan};
 use crate::problem::Problem;
 use crate::report::{Ending, Report};
 use crate::spec::ClusterSpec;
@@ -93,8 +95,9 @@ impl<'a> Session<'a> {
         let Context { options, report, inventory, playbooks, connections, lock, interruption, .. } = self.context;
         let spec = &self.spec.clone();
         let plan = plan::plan(spec, &connected.observation);
-        let plan = &plan::respect_holds(plan, &connected.observation, &crate::commands::guard::own_holds())
-            .map_err(Stop::blocked)?;
+        let plan = plan::respect_holds(plan, &connected.observation, &crate::commands::guard::own_holds());
+        log_decision(&connected.observation, &plan);
+        let plan = &plan.map_err(Stop::blocked)?;
         let cluster = &plan.cluster_in(&connected.observation);
         let inputs = Inputs {
             inventory,
@@ -260,10 +263,31 @@ impl<'a> Session<'a> {
     }
 }
 
+fn log_decision(observation: &Observation, plan: &Result<Plan, Vec<Blocker>>) {
+    for (host, facts) in &observation.hosts {
+        let unknown = facts.why_unknown().map(|problem| problem.cause.as_str());
+        debug!(%host, runs_etcd = facts.known().map(HostFacts::runs_etcd), unknown, "observed a host");
+    }
+    for observed in observation.cluster.iter().flat_map(|cluster| &cluster.members) {
+        let (id, is_learner, unhealthy) = (observed.member.id, observed.member.is_learner, observed.unhealthy_reason());
+        debug!(member = %observed.label(), %id, is_learner, unhealthy, "observed a member");
+    }
+    match plan {
+        Ok(plan) => {
+            for (index, operation) in plan.all_operations().enumerate() {
+                let after_next_look = index >= plan.operations.len();
+                debug!(operation = %operation.kind(), host = %operation.subject(), after_next_look, "planned");
+            }
+        }
+        Err(blockers) => blockers.iter().for_each(|blocker| debug!(code = blocker.explain().code, "refused")),
+    }
+}
+
 fn next_step(problems: &[Problem]) -> &'static str {
-    match problems.iter().all(|problem| problem.cause == Interruption::problem().cause) {
-        true => "Run the same command again to go on.",
-        false => "Mend the cause, and run the same command again.",
+    if problems.iter().all(Interruption::is_cause_of) {
+        "Run the same command again to go on."
+    } else {
+        "Mend the cause, and run the same command again."
     }
 }
 

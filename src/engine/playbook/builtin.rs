@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::input::{Origin, read_text};
+use crate::plan::OperationKind;
 use crate::problem::{Problem, Result};
 use crate::wording::near_miss;
 
@@ -14,11 +15,7 @@ macro_rules! built_in {
     };
 }
 
-pub const PLAYBOOKS: BuiltIn = built_in!("playbooks":
-    "fetch.yml", "prepare.yml", "create.yml", "place_pods.yml", "convert.yml", "join.yml", "start.yml", "remove.yml", "retire.yml", "copy_ca.yml", "delete_ca.yml", "trust.yml",
-    "disarm.yml", "stop.yml", "recover.yml", "unpack.yml", "restore.yml", "repoint.yml", "kubeadm.yml", "users.yml", "auth.yml",
-    "stage.yml", "raft_snapshot.yml", "downgrade.yml", "reinstall.yml", "roll.yml", "settle.yml", "revive.yml", "compact.yml", "defrag.yml"
-);
+pub const PLAYBOOKS: BuiltIn = OperationKind::PLAYBOOKS;
 pub const TEMPLATES: BuiltIn = built_in!("templates": "etcd.conf.j2", "etcd.service.j2", "etcd-container.service.j2", "etcd-pod.yaml.j2", "etcd-drop-in.conf.j2", "etcd-guard.yaml.j2");
 
 #[derive(Clone)]

@@ -11,6 +11,8 @@ use crate::input::jinja;
 use crate::plan::OperationKind;
 use crate::problem::{Problem, Result, all_or_problems};
 
+const BARE_FAIL: &str = "fail_task";
+
 type Played = Result<(), Vec<Problem>>;
 
 impl Step {
@@ -103,6 +105,7 @@ impl Run<'_> {
         }
         let (listener, name) = (self.inputs.listener, task.name.as_str());
         for target in targets {
+            tracing::debug!(host = %target.operation.subject(), playbook = %operation_kind, task = name, "task started");
             listener.hear(&Event::TaskStarted { operation_kind, host: target.operation.subject(), task: name });
         }
         let finish = |target: &Target<'_>, result: Result<Outcome, Vec<Problem>>| {
@@ -149,12 +152,15 @@ impl Run<'_> {
 
 /// What a bare `fail` raises. At the end of a rescue, the first failure says it better.
 fn rethrown() -> Problem {
-    Problem::new("the playbook reached a `fail` task")
+    Problem::new("the playbook reached a `fail` task").with_code(BARE_FAIL)
 }
 
 fn with_later(mut problems: Vec<Problem>, later: Vec<Problem>) -> Vec<Problem> {
     problems.extend(
-        later.into_iter().filter(|problem| *problem != rethrown()).map(|problem| problem.context("while cleaning up")),
+        later
+            .into_iter()
+            .filter(|problem| problem.code != Some(BARE_FAIL))
+            .map(|problem| problem.context("while cleaning up")),
     );
     problems
 }

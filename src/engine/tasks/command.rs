@@ -9,10 +9,10 @@ use super::{Outcome, text};
 use crate::engine::Run;
 use crate::engine::playbook::Command;
 use crate::engine::target::Target;
-use crate::host::{Access, last_lines};
+use crate::host::last_lines;
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
-use crate::spec::access_of;
+use crate::spec::{Access, access_of};
 use crate::ssh::{Output, Prompt, quote};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);

@@ -1,6 +1,6 @@
 //! One gRPC call to one member. Each has a deadline, since membership calls can hang for ever.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::uri::PathAndQuery;
 use hyper_util::rt::TokioIo;
@@ -11,9 +11,10 @@ use tonic::client::Grpc;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
+use tracing::debug;
 
 use super::proto;
-use crate::etcd::Route;
+use crate::etcd::{Route, Url};
 use crate::problem::{Problem, Result};
 
 pub const READ_DEADLINE: Duration = Duration::from_secs(6);
@@ -143,24 +144,31 @@ impl From<CallError> for Problem {
 #[derive(Clone)]
 pub struct Pass {
     channel: Channel,
+    /// For the debug log.
+    url: Url,
     token: Option<AsciiMetadataValue>,
 }
 
 impl Pass {
     pub fn new(route: Route) -> Self {
+        let url = route.url.clone();
         let connector = tower::service_fn(move |_: http::Uri| {
             let route = route.clone();
             async move { route.connect(Some(b"h2")).await.map(TokioIo::new) }
         });
         // The connector does the dialling and the TLS, so this name is never looked up.
-        Self { channel: Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector), token: None }
+        Self {
+            channel: Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector),
+            url,
+            token: None,
+        }
     }
 
     pub fn with_token(&self, token: &str) -> Result<Self, CallError> {
         let mut token: AsciiMetadataValue =
             token.parse().map_err(|_| CallError::Refused("etcd gave an unreadable token".into()))?;
         token.set_sensitive(true);
-        Ok(Self { channel: self.channel.clone(), token: Some(token) })
+        Ok(Self { token: Some(token), ..self.clone() })
     }
 
     async fn ready(&self) -> Result<Grpc<Channel>, CallError> {
@@ -186,10 +194,16 @@ impl Pass {
             let path = PathAndQuery::from_static(path);
             Ok(self.ready().await?.unary(self.request(message), path, ProstCodec::default()).await?.into_inner())
         };
-        timeout(deadline, calling).await.map_err(|_| CallError::timed_out())?
+        let started = Instant::now();
+        let result: Result<R, CallError> =
+            timeout(deadline, calling).await.unwrap_or_else(|_| Err(CallError::timed_out()));
+        let error = result.as_ref().err().map(ToString::to_string);
+        debug!(url = %self.url, call = %path, took = ?started.elapsed(), error, "etcd call");
+        result
     }
 
     pub async fn open_snapshot(&self) -> Result<Streaming<proto::SnapshotResponse>, CallError> {
+        debug!(url = %self.url, "etcd is asked for a snapshot");
         let opening = async {
             let path = PathAndQuery::from_static("/etcdserverpb.Maintenance/Snapshot");
             let request = self.request(proto::Empty {});

@@ -118,6 +118,14 @@ impl Route {
 
     /// Gives the status and the body.
     pub async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes), ConnectError> {
+        let (path, started) = (request.uri_ref().map(|uri| uri.path().to_owned()), std::time::Instant::now());
+        let answer = self.exchange(request, body).await;
+        let status = answer.as_ref().ok().map(|(status, _)| *status);
+        tracing::debug!(url = %self.url, path, status, took = ?started.elapsed(), "HTTP request");
+        answer
+    }
+
+    async fn exchange(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes), ConnectError> {
         let stream = self.connect(None).await?;
         let asking = async {
             let (mut sender, connection) =

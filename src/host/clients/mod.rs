@@ -19,10 +19,9 @@ use crate::model::{BootstrapFiles, System};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
-const FACTS: Script =
-    Script::reading(concat!(include_str!("../service/static_pod.lib.sh"), include_str!("facts.sh")), 30);
-const TIME: Script = Script::reading("emit time \"$(date +%s)\"", 30);
-const DETAILS: Script = Script::reading(include_str!("certs_and_dns.sh"), 60);
+const FACTS: Script = Script::reading(source!("../service/static_pod.lib.sh", "facts.sh"), 30);
+const TIME: Script = Script::reading(source!("time.sh"), 30);
+const DETAILS: Script = Script::reading(source!("certs_and_dns.sh"), 60);
 
 #[derive(Clone, Debug, Default)]
 pub struct ClientHostFacts {

@@ -6,7 +6,7 @@ use crate::host::Host;
 use crate::host::exec::Script;
 use crate::problem::Result;
 
-const CONNECTIONS: Script = Script::reading(include_str!("sockets.sh"), 60);
+const CONNECTIONS: Script = Script::reading(source!("sockets.sh"), 60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Socket {

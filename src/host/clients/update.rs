@@ -15,9 +15,9 @@ use crate::model::{BACKUP_ROOT, File};
 use crate::pki::tls::any_server_config;
 use crate::problem::{Problem, Result};
 
-const FILES: Script = Script::changing(include_str!("files.sh"), 60);
+const FILES: Script = Script::changing(source!("files.sh"), 60);
 /// systemd gives a unit 90 s to stop and as long to start, and OpenShift has two.
-const RESTART: Script = Script::changing(include_str!("restart.sh"), 420);
+const RESTART: Script = Script::changing(source!("restart.sh"), 420);
 /// What a look at a host can spare for a program that hangs.
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 

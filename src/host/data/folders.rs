@@ -5,10 +5,9 @@ use crate::host::exec::Script;
 use crate::model::EtcdInstance;
 use crate::problem::{Problem, Result};
 
-const SET_ASIDE: Script = Script::changing(concat!(include_str!("folders.lib.sh"), include_str!("set_aside.sh")), 1800);
-const PROVIDE: Script =
-    Script::changing(concat!(include_str!("folders.lib.sh"), include_str!("provide_folders.sh")), 60);
-const ADOPT_LOG: Script = Script::changing(include_str!("install_restored_log.sh"), 600);
+const SET_ASIDE: Script = Script::changing(source!("folders.lib.sh", "set_aside.sh"), 1800);
+const PROVIDE: Script = Script::changing(source!("folders.lib.sh", "provide_folders.sh"), 60);
+const ADOPT_LOG: Script = Script::changing(source!("install_restored_log.sh"), 600);
 
 /// Where each has gone. There is no place for one that was not there.
 pub struct SetAside {

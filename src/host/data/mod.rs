@@ -17,13 +17,13 @@ use crate::model::path::folder_of;
 use crate::model::{EtcdInstance, File, RESTORE_FOLDER, StoredFile, Unit};
 use crate::problem::{Problem, Result};
 
-const CATCH_UP_PROGRESS: Script = Script::reading(include_str!("catch_up_progress.sh"), 60);
-const MODIFIED: Script = Script::reading(include_str!("modified.sh"), 30);
-const APPEND_LOG: Script = Script::changing(include_str!("wal_append.sh"), 1800);
-const REMOVE_SCRATCH: Script = Script::changing(include_str!("remove_scratch.sh"), 60);
-const SAVE_SNAPSHOT: Script = Script::changing(include_str!("snapshot_save.sh"), 3600);
-const UNPACK_SNAPSHOT: Script = Script::changing(include_str!("snapshot_restore.sh"), 3600);
-const ADOPT_DATA: Script = Script::changing(include_str!("install_restored.sh"), 60);
+const CATCH_UP_PROGRESS: Script = Script::reading(source!("catch_up_progress.sh"), 60);
+const MODIFIED: Script = Script::reading(source!("modified.sh"), 30);
+const APPEND_LOG: Script = Script::changing(source!("wal_append.sh"), 1800);
+const REMOVE_SCRATCH: Script = Script::changing(source!("remove_scratch.sh"), 60);
+const SAVE_SNAPSHOT: Script = Script::changing(source!("snapshot_save.sh"), 3600);
+const UNPACK_SNAPSHOT: Script = Script::changing(source!("snapshot_restore.sh"), 3600);
+const ADOPT_DATA: Script = Script::changing(source!("install_restored.sh"), 60);
 
 /// Of a file that is read whole: a program, or a raft snapshot, which holds every v2 key.
 const LARGEST_WHOLE_BYTES: usize = 2 << 30;

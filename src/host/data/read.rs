@@ -13,8 +13,8 @@ use crate::host::exec::{Records, Script};
 use crate::model::EtcdInstance;
 use crate::problem::Result;
 
-const LIST_LOG: Script = Script::reading(concat!(include_str!("file_stamp.lib.sh"), include_str!("wal_list.sh")), 30);
-const LOG_TAIL: Script = Script::reading(concat!(include_str!("file_stamp.lib.sh"), include_str!("wal_tail.sh")), 120);
+const LIST_LOG: Script = Script::reading(source!("file_stamp.lib.sh", "wal_list.sh"), 30);
+const LOG_TAIL: Script = Script::reading(source!("file_stamp.lib.sh", "wal_tail.sh"), 120);
 
 /// As many as etcd keeps by default.
 const SNAPSHOTS_TRIED: usize = 5;

@@ -7,8 +7,7 @@ use crate::host::exec::{Records, Script};
 use crate::model::{EtcdInstance, StorageFault};
 use crate::problem::{Problem, Result};
 
-const CHECK_STORAGE: Script =
-    Script::reading(concat!(include_str!("storage.lib.sh"), include_str!("check_storage.sh")), 60);
+const CHECK_STORAGE: Script = Script::reading(source!("storage.lib.sh", "check_storage.sh"), 60);
 
 impl StorageFault {
     /// By folder, for each that a script has described and found fault with.

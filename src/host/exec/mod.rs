@@ -7,9 +7,11 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, TryStreamExt, stream};
 use tokio::time::{Instant, timeout};
+use tracing::debug;
 
 use super::Host;
 use crate::model::config_format::text;
+use crate::model::path::name_of;
 use crate::problem::{Problem, Result};
 use crate::ssh::{Exec, ExecError, Output, last_lines, quote};
 
@@ -24,22 +26,32 @@ const COMMAND_GRACE: Duration = Duration::from_secs(15);
 /// For a login shell and sudo, however long the script itself is given.
 const START_DEADLINE: Duration = Duration::from_secs(120);
 /// Its deadline is for each piece, not for the whole.
-const DOWNLOAD: Script = Script::reading(include_str!("download.sh"), 60);
+const DOWNLOAD: Script = Script::reading(source!("download.sh"), 60);
 
 #[derive(Clone, Copy)]
 pub struct Script {
-    source: &'static str,
+    source: Source,
     changes: bool,
     takes_turns: bool,
     deadline: Duration,
 }
 
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub files: &'static [&'static str],
+    pub text: &'static str,
+}
+
 impl Script {
-    pub const fn reading(source: &'static str, seconds: u64) -> Self {
+    fn name(self) -> &'static str {
+        self.source.files.last().map_or("", |path| name_of(path))
+    }
+
+    pub const fn reading(source: Source, seconds: u64) -> Self {
         Self { source, changes: false, takes_turns: false, deadline: Duration::from_secs(seconds) }
     }
 
-    pub const fn changing(source: &'static str, seconds: u64) -> Self {
+    pub const fn changing(source: Source, seconds: u64) -> Self {
         Self { changes: true, takes_turns: true, ..Self::reading(source, seconds) }
     }
 }
@@ -113,19 +125,20 @@ impl Host {
     /// For a script that is read from as it runs.
     pub async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec, ExecError> {
         self.permit(script)?;
-        self.exec(script.source, arguments, script.deadline).await
+        debug!(host = %self.name, script = %script.name(), ?arguments, "script started");
+        self.exec(script.source.text, arguments, script.deadline).await
     }
 
     /// The source and leading arguments of a script. One that changes is wrapped, so that it can be sent twice.
     fn call(&self, script: Script, input_length: String) -> Result<(String, Vec<String>)> {
         self.permit(script)?;
         if !script.changes {
-            return Ok((script.source.to_owned(), Vec::new()));
+            return Ok((script.source.text.to_owned(), Vec::new()));
         }
         let number = self.calls.replace(self.calls.get() + 1);
         let arguments =
             vec![self.claim.borrow().clone(), number.to_string(), input_length, script.takes_turns.to_string()];
-        Ok((format!("work() {{\n{}}}\n{CALL}", script.source), arguments))
+        Ok((format!("work() {{\n{}}}\n{CALL}", script.source.text), arguments))
     }
 
     async fn send(
@@ -157,10 +170,16 @@ impl Host {
             send().await
         };
         let can_repeat = !script.changes || !self.claim.borrow().is_empty();
+        // The operator's own command may have a password among its words.
+        let shown = if script.takes_turns || !script.changes { arguments } else { &[] };
+        debug!(host = %self.name, script = %script.name(), changes = script.changes, arguments = ?shown, "script started");
+        let started = Instant::now();
         let (mut sent, mut sendings) = (send().await, 1);
         while can_repeat && matches!(sent, Err(ExecError::Disconnected)) && sendings < MOST_SENDINGS {
             (sent, sendings) = (resend().await, sendings + 1);
         }
+        let status = sent.as_ref().ok().map(|output| output.status);
+        debug!(host = %self.name, script = %script.name(), status, sendings, took = ?started.elapsed(), "script ended");
         sent.map_err(|error| {
             let is_unknown = script.changes && (sendings > 1 || !matches!(error, ExecError::Other(_)));
             let problem = Problem::from(error).at(&self.name);
@@ -201,7 +220,10 @@ impl Host {
         arguments: &[&str],
         input: impl Stream<Item = Result<Vec<u8>>>,
     ) -> Result<()> {
+        debug!(host = %self.name, script = %script.name(), ?arguments, "upload started");
+        let started = Instant::now();
         let sent = self.send(&self.call(script, "stream".into())?, arguments, input, script.deadline).await;
+        debug!(host = %self.name, script = %script.name(), ok = sent.is_ok(), took = ?started.elapsed(), "upload ended");
         self.records(&sent.map_err(|error| Problem::from(error).at(&self.name))?).map(drop)
     }
 
@@ -218,7 +240,7 @@ impl Host {
 
     /// Runs an operator's own command, without a shell. The host kills it at its deadline.
     pub async fn command(&self, words: &[String], folder: &str, input: &[u8], deadline: Duration) -> Result<Output> {
-        let script = Script::changing(include_str!("command.sh"), (deadline + COMMAND_GRACE).as_secs());
+        let script = Script::changing(source!("command.sh"), (deadline + COMMAND_GRACE).as_secs());
         // Several newcomers may delegate one to the same host.
         let script = Script { takes_turns: false, ..script };
         let (seconds, started) = (deadline.as_secs().to_string(), Instant::now());

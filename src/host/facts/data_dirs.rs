@@ -14,9 +14,8 @@ use crate::model::{DataFolder, DiskFacts, StorageFault, is_trial_folder};
 use crate::problem::Result;
 
 /// It searches the write-ahead logs, which can be hundreds of megabytes.
-const INSPECT: Script =
-    Script::reading(concat!(include_str!("../data/storage.lib.sh"), include_str!("data_dirs.sh")), 120);
-const RESOLVE: Script = Script::reading(include_str!("resolve.sh"), 20);
+const INSPECT: Script = Script::reading(source!("../data/storage.lib.sh", "data_dirs.sh"), 120);
+const RESOLVE: Script = Script::reading(source!("resolve.sh"), 20);
 /// As much of a log as the script sends.
 const LOG_BYTES: u64 = 4 << 20;
 const MOST_REREADS: usize = 4;

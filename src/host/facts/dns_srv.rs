@@ -13,7 +13,7 @@ use crate::host::exec::Script;
 use crate::model::ServiceRecord;
 use crate::problem::{Problem, Result};
 
-const LOOK_UP: Script = Script::reading(include_str!("nameservers.sh"), 120);
+const LOOK_UP: Script = Script::reading(source!("nameservers.sh"), 120);
 const DNS_PORT: u16 = 53;
 const ANSWER_DEADLINE: Duration = Duration::from_secs(8);
 /// As many as a resolver uses.

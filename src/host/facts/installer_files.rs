@@ -10,10 +10,8 @@ use crate::model::{EtcdInstance, InstallerFiles};
 use crate::pki::Certificate;
 use crate::problem::Result;
 
-const INSTALLER_FILES: Script =
-    Script::reading(concat!(include_str!("../data/folders.lib.sh"), include_str!("installer_files.sh")), 30);
-const NAMED_PATHS: Script =
-    Script::reading(concat!(include_str!("../data/folders.lib.sh"), include_str!("named_paths.sh")), 30);
+const INSTALLER_FILES: Script = Script::reading(source!("../data/folders.lib.sh", "installer_files.sh"), 30);
+const NAMED_PATHS: Script = Script::reading(source!("../data/folders.lib.sh", "named_paths.sh"), 30);
 
 impl Host {
     pub async fn installer_files(

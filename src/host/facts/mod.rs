@@ -21,12 +21,7 @@ use crate::model::{BasicFacts, Clock, HoldCopies, PackageManager, Runtime, Syste
 use crate::problem::{Problem, Result};
 
 const FACTS: Script = Script::reading(
-    concat!(
-        include_str!("../service/static_pod.lib.sh"),
-        include_str!("../service/container.lib.sh"),
-        include_str!("../markers/hold_list.sh"),
-        include_str!("facts.sh")
-    ),
+    source!("../service/static_pod.lib.sh", "../service/container.lib.sh", "../markers/hold_list.sh", "facts.sh"),
     30,
 );
 /// A script names an env file, which names a config file.

@@ -10,12 +10,12 @@ use crate::model::config_format::text;
 use crate::model::{BACKUP_ROOT, File, StoredFile};
 use crate::problem::Result;
 
-const READ: Script = Script::reading(include_str!("read.sh"), 120);
-const PUT: Script = Script::changing(include_str!("put.sh"), 300);
-const MOVE: Script = Script::changing(include_str!("move.sh"), 60);
-const KEY_COPIES: Script = Script::reading(include_str!("key_copies.sh"), 120);
-const DELETE: Script = Script::changing(include_str!("delete.sh"), 60);
-const RESTORE: Script = Script::changing(concat!(include_str!("backups.lib.sh"), include_str!("restore.sh")), 60);
+const READ: Script = Script::reading(source!("read.sh"), 120);
+const PUT: Script = Script::changing(source!("put.sh"), 300);
+const MOVE: Script = Script::changing(source!("move.sh"), 60);
+const KEY_COPIES: Script = Script::reading(source!("key_copies.sh"), 120);
+const DELETE: Script = Script::changing(source!("delete.sh"), 60);
+const RESTORE: Script = Script::changing(source!("backups.lib.sh", "restore.sh"), 60);
 
 impl Host {
     /// The files that exist, by path, byte for byte. One that is too large, or can't be read, is an error.

@@ -6,9 +6,9 @@ use crate::host::Host;
 use crate::host::exec::Script;
 use crate::problem::{Problem, Result};
 
-const HASH_PROGRAMS: Script = Script::reading(include_str!("hash_binaries.sh"), 120);
-const RECEIVE: Script = Script::changing(include_str!("upload_binary.sh"), 1260);
-const INSTALL: Script = Script::changing(include_str!("install_binaries.sh"), 300);
+const HASH_PROGRAMS: Script = Script::reading(source!("hash_binaries.sh"), 120);
+const RECEIVE: Script = Script::changing(source!("upload_binary.sh"), 1260);
+const INSTALL: Script = Script::changing(source!("install_binaries.sh"), 300);
 
 impl Host {
     /// The SHA-256 of each that exists.

@@ -9,9 +9,9 @@ use crate::host::exec::{Records, Script};
 use crate::model::Firewall;
 use crate::problem::{Problem, Result};
 
-const FIND: Script = Script::reading(include_str!("find_firewall.sh"), 60);
-const ZONES: Script = Script::reading(include_str!("firewall_zones.sh"), 120);
-const OPEN: Script = Script::changing(include_str!("open_ports.sh"), 180);
+const FIND: Script = Script::reading(source!("find_firewall.sh"), 60);
+const ZONES: Script = Script::reading(source!("firewall_zones.sh"), 120);
+const OPEN: Script = Script::changing(source!("open_ports.sh"), 180);
 
 impl Host {
     pub async fn active_firewall(&self) -> Result<Option<Firewall>> {

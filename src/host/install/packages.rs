@@ -6,12 +6,10 @@ use crate::host::exec::Script;
 use crate::model::{PackageManager, Runtime};
 use crate::problem::{Problem, Result};
 
-const INSTALL_PACKAGE: Script =
-    Script::changing(concat!(include_str!("packages.lib.sh"), include_str!("install_package.sh")), 1200);
-const TRY_IMAGE: Script =
-    Script::changing(concat!(include_str!("../service/static_pod.lib.sh"), include_str!("image_version.sh")), 1200);
-const OFFER: Script = Script::reading(include_str!("available_versions.sh"), 300);
-const FETCH_IMAGE: Script = Script::changing(include_str!("pull_image.sh"), 1200);
+const INSTALL_PACKAGE: Script = Script::changing(source!("packages.lib.sh", "install_package.sh"), 1200);
+const TRY_IMAGE: Script = Script::changing(source!("../service/static_pod.lib.sh", "image_version.sh"), 1200);
+const OFFER: Script = Script::reading(source!("available_versions.sh"), 300);
+const FETCH_IMAGE: Script = Script::changing(source!("pull_image.sh"), 1200);
 
 impl Host {
     /// Leaves an installed package alone, whatever its version. True if it installed one.

@@ -5,7 +5,7 @@ use crate::host::exec::Script;
 use crate::model::Unit;
 use crate::problem::{Problem, Result};
 
-const LET_IN: Script = Script::changing(include_str!("fix_permissions.sh"), 60);
+const LET_IN: Script = Script::changing(source!("fix_permissions.sh"), 60);
 
 impl Host {
     /// Sees that the unit's user can enter every folder above `paths`. Only `own_folder`, those in it and

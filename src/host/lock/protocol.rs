@@ -15,7 +15,7 @@ use crate::ssh::Exec;
 pub const LEASE: Duration = Duration::from_secs(45);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
 /// It writes only under /run, and comes before the plan.
-const LOCK: Script = Script::reading(include_str!("lock.sh"), ANSWER_DEADLINE.as_secs());
+const LOCK: Script = Script::reading(source!("lock.sh"), ANSWER_DEADLINE.as_secs());
 
 #[derive(Clone, Copy)]
 pub enum Order {

@@ -9,9 +9,9 @@ use crate::host::exec::{Records, Script};
 use crate::host::{Host, last_lines};
 use crate::model::{HoldCopies, HoldId, HoldRecord, HoldStage, Holder};
 use crate::problem::{Problem, Result};
-const HOLD: Script = Script::changing(include_str!("hold_write.sh"), 20);
-const REBOOT: Script = Script::changing(include_str!("reboot.sh"), 30);
-const LOCK_HOLDER: Script = Script::reading(include_str!("../lock/holder.sh"), 20);
+const HOLD: Script = Script::changing(source!("hold_write.sh"), 20);
+const REBOOT: Script = Script::changing(source!("reboot.sh"), 30);
+const LOCK_HOLDER: Script = Script::reading(source!("../lock/holder.sh"), 20);
 
 #[derive(Clone, Copy)]
 pub enum HoldStep<'a> {

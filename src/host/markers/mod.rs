@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::problem::{Problem, Result};
 
-const MARK: Script = Script::changing(include_str!("write.sh"), 60);
+const MARK: Script = Script::changing(source!("write.sh"), 60);
 
 impl Host {
     pub async fn note(&self, path: &str, mark: &impl Serialize) -> Result<()> {

@@ -6,10 +6,8 @@ use crate::model::service::standalone;
 use crate::model::{CrashCause, is_pod};
 use crate::problem::Result;
 
-const WHOLE_JOURNAL: Script =
-    Script::reading(concat!(include_str!("container.lib.sh"), include_str!("journal_tail.sh")), 60);
-const JOURNAL: Script =
-    Script::reading(concat!(include_str!("container.lib.sh"), include_str!("journal_since.sh")), 20);
+const WHOLE_JOURNAL: Script = Script::reading(source!("container.lib.sh", "journal_tail.sh"), 60);
+const JOURNAL: Script = Script::reading(source!("container.lib.sh", "journal_since.sh"), 20);
 const MOST_LINES: usize = 5;
 
 /// The lines of a log that are most likely to explain a failure.

@@ -17,31 +17,26 @@ use crate::ssh::Exec;
 
 /// Long, since it may copy the data folder.
 const SERVICE: Script = Script::changing(
-    concat!(
-        include_str!("static_pod.lib.sh"),
-        include_str!("container.lib.sh"),
-        include_str!("initial_cluster_state.lib.sh"),
-        include_str!("service.sh")
-    ),
+    source!("static_pod.lib.sh", "container.lib.sh", "initial_cluster_state.lib.sh", "service.sh"),
     1800,
 );
 const SWITCH: Script = Script::changing(
-    concat!(
-        include_str!("static_pod.lib.sh"),
-        include_str!("container.lib.sh"),
-        include_str!("initial_cluster_state.lib.sh"),
-        include_str!("../install/packages.lib.sh"),
-        include_str!("../files/backups.lib.sh"),
-        include_str!("swap_software.lib.sh"),
-        include_str!("service.sh")
+    source!(
+        "static_pod.lib.sh",
+        "container.lib.sh",
+        "initial_cluster_state.lib.sh",
+        "../install/packages.lib.sh",
+        "../files/backups.lib.sh",
+        "swap_software.lib.sh",
+        "service.sh"
     ),
     1800,
 );
-const ADOPT_UNIT: Script = Script::changing(include_str!("create_user.sh"), 60);
-const FORCE_SINGLE: Script = Script::changing(include_str!("../data/force_new_cluster.sh"), 1800);
-const LISTEN: Script = Script::changing(include_str!("test_listener.sh"), 60);
-const STATE: Script = Script::reading(concat!(include_str!("container.lib.sh"), include_str!("state.sh")), 20);
-const HANG_UP: Script = Script::changing(include_str!("close_peer_sockets.sh"), 20);
+const ADOPT_UNIT: Script = Script::changing(source!("create_user.sh"), 60);
+const FORCE_SINGLE: Script = Script::changing(source!("../data/force_new_cluster.sh"), 1800);
+const LISTEN: Script = Script::changing(source!("test_listener.sh"), 60);
+const STATE: Script = Script::reading(source!("container.lib.sh", "state.sh"), 20);
+const HANG_UP: Script = Script::changing(source!("close_peer_sockets.sh"), 20);
 
 pub enum Step<'a> {
     Reload,

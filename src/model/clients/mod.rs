@@ -22,7 +22,7 @@ pub use self::patroni::state::{
     DEFAULT_LOOP_WAIT, DEFAULT_RETRY_TIMEOUT, DEFAULT_TTL, PAUSE_MARK, PAUSE_VALUE, PatroniReport, PatroniState,
     is_paused_by_scaleup,
 };
-pub use self::patroni::{Patroni, SingleUrl, StoredState, TLS_KEYS};
+pub use self::patroni::{Patroni, SingleUrl, TLS_KEYS};
 pub use self::settings::{Edit, EditedFile, Login};
 use crate::address::Address;
 use crate::etcd::Url;

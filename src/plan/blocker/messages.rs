@@ -8,17 +8,21 @@ use crate::wording::{bytes, count, enumerated, joined};
 
 impl Blocker {
     pub fn explain(&self) -> Problem {
+        self.message().with_code(self.into())
+    }
+
+    fn message(&self) -> Problem {
         let on = |host: &str, cause: String, remedy: &str| Problem::new(cause).at(host).remedy(remedy);
         let anywhere = |cause: String, remedy: &str| Problem::new(cause).remedy(remedy);
         let described = |member: &Member| format!("{} at {}", member.label(), member.peer_urls.join(","));
         match self {
-            Self::Unseen(problem) | Self::Limited(problem) | Self::Uncreatable(problem) => problem.clone(),
-            Self::Data(problem) | Self::Expired(problem) | Self::Unrestorable(problem) => problem.clone(),
+            Self::HostUnknown(problem) | Self::UnsafeToNarrow(problem) | Self::CannotCreate(problem) => problem.clone(),
+            Self::UnsafeData(problem) | Self::CertificateExpired(problem) | Self::CannotRestore(problem) => problem.clone(),
             Self::HiddenCluster => anywhere(
                 "no cluster can be seen, but one may be running where scaleup can't look".into(),
                 "Mend what keeps scaleup out, and run this again.",
             ),
-            Self::MemberElsewhere { host, peers } => on(
+            Self::MemberOfAnotherCluster { host, peers } => on(
                 host,
                 format!("its etcd is a member of another cluster, with {}", enumerated(peers)),
                 &format!(
@@ -33,7 +37,7 @@ impl Blocker {
                 format!("these hosts run separate etcd clusters: {}", hosts.join("; ")),
                 "Decide which to keep. Name each of the other hosts with --replace to give up its data, or drop it from the inventory. An unused localhost etcd only needs to be under [new_etcd].",
             ),
-            Self::Unhealthy { host, unhealthy_reason, is_damaged } => on(
+            Self::MemberUnhealthy { host, unhealthy_reason, is_damaged } => on(
                 host,
                 format!("this member is unhealthy: {unhealthy_reason}"),
                 &match is_damaged {
@@ -48,7 +52,7 @@ impl Blocker {
                 )),
                 ..problem.clone()
             },
-            Self::Authentication(problem) | Self::Held(problem) | Self::Client(problem) | Self::Maintenance(problem) => problem.clone(),
+            Self::Authentication(problem) | Self::HeldByGuard(problem) | Self::ClientAtRisk(problem) | Self::CannotUpdateMember(problem) => problem.clone(),
             Self::NoSpace => anywhere(
                 "the NOSPACE alarm is active".into(),
                 "Run `scaleup defrag`. It needs every member, so first remove a dead one: list it under [old_etcd], and run scaleup with no newcomer listed.",
@@ -71,25 +75,25 @@ impl Blocker {
                 ),
                 "Decide whose data to keep, and name each of the others with --replace.",
             ),
-            Self::Unlisted(member) => anywhere(
+            Self::UnlistedMember(member) => anywhere(
                 format!("member {} is none of the wanted hosts", described(member)),
                 "Add its host to [etcd]. If it should leave, list it under [old_etcd], or add --prune. If it is listed and down, give it its etcd_ip.",
             ),
-            Self::ForeignPending(member) => anywhere(
+            Self::UnknownPendingMember(member) => anywhere(
                 format!("member {} was added but has not finished joining, and matches no newcomer", described(member)),
                 "Finish that join, or remove it with --prune.",
             ),
-            Self::ForceFlag { host } => on(
+            Self::ForceNewClusterIsSet { host } => on(
                 host,
                 "force-new-cluster is set, so its next start would eject every other member".into(),
                 "Remove that setting from its config.",
             ),
-            Self::NoWayBack { host, why } => on(
+            Self::CannotBeUndone { host, why } => on(
                 host,
                 format!("before 3.4 a failed second member is undone by restarting this one, but {why}"),
                 "Have it run from a unit's environment file as that stands, with its data on the host; or upgrade to 3.4.",
             ),
-            Self::AwaitsVoter { host } => on(
+            Self::VoterNeverStarted { host } => on(
                 host,
                 "the cluster has NO QUORUM until this host finishes joining".into(),
                 "List it as the only newcomer for now, mend any other fault, and run this again. If it is gone for good, run `scaleup recover`.",
@@ -104,16 +108,16 @@ impl Blocker {
                 "it is the only member on a listed host, so there is none to rebuild it from".into(),
                 "List another host first. Or run `scaleup snapshot FILE`, and then `scaleup recover --from-snapshot FILE`.",
             ),
-            Self::NoModel => anywhere(
+            Self::NoReferenceMember => anywhere(
                 "no healthy member can be reached over SSH, for the newcomers to take after".into(),
                 "List the host of one, under [etcd] or [old_etcd].",
             ),
-            Self::Unstoppable { host } => on(
+            Self::CannotStop { host } => on(
                 host,
                 "its etcd must be stopped, but it was started by hand, or in a container that a stop would delete".into(),
                 "Stop it yourself, so that it stays stopped, and run this again.",
             ),
-            Self::Unrestartable { host, why } => on(
+            Self::CannotRestart { host, why } => on(
                 host,
                 format!("it must restart, but {why}"),
                 "Have it run from a unit's environment file as that stands, with its files on the host.",
@@ -154,15 +158,15 @@ impl Blocker {
                 "the cluster has quorum, so there is nothing to recover".into(),
                 "To repair it, run `scaleup` without `recover`. To go back to a snapshot, add --from-snapshot FILE.",
             ),
-            Self::OnlyStopped { stopped, given_up } if given_up.is_empty() => anywhere(
+            Self::MembersOnlyStopped { stopped, given_up } if given_up.is_empty() => anywhere(
                 format!("starting {} would bring quorum back, with nothing lost", enumerated(stopped)),
                 "Run `scaleup` without `recover`. If one of them can't start, name it here with --replace.",
             ),
-            Self::OnlyStopped { stopped, given_up } => anywhere(
+            Self::MembersOnlyStopped { stopped, given_up } => anywhere(
                 format!("starting {} would bring quorum back, without the data of {}", enumerated(stopped), enumerated(given_up)),
                 &format!("Run `scaleup --replace {}`, without `recover`.", given_up.join(",")),
             ),
-            Self::UnseenMajority { unseen, reasons } => anywhere(
+            Self::MajorityUnknown { unseen, reasons } => anywhere(
                 format!(
                     "{} can't be seen, and could still be running as a majority behind a partition",
                     enumerated(unseen)
@@ -259,7 +263,7 @@ impl Blocker {
                 ),
                 "Move those flags to the unit's environment file.",
             ),
-            Self::Unconvertible { host, why } => on(
+            Self::CannotConvert { host, why } => on(
                 host,
                 format!("this localhost member can't be converted: {why}"),
                 "Have a unit or a static pod run it, with settings that it has run with; a container needs host networking and mounts for its data and certificates.",
@@ -273,7 +277,7 @@ impl Blocker {
                 format!("etcd {version} can't join members that run {members}"),
                 &format!("Give it etcd {}: set etcd_version={members}, and check any etcd_image or etcd_archive.", members.series()),
             ),
-            Self::NoEngine { host, runtime: Runtime::StaticPod } => on(
+            Self::NoContainerEngine { host, runtime: Runtime::StaticPod } => on(
                 host,
                 "no kubelet with a folder for static pods is running".into(),
                 "Start one that has staticPodPath set, or choose another etcd_runtime.",
@@ -283,7 +287,7 @@ impl Blocker {
                 format!("it has no etcd, and no member runs {version} on {architecture} to copy it from"),
                 "Set etcd_archive to a release archive.",
             ),
-            Self::NoEngine { host, runtime } => {
+            Self::NoContainerEngine { host, runtime } => {
                 on(host, format!("{runtime} is not installed"), "Install it, or choose another etcd_runtime.")
             }
             Self::NoPackageManager { host } => {
@@ -293,7 +297,7 @@ impl Blocker {
             Self::UnclearAddress { host, why } => {
                 on(host, format!("its etcd address is unclear: {why}"), "Set etcd_ip for this host.")
             }
-            Self::NotLocal { host, address } => on(
+            Self::AddressNotLocal { host, address } => on(
                 host,
                 format!("etcd_ip {address} is on none of its interfaces"),
                 "Set etcd_ip to a local address. Behind NAT, put the outside one in etcd_access_address.",
@@ -317,7 +321,7 @@ impl Blocker {
                 ),
                 "Leave etcd_tls unset: newcomers follow the members, and no cluster is taken from TLS to plain text.",
             ),
-            Self::WouldExpose { host } => on(
+            Self::WouldExposeWithoutTls { host } => on(
                 host,
                 "it serves loopback alone and asks for no certificate, so growing would open the data to the network"
                     .into(),
@@ -335,7 +339,7 @@ impl Blocker {
                 ),
                 "Supply the key with etcd_ca_key_file, or ready-made certificates with etcd_certs_dir. If it is lost, --new-ca has the members trust a second CA, at one restart each.",
             ),
-            Self::UnfinishedTrust => anywhere(
+            Self::NewCaUnfinished => anywhere(
                 "a new CA was being rolled out, and not every member trusts it yet".into(),
                 "Add --new-ca to finish that.",
             ),
@@ -344,14 +348,14 @@ impl Blocker {
                 format!("the new CA's key belongs in {path}, which holds another CA's"),
                 "Move that key beside its trusted CA file, under the same name with the ending .key.",
             ),
-            Self::ForeignAuthority => anywhere(
+            Self::CaNotTrusted => anywhere(
                 "the CA in etcd_ca_cert_file or etcd_ca_key_file is not one that the members trust".into(),
                 "Supply the cluster's own CA, or unset both. For a member without TLS, set both.",
             ),
-            Self::UnfitAuthority { host, subject, flaw } => {
+            Self::UnfitCa { host, subject, flaw } => {
                 on(host, format!("the CA {subject} {flaw}"), "Correct the host's clock, or replace the CA with `scaleup rotate-certs --ca`.")
             }
-            Self::NotSupplied { host, file } => on(
+            Self::CertificateNotSupplied { host, file } => on(
                 host,
                 format!("{file} is missing"),
                 "etcd_certs_dir needs HOST/server.crt, server.key, peer.crt and peer.key.",

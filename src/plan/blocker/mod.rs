@@ -10,47 +10,49 @@ use crate::model::{HostFacts, NoCluster, Observation, Runtime};
 use crate::pki::CertificateError;
 use crate::problem::Problem;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A variant's name is its `code` in the JSON, so tests/surface/blocker-codes.txt pins the names.
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Blocker {
-    Unseen(Problem),
-    Limited(Problem),
-    Uncreatable(Problem),
-    Client(Problem),
-    Maintenance(Problem),
+    HostUnknown(Problem),
+    UnsafeToNarrow(Problem),
+    CannotCreate(Problem),
+    ClientAtRisk(Problem),
+    CannotUpdateMember(Problem),
     /// Data that is damaged, or that differs between members.
-    Data(Problem),
-    Expired(Problem),
-    Unrestorable(Problem),
+    UnsafeData(Problem),
+    CertificateExpired(Problem),
+    CannotRestore(Problem),
     NoCluster(NoCluster),
     /// No cluster was found, but one may be where scaleup can't look.
     HiddenCluster,
-    MemberElsewhere {
+    MemberOfAnotherCluster {
         host: String,
         peers: Vec<String>,
     },
-    Unhealthy {
+    MemberUnhealthy {
         host: String,
         unhealthy_reason: String,
         is_damaged: bool,
     },
     MissingMember(Problem),
     Authentication(Problem),
-    Held(Problem),
+    HeldByGuard(Problem),
     NoSpace,
     Corrupt {
         suspects: Vec<String>,
         is_outvoted: bool,
     },
-    Unlisted(Member),
-    ForeignPending(Member),
-    ForceFlag {
+    UnlistedMember(Member),
+    UnknownPendingMember(Member),
+    ForceNewClusterIsSet {
         host: String,
     },
-    NoWayBack {
+    CannotBeUndone {
         host: String,
         why: String,
     },
-    AwaitsVoter {
+    VoterNeverStarted {
         host: String,
     },
     UnsafeRemoval {
@@ -60,11 +62,11 @@ pub enum Blocker {
     LastMember {
         host: String,
     },
-    NoModel,
-    Unstoppable {
+    NoReferenceMember,
+    CannotStop {
         host: String,
     },
-    Unrestartable {
+    CannotRestart {
         host: String,
         why: String,
     },
@@ -84,12 +86,12 @@ pub enum Blocker {
         remedies: Vec<String>,
     },
     HasQuorum,
-    OnlyStopped {
+    MembersOnlyStopped {
         stopped: Vec<String>,
         /// The hosts that `--replace` names.
         given_up: Vec<String>,
     },
-    UnseenMajority {
+    MajorityUnknown {
         unseen: Vec<String>,
         reasons: Vec<String>,
     },
@@ -150,7 +152,7 @@ pub enum Blocker {
         unit: String,
         keys: Vec<String>,
     },
-    Unconvertible {
+    CannotConvert {
         host: String,
         why: String,
     },
@@ -164,7 +166,7 @@ pub enum Blocker {
         version: Version,
         members: Version,
     },
-    NoEngine {
+    NoContainerEngine {
         host: String,
         runtime: Runtime,
     },
@@ -181,7 +183,7 @@ pub enum Blocker {
         host: String,
         why: String,
     },
-    NotLocal {
+    AddressNotLocal {
         host: String,
         address: Address,
     },
@@ -199,7 +201,7 @@ pub enum Blocker {
         role: Role,
         has_tls: bool,
     },
-    WouldExpose {
+    WouldExposeWithoutTls {
         host: String,
     },
     UnreadableCertificates {
@@ -209,18 +211,18 @@ pub enum Blocker {
     MissingCaKey {
         subjects: Vec<String>,
     },
-    UnfinishedTrust,
+    NewCaUnfinished,
     KeyInTheWay {
         host: String,
         path: String,
     },
-    ForeignAuthority,
-    UnfitAuthority {
+    CaNotTrusted,
+    UnfitCa {
         host: String,
         subject: String,
         flaw: CertificateError,
     },
-    NotSupplied {
+    CertificateNotSupplied {
         host: String,
         file: String,
     },
@@ -233,7 +235,7 @@ pub enum Blocker {
 
 impl Blocker {
     pub fn for_unseen(observation: &Observation) -> impl Iterator<Item = Self> {
-        observation.hosts.values().filter_map(|facts| facts.why_unknown().cloned()).map(Self::Unseen)
+        observation.hosts.values().filter_map(|facts| facts.why_unknown().cloned()).map(Self::HostUnknown)
     }
 
     /// The want of a cluster, after whatever may be hiding it.
@@ -257,9 +259,9 @@ impl Blocker {
             reason => Some(Self::NoCluster(reason)),
         };
         Self::for_unseen(observation)
-            .chain(problems.into_iter().map(Self::Unseen))
+            .chain(problems.into_iter().map(Self::HostUnknown))
             .chain(observation.known_hosts().filter_map(|(name, facts)| Self::for_duplicate_manifests(name, facts)))
-            .chain(damaged.into_iter().map(Self::Data))
+            .chain(damaged.into_iter().map(Self::UnsafeData))
             .chain(conclusion)
             .collect()
     }

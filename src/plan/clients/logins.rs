@@ -136,8 +136,8 @@ impl<'a> ClientState<'a> {
             Some(version) if needs_current && version < &CURRENT_PATRONI[..] => {
                 let version = joined(version, ".");
                 return Some(format!(
-                    "Patroni {version} can't log in again once etcd {etcd} has forgotten its token, and would then lose \
-                     its leader lock; upgrade it to 4.1.1 or later, or set etcd_auth=false"
+                    "Patroni {version} can't log in reliably to etcd {etcd}, and may lose its leader lock; \
+                     upgrade it to 4.1.1 or later, or set etcd_auth=false"
                 ));
             }
             _ => {}

@@ -20,8 +20,8 @@ use serde::Serialize;
 
 use self::client_state::ClientState;
 pub use self::kubeadm::KubeadmUpdate;
+pub(super) use self::patroni::add_patroni_pauses;
 pub use self::patroni::managed_patronis;
-pub(super) use self::patroni::with_pauses;
 use self::projected_members::{ProjectedCluster, ProjectedMember};
 pub(super) use self::rotate_certs::{
     CertificateChange, new_ca_with_issuers, plan_certificate_change, unlisted_with_old_ca,
@@ -104,7 +104,7 @@ struct Context<'a> {
 }
 
 /// `--only clients` changes no member, so what would block that only warns.
-pub(super) fn despite(
+pub(super) fn allow_clients_only(
     blockers: Vec<Blocker>,
     spec: &ClusterSpec,
     observation: &Observation,

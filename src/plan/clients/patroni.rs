@@ -95,7 +95,7 @@ pub fn managed_patronis<'o>(
     patronis
 }
 
-pub fn with_pauses(spec: &ClusterSpec, observation: &Observation, plan: Plan) -> Plan {
+pub fn add_patroni_pauses(spec: &ClusterSpec, observation: &Observation, plan: Plan) -> Plan {
     let patronis = managed_patronis(spec, observation).into_iter();
     let prefixes: BTreeSet<String> = patronis.map(|(.., patroni)| patroni.prefix.clone()).collect();
     let is_needed = plan.all_operations().any(Operation::needs_patroni_paused);

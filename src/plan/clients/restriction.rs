@@ -95,7 +95,7 @@ impl Restriction {
 
     pub fn waits_for(self, host: &str, client: &str) -> Blocker {
         let cause = format!("{self} waits, as it may lock out {client}, which scaleup doesn't manage");
-        Blocker::Client(
+        Blocker::ClientAtRisk(
             Problem::new(cause)
                 .at(host)
                 .remedy(format!("{LIST_IT} Otherwise {}, and add --assume-ready {host}.", self.preparation())),
@@ -127,7 +127,7 @@ impl Context<'_> {
             if !self.is_assumed_ready(host) {
                 let problem = Problem { remedy: None, ..problem.clone() }.context(format!("{restriction} waits"));
                 let remedy = format!("Mend that. Or if its clients are ready, add --assume-ready {host}.");
-                blockers.push(Blocker::Client(problem.remedy(remedy)));
+                blockers.push(Blocker::ClientAtRisk(problem.remedy(remedy)));
             }
         }
         blockers
@@ -150,7 +150,7 @@ pub fn removal_waits_for(removal: &Removal, host: &str, client: &str) -> Blocker
         "removing {} waits, as it may be the only endpoint of {client}, which scaleup doesn't manage",
         removal.subject
     );
-    Blocker::Client(
+    Blocker::ClientAtRisk(
         Problem::new(cause).at(host).remedy(format!(
             "{LIST_IT} Otherwise give it the other members, or stop it, and add --assume-ready {host}."
         )),

@@ -113,14 +113,14 @@ impl<'a> ClientScheduler<'a> {
                 // Once a new cluster has a member that it lists, nothing would show that it belongs to another.
                 match is_urgent || is_spared && !self.context.creates {
                     true => self.warnings.push(problem.context("left as it is")),
-                    false => blockers.push(Blocker::Client(problem)),
+                    false => blockers.push(Blocker::ClientAtRisk(problem)),
                 }
             }
         }
         for (problem, counts) in unknown {
             if counts && self.context.creates && !spec.run_options.bootstrap && !spec.run_options.moves_clients {
                 let remedy = format!("Mend that, or {LEAVE_IT}. If it uses no other cluster, add --bootstrap.");
-                blockers.push(Blocker::Client(problem.clone().remedy(remedy)));
+                blockers.push(Blocker::ClientAtRisk(problem.clone().remedy(remedy)));
             }
             self.warnings
                 .push(problem.clone().remedy("Its endpoints stay as they are. Mend that, and run this again."));
@@ -151,7 +151,7 @@ impl<'a> ClientScheduler<'a> {
                 let first =
                     if context.spares(host).is_some() { "Let the run change it" } else { "Then run this again" };
                 let remedy = format!("{first}. If it is ready all the same, add --assume-ready {host}.");
-                refusals.push(Blocker::Client(problem.remedy(remedy)));
+                refusals.push(Blocker::ClientAtRisk(problem.remedy(remedy)));
             }
         }
         for problem in self.unknown.iter().filter(|_| restriction.may_hit(Some("patroni"), after.demands_login)) {
@@ -159,7 +159,9 @@ impl<'a> ClientScheduler<'a> {
             let is_reached = restriction != Restriction::AdvertisesTls || host == operation.subject();
             if is_reached && !context.is_assumed_ready(host) {
                 let remedy = format!("Mend that. If that client is ready, add --assume-ready {host}.");
-                refusals.push(Blocker::Client(problem.clone().context(format!("{restriction} waits")).remedy(remedy)));
+                refusals.push(Blocker::ClientAtRisk(
+                    problem.clone().context(format!("{restriction} waits")).remedy(remedy),
+                ));
             }
         }
         let mut waiting = context.connections_hit_by(restriction, after.demands_login);
@@ -205,7 +207,7 @@ impl<'a> ClientScheduler<'a> {
             let problem =
                 problem.clone().context(format!("{} is healthy, and may be all that a client has", removal.subject));
             let host = problem.place.clone().unwrap_or_default();
-            Blocker::Client(
+            Blocker::ClientAtRisk(
                 problem.remedy(format!("Mend that, or go ahead without it: add --limit '!{host}', or {LEAVE_IT}.")),
             )
         };
@@ -232,7 +234,7 @@ impl<'a> ClientScheduler<'a> {
                         format!("removing {} would leave {kind} with no healthy endpoint, as {why}", removal.subject)
                     }
                 };
-                Blocker::Client(Problem::new(cause).at(host).remedy(remedy))
+                Blocker::ClientAtRisk(Problem::new(cause).at(host).remedy(remedy))
             };
             let list = match (context.spares(host), &hold) {
                 (Some(why), _) => {

@@ -26,7 +26,7 @@ pub struct Pods {
     pub outdated: Vec<String>,
 }
 
-pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+pub fn plan_membership(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     hidden_data::plan_around(spec, observation, plan_for_known_hosts)
 }
 
@@ -124,7 +124,7 @@ impl Planner<'_> {
         if !self.spec.run_options.replace.contains(host.name) {
             let problem =
                 Problem::new("this bootstrap host serves another cluster than the wanted hosts do").at(host.name);
-            self.refuse(Blocker::Uncreatable(problem.remedy(format!(
+            self.refuse(Blocker::CannotCreate(problem.remedy(format!(
                 "If theirs is the right one, --replace {} stops it and sets its data aside. If it is in other use now, drop it from the inventory.",
                 host.name
             ))));
@@ -142,7 +142,7 @@ impl Planner<'_> {
             return None;
         }
         let unfit =
-            |cause: String, remedy: &str| Blocker::Uncreatable(Problem::new(cause).at(host.name).remedy(remedy));
+            |cause: String, remedy: &str| Blocker::CannotCreate(Problem::new(cause).at(host.name).remedy(remedy));
         let Some(folder) = &host.facts.basic_facts.system.manifest_folder else {
             let cause = "etcd_bootstrap_manifests needs a running kubelet with a folder for static pods".to_owned();
             return self.block(unfit(cause, "Start one that has staticPodPath set."));

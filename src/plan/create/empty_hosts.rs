@@ -64,7 +64,7 @@ impl<'a> Planner<'a> {
         if !signs.is_empty() {
             let problem =
                 Problem::new("it has no etcd data, but it has a member's files, so no new cluster is created");
-            self.refuse(Blocker::Uncreatable(problem.at(host.name).evidence(signs).remedy(format!(
+            self.refuse(Blocker::CannotCreate(problem.at(host.name).evidence(signs).remedy(format!(
                 "If its data volume isn't mounted, mount it. If the data is lost, run `scaleup recover --from-snapshot FILE`. To start empty, add --replace {}.",
                 host.name
             ))));

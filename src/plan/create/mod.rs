@@ -160,7 +160,7 @@ impl<'a> Planner<'a> {
             ),
         };
         Blocker::for_unseen(self.observation).for_each(|blocker| self.refuse(blocker));
-        self.refuse(Blocker::Uncreatable(problem));
+        self.refuse(Blocker::CannotCreate(problem));
     }
 
     fn warn_of_a_missing_cluster(&mut self) {
@@ -180,14 +180,14 @@ impl<'a> Planner<'a> {
         let common = || offers().flatten().filter(|version| offers().all(|all| all.contains(version))).max().copied();
         let Some(version) = self.known_version(hosts).or_else(common) else {
             let problem = Problem::new("the hosts' package sources have no etcd in common, so its version is unclear");
-            return self.block(Blocker::Uncreatable(problem.remedy(
+            return self.block(Blocker::CannotCreate(problem.remedy(
                 "Set etcd_version to one that each offers. Where there is no package, as on RHEL 8 and later, set it \
                  to any release, and also set etcd_archive to that release's archive, or etcd_runtime to docker or podman.",
             )));
         };
         if !version.has(Feature::Supported) {
             let problem = Problem::new(format!("etcd {version} is too old for a new cluster"));
-            return self.block(Blocker::Uncreatable(problem.remedy("Use 3.2 or later.")));
+            return self.block(Blocker::CannotCreate(problem.remedy("Use 3.2 or later.")));
         }
         Some(version)
     }

@@ -35,7 +35,7 @@ pub fn addressed(spec: &ClusterSpec, observation: &Observation) -> (ClusterSpec,
         problems.extend(take_name(member, facts, records, spec, domain).err().map(|problem| problem.at(name)));
     }
     let mut blockers = Vec::new();
-    for blocker in problems.into_iter().map(Blocker::Uncreatable) {
+    for blocker in problems.into_iter().map(Blocker::CannotCreate) {
         blockers.extend((!blockers.contains(&blocker)).then_some(blocker));
     }
     (addressed, blockers)

@@ -58,7 +58,7 @@ pub fn refuse_narrowing(spec: &ClusterSpec, creation: Plan) -> Result<Plan, Vec<
 fn refuse_unfinished_recovery(observation: &Observation) -> Result<(), Vec<Blocker>> {
     if has_unfinished_recovery(observation) {
         let problem = Problem::new("a recovery is unfinished, and that can't be narrowed");
-        return Err(vec![Blocker::Limited(problem.remedy("Finish it with a run without --limit."))]);
+        return Err(vec![Blocker::UnsafeToNarrow(problem.remedy("Finish it with a run without --limit."))]);
     }
     Ok(())
 }
@@ -97,7 +97,9 @@ impl Backlog {
             "a healthy member would leave before its successor has joined, and leave {}",
             count(voters, "voter")
         );
-        Blocker::Limited(Problem::new(cause).remedy(format!("Add {} to --limit.", joined(&self.newcomers, " or "))))
+        Blocker::UnsafeToNarrow(
+            Problem::new(cause).remedy(format!("Add {} to --limit.", joined(&self.newcomers, " or "))),
+        )
     }
 
     fn notices(&self) -> impl Iterator<Item = Problem> {
@@ -124,7 +126,7 @@ fn trespasses(plan: &Plan, outside_limit: &BTreeSet<String>, cluster: &Cluster) 
     };
     let blocker = |host: &String| {
         let problem = Problem::new(format!("outside --limit, but {}", need(host)?)).at(host);
-        Some(Blocker::Limited(problem.remedy(format!("Add {host} to --limit, or run without it."))))
+        Some(Blocker::UnsafeToNarrow(problem.remedy(format!("Add {host} to --limit, or run without it."))))
     };
     outside_limit.iter().filter_map(blocker).collect()
 }

@@ -1,7 +1,6 @@
 //! `--only` and `--skip`: leaves jobs out of a plan, and refuses if one that is left in needs them.
 
 use crate::model::Observation;
-use crate::plan::create::bootstrap_host;
 use crate::plan::quorum::VoterCount;
 use crate::plan::{Blocker, Operation, OperationKind, Plan};
 use crate::problem::Problem;
@@ -54,8 +53,8 @@ impl Operation {
     }
 }
 
-pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let (mut plan, left_out) = (bootstrap_host::plan(spec, observation)?, &spec.run_options.left_out);
+pub fn apply(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
+    let left_out = &spec.run_options.left_out;
     let is_left_out = |operation: &Operation| operation.filter().is_some_and(|kind| left_out.contains(&kind));
     if left_out.contains(&OperationFilter::Join) {
         plan.awaited.clear();
@@ -72,7 +71,9 @@ pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<B
         let mut needy = all[at..].iter().filter(|operation| operation.needs_earlier(needed)).chain(before);
         if let Some((operation, kind)) = needy.find(|operation| !is_left_out(operation)).zip(needed.filter()) {
             let problem = Problem::new(format!("`{}` is not safe without `{}`", operation.label(), needed.label()));
-            blockers.push(Blocker::Limited(problem.remedy(format!("Add {kind} to --only, or take it out of --skip."))));
+            blockers.push(Blocker::UnsafeToNarrow(
+                problem.remedy(format!("Add {kind} to --only, or take it out of --skip.")),
+            ));
         }
     }
     if !blockers.is_empty() {

@@ -146,7 +146,7 @@ pub fn respect_holds(
     let notices: Vec<Problem> = others().map(Hold::explain).chain(unreadable.iter().cloned()).collect();
     let mut plan = match planned {
         // They may be the cause, and the usual remedies would give up a host that is only rebooting.
-        Err(blockers) => return Err(notices.into_iter().map(Blocker::Held).chain(blockers).collect()),
+        Err(blockers) => return Err(notices.into_iter().map(Blocker::HeldByGuard).chain(blockers).collect()),
         Ok(plan) if standing.is_empty() && unreadable.is_empty() => return Ok(plan),
         Ok(plan) => plan,
     };
@@ -164,7 +164,7 @@ pub fn respect_holds(
                     .remedy("Run it once the guard has ended, or narrow it with --limit.")
             };
             let problems = if notices.is_empty() { standing.iter().map(trespass).collect() } else { notices };
-            return Err(problems.into_iter().map(Blocker::Held).collect());
+            return Err(problems.into_iter().map(Blocker::HeldByGuard).collect());
         }
         let voters_after = members(observation).iter().filter(|observed| !observed.member.is_learner).count();
         plan = Plan {

@@ -49,7 +49,7 @@ pub struct GuardVerdict {
 pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerdict, Vec<Blocker>> {
     let holds = Holds::of(observation);
     let Ok(cluster) = &observation.cluster else {
-        let held = holds.standing.iter().map(|hold| Blocker::Held(hold.explain()));
+        let held = holds.standing.iter().map(|hold| Blocker::HeldByGuard(hold.explain()));
         return Err(held.chain(Blocker::for_no_cluster(observation)).collect());
     };
     let (host, observed) = (request.host, cluster.member_on(request.host));

@@ -64,7 +64,7 @@ fn host_of<'a>(
     observed: &'a ObservedMember,
     observation: &'a Observation,
 ) -> Result<(&'a str, &'a HostFacts), Problem> {
-    let unlisted = || Blocker::Unlisted(observed.member.clone()).explain();
+    let unlisted = || Blocker::UnlistedMember(observed.member.clone()).explain();
     let name = observed.host.as_deref().ok_or_else(unlisted)?;
     let facts = observation.hosts.get(name).ok_or_else(unlisted)?;
     facts.known().map(|facts| (name, facts)).ok_or_else(|| facts.why_unknown().cloned().unwrap_or_else(unlisted))

@@ -42,7 +42,7 @@ impl Planner<'_> {
         let listen =
             match (host.spec.ip.map(Address::from), advertised.clone().filter(|address| host.facts.owns(address))) {
                 (Some(ip), _) if !host.facts.owns(&ip) => {
-                    return self.block(Blocker::NotLocal { host: host.name.to_owned(), address: ip });
+                    return self.block(Blocker::AddressNotLocal { host: host.name.to_owned(), address: ip });
                 }
                 (Some(ip), _) | (None, Some(ip)) => ip,
                 (None, None) => match sources.iter().collect::<Vec<_>>()[..] {

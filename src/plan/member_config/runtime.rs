@@ -71,7 +71,7 @@ impl Planner<'_> {
         let (runtime, system) = (runtime(host, diff), &host.facts.basic_facts.system);
         let wanted = host.spec.version.unwrap_or(model.version);
         let software = if !system.can_run(runtime) {
-            return self.block(Blocker::NoEngine { host: host.name.to_owned(), runtime });
+            return self.block(Blocker::NoContainerEngine { host: host.name.to_owned(), runtime });
         } else if runtime == Runtime::Binary {
             self.binary(host, diff, model, wanted)?
         } else if runtime.is_container() {

@@ -18,7 +18,7 @@ impl Planner<'_> {
     ) -> Option<Conversion> {
         let instance = match under_a_unit(member, container) {
             Ok(instance) => instance,
-            Err(why) => return self.block(Blocker::Unconvertible { host: member.host.name.to_owned(), why }),
+            Err(why) => return self.block(Blocker::CannotConvert { host: member.host.name.to_owned(), why }),
         };
         let mut facts = member.host.facts.clone();
         facts.basic_facts.instance = Some(instance.clone());

@@ -144,7 +144,7 @@ impl Planner<'_> {
             Some(unit) if unit.config_file.is_some() || unit.is_standalone() => return Some(unit),
             Some(unit) => format!("{} has its settings in no place that scaleup can edit", unit.name),
         };
-        self.block(Blocker::Unconvertible { host: member.host.name.to_owned(), why })
+        self.block(Blocker::CannotConvert { host: member.host.name.to_owned(), why })
     }
 
     /// Keeps every listener that existing clients may use, and adds the routable one.
@@ -229,7 +229,7 @@ impl Planner<'_> {
             .filter(|tls| !matches!(tls.provision, Provision::Keep));
         if let Some(path) = written.map(|tls| &tls.cert_file).find(|path| unit.host_path(path).is_none()) {
             let why = format!("{} does not mount {path} from the host", unit.name);
-            self.refuse(Blocker::Unconvertible { host: config.host.clone(), why });
+            self.refuse(Blocker::CannotConvert { host: config.host.clone(), why });
         }
     }
 }

@@ -87,7 +87,7 @@ impl Planner<'_> {
         self.require_same_time(host, pattern.model);
         let mut config = self.newcomer_config(newcomer, has_own_data, pattern)?;
         if let Some(member) = pending.filter(|member| !member.is_at(&config.peer.url)) {
-            return self.block(Blocker::ForeignPending(member.clone()));
+            return self.block(Blocker::UnknownPendingMember(member.clone()));
         }
         if let Some(instance) = host.facts.instance().filter(|_| has_own_data) {
             config.name = instance.settings().name().to_owned();

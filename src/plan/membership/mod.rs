@@ -41,7 +41,7 @@ impl<'a> Planner<'a> {
         // The outage is the most pressing thing to say, whatever else is wrong.
         let is_joining = diff.newcomers.iter().any(|newcomer| newcomer.pending.is_some());
         if let Some(observed) = awaited.filter(|_| !is_joining || !self.blockers.is_empty()) {
-            self.refuse(Blocker::AwaitsVoter {
+            self.refuse(Blocker::VoterNeverStarted {
                 host: observed.host.clone().unwrap_or_else(|| observed.member.peer_urls.join(",")),
             });
         }
@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
         if diff.newcomers.is_empty() {
             return Some(Growth { signers: new_authority.into_iter().cloned().collect(), ..Growth::default() });
         }
-        let model = diff.model().or_else(|| self.block(Blocker::NoModel))?;
+        let model = diff.model().or_else(|| self.block(Blocker::NoReferenceMember))?;
         let security =
             Security::decide(self, model, converts, new_authority).map_err(|blocker| self.refuse(blocker)).ok()?;
         let conversion = if converts { Some(self.conversion(model, diff, &security)?) } else { None };

@@ -145,7 +145,7 @@ impl<'a> Planner<'a> {
 
     pub fn require_stoppable(&mut self, host: ReachableHost<'_>) {
         if host.facts.instance().is_some_and(|found| found.unit.is_none()) {
-            self.refuse(Blocker::Unstoppable { host: host.name.to_owned() });
+            self.refuse(Blocker::CannotStop { host: host.name.to_owned() });
         }
         self.refuse_duplicate_manifests(host);
     }

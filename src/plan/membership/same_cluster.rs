@@ -77,7 +77,7 @@ impl Planner<'_> {
         for host in self.reachable_hosts() {
             let peers = self.peers_elsewhere(host);
             if !peers.is_empty() && self.is_wanted(host.name) && !self.is_to_be_rebuilt(host) {
-                self.refuse(Blocker::MemberElsewhere { host: host.name.to_owned(), peers });
+                self.refuse(Blocker::MemberOfAnotherCluster { host: host.name.to_owned(), peers });
             }
         }
     }

@@ -28,11 +28,11 @@ impl Planner<'_> {
         let has_several = matches!(self.observation.cluster, Err(NoCluster::Several(_)));
         if has_several {
             // What to do about damage depends on which of them is meant.
-            blockers.retain(|one| !matches!(one, Blocker::Data(_)));
+            blockers.retain(|one| !matches!(one, Blocker::UnsafeData(_)));
         }
         let is_recovering = self.spec.run_options.goal.starts_over() && !has_several;
-        if is_recovering && blockers.iter().any(|one| matches!(one, Blocker::Data(_) | Blocker::HiddenCluster)) {
-            blockers.retain(|one| !matches!(one, Blocker::Data(_) | Blocker::HiddenCluster));
+        if is_recovering && blockers.iter().any(|one| matches!(one, Blocker::UnsafeData(_) | Blocker::HiddenCluster)) {
+            blockers.retain(|one| !matches!(one, Blocker::UnsafeData(_) | Blocker::HiddenCluster));
             let damage =
                 |host: ReachableHost<'_>| Some(format!("{}: its data is damaged: {}", host.name, host.facts.damage()?));
             blockers.push(self.no_survivor(self.reachable_hosts().into_iter().filter_map(damage).collect()));
@@ -50,7 +50,7 @@ impl Planner<'_> {
             let has_expired = host.facts.certificates_expire().is_some_and(|at| at < now);
             let problem = expiry(host.facts, now).filter(|_| has_expired)?;
             (observed.is_healthy() || self.has_intact_data(host, observed))
-                .then(|| Blocker::Expired(problem.at(host.name)))
+                .then(|| Blocker::CertificateExpired(problem.at(host.name)))
         };
         let mut members: Vec<&ObservedMember> = self.cluster.members.iter().collect();
         members.sort_by_key(|observed| observed.name());
@@ -96,20 +96,20 @@ impl Planner<'_> {
     fn unhealthy(&self, host: ReachableHost<'_>, observed: &ObservedMember) -> Blocker {
         let (name, damage) = (host.name, host.facts.storage.as_ref().and_then(|one| one.database_damage.as_ref()));
         match (damage, observed.answer.why_unknown()) {
-            (Some(damage @ Damage::AheadOfCluster { .. }), _) => Blocker::Data(Problem::new(damage).at(name).remedy(format!(
+            (Some(damage @ Damage::AheadOfCluster { .. }), _) => Blocker::UnsafeData(Problem::new(damage).at(name).remedy(format!(
                 "To keep its writes, {}. That gives up whatever only the others have. To give its writes up, add --replace {name}.",
                 restore_from(name)
             ))),
-            (Some(damage @ Damage::DiffersFromCluster(_)), _) => Blocker::Data(Problem::new(damage).at(name).remedy(format!(
+            (Some(damage @ Damage::DiffersFromCluster(_)), _) => Blocker::UnsafeData(Problem::new(damage).at(name).remedy(format!(
                 "To rebuild it from them, add --replace {name}. If their disks were rolled back, that MAY LOSE writes which \
                  only it has; its data is set aside, and not deleted."
             ))),
             (_, Some(problem)) if observed.known_health().is_none() => {
-                Blocker::Unseen(problem.clone().context("this member's health is unknown").at(name).remedy(format!(
+                Blocker::HostUnknown(problem.clone().context("this member's health is unknown").at(name).remedy(format!(
                     "See its log for why it doesn't answer. If it is past mending, rebuild it from the others with --replace {name}."
                 )))
             }
-            _ => Blocker::Unhealthy { host: name.to_owned(), unhealthy_reason: self.unhealthy_reason(observed), is_damaged: host.facts.damage().is_some() },
+            _ => Blocker::MemberUnhealthy { host: name.to_owned(), unhealthy_reason: self.unhealthy_reason(observed), is_damaged: host.facts.damage().is_some() },
         }
     }
 
@@ -119,8 +119,10 @@ impl Planner<'_> {
         for observed in &diff.unresolved {
             match &observed.host {
                 None if self.awaited_voter().is_some() && observed.member.is_pending() => {}
-                None if observed.member.is_pending() => self.refuse(Blocker::ForeignPending(observed.member.clone())),
-                None => self.refuse(Blocker::Unlisted(observed.member.clone())),
+                None if observed.member.is_pending() => {
+                    self.refuse(Blocker::UnknownPendingMember(observed.member.clone()))
+                }
+                None => self.refuse(Blocker::UnlistedMember(observed.member.clone())),
                 Some(_) => {
                     if let Some(host) = self.host_of(observed).filter(|host| self.peers_elsewhere(*host).is_empty()) {
                         self.refuse(self.unhealthy(host, observed));
@@ -157,7 +159,7 @@ impl Planner<'_> {
                     self.warn(note("left out", "Once it is back or rebuilt, run scaleup without `recover`."));
                 }
                 (true, Some(observed)) if observed.status().is_none() => self.refuse(Blocker::MissingMember(problem)),
-                (true, _) => self.refuse(Blocker::Unseen(problem)),
+                (true, _) => self.refuse(Blocker::HostUnknown(problem)),
             }
         }
     }
@@ -170,7 +172,7 @@ impl Planner<'_> {
                     .remedy("A real run does, and so does `scaleup status`."),
             ),
             Some(Observed::Unknown(problem)) if self.blockers.is_empty() && cluster.has_quorum() => {
-                self.refuse(Blocker::Unseen(
+                self.refuse(Blocker::HostUnknown(
                     problem.clone().context("can't list the alarms").remedy("Run this again."),
                 ));
             }
@@ -191,7 +193,7 @@ impl Planner<'_> {
             .instance()
             .map(|found| found.unit.as_ref().map_or_else(|| found.settings(), |unit| unit.settings.clone()));
         if at_next_start.is_some_and(|settings| settings.is_on("force-new-cluster")) {
-            self.refuse(Blocker::ForceFlag { host: host.name.to_owned() });
+            self.refuse(Blocker::ForceNewClusterIsSet { host: host.name.to_owned() });
         }
     }
 

@@ -94,9 +94,9 @@ impl Planner<'_> {
         if cluster.has_alarm(Alarm::Corrupt) && (is_disputed || is_outvoted || is_uncompared) {
             self.refuse(Blocker::Corrupt { is_outvoted, suspects: names(odd.into_iter()) });
         } else if let Some(problem) = different_data(cluster).filter(|_| is_disputed || is_outvoted) {
-            self.refuse(Blocker::Data(problem));
+            self.refuse(Blocker::UnsafeData(problem));
         } else if diff.staying().any(|member| cluster.unwritable.contains(&member.observed.member.id)) {
-            no_writes(cluster).into_iter().for_each(|problem| self.refuse(Blocker::Data(problem)));
+            no_writes(cluster).into_iter().for_each(|problem| self.refuse(Blocker::UnsafeData(problem)));
         }
     }
 
@@ -115,9 +115,11 @@ impl Planner<'_> {
         };
         // Where etcd's authentication is the cause, the blocker for that says more.
         if plan.operations.iter().any(relies_on_it) && self.blockers.is_empty() {
-            self.refuse(Blocker::Data(problem));
+            self.refuse(Blocker::UnsafeData(problem));
         } else if is_owed && plan.is_empty() {
-            self.refuse(Blocker::Data(problem.context("a member has joined or started, and has yet to be checked")));
+            self.refuse(Blocker::UnsafeData(
+                problem.context("a member has joined or started, and has yet to be checked"),
+            ));
         } else {
             self.warn(problem);
         }

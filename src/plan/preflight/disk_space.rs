@@ -28,7 +28,7 @@ impl Planner<'_> {
             let asked = [folder.as_str(), folder.strip_suffix("/wal").unwrap_or(&folder)];
             let faults = host.facts.disk_facts.as_ref().map(|found| &found.storage_faults);
             if let Some(fault) = asked.iter().find_map(|asked| faults?.get(*asked)) {
-                self.refuse(Blocker::Unseen(fault.explain(&folder).at(host.name)));
+                self.refuse(Blocker::HostUnknown(fault.explain(&folder).at(host.name)));
             }
         }
         self.require_space(host, &config.host_data_dir(), db_bytes.saturating_mul(2).saturating_add(LOG_SPACE));

@@ -37,7 +37,7 @@ impl Planner<'_> {
             };
             let has = if refuses { "has no" } else { "is not known to have a" };
             let problem = Problem::new(format!("etcd {version} {has} setting {key}")).at(PLACE).remedy(remedy);
-            if refuses { self.refuse(Blocker::Maintenance(problem)) } else { self.warn(problem) }
+            if refuses { self.refuse(Blocker::CannotUpdateMember(problem)) } else { self.warn(problem) }
         }
     }
 
@@ -65,7 +65,7 @@ impl Planner<'_> {
         problems.extend(self.peers_locked_out(changes, version));
         problems.extend(self.missing_files(changes, &config.host));
         problems.extend(self.foreign_listeners(changes, &config.host));
-        problems.into_iter().for_each(|problem| self.refuse(Blocker::Maintenance(problem.at(PLACE))));
+        problems.into_iter().for_each(|problem| self.refuse(Blocker::CannotUpdateMember(problem.at(PLACE))));
     }
 
     /// A member that turns its peers away can still look healthy, so a roll would go on until quorum was lost.

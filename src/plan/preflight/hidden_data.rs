@@ -20,7 +20,7 @@ pub fn plan_around(
     if hidden.is_empty() {
         return plan(spec, observation);
     }
-    let refusal = || Err(hidden.values().cloned().map(Blocker::Unseen).collect());
+    let refusal = || Err(hidden.values().cloned().map(Blocker::HostUnknown).collect());
     if spec.run_options.goal.starts_over() {
         return refusal();
     }

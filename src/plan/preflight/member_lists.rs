@@ -71,7 +71,7 @@ impl Planner<'_> {
         if let Some(problem) = different_member_lists(cluster)
             && diff.staying().any(|member| is_disputed(member.observed))
         {
-            self.refuse(Blocker::Data(problem));
+            self.refuse(Blocker::UnsafeData(problem));
         }
     }
 }

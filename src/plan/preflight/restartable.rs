@@ -94,26 +94,26 @@ impl Planner<'_> {
         let host = member.host.name.to_owned();
         let restarting = conversion.filter(|conversion| conversion.needs_restart);
         if joins.iter().filter(|join| join.costs_quorum).count() > 1 {
-            return self.refuse(Blocker::NoWayBack { host, why: "it is to be replaced in the same run".into() });
+            return self.refuse(Blocker::CannotBeUndone { host, why: "it is to be replaced in the same run".into() });
         }
         let second = joins.iter_mut().find(|join| join.costs_quorum);
         let may_force = second.is_some();
         let hazard = match member.uneditable_container() {
             Some(container) if may_force && restarting.is_some() => {
                 let why = format!("a unit would take over from {} in the same run", container.name);
-                return self.refuse(Blocker::NoWayBack { host, why });
+                return self.refuse(Blocker::CannotBeUndone { host, why });
             }
             // A container starts again just as it ran.
             Some(container) => member.unmounted_folder(container),
             None => member.restart_hazard(restarting.is_some()),
         };
         match (hazard, second) {
-            (Some(why), _) if restarting.is_some() => self.refuse(Blocker::Unconvertible { host, why }),
+            (Some(why), _) if restarting.is_some() => self.refuse(Blocker::CannotConvert { host, why }),
             // Quorum is lost already, and going on is what brings it back.
             (Some(why), Some(join)) if join.is_registered => {
                 self.warnings.push(Problem::new(format!("if this join fails it can't be undone: {why}")).at(host));
             }
-            (Some(why), Some(_)) => self.refuse(Blocker::NoWayBack { host, why }),
+            (Some(why), Some(_)) => self.refuse(Blocker::CannotBeUndone { host, why }),
             (None, Some(join)) => join.may_force_first_member = true,
             (_, None) => {}
         }

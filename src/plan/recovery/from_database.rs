@@ -52,7 +52,7 @@ impl<'a> Planner<'a> {
         let cause =
             format!("the database of {name} has writes that {survivor} lacks, and {name} can't be started on it");
         let remedy = format!("To keep them, {}. To give them up, add --replace {name}.", restore_from(name));
-        self.refuse(Blocker::Data(Problem::new(cause).evidence(self.salvage_lines(best)).remedy(remedy)));
+        self.refuse(Blocker::UnsafeData(Problem::new(cause).evidence(self.salvage_lines(best)).remedy(remedy)));
     }
 
     /// `lost` has the hosts that show committed entries beyond `index`, each with the last of those.
@@ -60,7 +60,7 @@ impl<'a> Planner<'a> {
         let is_at_stake = |host: &&String| *host != survivor && !self.spec.run_options.replace.contains(*host);
         let hosts: Vec<&String> = lost.keys().filter(is_at_stake).collect();
         // Another refusal may offer a way to keep them.
-        if hosts.is_empty() || self.blockers.iter().any(|blocker| matches!(blocker, Blocker::Data(_))) {
+        if hosts.is_empty() || self.blockers.iter().any(|blocker| matches!(blocker, Blocker::UnsafeData(_))) {
             return;
         }
         let cause = format!(
@@ -76,7 +76,7 @@ impl<'a> Planner<'a> {
             "scaleup can't bring those entries back. If you have a later snapshot, restore that.".into()
         });
         let remedy = format!("{to_keep} To give them up, add --replace {}.", joined(&hosts, ","));
-        self.refuse(Blocker::Data(Problem::new(cause).evidence(hosts.iter().map(line)).remedy(remedy)));
+        self.refuse(Blocker::UnsafeData(Problem::new(cause).evidence(hosts.iter().map(line)).remedy(remedy)));
     }
 
     /// Refuses to cut off the survivor's own log at `index` while there are entries beyond the damage.
@@ -85,7 +85,7 @@ impl<'a> Planner<'a> {
             return;
         };
         let (name, last) = (survivor.name, storage.last_index);
-        let is_refused = self.blockers.iter().any(|blocker| matches!(blocker, Blocker::Data(_)));
+        let is_refused = self.blockers.iter().any(|blocker| matches!(blocker, Blocker::UnsafeData(_)));
         if is_refused || self.spec.run_options.truncate_log.as_deref() == Some(name) {
             return;
         }
@@ -96,7 +96,7 @@ impl<'a> Planner<'a> {
             "scaleup can't bring the later entries back. If you have a later snapshot, restore that. To give them up, add --truncate-log {name}."
         );
         let evidence = storage.damage().map(Damage::to_string);
-        self.refuse(Blocker::Data(Problem::new(cause).evidence(evidence).remedy(remedy)));
+        self.refuse(Blocker::UnsafeData(Problem::new(cause).evidence(evidence).remedy(remedy)));
     }
 
     /// For a cluster that has no voter left to recover from. `members` says why, of each.
@@ -116,7 +116,7 @@ impl<'a> Planner<'a> {
             .find(|copy| copy.host.facts.can_replay_log() && self.is_to_be_rebuilt(copy.host));
         let by_other_version =
             self.copies().into_iter().find_map(|copy| replay_with_other_version(copy.host.name, copy.host.facts));
-        Blocker::Data(match best {
+        Blocker::UnsafeData(match best {
             Some(best) => {
                 let restore = format!("A database can still be read. To keep it, {}.", restore_from(best.host.name));
                 problem.evidence(self.salvage_lines(best)).remedy(joined(by_other_version.iter().chain([&restore]), " "))

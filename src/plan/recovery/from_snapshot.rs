@@ -87,7 +87,7 @@ impl<'a> Planner<'a> {
                 {
                     let cause = "it is serving, and can't be restored onto as it is set up: that takes a unit, and data on the host";
                     let remedy = "List a blank host to restore onto, or stop this member first.";
-                    return self.block(Blocker::Unrestorable(Problem::new(cause).at(host.name).remedy(remedy)));
+                    return self.block(Blocker::CannotRestore(Problem::new(cause).at(host.name).remedy(remedy)));
                 }
                 let mut rest = self.blank_hosts(&wanted)?;
                 let Operation::Join(join) = rest.operations.remove(0) else { return None };

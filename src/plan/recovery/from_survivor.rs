@@ -63,7 +63,7 @@ impl<'a> Planner<'a> {
         if diff.gains_by_starting(cluster) {
             let stopped = diff.stopped().map(|one| one.host.name.to_owned()).collect();
             let given_up = self.spec.run_options.replace.iter().cloned().collect();
-            return self.block(Blocker::OnlyStopped { stopped, given_up });
+            return self.block(Blocker::MembersOnlyStopped { stopped, given_up });
         }
         if let Some(hidden) = self.hidden_quorum() {
             return self.block(hidden);
@@ -98,14 +98,14 @@ impl<'a> Planner<'a> {
         };
         let revision = host.facts.database().map(|database| database.revision).filter(|_| !replays_log);
         match self.dispute(*host).filter(|_| !replays_log) {
-            Some(dispute) => self.refuse(Blocker::Data(dispute)),
+            Some(dispute) => self.refuse(Blocker::UnsafeData(dispute)),
             None => self.refuse_newer_database(host.name, log.position.index, revision),
         }
         self.refuse_force_flag(*host);
         if let Some(version) = host.facts.unknown_series() {
             let cause = format!("this scaleup doesn't know the log of etcd {}, and so can't edit it", version.series());
             let remedy = format!("Use a later release of scaleup. Or {}.", restore_from(host.name));
-            self.refuse(Blocker::Data(Problem::new(cause).at(host.name).remedy(remedy)));
+            self.refuse(Blocker::UnsafeData(Problem::new(cause).at(host.name).remedy(remedy)));
         }
         let removal_witness = self.witness_of_removal(observed);
         if let Some(witness) = removal_witness {
@@ -125,7 +125,7 @@ impl<'a> Planner<'a> {
                 format!("the CORRUPT alarm names {named}, and no other survivor can confirm this member's data");
             let remedy =
                 format!("Restore a backup, if you have one. To keep its data as it is, {}.", restore_from(host.name));
-            self.refuse(Blocker::Data(Problem::new(cause).at(host.name).remedy(remedy)));
+            self.refuse(Blocker::UnsafeData(Problem::new(cause).at(host.name).remedy(remedy)));
         } else if is_corrupt {
             let cause =
                 "the CORRUPT alarm is active, and without a majority nothing proves that this member's data is sound";
@@ -179,7 +179,7 @@ impl<'a> Planner<'a> {
     fn refuse_changing_databases(&mut self) {
         for copy in self.copies().into_iter().filter(|copy| copy.storage.is_changing) {
             let problem = Problem::new("its database keeps changing, so it can't be compared with the others'");
-            self.refuse(Blocker::Data(problem.at(copy.host.name).remedy("Stop etcd there, and run this again.")));
+            self.refuse(Blocker::UnsafeData(problem.at(copy.host.name).remedy("Stop etcd there, and run this again.")));
         }
     }
 
@@ -229,7 +229,7 @@ impl<'a> Planner<'a> {
         let unseen = self.unseen_voters();
         if !unseen.is_empty() {
             let reasons = vec![format!("{witness}'s log shows that {survivor} was removed, so its member list is old")];
-            self.refuse(Blocker::UnseenMajority { unseen, reasons });
+            self.refuse(Blocker::MajorityUnknown { unseen, reasons });
         }
     }
 
@@ -239,7 +239,7 @@ impl<'a> Planner<'a> {
             self.spec.members.keys().filter(|name| self.is_unaccounted_for(name)).cloned().collect();
         if !unseen.is_empty() {
             let reasons = vec![format!("{survivor} is in [old_etcd], and may have been removed without knowing it")];
-            self.refuse(Blocker::UnseenMajority { unseen, reasons });
+            self.refuse(Blocker::MajorityUnknown { unseen, reasons });
         }
     }
 

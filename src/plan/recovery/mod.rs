@@ -48,12 +48,12 @@ impl<'a> Planner<'a> {
             .iter()
             .filter(|observed| observed.host.is_none() && observed.status().is_some() && !run_options.prune)
         {
-            self.refuse(Blocker::Unlisted(observed.member.clone()));
+            self.refuse(Blocker::UnlistedMember(observed.member.clone()));
         }
         let unseen = self.unseen_voters();
         if unseen.len() >= quorum(cluster.voters().count()) {
             let why = |name: &String| Some(self.observation.hosts.get(name)?.why_unknown()?.to_string());
-            self.refuse(Blocker::UnseenMajority { reasons: unseen.iter().filter_map(why).collect(), unseen });
+            self.refuse(Blocker::MajorityUnknown { reasons: unseen.iter().filter_map(why).collect(), unseen });
         }
     }
 

@@ -50,7 +50,7 @@ impl<'a> Planner<'a> {
             let is_stated = |host: &MemberSpec| host.settings.iter().any(|(stated, _)| stated == key);
             if !self.spec.members.values().all(is_stated) {
                 let cause = format!("the saved setting {key} names a file that was not saved with the snapshot");
-                self.refuse(Blocker::Unrestorable(Problem::new(cause).remedy(format!(
+                self.refuse(Blocker::CannotRestore(Problem::new(cause).remedy(format!(
                     "Put the file on these hosts, and give {key} in etcd_settings. To do without it, set etcd_settings={{'{key}': None}}."
                 ))));
             }

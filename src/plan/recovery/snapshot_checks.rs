@@ -79,7 +79,7 @@ impl<'a> Planner<'a> {
         let mut holders: Vec<&str> = self.holders().iter().map(|host| host.name).collect();
         holders.sort_unstable();
         let cause = format!("nothing shows that this snapshot is of the cluster on {}", enumerated(holders));
-        self.refuse(Blocker::Unrestorable(Problem::new(cause).at(&file.name).evidence(evidence).remedy(format!(
+        self.refuse(Blocker::CannotRestore(Problem::new(cause).at(&file.name).evidence(evidence).remedy(format!(
             "Check the file and the inventory. To give up this cluster's data for the snapshot's, add --replace {}.",
             joined(&hosts, ",")
         ))));
@@ -88,7 +88,7 @@ impl<'a> Planner<'a> {
     /// These would show only once the old members have been stopped.
     pub fn require_fit_host(&mut self, file: &SnapshotFile, config: &MemberConfig, v2_keys: usize) {
         let mut refuse = |cause: String, remedy: String| {
-            self.refuse(Blocker::Unrestorable(Problem::new(cause).at(&config.host).remedy(remedy)));
+            self.refuse(Blocker::CannotRestore(Problem::new(cause).at(&config.host).remedy(remedy)));
         };
         if let Some(series) = file.contents.series().filter(|series| *series > config.version) {
             let series = series.series();

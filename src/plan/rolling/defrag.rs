@@ -46,7 +46,7 @@ impl Planner<'_> {
                     .remedy("A real run does, and so does `scaleup status`."),
             ),
             Some(Observed::Unknown(problem)) if self.blockers.is_empty() => {
-                self.refuse(Blocker::Unseen(
+                self.refuse(Blocker::HostUnknown(
                     problem.clone().context("can't list the alarms").remedy("Run this again."),
                 ));
             }

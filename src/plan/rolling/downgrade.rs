@@ -26,7 +26,7 @@ fn operation(config: &MemberConfig, target: Version, enables: bool) -> Operation
 }
 
 /// No member can join while a downgrade is enabled. If it is still wanted afterwards, it is enabled again.
-pub fn with_joins_allowed(mut plan: Plan, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+pub fn allow_joins_during_downgrade(mut plan: Plan, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     let Ok(cluster) = &observation.cluster else { return Ok(plan) };
     let joiner =
         plan.operations.iter().find(|operation| matches!(operation, Operation::Join(_))).map(Operation::config);
@@ -46,7 +46,7 @@ pub fn with_joins_allowed(mut plan: Plan, observation: &Observation) -> Result<P
         let cause = format!("no member on etcd {} would be left for it to join", joiner.version.series());
         let remedy =
             "First bring every member to one etcd_version, without --replace and with no host added or removed.";
-        return Err(vec![Blocker::Maintenance(Problem::new(cause).at(&joiner.host).remedy(remedy))]);
+        return Err(vec![Blocker::CannotUpdateMember(Problem::new(cause).at(&joiner.host).remedy(remedy))]);
     }
     if let Some(cancel) = cluster.downgrade_target().map(|target| operation(joiner, target, false)) {
         plan.operations.insert(0, cancel);

@@ -13,7 +13,7 @@ use std::borrow::Cow;
 
 pub use self::defrag::{Defragmentation, Disarming, reclaimable};
 pub use self::downgrade::Downgrade;
-pub(super) use self::downgrade::with_joins_allowed;
+pub(super) use self::downgrade::allow_joins_during_downgrade;
 pub use self::resume::ResumedRoll;
 pub use self::step::Roll;
 use super::member_config::runtime::names_a_build;
@@ -26,7 +26,10 @@ use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, Maintenance, OperationFilter, Purpose};
 
 /// The plan of a chore, or of what must come before any other: the end of an unfinished roll.
-pub(super) fn instead(spec: &ClusterSpec, observation: &Observation) -> Option<Result<Plan, Vec<Blocker>>> {
+pub(super) fn plan_unfinished_roll_or_maintenance(
+    spec: &ClusterSpec,
+    observation: &Observation,
+) -> Option<Result<Plan, Vec<Blocker>>> {
     let Ok(cluster) = &observation.cluster else {
         return spec.run_options.maintenance.map(|_| Err(Blocker::for_no_cluster(observation)));
     };
@@ -47,7 +50,7 @@ pub(super) fn instead(spec: &ClusterSpec, observation: &Observation) -> Option<R
 }
 
 /// Where all the members are yet to get another series or TLS, newcomers join as the members are, and roll with them.
-pub(super) fn for_newcomers<'w>(spec: &'w ClusterSpec, observation: &Observation) -> Cow<'w, ClusterSpec> {
+pub(super) fn spec_for_newcomers<'w>(spec: &'w ClusterSpec, observation: &Observation) -> Cow<'w, ClusterSpec> {
     let (Ok(cluster), Goal::Converge) = (&observation.cluster, &spec.run_options.goal) else {
         return Cow::Borrowed(spec);
     };
@@ -67,7 +70,11 @@ pub(super) fn for_newcomers<'w>(spec: &'w ClusterSpec, observation: &Observation
 }
 
 /// Puts the certificates that `etcd_cert_alt_names` asks for in front of the rest of a plan.
-pub(super) fn with_alt_names(spec: &ClusterSpec, observation: &Observation, rest: Plan) -> Result<Plan, Vec<Blocker>> {
+pub(super) fn prepend_alt_name_renewals(
+    spec: &ClusterSpec,
+    observation: &Observation,
+    rest: Plan,
+) -> Result<Plan, Vec<Blocker>> {
     let (Ok(cluster), Goal::Converge, false) = (&observation.cluster, &spec.run_options.goal, rest.starts_afresh())
     else {
         return Ok(rest);
@@ -82,7 +89,7 @@ pub(super) fn with_alt_names(spec: &ClusterSpec, observation: &Observation, rest
 }
 
 /// Adds to a plan for the membership what the inventory asks of the members that stay.
-pub(super) fn after(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
+pub(super) fn add_rolls(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
     let is_young = plan.has(OperationKind::Create) || !plan.awaited.is_empty() || plan.stops_short;
     let (Ok(cluster), Goal::Converge, false) = (&observation.cluster, &spec.run_options.goal, is_young) else {
         return Ok(plan);
@@ -187,7 +194,7 @@ impl<'a> Planner<'a> {
             let is_spared = observed.host.iter().any(|host| self.spec.run_options.outside_limit.contains(host));
             let cause = match (&observed.host, observed.unhealthy_reason()) {
                 _ if let Some(problem) = unseen.filter(|_| !is_spared) => {
-                    self.refuse(Blocker::Unseen(problem.clone()));
+                    self.refuse(Blocker::HostUnknown(problem.clone()));
                     continue;
                 }
                 _ if observed.member.is_pending() => "it has not finished joining".to_owned(),
@@ -200,12 +207,12 @@ impl<'a> Planner<'a> {
             self.object(&observed.label(), cause, first);
         }
         if self.cluster.has_alarm(Alarm::Corrupt) {
-            self.refuse(Blocker::Maintenance(Problem::new("the CORRUPT alarm is active").remedy(first)));
+            self.refuse(Blocker::CannotUpdateMember(Problem::new("the CORRUPT alarm is active").remedy(first)));
         }
         self.refuse_authentication();
     }
 
     pub fn object(&mut self, host: &str, cause: impl std::fmt::Display, remedy: &str) {
-        self.refuse(Blocker::Maintenance(Problem::new(cause).at(host).remedy(remedy)));
+        self.refuse(Blocker::CannotUpdateMember(Problem::new(cause).at(host).remedy(remedy)));
     }
 }

@@ -152,7 +152,7 @@ impl Planner<'_> {
         let host = member.host.name;
         let hazard = member.restart_hazard(false).filter(|_| roll.restarts || member.instance.unit.is_none());
         if let Some(why) = hazard.filter(|_| !roll.is_forward_only) {
-            self.refuse(Blocker::Unrestartable { host: host.to_owned(), why });
+            self.refuse(Blocker::CannotRestart { host: host.to_owned(), why });
         }
         if !roll.restarts {
             return Operation::Roll(roll);

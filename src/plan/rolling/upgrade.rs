@@ -181,7 +181,9 @@ impl Planner<'_> {
                     self.refuse(Blocker::NoProgram { host: host.to_owned(), version, architecture });
                 }
             }
-            runtime if !system.can_run(runtime) => self.refuse(Blocker::NoEngine { host: host.to_owned(), runtime }),
+            runtime if !system.can_run(runtime) => {
+                self.refuse(Blocker::NoContainerEngine { host: host.to_owned(), runtime })
+            }
             _ => {}
         }
     }

@@ -86,16 +86,18 @@ impl Planner<'_> {
                 let cause = "experimental-enable-v2v3 serves v2 clients, which etcd 3.6 can't";
                 let remedy =
                     "Once they use the v3 API, take that setting out with a null in etcd_settings, and then upgrade.";
-                return self.refuse(Blocker::Maintenance(Problem::new(cause).remedy(remedy)));
+                return self.refuse(Blocker::CannotUpdateMember(Problem::new(cause).remedy(remedy)));
             }
             Some(0) => return,
             Some(keys) => format!("the cluster holds {}, counting folders", count(keys, "v2 key")),
             None if facts.data().iter().any(|folder| folder.has_v2_keys) => "the cluster may hold v2 keys".to_owned(),
             None => return,
         };
-        self.refuse(Blocker::Maintenance(Problem::new(format!("{cause}, with which etcd 3.6 doesn't start")).remedy(
-            "Move their clients to the v3 API. Then, with enable-v2 on, delete each with \
+        self.refuse(Blocker::CannotUpdateMember(
+            Problem::new(format!("{cause}, with which etcd 3.6 doesn't start")).remedy(
+                "Move their clients to the v3 API. Then, with enable-v2 on, delete each with \
              `ETCDCTL_API=2 etcdctl rm --recursive KEY`. `scaleup snapshot FILE` lists them all in FILE.cluster.json.",
-        )));
+            ),
+        ));
     }
 }

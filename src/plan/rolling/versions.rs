@@ -24,7 +24,7 @@ impl Planner<'_> {
             upgrade::objection(oldest, to, self.usage())
         };
         if let Some((cause, remedy)) = objection {
-            return self.block(Blocker::Maintenance(Problem::new(cause).remedy(remedy)));
+            return self.block(Blocker::CannotUpdateMember(Problem::new(cause).remedy(remedy)));
         }
         if to.without_patch() > from {
             self.judge_next_series(member, oldest, to);
@@ -57,7 +57,7 @@ impl Planner<'_> {
             }
         }
         if let Some(problem) = shared_peer_url(self.cluster) {
-            self.refuse(Blocker::Maintenance(problem));
+            self.refuse(Blocker::CannotUpdateMember(problem));
         }
         let host = member.host.name;
         if member.version.has(Feature::StrictFlags) || !to.has(Feature::StrictFlags) {

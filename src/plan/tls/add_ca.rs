@@ -65,7 +65,7 @@ impl Planner<'_> {
         let begun = begun.max_by_key(|known| trusting(known));
         if !self.spec.run_options.new_ca {
             let is_half_done = begun.is_some_and(|known| trusting(known) > 0) && !diff.newcomers.is_empty();
-            return is_half_done.then(|| self.block(Blocker::UnfinishedTrust))?;
+            return is_half_done.then(|| self.block(Blocker::NewCaUnfinished))?;
         }
         let authority = begun.or_else(|| self.observation.spare_authority())?.clone();
         let mut waiting: Vec<&CurrentMember<'_>> =
@@ -90,7 +90,7 @@ impl Planner<'_> {
         let hidden = written.iter().find(|path| config.kept_unit.iter().any(|unit| unit.host_path(path).is_none()));
         let hidden = hidden.map(|path| format!("{} does not mount {path} from the host", config.unit));
         if let Some(why) = member.restart_hazard(false).or(hidden) {
-            self.refuse(Blocker::Unrestartable { host: config.host.clone(), why });
+            self.refuse(Blocker::CannotRestart { host: config.host.clone(), why });
         }
         self.refuse_key_in_the_way(&config);
         self.refuse_force_flag(member.host);

@@ -104,7 +104,7 @@ impl Planner<'_> {
         let supplied = host.spec.certificates.as_ref()?;
         let file = supplied.folder.join(format!("{}.crt", role.file_stem())).display().to_string();
         let Some(identity) = supplied.identity(role) else {
-            return self.block(Blocker::NotSupplied { host: host.name.to_owned(), file });
+            return self.block(Blocker::CertificateNotSupplied { host: host.name.to_owned(), file });
         };
         let flaws = requirement.flaws(&identity.chain, host.facts.basic_facts.system.clock.now);
         if !flaws.is_empty() {
@@ -122,7 +122,7 @@ impl Planner<'_> {
     fn issued(&mut self, host: ReachableHost<'_>, policy: &Policy, request: Request) -> Option<Provision> {
         let Some(signer) = &policy.signing.signer else { return self.block(Blocker::missing_ca_key(&policy.signing)) };
         if let Some(flaw) = signer.certificate.date_flaw(host.facts.basic_facts.system.clock.now) {
-            return self.block(Blocker::UnfitAuthority {
+            return self.block(Blocker::UnfitCa {
                 host: host.name.to_owned(),
                 subject: signer.certificate.subject.clone(),
                 flaw,

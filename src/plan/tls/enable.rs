@@ -169,7 +169,7 @@ impl Planner<'_> {
         let folder = member.instance.conf_dir();
         if member.instance.unit.iter().any(|unit| unit.host_path(&folder).is_none()) {
             let why = format!("{} does not mount {folder} from the host", member.instance.label());
-            return self.block(Blocker::Unrestartable { host: member.host.name.to_owned(), why });
+            return self.block(Blocker::CannotRestart { host: member.host.name.to_owned(), why });
         }
         let trusts_it = |role: &Role| member.host.facts.certificates(*role).trust == policy.bundle;
         let trusted = Role::BOTH.into_iter().find(trusts_it).and_then(|role| member.settings.trust_file(role));

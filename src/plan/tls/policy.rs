@@ -79,7 +79,7 @@ impl Security {
         let is_trusted = |certificate: &Certificate| anchors().any(|ca| ca.has_same_key(certificate));
         let certificate_is_foreign = !supplied.certificates.is_empty() && !supplied.certificates.iter().any(is_trusted);
         if anchors().next().is_some() && (key_is_foreign || certificate_is_foreign) {
-            return Err(Blocker::ForeignAuthority);
+            return Err(Blocker::CaNotTrusted);
         }
         Ok(security)
     }
@@ -150,7 +150,7 @@ impl Planner<'_> {
         let must_demand = !is_exposed && wanted != Some(false);
         let may_change = converts && (role == Role::Peer || !has_tls || wanted == Some(true));
         if must_demand && !demanded && !may_change {
-            return Err(Blocker::WouldExpose { host });
+            return Err(Blocker::WouldExposeWithoutTls { host });
         }
         if !has_tls && !must_demand {
             return Ok(None);

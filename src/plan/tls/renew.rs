@@ -158,7 +158,8 @@ impl<'a> Planner<'a> {
         if members.iter().all(|member| member.certificate_files().is_empty()) {
             let problem = Problem::new("no member that can be seen has a certificate");
             Blocker::for_unseen(self.observation).for_each(|blocker| self.refuse(blocker));
-            return self.block(Blocker::Maintenance(problem.remedy("To give the cluster TLS, set etcd_tls=true.")));
+            return self
+                .block(Blocker::CannotUpdateMember(problem.remedy("To give the cluster TLS, set etcd_tls=true.")));
         }
         for member in &members {
             let lead_ms = member.host.facts.basic_facts.system.clock.certain_lead_ms(Clock::default());
@@ -217,7 +218,7 @@ impl<'a> Planner<'a> {
             self.refuse_force_flag(member.host);
         }
         if let Some(why) = member.restart_hazard(false).filter(|_| roll.restarts) {
-            self.refuse(Blocker::Unrestartable { host: member.host.name.to_owned(), why });
+            self.refuse(Blocker::CannotRestart { host: member.host.name.to_owned(), why });
         }
         Operation::Revive(roll)
     }
@@ -248,13 +249,13 @@ impl<'a> Planner<'a> {
                 if certificate_file.ports.is_empty() {
                     self.warn(problem)
                 } else {
-                    self.refuse(Blocker::Maintenance(problem))
+                    self.refuse(Blocker::CannotUpdateMember(problem))
                 }
                 continue;
             };
             if signer.not_after <= deadline.unwrap_or(member.now()) {
                 let cause = format!("the CA {} is valid only until {}", signer.subject, date(signer.not_after));
-                self.refuse(Blocker::Maintenance(
+                self.refuse(Blocker::CannotUpdateMember(
                     Problem::new(cause).remedy("Replace it with `scaleup rotate-certs --ca`."),
                 ));
             }

@@ -93,7 +93,8 @@ impl<'a> Planner<'a> {
         }
         if drops_old {
             let problem = Problem::new("no rotation of the CA is under way");
-            return self.block(Blocker::Maintenance(problem.remedy("Begin one with `scaleup rotate-certs --ca`.")));
+            return self
+                .block(Blocker::CannotUpdateMember(problem.remedy("Begin one with `scaleup rotate-certs --ca`.")));
         }
         let chains =
             || members.iter().flat_map(|member| Role::BOTH.map(|role| &member.host.facts.certificates(role).chain));
@@ -108,7 +109,7 @@ impl<'a> Planner<'a> {
         if !new.certificate.with_issuers(known).iter().any(|ca| ca.is_root()) {
             let cause = "the new CA is an intermediate, and clients such as Patroni must also trust its root";
             let remedy = "Add the certificates above it, up to the root, to the file that etcd_ca_cert_file names.";
-            self.refuse(Blocker::Maintenance(Problem::new(cause).remedy(remedy)));
+            self.refuse(Blocker::CannotUpdateMember(Problem::new(cause).remedy(remedy)));
         }
         let peers = self.rotation_for_peers(members, &old);
         Some(CaRotation { version: Default::default(), new: new.certificate.clone(), old, peers, is_old_shared })
@@ -125,7 +126,7 @@ impl<'a> Planner<'a> {
         }
         let Some(new) = self.observation.spare_authorities().nth(1) else {
             let problem = Problem::new("these facts have no new CA for the peers");
-            return self.block(Blocker::Maintenance(problem.remedy("Run `scaleup gather` again.")));
+            return self.block(Blocker::CannotUpdateMember(problem.remedy("Run `scaleup gather` again.")));
         };
         Some(PeerCaRotation { new: new.certificate.clone(), old: peers_old })
     }
@@ -163,7 +164,7 @@ impl<'a> Planner<'a> {
     fn clients_turns(&mut self, certificate_change: &CertificateChange<'_>, is_needed: bool) -> Vec<Operation> {
         let (turns, obstacles) = clients::plan_certificate_change(self.spec, self.observation, certificate_change);
         for problem in obstacles {
-            if is_needed { self.refuse(Blocker::Client(problem)) } else { self.warn(problem) }
+            if is_needed { self.refuse(Blocker::ClientAtRisk(problem)) } else { self.warn(problem) }
         }
         turns
     }

@@ -351,7 +351,7 @@ fn authentication_is_refused_where_debians_patroni_cant_read_the_errors_of_debia
     lab.add_group("etcd_clients", "h1");
     lab.write("group_vars/all.yml", USERS);
 
-    lab.scaleup("--yes -e etcd_auth=true").exits(3).says("Patroni 3.0.2 can't log in again once etcd 3.5.16");
+    lab.scaleup("--yes -e etcd_auth=true").exits(3).says("Patroni 3.0.2 can't log in reliably to etcd 3.5.16");
 
     lab.etcdctl("h1", "auth status").says("Status: false");
     assert_eq!(lab.patroni_processes("h1"), processes);

@@ -83,7 +83,7 @@ fn status_shows_the_clients_and_a_run_notices_one_that_it_has_lost() {
     lab.scaleup("rotate-certs --yes --expiring-within 30d").exits(0);
     lab.scaleup("status").exits(0).never_says("valid only until").never_says("OUT OF DATE");
 
-    lab.insert_task("roll.yml", "Take a snapshot", "- command: pkill -STOP -f master.py\n  delegate_to: h2");
+    lab.insert_task("roll.yml", "Take a snapshot", "- command: pkill -STOP -f master[.]py\n  delegate_to: h2");
     lab.scaleup("restart --yes --playbooks playbooks -e etcd_client_health_timeout=3")
         .exits(1)
         .says("h2: openshift worked before this run, and doesn't now");

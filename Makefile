@@ -14,7 +14,7 @@ CARGO_TEST := cargo test $(CARGO_FLAGS) --no-fail-fast
 demo: build
 	$(AS_ROOT) tests/lab/demo.sh
 
-# Of the lab tests, only those in tests/hosts/core.txt.
+# Of the lab tests, only those in tests/hosts/core.txt and a slice of the others. SEED=N picks another slice.
 test:
 	$(MAKE) --no-print-directory --jobs 2 lint lab
 	$(CARGO_TEST) --bins --test cli

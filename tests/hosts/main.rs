@@ -7,6 +7,7 @@ mod support;
 mod auth;
 mod clients;
 mod create;
+mod every_playbook;
 mod faults;
 mod guard;
 mod membership;

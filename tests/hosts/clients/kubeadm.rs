@@ -84,7 +84,7 @@ fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() 
     lab.on("h1", &format!("{KUBEADM} certs renew all"));
 
     list("h3, h4", "h2");
-    lab.scaleup("--yes").exits(0).says("the kubeadm-config ConfigMap");
+    lab.scaleup("--yes").exits(0).says("the kubeadm-config ConfigMap").says("✓ kubeadm");
     lab.scaleup("--dry-run --exit-code").exits(0);
     assert_eq!(regenerate_api_server(&lab), format!("--etcd-servers={}", Lab::endpoints("h3 h4").join(",")));
     let read = format!("{KUBECTL} get configmap first -o yaml");

@@ -35,7 +35,7 @@ fn debians_localhost_etcd_grows_to_three_under_patroni() {
         .exits(0)
         .says("+  cacert: /etc/etcd-clients/patroni/ca.crt")
         .never_says("password: lab");
-    lab.scaleup("--yes").exits(0).says("Patroni is paused");
+    lab.scaleup("--yes").exits(0).says("Patroni is paused").says("✓ repoint");
 
     lab.adopt_new_ca();
     lab.assert_voters("h1=h1 h2 h3");

@@ -46,7 +46,7 @@ fn dependants_are_served_at_once_and_the_others_join_as_they_come_up() {
     lab.scaleup("--yes").exits(3).says("a live cluster may be on h3 or h4");
     lab.scaleup("--bootstrap --dry-run").exits(0).says("+ place_pods").never_says("- remove");
     assert!(!lab.runs_etcd("h1"));
-    lab.scaleup("--bootstrap --yes --wait 1s").exits(1).says("h3, h4 did not come up in time");
+    lab.scaleup("--bootstrap --yes --wait 1s").exits(1).says("h3, h4 did not come up in time").says("✓ place_pods");
     lab.adopt_new_ca();
     lab.assert_voters("h1 h2");
     eventually("the dependant runs", || runs_dependant(&lab));

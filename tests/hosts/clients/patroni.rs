@@ -112,10 +112,7 @@ fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
 
     if patroni == Patroni::Debians {
         let processes = lab.processes("h1 h2 h4");
-        lab.scaleup(&format!("--yes -e etcd_version={LAST_3_5}"))
-            .exits(3)
-            .says("Patroni 3.0.2 can't log in")
-            .says("etcd_auth=false");
+        lab.scaleup(&format!("--yes -e etcd_version={LAST_3_5}")).exits(3).says("etcd_auth=false");
         assert_eq!(lab.processes("h1 h2 h4"), processes);
         lab.add_group("all:vars", "etcd_auth=false");
     }
@@ -355,4 +352,25 @@ fn authentication_is_refused_where_debians_patroni_cant_read_the_errors_of_debia
 
     lab.etcdctl("h1", "auth status").says("Status: false");
     assert_eq!(lab.patroni_processes("h1"), processes);
+}
+
+#[test]
+fn an_upgrade_that_tightens_logins_is_refused_under_debians_patroni() {
+    needs_etcd!(LAST_3_5);
+    let lab = Lab::boot("h1:rpm");
+    lab.seed_out_of_the_box("h1", Rpm, V3_5);
+    lab.on("h1", "etcdctl user add root:root-secret; etcdctl user grant-role root root; etcdctl auth enable");
+    lab.start_patroni(
+        "h1",
+        Patroni::Debians,
+        "etcd3: {host: 'localhost:2379', username: root, password: root-secret}\n",
+    );
+    list(&lab, "h1", "", "h1");
+    let (upgrade, processes) =
+        (format!("-e etcd_root_password=root-secret -e etcd_version={LAST_3_5}"), lab.processes("h1"));
+
+    lab.scaleup(&format!("--yes {upgrade}")).exits(3).says(&format!("3.0.2 can't log in reliably to etcd {LAST_3_5}"));
+
+    assert_eq!(lab.processes("h1"), processes);
+    lab.scaleup(&format!("--dry-run {upgrade} -e etcd_auth=false")).exits(0);
 }

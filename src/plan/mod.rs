@@ -1,4 +1,5 @@
-//! A pure function from a wish and an observation to jobs, or to everything that blocks them.
+//! The planner: a pure function from a spec and an observation to a list of operations, or to the blockers that refuse
+//! them.
 
 mod blocker;
 mod clients;
@@ -55,28 +56,30 @@ use crate::spec::{ClusterSpec, Goal};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// In the order of running.
+    /// The operations, in the order in which they run.
     pub operations: Vec<Operation>,
-    /// Set when the jobs change what can be seen, so that the rest is planned afresh. It holds what is foreseen.
+    /// The operations that are expected to follow. This is `Some`, even if empty, when `operations` change what can be
+    /// observed, so that the rest must be planned again from a new observation.
     pub predicted: Option<Vec<Operation>>,
     /// The CAs that will sign certificates.
     pub signers: Vec<KnownAuthority>,
-    /// What clients must trust from now on, once the members trust a new CA.
+    /// The CAs that clients must trust from now on, once the members trust a new CA.
     pub client_bundle: Option<Vec<Certificate>>,
     pub openings: Vec<Opening>,
     pub voters_after: usize,
-    /// The sequel is foreseen to be blocked.
+    /// True if the work that follows `operations` is expected to be blocked.
     pub stops_short: bool,
-    /// Wanted hosts of a new cluster that can't be reached yet. The run waits for them once the jobs are done.
+    /// The wanted hosts of a new cluster that can't be reached yet. The run waits for them once the operations are
+    /// done.
     pub awaited: Vec<String>,
-    /// `--only` or `--skip` has left some jobs for a later run.
+    /// True if the plan may leave work for a later run, as with `--only`, `--skip` or a maintenance command.
     pub is_partial: bool,
-    /// Goes on every host before the first job.
+    /// The mark that is written to every host before the first operation.
     pub mark: Option<Unfinished>,
     pub held_clients: Vec<DeferredClient>,
-    /// The Patroni clusters that are paused during some of the jobs, by the prefixes of their keys.
+    /// The key prefixes of the Patroni clusters that are paused during some of the operations.
     pub paused_patronis: Vec<String>,
-    /// Once the jobs are done, the hosts' marks of a CA's rotation go.
+    /// True if the marks of a CA rotation are removed from the hosts once the operations are done.
     pub ends_rotation: bool,
     pub warnings: Vec<Problem>,
 }
@@ -86,7 +89,7 @@ impl Plan {
         self.operations.is_empty()
     }
 
-    /// Its own jobs, then the foreseen ones.
+    /// Returns the plan's operations, followed by the predicted ones.
     pub fn all_operations(&self) -> impl Iterator<Item = &Operation> {
         self.operations.iter().chain(self.predicted.iter().flatten())
     }
@@ -95,12 +98,12 @@ impl Plan {
         self.operations.iter().any(|operation| operation.kind() == operation_kind)
     }
 
-    /// Whether it creates a cluster, and doesn't just carry on a creation that has begun.
+    /// Whether the plan creates a new cluster. Resuming an unfinished creation doesn't count.
     fn starts_afresh(&self) -> bool {
         self.operations.iter().any(|operation| matches!(operation, Operation::Create(one) if !one.join.is_registered))
     }
 
-    /// This plan's jobs, and after another look all of `rest`.
+    /// Returns a plan that runs this plan's operations first. All of `rest` becomes its predicted operations.
     fn before(mut self, mut rest: Self) -> Self {
         rest.warnings.append(&mut self.warnings);
         if self.is_empty() {
@@ -112,12 +115,14 @@ impl Plan {
         Self { operations: self.operations, predicted, mark: None, client_bundle: None, ..rest }
     }
 
-    /// The one that the jobs work on. An etcd that a package started is none, if it gives way to a new cluster.
+    /// Returns the cluster that the operations work on. It is empty if the plan creates a new cluster, even where a
+    /// package has started an etcd that the new cluster replaces.
     pub fn cluster_in(&self, observation: &Observation) -> Cluster {
         observation.cluster.clone().ok().filter(|_| !self.starts_afresh()).unwrap_or_default()
     }
 
-    /// What a yes is a yes to: the members and the jobs, less the figures that move in a cluster left to itself.
+    /// Returns what the operator approves: the members and the operations. Values that change by themselves in a
+    /// running cluster, such as its revision and its leader, are left out.
     pub fn approval_key(&self, cluster: &Cluster) -> serde_json::Value {
         let observed = |observed: &ObservedMember| {
             let member = &observed.member;
@@ -139,12 +144,13 @@ impl Plan {
         json!([cluster.id, members, self.all_operations().map(operation).collect::<Vec<_>>()])
     }
 
-    /// Whether approving this plan was to approve `next` as well.
+    /// Whether approving this plan also approved `next`, because this plan predicted every operation of `next`.
     pub fn covers(&self, next: &Self) -> bool {
         let identity = |operation: &Operation| {
             operation.join().map(|join| (join.config.name.clone(), join.config.peer.url.clone()))
         };
-        // A bootstrap host has no key yet when its retirement is foreseen.
+        // `DeleteCa` counts as part of `Retire`. It can't be predicted, because a bootstrap host has no CA key yet when
+        // its retirement is predicted.
         let operation_kind = |operation: &Operation| {
             if matches!(operation, Operation::DeleteCa(_)) { OperationKind::Retire } else { operation.kind() }
         };
@@ -156,7 +162,7 @@ impl Plan {
     }
 }
 
-/// The inputs, and what has been found wrong so far.
+/// The planner's inputs, with the blockers and warnings that it has found so far.
 struct Planner<'a> {
     spec: &'a ClusterSpec,
     observation: &'a Observation,
@@ -165,9 +171,10 @@ struct Planner<'a> {
     warnings: Vec<Problem>,
 }
 
-/// The planner's stages, in order. Each takes the plan so far, and adds to it, narrows it or refuses it.
+/// Runs the planner's stages in order. Each takes the plan so far, and adds to it, narrows it or refuses it.
 pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    // An interrupted roll is finished before anything else. `restart`, `defrag` and `rotate-certs` change no membership.
+    // An interrupted roll is finished before anything else. `restart`, `defrag` and `rotate-certs` also end here,
+    // because they don't change the membership.
     if let Some(plan) = rolling::plan_unfinished_roll_or_maintenance(spec, observation) {
         return Ok(clients::add_patroni_pauses(spec, observation, plan?));
     }
@@ -187,10 +194,10 @@ pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<B
     Ok(clients::add_patroni_pauses(spec, observation, plan))
 }
 
-/// As if there were no `--limit`.
+/// Plans the membership changes, the recovery or the restore, without regard to `--limit`.
 fn plan_all(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     let nothing_left = Cluster::default();
-    // What a package started on a rebuilt host says nothing of where the old members are.
+    // An unused etcd that a package started on a rebuilt host says nothing about where the old members are.
     let is_in_use = |observed: &ObservedMember| {
         observed.host.as_deref().and_then(|host| observation.host(host)).is_none_or(HostFacts::holds_used_data)
     };
@@ -200,7 +207,7 @@ fn plan_all(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<B
         _ => return Err(Planner::new(spec, observation, &nothing_left).no_cluster()),
     };
     let mut planner = Planner::new(spec, observation, cluster);
-    // They explain whatever else is wrong.
+    // Expired certificates explain whatever else is wrong, so they are reported alone.
     let expired = planner.expired_members();
     if !expired.is_empty() {
         return Err(expired);
@@ -218,14 +225,14 @@ impl<'a> Planner<'a> {
         Self { spec, observation, cluster, blockers: Vec::new(), warnings: Vec::new() }
     }
 
-    /// Adds what every whole plan has.
+    /// Adds the mark and the firewall openings, runs the checks that need the whole plan, and returns the result.
     fn complete(mut self, plan: Option<Plan>) -> Result<Plan, Vec<Blocker>> {
         let plan = plan.map(|plan| Plan { mark: self.mark_for(&plan), openings: self.openings(&plan), ..plan });
         plan.iter().for_each(|plan| self.require_comparison(plan));
         plan.iter().for_each(|plan| self.mention_other_instances(plan));
         plan.iter().for_each(|plan| self.check_newcomers_settings(plan));
         if !self.blockers.is_empty() {
-            // They may be the cause.
+            // Duplicate manifests may be the cause of the other blockers.
             self.reachable_hosts().into_iter().for_each(|host| self.refuse_duplicate_manifests(host));
         }
         let mut plan = self.finish(plan)?;
@@ -234,7 +241,8 @@ impl<'a> Planner<'a> {
         Ok(plan)
     }
 
-    /// A plan is missing only where a blocker left too little to go on.
+    /// Returns the plan with its warnings, or the blockers if there are any. `plan` is `None` only if a blocker stopped
+    /// the planning.
     fn finish(self, plan: Option<Plan>) -> Result<Plan, Vec<Blocker>> {
         match plan.filter(|_| self.blockers.is_empty()) {
             Some(plan) => Ok(Plan { warnings: self.warnings, ..plan }),
@@ -242,7 +250,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Bringing members back is urgent, so whatever stands in the way of the rest only warns for now.
+    /// Returns a plan that runs `operations` now, and has `rest` as its predicted operations. Bringing members back is
+    /// urgent, so the blockers of `rest` are only warnings for now.
     fn followed_by(&mut self, operations: Vec<Operation>, voters: usize, rest: Result<Plan, Vec<Blocker>>) -> Plan {
         let rest = rest.unwrap_or_else(|blockers| Plan {
             warnings: blockers.iter().map(|blocker| blocker.explain().context("the run will stop short")).collect(),
@@ -254,6 +263,7 @@ impl<'a> Planner<'a> {
         Plan { operations, predicted: Some(rest.all_operations().cloned().collect()), client_bundle: None, ..rest }
     }
 
+    /// Records the blocker and returns `None`, so that the caller can stop planning with `return self.block(…)`.
     fn block<T>(&mut self, blocker: Blocker) -> Option<T> {
         if !self.blockers.contains(&blocker) {
             self.blockers.push(blocker);

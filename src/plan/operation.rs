@@ -1,4 +1,4 @@
-//! What a plan is made of. Each operation is a playbook, so these names are public.
+//! The operations that a plan is made of. Each has a playbook of the same name, so the names are public.
 
 use std::fmt;
 
@@ -10,7 +10,8 @@ use super::{
     Start, Trust, UserChanges,
 };
 
-/// Each row gives an operation, the type of its details, its playbook's name, and where the details have the config.
+/// Defines `Operation` and `OperationKind` from a table. Each row gives an operation, the type of its details, the name
+/// of its playbook, and the field of the details that holds the `MemberConfig`.
 macro_rules! operations {
     ($($(#[$doc:meta])* $variant:ident($details:ty) = $name:literal at $($config:ident).+,)+) => {
         /// One operation on one host. Its playbook sees it as `operation`.
@@ -22,7 +23,8 @@ macro_rules! operations {
 
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum OperationKind {
-            /// Gets a join's software onto a host that is yet to be retired, so it has no `Operation` of its own.
+            /// Fetches the software for a host that is to be rebuilt, before its old member is removed. The engine
+            /// schedules this for a `Join`, so it has no `Operation` of its own.
             Fetch,
             $($variant,)+
         }
@@ -65,7 +67,7 @@ macro_rules! playbook {
 }
 
 operations! {
-    /// Of a blank host that is to be restored onto. A join brings its own.
+    /// Prepares a blank host that a snapshot is to be restored onto. For a join, the engine schedules this step itself.
     Prepare(Join) = "prepare" at config,
     Create(InitialMember) = "create" at join.config,
     PlacePods(Pods) = "place_pods" at config,
@@ -87,14 +89,14 @@ operations! {
     Users(UserChanges) = "users" at config,
     Auth(AuthSwitch) = "auth" at config,
     Stage(Roll) = "stage" at config,
-    /// On every member whose log needs one before the upgrade to the version in its config.
+    /// Takes a raft snapshot on every member whose log needs one before the upgrade to the version in `config`.
     RaftSnapshot(HostOnly) = "raft_snapshot" at config,
     Downgrade(Downgrade) = "downgrade" at config,
-    /// Gives the stopped host that is restored onto another series of etcd.
+    /// Installs another series of etcd on the stopped host that a snapshot is to be restored onto.
     Reinstall(Roll) = "reinstall" at config,
     Roll(Roll) = "roll" at config,
     Settle(ResumedRoll) = "settle" at config,
-    /// A renewal on all members at once, where none can wait for another.
+    /// Renews expired certificates on all affected members at once, since none of them can wait for another.
     Revive(Roll) = "revive" at config,
     Compact(HostOnly) = "compact" at config,
     Defrag(Defragmentation) = "defrag" at config,
@@ -108,7 +110,7 @@ impl fmt::Display for OperationKind {
 
 serialize_as_text!(OperationKind);
 
-/// A job with nothing to it but its host.
+/// The details of an operation that needs only its host's config.
 #[derive(Clone, Debug, Serialize)]
 pub struct HostOnly {
     #[serde(skip)]
@@ -116,22 +118,24 @@ pub struct HostOnly {
 }
 
 impl Operation {
-    /// Whom it is about. A removal runs on another host, since it must not need its own.
+    /// Returns the host or member that the operation is about. A removal's playbook runs on another host, because it
+    /// must work while the removed member's host is down.
     pub fn subject(&self) -> &str {
         if let Self::Remove(removal) = self { &removal.subject } else { &self.config().host }
     }
 
-    /// Tells apart the jobs of one operation on one host.
+    /// Returns the number that tells apart several updates of one client host. It is 0 for every other operation.
     pub fn turn(&self) -> usize {
         if let Self::Repoint(client_update) = self { client_update.turn } else { 0 }
     }
 
-    /// Whether it gives its host a member's config anew, by a join of any kind or by a conversion.
+    /// Whether the operation writes a new member config on its host, as a conversion and every kind of join do.
     pub fn sets_up_member(&self) -> bool {
         self.join().is_some() || matches!(self, Self::Convert(_))
     }
 
-    /// Whether it is one of those that follow the changes of membership: a roll with what goes with it, or a login.
+    /// Whether the operation comes after the membership changes. That is true of a roll and its preparations, and of
+    /// changes to etcd's users and authentication.
     pub fn follows_membership_changes(&self) -> bool {
         use OperationKind::*;
         matches!(self.kind(), Stage | RaftSnapshot | Downgrade | Roll | Users | Auth)

@@ -1,10 +1,10 @@
-//! Whether a change to the membership, or to a running member, is safe now.
+//! Decides whether quorum allows a change to the membership, or to a running member, now.
 
 use crate::model::Cluster;
 use crate::problem::Problem;
 use crate::wording::count;
 
-/// Voters only: learners never count.
+/// How many voters there are, and how many of them are healthy. Learners are never counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VoterCount {
     pub voters: usize,
@@ -69,7 +69,10 @@ impl VoterCount {
             .then(|| Problem::new(cause).remedy("An odd number is better: list one more host."))
     }
 
-    /// The two interruptions that etcd forces are allowed only after a snapshot.
+    /// Checks that `change` keeps quorum.
+    ///
+    /// etcd leaves no way to keep it in two cases: adding a second voter without a learner stage, and restarting a
+    /// voter in a cluster of one or two. Those are allowed only after a snapshot.
     pub fn permit(self, change: Change, has_snapshot: bool) -> Result<(), QuorumViolation> {
         let Self { voters, healthy } = self;
         let without = |is_healthy: bool| healthy.saturating_sub(usize::from(is_healthy));

@@ -1,4 +1,4 @@
-//! Lets the same command finish what it began, by the marks that an unfinished run leaves on the hosts.
+//! Lets the same command finish what it began, by reading the marks that an unfinished run leaves on the hosts.
 
 use super::{Blocker, Operation, Plan, Planner, plan};
 use crate::etcd::ClusterId;
@@ -7,7 +7,7 @@ use crate::model::{Cluster, Observation, Unfinished};
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, RunOptions};
 
-/// The orders, less what an earlier run has carried out.
+/// The run options without the work that an earlier run has done, and the notices that say what was dropped.
 pub struct Resumption {
     pub run_options: RunOptions,
     pub notices: Vec<Problem>,
@@ -17,12 +17,14 @@ fn marks(observation: &Observation) -> impl Iterator<Item = &Unfinished> {
     observation.known_hosts().filter_map(|(_, facts)| facts.unfinished.as_ref())
 }
 
-/// A restore counts as one.
+/// Whether any host is marked with an unfinished recovery or restore.
 pub(super) fn has_unfinished_recovery(observation: &Observation) -> bool {
     marks(observation).any(|mark| mark.is_recovering || mark.restored.is_some())
 }
 
-/// Nothing if there is no mark. What is looked for depends on the orders, so the caller must look again.
+/// Adjusts the run options for an unfinished run. Returns `None` if no host has a mark.
+///
+/// What is observed depends on the run options, so the caller must observe the cluster again.
 pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumption> {
     marks(observation).next()?;
     let mark = marks(observation).fold(Unfinished::default(), Unfinished::merged);
@@ -53,7 +55,7 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     Some(Resumption { run_options, notices })
 }
 
-/// Unless quorum has been lost anew.
+/// Whether the cluster can grow back without another recovery. That is false if quorum has been lost again.
 fn can_regrow(spec: &ClusterSpec, observation: &Observation) -> bool {
     let Ok(cluster) = &observation.cluster else { return false };
     let awaited = Planner::new(spec, observation, cluster).awaited_voter();
@@ -74,7 +76,8 @@ pub(super) fn was_restored_from(snapshot_sha256: &str, cluster: ClusterId, obser
     restored_clusters(snapshot_sha256, observation).contains(&cluster)
 }
 
-/// Restored data that has never run holds no write, and is simply restored again.
+/// Whether a cluster that an unfinished run restored from this snapshot has ever served. Restored data that has never
+/// run holds no new write, so it is simply restored again.
 fn has_served_from(snapshot_sha256: &str, observation: &Observation) -> bool {
     let restored = restored_clusters(snapshot_sha256, observation);
     observation.known_hosts().any(|(_, facts)| {
@@ -90,13 +93,15 @@ fn is_rebuilt(host: &str, mark: &Unfinished, cluster: &Cluster) -> bool {
 }
 
 impl Planner<'_> {
-    /// What to note on the hosts before `plan` runs. Nothing if all that it does can be observed.
+    /// Returns the mark to write on the hosts before `plan` runs, or `None` if a later run could observe all that the
+    /// plan does.
     pub(super) fn mark_for(&self, plan: &Plan) -> Option<Unfinished> {
         let (run_options, cluster) = (&self.spec.run_options, self.cluster);
         let needs_mark = |operation: &Operation| match operation {
             Operation::Remove(removal) => removal.is_replaced,
             Operation::Recover(_) | Operation::Restore(_) => true,
-            // Or the newcomers' files would make an empty cluster pass for one whose volumes are unmounted.
+            // Without a mark, the newcomers' files would make an empty cluster look like one whose data volumes are not
+            // mounted.
             Operation::Convert(_) if self.observation.known_hosts().all(|(_, facts)| !facts.holds_used_data()) => true,
             _ => !run_options.replace.is_empty(),
         };
@@ -108,7 +113,8 @@ impl Planner<'_> {
         mark.is_recovering |= matches!(run_options.goal, Goal::Recover);
         for host in &run_options.replace {
             let member = cluster.member_on(host).map(|observed| &observed.member);
-            // One that is joining is the rebuilt member, not the one that was meant.
+            // A member that is still joining is the replacement, so it must not overwrite the ID of the member that
+            // `--replace` meant.
             if !mark.given_up.contains_key(host) || member.is_some_and(|member| !member.is_pending()) {
                 mark.given_up.insert(host.clone(), member.map(|member| member.id.to_string()));
             }

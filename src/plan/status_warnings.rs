@@ -1,4 +1,4 @@
-//! What `status` warns of, each with what mends it.
+//! The warnings that `status` prints, each with its remedy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,9 +20,10 @@ pub(super) const RUN_SCALEUP: &str = "Run `scaleup` without `status` to see the 
 const FORMER_MEMBER: &str = "It is no member. If it is gone for good, take it out of [old_etcd].";
 pub(super) const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
 const QUOTA_NOTICE_PERCENT: u64 = 80;
-/// Where etcd itself begins to complain.
+/// The clock skew at which etcd itself begins to complain.
 const MOST_SKEW_MS: i64 = 1000;
-/// The first buckets above what etcd's makers ask of a disk, which is 10 and 25 ms.
+/// The limits for log syncs and database commits. etcd's makers ask for 10 ms and 25 ms, and these are the first
+/// histogram buckets above those.
 const SLOWEST_SECONDS: [f64; 2] = [0.016, 0.032];
 
 type Member<'a> = (&'a str, &'a ObservedMember, &'a HostFacts);
@@ -31,7 +32,7 @@ pub fn diagnose(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster
     let seen = |observed| with_facts(observed, observation);
     let mut members: Vec<Member<'_>> = cluster.members.iter().filter_map(seen).collect();
     members.sort_by_key(|(host, ..)| *host);
-    // They explain whatever else is wrong, so they come first.
+    // Expired certificates explain whatever else is wrong, so they come first.
     let expiring = |(host, _, facts): &Member<'_>| Some(expiry(facts, now)?.at(host));
     let mut warnings: Vec<Problem> = members.iter().filter_map(expiring).collect();
     warnings
@@ -76,7 +77,7 @@ fn of_membership(spec: &ClusterSpec, observation: &Observation, cluster: &Cluste
     let mut warnings: Vec<Problem> = unseen.collect();
     for observed in &cluster.members {
         let is_explained = observed.host.as_deref().is_some_and(|host| observation.host(host).is_none());
-        // It says why scaleup can't get in, and may say what would let it.
+        // This problem says why scaleup can't ask the member, and may say how to mend that.
         let denial = observed.answer.why_unknown().filter(|_| observed.known_health().is_none() && !is_explained);
         warnings.extend(
             denial.map(|problem| {
@@ -149,7 +150,7 @@ pub(super) fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
     Some(Problem::new(format!("a certificate {fate} {}", date(at))).remedy(remedy))
 }
 
-/// Whether its database has reached its quota. The next write would fail, and only then raise the alarm.
+/// Whether the host's database has reached its quota. etcd raises the alarm only once the next write fails.
 pub fn is_full(facts: &HostFacts) -> bool {
     let quota = facts.instance().and_then(|found| found.settings().quota_bytes());
     facts.answer().zip(quota).is_some_and(|(answer, quota)| answer.status.db_bytes >= quota)
@@ -177,7 +178,7 @@ fn slow_disk(facts: &HostFacts) -> Option<Problem> {
     let (what, seconds) = figures.into_iter().zip(SLOWEST_SECONDS).find_map(|((what, seconds), slowest)| {
         seconds.filter(|seconds| *seconds > slowest).map(|seconds| (what, seconds))
     })?;
-    // Each bucket is twice the one before.
+    // `seconds` is a bucket's upper bound. Each bucket is twice the one before, so the lower bound is half of it.
     let cause = format!("its disk is slow: more than 1% of its {what} have taken over {:.0} ms", seconds * 500.0);
     Some(
         Problem::new(cause)
@@ -190,7 +191,7 @@ fn leftover(host: &str, observed: &ObservedMember, facts: &HostFacts) -> Option<
     if unit.settings.is_on("force-new-cluster") {
         let problem = Blocker::ForceNewClusterIsSet { host: host.to_owned() }.explain();
         let name = if unit.config_format.is_env_file() { "FORCE_NEW_CLUSTER" } else { "force-new-cluster" };
-        // In a unit or a manifest, its line may hold more.
+        // Offer `sed` only for a plain config file. In a unit or a manifest, the line may hold other settings too.
         let file = unit
             .config_file
             .as_deref()
@@ -231,7 +232,8 @@ fn clock_skew(members: &[Member<'_>]) -> Option<Problem> {
     )
 }
 
-/// Paths and addresses are each host's own, and a setting that some member's version lacks can't be the same.
+/// Warns of each setting whose value differs between members. Paths and addresses are skipped because each host has its
+/// own, and so is a setting that some member's version lacks.
 fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
     let running = members
         .iter()
@@ -256,6 +258,7 @@ fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
     keys.into_iter().filter_map(difference).collect()
 }
 
+/// Warns of each member whose port asks for no certificate while the same port of another member does.
 fn laxer_ports(members: &[Member<'_>]) -> Vec<Problem> {
     let demands = |(_, observed, facts): &Member<'_>, role| {
         Some(facts.instance()?.settings().demands_certificates(role, observed.status()?.version))

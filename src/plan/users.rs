@@ -8,7 +8,7 @@ use crate::model::{Observation, Observed, User, Users, role_for};
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, OperationFilter, UserSpec};
 
-/// The field names are public.
+/// The changes to etcd's users. Playbooks see the field names, so they are public.
 #[derive(Clone, Debug, Serialize)]
 pub struct UserChanges {
     #[serde(skip)]
@@ -21,16 +21,16 @@ pub struct UserChange {
     pub name: String,
     pub is_new: bool,
     pub sets_password: bool,
-    /// Those that it lacks.
+    /// The roles that the user lacks and is to get.
     pub roles: Vec<String>,
-    /// The prefixes that it gains.
+    /// The key prefixes that the user gains access to.
     pub grants: Vec<String>,
     #[serde(skip)]
     pub revoked: Vec<Permission>,
 }
 
 impl UserChange {
-    /// Whether a client that logs in as this user may be locked out by it.
+    /// Whether this change may lock out a client that logs in as this user.
     pub fn takes_away(&self) -> bool {
         !self.is_new && (self.sets_password || !self.revoked.is_empty())
     }
@@ -43,7 +43,8 @@ pub struct AuthSwitch {
     pub enables: bool,
 }
 
-/// Authentication goes off before any roll. It comes on last, so that no password is sent before TLS is there.
+/// Adds the changes to etcd's users and authentication to `plan`. Authentication is turned off before any roll. It is
+/// turned on last, so that no password is sent before TLS is in place.
 pub(super) fn add_user_changes(
     spec: &ClusterSpec,
     observation: &Observation,
@@ -68,7 +69,7 @@ pub(super) fn add_user_changes(
             return Err(vec![Blocker::Authentication(problem.clone().remedy("Run this again."))]);
         }
         None if cluster.members.is_empty() => &Users::default(),
-        // They are read once the plan's repairs are done.
+        // The users are unknown for now. They are read once the plan's repairs are done.
         _ => {
             plan.predicted = plan.predicted.take().or((!plan.is_empty()).then(Vec::new));
             return Ok(plan);
@@ -123,7 +124,8 @@ fn user_changes(spec: &ClusterSpec, observation: &Observation, users: &Users) ->
         let root = UserSpec { password: spec.root.password.clone(), prefixes: Vec::new() };
         wanted.insert(0, (ROOT_USER.to_owned(), root, true));
     }
-    // An API server compacts the history, which only the root role may do. One that gets in already is left alone.
+    // An API server compacts the history, which only the root role may do. If authentication is already on and its user
+    // exists, that user is left alone.
     for (name, hosts) in observation.certificate_users().into_iter().filter(|_| spec.auth.is_on == Some(true)) {
         let is_spared = hosts.iter().all(|host| spec.run_options.clients_outside_limit.contains(host));
         match wanted.iter_mut().find(|(own, ..)| *own == name) {
@@ -134,7 +136,7 @@ fn user_changes(spec: &ClusterSpec, observation: &Observation, users: &Users) ->
             None => {}
         }
     }
-    // A password can't be tested while authentication is off, so it is set anew as that comes on.
+    // A password can't be tested while authentication is off, so it is set again when authentication is turned on.
     let sets_anew = enables && !spec.run_options.has_set_passwords;
     let change = |(name, user, needs_root): (String, UserSpec, bool)| {
         let change = user_change(&name, &user, needs_root, users.by_name.get(&name), sets_anew);

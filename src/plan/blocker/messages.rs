@@ -1,4 +1,4 @@
-//! The words for each blocker: its cause, and the next step.
+//! The message for each blocker: its cause, and what to do next.
 
 use crate::etcd::Member;
 use crate::model::{NoCluster, Runtime};

@@ -10,7 +10,8 @@ use crate::model::{HostFacts, NoCluster, Observation, Runtime};
 use crate::pki::CertificateError;
 use crate::problem::Problem;
 
-/// A variant's name is its `code` in the JSON, so tests/surface/blocker-codes.txt pins the names.
+/// A reason to refuse a plan. A variant's name is its `code` in the JSON, so tests/surface/blocker-codes.txt pins the
+/// names.
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Blocker {
@@ -238,7 +239,7 @@ impl Blocker {
         observation.hosts.values().filter_map(|facts| facts.why_unknown().cloned()).map(Self::HostUnknown)
     }
 
-    /// The want of a cluster, after whatever may be hiding it.
+    /// Returns the blockers for an observation with no cluster. Whatever may be hiding a cluster is listed first.
     pub fn for_no_cluster(observation: &Observation) -> Vec<Self> {
         let reason = observation.cluster.as_ref().err().cloned().unwrap_or(NoCluster::NoneRunning);
         let hidden = |(name, facts): (&str, &HostFacts)| Some(facts.hidden_data()?.problem.clone().at(name));

@@ -1,4 +1,5 @@
-//! The time between a cluster's first start and its last wanted member: who is waited for, and who must stay meanwhile.
+//! Plans for the time between a cluster's first start and the join of its last wanted member: which hosts the run waits
+//! for, and whether the bootstrap member must stay meanwhile.
 
 use serde::Serialize;
 
@@ -13,16 +14,16 @@ use crate::spec::{ClusterSpec, Goal, SiteFile};
 
 const CONFIG_DIR: &str = "/etc/kubernetes/bootstrap-configs";
 
-/// The further static pods of a bootstrap host.
+/// The static pods that a bootstrap host runs besides etcd.
 #[derive(Clone, Debug, Serialize)]
 pub struct Pods {
     #[serde(skip)]
     pub config: MemberConfig,
     pub config_dir: &'static str,
-    /// The paths on the host, in the order of the wish's files.
+    /// The paths on the host, in the same order as the files in the spec.
     pub manifests: Vec<String>,
     pub configs: Vec<String>,
-    /// Placed by an earlier run, and wanted no longer.
+    /// The files that an earlier run placed, and that are no longer wanted.
     pub outdated: Vec<String>,
 }
 
@@ -30,7 +31,8 @@ pub fn plan_membership(spec: &ClusterSpec, observation: &Observation) -> Result<
     hidden_data::plan_around(spec, observation, plan_for_known_hosts)
 }
 
-/// Hosts that are not there yet are taken out of the wish, and a bootstrap member that must stay is put into it.
+/// Plans with a narrower spec. Hosts that can't be reached yet are taken out of it, and a bootstrap member that must
+/// stay is listed in it as a wanted member.
 fn plan_for_known_hosts(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     if let Some(creation) = create::plan(spec, observation) {
         return limit::refuse_narrowing(spec, creation?);
@@ -67,7 +69,8 @@ fn plan_for_known_hosts(spec: &ClusterSpec, observation: &Observation) -> Result
     if let Some(host) = bootstrap.filter(|host| is_serving && !spec.run_options.outside_limit.contains(host.name)) {
         plan.operations.splice(..0, planner.pods(host, &MemberConfig::as_found(host)));
     }
-    // One that is only unwell leaves in this run too, from a look that comes after the joins.
+    // A bootstrap member that stays only because it is unhealthy still leaves in this run. Its removal is planned from
+    // a new observation, after the joins.
     let is_kept_waiting = !awaited.is_empty() || planner.has_newcomers_outside_limit();
     if let Some(host) = bootstrap.filter(|_| stays.is_some() && !is_kept_waiting && !plan.stops_short) {
         let departure = planner.foreseen_departure(&MemberConfig::as_found(host), &[], plan.voters_after);
@@ -90,7 +93,7 @@ fn is_complete(spec: &ClusterSpec, cluster: &Cluster) -> bool {
 }
 
 impl Planner<'_> {
-    /// The wanted hosts that are no members and can't be seen.
+    /// Returns the wanted hosts that are not members and can't be reached, and warns of each.
     pub fn await_unseen(&mut self) -> Vec<String> {
         let mut awaited = Vec::new();
         for name in self.spec.members.keys().filter(|name| self.cluster.member_on(name).is_none()) {
@@ -102,7 +105,8 @@ impl Planner<'_> {
         awaited
     }
 
-    /// A healthy one is removed after the joins anyway, if those are all in this plan. One without data is past keeping.
+    /// Whether the bootstrap member must stay for now. A healthy one need not if every join is in this plan, since it
+    /// is removed after the joins anyway. An unhealthy one is not worth keeping if it has no data.
     fn must_stay(&self, observed: &ObservedMember, awaits_hosts: bool) -> bool {
         let host = observed.host.as_deref().and_then(|name| self.observation.host(name));
         match observed.is_healthy() {
@@ -119,7 +123,8 @@ impl Planner<'_> {
             .any(|name| self.is_wanted(name) && self.cluster.member_on(name).is_none())
     }
 
-    /// A host that could not be seen at the start may turn out to have had a cluster all along.
+    /// Refuses a bootstrap host that serves another cluster. That can happen when a host that was unreachable at the
+    /// start turns out to have had a cluster all along.
     fn refuse_other_cluster(&mut self, host: ReachableHost<'_>) {
         if !self.spec.run_options.replace.contains(host.name) {
             let problem =
@@ -134,7 +139,7 @@ impl Planner<'_> {
     pub fn pods(&mut self, host: ReachableHost<'_>, config: &MemberConfig) -> Option<Operation> {
         let (wanted, placed) = (&self.spec.bootstrap, &host.facts.create_facts.bootstrap_files);
         if let Some(folder) = &wanted.absent_folder {
-            // It may only be missing from this operator's machine, so what has been placed stays.
+            // The folder may be missing only from this operator's machine, so the files that were placed earlier stay.
             self.warn(Problem::new("etcd_bootstrap_manifests names this folder, which is absent").at(folder.display()));
             return None;
         }
@@ -168,7 +173,8 @@ impl Planner<'_> {
         }))
     }
 
-    /// It is planned afresh before it runs, so it needs no ID.
+    /// Returns the predicted removal and retirement of the bootstrap member. They are planned again before they run, so
+    /// they need no member ID.
     pub fn foreseen_departure(
         &self,
         bootstrap: &MemberConfig,

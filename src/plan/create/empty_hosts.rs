@@ -1,4 +1,4 @@
-//! Whether a host has never held a member, and what an unfinished try at creating a cluster has left on it.
+//! Decides whether a host has never held a member, and what an unfinished attempt to create a cluster has left on it.
 
 use crate::etcd::wal::Log;
 use crate::model::path::beneath;
@@ -9,12 +9,14 @@ use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
 
 impl<'a> ReachableHost<'a> {
-    /// The mark is in the data folder, so it vouches for no volume but the one that is there.
+    /// Whether an unfinished creation has marked this host. The mark is in the data folder, so it says nothing about a
+    /// volume that isn't mounted there now.
     pub fn is_being_created(self) -> bool {
         self.facts.create_facts.creation_mark.is_some()
     }
 
-    /// It was started by an unfinished try, and has never been part of a quorum, so it holds no write.
+    /// Whether an unfinished creation started this etcd, and it has never been part of a quorum. If so, it holds no
+    /// write.
     pub fn never_had_quorum(self) -> bool {
         self.is_being_created()
             && !self.facts.serves()
@@ -32,7 +34,7 @@ impl<'a> ReachableHost<'a> {
 }
 
 impl<'a> Planner<'a> {
-    /// It has a member's files, which no unfinished run has put there.
+    /// Whether the host's data volume may be unmounted: it has a member's files, and no unfinished run put them there.
     pub fn may_be_unmounted(&self, host: ReachableHost<'_>) -> bool {
         let has_peers = host.facts.instance().is_some_and(|found| found.settings().has_routable_peer_url());
         (has_peers || !host.facts.create_facts.leftover_files.is_empty())
@@ -41,9 +43,11 @@ impl<'a> Planner<'a> {
             && !self.spec.run_options.replace.contains(host.name)
     }
 
-    /// Without its data, a member still shows by its config and certificates.
+    /// Refuses to create a cluster if the host shows signs of a member. A member whose data is missing can still be
+    /// recognised by its config and certificates.
     pub fn require_blank(&mut self, host: ReachableHost<'_>) {
-        // A mark may have lain beneath the mount point since a try that failed.
+        // The mark alone is not enough. A failed attempt may have left it beneath the mount point of a volume that is
+        // now unmounted.
         let has_served =
             host.next_start() == Some("existing") && !host.facts.holds_used_data() && host.facts.log().is_none();
         if host.is_being_created() && !has_served || self.spec.run_options.replace.contains(host.name) {
@@ -71,7 +75,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The hosts on which a creation that has begun can be carried on. Nothing if they could not reach quorum.
+    /// Returns the initial members with which an unfinished creation can be resumed. Returns `None` if there are none,
+    /// or if the cluster could not reach quorum with them.
     pub fn unfinished_initial_members(&self) -> Option<Vec<(ReachableHost<'a>, &'a ObservedMember)>> {
         let cluster = self.cluster;
         let initial_member = |observed: &'a ObservedMember| {
@@ -80,7 +85,7 @@ impl<'a> Planner<'a> {
             let has_unit = host.facts.instance().is_some_and(|found| found.unit.is_some() && !found.is_trial());
             let is_sound = match host.facts.local_view() {
                 Some(local_view) => local_view.is_of(cluster.id, &observed.member) && !observed.member.is_learner,
-                // One that has told the others its client URLs has run, and must not start over under the same ID.
+                // A member that has published its client URLs has run, so it must not start empty under the same ID.
                 None => {
                     !host.facts.holds_used_data() && host.is_set_to_found() && observed.member.client_urls.is_empty()
                 }

@@ -1,4 +1,5 @@
-//! Sets up hosts that have no member to take after: those of a new cluster, and blank ones that are restored onto.
+//! Sets up hosts that have no reference member to copy: the hosts of a new cluster, and blank hosts that a snapshot is
+//! restored onto.
 
 use crate::etcd::Version;
 use crate::model::{DEFAULT_DATA_DIR, EtcdInstance, ObservedMember, Unit};
@@ -7,8 +8,8 @@ use crate::plan::tls::policy::Security;
 use crate::plan::{MemberConfig, Operation, Plan, Planner};
 
 impl<'a> Planner<'a> {
-    /// The inventory's word for one of `hosts`, else the one that was saved with a snapshot, else the oldest that is
-    /// installed on any listed host.
+    /// Returns the etcd version that the inventory states for one of `hosts`. Failing that, it returns the version
+    /// saved with the snapshot, and then the oldest one installed on any listed host.
     pub fn known_version(&self, hosts: &[ReachableHost<'_>]) -> Option<Version> {
         let installed = || self.reachable_hosts().iter().filter_map(|host| host.facts.version()).min();
         hosts
@@ -18,7 +19,8 @@ impl<'a> Planner<'a> {
             .or_else(installed)
     }
 
-    /// A join for every host. They take after an etcd with all defaults, but for the settings saved with a snapshot.
+    /// Plans a join for every host. The reference member is a made-up etcd with default settings, apart from any that
+    /// were saved with the snapshot.
     pub fn founding(&mut self, hosts: &[ReachableHost<'a>], version: Version) -> Option<Plan> {
         let host = *hosts.first()?;
         let mut unit = Unit { settings: self.saved_settings(version), ..Unit::default() };

@@ -16,19 +16,20 @@ use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal};
 use crate::wording::joined;
 
-/// One of the members that a cluster starts with. It is prepared as any newcomer is.
+/// One of the members that a cluster starts with. Its host is prepared like any newcomer's.
 #[derive(Clone, Debug, Serialize)]
 pub struct InitialMember {
     #[serde(flatten)]
     pub join: Join,
     pub discovery_srv: Option<Address>,
-    /// It leaves once the wanted members have joined.
+    /// True for the bootstrap member, which leaves once the wanted members have joined.
     pub is_bootstrap: bool,
-    /// Its config is to get the live member list once it is healthy. A static pod would be restarted by that.
+    /// True if its config gets the live member list once it is healthy. That is skipped for a static pod, which the
+    /// edit would restart.
     pub rewrites_config: bool,
 }
 
-/// Nothing if there is a cluster already, or may be.
+/// Plans a new cluster, or resumes an unfinished creation. Returns `None` if a cluster exists already, or may exist.
 pub(super) fn plan(spec: &ClusterSpec, observation: &Observation) -> Option<Result<Plan, Vec<Blocker>>> {
     matches!(spec.run_options.goal, Goal::Converge).then_some(())?;
     let nothing = Cluster::default();
@@ -53,7 +54,8 @@ pub(super) fn plan(spec: &ClusterSpec, observation: &Observation) -> Option<Resu
     Some(planner.complete(plan))
 }
 
-/// What an earlier try left may come from a CA whose key was never stored.
+/// Returns the observation without the hosts' certificates. Those that an earlier attempt left may come from a CA whose
+/// key was never stored.
 fn without_certificates(observation: &Observation) -> Observation {
     let mut observation = Observation { cluster: Err(NoCluster::NoneRunning), ..observation.clone() };
     for facts in observation.hosts.values_mut() {
@@ -64,7 +66,8 @@ fn without_certificates(observation: &Observation) -> Observation {
     observation
 }
 
-/// The founders have their files, and only need starting. Whatever else is wanted is planned afterwards.
+/// Plans the rest of an unfinished creation. The initial members have their files, and only need to be started. Any
+/// other change is planned afterwards.
 fn resumption(initial_members: &[(ReachableHost<'_>, &ObservedMember)], cluster: &Cluster) -> Plan {
     let operation = |(host, _): &(ReachableHost<'_>, &ObservedMember)| {
         let config = MemberConfig::as_found(*host);
@@ -136,7 +139,8 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Only the operator can say that no cluster is running on a host that can't be seen.
+    /// Refuses to create a cluster while a listed host can't be reached. Only the operator can say, with `--bootstrap`,
+    /// that no cluster is running there.
     fn require_all_seen(&mut self) {
         let hosts = &self.observation.hosts;
         let unseen: Vec<&str> =
@@ -173,7 +177,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Failing any other word, the newest that every host with a package source can install.
+    /// Chooses the new cluster's version. If `known_version` has none, this is the newest version that every host with
+    /// a package source can install.
     fn first_version(&mut self, hosts: &[ReachableHost<'_>]) -> Option<Version> {
         let offers =
             || hosts.iter().map(|host| &host.facts.create_facts.offered_versions).filter(|all| !all.is_empty());

@@ -1,4 +1,5 @@
-//! `etcd_discovery_srv`: the SRV records must name exactly the wanted hosts, whichever of them asks.
+//! Checks the SRV records for `etcd_discovery_srv`. Every host must see the same records, and they must name exactly
+//! the wanted hosts.
 
 use crate::address::Address;
 use crate::etcd::Role;
@@ -8,7 +9,8 @@ use crate::problem::Problem;
 use crate::spec::{ClusterSpec, MemberSpec};
 use crate::wording::enumerated;
 
-/// The wish, with each host going by the name in its record, since etcd stores that as its peer URL.
+/// Returns the spec with each host's address set to the name in its SRV record, since etcd stores that name in its peer
+/// URL. Also returns a blocker for each fault in the records.
 pub fn addressed(spec: &ClusterSpec, observation: &Observation) -> (ClusterSpec, Vec<Blocker>) {
     let Some(domain) = &spec.bootstrap.discovery_srv else { return (spec.clone(), Vec::new()) };
     let (mut addressed, mut problems) = (spec.clone(), Vec::new());
@@ -60,7 +62,7 @@ fn leads_to(record: &ServiceRecord, member: &MemberSpec, facts: &HostFacts) -> b
     is_its(&record.target) || record.addresses.iter().any(|ip| is_its(&(*ip).into()))
 }
 
-/// Every record becomes a voter, whether or not anything is there.
+/// Returns what is wrong with a record, if anything. etcd makes a voter of every record, even if no host is behind it.
 fn flaw(
     record: &ServiceRecord,
     spec: &ClusterSpec,

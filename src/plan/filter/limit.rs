@@ -1,6 +1,7 @@
-//! `--limit`: puts off the work on spared hosts that can wait, and refuses a plan that needs the rest of it.
+//! Applies `--limit`. Work on the hosts outside it is put off if it can wait. If it can't, the plan is refused.
 //!
-//! What can wait is taken out of the wish, so the usual planner counts the voters, and judges every member's health.
+//! The work that can wait is taken out of the spec, so the usual planner still counts the voters and checks every
+//! member's health.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +19,7 @@ struct Backlog {
     newcomers: Vec<String>,
     /// Members that would leave.
     leavers: Vec<String>,
-    /// Leaving hosts that are no members.
+    /// Leaving hosts that are not members.
     outsiders: Vec<String>,
 }
 
@@ -35,7 +36,8 @@ pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<B
         _ => blockers,
     })?;
 
-    // One that is running only waits for the others, and its playbook could still enable its unit.
+    // Don't start a running member outside `--limit`. It is only waiting for the others, and the playbook could still
+    // change its host by enabling its unit.
     plan.operations.retain(|operation| !matches!(operation, Operation::Start(start) if start.is_running && outside_limit.contains(operation.subject())));
     let mut blockers = trespasses(&plan, outside_limit, cluster);
     let removes_a_sound_voter = |operation: &Operation| matches!(operation, Operation::Remove(one) if one.unhealthy_reason.is_none() && !one.is_learner);
@@ -47,14 +49,15 @@ pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<B
     if blockers.is_empty() { Ok(plan) } else { Err(blockers) }
 }
 
-/// The first members start together or not at all.
+/// Refuses a creation that would change a host outside `--limit`. The initial members start together or not at all.
 pub fn refuse_narrowing(spec: &ClusterSpec, creation: Plan) -> Result<Plan, Vec<Blocker>> {
     let founding = Plan { predicted: None, ..creation.clone() };
     let blockers = trespasses(&founding, &spec.run_options.outside_limit, &Cluster::default());
     if blockers.is_empty() { Ok(creation) } else { Err(blockers) }
 }
 
-/// The end of a run clears the marks, which would pass the recovery off as finished.
+/// Refuses `--limit` while a recovery is unfinished. The end of the run would clear the marks, and the recovery would
+/// then look finished.
 fn refuse_unfinished_recovery(observation: &Observation) -> Result<(), Vec<Blocker>> {
     if has_unfinished_recovery(observation) {
         let problem = Problem::new("a recovery is unfinished, and that can't be narrowed");
@@ -69,7 +72,8 @@ impl Backlog {
         for name in &spec.run_options.outside_limit {
             let is_seen = observation.host(name).is_some();
             match (spec.members.get(name), cluster.member_on(name)) {
-                // An established host that can't be seen may hold the cluster that is really meant.
+                // A host that isn't listed as new and can't be reached stays in the spec: it may hold the cluster that
+                // the operator really means.
                 (Some(member), None) if is_seen || member.is_only_new => backlog.newcomers.push(name.clone()),
                 (None, None) => backlog.outsiders.push(name.clone()),
                 (None, Some(observed)) if is_seen && observed.status().is_some() && !observed.member.is_pending() => {
@@ -110,12 +114,13 @@ impl Backlog {
     }
 }
 
-/// One blocker for each spared host that the plan would change.
+/// Returns one blocker for each host outside `--limit` that the plan would change.
 fn trespasses(plan: &Plan, outside_limit: &BTreeSet<String>, cluster: &Cluster) -> Vec<Blocker> {
     let need = |host: &String| {
         let is_voter = cluster.member_on(host).is_some_and(|observed| !observed.member.is_pending());
         plan.all_operations().find_map(|operation| match operation {
-            // The alarm is the cluster's, whichever host is asked.
+            // The alarm belongs to the whole cluster, so disarming it doesn't count as a change to the host that is
+            // asked.
             Operation::Disarm(_) => None,
             _ if operation.subject() == host => Some(need_of(operation.kind())),
             Operation::Join(join) if join.costs_quorum && is_voter => Some(

@@ -1,4 +1,5 @@
-//! `--only` and `--skip`: leaves jobs out of a plan, and refuses if one that is left in needs them.
+//! Applies `--only` and `--skip`. Leaves operations out of a plan, and refuses the plan if a remaining operation needs
+//! one of them.
 
 use crate::model::Observation;
 use crate::plan::quorum::VoterCount;
@@ -8,7 +9,8 @@ use crate::spec::{ClusterSpec, OperationFilter};
 use crate::wording::joined;
 
 impl Operation {
-    /// Nothing for the steps of `recover`, which can't be chosen among.
+    /// Returns the value of `--only` and `--skip` that selects this operation. Returns `None` for one that this module
+    /// never leaves out, such as a step of `recover`.
     fn filter(&self) -> Option<OperationFilter> {
         use OperationKind::*;
         match self.kind() {
@@ -23,7 +25,8 @@ impl Operation {
         }
     }
 
-    /// A plan's order is what makes it safe, so a job needs all before it but those that touch no member.
+    /// Whether this operation is unsafe without `earlier`. A plan's order is what makes it safe, so an operation needs
+    /// all the earlier ones, except where one of the two touches no member.
     fn needs_earlier(&self, earlier: &Self) -> bool {
         match earlier {
             Self::Retire(_) => earlier.subject() == self.subject(),
@@ -32,13 +35,14 @@ impl Operation {
         }
     }
 
-    /// A healthy member is given up only for its own successor.
+    /// Whether this operation is unsafe without `later`. A healthy member that is being rebuilt is removed only if its
+    /// host also joins again.
     fn needs_later(&self, later: &Self) -> bool {
         let is_sound = matches!(self, Self::Remove(removal) if removal.unhealthy_reason.is_none());
         is_sound && matches!(later, Self::Join(_)) && later.subject() == self.subject()
     }
 
-    /// What it adds to the number of voters.
+    /// Returns how much the operation changes the number of voters.
     fn gain(&self) -> isize {
         match self {
             Self::Create(initial_member) => isize::from(!initial_member.join.is_registered),
@@ -92,7 +96,7 @@ pub fn apply(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> R
     plan.operations.retain(|operation| !is_left_out(operation));
     plan.predicted.iter_mut().for_each(|operations| operations.retain(|operation| !is_left_out(operation)));
     if plan.operations.is_empty() {
-        // Another look would show nothing new.
+        // No operation is left, so a new observation would show nothing new. Drop the predicted operations too.
         let awaited = if observation.cluster.is_ok() { plan.awaited } else { Vec::new() };
         plan = Plan { voters_after: plan.voters_after, warnings: plan.warnings, awaited, ..Plan::default() };
     }

@@ -1,4 +1,4 @@
-//! Which of the guards' holds still stand, and what they leave a changing run free to do.
+//! Works out which of the guards' holds are still in force, and what a run may change while they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,20 +20,20 @@ pub enum Awaited {
 pub struct Hold {
     pub id: HoldId,
     pub record: HoldRecord,
-    /// As this inventory calls it.
+    /// The held host, by its name in this inventory.
     pub host: String,
     pub awaited: Awaited,
 }
 
-/// All the hosts' copies, merged.
+/// The holds, merged from the copies on all hosts.
 #[derive(Debug, Default)]
 pub struct Holds {
     pub standing: Vec<Hold>,
-    /// Each of these could be for any host.
+    /// The holds that can't be read. Each of them could be for any host.
     pub unreadable: Vec<Problem>,
-    /// Over, though some host still has the record.
+    /// The holds that have ended, though some host still has their record.
     pub lapsed: Vec<HoldId>,
-    /// Released, and no host can have the record any more.
+    /// The holds that were released, and whose record can't be on any host any more.
     pub forgettable: Vec<HoldId>,
 }
 
@@ -89,7 +89,8 @@ fn host_of<'a>(record: &'a HoldRecord, observation: &'a Observation) -> &'a str 
     member_on(record, observation).and_then(|observed| observed.host.as_deref()).unwrap_or(&record.host)
 }
 
-/// Nothing once the hold is over. No time ends one whose command or reboot may still take the host down.
+/// Returns what the hold is waiting for, or `None` if it has ended. A hold never times out while its command or its
+/// reboot may still take the host down.
 pub fn awaited(record: &HoldRecord, stage: HoldStage, observation: &Observation) -> Option<Awaited> {
     let basic_facts = observation.host(host_of(record, observation)).map(|facts| &facts.basic_facts);
     let has_rebooted = basic_facts.is_some_and(|basic_facts| Some(&basic_facts.system.boot) != record.boot.as_ref());
@@ -104,7 +105,7 @@ pub fn awaited(record: &HoldRecord, stage: HoldStage, observation: &Observation)
         HoldStage::Taken => Some(Awaited::Command),
         _ if record.awaits_reboot && !has_rebooted => Some(Awaited::Reboot),
         HoldStage::Ended if !is_back => Some(Awaited::Health),
-        // From here on it counts as any other member that is unwell, and can be repaired.
+        // From here on, an unhealthy member on that host counts like any other, and can be repaired.
         HoldStage::Ended | HoldStage::Overdue => None,
     }
 }
@@ -133,9 +134,13 @@ impl Hold {
     }
 }
 
-/// A held host may go down at any instant, so nothing else may, and the membership stays as it is. Only other members
-/// are started. A run under a guard, whose holds are `own`, may also do as it likes with that guard's host, and
-/// with the clients. Otherwise those wait too, as the held host may have the only other API server.
+/// Narrows or refuses a plan while hosts are held.
+///
+/// A held host may go down at any moment, so no other host may, and the membership must not change. The run may only
+/// start other members.
+///
+/// `own` has the holds of the guards that this run is under. Such a run may also change that guard's host, and update
+/// clients. Any other run leaves the clients alone, since the held host may have the only other API server.
 pub fn respect_holds(
     planned: Result<Plan, Vec<Blocker>>,
     observation: &Observation,
@@ -145,7 +150,8 @@ pub fn respect_holds(
     let others = || standing.iter().filter(|hold| !own.contains(&hold.id));
     let notices: Vec<Problem> = others().map(Hold::explain).chain(unreadable.iter().cloned()).collect();
     let mut plan = match planned {
-        // They may be the cause, and the usual remedies would give up a host that is only rebooting.
+        // List the holds first. They may be the cause of the blockers, whose usual remedies would give up a host that
+        // is only rebooting.
         Err(blockers) => return Err(notices.into_iter().map(Blocker::HeldByGuard).chain(blockers).collect()),
         Ok(plan) if standing.is_empty() && unreadable.is_empty() => return Ok(plan),
         Ok(plan) => plan,

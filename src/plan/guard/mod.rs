@@ -1,4 +1,4 @@
-//! Whether a host may go down now.
+//! Decides whether a host may go down now.
 
 pub mod holds;
 pub mod pdb;
@@ -14,21 +14,21 @@ use crate::wording::count;
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub host: &'a str,
-    /// False for a mere question.
+    /// False if the caller only asks, and takes no hold.
     pub takes_hold: bool,
     pub reboots: bool,
-    /// Of the guards that this one runs under.
+    /// The holds of the guards that this one runs under.
     pub own: &'a [HoldId],
-    /// Those whose guard and command are known to have died.
+    /// The holds whose guard and command are known to have died.
     pub abandoned: &'a [HoldId],
 }
 
-/// The serialized field names are public.
+/// The answer to a `Request`. The serialized field names are public.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct GuardVerdict {
     pub host: String,
     pub may_go_down: bool,
-    /// `voter`, `learner`, or nothing if it is no member.
+    /// `voter`, `learner`, or `None` if the host is not a member.
     pub role: Option<&'static str>,
     pub voters: usize,
     pub quorum: usize,
@@ -38,10 +38,10 @@ pub struct GuardVerdict {
     pub unhealthy: Vec<String>,
     #[serde(skip)]
     pub objections: Vec<Problem>,
-    /// No wait can change it.
+    /// True if too few voters would be left, however long the guard waited.
     #[serde(skip)]
     pub is_final: bool,
-    /// Who of the remaining should lead.
+    /// The remaining voter that should take over as leader: the one that has applied the most entries.
     #[serde(skip)]
     pub heir: Option<MemberId>,
 }
@@ -65,7 +65,8 @@ pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerd
     let is_ours = |observed: &&ObservedMember| {
         holds.standing.iter().any(|hold| request.own.contains(&hold.id) && is_on(hold, observed))
     };
-    // Another guard's command may be rebuilding its host, between the removal and the join.
+    // The number of voters may still grow: another guard's command may be rebuilding its host, and be between the
+    // removal and the join.
     let may_grow = (holds.standing.iter().filter(|hold| !request.own.contains(&hold.id)))
         .any(|hold| !cluster.voters().any(|observed| is_on(hold, observed)));
     let mut verdict = GuardVerdict {
@@ -89,7 +90,7 @@ pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerd
         verdict.objections.push(verdict.shortfall(&unhealthy));
     }
     let is_in_the_way = |hold: &&Hold| match hold.host == host {
-        // Two jobs at once on one host would spoil each other.
+        // Two guarded commands on one host at the same time would interfere with each other.
         true => request.takes_hold && !request.own.contains(&hold.id) && !request.abandoned.contains(&hold.id),
         false => is_short && held.iter().any(|observed| is_on(hold, observed)),
     };
@@ -105,7 +106,8 @@ fn names(members: &[&ObservedMember]) -> Vec<String> {
     names
 }
 
-/// Holds are written to, and read from, a majority of the voters' hosts. So every reader meets every hold.
+/// Whether `includes` is true for the hosts of a majority of the voters. Holds are written to and read from such a
+/// majority, so every reader sees every hold.
 pub fn is_majority(cluster: &Cluster, includes: impl Fn(&str) -> bool) -> bool {
     cluster.voters().filter(|observed| observed.host.as_deref().is_some_and(&includes)).count()
         >= quorum(cluster.voters().count())

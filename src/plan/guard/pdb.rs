@@ -1,4 +1,4 @@
-//! What the Kubernetes manifests that guard node drains are made from.
+//! Works out the values for the Kubernetes manifests that keep a node drain from breaking quorum.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -13,7 +13,7 @@ use crate::wording::count;
 const METRICS_SETTING: &str = "listen-metrics-urls";
 const USUAL_LISTENER: &str = "http://127.0.0.1:2381";
 
-/// The template sees it as `guard`, so the field names are public.
+/// The values for the manifests. The template sees them as `guard`, so the field names are public.
 #[derive(Debug, serde::Serialize)]
 pub struct DrainGuard {
     pub image: String,
@@ -31,7 +31,7 @@ pub fn drain_guard(spec: &PdbSpec, observation: &Observation) -> Result<DrainGua
     let mut voters = all_or_problems(cluster.voters().map(|observed| host_of(observed, observation)))?;
     voters.sort_by_key(|(name, _)| *name);
 
-    // One pod template serves every node, so they must have a listener in common: the one that most have.
+    // One pod template serves every node, so all voters need the same listener. Choose the one that most of them have.
     let offered: Vec<(IpAddr, u16)> = voters.iter().flat_map(|(_, facts)| listeners(facts)).collect();
     let best = offered.iter().copied().max_by_key(|one| offered.iter().filter(|other| *other == one).count());
     let probe = |(name, facts): &(&str, &HostFacts)| {
@@ -70,7 +70,8 @@ fn host_of<'a>(
     facts.known().map(|facts| (name, facts)).ok_or_else(|| facts.why_unknown().cloned().unwrap_or_else(unlisted))
 }
 
-/// Those that the kubelet reaches on loopback. One with TLS would ask for a certificate that can read keys.
+/// Returns the metrics listeners that the kubelet can probe on loopback. One with TLS is left out, because it would ask
+/// for a certificate that can also read etcd's keys.
 fn listeners(facts: &HostFacts) -> Vec<(IpAddr, u16)> {
     let settings = facts.instance().map(|found| found.settings()).unwrap_or_default();
     let urls = settings.get(METRICS_SETTING).unwrap_or_default().split(',').filter_map(|url| url.parse::<Url>().ok());

@@ -1,4 +1,4 @@
-//! Sorts the members and the listed hosts by what is to become of them.
+//! Sorts the members and the listed hosts into those that stay, join or leave.
 
 use crate::etcd::integrity::Damage;
 use crate::etcd::wal::Log;
@@ -15,7 +15,7 @@ pub struct ReachableHost<'a> {
     pub facts: &'a HostFacts,
 }
 
-/// A voter whose join is long finished, and that serves or is about to be started.
+/// A voter that has finished joining, and that is serving or is about to be started.
 pub struct CurrentMember<'a> {
     pub host: ReachableHost<'a>,
     pub observed: &'a ObservedMember,
@@ -26,7 +26,7 @@ pub struct CurrentMember<'a> {
 
 pub struct Newcomer<'a> {
     pub host: ReachableHost<'a>,
-    /// Left by a run that was interrupted.
+    /// The member that an interrupted run has already registered for this host.
     pub pending: Option<&'a ObservedMember>,
     /// The member that it replaces, on the same host.
     pub former: Option<&'a ObservedMember>,
@@ -36,23 +36,26 @@ pub struct Newcomer<'a> {
 
 pub struct Departure<'a> {
     pub observed: &'a ObservedMember,
-    /// It serves meanwhile, so it goes last. One that doesn't goes first, as etcd adds no member while it is listed.
+    /// True if the member still serves, and so is removed last. One that doesn't is removed first, because etcd adds no
+    /// member while an unhealthy one is listed.
     pub is_serving: bool,
 }
 
 #[derive(Default)]
 pub struct MembershipDiff<'a> {
     pub settled: Vec<CurrentMember<'a>>,
-    /// In the order of joining.
+    /// The newcomers, in the order in which they join.
     pub newcomers: Vec<Newcomer<'a>>,
     pub departures: Vec<Departure<'a>>,
-    /// Members that are none of the above: unlisted, unseen, or unwell for no reason that scaleup can mend.
+    /// Members that are none of the above: they are unlisted, unreachable, or unhealthy in a way that scaleup can't
+    /// mend.
     pub unresolved: Vec<&'a ObservedMember>,
     pub danger_of_starting: Option<String>,
 }
 
 impl<'a> MembershipDiff<'a> {
-    /// The member that newcomers take after: the oldest version, since all the others accept it.
+    /// Returns the reference member, whose setup the newcomers copy. It is one with the oldest version, since all the
+    /// other members accept that version.
     pub fn model(&self) -> Option<&CurrentMember<'a>> {
         self.settled.iter().min_by_key(|member| (member.version, self.departs(member.observed)))
     }
@@ -65,12 +68,12 @@ impl<'a> MembershipDiff<'a> {
         self.settled.iter().filter(|member| !self.departs(member.observed))
     }
 
-    /// Whether the member that a newcomer replaces serves until its turn comes.
+    /// Whether the member that a newcomer replaces keeps serving until just before that newcomer joins.
     pub fn replaces_in_turn(&self, newcomer: &Newcomer<'_>) -> bool {
         newcomer.former.is_some() && self.settled.iter().any(|member| member.host.name == newcomer.host.name)
     }
 
-    /// Once those that don't serve have been removed.
+    /// Returns the number of voters that are left once those that don't serve have been removed.
     pub fn serving_voters(&self) -> usize {
         self.staying().count() + self.departures.iter().filter(|departure| departure.is_serving).count()
     }
@@ -102,7 +105,7 @@ impl<'a> ReachableHost<'a> {
         self.facts.data().iter().filter(|folder| !folder.is_unused).map(|folder| folder.path.clone()).collect()
     }
 
-    /// The folders that hold the data of the member that it gives an account of.
+    /// Returns the folders that hold the data of the member in this host's `LocalView`.
     pub fn own_data(self) -> Vec<String> {
         let ids = self.facts.local_view().map(|local_view| (local_view.cluster, local_view.member));
         let own = self.facts.data().iter().filter(|folder| ids.is_some() && folder.owner_ids() == ids);
@@ -123,7 +126,8 @@ impl<'a> Planner<'a> {
         self.candidate(observed.host.as_deref()?)
     }
 
-    /// A voter that was added and never started can take quorum with it, until a run starts it.
+    /// Returns a voter that was added but never started, if that alone is why the cluster has no quorum. Quorum comes
+    /// back once a run starts it.
     pub fn awaited_voter(&self) -> Option<&'a ObservedMember> {
         let cluster = self.cluster;
         let started = || cluster.voters().filter(|observed| observed.member.has_started());
@@ -132,7 +136,8 @@ impl<'a> Planner<'a> {
         cluster.voters().find(|observed| !observed.member.has_started()).filter(|_| is_only_lack)
     }
 
-    /// One that has started without quorum answers nobody.
+    /// Whether the member's etcd is running. An etcd that was started without quorum answers nobody, so a running
+    /// process with intact data counts too.
     fn is_running(&self, observed: &ObservedMember) -> bool {
         let runs = |host: ReachableHost<'_>| host.facts.runs_etcd() && self.has_intact_data(host, observed);
         observed.status().is_some() || self.host_of(observed).is_some_and(runs)
@@ -142,9 +147,10 @@ impl<'a> Planner<'a> {
         self.spec.members.contains_key(name)
     }
 
-    /// Whether the operator has given up its data.
+    /// Whether the operator has given up the host's data, with `--replace` or `[broken_etcd]`.
     pub fn is_to_be_rebuilt(&self, host: ReachableHost<'_>) -> bool {
-        // The group may be left over from an earlier mishap, so it breaks no tie between differing members.
+        // `[broken_etcd]` may be left over from an earlier failure, so it never breaks a tie between members whose data
+        // differs.
         let is_sound = self
             .cluster
             .member_on(host.name)
@@ -155,7 +161,7 @@ impl<'a> Planner<'a> {
             || host.spec.is_broken && !is_sound && !self.is_member_elsewhere(host) && !has_the_only_copy
     }
 
-    /// Or will, as soon as the voter that is half-way through its join is up.
+    /// Whether the member serves, or will serve as soon as the voter that is half-way through its join is up.
     fn serves(&self, observed: &ObservedMember) -> bool {
         observed.is_healthy() || self.is_running(observed) && self.awaited_voter().is_some()
     }
@@ -164,14 +170,15 @@ impl<'a> Planner<'a> {
         self.serves(observed) && !self.cluster.is_odd_one_out(observed) && !self.cluster.has_odd_member_list(observed)
     }
 
-    /// Whether its unit would bring this member back, with the right data.
+    /// Whether the host's unit would bring this member back, with the right data.
     pub fn has_intact_data(&self, host: ReachableHost<'_>, observed: &ObservedMember) -> bool {
         self.has_own_log(host, observed) && host.facts.damage().is_none() && !self.is_outvoted_on_disk(host)
     }
 
-    /// Whether it has a unit, and this member's log or the first part of it.
+    /// Whether the host has a unit, and this member's log or the first part of it.
     pub fn has_own_log(&self, host: ReachableHost<'_>, observed: &ObservedMember) -> bool {
-        // A restore by hand can reuse the IDs of a cluster that has run, and has then lost that member's log.
+        // A restore by hand can reuse the IDs of a cluster that has run, and has then lost that member's log. So a
+        // freshly restored log counts only if no member of the cluster has run.
         let has_run = |facts: &HostFacts| {
             facts.local_view().is_some_and(|local_view| local_view.cluster == self.cluster.id)
                 && (facts.serves() || facts.log().is_some_and(Log::has_had_quorum))
@@ -200,18 +207,18 @@ impl<'a> Planner<'a> {
             }
         }
         let mut newcomers = std::mem::take(&mut diff.newcomers);
-        // etcd admits no second member while one is unfinished.
+        // An unfinished join goes first, because etcd adds no other member until it has finished.
         newcomers.sort_by_key(|one| (one.pending.is_none(), diff.replaces_in_turn(one), one.host.name));
         MembershipDiff { newcomers, danger_of_starting: self.danger_of_starting(&diff), ..diff }
     }
 
-    /// A leaver that is down stays down, unless there is no quorum without it.
+    /// Adds a leaving member to `diff`. If it is down, it is not started, unless there is no quorum without it.
     fn sort_leaver(&self, observed: &'a ObservedMember, diff: &mut MembershipDiff<'a>) {
         let host = self.host_of(observed);
         let is_needed = !self.cluster.has_quorum()
             && (observed.status().is_some()
                 || host.is_some_and(|host| self.has_intact_data(host, observed) && !self.is_to_be_rebuilt(host)));
-        // Without SSH it can't be made to trust a new CA.
+        // A member whose host scaleup can't reach can't be made to trust a new CA.
         let is_in_the_way = observed.member.is_pending() || host.is_none() && self.spec.run_options.new_ca;
         let is_serving = (self.is_sound(observed) || is_needed) && !is_in_the_way;
         diff.settled.extend(host.filter(|_| is_serving).and_then(|host| host.settled_as(observed)));
@@ -222,7 +229,7 @@ impl<'a> Planner<'a> {
         let (has_quorum, is_intact) = (self.cluster.has_quorum(), self.has_intact_data(host, observed));
         let is_resuming = self.awaited_voter().is_some();
         let is_rebuilt = self.is_to_be_rebuilt(host) && !matches!(self.spec.run_options.goal, Goal::Restore(_));
-        // With everyone down, the log may not show that a voter's join was finished.
+        // While every member is down, the log may not show that a voter's join was finished.
         let may_vote = !observed.member.is_learner && is_intact && !has_quorum && !is_resuming;
         let has_only_own_data = host.used_data().iter().all(|path| host.own_data().contains(path));
         if observed.member.is_pending() && !may_vote && (has_only_own_data || !is_rebuilt) {
@@ -242,14 +249,16 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Where the log is too damaged to say whose the data is, the database may still show it.
+    /// Whether the host's database lists a member of this cluster. That can show whose the data is when the log is too
+    /// damaged to say.
     fn database_lists_a_member(&self, host: ReachableHost<'_>) -> bool {
         let is_listed =
             |stored: &Member| self.cluster.members.iter().any(|observed| stored.is_surely(&observed.member));
         host.facts.database().is_some_and(|database| database.members.iter().any(is_listed))
     }
 
-    /// Unasked, only the data of a member that this cluster has removed is set aside.
+    /// Returns the data folders to set aside before the host joins. Unless the operator has given the data up, or is
+    /// restoring a snapshot, that is only the data of a member that this cluster has removed.
     fn discards(&self, host: ReachableHost<'a>) -> Vec<String> {
         let is_ours = |local_view: LocalView<'_>| {
             local_view.cluster == self.cluster.id

@@ -43,7 +43,8 @@ impl Planner<'_> {
     }
 }
 
-/// The member as it would be if the usual unit ran it, with every path the host's own. The error says why it can't be.
+/// Returns the etcd as it would be if the usual unit ran it, with every path changed to the host's path. The error says
+/// why no unit can take over.
 fn under_a_unit(member: &CurrentMember<'_>, container: &Unit) -> Result<EtcdInstance, String> {
     let (found, name) = (member.instance, &container.name);
     let on_host = |path: &str| {

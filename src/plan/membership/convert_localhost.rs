@@ -24,10 +24,11 @@ pub struct Conversion {
     pub fallback_config: Option<Fallback>,
 }
 
-/// What to go back to, where putting the old file back won't do.
+/// The config to go back to if the conversion fails, for cases where putting the old file back won't work.
 #[derive(Clone, Debug)]
 pub enum Fallback {
-    /// An env file. The config on disk has been edited since etcd started, and may not work.
+    /// An env file with the running settings. The config on disk may have been edited since etcd started, and may not
+    /// work.
     Settings(String),
     Manifest(String),
 }
@@ -38,7 +39,8 @@ impl CurrentMember<'_> {
         listener.map_or(role.default_port(), |url| url.port)
     }
 
-    /// Behind NAT, or under a name, the listener's address is not the URL's.
+    /// Whether one of the member's listeners serves `url`. Behind NAT, or if the URL has a host name, the addresses
+    /// differ. Then any listener that is not on loopback and has the same scheme counts.
     fn answers_at(&self, role: Role, url: &Url) -> bool {
         let listeners = self.settings.listeners(role);
         match self.host.facts.owns(&url.address) {
@@ -106,7 +108,8 @@ impl Planner<'_> {
         };
         config.kept_cas = self.kept_cas(host, &config, &security.kept_authorities());
         let has_edits = self.has_unapplied_edits(member, unit);
-        // A manifest is not put back like other files, since it is moved as it is started.
+        // A manifest can't be put back like other files, because starting the pod moves it. So it always needs a
+        // fallback.
         let is_manifest = unit.config_format == ConfigFormat::Manifest;
         let fallback_config = match unit.frame().filter(|_| is_manifest && member.restart_hazard(false).is_none()) {
             Some(manifest) => Some(Fallback::Manifest(manifest.to_owned())),
@@ -147,7 +150,8 @@ impl Planner<'_> {
         self.block(Blocker::CannotConvert { host: member.host.name.to_owned(), why })
     }
 
-    /// Keeps every listener that existing clients may use, and adds the routable one.
+    /// Returns the port's endpoint after the conversion. It keeps every listener that existing clients may use, and
+    /// adds the routable one.
     fn opened_endpoint(
         &mut self,
         member: &CurrentMember<'_>,
@@ -161,7 +165,8 @@ impl Planner<'_> {
         let mut listen_urls: Vec<String> =
             settings.listen_text(role).split(',').map(|text| text.trim().to_owned()).collect();
         if !settings.listeners(role).iter().any(|listener| listener.serves(&local_url)) {
-            // Nothing needs a sole member's old peer port, and in plain text it would bypass the client port's checks.
+            // Drop the old peer listeners. Nothing needs them on a sole member, and one in plain text would bypass the
+            // client port's checks.
             listen_urls.retain(|_| role == Role::Client);
             listen_urls.push(local_url.to_string());
         }
@@ -210,7 +215,8 @@ impl Planner<'_> {
         !keys.is_empty()
     }
 
-    /// A conversion keeps the name and the data folder, so those are not in its way.
+    /// Refuses a unit whose command line fixes a setting that scaleup manages. A conversion keeps the name and the data
+    /// folder, so those two may be fixed if `is_converted`.
     pub fn refuse_fixed_settings(&mut self, host: &str, unit: &Unit, is_converted: bool) {
         let stays = |key: &str| is_converted && ["name", "data-dir"].contains(&key);
         let fixed =
@@ -221,7 +227,7 @@ impl Planner<'_> {
         }
     }
 
-    /// A container sees only what is mounted.
+    /// Refuses to write a certificate to a path that the container doesn't mount from the host.
     fn refuse_hidden_paths(&mut self, config: &MemberConfig, unit: &Unit) {
         let written = Role::BOTH
             .into_iter()
@@ -234,7 +240,8 @@ impl Planner<'_> {
     }
 }
 
-/// A new peer certificate must not land in the files that existing clients' connections depend on.
+/// Gives a new peer certificate other file names if it would overwrite the server's files, which existing clients
+/// depend on.
 pub fn keep_files_apart(client: &Endpoint, peer: &mut Endpoint, conf_dir: &str) {
     let (Some(server), Some(peer)) = (&client.tls, &mut peer.tls) else { return };
     let taken = [&server.cert_file, &server.key_file];

@@ -1,4 +1,4 @@
-//! Plans each newcomer: how it joins, and what it may find on its host.
+//! Plans how each newcomer joins, and checks what is already on its host.
 
 use super::classify::{CurrentMember, MembershipDiff, Newcomer, ReachableHost};
 use crate::address::Address;
@@ -7,7 +7,8 @@ use crate::plan::member_config::new_member::JoinContext;
 use crate::plan::tls::policy::Security;
 use crate::plan::{Blocker, Conversion, MemberConfig, Planner};
 
-/// etcd itself complains from one second; leases and certificates start to misbehave well past it.
+/// The most that a newcomer's clock may differ from the reference member's. etcd itself complains from one second, but
+/// leases and certificates misbehave only well past that.
 const TOLERATED_SKEW_MS: i64 = 5000;
 
 #[derive(Clone, Debug, serde::Serialize)]
@@ -16,20 +17,20 @@ pub struct Join {
     pub config: MemberConfig,
     pub as_learner: bool,
     pub voters_before: usize,
-    /// 1 → 2 without learners: writes stop until the newcomer is up.
+    /// True when a cluster of one grows to two without a learner. Writes then stop until the newcomer is up.
     pub costs_quorum: bool,
-    /// If that join fails, the first member can safely be restarted as a cluster of one.
+    /// True if the first member can safely be restarted as a cluster of one, should a join that costs quorum fail.
     #[serde(skip)]
     pub may_force_first_member: bool,
-    /// Until then it may reject every login.
+    /// True if the newcomer restarts once it has caught up. With simple tokens, it may reject every login until then.
     pub restarts_for_tokens: bool,
-    /// An earlier run got as far as registering it.
+    /// True if an earlier run has already added it to the member list.
     pub is_registered: bool,
-    /// An earlier run got as far as starting it, so its files and data stay.
+    /// True if an earlier run has already started it. Its files and data are then kept.
     pub has_own_data: bool,
-    /// Folders of a package's auto-started instance, to be set aside.
+    /// The data folders of an unused etcd that a package started. They are set aside.
     pub unused_data: Vec<String>,
-    /// The version of another series that is installed there, and that gives way to `etcd_version`.
+    /// The version that is installed on the host, if it is of another series and is to be replaced.
     pub replaces_version: Option<Version>,
 }
 
@@ -59,7 +60,8 @@ impl Planner<'_> {
         diff.newcomers.iter().filter_map(&mut join).collect()
     }
 
-    /// For hosts that start from nothing, and so must find their addresses by each other.
+    /// Plans the joins of hosts that have no existing member to join. Each host's address is chosen by the addresses of
+    /// the other newcomers.
     pub fn founding_joins(
         &mut self,
         diff: &MembershipDiff<'_>,
@@ -116,7 +118,8 @@ impl Planner<'_> {
         })
     }
 
-    /// Whether the host has data from its own unfinished join, and which folders may be set aside.
+    /// Returns whether the host has data from its own unfinished join, and which unused folders may be set aside.
+    /// Refuses the plan if other data, or a stray etcd, is in the way.
     fn judge_data(&mut self, newcomer: &Newcomer<'_>) -> (bool, Vec<String>) {
         let (host, facts) = (newcomer.host.name.to_owned(), newcomer.host.facts);
         // A pending member's ID comes from its URL and the time of the add, so no default instance has it.

@@ -1,4 +1,5 @@
-//! Plans the way from the cluster as it is to the one in the inventory, and puts the jobs in a safe order.
+//! Plans the membership changes that turn the observed cluster into the one in the inventory, and puts the operations
+//! in a safe order.
 
 pub mod classify;
 mod convert_container;
@@ -17,7 +18,7 @@ use crate::model::KnownAuthority;
 pub struct Start {
     #[serde(skip)]
     pub config: MemberConfig,
-    /// It only waits for the others.
+    /// True if its etcd is running already, and is only waiting for the other members.
     pub is_running: bool,
 }
 
@@ -50,7 +51,8 @@ impl<'a> Planner<'a> {
 
     fn start_first(&mut self, diff: &MembershipDiff<'a>) -> Plan {
         diff.stopped().for_each(|member| self.refuse_force_flag(member.host));
-        // Members that take writes can't be compared on disk, and give their hashes only to root.
+        // Members that are taking writes can't be compared on disk. They are compared by hash, and etcd gives hashes
+        // only to root, so scaleup must be able to log in.
         if self.cluster.has_quorum() || self.copies().iter().any(|copy| copy.storage.is_changing) {
             self.refuse_authentication();
         }
@@ -66,6 +68,8 @@ impl<'a> Planner<'a> {
         self.followed_by(starts, self.cluster.voters().count(), later.finish(rest))
     }
 
+    /// Plans the membership changes in a safe order. Members that don't serve are removed first. Then come a new CA,
+    /// the conversion and the joins. Serving members leave last, or just before their own host joins again.
     fn changes(&mut self, diff: &MembershipDiff<'a>) -> Option<Plan> {
         self.raise_objections(diff);
         self.require_safe_removals(diff);
@@ -76,7 +80,7 @@ impl<'a> Planner<'a> {
         let anchor = staying.or_else(|| joins.first().map(|join| join.config.clone()));
         let anchor = anchor.or_else(|| self.blockers.is_empty().then(|| self.block(Blocker::NoWantedHost))?)?;
 
-        // A voter that is registered and not running weakens the cluster now, so it waits for as little as it can.
+        // A voter that is registered but not running weakens the cluster now, so its join runs as early as it can.
         let can_join_at_once = diff.departures.iter().all(|departure| departure.is_serving);
         let (urgent, joins): (Vec<Join>, _) =
             joins.into_iter().partition(|join| can_join_at_once && join.is_registered && !join.as_learner);
@@ -88,7 +92,7 @@ impl<'a> Planner<'a> {
         operations.extend(roll.into_iter().flat_map(|roll| roll.members).map(Operation::Trust));
         let first_part = operations.len();
 
-        // Newcomers get the key of a CA that scaleup made anyway.
+        // Drop a copy of a CA's key if a join places that key anyway, as it does for a CA that scaleup made.
         let is_kept = |ca| joins.iter().flat_map(|join| &join.config.kept_cas).any(|kept| kept.certificate == ca);
         late_copies
             .retain(|operation| !matches!(operation, Operation::CopyCa(copy) if is_kept((*copy.authority).clone())));
@@ -108,7 +112,8 @@ impl<'a> Planner<'a> {
         operations.extend(self.cluster.has_alarm(Alarm::Corrupt).then_some(Operation::Disarm(disarming)));
         self.count_voters(&mut operations);
 
-        // Newcomers are checked against what the members are seen to trust.
+        // Newcomers are checked against the CAs that the members are observed to trust. So after adding a CA, the rest
+        // is planned again from a new observation.
         let rolls = operations.iter().any(|operation| operation.kind() == OperationKind::Trust);
         let predicted = rolls.then(|| operations.split_off(first_part));
         let client_bundle = self.client_bundle(diff).filter(|_| !rolls);

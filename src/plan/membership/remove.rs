@@ -10,7 +10,7 @@ use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Removal {
-    /// Of a member that stays.
+    /// The config of a member that stays. The playbook runs on that member's host.
     #[serde(skip)]
     pub config: MemberConfig,
     #[serde(skip)]
@@ -20,11 +20,11 @@ pub struct Removal {
     pub peer_urls: Vec<String>,
     pub client_urls: Vec<String>,
     pub is_learner: bool,
-    /// Its host joins again, as a new member.
+    /// True if its host joins again, as a new member.
     pub is_replaced: bool,
-    /// It goes only while every other voter is healthy.
+    /// True for a serving bootstrap member, which is removed only while every other voter is healthy.
     pub is_bootstrap: bool,
-    /// Nothing for one that is sound.
+    /// Why the member is unhealthy, or `None` if it is not.
     #[serde(rename = "ailment")]
     pub unhealthy_reason: Option<String>,
     pub is_leader: bool,
@@ -38,14 +38,14 @@ pub struct Retirement {
     pub config: MemberConfig,
     /// The folders whose data is set aside.
     pub data: Vec<String>,
-    /// Its etcd is healthy, in a cluster that is not this one.
+    /// True if the host's etcd is serving another cluster.
     pub serves_elsewhere: bool,
-    /// The manifests and configs that are withdrawn with a bootstrap member.
+    /// The manifests and configs that are removed along with a bootstrap member.
     pub bootstrap_files: Vec<String>,
 }
 
 impl<'a> Planner<'a> {
-    /// The removal of each chosen member, followed by the retirement of its host. The leader goes last.
+    /// Plans the removal of each chosen member, followed by the retirement of its host. The leader goes last.
     pub fn departures(
         &mut self,
         diff: &MembershipDiff<'a>,
@@ -100,7 +100,8 @@ impl<'a> Planner<'a> {
         operations
     }
 
-    /// Hosts that are no members and hold what they shouldn't: removed ones that came back, and newcomers to be cleared.
+    /// Plans the retirement of hosts that are not members but have an etcd or its data: removed hosts that came back,
+    /// and newcomers whose old data must be set aside.
     pub fn retire_outsiders(&mut self, diff: &MembershipDiff<'a>) -> Vec<Operation> {
         let mut operations = Vec::new();
         for host in self.reachable_hosts().into_iter().filter(|host| self.cluster.member_on(host.name).is_none()) {
@@ -112,7 +113,8 @@ impl<'a> Planner<'a> {
         operations
     }
 
-    /// A host that has been put to other use since is left alone.
+    /// Plans the retirement of a leaving host. Returns `None` if there is nothing to clean up, or if its etcd now
+    /// belongs to another cluster and has not been given up.
     pub fn retire_leaver(&mut self, host: ReachableHost<'_>) -> Option<Operation> {
         let (instance, is_given_up) = (host.facts.instance()?, self.is_to_be_rebuilt(host));
         if !is_given_up && !self.is_same_cluster(host) {
@@ -150,7 +152,8 @@ impl<'a> Planner<'a> {
         self.refuse_duplicate_manifests(host);
     }
 
-    /// Those that go before any join must leave a quorum. After the joins every voter is healthy.
+    /// Checks that each removal that comes before the joins leaves a quorum. Later removals need no check, since every
+    /// voter is healthy after the joins.
     pub fn require_safe_removals(&mut self, diff: &MembershipDiff<'_>) {
         let voters = || diff.departures.iter().filter(|one| !one.observed.member.is_learner);
         let mut early: Vec<_> = voters().filter(|one| !one.is_serving).map(|one| one.observed).collect();
@@ -166,7 +169,8 @@ impl<'a> Planner<'a> {
                 healthy: voter_count.healthy - usize::from(observed.is_healthy()),
             };
         }
-        // With only unlisted members left meanwhile, a second run would find no cluster to finish with.
+        // Don't rebuild the only member on a listed host. Only unlisted members would be left meanwhile, so if the run
+        // were interrupted, the next one would find no cluster.
         if let ([only], 1) = (&diff.newcomers[..], diff.settled.len())
             && diff.replaces_in_turn(only)
         {

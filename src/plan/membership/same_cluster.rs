@@ -1,4 +1,4 @@
-//! Whether the etcd on a host that is no member has to do with this cluster.
+//! Decides whether the etcd on a host belongs to this cluster or to another one.
 
 use super::classify::ReachableHost;
 use crate::etcd::Member;
@@ -38,8 +38,8 @@ impl Planner<'_> {
         is_related && !self.is_member_elsewhere(host)
     }
 
-    /// Whether its etcd serves another cluster, or belongs to one with members that this cluster doesn't know. A group in
-    /// the inventory may be left over from long ago, so only `--replace` gives such a member up.
+    /// Whether the host's etcd serves another cluster, or belongs to one with members that this cluster doesn't know. A
+    /// group in the inventory may be left over from long ago, so only `--replace` gives such a member up.
     pub fn is_member_elsewhere(&self, host: ReachableHost<'_>) -> bool {
         let (Ok(cluster), Some(local_view)) = (&self.observation.cluster, host.facts.local_view()) else {
             return false;
@@ -54,7 +54,7 @@ impl Planner<'_> {
             && (host.facts.serves() || local_view.cluster != cluster.id && local_view.members.iter().any(is_unknown))
     }
 
-    /// Whether it is the only member of another cluster, and so has the only copy of that cluster's data.
+    /// Whether the host is the only member of another cluster, and so has the only copy of that cluster's data.
     pub fn is_alone_elsewhere(&self, host: ReachableHost<'_>) -> bool {
         let (Ok(cluster), Some(local_view)) = (&self.observation.cluster, host.facts.local_view()) else {
             return false;
@@ -62,7 +62,7 @@ impl Planner<'_> {
         host.facts.holds_used_data() && local_view.cluster != cluster.id && local_view.members.len() == 1
     }
 
-    /// The other members of the cluster that it belongs to, if that is not this one.
+    /// Returns the other members of the host's cluster. The list is empty unless that is another cluster.
     pub fn peers_elsewhere(&self, host: ReachableHost<'_>) -> Vec<String> {
         let Some(local_view) = host.facts.local_view().filter(|_| self.is_member_elsewhere(host)) else {
             return Vec::new();

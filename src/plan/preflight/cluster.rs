@@ -1,4 +1,4 @@
-//! What stands in the way of changing the cluster as it is.
+//! Checks whether the cluster's present state allows a change: its quorum, its members' health and its alarms.
 
 use std::collections::BTreeSet;
 
@@ -22,12 +22,13 @@ impl Planner<'_> {
         })
     }
 
-    /// Where no host can say who the members are. With `recover`, the operator has asked what is left.
+    /// Returns the blockers for when no host can say who the members are. Under `recover`, they also say what data is
+    /// left.
     pub fn no_cluster(&self) -> Vec<Blocker> {
         let mut blockers = Blocker::for_no_cluster(self.observation);
         let has_several = matches!(self.observation.cluster, Err(NoCluster::Several(_)));
         if has_several {
-            // What to do about damage depends on which of them is meant.
+            // Leave out the advice on damaged data. It depends on which of the clusters the operator means.
             blockers.retain(|one| !matches!(one, Blocker::UnsafeData(_)));
         }
         let is_recovering = self.spec.run_options.goal.starts_over() && !has_several;
@@ -40,8 +41,8 @@ impl Planner<'_> {
         blockers
     }
 
-    /// The members whose certificates have expired. Starting, recovering or growing from them would be in vain, and one
-    /// that still looks well takes no new connection.
+    /// Returns a blocker for each member whose certificates have expired. Starting, recovering or growing from such a
+    /// member would fail, and even one that still looks healthy accepts no new connection.
     pub fn expired_members(&self) -> Vec<Blocker> {
         let expired = |observed: &ObservedMember| {
             let host =
@@ -57,7 +58,8 @@ impl Planner<'_> {
         members.into_iter().filter_map(expired).collect()
     }
 
-    /// A majority that runs and doesn't say that it lacks a leader may only be out of scaleup's reach.
+    /// Returns a blocker if the cluster may have a quorum that scaleup can't see. That is so when most voters are
+    /// running, and none of those says that it has no leader.
     pub fn hidden_quorum(&self) -> Option<Blocker> {
         let may_serve = |observed: &&ObservedMember| {
             let runs = |host: ReachableHost<'_>| {
@@ -92,7 +94,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Rebuilding is the usual cure, but not for a member that has more than the others, or that can't be asked.
+    /// Returns the blocker for an unhealthy member. The usual remedy is to rebuild it, but the advice differs if it may
+    /// have writes that the others lack, or if it can't be asked.
     fn unhealthy(&self, host: ReachableHost<'_>, observed: &ObservedMember) -> Blocker {
         let (name, damage) = (host.name, host.facts.storage.as_ref().and_then(|one| one.database_damage.as_ref()));
         match (damage, observed.answer.why_unknown()) {
@@ -149,7 +152,7 @@ impl Planner<'_> {
             let note =
                 |what: &str, remedy: &str| Problem { remedy: Some(remedy.to_owned()), ..problem.clone().context(what) };
             match (self.is_wanted(name), self.cluster.member_on(name)) {
-                // It is meant to be thrown away.
+                // The bootstrap host is meant to be thrown away, so its absence needs no warning.
                 (false, None) if self.spec.bootstrap_host() == Some(name) => {}
                 (false, _) => {
                     let remedy = "Keep it in [old_etcd], and run scaleup again if it comes back.".to_owned();
@@ -197,7 +200,7 @@ impl Planner<'_> {
         }
     }
 
-    /// `planned` are the members that get a new config.
+    /// Refuses two members with the same name or peer address. `planned` has the members that get a new config.
     pub fn refuse_duplicates(&mut self, diff: &MembershipDiff<'_>, planned: &[&MemberConfig]) {
         let unchanged = diff.staying().filter(|member| planned.iter().all(|config| config.host != member.host.name));
         let mut all: Vec<_> = unchanged

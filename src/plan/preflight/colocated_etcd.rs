@@ -1,4 +1,4 @@
-//! Keeps a newcomer out of the way of what else its host has.
+//! Keeps a member from clashing with another etcd, or a duplicate manifest, on the same host.
 
 use crate::etcd::Role;
 use crate::model::path::beneath;
@@ -33,7 +33,8 @@ impl Planner<'_> {
         self.refuse_duplicate_manifests(host);
     }
 
-    /// With one manifest taken away, the kubelet would run the other.
+    /// Refuses a host where several manifests define etcd's pod. If scaleup took one away, the kubelet would run
+    /// another.
     pub fn refuse_duplicate_manifests(&mut self, host: ReachableHost<'_>) {
         if let Some(blocker) = Blocker::for_duplicate_manifests(host.name, host.facts) {
             self.refuse(blocker);
@@ -70,7 +71,8 @@ impl Planner<'_> {
 }
 
 impl<'a> Placement<'a> {
-    /// Two clusters of one installer may share a host's certificate. It is kept if it is the member's, and never replaced.
+    /// Adjusts the placement so that another etcd's key is never overwritten. Two clusters from one installer may share
+    /// a host's certificate. If this member uses it too, it is kept. Otherwise the new one goes in the `usual` place.
     pub fn beside_other_instances(self, host: ReachableHost<'a>, usual: Self) -> Self {
         let uses_key = |found: &EtcdInstance| found.tls_files("key-file").contains(&self.key_file);
         match (host.facts.basic_facts.other_instances.iter().any(uses_key), host.facts.instance().is_some_and(uses_key))
@@ -82,7 +84,7 @@ impl<'a> Placement<'a> {
     }
 }
 
-/// The first thing that both would use, and that they can't share.
+/// Returns the first port, folder or file that both etcds would use, and that they can't share.
 fn shared_with(config: &MemberConfig, other_instance: &EtcdInstance) -> Option<String> {
     let unit = other_instance.unit.as_ref();
     let ports = Role::BOTH.map(|role| config.endpoint(role).url.port);

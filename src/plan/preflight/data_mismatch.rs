@@ -1,4 +1,4 @@
-//! Members that serve reads, and yet hold different data or take no writes.
+//! Finds members that serve reads, but hold different data or take no writes.
 
 use crate::etcd::Alarm;
 use crate::model::{Cluster, Observation, Observed, ObservedMember};
@@ -15,7 +15,7 @@ fn names<'s>(members: impl Iterator<Item = &'s ObservedMember>) -> Vec<String> {
     names
 }
 
-/// Nothing if the members agree, or were not compared.
+/// Returns `None` if the members have the same data, or were not compared.
 pub fn different_data(cluster: &Cluster) -> Option<Problem> {
     let compared = || cluster.members.iter().filter_map(|observed| Some((observed, observed.kv_hash?)));
     let (richest, most) =
@@ -77,7 +77,8 @@ pub fn no_writes(cluster: &Cluster) -> Option<Problem> {
 }
 
 impl Planner<'_> {
-    /// Only `--replace` settles a tie: a group says where a host should be, not whose data is right.
+    /// Refuses the plan if a member that stays has disputed data, or takes no writes. Only `--replace` settles a tie,
+    /// because a group in the inventory says where a host should be, and not whose data is right.
     pub fn judge_data_of_members(&mut self, diff: &MembershipDiff<'_>, is_converging: bool) {
         let cluster = self.cluster;
         let is_given_up = |observed: &ObservedMember| self.spec.run_options.replace.contains(&observed.name());

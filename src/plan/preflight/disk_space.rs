@@ -1,16 +1,17 @@
-//! How much free disk each kind of job needs, and that a member's data goes onto a disk at all.
+//! Checks that a host has the free space that an operation needs, and that a member's data would be stored on a disk at
+//! all.
 
 use crate::model::BACKUP_ROOT;
 use crate::plan::membership::classify::ReachableHost;
 use crate::plan::{Blocker, MemberConfig, Planner};
 
-/// Two preallocated 64 MB logs, and as much again to grow into.
+/// Room for two preallocated 64 MB log files, and as much again to grow into.
 const LOG_SPACE: u64 = 256 << 20;
-/// For the configs and the logs that go with a backup.
+/// Room for the configs and the logs that go with a backup.
 const BACKUP_MARGIN: u64 = 16 << 20;
 
 impl MemberConfig {
-    /// Its data folder, and the folder of its log if that is kept apart, as the host sees them.
+    /// Returns the host's paths of the data folder, and of the log's folder if that is separate.
     pub fn host_folders(&self) -> Vec<String> {
         [self.host_data_dir()].into_iter().chain(self.settings.get("wal-dir").map(|log| self.host_path(log))).collect()
     }
@@ -21,7 +22,7 @@ impl MemberConfig {
 }
 
 impl Planner<'_> {
-    /// A snapshot arrives as a second copy, beside the database.
+    /// Requires room for twice the database, because a snapshot arrives as a second copy beside it, and for the log.
     pub fn require_space_for_data(&mut self, host: ReachableHost<'_>, config: &MemberConfig, db_bytes: u64) {
         for folder in config.host_folders() {
             // A rebuilt member's log may go into a new folder within its old one.

@@ -1,4 +1,4 @@
-//! What follows from the members' checks on who is calling: etcd's own users, and the names allowed in certificates.
+//! Plans around the ways in which members check their callers: etcd's own users, and the names allowed in certificates.
 
 use crate::etcd::{Admission, Feature, Role, Settings, Version};
 use crate::model::EtcdInstance;
@@ -7,7 +7,8 @@ use crate::plan::membership::classify::{CurrentMember, ReachableHost};
 use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
 
-/// Where a newcomer keeps its copy of a key that `member` has at `path`. A container is sure to see only `conf_dir`.
+/// Returns where a newcomer keeps its copy of the token key that `member` has at `path`. That is always inside
+/// `conf_dir`, the only folder that a container is sure to see.
 pub fn token_key_place(member: &EtcdInstance, option: &str, path: &str, conf_dir: &str) -> String {
     match member.absolute(path).strip_prefix(&format!("{}/", member.conf_dir())) {
         Some(inside) => format!("{conf_dir}/{inside}"),
@@ -33,8 +34,9 @@ impl Planner<'_> {
         }
     }
 
-    /// From 3.4 a port can demand certificates without taking their names for users. A newcomer that did take them
-    /// would give root's rights to whoever holds a certificate named root.
+    /// Whether a newcomer must not treat a certificate's name as an etcd user, because the reference member doesn't.
+    /// From 3.4 a port can demand certificates without doing so. A newcomer that did would give root's rights to
+    /// whoever holds a certificate named root.
     pub fn keeps_names_from_users(&self, model: &CurrentMember<'_>, role: Role) -> bool {
         role == Role::Client
             && self.has_authentication()
@@ -42,7 +44,8 @@ impl Planner<'_> {
             && !model.settings.is_on("client-cert-auth")
     }
 
-    /// The members check each other's tokens, so a newcomer needs copies of their keys.
+    /// Points the inherited `auth-token` at the newcomer's copies of the token keys. The members check each other's
+    /// tokens, so a newcomer needs the same keys.
     pub fn with_token_keys(
         &mut self,
         inherited: Settings,
@@ -67,14 +70,16 @@ impl Planner<'_> {
             let common_names = self.allowed_by_all(model, "peer-cert-allowed-cn")?;
             return Ok(Allowed { common_names, names: names("peer-cert-allowed-hostname")? });
         }
-        // A server certificate is a client's only to etcd's own gateway, so it gets in only if the members' do.
+        // A server certificate acts as a client certificate only for etcd's own gateway. So it needs an allowed name
+        // only if the reference member's certificate has one.
         let allowed =
             Allowed { names: names("client-cert-allowed-hostname").unwrap_or_default(), ..Allowed::default() };
         let members_get_in = model.host.facts.client.chain.first().is_none_or(|leaf| allowed.flaws(leaf).is_empty());
         Ok(if members_get_in { allowed } else { Allowed::default() })
     }
 
-    /// Empty if no member has the setting.
+    /// Returns the names that every member with the setting `key` allows. The list is empty if no member has that
+    /// setting.
     fn allowed_by_all(&self, model: &CurrentMember<'_>, key: &str) -> Result<Vec<String>, Blocker> {
         let members = self.cluster.members.iter().filter(|observed| observed.is_healthy()).filter_map(|observed| {
             let host = self.host_of(observed).filter(|host| self.is_wanted(host.name))?;

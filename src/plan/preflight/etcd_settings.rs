@@ -12,7 +12,7 @@ use crate::spec::Goal;
 const PLACE: &str = "etcd_settings";
 
 impl MemberConfig {
-    /// Its settings, with its listeners and whatever its unit fixes.
+    /// Returns the member's settings, together with its listeners and the settings that its unit fixes.
     fn effective_settings(&self) -> Settings {
         let fixed = self.kept_unit.as_ref().map(|unit| unit.fixed_settings.clone()).unwrap_or_default();
         let mut all = fixed.overlaid_with(&self.settings).filtered(|key, _| !is_removed(key, self.version));
@@ -24,7 +24,8 @@ impl MemberConfig {
 }
 
 impl Planner<'_> {
-    /// etcd would ignore an unknown one, or not start. One that nothing is known of is refused only if `is_strict`.
+    /// Checks that `version` has each setting. etcd would ignore an unknown one, or fail to start. A key that scaleup
+    /// has never heard of is refused only if `is_strict`.
     pub fn check_keys(&mut self, settings: &Settings, version: Version, is_strict: bool) {
         let is_sure = is_complete_for(version);
         for (key, _) in settings.iter().filter(|(_, value)| !value.is_empty()) {
@@ -41,7 +42,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Only faults that `changes` take part in are refused. An empty value there stands for a setting that goes.
+    /// Checks the values in `changes`, where an empty value removes a setting. A fault is refused only if one of
+    /// `changes` is involved in it.
     pub fn check_values(&mut self, changes: &Settings, config: &MemberConfig) {
         let (all, version) = (config.effective_settings(), config.version);
         let is_changed = |key: &str| changes.iter().any(|(changed, _)| changed == key);
@@ -68,7 +70,8 @@ impl Planner<'_> {
         problems.into_iter().for_each(|problem| self.refuse(Blocker::CannotUpdateMember(problem.at(PLACE))));
     }
 
-    /// A member that turns its peers away can still look healthy, so a roll would go on until quorum was lost.
+    /// Returns a problem for each member whose peer certificate the new settings would reject. A member that rejects
+    /// its peers can still look healthy, so a roll would go on until quorum was lost.
     fn peers_locked_out(&self, changes: &Settings, version: Version) -> Vec<Problem> {
         let names = |key: &str| match changes.get(key) {
             Some(list) if version.has(Feature::SeveralAllowedNames) => list.split(',').map(str::to_owned).collect(),
@@ -79,7 +82,7 @@ impl Planner<'_> {
             names: names("peer-cert-allowed-hostname").iter().filter_map(|name| name.parse().ok()).collect(),
         };
         let problem = |member: &CurrentMember<'_>| {
-            // It shows its peers another certificate, which has not been read.
+            // This member shows its peers a separate client certificate, which scaleup has not read.
             if member.settings.get("peer-client-cert-file").is_some() {
                 return None;
             }
@@ -90,7 +93,8 @@ impl Planner<'_> {
         self.wanted_members().iter().filter_map(problem).collect()
     }
 
-    /// etcd starts without its revocation list, and then turns every new connection away.
+    /// Returns a problem for each setting that names a missing file. etcd would start without its revocation list, for
+    /// example, and then reject every new connection.
     fn missing_files(&self, changes: &Settings, host: &str) -> Vec<Problem> {
         let Some(facts) = self.observation.host(host).filter(|facts| facts.holds_used_data()) else {
             return Vec::new();
@@ -102,7 +106,8 @@ impl Planner<'_> {
         facts.installer_files.missing_requested_files.iter().filter_map(problem).collect()
     }
 
-    /// One value for a whole group can name only one host's address.
+    /// Returns a problem for each listener on an address that the host doesn't have. That happens when a value that is
+    /// set for a whole group names one host's address.
     fn foreign_listeners(&self, changes: &Settings, host: &str) -> Vec<Problem> {
         let Some(facts) = self.observation.host(host) else { return Vec::new() };
         // The hosts that `render` plans for have not been seen, and a container may have a network of its own.
@@ -121,10 +126,12 @@ impl Planner<'_> {
         problems
     }
 
-    /// What the members run with already is no newcomer's slip, and must not hold up a repair.
+    /// Checks `etcd_settings` for each host that gets a new member config. A setting that the members already run with
+    /// is skipped: it is not a new mistake, and must not hold up a repair.
     pub fn check_newcomers_settings(&mut self, plan: &Plan) {
         let running: Vec<Settings> = self.wanted_members().into_iter().map(|member| member.settings).collect();
-        // A bootstrap host is not started for members that could never follow it.
+        // For a new cluster, check the predicted joins too, so that no bootstrap member is started if the others could
+        // never join it.
         let operations: Vec<&Operation> = if plan.has(OperationKind::Create) {
             plan.all_operations().collect()
         } else {

@@ -9,8 +9,11 @@ use crate::spec::ClusterSpec;
 
 type Planned = Result<Plan, Vec<Blocker>>;
 
-/// Such a host counts as unknown, so stopped members are still started, and a leaver is still removed.
-/// Unlike a host that is down it can be mended at once, so no cluster is created, recovered or restored without it.
+/// Calls `plan` with each such host marked as unknown, so stopped members are still started, and a leaving member is
+/// still removed.
+///
+/// Unlike a host that is down, such a host can be mended at once. So no cluster is created, recovered or restored
+/// without it.
 pub fn plan_around(
     spec: &ClusterSpec,
     observation: &Observation,
@@ -32,7 +35,7 @@ pub fn plan_around(
         Ok(plan) if plan.has(OperationKind::Create) || plan.awaited.iter().any(|name| hidden.contains_key(&**name)) => {
             refusal()
         }
-        // The other blockers would advise a recovery, or giving the host up.
+        // Report only the hidden data. The other blockers would advise a recovery, or giving the host up.
         Err(_) if is_wanted || !has_quorum => refusal(),
         planned => planned,
     }

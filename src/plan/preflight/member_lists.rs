@@ -1,6 +1,7 @@
-//! Running members that disagree on who the members are.
+//! Finds running members that disagree on who the members are.
 //!
-//! From 3.6 etcd takes its members from the database. A record there may be damaged, or be left from an older version.
+//! From 3.6, etcd reads its member list from the database. A record there may be damaged, or be left over from an older
+//! version.
 
 use std::collections::BTreeSet;
 
@@ -44,7 +45,8 @@ pub fn different_member_lists(cluster: &Cluster) -> Option<Problem> {
     Some(Problem::new("the members disagree on who the members are").evidence(lines).remedy(remedy))
 }
 
-/// A member that was removed long ago may live on in the databases, and come back with an upgrade.
+/// Returns a problem if two members have the same peer URL. A member that was removed long ago may still be in the
+/// databases, and come back with an upgrade.
 pub fn shared_peer_url(cluster: &Cluster) -> Option<Problem> {
     let mut seen = BTreeSet::new();
     let url = cluster.members.iter().flat_map(|observed| &observed.member.peer_urls).find(|url| !seen.insert(*url))?;
@@ -55,7 +57,8 @@ pub fn shared_peer_url(cluster: &Cluster) -> Option<Problem> {
 }
 
 impl Planner<'_> {
-    /// A newcomer believes the first member that answers it, so nothing goes ahead while one with a wrong list is to stay.
+    /// Refuses the plan if a member with a wrong list is to stay, because a newcomer believes the first member that
+    /// answers it.
     pub fn judge_member_lists(&mut self, diff: &MembershipDiff<'_>) {
         let cluster = self.cluster;
         // `--replace` settles a tie, but doesn't overrule a list that is shown to be right.

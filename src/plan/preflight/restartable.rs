@@ -1,4 +1,5 @@
-//! The two steps that interrupt a sole member must be undoable. This makes sure of it beforehand.
+//! Checks that a member would come back after a restart. In particular, the two steps that interrupt a sole member must
+//! be undoable: its conversion, and a join that costs quorum.
 
 use std::collections::BTreeSet;
 
@@ -11,15 +12,17 @@ use crate::problem::Problem;
 use crate::wording::{enumerated, joined};
 
 impl CurrentMember<'_> {
-    /// The settings that a restart would change, because the config has been edited since the last.
+    /// Returns the settings that a restart would change, because the config has been edited since etcd started.
     pub fn unapplied_edits<'s>(&'s self, unit: &'s Unit) -> BTreeSet<&'s str> {
         let keys = unit.settings.iter().chain(self.settings.iter()).map(|(key, _)| key);
-        // A forced restart leaves its flag in the process, and rightly not in the file.
+        // After a forced restart, the process has `force-new-cluster` and the file rightly doesn't. That is not an
+        // edit.
         let matter = keys.filter(|key| *key != "force-new-cluster" && !settings::is_for_first_start(key));
         matter.filter(|key| unit.settings.get(key) != self.settings.get(key)).collect()
     }
 
-    /// Why a restart would not bring it back as it is. One that `is_rewritten` gets the running settings in its env file.
+    /// Returns why a restart would not bring the member back as it is now, or `None` if it would. `is_rewritten` means
+    /// that its env file is first rewritten with the running settings.
     pub fn restart_hazard(&self, is_rewritten: bool) -> Option<String> {
         if let Some(hidden) = self.host.facts.hidden_data().filter(|hidden| !hidden.can_be_given_up) {
             return Some(hidden.problem.cause.clone());
@@ -48,13 +51,13 @@ impl CurrentMember<'_> {
         };
         let mut edits = self.unapplied_edits(unit);
         edits.retain(|key| match (is_rewritten, unit.settings.get(key)) {
-            // The managed ones are checked again once the file is written.
+            // The settings that scaleup manages are checked again once the file is written.
             (true, next) => {
                 next.is_some()
                     && next != in_file.get(key)
                     && !(settings::is_managed(key) && self.settings.get(key).is_some())
             }
-            // A container may also get settings from its image, which are no edit.
+            // A container may also get settings from its image. Those are not edits.
             (false, next) => unit.container.is_none() || next.is_some() || settings::is_managed(key),
         });
         (!edits.is_empty())
@@ -70,7 +73,7 @@ impl CurrentMember<'_> {
         Some(format!("{} does not mount {folder} from a folder of the host", unit.name))
     }
 
-    /// An env file that says what the process runs with.
+    /// Returns an env file with the settings that the process is running with.
     pub fn running_config(&self, unit: &Unit, other_variables: &Variables) -> String {
         let own = self
             .settings
@@ -85,6 +88,8 @@ impl CurrentMember<'_> {
 }
 
 impl Planner<'_> {
+    /// Checks that the conversion, and a join that costs quorum, can be undone, and that there is disk space for their
+    /// backups. Sets `may_force_first_member` on that join if it can be undone.
     pub fn require_way_back(
         &mut self,
         member: &CurrentMember<'_>,
@@ -103,13 +108,13 @@ impl Planner<'_> {
                 let why = format!("a unit would take over from {} in the same run", container.name);
                 return self.refuse(Blocker::CannotBeUndone { host, why });
             }
-            // A container starts again just as it ran.
+            // A container with no unit restarts with the same settings, so only its mounts need checking.
             Some(container) => member.unmounted_folder(container),
             None => member.restart_hazard(restarting.is_some()),
         };
         match (hazard, second) {
             (Some(why), _) if restarting.is_some() => self.refuse(Blocker::CannotConvert { host, why }),
-            // Quorum is lost already, and going on is what brings it back.
+            // Quorum is lost already, and only finishing the join brings it back. So this is only a warning.
             (Some(why), Some(join)) if join.is_registered => {
                 self.warnings.push(Problem::new(format!("if this join fails it can't be undone: {why}")).at(host));
             }

@@ -1,4 +1,5 @@
-//! What is left to do when no member can be started on the newest data: restore the best database that can be read.
+//! Refuses a recovery when no member can be started on the newest data, and advises restoring the best database that
+//! can be read.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +17,7 @@ pub fn restore_from(host: &str) -> String {
     format!("run `scaleup snapshot FILE --from {host}`, and then `scaleup recover --from-snapshot FILE`")
 }
 
-/// For a log that only another version of etcd can make a database from, as after a rollback.
+/// Returns the advice for a log that only another version of etcd can make a database from, as after a rollback.
 fn replay_with_other_version(host: &str, facts: &HostFacts) -> Option<String> {
     let version = facts.other_version_for_replay()?;
     Some(format!(
@@ -55,7 +56,8 @@ impl<'a> Planner<'a> {
         self.refuse(Blocker::UnsafeData(Problem::new(cause).evidence(self.salvage_lines(best)).remedy(remedy)));
     }
 
-    /// `lost` has the hosts that show committed entries beyond `index`, each with the last of those.
+    /// Refuses a recovery that would lose committed entries, unless `--replace` gives them up. `lost` has the hosts
+    /// that show committed entries beyond `index`, each with the index of the last one.
     pub fn refuse_losing_entries(&mut self, survivor: &str, index: u64, lost: &BTreeMap<String, u64>) {
         let is_at_stake = |host: &&String| *host != survivor && !self.spec.run_options.replace.contains(*host);
         let hosts: Vec<&String> = lost.keys().filter(is_at_stake).collect();
@@ -99,7 +101,8 @@ impl<'a> Planner<'a> {
         self.refuse(Blocker::UnsafeData(Problem::new(cause).evidence(evidence).remedy(remedy)));
     }
 
-    /// For a cluster that has no voter left to recover from. `members` says why, of each.
+    /// Returns the blocker for a cluster that has no voter left to recover from. `members` has a line for each member
+    /// that says why it can't be used.
     pub fn no_survivor(&self, members: Vec<String>) -> Blocker {
         let problem = Problem::new("no voter with intact data is left").evidence(members);
         let best = self.best_of(self.copies()).or_else(|| self.best_of(self.all_copies()));
@@ -138,7 +141,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// What restoring this database keeps, and what it may lose.
+    /// Describes what restoring this database keeps, and what it may lose.
     fn salvage_lines(&self, best: DataCopy<'a>) -> Vec<String> {
         let Some(database) = &best.storage.database else { return Vec::new() };
         let (name, revision) = (best.host.name, database.revision);

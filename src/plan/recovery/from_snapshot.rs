@@ -13,7 +13,8 @@ use crate::plan::{Blocker, MemberConfig, Operation, OperationKind, Plan, Planner
 use crate::problem::Problem;
 use crate::spec::SnapshotFile;
 
-/// More than a cluster writes between backups, on top of any revision that can still be seen.
+/// How far a restore raises the revision, on top of the highest one that can still be seen. It is more than a cluster
+/// writes between backups.
 const REVISION_BUMP: i64 = 1_000_000_000;
 
 #[derive(Clone, Debug, Serialize)]
@@ -27,30 +28,34 @@ pub struct Restoration {
     #[serde(skip)]
     pub snapshot_sha256: String,
     pub snapshot_bytes: u64,
-    /// The file's, in Unix time.
+    /// When the file was last modified, in Unix time.
     pub snapshot_time: i64,
     pub snapshot_revision: i64,
     pub snapshot_keys: u64,
-    /// Each as `NAME at PEER-URL`.
+    /// The members that the snapshot lists, each as `NAME at PEER-URL`.
     pub snapshot_members: Vec<String>,
-    /// Of the etcd that it came from. Without the file beside it, only the series is known.
+    /// The version of the etcd that the snapshot came from. Without the cluster file beside it, only the series is
+    /// known.
     pub snapshot_version: Option<String>,
-    /// How many were saved beside it. Nothing if that is unknown.
+    /// How many v2 keys were saved beside the snapshot, or `None` if that is unknown.
     pub snapshot_v2_keys: Option<usize>,
     #[serde(skip)]
     pub cluster_file: Option<Arc<ClusterFile>>,
-    /// Where no v2 keys were saved, the host whose present ones are kept.
+    /// The host whose current v2 keys are kept, if none were saved with the snapshot.
     pub keeps_v2_keys_of: Option<String>,
-    /// Of the cluster that it replaces, if a member answers or its database can be read.
+    /// The revision of the cluster that is being replaced, if a member answers or its database can be read.
     pub present_revision: Option<i64>,
     pub bumps_revision: bool,
     #[serde(skip)]
     pub revision_bump: i64,
-    /// The host had no member's setup, and gets one.
+    /// True if the host is not set up as a member, and is set up for the restore.
     pub is_blank: bool,
 }
 
 impl<'a> Planner<'a> {
+    /// Plans a restore onto one host, preferring one that is already set up as a member. The snapshot is unpacked
+    /// first. Then the old members are stopped and retired, and the restored one starts. The other hosts' joins are
+    /// predicted.
     pub fn restore(&mut self, file: &SnapshotFile) -> Option<Plan> {
         if let Some(hidden) = self.hidden_quorum().filter(|_| !self.cluster.has_quorum()) {
             return self.block(hidden);
@@ -79,7 +84,8 @@ impl<'a> Planner<'a> {
                 (Vec::from_iter(reinstallation.clone().map(Operation::Stage)), config, rest)
             }
             None => {
-                // Its trial needs its ports, and no member may stop before the snapshot is unpacked.
+                // Prefer a host that isn't serving. The trial start needs the host's ports, and no member may stop
+                // before the snapshot is unpacked.
                 wanted.sort_by_key(|host| host.facts.serves() && host.facts.holds_used_data());
                 if let Some(host) = wanted
                     .first()
@@ -91,7 +97,7 @@ impl<'a> Planner<'a> {
                 }
                 let mut rest = self.blank_hosts(&wanted)?;
                 let Operation::Join(join) = rest.operations.remove(0) else { return None };
-                // Whatever is in the way of its trial goes first.
+                // Retire this host's old etcd first, since it is in the way of the trial start.
                 let mut operations: Vec<Operation> =
                     retirements.extract_if(.., |operation| operation.subject() == join.config.host).collect();
                 operations.push(Operation::Prepare(join.clone()));
@@ -101,7 +107,7 @@ impl<'a> Planner<'a> {
         if let Some(host) = first {
             self.require_space_for_data(host, &config, file.bytes);
         }
-        // A cluster that works is not traded for one that can't grow back.
+        // Don't replace a working cluster with one that can't grow back.
         if let Some(blockers) = rest.as_ref().err().filter(|_| self.cluster.has_quorum()) {
             blockers.iter().for_each(|blocker| self.refuse(blocker.clone()));
         }
@@ -127,7 +133,7 @@ impl<'a> Planner<'a> {
         Some(plan)
     }
 
-    /// Whether it has a member's unit, config and certificates, which only need other data.
+    /// Whether the host has a member's unit, config and certificates, so that only its data must be replaced.
     fn is_set_up(&self, host: ReachableHost<'_>, file: &SnapshotFile) -> bool {
         let Some(instance) = host.facts.instance().filter(|found| !found.is_trial()) else { return false };
         let (settings, data_dir) = (instance.settings(), instance.data_dir());
@@ -148,7 +154,8 @@ impl<'a> Planner<'a> {
             })
     }
 
-    /// Any data on a wanted host goes, unless the host serves another cluster, or is another cluster's only member.
+    /// Plans setting aside a wanted host's data. Refuses if the host serves another cluster or is another cluster's
+    /// only member, unless the operator has given its data up.
     fn clear(&mut self, host: ReachableHost<'a>, first: Option<ReachableHost<'_>>) -> Option<Operation> {
         let is_member = self.cluster.member_on(host.name).is_some_and(|observed| observed.status().is_some());
         let data = host.used_data();
@@ -190,7 +197,7 @@ impl<'a> Planner<'a> {
         plan
     }
 
-    /// The member that is likeliest to have the newest v2 keys, if any has some.
+    /// Returns the host that is likeliest to have the newest v2 keys, or `None` if no member has any.
     fn holder_of_v2_keys(&self) -> Option<String> {
         let holders = self.cluster.members.iter().filter_map(|observed| Some((observed, self.host_of(observed)?)));
         let holders = holders

@@ -16,15 +16,16 @@ use crate::problem::Problem;
 pub struct ForceSingleMember {
     #[serde(skip)]
     pub config: MemberConfig,
-    /// Every member, the chosen one first.
+    /// Every member, with the chosen survivor first.
     pub members: Vec<Standing>,
-    /// A majority may have acknowledged a write that no survivor holds.
+    /// True if a majority may have acknowledged a write that no survivor holds.
     pub may_lose_writes: bool,
-    /// Its database is damaged, so etcd makes a new one from the whole log.
+    /// True if the survivor's database is damaged, so that etcd makes a new one from the whole log.
     pub replays_log: bool,
-    /// Why the end of its log is cut off, if it is.
+    /// Why the end of the survivor's log is cut off, if it is.
     pub log_damage: Option<String>,
-    /// Hosts that show committed entries which its log lacks, each with the last of those.
+    /// The hosts that show committed entries which the survivor's log lacks, each with the index of the last such
+    /// entry.
     pub lost_entries: BTreeMap<String, u64>,
 }
 
@@ -32,7 +33,7 @@ pub struct ForceSingleMember {
 pub struct Standing {
     pub host: String,
     pub position: Option<Position>,
-    /// Why it can't be chosen.
+    /// Why this member can't be chosen as the survivor.
     pub drawback: Option<String>,
 }
 
@@ -44,7 +45,7 @@ struct Survivor<'a> {
 }
 
 impl Survivor<'_> {
-    /// Only a database that can be read shows that the log has not lost its end.
+    /// Whether the log is known to be complete. Only a readable database can show that the log has not lost its end.
     fn has_whole_log(&self) -> bool {
         self.host
             .facts
@@ -55,6 +56,9 @@ impl Survivor<'_> {
 }
 
 impl<'a> Planner<'a> {
+    /// Plans a recovery. It chooses the usable survivor whose log goes furthest, and checks what that choice would
+    /// lose. Then it stops every old member, and makes the survivor a cluster of one. The other hosts' joins are
+    /// predicted.
     pub fn recover(&mut self) -> Option<Plan> {
         let (cluster, diff) = (self.cluster, self.diff());
         if cluster.has_quorum() {
@@ -183,7 +187,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Hashes are the better evidence, but only running members give one.
+    /// Drops the survivors that are taken to be corrupt, unless that would leave none. Hashes are better evidence than
+    /// the CORRUPT alarm, but only running members give one.
     fn drop_corrupt(&mut self, survivors: &mut Vec<Survivor<'_>>) {
         let cluster = self.cluster;
         let has_majority = cluster.members.iter().any(|observed| cluster.is_outvoted(observed));
@@ -203,7 +208,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// `[broken_etcd]` may be left over from an earlier mishap, which is too little to give up writes for.
+    /// Refuses to pass over a `[broken_etcd]` host whose intact log goes further than the chosen one. The group may be
+    /// left over from an earlier failure, so it is not reason enough to give up writes.
     fn refuse_passing_over(&mut self, chosen: Option<Position>) {
         for observed in
             self.cluster.voters().filter(|observed| !self.cluster.corrupt_alarm_members.contains(&observed.member.id))
@@ -218,13 +224,15 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A host whose log shows that this member was removed. Its data has been given up, or it would tell of the cluster.
+    /// Returns a host whose log shows that this member was removed. That host's data has been given up, or its view of
+    /// the cluster would have been used instead.
     fn witness_of_removal(&self, observed: &ObservedMember) -> Option<&'a str> {
         let shows_it = |log: &Log| log.cluster == self.cluster.id && log.removed.contains(&observed.member.id);
         self.observation.known_hosts().find(|(_, facts)| facts.log().is_some_and(shows_it)).map(|(name, _)| name)
     }
 
-    /// The cluster has shrunk since a removed member last heard, so what it takes for a minority may be a majority.
+    /// Refuses to recover from a removed member while any voter is unaccounted for. The cluster has shrunk since that
+    /// member left, so a minority of its old list may be a majority now.
     fn require_all_accounted_for(&mut self, survivor: &str, witness: &str) {
         let unseen = self.unseen_voters();
         if !unseen.is_empty() {
@@ -233,7 +241,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A leaver may have been removed long ago, and then its count of the voters means nothing.
+    /// Refuses to recover from a leaving host while a wanted host is unaccounted for. The leaving host may have been
+    /// removed long ago, and then its count of the voters means nothing.
     fn require_wanted_accounted_for(&mut self, survivor: &str) {
         let unseen: Vec<String> =
             self.spec.members.keys().filter(|name| self.is_unaccounted_for(name)).cloned().collect();

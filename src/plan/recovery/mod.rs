@@ -1,4 +1,5 @@
-//! What a recovery and a restore share: no old member may be left to form a second cluster, and the first one regrows.
+//! The steps that a recovery and a restore share. No old member may be left running to form a second cluster, and the
+//! cluster then grows back from one member.
 
 pub mod from_database;
 pub mod from_snapshot;
@@ -30,7 +31,8 @@ fn is_named(observed: &ObservedMember, name: &String) -> bool {
 }
 
 impl<'a> Planner<'a> {
-    /// Unknown is unsafe: the unseen may be running on behind a partition, and only the operator can say otherwise.
+    /// Refuses if the voters that can't be reached could form a majority, and checks `--assume-dead`. Those voters may
+    /// still be running behind a partition, and only the operator can say that they are not.
     pub(super) fn require_unseen_minority(&mut self) {
         let (cluster, run_options) = (self.cluster, &self.spec.run_options);
         for name in &run_options.assume_dead {
@@ -57,14 +59,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Those that may be voting out of sight, and that nobody has vouched for as dead.
+    /// Returns the unreachable members and hosts that may be voting, and that `--assume-dead` doesn't name.
     pub(super) fn unseen_voters(&self) -> Vec<String> {
         let (cluster, run_options) = (self.cluster, &self.spec.run_options);
         let voters = cluster.voters().filter(|observed| self.host_of(observed).is_none());
         let voters = voters
             .filter(|observed| !run_options.assume_dead.iter().any(|name| is_named(observed, name)))
             .map(ObservedMember::name);
-        // A listed host may have become a voter since the survivors last heard.
+        // A listed host may have become a voter after the survivors lost contact with the cluster.
         let others = self.observation.hosts.keys().filter(|name| self.is_unaccounted_for(name));
         let others = others.filter(|name| {
             !cluster.has_quorum() && cluster.member_on(name).is_none_or(|observed| observed.member.is_learner)
@@ -74,7 +76,7 @@ impl<'a> Planner<'a> {
         unseen
     }
 
-    /// Neither seen nor vouched for as dead.
+    /// Whether the host can't be reached, and `--assume-dead` doesn't name it.
     pub(super) fn is_unaccounted_for(&self, host: &str) -> bool {
         self.observation.host(host).is_none() && !self.spec.run_options.assume_dead.contains(host)
     }

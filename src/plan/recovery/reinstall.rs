@@ -1,4 +1,4 @@
-//! Gives the host that is restored onto the series of etcd that the inventory asks for.
+//! Installs the series of etcd that the inventory asks for on the host that a snapshot is restored onto.
 
 use crate::etcd::Version;
 use crate::model::ObservedMember;
@@ -8,7 +8,8 @@ use crate::plan::{Join, Operation, Planner, ProgramSource};
 use crate::spec::{Purpose, SnapshotFile};
 
 impl ReachableHost<'_> {
-    /// Returns `None` if the snapshot is to be restored into the etcd that it has. A later run can upgrade that.
+    /// Returns the version to install before the restore, or `None` if the host's present etcd will do. A later run can
+    /// upgrade that one.
     pub fn version_to_restore_into(self, file: &SnapshotFile) -> Option<Version> {
         let observed = ObservedMember::on_no_host();
         let member = self.settled_as(&observed)?;
@@ -38,7 +39,7 @@ impl Planner<'_> {
     pub fn staging_for_rejoin(&self, join: &Join, file: &SnapshotFile) -> Option<Operation> {
         let host = self.candidate(&join.config.host)?;
         host.version_to_restore_into(file)?;
-        // It can be copied from the restored member only once that runs.
+        // A program that is copied from the restored member can be fetched only once that member runs.
         if matches!(&join.config.program_source, Some(ProgramSource::Member { host: source, .. }) if source != host.name)
         {
             return None;

@@ -1,4 +1,4 @@
-//! What a blank host that is restored onto gets from the file beside the snapshot.
+//! Reads the settings for a blank host in a restore from the cluster file that was saved beside the snapshot.
 
 use crate::etcd::settings::translation::translated;
 use crate::etcd::upgrade::Usage;
@@ -19,7 +19,7 @@ impl<'a> Planner<'a> {
         self.cluster_file().and_then(|file| file.settings.clone()).unwrap_or_default()
     }
 
-    /// The inventory, with the saved ports and TLS wherever it is silent.
+    /// Returns the spec, with the saved ports and TLS choice wherever the inventory doesn't set them.
     pub fn spec_as_saved(&self) -> ClusterSpec {
         let saved = self.all_saved_settings();
         let port = |role: Role| Some(saved.advertised(role).into_iter().find(|url| url.address.is_routable())?.port);
@@ -58,7 +58,8 @@ impl<'a> Planner<'a> {
         saved.filtered(|key, _| lacking.get(key).is_none())
     }
 
-    /// The saved listeners, with each address on a second network of the old host changed to the heir's on that network.
+    /// Returns the saved listeners for the newcomer `heir`. Each address on a second network of the old host is changed
+    /// to the newcomer's address on that network.
     pub fn saved_listeners(&mut self, heir: &NewcomerIdentity<'_>) -> Settings {
         let saved = self.all_saved_settings();
         let main_urls =
@@ -66,7 +67,7 @@ impl<'a> Planner<'a> {
         let is_on_second_network =
             |url: &Url| url.address.is_routable() && main_urls.iter().all(|main| main.address != url.address);
         let mut listeners = Settings::default();
-        // This tells the heir's main address from its others.
+        // The advertised peer URL marks which of the newcomer's addresses is its main one.
         listeners.set(Role::Peer.advertise_key(), heir.addresses.urls(false, Role::Peer.default_port()).1);
         for (key, list) in saved.iter().filter(|(key, _)| key.starts_with("listen-") && *key != Role::Peer.listen_key())
         {

@@ -1,4 +1,4 @@
-//! Whether a snapshot may be restored over these hosts.
+//! Checks whether a snapshot may be restored over these hosts.
 
 use crate::etcd::{ClusterId, Feature, Member};
 use crate::plan::membership::classify::ReachableHost;
@@ -8,7 +8,7 @@ use crate::problem::Problem;
 use crate::spec::SnapshotFile;
 use crate::wording::{count, enumerated, joined};
 
-/// For a plan or a refusal.
+/// Describes a member as `NAME at PEER-URL`, for a plan or a refusal.
 pub fn describe(member: &Member) -> String {
     format!("{} at {}", member.label(), member.peer_urls.join(","))
 }
@@ -20,7 +20,8 @@ fn routable_peer_urls<'m>(members: impl Iterator<Item = &'m Member>) -> Vec<Stri
 }
 
 impl<'a> Planner<'a> {
-    /// The hosts of the members. If no log or answer says who those are, every host that has a database.
+    /// Returns the members' hosts. If no log or running member gives a member list, returns every host that has a
+    /// database.
     fn holders(&self) -> Vec<ReachableHost<'a>> {
         if self.cluster.members.is_empty() {
             return self.reachable_hosts().into_iter().filter(|host| host.facts.database().is_some()).collect();
@@ -28,7 +29,8 @@ impl<'a> Planner<'a> {
         self.cluster.members.iter().filter_map(|observed| self.host_of(observed)).collect()
     }
 
-    /// The members. If no log or answer says who those are, all that the databases list.
+    /// Returns the members. If no log or running member gives a member list, returns every member that a database
+    /// lists.
     fn present_members(&self) -> Vec<&'a Member> {
         if !self.cluster.members.is_empty() {
             return self.cluster.members.iter().map(|observed| &observed.member).collect();
@@ -40,7 +42,8 @@ impl<'a> Planner<'a> {
         members
     }
 
-    /// Whether anything shows that it was taken from the cluster on these hosts, before or after an earlier restore.
+    /// Whether anything shows that the snapshot was taken from the cluster on these hosts, before or after an earlier
+    /// restore.
     pub fn is_own_snapshot(&self, file: &SnapshotFile) -> bool {
         let (cluster, theirs) = (self.cluster, &file.contents.members);
         let ours = || self.present_members().into_iter();
@@ -85,7 +88,8 @@ impl<'a> Planner<'a> {
         ))));
     }
 
-    /// These would show only once the old members have been stopped.
+    /// Checks that the host's etcd version and quota suit the snapshot. Otherwise these faults would show only after
+    /// the old members had been stopped.
     pub fn require_fit_host(&mut self, file: &SnapshotFile, config: &MemberConfig, v2_keys: usize) {
         let mut refuse = |cause: String, remedy: String| {
             self.refuse(Blocker::CannotRestore(Problem::new(cause).at(&config.host).remedy(remedy)));

@@ -1,4 +1,4 @@
-//! What the members' disks show, taken together: whose data can be trusted, and who has the newest.
+//! Compares the members' disks, to decide whose data can be trusted and who has the newest.
 
 use crate::etcd::Member;
 use crate::etcd::integrity::Storage;
@@ -21,8 +21,9 @@ impl DataCopy<'_> {
         self.storage.database.as_ref().map(|database| database.revision)
     }
 
-    /// The last entry that it shows to be committed. `revision` is the highest that the sound members have reached: a
-    /// database with no later one has nothing to add, whatever a damaged index in it says.
+    /// Returns the index of the last entry that this copy shows to be committed. `revision` is the highest that the
+    /// sound members have reached. A database with no later revision has nothing to add, so its index is ignored: it
+    /// may be damaged.
     pub fn committed_index(self, revision: Option<i64>) -> u64 {
         let newer = self.storage.database.as_ref().filter(|database| Some(database.revision) > revision);
         self.storage.committed_index.max(newer.map_or(0, |database| database.consistent_index))
@@ -30,7 +31,7 @@ impl DataCopy<'_> {
 }
 
 impl<'a> Planner<'a> {
-    /// Also those that `--replace` gives up.
+    /// Returns every copy of this cluster's data, including those that `--replace` gives up.
     pub fn all_copies(&self) -> Vec<DataCopy<'a>> {
         let copy = |host: ReachableHost<'a>| Some(DataCopy { host, storage: host.facts.storage.as_ref()? });
         self.reachable_hosts().into_iter().filter_map(copy).filter(|copy| self.holds_our_data(copy.host)).collect()
@@ -88,7 +89,8 @@ impl<'a> Planner<'a> {
                 > self.copies().iter().filter(|copy| copy.revision().is_some()).count()
     }
 
-    /// Its database differs from another's, and no majority says which is right. Only the operator can.
+    /// Returns a problem if the host's database differs from another's, and no majority shows which is right. Only the
+    /// operator can decide that.
     pub fn dispute(&self, host: ReachableHost<'a>) -> Option<Problem> {
         let mut others = self.differing_from(host);
         others.retain(|other| !self.is_outvoted_on_disk(other.host));
@@ -121,7 +123,8 @@ impl<'a> Planner<'a> {
         Some(Problem::new(cause).evidence(evidence).remedy(remedy))
     }
 
-    /// Why the stopped members of a cluster without quorum must not be started, though each is intact by itself.
+    /// Returns why the stopped members of a cluster without quorum must not be started, though each is intact by
+    /// itself. Returns `None` if there is no such danger.
     pub fn danger_of_starting(&self, diff: &MembershipDiff<'a>) -> Option<String> {
         let copies = Some(self.copies()).filter(|copies| !copies.is_empty() && !self.cluster.has_quorum())?;
         let will_run = |copy: &&DataCopy<'_>| {
@@ -136,7 +139,8 @@ impl<'a> Planner<'a> {
             }
         }
 
-        // A committed entry is on a majority, unless a disk has lost it. Raft trusts that, and would write over it.
+        // Raft trusts that a committed entry is on a majority. If disks have lost it, a majority without it would write
+        // over it.
         let revision = voters.iter().filter_map(|copy| copy.revision()).max();
         let (committed, witness) = copies.iter().map(|copy| (copy.committed_index(revision), copy.host.name)).max()?;
         let lacks_it = |copy: &&&DataCopy<'_>| copy.host.facts.log().is_none_or(|log| log.position.index < committed);

@@ -1,4 +1,4 @@
-//! Sets a member up for another runtime, around the data and the certificates that it has.
+//! Sets a member up for another runtime, keeping its data and its certificates.
 
 use crate::etcd::settings::catalogue::is_removed;
 use crate::etcd::{Feature, Role, Settings};
@@ -8,7 +8,7 @@ use crate::plan::member_config::runtime::{Software, package_config_file};
 use crate::plan::membership::classify::CurrentMember;
 use crate::plan::{MemberConfig, Planner};
 
-/// Whom both kinds of package run etcd as.
+/// The user that etcd runs as in both kinds of package.
 const USER: &str = "etcd";
 
 fn is_path(key: &str) -> bool {
@@ -16,7 +16,7 @@ fn is_path(key: &str) -> bool {
 }
 
 impl MemberConfig {
-    /// All that etcd reads and writes, but for its config.
+    /// Returns every path that etcd reads or writes, except its config.
     pub fn owned_paths(&self) -> Vec<String> {
         let tls = self.client.tls.iter().chain(&self.peer.tls);
         let files = tls.flat_map(|tls| [&tls.cert_file, &tls.key_file].into_iter().chain(&tls.trusted_ca_file));
@@ -28,7 +28,8 @@ impl MemberConfig {
 }
 
 impl Planner<'_> {
-    /// Every path becomes the host's own, and the templates mount those as they are.
+    /// Returns the member's config for `runtime`. Every path becomes the host's path, and the templates mount each at
+    /// the same place in a container.
     pub fn relocated(
         &mut self,
         member: &CurrentMember<'_>,
@@ -51,7 +52,8 @@ impl Planner<'_> {
 
         let mut config = member.config_with(settings.clone(), false);
         for role in Role::BOTH {
-            // Where a CA file implies it, the switch would also make a certificate's name a user.
+            // Where a CA file already makes etcd demand certificates, leave `client-cert-auth` as it is. Turning it on
+            // would also make a certificate's name an etcd user.
             let is_implied = member.requested_version().has(Feature::TrustImpliesClientAuth);
             let tls = role.pick(&mut config.client.tls, &mut config.peer.tls).iter_mut().filter(|_| is_implied);
             tls.for_each(|tls| tls.client_cert_auth = settings.is_on(&role.key("client-cert-auth")));

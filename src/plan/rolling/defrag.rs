@@ -9,16 +9,17 @@ use crate::plan::{Blocker, HostOnly, MemberConfig, Operation, Plan, Planner};
 use crate::problem::Problem;
 use crate::wording::bytes;
 
-/// A member is out of service while it is defragmented, which less than this, or than a tenth of its file, isn't worth.
+/// A member is out of service while it is defragmented. That is worth it only to gain at least this much, and at least
+/// a tenth of its file.
 const LEAST_GAIN_BYTES: u64 = 4 << 20;
 
-/// The field names are public.
+/// The defragmentation of one member. Playbooks see the field names, so they are public.
 #[derive(Clone, Debug, Serialize)]
 pub struct Defragmentation {
     #[serde(skip)]
     pub config: MemberConfig,
     pub db_bytes: u64,
-    /// Nothing if etcd doesn't say, or if a compaction comes first.
+    /// The expected gain. It is `None` if etcd doesn't report it, or if a compaction comes first.
     pub reclaimable_bytes: Option<u64>,
     pub pauses_writes: bool,
 }
@@ -76,7 +77,7 @@ impl Planner<'_> {
             );
             return None;
         }
-        // It writes a second copy beside the first.
+        // Defragmenting writes a second copy of the database beside the first.
         self.require_space(member.host, &member.instance.host_data_dir(), facts.db_used_bytes().unwrap_or(db_bytes));
         Some(Operation::Defrag(Defragmentation {
             config: MemberConfig::as_found(member.host),

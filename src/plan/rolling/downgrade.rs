@@ -9,15 +9,15 @@ use crate::plan::membership::classify::CurrentMember;
 use crate::plan::{Blocker, MemberConfig, Operation, Plan, Planner};
 use crate::problem::Problem;
 
-/// The field names are public.
+/// Enables or ends a downgrade. Playbooks see the field names, so they are public.
 #[derive(Clone, Debug, Serialize)]
 pub struct Downgrade {
-    /// Of any member.
+    /// The config of any one member.
     #[serde(skip)]
     pub config: MemberConfig,
-    /// Of the older series, with a patch number of zero.
+    /// The older series, as a version whose patch number is zero.
     pub target: Version,
-    /// Otherwise it ends the downgrade.
+    /// True to enable the downgrade, and false to end it.
     pub enables: bool,
 }
 
@@ -25,7 +25,8 @@ fn operation(config: &MemberConfig, target: Version, enables: bool) -> Operation
     Operation::Downgrade(Downgrade { config: config.clone(), target: target.without_patch(), enables })
 }
 
-/// No member can join while a downgrade is enabled. If it is still wanted afterwards, it is enabled again.
+/// Cancels an enabled downgrade before the plan's joins, because no member can join during one. If the downgrade is
+/// still wanted afterwards, it is enabled again.
 pub fn allow_joins_during_downgrade(mut plan: Plan, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
     let Ok(cluster) = &observation.cluster else { return Ok(plan) };
     let joiner =
@@ -55,13 +56,15 @@ pub fn allow_joins_during_downgrade(mut plan: Plan, observation: &Observation) -
 }
 
 impl Planner<'_> {
-    /// While any member runs the older series, the cluster's version can't be above it.
+    /// Whether a downgrade must be enabled before this roll. That isn't needed while any member runs the older series,
+    /// because the cluster's version can't then be above it.
     pub fn needs_downgrade(&self, roll: &Roll) -> bool {
         self.cluster.versions().all(|version| version.without_patch() > roll.config.version)
             && roll.before.etcd_version.without_patch() > roll.config.version
     }
 
-    /// The preparations and then the rolls, with the start and the end of a downgrade wherever they need one.
+    /// Returns the preparations in `operations` followed by `rolls`, and adds the start and the end of a downgrade
+    /// where they are needed.
     pub fn with_downgrade(
         &mut self,
         members: &[CurrentMember<'_>],

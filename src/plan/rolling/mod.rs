@@ -1,4 +1,4 @@
-//! Changes to members that keep their place: one at a time, followers first.
+//! Plans changes to the members that stay. They are changed one at a time, and the leader last.
 
 mod change_runtime;
 mod defrag;
@@ -25,7 +25,8 @@ use crate::model::{Observation, ObservedMember};
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, Maintenance, OperationFilter, Purpose};
 
-/// The plan of a chore, or of what must come before any other: the end of an unfinished roll.
+/// Plans the end of an unfinished roll, which comes before anything else, or else a maintenance command. Returns `None`
+/// if there is neither.
 pub(super) fn plan_unfinished_roll_or_maintenance(
     spec: &ClusterSpec,
     observation: &Observation,
@@ -45,11 +46,12 @@ pub(super) fn plan_unfinished_roll_or_maintenance(
             planner.rotation(maintenance == Maintenance::DropOldCa)
         }
     };
-    // What an unfinished repair has noted on the hosts stays for the main job.
+    // The plan is partial, so the marks of an unfinished repair stay on the hosts for a plain run to find.
     Some(planner.finish(plan.map(|plan| Plan { voters_after: cluster.voters().count(), is_partial: true, ..plan })))
 }
 
-/// Where all the members are yet to get another series or TLS, newcomers join as the members are, and roll with them.
+/// Returns the spec that the joins are planned with. If the members have yet to get TLS, or all have yet to move to
+/// another series, newcomers join as the members are now, and are rolled with them afterwards.
 pub(super) fn spec_for_newcomers<'w>(spec: &'w ClusterSpec, observation: &Observation) -> Cow<'w, ClusterSpec> {
     let (Ok(cluster), Goal::Converge) = (&observation.cluster, &spec.run_options.goal) else {
         return Cow::Borrowed(spec);
@@ -88,7 +90,7 @@ pub(super) fn prepend_alt_name_renewals(
     Ok(first.before(rest))
 }
 
-/// Adds to a plan for the membership what the inventory asks of the members that stay.
+/// Adds the rolls that the inventory asks for to a plan of membership changes.
 pub(super) fn add_rolls(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
     let is_young = plan.has(OperationKind::Create) || !plan.awaited.is_empty() || plan.stops_short;
     let (Ok(cluster), Goal::Converge, false) = (&observation.cluster, &spec.run_options.goal, is_young) else {
@@ -135,7 +137,8 @@ pub(super) fn add_rolls(spec: &ClusterSpec, observation: &Observation, mut plan:
 }
 
 impl<'a> Planner<'a> {
-    /// The voters that are wanted and can be seen, in the order of their turns.
+    /// Returns the voters that are wanted and can be reached, in the order in which they are rolled: by name, with the
+    /// leader last.
     pub(super) fn wanted_members(&self) -> Vec<CurrentMember<'a>> {
         let settled = |observed: &'a ObservedMember| {
             self.host_of(observed)
@@ -148,14 +151,16 @@ impl<'a> Planner<'a> {
         members
     }
 
-    /// Whether it may have a turn for this purpose, as far as `--limit` and the run so far go.
+    /// Whether the member may be rolled for `purpose`: it is within `--limit`, and this run has not yet rolled it for
+    /// that.
     pub fn is_open_to(&self, member: &CurrentMember<'_>, purpose: Purpose) -> bool {
         let run_options = &self.spec.run_options;
         !run_options.outside_limit.contains(member.host.name)
             && !run_options.rolled.contains(&(member.host.name.to_owned(), purpose))
     }
 
-    /// A member that the membership's plan sets up anew gets what the inventory asks for there.
+    /// Plans the rolls that the inventory asks for. A member that the `membership` plan sets up anew is skipped,
+    /// because it gets what the inventory asks for in that plan.
     fn requested_rolls(&mut self, membership: &Plan) -> Plan {
         let mut members = self.wanted_members();
         let closing = self.closing_after_conversion(&members, membership);
@@ -186,7 +191,7 @@ impl<'a> Planner<'a> {
         Some(Plan { operations, ..Plan::default() })
     }
 
-    /// A roll spends the failure that a cluster can bear, so there must be no other.
+    /// Requires every member to be healthy. A roll takes one member down at a time, so no other may be down.
     pub fn require_all_well(&mut self) {
         let first = "Run scaleup with no command first, which starts or rebuilds it, or says what it needs.";
         for observed in &self.cluster.members {
@@ -200,7 +205,7 @@ impl<'a> Planner<'a> {
                 _ if observed.member.is_pending() => "it has not finished joining".to_owned(),
                 (_, Some(unhealthy_reason)) => format!("this member is unhealthy: {unhealthy_reason}"),
                 (Some(host), _) if self.is_wanted(host) || is_spared => continue,
-                // The main job may have been told to leave it for now.
+                // A plain run may have been told to keep this leaving member for now.
                 (Some(_), _) if self.spec.run_options.maintenance.is_none() => continue,
                 _ => "this member is not among the wanted hosts".to_owned(),
             };

@@ -1,4 +1,5 @@
-//! Ends a roll that a run has left half done on a host: keeps it if the member is healthy with it, and else undoes it.
+//! Ends a roll that a run has left half done on a host. The change is kept if the member is healthy with it, and is
+//! otherwise undone.
 
 use serde::Serialize;
 
@@ -8,7 +9,7 @@ use crate::plan::membership::classify::ReachableHost;
 use crate::plan::{MemberConfig, Operation, Plan, Planner};
 use crate::spec::{Goal, OperationFilter, Purpose};
 
-/// The field names are public.
+/// The end of an interrupted roll. Playbooks see the field names, so they are public.
 #[derive(Clone, Debug, Serialize)]
 pub struct ResumedRoll {
     #[serde(skip)]
@@ -18,12 +19,13 @@ pub struct ResumedRoll {
     pub puts_back: bool,
     pub restarts: bool,
     pub pauses_writes: bool,
-    /// Every other voter answers, so it will have quorum.
+    /// True if the member restarts and every other voter answers, so that it will have quorum and can become healthy.
     pub awaits_health: bool,
 }
 
 impl<'a> Planner<'a> {
-    /// Nothing if there are none, or if the operator has other plans for their hosts.
+    /// Plans the end of each unfinished roll. Returns `None` if there is none. A host is skipped if it is leaving, is
+    /// to be rebuilt, or is outside `--limit`.
     pub fn unfinished_rolls(&mut self) -> Option<Plan> {
         let run_options = &self.spec.run_options;
         (matches!(run_options.goal, Goal::Converge) && !run_options.left_out.contains(&OperationFilter::Roll))
@@ -38,7 +40,7 @@ impl<'a> Planner<'a> {
             };
             let Some(host) = self.host_of(observed).filter(is_meant) else { continue };
             match host.facts.rolling.as_ref().filter(|mark| mark.member_id == observed.member.id) {
-                // The others are started first, as it could not become healthy without them.
+                // The other members are started first, because this one can't become healthy without them.
                 Some(mark) if mark.is_forward_only && !observed.is_healthy() && self.has_other_stopped(observed) => {}
                 Some(mark) if mark.is_forward_only && !observed.is_healthy() => {
                     operations.extend(self.forward(host, observed))
@@ -54,7 +56,8 @@ impl<'a> Planner<'a> {
         !self.cluster.has_quorum() && self.diff().stopped().any(|other| other.observed.member.id != observed.member.id)
     }
 
-    /// Nothing if it would take a healthy member from a cluster that needs a repair first.
+    /// Returns the operation that keeps or undoes the roll. Returns `None` if that would restart a healthy member while
+    /// another voter is unhealthy, since the cluster must be repaired first.
     fn settlement(&self, host: ReachableHost<'_>, observed: &ObservedMember, mark: &Rolling) -> Option<Operation> {
         let Rolling { before, after, .. } = mark;
         let is_untouched = mark.has_same_process(&host.facts.basic_facts);
@@ -78,7 +81,8 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// It gets what the inventory asks for now, and another start.
+    /// Plans a roll that can't be undone to its end: the member gets what the inventory asks for now, and is started
+    /// again.
     fn forward(&mut self, host: ReachableHost<'a>, observed: &'a ObservedMember) -> Vec<Operation> {
         let Some(member) = host.settled_as(observed) else { return Vec::new() };
         let roll = self.reconfigured(&member, &[]).unwrap_or_else(|| Roll::new(&member, Purpose::Reconfigure));

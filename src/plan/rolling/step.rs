@@ -1,4 +1,4 @@
-//! One member's turn in a roll, and what every turn must be sure of.
+//! One member's step in a roll, and the checks that every such step must pass.
 
 use serde::Serialize;
 
@@ -13,36 +13,36 @@ use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::enumerated;
 
-/// The field names are public.
+/// A change to one member that stays. Playbooks see the field names, so they are public.
 #[derive(Clone, Debug, Serialize)]
 pub struct Roll {
-    /// As it is to be.
+    /// The member's config after the roll.
     #[serde(skip)]
     pub config: MemberConfig,
     pub purpose: Purpose,
     pub before: Setup,
     pub image_before: Option<String>,
     pub settings: Vec<SettingChange>,
-    /// It gets another package, program or image.
+    /// True if the member gets another package, program or image.
     pub changes_software: bool,
-    /// To another runtime.
+    /// True if the member moves to another runtime.
     pub moves: bool,
     pub restarts: bool,
-    /// With one or two voters there is no quorum while one restarts.
+    /// True if writes pause. With one or two voters, there is no quorum while one restarts.
     pub pauses_writes: bool,
     pub takes_snapshot: bool,
-    /// To be stored in the cluster.
+    /// The peer URL to store in the cluster's member list, if it changes.
     pub new_peer_url: Option<Url>,
-    /// With this member, all run the next series.
+    /// True if all members run the next series once this one does.
     pub raises_cluster_version: bool,
-    /// There is no old program to go back to.
+    /// True if the roll can't be undone, because the member can't go back to its old program.
     pub is_forward_only: bool,
     pub renewals: Vec<Renewal>,
     #[serde(skip)]
     pub authorities: AuthorityChanges,
 }
 
-/// Nothing stands for a setting that is not given.
+/// A change to one setting. `None` means that the setting is not set.
 #[derive(Clone, Debug, Serialize)]
 pub struct SettingChange {
     pub key: String,
@@ -56,10 +56,10 @@ fn as_shown<S: serde::Serializer>(value: &Option<String>, serializer: S) -> Resu
     value.as_deref().map(shown).serialize(serializer)
 }
 
-/// Paths are the host's.
+/// The changes to a member's CA files. All paths are the host's.
 #[derive(Clone, Debug, Default)]
 pub struct AuthorityChanges {
-    /// Noted on the host first.
+    /// The mark of the CA rotation, which is written to the host first.
     pub rotation: Option<Box<CaRotation>>,
     /// Each trusted CA file that changes, and what it is to hold.
     pub bundles: Vec<(String, Vec<Certificate>)>,
@@ -75,7 +75,7 @@ impl MemberConfig {
 }
 
 impl Roll {
-    /// A restart and nothing more.
+    /// Returns a roll that only restarts the member.
     pub fn new(member: &CurrentMember<'_>, purpose: Purpose) -> Self {
         let config = MemberConfig { version: member.version, ..MemberConfig::as_found(member.host) };
         Self {
@@ -97,7 +97,7 @@ impl Roll {
         }
     }
 
-    /// `wanted` goes over what the member runs with.
+    /// Returns a roll that applies `wanted` on top of the member's running settings.
     pub fn with_settings(member: &CurrentMember<'_>, purpose: Purpose, wanted: &Settings) -> Self {
         let change = |(key, value): (&str, &str)| {
             let (before, after) = (member.settings.get(key), Some(value).filter(|value| !value.is_empty()));
@@ -108,14 +108,14 @@ impl Roll {
         Self { config, settings: wanted.iter().filter_map(change).collect(), ..Self::new(member, purpose) }
     }
 
-    /// With an empty value for each that goes.
+    /// Returns the settings that the roll changes, with an empty value for each one that it removes.
     pub fn changed_settings(&self) -> Settings {
         self.settings.iter().map(|change| (change.key.clone(), change.after.clone().unwrap_or_default())).collect()
     }
 }
 
 impl CurrentMember<'_> {
-    /// As it would be found if it ran with `settings`.
+    /// Returns the config that would be observed if the member ran with `settings`.
     pub fn config_with(&self, settings: Settings, keeps_unit: bool) -> MemberConfig {
         let (mut facts, settings) = (self.host.facts.clone(), settings.filtered(|_, value| !value.is_empty()));
         if let Some(found) = &mut facts.basic_facts.instance {
@@ -126,7 +126,7 @@ impl CurrentMember<'_> {
         MemberConfig { version: self.version, ..MemberConfig::as_found(ReachableHost { facts: &facts, ..self.host }) }
     }
 
-    /// What a restart would run, where that is known.
+    /// Returns the version that a restart would run, if that is known.
     pub fn installed_version(&self) -> Option<Version> {
         let unit = self.instance.unit.as_ref()?;
         match self.instance.image() {
@@ -141,13 +141,14 @@ impl Planner<'_> {
         self.cluster.voters().count() <= 2
     }
 
-    /// On the leader's host, wherever that will be.
+    /// Requires the space on every wanted member, since a snapshot is saved on the leader's host and any of them may
+    /// lead by then.
     pub fn require_room_for_snapshots(&mut self, snapshots: usize) {
         let needed = self.cluster.db_bytes().saturating_mul(snapshots as u64);
         self.wanted_members().iter().for_each(|member| self.require_space_for_backups(member.host, needed));
     }
 
-    /// Makes sure that the member can take the turn, and can be put back.
+    /// Checks that the member can be rolled and rolled back, and returns the operation.
     pub fn checked(&mut self, member: &CurrentMember<'_>, mut roll: Roll) -> Operation {
         let host = member.host.name;
         let hazard = member.restart_hazard(false).filter(|_| roll.restarts || member.instance.unit.is_none());

@@ -18,7 +18,8 @@ impl CurrentMember<'_> {
         self.host.spec.move_from(present).unwrap_or(present)
     }
 
-    /// An image's tag or an archive's name speaks only for a member that is run from it.
+    /// Returns the version that the inventory asks for, or else the running one. An image's tag or an archive's name
+    /// gives the version only for a member that is to run from that image or archive.
     pub fn requested_version(&self) -> Version {
         let spec = self.host.spec;
         let claimed = || match self.requested_runtime() {
@@ -29,7 +30,8 @@ impl CurrentMember<'_> {
         spec.version.or_else(claimed).unwrap_or(self.version)
     }
 
-    /// `in_use` is an image that some member runs the wished version from.
+    /// Returns the image that the member is to run, or `None` if it is not to run in a container. `in_use` is an image
+    /// from which some member already runs the requested version.
     pub fn requested_image(&self, in_use: Option<&str>) -> Option<String> {
         let (requested, version) = (self.host.spec.image.as_deref(), self.requested_version());
         let image = match self.instance.image() {
@@ -49,21 +51,22 @@ impl CurrentMember<'_> {
     }
 }
 
-/// An image's tag, with another version in it.
+/// Returns the tag with the version `from` replaced by `to`.
 fn tag_for(tag: &str, from: Version, to: Version) -> String {
     let tag = tag.replace(&from.to_string(), &to.to_string());
     let without_architecture = ["-amd64", "-arm64", "-ppc64le", "-s390x"].iter().find_map(|end| tag.strip_suffix(end));
     without_architecture.filter(|_| to.has(Feature::NoArchitectureTags)).unwrap_or(&tag).to_owned()
 }
 
-/// The repository and the tag, less any digest.
+/// Splits an image name into its repository and its tag, and drops any digest.
 fn split_image(image: &str) -> (&str, &str) {
     let named = image.split('@').next().unwrap_or(image);
     named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, ""))
 }
 
 impl Planner<'_> {
-    /// The software is staged everywhere before the first turn.
+    /// Plans the rolls that change the members' settings or software. The software is staged on every host before the
+    /// first member restarts.
     pub fn reconfiguration(&mut self, members: &[CurrentMember<'_>]) -> Plan {
         let mut rolls = Vec::new();
         for member in members {
@@ -108,7 +111,8 @@ impl Planner<'_> {
         last.into_iter().for_each(|roll| roll.raises_cluster_version = is_uniform);
     }
 
-    /// Nothing if it is as the inventory wants it.
+    /// Returns the member's roll. Returns `None` if the member is already as the inventory asks, or if a blocker stops
+    /// the planning.
     pub fn reconfigured(&mut self, member: &CurrentMember<'_>, members: &[CurrentMember<'_>]) -> Option<Roll> {
         let (runtime, version) = (member.requested_runtime(), member.requested_version());
         let in_use = members.iter().filter(|other| other.version == version).find_map(|one| one.instance.image());

@@ -21,7 +21,8 @@ pub fn raft_snapshot_before(rolls: &[Operation]) -> Option<Operation> {
 }
 
 impl Planner<'_> {
-    /// With the v2 API on at any member, even a health check there puts a v2 entry into every log.
+    /// Plans the rolls that turn `enable-v2` off before an upgrade to 3.6. While any member has the v2 API on, even a
+    /// health check there puts a v2 entry into every log.
     pub fn v2_rolls(&mut self, members: &[CurrentMember<'_>], rolls: &[Operation]) -> Vec<Operation> {
         if !rolls.iter().filter_map(Operation::roll).any(|roll| gains(roll, Feature::NoV2Keys)) {
             return Vec::new();
@@ -55,7 +56,8 @@ impl Planner<'_> {
         operations
     }
 
-    /// For the members that the inventory doesn't roll, such as those that are to leave in a later run.
+    /// Refuses the upgrade if a member that this run doesn't roll may have `enable-v2` on, such as one that leaves in a
+    /// later run.
     fn refuse_v2_on_others(&mut self, members: &[CurrentMember<'_>]) {
         let run_options = &self.spec.run_options;
         let stays_for_now = |name: &str| {
@@ -71,7 +73,7 @@ impl Planner<'_> {
         }
     }
 
-    /// For a member that is to run 3.5 with these settings, while others may run 3.6.
+    /// Refuses to turn `enable-v2` on for a 3.5 member while another member runs 3.6 or later.
     pub fn refuse_v2_beside_3_6(&mut self, changes: &Settings, host: &str) {
         if changes.is_on(ENABLE_V2) && self.cluster.versions().any(|version| version.has(Feature::NoV2Keys)) {
             let cause = "enable-v2 would crash the members that run 3.6";

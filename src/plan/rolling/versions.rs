@@ -1,4 +1,4 @@
-//! Whether a member may go to another version, and which of its settings change with that.
+//! Checks whether a member may move to another version, and works out which of its settings must change.
 
 use crate::etcd::settings::translation::translated;
 use crate::etcd::upgrade::Usage;
@@ -13,7 +13,7 @@ use crate::problem::Problem;
 use crate::spec::OperationFilter;
 
 impl Planner<'_> {
-    /// The settings that must change with the version. Returns `None` if the member can't go there.
+    /// Returns the settings that must change with the version, or `None` if the member can't move to `to`.
     pub fn settings_for(&mut self, member: &CurrentMember<'_>, to: Version) -> Option<Settings> {
         let from = member.version;
         let (oldest, newest) = (self.cluster.versions().min(), self.cluster.versions().max());
@@ -42,7 +42,7 @@ impl Planner<'_> {
     fn usage(&self) -> Usage {
         let has_v2_keys =
             self.reachable_hosts().iter().flat_map(|host| host.facts.data()).any(|folder| folder.has_v2_keys);
-        // The plan then turns it off before any member restarts.
+        // In this case the plan turns authentication off before any member restarts.
         let goes_off = self.spec.auth.is_on == Some(false)
             && !self.spec.run_options.left_out.contains(&OperationFilter::Auth)
             && self.cluster.users.iter().any(|users| users.known().is_some());
@@ -63,7 +63,7 @@ impl Planner<'_> {
         if member.version.has(Feature::StrictFlags) || !to.has(Feature::StrictFlags) {
             return;
         }
-        // A package's own unit is replaced with it.
+        // A package's own unit is replaced along with the package, so only a unit that is kept needs checking.
         let is_kept = |unit: &&Unit| {
             unit.config_format.is_env_file()
                 && member.requested_runtime() == unit.runtime

@@ -1,4 +1,4 @@
-//! One program on one client host, followed through a plan: what it lists, and how that compares.
+//! Tracks one program on one client host through a plan: which endpoints it lists, and whether they must change.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -16,7 +16,7 @@ use crate::spec::{ClientSpec, ListedMember, MemberSpec};
 #[derive(Clone)]
 pub struct Entry {
     pub text: String,
-    /// With the scheme that the program gives it, if the text has none.
+    /// The parsed text. If the text has no scheme, this has the one that the program implies.
     pub endpoint: Option<Endpoint>,
     pub member: Option<usize>,
 }
@@ -34,9 +34,9 @@ pub struct ClientState<'a> {
     pub own: Option<usize>,
     pub list: Vec<Entry>,
     pub credentials: Credentials,
-    /// What an earlier turn of this plan has done to its login.
+    /// The change of login that an earlier update in this plan has made.
     pub login: Option<LoginChange>,
-    /// For a program that follows the members: those that it is sure to know of.
+    /// For a program that discovers the members: the indexes of those that it is sure to know.
     pub discovered: Vec<usize>,
     /// It points at another cluster, and is to be moved.
     pub is_elsewhere: bool,
@@ -46,7 +46,7 @@ pub struct ClientState<'a> {
 }
 
 impl ClientFacts {
-    /// For a job on a client's host, which need have no etcd.
+    /// Returns a placeholder config for an operation on a client's host, which may have no etcd.
     pub(super) fn blank_config(&self, name: &str) -> MemberConfig {
         MemberConfig::as_found(ReachableHost { name, spec: &MemberSpec::default(), facts: &self.host })
     }
@@ -82,7 +82,7 @@ impl<'a> ClientState<'a> {
             Entry { text, endpoint, member }
         };
         let list = if program.kind == ProgramKind::Template {
-            // Its format is unknown, so this is a guess. Whether it must change is judged by the whole text.
+            // A template's format is unknown, so its endpoints are a guess. `differs` compares the whole text instead.
             let words = Endpoint::all_in(program.text.as_deref().unwrap_or_default());
             let has_port = |one: &Endpoint| one.port.is_some_and(|port| projected.has_port(port));
             let has_ports = words.iter().any(has_port);
@@ -93,14 +93,14 @@ impl<'a> ClientState<'a> {
             program.entries.iter().map(|text| entry(text.clone(), Endpoint::parse(text))).collect()
         };
         client.list = list;
-        // Patroni falls back on the list that it read as it started.
+        // Patroni falls back on the list that it read at startup.
         if program.patroni.as_ref().is_some_and(|patroni| !patroni.has_newer_config) {
             let more: Vec<usize> = client.listed().into_iter().filter(|at| !client.discovered.contains(at)).collect();
             client.discovered.extend(more);
         }
         let listed =
             || client.list.iter().filter_map(|entry| Some(&projected.all[entry.member?])).filter(|member| member.votes);
-        // A template's entries may have no scheme, so there the members tell.
+        // A template's entries may have no scheme, so the listed members' certificates show whether it uses TLS.
         let is_plain = client.is_plain() || listed().next().is_some() && listed().all(|member| member.chain.is_empty());
         let needs_no_certificate = is_plain || listed().any(|member| member.accepts.is_empty());
         (client.credentials.is_new_to_tls, client.credentials.is_new_to_certificates) =
@@ -112,7 +112,8 @@ impl<'a> ClientState<'a> {
         self.facts.details.resolved.get(&endpoint.address).map(Vec::as_slice).unwrap_or_default()
     }
 
-    /// Those whose restart can cost nothing go first, so that a failure leaves the sound ones serving.
+    /// Returns the sort key for updates. Unfinished and unhealthy clients go first, since restarting them costs
+    /// nothing, and a failure then leaves the healthy ones serving. Leaders go after the others.
     pub fn rank(&self) -> impl Ord + use<'a> {
         let kind = self.program.kind;
         (!self.is_unfinished(), !self.facts.unwell.contains(&kind), self.facts.leading.contains(&kind), self.host, kind)
@@ -122,7 +123,7 @@ impl<'a> ClientState<'a> {
         (self.program.unfinished.is_some() || self.program.has_unloaded_list) && !self.has_had_turn
     }
 
-    /// An earlier run has paused its cluster, and not resumed it.
+    /// Whether an earlier run paused this client's Patroni cluster and has not resumed it.
     pub fn is_left_paused(&self) -> bool {
         self.program.patroni.iter().any(Patroni::is_paused_by_scaleup) && !self.has_had_turn
     }
@@ -139,7 +140,7 @@ impl<'a> ClientState<'a> {
         !self.list.is_empty() && !uses_tls(&self.list)
     }
 
-    /// Each once.
+    /// Returns the indexes of the members that the client lists, sorted and without duplicates.
     pub fn listed(&self) -> Vec<usize> {
         let mut projected: Vec<usize> = self.list.iter().filter_map(|entry| entry.member).collect();
         projected.sort_unstable();
@@ -147,7 +148,8 @@ impl<'a> ClientState<'a> {
         projected
     }
 
-    /// What shows that its data is in another cluster. `members` are those of now and those to come.
+    /// Returns the evidence that the client uses another cluster, if there is any. `members` holds the present voters
+    /// and those that the plan adds.
     pub fn sign_of_another_cluster(
         &self,
         projected: &ProjectedCluster,
@@ -174,7 +176,7 @@ impl<'a> ClientState<'a> {
         }
     }
 
-    /// It lists only its own host's member, by loopback, and is to stay so.
+    /// Whether the client lists only its own host's member, by loopback, and is to keep that list.
     pub fn is_stacked(&self, projected: &ProjectedCluster) -> bool {
         let is_own =
             |entry: &Entry| entry.member.is_some() && entry.endpoint.iter().any(|one| one.address.is_loopback());
@@ -188,7 +190,8 @@ impl<'a> ClientState<'a> {
         !self.program.has_unloaded_list && (self.is_stacked(projected) || !self.differs(&projected.voters(), projected))
     }
 
-    /// Whether it has no other healthy endpoint. A bootstrap member stays for as long as it is listed at all.
+    /// Whether the client lists `leaver` and has no other healthy endpoint. A client depends on a bootstrap member for
+    /// as long as it lists that member at all.
     pub fn depends_on(&self, leaver: usize, is_bootstrap: bool, projected: &ProjectedCluster) -> bool {
         let is_other = |entry: &Entry| {
             let is_usable = |at: usize| projected.all[at].serves() && self.credentials.can_verify(&projected.all[at]);
@@ -207,7 +210,8 @@ impl<'a> ClientState<'a> {
         })
     }
 
-    /// Its own host's member first, and the rest in the order that it has them. Entries that work keep their spelling.
+    /// Builds the client's list for the members in `chosen`. Its own host's member comes first, and the rest keep their
+    /// present order. Entries that work keep their spelling.
     pub fn list_of(&self, chosen: &[usize], projected: &ProjectedCluster) -> Vec<Entry> {
         let is_template = self.program.kind == ProgramKind::Template;
         let present = |at: usize| {
@@ -218,7 +222,8 @@ impl<'a> ClientState<'a> {
         let mut order = chosen.to_vec();
         let leads = |at: usize| self.own == Some(at) && (is_template || projected.all[at].serves());
         order.sort_by_key(|at| (!leads(*at), present(*at).unwrap_or(usize::MAX)));
-        // Some clients try the first entry longest. That alone is worth no restart.
+        // Some clients try the first entry longest, so serving members go first. That alone is not worth a restart, so
+        // it is done only if the list differs anyway.
         if !is_template && !order.iter().map(|at| present(*at)).eq((0..self.list.len()).map(Some)) {
             order.sort_by_key(|at| !projected.all[*at].serves());
         }
@@ -237,7 +242,7 @@ impl<'a> ClientState<'a> {
         listed.filter_map(|member| Some(ListedMember::new(&member.name, member.url.as_ref()?))).collect()
     }
 
-    /// Whether listing `chosen` would change its file. Another order alone is no change.
+    /// Whether listing `chosen` would change the client's file. A different order alone doesn't count.
     pub fn differs(&self, chosen: &[usize], projected: &ProjectedCluster) -> bool {
         let mut list = self.list_of(chosen, projected);
         let has_text = self.program.kind == ProgramKind::Template && !self.has_new_list && !self.program.is_abridged;
@@ -252,7 +257,8 @@ impl<'a> ClientState<'a> {
         !is_in_usual_order && !is_as_found(&list)
     }
 
-    /// What two lists have in common if only their order differs. A template's entries are only guessed at.
+    /// Reduces a list to a set, so that lists compare equal if only their order differs. A template's entries are
+    /// guesses, so only their members are compared.
     fn essence<'l>(&self, list: &'l [Entry]) -> BTreeSet<(Option<usize>, &'l str, Option<bool>)> {
         let is_guess = self.program.kind == ProgramKind::Template && !self.has_new_list;
         let essence = |entry: &'l Entry| {

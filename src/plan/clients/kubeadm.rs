@@ -1,4 +1,4 @@
-//! Keeps kubeadm's stored configuration in step, so that its next `upgrade` or `join` undoes nothing.
+//! Keeps kubeadm's stored configuration up to date, so that its next `upgrade` or `join` undoes nothing.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use crate::spec::OperationFilter;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct KubeadmUpdate {
-    /// Blank but for its host, which has the admin kubeconfig.
+    /// Only the host is meaningful here. It is the host that has the admin kubeconfig.
     #[serde(skip)]
     pub config: MemberConfig,
     pub becomes_external: bool,
@@ -29,7 +29,8 @@ fn api_server(facts: &ClientFacts) -> Option<&Program> {
 }
 
 impl Context<'_> {
-    /// One job for each Kubernetes cluster, with the members as `posts` has them. Also gives what can't be seen to.
+    /// Returns one operation for each Kubernetes cluster whose stored configuration is out of date for `projected`. If
+    /// no stored configuration could be read, also returns the warnings that say why.
     pub fn kubeadm_updates(&self, projected: &ProjectedCluster) -> (Vec<Operation>, Vec<Problem>) {
         let (mut operations, mut unread, mut clusters) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (host, facts) in self.observation.clients.iter().filter(|(host, _)| self.spares(host).is_none()) {
@@ -61,7 +62,7 @@ impl Context<'_> {
     ) -> Option<StoredEtcdChange> {
         let (spec, voters) = (self.spec.clients.get(host)?, projected.voters());
         let members: Vec<&ProjectedMember> = projected.all.iter().filter(|member| member.votes).collect();
-        // The stored endpoints may be out of date altogether, so the API server shows whose etcd this is.
+        // The stored endpoints may all be out of date, so the API server's own list shows which etcd cluster it uses.
         let user = ClientState::new(host, spec, facts, api_server(facts)?, projected);
         let lists_a_member = user.listed().iter().any(|at| !projected.all[*at].is_foreign);
         if !lists_a_member && !self.spec.run_options.moves_clients || user.credentials.trusts_only_others(&members) {
@@ -95,7 +96,8 @@ impl Context<'_> {
         })
     }
 
-    /// kubeadm writes a stacked member's manifest anew from these.
+    /// Returns the image and extra arguments to store for a stacked etcd. kubeadm rewrites a stacked member's manifest
+    /// from them.
     fn change_in_stacked(&self, stored: &StoredEtcd, members: &[&ProjectedMember]) -> StoredEtcdChange {
         let (run_options, hosts) = (&self.spec.run_options, || self.spec.members.values());
         if run_options.left_out.contains(&OperationFilter::Roll) || !run_options.outside_limit.is_empty() {

@@ -1,4 +1,4 @@
-//! How each kind of client gets in once etcd's own authentication is on.
+//! Decides how each kind of client logs in once etcd's authentication is on.
 
 use super::Context;
 use super::client_state::ClientState;
@@ -13,33 +13,35 @@ const CURRENT_PATRONI: [u32; 3] = [4, 1, 1];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LoginChange {
-    /// To this user of `etcd_users`, with its password.
+    /// Log in as this user of `etcd_users`, with that user's password.
     To(String),
     Removed,
 }
 
 impl<'a> ClientState<'a> {
-    /// Only the v3 API has these users.
+    /// Returns the client's Patroni if it uses the v3 API. The users in `etcd_users` don't exist in the v2 API.
     fn patroni_with_v3(&self) -> Option<&'a Patroni> {
         self.program.patroni.as_ref().filter(|patroni| !patroni.uses_v2_api)
     }
 
-    /// The user whose login its template is to have.
+    /// Returns the user whose login goes into the template, if this client's config is a template.
     pub fn templates_user(&self) -> Option<&'a String> {
         self.spec.user.as_ref().filter(|_| self.program.kind == ProgramKind::Template)
     }
 
-    /// Returns `None` if it doesn't run, or doesn't say.
+    /// Returns `None` unless the client is a running Patroni on the v3 API that reports its version.
     fn patroni_version(&self) -> Option<&'a [u32]> {
         Some(&self.patroni_with_v3()?.state.report()?.version)
     }
 
-    /// The JSON gateway, which Patroni uses, turns away a certificate that could be taken for a user.
+    /// Whether the client's certificate must have no common name. With authentication on, the JSON gateway, which
+    /// Patroni uses, rejects a certificate whose common name could be taken for a user.
     pub fn refuses_common_name(&self, projected: &ProjectedCluster) -> bool {
         projected.demands_login && self.patroni_with_v3().is_some()
     }
 
-    /// What its config needs, with the members as `posts` has them. Fails with what stands in the way.
+    /// Returns the change of login that Patroni's config needs for the `projected` cluster. Fails with the reason if
+    /// that login can't be given.
     pub fn login_change(
         &self,
         projected: &ProjectedCluster,
@@ -47,7 +49,7 @@ impl<'a> ClientState<'a> {
     ) -> Result<Option<LoginChange>, String> {
         let Some(patroni) = self.patroni_with_v3().filter(|_| self.login.is_none()) else { return Ok(None) };
         if !projected.demands_login {
-            // An old one can't tell that etcd 3.6 wants no login, and then waits for etcd for ever as it starts.
+            // An old Patroni doesn't understand etcd 3.6's reply that authentication is off, and then hangs at startup.
             let is_old = self.patroni_version().is_some_and(|version| version < &CURRENT_PATRONI[..]);
             let is_stuck = is_old && patroni.user.is_some() && projected.gives_errors_as_messages();
             return Ok(is_stuck.then_some(LoginChange::Removed));
@@ -67,7 +69,7 @@ impl<'a> ClientState<'a> {
         }
     }
 
-    /// Its user, if the inventory gives that user another password than its config has.
+    /// Returns Patroni's user, if the inventory gives that user a different password from the one in Patroni's config.
     pub fn user_with_another_password(&self, context: &Context<'_>) -> Option<&'a String> {
         let patroni = self.patroni_with_v3()?;
         let name = patroni.user.as_ref()?;
@@ -75,7 +77,8 @@ impl<'a> ClientState<'a> {
         if patroni.logs_in_as(name, password) { None } else { Some(name) }
     }
 
-    /// The user that the inventory gives it. A login that works, and that the inventory doesn't name, is left alone.
+    /// Chooses Patroni's user from the inventory. Returns `None` if there is no single choice, or if Patroni has a
+    /// working login that the inventory doesn't name, which is left alone.
     fn user_for<'w>(&self, patroni: &Patroni, context: &Context<'w>) -> Option<(&'w String, &'w UserSpec)> {
         let users = &context.spec.auth.users;
         let named = self.spec.user.iter().chain(&patroni.user).find_map(|name| users.get_key_value(name));
@@ -90,7 +93,7 @@ impl<'a> ClientState<'a> {
         }
     }
 
-    /// Why it would not get in, with the members as `posts` has them, even after its turn.
+    /// Returns why the client could not log in to the `projected` cluster, even after its update.
     pub fn login_obstacle(&self, projected: &ProjectedCluster, context: &Context<'_>) -> Option<String> {
         if let Some(patroni) = self.patroni_with_v3() {
             return self.patronis_obstacle(patroni, projected, context);
@@ -167,7 +170,7 @@ fn logs_in_as_root(patroni: &Patroni, context: &Context<'_>) -> bool {
     context.spec.root.password.as_ref().is_some_and(|password| patroni.logs_in_as(ROOT_USER, password))
 }
 
-/// Of the users with a password, those whose prefix is the closest to its keys.
+/// Returns the users that have a password and the longest prefix that covers Patroni's keys.
 fn fitting_users<'w>(patroni: &Patroni, context: &Context<'w>) -> Vec<(&'w String, &'w UserSpec)> {
     let closeness = |user: &UserSpec| user.password.as_ref().and(user.prefix_for(&patroni.prefix)).map(String::len);
     let best = context.spec.auth.users.values().filter_map(closeness).max();

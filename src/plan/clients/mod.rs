@@ -1,6 +1,6 @@
-//! Weaves the clients' jobs into a finished plan. A client gets a turn before a serving member that it lists is
-//! removed, before a step that would lock it out, before the rolls, and at the end. Each turn gives it as much as it
-//! can, so most need one.
+//! Inserts the clients' updates into a finished plan. A client is updated before a serving member that it lists is
+//! removed, before an operation that would lock it out, before the rolls, and at the end. Each update changes as much
+//! as it can, so most clients need only one.
 
 mod client_state;
 mod kubeadm;
@@ -38,13 +38,13 @@ use crate::model::{Cluster, Observation, Observed, OtherClients};
 use crate::pki::Certificate;
 use crate::spec::{ClientSpec, ClusterSpec, Goal, ListedMember, OperationFilter};
 
-/// One turn of one program. The field names are public.
+/// One update of one client program. The field names are public.
 #[derive(Clone, Debug, Serialize)]
 pub struct ClientUpdate {
-    /// Blank but for its host, which need have no etcd.
+    /// Only the host is meaningful here, since a client's host may have no etcd.
     #[serde(skip)]
     pub config: MemberConfig,
-    /// Tells a host's turns apart. They are counted from 1.
+    /// The number of this update, counted from 1. It tells apart several updates on one host.
     #[serde(skip)]
     pub turn: usize,
     pub program: ProgramKind,
@@ -53,7 +53,7 @@ pub struct ClientUpdate {
     pub endpoints: Vec<String>,
     #[serde(skip)]
     pub members: Vec<ListedMember>,
-    /// Of those members, by which they are looked for in the live cluster.
+    /// The peer URLs of `members`, by which the engine finds them in the live cluster.
     #[serde(skip)]
     pub peer_urls: Vec<Url>,
     #[serde(skip)]
@@ -63,9 +63,9 @@ pub struct ClientUpdate {
     pub drops_ca: bool,
     pub issues_certificate: bool,
     pub adds_tls_settings: bool,
-    /// For Patroni, whose entries have no scheme: set if its protocol changes.
+    /// Whether Patroni is to use TLS, set only if that changes. Patroni's endpoints have no scheme of their own.
     pub uses_tls: Option<bool>,
-    /// The user that it is to log in as, if that or its password changes.
+    /// The user that the client is to log in as, set only if the user or its password changes.
     pub login: Option<String>,
     pub removes_login: bool,
     pub is_running: bool,
@@ -74,7 +74,8 @@ pub struct ClientUpdate {
     pub reloads: bool,
     /// An earlier run has left Patroni's cluster paused.
     pub unpauses: bool,
-    /// An earlier run changed its files, and never saw it healthy with them.
+    /// An earlier run changed the client's files and never saw it healthy with them, or the running process has not
+    /// loaded the list in its file.
     pub resumes: bool,
     #[serde(skip)]
     pub grant: TlsChanges,
@@ -88,14 +89,14 @@ pub struct DeferredClient {
     pub why: String,
 }
 
-/// What stays the same throughout a plan.
+/// The inputs to client scheduling that stay the same throughout a plan.
 struct Context<'a> {
     spec: &'a ClusterSpec,
     observation: &'a Observation,
     /// How many distinct healthy members a new list must name.
     fewest_healthy: usize,
     is_recovering: bool,
-    /// The cluster is a new and empty one.
+    /// The plan creates a new, empty cluster.
     creates: bool,
     has_authentication: bool,
     others: &'a OtherClients,
@@ -103,7 +104,8 @@ struct Context<'a> {
     certificate_change: Option<&'a CertificateChange<'a>>,
 }
 
-/// `--only clients` changes no member, so what would block that only warns.
+/// Turns `blockers` into warnings under `--only clients`, which changes no member, provided that the cluster has
+/// quorum. Otherwise returns them unchanged.
 pub(super) fn allow_clients_only(
     blockers: Vec<Blocker>,
     spec: &ClusterSpec,
@@ -117,7 +119,7 @@ pub(super) fn allow_clients_only(
     Ok(Plan { voters_after: cluster.voters().count(), is_partial: true, warnings, ..Plan::default() })
 }
 
-/// `wish` is the whole one, however `plan` was narrowed.
+/// Adds the clients' updates to `plan`. `spec` is the whole spec, even if `plan` was made for a narrower one.
 pub(super) fn schedule_clients(
     spec: &ClusterSpec,
     observation: &Observation,
@@ -161,8 +163,8 @@ pub(super) fn schedule_clients(
     Ok(Plan { operations, predicted: plan.predicted.is_some().then_some(predicted), ..plan })
 }
 
-/// Fills `parts` with the first `first_part` of `jobs` and with the rest, each job after the turns that it needs.
-/// If a job can't run, `parts` holds what should run all the same.
+/// Puts the first `first_part` of `operations` into `parts[0]` and the rest into `parts[1]`, each after the client
+/// updates that it needs. If an operation is blocked, this fails, and `parts` holds what should still run.
 fn add_turns(
     scheduler: &mut ClientScheduler<'_>,
     context: &Context<'_>,
@@ -196,8 +198,9 @@ fn add_turns(
         match scheduler.before_removal(&operations[index..]) {
             Ok(turns) => parts[part].extend(turns.into_iter().chain([operation.clone()])),
             Err(blockers) => {
-                // An urgent repair waits for no client. Nor do a first part, which a new plan follows, and the joins that
-                // relieve a bootstrap member. But a choice that is unsafe is refused before anything is done.
+                // A client blocks this removal. The earlier operations still run if they are an urgent repair, belong
+                // to an earlier part of the plan, or replace the bootstrap member. Otherwise they are dropped, so that
+                // an unsafe plan is refused before anything is done.
                 let relieves = matches!(operation, Operation::Remove(removal) if removal.is_bootstrap);
                 if !relieves && !context.is_urgent(&parts[part]) {
                     parts[part].clear();
@@ -239,7 +242,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// The running programs that use this cluster from members' hosts which the inventory doesn't list as clients.
+    /// Returns the running programs that use this cluster from members' hosts that the inventory doesn't list as
+    /// clients.
     fn unlisted_clients(&self, projected: &ProjectedCluster) -> Vec<ClientState<'a>> {
         static EMPTY_SPEC: LazyLock<ClientSpec> = LazyLock::new(ClientSpec::default);
         let (members, mut clients): (Vec<&ProjectedMember>, _) =
@@ -257,7 +261,7 @@ impl<'a> Context<'a> {
         self.spec.run_options.left_out.contains(&OperationFilter::Clients)
     }
 
-    /// Whether the cluster is the weaker for as long as these wait.
+    /// Whether any of `operations` is a repair, so that the cluster stays weakened for as long as it is delayed.
     fn is_urgent(&self, operations: &[Operation]) -> bool {
         operations.iter().any(|operation| match operation {
             Operation::Start(_) => true,

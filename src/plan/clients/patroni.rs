@@ -1,4 +1,5 @@
-//! When Patroni must restart, and when its cluster is paused so that PostgreSQL is neither restarted nor failed over.
+//! Decides when Patroni must restart, and when its cluster is paused so that PostgreSQL is neither restarted nor failed
+//! over.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +10,11 @@ use crate::model::clients::{Patroni, PatroniState, Program, ProgramKind};
 use crate::plan::{Operation, Plan};
 use crate::spec::{ClusterSpec, OperationFilter};
 
-/// Patroni's default, for one that doesn't say.
+/// The seconds between Patroni's refreshes of the member list, by default. Used if Patroni doesn't report its own.
 const USUAL_DISCOVERY_INTERVAL: u64 = 300;
 
-/// The members that a running Patroni is sure to have heard of: those that are older than its last list of them.
+/// Returns the voters that a running Patroni is sure to know: those whose etcd started before Patroni last fetched the
+/// member list.
 pub fn discovered_members(program: &Program, projected: &ProjectedCluster, now: i64) -> Vec<usize> {
     let Some(patroni) = program.patroni.as_ref().filter(|patroni| patroni.state.reaches_etcd() != Some(false)) else {
         return Vec::new();
@@ -28,12 +30,14 @@ pub fn discovered_members(program: &Program, projected: &ProjectedCluster, now: 
 }
 
 impl ClientState<'_> {
-    /// Whether it uses every URL that the members advertise, so that its own list counts only as it starts.
+    /// Whether the client discovers and uses every URL that the members advertise. Its configured list then matters
+    /// only at startup.
     pub fn follows_members(&self) -> bool {
         self.program.patroni.as_ref().is_some_and(|patroni| !patroni.uses_proxies)
     }
 
-    /// Whether the running program could not do without any one of `members`, for all that is known.
+    /// Whether a running Patroni may know too few of `members` to survive the loss of one. It should know two that
+    /// serve, if there are two.
     pub fn has_discovered_too_few(&self, members: &[usize], projected: &ProjectedCluster) -> bool {
         let known: Vec<usize> = self.discovered.iter().copied().filter(|at| members.contains(at)).collect();
         self.follows_members()
@@ -41,7 +45,7 @@ impl ClientState<'_> {
             && projected.count_serving(&known) < projected.count_serving(members).min(2)
     }
 
-    /// Why it can't be restarted without harm to PostgreSQL, and what to do about that.
+    /// Returns why Patroni can't be restarted without harm to PostgreSQL, and what to do about that.
     pub fn restart_obstacle(&self) -> Option<String> {
         let patroni = self.program.patroni.as_ref()?;
         let serves_elsewhere = |patroni: &Patroni| {
@@ -63,7 +67,7 @@ impl ClientState<'_> {
 }
 
 impl Operation {
-    /// Whether Patroni may lose etcd, or be away itself, for long enough to give up its leader.
+    /// Whether this operation may cut Patroni off from etcd, or stop it, for long enough that it loses its leader lock.
     pub fn needs_patroni_paused(&self) -> bool {
         match self {
             Self::Repoint(turn) => turn.program == ProgramKind::Patroni && (turn.restarts || turn.reloads),
@@ -78,7 +82,7 @@ impl Operation {
     }
 }
 
-/// The running Patronis that a run may change, each with its host.
+/// Returns the running Patronis that this run may change, each with its host.
 pub fn managed_patronis<'o>(
     spec: &ClusterSpec,
     observation: &'o Observation,

@@ -1,4 +1,4 @@
-//! The membership as a client sees it, followed through a plan job by job.
+//! Tracks the membership as clients see it, through a plan's operations one by one.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,7 @@ use crate::pki::Certificate;
 use crate::plan::{MemberConfig, Operation, Provision, Removal};
 use crate::spec::{ClusterSpec, OperationFilter, Purpose};
 
-/// A listed host, or a member that is none, whether or not it votes at the moment.
+/// An inventory host, whether or not it votes at this point of the plan, or a member that is on no inventory host.
 #[derive(Clone, Default)]
 pub struct ProjectedMember {
     pub name: String,
@@ -20,38 +20,38 @@ pub struct ProjectedMember {
     is_healthy: bool,
     /// Its host holds another cluster's data, or may.
     pub is_foreign: bool,
-    /// What it advertises to clients. Nothing if that is only loopback.
+    /// The URL that it advertises to clients, or `None` if it advertises only loopback.
     pub url: Option<Url>,
     pub peer_url: Option<Url>,
-    /// Every place that it has advertised, or will.
+    /// Every client URL that it has advertised, or will advertise.
     advertised: Vec<Url>,
-    /// Whatever else its host is known by.
+    /// The other names and addresses of its host.
     aliases: Vec<Address>,
-    /// Once it has joined in this plan: the only addresses that it is known to have a certificate for.
+    /// The names in the certificate that this plan gives it. `None` if it keeps its present certificate.
     certified: Option<Vec<Address>>,
     boot: Option<String>,
     /// Its server certificate, or if that is yet to be issued, its CA.
     pub chain: Vec<Certificate>,
-    /// The CAs whose client certificates it takes.
+    /// The CAs whose client certificates it accepts.
     pub accepts: Vec<Certificate>,
     /// It has a TLS listener on the network, whatever it advertises.
     serves_tls: bool,
     pub has_client_cert_auth: bool,
     version: Option<Version>,
     pub image: Option<String>,
-    /// Of its etcd's process, in seconds. Nothing for one that joins in this plan.
+    /// The age of its etcd process, in seconds. `None` for a member that joins in this plan.
     pub uptime: Option<u64>,
 }
 
 #[derive(Clone)]
 pub struct ProjectedCluster {
     pub all: Vec<ProjectedMember>,
-    /// The inventory asks for TLS, so every plaintext listener is to go.
+    /// The inventory asks for TLS, so every plaintext listener will be closed.
     pub ends_plaintext: bool,
     pub demands_login: bool,
-    /// The inventory's users are not yet as it says, so no client may be given one's login.
+    /// etcd's users may not match the inventory yet, so no client may be given a login from the inventory.
     pub awaits_users: bool,
-    /// The users whose password in the inventory etcd turns down so far.
+    /// The users whose password in the inventory etcd still rejects.
     pub refused_users: Vec<String>,
     was_seen_to_give_errors_as_messages: bool,
 }
@@ -61,7 +61,8 @@ impl ProjectedMember {
         self.votes && self.is_healthy
     }
 
-    /// Whether an entry that means this post can stay as it is spelled. `resolved` is what its name stands for.
+    /// Whether `entry`, which refers to this member, reaches it as written and so can stay. `resolved` holds the
+    /// addresses that the entry's name resolves to.
     pub fn is_reached_by(&self, entry: &Endpoint, resolved: &[IpAddr]) -> bool {
         let Some(url) = &self.url else { return entry.address.is_loopback() };
         let is_certified = self.certified.as_ref().is_none_or(|names| names.contains(&entry.address));
@@ -77,7 +78,7 @@ impl ProjectedMember {
         self.aliases.contains(address) || self.advertised.iter().any(|url| url.address == *address)
     }
 
-    /// Another port of the same host may be another cluster's.
+    /// Whether `entry`'s port may be this member's. Another port on the same host may belong to another cluster.
     fn may_have_port(&self, entry: &Endpoint) -> bool {
         let has = |port: u16| self.advertised.iter().any(|url| url.port == port);
         self.advertised.is_empty() || entry.port.is_none_or(has)
@@ -155,7 +156,7 @@ impl ProjectedCluster {
                     && facts.local_view().is_some_and(|local_view| local_view.cluster != cluster.id)
             };
             let has_left = context.creates && spec.leaving.contains_key(name) && !host.is_bootstrap;
-            // A restored cluster has a new ID, and is the same to its clients.
+            // A restored cluster has a new ID, but its clients must treat it as the same cluster.
             projected_member.is_foreign = !context.is_recovering
                 && cluster.member_on(name).is_none()
                 && (has_left || observation.host(name).is_some_and(is_other));
@@ -167,7 +168,7 @@ impl ProjectedCluster {
         }
         for observed in &cluster.members {
             let (member, id) = (&observed.member, observed.member.id);
-            // Members that are no listed host may share a name.
+            // Members that are on no inventory host may share a name, so they go by their IDs.
             let projected_member = projected.named(&observed.host.clone().unwrap_or_else(|| format!("member {id}")));
             projected_member.learn_of_member(member);
             (projected_member.id, projected_member.votes, projected_member.is_healthy) =
@@ -185,7 +186,8 @@ impl ProjectedCluster {
         projected
     }
 
-    /// On the way to TLS, members serve it for a while before they advertise it. Clients move once all members do.
+    /// Switches the voters' URLs to TLS once every voter serves it. During the move to TLS, members serve it for a
+    /// while before they advertise it, and clients move in that time.
     fn prefer_tls(&mut self) {
         if self.ends_plaintext && self.all.iter().filter(|member| member.votes).all(|member| member.serves_tls) {
             self.all
@@ -204,17 +206,18 @@ impl ProjectedCluster {
         self.all.iter().filter(|member| member.votes).filter_map(|member| member.version).max()
     }
 
-    /// Whether any voter has it.
+    /// Whether any voter's version has `feature`.
     pub fn has(&self, feature: Feature) -> bool {
         self.all.iter().any(|member| member.votes && member.version.is_some_and(|version| version.has(feature)))
     }
 
-    /// This depends on how etcd was built, and not on its version alone.
+    /// Whether the JSON gateway puts an error's text in `message`. That depends on how etcd was built, and not on its
+    /// version alone.
     pub fn gives_errors_as_messages(&self) -> bool {
         self.was_seen_to_give_errors_as_messages || self.has(Feature::ErrorsAsMessages)
     }
 
-    /// Whether every voter takes a certificate's common name for a user.
+    /// Whether every voter treats a client certificate's common name as a user name.
     pub fn takes_names_for_users(&self) -> bool {
         self.all.iter().filter(|member| member.votes).all(|member| member.has_client_cert_auth)
     }
@@ -267,13 +270,15 @@ impl ProjectedCluster {
         self.all.iter().position(|member| member.id == Some(removal.member_id))
     }
 
-    /// The post on a client's own machine, under whatever name that is listed.
+    /// Returns the index of the member on the client's own machine, even if the inventory lists that machine under
+    /// another name.
     pub fn own(&self, name: &str, facts: &HostFacts) -> Option<usize> {
         let is_same_machine = |member: &ProjectedMember| member.boot.as_ref() == Some(&facts.basic_facts.system.boot);
         self.all.iter().position(|member| member.name == name).or_else(|| self.all.iter().position(is_same_machine))
     }
 
-    /// Whom an entry means. Loopback and a host's own address are one member.
+    /// Returns the index of the member that `entry` refers to. A loopback entry refers to `own`, the member on the
+    /// client's machine.
     pub fn meant_by(&self, entry: &Endpoint, resolved: &[IpAddr], own: Option<usize>) -> Option<usize> {
         if entry.address.is_loopback() {
             return own.filter(|at| self.all[*at].may_have_port(entry));
@@ -293,7 +298,8 @@ impl ProjectedCluster {
             })
     }
 
-    /// Those that a list may name: never a learner, and whether or not they are up.
+    /// Returns the indexes of the members that a client may list: the voters with a routable client URL, whether or not
+    /// they are up.
     pub fn voters(&self) -> Vec<usize> {
         (0..self.all.len()).filter(|at| self.all[*at].votes && self.all[*at].url.is_some()).collect()
     }
@@ -307,7 +313,7 @@ impl ProjectedCluster {
     }
 }
 
-/// The config with which a job makes its host a voter.
+/// Returns the config with which `operation` makes its host a voter, if it does.
 fn config_of_new_voter(operation: &Operation) -> Option<&MemberConfig> {
     (operation.sets_up_member() || matches!(operation, Operation::Recover(_) | Operation::Restore(_)))
         .then(|| operation.config())

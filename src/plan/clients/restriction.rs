@@ -1,4 +1,4 @@
-//! The steps after which a client may no longer get in, and the clients outside the inventory that they would hit.
+//! The operations that may lock a client out, and the clients outside the inventory that they would affect.
 
 use std::fmt;
 
@@ -42,7 +42,7 @@ impl fmt::Display for Restriction {
 }
 
 impl Restriction {
-    /// What `job` restricts, where the members are as `before` says until it, and as `after` says from then on.
+    /// Returns the restriction that `operation` imposes, given the cluster `before` and `after` it.
     pub fn of(operation: &Operation, before: &ProjectedCluster, after: &ProjectedCluster) -> Option<Self> {
         let gains = |feature| before.newest_version().is_some_and(|old| !old.has(feature)) && after.has(feature);
         match operation {
@@ -66,12 +66,13 @@ impl Restriction {
         }
     }
 
-    /// Whether the steps before it should run first, as they make what a client needs: a CA, or its user.
+    /// Whether the earlier operations should run even if this restriction must wait. They create what a client needs to
+    /// get ready: a CA, or its user.
     pub fn is_worth_preparing(self) -> bool {
         matches!(self, Self::ClosesPlaintext | Self::DemandsLogin)
     }
 
-    /// Whether it may lock out a client of which only the name of its process is known, if that.
+    /// Whether this may lock out a client about which nothing is known but, perhaps, the name of its process.
     pub fn may_hit(self, program: Option<&str>, demands_login: bool) -> bool {
         match self {
             Self::AdvertisesTls => program == Some("patroni"),
@@ -117,7 +118,8 @@ impl Context<'_> {
         self.others.connections.iter().filter(|connection| !self.is_assumed_ready(&connection.host))
     }
 
-    /// For the clients that are known only by their connections, and the members' hosts that could not be searched.
+    /// Returns a blocker for each client that is known only by its connection and that `restriction` may lock out, and
+    /// for each member's host that could not be searched for clients.
     pub fn connections_hit_by(&self, restriction: Restriction, demands_login: bool) -> Vec<Blocker> {
         let hit = self.connections().filter(|one| restriction.may_hit(one.program.as_deref(), demands_login));
         let mut blockers: Vec<Blocker> = hit.map(|one| restriction.waits_for(&one.host, &described(one))).collect();
@@ -133,7 +135,7 @@ impl Context<'_> {
         blockers
     }
 
-    /// For the clients that are connected to a member that leaves for good, and to none that stays.
+    /// Returns a blocker for each client that is connected to the member being removed, and to no member that stays.
     pub fn connections_lost_by(&self, removal: &Removal) -> Vec<Blocker> {
         // A bootstrap host's own pods leave with it.
         let is_lost = |connection: &&Connection| {

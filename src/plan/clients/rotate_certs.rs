@@ -1,4 +1,4 @@
-//! The clients' share of `rotate-certs`. Their lists stay as they are.
+//! Plans the clients' part of `rotate-certs`. Their endpoint lists don't change.
 
 use super::client_state::ClientState;
 use super::projected_members::{ProjectedCluster, ProjectedMember};
@@ -14,22 +14,24 @@ use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 
 pub enum CertificateChange<'a> {
-    /// Certificates that expire within so many seconds, or all.
+    /// Renew the certificates that expire within `margin` seconds, or all of them if it is `None`.
     Renew { margin: Option<i64> },
-    /// Trust the new CA too, and have a certificate from it.
+    /// Trust the new CA as well as the old, and get a certificate from it.
     Adopt(&'a CaRotation),
     /// Stop trusting the old CAs.
     Drop(&'a CaRotation),
 }
 
-/// What clients must trust afterwards. Unlike Go, OpenSSL accepts a chain only if it trusts the root.
+/// Returns the new CA and the CAs above it, which clients must trust after the rotation. Unlike Go, OpenSSL accepts a
+/// chain only if it trusts the root.
 pub fn new_ca_with_issuers(rotation: &CaRotation, known: &[KnownAuthority]) -> Vec<Certificate> {
     let known = known.iter().map(|known| &known.certificate).chain(&rotation.old);
     rotation.new.with_issuers(known).into_iter().cloned().collect()
 }
 
 impl CertificateChange<'_> {
-    /// Adds to `grant` for a client that has these. Fails with what stands in the way.
+    /// Adds to `grant` what this change needs of a client that has the certificate `chain` and trusts the CAs in
+    /// `trust`. Fails if a renewal is due and the CA's key is missing.
     pub(super) fn extend(
         &self,
         grant: &mut TlsChanges,
@@ -60,7 +62,7 @@ impl CertificateChange<'_> {
             }
             _ => return Ok(()),
         };
-        // One that is to be replaced anyway keeps none of its names.
+        // If the certificate was already going to be replaced, this is not a renewal, and its names are not kept.
         (grant.renews, grant.signer) = (grant.signer.is_none(), Some(signer.clone().into()));
         Ok(())
     }
@@ -81,7 +83,7 @@ fn setting_for<'a>(
     (context, projected)
 }
 
-/// For the clients outside the inventory that may still depend on the old CA.
+/// Returns a blocker for each client outside the inventory that may still depend on the old CA.
 pub fn unlisted_with_old_ca(spec: &ClusterSpec, observation: &Observation, rotation: &CaRotation) -> Vec<Blocker> {
     let (certificate_change, restriction) = (CertificateChange::Adopt(rotation), Restriction::DropsOldCa);
     let (context, projected) = setting_for(spec, observation, &certificate_change);
@@ -94,7 +96,7 @@ pub fn unlisted_with_old_ca(spec: &ClusterSpec, observation: &Observation, rotat
     blockers
 }
 
-/// The turns, and why any client can have none.
+/// Returns the clients' updates, and a problem for each client that can't be updated.
 pub fn plan_certificate_change(
     spec: &ClusterSpec,
     observation: &Observation,
@@ -135,7 +137,7 @@ pub fn plan_certificate_change(
         }
     }
     clients.sort_by_key(ClientState::rank);
-    // Within a plan, a host's turns must be told apart by their numbers.
+    // A host's updates need distinct numbers within a plan, so the `Drop` updates are numbered after the `Adopt` ones.
     let first = if matches!(certificate_change, CertificateChange::Drop(_)) { clients.len() } else { 0 };
     let mut turns = Vec::new();
     for state in &mut clients {

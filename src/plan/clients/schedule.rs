@@ -1,4 +1,4 @@
-//! Decides which clients get a turn at each point of a plan, which are held, and which forbid a removal.
+//! Decides which clients are updated at each point of a plan, which are deferred, and which block a removal.
 
 use super::client_state::ClientState;
 use super::projected_members::{ProjectedCluster, ProjectedMember};
@@ -17,9 +17,9 @@ const LEAVE_IT: &str = "set etcd_client_managed=false for this host";
 pub struct ClientScheduler<'a> {
     context: &'a Context<'a>,
     pub projected: ProjectedCluster,
-    /// In the order of their turns.
+    /// The managed clients, in the order in which they are updated.
     clients: Vec<ClientState<'a>>,
-    /// The known programs on members' hosts that the inventory doesn't list as clients. They get no turn.
+    /// The known programs on members' hosts that the inventory doesn't list as clients. They are never updated.
     unlisted: Vec<ClientState<'a>>,
     /// Clients whose lists are unknown, and that may therefore depend on any one member.
     unknown: Vec<Problem>,
@@ -27,11 +27,12 @@ pub struct ClientScheduler<'a> {
     pub warnings: Vec<Problem>,
 }
 
-/// Why a job can't run.
+/// Why an operation can't run.
 pub enum Obstacle {
-    /// A client that scaleup manages would be locked out, or another by a step that nothing need come before.
+    /// The operation would lock out a managed client. Or it would lock out an unmanaged one, and running the earlier
+    /// operations would not help to prepare that client.
     Refusal(Vec<Blocker>),
-    /// The job waits for clients that scaleup doesn't manage. The managed ones have these turns first.
+    /// The operation must wait for clients that scaleup doesn't manage. These updates of the managed ones still run.
     Wait(Vec<Operation>, Vec<Blocker>),
 }
 
@@ -45,14 +46,14 @@ fn too_few(healthy: usize, fewest: usize) -> String {
 }
 
 impl Context<'_> {
-    /// Why the operator wants no change on a host.
+    /// Returns why the command line excludes the clients on `host` from this run, if it does.
     pub fn spares(&self, host: &str) -> Option<&'static str> {
         let run_options = &self.spec.run_options;
         let by_limit = run_options.clients_outside_limit.contains(host).then_some("it is outside --limit");
         self.skips_clients().then_some("--only or --skip leaves the clients out").or(by_limit)
     }
 
-    /// Why no client may be given `chosen` now.
+    /// Returns why no client may be given `chosen` as its list yet, or `None` if clients may have it.
     pub fn hold(&self, chosen: &[usize], projected: &ProjectedCluster) -> Option<String> {
         let is_missing = |member: &&ProjectedMember| self.spec.members.contains_key(&member.name) && !member.serves();
         let missing: Vec<&str> = projected.all.iter().filter(is_missing).map(|member| member.name.as_str()).collect();
@@ -73,7 +74,8 @@ impl<'a> ClientScheduler<'a> {
         Self { context, projected, clients: Vec::new(), unlisted, unknown: Vec::new(), turns: 0, warnings: Vec::new() }
     }
 
-    /// Sorts the programs into followers, unknowns, and those of other clusters. `end` is the membership to come.
+    /// Sorts the client programs into those to manage, those whose lists are unknown, and those of other clusters.
+    /// `end` is the membership at the end of the plan.
     pub fn admit(&mut self, end: &ProjectedCluster, is_urgent: bool) -> Result<(), Vec<Blocker>> {
         let (Context { spec, observation, .. }, mut blockers) = (self.context, Vec::new());
         let members: Vec<&ProjectedMember> =
@@ -110,7 +112,8 @@ impl<'a> ClientScheduler<'a> {
                 let problem = problem.remedy(format!(
                     "To move it to this one, which may lack its data, add --move-clients. To leave it, {LEAVE_IT}."
                 ));
-                // Once a new cluster has a member that it lists, nothing would show that it belongs to another.
+                // Once a new cluster has a member that this client lists, nothing would show that the client belongs to
+                // another cluster. So it blocks a creation even if it is excluded from the run.
                 match is_urgent || is_spared && !self.context.creates {
                     true => self.warnings.push(problem.context("left as it is")),
                     false => blockers.push(Blocker::ClientAtRisk(problem)),
@@ -130,7 +133,7 @@ impl<'a> ClientScheduler<'a> {
         if blockers.is_empty() { Ok(()) } else { Err(blockers) }
     }
 
-    /// The turns that must come before `job`, if it changes how clients get in.
+    /// Returns the client updates that must come before `operation`, if that restricts how clients connect or log in.
     pub fn before_restriction(&mut self, operation: &Operation) -> Result<Vec<Operation>, Obstacle> {
         let (context, mut after) = (self.context, self.projected.clone());
         after.pass(operation, context.spec);
@@ -177,7 +180,7 @@ impl<'a> ClientScheduler<'a> {
         if waiting.is_empty() { Ok(turns) } else { Err(Obstacle::Wait(turns, waiting)) }
     }
 
-    /// The turns that must come before the first of `jobs`, if that removes a member that serves.
+    /// Returns the client updates that must come before the first of `operations`, if that removes a serving member.
     pub fn before_removal(&mut self, operations: &[Operation]) -> Result<Vec<Operation>, Vec<Blocker>> {
         let (context, projected) = (self.context, &self.projected);
         let removal = operations.first().and_then(serving_removal);
@@ -188,14 +191,16 @@ impl<'a> ClientScheduler<'a> {
         let without =
             |chosen: &[usize], gone: usize| chosen.iter().copied().filter(|at| *at != gone).collect::<Vec<_>>();
         let mut chosen = without(&projected.voters(), leaver);
-        // Those that go later are dropped now, as far as can be, to spare a restart for each.
+        // Also drop the members that are removed later, while enough healthy ones remain. That saves a restart for
+        // each.
         for later in operations[1..].iter().filter_map(serving_removal).filter_map(|one| projected.of_removal(one)) {
             if projected.count_serving(&without(&chosen, later)) >= context.fewest_healthy {
                 chosen = without(&chosen, later);
             }
         }
         let hold = context.hold(&chosen, projected);
-        // A hold is there to keep a client served, so it yields where the client would otherwise have nothing.
+        // Deferring an update is meant to keep a client served. A client that would lose its last endpoint gets this
+        // list instead.
         let lifeline = [chosen.clone(), projected.voters()].into_iter().find(|list| {
             let has_enough = projected.count_serving(list) >= context.fewest_healthy;
             has_enough
@@ -238,7 +243,7 @@ impl<'a> ClientScheduler<'a> {
             };
             let list = match (context.spares(host), &hold) {
                 (Some(why), _) => {
-                    // What it has loaded may be the list from before.
+                    // The running process may still have the list from before its unfinished update.
                     let is_in_doubt = client.is_unfinished() && client.program.is_running;
                     let why =
                         if depends { why.to_owned() } else { format!("its last change is unfinished, and {why}") };
@@ -274,7 +279,7 @@ impl<'a> ClientScheduler<'a> {
         if blockers.is_empty() { Ok(self.numbered(turns)) } else { Err(blockers) }
     }
 
-    /// The turns that bring every client up to date, and the clients that can't be.
+    /// Returns the updates that bring every client up to date, and the clients that must be deferred.
     pub fn catch_up(&mut self, occasion: Occasion) -> (Vec<Operation>, Vec<DeferredClient>) {
         let (context, projected) = (self.context, &self.projected);
         let (chosen, mut turns, mut held) = (projected.voters(), Vec::new(), Vec::new());
@@ -292,7 +297,7 @@ impl<'a> ClientScheduler<'a> {
                 |member: &&ProjectedMember| !member.votes && context.spec.members.contains_key(&member.name);
             let awaited: Vec<&str> =
                 listed.iter().map(|at| &projected.all[*at]).filter(is_awaited).map(|member| &*member.name).collect();
-            // It would only have to be put back.
+            // A listed host that is still to join is not dropped, since it would only have to be added back.
             let waits = (!awaited.is_empty()).then(|| format!("it lists {}, still to join", enumerated(awaited)));
             let is_due = !client.is_stacked(projected) && client.differs(&chosen, projected);
             let hold = context.hold(&chosen, projected).or(waits).filter(|_| is_due);
@@ -301,7 +306,7 @@ impl<'a> ClientScheduler<'a> {
             let turn = match (is_due, &hold) {
                 (true, None) => client.turn(Some(&chosen), projected, context, occasion),
                 _ if projected.count_serving(&listed) >= fewest => client.turn(None, projected, context, occasion),
-                // A certificate would put it to work on too few members.
+                // The client lists too few healthy members. A certificate would let it start working with only those.
                 _ => match client.turn(None, projected, context, Occasion::Any) {
                     Ok(Some(_)) if hold.is_none() => Err(too_few(projected.count_serving(&listed), fewest)),
                     _ => Ok(None),
@@ -323,7 +328,8 @@ impl<'a> ClientScheduler<'a> {
         (self.numbered(turns), held)
     }
 
-    /// A run waits only for the clients that worked before it, or that it has changed.
+    /// Warns of each client that can't reach etcd and gets no update. A run waits only for the clients that worked
+    /// before it, or that it has changed.
     pub fn warn_of_clients_left_cut_off(&mut self) {
         for client in self.clients.iter().filter(|one| !one.has_had_turn && one.program.reaches_etcd == Some(false)) {
             let cause =

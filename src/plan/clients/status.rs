@@ -1,4 +1,4 @@
-//! How each managed client stands, for `status`.
+//! Reports the state of each managed client, for `status`.
 
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 use crate::wording::date;
 
-/// The field names are public. What is unknown is null.
+/// The state of one client program. The field names are public, and an unknown value is null in the JSON.
 #[derive(Serialize)]
 pub struct ClientStatus {
     pub host: String,
@@ -24,7 +24,7 @@ pub struct ClientStatus {
     pub endpoints: Vec<String>,
     /// Whether its list is the one that a run would give it.
     pub list_is_current: Option<bool>,
-    /// Unix time at which its certificate, or an intermediate that follows that, expires.
+    /// The Unix time at which its certificate expires, or an intermediate in its chain if that is earlier.
     pub certificate_expires: Option<i64>,
 }
 
@@ -51,7 +51,7 @@ impl ClientStatus {
     }
 }
 
-/// Also gives the warnings about them.
+/// Returns the status of each client program, and the warnings about them.
 pub fn client_statuses(spec: &ClusterSpec, observation: &Observation, now: i64) -> (Vec<ClientStatus>, Vec<Problem>) {
     let (plan, mut statuses, mut warnings) = (Plan::default(), Vec::new(), Vec::new());
     let context = Context::new(spec, observation, &plan);

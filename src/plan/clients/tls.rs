@@ -1,4 +1,4 @@
-//! What a client lacks for TLS with the members that it is to list.
+//! Works out which TLS files, CAs and certificate a client lacks for the members that it is to list.
 
 use super::Context;
 use super::projected_members::ProjectedMember;
@@ -7,31 +7,31 @@ use crate::model::clients::{Program, ProgramKind, Runner, TlsFiles};
 use crate::pki::Certificate;
 use crate::plan::signing_for;
 
-/// What a client has, or will have by some point in the plan.
+/// The TLS files and certificates that a client has, or will have at some point in the plan.
 #[derive(Clone)]
 pub struct Credentials {
     files: TlsFiles,
     trust: Vec<Certificate>,
     /// Empty if it has no certificate, or no key.
     chain: Vec<Certificate>,
-    /// Its CA file is a member's too, or for some other reason is newer than its process.
+    /// Its CA file was written after its process started, for example because a member uses the same file.
     has_unloaded_trust: bool,
-    /// Its certificate is from another cluster's CA, and the operator has asked to move it.
+    /// The operator has passed `--move-clients`, so its certificate may be from another cluster's CA.
     pub is_moving: bool,
-    /// It has used no TLS so far. Whatever is in its TLS files is then no sign of which cluster it belongs to.
+    /// It has not used TLS so far, so its TLS files don't show which cluster it belongs to.
     pub is_new_to_tls: bool,
-    /// No member has asked it for a certificate so far.
+    /// It uses no TLS so far, or it lists a member that doesn't ask for a client certificate.
     pub is_new_to_certificates: bool,
-    /// Of the certificate that it has, or is to be issued.
+    /// The common name of the certificate that it has, or is to be issued.
     common_name: Option<String>,
 }
 
-/// What a client must be able to do.
+/// The requirements that a client's credentials must meet.
 pub struct Need<'a> {
-    /// Those that it talks TLS with.
+    /// The members that the client connects to with TLS.
     pub members: &'a [&'a ProjectedMember],
     pub refuses_common_name: bool,
-    /// By its host's clock.
+    /// The time on the client's host.
     pub now: i64,
 }
 
@@ -39,17 +39,17 @@ pub struct Need<'a> {
 pub struct TlsChanges {
     /// The files that its config is to name from now on, and doesn't yet.
     pub new_files: TlsFiles,
-    /// To be added to those that it trusts.
+    /// The CAs to add to its CA file.
     pub authorities: Vec<Certificate>,
     /// The CA that issues it a certificate.
     pub signer: Option<Box<Certificate>>,
-    /// An old CA that is to vouch for the signer.
+    /// An old CA that is to cross-sign `signer`.
     pub cross_signer: Option<Box<Certificate>>,
-    /// It has a new CA in its file already, and must restart to read it.
+    /// Its CA file already has the new CA, and it must restart to read that.
     pub reloads: bool,
-    /// The certificate that it has is replaced, and its names are kept.
+    /// The new certificate is a renewal, and keeps the old one's names.
     pub renews: bool,
-    /// To be taken out of those that it trusts.
+    /// The CAs to remove from its CA file.
     pub dropped: Vec<Certificate>,
 }
 
@@ -73,7 +73,7 @@ impl Credentials {
         let files = &program.tls_files;
         let chain = read(&files.key).and(read(&files.certificate)).unwrap_or_default();
         let written = files.ca.as_ref().and_then(|path| facts.details.written.get(path));
-        // Patroni reads the file for each connection.
+        // Patroni reads the CA file for each connection, so it never has a stale copy.
         let started = program.started.filter(|_| program.kind != ProgramKind::Patroni);
         Self {
             files: files.clone(),
@@ -95,7 +95,7 @@ impl Credentials {
         self.chain.iter().map(|link| link.not_after).min()
     }
 
-    /// The settings that it lacks for those members, each with the file that it is to name.
+    /// Returns the TLS settings that the client lacks for `members`, each with the file that it is to name.
     fn missing_files(&self, program: &Program, members: &[&ProjectedMember]) -> Result<TlsFiles, String> {
         let needs_ca = self.is_new_to_tls && !members.is_empty();
         let needs_certificate = self.is_new_to_certificates && members.iter().any(|member| !member.accepts.is_empty());
@@ -125,7 +125,8 @@ impl Credentials {
         }
     }
 
-    /// Where its new certificate and key go, if a member or the program itself has another use for the old ones.
+    /// Returns new paths for Patroni's certificate and key, if a member or Patroni itself has another use for the old
+    /// files. Fails if the client uses a member's certificate and can't be given new paths.
     fn files_of_its_own(&self, program: &Program, context: &Context<'_>) -> Result<TlsFiles, String> {
         let sides = context.observation.known_hosts().flat_map(|(_, facts)| [&facts.client, &facts.peer]);
         let is_a_members = sides.filter_map(|side| side.chain.first()).any(|leaf| self.chain.first() == Some(leaf));
@@ -144,7 +145,7 @@ impl Credentials {
         self.trust.is_empty() || member.chain.is_empty() || vouches_for(&self.trust, &member.chain)
     }
 
-    /// Whether it has CAs, and none of them has anything to do with these members.
+    /// Whether the client trusts some CAs, but none that issued these members' certificates or that they accept.
     pub fn trusts_only_others(&self, members: &[&ProjectedMember]) -> bool {
         let with_tls = || members.iter().filter(|member| !member.chain.is_empty());
         let is_familiar = |member: &&ProjectedMember| {
@@ -153,7 +154,7 @@ impl Credentials {
         !self.is_new_to_tls && !self.trust.is_empty() && with_tls().next().is_some() && !with_tls().any(is_familiar)
     }
 
-    /// Fails with what stands in the way.
+    /// Returns the TLS changes that the client needs to meet `need`. Fails with the reason if they can't be made.
     pub fn lacking(&self, program: &Program, need: &Need<'_>, context: &Context<'_>) -> Result<TlsChanges, String> {
         let (known, bundle) = (&context.observation.authorities, &context.bundle);
         let members: Vec<&ProjectedMember> =

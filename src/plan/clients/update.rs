@@ -1,4 +1,4 @@
-//! Works out one turn of one program: what changes in its files, and whether it must restart for that.
+//! Works out one update of one client program: what changes in its files, and whether it must restart.
 
 use super::client_state::{ClientState, Entry, uses_tls};
 use super::logins::LoginChange;
@@ -9,15 +9,15 @@ use super::{ClientUpdate, Context};
 use crate::model::clients::ProgramKind;
 use crate::plan::{Operation, UserChanges};
 
-/// What a turn is for, beyond the files that it changes.
+/// The point in the plan at which a client is updated. It may call for a restart even if no file changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
     Any,
-    /// Members have joined, so the running program should be able to do without the first one.
+    /// Members have joined, so the running program should know enough of them to survive the loss of one.
     AfterJoins,
     /// Members are about to stop or leave, so the running program must know of others.
     BeforeLosingMembers,
-    /// Members are about to ask for more, so the running program must have all that its files say.
+    /// Members are about to demand more of clients, so the running program must have loaded all that its files say.
     BeforeRestriction,
 }
 
@@ -28,8 +28,10 @@ impl Occasion {
 }
 
 impl ClientState<'_> {
-    /// Gives it `chosen`, or with nothing there, only what it needs for the list that it has. Nothing if it lacks
-    /// nothing. Fails with what stands in the way.
+    /// Plans an update that gives the client `chosen` as its list, and records it in `self`. If `chosen` is `None`, the
+    /// client keeps its list and gets only what it needs for that.
+    ///
+    /// Returns `None` if the client needs no update. Fails with the reason if it can't be updated.
     pub fn turn(
         &mut self,
         chosen: Option<&[usize]>,
@@ -102,7 +104,8 @@ impl ClientState<'_> {
         Ok(Some(turn))
     }
 
-    /// The turn that it needs to get in after a restriction, from which on the members are as `after` has them.
+    /// Returns the update that the client needs to keep its access under `restriction`. `after` is the cluster once
+    /// `operation` has run.
     pub fn prepare_for(
         &mut self,
         (restriction, operation): (Restriction, &Operation),
@@ -118,7 +121,7 @@ impl ClientState<'_> {
         }
         let has_plain_entry = self.list.iter().flat_map(|entry| &entry.endpoint).any(|one| one.tls != Some(true));
         let gets_list = restriction == Restriction::ClosesPlaintext && has_plain_entry
-            // A template's login is in the text that it makes, as its list is.
+            // A template's login is part of its rendered text, so it is written together with the list.
             || restriction == Restriction::DemandsLogin && self.templates_user().is_some();
         let list = gets_list.then(|| after.voters());
         let is_hit = match restriction {
@@ -129,7 +132,8 @@ impl ClientState<'_> {
         if is_hit { self.turn(list.as_deref(), after, context, Occasion::BeforeRestriction) } else { Ok(None) }
     }
 
-    /// It can get a new password only after etcd has, so this fails if that turn would not come.
+    /// Fails if `changes` would lock the client out. A client can be given its new password only after etcd has it, so
+    /// this checks that the later update will be possible.
     fn require_fit_for(
         &self,
         changes: &UserChanges,
@@ -150,7 +154,7 @@ impl ClientState<'_> {
         why.filter(|_| gets_login).map_or(Ok(()), |why| Err(format!("it must get its new password, and {why}")))
     }
 
-    /// For a program whose entries have no scheme: whether it is to use TLS, if that changes.
+    /// Returns whether a program whose entries have no scheme is to use TLS, or `None` if that doesn't change.
     fn new_protocol(&self, list: &[Entry]) -> Result<Option<bool>, String> {
         let is_plain = |entry: &Entry| entry.endpoint.as_ref().is_some_and(|one| one.tls == Some(false));
         let (tls, is_implied) = (uses_tls(list), self.program.implied_tls.is_some());
@@ -160,7 +164,8 @@ impl ClientState<'_> {
         Ok(Some(tls).filter(|tls| is_implied && *tls != uses_tls(&self.list)))
     }
 
-    /// Patroni reads its certificates for each connection, finds the members by itself, and takes a login on a reload.
+    /// Decides whether Patroni restarts, reloads or does neither. A restart is often needless: Patroni reads its
+    /// certificates for each connection, discovers the members by itself, and picks up a login on a reload.
     fn spare_patroni_a_restart(
         &self,
         turn: &mut ClientUpdate,
@@ -177,7 +182,7 @@ impl ClientState<'_> {
         let may_have_unread_edits = patroni.has_newer_config && !self.has_restarted;
         let must_restart = turn.resumes
             || turn.adds_tls_settings
-            // Its open connections would go on with the certificate that no longer does.
+            // Its open connections would keep using the old certificate, which is no longer good enough.
             || turn.issues_certificate && !turn.grant.renews
             || turn.uses_tls.is_some()
             || changes_login && !can_reload
@@ -188,7 +193,7 @@ impl ClientState<'_> {
             && !is_cut_off
             && self.has_discovered_too_few(staying, projected);
         let obstacle = self.restart_obstacle();
-        // It finds the others within minutes, which is soon enough while the one that it knows stays.
+        // Patroni discovers the other members within minutes. That is soon enough if one that it knows stays.
         let keeps_one = self.discovered.iter().any(|at| staying.contains(at) && projected.all[*at].serves());
         turn.restarts = must_restart || knows_too_few && (obstacle.is_none() || !keeps_one);
         turn.reloads = changes_login && !turn.restarts;

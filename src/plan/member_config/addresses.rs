@@ -12,7 +12,7 @@ use crate::wording::{enumerated, joined};
 pub struct Addresses {
     pub listen: Address,
     pub advertised: Address,
-    /// What its packets to the others come from. etcd checks that against the peer certificate.
+    /// The source addresses of its connections to the other members. etcd checks them against the peer certificate.
     pub sources: BTreeSet<Address>,
 }
 
@@ -24,7 +24,8 @@ impl Addresses {
 }
 
 impl Planner<'_> {
-    /// The inventory's word comes first, then the address already `in_use`, then the one that routes to `others`.
+    /// Chooses the addresses: from the inventory, else the address already `in_use`, else the one that routes to
+    /// `others`.
     pub fn addresses(
         &mut self,
         host: ReachableHost<'_>,

@@ -1,4 +1,5 @@
-//! Gives a newcomer the layout of a member, so that the installer that made the member knows the newcomer too.
+//! Gives a newcomer the file layout of a member, so that the installer that set up the member can manage the newcomer
+//! too.
 
 use super::addresses::Addresses;
 use super::copy_unit::{can_inherit, in_place_of_a_volume, made_over};
@@ -17,19 +18,20 @@ use crate::plan::membership::classify::{CurrentMember, MembershipDiff, Reachable
 use crate::plan::tls::certificate_source::Placement;
 use crate::plan::tls::policy::Security;
 
-/// The member whose files a newcomer's are made after. A host that was a member takes after itself.
+/// A newcomer's file layout, and the member that it is copied from. A host that was a member copies its own.
 pub struct Layout<'a> {
     source: ReachableHost<'a>,
     instance: &'a EtcdInstance,
     substitutions: Substitutions,
-    /// As etcd sees them.
+    /// The config folder. This and `data_dir` are the paths as etcd sees them.
     pub conf_dir: String,
     pub data_dir: String,
-    /// The source's, made over. Nothing if the newcomer gets a package's, or one from a template.
+    /// The source's unit, adapted for the newcomer. `None` if the newcomer gets a package's unit, or one from a
+    /// template.
     pub unit: Option<Unit>,
 }
 
-/// Who the newcomer is to be.
+/// The host, name, addresses and software that the newcomer is to have.
 pub struct NewcomerIdentity<'a> {
     pub host: ReachableHost<'a>,
     pub name: &'a str,
@@ -39,7 +41,7 @@ pub struct NewcomerIdentity<'a> {
     pub is_rebuilt: bool,
 }
 
-/// One that runs etcd as the newcomer will, if there is such a member.
+/// Returns a member that has this `runtime`, or the reference member `model` if none has.
 pub fn member_like<'r, 'a>(
     diff: &'r MembershipDiff<'a>,
     model: &'r CurrentMember<'a>,
@@ -64,7 +66,7 @@ impl<'a> Layout<'a> {
         let usual_conf_dir = in_place_of_a_volume(instance, &instance.conf_dir(), "/etc/etcd");
         let data_dir =
             settle(without_trial_folder(&instance.data_dir()), spec.data_dir.as_ref().or(usual_data_dir.as_ref()));
-        // Some installers mean by it the folder above the certificates'.
+        // Some installers' inventories name the folder above the certificates' folder here. Such a value is ignored.
         let conf_dir = spec.conf_dir.as_ref().filter(|folder| beneath(&instance.conf_dir(), folder).is_none());
         let conf_dir = settle(instance.conf_dir(), conf_dir.or(usual_conf_dir.as_ref()));
         introduce(&mut substitutions, source, instance, newcomer);
@@ -72,7 +74,8 @@ impl<'a> Layout<'a> {
         Self { source, instance, substitutions, conf_dir, data_dir, unit }
     }
 
-    /// Where the source has a role's files. One that is not plainly etcd's own, such as the system's CAs, is not followed.
+    /// Returns where the newcomer's TLS files for `role` go, following the source's paths. A path that is not clearly
+    /// etcd's own, such as the system's CA bundle, is replaced with the usual one.
     pub fn placement<'p>(&self, role: Role, runtime: Runtime, security: &Security) -> Placement<'p> {
         let (usual, settings) = (Placement::usual(role, &self.conf_dir, security), self.instance.settings());
         let follow = |file: Option<&str>| {
@@ -91,13 +94,15 @@ impl<'a> Layout<'a> {
         Placement { cert_file, key_file, trusted_ca_file, ..usual }
     }
 
-    /// The lines of the source's env file that are not etcd's settings. A secret stays only on the host that has it.
+    /// Returns the variables in the source's env file that are not etcd's settings. A secret is never copied to another
+    /// host.
     pub fn other_variables(&self, newcomer: &NewcomerIdentity<'_>) -> Variables {
         let is_own = self.source.name == newcomer.host.name;
         let alike = self.instance.unit.as_ref().filter(|unit| unit.runtime == newcomer.software.runtime);
         let flags =
             |value: &str| Settings::from_flags(&value.split_whitespace().map(str::to_owned).collect::<Vec<_>>());
-        // Under another unit, the settings that such flags give are written as variables.
+        // A variable may hold flags. If the newcomer gets a different unit, those settings are written as variables of
+        // their own.
         let keeps_flags = is_own || self.unit.is_some();
         let is_kept = |(name, value): &(String, String)| {
             (is_own || !env_file::is_secret(name))
@@ -123,7 +128,8 @@ impl<'a> Layout<'a> {
         own.map(file).chain(helpers).collect()
     }
 
-    /// For each that the source has for its installer's use. Where files are named after hosts, only its own count.
+    /// Plans a counterpart of each client certificate that the source keeps for its installer. Where files are named
+    /// after hosts, only those named after the source count.
     fn client_certificates(&self, config: &MemberConfig, security: &Security) -> Option<Vec<ClientCertificate>> {
         let policy = security.policy(Role::Client)?;
         let signer = &policy.signing.signer.as_ref()?.certificate;
@@ -158,7 +164,8 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Where every member has the CA's key, the installer counts on that. A sole member shows it only by being kubeadm's.
+/// Returns the CA and the path of its key if every member has the key at that path, since the installer then relies on
+/// it. A single member is no evidence of that, unless kubeadm set it up.
 fn shared_key(layout: &Layout<'_>, diff: &MembershipDiff<'_>, security: &Security) -> Option<(Certificate, String)> {
     let is_kubeadms = layout.unit.iter().filter_map(Unit::frame).any(|text| text.contains(CLIENT_URL_ANNOTATION));
     ((diff.settled.len() > 1 || is_kubeadms) && security.kept_authorities().is_empty()).then_some(())?;
@@ -174,7 +181,7 @@ fn shared_key(layout: &Layout<'_>, diff: &MembershipDiff<'_>, security: &Securit
     })
 }
 
-/// Has `rehoming` turn the source's names and addresses into the newcomer's.
+/// Adds the substitutions that turn the source's names, addresses and image into the newcomer's.
 pub fn introduce(
     substitutions: &mut Substitutions,
     source: ReachableHost<'_>,

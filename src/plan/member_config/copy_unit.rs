@@ -1,4 +1,4 @@
-//! Makes a member's unit or manifest over for a newcomer.
+//! Adapts a member's unit or manifest for a newcomer.
 
 use super::copy_layout::NewcomerIdentity;
 use super::substitute::Substitutions;
@@ -9,8 +9,9 @@ use crate::model::path::name_of;
 use crate::model::{ConfigFormat, EtcdInstance, Runtime, Unit, UnitFile, waiting_place};
 use crate::plan::membership::classify::ReachableHost;
 
-/// A package's unit comes with the package. A new host's `etcd_container.service` comes from a template, which
-/// relabels nothing.
+/// Whether the newcomer can use a copy of the member's `unit`. A package's own unit is not copied, since it comes with
+/// the package. Nor is `etcd_container.service` copied to a new host, which gets the template's unit: that one needs no
+/// SELinux relabelling.
 pub fn can_inherit(
     instance: &EtcdInstance,
     unit: &Unit,
@@ -34,12 +35,14 @@ pub fn can_inherit(
         && unit.host_path(&instance.data_dir()).is_some()
 }
 
-/// `usual`, if the member has `folder` in a place that belongs to its container engine.
+/// Returns `usual` if the member's `folder` is inside its container or one of that container's volumes, and so can't
+/// serve as the newcomer's path.
 pub fn in_place_of_a_volume(instance: &EtcdInstance, folder: &str, usual: &str) -> Option<String> {
     instance.is_the_engines(folder).then(|| usual.to_owned())
 }
 
-/// Nothing if it has the source's identity in a place where that can't be changed.
+/// Returns the `source` unit, adapted for the newcomer. Returns `None` if the unit sets the source's identity in a
+/// place that scaleup can't edit.
 pub fn made_over(
     source: &Unit,
     member: ReachableHost<'_>,
@@ -73,7 +76,7 @@ pub fn made_over(
                 .flat_map(|file| flags::environment(&file.text))
                 .any(|(name, _)| is_identity(&name) && name == settings::variable_name(key))
         };
-        // Each host's systemd gives what it gives; a container gets none of it.
+        // systemd's default environment differs from host to host, and none of it reaches a container.
         let given = |host: ReachableHost<'_>| {
             host.facts.basic_facts.system.default_settings.filtered(|_, _| source.container.is_none())
         };
@@ -91,7 +94,7 @@ pub fn made_over(
     if let Some(folder) =
         newcomer.host.facts.basic_facts.system.manifest_folder.as_ref().filter(|_| unit.runtime == Runtime::StaticPod)
     {
-        // Its kubelet may look in another folder.
+        // The newcomer's kubelet may read manifests from another folder.
         unit.name = format!("{folder}/{}", name_of(&source.name));
         unit.own_files.iter_mut().for_each(|file| file.path = waiting_place(&unit.name));
         unit.config_file = if source.frame().is_some() { Some(waiting_place(&unit.name)) } else { unit.config_file };

@@ -1,4 +1,4 @@
-//! Describes the etcd on a host as it is, for the jobs that don't set it up.
+//! Describes the etcd on a host as it is now, for the operations that don't set it up.
 
 use crate::etcd::{Role, Url, settings};
 use crate::model::{EtcdInstance, Runtime};

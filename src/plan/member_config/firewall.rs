@@ -1,4 +1,4 @@
-//! The ports that are to be opened, on the hosts that are set up and whose firewall scaleup manages.
+//! Plans which ports to open on the hosts that are being set up, where scaleup manages the firewall.
 
 use std::fmt;
 
@@ -32,7 +32,8 @@ impl Plan {
         self.openings.iter().find(|opening| sets_up(operation) && opening.host == operation.config().host)
     }
 
-    /// The first newcomer's preparation checks the ports of a member that is converted later, so it opens those too.
+    /// Returns the conversion whose ports `operation` opens as well, if it is the first join. That newcomer's
+    /// preparation checks the ports of the member that is converted later.
     pub fn conversion_opened_in(&self, operation: &Operation) -> Option<&Operation> {
         let first = self.operations.iter().find(|operation| operation.join().is_some())?;
         let conversion = self.operations.iter().find(|operation| matches!(operation, Operation::Convert(_)))?;

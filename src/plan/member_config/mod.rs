@@ -30,7 +30,7 @@ pub struct MemberConfig {
     pub engine: Option<String>,
     /// The path of etcd, if it is not in a container.
     pub program: Option<String>,
-    /// Nothing for root, and where a package's unit decides.
+    /// The user that runs etcd. `None` for root, and where a package's unit decides.
     pub user: Option<String>,
     /// A systemd unit's name, or the path of a static pod's manifest.
     pub unit: String,
@@ -42,14 +42,14 @@ pub struct MemberConfig {
     pub data_dir: String,
     pub client: Endpoint,
     pub peer: Endpoint,
-    /// Everything else that etcd is given, by flag name.
+    /// All of etcd's other settings, by flag name.
     pub settings: Settings,
     /// Lines of the env file that are not etcd's settings.
     pub other_variables: Variables,
     /// The unit that stays as it is, or that a newcomer inherits.
     #[serde(skip)]
     pub kept_unit: Option<Unit>,
-    /// The CAs of scaleup's own making, whose keys every member keeps.
+    /// The CAs that scaleup created, whose keys every member keeps.
     #[serde(skip)]
     pub kept_cas: Vec<KeptCa>,
     #[serde(skip)]
@@ -61,34 +61,34 @@ pub struct MemberConfig {
 #[derive(Clone, Debug)]
 pub struct KeptCa {
     pub certificate: Certificate,
-    /// As the host sees it.
+    /// The path on the host.
     pub key_file: String,
 }
 
 #[derive(Clone, Debug)]
 pub enum ProgramSource {
     Archive(Archive),
-    /// Where that host has each of the `PROGRAMS`, if at all.
+    /// A host to copy from, with the path there of each of the `PROGRAMS`. Some of them may not exist.
     Member {
         host: String,
         paths: [String; 3],
     },
 }
 
-/// What a newcomer gets because the members have it.
+/// The files and folders that a newcomer gets because the members have them.
 #[derive(Clone, Debug, Default)]
 pub struct Inheritance {
     pub files: Vec<File>,
     pub client_certificates: Vec<ClientCertificate>,
-    /// Of the files that the members' settings name.
+    /// Copies of the files that the members' settings name.
     pub copies: Vec<FileCopy>,
-    /// Of the files that the members' `log-outputs` names, as etcd sees them.
+    /// The folders of the files that the members' `log-outputs` names, as etcd sees them.
     pub output_folders: Vec<String>,
     /// A CA, and where its key goes.
     pub shared_key: Option<(Certificate, String)>,
 }
 
-/// Each path is as its host sees it.
+/// A file to copy to a newcomer. Both paths are paths on a host, and not inside a container.
 #[derive(Clone, Debug)]
 pub struct FileCopy {
     pub source: FileSource,
@@ -115,9 +115,9 @@ pub struct ClientCertificate {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Endpoint {
-    /// What other hosts dial.
+    /// The URL that other hosts connect to.
     pub url: Url,
-    /// The same place as its own host knows it, which differs behind NAT.
+    /// The same URL with the host's own address, which differs behind NAT.
     #[serde(skip)]
     pub local_url: Url,
     pub listen_urls: Vec<String>,
@@ -131,7 +131,7 @@ pub struct Tls {
     pub key_file: String,
     pub trusted_ca_file: Option<String>,
     pub client_cert_auth: bool,
-    /// What belongs in the trusted CA file.
+    /// The CAs that belong in the trusted CA file.
     #[serde(skip)]
     pub bundle: Vec<Certificate>,
     #[serde(skip)]
@@ -142,13 +142,13 @@ pub struct Tls {
 
 #[derive(Clone, Debug)]
 pub enum Provision {
-    /// The member's present certificate will do.
+    /// The member keeps its present certificate.
     Keep,
     Issue {
         authority: Box<Certificate>,
         request: Request,
     },
-    /// From `etcd_certs_dir`.
+    /// The certificate comes from `etcd_certs_dir`.
     Supplied,
 }
 
@@ -157,7 +157,7 @@ impl MemberConfig {
         role.pick(&self.client, &self.peer)
     }
 
-    /// What etcd's own user must be able to reach.
+    /// Returns the paths that etcd's user must be able to reach.
     pub fn paths_read(&self) -> Vec<&str> {
         let files = self.client.tls.iter().chain(&self.peer.tls).map(|tls| tls.key_file.as_str());
         let data_dir =
@@ -174,12 +174,13 @@ impl MemberConfig {
         self.host_path(&self.data_dir)
     }
 
-    /// Of a new config or unit. Installers keep a manifest to root.
+    /// Returns the mode for a new config or unit that holds `text`. Only root may read one that has a secret, or a
+    /// static pod's manifest, as is the installers' practice.
     pub fn file_mode(&self, text: &str) -> u32 {
         if self.runtime == Runtime::StaticPod || is_secret(text) { 0o600 } else { 0o644 }
     }
 
-    /// Where a path that etcd uses is on the host.
+    /// Translates a path as etcd sees it into the path on the host.
     pub fn host_path(&self, path: &str) -> String {
         self.kept_unit.as_ref().and_then(|unit| unit.host_path(path)).unwrap_or_else(|| path.to_owned())
     }

@@ -1,4 +1,5 @@
-//! The paths that a member's settings name besides its data and certificates: its log, further files, and sockets.
+//! The paths that a member's settings name besides its data and certificates: its write-ahead log, other files, and
+//! sockets.
 
 use super::MemberConfig;
 use crate::etcd::settings::{names_a_file, socket_path};
@@ -6,7 +7,7 @@ use crate::model::TRIAL_FOLDER;
 use crate::model::config_format::mounts::Mount;
 use crate::model::path::{beneath, folder_of, name_of};
 
-/// Other programs have their files in these too, so none is given to etcd's user or mounted into its container.
+/// Other programs keep files in these folders too, so none is given to etcd's user or mounted into its container.
 const SYSTEM_FOLDERS: [&str; 17] = [
     "",
     "/etc",
@@ -31,7 +32,7 @@ pub fn is_system_folder(path: &str) -> bool {
     SYSTEM_FOLDERS.contains(&path)
 }
 
-/// What a path was before `move_log_for_trial`, or the trial's data folder, was made of it.
+/// Removes the trial start's scratch folder from a path, which gives the member's real data folder or `wal-dir`.
 pub fn without_trial_folder(path: &str) -> String {
     path.replace(&format!("/{TRIAL_FOLDER}"), "")
 }
@@ -46,18 +47,19 @@ impl MemberConfig {
         self.log_dir().map(|folder| self.host_path(folder))
     }
 
-    /// Whether its log is in this folder of the host, or somewhere below it.
+    /// Whether its `wal-dir` is `folder`, or lies below it. `folder` is a path on the host.
     pub fn keeps_log_in(&self, folder: &str) -> bool {
         self.host_log_dir().is_some_and(|log| beneath(&log, folder).is_some())
     }
 
-    /// The folder above its log, unless that is part of its data folder. etcd makes a new log there, and then renames it.
+    /// Returns the host's path of the folder above `wal-dir`, or `None` if the log is in the data folder. etcd creates
+    /// a new log in that folder, and then renames it.
     pub fn host_log_parent(&self) -> Option<String> {
         let log = self.log_dir().filter(|log| beneath(log, &self.data_dir).is_none())?;
         Some(self.host_path(folder_of(log)))
     }
 
-    /// A trial's log must never be taken for the member's. It goes into a scratch folder beside the real one.
+    /// Moves `wal-dir` into a scratch folder, so that the log of a trial start is never mistaken for the member's.
     pub fn move_log_for_trial(&mut self) {
         let Some(log) = self.log_dir() else { return };
         let moved = match beneath(log, &self.data_dir) {
@@ -85,12 +87,12 @@ impl MemberConfig {
         folders
     }
 
-    /// What a container from a template needs besides its data and its certificates' folder.
+    /// Returns the mounts that a container made from a template needs besides its data and config folders.
     pub fn extra_mounts(&self) -> Vec<Mount> {
         if !self.runtime.is_container() || self.kept_unit.is_some() {
             return Vec::new();
         }
-        // Through its folder, etcd also sees a file that is replaced.
+        // Mount a file's folder where possible, so that etcd also sees the file after it is replaced.
         let with_folder =
             |path: &str| if is_system_folder(folder_of(path)) { path } else { folder_of(path) }.to_owned();
         let written =

@@ -1,4 +1,4 @@
-//! What a host that was a member keeps when it joins again, since clients know it by that.
+//! The name and URLs that a former member keeps when it joins again, since clients know it by them.
 
 use crate::address::Address;
 use crate::etcd::{Member, Role, Url};
@@ -7,14 +7,14 @@ use crate::plan::membership::classify::{Newcomer, ReachableHost};
 use crate::plan::{Endpoint, Planner};
 use crate::spec::Goal;
 
-/// The inventory outranks all of it.
+/// What a host had as a member. Any value in the inventory overrides it.
 pub struct PreviousIdentity<'a> {
     pub name: Option<String>,
     peer_url: Option<Url>,
     client_urls: Vec<Url>,
-    /// If its config has survived.
+    /// The host's former etcd, if its config has survived.
     pub setup: Option<&'a EtcdInstance>,
-    /// That config is a member's, and not what a failed attempt to join has left.
+    /// The host really was a member, so `setup` is not just left over from a failed attempt to join.
     pub was_member: bool,
 }
 
@@ -27,7 +27,7 @@ impl<'a> Planner<'a> {
         let record = record.filter(|member| member.routable_peer_url().is_some());
         let is_own = |url: &Url| url.address.is_routable() && is_address_of(host, &url.address);
         let own = |urls: &[String]| urls.iter().filter_map(|url| url.parse().ok()).filter(is_own).collect::<Vec<Url>>();
-        // After a restore, nothing but the config is left to show that it was a member.
+        // After a restore, only the host's config is left to show that it was a member.
         let is_restored = matches!(self.spec.run_options.goal, Goal::Restore(_) | Goal::Regrow(_));
         let is_recorded = record.is_some_and(Member::has_started);
         // A rebuild that was killed during its trial has left the member's settings in the trial's config.
@@ -69,7 +69,7 @@ impl PreviousIdentity<'_> {
         role.pick(self.client_urls.first(), self.peer_url.as_ref()).map(|url| url.port)
     }
 
-    /// Keeps the URLs that its clients know it by, unless the port has changed under them.
+    /// Gives `endpoint` the client URLs that the member had before, unless its scheme or port has changed.
     pub fn extend_client(&self, endpoint: &mut Endpoint) {
         let (tls, port) = (endpoint.url.tls, endpoint.url.port);
         if !self.client_urls.iter().any(|old| (old.tls, old.port) == (tls, port)) {

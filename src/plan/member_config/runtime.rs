@@ -33,7 +33,7 @@ impl ProgramSource {
         Some(Self::Member { host: member.host.name.to_owned(), paths })
     }
 
-    /// The programs that an upgrade has left among the host's backups.
+    /// Returns the programs of `version` that an upgrade has left among the host's backups, if there are any.
     pub fn kept_on(host: ReachableHost<'_>, version: Version) -> Option<Self> {
         let folder = host.facts.disk_facts.as_ref()?.kept_programs.get(&version)?;
         Some(Self::Member { host: host.name.to_owned(), paths: PROGRAMS.map(|name| format!("{folder}/{name}")) })
@@ -41,7 +41,7 @@ impl ProgramSource {
 }
 
 impl ReachableHost<'_> {
-    /// The version of the package or the program that it would run in this way, if it has one.
+    /// Returns the version of the package or binary that the host already has for `runtime`, if any.
     pub fn installed(self, runtime: Runtime, program: Option<&str>) -> Option<Version> {
         let disk_facts = self.facts.disk_facts.as_ref()?;
         match runtime {
@@ -51,7 +51,8 @@ impl ReachableHost<'_> {
         }
     }
 
-    /// The same, unless `etcd_version` asks for another series and no other etcd on the host may be using it.
+    /// Like `installed`, but returns `None` if that version is to be replaced: `etcd_version` asks for another series,
+    /// and the host has no other etcd that may be using it.
     fn installed_to_stay(self, runtime: Runtime, program: Option<&str>) -> Option<Version> {
         let is_replaced = |installed: &Version| {
             self.spec.version.is_some_and(|requested| !requested.is_same_series(*installed))
@@ -104,7 +105,8 @@ impl Planner<'_> {
         Some(software)
     }
 
-    /// The program that the host has, else the inventory's archive, else a copy of a member's.
+    /// Chooses the etcd binary: the one installed on the host, else one that an upgrade kept there, else the
+    /// inventory's archive, else a copy of a member's.
     fn binary(
         &mut self,
         host: ReachableHost<'_>,
@@ -129,7 +131,7 @@ impl Planner<'_> {
         let source = kept
             .or(archive.cloned().map(ProgramSource::Archive))
             .or_else(|| diff.staying().chain(&diff.settled).find_map(copy));
-        // A member that is yet to start can be copied from when the rest is planned afresh.
+        // A member that is yet to start can supply the binary later, when the rest of the run is planned again.
         let will_run = |member: &CurrentMember<'_>| member.instance.process.is_none() && member.observed.host.is_some();
         if installed.is_none() && source.is_none() && !diff.settled.iter().any(will_run) {
             return self.block(Blocker::NoProgram {
@@ -148,7 +150,7 @@ impl Planner<'_> {
     }
 }
 
-/// The inventory's word, else how the host is already set up, else what the members use.
+/// Chooses the runtime: the one in the inventory, else the one that the host already has, else the members'.
 fn runtime(host: ReachableHost<'_>, diff: &MembershipDiff<'_>) -> Runtime {
     let own = host.facts.instance().and_then(|instance| instance.runtime());
     let lasting = diff.settled.iter().filter(|member| !member.host.spec.is_bootstrap);
@@ -169,7 +171,8 @@ pub fn package_config_file(manager: Option<PackageManager>) -> &'static str {
     if manager == Some(PackageManager::Apt) { "/etc/default/etcd" } else { "/etc/etcd/etcd.conf" }
 }
 
-/// `in_use` is an image that a member runs that version from.
+/// Returns the image for `version`, and adds a tag where one is needed. `in_use` is an image from which a member
+/// already runs that version.
 pub fn image_for(requested: Option<&str>, in_use: Option<&str>, version: Version) -> String {
     match requested.or(in_use) {
         Some(image) if names_a_build(image) || Some(image) == in_use => image.to_owned(),

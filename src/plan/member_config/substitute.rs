@@ -1,8 +1,8 @@
-//! Turning what one member's files say of that member into what another's should say.
+//! Rewrites the text of one member's files for another member, by replacing names, addresses and paths.
 
 use std::cmp::Reverse;
 
-/// A host may well be called this, and so may any program, file or option.
+/// Words that are never replaced. A host may have such a name, but so may any program, file or option.
 const COMMON_WORDS: [&str; 24] = [
     "etcd",
     "default",
@@ -34,7 +34,7 @@ const COMMON_WORDS: [&str; 24] = [
 pub struct Substitutions(Vec<(String, String)>);
 
 impl Substitutions {
-    /// The longest match wins, and among equals the first that was given.
+    /// Adds a substitution. When several match, the longest wins, and among equals the first that was added.
     pub fn replace(&mut self, from: impl ToString, to: impl ToString) {
         let from = from.to_string();
         if !from.is_empty() && !COMMON_WORDS.contains(&from.as_str()) && from.parse::<u64>().is_err() {
@@ -43,7 +43,7 @@ impl Substitutions {
         }
     }
 
-    /// Only whole words change: `h1` is not in `h10`.
+    /// Applies the substitutions to whole words only, so `h1` doesn't match in `h10`.
     pub fn apply(&self, text: &str) -> String {
         let (mut result, mut rest, mut is_in_word) = (String::new(), text, false);
         while let Some(next) = rest.chars().next() {

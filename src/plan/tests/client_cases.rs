@@ -1,4 +1,4 @@
-//! Clients in the situations that the exhaustive check has no words for.
+//! Tests clients in the situations that the exhaustive check's model can't express.
 
 use super::clients::{add_client, url};
 use super::model::notation::parse;

@@ -1,4 +1,5 @@
-//! Every small cluster with every list that a client could have, and again from every state that a run passes through.
+//! Plans for every small cluster with every list that a client could have, and again from every state that a run passes
+//! through.
 
 use std::collections::HashSet;
 
@@ -11,7 +12,7 @@ use crate::model::ClientFacts;
 use crate::model::clients::Program;
 use crate::spec::{ClientSpec, OperationFilter};
 
-/// One shares a member's host, and one has its own.
+/// One client shares a member's host, and the other has a host of its own.
 const CLIENT_HOSTS: [&str; 2] = ["h2", "app"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,7 +22,7 @@ enum Choice {
     OnlyClients,
 }
 
-/// Lists hold the places of machines.
+/// A client's list as written in its file, and as loaded by its process. Both hold indexes of machines.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Client {
     written: Vec<usize>,
@@ -141,7 +142,7 @@ impl State {
         Ok(())
     }
 
-    /// False if it was refused, or stopped short.
+    /// Returns false if the run was refused.
     fn run(mut self, passed: &mut Vec<Self>) -> Verdict<bool> {
         let may_repeat = self.model.any(|machine| machine.listing == Listing::Replaced && machine.is_member());
         let mut repointed = BTreeSet::new();
@@ -186,7 +187,7 @@ impl State {
     }
 }
 
-/// Three hosts in any condition, and four that are healthy or blank.
+/// Whether the test covers `model`: up to three hosts in any condition, or four that are healthy or blank.
 fn is_tried(model: &Model) -> bool {
     let is_plain = |machine: &Machine| machine.is_up_as_voter() || !machine.is_member();
     model.machines.len() <= 3

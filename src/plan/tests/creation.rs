@@ -1,4 +1,5 @@
-//! The real planner on every small set of hosts that may have no cluster, and on every state that a creation passes.
+//! Runs the real planner on every small set of hosts that may have no cluster, and again on every state that a creation
+//! passes through.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,10 +8,12 @@ use super::model::notation::{machine, parse};
 use super::model::{Disk, Listing, Machine, Model, Reach, Seating, Verdict, require};
 use super::*;
 
-/// An emptied voter has its certificates still: its volume may only be unmounted.
+/// The conditions that a host starts in. An emptied voter still has its certificates, since its data volume may only be
+/// unmounted.
 const CONDITIONS: [&str; 6] =
     ["blank host", "unreachable host", "partitioned voter", "emptied voter", "stopped voter", "running voter"];
-/// Starting, or resuming a start; the joins; and a look that finds nothing left.
+/// A run has at most three plans: one that starts the cluster or resumes its start, one for the joins, and one that
+/// finds nothing left to do.
 const MOST_PARTS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,9 +21,9 @@ struct Site {
     model: Model,
     /// The first machine is in `[bootstrap_etcd]`.
     has_bootstrap_host: bool,
-    /// `--bootstrap`
+    /// The operator passes `--bootstrap`.
     vouches: bool,
-    /// The places of the founders whose creation is unfinished.
+    /// The indexes of the initial members that are marked because their creation is unfinished.
     marked: BTreeSet<usize>,
 }
 
@@ -52,7 +55,8 @@ impl Site {
         plan(&spec, &observation)
     }
 
-    /// Any of the founders may be the first to be marked, to start, or to lose its mark. The last state is the outcome.
+    /// Returns every state that a creation passes through, ending with its outcome. Any of the initial members may be
+    /// the first to be marked, to start, or to lose its mark.
     fn found(&self, initial_members: &[usize], is_fresh: bool) -> Verdict<Vec<Self>> {
         if is_fresh {
             let machines = || self.model.machines.iter();
@@ -100,7 +104,7 @@ impl Site {
             .collect())
     }
 
-    /// The states that a run passes, or nothing if it is refused.
+    /// Returns the states that a run passes through, or `None` if it is refused.
     fn run(&self) -> Verdict<Option<Vec<Self>>> {
         let mut states = vec![self.clone()];
         for _ in 0..MOST_PARTS {
@@ -147,13 +151,14 @@ impl Site {
         self.model.machines.iter().all(|one| !one.is_member())
     }
 
-    /// A missing host is waited for only under `--bootstrap`, or while the bootstrap member is there.
+    /// Whether a wanted host is missing and the run may not wait for it. A run waits only under `--bootstrap`, or while
+    /// the bootstrap host is a member.
     fn lacks_a_host_for_good(&self) -> bool {
         let may_wait = self.vouches || self.has_bootstrap_host && self.model.machines[0].is_member();
         !may_wait && self.model.any(|one| one.is_wanted() && !one.is_member() && !one.is_seen())
     }
 
-    /// The blank hosts that were off have come up.
+    /// Returns this state after the blank hosts that were off have come up.
     fn with_latecomers(&self) -> Self {
         let mut next = self.clone();
         next.model.machines.iter_mut().filter(|one| !one.is_member()).for_each(|one| one.reach = Reach::Open);
@@ -164,7 +169,7 @@ impl Site {
 fn sites(most_hosts: usize) -> Vec<Site> {
     let (mut mixes, mut sites) = (vec![Vec::<Machine>::new()], Vec::new());
     for _ in 0..most_hosts {
-        // Only the first host's place matters.
+        // Only the first host's position matters, so the others are tried in one order.
         let fits = |mix: &Vec<Machine>, next: &Machine| mix.len() < 2 || mix.last() <= Some(next);
         let kinds = CONDITIONS.map(|condition| machine(condition, Listing::Wanted));
         let longer = |mix: &Vec<Machine>| -> Vec<Vec<Machine>> {
@@ -177,7 +182,7 @@ fn sites(most_hosts: usize) -> Vec<Site> {
             if has_bootstrap_host {
                 model.machines[0].listing = Listing::Leaving;
             }
-            // The operator is taken to be truthful.
+            // The operator is assumed not to pass `--bootstrap` while a member exists that can't be seen.
             let is_lie = vouches && model.any(|one| one.is_member() && !one.is_seen());
             if !is_lie && model.any(Machine::is_wanted) {
                 sites.push(Site { model, has_bootstrap_host, vouches, marked: BTreeSet::new() });
@@ -189,7 +194,7 @@ fn sites(most_hosts: usize) -> Vec<Site> {
 
 #[test]
 fn a_cluster_is_created_only_on_blank_hosts_and_its_creation_can_be_resumed() {
-    // For each site, whether it must converge.
+    // Each pending site is paired with whether a run from it must converge.
     let starts = sites(4);
     let is_routine = |site: &Site| {
         let can_start =

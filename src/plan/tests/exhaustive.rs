@@ -1,4 +1,4 @@
-//! The real planner on every small cluster, and again on every state that one of its plans passes through.
+//! Runs the real planner on every small cluster, and again on every state that one of its plans passes through.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,13 +8,13 @@ use super::model::run::run;
 use super::model::start_states::Sweep;
 use crate::wording::joined;
 
-/// What has been learned from some runs.
+/// The results of a set of simulated runs.
 #[derive(Default)]
 struct Findings {
     converges: HashMap<Model, bool>,
     /// The states that were passed through. Planning from them must be safe.
     prefixes: HashSet<Model>,
-    /// Those of them from which it must also converge.
+    /// The states in `prefixes` from which a run must also converge.
     resumable: HashSet<Model>,
     /// For each broken rule, the states that break it.
     faults: BTreeMap<String, Vec<Model>>,
@@ -59,7 +59,7 @@ impl Findings {
     }
 }
 
-/// Each state is planned once, and resumed runs are interrupted in turn until no new state turns up.
+/// Plans from each state once. Resumed runs are themselves interrupted, until no new state turns up.
 fn check(sweep: &Sweep, most_hosts: usize) {
     let (mut found, mut pending) = (Findings::default(), sweep.starts(most_hosts));
     pending.sort();

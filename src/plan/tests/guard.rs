@@ -1,4 +1,4 @@
-//! The guard's ruling held against the oracle, and the holds' life from taking to lapsing.
+//! Tests the guard's verdicts against the quorum oracle, and each stage of a hold from being taken until it lapses.
 
 use super::model::oracle::can_decide;
 use super::*;
@@ -11,7 +11,7 @@ enum Voter {
     Healthy,
     Stopped,
     Dead,
-    /// Its etcd is healthy, and its host has no SSH.
+    /// Its etcd is healthy, but its host can't be reached over SSH.
     Hidden,
 }
 
@@ -42,7 +42,7 @@ impl World {
         self.members[n - 1].answer = Observed::Unknown(Problem::new("stopped"));
     }
 
-    /// Stopped, with a log that lets it be started.
+    /// Stops member `n`, and gives it a log from which it can be started.
     fn halt(&mut self, n: usize) {
         self.ail(n);
         let members = self.members.iter().map(|observed| observed.member.clone()).collect();
@@ -53,7 +53,7 @@ impl World {
         facts.disk_facts.as_mut().unwrap().data = vec![folder];
     }
 
-    /// By an operator who has another name for the host. Only one host keeps it.
+    /// Puts a hold on member `n`, as an operator would who has another name for its host. Only one host records it.
     fn hold(&mut self, n: usize, awaits_reboot: bool) {
         let record = HoldRecord::new("theirs", Some(&self.members[n - 1].member), Some(String::new()), awaits_reboot);
         if let Some(keeper) = self.hosts.values_mut().last() {
@@ -84,7 +84,8 @@ impl World {
     }
 }
 
-/// Every voter in every condition, held or not; asked of each of them, of a learner and of a host that is no member.
+/// Tries every voter in every condition, with and without a hold. The guard is asked about each voter, a learner, and a
+/// host that is not a member.
 #[test]
 fn a_host_may_go_down_exactly_when_the_oracle_finds_quorum_without_it_and_the_held() {
     let mut verdicts = 0;
@@ -200,7 +201,7 @@ fn an_unseen_host_is_not_rebooted_nor_taken_for_no_member() {
     world.members[4].host = None;
     assert!(world.verdict(request("h5")).objections[0].cause.contains("could be a voter"));
 
-    // A second name for a voter's machine is unseen, while every voter has a host.
+    // h4 can't be seen and may be a second name for a voter's machine, even though every voter has a host.
     let mut world = World::of_size(3, 1);
     world.hosts.remove("h4");
     assert!(world.verdict(request("h4")).objections[0].cause.contains("could be a voter"));

@@ -1,4 +1,4 @@
-//! What a newcomer inherits, where the members differ or have more than the usual.
+//! Tests what a newcomer inherits when the members differ, or have more than the usual settings.
 
 use super::*;
 

@@ -1,17 +1,18 @@
-//! Every `--limit` on small clusters: what runs is safe, leaves the spared hosts alone, and can be finished later.
+//! Tries every `--limit` on small clusters. What runs must be safe, must leave the hosts outside the limit alone, and
+//! must let a later run finish the rest.
 
 use super::model::run::run;
 use super::model::start_states::Sweep;
 use super::model::{Command, Listing, Model, Verdict, require};
 use crate::plan::Blocker;
 
-/// The places of the listed machines that `chosen`, such as `h1,h4`, leaves out.
+/// Returns the indexes of the inventory's machines that the limit `chosen`, such as `h1,h4`, leaves out.
 pub fn outside_limit(model: &Model, chosen: &str) -> Vec<usize> {
     let is_chosen = |at: &usize| chosen.split(',').any(|host| host == format!("h{}", at + 1));
     (0..model.machines.len()).filter(|at| !is_chosen(at) && model.machines[*at].listing != Listing::Unlisted).collect()
 }
 
-/// False if it was refused.
+/// Simulates a run that leaves out the machines in `outside_limit`. Returns false if it was refused.
 pub fn run_sparing(start: &Model, outside_limit: &[usize]) -> Verdict<bool> {
     let mut model = start.clone();
     for _part in 0..2 {
@@ -23,7 +24,7 @@ pub fn run_sparing(start: &Model, outside_limit: &[usize]) -> Verdict<bool> {
                     .map(|()| false);
             }
         };
-        // No leaver is held to wait for a newcomer that the operator has left out.
+        // A removal need not wait for a newcomer outside `--limit`, so such a newcomer counts as unlisted for now.
         let mut now = model.clone();
         let put_off: Vec<usize> = outside_limit.iter().copied().filter(|at| !model.machines[*at].is_member()).collect();
         put_off.iter().for_each(|at| now.machines[*at].listing = Listing::Unlisted);

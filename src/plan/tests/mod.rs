@@ -1,4 +1,4 @@
-//! The planner on made-up observations, for the corners that are awkward to build from real hosts.
+//! Tests the planner on made-up observations, for the corner cases that are awkward to build from real hosts.
 
 mod client_cases;
 mod clients;
@@ -35,7 +35,7 @@ fn ip(n: usize) -> IpAddr {
     IpAddr::from([192, 0, 2, n as u8])
 }
 
-/// It has a route to the first `peers` hosts.
+/// Returns the facts of blank host number `n`, which has a route to the first `peers` hosts.
 fn blank_host(n: usize, peers: usize) -> HostFacts {
     let mut facts = HostFacts::default();
     facts.basic_facts.system.addresses = vec![ip(n)];
@@ -61,7 +61,7 @@ fn member_unit(n: usize) -> Unit {
 }
 
 impl World {
-    /// A plaintext member for each version, then blank hosts.
+    /// Builds a cluster with one plaintext member for each version, followed by `newcomers` blank hosts.
     fn new(versions: &[&str], newcomers: usize) -> Self {
         let mut world = Self {
             spec: ClusterSpec::default(),
@@ -126,7 +126,7 @@ impl World {
         )
     }
 
-    /// Its host can't be reached, and its etcd doesn't answer.
+    /// Makes the host unreachable, and its etcd silent.
     fn kill(&mut self, name: &str) {
         self.hosts.remove(name);
         let observed = self.members.iter_mut().find(|observed| observed.name() == name).unwrap();

@@ -1,4 +1,5 @@
-//! Every `--only` and `--skip` on small clusters: what runs is safe, is of the chosen kinds, and can be finished later.
+//! Tries every `--only` and `--skip` on small clusters. What runs must be safe, must be of the chosen kinds, and must
+//! let a later run finish the rest.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +22,7 @@ fn kind_of(operation: &Operation) -> OperationFilter {
     }
 }
 
-/// False if it was refused.
+/// Simulates a run without the kinds of operation in `left_out`. Returns false if it was refused.
 fn run_without(start: &Model, left_out: &BTreeSet<OperationFilter>) -> Verdict<bool> {
     let (mut model, mut joined) = (start.clone(), Vec::new());
     for _part in 0..2 {
@@ -63,7 +64,7 @@ fn any_choice_of_operations_is_safe_or_refused() {
     let starts = [Sweep::limits().starts(4), Sweep::common().starts(2), Sweep::everything().starts(1)].concat();
     let localhost = super::model::notation::parse("h1 [etcd] running localhost member\nh2 [new_etcd] blank host");
     for start in starts.iter().chain([&localhost]).filter(|model| model.command == Command::Plain) {
-        // The others are refused whatever is chosen.
+        // A state whose full plan is refused is skipped, since it is refused whatever is chosen.
         for bits in (1..1_u32 << KINDS.len()).filter(|_| start.plan().is_ok()) {
             let left_out = (0..KINDS.len()).filter(|at| bits >> at & 1 == 1).map(|at| KINDS[at]).collect();
             match run_without(start, &left_out) {

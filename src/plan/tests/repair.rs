@@ -66,7 +66,7 @@ fn an_alarm_that_outlasted_its_cause_is_cleared_unless_there_is_nothing_to_compa
     assert!(under_alarm(&[1]).refusal().contains("doesn't show who is right"));
 }
 
-/// h1 to h3 of seven voters are left, each with a log that ends at the given index.
+/// Builds a cluster of seven voters of which only h1 to h3 are left, each with a log that ends at the given index.
 fn without_quorum(indexes: [u64; 3]) -> World {
     let mut world = World::new(&[V; 7], 0);
     let members: Vec<Member> = world.members.iter().map(|observed| observed.member.clone()).collect();

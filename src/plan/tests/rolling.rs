@@ -1,4 +1,5 @@
-//! Every roll and chore on every small cluster, and again from every state that a run passes through.
+//! Plans every roll and maintenance command on every small cluster, and again from every state that a run passes
+//! through.
 
 use super::model::invariants::{place_of, require_remedies};
 use super::model::notation::{machine, parse};
@@ -11,7 +12,8 @@ use crate::spec::{Maintenance, Purpose};
 
 const CONDITIONS: [&str; 5] =
     ["running voter", "stopped voter", "dead voter", "running voter without SSH", "running learner"];
-/// An unfinished roll, a start or a join, three passes, and a look that finds nothing left.
+/// The most plans in one run. It allows for an unfinished roll, a start or a join, three passes over the members, and a
+/// last plan that finds nothing left to do.
 const MOST_PARTS: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,13 +24,13 @@ enum Aim {
     Upgrade,
 }
 
-/// How far a member's turn has come.
+/// How far a member's roll has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     Old,
-    /// Marked, with new files under the old process.
+    /// The host is marked and has the new files, but the old process still runs.
     Written,
-    /// Marked, and restarted or crashed.
+    /// The host is marked, and etcd has restarted or crashed.
     Switched,
     New,
 }
@@ -95,7 +97,7 @@ impl State {
         require(keeps_quorum != is_announced, "the plan names each pause, and no other")
     }
 
-    /// The states that a job passes. The last is its outcome.
+    /// Returns the states that `operation` passes through, ending with its outcome.
     fn carry_out(&self, operation: &Operation, plan: &Plan, planned: &Self) -> Verdict<Vec<Self>> {
         let at = place_of(operation);
         match operation {
@@ -146,7 +148,7 @@ impl State {
         }
     }
 
-    /// The states that a run passes, or nothing if it is refused.
+    /// Returns the states that a run passes through, or `None` if it is refused.
     fn run(&self) -> Verdict<Option<Vec<Self>>> {
         let mut states = vec![self.clone()];
         for _ in 0..MOST_PARTS {

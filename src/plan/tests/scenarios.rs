@@ -1,6 +1,6 @@
-//! Runs the files in `tests/scenarios`: a state, a line `----`, and what the planner makes of it.
+//! Runs the files in `tests/scenarios`. Each has a state, a line `----`, and the expected plan or refusal.
 //!
-//! `SCALEUP_REWRITE_SCENARIOS=1` rewrites the second halves. `notation.rs` has the words for the first, whose
+//! `SCALEUP_REWRITE_SCENARIOS=1` rewrites the expected halves. `model/notation.rs` defines how a state is written. Its
 //! command may end in `--limit h1,h2`.
 
 use std::fs;
@@ -69,14 +69,14 @@ fn outcome(model: &Model, outside_limit: &[usize]) -> Vec<String> {
     lines
 }
 
-/// What is wrong with a scenario, if anything.
+/// Returns what is wrong with a scenario, or `None` if it passes.
 fn fault(path: &Path) -> Option<String> {
     let (name, text) = (path.file_name().unwrap().display(), fs::read_to_string(path).unwrap());
     let Some((state, expected)) = text.split_once(DIVIDER) else { return Some(format!("{name} has no line ----")) };
     let (unlimited, chosen) = state.split_once(" --limit ").unzip();
     let model = parse(unlimited.unwrap_or(state));
     let outside_limit = chosen.map(|chosen| limit::outside_limit(&model, chosen)).unwrap_or_default();
-    // A rewrite must not bless an unsafe plan.
+    // Check the safety rules first, so that a rewrite never records an unsafe plan as expected.
     if let Err(rule) = run(&model).and_then(|_| chosen.map(|_| limit::run_sparing(&model, &outside_limit)).transpose())
     {
         return Some(format!("{name} breaks a rule: {rule}"));

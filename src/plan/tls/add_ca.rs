@@ -1,4 +1,4 @@
-//! `--new-ca`: plans having the members trust a new CA beside the one whose key is lost.
+//! Plans `--new-ca`, which makes the members trust a new CA beside the one whose key is lost.
 
 use serde::Serialize;
 
@@ -55,7 +55,7 @@ impl Planner<'_> {
             }
             return None;
         }
-        // An earlier run may have got part of the way with a CA of its own.
+        // An earlier run may have created a CA and added it to only some of the members.
         let is_on_a_member =
             |known: &&KnownAuthority| members.iter().any(|member| known.key_hosts().contains(member.host.name));
         let begun = at_hand().filter(|known| known.certificate.is_scaleup_ca()).filter(is_on_a_member);
@@ -107,7 +107,8 @@ impl Planner<'_> {
         }
     }
 
-    /// After a roll: every CA that a member's server certificate may come from.
+    /// Returns the CAs that clients must trust once `--new-ca` has added one: every CA that a member's server
+    /// certificate may come from.
     pub fn client_bundle(&self, diff: &MembershipDiff<'_>) -> Option<Vec<Certificate>> {
         let member = diff.model().filter(|_| self.spec.run_options.new_ca)?.host.facts;
         let is_added =

@@ -10,7 +10,8 @@ use crate::spec::{OperationFilter, Purpose};
 use crate::wording::enumerated;
 
 impl Planner<'_> {
-    /// These come before any join, since a missing name may be what makes a newcomer turn the member away.
+    /// Returns the rolls that add the missing names. They come before any join, since a missing name may make a
+    /// newcomer reject the member.
     pub fn rolls_for_alt_names(&mut self, is_set_up_anew: impl Fn(&str) -> bool) -> Vec<Operation> {
         let mut operations = Vec::new();
         if self.spec.run_options.left_out.contains(&OperationFilter::Roll)

@@ -1,4 +1,4 @@
-//! Keeps the CA's key from leaving with a host, and warns while it could be lost with one.
+//! Copies a CA's key off a host that leaves, and warns if losing one host would lose the key.
 
 use serde::Serialize;
 
@@ -21,19 +21,21 @@ pub struct KeyCopy {
 }
 
 impl KnownAuthority {
-    /// A key that is only on the operator's machine stays there.
+    /// Whether members may be given the CA's key. A key that is only on the operator's machine stays there.
     pub fn has_key_for_members(&self) -> bool {
         self.keys.iter().any(|place| *place != KeyPlace::Operator)
     }
 
-    /// Every member keeps the key of a CA that scaleup made. Another installer's stays where it is.
+    /// Whether every member keeps this CA's key, as it does for a CA that scaleup created. The key of another
+    /// installer's CA stays where it is.
     pub fn is_kept_by_members(&self) -> bool {
         self.certificate.is_scaleup_ca() && self.has_key_for_members()
     }
 }
 
 impl ReachableHost<'_> {
-    /// The name under which this host keeps `ca`, without the ending. Another etcd's CA is never written over.
+    /// Returns the file name, without an extension, under which this host keeps `ca`. Another etcd's CA is never
+    /// overwritten.
     pub fn stem_for(&self, ca: &Certificate, config: &MemberConfig, known: &[KnownAuthority]) -> &'static str {
         let usual = KeyPlace::Host { host: self.name.to_owned(), path: config.ca_key_file(KEPT_CA) };
         let is_taken = known.iter().any(|other| other.certificate != *ca && other.keys.contains(&usual));
@@ -51,7 +53,8 @@ fn members<'o>(observation: &'o Observation, cluster: &Cluster) -> impl Iterator
     cluster.members.iter().filter_map(|observed| observation.host(observed.host.as_deref()?))
 }
 
-/// Nothing if the key is on the operator's machine, or on two hosts.
+/// Returns a warning if the CA's key could be lost. Returns `None` if the key is on the operator's machine, or on at
+/// least two hosts.
 pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Problem> {
     let ports =
         members(observation, cluster).flat_map(|member| Role::BOTH.map(|role| trusted(observation, member, role)));
@@ -78,7 +81,7 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
 }
 
 impl Planner<'_> {
-    /// Where `host` is to keep these CAs. A second one is that of the peers.
+    /// Returns where `host` is to keep the keys of `cas`. If there are two, the second is the peers' CA.
     pub fn kept_cas(&self, host: ReachableHost<'_>, config: &MemberConfig, cas: &[Certificate]) -> Vec<KeptCa> {
         let kept = |(index, ca): (usize, &Certificate)| {
             let stem = if index == 0 { host.stem_for(ca, config, &self.observation.authorities) } else { PEER_CA };
@@ -87,7 +90,8 @@ impl Planner<'_> {
         cas.iter().enumerate().map(kept).collect()
     }
 
-    /// What to add to the remedy for a leaving host that can't be reached, and so keeps its copy of a CA's key.
+    /// Returns the advice to add to the remedy for a leaving host that can't be reached, and so keeps its copy of a
+    /// CA's key.
     pub fn advice_on_key_left_behind(&self) -> &'static str {
         if self.observation.authorities.iter().any(|known| known.is_kept_by_members() && self.is_live(known)) {
             " Its disk may still have the key of the cluster's CA. If others could read that disk, run \
@@ -103,7 +107,8 @@ impl Planner<'_> {
         ports.into_iter().any(|port| known.is_accepted_by(&port.trust, &self.observation.authorities))
     }
 
-    /// One for each trusted CA whose key is on leaving hosts alone. `anchor` takes it if no present member stays.
+    /// Returns a copy operation for each trusted CA whose key is only on leaving hosts. The key goes to a member that
+    /// stays, or to `anchor` if none does.
     pub fn key_copies(&mut self, diff: &MembershipDiff<'_>, anchor: &MemberConfig) -> Vec<Operation> {
         let (observation, cluster) = (self.observation, self.cluster);
         let is_leaving = |place: &KeyPlace| place.host().is_some_and(|host| !self.is_wanted(host));
@@ -126,7 +131,7 @@ impl Planner<'_> {
         let copies: Vec<Operation> =
             leaving.filter(|known| self.is_live(known) && !known.keys.is_empty()).filter_map(copy).collect();
 
-        // The key may be leaving all the same, on a host that can't be seen.
+        // A leaving host that can't be reached may have the only copy of the key.
         let has_unseen_leaver = diff.departures.iter().any(|one| self.host_of(one.observed).is_none());
         let keyless = key_warning(observation, cluster).filter(|warning| warning.place.is_none());
         if let Some(warning) = keyless.filter(|_| has_unseen_leaver && !self.spec.run_options.new_ca) {

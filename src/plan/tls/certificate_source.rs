@@ -16,7 +16,7 @@ pub struct Placement<'a> {
     pub key_file: String,
     pub trusted_ca_file: String,
     pub present: Option<&'a Certificate>,
-    /// One that is being replaced, whose names a new one takes over.
+    /// The certificate that is being replaced. The new one takes over its names.
     pub earlier: Option<&'a Certificate>,
     /// Names that existing clients are told to use, which a new certificate must keep.
     pub names_in_use: Vec<Address>,
@@ -32,7 +32,8 @@ impl<'a> Placement<'a> {
         Self { role, cert_file, key_file, trusted_ca_file, present: None, earlier: None, names_in_use: Vec::new() }
     }
 
-    /// With no CA key at hand, a former member can rejoin with the certificate that it still has.
+    /// Uses the valid certificate that a former member still has, if there is no CA key and no supplied certificate.
+    /// Otherwise returns the placement unchanged.
     pub fn or_left_on(self, host: ReachableHost<'a>, conf_dir: &str, policy: &Policy) -> Self {
         let chain = &host.facts.certificates(self.role).chain;
         let trusted = Requirement {
@@ -95,7 +96,7 @@ impl Planner<'_> {
             client_cert_auth: policy.demands_certificates,
             bundle: policy.bundle.clone(),
             requirement,
-            // With none there is a blocker, and this is never used.
+            // `provision` is `None` only if a blocker was recorded, so this fallback is never used.
             provision: provision.unwrap_or(Provision::Keep),
         }
     }
@@ -132,12 +133,13 @@ impl Planner<'_> {
     }
 }
 
-/// What a port's certificate can't do without.
+/// Returns the key usages that a port's certificate must have.
 pub fn usages(role: Role) -> Vec<Usage> {
     role.pick(vec![Usage::Server], vec![Usage::Server, Usage::Client])
 }
 
-/// Both usages always: etcd shows its server certificate to itself, as a client.
+/// Builds the request for a member's certificate. It always has both usages, because etcd also presents its server
+/// certificate to itself, as a client.
 fn request(
     host: ReachableHost<'_>,
     name: &str,

@@ -1,8 +1,9 @@
-//! `etcd_tls=true` for a cluster that runs in plain text. It takes three passes, each over all members.
+//! Plans `etcd_tls=true` for a cluster that runs in plain text. It takes three passes, each over all members.
 //!
-//! First each gets certificates, so that it can dial a peer that has TLS, and serves clients both ways. Then each moves
-//! its peer port to TLS. Last, once the clients have moved, each advertises TLS to them, and the plaintext goes, on
-//! loopback too. So a client that follows the advertised URLs is at no more risk than any other.
+//! First each member gets certificates, so that it can connect to a peer that has TLS, and serves clients both with and
+//! without TLS. Then each moves its peer port to TLS. Last, once the clients have moved, each advertises TLS to them
+//! and closes its plaintext listeners, on loopback too. So a client that follows the advertised URLs is at no more risk
+//! than any other.
 
 use super::certificate_source::Placement;
 use super::policy::Policy;
@@ -41,7 +42,8 @@ impl CurrentMember<'_> {
     }
 }
 
-/// A list of URLs with TLS in place of those in plain text, or with TLS `beside` those that are on the network.
+/// Changes the plaintext URLs in `list` to TLS. With `beside`, keeps them instead, and adds a TLS URL for each one that
+/// is on the network.
 fn with_tls(list: &str, beside: bool) -> String {
     let mut urls: Vec<String> = Vec::new();
     for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
@@ -60,7 +62,7 @@ fn secured(member: &CurrentMember<'_>, keys: &[&str]) -> Settings {
 }
 
 impl Planner<'_> {
-    /// The first pass that has anything to do, with the later ones foreseen.
+    /// Plans the first pass that has anything to do. The later passes are the plan's predicted operations.
     pub fn encryption(&mut self, members: &[CurrentMember<'_>]) -> Plan {
         if self.spec.tls != Some(true) || !members.iter().any(CurrentMember::lacks_tls) {
             return Plan::default();
@@ -107,7 +109,8 @@ impl Planner<'_> {
         Plan { operations, predicted: (!later.is_empty()).then_some(later), signers, ..Plan::default() }
     }
 
-    /// A converted member keeps its plaintext listener until its clients have moved. The roll is planned afresh then.
+    /// Returns a placeholder for the roll that closes a converted member's plaintext listener. The member keeps that
+    /// listener until its clients have moved, and the roll is planned again then.
     pub fn closing_after_conversion(&self, members: &[CurrentMember<'_>], membership: &Plan) -> Option<Operation> {
         let converted = membership.all_operations().find(|operation| matches!(operation, Operation::Convert(_)))?;
         let member = members.iter().find(|member| member.host.name == converted.subject())?;
@@ -117,7 +120,7 @@ impl Planner<'_> {
             .then(|| Operation::Roll(Roll::new(member, Purpose::ClosePlaintext)))
     }
 
-    /// The CA that some member trusts already, if any does.
+    /// Returns the TLS policy for all members. It uses the CAs that some member already trusts, if any does.
     fn policy_for(&self, members: &[CurrentMember<'_>]) -> Policy {
         let trusted =
             members.iter().flat_map(|member| [&member.host.facts.peer.trust, &member.host.facts.client.trust]);
@@ -173,7 +176,7 @@ impl Planner<'_> {
         }
         let trusts_it = |role: &Role| member.host.facts.certificates(*role).trust == policy.bundle;
         let trusted = Role::BOTH.into_iter().find(trusts_it).and_then(|role| member.settings.trust_file(role));
-        // The other port may have files of these names.
+        // The other port may already use files with the usual names.
         let other = member.host.facts.certificates(role.pick(Role::Peer, Role::Client));
         let stem = role.file_stem().to_owned() + if other.chain.is_empty() { "" } else { "-only" };
         let ca = if other.chain.is_empty() { "ca".to_owned() } else { format!("{stem}-ca") };

@@ -8,13 +8,13 @@ use crate::plan::membership::classify::ReachableHost;
 use crate::plan::{MemberConfig, Operation, Planner};
 use crate::problem::Problem;
 
-/// The field names are public.
+/// The deletion of CA keys from one host. The field names are public.
 #[derive(Clone, Debug, Serialize)]
 pub struct KeyDeletion {
     #[serde(skip)]
     pub config: MemberConfig,
     pub paths: Vec<String>,
-    /// Each must be seen to have its key on a member first.
+    /// Each of these keys must be found on a member before anything is deleted.
     #[serde(skip)]
     pub kept_keys: Vec<KeptKey>,
 }
@@ -22,12 +22,13 @@ pub struct KeyDeletion {
 #[derive(Clone, Debug)]
 pub struct KeptKey {
     pub authority: Certificate,
-    /// The hosts and files that are to have it.
+    /// The hosts and paths where the key is expected.
     pub places: Vec<(String, String)>,
 }
 
 impl Planner<'_> {
-    /// They follow `jobs`, which remove the members and may copy the keys to those that stay.
+    /// Returns the deletions that follow `operations`, which remove the members and may copy the keys to those that
+    /// stay.
     pub fn key_deletions(&mut self, operations: &[Operation]) -> Vec<Operation> {
         let has = |host: &str, is_it: fn(&Operation) -> bool| {
             operations.iter().any(|operation| is_it(operation) && operation.subject() == host)
@@ -90,7 +91,7 @@ impl Planner<'_> {
         if deletion.paths.is_empty() { None } else { Some(Operation::DeleteCa(deletion)) }
     }
 
-    /// Where the wanted members have a CA's key once `jobs` are done.
+    /// Returns the hosts and paths where the wanted members have a CA's key once `operations` are done.
     fn places_of_key(&self, known: &KnownAuthority, operations: &[Operation]) -> Vec<(String, String)> {
         let mut places = Vec::new();
         for host in known.key_hosts().into_iter().filter(|host| self.is_wanted(host)) {

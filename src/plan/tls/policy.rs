@@ -6,7 +6,7 @@ use crate::pki::{Allowed, Certificate};
 use crate::plan::membership::classify::{CurrentMember, ReachableHost};
 use crate::plan::{Blocker, MemberConfig, Planner, Provision};
 
-/// A port without TLS has no policy.
+/// The TLS policies of the client port and the peer port. A port without TLS has no policy.
 pub struct Security {
     client: Option<Policy>,
     peer: Option<Policy>,
@@ -16,20 +16,20 @@ pub struct Security {
 pub struct Policy {
     /// The trusted CA file's content. Empty when the port has none.
     pub bundle: Vec<Certificate>,
-    /// By `client-cert-auth`. From 3.4 a trusted CA file does so without it.
+    /// Whether `client-cert-auth` is set. From etcd 3.4, a trusted CA file demands certificates even without it.
     pub demands_certificates: bool,
     pub signing: Signing,
     pub allowed: Allowed,
 }
 
-/// The CAs that a port's certificates may come from, and the one of them whose key is at hand.
+/// The CAs that a port's certificates may come from, and the CA that signs new ones, if its key is available.
 #[derive(Clone)]
 pub struct Signing {
     pub anchors: Vec<Certificate>,
     pub signer: Option<KnownAuthority>,
 }
 
-/// Follows the issuer of a member's `chain` where it can, since that is the CA that clients know.
+/// Chooses the CA that signs. It prefers the issuer of a member's `chain`, since that is the CA that clients know.
 pub fn signing_for(authorities: &[KnownAuthority], bundle: &[Certificate], chain: &[Certificate]) -> Signing {
     let issued_it = |ca: &Certificate| chain.iter().any(|certificate| certificate.was_issued_by(ca));
     let issuers: Vec<Certificate> =
@@ -96,7 +96,7 @@ impl Security {
         self.client.iter().chain(&self.peer)
     }
 
-    /// One file serves both ports, unless they trust different CAs.
+    /// Whether one trusted CA file can serve both ports. It can unless they trust different CAs.
     pub fn shares_bundle(&self) -> bool {
         self.client
             .as_ref()
@@ -104,7 +104,7 @@ impl Security {
             .is_none_or(|(client, peer)| client.bundle.is_empty() || client.bundle == peer.bundle)
     }
 
-    /// The signers whose keys every member keeps: the clients' CA, and then the peers' if that is another.
+    /// Returns the signers whose keys every member keeps: the clients' CA, and then the peers' CA if that is different.
     pub fn kept_authorities(&self) -> Vec<Certificate> {
         let signers = self.policies().filter_map(|policy| policy.signing.signer.as_ref());
         let mut kept: Vec<Certificate> =
@@ -146,7 +146,8 @@ impl Planner<'_> {
         if is_exposed && wanted.is_some_and(|wanted| wanted != has_tls) {
             return Err(Blocker::TlsDiffers { host, role, has_tls });
         }
-        // What listened on loopback alone is never opened without certificates, unless the inventory says so.
+        // A port that listened only on loopback is opened to the network only with client certificates required, unless
+        // the inventory turns TLS off.
         let must_demand = !is_exposed && wanted != Some(false);
         let may_change = converts && (role == Role::Peer || !has_tls || wanted == Some(true));
         if must_demand && !demanded && !may_change {
@@ -177,8 +178,8 @@ impl Planner<'_> {
         }))
     }
 
-    /// For a member that trusts nothing yet: the operator's CA, else that of the cluster that is being restored, else
-    /// one left there by an earlier try, else a new one.
+    /// Chooses the CAs for a member that trusts none yet: the operator's CA, else that of the cluster being restored,
+    /// else one that an earlier attempt left on the host, else a new one.
     pub fn first_bundle(&self, member: ReachableHost<'_>) -> Vec<Certificate> {
         let supplied = [
             Some(&self.spec.authority.certificates),

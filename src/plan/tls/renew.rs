@@ -1,4 +1,4 @@
-//! `rotate-certs`: new keys and certificates under the old names, also where the old ones have expired.
+//! Plans `rotate-certs`: new keys and certificates with the old names, even if the old certificates have expired.
 
 use std::time::Duration;
 
@@ -19,18 +19,18 @@ use crate::wording::date;
 /// A new certificate is backdated by an hour, and must be valid on every host.
 const MOST_CLOCK_ERROR_MS: i64 = 1_800_000;
 
-/// The field names are public.
+/// The renewal of one certificate and its key. The field names are public.
 #[derive(Clone, Debug, Serialize)]
 pub struct Renewal {
-    /// As the host sees them.
+    /// This and `key_file` are paths on the host.
     pub cert_file: String,
     pub key_file: String,
-    /// Of the present one.
+    /// The Unix time at which the present certificate expires.
     pub expires: i64,
     pub added_names: Vec<Address>,
     #[serde(skip)]
     pub source: Source,
-    /// Those that are to present it.
+    /// The ports that are to present the certificate.
     #[serde(skip)]
     pub ports: Vec<Role>,
 }
@@ -40,12 +40,12 @@ pub enum Source {
     Issue {
         like: Box<Certificate>,
         signer: Box<Certificate>,
-        /// Follows it in its file.
+        /// The intermediates that follow the certificate in its file.
         tail: Vec<Certificate>,
-        /// An old CA that is to vouch for the signer.
+        /// An old CA that is to cross-sign `signer`.
         cross_signer: Option<Box<Certificate>>,
     },
-    /// From `etcd_certs_dir`.
+    /// The certificate comes from `etcd_certs_dir`.
     Supplied(Role),
 }
 
@@ -64,7 +64,7 @@ impl CertificateFile<'_> {
         Renewal { cert_file, key_file, expires, added_names: Vec::new(), source, ports }
     }
 
-    /// Those that follow it in its file, and are still valid.
+    /// Returns the certificates that follow the leaf in its file and are still valid.
     pub fn intermediates(&self, now: i64) -> Vec<Certificate> {
         self.chain.iter().skip(1).filter(|link| link.date_flaw(now).is_none()).cloned().collect()
     }
@@ -115,7 +115,8 @@ impl<'a> CurrentMember<'a> {
         certificate_files
     }
 
-    /// A file that is mounted by itself keeps its old content in the container.
+    /// Whether etcd picks up the renewed certificate without a restart. It doesn't if the file is mounted by itself,
+    /// since the container then keeps seeing the old content.
     fn reloads(&self, renewal: &Renewal) -> bool {
         let containers = self.instance.unit.iter().flat_map(|unit| &unit.container);
         let mut mounts = containers.flat_map(|container| &container.mounts);
@@ -123,7 +124,7 @@ impl<'a> CurrentMember<'a> {
             && !mounts.any(|(outside, _)| [&renewal.cert_file, &renewal.key_file].contains(&outside))
     }
 
-    /// Nothing if there is nothing to renew.
+    /// Returns the roll that carries out `renewals`, or `None` if there are none.
     pub fn renewing(&self, renewals: Vec<Renewal>) -> Option<Roll> {
         let restarts = renewals.iter().any(|renewal| !renewal.ports.is_empty() && !self.reloads(renewal));
         (!renewals.is_empty()).then(|| Roll { restarts, renewals, ..Roll::new(self, Purpose::Renew) })
@@ -188,7 +189,9 @@ impl<'a> Planner<'a> {
         self.observation.authorities.iter().filter(signs).cloned().collect()
     }
 
-    /// Members with expired certificates can't reach each other anew, so none can wait for another to be healthy.
+    /// Plans the renewal of expired certificates, or returns `None` if that is not needed. Members with expired
+    /// certificates can't reconnect to each other, so they are renewed together, and none waits for another to be
+    /// healthy.
     pub fn revival(&mut self, members: &[CurrentMember<'a>], margin: Option<i64>) -> Option<Plan> {
         let mut operations = Vec::new();
         for member in members.iter().filter(|member| member.has_expired()) {
@@ -198,7 +201,7 @@ impl<'a> Planner<'a> {
                     let problem = Problem::new("it reads its new certificates only as it starts").at(member.host.name);
                     self.warn(problem.remedy("Run `scaleup restart` afterwards."));
                 }
-                // They go together, so one that serves is never restarted.
+                // These members are all renewed at once, so one that still serves is never restarted.
                 let restarts =
                     |roll: &Roll| !member.observed.is_healthy() && (roll.restarts || !member.host.facts.runs_etcd());
                 operations.extend(roll.map(|roll| self.revived(member, Roll { restarts: restarts(&roll), ..roll })));
@@ -266,7 +269,8 @@ impl<'a> Planner<'a> {
         member.renewing(renewals)
     }
 
-    /// Nothing if the host has it already.
+    /// Returns a renewal with the certificate from `etcd_certs_dir`. Returns `None` if the host already has that
+    /// certificate, or if it is missing or unfit, which records a blocker.
     fn supplied_for(
         &mut self,
         member: &CurrentMember<'_>,

@@ -1,4 +1,5 @@
-//! `rotate-certs --ca` and `--drop-old-ca`: all trust both CAs, then all get new certificates, then the old CA goes.
+//! Plans `rotate-certs --ca` and `--drop-old-ca`. First members and clients trust both CAs, then they get new
+//! certificates, and last the old CA is dropped.
 
 use super::renew::Renewal;
 use super::trusted_files::new_authorities;
@@ -40,7 +41,7 @@ impl<'a> Planner<'a> {
         let trust = trust.into_iter().filter(|(_, roll)| is_due(roll)).collect::<Vec<_>>();
         let trust: Vec<Operation> = trust.into_iter().map(|(member, roll)| self.checked(member, roll)).collect();
 
-        // Clients first, as they must trust the new CA before any member shows it.
+        // Clients go first, since they must trust the new CA before any member presents a certificate from it.
         let mut reissue = self.clients_turns(&CertificateChange::Adopt(&rotation), drops_old);
         for member in &members {
             let roll = member.renewing(self.renewals_under(member, &rotation, drops_old));
@@ -57,7 +58,8 @@ impl<'a> Planner<'a> {
                 let is_due = is_due(&roll) || !roll.authorities.obsolete_files.is_empty();
                 distrust.extend(is_due.then(|| self.checked(member, roll)));
             }
-            // A client may use the other etcd too, with the same files.
+            // If another etcd shares the old CA, clients keep trusting it: they may use that etcd too, with the same
+            // files.
             if !rotation.is_old_shared {
                 distrust.extend(self.clients_turns(&CertificateChange::Drop(&rotation), true));
             }
@@ -76,7 +78,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The one that the hosts have a note of, or else a new one.
+    /// Returns the rotation that is recorded on the hosts, or else begins a new one.
     fn rotation_under_way(&mut self, members: &[CurrentMember<'_>], drops_old: bool) -> Option<CaRotation> {
         let authorities = &self.observation.authorities;
         let with_key =
@@ -115,7 +117,8 @@ impl<'a> Planner<'a> {
         Some(CaRotation { version: Default::default(), new: new.certificate.clone(), old, peers, is_old_shared })
     }
 
-    /// Returns `None` unless the client ports trust one of the `old` CAs that the peer ports don't.
+    /// Plans a separate new CA for the peer ports. Returns `None` unless the client ports trust one of the `old` CAs
+    /// that the peer ports don't.
     fn rotation_for_peers(&mut self, members: &[CurrentMember<'_>], old: &[Certificate]) -> Option<PeerCaRotation> {
         let is_trusted = |role, ca: &Certificate| {
             members.iter().any(|member| member.host.facts.certificates(role).trust.contains(ca))
@@ -169,8 +172,9 @@ impl<'a> Planner<'a> {
         turns
     }
 
-    /// A client that knows only the old CA can verify a new server certificate as long as the old CA vouches for the new.
-    /// Where it can't, that certificate waits until the old CA is dropped.
+    /// Returns the renewals that move a member's certificates to the new CA. A client that trusts only the old CA can
+    /// verify a new server certificate if the old CA cross-signs the new one. If the old CA can't do that, the
+    /// certificate is not replaced until the old CA is dropped.
     fn renewals_under(&mut self, member: &CurrentMember<'_>, rotation: &CaRotation, drops_old: bool) -> Vec<Renewal> {
         let new_path = clients::new_ca_with_issuers(rotation, &self.observation.authorities);
         let mut renewals = Vec::new();
@@ -202,7 +206,8 @@ impl<'a> Planner<'a> {
         renewals
     }
 
-    /// Where the old CA can issue nothing, nobody can connect, so the members take all of it in one restart, together.
+    /// Plans a rotation where certificates have expired and the old CA can't renew them. Nobody can connect, so the
+    /// members get the new CA and certificates together, in one restart.
     fn revival_under(&mut self, rotation: &CaRotation, trust: Vec<(&CurrentMember<'_>, Roll)>) -> Plan {
         let mut operations = Vec::new();
         for (member, roll) in trust {
@@ -221,7 +226,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// For clients, who have no use for the peers' CAs.
+/// Returns the old and new CAs that clients must trust. Clients don't need the peers' CAs.
 fn bundle(rotation: &CaRotation, known: &[KnownAuthority]) -> Vec<Certificate> {
     let new = clients::new_ca_with_issuers(rotation, known);
     let old = rotation.old.iter().filter(|old| *rotation.successor_of(old) == rotation.new && !new.contains(old));

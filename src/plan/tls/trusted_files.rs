@@ -25,17 +25,18 @@ impl CurrentMember<'_> {
         shares("trusted-ca-file") || shares("cert-file")
     }
 
-    /// The file that a port is to trust in place of one that other programs may use too, as etcd would see it.
+    /// Returns a new path for a port's trusted CA file, as etcd would see it, if other programs may use the present
+    /// file too.
     pub fn own_trust_file(&self, role: Role) -> Option<String> {
         let file = self.instance.readable_path(self.settings.trust_file(role)?);
         let is_shared = !file.contains("etcd")
             || file.starts_with("/proc/")
             || self.other_instances_files("trusted-ca-file").contains(&file);
-        // No other etcd on the host has that port.
+        // The name contains the port, which no other etcd on the host has.
         is_shared.then(|| format!("{}/etcd-{}-ca.crt", self.instance.conf_dir(), self.port(role)))
     }
 
-    /// A restart, with each trusted CA file as `change` makes it.
+    /// Returns a roll that applies `change` to each trusted CA file. It restarts the member only if a file changes.
     fn retrusting(&self, purpose: Purpose, rotation: &CaRotation, change: impl Fn(&mut Vec<Certificate>)) -> Roll {
         let (mut settings, mut bundles) = (Settings::default(), Vec::new());
         for role in Role::BOTH {
@@ -71,7 +72,8 @@ impl CurrentMember<'_> {
         Roll { restarts: !roll.authorities.bundles.is_empty(), ..roll }
     }
 
-    /// Each file that has an old CA gains that CA's successor. `known` are all the CAs that were found.
+    /// Returns a roll that adds each old CA's successor to the files that have that old CA. `known` holds all the CAs
+    /// that were found.
     pub fn trusting(&self, rotation: &CaRotation, known: &[KnownAuthority]) -> Roll {
         let mut roll = self.retrusting(Purpose::Trust, rotation, |bundle| {
             for old in rotation.old.iter().filter(|old| bundle.contains(old)).collect::<Vec<_>>() {
@@ -90,7 +92,8 @@ impl CurrentMember<'_> {
         roll
     }
 
-    /// A new key takes the old one's place, so that an installer finds it beside the certificate.
+    /// Returns a roll that removes the old CAs from the trusted CA files. A new CA's key takes the old key's place, so
+    /// that an installer finds it beside the certificate.
     pub fn distrusting(&self, rotation: &CaRotation, known: &[KnownAuthority]) -> Roll {
         let mut roll =
             self.retrusting(Purpose::Distrust, rotation, |bundle| bundle.retain(|ca| !rotation.old.contains(ca)));
@@ -98,7 +101,7 @@ impl CurrentMember<'_> {
             let is_replaced = |old: &&KnownAuthority| {
                 rotation.old.contains(&old.certificate) && *rotation.successor_of(&old.certificate) == new.certificate
             };
-            // The old CA may be another system's too.
+            // Another system may use the old CA too, so only a key that is clearly this etcd's is replaced or deleted.
             let has_other_etcd = !self.host.facts.basic_facts.other_instances.is_empty();
             let is_ours =
                 |path: &String| folder_of(path).contains("etcd") && !rotation.is_old_shared && !has_other_etcd;
@@ -123,7 +126,7 @@ impl CurrentMember<'_> {
         roll
     }
 
-    /// Where a new CA and its key are during the rotation, and where they are afterwards, each without its ending.
+    /// Returns the path of a new CA's files during the rotation, and their path afterwards, each without an extension.
     fn key_stems(
         &self,
         roll: &Roll,

@@ -11,16 +11,16 @@ use crate::plan::member_config::copy_layout::{Layout, NewcomerIdentity};
 use crate::plan::{Endpoint, Planner};
 use crate::problem::Problem;
 
-/// Two addresses count as on one network if this many of their leading bits agree.
+/// Two addresses count as being on one network if this many of their leading bits agree.
 const IPV4_NETWORK_BITS: u32 = 16;
 const IPV6_NETWORK_BITS: u32 = 64;
 
 #[derive(Clone, PartialEq)]
 enum Listener {
     Tcp(Url),
-    /// As it is written.
+    /// A Unix socket's URL, as text.
     Socket(String),
-    /// On a network where the newcomer has no address. Only its scheme and port are compared.
+    /// A listener on a network where the newcomer has no address. Only its scheme and port are compared.
     Unreachable {
         tls: bool,
         port: u16,
@@ -44,7 +44,7 @@ pub struct Listeners<'a> {
 }
 
 impl Listeners<'_> {
-    /// A list of the example's listeners, each as the newcomer would have it.
+    /// Translates a comma-separated `list` of the reference member's listeners into the newcomer's.
     fn moved(&self, reference: &ReferenceMember<'_>, list: &str) -> Vec<Listener> {
         let mut listeners = Vec::new();
         for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
@@ -68,7 +68,7 @@ impl Listeners<'_> {
         let at = |address: &Address| Listener::Tcp(Url { address: address.clone(), ..url.clone() });
         let loopback = Listener::Tcp(Url::loopback(url.tls, url.port));
         if url.address.is_wildcard() && host.spec.ip.is_some() && self.references.own.is_none() {
-            // The inventory has said which address it is to listen on.
+            // The inventory names the address to listen on, so that and loopback replace the wildcard.
             return vec![at(listen), loopback];
         }
         if url.address.is_loopback() && url.address.ip().is_none() {
@@ -91,7 +91,7 @@ impl Listeners<'_> {
         vec![nearest.map_or(Listener::Unreachable { tls: url.tls, port: url.port }, |ip| at(&ip.into()))]
     }
 
-    /// Its listeners for one of etcd's two ports, where `main` is the one that the newcomer must have.
+    /// Translates the reference member's client or peer listeners. `main` is the listener that the newcomer must have.
     fn moved_for_role(&self, reference: &ReferenceMember<'_>, role: Role, main: &Url) -> Vec<Listener> {
         let urls = reference.settings.listeners(role);
         let main_port =
@@ -103,7 +103,8 @@ impl Listeners<'_> {
             if let Listener::Tcp(url) = listener
                 && Some(url.port) == main_port
             {
-                // One that is yet to be converted shows only that loopback is served, and not how.
+                // A member that is yet to be converted may not use the newcomer's scheme. Its listener then shows only
+                // that loopback is served, and takes the scheme of `main`.
                 (url.port, url.tls) = (main.port, if has_main_scheme { url.tls } else { main.tls });
             }
         }
@@ -145,7 +146,8 @@ pub fn on_same_network(theirs: IpAddr, reachable_hosts: &[IpAddr]) -> Option<IpA
     reachable_hosts.iter().filter_map(|own| Some((common_bits(own)?, *own))).max().map(|(_, own)| own)
 }
 
-/// A port that is bound on every address can't be bound on one as well, so all its listeners share that one binding.
+/// Merges overlapping listeners. A port that is bound on the wildcard address can't also be bound on a single address,
+/// so all its listeners get the wildcard.
 fn without_overlaps(listeners: &[Listener]) -> Vec<Listener> {
     let wildcard_on = |port: u16| {
         listeners.iter().find_map(|listener| match listener {
@@ -169,7 +171,7 @@ fn without_overlaps(listeners: &[Listener]) -> Vec<Listener> {
 }
 
 impl Planner<'_> {
-    /// `endpoint` comes with the listeners that its advertised URLs need.
+    /// Adds the inherited listeners to `endpoint`, which already has those that its advertised URLs need.
     pub fn add_listeners(&mut self, listeners: &Listeners<'_>, role: Role, endpoint: &mut Endpoint) {
         let main = &endpoint.local_url;
         let mut shared = listeners.shared(|reference| listeners.moved_for_role(reference, role, main));
@@ -179,7 +181,8 @@ impl Planner<'_> {
         endpoint.listen_urls = self.spelled(listeners, role.listen_key(), needed.chain(shared).collect());
     }
 
-    /// For a setting such as `listen-metrics-urls`. The result is empty if the members have no listener in common.
+    /// Returns the newcomer's value for a setting such as `listen-metrics-urls`. It is empty if the members have no
+    /// listener in common.
     pub fn shared_listeners(&mut self, listeners: &Listeners<'_>, key: &str) -> String {
         let shared =
             listeners.shared(|reference| listeners.moved(reference, reference.settings.get(key).unwrap_or_default()));

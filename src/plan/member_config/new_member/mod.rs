@@ -23,7 +23,7 @@ use crate::plan::tls::certificate_source::Placement;
 use crate::plan::tls::policy::Security;
 use crate::plan::{Blocker, Endpoint, MemberConfig, Planner, Provision};
 
-/// What every newcomer of one plan is measured against.
+/// The inputs that all newcomers of one plan share.
 pub struct JoinContext<'a> {
     pub diff: &'a MembershipDiff<'a>,
     pub model: &'a CurrentMember<'a>,
@@ -51,7 +51,7 @@ impl Planner<'_> {
         let is_rebuilt = previous_identity.setup.is_some() && previous_identity.was_member;
         let identity = &NewcomerIdentity { host, name: &name, addresses: &addresses, software: &software, is_rebuilt };
         let layout = Layout::new(source, instance, identity);
-        // A model that is on no host stands for a cluster that is yet to be founded or restored.
+        // A reference member that is on no host stands for a cluster that is yet to be created or restored.
         let saved = self.cluster_file().filter(|_| model.observed.host.is_none());
         let saved_listeners = if saved.is_some() { self.saved_listeners(identity) } else { Settings::default() };
         let reference = |member| {
@@ -106,7 +106,7 @@ impl Planner<'_> {
             self.refuse_fixed_settings(host.name, unit, false);
         }
         let unit = layout.unit.as_ref().or(present);
-        // The trial could not keep its log apart from the member's.
+        // With `wal-dir` fixed in the unit, the trial start could not keep its log apart from the member's.
         if let Some(unit) = unit.filter(|unit| !has_own_data && unit.fixed_settings.get("wal-dir").is_some()) {
             let host = if layout.unit.is_some() { source.name } else { host.name }.to_owned();
             self.refuse(Blocker::FixedSettings { host, unit: unit.name.clone(), keys: vec!["wal-dir".into()] });
@@ -164,7 +164,8 @@ impl Planner<'_> {
         Some(MemberConfig { inheritance, kept_cas, ..config })
     }
 
-    /// All but the `*-file` settings. One that the newcomer doesn't get may be there with an empty value.
+    /// Returns the inherited settings, except the `*-file` ones. A setting that the newcomer doesn't get may be present
+    /// with an empty value.
     fn inherited_settings(&mut self, listeners: &Listeners<'_>, model: &CurrentMember<'_>) -> Settings {
         let Listeners { references, newcomer, layout } = listeners;
         let mut inherited = self.inherited_tuning(references, newcomer.software.version);
@@ -187,7 +188,7 @@ impl Planner<'_> {
     }
 }
 
-/// The unit, the config file and its format, for a newcomer that takes them from no member.
+/// Returns the default unit, config file and config format, for a newcomer that has no existing unit to use.
 pub fn usual_places(
     software: &Software,
     manifest_folder: Option<&str>,
@@ -205,7 +206,8 @@ pub fn usual_places(
     }
 }
 
-/// Where the layout has one pair of files for both ports, asks for one certificate that does for both, if one can.
+/// Merges the two certificate requests into one, if both ports use the same files and the same CA. Returns whether it
+/// did.
 fn share_certificate(client: &mut Endpoint, peer: &mut Endpoint) -> bool {
     let (Some(client), Some(peer)) = (&mut client.tls, &mut peer.tls) else { return false };
     let (Provision::Issue { authority, request }, Provision::Issue { authority: peers, request: own }) =
@@ -222,7 +224,8 @@ fn share_certificate(client: &mut Endpoint, peer: &mut Endpoint) -> bool {
     is_shared
 }
 
-/// Still without its certificates, and with only the listeners that its advertised URLs need.
+/// Builds the newcomer's endpoint for `role`, without TLS files and with only the listeners that its advertised URLs
+/// need.
 fn endpoint(
     newcomer: &Newcomer<'_>,
     role: Role,

@@ -1,4 +1,4 @@
-//! Gives a newcomer the log folder and the further files that all members have, and a rebuilt member its own.
+//! Gives a newcomer the `wal-dir` and the other files that all members have. A rebuilt member keeps its own.
 
 use super::listeners::Listeners;
 use super::reference_member::{ReferenceMember, ReferenceMembers};
@@ -11,16 +11,16 @@ use crate::plan::member_config::{FileCopy, FileSource, is_system_folder, without
 use crate::plan::{Blocker, Endpoint, Planner};
 use crate::problem::Problem;
 
-/// Where the newcomer's etcd is to see what the example's sees at `path`. Returns `None` if that would not be on the
-/// newcomer's host, but only in its container.
+/// Translates `path`, as the reference member's etcd sees it, into the path that the newcomer's etcd is to use. Returns
+/// `None` if that would exist only in a container, and not on the host.
 pub fn newcomers_path(reference: &ReferenceMember<'_>, path: &str, layout: &Layout<'_>) -> Option<String> {
     let (instance, path) = (reference.instance, without_trial_folder(path));
     let inside = instance.absolute(&path);
-    // A folder's name may have a host's in it.
+    // A folder's name may contain a host's name.
     let renamed =
         |path: &str| path.split('/').map(|part| reference.substitutions.apply(part)).collect::<Vec<_>>().join("/");
     let (data_dir, conf_dir) = (without_trial_folder(&instance.data_dir()), instance.conf_dir());
-    // A mount of its own, on the way down from one of those folders, is not part of that folder.
+    // A path that is mounted separately below the data or config folder doesn't count as part of that folder.
     let within = |folder: &str| {
         let rest = beneath(&inside, folder)?;
         (reference.host_path(&inside) == reference.host_path(folder).map(|outside| outside + rest))
@@ -38,7 +38,7 @@ pub fn newcomers_path(reference: &ReferenceMember<'_>, path: &str, layout: &Layo
     }
 }
 
-/// The folders of the files that etcd writes its messages to, unless other programs have theirs there too.
+/// Returns the folders of the files that `log-outputs` names, except those that other programs use too.
 pub fn output_folders(settings: &Settings) -> Vec<String> {
     let files = settings.get("log-outputs").unwrap_or_default().split(',').filter(|output| output.starts_with('/'));
     files.map(folder_of).filter(|folder| !is_system_folder(folder) && *folder != "/dev").map(str::to_owned).collect()
@@ -53,8 +53,8 @@ pub fn stays_in_place(own: &ReferenceMember<'_>, path: &str, layout: &Layout<'_>
     newcomers_path(own, path, layout).is_some_and(|next| Some(host_path(layout, &next)) == own.host_path(path))
 }
 
-/// etcd makes its log in a new folder beside `wal-dir`, and renames that. So where it may not replace `wal-dir`, it can
-/// use a log that was moved there, but can't start one.
+/// Whether etcd can create a new log at `planned`. etcd creates it in a new folder beside `wal-dir`, and renames that.
+/// So where it can't replace `wal-dir`, it can use a log that was moved there, but can't create one.
 fn can_start_log(
     reference: &ReferenceMember<'_>,
     inside: &str,
@@ -71,7 +71,7 @@ fn can_start_log(
 }
 
 impl Planner<'_> {
-    /// Returns `None` if the newcomer is to keep its log in its data folder.
+    /// Chooses the newcomer's `wal-dir`. Returns `None` if it is to keep its log in its data folder.
     pub fn log_dir(
         &mut self,
         references: &ReferenceMembers<'_>,
@@ -97,7 +97,8 @@ impl Planner<'_> {
         Some(format!("{planned}/wal"))
     }
 
-    /// etcd replaces a link at `member/wal` when it starts a new log, so only `wal-dir` keeps the log on that disk.
+    /// Chooses a `wal-dir` where the members' `member/wal` is a symbolic link. etcd replaces such a link when it
+    /// creates a new log, so only `wal-dir` keeps the newcomer's log on that disk.
     fn log_dir_in_place_of_link(
         &mut self,
         references: &ReferenceMembers<'_>,
@@ -115,7 +116,7 @@ impl Planner<'_> {
         Some(format!("{linked}/wal"))
     }
 
-    /// Sets each `*-file` setting that the newcomer inherits, and gives the files that must be copied for those.
+    /// Sets each `*-file` setting that the newcomer inherits, and returns the files that must be copied for them.
     pub fn inherit_files(
         &mut self,
         settings: &mut Settings,
@@ -132,7 +133,8 @@ impl Planner<'_> {
             if pair.iter().all(|key| files.get(key).is_some())
                 && !self.can_keep_certificate(references, &pair, endpoint)
             {
-                // Another member's names another host. The newcomer's own certificate serves for dialling out too.
+                // Another member's certificate names another host, so the newcomer uses its own for outgoing
+                // connections too.
                 files = files.filtered(|key, _| !pair.iter().any(|replaced| replaced == key));
                 if let Some(tls) = &endpoint.tls {
                     settings.set(&pair[0], &tls.cert_file);
@@ -182,7 +184,7 @@ impl Planner<'_> {
         copies
     }
 
-    /// Whether a rebuilt member still has the certificate that it dials out with, from a CA that is still trusted.
+    /// Whether a rebuilt member still has a valid certificate for its outgoing connections, from a trusted CA.
     fn can_keep_certificate(&self, references: &ReferenceMembers<'_>, pair: &[String; 2], endpoint: &Endpoint) -> bool {
         let (Some(own), Some(tls)) = (&references.own, &endpoint.tls) else { return false };
         let path = own.settings.get(&pair[0]).and_then(|path| own.host_path(path));

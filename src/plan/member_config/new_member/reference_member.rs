@@ -1,4 +1,4 @@
-//! An etcd that a newcomer's settings are taken from.
+//! The members that a newcomer's settings are copied from.
 
 use crate::etcd::{Settings, Version};
 use crate::model::EtcdInstance;
@@ -6,13 +6,13 @@ use crate::plan::member_config::copy_layout::{NewcomerIdentity, introduce};
 use crate::plan::member_config::substitute::Substitutions;
 use crate::plan::membership::classify::{CurrentMember, ReachableHost};
 
-/// A member, or the one that the newcomer's own host used to run.
+/// An etcd to copy settings from: a current member, or the one that the newcomer's own host used to run.
 pub struct ReferenceMember<'a> {
     pub host: ReachableHost<'a>,
     pub instance: &'a EtcdInstance,
     pub settings: Settings,
     pub version: Option<Version>,
-    /// From its names and addresses to the newcomer's.
+    /// Turns this member's names and addresses into the newcomer's.
     pub substitutions: Substitutions,
 }
 
@@ -27,7 +27,8 @@ impl<'a> ReferenceMember<'a> {
         Self { version: Some(member.version), ..Self::new(member.host, member.instance, newcomer) }
     }
 
-    /// Where its host has a path that its settings name. Returns `None` if only its container has it.
+    /// Translates a path in this member's settings into the path on its host. Returns `None` if the path exists only in
+    /// its container.
     pub fn host_path(&self, path: &str) -> Option<String> {
         let inside = self.instance.absolute(path);
         match &self.instance.unit {
@@ -36,7 +37,7 @@ impl<'a> ReferenceMember<'a> {
         }
     }
 
-    /// The path that its `key` names, if there is no file there.
+    /// Returns the path that the setting `key` names, if no file exists there.
     pub fn missing_file(&self, key: &str) -> Option<&str> {
         self.settings
             .get(key)
@@ -44,19 +45,19 @@ impl<'a> ReferenceMember<'a> {
     }
 }
 
-/// All that one newcomer takes after.
+/// All the members that one newcomer copies from.
 pub struct ReferenceMembers<'a> {
-    /// What it ran as a member, if it is being rebuilt and its config has survived.
+    /// The etcd that the newcomer's host ran as a member, if it is being rebuilt and its config has survived.
     pub own: Option<ReferenceMember<'a>>,
     pub members: Vec<ReferenceMember<'a>>,
     /// The member whose settings a newcomer gets.
     pub model: ReferenceMember<'a>,
-    /// The member whose paths it gets, which runs etcd as the newcomer will if any does.
+    /// The member whose paths the newcomer gets. It has the newcomer's runtime, if any member does.
     pub like: ReferenceMember<'a>,
 }
 
 impl<'a> ReferenceMembers<'a> {
-    /// It gets a listener or a path if each of these has it.
+    /// Returns the members that must all have a listener or a path for the newcomer to get it.
     pub fn sharers(&self) -> &[ReferenceMember<'a>] {
         match &self.own {
             Some(own) => std::slice::from_ref(own),

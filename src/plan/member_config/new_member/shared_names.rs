@@ -5,12 +5,13 @@ use crate::etcd::Role;
 use crate::pki::Request;
 use crate::plan::membership::classify::CurrentMember;
 
-/// Adds them to a newcomer's request. A name for one member's host is left out, even if all certificates have it.
+/// Adds the shared names to a newcomer's `request`. A name of one member's host is left out, even if every certificate
+/// has it.
 pub fn add_shared_names(request: &mut Request, role: Role, members: &[CurrentMember<'_>]) {
     let leaves: Vec<_> =
         members.iter().filter_map(|member| member.host.facts.certificates(role).chain.first()).collect();
     let Some((first, others)) = leaves.split_first() else { return };
-    // With one certificate to go by, an address or a URI in it may well be that member's alone.
+    // If there is only one certificate, an IP address or a URI in it may well belong to that member alone.
     let is_sole = others.is_empty();
     for name in &first.names {
         let is_shared = if is_sole { name.ip().is_none() } else { others.iter().all(|leaf| leaf.names.contains(name)) };

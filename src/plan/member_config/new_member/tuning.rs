@@ -1,4 +1,5 @@
-//! The settings that a newcomer inherits and that name no place: a rebuilt member's own, and otherwise the members'.
+//! Chooses the inherited settings that name no path or listener. A rebuilt member keeps its own, and any other newcomer
+//! gets the reference member's.
 
 use super::reference_member::{ReferenceMember, ReferenceMembers};
 use crate::etcd::settings::catalogue::{conflicts, expected_instead, is_removed};
@@ -26,7 +27,7 @@ impl Planner<'_> {
         if kept.get("initial-cluster-token") == Some(TRIAL_FOLDER) {
             kept.set("initial-cluster-token", members_value("initial-cluster-token"));
         }
-        // A bad setting may be the very reason why it is rebuilt.
+        // A bad setting may be the very reason why the member is being rebuilt.
         for key in self.unusable_keys(&kept, version) {
             if !kept.has_value(&key, members_value(&key)) {
                 let cause = format!("its own {key} would not work, so it gets the members'");

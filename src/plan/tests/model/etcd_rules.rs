@@ -8,7 +8,7 @@ fn has_started(machine: &Machine) -> bool {
 }
 
 impl Model {
-    /// By the older and stricter rule, under which every voter must be connected.
+    /// Adds a member under etcd's older and stricter rule, which requires every voter to be connected.
     pub fn member_add(&self, at: usize) -> Verdict<Self> {
         let machine = self.machines[at];
         require(self.has_quorum(), "etcd commits an add only with quorum")?;

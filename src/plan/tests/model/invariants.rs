@@ -1,11 +1,11 @@
-//! Carries a job out on the model, step by step as its playbook would, and objects if it breaks a safety rule.
+//! Applies an operation to the model, step by step as its playbook would, and fails if it breaks a safety rule.
 
 use super::oracle::{can_decide, voter_count};
 use super::{Command, Disk, Exposure, Listing, Machine, Model, Seating, Verdict, require};
 use crate::plan::quorum::Change;
 use crate::plan::{Blocker, Conversion, Join, Operation, Removal, Retirement};
 
-/// The machine that a job is about.
+/// Returns the index of the machine that an operation is about.
 pub fn place_of(operation: &Operation) -> usize {
     match operation {
         // An unlisted member that never started has no name.
@@ -15,7 +15,8 @@ pub fn place_of(operation: &Operation) -> usize {
 }
 
 impl Model {
-    /// Every state that the job passes through, the last being its outcome. It was planned in the state `planned`.
+    /// Returns every state that `operation` passes through, ending with its outcome. `planned` is the state in which it
+    /// was planned.
     pub fn carry_out(&self, operation: &Operation, planned: &Self) -> Verdict<Vec<Self>> {
         let at = place_of(operation);
         let machine = self.machines[at];
@@ -43,7 +44,7 @@ impl Model {
         Ok(states)
     }
 
-    /// The engine asks this before each step, so a plan that it turns down would fail part-way.
+    /// Runs the quorum check that the engine runs before each step. A plan that it rejects would fail part-way.
     fn ask_quorum_check(&self, change: Change, has_snapshot: bool) -> Verdict {
         let has_quorum = self.has_quorum();
         let verdict = voter_count(&self.poll(|voter| voter.is_up() && has_quorum)).permit(change, has_snapshot);
@@ -51,7 +52,7 @@ impl Model {
     }
 
     fn is_given_up(&self, machine: &Machine) -> bool {
-        // It is not a voter's fault that quorum waits for a newcomer to start.
+        // A running voter still counts as sound if quorum is only waiting for a newcomer to start.
         let only_waits = !self.any(|other| other.seating == Seating::Voter && !other.is_up());
         let is_sound = self.is_healthy(machine) || machine.is_up_as_voter() && only_waits;
         machine.listing == Listing::Replaced || machine.listing == Listing::Broken && !is_sound

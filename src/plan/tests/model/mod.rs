@@ -1,4 +1,4 @@
-//! A cluster as it really is, whatever scaleup can see of it, and the command that is run against it.
+//! The tests' model: the true state of a cluster, whatever scaleup can see of it, and the command that is run on it.
 
 mod etcd_rules;
 pub mod invariants;
@@ -27,7 +27,7 @@ pub enum Listing {
 pub enum Seating {
     Voter,
     Learner,
-    /// Added as a learner where there are any, and else as a voter.
+    /// Added but never started. It is a learner if etcd has learners, and otherwise a voter.
     Unstarted,
     Outside,
 }
@@ -36,7 +36,7 @@ pub enum Seating {
 pub enum Disk {
     Own,
     Blank,
-    /// Of a member that has been removed.
+    /// The data of a member that has been removed.
     Stale,
     Foreign,
 }
@@ -44,9 +44,9 @@ pub enum Disk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reach {
     Open,
-    /// The other members still reach its etcd.
+    /// scaleup can't log in, but the other members still reach its etcd.
     NoSsh,
-    /// Off, or behind a partition together with the others that are cut off.
+    /// The machine is off, or behind a partition together with the others that are cut off.
     CutOff,
 }
 
@@ -73,7 +73,7 @@ pub struct Machine {
 pub enum Command {
     Plain,
     Recover,
-    /// What `recover` goes on with, once the survivor is a cluster of one.
+    /// The second part of `recover`, which grows the cluster again once the survivor is its only member.
     Regrow,
 }
 
@@ -82,11 +82,11 @@ pub struct Model {
     pub has_learners: bool,
     pub command: Command,
     pub prunes: bool,
-    /// h1, h2 and so on. The first that serves is the leader.
+    /// The hosts h1, h2 and so on. While there is quorum, the first voter that is up is the leader.
     pub machines: Vec<Machine>,
 }
 
-/// Fails with the rule that was broken.
+/// The result of a check. The error is the rule that was broken.
 pub type Verdict<T = ()> = Result<T, String>;
 
 pub fn require(holds: bool, rule: &str) -> Verdict {
@@ -102,7 +102,7 @@ impl Machine {
         self.seating != Seating::Outside
     }
 
-    /// Whether scaleup logs in to it.
+    /// Whether scaleup logs in to this machine.
     pub fn is_seen(&self) -> bool {
         self.reach == Reach::Open && self.listing != Listing::Unlisted
     }
@@ -116,7 +116,7 @@ impl Machine {
         self.seating == Seating::Voter && self.is_up()
     }
 
-    /// A removed member stops, and its data goes stale.
+    /// Returns this machine after its member is removed: etcd stops, and its data goes stale.
     pub fn dismissed(self) -> Self {
         let disk = if self.disk == Disk::Own { Disk::Stale } else { self.disk };
         Self { seating: Seating::Outside, disk, is_running: false, ..self }
@@ -128,7 +128,7 @@ impl Model {
         machine.seating == Seating::Voter || machine.seating == Seating::Unstarted && !self.has_learners
     }
 
-    /// For each voter, whether it is so.
+    /// Returns the result of `is_so` for each voter.
     pub fn poll(&self, is_so: impl Fn(&Machine) -> bool) -> Vec<bool> {
         self.machines.iter().filter(|machine| self.votes(machine)).map(is_so).collect()
     }

@@ -1,4 +1,5 @@
-//! A model as text. Scenarios are written in it, and the exhaustive check prints its faults in it.
+//! Reads and writes a model as text. Scenarios are written in this notation, and the exhaustive check prints its
+//! failures in it.
 
 use std::fmt;
 

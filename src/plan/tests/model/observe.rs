@@ -1,4 +1,4 @@
-//! What scaleup would be told, and would see, of a model's hosts. The real code then works out the cluster.
+//! Builds the spec and the host facts that scaleup would have for a model. The real code then identifies the cluster.
 
 use super::{Command, Disk, Exposure, Listing, Machine, Model, Seating};
 use crate::etcd::Version;
@@ -9,7 +9,7 @@ use crate::plan::tests::*;
 
 const OURS: ClusterId = ClusterId(1);
 const LOCALHOST_PEER: &str = "http://localhost:2380";
-/// Added to a host's number, for the ID of a member that has been removed.
+/// A removed member's ID is its host's number plus this.
 const FORMER: usize = 100;
 
 fn member(n: usize, id: usize) -> Member {
@@ -17,7 +17,7 @@ fn member(n: usize, id: usize) -> Member {
     Member { id: MemberId(id as u64), name: format!("h{n}"), peer_urls, client_urls, is_learner: false }
 }
 
-/// What all of a model's members agree on.
+/// The member list, leader and version that all of a model's members agree on.
 struct Sight<'a> {
     model: &'a Model,
     members: Vec<Member>,
@@ -38,7 +38,7 @@ impl Model {
         self.plan_sparing(&[])
     }
 
-    /// With a `--limit` that leaves out the machines in these places.
+    /// Plans with a `--limit` that leaves out the machines at these indexes.
     pub fn plan_sparing(&self, outside_limit: &[usize]) -> Result<Plan, Vec<Blocker>> {
         let mut spec = self.spec();
         spec.run_options.outside_limit = outside_limit.iter().map(|at| format!("h{}", at + 1)).collect();
@@ -112,7 +112,7 @@ impl<'a> Sight<'a> {
         let mut cluster = identify_offline(spec, &hosts);
         if let Ok(cluster) = &mut cluster {
             cluster.alarms = Some(Observed::Known(BTreeSet::new()));
-            // A member on an unseen host is asked from another's.
+            // A member whose host can't be reached is queried through another member's host.
             let has_witness = cluster.members.iter().any(|observed| observed.status().is_some());
             for (n, machine) in self.model.numbered().filter(|(_, machine)| has_witness && !machine.is_seen()) {
                 let observed = cluster.members.iter_mut().find(|observed| observed.member.id.0 == n as u64);
@@ -176,7 +176,7 @@ impl<'a> Sight<'a> {
         disk_facts.package_version = Some(self.version);
         facts.answer = self.answer(n, machine).map(Observed::Known);
         facts.log = (!facts.serves()).then_some(Ok(log));
-        // `observe` doesn't inspect a healthy voter among others that is to stay.
+        // `observe` doesn't read the disk of a healthy voter that stays, unless it is the only member.
         let stays = matches!(machine.listing, Listing::Wanted | Listing::New) && self.model.command != Command::Recover;
         if facts.serves() && self.members.len() > 1 && stays {
             facts.disk_facts = None;

@@ -1,6 +1,6 @@
-//! Quorum the slow way, by trying every subset of the voters, and the real check held against it.
+//! Computes quorum by brute force, over every subset of the voters, and tests the real quorum check against that.
 //!
-//! It has no formula in common with `quorum.rs`. A voter is a `bool`: whether it is up.
+//! It shares no formula with `quorum.rs`. A voter is a `bool` that says whether it is up.
 
 use crate::plan::quorum::{Change, VoterCount};
 
@@ -13,7 +13,8 @@ fn size(subset: &[bool]) -> usize {
     subset.iter().filter(|is_in| **is_in).count()
 }
 
-/// Those that are up may decide if no group without any of them is as large, and so could claim the same right.
+/// Whether the voters that are up have quorum. They do unless some group of the other voters is as large, and so could
+/// claim the same right.
 pub fn can_decide(up: &[bool]) -> bool {
     let is_apart = |rival: &[bool]| rival.iter().zip(up).all(|(in_rival, is_up)| !(*in_rival && *is_up));
     !subsets(up.len()).any(|rival| is_apart(&rival) && size(&rival) >= size(up))
@@ -23,7 +24,7 @@ pub fn with(voters: &[bool], newcomer: bool) -> Vec<bool> {
     [voters, &[newcomer]].concat()
 }
 
-/// The fourth safety rule. Where a change has a target, it is the last voter.
+/// Whether `change` is safe for quorum. If the change has a target, that is the last voter.
 fn is_safe(voters: &[bool], change: Change, has_snapshot: bool) -> bool {
     let (others, is_whole) = (&voters[..voters.len() - 1], !voters.contains(&false));
     match change {
@@ -32,7 +33,7 @@ fn is_safe(voters: &[bool], change: Change, has_snapshot: bool) -> bool {
         Change::RemoveVoter { .. } => can_decide(voters) && can_decide(others),
         Change::StopVoter { .. } => can_decide(&with(others, false)),
         Change::RestartVoter { is_healthy: false } => true,
-        // A pause is forced if it comes even with every voter up.
+        // A pause is allowed, given a snapshot, only if it would happen even with every voter up.
         Change::AddVoter => is_whole && (can_decide(&with(voters, false)) || has_snapshot),
         Change::RestartVoter { is_healthy: true } => can_decide(&with(others, false)) || is_whole && has_snapshot,
     }

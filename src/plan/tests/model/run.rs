@@ -1,27 +1,28 @@
-//! One run of scaleup against a model, from the first plan to the end or a refusal.
+//! Simulates one run of scaleup on a model, from the first plan to the end or a refusal.
 
 use super::invariants::place_of;
 use super::{Command, Disk, Listing, Machine, Model, Reach, Seating, Verdict, require};
 use crate::plan::{Blocker, Operation, Plan};
 
-/// A start or a recovery, and then the rest.
+/// A run has at most two plans: one that starts or recovers members, and one for the rest.
 const MOST_PARTS: usize = 2;
 
 pub struct Run {
-    /// False if it was refused, or stopped short as its plan had warned.
+    /// False if the run was refused, or stopped short as its plan had warned.
     pub converges: bool,
     pub prefixes: Vec<Prefix>,
 }
 
-/// Where a run could be interrupted.
+/// A point at which a run could be interrupted.
 pub struct Prefix {
     pub state: Model,
-    /// The places of the machines whose join is finished.
+    /// The indexes of the machines whose join is finished.
     joined: Vec<usize>,
 }
 
 impl Prefix {
-    /// With the command that the operator would run next. It is the same one, unless the recovery itself is done.
+    /// Returns this state with the command that the operator would run next. That is the same command, or a plain run
+    /// if the recovery itself is done.
     pub fn rerun(&self) -> Model {
         let mut model = self.state.clone();
         if model.command == Command::Regrow {
@@ -31,7 +32,7 @@ impl Prefix {
         model
     }
 
-    /// The same, but `--replace` no longer names the hosts that have been rebuilt.
+    /// Like `rerun`, but `--replace` no longer names the hosts that have been rebuilt.
     pub fn remainder(&self) -> Model {
         let mut model = self.rerun();
         for at in &self.joined {
@@ -43,16 +44,16 @@ impl Prefix {
         model
     }
 
-    /// The interruptions after which a refusal, with its remedy, is accepted.
+    /// Whether the next run may refuse to continue from this interruption, provided that it gives a remedy.
     pub fn needs_the_operator(&self, start: &Model) -> bool {
         let state = &self.state;
-        // A plain run objects to a wanted host that the recovery left out.
+        // A plain run is blocked by a wanted host that the recovery left out.
         let lacks_a_host = state.command == Command::Regrow && state.any(|one| one.is_wanted() && !one.is_seen());
-        // A sound member that was left in `[broken_etcd]` is given up once the run has stopped it.
+        // A healthy member that was left in `[broken_etcd]` counts as broken once the run has stopped it.
         let is_caught_stopped = |(before, now): (&Machine, &Machine)| {
             now.listing == Listing::Broken && now.seating == Seating::Voter && before.is_running && !now.is_running
         };
-        // With only suspects left to speak for the cluster, another cluster's data weighs as much.
+        // If only broken or replaced members still have this cluster's data, another cluster's data is as credible.
         let is_suspect = |one: &Machine| matches!(one.listing, Listing::Broken | Listing::Replaced);
         let is_trusted = |one: &Machine| one.disk == Disk::Own && one.is_seen() && !is_suspect(one);
         let is_outweighed = state.any(|one| one.disk == Disk::Foreign) && !self.remainder().any(is_trusted);
@@ -115,7 +116,7 @@ fn judge_refusal(model: &Model, blockers: &[Blocker], is_promised: bool) -> Verd
     Err(format!("{rule}: {}", crate::wording::joined(blockers.iter().map(Blocker::explain), "; ")))
 }
 
-/// Without this, a planner could pass by refusing.
+/// Whether the planner must accept this state. Without this check, a planner could pass by refusing everything.
 fn is_routine(model: &Model) -> bool {
     let is_in_doubt = |machine: &Machine| match machine.listing {
         Listing::Leaving => false,

@@ -7,9 +7,10 @@ pub struct Sweep {
     pub name: &'static str,
     conditions: Vec<&'static str>,
     listings: Vec<Listing>,
-    /// Also leaves out `--prune`, and any of the `--assume-dead` flags.
+    /// Whether to also try each state without `--prune`, and without any of the `--assume-dead` flags.
     varies_flags: bool,
-    /// Otherwise each mix of hosts is tried in one order. Names break ties, and pick the model's leader.
+    /// Whether to try each mix of hosts in every order, instead of in one. Order matters because names break ties and
+    /// pick the model's leader.
     tries_every_order: bool,
 }
 
@@ -94,7 +95,7 @@ impl Sweep {
         starts
     }
 
-    /// The one form in which a state is checked, however many runs pass through it.
+    /// Returns the canonical form of a state, so that it is checked once, however many runs pass through it.
     pub fn canonical(&self, mut model: Model) -> Model {
         model.machines.retain(|machine| machine.is_member() || machine.listing != Listing::Unlisted);
         model.prunes &= model.any(|machine| machine.listing == Listing::Unlisted);
@@ -111,12 +112,13 @@ impl Sweep {
         };
         let mut kinds = Vec::new();
         for kind in self.conditions.iter().flat_map(listed) {
-            // Nobody looks at an unlisted host, so with its data lost it is just one that is stopped.
+            // scaleup never reads an unlisted host, so one that has lost its data looks the same as one that is
+            // stopped.
             let is_distinct = kind.seating == Seating::Unstarted || kind.is_member() && kind.disk == Disk::Own;
             if kind.listing == Listing::Unlisted && !is_distinct {
                 continue;
             }
-            // The operator is taken to be truthful.
+            // The operator is assumed to pass `--assume-dead` only for hosts that really are dead.
             let is_dead = kind.reach == Reach::CutOff && !kind.is_running;
             kinds.push(Machine { is_assumed_dead: is_dead, ..kind });
             kinds.extend((is_dead && self.varies_flags).then_some(kind));
@@ -145,7 +147,7 @@ fn is_sensible(model: &Model) -> bool {
         && model.count(|machine| matches!(machine.seating, Seating::Learner | Seating::Unstarted)) <= 1
         && (model.has_learners || !model.any(|machine| machine.seating == Seating::Learner))
         && (!is_localhost || model.count(|machine| machine.is_member() || machine.disk == Disk::Stale) == 1);
-    // Where another etcd is all that can be seen, nothing shows that it isn't the one that is meant.
+    // If scaleup can see only another cluster's data, it can't tell that the inventory means a different cluster.
     let shows_ours = |machine: &Machine| {
         machine.disk == Disk::Own && machine.is_seen() && (!is_localhost || machine.listing == Listing::Wanted)
     };

@@ -1,4 +1,4 @@
-//! The operator's wish to stop, which waits while there is a step in hand.
+//! The operator's request to stop (Ctrl-C or SIGTERM). Once changes have begun, the run stops only at a safe point.
 
 use std::cell::Cell;
 
@@ -19,12 +19,12 @@ impl Interruption {
         self.requested.send_replace(true);
     }
 
-    /// From now on the run itself decides when to stop.
+    /// Declares that changes are about to begin. From now on the run itself decides when to stop.
     pub fn defer(&self) {
         self.must_wait.set(true);
     }
 
-    /// False while nothing has been changed, so that the run can just be dropped.
+    /// Returns false until changes begin. Until then, a signal can simply drop the run.
     pub fn is_deferred(&self) -> bool {
         self.must_wait.get()
     }
@@ -33,7 +33,7 @@ impl Interruption {
         if *self.requested.borrow() { Err(Self::problem()) } else { Ok(()) }
     }
 
-    /// For work that can be dropped at any point.
+    /// Runs `work`, but fails as soon as a stop is requested. Use it only for work that can be dropped at any point.
     pub async fn cuts_short<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let mut requests = self.requested.subscribe();
         tokio::select! {

@@ -1,4 +1,4 @@
-//! What a run says as it goes. These are the JSON stream's events, so their names are public.
+//! The events that a run reports as it goes. They make up the JSON stream, so their names are public.
 
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ pub enum Event<'a> {
         #[serde(rename = "operation")]
         operation_kind: OperationKind,
         host: &'a str,
-        /// How many tasks it has if nothing fails.
+        /// How many tasks the operation has if nothing fails.
         tasks: usize,
     },
     TaskStarted {
@@ -48,11 +48,11 @@ pub enum Event<'a> {
         host: &'a str,
         bytes: u64,
         expected_bytes: u64,
-        /// More than 1 if it has had to start over.
+        /// The number of this transfer. It is more than 1 if the transfer had to start over.
         attempt: usize,
     },
     Warning(&'a Problem),
-    /// Something was put away on a host, and the operator should know where.
+    /// A backup, a snapshot or old data was saved on a host, and the operator should know where.
     Saved {
         host: &'a str,
         what: &'a str,

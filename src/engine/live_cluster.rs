@@ -1,4 +1,4 @@
-//! The cluster as it is this instant. Tasks ask here, and never trust the plan.
+//! The current state of the cluster. Tasks ask the members through this module, since the plan may be stale.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -26,13 +26,15 @@ pub struct LiveCluster {
     nodes: RefCell<BTreeMap<MemberId, Node>>,
 }
 
+/// The answers that the voters gave to one round of questions, and the member list from the best of those answers.
 pub struct View {
     pub members: Vec<Member>,
     pub answers: BTreeMap<MemberId, Answer>,
 }
 
 impl LiveCluster {
-    /// A member that is down is left out, so that no step waits for it.
+    /// Registers the members to ask. A member that is down is left out, so that no step waits for it, unless the plan
+    /// starts it or it is waiting for a join.
     pub fn new(inputs: &Inputs<'_>) -> Result<Self> {
         let Inputs { connected, cluster, plan, .. } = inputs;
         let live = Self { id: cluster.id.into(), nodes: RefCell::default() };
@@ -58,12 +60,13 @@ impl LiveCluster {
         self.nodes.take();
     }
 
-    /// Only a member that `votes` is asked for a view: one that is still starting would hold it up.
+    /// Records how to reach a member. `view` asks it only if `votes` is true, since a member that is still starting
+    /// would delay the view.
     pub fn enrol(&self, id: MemberId, route: Route, votes: bool) {
         self.nodes.borrow_mut().insert(id, Node { route, client: None, votes });
     }
 
-    /// True if it wasn't before.
+    /// Includes the member in later views. Returns true if it was not included before.
     pub fn count_as_voter(&self, id: MemberId) -> bool {
         self.nodes.borrow_mut().get_mut(&id).is_some_and(|node| !std::mem::replace(&mut node.votes, true))
     }
@@ -72,7 +75,7 @@ impl LiveCluster {
         self.nodes.borrow_mut().remove(&id);
     }
 
-    /// A stopping etcd waits for its clients to leave.
+    /// Drops the connection to a member, because a stopping etcd waits for its clients to disconnect.
     pub fn hang_up(&self, id: MemberId) {
         self.nodes.borrow_mut().entry(id).and_modify(|node| node.client = None);
     }
@@ -99,7 +102,7 @@ impl LiveCluster {
         route.leadership_epoch().await
     }
 
-    /// The highest that any member gives.
+    /// Returns the highest cluster version that any member reports.
     pub async fn cluster_version(&self) -> Option<Version> {
         let routes: Vec<Route> = self.nodes.borrow().values().map(|node| node.route.clone()).collect();
         join_all(routes.iter().map(Route::cluster_version)).await.into_iter().flatten().max()
@@ -137,7 +140,7 @@ impl View {
         self.answers.keys().copied().filter(move |other| *other != id && self.is_healthy(*other))
     }
 
-    /// Before 3.4 a member's status has none.
+    /// Whether any member reports an alarm. Before etcd 3.4, a member's status lists no alarms.
     pub fn has_alarm(&self) -> bool {
         self.answers.values().any(|answer| !answer.status.alarms.is_empty())
     }
@@ -169,7 +172,7 @@ impl From<Problem> for PollError {
     }
 }
 
-/// Tries until it works or `patience` runs out, and then gives the last reason.
+/// Repeats `attempt` until it succeeds, fails fatally or times out. On a timeout, returns the last attempt's error.
 pub async fn poll<T>(patience: Duration, mut attempt: impl AsyncFnMut() -> Result<T, PollError>) -> Result<T> {
     let deadline = Instant::now() + patience;
     loop {

@@ -1,4 +1,4 @@
-//! Leaves a plan's mark on the hosts, and takes it off again.
+//! Writes the marker files that let a later run resume this one, and removes them afterwards.
 
 use futures::future::join_all;
 
@@ -15,14 +15,17 @@ impl Run<'_> {
         self.warn_if_unmarked(join_all(self.inputs.connected.hosts.values().map(|host| host.mark(mark))).await);
     }
 
-    /// A full disk must not stop a repair, so a failure only warns.
+    /// Warns of each marker that could not be written. This is not an error, since a full disk must not stop a repair.
     fn warn_if_unmarked(&self, results: Vec<Result<()>>) {
         for problem in results.into_iter().filter_map(Result::err) {
             self.inputs.listener.hear(&Event::Warning(&problem.context("the run can't be noted there")));
         }
     }
 
-    /// A founder is marked from before its first file until it is healthy, or it would pass for a member without data.
+    /// Runs a playbook, writing the markers that it needs beforehand and removing them afterwards.
+    ///
+    /// An initial member is marked from before its first file is written until it is healthy. Otherwise a later run
+    /// would take it for a member that has lost its data.
     pub(super) async fn play_marked(
         &self,
         operation_kind: OperationKind,
@@ -41,7 +44,7 @@ impl Run<'_> {
             self.warn_if_unmarked(join_all(targets.iter().map(|target| target.host.mark_owed_comparison())).await);
         }
         self.play(operation_kind, targets, previews).await?;
-        // A join ends with its comparison. After a start, the next look makes it.
+        // A join has compared the member's data by the time it ends. After a start, the next observation does that.
         if operation_kind == OperationKind::Join {
             join_all(targets.iter().map(|target| target.host.unmark(OwedComparison::PATH))).await;
         }
@@ -55,7 +58,8 @@ impl Run<'_> {
         all_or_problems(join_all(initial_members(OperationKind::Create).map(unmark)).await).map(drop)
     }
 
-    /// One that stays makes a later run do less, never more, and that run says so.
+    /// Removes the markers that a successful run no longer needs. Failures are ignored: a leftover marker makes a later
+    /// run do less, never more, and that run says so.
     pub async fn unmark_hosts(&self) {
         let (plan, connected) = (self.inputs.plan, self.inputs.connected);
         let unmark = async |name: &String, host: &Host| {
@@ -69,7 +73,7 @@ impl Run<'_> {
         };
         let cluster = self.inputs.cluster;
         let is_settled = |name: &str| {
-            // A whole plan has rebuilt the members that differed, or it would have been refused.
+            // If the members' data differed, a complete plan has rebuilt those members, or it would have been refused.
             let is_compared = |observed: &ObservedMember| {
                 observed.kv_hash.is_some() && !(plan.is_partial && cluster.has_different_data())
             };
@@ -82,7 +86,8 @@ impl Run<'_> {
         if plan.ends_rotation {
             join_all(connected.hosts.values().map(|host| host.unmark(CaRotation::PATH))).await;
         }
-        // What was left out still needs them, and so does a rollout that waits for a recovery to be whole.
+        // Keep the remaining markers if `--only` or `--skip` left operations for a later run, or if client updates are
+        // waiting for a recovered cluster to grow back.
         let is_held = matches!(self.inputs.spec.run_options.goal, Goal::Regrow(_)) && !plan.held_clients.is_empty();
         let hosts = connected.hosts.iter().filter(|_| !plan.is_partial && !is_held);
         join_all(hosts.map(|(name, host)| unmark(name, host))).await;

@@ -67,7 +67,7 @@ impl Playbooks {
     }
 }
 
-/// What a run is made from.
+/// Everything that a run needs.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub inventory: &'a Arc<Inventory>,
@@ -87,12 +87,12 @@ pub struct Run<'a> {
     live: LiveCluster,
     targets: Vec<Target<'a>>,
     stamp: String,
-    /// This run's own folder on every host.
+    /// The folder for this run's backups. It has the same path on every host.
     backups: String,
     /// Whether the membership or a running member may have changed.
     touched: Cell<bool>,
     has_unpacked: Cell<bool>,
-    /// As `HOST:PATH`.
+    /// Where this run saved its first snapshot, as `HOST:PATH`.
     first_snapshot: OnceCell<String>,
     /// The voters whose data this run has seen to be the same as another member's.
     compared: RefCell<BTreeSet<MemberId>>,
@@ -102,7 +102,7 @@ pub struct Run<'a> {
 pub struct Failure {
     pub problems: Vec<Problem>,
     pub touched_cluster: bool,
-    /// Where the cluster stands now.
+    /// A description of the cluster's state after the failure, for the operator.
     pub state: String,
 }
 
@@ -146,7 +146,7 @@ impl<'a> Run<'a> {
 
     async fn play_all(&self, previews: &[Preview]) -> Result<(), Vec<Problem>> {
         for (operation_kind, targets) in self.schedule() {
-            // These complete what the operation before them began.
+            // These operations complete what the one before them began, so an interruption must not stop the run here.
             let was_predicted = matches!(
                 operation_kind,
                 OperationKind::Retire | OperationKind::Recover | OperationKind::Reinstall | OperationKind::Restore
@@ -154,7 +154,7 @@ impl<'a> Run<'a> {
             if !was_predicted {
                 self.inputs.interruption.check().map_err(|problem| vec![problem])?;
             }
-            // These may take hours, which is too long to go without failover.
+            // These operations may take hours, which is too long to leave Patroni paused, with no failover.
             let is_long = matches!(
                 operation_kind,
                 OperationKind::Fetch | OperationKind::Prepare | OperationKind::Stage | OperationKind::Join

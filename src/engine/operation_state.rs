@@ -1,4 +1,4 @@
-//! What a run has done on one host so far, and the names that playbooks and templates know it by.
+//! What one operation has done on its host so far, and the variables that its playbook and templates see.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,50 +25,51 @@ pub struct OperationState {
     pub written_files: RefCell<BTreeSet<String>>,
     pub has_announced_backups: Cell<bool>,
     pub has_old_files_back: Cell<bool>,
-    /// The server's and the peer's, once chosen or issued.
+    /// The server certificate and the peer certificate, with their keys, once they have been chosen or issued.
     pub identities: [OnceCell<Option<Identity>>; 2],
-    /// Those that are being issued beforehand, in case the host has none that will do.
+    /// The same two certificates while they are being issued in the background, in case the host has no suitable ones.
     pub issuing: [Cell<Option<JoinHandle<Option<Identity>>>>; 2],
-    /// Foreseen at first, then as the cluster lists it.
+    /// The value of `initial-cluster`. It is predicted at first, and later built from the cluster's member list.
     pub initial_cluster: RefCell<String>,
     pub member_id: Cell<Option<MemberId>>,
-    /// Its ID before a failed join was undone.
+    /// The ID that the member had before its failed join was undone.
     pub former_id: Cell<Option<MemberId>>,
-    /// A member at its peer URL is this run's to finish or to remove.
+    /// True if a member at this host's peer URL was added by this run or an earlier one. This run may then finish that
+    /// join, or remove the member.
     pub owns_registration: Cell<bool>,
-    /// When the sole member was last seen to lead, in a join that costs it quorum.
+    /// The sole member's epoch when it was last seen to lead. It is set only in a join that costs that member quorum.
     pub sole_members_epoch: RefCell<Option<LeadershipEpoch>>,
     pub is_on_trial: Cell<bool>,
     pub has_failed: Cell<bool>,
     pub has_restarted: Cell<bool>,
     pub is_stopped_for_good: Cell<bool>,
-    /// For an operation that consists of one task.
+    /// Whether the task has succeeded, in an operation that consists of one task.
     pub has_done_its_task: Cell<bool>,
-    /// Set by a snapshot. The store must never be seen below it.
+    /// The revision at this operation's snapshot. The member must never come back with a lower one.
     pub snapshot_revision: Cell<Option<i64>>,
-    /// The host's time when etcd was last started for real, or on trial.
+    /// The host's time when etcd was last started, which may have been a trial start.
     pub started_at: Cell<Option<i64>>,
     pub has_started: Cell<bool>,
-    /// What makes a new cluster's IDs its own.
+    /// The `initial-cluster-token`, which makes a new cluster's IDs unique.
     pub token: Option<String>,
-    /// A founder has answered, so the cluster exists.
+    /// True once this initial member has answered, which shows that the cluster exists.
     pub is_introduced: Cell<bool>,
     pub client: ClientProgress,
     pub roll: RollProgress,
 }
 
-/// What a config is rendered for: the real thing, or a trial.
+/// The start of etcd that a config is rendered for: either the real start or a trial start.
 pub struct Start<'c> {
     pub config: &'c MemberConfig,
     pub initial_cluster: String,
     pub state: &'static str,
     pub token: Option<String>,
-    /// Takes the place of `initial_cluster`.
+    /// The domain for DNS discovery. If it is set, it replaces `initial_cluster`.
     pub discovery_srv: Option<&'c Address>,
 }
 
 impl OperationState {
-    /// For each job, as things will stand when its turn comes.
+    /// Returns the starting state of each operation, with the member list that is predicted for when it runs.
     pub fn foreseen<'j>(operations: &'j [Operation], cluster: &Cluster, token: &str) -> Vec<(&'j Operation, Self)> {
         let record = |at: usize, operation: &Operation| {
             let config = operation.config();
@@ -118,7 +119,8 @@ impl OperationState {
         self.register(task, minijinja::context! { skipped => true, changed => false, failed => false });
     }
 
-    /// `new` only for a founder that is yet to start, so that no member whose data is lost can found an empty cluster.
+    /// Returns the values for the member's next start. The state is `new` only for an initial member that has not yet
+    /// answered, so that a member which loses its data can't create an empty cluster.
     pub fn start<'j>(&self, operation: &'j Operation) -> Start<'j> {
         let initial_member = match operation {
             Operation::Create(initial_member) if !self.is_introduced.get() => Some(initial_member),
@@ -163,7 +165,8 @@ impl OperationState {
     }
 }
 
-/// Every registered member, started or not, under distinct names and with its URLs as stored.
+/// Builds the value of `initial-cluster`. It lists every registered member, started or not, under a distinct name and
+/// with the peer URLs that the cluster has stored.
 pub fn initial_cluster(members: &[Member], own: MemberId, own_name: &str) -> String {
     let mut taken = BTreeSet::from([own_name.to_owned()]);
     let mut entries = Vec::new();

@@ -1,4 +1,4 @@
-//! Whether an operation did its job, whatever an edited playbook made of it.
+//! Checks that each operation had its intended effect, however its playbook was edited.
 
 use super::live_cluster::{PollError, View, poll};
 use super::target::Target;
@@ -83,7 +83,8 @@ impl Run<'_> {
         confirmed.map_err(|problem| problem.at(target.operation.subject()))
     }
 
-    /// A member whose log has lost entries that its database holds still serves reads, and silently skips writes.
+    /// Checks that the member applies a new request. A member whose log has lost entries that its database holds still
+    /// serves reads, but silently skips writes.
     async fn applies_requests(&self, target: &Target<'_>) -> Result<()> {
         let client = self.live.client(target.progress.member_id.get().unwrap_or_default())?;
         let applied =
@@ -99,7 +100,7 @@ impl Run<'_> {
         poll(tasks::PATIENCE, async || holds(&self.live.view().await)).await
     }
 
-    /// Its host votes, and every voter is healthy.
+    /// Succeeds if the target's member is a voter and every voter is healthy.
     fn votes(&self, view: &View, target: &Target<'_>, unfinished: &dyn Fn(String) -> Problem) -> Result<(), PollError> {
         let url = &target.config.peer.url;
         let member = view.members.iter().find(|member| member.is_at(url) && !member.is_pending());

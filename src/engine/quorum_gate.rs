@@ -1,4 +1,4 @@
-//! The quorum check. It sits inside every task that could cost quorum, and looks afresh each time.
+//! The quorum check. Every built-in task that could cost quorum calls it, and asks the members afresh each time.
 
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use crate::plan::Operation;
 use crate::plan::quorum::{Change, QuorumViolation};
 use crate::problem::{Problem, Result};
 
-/// Covers etcd's 5 s wait after a join, an election, and a call that times out.
+/// This timeout covers etcd's 5 s wait after a join, an election, and one call that times out.
 pub const PATIENCE: Duration = Duration::from_secs(30);
-/// For a stop, which no wait of etcd's holds up: only long enough to see an election out.
+/// The timeout for the check before a stop. etcd imposes no wait on a stop, so this only has to outlast an election.
 const SHORT_PATIENCE: Duration = Duration::from_secs(8);
 pub const SEE_STATUS: &str = "`scaleup status` shows which members are unwell.";
 
@@ -33,7 +33,8 @@ pub fn leader(run: &Run<'_>, view: &View) -> Result<Client, PollError> {
     Ok(run.live.client(view.leader().ok_or_else(|| PollError::not_yet("there is no healthy leader"))?)?)
 }
 
-/// Sends a change. One whose outcome is unknown is read back by the caller's next attempt.
+/// Sends a change to etcd, once the hosts confirm that this run holds the lock. If the outcome is unknown, the caller's
+/// next attempt finds it out by reading the cluster's state.
 pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError>>) -> Result<(), PollError> {
     let voters = run.inputs.cluster.voters().filter(|observed| observed.member.has_started());
     if !run.inputs.lock.is_confirmed(&voters.filter_map(|observed| observed.host.as_deref()).collect::<Vec<_>>()).await
@@ -45,7 +46,7 @@ pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError
     result.map_err(|error| if error.is_passing() { PollError::not_yet(error) } else { PollError::Fatal(error.into()) })
 }
 
-/// Clears the way for stopping a host's etcd: quorum must survive it, and leadership moves away first.
+/// Prepares to stop a host's etcd: checks that quorum survives the stop, and moves leadership to another member.
 pub async fn before_stop(run: &Run<'_>, target: &Target<'_>, change: fn(bool) -> Change) -> Result<()> {
     let Some(id) = target.progress.member_id.get() else { return Ok(()) };
     poll(SHORT_PATIENCE, async || {
@@ -69,7 +70,7 @@ pub fn is_leaving(run: &Run<'_>, id: MemberId) -> bool {
         .any(|operation| matches!(operation, Operation::Remove(removal) if removal.member_id == id))
 }
 
-/// Succeeds once `id` isn't the leader, or can't hand over.
+/// Moves leadership away from `id`. Succeeds once `id` is not the leader, or if leadership can't be transferred.
 pub async fn hand_over(run: &Run<'_>, view: &View, id: MemberId) -> Result<(), PollError> {
     let others = view.healthy_others(id).filter_map(|other| view.answers.get_key_value(&other));
     let transferee = others

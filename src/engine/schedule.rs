@@ -1,4 +1,4 @@
-//! Which playbook runs when, and on which hosts together.
+//! Decides the order in which the playbooks run, and which hosts run each one together.
 
 use super::Run;
 use super::target::Target;
@@ -22,7 +22,7 @@ impl<'a> Run<'a> {
             if matches!(operation_kind, OperationKind::Remove | OperationKind::Retire) && !rebuilt.is_empty() {
                 schedule.push((OperationKind::Fetch, std::mem::take(&mut rebuilt)));
             }
-            // Every newcomer is prepared before the membership changes, unless the etcd on its host must go first.
+            // Every new member is prepared before the membership changes, unless its host's old etcd must go first.
             let precedes_conversion = operation_kind == OperationKind::Repoint
                 && self.targets[index..].iter().any(|later| later.conversion().is_some());
             if precedes_conversion

@@ -1,4 +1,4 @@
-//! A host that a run works on.
+//! One operation of a run, together with the host that it works on.
 
 use std::rc::Rc;
 
@@ -64,7 +64,7 @@ impl<'a> Target<'a> {
         if let Operation::Convert(conversion) = self.operation { Some(conversion) } else { None }
     }
 
-    /// The one that runs its etcd now, or is about to.
+    /// Returns the unit that runs the host's etcd now, or is about to. After a rollback, that is the old unit.
     pub fn unit(&self) -> &'a str {
         let undone = self.operation.roll().filter(|_| self.progress.has_old_files_back.get());
         undone.map_or(&self.config.unit, |roll| &roll.before.unit)

@@ -1,4 +1,4 @@
-//! Renders templates, with the helpers that keep a value text in an env file or a unit.
+//! Renders templates. Its helpers quote a value, so that an env file or a unit reads it as plain text.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,7 +15,8 @@ use crate::model::env_file::{CARRIED, Dialect};
 use crate::problem::{Problem, Result};
 
 const REMEDY: &str = "Correct the template, or define what it needs.";
-/// An include's name can be computed, and `./a`, `././a` and so on are all the same file.
+/// The limit on the cache of templates. An include's name can be computed, so one file could be cached without end as
+/// `./a`, `././a` and so on.
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
 pub struct Templates {
@@ -41,7 +42,8 @@ impl Templates {
         self.render_template(&self.load(name)?, scope)
     }
 
-    /// One of the operator's that is on no shelf.
+    /// Renders an operator's template that has already been read, such as a bootstrap manifest. `source` names it in
+    /// errors.
     pub fn render_text(&self, source: &Path, text: &str, scope: &Scope) -> Result<String> {
         self.render_template(&Template { origin: source.display().to_string(), text: text.to_owned() }, scope)
     }
@@ -64,7 +66,7 @@ impl Templates {
     }
 }
 
-/// Runs in the process that evaluates Jinja.
+/// Adds the function and the filters that templates use. This runs in the worker process that evaluates Jinja.
 pub fn add_template_helpers(environment: &mut Environment<'static>) {
     environment.add_function("env", env_line);
     environment.add_filter("variable_name", |flag: &str| variable_name(flag));

@@ -48,7 +48,7 @@ impl FileSource {
         Ok(((*text).to_owned(), Origin::new(&format!("built-in {name}"))))
     }
 
-    /// A file meant as an override, under a name that makes it none.
+    /// Returns a warning for each file that seems meant as an override, but whose name matches no built-in file.
     pub fn misnamed(&self) -> Vec<Problem> {
         let entries = self.overrides.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
         let warning = |entry: std::fs::DirEntry| {

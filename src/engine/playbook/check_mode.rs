@@ -34,7 +34,7 @@ pub struct FileChange {
 }
 
 impl FileChange {
-    /// With no `after`, there is no diff.
+    /// Describes a change to a file. If `after` is `None`, the change has no diff.
     pub fn of(path: String, before: Option<&[u8]>, after: Option<&[u8]>) -> Self {
         let diff = after.map(|after| {
             let [before, after] = [before.unwrap_or_default(), after].map(without_secrets);
@@ -47,7 +47,7 @@ impl FileChange {
 struct Walk<'w, 'a> {
     run: &'w Run<'a>,
     target: &'w Target<'a>,
-    /// Their values exist only in a real run, so whatever mentions them goes unchecked.
+    /// The variables that tasks `register`. They have values only in a real run, so nothing that uses them is checked.
     registered: Vec<&'w str>,
     expected: Vec<&'w Task>,
 }
@@ -67,7 +67,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Adds the files that would change. One that two operations write is shown with the first.
+    /// Adds to each preview the files that would change. A file that two operations write is shown with the first.
     pub async fn foresee_files(&self, previews: &mut [Preview]) -> Result<(), Vec<Problem>> {
         let foresee = async |operation_kind: OperationKind, target: &Target<'a>| {
             let (walk, mut files) = (self.walk(operation_kind, target)?, Vec::new());

@@ -51,14 +51,14 @@ impl<'a> Fields<'a> {
         self.typed(key, "true or false", Value::as_bool)
     }
 
-    /// Text that is expanded when the task runs.
+    /// Reads text that is expanded when the task runs, and checks its Jinja syntax.
     pub fn template(&mut self, key: &'static str) -> Result<Option<String>> {
         let text = self.text(key)?;
         text.as_deref().map(|text| self.checked(jinja::check_text(text))).transpose()?;
         Ok(text)
     }
 
-    /// One scalar, or a list of them.
+    /// Reads a list of scalars. A single scalar counts as a list of one.
     pub fn list(&mut self, key: &'static str) -> Result<Option<Vec<String>>> {
         let one = |value: &Value| match value {
             Value::Bool { value, .. } if key == "when" => Some(value.to_string()),
@@ -78,7 +78,7 @@ impl<'a> Fields<'a> {
         syntax.map_err(|problem| problem.at(&self.origin).remedy("Correct the expression. A `when` takes no {{ }}."))
     }
 
-    /// The keys that nothing has asked for.
+    /// Returns the entries whose keys have not been asked for.
     pub fn rest(&self) -> impl Iterator<Item = &'a (String, Node)> {
         self.entries.iter().filter(|(key, _)| !self.asked.contains(&key.as_str()))
     }

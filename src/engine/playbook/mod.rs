@@ -17,7 +17,7 @@ use crate::input::Origin;
 
 pub struct Step {
     pub origin: Origin,
-    /// All must hold.
+    /// The step's `when` conditions. It runs only if all of them are true.
     pub conditions: Vec<String>,
     pub body: Body,
 }

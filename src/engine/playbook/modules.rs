@@ -8,7 +8,8 @@ use crate::plan::OperationKind;
 use crate::plan::OperationKind::*;
 use crate::problem::{Problem, Result};
 
-/// Ten times what a host accepts. A word takes much more memory than its text, so a longer line isn't even split.
+/// This is ten times what a host accepts. A longer line is refused before it is split, because its words would take
+/// much more memory than its text.
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 
 pub enum Action {
@@ -85,7 +86,7 @@ pub enum RollingTask {
 
 #[derive(Default)]
 pub struct Command {
-    /// Split before they are expanded, so a value can never become two words.
+    /// The program and its arguments. They are split before they are expanded, so a value can never become two words.
     pub words: Vec<String>,
     pub chdir: Option<String>,
     pub stdin: Option<String>,
@@ -95,7 +96,8 @@ pub struct Command {
 
 const ANYWHERE: &[OperationKind] = &OperationKind::ALL;
 
-/// Each task, and the playbooks it may stand in. prepare.yml runs in parallel, so it changes no membership.
+/// Each task, and the playbooks that may use it. prepare.yml runs on several hosts at once, so it may not change the
+/// membership.
 pub const TASKS: [(&str, &[OperationKind]); 52] = [
     ("package", &[Prepare, Unpack]),
     ("binary", &[Prepare, Unpack]),
@@ -152,7 +154,7 @@ pub const TASKS: [(&str, &[OperationKind]); 52] = [
 ];
 
 impl Action {
-    /// `name` is one of `TASKS`.
+    /// Parses a task's arguments. `name` must be one of `TASKS`.
     pub fn parse(name: &str, node: &Node, file: &Origin) -> Result<Self> {
         let long_form;
         let node = match (name, node.value.spelling()) {
@@ -232,7 +234,7 @@ impl Action {
         fields.finish().map(|()| action)
     }
 
-    /// Every argument that is expanded when the task runs.
+    /// Returns every argument that is expanded when the task runs.
     pub fn expressions(&self) -> Vec<&String> {
         match self {
             Self::Template { dest, .. } => vec![dest],
@@ -289,7 +291,7 @@ fn command(fields: &mut Fields<'_>) -> Result<Command> {
     })
 }
 
-/// Splits as a shell would, with each `{{ }}` kept whole.
+/// Splits a command line as a shell would, but keeps each `{{ }}` whole.
 fn split_command(line: &str) -> Option<Vec<String>> {
     const HOLE: char = '\u{E000}';
     let mut parts = line.split("{{");

@@ -10,13 +10,13 @@ use crate::plan::OperationKind;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
-/// Imports can multiply, as YAML aliases can.
+/// Imports are limited because nested ones can multiply, as YAML aliases can.
 const MAX_IMPORTS: usize = 100;
 const MAX_TASKS: usize = 10_000;
 const MAX_COMMAND_WORDS: usize = 1_000_000;
-/// Of blocks and imports together. Reading and playing both recurse.
+/// The limit on the depth of blocks and imports together. Both reading and running a playbook recurse that deep.
 const MAX_NESTING: usize = 64;
-/// What a run itself puts in scope.
+/// The variables that a run itself defines, which `register` may not replace.
 const RESERVED_NAMES: [&str; 3] = ["member", "cluster", "operation"];
 
 struct Reader<'a> {
@@ -28,7 +28,7 @@ struct Reader<'a> {
     tasks: usize,
     command_words: usize,
     nesting: usize,
-    /// Of the playbook and its imports, for `yaml::parse_part`.
+    /// The size so far of the playbook and its imports, which `yaml::parse_part` limits.
     size: usize,
     mistakes: Mistakes,
 }
@@ -51,7 +51,7 @@ pub fn read(
         size: 0,
         mistakes,
     };
-    // One limit, since an alias can repeat an expression that is slow to compile.
+    // All expressions share one limit, since a YAML alias can repeat an expression that is slow to compile.
     let steps = jinja::with_shared_limit(|| reader.play());
     let steps = steps.map_err(|problem| reader.mistakes.note(problem)).unwrap_or_default();
     reader.mistakes.finish(steps)

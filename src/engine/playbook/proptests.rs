@@ -29,7 +29,7 @@ fn plain() -> impl Strategy<Value = String> + Clone {
     awkward().prop_map(|text| text.replace('{', "("))
 }
 
-/// Tasks in their longest form, which is the one that `spelled` gives.
+/// Generates tasks in their longest form, which is the form that `spelled` returns.
 fn tasks() -> impl Strategy<Value = Json> {
     let text = prop_oneof![3 => plain(), 1 => Just("{{ member.name | default('a b') }}".to_owned())];
     let when = vec(select(&["member.runtime == 'package'", "not done.failed", "x is defined"][..]), 0..3);

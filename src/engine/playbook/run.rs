@@ -1,4 +1,4 @@
-//! Walks a playbook. Several hosts go in step, and one host's failure is the failure of all.
+//! Runs a playbook. Several hosts run each task together, and a failure on one host fails the task for all.
 
 use futures::future::join_all;
 use tokio::time::Instant;
@@ -41,7 +41,7 @@ impl Run<'_> {
                 .sum();
             listener.hear(&Event::OperationStarted { operation_kind, host, tasks });
         }
-        // Preparing changes no member, so it can be left between any two steps.
+        // prepare.yml changes no member, so it can be interrupted between any two of its top-level steps.
         let may_stop = operation_kind == OperationKind::Prepare;
         let mut played =
             self.steps(operation_kind, self.inputs.playbooks.steps(operation_kind), targets, may_stop).await;
@@ -150,7 +150,7 @@ impl Run<'_> {
     }
 }
 
-/// What a bare `fail` raises. At the end of a rescue, the first failure says it better.
+/// The error of a `fail` task with no message. At the end of a rescue it is dropped, since the first failure says more.
 fn rethrown() -> Problem {
     Problem::new("the playbook reached a `fail` task").with_code(BARE_FAIL)
 }

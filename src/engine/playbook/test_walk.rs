@@ -1,4 +1,4 @@
-//! A rehearsal with no hosts, for the tests of the public surface.
+//! Walks the playbooks with no hosts, for the tests of the public surface.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use crate::model::Cluster;
 use crate::plan::{Operation, OperationKind, Plan};
 
 impl Playbooks {
-    /// For each job: its playbook's name, the variables that it sees, and the tasks that it comes to if none fails.
+    /// Returns, for each operation, its playbook's name, the variables that it sees, and the tasks that it runs if none
+    /// fails.
     pub fn rehearse_offline(
         &self,
         plan: &Plan,

@@ -1,6 +1,8 @@
-//! The service in a rendered tree that sets a founder's `initial-cluster-state` to `existing` once it has started.
+//! A service for rendered trees. It sets an initial member's `initial-cluster-state` to `existing` once that member has
+//! started.
 //!
-//! scaleup may never run on that host, and a founder that was left at `new` would found an empty cluster if it lost its data.
+//! scaleup may never run on that host, and a member that was left at `new` would create an empty cluster if it lost its
+//! data.
 
 use super::{Entry, Tree};
 use crate::engine::tasks::tls::key_files::PUBLIC;
@@ -14,7 +16,7 @@ const SCRIPT_PATH: &str = "/etc/scaleup/end-founding.sh";
 const SCRIPT: &str =
     concat!(include_str!("../../host/service/initial_cluster_state.lib.sh"), "\n", include_str!("first_boot.sh"));
 
-/// `files` are the member's configs, or its manifest.
+/// Returns the service, its script and the links that enable it. `files` are the member's configs, or its manifest.
 pub fn files_that_end_founding(config: &MemberConfig, files: &[&str]) -> Result<Tree> {
     let log = config.host_log_folder();
     let word = |path: &str| {
@@ -32,7 +34,7 @@ pub fn files_that_end_founding(config: &MemberConfig, files: &[&str]) -> Result<
     let file = |text: &str| Entry::File { content: text.into(), mode: PUBLIC, is_secret: false };
     let path = format!("/etc/systemd/system/{SERVICE}");
     let mut tree = Tree::from([(SCRIPT_PATH.to_owned(), file(SCRIPT)), (path.clone(), file(&service))]);
-    // etcd's own unit wants it too, for a host where that is started with no reboot.
+    // etcd's own unit wants the service too, so that it also runs if etcd is started without a reboot.
     for wanter in ["multi-user.target", &config.unit].into_iter().filter(|wanter| !is_pod(wanter)) {
         tree.insert(format!("/etc/systemd/system/{wanter}.wants/{SERVICE}"), Entry::Link(path.clone()));
     }

@@ -1,4 +1,4 @@
-//! The files that a new cluster's playbooks would write up to each host's first start. Touches no host.
+//! Renders the files that a new cluster's playbooks would write up to each host's first start. It touches no host.
 
 mod first_boot;
 
@@ -24,9 +24,9 @@ use crate::plan::{MemberConfig, Operation, OperationKind, Plan, Pods};
 use crate::problem::{Problem, Result};
 use crate::spec::ClusterSpec;
 
-/// Debian's unit reads this one, and Red Hat's the member's `config_file`.
+/// Debian's unit reads this file, whereas Red Hat's reads the member's `config_file`.
 const DEBIANS_CONFIG: &str = "/etc/default/etcd";
-/// Whom both families' packages run etcd as.
+/// The user that both Debian's and Red Hat's packages run etcd as.
 const PACKAGE_USER: &str = "etcd";
 
 #[derive(Clone)]
@@ -35,15 +35,15 @@ pub enum Entry {
     Link(String),
 }
 
-/// By absolute path on the host.
+/// One host's files and links, by their absolute paths on the host.
 pub type Tree = BTreeMap<String, Entry>;
-/// By host.
+/// Each host's tree, by the host's name.
 pub type Trees = BTreeMap<String, Tree>;
 
-/// Takes a host and a path on it.
+/// A function that returns a file's content, given a host's name and a path on that host.
 type ReadFile<'a> = dyn Fn(&str, &str) -> Option<Vec<u8>> + 'a;
 
-/// What the trees are made from.
+/// Renders the trees, and holds everything that they are made from.
 pub struct OfflineRenderer<'a> {
     pub inventory: &'a Arc<Inventory>,
     pub spec: &'a ClusterSpec,
@@ -51,12 +51,12 @@ pub struct OfflineRenderer<'a> {
     pub playbooks: &'a Playbooks,
     pub token: &'a str,
     pub now: i64,
-    /// A host's file from an earlier render.
+    /// Reads a host's file from an earlier render, so that suitable certificates are kept.
     pub earlier: &'a ReadFile<'a>,
 }
 
 impl OfflineRenderer<'_> {
-    /// Each host's tree, and a warning for each task that only a live run can do.
+    /// Returns each host's tree, and a warning for each `command` task, since only a live run can run those.
     pub fn draw(&self, plan: &Plan) -> Result<(Trees, Vec<Problem>), Vec<Problem>> {
         let operations: Vec<Operation> = plan.all_operations().cloned().collect();
         let foreseen = OperationState::foreseen(&operations, &Cluster::default(), self.token);
@@ -78,7 +78,7 @@ impl OfflineRenderer<'_> {
             Walk { inputs: self, operation, config, progress, variables, tree, warnings, has_started: false };
         let operations: &[OperationKind] = match operation {
             Operation::Create(_) => &[OperationKind::Prepare, OperationKind::Create],
-            // It can start only once a live run has added it.
+            // A joining member can start only once a live run has added it to the cluster.
             Operation::Join(_) => &[OperationKind::Prepare],
             Operation::PlacePods(_) => &[OperationKind::PlacePods],
             _ => &[],
@@ -233,7 +233,8 @@ impl Walk<'_> {
         self.tree.insert(format!("/etc/systemd/system/multi-user.target.wants/{unit}"), link);
     }
 
-    /// A live run knows the host's family and its users' IDs. Here systemd sees to the users and the owners at boot.
+    /// Adds the files that make the tree work on any host. A live run knows the host's OS family and its users' IDs,
+    /// but a render doesn't, so systemd creates the user and sets the owners at boot.
     fn fit_to_any_host(&mut self) {
         let config = self.config;
         if config.runtime == Runtime::Package {

@@ -24,7 +24,7 @@ pub enum Delegate {
     Host(String, Access),
 }
 
-/// A question in the middle of a join would hold the cluster in suspense.
+/// Declines to ask about an unknown host key. A prompt in the middle of a join would keep the cluster waiting.
 struct NobodyToAsk;
 
 impl Prompt for NobodyToAsk {
@@ -87,7 +87,7 @@ async fn run_here(words: &[String], folder: &str, input: Vec<u8>, deadline: Dura
         command.args(arguments).current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn()?;
         let stdin = child.stdin.take();
-        // A command may exit without reading.
+        // A failed write is ignored, since a command may exit without reading its input.
         let feeding = async { stdin?.write_all(&input).await.ok() };
         tokio::join!(feeding, child.wait_with_output()).1
     };

@@ -28,7 +28,8 @@ pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     Ok(changed)
 }
 
-/// A member stops only once it has been removed, its cluster has lost quorum, or what replaces its data is ready.
+/// Allows a member to be stopped only if it has been removed, its cluster has lost quorum, or the data that replaces
+/// its own is ready.
 async fn permit_stop(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let (plan, Some(id)) = (run.inputs.plan, target.progress.member_id.get()) else { return Ok(()) };
     if plan.has(OperationKind::Restore) {

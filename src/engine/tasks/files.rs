@@ -14,12 +14,12 @@ use crate::problem::{Problem, Result};
 pub struct PendingFile {
     pub file: File,
     pub before: Option<StoredFile>,
-    /// No diff of it is shown.
+    /// If true, no diff of the file is shown.
     is_hidden: bool,
 }
 
 impl PendingFile {
-    /// Nothing if the host has it already.
+    /// Returns `None` if the host already has the file, with the same content, owner and mode.
     pub fn unless_present(
         path: String,
         stored: StoredFile,
@@ -55,12 +55,12 @@ pub fn in_its_format(run: &Run<'_>, target: &Target<'_>, path: &str, rendered: S
     }
 }
 
-/// A container's unit gets the mounts that its settings need, whichever template it comes from.
+/// If `path` is the member's unit, adds the container mounts that its settings need, whichever template it came from.
 pub fn with_mounts(config: &MemberConfig, path: &str, rendered: String) -> Result<String> {
     if name_of(path) == config.unit { mounts::add_to_unit(rendered, &config.extra_mounts()) } else { Ok(rendered) }
 }
 
-/// The member's config is rendered as an env file, whatever form its etcd reads.
+/// Converts a rendered config to the format that this member's etcd reads. Templates always render it as an env file.
 pub fn carried(rendered: &str, config: &MemberConfig, templates: &Templates, scope: &Scope) -> Result<String> {
     let unit = config.kept_unit.as_ref();
     let frame = match unit.and_then(|unit| unit.frame()) {
@@ -80,12 +80,13 @@ pub async fn pending_text(
     mode: Option<u32>,
 ) -> Result<Vec<PendingFile>> {
     let text = in_its_format(run, target, path, content)?;
-    // Only the config has parts that were read from a host.
+    // Only the config has parts that were decoded from a host's file, so only the config is encoded back.
     let content = if path == target.config.config_file { encode(&text) } else { text.into_bytes() };
     pending_as_it_is(target, path, content, mode).await
 }
 
-/// A file that is there already keeps its owner, and its mode unless one is given.
+/// Returns the file to write, with `content` unchanged, unless the host already has it. An existing file keeps its
+/// owner, and also its mode unless one is given.
 pub async fn pending_as_it_is(
     target: &Target<'_>,
     path: &str,

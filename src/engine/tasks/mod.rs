@@ -38,13 +38,13 @@ use crate::ssh::Output;
 #[derive(Default)]
 pub struct Outcome {
     pub changed: bool,
-    /// A command that ran and failed still has output to register.
+    /// The error of a command that ran and failed. It is kept here because that command still has output to register.
     pub failure: Option<Problem>,
     output: Option<Output>,
 }
 
 impl Outcome {
-    /// What `register` keeps. There is no outcome when the task could not be run.
+    /// Returns the value that `register` stores. `outcome` is `None` if the task ended with an error and no output.
     pub fn registered(outcome: Option<&Self>) -> Value {
         let (changed, failed) = outcome.map_or((false, true), |outcome| (outcome.changed, outcome.failure.is_some()));
         let Some(output) = outcome.and_then(|outcome| outcome.output.as_ref()) else {
@@ -96,7 +96,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
     Ok(Outcome { changed, ..Outcome::default() })
 }
 
-/// The tasks that need nothing of their job but its host.
+/// Runs the tasks that are not tied to one kind of operation. Returns whether anything changed.
 async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<bool> {
     let config = target.config;
     let replaces_software = target.join().is_some_and(|join| join.replaces_version.is_some());
@@ -136,7 +136,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         Action::VerifyData => wait::same_data(run, target).await.map(|()| false)?,
         Action::StopForGood => decommission::stop_for_good(run, target).await?,
         Action::Fail { msg } => return Err(Problem::new(text(target, msg.as_deref().unwrap_or_default())?)),
-        // The first spans hosts, so a play calls it once for all of them. `run` has seen to the rest.
+        // `CheckPorts` spans hosts, so playbook/run.rs calls it once for all of them. `run` has handled the rest.
         Action::CheckPorts
         | Action::AlarmDisarm
         | Action::Client(_)
@@ -154,7 +154,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
     })
 }
 
-/// Expands all that the task would, without touching a host.
+/// Expands every expression and template that the task would, without touching a host.
 pub fn rehearse(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<()> {
     action.expressions().into_iter().try_for_each(|expression| text(target, expression).map(drop))?;
     let rendered =
@@ -173,7 +173,7 @@ pub fn rehearse(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<(
     }
 }
 
-/// The checking half of the tasks that write files.
+/// Returns the files that a task would write, without writing them.
 pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<Vec<PendingFile>> {
     match action {
         Action::Template { src, dest, mode } => {

@@ -21,6 +21,8 @@ pub async fn unit(target: &Target<'_>) -> Result<Option<Unit>> {
     Ok(target.host.basic_facts().await?.units.into_iter().find(|unit| unit.name == target.config.unit))
 }
 
+/// The `service` task: starts, stops, enables or disables the member's unit, with a quorum check before any stop. With
+/// `copy_data`, the data is copied while etcd is stopped. Returns whether anything changed.
 pub async fn ensure(
     run: &Run<'_>,
     target: &Target<'_>,
@@ -33,17 +35,17 @@ pub async fn ensure(
     let stays_down = state.is_down && !state.awaits_restart;
     let stops = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Stopped) && !stays_down;
     let starts = wanted == Some(ServiceState::Restarted) || wanted == Some(ServiceState::Started) && state.is_down;
-    // Files that scaleup didn't write are not held to its plan.
+    // Only files that this run wrote are checked against the plan.
     let is_set_up_now = target.conversion().is_some() || target.join().is_some_and(|join| !join.has_own_data);
     let is_initial_member = matches!(target.operation, Operation::Create(_));
-    // A founder's config changes as it first starts.
+    // An initial member's first start changes its `initial-cluster-state`, so its config is not checked after that.
     let has_founded = is_initial_member && progress.has_started.get();
     let runs_our_config = is_set_up_now && !progress.has_old_files_back.get() && !has_founded;
     let replaced_container = convert_container::replaced_container(target).filter(|_| stops && starts);
     if replaced_container.is_some() && runs_our_config {
         convert_container::write_unit(run, target).await?;
     }
-    // The trial has had systemd read the unit, which is slow.
+    // A reload of systemd is slow, so skip it if the trial start has already loaded this unit.
     let is_loaded = target.join().is_some() && progress.started_at.get().is_some() && state.is_as_loaded;
     if starts && runs_our_config && !is_loaded {
         target.host.service(&config.unit, &[Step::Reload]).await?;
@@ -79,7 +81,7 @@ pub async fn ensure(
             .filter(|enabled| *enabled != state.is_enabled)
             .map(|enabled| if enabled { Step::Enable } else { Step::Disable }),
     );
-    // In the same script, which runs to its end even if scaleup is killed.
+    // Set `initial-cluster-state` to `existing` in the same script, which runs to its end even if scaleup is killed.
     let log_folder = config.host_log_folder();
     if is_initial_member && (starts || wanted == Some(ServiceState::Started)) {
         steps.push(Step::EndFounding { log_folder: &log_folder, config_file: &config.config_file });
@@ -114,7 +116,8 @@ pub fn own_data_dir<'a>(unit: &'a Unit, path: &'a str) -> Step<'a> {
     Step::OwnFolder { path, user: unit.user.as_deref().unwrap_or("root") }
 }
 
-/// The unit, once it is sure to hand etcd what the plan says. A drop-in, a flag or a template could say otherwise.
+/// Returns the unit, after checking that it would start etcd with the planned settings. A drop-in, a flag or a template
+/// could override them.
 pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Unit> {
     let config = start.config;
     let missing = || {
@@ -166,7 +169,7 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
     }))
 }
 
-/// Runs `work`, but fails at once if the unit stops or starts over. Any failure gets the journal's telling lines.
+/// Runs `work`, but fails at once if the unit stops or restarts. Any failure gets the relevant lines of the journal.
 pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T>>) -> Result<T> {
     let result = tokio::select! {
         result = work => result,
@@ -184,7 +187,8 @@ pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T
 fn advice(target: &Target<'_>, cause: Option<CrashCause>) -> String {
     let (unit, config) = (convert_container::runner(target), target.config);
     let see_log = format!("See {} on the host.", log_place(unit));
-    // What this run has written is put back, or is written again by the next.
+    // If this run wrote the config, the fix belongs in the inventory: the file is rolled back, or the next run rewrites
+    // it.
     let settings = if target.operation.sets_up_member() || target.operation.roll().is_some() {
         "the inventory"
     } else if config.config_file.is_empty() || is_pod(unit) {

@@ -23,7 +23,7 @@ pub async fn change(run: &Run<'_>, changes: &UserChanges) -> Result<bool> {
     Ok(true)
 }
 
-/// A user gains what is new before it loses what is old.
+/// Applies the changes to one user. New permissions are granted before the old ones are revoked.
 async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Result<(), PollError> {
     let (name, role, password) = (&user.name, role_for(&user.name), password_of(run, &user.name));
     if name == ROOT_USER && user.sets_password && !user.is_new {
@@ -38,7 +38,7 @@ async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Resul
     for prefix in &user.grants {
         send(run, client.grant(&role, &Permission::for_prefix(prefix))).await?;
     }
-    // A grant has replaced any other permission for the same keys.
+    // A grant has already replaced any other permission for the same keys, so that permission is not revoked.
     for permission in user.revoked.iter().filter(|one| !user.grants.iter().any(|prefix| one.is_for_prefix(prefix))) {
         send(run, client.revoke(&role, permission)).await?;
     }
@@ -51,8 +51,8 @@ async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Resul
     Ok(())
 }
 
-/// etcd ignores a new password for a user that was added with none. That would show only with authentication on, when
-/// nobody might get in to turn it off again.
+/// Sets root's password by deleting the user and adding it again. etcd ignores a new password for a user that was added
+/// with none. That would show only once authentication is on, when perhaps nobody could log in to turn it off.
 async fn add_root_anew(run: &Run<'_>, client: &Client, password: Option<&SecretString>) -> Result<(), PollError> {
     let roles = client.roles_of(ROOT_USER).await.map_err(PollError::not_yet)?.unwrap_or_default();
     send(run, client.delete_user(ROOT_USER)).await?;

@@ -23,7 +23,7 @@ pub async fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingF
     Ok(pending(&turn, &program).await?.into_iter().map(|(file, _)| file).collect())
 }
 
-/// The config comes last, as the kubelet acts on it at once.
+/// Returns the files to write. The config comes last, because the kubelet acts on a changed manifest at once.
 pub async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(PendingFile, Purpose)>> {
     let owner = program.user.clone().unwrap_or_else(|| "root".into());
     let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
@@ -75,7 +75,8 @@ fn configs(turn: &Turn<'_>, program: &Program) -> Result<Vec<EditedFile>> {
     })
 }
 
-/// Each with its path, content, mode and purpose, and whether it is new. A join on the same host may have left them.
+/// Returns the TLS files that the client needs. Each comes with its path, content, mode and purpose, and whether it is
+/// new. The host's files are read first, since a join on the same host may already have written them.
 async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, Vec<u8>, u32, Purpose, bool)>> {
     let (grant, mut wanted) = (&turn.operation.grant, Vec::new());
     let files = &program.tls_files.replaced_by(&grant.new_files);

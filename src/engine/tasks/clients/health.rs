@@ -1,4 +1,4 @@
-//! Asks a client how it is: after its own turn, and once more when a run is over.
+//! Checks a client's health: after its own update, and once more at the end of a run.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,18 +13,19 @@ use crate::model::clients::{Program, ProgramKind};
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::{ClientSpec, OperationFilter};
 
-/// Each question may run a script on a host that is busy starting a program.
+/// The pause between health checks. Each check may run a script on a host that is busy starting a program.
 pub const HEALTH_INTERVAL: Duration = Duration::from_millis(400);
 
 /// A repair must not wait for a command that hangs because etcd is down.
 const FIRST_CHECK_DEADLINE: Duration = Duration::from_secs(5);
 
-/// The clients that a run must leave working, each by its host and its config file.
+/// The clients that a run must leave working. Each is identified by its host and its config file.
 #[derive(Default)]
 pub struct WorkingClients(BTreeSet<(String, String)>);
 
 impl WorkingClients {
-    /// A template's program is asked by the operator's command, so it counts as working unless that fails now.
+    /// Records the clients that work now. A client with an `etcd_client_health_command` counts as working if that
+    /// command succeeds.
     pub async fn note(&mut self, run: &Run<'_>) {
         let ask = async |(name, program): (&String, &Program)| {
             let is_working = match run.health_command(name, program) {
@@ -46,7 +47,7 @@ fn running_programs(observation: &Observation) -> impl Iterator<Item = (&String,
     hosts.flat_map(|(name, facts)| facts.programs.iter().filter(|one| one.is_running).map(move |one| (name, one)))
 }
 
-/// Passes if the program is well. Patroni must also have heard from etcd after `since`, by its host's clock.
+/// Succeeds if the program is healthy. Patroni must also have heard from etcd after `since`, by its host's clock.
 pub async fn check_client(host: &Host, spec: &ClientSpec, program: &mut Program, since: i64) -> Result<()> {
     if let Some(words) = spec.health_command(program.kind) {
         return run_command(host, words, spec, "etcd_client_health_command").await;
@@ -83,7 +84,7 @@ impl Run<'_> {
         Some((self.inputs.connected.client(name)?.0, spec))
     }
 
-    /// Waits until each of `working` is seen to work again.
+    /// Waits until each client in `working` is seen to work again.
     pub async fn check_clients(&self, working: &WorkingClients) -> Result<(), Vec<Problem>> {
         let check = async |(name, file): &(String, String)| {
             let mut programs = running_programs(&self.inputs.connected.observation);

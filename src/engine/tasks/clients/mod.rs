@@ -1,4 +1,4 @@
-//! Gives a client its new list, restarts it and waits for it, or puts its old files back.
+//! Gives a client its new endpoints, restarts it and waits for it, or puts its old files back.
 
 pub mod files;
 pub mod health;
@@ -28,14 +28,15 @@ pub struct ClientProgress(RefCell<Steps>);
 
 #[derive(Clone, Default)]
 struct Steps {
-    /// Set once the host may have the mark.
+    /// The folder with the client's old files. It is set once the host may have the marker of an unfinished update.
     backups: Option<String>,
-    /// The kubelet restarts a pod by itself if so.
+    /// Whether the program's own config file was changed. If that is a manifest, the kubelet restarts the pod by
+    /// itself.
     has_new_manifest: bool,
-    /// API servers that have been told to stop, or whose manifest has changed.
+    /// The process IDs of the API servers that have been told to stop, or whose manifest has changed.
     stopped: Vec<String>,
     restarted_at: Option<i64>,
-    /// Patroni may run with the new files.
+    /// True once Patroni may have been signalled, and so may be running with the new files.
     has_signalled: bool,
     is_undone: bool,
     is_finished: bool,
@@ -47,6 +48,7 @@ impl ClientProgress {
     }
 }
 
+/// One update of one client program. The `client_*` tasks are its methods.
 pub struct Turn<'t> {
     pub run: &'t Run<'t>,
     pub target: &'t Target<'t>,
@@ -69,7 +71,7 @@ impl<'t> Turn<'t> {
         }
     }
 
-    /// The program as it is now, which may be long after the plan was made.
+    /// Reads the program's current state from its host, since the plan may have been made long ago.
     pub async fn look(&self) -> Result<(ClientHostFacts, Program)> {
         let template = self.spec.template.as_ref();
         let basic_facts = self.target.host.find_clients(template.map(|template| template.dest.as_str())).await?;
@@ -103,13 +105,14 @@ impl<'t> Turn<'t> {
         let files: Vec<ClientFile> = (pending(self, &program).await?.into_iter())
             .map(|(pending, purpose)| ClientFile { file: pending.file, purpose })
             .collect();
-        // What to go back to is what last worked, which may be from before an earlier run.
+        // A rollback must restore the files that last worked. If an earlier run left an update unfinished, those are in
+        // that run's backups.
         let own = || format!("{}/clients/{}", self.run.backups, self.operation.turn);
         let backups = program.unfinished.clone().unwrap_or_else(own);
         self.note(|steps| {
             steps.backups = Some(backups.clone());
             steps.has_new_manifest = files.iter().any(|one| one.file.path == program.file);
-            // Its list may stay the same, and then only its ID tells the old process from the new.
+            // If the endpoints stay the same, only the process ID tells the old API server from the new one.
             let replaced =
                 basic_facts.api_servers.iter().filter(|_| steps.has_new_manifest && !self.operation.changes_list);
             steps.stopped = replaced.map(|(pid, _)| pid.clone()).collect();
@@ -123,7 +126,8 @@ impl<'t> Turn<'t> {
         Ok(!files.is_empty())
     }
 
-    /// The plan's rules again, against the cluster as it is now and as this host can reach it.
+    /// Checks again what the planner checked: the new endpoints must be voters, and enough of them must be healthy.
+    /// This host must also be able to reach the healthy ones.
     async fn require_served(&self) -> Result<()> {
         let operation = self.operation;
         let serving = poll(PATIENCE, async || {
@@ -158,13 +162,14 @@ impl<'t> Turn<'t> {
         let is_due = self.is_restarted(&steps);
         let restarted = if is_due { self.reload(&steps).await } else { Ok(()) };
         if steps.is_undone {
-            // It is as it was found, whether or not that works.
+            // The old files are back, so the marker is removed whether or not the restart worked.
             host.unmark_client(self.operation.program).await?;
         }
         restarted.map(|()| is_due)
     }
 
-    /// A Patroni that has never read its new files needs no restart to go back to its old ones.
+    /// Whether the program must be restarted or reloaded. A Patroni that has never read its new files needs neither to
+    /// go back to its old ones.
     fn is_restarted(&self, steps: &Steps) -> bool {
         let is_as_before = self.operation.program == ProgramKind::Patroni && steps.is_undone && !steps.has_signalled;
         (self.operation.restarts || self.operation.reloads) && !is_as_before
@@ -206,7 +211,8 @@ impl<'t> Turn<'t> {
         self.note(|steps| steps.has_signalled = true);
         if let Some(words) = self.spec.reload_command(program.kind) {
             run_command(host, words, self.spec, "etcd_client_reload_command").await?;
-            // The command may only have reloaded it, and then it has read nothing but its login.
+            // The command may only have reloaded Patroni, which then picks up only its new login. The start time shows
+            // whether it restarted.
             let starts = self.look().await?.1.started.zip(program.started);
             if !self.operation.restarts || starts.is_none_or(|(now, before)| now > before.saturating_add(2)) {
                 return Ok(());
@@ -276,7 +282,7 @@ impl<'t> Turn<'t> {
         let (_, program) = self.look().await?;
         let restored = self.target.host.restore_client_files(&program, &backups).await;
         let restored = restored.map_err(|problem| problem.remedy(format!("Copy them back from {backups}/old.")))?;
-        // Without the mark no file was changed, and so there is nothing to restart for.
+        // If the host has no marker, no file was changed, so the client needs no restart.
         let was_marked = program.unfinished.is_some();
         self.note(|steps| {
             (steps.is_undone, steps.has_new_manifest) = (true, restored.contains(&program.file));

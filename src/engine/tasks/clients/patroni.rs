@@ -1,7 +1,8 @@
-//! Pauses Patroni's clusters, and resumes them. A paused Patroni neither stops PostgreSQL as it ends, nor demotes it
-//! when etcd is away.
+//! Pauses Patroni's clusters, and resumes them. A paused Patroni does not stop PostgreSQL when it exits, and does not
+//! demote it while etcd is unavailable.
 //!
-//! The pause is set in etcd, where `patronictl pause` has it set too. That needs none of the REST API's credentials.
+//! scaleup writes the pause to etcd, where `patronictl pause` also has it stored. So it needs no credentials for
+//! Patroni's REST API.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -23,9 +24,9 @@ const ASKING_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Pauses {
-    /// The keys of the clusters that this run has seen to, whether or not they needed a pause.
+    /// The config keys of the Patroni clusters that this run has tried to pause, whether or not they needed it.
     tried: RefCell<BTreeSet<String>>,
-    /// Those of them that it must resume.
+    /// The config keys of the clusters that this run must resume.
     held: RefCell<BTreeSet<String>>,
 }
 
@@ -46,7 +47,8 @@ impl<'a> Run<'a> {
         clusters.filter_map(|nodes| Some((nodes.first()?.2, nodes.to_vec()))).collect()
     }
 
-    /// A failure only warns, since a repair must not wait for it. Patroni itself is restarted only once it is paused.
+    /// Pauses the Patroni clusters. A failure is only a warning, since a repair must not wait for the pause. The task
+    /// that restarts Patroni checks for itself that a working Patroni is paused.
     pub async fn pause_patronis(&self) {
         let clusters = self.patroni_clusters();
         let due = clusters.iter().filter(|(first, _)| self.pauses.tried.borrow_mut().insert(first.config_key.clone()));
@@ -61,7 +63,7 @@ impl<'a> Run<'a> {
 
     async fn pause(&self, first: &Patroni, nodes: &Nodes<'_>) -> Result<()> {
         let editing = self.edit_patronis_settings(first, |settings| {
-            // An operator's own pause stays the operator's.
+            // If the operator has already paused the cluster, that pause is not marked as scaleup's.
             if !is_on(&settings["pause"]) {
                 (settings["pause"], settings[PAUSE_MARK]) = (PAUSE_VALUE.into(), json!({ "version": 1 }));
             }
@@ -78,13 +80,15 @@ impl<'a> Run<'a> {
         tokio::try_join!(pausing, self.await_cycle_of_the_unasked(nodes)).map(drop)
     }
 
-    /// Of a Patroni whose REST API can't be asked, only its lease shows that it has read etcd.
+    /// Waits for each Patroni whose REST API can't be asked to renew its lease. Nothing else shows that it has read
+    /// etcd.
     async fn await_cycle_of_the_unasked(&self, nodes: &Nodes<'_>) -> Result<()> {
         let unasked = nodes.iter().filter(|(.., patroni)| patroni.stored.has_lease);
         try_join_all(unasked.map(|(name, _, patroni)| self.await_lease_renewal(name, patroni))).await.map(drop)
     }
 
-    /// Also resumes the clusters that an earlier run has left paused. One stays paused while it can't reach etcd.
+    /// Resumes the clusters that this run paused, and those that an earlier run left paused. A cluster stays paused
+    /// while it can't reach etcd.
     pub async fn resume_patronis(&self) -> Result<(), Vec<Problem>> {
         let (held, clusters) = (self.pauses.held.take(), self.patroni_clusters());
         let tried = self.pauses.tried.take();
@@ -127,7 +131,7 @@ impl<'a> Run<'a> {
         self.await_patronis(nodes, "has not resumed", |report, _| !report.is_paused_by_scaleup).await
     }
 
-    /// False if etcd has no settings of that cluster.
+    /// Applies `edit` to a Patroni cluster's settings in etcd. Returns false if etcd has no settings for that cluster.
     async fn edit_patronis_settings(&self, patroni: &Patroni, edit: impl Fn(&mut Value)) -> Result<bool> {
         poll(PATIENCE, async || {
             let view = self.live.view().await;
@@ -165,7 +169,7 @@ impl<'a> Run<'a> {
         self.inputs.spec.clients.get(client).map_or(PATIENCE, |client| client.health_timeout())
     }
 
-    /// Waits until etcd shows that the Patroni on the host `name` has got in once more.
+    /// Waits until the Patroni on the host `name` renews its lease, which shows that it can still use etcd.
     pub async fn await_lease_renewal(&self, name: &str, patroni: &Patroni) -> Result<()> {
         let (Some(key), began) = (&patroni.leased_key, Instant::now()) else { return Ok(()) };
         let waiting = poll(self.patience_with(name), async || {
@@ -173,11 +177,11 @@ impl<'a> Run<'a> {
             let leader =
                 self.live.view().await.leader().ok_or_else(|| PollError::not_yet("etcd has no healthy leader"))?;
             let client = self.live.client(leader)?;
-            // etcd rounds down, and a new leader adds an election timeout to every lease.
+            // Allow one second, since etcd rounds down, and a new leader adds an election timeout to every lease.
             let waited = began.elapsed().as_secs().saturating_sub(1);
             match client.lease_age(key).await.map_err(PollError::NotYet)? {
                 Some(age) if age < waited => Ok(()),
-                // It belongs to another etcd.
+                // This etcd has neither the lease nor the settings, so that Patroni uses another etcd cluster.
                 None if client.get(&patroni.config_key).await.is_ok_and(|config| config.is_none()) => Ok(()),
                 _ => Err(PollError::not_yet("Patroni has not renewed its lease in etcd")),
             }
@@ -185,7 +189,8 @@ impl<'a> Run<'a> {
         waiting.await.map_err(|problem| problem.at(name))
     }
 
-    /// `holds` also gets the time at which the wait began, by that host's clock.
+    /// Waits until `holds` is true of each Patroni's report. `holds` also gets the time at which the wait began, by
+    /// that host's clock.
     async fn await_patronis(
         &self,
         nodes: &Nodes<'_>,
@@ -214,7 +219,7 @@ impl<'a> Run<'a> {
     }
 }
 
-/// As Patroni reads a switch.
+/// Whether Patroni would read this value as true.
 fn is_on(value: &Value) -> bool {
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
     ["on", "true", "yes", "1"].contains(&text.as_str())

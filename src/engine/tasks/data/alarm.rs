@@ -32,7 +32,8 @@ pub async fn disarm(run: &Run<'_>, kind: Alarm) -> Result<bool> {
     Ok(changed)
 }
 
-/// The alarm stops all writes, so sound members agree on their latest revision too.
+/// Checks that all members have the same hash and revision. The CORRUPT alarm stops all writes, so members with intact
+/// data agree on their latest revision too.
 async fn require_same_data(run: &Run<'_>, view: &View) -> Result<(), PollError> {
     let hashes = view.answers.iter().map(async |(id, answer)| {
         let hash = run.live.client(*id)?.hash(0).await.map_err(PollError::not_yet)?;
@@ -51,7 +52,7 @@ fn require_room(run: &Run<'_>, view: &View) -> Result<()> {
         let Some(host) = run.inputs.cluster.host_of(*id) else { continue };
         let instance = run.inputs.connected.observation.host(host).and_then(|facts| facts.instance());
         let (size, quota) = (answer.status.db_bytes, instance.and_then(|found| found.settings().quota_bytes()));
-        // The next few writes would raise it again.
+        // Within 5% of the quota, the next few writes would raise the alarm again.
         if let Some(quota) = quota.filter(|quota| size > quota - quota / 20) {
             let problem =
                 Problem::new(format!("its database still takes {} of its quota of {}", bytes(size), bytes(quota)));

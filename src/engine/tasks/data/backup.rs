@@ -57,7 +57,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
                     owner.cluster == run.live.id() && Some(owner.member) == progress.former_id.get()
                 })
     };
-    // Someone may have written to it since the plan was made, or as it stopped.
+    // Check the data again, since someone may have written to it after the plan was made, or while etcd was stopping.
     let disposable_data = async || {
         let data = host.inspect(&disk_query).await?.data;
         match data.iter().find(|folder| !is_disposable(folder)) {
@@ -86,20 +86,22 @@ pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &
             Problem::new("its etcd may be running, so its data stays").remedy("Put stop_for_good before this task.")
         );
     }
-    // A unit that was starting over and over may have left something since the plan was made.
+    // Move the configured folder too: a unit in a restart loop may have written to it since the plan was made.
     let configured = target.config.host_data_dir();
     let with_log = target.facts.instance().and_then(data_and_log);
     move_aside(run, &target.host, with_log, retirement.data.iter().chain([&configured]), "retired").await
 }
 
-/// The data folder and the log folder of an etcd that keeps them apart.
+/// Returns the data folder and the log (WAL) folder, if this etcd keeps them apart.
 fn data_and_log(instance: &EtcdInstance) -> Option<(String, String)> {
     let log = instance.separate_log().filter(|_| !instance.is_trial())?;
     Some((instance.host_data_dir(), log))
 }
 
-/// The folder that has a separate log goes first, since `others` may have it under another name. A log goes even if
-/// its data is gone, or etcd would start from it. Returns false if there was nothing to move.
+/// Moves data folders aside. Returns false if there was nothing to move.
+///
+/// The folder that has a separate log is moved first, since `others` may list it under another name. The log is moved
+/// even if its data is gone, or etcd would start from it.
 async fn move_aside(
     run: &Run<'_>,
     host: &Host,

@@ -10,7 +10,7 @@ use crate::engine::{Run, quorum_gate};
 use crate::plan::quorum::Change;
 use crate::problem::Result;
 
-/// Every member is asked, so that each has freed the space before it is defragmented.
+/// Compacts the history. The request goes to every voter, so that each has freed the space before it is defragmented.
 pub async fn compact(run: &Run<'_>) -> Result<bool> {
     let compacting = poll(PATIENCE, async || {
         let revision = leader(run, &run.live.view().await)?.status().await.map_err(PollError::not_yet)?.revision;
@@ -29,7 +29,7 @@ pub async fn defragment(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     };
     let defragmenting = async {
         poll(PATIENCE, async || {
-            // One that is catching up could be corrupted by it.
+            // Defragmenting a member that is catching up could corrupt its data.
             is_healthy().await?;
             quorum_gate::before_stop(run, target, |is_healthy| Change::RestartVoter { is_healthy }).await?;
             send(run, run.live.client(id)?.defragment()).await

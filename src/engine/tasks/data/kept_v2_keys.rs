@@ -1,6 +1,6 @@
 //! The v2 keys that a restore keeps because none were saved with its snapshot.
 //!
-//! They are copied to a file of their own before any data is set aside, so that a run which is killed doesn't lose them.
+//! They are copied to a file of their own before any data is set aside, so that a killed run doesn't lose them.
 
 use futures::future::try_join_all;
 
@@ -24,7 +24,8 @@ pub async fn save(run: &Run<'_>) -> Result<()> {
     saving.map_err(|problem| problem.remedy("Check the free space in /var/lib."))
 }
 
-/// Those that were saved with the snapshot, or else the latest that this run or an earlier one has kept.
+/// Returns the v2 keys that were saved with the snapshot. If there are none, returns the latest that this run or an
+/// earlier one has kept.
 pub async fn to_restore(run: &Run<'_>, restoration: &Restoration) -> Result<Option<V2Keys>> {
     if let Some(saved) = restoration.cluster_file.as_ref().and_then(|file| file.v2_keys.clone()) {
         return Ok(Some(saved));

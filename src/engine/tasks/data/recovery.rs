@@ -20,7 +20,7 @@ pub async fn log_of(host: &Host, instance: Option<&EtcdInstance>) -> Result<Log>
     read.map_err(|damage| Problem::new(format!("its data is damaged: {damage}")).at(&host.name))
 }
 
-/// As far as it can be read. The plan has judged any damage beyond that.
+/// Reads as much of the log as can be read. The planner has already judged any damage beyond that point.
 async fn readable_log(target: &Target<'_>) -> Result<Log> {
     let changed = || Problem::new("its log can no longer be read").at(target.host_name());
     let stored = target.host.read_storage(target.facts.instance().ok_or_else(changed)?, Extent::Log).await?;
@@ -29,7 +29,7 @@ async fn readable_log(target: &Target<'_>) -> Result<Log> {
 
 pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_single: &ForceSingleMember) -> Result<bool> {
     let log = readable_log(target).await?;
-    // They ran on between the plan and their stop.
+    // The other survivors kept running between the plan and their stop, so one of them may now have a longer log.
     let is_survivor = |name: &str| force_single.members.iter().any(|one| one.host == name && one.drawback.is_none());
     for other in run
         .targets
@@ -74,7 +74,7 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
         program: config.program.as_deref(),
         name: &config.name,
         peer_url: &config.peer.url.to_string(),
-        // IDs follow from the token, and with the old ones an old member could talk to the new cluster.
+        // The IDs are derived from the token. With the old IDs, an old member could talk to the new cluster.
         token: &format!("scaleup-{}", run.stamp),
         series: &config.version.series(),
         revision_bump: restoration.revision_bump,
@@ -107,8 +107,8 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restorati
     let user = instance.unit.as_ref().and_then(|unit| unit.user.as_deref());
     let data_dir = target.config.host_data_dir();
     let log = log_of(&target.host, Some(&unpacked_data(&data_dir))).await?;
-    // Without this, the same command would restore again, over whatever is written from now on.
-    // This host must have it. The others get it in case this one dies.
+    // Without this marker, the same command would restore again, over whatever is written from now on. This host must
+    // have the marker. The others get it in case this one dies.
     let mut mark = run.inputs.plan.mark.clone().unwrap_or_default();
     mark.restored =
         Some(Restored { snapshot_sha256: restoration.snapshot_sha256.clone(), cluster_id: log.cluster.to_string() });

@@ -26,7 +26,7 @@ pub async fn install(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     bring(run, host, source, folder, &config.version.series()).await
 }
 
-/// `version` is a whole one, or a series.
+/// Installs etcd's programs in `folder`, from an archive or from a member. `version` is a full version, or a series.
 pub async fn bring(run: &Run<'_>, host: &Host, source: &ProgramSource, folder: &str, version: &str) -> Result<bool> {
     let installing = async || {
         match source {
@@ -60,7 +60,8 @@ async fn send_archive(host: &Host, folder: &str, archive: &Archive) -> Result<()
     sent.map_err(|problem| problem.context(&archive.place).remedy("Check etcd_archive and etcd_archive_checksum."))
 }
 
-/// By way of the operator's machine, since one host has no login to another.
+/// Copies a member's programs to another host. They pass through the operator's machine, since one host has no login to
+/// another.
 async fn copy(run: &Run<'_>, member: &str, paths: &[String; 3], to: &Host, folder: &str) -> Result<()> {
     let from = run.inputs.connected.hosts.get(member).ok_or_else(|| Problem::new("it can't be reached").at(member))?;
     let digests = from.hash_programs(&paths.each_ref().map(String::as_str)).await?;

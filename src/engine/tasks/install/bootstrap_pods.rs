@@ -1,4 +1,4 @@
-//! The further static pods of a bootstrap host: placing them, and withdrawing them.
+//! Places and withdraws the static pods that a bootstrap host runs besides etcd.
 
 use crate::engine::target::Target;
 use crate::engine::tasks::files;
@@ -11,7 +11,7 @@ use crate::plan::{Operation, Pods};
 use crate::problem::{Problem, Result};
 use crate::spec::{Bootstrap, Content, SiteFile};
 
-/// The configs first, since a pod may start as soon as its manifest is there.
+/// Returns the files to place. The configs come first, since a pod may start as soon as its manifest is there.
 pub fn wanted(pods: &Pods, sources: &Bootstrap, templates: &Templates, scope: &Scope) -> Result<Vec<File>> {
     let file = |(path, source): (&String, &SiteFile)| {
         let content = match &source.content {
@@ -27,7 +27,7 @@ pub fn wanted(pods: &Pods, sources: &Bootstrap, templates: &Templates, scope: &S
     configs.chain(pods.manifests.iter().zip(&sources.manifests)).map(file).collect()
 }
 
-/// The kubelet would pass over anything else, with only a line in its log.
+/// Checks that a manifest is a Pod. The kubelet would skip anything else, with only a line in its log.
 fn require_pod(manifest: &[u8]) -> Result<()> {
     let cause = match yaml_serde::from_slice::<yaml_serde::Value>(manifest) {
         Ok(document) if document["kind"].as_str() == Some("Pod") => return Ok(()),
@@ -42,7 +42,7 @@ pub fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<File>> {
     wanted(pods, &run.inputs.spec.bootstrap, &run.inputs.playbooks.templates, &target.scope())
 }
 
-/// A config may hold anything, so it is never shown.
+/// Returns the files that differ from the host's. A config may hold secrets, so its diff is never shown.
 pub async fn pending(run: &Run<'_>, target: &Target<'_>, pods: &Pods) -> Result<Vec<PendingFile>> {
     let wanted = foreseen(run, target)?;
     let present = target.host.read_files(&wanted.iter().map(|file| file.path.as_str()).collect::<Vec<_>>()).await?;
@@ -56,11 +56,11 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>, pods: &Pods) -> Result<
 pub async fn place(run: &Run<'_>, target: &Target<'_>, pods: &Pods) -> Result<bool> {
     let (host, backups) = (&target.host, files::backup_folder(run));
     let all: Vec<String> = pods.manifests.iter().chain(&pods.configs).cloned().collect();
-    // Noted first, so that whatever is placed gets withdrawn.
+    // Record the paths first, so that a later run withdraws whatever is placed, even if this run is killed.
     host.note_bootstrap_files(&[&all[..], &pods.outdated].concat()).await?;
     let mut pending = pending(run, target, pods).await?;
     let mut moves: Vec<(String, String)> = pods.outdated.iter().map(|path| (String::new(), path.clone())).collect();
-    // No temporary file may ever sit in the kubelet's folder.
+    // Each manifest is written elsewhere and then moved, since no temporary file may ever sit in the kubelet's folder.
     for PendingFile { file, before, .. } in pending.iter_mut().filter(|one| pods.manifests.contains(&one.file.path)) {
         let staged = waiting_place(&file.path);
         moves.push((staged.clone(), std::mem::replace(&mut file.path, staged)));

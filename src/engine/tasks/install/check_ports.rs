@@ -1,7 +1,7 @@
-//! Tests each path that etcd will need, from the host that will need it.
+//! Tests each network path that etcd will need, from the host that will need it.
 //!
-//! The peer port gets a whole TLS conversation with the dialling member's own certificate, so etcd itself
-//! judges the names, the CA and the source address.
+//! The test of a peer port makes a full TLS request with the dialling member's own certificate, so etcd itself judges
+//! the names, the CA and the source address.
 
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ use crate::ssh::DialError;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Presence {
     Etcd,
-    /// A member that is yet to be converted: only that its ports can be reached can be tested.
+    /// A member that is yet to be converted. The test can only show that its ports are reachable.
     PortsOnly,
     Absent,
 }
@@ -41,9 +41,9 @@ struct PortCheckEnd<'p> {
     presence: Presence,
 }
 
-/// One result for each of `targets`.
+/// Tests the paths, and returns one result for each of `targets`.
 pub async fn check_ports(run: &Run<'_>, targets: &[&Target<'_>]) -> Vec<Result<Outcome, Vec<Problem>>> {
-    // A test that was cut off says nothing of its path.
+    // Test again if an SSH connection drops, since a test that was cut off says nothing about its path.
     let found = run.inputs.connections.again_if_dropped(async || findings(run, targets).await).await;
     let result = |target: &&Target<'_>| {
         let own = |(host, _): &&(String, Problem)| host == target.host_name();
@@ -59,7 +59,7 @@ pub async fn check_ports(run: &Run<'_>, targets: &[&Target<'_>]) -> Vec<Result<O
     targets.iter().map(result).collect()
 }
 
-/// Each fault, with the target that it is counted against.
+/// Returns each fault, with the name of the target that it is reported for.
 async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String, Problem)>> {
     let is_playing = |name: &str| targets.iter().any(|target| target.host_name() == name);
     let mut parties: Vec<PortCheckEnd<'_>> =
@@ -70,7 +70,7 @@ async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String,
         let presence = match target.join() {
             Some(_) if progress.is_on_trial.get() || progress.has_started.get() => Presence::Etcd,
             Some(join) if join.has_own_data && target.facts.answer().is_some() => Presence::Etcd,
-            // Its own turn to be prepared is yet to come.
+            // This host will be prepared later in the run, and is tested then.
             Some(_) if progress.started_at.get().is_none() && !is_playing(target.host_name()) => continue,
             Some(_) => Presence::Absent,
             None if is_playing(target.host_name()) => Presence::Etcd,
@@ -108,7 +108,8 @@ fn is_set_up(target: &Target<'_>) -> bool {
     target.join().is_some() || target.conversion().is_some()
 }
 
-/// One that the newcomers will have for a peer, as it is.
+/// Describes an existing member as a peer of the new ones. Returns `None` if this run sets it up anew, restores over
+/// it, or removes it as unhealthy or half-joined.
 fn unchanged_member<'p>(run: &'p Run<'_>, observed: &ObservedMember) -> Option<PortCheckEnd<'p>> {
     let (connected, name) = (run.inputs.connected, observed.host.as_deref()?);
     let takes_it_away = |target: &Target<'_>| match target.operation {
@@ -189,7 +190,8 @@ async fn link(run: &Run<'_>, from: &PortCheckEnd<'_>, to: &PortCheckEnd<'_>, rol
     })
 }
 
-/// A tag or a package name is only a claim; this is the running program's own word.
+/// Checks that the running etcd is of a series that the members run. An image tag or a package name could be wrong, so
+/// `version` is what the program itself reports.
 fn same_series(run: &Run<'_>, party: &PortCheckEnd<'_>, version: Version) -> Result<()> {
     let members: Vec<Version> = run
         .inputs
@@ -218,14 +220,15 @@ async fn journal(party: &PortCheckEnd<'_>) -> Vec<String> {
     party.host.telling_journal(party.unit, party.facts.basic_facts.system.clock.now, trial_start::is_noise).await
 }
 
-/// A port also refuses when its etcd has just died.
+/// Returns lines from the journal if etcd is down, since a port also refuses connections when its etcd has just died.
 async fn crash_lines(party: &PortCheckEnd<'_>) -> Vec<String> {
     let is_down =
         party.presence == Presence::Etcd && party.host.service_state(party.unit).await.is_ok_and(|state| state.is_down);
     if is_down { journal(party).await } else { Vec::new() }
 }
 
-/// etcd logs the address that it saw, a moment after hanging up.
+/// Returns lines from the journal, after a short wait for a rejected connection to show there. etcd logs the source
+/// address that it saw a moment after it hangs up.
 async fn rejections(party: &PortCheckEnd<'_>) -> Vec<String> {
     let logged = poll(Duration::from_secs(2), async || {
         let lines = journal(party).await;

@@ -1,4 +1,4 @@
-//! Has a unit take over from a container that no unit runs, as its member is converted, and goes back if that fails.
+//! Replaces a standalone container with a systemd unit while its member is converted, and goes back if that fails.
 
 use crate::engine::Run;
 use crate::engine::target::Target;
@@ -7,7 +7,7 @@ use crate::host::{Step, Switch};
 use crate::model::Unit;
 use crate::problem::Result;
 
-/// The container that this job's unit takes over from, if it does.
+/// Returns the standalone container that this operation's unit replaces, if there is one.
 pub fn replaced_container<'t>(target: &Target<'t>) -> Option<&'t Unit> {
     let found = target.conversion().and(target.facts.instance())?.unit.as_ref()?;
     (found.is_standalone() && found.name != target.config.unit).then_some(found)
@@ -25,7 +25,8 @@ pub async fn write_unit(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     files::write(run, target, files::pending_text(run, target, &path, text, None).await?).await.map(drop)
 }
 
-/// These stop one of the two for good, and make the steps that follow be about the other.
+/// Returns the steps that stop the container for good, and direct the later steps at the unit. In a rollback, the two
+/// swap roles.
 pub fn steps_in_place_of_a_stop<'t>(target: &Target<'t>, container: &'t Unit) -> Vec<Step<'t>> {
     let goes_back = target.progress.has_old_files_back.get();
     let (unit, name) = (target.config.unit.as_str(), container.name.as_str());

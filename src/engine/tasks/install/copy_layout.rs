@@ -1,4 +1,4 @@
-//! What a newcomer takes over from the members' layout, other than its config and its own certificates.
+//! What a new member copies from the existing members' layout, other than its config and its own certificates.
 
 use super::named_paths;
 pub use super::named_paths::remove_trial_log;
@@ -39,7 +39,8 @@ pub async fn pending(target: &Target<'_>) -> Result<Vec<PendingFile>> {
     Ok(pending.chain(sockets).collect())
 }
 
-/// With copies of the files that the members' settings name. A certificate that the host has stays, if it will do.
+/// Returns the client certificates to write, and copies of the files that the members' settings name. A suitable
+/// certificate that the host already has is kept.
 pub async fn pending_certificates(run: &Run<'_>, target: &Target<'_>, owner: &str) -> Result<Vec<PendingFile>> {
     let (now, mut pending) =
         (target.facts.basic_facts.system.clock.now, named_paths::pending_copies(run, target, owner).await?);

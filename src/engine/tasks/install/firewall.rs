@@ -20,7 +20,7 @@ pub async fn open_ports(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     Ok(changed)
 }
 
-/// The other members, present and planned.
+/// Returns the peer addresses of the other members, both present and planned.
 fn peers(run: &Run<'_>, operation: &Operation) -> BTreeSet<Address> {
     let present = run.inputs.cluster.members.iter().filter_map(|observed| observed.member.routable_peer_url());
     let set_up = run
@@ -32,7 +32,8 @@ fn peers(run: &Run<'_>, operation: &Operation) -> BTreeSet<Address> {
     all.filter(|address| *address != operation.config().peer.url.address).collect()
 }
 
-/// A sentence to end a remedy with, if a firewall that scaleup knows is active on the host that can't be reached.
+/// Returns a sentence to end a remedy with, if a firewall that scaleup knows is active on the host that can't be
+/// reached. Otherwise returns an empty string.
 pub async fn hint(run: &Run<'_>, host: &Host) -> String {
     let (Ok(Some(firewall)), name) = (host.active_firewall().await, &host.name) else { return String::new() };
     let is_set_up = run

@@ -1,4 +1,4 @@
-//! The folders and files that a newcomer's settings name, besides its data and its certificates.
+//! The folders and files that a new member's settings name, besides its data and its certificates.
 
 use crate::engine::Run;
 use crate::engine::target::Target;
@@ -10,7 +10,7 @@ use crate::model::{StoredFile, TRIAL_FOLDER};
 use crate::plan::FileSource;
 use crate::problem::{Problem, Result};
 
-/// Has systemd make the sockets' folders again after a reboot.
+/// This file has systemd create the sockets' folders again after a reboot.
 const SOCKET_FOLDERS_FILE: &str = "/etc/tmpfiles.d/scaleup-etcd-sockets.conf";
 
 async fn user(target: &Target<'_>) -> Result<String> {
@@ -47,7 +47,8 @@ pub async fn pending_socket_folders(target: &Target<'_>) -> Result<Option<Pendin
     Ok(PendingFile::unless_present(SOCKET_FOLDERS_FILE.into(), stored, present.get(SOCKET_FOLDERS_FILE), false))
 }
 
-/// A file that the newcomer has already keeps its owner and mode, since other programs may read it too.
+/// Returns the files to copy to the new member. A file that it already has keeps its owner and mode, since other
+/// programs may read it too.
 pub async fn pending_copies(run: &Run<'_>, target: &Target<'_>, owner: &str) -> Result<Vec<PendingFile>> {
     let mut pending = Vec::new();
     for copy in &target.config.inheritance.copies {
@@ -75,7 +76,8 @@ pub async fn pending_copies(run: &Run<'_>, target: &Target<'_>, owner: &str) -> 
     Ok(pending)
 }
 
-/// A trial's log is in its data folder, unless the newcomer has a log folder elsewhere.
+/// Removes a trial's log if the new member has a log folder outside its data folder. Otherwise the log is removed with
+/// the trial's data.
 pub async fn remove_trial_log(target: &Target<'_>) -> Result<()> {
     match target.config.host_log_parent() {
         // The leading `/.` lets the folder be directly under the root.

@@ -1,4 +1,4 @@
-//! Proves that a newcomer will start, before the cluster depends on it.
+//! Proves that a new member will start, before the cluster depends on it.
 //!
 //! The trial is one of two members of a made-up cluster, so it never has quorum and can accept no write.
 
@@ -14,7 +14,7 @@ use crate::host::Step;
 use crate::model::TRIAL_FOLDER;
 use crate::problem::{Problem, Result};
 
-/// Nothing listens on it.
+/// The port of the trial's made-up peer. Nothing listens on it.
 const PHANTOM_PORT: u16 = 1;
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -22,7 +22,7 @@ pub fn folder(data_dir: &str) -> String {
     format!("{data_dir}/{TRIAL_FOLDER}")
 }
 
-/// The trial's complaints about its missing peer.
+/// Whether a line of the log is one of the trial's complaints about its missing peer.
 pub fn is_noise(line: &str) -> bool {
     let phantom = Url::loopback(false, PHANTOM_PORT).address.with_port(PHANTOM_PORT);
     line.match_indices(&phantom).any(|(at, _)| !line[at + phantom.len()..].starts_with(|c: char| c.is_ascii_digit()))

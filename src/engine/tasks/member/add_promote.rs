@@ -19,7 +19,7 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     if target.progress.is_on_trial.get() {
         return Err(Problem::new("its trial is still running").remedy("Put trial_stop back in prepare.yml."));
     }
-    // Made ready now: after the add, a sole voter's writes are waiting.
+    // Prepare the route first. Once a voter is added to a cluster of one, writes wait until that voter is up.
     let route = certificates::admin_route(run, target, target.config.client.local_url.clone()).await?;
 
     let (changed, (member, members)) = match listing_while_silent(run, target) {
@@ -36,7 +36,8 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     Ok(changed)
 }
 
-/// A sole member that restarts after adding a voter answers nobody until that voter is up. Nor can its members change.
+/// Returns the registered member and the observed member list, if no member answers. A sole member that restarts after
+/// adding a voter answers nobody until that voter is up. Its list can't change meanwhile.
 fn listing_while_silent(run: &Run<'_>, target: &Target<'_>) -> Option<(Member, Vec<Member>)> {
     let cluster = run.inputs.cluster;
     let own = cluster
@@ -58,7 +59,8 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
         if !member.has_started() || join.has_own_data {
             return Ok(false);
         }
-        // It has lost the log that it once acknowledged, and would panic under its old ID.
+        // The member has lost the log that it once acknowledged, and would panic under its old ID. It must be added
+        // anew.
         if !member.is_learner {
             return Err(Problem::new("it has become a voter since the plan was made").into());
         }
@@ -82,7 +84,8 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
     send(run, call).await.map(|()| true)
 }
 
-/// A newcomer believes the first peer that answers, so every one of them must know of it.
+/// Waits until every voter lists the new member. A new member believes the first peer that answers it, so all of them
+/// must know of it.
 async fn await_listing(run: &Run<'_>, target: &Target<'_>) -> Result<(Member, Vec<Member>)> {
     poll(PATIENCE, async || {
         let lists =
@@ -109,7 +112,7 @@ pub async fn promote(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
             return Ok(());
         }
         permit(&view, Change::Promote, target)?;
-        // etcd's own test passes a learner that is 10% behind, or dead.
+        // Wait for the learner to catch up, since etcd's own check passes a learner that is 10% behind, or dead.
         let committed = view.answers.values().map(|answer| answer.status.committed_index).max().unwrap_or(0);
         super::wait::has_applied(run, id, committed).await?;
         changed = true;

@@ -1,4 +1,4 @@
-//! Getting to know the members of a new cluster, whose IDs exist only once they have started.
+//! Learns the IDs of a new cluster and of its members, which exist only once the members have started.
 
 use crate::engine::Run;
 use crate::engine::live_cluster::PollError;
@@ -9,7 +9,7 @@ use crate::plan::Operation;
 use crate::plan::quorum::VoterCount;
 use crate::problem::Problem;
 
-/// The first founder to answer gives the cluster's ID, which the others must then have too.
+/// Asks an initial member for its IDs. The first to answer gives the cluster's ID, which the others must then have too.
 pub async fn introduce(run: &Run<'_>, target: &Target<'_>) -> Result<(), PollError> {
     let progress = &target.progress;
     if !matches!(target.operation, Operation::Create(_)) || progress.is_introduced.get() {

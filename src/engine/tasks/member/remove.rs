@@ -20,7 +20,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
         if removal.is_bootstrap && view.healthy_others(id).count() + 1 < view.members.len() {
             return Err(PollError::not_yet("the bootstrap member stays until every other member is a healthy voter"));
         }
-        // A leader with a wrong URL for a member takes that one for down, and may then refuse any removal.
+        // A leader with a wrong URL for a member thinks that this member is down, and may then refuse any removal.
         if let Some(leader) = view.leader().filter(|leader| leaves_with_wrong_list(run, *leader)) {
             hand_over(run, &view, leader).await?;
         }
@@ -28,7 +28,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
             permit(&view, Change::RemoveVoter { is_healthy: view.is_healthy(id) }, target)?;
             hand_over(run, &view, id).await?;
         }
-        // A leader that can't hand over might stop before it replies.
+        // A leader that removes itself might stop before it replies, so the request goes to another member.
         if let Some(other) = view.healthy_others(id).next().filter(|_| view.leader() == Some(id)) {
             receiver = run.live.client(other)?;
         }
@@ -45,14 +45,16 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Re
     await_durable(run, removal).await.map(|()| changed)
 }
 
-/// In a tie, no member's list has a majority. The member that stays is then the one that the operator chose as right.
+/// Whether the plan removes `id` and its member list lacks a majority. In a tie, no list has a majority, and the member
+/// that stays is the one that the operator chose as right.
 fn leaves_with_wrong_list(run: &Run<'_>, id: MemberId) -> bool {
     let cluster = run.inputs.cluster;
     is_leaving(run, id)
         && cluster.members.iter().any(|observed| observed.member.id == id && cluster.has_odd_member_list(observed))
 }
 
-/// A leader can get stuck in a write to a dead member. Removing that member then holds up its heartbeats to all.
+/// Closes the leader's peer connections to a member that doesn't answer. A leader can get stuck in a write to a dead
+/// member, and removing that member then holds up its heartbeats to all the others.
 async fn hang_up_on(run: &Run<'_>, view: &View, silent: &Member) -> Option<()> {
     let (connected, leader) = (run.inputs.connected, run.inputs.cluster.host_of(view.leader()?)?);
     let port = connected.observation.host(leader)?.instance()?.settings().local_url(Role::Peer)?.port;
@@ -60,8 +62,10 @@ async fn hang_up_on(run: &Run<'_>, view: &View, silent: &Member) -> Option<()> {
     Some(())
 }
 
-/// That an entry is committed reaches the disk only with the next one. A member that crashed before then would come
-/// back still counting on the removed one, so each is sent a request that goes through the log and stores nothing.
+/// Waits until the removal is on the disk of every healthy member that remains.
+///
+/// etcd writes the commit index to disk only with the next entry. A member that crashed before then would come back
+/// still counting the removed member. So each is sent a request that goes through the log and stores nothing.
 async fn await_durable(run: &Run<'_>, removal: &Removal) -> Result<()> {
     poll(PATIENCE, async || {
         let view = run.live.view().await;

@@ -1,4 +1,4 @@
-//! Patience that goes by progress: a member is waited for as long as data keeps reaching it.
+//! A timeout that restarts on progress, so that a member is waited for as long as data keeps reaching it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -15,12 +15,13 @@ use crate::problem::{Problem, Result};
 use crate::wording::bytes;
 
 const STALL_PATIENCE: Duration = Duration::from_secs(60);
-/// etcd indexes a database before it serves it, with nothing to show meanwhile.
+/// etcd indexes a database before it serves it, and shows no progress meanwhile. So the timeout grows with the size.
 const SLOWEST_INDEXING_BYTES_PER_SECOND: u64 = 4 << 20;
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-/// One may break off, and one be out of date as it arrives. More than that is a loop.
+/// One transfer of the database may break off, and another may be out of date when it arrives. More than three is a
+/// loop.
 const MOST_TRANSFERS: usize = 3;
-/// A member that has stored this, and the database three times over, is not still catching up.
+/// Once a member has stored this much plus three times the database's size, further growth is not counted as progress.
 const LARGEST_LOG_BYTES: u64 = 1 << 30;
 /// The longest `timeout` that a playbook may give.
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
@@ -29,7 +30,8 @@ pub struct StallTimeout<'r, 'a> {
     run: &'r Run<'a>,
     target: &'r Target<'a>,
     timeout: Option<Duration>,
-    /// A member that follows the log grows all the time, so this is progress only towards a fixed entry.
+    /// Whether growth of the member's data counts as progress. The data of a member that follows the log grows all the
+    /// time, so it counts only while the member is catching up to a fixed entry.
     counts_growth: bool,
     moved_at: Cell<Instant>,
     last_error: RefCell<Problem>,
@@ -66,13 +68,13 @@ impl<'r, 'a> StallTimeout<'r, 'a> {
     fn db_bytes(&self) -> u64 {
         match (self.target.operation, self.run.inputs.cluster.db_bytes()) {
             (Operation::Restore(restoration), _) => restoration.snapshot_bytes,
-            // No member answers, so the disk must tell.
+            // No member has reported the database's size, so use the size on disk.
             (_, 0) => self.target.facts.data().iter().map(|folder| folder.db_bytes).max().unwrap_or(0),
             (_, bytes) => bytes,
         }
     }
 
-    /// Ends when waiting has become pointless.
+    /// Reports database transfers, and returns an error once the member has stalled or has had too many of them.
     async fn watch(&self) -> Problem {
         let (target, expected_bytes) = (self.target, self.db_bytes());
         let by_size = STALL_PATIENCE + Duration::from_secs(expected_bytes / SLOWEST_INDEXING_BYTES_PER_SECOND);

@@ -1,4 +1,4 @@
-//! Takes a newcomer out again after a failed join.
+//! Removes a new member again after its join has failed.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::model::{EtcdInstance, is_pod};
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
 
-/// Writes are waiting, so a newcomer that has died gets little time.
+/// Writes are blocked meanwhile, so the new member's host gets little time to stop or start its etcd.
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -27,7 +27,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         if let Some(survivor) = stranded_member(run, target).await {
             let unit = &target.config.unit;
             let stopping = timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Stop])).await;
-            // One that is merely out of SSH's reach could still take over as the survivor stops.
+            // If only SSH is failing, the new member could still become the leader while the survivor stops.
             if !matches!(stopping, Ok(Ok(_))) && run.live.reaches(survivor, &target.config.peer.url).await {
                 return Err(PollError::not_yet("its etcd is running, and can't be stopped"));
             }
@@ -35,7 +35,7 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
                 changed = true;
                 return Ok(force_single(run, target, survivor).await?);
             }
-            // It came up, or took the lead, at the last moment, so it must vote on its own removal.
+            // The new member came up, or became the leader, at the last moment. So it must vote on its own removal.
             timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Start])).await.ok();
         }
         let view = run.live.view().await;
@@ -75,7 +75,7 @@ fn first_member(run: &Run<'_>, target: &Target<'_>) -> Option<(MemberId, Client)
     run.live.voter_clients().into_iter().find(|(id, _)| Some(*id) != target.progress.member_id.get())
 }
 
-/// Remembers a moment at which the first member leads, and so knows of every acknowledged write.
+/// Records the first member's leadership epoch if it is the healthy leader, and so knows of every acknowledged write.
 pub async fn note_epoch(run: &Run<'_>, target: &Target<'_>) {
     let Some((id, client)) = first_member(run, target) else { return };
     let leadership_epoch = run.live.leadership_epoch(id).await;
@@ -86,9 +86,10 @@ pub async fn note_epoch(run: &Run<'_>, target: &Target<'_>) {
     }
 }
 
-/// The first member, if it has lost quorum to the newcomer and can be forced without losing a write.
+/// Returns the first member if it has lost quorum to the new one, and can be forced into a cluster of one without
+/// losing a write.
 ///
-/// A newcomer that has led may have acknowledged writes that the first member doesn't know are committed.
+/// If the new member has been the leader, it may have acknowledged writes that the first doesn't know are committed.
 async fn stranded_member(run: &Run<'_>, target: &Target<'_>) -> Option<MemberId> {
     let (survivor, client) = first_member(run, target)?;
     let members = client.members().await.ok().filter(|members| members.len() == 2)?;
@@ -100,6 +101,7 @@ async fn stranded_member(run: &Run<'_>, target: &Target<'_>) -> Option<MemberId>
     (Some(leadership_epoch) == *target.progress.sole_members_epoch.borrow()).then_some(survivor)
 }
 
+/// Restarts `survivor` as a cluster of one, and waits until it is healthy.
 async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) -> Result<()> {
     let connected = run.inputs.connected;
     let found = run.inputs.cluster.host_of(survivor).and_then(|name| {
@@ -113,7 +115,8 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
     run.live.hang_up(survivor);
     run.touched.set(true);
     let backup = format!("{}/before-force", run.backups);
-    // A survivor that is down or alone has been forced already, and only the answer is missing.
+    // This check runs if the script must be sent again. A survivor that is down or alone has been forced already, and
+    // only the script's answer was lost.
     let is_still_safe = async || {
         let is_one_of_two = run.live.client(survivor)?.members().await.is_ok_and(|members| members.len() == 2);
         let has_recovered = is_one_of_two && stranded_member(run, target).await.is_none();
@@ -150,8 +153,8 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
     recovered.await.map_err(|problem| problem.at(&host.name).remedy(format!("See {} there.", log_place(&unit.name))))
 }
 
-/// As a recovery does it, for a member with no env file that could take the flag for one start only.
-/// True if its data could be copied first.
+/// Forces a cluster of one by appending to the log, as `recover` does. This is for a member with no env file that could
+/// hold `force-new-cluster` for a single start. Returns true if its data could be copied first.
 async fn force_single_member(host: &Host, instance: &EtcdInstance, backup: &str) -> Result<bool> {
     let log = crate::engine::tasks::data::recovery::log_of(host, Some(instance)).await?;
     if !log.can_force_single_member() {

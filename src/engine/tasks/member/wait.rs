@@ -18,14 +18,15 @@ use crate::plan::quorum::VoterCount;
 use crate::plan::{Operation, restore_from};
 use crate::problem::{Problem, Result};
 
-/// A member that reaches, within this time, the entry that the cluster was at is keeping up.
+/// A member is keeping up if it takes less than this to apply the entries that were committed when a round began.
 const KEEPING_UP: Duration = Duration::from_secs(3);
-/// Each round is for what was written during the one before, so they shrink fast, or never.
+/// Each round of catching up covers what was written during the round before. So rounds get shorter fast, or never.
 const MOST_ROUNDS: usize = 10;
-/// A compaction under way makes two sound members disagree for a moment.
+/// The comparison is retried for this long, since a compaction under way makes two intact members disagree for a
+/// moment.
 const COMPARISON_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Anything else that answers at the member's address is a failure, not a delay.
+/// Returns the member's status. If another member or cluster answers at its address, that is fatal and is not retried.
 async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
     let status = run
         .live
@@ -78,7 +79,8 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
         Err(if rounds < MOST_ROUNDS { PollError::NotYet(behind) } else { PollError::Fatal(behind) })
     });
     let waiting = service::watched(target, waiting);
-    // Undoing a learner's join costs the cluster nothing, and finishing it may take long.
+    // Only a learner's wait may be interrupted. Undoing its join costs the cluster nothing, and finishing it may take
+    // long.
     match target.join().is_some_and(|join| join.as_learner) {
         true => run.inputs.interruption.cuts_short(waiting).await??,
         false => waiting.await?,
@@ -100,7 +102,8 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
         if let Some(unhealthy_reason) = run.live.client(id)?.ask().await.map_err(PollError::not_yet)?.unhealthy_reason {
             return Err(PollError::not_yet(unhealthy_reason));
         }
-        // An empty default instance has a converted member's IDs, so only the revision would give it away.
+        // An empty etcd with default settings has the same IDs as a converted member. Only the revision tells them
+        // apart.
         match target.progress.snapshot_revision.get().filter(|_| target.join().is_none()) {
             Some(floor) if own_status(run, id).await?.revision < floor => {
                 Err(Problem::new(format!("it is behind revision {floor}, which it had before"))
@@ -115,7 +118,7 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
     Ok(())
 }
 
-/// Members that start together wait for each other, which is in vain once too many have failed.
+/// Fails if so many starting members have failed that quorum is out of reach. The rest would wait for them in vain.
 fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let cluster = run.inputs.cluster;
     let may_serve = |observed: &&ObservedMember| match run
@@ -135,14 +138,16 @@ fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     Err(problem.remedy("Mend them, or run `scaleup recover` with --replace for each that can't start."))
 }
 
-/// Of the leader if it is another member, else of any other. One that has died since the plan was made is passed over.
+/// Returns the status of the leader if that is another member, or else of any other voter. A member that has died since
+/// the plan was made is skipped.
 async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
     let view = run.live.view().await;
     let others = view.answers.into_values().map(|answer| answer.status).filter(|status| status.member != id);
     others.max_by_key(Status::is_leader).ok_or_else(|| PollError::not_yet("no other member answers"))
 }
 
-/// Compares key counts. etcd lets no more be asked of a learner, so the values are compared once it votes.
+/// Compares the member's data with another member's. etcd lets a learner be asked only for its key count, so the values
+/// are compared only once the member is a voter.
 pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let id = member_id(target)?;
     let differs = |other: &str, how: String| {

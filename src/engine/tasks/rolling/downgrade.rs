@@ -7,7 +7,8 @@ use crate::engine::target::Target;
 use crate::plan::Downgrade;
 use crate::problem::Result;
 
-/// Ends once every member has taken out of its database what the older series doesn't know.
+/// Enables the downgrade, and waits until every member has removed from its database what the older series doesn't
+/// know.
 pub async fn enable(run: &Run<'_>, target: &Target<'_>, downgrade: &Downgrade) -> Result<bool> {
     let (series, mut changed) = (Some(downgrade.target), false);
     let enabling = poll(PATIENCE, async || {
@@ -38,7 +39,7 @@ pub async fn cancel(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let cancelling = poll(PATIENCE, async || {
         let leader = leader(run, &run.live.view().await)?;
         send(run, leader.cancel_downgrade()).await?;
-        // etcd answers that all is well even if the request has failed.
+        // etcd reports success even if the request has failed, so check the members' status.
         if run.live.view().await.answers.values().any(|answer| answer.status.downgrade_target.is_some()) {
             return Err(PollError::not_yet("the downgrade is still enabled"));
         }

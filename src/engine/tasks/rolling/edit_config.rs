@@ -1,4 +1,4 @@
-//! Edits a member's settings and image where they stand, in its own installer's files.
+//! Edits a member's settings and image in place, in the files that its own installer wrote.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
     }
 
     let mut new = old.clone();
-    // A rewrite leaves each setting in one place.
+    // If a setting is given both as a flag and as a variable, rewriting the file leaves it in one place.
     let has_doubles = !unit.doubled_settings.is_empty() && !unit.config_format.is_env_file();
     if let Some(text) = new.get_mut(path).filter(|_| !roll.settings.is_empty() || has_doubles) {
         let problem = Problem::new(format!("{path} can't be edited without changing its meaning"));
@@ -48,7 +48,7 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
     for ((path, text), before) in new.into_iter().zip(old.into_values()).filter(|((_, new), old)| new != old) {
         let is_manifest = is_pod(&unit.name) && unit.own_files.iter().any(|file| file.path == *path);
         for mut file in pending_as_it_is(target, path, encode(&text), is_manifest.then_some(0o600)).await? {
-            // A manifest waits in another place than the one that it replaces.
+            // The new manifest is staged at another path than the one that it replaces, so give the diff the old text.
             file.before = Some(StoredFile { content: encode(&before), ..file.file.stored.clone() });
             pending.push(file);
         }
@@ -65,7 +65,8 @@ fn with_word_replaced(text: &str, old: &str, new: &str) -> String {
     text.split_inclusive(is_between).map(replace).collect()
 }
 
-/// While the old etcd still runs: a drop-in or a later env file could override what was written.
+/// Checks that the unit would start etcd with the new settings, while the old etcd still runs. A drop-in or a later env
+/// file could override what was written.
 pub async fn require_in_effect(target: &Target<'_>, roll: &Roll) -> Result<()> {
     target.host.service(&target.config.unit, &[Step::Reload]).await?;
     let unit = service::unit(target).await?.unwrap_or_default();

@@ -1,5 +1,5 @@
-//! A client port that serves both with and without TLS. At each start of etcd 3.3, 3.4 or an early 3.5, a race may
-//! hand its plaintext gRPC to the TLS server, which hangs up on it. Only another start mends that.
+//! Works around a race on a client port that serves both with and without TLS. At each start, etcd 3.3, 3.4 or an early
+//! 3.5 may hand plaintext gRPC to the TLS server, which hangs up on it. Only another start fixes that.
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
@@ -10,7 +10,8 @@ use crate::problem::{Problem, Result};
 
 const MOST_STARTS: usize = 3;
 
-/// For a member that has just been started with these client listeners.
+/// Restarts a member that has lost the race, until plaintext gRPC works or `MOST_STARTS` is reached. The member must
+/// just have been started with these client `listeners`.
 pub async fn require_plain_grpc(
     run: &Run<'_>,
     target: &Target<'_>,
@@ -35,7 +36,7 @@ pub async fn require_plain_grpc(
     ))
 }
 
-/// A member that doesn't serve at all is left to the wait for its health.
+/// Whether etcd serves HTTP but hangs up on gRPC. If it doesn't serve at all, the wait for its health reports that.
 async fn hangs_up(target: &Target<'_>, route: &Route) -> bool {
     let serving = poll(PATIENCE, async || route.version().await.map_err(PollError::not_yet));
     service::watched(target, serving).await.is_ok()

@@ -1,4 +1,4 @@
-//! The tasks of a roll, and of a defragmentation.
+//! The tasks of a rolling update, and of a defragmentation.
 
 mod downgrade;
 mod edit_config;
@@ -31,11 +31,11 @@ use crate::problem::Result;
 #[derive(Default)]
 pub struct RollProgress {
     has_begun: Cell<bool>,
-    /// Set while the host may have it.
+    /// The roll's marker. It is set for as long as the host may have it.
     mark: RefCell<Option<Rolling>>,
-    /// What each port must show from now on.
+    /// The certificate that each port must present from now on.
     pub renewed: RefCell<Vec<(Role, Certificate)>>,
-    /// The task that the operation can't do without has succeeded.
+    /// True once the operation's essential task has succeeded.
     pub is_done: Cell<bool>,
 }
 
@@ -74,7 +74,8 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, task: RollingTask) -> Resul
     }
 }
 
-/// Comes before any change that a roll makes on its host, whichever task makes it.
+/// Writes the roll's marker and saves what a rollback needs. Every task calls this before it changes the host in a
+/// roll, and only the first call does anything.
 pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let (host, progress) = (&target.host, &target.progress.roll);
     let (Operation::Roll(roll) | Operation::Revive(roll)) = target.operation else { return Ok(()) };
@@ -90,14 +91,14 @@ pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
         progress.mark.replace(Some(mark.clone()));
         host.note(Rolling::PATH, &mark).await?;
         if is_pod(&roll.before.unit) && roll.restarts {
-            // The old manifest goes back by way of the waiting place, like any other.
+            // A rollback restores the old manifest to its `waiting_place`, where any manifest waits for a start.
             let copy = format!("{}{}", mark.backups, waiting_place(&roll.before.unit));
             host.service(&roll.before.unit, &[Step::Switch(Switch::Keep { file: &roll.before.unit, copy: &copy })])
                 .await?;
         }
         if let Some((program, process)) = running_program(&basic_facts).filter(|_| roll.changes_software && !roll.moves)
         {
-            // The file on disk may have been replaced since it started.
+            // Copy the running program from /proc, since the file on disk may have been replaced after etcd started.
             let (file, copy) = (format!("/proc/{process}/exe"), format!("{}{program}", mark.backups));
             host.service(&roll.before.unit, &[Step::Switch(Switch::Keep { file: &file, copy: &copy })]).await?;
         }
@@ -109,7 +110,7 @@ pub async fn begin(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Its path and its process, unless it is in a container.
+/// Returns the path and the process ID of the running etcd, or `None` if it is stopped or runs in a container.
 fn running_program(basic_facts: &BasicFacts) -> Option<(&str, u32)> {
     let found = basic_facts.instance.as_ref().filter(|found| found.runtime().is_some_and(|one| !one.is_container()))?;
     found.process.as_ref().map(|process| (process.program.as_str(), process.pid))
@@ -130,7 +131,7 @@ fn mark(run: &Run<'_>, target: &Target<'_>, roll: &Roll, basic_facts: &BasicFact
     })
 }
 
-/// With the URL and the CAs that the member has from now on.
+/// From now on, connects to the member with its planned URL and CAs.
 pub async fn enrol_as_planned(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let route = certificates::admin_route(run, target, target.config.client.local_url.clone()).await?;
     run.live.enrol(member_id(target)?, route, true);

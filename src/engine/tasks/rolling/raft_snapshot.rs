@@ -16,9 +16,9 @@ use crate::etcd::settings::catalogue::literals::parse_integer;
 use crate::model::ObservedMember;
 use crate::problem::{Problem, Result};
 
-/// Far below the 5,000 entries that etcd lets wait to be applied.
+/// This is far below the 5,000 entries that etcd lets wait to be applied.
 const REQUESTS_AT_ONCE: usize = 200;
-/// Ten times the largest default.
+/// This is ten times the largest default of `snapshot-count`.
 const MOST_ENTRIES: u64 = 1_000_000;
 
 pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
@@ -53,7 +53,7 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     Ok(true)
 }
 
-/// How many more entries would bring on a member's next raft snapshot. Returns `None` if it needs none.
+/// Returns how many more entries would trigger a member's next raft snapshot, or `None` if it needs no snapshot.
 async fn missing_entries(run: &Run<'_>, observed: &ObservedMember, next: Version) -> Result<Option<u64>> {
     let (connected, name) = (run.inputs.connected, observed.name());
     // A member that can't be seen is not upgraded in this run.

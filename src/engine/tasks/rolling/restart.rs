@@ -43,7 +43,8 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     switches.extend(stage::installing(target, version, staged.as_deref(), backups).filter(|_| roll.changes_software));
     switches.extend(handed(&owned, config.user.as_deref().filter(|_| roll.moves)));
 
-    // With expired certificates, no member could rejoin the others by itself.
+    // The quorum check is skipped when all members move to a new CA together because the old one can issue nothing.
+    // No member could then rejoin the others by itself.
     let is_guarded = !(matches!(target.operation, Operation::Revive(_)) && roll.pauses_writes);
     take(run, target, &roll.before.unit, (switches, roll.moves), is_guarded).await?;
     super::enrol_as_planned(run, target).await?;
@@ -56,7 +57,8 @@ fn handed<'a>(paths: &'a [String], user: Option<&'a str>) -> impl Iterator<Item 
     user.into_iter().flat_map(|user| paths.iter().map(move |path| Switch::Hand { path, user }))
 }
 
-/// Stops `unit`, unless the member `moves` and the switches see to that, and starts what they leave.
+/// Stops `unit`, applies `switches` and starts etcd, all in one script. If the member `moves` to another runtime, the
+/// switches stop the old unit and select the new one.
 async fn take(
     run: &Run<'_>,
     target: &Target<'_>,
@@ -81,6 +83,8 @@ async fn take(
     Ok(())
 }
 
+/// Rolls a member back to the setup that `mark` records. It is restarted unless its old process still runs. Fails if
+/// the cluster's version has risen, since the old etcd would not start.
 pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Result<bool> {
     let (host, Rolling { before, after, backups, .. }) = (&target.host, mark);
     let unrestored =
@@ -108,7 +112,7 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
         let again = async || take(run, target, &before.unit, (Vec::new(), false), true).await;
         mixed_tls_race::require_plain_grpc(run, target, &found.settings().listeners(Role::Client), again).await?;
     }
-    // It may have risen while the member was being stopped.
+    // The cluster's version may have risen while the member was being stopped.
     let may_be_stranded = target.progress.has_restarted.get() && mark.is_to_next_series();
     if may_be_stranded && wait::healthy(run, target, None).await.is_err() && has_version_risen(run, target, mark).await
     {
@@ -117,7 +121,7 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
     host.unmark(Rolling::PATH).await.map(|()| true)
 }
 
-/// Always fails, with the way on.
+/// Records that the roll can't be undone. Always returns an error, which tells the operator how to go forward.
 async fn go_forward(target: &Target<'_>, mark: &Rolling) -> Result<bool> {
     target.host.note(Rolling::PATH, &Rolling { is_forward_only: true, ..mark.clone() }).await?;
     let series = mark.after.etcd_version.series();
@@ -129,7 +133,8 @@ async fn go_forward(target: &Target<'_>, mark: &Rolling) -> Result<bool> {
     )))
 }
 
-/// By the word of any member, or if none answers, of its own log.
+/// Whether the cluster's version has risen to the roll's new series. The members are asked first. If none answers, this
+/// member's own log is read.
 async fn has_version_risen(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> bool {
     if !mark.is_to_next_series() {
         return false;

@@ -1,4 +1,4 @@
-//! Gets a member's next software onto its host, beside what it runs.
+//! Gets a member's next software onto its host, beside the software that it runs.
 
 use super::config_edits;
 use crate::engine::Run;
@@ -15,7 +15,7 @@ use crate::pki::revocation::is_version_2_list;
 use crate::plan::{MemberConfig, Roll};
 use crate::problem::{Problem, Result};
 
-/// Beside the programs, so that they can be renamed into place.
+/// Returns the folder for the new binaries. It is beside the current ones, so that they can be renamed into place.
 pub fn staging_folder(config: &MemberConfig) -> Option<String> {
     let program = config.program.as_ref().filter(|_| config.runtime == Runtime::Binary)?;
     Some(format!("{}/.scaleup-{}", folder_of(program), config.version))
@@ -23,11 +23,11 @@ pub fn staging_folder(config: &MemberConfig) -> Option<String> {
 
 pub async fn stage(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
     if target.config.version.without_patch() > roll.before.etcd_version && roll.restarts {
-        // The last upgrade may only just have ended.
+        // The last upgrade may only just have ended, so the cluster's version may still have to rise.
         await_cluster_version(run, roll.before.etcd_version).await?;
     }
     if !roll.moves {
-        // A config that can't be edited must show while the member still runs.
+        // If the config can't be edited, fail now, while the member still runs.
         config_edits(target).await?;
     }
     if target.config.version.has(Feature::StrictRevocationLists) {
@@ -36,7 +36,8 @@ pub async fn stage(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bo
     fetch(run, target).await
 }
 
-/// A member that turns its peers away still looks healthy, so the roll would go on until quorum was lost.
+/// Checks that the new etcd can read the member's revocation lists. A member that turns its peers away still looks
+/// healthy, so the roll would go on until quorum was lost.
 async fn check_revocation_lists(target: &Target<'_>) -> Result<()> {
     let Some(instance) = target.facts.instance() else { return Ok(()) };
     for (key, path) in target.config.settings.iter().filter(|(key, _)| key.ends_with("-crl-file")) {
@@ -77,7 +78,7 @@ async fn fetch(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     check_image(target, image, |version| version == config.version).await
 }
 
-/// What puts the software that was fetched in place. An image needs nothing.
+/// Returns the step that installs the fetched software. Returns `None` for an image, which needs no such step.
 pub fn installing<'a>(
     target: &Target<'_>,
     version: &'a str,
@@ -89,7 +90,7 @@ pub fn installing<'a>(
     package.or(staged.map(|staged| Switch::Programs { staged, backups }))
 }
 
-/// On a host whose etcd is no member now. It starts nothing.
+/// Installs the fetched software on a host whose etcd is not a member now. It does not start etcd.
 pub async fn install(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let (version, staged, backups) =
         (target.config.version.to_string(), staging_folder(target.config), backup_folder(run));
@@ -103,7 +104,8 @@ pub async fn replace_on_newcomer(run: &Run<'_>, target: &Target<'_>) -> Result<b
     install(run, target).await.map(|()| true)
 }
 
-/// Leaves the etcd that the host has now as it is, so a package is only downloaded.
+/// Fetches the software for a host that is to be rebuilt. The host's current etcd must stay as it is, so a package is
+/// only downloaded.
 pub async fn fetch_for_rebuild(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let config = target.config;
     if config.runtime == Runtime::Package || target.join().is_some_and(|join| join.replaces_version.is_some()) {
@@ -135,7 +137,8 @@ async fn check_image(target: &Target<'_>, image: &str, is_right: impl Fn(Version
     }
 }
 
-/// Passes where no member says, as when `listen-client-http-urls` has moved that question to another port.
+/// Waits until the cluster's version reaches the series of `least`. Also succeeds if no member reports that version, as
+/// when `listen-client-http-urls` has moved the HTTP endpoints to another port.
 pub async fn await_cluster_version(run: &Run<'_>, least: Version) -> Result<()> {
     let rising = poll(PATIENCE, async || match run.live.cluster_version().await {
         Some(version) if version < least.without_patch() => Err(PollError::not_yet(format!(

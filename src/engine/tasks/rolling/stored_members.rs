@@ -1,8 +1,9 @@
 //! Brings the list of members in the databases up to date, before a member starts etcd 3.6.
 //!
 //! From 3.5.1 to 3.5.19, etcd never changes a member's record in the database once it is there. So the record may lack
-//! the client URLs, or have a former peer URL. 3.5 doesn't read it, and 3.6 takes its members from it. A later 3.5 writes
-//! the whole record anew when a member is updated, so this updates each to the peer URLs that it already has.
+//! the client URLs, or have a former peer URL. 3.5 doesn't read that record, but 3.6 takes its members from it. A later
+//! 3.5 rewrites the whole record when a member is updated, so this module updates each member to the peer URLs that it
+//! already has.
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
@@ -16,7 +17,7 @@ use crate::problem::Result;
 pub async fn refresh(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     let versions = [roll.before.etcd_version, target.config.version];
     let is_due = versions.map(|version| version.has(Feature::MembersFromDatabase)) == [false, true];
-    // A member that is being revived, or that can only go forward, doesn't run.
+    // A member whose expired certificates are being renewed, or whose roll can't be undone, is not serving.
     if !is_due || roll.is_forward_only || !matches!(target.operation, Operation::Roll(_)) {
         return Ok(());
     }

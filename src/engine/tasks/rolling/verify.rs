@@ -1,4 +1,4 @@
-//! Whether a healthy member has really become what its roll was for.
+//! Checks that a healthy member really has the version, settings and certificates that its roll planned.
 
 use futures::future::try_join_all;
 
@@ -34,7 +34,7 @@ async fn check(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     if roll.moves && found.runtime() != Some(config.runtime) {
         faults.push(format!("it is run by {}, not as {}", found.label(), config.runtime));
     }
-    // A move writes its own paths, and leaves out what is only implied.
+    // A move to another runtime writes its own file paths, and omits the settings that are only implied.
     let is_checked = |key: &str| !roll.moves || config.settings.get(key).is_some() && !key.ends_with("-file");
     for (key, _) in
         roll.changed_settings().iter().filter(|(key, value)| is_checked(key) && !after.has_value(key, value))
@@ -63,11 +63,11 @@ async fn check(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     }
 }
 
-/// Passes for a port without TLS.
+/// Whether the port presents `certificate`. Returns true for a port without TLS.
 async fn shows(target: &Target<'_>, settings: &Settings, role: Role, certificate: &Certificate) -> Result<bool> {
     let Some(url) = settings.listeners(role).into_iter().find(|url| url.tls) else { return Ok(true) };
     let (tls, shown) = witness_config()?;
-    // The port may well turn away a caller without a certificate, but only after it has shown its own.
+    // The port may reject a caller that has no certificate, but only after it has presented its own.
     Route { from: target.host.connection.clone(), url: url.dialled_locally(), tls, credentials: None }
         .version()
         .await
@@ -75,7 +75,8 @@ async fn shows(target: &Target<'_>, settings: &Settings, role: Role, certificate
     Ok(shown.get() == Some(certificate))
 }
 
-/// Only once every other member is seen to get through to it there, as itself.
+/// Stores the member's new peer URL in the cluster. It first checks that every other member can reach that URL with its
+/// own peer certificate.
 pub async fn store_peer_url(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
     let (id, Some(url)) = (member_id(target)?, &roll.new_peer_url) else { return Ok(false) };
     let others = || {

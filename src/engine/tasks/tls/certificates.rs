@@ -15,7 +15,8 @@ use crate::pki::{Certificate, Identity};
 use crate::plan::{Operation, Provision, Tls};
 use crate::problem::{Problem, Result};
 
-/// An RSA key takes a tenth of a second or more, so a newcomer's are made while its host is busy with other things.
+/// Starts issuing a new member's certificates in the background. An RSA key takes a tenth of a second or more, so the
+/// keys are generated while the host is busy with other tasks.
 pub fn issue_ahead(run: &Run<'_>, target: &Target<'_>) {
     for (role, issuing) in Role::BOTH.into_iter().zip(&target.progress.issuing) {
         if let Some(Tls { provision: Provision::Issue { authority, request }, .. }) = &target.config.endpoint(role).tls
@@ -28,7 +29,8 @@ pub fn issue_ahead(run: &Run<'_>, target: &Target<'_>) {
     }
 }
 
-/// What the host will present on a port. Worked out once a run, and possibly before it is placed.
+/// Returns the certificate and key that the host will present on a port. They are chosen once for each operation,
+/// possibly before they are written to the host.
 pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> Result<Option<&'t Identity>> {
     let Some(tls) = &target.config.endpoint(role).tls else { return Ok(None) };
     // One pair of files may serve both ports.
@@ -52,7 +54,7 @@ pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> 
     Ok(role.pick(server, peer).get_or_try_init(choose).await?.as_ref())
 }
 
-/// scaleup's way in to the host's client port, once it runs with its new certificates.
+/// Returns the route by which scaleup reaches the host's client port, once etcd runs with its new certificates.
 pub async fn admin_route(run: &Run<'_>, target: &Target<'_>, url: Url) -> Result<Route> {
     let (server, peer) = (identity(run, target, Role::Client).await?, identity(run, target, Role::Peer).await?);
     let trust = target.config.client.tls.as_ref().map(|tls| &tls.bundle[..]).unwrap_or_default();
@@ -93,7 +95,7 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
     }
 
     let present = target.host.read_files(&wanted.keys().map(String::as_str).collect::<Vec<_>>()).await?;
-    // A member's CA file is another installer's, and stays as it is when it says the same.
+    // An existing member's CA file belongs to its own installer. It stays as it is if it holds the same CAs.
     let is_members_own = |path: &String| {
         let says = present.get(path).and_then(|file| Certificate::parse_all(&file.content).ok());
         let is_in_use = Role::BOTH.iter().any(|role| Some(&target.facts.certificates(*role).trust) == says.as_ref());
@@ -119,7 +121,7 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
     if let (Operation::Trust(_), false) = (target.operation, pending.is_empty())
         && let Some(process) = target.host.basic_facts().await?.instance.and_then(|found| found.process)
     {
-        // In front, so that it is in place whenever the new bundle is.
+        // The marker goes first, so that the host never has the new bundle without it.
         pending.splice(
             ..0,
             PendingFile::unless_present(StaleTrust::PATH.into(), StaleTrust::file(process.pid), None, true),
@@ -128,8 +130,8 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
     Ok(pending)
 }
 
-/// A CA of scaleup's own making is kept on every member, so that no one host's loss takes it away.
-/// Another is, if every member has it already.
+/// Returns the CA keys and certificates to write. The key of a CA that scaleup created is kept on every member, so that
+/// it survives the loss of any one host. Another CA's key is copied if every member already has it.
 pub async fn pending_ca_key(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let config = target.config;
     let wanted: Vec<(&Certificate, &String)> = if let Operation::CopyCa(copy) = target.operation {

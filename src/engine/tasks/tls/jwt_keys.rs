@@ -1,10 +1,10 @@
-//! A newcomer's copies of the keys with which the members sign and check JWT tokens.
+//! A new member's copies of the keys with which the members sign and check JWT tokens.
 
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::plan::token_key_place;
 
-/// Each path with its content. None if the inventory gives the newcomer an `auth-token` of its own.
+/// Returns each key's path and content. The list is empty if the inventory gives the new member its own `auth-token`.
 pub fn wanted<'r>(run: &'r Run<'_>, target: &Target<'_>) -> Vec<(String, &'r [u8])> {
     let (connected, config) = (run.inputs.connected, target.config);
     let is_stated = run.inputs.spec.host(&config.host).is_some_and(|spec| spec.settings.get("auth-token").is_some());

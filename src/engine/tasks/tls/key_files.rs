@@ -1,4 +1,4 @@
-//! A member's certificates and keys, and the files that hold them. Touches no host.
+//! A member's certificates and keys, and the files that hold them. This module touches no host.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,8 @@ use crate::spec::ClusterSpec;
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
 
-/// The first of those `at_hand` that will do is preferred to a new one.
+/// Returns the certificate and key for a port, or `None` if it has no TLS. Where the plan is to issue them, the first
+/// suitable pair in `at_hand` is used instead.
 pub fn provide(
     config: &MemberConfig,
     role: Role,
@@ -38,7 +39,7 @@ pub fn provide(
     }
 }
 
-/// By their paths on the host. `identities` are the server's and the peer's.
+/// Returns a member's TLS files, by their paths on the host. `identities` are the server's and the peer's.
 pub fn of_member(
     config: &MemberConfig,
     identities: [Option<&Identity>; 2],
@@ -59,9 +60,9 @@ pub fn of_member(
     files.into_iter().chain(bundles).map(stored).collect()
 }
 
-/// A CA's certificate, then its key, for root alone.
+/// Returns the files of a CA's certificate and of its key, in that order. Only root may read them.
 pub fn of_authority(config: &MemberConfig, authority: Authority, key_file: String) -> Vec<(String, StoredFile)> {
-    // The certificate's usual place may be a file that etcd trusts, and that may hold other CAs too.
+    // The certificate is skipped if its usual path is a file that etcd trusts, since that may hold other CAs too.
     let is_trusted_file = |path: &String| {
         let files = [&config.client.tls, &config.peer.tls].into_iter().flatten().flat_map(|tls| &tls.trusted_ca_file);
         files.map(|file| config.host_path(file)).any(|file| file == *path)

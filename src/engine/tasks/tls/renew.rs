@@ -24,13 +24,14 @@ pub async fn renew(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bo
         target.host.service(&target.config.unit, &drops.collect::<Vec<_>>()).await?;
     }
     if !roll.restarts {
-        // A new connection, since only a handshake uses the new files.
+        // Open a new connection, since etcd uses the new files only in a new TLS handshake.
         crate::engine::tasks::rolling::enrol_as_planned(run, target).await?;
     }
     Ok(true)
 }
 
-/// The files, and what each port will show. A file keeps its owner and its mode.
+/// Returns the files to write, and the certificate that each port will present. A replaced certificate, key or bundle
+/// keeps its owner and its mode.
 pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<PendingFile>, Vec<(Role, Certificate)>)> {
     let (mut contents, mut secrets, mut shown) = (Vec::<(&str, Vec<u8>)>::new(), Vec::new(), Vec::new());
     let Some(roll) = target.operation.roll() else { return Ok((Vec::new(), shown)) };

@@ -1,4 +1,4 @@
-//! The connections of one run: one a host, opened on first use.
+//! The SSH connections of one run. Each host has one, which is opened on first use.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +21,7 @@ type Attempt = Rc<OnceCell<Result<Rc<Host>>>>;
 
 #[derive(Default)]
 pub struct Connections {
-    /// A failure is kept too, so that a dead host costs one timeout.
+    /// The result of connecting to each host. Failures are cached too, so that a dead host costs only one timeout.
     attempts: RefCell<BTreeMap<String, Attempt>>,
     writable: Rc<Cell<bool>>,
     connector: Connector,
@@ -30,7 +30,7 @@ pub struct Connections {
     queue: Option<Queue>,
 }
 
-/// Hosts that are too many to be visited at once.
+/// Limits how many of `hosts` are worked on at once.
 struct Queue {
     hosts: BTreeSet<String>,
     turns: Semaphore,
@@ -42,18 +42,19 @@ impl Connections {
         Self { ssh_password, sudo_password, ..Self::default() }
     }
 
-    /// Of these hosts, only `forks` have their turn at once.
+    /// Allows only `forks` of these hosts to be worked on at once.
     pub fn queueing(self, hosts: BTreeSet<String>, forks: u16) -> Self {
         let queue = (hosts.len() > forks.into()).then(|| Queue { hosts, turns: Semaphore::new(forks.into()) });
         Self { queue, ..self }
     }
 
-    /// Nothing for a host that need not queue.
+    /// Waits for a free slot in the queue. Returns `None` at once if the host is not subject to the queue.
     pub async fn turn(&self, name: &str) -> Option<SemaphorePermit<'_>> {
         self.queue.as_ref().filter(|queue| queue.hosts.contains(name))?.turns.acquire().await.ok()
     }
 
-    /// Does `work` in the host's turn. One that queues is then hung up on, unless that would free its lock.
+    /// Does `work` once the host has a slot in the queue. A queued host is disconnected afterwards, unless that would
+    /// release its run lock.
     pub async fn visit<T>(&self, name: &str, work: impl Future<Output = T>) -> T {
         let Some(_turn) = self.turn(name).await else { return work.await };
         let result = work.await;
@@ -75,7 +76,7 @@ impl Connections {
             let connection = connection.map_err(|problem| problem.at(name))?;
             let sudo_password = (access.sudo_password.as_ref().or(self.sudo_password.as_ref()))
                 .map(|text| self.connector.password(Purpose::Sudo, connection.user(), text));
-            // As in Ansible, root doesn't become root, and so needs no sudo.
+            // As in Ansible, a login as root needs no sudo.
             let sudo = access.sudo && connection.user() != "root";
             Ok(Rc::new(Host {
                 name: name.to_owned(),
@@ -90,46 +91,47 @@ impl Connections {
         attempt.get_or_init(opening).await.clone()
     }
 
-    /// Where a host was looked for, which is all that can be learned of one that is down.
+    /// The IP addresses at which a host was tried. Nothing more can be learned about a host that is down.
     pub async fn addresses_of(&self, access: &Access) -> Vec<IpAddr> {
         self.connector.addresses_of(&access.destination).await
     }
 
-    /// What a name stands for, here or on a bastion.
+    /// Resolves a name, on this machine or on a bastion.
     pub async fn look_up(&self, name: &str) -> Vec<IpAddr> {
         self.connector.look_up(name).await
     }
 
-    /// The hosts that could not be reached are tried anew, and so are the bastions on the way to them.
+    /// Forgets the failed connections, so that unreachable hosts and their bastions are tried again.
     pub fn forget_failures(&self) {
         self.connector.forget_failures();
         self.attempts.borrow_mut().retain(|_, attempt| attempt.get().is_some_and(Result::is_ok));
     }
 
-    /// From now on the host counts as unreachable.
+    /// Treats the host as unreachable from now on.
     pub fn give_up(&self, name: &str, problem: Problem) {
         self.attempts.borrow_mut().insert(name.to_owned(), Rc::new(OnceCell::from(Err(problem.at(name)))));
     }
 
-    /// For a run that waits, and holds no lock: the hosts that could not be reached are tried again.
+    /// Forgets the failed connections and each host's lock claim. This is for a run that is waiting and holds no lock.
     pub fn start_afresh(&self) {
         self.forget_failures();
         let attempts = self.attempts.borrow();
         attempts.values().filter_map(|attempt| attempt.get()?.as_ref().ok()).for_each(|host| drop(host.claim.take()));
     }
 
-    /// How often any connection has dropped so far.
+    /// The total number of times that a connection has dropped so far.
     fn drops(&self) -> usize {
         let drops = |attempt: &Attempt| Some(attempt.get()?.as_ref().ok()?.connection.drops());
         self.attempts.borrow().values().filter_map(drops).sum()
     }
 
-    /// For work that does no harm if it is repeated.
+    /// Retries `work` if it fails while any connection drops. `work` must be safe to repeat.
     pub async fn despite_drops<T, E>(&self, work: impl AsyncFnMut() -> Result<T, E>) -> Result<T, E> {
         despite_drops(|| self.drops(), work).await
     }
 
-    /// For a look that would take a cut-off answer for a finding, and so not fail.
+    /// Runs `look` a second time if a connection dropped during the first. This is for an observation that would not
+    /// fail in that case, but would report the cut-off answer as a finding.
     pub async fn again_if_dropped<T>(&self, look: impl AsyncFn() -> T) -> T {
         let before = self.drops();
         let seen = look().await;
@@ -142,7 +144,7 @@ impl Connections {
     }
 }
 
-/// Starts over on work that failed while a connection dropped.
+/// Runs `work` again, up to `MOST_REPEATS` times, if it failed while a connection dropped.
 pub async fn despite_drops<T, E>(
     drops: impl Fn() -> usize,
     mut work: impl AsyncFnMut() -> Result<T, E>,

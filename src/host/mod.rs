@@ -1,6 +1,6 @@
-//! Reading and changing one host, through the shell scripts that lie beside the Rust files. Decides nothing.
+//! Reads and changes one host, through the shell scripts that lie beside the Rust files. This module decides nothing.
 
-/// A script's text, made of these files in order. The last one gives it its name.
+/// Builds a script's source by joining these files in order. The script is named after the last file.
 macro_rules! source {
     ($($file:literal),+) => {
         $crate::host::exec::Source { files: &[$($file),+], text: concat!($(include_str!($file)),+) }
@@ -40,10 +40,11 @@ pub struct Host {
     pub connection: Arc<Connection>,
     pub selector: InstanceSelector,
     launcher: sudo::Launcher,
-    /// Shared by the fleet, and false until the operator has said yes.
+    /// Whether changing scripts may run. All hosts share this flag, which is false until the plan is approved.
     writable: Rc<Cell<bool>>,
-    /// What its lock lets this run's changing scripts in by. Empty if it isn't locked.
+    /// The token from the host's lock, which this run's changing scripts must present. It is empty if the host isn't
+    /// locked.
     claim: RefCell<String>,
-    /// How many of them have been sent.
+    /// How many changing scripts have been sent. Each call gets the next number.
     calls: Cell<u64>,
 }

@@ -11,19 +11,19 @@ pub const PROGRAMS: [&str; 3] = ["etcd", "etcdctl", "etcdutl"];
 #[derive(Clone, Debug)]
 pub struct Archive {
     pub place: ArchivePlace,
-    /// In hex.
+    /// The archive's expected SHA-256, in hex.
     pub sha256: Option<String>,
 }
 
 #[derive(Clone)]
 pub enum ArchivePlace {
-    /// On the operator's machine.
+    /// A file on the operator's machine.
     File(PathBuf),
-    /// Fetched by the host.
+    /// A URL that the host downloads itself.
     Url(String),
 }
 
-/// A URL may hold a password or a token.
+/// Shows a URL without its login or query, which may hold a password or a token.
 impl fmt::Display for ArchivePlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -44,7 +44,7 @@ impl fmt::Debug for ArchivePlace {
 }
 
 impl Archive {
-    /// What its name claims, as in `etcd-v3.5.16-linux-amd64.tar.gz`.
+    /// The version in the archive's file name, as in `etcd-v3.5.16-linux-amd64.tar.gz`.
     pub fn version(&self) -> Option<Version> {
         crate::model::path::name_of(&self.place.to_string()).split('-').find_map(|part| part.parse().ok())
     }

@@ -28,14 +28,15 @@ impl PackageManager {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct System {
-    /// The same under any name that a running system is reached by, and different on its clone.
+    /// Identifies the running system. It is the same under any name that the host is reached by, and differs on a
+    /// clone.
     pub boot: String,
     pub hostname: String,
-    /// As `uname -m` says it.
+    /// The output of `uname -m`.
     pub architecture: String,
     /// Where a running kubelet looks for static pods.
     pub manifest_folder: Option<String>,
-    /// From the environment that systemd gives every service.
+    /// The etcd settings in the environment that systemd gives every service.
     pub default_settings: Settings,
     pub has_proxy: bool,
     pub addresses: Vec<IpAddr>,
@@ -69,7 +70,7 @@ impl System {
     }
 }
 
-/// A host's time, and the range in which its lead over the operator's clock must lie.
+/// A host's time, with lower and upper bounds on how far it is ahead of the operator's clock.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Clock {
@@ -79,7 +80,7 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// How far ahead (or, if negative, behind) this clock is for certain, whatever the network's delay.
+    /// How far this clock is certain to be ahead of `other` (or behind, if negative), whatever the network's delay.
     pub fn certain_lead_ms(self, other: Self) -> i64 {
         (self.least_lead_ms - other.most_lead_ms).max(0) + (self.most_lead_ms - other.least_lead_ms).min(0)
     }
@@ -92,10 +93,10 @@ pub struct BasicFacts {
     pub units: Vec<Unit>,
     #[serde(rename = "installation")]
     pub instance: Option<EtcdInstance>,
-    /// Other etcds, on other ports. Their units are not among `units`.
+    /// The host's other etcds, on other ports. Their units are not among `units`.
     #[serde(rename = "neighbours")]
     pub other_instances: Vec<EtcdInstance>,
-    /// Another that runs on the same port, at another address.
+    /// The label of another etcd that runs on the same port, at another address.
     pub port_sharer: Option<String>,
     pub holds: HoldCopies,
 }
@@ -110,7 +111,7 @@ impl BasicFacts {
         self.processes().find(|(name, _)| *name == Some(unit)).map(|(_, process)| process)
     }
 
-    /// Their IDs, for a script.
+    /// The IDs of the etcd processes that don't belong to `unit`, separated by spaces for a script.
     pub fn processes_other_than(&self, unit: &str) -> String {
         joined(self.processes().filter(|(name, _)| *name != Some(unit)).map(|(_, process)| process.pid), " ")
     }

@@ -8,21 +8,22 @@ use crate::pki::Certificate;
 pub struct CaKeyFile {
     pub authority: Certificate,
     pub path: String,
-    /// scaleup put it there. Any other is an installer's or the operator's.
+    /// True if scaleup put the file there. Any other file belongs to an installer or the operator.
     pub is_scaleups: bool,
 }
 
-/// In the folder of a member's certificates: the CA and its key.
+/// Where the CA and its key are kept. Like the paths below, it is relative to the folder of a member's certificates,
+/// and has no extension.
 pub const KEPT_CA: &str = "ca/ca";
-/// The same on a host where another etcd may need the CA that is in the usual place.
+/// Replaces `KEPT_CA` on a host where another etcd may need the CA that is already there.
 pub const OWN_CA: &str = "ca/own";
-/// A new CA and its key, until the old one is dropped.
+/// Where a new CA and its key are kept until the old CA is dropped.
 pub const NEXT_CA: &str = "ca/next";
-/// The same for peers that have a CA of their own, and where that one is kept afterwards.
+/// Like `NEXT_CA`, for peers that have a CA of their own. Afterwards that CA is kept at `PEER_CA`.
 pub const NEXT_PEER_CA: &str = "ca/next-peer";
 pub const PEER_CA: &str = "ca/peer-ca";
 
-/// The file that a CA's certificate usually has, beside its key.
+/// The usual path of a CA's certificate, given the path of its key.
 pub fn certificate_beside(key_file: &str) -> Option<String> {
     let with = |ending: &str, other: &str| Some(format!("{}{other}", key_file.strip_suffix(ending)?));
     with(".key", ".crt").or_else(|| with("-key.pem", ".pem"))

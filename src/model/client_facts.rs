@@ -15,18 +15,19 @@ const KUBEADMS_USER: &str = "kube-etcd-healthcheck-client";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClientFacts {
-    /// Only its system is filled in.
+    /// Only `basic_facts.system` is filled in.
     pub host: HostFacts,
     pub programs: Vec<Program>,
     pub details: ClientDetails,
     pub unwell: BTreeSet<ProgramKind>,
     pub leading: BTreeSet<ProgramKind>,
-    /// Nothing unless the host has kubeadm's admin kubeconfig, and its cluster has a stored configuration.
+    /// This is `None` unless the host has kubeadm's admin kubeconfig, and its cluster has a stored configuration.
     pub kubeadm: Option<Observed<StoredEtcd>>,
 }
 
 impl Observation {
-    /// The users that the API servers and kubeadm log in as, which are their certificates' common names. Each has its hosts.
+    /// The etcd users that the API servers and kubeadm log in as, each with the hosts that use it. A user's name is the
+    /// common name of the client's certificate.
     pub fn certificate_users(&self) -> BTreeMap<String, Vec<String>> {
         let mut users = BTreeMap::<String, Vec<String>>::new();
         for (host, facts) in self.clients.iter().filter_map(|(host, facts)| Some((host, facts.known()?))) {
@@ -47,20 +48,22 @@ impl Observation {
         users
     }
 
-    /// The name in another cluster's certificate must get no user in this one.
+    /// Whether a CA that the members trust issued this chain. The name in another cluster's certificate must not get a
+    /// user in this one.
     fn accepts_client(&self, chain: Option<&Vec<Certificate>>) -> bool {
         let mut trust = self.known_hosts().flat_map(|(_, facts)| &facts.client.trust);
         trust.any(|ca| chain.into_iter().flatten().any(|link| link.was_issued_by(ca)))
     }
 }
 
-/// Empty unless a run may come to a step that can lock a client out.
+/// The clients that the inventory doesn't list. This is empty unless the run may reach a step that can lock a client
+/// out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct OtherClients {
-    /// Of the members' and the newcomers' hosts that are not listed as clients.
+    /// The client facts of each current or joining member's host that is not listed as a client.
     pub hosts: BTreeMap<String, Observed<ClientFacts>>,
-    /// Those that belong to no program that scaleup has found.
+    /// The connections to etcd that belong to no program that scaleup has found.
     pub connections: Vec<Connection>,
     /// Why a member's connections could not be listed.
     pub unknown: Vec<Problem>,

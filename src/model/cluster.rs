@@ -11,7 +11,7 @@ use crate::problem::Problem;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NoCluster {
     NoneRunning,
-    /// The hosts of each, and nothing to choose between them.
+    /// The hosts run several clusters, and nothing shows which one is meant. Each string names one cluster's hosts.
     Several(Vec<String>),
 }
 
@@ -21,21 +21,23 @@ pub struct Cluster {
     pub id: ClusterId,
     #[serde(rename = "seats")]
     pub members: Vec<ObservedMember>,
-    /// Nothing if they were not asked for.
+    /// The active alarms, or `None` if they were not asked for.
     pub alarms: Option<Observed<BTreeSet<Alarm>>>,
-    /// Whom a CORRUPT alarm names. etcd may name nobody, or a sound member that differs from a corrupt leader.
+    /// The members that a CORRUPT alarm names. etcd may name nobody, or a sound member that differs from a corrupt
+    /// leader.
     #[serde(rename = "accused")]
     pub corrupt_alarm_members: BTreeSet<MemberId>,
-    /// Of the healthy voters' data. Nothing if none was due. Its outcome is stored as the members' fingerprints.
+    /// The comparison of the healthy voters' data, or `None` if none was due. A facts file stores only its outcome, as
+    /// each member's `kv_hash`.
     #[serde(skip)]
     pub comparison: Option<Observed<Comparison>>,
     /// Voters that serve reads, but were seen not to finish a request that goes through the log, as every write does.
     pub unwritable: BTreeSet<MemberId>,
     pub other_clients: OtherClients,
-    /// Read only if the inventory says anything of users or authentication.
+    /// etcd's users. They are read only if the inventory mentions users or authentication.
     pub users: Option<Observed<Users>>,
-    /// Its JSON gateway was seen to give errors as that of etcd 3.6 does, which Debian 13's build of 3.5 does too.
-    /// It is asked only if a client is a Patroni.
+    /// True if etcd's JSON gateway was seen to format errors as etcd 3.6 does, which Debian 13's build of 3.5 does too.
+    /// This is checked only if a client is a Patroni.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub gives_errors_as_messages: bool,
 }
@@ -46,13 +48,16 @@ pub struct ObservedMember {
     pub member: Member,
     pub host: Option<String>,
     pub answer: Observed<Answer>,
-    /// Taken under the CORRUPT alarm, which stops all writes, and wherever the members' data was compared.
+    /// The hash of the member's data. It is taken under the CORRUPT alarm, which stops all writes, and whenever the
+    /// members' data is compared.
     #[serde(rename = "fingerprint")]
     pub kv_hash: Option<KvHash>,
-    /// Its host can't be seen, or its etcd runs and doesn't let scaleup in. So it may be well, though it gave no answer.
+    /// True if the member's host can't be read, or its etcd runs and doesn't let scaleup in. The member may then be
+    /// healthy, though it gave no answer.
     #[serde(default)]
     pub may_be_well: bool,
-    /// Its settings bear out its own record of itself, so a member that describes it otherwise is wrong.
+    /// True if the member lists itself at the peer URLs that its settings give. Another member that describes it
+    /// differently is then wrong.
     #[serde(default)]
     pub has_confirmed_record: bool,
 }
@@ -68,12 +73,13 @@ impl Cluster {
         self.members.iter().filter(|observed| !observed.member.is_learner)
     }
 
-    /// One linearizable read proves it, whoever else can't be seen.
+    /// One healthy voter proves quorum, because it has served a linearizable read. The others need not be reachable.
     pub fn has_quorum(&self) -> bool {
         self.voters().any(ObservedMember::is_healthy)
     }
 
-    /// Nothing if the voters that couldn't be asked may be a majority, and no other member says that it lacks a leader.
+    /// Like `has_quorum`, but returns `None` if that can't be told: no voter is healthy, the voters that couldn't be
+    /// asked are a majority, and no voter reports that it has no leader.
     pub fn known_quorum(&self) -> Option<bool> {
         let unknown = self.voters().filter(|observed| observed.known_health().is_none()).count();
         let is_leaderless =
@@ -92,12 +98,12 @@ impl Cluster {
         self.members.iter().all(|observed| observed.status().is_none())
     }
 
-    /// The series that a downgrade is under way to. Only members from 3.6 on say.
+    /// The series that a downgrade in progress is going to. Only members from 3.6 on report it.
     pub fn downgrade_target(&self) -> Option<Version> {
         self.members.iter().find_map(|observed| observed.status()?.downgrade_target)
     }
 
-    /// Of the members that answer.
+    /// The versions of the members that answer.
     pub fn versions(&self) -> impl Iterator<Item = Version> {
         self.members.iter().filter_map(|observed| Some(observed.status()?.version))
     }
@@ -106,13 +112,13 @@ impl Cluster {
         self.alarms.as_ref().and_then(Observed::known).is_some_and(|alarms| alarms.contains(&alarm))
     }
 
-    /// The data that most of those that were compared agree on.
+    /// The hash that a majority of the compared members have, if there is one.
     fn prevailing_kv_hash(&self) -> Option<KvHash> {
         let taken = || self.members.iter().filter_map(|observed| observed.kv_hash);
         taken().find(|one| 2 * taken().filter(|other| other == one).count() > taken().count())
     }
 
-    /// Whether it was compared, and no majority has the same data.
+    /// Whether the member was compared, and its data is not that of a majority.
     pub fn is_odd_one_out(&self, observed: &ObservedMember) -> bool {
         observed.kv_hash.is_some() && observed.kv_hash != self.prevailing_kv_hash()
     }
@@ -133,7 +139,8 @@ impl Cluster {
             .any(|own| !list.contains(&own))
     }
 
-    /// Whether a healthy voter's list of members lacks a majority. Lists that are shown to be wrong get no vote.
+    /// Whether this member is a healthy voter whose member list is not that of a majority. Lists that are shown to be
+    /// wrong are not counted.
     pub fn has_odd_member_list(&self, observed: &ObservedMember) -> bool {
         let Some(own) = observed.member_list().filter(|_| self.has_different_member_lists()) else { return false };
         let lists: Vec<_> =
@@ -160,7 +167,7 @@ impl Cluster {
 }
 
 impl ObservedMember {
-    /// Stands for a member that is yet to be founded or restored.
+    /// A placeholder for a member that has yet to be created or restored.
     pub fn on_no_host() -> Self {
         let answer = Observed::Unknown(Problem::default());
         Self {
@@ -177,7 +184,8 @@ impl ObservedMember {
         self.answer.known().map(|answer| &answer.status)
     }
 
-    /// Whom it takes for the members, in the order of their IDs. Only a healthy voter's list is sure to be current.
+    /// This member's own list of members, sorted by ID. Returns `None` unless it is a healthy voter, since only then is
+    /// its list sure to be current.
     pub fn member_list(&self) -> Option<Vec<Member>> {
         let answer =
             self.answer.known().filter(|answer| answer.unhealthy_reason.is_none() && !answer.members.is_empty())?;
@@ -190,7 +198,7 @@ impl ObservedMember {
         self.unhealthy_reason().is_none()
     }
 
-    /// Nothing if it couldn't be asked, and nothing else shows that it is down.
+    /// Whether the member is healthy. Returns `None` if it couldn't be asked, and nothing else shows that it is down.
     pub fn known_health(&self) -> Option<bool> {
         if self.may_be_well && self.status().is_none() { None } else { Some(self.is_healthy()) }
     }
@@ -202,27 +210,27 @@ impl ObservedMember {
         }
     }
 
-    /// What the operator calls it on a command line.
+    /// The name by which the operator refers to this member on a command line.
     pub fn name(&self) -> String {
         self.host.clone().unwrap_or_else(|| self.member.label())
     }
 
-    /// The same, in a sentence.
+    /// Like `name`, but worded for use in a sentence.
     pub fn label(&self) -> String {
         self.host.clone().unwrap_or_else(|| format!("member {}", self.member.label()))
     }
 }
 
-/// The serialized field names are public.
+/// The result of comparing the members' data. The serialized field names are public.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Comparison {
     pub revision: i64,
-    /// `hash`; on etcd 3.2 `key_count`; or `records`, where whole snapshots were compared.
+    /// How the data was compared: `hash`, `key_count` on etcd 3.2, or `records` if whole snapshots were compared.
     pub method: &'static str,
-    /// By host. With `records`, members that hold the same data have the same number.
+    /// Each host's result. With `records`, members that hold the same data have the same number.
     pub values: BTreeMap<String, i64>,
     pub agree: bool,
-    /// By host. They are equal where the members agree.
+    /// Each host's hash. The hashes are equal where the members agree.
     #[serde(skip)]
     pub kv_hashes: BTreeMap<String, KvHash>,
     /// Which keys differ.

@@ -1,4 +1,4 @@
-//! Why etcd exited, by the line that it logged last.
+//! Works out why etcd exited, from the fatal line in its log.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CrashCause {
@@ -13,7 +13,8 @@ pub enum CrashCause {
     MissingFile,
 }
 
-/// In lower case. The first that a line has counts, so a full disk is not taken for a damaged log.
+/// The phrases that indicate each cause, in lower case. The first match wins, so a full disk is not mistaken for a
+/// damaged log.
 const SIGNS: [(CrashCause, &[&str]); 9] = [
     (CrashCause::MissingAddress, &["cannot assign requested address"]),
     (CrashCause::PortInUse, &["address already in use"]),
@@ -58,7 +59,8 @@ impl CrashCause {
         SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| line.contains(sign))).map(|(cause, _)| *cause)
     }
 
-    /// `settings` names the place where the member's are kept. Returns `None` for damage, whose remedy depends on the cluster.
+    /// The advice for this cause. `settings` names the place where the member's settings are kept. Returns `None` for
+    /// damaged data, whose remedy depends on the cluster.
     pub fn remedy(self, settings: &str) -> Option<String> {
         Some(match self {
             Self::MissingAddress => {

@@ -13,27 +13,28 @@ pub struct ServiceRecord {
     pub service: String,
     pub target: Address,
     pub port: u16,
-    /// What the host takes the target for.
+    /// The addresses that the target resolves to on the host.
     pub addresses: Vec<IpAddr>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CreateFacts {
-    /// The path of the mark, if a run has begun to create a cluster here and has not finished.
+    /// The path of the `Creating` marker, if a run has begun to create a cluster here and has not finished.
     pub creation_mark: Option<String>,
     /// A member's files, found where no unit names them.
     #[serde(rename = "relics")]
     pub leftover_files: Vec<String>,
     /// The manifests and configs that were placed on a bootstrap host.
     pub bootstrap_files: Vec<String>,
-    /// What its package sources have. Asked only where nothing else gives a new cluster's version.
+    /// The etcd versions in the host's package repositories. They are read only if nothing else gives a new cluster's
+    /// version.
     pub offered_versions: Vec<Version>,
     pub service_records: Option<Observed<Vec<ServiceRecord>>>,
 }
 
 impl HostFacts {
-    /// Why it may have etcd data that can't be seen.
+    /// Why the host may have etcd data that can't be seen.
     pub fn hidden_data(&self) -> Option<&HiddenData> {
         self.disk_facts.as_ref()?.hidden_data.as_ref()
     }

@@ -13,17 +13,17 @@ use crate::problem::Problem;
 #[serde(default)]
 pub struct DiskFacts {
     pub package_version: Option<Version>,
-    /// Of each program that was asked about and runs.
+    /// The version of each program that was asked about and that runs, by path.
     pub versions: BTreeMap<String, Version>,
-    /// The folders among the backups that hold such a program from before an upgrade, by its version.
+    /// The backup folders that hold an etcd program from before an upgrade, by the program's version.
     pub kept_programs: BTreeMap<Version, String>,
     pub data: Vec<DataFolder>,
     /// If this is set, nothing may be concluded from `data`.
     pub hidden_data: Option<HiddenData>,
-    /// For each folder that was asked about, and that must get no data.
+    /// The fault of each folder that was asked about and is unfit to hold data.
     pub storage_faults: BTreeMap<String, StorageFault>,
     pub free_bytes: BTreeMap<String, u64>,
-    /// Something that isn't etcd's, in each would-be data folder that has any.
+    /// For each intended data folder that holds something other than this etcd's data, what was found there.
     pub tenants: BTreeMap<String, String>,
     /// The address this host would send from, for each destination that it has a route to.
     pub sources: BTreeMap<Address, IpAddr>,
@@ -37,9 +37,9 @@ pub struct DataFolder {
     pub path: String,
     pub bytes: u64,
     pub db_bytes: u64,
-    /// Nothing if the log is missing or unreadable.
+    /// The cluster and member that the log belongs to, or `None` if the log is missing or unreadable.
     pub owner: Option<wal::Summary>,
-    /// Made by a package's auto-started instance or a failed start, and never written to.
+    /// True if a package's auto-started etcd or a failed start made the folder, and no data was ever written to it.
     pub is_unused: bool,
     pub has_v2_keys: bool,
 }
@@ -54,12 +54,12 @@ impl DataFolder {
 #[serde(default)]
 pub struct HiddenData {
     pub problem: Problem,
-    /// `--replace` may pass over it, since a new member's data would go elsewhere.
+    /// True if `--replace` may ignore this data, since a new member's data would go elsewhere.
     pub can_be_given_up: bool,
 }
 
 impl HiddenData {
-    /// For a log or a database that is there, but that a bad sector or a full disk on this machine keeps from being read.
+    /// For a log or a database that exists but can't be read, because of a bad sector or a full disk on this machine.
     pub fn unreadable(problem: Problem) -> Self {
         Self { problem: problem.context("its data can't be checked").remedy("Run this again."), can_be_given_up: true }
     }

@@ -1,4 +1,4 @@
-//! Files on a host, with their content.
+//! Files on a host: their contents and permissions, and the files that an installer leaves beside etcd.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,20 +8,22 @@ use crate::pki::Certificate;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct InstallerFiles {
-    /// Each with its path and its key's. No key is read.
+    /// Each certificate, with its path and the path of its key. No key is read.
     pub certificates: Vec<(Certificate, [String; 2])>,
-    /// Each with its path and mode.
+    /// The path, text and mode of each helper for etcdctl.
     pub helpers: Vec<(String, String, u32)>,
-    /// The `*-file` settings that name no file, other than those of the certificates that scaleup places.
+    /// The `*-file` settings whose file is missing, other than those for the certificates that scaleup places.
     pub missing_files: Vec<String>,
-    /// The same, of those that the inventory gives.
+    /// Like `missing_files`, for the settings that the inventory asks for.
     #[serde(rename = "missing_wished_files")]
     pub missing_requested_files: Vec<String>,
-    /// etcd could not replace its `wal-dir`: that is a mount point or a link, or in a folder that etcd may not write to.
+    /// True if etcd could not replace its `wal-dir`, because that is a mount point or a link, or is in a folder that
+    /// etcd may not write to.
     pub has_fixed_log_folder: bool,
-    /// Where `member/wal` leads, if that is a link, as it is when a log was moved to a disk of its own by hand.
+    /// The target of `member/wal` if that is a link, as it is when the log was moved to its own disk by hand.
     pub linked_log: Option<String>,
-    /// Any other folder of its data that is a mount point or a link. A new member's data would not go to that disk.
+    /// Any other folder of the member's data that is a mount point or a link. A new member's data would not go to that
+    /// disk.
     pub data_on_other_disk: Option<String>,
 }
 
@@ -34,7 +36,7 @@ impl InstallerFiles {
     }
 }
 
-/// Not `Debug`, as the content may be a key.
+/// A file's content, owner and mode. It is not `Debug`, as the content may be a key.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct StoredFile {
     pub content: Vec<u8>,

@@ -13,9 +13,10 @@ pub struct Process {
     pub settings: Settings,
     pub working_folder: String,
     pub age_seconds: u64,
-    /// As the process sees it.
+    /// The path of the executable, as the process sees it.
     pub program: String,
-    /// Its YAML config has changed since it started, so `settings` may not be what it runs with.
+    /// Who changed the YAML config after the process started, if anyone did. In that case `settings` may not be what
+    /// the process runs with.
     pub config_edit: Option<Editor>,
 }
 
@@ -25,7 +26,7 @@ pub enum Editor {
     Another,
 }
 
-/// A unit, a running process, or both.
+/// One etcd on a host: a unit, a running process, or both.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EtcdInstance {
@@ -34,7 +35,7 @@ pub struct EtcdInstance {
 }
 
 impl EtcdInstance {
-    /// What it runs with, or else what it would start with.
+    /// The settings of the running process, or else those that the unit would start it with.
     pub fn settings(&self) -> Settings {
         let running = self.process.as_ref().map(|process| &process.settings);
         running.or(self.unit.as_ref().map(|unit| &unit.settings)).cloned().unwrap_or_default()
@@ -55,25 +56,25 @@ impl EtcdInstance {
         absolute(path, folder)
     }
 
-    /// As etcd sees it.
+    /// The data folder, as etcd sees it.
     pub fn data_dir(&self) -> String {
         let settings = self.settings();
         self.absolute(&settings.get("data-dir").map_or_else(|| format!("{}.etcd", settings.name()), str::to_owned))
     }
 
-    /// Its data folder, and the folder of its log if that is kept apart, as etcd sees them.
+    /// The data folder and any separate WAL folder, as etcd sees them.
     pub fn folders(&self) -> Vec<String> {
         [self.data_dir()].into_iter().chain(self.settings().get("wal-dir").map(|log| self.absolute(log))).collect()
     }
 
-    /// One of those that its container does not mount from a folder of the host.
+    /// The first of `folders` that the container does not mount from a folder of the host, if any.
     pub fn enclosed_folder(&self) -> Option<String> {
         let unit = self.unit.as_ref()?;
         self.folders().into_iter().find(|folder| unit.host_path(folder).is_none())
     }
 
-    /// Whether a path that etcd uses is in a container that no unit runs, or in one of that container's volumes.
-    /// Such a place is the engine's, so no other member is set up in it.
+    /// Whether a path that etcd uses is inside a standalone container, or in one of that container's volumes. Such a
+    /// place belongs to the container engine, so no other member is set up in it.
     pub fn is_the_engines(&self, path: &str) -> bool {
         let Some(unit) = self.unit.as_ref().filter(|unit| unit.is_standalone()) else { return false };
         let mut volumes = unit.container.iter().flat_map(|container| &container.volumes);
@@ -88,13 +89,13 @@ impl EtcdInstance {
         folder.filter(|folder| !folder.is_empty()).unwrap_or_else(|| "/etc/etcd".to_owned())
     }
 
-    /// As the host sees it.
+    /// The data folder, as the host sees it.
     pub fn host_data_dir(&self) -> String {
         let inside = self.data_dir();
         self.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside)
     }
 
-    /// All that it stores, as the host sees it: its data, and its log if that is kept apart.
+    /// The folders of all that this etcd stores, as the host sees them: `member`, and any separate WAL folder.
     pub fn stores(&self) -> Vec<String> {
         let log = self.settings().get("wal-dir").map(|folder| self.readable_path(folder));
         [format!("{}/member", self.host_data_dir())].into_iter().chain(log).collect()
@@ -131,13 +132,13 @@ impl EtcdInstance {
         self.ports().iter().any(|port| other.ports().contains(port))
     }
 
-    /// For a message.
+    /// The unit's name or else the process ID, for use in a message.
     pub fn label(&self) -> String {
         let process = || format!("process {}", self.process.as_ref().map_or(0, |process| process.pid));
         self.unit.as_ref().map_or_else(process, |unit| unit.name.clone())
     }
 
-    /// Left by a run that was killed during its checks.
+    /// Whether this is a trial etcd, left by a run that was killed during its checks.
     pub fn is_trial(&self) -> bool {
         is_trial_folder(&self.data_dir())
     }

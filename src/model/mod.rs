@@ -1,4 +1,4 @@
-//! Plain data about hosts and the cluster, with the rules that need nothing but that data. Does no I/O.
+//! Plain data about hosts and the cluster, with the rules that need nothing but that data. This module does no I/O.
 
 mod archive;
 mod basic_facts;
@@ -48,17 +48,17 @@ pub use self::users::{User, Users, role_for};
 
 /// Where old files, snapshots and data that was set aside go.
 pub const BACKUP_ROOT: &str = "/var/backups/scaleup";
-/// Inside a newcomer's data folder: the data of a trial start.
+/// The subfolder of a new member's data folder that holds the data of a trial start.
 pub const TRIAL_FOLDER: &str = "scaleup-trial";
-/// Inside a data folder: a snapshot that is unpacked and not yet in use.
+/// The subfolder of a data folder that holds a restored snapshot that is not yet in use.
 pub const RESTORE_FOLDER: &str = "scaleup-restore";
 
 pub fn is_trial_folder(path: &str) -> bool {
     path.rsplit('/').next() == Some(TRIAL_FOLDER)
 }
 
-/// Where a newcomer's data goes when nothing says otherwise.
+/// A new member's data folder, when nothing says otherwise.
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/etcd";
 
-/// Where its etcd goes, if that is not from a package.
+/// Where a new member's etcd program goes, if it is not from a package.
 pub const DEFAULT_PROGRAM: &str = "/usr/local/bin/etcd";

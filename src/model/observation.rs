@@ -1,4 +1,4 @@
-//! What was seen. Plain data, with no secrets and no connections.
+//! What was observed of the hosts and the cluster. It is plain data, with no secrets and no connections.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -17,7 +17,7 @@ use crate::model::{
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
-/// What could not be learned is a state of its own, never taken for "empty" or "dead".
+/// A value, or the reason why it could not be learned. An unknown value is never taken to mean "empty" or "dead".
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Observed<T> {
     Known(T),
@@ -45,7 +45,7 @@ pub struct Observation {
     pub hosts: BTreeMap<String, Observed<HostFacts>>,
     pub cluster: Result<Cluster, NoCluster>,
     pub authorities: Vec<KnownAuthority>,
-    /// Empty unless they were looked at.
+    /// The facts of each client host. This is empty unless the clients were observed.
     pub clients: BTreeMap<String, Observed<ClientFacts>>,
 }
 
@@ -59,35 +59,37 @@ pub struct HostFacts {
     pub peer: RoleCertificates,
     #[serde(rename = "companions")]
     pub installer_files: InstallerFiles,
-    /// Nothing if no etcd is running.
+    /// The answer of the host's etcd, or `None` if no etcd is running.
     pub answer: Option<Observed<Answer>>,
-    /// Nothing for a healthy voter among others that is to stay.
+    /// This is `None` if the disks were not read, as for a healthy voter that stays in a cluster of several members.
     #[serde(rename = "inspection")]
     pub disk_facts: Option<DiskFacts>,
-    /// Nothing if there is none, or if its etcd is healthy and can be asked instead. See also `damage`.
+    /// The write-ahead log, or `None` if there is none or if etcd is healthy and can be asked instead. See also
+    /// `damage`.
     pub log: Option<Result<Log, Damage>>,
-    /// What else is on its disk, and whether that agrees with the log. Nothing where the log was not looked for.
+    /// What else is on the disk, and whether that agrees with the log. This is `None` if the log was not looked for.
     pub storage: Option<Storage>,
-    /// Counted only before an upgrade to an etcd that can't hold any, and only if its files may have some.
+    /// The number of v2 keys. They are counted only before an upgrade to an etcd that can't hold any, and only if the
+    /// member's files may have some.
     pub v2_key_count: Option<usize>,
-    /// It has joined or started, and its data has yet to be compared with the other members'.
+    /// True if the member has joined or started, and its data has yet to be compared with the other members'.
     pub owes_comparison: bool,
-    /// scaleup added a CA to its trusted file after the running etcd had read that.
+    /// True if scaleup added a CA to the trusted CA file after the running etcd had read that file.
     pub has_stale_trust: bool,
     pub unfinished: Option<Unfinished>,
     pub rolling: Option<Rolling>,
     pub ca_rotation: Option<CaRotation>,
-    /// Asked for only where they are reported or acted on.
+    /// etcd's metrics. They are fetched only if they are to be reported or acted on.
     #[serde(rename = "vitals")]
     pub metrics: Option<Metrics>,
     #[serde(rename = "beginnings")]
     pub create_facts: CreateFacts,
     pub admission: Admission,
-    /// A key file that its `auth-token` names, and that can't be copied.
+    /// A key file that the `auth-token` setting names, and that can't be copied.
     pub unreadable_token_key: Option<String>,
-    /// Looked for only where scaleup is to open ports.
+    /// The active firewall. It is looked for only if scaleup is to open ports.
     pub firewall: Option<Firewall>,
-    /// Looked for only on a host that is to leave.
+    /// The CA keys on the host. They are looked for only on a host that is to leave.
     pub ca_key_files: Option<Observed<Vec<CaKeyFile>>>,
 }
 
@@ -101,7 +103,7 @@ pub struct RoleCertificates {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KnownAuthority {
     pub certificate: Certificate,
-    /// Everywhere that its key was found.
+    /// Every place where the CA's key was found.
     pub keys: Vec<KeyPlace>,
 }
 
@@ -112,7 +114,7 @@ pub enum KeyPlace {
         host: String,
         path: String,
     },
-    /// Made for this run, in case the plan needs a new CA.
+    /// The CA was generated for this run, in case the plan needs a new one.
     Spare,
 }
 
@@ -128,7 +130,8 @@ impl LocalView<'_> {
         self.members.iter().find(|member| member.id == self.member)
     }
 
-    /// One that hasn't caught up with its own registration has only its IDs to show.
+    /// Whether this view belongs to `member` of `cluster`. The IDs and the peer URLs must match. A member that hasn't
+    /// caught up with its own registration has no peer URLs to compare, so its IDs are enough.
     pub fn is_of(&self, cluster: ClusterId, member: &Member) -> bool {
         (self.cluster, self.member) == (cluster, member.id)
             && self.own_record().is_none_or(|record| record.peer_urls == member.peer_urls)
@@ -173,7 +176,7 @@ impl Observation {
         self.spare_authorities().next()
     }
 
-    /// The second is for peers that are to have a CA of their own.
+    /// The CAs that were generated for this run. The second is for peers that are to have a CA of their own.
     pub fn spare_authorities(&self) -> impl Iterator<Item = &KnownAuthority> {
         self.authorities.iter().filter(|known| known.keys.contains(&KeyPlace::Spare))
     }
@@ -215,7 +218,8 @@ impl HostFacts {
         self.storage.as_ref()?.database.as_ref()
     }
 
-    /// Whether it knows that a member was removed, by an account that the member can't have outgrown.
+    /// Whether this host shows that `member` was removed. Only evidence that can't be out of date counts: a healthy
+    /// voter's member list, or a removal in the log.
     pub fn disowns(&self, member: MemberId) -> bool {
         match self.answer().filter(|_| self.serves()) {
             Some(answer) => answer.members.iter().all(|other| other.id != member),
@@ -226,7 +230,7 @@ impl HostFacts {
     pub fn local_view(&self) -> Option<LocalView<'_>> {
         match (self.answer(), self.log()) {
             (Some(Answer { status, members, .. }), log) => {
-                // A learner refuses the question.
+                // A learner refuses to list the members, so take the list from its log.
                 let members = log.filter(|_| members.is_empty()).map_or(members, |log| &log.members);
                 Some(LocalView { cluster: status.cluster, member: status.member, members })
             }
@@ -234,7 +238,7 @@ impl HostFacts {
         }
     }
 
-    /// Of the etcd that is set up there, by the best evidence at hand.
+    /// The version of the host's etcd, from its answer, or else from what is installed, or else from its log.
     pub fn version(&self) -> Option<Version> {
         let installed = || match self.instance().and_then(EtcdInstance::image) {
             Some(image) => Version::of_image(image),
@@ -256,7 +260,7 @@ impl HostFacts {
         replay.is_some_and(|replay| self.version().is_none_or(|version| replay.works_with(version)))
     }
 
-    /// A version of etcd that can do so, where its own can't.
+    /// A version of etcd that can rebuild the database from the log, if the host's own version can't.
     pub fn other_version_for_replay(&self) -> Option<Version> {
         self.storage.as_ref()?.replay.filter(|_| !self.can_replay_log())?.suitable_version()
     }
@@ -266,10 +270,10 @@ impl HostFacts {
         self.answer()?.status.db_used_bytes.or_else(|| self.metrics.as_ref()?.db_used_bytes)
     }
 
-    /// When the first of its own certificates, or of their CAs, expires.
+    /// The earliest expiry among the member's own certificates and their CAs.
     pub fn certificates_expire(&self) -> Option<i64> {
         let in_use = Role::BOTH.map(|role| self.certificates(role)).into_iter().flat_map(|own| {
-            // Of what follows the leaf, a CA that is trusted as it is needs none.
+            // If the leaf's issuer is trusted directly, the rest of the chain is not needed and doesn't count.
             let issuer = own.trust.iter().filter(|ca| own.chain.first().is_some_and(|leaf| leaf.was_issued_by(ca)));
             let roots = own.trust.iter().filter(|ca| own.chain.iter().any(|link| link.was_issued_by(ca)));
             match issuer.max_by_key(|ca| ca.not_after) {
@@ -296,12 +300,13 @@ impl HostFacts {
         address.ip().is_some_and(|ip| self.basic_facts.system.addresses.contains(&ip))
     }
 
-    /// Like `owns`, and also for a name.
+    /// Like `owns`, but it also accepts a name that resolves to this host.
     pub fn answers_to(&self, address: &Address) -> bool {
         self.owns(address) || self.disk_facts.as_ref().is_some_and(|found| found.own_addresses.contains(address))
     }
 
-    /// Whether it has anything but the data of a package's auto-started, untouched instance.
+    /// Whether the host has any data beyond that of a package's auto-started, untouched etcd. This is assumed if its
+    /// disks were not read.
     pub fn holds_used_data(&self) -> bool {
         self.disk_facts.is_none()
             || self.data().iter().any(|folder| !folder.is_unused)

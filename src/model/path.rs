@@ -1,4 +1,4 @@
-//! Paths on a host, which are text: the operator's machine may be of another kind.
+//! Paths on a host. They are handled as strings, since the operator's machine may have another kind of path.
 
 pub fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(folder, _)| folder)
@@ -8,7 +8,7 @@ pub fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// What follows `folder` in a path that is in it, or is it.
+/// Returns the rest of `path` after `folder`, or `None` unless `path` is that folder or is inside it.
 pub fn beneath<'p>(path: &'p str, folder: &str) -> Option<&'p str> {
     path.strip_prefix(folder).filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -1,4 +1,4 @@
-//! Takes out of a host's files and logs what must not be shown.
+//! Removes secrets from a host's files and logs before they are shown.
 
 use super::env_file::is_secret;
 
@@ -46,7 +46,7 @@ pub fn shown(value: &str) -> &str {
     if !value.starts_with('/') && is_secret(value) { "(hidden)" } else { value }
 }
 
-/// One line of a log, up to where it may begin to quote keys, values or passwords.
+/// Cuts a line of a log at the point where it may begin to quote keys, values or passwords.
 pub fn without_requests(line: &str) -> String {
     let lower = line.to_ascii_lowercase();
     let end = QUOTING.iter().filter_map(|sign| Some(lower.find(sign)? + sign.len())).min();
@@ -58,7 +58,7 @@ pub fn without_secrets(content: &[u8]) -> String {
     without(content, is_secret)
 }
 
-/// For text that is to be handed to others.
+/// A stricter `without_secrets`, for text that is to be handed to others.
 pub fn without_credentials(content: &[u8]) -> String {
     without(content, may_be_credential)
 }

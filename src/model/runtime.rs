@@ -33,7 +33,7 @@ impl Runtime {
         }
     }
 
-    /// For a static pod, the name of its manifest.
+    /// The usual name of the unit, or for a static pod, of its manifest.
     pub fn usual_unit(self) -> &'static str {
         match self {
             Self::Package | Self::Binary => "etcd.service",

@@ -10,7 +10,7 @@ use crate::etcd::Permission;
 #[serde(default)]
 pub struct Users {
     pub has_authentication: bool,
-    /// One that doesn't exist is left out.
+    /// The users by name. A user that doesn't exist is left out.
     pub by_name: BTreeMap<String, User>,
 }
 
@@ -18,14 +18,14 @@ pub struct Users {
 #[serde(default)]
 pub struct User {
     pub roles: Vec<String>,
-    /// Those of the role that scaleup keeps for it.
+    /// The permissions of the role that scaleup keeps for this user.
     pub permissions: Vec<Permission>,
-    /// Whether etcd takes the inventory's password. It checks none while authentication is off.
+    /// Whether etcd accepts the inventory's password. etcd checks no password while authentication is off.
     #[serde(rename = "has_wished_password")]
     pub has_requested_password: Option<bool>,
 }
 
-/// Each user's prefixes are in a role of its own, so that changing them can't affect anybody else.
+/// The name of a user's role. Each user's prefixes are in its own role, so that changing them affects nobody else.
 pub fn role_for(user: &str) -> String {
     format!("scaleup-{user}")
 }

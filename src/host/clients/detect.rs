@@ -57,7 +57,7 @@ fn without_spares_that_cant_be_named(program: Program) -> Program {
     Program { spare_tls_files: program.spare_tls_files.clone().filter(can_name), ..program }
 }
 
-/// What runs outranks what is written.
+/// Adds what the running kube-apiserver processes show. That takes precedence over what the config says.
 fn with_process(records: &Records, program: Program) -> Program {
     let lists: Vec<&str> = records.all("api_server").filter_map(|line| Some(line.split_once(' ')?.1)).collect();
     Program {
@@ -112,7 +112,7 @@ impl<'r> Service<'r> {
         }
     }
 
-    /// Later ones outrank earlier ones.
+    /// The unit's file and its drop-ins. Later files override earlier ones.
     pub fn unit_files(&self) -> Vec<&'r str> {
         [self.get("FragmentPath")].into_iter().chain(self.get("DropInPaths").split_whitespace()).collect()
     }
@@ -128,7 +128,7 @@ impl<'r> Service<'r> {
     }
 }
 
-/// From an address to listen on, which may be a wildcard.
+/// The URL at which the host itself can reach a listen address, which may be a wildcard.
 pub fn local_url(tls: bool, place: &str) -> Option<Url> {
     let place = place.replace("*:", ":");
     Some(Url { tls, ..format!("http://{place}").parse().ok()? }.dialled_locally())
@@ -140,13 +140,14 @@ fn api_server_health(flag: &dyn Fn(&str) -> Option<String>) -> Option<(Url, Stri
     Some((local_url(true, &address.with_port(port))?, "/readyz".into()))
 }
 
-/// Named as kubeadm names the API server's certificate for etcd.
+/// Paths in `folder` for the API server's TLS files, named as kubeadm names its client certificate for etcd.
 fn api_server_files_in(folder: &str) -> TlsFiles {
     TlsFiles::named(["ca.crt", "client.crt", "client.key"].map(|name| format!("{folder}/apiserver-etcd-{name}")))
 }
 
 fn api_server_pod(records: &Records) -> Option<Program> {
-    // A bootstrap host's pods are the operator's templates, and leave with its member.
+    // Skip the pods that scaleup placed on a bootstrap host. They come from the operator's templates, and are removed
+    // when the bootstrap member leaves.
     let placed = BootstrapFiles::parse(records.text("bootstrap_files").as_bytes()).unwrap_or_default();
     let manifests: Vec<&str> = records.all("manifest").filter(|path| placed.iter().all(|own| own != path)).collect();
     let mut program = listing(records, ProgramKind::ApiServer, manifests.first()?, Syntax::Manifest);
@@ -181,7 +182,7 @@ fn api_server_unit(records: &Records) -> Option<Program> {
     let environment: Vec<(&str, String)> = unit.env_files().filter_map(with_text).collect();
     let starts = |text: &str| text.lines().any(|line| line.trim_start().starts_with("ExecStart="));
     let command = own.iter().rposition(|(_, text)| starts(text)).unwrap_or(0);
-    // The command line first, and then whatever its variables may come from.
+    // Search for a flag on the command line first, and then in the files that its variables may come from.
     let sources: Vec<&(&str, String)> =
         own.get(command).into_iter().chain(environment.iter().rev()).chain(own.iter().skip(command).rev()).collect();
     let assignments = || environment.iter().rev().chain(own.iter().rev());
@@ -198,7 +199,7 @@ fn api_server_unit(records: &Records) -> Option<Program> {
         });
         Some(assigned.unwrap_or((path, Syntax::Flag, value)))
     };
-    // The list may be in a file that can't be read, and then that is the obstacle to report.
+    // The endpoint list may be in a file that can't be read. In that case, report that file as the obstacle.
     let mut files = unit.unit_files().into_iter().chain(unit.env_files());
     let unread = files.find(|path| text_of(records, path).is_some_and(|text| text.is_err()));
     let otherwise = (unread.unwrap_or(unit.get("FragmentPath")).into(), Syntax::Flag, String::new());
@@ -223,7 +224,8 @@ fn api_server_unit(records: &Records) -> Option<Program> {
     }))
 }
 
-/// A YAML config that has its list at the path `list`, and its CA, certificate and key under `keys` beside that.
+/// Reads a client whose YAML config has its endpoints at the path `list`. `keys` are the keys for the CA, the
+/// certificate and the private key, in the same section.
 fn yaml_program(records: &Records, kind: ProgramKind, file: &str, list: &str, keys: [&str; 3]) -> Program {
     let section = list.rsplit_once(' ').map_or("", |(section, _)| section);
     let files = keys.map(|key| format!("{section} {key}"));

@@ -111,7 +111,8 @@ impl StoredConfig {
         })
     }
 
-    /// The API server turns this down if somebody has changed the ConfigMap since it was read.
+    /// Stores `text` as the new configuration. The API server rejects the write if somebody has changed the ConfigMap
+    /// since it was read.
     pub async fn replace(&self, text: &str) -> Result<()> {
         let mut object = self.object.clone();
         let data = object.get_mut("data").and_then(|data| data.as_object_mut());

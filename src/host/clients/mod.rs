@@ -1,4 +1,4 @@
-//! The programs on a host that use etcd: finding them, editing what their configs say of it, and restarting them.
+//! The programs on a host that use etcd: finding them, editing their etcd settings, and restarting them.
 
 mod detect;
 mod kubeadm;
@@ -34,7 +34,7 @@ pub struct ClientHostFacts {
 }
 
 impl Host {
-    /// `rendered` is the file that the operator's template makes.
+    /// Finds the etcd clients on this host. `rendered` is the path of the file that the operator's template produces.
     pub async fn find_clients(&self, rendered: Option<&str>) -> Result<ClientHostFacts> {
         let records = self.run(FACTS, &[&[BootstrapFiles::PATH], rendered.as_slice()].concat()).await?;
         if records.text("uid") != "0" {
@@ -53,7 +53,7 @@ impl Host {
             let mark = records.get(&format!("mark:{}", ClientUpdate::path(program.kind)));
             let mark = mark.filter(|mark| ClientUpdate::may_be_for(mark, program));
             program.unfinished = mark.and_then(ClientUpdate::backups_in);
-            // The restart that was left half done may have been what stopped it.
+            // An interrupted update may have stopped the unit while restarting it, so count the unit as running.
             program.is_running |= program.unfinished.is_some() && matches!(program.runner, Runner::Units(_));
         }
         let process = |line: &str| line.split_once(' ').map(|(pid, list)| (pid.to_owned(), list.to_owned()));
@@ -72,7 +72,7 @@ impl Host {
         time.map_err(|_| Problem::new("`date` gave no time").at(&self.name))
     }
 
-    /// Reads no key.
+    /// Reads the certificates that `programs` use, and resolves `names` on the host. No private key is fetched.
     pub async fn client_details(&self, programs: &[Program], names: &[Address]) -> Result<ClientDetails> {
         let files = programs.iter().map(|program| &program.tls_files);
         let paths: Vec<&String> = files.flat_map(TlsFiles::paths).flatten().collect();

@@ -12,7 +12,7 @@ const CONNECTIONS: Script = Script::reading(source!("sockets.sh"), 60);
 pub struct Socket {
     pub local: SocketAddr,
     pub remote: SocketAddr,
-    /// The name of the process that holds it.
+    /// The name of the process that holds the socket.
     pub program: Option<String>,
 }
 
@@ -29,7 +29,7 @@ impl Host {
     }
 }
 
-/// A line of `ss`: the two queues, the two ends, and the processes.
+/// Parses a line of `ss`, which has two queue sizes, the local and remote addresses, and the processes.
 fn parse_line(line: &str) -> Option<(SocketAddr, SocketAddr, Option<&str>)> {
     let mut ends = line.split_whitespace().skip(2).map(|end| {
         let (address, port) = end.rsplit_once(':')?;

@@ -4,7 +4,7 @@ use super::update::ClientUpdate;
 use crate::input::proptest_support::check;
 use crate::model::clients::{Endpoint, Syntax};
 
-/// Each has `LIST` where its entries go, and what stands between two of them.
+/// Sample configs. Each has its syntax, its text with `LIST` in place of the endpoints, and their separator.
 fn layouts() -> Vec<(Syntax, &'static str, &'static str)> {
     let yaml = |path: &str| Syntax::Yaml(path.into());
     vec![

@@ -1,4 +1,4 @@
-//! Changing a client's files under a mark, restarting it, and asking how it is.
+//! Updating a client: replacing its files, restarting it, and checking its health. A marker records the update.
 
 use std::time::Duration;
 
@@ -16,17 +16,18 @@ use crate::pki::tls::any_server_config;
 use crate::problem::{Problem, Result};
 
 const FILES: Script = Script::changing(source!("files.sh"), 60);
-/// systemd gives a unit 90 s to stop and as long to start, and OpenShift has two.
+/// systemd gives a unit 90 s to stop and 90 s to start, and OpenShift has two units.
 const RESTART: Script = Script::changing(source!("restart.sh"), 420);
-/// What a look at a host can spare for a program that hangs.
+/// The timeout for a request to a client. It is short so that a hung program does not hold up an observation.
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
-/// On a host from before a client's files change until it is healthy with them, or has its old ones back.
+/// The marker of a client update in progress. It is written before the client's files change, and removed once the
+/// client is healthy with the new files or has its old ones back.
 #[derive(Serialize, Deserialize)]
 pub struct ClientUpdate {
     version: u32,
     backups: String,
-    /// The config of the program that is meant, where a host may have several of its kind.
+    /// The config file of the program being updated. It is set for Patroni, since a host may run several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     file: Option<String>,
 }
@@ -34,9 +35,9 @@ pub struct ClientUpdate {
 #[derive(Clone, Copy)]
 pub enum PatroniSignal {
     Reload,
-    /// Only for one that is paused. Any other stops PostgreSQL as it ends.
+    /// Only for a paused Patroni. One that is not paused stops PostgreSQL as it exits.
     Restart,
-    /// For one that can't learn of a pause, because it is cut off from etcd.
+    /// For a Patroni that can't learn of a pause, because it is cut off from etcd.
     KillAndRestart,
 }
 
@@ -62,22 +63,23 @@ impl ClientUpdate {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Only ever added to, and perhaps a member's too, so it is never put back.
+    /// A file of trusted CAs. It is never rolled back, since CAs are only added to it and a member may use it too.
     Trust,
     Identity,
     Config,
-    /// A config that gains a password, which only its owner and the program may read from then on.
+    /// A config that gains a password. From then on, only its owner and the program may read it.
     Password,
 }
 
 pub struct ClientFile {
-    /// Its owner and mode count only if it is new.
+    /// The owner and mode apply only if the file is new.
     pub file: File,
     pub purpose: Purpose,
 }
 
 impl Host {
-    /// Leaves the mark even if there are no files, as a restart is to follow.
+    /// Writes a client's files and the update marker. The marker is written even if `files` is empty, because a restart
+    /// follows.
     pub async fn put_client_files(&self, program: &Program, files: &[ClientFile], backups: &str) -> Result<()> {
         let mut arguments =
             vec!["put".into(), backups.into(), ClientUpdate::path(program.kind), ClientUpdate::text(backups, program)];
@@ -97,7 +99,7 @@ impl Host {
         self.feed(FILES, &arguments, lines.as_bytes()).await.map(drop)
     }
 
-    /// Gives the files that differed.
+    /// Restores a client's files from `backups`. Returns the paths that this changed.
     pub async fn restore_client_files(&self, program: &Program, backups: &str) -> Result<Vec<String>> {
         let records = self.run(FILES, &[manifest_of(program), "restore", backups]).await?;
         Ok(records.all("restored").map(str::to_owned).collect())
@@ -107,7 +109,8 @@ impl Host {
         self.unmark(&ClientUpdate::path(kind)).await
     }
 
-    /// The kubelet restarts a pod whose manifest has changed. If it hasn't, name the pod's processes.
+    /// Restarts a client. The kubelet itself restarts a pod whose manifest has changed. If the manifest has not
+    /// changed, pass the IDs of the pod's processes in `processes`.
     pub async fn restart_client(&self, runner: &Runner, processes: &[String]) -> Result<()> {
         let (how, what) = match runner {
             Runner::Nothing => return Ok(()),
@@ -119,7 +122,7 @@ impl Host {
         self.run(RESTART, &arguments).await.map(drop)
     }
 
-    /// PostgreSQL goes on running, whatever the unit's own settings say.
+    /// Reloads or restarts Patroni. PostgreSQL keeps running, whatever the unit's own settings say.
     pub async fn signal_patroni(&self, unit: &str, signal: PatroniSignal) -> Result<()> {
         let arguments = match signal {
             PatroniSignal::Reload => ["reload", unit, "HUP"],
@@ -129,8 +132,8 @@ impl Host {
         self.run(RESTART, &arguments).await.map(drop)
     }
 
-    /// Notes its answer in `program`, and fails unless it is well. One that has no port to ask passes.
-    /// `now` is by the host's clock.
+    /// Checks a client's health, and records the answer in `program`. Returns an error unless the client is healthy. A
+    /// client with no health endpoint passes. `now` is the current Unix time by the host's clock.
     pub async fn ask_how_client_is(&self, program: &mut Program, now: i64) -> Result<()> {
         if program.patroni.is_some() {
             let state = self.ask_patroni(program, now).await;
@@ -141,12 +144,13 @@ impl Host {
         }
         let Some((url, path)) = &program.health else { return Ok(()) };
         let answer = match self.ask_client(program, path).await {
-            // Before Kubernetes 1.16.
+            // Kubernetes has no /readyz before 1.16.
             Ok((404, _)) if program.kind == ProgramKind::ApiServer => self.ask_client(program, "/healthz").await,
             answer => answer,
         };
         let (verdict, reaches_etcd) = match answer {
-            // With 401 or 403 it takes no anonymous request. An API server that can't use etcd exits before it serves any.
+            // 401 and 403 only mean that anonymous requests are refused. They count as healthy, because an API server
+            // that can't use etcd exits before it serves any request.
             Ok((200 | 401 | 403, _)) => (Ok(()), true),
             Ok((status, body)) => {
                 let problem = Problem::new(format!("{url}{path} answers with status {status}"));
@@ -158,7 +162,7 @@ impl Host {
         verdict
     }
 
-    /// The status and the body.
+    /// Sends a GET for `path` to the client's health port. Returns the HTTP status and the body.
     pub async fn ask_client(&self, program: &Program, path: &str) -> Result<(u16, Bytes), ConnectError> {
         let failure = |cause: &str| ConnectError::Conversation(cause.to_owned());
         let (url, _) = program.health.as_ref().ok_or_else(|| failure("its config names no port to ask"))?;
@@ -169,7 +173,7 @@ impl Host {
     }
 }
 
-/// Empty unless it is a static pod.
+/// The path of the program's manifest, or an empty string if it is not a static pod.
 fn manifest_of(program: &Program) -> &str {
     if program.runner == Runner::Pod { &program.file } else { "" }
 }

@@ -1,4 +1,4 @@
-//! A member's data folder and its separate log folder: providing them, and setting aside what they hold.
+//! A member's data folder and its separate WAL folder: creating them, and setting their contents aside.
 
 use crate::host::Host;
 use crate::host::exec::Script;
@@ -9,14 +9,14 @@ const SET_ASIDE: Script = Script::changing(source!("folders.lib.sh", "set_aside.
 const PROVIDE: Script = Script::changing(source!("folders.lib.sh", "provide_folders.sh"), 60);
 const ADOPT_LOG: Script = Script::changing(source!("install_restored_log.sh"), 600);
 
-/// Where each has gone. There is no place for one that was not there.
+/// Where the data and the log were moved to. A field is `None` if there was nothing to move.
 pub struct SetAside {
     pub data: Option<String>,
     pub log: Option<String>,
 }
 
 impl EtcdInstance {
-    /// Its `wal-dir`, as the host sees it. Returns `None` if it has none, or if only its container has that folder.
+    /// The `wal-dir`, as the host sees it. Returns `None` if none is set, or if it exists only inside the container.
     pub fn separate_log(&self) -> Option<String> {
         let inside = self.absolute(self.settings().get("wal-dir")?);
         match &self.unit {
@@ -27,14 +27,15 @@ impl EtcdInstance {
 }
 
 impl Host {
-    /// Both go to `destination`. If that has no room, each gets another name on its own disk.
+    /// Moves the data and the log to `destination`. If there is no room there, each is renamed on its own disk instead.
     pub async fn set_aside(&self, data_dir: &str, log: Option<&str>, destination: &str) -> Result<SetAside> {
         let records = self.run(SET_ASIDE, &[data_dir, destination, log.unwrap_or_default()]).await?;
         let [data, log] = ["data", "log"].map(|key| records.get(key).map(str::to_owned));
         Ok(SetAside { data, log })
     }
 
-    /// Sees that `user` can write to `folders`, and that etcd can start a log in `log`. True if that changed anything.
+    /// Makes sure that `user` can write to `folders`, and that etcd can start a log in `log`. Returns true if that
+    /// changed anything.
     pub async fn provide_folders(&self, user: &str, log: Option<&str>, folders: &[String]) -> Result<bool> {
         let log = log.unwrap_or_default();
         let arguments: Vec<&str> = [user, log].into_iter().chain(folders.iter().map(String::as_str)).collect();
@@ -54,7 +55,8 @@ impl Host {
         Ok(records.has("changed"))
     }
 
-    /// A restore tool leaves the log in the data folder, where an etcd that has a `wal-dir` would not find it.
+    /// Moves a restored log to the `wal-dir`, if there is one. The restore tool leaves the log in the data folder,
+    /// where such an etcd would not find it.
     pub async fn adopt_log(&self, instance: &EtcdInstance) -> Result<()> {
         let Some(log) = instance.separate_log() else { return Ok(()) };
         self.run(ADOPT_LOG, &[&instance.host_data_dir(), &log]).await.map(drop)

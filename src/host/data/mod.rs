@@ -25,10 +25,10 @@ const SAVE_SNAPSHOT: Script = Script::changing(source!("snapshot_save.sh"), 3600
 const UNPACK_SNAPSHOT: Script = Script::changing(source!("snapshot_restore.sh"), 3600);
 const ADOPT_DATA: Script = Script::changing(source!("install_restored.sh"), 60);
 
-/// Of a file that is read whole: a program, or a raft snapshot, which holds every v2 key.
+/// The size limit for a file that is read into memory: a program, or a raft snapshot, which holds every v2 key.
 const LARGEST_WHOLE_BYTES: usize = 2 << 30;
 
-/// How a snapshot becomes the data of a cluster of one.
+/// The parameters for restoring a snapshot as the data of a one-member cluster.
 pub struct Unpacking<'a> {
     pub data_dir: &'a str,
     pub engine: Option<&'a str>,
@@ -41,15 +41,15 @@ pub struct Unpacking<'a> {
     pub revision_bump: i64,
 }
 
-/// What a member that is catching up has taken in so far.
+/// How much data a member that is catching up has received so far.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct CatchUpProgress {
     pub stored_bytes: u64,
-    /// The file in which the leader's database is arriving, and its size. Each transfer has another.
+    /// The file in which the leader's database is arriving, and its size. Each transfer uses a new file.
     pub incoming: Option<(String, u64)>,
 }
 
-/// An installation whose data is what `unpack` has made beside `data_dir`.
+/// An `EtcdInstance` whose data folder is the one that `unpack` has made inside `data_dir`.
 pub fn unpacked_data(data_dir: &str) -> EtcdInstance {
     let mut unit = Unit::default();
     unit.settings.set("data-dir", format!("{data_dir}/{RESTORE_FOLDER}/data"));
@@ -76,7 +76,7 @@ impl Host {
         self.download(file).await?.try_fold(Vec::new(), gather).await
     }
 
-    /// Copies a file into one with no name on this machine, which gets its time of modification.
+    /// Downloads a file into an unnamed temporary file on this machine, with the same modification time.
     pub async fn spool(&self, path: &str) -> Result<std::fs::File> {
         let seconds = self.run(MODIFIED, &[path]).await?.text("seconds").parse::<u32>().unwrap_or(0);
         let (mut chunks, mut spool) = (std::pin::pin!(self.download(path).await?), Spool::new()?);
@@ -88,7 +88,8 @@ impl Host {
         Ok(file)
     }
 
-    /// The `stores` are first copied to `backup`. Any `snap_folder` is then emptied, so that etcd replays its whole log.
+    /// Appends records to a stopped member's log, after copying `stores` to `backup`. If `snap_folder` is given, it is
+    /// then emptied, so that etcd replays its whole log.
     pub async fn append_to_log(
         &self,
         appendix: &WalAppend,
@@ -106,12 +107,13 @@ impl Host {
         self.run(REMOVE_SCRATCH, &[folder]).await.map(drop)
     }
 
-    /// Keeps the snapshot only if its checksum holds.
+    /// Uploads a snapshot to `path`, and keeps it only if its checksum is right.
     pub async fn save_snapshot(&self, path: &str, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<()> {
         self.upload(SAVE_SNAPSHOT, &[path], snapshot).await
     }
 
-    /// Leaves the present data alone. True if the tool could bump the revision.
+    /// Restores a snapshot into a scratch folder, and leaves the current data alone. Returns true if the restore tool
+    /// could bump the revision.
     pub async fn unpack(&self, how: &Unpacking<'_>, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<bool> {
         let folder = format!("{}/{RESTORE_FOLDER}", how.data_dir);
         self.remove_scratch(&folder).await?;

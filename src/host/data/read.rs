@@ -16,7 +16,7 @@ use crate::problem::Result;
 const LIST_LOG: Script = Script::reading(source!("file_stamp.lib.sh", "wal_list.sh"), 30);
 const LOG_TAIL: Script = Script::reading(source!("file_stamp.lib.sh", "wal_tail.sh"), 120);
 
-/// As many as etcd keeps by default.
+/// etcd keeps this many raft snapshots by default.
 const SNAPSHOTS_TRIED: usize = 5;
 /// A database that changes while it is read looks damaged, so it is read again.
 const MOST_READINGS: usize = 3;
@@ -29,7 +29,8 @@ pub enum Extent {
 }
 
 pub struct StoredData {
-    /// Nothing if there is none. It may be only the part before a hole, which `storage` then reports.
+    /// The log, or `None` if there is none. If the log has a hole, this may be only the part before it, and `storage`
+    /// reports the hole.
     pub log: Option<Result<Log, Damage>>,
     pub storage: Storage,
     /// A copy on this machine of the database that `storage` describes.
@@ -39,14 +40,14 @@ pub struct StoredData {
 /// One pass over a log, from one raft snapshot on.
 struct Pass {
     reader: Reader,
-    /// Why it stopped before the end of the last file.
+    /// Why the pass stopped before the end of the last file.
     damage: Option<Damage>,
 }
 
 type NewReader = fn(Option<&[u8]>) -> Result<Reader, Damage>;
 
 impl Host {
-    /// Nothing if there is no log where the installation would look for one.
+    /// Returns `None` if there is no log where this etcd would look for one.
     pub async fn read_log(&self, instance: &EtcdInstance) -> Result<Option<Result<Log, Damage>>> {
         let Some(StoredData { log, storage, .. }) = self.read_storage(instance, Extent::Log).await? else {
             return Ok(None);
@@ -54,12 +55,12 @@ impl Host {
         Ok(log.map(|log| storage.damage().cloned().map_or(log, Err)))
     }
 
-    /// Nothing if the installation has neither a log nor a database.
+    /// Returns `None` if this etcd has neither a log nor a database.
     pub async fn read_storage(&self, instance: &EtcdInstance, extent: Extent) -> Result<Option<StoredData>> {
         despite_drops(|| self.connection.drops(), async || self.read_until_still(instance, extent).await).await
     }
 
-    /// The v2 keys that the log shows, and whatever damage may hide some.
+    /// Returns the v2 keys found in the log, and any damage that may hide more of them.
     pub async fn read_v2_keys(&self, instance: &EtcdInstance) -> Result<(V2Keys, Option<Damage>)> {
         let listing = self.list_data(&instance.snap_folder(), &instance.log_folder()).await?;
         Ok(match self.read_as_etcd_would(&listing, Reader::with_v2_keys).await?.0 {
@@ -108,7 +109,7 @@ impl Host {
         storage.log_damage = storage.log_damage.or(log.as_ref().err().cloned());
         let reader = pass.ok().map(|pass| pass.reader).filter(|_| log.is_ok());
 
-        // After a crash, etcd takes the database that came with the leader's snapshot.
+        // After a crash, etcd uses the database that came with the leader's snapshot.
         let received = format!("{snap_folder}/{:016x}.snap.db", reader.as_ref().map_or(0, Reader::snapshot_index));
         let own = listing.has("database").then(|| format!("{snap_folder}/db"));
         let mut database = None;
@@ -123,7 +124,8 @@ impl Host {
         Ok(StoredData { log: Some(log).filter(|_| listing.has("log")), storage, database })
     }
 
-    /// Also gives the index of the newest raft snapshot that can be read, even if the log does not reach it.
+    /// Reads the log from the newest raft snapshot that etcd could start from. Also returns the index of the newest
+    /// raft snapshot that can be read, even if the log does not reach it.
     async fn read_as_etcd_would(
         &self,
         listing: &Records,
@@ -132,7 +134,7 @@ impl Host {
         let (files, snapshots): (Vec<&str>, Vec<&str>) =
             (listing.all("log").collect(), listing.all("snapshot").collect());
         let (mut first_failure, mut newest_index) = (None, 0);
-        // A crash can leave a newer snapshot that is cut short or that the log never got to, and etcd passes over it.
+        // A crash can leave a newer snapshot that is truncated or that the log never reached. etcd skips it.
         for file in snapshots.into_iter().rev().take(SNAPSHOTS_TRIED).map(Some).chain([None]) {
             let snapshot = match file {
                 Some(file) => Some(self.download_whole(file).await?),
@@ -170,7 +172,7 @@ impl Host {
         Ok(Pass { reader, damage: None })
     }
 
-    /// Notes in `storage` what lies beyond the last good record.
+    /// Checks what lies beyond the last good record, and records it in `storage`. Returns the log if it is usable.
     async fn judge_log(&self, pass: &Pass, listing: &Records, storage: &mut Storage) -> Result<Result<Log, Damage>> {
         let (last_read, offset) = pass.reader.end();
         let mut remains = Remains::default();
@@ -178,7 +180,7 @@ impl Host {
         for file in listing.all("log").skip_while(|file| *file != last_read) {
             let from = if file == last_read { offset } else { 0 };
             let tail = self.run(LOG_TAIL, &[file, &from.saturating_add(1).to_string()]).await?;
-            // What a running etcd has added since the log was read is not beyond a hole.
+            // Records that a running etcd has appended since the log was read are not a sign of a hole.
             let has_grown = listing.all("log").last() == Some(file) && tail.get("stamp") != listing.get("log_stamp");
             if file == last_read {
                 let number = |records: &Records, name| records.get(name).and_then(|text| text.parse().ok());
@@ -196,7 +198,7 @@ impl Host {
         let hole = remains.has_records.then(|| Damage::Hole { file: last_read.to_owned(), offset });
         storage.log_damage = pass.damage.clone().or(hole).or(lost_end);
 
-        // Only in the last file can the damage be cut off, to leave a log that etcd accepts.
+        // Cutting off the damage leaves a log that etcd accepts only if the damage is in the last file.
         let can_be_cut = offset > 0 && listing.all("log").last() == Some(last_read);
         Ok(match (pass.reader.finish(), storage.log_damage.clone()) {
             (Ok(log), damage) if damage.is_none() || can_be_cut => Ok(log),
@@ -204,7 +206,7 @@ impl Host {
         })
     }
 
-    /// Adds what the database shows to `storage`, and gives a copy of it if it can be read.
+    /// Adds what the database shows to `storage`, and returns a copy of the database if it can be read.
     async fn read_database(
         &self,
         file: &str,
@@ -221,7 +223,8 @@ impl Host {
         reading.await.map_err(|fault| Spool::problem(fault).at(&self.name))
     }
 
-    /// It is worked out only where the database is damaged, since it takes reading the log again from its first file.
+    /// Works out whether etcd could rebuild its database from the log. This is done only if the database is damaged,
+    /// since the log must be read again from its first file.
     async fn replay(&self, listing: &Records, storage: &Storage) -> Result<Option<Replay>> {
         if matches!(storage.database_damage, None | Some(Damage::LogIsBehind { .. })) {
             return Ok(None);
@@ -229,7 +232,7 @@ impl Host {
         let files: Vec<&str> = listing.all("log").collect();
         let Ok(reader) = Reader::with_v2_keys(None) else { return Ok(None) };
         let Pass { reader, .. } = self.read_pass(reader, &files).await?;
-        // `etcdctl migrate` copies v2 keys into the database behind the log's back.
+        // `etcdctl migrate` copies v2 keys into the database without recording that in the log.
         let may_be_migrated = reader.v2_keys().is_some_and(|keys| keys.count() > 0);
         let reaches_last_file = files.last() == Some(&reader.end().0) && reader.end().1 > 0;
         let has_all_data = reader.has_whole_history() && reaches_last_file && !may_be_migrated;
@@ -238,7 +241,7 @@ impl Host {
 }
 
 impl EtcdInstance {
-    /// Where its database and raft snapshots are, as the host sees it.
+    /// The folder of the database and the raft snapshots, as the host sees it.
     pub fn snap_folder(&self) -> String {
         format!("{}/member/snap", self.host_data_dir())
     }

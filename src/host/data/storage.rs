@@ -1,4 +1,4 @@
-//! What a folder for etcd's data is stored on, and the checks of that before etcd starts.
+//! Checks, before etcd starts, that its data folders are on mounted, persistent storage.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::problem::{Problem, Result};
 const CHECK_STORAGE: Script = Script::reading(source!("storage.lib.sh", "check_storage.sh"), 60);
 
 impl StorageFault {
-    /// By folder, for each that a script has described and found fault with.
+    /// The fault of each folder that the script found one in, keyed by folder.
     pub fn all_in(records: &Records) -> BTreeMap<String, Self> {
         let fault = |section: Records| {
             let text = |key: &str| section.text(key).to_owned();
@@ -28,7 +28,8 @@ impl StorageFault {
 }
 
 impl EtcdInstance {
-    /// The data folder and any log folder of its own, as the host sees them. Those inside a container are left out.
+    /// The data folder and any separate WAL folder, as the host sees them. A folder that exists only inside a container
+    /// is left out.
     pub fn host_folders(&self) -> Vec<String> {
         let on_host = |path: String| self.unit.as_ref().map_or(Some(path.clone()), |unit| unit.host_path(&path));
         self.folders().into_iter().filter_map(on_host).collect()
@@ -41,7 +42,7 @@ impl Host {
         self.run(CHECK_STORAGE, &arguments).await
     }
 
-    /// For folders that are about to get a member's data.
+    /// Fails if any of `folders`, which are about to get a member's data, has a `StorageFault`.
     pub async fn require_lasting_storage(&self, folders: &[String]) -> Result<()> {
         let faults = StorageFault::all_in(&self.check_storage("", folders).await?);
         faults.first_key_value().map_or(Ok(()), |(folder, fault)| Err(fault.explain(folder).at(&self.name)))
@@ -59,7 +60,8 @@ impl Host {
         self.check_mounts(found).await.map(drop)
     }
 
-    /// For a member that must start with the data that it has, which may have gone since the plan was made.
+    /// Fails if a start would create an empty cluster because the member's data is missing. The data may have gone
+    /// since the plan was made.
     pub async fn require_data_to_start(&self, found: &EtcdInstance) -> Result<()> {
         let Some(unit) = found.unit.as_ref().filter(|_| found.enclosed_folder().is_none()) else { return Ok(()) };
         let records = self.check_mounts(found).await?;

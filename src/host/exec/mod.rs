@@ -1,4 +1,4 @@
-//! The one door through which values reach a host's shell.
+//! Runs shell scripts on a host. Values reach the host's shell only through this module.
 
 pub mod sudo;
 
@@ -19,13 +19,13 @@ const PRELUDE: &str = concat!(include_str!("prelude.sh"), include_str!("selinux.
 const CALL: &str = include_str!("at_most_once.sh");
 /// The limit is that of `is_too_large` in prelude.sh. A file is held whole in memory, here and on the host.
 pub const TOO_LARGE: &str = "larger than 16 MiB, the most that scaleup reads of such a file";
-/// How often a script is sent before a connection that keeps dropping is given up.
+/// How many times a script is sent before scaleup gives up on a connection that keeps dropping.
 const MOST_SENDINGS: usize = 5;
-/// For the host to kill a command that has run out of time.
+/// Extra time for the host to kill a command that has timed out.
 const COMMAND_GRACE: Duration = Duration::from_secs(15);
-/// For a login shell and sudo, however long the script itself is given.
+/// The longest that the login shell and sudo may take to start a script, however long the script's own timeout is.
 const START_DEADLINE: Duration = Duration::from_secs(120);
-/// Its deadline is for each piece, not for the whole.
+/// The timeout applies to each chunk, not to the whole file.
 const DOWNLOAD: Script = Script::reading(source!("download.sh"), 60);
 
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ impl Script {
     }
 }
 
-/// What a script emitted, in order. `text::encode` gives back the exact bytes of a value.
+/// The key-value pairs that a script emitted, in order. `text::encode` gives back the exact bytes of a value.
 #[derive(Default)]
 pub struct Records(Vec<(String, String)>);
 
@@ -67,7 +67,7 @@ impl Records {
         pairs.map(|(key, value)| Self::record(text::decode(key), value)).collect::<Result<_>>().map(Self)
     }
 
-    /// See `emit_file` in prelude.sh.
+    /// Decodes one record. `emit_file` in prelude.sh writes the special keys that are handled here.
     fn record(key: String, value: &[u8]) -> Result<(String, String)> {
         if let Some(key) = key.strip_prefix("base64:") {
             let digits: Vec<u8> = value.iter().copied().filter(|byte| *byte != b'\n').collect();
@@ -101,7 +101,7 @@ impl Records {
         self.get(key).is_some()
     }
 
-    /// Each run of records that starts with `key`.
+    /// Splits the records into sections, each of which starts with a record named `key`.
     pub fn sections(&self, key: &str) -> impl Iterator<Item = Self> {
         self.0
             .chunk_by(move |_, (next, _)| next != key)
@@ -122,14 +122,15 @@ impl Host {
         if is_early { Err(Problem::new("a change was attempted before the plan was approved")) } else { Ok(()) }
     }
 
-    /// For a script that is read from as it runs.
+    /// Starts a script without waiting for it to end, so that the caller can read its output as it runs.
     pub async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec, ExecError> {
         self.permit(script)?;
         debug!(host = %self.name, script = %script.name(), ?arguments, "script started");
         self.exec(script.source.text, arguments, script.deadline).await
     }
 
-    /// The source and leading arguments of a script. One that changes is wrapped, so that it can be sent twice.
+    /// Returns the source and the leading arguments to send for a script. A changing script is wrapped in
+    /// at_most_once.sh, so that it is safe to send twice.
     fn call(&self, script: Script, input_length: String) -> Result<(String, Vec<String>)> {
         self.permit(script)?;
         if !script.changes {
@@ -152,8 +153,8 @@ impl Host {
         self.exec(source, &arguments, deadline).await?.finish(input, deadline).await
     }
 
-    /// Runs a script to its end, whatever its exit status. If the connection drops, the outcome is read back.
-    /// That may be the first that the host hears of the script, so it must pass `recheck` first.
+    /// Runs a script to its end, whatever its exit status. If the connection drops, the script is sent again to read
+    /// back its outcome. The first attempt may never have reached the host, so `recheck` must pass before each resend.
     async fn attempt(
         &self,
         script: Script,
@@ -170,7 +171,7 @@ impl Host {
             send().await
         };
         let can_repeat = !script.changes || !self.claim.borrow().is_empty();
-        // The operator's own command may have a password among its words.
+        // Don't log the arguments of an operator's own command, which may include a password.
         let shown = if script.takes_turns || !script.changes { arguments } else { &[] };
         debug!(host = %self.name, script = %script.name(), changes = script.changes, arguments = ?shown, "script started");
         let started = Instant::now();
@@ -199,7 +200,7 @@ impl Host {
         self.records(&self.attempt(script, arguments, input, async || Ok(())).await?)
     }
 
-    /// For a script that is safe only while `recheck` holds.
+    /// Like `run`, for a script that is safe only while `recheck` passes. `recheck` is called before each resend.
     pub async fn run_checked(
         &self,
         script: Script,
@@ -213,7 +214,7 @@ impl Host {
         self.feed(script, arguments, &[]).await
     }
 
-    /// Input of any size, which can be sent only once.
+    /// Runs a script with streamed input of any size. The input can be sent only once, so there is no retry.
     pub async fn upload(
         &self,
         script: Script,
@@ -227,7 +228,7 @@ impl Host {
         self.records(&sent.map_err(|error| Problem::from(error).at(&self.name))?).map(drop)
     }
 
-    /// A file of any size, piece by piece.
+    /// Streams a file of any size from the host, in chunks.
     pub async fn download(&self, file: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
         let (attempt, name) = (format!("can't read {file}"), self.name.clone());
         let explain = move |error: ExecError| Problem::from(error).context(&attempt).at(&name);
@@ -241,12 +242,12 @@ impl Host {
     /// Runs an operator's own command, without a shell. The host kills it at its deadline.
     pub async fn command(&self, words: &[String], folder: &str, input: &[u8], deadline: Duration) -> Result<Output> {
         let script = Script::changing(source!("command.sh"), (deadline + COMMAND_GRACE).as_secs());
-        // Several newcomers may delegate one to the same host.
+        // These need not run one at a time: several new members may delegate a command to the same host.
         let script = Script { takes_turns: false, ..script };
         let (seconds, started) = (deadline.as_secs().to_string(), Instant::now());
         let arguments: Vec<&str> = [&seconds, folder].into_iter().chain(words.iter().map(String::as_str)).collect();
         let output = self.attempt(script, &arguments, input, async || Ok(())).await?;
-        // The statuses with which `timeout` reports a TERM and a KILL.
+        // `timeout` exits with 124 after a TERM, and with 137 after a KILL.
         if [124, 137].contains(&output.status) && started.elapsed() >= deadline {
             let cause = format!("the command did not finish within {seconds} s, and was killed");
             return Err(Problem::new(cause).at(&self.name).remedy("Mend it, or give its task a longer `timeout`."));

@@ -1,4 +1,4 @@
-//! Gets a script going as root: past the login shell, and past sudo's wish for a password or a terminal.
+//! Starts a script as root, through the login shell and sudo. sudo may ask for a password or require a terminal.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use tokio::time::timeout;
 use crate::problem::Problem;
 use crate::ssh::{Connection, Exec, ExecError, FirstOutput, Password, last_lines, quote};
 
-/// sudo makes one `%` of two, so a shell that traces its commands can't be taken for sudo asking.
+/// sudo prints `%%` as `%`. So a shell that traces its commands never prints text that looks like sudo's prompt.
 const PROMPT_OPTION: &str = "[scaleup%%sudo]";
 const PROMPT: &[u8] = b"[scaleup%sudo]";
-/// Its messages are read, so they must be in English.
+/// sudo's messages are parsed, so they must be in English.
 const SUDO: [&str; 4] = ["env", "LC_ALL=C", "sudo", "-H"];
 
 pub struct Launcher {
@@ -22,7 +22,7 @@ pub struct Launcher {
     sudo: bool,
     password: Option<Arc<Password>>,
     needs_terminal: Cell<bool>,
-    /// Until one script has begun they take turns, so that a wrong password is not sent by several.
+    /// Launches go one at a time until one has succeeded, so that a wrong password is not sent several times.
     has_launched: Mutex<bool>,
 }
 
@@ -36,7 +36,7 @@ impl Launcher {
         Self { host: host.to_owned(), sudo, password, needs_terminal: false.into(), has_launched: false.into() }
     }
 
-    /// Nothing but a password that was asked for has been sent when this returns.
+    /// Returns once the script has begun. By then, the only input sent is the password, if sudo asked for it.
     pub async fn launch(&self, connection: &Connection, words: &[&str], deadline: Duration) -> Result<Exec, ExecError> {
         let first = Some(self.has_launched.lock().await).filter(|has_launched| !**has_launched);
         let mut launch = self.attempt(connection, words, deadline, first.is_some()).await?;
@@ -73,7 +73,7 @@ impl Launcher {
                     return Ok(Launch::Begun(exec));
                 }
                 (FirstOutput::Prompt, Some(password)) if !is_sent => {
-                    // sudo may begin to ask only when its memory of an earlier password runs out.
+                    // sudo may first ask in the middle of a run, when its cached credentials expire.
                     if turn.is_none() {
                         turn = password.turn().await;
                     }
@@ -83,7 +83,7 @@ impl Launcher {
                     exec.send_line(password.text().expose_secret()).await?;
                     is_sent = true;
                 }
-                // With `passwd_tries=1` it doesn't ask again.
+                // The password was refused if sudo asks again. With `passwd_tries=1` it only prints an error.
                 (sign, Some(password))
                     if is_sent && (matches!(sign, FirstOutput::Prompt) || says(&exec, "incorrect password")) =>
                 {
@@ -126,7 +126,7 @@ impl Launcher {
             }
             _ => ("the login shell did not run /bin/sh", "Check that the SSH user can run commands, and has awk."),
         };
-        // nologin, and many a forced command, explain themselves on stdout.
+        // nologin and many forced commands print their reason on stdout.
         Problem::new(cause).evidence(last_lines(&[exec.unread(), b"\n", exec.errors()].concat())).remedy(remedy)
     }
 }

@@ -1,4 +1,5 @@
-//! A container that docker or podman runs with no unit, as compose leaves it. Its name is `ENGINE:CONTAINER`.
+//! Finds etcd in containers that docker or podman runs with no systemd unit, such as those that compose starts. Each
+//! becomes a `Unit` named `ENGINE:CONTAINER`.
 
 use serde_json::Value;
 
@@ -27,7 +28,7 @@ fn mounts(described: &Value) -> impl Iterator<Item = &Value> {
     described["Mounts"].as_array().into_iter().flatten().chain(stored)
 }
 
-/// The host folders that the containers in a survey mount, whether or not they are seen to run etcd.
+/// The host folders that are bind-mounted by the containers in `records`, whether or not those are seen to run etcd.
 pub fn mounted_folders(records: &Records) -> Vec<String> {
     let sources = |(_, described): (Runtime, Value)| {
         let binds = mounts(&described).filter(|mount| mount["Type"] == "bind");
@@ -37,7 +38,7 @@ pub fn mounted_folders(records: &Records) -> Vec<String> {
 }
 
 impl Unit {
-    /// The containers in a survey that run etcd, other than those of the systemd `services`.
+    /// The containers in `records` that run etcd, other than those that belong to the systemd `services`.
     pub fn of_containers(records: &Records, services: &[Self], files: Files<'_>) -> Vec<Self> {
         let unit = |(engine, described)| Self::of_container(engine, &described, records, files);
         let mut units: Vec<Self> = described_containers(records).filter_map(unit).collect();
@@ -45,10 +46,11 @@ impl Unit {
         units
     }
 
-    /// `described` is what `inspect` prints, or what docker stores, which has other names for the ID and the mounts.
+    /// `described` is the output of `inspect`, or the config that docker stores on disk. The latter has other names for
+    /// the ID and the mounts.
     fn of_container(engine: Runtime, described: &Value, records: &Records, files: Files<'_>) -> Option<Self> {
         let (config, host_config, state) = (&described["Config"], &described["HostConfig"], &described["State"]);
-        // Stopping one with --rm would delete it, and the kubelet looks after its own.
+        // Skip a container started with --rm, since stopping it would delete it, and one that the kubelet manages.
         if host_config["AutoRemove"] == true || config["Labels"]["io.kubernetes.pod.name"].is_string() {
             return None;
         }
@@ -58,7 +60,7 @@ impl Unit {
         let environment = assignments(&texts(&config["Env"]));
         let mut command: Vec<String> =
             [described["Path"].as_str()?.to_owned()].into_iter().chain(texts(&described["Args"])).collect();
-        // podman gives a command of one word as its own argument too.
+        // podman repeats a one-word command as its own argument.
         if matches!(&command[..], [program, argument] if program == argument) {
             command.pop();
         }
@@ -97,7 +99,8 @@ impl Unit {
 }
 
 impl Container {
-    /// One that the host can't read while the container is stopped gets no path as its source.
+    /// Records a mount. If the host can't read it while the container is stopped, its source is recorded as a name
+    /// instead of a path.
     fn add_mount(&mut self, engine: Runtime, mount: &Value, records: &Records) {
         let text = |key: &str| mount[key].as_str().unwrap_or_default().trim_end_matches('/');
         let is_volume = text("Type") == "volume";
@@ -125,7 +128,7 @@ fn etcd_flags(command: &[String], image: &str, environment: &Variables) -> Optio
         Some(line) => split(&substitute(line, |name| environment.get(name).cloned())),
         None => command.to_vec(),
     };
-    // An image of etcd's may start it through an init program or a script of its own.
+    // An etcd image may start etcd through an init program or a script of its own.
     let is_etcds_image = name_of(image).contains("etcd");
     let arguments = match etcd_position(&words) {
         Some(position) if position == 0 || line.is_some() || is_etcds_image => etcd_arguments(&words),

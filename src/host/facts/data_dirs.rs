@@ -1,4 +1,4 @@
-//! The closer look at a host that may change: data, free space and routes.
+//! Reads the `DiskFacts` of a host that may change: its data folders, free space and routes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -13,17 +13,17 @@ use crate::host::exec::{Records, Script};
 use crate::model::{DataFolder, DiskFacts, StorageFault, is_trial_folder};
 use crate::problem::Result;
 
-/// It searches the write-ahead logs, which can be hundreds of megabytes.
+/// The timeout is long because the script searches the write-ahead logs, which can be hundreds of megabytes.
 const INSPECT: Script = Script::reading(source!("../data/storage.lib.sh", "data_dirs.sh"), 120);
 const RESOLVE: Script = Script::reading(source!("resolve.sh"), 20);
-/// As much of a log as the script sends.
+/// The most bytes of a log that the script sends.
 const LOG_BYTES: u64 = 4 << 20;
 const MOST_REREADS: usize = 4;
 const REREAD_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct DiskQuery {
-    /// Searched for data, besides the usual places.
+    /// Folders to search for data, besides the usual places.
     pub data_dirs: Vec<String>,
     pub space_in: Vec<String>,
     pub programs: Vec<String>,
@@ -103,7 +103,8 @@ fn unpack(text: &str) -> Option<Vec<u8>> {
     Some(log)
 }
 
-/// A starting etcd cuts off its log's padding for a moment, and without that an idle log can't be told from a damaged one.
+/// Whether this data folder may belong to an etcd that is just starting. A starting etcd truncates its log's padding
+/// for a moment, and without the padding an idle log can't be told from a damaged one.
 fn may_be_starting(section: &Records) -> bool {
     let is_short = |log: Vec<u8>| (log.len() as u64) < LOG_BYTES;
     section.has("blank_database") && section.has("whole_history") && unpack(section.text("log")).is_some_and(is_short)

@@ -1,4 +1,4 @@
-//! DNS SRV records, as a host's own resolver gives them. Hosts have no `dig`, so it is asked through a tunnel.
+//! Looks up DNS SRV records with a host's own name servers. Hosts may lack `dig`, so queries go through an SSH tunnel.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -16,9 +16,9 @@ use crate::problem::{Problem, Result};
 const LOOK_UP: Script = Script::reading(source!("nameservers.sh"), 120);
 const DNS_PORT: u16 = 53;
 const ANSWER_DEADLINE: Duration = Duration::from_secs(8);
-/// As many as a resolver uses.
+/// The system's resolver uses at most this many name servers.
 const MOST_NAME_SERVERS: usize = 3;
-/// Far more than any cluster has.
+/// This is far more members than any cluster has.
 const MOST_RECORDS: usize = 20;
 
 impl Host {

@@ -1,4 +1,4 @@
-//! Signs that a host has etcd data which scaleup can't see. Such a host is unknown, and never blank.
+//! Signs that a host has etcd data that scaleup can't see. Such a host counts as unknown, never as blank.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::model::{BasicFacts, DataFolder, EtcdInstance, HiddenData, StorageFaul
 use crate::problem::Problem;
 
 impl BasicFacts {
-    /// What data_dirs.sh must be asked for `hidden_data`.
+    /// The arguments that data_dirs.sh needs in order to gather the evidence for `hidden_data`.
     pub fn questions_about_data(&self) -> Vec<String> {
         let stores = &self.system.engine_stores;
         let own = self.instance.iter().flat_map(EtcdInstance::host_folders);
@@ -39,7 +39,7 @@ impl BasicFacts {
             return Some(HiddenData { problem, can_be_given_up: false });
         }
         let problem = match found.and_then(enclosed_data) {
-            // It can be asked.
+            // A running etcd can be asked, so its data need not be visible.
             Some(_) if is_running => return None,
             Some(problem) => problem,
             None if data.iter().any(|folder| !folder.is_unused) => return None,
@@ -50,7 +50,7 @@ impl BasicFacts {
         Some(HiddenData { problem, can_be_given_up: true })
     }
 
-    /// Those that no unit runs, and that would use the ports of the host's etcd.
+    /// The other standalone containers that would use the same ports as the host's etcd.
     fn other_containers(&self) -> impl Iterator<Item = EtcdInstance> {
         let is_other = |one: &EtcdInstance| {
             self.instance.as_ref().is_some_and(|own| own.label() != one.label() && own.shares_a_port(one))
@@ -75,7 +75,8 @@ impl BasicFacts {
         )))
     }
 
-    /// `docker compose down` leaves such data, and so does a container that starts etcd in a way that isn't recognised.
+    /// Reports etcd data that no known container mounts. `docker compose down` leaves such data, and so does a
+    /// container that starts etcd in a way that scaleup doesn't recognise.
     fn data_of_no_known_container(&self, records: &Records, data: &[DataFolder]) -> Option<Problem> {
         let units = self.units.iter().chain(self.other_instances.iter().flat_map(|found| &found.unit));
         let mounts: Vec<_> = units.flat_map(|unit| &unit.container).flat_map(|one| &one.mounts).collect();

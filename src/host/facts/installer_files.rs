@@ -1,5 +1,5 @@
-//! What an installer leaves beside etcd for its own later use: client certificates, and helpers for etcdctl.
-//! Also the state of the further paths that its settings name.
+//! Reads the files that an installer leaves beside etcd for later use: client certificates, and helpers for etcdctl.
+//! Also checks the other paths that etcd's settings name.
 
 use crate::etcd::Settings;
 use crate::etcd::settings::names_a_file;

@@ -5,7 +5,8 @@ use crate::host::exec::Records;
 use crate::model::config_format::yaml;
 use crate::model::{Editor, EtcdInstance, Process, Runtime, Unit};
 
-/// The likeliest first: what runs under the usual units, then anything that runs, then what is set to run.
+/// Returns the host's etcds, most likely first: processes under the usual units, then any other process, then the units
+/// whose etcd is not running.
 pub fn candidates(records: &Records, units: &[Unit]) -> Vec<EtcdInstance> {
     let mut found: Vec<EtcdInstance> = records.sections("process").filter_map(|one| running(&one, units)).collect();
     found.sort_by_key(|found| (!found.unit.as_ref().is_some_and(Unit::is_usual), found.unit.is_none()));
@@ -13,7 +14,7 @@ pub fn candidates(records: &Records, units: &[Unit]) -> Vec<EtcdInstance> {
     let is_running = |unit: &Unit| found.iter().flat_map(|found| &found.unit).any(|other| other.name == unit.name);
     let is_member = |unit: &&Unit| unit.is_usual() || unit.is_standalone() || unit.runs_etcd && has_peers(unit);
     let mut idle: Vec<&Unit> = units.iter().filter(is_member).filter(|unit| !is_running(unit)).collect();
-    // On a network of its own and with no peers, a container is most likely some other program's etcd.
+    // A container on its own network and with no peers is most likely some other program's etcd.
     let is_private = |unit: &Unit| {
         unit.is_standalone() && !has_peers(unit) && unit.container.iter().any(|one| !one.has_host_network)
     };
@@ -30,14 +31,14 @@ fn running(section: &Records, units: &[Unit]) -> Option<EtcdInstance> {
     let is_alike = |unit: &Unit, key: &str| unit.settings.get(key) == process.settings.get(key);
     let owns = |unit: &&Unit| match (unit.runtime == Runtime::StaticPod, section.has("contained")) {
         _ if unit.is_standalone() => is_in_container(section, unit),
-        // Its manifest may have been edited or taken away since.
+        // The pod's manifest may have been edited or removed since the process started.
         (true, _) => section.has("in_pod") && (is_alike(unit, "name") || is_alike(unit, "listen-peer-urls")),
         (false, true) => {
             unit.is_active && unit.runtime.is_container() && !section.has("in_pod") && is_alike(unit, "name")
         }
         (false, false) => section.text("cgroup").lines().any(|line| line.split('/').any(|part| part == unit.name)),
     };
-    // A workload of the Kubernetes cluster that this host is a node of.
+    // Skip a pod with its own network: it is a workload of the Kubernetes cluster that this host is a node of.
     if section.has("in_pod") && section.has("own_network") {
         return None;
     }

@@ -1,4 +1,4 @@
-//! The first look at a host: its system, and the etcd that is set up or running there.
+//! Reads the `BasicFacts` of a host: its system, and the etcd that is set up or running there.
 
 pub mod containers;
 pub mod data_dirs;
@@ -24,7 +24,7 @@ const FACTS: Script = Script::reading(
     source!("../service/static_pod.lib.sh", "../service/container.lib.sh", "../markers/hold_list.sh", "facts.sh"),
     30,
 );
-/// A script names an env file, which names a config file.
+/// Files are fetched in rounds, because a script can name an env file, which can name a config file.
 const FILE_ROUNDS: usize = 4;
 
 impl Host {
@@ -54,7 +54,8 @@ impl Host {
         })
     }
 
-    /// The script sends the files that units usually name. Any others are asked for once they are known.
+    /// Parses the host's units. facts.sh sends the files that units usually name. Any other file is fetched once
+    /// parsing shows that it is needed.
     async fn units(&self, records: &Records) -> Result<Vec<Unit>> {
         let (mut fetched, missed) = (BTreeMap::<String, String>::new(), RefCell::new(BTreeSet::new()));
         let mut units = Vec::new();
@@ -97,7 +98,7 @@ fn unix_ms() -> i64 {
 
 fn system(records: &Records, clock: Clock) -> System {
     let tool = |name: &str| records.get(&format!("tool:{name}"));
-    // Debian can have dnf installed, and Fedora apt.
+    // Debian can have dnf installed, and Fedora can have apt, so prefer the distribution's own.
     let mut managers = [PackageManager::Dnf, PackageManager::Yum, PackageManager::Apt];
     if records.has("debian") {
         managers.rotate_right(1);

@@ -1,26 +1,26 @@
-//! Which of a host's etcds a run is about. The others are its neighbours, which nothing touches.
+//! Selects which of a host's etcds a run manages. The other etcds on the host are left alone.
 
 use std::cell::{Cell, RefCell};
 
 use crate::etcd::Role;
 use crate::model::{BasicFacts, EtcdInstance, System, Unit};
 
-/// Of an etcd on a port that the inventory gives.
+/// The score that `claim` gives an etcd that listens on a port given in the inventory.
 pub const STATED_CLAIM: u8 = 3;
 
 #[derive(Default)]
 pub struct InstanceSelector {
     /// The client and peer ports that the inventory gives.
     pub stated_ports: Cell<[Option<u16>; 2]>,
-    /// Those of each etcd that turned out to belong to another cluster.
+    /// The ports of each etcd that turned out to belong to another cluster.
     dismissed_ports: RefCell<Vec<u16>>,
-    /// As of the last survey.
+    /// The data folders of the host's other etcds, as of the last time that the basic facts were read.
     other_instances_data: RefCell<Vec<String>>,
     last_facts: RefCell<BasicFacts>,
 }
 
 impl InstanceSelector {
-    /// How much speaks for this being the etcd that the inventory means.
+    /// Scores how likely `found` is to be the etcd that the inventory means. Higher is more likely.
     pub fn claim(&self, found: &EtcdInstance) -> u8 {
         let ports = found.ports();
         if self.stated_ports.get().iter().flatten().any(|port| ports.contains(port)) {
@@ -46,7 +46,8 @@ impl InstanceSelector {
         self.last_facts.borrow().clone()
     }
 
-    /// `found` has the likeliest first. Those that share a port are taken for one etcd's alternatives, not for neighbours.
+    /// Picks the etcd to manage from `found`, which is sorted most likely first, and builds the host's basic facts.
+    /// Candidates that share a port count as alternative setups of one etcd, not as separate etcds.
     pub fn narrow(&self, system: System, mut units: Vec<Unit>, found: Vec<EtcdInstance>) -> BasicFacts {
         let is_in_use = |one: &EtcdInstance| {
             one.process.is_some()

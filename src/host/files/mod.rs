@@ -18,7 +18,7 @@ const DELETE: Script = Script::changing(source!("delete.sh"), 60);
 const RESTORE: Script = Script::changing(source!("backups.lib.sh", "restore.sh"), 60);
 
 impl Host {
-    /// The files that exist, by path, byte for byte. One that is too large, or can't be read, is an error.
+    /// Returns the exact contents of the files that exist, by path. A file that is too large or unreadable is an error.
     pub async fn read_files(&self, paths: &[&str]) -> Result<BTreeMap<String, StoredFile>> {
         let records = self.run(READ, paths).await?;
         let file = |path: &&str| {
@@ -41,19 +41,20 @@ impl Host {
         self.feed(PUT, &arguments, lines.as_bytes()).await.map(drop)
     }
 
-    /// From the first path of each pair to the second, which an empty first only clears. True if that displaced a file.
+    /// Moves each pair's first path to its second. If the first is empty, the second is only removed. Returns true if
+    /// that displaced a file, which is then kept in `backups`.
     pub async fn move_files(&self, moves: &[(String, String)], backups: &str) -> Result<bool> {
         let paths = moves.iter().flat_map(|(from, to)| [from.as_str(), to]);
         Ok(self.run(MOVE, &[backups].into_iter().chain(paths).collect::<Vec<_>>()).await?.has("changed"))
     }
 
-    /// Those of `key_files` that scaleup wrote where there was no file, and then the key files among its backups.
+    /// Returns two lists: those of `key_files` that scaleup created, and the key files in scaleup's backups.
     pub async fn keys_written_by_scaleup(&self, key_files: &[&str]) -> Result<[Vec<String>; 2]> {
         let records = self.run(KEY_COPIES, &[&[BACKUP_ROOT], key_files].concat()).await?;
         Ok(["placed", "backed_up"].map(|kind| records.all(kind).map(str::to_owned).collect()))
     }
 
-    /// Keeps no backup. True if any of them was there.
+    /// Deletes files and keeps no backup. Returns true if any of them existed.
     pub async fn delete_files(&self, paths: &[&str]) -> Result<bool> {
         Ok(self.run(DELETE, paths).await?.has("changed"))
     }

@@ -1,4 +1,4 @@
-//! firewalld and ufw.
+//! Opens etcd's ports in firewalld or ufw.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -19,8 +19,8 @@ impl Host {
         Ok([Firewall::Firewalld, Firewall::Ufw].into_iter().find(|firewall| records.has(&firewall.to_string())))
     }
 
-    /// Now and for good: with ufw on the address that etcd listens on, and with firewalld in the zones that `peers`
-    /// arrive in. True if a rule was missing.
+    /// Opens the ports, both now and permanently. With ufw they are opened on the address that etcd listens on, and
+    /// with firewalld in the zones that traffic from `peers` arrives in. Returns true if a rule had to be added.
     pub async fn open_ports(
         &self,
         firewall: Firewall,
@@ -56,7 +56,7 @@ impl Host {
     }
 }
 
-/// What firewalld sorts packets by, each with its zone.
+/// The sources and interfaces by which firewalld assigns packets to zones, each paired with its zone.
 #[derive(Default)]
 struct Zones<'a> {
     sources: Vec<(&'a str, &'a str)>,
@@ -70,7 +70,8 @@ impl<'a> Zones<'a> {
         Self { sources: pairs("by_source"), interfaces: pairs("by_interface"), default: records.text("default") }
     }
 
-    /// Nothing for a sender that has been shut out by its address: opening that zone would let in all the others.
+    /// The zone that a sender's packets arrive in. Returns `None` if the sender's address is in the drop or block zone,
+    /// since opening that zone would let in every other blocked sender.
     fn of(&self, sender: Option<IpAddr>, interface: &str) -> Option<&'a str> {
         let by_source = self.sources.iter().filter(|(network, _)| sender.is_some_and(|ip| contains(network, ip)));
         let by_interface = || {
@@ -79,7 +80,7 @@ impl<'a> Zones<'a> {
             };
             self.interfaces.iter().find(|(name, _)| is_it(name)).map_or(self.default, |(_, zone)| *zone)
         };
-        // Of zones that overlap, firewalld takes the first by name.
+        // If several zones match, firewalld takes the first by name.
         match by_source.map(|(_, zone)| *zone).min() {
             Some("drop" | "block") => None,
             zone => Some(zone.unwrap_or_else(by_interface)),

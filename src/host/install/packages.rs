@@ -1,4 +1,4 @@
-//! Getting etcd onto a host.
+//! Installing etcd from a package or a container image.
 
 use crate::etcd::Version;
 use crate::host::Host;
@@ -12,7 +12,8 @@ const OFFER: Script = Script::reading(source!("available_versions.sh"), 300);
 const FETCH_IMAGE: Script = Script::changing(source!("pull_image.sh"), 1200);
 
 impl Host {
-    /// Leaves an installed package alone, whatever its version. True if it installed one.
+    /// Installs etcd's package. A package that is already installed is left alone, whatever its version. Returns true
+    /// if one was installed.
     pub async fn install_package(
         &self,
         manager: PackageManager,
@@ -22,12 +23,12 @@ impl Host {
         self.get_package(manager, version, if needs_restore_tool { "tool" } else { "install" }).await
     }
 
-    /// Into the package manager's cache. No script of the package runs.
+    /// Downloads the package into the package manager's cache. None of the package's scripts run.
     pub async fn download_package(&self, manager: PackageManager, version: Version) -> Result<bool> {
         self.get_package(manager, version, "download").await
     }
 
-    /// `runner` is an engine, or the kubelet's folder.
+    /// Runs `etcd --version` in an image. `runner` is a container engine, or the kubelet's manifest folder.
     pub async fn version_in_image(&self, runner: &str, image: &str) -> Result<Version> {
         let said = self.run(TRY_IMAGE, &[runner, image]).await;
         let version =
@@ -55,7 +56,7 @@ impl Host {
         Ok(self.run(OFFER, &[manager.program()]).await?.text("versions").lines().filter_map(upstream).collect())
     }
 
-    /// True if the image had to be pulled.
+    /// Returns true if the image had to be pulled.
     pub async fn fetch_image(&self, engine: Runtime, image: &str) -> Result<bool> {
         self.run(FETCH_IMAGE, &[engine.name(), image]).await.map(|records| records.has("changed")).map_err(|problem| {
             problem

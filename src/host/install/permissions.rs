@@ -1,4 +1,4 @@
-//! Folders that a hardened host keeps etcd's own user out of.
+//! Gives etcd's user access to folders that a hardened host keeps it out of.
 
 use crate::host::Host;
 use crate::host::exec::Script;
@@ -8,7 +8,7 @@ use crate::problem::{Problem, Result};
 const LET_IN: Script = Script::changing(source!("fix_permissions.sh"), 60);
 
 impl Host {
-    /// Sees that the unit's user can enter every folder above `paths`. Only `own_folder`, those in it and
+    /// Makes sure that the unit's user can enter every folder above `paths`. Only `own_folder`, the folders in it and
     /// /var/lib/etcd are changed.
     pub async fn let_in(&self, unit: &Unit, own_folder: &str, paths: &[&str]) -> Result<()> {
         let Some(user) = unit.user.as_deref().filter(|user| *user != "root" && unit.container.is_none()) else {

@@ -1,4 +1,5 @@
-//! One run at a time: a kernel lock on every reachable host, held for as long as a heartbeat gets through.
+//! The run lock, which allows one run at a time. It is a kernel lock on every reachable host, held for as long as
+//! heartbeats get through.
 
 mod protocol;
 
@@ -17,34 +18,34 @@ use crate::model::Holder;
 use crate::problem::{Problem, Result};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// A run stops this long before its hosts would let another in.
+/// A run stops this long before its lease expires and its hosts would let another run in.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
-/// Longer, and the quorum check that came before it would be stale.
+/// After a longer wait, the quorum check that came before the confirmation would be stale.
 const CONFIRMATION_DEADLINE: Duration = Duration::from_secs(2);
-/// As long as any script is given.
+/// How long to wait for an earlier run's scripts to end. This is the longest timeout of any built-in script.
 const WORK_PATIENCE: Duration = Duration::from_secs(3600);
 pub const HOW_TO_FIND_WORK: &str =
     "`fuser -v /run/scaleup/work.lock` shows its shell, and `pstree -ap PID` shows what that shell runs.";
-/// A host that is slow to let go does so by itself.
+/// The wait for a release can be short, since a host frees its lock by itself when the lease expires.
 const RELEASE_DEADLINE: Duration = Duration::from_secs(1);
 
-/// The default one holds nothing.
+/// The run lock on a set of hosts. `Lock::default()` locks no host.
 #[derive(Default)]
 pub struct Lock {
     machines: Vec<Machine>,
     /// Counts the requests for a renewal.
     requested: watch::Sender<u64>,
-    /// Changes with each answer to one.
+    /// Signals each time that a machine confirms a renewal.
     answered: watch::Sender<()>,
     renewed_at: Cell<Option<Instant>>,
 }
 
 struct Machine {
-    /// More than one if the inventory lists it twice.
+    /// The inventory hosts that are this machine. There are several if the inventory lists it under several names.
     hosts: Vec<Rc<Host>>,
     owner: Rc<LockOwner>,
     session: RefCell<Option<LockSession>>,
-    /// The latest request that it has answered.
+    /// The number of the latest renewal request that this machine has confirmed.
     confirmed: Cell<u64>,
 }
 
@@ -62,7 +63,8 @@ impl Holder {
 }
 
 impl Lock {
-    /// A host that can't be locked counts as unreachable. `on_wait` hears of those where earlier work goes on.
+    /// Locks every host. A host that can't be locked counts as unreachable. `on_wait` is called for each host where a
+    /// script of an earlier run is still running.
     pub async fn take(connections: &Connections, hosts: Vec<Rc<Host>>, on_wait: impl Fn(&str)) -> Result<Self> {
         let owner = Rc::new(LockOwner::new()?);
         let open = async |host: &Rc<Host>| {
@@ -93,7 +95,8 @@ impl Lock {
         Ok(lock)
     }
 
-    /// From nothing, and in the same order for everyone, so that of two runs one gets them all.
+    /// Releases every lock, and then takes them one by one. All runs use the same order, so if two runs compete, one of
+    /// them gets all the locks.
     async fn take_in_order(&self, connections: &Connections) -> Result<()> {
         try_join_all(self.machines.iter().map(|machine| machine.acquire(Order::Yield, connections))).await?;
         for machine in &self.machines {
@@ -123,7 +126,8 @@ impl Lock {
         }
     }
 
-    /// Does `work`, unless the lock is lost first; then it is dropped where it stands.
+    /// Runs `work` while renewing the lock, and then releases the lock. If the lock is lost, `work` is cancelled at
+    /// once.
     pub async fn while_held<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let keeping = try_join_all(self.machines.iter().map(|machine| self.keep(machine)));
         let result = tokio::select! {
@@ -137,8 +141,8 @@ impl Lock {
         result.map_err(|problem| problem.context("the lock was lost"))
     }
 
-    /// Whether at least half of the voters' hosts say, now, that this run still holds them. A run that had the rest to
-    /// itself could not see a quorum.
+    /// Whether at least half of the voters' hosts confirm, now, that this run still holds their locks. Another run that
+    /// held all the rest could then not see a quorum.
     pub async fn is_confirmed(&self, voters: &[&str]) -> bool {
         let votes = |machine: &&Machine| machine.hosts.iter().any(|host| voters.contains(&host.name.as_str()));
         let asked: Vec<&Machine> = self.machines.iter().filter(votes).collect();
@@ -158,7 +162,8 @@ impl Lock {
             .remedy("Check this machine's network.")
     }
 
-    /// Ends only if another run has taken the machine. One that is merely down is no loss while others answer.
+    /// Keeps renewing the lock on one machine. Returns only if another run has taken it. A machine that is merely down
+    /// does not lose this run the lock, as long as others answer.
     async fn keep(&self, machine: &Machine) -> Result<()> {
         let mut requests = self.requested.subscribe();
         loop {
@@ -186,7 +191,7 @@ impl Machine {
         Problem::new(cause).at(&self.hosts[0].name)
     }
 
-    /// The latch is kept only if it answers.
+    /// Sends an order. The session is kept for later orders only if it answers.
     async fn ask(&self, mut session: LockSession, order: Order) -> Result<Answer> {
         let answer = session.ask(order).await?;
         if let Answer::Held { claim } = &answer {
@@ -196,7 +201,8 @@ impl Machine {
         Ok(answer)
     }
 
-    /// Before the run has begun. Nothing if the machine has been given up.
+    /// Sends an order while the lock is being taken, and reconnects once if that fails. Returns `None` if the machine
+    /// has been given up as unreachable.
     async fn acquire(&self, order: Order, connections: &Connections) -> Result<Option<Answer>> {
         let Some(session) = self.session.take() else { return Ok(None) };
         let anew = async || {

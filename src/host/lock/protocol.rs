@@ -1,4 +1,4 @@
-//! The conversation with one host's lock.sh.
+//! The protocol between a run and the lock.sh on one host.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,22 +11,22 @@ use crate::pki;
 use crate::problem::{Problem, Result};
 use crate::ssh::Exec;
 
-/// After this much silence a host frees its lock.
+/// A host frees its lock after hearing nothing from the run for this long.
 pub const LEASE: Duration = Duration::from_secs(45);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
-/// It writes only under /run, and comes before the plan.
+/// The script is declared as reading because it must run before there is a plan. It writes only under /run.
 const LOCK: Script = Script::reading(source!("lock.sh"), ANSWER_DEADLINE.as_secs());
 
 #[derive(Clone, Copy)]
 pub enum Order {
-    /// Waits a little for it.
+    /// Takes the lock, and waits briefly if it is busy.
     Take,
-    /// Lets go of what `open_trying` took.
+    /// Releases the lock that `open_trying` took.
     Yield,
-    /// Turn earlier runs' scripts away, and see whether any is still at work.
+    /// Stops earlier runs from starting more scripts, and checks whether any of theirs is still running.
     Claim,
     Renew,
-    /// After a dropped connection, unless another run has had the host meanwhile.
+    /// Takes the lock again after a dropped connection, unless another run has claimed the host in the meantime.
     Retake,
 }
 
@@ -39,7 +39,7 @@ pub enum Answer {
     Superseded { holder: String },
 }
 
-/// What a run shows a host.
+/// How a run identifies itself to a host's lock.sh.
 pub struct LockOwner {
     id: String,
     description: String,
@@ -54,7 +54,7 @@ impl LockOwner {
 
 pub struct LockSession {
     exec: Exec,
-    /// The same for every operator, whatever an inventory calls the host.
+    /// Identifies the machine. It is the same for every operator, whatever an inventory calls the host.
     pub machine: String,
 }
 
@@ -63,7 +63,7 @@ impl LockSession {
         Self::start(host, owner, "").await
     }
 
-    /// Takes the lock too if it is free, and says whether it was.
+    /// Opens a session, and takes the lock if it is free. The boolean is true if the lock was taken.
     pub async fn open_trying(host: &Rc<Host>, owner: &LockOwner) -> Result<(Self, bool)> {
         let mut session = Self::start(host, owner, "try").await?;
         let is_taken = session.exchange(None).await? == "taken";
@@ -98,7 +98,7 @@ impl LockSession {
         })
     }
 
-    /// Returns once the host has let go.
+    /// Returns once the host has released the lock.
     pub async fn release(mut self) {
         self.exchange(Some("release")).await.ok();
     }

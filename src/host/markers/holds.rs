@@ -1,7 +1,7 @@
-//! A guard's hold, as every host keeps a copy of it.
+//! Reads and writes a host's copy of the holds that `guard` takes. Every host keeps a copy.
 //!
-//! A hold only ever moves on to a later stage, so of copies that differ the furthest is right, and a host that was down
-//! for a while can't bring one back.
+//! A hold's stage only advances. So when hosts disagree the latest stage is right, and a host that was down for a while
+//! can't bring a released hold back.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub enum HoldStep<'a> {
         patience: Duration,
     },
     Release,
-    /// Once no host has the record.
+    /// Deletes the files that record the hold's stage. Use it only once no host has the hold's record.
     Forget,
 }
 
@@ -51,14 +51,15 @@ impl Host {
         self.run(HOLD, &[&id.0, word, &detail]).await.map(drop)
     }
 
-    /// Gives the host's refusal, if any. After an error the outcome is unknown, and it is safe to ask again.
+    /// Reboots the host. Returns the host's refusal, if any. After an error the outcome is unknown, and it is safe to
+    /// call this again.
     pub async fn reboot(&self, id: &HoldId, boot: &str) -> Result<Option<Problem>> {
         let refused =
             |answer: &str| Problem::new("it refuses to reboot").at(&self.name).evidence(last_lines(answer.as_bytes()));
         Ok(self.run(REBOOT, &[&id.0, boot]).await?.get("refusal").map(refused))
     }
 
-    /// Whose run is at work here, found without keeping any out.
+    /// Describes the run that holds this host's lock or still has a script running, if any. It does not keep the lock.
     pub async fn lock_holder(&self) -> Result<Option<String>> {
         Ok(self.run(LOCK_HOLDER, &[]).await?.get("holder").map(Holder::describe))
     }

@@ -1,4 +1,4 @@
-//! What scaleup notes on a host because it can't be observed.
+//! Writes and removes markers: the files in which scaleup records on a host what can't be observed.
 
 pub mod holds;
 
@@ -40,7 +40,7 @@ impl Host {
         self.put_files(&[File { path: KeptV2Keys::PATH.into(), stored }], &format!("{backups}/replaced")).await
     }
 
-    /// Returns `None` unless a restore of that snapshot has kept some here.
+    /// Returns the v2 keys that a restore of this snapshot has saved on the host, or `None` if there are none.
     pub async fn kept_v2_keys(&self, snapshot_sha256: &str) -> Result<Option<V2Keys>> {
         let Some(stored) = self.read_files(&[KeptV2Keys::PATH]).await?.remove(KeptV2Keys::PATH) else {
             return Ok(None);

@@ -14,7 +14,7 @@ const MOST_LINES: usize = 5;
 #[derive(Default)]
 pub struct Excerpt {
     pub lines: Vec<String>,
-    /// By the line with which etcd exited, which is among them.
+    /// The cause, judged by the fatal line with which etcd exited. That line is among `lines`.
     pub cause: Option<CrashCause>,
 }
 
@@ -27,7 +27,7 @@ impl Host {
         self.journal_excerpt(unit, since, is_noise).await.lines
     }
 
-    /// Best effort, since it only adorns another error.
+    /// Reads the log since `since`. A failure gives an empty excerpt, since this only adds detail to another error.
     pub async fn journal_excerpt(&self, unit: &str, since: i64, is_noise: impl Fn(&str) -> bool) -> Excerpt {
         let records = self.run(JOURNAL, &[unit, &since.to_string()]).await.unwrap_or_default();
         let lines: Vec<&str> = records.text("journal").lines().filter(|line| !is_noise(line)).collect();
@@ -37,7 +37,7 @@ impl Host {
     }
 }
 
-/// Where a person finds what etcd has logged.
+/// The command or folder where an operator finds etcd's log, for use in a message.
 pub fn log_place(unit: &str) -> String {
     match standalone(unit) {
         Some((engine, name)) => format!("`{engine} logs {name}`"),
@@ -61,7 +61,8 @@ fn fatal_line<'a>(lines: &[&'a str]) -> Option<&'a str> {
     const SIGNS: [&str; 3] = [" C | ", "\"level\":\"fatal\"", "\"level\":\"panic\""];
     let is_fatal = |line: &&str| SIGNS.iter().any(|sign| line.contains(sign));
     let is_panic = |line: &&str| line.starts_with("panic: ") || line.starts_with("fatal error: ");
-    // etcd exits over a bad flag, and systemd or an engine over a program that it can't start, with no such sign.
+    // These failures have no fatal marker: etcd exiting over a bad flag, and systemd or a container engine failing to
+    // start the program.
     let is_refusal = |line: &&str| {
         let is_structured = line.starts_with('{') || line.contains(" | ");
         CrashCause::of(&condense(line)).is_some_and(|cause| cause == CrashCause::BadSetting || !is_structured)

@@ -15,7 +15,7 @@ use crate::model::{PackageManager, is_pod};
 use crate::problem::Result;
 use crate::ssh::Exec;
 
-/// Long, since it may copy the data folder.
+/// The timeout is long because a step may copy the data folder.
 const SERVICE: Script = Script::changing(
     source!("static_pod.lib.sh", "container.lib.sh", "initial_cluster_state.lib.sh", "service.sh"),
     1800,
@@ -41,11 +41,11 @@ const HANG_UP: Script = Script::changing(source!("close_peer_sockets.sh"), 20);
 pub enum Step<'a> {
     Reload,
     Stop,
-    /// Of a member with data. It is refused before any step is taken, if that data has gone.
+    /// Starts a member that has data. If that data has gone, the call is refused before any step is taken.
     Start,
-    /// Of a trial, a newcomer or a founder, which may have no data yet.
+    /// Starts an etcd that may have no data yet: a trial, a joining member or an initial member.
     FirstStart,
-    /// Sets `initial-cluster-state` to `existing` as soon as the founder has a log.
+    /// Sets `initial-cluster-state` to `existing` as soon as the initial member has a log.
     EndFounding {
         log_folder: &'a str,
         config_file: &'a str,
@@ -63,9 +63,9 @@ pub enum Step<'a> {
     Switch(Switch<'a>),
 }
 
-/// The steps of swap_software.lib.sh.
+/// The steps that change how a stopped member is run. swap_software.lib.sh implements them.
 pub enum Switch<'a> {
-    /// The steps that follow are about this one.
+    /// Makes the steps that follow apply to this unit.
     Unit(&'a str),
     Retire,
     Unmask,
@@ -117,7 +117,7 @@ impl<'a> Switch<'a> {
 
 pub struct ServiceState {
     pub is_enabled: bool,
-    /// Neither running nor about to be, or waiting to be restarted after a crash.
+    /// The unit is stopped with no systemd job pending, or is waiting to be restarted after a crash.
     pub is_down: bool,
     pub awaits_restart: bool,
     pub main_pid: Option<u32>,
@@ -135,23 +135,24 @@ impl ServiceState {
     }
 }
 
-/// Ports held open on a host for a test.
+/// Ports that are held open on a host, to test the network path before etcd listens there.
 pub struct HeldPorts(Exec);
 
 impl HeldPorts {
     pub async fn release(self) {
-        // They close by themselves within a minute, should this fail.
+        // If this fails, the ports close by themselves within a minute.
         self.0.finish(stream::empty(), Duration::from_secs(10)).await.ok();
     }
 }
 
 impl Host {
-    /// Takes the steps in one go, even if the connection drops. Gives the host's time of a start.
+    /// Runs the steps as one script, which finishes even if the connection drops. If a step starts etcd, returns the
+    /// time of that start by the host's clock.
     pub async fn service(&self, unit: &str, steps: &[Step<'_>]) -> Result<Option<i64>> {
         self.service_checked(unit, steps, async || Ok(())).await
     }
 
-    /// `recheck` is asked if the steps must be sent again.
+    /// Like `service`, but `recheck` must pass before the steps are sent again after a dropped connection.
     pub async fn service_checked(
         &self,
         unit: &str,
@@ -160,7 +161,8 @@ impl Host {
     ) -> Result<Option<i64>> {
         let switches = steps.iter().any(|step| matches!(step, Step::Switch(_)));
         let turns_to_pod = steps.iter().any(|step| matches!(step, Step::Switch(Switch::Unit(next)) if is_pod(next)));
-        // Until the old files are back, the ones on the host don't say where the data is.
+        // Skip the data check in a rollback: until the old files are back, the host's files don't say where the data
+        // is.
         let needs_data = steps.iter().any(|step| matches!(step, Step::Start))
             && !steps.iter().any(|step| matches!(step, Step::Switch(Switch::Restore { .. })));
         let mut others = String::new();
@@ -217,12 +219,13 @@ impl Host {
         Ok(ServiceState { is_enabled, is_down: main_pid.is_none(), main_pid, ..state })
     }
 
-    /// Creates a unit's user and working folder. True if either was missing.
+    /// Creates a unit's user and working folder. Returns true if either was missing.
     pub async fn provide_for_unit(&self, user: Option<&str>, working_folder: Option<&str>) -> Result<bool> {
         Ok(self.run(ADOPT_UNIT, &[user, working_folder].map(Option::unwrap_or_default)).await?.has("changed"))
     }
 
-    /// True if the `stores` could be copied to `backup` first. Quorum is restored either way.
+    /// Forces a member to become a one-member cluster. Returns true if `stores` could be copied to `backup` first.
+    /// Quorum is restored either way.
     pub async fn force_single_member(
         &self,
         unit: &str,
@@ -236,12 +239,13 @@ impl Host {
         Ok(!self.run_checked(FORCE_SINGLE, &arguments, recheck).await?.has("uncopied"))
     }
 
-    /// Best effort: not every kernel can, and it only spares the cluster an election.
+    /// Closes the connections from `member` to this host's peer port. Failures are ignored: not every kernel supports
+    /// this, and it only spares the cluster an election.
     pub async fn hang_up_on(&self, member: &Address, peer_port: u16) {
         self.run(HANG_UP, &[&peer_port.to_string(), &member.to_string()]).await.ok();
     }
 
-    /// Nothing if the host has no way to listen.
+    /// Listens on the ports of `urls` until they are released. Returns `None` if the host has no way to listen.
     pub async fn hold_ports(&self, urls: &[&Url]) -> Result<Option<HeldPorts>> {
         let places = urls.iter().map(|url| url.address.with_port(url.port));
         let arguments: Vec<String> = [self.claim.borrow().clone()].into_iter().chain(places).collect();

@@ -10,23 +10,23 @@ use crate::etcd::Url;
 
 pub const SERVERS_FLAG: &str = "etcd-servers";
 const KUBEADM_ENDPOINTS: &str = "etcd external endpoints";
-/// The same members again, where kubeadm is to ask for their health.
+/// A second list of the same members, where kubeadm asks for their health.
 const KUBEADM_HTTP_ENDPOINTS: &str = "etcd external httpEndpoints";
 
-/// Where a file has its list.
+/// Where in a config file the endpoint list is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Syntax {
     /// `--etcd-servers` in a pod's manifest.
     Manifest,
-    /// The same in a unit or an env file.
+    /// `--etcd-servers` in a unit or an env file.
     Flag,
-    /// A variable that the flag is given.
+    /// The variable that gives `--etcd-servers` its value.
     Variable(String),
-    /// A list, or a text with commas, at this path.
+    /// A YAML list, or a comma-separated string, at this path.
     Yaml(String),
 }
 
-/// One value with commas in it, or the items of a YAML list.
+/// The list's place in the text: one comma-separated value, or the items of a YAML list.
 enum Slot {
     Commas(Piece),
     FlowList(Vec<Piece>),
@@ -35,11 +35,13 @@ enum Slot {
 
 struct Piece {
     value: Range<usize>,
-    /// The unquoted YAML scalar that it is, or is the end of, and whether that stands between brackets.
+    /// Set if the value is an unquoted YAML scalar, or the end of one. It holds the scalar's start, and whether the
+    /// scalar stands between brackets.
     plain: Option<(usize, bool)>,
 }
 
-/// The `new` endpoints, on the scheme and port that the HTTP ones had, if those were not the same as the `old`.
+/// The new value of kubeadm's `httpEndpoints`. If `old_http` used another port than `old`, the `new` endpoints get the
+/// scheme and port of `old_http`. Otherwise they are returned unchanged.
 pub fn http_endpoints(old: &[String], old_http: &[String], new: &[String]) -> Vec<String> {
     let first = |list: &[String]| list.first()?.parse::<Url>().ok();
     let apart = first(old_http).filter(|http| first(old).is_some_and(|url| url.port != http.port));
@@ -88,7 +90,7 @@ impl Syntax {
             Slot::BlockList(items) => block_list(text, &items, entries),
         };
         let rewritten = [&text[..range.start], &replacement, &text[range.end..]].concat();
-        // Whatever spelling was overlooked, no file is written that doesn't say what was meant.
+        // Read the result back, so that a syntax that this code overlooks can't produce a wrong file.
         let is_right = self.read(&rewritten).is_ok_and(|read_back| read_back == entries);
         is_right.then_some(rewritten).ok_or_else(unusual)
     }
@@ -115,7 +117,7 @@ impl Syntax {
     }
 }
 
-/// The value that a manifest last gives `--name`.
+/// The last value of `--name` in a manifest.
 pub fn manifest_flag(text: &str, scalars: &Scalars, name: &str) -> Option<String> {
     Some(text[manifest_values(text, scalars, name).ok()?.pop()?.value].to_owned())
 }
@@ -129,7 +131,7 @@ fn manifest_values(text: &str, scalars: &Scalars, name: &str) -> Result<Vec<Piec
             let Piece { value, plain } = Piece::of(text, word)?;
             pieces.push(Piece { value: value.start + flag.len() + 1..value.end, plain });
         } else {
-            // It may be a shell's script.
+            // The word may be a shell script that contains the flag.
             let values = flags::values(text.get(word.span.clone()).unwrap_or_default(), name);
             let shifted = |value: Range<usize>| word.span.start + value.start..word.span.start + value.end;
             pieces.extend(values.into_iter().map(|value| Piece { value: shifted(value), plain: None }));
@@ -157,7 +159,8 @@ impl Piece {
         Ok(Self { plain: is_plain.then_some((value.start, scalar.is_in_flow)), value })
     }
 
-    /// What to replace, and with what. A plain scalar gains quotes if YAML would take the new value for its syntax.
+    /// Returns the range to replace and its new text. An unquoted scalar gains quotes if YAML would otherwise read part
+    /// of the new value as syntax.
     fn certificate_file(&self, text: &str, value: &str) -> (Range<usize>, String) {
         let needs_quotes = |(start, is_in_flow): &(usize, bool)| {
             *is_in_flow && value.contains([',', '[']) || *start == self.value.start && value.starts_with('[')
@@ -173,7 +176,7 @@ impl Piece {
         self.value.start - quote..self.value.end + quote
     }
 
-    /// An item that is quoted as this one is.
+    /// Writes `value` as a list item that is quoted like this one.
     fn sibling(&self, text: &str, value: &str) -> String {
         let quote = &text[self.with_quotes().start..self.value.start];
         format!("{quote}{}{quote}", self.certificate_file(text, value).1)
@@ -194,7 +197,8 @@ fn flow_list(text: &str, items: &[Piece], entries: &[String]) -> (Range<usize>, 
     (first.with_quotes().start..last.with_quotes().end, list)
 }
 
-/// An item keeps the comment on its line. Lines between the items stay where they are.
+/// Rewrites a block list. An item that stays keeps the comment on its line, and lines between items stay where they
+/// are.
 fn block_list(text: &str, items: &[Piece], entries: &[String]) -> (Range<usize>, String) {
     let line_of = |item: &Piece| {
         let end = text[item.value.end..].find(['\r', '\n']).map_or(text.len(), |at| item.value.end + at);

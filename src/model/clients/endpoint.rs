@@ -1,11 +1,11 @@
-//! One entry of a client's list, however it is spelled.
+//! One entry of a client's endpoint list, with or without a scheme and a port.
 
 use crate::address::Address;
 use crate::etcd::Url;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
-    /// Nothing if it has no scheme.
+    /// Whether the scheme is https, or `None` if the entry has no scheme.
     pub tls: Option<bool>,
     pub address: Address,
     pub port: Option<u16>,
@@ -27,7 +27,7 @@ impl Endpoint {
         }
     }
 
-    /// Every word of a file of unknown format that could be one.
+    /// Finds every word that could be an endpoint, in a file of unknown format.
     pub fn all_in(text: &str) -> Vec<Self> {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"._-:/[]".contains(c));
         let parse = |word: &str| {

@@ -17,7 +17,7 @@ pub fn values(text: &str, name: &str) -> Vec<Range<usize>> {
     ends_of(text, &flag).filter_map(value).collect()
 }
 
-/// What `NAME=` is last given.
+/// The value of the last `NAME=` assignment.
 pub fn assignment(text: &str, name: &str) -> Option<Range<usize>> {
     let end = ends_of(text, &format!("{name}=")).last()?;
     Some(word(text, text[end..].trim_start_matches(QUOTING)))
@@ -30,7 +30,7 @@ pub fn variable(value: &str) -> Option<&str> {
     name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_').then_some(name)
 }
 
-/// Where `sought` ends, wherever it starts a word outside a comment.
+/// The end offset of each occurrence of `sought` that starts a word outside a comment.
 fn ends_of<'t>(text: &'t str, sought: &'t str) -> impl Iterator<Item = usize> + 't {
     text.match_indices(sought).filter_map(move |(at, _)| {
         let line = text[..at].rsplit('\n').next().unwrap_or_default();
@@ -39,7 +39,7 @@ fn ends_of<'t>(text: &'t str, sought: &'t str) -> impl Iterator<Item = usize> + 
     })
 }
 
-/// The first word of `rest`, which is the end of `text`.
+/// The range in `text` of the first word of `rest`. `rest` must be a suffix of `text`.
 fn word(text: &str, rest: &str) -> Range<usize> {
     let start = text.len() - rest.len();
     start..start + rest.find(|c: char| c.is_whitespace() || c == ';' || QUOTING.contains(&c)).unwrap_or(rest.len())

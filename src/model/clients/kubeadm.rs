@@ -1,4 +1,4 @@
-//! What kubeadm's stored configuration says of etcd.
+//! Reads and edits the etcd section of kubeadm's stored configuration.
 
 use serde::{Deserialize, Serialize};
 use yaml_serde::{Mapping, Value};
@@ -11,29 +11,29 @@ use crate::problem::{Problem, Result};
 
 pub const DATA_KEY: &str = "ClusterConfiguration";
 
-/// What the stored configuration says of etcd.
+/// The etcd section of the stored configuration.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StoredEtcd {
-    /// The same from each control-plane host of one Kubernetes cluster.
+    /// The ConfigMap's UID, which is the same on every control-plane host of one Kubernetes cluster.
     pub uid: String,
-    /// Its endpoints and TLS files, as if it were a client. It has no entries if etcd is stacked.
+    /// The external etcd's endpoints and TLS files, in the form of a client. It has no entries if etcd is stacked.
     pub external: Program,
     pub image_repository: Option<String>,
     pub image_tag: Option<String>,
     pub extra_args: Settings,
 }
 
-/// What is to change in it. The field names are public.
+/// A change to the etcd section of the stored configuration. The serialized field names are public.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct StoredEtcdChange {
-    /// Empty if they stay as they are. Otherwise a stacked etcd becomes an external one.
+    /// The new endpoints, or empty for no change. Setting them turns a stacked etcd into an external one.
     pub endpoints: Vec<String>,
     #[serde(skip)]
     pub tls_files: TlsFiles,
     pub image_repository: Option<String>,
     pub image_tag: Option<String>,
-    /// An empty value takes one out.
+    /// The arguments to set. An empty value removes the argument.
     #[serde(skip)]
     pub extra_args: Settings,
 }
@@ -46,7 +46,7 @@ impl StoredEtcdChange {
             && self.extra_args.iter().next().is_none()
     }
 
-    /// kubeadm writes this text itself, so it has no comments or style to keep.
+    /// Returns `text` with this change applied. kubeadm writes the text itself, so it has no comments or style to keep.
     pub fn applied_to(&self, text: &str) -> Result<String> {
         let mut configuration = parse(text)?;
         let map_at = |value: &Value| value.as_mapping().cloned().unwrap_or_default();
@@ -114,7 +114,7 @@ pub fn texts_of(list: &Value) -> Vec<String> {
     list.as_sequence().into_iter().flatten().filter_map(text_of).collect()
 }
 
-/// A map before kubeadm's v1beta4, and a list of names and values since.
+/// Reads `extraArgs`, which is a map before kubeadm's v1beta4, and a list of names and values from then on.
 pub fn arguments(extra_args: &Value) -> Vec<(String, String)> {
     let of_map = extra_args.as_mapping().into_iter().flatten();
     let of_list = extra_args.as_sequence().into_iter().flatten().map(|item| (&item["name"], &item["value"]));

@@ -28,7 +28,7 @@ use crate::address::Address;
 use crate::etcd::Url;
 use crate::pki::Certificate;
 
-/// The names are public.
+/// The serialized names are public.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ProgramKind {
@@ -42,7 +42,8 @@ pub enum ProgramKind {
 }
 
 impl ProgramKind {
-    /// The common name of a certificate that scaleup issues it on `host`. For an API server it is the one kubeadm gives.
+    /// The common name of the certificate that scaleup issues to this program on `host`. An API server gets the name
+    /// that kubeadm would give it.
     pub fn issued_name(self, host: &str) -> &str {
         if matches!(self, Self::ApiServer | Self::Kubeadm) { "kube-apiserver-etcd-client" } else { host }
     }
@@ -62,23 +63,24 @@ impl fmt::Display for ProgramKind {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Runner {
-    /// The file is only read when somebody runs a tool, or the inventory says how to reload it.
+    /// There is nothing to restart: the file is read only when somebody runs a tool, or the inventory says how to
+    /// reload it.
     #[default]
     Nothing,
     Units(Vec<String>),
     Pod,
-    /// OpenShift's own script, from 3.10.
+    /// OpenShift's `master-restart` script, from 3.10.
     MasterRestart,
 }
 
-/// As the host sees them.
+/// The paths of a client's TLS files, as the host sees them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TlsFiles {
     pub ca: Option<String>,
     pub certificate: Option<String>,
     pub key: Option<String>,
-    /// Those of them that the program has another use for as well.
+    /// Those of the files that the program also uses for something other than etcd.
     pub shared: Vec<String>,
 }
 
@@ -86,38 +88,38 @@ pub struct TlsFiles {
 #[serde(default)]
 pub struct Program {
     pub kind: ProgramKind,
-    /// The one that has the list.
+    /// The config file that has the endpoint list.
     pub file: String,
-    /// Nothing if a template has yet to make the file.
+    /// The text of `file`, or `None` if it can't be read or a template has yet to create it.
     pub text: Option<String>,
-    /// Its text is cut down to the endpoints in it, as in a facts file.
+    /// True if `text` is cut down to the endpoints in it, as in a facts file.
     pub is_abridged: bool,
-    /// Nothing for a template.
+    /// Where in `file` the list is. This is `None` for a template and for Patroni.
     pub syntax: Option<Syntax>,
-    /// As they are written.
+    /// The endpoints, as they are written in the config.
     pub entries: Vec<String>,
-    /// Why its list can't be read.
+    /// Why the endpoint list can't be read or edited.
     pub obstacle: Option<String>,
-    /// Set if its entries have no scheme: whether it uses TLS.
+    /// Whether the program uses TLS. This is set only if its entries have no scheme.
     pub implied_tls: Option<bool>,
     pub tls_files: TlsFiles,
-    /// Where those go that its config doesn't name yet. Nothing if scaleup can't add their settings.
+    /// The paths to use for TLS files that the config doesn't name yet, or `None` if scaleup can't add their settings.
     pub spare_tls_files: Option<TlsFiles>,
-    /// Its TLS files are those of the host's API server, and change in that program's turn.
+    /// True if the TLS files belong to the host's API server. They then change in the API server's update.
     pub borrows_tls_files: bool,
     pub user: Option<String>,
     pub runner: Runner,
-    /// False if somebody has stopped it. One that keeps failing counts as running.
+    /// False if somebody has stopped the program. One that keeps failing counts as running.
     pub is_running: bool,
-    /// Where it says how it is, and the path to ask for.
+    /// The URL and path of the program's health endpoint.
     pub health: Option<(Url, String)>,
-    /// Where the files are from before a change that has not been seen to work.
+    /// The backup folder of an update that has begun and has not been seen to work.
     pub unfinished: Option<String>,
-    /// Its process has another list than its file.
+    /// True if the running process has a different endpoint list from the file.
     pub has_unloaded_list: bool,
-    /// When its process started, to within two seconds. Known only of an API server and of Patroni.
+    /// When the process started, to within two seconds. This is known only for an API server and for Patroni.
     pub started: Option<i64>,
-    /// By its own word. Nothing if it was not asked, or gave no answer that tells.
+    /// Whether the program says that it reaches etcd, or `None` if it was not asked or its answer doesn't tell.
     pub reaches_etcd: Option<bool>,
     pub patroni: Option<Patroni>,
 }
@@ -125,14 +127,15 @@ pub struct Program {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClientDetails {
-    /// Of each file that is there and not empty. A key has none.
+    /// The certificates in each TLS file that exists and is not empty, by path. A key file has an empty list.
     pub certificates: BTreeMap<String, Vec<Certificate>>,
-    /// When each of those was last written.
+    /// When each of those files was last written.
     pub written: BTreeMap<String, i64>,
     pub resolved: BTreeMap<Address, Vec<IpAddr>>,
 }
 
-/// `text` has every setting of the program, and so shows whether a file has another use.
+/// Maps the CA, certificate and key in `named` to paths on the host. `text` has every setting of the program, so a path
+/// that appears there again has another use, and is listed in `shared`.
 pub fn tls_files(named: [Option<String>; 3], text: &str, on_host: impl Fn(&str) -> Option<String>) -> TlsFiles {
     let words = || text.split(|c: char| c.is_whitespace() || "\"'=,\\".contains(c));
     let is_shared = |path: &&String| {

@@ -1,4 +1,4 @@
-//! Gives a client's config what a turn changes in it: the list, the protocol, the TLS files and the login.
+//! Applies an update to a client's config: the endpoint list, the protocol, the TLS files and the login.
 
 use secrecy::SecretString;
 
@@ -15,9 +15,9 @@ pub const OPENSHIFT_TLS_KEYS: [&str; 3] = ["ca", "certFile", "keyFile"];
 #[derive(Default)]
 pub struct Edit<'a> {
     pub endpoints: Option<&'a [String]>,
-    /// For a program whose entries have no scheme.
+    /// Whether to use TLS, for a program whose entries have no scheme.
     pub uses_tls: Option<bool>,
-    /// Only those that the config doesn't name yet.
+    /// The TLS files to add. These are only the ones that the config doesn't name yet.
     pub tls_files: TlsFiles,
     pub login: Option<Login<'a>>,
 }
@@ -27,7 +27,7 @@ pub enum Login<'a> {
     Removed,
 }
 
-/// Not `Debug`, as the text may hold a password.
+/// A config file before and after an edit. It is not `Debug`, as the text may hold a password.
 pub struct EditedFile {
     pub path: String,
     pub before: Option<String>,
@@ -36,7 +36,7 @@ pub struct EditedFile {
 }
 
 impl TlsFiles {
-    /// For a program that runs on the host itself, and so can read any folder.
+    /// The default paths for a program that runs directly on the host, and so can read any folder.
     pub fn usual_for(program: &str) -> Self {
         Self::named(["ca.crt", "client.crt", "client.key"].map(|name| format!("/etc/etcd-clients/{program}/{name}")))
     }
@@ -54,21 +54,21 @@ impl TlsFiles {
         self.paths().iter().all(|path| path.is_none())
     }
 
-    /// With those of `more` where it has none.
+    /// Returns these paths, with the missing ones taken from `more`.
     pub fn completed_by(&self, more: &Self) -> Self {
         let either = |own: &Option<String>, other: &Option<String>| own.clone().or(other.clone());
         let (ca, certificate) = (either(&self.ca, &more.ca), either(&self.certificate, &more.certificate));
         Self { ca, certificate, key: either(&self.key, &more.key), shared: self.shared.clone() }
     }
 
-    /// With those of `new` wherever that has one.
+    /// Returns these paths, with each replaced by the one in `new` if that has one.
     pub fn replaced_by(&self, new: &Self) -> Self {
         Self { shared: self.shared.clone(), ..new.completed_by(self) }
     }
 }
 
 impl Program {
-    /// The files that change. A template's file is made elsewhere.
+    /// Returns the files that `edit` changes. It returns none for a template, whose file is rendered elsewhere.
     pub fn edited(&self, edit: &Edit<'_>) -> Result<Vec<EditedFile>, String> {
         if let Some(why) = &self.obstacle {
             return Err(why.clone());
@@ -85,7 +85,7 @@ impl Program {
         Ok(if file.after == *before { Vec::new() } else { vec![file] })
     }
 
-    /// What the operator must add to its config, where scaleup can't.
+    /// The TLS settings that the operator must add to the config, where scaleup can't.
     pub fn tls_settings_to_add(&self, files: &TlsFiles) -> String {
         let (names, separator) = match self.kind {
             ProgramKind::ApiServer => (API_SERVER_TLS_FLAGS.map(|flag| format!("--{flag}")), "="),
@@ -102,14 +102,14 @@ impl Program {
         let Syntax::Yaml(list) = syntax else { return with_api_server_flags(text, syntax, files) };
         let section = list.rsplit_once(' ').map_or("", |(section, _)| section);
         let keys = if self.kind == ProgramKind::Kubeadm { KUBEADM_TLS_KEYS } else { OPENSHIFT_TLS_KEYS };
-        // Each new key goes in front of the last.
+        // Each new key is inserted at the top of its section, so go in reverse order.
         let mut settings =
             keys.into_iter().zip(files.paths()).rev().filter_map(|(key, path)| Some((key, path.as_ref()?)));
         settings.try_fold(text.to_owned(), |text, (key, path)| yaml_keys::set(&text, section, key, path))
     }
 }
 
-/// The flags go in front of `--etcd-servers`, as words of the same kind.
+/// Inserts the TLS flags in front of `--etcd-servers`, written in the same style as that flag.
 fn with_api_server_flags(text: &str, syntax: &Syntax, files: &TlsFiles) -> Result<String, String> {
     let unusual = || "its flags are written in a way that can't be added to".to_owned();
     let settings: Vec<(&str, &String)> = API_SERVER_TLS_FLAGS

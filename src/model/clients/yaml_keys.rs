@@ -2,13 +2,13 @@
 
 use super::yaml_spans::{Key, Scalars};
 
-/// A value as YAML is sure to read it back: as text, and whole.
+/// Writes a value so that YAML is sure to read it back unchanged, as a string.
 pub fn literal(value: &str) -> String {
     let is_path = value.starts_with('/') && value.chars().all(|c| c.is_ascii_alphanumeric() || "/._-@".contains(c));
     if is_path || ["http", "https"].contains(&value) { value.to_owned() } else { serde_json::json!(value).to_string() }
 }
 
-/// A new key goes first in its section. A section that is missing is added, if it belongs at the top level.
+/// Sets a key. A new key goes first in its section. A missing section is added, if it belongs at the top level.
 pub fn set(text: &str, section: &str, key: &str, value: &str) -> Result<String, String> {
     let (scalars, path) = (Scalars::parse(text)?, format!("{section} {key}"));
     let (literal, ending) = (literal(value), if text.contains("\r\n") { "\r\n" } else { "\n" });
@@ -50,13 +50,14 @@ fn start_of_line(text: &str, at: usize) -> usize {
     text[..at].rfind('\n').map_or(0, |line_break| line_break + 1)
 }
 
-/// A key with no value ends with its colon.
+/// The offset at which a key's value ends. If the key has no value, that is just after its colon.
 fn end_of_value(scalars: &Scalars, key: &Key) -> usize {
     let value = scalars.at(&key.path).pop().filter(|value| !value.span.is_empty() && value.span.start > key.span.end);
     value.map_or(key.end_of_colon, |value| value.span.end)
 }
 
-/// Whatever spelling was overlooked, no file is written in which anything but that one key has changed.
+/// Returns `edited` only if the key at `path` has `value` and no other value has changed. So a syntax that this code
+/// overlooks can't produce a wrong file.
 fn checked(before: &Scalars, edited: String, path: &str, value: Option<&str>) -> Result<String, String> {
     let after = Scalars::parse(&edited).map_err(|_| unusual(path))?;
     let is_right = after.text(path) == value && before.values_other_than(path).eq(after.values_other_than(path));

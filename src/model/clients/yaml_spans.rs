@@ -8,18 +8,18 @@ use granit_parser::{Event, Parser, StructureStyle};
 const ITEM: &str = "-";
 
 pub struct Scalar {
-    /// Keys and `-`s, with a space between them.
+    /// The keys that lead to the scalar, joined by spaces, with `-` for a list item.
     pub path: String,
     pub value: String,
-    /// With its quotes.
+    /// The scalar's range in the text, including its quotes.
     pub span: Range<usize>,
-    /// Where the value is written out. Nothing if it has escapes or line breaks, or is an alias.
+    /// The range of the bare value in the text, or `None` if it has escapes or line breaks, or is an alias.
     pub literal: Option<Range<usize>>,
     pub is_in_flow: bool,
 }
 
 pub struct Key {
-    /// That of its value.
+    /// The path of the key's value.
     pub path: String,
     pub span: Range<usize>,
     pub end_of_colon: usize,
@@ -31,12 +31,12 @@ pub struct Scalars(Vec<Scalar>, Vec<Key>);
 struct Open {
     is_map: bool,
     is_flow: bool,
-    /// In a map, nothing while a key is awaited.
+    /// In a map, the key whose value is being read. It is `None` while the parser waits for the next key.
     key: Option<String>,
 }
 
 impl Scalars {
-    /// Of all its documents.
+    /// Collects the scalars and keys of every document in `text`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let (mut open, mut scalars, mut keys) = (Vec::<Open>::new(), Vec::new(), Vec::new());
         for item in Parser::new_from_str(text) {
@@ -92,7 +92,7 @@ impl Scalars {
         self.1.iter().find(|key| key.path.strip_prefix(section).is_some_and(|rest| rest.starts_with(' ')))
     }
 
-    /// Each with its path.
+    /// The path and value of every scalar that is not at `path`.
     pub fn values_other_than<'s>(&'s self, path: &'s str) -> impl Iterator<Item = (&'s str, &'s str)> {
         self.0.iter().filter(move |scalar| scalar.path != path).map(|scalar| (&*scalar.path, &*scalar.value))
     }

@@ -7,7 +7,8 @@ use crate::model::env_file::{Dialect, Variables};
 use crate::model::{ConfigFormat, Unit};
 
 impl Unit {
-    /// `text` is its config file, or the unit or manifest that has the settings. An empty value takes one out.
+    /// Returns `text` with `changes` applied. `text` is the config file, or the unit or manifest that has the settings.
+    /// An empty value removes a setting.
     pub fn edited(&self, text: &str, changes: &Settings) -> Option<String> {
         let own = self.settings.filtered(|key, _| self.fixed_settings.get(key).is_none());
         let all = own.overlaid_with(changes).filtered(|_, value| !value.is_empty());
@@ -20,9 +21,10 @@ impl Unit {
     }
 }
 
-/// Nothing if the result would say anything else, as where a value spans lines.
+/// Edits an env file line by line. Returns `None` if the result would not read back as intended, as when a value spans
+/// lines.
 fn edited_lines(text: &str, dialect: Dialect, changes: &Settings) -> Option<String> {
-    // A pod's shell may read the file.
+    // A pod's shell may source the file, so write `export` if the file already uses it.
     let export = if text.lines().any(|line| line.starts_with("export ETCD_")) { "export " } else { "" };
     let read = |text: &str| dialect.parse(&text.replace("export ", ""));
     let (mut lines, mut expected): (Vec<String>, _) = (text.lines().map(str::to_owned).collect(), read(text));

@@ -5,7 +5,7 @@ use crate::etcd::Settings;
 use crate::model::env_file::{Variables, can_carry as can_carry_word};
 use crate::model::path::name_of;
 
-/// One word of a unit's command line, where `%` and `$` would otherwise expand.
+/// Quotes and escapes one word for a unit's command line, where `%` and `$` would otherwise expand.
 pub fn unit_word(word: &str) -> Option<String> {
     if can_carry_word(word)
         && !word.is_empty()
@@ -20,7 +20,7 @@ fn quoted(word: &str) -> String {
     format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
 }
 
-/// Each directive with the lines that continue it, comments among them.
+/// Splits a unit into directives. Each includes its continuation lines, and any comments among them.
 fn directives(unit: &str) -> Vec<String> {
     let mut directives: Vec<String> = Vec::new();
     let mut is_continued = false;
@@ -45,7 +45,8 @@ pub fn has_command(unit: &str) -> bool {
     directives(unit).iter().any(|directive| value_of(directive, "ExecStart").is_some())
 }
 
-/// The command up to etcd's own name. Nothing if a shell runs it, since the flags would go in the wrong place.
+/// The `ExecStart` directive up to and including etcd's program. Returns `None` if a shell runs etcd, since the flags
+/// would then go in the wrong place.
 fn lead(directive: &str) -> Option<&str> {
     let command = value_of(directive, "ExecStart")?;
     let words = command.split_inclusive(char::is_whitespace).scan(directive.len() - command.len(), |end, word| {

@@ -7,10 +7,10 @@ use crate::etcd::{Role, Settings};
 use crate::model::env_file::Variables;
 use crate::model::path::name_of;
 
-/// kubeadm finds the members by it.
+/// kubeadm finds the members by this annotation.
 pub const CLIENT_URL_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 
-/// Over a day, at kubeadm's one probe in 10 s.
+/// This allows over a day, at kubeadm's rate of one probe every 10 s.
 const STARTUP_PROBE_FAILURES: u32 = 10_000;
 
 /// A container's command, then its arguments.
@@ -47,7 +47,8 @@ pub fn write(manifest: &str, settings: &Settings, others: &Variables) -> Option<
         ]))
     }));
 
-    // kubeadm's startup probe asks /readyz, which no learner passes, however long its transfer takes.
+    // Relax kubeadm's startup probe for a joining member. The probe asks /readyz, which fails for as long as the member
+    // is a learner, and its transfer may take a long time.
     let is_joining = settings.get("initial-cluster-state") == Some("existing");
     if let Some(probe) = container.get_mut("startupProbe").and_then(Value::as_mapping_mut).filter(|_| is_joining) {
         probe.insert("failureThreshold".into(), STARTUP_PROBE_FAILURES.into());

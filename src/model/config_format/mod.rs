@@ -1,4 +1,4 @@
-//! The forms that a member's settings take. Every config is rendered as an env file, and then carried into its form.
+//! The formats that a member's settings can be in. Every config is rendered as an env file, and then converted.
 
 mod edit;
 pub mod flags;
@@ -19,16 +19,16 @@ use crate::problem::{Problem, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConfigFormat {
-    /// Read by systemd or a shell.
+    /// An env file that systemd or a shell reads.
     #[default]
     Environment,
-    /// Read by docker or podman.
+    /// An env file that docker or podman reads.
     ContainerEnvironment,
     /// etcd's own `--config-file`.
     Yaml,
-    /// On a unit's command line.
+    /// Flags on a unit's command line.
     Flags,
-    /// On a static pod's command line.
+    /// Flags on a static pod's command line.
     Manifest,
 }
 
@@ -41,7 +41,8 @@ impl ConfigFormat {
         matches!(self, Self::Environment | Self::ContainerEnvironment)
     }
 
-    /// `frame` is the unit or manifest that takes the settings. Those that are `fixed` elsewhere are left out.
+    /// Converts an env file to this format. `frame` is the unit or manifest to write the settings into. Settings that
+    /// are `fixed` elsewhere are left out.
     pub fn carry(self, env_file: &str, frame: &str, fixed: &Settings) -> Result<String> {
         let variables = self.dialect().parse(env_file);
         let settings = Settings::from_variables(&variables).filtered(|key, _| fixed.get(key).is_none());
@@ -66,7 +67,8 @@ impl ConfigFormat {
     }
 }
 
-/// A variable that the frame has stays one if it can, since etcd ignores an unknown variable and refuses an unknown flag.
+/// Whether a variable must be removed from the unit or manifest. A setting that is a variable there stays one if it
+/// can, since etcd ignores an unknown variable but refuses an unknown flag.
 fn must_go(variable: &str, value: Option<&str>, settings: &Settings) -> bool {
     key_of_variable(variable).is_some_and(|key| is_managed(&key) || value.is_some() && value != settings.get(&key))
 }

@@ -6,7 +6,7 @@ use super::flags::unit_word;
 use super::{manifest, yaml};
 use crate::problem::{Problem, Result};
 
-/// A path that the container sees where the host has it.
+/// A host path that is mounted at the same path in the container.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub path: String,

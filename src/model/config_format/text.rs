@@ -1,12 +1,12 @@
-//! A host's bytes as text that can be parsed and edited, and then turned back into the same bytes.
+//! Turns a host's bytes into text that can be parsed and edited, and then back into the same bytes.
 //!
 //! A byte that is not part of valid UTF-8 stands in the text as a private-use character, as with Python's
 //! `surrogateescape`.
 
-/// The bytes 0x80 to 0xFF are at this distance, near the end of the last private-use plane.
+/// Adding this to a byte from 0x80 to 0xFF gives its stand-in character, near the end of the last private-use plane.
 const OFFSET: u32 = 0x10_FE00;
 
-/// The byte that a character stands for, if it is one of those.
+/// The byte that a stand-in character represents, or `None` for any other character.
 fn byte_of(character: char) -> Option<u8> {
     u8::try_from(u32::from(character).checked_sub(OFFSET)?).ok().filter(|byte| !byte.is_ascii())
 }
@@ -17,7 +17,7 @@ pub fn decode(bytes: &[u8]) -> String {
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {
             match byte_of(character) {
-                // The file has such a character itself, which must not come back as one byte.
+                // The file itself contains a stand-in character. Escape its bytes, or it would come back as one byte.
                 Some(_) => text.extend(character.to_string().as_bytes().iter().map(escape)),
                 None => text.push(character),
             }
@@ -38,7 +38,7 @@ pub fn encode(text: &str) -> Vec<u8> {
     bytes
 }
 
-/// Whether `encode` would write it as the UTF-8 that it is.
+/// Whether `text` has no stand-in characters, so that `encode` writes it as ordinary UTF-8.
 pub fn is_plain(text: &str) -> bool {
     text.chars().all(|character| byte_of(character).is_none())
 }

@@ -30,7 +30,7 @@ fn flag_of(role: Role, flag: &str) -> String {
     if role == Role::Client && flag.starts_with("cert-allowed") { format!("client-{flag}") } else { role.key(flag) }
 }
 
-/// Nothing if it is no map, as a missing file is not.
+/// Returns `None` if the text is not a YAML map. That includes the empty text of a missing file.
 pub fn read(text: &str) -> Option<Settings> {
     let document: Value = yaml_serde::from_str(text).ok()?;
     let top =
@@ -81,7 +81,7 @@ fn signature(body: &str) -> String {
     )
 }
 
-/// Whether it is just as scaleup wrote it.
+/// Whether the file is exactly as scaleup wrote it, judging by the checksum in its first line.
 pub fn is_own(text: &str) -> bool {
     text.split_once('\n').is_some_and(|(first, body)| first == signature(body))
 }
@@ -99,7 +99,8 @@ fn typed(key: &str, text: &str) -> Value {
     value.unwrap_or_else(|| text.into())
 }
 
-/// etcd and the kubelet read YAML 1.1, where more words are booleans than the emitter knows of.
+/// Writes YAML, and quotes words such as `on` and `no`. etcd and the kubelet read YAML 1.1, where those are booleans,
+/// and the emitter doesn't know that.
 pub fn emit(document: &Value) -> Option<String> {
     let quote = |line: &str| match line.rsplit_once(": ") {
         Some((key, word)) if ["on", "off", "yes", "no", "y", "n"].contains(&word.to_lowercase().as_str()) => {

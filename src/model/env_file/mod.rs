@@ -12,7 +12,7 @@ const MAX_VALUE_BYTES: usize = 60_000;
 /// What `can_carry` accepts, for messages.
 pub const CARRIED: &str = "one line of text, of at most 60,000 bytes";
 
-/// Whether an env file or a unit can hold this. systemd takes Unicode's noncharacters for invalid UTF-8.
+/// Whether an env file or a unit can hold this value. systemd treats Unicode's noncharacters as invalid UTF-8.
 pub fn can_carry(value: &str) -> bool {
     let is_noncharacter = |c: char| matches!(c, '\u{FDD0}'..='\u{FDEF}') || u32::from(c) & 0xFFFE == 0xFFFE;
     value.len() <= MAX_VALUE_BYTES && !value.contains(|c: char| c.is_control() || is_noncharacter(c))
@@ -23,7 +23,7 @@ pub fn names_a_proxy(variables: &Variables) -> bool {
     variables.iter().any(|(name, value)| is_proxy(name) && !value.is_empty())
 }
 
-/// Whether a name, a line or a whole file looks as if it gives a secret.
+/// Whether a name, a line or a whole file looks as if it contains a secret.
 pub fn is_secret(text: &str) -> bool {
     let upper = text.to_uppercase();
     let has_login = |rest: &str| rest.split(['/', ' ', '\n']).next().is_some_and(|authority| authority.contains('@'));
@@ -39,7 +39,7 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// Spells a value so that it arrives as it is.
+    /// Quotes a value so that it reads back unchanged. Returns `None` if an env file can't hold it.
     pub fn spell(self, value: &str) -> Option<String> {
         if !can_carry(value) {
             return None;

@@ -1,4 +1,4 @@
-//! A guard's hold, as every host keeps a copy of it.
+//! The holds that `guard` takes. Every host keeps a copy of each hold.
 
 use std::collections::BTreeMap;
 
@@ -12,18 +12,18 @@ use crate::problem::Result;
 pub const HOLDS_FOLDER: &str = "/var/lib/scaleup/holds";
 const VERSION: u32 = 1;
 
-/// Hex digits alone, since it names files on the hosts and on this machine.
+/// A hold's ID. It has only hex digits, since it names files on the hosts and on this machine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HoldId(pub String);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HoldRecord {
     version: u32,
-    /// As the holder's inventory calls it. Others know it by its member.
+    /// The host's name in the holder's inventory. Other runs identify the host by its member.
     pub host: String,
     pub member_id: Option<String>,
     pub peer_urls: Vec<String>,
-    /// The host's, when the hold was taken. Nothing if it could not be seen.
+    /// The host's `System::boot` when the hold was taken, or `None` if the host could not be read.
     pub boot: Option<String>,
     pub awaits_reboot: bool,
     pub holder: Holder,
@@ -31,23 +31,23 @@ pub struct HoldRecord {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HoldStage {
-    /// Its command may be running.
+    /// The guarded command may be running.
     Taken,
-    /// The member is awaited.
+    /// The command has ended, and the guard is waiting for the member.
     Ended,
-    /// For longer than its guard was to wait.
+    /// The member has been awaited for longer than the guard's timeout.
     Overdue,
     Released,
 }
 
-/// What one host has.
+/// One host's copies of the holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HoldCopies {
-    /// Nothing for one that can't be read.
+    /// The record of each hold, or `None` for a record that can't be read.
     pub records: BTreeMap<HoldId, Option<HoldRecord>>,
     pub stages: Vec<(HoldId, HoldStage)>,
-    /// It is shutting down. Asked only where there is a record.
+    /// True if the host is shutting down. This is checked only if the host has a record.
     pub is_stopping: bool,
 }
 
@@ -84,7 +84,7 @@ impl HoldRecord {
         serde_json::from_str(stored).ok().filter(|record: &Self| record.version == VERSION)
     }
 
-    /// A member that is rebuilt under the hold has a new ID, and the same URLs.
+    /// Whether the hold is on this member. A member that is rebuilt under the hold has a new ID but the same peer URLs.
     pub fn is_of(&self, member: &Member) -> bool {
         self.member_id == Some(member.id.to_string()) || self.peer_urls.iter().any(|url| member.peer_urls.contains(url))
     }

@@ -1,4 +1,4 @@
-//! Who holds the lock, as it is noted on each host for the next run to tell.
+//! Who holds the run lock. This is recorded on each host, so that another run can report it.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ pub struct Holder {
     pub user: String,
     pub machine: String,
     pub pid: u32,
-    /// In Unix time.
+    /// When the run began to take the lock or the hold, in Unix time.
     pub since: i64,
 }
 

@@ -1,4 +1,4 @@
-//! What scaleup records on a host because it could not be observed there.
+//! Markers: the files in which scaleup records on a host what can't be observed there.
 
 pub mod holds;
 pub mod lock_holder;
@@ -14,7 +14,7 @@ use crate::problem::{Problem, Result};
 
 pub const ONLY_A_VERSION: &str = r#"{"version":1}"#;
 
-/// etcd reads its trusted CAs only as it starts. This names a process that started before they were changed.
+/// Names an etcd process that started before its trusted CAs were changed. etcd reads those only as it starts.
 #[derive(Serialize, Deserialize)]
 pub struct StaleTrust {
     pub version: u32,
@@ -22,7 +22,7 @@ pub struct StaleTrust {
 }
 
 impl StaleTrust {
-    /// Gone after a reboot, as the process is.
+    /// The file is under /run, so a reboot removes it along with the process.
     pub const PATH: &str = "/run/scaleup/stale-trust.json";
 
     pub fn file(pid: u32) -> StoredFile {
@@ -35,15 +35,15 @@ impl StaleTrust {
     }
 }
 
-/// What the same command needs to know to finish a rebuild, a recovery or a restore. A run that ends well removes it.
+/// What a rerun of the same command needs to finish a rebuild, a recovery or a restore. A run that succeeds removes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unfinished {
     version: FirstVersion,
     pub is_recovering: bool,
     pub restored: Option<Restored>,
-    /// The hosts that `--replace` named, each with the ID that it had then.
+    /// The hosts that `--replace` named, each with the member ID that it had then.
     pub given_up: BTreeMap<String, Option<String>>,
-    /// By host: what a member keeps when it joins again.
+    /// The name and URLs that each host's member keeps when it joins again.
     pub members: BTreeMap<String, FormerMember>,
 }
 
@@ -56,7 +56,7 @@ impl Default for FirstVersion {
     }
 }
 
-/// A later release's mark may mean something else, so it can be neither acted on nor passed over.
+/// Fails if a later release wrote the marker. It may mean something else, so it can be neither acted on nor ignored.
 pub fn require_known_version(path: &str, content: &[u8]) -> Result<()> {
     let mark: serde_json::Value = serde_json::from_slice(content).unwrap_or_default();
     if mark.get("version").and_then(serde_json::Value::as_u64) > Some(FirstVersion::default().0.into()) {
@@ -98,7 +98,8 @@ impl Unfinished {
         })
     }
 
-    /// A run may have been killed before it had marked every host alike. Restores may differ, and are left out.
+    /// Combines two hosts' markers, since a run may have been killed before it had written the same one everywhere.
+    /// `restored` is not merged, because the hosts may record different restores.
     pub fn merged(mut self, other: &Self) -> Self {
         self.is_recovering |= other.is_recovering;
 
@@ -108,7 +109,7 @@ impl Unfinished {
     }
 }
 
-/// In the data folder of a host that a new cluster is being created on, until it is healthy. Only its presence counts.
+/// A marker in the data folder of each host of a new cluster, until the cluster is healthy. Only its presence counts.
 pub struct Creating;
 
 impl Creating {
@@ -117,8 +118,8 @@ impl Creating {
     }
 }
 
-/// On a host whose member is about to join or start, until its data has been seen to be the same as the others'. Only
-/// its presence counts.
+/// A marker on a host whose member is about to join or start. It stays until the member's data has been seen to match
+/// the other members'. Only its presence counts.
 pub struct OwedComparison;
 
 impl OwedComparison {
@@ -132,7 +133,7 @@ impl KeptV2Keys {
     pub const PATH: &str = "/var/lib/scaleup/v2-keys.json";
 }
 
-/// What is to be withdrawn from a bootstrap host when it leaves.
+/// The files to remove from a bootstrap host when it leaves.
 #[derive(Serialize, Deserialize)]
 pub struct BootstrapFiles {
     version: FirstVersion,

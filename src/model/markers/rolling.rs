@@ -1,4 +1,4 @@
-//! The marks of a roll that has not ended on a host, and of a CA rotation that has not ended in the cluster.
+//! The markers of an unfinished roll on a host, and of an unfinished CA rotation in the cluster.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,20 +7,21 @@ use crate::model::path::beneath;
 use crate::model::{BACKUP_ROOT, BasicFacts, FirstVersion, Runtime};
 use crate::pki::Certificate;
 
-/// On a host from before a roll's first change there, until its member is healthy with it or has been put back.
+/// The marker of a roll in progress. It is written before the roll's first change on the host, and removed once the
+/// member is healthy with the change or has been rolled back.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rolling {
     pub version: FirstVersion,
     pub member_id: MemberId,
-    /// The folder of the files as they were.
+    /// The folder that holds the files from before the roll.
     pub backups: String,
-    /// The etcd that ran then. As long as it does, only files have changed.
+    /// Identifies the etcd process that ran when the roll began. As long as it still runs, only files have changed.
     pub process: Option<String>,
     pub before: Setup,
     pub after: Setup,
-    /// What must belong to the user that runs etcd.
+    /// The paths that must belong to the user that runs etcd.
     pub owned: Vec<String>,
-    /// The cluster's version has risen, so the old program would not start.
+    /// True if the roll can't be undone: the cluster's version has risen, so the old program would not start.
     pub is_forward_only: bool,
     /// The image that ran before. The command that undoes an upgrade may have to name it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,7 +39,8 @@ pub struct Setup {
     pub user: Option<String>,
 }
 
-/// On each member from before it trusts the new CA, until the old ones have been dropped.
+/// The marker of a CA rotation in progress. It is written on each member before that trusts the new CA, and removed
+/// once the old CAs have been dropped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CaRotation {
     pub version: FirstVersion,
@@ -47,7 +49,8 @@ pub struct CaRotation {
     /// Set if peers have a CA of their own. One new CA for all would let any client pass for a peer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peers: Option<PeerCaRotation>,
-    /// Another etcd shares the members' files and goes on trusting the old CA, which therefore vouches for good.
+    /// True if another etcd shares the members' files and keeps trusting the old CA. Cross-signing by the old CA is
+    /// then permanent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_old_shared: bool,
 }
@@ -55,7 +58,7 @@ pub struct CaRotation {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerCaRotation {
     pub new: Certificate,
-    /// Those of the old CAs that it replaces.
+    /// The old CAs that the new peer CA replaces.
     pub old: Vec<Certificate>,
 }
 

@@ -20,7 +20,7 @@ const ENGINE_SWITCHES: [&str; 12] = [
     "--tty",
 ];
 
-/// `docker run` or `podman run`.
+/// A parsed `docker run` or `podman run` command.
 #[derive(Default)]
 pub struct EngineRun {
     pub runtime: Runtime,
@@ -94,7 +94,7 @@ pub fn script_lines(script: &str) -> Vec<String> {
     joined.lines().flat_map(|line| line.split([';', '&'])).map(|line| line.trim().to_owned()).collect()
 }
 
-/// The last command of a script that starts etcd, itself or in a container.
+/// The last command in a script that starts etcd, either directly or in a container.
 pub fn starting_line(script: &str) -> Option<String> {
     script_lines(script).into_iter().rfind(|line| {
         let words = split(line);

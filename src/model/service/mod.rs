@@ -1,5 +1,5 @@
-//! What starts etcd on a host, and what it would hand to etcd if it started now. That is a systemd unit; the
-//! manifest of a static pod, whose name is its path; or a container that no unit runs.
+//! A `Unit` is whatever starts etcd on a host, with the settings that it would give etcd if it started now. It is a
+//! systemd unit, a static pod (named by its manifest's path), or a container that no systemd unit runs.
 
 pub mod command;
 pub mod pod;
@@ -20,7 +20,7 @@ use crate::etcd::Settings;
 use crate::etcd::settings::key_of_variable;
 use crate::model::{ConfigFormat, Runtime};
 
-/// Gives the text of a file on the host, which is empty if it is missing.
+/// A function that returns the text of a file on the host, or an empty string if the file is missing.
 pub type Files<'a> = &'a dyn Fn(&str) -> String;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,21 +34,21 @@ pub struct Unit {
     pub working_folder: Option<String>,
     /// The path of etcd, if it is not in a container.
     pub program: Option<String>,
-    /// Where its settings can be changed, as the host sees it.
+    /// The file in which the settings can be changed, as the host sees it.
     pub config_file: Option<String>,
     pub config_format: ConfigFormat,
-    /// What the env file holds, if the config is one.
+    /// The variables in the config file, if that is an env file.
     pub config_variables: Variables,
     pub settings: Settings,
-    /// Given in a place that outranks the config file, or that must not repeat it.
+    /// The settings that are given in a place that overrides the config file, or that the config file must not repeat.
     pub fixed_settings: Settings,
-    /// Given both as a flag and as a variable, which is fatal from 3.4.
+    /// The settings that are given both as a flag and as a variable, which is fatal from etcd 3.4.
     pub doubled_settings: Vec<String>,
     pub has_proxy: bool,
     pub container: Option<Container>,
-    /// As against a backup job that reads the same env file.
+    /// False for a unit that doesn't start etcd itself, such as a backup job that reads the same env file.
     pub runs_etcd: bool,
-    /// The files that make it up, other than a package's.
+    /// The files that make up the unit, other than a package's.
     pub own_files: Vec<UnitFile>,
     /// Other manifests that define the same pod. The kubelet may run any of them.
     #[serde(rename = "twins")]
@@ -68,10 +68,10 @@ pub struct UnitFile {
 pub struct Container {
     pub image: Option<String>,
     pub has_host_network: bool,
-    /// Host path, then container path.
+    /// Each mount's host path and container path.
     pub mounts: Vec<(String, String)>,
     pub name: Option<String>,
-    /// Known only for one that no unit runs.
+    /// The container's ID. It is known only for a container that no systemd unit runs.
     pub id: Option<String>,
     /// The host paths among its mounts that are the engine's own volumes.
     pub volumes: Vec<String>,
@@ -89,7 +89,7 @@ impl Unit {
         self.config_variables.clone().into_iter().filter(|(name, _)| key_of_variable(name).is_none()).collect()
     }
 
-    /// Where a path that etcd uses is on the host. Nothing if it lives only inside the container.
+    /// Where a path that etcd uses is on the host. Returns `None` if it exists only inside the container.
     pub fn host_path(&self, path: &str) -> Option<String> {
         let Some(container) = &self.container else { return Some(path.to_owned()) };
         let mounted = container.mounts.iter().filter_map(|(outside, inside)| {
@@ -99,7 +99,7 @@ impl Unit {
         mounted.min().map(|(_, path)| path).filter(|path| path.starts_with('/'))
     }
 
-    /// The unit or manifest that its settings are written into, if they have no file to themselves.
+    /// The text of the unit or manifest that the settings are written into, if they have no file of their own.
     pub fn frame(&self) -> Option<&str> {
         self.own_files.iter().find(|file| Some(&file.path) == self.config_file.as_ref()).map(|file| file.text.as_str())
     }
@@ -112,7 +112,7 @@ impl Unit {
         self.settings = variables.overlaid_with(flags);
     }
 
-    /// Given a config file, etcd ignores every flag and variable.
+    /// If etcd is given `--config-file`, takes the settings from that file. etcd then ignores every flag and variable.
     pub fn follow_config_file(self, files: Files<'_>) -> Self {
         let Some(given) = self.settings.get("config-file") else { return self };
         let path = self.host_path(&absolute(given, self.working_folder.as_deref().unwrap_or_default()));

@@ -1,4 +1,4 @@
-//! A static pod, from its manifest.
+//! Builds the `Unit` of a static pod from its manifest.
 
 use yaml_serde::Value;
 
@@ -15,8 +15,8 @@ pub fn is_pod(unit: &str) -> bool {
     unit.starts_with('/')
 }
 
-/// Where a manifest is while its pod is stopped, and where its next version waits for a restart. The kubelet would
-/// act at once on one in its own folder. See also static_pod.lib.sh.
+/// Where a manifest is kept while its pod is stopped, and where its next version waits for a restart. The kubelet would
+/// act at once on a manifest in its own folder. See also static_pod.lib.sh.
 pub fn waiting_place(manifest: &str) -> String {
     format!("{}/scaleup-waiting/{}", folder_of(folder_of(manifest)), name_of(manifest))
 }
@@ -82,7 +82,7 @@ impl Unit {
         Some(unit.follow_config_file(files))
     }
 
-    /// A shell that may read an env file before it starts etcd. Gives etcd's flags.
+    /// Reads a shell script that may source an env file before it starts etcd. Returns etcd's flags.
     fn follow_script(&mut self, script: &str, environment: &mut Variables, files: Files<'_>) -> Settings {
         for words in script_lines(script).iter().map(|line| split(line)) {
             match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {

@@ -1,4 +1,4 @@
-//! A container that docker or podman runs with no unit, as compose leaves it.
+//! Standalone containers: those that docker or podman runs with no systemd unit, such as the ones that compose starts.
 
 use crate::model::{EtcdInstance, Runtime, Unit};
 
@@ -7,7 +7,7 @@ impl Unit {
         standalone(&self.name).is_some()
     }
 
-    /// Whether this systemd unit runs that container, or has left it behind.
+    /// Whether this systemd unit runs the container `other`, or has left it behind.
     pub fn runs_container(&self, other: &Self) -> bool {
         let name = |unit: &Self| unit.container.as_ref().and_then(|container| container.name.clone());
         let has_same_data = || self.as_installed().host_data_dir() == other.as_installed().host_data_dir();
@@ -23,7 +23,7 @@ impl Unit {
     }
 }
 
-/// The engine and the container's own name, if that is what a unit's name stands for.
+/// Splits a unit name of the form `ENGINE:CONTAINER` into its parts. Returns `None` for any other name.
 pub fn standalone(unit: &str) -> Option<(Runtime, &str)> {
     let (engine, name) = unit.split_once(':')?;
     Some((Runtime::ENGINES.into_iter().find(|known| known.name() == engine)?, name))

@@ -1,4 +1,4 @@
-//! A unit, from `systemctl show` and the files that it names.
+//! Builds a `Unit` from the output of `systemctl show` and the files that it names.
 
 use super::Files;
 use super::command::{EngineRun, assignments, etcd_arguments, etcd_position, split, starting_line, substitute};
@@ -11,7 +11,7 @@ use crate::model::{ConfigFormat, Runtime, Unit, UnitFile};
 /// Stands in for a setting's variable, to tell `--name=${ETCD_NAME}` from a fixed flag.
 const FROM_VARIABLE: &str = "\u{1}";
 const PACKAGED_PROGRAMS: [&str; 2] = ["/usr/bin/etcd", "/bin/etcd"];
-/// The one that prepare.yml writes.
+/// The drop-in that prepare.yml and roll.yml write.
 const OWN_DROP_IN: &str = "zz-scaleup.conf";
 
 pub fn property<'a>(properties: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
@@ -22,7 +22,8 @@ pub fn property<'a>(properties: &'a str, name: &'a str) -> impl Iterator<Item = 
 }
 
 impl Unit {
-    /// `defaults` is what systemd gives every service. Nothing for a unit that is absent or masked.
+    /// `defaults` is the environment that systemd gives every service. Returns `None` for a unit that is absent or
+    /// masked.
     pub fn of_systemd(properties: &str, defaults: &Variables, has_package: bool, files: Files<'_>) -> Option<Self> {
         let one = |name| property(properties, name).next().map(str::to_owned);
         one("LoadState").filter(|state| state == "loaded")?;
@@ -78,7 +79,8 @@ impl Unit {
         Some(unit.follow_config_file(files))
     }
 
-    /// The env file that has settings; else the unit itself if it has them; else the env file that is meant for them.
+    /// Picks the config file: the env file that has settings, or else the unit itself if it has them, or else the env
+    /// file that is meant for them.
     fn find_config(&mut self, env_files: &[String], environment: &Variables, files: Files<'_>) {
         let parsed = || env_files.iter().map(|path| (path, self.config_format.dialect().parse(&files(path))));
         let has_settings = |variables: &Variables| {

@@ -1,4 +1,4 @@
-//! Patroni: what its config says of etcd, and how that is changed.
+//! Finds each Patroni on a host, and reads its etcd settings.
 
 mod state;
 #[cfg(test)]
@@ -47,7 +47,7 @@ fn program(records: &Records, unit: Service<'_>) -> Option<Program> {
         Ok(config) => config,
         Err((file, why)) => return Some(Program { kind, file, obstacle: Some(why), ..Program::default() }),
     };
-    // With `srv` or `proxy` it has no list, and with another store no section.
+    // Skip a Patroni that has no endpoint list: one that uses `srv` or `proxy`, or a store other than etcd.
     let (section, list_key) = ["etcd", "etcd3"].into_iter().find_map(|one| Some((one, config.list_key(one)?)))?;
     let own = |key: &str| config.get(&format!("{section} {key}"));
     if own("proxy").is_some() {

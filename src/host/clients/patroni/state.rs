@@ -1,4 +1,4 @@
-//! What a running Patroni says of itself through its REST API.
+//! Asks a running Patroni for its state, through its REST API.
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use crate::model::clients::{
 use crate::ssh::DialError;
 
 impl Host {
-    /// `now` is by the host's clock.
+    /// `now` is the current Unix time by the host's clock.
     pub async fn ask_patroni(&self, program: &Program, now: i64) -> PatroniState {
         let (status, settings) =
             tokio::join!(self.ask_client(program, "/patroni"), self.ask_client(program, "/config"));

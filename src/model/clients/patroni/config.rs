@@ -8,7 +8,7 @@ use crate::model::env_file::Dialect;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Yaml,
-    /// Its `Environment` lines.
+    /// The `Environment` lines of a systemd unit.
     Unit,
     EnvFile,
 }
@@ -20,11 +20,11 @@ pub struct ConfigFile {
     pub text: String,
 }
 
-/// Later files outrank earlier ones. A setting is named by its YAML keys, with a space between them.
+/// Patroni's config files. Later files override earlier ones. A setting is named by its YAML keys, joined by spaces.
 #[derive(Clone, Default)]
 pub struct Config(pub Vec<ConfigFile>);
 
-/// The text may hold passwords.
+/// Shows only the paths, since the text may hold passwords.
 impl std::fmt::Debug for Config {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_list().entries(self.0.iter().map(|file| &file.path)).finish()
@@ -46,7 +46,7 @@ impl ConfigFile {
         }
     }
 
-    /// A YAML list counts as set, with an empty text.
+    /// Returns a setting's value. For a YAML list it returns an empty string, so that the setting counts as set.
     fn get(&self, setting: &str) -> Option<String> {
         if self.format != Format::Yaml {
             return self.variable(&variable_for(setting)).filter(|value| !value.is_empty());
@@ -112,7 +112,7 @@ impl Config {
         self.0.get(self.position_of(setting)?)
     }
 
-    /// The one of `url`, `hosts` and `host` that Patroni goes by.
+    /// Which of `url`, `hosts` and `host` Patroni takes its endpoints from.
     pub fn list_key(&self, section: &str) -> Option<&'static str> {
         ["url", "hosts", "host"].into_iter().find(|key| self.get(&format!("{section} {key}")).is_some())
     }
@@ -130,7 +130,8 @@ impl Config {
         yaml_serde::from_str(&list).map_err(|_| format!("{} is not a list", variable_for(&setting)))
     }
 
-    /// Where a setting is, or would be added: in a YAML file if there is one, since a reload reads only those.
+    /// The file that has a setting, or that it would be added to. A new setting goes into a YAML file if there is one,
+    /// since a reload reads only those.
     pub fn file_for(&self, section: &str, key: &str) -> Option<&ConfigFile> {
         self.0.get(self.position_for(section, key)?)
     }
@@ -159,7 +160,7 @@ impl Config {
         files.try_for_each(|file| file.set(section, key, None))
     }
 
-    /// `hosts` takes the place of a `host` or a `url`, which holds only one endpoint.
+    /// Writes the endpoints to `hosts`. That replaces any `host` or `url`, which can hold only one endpoint.
     pub fn set_hosts(&mut self, section: &str, entries: &[String]) -> Result<(), String> {
         let key = self.list_key(section).ok_or("it has no list of endpoints")?;
         let (old, hosts) = (format!("{section} {key}"), format!("{section} hosts"));

@@ -1,4 +1,4 @@
-//! Patroni: what its config says of etcd, and how that is changed.
+//! Patroni's etcd settings, and how they are edited.
 
 pub mod config;
 pub mod state;
@@ -14,30 +14,30 @@ pub const TLS_KEYS: [&str; 3] = ["cacert", "cert", "key"];
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Patroni {
-    /// With the section `etcd` in place of `etcd3`, it uses the v2 API, which etcd's v3 users don't cover.
+    /// True if the config has the section `etcd` instead of `etcd3`. etcd's v3 users don't apply to the v2 API.
     pub uses_v2_api: bool,
-    /// It keeps to its own list. Otherwise it follows the URLs that the members advertise.
+    /// True if Patroni uses only its configured endpoints. Otherwise it follows the URLs that the members advertise.
     pub uses_proxies: bool,
-    /// Its cluster's keys start with this.
+    /// The prefix of the Patroni cluster's keys in etcd.
     pub prefix: String,
-    /// The key that holds its cluster's settings, among them `pause`.
+    /// The key that holds the Patroni cluster's settings, including `pause`.
     pub config_key: String,
-    /// Its own key, whose lease it renews in each cycle. With the v3 API only that shows that it still gets in, since
-    /// it reads from a watch that may outlive its way in.
+    /// This Patroni's member key, whose lease it renews in each cycle. With the v3 API, only that renewal proves that
+    /// it still has access to etcd, since it reads from a watch that may stay open after access is lost.
     pub leased_key: Option<String>,
     pub user: Option<String>,
     #[serde(skip)]
     pub password: Option<SecretString>,
-    /// Its login is in a YAML file, which a reload reads. Nothing else about etcd changes without a restart.
+    /// True if the login is in a YAML file, so that a reload picks it up. Any other etcd setting needs a restart.
     pub reloads_login: bool,
     /// Why a login can't be written into its config.
     pub login_obstacle: Option<String>,
-    /// Why it can't be restarted without PostgreSQL.
+    /// Why Patroni can't be restarted without stopping PostgreSQL.
     pub restart_obstacle: Option<String>,
-    /// One of its files has been written since its process started.
+    /// True if one of the config files has been written since the process started.
     pub has_newer_config: bool,
     pub state: PatroniState,
-    /// What etcd shows of one whose REST API can't be asked.
+    /// The state as read from etcd, for a Patroni whose REST API can't be asked.
     pub stored: StoredState,
     #[serde(skip)]
     pub config: Config,
@@ -76,17 +76,18 @@ impl Patroni {
         self.state.report().map_or(self.stored.is_paused_by_scaleup, |report| report.is_paused_by_scaleup)
     }
 
-    /// A facts file has no password, so there the user's name must do.
+    /// Whether the config has this login. A facts file has no password, so there only the user name is compared.
     pub fn logs_in_as(&self, user: &str, password: &SecretString) -> bool {
         let has_password = self.password.as_ref().is_some_and(|own| own.expose_secret() == password.expose_secret());
         self.user.as_deref() == Some(user) && (has_password || self.config.0.is_empty())
     }
 
-    /// `entries` are those that it has now.
+    /// Returns the files that `edit` changes. `entries` are the current endpoints.
     pub fn edited(&self, entries: &[String], edit: &Edit<'_>) -> Result<Vec<EditedFile>, String> {
         let (section, mut config) = (self.section(), self.config.clone());
         let url = config.get(&format!("{section} url")).and_then(|url| SingleUrl::parse(&url));
-        // A `url` has the protocol and the login in it, and outranks their own settings.
+        // A `url` includes the protocol and the login, and overrides their own settings. So changing either, or the
+        // endpoints, means replacing it with `hosts`.
         let url = url.filter(|_| edit.endpoints.is_some() || edit.uses_tls.is_some() || edit.login.is_some());
         if edit.endpoints.is_some() || url.is_some() {
             config.set_hosts(section, edit.endpoints.unwrap_or(entries))?;
@@ -99,7 +100,7 @@ impl Patroni {
             (None, Some((user, password))) => set_login(&mut config, section, user, password)?,
             (None, None) => {}
         }
-        // Each new key goes in front of the last.
+        // Each new key is inserted at the top of its section, so go in reverse order.
         for (key, path) in TLS_KEYS.into_iter().zip(edit.tls_files.paths()).rev() {
             path.iter().try_for_each(|path| config.set(section, key, path))?;
         }

@@ -1,4 +1,4 @@
-//! What a running Patroni says of itself.
+//! The state that a running Patroni reports.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -7,7 +7,8 @@ use crate::problem::{Problem, Result};
 
 /// A key that scaleup adds to the cluster's settings while it has that cluster paused. Patroni ignores it.
 pub const PAUSE_MARK: &str = "paused_by_scaleup";
-/// Patroni takes this for true. `patronictl pause` writes a boolean, so an operator's pause is never taken for ours.
+/// The value that scaleup gives `pause`, which Patroni reads as true. `patronictl pause` writes a boolean, so an
+/// operator's pause is never mistaken for scaleup's.
 pub const PAUSE_VALUE: &str = "on";
 
 /// Patroni's defaults, in seconds.
@@ -33,17 +34,18 @@ pub struct PatroniReport {
     pub is_paused: bool,
     pub is_paused_by_scaleup: bool,
     pub sees_leader: bool,
-    /// When it last read its cluster's keys, by its host's clock.
+    /// When Patroni last read its cluster's keys, by its host's clock.
     pub last_read: Option<i64>,
     pub reaches_etcd: bool,
-    /// The longest that one of its cycles takes, in seconds.
+    /// The longest that one of Patroni's cycles takes, in seconds.
     pub longest_cycle: u64,
-    /// How often it asks etcd for the list of members, in seconds.
+    /// How often Patroni asks etcd for the list of members, in seconds.
     pub discovery_interval: u64,
 }
 
 impl PatroniReport {
-    /// `time` is by its host's clock. A Patroni before 2.1 doesn't say when it has read.
+    /// Whether Patroni has read from etcd after `time`, by its host's clock. Before 2.1, Patroni doesn't report when it
+    /// last read, so `reaches_etcd` is used instead.
     pub fn has_read_since(&self, time: i64) -> bool {
         self.last_read.map_or(self.reaches_etcd, |at| at > time)
     }

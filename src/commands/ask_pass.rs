@@ -8,7 +8,7 @@ use crate::host::Connections;
 use crate::problem::Problem;
 use crate::report::Report;
 
-/// A fleet that has whatever passwords the operator wants to type.
+/// Prompts for the passwords that the flags ask for, and returns `Connections` that use them.
 pub(super) async fn connections(options: &Options, report: &Report) -> Result<Connections, Stop> {
     let ask = async |is_wanted: bool, question: &str, variable: &str| {
         if !is_wanted {

@@ -1,4 +1,4 @@
-//! Files on the operator's machine, which appear whole or not at all.
+//! Writes files on the operator's machine so that each appears whole or not at all.
 
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -8,10 +8,10 @@ use tempfile::NamedTempFile;
 
 use crate::problem::{Problem, Result};
 
-/// Enough to tell what kind of file it is.
+/// How much of a file is read to tell what kind of file it is.
 const HEAD_BYTES: u64 = 4096;
 
-/// A file in the making, which vanishes unless it is kept.
+/// A temporary file that gets its real name when it is kept, and is deleted otherwise.
 pub struct AtomicFile<'a> {
     path: &'a Path,
     file: NamedTempFile,
@@ -33,7 +33,7 @@ impl<'a> AtomicFile<'a> {
         self.file.as_file().write_all(bytes).map_err(|error| unwritable(self.path, error))
     }
 
-    /// For reading it back.
+    /// Opens the temporary file again, to read back what was written.
     pub fn reopen(&self) -> Result<std::fs::File> {
         self.file.reopen().map_err(|error| unwritable(self.path, error))
     }
@@ -43,7 +43,7 @@ impl<'a> AtomicFile<'a> {
         self.keep_as(path, may_replace)
     }
 
-    /// `path` is in the same folder as the one that it was made for.
+    /// Keeps the file under another name. `path` must be in the same folder as the path given to `new`.
     pub fn keep_as(self, path: &Path, may_replace: bool) -> Result<()> {
         let file = self.file;
         let keeping = || {
@@ -63,7 +63,7 @@ pub fn replace_keeping_old(path: &Path, content: &[u8], mode: u32) -> Result<()>
     draft.keep(true)
 }
 
-/// Gives a file a second name: `NAME.1`, or the next number that is free.
+/// Links or copies a file to `NAME.1`, or to the next free number, and returns that name.
 pub fn keep_old(path: &Path) -> Result<PathBuf> {
     let mut names = (1..=u16::MAX).map(|number| path.with_added_extension(number.to_string()));
     let name = names.find(|name| !name.exists()).unwrap_or_default();
@@ -71,7 +71,8 @@ pub fn keep_old(path: &Path) -> Result<PathBuf> {
     keeping.map(|()| name).map_err(|error| unwritable(path, error))
 }
 
-/// Its folder must exist, and a slip in the name must not cost a file of some other kind.
+/// Checks that the folder of `path` exists, and that any file already at `path` is empty or of the same kind. So a
+/// mistyped name can't overwrite an unrelated file.
 pub fn check_replaceable(path: &Path, is_same_kind: fn(&[u8]) -> bool, kind: &str) -> Result<()> {
     let refuse = |cause: String| Err(Problem::new(cause).at(path.display()));
     if !folder_of(path).is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") && !path.exists() {

@@ -1,4 +1,4 @@
-//! `client-cert`: a certificate with which an application can use the cluster.
+//! `client-cert`: issues a certificate with which an application can use the cluster.
 
 use std::path::{Path, PathBuf};
 

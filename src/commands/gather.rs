@@ -1,4 +1,4 @@
-//! `gather`: one archive for whoever is to find out what is wrong. It holds no keys, passwords or stored values.
+//! `gather`: writes one archive for troubleshooting. It holds no private keys, passwords or values stored in etcd.
 
 use std::path::{Path, PathBuf};
 

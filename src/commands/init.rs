@@ -1,4 +1,4 @@
-//! `init`: an example inventory, and the built-in playbooks and templates to edit.
+//! `init`: writes an example inventory, and copies of the built-in playbooks and templates to edit.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<E
     let built_in = shelves.iter().flat_map(|(file_source, files)| {
         files.iter().map(move |(name, text)| (folder.join(file_source).join(name), *text))
     });
-    // Whatever is there may have been edited, so it stays.
+    // An existing file may have been edited, so it is never overwritten.
     let (present, missing): (Vec<(PathBuf, &str)>, Vec<_>) = [(folder.join("hosts"), EXAMPLE_INVENTORY)]
         .into_iter()
         .chain(built_in)

@@ -19,7 +19,7 @@ fn bad_input(problem: Problem) -> Stop {
 pub(super) fn load(sources: &Sources, report: &Report) -> Result<Arc<Inventory>, Stop> {
     let config = Config::find().map_err(bad_input)?;
     report.warnings(&config.warnings);
-    // Now, since a prompt in the middle of a run would hold up the lock's heartbeat.
+    // Get the passwords now, since a prompt in the middle of a run would block the lock's heartbeat.
     let mut vault = Vault::default();
     sources
         .vault_password_file
@@ -42,7 +42,7 @@ fn ask_password() -> Result<Vec<u8>, Problem> {
 }
 
 pub(super) fn run(sources: &Sources, host: Option<&str>) -> Result<Exit, Stop> {
-    // Standard output is the listing's alone.
+    // Only the listing may go to stdout, so warnings go to stderr whatever --output says.
     let report = Report::new(Format::Human, 0);
     let inventory = load(sources, &report)?;
     report.warnings(&inventory.warnings);
@@ -55,7 +55,8 @@ pub(super) fn run(sources: &Sources, host: Option<&str>) -> Result<Exit, Stop> {
     Ok(Exit::Done)
 }
 
-/// A listing can be too large to hold as text. It has `(vaulted)` in place of decrypted values already.
+/// Streams the listing, which can be too large to hold as text. It needs no masking, since it already has `(vaulted)`
+/// in place of decrypted values.
 fn print_json(listing: &impl serde::Serialize) {
     let mut stdout = BufWriter::new(std::io::stdout().lock());
     // A reader that has gone away, such as `head`, is no error.

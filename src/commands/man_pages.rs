@@ -1,4 +1,4 @@
-//! `manual`: the man pages, made from the help.
+//! `manual`: generates the man pages from the help text.
 
 use std::path::{Path, PathBuf};
 
@@ -31,7 +31,8 @@ pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<E
     Ok(dry_exit(options, true))
 }
 
-/// Each paragraph at the end of a help is a heading and its lines, which must not be run together.
+/// Turns each paragraph at the end of a command's help into a section. A paragraph is a heading followed by lines whose
+/// breaks must be kept.
 fn sections(help: &str) -> Roff {
     let mut roff = Roff::new();
     for (heading, body) in help.split("\n\n").filter_map(|paragraph| paragraph.split_once(":\n")) {

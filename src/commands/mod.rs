@@ -1,4 +1,4 @@
-//! One file a command, and the exit statuses that they share.
+//! The commands, each in its own file or folder, and the exit statuses that they share.
 
 mod apply;
 mod ask_pass;
@@ -40,7 +40,7 @@ enum Exit {
     BadInput,
     Refused,
     Pending,
-    /// A guarded command's own.
+    /// The exit status of the command that `guard` ran.
     Passed(u8),
 }
 
@@ -57,13 +57,13 @@ impl Exit {
     }
 }
 
-/// An end with problems to report.
+/// An early end of a command, with the problems to report.
 struct Stop {
     exit: Exit,
     problems: Vec<Problem>,
-    /// Where things stand.
+    /// Text printed after the problems, to say what state things are in.
     epilogue: Option<String>,
-    /// Hosts whose coming up would let the run go on.
+    /// The hosts that must come up before the run can go on.
     awaited: Vec<String>,
 }
 
@@ -99,7 +99,7 @@ pub async fn run(cli: Cli) -> ExitCode {
     let ended = tokio::select! {
         biased;
         stop = signals::watch(&interruption, &report) => match cli.command {
-            // Nothing else ends a watch.
+            // A signal is the normal way to end `status --watch`.
             Some(Command::Status { watch: Some(_), .. }) => Ok(Exit::Done),
             _ => Err(stop),
         },
@@ -112,7 +112,7 @@ pub async fn run(cli: Cli) -> ExitCode {
     ExitCode::from(exit.status())
 }
 
-/// Flags that clap takes with any command, and that mean something only with some.
+/// Refuses flags that clap accepts with any command, but that have no meaning with this one.
 fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Problem> {
     let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy));
     let recovers = matches!(command, Some(Command::Recover { .. }));
@@ -205,7 +205,7 @@ fn load_spec(sources: &Sources, report: &Report) -> Result<(Arc<Inventory>, Clus
     Ok((inventory, spec))
 }
 
-/// The status of a dry run.
+/// Returns the exit status of a dry run.
 fn dry_exit(options: &crate::cli::Options, has_changes: bool) -> Exit {
     if options.exit_code && has_changes { Exit::Pending } else { Exit::Done }
 }

@@ -1,4 +1,4 @@
-//! `--dry-run --facts FILE`: a plan from what `gather` saw, connecting to nothing.
+//! `--dry-run --facts FILE`: makes a plan from what `gather` observed, without connecting to any host.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -15,7 +15,7 @@ use crate::report::{Ending, Report};
 use crate::spec::ClusterSpec;
 use crate::{input, plan};
 
-/// Of an archive, which holds logs too. Facts take about 20 kB a host.
+/// The most that is unpacked from an archive, which also holds logs. The facts take about 20 kB for each host.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -53,7 +53,7 @@ fn facts_in(file: &Path) -> std::io::Result<Vec<u8>> {
         return whole(&mut file);
     }
     let mut archive = tar::Archive::new(GzDecoder::new(file).take(MAX_UNPACKED_BYTES));
-    // Raw entries, since the library would otherwise read a long name of any size into memory.
+    // Read raw entries, since the tar library would otherwise load a long name of any size into memory.
     for entry in archive.entries()?.raw(true) {
         let mut entry = entry?;
         if entry.header().entry_type().is_file() && entry.path()?.ends_with(FACTS_FILE) {

@@ -1,4 +1,5 @@
-//! Ctrl-C and SIGTERM: the first lets the step in hand end, and the second doesn't.
+//! Handles Ctrl-C and SIGTERM. Once changes have begun, the first signal lets the current step end, and the
+//! second exits at once.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -6,9 +7,10 @@ use super::{Exit, LEFT_MID_STEP, Stop};
 use crate::engine::Interruption;
 use crate::report::Report;
 
-/// Ends when the command must be dropped where it stands.
+/// Returns when a signal means that the command must be dropped at once.
 pub(super) async fn watch(interruption: &Interruption, report: &Report) -> Stop {
-    // Lets the command read its input first. That blocks, on a prompt or a program, and would not hear a caught signal.
+    // Let the command read its input before the handlers are installed. Reading can block on a prompt or a program, and
+    // a caught signal would go unnoticed meanwhile.
     tokio::task::yield_now().await;
     let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
     else {

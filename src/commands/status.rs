@@ -1,4 +1,4 @@
-//! `status`: how the cluster is doing.
+//! `status`: reports the health of the cluster.
 
 use std::time::{Duration, Instant};
 
@@ -10,11 +10,11 @@ use crate::plan::Blocker;
 use crate::report::{Report, Status, has_lost_reader};
 use crate::spec::{ClusterSpec, DataCheck};
 
-/// Each look runs scripts on every host.
+/// The interval has a minimum because each observation runs scripts on every host.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
-/// Hashing holds up a member's writes, so a watch doesn't do it for every frame.
+/// Hashing delays a member's writes, so `--watch` doesn't compare the data for every frame.
 const COMPARISON_INTERVAL: Duration = Duration::from_secs(60);
-/// Three weeks, at the usual interval.
+/// This many frames last about three weeks at the default interval.
 const MOST_FRAMES: usize = 1_000_000;
 
 pub(super) async fn run(

@@ -1,4 +1,4 @@
-//! Blank hosts as `render` takes them to be, since it can't look at them.
+//! Makes up an observation of blank hosts for `render`, which connects to no host.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -11,11 +11,12 @@ use crate::pki::Authority;
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::{ClusterSpec, MemberSpec, RuntimeSpec};
 
-/// No built-in file but a container's depends on the version.
+/// The version to assume if the inventory gives none. Of the built-in files, only a container's depend on it.
 const ASSUMED_VERSION: &str = "3.5.0";
 const MANIFEST_FOLDER: &str = "/etc/kubernetes/manifests";
 
-/// The wish comes back with every address settled, and without the hosts that must leave.
+/// Returns the made-up observation, and a copy of the spec with every address filled in. The copy has no leaving hosts
+/// except the bootstrap host.
 pub fn imagine(
     spec: &ClusterSpec,
     spare: Authority,
@@ -45,7 +46,8 @@ pub fn imagine(
     Ok((spec, ConnectedCluster { observation, keyring, hosts: BTreeMap::new(), client_hosts: BTreeMap::new() }))
 }
 
-/// etcd listens on an IP address. Where the inventory gives none that is surely the host's own, it listens on all.
+/// Chooses the addresses that a host advertises and listens on. etcd must listen on an IP address, so it listens on all
+/// of them unless the inventory gives one that is surely the host's own.
 fn settle_addresses(name: &str, host: &mut MemberSpec, domain: Option<&Address>) -> Result<()> {
     let reached_by = [host.access.destination.host.as_str(), name].map(|text| text.parse::<Address>().ok());
     let mut known = host.stated_address().into_iter().chain(reached_by.into_iter().flatten());

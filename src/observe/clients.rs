@@ -1,4 +1,4 @@
-//! Looks at the hosts whose programs use the cluster: two scripts each, and a request to each program.
+//! Observes the hosts whose programs use the cluster, with two scripts on each host and a request to each program.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use crate::problem::{Problem, Result};
 use crate::spec::{ClientSpec, ClusterSpec};
 use crate::ssh::Prompt;
 
-/// All that a plan is made from.
+/// Observes everything that the planner needs.
 pub async fn observe_for_plan(
     spec: &ClusterSpec,
     connections: &Connections,
@@ -29,7 +29,7 @@ pub async fn observe_for_plan(
     Ok(connected)
 }
 
-/// As `observe`, which leaves the clients out.
+/// Does what `observe` does, and also observes the client hosts.
 pub async fn observe_with_clients(
     spec: &ClusterSpec,
     connections: &Connections,
@@ -61,8 +61,9 @@ pub async fn observe_with_clients(
 }
 
 impl ConnectedCluster {
-    /// A Patroni of this cluster that no longer renews its lease is locked out, whatever it says itself. One that
-    /// can't be asked is judged by its keys alone. This also asks whether an old Patroni would understand etcd's errors.
+    /// Checks each Patroni against its keys in etcd. A Patroni of this cluster that no longer renews its lease is
+    /// locked out, whatever it reports itself. A Patroni that can't be asked is judged by its keys alone. This also
+    /// finds out whether an old Patroni would understand etcd's errors.
     async fn check_patronis(&mut self) {
         let Ok(cluster) = &self.observation.cluster else { return };
         let route = cluster

@@ -1,4 +1,5 @@
-//! What bears on creating a cluster: signs of an earlier one, the marks of an unfinished try, packages and DNS.
+//! Gathers the facts needed to create a cluster: signs of an earlier cluster, the marks of an unfinished attempt, the
+//! available packages and the DNS records.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use crate::model::{
 };
 use crate::spec::{ClusterSpec, Goal, MemberSpec};
 
-/// Where installers keep a member's certificates and settings. They may outlast its unit.
+/// Where installers keep a member's certificates and settings. These files may remain after its unit is removed.
 const USUAL_CERTIFICATES: [&str; 6] = [
     "/etc/etcd/server.crt",
     "/etc/etcd/peer.crt",
@@ -65,7 +66,8 @@ impl Places {
 }
 
 impl ConnectedCluster {
-    /// These questions are slow, so they are asked only where a cluster may have to be created.
+    /// Asks which etcd versions the package managers offer, and looks up the SRV records. Both are slow, so this is
+    /// done only if a cluster may have to be created.
     pub async fn ask_for_creation(&mut self, spec: &ClusterSpec) {
         let is_in_use = |facts: &HostFacts| facts.holds_used_data() && facts.create_facts.creation_mark.is_none();
         let hosts = || self.observation.known_hosts();

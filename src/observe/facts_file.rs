@@ -20,7 +20,7 @@ struct Record {
     observation: Observation,
 }
 
-/// Read first and alone, since a newer record may differ in all the rest.
+/// The version is parsed first and by itself, since every other part of a newer file may differ.
 #[derive(Deserialize)]
 struct Header {
     version: Option<u64>,
@@ -47,7 +47,7 @@ pub fn write(observation: &Observation) -> Result<String> {
     serde_json::to_string_pretty(&json).map_err(Problem::new)
 }
 
-/// As a run with this wish would have seen it. A host that the record lacks is unknown.
+/// Reads the observation, and narrows it to the hosts in `spec`. A host that the file lacks becomes `Unknown`.
 pub fn read(text: &[u8], spec: &ClusterSpec) -> Result<Observation> {
     let garbled = |error: serde_json::Error| Problem::new(format!("is no facts file: {error}"));
     let Header { version } = serde_json::from_slice(text).map_err(garbled)?;
@@ -94,14 +94,14 @@ fn redact_unit(unit: &mut Unit) {
     }
 }
 
-/// A path is no secret, whatever words are in it.
+/// Hides the settings that may be credentials. A path is never hidden, whatever words are in it.
 fn redact_settings(settings: &mut Settings) {
     let secret =
         settings.filtered(|key, value| !value.starts_with('/') && may_be_credential(&format!("{key}={value}")));
     secret.iter().for_each(|(key, _)| settings.set(key, HIDDEN));
 }
 
-/// A client's config may hold anything, so only what names a place stays.
+/// Reduces a client's config to the addresses in it, since the rest may hold secrets.
 fn abridge(program: &mut Program) {
     let places = |text: &String| {
         let lines = without_credentials(text.as_bytes());

@@ -1,4 +1,4 @@
-//! The files that a look reads on each host: certificates, keys and marks.
+//! The files that an observation reads on each host: certificates, keys and marks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +31,7 @@ pub struct HostFiles {
     files: BTreeMap<String, StoredFile>,
     pub ca_files: BTreeSet<String>,
     places: Places,
-    /// By their options in `auth-token`.
+    /// The key files that `auth-token` names, as pairs of option and path.
     pub token_key_files: Vec<(String, String)>,
 }
 
@@ -39,7 +39,8 @@ pub async fn read_files(host: &Host, basic_facts: &BasicFacts, spec: &MemberSpec
     let instance = basic_facts.instance.as_ref();
     let mut ca_files: BTreeSet<String> = USUAL_CA_FILES.map(str::to_owned).into();
     ca_files.extend(spec.conf_dir.iter().map(|folder| format!("{folder}/ca/ca.crt")));
-    // Once a member has a trusted CA file of its own, the CA that it shared with these is found only here.
+    // Another etcd on the host may share this member's CA. Once the member has a trusted CA file of its own, that
+    // shared CA is found only in the other etcd's files.
     ca_files.extend(
         basic_facts.other_instances.iter().flat_map(|other_instance| other_instance.tls_files("trusted-ca-file")),
     );
@@ -63,7 +64,8 @@ pub async fn read_files(host: &Host, basic_facts: &BasicFacts, spec: &MemberSpec
     Ok(HostFiles { files, ca_files, places, token_key_files })
 }
 
-/// A data folder's owner is read from the log in it. If the log is kept apart, etcd or that log must say whose it is.
+/// Records which member owns the data folder when the write-ahead log is kept elsewhere. The owner is normally read
+/// from the log in that folder, so here it comes from the running etcd or from the separate log.
 pub fn note_owner_of_separate_log(facts: &mut HostFacts) {
     let apart = facts.instance().filter(|found| found.separate_log().is_some() && !found.is_trial());
     let Some((path, local_view)) = apart.map(EtcdInstance::host_data_dir).zip(facts.local_view()) else { return };
@@ -77,7 +79,7 @@ fn token_key_files(instance: &EtcdInstance) -> Vec<(String, String)> {
     instance.settings().token_key_files().into_iter().map(readable).collect()
 }
 
-/// The role's certificate, key and trusted CA.
+/// Returns the paths of the role's certificate, key and trusted CA file, in that order.
 pub fn configured_paths(instance: Option<&EtcdInstance>, role: Role) -> [Option<String>; 3] {
     let Some(instance) = instance else { return Default::default() };
     let settings = instance.settings();

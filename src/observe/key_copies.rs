@@ -1,4 +1,4 @@
-//! Finds the copies of CAs' keys on the hosts that are to leave.
+//! Finds the copies of CA keys on the hosts that are leaving.
 
 use futures::future::join_all;
 
@@ -39,7 +39,7 @@ async fn ca_key_files(host: &Host, authorities: &[KnownAuthority]) -> Result<Vec
     if backed_up.is_empty() {
         return Ok(files);
     }
-    // A CA that has been dropped is known only by the certificate beside its key.
+    // A CA that has been dropped can be identified only by the certificate beside its key.
     let beside: Vec<String> = backed_up.iter().filter_map(|path| certificate_beside(path)).collect();
     let backups = host.read_files(&backed_up.iter().chain(&beside).map(String::as_str).collect::<Vec<_>>()).await?;
     let dropped = backups.values().flat_map(|file| Certificate::parse_all(&file.content).unwrap_or_default());

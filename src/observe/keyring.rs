@@ -1,4 +1,4 @@
-//! Holds the keys that were found, apart from the facts.
+//! Holds the private keys and passwords, which are kept out of the `Observation`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,13 +19,13 @@ pub struct Keyring {
     pub identities: Vec<(String, Role, Identity)>,
     pub root_identity: Option<Identity>,
     pub root_password: Option<Arc<Password>>,
-    /// What each host asks of a client's certificate, beyond its CA.
+    /// What each host requires of a client's certificate, besides a trusted CA.
     pub allowed_clients: Vec<Allowed>,
     token_keys: BTreeMap<(String, String), SecretSlice<u8>>,
 }
 
 impl Keyring {
-    /// Holds spare CAs from the start, so that the planner can choose a new one and stay pure.
+    /// `spares` are new CAs made before planning, so that the planner can choose a new CA and still be pure.
     pub fn new(spec: &ClusterSpec, spares: Vec<Authority>) -> Self {
         let supplied = spec
             .members
@@ -46,7 +46,7 @@ impl Keyring {
         }
     }
 
-    /// Keeps a host's keys, and gives back its client and peer certificates.
+    /// Stores a host's keys, and returns its client and peer certificates.
     pub fn absorb(
         &mut self,
         host: &str,
@@ -74,7 +74,8 @@ impl Keyring {
         .into()
     }
 
-    /// One with the key of a known CA is that CA again, as an older one has vouched for it.
+    /// Adds the intermediate CAs in `chain`. One with the key of a known CA is skipped, since it is that same CA,
+    /// cross-signed by an older one.
     fn absorb_intermediates(&mut self, chain: &[Certificate]) {
         for link in chain.iter().skip(1) {
             if !self.authorities.iter().any(|known| known.has_same_key(link)) {
@@ -106,7 +107,8 @@ impl Keyring {
         Ok(Authority { certificate: certificate.clone(), key: key.clone(), intermediates })
     }
 
-    /// The CAs whose keys are at hand, and whose certificates a port that trusts `trust` accepts.
+    /// Returns the CAs that can issue a certificate for a port that trusts `trust`. Only CAs whose
+    /// keys were found count.
     pub fn signers_for(&self, trust: &[Certificate]) -> Vec<Authority> {
         let known = self.authorities.iter();
         let intermediates = known.clone().filter(|ca| !trust.contains(ca) && ca.leads_to(trust, known.clone()));

@@ -1,4 +1,4 @@
-//! Looks at every host and at the cluster, in parallel, and changes nothing.
+//! Observes every host and the cluster, in parallel, and changes nothing.
 
 mod assumed_hosts;
 mod clients;
@@ -36,10 +36,10 @@ use crate::pki::Authority;
 use crate::problem::{Problem, Result};
 use crate::spec::ClusterSpec;
 use crate::ssh::Prompt;
-/// How many etcds on one host can be passed over.
+/// How many unrelated etcds on one host can be skipped.
 const MOST_UNRELATED_INSTANCES: usize = 4;
 
-/// The facts, and beside them what must stay out of facts: keys and connections.
+/// An `Observation`, together with the keys and connections that must stay out of it.
 pub struct ConnectedCluster {
     pub observation: Observation,
     pub keyring: Keyring,
@@ -47,7 +47,8 @@ pub struct ConnectedCluster {
     pub client_hosts: BTreeMap<String, Rc<Host>>,
 }
 
-/// Before 3.4, listing the alarms leaves an entry in the raft log.
+/// Whether an observation may leave entries in the raft log. Listing the alarms leaves one. That call is how the alarms
+/// are read before 3.4, and how a member is tested for taking writes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Trace {
     Allowed,
@@ -60,7 +61,7 @@ pub async fn observe(
     prompt: &impl Prompt,
     trace: Trace,
 ) -> Result<ConnectedCluster> {
-    // A member whose answer was cut off would pass for unwell.
+    // Observe again if a connection dropped, since a member whose answer was cut off would seem unhealthy.
     connections.again_if_dropped(async || observe_once(spec, connections, prompt, trace).await).await
 }
 
@@ -80,7 +81,7 @@ async fn observe_once(
     connected.settle_choices(spec);
     connected.find_ca_keys_on_leavers(spec).await;
     let mut cluster = connected.find_cluster(spec, connections).await;
-    // The members may have changed between one answer and the next.
+    // The membership may have changed between one member's answer and the next, so ask again.
     if cluster.as_ref().is_ok_and(Cluster::has_different_member_lists) {
         connected.ask_hosts(HostFacts::serves, spec.run_options.reads_metrics).await;
         cluster = connected.find_cluster(spec, connections).await;
@@ -121,7 +122,7 @@ async fn look_at_hosts(
     visits.sort_by_key(|((name, member), _)| (spec.leaving.contains_key(*name), member.is_only_new));
     let mut names_by_boot = BTreeMap::new();
     for ((name, _), visit) in visits {
-        // Seen twice, a member would look like a stranger that holds the cluster's data.
+        // If a machine were listed twice, its second name would seem to be a non-member with the cluster's data.
         let visit = visit.and_then(|visit| match *names_by_boot.entry(visit.1.system.boot.clone()).or_insert(name) {
             first if first == name => Ok(visit),
             first => Err(Problem::new(format!("this is the same machine as {first}"))
@@ -173,7 +174,8 @@ impl ConnectedCluster {
         Ok(cluster)
     }
 
-    /// A healthy voter among others is left as it is, so only the rest need it.
+    /// Reads the hosts' data folders, logs and databases. It skips a healthy voter in a cluster of several, unless the
+    /// run may change that member.
     async fn look_closer(&mut self, spec: &ClusterSpec) {
         let disk_query = disk_query(spec, &self.observation);
         let may_roll = self.observation.may_roll(spec);
@@ -204,13 +206,13 @@ impl ConnectedCluster {
         for (name, found) in seen {
             match (self.observation.hosts.get_mut(&name), found) {
                 (Some(Observed::Known(facts)), Ok((mut disk_facts, stored))) => {
-                    // A log that is kept apart was not searched, so assume the most of it.
+                    // A separate log folder was not searched, so assume that the data is in use and has v2 keys.
                     if facts.instance().is_some_and(|found| found.stores().len() > 1) {
                         for folder in &mut disk_facts.data {
                             (folder.is_unused, folder.has_v2_keys) = (false, true);
                         }
                     }
-                    // What lies beneath a missing mount is not the member's.
+                    // If the data is hidden, as by a missing mount, whatever was read in its place is not the member's.
                     let stored = stored.filter(|_| disk_facts.hidden_data.is_none());
                     facts.disk_facts = Some(disk_facts);
                     if let Some(StoredData { log, storage, database }) = stored {
@@ -233,7 +235,8 @@ impl ConnectedCluster {
 }
 
 impl Observation {
-    /// Whether members may be restarted or rewritten, which takes a closer look at all. It errs towards yes.
+    /// Whether this run may restart or reconfigure members, in which case `look_closer` must inspect all of them. When
+    /// in doubt, it returns true.
     fn may_roll(&self, spec: &ClusterSpec) -> bool {
         let differs = |(name, facts): (&str, &HostFacts)| {
             let (member, found) = spec.members.get(name).zip(facts.instance().filter(|_| facts.serves()))?;
@@ -255,7 +258,7 @@ impl Observation {
     }
 }
 
-/// Asks about every folder and address that the planner might settle on.
+/// Builds a query for every folder, program and address that the planner might choose.
 fn disk_query(spec: &ClusterSpec, observation: &Observation) -> DiskQuery {
     let mut folders: BTreeSet<String> = spec.hosts().filter_map(|(_, host)| host.data_dir.clone()).collect();
     let mut addresses: BTreeSet<Address> = spec.hosts().filter_map(|(_, host)| host.stated_address()).collect();

@@ -1,4 +1,5 @@
-//! Finds the clients that the inventory doesn't list: known programs on the members' hosts, and whoever is connected.
+//! Finds the clients that the inventory doesn't list: known programs on the members' hosts, and anything that is
+//! connected to a client port.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -15,11 +16,11 @@ use crate::model::{ClientFacts, Cluster, Connection, HostFacts, Observation, Obs
 use crate::problem::{Problem, Result};
 use crate::spec::{ClientSpec, ClusterSpec, Maintenance};
 
-/// They hold the connections of etcd's own gateway, and scaleup's.
+/// These programs hold the connections of etcd's own gateway and of scaleup, so they don't count as clients.
 const OWN_PROGRAMS: [&str; 4] = ["etcd", "scaleup", "sshd", "sshd-session"];
 
 impl Observation {
-    /// It errs towards yes.
+    /// Whether this run may do something that locks a client out. When in doubt, it returns true.
     fn may_lock_clients_out(&self, spec: &ClusterSpec, cluster: &Cluster) -> bool {
         if spec.run_options.inspects_all || spec.run_options.maintenance.is_some() {
             return spec.run_options.inspects_all || spec.run_options.maintenance == Some(Maintenance::DropOldCa);
@@ -83,7 +84,9 @@ impl ConnectedCluster {
         found.iter().flat_map(|found| found.settings().listeners(Role::Client)).map(|url| url.port).collect()
     }
 
-    /// A connection counts if a second look still finds it. That look also asks the hosts at the other ends whose it is.
+    /// Lists the connections to the members' client ports, and the errors of hosts that couldn't list theirs. The
+    /// sockets are listed twice, and a connection that has closed in between doesn't count. The second listing also
+    /// asks the hosts at the other end which program owns each connection.
     async fn connections(&self, members: &[&Host], ssh_connections: &Connections) -> (Vec<Connection>, Vec<Problem>) {
         let ports: BTreeSet<u16> = members.iter().flat_map(|host| self.client_ports(&host.name)).collect();
         let ports: &Vec<u16> = &ports.into_iter().collect();
@@ -113,7 +116,7 @@ impl ConnectedCluster {
         )
     }
 
-    /// Each connection to a member's client port: that member's host, the client's host or address, and the socket.
+    /// Returns each connection to a client port as the member's host, the client's host or address, and the socket.
     fn incoming<'s>(
         &self,
         sockets: &'s BTreeMap<String, Result<Vec<Socket>>>,
@@ -138,7 +141,8 @@ fn other_end<'s>(socket: &Socket, clients_sockets: Option<&'s Result<Vec<Socket>
     clients_sockets?.iter().flatten().find(|end| end.local == socket.remote)
 }
 
-/// A template's program may have any name.
+/// Whether a connection belongs to a client program that was found on its host. A program whose config comes from
+/// `etcd_client_template` may have any name, so it matches every connection.
 fn is_of_a_found_program(connection: &Connection, facts: &ClientFacts) -> bool {
     let name = connection.program.as_deref().unwrap_or_default();
     facts.programs.iter().filter(|program| program.obstacle.is_none()).any(|program| match program.kind {

@@ -1,4 +1,4 @@
-//! What a host's data means, or must be searched for, because of the series of etcd that it has or is to get.
+//! Checks on a host's data that depend on the etcd series (such as 3.6) that it runs or is to be upgraded to.
 
 use futures::future::join_all;
 
@@ -9,7 +9,7 @@ use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 
 impl HostFacts {
-    /// A series that it runs, or that has written its data, and that this release doesn't know.
+    /// Returns the newest version that the host runs or that wrote its data, if this scaleup doesn't know its series.
     pub fn unknown_series(&self) -> Option<Version> {
         let written = [self.log().and_then(|log| log.version), self.database().and_then(|database| database.series())];
         let newest = written.into_iter().chain([self.version()]).flatten().max()?;
@@ -18,7 +18,7 @@ impl HostFacts {
 }
 
 pub fn allow_for_series(facts: &mut HostFacts) {
-    // What looks like damage may only be a new format.
+    // Data from an unknown series may look damaged only because its format is new.
     let looks_wrong = facts.damage().is_some() || facts.log().is_some_and(|log| log.members.is_empty());
     let Some(version) = facts.unknown_series().filter(|_| looks_wrong && !facts.runs_etcd()) else { return };
     let problem = Problem::new(format!("this scaleup doesn't know how etcd {} keeps its data", version.series()));
@@ -28,7 +28,8 @@ pub fn allow_for_series(facts: &mut HostFacts) {
 }
 
 impl ConnectedCluster {
-    /// Keys that were deleted still show in a search of the files, so this replays the log.
+    /// Counts each host's v2 keys, if the inventory asks for a version that has none. This replays the log, since
+    /// deleted keys still show up in a search of the files.
     pub async fn count_v2_keys(&mut self, spec: &ClusterSpec) {
         let versions = || spec.members.values().filter_map(|host| host.stated_version());
         if !versions().any(|version| version.has(Feature::NoV2Keys)) {

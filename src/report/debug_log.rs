@@ -10,17 +10,17 @@ use tracing_subscriber::prelude::*;
 
 use crate::input::vault_mask::masked;
 
-/// A mark with certificates in it is an argument of several thousand characters.
+/// Longer lines are cut, since a mark with certificates in it is a script argument of several thousand characters.
 const LONGEST_LINE: usize = 400;
 
 pub fn start_debug_log() {
-    // The libraries' own events could show a token or a packet.
+    // Log only scaleup's own events, since those of libraries could show a token or a packet.
     let own_events = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::DEBUG);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| MaskedStderr);
     tracing_subscriber::registry().with(lines).with(own_events).init();
 }
 
-/// Is given each event whole, in one write.
+/// Writes events to stderr with secrets masked. It is given each event whole, in one write.
 struct MaskedStderr;
 
 impl Write for MaskedStderr {

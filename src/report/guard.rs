@@ -1,4 +1,4 @@
-//! What `guard` says. The serialized names are public.
+//! The output of `guard`. The serialized names are public.
 
 use serde::Serialize;
 use serde_json::json;
@@ -20,7 +20,7 @@ pub enum GuardStep<'a> {
     Released { hold: &'a HoldId },
 }
 
-/// As `status` and `--release` list one.
+/// A hold, as `status` and `guard --release` list it.
 #[derive(Serialize)]
 pub struct HoldStatus {
     id: HoldId,
@@ -40,7 +40,8 @@ impl HoldStatus {
 }
 
 impl Report {
-    /// Where a command follows, stdout is the command's.
+    /// Prints the verdict. Unless `is_the_result` is set, human output goes to stderr, because stdout belongs to the
+    /// command that follows.
     pub fn verdict(&self, verdict: &GuardVerdict, is_the_result: bool) {
         let standing = match verdict.role {
             Some("voter") => "",
@@ -49,7 +50,7 @@ impl Report {
         };
         let human = printable(&format!("{}{standing} may go down: {}.", verdict.host, verdict.numbers()));
         match (self.format, verdict.may_go_down) {
-            // The errors give the numbers.
+            // A refusal is printed as errors, which already give the numbers.
             (Format::Human | Format::Prometheus, false) => {}
             _ if is_the_result => self.result("guard", json!(verdict), || human),
             _ => self.aside("guard", json!(verdict), human),
@@ -71,7 +72,7 @@ impl Report {
         self.aside("guard_step", fields, printable(&format!("{host}: {human}")));
     }
 
-    /// What would be done, in order, and isn't.
+    /// Prints the steps that the guard would take, in order, when it isn't going to take them.
     pub fn guard_plan(&self, host: &str, steps: &[String]) {
         self.result("guard_plan", json!({ "host": host, "steps": steps }), || {
             printable(&format!("Would {}.", steps.join(", then ")))
@@ -90,7 +91,7 @@ impl Report {
         self.result("manifests", json!({ "yaml": yaml }), || yaml.trim_end().to_owned());
     }
 
-    /// A person has been told all there is.
+    /// Prints the `finished` event in JSON. Human output needs no closing line.
     pub fn guard_finished(&self, has_acted: bool, exit_status: u8) {
         if self.format == Format::Json {
             let result = if has_acted { "changed" } else { "unchanged" };

@@ -30,7 +30,7 @@ use crate::plan::quorum::VoterCount;
 use crate::problem::Problem;
 use crate::wording::{bytes, count, joined};
 
-/// Raised only for a change that could break a reader. New fields and events don't.
+/// This is raised only for a change that could break a reader of the JSON. New fields and events don't raise it.
 const JSON_VERSION: u32 = 1;
 
 static HAS_LOST_READER: AtomicBool = AtomicBool::new(false);
@@ -58,24 +58,25 @@ pub enum Ending {
 pub struct SavedSnapshot {
     pub path: String,
     pub host: String,
-    /// It holds at least this one. Nothing in a dry run, if the member doesn't answer.
+    /// The snapshot's revision. In a dry run it is the member's current revision, or `None` if the
+    /// member doesn't answer.
     pub revision: Option<i64>,
     pub possibly_stale: bool,
-    /// Nothing in a dry run.
+    /// The snapshot's size, or `None` in a dry run.
     pub bytes: Option<u64>,
 }
 
 pub struct Report {
-    /// Of all but a status, so never `Prometheus`.
+    /// The format of everything but the metrics, so it is never `Prometheus`.
     format: Format,
     prints_metrics: bool,
     verbose: bool,
     progress: Progress,
-    /// Hosts connect in parallel, but a person answers one question at a time.
+    /// The lock for prompts. Hosts connect in parallel, but the operator answers one question at a time.
     floor: tokio::sync::Mutex<()>,
 }
 
-/// A closed pipe must not end a run in the middle of a change.
+/// Prints to stdout with secrets masked. A closed pipe is only noted, since it must not end a run in mid-change.
 pub fn print(text: &str) {
     print_as_it_is(&masked(text));
 }
@@ -124,7 +125,7 @@ impl Report {
         print_as_it_is(&fields.to_string());
     }
 
-    /// For people it goes to stderr; in JSON it is an event like any other.
+    /// Prints human output to stderr. In JSON, it prints an event on stdout like any other.
     fn aside(&self, event: &str, fields: Value, human: String) {
         match self.format {
             Format::Human | Format::Prometheus => self.progress.around(|| print_aside(&human)),
@@ -183,7 +184,7 @@ impl Report {
         }
     }
 
-    /// A person isn't shown again what an earlier plan foresaw.
+    /// Prints a plan. Human output skips it if `is_foreseen` says that an earlier plan already showed its operations.
     pub fn plan(&self, cluster: &Cluster, plan: &Plan, previews: &[Preview], is_foreseen: bool) {
         if is_foreseen && self.format == Format::Human {
             return;
@@ -191,7 +192,7 @@ impl Report {
         self.result("plan", plan::json(cluster, plan, previews), || plan::human(cluster, plan, previews, self.verbose));
     }
 
-    /// Nothing if there is no cluster, which the caller reports as an error.
+    /// Prints the status. `status` is `None` if no cluster was found, which the caller reports as an error.
     pub fn status(&self, status: Option<&Status>) {
         if self.prints_metrics {
             return print(status::metrics(status, crate::pki::now()).trim_end());
@@ -203,7 +204,7 @@ impl Report {
         }
     }
 
-    /// Makes way for the next status of a watch.
+    /// Clears the terminal, or prints an empty line, before the next frame of `status --watch`.
     pub fn next_frame(&self) {
         match (self.format, std::io::stdout().is_terminal()) {
             (Format::Human, true) => drop(console::Term::stdout().clear_screen()),
@@ -232,7 +233,7 @@ impl Report {
         self.result("finished", json!({ "result": result, "exit_status": exit_status }), || human);
     }
 
-    /// Files written on the operator's machine, and a command to try next.
+    /// Lists the files written on the operator's machine, and a command to try next.
     pub fn files(&self, paths: &[PathBuf], is_dry_run: bool, command: Option<&str>) {
         let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
         self.result("files", json!({ "paths": paths, "written": !is_dry_run, "command": command }), || {
@@ -262,7 +263,7 @@ impl Report {
         });
     }
 
-    /// A bar that clears itself when it is dropped.
+    /// Returns a progress bar that clears itself when it is dropped.
     pub fn transfer(&self, expected_bytes: Option<u64>) -> indicatif::ProgressBar {
         self.progress.transfer(expected_bytes)
     }

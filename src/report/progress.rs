@@ -13,7 +13,7 @@ use crate::input::vault_mask::masked;
 use crate::wording;
 
 const TICK: Duration = Duration::from_millis(100);
-/// Between two lines about a transfer, where there are no bars.
+/// The time between two lines about a transfer, when there are no progress bars.
 const TRANSFER_LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Progress {
@@ -34,7 +34,7 @@ impl Progress {
         }
     }
 
-    /// Prints without tearing the bars.
+    /// Hides the progress bars while `print` runs, so that its output doesn't garble them.
     pub fn around(&self, print: impl FnOnce()) {
         match &self.screen {
             Some(screen) => screen.suspend(print),

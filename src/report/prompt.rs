@@ -1,4 +1,4 @@
-//! Asking the operator: for a yes, a password or a passphrase.
+//! Prompts the operator for a confirmation, a password or a passphrase.
 
 use std::io::{IsTerminal, Write, stderr, stdin};
 
@@ -9,7 +9,7 @@ use super::{Report, text};
 use crate::input::vault_mask::masked;
 use crate::ssh::Prompt;
 
-/// Puts the terminal back as it was, even if Ctrl-C ends the question.
+/// Turns the terminal's echo off. Dropping it restores the terminal, even if Ctrl-C ends the prompt.
 struct NoEcho(Termios);
 
 impl NoEcho {
@@ -28,7 +28,7 @@ impl Drop for NoEcho {
     }
 }
 
-/// On a thread that nothing waits for, so that heartbeats go on while a person thinks, and Ctrl-C ends the run.
+/// Reads a line on a detached thread, so that heartbeats go on during a prompt and Ctrl-C can still end the run.
 async fn typed_line() -> Option<String> {
     let (reply, answer) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().spawn(|| reply.send(stdin().lines().next().and_then(Result::ok))).ok();
@@ -36,7 +36,7 @@ async fn typed_line() -> Option<String> {
 }
 
 impl Report {
-    /// `None` when there is no terminal to ask on.
+    /// Asks a yes-or-no question. Returns `None` if there is no terminal to ask on.
     pub async fn confirm(&self, question: String) -> Option<bool> {
         if !stdin().is_terminal() || !stderr().is_terminal() {
             return None;
@@ -49,7 +49,7 @@ impl Report {
         Some(answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())))
     }
 
-    /// `None` when there is no terminal to ask on.
+    /// Asks for a secret without echoing it. Returns `None` if there is no terminal to ask on.
     pub async fn ask_secret(&self, question: &str) -> Option<SecretString> {
         stderr().is_terminal().then_some(())?;
         let _floor = self.floor.lock().await;

@@ -10,7 +10,7 @@ use super::text::printable;
 use crate::engine::FileChange;
 
 impl Report {
-    /// `kept` is where the files that were replaced or withdrawn went.
+    /// `kept` is the folder that replaced or withdrawn files were moved to.
     pub fn rendered(&self, changes: &[FileChange], withdrawn: &[PathBuf], kept: Option<&Path>, is_held_back: bool) {
         let withdrawn: Vec<String> = withdrawn.iter().map(|path| path.display().to_string()).collect();
         let kept = kept.map(|folder| folder.display().to_string());

@@ -12,10 +12,11 @@ use crate::wording::{count, joined};
 
 pub const PAUSE: &str = "takes a snapshot first; writes pause while it restarts";
 
-/// For one job in a plan: what it does, its effect, and the notes below it.
+/// The description of one operation in a plan: what it does, its effect, and the notes below it.
 pub type Words = (String, String, Vec<String>);
 
-/// Hosts supply much of what is printed, and must not be able to drive the terminal.
+/// Replaces control characters other than newline and tab. Much of what is printed comes from hosts, which must not be
+/// able to control the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() && c != '\n' && c != '\t' { '?' } else { c }).collect()
 }
@@ -55,10 +56,10 @@ pub fn headline(cluster: &Cluster) -> String {
     format!("Cluster {short_id} · {running} · {standing}")
 }
 
-/// One line a row, with the columns lined up.
+/// Returns one line for each row, with the columns lined up.
 pub fn table(rows: &[Vec<String>]) -> Vec<String> {
     let width = |column: usize| {
-        // A row's last cell has nothing after it to push out of line.
+        // A row's last cell doesn't widen its column, since nothing after it needs lining up.
         rows.iter()
             .filter(|row| column + 1 < row.len())
             .filter_map(|row| row.get(column))

@@ -1,4 +1,4 @@
-//! Breaks sentences between words to fit a terminal. A pipe gets them whole, for grep.
+//! Wraps text between words to fit a terminal. Output to a pipe is not wrapped, so that grep finds whole sentences.
 
 use console::Term;
 use textwrap::core::Word;
@@ -6,13 +6,13 @@ use textwrap::{Options, WordSeparator, WordSplitter};
 
 use crate::input::vault_mask::masked;
 
-/// Narrower than this, folding would leave a word a line.
+/// On a narrower terminal text is not wrapped, since each line would hold about one word.
 const NARROWEST: u16 = 40;
 
-/// Lines after a sentence's first start with `indent`.
+/// Wraps `text` to the width of `stream`. Continuation lines start with `indent`.
 pub fn fold(text: &str, indent: &str, stream: &Term) -> String {
     match stream.size_checked().filter(|(_, columns)| *columns >= NARROWEST) {
-        // A secret with a break in it would no longer be recognised.
+        // Mask secrets first, since one with a line break in it would no longer be recognised.
         Some((_, columns)) => fold_at(&masked(text), indent, columns.into()),
         None => text.to_owned(),
     }

@@ -19,9 +19,9 @@ pub struct Bootstrap {
     pub discovery_srv: Option<Address>,
     pub manifests: Vec<SiteFile>,
     pub configs: Vec<SiteFile>,
-    /// The folder of manifests, if it is named and is not there.
+    /// The folder of manifests, if the inventory names one that doesn't exist.
     pub absent_folder: Option<PathBuf>,
-    /// The same is so of the folder of configs.
+    /// Whether the inventory names a folder of configs that doesn't exist.
     pub lacks_configs: bool,
 }
 
@@ -29,7 +29,7 @@ pub struct Bootstrap {
 #[derive(Clone)]
 pub struct SiteFile {
     pub source: PathBuf,
-    /// On the host, so without `.j2`.
+    /// The file's name on the host, which has no `.j2` ending.
     pub name: String,
     pub content: Content,
 }
@@ -40,7 +40,7 @@ pub enum Content {
     Verbatim(Vec<u8>),
 }
 
-/// The content may be a key.
+/// Shows only the name, since the content may be a private key.
 impl std::fmt::Debug for SiteFile {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name)
@@ -48,12 +48,13 @@ impl std::fmt::Debug for SiteFile {
 }
 
 impl ClusterSpec {
-    /// It is among the hosts that must leave.
+    /// Returns the name of the bootstrap host, which is one of the hosts in `leaving`.
     pub fn bootstrap_host(&self) -> Option<&str> {
         self.hosts().find(|(_, host)| host.is_bootstrap).map(|(name, _)| name.as_str())
     }
 
-    /// Comes after the members and the leavers have been read. `[old_etcd]` wins, as over any group.
+    /// Must be called after the members and the leaving hosts are read. A host that is also in `[old_etcd]` is not a
+    /// bootstrap host, since that group wins over any other.
     pub(super) fn read_bootstrap(
         &mut self,
         reader: &mut Reader,
@@ -104,7 +105,8 @@ fn domain(value: &Value) -> Result<Address> {
     reader::parsed(value, "a DNS domain", name)
 }
 
-/// Hidden files and editors' backups are passed over, since the kubelet would run a backup too.
+/// Reads the files in a folder. Hidden files and editors' backups are skipped, since the kubelet would run a backup
+/// of a manifest too.
 fn files_in(folder: &Path, are_templates: bool) -> Result<Vec<SiteFile>> {
     let named = |problem: Problem| Problem { cause: problem.to_string(), ..problem };
     let entries = match folder.read_dir() {

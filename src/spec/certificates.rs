@@ -16,7 +16,7 @@ pub struct SuppliedAuthority {
     pub key: Option<PrivateKey>,
 }
 
-/// One host's share of `etcd_certs_dir`. A host that is already a member needs none.
+/// One host's certificates from `etcd_certs_dir`. A host that is already a member needs none.
 #[derive(Clone, Debug)]
 pub struct SuppliedCertificates {
     pub folder: PathBuf,
@@ -26,7 +26,7 @@ pub struct SuppliedCertificates {
 }
 
 impl SuppliedAuthority {
-    /// The key's file may be absent.
+    /// Loads a CA's certificates, and its key if that file exists.
     pub(super) fn load(certificate: &Path, key: &Path) -> Result<Self> {
         let key = key.exists().then(|| load(key, PrivateKey::parse)).transpose()?;
         Ok(Self { certificates: load(certificate, authorities)?, key })

@@ -20,9 +20,9 @@ const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(180);
 #[derive(Clone, Debug, Default)]
 pub struct ClientSpec {
     pub access: Access,
-    /// A program that lists only its own host's member, by loopback, gets the whole list too.
+    /// Whether a program that lists only its own host's member, by a loopback address, gets the whole list too.
     pub lists_all_members: bool,
-    /// Which of `etcd_users` its programs log in as.
+    /// The user in `etcd_users` that the host's programs log in as.
     pub user: Option<String>,
     pub template: Option<ClientTemplate>,
     reload_command: Option<Vec<String>>,
@@ -32,17 +32,17 @@ pub struct ClientSpec {
 
 #[derive(Clone, Debug)]
 pub struct ClientTemplate {
-    /// On the operator's machine.
+    /// The template, read from the operator's machine.
     source: jinja::Template,
     variables: jinja::Scope,
     pub dest: String,
     pub tls_files: TlsFiles,
 }
 
-/// One of a template's `endpoints`, so its field names are public.
+/// An item of `endpoints` in a client's template. Templates use the field names, so they are public.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ListedMember {
-    /// Its inventory name, if it has one.
+    /// The member's inventory name, if it has one.
     pub host: String,
     pub url: Url,
     pub address: Address,
@@ -62,14 +62,14 @@ impl ClusterSpec {
         clients.chain(self.hosts().map(|(name, host)| (name, &host.access))).collect()
     }
 
-    /// The client hosts that are no etcd hosts.
+    /// Returns the client hosts that are not also etcd hosts.
     pub fn mere_clients(&self) -> BTreeSet<String> {
         self.clients.keys().filter(|name| self.hosts().all(|(host, _)| host != *name)).cloned().collect()
     }
 }
 
 impl ClientSpec {
-    /// Nothing for a host that is to be left alone.
+    /// Returns `None` if the host has `etcd_client_managed=false`.
     pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Option<Self> {
         reader.get(scope, var::CLIENT_MANAGED, reader::boolean).unwrap_or(true).then_some(())?;
         let seconds = |value: &Value| {
@@ -107,7 +107,8 @@ impl ClientSpec {
         self.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT)
     }
 
-    /// They are the template's if there is one, and otherwise stand in for scaleup's own.
+    /// Whether the inventory's reload and health commands apply to this kind of program. If there is a template, they
+    /// apply only to its program. Otherwise they replace scaleup's own commands for every kind but kubeadm.
     fn commands_are_for(&self, kind: ProgramKind) -> bool {
         kind == ProgramKind::Template || self.template.is_none() && kind != ProgramKind::Kubeadm
     }
@@ -137,7 +138,8 @@ impl ClientTemplate {
         };
         let tls_files = TlsFiles { ca, certificate, key, shared: Vec::new() };
         let template = Self { source, variables: scope.to_jinja(), dest, tls_files };
-        // As many as a template may count on, so that a mistake shows before any host is looked at.
+        // Render with as many endpoints as a template may rely on, so that a mistake shows before any
+        // host is contacted.
         let sample = vec![ListedMember::new("etcd", &Url::loopback(true, Role::Client.default_port())); 3];
         template.render(&sample).map_err(|problem| reader.complain(problem)).ok()?;
         Some(template)
@@ -155,7 +157,7 @@ fn host_file(value: &Value) -> Result<String> {
     reader::parsed(value, "an absolute path to a file", |path| Some(path).filter(is_file).map(str::to_owned))
 }
 
-/// Its words, which no shell sees.
+/// Parses a command into its words. They are never interpreted by a shell.
 fn command(value: &Value) -> Result<Vec<String>> {
     let words = match value {
         Value::List(items) => Some(items.iter().map(|item| reader::text(&item.value)).collect::<Result<_>>()?),

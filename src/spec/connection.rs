@@ -17,7 +17,7 @@ pub struct Access {
     pub sudo_password: Option<SecretString>,
 }
 
-/// For a host that is only a task's delegate.
+/// Reads only the connection variables, for a host that a task is delegated to.
 pub fn access_of(scope: &HostScope) -> Result<Access, Vec<Problem>> {
     let mut reader = Reader::default();
     let access = read(&mut reader, scope);
@@ -30,7 +30,7 @@ pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Access {
     reader.get(scope, var::BECOME_METHOD, |value| plugin(value, &[("sudo", ())]));
     let mut arguments = [var::SSH_ARGS, var::SSH_COMMON_ARGS, var::SSH_EXTRA_ARGS]
         .map(|names| reader.get(scope, names, arguments).unwrap_or_default());
-    // ssh takes the first value of an option, and this is where Ansible puts it.
+    // ssh uses the first value given for an option, so this goes in the same position as Ansible puts it.
     if reader.get(scope, var::SSH_HOST_KEY_CHECKING, reader::boolean) == Some(false) {
         arguments[0].push("-oStrictHostKeyChecking=no".into());
     }
@@ -58,7 +58,8 @@ fn plugin<T: Copy>(value: &Value, options: &[(&str, T)]) -> Result<T> {
     reader::one_of(&short.map_or_else(|| value.clone(), |name| Value::Text(name.into())), options)
 }
 
-/// One from a file or a vault often ends with a line break. The error must not show it.
+/// Parses a password, dropping the final line break that one from a file or a vault often has. The error never
+/// shows the password.
 fn password(value: &Value) -> Result<SecretString> {
     let line = value.spelling().map(|text| text.trim_end_matches(['\r', '\n']));
     line.filter(|line| !line.contains(['\r', '\n', '\0']))
@@ -66,7 +67,8 @@ fn password(value: &Value) -> Result<SecretString> {
         .ok_or_else(|| Problem::new("the password is not one line of text").remedy("Put it in quotes."))
 }
 
-/// A password with `{{` in it is taken for Jinja, whose errors would quote it.
+/// Replaces the error for a password variable with one that doesn't quote it. A password with `{{` in it is parsed as
+/// Jinja, whose errors would show it.
 pub(super) fn discreet(name: &str, problem: Problem) -> Problem {
     if !name.contains("_pass") || problem.cause.contains("vault") {
         return problem;

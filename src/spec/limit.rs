@@ -1,4 +1,4 @@
-//! `--limit`: which etcd hosts a run must leave alone, and the orders that can't be narrowed at all.
+//! `--limit`: works out which hosts a run must leave alone, and refuses the run options that can't be limited.
 
 use super::ClusterSpec;
 use crate::inventory::Inventory;
@@ -6,7 +6,7 @@ use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
 impl ClusterSpec {
-    /// Comes after `with_run_options`.
+    /// Must be called after `with_run_options`.
     pub fn limited_to(mut self, pattern: &str, inventory: &Inventory) -> Result<Self> {
         let chosen = inventory.select(pattern).map_err(|problem| problem.at("--limit"))?;
         self.run_options.outside_limit =

@@ -1,4 +1,4 @@
-//! The commands that change no member's place in the cluster.
+//! The maintenance commands, which add and remove no members.
 
 use std::time::Duration;
 
@@ -6,26 +6,26 @@ use std::time::Duration;
 pub enum Maintenance {
     Restart,
     Defrag,
-    /// Certificates that expire within that time, or all.
+    /// Renews the certificates that expire within the given time, or all of them if it is `None`.
     Renew(Option<Duration>),
     RotateCa,
     DropOldCa,
 }
 
-/// What a member's turn in a roll is for. The serialized names are public.
+/// Why a member is rolled. The serialized names are public.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     Restart,
-    /// Settings, version, image or runtime.
+    /// Changes the settings, version, image or runtime.
     Reconfigure,
-    /// On every member, before the first goes to 3.6.
+    /// Turns the v2 API off. This is done on every member before the first is upgraded to 3.6.
     DisableV2,
-    /// The three passes from plain text to TLS.
+    /// This and the next two are the passes that move a cluster from plain text to TLS.
     Certify,
     Encrypt,
     ClosePlaintext,
-    /// The three of a CA's rotation. The second is also the whole of a renewal.
+    /// This and the next two are the passes of a CA rotation. Renewing certificates takes only `Renew`.
     Trust,
     Renew,
     Distrust,

@@ -1,4 +1,4 @@
-//! What the inventory asks of one host. Whatever is unset follows the host or the members.
+//! What the inventory asks of one host. Anything unset is taken from the host or from the existing members.
 
 use std::net::IpAddr;
 
@@ -21,14 +21,14 @@ pub enum RuntimeSpec {
 #[derive(Clone, Debug, Default)]
 pub struct MemberSpec {
     pub access: Access,
-    /// In `[new_etcd]` alone, while other hosts are in `[etcd]`.
+    /// Whether the host is only in `[new_etcd]`, while other hosts are in `[etcd]`.
     pub is_only_new: bool,
-    /// To be rebuilt unless it is healthy.
+    /// Whether the host is in `[broken_etcd]`, and so is rebuilt unless it is healthy.
     pub is_broken: bool,
-    /// It starts a new cluster alone, and leaves when the others are healthy.
+    /// Whether this is the bootstrap host, which starts a new cluster alone and leaves when the others are healthy.
     pub is_bootstrap: bool,
     pub runtime: Option<RuntimeSpec>,
-    /// `etcd_runtime` says so. Another installer's word for it moves no member.
+    /// Whether `runtime` comes from `etcd_runtime`. Other installers' variables never move a member to another runtime.
     pub insists_on_runtime: bool,
     pub version: Option<Version>,
     pub image: Option<String>,
@@ -91,12 +91,13 @@ impl MemberSpec {
         self.version.or_else(|| self.archive.as_ref()?.version()).or_else(|| Version::of_image(self.image.as_deref()?))
     }
 
-    /// Those of its settings that a member doesn't run with. An empty value takes one out.
+    /// Returns the inventory's settings that differ from `running`, except those that matter only at the first start.
+    /// An empty value means that the setting is to be removed.
     pub fn settings_beyond(&self, running: &Settings) -> Settings {
         self.settings.filtered(|key, value| !settings::is_for_first_start(key) && !running.has_value(key, value))
     }
 
-    /// Where a member that runs in `present` must go.
+    /// Returns the runtime that a member must move to from `present`, or `None` if it stays.
     pub fn move_from(&self, present: Runtime) -> Option<Runtime> {
         let Some(RuntimeSpec::Exactly(wanted)) = self.runtime else { return None };
         (self.insists_on_runtime && wanted != present).then_some(wanted)
@@ -146,9 +147,10 @@ fn etcd_settings(value: &Value) -> Result<Settings> {
                 .remedy("Remove it; etcd_hostname, etcd_ip, etcd_data_dir and etcd_tls steer these."));
         }
         let text = match value {
-            // etcd doesn't know `yes`, but has settings that take `on` and `off`.
+            // Booleans become `true` or `false`, since etcd doesn't know `yes`. `on` and `off` stay, as some
+            // settings take them.
             Value::Bool { value, spelling } if !["on", "off"].contains(&spelling.as_str()) => value.to_string(),
-            // These take the setting out.
+            // A null or empty value removes the setting.
             Value::Null => String::new(),
             _ if value.spelling() == Some("") => String::new(),
             _ => reader::text(value).map_err(|problem| problem.context(key))?,

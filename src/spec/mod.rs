@@ -1,4 +1,4 @@
-//! Turns an inventory's variables into a typed wish, reporting all mistakes at once.
+//! Turns an inventory's variables into a typed `ClusterSpec`, and reports all mistakes at once.
 
 mod archive;
 mod bootstrap;
@@ -46,15 +46,15 @@ const NEW_GROUP: &str = "new_etcd";
 const LEAVING_GROUP: &str = "old_etcd";
 const CLIENT_GROUPS: [&str; 3] = ["masters", "kube_control_plane", "etcd_clients"];
 
-/// Of members, leavers and the bootstrap host together. etcd advises at most seven members, and the work of checking
-/// that each host can reach the others grows with the square of their number.
+/// The limit on members, leaving hosts and the bootstrap host together. etcd advises at most seven members, and the
+/// work of checking that each host can reach the others grows with the square of their number.
 const MAX_ETCD_HOSTS: usize = 100;
-/// Each is logged in to on every run, and they are changed one at a time.
+/// Client hosts are limited because scaleup logs in to each on every run, and changes them one at a time.
 const MAX_CLIENT_HOSTS: usize = 1_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct ClusterSpec {
-    /// By inventory name, so that the order in the file never matters.
+    /// The wanted members, sorted by inventory name so that the order in the file never matters.
     pub members: BTreeMap<String, MemberSpec>,
     pub leaving: BTreeMap<String, MemberSpec>,
     /// Hosts whose programs use the cluster.
@@ -70,7 +70,7 @@ pub struct ClusterSpec {
 }
 
 impl ClusterSpec {
-    /// Every host that is looked at.
+    /// Returns every etcd host: the wanted members, and then the leaving hosts.
     pub fn hosts(&self) -> impl Iterator<Item = (&String, &MemberSpec)> {
         self.members.iter().chain(&self.leaving)
     }
@@ -91,7 +91,7 @@ impl ClusterSpec {
 }
 
 pub fn read(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
-    // A group's expression is expanded for each of its hosts.
+    // All hosts share one Jinja limit, since a group's expression is expanded once for each of its hosts.
     jinja::with_shared_limit(|| read_spec(inventory))
 }
 
@@ -117,7 +117,8 @@ fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
              [new_etcd] and [old_etcd]. Without those groups, every ungrouped host counts.",
         ));
     }
-    // A bare list that has gained a group would otherwise lose its members.
+    // Ungrouped hosts count as members only while there is no member group. Without this check, adding [new_etcd] to a
+    // bare list of hosts would drop them.
     let mut overlooked = inventory.hosts_in("ungrouped");
     overlooked.retain(|host| *host != "localhost" && !wanted.contains(host));
     let has_sound_member = !established.is_subset(&broken);
@@ -176,7 +177,8 @@ fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
     reader.finish(spec)
 }
 
-/// An inventory with more hosts than the limit is refused, but the mistakes of the first are still worth reporting.
+/// Returns the scopes of the first `MAX_ETCD_HOSTS` hosts. An inventory with more is refused, but the mistakes in those
+/// first hosts are still worth reporting.
 fn scopes_within_limit(inventory: &Arc<Inventory>, hosts: &BTreeSet<&str>) -> Vec<HostScope> {
     hosts.iter().take(MAX_ETCD_HOSTS).filter_map(|host| HostScope::new(inventory, host)).collect()
 }

@@ -21,7 +21,7 @@ pub enum OperationFilter {
 }
 
 impl OperationFilter {
-    /// An empty `only` is all of them.
+    /// Returns the kinds that `--only` and `--skip` exclude. An empty `only` excludes none.
     pub fn left_out(only: &[Self], skip: &[Self]) -> BTreeSet<Self> {
         let is_left_out = |kind: &Self| skip.contains(kind) || !only.is_empty() && !only.contains(kind);
         Self::value_variants().iter().copied().filter(is_left_out).collect()

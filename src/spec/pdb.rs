@@ -9,7 +9,7 @@ use crate::input::Value;
 use crate::inventory::{HostScope, Inventory};
 use crate::problem::{Problem, Result};
 
-/// It only has to stay running: the kubelet does the probing.
+/// The image only has to keep running, since the kubelet does the probing.
 const DEFAULT_IMAGE: &str = "registry.k8s.io/pause:3.10";
 const DEFAULT_NAMESPACE: &str = "kube-system";
 
@@ -17,7 +17,7 @@ const DEFAULT_NAMESPACE: &str = "kube-system";
 pub struct PdbSpec {
     pub image: String,
     pub namespace: String,
-    /// By host, where the node is not named as the host names itself.
+    /// The Kubernetes node name of each host whose node is not named after its hostname.
     pub nodes: BTreeMap<String, String>,
 }
 

@@ -10,7 +10,7 @@ use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
-/// Of the variables that are read, for all hosts together. See `Value::size`. A real host has a few dozen.
+/// The limit on the total `Value::size` of the variables read for all hosts. A real host has a few dozen values.
 const MAX_SIZE: usize = 250_000;
 
 #[derive(Default)]
@@ -22,7 +22,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Nothing if the variable is unset, empty or wrong; in the last case the problem is kept.
+    /// Reads and parses the first of `names` that is set, or else its default. Returns `None` if there is no value or
+    /// the value is invalid. In the second case the problem is recorded.
     pub fn get<T>(&mut self, scope: &HostScope, names: Names, parse: impl Fn(&Value) -> Result<T>) -> Option<T> {
         scope.check_unsealed().map_err(|problem| self.complain(problem)).ok()?;
         for name in names {
@@ -63,7 +64,7 @@ impl Reader {
         Some(value)
     }
 
-    /// A variable about the whole cluster, on which the hosts that set it must agree.
+    /// Reads a variable that applies to the whole cluster. The hosts that set it must agree.
     pub fn shared<T>(&mut self, scopes: &[HostScope], names: Names, parse: impl Fn(&Value) -> Result<T>) -> Option<T> {
         let mut values: Vec<(&HostScope, Value)> = scopes
             .iter()
@@ -88,7 +89,8 @@ impl Reader {
     }
 }
 
-/// Keeps what a value should have been, where that can be told apart from the value.
+/// Rewrites the error for a vaulted value so that it doesn't quote the value. It still says what was expected, if that
+/// part of the message can be separated from the value.
 fn unquoted(value: &Value, problem: Problem) -> Problem {
     let verdict = problem.cause.strip_prefix(&expected(value, "").cause).unwrap_or("valid here");
     Problem::new(format!("the vaulted value is not {verdict}")).remedy("Correct it with `ansible-vault`.")
@@ -117,7 +119,7 @@ pub fn text(value: &Value) -> Result<String> {
     parsed(value, "one line of text", |text| Some(text.to_owned()))
 }
 
-/// Text of letters, digits and `punctuation` that can't be taken for an option.
+/// Parses text of letters, digits and `punctuation`. It must not start with `-`, so it can't be taken for an option.
 pub fn word(value: &Value, what: &str, punctuation: &str) -> Result<String> {
     let fits = |text: &str| {
         !text.starts_with('-') && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
@@ -143,7 +145,8 @@ pub fn local_path(value: &Value) -> Result<PathBuf> {
     text(value).map(|path| with_home(&path))
 }
 
-/// scaleup takes such a folder over, so one at the top of the tree (`/etc`, `/var`) can't be meant.
+/// Parses the path of a folder on a host. scaleup takes the folder over, so shared ones such as `/etc` and
+/// `/var` are refused.
 pub fn host_folder(value: &Value) -> Result<String> {
     const WHAT: &str = "an absolute path of letters, digits and ._-+@, in a folder for etcd alone";
     const SHARED: [&str; 9] = ["/", "/etc", "/var", "/var/lib", "/usr", "/opt", "/srv", "/home", "/tmp"];

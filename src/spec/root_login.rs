@@ -1,4 +1,4 @@
-//! What the operator gives for getting past etcd's own authentication.
+//! The credentials with which scaleup logs in as root when etcd's own authentication is on.
 
 use secrecy::SecretString;
 
@@ -13,7 +13,7 @@ use crate::problem::{Problem, Result};
 #[derive(Clone, Debug, Default)]
 pub struct RootCredentials {
     pub password: Option<SecretString>,
-    /// Whose common name is a user with the root role.
+    /// A certificate and key whose common name is a user with the root role.
     pub identity: Option<Identity>,
 }
 
@@ -31,7 +31,8 @@ impl RootCredentials {
     }
 }
 
-/// As it was written, even if it looks like a number. The usual complaint would quote it.
+/// Reads a password exactly as it was written, even if it looks like a number. This avoids `reader::text`, whose
+/// error would quote it.
 pub(super) fn password(value: &Value) -> Result<SecretString> {
     value.spelling().map(SecretString::from).ok_or_else(|| Problem::new("this is not text").remedy("Put it in quotes."))
 }

@@ -11,55 +11,56 @@ pub struct RunOptions {
     pub replace: BTreeSet<String>,
     pub prune: bool,
     pub new_ca: bool,
-    /// The operator vouches that no cluster is on the hosts that can't be seen.
+    /// Whether the operator has promised, with `--bootstrap`, that no cluster is on the hosts that can't be observed.
     pub bootstrap: bool,
-    /// An earlier part of this run has created or found the cluster, so there must be no second one.
+    /// Whether an earlier pass of this run created or found the cluster, so that a second one must not be created.
     pub has_cluster: bool,
-    /// By `--only` and `--skip`.
+    /// The kinds of operation that `--only` and `--skip` exclude.
     pub left_out: BTreeSet<OperationFilter>,
-    /// An earlier part of this run has seen to the bootstrap host's pods.
+    /// Whether an earlier pass of this run has dealt with the bootstrap host's pods.
     pub has_placed_pods: bool,
-    /// An earlier part of this run has set the users' passwords.
+    /// Whether an earlier pass of this run has set the users' passwords.
     pub has_set_passwords: bool,
-    /// The etcd hosts that `--limit` leaves out. They are looked at, and not changed.
+    /// The etcd hosts that `--limit` leaves out. They are observed, but not changed.
     pub outside_limit: BTreeSet<String>,
-    /// The same, of the client hosts.
+    /// The client hosts that `--limit` leaves out.
     pub clients_outside_limit: BTreeSet<String>,
-    /// Clients that point at another cluster are pointed at this one.
+    /// Whether clients that point at another cluster are to be pointed at this one.
     pub moves_clients: bool,
     /// The hosts and addresses whose clients the operator has made ready for whatever the run changes.
     pub assume_ready: BTreeSet<String>,
-    /// Hosts, or members that are no listed host.
+    /// What `--assume-dead` names: hosts, or members that are on no listed host.
     pub assume_dead: BTreeSet<String>,
     /// The host whose log a recovery may cut off where it is damaged.
     pub truncate_log: Option<String>,
     pub goal: Goal,
-    /// Takes the place of the goal.
+    /// The maintenance command, if any. It is planned instead of `goal`.
     pub maintenance: Option<Maintenance>,
-    /// The turns that earlier parts of this run have taken, by host. None is taken twice.
+    /// The rolls that earlier passes of this run have done, as host and purpose. None is done twice.
     pub rolled: BTreeSet<(String, Purpose)>,
-    /// Healthy members are inspected too, whether or not anything is to be done to them.
+    /// Whether healthy members' disks are inspected too, even if nothing is to be done to them.
     pub inspects_all: bool,
-    /// Each member's metrics are read too.
+    /// Whether each member's metrics are read too.
     pub reads_metrics: bool,
-    /// The database of each member that is not serving is read and checked, beside its log.
+    /// Whether the database of a member that is not serving is read and checked, as well as its log.
     pub reads_databases: bool,
     pub data_check: DataCheck,
-    /// By host, as an earlier part of this run saw them.
+    /// The members that earlier passes of this run observed, by host.
     pub former_members: BTreeMap<String, Member>,
 }
 
-/// When the running members' data is compared. With any but `Never`, it also is if a comparison is owed, or if the
-/// members' revisions suggest a difference.
+/// When the running members' data is compared. With any value but `Never`, it is also compared if a host's mark says
+/// that a comparison is owed, or if the members' revisions suggest a difference.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DataCheck {
     #[default]
     Never,
-    /// If the databases are small, or members may join or leave.
+    /// Compares if the databases are small, or if members may join or leave.
     BeforeChanges,
-    /// For no further reason. With this and the rest, each member is also checked for taking writes.
+    /// Compares only in the two cases above. With this and the later values, each member is also tested
+    /// for taking writes.
     OnSuspicion,
-    /// If the databases are small.
+    /// Compares if the databases are small.
     IfQuick,
     Always,
 }
@@ -70,15 +71,15 @@ pub enum Goal {
     Converge,
     Recover,
     Restore(Box<SnapshotFile>),
-    /// Converge after one of those two, leaving out the hosts that are still down.
+    /// Converges after `Recover` or `Restore`, leaving out the hosts that are still down.
     Regrow(Vec<SuppliedAuthority>),
 }
 
 impl RunOptions {
-    /// Once a recovery or a restore has brought a member back.
+    /// Changes the goal to `Regrow` once a recovery or a restore has brought a member back.
     pub fn turn_to_regrowing(&mut self) {
         if matches!(self.goal, Goal::Restore(_)) {
-            // Their data has gone already, and the restored member's must stay.
+            // The data that --replace gave up is already gone, and the restored member's data must stay.
             self.replace.clear();
         }
         if self.goal.starts_over() {

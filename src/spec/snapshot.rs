@@ -13,18 +13,18 @@ use crate::problem::{Problem, Result};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
-/// One that was whole when it was opened.
+/// A snapshot file that passed its checks when it was opened.
 #[derive(Clone, Debug)]
 pub struct SnapshotFile {
     pub path: PathBuf,
-    /// As the operator gave it.
+    /// The file's name as the operator gave it.
     pub name: String,
     pub bytes: u64,
     pub modified: i64,
     pub sha256: String,
     pub contents: Summary,
     pub cluster_file: Option<Arc<ClusterFile>>,
-    /// What `snapshot --with-ca` left beside it.
+    /// The CAs that `snapshot --with-ca` saved beside the file.
     pub authorities: Vec<SuppliedAuthority>,
 }
 
@@ -72,7 +72,8 @@ impl SnapshotFile {
         }))
     }
 
-    /// The certificate and key of the clients' CA, and of the peers' where that is another.
+    /// Returns the certificate and key paths for the client CA, and then for the peer CA, which is saved
+    /// only if it differs.
     pub fn authority_files(path: &Path) -> [[PathBuf; 2]; 2] {
         ["ca", "peer-ca"].map(|stem| ["crt", "key"].map(|ending| path.with_added_extension(format!("{stem}.{ending}"))))
     }

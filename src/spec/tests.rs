@@ -9,7 +9,7 @@ fn spec(text: &str) -> Result<ClusterSpec, Vec<Problem>> {
     read(&crate::inventory::from_text(text)?)
 }
 
-/// One line a host, with whatever is set for it.
+/// Describes each host with whatever is set for it. The hosts are separated by semicolons.
 fn summary(spec: &ClusterSpec) -> String {
     let line = |(name, member): (&String, &MemberSpec)| {
         let ssh = &member.access.destination;

@@ -14,20 +14,20 @@ use crate::model::{User, Users};
 use crate::problem::{Problem, Result};
 use crate::wording::choices;
 
-/// Each user's password is tried on every run, which takes etcd a tenth of a second.
+/// Users are limited because each one's password is tried on every run, which takes etcd a tenth of a second.
 const MAX_USERS: usize = 200;
 const EXAMPLE: &str = "Write it like {patroni: {password: PASSWORD, prefixes: [/service/]}}.";
 
 #[derive(Clone, Debug, Default)]
 pub struct AuthSpec {
-    /// Nothing leaves authentication as the cluster has it.
+    /// The value of `etcd_auth`. `None` leaves authentication as the cluster has it.
     pub is_on: Option<bool>,
     pub users: BTreeMap<String, UserSpec>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct UserSpec {
-    /// A user with none gets in by a certificate of its name.
+    /// A user with no password logs in with a certificate that has its name as the common name.
     pub password: Option<SecretString>,
     pub prefixes: Vec<String>,
 }
@@ -54,7 +54,8 @@ impl UserSpec {
     }
 }
 
-/// A map by name, or a list whose items have a `name`. No message quotes a value, as it may be a password.
+/// Parses `etcd_users`, which is a map by name or a list whose items have a `name`. No error quotes a value that
+/// may be a password.
 fn users(value: &Value) -> Result<BTreeMap<String, UserSpec>> {
     let misshapen = || Problem::new("this is not a map of users").remedy(EXAMPLE);
     let named: Vec<(&str, &Value)> = match value {
@@ -127,7 +128,7 @@ fn prefix(value: &Value) -> Result<String> {
 }
 
 impl Users {
-    /// The inventory's users that can't log in with its passwords.
+    /// Returns the inventory's users that can't log in with the passwords that the inventory gives.
     pub fn refused(&self, spec: &ClusterSpec) -> Vec<String> {
         let with_password =
             spec.auth.users.iter().filter(|(_, user)| self.has_authentication && user.password.is_some());
@@ -136,7 +137,7 @@ impl Users {
         with_password.map(|(name, _)| name).filter(is_refused).cloned().collect()
     }
 
-    /// Whether one of them, who can log in now, is to get another password or to lose a prefix.
+    /// Whether a user who can log in now is to get another password or to lose a prefix.
     pub fn has_one_that_loses(&self, spec: &ClusterSpec) -> bool {
         let loses = |(name, user): (&String, &User)| {
             let prefixes = spec.auth.users.get(name).map(|requested| requested.prefixes.as_slice()).unwrap_or_default();

@@ -73,7 +73,8 @@ variables! {
     BECOME_METHOD = "ansible_become_method";
 }
 
-/// Inventories are shared with other tools, so only a name close to one of ours is worth a word.
+/// Warns of unknown variables whose names are close to one that scaleup reads. Other names get no warning, since
+/// inventories are shared with other tools.
 pub fn near_misses<'a>(names: impl Iterator<Item = (&'a str, &'a Origin)>) -> impl Iterator<Item = Problem> {
     names.filter(|(name, _)| !ALL.contains(name)).filter_map(|(name, origin)| {
         let is_candidate = |known: &&str| {

@@ -1,4 +1,5 @@
-//! The main job, `recover` and the chores: read the input, take the lock, and make the cluster match the inventory.
+//! A plain run, `recover` and the maintenance commands. Each reads the input, takes the lock, and then plans and
+//! makes its changes.
 
 pub mod remote_snapshot;
 mod rollback_hint;
@@ -102,7 +103,7 @@ pub(super) async fn run(
             break;
         }
         let has_changed = stop.exit == Exit::Failed;
-        // What --replace gave up has gone, and is a member by now.
+        // The data that --replace gave up is gone by now, and its host is a member, so it must not be replaced again.
         let run_options = RunOptions {
             replace: BTreeSet::new(),
             has_placed_pods: true,
@@ -120,7 +121,8 @@ pub(super) async fn run(
     ended
 }
 
-/// Before the first look, so that what is seen is not another run's work in passing.
+/// Takes the run lock on every host that can be reached. This comes before the first observation, so that scaleup never
+/// plans from another run's half-finished work.
 async fn lock(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Lock, Stop> {
     let connecting = join_all(spec.accesses().into_iter().map(async |(name, access)| {
         let _turn = connections.turn(name).await;

@@ -1,4 +1,4 @@
-//! `--from-snapshot HOST:PATH`: a snapshot that is on one of the etcd hosts, as those that scaleup takes are.
+//! `--from-snapshot HOST:PATH`: a snapshot on one of the etcd hosts, which is where a run keeps those that it takes.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -15,14 +15,15 @@ pub struct RemoteSnapshot<'a> {
 }
 
 impl<'a> RemoteSnapshot<'a> {
-    /// Returns `None` for a file on this machine, even if its name has that form.
+    /// Parses `HOST:PATH`. Returns `None` for a file on this machine, even if its name has that form.
     pub fn parse(given: &'a Path) -> Option<Self> {
         let text = given.to_str().filter(|_| !given.exists())?;
         let at = text.find(":/").filter(|at| !text[..*at].contains('/'))?;
         Some(Self { host: &text[..at], path: &text[at + 1..] })
     }
 
-    /// The copy on this machine has no name, and lasts as long as the `File`.
+    /// Downloads the snapshot to an unnamed file on this machine. The copy lasts as long as the
+    /// returned `File` is open.
     pub async fn fetch(
         &self,
         spec: &ClusterSpec,

@@ -12,11 +12,12 @@ const CONNECTION_VARIABLES: [&str; 5] =
 
 pub struct Undo {
     pub command: String,
-    /// It restores a snapshot, and so loses the writes since.
+    /// Whether the command restores a snapshot, which loses every write made since the snapshot.
     pub loses_writes: bool,
 }
 
-/// Files, and the variables that say how to reach the hosts. Any other may hold a password, or be for the new version.
+/// Whether an `-e` argument is repeated in the undo command. Only `@FILE` and the connection variables are, because any
+/// other variable may hold a password or apply only to the new version.
 fn is_repeated(extra_vars: &str) -> bool {
     let is_harmless = |pair: &str| pair.split_once('=').is_some_and(|(name, _)| CONNECTION_VARIABLES.contains(&name));
     extra_vars.starts_with('@') || extra_vars.split_whitespace().all(is_harmless)
@@ -25,10 +26,11 @@ fn is_repeated(extra_vars: &str) -> bool {
 /// What a run has upgraded.
 pub struct Upgrade<'a> {
     version_before: Version,
-    /// Set if the inventory names an image, which would otherwise hold the new version in place.
+    /// The image before the upgrade. It is set only if the inventory names an image, since that image would otherwise
+    /// keep the members on the new version.
     image_before: Option<&'a str>,
     needs_restore: bool,
-    /// Set if the upgrade began in a run that was killed, and that run took a snapshot.
+    /// The snapshot taken by an earlier run that began this upgrade and was killed.
     earlier_snapshot: Option<&'a str>,
 }
 
@@ -53,7 +55,7 @@ impl<'a> Upgrade<'a> {
             });
         }
 
-        // A run that was killed in the last member's turn has left only its mark.
+        // If a run was killed while it rolled the last member, only that host's mark shows the upgrade.
         let (host, mark) = plan.operations.iter().find_map(|operation| match operation {
             Operation::Settle(one) if !one.puts_back => Some((&one.config.host, &one.mark)),
             _ => None,
@@ -69,7 +71,8 @@ impl<'a> Upgrade<'a> {
     }
 }
 
-/// `snapshot` is the first that the run took, as `HOST:PATH`. Returns `None` if one is needed and there is none.
+/// Builds the command that undoes `upgrade`. `snapshot` is the first snapshot that the run took, as `HOST:PATH`.
+/// Returns `None` if the undo needs a snapshot and there is none, or if an argument can't be quoted for a shell.
 pub fn undo(upgrade: &Upgrade<'_>, (sources, options): (&Sources, &Options), snapshot: Option<&str>) -> Option<Undo> {
     let loses_writes = upgrade.needs_restore;
     let mut words = vec!["scaleup".to_owned()];

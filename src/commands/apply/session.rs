@@ -1,4 +1,4 @@
-//! A changing run's table of contents: look, plan, ask, carry out, and look again until nothing is left.
+//! The main loop of a run: observe, plan, ask for approval, execute, and observe again until nothing is left to do.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,7 +23,8 @@ use crate::report::{Ending, Report};
 use crate::spec::ClusterSpec;
 use crate::wording::{count, joined};
 
-/// A start, a new CA, the joins, four rolls and the clients; a look after each question; and a few to spare.
+/// The most observe-and-plan passes in one run. A long run has a phase each for a start, a new CA, the joins, four
+/// rolls and the clients, and observes again after each prompt. That leaves a few passes to spare.
 const MOST_LOOKS: usize = 20;
 
 #[derive(Clone, Copy)]
@@ -42,12 +43,12 @@ pub struct Context<'a> {
 pub struct Session<'a> {
     context: Context<'a>,
     spec: ClusterSpec,
-    /// The gist of the plan that a person has just said yes to.
+    /// The `approval_key` of the plan that the operator has just approved.
     approved: Option<serde_json::Value>,
-    /// The part that has just run, and when the first began.
+    /// The plan that was executed last, and the time at which the run's first plan began to execute.
     done: Option<(Plan, Instant)>,
     warned_of: Vec<Problem>,
-    /// Those that worked before any part of the run.
+    /// The clients that worked before the run changed anything.
     working_clients: WorkingClients,
 }
 
@@ -90,7 +91,8 @@ impl<'a> Session<'a> {
             .map_err(|problem| Stop::new(if self.done.is_some() { Exit::Failed } else { Exit::Refused }, problem))
     }
 
-    /// Nothing if there must be another look.
+    /// Makes a plan from one observation, shows it, and either asks for approval or executes it. Returns `None` if the
+    /// cluster must be observed again.
     async fn act_on(&mut self, connected: &ConnectedCluster) -> Result<Option<Exit>, Stop> {
         let Context { options, report, inventory, playbooks, connections, lock, interruption, .. } = self.context;
         let spec = &self.spec.clone();
@@ -163,7 +165,8 @@ impl<'a> Session<'a> {
             })?;
             let changed = Ending::Changed { voters: plan.voters_after, took: started.elapsed() };
             let exit = self.end(if is_idle { Ending::Unchanged } else { changed }, Exit::Done);
-            // Only once the operator has been told: without its mark, the same command would restore all over again.
+            // Remove the marks only after the operator has been told that the run is done. Without the mark of a
+            // restore, the same command would restore the snapshot again.
             run.unmark_hosts().await;
             return Ok(Some(exit));
         }
@@ -178,7 +181,7 @@ impl<'a> Session<'a> {
         self.spec.run_options.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
         self.spec.run_options.has_placed_pods |= plan.has(OperationKind::PlacePods);
         self.spec.run_options.has_set_passwords |= plan.has(OperationKind::Users);
-        // The member that was given up has gone, and its successor stays.
+        // A host that has rejoined holds a new member, which --replace must not remove on the next pass.
         let has_joined = |host: &String| {
             plan.operations
                 .iter()
@@ -187,7 +190,7 @@ impl<'a> Session<'a> {
         self.spec.run_options.replace.retain(|host| !has_joined(host));
         if plan.has(OperationKind::Create) {
             self.spec.run_options.has_cluster = true;
-            // They have no data left to give up, but the new cluster's.
+            // The hosts in this plan now hold only the new cluster's data, which --replace must not discard.
             self.spec
                 .run_options
                 .replace
@@ -198,7 +201,8 @@ impl<'a> Session<'a> {
         Ok(None)
     }
 
-    /// Shows what is new of a plan. True if it may run without a question.
+    /// Prints the plan and its warnings, leaving out what was already shown. Returns true if the plan may
+    /// run without a prompt.
     fn present(&mut self, cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> bool {
         let Context { options, report, .. } = self.context;
         let is_foreseen = self.done.as_ref().is_some_and(|(earlier, _)| earlier.covers(plan));
@@ -249,7 +253,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Once a part has run, any stop is a failure part-way.
+    /// Turns any stop into a failure (exit status 1) if an earlier plan of this run has already been executed.
     fn part_way(&self, stop: Stop, connected: &ConnectedCluster) -> Stop {
         if self.done.is_none() || stop.exit == Exit::Failed {
             return stop;

@@ -10,7 +10,7 @@ use crate::report::Report;
 use crate::spec::ClusterSpec;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-/// A host may count failed logins, while its keys are still being put in place.
+/// The pause between logins grows to this, since a host may count the failed ones while its keys are being installed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct HostWaiter {
@@ -23,7 +23,7 @@ impl HostWaiter {
         Self { deadline: Instant::now() + patience, pause: FIRST_PAUSE }
     }
 
-    /// True once one of `hosts` lets scaleup log in, and false if the time is up first.
+    /// Returns true as soon as scaleup can log in to one of `hosts`, and false if the deadline passes first.
     pub async fn next(
         &mut self,
         hosts: &[String],

@@ -1,4 +1,5 @@
-//! Taking a hold. The run lock makes the look, the record and the move of leadership one step.
+//! Takes a hold. The cluster is observed, the hold recorded and leadership moved all under the run lock, so that no
+//! other run can come in between.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use crate::plan::{GuardVerdict, Holds, is_majority};
 use crate::problem::{Problem, Result};
 use crate::report::GuardStep;
 
-/// Covers an election, and a call that times out.
+/// This is long enough for an election and for one call that times out.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(20);
 const HANDOVER_POLL: Duration = Duration::from_millis(100);
 
@@ -24,9 +25,9 @@ pub(super) struct Taken {
     pub id: HoldId,
     pub record: HoldRecord,
     pub witness: OwnerLock,
-    /// The holds of dead guards whose job this one finishes.
+    /// The holds that dead guards left on this host. This guard takes them over.
     pub inherited: Vec<HoldId>,
-    /// The latest look.
+    /// The latest observation.
     pub connected: ConnectedCluster,
 }
 
@@ -85,7 +86,7 @@ impl GuardContext<'_> {
         self.hand_over(connected, verdict).await
     }
 
-    /// Clears away what is left of earlier holds. Whatever this misses does no harm.
+    /// Removes what is left of earlier holds. Errors are ignored, since the leftovers do no harm.
     async fn tidy(&self, connected: &ConnectedCluster) {
         clear_lapsed(self.connections, connected).await;
         for id in &Holds::of(&connected.observation).forgettable {
@@ -93,7 +94,8 @@ impl GuardContext<'_> {
         }
     }
 
-    /// The host's seat and its heir's, if it leads and can hand over. If it can't, that is said.
+    /// Returns the cluster, the host's member and the member that should lead next. Returns `None` if the host doesn't
+    /// lead or can't transfer leadership, and warns if that is because its etcd is too old.
     pub(super) fn succession<'s>(
         &self,
         connected: &'s ConnectedCluster,

@@ -1,4 +1,4 @@
-//! `guard`: whether a host may go down, and the right to take it down while a command runs.
+//! `guard`: checks whether a host may go down, and holds the right to take it down while a command runs.
 
 mod acquire;
 mod owner_liveness;
@@ -26,9 +26,10 @@ use crate::report::{Ending, Report};
 use crate::spec::ClusterSpec;
 use crate::wording::{choices, joined, shell_word};
 
-/// Between two looks at all the hosts.
+/// The pause between two observations.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// A host that has just gone down must not hold up the others' copies for long.
+/// How long to wait for one host to record a hold's stage. A host that has just gone down must not delay
+/// the guard for long.
 const NOTE_DEADLINE: Duration = Duration::from_secs(15);
 
 struct GuardContext<'a> {
@@ -50,7 +51,7 @@ pub(super) async fn run(
 ) -> Result<Exit, Stop> {
     let (inventory, spec) = load_spec(sources, report)?;
     let Some(host) = &guard.host else { return pdb::run(&inventory, &spec, options, report).await };
-    // A hold may outlive its host's place in the inventory.
+    // `--release` accepts any host, since a host may be taken out of the inventory while it is held.
     if !guard.release {
         require_listed(&spec, host)?;
     }
@@ -71,14 +72,15 @@ pub(super) async fn run(
     Ok(Exit::Done)
 }
 
-/// A misspelt name must not pass for a host that is no member.
+/// Refuses a host that is not in the inventory. A misspelt name would otherwise count as a host with no member.
 fn require_listed(spec: &ClusterSpec, host: &str) -> Result<(), Stop> {
     let listed: Vec<&str> = spec.hosts().map(|(name, _)| name.as_str()).collect();
     let problem = Problem::new(format!("{host} is none of the etcd hosts")).remedy(choices(host, &listed));
     listed.contains(&host).then_some(()).ok_or_else(|| Stop::mistaken(problem))
 }
 
-/// Takes a hold a stage further on every host that can be reached. Gives those, and what went wrong on the rest.
+/// Records the next stage of a hold on every host that can be reached. Returns the hosts that recorded it, and the
+/// errors of the others.
 async fn note(
     connections: &Connections,
     connected: &ConnectedCluster,
@@ -121,7 +123,7 @@ impl GuardContext<'_> {
         steps.into_iter().flatten().collect()
     }
 
-    /// The end of a dry run, or of a run on an unmanaged cluster.
+    /// Ends a dry run, or a run on an unmanaged cluster, by printing the steps that would have been taken.
     fn held_back(&self, steps: &[String]) -> Exit {
         let exit = dry_exit(self.options, true);
         self.report.guard_plan(self.host, steps);

@@ -1,4 +1,4 @@
-//! What ties a hold to processes on this machine.
+//! Finds out whether the processes that own a hold are still running on this machine.
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::MetadataExt;
@@ -10,14 +10,15 @@ use crate::commands::atomic_file::unwritable;
 use crate::model::HoldId;
 use crate::problem::Result;
 
-/// Tells a guarded command, and any scaleup that it runs, which holds are its own.
+/// The environment variable that tells a guarded command, and any scaleup that it runs, which holds are its own.
 pub const HOLDS_VARIABLE: &str = "SCALEUP_GUARD";
 
 pub fn own_holds() -> Vec<HoldId> {
     std::env::var(HOLDS_VARIABLE).unwrap_or_default().split(',').filter_map(HoldId::parse).collect()
 }
 
-/// An empty file, locked by the guard and by what its command starts. The kernel frees it when the last has let go.
+/// A lock on an empty file, shared by the guard and the processes that its command starts. The kernel releases it when
+/// the last of them closes the file.
 pub struct OwnerLock(File);
 
 impl OwnerLock {
@@ -32,7 +33,7 @@ impl OwnerLock {
             .map_err(|error| unwritable(&path, error).remedy("Set TMPDIR to another folder."))
     }
 
-    /// Only what `spawn` starts inherits the lock, and not a later ProxyCommand.
+    /// Lets the process that `spawn` starts inherit the lock. Later children, such as a ProxyCommand, don't inherit it.
     pub fn shared_with<T>(&self, spawn: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
         fcntl_setfd(&self.0, FdFlags::empty())?;
         let spawned = spawn();
@@ -40,7 +41,8 @@ impl OwnerLock {
         spawned
     }
 
-    /// Nothing if this machine can't tell, as for a hold that was taken on another.
+    /// Whether the hold's guard, or a process that it started, is still running. Returns `None` if this machine can't
+    /// tell, for example because the hold was taken on another machine.
     pub fn is_alive(id: &HoldId) -> Option<bool> {
         let path = Some(Self::path(id)).filter(|path| path.is_file())?;
         let file = File::open(path).ok()?;
@@ -56,8 +58,9 @@ impl OwnerLock {
     }
 }
 
-/// ssh closes the files that it inherits, and so lets go of the lock, but keeps its environment. Only Linux shows
-/// that, and only to root and to the process's `owner`.
+/// Whether any process has the hold's ID in its environment. This finds ssh, which closes the files that it inherits,
+/// and so drops the lock, but keeps its environment. Returns `None` if the environments can't be read: only Linux shows
+/// them, and only to root and to the processes' `owner`.
 fn is_in_an_environment(id: &HoldId, owner: u32) -> Option<bool> {
     std::fs::metadata("/proc/self/environ").ok().filter(|own| [0, owner].contains(&own.uid()))?;
     let (name, id) = (format!("{HOLDS_VARIABLE}="), id.to_string());

@@ -1,4 +1,4 @@
-//! Ending holds. It takes no lock and needs no quorum, so nothing can stand in the way out.
+//! Releases holds. This takes no lock and needs no quorum, so that neither can block a release.
 
 use super::acquire::Taken;
 use super::owner_liveness::OwnerLock;
@@ -11,7 +11,8 @@ use crate::plan::{Blocker, Holds, awaited, release_command};
 use crate::problem::{Problem, Result};
 use crate::report::GuardStep;
 
-/// A lapse is only inferred from what is seen, so the hold would stand again if its host died or left the inventory.
+/// Records the release of holds that have lapsed. A lapse is only inferred from the observation, so without this the
+/// hold would come back if its host died or left the inventory.
 pub async fn clear_lapsed(connections: &Connections, connected: &ConnectedCluster) {
     for id in &Holds::of(&connected.observation).lapsed {
         connections.allow_changes();
@@ -25,7 +26,8 @@ impl GuardContext<'_> {
         self.release(&taken.connected, &taken.id).await
     }
 
-    /// A dead guard's hold ends with this one, unless it awaits a reboot that has not come.
+    /// Releases the holds that were taken over from dead guards. A hold that still waits for something, such as a
+    /// reboot, stays and gets a warning.
     pub(super) async fn settle_inheritance(&self, taken: &Taken) {
         let observation = &taken.connected.observation;
         let Holds { standing, lapsed, .. } = Holds::of(observation);
@@ -41,7 +43,7 @@ impl GuardContext<'_> {
         }
     }
 
-    /// `--release`.
+    /// Runs `guard --release`.
     pub(super) async fn release_by_hand(&self) -> Result<Exit, Stop> {
         let connected = self.look().await.map_err(Stop::refused)?;
         let mut holds = Holds::of(&connected.observation).standing;
@@ -71,7 +73,7 @@ impl GuardContext<'_> {
         Ok(Exit::Done)
     }
 
-    /// One host's word is enough, as it outranks the other copies.
+    /// Succeeds if at least one host records the release, since the latest stage wins when hosts disagree.
     async fn release(&self, connected: &ConnectedCluster, id: &HoldId) -> Result<()> {
         let (told, problems) = note(self.connections, connected, id, HoldStep::Release).await;
         if told.is_empty() {

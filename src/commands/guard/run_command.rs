@@ -1,4 +1,4 @@
-//! Under the hold: the command or the reboot, and the wait for the member to be back.
+//! Runs the command or the reboot while the host is held, and waits for its member to come back.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -18,7 +18,7 @@ use crate::problem::{Problem, Result};
 use crate::report::{Format, GuardStep};
 use crate::wording::joined;
 
-/// As a shell reports these.
+/// These are the exit statuses that a shell would report.
 const NOT_RUNNABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const SIGNALLED: i32 = 128;
@@ -33,7 +33,7 @@ impl GuardContext<'_> {
                 return Err(stop);
             }
         };
-        // From here on the holds lapse by themselves, should this guard die.
+        // Once this stage is recorded, the holds lapse by themselves even if this guard dies.
         for id in taken.inherited.iter().chain([&taken.id]) {
             note(self.connections, &taken.connected, id, HoldStep::End { patience: self.guard.timeout }).await;
         }
@@ -59,10 +59,10 @@ impl GuardContext<'_> {
         Ok(Exit::Passed(status))
     }
 
-    /// It shares the terminal and the process group, so it hears Ctrl-C as it would without the guard.
+    /// Starts the command. It shares the guard's terminal and process group, so Ctrl-C reaches it as usual.
     fn start(&self, program: &OsString, arguments: &[OsString], taken: &Taken) -> Result<Child, Stop> {
         let mut command = Command::new(program);
-        // A hold that was taken over must not keep this command's scaleup from the host.
+        // The inherited holds are listed too, so that they don't block a scaleup that the command runs.
         let holds = joined(own_holds().iter().chain(&taken.inherited).chain([&taken.id]), ",");
         command.args(arguments).env(HOLDS_VARIABLE, holds);
         if self.options.output == Format::Json {
@@ -86,7 +86,8 @@ impl GuardContext<'_> {
         Ok(exit_status)
     }
 
-    /// A failed command may still have begun a reboot: ssh exits with 255 when the host goes down under it.
+    /// Waits for the host to come back, after rebooting it if there is no command. This runs even if the command
+    /// failed, since it may have begun a reboot: ssh exits with 255 when the host goes down under it.
     async fn await_return(&self, taken: &mut Taken) -> Result<(), (Awaited, Problem)> {
         let (began, mut announced) = (Instant::now(), None);
         let mut must_reboot = self.guard.command.is_empty();
@@ -113,7 +114,7 @@ impl GuardContext<'_> {
         }
     }
 
-    /// False if it is not known that the host has heard.
+    /// Asks the host to reboot. Returns false if it is not known whether the host got the request.
     async fn reboot(&self, taken: &Taken) -> Result<bool> {
         let Some((host, boot)) = taken.connected.hosts.get(self.host).zip(taken.record.boot.as_ref()) else {
             return Ok(false);

@@ -1,4 +1,4 @@
-//! Asking until the host may go down, or the wait is over.
+//! Polls the cluster until the host may go down, or the wait times out.
 
 use std::time::{Duration, Instant};
 
@@ -14,19 +14,20 @@ use crate::plan::{Blocker, GuardVerdict, Holds, Request};
 use crate::problem::Problem;
 use crate::report::GuardStep;
 
-/// Another guard has the run lock only while it takes its hold, so that much is waited out even without `--wait`.
+/// How long to wait for the run lock even without `--wait`. Another guard has that lock only while it takes its hold.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) enum PollError {
     Ruled(Box<GuardVerdict>),
-    /// Too little can be seen.
+    /// Too little of the cluster could be observed to reach a verdict.
     Blind(Vec<Problem>),
     Locked(Problem),
     Fatal(Stop),
 }
 
 impl GuardContext<'_> {
-    /// It looks without the lock, so that a queue keeps no repair out. `proceed` follows each yes.
+    /// Polls until the host may go down, and then calls `proceed`. If that fails with an error that isn't fatal,
+    /// polling goes on. Polling takes no lock, so that waiting guards never block a repair.
     pub(super) async fn queue<T>(
         &self,
         proceed: impl AsyncFn(ConnectedCluster, GuardVerdict) -> Result<T, PollError>,
@@ -63,12 +64,13 @@ impl GuardContext<'_> {
         }
     }
 
-    /// A changing run may be about to stop another member, or be short of a voter only while it replaces one.
+    /// Gets a verdict while no other run holds the lock. Such a run could make a yes wrong, by stopping another member,
+    /// or a final no wrong, by being a voter short only while it replaces one.
     async fn ask_between_runs(&self) -> Result<(ConnectedCluster, GuardVerdict), PollError> {
         let (mut connected, mut verdict) = self.rule().await?;
         if verdict.is_final {
             require_no_run(&connected).await?;
-            // One may have ended since the look.
+            // A run may have ended since the observation, so observe again.
             (connected, verdict) = self.rule().await?;
         }
         let verdict = require_yes(verdict)?;
@@ -76,7 +78,7 @@ impl GuardContext<'_> {
         Ok((connected, verdict))
     }
 
-    /// One look, and what follows from it.
+    /// Observes the cluster once, and decides whether the host may go down.
     pub(super) async fn rule(&self) -> Result<(ConnectedCluster, GuardVerdict), PollError> {
         let connected = self.look().await.map_err(|problem| PollError::Blind(vec![problem]))?;
         let request = Request {

@@ -1,4 +1,4 @@
-//! The folder that `render` writes to: a tree for each host, and what a later render must keep.
+//! The folder that `render` writes to. It holds a tree for each host, and the CA and token that later renders reuse.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{DirBuilder, Permissions};
@@ -22,18 +22,18 @@ const RECORD_VERSION: u32 = 1;
 struct Record {
     version: u32,
     token: String,
-    /// Relative to the folder. Only these are ever taken away.
+    /// The files that `render` wrote, relative to the folder. No other file is ever withdrawn.
     files: BTreeSet<PathBuf>,
 }
 
 pub struct Rendered<'a> {
     folder: &'a Path,
     record: Record,
-    /// An earlier render's, or a fresh one.
+    /// The CA that an earlier render saved, or else a new one.
     pub authority: Authority,
 }
 
-/// What it takes to bring the folder up to date.
+/// The changes that bring the folder up to date.
 pub struct Update<'a> {
     rendered: &'a Rendered<'a>,
     changed: BTreeMap<PathBuf, Entry>,
@@ -59,7 +59,8 @@ impl<'a> Rendered<'a> {
         let authority = match (read(CA_FILE)?, read(CA_KEY_FILE)?) {
             (Some(certificate), Some(key)) => authority(&certificate, &key).map_err(|one| damaged(CA_KEY_FILE, one))?,
             (Some(_), None) => return Err(damaged(CA_KEY_FILE, Problem::new("is missing"))),
-            // With no record, a first render was killed between the two.
+            // If there is no record either, the first render was killed between saving the key and the certificate,
+            // and a new CA is made.
             (None, Some(_)) if stored.is_some() => return Err(damaged(CA_FILE, Problem::new("is missing"))),
             (None, _) => Authority::generate(now)?,
         };
@@ -74,7 +75,7 @@ impl<'a> Rendered<'a> {
         std::fs::read(self.folder.join(place(host, path))).ok()
     }
 
-    /// The trees of `spared` hosts stay as they are.
+    /// Works out what must change. The trees of the hosts in `outside_limit` stay as they are.
     pub fn update(&self, trees: BTreeMap<String, Tree>, outside_limit: &BTreeSet<String>) -> Result<Update<'_>> {
         if let Some(host) = trees.keys().find(|host| host.starts_with('.')) {
             return Err(Problem::new(format!("`{host}` can't name a folder")).remedy("Give that host another name."));
@@ -109,7 +110,7 @@ impl Update<'_> {
         self.withdrawn.iter().map(|path| self.rendered.folder.join(path)).collect()
     }
 
-    /// Must be asked before `apply`.
+    /// Compares the new files with those on disk, so it must be called before `apply`.
     pub fn changes(&self, with_diffs: bool) -> Vec<FileChange> {
         let change = |(path, entry): (&PathBuf, &Entry)| {
             let path = self.rendered.folder.join(path);
@@ -122,7 +123,8 @@ impl Update<'_> {
         self.changed.iter().map(change).collect()
     }
 
-    /// Gives the folder that displaced files were moved to. The keys and the record come first, so a kill loses neither.
+    /// Writes the changes, and returns the folder that any old files were moved to. The CA and the record are saved
+    /// first, so that neither is lost if scaleup is killed.
     pub fn apply(&self, keeps_authority: bool) -> Result<Option<PathBuf>> {
         let (rendered, folder) = (self.rendered, self.rendered.folder);
         let own = folder.join(OWN_FOLDER);
@@ -146,7 +148,7 @@ impl Update<'_> {
             }
         }
         for path in &self.withdrawn {
-            // Only empty folders go.
+            // Remove the folders that are now empty. `remove_dir` fails on any other.
             let folders = path.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty());
             folders.map(|above| std::fs::remove_dir(folder.join(above))).take_while(Result::is_ok).for_each(drop);
         }
@@ -197,7 +199,7 @@ fn is_at(entry: &Entry, path: &Path) -> bool {
     }
 }
 
-/// The modes are the host's, so this machine's umask has no say in them.
+/// Writes a file with exactly the mode that it needs on the host, whatever this machine's umask is.
 fn write(top: &Path, path: &Path, entry: &Entry) -> Result<()> {
     let failed = |error| unwritable(path, error);
     make_folders(top, path).map_err(failed)?;

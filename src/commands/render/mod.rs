@@ -1,4 +1,4 @@
-//! `render`: each host's files for a new cluster, with no connection to any of them.
+//! `render`: writes each host's files for a new cluster, without connecting to any host.
 
 mod dest_dir;
 

@@ -1,4 +1,4 @@
-//! Puts a new snapshot in its place. The one that is there may be the last good backup.
+//! Decides where a new snapshot is saved. The file that is already there may be the last good backup.
 
 use std::path::{Path, PathBuf};
 
@@ -16,13 +16,13 @@ pub struct NewSnapshot {
     pub possibly_stale: bool,
 }
 
-/// How a new snapshot stands to the file that is there.
+/// What to do about the file that is already at a new snapshot's path.
 pub enum Succession {
-    /// There is none, or the new one is a later snapshot of the same history.
+    /// There is no old file, or the new snapshot is a later one of the same history.
     Replaces,
-    /// Nothing shows that the old one is no longer needed, for this reason. It gets another name.
+    /// The old file may still be needed, for the given reason, so it is kept under another name.
     KeepsOld(&'static str),
-    /// The old one stays where it is, for this reason.
+    /// The old file stays where it is, for the given reason, and the new snapshot gets another name.
     Yields(String),
 }
 
@@ -75,7 +75,7 @@ impl NewSnapshot {
         })
     }
 
-    /// `FILE.1` or a later number: the first that is free, or that holds an earlier snapshot of this same history.
+    /// Returns the first of `FILE.1`, `FILE.2` and so on that is free or holds an earlier snapshot of the same history.
     pub async fn other_name(&self, file: &Path) -> Result<PathBuf> {
         for name in (1..=u16::MAX).map(|number| file.with_added_extension(number.to_string())) {
             if matches!(self.succession(&name).await?, Succession::Replaces) && !name.is_dir() {
@@ -94,7 +94,8 @@ impl NewSnapshot {
     }
 }
 
-/// With the files beside it, which a restore looks for under the new name.
+/// Keeps the old snapshot under a numbered name, and returns that name. The files beside it are copied too, since a
+/// restore looks for them under the new name.
 pub fn keep_earlier(file: &Path) -> Result<PathBuf> {
     let kept = atomic_file::keep_old(file)?;
     let beside = |name: &Path| {

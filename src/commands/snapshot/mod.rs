@@ -1,4 +1,4 @@
-//! `snapshot`: a verified copy of the data, on the operator's machine.
+//! `snapshot`: saves a verified copy of the data on the operator's machine.
 
 mod authorities;
 mod destination;
@@ -49,7 +49,7 @@ pub(super) async fn run(
     spec.run_options.data_check = DataCheck::IfQuick;
     let look = async |spec| observe(spec, &connections, report, Trace::Forbidden).await.map_err(Stop::refused);
     let mut connected = report.looking(spec.hosts().count(), look(&spec)).await?;
-    // Only then do the databases on the disks decide which member has the most.
+    // Without quorum, the databases on disk decide which member has the most data. They are read only in that case.
     let mut closer = spec.clone();
     closer.run_options.reads_databases = true;
     if !connected.observation.cluster.as_ref().is_ok_and(Cluster::has_quorum) {
@@ -118,7 +118,7 @@ impl Request<'_> {
     }
 }
 
-/// Returns where it went, and a problem if that is not `file`.
+/// Saves the snapshot. Returns the path that it was saved at, and a problem if that is not `file`.
 async fn save(
     source: &Source<'_>,
     file: &Path,
@@ -162,7 +162,7 @@ async fn save(
     })
 }
 
-/// Nothing is sent until all of it has been checked.
+/// Writes the snapshot to stdout, but only after all of it has been checked.
 async fn send_to_stdout(source: &Source<'_>, saved: &mut SavedSnapshot, report: &Report) -> Result<(), Stop> {
     let sending = async {
         let mut copy = Spool::new()?;
@@ -185,7 +185,8 @@ async fn send_to_stdout(source: &Source<'_>, saved: &mut SavedSnapshot, report: 
         .map_err(|problem: Problem| Stop::new(Exit::Failed, problem.at(&source.name).remedy("Run this again.")))
 }
 
-/// etcd sends a damaged database as readily as a sound one, with a hash that matches.
+/// Reads the whole database to check it. The hash is not enough, since etcd sends a damaged database with a
+/// hash that matches.
 async fn examine(source: &Source<'_>, file: std::fs::File, sha256: String, report: &Report) -> Result<NewSnapshot> {
     let contents = spool::read_whole(file).await.map_err(|problem| problem.remedy("Name another host with --from."))?;
     let storage = source.facts().and_then(|facts| facts.storage.as_ref());

@@ -1,4 +1,4 @@
-//! The member that a snapshot comes from, and reading from it.
+//! Chooses the member that a snapshot comes from, and reads the snapshot from it.
 
 use aws_lc_rs::digest::{Context, SHA256};
 use futures::TryStreamExt;
@@ -50,7 +50,8 @@ impl<'a> Source<'a> {
             cluster,
         };
         match source.observed.map(|observed| observation.admission(observed)) {
-            // Only a cluster that may have lost quorum is worth a copy from a disk, and only on request if that is unknown.
+            // If etcd denies access, its database is copied from disk only when quorum is lost, or when quorum is
+            // unknown and --from names the host.
             Some(Admission::Denied(denial)) if cluster.known_quorum().unwrap_or(named.is_none()) => Err(denial.clone()),
             _ if source.status().is_none() => source.disk().map(|_| ()).map(|()| source),
             _ => Ok(source),
@@ -109,7 +110,7 @@ impl<'a> Source<'a> {
         Ok((verifier.finish().map_err(|fault| Problem::new(format!("what it sent {fault}")))?, sha256))
     }
 
-    /// A snapshot is the database followed by its hash.
+    /// Builds a snapshot from the member's database file. A snapshot is the database followed by its SHA-256 hash.
     async fn copy_from_disk(&self, pass_on: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let (host, instance) = self.disk()?;
         let stored = host.read_storage(instance, Extent::LogAndDatabase).await?;
@@ -130,7 +131,7 @@ impl<'a> Source<'a> {
         pass_on(hash.finish().as_ref())
     }
 
-    /// What a restore needs that no snapshot holds, and whether some of the v2 keys may be missing from it.
+    /// Collects what a restore needs and a snapshot doesn't hold. The flag is true if some v2 keys may be missing.
     pub async fn cluster_file(&self, snapshot_sha256: String, report: &Report) -> Result<(ClusterFile, bool)> {
         let (mut file, facts) = (ClusterFile::new(snapshot_sha256), self.facts());
         let logged = || facts?.data().iter().find_map(|folder| folder.owner_ids()).map(|(cluster, _)| cluster);
@@ -140,7 +141,7 @@ impl<'a> Source<'a> {
         file.hostname = facts.map(|facts| facts.basic_facts.system.hostname.clone());
         let Ok((host, instance)) = self.disk() else { return Ok((file, true)) };
         let settings = instance.settings();
-        // A member that serves only its own host says nothing of how a cluster on the network should be secured.
+        // A member with no routable peer URL doesn't show whether a cluster on the network should use TLS.
         file.has_tls = settings
             .has_routable_peer_url()
             .then(|| Role::BOTH.iter().any(|role| settings.listeners(*role).iter().any(|url| url.tls)));
@@ -161,14 +162,14 @@ impl<'a> Source<'a> {
             let problem = Problem::new(format!("the snapshot MAY LOSE changes to v2 keys, since {damage}"));
             report.warnings(&[problem.at(&self.name)]);
         }
-        // A damaged log that shows no key doesn't show that there is none.
+        // If the log is damaged and shows no v2 keys, there may still be some, so they are recorded as unknown.
         file.v2_keys = Some(keys).filter(|keys| damage.is_none() || keys.count() > 0);
         let is_incomplete = damage.is_some() && file.v2_keys.is_some();
         Ok((file, is_incomplete))
     }
 }
 
-/// By choice a follower, so that the leader is spared the work.
+/// Picks the best healthy voter. Other things being equal it picks a follower, to keep the load off the leader.
 fn healthiest<'c>(connected: &ConnectedCluster, cluster: &'c Cluster) -> Option<&'c ObservedMember> {
     let observation = &connected.observation;
     let merit = |observed: &&ObservedMember| {

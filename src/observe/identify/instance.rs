@@ -1,4 +1,5 @@
-//! Settles which etcd the inventory means, on hosts where the likeliest may not be it.
+//! Decides which etcd the inventory means on each host. The likeliest one, which `InstanceSelector` picks from the
+//! host's facts alone, may belong to another cluster.
 
 use crate::etcd::Role;
 use crate::host::{InstanceSelector, STATED_CLAIM};
@@ -7,7 +8,7 @@ use crate::observe::ConnectedCluster;
 use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 
-/// A host's likeliest etcd.
+/// The etcd that is currently selected on one host.
 struct Choice<'a> {
     host: &'a str,
     facts: &'a HostFacts,
@@ -18,12 +19,12 @@ struct Choice<'a> {
 }
 
 impl Choice<'_> {
-    /// As against a package's own instance that nobody has used.
+    /// Whether this etcd has been used or set up for a network, unlike one that a package started and nobody touched.
     fn is_in_earnest(&self) -> bool {
         self.facts.holds_used_data() || self.found.settings().has_routable_peer_url()
     }
 
-    /// By its member list, or if it has lost that, by its config.
+    /// Whether this etcd has `other` as a member, going by its member list or, if it has lost that, by its config.
     fn lists(&self, other: &EtcdInstance) -> bool {
         let (settings, local_view) = (self.found.settings(), self.facts.local_view());
         other.settings().advertised(Role::Peer).iter().filter(|url| url.address.is_routable()).any(|url| {
@@ -39,10 +40,11 @@ impl Choice<'_> {
         other.lists(self.found) || local_views.is_some_and(|(own, others)| own.shares_a_member(others.members))
     }
 
-    /// `references` are the other hosts' choices that have the best claim of all.
+    /// Whether this etcd is unrelated to the cluster that the inventory means. `references` are the other hosts'
+    /// choices that have the highest `claim`.
     fn is_stranger(&self, references: &[&Self], spec: &ClusterSpec) -> bool {
         let starts_over = spec.run_options.goal.starts_over();
-        // With the cluster gone, nothing else would tell it from another.
+        // In a recovery or a restore the cluster may be gone, so only the inventory's ports tell its etcd from another.
         if starts_over && self.claim == 0 && self.states_a_port() {
             return true;
         }
@@ -72,13 +74,13 @@ impl Choice<'_> {
         self.selector.stated_ports.get().iter().any(Option::is_some)
     }
 
-    /// The neighbour that another host takes for the member here.
+    /// Returns another etcd on this host that `other` lists as a member, in place of the selected one.
     fn disputed_by(&self, other: &Self) -> Option<&EtcdInstance> {
         let is_open = self.claim != STATED_CLAIM && other.host != self.host && !self.is_same_cluster_as(other);
         self.facts.basic_facts.other_instances.iter().find(|other_instance| is_open && other.lists(other_instance))
     }
 
-    /// Why it is not safe to go by.
+    /// Returns the reason why this choice can't be relied on, if there is one.
     fn doubt(&self, all: &[Self], spec: &ClusterSpec) -> Option<Problem> {
         let (label, basic_facts, starts_over) =
             (self.found.label(), &self.facts.basic_facts, spec.run_options.goal.starts_over());
@@ -102,7 +104,7 @@ impl Choice<'_> {
         Some(Problem::new(cause).remedy("Set etcd_client_port."))
     }
 
-    /// One that is as likely, where no other host speaks for either.
+    /// Returns another etcd on this host that is just as likely to be meant, unless another host confirms this choice.
     fn rival(&self, references: &[&Self]) -> Option<&EtcdInstance> {
         let is_level =
             |other: &&EtcdInstance| self.selector.claim(other) == self.claim && !self.selector.has_dismissed(other);
@@ -128,12 +130,13 @@ impl ConnectedCluster {
         choices.collect()
     }
 
-    /// True if any was passed over, so that the hosts must be looked at again.
+    /// Dismisses each selected etcd that is unrelated to the cluster. Returns true if any was dismissed, in which case
+    /// the hosts must be observed again.
     pub fn ignore_unrelated_instances(&self, spec: &ClusterSpec) -> bool {
         let choices = self.choices(spec);
         let is_stranger = |choice: &&Choice<'_>| {
             let mut references = references(&choices, choice.host);
-            // One that is itself in doubt is no guide.
+            // A choice that is itself in doubt can't serve as a reference.
             references.retain(|other| other.rival(&[]).is_none());
             choice.is_stranger(&references, spec)
         };
@@ -142,7 +145,8 @@ impl ConnectedCluster {
         !strangers.is_empty()
     }
 
-    /// Makes each choice hold for the run, whatever stops meanwhile. A host where there is no telling is not used.
+    /// Fixes each host's choice for the rest of the run, so that it doesn't change when an etcd stops. A host whose
+    /// choice is in doubt becomes `Unknown`.
     pub fn settle_choices(&mut self, spec: &ClusterSpec) {
         let choices = self.choices(spec);
         let doubt = |choice: &Choice<'_>| Some((choice.host.to_owned(), choice.doubt(&choices, spec)?.at(choice.host)));

@@ -1,4 +1,4 @@
-//! Works out which host each member is.
+//! Works out which host each member runs on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -17,9 +17,9 @@ pub type Hosts = BTreeMap<String, Observed<HostFacts>>;
 pub struct MemberHostMatcher<'a> {
     spec: &'a ClusterSpec,
     hosts: &'a Hosts,
-    /// Where each host that could not be seen was looked for.
+    /// The IP addresses at which scaleup tried to reach each host that could not be observed.
     dialled: BTreeMap<&'a str, Vec<IpAddr>>,
-    /// What the members' names stand for, if there is such a host.
+    /// The IP addresses that the members' peer addresses resolve to. It is empty if every host was observed.
     resolved: BTreeMap<Address, Vec<IpAddr>>,
 }
 
@@ -42,7 +42,7 @@ impl<'a> MemberHostMatcher<'a> {
         Self { spec, hosts, dialled: dialled.into_iter().collect(), resolved: resolved.into_iter().collect() }
     }
 
-    /// `member` is one of those in the account that `teller` gives.
+    /// Matches `member` to its host and its status. `member` is from `local_view`, which the host `teller` reported.
     pub fn observed(&self, teller: &str, local_view: &LocalView<'_>, member: &Member) -> ObservedMember {
         let host = match member.routable_peer_url() {
             Some(url) => self.host_of(local_view, member, &url.address),
@@ -85,10 +85,11 @@ impl<'a> MemberHostMatcher<'a> {
                 .flatten()
                 .any(|ip| self.resolved.get(address).is_some_and(|known| known.contains(ip)))
                 || [name, &spec.access.destination.host].iter().any(|text| text.parse().as_ref() == Ok(address));
-            // A host that is seen to be elsewhere only shares a name with the member, which may be alive.
+            // A matching name counts only if the host can't be observed or --replace names it. Otherwise the host may
+            // merely share its name with a member that is alive elsewhere.
             let is_namesake = spec.name.as_deref().unwrap_or(name) == member.name
                 && (facts.is_none() || self.spec.run_options.replace.contains(name));
-            // A clone answers just as its original does; only the address tells them apart.
+            // A cloned host answers just as its original does, so only the address tells them apart.
             let is_answering = is_claimed && facts.is_some_and(|facts| facts.answer().is_some());
             let signs = [is_answering, is_at_address, is_claimed, is_dialled_there, is_namesake];
             signs.contains(&true).then_some((signs, self.spec.members.contains_key(name)))
@@ -98,9 +99,11 @@ impl<'a> MemberHostMatcher<'a> {
     }
 }
 
-/// Whether a host bears out that it is `member`. A survivor keeps its IDs through a recovery, but drops the teller.
+/// Whether this host's etcd is `member`. Matching IDs are not enough: after `recover`, the survivor keeps its IDs but
+/// has removed the member that gave us `local_view`, so that view is stale.
 pub fn claims(facts: &HostFacts, local_view: &LocalView<'_>, member: &Member) -> bool {
-    // Members that serve together may disagree on a peer URL. Unrelated clusters with the same IDs share no member.
+    // Members of one running cluster may disagree on a peer URL, so it is also enough to have a member in common.
+    // Unrelated clusters with the same IDs have none in common.
     let serves_with_them = |own: &LocalView<'_>| {
         facts.serves()
             && (own.cluster, own.member) == (local_view.cluster, member.id)
@@ -133,7 +136,7 @@ fn why_silent(facts: &HostFacts, local_view: &LocalView<'_>, member: &Member) ->
     }
 }
 
-/// For made-up hosts, whose names must not be looked up.
+/// Identifies the cluster without DNS lookups, for tests with made-up hosts.
 #[cfg(test)]
 pub fn identify_offline(spec: &ClusterSpec, hosts: &Hosts) -> Result<crate::model::Cluster, crate::model::NoCluster> {
     super::identify(

@@ -1,6 +1,6 @@
-//! Works out which of the hosts' accounts is the cluster.
+//! Works out which host's view of the cluster is the current one.
 //!
-//! IDs alone prove nothing: every all-defaults etcd has the same ones, and keeps them when converted.
+//! IDs alone prove nothing: every etcd with default settings has the same IDs, and keeps them when it is converted.
 
 mod instance;
 pub mod member_hosts;
@@ -10,15 +10,15 @@ use crate::model::{Cluster, HostFacts, LocalView, NoCluster, Observed, ObservedM
 use crate::spec::ClusterSpec;
 use crate::wording::joined;
 
-/// The cluster as one host tells it.
+/// The cluster according to one host's view.
 struct Candidate<'a> {
     name: &'a str,
     facts: &'a HostFacts,
     local_view: LocalView<'a>,
     cluster: Cluster,
-    /// The hosts whose etcd or data bears it out.
+    /// The hosts whose running etcd or stored data confirms this view.
     witnesses: Vec<String>,
-    /// The operator has not asked for its data to go.
+    /// False if the operator has given up this host's data, with `--replace` or `[broken_etcd]`.
     is_trusted: bool,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Candidate<'a> {
     ) -> Option<Self> {
         let local_view = facts.local_view()?;
         let is_localhost = local_view.own_record()?.routable_peer_url().is_none();
-        // An untouched instance is the cluster only when no real one can be hiding on an established host.
+        // An unused etcd counts as the cluster only if no established host could hold a real one.
         let may_hold_cluster = |facts: &Observed<HostFacts>| facts.known().is_none_or(HostFacts::holds_used_data);
         let is_last_resort = || {
             facts.answer().is_some()
@@ -79,7 +79,8 @@ impl<'a> Candidate<'a> {
         (self.facts.holds_used_data(), self.is_trusted, established, self.witnesses.len())
     }
 
-    /// A member that is down, or was removed, still tells of the cluster as it last knew it.
+    /// Whether this view is newer than `other`. A member that is down, or was removed, still describes the cluster
+    /// as it last knew it.
     fn outdates(&self, other: &Self) -> bool {
         let position = |one: &Self| one.facts.log().map(|log| log.position);
         let is_further = other.is_disowned_by(self) || position(self) > position(other);
@@ -90,7 +91,7 @@ impl<'a> Candidate<'a> {
             && (self.facts.serves() || self.is_trusted && is_further)
     }
 
-    /// A stopped member's log says that this one was removed.
+    /// Whether the log of the stopped member `other` says that this member was removed.
     fn is_disowned_by(&self, other: &Self) -> bool {
         other
             .facts
@@ -98,7 +99,8 @@ impl<'a> Candidate<'a> {
             .is_some_and(|log| log.cluster == self.local_view.cluster && log.removed.contains(&self.local_view.member))
     }
 
-    /// After a restore, or with a majority left behind by a recovery, only the operator knows which side is right.
+    /// Whether this view is a separate cluster that may be meant instead of `best`. After a restore, or a recovery that
+    /// left a majority behind, only the operator knows which side is right.
     fn rivals(&self, best: &Self, spec: &ClusterSpec) -> bool {
         let (serves, best_serves) = (self.facts.serves(), best.facts.serves());
         let is_wanted = spec.members.contains_key(self.name);
@@ -108,7 +110,8 @@ impl<'a> Candidate<'a> {
             false => serves && !(best_serves && best.witnesses.iter().any(|host| is_established(spec, host))),
         };
         let is_in_earnest = self.is_routable() && self.is_trusted && has_a_case;
-        // Whatever the groups and flags say, a localhost etcd that is stopped or on a member's host is not enough.
+        // Whatever the groups and flags say, a localhost-only etcd can't win over a routable cluster if it is stopped,
+        // or is on the host of one of that cluster's members.
         let is_usurped =
             self.is_routable() && !best.is_routable() && (!best_serves || self.cluster.member_on(best.name).is_some());
         let is_minor_leaver = !is_wanted && (serves, self.is_routable()) < (best_serves, best.is_routable());

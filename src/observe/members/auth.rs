@@ -1,4 +1,4 @@
-//! Finds out whether etcd's own authentication is on, and whether the members take scaleup for root.
+//! Finds out whether etcd's own authentication is on, and whether the members accept scaleup as root.
 
 use futures::future::join_all;
 
@@ -10,7 +10,7 @@ use crate::spec::{ClusterSpec, Goal};
 
 impl ConnectedCluster {
     pub async fn seek_admission(&mut self, spec: &ClusterSpec, cluster: &Cluster) {
-        // One that is unwell must not stand in the way of its own removal.
+        // While there is quorum, an unhealthy member counts as open, so that a denial from it can't block its removal.
         for observed in cluster.members.iter().filter(|observed| !observed.is_healthy() && cluster.has_quorum()) {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&observed.name()) {
                 facts.admission = Admission::Open;
@@ -73,7 +73,8 @@ impl Observation {
         cluster.members.iter().any(|observed| *self.admission(observed) != Admission::Open)
     }
 
-    /// Each reason once. One that doesn't hold for all names its member.
+    /// Returns each distinct reason why a member denied access. If other members accept scaleup as root, each
+    /// reason names its member.
     pub fn denials(&self, cluster: &Cluster) -> Vec<Problem> {
         let is_partial = cluster.members.iter().any(|observed| *self.admission(observed) == Admission::Root);
         let mut denials = Vec::new();

@@ -1,4 +1,4 @@
-//! scaleup's own way in to a client port.
+//! Chooses the certificate and credentials with which scaleup connects to a client port.
 
 use std::sync::Arc;
 
@@ -10,15 +10,15 @@ use crate::pki::{Certificate, Identity, Request, Requirement, Usage};
 use crate::problem::Result;
 
 impl Keyring {
-    /// For a certificate that every member lets in.
+    /// Returns a request for a client certificate that every member accepts.
     pub fn client_request(&self, common_name: &str) -> Request {
         let request =
             Request { common_name: common_name.to_owned(), usages: vec![Usage::Client], ..Request::default() };
         self.allowed_clients.iter().fold(request, |request, allowed| allowed.fit(request))
     }
 
-    /// To a port that trusts `trust`, with a borrowed certificate or else one made for the moment. `tls_url` is where
-    /// the same etcd takes certificates, should `url` be in plain text.
+    /// Returns a route to a client port that trusts `trust`. It uses an existing certificate, or else one issued in
+    /// memory. If `url` is plain text, `tls_url` is where the same etcd accepts certificates.
     pub fn admin_route(
         &self,
         from: &Host,
@@ -28,7 +28,7 @@ impl Keyring {
         pinned: Option<&Certificate>,
         borrowed: &[Identity],
     ) -> Result<Route> {
-        // etcd lets in nothing from a CA that has expired, however fresh the certificate.
+        // etcd accepts no certificate from a CA that has expired, even a newly issued one.
         let is_in_date = |ca: &&Certificate| ca.not_after > pki::now();
         let in_date: Vec<Certificate> = trust.iter().filter(is_in_date).cloned().collect();
         let trust = if in_date.is_empty() { trust } else { &in_date };

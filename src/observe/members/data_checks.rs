@@ -9,9 +9,9 @@ use crate::observe::{ConnectedCluster, Trace, compare};
 use crate::problem::Result;
 use crate::spec::{ClusterSpec, DataCheck};
 
-/// A member holds up its writes while it hashes its database.
+/// The largest database that counts as quick to hash. A member delays its writes while it hashes its database.
 const QUICK_TO_HASH_BYTES: u64 = 128 << 20;
-/// An election can lose one request.
+/// The write probe is tried twice, since an election can lose one request.
 const WRITE_TRIES: usize = 2;
 
 impl ConnectedCluster {
@@ -38,7 +38,7 @@ impl ConnectedCluster {
             Err(problem) => Some(Err(problem)),
         };
 
-        // The request leaves an entry in the log.
+        // The write probe leaves an entry in the raft log, so it needs `Trace::Allowed`.
         let probed =
             healthy.iter().filter(|_| trace == Trace::Allowed && (is_thorough || check != DataCheck::BeforeChanges));
         let probes =
@@ -47,7 +47,7 @@ impl ConnectedCluster {
 
         cluster.unwritable =
             probes.into_iter().filter(|(_, answer)| *answer == Some(false)).map(|(id, _)| id).collect();
-        // Under the alarm, the members that are not healthy have given a fingerprint too.
+        // Under a CORRUPT alarm, keep the hashes from `take_kv_hashes`, which cover unhealthy members too.
         if let Some(Ok(comparison)) = comparison.as_ref().filter(|_| !cluster.has_alarm(Alarm::Corrupt)) {
             for observed in &mut cluster.members {
                 observed.kv_hash = comparison.kv_hashes.get(&observed.name()).copied();
@@ -56,7 +56,8 @@ impl ConnectedCluster {
         cluster.comparison = comparison.map(Observed::from);
     }
 
-    /// Listing the alarms goes through the log as a write does, and stores nothing. Nothing if etcd turns it away.
+    /// Tests whether a member takes writes by listing the alarms, which goes through the raft log as a write does but
+    /// stores nothing. Returns `None` if the member can't be asked or refuses the request.
     async fn takes_writes(&self, cluster: &Cluster, observed: &ObservedMember) -> Option<bool> {
         let client = Client::new(self.route_to(cluster, observed).ok()?);
         for _ in 0..WRITE_TRIES {
@@ -70,7 +71,8 @@ impl ConnectedCluster {
     }
 }
 
-/// A member must not be rebuilt from, or make way for, one whose data is wrong. Any member that is unwell may be rebuilt.
+/// Whether this run may add, remove or rebuild a member. If so, the data is compared first: a member must not be
+/// rebuilt from, or removed in favour of, one whose data is wrong. Any unhealthy member may be rebuilt.
 fn may_change_members(spec: &ClusterSpec, cluster: &Cluster) -> bool {
     let mut hosts: Vec<String> = cluster.members.iter().map(ObservedMember::name).collect();
     hosts.sort();
@@ -79,14 +81,16 @@ fn may_change_members(spec: &ClusterSpec, cluster: &Cluster) -> bool {
         || cluster.members.iter().any(|observed| !observed.is_healthy() || observed.member.is_pending())
 }
 
-/// A member whose data can't even be hashed does not stand in the way of its own rebuilding.
+/// Compares all members. If that fails, it tries again without those that `--replace` names, so that a member whose
+/// data can't even be hashed doesn't block its own rebuild.
 async fn compare_thoroughly(spec: &ClusterSpec, mut clients: Clients) -> Result<Comparison> {
     let (all, count) = (compare(&clients, true).await, clients.len());
     clients.retain(|host, _| !spec.run_options.replace.contains(host));
     if all.is_err() && (1..count).contains(&clients.len()) { compare(&clients, true).await } else { all }
 }
 
-/// Costs nothing where the members were at one revision, and little otherwise.
+/// Whether some member lacks revisions that another has. This makes no calls if the members were at the same revision,
+/// and only a few otherwise.
 async fn lacks_revisions(clients: &Clients, voters: &[&ObservedMember]) -> bool {
     let status = |host: &String| voters.iter().find(|observed| observed.name() == *host)?.status().cloned();
     let statuses: Vec<Status> = clients.keys().filter_map(status).collect();

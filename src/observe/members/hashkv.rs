@@ -11,12 +11,13 @@ use crate::etcd::{CallError, Client, Feature, Status, spool};
 use crate::model::{Comparison, KvHash};
 use crate::problem::{Problem, Result};
 
-/// A member may lag, or be compacting.
+/// The comparison is retried because a member may be lagging or compacting.
 const MOST_TRIES: usize = 10;
 const PAUSE: Duration = Duration::from_millis(300);
 
 impl Comparison {
-    /// `leads` has, for each member, how many revisions it has beyond those that the others made of the same entries.
+    /// `leads` comes from `revision_leads`. For each member, it is how many more revisions that member made of the same
+    /// log entries than the others did.
     fn new(revision: i64, method: &'static str, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
         let kv_hash =
             |(value, lead): (&i64, &i64)| KvHash { revision: revision.saturating_add(*lead), hash: *value as u32 };
@@ -34,7 +35,8 @@ impl Comparison {
 
 pub type Clients = BTreeMap<String, Client>;
 
-/// Takes the members by host. A thorough comparison reads whole snapshots where hashes can't settle it.
+/// Compares the data of the members in `clients`, which is keyed by host. If `is_thorough` is set and hashes can't
+/// settle the question, it compares whole snapshots.
 pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison> {
     let failed = |problem: Problem| {
         let remedy = "Run this again. If it keeps failing for one member, rebuild that with `scaleup --replace HOST`.";
@@ -50,7 +52,7 @@ pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison>
     }
     match quick.map_err(|error| failed(error.into()))? {
         Some(quick) if quick.agree && (quick.method == "hash" || !is_thorough) => Ok(quick),
-        // The keys are only evidence, and the finding stands without them.
+        // The differing keys are only evidence, so the mismatch is reported even if they can't be read.
         Some(quick) if !quick.agree => {
             let evidence = compare_records(clients).await.map(|records| records.evidence).unwrap_or_default();
             Ok(Comparison { evidence, ..quick })
@@ -61,7 +63,8 @@ pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison>
     }
 }
 
-/// Nothing if the members are compacted differently, as their hashes then say nothing.
+/// Compares the members' hashes, or their key counts if etcd is too old to hash. Returns `None` if the members have
+/// compacted to different revisions, since their hashes can't be compared then.
 async fn compare_hashes(clients: &Clients) -> Result<Option<Comparison>, CallError> {
     let statuses = try_join_all(clients.values().map(Client::status)).await?;
     let revision = statuses.iter().map(|status| status.revision).min().unwrap_or_default();
@@ -92,8 +95,8 @@ async fn compare_hashes(clients: &Clients) -> Result<Option<Comparison>, CallErr
     Ok(Some(Comparison::new(revision, if can_hash { "hash" } else { "key_count" }, clients, &values, &leads)))
 }
 
-/// For each member, how many revisions it had in `earlier` that another still lacks once that one has applied every
-/// committed entry. Sound members have none, however busy they are.
+/// Returns, for each member, how many revisions it had in `earlier` that another member still lacks after applying
+/// every committed entry. In a sound cluster these are all 0, however busy it is.
 pub async fn revision_leads(clients: &Clients, earlier: &[Status]) -> Result<Vec<i64>, CallError> {
     if earlier.windows(2).all(|pair| pair[0].revision == pair[1].revision) {
         return Ok(vec![0; earlier.len()]);
@@ -104,7 +107,7 @@ pub async fn revision_leads(clients: &Clients, earlier: &[Status]) -> Result<Vec
     };
     let later = try_join_all(clients.values().map(caught_up)).await?;
     let least = later.iter().copied().min().unwrap_or_default();
-    // While writes go on, two members that agree with each other would get different numbers.
+    // While writes go on, two members that agree would get different leads, so a lead is then capped at 1.
     let is_quiet = earlier.iter().map(|status| status.revision).eq(later);
     let most = if is_quiet { i64::MAX } else { 1 };
     Ok(earlier.iter().map(|status| status.revision.saturating_sub(least).clamp(0, most)).collect())
@@ -116,7 +119,7 @@ async fn compare_records(clients: &Clients) -> Result<Comparison> {
         let copy = Spool::receive(client.snapshot().await?.map_err(Problem::from)).await;
         copies.push((host, copy.map_err(|problem| problem.at(host))?));
     }
-    // Each member gets the number of the first that it agrees with.
+    // Each member gets the index of the first member that has the same data.
     let (mut numbers, mut evidence) = (Vec::<i64>::new(), Vec::new());
     for (at, (host, own)) in copies.iter().enumerate() {
         let mut number = at as i64;

@@ -1,4 +1,4 @@
-//! Asks the running members, each through an SSH connection.
+//! Asks the running members for their status, each through an SSH connection.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,16 +11,17 @@ use crate::model::{Cluster, EtcdInstance, HostFacts, KvHash, Observed, ObservedM
 use crate::observe::{ConnectedCluster, Trace};
 use crate::problem::{Problem, Result};
 
-/// Two of the longest election timeouts in common use.
+/// How long to wait for an election. This covers two of the longest election timeouts in common use.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(12);
-/// An etcd this young may only be starting, as after a run that was killed.
+/// An etcd younger than this may still be starting, for example after a run that was killed.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(10);
 const ELECTION_POLL: Duration = Duration::from_millis(200);
-/// From one member to another. It is short because a miss only makes a member count as down.
+/// The timeout for connecting from one member's host to another member. It is short because a timeout only makes that
+/// member count as down.
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 
 impl ConnectedCluster {
-    /// The way to the etcd that runs on a host, or for `url` as seen from there.
+    /// Returns a route to the etcd on the host `name` or, if `url` is given, to that URL from that host.
     pub fn route(&self, name: &str, url: Option<Url>) -> Result<Route> {
         let unseen = || Problem::new("no etcd was seen running").at(name);
         let (host, facts) = self.hosts.get(name).zip(self.observation.host(name)).ok_or_else(unseen)?;
@@ -32,7 +33,8 @@ impl ConnectedCluster {
         self.keyring.admin_route(host, url, tls_url, &certificates.trust, certificates.chain.first(), &borrowed)
     }
 
-    /// The way to a member: from its own host, or if that is unlisted or has no SSH, from another member's.
+    /// Returns a route to a member through its own host. If that host is unlisted or can't be reached by SSH, the route
+    /// goes through another member's host.
     pub fn route_to(&self, cluster: &Cluster, observed: &ObservedMember) -> Result<Route> {
         let seen_host = |observed: &ObservedMember| observed.host.clone().filter(|host| self.hosts.contains_key(host));
         if let Some(host) = seen_host(observed) {
@@ -70,7 +72,7 @@ impl ConnectedCluster {
         }
     }
 
-    /// A member that is starting, and a cluster that has just lost its leader, are given a little time.
+    /// Asks every running etcd. It waits briefly for a member that is starting, or a cluster that is electing a leader.
     pub async fn ask_running(&mut self, reads_metrics: bool) {
         let began = Instant::now();
         self.ask_hosts(HostFacts::runs_etcd, reads_metrics).await;
@@ -99,7 +101,7 @@ impl ConnectedCluster {
         })
     }
 
-    /// A member whose host is unlisted, or has no SSH, may still be well.
+    /// Asks the members whose hosts are unlisted or can't be reached by SSH, since they may still be healthy.
     pub async fn ask_unseen(&self, cluster: &mut Cluster) {
         let seen = &*cluster;
         let ask = async |observed: &ObservedMember| {
@@ -134,7 +136,8 @@ impl ConnectedCluster {
     pub async fn take_kv_hashes(&self, cluster: &mut Cluster) {
         let seen = &*cluster;
         let take = async |observed: &ObservedMember| {
-            // One that has applied the alarm has applied every write.
+            // A member that has applied the alarm has applied every write, so its hash is usable even
+            // if it is unhealthy.
             let revision = observed
                 .status()
                 .filter(|status| observed.is_healthy() || status.alarms.contains(&Alarm::Corrupt))?

@@ -14,7 +14,8 @@ use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 
 impl ConnectedCluster {
-    /// While the cluster serves, a database matters only if its member may be started.
+    /// Decides whether to read a host's database as well as its log. While the cluster serves, a database matters only
+    /// if its member may be started.
     pub fn extent(&self, spec: &ClusterSpec, host: &str, facts: &HostFacts) -> Extent {
         let serves_with_others =
             |facts: &HostFacts| facts.serves() && facts.answer().is_some_and(|answer| answer.members.len() > 1);
@@ -61,7 +62,8 @@ impl ConnectedCluster {
         }
     }
 
-    /// So that a member is not started on data that it would serve wrongly, or rebuilt over writes that only it has.
+    /// Compares each stopped member's database with the running members. This keeps a member from being started on
+    /// wrong data, or rebuilt over writes that only it has.
     pub async fn check_stopped_members(&mut self, cluster: &mut Cluster) {
         let seen = &*cluster;
         let check = async |observed: &ObservedMember| {
@@ -79,7 +81,8 @@ impl ConnectedCluster {
         }
     }
 
-    /// Nothing if a healthy voter agrees with it, or if none still has that revision as the database has it.
+    /// Returns how `database` differs from the healthy voters' data. Returns `None` if one of them agrees with it, or
+    /// if none can be compared with it at its revision and compaction.
     async fn mismatch(&self, cluster: &Cluster, database: &Summary) -> Option<Damage> {
         let ask = async |observed: &ObservedMember| {
             let (status, client) = (observed.status()?, Client::new(self.route_to(cluster, observed).ok()?));

@@ -1,4 +1,4 @@
-//! Reads those of etcd's own users that the inventory or a client has a use for.
+//! Reads the etcd users that matter to a plan: root, those in the inventory, and those of API servers' certificates.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -48,7 +48,7 @@ impl ConnectedCluster {
             Ok(Some((name, User { roles, permissions, has_requested_password })))
         };
         let mut by_name = BTreeMap::new();
-        // A few at a time, since etcd spends a core on each password.
+        // Read a few users at a time, since checking each password keeps one of etcd's cores busy.
         for some in Vec::from_iter(names).chunks(4) {
             by_name.extend(try_join_all(some.iter().cloned().map(read)).await?.into_iter().flatten());
         }

@@ -1,4 +1,4 @@
-//! The words for what a plan does to clients, and for what it holds back.
+//! Describes what a plan does to clients, and which client updates it holds back.
 
 use crate::model::clients::ProgramKind;
 use crate::plan::{ClientUpdate, KubeadmUpdate, Plan};
@@ -61,7 +61,7 @@ pub fn pause_line(plan: &Plan) -> Option<String> {
     )))
 }
 
-/// With an empty line after them, if there are any.
+/// Returns a line for each client whose update is held back, and then an empty line if there were any.
 pub fn held_lines(plan: &Plan) -> impl Iterator<Item = String> {
     let lines = plan
         .held_clients

@@ -1,4 +1,4 @@
-//! The words for each job in a plan.
+//! Describes each operation in a plan.
 
 use console::style;
 
@@ -18,7 +18,7 @@ pub struct Entry {
     pub notes: Vec<String>,
 }
 
-/// `address_width` lines the joins up.
+/// Describes one operation. Addresses are padded to `address_width`, so that the joins line up.
 pub fn entry(operation: &Operation, address_width: usize) -> Entry {
     let plain = |what: &str| (what.to_owned(), String::new(), Vec::new());
     let (what, effect, notes) = match operation {

@@ -1,4 +1,4 @@
-//! The words for a roll, and for a defragmentation.
+//! Describes a roll or a defragmentation in a plan.
 
 use std::collections::BTreeSet;
 

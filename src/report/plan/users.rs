@@ -1,4 +1,4 @@
-//! The words for a change to etcd's own users, or to its authentication. They never include a password.
+//! Describes a change to etcd's own users or to its authentication. The text never includes a password.
 
 use crate::plan::{AuthSwitch, UserChange, UserChanges};
 use crate::report::text::Words;

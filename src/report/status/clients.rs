@@ -7,7 +7,7 @@ use crate::model::clients::ProgramKind;
 use crate::plan::ClientStatus;
 use crate::report::text::{printable, table};
 
-/// With an empty line in front, if there are any.
+/// Returns the table with an empty line before it, or an empty string if there are no clients.
 pub fn human(clients: &[ClientStatus], now: i64) -> String {
     if clients.is_empty() {
         return String::new();

@@ -1,4 +1,4 @@
-//! What `status` says. The serialized field names are public.
+//! The output of `status`. The serialized field names are public.
 
 mod clients;
 mod prometheus;
@@ -27,19 +27,19 @@ pub struct Status {
     #[serde(skip)]
     now: i64,
     cluster_id: ClusterId,
-    /// True only if everything was seen to be well.
+    /// True only if every check could be made and passed.
     pub healthy: bool,
     has_quorum: Option<bool>,
     voters: usize,
     failures_tolerated: Option<usize>,
-    /// Null when they could not be read.
+    /// The active alarms, or null if they could not be read.
     alarms: Option<Vec<Alarm>>,
-    /// The series that a downgrade is under way to.
+    /// The target series, if a downgrade is under way.
     downgrade_target: Option<String>,
     members: Vec<MemberStatus>,
     clients: Vec<ClientStatus>,
     holds: Vec<HoldStatus>,
-    /// Null if the members were not compared.
+    /// The result of comparing the members' data, or null if it was not compared.
     verification: Option<Comparison>,
     pub warnings: Vec<Problem>,
 }
@@ -50,7 +50,7 @@ struct MemberStatus {
     name: String,
     host: Option<String>,
     role: &'static str,
-    /// Null if it couldn't be asked.
+    /// Whether the member is healthy, or null if it couldn't be asked.
     healthy: Option<bool>,
     etcd_version: Option<Version>,
     runtime: Option<Runtime>,
@@ -59,7 +59,8 @@ struct MemberStatus {
     db_bytes: Option<u64>,
     db_used_bytes: Option<u64>,
     quota_bytes: Option<u64>,
-    /// The 99th percentiles since it started, rounded up to a bucket of etcd's.
+    /// This and `commit_seconds` are 99th percentiles since the member started, rounded up to a bucket
+    /// of etcd's histogram.
     wal_sync_seconds: Option<f64>,
     commit_seconds: Option<f64>,
     /// Log entries that the leader has committed and this member has yet to apply.
@@ -81,7 +82,7 @@ impl Status {
         let verification = cluster.comparison.as_ref().and_then(Observed::known).cloned();
         let is_due = cluster.comparison.is_some() || spec.run_options.data_check == DataCheck::Always;
         let is_unverified = is_due && verification.is_none();
-        // Connections that are open already go on working, but no client can make a new one.
+        // An expired certificate is unhealthy: open connections go on working, but no client can make a new one.
         let has_expired = members.iter().any(|member| member.certificates_expire.is_some_and(|at| at < now));
         let (clients, about_clients) = client_statuses(spec, observation, now);
         Self {

@@ -68,7 +68,8 @@ fn clients_labels(client: &ClientStatus) -> String {
     format!("{{host=\"{}\",program=\"{}\",file=\"{}\"}}", label(&client.host), client.program, label(&client.file))
 }
 
-/// With no status, no cluster was found. That must show, or the last good file would be taken for the truth.
+/// Formats the metrics. If no cluster was found, `status` is `None` and `scaleup_healthy` is 0. That must be written
+/// too, or monitoring would take the last good file for the current state.
 pub fn metrics(status: Option<&Status>, now: i64) -> String {
     let plain = |value: Option<f64>| value.map(|value| (String::new(), value));
     let mut text = family("status_timestamp_seconds", "When this was written", plain(Some(now as f64)));

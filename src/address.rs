@@ -29,7 +29,7 @@ impl Address {
         self.ip().is_some_and(|ip| ip.is_unspecified())
     }
 
-    /// Whether another host could dial it. A link-local address means nothing off its own link.
+    /// Whether another host could connect to this address. A link-local address means nothing off its own link.
     pub fn is_routable(&self) -> bool {
         let special = match self.ip() {
             Some(IpAddr::V4(ip)) => ip.is_link_local() || ip.is_multicast() || ip.is_broadcast(),

@@ -1,4 +1,4 @@
-//! The one shape in which anything wrong reaches the operator.
+//! `Problem`, the one error type that is shown to the operator.
 
 use std::fmt;
 use std::fmt::Display;
@@ -17,7 +17,7 @@ pub struct Problem {
     /// Lines quoted from a journal or a command's output.
     pub evidence: Vec<String>,
     pub remedy: Option<String>,
-    /// Names the kind of problem for programs, and stays the same when its words change.
+    /// Identifies the kind of problem for programs. It stays the same when the message is reworded.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub code: Option<&'static str>,
 }
@@ -52,13 +52,13 @@ impl Problem {
         self
     }
 
-    /// Says what was being attempted, in front of the cause.
+    /// Puts a description of what was being attempted in front of the cause.
     pub fn context(mut self, attempt: impl Display) -> Self {
         self.cause = format!("{attempt}: {}", self.cause);
         self
     }
 
-    /// Libraries tend to keep the telling words in the innermost error.
+    /// Makes a problem from the innermost error, which is where libraries tend to keep the useful message.
     pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> Self {
         while let Some(source) = error.source() {
             error = source;
@@ -78,7 +78,7 @@ impl Display for Problem {
 
 impl std::error::Error for Problem {}
 
-/// Gives every value, or else every problem, so that all can be mended at once.
+/// Returns every value, or every distinct problem if there is one, so that the operator can fix them all at once.
 pub fn all_or_problems<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>, Vec<Problem>> {
     let (mut values, mut problems) = (Vec::new(), Vec::new());
     for result in results {

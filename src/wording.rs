@@ -1,4 +1,4 @@
-//! How numbers, lists and guesses are put into words.
+//! Formats numbers, lists, dates and spelling suggestions for messages.
 
 use std::fmt::Display;
 
@@ -10,7 +10,7 @@ pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// As in a sentence: `a, b and c`.
+/// Joins the items as in a sentence: `a, b and c`.
 pub fn enumerated<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     let items: Vec<T> = items.into_iter().collect();
     match &items[..] {
@@ -45,7 +45,7 @@ pub fn near_miss<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Op
         .map(|(_, candidate)| candidate)
 }
 
-/// A remedy for a word outside a closed set.
+/// Returns the remedy for a `word` that is not one of the `known` choices.
 pub fn choices(word: &str, known: &[&str]) -> String {
     match near_miss(word, known.iter().copied()) {
         Some(guess) => format!("Did you mean `{guess}`?"),
@@ -54,7 +54,7 @@ pub fn choices(word: &str, known: &[&str]) -> String {
     }
 }
 
-/// Quotes a word for a POSIX shell. A NUL can't be passed to any program, so it is an error.
+/// Quotes a word for a POSIX shell. Returns `None` if it contains a NUL, which can't be passed to any program.
 pub fn shell_word(word: &str) -> Option<String> {
     shlex::try_quote(word).ok().map(Into::into)
 }

@@ -12,22 +12,23 @@ use crate::problem::{Problem, Result};
 
 const VERSION: u64 = 1;
 
-/// Its fields are a format. What could not be learned is null.
+/// These fields are a stored format. A value that could not be found out is stored as null.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterFile {
     version: u64,
-    /// Says which snapshot it belongs to.
+    /// The hash of the snapshot that this file belongs to.
     pub snapshot_sha256: String,
     pub cluster_id: Option<ClusterId>,
-    /// The host name of the machine that the snapshot came from. Clusters that began with etcd's defaults share an ID.
+    /// The host name of the machine that the snapshot came from. The cluster ID is not enough to tell clusters apart,
+    /// since all that began with etcd's defaults share one.
     pub hostname: Option<String>,
     pub etcd_version: Option<Version>,
     pub has_tls: Option<bool>,
     pub settings: Option<Settings>,
-    /// Those that tune Go's runtime, such as `GOGC`.
+    /// The environment variables that tune Go's runtime, such as `GOGC`.
     #[serde(default)]
     pub go_variables: BTreeMap<String, String>,
-    /// By setting, in Base64: the revocation lists that the settings name.
+    /// The revocation lists that the settings name, in Base64, keyed by setting.
     #[serde(default)]
     files: BTreeMap<String, String>,
     pub v2_keys: Option<V2Keys>,
@@ -49,7 +50,7 @@ impl ClusterFile {
         }
     }
 
-    /// Whether the file that this setting names is saved. No private key is.
+    /// Whether the file that this setting names is saved too. Private keys are never saved.
     pub fn saves_file_of(key: &str) -> bool {
         key.ends_with("-crl-file")
     }
@@ -66,12 +67,12 @@ impl ClusterFile {
         snapshot.with_added_extension("cluster.json")
     }
 
-    /// Two files can't be renamed at once, so it waits here until its snapshot is in place.
+    /// The file's temporary path until its snapshot is in place. Two files can't be renamed in one step.
     pub fn waiting_path(snapshot: &Path) -> PathBuf {
         Self::path(snapshot).with_added_extension("new")
     }
 
-    /// Nothing if the snapshot has no such file, as one from etcdctl hasn't.
+    /// Reads the file that belongs to a snapshot. Returns `None` if there is none, as for a snapshot from etcdctl.
     pub fn beside(snapshot: &Path, snapshot_sha256: &str) -> Result<Option<Self>> {
         let belongs = |file: &Self| file.snapshot_sha256 == snapshot_sha256;
         if let Some(file) = Self::read(&Self::waiting_path(snapshot)).ok().filter(belongs) {

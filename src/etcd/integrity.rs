@@ -1,4 +1,4 @@
-//! Whether a member's stored data is intact: its log is whole, and its database agrees with that log.
+//! Checks that a member's stored data is intact: its log is complete, and its database agrees with that log.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -43,24 +43,24 @@ pub enum Damage {
     AheadOfCluster { own: i64, theirs: i64 },
 }
 
-/// What a member that is not serving has on its disk, beside its log.
+/// The state of the data on the disk of a member that is not serving. What its log records is in `wal::Log`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Storage {
-    /// Nothing if it is missing or unreadable, or was not read.
+    /// `None` if the database is missing or unreadable, or was not read.
     pub database: Option<Summary>,
     pub log_damage: Option<Damage>,
     /// This includes any way in which the database contradicts the log, or the running members.
     pub database_damage: Option<Damage>,
-    /// It is set if the database is damaged, and the part of the log that can be read starts at the cluster's first entry.
+    /// Set if the database is damaged, and the readable part of the log starts at the cluster's first entry.
     pub replay: Option<Replay>,
-    /// The last entry that any of its files shows, even beyond damage.
+    /// The index of the last entry that any of the member's files shows, even past a damaged part.
     pub last_index: u64,
-    /// The same, of the entries that are shown to be committed.
+    /// The index of the last entry that those files show to be committed.
     pub committed_index: u64,
-    /// etcd kept writing to its database, which therefore could not be checked.
+    /// Whether the database could not be checked because etcd kept writing to it.
     pub is_changing: bool,
-    /// By host: how its database differs from each other one that was read.
+    /// How this database differs from each other one that was read, keyed by host.
     pub differences: BTreeMap<String, Difference>,
 }
 
@@ -74,7 +74,8 @@ impl Storage {
         matches!(self.database_damage, Some(Damage::WrongRevision(_) | Damage::DiffersFromCluster(_)))
     }
 
-    /// Gives the database back if it can be read. `log` has read all that it can of the member's log, if there is one.
+    /// Checks the database and records the result. Returns the database, or `None` if it is too damaged to read. If the
+    /// member has a log, `log` must already have read as much of it as it can.
     pub fn take_in_database(&mut self, file: File, log: Option<&Reader>) -> Result<Option<Database>, Fault> {
         let opened = Database::open(file);
         let judged = opened.clone().and_then(|database| {
@@ -87,7 +88,7 @@ impl Storage {
                 Ok(Some(database))
             }
             Err(Fault::Damaged(cause)) => {
-                // Its other pages may still show how far the member had got.
+                // The undamaged pages may still show which entry the member had applied.
                 let applied = opened.ok().and_then(|database| database.consistent_index()).unwrap_or(0);
                 self.committed_index = self.committed_index.max(applied);
                 self.last_index = self.last_index.max(applied);

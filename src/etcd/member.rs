@@ -13,7 +13,7 @@ pub struct MemberId(pub u64);
 pub struct ClusterId(pub u64);
 
 impl ClusterId {
-    /// Of every etcd that was first started with no settings, and of the clusters that have grown from one.
+    /// The ID of every etcd that was first started with default settings, and of the clusters that have grown from one.
     pub const OF_DEFAULTS: Self = Self(0xcdf8_1819_4e3a_8c32);
 }
 
@@ -56,7 +56,7 @@ pub struct Member {
     pub id: MemberId,
     /// Empty until the member has started once.
     pub name: String,
-    /// As stored: a newcomer must repeat them to the letter.
+    /// The URLs exactly as etcd stores them, since a joining member must repeat them to the letter.
     pub peer_urls: Vec<String>,
     pub client_urls: Vec<String>,
     pub is_learner: bool,
@@ -67,7 +67,7 @@ impl Member {
         !self.name.is_empty()
     }
 
-    /// Registered, but its join is unfinished.
+    /// Whether the member is registered, but has not finished joining.
     pub fn is_pending(&self) -> bool {
         self.is_learner || !self.has_started()
     }
@@ -84,17 +84,19 @@ impl Member {
         self.peer_urls.iter().any(|stored| stored.parse().as_ref() == Ok(peer_url))
     }
 
-    /// Whether both have the same ID and peer URLs. On localhost that shows little: every etcd with default settings has.
+    /// Whether both have the same ID and peer URLs. On localhost that proves little, since every etcd with default
+    /// settings has the same ones.
     pub fn has_identity_of(&self, other: &Self) -> bool {
         (self.id, &self.peer_urls) == (other.id, &other.peer_urls)
     }
 
-    /// The same, at a URL that only one host can have.
+    /// Whether both have the same ID and peer URLs, and one of those URLs is routable, so only one host can have it.
     pub fn is_surely(&self, other: &Self) -> bool {
         self.routable_peer_url().is_some() && self.has_identity_of(other)
     }
 
-    /// What sound members record alike. Until a member has published its client URLs, only some of them know its name.
+    /// Returns the part of the record that all healthy members agree on. Until a member has published its client URLs,
+    /// only some members know its name.
     pub fn shared_part(&self) -> Self {
         Self { name: if self.client_urls.is_empty() { String::new() } else { self.name.clone() }, ..self.clone() }
     }
@@ -118,17 +120,17 @@ pub struct Status {
     pub is_learner: bool,
     pub revision: i64,
     pub db_bytes: u64,
-    /// From 3.4.
+    /// etcd reports this from 3.4.
     pub db_used_bytes: Option<u64>,
     pub committed_index: u64,
     pub applied_index: u64,
     pub alarms: Vec<Alarm>,
-    /// Whom a CORRUPT alarm names. Older versions often name nobody.
+    /// The members that a CORRUPT alarm names. Older versions often name none.
     #[serde(rename = "accused")]
     pub corrupt_alarm_members: Vec<MemberId>,
-    /// From 3.6: the series whose layout its database has.
+    /// The minor version whose storage layout the database has. etcd reports this from 3.6.
     pub storage_version: Option<Version>,
-    /// From 3.6: the series that a downgrade is under way to.
+    /// The minor version that a downgrade in progress is going to. etcd reports this from 3.6.
     pub downgrade_target: Option<Version>,
 }
 
@@ -151,15 +153,16 @@ impl fmt::Display for Alarm {
     }
 }
 
-/// Everything that one running etcd was asked.
+/// One running etcd's answers: its status, its member list and its health.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub status: Status,
-    /// Its own view. Empty from a learner, which refuses the question.
+    /// The member list as this member sees it. It is empty for a learner, which refuses the call.
     pub members: Vec<Member>,
-    /// Why a read failed: a linearizable one on a voter, a local one on a learner.
+    /// Why the member is unhealthy: it has no leader, or a read failed. The read is linearizable on a
+    /// voter, and local on a learner.
     #[serde(rename = "ailment")]
     pub unhealthy_reason: Option<String>,
-    /// etcd's own authentication is on, and turned away a read by the first certificate at hand.
+    /// Whether etcd's own authentication denied the read, which was made with the route's own certificate.
     pub is_denied: bool,
 }

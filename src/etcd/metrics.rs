@@ -1,17 +1,17 @@
-//! What a member's metrics say of its database and its disk.
+//! Reads the database's size and the disk's latency from a member's metrics.
 
 use serde::{Deserialize, Serialize};
 
-/// With fewer, the syncs of a start would outweigh the rest.
+/// With fewer samples than this, the syncs that etcd makes as it starts would dominate the percentile.
 const FEWEST_SYNCS: f64 = 100.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Metrics {
     pub db_used_bytes: Option<u64>,
-    /// The time within which 99% of its log's syncs have ended, since it started. An upper bound.
+    /// The 99th percentile of the WAL's fsync time since etcd started, rounded up to a histogram bucket's bound.
     pub wal_sync_seconds: Option<f64>,
-    /// The same, of its database's commits.
+    /// The 99th percentile of the database's commit time, rounded up in the same way.
     pub commit_seconds: Option<f64>,
 }
 

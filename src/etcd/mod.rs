@@ -1,4 +1,4 @@
-//! etcd's vocabulary and protocols. Knows nothing of inventories, units or plans.
+//! etcd's types, file formats and protocols. This module knows nothing of inventories, units or plans.
 
 mod cluster_file;
 pub mod database;

@@ -3,9 +3,9 @@
 use aws_lc_rs::digest::{Context, SHA256};
 
 const HASH_BYTES: usize = 32;
-/// A database is a whole number of these, which is how a restore tells that a hash follows.
+/// A database's size is a multiple of this, which is how a restore can tell that a hash follows it.
 const SECTOR_BYTES: u64 = 512;
-/// bbolt's mark, after the header of its first page.
+/// bbolt's magic number, which follows the header of the first page.
 const MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_le_bytes();
 const HEAD_BYTES: usize = 20;
 
@@ -48,12 +48,13 @@ impl Verifier {
         self.bytes += chunk.len() as u64;
     }
 
-    /// In hex. It is the snapshot's own once all has been fed, and `finish` agrees.
+    /// Returns the last 32 bytes in hex. They are the snapshot's hash once all of it has been fed and
+    /// `finish` succeeds.
     pub fn stated_hash(&self) -> String {
         data_encoding::HEXLOWER.encode(&self.held_back)
     }
 
-    /// Gives its size.
+    /// Checks the snapshot against its hash, and returns its size in bytes.
     pub fn finish(self) -> Result<u64, Fault> {
         if !starts_like_database(&self.head) {
             Err(Fault::NoDatabase)

@@ -18,7 +18,7 @@ pub struct Spool {
     bytes: u64,
 }
 
-/// /tmp is often in memory, and a database may not fit there.
+/// Prefers /var/tmp unless TMPDIR is set, because /tmp is often in memory and a database may not fit there.
 fn folder() -> PathBuf {
     let usual =
         Some(PathBuf::from("/var/tmp")).filter(|folder| folder.is_dir() && std::env::var_os("TMPDIR").is_none());
@@ -66,7 +66,7 @@ impl Spool {
     }
 }
 
-/// Reading gigabytes must not hold up the heartbeats that keep the hosts' locks.
+/// Runs `work` on another thread. Reading gigabytes must not hold up the heartbeats that keep the hosts' locks.
 pub async fn in_background<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
 ) -> Result<T, Fault> {

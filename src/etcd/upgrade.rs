@@ -1,8 +1,8 @@
-//! What it takes to go from one version of etcd to the next.
+//! The rules for upgrading and downgrading etcd.
 
 use super::{Feature, Version};
 
-/// The last patch of each series that is known here.
+/// The latest patch that scaleup knows of each minor version.
 const LATEST: [Version; 6] = [
     Version::new(2, 32),
     Version::new(3, 27),
@@ -11,10 +11,11 @@ const LATEST: [Version; 6] = [
     Version::new(6, 17),
     Version::new(7, 4),
 ];
-/// What every member must run before the next series: the first cleans out members that were removed long ago.
+/// The patch that every member must have reached before an upgrade to the next minor version. 3.5.32 cleans out members
+/// that were removed long ago.
 const STEPPING_STONES: [Version; 2] = [Version::new(5, 32), Version::new(6, 11)];
 
-/// What bears on an upgrade, besides the settings.
+/// How the cluster is used, as far as that affects an upgrade.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     pub has_authentication: bool,
@@ -25,7 +26,7 @@ pub fn latest_patch(version: Version) -> Option<Version> {
     LATEST.into_iter().find(|latest| latest.is_same_series(version))
 }
 
-/// The series to pass through, with any patch that is a must.
+/// Describes the minor versions to upgrade through, with any patch that is required on the way.
 fn path(from: Version, to: Version) -> String {
     let stone = |series: Version| STEPPING_STONES.into_iter().find(|stone| stone.is_same_series(series));
     let passed = LATEST.into_iter().filter(|series| (from.without_patch()..to.without_patch()).contains(series));
@@ -36,7 +37,7 @@ fn path(from: Version, to: Version) -> String {
     stops.chain([to.to_string()]).collect::<Vec<_>>().join(", then ")
 }
 
-/// Why a cluster whose oldest member runs `from` may not go to `to`, and what to do instead.
+/// Returns the cause and the remedy if a cluster whose oldest member runs `from` may not be upgraded to `to`.
 pub fn objection(from: Version, to: Version, usage: Usage) -> Option<(String, String)> {
     let crosses = |minor| from < Version::new(minor, 0) && to >= Version::new(minor, 0);
     let by_steps = || format!("Upgrade to {}, with a run for each.", path(from, to));
@@ -58,7 +59,8 @@ pub fn objection(from: Version, to: Version, usage: Usage) -> Option<(String, St
     })
 }
 
-/// The same, for going back to `to`. Once every member has run a series, the cluster's version has risen to it.
+/// Returns the cause and the remedy if a cluster may not be downgraded to `to`. Once every member has run a minor
+/// version, the cluster's version has risen to it.
 pub fn objection_to_going_back(oldest: Version, newest: Version, to: Version) -> Option<(String, String)> {
     let restore = format!(
         "Set etcd_version and etcd_image to what the members run. Or restore a snapshot from before the upgrade, which \

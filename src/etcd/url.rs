@@ -25,7 +25,7 @@ impl Url {
             && (self.address.is_wildcard() || self.address == other.address)
     }
 
-    /// In plain text, and on the network.
+    /// Whether the URL is in plain text and not on loopback.
     pub fn is_exposed(&self) -> bool {
         !self.tls && !self.address.is_loopback()
     }

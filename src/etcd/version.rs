@@ -18,7 +18,7 @@ pub enum Feature {
     HashKv,
     /// `listen-metrics-urls`, which serves `/health` and no key.
     MetricsListener,
-    /// An older server ignores the request's flag and adds a voter.
+    /// Members can join as learners. An older server ignores the request's flag and adds a voter.
     Learners,
     /// Status lists the alarms, so they can be read without a raft entry.
     AlarmsInStatus,
@@ -26,7 +26,8 @@ pub enum Feature {
     TrustImpliesClientAuth,
     /// A setting that is given both as a flag and as a variable is fatal.
     StrictFlags,
-    /// Before this, a member that found its peers by DNS demands the domain in their certificates, until it restarts.
+    /// Before this, a member that found its peers by DNS demands the discovery domain in their
+    /// certificates, until it restarts.
     DiscoveryKeepsPeerNames,
     /// `user add --no-password`. An older server ignores the request's flag.
     UsersWithoutPassword,
@@ -35,45 +36,46 @@ pub enum Feature {
     /// A restore can raise the revision, and mark the history as compacted.
     RevisionBump,
     LearnerSnapshots,
-    /// The `allowed-cn` and `allowed-hostname` settings take a list. Before, a comma is part of the name.
+    /// The `allowed-cn` and `allowed-hostname` settings take a list. Before this, a comma is part of the name.
     SeveralAllowedNames,
-    /// A YAML config has those settings too, as lists.
+    /// A YAML config file accepts `allowed-cn` and `allowed-hostname` too, as lists.
     AllowedNamesInYaml,
-    /// Any certificate is read anew at each handshake. Before, one with only addresses in it is not.
+    /// etcd rereads its certificate at each handshake. Before this, it doesn't if the certificate has
+    /// only IP addresses.
     CertificateReload,
     /// etcd refuses to start while its v2 store has users' keys.
     NoV2Keys,
     /// etcd takes its members from the database as it starts. Before, it took them from its log and raft snapshot.
     MembersFromDatabase,
-    /// A cluster can be rolled back to the series before. Status gives the storage version, and any downgrade.
+    /// A cluster can be downgraded by one minor version. Status reports the storage version, and any downgrade.
     Downgrade,
     /// etcd may crash on any v2 entry in its log, even on those that 3.5 writes at each start.
     NoV2Entries,
-    /// etcd is known to pass over the v2 entries that publish a member or the cluster's version.
+    /// etcd is known to skip the v2 entries that publish a member or the cluster's version.
     SkipsV2Metadata,
     /// The database's consistent index counts the entries that change leases and users, and not only keys.
     IndexCoversAllData,
-    /// A start goes on from the last raft snapshot that the log records, whether or not its file is there.
+    /// etcd starts from the last raft snapshot that the log records, whether or not that snapshot's file exists.
     SnapshotsFromLog,
     /// etcd's images have no tags such as `v3.6.0-arm64`.
     NoArchitectureTags,
-    /// etcd turns every connection away if its revocation list is of X.509's first version.
+    /// etcd rejects every connection if its revocation list is in X.509 version 1 format.
     StrictRevocationLists,
-    /// The v2 API turns down a new time to live for a folder.
+    /// The v2 API refuses to change a folder's TTL.
     RefusesV2FolderUpdates,
-    /// With authentication on, the list of members and a lease's renewal need a login too.
+    /// With authentication on, listing the members and renewing a lease need a login too.
     LoginForEveryCall,
     /// The JSON gateway gives an error's text as `message`, and no longer as `error`.
     ErrorsAsMessages,
 }
 
 impl Version {
-    /// Of etcd 3.
+    /// Returns version `3.minor.patch`.
     pub const fn new(minor: u32, patch: u32) -> Self {
         Self { major: 3, minor, patch }
     }
 
-    /// As etcd gives a cluster's version.
+    /// Sets the patch number to zero, which is how etcd reports a cluster's version.
     pub fn without_patch(self) -> Self {
         Self { patch: 0, ..self }
     }
@@ -110,7 +112,7 @@ impl Version {
         self >= Self { major: 3, minor, patch }
     }
 
-    /// What an image's tag claims.
+    /// Returns the version in an image's tag, or `None` if the tag is not a version.
     pub fn of_image(image: &str) -> Option<Self> {
         image.rsplit_once(':')?.1.parse().ok()
     }
@@ -119,7 +121,7 @@ impl Version {
         (self.major, self.minor) == (other.major, other.minor)
     }
 
-    /// Whether this release of scaleup knows how that series keeps its data.
+    /// Whether this release of scaleup knows how this minor version stores its data.
     pub fn is_known(self) -> bool {
         super::upgrade::latest_patch(self).is_some()
     }

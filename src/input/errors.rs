@@ -1,9 +1,9 @@
-//! Collects what is wrong with an input, up to the point where more would help nobody.
+//! Collects the mistakes in an input, up to a limit.
 
 use crate::problem::Problem;
 
 const MAX_MISTAKES: usize = 100;
-/// A cause quotes the input, and a line of that may be as long as the file.
+/// Longer causes are shortened. A cause quotes the input, where one line may be as long as the whole file.
 const MAX_CAUSE_CHARS: usize = 600;
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Mistakes {
     }
 }
 
-/// Keeps both ends, since the words around a quotation say what is wrong with it.
+/// Cuts the middle out of a long cause. Both ends are kept, since the words around a quotation say what is wrong.
 pub fn shortened(cause: String) -> String {
     let starts = || cause.char_indices().map(|(index, _)| index);
     match (starts().nth(MAX_CAUSE_CHARS / 2), starts().nth_back(MAX_CAUSE_CHARS / 2)) {

@@ -1,4 +1,4 @@
-//! Text that people write: files, YAML, values and Jinja. Knows nothing of inventories or etcd.
+//! Reads text that people write: files, YAML, values and Jinja. This module knows nothing of inventories or etcd.
 
 mod errors;
 pub mod jinja;
@@ -29,7 +29,7 @@ pub const MAX_FILE_BYTES: u64 = 64 << 20;
 pub struct Origin {
     pub source: Arc<str>,
     pub line: usize,
-    /// The source was encrypted as a whole.
+    /// Whether the source was encrypted as a whole.
     pub is_secret: bool,
 }
 
@@ -63,7 +63,7 @@ pub fn unreadable(path: &Path, error: &std::io::Error) -> Problem {
     Problem::new(format!("can't be read: {error}")).at(path.display()).remedy("Check the path and its permissions.")
 }
 
-/// Stops one byte past the limit.
+/// Reads at most one byte more than `MAX_FILE_BYTES`, so that the caller can tell if the file is too large.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)

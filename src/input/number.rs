@@ -27,7 +27,7 @@ pub fn in_yaml(text: &str) -> Option<Number> {
     }
 }
 
-/// A literal without a sign of its own.
+/// Parses a Python number. `text` has no sign, since the caller has already read that.
 pub fn in_python(is_negative: bool, text: &str) -> Option<Number> {
     let lower = text.to_ascii_lowercase();
     let prefixed = [("0b", 2), ("0o", 8), ("0x", 16)].into_iter().find(|(prefix, _)| lower.starts_with(prefix));
@@ -64,7 +64,7 @@ fn float(is_negative: bool, text: &str) -> Option<Number> {
     Number::from_f64(if is_negative { -size } else { size })
 }
 
-/// `1:30` is 90.
+/// Parses YAML 1.1's base 60, in which `1:30` is 90.
 fn base_sixty(text: &str) -> Option<u64> {
     let mut places = text.split(':');
     let first = places.next()?.replace('_', "").parse().ok()?;

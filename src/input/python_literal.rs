@@ -8,7 +8,8 @@ use crate::problem::Result;
 
 const NO_LITERAL: Fault = Fault::Malformed("not a Python literal");
 
-/// Nothing if `text` is no literal, or one without a JSON form, such as a set. An error if it is past a limit.
+/// Returns `None` if `text` is not a literal, or is one with no JSON form, such as a set. Fails if it
+/// is too deep or too large.
 pub fn parse(text: &str) -> Result<Option<Value>> {
     let mut parser = Parser { rest: text, size: 0 };
     match parser.tuple(None, 0) {
@@ -33,7 +34,7 @@ impl Parser<'_> {
         self.rest.chars().next().filter(|next| *next != '#')
     }
 
-    /// `None` is the end of the text.
+    /// Consumes `expected` if it comes next, and returns whether it did. `None` stands for the end of the text.
     fn take(&mut self, expected: Option<char>) -> bool {
         let is_next = self.peek() == expected;
         if is_next {
@@ -125,7 +126,7 @@ impl Parser<'_> {
         ["", "r", "u", "b", "br", "rb"].contains(&prefix.as_str()).then_some(prefix)
     }
 
-    /// Strings side by side are one.
+    /// Reads adjacent string literals, which Python joins into one.
     fn strings(&mut self) -> Option<String> {
         let mut text = String::new();
         while let Some(prefix) = self.string_prefix() {
@@ -150,7 +151,7 @@ impl Parser<'_> {
         Some(next)
     }
 
-    /// Before anything that is no escape, the backslash stands for itself.
+    /// Reads the escape after a backslash. If what follows is not an escape, the backslash stands for itself.
     fn escape(&mut self) -> Option<char> {
         let before = self.rest;
         Some(match self.next()? {

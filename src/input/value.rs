@@ -33,18 +33,19 @@ pub enum Value {
     },
     List(Vec<Node>),
     Map(Vec<(String, Node)>),
-    /// A `!vault` value, still encrypted: harmless until something needs it.
+    /// A `!vault` value, still encrypted. It is decrypted only when something needs it.
     Encrypted(String),
     /// An `!unsafe` value that would otherwise be taken for Jinja.
     Verbatim(String),
 }
 
-/// What a text counts for in the limits: one value, and another for each 64 bytes.
+/// Returns a text's size for the purpose of the limits: 1, plus 1 for each 64 bytes.
 pub fn text_size(text: &str) -> usize {
     1 + text.len() / 64
 }
 
-/// Faults in a value that are found here before anything has changed. No argument or environment can hold a NUL.
+/// Refuses text with a NUL or an undecodable byte, so that the mistake is found before anything has changed. No
+/// argument or environment variable can hold a NUL.
 pub fn usable(text: &str) -> Result<&str, minijinja::Error> {
     match text.chars().find(|c| ['\0', char::REPLACEMENT_CHARACTER].contains(c)) {
         None => Ok(text),
@@ -88,7 +89,7 @@ impl Value {
         }
     }
 
-    /// What it counts for in the limits.
+    /// Returns the value's size for the purpose of the limits. See `text_size`.
     pub fn size(&self) -> usize {
         match self {
             Self::List(items) => 1 + items.iter().map(|item| item.value.size()).sum::<usize>(),
@@ -100,7 +101,7 @@ impl Value {
         }
     }
 
-    /// As `ansible-inventory` prints it.
+    /// Converts the value to JSON, as `ansible-inventory` prints it.
     pub fn to_json(&self) -> serde_json::Value {
         match self {
             Self::Null => serde_json::Value::Null,
@@ -123,7 +124,7 @@ impl Value {
             Self::Text(text) => expand(usable(text)?)?,
             Self::Verbatim(text) => usable(text)?.into(),
             Self::Bool { value, .. } => (*value).into(),
-            // As a number, `3.10` or `0123` would come out as something else.
+            // Pass it as text, since as a number `3.10` or `0123` would be printed differently.
             Self::Number { value, spelling }
                 if spelling.chars().all(|c| c.is_ascii_digit() || c == '.') && value.to_string() != *spelling =>
             {

@@ -1,7 +1,7 @@
 //! Keeps decrypted text out of everything that is printed.
 //!
-//! Text that an expansion draws from a vault is remembered here, and the report masks it wherever it turns up. A
-//! message about the expansion itself could quote a part of it, so that is withheld whole.
+//! Text that an expansion takes from a vault is remembered here, and the report masks it wherever it appears. An error
+//! about the expansion itself could quote just a part of that text, so its details are left out altogether.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -10,19 +10,19 @@ use std::sync::{Mutex, PoisonError};
 use super::Value;
 
 pub const MASK: &str = "(vaulted)";
-/// Masking `1` or `no` everywhere would garble the output, and tell what they were.
+/// Shorter text is not masked. Masking `1` or `no` everywhere would garble the output, and give the secret away.
 const SHORTEST: usize = 4;
-/// Shorter text is masked only as a word of its own.
+/// Text shorter than this is masked only where it is a whole word.
 const UNMISTAKABLE: usize = 8;
 
-/// Each with its length, so that a text can be masked before any part of it.
+/// The lines to mask, ordered by length so that a long secret can be masked before a shorter one that is part of it.
 static DRAWN: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
     static DRAWS: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Also says whether `work` drew on a vault.
+/// Runs `work`, and returns its result and whether it used decrypted text.
 pub fn watch<T>(work: impl FnOnce() -> T) -> (T, bool) {
     let before = DRAWS.get();
     (work(), DRAWS.get() != before)

@@ -16,7 +16,7 @@ pub fn parse(text: &str, origin: &Origin) -> Result<Node> {
     parse_part(text, origin, &mut 0)
 }
 
-/// For files that share one limit. `size` is what they have come to so far.
+/// Parses one of several files that share a size limit. `size` is their running total.
 pub fn parse_part(text: &str, origin: &Origin, size: &mut usize) -> Result<Node> {
     // Ansible tries JSON first, in which `1e3` is a number.
     let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
@@ -33,7 +33,7 @@ pub fn parse_part(text: &str, origin: &Origin, size: &mut usize) -> Result<Node>
     Ok(tree.root.unwrap_or(Node { line: 1, value: Value::Null }))
 }
 
-/// The parser's own words don't name what can't be seen in an editor.
+/// Suggests a fix for a syntax error. The parser's own message doesn't mention characters that an editor hides.
 fn syntax_remedy(text: &str) -> String {
     let first = |is_odd: fn(&str) -> bool| text.lines().position(is_odd).map(|index| index + 1);
     if let Some(line) = first(|line| line.contains('\u{a0}')) {

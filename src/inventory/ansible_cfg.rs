@@ -11,10 +11,10 @@ use crate::problem::{Problem, Result};
 
 /// Far above any real file, even one that lists and explains every setting.
 const MAX_FILE_BYTES: usize = 1 << 20;
-/// Each entry keeps a copy of its section's name.
+/// A section's name is limited because each entry keeps a copy of it.
 const MAX_SECTION_BYTES: usize = 255;
 
-/// An environment variable, a section and a key.
+/// The names of one Ansible setting: its environment variable, and its section and key in `ansible.cfg`.
 type Setting = [&'static str; 3];
 
 const INVENTORY: Setting = ["ANSIBLE_INVENTORY", "defaults", "inventory"];
@@ -31,7 +31,7 @@ const ASK_VAULT_PASS: Setting = ["ANSIBLE_ASK_VAULT_PASS", "defaults", "ask_vaul
 const HASH_BEHAVIOUR: Setting = ["ANSIBLE_HASH_BEHAVIOUR", "defaults", "hash_behaviour"];
 const KEY_FILE: Setting = ["ANSIBLE_PRIVATE_KEY_FILE", "defaults", "private_key_file"];
 
-/// Each with the variable that it is the default for.
+/// The connection variables, each with the setting that gives its default.
 const CONNECTION: [(&str, Setting); 7] = [
     ("ansible_user", ["ANSIBLE_REMOTE_USER", "defaults", "remote_user"]),
     ("ansible_port", ["ANSIBLE_REMOTE_PORT", "defaults", "remote_port"]),
@@ -49,11 +49,11 @@ const DEFAULT_IGNORED_ENDINGS: &str = ".pyc,.pyo,.swp,.bak,~,.rpm,.md,.txt,.rst,
 struct Entry {
     text: String,
     origin: Origin,
-    /// What a relative path starts from.
+    /// The folder that a relative path in this entry starts from.
     folder: PathBuf,
 }
 
-/// The default one is empty, and doesn't look at the environment.
+/// Ansible's configuration. `Config::default()` is empty, and doesn't look at the environment.
 #[derive(Default)]
 pub struct Config {
     environment: BTreeMap<String, String>,
@@ -70,7 +70,7 @@ impl Config {
         let mut config = Self { environment: std::env::vars_os().filter_map(as_text).collect(), ..Self::default() };
         let named = config.environment.get("ANSIBLE_CONFIG").map(|path| input::with_home(&config.substituted(path)));
         let named = named.map(|path| if path.is_dir() { path.join("ansible.cfg") } else { path });
-        // Anyone could have put it there, and it can name programs to run.
+        // In a world-writable folder anyone could have put an ansible.cfg, and that file can name programs to run.
         let is_public = Path::new(".").metadata().is_ok_and(|folder| folder.permissions().mode() & 0o002 != 0);
         let local = PathBuf::from("ansible.cfg");
         let shared = [input::with_home("~/.ansible.cfg"), "/etc/ansible/ansible.cfg".into()];
@@ -90,7 +90,7 @@ impl Config {
         Ok(config)
     }
 
-    /// As Python's configparser reads it: a line that is indented further continues the value before it.
+    /// Reads the file as Python's configparser does: a line that is indented further continues the value before it.
     fn read(&mut self, path: &Path) -> Result<()> {
         let (file, folder) = (Origin::new(&path.display().to_string()), path.parent().unwrap_or(path));
         let (mut section, mut open) = (None::<&str>, None::<([String; 2], usize)>);
@@ -137,7 +137,7 @@ impl Config {
         self.get(setting).filter(|entry| !entry.text.is_empty())
     }
 
-    /// Fills in `$NAME` and `${NAME}`, where that is set.
+    /// Replaces `$NAME` and `${NAME}` with the environment variable's value, if it is set.
     fn substituted(&self, text: &str) -> String {
         let fill = |rest: &str| {
             let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len());

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use crate::input::unreadable;
 use crate::problem::{Problem, Result};
 
-/// Both are reached through a link that points back up.
+/// This limit and `MAX_ENTRIES` stop a walk through a symlink that points back up the tree.
 const MAX_DEPTH: usize = 16;
 const MAX_ENTRIES: usize = 500_000;
 
-/// All walks share one count.
+/// Counts the entries of all its walks together against `MAX_ENTRIES`.
 #[derive(Default)]
 pub struct Walker {
     entries: usize,
@@ -29,7 +29,7 @@ impl Walker {
         Ok(names)
     }
 
-    /// `path` itself, unless it is a folder. Hidden files are left out.
+    /// Returns the wanted files under `path`, or `path` itself if it is not a folder. Hidden files are left out.
     pub fn files(&mut self, path: &Path, is_wanted: &mut dyn FnMut(&Path) -> bool) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         self.visit(path.to_owned(), 0, is_wanted, &mut files).map(|()| files)
@@ -44,7 +44,7 @@ impl Walker {
     ) -> Result<()> {
         match path.metadata() {
             Ok(found) if found.is_dir() => {}
-            // Reading a pipe that merely lies in a folder would never end.
+            // Skip special files inside a folder, since reading a named pipe might never end.
             Ok(found) if !found.is_file() && depth > 0 => return Ok(()),
             _ => {
                 files.push(path);

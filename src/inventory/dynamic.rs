@@ -53,7 +53,7 @@ fn not_json(origin: &Origin, why: &str) -> Problem {
         .remedy("Have the program print only JSON, and anything else to stderr. If it is no program, run `chmod -x`.")
 }
 
-/// Gives the group's hosts.
+/// Adds a group from the program's answer, and returns the group's hosts.
 fn add_group<'a>(inventory: &mut Inventory, group: &'a str, node: &'a Node, origin: &Origin) -> Result<Vec<&'a str>> {
     inventory.add_group(group)?;
     let (mut hosts, mut own) = (Vec::new(), Variables::new());

@@ -36,7 +36,7 @@ impl Document {
     }
 }
 
-/// For a mistake in decrypted text: only its place is kept.
+/// Replaces a problem in decrypted text with one that keeps only its place, so that no secret is quoted.
 pub fn unquoted(problem: Problem) -> Problem {
     Problem { place: problem.place, ..Problem::new("there is a mistake here, in vaulted text that is not quoted") }
         .remedy("Look at that line with `ansible-vault view`.")

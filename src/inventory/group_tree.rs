@@ -7,16 +7,17 @@ use super::model::{ALL, Inventory, size_of};
 use crate::problem::{Problem, Result};
 
 const MAX_GROUP_DEPTH: usize = 64;
-/// Links from a group to a parent that are followed. Hosts listed in the same groups share the walk.
+/// The most links from a group to a parent that are followed in all. Hosts in the same groups share one walk.
 const MAX_LINKS: usize = 2_000_000;
-/// What `--list` would print: a group's variables count once for each of its hosts.
+/// Limits the size of what `--list` would print, where a group's variables count once for each of its hosts.
 const MAX_INHERITED_SIZE: usize = 10_000_000;
 
-/// The longest chain of parents above each group. It is unknown while that group's parents are being visited.
+/// The length of the longest chain of parents above each group. It is `None` while the group's parents
+/// are being visited.
 type Depths<'a> = BTreeMap<&'a str, Option<usize>>;
 
 impl Inventory {
-    /// Gives each host its groups, weakest first: parents before children, then by priority, then by name.
+    /// Gives each host its groups, lowest precedence first: parents before children, then by priority, then by name.
     pub(super) fn trace_ancestry(&mut self) -> Result<()> {
         let ancestry = self.ancestry()?;
         self.hosts.values_mut().zip(ancestry).for_each(|(host, groups)| host.groups = groups);
@@ -65,7 +66,8 @@ impl Inventory {
         Ok(ancestry)
     }
 
-    /// `below` is the length of the chain of children that led here.
+    /// Returns the length of the longest chain of parents above a group, and fails on a loop. `below` is the length of
+    /// the chain of children that led here.
     fn depth<'a>(&'a self, name: &'a str, below: usize, depths: &mut Depths<'a>) -> Result<usize> {
         if let Some(Some(known)) = depths.get(name) {
             return Ok(*known);

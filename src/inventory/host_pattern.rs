@@ -11,7 +11,7 @@ use crate::input;
 use crate::problem::{Problem, Result};
 use crate::wording::near_miss;
 
-/// A term that is no host's name may be compared with every host and group.
+/// Limits a pattern's cost, since a term that is not a host's name may be compared with every host and group.
 const MAX_COMPARISONS: usize = 5_000_000;
 
 fn too_many_terms() -> Problem {
@@ -19,7 +19,8 @@ fn too_many_terms() -> Problem {
 }
 
 impl Inventory {
-    /// Whatever their order, plain terms add up, then each `&` narrows, and then each `!` takes away.
+    /// Returns the hosts that a pattern selects. Whatever the order of the terms, the plain ones are added up first,
+    /// then each `&` intersects and each `!` excludes.
     pub fn select(&self, pattern: &str) -> Result<BTreeSet<&str>> {
         let mut terms = Vec::new();
         for term in split(pattern) {
@@ -93,7 +94,7 @@ pub(super) fn regex(source: &str) -> Result<Regex> {
         .map_err(|error| Problem::new(format!("not a regular expression: {error}")).remedy("Correct the pattern."))
 }
 
-/// At commas, or without any, at the colons and spaces outside brackets.
+/// Splits a pattern into terms at its commas. If it has none, splits it at the colons and spaces outside brackets.
 fn split(pattern: &str) -> Vec<&str> {
     if pattern.contains(',') || pattern.parse::<Ipv6Addr>().is_ok() {
         return pattern.split(',').map(str::trim).collect();
@@ -106,7 +107,7 @@ fn split(pattern: &str) -> Vec<&str> {
     pattern.split(is_separator).collect()
 }
 
-/// `[1]`, `[-1]`, `[1:2]` and `[1:]`, as the first and the last place.
+/// Splits off a subscript such as `[1]`, `[-1]`, `[1:2]` or `[1:]`, and returns it as its first and last index.
 fn split_subscript(term: &str) -> (&str, Option<(isize, isize)>) {
     let places =
         |inner: &str| match inner.split_once(':').or(inner.split_once('-').filter(|(first, _)| !first.is_empty())) {

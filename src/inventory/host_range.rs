@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use crate::problem::{Problem, Result};
 
 pub const MAX_HOSTS: usize = 100_000;
-/// That of a DNS name. It bounds the zero padding and the number of ranges too.
+/// The longest that a DNS name can be. This also limits the zero padding and the number of ranges.
 pub const MAX_NAME_BYTES: usize = 255;
 
 pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>)> {

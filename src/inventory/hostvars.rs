@@ -26,7 +26,7 @@ impl HostScope {
         self.inventory.variables_of(&self.host).into_iter().map(|(name, variable)| (name, &variable.origin))
     }
 
-    /// Where the value that counts for this host was written.
+    /// Returns where the value that wins for this host was written.
     pub fn origin(&self, name: &str) -> Option<&Origin> {
         self.inventory.variable(&self.host, name).map(|variable| &variable.origin)
     }
@@ -36,12 +36,12 @@ impl HostScope {
         self.inventory.defaults.get(name).map(|variable| (&variable.value, &variable.origin))
     }
 
-    /// Fails while a file of its variables is still encrypted, since any of them could be set there.
+    /// Fails if one of the host's variable files could not be decrypted, since that file could set any variable.
     pub fn check_unsealed(&self) -> Result<()> {
         self.inventory.check_unsealed(&self.host)
     }
 
-    /// A scalar keeps its spelling, even through `{{ other_variable }}`.
+    /// Returns a variable's expanded value. A scalar keeps its spelling, even through `{{ other_variable }}`.
     pub fn get(&self, name: &str) -> Result<Option<Value>> {
         self.check_unsealed()?;
         let Some(variable) = self.inventory.variable(&self.host, name) else { return Ok(None) };

@@ -13,7 +13,7 @@ enum Section {
     Hosts(String),
     Vars(String),
     Children(String),
-    /// Under a malformed header, where more errors would only be noise.
+    /// The lines under a malformed header are skipped, since more errors would only be noise.
     Skipped,
 }
 
@@ -22,7 +22,7 @@ struct Reader<'a> {
     section: Section,
     /// The first variable that has what looks like a comment in its value.
     commented: Option<Origin>,
-    /// Groups that have no section yet, with where they are named, and as whose child.
+    /// Groups that have been named but have no section yet. Each mention has the parent group, if any, and its line.
     awaited: IndexMap<String, Vec<(Option<String>, Origin)>>,
 }
 
@@ -85,7 +85,7 @@ impl Reader<'_> {
             Section::Children(parent) if self.inventory.has_group(bare) => {
                 self.inventory.add_child(parent, bare, origin)
             }
-            // As in Ansible, such a child takes its place among the others only when its section comes.
+            // As in Ansible, a child that has no section yet is added to its parent only when its section is reached.
             Section::Children(parent) => {
                 let mentions = self.awaited.entry(group_name(bare)?.to_owned()).or_default();
                 mentions.push((Some(parent.clone()), origin.clone()));

@@ -2,14 +2,14 @@
 
 use crate::problem::{Problem, Result};
 
-/// Far more than a host has variables. A word takes much more memory than its text.
+/// Far more variables than any host has. The limit is needed because a word takes much more memory than its text.
 const MAX_WORDS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Line {
-    /// As Python's shlex splits it: a `#` outside quotes starts a comment, even in the middle of a word.
+    /// A host line, split as Python's shlex does: a `#` outside quotes starts a comment, even in the middle of a word.
     Host,
-    /// It has no comments, and `{{ … }}` holds together without quotes.
+    /// The argument of `-e`. It has no comments, and `{{ … }}` stays one word without quotes.
     ExtraVars,
 }
 

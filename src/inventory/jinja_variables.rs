@@ -9,7 +9,8 @@ use crate::problem::Result;
 const GROUPS: &str = "groups";
 const HOSTVARS: &str = "hostvars";
 
-/// A loop over hosts is answered for this many at once, which spares it most of its round trips to the worker.
+/// When the worker asks about another host, it is sent this many hosts at once. That saves a loop over hosts most of
+/// its round trips.
 const HOSTS_PER_ANSWER: usize = 64;
 /// A longer value is sent only when it is asked for.
 const MAX_UNASKED_BYTES: usize = 256;
@@ -59,7 +60,7 @@ impl JinjaVariables {
         }))
     }
 
-    /// The other hosts that are answered for together with this one.
+    /// Returns the other hosts in the same batch as `host`. The host that is being evaluated is not batched.
     fn hosts_beside<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a String> {
         let hosts = &self.inventory.hosts;
         let first =

@@ -35,7 +35,7 @@ impl Inventory {
         )
     }
 
-    /// With `only`, the other hosts are left out.
+    /// Returns what `--list` prints. If `only` is given, all other hosts are left out.
     pub fn list_json(&self, only: Option<&BTreeSet<&str>>) -> Result<impl Serialize + use<'_>> {
         let is_shown = |host: &&String| only.is_none_or(|only| only.contains(host.as_str()));
         let mut listing = BTreeMap::new();
@@ -72,7 +72,7 @@ enum Section<'a> {
     Meta { hostvars: HostVariables<'a> },
 }
 
-/// Written one host at a time, since with all that they inherit the hosts together can take gigabytes.
+/// Serializes one host at a time, since all hosts together can take gigabytes with the variables that they inherit.
 struct HostVariables<'a> {
     inventory: &'a Inventory,
     hosts: BTreeSet<&'a String>,

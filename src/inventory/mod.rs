@@ -1,4 +1,4 @@
-//! Ansible's inventory: its sources, formats, precedence and vault. Knows nothing of etcd.
+//! Ansible's inventory: its sources, formats, precedence and vault. This module knows nothing of etcd.
 
 mod ansible_cfg;
 mod dir_order;
@@ -36,7 +36,8 @@ pub use self::vault::Vault;
 use crate::input::Mistakes;
 use crate::problem::Problem;
 
-/// Without `sources`, reads those that `config` names. Reports every mistake it can find.
+/// Loads the inventory from `sources`, or if there are none, from those that `config` names. Reports
+/// every mistake it can find.
 pub fn load(
     sources: &[PathBuf],
     extra_vars: &[String],

@@ -1,4 +1,5 @@
-//! Hosts, groups, and which value of a variable wins. Both keep their order, which `groups.etcd[0]` depends on.
+//! Hosts, groups, and which value of a variable wins. Hosts and groups keep their order, since
+//! `groups.etcd[0]` depends on it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -18,7 +19,7 @@ pub const UNGROUPED: &str = "ungrouped";
 const PRIORITY: &str = "ansible_group_priority";
 
 const MAX_GROUPS: usize = 100_000;
-/// Of all files together, with a range counted for each of its hosts. See `Value::size`.
+/// The size limit for all files together. A range counts once for each of its hosts. See `Value::size`.
 const MAX_SIZE: usize = 2_000_000;
 
 #[derive(Clone)]
@@ -36,9 +37,9 @@ pub(super) fn size_of(variables: &Variables) -> usize {
 #[derive(Default)]
 pub(super) struct Host {
     pub variables: Variables,
-    /// The one that first names it.
+    /// The inventory file that first names the host.
     pub file: Option<Arc<Path>>,
-    /// Weakest first, from `trace_ancestry`.
+    /// The host's groups, lowest precedence first. `trace_ancestry` fills this in.
     pub groups: Arc<[String]>,
 }
 
@@ -46,7 +47,7 @@ pub(super) struct Host {
 pub(super) struct Group {
     pub hosts: IndexSet<String>,
     pub children: IndexSet<String>,
-    /// Each with the line that makes it one. `all` is left out.
+    /// The group's parents other than `all`, each with the line that makes it a parent.
     parents: BTreeMap<String, Origin>,
     pub priority: Option<i64>,
     pub variables: Variables,
@@ -61,7 +62,7 @@ pub(super) struct VarsFolder {
 #[derive(Default)]
 pub(super) struct VarsFile {
     pub variables: Variables,
-    /// Why a part of it couldn't be decrypted. That part may set anything, for any host that it applies to.
+    /// The error, if one of the files couldn't be decrypted. That file may set any variable of any host it applies to.
     pub sealed: Option<Problem>,
 }
 
@@ -71,7 +72,7 @@ pub struct Inventory {
     pub(super) groups: IndexMap<String, Group>,
     pub(super) vars_folders: Vec<VarsFolder>,
     pub(super) extra_vars: Variables,
-    /// From `ansible.cfg`. They are no variables, and only stand in for ones that are unset.
+    /// The connection defaults from `ansible.cfg`. They are not variables, and only stand in for ones that are unset.
     pub(super) defaults: Variables,
     pub(super) vault: Vault,
     pub(super) current_file: Option<Arc<Path>>,
@@ -79,7 +80,7 @@ pub struct Inventory {
     pub warnings: Vec<Problem>,
 }
 
-/// Its variables may be passwords.
+/// Prints no fields, since variables may be passwords.
 impl fmt::Debug for Inventory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Inventory").finish_non_exhaustive()
@@ -157,7 +158,8 @@ impl Inventory {
         self.check_size()
     }
 
-    /// A program's names are no patterns, and those of hosts that scaleup never contacts may be any text.
+    /// Adds a host that a dynamic inventory lists. The name is not a pattern, and is checked only loosely, since a host
+    /// that scaleup never contacts may have almost any name.
     pub(super) fn add_host(&mut self, group: &str, name: &str) -> Result<()> {
         if name.is_empty() || name.len() > MAX_NAME_BYTES || name.starts_with('-') || name.contains(char::is_control) {
             return Err(host_range::no_host_name(name).remedy("Correct the program."));
@@ -177,7 +179,7 @@ impl Inventory {
         self.hosts.entry(name).or_insert_with(|| Host { file: self.current_file.clone(), ..Host::default() })
     }
 
-    /// A longer loop is found by `trace_ancestry`.
+    /// Refuses a group as its own child, and `all` as any group's child. `trace_ancestry` finds longer loops.
     pub(super) fn add_child(&mut self, parent: &str, child: &str, origin: &Origin) -> Result<()> {
         if child == ALL || child == parent {
             return Err(circular(parent, child));
@@ -239,12 +241,12 @@ impl Inventory {
         self.descendants(group).into_iter().flat_map(|group| &group.hosts).map(String::as_str).collect()
     }
 
-    /// A host's groups, weakest first.
+    /// Returns a host's groups, lowest precedence first.
     pub(super) fn groups_of(&self, host: &str) -> &[String] {
         self.hosts.get(host).map_or(&[], |host| &host.groups)
     }
 
-    /// The `group_vars` of a host's groups, weakest first: every folder's `all`, then each folder's other groups.
+    /// Returns a host's `group_vars`, lowest precedence first: every folder's `all`, then each folder's other groups.
     fn group_files(&self, host: &str) -> impl DoubleEndedIterator<Item = &VarsFile> + use<'_> {
         let others = self.groups_of(host).get(1..).unwrap_or_default();
         let folders = || self.vars_folders.iter().map(|folder| &folder.groups);
@@ -256,7 +258,7 @@ impl Inventory {
         self.vars_folders.iter().filter_map(move |folder| folder.hosts.get(host))
     }
 
-    /// Where a host's variables come from, weakest first.
+    /// Returns every source of a host's variables, lowest precedence first.
     fn layers<'a>(&'a self, host: &str) -> impl DoubleEndedIterator<Item = &'a Variables> {
         let groups = self.groups_of(host).iter().filter_map(|name| self.groups.get(name));
         (groups.map(|group| &group.variables))
@@ -266,7 +268,7 @@ impl Inventory {
             .chain([&self.extra_vars])
     }
 
-    /// Fails while a file of the host's variables is still encrypted.
+    /// Fails if one of the host's variable files could not be decrypted.
     pub(super) fn check_unsealed(&self, host: &str) -> Result<()> {
         let sealed = self.group_files(host).chain(self.host_files(host)).find_map(|file| file.sealed.clone());
         sealed.map_or(Ok(()), Err)

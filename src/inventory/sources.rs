@@ -22,7 +22,8 @@ pub struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    /// Later sources win, and the variables beside any of them apply to the hosts of all.
+    /// Reads every source in order, so later ones win. The `group_vars` and `host_vars` beside any source apply to the
+    /// hosts of all sources.
     pub fn read_all(&mut self, sources: &[PathBuf]) {
         let mut folders: Vec<PathBuf> = Vec::new();
         for source in sources {

@@ -1,4 +1,4 @@
-//! Runs one of the operator's own programs, for a bounded time and a bounded answer.
+//! Runs one of the operator's own programs, with limits on its time and on the size of its output.
 
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -10,18 +10,19 @@ use std::time::{Duration, Instant};
 use crate::input::MAX_FILE_BYTES;
 use crate::problem::{Problem, Result};
 
-/// For all calls of one program together. A cloud's API can take minutes, and so can a person at a passphrase prompt.
+/// The timeout for all calls of one program together. A cloud's API can take minutes, and so can a person at a
+/// passphrase prompt.
 const PATIENCE: Duration = Duration::from_secs(300);
 const QUOTED_LINES: usize = 10;
 
 pub struct Program<'a> {
     path: &'a Path,
     deadline: Instant,
-    /// It may talk to the operator, and what it says is never quoted.
+    /// If set, the program keeps scaleup's stdin and stderr so that it can prompt, and its output is never quoted.
     is_confidential: bool,
 }
 
-/// Some file systems mark every file executable, so the content must agree.
+/// Whether a file is executable and starts like a script or a binary. Some file systems mark every file executable.
 pub fn is_program(path: &Path) -> bool {
     let is_executable = path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
     let mut start = Vec::new();
@@ -92,7 +93,7 @@ impl<'a> Program<'a> {
     }
 }
 
-/// On a thread that nothing waits for, since a child's own children can hold the pipe open.
+/// Reads a pipe on a thread that is never joined, since the child's own children can hold the pipe open.
 fn drain(pipe: Option<impl Read + Send + 'static>) -> Receiver<Vec<u8>> {
     let (sender, receiver) = channel();
     let read = move || {

@@ -8,11 +8,11 @@ use super::model::{Variables, VarsFile, VarsFolder, size_of};
 use super::sources::Loader;
 use crate::problem::{Problem, Result};
 
-/// Only the first that exists is read.
+/// The endings that a variable file may have. For each host or group, only the first that exists is read.
 const ENDINGS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
 
 impl Loader<'_> {
-    /// Reads what lies in `folder` for the hosts and groups that exist.
+    /// Reads `group_vars/` and `host_vars/` in `folder`, for the hosts and groups that the inventory has.
     pub(super) fn read_vars_folder(&mut self, folder: &Path) -> Result<()> {
         let groups = self.read_vars(&folder.join("group_vars"), |loader, name| loader.inventory.has_group(name))?;
         let hosts = self.read_vars(&folder.join("host_vars"), |loader, name| loader.inventory.has_host(name))?;

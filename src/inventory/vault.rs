@@ -21,7 +21,7 @@ const ITERATIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9_999);
 
 type Secret = SecretSlice<u8>;
 
-/// The passwords at hand. One that couldn't be had is an error only when something needs it.
+/// The vault passwords. Failing to get a password is an error only when something needs to be decrypted.
 #[derive(Default)]
 pub struct Vault {
     passwords: Vec<Secret>,
@@ -68,7 +68,7 @@ impl Vault {
         })
     }
 
-    /// A `!vault` value, for an expansion that needs it.
+    /// Decrypts a `!vault` value for an expansion, and registers the text to be masked in the output.
     pub(super) fn reveal(&self, text: &str) -> Result<String> {
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         let plain = match opened.get(text) {
@@ -91,7 +91,8 @@ fn trimmed(bytes: &[u8], blanks: &[u8]) -> Vec<u8> {
 }
 
 impl Envelope {
-    /// A header, and then in hex three lines that are in hex themselves. The label of 1.2 is only a hint.
+    /// Parses a header line and a body in hex. The body decodes to three lines, each in hex again: the salt, the HMAC
+    /// and the ciphertext. The vault ID in a 1.2 header is only a hint, and is ignored.
     fn parse(text: &str) -> Result<Self, &'static str> {
         const DAMAGED: &str = "the encrypted text is cut short or damaged";
         let (header, body) = text.trim_start().split_once('\n').ok_or(DAMAGED)?;

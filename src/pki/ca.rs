@@ -18,9 +18,9 @@ use crate::wording::enumerated;
 const YEAR: i64 = 365 * 24 * 3600;
 const CA_LIFETIME: i64 = 10 * YEAR;
 const LEAF_LIFETIME: i64 = 5 * YEAR;
-/// So that a host whose clock is a little behind accepts a fresh certificate.
+/// Certificates start this many seconds early, so that a host whose clock is a little behind accepts a fresh one.
 const BACKDATE: i64 = 3600;
-/// Their places in a certificate's body.
+/// The positions of the issuer and the subject among the fields of a certificate's body.
 const ISSUER_FIELD: usize = 3;
 const SUBJECT_FIELD: usize = 5;
 /// Marks a CA as one that scaleup made, and therefore keeps on every member.
@@ -30,14 +30,15 @@ const OWN_ORGANIZATION: &str = "scaleup";
 pub struct Authority {
     pub certificate: Certificate,
     pub key: PrivateKey,
-    /// They follow each certificate that it issues: this CA and those above it, as far as they are not roots.
+    /// The chain that follows each certificate this CA issues: this CA and those above it, leaving out any root.
     pub intermediates: Vec<Certificate>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub common_name: String,
-    /// The name goes in the organizational unit instead. etcd's JSON gateway refuses a common name under authentication.
+    /// If set, the name goes in the organizational unit instead. With authentication on, etcd's JSON gateway refuses a
+    /// certificate that has a common name.
     pub omits_common_name: bool,
     pub names: Vec<Address>,
     pub other_names: Vec<OtherName>,
@@ -70,14 +71,15 @@ impl Authority {
         self.issue_like(request, None, now)
     }
 
-    /// A new key and certificate, with the subject, names and usages of `earlier`.
+    /// Issues a new key and certificate, with the subject, names and usages of `earlier`.
     pub fn reissue(&self, earlier: &Certificate, now: i64) -> Result<Identity> {
         let usages = [Usage::Server, Usage::Client].into_iter().filter(|usage| earlier.allows(*usage)).collect();
         let (names, other_names) = (earlier.names.clone(), earlier.other_names.clone());
         self.issue_like(&Request { names, other_names, usages, ..Request::default() }, Some(earlier), now)
     }
 
-    /// Goes behind the certificates of `successor`, for clients that so far trust only this CA.
+    /// Cross-signs the CA `successor`. The result is appended to the chains that `successor` issues, so that clients
+    /// that trust only this CA accept them.
     pub fn vouch_for(&self, successor: &Self, now: i64) -> Result<Certificate> {
         let mut params = params("", now, self.certificate.not_after.min(successor.certificate.not_after))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -88,7 +90,7 @@ impl Authority {
         self.sign(params, &successor.key.pair()?, Some(&successor.certificate))
     }
 
-    /// The subject is that of `namesake`, if there is one.
+    /// Signs a certificate for `key`. If `namesake` is given, its subject is copied.
     fn sign(
         &self,
         mut params: CertificateParams,
@@ -131,7 +133,7 @@ impl Authority {
                 }
             })
             .collect();
-        // Follow the CA: a cluster on RSA may allow RSA cipher suites only.
+        // Use an RSA key if the CA has one, since such a cluster may allow only RSA cipher suites.
         let key = if signer.algorithm() == &rcgen::PKCS_RSA_SHA256 {
             params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
             KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, RsaKeySize::_2048)
@@ -184,7 +186,8 @@ fn subject_of(der: &[u8]) -> Result<Vec<u8>> {
     Ok(parse_x509_certificate(der).map_err(failed)?.1.subject().as_raw().to_vec())
 }
 
-/// rcgen collapses repeated attributes (`DC=example, DC=com`), and a verifier compares a name byte for byte.
+/// Puts the exact issuer and subject into a draft certificate, and signs it again. rcgen collapses repeated attributes
+/// (`DC=example, DC=com`), and a verifier compares names byte for byte.
 fn with_exact_names(draft: &[u8], issuer: Vec<u8>, subject: Vec<u8>, signer: &KeyPair) -> Result<Vec<u8>> {
     let Ok([body, algorithm, _]) = <[&[u8]; 3]>::try_from(fields(draft)?) else {
         return Err(failed("unexpected layout"));

@@ -1,4 +1,4 @@
-//! The public half: what a certificate says.
+//! Parses X.509 certificates, and follows their chains of issuers.
 
 use std::net::IpAddr;
 
@@ -22,13 +22,13 @@ pub struct Certificate {
     pub not_before: i64,
     pub not_after: i64,
     pub is_ca: bool,
-    /// Whether it is a CA that may vouch for another.
+    /// Whether it is a CA that may sign another CA.
     pub allows_intermediates: bool,
     pub(super) for_servers: bool,
     pub(super) for_clients: bool,
 }
 
-/// An alternative name that is no address. etcd ignores it, but a service mesh or a policy may depend on it.
+/// A subject alternative name that is not an address. etcd ignores it, but a service mesh or a policy may depend on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OtherName {
     Uri(String),
@@ -60,7 +60,7 @@ impl Certificate {
             other_names: general_names().filter_map(other_name_of).collect(),
             not_before: parsed.validity().not_before.timestamp(),
             not_after: parsed.validity().not_after.timestamp(),
-            // Version 1 has no extensions with which to say so, and Go accepts it as a root.
+            // A version 1 certificate has no extensions to mark it as a CA, and Go accepts it as a root.
             is_ca: parsed.is_ca() || parsed.version().0 == 0,
             allows_intermediates: (parsed.basic_constraints().ok().flatten())
                 .is_some_and(|extension| extension.value.ca && extension.value.path_len_constraint != Some(0)),

@@ -1,4 +1,4 @@
-//! The private half. Nothing here prints or serializes.
+//! Private keys. No type here can be serialized, or shows a key when it is printed.
 
 use rcgen::KeyPair;
 use secrecy::{ExposeSecret, SecretSlice};
@@ -60,7 +60,7 @@ impl Identity {
         Self::new(Certificate::parse_all(certificate_pem)?, PrivateKey::parse(key_pem)?)
     }
 
-    /// Adds those that its chain lacks.
+    /// Appends the intermediates that the chain doesn't have yet.
     pub fn extend_chain(&mut self, intermediates: impl IntoIterator<Item = Certificate>) {
         for certificate in intermediates {
             if !self.chain.contains(&certificate) {
@@ -69,7 +69,7 @@ impl Identity {
         }
     }
 
-    /// The chain, then the key.
+    /// Returns the chain and the key, each as PEM.
     pub fn expose_pem(&self) -> (Vec<u8>, Vec<u8>) {
         (to_pem(&self.chain).into_bytes(), self.key.expose_pem().to_vec())
     }

@@ -1,4 +1,4 @@
-//! Certificates and keys: reading, judging, issuing, and TLS settings. Does no I/O.
+//! Reads, validates and issues certificates and keys, and makes TLS settings. This module does no I/O.
 
 mod ca;
 mod certificate;
@@ -13,7 +13,7 @@ pub use self::key::{Identity, PrivateKey};
 pub use self::validate::{Allowed, CertificateError, Requirement, Usage};
 use crate::problem::{Problem, Result};
 
-/// For names that must not collide.
+/// Returns random bytes in hex, for names that must not collide.
 pub fn random_hex(bytes: usize) -> Result<String> {
     let mut random = vec![0; bytes];
     aws_lc_rs::rand::fill(&mut random).map_err(|_| Problem::new("this machine gives no random numbers"))?;

@@ -20,12 +20,13 @@ pub fn client_config(
     config(Some(requirement), pinned, identity, Arc::default())
 }
 
-/// For asking a program how it is, from its own host. Nothing secret may be sent with it.
+/// Returns settings that accept any server certificate, for checking a program's health from its own host. Nothing
+/// secret may be sent with them.
 pub fn any_server_config() -> Result<ClientConfig> {
     config(None, None, None, Arc::default())
 }
 
-/// The same, and it keeps the certificate that the server shows.
+/// Like `any_server_config`, but also returns a cell that receives the certificate that the server presents.
 pub fn witness_config() -> Result<(ClientConfig, Arc<OnceLock<Certificate>>)> {
     let shown = Arc::<OnceLock<Certificate>>::default();
     Ok((config(None, None, None, shown.clone())?, shown))

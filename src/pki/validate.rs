@@ -1,4 +1,4 @@
-//! Whether a certificate will do for a purpose, and if not, why.
+//! Checks whether a certificate is valid for a purpose, and says why if it is not.
 
 use std::time::Duration;
 
@@ -41,7 +41,8 @@ pub struct Requirement {
     pub allowed: Allowed,
 }
 
-/// What etcd's `allowed-cn` and `allowed-hostname` settings let in. One match is enough, and an empty list allows all.
+/// The names that etcd's `allowed-cn` and `allowed-hostname` settings accept. One match in a list is enough, and an
+/// empty list accepts all.
 #[derive(Clone, Debug, Default)]
 pub struct Allowed {
     pub common_names: Vec<String>,
@@ -60,7 +61,7 @@ impl Allowed {
         flaws.into_iter().flatten().collect()
     }
 
-    /// Makes a request fit, with the names that it has if they will do.
+    /// Adjusts a request so that its certificate will be accepted. Names that are already allowed are left as they are.
     pub fn fit(&self, mut request: Request) -> Request {
         if let Some(first) = self.common_names.first().filter(|_| !self.common_names.contains(&request.common_name)) {
             request.common_name.clone_from(first);

@@ -1,4 +1,4 @@
-//! Proving who the user is: with keys and certificates, and then with a password.
+//! Authenticates the SSH user: first with keys and certificates, and then with a password.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -17,7 +17,7 @@ use super::locked;
 use super::password::Password;
 use crate::problem::Problem;
 
-/// PAM sends notices as rounds with no question.
+/// Keyboard-interactive login may take several rounds, since PAM sends notices as rounds with no question.
 const MOST_ROUNDS: usize = 8;
 
 type Agent = AgentClient<tokio::net::UnixStream>;
@@ -25,16 +25,16 @@ type Agent = AgentClient<tokio::net::UnixStream>;
 pub struct Credentials {
     pub key_files: Arc<KeyFiles>,
     pub password: Option<Arc<Password>>,
-    /// False once they have all been refused.
+    /// False once the host has refused every key.
     pub uses_keys: bool,
-    /// The label and hash of the offer that was last accepted, which goes first the next time.
+    /// The label and signature hash of the key that was last accepted. It is offered first at the next login.
     accepted: Mutex<Option<(String, Option<HashAlg>)>>,
 }
 
 pub enum AuthError {
-    /// The host would take the key in this file.
+    /// The host may accept the key in this file, but the file is encrypted.
     Locked(PathBuf),
-    /// No key was enough. A password might be, but there is none, or the host hung up first.
+    /// The keys did not complete the login. A password might, but none was given, or the host hung up first.
     PasswordUntried(Problem),
     Refused(Problem),
 }
@@ -50,7 +50,7 @@ impl From<AuthError> for Problem {
     }
 }
 
-/// Is asked to sign only if the host would take the key, which is all that it is for.
+/// Finds out whether the host would accept a key, without unlocking it. The signer is called only if the host would.
 struct Probe {
     is_wanted: bool,
 }
@@ -69,7 +69,7 @@ impl Credentials {
         Self { key_files, password, uses_keys: true, accepted: Mutex::default() }
     }
 
-    /// It may have been only the first of two proofs.
+    /// Whether the host has accepted a key, even if only as the first of two factors.
     pub fn has_accepted_key(&self) -> bool {
         locked(&self.accepted).is_some()
     }
@@ -80,7 +80,7 @@ impl Credentials {
             None => None,
         };
         let (offers, mut tried) = self.offers(session, config, &mut agent).await;
-        // This lists the ways that sshd allows, and does not count as an attempt.
+        // The `none` method lists the methods that sshd allows, and does not count as an attempt.
         let mut ways = match session.authenticate_none(&config.user).await {
             Ok(AuthResult::Success) => return Ok(()),
             Ok(AuthResult::Failure { remaining_methods, .. }) => remaining_methods.to_vec(),
@@ -122,7 +122,7 @@ impl Credentials {
         Err(if may_take_password { AuthError::PasswordUntried(problem) } else { AuthError::Refused(problem) })
     }
 
-    /// Each with the hash to sign with, and a line for each file that is of no use.
+    /// Returns the keys to offer, each with the hash to sign with, and a message for each key file that can't be used.
     async fn offers(
         &self,
         session: &Session,
@@ -159,7 +159,7 @@ fn is_password_way(way: &MethodKind) -> bool {
     matches!(way, MethodKind::Password | MethodKind::KeyboardInteractive)
 }
 
-/// Nothing if it could not be made.
+/// Offers one key to the host. Returns `None` if the offer could not be made, as when the agent can't sign.
 async fn make_offer(
     session: &mut Session,
     user: &str,
@@ -201,7 +201,7 @@ async fn offer_with(
     }
 }
 
-/// In one way only, since each failure counts against the account.
+/// Sends the password by one method only, since each failure counts against the account.
 async fn send_password(
     session: &mut Session,
     config: &Config,
@@ -236,7 +236,7 @@ async fn send_password(
             Ok(())
         }
         AuthResult::Failure { partial_success: true, .. } => Err(wants_more("another proof after the password")),
-        // A connection that drops says nothing against a password that has worked.
+        // A dropped connection is not counted as a refusal if the password has worked before.
         AuthResult::Failure { remaining_methods, .. } if remaining_methods.is_empty() && turn.is_none() => {
             Err(Problem::new("sshd hung up after the password"))
         }
@@ -247,7 +247,7 @@ async fn send_password(
     }
 }
 
-/// Answers one question, and only if it is for a password.
+/// Does a keyboard-interactive login. It answers only one question, and only if that asks for a password.
 async fn converse(session: &mut Session, user: &str, password: &mut Option<&str>) -> Result<AuthResult, Problem> {
     let mut reply = session.authenticate_keyboard_interactive_start(user, None).await;
     for _ in 0..MOST_ROUNDS {

@@ -10,7 +10,7 @@ use secrecy::SecretString;
 use crate::input::with_home;
 use crate::problem::{Problem, Result};
 
-/// `Match exec` can run anything.
+/// `ssh -G` needs a timeout, since `Match exec` can run any command.
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// What the inventory says about reaching a host.
@@ -22,7 +22,7 @@ pub struct Destination {
     pub key_file: Option<PathBuf>,
     pub arguments: Vec<String>,
     pub password: Option<SecretString>,
-    /// It is this machine, and the rest doesn't apply.
+    /// Whether the host is this machine, in which case the other fields don't apply.
     pub is_local: bool,
 }
 
@@ -55,7 +55,7 @@ pub struct Config {
     pub user_known_hosts: Vec<PathBuf>,
     pub global_known_hosts: Vec<PathBuf>,
     pub revoked_keys: Vec<PathBuf>,
-    /// Its words, with all but the tokens of the host's key filled in.
+    /// The command's words, with `%h` and its like filled in. The tokens that `KnownHostsCommand` fills in are left.
     pub known_hosts_command: Vec<String>,
     pub connect_timeout: Option<Duration>,
     pub proxy: Option<Proxy>,
@@ -63,7 +63,7 @@ pub struct Config {
 
 impl Config {
     pub async fn resolve(destination: &Destination) -> Result<Self> {
-        // ssh would only warn, and go on with other keys.
+        // ssh would only warn about a missing key file, and go on with other keys.
         if let Some(file) = destination.key_file.as_ref().filter(|file| !file.is_file()) {
             return Err(Problem::new(format!("the SSH key {} does not exist", file.display()))
                 .remedy("Correct ansible_ssh_private_key_file."));
@@ -124,7 +124,7 @@ impl Config {
                 "certificatefile" => certificate_files.push(value),
                 "pubkeyauthentication" => self.uses_keys &= !["false", "no"].contains(&value),
                 "preferredauthentications" => self.uses_keys &= value.contains("publickey"),
-                // From OpenSSH 10.3 it is a list.
+                // The value may be one path with spaces in it. From OpenSSH 10.3 it may also be a list of paths.
                 "revokedhostkeys" if with_home(value).is_file() => self.revoked_keys = vec![with_home(value)],
                 "revokedhostkeys" => self.revoked_keys = paths(value),
                 "knownhostscommand" if value != "none" => {
@@ -201,7 +201,8 @@ impl Config {
         expanded
     }
 
-    /// No quoting is right for every place where a token may stand, so a value that would need any is refused.
+    /// Fills in a ProxyCommand's tokens. A value that would need shell quoting is refused, since no quoting is right
+    /// for every place where a token may stand.
     fn expand_for_shell(&self, command: &str, given_name: &str) -> Result<String> {
         let is_plain = |value: &String| value.chars().all(|c| c.is_ascii_alphanumeric() || "._-:%@".contains(c));
         let used = "hknr".chars().filter(|letter| command.contains(&format!("%{letter}")));
@@ -212,7 +213,7 @@ impl Config {
         }
     }
 
-    /// What its certificate must name.
+    /// Returns the principal that the host's certificate must have.
     pub fn principal(&self) -> String {
         self.host_key_alias.as_ref().unwrap_or(&self.host).to_lowercase()
     }

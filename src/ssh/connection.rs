@@ -1,4 +1,4 @@
-//! The way to one host, for commands and TCP connections.
+//! A connection to one host, which runs commands there and opens TCP connections from there.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -19,7 +19,7 @@ const LOOK_UP: &str = include_str!("look_up.sh");
 const QUESTION_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Connection {
-    /// Nothing for this machine.
+    /// `None` if the host is this machine.
     pool: Option<Pool>,
     user: String,
     address: Option<IpAddr>,
@@ -30,7 +30,8 @@ impl Connection {
         Self { pool, user: user.to_owned(), address }
     }
 
-    /// For a host that was not dialled from here. Its name may mean nothing on this machine, or another host.
+    /// Asks the host for its address, if that is not known yet. The name of a host that was not dialled directly may
+    /// not resolve on this machine, or may resolve to another host.
     pub(super) async fn located(self) -> Self {
         if self.address.is_some() {
             return self;
@@ -40,7 +41,7 @@ impl Connection {
         Self { address, ..self }
     }
 
-    /// What a name stands for on the host.
+    /// Resolves a name on the host.
     pub(super) async fn look_up(&self, name: &str) -> Vec<IpAddr> {
         self.ask_for_addresses(LOOK_UP, &[name]).await
     }
@@ -64,12 +65,12 @@ impl Connection {
         &self.user
     }
 
-    /// How often it has dropped so far.
+    /// Returns how many times the connection has dropped so far.
     pub fn drops(&self) -> usize {
         self.pool.as_ref().map_or(0, Pool::drops)
     }
 
-    /// Waits for it to be open.
+    /// Logs in again if the connection is closed, and waits until it is open.
     pub async fn reopen(&self) -> Result<()> {
         match &self.pool {
             Some(pool) => pool.reopen().await,
@@ -77,7 +78,7 @@ impl Connection {
         }
     }
 
-    /// It is opened again if it is needed.
+    /// Closes the connection. It is opened again when it is next needed.
     pub async fn hang_up(&self) {
         if let Some(pool) = &self.pool {
             pool.hang_up().await;
@@ -96,7 +97,8 @@ impl Connection {
         self.dial_within(address, port, DIAL_DEADLINE).await
     }
 
-    /// Boxed, since it may have to log in again, through a bastion's `dial_within`.
+    /// Like `dial`, with a deadline. The future is boxed because it is recursive: it may have to log in again, through
+    /// a bastion's `dial_within`.
     pub fn dial_within<'a>(
         &'a self,
         address: &'a Address,

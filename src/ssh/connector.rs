@@ -27,7 +27,7 @@ type Bastion = Rc<OnceCell<Result<Arc<Connection>>>>;
 
 #[derive(Default)]
 pub struct Connector {
-    /// By the whole way there, since one name can mean two machines behind two others.
+    /// The bastions, keyed by the whole route to each, since one name can mean different machines on different routes.
     bastions: RefCell<BTreeMap<String, Bastion>>,
     key_files: Arc<KeyFiles>,
     passwords: RefCell<Vec<(Purpose, String, Arc<Password>)>>,
@@ -42,7 +42,7 @@ impl Connector {
         let (hops, mut via) = (proxy::bastions(&config, destination).await?, None);
         for (index, hop) in hops.iter().enumerate() {
             let shared = self.bastions.borrow_mut().entry(route_name(&hops[..=index])).or_default().clone();
-            // A host's password is not the bastion's to see.
+            // A host's password must not be sent to a bastion, so the operator is asked for the bastion's own.
             let opening = async || self.log_in(hop.clone(), via, PasswordSource::Terminal, prompt).await.map(Arc::new);
             let opened = shared.get_or_init(opening).await.clone();
             via = Some(opened.map_err(|problem| problem.context(format!("the bastion {}", hop.host)))?);
@@ -51,7 +51,7 @@ impl Connector {
         Ok(self.log_in(config, via, PasswordSource::Given(password), prompt).await?.located().await)
     }
 
-    /// The bastions that could not be reached are tried anew.
+    /// Forgets the bastions that could not be reached, so that they are tried again.
     pub fn forget_failures(&self) {
         self.bastions.borrow_mut().retain(|_, bastion| bastion.get().is_none_or(Result::is_ok));
     }
@@ -69,7 +69,7 @@ impl Connector {
         Ok(Connection::new(Some(Pool::new(login, session)), &user, address))
     }
 
-    /// The same one for all hosts that have this account and this text.
+    /// Returns the `Password` that is shared by all hosts with this purpose, user and text.
     pub fn password(&self, purpose: Purpose, user: &str, text: &SecretString) -> Arc<Password> {
         let mut passwords = self.passwords.borrow_mut();
         let known = passwords.iter().find(|(its_purpose, its_user, password)| {
@@ -83,7 +83,8 @@ impl Connector {
         password
     }
 
-    /// What its name resolves to for whoever dials it. What a ProxyCommand makes of a name can't be known.
+    /// Resolves a destination's name on the machine that dials it: this one, or the last bastion. Behind a ProxyCommand
+    /// a name gives no address, since there is no telling what the command does with it.
     pub async fn addresses_of(&self, destination: &Destination) -> Vec<IpAddr> {
         let Ok(config) = Config::resolve(destination).await else { return Vec::new() };
         if config.proxy.is_none() {
@@ -98,7 +99,7 @@ impl Connector {
         }
     }
 
-    /// The bastions' word comes first, since they are on the hosts' network.
+    /// Resolves a name on the bastions, since they are on the hosts' network. If that finds nothing, resolves it here.
     pub async fn look_up(&self, name: &str) -> Vec<IpAddr> {
         if let Ok(address) = name.parse() {
             return vec![address];

@@ -19,14 +19,14 @@ use crate::problem::{Problem, Result};
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
 /// Of stderr only the end is kept.
 const MAX_ERROR_BYTES: usize = 1 << 20;
-/// An upload may take any time, as long as it moves.
+/// An upload may take any time in all, but fails if it makes no progress for this long.
 const STALL_DEADLINE: Duration = Duration::from_secs(60);
 const PIECE_BYTES: usize = 64 << 10;
 
 pub enum ExecError {
     /// The command may have run, in whole or in part.
     Disconnected,
-    /// It may still be running.
+    /// The deadline passed, and the command may still be running.
     TooSlow(Duration),
     Other(Problem),
 }
@@ -56,7 +56,7 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
-/// What a command that is starting shows first.
+/// What a command does first: it prints the script's marker, prints a prompt, or ends.
 pub enum FirstOutput {
     Marker,
     Prompt,
@@ -81,7 +81,7 @@ enum Writer {
 }
 
 impl Writer {
-    /// False if nothing is there to take it.
+    /// Returns false if the command's input is closed.
     async fn write(&self, data: &[u8]) -> bool {
         match self {
             Self::Channel(channel) => channel.data_bytes(data.to_vec()).await.is_ok(),
@@ -114,12 +114,12 @@ impl Exec {
         Self::new(Reader::Process(messages), Writer::Process(input.into()))
     }
 
-    /// Asks sshd to run a command on a new channel. False if the connection has dropped.
+    /// Asks sshd to run a command on a new channel. Returns false if the connection has dropped.
     pub(super) async fn begin(&self, command: &str) -> bool {
         matches!(&*self.writer, Writer::Channel(channel) if channel.exec(true, command).await.is_ok())
     }
 
-    /// Waits for a script's marker, or for a `prompt` on stderr, and discards all up to there.
+    /// Waits for a script's marker, or for a `prompt` on stderr, and discards that stream's output up to there.
     pub async fn next_sign(&mut self, prompt: Option<&[u8]>) -> Result<FirstOutput, ExecError> {
         loop {
             if take_through(&mut self.output.stdout, MARKER).is_some() {
@@ -134,7 +134,7 @@ impl Exec {
         }
     }
 
-    /// What the command prints before the next `delimiter`. Nothing if it ended first.
+    /// Returns what the command prints before the next `delimiter`, or `None` if the command ends first.
     pub async fn read_until(&mut self, delimiter: &[u8]) -> Result<Option<Vec<u8>>, ExecError> {
         loop {
             if let Some(before) = take_through(&mut self.output.stdout, delimiter) {
@@ -146,7 +146,8 @@ impl Exec {
         }
     }
 
-    /// Nothing once the command has ended well.
+    /// Returns the next piece of stdout, or `None` once the command has exited with status 0. Any other
+    /// status is an error.
     pub async fn next_piece(&mut self) -> Result<Option<Vec<u8>>, ExecError> {
         while self.output.stdout.is_empty() {
             match (self.receive().await?, self.exited, self.output.status) {
@@ -162,13 +163,13 @@ impl Exec {
         Ok(Some(std::mem::take(&mut self.output.stdout)))
     }
 
-    /// Without the login's noise, once a script has begun.
+    /// Returns stderr so far. Once a script has printed its marker, the login's output before that is left out.
     pub fn errors(&self) -> &[u8] {
         let errors = &self.output.stderr;
         &errors[find(errors, MARKER).map_or(0, |at| at + MARKER.len())..]
     }
 
-    /// All that a command which has ended printed on stdout, and has not been read.
+    /// Returns the stdout that has been received but not yet read.
     pub fn unread(&self) -> &[u8] {
         &self.output.stdout
     }
@@ -177,7 +178,7 @@ impl Exec {
         self.writer.write(format!("{line}\n").as_bytes()).await.then_some(()).ok_or(ExecError::Disconnected)
     }
 
-    /// Its input and output as one stream. The channel is closed when either ends.
+    /// Turns the command's input and output into one stream. The channel is closed when either ends.
     pub(super) fn into_tunnel(mut self) -> Tunnel {
         let (near, far) = tokio::io::duplex(4 * PIECE_BYTES);
         tokio::spawn(async move {
@@ -201,8 +202,8 @@ impl Exec {
         Box::new(near)
     }
 
-    /// Sends all of `input` and collects the output. Both at once: an unread channel stalls the connection.
-    /// The `deadline` counts from the end of the input.
+    /// Sends all of `input` and collects the output. It does both at once, since an unread channel stalls the
+    /// connection. The `deadline` counts from the end of the input.
     pub async fn finish(
         mut self,
         input: impl Stream<Item = Result<Vec<u8>>>,
@@ -214,7 +215,7 @@ impl Exec {
             'input: while let Some(chunk) = input.next().await {
                 for piece in chunk?.chunks(PIECE_BYTES) {
                     let sent = timeout(STALL_DEADLINE, writer.write(piece)).await;
-                    // A command may exit without reading; its status tells the story.
+                    // A command may exit without reading its input. Its exit status then says whether it failed.
                     if !sent.map_err(|_| Problem::new("the transfer stalled"))? {
                         break 'input;
                     }
@@ -235,7 +236,7 @@ impl Exec {
         if self.exited { Ok(std::mem::take(&mut self.output)) } else { Err(ExecError::Disconnected) }
     }
 
-    /// False once the channel has closed.
+    /// Receives one message. Returns false once the channel has closed.
     async fn receive(&mut self) -> Result<bool> {
         let message = match &mut self.reader {
             Reader::Channel(channel) => channel.wait().await,
@@ -263,7 +264,7 @@ impl Exec {
 }
 
 impl Drop for Exec {
-    /// An abandoned channel would keep one of sshd's ten sessions.
+    /// Closes the channel, which would otherwise keep one of sshd's sessions (ten by default).
     fn drop(&mut self) {
         let writer = self.writer.clone();
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
@@ -280,7 +281,7 @@ fn find(text: &[u8], part: &[u8]) -> Option<usize> {
     text.windows(part.len()).position(|window| window == part)
 }
 
-/// Removes all up to the end of `delimiter`, and gives what was before it.
+/// Removes everything up to the end of `delimiter`, and returns what came before it.
 fn take_through(text: &mut Vec<u8>, delimiter: &[u8]) -> Option<Vec<u8>> {
     let at = find(text, delimiter)?;
     Some(text.drain(..at + delimiter.len()).take(at).collect())

@@ -1,4 +1,4 @@
-//! Reaching a host's sshd, and checking its key.
+//! Connects to a host's sshd, and checks its host key.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -20,14 +20,15 @@ use super::{proxy, tunnel};
 use crate::problem::Problem;
 use crate::wording::shell_word;
 
-/// With three unanswered, a dead host is noticed in about 20 s.
+/// The connection ends after three unanswered keepalives, so a dead host is noticed in about 20 s.
 const KEEPALIVE: Duration = Duration::from_secs(5);
-/// A host that is up but busy gets longer than one that is silent.
+/// The timeout for the SSH handshake. It is longer than `DIAL_DEADLINE`, since the host is up and may only be busy.
 const GREETING_DEADLINE: Duration = Duration::from_secs(10);
-/// It may have a login of its own to make first.
+/// A ProxyCommand gets longer, since it may have to log in somewhere itself first.
 const PROXY_COMMAND_DEADLINE: Duration = Duration::from_secs(30);
-/// The pauses after sshd has hung up at once. It does so while `MaxStartups` logins are under way, and from OpenSSH 9.8
-/// for at least 15 s to an address that has earned a penalty. Even if each is halved, they outlast that.
+/// The pauses between retries when sshd hangs up at once. It does that while `MaxStartups` logins are under way, and
+/// from OpenSSH 9.8 for at least 15 s to an address that has earned a penalty. The pauses add up to more than that even
+/// if `scattered` halves each one.
 const CROWDED_PAUSES_MS: [u64; 10] = [200, 400, 800, 1600, 3200, 6000, 6000, 6000, 6000, 6000];
 
 pub type Session = Handle<KeyChecker>;
@@ -80,17 +81,18 @@ impl client::Handler for KeyChecker {
     }
 }
 
-/// All that it takes to reach one sshd.
+/// Everything that is needed to connect to one sshd.
 pub struct ConnectParams {
     pub config: Config,
     pub via: Option<Arc<Connection>>,
     pub checker: KeyChecker,
-    /// Once it is known it is used in place of the name, which may stand for several machines.
+    /// The address that was first connected to. Later connections use it, since the name may stand for
+    /// several machines.
     pub dialled: Option<IpAddr>,
 }
 
 impl ConnectParams {
-    /// Also gives the address, if it was dialled from here.
+    /// Returns the session, and the host's address if it was dialled directly. Retries if sshd hangs up.
     pub async fn handshake(&self) -> Result<(Session, Option<IpAddr>), HandshakeError> {
         for pause in CROWDED_PAUSES_MS {
             match self.handshake_once().await {
@@ -130,7 +132,7 @@ impl ConnectParams {
         let dialled = timeout(deadline, TcpStream::connect((host, config.port))).await.map_err(|_| timed_out())?;
         let stream = dialled.map_err(HandshakeError::Network)?;
         let address = stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map_err(HandshakeError::Network)?.ip();
-        // No keepalive gets past an upload that is stuck.
+        // A keepalive can't get past a stuck upload, so TCP needs a timeout of its own.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(4 * KEEPALIVE)).ok();
         Ok((Box::new(stream), Some(address), None))
@@ -138,11 +140,11 @@ impl ConnectParams {
 
     fn settings(&self) -> client::Config {
         let (usual, known) = (Preferred::default(), &self.checker.known);
-        // Asking for a kind of key that isn't on file would look like a changed key.
+        // Prefer the key types that known_hosts has, since a key of another type would look like a changed key.
         let mut key_kinds = usual.key.to_vec();
         key_kinds.sort_by_key(|kind| !known.has_key_for(kind));
         let certified: Vec<_> = key_kinds.iter().filter(|kind| known.wants_certificate_for(kind)).cloned().collect();
-        // russh leaves these out, and a FIPS policy allows little else.
+        // russh leaves the NIST key exchanges out by default, and a FIPS policy allows little else.
         let mut exchanges = usual.kex.to_vec();
         let at = exchanges.iter().position(|name| *name == kex::DH_GEX_SHA256).unwrap_or(0);
         exchanges.splice(at..at, [kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521]);
@@ -191,7 +193,7 @@ impl ConnectParams {
                 Problem::new(format!("the bastion can't reach {}: {error}", config.host))
                     .remedy("Allow forwarding there, with AllowTcpForwarding and PermitOpen.")
             }
-            // Forwarding gives one reason for every failure.
+            // sshd reports every failure to connect in the same way, so this may not have been a refusal.
             HandshakeError::Bastion(DialError::Refused) => unreachable(" from the bastion", &"it could not connect"),
             HandshakeError::Bastion(error) => unreachable(" from the bastion", &error),
             HandshakeError::ProxyCommand(error, lines) => unreachable(" through the ProxyCommand", &error)
@@ -210,7 +212,7 @@ impl HandshakeError {
     fn is_hang_up(&self) -> bool {
         match self {
             Self::Ssh(russh::Error::Disconnect | russh::Error::IO(_)) => true,
-            // Running it again for any other reason could repeat a failed login.
+            // Retry only if sshd hung up before its greeting. Otherwise the command might repeat a failed login.
             Self::ProxyCommand(_, lines) => lines.iter().any(|line| line.contains("_exchange_identification")),
             _ => false,
         }
@@ -221,7 +223,8 @@ fn timed_out() -> HandshakeError {
     HandshakeError::Network(std::io::ErrorKind::TimedOut.into())
 }
 
-/// Between half and all of it, so that those who were turned away together don't come back together.
+/// Returns a random time from half to all of `milliseconds`, so that connections that were refused
+/// together don't retry together.
 fn scattered(milliseconds: u64) -> Duration {
     let mut random = [0];
     aws_lc_rs::rand::fill(&mut random).ok();

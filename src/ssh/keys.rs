@@ -14,11 +14,11 @@ use super::login::Prompt;
 
 const MOST_PASSPHRASES: usize = 3;
 
-/// The encrypted key files that have been asked about: each key, or why it stays locked.
+/// The encrypted key files whose passphrase has been asked for, each with its key or the reason that it stays locked.
 #[derive(Default)]
 pub struct KeyFiles {
     settled: Mutex<BTreeMap<PathBuf, Result<Arc<PrivateKey>, String>>>,
-    /// Held while asking, so that hosts share one question.
+    /// Held during a prompt, so that the operator is asked once and not once for each host.
     floor: tokio::sync::Mutex<()>,
 }
 
@@ -32,13 +32,13 @@ pub enum Holder {
 #[derive(Clone)]
 pub struct Offer {
     pub label: String,
-    /// Nothing for a locked file of the old format, which hides its public half too.
+    /// `None` for a locked file in the old PEM format with no `.pub` file, since that format hides the public key too.
     pub public: Option<PublicKey>,
     pub certificate: Option<Certificate>,
     pub holder: Holder,
 }
 
-/// What the settings name comes first, as a full agent would use up the server's attempts.
+/// The keys to offer. The configured ones go first, since an agent with many keys would use up sshd's `MaxAuthTries`.
 #[derive(Default)]
 pub struct Offers {
     pub configured: Vec<Offer>,
@@ -94,7 +94,7 @@ impl KeyFiles {
         offers
     }
 
-    /// A file that can't be used itself may still name a key that the agent holds.
+    /// Makes an offer from a key file. A file that can't be used itself may still identify a key that the agent holds.
     fn read(&self, file: &Path, agent: &[AgentIdentity]) -> Result<Offer, String> {
         let offer = |public, holder| Ok(Offer { label: file.display().to_string(), public, certificate: None, holder });
         let text = std::fs::read_to_string(file);
@@ -132,7 +132,7 @@ async fn decrypt(file: &Path, prompt: &impl Prompt) -> Result<PrivateKey, &'stat
         if typed.expose_secret().is_empty() {
             return Err("it is encrypted, and no passphrase was given");
         }
-        // It is slow by design, and other hosts' keepalives must go on.
+        // Decrypting is slow by design, so it runs on another thread while other hosts' keepalives go on.
         let file = file.to_owned();
         let decrypting = move || russh::keys::load_secret_key(file, Some(typed.expose_secret()));
         if let Ok(Ok(key)) = tokio::task::spawn_blocking(decrypting).await {
@@ -142,7 +142,7 @@ async fn decrypt(file: &Path, prompt: &impl Prompt) -> Result<PrivateKey, &'stat
     Err("it is encrypted, and the passphrase did not open it")
 }
 
-/// The key's certificates, which are taken from `certificates`, and then the key.
+/// Returns an offer for each of the key's certificates, which are removed from `certificates`, and then the plain key.
 fn with_certificates(key: Offer, certificates: &mut Vec<(String, Certificate)>) -> Vec<Offer> {
     let public = key.public.as_ref().map(PublicKey::key_data);
     let mut offers: Vec<Offer> = Vec::new();

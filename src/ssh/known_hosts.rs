@@ -1,4 +1,4 @@
-//! Judges a host key. russh's own helper ignores `@revoked` and wildcards.
+//! Checks a host key against known_hosts. russh's own helper ignores `@revoked` and wildcards.
 
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
@@ -24,7 +24,7 @@ pub enum Verdict {
     Revoked {
         file: PathBuf,
     },
-    /// Its authority is trusted, but not for this.
+    /// A trusted CA signed the host's certificate, but the certificate is not valid for this host at this time.
     BadCertificate {
         flaw: String,
     },
@@ -35,11 +35,12 @@ struct Line {
     file: PathBuf,
     marker: Option<Marker>,
     key: KeyData,
-    /// It lacks the host's port, so it may be about another sshd there: it can vouch for a key, but not dispute one.
+    /// Whether the line matches the host only without its port. It may be about another sshd on that host, so it can
+    /// confirm a key, but can't show that a key has changed.
     is_loose: bool,
 }
 
-/// The lines that are about one host.
+/// The known_hosts lines that apply to one host.
 #[derive(Clone, Default)]
 pub struct KnownKeys {
     principal: String,
@@ -84,7 +85,8 @@ impl KnownKeys {
         Some(())
     }
 
-    /// Loose lines count only where there is no exact one, as in OpenSSH. A revocation always does.
+    /// Returns the lines with this marker. As in OpenSSH, lines without the port count only if no line matches exactly.
+    /// Revocations always count.
     fn marked(&self, marker: Option<Marker>) -> impl Iterator<Item = &Line> {
         let has_exact = self.lines.iter().any(|line| line.marker == marker && !line.is_loose);
         let takes_loose = !has_exact || marker == Some(Marker::Revoked);
@@ -98,7 +100,8 @@ impl KnownKeys {
             .any(|known| known == *algorithm || is_rsa(&known) && is_rsa(algorithm))
     }
 
-    /// Where plain keys are on file too, a stranger's certificate for another kind would look like a changed key.
+    /// Whether to ask for a host certificate of this key type. If known_hosts has plain keys too, only their types are
+    /// asked for: a certificate of another type from an unknown CA would look like a changed key.
     pub fn wants_certificate_for(&self, algorithm: &Algorithm) -> bool {
         self.marked(Some(Marker::CertAuthority)).next().is_some()
             && (self.marked(None).next().is_none() || self.has_key_for(algorithm))

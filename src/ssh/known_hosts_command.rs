@@ -24,7 +24,7 @@ impl KnownHostsCommand {
         Self { words: config.known_hosts_command.clone(), name: config.known_hosts_name() }
     }
 
-    /// Adds the lines that it prints to `known`. Does nothing if there is no such command.
+    /// Runs the command, and adds the lines that it prints to `known`. Does nothing if no command is configured.
     pub async fn add_to(&self, known: &mut KnownKeys, key: Option<&PublicKey>) -> Result<()> {
         let Some((program, arguments)) = self.words.split_first() else { return Ok(()) };
         let line = key.and_then(|key| key.to_openssh().ok()).unwrap_or_else(|| "NONE NONE".into());

@@ -16,7 +16,7 @@ use crate::problem::{Problem, Result};
 const PIECE_BYTES: usize = 64 << 10;
 const QUEUED_PIECES: usize = 16;
 
-/// In a session of its own, as under sshd, so that neither Ctrl-C nor scaleup's end stops it half-way.
+/// Runs a command in its own session, as sshd would, so that neither Ctrl-C nor scaleup's exit stops it half-way.
 pub fn exec(command: &str) -> Result<Exec> {
     let mut shell = tokio::process::Command::new("setsid");
     shell.args(["/bin/sh", "-c", command]).env_remove("SSH_CONNECTION");

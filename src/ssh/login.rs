@@ -1,4 +1,4 @@
-//! Logging in: the first time with whatever questions it takes, and after that with none.
+//! Logs in to a host. The first login may prompt the operator, and later ones never do.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -23,10 +23,10 @@ use crate::problem::{Problem, Result};
 const LOGIN_DEADLINE: Duration = Duration::from_secs(60);
 
 pub trait Prompt {
-    /// `None` when there is nobody to ask.
+    /// Asks whether to trust a host key. Returns `None` if there is nobody to ask.
     async fn trust(&self, question: String) -> Option<bool>;
 
-    /// A passphrase or a password. `None` when there is nobody to ask.
+    /// Asks for a passphrase or a password. Returns `None` if there is nobody to ask.
     async fn secret(&self, _question: String) -> Option<SecretString> {
         None
     }
@@ -34,18 +34,19 @@ pub trait Prompt {
 
 pub enum PasswordSource {
     Given(Option<Arc<Password>>),
-    /// If no key is accepted.
+    /// The operator is asked for a password if the keys are not enough.
     Terminal,
 }
 
-/// All that it takes to log in to the same machine again, with no question asked.
+/// Everything that is needed to log in to the same machine again without a prompt.
 pub struct Login {
     params: ConnectParams,
     credentials: Credentials,
 }
 
 impl Login {
-    /// Asks between two attempts, which keeps a person's pause out of every deadline.
+    /// Logs in for the first time. Prompts come between connection attempts, so the operator's time
+    /// counts against no timeout.
     pub async fn first(
         config: Config,
         via: Option<Arc<Connection>>,
@@ -63,7 +64,7 @@ impl Login {
         let params = ConnectParams { config, via, checker, dialled: None };
         let mut login = Self { params, credentials: Credentials::new(key_files, given) };
 
-        // Each turn but the last settles one key file, or moves on to the password.
+        // Each pass but the last deals with one encrypted key file, or moves on to the password.
         let mut failure = Problem::default();
         for _ in 0..login.params.config.key_files.len() + 3 {
             let mut session = login.meet(prompt).await?;
@@ -109,7 +110,7 @@ impl Login {
         Ok(session)
     }
 
-    /// Nothing behind a bastion or a ProxyCommand.
+    /// Returns the address that was dialled, or `None` if the host is behind a bastion or a ProxyCommand.
     pub fn dialled(&self) -> Option<IpAddr> {
         self.params.dialled
     }

@@ -1,4 +1,4 @@
-//! SSH to one host: settings, host keys, login, commands and tunnels. Knows nothing of etcd.
+//! SSH to one host: settings, host keys, login, commands and tunnels. This module knows nothing of etcd.
 
 mod auth;
 mod config;
@@ -26,7 +26,8 @@ pub use self::login::Prompt;
 pub use self::password::{Password, Purpose};
 pub use self::tunnel::{DialError, Tunnel};
 
-/// For data that is whole between any two statements, so that a panic elsewhere can't have spoiled it.
+/// Locks a mutex and ignores poisoning. Use it only for data that is consistent between any two statements, so that a
+/// panic elsewhere can't have corrupted it.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,4 +1,5 @@
-//! A password, and what hosts have made of it. Failures count against an account, which several hosts may share.
+//! A password, and which hosts have accepted or refused it. Failures count against an account, which
+//! several hosts may share.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -22,7 +23,7 @@ pub struct Password {
 #[derive(Default)]
 struct Record {
     acceptors: BTreeSet<String>,
-    /// Since each last accepted it.
+    /// One entry for each refusal. A host's entries are removed when it accepts the password.
     refusers: Vec<String>,
 }
 
@@ -35,15 +36,18 @@ impl Password {
         &self.text
     }
 
-    /// To be held while it is tried: until one host has accepted it, they try one at a time.
+    /// Returns a guard to hold while trying the password, so that hosts try it one at a time. Returns `None` once any
+    /// host has accepted it.
     pub async fn turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
         Some(self.floor.lock().await).filter(|_| locked(&self.record).acceptors.is_empty())
     }
 
-    /// The host whose refusal is the reason not to send it to `host`: that one itself, or any if none has accepted it.
+    /// Returns the host whose refusal is a reason not to send the password to `host`. That is `host` itself, or any
+    /// host if none has accepted the password yet.
     pub fn refuser(&self, host: &str) -> Option<String> {
         let record = locked(&self.record);
-        // Its directory may have been down for a moment, and an undo may depend on this host.
+        // A host that has accepted the password before gets a second try. Its directory service may have been down for
+        // a moment, and a rollback may depend on this host.
         let forgiven = usize::from(record.acceptors.contains(host));
         record.refusers.iter().filter(|refuser| *refuser == host || record.acceptors.is_empty()).nth(forgiven).cloned()
     }

@@ -1,4 +1,5 @@
-//! Channels to a host, over a login that is made again when it drops, or has no room for another command.
+//! Opens channels to a host. It logs in again when the connection drops, and adds a login when the open ones have no
+//! room for another command.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -15,14 +16,15 @@ use super::{locked, relay};
 use crate::address::Address;
 use crate::problem::{Problem, Result};
 
-/// How long callers wait for a dropped host. Short, since a dead newcomer may be holding up writes.
+/// How long callers wait for a host whose connection has dropped. It is short, since a new member that has died may be
+/// holding up writes.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(15);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const OPEN_DEADLINE: Duration = Duration::from_secs(60);
-/// With `MaxSessions 1`, each command or relay that runs at once takes a login.
+/// With `MaxSessions 1`, each concurrent command or relay needs a login of its own.
 const MOST_LOGINS: usize = 16;
 const EXTRA_LOGIN_PAUSE: Duration = Duration::from_secs(10);
-/// For a login that drops as soon as it is used.
+/// How often `dial` tries if the connection drops as soon as it is used.
 const MOST_ATTEMPTS: usize = 3;
 
 pub struct Pool {
@@ -37,7 +39,7 @@ pub struct Pool {
 struct Open {
     sessions: Vec<Arc<Session>>,
     drops: usize,
-    /// When a login beside the open ones last failed.
+    /// When an attempt to add an extra login last failed.
     turned_away: Option<Instant>,
 }
 
@@ -56,7 +58,7 @@ impl Pool {
         self.first_session().is_some()
     }
 
-    /// How often it has dropped so far.
+    /// Returns how many times a connection has dropped so far.
     pub fn drops(&self) -> usize {
         self.open().drops
     }
@@ -102,17 +104,17 @@ impl Pool {
         }
     }
 
-    /// Waits for it to be open.
+    /// Logs in again if no connection is open, and waits until one is.
     pub async fn reopen(&self) -> Result<()> {
         self.session().await.map(drop)
     }
 
-    /// This is not counted as a drop.
+    /// Closes every connection. This is not counted as a drop.
     pub async fn hang_up(&self) {
         let sessions = std::mem::take(&mut self.open().sessions);
         for session in sessions {
             let closing = async {
-                // That only queues a message, and the caller counts on the connection being gone.
+                // `disconnect` only queues a message, so wait: the caller counts on the connection being gone.
                 session.disconnect(Disconnect::ByApplication, "", "").await.ok();
                 while !session.is_closed() {
                     sleep(Duration::from_millis(1)).await;
@@ -138,7 +140,7 @@ impl Pool {
         timeout(OPEN_DEADLINE, starting).await.map_err(too_slow)?
     }
 
-    /// Nothing if it is worth another try.
+    /// Opens a session channel, with an extra login if need be. Returns `None` if the caller should try again.
     async fn open_channel(&self) -> Result<Option<Exec>> {
         self.session().await?;
         let sessions = self.open().sessions.clone();
@@ -186,7 +188,7 @@ impl Pool {
     }
 }
 
-/// In a task of its own, so that a channel which opens after its caller has given up is closed again.
+/// Runs `opening` in a task of its own, so that a channel which opens after its caller has given up is closed again.
 async fn to_its_end<T: Send + 'static>(
     opening: impl Future<Output = Result<T, russh::Error>> + Send + 'static,
 ) -> Result<T, russh::Error> {
@@ -197,7 +199,7 @@ async fn open_session_channel(session: Arc<Session>) -> Result<Exec, russh::Erro
     to_its_end(async move { session.channel_open_session().await.map(Exec::of_channel) }).await
 }
 
-/// Nothing if sshd forbids it.
+/// Opens a TCP connection by SSH port forwarding. Returns `None` if sshd forbids that.
 async fn forward(
     session: Arc<Session>,
     address: &Address,

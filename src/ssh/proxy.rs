@@ -15,10 +15,12 @@ use crate::problem::{Problem, Result};
 const MOST_HOPS: usize = 8;
 const MOST_ERROR_BYTES: u64 = 64 << 10;
 const LAST_WORDS_DEADLINE: Duration = Duration::from_secs(1);
-/// The first Ctrl-C lets the step in hand end, which takes the connection. The terminal stays, for its own questions.
+/// Runs a ProxyCommand in the user's shell with SIGINT ignored. After the first Ctrl-C the current step runs to its
+/// end, and still needs the connection. The command keeps the terminal, for its own prompts.
 const IN_THE_USERS_SHELL: &str = r#"trap '' INT; exec "${SHELL:-/bin/sh}" -c "exec $0""#;
 
-/// In the order in which they are passed. As with ssh, of a host's own options only `-F` applies to them.
+/// Returns a host's bastions, in the order in which they are connected to. As with ssh, the only one of the host's own
+/// options that applies to them is `-F`.
 pub async fn bastions(config: &Config, destination: &Destination) -> Result<Vec<Config>> {
     let mut hops: Vec<Config> = Vec::new();
     while let Some(Proxy::Jump(list)) = &hops.first().unwrap_or(config).proxy {
@@ -60,7 +62,7 @@ fn parse_hop(text: &str) -> Option<Destination> {
 pub struct ProxyStderr(JoinHandle<Vec<u8>>);
 
 impl ProxyStderr {
-    /// Once its stream has been dropped.
+    /// Returns the last lines of stderr. Call this after the command's stream has been dropped.
     pub async fn lines(self) -> Vec<String> {
         last_lines(
             &tokio::time::timeout(LAST_WORDS_DEADLINE, self.0).await.into_iter().flatten().next().unwrap_or_default(),
@@ -68,7 +70,7 @@ impl ProxyStderr {
     }
 }
 
-/// The process is killed when the stream is dropped.
+/// Starts a ProxyCommand. The process is killed when the stream is dropped.
 pub fn run(command: &str) -> std::io::Result<(Tunnel, ProxyStderr)> {
     let mut shell = tokio::process::Command::new("/bin/sh");
     shell.args(["-c", IN_THE_USERS_SHELL, command]).kill_on_drop(true);
@@ -83,12 +85,12 @@ pub fn run(command: &str) -> std::io::Result<(Tunnel, ProxyStderr)> {
         tokio::io::copy(&mut errors, &mut tokio::io::sink()).await.ok();
         kept
     });
-    // It may close its output a moment before it says why.
+    // The command may close its output a moment before it prints the reason, so it is not killed at once.
     let proxy_child = ProxyChild(Some(child));
     Ok((tunnel::with_slack(tokio::io::join(output, input), proxy_child), ProxyStderr(proxy_stderr)))
 }
 
-/// Gives a process a moment to end by itself.
+/// A ProxyCommand's process. When dropped, it gets a moment to exit by itself before it is killed.
 struct ProxyChild(Option<tokio::process::Child>);
 
 impl Drop for ProxyChild {

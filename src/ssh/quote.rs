@@ -6,7 +6,7 @@
 use crate::problem::{Problem, Result};
 use crate::wording::shell_word;
 
-/// What a script prints first, to set its output off from the login's noise.
+/// A script prints this first, to separate its output from whatever the login prints.
 pub const MARKER: &[u8] = b"\0scaleup\0";
 /// With `exec`, a login shell can print nothing afterwards.
 const UNESCAPE: &str = r#"exec /bin/sh -c 'eval "$(command printf %b "$1")"' scaleup"#;
@@ -15,7 +15,7 @@ const TERMINAL: &str = include_str!("with_tty.sh");
 /// sshd hands the shell the whole line as one argument, which Linux limits.
 const LONGEST_BYTES: usize = (128 << 10) - 1;
 
-/// The words that run a script, in an environment that holds little of the site's.
+/// Returns the words that run a script in a clean environment, without most of the variables that the host exports.
 pub fn script<'a>(source: &'a str, arguments: &[&'a str]) -> Vec<&'a str> {
     [&["/bin/sh", "-c", CLEAN, "scaleup", source, "scaleup"], arguments].concat()
 }
@@ -24,12 +24,13 @@ pub fn plain(words: &[&str]) -> Result<String> {
     line(&[&posix(words)?])
 }
 
-/// For a program that insists on a terminal. Its data still goes through pipes, and so arrives unharmed.
+/// Returns a command line for a program that insists on a terminal. Its input and output still go through pipes, so the
+/// terminal can't alter them.
 pub fn with_terminal(words: &[&str]) -> Result<String> {
     line(&[TERMINAL, &posix(words)?])
 }
 
-/// How much of a line a word takes up. Nothing if no line can hold it.
+/// Returns how many bytes a word takes up in a command line, or `None` if it contains a NUL.
 pub fn length(word: &str) -> Option<usize> {
     Some(escape(&shell_word(word)?).len() + 1)
 }

@@ -1,4 +1,4 @@
-//! A TCP connection through a program on the host, for where sshd forbids forwarding.
+//! Relays a TCP connection through a program on the host, for hosts whose sshd forbids forwarding.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::address::Address;
 const RELAY: &str = include_str!("relay.sh");
 const START_DEADLINE: Duration = Duration::from_secs(30);
 
-/// It runs as the SSH user, since it needs no privilege.
+/// Starts a relay to the address. It runs as the SSH user, since it needs no privilege.
 pub async fn dial(pool: &Pool, address: &Address, port: u16, deadline: Duration) -> Result<Tunnel, DialError> {
     let failed = |error| match error {
         ExecError::Other(problem) => DialError::Forbidden(problem.cause),

@@ -6,7 +6,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 /// Allows for two lost SYNs.
 pub const DIAL_DEADLINE: Duration = Duration::from_secs(5);
-/// More than SSH's windows let pile up. It is allocated only as it fills.
+/// The buffer size of `with_slack`, which is more than SSH's windows let pile up. It is allocated only as it fills.
 const SLACK_BYTES: usize = 64 << 20;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -20,7 +20,7 @@ pub enum DialError {
     Refused,
     #[error("there was no answer: packets are being dropped")]
     Dropped,
-    /// No route, or whatever else the host gave as the reason.
+    /// There is no route, or the host gave some other reason.
     #[error("{0}")]
     Unreachable(String),
     #[error("sshd forbids TCP forwarding (AllowTcpForwarding), and no relay can run in its place: {0}")]
@@ -30,7 +30,7 @@ pub enum DialError {
 }
 
 impl DialError {
-    /// From the C library's words for a failed `connect`.
+    /// Classifies the C library's message for a failed `connect`.
     pub(super) fn from_message(message: &str) -> Self {
         let lower = message.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
@@ -46,8 +46,9 @@ impl DialError {
     }
 }
 
-/// For a stream that carries a whole SSH connection. It is always read, so that one busy host can't stall a bastion's
-/// others, and always takes a keepalive. `owner` is dropped when it ends.
+/// Adds a large buffer to a stream that carries a whole SSH connection. The stream is then always read,
+/// so one busy host can't stall the others on the same bastion, and a keepalive can always be written.
+/// `owner` is dropped when the stream ends.
 pub(super) fn with_slack(stream: impl Stream + 'static, owner: impl Send + 'static) -> Tunnel {
     let (near, far) = tokio::io::duplex(SLACK_BYTES);
     tokio::spawn(async move {

@@ -15,7 +15,7 @@ const MOST_KEY_BYTES_SHOWN: usize = 200;
 pub struct Difference {
     /// How many records are the same in both.
     pub shared: u64,
-    /// How many are not, or are missing from one.
+    /// How many records differ, or are missing from one database.
     pub differing: u64,
     /// The first few keys that differ. They are the users' data, so they are not stored.
     #[serde(skip)]
@@ -27,14 +27,15 @@ impl Difference {
         self.differing > 0
     }
 
-    /// For the evidence of a problem.
+    /// Returns the lines to quote as a problem's evidence.
     pub fn lines(&self) -> Vec<String> {
         let unshown = self.differing.saturating_sub(self.keys.len() as u64);
         let rest = (unshown > 0 && !self.keys.is_empty()).then(|| format!("and {unshown} more"));
         self.keys.iter().cloned().chain(rest).collect()
     }
 
-    /// Two members of one cluster differ too if the one that has applied more of the log has fewer revisions.
+    /// Counts missing revisions as differences, if one member has applied at least as much of the log as the other and
+    /// still has a lower revision.
     pub fn with_missing_revisions(mut self, one: &Summary, other: &Summary) -> Self {
         for (fewer, more) in [(one, other), (other, one)] {
             if fewer.consistent_index >= more.consistent_index && fewer.revision < more.revision {
@@ -44,7 +45,8 @@ impl Difference {
         self
     }
 
-    /// Leases and users have no history, so they can be compared only between databases that have applied the same entry.
+    /// Leases and users have no history, so they can be compared only between databases that have
+    /// applied the same entry.
     pub fn with_leases_and_users(mut self, one: &Summary, other: &Summary) -> Self {
         let has_exact_index =
             |summary: &Summary| summary.series().is_some_and(|series| series.has(Feature::IndexCoversAllData));
@@ -73,7 +75,7 @@ fn may_be_compacted(change: &Change, holder: &Summary, other: &Summary) -> bool 
 }
 
 impl Database {
-    /// Up to the last revision that both have reached.
+    /// Compares two databases up to the last revision that both have reached.
     pub fn compare(&self, summary: &Summary, other: &Self, other_summary: &Summary) -> Result<Difference, Fault> {
         let last = summary.revision.min(other_summary.revision);
         let next = |changes: &mut dyn Iterator<Item = Result<Change, Fault>>| {

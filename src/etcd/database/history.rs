@@ -9,7 +9,7 @@ use super::tree::{Cursor, Entry};
 use super::{Database, Fault, damaged};
 
 pub const BUCKET: &str = "key";
-/// Keys are tracked in groups of about this size, one pass each, which takes some 70 MB.
+/// To limit memory, keys are tracked in groups of about this size, with one pass for each. A pass takes about 70 MB.
 const KEYS_A_PASS: u64 = 2_000_000;
 
 #[derive(Message)]
@@ -30,10 +30,10 @@ struct KeyValue {
 pub struct Change {
     pub revision: i64,
     pub is_delete: bool,
-    /// Empty in the marker by which a restore raises the revision.
+    /// The key is empty in the marker record that a restore writes to raise the revision.
     pub key: Vec<u8>,
     pub value: Vec<u8>,
-    /// The revisions inside the record fit the one that it is filed under.
+    /// Whether the revisions inside the record agree with the revision that it is stored under.
     pub(super) is_coherent: bool,
     pub(super) stored: Entry,
 }
@@ -66,10 +66,10 @@ impl Change {
     }
 }
 
-/// One bit for each change, set if it gives its key's present value.
+/// One bit for each change, set if that change holds its key's current value.
 pub(super) struct Current {
     bits: Vec<u64>,
-    /// The last marker of a restore. etcd takes it for the value of an empty key, which it hashes and never serves.
+    /// The position of the last restore marker. etcd treats it as the value of an empty key: hashed, but never served.
     marker: Option<usize>,
 }
 
@@ -118,8 +118,8 @@ impl Database {
         Ok(Current { bits, marker })
     }
 
-    /// What `etcdctl endpoint hashkv` gives at the latest revision: a CRC-32C of the bucket's name and its records.
-    /// Of the records from before the compaction, etcd counts only those that are still current.
+    /// Computes what `etcdctl endpoint hashkv` prints at the latest revision: a CRC-32C of the bucket's name and its
+    /// records. Of the records from before the compaction, etcd counts only those that are still current.
     pub(super) fn hash(&self, compacted: i64, current: &Current) -> Result<u32, Fault> {
         let (mut hash, has_keys) = (crc32c::crc32c(BUCKET.as_bytes()), current.count() > 0 || current.marker.is_some());
         for (number, change) in self.changes()?.enumerate() {

@@ -1,7 +1,7 @@
 //! etcd's database file, which is also what a snapshot holds.
 //!
-//! The file is read a page at a time, so memory does not grow with the size of the data. Every page is checked before it
-//! is used, since a damaged disk can put anything there.
+//! The file is read a page at a time, so memory does not grow with the size of the data. Every page is checked before
+//! it is used, since a damaged disk can put anything there.
 
 mod comparison;
 mod history;
@@ -40,7 +40,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// Checks only the two pages that say where the data is. `summary` checks the rest.
+    /// Opens the file, checking only the two meta pages that say where the data is. `summary` checks the rest.
     pub fn open(file: File) -> Result<Self, Fault> {
         Ok(Self { pages: Pages::open(file)? })
     }

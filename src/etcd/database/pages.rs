@@ -19,7 +19,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 const META_BYTES: usize = 64;
 /// From etcd 3.4 the list of free pages is not stored.
 const NO_FREE_LIST: u64 = u64::MAX;
-/// A page grows to hold a few values, and this is far above the largest request that etcd accepts.
+/// A leaf page grows to hold a few values. This limit is far above the largest request that etcd accepts.
 const LARGEST_LEAF_BYTES: u64 = 256 << 20;
 /// A branch holds only keys, which are short in all of etcd's buckets.
 const LARGEST_BRANCH_BYTES: u64 = 1 << 20;
@@ -63,7 +63,7 @@ impl Meta {
         })
     }
 
-    /// bbolt writes its two meta pages in turn, and uses the later of those that are whole.
+    /// bbolt writes its two meta pages in turn, and uses the newest one that is intact.
     fn newest(head: &[u8]) -> Option<Self> {
         let second = |size: u64| Self::parse(head.get(size as usize..)?).filter(|meta| meta.page_bytes == size);
         Self::parse(head).into_iter().chain(PAGE_SIZES.into_iter().find_map(second)).max_by_key(|meta| meta.transaction)
@@ -78,7 +78,7 @@ fn fnv_1a(bytes: &[u8]) -> u64 {
 /// Both meta pages lie within this many bytes, whatever the page size.
 pub const HEAD_BYTES: usize = 2 * 65536;
 
-/// How much of a file holds data, judged by its first bytes. etcd pads the rest with up to 16 MiB of zeros.
+/// Returns how many bytes of a file hold data, given its first bytes. etcd pads the rest with up to 16 MiB of zeros.
 pub fn used_bytes(head: &[u8]) -> Option<u64> {
     Meta::newest(head.get(..HEAD_BYTES)?).map(|meta| meta.page_count.saturating_mul(meta.page_bytes))
 }
@@ -120,7 +120,7 @@ impl Pages {
         Ok(Self { file: Arc::new(file), meta })
     }
 
-    /// The part of the file that holds data, in pieces.
+    /// Reads the part of the file that holds data, in chunks.
     pub fn chunks(&self) -> impl Iterator<Item = Result<Vec<u8>, Fault>> + use<> {
         let (file, used) = (self.file.clone(), self.meta.page_count * self.meta.page_bytes);
         (0..used).step_by(CHUNK_BYTES).map(move |at| {
@@ -137,7 +137,7 @@ impl Pages {
         Reached(vec![0; self.meta.page_count.div_ceil(64) as usize])
     }
 
-    /// A page, with the pages that it overflows into.
+    /// Reads a page, together with its overflow pages.
     pub fn read(&self, page: u64, reached: &mut Reached) -> Result<Vec<u8>, Fault> {
         let Meta { page_bytes, page_count, .. } = self.meta;
         if !(2..page_count).contains(&page) {
@@ -163,7 +163,7 @@ impl Pages {
         }
         let bytes = self.read(self.meta.free_list, reached)?;
         let (count, first) = match u16_at(&bytes, 10).unwrap_or_default() {
-            // The count of a long list takes the place of its first element.
+            // A long list stores its count in place of its first element.
             u16::MAX => (u64_at(&bytes, HEADER_BYTES).unwrap_or_default(), HEADER_BYTES + 8),
             count => (count.into(), HEADER_BYTES),
         };

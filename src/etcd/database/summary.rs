@@ -13,26 +13,27 @@ use crate::etcd::{Member, MemberId, Version};
 const MOST_MEMBERS: usize = 1000;
 const MOST_ROOT_USERS: usize = 1000;
 const MOST_BUCKETS: usize = 100;
-/// Each member raises a short time to live to 1.5 times its own election timeout, which is at most 50 s.
+/// Each member raises a lease's short TTL to 1.5 times its own election timeout, which is at most 50 s. So TTLs up to
+/// this many seconds may differ between members.
 const LONGEST_RAISED_TTL: i64 = 75;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Summary {
-    /// The last log entry that has been applied to it.
+    /// The index of the last log entry that has been applied to the database.
     pub consistent_index: u64,
     pub revision: i64,
     /// The revision of the last compaction that was begun, or zero.
     pub compacted: i64,
-    /// The same, of the last one that was finished.
+    /// The revision of the last compaction that was finished, or zero.
     pub finished_compaction: i64,
     pub key_count: u64,
     /// etcd's own hash of the keys, at `revision`.
     pub hash: u32,
     pub members: Vec<Member>,
-    /// The series that the members had agreed on.
+    /// The minor version that the members had agreed on.
     pub cluster_version: Option<Version>,
-    /// The series whose layout the file has. etcd records it from 3.6.
+    /// The minor version whose storage layout the file has. etcd records it from 3.6.
     pub storage_version: Option<Version>,
     /// The first revision that is missing or contradicts itself. etcd starts on such a file, and serves it as it is.
     pub wrong_revision: Option<i64>,
@@ -42,10 +43,11 @@ pub struct Summary {
     /// The users that have the root role.
     #[serde(skip)]
     pub root_users: Vec<String>,
-    /// A checksum of what every member stores alike of the leases, users and roles. etcd's own hash leaves them out.
+    /// A checksum of the parts of the leases, users and roles that are the same on every member. etcd's
+    /// own hash leaves them out.
     #[serde(skip)]
     pub leases_and_users: u32,
-    /// One of the keys that list the removed members is not an ID.
+    /// Whether a key in the `members_removed` bucket is not a valid member ID.
     #[serde(skip)]
     pub has_garbled_removal: bool,
 }
@@ -70,7 +72,7 @@ fn has_root_role(record: &[u8]) -> Option<bool> {
 }
 
 impl Summary {
-    /// The oldest series of etcd that is sure to understand it.
+    /// Returns the oldest minor version of etcd that is sure to understand this database.
     pub fn series(&self) -> Option<Version> {
         self.storage_version.or(self.cluster_version)
     }
@@ -115,7 +117,7 @@ impl Summary {
         Some(())
     }
 
-    /// Since the compaction, every revision has at least one change.
+    /// Notes the first missing or inconsistent revision. Every revision since the compaction must have a change.
     fn take_in_change(&mut self, change: &Change) {
         let expected = self.revision.saturating_add(1);
         if change.revision > expected && !change.key.is_empty() {
@@ -128,7 +130,7 @@ impl Summary {
 }
 
 impl Database {
-    /// Needs only the few pages that lead to it.
+    /// Reads the consistent index from the `meta` bucket alone, so it works even if other buckets are damaged.
     pub fn consistent_index(&self) -> Option<u64> {
         let (mut summary, meta) = (Summary::default(), self.bucket("meta").ok()?);
         for entry in Cursor::new(&self.pages, meta, self.pages.none_reached()) {
@@ -152,7 +154,7 @@ impl Database {
             reached = cursor.into_reached();
         }
 
-        // From 3.6, etcd and etcdutl both panic on it.
+        // From 3.6, etcd and etcdutl both panic on such a record.
         if summary.has_garbled_removal && summary.storage_version.is_some() {
             return damaged("a record in its bucket members_removed is garbled".to_owned());
         }

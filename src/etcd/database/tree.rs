@@ -4,7 +4,7 @@ use super::pages::{BRANCH, HEADER_BYTES, LEAF, Pages, Reached, u16_at, u32_at, u
 use super::{Fault, damaged};
 
 const ELEMENT_BYTES: usize = 16;
-/// On an element of a leaf whose value is a bucket.
+/// Marks a leaf element whose value is a bucket.
 const BUCKET_FLAG: u32 = 1;
 const BUCKET_HEADER_BYTES: usize = 16;
 /// Each branch has at least two children, so no real tree is this deep.
@@ -32,7 +32,7 @@ pub struct Entry {
 }
 
 struct Node {
-    /// Zero for an inline bucket.
+    /// The page number, or zero for an inline bucket.
     page: u64,
     bytes: Vec<u8>,
     next: usize,
@@ -54,7 +54,7 @@ impl Node {
         has_room && (kind == Some(LEAF) || kind == Some(BRANCH) && self.count() > 0 && self.page != 0)
     }
 
-    /// An element gives the place of its key relative to itself.
+    /// Parses an element. The offset of its key is relative to the element itself.
     fn element(&self, number: usize) -> Option<Element> {
         let at = HEADER_BYTES + number * ELEMENT_BYTES;
         let field = |number: usize| u32_at(&self.bytes, at + 4 * number).map(|value| value as usize);
@@ -71,16 +71,18 @@ impl Node {
     }
 }
 
-/// Ends after its first fault.
+/// Iterates over a bucket's entries, and ends after the first fault.
 pub struct Cursor<'a> {
     pages: &'a Pages,
     reached: Reached,
     unopened: Option<Bucket>,
     path: Vec<Node>,
     last_key: Vec<u8>,
-    /// What the branches above promise of the next key. bbolt searches by these, so a wrong one hides keys.
+    /// The lowest that the next key may be, according to the branch pages above it. bbolt searches by the branches'
+    /// keys, so a wrong one hides entries.
     least_key: Vec<u8>,
-    /// In etcd's files the root holds only buckets, and a bucket holds only values.
+    /// The flags that every entry must have. In etcd's files the root holds only buckets, and a bucket
+    /// holds only values.
     flags: u32,
 }
 

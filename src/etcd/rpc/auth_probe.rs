@@ -1,4 +1,4 @@
-//! Whether a member will take scaleup's orders, found out before any is given.
+//! Finds out whether a member will accept scaleup as root, before any change is attempted.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,14 +14,16 @@ pub enum Admission {
     #[default]
     Open,
     Root,
-    /// There is no quorum, which logging in needs, and no certificate was seen to work.
+    /// scaleup's access could not be tested. Logging in needs quorum, and no certificate was seen to work.
     Untested,
     Denied(Problem),
 }
 
 impl Client {
-    /// A certificate that may read hides that authentication is on. Being `thorough` finds out by failing to log in,
-    /// which the member counts as a failed request.
+    /// Finds out whether authentication is on, and if so whether scaleup can act as root.
+    ///
+    /// A successful read doesn't show that authentication is off, since the certificate may be allowed to read. With
+    /// `thorough`, a call that must fail settles the question. The member counts it as a failed request.
     pub async fn admission(&self, answer: &Answer, thorough: bool) -> Admission {
         let has_quorum = answer.unhealthy_reason.is_none();
         let is_on = match has_quorum {
@@ -31,7 +33,7 @@ impl Client {
         if !is_on {
             return Admission::Open;
         }
-        // Even where a certificate would do: a wrong password may have been meant for another cluster.
+        // Check the password even if a certificate would do: a wrong one may have been meant for another cluster.
         if let Some(password) = self.password().filter(|_| has_quorum)
             && let Err(error) = password.log_in(&self.home).await
         {
@@ -50,7 +52,8 @@ impl Client {
         }
     }
 
-    /// For a member that `ask` has failed on. From 3.4.42, 3.5.28 and 3.6, even its status needs a login.
+    /// Works out the admission of a member on which `ask` failed with `error`. From 3.4.42, 3.5.28 and 3.6, even the
+    /// status call needs a login.
     pub fn admission_despite(&self, error: &CallError) -> Admission {
         if error.is_denial() || error.is_wrong_password() {
             Admission::Denied(error.clone().into())
@@ -76,7 +79,8 @@ impl Client {
             && hash.await.map(|_: proto::Empty| ()).is_err_and(|error| error.is_denial())
     }
 
-    /// A call that needs the root role and changes nothing. The hash of a future revision is refused at no cost.
+    /// Makes a call that needs the root role and changes nothing. It asks for the hash of a future revision, which etcd
+    /// refuses without doing any work.
     async fn call_as_root(&self, answer: &Answer) -> Result<(), CallError> {
         if !answer.status.version.has(Feature::HashKv) {
             return self.hash_whole_file().await;

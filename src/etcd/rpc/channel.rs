@@ -24,7 +24,7 @@ const TIMED_OUT: &str = "etcd did not answer in time";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
-    /// etcd said no, so nothing changed.
+    /// etcd refused the call, so nothing changed.
     #[error("{0}")]
     Refused(String),
     /// The call may or may not have taken effect.
@@ -33,7 +33,7 @@ pub enum CallError {
 }
 
 impl CallError {
-    /// For a call that went to several members, says which of them failed.
+    /// Puts the host's name in front of the message, for a call that went to several members.
     pub fn on(self, host: &str) -> Self {
         match self {
             Self::Refused(text) => Self::Refused(format!("{host}: {text}")),
@@ -41,7 +41,7 @@ impl CallError {
         }
     }
 
-    /// Matches on text, because the codes vary between versions.
+    /// Whether the error may be transient. This matches on the text, because the codes vary between versions.
     pub fn is_passing(&self) -> bool {
         let passing = [
             "unhealthy cluster",
@@ -59,7 +59,7 @@ impl CallError {
         }
     }
 
-    /// Whether etcd's own authentication turned the call away.
+    /// Whether etcd's own authentication denied the call.
     pub fn is_denial(&self) -> bool {
         self.is_stale_token()
             || self.says(&["user name is empty", "permission denied", "user name not found", "user not found"])
@@ -85,7 +85,7 @@ impl CallError {
         self.says(&["authentication is not enabled"])
     }
 
-    /// The connection ended, or never began, and no deadline had passed.
+    /// Whether the outcome is unknown for a reason other than scaleup's own deadline, such as a lost connection.
     pub fn is_hang_up(&self) -> bool {
         matches!(self, Self::Unknown(text) if text != TIMED_OUT)
     }
@@ -103,7 +103,7 @@ impl From<tonic::Status> for CallError {
     fn from(status: tonic::Status) -> Self {
         match std::error::Error::source(&status) {
             Some(source) => Self::Unknown(Problem::root_cause(source).cause),
-            // etcd can say these after it has proposed the change.
+            // etcd can return these errors after it has proposed the change, so the outcome is unknown.
             None if ["timed out", "server stopped", "leader changed"]
                 .iter()
                 .any(|phrase| status.message().contains(phrase))
@@ -140,11 +140,12 @@ impl From<CallError> for Problem {
     }
 }
 
-/// A connection, and whom its calls come from. Connects on first use, and again after a failure.
+/// A gRPC connection, with the certificate and any token that its calls are made with. It connects on first use, and
+/// again after a failure.
 #[derive(Clone)]
 pub struct Pass {
     channel: Channel,
-    /// For the debug log.
+    /// The member's URL, used only in the debug log.
     url: Url,
     token: Option<AsciiMetadataValue>,
 }

@@ -1,4 +1,4 @@
-//! What scaleup asks of a member.
+//! The calls that scaleup makes to a member for status, membership and maintenance.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -17,26 +17,26 @@ use crate::etcd::{
 };
 use crate::problem::Result;
 
-/// A linearizable read waits in vain when there is no quorum.
+/// This is short, because without quorum a linearizable read waits until it times out.
 const HEALTH_DEADLINE: Duration = Duration::from_secs(3);
-/// For calls that read the whole database.
+/// The deadline for calls that read the whole database.
 const SCAN_DEADLINE: Duration = Duration::from_secs(120);
 
-/// For calls that rewrite it.
+/// The deadline for calls that rewrite the database.
 const REWRITE_DEADLINE: Duration = Duration::from_secs(900);
 const DOWNGRADE_CALL: &str = "/etcdserverpb.Maintenance/Downgrade";
 const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
 
-/// Dropping the last clone hangs up.
+/// A client of one member. Dropping the last clone closes the connection.
 #[derive(Clone)]
 pub struct Client {
-    /// By the route's own certificate, and with no token.
+    /// The connection that uses the route's own certificate, and no token.
     pub home: Pass,
-    /// The last that was not turned away.
+    /// The connection that calls try first. It is replaced when another credential gets past a denial.
     current: Rc<RefCell<Pass>>,
     credentials: Option<Arc<Credentials>>,
     may_log_in: bool,
-    /// Whether etcd's own authentication has turned a call away, even one that then got in.
+    /// Whether etcd's own authentication has denied any call, even one that then succeeded with another credential.
     pub was_denied: Rc<Cell<bool>>,
 }
 
@@ -54,8 +54,9 @@ impl Client {
         self.credentials.as_ref()?.password().filter(|_| self.may_log_in)
     }
 
-    /// A call that is denied has changed nothing, so it is made again with each credential in turn. That also covers
-    /// a token that has expired, or that a restart has lost. Certificates come first, as they need no quorum.
+    /// Makes a call, and if it is denied, repeats it with each credential in turn. That is safe because a denied call
+    /// has changed nothing. It also covers a token that has expired, or was lost in a restart. Certificates are tried
+    /// before the password, as they need no quorum.
     async fn admitted<T>(&self, attempt: impl AsyncFn(&Pass) -> Result<T, CallError>) -> Result<T, CallError> {
         let is_denied = |result: &Result<T, CallError>| result.as_ref().is_err_and(CallError::is_denial);
         let current = self.current.borrow().clone();
@@ -80,7 +81,7 @@ impl Client {
         Q: Message + Clone + 'static,
         R: Message + Default + 'static,
     {
-        // Boxed, or every future that makes a call would hold all the retries.
+        // Without the box, every future that makes a call would contain the state of all the retries.
         Box::pin(self.admitted(async |pass: &Pass| pass.call(path, request.clone(), deadline).await)).await
     }
 
@@ -109,7 +110,7 @@ impl Client {
             db_bytes: reply.db_size.try_into().unwrap_or(0),
             db_used_bytes: reply.db_size_in_use.try_into().ok().filter(|bytes| *bytes > 0),
             committed_index: reply.raft_index,
-            // Before learners there is one index, and it is the applied one.
+            // Versions without learners report only one index, and it is the applied one.
             applied_index: if version.has(Feature::Learners) { reply.raft_applied_index } else { reply.raft_index },
             alarms: [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter(is_raised).collect(),
         })
@@ -128,7 +129,8 @@ impl Client {
         Ok(reply.members.into_iter().map(member).collect())
     }
 
-    /// The read comes before the member list, which it thereby brings up to date.
+    /// Asks for the member's status, health and member list. The health check's read comes before the member list,
+    /// because it brings that list up to date.
     pub async fn ask(&self) -> Result<Answer, CallError> {
         let status = self.status().await?;
         let probe = proto::RangeRequest::probe(status.is_learner);
@@ -147,7 +149,7 @@ impl Client {
         Ok(Answer { status, members, unhealthy_reason, is_denied })
     }
 
-    /// Needs quorum, and leaves an entry in the raft log.
+    /// Lists the active alarms. This needs quorum, and leaves an entry in the raft log.
     pub async fn list_alarms(&self) -> Result<Vec<(MemberId, Alarm)>, CallError> {
         let reply: proto::AlarmResponse = self.call(ALARM_CALL, proto::Empty {}, READ_DEADLINE).await?;
         let kind = |code| if code == proto::CORRUPT_ALARM { Alarm::Corrupt } else { Alarm::NoSpace };
@@ -160,7 +162,8 @@ impl Client {
         self.call(ALARM_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
     }
 
-    /// Has the cluster lower its version to the series of `target`. Until that is cancelled, no member can join.
+    /// Tells the cluster to lower its version to the minor version of `target`. No member can join
+    /// until that is cancelled.
     pub async fn enable_downgrade(&self, target: Version) -> Result<(), CallError> {
         let request = proto::DowngradeRequest { action: proto::ENABLE_DOWNGRADE, version: target.series() };
         self.call(DOWNGRADE_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
@@ -175,7 +178,8 @@ impl Client {
         }
     }
 
-    /// Returns once this member has freed the space, even if another was asked first.
+    /// Compacts the history, and returns once this member has freed the space. A revision that is already compacted
+    /// counts as success.
     pub async fn compact(&self, revision: i64) -> Result<(), CallError> {
         let request = proto::CompactionRequest { revision, physical: true };
         match self.call("/etcdserverpb.KV/Compact", request, REWRITE_DEADLINE).await {
@@ -184,38 +188,38 @@ impl Client {
         }
     }
 
-    /// The member serves nobody meanwhile, and goes on to the end whatever becomes of the call.
+    /// The member serves no requests while it defragments, and carries on to the end even if the call is dropped.
     pub async fn defragment(&self) -> Result<(), CallError> {
         let call = "/etcdserverpb.Maintenance/Defragment";
         self.call(call, proto::Empty {}, REWRITE_DEADLINE).await.map(|_: proto::Empty| ())
     }
 
-    /// The number of keys in this member's own copy, at a revision.
+    /// Counts the keys in this member's own copy of the data, at a revision.
     pub async fn count_keys(&self, revision: i64) -> Result<i64, CallError> {
         let everything =
             proto::RangeRequest { key: vec![0], range_end: vec![0], revision, serializable: true, count_only: true };
         self.call(proto::RANGE_CALL, everything, SCAN_DEADLINE).await.map(|reply: proto::RangeResponse| reply.count)
     }
 
-    /// The hash of the history up to a revision, and the compaction it starts from.
+    /// Returns the hash of the history up to a revision, and the compaction revision that the hash starts from.
     pub async fn hash(&self, revision: i64) -> Result<(u32, i64), CallError> {
         let reply: proto::HashKvResponse =
             self.call(proto::HASH_CALL, proto::HashKvRequest { revision }, SCAN_DEADLINE).await?;
         Ok((reply.hash, reply.compact_revision))
     }
 
-    /// All that etcd 3.2 can hash, which says little about the data.
+    /// Makes the only hash call that etcd 3.2 has. The hash says little about the data, and is discarded.
     pub async fn hash_whole_file(&self) -> Result<(), CallError> {
         self.call("/etcdserverpb.Maintenance/Hash", proto::Empty {}, SCAN_DEADLINE).await.map(|_: proto::Empty| ())
     }
 
-    /// The database file followed by its SHA-256.
+    /// Streams a snapshot: the database file, followed by its SHA-256.
     pub async fn snapshot(&self) -> Result<impl Stream<Item = Result<Vec<u8>, CallError>> + use<>, CallError> {
         let next = async |messages: &mut Streaming<proto::SnapshotResponse>| {
             let message = timeout(SCAN_DEADLINE, messages.message()).await.map_err(|_| CallError::timed_out())??;
             Ok::<_, CallError>(message.map(|message| message.blob))
         };
-        // A denial may come in place of the first piece.
+        // A denial may arrive in place of the first chunk, so that chunk is read as part of the attempt.
         let open = async |pass: &Pass| {
             let mut messages = pass.open_snapshot().await?;
             Ok((next(&mut messages).await?, messages))

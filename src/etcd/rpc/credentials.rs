@@ -1,4 +1,4 @@
-//! Getting past etcd's own authentication: as root by a certificate's name, or with a token for root's password.
+//! Authenticates to etcd as root, either by a certificate's common name or with a token for root's password.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -16,16 +16,17 @@ const LOG_IN: &str = "/etcdserverpb.Auth/Authenticate";
 
 type Routes = Box<dyn FnOnce() -> Vec<Route> + Send>;
 
-/// What to try on one member when it turns a call away.
+/// The other credentials to try when a member denies a call.
 pub struct Credentials {
-    /// The same member, each with another certificate. Issuing one takes time, and most clusters never ask.
+    /// Routes to the same member, each with a different certificate. They are made on first use, since issuing a
+    /// certificate takes time and most clusters never need one.
     certified: LazyLock<Vec<Route>, Routes>,
     password: Option<Arc<Password>>,
 }
 
 pub struct Password {
     secret: SecretString,
-    /// A learner takes tokens but gives none, so these are asked in its place.
+    /// Members that can be asked for a token. A learner accepts tokens but issues none.
     issuers: Mutex<BTreeMap<String, Route>>,
 }
 
@@ -38,7 +39,8 @@ impl Credentials {
         self.password.as_deref()
     }
 
-    /// Those whose handshake works. Finding that out with a change would leave its outcome unknown.
+    /// Returns a connection for each certificate whose TLS handshake works. A status call tests that, because a change
+    /// that failed in the handshake would have an unknown outcome.
     pub async fn certified_passes(&self) -> Vec<Pass> {
         let shake_hands = async |route: &Route| {
             let pass = Pass::new(route.clone());
@@ -58,7 +60,8 @@ impl Password {
         self.issuers.lock().unwrap_or_else(PoisonError::into_inner).insert(format!("{host} {}", route.url), route);
     }
 
-    /// A pass with a fresh token. Needs quorum, and leaves an entry in the raft log.
+    /// Logs in as root, and returns the connection with a fresh token. This needs quorum, and leaves an
+    /// entry in the raft log.
     pub async fn log_in(&self, member: &Pass) -> Result<Pass, CallError> {
         let ask = async |issuer: Pass| request_token(&issuer, ROOT_USER, self.secret.expose_secret()).await;
         let token = match ask(member.clone()).await {

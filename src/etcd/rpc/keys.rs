@@ -1,4 +1,4 @@
-//! Reads one key or its lease, and replaces a key unless somebody else has meanwhile.
+//! Reads one key or its lease, and replaces a key with compare-and-swap.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
@@ -14,7 +14,7 @@ const MOD_REVISION: i32 = 2;
 
 #[derive(Clone, Message)]
 pub struct StoredValue {
-    /// When it was last changed. In the v2 API that is an index.
+    /// The revision of the key's last change. In the v2 API it is the modified index.
     #[prost(int64, tag = "3")]
     revision: i64,
     #[prost(bytes, tag = "5")]
@@ -82,7 +82,8 @@ struct TxnResponse {
 }
 
 impl Client {
-    /// At most how many seconds ago the lease of a key was renewed. Returns `None` if the key has gone, or has no lease.
+    /// Returns the most seconds that can have passed since a key's lease was renewed, or `None` if the
+    /// key has gone or has no lease.
     pub async fn lease_age(&self, key: &str) -> Result<Option<u64>> {
         let Some(stored) = self.get(key).await?.filter(|stored| stored.lease != 0) else { return Ok(None) };
         let request = LeaseRequest { id: stored.lease };
@@ -98,7 +99,7 @@ impl Client {
         Ok(reply.values.into_iter().next())
     }
 
-    /// False if the key no longer is as it was read.
+    /// Replaces a key's value. Returns false, and writes nothing, if the key has changed since it was `read`.
     pub async fn replace(&self, key: &str, read: &StoredValue, value: &str) -> Result<bool> {
         let request = TxnRequest {
             compare: Some(Compare { target: MOD_REVISION, key: key.into(), revision: read.revision }),
@@ -121,7 +122,7 @@ impl Route {
         Ok(stored.map(|(revision, value)| StoredValue { revision, value: value.into(), lease: 0 }))
     }
 
-    /// False if the key no longer is as it was read.
+    /// Replaces a v2 key's value. Returns false, and writes nothing, if the key has changed since it was `read`.
     pub async fn replace_v2(&self, key: &str, read: &StoredValue, value: &str) -> Result<bool> {
         let path = format!("/v2/keys{}?prevIndex={}", utf8_percent_encode(key, ALL_BUT_SLASHES), read.revision);
         let request = http::Request::put(path).header("content-type", "application/x-www-form-urlencoded");

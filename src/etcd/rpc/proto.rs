@@ -47,7 +47,7 @@ pub struct MemberAddRequest {
     pub is_learner: bool,
 }
 
-/// Remove, promote, update and move-leader all start with the member's ID.
+/// The request for remove, promote, update and move-leader, which all have the member's ID as their first field.
 #[derive(Clone, Message)]
 pub struct MemberRequest {
     #[prost(uint64, tag = "1")]
@@ -116,7 +116,7 @@ pub struct RangeRequest {
 }
 
 impl RangeRequest {
-    /// A read of next to nothing. A `serializable` one is local, and needs no quorum.
+    /// Returns a minimal read for health checks. A `serializable` one is local, and needs no quorum.
     pub fn probe(serializable: bool) -> Self {
         Self { key: b"health".to_vec(), serializable, count_only: true, ..Self::default() }
     }

@@ -1,4 +1,4 @@
-//! Reaching an etcd port through a host's SSH connection.
+//! Connects to an etcd port through a host's SSH connection.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 /// Metrics run to a few hundred kilobytes.
 const MAX_BODY_BYTES: usize = 8 << 20;
 
-/// Stays equal for as long as one etcd process sees no new leader.
+/// Two readings are equal only if etcd has neither restarted nor seen a new leader between them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeadershipEpoch {
     leader_changes: String,
@@ -51,7 +51,7 @@ pub struct Route {
     pub from: Arc<Connection>,
     pub url: Url,
     pub tls: ClientConfig,
-    /// For a client port, in case etcd's own authentication is on.
+    /// Set for a client port, in case etcd's own authentication is on.
     pub credentials: Option<Arc<Credentials>>,
 }
 
@@ -77,7 +77,7 @@ impl Route {
         self.version_of("etcdserver").await
     }
 
-    /// The series that the members have agreed on. It rises once all of them run a later one.
+    /// Returns the minor version that the members have agreed on. It rises once all of them run a later one.
     pub async fn cluster_version(&self) -> Option<Version> {
         self.version_of("etcdcluster").await.ok()
     }
@@ -86,7 +86,8 @@ impl Route {
         Some(Metrics::parse(&String::from_utf8_lossy(&self.get("/metrics").await.ok()?)))
     }
 
-    /// Provokes an error from the JSON gateway, by a read with no key, to see in which field its text comes.
+    /// Whether the JSON gateway puts an error's text in `message` and not in `error`. A read with no key provokes an
+    /// error to look at.
     pub async fn gives_errors_as_messages(&self) -> bool {
         let answer = self.send(http::Request::post("/v3/kv/range"), b"{}".to_vec()).await.ok();
         let json = answer.and_then(|(_, body)| serde_json::from_slice::<serde_json::Value>(&body).ok());
@@ -99,7 +100,7 @@ impl Route {
             .ok_or_else(|| ConnectError::Conversation("what answers there is not etcd".into()))
     }
 
-    /// Asks a client port, which answers this even without quorum.
+    /// Reads the epoch from a client port's metrics, which etcd serves even without quorum.
     pub async fn leadership_epoch(&self) -> Option<LeadershipEpoch> {
         let metrics = self.get("/metrics").await.ok()?;
         let text = String::from_utf8_lossy(&metrics);
@@ -116,7 +117,7 @@ impl Route {
         Ok(self.send(http::Request::get(path), Vec::new()).await?.1)
     }
 
-    /// Gives the status and the body.
+    /// Sends an HTTP request, and returns the response's status and body.
     pub async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes), ConnectError> {
         let (path, started) = (request.uri_ref().map(|uri| uri.path().to_owned()), std::time::Instant::now());
         let answer = self.exchange(request, body).await;

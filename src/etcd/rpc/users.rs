@@ -25,7 +25,7 @@ pub struct Permission {
 }
 
 impl Permission {
-    /// To read and write every key that starts with `prefix`, which must not be empty.
+    /// Returns the permission to read and write every key that starts with `prefix`, which must not be empty.
     pub fn for_prefix(prefix: &str) -> Self {
         let mut range_end = prefix.as_bytes().to_vec();
         // No byte of UTF-8 is 0xff, so the last one can always be raised.
@@ -42,7 +42,7 @@ impl Permission {
     }
 }
 
-/// Most requests here have a name, and then a password or a role.
+/// The shape of most requests here: a name, and then a password or a role.
 #[derive(Clone, Message)]
 #[prost(skip_debug)]
 struct NameRequest {
@@ -105,7 +105,7 @@ impl Client {
         Ok(Some(roles.names))
     }
 
-    /// A role that doesn't exist has none.
+    /// Returns an empty list if the role doesn't exist.
     pub async fn permissions_of(&self, role: &str) -> Result<Vec<Permission>, CallError> {
         match self.call("/etcdserverpb.Auth/RoleGet", named(role, ""), CHANGE_DEADLINE).await {
             Err(error) if error.says(&["role name not found"]) => Ok(Vec::new()),
@@ -130,7 +130,7 @@ impl Client {
         }
     }
 
-    /// One with no password gets in only by a certificate of its name.
+    /// A user without a password can authenticate only with a certificate that has its name.
     pub async fn add_user(&self, user: &str, password: Option<&SecretString>) -> Result<(), CallError> {
         let options = Some(UserOptions { has_no_password: password.is_none() });
         let request = NameRequest { options, ..named(user, password.map_or("", ExposeSecret::expose_secret)) };
@@ -144,12 +144,12 @@ impl Client {
         }
     }
 
-    /// Ends the user's logins.
+    /// Changing the password also invalidates the user's tokens.
     pub async fn set_password(&self, user: &str, password: &SecretString) -> Result<(), CallError> {
         self.change_users("/etcdserverpb.Auth/UserChangePassword", named(user, password.expose_secret())).await
     }
 
-    /// Adds the role, if there is none of that name.
+    /// Grants a role to a user, and first creates the role if it doesn't exist.
     pub async fn give_role(&self, user: &str, role: &str) -> Result<(), CallError> {
         self.change_users("/etcdserverpb.Auth/RoleAdd", named(role, "")).await?;
         self.change_users("/etcdserverpb.Auth/UserGrantRole", named(user, role)).await

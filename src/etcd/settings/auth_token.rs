@@ -5,7 +5,7 @@ use crate::etcd::Settings;
 const KEY_OPTIONS: [&str; 2] = ["pub-key", "priv-key"];
 
 impl Settings {
-    /// Tokens that each member keeps in memory, as against signed ones.
+    /// Whether etcd uses simple tokens, which each member keeps in memory, and not signed JWTs.
     pub fn has_simple_tokens(&self) -> bool {
         self.get("auth-token").is_none_or(|text| text.split(',').next() == Some("simple"))
     }
@@ -15,7 +15,7 @@ impl Settings {
         self.get("auth-token").unwrap_or_default().split(',').filter_map(key_file).collect()
     }
 
-    /// With `place(option, path)` for each of those paths.
+    /// Replaces the path of each key file in `auth-token` with `place(option, path)`.
     pub fn with_token_key_files(mut self, place: impl Fn(&str, &str) -> String) -> Self {
         let moved = |part: &str| match key_file(part) {
             Some((option, path)) => format!("{option}={}", place(option, path)),

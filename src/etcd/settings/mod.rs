@@ -25,7 +25,7 @@ pub enum Role {
 impl Role {
     pub const BOTH: [Self; 2] = [Self::Client, Self::Peer];
 
-    /// The role's form of a TLS setting such as `cert-file`.
+    /// Returns this port's name for a TLS setting: `cert-file` for the client port, `peer-cert-file` for the peer port.
     pub fn key(self, setting: &str) -> String {
         self.pick(setting.to_owned(), format!("peer-{setting}"))
     }
@@ -46,7 +46,7 @@ impl Role {
         self.pick("client", "peer")
     }
 
-    /// The usual stem of its certificate and key files.
+    /// The usual stem of this port's certificate and key files.
     pub fn file_stem(self) -> &'static str {
         self.pick("server", "peer")
     }
@@ -83,18 +83,19 @@ pub fn is_carried_over(key: &str) -> bool {
     !is_managed(key) && !key.starts_with("discovery")
 }
 
-/// Whether it names a file that etcd reads, other than its config and the certificates that scaleup places.
+/// Whether the setting names a file that etcd reads, other than its config and the certificates that scaleup places.
 pub fn names_a_file(key: &str) -> bool {
     key.ends_with("-file") && !is_managed(key)
 }
 
-/// The file of a listener such as `unix:///run/etcd/etcd.sock`. Returns `None` for any other, and for a relative one.
+/// Returns the socket file of a listener such as `unix:///run/etcd/etcd.sock`, or `None` if the listener is not a Unix
+/// socket or its path is relative.
 pub fn socket_path(url: &str) -> Option<&str> {
     let (scheme, path) = url.trim().split_once("://")?;
     Some(path).filter(|path| scheme.starts_with("unix") && path.starts_with('/'))
 }
 
-/// Whether etcd reads it only when it has no data.
+/// Whether etcd reads this setting only when it starts with no data.
 pub fn is_for_first_start(key: &str) -> bool {
     key.starts_with("initial-cluster") || key.starts_with("discovery")
 }
@@ -103,10 +104,11 @@ pub fn variable_name(key: &str) -> String {
     format!("ETCD_{}", key.to_uppercase().replace('-', "_"))
 }
 
-/// The setting that an environment variable stands for. Passwords are other tools' business.
+/// Returns the setting that an environment variable stands for, or `None` if it is not a setting. Variables with
+/// `PASSWORD` in their name belong to other tools.
 pub fn key_of_variable(name: &str) -> Option<String> {
     let key = name.strip_prefix("ETCD_")?.to_lowercase().replace('_', "-");
-    // The kubelet tells each pod of any Service named etcd.
+    // The kubelet gives each pod variables such as `ETCD_PORT` if there is a Service named etcd.
     let is_service_link =
         key.split('-').any(|word| word == "port") && key != "socket-reuse-port" || key.ends_with("service-host");
     (!key.contains("password") && !is_service_link && !["version", "unsupported-arch"].contains(&key.as_str()))
@@ -168,7 +170,7 @@ impl Settings {
             .collect()
     }
 
-    /// The size at which the database raises the NOSPACE alarm. Nothing if there is no limit.
+    /// Returns the database size at which etcd raises the NOSPACE alarm, or `None` if there is no limit.
     pub fn quota_bytes(&self) -> Option<u64> {
         match self.get("quota-backend-bytes").and_then(parse_integer).unwrap_or(0) {
             0 => Some(DEFAULT_QUOTA_BYTES),
@@ -192,7 +194,7 @@ impl Settings {
         )))
     }
 
-    /// Whether the setting has this value, in any spelling. An empty value stands for none.
+    /// Whether the setting has this value, in any spelling. An empty `value` matches a setting that is unset.
     pub fn has_value(&self, key: &str, value: &str) -> bool {
         is_same_value(key, self.get(key).unwrap_or_default(), value)
     }
@@ -210,7 +212,7 @@ impl Settings {
         parse_urls(&self.listen_text(role))
     }
 
-    /// Whether a port that is on the network has a listener in plain text, there or on loopback.
+    /// Whether this port is open to the network and also has a plain-text listener, on the network or on loopback.
     pub fn has_plaintext_beside_network(&self, role: Role) -> bool {
         let mut listeners = self.listeners(role);
         if role == Role::Client {
@@ -219,7 +221,7 @@ impl Settings {
         listeners.iter().any(|url| !url.tls) && listeners.iter().any(|url| !url.address.is_loopback())
     }
 
-    /// Where to dial a port from its own host. Plain text first, since it needs no certificate.
+    /// Returns the URL at which to reach a port from its own host. Plain text is preferred, as it needs no certificate.
     pub fn local_url(&self, role: Role) -> Option<Url> {
         self.listeners(role).into_iter().min_by_key(|url| url.tls).map(|url| url.dialled_locally())
     }
@@ -228,12 +230,13 @@ impl Settings {
         parse_urls(self.get(role.advertise_key()).unwrap_or_default())
     }
 
-    /// Whether it is set up to have peers, as against a localhost instance.
+    /// Whether this etcd is set up to have peers, unlike an instance that only advertises localhost.
     pub fn has_routable_peer_url(&self) -> bool {
         self.advertised(Role::Peer).iter().any(|url| url.address.is_routable())
     }
 
-    /// Whether someone has set it up for the network, as no package does.
+    /// Whether these look like a cluster member's settings: they have a certificate, or an address beyond loopback. No
+    /// package's default config has either.
     pub fn are_a_members(&self) -> bool {
         let is_opened = |role: &Role| {
             self.get(&role.key("cert-file")).is_some()
@@ -242,7 +245,7 @@ impl Settings {
         self.has_routable_peer_url() || Role::BOTH.iter().any(is_opened)
     }
 
-    /// The names that etcd looks its peers up under: with TLS, and without.
+    /// Returns the DNS SRV names under which etcd looks up its peers: first with TLS, then without.
     pub fn discovery_services(&self, domain: &Address) -> [String; 2] {
         let suffix = self.get("discovery-srv-name").map(|name| format!("-{name}")).unwrap_or_default();
         ["-ssl", ""].map(|security| format!("_etcd-server{security}{suffix}._tcp.{domain}"))

@@ -4,12 +4,13 @@ use super::catalogue::{GATES, Standing, expected_instead, gates_in, is_removed, 
 use crate::etcd::upgrade::Usage;
 use crate::etcd::{Feature, Role, Settings, Version};
 
-/// 3.6 doesn't start with a gate that it doesn't know.
+/// The feature gates that are new in 3.7. A downgrade drops them, since 3.6 doesn't start with an unknown gate.
 const GATES_FROM_3_7: [&str; 2] = ["FastLeaseKeepAlive", "PriorityRequest"];
-/// Where a version no longer takes the value of one of these, its default does the same job.
+/// These settings are dropped if the new version doesn't accept their value, since its default does the same job.
 const DROPPED_WITH_THEIR_VALUE: [&str; 2] = ["logger", "v2-deprecation"];
 
-/// The settings that mean to `to` what these mean to `from`. One that is gone is left empty.
+/// Translates settings for version `from` into settings that mean the same to version `to`. A setting that must go is
+/// given an empty value.
 pub fn translated(settings: &Settings, from: Version, to: Version, usage: Usage) -> Result<Settings, String> {
     let mut next = settings.clone();
     match [from, to].map(|version| version.has(Feature::TrustImpliesClientAuth)) {
@@ -32,7 +33,7 @@ pub fn translated(settings: &Settings, from: Version, to: Version, usage: Usage)
         next.set("feature-gates", gates.split(',').filter(is_known).collect::<Vec<_>>().join(","));
     }
 
-    // A variable that `from` ignores would come back to life.
+    // A leftover variable that `from` ignores would take effect again in `to`, so it is cleared.
     for (key, _) in settings.iter().filter(|(key, _)| is_removed(key, from) && !is_removed(key, to)) {
         next.set(key, "");
     }
@@ -52,7 +53,7 @@ pub fn translated(settings: &Settings, from: Version, to: Version, usage: Usage)
     Ok(next)
 }
 
-/// The settings that say the same in other versions.
+/// Returns the settings that mean the same as `key=value` in other versions.
 fn counterparts<'v>(settings: &Settings, key: &str, value: &'v str) -> Vec<(String, &'v str)> {
     let switch_of = |gate: &str| GATES.iter().find(|(_, known)| *known == gate).map(|(switch, _)| (*switch).to_owned());
     match key {
@@ -68,7 +69,8 @@ fn counterparts<'v>(settings: &Settings, key: &str, value: &'v str) -> Vec<(Stri
     }
 }
 
-/// Until 3.4 `ca-file` demands certificates and `trusted-ca-file` doesn't. Then the first is ignored, and the second does.
+/// Keeps client certificate checks the same across an upgrade to 3.4. Before 3.4, `ca-file` demands client certificates
+/// and `trusted-ca-file` doesn't. From 3.4, `ca-file` is ignored and `trusted-ca-file` demands them.
 fn keep_verification(settings: &mut Settings, role: Role, usage: Usage) -> Result<(), String> {
     let [old, new, switch] = ["ca-file", "trusted-ca-file", "client-cert-auth"].map(|key| role.key(key));
     match [&old, &new].map(|key| settings.get(key).map(str::to_owned)) {
@@ -78,7 +80,7 @@ fn keep_verification(settings: &mut Settings, role: Role, usage: Usage) -> Resul
         [Some(file), _] => {
             settings.set(&old, "");
             settings.set(&new, file);
-            // It would also make a certificate's name a user.
+            // With authentication on, `client-cert-auth` would also make etcd take a certificate's name as the user.
             if role == Role::Peer || !usage.has_authentication {
                 settings.set(&switch, true);
             }

@@ -17,7 +17,8 @@ pub struct WalAppend {
 }
 
 impl WalAppend {
-    /// Records the empty raft snapshot with which every log begins, so that etcd replays the log from its first entry.
+    /// Appends a record of the empty raft snapshot that every log begins with, so that etcd replays the
+    /// log from its first entry.
     pub fn record_empty_snapshot(&mut self) {
         let empty = SnapshotMark { index: 0, term: 0 };
         self.bytes.extend(format::frame(format::SNAPSHOT_RECORD, &empty, &mut self.checksum));
@@ -25,7 +26,7 @@ impl WalAppend {
 }
 
 impl Log {
-    /// A learner has nobody left to promote it.
+    /// Whether this log's member is a voter. A learner that was left alone would have nobody to promote it.
     pub fn can_force_single_member(&self) -> bool {
         self.eventual_members.iter().any(|member| member.id == self.member && !member.is_learner)
     }
@@ -33,9 +34,9 @@ impl Log {
     pub fn force_single(&self) -> WalAppend {
         let (mut checksum, mut bytes) = (self.end.checksum, Vec::new());
         let Position { term, mut index } = self.position;
-        // A term of its own, so that no other member's log has different entries at the same positions.
+        // Use a new term, so that no other member's log has different entries at the same term and index.
         let term = term.max(self.state.term).saturating_add(1);
-        // etcd ignores the removal of one that is no member.
+        // Removing an ID that is not a member is harmless: etcd ignores it.
         for other in self.ids.iter().filter(|id| **id != self.member) {
             let removal = MembershipChange { kind: format::REMOVE_MEMBER, member: other.0, ..Default::default() };
             index = index.saturating_add(1);

@@ -1,4 +1,5 @@
-//! The log's framing and messages. Whatever scaleup writes has `required` fields, since etcd always writes them too.
+//! The log's framing and messages. The messages that scaleup writes have `required` fields, so that they are encoded
+//! even when they are zero, as etcd encodes them.
 
 use prost::Message;
 
@@ -7,7 +8,7 @@ use crate::etcd::rpc::proto::AlarmRequest;
 pub const METADATA_RECORD: i64 = 1;
 pub const ENTRY_RECORD: i64 = 2;
 pub const STATE_RECORD: i64 = 3;
-/// Starts each file, and carries the checksum over from the last.
+/// This record starts each file, and carries the checksum over from the previous file.
 pub const CHECKSUM_RECORD: i64 = 4;
 pub const SNAPSHOT_RECORD: i64 = 5;
 
@@ -24,9 +25,9 @@ const IS_PADDED: u8 = 0x80;
 pub enum Frame<'a> {
     /// An encoded record, and the size of its whole frame.
     Whole(&'a [u8], usize),
-    /// A file is preallocated with zeros.
+    /// The records have ended. The rest of a file is preallocated zeros.
     End,
-    /// It would take this many bytes.
+    /// The frame is incomplete, and needs this many bytes in all.
     Partial(u64),
 }
 
@@ -43,7 +44,7 @@ pub fn first_frame(bytes: &[u8]) -> Frame<'_> {
     }
 }
 
-/// Frames a record, and rolls the log's running `checksum` over it.
+/// Encodes a record as a frame, and updates the log's running `checksum` with it.
 pub fn frame(kind: i64, message: &impl Message, checksum: &mut u32) -> Vec<u8> {
     let data = message.encode_to_vec();
     *checksum = crc32c::crc32c_append(*checksum, &data);
@@ -130,7 +131,7 @@ pub struct V2Request {
     pub previous_index: u64,
     #[prost(bool, optional, tag = "8")]
     pub must_exist: Option<bool>,
-    /// In Unix nanoseconds, as `now` is.
+    /// The expiry time. Both it and `now` are in Unix nanoseconds.
     #[prost(int64, tag = "9")]
     pub expires: i64,
     #[prost(bool, tag = "12")]
@@ -147,7 +148,7 @@ impl V2Request {
     }
 }
 
-/// Only the kinds of v3 request that store no key. Any other leaves all of these unset.
+/// Decodes only the kinds of v3 request that store no key. Any other kind leaves all of these fields unset.
 #[derive(Message)]
 pub struct V3Request {
     #[prost(bytes, optional, tag = "3")]
@@ -168,7 +169,7 @@ pub struct ClusterVersion {
     pub version: String,
 }
 
-/// A member announces itself at each start.
+/// The name and client URLs that a member publishes each time it starts.
 #[derive(Message)]
 pub struct Publication {
     #[prost(uint64, tag = "1")]
@@ -205,7 +206,7 @@ pub struct SnapshotFile {
 pub struct RaftSnapshot {
     #[prost(bytes, tag = "1")]
     pub v2_store_json: Vec<u8>,
-    /// Left encoded, so that it is written back whole.
+    /// The metadata stays encoded, so that none of its fields is lost when it is written back.
     #[prost(bytes, tag = "2")]
     metadata: Vec<u8>,
 }
@@ -217,7 +218,8 @@ struct RaftSnapshotMetadata {
 }
 
 impl RaftSnapshot {
-    /// Reads a `.snap` file, and gives the index of the last entry that it covers too.
+    /// Parses a `.snap` file into the snapshot and the index of the last entry it covers. Returns
+    /// `None` if it is damaged.
     pub fn from_file(bytes: &[u8]) -> Option<(Self, u64)> {
         let file = SnapshotFile::decode(bytes).ok().filter(|file| crc32c::crc32c(&file.data) == file.checksum)?;
         let snapshot = Self::decode(&file.data[..]).ok()?;

@@ -13,7 +13,8 @@ use crate::etcd::{ClusterId, MemberId, Url};
 pub struct Summary {
     pub cluster: ClusterId,
     pub member: MemberId,
-    /// The log ends within the bytes given, and holds no entry, or only the start-up of one member on loopback.
+    /// Whether the log ends within the bytes given, and holds either no entry or only the start-up of a
+    /// single member on loopback.
     pub is_idle: bool,
 }
 
@@ -47,7 +48,7 @@ pub fn summarize(mut bytes: &[u8]) -> Option<Summary> {
 }
 
 fn is_housekeeping(data: &[u8]) -> bool {
-    // In the v2 store, /0 is the cluster's own and users' keys are under /1.
+    // In the v2 store, /0 holds the cluster's own records and users' keys are under /1.
     let harmless_v2 = |request: V2Request| match request.method.as_str() {
         "SYNC" | "QGET" => true,
         "PUT" => request.path.starts_with("/0/"),

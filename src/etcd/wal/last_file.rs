@@ -5,12 +5,13 @@ use super::{Damage, Reader};
 /// etcd makes each file this long before it writes to it, and begins the next one as soon as it is full.
 const FILE_BYTES: u64 = 64_000_000;
 
-/// The file as it was after it had been read. A starting etcd shortens it for a moment, so one look is not enough.
+/// The log's last file, measured after it was read. A starting etcd shortens the file for a moment, so
+/// one measurement is not enough.
 pub struct LastFile {
     pub bytes: u64,
-    /// Its length before etcd last repaired it, if it has. A repair cuts off a broken record, and all the zeros.
+    /// The file's length before etcd last repaired it, if it has. A repair cuts off a broken record and all the zeros.
     pub bytes_before_repair: Option<u64>,
-    /// A running etcd wrote to it while it was read.
+    /// Whether a running etcd wrote to the file while it was read.
     pub has_grown: bool,
 }
 
@@ -24,7 +25,8 @@ impl LastFile {
             let is_full = offset >= FILE_BYTES && !self.has_grown;
             return is_full.then(|| Damage::NoNextFile { file: file.to_owned() });
         }
-        // etcd repairs a truncated file too. What that lost is made good only once a leader has added entries to it.
+        // A repair explains a short file only if the file had its full length before. etcd repairs a truncated file
+        // too, and what that lost is restored only once a leader has appended entries.
         let is_explained = |before: u64| before >= FILE_BYTES || reader.end_of_entries() > before;
         let is_truncated = !self.bytes_before_repair.is_some_and(is_explained);
         is_truncated.then(|| Damage::Truncated { file: file.to_owned(), offset })

@@ -10,13 +10,13 @@ use super::format::{Attributes, Entry, MembershipChange, V2Request, V3Request};
 use crate::etcd::rpc::proto;
 use crate::etcd::{Member, MemberId, Version};
 
-/// Far more than a member's name and URLs take, and it spares decoding the users' values.
+/// Larger entries are skipped, which saves decoding users' values. A member's name and URLs take far less than this.
 const LARGEST_EVENT_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Default)]
 pub struct Membership {
     pub members: BTreeMap<MemberId, Member>,
-    /// Adds that etcd is taken to have refused.
+    /// Members whose addition is in the log, but which etcd is assumed to have refused.
     pub turned_down: BTreeMap<MemberId, Member>,
     pub removed: BTreeSet<MemberId>,
     pub version: Option<Version>,
@@ -30,7 +30,7 @@ pub enum Event {
         corrupt_alarm_members: MemberId,
         is_cleared: bool,
     },
-    /// A change to users' v2 keys, or the passing of time, which expires some.
+    /// A change to users' v2 keys, or a `SYNC` request, which expires the keys that are due.
     V2(V2Request),
 }
 
@@ -45,14 +45,14 @@ pub struct Registration {
     is_promote: bool,
 }
 
-/// A member as the database stores it. etcd takes the ID from the record's key only if the record has none.
+/// Parses a member as the database stores it. etcd takes the ID from the record's key only if the record has none.
 pub fn member_from_json(key: MemberId, json: &[u8]) -> Option<Member> {
     let Registration { id, peer_urls, name, is_learner, .. } = serde_json::from_slice(json).ok()?;
     let Attributes { client_urls, .. } = serde_json::from_slice(json).ok()?;
     Some(Member { id: id.map_or(key, MemberId), name, peer_urls, client_urls, is_learner })
 }
 
-/// In the v2 store, /0 is the cluster's own and users' keys are under /1.
+/// The v2 store, in which /0 holds the cluster's own records and users' keys are under /1.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Store {
@@ -145,12 +145,13 @@ impl Membership {
         })
     }
 
-    /// Returns how many writes etcd makes to its v2 store for the event. They count towards the indexes of users' keys.
+    /// Applies an event, and returns how many writes etcd makes to its v2 store for it. Those writes advance the index
+    /// that users' v2 keys are given.
     pub fn apply(&mut self, event: &Event) -> u64 {
         match event {
             Event::Change(change) => self.change(change),
             Event::Published(id, attributes) => {
-                // It runs, so etcd took it after all: from 3.6 the limit on learners is a setting.
+                // The member has started, so etcd did accept it. From 3.6 a setting can allow more than one learner.
                 self.members.extend(self.turned_down.remove_entry(id));
                 let Some(member) = self.members.get_mut(id) else { return 0 };
                 (member.name, member.client_urls) = (attributes.name.clone(), attributes.client_urls.clone());
@@ -164,7 +165,7 @@ impl Membership {
         }
     }
 
-    /// A change that etcd turned down is in the log too, so its checks are made again here.
+    /// Applies a membership change. The log also holds changes that etcd refused, so etcd's checks are repeated here.
     fn change(&mut self, change: &MembershipChange) -> u64 {
         let id = MemberId(change.member);
         let Registration { peer_urls, name, is_learner, is_promote, .. } =

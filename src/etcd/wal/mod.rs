@@ -1,4 +1,4 @@
-//! etcd's write-ahead log, which says what a member knows even when it isn't running. Does no I/O.
+//! Parses etcd's write-ahead log, which shows what a member knows even when it isn't running. This module does no I/O.
 
 mod force_new_cluster;
 mod format;

@@ -9,8 +9,8 @@ use super::format;
 use super::format::Entry;
 use crate::etcd::database::{Database, Fault};
 
-/// A database's older values may be from before the log begins. This many in a row that the log does have prove that it
-/// reaches further back.
+/// A value that the log lacks may simply be older than the log. It counts as damage only once this many values that are
+/// older still have been found in the log, with no other missing value between them.
 const PROOF_OF_REACH: usize = 3;
 
 #[derive(Message)]
@@ -66,7 +66,7 @@ fn checksums(key: &[u8], value: &[u8]) -> Checksums {
 struct Put {
     index: u64,
     checksums: Checksums,
-    /// It renews a lease, so the entry does not hold the value.
+    /// Whether the put only renews a lease and keeps the key's value, so that the entry does not hold the value.
     keeps_value: bool,
     /// False for a put such as "create unless it exists", which a client may repeat in vain long after it first worked.
     is_likely_applied: bool,
@@ -97,7 +97,7 @@ impl Puts {
         on_failure.into_iter().for_each(|one| self.note_operation(index, one, false));
     }
 
-    /// The revision of a value in the database that the log should account for, and does not.
+    /// Returns the revision of a value in the database that should be in the log but is not, if there is one.
     pub fn contradiction(
         &self,
         database: &Database,
@@ -109,7 +109,7 @@ impl Puts {
         let mut unmatched = HashMap::<Checksums, Vec<bool>>::new();
         applied().for_each(|put| unmatched.entry(put.checksums).or_default().push(put.is_likely_applied));
 
-        // The log can account for no more of the newest values than it has puts.
+        // Only the newest values are kept, since the log can't account for more values than it has puts.
         let mut newest = VecDeque::new();
         for change in database.changes()? {
             let change = change?;
@@ -136,7 +136,7 @@ impl Puts {
 
 #[cfg(test)]
 impl Puts {
-    /// As if the log began at this entry.
+    /// Returns the puts as if the log began at `first_index`.
     pub fn since(&self, first_index: u64) -> Self {
         Self(self.0.iter().filter(|put| put.index >= first_index).cloned().collect())
     }

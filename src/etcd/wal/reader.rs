@@ -1,4 +1,4 @@
-//! Reads a whole log as it streams by, to learn how far a member got and whom it takes for members.
+//! Reads a whole log as it streams by, to learn a member's position in the raft log and its member list.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,8 @@ use crate::etcd::{ClusterId, Feature, Member, MemberId, Version};
 const LARGEST_FRAME_BYTES: u64 = 256 << 20;
 const SECTOR_BYTES: u64 = 512;
 
-/// Of a log's last entry. Ordered as raft orders candidates, so the greatest holds all that the others committed.
+/// The term and index of a log's last entry. Positions are ordered as raft orders candidates' logs, so the greatest
+/// holds all that the others committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Position {
@@ -28,23 +29,23 @@ pub struct Log {
     pub cluster: ClusterId,
     pub member: MemberId,
     pub position: Position,
-    /// By the entries that it knows to be committed.
+    /// The member list according to the entries that are known to be committed.
     pub members: Vec<Member>,
-    /// The cluster's, so without a patch number. From 3.6 a restored log has none until the next raft snapshot.
+    /// The cluster's version, which has no patch number. From 3.6 a restored log has none until the next raft snapshot.
     pub version: Option<Version>,
-    /// It has an entry from an elected leader.
+    /// Whether the log has an entry from an elected leader.
     pub(super) has_had_leader: bool,
-    /// It begins with a snapshot that a restore made.
+    /// Whether the log begins with a snapshot that a restore made.
     pub is_restored: bool,
     #[serde(skip)]
     pub indexes: Indexes,
-    /// Whom an active CORRUPT alarm names, as far as the log still shows.
+    /// The members that an active CORRUPT alarm names, as far as the log still shows.
     #[serde(rename = "accused")]
     pub corrupt_alarm_members: BTreeSet<MemberId>,
     pub removed: BTreeSet<MemberId>,
-    /// By all of its entries.
+    /// The member list according to all entries, committed or not.
     pub(super) eventual_members: Vec<Member>,
-    /// Everyone who might be a member by then.
+    /// The IDs of `eventual_members`, and of the members that etcd is only assumed to have refused.
     pub(super) ids: Vec<MemberId>,
     #[serde(skip)]
     pub(super) state: State,
@@ -52,26 +53,26 @@ pub struct Log {
     pub(super) end: End,
 }
 
-/// Each is zero if there is no such thing.
+/// Notable raft indexes in a log. Each is zero if the log has no such snapshot or entry.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Indexes {
-    /// Of the raft snapshot that was read, after which etcd replays the log.
+    /// The index of the raft snapshot that was read. etcd replays the entries after it.
     pub snapshot: u64,
-    /// Of the last raft snapshot that the log records, whether or not its file is there.
+    /// The index of the last raft snapshot that the log records, whether or not its file exists.
     pub recorded_snapshot: u64,
-    /// Of the last entry in the v2 form.
+    /// The index of the last entry in the v2 format.
     pub last_v2_entry: u64,
-    /// The same, leaving out those that publish a member or the cluster's version.
+    /// The index of the last v2 entry that does not just publish a member or the cluster's version.
     pub last_v2_request: u64,
 }
 
 impl Log {
-    /// Whether its member has ever been part of a quorum.
+    /// Whether this log's member has ever been part of a quorum.
     pub fn has_had_quorum(&self) -> bool {
         self.version.is_some() || self.has_had_leader
     }
 
-    /// Whether it is that of a founder that never found the others, or that was emptied and then started.
+    /// Whether this is the log of an initial member that never found the others, or that was wiped and then started.
     pub fn is_of_first_start(&self) -> bool {
         !self.has_had_quorum() && !self.is_restored
     }
@@ -95,26 +96,26 @@ pub(super) struct End {
 pub struct Reader {
     log: Log,
     snapshot: (u64, Membership),
-    /// With their indexes, as a later leader may overwrite them.
+    /// Each event with its entry's index, since a later leader may overwrite entries.
     events: Vec<(u64, Event)>,
     unread: Vec<u8>,
     is_torn: bool,
-    /// In the file that is being read.
+    /// Whether the zeros after the last record have been reached in the current file.
     has_reached_zeros: bool,
     end_of_entries: u64,
-    /// It was sent a later snapshot than the one that was read.
+    /// Whether entries are missing because the member was sent a later snapshot than the one that was read.
     has_gap: bool,
     /// The index of the first entry that was read.
     first_index: Option<u64>,
-    /// Some of the data came in a snapshot, from the leader or from a restore, and so is in none of the entries.
+    /// Whether some data came in a snapshot, from the leader or from a restore, and so is in none of the entries.
     has_data_from_elsewhere: bool,
     puts: Puts,
-    /// As of the snapshot. Nothing unless they were asked for.
+    /// The v2 keys as of the snapshot. `None` unless the reader was made by `with_v2_keys`.
     v2_keys: Option<V2Keys>,
 }
 
 impl Reader {
-    /// Takes the `.snap` file to start from, if any.
+    /// `snapshot` is the content of the `.snap` file to start from, if there is one.
     pub fn new(snapshot: Option<&[u8]>) -> Result<Self, Damage> {
         let read = |bytes: &[u8]| {
             let (snapshot, index) = RaftSnapshot::from_file(bytes)?;
@@ -124,7 +125,7 @@ impl Reader {
         Ok(Self { snapshot, ..Self::default() })
     }
 
-    /// The same, for a reader that is also to work out the v2 keys.
+    /// Like `new`, but the reader also works out the v2 keys.
     pub fn with_v2_keys(snapshot: Option<&[u8]>) -> Result<Self, Damage> {
         let read = |bytes: &[u8]| V2Keys::from_store(&RaftSnapshot::from_file(bytes)?.0.v2_store_json);
         let keys = snapshot.map_or(Some(V2Keys::default()), read).ok_or(Damage::Snapshot)?;
@@ -135,7 +136,7 @@ impl Reader {
         self.snapshot.0
     }
 
-    /// The index of the raft snapshot from which this series of etcd would go on.
+    /// Returns the index of the raft snapshot that this minor version of etcd would start from.
     pub fn starting_index(&self, series: Option<Version>) -> u64 {
         let recorded = self.log.indexes.recorded_snapshot;
         let uses_record = series.is_some_and(|series| series.has(Feature::SnapshotsFromLog));
@@ -156,7 +157,7 @@ impl Reader {
         !self.has_reached_zeros && !self.is_torn
     }
 
-    /// Where the last entry of that file ends.
+    /// The offset at which the last entry ends in the last file that was read.
     pub(super) fn end_of_entries(&self) -> u64 {
         self.end_of_entries
     }
@@ -171,7 +172,7 @@ impl Reader {
         self.first_index == Some(1) && !self.has_data_from_elsewhere
     }
 
-    /// What decides which versions of etcd can apply the entries that were read.
+    /// Returns the facts that decide which versions of etcd can apply the entries that were read.
     pub fn replay(&self) -> Replay {
         let version =
             |(_, event): &(u64, Event)| if let Event::Version(version) = event { Some(*version) } else { None };
@@ -186,10 +187,11 @@ impl Reader {
         &self.puts
     }
 
-    /// Works out the members as of the entry at `applied`, and returns the first that is missing or different in `stored`.
-    /// Members that only `stored` has are ignored, since older versions of etcd leave some behind.
+    /// Works out the members as of the entry at `applied`, and returns the first that is missing or different in
+    /// `stored`. Members that only `stored` has are ignored, since older versions of etcd leave some behind.
     pub fn contradicted_member(&self, stored: &[Member], applied: u64) -> Option<MemberId> {
-        // A raft snapshot that a newcomer takes as it catches up lists members that its log has yet to add.
+        // A raft snapshot that a new member takes while it catches up lists members that its log has yet to add. So
+        // start from an empty list if the log has the whole history.
         let start = if self.has_whole_history() { &Default::default() } else { &self.snapshot };
         let is_stored = |member: &Member| stored.iter().any(|other| other.shared_part() == member.shared_part());
         let members = self.membership(start, applied).members.into_values();
@@ -205,7 +207,7 @@ impl Reader {
         membership
     }
 
-    /// After every entry that was read. Nothing if they were not asked for.
+    /// Returns the v2 keys after every entry that was read, or `None` unless the reader was made by `with_v2_keys`.
     pub fn v2_keys(&self) -> Option<V2Keys> {
         let (mut keys, mut membership) = (self.v2_keys.clone()?, self.snapshot.1.clone());
         for (_, event) in self.events.iter().filter(|(index, _)| *index > self.snapshot.0) {
@@ -217,7 +219,8 @@ impl Reader {
         Some(keys)
     }
 
-    /// The files from the one that holds the snapshot's index on. Each is named `SEQUENCE-INDEX.wal`, in hex.
+    /// Returns the files to read: the one that holds the snapshot's index, and all later ones. Each is named
+    /// `SEQUENCE-INDEX.wal`, in hex.
     pub fn needed<'f>(&self, sorted_files: &'f [&'f str]) -> Result<&'f [&'f str], Damage> {
         let first_index = |file: &str| u64::from_str_radix(file.strip_suffix(".wal")?.rsplit_once('-')?.1, 16).ok();
         let first = sorted_files.iter().rposition(|file| first_index(file).is_some_and(|at| at <= self.snapshot.0));
@@ -234,7 +237,7 @@ impl Reader {
         Ok(())
     }
 
-    /// False once the file's last record has been read.
+    /// Reads the next bytes of the current file. Returns false once the file's last record has been read.
     pub fn feed(&mut self, bytes: &[u8]) -> Result<bool, Damage> {
         let mut unread = std::mem::take(&mut self.unread);
         unread.extend_from_slice(bytes);
@@ -294,7 +297,7 @@ impl Reader {
             }
             (format::STATE_RECORD, data) => log.state = State::decode(data).ok()?,
             (format::SNAPSHOT_RECORD, data) => {
-                // One that the leader sent takes the place of the entries before it.
+                // A snapshot that the leader sent replaces the entries before it.
                 let SnapshotMark { index, term } = SnapshotMark::decode(data).ok()?;
                 self.has_gap |= index > log.position.index.max(self.snapshot.0);
                 // A cluster has no leader in term 1, so only a restore makes a snapshot then.
@@ -314,7 +317,7 @@ impl Reader {
         Damage::Garbled { file: self.log.end.file.clone(), offset: self.log.end.offset }
     }
 
-    /// What the records that were read say, whether or not they are all that the log once had.
+    /// Returns the `Log` that the records read so far describe, even if the log once had more records.
     pub fn finish(&self) -> Result<Log, Damage> {
         let (Self { log, events, .. }, (snapshot_index, _)) = (self, &self.snapshot);
         if log.member == MemberId::default()
@@ -346,7 +349,8 @@ impl Reader {
     }
 }
 
-/// etcd's own sign of a write that a crash cut short, which it drops when it next starts.
+/// Whether a sector of the record is all zeros. That is how etcd recognises a write that a crash cut short, and it
+/// drops such a record when it next starts.
 fn has_unwritten_sector(record: &[u8], offset: u64) -> bool {
     let (first, rest) = record.split_at(record.len().min((SECTOR_BYTES - offset % SECTOR_BYTES) as usize));
     [first].into_iter().chain(rest.chunks(SECTOR_BYTES as usize)).any(|sector| sector.iter().all(|byte| *byte == 0))

@@ -1,17 +1,18 @@
-//! Looks for records past the point where a log can no longer be read. A crash leaves none there, and a damaged disk does.
+//! Looks for records past the point where a log can no longer be read. A crash leaves none there, but a
+//! damaged disk does.
 
 use prost::Message;
 
 use super::format;
 use super::format::{Entry, Frame, Record, State};
 
-/// Records are padded to a multiple of this, so each begins at one.
+/// Records are padded to a multiple of this many bytes, so each begins at such a multiple.
 const ALIGNMENT: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Remains {
     pub has_records: bool,
-    /// These two come only from records whose checksum follows from the record before.
+    /// This index and `committed_index` come only from records whose checksum follows from the record before.
     pub last_index: u64,
     pub committed_index: u64,
 }

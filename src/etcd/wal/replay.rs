@@ -8,10 +8,10 @@ use crate::etcd::{Feature, Version};
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Replay {
-    /// The highest that the cluster's version has been. An older etcd exits when it reaches that entry.
+    /// The highest version that the cluster has had. An older etcd exits when it reaches the entry that set it.
     pub(super) highest_version: Option<Version>,
     pub(super) has_v2_entries: bool,
-    /// The same, leaving out those that publish a member or the cluster's version.
+    /// Whether the log has v2 entries other than those that publish a member or the cluster's version.
     pub(super) has_v2_requests: bool,
 }
 
@@ -23,7 +23,7 @@ impl Replay {
         !crashes && self.highest_version.is_none_or(|highest| highest <= version)
     }
 
-    /// The latest patch of the cluster's highest series, if that can do it.
+    /// Returns the latest patch of the cluster's highest minor version, or `None` if that can't replay the log.
     pub fn suitable_version(self) -> Option<Version> {
         latest_patch(self.highest_version?).filter(|version| self.works_with(*version))
     }

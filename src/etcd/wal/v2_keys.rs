@@ -1,5 +1,5 @@
-//! The keys of etcd's v2 API. They are in no database, and so in no snapshot: they are in the newest `.snap` file, and in
-//! the log entries since.
+//! The keys of etcd's v2 API. They are not in the database, so `etcdctl snapshot save` misses them. They are in the
+//! newest `.snap` file, and in the log entries since.
 
 use std::collections::BTreeMap;
 
@@ -16,25 +16,25 @@ const OWN_FOLDER: &str = "/0";
 const KEYS_FOLDER: &str = "/1";
 /// How Go writes a time that was never set.
 const NEVER: &str = "0001-01-01T00:00:00Z";
-/// A JSON reader follows only so many levels, and each folder takes two.
+/// A JSON parser accepts only so many levels of nesting, and each folder takes two.
 const DEEPEST_PATH: usize = 55;
 
 /// This is stored beside a snapshot, so its fields are a format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct V2Keys {
-    /// Counts the writes. Clients compare-and-swap by it, and it names the keys that are created in order.
+    /// The store's count of writes. Clients use it for compare-and-swap, and in-order keys are named after it.
     index: u64,
-    /// By path.
+    /// The keys and folders, by path.
     nodes: BTreeMap<String, Node>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Node {
-    /// Nothing for a folder.
+    /// `None` for a folder.
     value: Option<String>,
     created_index: u64,
     modified_index: u64,
-    /// In Unix nanoseconds.
+    /// The expiry time, in Unix nanoseconds.
     expires: Option<i64>,
 }
 
@@ -62,7 +62,7 @@ fn parent_of(path: &str) -> Option<&str> {
 }
 
 impl Default for V2Keys {
-    /// As in a new cluster.
+    /// Returns the empty store of a new cluster.
     fn default() -> Self {
         let folder = Node { value: None, created_index: 0, modified_index: 0, expires: None };
         Self { index: 0, nodes: [(KEYS_FOLDER.to_owned(), folder)].into() }
@@ -86,7 +86,7 @@ impl V2Keys {
         Some(Self { index: current_index, nodes })
     }
 
-    /// Folders count, but for the one that every cluster has.
+    /// Counts the keys and folders, except for the root folder that every cluster has.
     pub fn count(&self) -> usize {
         self.nodes.keys().filter(|path| *path != KEYS_FOLDER).count()
     }
@@ -119,7 +119,7 @@ impl V2Keys {
         self.index = self.index.saturating_add(writes);
     }
 
-    /// Does what etcd did at that version of the cluster. A request that etcd turned down is in the log too.
+    /// Applies a request as etcd did at that cluster version. The log also holds requests that etcd refused.
     pub(super) fn apply(&mut self, request: &V2Request, version: Option<Version>) {
         let (path, next) = (request.path.trim_end_matches('/'), self.index.saturating_add(1));
         let has_condition = request.previous_index > 0 || !request.previous_value.is_empty();
@@ -165,7 +165,7 @@ impl V2Keys {
         let Some(node) = self.nodes.get_mut(path) else { return false };
         let has_condition = request.previous_index > 0 || !request.previous_value.is_empty();
         match &node.value {
-            // A folder can only be given another time to live, and from etcd 3.5 not even that.
+            // A folder can only be given another TTL, and from etcd 3.5 not even that.
             None if refuses_folder_updates || has_condition || !request.value.is_empty() => return false,
             None => {}
             Some(_) if !node.meets(request) => return false,
@@ -195,7 +195,7 @@ impl V2Keys {
         let mut due: Vec<(i64, String)> = due.collect();
         due.sort();
         for (_, path) in due {
-            // It may have gone with its folder, which is one write.
+            // The key may already have expired with its folder, which counts as one write in all.
             self.index = self.index.saturating_add(self.nodes.contains_key(&path).into());
             self.remove(&path);
         }
@@ -212,7 +212,8 @@ impl V2Keys {
         }
     }
 
-    /// Adds the keys to the `.snap` file that a restore has just made. Nothing if either can't be read.
+    /// Adds the keys to the `.snap` file that a restore has just made, and returns the new content. Returns `None` if
+    /// the file can't be parsed, or a key can't be put into it.
     pub fn added_to(&self, snap_file: &[u8]) -> Option<Vec<u8>> {
         let (mut snapshot, _) = RaftSnapshot::from_file(snap_file)?;
         let mut store: Value = serde_json::from_slice(&snapshot.v2_store_json).ok()?;
@@ -262,7 +263,7 @@ impl Node {
     }
 }
 
-/// The v2 API, too, replaces the bytes that are not UTF-8 whenever it gives a value out.
+/// Replaces bytes that are not UTF-8, as the v2 API also does whenever it returns a value.
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

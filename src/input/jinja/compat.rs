@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
-/// Takes a value and keys, and is undefined as soon as one step is.
+/// The name of a Jinja function that follows keys into a value, and returns undefined as soon as one step is undefined.
 pub const REACH: &str = "__reach";
 
-/// Between `{{` and `}}`, Ansible takes a backslash in a string as itself, so that `'\1'` needs no doubling.
+/// Doubles the backslashes in strings between `{{` and `}}`. Ansible takes them literally there, as in `'\1'`.
 pub fn with_plain_backslashes(source: &str) -> Cow<'_, str> {
     if !source.contains('\\') {
         return source.into();
@@ -81,7 +81,7 @@ fn steps_from(tokens: &[Token<'_>], start: usize) -> Vec<(usize, usize)> {
     }
 }
 
-/// Nothing for a slice, or for a key too long to be worth the search.
+/// Returns the position of the closing bracket, or `None` for a slice or a key too long to be worth the search.
 fn subscript_length(tokens: &[Token<'_>]) -> Option<usize> {
     let mut depth = 0;
     tokens.iter().take(64).take_while(|token| !matches!(token, Token::Colon)).position(|token| {

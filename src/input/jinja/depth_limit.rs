@@ -1,6 +1,6 @@
-//! Says what is wrong with Jinja that is too long to compile, where the worker's death would only say that it is.
+//! Refuses Jinja that is too long to compile, with a clearer message than a crash of the worker would give.
 //!
-//! minijinja bounds brackets and blocks, but `a ~ b ~ c` and `elif` also nest, one level for each link.
+//! minijinja limits the nesting of brackets and blocks, but `a ~ b ~ c` and `elif` also nest, one level for each link.
 
 use minijinja::Error;
 use minijinja::machinery::{Token, tokenize};
@@ -11,7 +11,7 @@ use super::error;
 const MAX_CHAIN: usize = 500;
 const MAX_TOKENS: usize = 100_000;
 
-/// Gives the number of tokens, or for a short text an estimate. Syntax errors are left to the compiler.
+/// Returns the number of tokens, or an estimate for a short text. Syntax errors are left to the compiler.
 pub fn check(source: &str, is_expression: bool) -> Result<usize, Error> {
     if source.len() <= MAX_CHAIN {
         return Ok(source.len() / 4);

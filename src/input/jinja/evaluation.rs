@@ -16,9 +16,10 @@ use crate::input;
 use crate::input::{Origin, text_size};
 use crate::problem::{Problem, Result};
 
-/// For one template, without the variables that it draws in.
+/// The fuel for one template, not counting the variables that it uses.
 const FUEL: usize = step_limit::MAX_STEPS / 2;
-/// minijinja counts about 6 for a macro and 10 for an include. Each variable in a chain gets it anew, on one stack.
+/// minijinja counts about 6 for a macro and 10 for an include. Each variable in a chain gets the whole limit again,
+/// although they all share one stack.
 const RECURSION_LIMIT: usize = 100;
 /// About what it takes to compile a short expression, in steps.
 const COMPILE_COST: usize = 30;
@@ -66,7 +67,7 @@ pub fn carry_out(request: Request, add_helpers: AddHelpers) -> Result<input::Val
     result.map_err(|fault| {
         let (root, problem) = (innermost(&fault), explain_discreetly(&fault));
         let (Request::Render { template, .. } | Request::CheckTemplate(template)) = &request else { return problem };
-        // An error in a variable has a line too, but of that variable's own text.
+        // An error inside a variable has a line number too, but it counts in that variable's text, not in a file.
         let place = causes(&fault).filter_map(|cause| {
             let name = cause.name()?;
             let file = included.get(name).or((name == template.origin).then_some(&template.origin))?;
@@ -121,7 +122,7 @@ fn load(name: &str) -> Result<Option<String>, Error> {
     admit(&text).map(|()| Some(text))
 }
 
-/// Expands `text`. One that is a single expression keeps its type, so it may be a list or a map.
+/// Expands `text`. If it is a single expression, the result keeps its type, so it may be a list or a map.
 pub fn expand(text: &str, scope: &Value) -> Result<Value, Error> {
     if !is_template(text) {
         return Ok(text.into());
@@ -140,7 +141,7 @@ pub fn expand(text: &str, scope: &Value) -> Result<Value, Error> {
     Ok(value)
 }
 
-/// Through a template, since only those tell how much fuel they used.
+/// Evaluates an expression by wrapping it in a template, since only templates report how much fuel they used.
 fn value_of(expression: &str, scope: &Value) -> Result<Value, Error> {
     let source = format!("{{% set __value = ({expression}) %}}");
     let value = run(&SHARED.template_from_str(&source)?, scope)?.state().lookup("__value");
@@ -157,7 +158,7 @@ fn run<'source>(template: &minijinja::Template<'_, 'source>, scope: &Value) -> R
     result.and_then(|captured| paid.map(|()| captured))
 }
 
-/// Must come before a template is compiled.
+/// Checks a template's size, and counts the cost of compiling it. Call this before compiling any template.
 fn admit(source: &str) -> Result<(), Error> {
     step_limit::spend(COMPILE_COST + text_size(source))?;
     step_limit::spend(depth_limit::check(source, false)?)
@@ -181,7 +182,7 @@ fn is_locked(error: &Error) -> bool {
     error.detail().is_some_and(|detail| detail.starts_with(LOCKED))
 }
 
-/// Withholds an error that could quote decrypted text.
+/// Like `explain`, but leaves out the details if they could quote decrypted text.
 fn explain_discreetly(error: &Error) -> Problem {
     let root = innermost(error);
     if variables::secret_uses() == 0 || root.kind() == ErrorKind::OutOfFuel || is_locked(root) {

@@ -27,7 +27,7 @@ pub use self::shared_limit::{each_with_shared_limit, is_shared_limit_spent, with
 use super::{Origin, Value};
 use crate::problem::{Problem, Result};
 
-/// Starts each error that comes from opening a vault, and so holds nothing from inside one.
+/// The prefix of every error from a failed decryption. Such an error holds no decrypted text, so it is safe to show.
 pub const LOCKED: &str = "can't decrypt";
 pub const UNLOCK: &str = "Give the vault's password with --vault-password-file FILE or --ask-vault-pass.";
 
@@ -89,12 +89,12 @@ pub fn check_condition(condition: &str) -> Result<()> {
     check(Request::CheckCondition(condition.to_owned()))
 }
 
-/// Compiling needs the worker too, since it computes constant expressions.
+/// Even a syntax check runs in the worker, since compiling evaluates constant expressions.
 fn check(request: Request) -> Result<()> {
     process::run(&request, &Scope::default(), None).map(drop)
 }
 
-/// A template's text reaches a host, so a byte that could not be decoded would be changed on the way.
+/// Refuses a template with a byte that could not be decoded, since the host would receive it changed.
 fn check_encoding(template: &Template) -> Result<()> {
     template.text.lines().enumerate().try_for_each(|(index, line)| {
         super::decoded(line).map_err(|problem: Problem| problem.at(Origin::new(&template.origin).line(index + 1)))

@@ -18,19 +18,20 @@ use super::{Loader, Scope, shared_limit, worker};
 use crate::input::{Value, vault_mask};
 use crate::problem::{Problem, Result};
 
-/// Ends a worker that is stuck without using the CPU. The run waits meanwhile, so this is well below the lock's lease.
+/// The timeout for a worker that is stuck without using the CPU. The whole run waits meanwhile, so this is well below
+/// the lease of the run lock.
 const MAX_SILENCE: Duration = Duration::from_secs(15);
-/// Keeps a result from filling the memory of the process that has no limit.
+/// Keeps a result from filling the memory of scaleup's own process, which has no memory limit.
 const MAX_RESULT_BYTES: u64 = 8 << 20;
 
 thread_local! {
-    /// Started when it is first needed. It exits when scaleup does, as its socket closes.
+    /// The worker is started when it is first needed. It exits when scaleup does, because its socket closes.
     static IDLE_WORKER: RefCell<Option<Worker>> = const { RefCell::new(None) };
 }
 
 struct Worker {
     channel: Channel,
-    /// Unit tests have a thread in its place.
+    /// `None` in unit tests, where the worker is a thread.
     child: Option<Child>,
 }
 
@@ -47,7 +48,7 @@ struct Evaluation<'a> {
     request: &'a Request,
     scope: &'a Scope,
     loader: Option<Loader<'a>>,
-    /// The last variable with Jinja in it that the worker was given. A dead worker can't say where it was.
+    /// The last variable with Jinja in it that the worker was given. It is the only clue to where a worker died.
     last_variable: Option<String>,
 }
 
@@ -92,7 +93,7 @@ impl Evaluation<'_> {
     }
 
     fn converse(&mut self, channel: &mut Channel) -> io::Result<(Outcome, usize)> {
-        // Answers take time too, above all those that decrypt.
+        // Answering the worker's questions takes CPU time in this process too, especially to decrypt.
         let deadline = cpu_time_of_thread() + MAX_CPU_TIME;
         channel.send(self.request)?;
         while cpu_time_of_thread() < deadline {
@@ -164,7 +165,7 @@ impl Worker {
         Ok(Self { child: spawn(workers_end)?, channel: Channel::new(own_end) })
     }
 
-    /// Ends a worker with which the conversation has failed, and says why it did.
+    /// Kills a worker after an exchange with it has failed, and works out the cause.
     fn end(self, error: &io::Error) -> Failure {
         // Killing a process that is already exiting doesn't change its status.
         let status = self.child.and_then(|mut child| child.kill().and_then(|()| child.wait()).ok());
@@ -192,6 +193,6 @@ fn spawn(socket: UnixStream) -> io::Result<Option<Child>> {
     command.arg0("scaleup").arg(worker::ARGUMENT);
     // What a dying worker prints could quote a secret.
     command.stdin(OwnedFd::from(socket)).stdout(Stdio::null()).stderr(Stdio::null()).env_remove("RUST_BACKTRACE");
-    // Ctrl-C reaches the whole process group, and the step in hand still needs the worker after that.
+    // Give the worker its own process group, so that Ctrl-C doesn't kill it while the current step still needs it.
     command.process_group(0).spawn().map(Some)
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::input::{Origin, Value};
 use crate::problem::Result;
 
-/// For one evaluation. The slowest real ones, which loop over 10,000 hosts, take a small part of it.
+/// The limit for one evaluation. The slowest real ones, which loop over 10,000 hosts, take a small part of it.
 pub const MAX_CPU_TIME: Duration = Duration::from_secs(5);
 
 /// Names a map whose entries are fetched one at a time. The empty path is the scope of the request.
@@ -23,7 +23,7 @@ pub type MapPath = Vec<String>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Template {
-    /// The file, as a message names it.
+    /// The template's file, as error messages name it.
     pub origin: String,
     pub text: String,
 }
@@ -69,11 +69,11 @@ pub enum Entry {
         value: Value,
         scope: MapPath,
         is_secret: bool,
-        /// Stays in scaleup's own process.
+        /// This is not sent to the worker.
         #[serde(skip)]
         origin: Option<Origin>,
     },
-    /// Says why it is not known whether the name is defined.
+    /// It is not known whether the name is defined. The text says why.
     Unknown(String),
 }
 
@@ -86,7 +86,7 @@ pub struct Outcome {
     pub cpu_time: Duration,
 }
 
-/// Unlike the time of day, this doesn't depend on how busy the machine is.
+/// Limits use CPU time because, unlike elapsed time, it doesn't depend on how busy the machine is.
 pub fn cpu_time_of_thread() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
@@ -104,7 +104,7 @@ impl Channel {
         self.0.get_mut().write_all(&line)
     }
 
-    /// Also gives the message's length. One that is longer than `max_bytes` fails with `FileTooLarge`.
+    /// Returns the next message and its length. A message longer than `max_bytes` fails with `FileTooLarge`.
     pub fn receive<T: DeserializeOwned>(&mut self, max_bytes: u64) -> io::Result<(T, usize)> {
         let mut line = Vec::new();
         let length = (&mut self.0).take(max_bytes).read_until(b'\n', &mut line)?;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Entry, MapPath};
 use crate::problem::{Problem, Result};
 
-/// Maps of variables that are too many to hand over at once.
+/// A source of variables that the worker fetches on demand, since there are too many to send at once.
 pub trait Variables: Debug + Send + Sync {
     /// The map whose entries can be used by their bare names.
     fn root(&self) -> MapPath;
@@ -24,7 +24,7 @@ pub trait Variables: Debug + Send + Sync {
     fn decrypt(&self, text: &str) -> Result<String>;
 }
 
-/// Names that scaleup itself defines, and behind them the operator's variables.
+/// The names that scaleup itself defines, and the operator's variables. scaleup's own names take precedence.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     own: BTreeMap<String, minijinja::Value>,

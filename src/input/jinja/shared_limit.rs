@@ -19,7 +19,7 @@ pub(super) struct Cost {
 }
 
 thread_local! {
-    /// A series never awaits, so two can't mix.
+    /// What the current series has spent. A series never awaits, so two series can't interleave on one thread.
     static SPENT: Cell<Option<Cost>> = const { Cell::new(None) };
 }
 
@@ -30,7 +30,7 @@ pub fn with_shared_limit<T>(series: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Gives every value or else every problem, but tries no further item once the limit is spent.
+/// Runs `work` on each item, and returns every value or else every problem. It stops early once the limit is spent.
 pub fn each_with_shared_limit<I, T>(
     items: impl IntoIterator<Item = I>,
     mut work: impl FnMut(I) -> Result<T>,

@@ -19,7 +19,7 @@ pub fn spend(steps: usize) -> Result<(), Error> {
     if SPENT.get() > MAX_STEPS { Err(ErrorKind::OutOfFuel.into()) } else { Ok(()) }
 }
 
-/// Gives the steps spent, and starts the next evaluation at none.
+/// Returns the steps spent, and resets the count for the next evaluation.
 pub fn take() -> usize {
     SPENT.take()
 }

@@ -17,7 +17,7 @@ use crate::problem::Result;
 /// A longer chain of variables is taken for a loop.
 const MAX_INDIRECTION: usize = 24;
 
-/// What the evaluation in hand has been told and has found.
+/// What the current evaluation has fetched from scaleup, and what it has noted so far.
 #[derive(Default)]
 struct Fetched {
     entries: HashMap<(MapPath, String), Rc<Entry>>,
@@ -25,7 +25,7 @@ struct Fetched {
     /// How often decrypted text has been used.
     secret_uses: u64,
     derived_secrets: BTreeSet<String>,
-    /// Why the first variable that failed did.
+    /// The error of the first variable that failed to expand.
     fault: Option<String>,
 }
 
@@ -33,7 +33,7 @@ thread_local! {
     static FETCHED: RefCell<Fetched> = RefCell::default();
 }
 
-/// Forgets all that was fetched, and gives the text that was made from decrypted text.
+/// Clears the cache, and returns the texts that were derived from decrypted text.
 pub fn finish() -> Vec<String> {
     FETCHED.take().derived_secrets.into_iter().collect()
 }
@@ -46,7 +46,7 @@ pub fn note_derived_secret(text: &str) {
     FETCHED.with_borrow_mut(|fetched| fetched.derived_secrets.insert(text.to_owned()));
 }
 
-/// A filter would take a variable that failed for text, so the evaluation as a whole must check for one.
+/// Fails if any variable failed to expand. A filter would treat such a variable as text, and so hide the error.
 pub fn check_none_failed() -> Result<(), Error> {
     FETCHED.with_borrow(|fetched| fetched.fault.clone()).map_or(Ok(()), |cause| Err(error(cause)))
 }
@@ -63,7 +63,7 @@ fn decrypt(text: &str) -> Result<String, Error> {
     usable(&plain).map(str::to_owned)
 }
 
-/// The default is the scope of the request.
+/// A map whose entries are fetched on first use. The default one is the scope of the request.
 #[derive(Clone, Debug, Default)]
 pub struct LazyMap {
     path: MapPath,
@@ -76,7 +76,7 @@ impl LazyMap {
         minijinja::Value::from_object(self.clone())
     }
 
-    /// Expands a variable and keeps the spelling of its scalars. Gives `None` if `name` is no variable.
+    /// Expands a variable and keeps the spelling of its scalars. Returns `None` if `name` is not a variable.
     pub fn spelled(&self, name: &str) -> Result<Option<Value>, Error> {
         let Entry::Variable { value, scope, is_secret, .. } = &*self.entry(name)? else { return Ok(None) };
         self.enter(name, value, scope, *is_secret)?.expand_spelled(value).map(Some)
@@ -94,7 +94,7 @@ impl LazyMap {
         Ok(known().unwrap_or_else(|| Rc::new(Entry::Undefined)))
     }
 
-    /// Gives the scope in which a variable's own value is expanded.
+    /// Checks the limits, and returns the scope in which a variable's own value is expanded.
     fn enter(&self, name: &str, value: &Value, scope: &MapPath, is_secret: bool) -> Result<Self, Error> {
         if self.depth > MAX_INDIRECTION {
             return Err(error(format!("{name} is defined in terms of itself, or through more than 24 others")));

@@ -14,10 +14,10 @@ use serde::de::DeserializeOwned;
 use super::protocol::{Channel, FromWorker, MAX_CPU_TIME, Outcome, Question, cpu_time_of_thread};
 use super::{error, evaluation, step_limit, variables};
 
-/// Makes scaleup a worker. It is no part of the public command line.
+/// The argument that starts scaleup as a worker. It is not part of the public command line.
 pub(super) const ARGUMENT: &str = "--internal-jinja-worker";
 
-/// Twice what the steps of one evaluation can pay for.
+/// About twice the data that the step limit allows one evaluation, at 64 bytes a step.
 const MAX_MEMORY_BYTES: u64 = 256 << 20;
 /// Enough for the longest chain of variables with the deepest macros in each, whatever `ulimit -s` says.
 const STACK_BYTES: usize = 8 << 20;
@@ -26,7 +26,7 @@ const STACK_BYTES: usize = 8 << 20;
 pub type AddHelpers = fn(&mut Environment<'static>);
 
 thread_local! {
-    /// minijinja calls back for a variable without any state of ours.
+    /// This is a thread-local because minijinja passes none of scaleup's state when it calls back for a variable.
     static CHANNEL: RefCell<Option<Channel>> = const { RefCell::new(None) };
 }
 
@@ -88,7 +88,7 @@ fn limit_process() -> io::Result<()> {
     set_limit(Resource::Data, inherited.min(MAX_MEMORY_BYTES))
 }
 
-/// The kernel counts whole seconds since the process started, so the limit moves on for each evaluation.
+/// Moves the CPU limit forward for the next evaluation, since the kernel counts whole seconds from the process's start.
 fn renew_cpu_limit() {
     // Should this fail, scaleup still ends a worker that stays silent.
     set_limit(Resource::Cpu, (cpu_time_of_thread() + MAX_CPU_TIME).as_secs() + 1).ok();

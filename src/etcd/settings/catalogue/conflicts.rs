@@ -1,4 +1,4 @@
-//! Values that each have the right type, and with which etcd would still not start, or take no write.
+//! Finds settings that each have the right type, but with which etcd would not start, or would accept no writes.
 
 use super::literals::{parse_duration, parse_integer};
 use super::{GATES, gates_in};
@@ -8,11 +8,11 @@ use crate::problem::Problem;
 const DEFAULT_HEARTBEAT_MS: i128 = 100;
 const DEFAULT_ELECTION_TIMEOUT_MS: i128 = 1000;
 const LEAST_HEARTBEATS_PER_ELECTION: i128 = 5;
-/// A smaller limit is a slip of the unit, and turns away nearly every write.
+/// A smaller limit is probably in the wrong unit, and makes etcd reject nearly every write.
 const LEAST_REQUEST_BYTES: i128 = 1024;
 
 pub struct Conflict {
-    /// The settings that take part in it.
+    /// The settings that are involved.
     pub keys: Vec<String>,
     pub problem: Problem,
 }
@@ -28,7 +28,7 @@ impl Conflict {
     }
 }
 
-/// `settings` are all that one member would run with.
+/// Returns every conflict in `settings`, which must be all the settings that one member would run with.
 pub fn conflicts(settings: &Settings) -> Vec<Conflict> {
     let checks = [timing, exclusions, tls_versions, compaction, limits, logging, ports];
     checks.into_iter().flat_map(|check| check(settings)).collect()
@@ -161,7 +161,7 @@ fn ports(settings: &Settings) -> Vec<Conflict> {
             && (one.address == other.address || one.address.is_wildcard() || other.address.is_wildcard())
     };
     let mut found = Vec::new();
-    // The planner chooses the first two, and keeps those apart itself.
+    // The planner chooses the client and peer listeners, and makes sure itself that those two don't overlap.
     for (position, key) in keys.into_iter().enumerate().skip(2) {
         for earlier in &keys[..position] {
             if let Some(url) = urls(key).iter().find(|url| urls(earlier).iter().any(|other| overlaps(url, other))) {

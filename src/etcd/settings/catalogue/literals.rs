@@ -40,7 +40,7 @@ pub fn parse_integer(text: &str) -> Option<i128> {
     Some(i128::from_str_radix(digits, radix).ok()? * i128::from(sign))
 }
 
-/// Gives the nanoseconds of a duration such as `1h30m` or `0.5s`.
+/// Parses a duration such as `1h30m` or `0.5s` into nanoseconds.
 pub fn parse_duration(text: &str) -> Option<i64> {
     let (sign, mut rest) = split_sign(text);
     if rest == "0" {
@@ -63,7 +63,7 @@ pub fn parse_duration(text: &str) -> Option<i64> {
     }
 }
 
-/// In the largest unit that gives a whole number.
+/// Formats a duration in the largest unit that gives a whole number.
 pub fn spell_duration(nanoseconds: i64) -> String {
     let (unit, scale) =
         NANOSECONDS_PER_UNIT.into_iter().find(|(_, scale)| nanoseconds % scale == 0).unwrap_or(("ns", 1));

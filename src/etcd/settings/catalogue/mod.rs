@@ -11,7 +11,7 @@ pub use self::values::{expected_instead, is_same_value};
 use crate::etcd::Version;
 use crate::wording::near_miss;
 
-/// The releases whose programs the table was compared with. A later patch may have gained a setting.
+/// The releases whose binaries `SETTINGS` was compared with. A later patch may have gained a setting.
 const COMPARED: [Version; 6] = [
     Version::new(2, 21),
     Version::new(3, 15),
@@ -20,7 +20,7 @@ const COMPARED: [Version; 6] = [
     Version::new(6, 17),
     Version::new(7, 4),
 ];
-/// The switches that are feature gates too in 3.6, and only those from 3.7.
+/// Boolean settings, each with the feature gate that replaces it. 3.6 has both forms, and 3.7 has only the gate.
 pub const GATES: [(&str, &str); 6] = [
     ("experimental-initial-corrupt-check", "InitialCorruptCheck"),
     ("experimental-compact-hash-check-enabled", "CompactHashCheck"),
@@ -31,7 +31,8 @@ pub const GATES: [(&str, &str); 6] = [
 ];
 const FOR_EVER: u32 = u32::MAX;
 
-/// The first and the last minor version that have these. Those that scaleup decides itself are left out.
+/// The first and the last minor version that have each group of settings. Those that scaleup decides
+/// itself are left out.
 const SETTINGS: [(u32, u32, &str); 15] = [
     (
         2,
@@ -109,7 +110,7 @@ pub enum Standing {
     Present,
     Misspelt(&'static str),
     Since(Version),
-    /// With the first series that lacks it.
+    /// Holds the first minor version that lacks the setting.
     Removed(Version),
     Unheard,
 }
@@ -134,7 +135,8 @@ pub fn standing(key: &str, version: Version) -> Standing {
     }
 }
 
-/// Whether an earlier version had this setting. etcd ignores its variable, and refuses its flag.
+/// Whether an earlier version had this setting and `version` doesn't. etcd ignores such a setting as an environment
+/// variable, and refuses it as a flag.
 pub fn is_removed(key: &str, version: Version) -> bool {
     matches!(standing(key, version), Standing::Removed(_))
 }
@@ -144,7 +146,7 @@ pub fn gates_in(setting: &str) -> impl Iterator<Item = (&str, &str)> {
     setting.split(',').filter_map(|gate| gate.split_once('=')).map(|(name, value)| (name.trim(), value.trim()))
 }
 
-/// Whether a setting that the table doesn't give this version is sure to be missing from it.
+/// Whether `SETTINGS` lists every setting of this version, so that an unlisted one is sure not to exist.
 pub fn is_complete_for(version: Version) -> bool {
     COMPARED.iter().any(|compared| compared.is_same_series(version) && version <= *compared)
 }

@@ -5,7 +5,7 @@ use crate::etcd::Version;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     Switch,
-    /// With the least and the greatest that etcd takes.
+    /// Holds the lowest and the highest value that etcd accepts.
     Integer(i128, i128),
     Duration,
     /// A whole number of hours or revisions, or a duration.
@@ -27,7 +27,7 @@ const UNSIGNED: Type = Type::Integer(0, u64::MAX as i128);
 /// etcd doesn't start with a longer election timeout, in milliseconds.
 const LONGEST_ELECTION_TIMEOUT: i128 = 50_000;
 
-/// A setting is listed without `experimental-`, since it keeps its type when it loses that.
+/// Settings are listed without the `experimental-` prefix, since a setting keeps its type when it loses the prefix.
 const TYPES: [(Type, &str); 25] = [
     (
         Type::Switch,
@@ -73,14 +73,14 @@ const TYPES: [(Type, &str); 25] = [
     (Type::JsonObject, "log-rotation-config-json"),
 ];
 
-/// Those that take any text.
+/// The settings that take any text.
 const TEXTS: &str = "client-cert-allowed-hostname client-cert-file client-crl-file client-key-file discovery \
                      discovery-proxy discovery-srv-name distributed-tracing-address distributed-tracing-instance-id \
                      distributed-tracing-service-name enable-v2v3 host-whitelist initial-cluster-token log-output \
                      log-outputs log-package-levels peer-cert-allowed-cn peer-cert-allowed-hostname \
                      peer-client-cert-file peer-client-key-file peer-crl-file";
 
-/// The types that settings had up to a minor version.
+/// Settings that had another type in older versions, each with the last minor version that had that type.
 const EARLIER_TYPES: [(&str, u32, Type); 4] = [
     ("auto-compaction-retention", 2, Type::Integer(0, i64::MAX as i128)),
     ("cors", 3, Type::Text),
@@ -88,7 +88,7 @@ const EARLIER_TYPES: [(&str, u32, Type); 4] = [
     ("v2-deprecation", 5, Type::OneOf(&["not-yet", "write-only", "write-only-drop-data", "gone"])),
 ];
 
-/// In the latest version that has the setting. Returns `None` for one that is not in the catalogue.
+/// Returns a setting's type in the latest version that has it, or `None` if the setting is not in the catalogue.
 pub fn type_of(key: &str) -> Option<Type> {
     let key = key.strip_prefix("experimental-").unwrap_or(key);
     let mut all = TYPES.into_iter().chain([(Type::Text, TEXTS)]);

@@ -5,7 +5,7 @@ use super::types::{Type, type_in, type_of};
 use crate::etcd::{Url, Version};
 use crate::wording::joined;
 
-/// What Go's TLS library knows, without the `TLS_` in front.
+/// The cipher suites that Go's TLS library knows, without the `TLS_` prefix.
 const CIPHER_SUITES: &str = "AES_128_GCM_SHA256 AES_256_GCM_SHA384 CHACHA20_POLY1305_SHA256 RSA_WITH_RC4_128_SHA \
     RSA_WITH_3DES_EDE_CBC_SHA RSA_WITH_AES_128_CBC_SHA RSA_WITH_AES_256_CBC_SHA RSA_WITH_AES_128_CBC_SHA256 \
     RSA_WITH_AES_128_GCM_SHA256 RSA_WITH_AES_256_GCM_SHA384 ECDHE_ECDSA_WITH_RC4_128_SHA ECDHE_RSA_WITH_RC4_128_SHA \
@@ -18,7 +18,8 @@ const SIGN_METHODS: [&str; 13] = [
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "HS256", "HS384", "HS512", "EdDSA",
 ];
 
-/// If `version` can't use `value`, describes what it takes instead. A setting that is not in the catalogue passes.
+/// Describes what the setting accepts, if `version` can't use `value`. Returns `None` if the value is valid, or the
+/// setting is not in the catalogue.
 pub fn expected_instead(key: &str, value: &str, version: Version) -> Option<String> {
     let expected = type_in(key, version)?;
     // etcd's logger also reads a level in capitals.

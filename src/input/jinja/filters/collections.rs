@@ -1,4 +1,4 @@
-//! Lists and maps.
+//! Filters and tests for lists and maps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -101,7 +101,7 @@ fn distinct(mut items: Vec<Value>) -> Vec<Value> {
     items
 }
 
-/// The items of `list` that are in `other`, or that are not.
+/// Returns the distinct items of `list` that are in `other` if `keeps_shared`, and otherwise those that are not.
 fn sift(list: &Value, other: &Value, keeps_shared: bool) -> Result<Vec<Value>, Error> {
     let other: BTreeSet<Value> = items(other)?.into_iter().collect();
     Ok(distinct(items(list)?.into_iter().filter(|item| other.contains(item) == keeps_shared).collect()))

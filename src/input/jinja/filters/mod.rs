@@ -10,7 +10,7 @@ use minijinja::{Environment, Error, Value};
 use super::{compat, error};
 use crate::input;
 
-/// Registers each under its own name, and under its name in Ansible's built-in collection.
+/// Registers each filter or test under its short name, and under `ansible.builtin.NAME`.
 macro_rules! register {
     ($env:ident.$add:ident: $($name:literal => $function:expr,)*) => {
         $(for name in [$name, concat!("ansible.builtin.", $name)] {
@@ -25,7 +25,7 @@ pub fn add_to(env: &mut Environment<'static>) {
     regex::add_to(env);
     text::add_to(env);
     register! { env.add_filter:
-        // minijinja's own takes "no" for true.
+        // minijinja's own `bool` filter takes "no" for true.
         "bool" => |value: Value| Ok::<_, Error>(input::Value::from_jinja(defined(&value)?)?.as_bool().unwrap_or(false)),
         "mandatory" => mandatory,
         "ternary" => ternary,

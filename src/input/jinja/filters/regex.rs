@@ -1,4 +1,4 @@
-//! Regular expressions. They have no look-around, so a search takes time in proportion to its text.
+//! Filters and tests for regular expressions. There is no look-around, so a search takes time linear in its text.
 
 use minijinja::value::{Kwargs, Rest, ValueOrKwargs, from_args};
 use minijinja::{Environment, Error, Value};
@@ -35,7 +35,8 @@ fn finds(value: &Value, pattern: &str, options: &Kwargs) -> Result<bool, Error> 
     Ok(compile(pattern, options)?.is_match(&text))
 }
 
-/// Splits what follows a backslash into the group that it names, by `1` or `g<name>`, and the rest.
+/// Parses the group reference after a backslash, such as `1` or `g<name>`. Returns the group's text and the rest of
+/// `reference`, or `None` if it names no group.
 fn group<'t, 'r>(found: &Captures<'t>, reference: &'r str) -> Result<Option<(&'t str, &'r str)>, Error> {
     let digits = reference.bytes().take(2).take_while(u8::is_ascii_digit).count();
     let named = reference.strip_prefix("g<").and_then(|rest| rest.split_once('>'));

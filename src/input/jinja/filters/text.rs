@@ -1,4 +1,4 @@
-//! Paths, encodings and versions.
+//! Filters and tests for paths, encodings and versions.
 
 use std::cmp::Ordering;
 
@@ -56,7 +56,7 @@ fn to_json(value: Value) -> Result<String, Error> {
     Ok(spaced_json(&input::Value::from_jinja(defined(&value)?)?.to_json()))
 }
 
-/// With the spaces that Python writes.
+/// Formats JSON with a space after each comma and colon, as Python does.
 fn spaced_json(json: &serde_json::Value) -> String {
     let entry = |(key, value): (&String, _)| format!("{}: {}", serde_json::json!(key), spaced_json(value));
     match json {
@@ -80,7 +80,7 @@ enum VersionPart {
     Word(String),
 }
 
-/// As Python's `LooseVersion` splits it.
+/// Splits a version as Python's `LooseVersion` does.
 fn version_parts(version: &str) -> Vec<VersionPart> {
     let kind = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_lowercase());
     let runs = version.split('.').flat_map(|part| part.as_bytes().chunk_by(move |a, b| kind(a) == kind(b)));

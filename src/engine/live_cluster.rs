@@ -173,14 +173,14 @@ impl From<Problem> for PollError {
 }
 
 /// Repeats `attempt` until it succeeds, fails fatally or times out. On a timeout, returns the last attempt's error.
-pub async fn poll<T>(patience: Duration, mut attempt: impl AsyncFnMut() -> Result<T, PollError>) -> Result<T> {
-    let deadline = Instant::now() + patience;
+pub async fn poll<T>(time_limit: Duration, mut attempt: impl AsyncFnMut() -> Result<T, PollError>) -> Result<T> {
+    let deadline = Instant::now() + time_limit;
     loop {
         match attempt().await {
             Ok(value) => return Ok(value),
             Err(PollError::Fatal(problem)) => return Err(problem),
             Err(PollError::NotYet(problem)) if Instant::now() >= deadline => {
-                return Err(problem.context(format!("gave up after {} s", patience.as_secs())));
+                return Err(problem.context(format!("gave up after {} s", time_limit.as_secs())));
             }
             Err(PollError::NotYet(_)) => tokio::time::sleep(POLL_INTERVAL).await,
         }

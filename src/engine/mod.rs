@@ -147,11 +147,11 @@ impl<'a> Run<'a> {
     async fn play_all(&self, previews: &[Preview]) -> Result<(), Vec<Problem>> {
         for (operation_kind, targets) in self.schedule() {
             // These operations complete what the one before them began, so an interruption must not stop the run here.
-            let was_predicted = matches!(
+            let completes_previous = matches!(
                 operation_kind,
                 OperationKind::Retire | OperationKind::Recover | OperationKind::Reinstall | OperationKind::Restore
             );
-            if !was_predicted {
+            if !completes_previous {
                 self.inputs.interruption.check().map_err(|problem| vec![problem])?;
             }
             // These operations may take hours, which is too long to leave Patroni paused, with no failover.

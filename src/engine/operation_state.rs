@@ -79,11 +79,11 @@ impl OperationState {
             let (id, peer_urls) = (observed.unwrap_or(MemberId(at as u64)), vec![config.peer.url.to_string()]);
             (observed, Member { id, name: config.name.clone(), peer_urls, ..Member::default() })
         };
-        let is_founding = |operation: &Operation| matches!(operation, Operation::Create(initial_member) if !initial_member.join.is_registered);
+        let starts_new_cluster = |operation: &Operation| matches!(operation, Operation::Create(initial_member) if !initial_member.join.is_registered);
         let initial_members = operations
             .iter()
             .enumerate()
-            .filter(|(_, operation)| is_founding(operation))
+            .filter(|(_, operation)| starts_new_cluster(operation))
             .map(|(at, operation)| record(at, operation).1);
         let mut members: Vec<Member> =
             cluster.members.iter().map(|observed| observed.member.clone()).chain(initial_members).collect();
@@ -103,7 +103,7 @@ impl OperationState {
                 initial_cluster: initial_cluster(&members, id, &operation.config().name).into(),
                 member_id: observed.into(),
                 owns_registration: operation.join().is_some_and(|join| join.is_registered).into(),
-                token: is_founding(operation).then(|| token.to_owned()),
+                token: starts_new_cluster(operation).then(|| token.to_owned()),
                 ..Self::default()
             };
             (operation, progress)

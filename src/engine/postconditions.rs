@@ -51,7 +51,9 @@ impl Run<'_> {
             {
                 Err(unfinished("its work has not been seen to be done".into()))
             }
-            (_, Operation::Settle(settlement)) if settlement.puts_back && !target.progress.has_old_files_back.get() => {
+            (_, Operation::Settle(resumed_roll))
+                if resumed_roll.puts_back && !target.progress.has_old_files_back.get() =>
+            {
                 Err(unfinished("it has not been put back".into()))
             }
             (_, Operation::Stop(_) | Operation::Retire(_)) if !target.progress.is_stopped_for_good.get() => {
@@ -88,7 +90,8 @@ impl Run<'_> {
     async fn applies_requests(&self, target: &Target<'_>) -> Result<()> {
         let client = self.live.client(target.progress.member_id.get().unwrap_or_default())?;
         let applied =
-            poll(tasks::PATIENCE, async || client.list_alarms().await.map(drop).map_err(PollError::not_yet)).await;
+            poll(tasks::CHANGE_TIMEOUT, async || client.list_alarms().await.map(drop).map_err(PollError::not_yet))
+                .await;
         applied.map_err(|problem| {
             problem.context("it applies no new request, so its log may have lost its end").remedy(
                 "Save its database with `scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`.",
@@ -97,7 +100,7 @@ impl Run<'_> {
     }
 
     async fn await_view(&self, holds: impl Fn(&View) -> Result<(), PollError>) -> Result<()> {
-        poll(tasks::PATIENCE, async || holds(&self.live.view().await)).await
+        poll(tasks::CHANGE_TIMEOUT, async || holds(&self.live.view().await)).await
     }
 
     /// Succeeds if the target's member is a voter and every voter is healthy.

@@ -11,9 +11,9 @@ use crate::plan::quorum::{Change, QuorumViolation};
 use crate::problem::{Problem, Result};
 
 /// This timeout covers etcd's 5 s wait after a join, an election, and one call that times out.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The timeout for the check before a stop. etcd imposes no wait on a stop, so this only has to outlast an election.
-const SHORT_PATIENCE: Duration = Duration::from_secs(8);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(8);
 pub const SEE_STATUS: &str = "`scaleup status` shows which members are unwell.";
 
 pub fn permit(view: &View, change: Change, target: &Target<'_>) -> Result<(), PollError> {
@@ -49,7 +49,7 @@ pub async fn send(run: &Run<'_>, call: impl Future<Output = Result<(), CallError
 /// Prepares to stop a host's etcd: checks that quorum survives the stop, and moves leadership to another member.
 pub async fn before_stop(run: &Run<'_>, target: &Target<'_>, change: fn(bool) -> Change) -> Result<()> {
     let Some(id) = target.progress.member_id.get() else { return Ok(()) };
-    poll(SHORT_PATIENCE, async || {
+    poll(SHORT_TIMEOUT, async || {
         let view = run.live.view().await;
         if view.member(id).is_some_and(|member| member.is_pending()) {
             return Ok(());

@@ -12,7 +12,7 @@ use crate::problem::{Problem, Result};
 
 /// The timeout for all calls of one program together. A cloud's API can take minutes, and so can a person at a
 /// passphrase prompt.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const QUOTED_LINES: usize = 10;
 
 pub struct Program<'a> {
@@ -33,7 +33,7 @@ pub fn is_program(path: &Path) -> bool {
 
 impl<'a> Program<'a> {
     pub fn new(path: &'a Path) -> Self {
-        Self { path, deadline: Instant::now() + PATIENCE, is_confidential: false }
+        Self { path, deadline: Instant::now() + TIMEOUT, is_confidential: false }
     }
 
     pub fn confidential(path: &'a Path) -> Self {
@@ -64,7 +64,7 @@ impl<'a> Program<'a> {
     }
 
     fn collect(&self, child: &mut Child) -> Result<Vec<u8>> {
-        let (output, complaints) = (drain(child.stdout.take()), drain(child.stderr.take()));
+        let (output, stderr_lines) = (drain(child.stdout.take()), drain(child.stderr.take()));
         let late = || Problem::new("has not finished after 5 minutes");
         let output =
             output.recv_timeout(self.deadline.saturating_duration_since(Instant::now())).map_err(|_| late())?;
@@ -75,10 +75,10 @@ impl<'a> Program<'a> {
         if status.success() {
             return Ok(output);
         }
-        let complaints = complaints.recv_timeout(Duration::from_secs(2)).unwrap_or_default();
-        let complaints = String::from_utf8_lossy(&complaints);
+        let stderr_lines = stderr_lines.recv_timeout(Duration::from_secs(2)).unwrap_or_default();
+        let stderr_lines = String::from_utf8_lossy(&stderr_lines);
         let last: Vec<String> =
-            complaints.lines().rev().take(QUOTED_LINES).map(|line| line.chars().take(300).collect()).collect();
+            stderr_lines.lines().rev().take(QUOTED_LINES).map(|line| line.chars().take(300).collect()).collect();
         Err(Problem::new(format!("failed ({status})")).evidence(last.into_iter().rev()))
     }
 

@@ -80,7 +80,7 @@ impl Authority {
 
     /// Cross-signs the CA `successor`. The result is appended to the chains that `successor` issues, so that clients
     /// that trust only this CA accept them.
-    pub fn vouch_for(&self, successor: &Self, now: i64) -> Result<Certificate> {
+    pub fn cross_sign(&self, successor: &Self, now: i64) -> Result<Certificate> {
         let mut params = params("", now, self.certificate.not_after.min(successor.certificate.not_after))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];

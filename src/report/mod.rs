@@ -144,8 +144,8 @@ impl Report {
         self.aside("waiting", json!({ "host": host }), human);
     }
 
-    pub fn awaiting(&self, hosts: &[String], patience: Duration) {
-        let seconds = patience.as_secs();
+    pub fn awaiting(&self, hosts: &[String], time_limit: Duration) {
+        let seconds = time_limit.as_secs();
         let time = humantime::format_duration(Duration::from_secs(seconds));
         let human = format!("Waiting up to {time} for {} to come up.", joined(hosts, ", "));
         self.aside("awaiting_hosts", json!({ "hosts": hosts, "seconds": seconds }), human);

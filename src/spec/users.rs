@@ -12,7 +12,7 @@ use crate::input::{Node, Value};
 use crate::inventory::HostScope;
 use crate::model::{User, Users};
 use crate::problem::{Problem, Result};
-use crate::wording::choices;
+use crate::wording::near_miss;
 
 /// Users are limited because each one's password is tried on every run, which takes etcd a tenth of a second.
 const MAX_USERS: usize = 200;
@@ -115,8 +115,11 @@ fn user(value: &Value) -> Result<UserSpec> {
                 return Err(Problem::new("it has a key with no value").remedy("Put its password in quotes."));
             }
             (other, _) => {
-                return Err(Problem::new(format!("`{other}` means nothing here"))
-                    .remedy(choices(other, &["password", "prefixes"])));
+                let problem = Problem::new("it has a key that is neither `password` nor `prefixes`");
+                return Err(problem.remedy(match near_miss(other, ["password", "prefixes"]) {
+                    Some(key) => format!("Did you mean `{key}`?"),
+                    None => "Take that key out, or put its password in quotes.".to_owned(),
+                }));
             }
         }
     }

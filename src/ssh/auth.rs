@@ -40,8 +40,8 @@ pub enum AuthError {
 }
 
 impl From<AuthError> for Problem {
-    fn from(setback: AuthError) -> Self {
-        match setback {
+    fn from(error: AuthError) -> Self {
+        match error {
             AuthError::Locked(file) => {
                 Self::new(format!("{} is encrypted", file.display())).remedy("Load it with ssh-add.")
             }
@@ -93,7 +93,7 @@ impl Credentials {
                 break;
             }
             let answer = match make_offer(session, &config.user, &offer, hash, &mut agent).await {
-                Err(setback) if may_unlock => return Err(setback),
+                Err(error) if may_unlock => return Err(error),
                 answer => answer.ok().flatten(),
             };
             let (verdict, remaining) = match answer {

@@ -120,7 +120,7 @@ impl Exec {
     }
 
     /// Waits for a script's marker, or for a `prompt` on stderr, and discards that stream's output up to there.
-    pub async fn next_sign(&mut self, prompt: Option<&[u8]>) -> Result<FirstOutput, ExecError> {
+    pub async fn first_output(&mut self, prompt: Option<&[u8]>) -> Result<FirstOutput, ExecError> {
         loop {
             if take_through(&mut self.output.stdout, MARKER).is_some() {
                 return Ok(FirstOutput::Marker);

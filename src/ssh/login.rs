@@ -89,7 +89,7 @@ impl Login {
                     credentials.uses_keys = credentials.has_accepted_key();
                     problem
                 }
-                Err(setback) => return Err(setback.into()),
+                Err(error) => return Err(error.into()),
             };
         }
         Err(failure)

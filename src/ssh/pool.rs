@@ -18,7 +18,7 @@ use crate::problem::{Problem, Result};
 
 /// How long callers wait for a host whose connection has dropped. It is short, since a new member that has died may be
 /// holding up writes.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(15);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const OPEN_DEADLINE: Duration = Duration::from_secs(60);
 /// With `MaxSessions 1`, each concurrent command or relay needs a login of its own.
@@ -94,7 +94,7 @@ impl Pool {
             }
             let outage = state.get_or_insert(Outage { began: asked, last_failure: None });
             match &outage.last_failure {
-                Some((at, problem)) if *at >= asked && outage.began.elapsed() > OUTAGE_PATIENCE => {
+                Some((at, problem)) if *at >= asked && outage.began.elapsed() > OUTAGE_TIMEOUT => {
                     return Err(problem.clone().context(DialError::Disconnected));
                 }
                 Some((at, _)) => tokio::time::sleep_until(*at + RETRY_INTERVAL).await,

@@ -120,7 +120,7 @@ fn the_events_of_a_guard_have_their_fields() {
             unhealthy: vec!["h4".into()],
             objections: Vec::new(),
             is_final: false,
-            heir: None,
+            transferee: None,
         };
         report.verdict(&verdict, true);
         let hold = &HoldId::parse("0a").unwrap();

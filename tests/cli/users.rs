@@ -12,6 +12,7 @@ fn a_mistake_in_the_users_is_named_and_shows_no_password() {
         ("etcd_users: {app: hunter2}", "app: this is not a map"),
         ("etcd_users: {root: {password: hunter2}}", "Give its password in etcd_root_password"),
         ("etcd_users: {'my app': {password: hunter2}}", "a user's name of letters"),
+        ("etcd_users: {app: {password: a,hunter2: b}}", "put its password in quotes"),
         ("etcd_users: {app: {pasword: hunter2}}", "Did you mean `password`?"),
         ("etcd_users: {app: {password: ''}}", "its password is empty"),
         ("etcd_users: {app: {password: [hunter2]}}", "is not one line of text"),

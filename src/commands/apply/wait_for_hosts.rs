@@ -19,8 +19,8 @@ pub struct HostWaiter {
 }
 
 impl HostWaiter {
-    pub fn within(patience: Duration) -> Self {
-        Self { deadline: Instant::now() + patience, pause: FIRST_PAUSE }
+    pub fn within(time_limit: Duration) -> Self {
+        Self { deadline: Instant::now() + time_limit, pause: FIRST_PAUSE }
     }
 
     /// Returns true as soon as scaleup can log in to one of `hosts`, and false if the deadline passes first.

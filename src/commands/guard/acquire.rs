@@ -11,14 +11,14 @@ use super::{GuardContext, clear_lapsed, note};
 use crate::commands::Stop;
 use crate::etcd::{Client, Feature};
 use crate::host::{HoldStep, Lock};
-use crate::model::{Cluster, HoldId, HoldRecord, ObservedMember};
+use crate::model::{Cluster, HoldId, HoldRecord, Holder, ObservedMember};
 use crate::observe::ConnectedCluster;
 use crate::plan::{GuardVerdict, Holds, is_majority};
 use crate::problem::{Problem, Result};
 use crate::report::GuardStep;
 
 /// This is long enough for an election and for one call that times out.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(20);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(20);
 const HANDOVER_POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct Taken {
@@ -62,7 +62,13 @@ impl GuardContext<'_> {
         let observation = &connected.observation;
         let observed = observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(self.host));
         let boot = observation.host(self.host).map(|facts| facts.basic_facts.system.boot.clone());
-        let record = HoldRecord::new(self.host, observed.map(|observed| &observed.member), boot, self.guard.reboot);
+        let record = HoldRecord::new(
+            self.host,
+            observed.map(|observed| &observed.member),
+            boot,
+            self.guard.reboot,
+            Holder::this_run(),
+        );
         let id = HoldId::random()?;
         Ok(Taken { witness: OwnerLock::new(&id)?, inherited: self.abandoned(&connected), id, record, connected })
     }
@@ -108,11 +114,11 @@ impl GuardContext<'_> {
             self.report.warnings(&[Problem::new(cause).at(self.host)]);
             return None;
         }
-        Some((cluster, observed, cluster.members.iter().find(|other| Some(other.member.id) == verdict.heir)?))
+        Some((cluster, observed, cluster.members.iter().find(|other| Some(other.member.id) == verdict.transferee)?))
     }
 
     async fn hand_over(&self, connected: &ConnectedCluster, verdict: &GuardVerdict) -> Result<()> {
-        let Some((cluster, observed, heir)) = self.succession(connected, verdict) else { return Ok(()) };
+        let Some((cluster, observed, transferee)) = self.succession(connected, verdict) else { return Ok(()) };
         let (client, began) = (Client::new(connected.route_to(cluster, observed)?), Instant::now());
         loop {
             let poll_error = match client.status().await.map(|status| status.leader) {
@@ -121,10 +127,10 @@ impl GuardContext<'_> {
                     self.report.guard_step(self.host, &GuardStep::LeaderMoved { to: &to });
                     return Ok(());
                 }
-                Ok(_) => client.move_leader(heir.member.id).await.err().map(Problem::from),
+                Ok(_) => client.move_leader(transferee.member.id).await.err().map(Problem::from),
                 Err(error) => Some(error.into()),
             };
-            if began.elapsed() > HANDOVER_PATIENCE {
+            if began.elapsed() > HANDOVER_TIMEOUT {
                 let problem = poll_error.unwrap_or_else(|| Problem::new("it is still the leader")).at(self.host);
                 return Err(problem.context("leadership did not move").remedy("`scaleup status` shows every member."));
             }

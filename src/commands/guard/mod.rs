@@ -115,7 +115,8 @@ impl GuardContext<'_> {
         let words = command.iter().filter_map(|word| shell_word(&word.to_string_lossy()));
         let steps = [
             Some(format!("hold {host}")),
-            self.succession(connected, verdict).map(|(_, _, heir)| format!("move leadership to {}", heir.name())),
+            self.succession(connected, verdict)
+                .map(|(_, _, transferee)| format!("move leadership to {}", transferee.name())),
             Some(if command.is_empty() { "reboot it".into() } else { format!("run `{}`", joined(words, " ")) }),
             self.guard.reboot.then(|| "wait until it has booted anew".into()),
             verdict.role.map(|_| "wait until it is healthy".into()),

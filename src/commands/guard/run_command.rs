@@ -35,7 +35,7 @@ impl GuardContext<'_> {
         };
         // Once this stage is recorded, the holds lapse by themselves even if this guard dies.
         for id in taken.inherited.iter().chain([&taken.id]) {
-            note(self.connections, &taken.connected, id, HoldStep::End { patience: self.guard.timeout }).await;
+            note(self.connections, &taken.connected, id, HoldStep::End { time_limit: self.guard.timeout }).await;
         }
         let failure = if status == 0 { Exit::Failed } else { Exit::Passed(status) };
         if let Err((awaited, problem)) = self.await_return(&mut taken).await {

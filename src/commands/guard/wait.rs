@@ -15,7 +15,7 @@ use crate::problem::Problem;
 use crate::report::GuardStep;
 
 /// How long to wait for the run lock even without `--wait`. Another guard has that lock only while it takes its hold.
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) enum PollError {
     Ruled(Box<GuardVerdict>),
@@ -39,19 +39,19 @@ impl GuardContext<'_> {
                 let (connected, verdict) = self.ask_between_runs().await?;
                 proceed(connected, verdict).await
             };
-            let (problems, patience, verdict) = match attempt.await {
+            let (problems, time_limit, verdict) = match attempt.await {
                 Ok(value) => return Ok(value),
                 Err(PollError::Fatal(stop)) => return Err(stop),
                 Err(PollError::Blind(problems)) => (problems, wait, None),
-                Err(PollError::Locked(problem)) => (vec![problem], wait.max(LOCK_PATIENCE), None),
+                Err(PollError::Locked(problem)) => (vec![problem], wait.max(LOCK_TIMEOUT), None),
                 Err(PollError::Ruled(verdict)) if verdict.is_final => {
                     (verdict.objections.clone(), Duration::ZERO, Some(verdict))
                 }
                 Err(PollError::Ruled(verdict)) => (verdict.objections.clone(), wait, Some(verdict)),
             };
-            if began.elapsed() >= patience {
+            if began.elapsed() >= time_limit {
                 verdict.inspect(|verdict| self.report.verdict(verdict, true));
-                return Err(self.refusal(problems, patience));
+                return Err(self.refusal(problems, time_limit));
             }
             let reason = problems.first().map(|problem| problem.cause.clone()).unwrap_or_default();
             if reason != last_reason {

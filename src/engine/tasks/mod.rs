@@ -26,7 +26,7 @@ pub use self::tls::certificates::issue_ahead;
 use self::tls::{certificates, key_deletion};
 use super::Run;
 use super::playbook::{Action, ClientTask, RollingTask};
-pub use super::quorum_gate::{PATIENCE, SEE_STATUS};
+pub use super::quorum_gate::{CHANGE_TIMEOUT, SEE_STATUS};
 use super::target::Target;
 use crate::etcd::MemberId;
 use crate::input::jinja;
@@ -84,7 +84,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
         (Action::KubeadmConfig, Operation::Kubeadm(update)) => Box::pin(kubeadm::update(run, target, update)).await?,
         (Action::Users, Operation::Users(changes)) => Box::pin(users::change(run, changes)).await?,
         (Action::Auth, Operation::Auth(switch)) => Box::pin(users::switch(run, switch)).await?,
-        (Action::Upkeep(task), _) => Box::pin(rolling::run(run, target, *task)).await?,
+        (Action::Rolling(task), _) => Box::pin(rolling::run(run, target, *task)).await?,
         (Action::MemberUpdate, Operation::Roll(roll)) => rolling::store_peer_url(run, target, roll).await?,
         (Action::AlarmDisarm, Operation::Disarm(disarming)) => alarm::disarm(run, disarming.alarm).await?,
         (Action::Command(command), _) => return command::run(run, target, command).await,
@@ -140,7 +140,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
         Action::CheckPorts
         | Action::AlarmDisarm
         | Action::Client(_)
-        | Action::Upkeep(_)
+        | Action::Rolling(_)
         | Action::DeleteCaKey
         | Action::KubeadmConfig
         | Action::Users
@@ -181,8 +181,8 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
             files::pending_text(run, target, &files::destination(dest, &target.scope())?, content, *mode).await
         }
         Action::Client(ClientTask::Files) => clients::files::foreseen(run, target).await,
-        Action::Upkeep(RollingTask::EditConfig) => rolling::config_edits(target).await,
-        Action::Upkeep(RollingTask::RenewCertificates) => Ok(rolling::renewed_files(run, target).await?.0),
+        Action::Rolling(RollingTask::EditConfig) => rolling::config_edits(target).await,
+        Action::Rolling(RollingTask::RenewCertificates) => Ok(rolling::renewed_files(run, target).await?.0),
         Action::Layout => copy_layout::pending(target).await,
         Action::Certificates => certificates::pending(run, target).await,
         Action::CaKey => certificates::pending_ca_key(run, target).await,

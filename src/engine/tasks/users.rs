@@ -4,7 +4,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{PATIENCE, leader, send};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, send};
 use crate::etcd::{Client, Permission, ROOT_ROLE, ROOT_USER};
 use crate::model::role_for;
 use crate::plan::{AuthSwitch, UserChange, UserChanges};
@@ -17,7 +17,8 @@ fn password_of<'r>(run: &Run<'r>, user: &str) -> Option<&'r SecretString> {
 
 pub async fn change(run: &Run<'_>, changes: &UserChanges) -> Result<bool> {
     for user in &changes.users {
-        let changing = poll(PATIENCE, async || change_user(run, &leader(run, &run.live.view().await)?, user).await);
+        let changing =
+            poll(CHANGE_TIMEOUT, async || change_user(run, &leader(run, &run.live.view().await)?, user).await);
         changing.await.map_err(|problem| problem.context(format!("the user {}", user.name)))?;
     }
     Ok(true)
@@ -73,7 +74,7 @@ pub async fn switch(run: &Run<'_>, switch: &AuthSwitch) -> Result<bool> {
     let client = set_authentication(run, switch.enables).await?;
     let users = [ROOT_USER].into_iter().chain(run.inputs.spec.auth.users.keys().map(String::as_str));
     for (user, password) in users.filter(|_| switch.enables).filter_map(|user| Some((user, password_of(run, user)?))) {
-        let trying = poll(PATIENCE, async || {
+        let trying = poll(CHANGE_TIMEOUT, async || {
             client.accepts_password(user, password.expose_secret()).await.map_err(PollError::not_yet)
         });
         if trying.await? != Some(true) {
@@ -85,7 +86,7 @@ pub async fn switch(run: &Run<'_>, switch: &AuthSwitch) -> Result<bool> {
 }
 
 async fn set_authentication(run: &Run<'_>, enables: bool) -> Result<Client> {
-    poll(PATIENCE, async || {
+    poll(CHANGE_TIMEOUT, async || {
         let client = leader(run, &run.live.view().await)?;
         let is_on = client.accepts_password("", "").await.map_err(PollError::not_yet)?.is_some();
         if is_on == enables {

@@ -27,7 +27,7 @@ pub enum Event {
     Published(MemberId, Attributes),
     Version(Version),
     Corruption {
-        corrupt_alarm_members: MemberId,
+        member: MemberId,
         is_cleared: bool,
     },
     /// A change to users' v2 keys, or a `SYNC` request, which expires the keys that are due.
@@ -120,7 +120,7 @@ impl Event {
             request.alarm.filter(|alarm| alarm.alarm == proto::CORRUPT_ALARM && alarm.action != proto::LIST_ALARMS)
         {
             return Some(Self::Corruption {
-                corrupt_alarm_members: MemberId(alarm.member),
+                member: MemberId(alarm.member),
                 is_cleared: alarm.action == proto::CLEAR_ALARM,
             });
         }

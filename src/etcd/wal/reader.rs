@@ -330,8 +330,8 @@ impl Reader {
         let mut corrupt_alarm_members = BTreeSet::new();
         for (_, event) in events {
             match event {
-                Event::Corruption { corrupt_alarm_members: id, is_cleared: true } => corrupt_alarm_members.remove(id),
-                Event::Corruption { corrupt_alarm_members: id, .. } => corrupt_alarm_members.insert(*id),
+                Event::Corruption { member: id, is_cleared: true } => corrupt_alarm_members.remove(id),
+                Event::Corruption { member: id, .. } => corrupt_alarm_members.insert(*id),
                 _ => continue,
             };
         }

@@ -162,9 +162,9 @@ fn api_server_pod(records: &Records) -> Option<Program> {
             tls_files(API_SERVER_TLS_FLAGS.map(flag), &command.join(" "), |path| pod_host_path(&text, path));
         program.health = api_server_health(&flag);
         // A pod sees only what is mounted, so new files go beside the certificates that it has.
-        let other_instances =
+        let certificate_paths =
             ["client-ca-file", "tls-cert-file", "service-account-key-file"].into_iter().filter_map(flag);
-        let mut folders = other_instances.map(|file| folder_of(&file).to_owned()).chain([KUBERNETES_PKI.to_owned()]);
+        let mut folders = certificate_paths.map(|file| folder_of(&file).to_owned()).chain([KUBERNETES_PKI.to_owned()]);
         let is_mounted =
             |folder: &String| pod_host_path(&text, &format!("{folder}/file")) == Some(format!("{folder}/file"));
         program.spare_tls_files = folders.find(is_mounted).map(|folder| api_server_files_in(&folder));

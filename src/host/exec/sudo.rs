@@ -66,7 +66,7 @@ impl Launcher {
 
         let mut is_sent = false;
         loop {
-            let sign = timeout(deadline, exec.next_sign(offer.map(|_| PROMPT))).await;
+            let sign = timeout(deadline, exec.first_output(offer.map(|_| PROMPT))).await;
             match (sign.map_err(|_| ExecError::TooSlow(deadline))??, offer) {
                 (FirstOutput::Marker, _) => {
                     offer.filter(|_| is_sent).inspect(|password| password.note_accepted(&self.host));

@@ -23,7 +23,7 @@ const LEASE_MARGIN: Duration = Duration::from_secs(5);
 /// After a longer wait, the quorum check that came before the confirmation would be stale.
 const CONFIRMATION_DEADLINE: Duration = Duration::from_secs(2);
 /// How long to wait for an earlier run's scripts to end. This is the longest timeout of any built-in script.
-const WORK_PATIENCE: Duration = Duration::from_secs(3600);
+const WORK_TIMEOUT: Duration = Duration::from_secs(3600);
 pub const HOW_TO_FIND_WORK: &str =
     "`fuser -v /run/scaleup/work.lock` shows its shell, and `pstree -ap PID` shows what that shell runs.";
 /// The wait for a release can be short, since a host frees its lock by itself when the lease expires.
@@ -115,7 +115,7 @@ impl Lock {
                 self.machines.iter().zip(answers).filter(|(_, answer)| matches!(answer, Some(Answer::Working)));
             let at_work: Vec<&Machine> = at_work.map(|(machine, _)| machine).collect();
             let Some(first) = at_work.first() else { return Ok(()) };
-            if began.elapsed() > WORK_PATIENCE {
+            if began.elapsed() > WORK_TIMEOUT {
                 return Err(first
                     .problem("work that an earlier run left going there has not ended within an hour".into())
                     .remedy(format!("{HOW_TO_FIND_WORK} Once it has ended, run this again.")));

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Part of the survey: this host's copies of the guards' holds.
+# Part of the basic facts: this host's copies of the guards' holds.
 
 for file in /var/lib/scaleup/holds/*; do
   [ -f "$file" ] || continue

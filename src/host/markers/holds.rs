@@ -17,7 +17,7 @@ const LOCK_HOLDER: Script = Script::reading(source!("../lock/holder.sh"), 20);
 pub enum HoldStep<'a> {
     Put(&'a HoldRecord),
     End {
-        patience: Duration,
+        time_limit: Duration,
     },
     Release,
     /// Deletes the files that record the hold's stage. Use it only once no host has the hold's record.
@@ -44,7 +44,7 @@ impl Host {
     pub async fn advance_hold(&self, id: &HoldId, step: HoldStep<'_>) -> Result<()> {
         let (word, detail) = match step {
             HoldStep::Put(record) => ("put", serde_json::to_string(record).map_err(Problem::new)?),
-            HoldStep::End { patience } => ("end", patience.as_secs().to_string()),
+            HoldStep::End { time_limit } => ("end", time_limit.as_secs().to_string()),
             HoldStep::Release => ("release", String::new()),
             HoldStep::Forget => ("forget", String::new()),
         };

@@ -84,7 +84,7 @@ impl Syntax {
         let (range, replacement) = match self.slot(text)? {
             Slot::Commas(piece) => {
                 let separator = if text[piece.value.clone()].contains(", ") { ", " } else { "," };
-                piece.certificate_file(text, &entries.join(separator))
+                piece.replacement(text, &entries.join(separator))
             }
             Slot::FlowList(items) => flow_list(text, &items, entries),
             Slot::BlockList(items) => block_list(text, &items, entries),
@@ -161,7 +161,7 @@ impl Piece {
 
     /// Returns the range to replace and its new text. An unquoted scalar gains quotes if YAML would otherwise read part
     /// of the new value as syntax.
-    fn certificate_file(&self, text: &str, value: &str) -> (Range<usize>, String) {
+    fn replacement(&self, text: &str, value: &str) -> (Range<usize>, String) {
         let needs_quotes = |(start, is_in_flow): &(usize, bool)| {
             *is_in_flow && value.contains([',', '[']) || *start == self.value.start && value.starts_with('[')
         };
@@ -179,7 +179,7 @@ impl Piece {
     /// Writes `value` as a list item that is quoted like this one.
     fn sibling(&self, text: &str, value: &str) -> String {
         let quote = &text[self.with_quotes().start..self.value.start];
-        format!("{quote}{}{quote}", self.certificate_file(text, value).1)
+        format!("{quote}{}{quote}", self.replacement(text, value).1)
     }
 }
 

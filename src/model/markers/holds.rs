@@ -68,7 +68,7 @@ impl std::fmt::Display for HoldId {
 }
 
 impl HoldRecord {
-    pub fn new(host: &str, member: Option<&Member>, boot: Option<String>, awaits_reboot: bool) -> Self {
+    pub fn new(host: &str, member: Option<&Member>, boot: Option<String>, awaits_reboot: bool, holder: Holder) -> Self {
         Self {
             version: VERSION,
             host: host.to_owned(),
@@ -76,7 +76,7 @@ impl HoldRecord {
             peer_urls: member.map(|member| member.peer_urls.clone()).unwrap_or_default(),
             boot,
             awaits_reboot,
-            holder: Holder::this_run(),
+            holder,
         }
     }
 

@@ -12,9 +12,9 @@ use crate::observe::{ConnectedCluster, Trace};
 use crate::problem::{Problem, Result};
 
 /// How long to wait for an election. This covers two of the longest election timeouts in common use.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(12);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(12);
 /// An etcd younger than this may still be starting, for example after a run that was killed.
-const STARTUP_PATIENCE: Duration = Duration::from_secs(10);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(10);
 const ELECTION_POLL: Duration = Duration::from_millis(200);
 /// The timeout for connecting from one member's host to another member. It is short because a timeout only makes that
 /// member count as down.
@@ -81,10 +81,10 @@ impl ConnectedCluster {
             facts.runs_etcd()
                 && !matches!(facts.admission, Admission::Denied(_))
                 && facts.answer().is_none_or(|answer| answer.unhealthy_reason.is_some())
-                && age.is_some_and(|age| age.saturating_add(began.elapsed()) < STARTUP_PATIENCE)
+                && age.is_some_and(|age| age.saturating_add(began.elapsed()) < STARTUP_TIMEOUT)
         };
         while self.observation.known_hosts().any(|(_, facts)| is_starting(facts))
-            || self.may_be_electing() && began.elapsed() < ELECTION_PATIENCE
+            || self.may_be_electing() && began.elapsed() < ELECTION_TIMEOUT
         {
             sleep(ELECTION_POLL).await;
             self.ask_hosts(|facts| is_starting(facts) || facts.answer().is_some() && !facts.serves(), reads_metrics)

@@ -98,9 +98,9 @@ impl Blocker {
                 "the cluster has NO QUORUM until this host finishes joining".into(),
                 "List it as the only newcomer for now, mend any other fault, and run this again. If it is gone for good, run `scaleup recover`.",
             ),
-            Self::UnsafeRemoval { member, hazard } => on(
+            Self::UnsafeRemoval { member, violation } => on(
                 member,
-                format!("it can't be removed now: {hazard}"),
+                format!("it can't be removed now: {violation}"),
                 "Bring another member back first; `scaleup status` shows every member.",
             ),
             Self::LastMember { host } => on(

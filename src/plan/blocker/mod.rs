@@ -58,7 +58,7 @@ pub enum Blocker {
     },
     UnsafeRemoval {
         member: String,
-        hazard: QuorumViolation,
+        violation: QuorumViolation,
     },
     LastMember {
         host: String,

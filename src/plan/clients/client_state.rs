@@ -40,7 +40,7 @@ pub struct ClientState<'a> {
     pub discovered: Vec<usize>,
     /// It points at another cluster, and is to be moved.
     pub is_elsewhere: bool,
-    pub has_had_turn: bool,
+    pub was_updated: bool,
     pub has_new_list: bool,
     pub has_restarted: bool,
 }
@@ -72,7 +72,7 @@ impl<'a> ClientState<'a> {
             login: None,
             discovered: discovered_members(program, projected, facts.host.basic_facts.system.clock.now),
             is_elsewhere: false,
-            has_had_turn: false,
+            was_updated: false,
             has_new_list: false,
             has_restarted: false,
         };
@@ -120,12 +120,12 @@ impl<'a> ClientState<'a> {
     }
 
     pub fn is_unfinished(&self) -> bool {
-        (self.program.unfinished.is_some() || self.program.has_unloaded_list) && !self.has_had_turn
+        (self.program.unfinished.is_some() || self.program.has_unloaded_list) && !self.was_updated
     }
 
     /// Whether an earlier run paused this client's Patroni cluster and has not resumed it.
     pub fn is_left_paused(&self) -> bool {
-        self.program.patroni.iter().any(Patroni::is_paused_by_scaleup) && !self.has_had_turn
+        self.program.patroni.iter().any(Patroni::is_paused_by_scaleup) && !self.was_updated
     }
 
     pub fn texts_for(&self, chosen: &[usize], projected: &ProjectedCluster) -> Vec<String> {

@@ -137,7 +137,7 @@ pub(super) fn schedule_clients(
         .admit(&projected.clone().after(&operations, spec), context.is_recovering || context.is_urgent(&operations))?;
 
     let mut parts = [Vec::new(), Vec::new()];
-    let outcome = add_turns(&mut scheduler, &context, &operations, plan.operations.len(), &mut parts);
+    let outcome = add_client_updates(&mut scheduler, &context, &operations, plan.operations.len(), &mut parts);
     if let Err(blockers) = outcome {
         if parts[0].is_empty() || context.skips_clients() && !context.is_urgent(&parts[0]) {
             return Err(blockers);
@@ -165,7 +165,7 @@ pub(super) fn schedule_clients(
 
 /// Puts the first `first_part` of `operations` into `parts[0]` and the rest into `parts[1]`, each after the client
 /// updates that it needs. If an operation is blocked, this fails, and `parts` holds what should still run.
-fn add_turns(
+fn add_client_updates(
     scheduler: &mut ClientScheduler<'_>,
     context: &Context<'_>,
     operations: &[Operation],

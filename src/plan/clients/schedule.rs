@@ -331,7 +331,7 @@ impl<'a> ClientScheduler<'a> {
     /// Warns of each client that can't reach etcd and gets no update. A run waits only for the clients that worked
     /// before it, or that it has changed.
     pub fn warn_of_clients_left_cut_off(&mut self) {
-        for client in self.clients.iter().filter(|one| !one.has_had_turn && one.program.reaches_etcd == Some(false)) {
+        for client in self.clients.iter().filter(|one| !one.was_updated && one.program.reaches_etcd == Some(false)) {
             let cause =
                 format!("{} doesn't reach etcd now, and this run changes none of its settings", client.program.kind);
             let remedy = "If `scaleup status` says so afterwards too, see that program's own log.";

@@ -63,7 +63,7 @@ impl TlsChanges {
     }
 }
 
-fn vouches_for(authorities: &[Certificate], chain: &[Certificate]) -> bool {
+fn verifies(authorities: &[Certificate], chain: &[Certificate]) -> bool {
     chain.iter().any(|link| authorities.iter().any(|ca| link.has_same_key(ca) || link.was_issued_by(ca)))
 }
 
@@ -142,15 +142,14 @@ impl Credentials {
     }
 
     pub fn can_verify(&self, member: &ProjectedMember) -> bool {
-        self.trust.is_empty() || member.chain.is_empty() || vouches_for(&self.trust, &member.chain)
+        self.trust.is_empty() || member.chain.is_empty() || verifies(&self.trust, &member.chain)
     }
 
     /// Whether the client trusts some CAs, but none that issued these members' certificates or that they accept.
     pub fn trusts_only_others(&self, members: &[&ProjectedMember]) -> bool {
         let with_tls = || members.iter().filter(|member| !member.chain.is_empty());
-        let is_familiar = |member: &&ProjectedMember| {
-            vouches_for(&self.trust, &member.chain) || vouches_for(&self.trust, &member.accepts)
-        };
+        let is_familiar =
+            |member: &&ProjectedMember| verifies(&self.trust, &member.chain) || verifies(&self.trust, &member.accepts);
         !self.is_new_to_tls && !self.trust.is_empty() && with_tls().next().is_some() && !with_tls().any(is_familiar)
     }
 
@@ -166,9 +165,9 @@ impl Credentials {
         let files = &self.files.completed_by(&grant.new_files);
         if files.ca.is_some() && !members.is_empty() {
             grant.reloads = self.has_unloaded_trust && !bundle.is_empty();
-            let untrusted = members.iter().filter(|member| !vouches_for(&self.trust, &member.chain));
+            let untrusted = members.iter().filter(|member| !verifies(&self.trust, &member.chain));
             let issuers = untrusted.flat_map(|member| {
-                let issued_it = |ca: &&Certificate| vouches_for(std::slice::from_ref(ca), &member.chain);
+                let issued_it = |ca: &&Certificate| verifies(std::slice::from_ref(ca), &member.chain);
                 known.iter().map(|known| &known.certificate).filter(issued_it)
             });
             for ca in issuers.chain(bundle) {
@@ -180,7 +179,7 @@ impl Credentials {
         let demanding = members.iter().find(|member| !member.accepts.is_empty());
         let is_unfit = |member: &&&ProjectedMember| {
             self.chain.is_empty()
-                || (self.is_moving || self.is_new_to_certificates) && !vouches_for(&member.accepts, &self.chain)
+                || (self.is_moving || self.is_new_to_certificates) && !verifies(&member.accepts, &self.chain)
                 || need.refuses_common_name && member.has_client_cert_auth && self.common_name.is_some()
         };
         if let Some(member) = demanding.filter(is_unfit).filter(|_| files.certificate.is_some() && files.key.is_some())

@@ -100,7 +100,7 @@ impl ClientState<'_> {
         if turn.restarts {
             (self.discovered, self.has_restarted) = (projected.voters(), true);
         }
-        (self.list, self.has_had_turn, self.login) = (list, true, login.or(self.login.take()));
+        (self.list, self.was_updated, self.login) = (list, true, login.or(self.login.take()));
         Ok(Some(turn))
     }
 

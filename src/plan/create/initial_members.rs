@@ -44,12 +44,14 @@ impl<'a> Planner<'a> {
             newcomers: hosts.iter().map(newcomer).collect(),
             ..MembershipDiff::default()
         };
-        let model = diff.model()?;
-        let is_keyless = Security::decide(self, model, true, None).is_ok_and(|security| security.lacks_signer());
+        let reference_member = diff.reference_member()?;
+        let is_keyless =
+            Security::decide(self, reference_member, true, None).is_ok_and(|security| security.lacks_signer());
         let new_authority = self.observation.spare_authority().filter(|_| is_keyless && self.spec.run_options.new_ca);
-        let security =
-            Security::decide(self, model, true, new_authority).map_err(|blocker| self.refuse(blocker)).ok()?;
-        let joins = self.founding_joins(&diff, model, &security);
+        let security = Security::decide(self, reference_member, true, new_authority)
+            .map_err(|blocker| self.refuse(blocker))
+            .ok()?;
+        let joins = self.initial_joins(&diff, reference_member, &security);
         let configs: Vec<&MemberConfig> = joins.iter().map(|join| &join.config).collect();
         self.refuse_duplicates(&MembershipDiff::default(), &configs);
         let (signers, voters_after) = (security.signers_used(&configs), joins.len());

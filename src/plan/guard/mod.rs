@@ -43,7 +43,7 @@ pub struct GuardVerdict {
     pub is_final: bool,
     /// The remaining voter that should take over as leader: the one that has applied the most entries.
     #[serde(skip)]
-    pub heir: Option<MemberId>,
+    pub transferee: Option<MemberId>,
 }
 
 pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerdict, Vec<Blocker>> {
@@ -80,7 +80,7 @@ pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerd
         unhealthy: names(&unhealthy),
         objections: holds.unreadable.clone(),
         is_final: !may_grow && others().filter(|observed| !is_ours(observed)).count() < quorum(voters),
-        heir: (remaining.iter().filter_map(|observed| observed.status()))
+        transferee: (remaining.iter().filter_map(|observed| observed.status()))
             .max_by_key(|status| status.applied_index)
             .map(|status| status.member),
     };

@@ -44,11 +44,11 @@ pub struct NewcomerIdentity<'a> {
 /// Returns a member that has this `runtime`, or the reference member `model` if none has.
 pub fn member_like<'r, 'a>(
     diff: &'r MembershipDiff<'a>,
-    model: &'r CurrentMember<'a>,
+    reference_member: &'r CurrentMember<'a>,
     runtime: Runtime,
 ) -> &'r CurrentMember<'a> {
-    let mut members = [model].into_iter().chain(&diff.settled);
-    members.find(|member| member.instance.runtime() == Some(runtime)).unwrap_or(model)
+    let mut members = [reference_member].into_iter().chain(&diff.settled);
+    members.find(|member| member.instance.runtime() == Some(runtime)).unwrap_or(reference_member)
 }
 
 impl<'a> Layout<'a> {

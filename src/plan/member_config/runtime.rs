@@ -67,14 +67,14 @@ impl Planner<'_> {
         &mut self,
         host: ReachableHost<'_>,
         diff: &MembershipDiff<'_>,
-        model: &CurrentMember<'_>,
+        reference_member: &CurrentMember<'_>,
     ) -> Option<Software> {
         let (runtime, system) = (runtime(host, diff), &host.facts.basic_facts.system);
-        let wanted = host.spec.version.unwrap_or(model.version);
+        let wanted = host.spec.version.unwrap_or(reference_member.version);
         let software = if !system.can_run(runtime) {
             return self.block(Blocker::NoContainerEngine { host: host.name.to_owned(), runtime });
         } else if runtime == Runtime::Binary {
-            self.binary(host, diff, model, wanted)?
+            self.binary(host, diff, reference_member, wanted)?
         } else if runtime.is_container() {
             let members_image = diff
                 .settled
@@ -99,7 +99,11 @@ impl Planner<'_> {
         };
         for version in [software.version, wanted] {
             if !diff.settled.iter().any(|member| member.version.is_same_series(version)) {
-                self.refuse(Blocker::WrongVersion { host: host.name.to_owned(), version, members: model.version });
+                self.refuse(Blocker::WrongVersion {
+                    host: host.name.to_owned(),
+                    version,
+                    members: reference_member.version,
+                });
             }
         }
         Some(software)
@@ -111,10 +115,11 @@ impl Planner<'_> {
         &mut self,
         host: ReachableHost<'_>,
         diff: &MembershipDiff<'_>,
-        model: &CurrentMember<'_>,
+        reference_member: &CurrentMember<'_>,
         wanted: Version,
     ) -> Option<Software> {
-        let instances = host.facts.instance().into_iter().chain([member_like(diff, model, Runtime::Binary).instance]);
+        let instances =
+            host.facts.instance().into_iter().chain([member_like(diff, reference_member, Runtime::Binary).instance]);
         let mut units =
             instances.filter_map(|found| found.unit.as_ref()).filter(|unit| unit.runtime == Runtime::Binary);
         let program = units.find_map(|unit| unit.program.clone()).unwrap_or_else(|| DEFAULT_PROGRAM.to_owned());

@@ -56,7 +56,7 @@ pub struct MembershipDiff<'a> {
 impl<'a> MembershipDiff<'a> {
     /// Returns the reference member, whose setup the newcomers copy. It is one with the oldest version, since all the
     /// other members accept that version.
-    pub fn model(&self) -> Option<&CurrentMember<'a>> {
+    pub fn reference_member(&self) -> Option<&CurrentMember<'a>> {
         self.settled.iter().min_by_key(|member| (member.version, self.departs(member.observed)))
     }
 
@@ -95,7 +95,7 @@ impl<'a> MembershipDiff<'a> {
 }
 
 impl<'a> ReachableHost<'a> {
-    pub fn settled_as(self, observed: &'a ObservedMember) -> Option<CurrentMember<'a>> {
+    pub fn as_current_member(self, observed: &'a ObservedMember) -> Option<CurrentMember<'a>> {
         let instance = self.facts.instance()?;
         let version = observed.status().map(|status| status.version).or_else(|| self.facts.version())?;
         Some(CurrentMember { host: self, observed, version, instance, settings: instance.settings() })
@@ -221,7 +221,7 @@ impl<'a> Planner<'a> {
         // A member whose host scaleup can't reach can't be made to trust a new CA.
         let is_in_the_way = observed.member.is_pending() || host.is_none() && self.spec.run_options.new_ca;
         let is_serving = (self.is_sound(observed) || is_needed) && !is_in_the_way;
-        diff.settled.extend(host.filter(|_| is_serving).and_then(|host| host.settled_as(observed)));
+        diff.settled.extend(host.filter(|_| is_serving).and_then(|host| host.as_current_member(observed)));
         diff.departures.push(Departure { observed, is_serving });
     }
 
@@ -236,13 +236,13 @@ impl<'a> Planner<'a> {
             diff.newcomers.push(Newcomer { host, pending: Some(observed), former: None, discards: Vec::new() });
         } else if is_rebuilt || !host.facts.holds_used_data() && observed.status().is_none() {
             let is_serving = self.is_sound(observed);
-            diff.settled.extend(host.settled_as(observed).filter(|_| is_serving));
+            diff.settled.extend(host.as_current_member(observed).filter(|_| is_serving));
             diff.departures.push(Departure { observed, is_serving });
             diff.newcomers.push(Newcomer { host, pending: None, former: Some(observed), discards: host.used_data() });
         } else {
             let awaits_quorum = !has_quorum && (observed.status().is_some() || is_intact);
             let will_serve = observed.is_healthy() || awaits_quorum || is_intact && !host.facts.runs_etcd();
-            match host.settled_as(observed).filter(|_| will_serve) {
+            match host.as_current_member(observed).filter(|_| will_serve) {
                 Some(member) => diff.settled.push(member),
                 None => diff.unresolved.push(observed),
             }

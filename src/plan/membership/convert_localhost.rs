@@ -111,11 +111,12 @@ impl Planner<'_> {
         // A manifest can't be put back like other files, because starting the pod moves it. So it always needs a
         // fallback.
         let is_manifest = unit.config_format == ConfigFormat::Manifest;
-        let fallback_config = match unit.frame().filter(|_| is_manifest && member.restart_hazard(false).is_none()) {
-            Some(manifest) => Some(Fallback::Manifest(manifest.to_owned())),
-            None => (has_edits || is_manifest)
-                .then(|| Fallback::Settings(member.running_config(unit, &config.other_variables))),
-        };
+        let fallback_config =
+            match unit.frame().filter(|_| is_manifest && member.why_restart_is_unsafe(false).is_none()) {
+                Some(manifest) => Some(Fallback::Manifest(manifest.to_owned())),
+                None => (has_edits || is_manifest)
+                    .then(|| Fallback::Settings(member.running_config(unit, &config.other_variables))),
+            };
         let has_new_file = instance.process.iter().any(|process| process.config_edit.is_some());
         let needs_restart = has_edits || has_new_file || differs_from_running(&config, member);
         if needs_restart {

@@ -38,7 +38,7 @@ impl Planner<'_> {
     pub fn joins(
         &mut self,
         diff: &MembershipDiff<'_>,
-        model: &CurrentMember<'_>,
+        reference_member: &CurrentMember<'_>,
         conversion: Option<&Conversion>,
         security: &Security,
     ) -> Vec<Join> {
@@ -51,7 +51,7 @@ impl Planner<'_> {
                 .map(|url| url.address)
                 .collect(),
         };
-        let pattern = JoinContext { diff, model, security, member_addresses };
+        let pattern = JoinContext { diff, reference_member, security, member_addresses };
         let mut voters = diff.serving_voters();
         let mut join = |newcomer| {
             voters += usize::from(!diff.replaces_in_turn(newcomer));
@@ -62,17 +62,17 @@ impl Planner<'_> {
 
     /// Plans the joins of hosts that have no existing member to join. Each host's address is chosen by the addresses of
     /// the other newcomers.
-    pub fn founding_joins(
+    pub fn initial_joins(
         &mut self,
         diff: &MembershipDiff<'_>,
-        model: &CurrentMember<'_>,
+        reference_member: &CurrentMember<'_>,
         security: &Security,
     ) -> Vec<Join> {
         let address =
             |one: &Newcomer<'_>| one.host.spec.stated_address().or(one.host.facts.ssh_address.map(Address::from));
         let pattern = JoinContext {
             diff,
-            model,
+            reference_member,
             security,
             member_addresses: diff.newcomers.iter().filter_map(address).collect(),
         };
@@ -86,7 +86,7 @@ impl Planner<'_> {
     fn join(&mut self, newcomer: &Newcomer<'_>, voters_before: usize, pattern: &JoinContext<'_>) -> Option<Join> {
         let (host, pending) = (newcomer.host, newcomer.pending.map(|observed| &observed.member));
         let (has_own_data, unused_data) = self.judge_data(newcomer);
-        self.require_same_time(host, pattern.model);
+        self.require_same_time(host, pattern.reference_member);
         let mut config = self.newcomer_config(newcomer, has_own_data, pattern)?;
         if let Some(member) = pending.filter(|member| !member.is_at(&config.peer.url)) {
             return self.block(Blocker::UnknownPendingMember(member.clone()));
@@ -102,7 +102,8 @@ impl Planner<'_> {
             self.refuse_trespass(host, &config);
             self.require_space_for_data(host, &config, self.cluster.db_bytes());
         }
-        let as_learner = pending.map_or(pattern.model.version.has(Feature::Learners), |member| member.is_learner);
+        let as_learner =
+            pending.map_or(pattern.reference_member.version.has(Feature::Learners), |member| member.is_learner);
         let installed = host.installed(config.runtime, config.program.as_deref());
         Some(Join {
             replaces_version: installed.filter(|installed| !installed.is_same_series(config.version)),
@@ -160,12 +161,13 @@ impl Planner<'_> {
         }
     }
 
-    fn require_same_time(&mut self, host: ReachableHost<'_>, model: &CurrentMember<'_>) {
-        let lead_ms = host.facts.basic_facts.system.clock.certain_lead_ms(model.host.facts.basic_facts.system.clock);
+    fn require_same_time(&mut self, host: ReachableHost<'_>, reference_member: &CurrentMember<'_>) {
+        let lead_ms =
+            host.facts.basic_facts.system.clock.certain_lead_ms(reference_member.host.facts.basic_facts.system.clock);
         if lead_ms.abs() > TOLERATED_SKEW_MS {
             self.refuse(Blocker::ClockSkew {
                 host: host.name.to_owned(),
-                member: model.host.name.to_owned(),
+                member: reference_member.host.name.to_owned(),
                 lead_seconds: lead_ms / 1000,
             });
         }

@@ -125,12 +125,13 @@ impl<'a> Planner<'a> {
         if diff.newcomers.is_empty() {
             return Some(Growth { signers: new_authority.into_iter().cloned().collect(), ..Growth::default() });
         }
-        let model = diff.model().or_else(|| self.block(Blocker::NoReferenceMember))?;
-        let security =
-            Security::decide(self, model, converts, new_authority).map_err(|blocker| self.refuse(blocker)).ok()?;
-        let conversion = if converts { Some(self.conversion(model, diff, &security)?) } else { None };
-        let mut joins = self.joins(diff, model, conversion.as_ref(), &security);
-        self.require_way_back(model, conversion.as_ref(), &mut joins);
+        let reference_member = diff.reference_member().or_else(|| self.block(Blocker::NoReferenceMember))?;
+        let security = Security::decide(self, reference_member, converts, new_authority)
+            .map_err(|blocker| self.refuse(blocker))
+            .ok()?;
+        let conversion = if converts { Some(self.conversion(reference_member, diff, &security)?) } else { None };
+        let mut joins = self.joins(diff, reference_member, conversion.as_ref(), &security);
+        self.require_way_back(reference_member, conversion.as_ref(), &mut joins);
         let configs: Vec<&MemberConfig> = conversion
             .iter()
             .map(|conversion| &conversion.config)

@@ -161,8 +161,9 @@ impl<'a> Planner<'a> {
         let healthy = diff.serving_voters() + early.iter().filter(|observed| observed.is_healthy()).count();
         let mut voter_count = VoterCount { voters: self.cluster.voters().count(), healthy };
         for observed in early.into_iter().filter(|_| diff.unresolved.is_empty()) {
-            if let Err(hazard) = voter_count.permit(Change::RemoveVoter { is_healthy: observed.is_healthy() }, false) {
-                return self.refuse(Blocker::UnsafeRemoval { member: observed.label(), hazard });
+            if let Err(violation) = voter_count.permit(Change::RemoveVoter { is_healthy: observed.is_healthy() }, false)
+            {
+                return self.refuse(Blocker::UnsafeRemoval { member: observed.label(), violation });
             }
             voter_count = VoterCount {
                 voters: voter_count.voters - 1,

@@ -37,11 +37,11 @@ impl Planner<'_> {
     /// Whether a newcomer must not treat a certificate's name as an etcd user, because the reference member doesn't.
     /// From 3.4 a port can demand certificates without doing so. A newcomer that did would give root's rights to
     /// whoever holds a certificate named root.
-    pub fn keeps_names_from_users(&self, model: &CurrentMember<'_>, role: Role) -> bool {
+    pub fn keeps_names_from_users(&self, reference_member: &CurrentMember<'_>, role: Role) -> bool {
         role == Role::Client
             && self.has_authentication()
-            && model.version.has(Feature::TrustImpliesClientAuth)
-            && !model.settings.is_on("client-cert-auth")
+            && reference_member.version.has(Feature::TrustImpliesClientAuth)
+            && !reference_member.settings.is_on("client-cert-auth")
     }
 
     /// Points the inherited `auth-token` at the newcomer's copies of the token keys. The members check each other's
@@ -50,42 +50,45 @@ impl Planner<'_> {
         &mut self,
         inherited: Settings,
         newcomer: ReachableHost<'_>,
-        model: &CurrentMember<'_>,
+        reference_member: &CurrentMember<'_>,
         conf_dir: &str,
     ) -> Settings {
         let is_inherited = newcomer.spec.settings.get("auth-token").is_none();
-        if let Some(path) = model.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
+        if let Some(path) = reference_member.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
             let problem = Problem::new(format!("its auth-token names {path}, which is missing"))
-                .at(model.host.name)
+                .at(reference_member.host.name)
                 .remedy("Put the keys on the newcomers yourself, and give them auth-token in etcd_settings.");
             self.refuse(Blocker::Authentication(problem));
         }
-        inherited.with_token_key_files(|option, path| token_key_place(model.instance, option, path, conf_dir))
+        inherited
+            .with_token_key_files(|option, path| token_key_place(reference_member.instance, option, path, conf_dir))
     }
 
     /// The names that a port's new certificate may have.
-    pub fn allowed(&self, model: &CurrentMember<'_>, role: Role) -> Result<Allowed, Blocker> {
-        let names = |key| Ok(self.allowed_by_all(model, key)?.iter().filter_map(|name| name.parse().ok()).collect());
+    pub fn allowed(&self, reference_member: &CurrentMember<'_>, role: Role) -> Result<Allowed, Blocker> {
+        let names =
+            |key| Ok(self.allowed_by_all(reference_member, key)?.iter().filter_map(|name| name.parse().ok()).collect());
         if role == Role::Peer {
-            let common_names = self.allowed_by_all(model, "peer-cert-allowed-cn")?;
+            let common_names = self.allowed_by_all(reference_member, "peer-cert-allowed-cn")?;
             return Ok(Allowed { common_names, names: names("peer-cert-allowed-hostname")? });
         }
         // A server certificate acts as a client certificate only for etcd's own gateway. So it needs an allowed name
         // only if the reference member's certificate has one.
         let allowed =
             Allowed { names: names("client-cert-allowed-hostname").unwrap_or_default(), ..Allowed::default() };
-        let members_get_in = model.host.facts.client.chain.first().is_none_or(|leaf| allowed.flaws(leaf).is_empty());
+        let members_get_in =
+            reference_member.host.facts.client.chain.first().is_none_or(|leaf| allowed.flaws(leaf).is_empty());
         Ok(if members_get_in { allowed } else { Allowed::default() })
     }
 
     /// Returns the names that every member with the setting `key` allows. The list is empty if no member has that
     /// setting.
-    fn allowed_by_all(&self, model: &CurrentMember<'_>, key: &str) -> Result<Vec<String>, Blocker> {
+    fn allowed_by_all(&self, reference_member: &CurrentMember<'_>, key: &str) -> Result<Vec<String>, Blocker> {
         let members = self.cluster.members.iter().filter(|observed| observed.is_healthy()).filter_map(|observed| {
             let host = self.host_of(observed).filter(|host| self.is_wanted(host.name))?;
             Some((host.facts.instance()?.settings(), observed.status()?.version))
         });
-        let all = [(model.settings.clone(), model.version)].into_iter().chain(members);
+        let all = [(reference_member.settings.clone(), reference_member.version)].into_iter().chain(members);
         let common = all
             .filter_map(|(settings, version)| Some(listed(settings.get(key)?, version)))
             .reduce(|common, list| common.into_iter().filter(|name| list.contains(name)).collect());

@@ -23,7 +23,7 @@ impl CurrentMember<'_> {
 
     /// Returns why a restart would not bring the member back as it is now, or `None` if it would. `is_rewritten` means
     /// that its env file is first rewritten with the running settings.
-    pub fn restart_hazard(&self, is_rewritten: bool) -> Option<String> {
+    pub fn why_restart_is_unsafe(&self, is_rewritten: bool) -> Option<String> {
         if let Some(hidden) = self.host.facts.hidden_data().filter(|hidden| !hidden.can_be_given_up) {
             return Some(hidden.problem.cause.clone());
         }
@@ -103,16 +103,16 @@ impl Planner<'_> {
         }
         let second = joins.iter_mut().find(|join| join.costs_quorum);
         let may_force = second.is_some();
-        let hazard = match member.uneditable_container() {
+        let violation = match member.uneditable_container() {
             Some(container) if may_force && restarting.is_some() => {
                 let why = format!("a unit would take over from {} in the same run", container.name);
                 return self.refuse(Blocker::CannotBeUndone { host, why });
             }
             // A container with no unit restarts with the same settings, so only its mounts need checking.
             Some(container) => member.unmounted_folder(container),
-            None => member.restart_hazard(restarting.is_some()),
+            None => member.why_restart_is_unsafe(restarting.is_some()),
         };
-        match (hazard, second) {
+        match (violation, second) {
             (Some(why), _) if restarting.is_some() => self.refuse(Blocker::CannotConvert { host, why }),
             // Quorum is lost already, and only finishing the join brings it back. So this is only a warning.
             (Some(why), Some(join)) if join.is_registered => {

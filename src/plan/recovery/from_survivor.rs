@@ -111,8 +111,8 @@ impl<'a> Planner<'a> {
             let remedy = format!("Use a later release of scaleup. Or {}.", restore_from(host.name));
             self.refuse(Blocker::UnsafeData(Problem::new(cause).at(host.name).remedy(remedy)));
         }
-        let removal_witness = self.witness_of_removal(observed);
-        if let Some(witness) = removal_witness {
+        let host_with_removal_in_log = self.host_that_saw_removal(observed);
+        if let Some(witness) = host_with_removal_in_log {
             self.require_all_accounted_for(host.name, witness);
         } else if !self.is_wanted(host.name) {
             self.require_wanted_accounted_for(host.name);
@@ -154,7 +154,7 @@ impl<'a> Planner<'a> {
         let committed_index = host.facts.storage.as_ref().map_or(0, |storage| storage.committed_index);
         let has_every_write = whole_logs.len() + quorum(voters) > voters
             && whole_logs.iter().any(|log| log.position.index >= committed_index);
-        let may_lose_writes = removal_witness.is_some() || !has_every_write || !lost_entries.is_empty();
+        let may_lose_writes = host_with_removal_in_log.is_some() || !has_every_write || !lost_entries.is_empty();
         if may_lose_writes {
             self.warn(restart_notice(self.spec));
         }
@@ -226,7 +226,7 @@ impl<'a> Planner<'a> {
 
     /// Returns a host whose log shows that this member was removed. That host's data has been given up, or its view of
     /// the cluster would have been used instead.
-    fn witness_of_removal(&self, observed: &ObservedMember) -> Option<&'a str> {
+    fn host_that_saw_removal(&self, observed: &ObservedMember) -> Option<&'a str> {
         let shows_it = |log: &Log| log.cluster == self.cluster.id && log.removed.contains(&observed.member.id);
         self.observation.known_hosts().find(|(_, facts)| facts.log().is_some_and(shows_it)).map(|(name, _)| name)
     }

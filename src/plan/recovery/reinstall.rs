@@ -12,7 +12,7 @@ impl ReachableHost<'_> {
     /// upgrade that one.
     pub fn version_to_restore_into(self, file: &SnapshotFile) -> Option<Version> {
         let observed = ObservedMember::on_no_host();
-        let member = self.settled_as(&observed)?;
+        let member = self.as_current_member(&observed)?;
         let (present, requested) = (member.version, member.requested_version());
         let is_too_old = file.contents.series().is_some_and(|series| series > present);
         (present.without_patch() > requested || is_too_old && requested.without_patch() > present).then_some(requested)
@@ -22,7 +22,7 @@ impl ReachableHost<'_> {
 impl Planner<'_> {
     pub fn reinstallation(&mut self, host: ReachableHost<'_>, version: Version) -> Option<Roll> {
         let observed = ObservedMember::on_no_host();
-        let member = host.settled_as(&observed)?;
+        let member = host.as_current_member(&observed)?;
         if member.instance.runtime() != Some(member.requested_runtime()) {
             let cause = "a restore can change its version, but not its runtime as well";
             self.object(host.name, cause, "Leave etcd_runtime as the host has it until the restore is done.");
@@ -45,7 +45,7 @@ impl Planner<'_> {
             return None;
         }
         let observed = ObservedMember::on_no_host();
-        let member = host.settled_as(&observed)?;
+        let member = host.as_current_member(&observed)?;
         let roll = Roll::with_settings(&member, Purpose::Reconfigure, &member.settings);
         // As in a move to another runtime, its config is written anew and not edited.
         Some(Operation::Stage(Roll {

@@ -58,9 +58,9 @@ impl<'a> Planner<'a> {
         saved.filtered(|key, _| lacking.get(key).is_none())
     }
 
-    /// Returns the saved listeners for the newcomer `heir`. Each address on a second network of the old host is changed
+    /// Returns the saved listeners for the newcomer `newcomer`. Each address on a second network of the old host is changed
     /// to the newcomer's address on that network.
-    pub fn saved_listeners(&mut self, heir: &NewcomerIdentity<'_>) -> Settings {
+    pub fn saved_listeners(&mut self, newcomer: &NewcomerIdentity<'_>) -> Settings {
         let saved = self.all_saved_settings();
         let main_urls =
             [saved.listeners(Role::Peer), saved.advertised(Role::Peer), saved.advertised(Role::Client)].concat();
@@ -68,7 +68,7 @@ impl<'a> Planner<'a> {
             |url: &Url| url.address.is_routable() && main_urls.iter().all(|main| main.address != url.address);
         let mut listeners = Settings::default();
         // The advertised peer URL marks which of the newcomer's addresses is its main one.
-        listeners.set(Role::Peer.advertise_key(), heir.addresses.urls(false, Role::Peer.default_port()).1);
+        listeners.set(Role::Peer.advertise_key(), newcomer.addresses.urls(false, Role::Peer.default_port()).1);
         for (key, list) in saved.iter().filter(|(key, _)| key.starts_with("listen-") && *key != Role::Peer.listen_key())
         {
             let mut moved = Vec::new();
@@ -77,12 +77,15 @@ impl<'a> Planner<'a> {
                     moved.push(text.to_owned());
                     continue;
                 };
-                match url.address.ip().and_then(|ip| on_same_network(ip, &heir.host.facts.basic_facts.system.addresses))
+                match url
+                    .address
+                    .ip()
+                    .and_then(|ip| on_same_network(ip, &newcomer.host.facts.basic_facts.system.addresses))
                 {
                     Some(ip) => moved.push(Url { address: ip.into(), ..url }.to_string()),
                     None => {
                         let cause = format!("the saved {key} has {text}, on a network where this host has no address");
-                        self.warn(Problem::new(cause).at(heir.host.name));
+                        self.warn(Problem::new(cause).at(newcomer.host.name));
                     }
                 }
             }

@@ -143,7 +143,7 @@ impl<'a> Planner<'a> {
         let settled = |observed: &'a ObservedMember| {
             self.host_of(observed)
                 .filter(|host| self.is_wanted(host.name) && !observed.member.is_pending())?
-                .settled_as(observed)
+                .as_current_member(observed)
         };
         let mut members: Vec<CurrentMember<'a>> = self.cluster.members.iter().filter_map(settled).collect();
         members.retain(|member| member.host.facts.holds_used_data() || member.observed.status().is_some());

@@ -45,7 +45,7 @@ impl<'a> Planner<'a> {
                 Some(mark) if mark.is_forward_only && !observed.is_healthy() => {
                     operations.extend(self.forward(host, observed))
                 }
-                Some(mark) => operations.extend(self.settlement(host, observed, mark)),
+                Some(mark) => operations.extend(self.resumed_roll(host, observed, mark)),
                 None => {}
             }
         }
@@ -58,7 +58,7 @@ impl<'a> Planner<'a> {
 
     /// Returns the operation that keeps or undoes the roll. Returns `None` if that would restart a healthy member while
     /// another voter is unhealthy, since the cluster must be repaired first.
-    fn settlement(&self, host: ReachableHost<'_>, observed: &ObservedMember, mark: &Rolling) -> Option<Operation> {
+    fn resumed_roll(&self, host: ReachableHost<'_>, observed: &ObservedMember, mark: &Rolling) -> Option<Operation> {
         let Rolling { before, after, .. } = mark;
         let is_untouched = mark.has_same_process(&host.facts.basic_facts);
         // After a power cut the old program may run with the new settings, which mean something else to it.
@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
     /// Plans a roll that can't be undone to its end: the member gets what the inventory asks for now, and is started
     /// again.
     fn forward(&mut self, host: ReachableHost<'a>, observed: &'a ObservedMember) -> Vec<Operation> {
-        let Some(member) = host.settled_as(observed) else { return Vec::new() };
+        let Some(member) = host.as_current_member(observed) else { return Vec::new() };
         let roll = self.reconfigured(&member, &[]).unwrap_or_else(|| Roll::new(&member, Purpose::Reconfigure));
         let roll = Roll { is_forward_only: true, ..roll };
         let stage = roll.changes_software.then(|| Operation::Stage(roll.clone()));

@@ -151,8 +151,8 @@ impl Planner<'_> {
     /// Checks that the member can be rolled and rolled back, and returns the operation.
     pub fn checked(&mut self, member: &CurrentMember<'_>, mut roll: Roll) -> Operation {
         let host = member.host.name;
-        let hazard = member.restart_hazard(false).filter(|_| roll.restarts || member.instance.unit.is_none());
-        if let Some(why) = hazard.filter(|_| !roll.is_forward_only) {
+        let violation = member.why_restart_is_unsafe(false).filter(|_| roll.restarts || member.instance.unit.is_none());
+        if let Some(why) = violation.filter(|_| !roll.is_forward_only) {
             self.refuse(Blocker::CannotRestart { host: host.to_owned(), why });
         }
         if !roll.restarts {

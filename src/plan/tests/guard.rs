@@ -3,7 +3,7 @@
 use super::model::oracle::can_decide;
 use super::*;
 use crate::etcd::wal::{Log, Position};
-use crate::model::{DataFolder, HoldId, HoldRecord, HoldStage};
+use crate::model::{DataFolder, HoldId, HoldRecord, HoldStage, Holder};
 use crate::spec::PdbSpec;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +55,13 @@ impl World {
 
     /// Puts a hold on member `n`, as an operator would who has another name for its host. Only one host records it.
     fn hold(&mut self, n: usize, awaits_reboot: bool) {
-        let record = HoldRecord::new("theirs", Some(&self.members[n - 1].member), Some(String::new()), awaits_reboot);
+        let record = HoldRecord::new(
+            "theirs",
+            Some(&self.members[n - 1].member),
+            Some(String::new()),
+            awaits_reboot,
+            Holder::this_run(),
+        );
         if let Some(keeper) = self.hosts.values_mut().last() {
             keeper.basic_facts.holds.records.insert(id(n), Some(record));
         }
@@ -120,7 +126,7 @@ fn a_host_may_go_down_exactly_when_the_oracle_finds_quorum_without_it_and_the_he
                 let expected = sees_every_hold && !is_taken && can_decide(&up);
                 assert_eq!(verdict.may_go_down, expected, "h{} of {states:?}", target + 1);
                 assert!(verdict.objections.iter().all(|objection| objection.remedy.is_some()));
-                assert!(!expected || up[verdict.heir.unwrap().0 as usize - 1], "the heir stays up");
+                assert!(!expected || up[verdict.transferee.unwrap().0 as usize - 1], "the heir stays up");
                 assert_eq!(verdict.is_final, size <= 2 && target < size);
                 verdicts += 1;
             }

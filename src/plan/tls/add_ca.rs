@@ -89,7 +89,7 @@ impl Planner<'_> {
         }
         let hidden = written.iter().find(|path| config.kept_unit.iter().any(|unit| unit.host_path(path).is_none()));
         let hidden = hidden.map(|path| format!("{} does not mount {path} from the host", config.unit));
-        if let Some(why) = member.restart_hazard(false).or(hidden) {
+        if let Some(why) = member.why_restart_is_unsafe(false).or(hidden) {
             self.refuse(Blocker::CannotRestart { host: config.host.clone(), why });
         }
         self.refuse_key_in_the_way(&config);
@@ -110,7 +110,7 @@ impl Planner<'_> {
     /// Returns the CAs that clients must trust once `--new-ca` has added one: every CA that a member's server
     /// certificate may come from.
     pub fn client_bundle(&self, diff: &MembershipDiff<'_>) -> Option<Vec<Certificate>> {
-        let member = diff.model().filter(|_| self.spec.run_options.new_ca)?.host.facts;
+        let member = diff.reference_member().filter(|_| self.spec.run_options.new_ca)?.host.facts;
         let is_added =
             |ca: &&Certificate| ca.is_scaleup_ca() && (member.client.trust.len() > 1 || member.peer.trust.len() > 1);
         member.client.trust.iter().chain(&member.peer.trust).find(is_added)?;

@@ -119,9 +119,9 @@ impl Planner<'_> {
                 observation.authorities.iter().any(|other| other.keys.contains(&place))
             };
             let is_spared = |member: &CurrentMember<'_>| self.spec.run_options.outside_limit.contains(member.host.name);
-            let heir = diff.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
+            let newcomer = diff.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
             Some(Operation::CopyCa(KeyCopy {
-                config: heir.map_or_else(|| anchor.clone(), |heir| MemberConfig::as_found(heir.host)),
+                config: newcomer.map_or_else(|| anchor.clone(), |newcomer| MemberConfig::as_found(newcomer.host)),
                 authority: Box::new(known.certificate.clone()),
                 from: host.clone(),
                 path: path.clone(),

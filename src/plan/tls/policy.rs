@@ -54,12 +54,12 @@ impl Policy {
 impl Security {
     pub fn decide(
         planner: &Planner<'_>,
-        model: &CurrentMember<'_>,
+        reference_member: &CurrentMember<'_>,
         converts: bool,
         new_authority: Option<&KnownAuthority>,
     ) -> Result<Self, Blocker> {
-        let client = planner.policy(model, Role::Client, converts, None)?;
-        let peer = planner.policy(model, Role::Peer, converts, client.as_ref())?;
+        let client = planner.policy(reference_member, Role::Client, converts, None)?;
+        let peer = planner.policy(reference_member, Role::Peer, converts, client.as_ref())?;
         let mut security = Self { client, peer };
         if let Some(new) = new_authority {
             security.client.iter_mut().chain(&mut security.peer).for_each(|policy| policy.adopt(new));
@@ -133,16 +133,16 @@ impl Security {
 impl Planner<'_> {
     fn policy(
         &self,
-        model: &CurrentMember<'_>,
+        reference_member: &CurrentMember<'_>,
         role: Role,
         converts: bool,
         client: Option<&Policy>,
     ) -> Result<Option<Policy>, Blocker> {
-        let (host, wanted) = (model.host.name.to_owned(), self.spec.tls);
-        let listeners = model.settings.listeners(role);
+        let (host, wanted) = (reference_member.host.name.to_owned(), self.spec.tls);
+        let listeners = reference_member.settings.listeners(role);
         let is_exposed = listeners.iter().any(|url| !url.address.is_loopback());
         let has_tls = listeners.iter().any(|url| url.tls && url.address.is_loopback() != is_exposed);
-        let demanded = has_tls && model.settings.demands_certificates(role, model.version);
+        let demanded = has_tls && reference_member.settings.demands_certificates(role, reference_member.version);
         if is_exposed && wanted.is_some_and(|wanted| wanted != has_tls) {
             return Err(Blocker::TlsDiffers { host, role, has_tls });
         }
@@ -157,7 +157,7 @@ impl Planner<'_> {
             return Ok(None);
         }
 
-        let present = model.host.facts.certificates(role);
+        let present = reference_member.host.facts.certificates(role);
         let chain = if has_tls { &present.chain[..] } else { &[] };
         let lacks_trust = present.trust.is_empty() && (demanded || role == Role::Peer && is_exposed);
         if has_tls && (chain.is_empty() || lacks_trust) {
@@ -168,13 +168,14 @@ impl Planner<'_> {
         if bundle.is_empty() && must_demand {
             let inherited = client
                 .map_or_else(|| signing_for(authorities, &[], chain).anchors, |client| client.signing.anchors.clone());
-            bundle = if inherited.is_empty() { self.first_bundle(model.host) } else { inherited };
+            bundle = if inherited.is_empty() { self.first_bundle(reference_member.host) } else { inherited };
         }
         Ok(Some(Policy {
             signing: signing_for(authorities, &bundle, chain),
             bundle,
-            demands_certificates: (demanded || must_demand) && (converts || !self.keeps_names_from_users(model, role)),
-            allowed: self.allowed(model, role)?,
+            demands_certificates: (demanded || must_demand)
+                && (converts || !self.keeps_names_from_users(reference_member, role)),
+            allowed: self.allowed(reference_member, role)?,
         }))
     }
 

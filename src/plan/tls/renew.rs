@@ -220,7 +220,7 @@ impl<'a> Planner<'a> {
         if roll.restarts {
             self.refuse_force_flag(member.host);
         }
-        if let Some(why) = member.restart_hazard(false).filter(|_| roll.restarts) {
+        if let Some(why) = member.why_restart_is_unsafe(false).filter(|_| roll.restarts) {
             self.refuse(Blocker::CannotRestart { host: member.host.name.to_owned(), why });
         }
         Operation::Revive(roll)

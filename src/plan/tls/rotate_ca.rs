@@ -42,7 +42,7 @@ impl<'a> Planner<'a> {
         let trust: Vec<Operation> = trust.into_iter().map(|(member, roll)| self.checked(member, roll)).collect();
 
         // Clients go first, since they must trust the new CA before any member presents a certificate from it.
-        let mut reissue = self.clients_turns(&CertificateChange::Adopt(&rotation), drops_old);
+        let mut reissue = self.client_updates(&CertificateChange::Adopt(&rotation), drops_old);
         for member in &members {
             let roll = member.renewing(self.renewals_under(member, &rotation, drops_old));
             reissue.extend(roll.map(|roll| self.checked(member, roll)));
@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
             // If another etcd shares the old CA, clients keep trusting it: they may use that etcd too, with the same
             // files.
             if !rotation.is_old_shared {
-                distrust.extend(self.clients_turns(&CertificateChange::Drop(&rotation), true));
+                distrust.extend(self.client_updates(&CertificateChange::Drop(&rotation), true));
             }
         }
         self.warn(notice(drops_old));
@@ -164,7 +164,7 @@ impl<'a> Planner<'a> {
         self.observation.authorities.iter().any(|known| known.certificate == *ca && !known.keys.is_empty())
     }
 
-    fn clients_turns(&mut self, certificate_change: &CertificateChange<'_>, is_needed: bool) -> Vec<Operation> {
+    fn client_updates(&mut self, certificate_change: &CertificateChange<'_>, is_needed: bool) -> Vec<Operation> {
         let (turns, obstacles) = clients::plan_certificate_change(self.spec, self.observation, certificate_change);
         for problem in obstacles {
             if is_needed { self.refuse(Blocker::ClientAtRisk(problem)) } else { self.warn(problem) }

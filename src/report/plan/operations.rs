@@ -79,7 +79,7 @@ pub fn entry(operation: &Operation, address_width: usize) -> Entry {
         ),
         Operation::Downgrade(one) => plain(&format!("ends the downgrade to {}", one.target.series())),
         Operation::Roll(one) | Operation::Revive(one) | Operation::Reinstall(one) => rolling::roll(one),
-        Operation::Settle(one) => rolling::settlement(one),
+        Operation::Settle(one) => rolling::resumed_roll(one),
         Operation::Compact(_) => plain("DISCARDS all history but the latest revision"),
         Operation::Defrag(one) => rolling::defragmentation(one),
         Operation::Stop(_) => plain("stops and disables etcd"),

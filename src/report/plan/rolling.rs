@@ -78,12 +78,12 @@ fn effect(restarts: bool) -> String {
     if restarts { "restarts etcd" } else { "no restart" }.to_owned()
 }
 
-pub fn settlement(settlement: &ResumedRoll) -> Words {
-    let what = if settlement.puts_back { "undoes an unfinished roll" } else { "keeps what an unfinished roll did" };
-    let pause = settlement.pauses_writes.then(|| PAUSE.to_owned());
+pub fn resumed_roll(resumed_roll: &ResumedRoll) -> Words {
+    let what = if resumed_roll.puts_back { "undoes an unfinished roll" } else { "keeps what an unfinished roll did" };
+    let pause = resumed_roll.pauses_writes.then(|| PAUSE.to_owned());
     (
         what.to_owned(),
-        effect(settlement.restarts),
+        effect(resumed_roll.restarts),
         pause.into_iter().chain(["the rest is planned after another look".to_owned()]).collect(),
     )
 }

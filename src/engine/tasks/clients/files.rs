@@ -123,7 +123,7 @@ async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, 
         if held.first().is_some_and(|earlier| earlier.was_issued_by(signer)) {
             identity.extend_chain(held.into_iter().skip(1));
         } else if let Some(cross_signer) = &grant.cross_signer {
-            identity.chain.push(keyring.authority(cross_signer)?.vouch_for(&keyring.authority(signer)?, now)?);
+            identity.chain.push(keyring.authority(cross_signer)?.cross_sign(&keyring.authority(signer)?, now)?);
             identity.extend_chain(held.into_iter().skip(1));
         }
         let (chain, key_pem) = identity.expose_pem();

@@ -97,9 +97,9 @@ impl Run<'_> {
             };
             let (mut program, built_in) = (program.clone(), ClientSpec::default());
             let spec = self.health_command(name, &program).map_or(&built_in, |(_, spec)| spec);
-            let patience = self.inputs.spec.clients.get(name).unwrap_or(spec).health_timeout();
+            let time_limit = self.inputs.spec.clients.get(name).unwrap_or(spec).health_timeout();
             let since = if program.patroni.is_some() { host.time().await? } else { 0 };
-            let waiting = poll(patience, async || {
+            let waiting = poll(time_limit, async || {
                 let Err(problem) = check_client(host, spec, &mut program, since).await else { return Ok(()) };
                 tokio::time::sleep(HEALTH_INTERVAL).await;
                 Err(PollError::NotYet(problem))

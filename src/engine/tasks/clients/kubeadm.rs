@@ -1,7 +1,7 @@
 //! Updates kubeadm's stored configuration.
 
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::PATIENCE;
+use crate::engine::quorum_gate::CHANGE_TIMEOUT;
 use crate::engine::target::Target;
 use crate::engine::tasks::tls::key_files::PRIVATE;
 use crate::engine::{Event, Run};
@@ -11,7 +11,7 @@ use crate::problem::{Problem, Result};
 
 pub async fn update(run: &Run<'_>, target: &Target<'_>, update: &KubeadmUpdate) -> Result<bool> {
     let path = format!("{}/kubeadm-config.yaml", run.backups);
-    let updating = poll(PATIENCE, async || {
+    let updating = poll(CHANGE_TIMEOUT, async || {
         let stored = target.host.kubeadm_config().await.map_err(PollError::NotYet)?;
         let stored = stored.ok_or_else(|| Problem::new("the ConfigMap kubeadm-config has gone"))?;
         let text = update.change.applied_to(stored.text())?;

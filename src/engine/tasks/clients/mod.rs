@@ -13,7 +13,7 @@ use self::files::pending;
 use self::health::{HEALTH_INTERVAL, check_client, run_command};
 use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::playbook::ClientTask;
-use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, SEE_STATUS};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
 use crate::host::clients::{ClientFile, ClientHostFacts, PatroniSignal};
@@ -130,7 +130,7 @@ impl<'t> Turn<'t> {
     /// This host must also be able to reach the healthy ones.
     async fn require_served(&self) -> Result<()> {
         let operation = self.operation;
-        let serving = poll(PATIENCE, async || {
+        let serving = poll(CHANGE_TIMEOUT, async || {
             let (view, mut serving) = (self.run.live.view().await, Vec::new());
             for (listed, peer_url) in operation.members.iter().zip(&operation.peer_urls) {
                 let voter = view.members.iter().find(|member| member.is_at(peer_url) && !member.is_pending());

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::tasks::PATIENCE;
+use crate::engine::tasks::CHANGE_TIMEOUT;
 use crate::engine::{Event, Run};
 use crate::etcd::Client;
 use crate::model::clients::{PAUSE_MARK, PAUSE_VALUE, Patroni, PatroniReport, Program, is_paused_by_scaleup};
@@ -133,7 +133,7 @@ impl<'a> Run<'a> {
 
     /// Applies `edit` to a Patroni cluster's settings in etcd. Returns false if etcd has no settings for that cluster.
     async fn edit_patronis_settings(&self, patroni: &Patroni, edit: impl Fn(&mut Value)) -> Result<bool> {
-        poll(PATIENCE, async || {
+        poll(CHANGE_TIMEOUT, async || {
             let view = self.live.view().await;
             let member = view.leader().ok_or_else(|| PollError::not_yet("etcd has no healthy leader"))?;
             let (route, key) = (self.live.route(member)?, &patroni.config_key);
@@ -165,14 +165,14 @@ impl<'a> Run<'a> {
         .await
     }
 
-    fn patience_with(&self, client: &str) -> Duration {
-        self.inputs.spec.clients.get(client).map_or(PATIENCE, |client| client.health_timeout())
+    fn stall_timeout_with(&self, client: &str) -> Duration {
+        self.inputs.spec.clients.get(client).map_or(CHANGE_TIMEOUT, |client| client.health_timeout())
     }
 
     /// Waits until the Patroni on the host `name` renews its lease, which shows that it can still use etcd.
     pub async fn await_lease_renewal(&self, name: &str, patroni: &Patroni) -> Result<()> {
         let (Some(key), began) = (&patroni.leased_key, Instant::now()) else { return Ok(()) };
-        let waiting = poll(self.patience_with(name), async || {
+        let waiting = poll(self.stall_timeout_with(name), async || {
             tokio::time::sleep(ASKING_INTERVAL).await;
             let leader =
                 self.live.view().await.leader().ok_or_else(|| PollError::not_yet("etcd has no healthy leader"))?;
@@ -200,7 +200,7 @@ impl<'a> Run<'a> {
         let wait = async |(name, program, _): &(&String, &Program, &Patroni)| {
             let Some((host, _)) = self.inputs.connected.client(name) else { return Ok(()) };
             let (since, mut program) = (host.time().await?, (*program).clone());
-            let waiting = poll(self.patience_with(name), async || {
+            let waiting = poll(self.stall_timeout_with(name), async || {
                 host.ask_how_client_is(&mut program, since).await.ok();
                 if program
                     .patroni

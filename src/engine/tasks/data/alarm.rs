@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, View, poll};
-use crate::engine::quorum_gate::{PATIENCE, leader, send};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, send};
 use crate::etcd::Alarm;
 use crate::plan::quorum::VoterCount;
 use crate::problem::{Problem, Result};
@@ -12,7 +12,7 @@ use crate::wording::bytes;
 
 pub async fn disarm(run: &Run<'_>, kind: Alarm) -> Result<bool> {
     let mut changed = false;
-    let disarming = poll(PATIENCE, async || {
+    let disarming = poll(CHANGE_TIMEOUT, async || {
         let view = run.live.view().await;
         let leader = leader(run, &view)?;
         let alarms = leader.list_alarms().await.map_err(PollError::not_yet)?;

@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{PATIENCE, leader};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader};
 use crate::engine::target::Target;
 use crate::engine::tasks::decommission;
 use crate::engine::tasks::install::trial_start;
@@ -15,7 +15,7 @@ use crate::problem::{Problem, Result};
 
 /// Saves the leader's database on the leader's own host.
 pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
-    let (client, status) = poll(PATIENCE, async || {
+    let (client, status) = poll(CHANGE_TIMEOUT, async || {
         let client = leader(run, &run.live.view().await)?;
         let status = client.status().await.map_err(PollError::not_yet)?;
         Ok((client, status))

@@ -16,7 +16,7 @@ use crate::problem::{Problem, Result};
 
 /// The port of the trial's made-up peer. Nothing listens on it.
 const PHANTOM_PORT: u16 = 1;
-const PATIENCE: Duration = Duration::from_secs(60);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn folder(data_dir: &str) -> String {
     format!("{data_dir}/{TRIAL_FOLDER}")
@@ -61,7 +61,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
         .service(&config.unit, &[service::own_data_dir(&unit, &target.config.host_data_dir()), Step::FirstStart])
         .await?;
     target.progress.started_at.set(started_at);
-    let listening = poll(PATIENCE, async || {
+    let listening = poll(CHANGE_TIMEOUT, async || {
         let state = host.service_state(&config.unit).await?;
         let closed = urls.iter().find(|url| !state.is_listening(url));
         closed.map_or(Ok(true), |url| Err(PollError::not_yet(format!("etcd is not listening at {url}"))))

@@ -5,7 +5,7 @@ use futures::future::join_all;
 use super::undo_join;
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, View, poll};
-use crate::engine::quorum_gate::{PATIENCE, leader, permit, send};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, permit, send};
 use crate::engine::target::{Target, initial_cluster};
 use crate::engine::tasks::member_id;
 use crate::engine::tasks::tls::certificates;
@@ -26,7 +26,8 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         Some(listing) => (false, listing),
         None => {
             undo_join::note_epoch(run, target).await;
-            let changed = poll(PATIENCE, async || register(run, target, join, &run.live.view().await).await).await?;
+            let changed =
+                poll(CHANGE_TIMEOUT, async || register(run, target, join, &run.live.view().await).await).await?;
             (changed, await_listing(run, target).await?)
         }
     };
@@ -87,7 +88,7 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
 /// Waits until every voter lists the new member. A new member believes the first peer that answers it, so all of them
 /// must know of it.
 async fn await_listing(run: &Run<'_>, target: &Target<'_>) -> Result<(Member, Vec<Member>)> {
-    poll(PATIENCE, async || {
+    poll(CHANGE_TIMEOUT, async || {
         let lists =
             join_all(run.live.voter_clients().into_iter().map(async |(_, client)| client.members().await)).await;
         let mut agreed: Option<(Member, Vec<Member>)> = None;
@@ -105,7 +106,7 @@ async fn await_listing(run: &Run<'_>, target: &Target<'_>) -> Result<(Member, Ve
 pub async fn promote(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let id = member_id(target)?;
     let mut changed = false;
-    poll(PATIENCE, async || {
+    poll(CHANGE_TIMEOUT, async || {
         let view = run.live.view().await;
         let leader = leader(run, &view)?;
         if !view.member(id).ok_or_else(|| Problem::new("it is no longer a member"))?.is_learner {
@@ -126,7 +127,7 @@ pub async fn promote(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 pub async fn update(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let (id, url) = (member_id(target)?, &target.config.peer.url);
     let mut changed = false;
-    poll(PATIENCE, async || {
+    poll(CHANGE_TIMEOUT, async || {
         let view = run.live.view().await;
         let leader = leader(run, &view)?;
         match &view.members[..] {

@@ -4,7 +4,7 @@ use futures::future::join_all;
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, View, poll};
-use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, hand_over, is_leaving, leader, permit, send};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, SEE_STATUS, hand_over, is_leaving, leader, permit, send};
 use crate::engine::target::Target;
 use crate::etcd::{Member, MemberId, Role};
 use crate::plan::Removal;
@@ -13,7 +13,7 @@ use crate::problem::Result;
 
 pub async fn remove(run: &Run<'_>, target: &Target<'_>, removal: &Removal) -> Result<bool> {
     let (id, mut changed) = (removal.member_id, false);
-    let removing = poll(PATIENCE, async || {
+    let removing = poll(CHANGE_TIMEOUT, async || {
         let view = run.live.view().await;
         let mut receiver = leader(run, &view)?;
         let Some(member) = view.member(id) else { return Ok(()) };
@@ -67,7 +67,7 @@ async fn hang_up_on(run: &Run<'_>, view: &View, silent: &Member) -> Option<()> {
 /// etcd writes the commit index to disk only with the next entry. A member that crashed before then would come back
 /// still counting the removed member. So each is sent a request that goes through the log and stores nothing.
 async fn await_durable(run: &Run<'_>, removal: &Removal) -> Result<()> {
-    poll(PATIENCE, async || {
+    poll(CHANGE_TIMEOUT, async || {
         let view = run.live.view().await;
         leader(run, &view)?;
         let confirmations = view.healthy_others(removal.member_id).map(async |id| {

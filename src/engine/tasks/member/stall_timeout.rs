@@ -14,7 +14,7 @@ use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 use crate::wording::bytes;
 
-const STALL_PATIENCE: Duration = Duration::from_secs(60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// etcd indexes a database before it serves it, and shows no progress meanwhile. So the timeout grows with the size.
 const SLOWEST_INDEXING_BYTES_PER_SECOND: u64 = 4 << 20;
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -77,11 +77,11 @@ impl<'r, 'a> StallTimeout<'r, 'a> {
     /// Reports database transfers, and returns an error once the member has stalled or has had too many of them.
     async fn watch(&self) -> Problem {
         let (target, expected_bytes) = (self.target, self.db_bytes());
-        let by_size = STALL_PATIENCE + Duration::from_secs(expected_bytes / SLOWEST_INDEXING_BYTES_PER_SECOND);
-        let patience = self.timeout.unwrap_or(by_size);
+        let by_size = STALL_TIMEOUT + Duration::from_secs(expected_bytes / SLOWEST_INDEXING_BYTES_PER_SECOND);
+        let time_limit = self.timeout.unwrap_or(by_size);
         let plausible_bytes = expected_bytes.saturating_mul(3).saturating_add(LARGEST_LOG_BYTES);
         let (mut last, mut transfers) = (CatchUpProgress::default(), BTreeSet::new());
-        while self.moved_at.get().elapsed() < patience {
+        while self.moved_at.get().elapsed() < time_limit {
             sleep(WATCH_INTERVAL).await;
             let Ok(intake) = target.host.intake(&target.config.host_data_dir()).await else {
                 continue;
@@ -107,6 +107,6 @@ impl<'r, 'a> StallTimeout<'r, 'a> {
             }
             last = intake;
         }
-        self.last_error.take().context(format!("gave up after {} s without progress", patience.as_secs()))
+        self.last_error.take().context(format!("gave up after {} s without progress", time_limit.as_secs()))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{PATIENCE, hand_over, leader, permit, send};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, hand_over, leader, permit, send};
 use crate::engine::target::Target;
 use crate::engine::{Event, Run};
 use crate::etcd::{Client, MemberId};
@@ -16,14 +16,14 @@ use crate::problem::{Problem, Result};
 
 /// Writes are blocked meanwhile, so the new member's host gets little time to stop or start its etcd.
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
-const RECOVERY_PATIENCE: Duration = Duration::from_secs(120);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     if !target.progress.owns_registration.get() {
         return Ok(false);
     }
     let mut changed = false;
-    let removing = poll(PATIENCE, async || {
+    let removing = poll(CHANGE_TIMEOUT, async || {
         if let Some(survivor) = stranded_member(run, target).await {
             let unit = &target.config.unit;
             let stopping = timeout(STOP_DEADLINE, target.host.service(unit, &[Step::Stop])).await;
@@ -142,7 +142,7 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
         let warning = Problem::new(format!("its data could not be copied to {backup}; quorum was put first"));
         run.inputs.listener.hear(&Event::Warning(&warning.at(&host.name)));
     }
-    let recovered = poll(RECOVERY_PATIENCE, async || {
+    let recovered = poll(RECOVERY_TIMEOUT, async || {
         let view = run.live.view().await;
         if view.members.len() == 1 && view.is_healthy(survivor) {
             Ok(())

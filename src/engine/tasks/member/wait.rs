@@ -8,7 +8,7 @@ use super::stall_timeout::StallTimeout;
 use super::{learn_ids, undo_join};
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::PATIENCE;
+use crate::engine::quorum_gate::CHANGE_TIMEOUT;
 use crate::engine::target::Target;
 use crate::engine::tasks::{member_id, service};
 use crate::etcd::{MemberId, Status};
@@ -24,7 +24,7 @@ const KEEPING_UP: Duration = Duration::from_secs(3);
 const MOST_ROUNDS: usize = 10;
 /// The comparison is retried for this long, since a compaction under way makes two intact members disagree for a
 /// moment.
-const COMPARISON_PATIENCE: Duration = Duration::from_secs(10);
+const COMPARISON_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Returns the member's status. If another member or cluster answers at its address, that is fatal and is not retried.
 async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
@@ -47,7 +47,7 @@ async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
 }
 
 pub async fn has_applied(run: &Run<'_>, id: MemberId, index: u64) -> Result<()> {
-    poll(PATIENCE, async || require_applied(own_status(run, id).await?.applied_index, index)).await
+    poll(CHANGE_TIMEOUT, async || require_applied(own_status(run, id).await?.applied_index, index)).await
 }
 
 fn require_applied(applied: u64, index: u64) -> Result<(), PollError> {
@@ -57,13 +57,13 @@ fn require_applied(applied: u64, index: u64) -> Result<(), PollError> {
 }
 
 pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
-    let (id, patience) = (member_id(target)?, StallTimeout::for_catching_up(run, target, timeout));
+    let (id, time_limit) = (member_id(target)?, StallTimeout::for_catching_up(run, target, timeout));
     let (mut round, mut rounds, mut furthest) = (None, 0, 0);
-    let waiting = patience.poll(async || {
+    let waiting = time_limit.poll(async || {
         let applied = own_status(run, id).await?.applied_index;
         if applied > furthest && round.is_some() {
             furthest = applied;
-            patience.note_progress();
+            time_limit.note_progress();
         }
         let (goal, began) = match round {
             Some(round) => round,
@@ -90,8 +90,8 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
 }
 
 pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
-    let patience = StallTimeout::for_health(run, target, timeout);
-    let waiting = patience.poll(async || {
+    let time_limit = StallTimeout::for_health(run, target, timeout);
+    let waiting = time_limit.poll(async || {
         require_enough_starters(run, target)?;
         learn_ids::introduce(run, target).await?;
         let id = member_id(target)?;
@@ -157,7 +157,7 @@ pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
             restore_from(other)
         ))
     };
-    let (other, name, is_learner) = poll(COMPARISON_PATIENCE, async || {
+    let (other, name, is_learner) = poll(COMPARISON_TIMEOUT, async || {
         let (theirs, ours) = (reference_status(run, id).await?, own_status(run, id).await?);
         let (reference, own, name) =
             (run.live.client(theirs.member)?, run.live.client(id)?, host_of(run, theirs.member));

@@ -2,7 +2,7 @@
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, leader, send};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, SEE_STATUS, leader, send};
 use crate::engine::target::Target;
 use crate::plan::Downgrade;
 use crate::problem::Result;
@@ -11,7 +11,7 @@ use crate::problem::Result;
 /// know.
 pub async fn enable(run: &Run<'_>, target: &Target<'_>, downgrade: &Downgrade) -> Result<bool> {
     let (series, mut changed) = (Some(downgrade.target), false);
-    let enabling = poll(PATIENCE, async || {
+    let enabling = poll(CHANGE_TIMEOUT, async || {
         let view = run.live.view().await;
         let leader = leader(run, &view)?;
         if view.answers.values().all(|answer| answer.status.downgrade_target != series) {
@@ -36,7 +36,7 @@ pub async fn enable(run: &Run<'_>, target: &Target<'_>, downgrade: &Downgrade) -
 }
 
 pub async fn cancel(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
-    let cancelling = poll(PATIENCE, async || {
+    let cancelling = poll(CHANGE_TIMEOUT, async || {
         let leader = leader(run, &run.live.view().await)?;
         send(run, leader.cancel_downgrade()).await?;
         // etcd reports success even if the request has failed, so check the members' status.

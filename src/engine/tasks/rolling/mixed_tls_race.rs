@@ -4,7 +4,7 @@
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::target::Target;
-use crate::engine::tasks::{PATIENCE, service};
+use crate::engine::tasks::{CHANGE_TIMEOUT, service};
 use crate::etcd::{Client, Route, Url};
 use crate::problem::{Problem, Result};
 
@@ -38,7 +38,7 @@ pub async fn require_plain_grpc(
 
 /// Whether etcd serves HTTP but hangs up on gRPC. If it doesn't serve at all, the wait for its health reports that.
 async fn hangs_up(target: &Target<'_>, route: &Route) -> bool {
-    let serving = poll(PATIENCE, async || route.version().await.map_err(PollError::not_yet));
+    let serving = poll(CHANGE_TIMEOUT, async || route.version().await.map_err(PollError::not_yet));
     service::watched(target, serving).await.is_ok()
         && Client::new(route.clone()).status().await.is_err_and(|error| error.is_hang_up())
 }

@@ -54,8 +54,8 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, task: RollingTask) -> Resul
             target.progress.roll.is_done.set(true);
             Ok(true)
         }
-        (RollingTask::PutBack, Operation::Settle(settlement), _) => {
-            restart::put_back(run, target, &settlement.mark).await
+        (RollingTask::PutBack, Operation::Settle(resumed_roll), _) => {
+            restart::put_back(run, target, &resumed_roll.mark).await
         }
         (RollingTask::PutBack, ..) => match target.progress.roll.mark.take() {
             Some(mark) => restart::put_back(run, target, &mark).await,

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{PATIENCE, SEE_STATUS, leader};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, SEE_STATUS, leader};
 use crate::engine::target::Target;
 use crate::engine::tasks::data::recovery::log_of;
 use crate::etcd::Version;
@@ -28,7 +28,7 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         Ok::<_, Problem>(try_join_all(members).await?.into_iter().flatten().max())
     };
     // A log that is being written to may look torn for a moment.
-    let Some(entries) = poll(PATIENCE, async || missing().await.map_err(PollError::NotYet)).await? else {
+    let Some(entries) = poll(CHANGE_TIMEOUT, async || missing().await.map_err(PollError::NotYet)).await? else {
         target.progress.roll.is_done.set(true);
         return Ok(false);
     };
@@ -38,13 +38,13 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
             problem.remedy("First lower snapshot-count in etcd_settings, in a run with the present etcd_version.")
         );
     }
-    let leader = &poll(PATIENCE, async || leader(run, &run.live.view().await)).await?;
+    let leader = &poll(CHANGE_TIMEOUT, async || leader(run, &run.live.view().await)).await?;
     let requests = stream::iter(0..entries).map(async |_| {
         run.inputs.interruption.check()?;
         leader.list_alarms().await.map(drop).map_err(|error| Problem::from(error).remedy(SEE_STATUS))
     });
     requests.buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
-    let taking = poll(PATIENCE, async || match missing().await.map_err(PollError::NotYet)? {
+    let taking = poll(CHANGE_TIMEOUT, async || match missing().await.map_err(PollError::NotYet)? {
         Some(_) => Err(PollError::not_yet("a member's log still has a v2 entry after its last raft snapshot")),
         None => Ok(()),
     });

@@ -3,7 +3,7 @@
 use super::config_edits;
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::PATIENCE;
+use crate::engine::quorum_gate::CHANGE_TIMEOUT;
 use crate::engine::target::Target;
 use crate::engine::tasks::files::backup_folder;
 use crate::engine::tasks::install::binary;
@@ -140,7 +140,7 @@ async fn check_image(target: &Target<'_>, image: &str, is_right: impl Fn(Version
 /// Waits until the cluster's version reaches the series of `least`. Also succeeds if no member reports that version, as
 /// when `listen-client-http-urls` has moved the HTTP endpoints to another port.
 pub async fn await_cluster_version(run: &Run<'_>, least: Version) -> Result<()> {
-    let rising = poll(PATIENCE, async || match run.live.cluster_version().await {
+    let rising = poll(CHANGE_TIMEOUT, async || match run.live.cluster_version().await {
         Some(version) if version < least.without_patch() => Err(PollError::not_yet(format!(
             "the cluster's version is still {}, not {}",
             version.series(),

@@ -7,7 +7,7 @@
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{PATIENCE, leader, send};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, send};
 use crate::engine::target::Target;
 use crate::engine::tasks::member_id;
 use crate::etcd::Feature;
@@ -27,7 +27,7 @@ pub async fn refresh(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
         let answer = own.ask().await.map_err(PollError::not_yet)?;
         answer.unhealthy_reason.map_or(Ok(answer.members), |unhealthy_reason| Err(PollError::not_yet(unhealthy_reason)))
     };
-    let refreshing = poll(PATIENCE, async || {
+    let refreshing = poll(CHANGE_TIMEOUT, async || {
         let leader = leader(run, &run.live.view().await)?;
         for member in current_members().await? {
             send(run, leader.update(member.id, member.peer_urls)).await?;

@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 
 use crate::engine::Run;
 use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{PATIENCE, leader, send};
+use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, send};
 use crate::engine::target::Target;
 use crate::engine::tasks::member_id;
 use crate::etcd::{Role, Route, Settings, Url};
@@ -91,7 +91,7 @@ pub async fn store_peer_url(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> 
         .connections
         .despite_drops(async || try_join_all(others().map(|host| reach(run, host, url))).await)
         .await?;
-    poll(PATIENCE, async || {
+    poll(CHANGE_TIMEOUT, async || {
         let view = run.live.view().await;
         let leader = leader(run, &view)?;
         match view.member(id).is_some_and(|member| member.peer_urls == [url.to_string()]) {

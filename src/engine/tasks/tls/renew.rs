@@ -77,7 +77,7 @@ fn identity(run: &Run<'_>, target: &Target<'_>, renewal: &Renewal) -> Result<Ide
             let signer = keyring.authority(signer)?;
             let mut identity = signer.reissue(like, now)?;
             if let Some(cross_signer) = cross_signer {
-                identity.chain.push(keyring.authority(cross_signer)?.vouch_for(&signer, now)?);
+                identity.chain.push(keyring.authority(cross_signer)?.cross_sign(&signer, now)?);
             }
             identity.extend_chain(tail.iter().cloned());
             Ok(identity)

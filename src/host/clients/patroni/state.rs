@@ -27,7 +27,7 @@ impl Host {
         let settings: Value =
             settings.ok().and_then(|(_, body)| serde_json::from_slice(&body).ok()).unwrap_or_default();
         let seconds = |key: &str, default: u64| settings[key].as_u64().unwrap_or(default);
-        let patience =
+        let time_limit =
             seconds("loop_wait", DEFAULT_LOOP_WAIT).saturating_add(seconds("retry_timeout", DEFAULT_RETRY_TIMEOUT));
         let (last_read, sees_leader) = (status["dcs_last_seen"].as_i64(), status["cluster_unlocked"] != true);
         PatroniState::Answers(PatroniReport {
@@ -37,8 +37,8 @@ impl Host {
             is_paused_by_scaleup: is_paused_by_scaleup(&settings),
             sees_leader,
             last_read,
-            reaches_etcd: last_read.map_or(sees_leader, |at| at.saturating_add_unsigned(patience) >= now),
-            longest_cycle: patience,
+            reaches_etcd: last_read.map_or(sees_leader, |at| at.saturating_add_unsigned(time_limit) >= now),
+            longest_cycle: time_limit,
             discovery_interval: seconds("ttl", DEFAULT_TTL).saturating_mul(10),
         })
     }

@@ -26,7 +26,7 @@ use crate::plan::{Blocker, Endpoint, MemberConfig, Planner, Provision};
 /// The inputs that all newcomers of one plan share.
 pub struct JoinContext<'a> {
     pub diff: &'a MembershipDiff<'a>,
-    pub model: &'a CurrentMember<'a>,
+    pub reference_member: &'a CurrentMember<'a>,
     pub security: &'a Security,
     pub member_addresses: Vec<Address>,
 }
@@ -38,21 +38,22 @@ impl Planner<'_> {
         has_own_data: bool,
         pattern: &JoinContext<'_>,
     ) -> Option<MemberConfig> {
-        let (host, model, previous_identity) = (newcomer.host, pattern.model, self.previous_identity(newcomer));
+        let (host, reference_member, previous_identity) =
+            (newcomer.host, pattern.reference_member, self.previous_identity(newcomer));
         let registered =
             newcomer.pending.and_then(|observed| observed.member.routable_peer_url()).map(|url| url.address);
-        let software = self.software(host, pattern.diff, model);
+        let software = self.software(host, pattern.diff, reference_member);
         let addresses =
             self.addresses(host, registered.or_else(|| previous_identity.address()), &pattern.member_addresses)?;
         let name = host.spec.name.clone().or(previous_identity.name.clone()).unwrap_or_else(|| host.name.to_owned());
         let (has_software, software) = (software.is_some(), software.unwrap_or_default());
-        let like = member_like(pattern.diff, model, software.runtime);
+        let like = member_like(pattern.diff, reference_member, software.runtime);
         let (source, instance) = previous_identity.setup.map_or((like.host, like.instance), |own| (host, own));
         let is_rebuilt = previous_identity.setup.is_some() && previous_identity.was_member;
         let identity = &NewcomerIdentity { host, name: &name, addresses: &addresses, software: &software, is_rebuilt };
         let layout = Layout::new(source, instance, identity);
         // A reference member that is on no host stands for a cluster that is yet to be created or restored.
-        let saved = self.cluster_file().filter(|_| model.observed.host.is_none());
+        let saved = self.cluster_file().filter(|_| reference_member.observed.host.is_none());
         let saved_listeners = if saved.is_some() { self.saved_listeners(identity) } else { Settings::default() };
         let reference = |member| {
             let reference = ReferenceMember::of_member(member, identity);
@@ -64,7 +65,7 @@ impl Planner<'_> {
                 .filter(|_| previous_identity.was_member)
                 .map(|own| ReferenceMember::new(host, own, identity)),
             members: pattern.diff.settled.iter().map(reference).collect(),
-            model: ReferenceMember::of_member(model, identity),
+            reference_member: ReferenceMember::of_member(reference_member, identity),
             like: ReferenceMember::of_member(like, identity),
         };
         let listeners = &Listeners { references, newcomer: identity, layout: &layout };
@@ -74,8 +75,9 @@ impl Planner<'_> {
             endpoint.tls = pattern.security.policy(role).map(|policy| {
                 let advertised = endpoint.advertise_urls.iter().filter_map(|url| url.parse::<Url>().ok());
                 let usual = Placement::usual(role, &layout.conf_dir, pattern.security);
-                let demands_domain = role == Role::Peer && !model.version.has(Feature::DiscoveryKeepsPeerNames);
-                let domain = model.settings.get("discovery-srv").filter(|_| demands_domain);
+                let demands_domain =
+                    role == Role::Peer && !reference_member.version.has(Feature::DiscoveryKeepsPeerNames);
+                let domain = reference_member.settings.get("discovery-srv").filter(|_| demands_domain);
                 let placement = Placement {
                     names_in_use: advertised
                         .map(|url| url.address)
@@ -116,7 +118,7 @@ impl Planner<'_> {
                 Some((unit, file)) => (unit.name.clone(), file, unit.config_format),
                 None => usual_places(&software, system.manifest_folder.as_deref(), &layout.conf_dir),
             };
-        let mut inherited = self.inherited_settings(listeners, model);
+        let mut inherited = self.inherited_settings(listeners, reference_member);
         let copies = self.inherit_files(&mut inherited, listeners, saved, [&client, &peer]);
         let output_folders = paths::output_folders(&inherited);
         let inherited = inherited.overlaid_with(&host.spec.settings);
@@ -166,7 +168,7 @@ impl Planner<'_> {
 
     /// Returns the inherited settings, except the `*-file` ones. A setting that the newcomer doesn't get may be present
     /// with an empty value.
-    fn inherited_settings(&mut self, listeners: &Listeners<'_>, model: &CurrentMember<'_>) -> Settings {
+    fn inherited_settings(&mut self, listeners: &Listeners<'_>, reference_member: &CurrentMember<'_>) -> Settings {
         let Listeners { references, newcomer, layout } = listeners;
         let mut inherited = self.inherited_tuning(references, newcomer.software.version);
         for key in ["listen-client-http-urls", "listen-metrics-urls"] {
@@ -183,8 +185,8 @@ impl Planner<'_> {
             return inherited
                 .with_token_key_files(|_, path| paths::newcomers_path(own, path, layout).unwrap_or_default());
         }
-        inherited.set("auth-token", model.settings.get("auth-token").unwrap_or_default());
-        self.with_token_keys(inherited, newcomer.host, model, &layout.conf_dir)
+        inherited.set("auth-token", reference_member.settings.get("auth-token").unwrap_or_default());
+        self.with_token_keys(inherited, newcomer.host, reference_member, &layout.conf_dir)
     }
 }
 
@@ -237,7 +239,7 @@ fn endpoint(
     let port = role
         .pick(spec.client_port, spec.peer_port)
         .or(previous_identity.port(role))
-        .unwrap_or_else(|| pattern.model.port(role));
+        .unwrap_or_else(|| pattern.reference_member.port(role));
     let (url, local_url) = addresses.urls(pattern.security.policy(role).is_some(), port);
     let listen_urls = vec![local_url.to_string()];
     let mut endpoint = Endpoint { advertise_urls: vec![url.to_string()], url, local_url, listen_urls, tls: None };

@@ -51,7 +51,7 @@ pub struct ReferenceMembers<'a> {
     pub own: Option<ReferenceMember<'a>>,
     pub members: Vec<ReferenceMember<'a>>,
     /// The member whose settings a newcomer gets.
-    pub model: ReferenceMember<'a>,
+    pub reference_member: ReferenceMember<'a>,
     /// The member whose paths the newcomer gets. It has the newcomer's runtime, if any member does.
     pub like: ReferenceMember<'a>,
 }
@@ -61,7 +61,7 @@ impl<'a> ReferenceMembers<'a> {
     pub fn sharers(&self) -> &[ReferenceMember<'a>] {
         match &self.own {
             Some(own) => std::slice::from_ref(own),
-            None if self.members.is_empty() => std::slice::from_ref(&self.model),
+            None if self.members.is_empty() => std::slice::from_ref(&self.reference_member),
             None => &self.members,
         }
     }

@@ -19,7 +19,8 @@ fn is_tuning(key: &str) -> bool {
 
 impl Planner<'_> {
     pub fn inherited_tuning(&mut self, references: &ReferenceMembers<'_>, version: Version) -> Settings {
-        let members = references.model.settings.filtered(|key, _| is_tuning(key) && !is_removed(key, version));
+        let members =
+            references.reference_member.settings.filtered(|key, _| is_tuning(key) && !is_removed(key, version));
         let Some(own) = &references.own else { return members };
         let is_kept = |key: &str, value: &str| is_tuning(key) && !value.is_empty() && !is_removed(key, version);
         let mut kept = self.translated_for(own, version).filtered(is_kept);

@@ -48,7 +48,7 @@ impl Model {
     fn ask_quorum_check(&self, change: Change, has_snapshot: bool) -> Verdict {
         let has_quorum = self.has_quorum();
         let verdict = voter_count(&self.poll(|voter| voter.is_up() && has_quorum)).permit(change, has_snapshot);
-        verdict.map_err(|hazard| format!("the engine would refuse {change:?}: {hazard}"))
+        verdict.map_err(|violation| format!("the engine would refuse {change:?}: {violation}"))
     }
 
     fn is_given_up(&self, machine: &Machine) -> bool {

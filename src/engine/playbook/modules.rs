@@ -94,7 +94,7 @@ pub struct Command {
     pub delegate_to: Option<String>,
 }
 
-const ANYWHERE: &[OperationKind] = &OperationKind::ALL;
+const ANYWHERE: &[OperationKind] = OperationKind::ALL;
 
 /// Each task, and the playbooks that may use it. prepare.yml runs on several hosts at once, so it may not change the
 /// membership.

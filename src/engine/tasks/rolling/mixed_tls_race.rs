@@ -8,7 +8,8 @@ use crate::engine::tasks::{CHANGE_TIMEOUT, service};
 use crate::etcd::{Client, Route, Url};
 use crate::problem::{Problem, Result};
 
-const MOST_STARTS: usize = 3;
+/// A busy host with two CPUs can lose the race three times in a row.
+const MOST_STARTS: usize = 10;
 
 /// Restarts a member that has lost the race, until plaintext gRPC works or `MOST_STARTS` is reached. The member must
 /// just have been started with these client `listeners`.

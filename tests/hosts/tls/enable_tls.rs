@@ -33,7 +33,7 @@ fn goes_to_tls(version: &str, has_client: bool) {
         (lab.start_writer(&["run"], &["h1", "h2", "h3"].map(plain), Some(version)), lab.elections(ALL));
     writer.await_more();
     let disks = lab.disks(ALL);
-    lab.scaleup("--dry-run --diff")
+    lab.scaleup("--dry-run --diff --assume-ready 10.77.0.1")
         .exits(0)
         .says("gets certificates")
         .says("closes its plaintext port")

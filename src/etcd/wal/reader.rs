@@ -303,6 +303,10 @@ impl Reader {
                 // A cluster has no leader in term 1, so only a restore makes a snapshot then.
                 log.is_restored |= term == 1;
                 self.has_data_from_elsewhere |= index > log.position.index || term == 1;
+                if index > log.position.index || term > log.position.term {
+                    // The leader's snapshot brought values that no entry has. Older puts would make those look damaged.
+                    self.puts = Puts::default();
+                }
                 log.indexes.recorded_snapshot = index;
                 log.position = log.position.max(Position { term, index });
             }

@@ -179,3 +179,24 @@ fn a_stopped_member_of_a_restored_cluster_is_found_intact_and_started() {
     lab.stop_etcd("h1 h2 h3");
     lab.scaleup("--dry-run").exits(0).never_says("before etcd 3.4");
 }
+
+#[test]
+fn a_member_that_caught_up_from_the_leaders_snapshot_is_not_taken_for_damaged() {
+    let lab = Lab::for_rolls("h1 h2 h3", ETCD, "ETCD_SNAPSHOT_COUNT=10\n");
+    lab.put_numbered("h1", 1..=23);
+    lab.stop_etcd("h2");
+    lab.put_numbered("h1", 24..=36);
+    // After a restart, a member has no entries from before its last raft snapshot to send.
+    lab.stop_etcd("h1 h3");
+    for hosts in ["h1 h3", "h2"] {
+        lab.on_each(hosts, "systemctl start --no-block etcd");
+        hosts.split(' ').for_each(|host| lab.await_serving(host, &Lab::endpoint(host)));
+    }
+    lab.assert_has_numbered("h2", 36);
+    lab.on("h2", "journalctl -q -u etcd -g 'applied snapshot'");
+    lab.stop_etcd("h2");
+
+    lab.scaleup("--yes").exits(0).says("+ start  h2");
+
+    lab.assert_voters("h1 h2 h3");
+}

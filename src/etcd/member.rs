@@ -80,6 +80,11 @@ impl Member {
         first_routable(&self.client_urls)
     }
 
+    /// Returns the routable peer URL, or if there is none, the first.
+    pub fn peer_url(&self) -> Option<Url> {
+        self.routable_peer_url().or_else(|| self.peer_urls.first()?.parse().ok())
+    }
+
     pub fn is_at(&self, peer_url: &Url) -> bool {
         self.peer_urls.iter().any(|stored| stored.parse().as_ref() == Ok(peer_url))
     }

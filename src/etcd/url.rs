@@ -25,11 +25,6 @@ impl Url {
             && (self.address.is_wildcard() || self.address == other.address)
     }
 
-    /// Whether the URL is in plain text and not on loopback.
-    pub fn is_exposed(&self) -> bool {
-        !self.tls && !self.address.is_loopback()
-    }
-
     /// Where to dial this listener from its own host.
     pub fn dialled_locally(&self) -> Self {
         if self.address.is_wildcard() { Self::loopback(self.tls, self.port) } else { self.clone() }

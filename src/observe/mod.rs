@@ -241,7 +241,7 @@ impl Observation {
         let differs = |(name, facts): (&str, &HostFacts)| {
             let (member, found) = spec.members.get(name).zip(facts.instance().filter(|_| facts.serves()))?;
             let (settings, image) = (found.settings(), found.image());
-            let is_plain = |role: &Role| settings.has_plaintext_beside_network(*role);
+            let is_plain = |role: &Role| settings.has_plaintext(*role);
             let leaves = || facts.client.chain.first().into_iter().chain(facts.peer.chain.first());
             Some(
                 member.stated_version().is_some_and(|version| Some(version) != facts.version())

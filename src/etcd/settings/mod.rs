@@ -205,25 +205,37 @@ impl Settings {
 
     /// The listen URLs as written, since some may be Unix sockets.
     pub fn listen_text(&self, role: Role) -> String {
-        self.get(role.listen_key()).map_or_else(|| format!("http://localhost:{}", role.default_port()), str::to_owned)
+        self.get(role.listen_key()).map_or_else(|| default_url(role), str::to_owned)
     }
 
     pub fn listeners(&self, role: Role) -> Vec<Url> {
         parse_urls(&self.listen_text(role))
     }
 
-    /// Whether this port is open to the network and also has a plain-text listener, on the network or on loopback.
-    pub fn has_plaintext_beside_network(&self, role: Role) -> bool {
+    /// Returns the port's listeners on the network, or if it has none, those on loopback.
+    pub fn outermost_listeners(&self, role: Role) -> Vec<Url> {
+        let (loopback, network): (Vec<Url>, Vec<Url>) =
+            self.listeners(role).into_iter().partition(|url| url.address.is_loopback());
+        if network.is_empty() { loopback } else { network }
+    }
+
+    /// Whether this port has a plain-text listener, on the network or on loopback.
+    pub fn has_plaintext(&self, role: Role) -> bool {
         let mut listeners = self.listeners(role);
         if role == Role::Client {
             listeners.extend(parse_urls(self.get("listen-client-http-urls").unwrap_or_default()));
         }
-        listeners.iter().any(|url| !url.tls) && listeners.iter().any(|url| !url.address.is_loopback())
+        listeners.iter().any(|url| !url.tls)
     }
 
     /// Returns the URL at which to reach a port from its own host. Plain text is preferred, as it needs no certificate.
     pub fn local_url(&self, role: Role) -> Option<Url> {
         self.listeners(role).into_iter().min_by_key(|url| url.tls).map(|url| url.dialled_locally())
+    }
+
+    /// The advertised URLs as written, or etcd's default.
+    pub fn advertise_text(&self, role: Role) -> String {
+        self.get(role.advertise_key()).map_or_else(|| default_url(role), str::to_owned)
     }
 
     pub fn advertised(&self, role: Role) -> Vec<Url> {
@@ -269,6 +281,10 @@ impl FromIterator<(String, String)> for Settings {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(pairs: I) -> Self {
         Self(pairs.into_iter().collect())
     }
+}
+
+fn default_url(role: Role) -> String {
+    format!("http://localhost:{}", role.default_port())
 }
 
 fn parse_urls(list: &str) -> Vec<Url> {

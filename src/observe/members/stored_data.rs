@@ -33,8 +33,8 @@ impl ConnectedCluster {
     pub async fn compare_stored(&mut self, databases: &BTreeMap<String, (Database, Summary)>) {
         for (at, (host, own)) in databases.iter().enumerate() {
             for (other, theirs) in databases.iter().skip(at + 1) {
-                let approval_key = |summary: &Summary| (summary.revision, summary.compacted, summary.hash);
-                let compared = match approval_key(&own.1) == approval_key(&theirs.1) {
+                let state = |summary: &Summary| (summary.revision, summary.compacted, summary.hash);
+                let compared = match state(&own.1) == state(&theirs.1) {
                     true => Ok(Default::default()),
                     false => spool::difference(own, theirs).await,
                 };

@@ -229,7 +229,7 @@ impl<'a> ClientState<'a> {
         }
         let has_schemes = self.program.implied_tls.is_none();
         let entry = |at: usize| {
-            let url = projected.all[at].url.as_ref()?;
+            let url = projected.all[at].client_url()?;
             let text = if has_schemes { url.to_string() } else { url.address.with_port(url.port) };
             let fresh = Entry { endpoint: Endpoint::parse(&url.to_string()), text, member: Some(at) };
             Some(present(at).map_or(fresh, |index| self.list[index].clone()))
@@ -239,7 +239,7 @@ impl<'a> ClientState<'a> {
 
     pub fn members(list: &[Entry], projected: &ProjectedCluster) -> Vec<ListedMember> {
         let listed = list.iter().filter_map(|entry| entry.member).map(|at| &projected.all[at]);
-        listed.filter_map(|member| Some(ListedMember::new(&member.name, member.url.as_ref()?))).collect()
+        listed.filter_map(|member| Some(ListedMember::new(&member.name, member.client_url()?))).collect()
     }
 
     /// Whether listing `chosen` would change the client's file. A different order alone doesn't count.

@@ -22,6 +22,8 @@ pub struct ProjectedMember {
     pub is_foreign: bool,
     /// The URL that it advertises to clients, or `None` if it advertises only loopback.
     pub url: Option<Url>,
+    /// The URL that it advertises instead, if `url` is `None`. Only clients on its own host can list that.
+    loopback_url: Option<Url>,
     pub peer_url: Option<Url>,
     /// Every client URL that it has advertised, or will advertise.
     advertised: Vec<Url>,
@@ -34,7 +36,7 @@ pub struct ProjectedMember {
     pub chain: Vec<Certificate>,
     /// The CAs whose client certificates it accepts.
     pub accepts: Vec<Certificate>,
-    /// It has a TLS listener on the network, whatever it advertises.
+    /// It has a TLS listener, on the network if it listens there, whatever it advertises.
     serves_tls: bool,
     pub has_client_cert_auth: bool,
     version: Option<Version>,
@@ -61,10 +63,18 @@ impl ProjectedMember {
         self.votes && self.is_healthy
     }
 
+    /// Returns the URL that it advertises to clients, even if that is on loopback.
+    pub fn client_url(&self) -> Option<&Url> {
+        self.url.as_ref().or(self.loopback_url.as_ref())
+    }
+
     /// Whether `entry`, which refers to this member, reaches it as written and so can stay. `resolved` holds the
     /// addresses that the entry's name resolves to.
     pub fn is_reached_by(&self, entry: &Endpoint, resolved: &[IpAddr]) -> bool {
-        let Some(url) = &self.url else { return entry.address.is_loopback() };
+        let Some(url) = &self.url else {
+            let needs_tls = self.loopback_url.as_ref().is_some_and(|url| url.tls);
+            return entry.address.is_loopback() && !(needs_tls && entry.tls == Some(false));
+        };
         let is_certified = self.certified.as_ref().is_none_or(|names| names.contains(&entry.address));
         let leads_here = entry.address.ip().is_some()
             || entry.address.is_loopback()
@@ -97,7 +107,7 @@ impl ProjectedMember {
         (self.chain, self.accepts) = (facts.client.chain.clone(), facts.client.trust.clone());
         let Some(found) = facts.instance() else { return };
         let settings = found.settings();
-        self.serves_tls = settings.listeners(Role::Client).iter().any(|url| url.tls && !url.address.is_loopback());
+        self.serves_tls = settings.outermost_listeners(Role::Client).iter().any(|url| url.tls);
         self.has_client_cert_auth = settings.is_on("client-cert-auth");
         (self.version, self.image) = (facts.version(), found.image().map(str::to_owned));
         self.uptime = found.process.as_ref().map(|process| process.age_seconds);
@@ -176,6 +186,7 @@ impl ProjectedCluster {
             projected_member.version = observed.status().map(|status| status.version).or(projected_member.version);
             (projected_member.url, projected_member.peer_url) =
                 (member.routable_client_url(), member.routable_peer_url());
+            projected_member.loopback_url = member.client_urls.iter().find_map(|url| url.parse().ok());
         }
         for config in operations.iter().filter_map(config_of_new_voter) {
             let advertised = config.client.advertise_urls.iter().filter_map(|url| url.parse().ok());
@@ -193,7 +204,7 @@ impl ProjectedCluster {
             self.all
                 .iter_mut()
                 .filter(|member| member.votes)
-                .flat_map(|member| &mut member.url)
+                .flat_map(|member| member.url.iter_mut().chain(&mut member.loopback_url))
                 .for_each(|url| url.tls = true);
         }
     }
@@ -302,6 +313,12 @@ impl ProjectedCluster {
     /// they are up.
     pub fn voters(&self) -> Vec<usize> {
         (0..self.all.len()).filter(|at| self.all[*at].votes && self.all[*at].url.is_some()).collect()
+    }
+
+    /// Returns the members that a client on the host of `own` may list: `voters`, and `own` if it votes.
+    pub fn voters_seen_from(&self, own: Option<usize>) -> Vec<usize> {
+        let may_list = |at: &usize| self.all[*at].votes && (self.all[*at].url.is_some() || own == Some(*at));
+        (0..self.all.len()).filter(may_list).collect()
     }
 
     pub fn count_serving(&self, chosen: &[usize]) -> usize {

@@ -123,7 +123,7 @@ impl ClientState<'_> {
         let gets_list = restriction == Restriction::ClosesPlaintext && has_plain_entry
             // A template's login is part of its rendered text, so it is written together with the list.
             || restriction == Restriction::DemandsLogin && self.templates_user().is_some();
-        let list = gets_list.then(|| after.voters());
+        let list = gets_list.then(|| after.voters_seen_from(self.own));
         let is_hit = match restriction {
             Restriction::AdvertisesTls => self.follows_members(),
             Restriction::TightensLogins(_) => self.login_change(after, context)?.is_some(),

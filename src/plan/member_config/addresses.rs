@@ -1,6 +1,7 @@
 //! Chooses the address that a member listens on and the one it advertises.
 
 use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
 
 use crate::address::Address;
 use crate::etcd::Url;
@@ -17,6 +18,12 @@ pub struct Addresses {
 }
 
 impl Addresses {
+    /// The addresses of an etcd that has no peers and is not on the network.
+    pub fn loopback() -> Self {
+        let address = Address::from(IpAddr::from(Ipv4Addr::LOCALHOST));
+        Self { listen: address.clone(), advertised: address, sources: BTreeSet::new() }
+    }
+
     /// The advertised URL and the local one.
     pub fn urls(&self, tls: bool, port: u16) -> (Url, Url) {
         [&self.advertised, &self.listen].map(|address| Url { tls, address: address.clone(), port }).into()

@@ -20,7 +20,7 @@ use super::member_config::runtime::names_a_build;
 use super::membership::classify::CurrentMember;
 pub use super::tls::renew::{Renewal, Source};
 use super::{Blocker, Operation, OperationKind, Plan, Planner};
-use crate::etcd::Alarm;
+use crate::etcd::{Alarm, Role};
 use crate::model::{Observation, ObservedMember};
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, Maintenance, OperationFilter, Purpose};
@@ -58,7 +58,11 @@ pub(super) fn spec_for_newcomers<'w>(spec: &'w ClusterSpec, observation: &Observ
     };
     let members = Planner::new(spec, observation, cluster).wanted_members();
     let mut spec = Cow::Borrowed(spec);
-    if spec.tls == Some(true) && members.iter().any(CurrentMember::lacks_tls) {
+    // An etcd that listens only on loopback gets TLS as it is converted.
+    let is_on_network = |member: &&CurrentMember<'_>| {
+        Role::BOTH.iter().flat_map(|role| member.settings.listeners(*role)).any(|url| !url.address.is_loopback())
+    };
+    if spec.tls == Some(true) && members.iter().filter(is_on_network).any(CurrentMember::lacks_tls) {
         spec.to_mut().tls = None;
     }
     let is_to_change = |member: &CurrentMember<'_>| !member.requested_version().is_same_series(member.version);

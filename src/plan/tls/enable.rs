@@ -11,6 +11,7 @@ use crate::address::Address;
 use crate::etcd::{Role, Settings, Url};
 use crate::model::KnownAuthority;
 use crate::pki::{Allowed, Certificate};
+use crate::plan::member_config::addresses::Addresses;
 use crate::plan::membership::classify::CurrentMember;
 use crate::plan::rolling::Roll;
 use crate::plan::{Blocker, Operation, Plan, Planner, Provision, Tls, signing_for};
@@ -18,47 +19,68 @@ use crate::problem::Problem;
 use crate::spec::{OperationFilter, Purpose};
 
 impl CurrentMember<'_> {
-    fn is_exposed(&self, role: Role) -> bool {
-        self.settings.listeners(role).iter().any(Url::is_exposed)
-    }
-
-    fn has_plain_peer_url(&self) -> bool {
-        self.observed.member.routable_peer_url().is_some_and(|url| !url.tls)
+    /// Returns the stored peer URL, if it is in plain text.
+    fn plain_peer_url(&self) -> Option<Url> {
+        self.observed.member.peer_url().filter(|url| !url.tls)
     }
 
     pub fn lacks_tls(&self) -> bool {
-        Role::BOTH.iter().any(|role| self.settings.has_plaintext_beside_network(*role)) || self.has_plain_peer_url()
-    }
-
-    fn has_plaintext_on_loopback_alone(&self) -> bool {
-        self.settings.listeners(Role::Client).iter().any(|url| !url.tls)
-            && !self.settings.has_plaintext_beside_network(Role::Client)
+        Role::BOTH.iter().any(|role| self.settings.has_plaintext(*role)) || self.plain_peer_url().is_some()
     }
 
     fn needs_certificates(&self, role: Role) -> bool {
+        let listeners = self.settings.outermost_listeners(role);
         let own = self.host.facts.certificates(role);
-        let serves_tls = self.settings.listeners(role).iter().any(|url| url.tls && !url.address.is_loopback());
-        self.is_exposed(role) && role.pick(!serves_tls, own.chain.is_empty() || own.trust.is_empty())
+        let has_them = match role {
+            Role::Client => listeners.iter().any(|url| url.tls),
+            Role::Peer => !own.chain.is_empty() && !own.trust.is_empty(),
+        };
+        listeners.iter().any(|url| !url.tls) && !has_them
+    }
+
+    /// Returns its client listeners, with a TLS listener beside each of the outermost.
+    fn client_listeners_both_ways(&self) -> String {
+        let outermost = self.settings.outermost_listeners(Role::Client);
+        map_urls(&self.settings.listen_text(Role::Client), |url| {
+            let with_tls = outermost.contains(&url).then(|| Url { tls: true, ..url.clone() });
+            [url].into_iter().chain(with_tls).collect()
+        })
+    }
+
+    /// Returns the settings that move all of a port's listeners and advertised URLs to TLS.
+    fn settings_with_tls_only(&self, role: Role) -> Settings {
+        let with_tls = |list: &str| map_urls(list, |url| vec![Url { tls: true, ..url }]);
+        let mut settings = Settings::default();
+        settings.set(role.listen_key(), with_tls(&self.settings.listen_text(role)));
+        settings.set(role.advertise_key(), with_tls(&self.settings.advertise_text(role)));
+        if role == Role::Client
+            && let Some(list) = self.settings.get("listen-client-http-urls")
+        {
+            settings.set("listen-client-http-urls", with_tls(list));
+        }
+        settings
     }
 }
 
-/// Changes the plaintext URLs in `list` to TLS. With `beside`, keeps them instead, and adds a TLS URL for each one that
-/// is on the network.
-fn with_tls(list: &str, beside: bool) -> String {
-    let mut urls: Vec<String> = Vec::new();
+/// Replaces each URL in a comma-separated list, and drops duplicates. Unix sockets stay, and so does the spelling of
+/// each URL that doesn't change.
+fn map_urls(list: &str, replace: impl Fn(Url) -> Vec<Url>) -> String {
+    let mut texts: Vec<String> = Vec::new();
     for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
-        let secured = text.parse::<Url>().ok().filter(|url| if beside { url.is_exposed() } else { !url.tls });
-        let secured = secured.map(|url| Url { tls: true, ..url }.to_string());
-        let kept = (beside || secured.is_none()).then(|| text.to_owned());
-        for url in kept.into_iter().chain(secured) {
-            urls.extend((!urls.contains(&url)).then_some(url));
+        let replacements = match text.parse::<Url>() {
+            Ok(url) => {
+                let spelled = |new: Url| if new == url { text.to_owned() } else { new.to_string() };
+                replace(url.clone()).into_iter().map(spelled).collect()
+            }
+            Err(()) => vec![text.to_owned()],
+        };
+        for replacement in replacements {
+            if !texts.contains(&replacement) {
+                texts.push(replacement);
+            }
         }
     }
-    urls.join(",")
-}
-
-fn secured(member: &CurrentMember<'_>, keys: &[&str]) -> Settings {
-    keys.iter().map(|key| ((*key).to_owned(), with_tls(member.settings.get(key).unwrap_or_default(), false))).collect()
+    texts.join(",")
 }
 
 impl Planner<'_> {
@@ -71,11 +93,6 @@ impl Planner<'_> {
             self.spec.run_options.outside_limit.iter().find(|host| self.cluster.member_on(host).is_some())
         {
             self.object(host, "outside --limit, but the way to TLS takes every member", "Run without --limit.");
-        }
-        for member in members.iter().filter(|member| member.has_plaintext_on_loopback_alone()) {
-            let cause = "its client port listens only on loopback, and stays in plain text for local users";
-            let remedy = "To give it TLS, add this host's address to listen-client-urls in its config, and restart it.";
-            self.warn(Problem::new(cause).at(member.host.name).remedy(remedy));
         }
         let (mut passes, mut signers) = ([Vec::new(), Vec::new(), Vec::new()], Vec::<KnownAuthority>::new());
         let policy = self.policy_for(members);
@@ -145,7 +162,9 @@ impl Planner<'_> {
             settings.set(&role.key("trusted-ca-file"), tls.trusted_ca_file.as_deref().unwrap_or_default());
             settings.set(&role.key("client-cert-auth"), true);
             if role == Role::Client {
-                settings.set(role.listen_key(), with_tls(&member.settings.listen_text(role), true));
+                settings.set(role.listen_key(), member.client_listeners_both_ways());
+                // etcd refuses to start if the listeners are set and the advertised URLs are not.
+                settings.set(role.advertise_key(), member.settings.advertise_text(role));
             }
             ports.push((role, tls));
         }
@@ -165,7 +184,11 @@ impl Planner<'_> {
         let others: Vec<Address> = peers.map(|url| url.address).collect();
         let record = &member.observed.member;
         let own = record.routable_peer_url().or(record.routable_client_url()).map(|url| url.address);
-        let addresses = self.addresses(member.host, own.clone(), &others)?;
+        let addresses = if own.is_none() && others.is_empty() {
+            Addresses::loopback()
+        } else {
+            self.addresses(member.host, own.clone(), &others)?
+        };
         let advertised = Role::BOTH.into_iter().flat_map(|role| member.settings.advertised(role));
         let names_in_use = advertised.map(|url| url.address).chain(own).filter(Address::is_routable).collect();
 
@@ -194,19 +217,17 @@ impl Planner<'_> {
 }
 
 fn peer_encryption(member: &CurrentMember<'_>) -> Option<Roll> {
-    let keys = [Role::Peer.listen_key(), Role::Peer.advertise_key()];
-    let keys = if member.settings.has_plaintext_beside_network(Role::Peer) { &keys[..] } else { &[] };
-    let roll = Roll::with_settings(member, Purpose::Encrypt, &secured(member, keys));
-    let stored = member.observed.member.routable_peer_url().filter(|url| !url.tls);
-    let (new_peer_url, restarts) = (stored.map(|url| Url { tls: true, ..url }), !roll.settings.is_empty());
+    let mut settings = Settings::default();
+    if member.settings.has_plaintext(Role::Peer) {
+        settings = member.settings_with_tls_only(Role::Peer);
+    }
+    let roll = Roll::with_settings(member, Purpose::Encrypt, &settings);
+    let new_peer_url = member.plain_peer_url().map(|url| Url { tls: true, ..url });
+    let restarts = !roll.settings.is_empty();
     (restarts || new_peer_url.is_some()).then_some(Roll { restarts, new_peer_url, ..roll })
 }
 
 fn closing(member: &CurrentMember<'_>) -> Option<Roll> {
-    let settings =
-        secured(member, &[Role::Client.listen_key(), Role::Client.advertise_key(), "listen-client-http-urls"]);
-    member
-        .settings
-        .has_plaintext_beside_network(Role::Client)
-        .then(|| Roll::with_settings(member, Purpose::ClosePlaintext, &settings))
+    let roll = || Roll::with_settings(member, Purpose::ClosePlaintext, &member.settings_with_tls_only(Role::Client));
+    member.settings.has_plaintext(Role::Client).then(roll)
 }

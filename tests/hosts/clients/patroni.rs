@@ -16,6 +16,13 @@ fn list(lab: &Lab, members: &str, leavers: &str, clients: &str) {
     lab.add_group("etcd_clients", clients);
 }
 
+/// Deletes the key of the Patroni on `host` through the member on `through`, and waits until that Patroni writes it again.
+fn assert_writes_to_etcd(lab: &Lab, host: &str, through: &str, login: &str) {
+    lab.etcdctl(through, &format!("{login} del /service/lab/members/{host}")).exits(0);
+    let member_key = || lab.etcdctl(through, &format!("{login} get /service/lab/members/{host}")).stdout;
+    eventually("Patroni writes its key again", || !member_key().is_empty());
+}
+
 #[test]
 fn debians_localhost_etcd_grows_to_three_under_patroni() {
     let lab = Lab::boot("h1 h2 h3");
@@ -52,9 +59,96 @@ fn debians_localhost_etcd_grows_to_three_under_patroni() {
     // It gets by on the newcomers alone, which takes their URLs, their CA and its certificate.
     lab.make_leader("h2");
     lab.stop_etcd("h1");
-    lab.etcdctl("h2", "del /service/lab/members/h1").exits(0);
-    eventually("Patroni writes its key again", || !lab.etcdctl("h2", "get /service/lab/members/h1").stdout.is_empty());
+    assert_writes_to_etcd(&lab, "h1", "h2", "");
     inserter.assert_undisturbed();
+}
+
+#[test]
+fn debians_localhost_etcd_gets_tls_alone_under_patroni_and_then_grows() {
+    let lab = Lab::boot("h1 h2");
+    lab.seed_out_of_the_box("h1", Deb, ETCD);
+    lab.start_patroni("h1", Patroni::Debians, "etcd3:\n  host: localhost:2379\n");
+    let inserter = lab.keep_inserting("h1");
+    list(&lab, "h1", "", "h1");
+    lab.add_group("all:vars", "etcd_tls=true");
+
+    lab.scaleup("--yes").exits(0);
+
+    inserter.assert_undisturbed();
+    for port in [2379, 2380] {
+        lab.on(
+            "h1",
+            &format!(
+                "! curl -fsm 2 http://127.0.0.1:{port}/version && ! curl -fskm 2 https://127.0.0.1:{port}/version"
+            ),
+        );
+        assert_eq!(lab.on("h1", &format!("ss -Hltn sport = {port} | awk '{{print $4}}'")), format!("127.0.0.1:{port}"));
+    }
+    lab.scaleup("--dry-run --exit-code").exits(0);
+
+    list(&lab, "h1, h2", "", "h1");
+    lab.scaleup("--yes").exits(0);
+    lab.adopt_new_ca();
+    lab.assert_voters("h1=h1 h2");
+    assert_writes_to_etcd(&lab, "h1", "h2", "");
+    inserter.assert_undisturbed();
+}
+
+/// Two Patronis, on h1 and h2, that use a cluster of three in plain text. The inventory asks for TLS.
+fn two_patronis_in_plain_text(patroni: Patroni) -> Lab {
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
+    list(&lab, "h1, h2, h3", "", "");
+    lab.scaleup(&format!("--yes -e etcd_tls=false -e etcd_version={ETCD}")).exits(0);
+    let hosts = ["h1", "h2", "h3"].map(|host| format!("{}:2379", ip(host))).join(",");
+    for host in ["h1", "h2"] {
+        lab.start_patroni(host, patroni, &format!("etcd3:\n  hosts: {hosts}\n"));
+    }
+    list(&lab, "h1, h2, h3", "", "h1, h2");
+    lab.add_group("all:vars", "etcd_tls=true");
+    lab
+}
+
+#[test]
+fn patroni_lives_through_tls_with_the_plaintext_ports_left_open_and_closed_later() {
+    let lab = two_patronis_in_plain_text(Patroni::Current);
+    let inserter = lab.keep_inserting("h1 h2");
+
+    lab.scaleup("--yes --skip close-plaintext").exits(0);
+
+    lab.adopt_new_ca();
+    lab.sh(&format!("curl -fsm 2 {}/version", plain("h3"))).exits(0);
+    inserter.assert_undisturbed();
+    inserter.await_discovery();
+
+    lab.scaleup("--yes").exits(0);
+    lab.sh(&format!("! curl -fsm 2 {}/version", plain("h3"))).exits(0);
+    ["h1", "h2"].into_iter().for_each(|host| assert_writes_to_etcd(&lab, host, "h3", ""));
+    inserter.assert_undisturbed();
+}
+
+/// From 4.1, Patroni's `/readiness` fails on such a replica, which has nothing to do with etcd.
+#[test]
+fn a_replica_that_is_not_streaming_is_updated_like_any_other() {
+    let lab = two_patronis_in_plain_text(Patroni::Current);
+    let inserter = lab.keep_inserting("h1");
+    let replication =
+        |action: &str| lab.on("h2", &format!("iptables {action} OUTPUT -p tcp -d {} --dport 5432 -j REJECT", ip("h1")));
+    let is_ready = || lab.sh("curl -fs http://h2:8008/readiness").succeeded();
+    let started = || lab.sql("h2", "select pg_postmaster_start_time(), pg_is_in_recovery()").exits(0).stdout;
+    let replica = started();
+    replication("-A");
+    lab.sql("h2", "select pg_terminate_backend(pid) from pg_stat_wal_receiver").exits(0);
+    eventually("the replica is not ready", || !is_ready());
+
+    lab.scaleup("--yes").exits(0);
+
+    assert!(!is_ready());
+    lab.adopt_new_ca();
+    assert_writes_to_etcd(&lab, "h2", "h3", "");
+    assert_eq!(started(), replica);
+    inserter.assert_undisturbed();
+    replication("-D");
+    eventually("the replica streams again", is_ready);
 }
 
 /// Conversion and growth, a dead host, TLS, authentication, a new CA, and 3.6.
@@ -112,7 +206,10 @@ fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
 
     if patroni == Patroni::Debians {
         let processes = lab.processes("h1 h2 h4");
-        lab.scaleup(&format!("--yes -e etcd_version={LAST_3_5}")).exits(3).says("etcd_auth=false");
+        lab.scaleup(&format!("--yes -e etcd_version={LAST_3_5}"))
+            .exits(3)
+            .says("can't log in reliably")
+            .says("etcd_auth=false");
         assert_eq!(lab.processes("h1 h2 h4"), processes);
         lab.add_group("all:vars", "etcd_auth=false");
     }
@@ -216,9 +313,7 @@ fn a_certificate_with_a_common_name_is_replaced_before_authentication_and_a_new_
     for users in [USERS.to_owned(), USERS.replace("#1", "#2")] {
         lab.write("group_vars/all.yml", &users);
         lab.scaleup("--yes -vvv --diff").exits(0).never_says("secret");
-        lab.etcdctl("h1", &format!("{ROOT} del /service/lab/members/h1")).exits(0);
-        let member_key = || lab.etcdctl("h1", &format!("{ROOT} get /service/lab/members/h1")).stdout;
-        eventually("Patroni writes its key again", || !member_key().is_empty());
+        assert_writes_to_etcd(&lab, "h1", "h1", ROOT);
         inserter.assert_undisturbed();
         lab.scaleup("--dry-run --exit-code").exits(0);
         processes.push(lab.patroni_processes("h1"));
@@ -257,9 +352,7 @@ fn a_patroni_that_shares_its_members_certificate_gets_its_own_though_its_command
     lab.scaleup("--yes -e etcd_auth=true").exits(0);
 
     assert_eq!(lab.on("h1", &format!("cksum {paths}")), files);
-    lab.etcdctl("h1", &format!("{ROOT} del /service/lab/members/h1")).exits(0);
-    let member_key = || lab.etcdctl("h1", &format!("{ROOT} get /service/lab/members/h1")).stdout;
-    eventually("Patroni writes its key again", || !member_key().is_empty());
+    assert_writes_to_etcd(&lab, "h1", "h1", ROOT);
     inserter.assert_undisturbed();
 }
 
@@ -332,9 +425,7 @@ fn an_instance_of_debians_template_unit_and_a_folder_of_files_are_managed_too() 
 
     for (host, file) in [("h2", instance), ("h3", store)] {
         lab.try_on(host, &format!("cat {file}")).says(&format!("{}:2379", ip("h3"))).says("pg secret");
-        lab.etcdctl("h1", &format!("{ROOT} del /service/lab/members/{host}")).exits(0);
-        let member_key = || lab.etcdctl("h1", &format!("{ROOT} get /service/lab/members/{host}")).stdout;
-        eventually("Patroni writes its key again", || !member_key().is_empty());
+        assert_writes_to_etcd(&lab, host, "h1", ROOT);
     }
     inserter.assert_undisturbed();
 }

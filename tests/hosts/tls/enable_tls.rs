@@ -111,3 +111,25 @@ fn a_separate_http_listener_gets_tls_too() {
 
     assert!(ask("https") && !ask("http"));
 }
+
+#[test]
+fn client_ports_on_loopback_alone_get_tls_and_stay_on_loopback() {
+    let loopback = "ETCD_LISTEN_CLIENT_URLS=http://127.0.0.1:2379\nETCD_ADVERTISE_CLIENT_URLS=http://127.0.0.1:2379";
+    let lab = Lab::for_rolls("h1 h2", ETCD, "");
+    for host in ["h1", "h2"] {
+        lab.on(host, &format!("echo '{loopback}' >>/etc/etcd/etcd.conf; systemctl restart etcd"));
+        lab.await_serving(host, PLAIN_LOCALHOST);
+    }
+    lab.on("h1", "etcdctl put kept yes");
+
+    lab.scaleup("--yes -e etcd_tls=true").exits(0);
+
+    for host in ["h1", "h2"] {
+        lab.give_credentials(host, ["/root/ca.crt", "/root/app.crt", "/root/app.key"]);
+        let etcdctl = "etcdctl --command-timeout 3s --endpoints https://127.0.0.1:2379 --cacert /root/ca.crt";
+        lab.try_on(host, &format!("{etcdctl} --cert /root/app.crt --key /root/app.key get kept")).exits(0).says("yes");
+        lab.on(host, &format!("! {etcdctl} get kept && ! curl -fsm 2 {PLAIN_LOCALHOST}/version"));
+        assert_eq!(lab.on(host, "ss -Hltn sport = 2379 | awk '{print $4}'"), "127.0.0.1:2379");
+    }
+    lab.scaleup("--dry-run --exit-code -e etcd_tls=true").exits(0);
+}

@@ -44,8 +44,8 @@ pub(super) async fn run(
         report.files(&[file], true, None);
         return Ok(dry_exit(options, true));
     }
-    (spec.run_options.inspects_all, spec.run_options.reads_metrics) = (true, true);
-    spec.run_options.reads_databases = true;
+    (spec.observe_options.inspects_all, spec.observe_options.reads_metrics) = (true, true);
+    spec.observe_options.reads_databases = true;
     let connections = super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
     let trace = if spec.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
     let gathering = async {

@@ -25,10 +25,10 @@ pub(super) async fn run(
     report: &Report,
 ) -> Result<Exit, Stop> {
     let (_, mut spec) = load_spec(sources, report)?;
-    spec.run_options.reads_metrics = true;
+    spec.observe_options.reads_metrics = true;
     let connections = super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
     let data_check = if verifies { DataCheck::Always } else { DataCheck::IfQuick };
-    spec.run_options.data_check = data_check;
+    spec.observe_options.data_check = data_check;
     let mut status = report.looking(spec.accesses().len(), look(&spec, &connections, report)).await;
     let mut last_compared = Instant::now();
     let Some(interval) = watch else {
@@ -50,7 +50,7 @@ pub(super) async fn run(
         if compares {
             last_compared = Instant::now();
         }
-        spec.run_options.data_check = if compares { data_check } else { DataCheck::OnSuspicion };
+        spec.observe_options.data_check = if compares { data_check } else { DataCheck::OnSuspicion };
         status = look(&spec, &connections, report).await;
     }
     Ok(Exit::Done)

@@ -10,7 +10,6 @@ pub mod playbook;
 mod postconditions;
 mod quorum_gate;
 mod render;
-mod schedule;
 mod target;
 mod tasks;
 mod templates;
@@ -38,7 +37,7 @@ use crate::host::{Connections, Lock};
 use crate::inventory::Inventory;
 use crate::model::{BACKUP_ROOT, Cluster};
 use crate::observe::ConnectedCluster;
-use crate::plan::{OperationKind, Plan};
+use crate::plan::{Batch, OperationKind, Plan};
 use crate::problem::{Problem, Result, all_or_problems};
 use crate::spec::ClusterSpec;
 
@@ -170,6 +169,12 @@ impl<'a> Run<'a> {
             self.play_marked(operation_kind, &targets, previews).await?;
         }
         Ok(())
+    }
+
+    /// Returns the plan's batches, each as a playbook and the targets that run it.
+    fn schedule(&self) -> Vec<(OperationKind, Vec<&Target<'a>>)> {
+        let targets = |batch: &Batch| batch.operations.iter().filter_map(|index| self.targets.get(*index)).collect();
+        self.inputs.plan.batches().iter().map(|batch| (batch.playbook, targets(batch))).collect()
     }
 
     pub fn first_snapshot(&self) -> Option<&str> {

@@ -83,7 +83,7 @@ async fn observe_once(
     let mut cluster = connected.find_cluster(spec, connections).await;
     // The membership may have changed between one member's answer and the next, so ask again.
     if cluster.as_ref().is_ok_and(Cluster::has_different_member_lists) {
-        connected.ask_hosts(HostFacts::serves, spec.run_options.reads_metrics).await;
+        connected.ask_hosts(HostFacts::serves, spec.observe_options.reads_metrics).await;
         cluster = connected.find_cluster(spec, connections).await;
     }
     if let Ok(cluster) = &mut cluster {
@@ -161,7 +161,7 @@ async fn look_at_hosts(
         clients: BTreeMap::new(),
     };
     let mut connected = ConnectedCluster { observation, keyring, hosts, client_hosts: BTreeMap::new() };
-    connected.ask_running(spec.run_options.reads_metrics).await;
+    connected.ask_running(spec.observe_options.reads_metrics).await;
     connected.look_closer(spec).await;
     Ok(connected)
 }
@@ -253,7 +253,7 @@ impl Observation {
             )
         };
         spec.run_options.maintenance.is_some()
-            || spec.run_options.inspects_all
+            || spec.observe_options.inspects_all
             || self.known_hosts().any(|host| differs(host) == Some(true))
     }
 }
@@ -265,7 +265,7 @@ fn disk_query(spec: &ClusterSpec, observation: &Observation) -> DiskQuery {
     folders.insert(DEFAULT_DATA_DIR.to_owned());
     let mut programs = BTreeSet::from([DEFAULT_PROGRAM.to_owned()]);
     let former = spec
-        .run_options
+        .run_state
         .former_members
         .values()
         .flat_map(|member| [member.routable_peer_url(), member.routable_client_url()]);

@@ -22,8 +22,8 @@ const OWN_PROGRAMS: [&str; 4] = ["etcd", "scaleup", "sshd", "sshd-session"];
 impl Observation {
     /// Whether this run may do something that locks a client out. When in doubt, it returns true.
     fn may_lock_clients_out(&self, spec: &ClusterSpec, cluster: &Cluster) -> bool {
-        if spec.run_options.inspects_all || spec.run_options.maintenance.is_some() {
-            return spec.run_options.inspects_all || spec.run_options.maintenance == Some(Maintenance::DropOldCa);
+        if spec.observe_options.inspects_all || spec.run_options.maintenance.is_some() {
+            return spec.observe_options.inspects_all || spec.run_options.maintenance == Some(Maintenance::DropOldCa);
         }
         let is_wanted = |host: &Option<String>| host.as_ref().is_some_and(|host| spec.members.contains_key(host));
         let has_newcomers = spec.members.keys().any(|name| cluster.member_on(name).is_none());

@@ -141,6 +141,20 @@ impl Operation {
         matches!(self.kind(), Stage | RaftSnapshot | Downgrade | Roll | Users | Auth)
     }
 
+    /// Returns the operation without the values that change by themselves in a running cluster. An approval holds
+    /// whatever becomes of them.
+    pub fn without_changing_values(&self) -> Self {
+        let mut operation = self.clone();
+        match &mut operation {
+            Self::Remove(removal) => (removal.is_leader, removal.unhealthy_reason) = (false, None),
+            Self::Defrag(defrag) => (defrag.db_bytes, defrag.reclaimable_bytes) = (0, None),
+            Self::Unpack(restoration) | Self::Restore(restoration) => restoration.present_revision = None,
+            Self::Recover(recovery) => recovery.members.clear(),
+            _ => {}
+        }
+        operation
+    }
+
     pub fn roll(&self) -> Option<&Roll> {
         if let Self::Stage(roll) | Self::Reinstall(roll) | Self::Roll(roll) | Self::Revive(roll) = self {
             Some(roll)

@@ -1,15 +1,20 @@
 //! Lets the same command finish what it began, by reading the marks that an unfinished run leaves on the hosts.
 
-use super::{Blocker, Operation, Plan, Planner, plan};
-use crate::etcd::ClusterId;
+use super::{Blocker, Operation, Plan, plan};
 use crate::etcd::wal::Log;
+use crate::etcd::{ClusterId, Member};
 use crate::model::{Cluster, Observation, Unfinished};
+use crate::plan::inputs::Inputs;
+use crate::plan::membership::classify::awaited_voter;
+use crate::plan::recovery::blocker::RecoveryBlocker;
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, RunOptions};
 
 /// The run options without the work that an earlier run has done, and the notices that say what was dropped.
 pub struct Resumption {
     pub run_options: RunOptions,
+    /// The members that the unfinished run saw, by host.
+    pub former_members: Vec<(String, Member)>,
     pub notices: Vec<Problem>,
 }
 
@@ -29,7 +34,6 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     marks(observation).next()?;
     let mark = marks(observation).fold(Unfinished::default(), Unfinished::merged);
     let (mut run_options, mut notices) = (spec.run_options.clone(), Vec::new());
-    run_options.former_members.extend(mark.former_members());
 
     let done = match &run_options.goal {
         Goal::Recover => (mark.is_recovering && can_regrow(spec, observation))
@@ -52,14 +56,20 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
             notices.push(notice.remedy("To rebuild it once more, run this again when it has finished."));
         }
     }
-    Some(Resumption { run_options, notices })
+    Some(Resumption { run_options, former_members: mark.former_members().collect(), notices })
 }
 
 /// Whether the cluster can grow back without another recovery. That is false if quorum has been lost again.
 fn can_regrow(spec: &ClusterSpec, observation: &Observation) -> bool {
     let Ok(cluster) = &observation.cluster else { return false };
-    let awaited = Planner::new(spec, observation, cluster).awaited_voter();
-    let is_needless = |blocker: &Blocker| matches!(blocker, Blocker::HasQuorum | Blocker::MembersOnlyStopped { .. });
+    let awaited = awaited_voter(&Inputs { spec, observation, cluster });
+    let is_needless = |blocker: &Blocker| {
+        matches!(
+            blocker,
+            Blocker::Recovery(RecoveryBlocker::HasQuorum)
+                | Blocker::Recovery(RecoveryBlocker::MembersOnlyStopped { .. })
+        )
+    };
     awaited.and_then(|observed| observation.host(observed.host.as_deref()?)).is_some()
         || plan(spec, observation).is_err_and(|blockers| blockers.iter().any(is_needless))
 }
@@ -92,36 +102,34 @@ fn is_rebuilt(host: &str, mark: &Unfinished, cluster: &Cluster) -> bool {
     })
 }
 
-impl Planner<'_> {
-    /// Returns the mark to write on the hosts before `plan` runs, or `None` if a later run could observe all that the
-    /// plan does.
-    pub(super) fn mark_for(&self, plan: &Plan) -> Option<Unfinished> {
-        let (run_options, cluster) = (&self.spec.run_options, self.cluster);
-        let needs_mark = |operation: &Operation| match operation {
-            Operation::Remove(removal) => removal.is_replaced,
-            Operation::Recover(_) | Operation::Restore(_) => true,
-            // Without a mark, the newcomers' files would make an empty cluster look like one whose data volumes are not
-            // mounted.
-            Operation::Convert(_) if self.observation.known_hosts().all(|(_, facts)| !facts.holds_used_data()) => true,
-            _ => !run_options.replace.is_empty(),
-        };
-        plan.operations.iter().any(needs_mark).then_some(())?;
+/// Returns the mark to write on the hosts before `plan` runs, or `None` if a later run could observe all that the
+/// plan does.
+pub fn mark_for(inputs: &Inputs<'_>, plan: &Plan) -> Option<Unfinished> {
+    let (run_options, cluster) = (&inputs.spec.run_options, inputs.cluster);
+    let needs_mark = |operation: &Operation| match operation {
+        Operation::Remove(removal) => removal.is_replaced,
+        Operation::Recover(_) | Operation::Restore(_) => true,
+        // Without a mark, the newcomers' files would make an empty cluster look like one whose data volumes are not
+        // mounted.
+        Operation::Convert(_) if inputs.observation.known_hosts().all(|(_, facts)| !facts.holds_used_data()) => true,
+        _ => !run_options.replace.is_empty(),
+    };
+    plan.operations.iter().any(needs_mark).then_some(())?;
 
-        let mut mark = marks(self.observation).fold(Unfinished::default(), Unfinished::merged);
-        let mut restores = marks(self.observation).filter_map(|mark| mark.restored.clone());
-        mark.restored = restores.find(|restored| restored.cluster_id == cluster.id.to_string());
-        mark.is_recovering |= matches!(run_options.goal, Goal::Recover);
-        for host in &run_options.replace {
-            let member = cluster.member_on(host).map(|observed| &observed.member);
-            // A member that is still joining is the replacement, so it must not overwrite the ID of the member that
-            // `--replace` meant.
-            if !mark.given_up.contains_key(host) || member.is_some_and(|member| !member.is_pending()) {
-                mark.given_up.insert(host.clone(), member.map(|member| member.id.to_string()));
-            }
+    let mut mark = marks(inputs.observation).fold(Unfinished::default(), Unfinished::merged);
+    let mut restores = marks(inputs.observation).filter_map(|mark| mark.restored.clone());
+    mark.restored = restores.find(|restored| restored.cluster_id == cluster.id.to_string());
+    mark.is_recovering |= matches!(run_options.goal, Goal::Recover);
+    for host in &run_options.replace {
+        let member = cluster.member_on(host).map(|observed| &observed.member);
+        // A member that is still joining is the replacement, so it must not overwrite the ID of the member that
+        // `--replace` meant.
+        if !mark.given_up.contains_key(host) || member.is_some_and(|member| !member.is_pending()) {
+            mark.given_up.insert(host.clone(), member.map(|member| member.id.to_string()));
         }
-        for observed in cluster.members.iter().filter(|observed| observed.member.has_started()) {
-            observed.host.iter().for_each(|host| mark.remember(host, &observed.member));
-        }
-        Some(mark)
     }
+    for observed in cluster.members.iter().filter(|observed| observed.member.has_started()) {
+        observed.host.iter().for_each(|host| mark.remember(host, &observed.member));
+    }
+    Some(mark)
 }

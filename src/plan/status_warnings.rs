@@ -12,6 +12,7 @@ use crate::etcd::{Alarm, Role, settings};
 use crate::model::redaction::shown;
 use crate::model::{Cluster, HostFacts, Observation, ObservedMember};
 use crate::pki::Certificate;
+use crate::plan::PreflightBlocker;
 use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
@@ -39,7 +40,7 @@ pub fn diagnose(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster
         .extend(different_data(cluster).into_iter().chain(different_member_lists(cluster)).chain(no_writes(cluster)));
     warnings.extend(failed_comparison(observation, cluster));
     warnings.extend(of_membership(spec, observation, cluster));
-    warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::NoSpace.explain()));
+    warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::from(PreflightBlocker::NoSpace).explain()));
     warnings.extend(
         cluster.has_alarm(Alarm::Corrupt).then(|| Problem::new("the CORRUPT alarm is active").remedy(RUN_SCALEUP)),
     );
@@ -189,7 +190,7 @@ fn slow_disk(facts: &HostFacts) -> Option<Problem> {
 fn leftover(host: &str, observed: &ObservedMember, facts: &HostFacts) -> Option<Problem> {
     let unit = facts.instance()?.unit.as_ref()?;
     if unit.settings.is_on("force-new-cluster") {
-        let problem = Blocker::ForceNewClusterIsSet { host: host.to_owned() }.explain();
+        let problem = Blocker::from(PreflightBlocker::ForceNewClusterIsSet { host: host.to_owned() }).explain();
         let name = if unit.config_format.is_env_file() { "FORCE_NEW_CLUSTER" } else { "force-new-cluster" };
         // Offer `sed` only for a plain config file. In a unit or a manifest, the line may hold other settings too.
         let file = unit

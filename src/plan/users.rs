@@ -2,9 +2,13 @@
 
 use serde::Serialize;
 
-use super::{Blocker, MemberConfig, Operation, Plan, Planner};
+use super::{MemberConfig, Operation, Plan};
 use crate::etcd::{Admission, Feature, Permission, ROOT_ROLE, ROOT_USER};
 use crate::model::{Observation, Observed, User, Users, role_for};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
+use crate::plan::rolling::wanted_members;
+use crate::plan::{Planned, PreflightBlocker};
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, OperationFilter, UserSpec};
 
@@ -45,18 +49,15 @@ pub struct AuthSwitch {
 
 /// Adds the changes to etcd's users and authentication to `plan`. Authentication is turned off before any roll. It is
 /// turned on last, so that no password is sent before TLS is in place.
-pub(super) fn add_user_changes(
-    spec: &ClusterSpec,
-    observation: &Observation,
-    mut plan: Plan,
-) -> Result<Plan, Vec<Blocker>> {
+pub(super) fn add_user_changes(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Planned {
     let is_whole = !plan.stops_short && plan.awaited.is_empty();
     if !spec.auth.is_stated() || !matches!(spec.run_options.goal, Goal::Converge) || !is_whole {
         return Ok(plan);
     }
     let cluster = &plan.cluster_in(observation);
-    let mut planner = Planner::new(spec, observation, cluster);
-    let member = planner.wanted_members().into_iter().find(|member| member.observed.is_healthy());
+    let inputs = &Inputs { spec, observation, cluster };
+    let mut findings = Findings::default();
+    let member = wanted_members(inputs).into_iter().find(|member| member.observed.is_healthy());
     let config = member.map(|member| MemberConfig::as_found(member.host));
     let Some(config) = config.or_else(|| Some(plan.all_operations().find_map(Operation::join)?.config.clone())) else {
         return Ok(plan);
@@ -66,7 +67,7 @@ pub(super) fn add_user_changes(
         Some(Observed::Unknown(problem))
             if plan.is_empty() && !spec.run_options.left_out.contains(&OperationFilter::Auth) =>
         {
-            return Err(vec![Blocker::Authentication(problem.clone().remedy("Run this again."))]);
+            return Err(vec![PreflightBlocker::Authentication(problem.clone().remedy("Run this again.")).into()]);
         }
         None if cluster.members.is_empty() => &Users::default(),
         // The users are unknown for now. They are read once the plan's repairs are done.
@@ -89,9 +90,9 @@ pub(super) fn add_user_changes(
         return Ok(plan);
     }
     if switches == Some(true) {
-        planner.require_fit_for_authentication(&plan);
+        require_fit_for_authentication(inputs, &mut findings, &plan);
     }
-    planner.finish(Some(Plan::default()))?;
+    findings.finish(Some(Plan::default()))?;
 
     let switch = |enables| Operation::Auth(AuthSwitch { config: config.clone(), enables });
     let mut last: Vec<Operation> = Vec::new();
@@ -137,7 +138,7 @@ fn user_changes(spec: &ClusterSpec, observation: &Observation, users: &Users) ->
         }
     }
     // A password can't be tested while authentication is off, so it is set again when authentication is turned on.
-    let sets_anew = enables && !spec.run_options.has_set_passwords;
+    let sets_anew = enables && !spec.run_state.has_set_passwords;
     let change = |(name, user, needs_root): (String, UserSpec, bool)| {
         let change = user_change(&name, &user, needs_root, users.by_name.get(&name), sets_anew);
         (change != UserChange { name, ..UserChange::default() }).then_some(change)
@@ -160,27 +161,26 @@ fn user_change(name: &str, spec: &UserSpec, needs_root: bool, found: Option<&Use
     }
 }
 
-impl Planner<'_> {
-    fn require_fit_for_authentication(&mut self, plan: &Plan) {
-        let planned = |host: &str| {
-            plan.all_operations().filter(|operation| operation.subject() == host).filter_map(Operation::roll).last()
-        };
-        let members = self.wanted_members();
-        let versions = members.iter().map(|one| planned(one.host.name).map_or(one.version, |roll| roll.config.version));
-        let mut versions =
-            versions.chain(plan.all_operations().filter_map(Operation::join).map(|join| join.config.version));
-        if let Some(version) = versions.find(|version| !version.has(Feature::UsersWithoutPassword)) {
-            let problem =
-                Problem::new(format!("scaleup turns authentication on only from etcd 3.4, and this is {version}"));
-            self.refuse(Blocker::Authentication(problem.remedy("Upgrade with etcd_version first.")));
-        }
-        let is_unwell = |observed: &&crate::model::ObservedMember| {
-            !observed.is_healthy() || *self.observation.admission(observed) != Admission::Open
-        };
-        if let Some(observed) = self.cluster.members.iter().find(is_unwell).filter(|_| plan.is_empty()) {
-            let problem =
-                Problem::new("authentication comes on only while every member is healthy").at(observed.label());
-            self.refuse(Blocker::Authentication(problem.remedy("Run this again without --only, --skip and --limit.")));
-        }
+fn require_fit_for_authentication(inputs: &Inputs<'_>, findings: &mut Findings, plan: &Plan) {
+    let planned = |host: &str| {
+        plan.all_operations().filter(|operation| operation.subject() == host).filter_map(Operation::roll).last()
+    };
+    let members = wanted_members(inputs);
+    let versions = members.iter().map(|one| planned(one.host.name).map_or(one.version, |roll| roll.config.version));
+    let mut versions =
+        versions.chain(plan.all_operations().filter_map(Operation::join).map(|join| join.config.version));
+    if let Some(version) = versions.find(|version| !version.has(Feature::UsersWithoutPassword)) {
+        let problem =
+            Problem::new(format!("scaleup turns authentication on only from etcd 3.4, and this is {version}"));
+        findings.refuse(PreflightBlocker::Authentication(problem.remedy("Upgrade with etcd_version first.")));
+    }
+    let is_unwell = |observed: &&crate::model::ObservedMember| {
+        !observed.is_healthy() || *inputs.observation.admission(observed) != Admission::Open
+    };
+    if let Some(observed) = inputs.cluster.members.iter().find(is_unwell).filter(|_| plan.is_empty()) {
+        let problem = Problem::new("authentication comes on only while every member is healthy").at(observed.label());
+        findings.refuse(PreflightBlocker::Authentication(
+            problem.remedy("Run this again without --only, --skip and --limit."),
+        ));
     }
 }

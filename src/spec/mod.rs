@@ -8,11 +8,13 @@ mod connection;
 mod limit;
 mod maintenance;
 mod member;
+mod observe_options;
 mod only_skip;
 mod pdb;
 mod reader;
 mod root_login;
 mod run_options;
+mod run_state;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -28,11 +30,13 @@ pub use self::client::{ClientSpec, ListedMember};
 pub use self::connection::{Access, access_of};
 pub use self::maintenance::{Maintenance, Purpose};
 pub use self::member::{MemberSpec, RuntimeSpec};
+pub use self::observe_options::{DataCheck, ObserveOptions};
 pub use self::only_skip::OperationFilter;
 pub use self::pdb::PdbSpec;
 use self::reader::Reader;
 pub use self::root_login::RootCredentials;
-pub use self::run_options::{DataCheck, Goal, RunOptions};
+pub use self::run_options::{Goal, RunOptions};
+pub use self::run_state::RunState;
 pub use self::snapshot::SnapshotFile;
 pub use self::users::{AuthSpec, UserSpec};
 use crate::input::jinja;
@@ -60,6 +64,8 @@ pub struct ClusterSpec {
     /// Hosts whose programs use the cluster.
     pub clients: BTreeMap<String, ClientSpec>,
     pub run_options: RunOptions,
+    pub observe_options: ObserveOptions,
+    pub run_state: RunState,
     pub bootstrap: Bootstrap,
     pub tls: Option<bool>,
     pub authority: SuppliedAuthority,

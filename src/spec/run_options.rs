@@ -1,9 +1,8 @@
 //! What the command line asks for, beyond the inventory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::{Maintenance, OperationFilter, Purpose, SnapshotFile, SuppliedAuthority};
-use crate::etcd::Member;
+use super::{Maintenance, OperationFilter, SnapshotFile, SuppliedAuthority};
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
@@ -13,14 +12,8 @@ pub struct RunOptions {
     pub new_ca: bool,
     /// Whether the operator has promised, with `--bootstrap`, that no cluster is on the hosts that can't be observed.
     pub bootstrap: bool,
-    /// Whether an earlier pass of this run created or found the cluster, so that a second one must not be created.
-    pub has_cluster: bool,
     /// The kinds of operation that `--only` and `--skip` exclude.
     pub left_out: BTreeSet<OperationFilter>,
-    /// Whether an earlier pass of this run has dealt with the bootstrap host's pods.
-    pub has_placed_pods: bool,
-    /// Whether an earlier pass of this run has set the users' passwords.
-    pub has_set_passwords: bool,
     /// The etcd hosts that `--limit` leaves out. They are observed, but not changed.
     pub outside_limit: BTreeSet<String>,
     /// The client hosts that `--limit` leaves out.
@@ -36,33 +29,6 @@ pub struct RunOptions {
     pub goal: Goal,
     /// The maintenance command, if any. It is planned instead of `goal`.
     pub maintenance: Option<Maintenance>,
-    /// The rolls that earlier passes of this run have done, as host and purpose. None is done twice.
-    pub rolled: BTreeSet<(String, Purpose)>,
-    /// Whether healthy members' disks are inspected too, even if nothing is to be done to them.
-    pub inspects_all: bool,
-    /// Whether each member's metrics are read too.
-    pub reads_metrics: bool,
-    /// Whether the database of a member that is not serving is read and checked, as well as its log.
-    pub reads_databases: bool,
-    pub data_check: DataCheck,
-    /// The members that earlier passes of this run observed, by host.
-    pub former_members: BTreeMap<String, Member>,
-}
-
-/// When the running members' data is compared. With any value but `Never`, it is also compared if a host's mark says
-/// that a comparison is owed, or if the members' revisions suggest a difference.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DataCheck {
-    #[default]
-    Never,
-    /// Compares if the databases are small, or if members may join or leave.
-    BeforeChanges,
-    /// Compares only in the two cases above. With this and the later values, each member is also tested
-    /// for taking writes.
-    OnSuspicion,
-    /// Compares if the databases are small.
-    IfQuick,
-    Always,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -10,7 +10,7 @@ use super::{observation_of, pinned, spec_of};
 use crate::engine::{Event, FileChange, Listener, Preview, Verdict};
 use crate::model::{Cluster, Comparison, HoldId, Observation, Observed};
 use crate::plan;
-use crate::plan::{Awaited, GuardVerdict, Holds, OperationKind};
+use crate::plan::{Awaited, Blocker, GuardVerdict, Holds, OperationKind, PreflightBlocker};
 use crate::problem::Problem;
 use crate::report::{Ending, Format, GuardStep, Report, SavedSnapshot, Status};
 use crate::spec::ClusterSpec;
@@ -147,9 +147,8 @@ fn the_events_of_a_guard_have_their_fields() {
 
 #[test]
 fn no_blocker_loses_its_code() {
-    use strum::VariantNames;
     let pinned = include_str!("../../tests/surface/blocker-codes.txt").lines();
-    let lost: Vec<&str> = pinned.filter(|code| !crate::plan::Blocker::VARIANTS.contains(code)).collect();
+    let lost: Vec<&str> = pinned.filter(|code| !crate::plan::blocker_codes().contains(code)).collect();
     assert_eq!(lost, Vec::<&str>::new());
-    assert_eq!(json!(crate::plan::Blocker::NoSpace.explain())["code"], "no_space");
+    assert_eq!(json!(Blocker::from(PreflightBlocker::NoSpace).explain())["code"], "no_space");
 }

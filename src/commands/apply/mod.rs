@@ -6,7 +6,6 @@ mod rollback_hint;
 mod session;
 mod wait_for_hosts;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use crate::engine::{Interruption, Playbooks};
 use crate::host::{Connections, Lock};
 use crate::problem::Problem;
 use crate::report::Report;
-use crate::spec::{ClusterSpec, DataCheck, Goal, Maintenance, OperationFilter, RunOptions};
+use crate::spec::{ClusterSpec, Goal, Maintenance, ObserveOptions, OperationFilter, RunOptions, RunState};
 
 const DEFAULT_BUNDLE_FILE: &str = "etcd-ca-bundle.crt";
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
@@ -46,9 +45,6 @@ pub(super) async fn run(
             left_out: OperationFilter::left_out(&changes.only, &changes.skip),
             assume_ready: changes.assume_ready.iter().cloned().collect(),
             moves_clients: changes.move_clients,
-            reads_metrics: run_options.maintenance == Some(Maintenance::Defrag),
-            reads_databases: true,
-            data_check: if run_options.maintenance.is_none() { DataCheck::BeforeChanges } else { DataCheck::Never },
             ..run_options
         })
         .map_err(Stop::bad_input)?;
@@ -56,6 +52,7 @@ pub(super) async fn run(
         Some(pattern) => spec.limited_to(pattern, &inventory).map_err(Stop::mistaken)?,
         None => spec,
     };
+    spec.observe_options = ObserveOptions::for_plan(spec.run_options.maintenance);
     if let Some(file) = &options.facts {
         if remote_snapshot.is_some() {
             let problem = Problem::new("with --facts no host is contacted, so no snapshot can be fetched from one");
@@ -104,13 +101,10 @@ pub(super) async fn run(
         }
         let has_changed = stop.exit == Exit::Failed;
         // The data that --replace gave up is gone by now, and its host is a member, so it must not be replaced again.
-        let run_options = RunOptions {
-            replace: BTreeSet::new(),
-            has_placed_pods: true,
-            has_cluster: true,
-            ..spec.run_options.clone()
-        };
-        ended = session(ClusterSpec { run_options, ..spec.clone() }).await.map_err(|stop| match stop.exit {
+        let mut spec = spec.clone();
+        spec.run_options.replace.clear();
+        spec.run_state = RunState { has_placed_pods: true, has_cluster: true, ..RunState::default() };
+        ended = session(spec).await.map_err(|stop| match stop.exit {
             Exit::Refused if has_changed && stop.awaited.is_empty() => {
                 Stop { exit: Exit::Failed, epilogue: Some(STILL_INCOMPLETE.into()), ..stop }
             }

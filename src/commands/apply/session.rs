@@ -69,6 +69,7 @@ impl<'a> Session<'a> {
         if let Some(resumption) = plan::resume(&self.spec, &connected.observation) {
             self.context.report.warnings(&resumption.notices);
             self.spec.run_options = resumption.run_options;
+            self.spec.run_state.former_members.extend(resumption.former_members);
             connected = self.look().await?;
         }
         for _ in 0..MOST_LOOKS {
@@ -172,15 +173,15 @@ impl<'a> Session<'a> {
         }
         let members =
             cluster.members.iter().filter_map(|observed| Some((observed.host.clone()?, observed.member.clone())));
-        self.spec.run_options.former_members.extend(members);
+        self.spec.run_state.former_members.extend(members);
         let turns = plan
             .operations
             .iter()
             .filter(|operation| operation.kind() != OperationKind::Stage)
             .filter_map(Operation::roll);
-        self.spec.run_options.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
-        self.spec.run_options.has_placed_pods |= plan.has(OperationKind::PlacePods);
-        self.spec.run_options.has_set_passwords |= plan.has(OperationKind::Users);
+        self.spec.run_state.rolled.extend(turns.map(|roll| (roll.config.host.clone(), roll.purpose)));
+        self.spec.run_state.has_placed_pods |= plan.has(OperationKind::PlacePods);
+        self.spec.run_state.has_set_passwords |= plan.has(OperationKind::Users);
         // A host that has rejoined holds a new member, which --replace must not remove on the next pass.
         let has_joined = |host: &String| {
             plan.operations
@@ -189,7 +190,7 @@ impl<'a> Session<'a> {
         };
         self.spec.run_options.replace.retain(|host| !has_joined(host));
         if plan.has(OperationKind::Create) {
-            self.spec.run_options.has_cluster = true;
+            self.spec.run_state.has_cluster = true;
             // The hosts in this plan now hold only the new cluster's data, which --replace must not discard.
             self.spec
                 .run_options

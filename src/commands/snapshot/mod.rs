@@ -46,12 +46,12 @@ pub(super) async fn run(
         return Err(Stop::mistaken(problem.remedy(choices(host, &listed))));
     }
     let connections = super::ask_pass::connections(options, report).await?;
-    spec.run_options.data_check = DataCheck::IfQuick;
+    spec.observe_options.data_check = DataCheck::IfQuick;
     let look = async |spec| observe(spec, &connections, report, Trace::Forbidden).await.map_err(Stop::refused);
     let mut connected = report.looking(spec.hosts().count(), look(&spec)).await?;
     // Without quorum, the databases on disk decide which member has the most data. They are read only in that case.
     let mut closer = spec.clone();
-    closer.run_options.reads_databases = true;
+    closer.observe_options.reads_databases = true;
     if !connected.observation.cluster.as_ref().is_ok_and(Cluster::has_quorum) {
         connected = report.looking(spec.hosts().count(), look(&closer)).await?;
     }

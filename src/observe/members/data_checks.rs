@@ -16,7 +16,7 @@ const WRITE_TRIES: usize = 2;
 
 impl ConnectedCluster {
     pub async fn check_running_members(&self, spec: &ClusterSpec, cluster: &mut Cluster, trace: Trace) {
-        let check = spec.run_options.data_check;
+        let check = spec.observe_options.data_check;
         if check == DataCheck::Never || !cluster.has_quorum() {
             return;
         }

@@ -23,7 +23,7 @@ impl ConnectedCluster {
         let is_live_learner = facts.answer().is_some_and(|answer| answer.unhealthy_reason.is_none());
         let will_not_start =
             facts.runs_etcd() || spec.run_options.replace.contains(host) || !spec.members.contains_key(host);
-        if !spec.run_options.reads_databases || is_live_learner || is_serving && will_not_start {
+        if !spec.observe_options.reads_databases || is_live_learner || is_serving && will_not_start {
             Extent::Log
         } else {
             Extent::LogAndDatabase

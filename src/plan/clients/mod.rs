@@ -2,17 +2,17 @@
 //! removed, before an operation that would lock it out, before the rolls, and at the end. Each update changes as much
 //! as it can, so most clients need only one.
 
-mod client_state;
-mod kubeadm;
-mod logins;
-mod patroni;
-mod projected_members;
-mod restriction;
-mod rotate_certs;
-mod schedule;
-mod status;
-mod tls;
-mod update;
+pub mod client_state;
+pub mod kubeadm;
+pub mod logins;
+pub mod patroni;
+pub mod projected_members;
+pub mod restriction;
+pub mod rotate_certs;
+pub mod schedule;
+pub mod status;
+pub mod tls;
+pub mod update;
 
 use std::sync::LazyLock;
 
@@ -36,6 +36,7 @@ use crate::etcd::Url;
 use crate::model::clients::ProgramKind;
 use crate::model::{Cluster, Observation, Observed, OtherClients};
 use crate::pki::Certificate;
+use crate::plan::Planned;
 use crate::spec::{ClientSpec, ClusterSpec, Goal, ListedMember, OperationFilter};
 
 /// One update of one client program. The field names are public.
@@ -90,7 +91,7 @@ pub struct DeferredClient {
 }
 
 /// The inputs to client scheduling that stay the same throughout a plan.
-struct Context<'a> {
+pub(in crate::plan) struct Context<'a> {
     spec: &'a ClusterSpec,
     observation: &'a Observation,
     /// How many distinct healthy members a new list must name.
@@ -106,11 +107,7 @@ struct Context<'a> {
 
 /// Turns `blockers` into warnings under `--only clients`, which changes no member, provided that the cluster has
 /// quorum. Otherwise returns them unchanged.
-pub(super) fn allow_clients_only(
-    blockers: Vec<Blocker>,
-    spec: &ClusterSpec,
-    observation: &Observation,
-) -> Result<Plan, Vec<Blocker>> {
+pub(super) fn allow_clients_only(blockers: Vec<Blocker>, spec: &ClusterSpec, observation: &Observation) -> Planned {
     let is_all = spec.run_options.left_out == OperationFilter::left_out(&[OperationFilter::Clients], &[]);
     let Some(cluster) = observation.cluster.as_ref().ok().filter(|cluster| is_all && cluster.has_quorum()) else {
         return Err(blockers);
@@ -120,11 +117,7 @@ pub(super) fn allow_clients_only(
 }
 
 /// Adds the clients' updates to `plan`. `spec` is the whole spec, even if `plan` was made for a narrower one.
-pub(super) fn schedule_clients(
-    spec: &ClusterSpec,
-    observation: &Observation,
-    mut plan: Plan,
-) -> Result<Plan, Vec<Blocker>> {
+pub(super) fn schedule_clients(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Planned {
     let context = Context::new(spec, observation, &plan);
     let others = &context.others;
     if observation.clients.is_empty() && others.hosts.is_empty() && others.connections.is_empty() {

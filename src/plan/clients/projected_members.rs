@@ -170,7 +170,7 @@ impl ProjectedCluster {
             projected_member.is_foreign = !context.is_recovering
                 && cluster.member_on(name).is_none()
                 && (has_left || observation.host(name).is_some_and(is_other));
-            spec.run_options
+            spec.run_state
                 .former_members
                 .get(name)
                 .into_iter()

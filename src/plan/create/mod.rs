@@ -1,17 +1,25 @@
 //! Plans a new cluster, where no listed host has ever held one.
 
 pub mod bootstrap_host;
-mod empty_hosts;
-mod initial_members;
-mod srv_discovery;
+pub mod empty_hosts;
+pub mod initial_members;
+pub mod srv_discovery;
 
 use serde::Serialize;
 
 use super::membership::classify::ReachableHost;
-use super::{Blocker, Join, MemberConfig, Operation, Plan, Planner};
+use super::{Blocker, Join, MemberConfig, Operation, Plan};
 use crate::address::Address;
 use crate::etcd::{Feature, Version};
 use crate::model::{Cluster, HostFacts, NoCluster, Observation, Observed, ObservedMember};
+use crate::plan::create::bootstrap_host::{await_unreachable_hosts, plan_pods, predict_departure};
+use crate::plan::create::empty_hosts::{may_be_unmounted, require_blank, unfinished_initial_members};
+use crate::plan::create::initial_members::{known_version, plan_initial_members};
+use crate::plan::findings::Findings;
+use crate::plan::goal::complete_plan;
+use crate::plan::inputs::Inputs;
+use crate::plan::membership::remove::plan_discard;
+use crate::plan::{MembershipBlocker, Planned};
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal};
 use crate::wording::joined;
@@ -30,11 +38,13 @@ pub struct InitialMember {
 }
 
 /// Plans a new cluster, or resumes an unfinished creation. Returns `None` if a cluster exists already, or may exist.
-pub(super) fn plan(spec: &ClusterSpec, observation: &Observation) -> Option<Result<Plan, Vec<Blocker>>> {
-    matches!(spec.run_options.goal, Goal::Converge).then_some(())?;
+pub(super) fn plan(spec: &ClusterSpec, observation: &Observation) -> Option<Planned> {
+    if !matches!(spec.run_options.goal, Goal::Converge) {
+        return None;
+    }
     let nothing = Cluster::default();
-    let seen = Planner::new(spec, observation, observation.cluster.as_ref().unwrap_or(&nothing));
-    if let Some(initial_members) = seen.unfinished_initial_members() {
+    let seen = &Inputs { spec, observation, cluster: observation.cluster.as_ref().unwrap_or(&nothing) };
+    if let Some(initial_members) = unfinished_initial_members(seen) {
         return Some(Ok(resumption(&initial_members, seen.cluster)));
     }
     let hosts = seen.reachable_hosts();
@@ -43,15 +53,16 @@ pub(super) fn plan(spec: &ClusterSpec, observation: &Observation) -> Option<Resu
     let has_one_to_convert = observation.cluster.is_ok()
         && spec.bootstrap_host().is_none()
         && spec.bootstrap.discovery_srv.is_none()
-        && !hosts.iter().any(|host| host.is_being_created() || seen.may_be_unmounted(*host));
-    if spec.run_options.has_cluster || hosts.is_empty() || hosts.iter().any(has_data) || has_one_to_convert {
+        && !hosts.iter().any(|host| host.is_being_created() || may_be_unmounted(seen, *host));
+    if spec.run_state.has_cluster || hosts.is_empty() || hosts.iter().any(has_data) || has_one_to_convert {
         return None;
     }
     let (addressed, blockers) = srv_discovery::addressed(spec, observation);
     let observation = &without_certificates(observation);
-    let mut planner = Planner { blockers, ..Planner::new(&addressed, observation, &nothing) };
-    let plan = planner.create();
-    Some(planner.complete(plan))
+    let inputs = &Inputs { spec: &addressed, observation, cluster: &nothing };
+    let mut findings = Findings { blockers, ..Findings::default() };
+    let plan = plan_creation(inputs, &mut findings);
+    Some(complete_plan(inputs, findings, plan))
 }
 
 /// Returns the observation without the hosts' certificates. Those that an earlier attempt left may come from a CA whose
@@ -91,109 +102,109 @@ fn resumption(initial_members: &[(ReachableHost<'_>, &ObservedMember)], cluster:
     };
     let mut operations: Vec<Operation> = initial_members.iter().map(operation).collect();
     operations.sort_by(|a, b| a.subject().cmp(b.subject()));
-    Plan { operations, predicted: Some(Vec::new()), voters_after: cluster.voters().count(), ..Plan::default() }
+    let voters_after = cluster.voters().count();
+    Plan { operations, predicted: Some(Vec::new()), voters_after, has_interim_size: true, ..Plan::default() }
 }
 
-impl<'a> Planner<'a> {
-    fn create(&mut self) -> Option<Plan> {
-        let listed = self.reachable_hosts();
-        listed.iter().for_each(|host| self.require_blank(*host));
-        self.require_all_seen();
-        let bootstrap = listed.iter().copied().find(|host| host.spec.is_bootstrap);
-        let wanted = listed.iter().copied().filter(|host| self.is_wanted(host.name));
-        let hosts: Vec<ReachableHost<'a>> = bootstrap.into_iter().chain(wanted).collect();
-        if hosts.is_empty() {
-            return self.block(Blocker::NoWantedHost);
-        }
-        if !self.blockers.is_empty() {
-            return None;
-        }
-        self.warn_of_a_missing_cluster();
-        let version = self.first_version(&hosts)?;
-        let mut plan = self.founding(&hosts, version)?;
-        let awaited = self.await_unseen();
-
-        let mut joins = plan.operations.split_off(if bootstrap.is_some() { 1 } else { hosts.len() });
-        let initial_members: Vec<Operation> =
-            plan.operations.iter().filter_map(Operation::join).map(|join| self.initial_member(join)).collect();
-        let mut operations: Vec<Operation> =
-            listed.iter().filter_map(|host| self.discard(*host, &host.used_data())).collect();
-        let first = initial_members.first()?.config().clone();
-        operations.extend(initial_members);
-        let Some(bootstrap) = bootstrap else { return Some(Plan { operations, awaited, ..plan }) };
-
-        operations.extend(self.pods(bootstrap, &first));
-        if awaited.is_empty() {
-            joins.extend(self.foreseen_departure(&first, &joins, plan.voters_after));
-            plan.voters_after -= 1;
-        }
-        Some(Plan { operations, predicted: Some(joins), awaited, ..plan })
+fn plan_creation(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Plan> {
+    let listed = inputs.reachable_hosts();
+    listed.iter().for_each(|host| require_blank(inputs, findings, *host));
+    require_all_seen(inputs, findings);
+    let bootstrap = listed.iter().copied().find(|host| host.spec.is_bootstrap);
+    let wanted = listed.iter().copied().filter(|host| inputs.is_wanted(host.name));
+    let hosts: Vec<ReachableHost<'_>> = bootstrap.into_iter().chain(wanted).collect();
+    if hosts.is_empty() {
+        return findings.block(MembershipBlocker::NoWantedHost);
     }
-
-    fn initial_member(&self, join: &Join) -> Operation {
-        Operation::Create(InitialMember {
-            join: Join { as_learner: false, voters_before: 0, costs_quorum: false, ..join.clone() },
-            discovery_srv: self.spec.bootstrap.discovery_srv.clone(),
-            is_bootstrap: self.spec.bootstrap_host() == Some(&join.config.host),
-            rewrites_config: join.config.config_format.is_env_file(),
-        })
+    if !findings.blockers.is_empty() {
+        return None;
     }
+    warn_of_a_missing_cluster(inputs, findings);
+    let version = first_version(inputs, findings, &hosts)?;
+    let mut plan = plan_initial_members(inputs, findings, &hosts, version)?;
+    let awaited = await_unreachable_hosts(inputs, findings);
 
-    /// Refuses to create a cluster while a listed host can't be reached. Only the operator can say, with `--bootstrap`,
-    /// that no cluster is running there.
-    fn require_all_seen(&mut self) {
-        let hosts = &self.observation.hosts;
-        let unseen: Vec<&str> =
-            hosts.keys().map(String::as_str).filter(|name| self.candidate(name).is_none()).collect();
-        let problem = match unseen.iter().find(|name| Some(**name) == self.spec.bootstrap_host()) {
-            _ if unseen.is_empty() => return,
-            Some(host) => Problem::new(format!("a new cluster would start on {host}, which can't be seen"))
-                .remedy("Bring it up, or take it out of [bootstrap_etcd]."),
-            None if self.spec.bootstrap.discovery_srv.is_some() => {
-                Problem::new("with etcd_discovery_srv, a new cluster needs every host at once")
-                    .remedy("Bring them up, or unset it.")
-            }
-            None if self.spec.run_options.bootstrap => return,
-            None => Problem::new(format!(
-                "no host that can be seen has etcd data, but a live cluster may be on {}",
-                joined(&unseen, " or ")
-            ))
-            .remedy(
-                "Bring every listed host up. If the cluster is lost, run `scaleup recover --from-snapshot FILE`. Only if \
-                 you know that there has never been one, add --bootstrap.",
-            ),
-        };
-        Blocker::for_unseen(self.observation).for_each(|blocker| self.refuse(blocker));
-        self.refuse(Blocker::CannotCreate(problem));
+    let mut joins = plan.operations.split_off(if bootstrap.is_some() { 1 } else { hosts.len() });
+    let initial_members: Vec<Operation> =
+        plan.operations.iter().filter_map(Operation::join).map(|join| initial_member(inputs, join)).collect();
+    let mut operations: Vec<Operation> =
+        listed.iter().filter_map(|host| plan_discard(inputs, findings, *host, &host.used_data())).collect();
+    let first = initial_members.first()?.config().clone();
+    operations.extend(initial_members);
+    let Some(bootstrap) = bootstrap else {
+        return Some(Plan { operations, has_interim_size: !awaited.is_empty(), awaited, ..plan });
+    };
+
+    operations.extend(plan_pods(inputs, findings, bootstrap, &first));
+    if awaited.is_empty() {
+        joins.extend(predict_departure(inputs, &first, &joins, plan.voters_after));
+        plan.voters_after -= 1;
     }
+    Some(Plan { operations, predicted: Some(joins), has_interim_size: !awaited.is_empty(), awaited, ..plan })
+}
 
-    fn warn_of_a_missing_cluster(&mut self) {
-        let grows = self.spec.members.values().any(|host| host.is_only_new || host.is_broken);
-        if grows || self.spec.leaving.values().any(|host| !host.is_bootstrap) {
-            self.warn(
-                Problem::new("the inventory's groups speak of a cluster that exists, but the new one starts EMPTY")
-                    .remedy("To get lost data back, run `scaleup recover --from-snapshot FILE` instead."),
-            );
+fn initial_member(inputs: &Inputs<'_>, join: &Join) -> Operation {
+    Operation::Create(InitialMember {
+        join: Join { as_learner: false, voters_before: 0, costs_quorum: false, ..join.clone() },
+        discovery_srv: inputs.spec.bootstrap.discovery_srv.clone(),
+        is_bootstrap: inputs.spec.bootstrap_host() == Some(&join.config.host),
+        rewrites_config: join.config.config_format.is_env_file(),
+    })
+}
+
+/// Refuses to create a cluster while a listed host can't be reached. Only the operator can say, with `--bootstrap`,
+/// that no cluster is running there.
+fn require_all_seen(inputs: &Inputs<'_>, findings: &mut Findings) {
+    let hosts = &inputs.observation.hosts;
+    let unseen: Vec<&str> =
+        hosts.keys().map(String::as_str).filter(|name| inputs.reachable_host(name).is_none()).collect();
+    let problem = match unseen.iter().find(|name| Some(**name) == inputs.spec.bootstrap_host()) {
+        _ if unseen.is_empty() => return,
+        Some(host) => Problem::new(format!("a new cluster would start on {host}, which can't be seen"))
+            .remedy("Bring it up, or take it out of [bootstrap_etcd]."),
+        None if inputs.spec.bootstrap.discovery_srv.is_some() => {
+            Problem::new("with etcd_discovery_srv, a new cluster needs every host at once")
+                .remedy("Bring them up, or unset it.")
         }
-    }
+        None if inputs.spec.run_options.bootstrap => return,
+        None => Problem::new(format!(
+            "no host that can be seen has etcd data, but a live cluster may be on {}",
+            joined(&unseen, " or ")
+        ))
+        .remedy(
+            "Bring every listed host up. If the cluster is lost, run `scaleup recover --from-snapshot FILE`. Only if \
+             you know that there has never been one, add --bootstrap.",
+        ),
+    };
+    Blocker::for_unseen(inputs.observation).for_each(|blocker| findings.refuse(blocker));
+    findings.refuse(Blocker::CannotCreate(problem));
+}
 
-    /// Chooses the new cluster's version. If `known_version` has none, this is the newest version that every host with
-    /// a package source can install.
-    fn first_version(&mut self, hosts: &[ReachableHost<'_>]) -> Option<Version> {
-        let offers =
-            || hosts.iter().map(|host| &host.facts.create_facts.offered_versions).filter(|all| !all.is_empty());
-        let common = || offers().flatten().filter(|version| offers().all(|all| all.contains(version))).max().copied();
-        let Some(version) = self.known_version(hosts).or_else(common) else {
-            let problem = Problem::new("the hosts' package sources have no etcd in common, so its version is unclear");
-            return self.block(Blocker::CannotCreate(problem.remedy(
-                "Set etcd_version to one that each offers. Where there is no package, as on RHEL 8 and later, set it \
-                 to any release, and also set etcd_archive to that release's archive, or etcd_runtime to docker or podman.",
-            )));
-        };
-        if !version.has(Feature::Supported) {
-            let problem = Problem::new(format!("etcd {version} is too old for a new cluster"));
-            return self.block(Blocker::CannotCreate(problem.remedy("Use 3.2 or later.")));
-        }
-        Some(version)
+fn warn_of_a_missing_cluster(inputs: &Inputs<'_>, findings: &mut Findings) {
+    let grows = inputs.spec.members.values().any(|host| host.is_only_new || host.is_broken);
+    if grows || inputs.spec.leaving.values().any(|host| !host.is_bootstrap) {
+        findings.warn(
+            Problem::new("the inventory's groups speak of a cluster that exists, but the new one starts EMPTY")
+                .remedy("To get lost data back, run `scaleup recover --from-snapshot FILE` instead."),
+        );
     }
+}
+
+/// Chooses the new cluster's version. If `known_version` has none, this is the newest version that every host with
+/// a package source can install.
+fn first_version(inputs: &Inputs<'_>, findings: &mut Findings, hosts: &[ReachableHost<'_>]) -> Option<Version> {
+    let offers = || hosts.iter().map(|host| &host.facts.create_facts.offered_versions).filter(|all| !all.is_empty());
+    let common = || offers().flatten().filter(|version| offers().all(|all| all.contains(version))).max().copied();
+    let Some(version) = known_version(inputs, hosts).or_else(common) else {
+        let problem = Problem::new("the hosts' package sources have no etcd in common, so its version is unclear");
+        return findings.block(Blocker::CannotCreate(problem.remedy(
+            "Set etcd_version to one that each offers. Where there is no package, as on RHEL 8 and later, set it \
+             to any release, and also set etcd_archive to that release's archive, or etcd_runtime to docker or podman.",
+        )));
+    };
+    if !version.has(Feature::Supported) {
+        let problem = Problem::new(format!("etcd {version} is too old for a new cluster"));
+        return findings.block(Blocker::CannotCreate(problem.remedy("Use 3.2 or later.")));
+    }
+    Some(version)
 }

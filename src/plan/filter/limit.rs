@@ -3,12 +3,14 @@
 //! The work that can wait is taken out of the spec, so the usual planner still counts the voters and checks every
 //! member's health.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::model::{Cluster, Observation};
+use crate::plan::inputs::Inputs;
 use crate::plan::quorum::VoterCount;
 use crate::plan::resume::has_unfinished_recovery;
-use crate::plan::{Blocker, Operation, OperationKind, Plan, plan_all};
+use crate::plan::{Blocker, MembershipBlocker, Operation, OperationKind, Plan, Planned};
 use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 use crate::wording::{count, joined};
@@ -23,36 +25,72 @@ struct Backlog {
     outsiders: Vec<String>,
 }
 
-pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
-    let outside_limit = &spec.run_options.outside_limit;
-    let (Ok(cluster), false) = (&observation.cluster, outside_limit.is_empty()) else {
-        return plan_all(spec, observation);
-    };
-    refuse_unfinished_recovery(observation)?;
-    let backlog = Backlog::of(spec, observation, cluster);
-    let (narrow_spec, narrow_observation) = backlog.taken_out_of(spec, observation);
-    let mut plan = plan_all(&narrow_spec, &narrow_observation).map_err(|blockers| match &blockers[..] {
-        [Blocker::NoWantedHost] if !backlog.newcomers.is_empty() => vec![backlog.too_few(0)],
-        _ => blockers,
-    })?;
+/// How `--limit` narrows the planner's inputs. Without that flag it changes nothing.
+pub struct Limit<'a> {
+    /// The spec without the work that can wait.
+    pub spec: Cow<'a, ClusterSpec>,
+    pub observation: Cow<'a, Observation>,
+    /// The inputs before they were narrowed. This is `None` if there is no cluster, or no host outside `--limit`.
+    whole: Option<Inputs<'a>>,
+    backlog: Backlog,
+}
 
-    // Don't start a running member outside `--limit`. It is only waiting for the others, and the playbook could still
-    // change its host by enabling its unit.
-    plan.operations.retain(|operation| !matches!(operation, Operation::Start(start) if start.is_running && outside_limit.contains(operation.subject())));
-    let mut blockers = trespasses(&plan, outside_limit, cluster);
-    let removes_a_sound_voter = |operation: &Operation| matches!(operation, Operation::Remove(one) if one.unhealthy_reason.is_none() && !one.is_learner);
-    let fewest = VoterCount::of(cluster).healthy.min(spec.members.len());
-    if plan.all_operations().any(removes_a_sound_voter) && plan.voters_after < fewest && !backlog.newcomers.is_empty() {
-        blockers.push(backlog.too_few(plan.voters_after));
+impl<'a> Limit<'a> {
+    pub fn new(spec: &'a ClusterSpec, observation: &'a Observation) -> Self {
+        match &observation.cluster {
+            Ok(cluster) if !spec.run_options.outside_limit.is_empty() => {
+                let backlog = Backlog::of(spec, observation, cluster);
+                let (narrow_spec, narrow_observation) = backlog.taken_out_of(spec, observation);
+                Self {
+                    spec: Cow::Owned(narrow_spec),
+                    observation: Cow::Owned(narrow_observation),
+                    whole: Some(Inputs { spec, observation, cluster }),
+                    backlog,
+                }
+            }
+            _ => Self {
+                spec: Cow::Borrowed(spec),
+                observation: Cow::Borrowed(observation),
+                whole: None,
+                backlog: Backlog::default(),
+            },
+        }
     }
-    plan.warnings.extend(backlog.notices());
-    if blockers.is_empty() { Ok(plan) } else { Err(blockers) }
+
+    /// Refuses a plan that changes a host outside `--limit`, or that shrinks the cluster for want of a newcomer.
+    pub fn check(&self, planned: Planned) -> Planned {
+        let Some(Inputs { spec, observation, cluster }) = self.whole else { return planned };
+        let (outside_limit, backlog) = (&spec.run_options.outside_limit, &self.backlog);
+        refuse_unfinished_recovery(observation)?;
+        let mut plan = planned.map_err(|blockers| {
+            let lacks_only_newcomers =
+                blockers == [MembershipBlocker::NoWantedHost.into()] && !backlog.newcomers.is_empty();
+            if lacks_only_newcomers { vec![backlog.too_few(0)] } else { blockers }
+        })?;
+
+        // Don't start a running member outside `--limit`. It is only waiting for the others, and the playbook could
+        // still change its host by enabling its unit.
+        plan.operations.retain(|operation| {
+            let is_running = matches!(operation, Operation::Start(start) if start.is_running);
+            !(is_running && outside_limit.contains(operation.subject()))
+        });
+        let mut blockers = changes_outside_limit(&plan, outside_limit, cluster);
+        let removes_a_healthy_voter = plan.all_operations().any(|operation| {
+            matches!(operation, Operation::Remove(removal) if removal.unhealthy_reason.is_none() && !removal.is_learner)
+        });
+        let fewest = VoterCount::of(cluster).healthy.min(spec.members.len());
+        if removes_a_healthy_voter && plan.voters_after < fewest && !backlog.newcomers.is_empty() {
+            blockers.push(backlog.too_few(plan.voters_after));
+        }
+        plan.warnings.extend(backlog.notices());
+        if blockers.is_empty() { Ok(plan) } else { Err(blockers) }
+    }
 }
 
 /// Refuses a creation that would change a host outside `--limit`. The initial members start together or not at all.
-pub fn refuse_narrowing(spec: &ClusterSpec, creation: Plan) -> Result<Plan, Vec<Blocker>> {
-    let founding = Plan { predicted: None, ..creation.clone() };
-    let blockers = trespasses(&founding, &spec.run_options.outside_limit, &Cluster::default());
+pub fn refuse_partial_creation(spec: &ClusterSpec, creation: Plan) -> Planned {
+    let first_part = Plan { predicted: None, ..creation.clone() };
+    let blockers = changes_outside_limit(&first_part, &spec.run_options.outside_limit, &Cluster::default());
     if blockers.is_empty() { Ok(creation) } else { Err(blockers) }
 }
 
@@ -115,7 +153,7 @@ impl Backlog {
 }
 
 /// Returns one blocker for each host outside `--limit` that the plan would change.
-fn trespasses(plan: &Plan, outside_limit: &BTreeSet<String>, cluster: &Cluster) -> Vec<Blocker> {
+fn changes_outside_limit(plan: &Plan, outside_limit: &BTreeSet<String>, cluster: &Cluster) -> Vec<Blocker> {
     let need = |host: &String| {
         let is_voter = cluster.member_on(host).is_some_and(|observed| !observed.member.is_pending());
         plan.all_operations().find_map(|operation| match operation {

@@ -2,8 +2,7 @@
 //! one of them.
 
 use crate::model::Observation;
-use crate::plan::quorum::VoterCount;
-use crate::plan::{Blocker, Operation, OperationKind, Plan};
+use crate::plan::{Blocker, Operation, OperationKind, Plan, Planned};
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, OperationFilter};
 use crate::wording::joined;
@@ -57,7 +56,7 @@ impl Operation {
     }
 }
 
-pub fn apply(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Result<Plan, Vec<Blocker>> {
+pub fn apply(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> Planned {
     let left_out = &spec.run_options.left_out;
     let is_left_out = |operation: &Operation| operation.filter().is_some_and(|kind| left_out.contains(&kind));
     if left_out.contains(&OperationFilter::Join) {
@@ -88,10 +87,8 @@ pub fn apply(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> R
         "left out by --only or --skip: {}",
         joined(skipped.iter().map(|operation| operation.label()), ", ")
     ));
-    let evenness = VoterCount::all_healthy(plan.voters_after).evenness_warning();
     plan.voters_after =
         plan.voters_after.saturating_add_signed(-skipped.iter().map(|operation| operation.gain()).sum::<isize>());
-    plan.warnings.retain(|warning| Some(warning) != evenness.as_ref());
     plan.warnings.push(notice);
     plan.operations.retain(|operation| !is_left_out(operation));
     plan.predicted.iter_mut().for_each(|operations| operations.retain(|operation| !is_left_out(operation)));
@@ -103,5 +100,5 @@ pub fn apply(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> R
     if !plan.all_operations().any(|operation| operation.sets_up_member() || matches!(operation, Operation::Trust(_))) {
         plan.signers.clear();
     }
-    Ok(Plan { is_partial: true, ..plan })
+    Ok(Plan { is_partial: true, has_interim_size: true, ..plan })
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{HOLDS_FOLDER, HoldId, HoldRecord, HoldStage, Observation, ObservedMember};
-use crate::plan::{Blocker, Operation, Plan};
+use crate::plan::{Blocker, Operation, Plan, Planned};
 use crate::problem::Problem;
 use crate::wording::shell_word;
 
@@ -141,11 +141,7 @@ impl Hold {
 ///
 /// `own` has the holds of the guards that this run is under. Such a run may also change that guard's host, and update
 /// clients. Any other run leaves the clients alone, since the held host may have the only other API server.
-pub fn respect_holds(
-    planned: Result<Plan, Vec<Blocker>>,
-    observation: &Observation,
-    own: &[HoldId],
-) -> Result<Plan, Vec<Blocker>> {
+pub fn respect_holds(planned: Planned, observation: &Observation, own: &[HoldId]) -> Planned {
     let Holds { standing, unreadable, .. } = Holds::of(observation);
     let others = || standing.iter().filter(|hold| !own.contains(&hold.id));
     let notices: Vec<Problem> = others().map(Hold::explain).chain(unreadable.iter().cloned()).collect();

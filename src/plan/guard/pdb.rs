@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use crate::etcd::{Feature, Url};
 use crate::model::{HostFacts, Observation, ObservedMember};
-use crate::plan::Blocker;
 use crate::plan::quorum::quorum;
+use crate::plan::{Blocker, PreflightBlocker};
 use crate::problem::{Problem, all_or_problems};
 use crate::spec::PdbSpec;
 use crate::wording::count;
@@ -64,7 +64,7 @@ fn host_of<'a>(
     observed: &'a ObservedMember,
     observation: &'a Observation,
 ) -> Result<(&'a str, &'a HostFacts), Problem> {
-    let unlisted = || Blocker::UnlistedMember(observed.member.clone()).explain();
+    let unlisted = || Blocker::from(PreflightBlocker::UnlistedMember(observed.member.clone())).explain();
     let name = observed.host.as_deref().ok_or_else(unlisted)?;
     let facts = observation.hosts.get(name).ok_or_else(unlisted)?;
     facts.known().map(|facts| (name, facts)).ok_or_else(|| facts.why_unknown().cloned().unwrap_or_else(unlisted))

@@ -5,8 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use crate::address::Address;
 use crate::etcd::Url;
+use crate::plan::findings::Findings;
 use crate::plan::membership::classify::ReachableHost;
-use crate::plan::{Blocker, Planner};
+use crate::plan::{Blocker, ConfigBlocker};
 use crate::wording::{enumerated, joined};
 
 #[derive(Clone)]
@@ -30,37 +31,35 @@ impl Addresses {
     }
 }
 
-impl Planner<'_> {
-    /// Chooses the addresses: from the inventory, else the address already `in_use`, else the one that routes to
-    /// `others`.
-    pub fn addresses(
-        &mut self,
-        host: ReachableHost<'_>,
-        in_use: Option<Address>,
-        others: &[Address],
-    ) -> Option<Addresses> {
-        let routes = host
-            .facts
-            .disk_facts
-            .iter()
-            .flat_map(|disk_facts| others.iter().filter_map(|other| disk_facts.sources.get(other)));
-        let sources: BTreeSet<Address> = routes.copied().map(Address::from).filter(Address::is_routable).collect();
-        let unclear = |why: String| Blocker::UnclearAddress { host: host.name.to_owned(), why };
-        let advertised = host.spec.stated_address().or(in_use);
-        let listen =
-            match (host.spec.ip.map(Address::from), advertised.clone().filter(|address| host.facts.owns(address))) {
-                (Some(ip), _) if !host.facts.owns(&ip) => {
-                    return self.block(Blocker::AddressNotLocal { host: host.name.to_owned(), address: ip });
-                }
-                (Some(ip), _) | (None, Some(ip)) => ip,
-                (None, None) => match sources.iter().collect::<Vec<_>>()[..] {
-                    [only] => only.clone(),
-                    [] => return self.block(unclear(format!("it has no route to {}", joined(others, " or ")))),
-                    _ => {
-                        return self.block(unclear(format!("it reaches the others from {}", enumerated(&sources))));
-                    }
-                },
-            };
-        Some(Addresses { advertised: advertised.unwrap_or_else(|| listen.clone()), listen, sources })
-    }
+/// Chooses the addresses: from the inventory, else the address already `in_use`, else the one that routes to
+/// `others`.
+pub fn choose_addresses(
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+    in_use: Option<Address>,
+    others: &[Address],
+) -> Option<Addresses> {
+    let routes = host
+        .facts
+        .disk_facts
+        .iter()
+        .flat_map(|disk_facts| others.iter().filter_map(|other| disk_facts.sources.get(other)));
+    let sources: BTreeSet<Address> = routes.copied().map(Address::from).filter(Address::is_routable).collect();
+    let unclear = |why: String| Blocker::from(ConfigBlocker::UnclearAddress { host: host.name.to_owned(), why });
+    let advertised = host.spec.stated_address().or(in_use);
+    let listen = match (host.spec.ip.map(Address::from), advertised.clone().filter(|address| host.facts.owns(address)))
+    {
+        (Some(ip), _) if !host.facts.owns(&ip) => {
+            return findings.block(ConfigBlocker::AddressNotLocal { host: host.name.to_owned(), address: ip });
+        }
+        (Some(ip), _) | (None, Some(ip)) => ip,
+        (None, None) => match sources.iter().collect::<Vec<_>>()[..] {
+            [only] => only.clone(),
+            [] => return findings.block(unclear(format!("it has no route to {}", joined(others, " or ")))),
+            _ => {
+                return findings.block(unclear(format!("it reaches the others from {}", enumerated(&sources))));
+            }
+        },
+    };
+    Some(Addresses { advertised: advertised.unwrap_or_else(|| listen.clone()), listen, sources })
 }

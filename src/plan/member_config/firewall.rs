@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::etcd::Role;
 use crate::model::Firewall;
-use crate::plan::{Operation, Plan, Planner};
+use crate::plan::inputs::Inputs;
+use crate::plan::{Operation, Plan};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Opening {
@@ -48,14 +49,12 @@ impl Plan {
     }
 }
 
-impl Planner<'_> {
-    pub fn openings(&self, plan: &Plan) -> Vec<Opening> {
-        let opening = |operation: &Operation| {
-            let config = operation.config();
-            let kind = self.observation.host(&config.host)?.firewall?;
-            let ports = Role::BOTH.map(|role| config.endpoint(role).local_url.port);
-            Some(Opening { host: config.host.clone(), kind, ports })
-        };
-        plan.all_operations().filter(|operation| sets_up(operation)).filter_map(opening).collect()
-    }
+pub fn plan_openings(inputs: &Inputs<'_>, plan: &Plan) -> Vec<Opening> {
+    let opening = |operation: &Operation| {
+        let config = operation.config();
+        let kind = inputs.observation.host(&config.host)?.firewall?;
+        let ports = Role::BOTH.map(|role| config.endpoint(role).local_url.port);
+        Some(Opening { host: config.host.clone(), kind, ports })
+    };
+    plan.all_operations().filter(|operation| sets_up(operation)).filter_map(opening).collect()
 }

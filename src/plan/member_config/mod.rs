@@ -1,15 +1,16 @@
 //! How one member is to be set up. Templates and playbooks see this as `member`, so its field names are public.
 
 pub mod addresses;
+pub mod blocker;
 pub mod copy_layout;
-mod copy_unit;
-mod existing_member;
+pub mod copy_unit;
+pub mod existing_member;
 pub mod firewall;
-mod named_paths;
+pub mod named_paths;
 pub mod new_member;
-mod previous_identity;
+pub mod previous_identity;
 pub mod runtime;
-mod substitute;
+pub mod substitute;
 
 use serde::Serialize;
 

@@ -3,8 +3,10 @@
 use crate::address::Address;
 use crate::etcd::{Member, Role, Url};
 use crate::model::EtcdInstance;
+use crate::plan::Endpoint;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{Newcomer, ReachableHost};
-use crate::plan::{Endpoint, Planner};
+use crate::plan::membership::same_cluster::is_same_cluster;
 use crate::spec::Goal;
 
 /// What a host had as a member. Any value in the inventory overrides it.
@@ -18,41 +20,38 @@ pub struct PreviousIdentity<'a> {
     pub was_member: bool,
 }
 
-impl<'a> Planner<'a> {
-    pub fn previous_identity<'h>(&self, newcomer: &Newcomer<'h>) -> PreviousIdentity<'h> {
-        let host = newcomer.host;
-        let seen = self.observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(host.name));
-        let record =
-            seen.map(|observed| &observed.member).or_else(|| self.spec.run_options.former_members.get(host.name));
-        let record = record.filter(|member| member.routable_peer_url().is_some());
-        let is_own = |url: &Url| url.address.is_routable() && is_address_of(host, &url.address);
-        let own = |urls: &[String]| urls.iter().filter_map(|url| url.parse().ok()).filter(is_own).collect::<Vec<Url>>();
-        // After a restore, only the host's config is left to show that it was a member.
-        let is_restored = matches!(self.spec.run_options.goal, Goal::Restore(_) | Goal::Regrow(_));
-        let is_recorded = record.is_some_and(Member::has_started);
-        // A rebuild that was killed during its trial has left the member's settings in the trial's config.
-        let is_ours = |found: &EtcdInstance| match found.is_trial() {
-            true => is_recorded,
-            false => self.is_same_cluster(host) || record.is_some() && host.facts.local_view().is_none() || is_restored,
-        };
-        let setup = host
-            .facts
-            .instance()
-            .filter(|found| is_ours(found) && found.settings().advertised(Role::Peer).iter().any(is_own));
-        let configured = setup.map(EtcdInstance::settings);
-        let advertised = |role| configured.iter().flat_map(move |settings| settings.advertised(role)).filter(is_own);
-        let recorded =
-            |urls: fn(&Member) -> &[String]| record.map(|member| own(urls(member))).filter(|urls| !urls.is_empty());
-        PreviousIdentity {
-            name: (record.filter(|member| member.has_started()).map(|member| member.name.clone()))
-                .or_else(|| Some(configured.as_ref()?.name().to_owned())),
-            peer_url: recorded(|member| &member.peer_urls).into_iter().flatten().chain(advertised(Role::Peer)).next(),
-            client_urls: recorded(|member| &member.client_urls).unwrap_or_else(|| advertised(Role::Client).collect()),
-            setup,
-            was_member: is_recorded
-                || !newcomer.discards.is_empty()
-                || is_restored && setup.iter().flat_map(|found| &found.unit).any(|unit| unit.is_enabled),
-        }
+pub fn previous_identity<'h>(inputs: &Inputs<'_>, newcomer: &Newcomer<'h>) -> PreviousIdentity<'h> {
+    let host = newcomer.host;
+    let seen = inputs.observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(host.name));
+    let record = seen.map(|observed| &observed.member).or_else(|| inputs.spec.run_state.former_members.get(host.name));
+    let record = record.filter(|member| member.routable_peer_url().is_some());
+    let is_own = |url: &Url| url.address.is_routable() && is_address_of(host, &url.address);
+    let own = |urls: &[String]| urls.iter().filter_map(|url| url.parse().ok()).filter(is_own).collect::<Vec<Url>>();
+    // After a restore, only the host's config is left to show that it was a member.
+    let is_restored = matches!(inputs.spec.run_options.goal, Goal::Restore(_) | Goal::Regrow(_));
+    let is_recorded = record.is_some_and(Member::has_started);
+    // A rebuild that was killed during its trial has left the member's settings in the trial's config.
+    let is_ours = |found: &EtcdInstance| match found.is_trial() {
+        true => is_recorded,
+        false => is_same_cluster(inputs, host) || record.is_some() && host.facts.local_view().is_none() || is_restored,
+    };
+    let setup = host
+        .facts
+        .instance()
+        .filter(|found| is_ours(found) && found.settings().advertised(Role::Peer).iter().any(is_own));
+    let configured = setup.map(EtcdInstance::settings);
+    let advertised = |role| configured.iter().flat_map(move |settings| settings.advertised(role)).filter(is_own);
+    let recorded =
+        |urls: fn(&Member) -> &[String]| record.map(|member| own(urls(member))).filter(|urls| !urls.is_empty());
+    PreviousIdentity {
+        name: (record.filter(|member| member.has_started()).map(|member| member.name.clone()))
+            .or_else(|| Some(configured.as_ref()?.name().to_owned())),
+        peer_url: recorded(|member| &member.peer_urls).into_iter().flatten().chain(advertised(Role::Peer)).next(),
+        client_urls: recorded(|member| &member.client_urls).unwrap_or_else(|| advertised(Role::Client).collect()),
+        setup,
+        was_member: is_recorded
+            || !newcomer.discards.is_empty()
+            || is_restored && setup.iter().flat_map(|found| &found.unit).any(|unit| unit.is_enabled),
     }
 }
 

@@ -4,8 +4,9 @@ use super::copy_layout::member_like;
 use crate::etcd::Version;
 use crate::model::path::folder_of;
 use crate::model::{Archive, DEFAULT_PROGRAM, PROGRAMS, PackageManager, Runtime};
+use crate::plan::findings::Findings;
 use crate::plan::membership::classify::{CurrentMember, MembershipDiff, ReachableHost};
-use crate::plan::{Blocker, Planner, ProgramSource};
+use crate::plan::{ConfigBlocker, ProgramSource};
 use crate::spec::RuntimeSpec;
 
 /// etcd's own images, for when no member runs one.
@@ -62,97 +63,90 @@ impl ReachableHost<'_> {
     }
 }
 
-impl Planner<'_> {
-    pub fn software(
-        &mut self,
-        host: ReachableHost<'_>,
-        diff: &MembershipDiff<'_>,
-        reference_member: &CurrentMember<'_>,
-    ) -> Option<Software> {
-        let (runtime, system) = (runtime(host, diff), &host.facts.basic_facts.system);
-        let wanted = host.spec.version.unwrap_or(reference_member.version);
-        let software = if !system.can_run(runtime) {
-            return self.block(Blocker::NoContainerEngine { host: host.name.to_owned(), runtime });
-        } else if runtime == Runtime::Binary {
-            self.binary(host, diff, reference_member, wanted)?
-        } else if runtime.is_container() {
-            let members_image = diff
-                .settled
-                .iter()
-                .filter(|member| member.version == wanted)
-                .find_map(|member| member.instance.image());
-            let image = image_for(host.spec.image.as_deref(), members_image, wanted);
-            // A tag is only a claim: the trial start checks the real version.
-            let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
-            Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), ..Software::default() }
-        } else {
-            let installed = host.installed_to_stay(runtime, None);
-            if installed.is_none() && system.package_manager.is_none() {
-                return self.block(Blocker::NoPackageManager { host: host.name.to_owned() });
-            }
-            Software {
-                runtime,
-                version: installed.unwrap_or(wanted),
-                package_config_file: Some(package_config_file(system.package_manager)),
-                ..Software::default()
-            }
-        };
-        for version in [software.version, wanted] {
-            if !diff.settled.iter().any(|member| member.version.is_same_series(version)) {
-                self.refuse(Blocker::WrongVersion {
-                    host: host.name.to_owned(),
-                    version,
-                    members: reference_member.version,
-                });
-            }
+pub fn choose_software(
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+    diff: &MembershipDiff<'_>,
+    reference_member: &CurrentMember<'_>,
+) -> Option<Software> {
+    let (runtime, system) = (runtime(host, diff), &host.facts.basic_facts.system);
+    let wanted = host.spec.version.unwrap_or(reference_member.version);
+    let software = if !system.can_run(runtime) {
+        return findings.block(ConfigBlocker::NoContainerEngine { host: host.name.to_owned(), runtime });
+    } else if runtime == Runtime::Binary {
+        choose_binary(findings, host, diff, reference_member, wanted)?
+    } else if runtime.is_container() {
+        let members_image =
+            diff.settled.iter().filter(|member| member.version == wanted).find_map(|member| member.instance.image());
+        let image = image_for(host.spec.image.as_deref(), members_image, wanted);
+        // A tag is only a claim: the trial start checks the real version.
+        let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
+        Software { runtime, version: tagged.unwrap_or(wanted), image: Some(image), ..Software::default() }
+    } else {
+        let installed = host.installed_to_stay(runtime, None);
+        if installed.is_none() && system.package_manager.is_none() {
+            return findings.block(ConfigBlocker::NoPackageManager { host: host.name.to_owned() });
         }
-        Some(software)
-    }
-
-    /// Chooses the etcd binary: the one installed on the host, else one that an upgrade kept there, else the
-    /// inventory's archive, else a copy of a member's.
-    fn binary(
-        &mut self,
-        host: ReachableHost<'_>,
-        diff: &MembershipDiff<'_>,
-        reference_member: &CurrentMember<'_>,
-        wanted: Version,
-    ) -> Option<Software> {
-        let instances =
-            host.facts.instance().into_iter().chain([member_like(diff, reference_member, Runtime::Binary).instance]);
-        let mut units =
-            instances.filter_map(|found| found.unit.as_ref()).filter(|unit| unit.runtime == Runtime::Binary);
-        let program = units.find_map(|unit| unit.program.clone()).unwrap_or_else(|| DEFAULT_PROGRAM.to_owned());
-        let installed = host.installed_to_stay(Runtime::Binary, Some(&program));
-        let architecture = &host.facts.basic_facts.system.architecture;
-        let copy = |member: &CurrentMember<'_>| {
-            let is_alike =
-                member.version == wanted && member.host.facts.basic_facts.system.architecture == *architecture;
-            ProgramSource::copy_of(member).filter(|_| is_alike)
-        };
-        // After a restore into an older version, the inventory may still name the archive of the newer one.
-        let kept = ProgramSource::kept_on(host, wanted).filter(|_| installed.is_none() && host.spec.version.is_some());
-        let archive = host.spec.archive.as_ref().filter(|_| kept.is_none());
-        let source = kept
-            .or(archive.cloned().map(ProgramSource::Archive))
-            .or_else(|| diff.staying().chain(&diff.settled).find_map(copy));
-        // A member that is yet to start can supply the binary later, when the rest of the run is planned again.
-        let will_run = |member: &CurrentMember<'_>| member.instance.process.is_none() && member.observed.host.is_some();
-        if installed.is_none() && source.is_none() && !diff.settled.iter().any(will_run) {
-            return self.block(Blocker::NoProgram {
+        Software {
+            runtime,
+            version: installed.unwrap_or(wanted),
+            package_config_file: Some(package_config_file(system.package_manager)),
+            ..Software::default()
+        }
+    };
+    for version in [software.version, wanted] {
+        if !diff.settled.iter().any(|member| member.version.is_same_series(version)) {
+            findings.refuse(ConfigBlocker::WrongVersion {
                 host: host.name.to_owned(),
-                version: wanted,
-                architecture: architecture.clone(),
+                version,
+                members: reference_member.version,
             });
         }
-        Some(Software {
-            runtime: Runtime::Binary,
-            version: installed.or(archive.and_then(Archive::version)).unwrap_or(wanted),
-            program: Some(program),
-            program_source: source.filter(|source| installed.is_none() || matches!(source, ProgramSource::Archive(_))),
-            ..Software::default()
-        })
     }
+    Some(software)
+}
+
+/// Chooses the etcd binary: the one installed on the host, else one that an upgrade kept there, else the
+/// inventory's archive, else a copy of a member's.
+fn choose_binary(
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+    diff: &MembershipDiff<'_>,
+    reference_member: &CurrentMember<'_>,
+    wanted: Version,
+) -> Option<Software> {
+    let instances =
+        host.facts.instance().into_iter().chain([member_like(diff, reference_member, Runtime::Binary).instance]);
+    let mut units = instances.filter_map(|found| found.unit.as_ref()).filter(|unit| unit.runtime == Runtime::Binary);
+    let program = units.find_map(|unit| unit.program.clone()).unwrap_or_else(|| DEFAULT_PROGRAM.to_owned());
+    let installed = host.installed_to_stay(Runtime::Binary, Some(&program));
+    let architecture = &host.facts.basic_facts.system.architecture;
+    let copy = |member: &CurrentMember<'_>| {
+        let is_alike = member.version == wanted && member.host.facts.basic_facts.system.architecture == *architecture;
+        ProgramSource::copy_of(member).filter(|_| is_alike)
+    };
+    // After a restore into an older version, the inventory may still name the archive of the newer one.
+    let kept = ProgramSource::kept_on(host, wanted).filter(|_| installed.is_none() && host.spec.version.is_some());
+    let archive = host.spec.archive.as_ref().filter(|_| kept.is_none());
+    let source = kept
+        .or(archive.cloned().map(ProgramSource::Archive))
+        .or_else(|| diff.staying().chain(&diff.settled).find_map(copy));
+    // A member that is yet to start can supply the binary later, when the rest of the run is planned again.
+    let will_run = |member: &CurrentMember<'_>| member.instance.process.is_none() && member.observed.host.is_some();
+    if installed.is_none() && source.is_none() && !diff.settled.iter().any(will_run) {
+        return findings.block(ConfigBlocker::NoProgram {
+            host: host.name.to_owned(),
+            version: wanted,
+            architecture: architecture.clone(),
+        });
+    }
+    Some(Software {
+        runtime: Runtime::Binary,
+        version: installed.or(archive.and_then(Archive::version)).unwrap_or(wanted),
+        program: Some(program),
+        program_source: source.filter(|source| installed.is_none() || matches!(source, ProgramSource::Archive(_))),
+        ..Software::default()
+    })
 }
 
 /// Chooses the runtime: the one in the inventory, else the one that the host already has, else the members'.

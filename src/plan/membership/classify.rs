@@ -4,8 +4,10 @@ use crate::etcd::integrity::Damage;
 use crate::etcd::wal::Log;
 use crate::etcd::{Member, Settings, Version};
 use crate::model::{Cluster, EtcdInstance, HostFacts, LocalView, ObservedMember};
-use crate::plan::Planner;
+use crate::plan::inputs::Inputs;
+use crate::plan::membership::same_cluster::{is_alone_elsewhere, is_member_elsewhere};
 use crate::plan::quorum::{VoterCount, quorum};
+use crate::plan::recovery::stored_data::{find_danger_of_starting, is_outvoted_on_disk};
 use crate::spec::{Goal, MemberSpec};
 
 #[derive(Clone, Copy)]
@@ -113,169 +115,162 @@ impl<'a> ReachableHost<'a> {
     }
 }
 
-impl<'a> Planner<'a> {
-    pub fn candidate(&self, name: &'a str) -> Option<ReachableHost<'a>> {
-        Some(ReachableHost { name, spec: self.spec.host(name)?, facts: self.observation.host(name)? })
-    }
+/// Returns a voter that was added but never started, if that alone is why the cluster has no quorum. Quorum comes
+/// back once a run starts it.
+pub fn awaited_voter<'a>(inputs: &Inputs<'a>) -> Option<&'a ObservedMember> {
+    let cluster = inputs.cluster;
+    let started = || cluster.voters().filter(|observed| observed.member.has_started());
+    let is_only_lack = !VoterCount { voters: cluster.voters().count(), healthy: started().count() }.has_quorum()
+        && started().all(|observed| is_running(inputs, observed));
+    cluster.voters().find(|observed| !observed.member.has_started()).filter(|_| is_only_lack)
+}
 
-    pub fn reachable_hosts(&self) -> Vec<ReachableHost<'a>> {
-        self.observation.known_hosts().filter_map(|(name, _)| self.candidate(name)).collect()
-    }
+/// Whether the member's etcd is running. An etcd that was started without quorum answers nobody, so a running
+/// process with intact data counts too.
+fn is_running(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
+    let runs = |host: ReachableHost<'_>| host.facts.runs_etcd() && has_intact_data(inputs, host, observed);
+    observed.status().is_some() || inputs.host_of(observed).is_some_and(runs)
+}
 
-    pub fn host_of(&self, observed: &'a ObservedMember) -> Option<ReachableHost<'a>> {
-        self.candidate(observed.host.as_deref()?)
-    }
+/// Whether the operator has given up the host's data, with `--replace` or `[broken_etcd]`.
+pub fn is_to_be_rebuilt(inputs: &Inputs<'_>, host: ReachableHost<'_>) -> bool {
+    // `[broken_etcd]` may be left over from an earlier failure, so it never breaks a tie between members whose data
+    // differs.
+    let is_sound = inputs
+        .cluster
+        .member_on(host.name)
+        .is_some_and(|observed| is_or_will_be_serving(inputs, observed) && !inputs.cluster.is_outvoted(observed));
+    let damage = host.facts.storage.as_ref().and_then(|storage| storage.database_damage.as_ref());
+    let has_the_only_copy = matches!(damage, Some(Damage::AheadOfCluster { .. })) || is_alone_elsewhere(inputs, host);
+    inputs.spec.run_options.replace.contains(host.name)
+        || host.spec.is_broken && !is_sound && !is_member_elsewhere(inputs, host) && !has_the_only_copy
+}
 
-    /// Returns a voter that was added but never started, if that alone is why the cluster has no quorum. Quorum comes
-    /// back once a run starts it.
-    pub fn awaited_voter(&self) -> Option<&'a ObservedMember> {
-        let cluster = self.cluster;
-        let started = || cluster.voters().filter(|observed| observed.member.has_started());
-        let is_only_lack = !VoterCount { voters: cluster.voters().count(), healthy: started().count() }.has_quorum()
-            && started().all(|observed| self.is_running(observed));
-        cluster.voters().find(|observed| !observed.member.has_started()).filter(|_| is_only_lack)
-    }
+/// Whether the member serves, or will serve as soon as the voter that is half-way through its join is up.
+fn is_or_will_be_serving(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
+    observed.is_healthy() || is_running(inputs, observed) && awaited_voter(inputs).is_some()
+}
 
-    /// Whether the member's etcd is running. An etcd that was started without quorum answers nobody, so a running
-    /// process with intact data counts too.
-    fn is_running(&self, observed: &ObservedMember) -> bool {
-        let runs = |host: ReachableHost<'_>| host.facts.runs_etcd() && self.has_intact_data(host, observed);
-        observed.status().is_some() || self.host_of(observed).is_some_and(runs)
-    }
+fn is_sound(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
+    is_or_will_be_serving(inputs, observed)
+        && !inputs.cluster.is_odd_one_out(observed)
+        && !inputs.cluster.has_odd_member_list(observed)
+}
 
-    pub fn is_wanted(&self, name: &str) -> bool {
-        self.spec.members.contains_key(name)
-    }
+/// Whether the host's unit would bring this member back, with the right data.
+pub fn has_intact_data(inputs: &Inputs<'_>, host: ReachableHost<'_>, observed: &ObservedMember) -> bool {
+    has_own_log(inputs, host, observed) && host.facts.damage().is_none() && !is_outvoted_on_disk(inputs, host)
+}
 
-    /// Whether the operator has given up the host's data, with `--replace` or `[broken_etcd]`.
-    pub fn is_to_be_rebuilt(&self, host: ReachableHost<'_>) -> bool {
-        // `[broken_etcd]` may be left over from an earlier failure, so it never breaks a tie between members whose data
-        // differs.
-        let is_sound = self
-            .cluster
-            .member_on(host.name)
-            .is_some_and(|observed| self.serves(observed) && !self.cluster.is_outvoted(observed));
-        let damage = host.facts.storage.as_ref().and_then(|storage| storage.database_damage.as_ref());
-        let has_the_only_copy = matches!(damage, Some(Damage::AheadOfCluster { .. })) || self.is_alone_elsewhere(host);
-        self.spec.run_options.replace.contains(host.name)
-            || host.spec.is_broken && !is_sound && !self.is_member_elsewhere(host) && !has_the_only_copy
-    }
+/// Whether the host has a unit, and this member's log or the first part of it.
+pub fn has_own_log(inputs: &Inputs<'_>, host: ReachableHost<'_>, observed: &ObservedMember) -> bool {
+    // A restore by hand can reuse the IDs of a cluster that has run, and has then lost that member's log. So a
+    // freshly restored log counts only if no member of the cluster has run.
+    let has_run = |facts: &HostFacts| {
+        facts.local_view().is_some_and(|local_view| local_view.cluster == inputs.cluster.id)
+            && (facts.serves() || facts.log().is_some_and(Log::has_had_quorum))
+    };
+    let is_all_restored = || !inputs.observation.known_hosts().any(|(_, facts)| has_run(facts));
+    host.facts.log().is_some_and(|log| log.has_had_quorum() || log.is_restored && is_all_restored())
+        && host.facts.local_view().is_some_and(|local_view| local_view.is_of(inputs.cluster.id, &observed.member))
+        && host.facts.instance().is_some_and(|found| found.unit.is_some())
+}
 
-    /// Whether the member serves, or will serve as soon as the voter that is half-way through its join is up.
-    fn serves(&self, observed: &ObservedMember) -> bool {
-        observed.is_healthy() || self.is_running(observed) && self.awaited_voter().is_some()
-    }
-
-    fn is_sound(&self, observed: &ObservedMember) -> bool {
-        self.serves(observed) && !self.cluster.is_odd_one_out(observed) && !self.cluster.has_odd_member_list(observed)
-    }
-
-    /// Whether the host's unit would bring this member back, with the right data.
-    pub fn has_intact_data(&self, host: ReachableHost<'_>, observed: &ObservedMember) -> bool {
-        self.has_own_log(host, observed) && host.facts.damage().is_none() && !self.is_outvoted_on_disk(host)
-    }
-
-    /// Whether the host has a unit, and this member's log or the first part of it.
-    pub fn has_own_log(&self, host: ReachableHost<'_>, observed: &ObservedMember) -> bool {
-        // A restore by hand can reuse the IDs of a cluster that has run, and has then lost that member's log. So a
-        // freshly restored log counts only if no member of the cluster has run.
-        let has_run = |facts: &HostFacts| {
-            facts.local_view().is_some_and(|local_view| local_view.cluster == self.cluster.id)
-                && (facts.serves() || facts.log().is_some_and(Log::has_had_quorum))
-        };
-        let is_all_restored = || !self.observation.known_hosts().any(|(_, facts)| has_run(facts));
-        host.facts.log().is_some_and(|log| log.has_had_quorum() || log.is_restored && is_all_restored())
-            && host.facts.local_view().is_some_and(|local_view| local_view.is_of(self.cluster.id, &observed.member))
-            && host.facts.instance().is_some_and(|found| found.unit.is_some())
-    }
-
-    pub fn diff(&self) -> MembershipDiff<'a> {
-        let mut diff = MembershipDiff::default();
-        let mut members: Vec<&ObservedMember> = self.cluster.members.iter().collect();
-        members.sort_by_key(|observed| observed.name());
-        for observed in members {
-            let is_leaving = observed.host.as_deref().map_or(self.spec.run_options.prune, |name| !self.is_wanted(name));
-            match self.host_of(observed) {
-                _ if is_leaving => self.sort_leaver(observed, &mut diff),
-                Some(host) => self.sort_member(host, observed, &mut diff),
-                None => diff.unresolved.push(observed),
-            }
+pub fn classify<'a>(inputs: &Inputs<'a>) -> MembershipDiff<'a> {
+    let mut diff = MembershipDiff::default();
+    let mut members: Vec<&ObservedMember> = inputs.cluster.members.iter().collect();
+    members.sort_by_key(|observed| observed.name());
+    for observed in members {
+        let is_leaving = observed.host.as_deref().map_or(inputs.spec.run_options.prune, |name| !inputs.is_wanted(name));
+        match inputs.host_of(observed) {
+            _ if is_leaving => sort_leaver(inputs, observed, &mut diff),
+            Some(host) => sort_member(inputs, host, observed, &mut diff),
+            None => diff.unresolved.push(observed),
         }
-        for host in self.reachable_hosts() {
-            if self.is_wanted(host.name) && self.cluster.member_on(host.name).is_none() {
-                diff.newcomers.push(Newcomer { host, pending: None, former: None, discards: self.discards(host) });
-            }
-        }
-        let mut newcomers = std::mem::take(&mut diff.newcomers);
-        // An unfinished join goes first, because etcd adds no other member until it has finished.
-        newcomers.sort_by_key(|one| (one.pending.is_none(), diff.replaces_in_turn(one), one.host.name));
-        MembershipDiff { newcomers, danger_of_starting: self.danger_of_starting(&diff), ..diff }
     }
+    for host in inputs.reachable_hosts() {
+        if inputs.is_wanted(host.name) && inputs.cluster.member_on(host.name).is_none() {
+            diff.newcomers.push(Newcomer {
+                host,
+                pending: None,
+                former: None,
+                discards: data_to_set_aside(inputs, host),
+            });
+        }
+    }
+    let mut newcomers = std::mem::take(&mut diff.newcomers);
+    // An unfinished join goes first, because etcd adds no other member until it has finished.
+    newcomers.sort_by_key(|one| (one.pending.is_none(), diff.replaces_in_turn(one), one.host.name));
+    MembershipDiff { newcomers, danger_of_starting: find_danger_of_starting(inputs, &diff), ..diff }
+}
 
-    /// Adds a leaving member to `diff`. If it is down, it is not started, unless there is no quorum without it.
-    fn sort_leaver(&self, observed: &'a ObservedMember, diff: &mut MembershipDiff<'a>) {
-        let host = self.host_of(observed);
-        let is_needed = !self.cluster.has_quorum()
-            && (observed.status().is_some()
-                || host.is_some_and(|host| self.has_intact_data(host, observed) && !self.is_to_be_rebuilt(host)));
-        // A member whose host scaleup can't reach can't be made to trust a new CA.
-        let is_in_the_way = observed.member.is_pending() || host.is_none() && self.spec.run_options.new_ca;
-        let is_serving = (self.is_sound(observed) || is_needed) && !is_in_the_way;
-        diff.settled.extend(host.filter(|_| is_serving).and_then(|host| host.as_current_member(observed)));
+/// Adds a leaving member to `diff`. If it is down, it is not started, unless there is no quorum without it.
+fn sort_leaver<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember, diff: &mut MembershipDiff<'a>) {
+    let host = inputs.host_of(observed);
+    let is_needed = !inputs.cluster.has_quorum()
+        && (observed.status().is_some()
+            || host.is_some_and(|host| has_intact_data(inputs, host, observed) && !is_to_be_rebuilt(inputs, host)));
+    // A member whose host scaleup can't reach can't be made to trust a new CA.
+    let is_in_the_way = observed.member.is_pending() || host.is_none() && inputs.spec.run_options.new_ca;
+    let is_serving = (is_sound(inputs, observed) || is_needed) && !is_in_the_way;
+    diff.settled.extend(host.filter(|_| is_serving).and_then(|host| host.as_current_member(observed)));
+    diff.departures.push(Departure { observed, is_serving });
+}
+
+fn sort_member<'a>(
+    inputs: &Inputs<'a>,
+    host: ReachableHost<'a>,
+    observed: &'a ObservedMember,
+    diff: &mut MembershipDiff<'a>,
+) {
+    let (has_quorum, is_intact) = (inputs.cluster.has_quorum(), has_intact_data(inputs, host, observed));
+    let is_resuming = awaited_voter(inputs).is_some();
+    let is_rebuilt = is_to_be_rebuilt(inputs, host) && !matches!(inputs.spec.run_options.goal, Goal::Restore(_));
+    // While every member is down, the log may not show that a voter's join was finished.
+    let may_vote = !observed.member.is_learner && is_intact && !has_quorum && !is_resuming;
+    let has_only_own_data = host.used_data().iter().all(|path| host.own_data().contains(path));
+    if observed.member.is_pending() && !may_vote && (has_only_own_data || !is_rebuilt) {
+        diff.newcomers.push(Newcomer { host, pending: Some(observed), former: None, discards: Vec::new() });
+    } else if is_rebuilt || !host.facts.holds_used_data() && observed.status().is_none() {
+        let is_serving = is_sound(inputs, observed);
+        diff.settled.extend(host.as_current_member(observed).filter(|_| is_serving));
         diff.departures.push(Departure { observed, is_serving });
-    }
-
-    fn sort_member(&self, host: ReachableHost<'a>, observed: &'a ObservedMember, diff: &mut MembershipDiff<'a>) {
-        let (has_quorum, is_intact) = (self.cluster.has_quorum(), self.has_intact_data(host, observed));
-        let is_resuming = self.awaited_voter().is_some();
-        let is_rebuilt = self.is_to_be_rebuilt(host) && !matches!(self.spec.run_options.goal, Goal::Restore(_));
-        // While every member is down, the log may not show that a voter's join was finished.
-        let may_vote = !observed.member.is_learner && is_intact && !has_quorum && !is_resuming;
-        let has_only_own_data = host.used_data().iter().all(|path| host.own_data().contains(path));
-        if observed.member.is_pending() && !may_vote && (has_only_own_data || !is_rebuilt) {
-            diff.newcomers.push(Newcomer { host, pending: Some(observed), former: None, discards: Vec::new() });
-        } else if is_rebuilt || !host.facts.holds_used_data() && observed.status().is_none() {
-            let is_serving = self.is_sound(observed);
-            diff.settled.extend(host.as_current_member(observed).filter(|_| is_serving));
-            diff.departures.push(Departure { observed, is_serving });
-            diff.newcomers.push(Newcomer { host, pending: None, former: Some(observed), discards: host.used_data() });
-        } else {
-            let awaits_quorum = !has_quorum && (observed.status().is_some() || is_intact);
-            let will_serve = observed.is_healthy() || awaits_quorum || is_intact && !host.facts.runs_etcd();
-            match host.as_current_member(observed).filter(|_| will_serve) {
-                Some(member) => diff.settled.push(member),
-                None => diff.unresolved.push(observed),
-            }
+        diff.newcomers.push(Newcomer { host, pending: None, former: Some(observed), discards: host.used_data() });
+    } else {
+        let awaits_quorum = !has_quorum && (observed.status().is_some() || is_intact);
+        let will_serve = observed.is_healthy() || awaits_quorum || is_intact && !host.facts.runs_etcd();
+        match host.as_current_member(observed).filter(|_| will_serve) {
+            Some(member) => diff.settled.push(member),
+            None => diff.unresolved.push(observed),
         }
     }
+}
 
-    /// Whether the host's database lists a member of this cluster. That can show whose the data is when the log is too
-    /// damaged to say.
-    fn database_lists_a_member(&self, host: ReachableHost<'_>) -> bool {
-        let is_listed =
-            |stored: &Member| self.cluster.members.iter().any(|observed| stored.is_surely(&observed.member));
-        host.facts.database().is_some_and(|database| database.members.iter().any(is_listed))
-    }
+/// Whether the host's database lists a member of this cluster. That can show whose the data is when the log is too
+/// damaged to say.
+fn database_lists_a_member(inputs: &Inputs<'_>, host: ReachableHost<'_>) -> bool {
+    let is_listed = |stored: &Member| inputs.cluster.members.iter().any(|observed| stored.is_surely(&observed.member));
+    host.facts.database().is_some_and(|database| database.members.iter().any(is_listed))
+}
 
-    /// Returns the data folders to set aside before the host joins. Unless the operator has given the data up, or is
-    /// restoring a snapshot, that is only the data of a member that this cluster has removed.
-    fn discards(&self, host: ReachableHost<'a>) -> Vec<String> {
-        let is_ours = |local_view: LocalView<'_>| {
-            local_view.cluster == self.cluster.id
-                && local_view.shares_a_member(self.cluster.members.iter().map(|observed| &observed.member))
-        };
-        if self.is_to_be_rebuilt(host) || matches!(self.spec.run_options.goal, Goal::Restore(_)) {
-            host.used_data()
-        } else if !host.facts.serves() && host.facts.local_view().is_some_and(is_ours) {
-            host.own_data()
-        } else if !host.facts.serves() && host.facts.local_view().is_none() && self.database_lists_a_member(host) {
-            let own = host.facts.instance().map(EtcdInstance::host_data_dir);
-            host.used_data()
-                .into_iter()
-                .filter(|path| own.as_ref().is_some_and(|own| own.trim_end_matches('/') == path))
-                .collect()
-        } else {
-            Vec::new()
-        }
+/// Returns the data folders to set aside before the host joins. Unless the operator has given the data up, or is
+/// restoring a snapshot, that is only the data of a member that this cluster has removed.
+fn data_to_set_aside<'a>(inputs: &Inputs<'a>, host: ReachableHost<'a>) -> Vec<String> {
+    let is_ours = |local_view: LocalView<'_>| {
+        local_view.cluster == inputs.cluster.id
+            && local_view.shares_a_member(inputs.cluster.members.iter().map(|observed| &observed.member))
+    };
+    if is_to_be_rebuilt(inputs, host) || matches!(inputs.spec.run_options.goal, Goal::Restore(_)) {
+        host.used_data()
+    } else if !host.facts.serves() && host.facts.local_view().is_some_and(is_ours) {
+        host.own_data()
+    } else if !host.facts.serves() && host.facts.local_view().is_none() && database_lists_a_member(inputs, host) {
+        let own = host.facts.instance().map(EtcdInstance::host_data_dir);
+        host.used_data()
+            .into_iter()
+            .filter(|path| own.as_ref().is_some_and(|own| own.trim_end_matches('/') == path))
+            .collect()
+    } else {
+        Vec::new()
     }
 }

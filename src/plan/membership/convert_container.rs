@@ -4,43 +4,45 @@
 use super::classify::{CurrentMember, MembershipDiff, ReachableHost};
 use crate::model::path::beneath;
 use crate::model::{ConfigFormat, Container, EtcdInstance, Process, Unit};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
+use crate::plan::membership::convert_localhost::plan_conversion;
 use crate::plan::tls::policy::Security;
-use crate::plan::{Blocker, Conversion, MemberConfig, Planner};
+use crate::plan::{Conversion, MemberConfig, MembershipBlocker};
 use crate::problem::Problem;
 
-impl Planner<'_> {
-    pub fn conversion_by_takeover(
-        &mut self,
-        member: &CurrentMember<'_>,
-        container: &Unit,
-        diff: &MembershipDiff<'_>,
-        security: &Security,
-    ) -> Option<Conversion> {
-        let instance = match under_a_unit(member, container) {
-            Ok(instance) => instance,
-            Err(why) => return self.block(Blocker::CannotConvert { host: member.host.name.to_owned(), why }),
-        };
-        let mut facts = member.host.facts.clone();
-        facts.basic_facts.instance = Some(instance.clone());
-        let taken_over = CurrentMember {
-            host: ReachableHost { facts: &facts, ..member.host },
-            observed: member.observed,
-            version: member.version,
-            settings: instance.settings(),
-            instance: &instance,
-        };
-        let conversion = self.conversion(&taken_over, diff, security)?;
-        if !conversion.needs_restart {
-            let config = MemberConfig { unit: container.name.clone(), ..conversion.config };
-            return Some(Conversion { config, ..conversion });
-        }
-        let MemberConfig { unit, data_dir, .. } = &conversion.config;
-        let cause = format!("{unit} takes over from the container {}, whose settings can't be changed", container.name);
-        self.warn(Problem::new(cause).at(member.host.name).remedy(format!(
-            "Afterwards take the container out of any compose file. The data stays in {data_dir}, so keep that."
-        )));
-        Some(conversion)
+pub fn plan_container_conversion(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    container: &Unit,
+    diff: &MembershipDiff<'_>,
+    security: &Security,
+) -> Option<Conversion> {
+    let instance = match under_a_unit(member, container) {
+        Ok(instance) => instance,
+        Err(why) => return findings.block(MembershipBlocker::CannotConvert { host: member.host.name.to_owned(), why }),
+    };
+    let mut facts = member.host.facts.clone();
+    facts.basic_facts.instance = Some(instance.clone());
+    let taken_over = CurrentMember {
+        host: ReachableHost { facts: &facts, ..member.host },
+        observed: member.observed,
+        version: member.version,
+        settings: instance.settings(),
+        instance: &instance,
+    };
+    let conversion = plan_conversion(inputs, findings, &taken_over, diff, security)?;
+    if !conversion.needs_restart {
+        let config = MemberConfig { unit: container.name.clone(), ..conversion.config };
+        return Some(Conversion { config, ..conversion });
     }
+    let MemberConfig { unit, data_dir, .. } = &conversion.config;
+    let cause = format!("{unit} takes over from the container {}, whose settings can't be changed", container.name);
+    findings.warn(Problem::new(cause).at(member.host.name).remedy(format!(
+        "Afterwards take the container out of any compose file. The data stays in {data_dir}, so keep that."
+    )));
+    Some(conversion)
 }
 
 /// Returns the etcd as it would be if the usual unit ran it, with every path changed to the host's path. The error says

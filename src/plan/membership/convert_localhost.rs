@@ -4,10 +4,15 @@ use super::classify::{CurrentMember, MembershipDiff};
 use crate::address::Address;
 use crate::etcd::{MemberId, Role, Url, settings};
 use crate::model::{ConfigFormat, Unit};
-use crate::plan::member_config::addresses::Addresses;
-use crate::plan::tls::certificate_source::Placement;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
+use crate::plan::member_config::addresses::{Addresses, choose_addresses};
+use crate::plan::membership::convert_container::plan_container_conversion;
+use crate::plan::preflight::colocated_etcd::{refuse_duplicate_manifests, refuse_overlap_with_other_etcd};
+use crate::plan::tls::ca_key::cas_to_keep;
+use crate::plan::tls::certificate_source::{Placement, plan_tls};
 use crate::plan::tls::policy::Security;
-use crate::plan::{Blocker, Endpoint, MemberConfig, Planner, Provision};
+use crate::plan::{ConfigBlocker, Endpoint, MemberConfig, MembershipBlocker, Provision};
 use crate::problem::Problem;
 use crate::wording::joined;
 
@@ -71,173 +76,165 @@ impl MembershipDiff<'_> {
     }
 }
 
-impl Planner<'_> {
-    pub fn conversion(
-        &mut self,
-        member: &CurrentMember<'_>,
-        diff: &MembershipDiff<'_>,
-        security: &Security,
-    ) -> Option<Conversion> {
-        let (host, instance) = (member.host, member.instance);
-        let unit = self.editable_unit(member)?;
-        if unit.config_file.is_none() {
-            return self.conversion_by_takeover(member, unit, diff, security);
+pub fn plan_conversion(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    diff: &MembershipDiff<'_>,
+    security: &Security,
+) -> Option<Conversion> {
+    let (host, instance) = (member.host, member.instance);
+    let unit = editable_unit(findings, member)?;
+    if unit.config_file.is_none() {
+        return plan_container_conversion(inputs, findings, member, unit, diff, security);
+    }
+    let mut others: Vec<Address> =
+        diff.newcomers.iter().filter_map(|newcomer| newcomer.host.spec.stated_address()).collect();
+    if others.is_empty() {
+        others.extend(diff.newcomers.iter().filter_map(|newcomer| newcomer.host.facts.ssh_address).map(Address::from));
+    }
+    let addresses = choose_addresses(findings, host, member.address_in_use(), &others)?;
+    let conf_dir = host.spec.conf_dir.clone().unwrap_or_else(|| instance.conf_dir());
+    let [client, mut peer] =
+        Role::BOTH.map(|role| opened_endpoint(findings, member, role, &addresses, &conf_dir, security));
+    keep_files_apart(&client, &mut peer, &conf_dir);
+    let is_kept = |key: &str, value: &str| {
+        !value.is_empty() && settings::is_carried_over(key) && unit.fixed_settings.get(key).is_none()
+    };
+    let mut config = MemberConfig {
+        version: member.version,
+        conf_dir,
+        client,
+        peer,
+        settings: member.settings.clone().overlaid_with(&host.spec.settings).filtered(is_kept),
+        ..MemberConfig::as_found(host)
+    };
+    config.kept_cas = cas_to_keep(inputs, host, &config, &security.kept_authorities());
+    let has_edits = has_unapplied_edits(findings, member, unit);
+    // A manifest can't be put back like other files, because starting the pod moves it. So it always needs a
+    // fallback.
+    let is_manifest = unit.config_format == ConfigFormat::Manifest;
+    let fallback_config = match unit.frame().filter(|_| is_manifest && member.why_restart_is_unsafe(false).is_none()) {
+        Some(manifest) => Some(Fallback::Manifest(manifest.to_owned())),
+        None => {
+            (has_edits || is_manifest).then(|| Fallback::Settings(member.running_config(unit, &config.other_variables)))
         }
-        let mut others: Vec<Address> =
-            diff.newcomers.iter().filter_map(|newcomer| newcomer.host.spec.stated_address()).collect();
-        if others.is_empty() {
-            others.extend(
-                diff.newcomers.iter().filter_map(|newcomer| newcomer.host.facts.ssh_address).map(Address::from),
-            );
+    };
+    let has_new_file = instance.process.iter().any(|process| process.config_edit.is_some());
+    let needs_restart = has_edits || has_new_file || differs_from_running(&config, member);
+    if needs_restart {
+        refuse_fixed_settings(findings, host.name, unit, true);
+        refuse_hidden_paths(findings, &config, unit);
+        refuse_duplicate_manifests(findings, host);
+        refuse_overlap_with_other_etcd(findings, host, &config);
+    }
+    // Members must not talk through a proxy.
+    config.other_variables.extend(unit.has_proxy.then(|| ("NO_PROXY".to_owned(), "*".to_owned())));
+    let has_v2_keys = host.facts.data().iter().any(|folder| folder.has_v2_keys);
+
+    Some(Conversion {
+        config,
+        member_id: member.observed.member.id,
+        stored_peer_url: member.observed.member.peer_urls.join(","),
+        needs_restart,
+        has_v2_keys,
+        fallback_config,
+    })
+}
+
+fn editable_unit<'m>(findings: &mut Findings, member: &CurrentMember<'m>) -> Option<&'m Unit> {
+    let why = match &member.instance.unit {
+        None => "no systemd unit or static pod runs its etcd".to_owned(),
+        Some(unit) if unit.container.as_ref().is_some_and(|container| !container.has_host_network) => {
+            format!("the container of {} is not on the host's network", unit.name)
         }
-        let addresses = self.addresses(host, member.address_in_use(), &others)?;
-        let conf_dir = host.spec.conf_dir.clone().unwrap_or_else(|| instance.conf_dir());
-        let [client, mut peer] =
-            Role::BOTH.map(|role| self.opened_endpoint(member, role, &addresses, &conf_dir, security));
-        keep_files_apart(&client, &mut peer, &conf_dir);
-        let is_kept = |key: &str, value: &str| {
-            !value.is_empty() && settings::is_carried_over(key) && unit.fixed_settings.get(key).is_none()
+        Some(unit) if unit.config_file.is_some() || unit.is_standalone() => return Some(unit),
+        Some(unit) => format!("{} has its settings in no place that scaleup can edit", unit.name),
+    };
+    findings.block(MembershipBlocker::CannotConvert { host: member.host.name.to_owned(), why })
+}
+
+/// Returns the port's endpoint after the conversion. It keeps every listener that existing clients may use, and
+/// adds the routable one.
+fn opened_endpoint(
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    role: Role,
+    addresses: &Addresses,
+    conf_dir: &str,
+    security: &Security,
+) -> Endpoint {
+    let (settings, policy) = (&member.settings, security.policy(role));
+    let (url, local_url) = addresses.urls(policy.is_some(), member.port(role));
+    let mut listen_urls: Vec<String> =
+        settings.listen_text(role).split(',').map(|text| text.trim().to_owned()).collect();
+    if !settings.listeners(role).iter().any(|listener| listener.serves(&local_url)) {
+        // Drop the old peer listeners. Nothing needs them on a sole member, and one in plain text would bypass the
+        // client port's checks.
+        listen_urls.retain(|_| role == Role::Client);
+        listen_urls.push(local_url.to_string());
+    }
+    let mut advertised = settings.advertised(role);
+    advertised.retain(|old| role == Role::Client && old.address.is_routable() && member.answers_at(role, old));
+    if !advertised.contains(&url) {
+        advertised.push(url.clone());
+    }
+    let tls = policy.map(|policy| {
+        let usual = Placement::usual(role, conf_dir, security);
+        let kept = |file: Option<&str>, usual: String| file.map_or(usual, |file| member.instance.absolute(file));
+        let clients_trust = settings.trust_file(Role::Client).filter(|_| security.shares_bundle());
+        let has_tls = settings.listeners(role).iter().any(|url| url.tls);
+        let present = member.host.facts.certificates(role).chain.first().filter(|_| has_tls);
+        let in_use = settings.advertised(role).into_iter().filter(|_| role == Role::Client);
+        let placement = Placement {
+            cert_file: kept(settings.get(&role.key("cert-file")), usual.cert_file),
+            key_file: kept(settings.get(&role.key("key-file")), usual.key_file),
+            trusted_ca_file: kept(settings.trust_file(role).or(clients_trust), usual.trusted_ca_file),
+            present,
+            earlier: present,
+            names_in_use: in_use
+                .map(|url| url.address)
+                .filter(|name| present.is_some_and(|old| old.covers(name)))
+                .collect(),
+            role,
         };
-        let mut config = MemberConfig {
-            version: member.version,
-            conf_dir,
-            client,
-            peer,
-            settings: member.settings.clone().overlaid_with(&host.spec.settings).filtered(is_kept),
-            ..MemberConfig::as_found(host)
-        };
-        config.kept_cas = self.kept_cas(host, &config, &security.kept_authorities());
-        let has_edits = self.has_unapplied_edits(member, unit);
-        // A manifest can't be put back like other files, because starting the pod moves it. So it always needs a
-        // fallback.
-        let is_manifest = unit.config_format == ConfigFormat::Manifest;
-        let fallback_config =
-            match unit.frame().filter(|_| is_manifest && member.why_restart_is_unsafe(false).is_none()) {
-                Some(manifest) => Some(Fallback::Manifest(manifest.to_owned())),
-                None => (has_edits || is_manifest)
-                    .then(|| Fallback::Settings(member.running_config(unit, &config.other_variables))),
-            };
-        let has_new_file = instance.process.iter().any(|process| process.config_edit.is_some());
-        let needs_restart = has_edits || has_new_file || differs_from_running(&config, member);
-        if needs_restart {
-            self.refuse_fixed_settings(host.name, unit, true);
-            self.refuse_hidden_paths(&config, unit);
-            self.refuse_duplicate_manifests(host);
-            self.refuse_trespass(host, &config);
-        }
-        // Members must not talk through a proxy.
-        config.other_variables.extend(unit.has_proxy.then(|| ("NO_PROXY".to_owned(), "*".to_owned())));
-        let has_v2_keys = host.facts.data().iter().any(|folder| folder.has_v2_keys);
+        plan_tls(findings, member.host, member.host.name, addresses, policy, placement)
+    });
+    Endpoint { url, local_url, listen_urls, advertise_urls: advertised.iter().map(Url::to_string).collect(), tls }
+}
 
-        Some(Conversion {
-            config,
-            member_id: member.observed.member.id,
-            stored_peer_url: member.observed.member.peer_urls.join(","),
-            needs_restart,
-            has_v2_keys,
-            fallback_config,
-        })
+fn has_unapplied_edits(findings: &mut Findings, member: &CurrentMember<'_>, unit: &Unit) -> bool {
+    let keys = member.unapplied_edits(unit);
+    let dropped: Vec<&&str> =
+        keys.iter().filter(|key| !settings::is_managed(key) && member.host.spec.settings.get(key).is_none()).collect();
+    if !dropped.is_empty() {
+        let cause =
+            format!("{} changed on disk since etcd started; the running values will be kept", joined(dropped, ", "));
+        findings.warn(Problem::new(cause).at(member.host.name).remedy("To apply the change, put it in etcd_settings."));
     }
+    !keys.is_empty()
+}
 
-    fn editable_unit<'m>(&mut self, member: &CurrentMember<'m>) -> Option<&'m Unit> {
-        let why = match &member.instance.unit {
-            None => "no systemd unit or static pod runs its etcd".to_owned(),
-            Some(unit) if unit.container.as_ref().is_some_and(|container| !container.has_host_network) => {
-                format!("the container of {} is not on the host's network", unit.name)
-            }
-            Some(unit) if unit.config_file.is_some() || unit.is_standalone() => return Some(unit),
-            Some(unit) => format!("{} has its settings in no place that scaleup can edit", unit.name),
-        };
-        self.block(Blocker::CannotConvert { host: member.host.name.to_owned(), why })
+/// Refuses a unit whose command line fixes a setting that scaleup manages. A conversion keeps the name and the data
+/// folder, so those two may be fixed if `is_converted`.
+pub fn refuse_fixed_settings(findings: &mut Findings, host: &str, unit: &Unit, is_converted: bool) {
+    let stays = |key: &str| is_converted && ["name", "data-dir"].contains(&key);
+    let fixed = unit.fixed_settings.iter().map(|(key, _)| key).filter(|key| settings::is_managed(key) && !stays(key));
+    let keys: Vec<String> = fixed.map(str::to_owned).collect();
+    if !keys.is_empty() {
+        findings.refuse(ConfigBlocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
     }
+}
 
-    /// Returns the port's endpoint after the conversion. It keeps every listener that existing clients may use, and
-    /// adds the routable one.
-    fn opened_endpoint(
-        &mut self,
-        member: &CurrentMember<'_>,
-        role: Role,
-        addresses: &Addresses,
-        conf_dir: &str,
-        security: &Security,
-    ) -> Endpoint {
-        let (settings, policy) = (&member.settings, security.policy(role));
-        let (url, local_url) = addresses.urls(policy.is_some(), member.port(role));
-        let mut listen_urls: Vec<String> =
-            settings.listen_text(role).split(',').map(|text| text.trim().to_owned()).collect();
-        if !settings.listeners(role).iter().any(|listener| listener.serves(&local_url)) {
-            // Drop the old peer listeners. Nothing needs them on a sole member, and one in plain text would bypass the
-            // client port's checks.
-            listen_urls.retain(|_| role == Role::Client);
-            listen_urls.push(local_url.to_string());
-        }
-        let mut advertised = settings.advertised(role);
-        advertised.retain(|old| role == Role::Client && old.address.is_routable() && member.answers_at(role, old));
-        if !advertised.contains(&url) {
-            advertised.push(url.clone());
-        }
-        let tls = policy.map(|policy| {
-            let usual = Placement::usual(role, conf_dir, security);
-            let kept = |file: Option<&str>, usual: String| file.map_or(usual, |file| member.instance.absolute(file));
-            let clients_trust = settings.trust_file(Role::Client).filter(|_| security.shares_bundle());
-            let has_tls = settings.listeners(role).iter().any(|url| url.tls);
-            let present = member.host.facts.certificates(role).chain.first().filter(|_| has_tls);
-            let in_use = settings.advertised(role).into_iter().filter(|_| role == Role::Client);
-            let placement = Placement {
-                cert_file: kept(settings.get(&role.key("cert-file")), usual.cert_file),
-                key_file: kept(settings.get(&role.key("key-file")), usual.key_file),
-                trusted_ca_file: kept(settings.trust_file(role).or(clients_trust), usual.trusted_ca_file),
-                present,
-                earlier: present,
-                names_in_use: in_use
-                    .map(|url| url.address)
-                    .filter(|name| present.is_some_and(|old| old.covers(name)))
-                    .collect(),
-                role,
-            };
-            self.tls(member.host, member.host.name, addresses, policy, placement)
-        });
-        Endpoint { url, local_url, listen_urls, advertise_urls: advertised.iter().map(Url::to_string).collect(), tls }
-    }
-
-    fn has_unapplied_edits(&mut self, member: &CurrentMember<'_>, unit: &Unit) -> bool {
-        let keys = member.unapplied_edits(unit);
-        let dropped: Vec<&&str> = keys
-            .iter()
-            .filter(|key| !settings::is_managed(key) && member.host.spec.settings.get(key).is_none())
-            .collect();
-        if !dropped.is_empty() {
-            let cause = format!(
-                "{} changed on disk since etcd started; the running values will be kept",
-                joined(dropped, ", ")
-            );
-            self.warn(Problem::new(cause).at(member.host.name).remedy("To apply the change, put it in etcd_settings."));
-        }
-        !keys.is_empty()
-    }
-
-    /// Refuses a unit whose command line fixes a setting that scaleup manages. A conversion keeps the name and the data
-    /// folder, so those two may be fixed if `is_converted`.
-    pub fn refuse_fixed_settings(&mut self, host: &str, unit: &Unit, is_converted: bool) {
-        let stays = |key: &str| is_converted && ["name", "data-dir"].contains(&key);
-        let fixed =
-            unit.fixed_settings.iter().map(|(key, _)| key).filter(|key| settings::is_managed(key) && !stays(key));
-        let keys: Vec<String> = fixed.map(str::to_owned).collect();
-        if !keys.is_empty() {
-            self.refuse(Blocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
-        }
-    }
-
-    /// Refuses to write a certificate to a path that the container doesn't mount from the host.
-    fn refuse_hidden_paths(&mut self, config: &MemberConfig, unit: &Unit) {
-        let written = Role::BOTH
-            .into_iter()
-            .filter_map(|role| config.endpoint(role).tls.as_ref())
-            .filter(|tls| !matches!(tls.provision, Provision::Keep));
-        if let Some(path) = written.map(|tls| &tls.cert_file).find(|path| unit.host_path(path).is_none()) {
-            let why = format!("{} does not mount {path} from the host", unit.name);
-            self.refuse(Blocker::CannotConvert { host: config.host.clone(), why });
-        }
+/// Refuses to write a certificate to a path that the container doesn't mount from the host.
+fn refuse_hidden_paths(findings: &mut Findings, config: &MemberConfig, unit: &Unit) {
+    let written = Role::BOTH
+        .into_iter()
+        .filter_map(|role| config.endpoint(role).tls.as_ref())
+        .filter(|tls| !matches!(tls.provision, Provision::Keep));
+    if let Some(path) = written.map(|tls| &tls.cert_file).find(|path| unit.host_path(path).is_none()) {
+        let why = format!("{} does not mount {path} from the host", unit.name);
+        findings.refuse(MembershipBlocker::CannotConvert { host: config.host.clone(), why });
     }
 }
 

@@ -3,9 +3,14 @@
 use super::classify::{CurrentMember, MembershipDiff, Newcomer, ReachableHost};
 use crate::address::Address;
 use crate::etcd::{Feature, Version};
-use crate::plan::member_config::new_member::JoinContext;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
+use crate::plan::member_config::new_member::{JoinContext, newcomer_config};
+use crate::plan::preflight::colocated_etcd::refuse_overlap_with_other_etcd;
+use crate::plan::preflight::disk_space::require_space_for_data;
+use crate::plan::preflight::etcd_auth::is_authentication_on;
 use crate::plan::tls::policy::Security;
-use crate::plan::{Blocker, Conversion, MemberConfig, Planner};
+use crate::plan::{Conversion, MemberConfig, MembershipBlocker, PreflightBlocker};
 
 /// The most that a newcomer's clock may differ from the reference member's. etcd itself complains from one second, but
 /// leases and certificates misbehave only well past that.
@@ -34,142 +39,146 @@ pub struct Join {
     pub replaces_version: Option<Version>,
 }
 
-impl Planner<'_> {
-    pub fn joins(
-        &mut self,
-        diff: &MembershipDiff<'_>,
-        reference_member: &CurrentMember<'_>,
-        conversion: Option<&Conversion>,
-        security: &Security,
-    ) -> Vec<Join> {
-        let member_addresses = match conversion {
-            Some(conversion) => vec![conversion.config.peer.url.address.clone()],
-            None => diff
-                .settled
-                .iter()
-                .filter_map(|member| member.observed.member.routable_peer_url())
-                .map(|url| url.address)
-                .collect(),
-        };
-        let pattern = JoinContext { diff, reference_member, security, member_addresses };
-        let mut voters = diff.serving_voters();
-        let mut join = |newcomer| {
-            voters += usize::from(!diff.replaces_in_turn(newcomer));
-            self.join(newcomer, voters.saturating_sub(1), &pattern)
-        };
-        diff.newcomers.iter().filter_map(&mut join).collect()
-    }
-
-    /// Plans the joins of hosts that have no existing member to join. Each host's address is chosen by the addresses of
-    /// the other newcomers.
-    pub fn initial_joins(
-        &mut self,
-        diff: &MembershipDiff<'_>,
-        reference_member: &CurrentMember<'_>,
-        security: &Security,
-    ) -> Vec<Join> {
-        let address =
-            |one: &Newcomer<'_>| one.host.spec.stated_address().or(one.host.facts.ssh_address.map(Address::from));
-        let pattern = JoinContext {
-            diff,
-            reference_member,
-            security,
-            member_addresses: diff.newcomers.iter().filter_map(address).collect(),
-        };
-        diff.newcomers
+pub fn plan_joins(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    diff: &MembershipDiff<'_>,
+    reference_member: &CurrentMember<'_>,
+    conversion: Option<&Conversion>,
+    security: &Security,
+) -> Vec<Join> {
+    let member_addresses = match conversion {
+        Some(conversion) => vec![conversion.config.peer.url.address.clone()],
+        None => diff
+            .settled
             .iter()
-            .enumerate()
-            .filter_map(|(voters, newcomer)| self.join(newcomer, voters, &pattern))
-            .collect()
-    }
+            .filter_map(|member| member.observed.member.routable_peer_url())
+            .map(|url| url.address)
+            .collect(),
+    };
+    let pattern = JoinContext { diff, reference_member, security, member_addresses };
+    let mut voters = diff.serving_voters();
+    let mut join = |newcomer| {
+        voters += usize::from(!diff.replaces_in_turn(newcomer));
+        plan_join(inputs, findings, newcomer, voters.saturating_sub(1), &pattern)
+    };
+    diff.newcomers.iter().filter_map(&mut join).collect()
+}
 
-    fn join(&mut self, newcomer: &Newcomer<'_>, voters_before: usize, pattern: &JoinContext<'_>) -> Option<Join> {
-        let (host, pending) = (newcomer.host, newcomer.pending.map(|observed| &observed.member));
-        let (has_own_data, unused_data) = self.judge_data(newcomer);
-        self.require_same_time(host, pattern.reference_member);
-        let mut config = self.newcomer_config(newcomer, has_own_data, pattern)?;
-        if let Some(member) = pending.filter(|member| !member.is_at(&config.peer.url)) {
-            return self.block(Blocker::UnknownPendingMember(member.clone()));
-        }
-        if let Some(instance) = host.facts.instance().filter(|_| has_own_data) {
-            config.name = instance.settings().name().to_owned();
-            config.data_dir = instance.data_dir();
-            if let Some(unit) = &instance.unit {
-                (config.unit, config.kept_unit) = (unit.name.clone(), Some(unit.clone()));
-            }
-        } else {
-            self.refuse_clashes(host, &config);
-            self.refuse_trespass(host, &config);
-            self.require_space_for_data(host, &config, self.cluster.db_bytes());
-        }
-        let as_learner =
-            pending.map_or(pattern.reference_member.version.has(Feature::Learners), |member| member.is_learner);
-        let installed = host.installed(config.runtime, config.program.as_deref());
-        Some(Join {
-            replaces_version: installed.filter(|installed| !installed.is_same_series(config.version)),
-            restarts_for_tokens: self.has_authentication() && config.settings.has_simple_tokens(),
-            config,
-            as_learner,
-            voters_before,
-            costs_quorum: !as_learner && voters_before == 1,
-            may_force_first_member: false,
-            is_registered: pending.is_some(),
-            has_own_data,
-            unused_data,
-        })
-    }
+/// Plans the joins of hosts that have no existing member to join. Each host's address is chosen by the addresses of
+/// the other newcomers.
+pub fn plan_initial_joins(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    diff: &MembershipDiff<'_>,
+    reference_member: &CurrentMember<'_>,
+    security: &Security,
+) -> Vec<Join> {
+    let address = |one: &Newcomer<'_>| one.host.spec.stated_address().or(one.host.facts.ssh_address.map(Address::from));
+    let pattern = JoinContext {
+        diff,
+        reference_member,
+        security,
+        member_addresses: diff.newcomers.iter().filter_map(address).collect(),
+    };
+    diff.newcomers
+        .iter()
+        .enumerate()
+        .filter_map(|(voters, newcomer)| plan_join(inputs, findings, newcomer, voters, &pattern))
+        .collect()
+}
 
-    /// Returns whether the host has data from its own unfinished join, and which unused folders may be set aside.
-    /// Refuses the plan if other data, or a stray etcd, is in the way.
-    fn judge_data(&mut self, newcomer: &Newcomer<'_>) -> (bool, Vec<String>) {
-        let (host, facts) = (newcomer.host.name.to_owned(), newcomer.host.facts);
-        // A pending member's ID comes from its URL and the time of the add, so no default instance has it.
-        let own_ids = newcomer.pending.map(|observed| (self.cluster.id, observed.member.id));
-        let (mut has_own_data, mut unused) = (false, Vec::new());
-        for folder in facts.data() {
-            if own_ids.is_some() && folder.owner_ids() == own_ids {
-                has_own_data = true;
-            } else if folder.is_unused {
-                unused.push(folder.path.clone());
-            } else if !newcomer.discards.contains(&folder.path) {
-                self.refuse(Blocker::OtherData { host: host.clone(), path: folder.path.clone() });
-            }
-        }
-        if let Some(found) = facts.instance().filter(|found| found.process.is_some() && !found.is_trial()) {
-            let is_accounted_for = !facts.data().is_empty() || newcomer.pending.is_some();
-            if facts.disk_facts.is_none() {
-                self.refuse(Blocker::OtherData { host, path: found.host_data_dir() });
-            } else if found.unit.is_none() || !is_accounted_for && facts.answer().is_some() {
-                self.refuse(Blocker::StrayProcess { host });
-            }
-        }
-        (has_own_data, if has_own_data { Vec::new() } else { unused })
+fn plan_join(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    newcomer: &Newcomer<'_>,
+    voters_before: usize,
+    pattern: &JoinContext<'_>,
+) -> Option<Join> {
+    let (host, pending) = (newcomer.host, newcomer.pending.map(|observed| &observed.member));
+    let (has_own_data, unused_data) = check_newcomer_data(inputs, findings, newcomer);
+    require_same_time(findings, host, pattern.reference_member);
+    let mut config = newcomer_config(inputs, findings, newcomer, has_own_data, pattern)?;
+    if let Some(member) = pending.filter(|member| !member.is_at(&config.peer.url)) {
+        return findings.block(PreflightBlocker::UnknownPendingMember(member.clone()));
     }
-
-    fn refuse_clashes(&mut self, host: ReachableHost<'_>, config: &MemberConfig) {
-        let tenant =
-            host.facts.disk_facts.as_ref().and_then(|disk_facts| disk_facts.tenants.get(&config.host_data_dir()));
-        if let Some(entry) = tenant.filter(|entry| !config.keeps_log_in(entry)) {
-            self.refuse(Blocker::SharedFolder {
-                host: config.host.clone(),
-                path: config.host_data_dir(),
-                entry: entry.clone(),
-            });
+    if let Some(instance) = host.facts.instance().filter(|_| has_own_data) {
+        config.name = instance.settings().name().to_owned();
+        config.data_dir = instance.data_dir();
+        if let Some(unit) = &instance.unit {
+            (config.unit, config.kept_unit) = (unit.name.clone(), Some(unit.clone()));
         }
-        if config.client.url.port == config.peer.url.port {
-            self.refuse(Blocker::SamePort { host: config.host.clone(), port: config.peer.url.port });
+    } else {
+        refuse_clashes(findings, host, &config);
+        refuse_overlap_with_other_etcd(findings, host, &config);
+        require_space_for_data(findings, host, &config, inputs.cluster.db_bytes());
+    }
+    let as_learner =
+        pending.map_or(pattern.reference_member.version.has(Feature::Learners), |member| member.is_learner);
+    let installed = host.installed(config.runtime, config.program.as_deref());
+    Some(Join {
+        replaces_version: installed.filter(|installed| !installed.is_same_series(config.version)),
+        restarts_for_tokens: is_authentication_on(inputs) && config.settings.has_simple_tokens(),
+        config,
+        as_learner,
+        voters_before,
+        costs_quorum: !as_learner && voters_before == 1,
+        may_force_first_member: false,
+        is_registered: pending.is_some(),
+        has_own_data,
+        unused_data,
+    })
+}
+
+/// Returns whether the host has data from its own unfinished join, and which unused folders may be set aside.
+/// Refuses the plan if other data, or a stray etcd, is in the way.
+fn check_newcomer_data(inputs: &Inputs<'_>, findings: &mut Findings, newcomer: &Newcomer<'_>) -> (bool, Vec<String>) {
+    let (host, facts) = (newcomer.host.name.to_owned(), newcomer.host.facts);
+    // A pending member's ID comes from its URL and the time of the add, so no default instance has it.
+    let own_ids = newcomer.pending.map(|observed| (inputs.cluster.id, observed.member.id));
+    let (mut has_own_data, mut unused) = (false, Vec::new());
+    for folder in facts.data() {
+        if own_ids.is_some() && folder.owner_ids() == own_ids {
+            has_own_data = true;
+        } else if folder.is_unused {
+            unused.push(folder.path.clone());
+        } else if !newcomer.discards.contains(&folder.path) {
+            findings.refuse(MembershipBlocker::OtherData { host: host.clone(), path: folder.path.clone() });
         }
     }
-
-    fn require_same_time(&mut self, host: ReachableHost<'_>, reference_member: &CurrentMember<'_>) {
-        let lead_ms =
-            host.facts.basic_facts.system.clock.certain_lead_ms(reference_member.host.facts.basic_facts.system.clock);
-        if lead_ms.abs() > TOLERATED_SKEW_MS {
-            self.refuse(Blocker::ClockSkew {
-                host: host.name.to_owned(),
-                member: reference_member.host.name.to_owned(),
-                lead_seconds: lead_ms / 1000,
-            });
+    if let Some(found) = facts.instance().filter(|found| found.process.is_some() && !found.is_trial()) {
+        let is_accounted_for = !facts.data().is_empty() || newcomer.pending.is_some();
+        if facts.disk_facts.is_none() {
+            findings.refuse(MembershipBlocker::OtherData { host, path: found.host_data_dir() });
+        } else if found.unit.is_none() || !is_accounted_for && facts.answer().is_some() {
+            findings.refuse(MembershipBlocker::StrayProcess { host });
         }
+    }
+    (has_own_data, if has_own_data { Vec::new() } else { unused })
+}
+
+fn refuse_clashes(findings: &mut Findings, host: ReachableHost<'_>, config: &MemberConfig) {
+    let tenant = host.facts.disk_facts.as_ref().and_then(|disk_facts| disk_facts.tenants.get(&config.host_data_dir()));
+    if let Some(entry) = tenant.filter(|entry| !config.keeps_log_in(entry)) {
+        findings.refuse(MembershipBlocker::SharedFolder {
+            host: config.host.clone(),
+            path: config.host_data_dir(),
+            entry: entry.clone(),
+        });
+    }
+    if config.client.url.port == config.peer.url.port {
+        findings.refuse(MembershipBlocker::SamePort { host: config.host.clone(), port: config.peer.url.port });
+    }
+}
+
+fn require_same_time(findings: &mut Findings, host: ReachableHost<'_>, reference_member: &CurrentMember<'_>) {
+    let lead_ms =
+        host.facts.basic_facts.system.clock.certain_lead_ms(reference_member.host.facts.basic_facts.system.clock);
+    if lead_ms.abs() > TOLERATED_SKEW_MS {
+        findings.refuse(MembershipBlocker::ClockSkew {
+            host: host.name.to_owned(),
+            member: reference_member.host.name.to_owned(),
+            lead_seconds: lead_ms / 1000,
+        });
     }
 }

@@ -4,8 +4,14 @@ use serde::Serialize;
 
 use super::classify::{Departure, MembershipDiff, ReachableHost};
 use crate::etcd::{Feature, MemberId};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
+use crate::plan::membership::classify::is_to_be_rebuilt;
+use crate::plan::membership::same_cluster::is_same_cluster;
+use crate::plan::preflight::colocated_etcd::refuse_duplicate_manifests;
 use crate::plan::quorum::{Change, VoterCount};
-use crate::plan::{Blocker, MemberConfig, Operation, Planner};
+use crate::plan::tls::ca_key::advice_on_key_left_behind;
+use crate::plan::{MemberConfig, MembershipBlocker, Operation};
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize)]
@@ -44,138 +50,147 @@ pub struct Retirement {
     pub bootstrap_files: Vec<String>,
 }
 
-impl<'a> Planner<'a> {
-    /// Plans the removal of each chosen member, followed by the retirement of its host. The leader goes last.
-    pub fn departures(
-        &mut self,
-        diff: &MembershipDiff<'a>,
-        anchor: &MemberConfig,
-        is_chosen: impl Fn(&Departure<'_>) -> bool,
-    ) -> Vec<Operation> {
-        let mut chosen: Vec<&Departure<'a>> = diff.departures.iter().filter(|one| is_chosen(one)).collect();
-        chosen.sort_by_key(|one| {
-            (one.observed.is_healthy(), one.observed.status().is_some_and(|status| status.is_leader()))
+/// Plans the removal of each chosen member, followed by the retirement of its host. The leader goes last.
+pub fn plan_departures<'a>(
+    inputs: &Inputs<'a>,
+    findings: &mut Findings,
+    diff: &MembershipDiff<'a>,
+    anchor: &MemberConfig,
+    is_chosen: impl Fn(&Departure<'_>) -> bool,
+) -> Vec<Operation> {
+    let mut chosen: Vec<&Departure<'a>> = diff.departures.iter().filter(|one| is_chosen(one)).collect();
+    chosen
+        .sort_by_key(|one| (one.observed.is_healthy(), one.observed.status().is_some_and(|status| status.is_leader())));
+    let mut operations = Vec::new();
+    for departure in chosen {
+        let (observed, member) = (departure.observed, &departure.observed.member);
+        let successor = diff.newcomers.iter().find(|one| Some(one.host.name) == observed.host.as_deref());
+        let has_odd_data = inputs.cluster.is_odd_one_out(observed);
+        let differs = || {
+            let what = if has_odd_data { "data" } else { "list of members" };
+            (has_odd_data || inputs.cluster.has_odd_member_list(observed))
+                .then(|| format!("its {what} differs from the others'"))
+        };
+        operations.push(Operation::Remove(Removal {
+            config: anchor.clone(),
+            subject: observed.name(),
+            member_id: member.id,
+            member_name: member.name.clone(),
+            peer_urls: member.peer_urls.clone(),
+            client_urls: member.client_urls.clone(),
+            is_learner: member.is_learner,
+            is_replaced: successor.is_some(),
+            is_bootstrap: departure.is_serving
+                && observed.host.is_some()
+                && observed.host.as_deref() == inputs.spec.bootstrap_host(),
+            unhealthy_reason: observed.unhealthy_reason().or_else(differs).filter(|_| !departure.is_serving),
+            is_leader: observed.status().is_some_and(|status| status.is_leader()),
+            can_hand_over: observed.status().is_some_and(|status| status.version.has(Feature::MoveLeader)),
+            voters_before: 0,
+        }));
+        match (successor, inputs.host_of(observed)) {
+            (Some(successor), _) => {
+                operations.extend(plan_discard(inputs, findings, successor.host, &successor.discards))
+            }
+            (None, Some(host)) => operations.extend(retire_leaver(inputs, findings, host)),
+            (None, None) if observed.host.is_none() => findings.warn(
+                Problem::new("not cleaned up: it is none of the listed hosts, so its unit and data stay")
+                    .at(observed.label())
+                    .remedy(format!(
+                        "List its host under [old_etcd], and a run stops and disables its etcd.{}",
+                        advice_on_key_left_behind(inputs)
+                    )),
+            ),
+            (None, None) => {}
+        }
+    }
+    operations
+}
+
+/// Plans the retirement of hosts that are not members but have an etcd or its data: removed hosts that came back,
+/// and newcomers whose old data must be set aside.
+pub fn retire_outsiders<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &MembershipDiff<'a>) -> Vec<Operation> {
+    let mut operations = Vec::new();
+    for host in inputs.reachable_hosts().into_iter().filter(|host| inputs.cluster.member_on(host.name).is_none()) {
+        operations.extend(match diff.newcomers.iter().find(|newcomer| newcomer.host.name == host.name) {
+            Some(newcomer) => plan_discard(inputs, findings, host, &newcomer.discards),
+            None => retire_leaver(inputs, findings, host),
         });
-        let mut operations = Vec::new();
-        for departure in chosen {
-            let (observed, member) = (departure.observed, &departure.observed.member);
-            let successor = diff.newcomers.iter().find(|one| Some(one.host.name) == observed.host.as_deref());
-            let has_odd_data = self.cluster.is_odd_one_out(observed);
-            let differs = || {
-                let what = if has_odd_data { "data" } else { "list of members" };
-                (has_odd_data || self.cluster.has_odd_member_list(observed))
-                    .then(|| format!("its {what} differs from the others'"))
-            };
-            operations.push(Operation::Remove(Removal {
-                config: anchor.clone(),
-                subject: observed.name(),
-                member_id: member.id,
-                member_name: member.name.clone(),
-                peer_urls: member.peer_urls.clone(),
-                client_urls: member.client_urls.clone(),
-                is_learner: member.is_learner,
-                is_replaced: successor.is_some(),
-                is_bootstrap: departure.is_serving
-                    && observed.host.is_some()
-                    && observed.host.as_deref() == self.spec.bootstrap_host(),
-                unhealthy_reason: observed.unhealthy_reason().or_else(differs).filter(|_| !departure.is_serving),
-                is_leader: observed.status().is_some_and(|status| status.is_leader()),
-                can_hand_over: observed.status().is_some_and(|status| status.version.has(Feature::MoveLeader)),
-                voters_before: 0,
-            }));
-            match (successor, self.host_of(observed)) {
-                (Some(successor), _) => operations.extend(self.discard(successor.host, &successor.discards)),
-                (None, Some(host)) => operations.extend(self.retire_leaver(host)),
-                (None, None) if observed.host.is_none() => self.warn(
-                    Problem::new("not cleaned up: it is none of the listed hosts, so its unit and data stay")
-                        .at(observed.label())
-                        .remedy(format!(
-                            "List its host under [old_etcd], and a run stops and disables its etcd.{}",
-                            self.advice_on_key_left_behind()
-                        )),
-                ),
-                (None, None) => {}
-            }
-        }
-        operations
     }
+    operations
+}
 
-    /// Plans the retirement of hosts that are not members but have an etcd or its data: removed hosts that came back,
-    /// and newcomers whose old data must be set aside.
-    pub fn retire_outsiders(&mut self, diff: &MembershipDiff<'a>) -> Vec<Operation> {
-        let mut operations = Vec::new();
-        for host in self.reachable_hosts().into_iter().filter(|host| self.cluster.member_on(host.name).is_none()) {
-            operations.extend(match diff.newcomers.iter().find(|newcomer| newcomer.host.name == host.name) {
-                Some(newcomer) => self.discard(host, &newcomer.discards),
-                None => self.retire_leaver(host),
-            });
-        }
-        operations
+/// Plans the retirement of a leaving host. Returns `None` if there is nothing to clean up, or if its etcd now
+/// belongs to another cluster and has not been given up.
+pub fn retire_leaver(inputs: &Inputs<'_>, findings: &mut Findings, host: ReachableHost<'_>) -> Option<Operation> {
+    let (instance, is_given_up) = (host.facts.instance()?, is_to_be_rebuilt(inputs, host));
+    if !is_given_up && !is_same_cluster(inputs, host) {
+        let warning = Problem::new("left alone: its etcd belongs to another cluster")
+            .remedy(format!("If that is an old one, --replace {} stops it and sets its data aside.", host.name));
+        host.facts.holds_used_data().then(|| findings.warn(warning.at(host.name)));
+        return None;
     }
+    let (own, mut data) = (host.own_data(), host.used_data());
+    data.retain(|path| is_given_up || own.contains(path) || *path == instance.host_data_dir());
+    let may_run = host.facts.runs_etcd() || instance.unit.iter().any(|unit| unit.is_active || unit.is_enabled);
+    (may_run || !data.is_empty() || !host.facts.create_facts.bootstrap_files.is_empty())
+        .then(|| plan_retirement(inputs, findings, host, data))
+}
 
-    /// Plans the retirement of a leaving host. Returns `None` if there is nothing to clean up, or if its etcd now
-    /// belongs to another cluster and has not been given up.
-    pub fn retire_leaver(&mut self, host: ReachableHost<'_>) -> Option<Operation> {
-        let (instance, is_given_up) = (host.facts.instance()?, self.is_to_be_rebuilt(host));
-        if !is_given_up && !self.is_same_cluster(host) {
-            let warning = Problem::new("left alone: its etcd belongs to another cluster")
-                .remedy(format!("If that is an old one, --replace {} stops it and sets its data aside.", host.name));
-            host.facts.holds_used_data().then(|| self.warn(warning.at(host.name)));
-            return None;
-        }
-        let (own, mut data) = (host.own_data(), host.used_data());
-        data.retain(|path| is_given_up || own.contains(path) || *path == instance.host_data_dir());
-        let may_run = host.facts.runs_etcd() || instance.unit.iter().any(|unit| unit.is_active || unit.is_enabled);
-        (may_run || !data.is_empty() || !host.facts.create_facts.bootstrap_files.is_empty())
-            .then(|| self.retirement(host, data))
+pub fn plan_discard(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+    data: &[String],
+) -> Option<Operation> {
+    (!data.is_empty()).then(|| plan_retirement(inputs, findings, host, data.to_vec()))
+}
+
+pub fn plan_retirement(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+    data: Vec<String>,
+) -> Operation {
+    require_stoppable(findings, host);
+    if let Some(folder) = host.facts.installer_files.data_on_other_disk.as_ref().filter(|_| !data.is_empty()) {
+        findings.refuse(MembershipBlocker::DataOnOtherDisk { host: host.name.to_owned(), folder: folder.clone() });
     }
+    let serves_elsewhere =
+        host.facts.serves() && inputs.cluster.member_on(host.name).is_none_or(|observed| observed.status().is_none());
+    let bootstrap_files = host.facts.create_facts.bootstrap_files.clone();
+    Operation::Retire(Retirement { config: MemberConfig::as_found(host), data, serves_elsewhere, bootstrap_files })
+}
 
-    pub fn discard(&mut self, host: ReachableHost<'_>, data: &[String]) -> Option<Operation> {
-        (!data.is_empty()).then(|| self.retirement(host, data.to_vec()))
+pub fn require_stoppable(findings: &mut Findings, host: ReachableHost<'_>) {
+    if host.facts.instance().is_some_and(|found| found.unit.is_none()) {
+        findings.refuse(MembershipBlocker::CannotStop { host: host.name.to_owned() });
     }
+    refuse_duplicate_manifests(findings, host);
+}
 
-    pub fn retirement(&mut self, host: ReachableHost<'_>, data: Vec<String>) -> Operation {
-        self.require_stoppable(host);
-        if let Some(folder) = host.facts.installer_files.data_on_other_disk.as_ref().filter(|_| !data.is_empty()) {
-            self.refuse(Blocker::DataOnOtherDisk { host: host.name.to_owned(), folder: folder.clone() });
+/// Checks that each removal that comes before the joins leaves a quorum. Later removals need no check, since every
+/// voter is healthy after the joins.
+pub fn require_safe_removals(inputs: &Inputs<'_>, findings: &mut Findings, diff: &MembershipDiff<'_>) {
+    let voters = || diff.departures.iter().filter(|one| !one.observed.member.is_learner);
+    let mut early: Vec<_> = voters().filter(|one| !one.is_serving).map(|one| one.observed).collect();
+    early.sort_by_key(|observed| observed.is_healthy());
+    let healthy = diff.serving_voters() + early.iter().filter(|observed| observed.is_healthy()).count();
+    let mut voter_count = VoterCount { voters: inputs.cluster.voters().count(), healthy };
+    for observed in early.into_iter().filter(|_| diff.unresolved.is_empty()) {
+        if let Err(violation) = voter_count.permit(Change::RemoveVoter { is_healthy: observed.is_healthy() }, false) {
+            return findings.refuse(MembershipBlocker::UnsafeRemoval { member: observed.label(), violation });
         }
-        let serves_elsewhere =
-            host.facts.serves() && self.cluster.member_on(host.name).is_none_or(|observed| observed.status().is_none());
-        let bootstrap_files = host.facts.create_facts.bootstrap_files.clone();
-        Operation::Retire(Retirement { config: MemberConfig::as_found(host), data, serves_elsewhere, bootstrap_files })
+        voter_count = VoterCount {
+            voters: voter_count.voters - 1,
+            healthy: voter_count.healthy - usize::from(observed.is_healthy()),
+        };
     }
-
-    pub fn require_stoppable(&mut self, host: ReachableHost<'_>) {
-        if host.facts.instance().is_some_and(|found| found.unit.is_none()) {
-            self.refuse(Blocker::CannotStop { host: host.name.to_owned() });
-        }
-        self.refuse_duplicate_manifests(host);
-    }
-
-    /// Checks that each removal that comes before the joins leaves a quorum. Later removals need no check, since every
-    /// voter is healthy after the joins.
-    pub fn require_safe_removals(&mut self, diff: &MembershipDiff<'_>) {
-        let voters = || diff.departures.iter().filter(|one| !one.observed.member.is_learner);
-        let mut early: Vec<_> = voters().filter(|one| !one.is_serving).map(|one| one.observed).collect();
-        early.sort_by_key(|observed| observed.is_healthy());
-        let healthy = diff.serving_voters() + early.iter().filter(|observed| observed.is_healthy()).count();
-        let mut voter_count = VoterCount { voters: self.cluster.voters().count(), healthy };
-        for observed in early.into_iter().filter(|_| diff.unresolved.is_empty()) {
-            if let Err(violation) = voter_count.permit(Change::RemoveVoter { is_healthy: observed.is_healthy() }, false)
-            {
-                return self.refuse(Blocker::UnsafeRemoval { member: observed.label(), violation });
-            }
-            voter_count = VoterCount {
-                voters: voter_count.voters - 1,
-                healthy: voter_count.healthy - usize::from(observed.is_healthy()),
-            };
-        }
-        // Don't rebuild the only member on a listed host. Only unlisted members would be left meanwhile, so if the run
-        // were interrupted, the next one would find no cluster.
-        if let ([only], 1) = (&diff.newcomers[..], diff.settled.len())
-            && diff.replaces_in_turn(only)
-        {
-            self.refuse(Blocker::LastMember { host: only.host.name.to_owned() });
-        }
+    // Don't rebuild the only member on a listed host. Only unlisted members would be left meanwhile, so if the run
+    // were interrupted, the next one would find no cluster.
+    if let ([only], 1) = (&diff.newcomers[..], diff.settled.len())
+        && diff.replaces_in_turn(only)
+    {
+        findings.refuse(MembershipBlocker::LastMember { host: only.host.name.to_owned() });
     }
 }

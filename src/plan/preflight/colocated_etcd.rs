@@ -3,69 +3,67 @@
 use crate::etcd::Role;
 use crate::model::path::beneath;
 use crate::model::{EtcdInstance, is_pod};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::ReachableHost;
 use crate::plan::tls::certificate_source::Placement;
-use crate::plan::{Blocker, MemberConfig, OperationKind, Plan, Planner, Provision};
+use crate::plan::{Blocker, MemberConfig, OperationKind, Plan, PreflightBlocker, Provision};
 use crate::problem::Problem;
 use crate::wording::enumerated;
 
-impl Planner<'_> {
-    pub fn refuse_trespass(&mut self, host: ReachableHost<'_>, config: &MemberConfig) {
-        for other_instance in &host.facts.basic_facts.other_instances {
-            if let Some(what) = shared_with(config, other_instance) {
-                self.refuse(Blocker::OtherInstance {
-                    host: config.host.clone(),
-                    other_instance: other_instance.label(),
-                    what,
-                });
-            }
-        }
-        let other_pod =
-            host.facts.instance().and_then(|found| found.unit.as_ref()).filter(|unit| {
-                is_pod(&unit.name) && is_pod(&config.unit) && unit.name != config.unit && unit.is_active
-            });
-        if let Some(unit) = other_pod {
-            self.refuse(Blocker::DuplicateManifests {
+pub fn refuse_overlap_with_other_etcd(findings: &mut Findings, host: ReachableHost<'_>, config: &MemberConfig) {
+    for other_instance in &host.facts.basic_facts.other_instances {
+        if let Some(what) = shared_with(config, other_instance) {
+            findings.refuse(PreflightBlocker::OtherInstance {
                 host: config.host.clone(),
-                manifests: vec![unit.name.clone(), config.unit.clone()],
+                other_instance: other_instance.label(),
+                what,
             });
         }
-        self.refuse_duplicate_manifests(host);
     }
-
-    /// Refuses a host where several manifests define etcd's pod. If scaleup took one away, the kubelet would run
-    /// another.
-    pub fn refuse_duplicate_manifests(&mut self, host: ReachableHost<'_>) {
-        if let Some(blocker) = Blocker::for_duplicate_manifests(host.name, host.facts) {
-            self.refuse(blocker);
-        }
+    let other_pod = host
+        .facts
+        .instance()
+        .and_then(|found| found.unit.as_ref())
+        .filter(|unit| is_pod(&unit.name) && is_pod(&config.unit) && unit.name != config.unit && unit.is_active);
+    if let Some(unit) = other_pod {
+        findings.refuse(PreflightBlocker::DuplicateManifests {
+            host: config.host.clone(),
+            manifests: vec![unit.name.clone(), config.unit.clone()],
+        });
     }
+    refuse_duplicate_manifests(findings, host);
+}
 
-    pub fn mention_other_instances(&mut self, plan: &Plan) {
-        for host in self.reachable_hosts() {
-            Blocker::for_duplicate_manifests(host.name, host.facts)
-                .into_iter()
-                .for_each(|blocker| self.warn(blocker.explain()));
-            let is_changed = plan.all_operations().any(|operation| operation.subject() == host.name);
-            for other_instance in host.facts.basic_facts.other_instances.iter().filter(|_| is_changed) {
-                let trusted = host.facts.instance().map(|found| found.tls_files("trusted-ca-file")).unwrap_or_default();
-                let shared =
-                    other_instance.tls_files("trusted-ca-file").into_iter().find(|file| trusted.contains(file));
-                if let Some(file) = shared.filter(|_| plan.has(OperationKind::Trust)) {
-                    let cause = format!(
-                        "{} reads {file} too, and will trust the new CA from its next start",
-                        other_instance.label()
-                    );
-                    self.warn(Problem::new(cause).at(host.name));
-                }
-                let mut ports = other_instance.ports();
-                ports.dedup();
-                let cause =
-                    format!("left alone: another etcd, {}, on ports {}", other_instance.label(), enumerated(ports));
-                self.warn(
-                    Problem::new(cause).at(host.name).remedy("If that is the one you mean, set etcd_client_port."),
+/// Refuses a host where several manifests define etcd's pod. If scaleup took one away, the kubelet would run
+/// another.
+pub fn refuse_duplicate_manifests(findings: &mut Findings, host: ReachableHost<'_>) {
+    if let Some(blocker) = Blocker::for_duplicate_manifests(host.name, host.facts) {
+        findings.refuse(blocker);
+    }
+}
+
+pub fn mention_other_instances(inputs: &Inputs<'_>, findings: &mut Findings, plan: &Plan) {
+    for host in inputs.reachable_hosts() {
+        Blocker::for_duplicate_manifests(host.name, host.facts)
+            .into_iter()
+            .for_each(|blocker| findings.warn(blocker.explain()));
+        let is_changed = plan.all_operations().any(|operation| operation.subject() == host.name);
+        for other_instance in host.facts.basic_facts.other_instances.iter().filter(|_| is_changed) {
+            let trusted = host.facts.instance().map(|found| found.tls_files("trusted-ca-file")).unwrap_or_default();
+            let shared = other_instance.tls_files("trusted-ca-file").into_iter().find(|file| trusted.contains(file));
+            if let Some(file) = shared.filter(|_| plan.has(OperationKind::Trust)) {
+                let cause = format!(
+                    "{} reads {file} too, and will trust the new CA from its next start",
+                    other_instance.label()
                 );
+                findings.warn(Problem::new(cause).at(host.name));
             }
+            let mut ports = other_instance.ports();
+            ports.dedup();
+            let cause = format!("left alone: another etcd, {}, on ports {}", other_instance.label(), enumerated(ports));
+            findings
+                .warn(Problem::new(cause).at(host.name).remedy("If that is the one you mean, set etcd_client_port."));
         }
     }
 }

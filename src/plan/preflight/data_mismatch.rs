@@ -2,10 +2,12 @@
 
 use crate::etcd::Alarm;
 use crate::model::{Cluster, Observation, Observed, ObservedMember};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::MembershipDiff;
 use crate::plan::quorum::VoterCount;
 use crate::plan::recovery::from_database::restore_from;
-use crate::plan::{Blocker, Operation, Plan, Planner};
+use crate::plan::{Operation, Plan, PreflightBlocker};
 use crate::problem::Problem;
 use crate::wording::{enumerated, joined};
 
@@ -76,53 +78,53 @@ pub fn no_writes(cluster: &Cluster) -> Option<Problem> {
     )
 }
 
-impl Planner<'_> {
-    /// Refuses the plan if a member that stays has disputed data, or takes no writes. Only `--replace` settles a tie,
-    /// because a group in the inventory says where a host should be, and not whose data is right.
-    pub fn judge_data_of_members(&mut self, diff: &MembershipDiff<'_>, is_converging: bool) {
-        let cluster = self.cluster;
-        let is_given_up = |observed: &ObservedMember| self.spec.run_options.replace.contains(&observed.name());
-        let odd: Vec<&ObservedMember> = cluster
-            .members
-            .iter()
-            .filter(|observed| cluster.is_odd_one_out(observed) && !is_given_up(observed))
-            .collect();
-        let is_disputed = diff.staying().any(|member| {
-            cluster.is_odd_one_out(member.observed) && odd.iter().any(|other| other.kv_hash != member.observed.kv_hash)
-        });
-        let is_uncompared = cluster.members.len() == 1 && diff.newcomers.is_empty() && is_converging;
-        let is_outvoted = diff.staying().any(|member| cluster.is_outvoted(member.observed));
-        if cluster.has_alarm(Alarm::Corrupt) && (is_disputed || is_outvoted || is_uncompared) {
-            self.refuse(Blocker::Corrupt { is_outvoted, suspects: names(odd.into_iter()) });
-        } else if let Some(problem) = different_data(cluster).filter(|_| is_disputed || is_outvoted) {
-            self.refuse(Blocker::UnsafeData(problem));
-        } else if diff.staying().any(|member| cluster.unwritable.contains(&member.observed.member.id)) {
-            no_writes(cluster).into_iter().for_each(|problem| self.refuse(Blocker::UnsafeData(problem)));
-        }
+/// Refuses the plan if a member that stays has disputed data, or takes no writes. Only `--replace` settles a tie,
+/// because a group in the inventory says where a host should be, and not whose data is right.
+pub fn check_data_of_members(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    diff: &MembershipDiff<'_>,
+    is_converging: bool,
+) {
+    let cluster = inputs.cluster;
+    let is_given_up = |observed: &ObservedMember| inputs.spec.run_options.replace.contains(&observed.name());
+    let odd: Vec<&ObservedMember> =
+        cluster.members.iter().filter(|observed| cluster.is_odd_one_out(observed) && !is_given_up(observed)).collect();
+    let is_disputed = diff.staying().any(|member| {
+        cluster.is_odd_one_out(member.observed) && odd.iter().any(|other| other.kv_hash != member.observed.kv_hash)
+    });
+    let is_uncompared = cluster.members.len() == 1 && diff.newcomers.is_empty() && is_converging;
+    let is_outvoted = diff.staying().any(|member| cluster.is_outvoted(member.observed));
+    if cluster.has_alarm(Alarm::Corrupt) && (is_disputed || is_outvoted || is_uncompared) {
+        findings.refuse(PreflightBlocker::Corrupt { is_outvoted, suspects: names(odd.into_iter()) });
+    } else if let Some(problem) = different_data(cluster).filter(|_| is_disputed || is_outvoted) {
+        findings.refuse(PreflightBlocker::UnsafeData(problem));
+    } else if diff.staying().any(|member| cluster.unwritable.contains(&member.observed.member.id)) {
+        no_writes(cluster).into_iter().for_each(|problem| findings.refuse(PreflightBlocker::UnsafeData(problem)));
     }
+}
 
-    /// If the members could not be compared, refuses a join, the removal of a healthy voter, and an empty plan while a
-    /// comparison is owed. Other repairs go ahead, with a warning.
-    pub fn require_comparison(&mut self, plan: &Plan) {
-        let is_owed = self
-            .cluster
-            .members
-            .iter()
-            .any(|observed| self.host_of(observed).is_some_and(|host| host.facts.owes_comparison));
-        let Some(problem) = failed_comparison(self.observation, self.cluster) else { return };
-        let relies_on_it = |operation: &Operation| match operation {
-            Operation::Remove(removal) => removal.unhealthy_reason.is_none() && !removal.is_learner,
-            operation => matches!(operation, Operation::Join(_)),
-        };
-        // Where etcd's authentication is the cause, the blocker for that says more.
-        if plan.operations.iter().any(relies_on_it) && self.blockers.is_empty() {
-            self.refuse(Blocker::UnsafeData(problem));
-        } else if is_owed && plan.is_empty() {
-            self.refuse(Blocker::UnsafeData(
-                problem.context("a member has joined or started, and has yet to be checked"),
-            ));
-        } else {
-            self.warn(problem);
-        }
+/// If the members could not be compared, refuses a join, the removal of a healthy voter, and an empty plan while a
+/// comparison is owed. Other repairs go ahead, with a warning.
+pub fn require_comparison(inputs: &Inputs<'_>, findings: &mut Findings, plan: &Plan) {
+    let is_owed = inputs
+        .cluster
+        .members
+        .iter()
+        .any(|observed| inputs.host_of(observed).is_some_and(|host| host.facts.owes_comparison));
+    let Some(problem) = failed_comparison(inputs.observation, inputs.cluster) else { return };
+    let relies_on_it = |operation: &Operation| match operation {
+        Operation::Remove(removal) => removal.unhealthy_reason.is_none() && !removal.is_learner,
+        operation => matches!(operation, Operation::Join(_)),
+    };
+    // Where etcd's authentication is the cause, the blocker for that says more.
+    if plan.operations.iter().any(relies_on_it) && findings.blockers.is_empty() {
+        findings.refuse(PreflightBlocker::UnsafeData(problem));
+    } else if is_owed && plan.is_empty() {
+        findings.refuse(PreflightBlocker::UnsafeData(
+            problem.context("a member has joined or started, and has yet to be checked"),
+        ));
+    } else {
+        findings.warn(problem);
     }
 }

@@ -1,10 +1,13 @@
 //! Plans around the ways in which members check their callers: etcd's own users, and the names allowed in certificates.
 
+use crate::address::Address;
 use crate::etcd::{Admission, Feature, Role, Settings, Version};
 use crate::model::EtcdInstance;
 use crate::pki::Allowed;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{CurrentMember, ReachableHost};
-use crate::plan::{Blocker, Planner};
+use crate::plan::{Blocker, PreflightBlocker};
 use crate::problem::Problem;
 
 /// Returns where a newcomer keeps its copy of the token key that `member` has at `path`. That is always inside
@@ -16,89 +19,99 @@ pub fn token_key_place(member: &EtcdInstance, option: &str, path: &str, conf_dir
     }
 }
 
-impl Planner<'_> {
-    pub fn has_authentication(&self) -> bool {
-        self.observation.has_authentication(self.cluster)
-    }
+pub fn is_authentication_on(inputs: &Inputs<'_>) -> bool {
+    inputs.observation.has_authentication(inputs.cluster)
+}
 
-    pub fn refuse_authentication(&mut self) {
-        self.observation
-            .denials(self.cluster)
-            .into_iter()
-            .for_each(|denial| self.refuse(Blocker::Authentication(denial)));
-        if self.cluster.members.iter().any(|observed| *self.observation.admission(observed) == Admission::Untested) {
-            self.warn(
-                Problem::new("etcd's own authentication is on, and scaleup's way in can't be tested without quorum")
-                    .remedy("If etcd_root_password is wrong, the run stops once there is quorum. Correct it, and run again."),
-            );
-        }
+pub fn refuse_authentication(inputs: &Inputs<'_>, findings: &mut Findings) {
+    inputs
+        .observation
+        .denials(inputs.cluster)
+        .into_iter()
+        .for_each(|denial| findings.refuse(PreflightBlocker::Authentication(denial)));
+    if inputs.cluster.members.iter().any(|observed| *inputs.observation.admission(observed) == Admission::Untested) {
+        findings.warn(
+            Problem::new("etcd's own authentication is on, and scaleup's way in can't be tested without quorum")
+                .remedy(
+                    "If etcd_root_password is wrong, the run stops once there is quorum. Correct it, and run again.",
+                ),
+        );
     }
+}
 
-    /// Whether a newcomer must not treat a certificate's name as an etcd user, because the reference member doesn't.
-    /// From 3.4 a port can demand certificates without doing so. A newcomer that did would give root's rights to
-    /// whoever holds a certificate named root.
-    pub fn keeps_names_from_users(&self, reference_member: &CurrentMember<'_>, role: Role) -> bool {
-        role == Role::Client
-            && self.has_authentication()
-            && reference_member.version.has(Feature::TrustImpliesClientAuth)
-            && !reference_member.settings.is_on("client-cert-auth")
-    }
+/// Whether a newcomer must not treat a certificate's name as an etcd user, because the reference member doesn't.
+/// From 3.4 a port can demand certificates without doing so. A newcomer that did would give root's rights to
+/// whoever holds a certificate named root.
+pub fn keeps_names_from_users(inputs: &Inputs<'_>, reference_member: &CurrentMember<'_>, role: Role) -> bool {
+    role == Role::Client
+        && is_authentication_on(inputs)
+        && reference_member.version.has(Feature::TrustImpliesClientAuth)
+        && !reference_member.settings.is_on("client-cert-auth")
+}
 
-    /// Points the inherited `auth-token` at the newcomer's copies of the token keys. The members check each other's
-    /// tokens, so a newcomer needs the same keys.
-    pub fn with_token_keys(
-        &mut self,
-        inherited: Settings,
-        newcomer: ReachableHost<'_>,
-        reference_member: &CurrentMember<'_>,
-        conf_dir: &str,
-    ) -> Settings {
-        let is_inherited = newcomer.spec.settings.get("auth-token").is_none();
-        if let Some(path) = reference_member.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
-            let problem = Problem::new(format!("its auth-token names {path}, which is missing"))
-                .at(reference_member.host.name)
-                .remedy("Put the keys on the newcomers yourself, and give them auth-token in etcd_settings.");
-            self.refuse(Blocker::Authentication(problem));
-        }
-        inherited
-            .with_token_key_files(|option, path| token_key_place(reference_member.instance, option, path, conf_dir))
+/// Points the inherited `auth-token` at the newcomer's copies of the token keys. The members check each other's
+/// tokens, so a newcomer needs the same keys.
+pub fn with_token_keys(
+    findings: &mut Findings,
+    inherited: Settings,
+    newcomer: ReachableHost<'_>,
+    reference_member: &CurrentMember<'_>,
+    conf_dir: &str,
+) -> Settings {
+    let is_inherited = newcomer.spec.settings.get("auth-token").is_none();
+    if let Some(path) = reference_member.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
+        let problem = Problem::new(format!("its auth-token names {path}, which is missing"))
+            .at(reference_member.host.name)
+            .remedy("Put the keys on the newcomers yourself, and give them auth-token in etcd_settings.");
+        findings.refuse(PreflightBlocker::Authentication(problem));
     }
+    inherited.with_token_key_files(|option, path| token_key_place(reference_member.instance, option, path, conf_dir))
+}
 
-    /// The names that a port's new certificate may have.
-    pub fn allowed(&self, reference_member: &CurrentMember<'_>, role: Role) -> Result<Allowed, Blocker> {
-        let names =
-            |key| Ok(self.allowed_by_all(reference_member, key)?.iter().filter_map(|name| name.parse().ok()).collect());
-        if role == Role::Peer {
-            let common_names = self.allowed_by_all(reference_member, "peer-cert-allowed-cn")?;
-            return Ok(Allowed { common_names, names: names("peer-cert-allowed-hostname")? });
-        }
-        // A server certificate acts as a client certificate only for etcd's own gateway. So it needs an allowed name
-        // only if the reference member's certificate has one.
-        let allowed =
-            Allowed { names: names("client-cert-allowed-hostname").unwrap_or_default(), ..Allowed::default() };
-        let members_get_in =
-            reference_member.host.facts.client.chain.first().is_none_or(|leaf| allowed.flaws(leaf).is_empty());
-        Ok(if members_get_in { allowed } else { Allowed::default() })
+/// The names that a port's new certificate may have.
+pub fn allowed_names(
+    inputs: &Inputs<'_>,
+    reference_member: &CurrentMember<'_>,
+    role: Role,
+) -> Result<Allowed, Blocker> {
+    let names = |key| -> Result<Vec<Address>, Blocker> {
+        Ok(names_allowed_by_all(inputs, reference_member, key)?.iter().filter_map(|name| name.parse().ok()).collect())
+    };
+    if role == Role::Peer {
+        let common_names = names_allowed_by_all(inputs, reference_member, "peer-cert-allowed-cn")?;
+        return Ok(Allowed { common_names, names: names("peer-cert-allowed-hostname")? });
     }
+    // A server certificate acts as a client certificate only for etcd's own gateway. So it needs an allowed name
+    // only if the reference member's certificate has one.
+    let allowed = Allowed { names: names("client-cert-allowed-hostname").unwrap_or_default(), ..Allowed::default() };
+    let members_get_in =
+        reference_member.host.facts.client.chain.first().is_none_or(|leaf| allowed.flaws(leaf).is_empty());
+    Ok(if members_get_in { allowed } else { Allowed::default() })
+}
 
-    /// Returns the names that every member with the setting `key` allows. The list is empty if no member has that
-    /// setting.
-    fn allowed_by_all(&self, reference_member: &CurrentMember<'_>, key: &str) -> Result<Vec<String>, Blocker> {
-        let members = self.cluster.members.iter().filter(|observed| observed.is_healthy()).filter_map(|observed| {
-            let host = self.host_of(observed).filter(|host| self.is_wanted(host.name))?;
-            Some((host.facts.instance()?.settings(), observed.status()?.version))
-        });
-        let all = [(reference_member.settings.clone(), reference_member.version)].into_iter().chain(members);
-        let common = all
-            .filter_map(|(settings, version)| Some(listed(settings.get(key)?, version)))
-            .reduce(|common, list| common.into_iter().filter(|name| list.contains(name)).collect());
-        if common.as_ref().is_some_and(Vec::is_empty) {
-            let problem =
-                Problem::new(format!("the members' {key} settings have no name in common, so no newcomer can get in"));
-            return Err(Blocker::Authentication(problem.remedy("Give them one, and restart them one at a time.")));
-        }
-        Ok(common.unwrap_or_default())
+/// Returns the names that every member with the setting `key` allows. The list is empty if no member has that
+/// setting.
+fn names_allowed_by_all(
+    inputs: &Inputs<'_>,
+    reference_member: &CurrentMember<'_>,
+    key: &str,
+) -> Result<Vec<String>, Blocker> {
+    let members = inputs.cluster.members.iter().filter(|observed| observed.is_healthy()).filter_map(|observed| {
+        let host = inputs.host_of(observed).filter(|host| inputs.is_wanted(host.name))?;
+        Some((host.facts.instance()?.settings(), observed.status()?.version))
+    });
+    let all = [(reference_member.settings.clone(), reference_member.version)].into_iter().chain(members);
+    let common = all
+        .filter_map(|(settings, version)| Some(listed(settings.get(key)?, version)))
+        .reduce(|common, list| common.into_iter().filter(|name| list.contains(name)).collect());
+    if common.as_ref().is_some_and(Vec::is_empty) {
+        let problem =
+            Problem::new(format!("the members' {key} settings have no name in common, so no newcomer can get in"));
+        return Err(
+            PreflightBlocker::Authentication(problem.remedy("Give them one, and restart them one at a time.")).into()
+        );
     }
+    Ok(common.unwrap_or_default())
 }
 
 fn listed(text: &str, version: Version) -> Vec<String> {

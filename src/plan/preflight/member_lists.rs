@@ -7,8 +7,10 @@ use std::collections::BTreeSet;
 
 use crate::etcd::Member;
 use crate::model::{Cluster, ObservedMember};
+use crate::plan::PreflightBlocker;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::MembershipDiff;
-use crate::plan::{Blocker, Planner};
 use crate::problem::Problem;
 use crate::wording::joined;
 
@@ -56,25 +58,22 @@ pub fn shared_peer_url(cluster: &Cluster) -> Option<Problem> {
     Some(Problem::new("two members have the same peer URL").evidence(sharers.map(describe)).remedy(remedy))
 }
 
-impl Planner<'_> {
-    /// Refuses the plan if a member with a wrong list is to stay, because a newcomer believes the first member that
-    /// answers it.
-    pub fn judge_member_lists(&mut self, diff: &MembershipDiff<'_>) {
-        let cluster = self.cluster;
-        // `--replace` settles a tie, but doesn't overrule a list that is shown to be right.
-        let counts = |observed: &&ObservedMember| {
-            !cluster.has_odd_member_list(observed) || !self.spec.run_options.replace.contains(&observed.name())
-        };
-        let lists: Vec<Vec<Member>> =
-            cluster.members.iter().filter(counts).filter_map(ObservedMember::member_list).collect();
-        let is_disputed = |observed: &ObservedMember| {
-            cluster.has_odd_member_list(observed)
-                && lists.iter().any(|list| observed.member_list().as_ref() != Some(list))
-        };
-        if let Some(problem) = different_member_lists(cluster)
-            && diff.staying().any(|member| is_disputed(member.observed))
-        {
-            self.refuse(Blocker::UnsafeData(problem));
-        }
+/// Refuses the plan if a member with a wrong list is to stay, because a newcomer believes the first member that
+/// answers it.
+pub fn check_member_lists(inputs: &Inputs<'_>, findings: &mut Findings, diff: &MembershipDiff<'_>) {
+    let cluster = inputs.cluster;
+    // `--replace` settles a tie, but doesn't overrule a list that is shown to be right.
+    let counts = |observed: &&ObservedMember| {
+        !cluster.has_odd_member_list(observed) || !inputs.spec.run_options.replace.contains(&observed.name())
+    };
+    let lists: Vec<Vec<Member>> =
+        cluster.members.iter().filter(counts).filter_map(ObservedMember::member_list).collect();
+    let is_disputed = |observed: &ObservedMember| {
+        cluster.has_odd_member_list(observed) && lists.iter().any(|list| observed.member_list().as_ref() != Some(list))
+    };
+    if let Some(problem) = different_member_lists(cluster)
+        && diff.staying().any(|member| is_disputed(member.observed))
+    {
+        findings.refuse(PreflightBlocker::UnsafeData(problem));
     }
 }

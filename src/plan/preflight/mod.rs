@@ -1,11 +1,12 @@
 //! The checks that can refuse a plan before anything changes.
 
-mod cluster;
-mod colocated_etcd;
+pub mod blocker;
+pub mod cluster;
+pub mod colocated_etcd;
 pub mod data_mismatch;
-mod disk_space;
+pub mod disk_space;
 pub mod etcd_auth;
-mod etcd_settings;
+pub mod etcd_settings;
 pub mod hidden_data;
 pub mod member_lists;
-mod restartable;
+pub mod restartable;

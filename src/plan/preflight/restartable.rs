@@ -6,8 +6,11 @@ use std::collections::BTreeSet;
 use crate::etcd::{Settings, settings};
 use crate::model::env_file::Variables;
 use crate::model::{Editor, Unit};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::CurrentMember;
-use crate::plan::{Blocker, Conversion, Join, Planner};
+use crate::plan::preflight::disk_space::require_space_for_backups;
+use crate::plan::{Conversion, Join, MembershipBlocker, PreflightBlocker};
 use crate::problem::Problem;
 use crate::wording::{enumerated, joined};
 
@@ -87,48 +90,48 @@ impl CurrentMember<'_> {
     }
 }
 
-impl Planner<'_> {
-    /// Checks that the conversion, and a join that costs quorum, can be undone, and that there is disk space for their
-    /// backups. Sets `may_force_first_member` on that join if it can be undone.
-    pub fn require_way_back(
-        &mut self,
-        member: &CurrentMember<'_>,
-        conversion: Option<&Conversion>,
-        joins: &mut [Join],
-    ) {
-        let host = member.host.name.to_owned();
-        let restarting = conversion.filter(|conversion| conversion.needs_restart);
-        if joins.iter().filter(|join| join.costs_quorum).count() > 1 {
-            return self.refuse(Blocker::CannotBeUndone { host, why: "it is to be replaced in the same run".into() });
+/// Checks that the conversion, and a join that costs quorum, can be undone, and that there is disk space for their
+/// backups. Sets `may_force_first_member` on that join if it can be undone.
+pub fn require_way_back(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    conversion: Option<&Conversion>,
+    joins: &mut [Join],
+) {
+    let host = member.host.name.to_owned();
+    let restarting = conversion.filter(|conversion| conversion.needs_restart);
+    if joins.iter().filter(|join| join.costs_quorum).count() > 1 {
+        return findings
+            .refuse(PreflightBlocker::CannotBeUndone { host, why: "it is to be replaced in the same run".into() });
+    }
+    let second = joins.iter_mut().find(|join| join.costs_quorum);
+    let may_force = second.is_some();
+    let violation = match member.uneditable_container() {
+        Some(container) if may_force && restarting.is_some() => {
+            let why = format!("a unit would take over from {} in the same run", container.name);
+            return findings.refuse(PreflightBlocker::CannotBeUndone { host, why });
         }
-        let second = joins.iter_mut().find(|join| join.costs_quorum);
-        let may_force = second.is_some();
-        let violation = match member.uneditable_container() {
-            Some(container) if may_force && restarting.is_some() => {
-                let why = format!("a unit would take over from {} in the same run", container.name);
-                return self.refuse(Blocker::CannotBeUndone { host, why });
-            }
-            // A container with no unit restarts with the same settings, so only its mounts need checking.
-            Some(container) => member.unmounted_folder(container),
-            None => member.why_restart_is_unsafe(restarting.is_some()),
-        };
-        match (violation, second) {
-            (Some(why), _) if restarting.is_some() => self.refuse(Blocker::CannotConvert { host, why }),
-            // Quorum is lost already, and only finishing the join brings it back. So this is only a warning.
-            (Some(why), Some(join)) if join.is_registered => {
-                self.warnings.push(Problem::new(format!("if this join fails it can't be undone: {why}")).at(host));
-            }
-            (Some(why), Some(_)) => self.refuse(Blocker::CannotBeUndone { host, why }),
-            (None, Some(join)) => join.may_force_first_member = true,
-            (_, None) => {}
+        // A container with no unit restarts with the same settings, so only its mounts need checking.
+        Some(container) => member.unmounted_folder(container),
+        None => member.why_restart_is_unsafe(restarting.is_some()),
+    };
+    match (violation, second) {
+        (Some(why), _) if restarting.is_some() => findings.refuse(MembershipBlocker::CannotConvert { host, why }),
+        // Quorum is lost already, and only finishing the join brings it back. So this is only a warning.
+        (Some(why), Some(join)) if join.is_registered => {
+            findings.warnings.push(Problem::new(format!("if this join fails it can't be undone: {why}")).at(host));
         }
-        let snapshots = u64::from(may_force) + u64::from(conversion.is_some());
-        let copies = u64::from(may_force) + u64::from(restarting.is_some_and(|conversion| conversion.has_v2_keys));
-        let data_bytes = member.host.facts.data_bytes();
-        if snapshots > 0 {
-            let needed =
-                self.cluster.db_bytes().saturating_mul(snapshots).saturating_add(data_bytes.saturating_mul(copies));
-            self.require_space_for_backups(member.host, needed);
-        }
+        (Some(why), Some(_)) => findings.refuse(PreflightBlocker::CannotBeUndone { host, why }),
+        (None, Some(join)) => join.may_force_first_member = true,
+        (_, None) => {}
+    }
+    let snapshots = u64::from(may_force) + u64::from(conversion.is_some());
+    let copies = u64::from(may_force) + u64::from(restarting.is_some_and(|conversion| conversion.has_v2_keys));
+    let data_bytes = member.host.facts.data_bytes();
+    if snapshots > 0 {
+        let needed =
+            inputs.cluster.db_bytes().saturating_mul(snapshots).saturating_add(data_bytes.saturating_mul(copies));
+        require_space_for_backups(findings, member.host, needed);
     }
 }

@@ -4,8 +4,13 @@ use serde::Serialize;
 
 use crate::etcd::Alarm;
 use crate::model::{HostFacts, Observed};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::CurrentMember;
-use crate::plan::{Blocker, HostOnly, MemberConfig, Operation, Plan, Planner};
+use crate::plan::preflight::disk_space::require_space;
+use crate::plan::rolling::step::{require_room_for_snapshots, restart_pauses_writes};
+use crate::plan::rolling::{require_all_healthy, wanted_members};
+use crate::plan::{HostOnly, MemberConfig, Operation, Plan, PreflightBlocker};
 use crate::problem::Problem;
 use crate::wording::bytes;
 
@@ -38,52 +43,54 @@ pub fn reclaimable(facts: &HostFacts) -> Option<(u64, bool)> {
     Some((gain, gain >= LEAST_GAIN_BYTES.max(size / 10)))
 }
 
-impl Planner<'_> {
-    pub fn defragmentation(&mut self) -> Option<Plan> {
-        self.require_all_well();
-        match &self.cluster.alarms {
-            None => self.warn(
-                Problem::new("a dry run can't see a NOSPACE alarm before etcd 3.4, so the plan may lack its cure")
-                    .remedy("A real run does, and so does `scaleup status`."),
-            ),
-            Some(Observed::Unknown(problem)) if self.blockers.is_empty() => {
-                self.refuse(Blocker::HostUnknown(
-                    problem.clone().context("can't list the alarms").remedy("Run this again."),
-                ));
-            }
-            Some(_) => {}
+pub fn plan_defrag(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Plan> {
+    require_all_healthy(inputs, findings);
+    match &inputs.cluster.alarms {
+        None => findings.warn(
+            Problem::new("a dry run can't see a NOSPACE alarm before etcd 3.4, so the plan may lack its cure")
+                .remedy("A real run does, and so does `scaleup status`."),
+        ),
+        Some(Observed::Unknown(problem)) if findings.blockers.is_empty() => {
+            findings.refuse(PreflightBlocker::HostUnknown(
+                problem.clone().context("can't list the alarms").remedy("Run this again."),
+            ));
         }
-        let (is_full, mut members) = (self.cluster.has_alarm(Alarm::NoSpace), self.wanted_members());
-        members.retain(|member| !self.spec.run_options.outside_limit.contains(member.host.name));
-        let mut operations: Vec<Operation> =
-            members.iter().filter_map(|member| self.defragmented(member, is_full)).collect();
-        if self.pauses_writes() && !operations.is_empty() {
-            self.require_room_for_snapshots(operations.len());
-        }
-        if let Some(config) = operations.first().filter(|_| is_full).map(|operation| operation.config().clone()) {
-            operations.insert(0, Operation::Compact(HostOnly { config: config.clone() }));
-            operations.push(Operation::Disarm(Disarming { config, alarm: Alarm::NoSpace }));
-        }
-        Some(Plan { operations, ..Plan::default() })
+        Some(_) => {}
     }
+    let (is_full, mut members) = (inputs.cluster.has_alarm(Alarm::NoSpace), wanted_members(inputs));
+    members.retain(|member| !inputs.spec.run_options.outside_limit.contains(member.host.name));
+    let mut operations: Vec<Operation> =
+        members.iter().filter_map(|member| plan_member_defrag(inputs, findings, member, is_full)).collect();
+    if restart_pauses_writes(inputs) && !operations.is_empty() {
+        require_room_for_snapshots(inputs, findings, operations.len());
+    }
+    if let Some(config) = operations.first().filter(|_| is_full).map(|operation| operation.config().clone()) {
+        operations.insert(0, Operation::Compact(HostOnly { config: config.clone() }));
+        operations.push(Operation::Disarm(Disarming { config, alarm: Alarm::NoSpace }));
+    }
+    Some(Plan { operations, ..Plan::default() })
+}
 
-    fn defragmented(&mut self, member: &CurrentMember<'_>, is_full: bool) -> Option<Operation> {
-        let (facts, db_bytes) = (member.host.facts, member.observed.status()?.db_bytes);
-        let gain = reclaimable(facts).filter(|_| !is_full);
-        if let Some((gain, false)) = gain {
-            self.warn(
-                Problem::new(format!("skipped: only {} of {} to gain", bytes(gain), bytes(db_bytes)))
-                    .at(member.host.name),
-            );
-            return None;
-        }
-        // Defragmenting writes a second copy of the database beside the first.
-        self.require_space(member.host, &member.instance.host_data_dir(), facts.db_used_bytes().unwrap_or(db_bytes));
-        Some(Operation::Defrag(Defragmentation {
-            config: MemberConfig::as_found(member.host),
-            db_bytes,
-            reclaimable_bytes: gain.map(|(gain, _)| gain),
-            pauses_writes: self.pauses_writes(),
-        }))
+fn plan_member_defrag(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    is_full: bool,
+) -> Option<Operation> {
+    let (facts, db_bytes) = (member.host.facts, member.observed.status()?.db_bytes);
+    let gain = reclaimable(facts).filter(|_| !is_full);
+    if let Some((gain, false)) = gain {
+        findings.warn(
+            Problem::new(format!("skipped: only {} of {} to gain", bytes(gain), bytes(db_bytes))).at(member.host.name),
+        );
+        return None;
     }
+    // Defragmenting writes a second copy of the database beside the first.
+    require_space(findings, member.host, &member.instance.host_data_dir(), facts.db_used_bytes().unwrap_or(db_bytes));
+    Some(Operation::Defrag(Defragmentation {
+        config: MemberConfig::as_found(member.host),
+        db_bytes,
+        reclaimable_bytes: gain.map(|(gain, _)| gain),
+        pauses_writes: restart_pauses_writes(inputs),
+    }))
 }

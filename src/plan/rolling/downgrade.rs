@@ -5,8 +5,11 @@ use serde::Serialize;
 use super::Roll;
 use crate::etcd::Version;
 use crate::model::{Observation, ObservedMember};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::CurrentMember;
-use crate::plan::{Blocker, MemberConfig, Operation, Plan, Planner};
+use crate::plan::rolling::blocker::RollBlocker;
+use crate::plan::{MemberConfig, Operation, Plan, Planned};
 use crate::problem::Problem;
 
 /// Enables or ends a downgrade. Playbooks see the field names, so they are public.
@@ -27,7 +30,7 @@ fn operation(config: &MemberConfig, target: Version, enables: bool) -> Operation
 
 /// Cancels an enabled downgrade before the plan's joins, because no member can join during one. If the downgrade is
 /// still wanted afterwards, it is enabled again.
-pub fn allow_joins_during_downgrade(mut plan: Plan, observation: &Observation) -> Result<Plan, Vec<Blocker>> {
+pub fn allow_joins_during_downgrade(mut plan: Plan, observation: &Observation) -> Planned {
     let Ok(cluster) = &observation.cluster else { return Ok(plan) };
     let joiner =
         plan.operations.iter().find(|operation| matches!(operation, Operation::Join(_))).map(Operation::config);
@@ -47,7 +50,7 @@ pub fn allow_joins_during_downgrade(mut plan: Plan, observation: &Observation) -
         let cause = format!("no member on etcd {} would be left for it to join", joiner.version.series());
         let remedy =
             "First bring every member to one etcd_version, without --replace and with no host added or removed.";
-        return Err(vec![Blocker::CannotUpdateMember(Problem::new(cause).at(&joiner.host).remedy(remedy))]);
+        return Err(vec![RollBlocker::CannotUpdateMember(Problem::new(cause).at(&joiner.host).remedy(remedy)).into()]);
     }
     if let Some(cancel) = cluster.downgrade_target().map(|target| operation(joiner, target, false)) {
         plan.operations.insert(0, cancel);
@@ -55,51 +58,50 @@ pub fn allow_joins_during_downgrade(mut plan: Plan, observation: &Observation) -
     Ok(plan)
 }
 
-impl Planner<'_> {
-    /// Whether a downgrade must be enabled before this roll. That isn't needed while any member runs the older series,
-    /// because the cluster's version can't then be above it.
-    pub fn needs_downgrade(&self, roll: &Roll) -> bool {
-        self.cluster.versions().all(|version| version.without_patch() > roll.config.version)
-            && roll.before.etcd_version.without_patch() > roll.config.version
+/// Whether a downgrade must be enabled before this roll. That isn't needed while any member runs the older series,
+/// because the cluster's version can't then be above it.
+pub fn needs_downgrade(inputs: &Inputs<'_>, roll: &Roll) -> bool {
+    inputs.cluster.versions().all(|version| version.without_patch() > roll.config.version)
+        && roll.before.etcd_version.without_patch() > roll.config.version
+}
+
+/// Returns the preparations in `operations` followed by `rolls`, and adds the start and the end of a downgrade
+/// where they are needed.
+pub fn with_downgrade(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    members: &[CurrentMember<'_>],
+    mut operations: Vec<Operation>,
+    rolls: Vec<Operation>,
+) -> Vec<Operation> {
+    let first = rolls.iter().filter_map(Operation::roll).find(|roll| needs_downgrade(inputs, roll));
+    let enabled = first.map(|roll| roll.config.version);
+    let anchor = members.first().map(|member| MemberConfig::as_found(member.host));
+    let Some((anchor, target)) = anchor.zip(enabled.or(inputs.cluster.downgrade_target())) else {
+        return [operations, rolls].concat();
+    };
+    if enabled.is_some() {
+        for member in members.iter().filter(|member| !member.requested_version().is_same_series(target)) {
+            let cause =
+                format!("it is to run {}, and a downgrade is for the whole cluster", member.requested_version());
+            findings.refuse_update(member.host.name, cause, "Give every member the same etcd_version.");
+        }
+        operations.push(operation(&anchor, target, true));
     }
 
-    /// Returns the preparations in `operations` followed by `rolls`, and adds the start and the end of a downgrade
-    /// where they are needed.
-    pub fn with_downgrade(
-        &mut self,
-        members: &[CurrentMember<'_>],
-        mut operations: Vec<Operation>,
-        rolls: Vec<Operation>,
-    ) -> Vec<Operation> {
-        let first = rolls.iter().filter_map(Operation::roll).find(|roll| self.needs_downgrade(roll));
-        let enabled = first.map(|roll| roll.config.version);
-        let anchor = members.first().map(|member| MemberConfig::as_found(member.host));
-        let Some((anchor, target)) = anchor.zip(enabled.or(self.cluster.downgrade_target())) else {
-            return [operations, rolls].concat();
-        };
-        if enabled.is_some() {
-            for member in members.iter().filter(|member| !member.requested_version().is_same_series(target)) {
-                let cause =
-                    format!("it is to run {}, and a downgrade is for the whole cluster", member.requested_version());
-                self.object(member.host.name, cause, "Give every member the same etcd_version.");
-            }
-            operations.push(operation(&anchor, target, true));
-        }
-
-        let will_be_back = |member: &CurrentMember<'_>| {
-            let roll = rolls.iter().find(|roll| roll.subject() == member.host.name);
-            roll.map_or(member.version, |roll| roll.config().version).is_same_series(target)
-        };
-        let is_to_stay_ahead = |member: &CurrentMember<'_>| {
-            member.host.spec.stated_version().is_some() && member.requested_version().without_patch() > target
-        };
-        let end = || vec![operation(&anchor, target, false)];
-        if members.iter().all(will_be_back) {
-            [operations, rolls, end()].concat()
-        } else if members.iter().all(is_to_stay_ahead) {
-            [end(), operations, rolls].concat()
-        } else {
-            [operations, rolls].concat()
-        }
+    let will_be_back = |member: &CurrentMember<'_>| {
+        let roll = rolls.iter().find(|roll| roll.subject() == member.host.name);
+        roll.map_or(member.version, |roll| roll.config().version).is_same_series(target)
+    };
+    let is_to_stay_ahead = |member: &CurrentMember<'_>| {
+        member.host.spec.stated_version().is_some() && member.requested_version().without_patch() > target
+    };
+    let end = || vec![operation(&anchor, target, false)];
+    if members.iter().all(will_be_back) {
+        [operations, rolls, end()].concat()
+    } else if members.iter().all(is_to_stay_ahead) {
+        [end(), operations, rolls].concat()
+    } else {
+        [operations, rolls].concat()
     }
 }

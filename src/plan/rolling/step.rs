@@ -7,8 +7,14 @@ use crate::etcd::{Settings, Url, Version};
 use crate::model::redaction::shown;
 use crate::model::{CaRotation, ConfigFormat, Setup};
 use crate::pki::Certificate;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{CurrentMember, ReachableHost};
-use crate::plan::{Blocker, MemberConfig, Operation, Planner};
+use crate::plan::preflight::cluster::refuse_force_flag;
+use crate::plan::preflight::disk_space::require_space_for_backups;
+use crate::plan::rolling::blocker::RollBlocker;
+use crate::plan::rolling::wanted_members;
+use crate::plan::{ConfigBlocker, MemberConfig, Operation};
 use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::enumerated;
@@ -136,54 +142,64 @@ impl CurrentMember<'_> {
     }
 }
 
-impl Planner<'_> {
-    pub fn pauses_writes(&self) -> bool {
-        self.cluster.voters().count() <= 2
-    }
+pub fn restart_pauses_writes(inputs: &Inputs<'_>) -> bool {
+    inputs.cluster.voters().count() <= 2
+}
 
-    /// Requires the space on every wanted member, since a snapshot is saved on the leader's host and any of them may
-    /// lead by then.
-    pub fn require_room_for_snapshots(&mut self, snapshots: usize) {
-        let needed = self.cluster.db_bytes().saturating_mul(snapshots as u64);
-        self.wanted_members().iter().for_each(|member| self.require_space_for_backups(member.host, needed));
-    }
+/// Requires the space on every wanted member, since a snapshot is saved on the leader's host and any of them may
+/// lead by then.
+pub fn require_room_for_snapshots(inputs: &Inputs<'_>, findings: &mut Findings, snapshots: usize) {
+    let needed = inputs.cluster.db_bytes().saturating_mul(snapshots as u64);
+    wanted_members(inputs).iter().for_each(|member| require_space_for_backups(findings, member.host, needed));
+}
 
-    /// Checks that the member can be rolled and rolled back, and returns the operation.
-    pub fn checked(&mut self, member: &CurrentMember<'_>, mut roll: Roll) -> Operation {
-        let host = member.host.name;
-        let violation = member.why_restart_is_unsafe(false).filter(|_| roll.restarts || member.instance.unit.is_none());
-        if let Some(why) = violation.filter(|_| !roll.is_forward_only) {
-            self.refuse(Blocker::CannotRestart { host: host.to_owned(), why });
-        }
-        if !roll.restarts {
-            return Operation::Roll(roll);
-        }
-        self.refuse_force_flag(member.host);
-        roll.pauses_writes = self.pauses_writes() && member.observed.is_healthy();
-        roll.takes_snapshot |= roll.pauses_writes;
-        if roll.takes_snapshot {
-            self.require_room_for_snapshots(if roll.pauses_writes { self.cluster.voters().count() } else { 1 });
-        }
-        let waiting = member.installed_version().filter(|version| *version != member.version && !roll.changes_software);
-        if let Some(installed) = waiting {
-            let cause = format!("it runs etcd {}, and a restart would bring up {installed}", member.version);
-            match installed.is_same_series(member.version) {
-                true if roll.config.runtime.is_container() => {}
-                true => self.warn(Problem::new(cause).at(host)),
-                false => self.object(host, cause, &format!("To upgrade, set etcd_version={installed}.")),
-            }
-        }
-        if let Some(unit) = member.instance.unit.as_ref().filter(|_| !roll.moves) {
-            let fixed =
-                roll.settings.iter().map(|change| &change.key).filter(|key| unit.fixed_settings.get(key).is_some());
-            let keys: Vec<String> = fixed.cloned().collect();
-            if !keys.is_empty() && unit.config_format == ConfigFormat::Flags {
-                let cause = format!("{} comes from outside {}", enumerated(&keys), unit.name);
-                self.object(host, cause, "Take it out of the drop-in, env file or systemd's environment that sets it.");
-            } else if !keys.is_empty() {
-                self.refuse(Blocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
-            }
-        }
-        Operation::Roll(roll)
+/// Checks that the member can be rolled and rolled back, and returns the operation.
+pub fn checked_roll(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    mut roll: Roll,
+) -> Operation {
+    let host = member.host.name;
+    let violation = member.why_restart_is_unsafe(false).filter(|_| roll.restarts || member.instance.unit.is_none());
+    if let Some(why) = violation.filter(|_| !roll.is_forward_only) {
+        findings.refuse(RollBlocker::CannotRestart { host: host.to_owned(), why });
     }
+    if !roll.restarts {
+        return Operation::Roll(roll);
+    }
+    refuse_force_flag(findings, member.host);
+    roll.pauses_writes = restart_pauses_writes(inputs) && member.observed.is_healthy();
+    roll.takes_snapshot |= roll.pauses_writes;
+    if roll.takes_snapshot {
+        require_room_for_snapshots(
+            inputs,
+            findings,
+            if roll.pauses_writes { inputs.cluster.voters().count() } else { 1 },
+        );
+    }
+    let waiting = member.installed_version().filter(|version| *version != member.version && !roll.changes_software);
+    if let Some(installed) = waiting {
+        let cause = format!("it runs etcd {}, and a restart would bring up {installed}", member.version);
+        match installed.is_same_series(member.version) {
+            true if roll.config.runtime.is_container() => {}
+            true => findings.warn(Problem::new(cause).at(host)),
+            false => findings.refuse_update(host, cause, &format!("To upgrade, set etcd_version={installed}.")),
+        }
+    }
+    if let Some(unit) = member.instance.unit.as_ref().filter(|_| !roll.moves) {
+        let fixed = roll.settings.iter().map(|change| &change.key).filter(|key| unit.fixed_settings.get(key).is_some());
+        let keys: Vec<String> = fixed.cloned().collect();
+        if !keys.is_empty() && unit.config_format == ConfigFormat::Flags {
+            let cause = format!("{} comes from outside {}", enumerated(&keys), unit.name);
+            findings.refuse_update(
+                host,
+                cause,
+                "Take it out of the drop-in, env file or systemd's environment that sets it.",
+            );
+        } else if !keys.is_empty() {
+            findings.refuse(ConfigBlocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
+        }
+    }
+    Operation::Roll(roll)
 }

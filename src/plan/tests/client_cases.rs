@@ -4,6 +4,7 @@ use super::clients::{add_client, url};
 use super::model::notation::parse;
 use super::*;
 use crate::model::clients::{Program, ProgramKind};
+use crate::problem::Problem;
 use crate::spec::OperationFilter;
 use crate::wording::joined;
 
@@ -141,7 +142,7 @@ fn no_cluster_is_created_under_a_client_that_is_skipped_or_unseen() {
 
 #[test]
 fn a_run_creates_no_second_cluster() {
-    Case::new(BLANK, "app", &[&url(0)]).with(|spec| spec.run_options.has_cluster = true).is_refused("etcd");
+    Case::new(BLANK, "app", &[&url(0)]).with(|spec| spec.run_state.has_cluster = true).is_refused("etcd");
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use super::model::oracle::can_decide;
 use super::*;
 use crate::etcd::wal::{Log, Position};
-use crate::model::{DataFolder, HoldId, HoldRecord, HoldStage, Holder};
+use crate::model::{Cluster, DataFolder, HoldId, HoldRecord, HoldStage, Holder};
+use crate::problem::Problem;
 use crate::spec::PdbSpec;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

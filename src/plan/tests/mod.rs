@@ -20,8 +20,9 @@ use std::net::IpAddr;
 use super::*;
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Role, Status};
 use crate::model::{
-    BACKUP_ROOT, DiskFacts, EtcdInstance, HostFacts, Observed, ObservedMember, PackageManager, Runtime, Unit,
+    BACKUP_ROOT, Cluster, DiskFacts, EtcdInstance, HostFacts, Observed, ObservedMember, PackageManager, Runtime, Unit,
 };
+use crate::problem::Problem;
 use crate::spec::MemberSpec;
 
 struct World {

@@ -1,6 +1,8 @@
 use super::*;
 use crate::etcd::wal::{Log, Position};
 use crate::model::{DataFolder, KvHash};
+use crate::problem::Problem;
+use crate::spec::Goal;
 
 const V: &str = "3.5.16";
 

@@ -2,62 +2,65 @@
 
 use super::renew::Renewal;
 use crate::address::Address;
+use crate::plan::Operation;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::CurrentMember;
-use crate::plan::rolling::Source;
-use crate::plan::{Operation, Planner};
+use crate::plan::rolling::step::checked_roll;
+use crate::plan::rolling::{Source, may_be_rolled, wanted_members};
 use crate::problem::Problem;
 use crate::spec::{OperationFilter, Purpose};
 use crate::wording::enumerated;
 
-impl Planner<'_> {
-    /// Returns the rolls that add the missing names. They come before any join, since a missing name may make a
-    /// newcomer reject the member.
-    pub fn rolls_for_alt_names(&mut self, is_set_up_anew: impl Fn(&str) -> bool) -> Vec<Operation> {
-        let mut operations = Vec::new();
-        if self.spec.run_options.left_out.contains(&OperationFilter::Roll)
-            || !self.cluster.voters().all(|observed| observed.is_healthy())
-        {
-            return operations;
-        }
-        for member in self.wanted_members() {
-            if self.is_open_to(&member, Purpose::Renew) && !is_set_up_anew(member.host.name) {
-                let roll = member.renewing(self.renewals_with_alt_names(&member));
-                operations.extend(roll.map(|roll| self.checked(&member, roll)));
-            }
-        }
-        operations
+/// Returns the rolls that add the missing names. They come before any join, since a missing name may make a
+/// newcomer reject the member.
+pub fn rolls_for_alt_names(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    is_set_up_anew: impl Fn(&str) -> bool,
+) -> Vec<Operation> {
+    let mut operations = Vec::new();
+    if inputs.spec.run_options.left_out.contains(&OperationFilter::Roll)
+        || !inputs.cluster.voters().all(|observed| observed.is_healthy())
+    {
+        return operations;
     }
+    for member in wanted_members(inputs) {
+        if may_be_rolled(inputs, &member, Purpose::Renew) && !is_set_up_anew(member.host.name) {
+            let roll = member.renewing(renewals_with_alt_names(inputs, findings, &member));
+            operations.extend(roll.map(|roll| checked_roll(inputs, findings, &member, roll)));
+        }
+    }
+    operations
+}
 
-    fn renewals_with_alt_names(&mut self, member: &CurrentMember<'_>) -> Vec<Renewal> {
-        let mut renewals = Vec::new();
-        for certificate_file in
-            member.certificate_files().into_iter().filter(|certificate_file| !certificate_file.ports.is_empty())
-        {
-            let requested = member.host.spec.certificate_names.iter();
-            let missing: Vec<Address> = requested.filter(|name| !certificate_file.leaf.covers(name)).cloned().collect();
-            if missing.is_empty() {
-                continue;
-            }
-            let mut issuers = self.observation.authorities.iter();
-            let issuer =
-                issuers.find(|known| !known.keys.is_empty() && certificate_file.leaf.was_issued_by(&known.certificate));
-            let Some(issuer) =
-                issuer.filter(|_| member.host.spec.certificates.is_none() && !certificate_file.is_hidden())
-            else {
-                let cause = format!("its certificate lacks {}, and scaleup can't reissue it", enumerated(missing));
-                self.warn(Problem::new(cause).at(member.host.name).remedy(
-                    "Set etcd_ca_key_file. Or put a certificate that has the names in etcd_certs_dir, and run \
-                     `scaleup rotate-certs`.",
-                ));
-                continue;
-            };
-            let mut like = certificate_file.leaf.clone();
-            like.names.extend(missing.iter().cloned());
-            let (signer, tail) = (issuer.certificate.clone().into(), certificate_file.intermediates(member.now()));
-            let renewal =
-                certificate_file.renewed(Source::Issue { like: like.into(), signer, tail, cross_signer: None });
-            renewals.push(Renewal { added_names: missing, ..renewal });
+fn renewals_with_alt_names(inputs: &Inputs<'_>, findings: &mut Findings, member: &CurrentMember<'_>) -> Vec<Renewal> {
+    let mut renewals = Vec::new();
+    for certificate_file in
+        member.certificate_files().into_iter().filter(|certificate_file| !certificate_file.ports.is_empty())
+    {
+        let requested = member.host.spec.certificate_names.iter();
+        let missing: Vec<Address> = requested.filter(|name| !certificate_file.leaf.covers(name)).cloned().collect();
+        if missing.is_empty() {
+            continue;
         }
-        renewals
+        let mut issuers = inputs.observation.authorities.iter();
+        let issuer =
+            issuers.find(|known| !known.keys.is_empty() && certificate_file.leaf.was_issued_by(&known.certificate));
+        let Some(issuer) = issuer.filter(|_| member.host.spec.certificates.is_none() && !certificate_file.is_hidden())
+        else {
+            let cause = format!("its certificate lacks {}, and scaleup can't reissue it", enumerated(missing));
+            findings.warn(Problem::new(cause).at(member.host.name).remedy(
+                "Set etcd_ca_key_file. Or put a certificate that has the names in etcd_certs_dir, and run \
+                 `scaleup rotate-certs`.",
+            ));
+            continue;
+        };
+        let mut like = certificate_file.leaf.clone();
+        like.names.extend(missing.iter().cloned());
+        let (signer, tail) = (issuer.certificate.clone().into(), certificate_file.intermediates(member.now()));
+        let renewal = certificate_file.renewed(Source::Issue { like: like.into(), signer, tail, cross_signer: None });
+        renewals.push(Renewal { added_names: missing, ..renewal });
     }
+    renewals
 }

@@ -5,9 +5,11 @@ use serde::Serialize;
 use crate::etcd::Role;
 use crate::model::{Cluster, HostFacts, KEPT_CA, KeyPlace, KnownAuthority, OWN_CA, Observation, PEER_CA};
 use crate::pki::Certificate;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::member_config::KeptCa;
 use crate::plan::membership::classify::{CurrentMember, MembershipDiff, ReachableHost};
-use crate::plan::{MemberConfig, Operation, Planner};
+use crate::plan::{MemberConfig, Operation};
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize)]
@@ -80,63 +82,71 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
     }
 }
 
-impl Planner<'_> {
-    /// Returns where `host` is to keep the keys of `cas`. If there are two, the second is the peers' CA.
-    pub fn kept_cas(&self, host: ReachableHost<'_>, config: &MemberConfig, cas: &[Certificate]) -> Vec<KeptCa> {
-        let kept = |(index, ca): (usize, &Certificate)| {
-            let stem = if index == 0 { host.stem_for(ca, config, &self.observation.authorities) } else { PEER_CA };
-            KeptCa { certificate: ca.clone(), key_file: config.ca_key_file(stem) }
+/// Returns where `host` is to keep the keys of `cas`. If there are two, the second is the peers' CA.
+pub fn cas_to_keep(
+    inputs: &Inputs<'_>,
+    host: ReachableHost<'_>,
+    config: &MemberConfig,
+    cas: &[Certificate],
+) -> Vec<KeptCa> {
+    let kept = |(index, ca): (usize, &Certificate)| {
+        let stem = if index == 0 { host.stem_for(ca, config, &inputs.observation.authorities) } else { PEER_CA };
+        KeptCa { certificate: ca.clone(), key_file: config.ca_key_file(stem) }
+    };
+    cas.iter().enumerate().map(kept).collect()
+}
+
+/// Returns the advice to add to the remedy for a leaving host that can't be reached, and so keeps its copy of a
+/// CA's key.
+pub fn advice_on_key_left_behind(inputs: &Inputs<'_>) -> &'static str {
+    if inputs.observation.authorities.iter().any(|known| known.is_kept_by_members() && is_live(inputs, known)) {
+        " Its disk may still have the key of the cluster's CA. If others could read that disk, run \
+         `scaleup rotate-certs --ca`."
+    } else {
+        ""
+    }
+}
+
+/// Whether any member accepts the certificates that a CA issues.
+pub fn is_live(inputs: &Inputs<'_>, known: &KnownAuthority) -> bool {
+    let ports = members(inputs.observation, inputs.cluster).flat_map(|member| [&member.client, &member.peer]);
+    ports.into_iter().any(|port| known.is_accepted_by(&port.trust, &inputs.observation.authorities))
+}
+
+/// Returns a copy operation for each trusted CA whose key is only on leaving hosts. The key goes to a member that
+/// stays, or to `anchor` if none does.
+pub fn plan_key_copies(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    diff: &MembershipDiff<'_>,
+    anchor: &MemberConfig,
+) -> Vec<Operation> {
+    let (observation, cluster) = (inputs.observation, inputs.cluster);
+    let is_leaving = |place: &KeyPlace| place.host().is_some_and(|host| !inputs.is_wanted(host));
+    let copy = |known: &KnownAuthority| {
+        let Some(KeyPlace::Host { host, path }) = known.keys.first() else { return None };
+        let has_other_key_there = |member: &&CurrentMember<'_>| {
+            let place = KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() };
+            observation.authorities.iter().any(|other| other.keys.contains(&place))
         };
-        cas.iter().enumerate().map(kept).collect()
-    }
+        let is_spared = |member: &CurrentMember<'_>| inputs.spec.run_options.outside_limit.contains(member.host.name);
+        let newcomer = diff.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
+        Some(Operation::CopyCa(KeyCopy {
+            config: newcomer.map_or_else(|| anchor.clone(), |newcomer| MemberConfig::as_found(newcomer.host)),
+            authority: Box::new(known.certificate.clone()),
+            from: host.clone(),
+            path: path.clone(),
+        }))
+    };
+    let leaving = observation.authorities.iter().filter(|known| known.keys.iter().all(is_leaving));
+    let copies: Vec<Operation> =
+        leaving.filter(|known| is_live(inputs, known) && !known.keys.is_empty()).filter_map(copy).collect();
 
-    /// Returns the advice to add to the remedy for a leaving host that can't be reached, and so keeps its copy of a
-    /// CA's key.
-    pub fn advice_on_key_left_behind(&self) -> &'static str {
-        if self.observation.authorities.iter().any(|known| known.is_kept_by_members() && self.is_live(known)) {
-            " Its disk may still have the key of the cluster's CA. If others could read that disk, run \
-             `scaleup rotate-certs --ca`."
-        } else {
-            ""
-        }
+    // A leaving host that can't be reached may have the only copy of the key.
+    let has_unseen_leaver = diff.departures.iter().any(|one| inputs.host_of(one.observed).is_none());
+    let keyless = key_warning(observation, cluster).filter(|warning| warning.place.is_none());
+    if let Some(warning) = keyless.filter(|_| has_unseen_leaver && !inputs.spec.run_options.new_ca) {
+        findings.warn(warning);
     }
-
-    /// Whether any member accepts the certificates that a CA issues.
-    pub fn is_live(&self, known: &KnownAuthority) -> bool {
-        let ports = members(self.observation, self.cluster).flat_map(|member| [&member.client, &member.peer]);
-        ports.into_iter().any(|port| known.is_accepted_by(&port.trust, &self.observation.authorities))
-    }
-
-    /// Returns a copy operation for each trusted CA whose key is only on leaving hosts. The key goes to a member that
-    /// stays, or to `anchor` if none does.
-    pub fn key_copies(&mut self, diff: &MembershipDiff<'_>, anchor: &MemberConfig) -> Vec<Operation> {
-        let (observation, cluster) = (self.observation, self.cluster);
-        let is_leaving = |place: &KeyPlace| place.host().is_some_and(|host| !self.is_wanted(host));
-        let copy = |known: &KnownAuthority| {
-            let Some(KeyPlace::Host { host, path }) = known.keys.first() else { return None };
-            let has_other_key_there = |member: &&CurrentMember<'_>| {
-                let place = KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() };
-                observation.authorities.iter().any(|other| other.keys.contains(&place))
-            };
-            let is_spared = |member: &CurrentMember<'_>| self.spec.run_options.outside_limit.contains(member.host.name);
-            let newcomer = diff.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
-            Some(Operation::CopyCa(KeyCopy {
-                config: newcomer.map_or_else(|| anchor.clone(), |newcomer| MemberConfig::as_found(newcomer.host)),
-                authority: Box::new(known.certificate.clone()),
-                from: host.clone(),
-                path: path.clone(),
-            }))
-        };
-        let leaving = observation.authorities.iter().filter(|known| known.keys.iter().all(is_leaving));
-        let copies: Vec<Operation> =
-            leaving.filter(|known| self.is_live(known) && !known.keys.is_empty()).filter_map(copy).collect();
-
-        // A leaving host that can't be reached may have the only copy of the key.
-        let has_unseen_leaver = diff.departures.iter().any(|one| self.host_of(one.observed).is_none());
-        let keyless = key_warning(observation, cluster).filter(|warning| warning.place.is_none());
-        if let Some(warning) = keyless.filter(|_| has_unseen_leaver && !self.spec.run_options.new_ca) {
-            self.warn(warning);
-        }
-        copies
-    }
+    copies
 }

@@ -4,9 +4,11 @@ use super::policy::{Policy, Security};
 use crate::address::Address;
 use crate::etcd::Role;
 use crate::pki::{Certificate, Request, Requirement, Usage};
+use crate::plan::findings::Findings;
 use crate::plan::member_config::addresses::Addresses;
 use crate::plan::membership::classify::ReachableHost;
-use crate::plan::{Blocker, Planner, Provision, Tls};
+use crate::plan::tls::blocker::TlsBlocker;
+use crate::plan::{Blocker, Provision, Tls};
 use crate::problem::Problem;
 
 /// Where one port's files go, and what a member has there now.
@@ -58,79 +60,86 @@ impl<'a> Placement<'a> {
     }
 }
 
-impl Planner<'_> {
-    pub fn tls(
-        &mut self,
-        host: ReachableHost<'_>,
-        name: &str,
-        addresses: &Addresses,
-        policy: &Policy,
-        placement: Placement<'_>,
-    ) -> Tls {
-        let role = placement.role;
-        let requirement = Requirement {
-            trust: policy.signing.anchors.clone(),
-            names: [addresses.advertised.clone()].into_iter().chain(placement.names_in_use.clone()).collect(),
-            usages: usages(role),
-            allowed: policy.allowed.clone(),
-        };
-        let now = host.facts.basic_facts.system.clock.now;
-        let will_do = |present: &Certificate| {
-            requirement.names.iter().all(|name| present.covers(name))
-                && requirement.usages.iter().all(|usage| present.allows(*usage))
-                && requirement.allowed.flaws(present).is_empty()
-                && present.date_flaw(now).is_none()
-        };
-        let provision = if placement.present.is_some_and(will_do) {
-            Some(Provision::Keep)
-        } else if host.spec.certificates.is_some() {
-            self.supplied(host, role, &requirement)
-        } else {
-            let request = request(host, name, addresses, &requirement, &placement);
-            self.issued(host, policy, request)
-        };
-        Tls {
-            cert_file: placement.cert_file,
-            key_file: placement.key_file,
-            trusted_ca_file: (!policy.bundle.is_empty()).then_some(placement.trusted_ca_file),
-            client_cert_auth: policy.demands_certificates,
-            bundle: policy.bundle.clone(),
-            requirement,
-            // `provision` is `None` only if a blocker was recorded, so this fallback is never used.
-            provision: provision.unwrap_or(Provision::Keep),
-        }
+pub fn plan_tls(
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+    name: &str,
+    addresses: &Addresses,
+    policy: &Policy,
+    placement: Placement<'_>,
+) -> Tls {
+    let role = placement.role;
+    let requirement = Requirement {
+        trust: policy.signing.anchors.clone(),
+        names: [addresses.advertised.clone()].into_iter().chain(placement.names_in_use.clone()).collect(),
+        usages: usages(role),
+        allowed: policy.allowed.clone(),
+    };
+    let now = host.facts.basic_facts.system.clock.now;
+    let will_do = |present: &Certificate| {
+        requirement.names.iter().all(|name| present.covers(name))
+            && requirement.usages.iter().all(|usage| present.allows(*usage))
+            && requirement.allowed.flaws(present).is_empty()
+            && present.date_flaw(now).is_none()
+    };
+    let provision = if placement.present.is_some_and(will_do) {
+        Some(Provision::Keep)
+    } else if host.spec.certificates.is_some() {
+        supplied_certificate(findings, host, role, &requirement)
+    } else {
+        let request = request(host, name, addresses, &requirement, &placement);
+        issued_certificate(findings, host, policy, request)
+    };
+    Tls {
+        cert_file: placement.cert_file,
+        key_file: placement.key_file,
+        trusted_ca_file: (!policy.bundle.is_empty()).then_some(placement.trusted_ca_file),
+        client_cert_auth: policy.demands_certificates,
+        bundle: policy.bundle.clone(),
+        requirement,
+        // `provision` is `None` only if a blocker was recorded, so this fallback is never used.
+        provision: provision.unwrap_or(Provision::Keep),
     }
+}
 
-    pub fn supplied(&mut self, host: ReachableHost<'_>, role: Role, requirement: &Requirement) -> Option<Provision> {
-        let supplied = host.spec.certificates.as_ref()?;
-        let file = supplied.folder.join(format!("{}.crt", role.file_stem())).display().to_string();
-        let Some(identity) = supplied.identity(role) else {
-            return self.block(Blocker::CertificateNotSupplied { host: host.name.to_owned(), file });
-        };
-        let flaws = requirement.flaws(&identity.chain, host.facts.basic_facts.system.clock.now);
-        if !flaws.is_empty() {
-            return self.block(Blocker::UnfitCertificate { host: host.name.to_owned(), file, flaws });
-        }
-        if identity.chain.first().is_some_and(|leaf| !leaf.allows(Usage::Client)) {
-            let cause = format!(
-                "{file} lacks the clientAuth usage, so etcd's JSON gateway will fail; gRPC clients are unaffected"
-            );
-            self.warn(Problem::new(cause).at(host.name));
-        }
-        Some(Provision::Supplied)
+pub fn supplied_certificate(
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+    role: Role,
+    requirement: &Requirement,
+) -> Option<Provision> {
+    let supplied = host.spec.certificates.as_ref()?;
+    let file = supplied.folder.join(format!("{}.crt", role.file_stem())).display().to_string();
+    let Some(identity) = supplied.identity(role) else {
+        return findings.block(TlsBlocker::CertificateNotSupplied { host: host.name.to_owned(), file });
+    };
+    let flaws = requirement.flaws(&identity.chain, host.facts.basic_facts.system.clock.now);
+    if !flaws.is_empty() {
+        return findings.block(TlsBlocker::UnfitCertificate { host: host.name.to_owned(), file, flaws });
     }
+    if identity.chain.first().is_some_and(|leaf| !leaf.allows(Usage::Client)) {
+        let cause =
+            format!("{file} lacks the clientAuth usage, so etcd's JSON gateway will fail; gRPC clients are unaffected");
+        findings.warn(Problem::new(cause).at(host.name));
+    }
+    Some(Provision::Supplied)
+}
 
-    fn issued(&mut self, host: ReachableHost<'_>, policy: &Policy, request: Request) -> Option<Provision> {
-        let Some(signer) = &policy.signing.signer else { return self.block(Blocker::missing_ca_key(&policy.signing)) };
-        if let Some(flaw) = signer.certificate.date_flaw(host.facts.basic_facts.system.clock.now) {
-            return self.block(Blocker::UnfitCa {
-                host: host.name.to_owned(),
-                subject: signer.certificate.subject.clone(),
-                flaw,
-            });
-        }
-        Some(Provision::Issue { authority: Box::new(signer.certificate.clone()), request })
+fn issued_certificate(
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+    policy: &Policy,
+    request: Request,
+) -> Option<Provision> {
+    let Some(signer) = &policy.signing.signer else { return findings.block(Blocker::missing_ca_key(&policy.signing)) };
+    if let Some(flaw) = signer.certificate.date_flaw(host.facts.basic_facts.system.clock.now) {
+        return findings.block(TlsBlocker::UnfitCa {
+            host: host.name.to_owned(),
+            subject: signer.certificate.subject.clone(),
+            flaw,
+        });
     }
+    Some(Provision::Issue { authority: Box::new(signer.certificate.clone()), request })
 }
 
 /// Returns the key usages that a port's certificate must have.

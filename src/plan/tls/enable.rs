@@ -11,10 +11,18 @@ use crate::address::Address;
 use crate::etcd::{Role, Settings, Url};
 use crate::model::KnownAuthority;
 use crate::pki::{Allowed, Certificate};
-use crate::plan::member_config::addresses::Addresses;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
+use crate::plan::member_config::addresses::{Addresses, choose_addresses};
 use crate::plan::membership::classify::CurrentMember;
-use crate::plan::rolling::Roll;
-use crate::plan::{Blocker, Operation, Plan, Planner, Provision, Tls, signing_for};
+use crate::plan::rolling::blocker::RollBlocker;
+use crate::plan::rolling::step::checked_roll;
+use crate::plan::rolling::{Roll, may_be_rolled};
+use crate::plan::tls::add_ca::refuse_key_in_the_way;
+use crate::plan::tls::ca_key::cas_to_keep;
+use crate::plan::tls::certificate_source::plan_tls;
+use crate::plan::tls::policy::first_bundle;
+use crate::plan::{Operation, Plan, Provision, Tls, signing_for};
 use crate::problem::Problem;
 use crate::spec::{OperationFilter, Purpose};
 
@@ -83,137 +91,147 @@ fn map_urls(list: &str, replace: impl Fn(Url) -> Vec<Url>) -> String {
     texts.join(",")
 }
 
-impl Planner<'_> {
-    /// Plans the first pass that has anything to do. The later passes are the plan's predicted operations.
-    pub fn encryption(&mut self, members: &[CurrentMember<'_>]) -> Plan {
-        if self.spec.tls != Some(true) || !members.iter().any(CurrentMember::lacks_tls) {
-            return Plan::default();
+/// Plans the first pass that has anything to do. The later passes are the plan's predicted operations.
+pub fn plan_move_to_tls(inputs: &Inputs<'_>, findings: &mut Findings, members: &[CurrentMember<'_>]) -> Plan {
+    if inputs.spec.tls != Some(true) || !members.iter().any(CurrentMember::lacks_tls) {
+        return Plan::default();
+    }
+    if let Some(host) =
+        inputs.spec.run_options.outside_limit.iter().find(|host| inputs.cluster.member_on(host).is_some())
+    {
+        findings.refuse_update(host, "outside --limit, but the way to TLS takes every member", "Run without --limit.");
+    }
+    let (mut passes, mut signers) = ([Vec::new(), Vec::new(), Vec::new()], Vec::<KnownAuthority>::new());
+    let policy = policy_for(inputs, members);
+    for member in members {
+        let rolls = [certificate_roll(inputs, findings, member, &policy), peer_encryption(member), closing(member)];
+        for (pass, roll) in passes.iter_mut().zip(rolls) {
+            let roll = roll.filter(|roll| may_be_rolled(inputs, member, roll.purpose));
+            pass.extend(roll.map(|roll| checked_roll(inputs, findings, member, roll)));
         }
-        if let Some(host) =
-            self.spec.run_options.outside_limit.iter().find(|host| self.cluster.member_on(host).is_some())
-        {
-            self.object(host, "outside --limit, but the way to TLS takes every member", "Run without --limit.");
-        }
-        let (mut passes, mut signers) = ([Vec::new(), Vec::new(), Vec::new()], Vec::<KnownAuthority>::new());
-        let policy = self.policy_for(members);
-        for member in members {
-            let rolls = [self.certification(member, &policy), peer_encryption(member), closing(member)];
-            for (pass, roll) in passes.iter_mut().zip(rolls) {
-                let roll = roll.filter(|roll| self.is_open_to(member, roll.purpose));
-                pass.extend(roll.map(|roll| self.checked(member, roll)));
-            }
-        }
-        let issues = |operation: &Operation| {
-            let mut ports = operation.config().client.tls.iter().chain(&operation.config().peer.tls);
-            ports.any(|tls| matches!(tls.provision, Provision::Issue { .. }))
-        };
-        signers.extend(policy.signing.signer.filter(|_| passes[0].iter().any(issues)));
-        if self.spec.run_options.left_out.contains(&OperationFilter::ClosePlaintext)
-            && passes[..2].iter().any(|pass| !pass.is_empty())
-        {
-            passes[2].clear();
-        }
-        if !passes[2].is_empty() {
-            self.warn(
-                Problem::new(
-                    "clients that scaleup doesn't manage lose the plaintext ports, and will need a certificate",
-                )
+    }
+    let issues = |operation: &Operation| {
+        let mut ports = operation.config().client.tls.iter().chain(&operation.config().peer.tls);
+        ports.any(|tls| matches!(tls.provision, Provision::Issue { .. }))
+    };
+    signers.extend(policy.signing.signer.filter(|_| passes[0].iter().any(issues)));
+    if inputs.spec.run_options.left_out.contains(&OperationFilter::ClosePlaintext)
+        && passes[..2].iter().any(|pass| !pass.is_empty())
+    {
+        passes[2].clear();
+    }
+    if !passes[2].is_empty() {
+        findings.warn(
+            Problem::new("clients that scaleup doesn't manage lose the plaintext ports, and will need a certificate")
                 .remedy("To move them first, add --skip close-plaintext, and use `scaleup client-cert`."),
-            );
+        );
+    }
+    let mut passes = passes.into_iter().filter(|pass| !pass.is_empty());
+    let (operations, later) = (passes.next().unwrap_or_default(), passes.flatten().collect::<Vec<_>>());
+    Plan { operations, predicted: (!later.is_empty()).then_some(later), signers, ..Plan::default() }
+}
+
+/// Returns a placeholder for the roll that closes a converted member's plaintext listener. The member keeps that
+/// listener until its clients have moved, and the roll is planned again then.
+pub fn closing_after_conversion(
+    inputs: &Inputs<'_>,
+    members: &[CurrentMember<'_>],
+    membership: &Plan,
+) -> Option<Operation> {
+    let converted = membership.all_operations().find(|operation| matches!(operation, Operation::Convert(_)))?;
+    let member = members.iter().find(|member| member.host.name == converted.subject())?;
+    let client = &converted.config().client;
+    let keeps_plaintext = client.url.tls && client.listen_urls.iter().any(|url| url.starts_with("http://"));
+    (inputs.spec.tls == Some(true) && keeps_plaintext)
+        .then(|| Operation::Roll(Roll::new(member, Purpose::ClosePlaintext)))
+}
+
+/// Returns the TLS policy for all members. It uses the CAs that some member already trusts, if any does.
+fn policy_for(inputs: &Inputs<'_>, members: &[CurrentMember<'_>]) -> Policy {
+    let trusted = members.iter().flat_map(|member| [&member.host.facts.peer.trust, &member.host.facts.client.trust]);
+    let has_key = |member: &&CurrentMember<'_>| {
+        inputs.observation.authorities.iter().any(|known| known.key_hosts().contains(member.host.name))
+    };
+    let first = || Some(first_bundle(inputs, members.iter().find(has_key).or(members.first())?.host));
+    let bundle: Vec<Certificate> =
+        trusted.into_iter().find(|bundle| !bundle.is_empty()).cloned().or_else(first).unwrap_or_default();
+    let signing = signing_for(&inputs.observation.authorities, &bundle, &[]);
+    Policy { bundle, demands_certificates: true, signing, allowed: Allowed::default() }
+}
+
+fn certificate_roll(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    policy: &Policy,
+) -> Option<Roll> {
+    let roles: Vec<Role> = Role::BOTH.into_iter().filter(|role| member.needs_certificates(*role)).collect();
+    roles.first()?;
+    let (mut settings, mut ports) = (Settings::default(), Vec::new());
+    for role in roles {
+        let tls = port_files(inputs, findings, member, role, policy)?;
+        settings.set(&role.key("cert-file"), &tls.cert_file);
+        settings.set(&role.key("key-file"), &tls.key_file);
+        settings.set(&role.key("trusted-ca-file"), tls.trusted_ca_file.as_deref().unwrap_or_default());
+        settings.set(&role.key("client-cert-auth"), true);
+        if role == Role::Client {
+            settings.set(role.listen_key(), member.client_listeners_both_ways());
+            // etcd refuses to start if the listeners are set and the advertised URLs are not.
+            settings.set(role.advertise_key(), member.settings.advertise_text(role));
         }
-        let mut passes = passes.into_iter().filter(|pass| !pass.is_empty());
-        let (operations, later) = (passes.next().unwrap_or_default(), passes.flatten().collect::<Vec<_>>());
-        Plan { operations, predicted: (!later.is_empty()).then_some(later), signers, ..Plan::default() }
+        ports.push((role, tls));
     }
-
-    /// Returns a placeholder for the roll that closes a converted member's plaintext listener. The member keeps that
-    /// listener until its clients have moved, and the roll is planned again then.
-    pub fn closing_after_conversion(&self, members: &[CurrentMember<'_>], membership: &Plan) -> Option<Operation> {
-        let converted = membership.all_operations().find(|operation| matches!(operation, Operation::Convert(_)))?;
-        let member = members.iter().find(|member| member.host.name == converted.subject())?;
-        let client = &converted.config().client;
-        let keeps_plaintext = client.url.tls && client.listen_urls.iter().any(|url| url.starts_with("http://"));
-        (self.spec.tls == Some(true) && keeps_plaintext)
-            .then(|| Operation::Roll(Roll::new(member, Purpose::ClosePlaintext)))
+    let mut roll = Roll::with_settings(member, Purpose::Certify, &settings);
+    for (role, tls) in ports {
+        *role.pick(&mut roll.config.client.tls, &mut roll.config.peer.tls) = Some(tls);
     }
+    let own = policy.signing.signer.as_ref().filter(|known| known.is_kept_by_members());
+    roll.config.kept_cas =
+        cas_to_keep(inputs, member.host, &roll.config, own.map(|own| own.certificate.clone()).as_slice());
+    refuse_key_in_the_way(inputs, findings, &roll.config);
+    Some(roll)
+}
 
-    /// Returns the TLS policy for all members. It uses the CAs that some member already trusts, if any does.
-    fn policy_for(&self, members: &[CurrentMember<'_>]) -> Policy {
-        let trusted =
-            members.iter().flat_map(|member| [&member.host.facts.peer.trust, &member.host.facts.client.trust]);
-        let has_key = |member: &&CurrentMember<'_>| {
-            self.observation.authorities.iter().any(|known| known.key_hosts().contains(member.host.name))
-        };
-        let first = || Some(self.first_bundle(members.iter().find(has_key).or(members.first())?.host));
-        let bundle: Vec<Certificate> =
-            trusted.into_iter().find(|bundle| !bundle.is_empty()).cloned().or_else(first).unwrap_or_default();
-        let signing = signing_for(&self.observation.authorities, &bundle, &[]);
-        Policy { bundle, demands_certificates: true, signing, allowed: Allowed::default() }
+fn port_files(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    role: Role,
+    policy: &Policy,
+) -> Option<Tls> {
+    let peers = inputs.cluster.members.iter().filter_map(|observed| observed.member.routable_peer_url());
+    let others: Vec<Address> = peers.map(|url| url.address).collect();
+    let record = &member.observed.member;
+    let own = record.routable_peer_url().or(record.routable_client_url()).map(|url| url.address);
+    let addresses = if own.is_none() && others.is_empty() {
+        Addresses::loopback()
+    } else {
+        choose_addresses(findings, member.host, own.clone(), &others)?
+    };
+    let advertised = Role::BOTH.into_iter().flat_map(|role| member.settings.advertised(role));
+    let names_in_use = advertised.map(|url| url.address).chain(own).filter(Address::is_routable).collect();
+
+    let folder = member.instance.conf_dir();
+    if member.instance.unit.iter().any(|unit| unit.host_path(&folder).is_none()) {
+        let why = format!("{} does not mount {folder} from the host", member.instance.label());
+        return findings.block(RollBlocker::CannotRestart { host: member.host.name.to_owned(), why });
     }
-
-    fn certification(&mut self, member: &CurrentMember<'_>, policy: &Policy) -> Option<Roll> {
-        let roles: Vec<Role> = Role::BOTH.into_iter().filter(|role| member.needs_certificates(*role)).collect();
-        roles.first()?;
-        let (mut settings, mut ports) = (Settings::default(), Vec::new());
-        for role in roles {
-            let tls = self.port_files(member, role, policy)?;
-            settings.set(&role.key("cert-file"), &tls.cert_file);
-            settings.set(&role.key("key-file"), &tls.key_file);
-            settings.set(&role.key("trusted-ca-file"), tls.trusted_ca_file.as_deref().unwrap_or_default());
-            settings.set(&role.key("client-cert-auth"), true);
-            if role == Role::Client {
-                settings.set(role.listen_key(), member.client_listeners_both_ways());
-                // etcd refuses to start if the listeners are set and the advertised URLs are not.
-                settings.set(role.advertise_key(), member.settings.advertise_text(role));
-            }
-            ports.push((role, tls));
-        }
-        let mut roll = Roll::with_settings(member, Purpose::Certify, &settings);
-        for (role, tls) in ports {
-            *role.pick(&mut roll.config.client.tls, &mut roll.config.peer.tls) = Some(tls);
-        }
-        let own = policy.signing.signer.as_ref().filter(|known| known.is_kept_by_members());
-        roll.config.kept_cas =
-            self.kept_cas(member.host, &roll.config, own.map(|own| own.certificate.clone()).as_slice());
-        self.refuse_key_in_the_way(&roll.config);
-        Some(roll)
-    }
-
-    fn port_files(&mut self, member: &CurrentMember<'_>, role: Role, policy: &Policy) -> Option<Tls> {
-        let peers = self.cluster.members.iter().filter_map(|observed| observed.member.routable_peer_url());
-        let others: Vec<Address> = peers.map(|url| url.address).collect();
-        let record = &member.observed.member;
-        let own = record.routable_peer_url().or(record.routable_client_url()).map(|url| url.address);
-        let addresses = if own.is_none() && others.is_empty() {
-            Addresses::loopback()
-        } else {
-            self.addresses(member.host, own.clone(), &others)?
-        };
-        let advertised = Role::BOTH.into_iter().flat_map(|role| member.settings.advertised(role));
-        let names_in_use = advertised.map(|url| url.address).chain(own).filter(Address::is_routable).collect();
-
-        let folder = member.instance.conf_dir();
-        if member.instance.unit.iter().any(|unit| unit.host_path(&folder).is_none()) {
-            let why = format!("{} does not mount {folder} from the host", member.instance.label());
-            return self.block(Blocker::CannotRestart { host: member.host.name.to_owned(), why });
-        }
-        let trusts_it = |role: &Role| member.host.facts.certificates(*role).trust == policy.bundle;
-        let trusted = Role::BOTH.into_iter().find(trusts_it).and_then(|role| member.settings.trust_file(role));
-        // The other port may already use files with the usual names.
-        let other = member.host.facts.certificates(role.pick(Role::Peer, Role::Client));
-        let stem = role.file_stem().to_owned() + if other.chain.is_empty() { "" } else { "-only" };
-        let ca = if other.chain.is_empty() { "ca".to_owned() } else { format!("{stem}-ca") };
-        let placement = Placement {
-            role,
-            cert_file: format!("{folder}/{stem}.crt"),
-            key_file: format!("{folder}/{stem}.key"),
-            trusted_ca_file: trusted.map_or(format!("{folder}/{ca}.crt"), |file| member.instance.absolute(file)),
-            present: None,
-            earlier: None,
-            names_in_use,
-        };
-        Some(self.tls(member.host, &record.name, &addresses, policy, placement))
-    }
+    let trusts_it = |role: &Role| member.host.facts.certificates(*role).trust == policy.bundle;
+    let trusted = Role::BOTH.into_iter().find(trusts_it).and_then(|role| member.settings.trust_file(role));
+    // The other port may already use files with the usual names.
+    let other = member.host.facts.certificates(role.pick(Role::Peer, Role::Client));
+    let stem = role.file_stem().to_owned() + if other.chain.is_empty() { "" } else { "-only" };
+    let ca = if other.chain.is_empty() { "ca".to_owned() } else { format!("{stem}-ca") };
+    let placement = Placement {
+        role,
+        cert_file: format!("{folder}/{stem}.crt"),
+        key_file: format!("{folder}/{stem}.key"),
+        trusted_ca_file: trusted.map_or(format!("{folder}/{ca}.crt"), |file| member.instance.absolute(file)),
+        present: None,
+        earlier: None,
+        names_in_use,
+    };
+    Some(plan_tls(findings, member.host, &record.name, &addresses, policy, placement))
 }
 
 fn peer_encryption(member: &CurrentMember<'_>) -> Option<Roll> {

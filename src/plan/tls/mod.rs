@@ -1,12 +1,13 @@
 //! Plans certificates and CAs: where they come from, and how they are renewed or replaced.
 
 pub mod add_ca;
-mod alt_names;
+pub mod alt_names;
+pub mod blocker;
 pub mod ca_key;
 pub mod certificate_source;
-mod enable;
+pub mod enable;
 pub mod key_deletion;
 pub mod policy;
 pub mod renew;
-mod rotate_ca;
-mod trusted_files;
+pub mod rotate_ca;
+pub mod trusted_files;

@@ -3,8 +3,11 @@
 use crate::etcd::Role;
 use crate::model::{KeyPlace, KnownAuthority};
 use crate::pki::{Allowed, Certificate};
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{CurrentMember, ReachableHost};
-use crate::plan::{Blocker, MemberConfig, Planner, Provision};
+use crate::plan::preflight::etcd_auth::{allowed_names, keeps_names_from_users};
+use crate::plan::tls::blocker::TlsBlocker;
+use crate::plan::{Blocker, MemberConfig, Provision};
 
 /// The TLS policies of the client port and the peer port. A port without TLS has no policy.
 pub struct Security {
@@ -53,13 +56,13 @@ impl Policy {
 
 impl Security {
     pub fn decide(
-        planner: &Planner<'_>,
+        inputs: &Inputs<'_>,
         reference_member: &CurrentMember<'_>,
         converts: bool,
         new_authority: Option<&KnownAuthority>,
     ) -> Result<Self, Blocker> {
-        let client = planner.policy(reference_member, Role::Client, converts, None)?;
-        let peer = planner.policy(reference_member, Role::Peer, converts, client.as_ref())?;
+        let client = port_policy(inputs, reference_member, Role::Client, converts, None)?;
+        let peer = port_policy(inputs, reference_member, Role::Peer, converts, client.as_ref())?;
         let mut security = Self { client, peer };
         if let Some(new) = new_authority {
             security.client.iter_mut().chain(&mut security.peer).for_each(|policy| policy.adopt(new));
@@ -74,12 +77,12 @@ impl Security {
         let signers = || security.policies().filter_map(|policy| Some(&policy.signing.signer.as_ref()?.certificate));
         let trusted = || security.policies().flat_map(|policy| policy.signing.anchors.iter().chain(&policy.bundle));
         let anchors = || trusted().chain(signers());
-        let supplied = &planner.spec.authority;
+        let supplied = &inputs.spec.authority;
         let key_is_foreign = supplied.key.as_ref().is_some_and(|key| !anchors().any(|ca| key.belongs_to(ca)));
         let is_trusted = |certificate: &Certificate| anchors().any(|ca| ca.has_same_key(certificate));
         let certificate_is_foreign = !supplied.certificates.is_empty() && !supplied.certificates.iter().any(is_trusted);
         if anchors().next().is_some() && (key_is_foreign || certificate_is_foreign) {
-            return Err(Blocker::CaNotTrusted);
+            return Err(TlsBlocker::CaNotTrusted.into());
         }
         Ok(security)
     }
@@ -130,78 +133,75 @@ impl Security {
     }
 }
 
-impl Planner<'_> {
-    fn policy(
-        &self,
-        reference_member: &CurrentMember<'_>,
-        role: Role,
-        converts: bool,
-        client: Option<&Policy>,
-    ) -> Result<Option<Policy>, Blocker> {
-        let (host, wanted) = (reference_member.host.name.to_owned(), self.spec.tls);
-        let listeners = reference_member.settings.listeners(role);
-        let is_exposed = listeners.iter().any(|url| !url.address.is_loopback());
-        let has_tls = listeners.iter().any(|url| url.tls && url.address.is_loopback() != is_exposed);
-        let demanded = has_tls && reference_member.settings.demands_certificates(role, reference_member.version);
-        if is_exposed && wanted.is_some_and(|wanted| wanted != has_tls) {
-            return Err(Blocker::TlsDiffers { host, role, has_tls });
-        }
-        // A port that listened only on loopback is opened to the network only with client certificates required, unless
-        // the inventory turns TLS off.
-        let must_demand = !is_exposed && wanted != Some(false);
-        let may_change = converts && (role == Role::Peer || !has_tls || wanted == Some(true));
-        if must_demand && !demanded && !may_change {
-            return Err(Blocker::WouldExposeWithoutTls { host });
-        }
-        if !has_tls && !must_demand {
-            return Ok(None);
-        }
-
-        let present = reference_member.host.facts.certificates(role);
-        let chain = if has_tls { &present.chain[..] } else { &[] };
-        let lacks_trust = present.trust.is_empty() && (demanded || role == Role::Peer && is_exposed);
-        if has_tls && (chain.is_empty() || lacks_trust) {
-            return Err(Blocker::UnreadableCertificates { host, role });
-        }
-        let authorities = &self.observation.authorities;
-        let mut bundle = present.trust.clone();
-        if bundle.is_empty() && must_demand {
-            let inherited = client
-                .map_or_else(|| signing_for(authorities, &[], chain).anchors, |client| client.signing.anchors.clone());
-            bundle = if inherited.is_empty() { self.first_bundle(reference_member.host) } else { inherited };
-        }
-        Ok(Some(Policy {
-            signing: signing_for(authorities, &bundle, chain),
-            bundle,
-            demands_certificates: (demanded || must_demand)
-                && (converts || !self.keeps_names_from_users(reference_member, role)),
-            allowed: self.allowed(reference_member, role)?,
-        }))
+fn port_policy(
+    inputs: &Inputs<'_>,
+    reference_member: &CurrentMember<'_>,
+    role: Role,
+    converts: bool,
+    client: Option<&Policy>,
+) -> Result<Option<Policy>, Blocker> {
+    let (host, wanted) = (reference_member.host.name.to_owned(), inputs.spec.tls);
+    let listeners = reference_member.settings.listeners(role);
+    let is_exposed = listeners.iter().any(|url| !url.address.is_loopback());
+    let has_tls = listeners.iter().any(|url| url.tls && url.address.is_loopback() != is_exposed);
+    let demanded = has_tls && reference_member.settings.demands_certificates(role, reference_member.version);
+    if is_exposed && wanted.is_some_and(|wanted| wanted != has_tls) {
+        return Err(TlsBlocker::TlsDiffers { host, role, has_tls }.into());
+    }
+    // A port that listened only on loopback is opened to the network only with client certificates required, unless
+    // the inventory turns TLS off.
+    let must_demand = !is_exposed && wanted != Some(false);
+    let may_change = converts && (role == Role::Peer || !has_tls || wanted == Some(true));
+    if must_demand && !demanded && !may_change {
+        return Err(TlsBlocker::WouldExposeWithoutTls { host }.into());
+    }
+    if !has_tls && !must_demand {
+        return Ok(None);
     }
 
-    /// Chooses the CAs for a member that trusts none yet: the operator's CA, else that of the cluster being restored,
-    /// else one that an earlier attempt left on the host, else a new one.
-    pub fn first_bundle(&self, member: ReachableHost<'_>) -> Vec<Certificate> {
-        let supplied = [
-            Some(&self.spec.authority.certificates),
-            member.spec.certificates.as_ref().map(|supplied| &supplied.trust),
-        ];
-        let saved = self.spec.run_options.goal.saved_authorities().iter().map(|authority| &authority.certificates);
-        let restores = self.spec.run_options.goal.starts_over();
-        let of_old_members = self.observation.known_hosts().filter(|_| restores).map(|(_, facts)| &facts.client.trust);
-        if let Some(bundle) =
-            supplied.into_iter().flatten().chain(saved).chain(of_old_members).find(|bundle| !bundle.is_empty())
-        {
-            return bundle.clone();
-        }
-        let held = |wanted: &dyn Fn(&KeyPlace) -> bool| {
-            self.observation
-                .authorities
-                .iter()
-                .find(|known| known.certificate.is_scaleup_ca() && known.keys.iter().any(wanted))
-        };
-        let own = held(&|place| matches!(place, KeyPlace::Host { host, .. } if host == member.name))
-            .or_else(|| held(&|place| *place == KeyPlace::Spare));
-        own.map(|known| known.certificate.clone()).into_iter().collect()
+    let present = reference_member.host.facts.certificates(role);
+    let chain = if has_tls { &present.chain[..] } else { &[] };
+    let lacks_trust = present.trust.is_empty() && (demanded || role == Role::Peer && is_exposed);
+    if has_tls && (chain.is_empty() || lacks_trust) {
+        return Err(TlsBlocker::UnreadableCertificates { host, role }.into());
     }
+    let authorities = &inputs.observation.authorities;
+    let mut bundle = present.trust.clone();
+    if bundle.is_empty() && must_demand {
+        let inherited = client
+            .map_or_else(|| signing_for(authorities, &[], chain).anchors, |client| client.signing.anchors.clone());
+        bundle = if inherited.is_empty() { first_bundle(inputs, reference_member.host) } else { inherited };
+    }
+    Ok(Some(Policy {
+        signing: signing_for(authorities, &bundle, chain),
+        bundle,
+        demands_certificates: (demanded || must_demand)
+            && (converts || !keeps_names_from_users(inputs, reference_member, role)),
+        allowed: allowed_names(inputs, reference_member, role)?,
+    }))
+}
+
+/// Chooses the CAs for a member that trusts none yet: the operator's CA, else that of the cluster being restored,
+/// else one that an earlier attempt left on the host, else a new one.
+pub fn first_bundle(inputs: &Inputs<'_>, member: ReachableHost<'_>) -> Vec<Certificate> {
+    let supplied =
+        [Some(&inputs.spec.authority.certificates), member.spec.certificates.as_ref().map(|supplied| &supplied.trust)];
+    let saved = inputs.spec.run_options.goal.saved_authorities().iter().map(|authority| &authority.certificates);
+    let restores = inputs.spec.run_options.goal.starts_over();
+    let of_old_members = inputs.observation.known_hosts().filter(|_| restores).map(|(_, facts)| &facts.client.trust);
+    if let Some(bundle) =
+        supplied.into_iter().flatten().chain(saved).chain(of_old_members).find(|bundle| !bundle.is_empty())
+    {
+        return bundle.clone();
+    }
+    let held = |wanted: &dyn Fn(&KeyPlace) -> bool| {
+        inputs
+            .observation
+            .authorities
+            .iter()
+            .find(|known| known.certificate.is_scaleup_ca() && known.keys.iter().any(wanted))
+    };
+    let own = held(&|place| matches!(place, KeyPlace::Host { host, .. } if host == member.name))
+        .or_else(|| held(&|place| *place == KeyPlace::Spare));
+    own.map(|known| known.certificate.clone()).into_iter().collect()
 }

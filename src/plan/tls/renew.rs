@@ -9,9 +9,15 @@ use crate::etcd::{Feature, Role};
 use crate::model::{Clock, KnownAuthority};
 use crate::pki::{Certificate, Requirement};
 use crate::plan::clients::CertificateChange;
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::CurrentMember;
-use crate::plan::rolling::Roll;
-use crate::plan::{Blocker, Operation, Plan, Planner, clients, signing_for};
+use crate::plan::preflight::cluster::refuse_force_flag;
+use crate::plan::rolling::blocker::RollBlocker;
+use crate::plan::rolling::step::checked_roll;
+use crate::plan::rolling::{Roll, may_be_rolled, require_all_healthy, wanted_members};
+use crate::plan::tls::certificate_source::supplied_certificate;
+use crate::plan::{Blocker, Operation, Plan, clients, signing_for};
 use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::date;
@@ -131,164 +137,173 @@ impl<'a> CurrentMember<'a> {
     }
 }
 
-impl<'a> Planner<'a> {
-    pub fn renewal(&mut self, within: Option<Duration>) -> Option<Plan> {
-        let members = self.members_with_tls()?;
-        let margin = within.map(|within| i64::try_from(within.as_secs()).unwrap_or(i64::MAX));
-        if let Some(revival) = self.revival(&members, margin) {
-            return Some(revival);
-        }
-        self.require_all_well();
-        let mut operations = Vec::new();
-        for member in &members {
-            if self.is_open_to(member, Purpose::Renew)
-                && let Some(roll) = self.renewed(member, margin)
-            {
-                operations.push(self.checked(member, roll));
-            }
-        }
-        let (turns, obstacles) =
-            clients::plan_certificate_change(self.spec, self.observation, &CertificateChange::Renew { margin });
-        obstacles.into_iter().for_each(|problem| self.warn(problem));
-        operations.extend(turns);
-        Some(Plan { signers: self.signers_of(&operations), operations, ..Plan::default() })
+pub fn plan_renewal(inputs: &Inputs<'_>, findings: &mut Findings, within: Option<Duration>) -> Option<Plan> {
+    let members = members_with_tls(inputs, findings)?;
+    let margin = within.map(|within| i64::try_from(within.as_secs()).unwrap_or(i64::MAX));
+    if let Some(revival) = plan_revival(inputs, findings, &members, margin) {
+        return Some(revival);
     }
-
-    pub fn members_with_tls(&mut self) -> Option<Vec<CurrentMember<'a>>> {
-        let members = self.wanted_members();
-        if members.iter().all(|member| member.certificate_files().is_empty()) {
-            let problem = Problem::new("no member that can be seen has a certificate");
-            Blocker::for_unseen(self.observation).for_each(|blocker| self.refuse(blocker));
-            return self
-                .block(Blocker::CannotUpdateMember(problem.remedy("To give the cluster TLS, set etcd_tls=true.")));
-        }
-        for member in &members {
-            let lead_ms = member.host.facts.basic_facts.system.clock.certain_lead_ms(Clock::default());
-            if lead_ms.abs() > MOST_CLOCK_ERROR_MS {
-                let cause = format!("its clock says {}, and this machine's doesn't", date(member.now()));
-                self.object(member.host.name, cause, "Correct the one that is wrong.");
-            }
-            if let Some(hidden) =
-                member.certificate_files().iter().flat_map(|one| &one.files).find(|path| path.starts_with("/proc/"))
-            {
-                self.object(
-                    member.host.name,
-                    format!("{hidden} is only inside its container"),
-                    "Mount it from the host.",
-                );
-            }
-        }
-        Some(members)
-    }
-
-    pub fn signers_of(&self, operations: &[Operation]) -> Vec<KnownAuthority> {
-        let signs = |known: &&KnownAuthority| {
-            let mut renewals = operations.iter().filter_map(Operation::roll).flat_map(|roll| &roll.renewals);
-            renewals.any(|one| matches!(&one.source, Source::Issue { signer, .. } if **signer == known.certificate))
-        };
-        self.observation.authorities.iter().filter(signs).cloned().collect()
-    }
-
-    /// Plans the renewal of expired certificates, or returns `None` if that is not needed. Members with expired
-    /// certificates can't reconnect to each other, so they are renewed together, and none waits for another to be
-    /// healthy.
-    pub fn revival(&mut self, members: &[CurrentMember<'a>], margin: Option<i64>) -> Option<Plan> {
-        let mut operations = Vec::new();
-        for member in members.iter().filter(|member| member.has_expired()) {
-            if self.is_open_to(member, Purpose::Renew) {
-                let roll = self.renewed(member, margin);
-                if roll.as_ref().is_some_and(|roll| roll.restarts) && member.observed.is_healthy() {
-                    let problem = Problem::new("it reads its new certificates only as it starts").at(member.host.name);
-                    self.warn(problem.remedy("Run `scaleup restart` afterwards."));
-                }
-                // These members are all renewed at once, so one that still serves is never restarted.
-                let restarts =
-                    |roll: &Roll| !member.observed.is_healthy() && (roll.restarts || !member.host.facts.runs_etcd());
-                operations.extend(roll.map(|roll| self.revived(member, Roll { restarts: restarts(&roll), ..roll })));
-            }
-        }
-        let is_needed = !operations.is_empty() || !self.blockers.is_empty();
-        is_needed.then(|| Plan {
-            signers: self.signers_of(&operations),
-            operations,
-            predicted: Some(Vec::new()),
-            ..Plan::default()
-        })
-    }
-
-    pub fn revived(&mut self, member: &CurrentMember<'_>, roll: Roll) -> Operation {
-        if roll.restarts {
-            self.refuse_force_flag(member.host);
-        }
-        if let Some(why) = member.why_restart_is_unsafe(false).filter(|_| roll.restarts) {
-            self.refuse(Blocker::CannotRestart { host: member.host.name.to_owned(), why });
-        }
-        Operation::Revive(roll)
-    }
-
-    fn renewed(&mut self, member: &CurrentMember<'_>, margin: Option<i64>) -> Option<Roll> {
-        let deadline = margin.map(|margin| member.now().saturating_add(margin));
-        let mut renewals = Vec::new();
-        for certificate_file in member.certificate_files() {
-            let trust = &member.host.facts.certificates(*certificate_file.ports.first().unwrap_or(&Role::Client)).trust;
-            let signing = signing_for(&self.observation.authorities, trust, certificate_file.chain);
-            let issuers = self
-                .observation
-                .authorities
-                .iter()
-                .filter(|known| certificate_file.leaf.was_issued_by(&known.certificate));
-            let issuer = issuers.max_by_key(|known| (!known.keys.is_empty(), known.certificate.not_after));
-            let expires = issuer.map_or(i64::MAX, |ca| ca.certificate.not_after).min(certificate_file.leaf.not_after);
-            if deadline.is_some_and(|deadline| expires > deadline) {
-                continue;
-            }
-            if let Some(role) = certificate_file.ports.first().filter(|_| member.host.spec.certificates.is_some()) {
-                renewals.extend(self.supplied_for(member, &certificate_file, (*role, deadline), signing.anchors));
-                continue;
-            }
-            let Some(signer) = issuer.filter(|known| !known.keys.is_empty()).map(|known| &known.certificate) else {
-                let remedy = "Set etcd_ca_key_file or etcd_certs_dir, or replace the CA with `rotate-certs --ca`.";
-                let problem = Problem { remedy: Some(remedy.into()), ..Blocker::missing_ca_key(&signing).explain() };
-                if certificate_file.ports.is_empty() {
-                    self.warn(problem)
-                } else {
-                    self.refuse(Blocker::CannotUpdateMember(problem))
-                }
-                continue;
-            };
-            if signer.not_after <= deadline.unwrap_or(member.now()) {
-                let cause = format!("the CA {} is valid only until {}", signer.subject, date(signer.not_after));
-                self.refuse(Blocker::CannotUpdateMember(
-                    Problem::new(cause).remedy("Replace it with `scaleup rotate-certs --ca`."),
-                ));
-            }
-            let tail = certificate_file.intermediates(member.now());
-            let (like, signer) = (certificate_file.leaf.clone().into(), signer.clone().into());
-            renewals.push(certificate_file.renewed(Source::Issue { like, signer, tail, cross_signer: None }));
-        }
-        member.renewing(renewals)
-    }
-
-    /// Returns a renewal with the certificate from `etcd_certs_dir`. Returns `None` if the host already has that
-    /// certificate, or if it is missing or unfit, which records a blocker.
-    fn supplied_for(
-        &mut self,
-        member: &CurrentMember<'_>,
-        certificate_file: &CertificateFile<'_>,
-        (role, deadline): (Role, Option<i64>),
-        trust: Vec<Certificate>,
-    ) -> Option<Renewal> {
-        let advertised = certificate_file.ports.iter().flat_map(|role| member.settings.advertised(*role));
-        let names = advertised.map(|url| url.address).filter(|name| certificate_file.leaf.covers(name)).collect();
-        let usages = super::certificate_source::usages(*certificate_file.ports.last()?);
-        self.supplied(member.host, role, &Requirement { trust, names, usages, ..Requirement::default() })?;
-        let supplied = member.host.spec.certificates.as_ref()?.identity(role)?;
-        if let Some(leaf) =
-            supplied.chain.first().filter(|leaf| deadline.is_some_and(|deadline| leaf.not_after <= deadline))
+    require_all_healthy(inputs, findings);
+    let mut operations = Vec::new();
+    for member in &members {
+        if may_be_rolled(inputs, member, Purpose::Renew)
+            && let Some(roll) = renewal_roll(inputs, findings, member, margin)
         {
-            let cause = format!("its certificate in etcd_certs_dir is valid only until {}", date(leaf.not_after));
-            self.object(member.host.name, cause, "Put a newer one there.");
+            operations.push(checked_roll(inputs, findings, member, roll));
         }
-        (supplied.chain != certificate_file.chain).then(|| certificate_file.renewed(Source::Supplied(role)))
     }
+    let (turns, obstacles) =
+        clients::plan_certificate_change(inputs.spec, inputs.observation, &CertificateChange::Renew { margin });
+    obstacles.into_iter().for_each(|problem| findings.warn(problem));
+    operations.extend(turns);
+    Some(Plan { signers: signers_of(inputs, &operations), operations, ..Plan::default() })
+}
+
+pub fn members_with_tls<'a>(inputs: &Inputs<'a>, findings: &mut Findings) -> Option<Vec<CurrentMember<'a>>> {
+    let members = wanted_members(inputs);
+    if members.iter().all(|member| member.certificate_files().is_empty()) {
+        let problem = Problem::new("no member that can be seen has a certificate");
+        Blocker::for_unseen(inputs.observation).for_each(|blocker| findings.refuse(blocker));
+        return findings
+            .block(RollBlocker::CannotUpdateMember(problem.remedy("To give the cluster TLS, set etcd_tls=true.")));
+    }
+    for member in &members {
+        let lead_ms = member.host.facts.basic_facts.system.clock.certain_lead_ms(Clock::default());
+        if lead_ms.abs() > MOST_CLOCK_ERROR_MS {
+            let cause = format!("its clock says {}, and this machine's doesn't", date(member.now()));
+            findings.refuse_update(member.host.name, cause, "Correct the one that is wrong.");
+        }
+        if let Some(hidden) =
+            member.certificate_files().iter().flat_map(|one| &one.files).find(|path| path.starts_with("/proc/"))
+        {
+            findings.refuse_update(
+                member.host.name,
+                format!("{hidden} is only inside its container"),
+                "Mount it from the host.",
+            );
+        }
+    }
+    Some(members)
+}
+
+pub fn signers_of(inputs: &Inputs<'_>, operations: &[Operation]) -> Vec<KnownAuthority> {
+    let signs = |known: &&KnownAuthority| {
+        let mut renewals = operations.iter().filter_map(Operation::roll).flat_map(|roll| &roll.renewals);
+        renewals.any(|one| matches!(&one.source, Source::Issue { signer, .. } if **signer == known.certificate))
+    };
+    inputs.observation.authorities.iter().filter(signs).cloned().collect()
+}
+
+/// Plans the renewal of expired certificates, or returns `None` if that is not needed. Members with expired
+/// certificates can't reconnect to each other, so they are renewed together, and none waits for another to be
+/// healthy.
+pub fn plan_revival<'a>(
+    inputs: &Inputs<'a>,
+    findings: &mut Findings,
+    members: &[CurrentMember<'a>],
+    margin: Option<i64>,
+) -> Option<Plan> {
+    let mut operations = Vec::new();
+    for member in members.iter().filter(|member| member.has_expired()) {
+        if may_be_rolled(inputs, member, Purpose::Renew) {
+            let roll = renewal_roll(inputs, findings, member, margin);
+            if roll.as_ref().is_some_and(|roll| roll.restarts) && member.observed.is_healthy() {
+                let problem = Problem::new("it reads its new certificates only as it starts").at(member.host.name);
+                findings.warn(problem.remedy("Run `scaleup restart` afterwards."));
+            }
+            // These members are all renewed at once, so one that still serves is never restarted.
+            let restarts =
+                |roll: &Roll| !member.observed.is_healthy() && (roll.restarts || !member.host.facts.runs_etcd());
+            operations
+                .extend(roll.map(|roll| revival_roll(findings, member, Roll { restarts: restarts(&roll), ..roll })));
+        }
+    }
+    let is_needed = !operations.is_empty() || !findings.blockers.is_empty();
+    is_needed.then(|| Plan {
+        signers: signers_of(inputs, &operations),
+        operations,
+        predicted: Some(Vec::new()),
+        ..Plan::default()
+    })
+}
+
+pub fn revival_roll(findings: &mut Findings, member: &CurrentMember<'_>, roll: Roll) -> Operation {
+    if roll.restarts {
+        refuse_force_flag(findings, member.host);
+    }
+    if let Some(why) = member.why_restart_is_unsafe(false).filter(|_| roll.restarts) {
+        findings.refuse(RollBlocker::CannotRestart { host: member.host.name.to_owned(), why });
+    }
+    Operation::Revive(roll)
+}
+
+fn renewal_roll(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    margin: Option<i64>,
+) -> Option<Roll> {
+    let deadline = margin.map(|margin| member.now().saturating_add(margin));
+    let mut renewals = Vec::new();
+    for certificate_file in member.certificate_files() {
+        let trust = &member.host.facts.certificates(*certificate_file.ports.first().unwrap_or(&Role::Client)).trust;
+        let signing = signing_for(&inputs.observation.authorities, trust, certificate_file.chain);
+        let issuers = inputs
+            .observation
+            .authorities
+            .iter()
+            .filter(|known| certificate_file.leaf.was_issued_by(&known.certificate));
+        let issuer = issuers.max_by_key(|known| (!known.keys.is_empty(), known.certificate.not_after));
+        let expires = issuer.map_or(i64::MAX, |ca| ca.certificate.not_after).min(certificate_file.leaf.not_after);
+        if deadline.is_some_and(|deadline| expires > deadline) {
+            continue;
+        }
+        if let Some(role) = certificate_file.ports.first().filter(|_| member.host.spec.certificates.is_some()) {
+            renewals.extend(supplied_for(findings, member, &certificate_file, (*role, deadline), signing.anchors));
+            continue;
+        }
+        let Some(signer) = issuer.filter(|known| !known.keys.is_empty()).map(|known| &known.certificate) else {
+            let remedy = "Set etcd_ca_key_file or etcd_certs_dir, or replace the CA with `rotate-certs --ca`.";
+            let problem = Problem { remedy: Some(remedy.into()), ..Blocker::missing_ca_key(&signing).explain() };
+            if certificate_file.ports.is_empty() {
+                findings.warn(problem)
+            } else {
+                findings.refuse(RollBlocker::CannotUpdateMember(problem))
+            }
+            continue;
+        };
+        if signer.not_after <= deadline.unwrap_or(member.now()) {
+            let cause = format!("the CA {} is valid only until {}", signer.subject, date(signer.not_after));
+            findings.refuse(RollBlocker::CannotUpdateMember(
+                Problem::new(cause).remedy("Replace it with `scaleup rotate-certs --ca`."),
+            ));
+        }
+        let tail = certificate_file.intermediates(member.now());
+        let (like, signer) = (certificate_file.leaf.clone().into(), signer.clone().into());
+        renewals.push(certificate_file.renewed(Source::Issue { like, signer, tail, cross_signer: None }));
+    }
+    member.renewing(renewals)
+}
+
+/// Returns a renewal with the certificate from `etcd_certs_dir`. Returns `None` if the host already has that
+/// certificate, or if it is missing or unfit, which records a blocker.
+fn supplied_for(
+    findings: &mut Findings,
+    member: &CurrentMember<'_>,
+    certificate_file: &CertificateFile<'_>,
+    (role, deadline): (Role, Option<i64>),
+    trust: Vec<Certificate>,
+) -> Option<Renewal> {
+    let advertised = certificate_file.ports.iter().flat_map(|role| member.settings.advertised(*role));
+    let names = advertised.map(|url| url.address).filter(|name| certificate_file.leaf.covers(name)).collect();
+    let usages = super::certificate_source::usages(*certificate_file.ports.last()?);
+    supplied_certificate(findings, member.host, role, &Requirement { trust, names, usages, ..Requirement::default() })?;
+    let supplied = member.host.spec.certificates.as_ref()?.identity(role)?;
+    if let Some(leaf) =
+        supplied.chain.first().filter(|leaf| deadline.is_some_and(|deadline| leaf.not_after <= deadline))
+    {
+        let cause = format!("its certificate in etcd_certs_dir is valid only until {}", date(leaf.not_after));
+        findings.refuse_update(member.host.name, cause, "Put a newer one there.");
+    }
+    (supplied.chain != certificate_file.chain).then(|| certificate_file.renewed(Source::Supplied(role)))
 }

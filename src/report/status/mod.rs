@@ -80,7 +80,7 @@ impl Status {
         let mut hosts = cluster.members.iter().filter_map(|observed| observation.host(observed.host.as_deref()?));
         let takes_writes = cluster.unwritable.is_empty() && !hosts.any(is_full);
         let verification = cluster.comparison.as_ref().and_then(Observed::known).cloned();
-        let is_due = cluster.comparison.is_some() || spec.run_options.data_check == DataCheck::Always;
+        let is_due = cluster.comparison.is_some() || spec.observe_options.data_check == DataCheck::Always;
         let is_unverified = is_due && verification.is_none();
         // An expired certificate is unhealthy: open connections go on working, but no client can make a new one.
         let has_expired = members.iter().any(|member| member.certificates_expire.is_some_and(|at| at < now));

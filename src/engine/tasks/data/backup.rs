@@ -10,7 +10,7 @@ use crate::engine::tasks::install::trial_start;
 use crate::engine::{Event, Run};
 use crate::host::{DiskQuery, Host};
 use crate::model::{DataFolder, EtcdInstance};
-use crate::plan::{Blocker, Retirement};
+use crate::plan::{Blocker, MembershipBlocker, Retirement};
 use crate::problem::{Problem, Result};
 
 /// Saves the leader's database on the leader's own host.
@@ -61,7 +61,10 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let disposable_data = async || {
         let data = host.inspect(&disk_query).await?.data;
         match data.iter().find(|folder| !is_disposable(folder)) {
-            Some(folder) => Err(Blocker::OtherData { host: host.name.clone(), path: folder.path.clone() }.explain()),
+            Some(folder) => {
+                Err(Blocker::from(MembershipBlocker::OtherData { host: host.name.clone(), path: folder.path.clone() })
+                    .explain())
+            }
             None => Ok(data),
         }
     };

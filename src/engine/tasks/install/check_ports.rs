@@ -18,7 +18,7 @@ use crate::host::Host;
 use crate::model::{HostFacts, ObservedMember};
 use crate::pki;
 use crate::pki::{Certificate, Identity, Requirement, Usage};
-use crate::plan::{Blocker, Operation};
+use crate::plan::{Blocker, ConfigBlocker, Operation};
 use crate::problem::{Problem, Result};
 use crate::ssh::DialError;
 
@@ -210,7 +210,8 @@ fn same_series(run: &Run<'_>, party: &PortCheckEnd<'_>, version: Version) -> Res
         .collect();
     match members.iter().min() {
         Some(oldest) if !members.iter().any(|member| member.is_same_series(version)) => {
-            Err(Blocker::WrongVersion { host: party.host.name.clone(), version, members: *oldest }.explain())
+            Err(Blocker::from(ConfigBlocker::WrongVersion { host: party.host.name.clone(), version, members: *oldest })
+                .explain())
         }
         _ => Ok(()),
     }

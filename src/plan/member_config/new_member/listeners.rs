@@ -7,8 +7,9 @@ use super::reference_member::{ReferenceMember, ReferenceMembers};
 use crate::address::Address;
 use crate::etcd::settings::socket_path;
 use crate::etcd::{Role, Url};
+use crate::plan::Endpoint;
+use crate::plan::findings::Findings;
 use crate::plan::member_config::copy_layout::{Layout, NewcomerIdentity};
-use crate::plan::{Endpoint, Planner};
 use crate::problem::Problem;
 
 /// Two addresses count as being on one network if this many of their leading bits agree.
@@ -170,38 +171,40 @@ fn without_overlaps(listeners: &[Listener]) -> Vec<Listener> {
     result
 }
 
-impl Planner<'_> {
-    /// Adds the inherited listeners to `endpoint`, which already has those that its advertised URLs need.
-    pub fn add_listeners(&mut self, listeners: &Listeners<'_>, role: Role, endpoint: &mut Endpoint) {
-        let main = &endpoint.local_url;
-        let mut shared = listeners.shared(|reference| listeners.moved_for_role(reference, role, main));
-        let has_certificate = main.tls || listeners.references.all_have(&role.key("auto-tls"));
-        shared.retain(|listener| has_certificate || !listener.has_tls());
-        let needed = endpoint.listen_urls.iter().filter_map(|url| url.parse().ok()).map(Listener::Tcp);
-        endpoint.listen_urls = self.spelled(listeners, role.listen_key(), needed.chain(shared).collect());
-    }
+/// Adds the inherited listeners to `endpoint`, which already has those that its advertised URLs need.
+pub fn add_listeners(findings: &mut Findings, listeners: &Listeners<'_>, role: Role, endpoint: &mut Endpoint) {
+    let main = &endpoint.local_url;
+    let mut shared = listeners.shared(|reference| listeners.moved_for_role(reference, role, main));
+    let has_certificate = main.tls || listeners.references.all_have(&role.key("auto-tls"));
+    shared.retain(|listener| has_certificate || !listener.has_tls());
+    let needed = endpoint.listen_urls.iter().filter_map(|url| url.parse().ok()).map(Listener::Tcp);
+    endpoint.listen_urls = localized_listener(findings, listeners, role.listen_key(), needed.chain(shared).collect());
+}
 
-    /// Returns the newcomer's value for a setting such as `listen-metrics-urls`. It is empty if the members have no
-    /// listener in common.
-    pub fn shared_listeners(&mut self, listeners: &Listeners<'_>, key: &str) -> String {
-        let shared =
-            listeners.shared(|reference| listeners.moved(reference, reference.settings.get(key).unwrap_or_default()));
-        self.spelled(listeners, key, shared).join(",")
-    }
+/// Returns the newcomer's value for a setting such as `listen-metrics-urls`. It is empty if the members have no
+/// listener in common.
+pub fn shared_listeners(findings: &mut Findings, listeners: &Listeners<'_>, key: &str) -> String {
+    let shared =
+        listeners.shared(|reference| listeners.moved(reference, reference.settings.get(key).unwrap_or_default()));
+    localized_listener(findings, listeners, key, shared).join(",")
+}
 
-    fn spelled(&mut self, listeners: &Listeners<'_>, key: &str, all: Vec<Listener>) -> Vec<String> {
-        let mut texts = Vec::new();
-        for listener in without_overlaps(&all) {
-            match listener {
-                Listener::Tcp(url) => texts.push(url.to_string()),
-                Listener::Socket(text) => texts.push(text),
-                Listener::Unreachable { port, .. } => {
-                    let cause =
-                        format!("the members' {key} has port {port} on a network where this host has no address");
-                    self.warn(Problem::new(cause).at(listeners.newcomer.host.name));
-                }
+fn localized_listener(
+    findings: &mut Findings,
+    listeners: &Listeners<'_>,
+    key: &str,
+    all: Vec<Listener>,
+) -> Vec<String> {
+    let mut texts = Vec::new();
+    for listener in without_overlaps(&all) {
+        match listener {
+            Listener::Tcp(url) => texts.push(url.to_string()),
+            Listener::Socket(text) => texts.push(text),
+            Listener::Unreachable { port, .. } => {
+                let cause = format!("the members' {key} has port {port} on a network where this host has no address");
+                findings.warn(Problem::new(cause).at(listeners.newcomer.host.name));
             }
         }
-        texts
     }
+    texts
 }

@@ -6,9 +6,11 @@ use crate::etcd::settings::names_a_file;
 use crate::etcd::{ClusterFile, Role, Settings};
 use crate::model::Runtime;
 use crate::model::path::{beneath, folder_of, name_of};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
 use crate::plan::member_config::copy_layout::{Layout, NewcomerIdentity};
 use crate::plan::member_config::{FileCopy, FileSource, is_system_folder, without_trial_folder};
-use crate::plan::{Blocker, Endpoint, Planner};
+use crate::plan::{Endpoint, PreflightBlocker};
 use crate::problem::Problem;
 
 /// Translates `path`, as the reference member's etcd sees it, into the path that the newcomer's etcd is to use. Returns
@@ -70,131 +72,131 @@ fn can_start_log(
     !(reference.host.facts.installer_files.has_fixed_log_folder || is_mount_point || needs_system_folder)
 }
 
-impl Planner<'_> {
-    /// Chooses the newcomer's `wal-dir`. Returns `None` if it is to keep its log in its data folder.
-    pub fn log_dir(
-        &mut self,
-        references: &ReferenceMembers<'_>,
-        newcomer: &NewcomerIdentity<'_>,
-        layout: &Layout<'_>,
-    ) -> Option<String> {
-        let reference = references.own.as_ref().unwrap_or(&references.like);
-        let Some(given) = reference.settings.get("wal-dir").filter(|_| references.all_have("wal-dir")) else {
-            return self.log_dir_in_place_of_link(references, newcomer, layout);
-        };
-        let inside = without_trial_folder(&reference.instance.absolute(given));
-        let Some(planned) = newcomers_path(reference, given, layout) else {
-            let cause =
-                format!("its log goes into its data folder, since a container would not have {inside} from the host");
-            self.warn(Problem::new(cause).at(newcomer.host.name));
-            return None;
-        };
-        if can_start_log(reference, &inside, &planned, layout, newcomer.software.runtime) {
-            return Some(planned);
-        }
-        let cause = format!("its log goes into {planned}/wal, since etcd can't start a new log in {planned} itself");
-        self.warn(Problem::new(cause).at(newcomer.host.name));
-        Some(format!("{planned}/wal"))
-    }
-
-    /// Chooses a `wal-dir` where the members' `member/wal` is a symbolic link. etcd replaces such a link when it
-    /// creates a new log, so only `wal-dir` keeps the newcomer's log on that disk.
-    fn log_dir_in_place_of_link(
-        &mut self,
-        references: &ReferenceMembers<'_>,
-        newcomer: &NewcomerIdentity<'_>,
-        layout: &Layout<'_>,
-    ) -> Option<String> {
-        if references.sharers().iter().any(|sharer| sharer.host.facts.installer_files.linked_log.is_none()) {
-            return None;
-        }
-        let reference = references.own.as_ref().unwrap_or(&references.like);
-        let linked = newcomers_path(reference, reference.host.facts.installer_files.linked_log.as_ref()?, layout)?;
+/// Chooses the newcomer's `wal-dir`. Returns `None` if it is to keep its log in its data folder.
+pub fn choose_log_dir(
+    findings: &mut Findings,
+    references: &ReferenceMembers<'_>,
+    newcomer: &NewcomerIdentity<'_>,
+    layout: &Layout<'_>,
+) -> Option<String> {
+    let reference = references.own.as_ref().unwrap_or(&references.like);
+    let Some(given) = reference.settings.get("wal-dir").filter(|_| references.all_have("wal-dir")) else {
+        return log_dir_in_place_of_link(findings, references, newcomer, layout);
+    };
+    let inside = without_trial_folder(&reference.instance.absolute(given));
+    let Some(planned) = newcomers_path(reference, given, layout) else {
         let cause =
-            format!("its log goes into {linked}/wal, since etcd can't start a new log through a link to {linked}");
-        self.warn(Problem::new(cause).at(newcomer.host.name));
-        Some(format!("{linked}/wal"))
+            format!("its log goes into its data folder, since a container would not have {inside} from the host");
+        findings.warn(Problem::new(cause).at(newcomer.host.name));
+        return None;
+    };
+    if can_start_log(reference, &inside, &planned, layout, newcomer.software.runtime) {
+        return Some(planned);
     }
+    let cause = format!("its log goes into {planned}/wal, since etcd can't start a new log in {planned} itself");
+    findings.warn(Problem::new(cause).at(newcomer.host.name));
+    Some(format!("{planned}/wal"))
+}
 
-    /// Sets each `*-file` setting that the newcomer inherits, and returns the files that must be copied for them.
-    pub fn inherit_files(
-        &mut self,
-        settings: &mut Settings,
-        Listeners { references, newcomer, layout }: &Listeners<'_>,
-        saved: Option<&ClusterFile>,
-        endpoints: [&Endpoint; 2],
-    ) -> Vec<FileCopy> {
-        let reference = references.own.as_ref().unwrap_or(&references.like);
-        let is_stated = |key: &str| newcomer.host.spec.settings.iter().any(|(stated, _)| stated == key);
-        let mut files =
-            reference.settings.filtered(|key, _| names_a_file(key) && references.all_have(key) && !is_stated(key));
-        for (role, endpoint) in Role::BOTH.into_iter().zip(endpoints) {
-            let pair = ["client-cert-file", "client-key-file"].map(|setting| role.key(setting));
-            if pair.iter().all(|key| files.get(key).is_some())
-                && !self.can_keep_certificate(references, &pair, endpoint)
-            {
-                // Another member's certificate names another host, so the newcomer uses its own for outgoing
-                // connections too.
-                files = files.filtered(|key, _| !pair.iter().any(|replaced| replaced == key));
-                if let Some(tls) = &endpoint.tls {
-                    settings.set(&pair[0], &tls.cert_file);
-                    settings.set(&pair[1], &tls.key_file);
-                }
+/// Chooses a `wal-dir` where the members' `member/wal` is a symbolic link. etcd replaces such a link when it
+/// creates a new log, so only `wal-dir` keeps the newcomer's log on that disk.
+fn log_dir_in_place_of_link(
+    findings: &mut Findings,
+    references: &ReferenceMembers<'_>,
+    newcomer: &NewcomerIdentity<'_>,
+    layout: &Layout<'_>,
+) -> Option<String> {
+    if references.sharers().iter().any(|sharer| sharer.host.facts.installer_files.linked_log.is_none()) {
+        return None;
+    }
+    let reference = references.own.as_ref().unwrap_or(&references.like);
+    let linked = newcomers_path(reference, reference.host.facts.installer_files.linked_log.as_ref()?, layout)?;
+    let cause = format!("its log goes into {linked}/wal, since etcd can't start a new log through a link to {linked}");
+    findings.warn(Problem::new(cause).at(newcomer.host.name));
+    Some(format!("{linked}/wal"))
+}
+
+/// Sets each `*-file` setting that the newcomer inherits, and returns the files that must be copied for them.
+pub fn inherit_files(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    settings: &mut Settings,
+    Listeners { references, newcomer, layout }: &Listeners<'_>,
+    saved: Option<&ClusterFile>,
+    endpoints: [&Endpoint; 2],
+) -> Vec<FileCopy> {
+    let reference = references.own.as_ref().unwrap_or(&references.like);
+    let is_stated = |key: &str| newcomer.host.spec.settings.iter().any(|(stated, _)| stated == key);
+    let mut files =
+        reference.settings.filtered(|key, _| names_a_file(key) && references.all_have(key) && !is_stated(key));
+    for (role, endpoint) in Role::BOTH.into_iter().zip(endpoints) {
+        let pair = ["client-cert-file", "client-key-file"].map(|setting| role.key(setting));
+        if pair.iter().all(|key| files.get(key).is_some()) && !can_keep_certificate(inputs, references, &pair, endpoint)
+        {
+            // Another member's certificate names another host, so the newcomer uses its own for outgoing
+            // connections too.
+            files = files.filtered(|key, _| !pair.iter().any(|replaced| replaced == key));
+            if let Some(tls) = &endpoint.tls {
+                settings.set(&pair[0], &tls.cert_file);
+                settings.set(&pair[1], &tls.key_file);
             }
         }
+    }
 
-        let mut copies = Vec::new();
-        for (key, given) in files.iter() {
-            let beside_certificates = || format!("{}/{}", layout.conf_dir, name_of(given));
-            let path = newcomers_path(reference, given, layout).unwrap_or_else(beside_certificates);
-            settings.set(key, &path);
-            if references.own.is_some()
-                && reference.missing_file(key).is_none()
-                && stays_in_place(reference, given, layout)
-            {
-                continue;
-            }
-            if let Some(content) = saved.and_then(|file| file.file(key)) {
-                copies.push(FileCopy { source: FileSource::Saved(content), path: host_path(layout, &path) });
-                continue;
-            }
-            let has_it = |holder: &&ReferenceMember<'_>| {
-                holder.settings.get(key).is_some() && holder.missing_file(key).is_none()
-            };
-            match [reference].into_iter().chain(&references.members).find(has_it) {
-                Some(holder) => copies.push(FileCopy {
-                    source: FileSource::Member {
-                        host: holder.host.name.to_owned(),
-                        path: holder.instance.readable_path(holder.settings.get(key).unwrap_or_default()),
-                    },
-                    path: host_path(layout, &path),
-                }),
-                None => {
-                    let cause = format!("its {key} names {given}, which is missing, and no member has such a file");
-                    let mut remedy =
-                        format!("Put the file back, or take the setting out with etcd_settings={{'{key}': None}}.");
-                    // A run changes the members' settings only after its joins.
-                    if key.ends_with("crl-file") {
-                        remedy += " A member that lacks its list turns newcomers away, so first run scaleup with no newcomer listed.";
-                    }
-                    self.refuse(Blocker::Authentication(Problem::new(cause).at(reference.host.name).remedy(remedy)));
+    let mut copies = Vec::new();
+    for (key, given) in files.iter() {
+        let beside_certificates = || format!("{}/{}", layout.conf_dir, name_of(given));
+        let path = newcomers_path(reference, given, layout).unwrap_or_else(beside_certificates);
+        settings.set(key, &path);
+        if references.own.is_some() && reference.missing_file(key).is_none() && stays_in_place(reference, given, layout)
+        {
+            continue;
+        }
+        if let Some(content) = saved.and_then(|file| file.file(key)) {
+            copies.push(FileCopy { source: FileSource::Saved(content), path: host_path(layout, &path) });
+            continue;
+        }
+        let has_it =
+            |holder: &&ReferenceMember<'_>| holder.settings.get(key).is_some() && holder.missing_file(key).is_none();
+        match [reference].into_iter().chain(&references.members).find(has_it) {
+            Some(holder) => copies.push(FileCopy {
+                source: FileSource::Member {
+                    host: holder.host.name.to_owned(),
+                    path: holder.instance.readable_path(holder.settings.get(key).unwrap_or_default()),
+                },
+                path: host_path(layout, &path),
+            }),
+            None => {
+                let cause = format!("its {key} names {given}, which is missing, and no member has such a file");
+                let mut remedy =
+                    format!("Put the file back, or take the setting out with etcd_settings={{'{key}': None}}.");
+                // A run changes the members' settings only after its joins.
+                if key.ends_with("crl-file") {
+                    remedy += " A member that lacks its list turns newcomers away, so first run scaleup with no newcomer listed.";
                 }
+                findings.refuse(PreflightBlocker::Authentication(
+                    Problem::new(cause).at(reference.host.name).remedy(remedy),
+                ));
             }
         }
-        copies
     }
+    copies
+}
 
-    /// Whether a rebuilt member still has a valid certificate for its outgoing connections, from a trusted CA.
-    fn can_keep_certificate(&self, references: &ReferenceMembers<'_>, pair: &[String; 2], endpoint: &Endpoint) -> bool {
-        let (Some(own), Some(tls)) = (&references.own, &endpoint.tls) else { return false };
-        let path = own.settings.get(&pair[0]).and_then(|path| own.host_path(path));
-        let known =
-            own.host.facts.installer_files.certificates.iter().find(|(_, [file, _])| Some(file) == path.as_ref());
-        let is_usable = |certificate: &crate::pki::Certificate| {
-            certificate.date_flaw(own.host.facts.basic_facts.system.clock.now).is_none()
-                && tls.bundle.iter().any(|authority| certificate.was_issued_by(authority))
-        };
-        pair.iter().all(|key| own.missing_file(key).is_none())
-            && known.map_or(!self.spec.run_options.new_ca, |(certificate, _)| is_usable(certificate))
-    }
+/// Whether a rebuilt member still has a valid certificate for its outgoing connections, from a trusted CA.
+fn can_keep_certificate(
+    inputs: &Inputs<'_>,
+    references: &ReferenceMembers<'_>,
+    pair: &[String; 2],
+    endpoint: &Endpoint,
+) -> bool {
+    let (Some(own), Some(tls)) = (&references.own, &endpoint.tls) else { return false };
+    let path = own.settings.get(&pair[0]).and_then(|path| own.host_path(path));
+    let known = own.host.facts.installer_files.certificates.iter().find(|(_, [file, _])| Some(file) == path.as_ref());
+    let is_usable = |certificate: &crate::pki::Certificate| {
+        certificate.date_flaw(own.host.facts.basic_facts.system.clock.now).is_none()
+            && tls.bundle.iter().any(|authority| certificate.was_issued_by(authority))
+    };
+    pair.iter().all(|key| own.missing_file(key).is_none())
+        && known.map_or(!inputs.spec.run_options.new_ca, |(certificate, _)| is_usable(certificate))
 }

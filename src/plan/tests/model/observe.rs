@@ -6,6 +6,8 @@ use crate::etcd::wal::{Log, Position, Summary};
 use crate::model::{DataFolder, Process};
 use crate::observe::identify_offline;
 use crate::plan::tests::*;
+use crate::problem::Problem;
+use crate::spec::Goal;
 
 const OURS: ClusterId = ClusterId(1);
 const LOCALHOST_PEER: &str = "http://localhost:2380";

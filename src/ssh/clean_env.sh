@@ -1,5 +1,6 @@
 #!/bin/sh
-# Runs a script without what the site exports: ETCD_*, TMOUT, shell functions and options. Arguments: as for `sh -c`.
+# Runs a script in a clean environment, without the ETCD_* variables, TMOUT, shell functions and shell options that the
+# host's login may export. The arguments are those of `sh -c`.
 set -f
 unset IFS
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

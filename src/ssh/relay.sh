@@ -1,12 +1,13 @@
 #!/bin/sh
-# Joins its input and output to a TCP connection, until either ends. Arguments: the address, the port, and both as one.
-# It prints a line once it is connected. It gives up after 7 s, since sshd counts a session for as long as it runs.
+# Connects stdin and stdout to a TCP port, until either side closes. scaleup uses it when sshd forbids port forwarding.
+# Arguments: the address, the port, and ADDRESS:PORT. It prints an empty line once it is connected.
+# It stops trying to connect after 7 s, because it uses up one of sshd's sessions for as long as it runs.
 # shellcheck disable=SC2016
 export LC_ALL=C
 has() { command -v "$1" >/dev/null 2>&1; }
 begin() { printf '\0scaleup\0' && printf '\0scaleup\0' >&2; }
 
-# bash can be built without /dev/tcp. With it, this fails on the port's name.
+# bash can be built without /dev/tcp, and then this test says "No such file". Otherwise it fails on the invalid port.
 if has bash && ! bash --norc -c ': </dev/tcp/0/-' 2>&1 | grep -q 'No such file'; then
   begin
   exec bash --norc -c '
@@ -50,7 +51,7 @@ elif perl -MIO::Socket::IP -e 1 2>/dev/null; then
     kill "TERM", $child || $parent;' "$@"
 fi
 
-# These two don't tell when they are connected, so they connect once just to see.
+# socat and netcat don't report when they are connected, so each first makes a test connection.
 if has socat; then
   begin
   socat -u /dev/null "TCP:$3,connect-timeout=7" && echo && exec socat - "TCP:$3,connect-timeout=7,nodelay"

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Arguments: file=PATH for a file whose certificates are wanted, and name=HOST for a name to look up.
+# Reads certificates and resolves host names, for the managed clients. Arguments: any number of file=PATH and name=HOST.
+# Emits each file's certificates (`pem:PATH`) and mtime (`written:PATH`), and each name's addresses (`name:HOST`).
 
 for question; do
   subject=${question#*=}

@@ -1,6 +1,6 @@
 #!/bin/sh
-# The programs that use etcd, with their configs.
-# Arguments: the record of a bootstrap host's pods, and if there is one, the file that the operator's template makes.
+# Finds the programs on this host that use etcd, and emits their processes, units, manifests and config files.
+# Arguments: the file that records a bootstrap host's pods, then the file rendered from the operator's template, if any.
 
 emit_file bootstrap_files "$1"
 shift
@@ -10,7 +10,7 @@ emit hostname "$(uname -n)"
 emit addresses "$(ip -o address show | awk '{ sub("/.*", "", $4); print $4 }')"
 emit clock "$(date +%s)"
 
-# One that is too large holds up only the program that it belongs to.
+# Emits a file. A file that is too large is no error here, so that it blocks only the program that it belongs to.
 emit_exact() { if is_too_large "$1"; then emit "too_large:$1"; else emit_file "exact:$1" "$1"; fi; }
 
 if [ $# = 1 ] && [ -d "${1%/*}/" ]; then
@@ -23,7 +23,7 @@ emit_exact /etc/origin/master/master-config.yaml
 [ ! -x /usr/local/bin/master-restart ] || emit master_restart
 for file in /var/lib/scaleup/repointing-*.json; do emit_file "mark:$file" "$file"; done
 
-# When a process started, by this host's clock.
+# Prints the Unix time at which a process started, by this host's clock. Argument: its PID.
 start_time() {
   born=$(cut -d ' ' -f 22 "/proc/$1/stat" 2>/dev/null) || return 1
   echo "$(($(date +%s) - $(cut -d . -f 1 /proc/uptime) + born / 100))"
@@ -62,7 +62,8 @@ unit_files() {
     -e 's/^EnvironmentFiles\{0,1\}=\(.*\) (ignore_errors=.*/\1/p'
 }
 
-# Patroni's argument is a YAML file, or a folder of them. A variable in it is known only from the running process.
+# Emits the config files of the Patroni in $unit. Patroni's argument is a YAML file or a folder of them. It is read from
+# the running process if possible, because ExecStart may contain an unexpanded variable.
 describe_patroni() {
   emit "patroni:$unit"
   main=$(property MainPID)

@@ -1,11 +1,14 @@
 #!/bin/sh
-# Arguments: the program's manifest or nothing, `put` or `restore`, and the backup folder.
-# For `put`, then: the mark's file and content, and PATH PURPOSE OWNER MODE for each file. Input: a line of base64 for each.
+# Replaces a managed client's files (`put`), or brings the old ones back (`restore`) and emits `restored` for each.
+# Arguments: the client's static pod manifest (or empty), `put` or `restore`, and the backup folder.
+# `put` also takes the mark's path and content, then PATH PURPOSE OWNER MODE for each file. It reads each file's content
+# from stdin, as one line of base64.
 
 manifest=$1 action=$2 backups=$3
 shift 3
 
-# Sets `path` and `draft`. The kubelet reads whatever is in its folder, so a manifest's draft goes beside that.
+# Sets `path` to a file's real path, and `draft` to its temporary file. The kubelet reads the files in its manifest
+# folder, so a manifest's draft goes in the folder above.
 locate() {
   path=$(readlink -f "$1")
   folder=${path%/*}
@@ -13,15 +16,16 @@ locate() {
   draft=$folder/.${path##*/}.scaleup
 }
 
-# Arguments: a file, and the part of the backup folder. The first version is the one to go back to.
+# Backs up a file, unless it has a backup already: a restore must bring back the first version.
+# Arguments: the file, and the subfolder of the backup folder (`old`, `trusted` or `absent`).
 keep() {
   [ ! -e "$backups/$2$1" ] && [ ! -e "$backups/absent$1" ] || return 0
   make_backup_folder "$backups/$2${1%/*}"
   if [ -e "$1" ]; then copy_whole "$1" "$backups/$2$1"; else : >"$backups/$2$1"; fi
 }
 
-# Takes the content on its input. A file that is there keeps its owner, group and mode, unless a password is added to one
-# that all may read. Arguments: the owner and the mode of a new file, and the purpose.
+# Writes stdin to $draft. An existing file keeps its owner, group and mode, unless it is world-readable and gains a
+# password. Arguments: the owner and the mode for a new file, and the file's purpose.
 write_draft() {
   rm -f "$draft"
   (umask 077 && set -C && : >"$draft")
@@ -32,7 +36,7 @@ write_draft() {
     chmod 640 "$draft"
   elif [ -e "$path" ]; then
     cp --attributes-only --preserve=mode,ownership "$path" "$draft"
-    # The kubelet leaves an empty file, which all may read, where a key is missing.
+    # The kubelet creates an empty, world-readable file in place of a missing key. The key must not get that mode.
     [ -s "$path" ] || [ "$2" != 600 ] || chmod go= "$draft"
   else
     chown -h "$1" "$draft"
@@ -68,10 +72,11 @@ each_file() {
   done
 }
 
-# The files in one part of the backup folder.
+# Prints the original path of each file in one subfolder of the backup folder.
 kept_in() { [ ! -d "$backups/$1" ] || find "$backups/$1" -type f ! -name '*.scaleup' -printf '/%P\n'; }
 
-# Somebody may have edited it since, and a full disk must not stop its undoing.
+# Saves a file before a restore replaces it, because somebody may have edited it since `put`. A failure is ignored, so
+# that a full disk doesn't stop the restore.
 keep_rejected() { [ ! -e "$1" ] || { make_backup_folder "$backups/rejected${1%/*}" && cp -p "$1" "$backups/rejected$1"; } || true; }
 
 if [ "$action" = put ]; then

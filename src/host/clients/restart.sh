@@ -1,6 +1,10 @@
 #!/bin/sh
-# Arguments: `units` and their names, `processes` and the IDs of a pod's API servers, or `master`.
-# For Patroni: `patroni` or `reload`, then its unit and the signal to send.
+# Restarts or reloads a managed client. It emits nothing. The arguments are one of:
+#   units UNIT...         Restarts systemd units.
+#   processes PID...      Ends a static pod's kube-apiserver processes.
+#   patroni UNIT SIGNAL   Restarts Patroni, and stops it with that signal.
+#   reload UNIT SIGNAL    Sends the signal to Patroni.
+#   master                Restarts OpenShift's API server and controllers.
 
 how=$1
 shift
@@ -17,7 +21,7 @@ case $how in
     for process; do ! grep -qsx kube-apiserver "/proc/$process/comm" || kill -TERM "$process" || true; done
     ;;
   patroni)
-    # For this one restart, systemd signals Patroni alone, and leaves PostgreSQL its processes and its folders.
+    # A temporary drop-in makes systemd signal only Patroni, so PostgreSQL keeps its processes and runtime directories.
     drop_in=/run/systemd/system/$1.d/zz-scaleup-restart.conf
     mkdir -p "${drop_in%/*}"
     printf '[Service]\nKillMode=process\nKillSignal=%s\nRuntimeDirectoryPreserve=yes\n' "$2" >"$drop_in"

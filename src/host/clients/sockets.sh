@@ -1,5 +1,6 @@
 #!/bin/sh
-# The open TCP connections to or from some ports, and the program that holds each. Arguments: those ports.
+# Lists the established TCP connections to or from some ports. Arguments: the ports.
+# Emits the output of ss as `sockets`, and the name of each program in it as `program:PID`.
 
 has ss || fail "ss is missing; install iproute2"
 filter=''
@@ -7,7 +8,8 @@ for port; do filter="${filter:+$filter or }sport = :$port or dport = :$port"; do
 sockets=$(ss -tnp state established "( $filter )")
 emit sockets "$sockets"
 
-# Where sshd forwards nothing, scaleup has it start a relay: see relay.sh.
+# Succeeds if sshd is a near ancestor of a process. That identifies scaleup's own relay (relay.sh), which it uses when
+# sshd forbids port forwarding.
 is_started_by_sshd() {
   for _ in 1 2 3 4; do
     set -- "$(sed -n 's/^PPid:[[:space:]]*//p' "/proc/$1/status" 2>/dev/null)"

@@ -1,4 +1,4 @@
 #!/bin/sh
-# The time by this host's clock.
+# Emits this host's Unix time as `time`.
 
 emit time "$(date +%s)"

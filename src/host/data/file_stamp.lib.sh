@@ -1,4 +1,4 @@
 #!/bin/sh
-# Goes in front of the scripts that must notice a file changing.
+# A library for scripts that must notice when a file changes. `stamp` prints a file's inode, size and mtime.
 
 stamp() { stat -Lc '%i %s %y' "$1" 2>/dev/null || true; }

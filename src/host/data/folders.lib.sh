@@ -1,9 +1,10 @@
 #!/bin/sh
-# Goes in front of the scripts that deal with a separate log folder.
+# A library for scripts that deal with a separate log folder (etcd's wal-dir).
 
 is_mount_or_link() { [ -L "$1" ] || mountpoint -q "$1"; }
 
-# Whether a user may not make anything in a folder. Root, and a user that systemd makes up, pass.
+# Succeeds if a user ($1) can't write to a folder ($2). It fails for root, and for a user that doesn't exist yet, such
+# as a systemd DynamicUser.
 is_closed_to() {
   id -- "${1:-root}" >/dev/null 2>&1 || return 1
   status=0

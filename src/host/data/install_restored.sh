@@ -1,5 +1,6 @@
 #!/bin/sh
-# Moves unpacked data into place. Arguments: the folder it was unpacked in, the data folder, and etcd's user if known.
+# Moves the data that snapshot_restore.sh has unpacked into the data folder. It emits nothing.
+# Arguments: the folder it was unpacked in, the data folder, and etcd's user (empty if unknown).
 
 folder=$1 data=$2 user=$3
 

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Moves the log of data that was just restored to where etcd looks for it.
-# Arguments: the data folder, and the separate log folder.
+# Moves a restored write-ahead log from the data folder to etcd's wal-dir. It emits nothing.
+# Arguments: the data folder, and the wal-dir.
 
 restored=$1/member/wal log=$2
 

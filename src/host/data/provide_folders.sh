@@ -1,5 +1,8 @@
 #!/bin/sh
-# Arguments: etcd's user; the folder of a log that etcd is to start, or nothing; then folders that it must write to.
+# Creates the folders that etcd writes to, and gives them to etcd's user.
+# Arguments: the user, the folder in which etcd will start a new log (or empty), then the folders to create.
+# Emits `changed`, or the reason it stopped: `fixed_log_folder` (the log folder is a mount point or a symlink),
+# `in_the_way` (it is not empty) or `closed` (a folder has files in it, and the user can't write to it).
 
 user=$1 log=$2
 shift 2
@@ -13,7 +16,7 @@ fi
 for folder; do
   if [ -d "$folder" ]; then
     is_closed_to "$user" "$folder" || continue
-    # An empty one, such as a new disk, is nobody else's.
+    # It is safe to take over an empty folder, such as a new disk, because nothing else uses it.
     [ -z "$(first_entry "$folder")" ] || { emit closed "$folder" && exit; }
   fi
   mkdir -p "$folder"

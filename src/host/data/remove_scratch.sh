@@ -1,5 +1,6 @@
 #!/bin/sh
-# Argument: the folder of a trial start or of an unpacked snapshot. Neither has ever accepted a write.
+# Deletes the scratch folder of a trial start or of an unpacked snapshot. Argument: that folder.
+# No backup is needed, because the data in it has never accepted a write.
 
 case $1 in
   /*/scaleup-trial | /*/scaleup-restore) rm -rf "$1" ;;

@@ -1,6 +1,8 @@
 #!/bin/sh
-# Arguments: a data folder, where its data goes, and its separate log folder or nothing.
-# The folders themselves stay, as each may be a mount point.
+# Moves a member's data and write-ahead log to the backups. If there is no room, they are only renamed where they are.
+# The data folder and the log folder themselves stay, because each may be a mount point.
+# Arguments: the data folder, the destination, and the separate log folder (or empty).
+# Emits `data` and `log`: where each has ended up.
 
 data=$1 destination=$2 log=$3
 
@@ -14,13 +16,13 @@ move_to_backups() {
   fi
 }
 
-# A log that is reached through a link is a separate log too.
+# If member/wal is a symlink, its target is treated as a separate log folder.
 linked=''
 if [ -z "$log" ] && [ -L "$data/member/wal" ] && [ -d "$data/member/wal" ]; then
   linked=yes log=$(readlink -f "$data/member/wal")
 fi
 
-# Both are renamed before either is copied, which may take long.
+# The data and the log are both renamed before either is copied, because a copy may take a long time.
 old_data='' old_log=''
 if [ -d "$data/member" ]; then
   old_data=$(mktemp -u "$data/member.aside.XXXXXX")
@@ -29,7 +31,8 @@ fi
 for file in "${log:-/nowhere}"/*.wal "${log:-/nowhere}"/*.tmp "${log:-/nowhere}"/*.broken; do
   [ -f "$file" ] || continue
   if [ -z "$old_log" ]; then
-    # etcd empties the folder as it starts a new log, unless it can't replace it.
+    # etcd empties the log folder when it starts a new log, so the old files go beside it. etcd can't replace a mount
+    # point or a symlink, so in that case they stay inside.
     if is_mount_or_link "$log"; then old_log=$(mktemp -d "$log/aside.XXXXXX"); else old_log=$(mktemp -d "$log.aside.XXXXXX"); fi
     chown --reference="$file" "$old_log"
   fi
@@ -41,7 +44,7 @@ if [ -n "$old_data" ]; then
   if move_to_backups "$old_data" "$destination/member"; then emit data "$destination"; else emit data "$old_data"; fi
 fi
 if [ -n "$old_log" ]; then
-  # In its usual place, it makes the copy a data folder that etcd can start from.
+  # With the log at member/wal, the backup is a data folder that etcd can start from.
   place=$destination/member/wal
   [ ! -e "$place" ] || place=$destination/wal
   if move_to_backups "$old_log" "$place"; then emit log "$place"; else emit log "$old_log"; fi

@@ -1,12 +1,13 @@
 #!/bin/sh
-# Turns FOLDER/snapshot.db into FOLDER/data, with the restore tool that came with this host's etcd.
-# Arguments: FOLDER, the container engine and image (empty for no container), the folder of etcd's program, etcd's
-# series, the revision bump, then the tool's flags.
+# Restores FOLDER/snapshot.db into FOLDER/data, with the etcdutl or etcdctl that came with this host's etcd.
+# Arguments: FOLDER, the container engine and the image (empty if there is no container), the folder of etcd's binary,
+# etcd's series, the amount to add to the revision, then the tool's flags.
+# Emits `bumped` if the tool supports --bump-revision.
 
 folder=$1 engine=$2 image=$3 programs=$4 series=$5 bump=$6
 shift 6
 
-# A static pod has no engine of its own.
+# A static pod names no container engine, so use the first engine that has its image.
 if [ -z "$engine" ] && [ -n "$image" ]; then
   for engine in ctr podman docker ''; do
     case $engine in
@@ -21,7 +22,7 @@ run_tool() {
   if [ -z "$engine" ]; then
     env -i PATH="$programs:$PATH" ETCDCTL_API=3 ETCD_UNSUPPORTED_ARCH=arm64 "$tool" "$@"
   elif [ "$engine" = ctr ]; then
-    # With a share of the CPU it would need a cgroup controller. An older ctr has no such option.
+    # CPU shares are set to 0, because otherwise ctr needs a cgroup controller. An older ctr lacks that option.
     # shellcheck disable=SC2046
     ctr --namespace k8s.io run --rm --net-host --cgroup '' $(ctr run --help | grep -om 1 -- --cpu-shares | sed 's/$/=0/') \
       --env ETCDCTL_API=3 --mount "type=bind,src=$folder,dst=$folder,options=rbind:rw" "$image" "scaleup-restore-$$" "$tool" "$@"
@@ -32,7 +33,7 @@ run_tool() {
 }
 
 trap 'rm -f "$folder/snapshot.db"' EXIT
-# From 3.6 etcdctl can't restore, and answers with the help of `snapshot`.
+# From 3.6, etcdctl can't restore, but still prints the help of `snapshot`. So this looks for --data-dir in the help.
 can_restore() { tool=$1 && help=$(run_tool snapshot restore --help 2>&1) && echo "$help" | grep -q -- --data-dir; }
 
 if ! can_restore etcdutl && ! can_restore etcdctl; then

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Arguments: the file, and any folder above it that others must be able to enter.
-# Input: etcd's snapshot stream, which ends with the SHA-256 of the rest.
+# Saves a snapshot from stdin, and keeps it only if its checksum is right. etcd ends the stream with the SHA-256 of
+# everything before it. The script emits nothing.
+# Arguments: the file to write, and optionally a folder above it that other users must be able to enter.
 
 file=$1 part=$1.part$$
 mkdir -p "${2:-/}"
@@ -10,7 +11,8 @@ trap 'rm -f "$part"' EXIT
 exec 7<&0
 cat <&7 >"$part" &
 receiver=$!
-# A sender that has vanished would leave this holding the host's lock for hours.
+# This watchdog ends the transfer if nothing arrives for 20 s. Otherwise a sender that has vanished would leave the
+# script holding the host's lock for hours.
 (
   size=0
   while sleep 20 && now=$(stat -c %s "$part"); do

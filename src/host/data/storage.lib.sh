@@ -1,7 +1,7 @@
 #!/bin/sh
-# Goes in front of the scripts that ask what a folder for etcd's data is stored on.
+# A library for scripts that check the storage under etcd's data: is it mounted, and does it survive a reboot?
 
-# Two lines for each mount that the host is set up to have: its mount point, and the file that says so.
+# Prints two lines for each mount in fstab or in a mount unit: the mount point, and the file that declares it.
 declared_mounts() {
   [ ! -f /etc/fstab ] || awk '$1 !~ /^#/ && $2 ~ /^\// && $3 != "swap" { print $2 }' /etc/fstab |
     while read -r point; do printf '%b\n/etc/fstab\n' "$point"; done
@@ -13,7 +13,7 @@ declared_mounts() {
 }
 
 is_mounted() {
-  # This sets off an automount.
+  # Listing the folder triggers any automount.
   timeout 10 ls -d "$1/." >/dev/null 2>&1 || true
   POINT=$(printf %s "$1" | sed 's/\\/\\134/g; s/ /\\040/g') \
     awk '$5 == ENVIRON["POINT"] && !/ - autofs / { found = 1 } END { exit !found }' /proc/self/mountinfo
@@ -21,7 +21,7 @@ is_mounted() {
 
 missing_mounts() {
   declared_mounts | while read -r point && read -r file; do
-    # Distributions ship mount units that nobody has asked for.
+    # Distributions ship mount units that are not in use, so a unit under /usr counts only if it is enabled.
     case $file:$point in /usr/*:/dev/* | /usr/*:/proc/* | /usr/*:/sys/*) continue ;; esac
     real=$(readlink -m "$point")
     if [ "$real" = / ] || is_mounted "$real"; then continue; fi
@@ -30,7 +30,7 @@ missing_mounts() {
   done
 }
 
-# Fails if the way to the path is whole.
+# Emits the missing mount or dangling symlink that a path leads through. Fails if there is none.
 describe_gap() {
   real=$(readlink -m "$1") || real=$1
   while read -r point && read -r file; do
@@ -53,12 +53,13 @@ END
   return 1
 }
 
-# Argument: a data folder, or the folder of a log. The parts of a data folder may be on volumes of their own.
+# Emits `storage`, then any fault: `unmounted`, `dangling` or `in_memory`. Argument: a data folder or a log folder.
+# member/snap and member/wal are both checked, because each may be on its own volume.
 describe_storage() {
   [ -n "${missing+set}" ] || missing=$(missing_mounts)
   emit storage "$1"
   if describe_gap "$1/member/snap" || describe_gap "$1/member/wal"; then return 0; fi
-  # The loop has stopped at the deepest part that exists.
+  # describe_gap has left $above at the deepest part of the path that exists.
   kind=$(stat -fLc %T "${above:-/}") || return 0
   case $kind in tmpfs | ramfs) emit in_memory "$kind" ;; esac
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Says whether a file of the log has anything but zeros from a byte on, and how long it is.
-# Arguments: the file, and that byte, counted from one.
+# Checks whether the rest of a write-ahead log file is all zeros. Arguments: the file, and the first byte to check,
+# counted from 1. Emits `has_bytes` if it isn't or can't be read, then the file's size (`bytes`) and `stamp`.
 
 first=$({ tail -c "+$2" "$1" || echo unreadable; } 2>/dev/null | tr -d '\000' | head -c 1 | od -An -tx1)
 [ -z "$first" ] || emit has_bytes

@@ -1,13 +1,14 @@
 #!/bin/sh
-# Runs a changing script, which is the function `work`, at most once and to its end, whatever becomes of the connection.
-# Sent again, it waits for the first and gives the same answer.
-# Arguments: the run's claim on this host, the call's number, the length of its input in base64, `true` if
-# it must wait for the run's earlier scripts, then the script's own.
+# Wraps each script that changes a host. That script is the function `work`. It runs at most once, and runs to its end
+# even if the connection drops. If the same call is sent again, it waits for the first and repeats its output and
+# status.
+# Arguments: the run's claim on this host (see lock.sh), the call's number, the length of its base64 input (or `stream`
+# for raw input), `true` if it must wait for the run's earlier scripts, then the arguments of `work`.
 
 claim=$1 record=/run/scaleup/calls/$2 length=$3 takes_turns=$4
 shift 4
 
-# Nothing starts on half of its input.
+# The whole input is read first, so that `work` never starts with only a part of it.
 input=''
 if [ "$length" != stream ] && [ "$length" != 0 ]; then
   input=$(timeout 120 head -c "$length") || true
@@ -23,7 +24,7 @@ feed_work() {
   esac
 }
 
-# A host that only runs a delegated command is not locked, and keeps no record.
+# A host that only runs a delegated command is not locked. It has no claim, and the call is not recorded.
 [ -n "$claim" ] || { feed_work "$@"; exit; }
 
 trap '' HUP
@@ -32,11 +33,11 @@ join_work "$claim"
 exec 8>>"$record.lock"
 flock 8
 if [ ! -e "$record.out" ]; then
-  # One that scaleup has given up on may still be at work, and must not finish after its own undoing.
+  # A script that scaleup has given up on may still be running. Wait for it, or it could finish after its own rollback.
   exec 7>>/run/scaleup/turn.lock
   [ "$takes_turns" = false ] || flock 7
   set +e
-  # A daemon that it starts must not inherit the locks.
+  # The locks are closed for `work`, so that a daemon that it starts doesn't inherit them.
   (feed_work "$@") >"$record.out" 2>"$record.err" 7>&- 8>&- 9>&-
   status=$?
   set -e

@@ -1,4 +1,4 @@
 #!/bin/sh
-# Argument: a file, which is sent as it is.
+# Writes a file to stdout, unchanged. Argument: the file.
 
 exec cat -- "$1"

@@ -1,9 +1,11 @@
 #!/bin/sh
-# Follows the prelude. A label that can't be set stops no script: etcd may be down, and a failed start shows the denial.
+# SELinux functions, which follow prelude.sh in front of every script. A failure to set a label is ignored: etcd may be
+# down and waiting to be started, and if that start fails, scaleup shows the denial.
 
 has_selinux() { has selinuxenabled && selinuxenabled; }
 
-# A renamed file keeps the label that it was made with. A container's label stays, except on what systemd must read.
+# Relabels a file and its folder, because a renamed file keeps the label that it was created with. A container label is
+# kept, except on files that systemd must read.
 label_file() {
   has_selinux || return 0
   case $1 in
@@ -13,7 +15,7 @@ label_file() {
   restorecon "$(dirname "$1")" >&2 || true
 }
 
-# A data folder in an unusual place is labelled like /var/lib/etcd, unless it has a label meant for etcd or a container.
+# Labels a data folder like /var/lib/etcd, unless it already has a label that is meant for etcd or for a container.
 label_data() (
   has_selinux || exit 0
   folder=$(readlink -f "$1")
@@ -23,7 +25,7 @@ label_data() (
     "$usual" | *:etcd_* | *:container_*) ;;
     *)
       if [ -n "$usual" ] && ! semanage fcontext -a -e /var/lib/etcd "$folder" >&2; then
-        # Without a rule, restorecon would undo this.
+        # semanage could not add a rule, so set the label directly, and skip restorecon, which would undo it.
         chcon -R "$usual" "$folder" >&2 || true
         exit 0
       fi
@@ -32,7 +34,8 @@ label_data() (
   restorecon -R "$folder" >&2 || true
 )
 
-# Argument: the Unix time to read from. Without auditd, denials go to the journal.
+# Prints the last three SELinux denials that mention etcd. Argument: the Unix time to read from.
+# The journal is read too, because denials go there when auditd is not running.
 recent_denials() {
   has_selinux || return 0
   {

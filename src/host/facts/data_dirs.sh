@@ -1,12 +1,21 @@
 #!/bin/sh
-# What matters on a host that may change. Arguments: foreign=FOLDER, data=FOLDER,
-# space=FOLDER, storage=FOLDER, probe=FOLDER, volumes=STORE, mounted=FOLDER, program=PATH and route=ADDRESS.
+# Inspects the disks and routes of a host that the run may change. It always emits the version of etcd's package, and
+# describes any data in /var/lib/etcd. Each argument adds to that:
+#   foreign=FOLDER   Marks the folder as another etcd's, so that its data is not described.
+#   data=FOLDER      Describes the member data in it, and names any unrelated entry (`tenant`).
+#   space=FOLDER     Emits the free space.
+#   storage=FOLDER   Runs describe_storage (storage.lib.sh).
+#   probe=FOLDER     Says whether it holds a database.
+#   volumes=STORE    Looks for data that no etcd is using, in a container engine's volumes.
+#   mounted=FOLDER   Does the same in a folder that a container mounts.
+#   program=PATH     Emits the version of that etcd binary, and of its backups.
+#   route=ADDRESS    Emits the source address of the route to it, and whether it is this host's own.
 
-# Whether a database is of its first size, and holds no key.
+# Succeeds if a database is missing, or has not grown past its initial size and holds no key.
 is_blank_database() {
   [ -f "$1" ] || return 0
   [ -z "$(find "$1" -size +17M)" ] || return 1
-  # A key is filed under its revision: two 64-bit numbers around an underscore.
+  # etcd stores each key under its revision, which is two 64-bit numbers with an underscore between them.
   zero=$(printf '\001')
   ! tr '\000\n' '\001\002' <"$1" | grep -qaE "$zero{3}.{5}_$zero{7}"
 }
@@ -20,7 +29,7 @@ describe_data() {
   folder=$(readlink -f "$1") || return 0
   case $foreign in *"<$folder>"*) emit "tenant:$1" "another etcd's data" && return ;; esac
   [ -d "$folder/member" ] || return 0
-  # A folder is often both named and found, and searching its logs is slow.
+  # An argument often names a folder that was already found. Describe it once, because searching its log is slow.
   case $described in *"<$folder>"*) return 0 ;; esac
   described="$described<$folder>"
   emit data "$folder"
@@ -32,20 +41,20 @@ describe_data() {
   done
   if [ "$files" -le 1 ] && is_blank_database "$folder/member/snap/db"; then emit blank_database; fi
   if [ -z "$newest" ]; then
-    # What a start leaves when it fails before joining.
+    # An etcd that fails before it joins leaves only a database and wal.tmp.
     [ -n "$(find "$folder/member" -type f ! -path '*/wal.tmp/*' ! -path '*/snap/db')" ] || emit never_joined
     return 0
   fi
   [ "$files" != 1 ] || emit whole_history
   emit log "$(head -c 4194304 "$newest" | gzip -1 | base64 | tr -d '\n')"
-  # Read off the disk, since the v2 API may be switched off while its keys are still there.
+  # Look for v2 keys in the files, because the v2 API may be switched off while its keys still exist.
   if grep -qszaE "(PUT|POST)$(printf '\032')..?/1/|\"Path\":\"/1/" \
     "$folder"/member/snap/*.snap "$folder"/member/wal/*.wal; then
     emit v2_keys
   fi
 }
 
-# Argument: a folder that a container may mount. A running etcd holds a lock on its database.
+# Emits `idle_data` for each data folder in or at $1 that no etcd is using. A running etcd locks its database.
 find_idle_data() {
   for file in "$1"/member/snap/db "$1"/*/member/snap/db; do
     if [ -f "$file" ] && flock -ns 6 6<"$file"; then emit idle_data "$(readlink -f "${file%/member/snap/db}")"; fi

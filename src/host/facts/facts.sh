@@ -1,5 +1,6 @@
 #!/bin/sh
-# The system, its etcd units, manifests and containers, and its etcd processes.
+# Emits the basic facts of a host: the system, and etcd's processes, containers, static pod manifests and units, with
+# their config files. It takes no arguments.
 
 emit uid "$(id -u)"
 emit boot "$(machine)"
@@ -14,7 +15,7 @@ done
 [ ! -e /etc/debian_version ] || emit debian
 if [ -e /lib/systemd/system/etcd.service ] || [ -e /usr/lib/systemd/system/etcd.service ]; then emit package; fi
 
-# A systemd that is stuck must not pass for one that has no units.
+# Ends the script if systemd doesn't answer, so that a stuck systemd is not mistaken for one with no etcd units.
 require_systemd() { defaults=$(timeout 20 systemctl show-environment) || { emit systemd_is_silent && exit 0; }; }
 require_systemd
 emit defaults "$(printf '%s\n' "$defaults" | grep -iE '^(ETCD_|https?_proxy=)' || true)"
@@ -38,7 +39,7 @@ describe_process() {
     *config-file*) config=$(flag_value "$1" config-file) ;;
     *ETCD_CONFIG_FILE=*) config=$(echo "$environment" | sed -n 's/^ETCD_CONFIG_FILE=//p') ;;
   esac
-  # One that died meanwhile, in a crash loop say, would look like a stranger with no settings.
+  # Skip a process that has just died, as in a crash loop. It would look like an unknown etcd with no settings.
   grep -qs . "$1/cmdline" || return 0
   age=$(($(cut -d . -f 1 /proc/uptime) - born / 100))
   emit process "${1#/proc/}"
@@ -81,7 +82,7 @@ for folder in ${watched:-/etc/kubernetes/manifests /etc/origin/node/pods}; do
   done
 done
 
-# An empty answer says that there is no need to ask for the file.
+# Emits a file that a unit names. A missing file gets an empty value, so that scaleup doesn't ask for it again.
 emit_named() { if [ -f "$1" ]; then emit_file "file:$1" "$1"; else emit "file:$1"; fi; }
 
 properties_of() {

@@ -1,5 +1,7 @@
 #!/bin/sh
-# Arguments: etcd's data folder, the folder of its certificates, then folders that may hold helpers for etcdctl.
+# Describes what an installer has set up around etcd. It emits the parts of the data folder that are symlinks or mount
+# points, the certificates that have a key beside them, and the etcdctl.env and etcdctl.sh files that hold no login.
+# Arguments: etcd's data folder, the folder of its certificates, then the folders to search for those etcdctl files.
 
 if [ -L "$1/member/wal" ] && [ -d "$1/member/wal" ]; then emit linked_log "$(readlink -f "$1/member/wal")"; fi
 for folder in "$1/member" "$1/member/snap" "$1/member/wal"; do

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Looks at the paths that a member's settings name.
-# Arguments: etcd's user and its separate log folder, each of which may be empty. Then three for each file: the record
-# to emit if it is missing, its setting, and its path.
+# Checks the paths that a member's settings name. Emits `fixed_log_folder` if etcd can't replace its log folder.
+# Arguments: etcd's user and its separate log folder (either may be empty), then KEY SETTING PATH for each file. If PATH
+# is missing, the script emits KEY with SETTING as its value.
 
 user=$1 log=$2
 shift 2

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The host's name servers, and the addresses of each argument.
+# Emits the host's name servers (`servers`), and the addresses of some host names (`name:HOST`). Arguments: the names.
 
 emit servers "$(awk '$1 == "nameserver" { print $2 }' /etc/resolv.conf 2>/dev/null)"
 for name; do

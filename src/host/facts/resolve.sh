@@ -1,4 +1,4 @@
 #!/bin/sh
-# Argument: a host name.
+# Emits `unknown` if this host can't resolve a name. Argument: the name.
 
 timeout 10 getent ahosts "$1" >/dev/null || emit unknown

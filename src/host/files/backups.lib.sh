@@ -1,7 +1,7 @@
 #!/bin/sh
-# Goes in front of the scripts that undo put_files.
+# A library for scripts that undo put.sh.
 
-# Arguments: the backup folder, and a path.
+# Restores a file from its backup, or deletes it if it didn't exist before. Arguments: the backup folder, and the path.
 restore_file() {
   path=$(readlink -f "$2") || return 0
   if [ -e "$1$2" ]; then

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Arguments: files that are to go with no backup.
+# Deletes files without a backup, and emits `changed` if any existed. Arguments: the files.
 
 for file; do
   [ -e "$file" ] || continue

@@ -1,9 +1,11 @@
 #!/bin/sh
-# Arguments: the folder of scaleup's backups, then the files in which a CA's key has been found on this host.
+# Finds the copies of a CA's key that scaleup may have made on this host.
+# Arguments: the folder of scaleup's backups, then the files in which the key has been found.
+# Emits `placed` for each of those that scaleup created, and `backed_up` for every key file in the backups.
 
 backups=$1
 shift
-# A run that writes a file where there was none leaves a note of that among its backups.
+# When a run creates a file, it leaves PATH.absent in its backups.
 for file; do
   for note in "$backups"/*/files"$file".absent; do
     [ ! -e "$note" ] || emit placed "$file"

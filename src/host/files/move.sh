@@ -1,5 +1,6 @@
 #!/bin/sh
-# Arguments: the backup folder, then FROM TO for each file. What is at TO goes to the backups. An empty FROM only clears.
+# Moves files into place. If a destination exists, the script backs it up first and emits `changed`.
+# Arguments: the backup folder, then FROM TO for each file. If FROM is empty, TO is backed up and removed.
 
 backups=$1
 shift

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Arguments: the backup folder, then PATH OWNER MODE for each file. Input: a line of base64 for each.
-# All are written before any is renamed, so that a certificate and its key change together.
+# Writes files, and backs up the old ones. All are written to temporary files before any is renamed into place, so that
+# a certificate and its key change together. The script emits nothing.
+# Arguments: the backup folder, then PATH OWNER MODE for each file. Stdin: one line of base64 for each file.
 
 backups=$1
 shift
@@ -21,7 +22,7 @@ stage() {
   read -r content || fail "the upload was cut short"
   rm -f "$4"
   (umask 077 && set -C && : >"$4")
-  # Its group may be what lets etcd read it.
+  # If the owner stays the same, keep the group too, because etcd may need it to read the file.
   if [ -e "$path" ] && [ "$(stat -c %U "$path")" = "$2" ]; then
     chown -h --reference="$path" "$4"
   else
@@ -29,7 +30,7 @@ stage() {
   fi
   chmod "$3" "$4"
   printf '%s' "$content" | base64 -d | dd of="$4" conv=fsync oflag=nofollow status=none
-  # The first version that this run met is the one to go back to.
+  # Don't overwrite a backup: a restore must bring back the first version that this run found.
   [ ! -e "$backups$1" ] && [ ! -e "$backups$1.absent" ] || return 0
   [ -d "$backups${1%/*}" ] || make_backup_folder "$backups${1%/*}"
   if [ -e "$1" ]; then copy_whole "$1" "$backups$1"; else : >"$backups$1.absent"; fi

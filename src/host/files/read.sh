@@ -1,5 +1,6 @@
 #!/bin/sh
-# Arguments: paths. One that is not a regular file is left out.
+# Emits each file's content (`file:PATH`), and its owner and mode (`access:PATH`).
+# Arguments: the paths. Any path that is not a regular file is skipped.
 
 for path; do
   [ -f "$path" ] || continue

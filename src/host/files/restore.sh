@@ -1,5 +1,5 @@
 #!/bin/sh
-# Undoes put_files. Arguments: the backup folder, then paths.
+# Undoes put.sh, and emits nothing. Arguments: the backup folder, then the paths to restore.
 
 backups=$1
 shift

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Argument: the package manager. Any lists that must be fetched go to a scratch folder, so nothing is changed.
+# Emits the `versions` of etcd that the package manager offers. Argument: apt-get, dnf or yum.
+# Any package lists that must be fetched go to a temporary folder, so the host is not changed.
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

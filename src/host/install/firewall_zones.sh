@@ -1,6 +1,6 @@
 #!/bin/sh
-# What firewalld's zones are bound to, and where each peer's packets come in.
-# Arguments: this host's address, then the peers' addresses or names.
+# Emits firewalld's default zone, the interfaces and sources of each active zone, and the interface that leads to each
+# peer. Arguments: this host's address, then the peers' addresses or names.
 
 set -f
 default=$(firewall-cmd --get-default-zone)

@@ -1,11 +1,12 @@
 #!/bin/sh
-# Lets etcd's user into its own folders, and names any other that it can't enter.
-# Arguments: the unit, its user, the folder of its certificates, then the paths that it must reach.
+# Makes sure that etcd's user can enter every folder above some paths. It changes only /var/lib/etcd, and the
+# certificate folder with its subfolders. It emits `closed` for the first folder that the user still can't enter.
+# Arguments: the unit, its user, the certificate folder, then the paths that etcd must reach.
 
 unit=$1 user=$2 own=$3
 shift 3
 
-# systemd may make the user up as the unit starts.
+# The user may not exist until the unit starts (DynamicUser), and then there is nothing to check.
 uid=$(id -u -- "$user" 2>/dev/null) || exit 0
 of_unit() { systemctl show "$unit" -p "$1" | cut -d = -f 2; }
 group=$(of_unit Group)
@@ -22,7 +23,7 @@ check() {
   [ -n "$1" ] || return 0
   check "${1%/*}"
   [ -d "$1" ] && is_closed "$1" || return 0
-  # Root's group loses nothing by this, and etcd's gains only the way through.
+  # Change the group only if it is root's, which loses nothing. etcd's group may then enter the folder, but not list it.
   case $1/ in
     "$own"/* | /var/lib/etcd/) [ "$(stat -Lc %g "$1")" != 0 ] || { chmod g=x "$1" && chgrp "$group" "$1"; } ;;
   esac

@@ -1,9 +1,10 @@
 #!/bin/sh
-# Has the etcd in an image say its version. Arguments: the engine or the kubelet's folder, and the image.
+# Runs `etcd --version` in a container image, and emits the `version`.
+# Arguments: the container engine or the kubelet's manifest folder, and the image.
 
 case $1 in
   /*)
-    # Nothing but a pod makes a kubelet pull an image.
+    # A kubelet pulls an image only for a pod, so this starts a temporary static pod.
     since=$(date +%s) name=scaleup-trial-$(date +%s%N)
     manifest=$1/scaleup-trial.json
     require_kubelet "$manifest"

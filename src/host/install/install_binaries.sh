@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs what upload_binary.sh kept. Arguments: the folder, and the series or version that etcd must be of.
+# Installs the binaries that upload_binary.sh has staged, without replacing any that exist. It emits nothing.
+# Arguments: the folder to install in, and the series or exact version that etcd must have.
 
 folder=$1 series=$2
 staging=$folder/.scaleup-programs
@@ -18,7 +19,7 @@ version=$(version_of "$server")
 [ -n "$version" ] || fail "it doesn't run on this host, which is $(uname -m)"
 [ "${version%.*}" = "$series" ] || [ "$version" = "$series" ] || fail "it is etcd $version, where $series is needed"
 
-# The server last, as its presence is the sign that all is done.
+# etcd is installed last, because its presence shows that the install is complete.
 for name in etcdutl etcdctl etcd; do
   file=$(staged "$name")
   if [ -z "$file" ] || [ -e "$folder/$name" ]; then continue; fi

@@ -1,12 +1,15 @@
 #!/bin/sh
-# Arguments: the package manager, the etcd version, and what to do: `install` it unless there is one, install only the
-# `tool` that restores snapshots, or only `download` it.
+# Installs or downloads etcd's package, and emits `changed` if it did.
+# Arguments: the package manager, the etcd version, and one of these actions:
+#   install    Installs etcd without starting it, unless some version is already installed.
+#   tool       Installs only the tool that restores snapshots.
+#   download   Downloads the package without installing it.
 
 manager=$1 version=$2
 
 case $3 in
   tool)
-    # Debian alone packs it apart.
+    # Only Debian ships the tool in a separate package.
     if [ "$manager" = apt-get ] && ! has etcdutl && ! has etcdctl; then
       fetch_packages "$manager" "$version" -y etcd-client >&2 </dev/null ||
         fail "a restore needs etcd-client $version, which is not on offer"

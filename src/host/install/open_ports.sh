@@ -1,10 +1,12 @@
 #!/bin/sh
-# Arguments: the firewall, the two ports, then firewalld's zones or, for ufw, this host's address.
+# Opens etcd's ports in the firewall, and emits `changed` if it added a rule.
+# Arguments: `firewalld` or `ufw`, the client port, the peer port, then firewalld's zones or, for ufw, this host's
+# address.
 
 firewall=$1 client=$2 peer=$3
 shift 3
 
-# The running rules and the stored ones are each changed, since a reload would drop what others have added at run time.
+# This is called for both the runtime and the permanent rules, because a reload would drop other people's runtime rules.
 add_to_zone() {
   open=$(firewall-cmd "$@" --list-ports)
   for port in "$client" "$peer"; do

@@ -1,7 +1,8 @@
 #!/bin/sh
-# Goes in front of the scripts that install etcd's package.
+# A library for scripts that install etcd's package.
 
-# Arguments: the version, an option, and packages, of which the first must be on offer.
+# Installs packages of one etcd version. Arguments: the version, an option for apt-get, then the packages.
+# The first package must be available in that version. The others are skipped if they are not.
 apt_install() {
   release=$1 option=$2 packages=''
   shift 2
@@ -16,7 +17,7 @@ apt_install() {
     -o DPkg::Lock::Timeout=120 -o Dpkg::Options::=--force-confold $packages
 }
 
-# Arguments: the package manager, and those of apt_install.
+# Installs or downloads etcd with any package manager. Arguments: the package manager, then those of apt_install.
 fetch_packages() {
   if [ "$1" = apt-get ]; then
     shift
@@ -26,7 +27,8 @@ fetch_packages() {
   fi
 }
 
-# Arguments: the package manager, and what it has said.
+# Fails, and lists the versions that are available. Arguments: the package manager, and the output of its failed
+# command.
 fail_with_offer() {
   printf '%s\n' "$2" | tail -n 4 >&2
   if [ "$1" = apt-get ]; then
@@ -37,14 +39,15 @@ fail_with_offer() {
   fail "versions on offer: $(echo "$offer" | sort -u | xargs)"
 }
 
-# Arguments: the package manager and the version. Debian's package would start etcd, as a cluster of its own if need be.
+# Installs etcd with its unit masked, because Debian's package would start etcd, possibly as a new cluster of one.
+# Arguments: the package manager and the version.
 install_unstarted() {
   systemctl mask --quiet --runtime etcd.service
-  # A power cut may have left it half installed.
+  # A power cut may have left the package half installed.
   [ "$1" != apt-get ] || dpkg --force-confold --configure etcd-server >/dev/null 2>&1 </dev/null || true
   status=0
   log=$(fetch_packages "$1" "$2" -y etcd-server etcd-client 2>&1 </dev/null) || status=$?
-  # yum's install never goes back.
+  # `yum install` never downgrades a package.
   [ "$1" != yum ] || [ "$(package_version)" = "$2" ] || ! yum downgrade -y "etcd-$2" >&2 </dev/null || status=0
   systemctl unmask --quiet --runtime etcd.service
   [ "$status" = 0 ] || fail_with_offer "$1" "$log"

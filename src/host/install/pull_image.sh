@@ -1,5 +1,5 @@
 #!/bin/sh
-# Arguments: the engine and the image.
+# Pulls a container image if it is missing, and then emits `changed`. Arguments: the container engine and the image.
 
 engine=$1 image=$2
 

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Arguments: the folder that etcd goes in, the file's name, its SHA-256, and whether the input is its `content` or `url`.
-# It is kept in that folder, since /tmp may forbid running it.
+# Receives or downloads a binary or an archive, checks its SHA-256, and stages it for install_binaries.sh. The file is
+# staged under the install folder, because /tmp may be mounted noexec. The script emits nothing.
+# Arguments: the install folder, the file's name, its SHA-256, and `content` or `url` to say what stdin holds.
 
 staging=$1/.scaleup-programs sha256=$3
 file=$staging/$2

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Holds this host's lock for as long as orders keep coming, and answers each with a line.
-# Arguments: the run's ID, its description, how many seconds of silence free the lock, and any first order.
+# Holds this host's lock for one run. It reads orders from stdin, one on each line, and answers with a line on stdout.
+# It exits, which frees the lock, on `release` or when the orders stop. protocol.rs explains the orders.
+# Arguments: the run's ID, its description, the seconds to wait for each order, and optionally the first order.
 
 run=$1 description=$2 lease=$3 first=${4-}
 
@@ -10,7 +11,8 @@ umask 077
 mkdir -p /run/scaleup
 cd /run/scaleup || exit
 exec 9>>run.lock
-# What a changing script must show. A reboot loses the record of those that ran, so it ends the claim.
+# Each script that changes the host must present this claim (see join_work in prelude.sh). The claim includes the boot
+# ID, because a reboot loses the record of which scripts have already run.
 claim=$run@$(cat /proc/sys/kernel/random/boot_id)
 
 sign() {
@@ -18,14 +20,14 @@ sign() {
   printf '%s\n' "$description" >holder.json
 }
 
-# This run's own script, at the end of a dropped connection, may not have noticed.
+# After a dropped connection, this run's previous lock.sh may still hold the lock. This kills it.
 end_own_leftover() {
   if ! flock -n 9 && read -r holder pid <run.lock && [ "$holder" = "$run" ]; then kill "$pid" || true; fi
 }
 
 take() {
   end_own_leftover
-  # The wait is for sshd to notice a run that has just been killed.
+  # If the holder has just been killed, sshd needs a moment to notice, so wait 2 s.
   flock -w 2 9 || { echo "busy $(cat holder.json)" && exit; }
   sign
 }
@@ -51,7 +53,7 @@ while order=${first:-$(exec timeout "$lease" head -n 1 9>&-)}; do
       ;;
     yield)
       end_own_leftover
-      # With this script still named there, `take` would end it.
+      # Clear this script's PID from run.lock, or a later `take` could kill this script as a leftover.
       [ "$(cat run.lock)" != "$run $$" ] || : >run.lock
       flock -u 9
       echo yielded
@@ -62,7 +64,7 @@ while order=${first:-$(exec timeout "$lease" head -n 1 9>&-)}; do
       ;;
     claim)
       stake_claim
-      # Scripts of an earlier run share this lock while they work, and any that start now are turned away.
+      # An earlier run's scripts hold work.lock until they end. No more of them can start, now that the claim is new.
       if flock -w 1 work.lock find calls -type f -delete; then echo "held $claim"; else echo working; fi
       ;;
     retake)

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Takes a hold a stage further. Each can be repeated, and only the first needs room on the disk.
+# Moves this host's copy of a hold to its next stage. It emits nothing. Every action is safe to repeat, and only `put`
+# needs free disk space.
 # Arguments: the hold's ID, then `put RECORD`, `end SECONDS-UNTIL-OVERDUE`, `release` or `forget`.
 
 folder=/var/lib/scaleup/holds

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Reboots, once however often it is sent, and only under a hold.
-# Arguments: the hold's ID, and the boot that is to end.
+# Reboots the host, if it has a record of the hold. Emits `refusal` with the reason if it can't.
+# Arguments: the hold's ID, and what `machine` printed before the reboot. That value changes with each boot, so the host
+# reboots only once, however often the script is sent.
 
 [ "$(machine)" = "$2" ] || exit 0
 if [ ! -e "/var/lib/scaleup/holds/$1.json" ]; then

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Arguments: a mark's file, and its content. With none, it is removed.
+# Writes a mark atomically, or removes it. It emits nothing.
+# Arguments: the mark's file, and its content. Without the second argument, the mark is removed.
 
 file=$1 folder=${1%/*}
 

@@ -1,11 +1,12 @@
 #!/bin/sh
-# Goes in front of the scripts that deal with a container that no unit runs. Its name is docker:NAME or podman:NAME.
+# A library for scripts that deal with a container that no systemd unit runs. The functions take such a container as
+# docker:NAME or podman:NAME.
 
 podman_drop_in=/etc/systemd/system/podman-restart.service.d/zz-scaleup.conf
-# The IDs of the containers that podman must not start at boot.
+# This file lists the IDs of the containers that podman must not start at boot.
 podman_disabled=${podman_drop_in%/*}/scaleup-disabled-containers
 
-# Asked while its daemon is down, docker would start it, and with it containers.
+# This looks for the process, because a docker command would start a stopped daemon, and its containers with it.
 docker_is_up() { grep -qsx dockerd /proc/[0-9]*/comm; }
 
 docker_store() {
@@ -41,7 +42,7 @@ describe_docker_containers() {
   docker_is_up || emit engine_is_down:docker
 }
 
-# podman writes to its store whatever it is asked, so it is asked only about containers that may be members.
+# Every podman command writes to podman's store, so podman is run only for containers that may be members.
 describe_podman_containers() {
   store=$(podman_store) found=''
   emit engine_store "$store"
@@ -62,10 +63,10 @@ describe_podman_containers() {
   done
 }
 
-# Arguments: the container, and a template.
+# Prints a property of a container. Arguments: the container, and a Go template for `inspect --format`.
 container_property() { "${1%%:*}" inspect --type container --format "$2" "${1#*:}"; }
 
-# In the words of `systemctl show`.
+# Prints a container's state in the format of `systemctl show`.
 container_state() {
   case $1 in docker:*) docker_is_up || { echo ActiveState=inactive && return; } ;; esac
   state=$(container_property "$1" '{{.Id}} {{.State.Status}} {{.State.Pid}} {{.HostConfig.RestartPolicy.Name}}') ||
@@ -86,7 +87,7 @@ control_container() {
   [ "$engine" != docker ] || docker_is_up || systemctl start docker.service
   case $2 in
     start)
-      # After a crash, `start` would sit out the engine's delay.
+      # After a crash, `start` would wait for the engine's restart delay, and `restart` doesn't.
       case $(container_property "$1" '{{.State.Status}}') in restarting) verb=restart ;; *) verb=start ;; esac
       "$engine" "$verb" "$name"
       ;;
@@ -96,7 +97,8 @@ control_container() {
   esac >/dev/null </dev/null
 }
 
-# A removed member exits by itself, and podman restarts one that was between two runs when it was told to stop.
+# Stops a container, and checks that it stays stopped. A removed member exits by itself, and if `stop` arrives between
+# that exit and the automatic restart, podman restarts the container anyway.
 stop_container() {
   tries=0
   while [ $((tries += 1)) -le 30 ]; do
@@ -149,7 +151,7 @@ END
   systemctl daemon-reload
 }
 
-# Arguments: the container, then options for `logs`.
+# Prints a container's output. Arguments: the container, then options for the engine's `logs` command.
 container_log() {
   engine=${1%%:*} name=${1#*:}
   shift

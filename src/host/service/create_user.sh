@@ -1,5 +1,6 @@
 #!/bin/sh
-# Makes what a unit needs before it can start. Arguments: its user and its working folder, each of which may be empty.
+# Creates a unit's user and working folder if they are missing, and then emits `changed`.
+# Arguments: the user and the folder. Either may be empty.
 
 if [ -n "$1" ] && ! id "$1" >/dev/null 2>&1; then
   group=--user-group

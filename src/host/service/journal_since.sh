@@ -1,4 +1,5 @@
 #!/bin/sh
+# Emits what etcd has printed since a given time (`journal`), a unit's `critical` lines, and any SELinux `denials`.
 # Arguments: the unit, manifest or container, and the Unix time to read from.
 
 case $1 in
@@ -9,7 +10,8 @@ case $1 in
   docker:* | podman:*) emit journal "$(container_log "$1" --tail 400 --since "$2")" ;;
   *)
     emit journal "$(journalctl --quiet --no-pager --output cat --lines 400 --unit "$1" --since "@$2")"
-    # Before 3.5, etcd gives the journal a line's level as its priority, and leaves it out of the text.
+    # Before 3.5, a line's level is only in its journal priority, not in its text, so critical lines are read
+    # separately.
     emit critical "$(journalctl --quiet --no-pager --output cat --lines 5 --priority crit --unit "$1" --since "@$2")"
     ;;
 esac

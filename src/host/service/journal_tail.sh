@@ -1,5 +1,5 @@
 #!/bin/sh
-# The end of etcd's log, with times. Argument: the unit, manifest or container.
+# Emits the last lines that etcd has printed, with timestamps, as `journal`. Argument: the unit, manifest or container.
 
 case $1 in
   /*) emit journal "$(find /var/log/pods -path '*etcd*' -name '*.log' -exec tail -qn 2500 {} + 2>/dev/null | tr -d '\000')" ;;

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Argument: the unit, manifest or container.
+# Emits the state of a unit or container in the format of `systemctl show` (`properties`), and the host's listening TCP
+# sockets (`listening`). Argument: the unit, manifest or container. A manifest has no `properties`.
 
 case $1 in
   /*) ;;

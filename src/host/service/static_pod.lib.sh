@@ -1,10 +1,10 @@
 #!/bin/sh
-# Goes in front of the scripts that deal with static pods.
+# A library for scripts that deal with static pods.
 
-# The value of a flag among a process's arguments.
+# Prints the value of a flag on a process's command line. Arguments: /proc/PID, and the flag's name.
 flag_value() { tr '\000' '\n' 2>/dev/null <"$1/cmdline" | sed -n -e "s/^--\{0,1\}$2=//p" -e "/^--\{0,1\}$2\$/{n;p;}" | tail -n 1; }
 
-# Where a running kubelet looks for static pods.
+# Prints the folder in which the running kubelet looks for static pod manifests.
 manifest_folder() {
   # shellcheck disable=SC2013 # These paths have no spaces.
   for comm in $(grep -lsx -e kubelet -e hyperkube /proc/[0-9]*/comm); do
@@ -16,15 +16,16 @@ manifest_folder() {
   done
 }
 
+# Prints where a manifest is kept, out of the kubelet's sight, until the pod's next start.
 waiting_place() { echo "${1%/*/*}/scaleup-waiting/${1##*/}"; }
 
-# Whether the manifest that waits is what the next start takes. One that is older than the live one is out of date.
+# Succeeds if the next start should use the waiting manifest. It is out of date if the live manifest is newer.
 is_next() { [ -f "$(waiting_place "$1")" ] && { [ ! -e "$1" ] || [ -z "$(find -L "$1" -newer "$(waiting_place "$1")")" ]; }; }
 
 is_in_pod() { grep -qs '/pods/[^ ]*/etc-hosts ' "$1/mountinfo"; }
 has_own_network() { [ "$(readlink "$1/ns/net")" != "$(readlink /proc/1/ns/net)" ]; }
 
-# Argument: the IDs of the processes that don't count.
+# Succeeds if etcd is running in a pod on the host's network. Argument: the PIDs to ignore.
 pod_is_running() {
   # shellcheck disable=SC2013
   for comm in $(grep -lsx etcd /proc/[0-9]*/comm); do
@@ -45,7 +46,7 @@ keep_old_manifest() {
   cp -pL "$1" "$kept"
 }
 
-# Arguments: the manifest, and the IDs of other etcds' processes.
+# Stops a static pod by moving its manifest away. Arguments: the manifest, and the PIDs of the host's other etcds.
 stop_pod() {
   waiting=$(waiting_place "$1")
   ! pod_is_running "$2" || require_kubelet "$1"
@@ -54,13 +55,13 @@ stop_pod() {
     make_backup_folder "${waiting%/*}"
     if is_next "$1"; then rm "$1"; else mv -f "$1" "$waiting"; fi
     persist "${1%/*}"
-    # One that crashes over and over may be about to start.
+    # A pod in a crash loop may be just about to start again.
     pod_is_running "$2" || sleep 2
   fi
   tries=0
   while pod_is_running "$2"; do
     if [ $((tries += 1)) -ge 900 ]; then
-      # Or the kubelet would stop it later, with nobody watching.
+      # Put the manifest back, or the kubelet would stop etcd later, when nobody is watching.
       [ -z "${kept-}" ] || cp -p "$kept" "$1"
       fail "the kubelet has not stopped etcd within 90 s"
     fi
@@ -74,7 +75,8 @@ kubelet_complaints() {
   journalctl --quiet --no-pager --output cat --since "@$1" _COMM=kubelet _COMM=hyperkube | grep -E '^E.*etcd' | tail -n 3
 }
 
-# Returns once etcd runs, or has run. The kubelet may have to pull its image first.
+# Starts a static pod, and returns once etcd is running or has run. The kubelet may have to pull the image first.
+# The arguments are those of stop_pod.
 start_pod() {
   require_kubelet "$1"
   since=$(date +%s) earlier_logs=$(pod_logs)

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Holds ports open until input ends, to test a path before etcd listens there. Arguments: the run's claim,
-# then ADDRESS:PORT...
+# Listens on ports until stdin closes, for at most 45 s, so that the network can be tested before etcd listens there.
+# Arguments: the run's claim (see lock.sh), then each ADDRESS:PORT. Emits `listening` once all the ports are open.
 
 for listener in systemd-socket-activate /usr/lib/systemd/systemd-activate ''; do
   ! has "$listener" || break

@@ -15,6 +15,6 @@ all:
         etcd-5.example.com:
           etcd_ip: 192.0.2.15
       vars:
-        # On top of the settings that newcomers inherit from the members.
+        # Newcomers get these settings in addition to those that they inherit from the members.
         etcd_settings:
           snapshot-count: 10000

@@ -1,5 +1,5 @@
 ---
-# Runs once, on a member. By then root and the managed clients have their logins.
+# Runs once, on a member, after root and the managed clients have been given their logins.
 - name: Turn etcd's own authentication on or off
   tasks:
     - name: Switch it, and try each login

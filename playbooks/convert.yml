@@ -54,6 +54,6 @@
       service:
         enabled: true
 
-    # A restart changes everything but this: the peer URL is stored in the cluster itself.
+    # The peer URL is stored in the cluster's member list, so a new config and a restart don't change it.
     - name: Store the new peer URL
       member_update:

@@ -1,5 +1,5 @@
 ---
-# Runs on a host that has left. Nothing is deleted until a member that stays is seen to have the key.
+# Runs on a host that has left the cluster. The key is deleted only after scaleup has read it on a remaining member.
 - name: Take the CA's key off a former member
   tasks:
     - name: Delete the key

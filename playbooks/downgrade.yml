@@ -1,5 +1,5 @@
 ---
-# Runs once before the first member is rolled back to the series before, and once after the last.
+# Runs twice in a downgrade to the previous series: before the first member is rolled back, and after the last.
 - name: Enable or end a downgrade
   tasks:
     - when: operation.enables
@@ -10,7 +10,7 @@
         - name: Lower the version of the cluster and of each database
           downgrade_enable:
 
-    # The cluster's version then follows that of its oldest member.
+    # After this task, the cluster's version is again the lowest version that any member runs.
     - name: End the downgrade
       downgrade_cancel:
       when: not operation.enables

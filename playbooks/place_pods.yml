@@ -1,5 +1,5 @@
 ---
-# Runs on the bootstrap host once its etcd serves. retire.yml takes the pods away again.
+# Runs on the bootstrap host once its etcd is serving. retire.yml removes these pods later.
 - name: Start the bootstrap host's other pods
   tasks:
     - name: Place the bootstrap configs and manifests

@@ -10,7 +10,7 @@
       binary:
       when: member.runtime == 'binary'
 
-    # The kubelet fetches a static pod's.
+    # A static pod doesn't need this task, because the kubelet pulls its image.
     - name: Fetch the image
       image:
       when: member.runtime in ['docker', 'podman']
@@ -42,12 +42,13 @@
     - name: Place the certificates
       certificates:
 
-    # On a member that is yet to be converted too, since its ports are checked from here.
+    # This task also opens the ports of a member that is yet to be converted, because the newcomers test them below.
     - name: Open the two ports
       open_ports:
       when: operation.opens_ports
 
-    # The trial is the real unit on the real ports. Its only peer doesn't exist, so it serves no client.
+    # The trial starts the real unit on the real ports. Its only peer doesn't exist, so it has no quorum and serves no
+    # client.
     - block:
         - name: Start etcd on trial
           trial_start:
@@ -59,7 +60,7 @@
         - name: End the trial
           trial_stop:
 
-        # From here on, a stray start can only join this cluster, never found another.
+        # With this config, an etcd that is started by accident can only join this cluster. It can't create a new one.
         - name: Write the config
           template:
             src: etcd.conf.j2

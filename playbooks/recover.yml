@@ -1,5 +1,5 @@
 ---
-# Runs on the most advanced survivor, after stop.yml. The others keep their data until it is healthy.
+# Runs after stop.yml, on the survivor with the most recent log. The other members keep their data until it is healthy.
 - name: Make the survivor a cluster of one
   tasks:
     - name: Back its data up, and drop the others from its log

@@ -1,5 +1,5 @@
 ---
-# Runs before restore.yml on the host that is restored onto, if etcd_version asks for another series. Its etcd is stopped.
+# Runs before restore.yml and on the same host, if etcd_version asks for another series. etcd is stopped at that point.
 - name: Put another version of etcd in place
   tasks:
     - name: Edit the config

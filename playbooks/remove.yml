@@ -1,7 +1,8 @@
 ---
-# Runs on a member that stays, since the one that leaves may be dead.
+# Runs on a member that stays, because the member that is leaving may be dead.
 - name: Remove a member
   tasks:
-    # Moves leadership away first, and ends once those that stay have the removal on disk.
+    # If the leaving member is the leader, this task moves leadership first. It ends once the remaining members have
+    # written the removal to disk.
     - name: Remove the member
       member_remove:

@@ -1,9 +1,9 @@
 ---
-# Runs for one client program at a time. A host is marked until its program is healthy, so a rerun resumes.
+# Runs for one managed client at a time. A mark stays on the host until the client is healthy, so a rerun can resume.
 - name: Point a client at the members
   tasks:
     - block:
-        # Only once the members that it is to list are voters, and can be reached from there.
+        # This task first checks that the members in the new list are voters, and that the client's host can reach them.
         - name: Write its endpoints and certificates
           client_files:
 

@@ -1,5 +1,6 @@
 ---
-# Runs at once on all members whose certificates have expired. Nothing is put back: the old ones are of no use.
+# Runs on all members whose certificates have expired, at once. There is no rollback, as expired certificates are
+# useless.
 - name: Revive the members
   tasks:
     - name: Replace certificates and CAs

@@ -1,5 +1,6 @@
 ---
-# Runs on one member at a time, the leader last. Its host is marked from the first change until it is healthy.
+# Runs on one member at a time, the leader last. A mark stays on the host from the first change until the member is
+# healthy, so that the next run can finish an interrupted roll.
 - name: Roll a member
   tasks:
     - name: Take a snapshot
@@ -48,7 +49,7 @@
                 src: etcd.conf.j2
                 dest: "{{ member.config_file }}"
 
-        # A package goes in while etcd is stopped, so its scripts have nothing to restart.
+        # This task installs any new package while etcd is stopped, so the package's scripts can't restart etcd.
         - name: Restart etcd
           restart_member:
           when: operation.restarts

@@ -1,5 +1,5 @@
 ---
-# Runs on all members at once, before the first of them gets other software. No running etcd is touched.
+# Runs on all members at once, before the first of them switches to new software. It doesn't touch the running etcd.
 - name: Stage the software
   tasks:
     - name: Fetch the package, programs or image

@@ -1,5 +1,5 @@
 ---
-# Runs on all stopped members at once: none of them serves until a majority is up.
+# Runs on all stopped members at once, because none of them serves until a majority is up.
 - name: Start the stopped members
   tasks:
     - name: Start etcd

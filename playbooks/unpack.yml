@@ -1,5 +1,5 @@
 ---
-# Runs on the host that is restored onto, before any member stops.
+# Runs on the host where the snapshot will be restored, before any member is stopped.
 - name: Unpack the snapshot
   tasks:
     - name: Install the restore tool

@@ -50,7 +50,7 @@
 
         - fail:
 
-    - name: Have it start at boot
+    - name: Enable etcd at boot
       service:
         enabled: true
 

@@ -6,5 +6,5 @@
       snapshot:
       when: operation.pauses_writes
 
-    - name: Rewrite its database
+    - name: Defragment its database
       defragment:

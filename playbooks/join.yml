@@ -44,7 +44,7 @@
 
         - when: operation.as_learner
           block:
-            - name: Count its keys before it votes
+            - name: Check the learner's key count before promoting it
               verify_data:
 
             - name: Promote it to voter

@@ -1,6 +1,6 @@
 ---
 # Runs last, on one control-plane host that has the admin kubeconfig.
-- name: Keep kubeadm's stored configuration in step
+- name: Update kubeadm's stored configuration
   tasks:
     - name: Update the kubeadm-config ConfigMap
       kubeadm_config:

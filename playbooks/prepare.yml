@@ -18,7 +18,7 @@
     - name: Clear away any auto-started etcd
       set_aside_data:
 
-    - name: Copy the members' layout
+    - name: Copy the members' unit and helper files
       layout:
 
     - name: Write the unit
@@ -27,7 +27,7 @@
         dest: /etc/systemd/system/{{ member.unit }}
       when: member.runtime == 'binary' and not member.inherits_unit
 
-    - name: Lift the unit's start timeout
+    - name: Disable the unit's start timeout
       template:
         src: etcd-drop-in.conf.j2
         dest: /etc/systemd/system/{{ member.unit }}.d/zz-scaleup.conf

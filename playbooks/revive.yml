@@ -1,7 +1,7 @@
 ---
 # Runs on all members whose certificates have expired, at once. There is no rollback, as expired certificates are
 # useless.
-- name: Revive the members
+- name: Renew the members' expired certificates
   tasks:
     - name: Replace certificates and CAs
       renew_certificates:

@@ -32,7 +32,7 @@
                 dest: /etc/systemd/system/{{ member.unit }}
               when: member.runtime == 'binary'
 
-            - name: Lift the unit's start timeout
+            - name: Disable the unit's start timeout
               template:
                 src: etcd-drop-in.conf.j2
                 dest: /etc/systemd/system/{{ member.unit }}.d/zz-scaleup.conf

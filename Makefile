@@ -14,34 +14,38 @@ CARGO_TEST := cargo test $(CARGO_FLAGS) --no-fail-fast
 demo: build
 	$(AS_ROOT) tests/lab/demo.sh
 
-# Of the lab tests, only those in tests/hosts/core.txt and a slice of the others. SEED=N picks another slice.
+# Runs the linters, the unit and CLI tests, the lab tests in tests/hosts/core.txt, and a sample of the other lab tests.
+# SEED=N picks another sample.
 test:
 	$(MAKE) --no-print-directory --jobs 2 lint lab
 	$(CARGO_TEST) --bins --test cli
 	tests/core.sh $(CARGO_TEST) --test hosts -- --test-threads $(LABS)
 
-# ONLY=name runs the tests whose names contain it. SCALEUP_LAB_ETCD=3.7.4 runs them on that version, in place of 3.6.
+# Runs every test that is not marked as ignored. ONLY=name runs only the tests whose names contain that text.
+# SCALEUP_LAB_ETCD=3.7.4 runs them on that version of etcd, in place of 3.6.
 test-all: lint lab
 	$(CARGO_TEST) -- --test-threads $(LABS) $(ONLY)
 
-# cargo installs the last commit, not the working tree.
+# Tests the archive, the .deb and `cargo install`. cargo installs the last commit, not the working tree.
 test-install: dist
 	tests/install-tools.sh git man-db
 	cargo install --locked --force --git file://$(CURDIR) --root target/installed --target-dir target/from-git scaleup
 	$(AS_ROOT) tests/release/install.sh target/installed
 
-# Its labs are small, and mostly wait. SEED=N picks other moments, and TRIAL=text the trials whose names contain it.
+# Runs the ignored lab tests, which inject faults. Their labs are small and mostly wait, so more of them run at once.
+# SEED=N picks other moments for the faults. TRIAL=text runs only the trials whose names contain that text.
 soak: LABS = 5
 soak: lab $(if $(ONLY),,planner)
 	$(CARGO_TEST) --test hosts -- --ignored --test-threads $(LABS) $(ONLY)
 
-# Only this package is optimised, so the libraries are not built again.
+# Runs the slow, ignored unit tests. Only scaleup itself is optimised, so its dependencies are not built again.
 planner: tools
 	cargo test --locked --config profile.test.package.scaleup.opt-level=2 --config profile.test.package.scaleup.debug=false \
 		--config profile.test.package.scaleup.debug-assertions=false --config profile.test.package.scaleup.overflow-checks=true \
 		--bin scaleup -- --ignored --nocapture
 
-# ONLY picks among inventory, grow, convert, look, clients and bulk. RUNS=N takes medians of N; VERBOSE=1 times each line.
+# Runs the benchmarks. ONLY picks among inventory, grow, convert, look, clients and bulk.
+# RUNS=N reports the median of N runs, and VERBOSE=1 gives the time of each line of output.
 bench: release lab
 	tests/install-tools.sh time iputils-ping vde-switch vde-wirefilter
 	$(if $(filter inventory,$(or $(ONLY),inventory)),tests/bench/inventory.sh target/release/scaleup)

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# Runs the lab tests that tests/hosts/core.txt names, and a slice of the others. Arguments: the command that runs lab tests.
-# The commit chooses the slice and the faults, so that over time CI runs them all. SEED=N repeats another commit's.
+# Runs the lab tests that tests/hosts/core.txt names, and a sample of the others.
+# Arguments: the command that runs lab tests.
+# The seed that picks the sample and the faults comes from the commit, so over time CI runs them all. The script prints
+# the seed, and SEED=N repeats the choice of another commit.
 set -euo pipefail
 
 slice_size=6
@@ -13,7 +15,7 @@ listed() { "$@" --list | sed -n 's/: test$//p' | sort; }
 core=$(grep -v -e '^#' -e '^$' "$here/hosts/core.txt" | sort)
 ordinary=$(comm -23 <(listed "$@") <(listed "$@" --ignored))
 
-# The harness passes over a name that it doesn't know.
+# The test harness silently skips a name that it doesn't know, so check the names here.
 unknown=$(comm -23 <(echo "$core") <(echo "$ordinary"))
 [ -z "$unknown" ] || { printf 'core.txt names what is no test:\n%s\n' "$unknown" >&2 && exit 1; }
 

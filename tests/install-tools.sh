@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the build, the lab and the linters need and this Debian machine lacks. Arguments: further packages.
+# Installs whatever this Debian machine lacks for the build, the lab and the linters. Arguments: any extra packages.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -36,7 +36,7 @@ offers_rust() {
 install_rust() {
   update_once
   if ! command -v rustup >/dev/null; then
-    # Stable Debian keeps a current Rust under the name "web".
+    # Debian stable ships a current Rust in the packages whose names contain "web".
     if offers_rust rustc-web; then install rustc-web cargo-web rustfmt-web rust-web-clippy && return; fi
     if offers_rust rustc; then install rustc cargo rustfmt rust-clippy && return; fi
     install rustup

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# In a lab: delays packets between the operator and the hosts by this many milliseconds, each way.
-# Prints the round trip. Not every kernel has netem, so this goes through VDE.
+# Delays the packets between the operator and the lab's hosts, and prints the average round trip in milliseconds.
+# Argument: the delay each way, in milliseconds. Run it inside a lab. It uses VDE, because not every kernel has netem.
 set -euo pipefail
 
 for tap in near far; do

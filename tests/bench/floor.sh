@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# The bare procedure, on staged hosts. Arguments: remove=ID, and NAME=ADDRESS for each newcomer.
-# ETCDCTL and SSH are the commands to use.
+# Changes a cluster's members with only etcdctl and systemctl, as a lower bound for scaleup's time. etcd must already be
+# installed and configured on the newcomers.
+# Arguments: remove=ID for a member to remove, and NAME=ADDRESS for each newcomer.
+# The variables ETCDCTL and SSH hold the commands to use.
 set -euo pipefail
 
 insist() {
@@ -18,7 +20,7 @@ for argument; do
   fi
   added=$(insist member add "$name" --learner --peer-urls "https://$value:2380")
   read -r _ id _ <<<"$added"
-  # This returns once the learner has applied its own announcement, and so has caught up.
+  # The start returns once the learner has applied the log entry that publishes its own name, so it has caught up.
   $SSH "$name" systemctl start etcd
   insist member promote "$id"
 done

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Prints the CPU time that scaleup takes to read 10,000 hosts, as the median of five runs. Fails at one second.
+# Prints the CPU time that scaleup takes to read 10,000 hosts from each kind of inventory, as the median of five runs.
+# It fails if any takes a second or more. Argument: the scaleup binary.
 set -euo pipefail
 scaleup=$(realpath "$1")
 work=$(mktemp -d)
@@ -8,7 +9,7 @@ cd "$work"
 mkdir -p folders/{group_vars,host_vars}
 touch ansible.cfg
 
-# 500 racks of 20 hosts, each with four variables of its own and one of its rack's.
+# The inventory has 500 racks of 20 hosts. Each host has four variables, and each rack has one.
 awk 'BEGIN {
   for (rack = 0; rack < 500; rack++) {
     printf "[site:children]\nrack%d\n[rack%d:vars]\nrack=%d\n[rack%d]\n", rack, rack, rack, rack > "hosts.ini"
@@ -27,7 +28,7 @@ awk 'BEGIN {
   }
 }'
 "$scaleup" -i hosts.ini inventory --list >expected.json
-# A program's answer has the racks' variables among each host's own.
+# The dynamic inventory prints this listing, in which the racks' variables are already merged into each host's.
 printf '#!/bin/sh\nexec cat expected.json\n' >program
 chmod +x program
 

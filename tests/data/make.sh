@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Has each of the lab's etcds write a small database and log, for the tests of scaleup's readers. status.json and
-# hash.json are what etcdctl said of the same data. It runs in a network of its own, and needs root.
+# Regenerates tests/data/VERSION, for the tests of the code that reads etcd's files. Each etcd version writes a small
+# database and write-ahead log. status.json and hash.json hold what etcdctl reported for the same data.
+# The script takes no arguments. It runs in its own network namespace, so it needs root.
 set -euo pipefail
 [ -n "${IS_ISOLATED-}" ] || IS_ISOLATED=1 exec unshare --net "$0"
 cd "$(dirname "$0")"

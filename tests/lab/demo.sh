@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Boots three hosts, one with Debian's localhost etcd, and grows it to three members.
+# Boots three lab hosts, installs Debian's etcd on the first, where it listens on localhost, and grows that to three
+# members. It prints each scaleup command with its output.
 set -euo pipefail
 
 lab=$(dirname "$(readlink -f "$0")")/lab

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# The part of the lab that runs inside its namespaces. Call it through ./lab.
+# The part of the lab that runs inside the lab's namespaces. Call it through ./lab, whose help lists the commands.
 set -euo pipefail
 
-# A test calls this hundreds of times, so it starts few programs. Its path is always absolute.
+# A test calls this script hundreds of times, so it avoids starting other programs. $0 is always an absolute path.
 here=${0%/*}
 cache=$SCALEUP_LAB_CACHE
 home=$SCALEUP_LAB/lab-home
-# In memory, so hosts' disks vanish with the lab and one test's fsync never stalls another's etcd.
+# The hosts' disks are in memory, so they vanish with the lab, and one test's fsync never stalls another test's etcd.
 disks=/run/lab-disks
 cgroups=/sys/fs/cgroup/scaleup-lab-$(stat -Lc %i /proc/self/ns/pid)
 
@@ -22,13 +22,14 @@ host_table() {
 }
 
 init() {
-  # The lab's own folder may be under /run, so carry it over.
+  # The lab's own folder may be under /run, which the new tmpfs hides. So keep it open, and bind it back afterwards.
   exec 8<"$SCALEUP_LAB"
   mount -t tmpfs -o size=90%,mode=755 lab /run
   mkdir -p "$SCALEUP_LAB" "$disks"
   mount --no-canonicalize --bind /proc/self/fd/8 "$SCALEUP_LAB"
   [ "$(stat -fc %T /sys/fs/cgroup)" = cgroup2fs ] || mount -t cgroup2 lab /sys/fs/cgroup
-  # Left by a lab that was killed, whose namespace had the same number. Its hosts would seem to be on.
+  # Remove any cgroups left by a killed lab whose PID namespace had the same number. They would make its hosts seem to
+  # be on.
   find "$cgroups" -depth -type d -delete 2>/dev/null || true
 
   ln -s "$(find "$cache/share/bin" -mindepth 1 -maxdepth 1 | sort -V | tail -n 1)" "$disks/newest-etcd"
@@ -38,7 +39,7 @@ init() {
   ip address add 10.77.0.1/24 dev lab0
   ip link set lab0 up
 
-  # ssh finds its home in passwd, so this keeps the real ~/.ssh out of the lab.
+  # ssh reads the home folder from /etc/passwd, so a changed copy of that file keeps the real ~/.ssh out of the lab.
   rm -rf "$home"
   mkdir -p "$home/.ssh"
   ssh-keygen -q -t ed25519 -N '' -C lab -f "$home/.ssh/id_ed25519"
@@ -53,7 +54,7 @@ init() {
   cut_all
 }
 
-# What no test needs, and every boot, login, reload or package install would pay for.
+# Removes the units and hooks that no test needs, and that would slow every boot, login, reload or package install.
 trim() {
   local root=$1 unit
   for unit in user@.service man-db.timer modprobe@.service systemd-modules-load.service systemd-pstore.service \
@@ -97,13 +98,14 @@ power_on() {
   local host=$1 disk=$disks/$1
   [ ! -d "$cgroups/$host" ] || return 0
   ip link set "$host" up
-  # A cgroup each, or the hosts' systemds would stop each other's services.
+  # Each host gets its own cgroup. Otherwise one host's systemd would stop another host's services.
   mkdir -p "$cgroups/$host"
   (
     echo $BASHPID >"$cgroups/$host/cgroup.procs"
-    # A /run of its own, so that what a power cut leaves there doesn't block the next boot.
+    # Each boot gets its own /run/systemd/nspawn, so that files left there by a power cut don't block the next boot.
     mkdir -p /run/systemd/nspawn
-    # The console is read into the log. Unread, it fills while a boot waits for etcd, and systemd blocks on it for good.
+    # The console is copied to the host's log file. If nothing read it, it would fill up while a boot waits for etcd,
+    # and systemd would block on it forever.
     # shellcheck disable=SC2016
     SYSTEMD_SECCOMP=0 SYSTEMD_NSPAWN_API_VFS_WRITABLE=network SYSTEMD_NSPAWN_LOCK=0 \
       exec setsid unshare --mount sh -c 'mount -t tmpfs lab /run/systemd/nspawn && exec "$@"' - \
@@ -150,7 +152,7 @@ cut_power() {
   fail "$1 did not power off"
 }
 
-# The next `up` makes a new machine at the same address, with another host key.
+# Destroys a host. The next `up` makes a new machine at the same address, with a different host key.
 wipe() {
   cut_power "$1"
   [ -d "$disks/$1" ] || return 0
@@ -171,7 +173,7 @@ on() {
   shift
   check_name "$host"
   read -r pid 2>/dev/null <"$cgroups/$host/payload/init.scope/cgroup.procs" || fail "$host is off"
-  # Join the host's cgroup, so that a power cut ends this too.
+  # Join the host's cgroup, so that a power cut kills this command too.
   [ -d "$cgroups/$host/payload/lab" ] || mkdir -p "$cgroups/$host/payload/lab"
   echo $BASHPID >"$cgroups/$host/payload/lab/cgroup.procs"
   exec nsenter --target "$pid" --all --root --wd env -i HOME=/root \

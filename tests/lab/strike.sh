@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Runs a command that prints one event a line, and a fault at a chosen moment. Call it inside the lab.
+# Runs a command that prints one event on each line, and injects a fault at a chosen moment. Call it inside the lab.
+# It passes on the command's output and exit status, and creates the file `struck` if the fault was injected.
 # Arguments: the moment, the fault, then the command.
-#   The moment is event=N, text=WHAT-AN-EVENT-SAYS or seconds=S. The fault is a script, in which $pid is the command's.
+#   The moment is event=N (the Nth event), text=TEXT (the first event that contains TEXT) or seconds=S.
+#   The fault is a bash script, in which $pid is the command's PID.
 set -euo pipefail
 
 kind=${1%%=*} moment=${1#*=} fault=$2

@@ -12,7 +12,7 @@ trap 'rm -rf "$work"' EXIT
 rm -rf "$dist"
 mkdir -p "$dist"
 
-# The archive's one folder is a prefix, such as /usr/local.
+# The archive holds one folder, which is laid out like an install prefix such as /usr/local.
 prefix=$work/$name
 docs=$prefix/share/doc/scaleup
 install -D "$scaleup" "$prefix/bin/scaleup"

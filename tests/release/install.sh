@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the main job with each kind of install, while the checkout is hidden. Argument: where `cargo install` has put its own.
+# Grows a lab cluster with scaleup as installed by cargo, from the archive and from the .deb. The checkout is hidden
+# meanwhile, so that scaleup can't depend on it. Argument: the --root that was given to `cargo install`.
 set -euo pipefail
 
 checkout=$(readlink -f "$(dirname "$0")/../..")
@@ -13,7 +14,8 @@ cd "$work"
 
 mkdir archive
 tar -C archive --strip-components 1 -xf "$checkout"/target/dist/*.tar.gz
-# Into a root of its own, which has no libc. apt says whether this machine would do.
+# The .deb is installed into an empty root, which has no libc, so dpkg must ignore its dependencies. The simulated
+# install checks that this machine could satisfy them.
 apt-get install --simulate -qq "$checkout"/target/dist/*.deb >/dev/null
 mkdir -p deb/var/lib/dpkg
 dpkg --root="$work/deb" --log=/dev/null --force-depends --install "$checkout"/target/dist/*.deb >dpkg.log 2>&1 ||

@@ -11,7 +11,8 @@ texts_in() {
     \( -iname 'licen[cs]e*' -o -iname 'copying*' -o -iname 'notice*' \) -print0 | sort -z | xargs -0r cat
 }
 
-# Some crates are published without their text. Apache's is the same for all, and tonic-prost is a part of tonic.
+# Prints a crate's licence text. Some crates are published without one. For those under Apache-2.0, our own copy is the
+# same text, and tonic-prost uses the text of tonic, which it is part of.
 texts_of() {
   local texts
   texts=$(texts_in "${1/ v/-}")
@@ -25,7 +26,7 @@ texts_of() {
 
 status=0
 while IFS='|' read -r crate licence; do
-  # Each name must be allowed, even where the crate offers a choice, so that a new one is looked at.
+  # Every licence must be on the list, even where the crate offers a choice, so that somebody reviews each new one.
   unknown=$(sed -E "s/[()]//g; s# *(/| OR | AND ) *#\n#g" <<<"${licence:-none}" | grep -vxE "$allowed" || true)
   [ -z "$unknown" ] || { echo "$crate is licensed under ${licence:-no stated terms}, which is not on the list" >&2 && status=1; }
   [ "${1:-}" != --texts ] || texts_of "$crate" "$licence" || status=1

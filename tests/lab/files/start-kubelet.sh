@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Runs on a lab host. Starts containerd and a kubelet with no API server, and loads an etcd image.
-# Arguments: the folder of static pods, etcd's versions with commas between, and `shell` if its image is to have one.
-# `kube-apiserver` in place of a version loads that program's image too, under the name that kubeadm gives it.
+# Runs on a lab host. Starts containerd and a kubelet with no API server, and loads etcd's images.
+# Arguments: the static pod folder, a comma-separated list of etcd versions, and `shell` if the images should have a
+# shell.
+# If the list contains `kube-apiserver`, that program's image is loaded too, under the name that kubeadm gives it.
 set -euo pipefail
 
 manifests=$1 versions=$2
 work=$(mktemp -d)
 cd "$work"
 
-# Arguments: the image's name, its entry point in JSON, then its layers.
+# Builds an image, and imports it into containerd. Arguments: its name, its entry point in JSON, then its layers.
 load_image() {
   local name=$1 entry_point=$2 digests layers
   shift 2
@@ -30,7 +31,7 @@ restrict_oom_score_adj = true
 END
 systemctl enable --quiet --now containerd
 
-# perl is the pause program, as it ends on a signal although it is the first process.
+# perl serves as the pause program, because it can handle SIGTERM, and so exits even when it runs as PID 1.
 mkdir -p root/bin
 for program in sh perl; do
   cp "$(command -v $program)" root/bin/
@@ -67,7 +68,7 @@ imageGCHighThresholdPercent: 100
 makeIPTablesUtilChains: false
 featureGates: {KubeletInUserNamespace: true}
 END
-# The kubelet would set these, and they belong to the real kernel.
+# The kubelet would change these sysctls in the real machine's kernel, so plain files are mounted over them.
 cat >/usr/local/bin/shield-kernel <<'END'
 #!/bin/sh
 ln -sf /dev/null /dev/kmsg

@@ -1,10 +1,13 @@
-//! A member leaves, and two clients that list only that one must move first. One of them has no certificate yet.
+//! Injects faults while scaleup removes a member that is the only endpoint of two clients.
+//!
+//! scaleup must first point both clients at the other members. One of the clients has no certificate yet.
 
 use super::scenarios::{REMOVE, Story};
 use super::{run, sample};
 use crate::support::*;
 
-/// Its files are in etcd's folder, which each trial puts back. What it has `loaded` is what it runs with.
+/// The client's reload command. The client's files are in /etc/etcd, because each trial restores that folder.
+/// `app.loaded` is the config that the client runs with, and `app.in-time` is one that it loaded while h1 still served.
 const RELOAD: &str = "cd /etc/etcd; cp app.conf app.loaded
 if curl -fsS -m 5 --cacert ca.crt --cert peer.crt --key peer.key https://h1:2379/version; then cp app.conf app.in-time; fi";
 const CHECK: &str = "cd /etc/etcd
@@ -57,7 +60,8 @@ const CLIENTS: Story = Story {
     ..REMOVE
 };
 
-/// Other faults may take the leaver down before the clients have moved.
+/// This variant also checks that the clients moved before h1 stopped. It is only for trials that kill scaleup, because
+/// other faults may take h1 down before the clients have moved.
 const KILLED: Story = Story {
     judge: |lab| {
         judge(lab);

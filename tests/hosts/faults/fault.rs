@@ -1,4 +1,4 @@
-//! The faults, and how each is healed before the command is run again.
+//! Defines the faults that a trial can inject, and how each is cleared before scaleup is run again.
 
 use super::scenarios::Story;
 use crate::support::*;
@@ -10,7 +10,7 @@ pub enum Fault {
     DropSsh,
     CutPower(&'static str),
     KillLeader,
-    /// From the other hosts, for several election timeouts.
+    /// Cuts this host off from the other hosts for several election timeouts.
     Partition(&'static str),
     FillDisk(&'static str),
 }
@@ -29,7 +29,7 @@ impl Fault {
             Self::Interrupt => "kill -INT $pid 2>/dev/null || touch missed".into(),
             Self::DropSsh => drop_ssh(&hosts),
             Self::CutPower(host) => format!("$LAB_INSIDE cut {host}"),
-            // Each journal says who leads, whatever CA the member has come to use.
+            // Find the leader in the journals. Unlike etcdctl, that works whichever CA the members use by now.
             Self::KillLeader => format!(
                 "for host in {hosts}; do
                    $LAB_INSIDE on $host sh -c \"{{ journalctl -q -o cat; sort /var/log/pods/*/etcd/*.log 2>/dev/null; }} |
@@ -48,7 +48,7 @@ impl Fault {
         }
     }
 
-    /// What the struck run may exit with.
+    /// Returns the exit statuses that scaleup may have when this fault hits it.
     pub fn statuses(&self) -> &'static [i32] {
         match self {
             Self::Kill => &[137, 0],

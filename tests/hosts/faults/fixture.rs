@@ -1,4 +1,4 @@
-//! A story's lab, which is put back to the story's beginning for each trial.
+//! Sets up the lab for a scenario, resets it to its starting state before each trial, and runs the trial.
 
 use std::time::Instant;
 
@@ -8,7 +8,7 @@ use crate::support::*;
 
 const STATE: &str = "etc/etcd etc/default/etcd etc/systemd/system/etcd* etc/systemd/system/*.wants/etcd* var/lib/etcd \
                      var/lib/scaleup var/backups/scaleup etc/etcd.env etc/ssl/etcd usr/local/bin/etcd* etc/kubernetes";
-/// The folders that share one small disk, where that is to be filled.
+/// In a trial that fills a disk, these folders are put on one small disk.
 const ON_DISK: &str = "etc/etcd var/lib/etcd var/lib/scaleup var/backups";
 const HALT: &str = "! systemctl -q is-active kubelet || systemctl stop kubelet
                     systemctl stop --no-block 'etcd*.service'; pkill -KILL -x etcd || true; systemctl stop 'etcd*.service'";
@@ -22,7 +22,7 @@ impl<'a> Stage<'a> {
     pub fn set(story: &'a Story) -> Self {
         let lab = Lab::boot(story.machines);
         (story.seed)(&lab);
-        // sudo makes each command slower, so only the story that installs a package goes through it.
+        // sudo makes each command slower, so only a scenario that installs etcd on a blank host uses it.
         if story.blank.is_none() {
             lab.add_group("all:vars", "ansible_user=root, ansible_become=false");
         }
@@ -45,7 +45,7 @@ impl<'a> Stage<'a> {
             self.story.before_each
         ));
         if let Some(Fault::FillDisk(host)) = fault {
-            // The overlay makes it pass for a disk, since a data folder in memory is refused.
+            // scaleup refuses a data folder in memory, so an overlay makes the tmpfs look like a disk.
             lab.on(
                 host,
                 &format!(
@@ -63,7 +63,7 @@ impl<'a> Stage<'a> {
         self.story.serving.split_whitespace().for_each(|host| lab.await_serving(host, &self.story.endpoint(host)));
     }
 
-    /// How many events the job has, and how many seconds it takes.
+    /// Runs the scenario's command without a fault. Returns how many events it printed and how many seconds it took.
     pub fn rehearse(&self) -> (usize, f64) {
         self.reset(None);
         let began = Instant::now();
@@ -71,7 +71,8 @@ impl<'a> Stage<'a> {
         (events.len(), began.elapsed().as_secs_f64())
     }
 
-    /// Says how it went.
+    /// Runs one trial: injects `fault` at `moment`, runs scaleup again, and checks the cluster. Returns a line that
+    /// sums up the outcome, and panics if a check fails.
     pub fn try_out(&self, fault: &Fault, moment: Moment<'_>) -> String {
         let (lab, story) = (&self.lab, self.story);
         self.reset(Some(fault));
@@ -83,7 +84,7 @@ impl<'a> Stage<'a> {
         fault.heal(lab);
         let context = Context(lab, struck.transcript());
         assert!(fault.statuses().contains(&struck.status.unwrap()));
-        // An operator who has been told that a recovery or a rebuild is done doesn't ask for another.
+        // An operator who was told that a recovery or a rebuild succeeded wouldn't repeat it, so a plain run follows.
         let discards_data = ["recover", "--replace"].iter().any(|start| story.arguments.starts_with(start));
         let is_told = discards_data && struck.stdout.contains(r#""exit_status":0"#);
         lab.scaleup(&format!("{} --yes", if is_told { "" } else { story.arguments })).exits(0);
@@ -106,7 +107,7 @@ impl<'a> Stage<'a> {
     }
 }
 
-/// Shows the struck run and the journals, if the trial fails.
+/// Prints the output of the run that the fault hit, and the hosts' journals, if the trial panics.
 struct Context<'a>(&'a Lab, String);
 
 impl Drop for Context<'_> {

@@ -1,6 +1,7 @@
-//! A guard is struck while its job restarts a member, and a rival waits to do the same to another.
+//! Injects faults into `scaleup guard` while its job restarts a member, and a second guard waits to restart another.
 //!
-//! The two jobs must never overlap, and the same command must finish the first and let the rival in.
+//! The two jobs must never overlap. Running the first command again must finish its job and let the second guard
+//! proceed.
 
 use std::io::Write;
 
@@ -8,10 +9,11 @@ use super::DEFAULT_SEED;
 use crate::support::*;
 
 const HOSTS: &str = "h1 h2 h3";
-/// The ruling, the hold, the handover, the command's end and the release. A wait comes only sometimes.
+/// A guard prints five events: its decision, the hold, the leadership transfer, the end of the command, and the
+/// release. The event for a wait is not counted, because it appears only sometimes.
 const EVENTS: usize = 5;
 
-/// It asks its guard for nothing, and goes on if that dies.
+/// The job that runs under each guard. It doesn't depend on the guard's process, and keeps running if that dies.
 const JOB: &str = r#"exec >/dev/null 2>&1
 exec 7>>busy; flock -n 7 || touch overlapped
 touch "began-$1"
@@ -24,11 +26,11 @@ enum Fault {
     Kill,
     Interrupt,
     DropSsh,
-    /// Of the guarded host.
+    /// Cuts the power of the guarded host, and boots it again.
     CutPower,
 }
 
-/// No moment is the middle of the job.
+/// A fault, and the moment at which to inject it. `None` means in the middle of the job.
 type Trial = (Fault, Option<Moment<'static>>);
 
 impl Fault {
@@ -92,7 +94,7 @@ fn run(choose: fn(Vec<Trial>, &mut fastrand::Rng) -> Vec<Trial>) {
         let status = try_out(&lab, trial);
         let count = writer.stop().assert_kept_on(HOSTS).count();
         lab.etcdctl("h1", "del load/ --prefix").exits(0);
-        // Written directly, as the test harness would swallow eprintln.
+        // Write to stderr directly, because the test harness would capture `eprintln!`.
         let line = format!("trial {name}: ok, exit {status}, {count} writes kept\n");
         std::io::stderr().write_all(line.as_bytes()).unwrap();
     }

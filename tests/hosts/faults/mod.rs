@@ -1,7 +1,11 @@
-//! Each job is struck by a fault and run again. It must then be finished, with every acknowledged write on every member.
+//! Tests that a scaleup command which a fault interrupts can be finished by running it again.
 //!
-//! `make test-all` runs a sample of the trials, and `make soak` all. `SEED` picks others, and `TRIAL` those whose names
-//! contain it.
+//! A scenario (`Story`) is a starting cluster and a command. A trial runs that command, injects one fault at one
+//! moment, and runs the command again. The change must then be complete, and every member must have every acknowledged
+//! write.
+//!
+//! `make test-all` runs a sample of the trials, and `make soak` runs them all. Set `SEED` to make other random choices,
+//! and `TRIAL` to run only the trials whose names contain that text.
 
 mod clients;
 mod fault;
@@ -28,7 +32,8 @@ struct Trials {
     others: Vec<(Fault, Moment<'static>)>,
 }
 
-/// The moments come from a run that nothing disturbs.
+/// Runs the trials of a scenario that `choose` selects. A first run without faults shows how many events the command
+/// prints and how long it takes, and the moments for the faults are picked from that.
 fn run(story: &Story, choose: fn(Trials, &mut fastrand::Rng) -> Vec<(Fault, Moment<'static>)>) {
     needs_etcd!(story.version);
     let seed = std::env::var("SEED").map_or(DEFAULT_SEED, |seed| seed.parse().unwrap());
@@ -52,7 +57,7 @@ fn run(story: &Story, choose: fn(Trials, &mut fastrand::Rng) -> Vec<(Fault, Mome
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| stage.try_out(&fault, moment)));
         tried += 1;
-        // Written directly, as the test harness would swallow eprintln.
+        // Write to stderr directly, because the test harness would capture `eprintln!`.
         let line = format!("trial {name}: {}\n", outcome.as_deref().unwrap_or("FAILED"));
         std::io::stderr().write_all(line.as_bytes()).unwrap();
         failed.extend(outcome.is_err().then_some(name));

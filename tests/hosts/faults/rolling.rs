@@ -1,4 +1,4 @@
-//! The rolls and chores that are struck.
+//! Defines the fault scenarios for rolls, such as an upgrade or a new CA, and for defragmentation.
 
 use super::scenarios::{QUICK, Story, THREE_HOSTS, seed};
 use crate::support::*;
@@ -22,7 +22,7 @@ pub const SETTINGS: Story = Story {
     ..THREE_HOSTS
 };
 
-/// Each trial puts the old package back, as that is no part of the state that it restores.
+/// Each trial reinstalls the old package first, because the state that a trial restores doesn't include packages.
 pub const UPGRADE: Story = Story {
     name: "upgrade",
     version: V3_4,
@@ -80,7 +80,7 @@ pub const ROTATE_CA: Story = Story {
     ..THREE_HOSTS
 };
 
-/// The CA is the operator's, so that an application can write as soon as a member has TLS.
+/// The operator supplies the CA, so that the writer already has a certificate when the first member gets TLS.
 pub const ENCRYPT: Story = Story {
     name: "encrypt",
     arguments: "--assume-ready 10.77.0.1",

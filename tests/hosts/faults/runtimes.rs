@@ -1,4 +1,4 @@
-//! The jobs that are struck on members as kubespray and kubeadm run them: as a binary, and as a static pod.
+//! Defines the fault scenarios for members that run as a binary (as with kubespray) or a static pod (as with kubeadm).
 
 use super::scenarios::{Story, TWO_HOSTS};
 use crate::support::*;
@@ -16,7 +16,7 @@ fn seed_pods(lab: &Lab, version: &str) {
     lab.seed_kubeadm("h1", &ip("h1"), version);
     lab.inventory("h1, h2", "");
     lab.scaleup("--yes").exits(0);
-    // This write also brings the commit of h2's promotion to both disks.
+    // This write also makes both members record on disk that h2's promotion was committed.
     lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);
 }
 
@@ -59,7 +59,8 @@ pub const POD_RECOVER: Story = Story {
     name: "pod_recover",
     seed: |lab| {
         seed_pods(lab, ETCD);
-        // With no data at all, a pod that the kubelet restarts could get the log from h1, and bring quorum back.
+        // Damage h2's log instead of deleting its data. With no data at all, a pod that the kubelet restarts could get
+        // the log from h1, and bring quorum back.
         let garble = format!("echo garbled | dd of=$(echo {MEMBER}/wal/*.wal) bs=1 seek=24 conv=notrunc");
         lab.on("h2", &format!("systemctl stop kubelet; pkill -KILL -x etcd; {garble}"));
     },

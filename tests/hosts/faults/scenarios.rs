@@ -1,8 +1,8 @@
-//! The jobs that are struck.
+//! Defines `Story`, which describes a fault scenario, and the scenarios that create, grow, shrink or recover a cluster.
 
 use crate::support::*;
 
-/// etcd's own timing, for the many elections.
+/// These are etcd's default timeouts. They are shorter than the lab's, which speeds up tests with many elections.
 pub const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
 
 pub struct Story {
@@ -10,19 +10,20 @@ pub struct Story {
     pub machines: &'static str,
     pub version: &'static str,
     pub seed: fn(&Lab),
-    /// A host that begins each trial without even the package.
+    /// A host that is wiped before each trial, so that it doesn't even have the etcd package.
     pub blank: Option<&'static str>,
-    /// Runs on each host before a trial, while its etcd is stopped.
+    /// A script that runs on each host before each trial, while etcd is stopped.
     pub before_each: &'static str,
-    /// The hosts that serve at the beginning.
+    /// The hosts that must be serving clients before a trial starts.
     pub serving: &'static str,
     pub written_to: &'static str,
     pub is_on_localhost: bool,
-    /// There is no cluster at the beginning.
+    /// True if there is no cluster when a trial starts.
     pub is_new: bool,
     pub arguments: &'static str,
     pub voters: &'static str,
-    /// Whatever else must hold at the end, or it takes for etcdctl to get in.
+    /// Runs at the end of a trial, before the checks that all scenarios share. It makes the scenario's own checks, or
+    /// fetches the certificates that etcdctl needs.
     pub judge: fn(&Lab),
 }
 
@@ -65,7 +66,8 @@ pub const THREE_HOSTS: Story = Story {
     ..TWO_HOSTS
 };
 
-/// The CA is the operator's, so that an application can write from the first instant.
+/// Prepares two hosts with no cluster. The operator supplies the CA, so that the writer has a certificate from the
+/// start.
 fn seed_blank(lab: &Lab, wanted: &str) {
     lab.install("h1 h2", Rpm, ETCD);
     lab.make_cluster_ca();
@@ -196,7 +198,7 @@ pub const RECOVER: Story = Story {
     ..TWO_HOSTS
 };
 
-/// Every write that is acknowledged is then one that came after the restore.
+/// No member serves until the restore, so every acknowledged write comes after it and must be kept.
 pub const RESTORE: Story = Story {
     name: "restore",
     seed: |lab| {

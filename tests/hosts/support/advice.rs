@@ -1,4 +1,4 @@
-//! An operator who does just what each error says, one command after another.
+//! Simulates an operator who does exactly what each of scaleup's errors advises, one command after another.
 
 use serde_json::Value;
 
@@ -9,12 +9,13 @@ const MOST_COMMANDS: usize = 14;
 pub struct Followed {
     pub commands: Vec<String>,
     pub transcript: String,
-    /// The last advice was to restore a backup, which this operator doesn't have.
+    /// True if the last advice was to restore a backup, which the simulated operator doesn't have.
     pub needs_backup: bool,
 }
 
 impl Followed {
-    /// Where scaleup named the revision up to which all is kept, it is held to that.
+    /// Returns whether scaleup warned that the write at `revision` might be lost or wrong. If the warning says that
+    /// only writes after some revision may be lost, it doesn't count for the writes up to that revision.
     pub fn was_warned_of_losing(&self, revision: usize) -> bool {
         let said = |sign: &str| self.transcript.contains(sign);
         match self.last_number_after("MAY LOSE acknowledged writes from after revision ") {
@@ -38,7 +39,7 @@ enum Advice {
     Add(String),
 }
 
-/// The first that a remedy gives. One sentence may name two commands.
+/// Returns the advice in the first sentence of `remedy` that gives any. That sentence may name two commands.
 fn advice_in(remedy: &str) -> Option<Advice> {
     remedy.split(". ").find_map(|sentence| {
         let commands = sentence.split('`').skip(1).step_by(2).filter_map(|quoted| quoted.strip_prefix("scaleup"));
@@ -58,7 +59,8 @@ fn advice_in(remedy: &str) -> Option<Advice> {
 }
 
 impl Lab {
-    /// Starts with a plain run, and goes on until a plain run succeeds. Fails if the advice ends, or goes in a circle.
+    /// Starts with a plain run, and follows the advice in each error until a plain run succeeds or a backup is needed.
+    /// Panics if no error names a next step, or if the advice goes in a circle or never ends.
     #[track_caller]
     pub fn follow_advice(&self) -> Followed {
         let mut followed = Followed { commands: Vec::new(), transcript: String::new(), needs_backup: false };
@@ -86,7 +88,7 @@ impl Lab {
                 refused.clear();
                 continue;
             }
-            // Any other status means that something has changed.
+            // Status 3 is a refusal. Any other status means that something changed, so a refused command may work now.
             if ran.status == Some(3) {
                 refused.push(command.clone())
             } else {

@@ -1,4 +1,4 @@
-//! What etcdctl, systemd and the disks say. Nothing here asks scaleup.
+//! Checks the state of a cluster with etcdctl, systemd and the hosts' files, without relying on what scaleup reports.
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ impl Lab {
         format!("etcdctl --endpoints {endpoint} {tls}")
     }
 
-    /// From a host's own network, so that it reaches localhost there.
+    /// Runs etcdctl in the network namespace of `host`, so that it can reach an etcd that listens on localhost there.
     pub fn etcdctl_near(&self, host: &str, endpoint: &str, arguments: &str) -> Ran {
         self.call(&["near", host, "bash", "-c", &format!("{} {arguments}", Self::etcdctl_line(endpoint))])
     }
@@ -25,7 +25,7 @@ impl Lab {
         format!("https://{}:2379", ip(host))
     }
 
-    /// One line a member, sorted: `NAME PEER-URL`, and `learner` after one that is.
+    /// Returns one line for each member, sorted. A line is `NAME PEER-URL`, followed by `learner` for a learner.
     #[track_caller]
     pub fn members_at(&self, host: &str, endpoint: &str) -> Vec<String> {
         let listing = self.etcdctl_near(host, endpoint, "member list -w json").exits(0).json_lines().remove(0);
@@ -47,7 +47,8 @@ impl Lab {
         self.members_at(host, &Self::endpoint(host))
     }
 
-    /// Exactly these hosts are voters, by the word of each, and each serves a linearizable read. `h1=default` gives a name.
+    /// Asserts that each of these hosts serves a linearizable read, and lists exactly these hosts as members, all of
+    /// them voters. Write `h1=default` for a member whose name differs from its host's.
     #[track_caller]
     pub fn assert_voters(&self, voters: &str) {
         let pairs: Vec<(&str, &str)> =
@@ -74,7 +75,7 @@ impl Lab {
         self.status(host)["raftTerm"].as_u64().unwrap()
     }
 
-    /// Stopped and disabled, with its data kept aside.
+    /// Asserts that etcd on `host` is stopped and disabled, and that its data was set aside.
     #[track_caller]
     pub fn assert_retired(&self, host: &str, kind: Kind) {
         assert!(!self.runs_etcd(host));
@@ -82,12 +83,13 @@ impl Lab {
         self.on(host, "ls /var/backups/scaleup/*/retired/var/lib/etcd/member/snap/db; test ! -e /var/lib/etcd/member");
     }
 
-    /// Changes if any of the hosts' etcd restarts.
+    /// Returns the PID and start time of etcd on each host. Compare two results to see whether any etcd restarted.
     pub fn processes(&self, hosts: &str) -> Vec<String> {
         hosts.split(' ').map(|host| self.on(host, "ps -o pid=,lstart= -C etcd")).collect()
     }
 
-    /// Changes if anything on the hosts is written, other than logs and a running etcd's own files.
+    /// Lists the files on each host, with their change times and sizes. Compare two results to see whether anything was
+    /// written. System logs and the files that a running etcd writes are left out.
     pub fn disks(&self, hosts: &str) -> Vec<String> {
         let script = r"find /etc /usr/bin /usr/local /var/lib /var/backups /var/cache /var/tmp /tmp /root /home /run/systemd/system \
             \( -path '/var/lib/etcd/*member' -o -path /var/lib/sudo -o -path /var/lib/docker -o -path /var/lib/systemd \
@@ -95,7 +97,7 @@ impl Lab {
         hosts.split(' ').map(|host| self.on(host, script)).collect()
     }
 
-    /// A setting as the running process received it.
+    /// Returns the value of an environment variable of the running etcd process.
     #[track_caller]
     pub fn received(&self, host: &str, variable: &str) -> String {
         self.on(host, &format!(r"tr '\0' '\n' </proc/$(pgrep -x etcd)/environ | sed -n 's/^{variable}=//p'"))
@@ -105,7 +107,7 @@ impl Lab {
         self.try_on(host, "pgrep -x etcd").succeeded()
     }
 
-    /// Cuts the power, and waits for the member to be back by itself.
+    /// Cuts the host's power, boots it again, and waits for its member to serve without any help.
     #[track_caller]
     pub fn assert_survives_reboot(&self, host: &str) {
         self.cut_power(host);
@@ -113,7 +115,8 @@ impl Lab {
         eventually(&format!("{host} serves after a reboot"), || self.etcdctl(host, "get anything").succeeded());
     }
 
-    /// Runs scaleup for real, expecting a refusal that leaves the members of `hosts` as they were.
+    /// Runs scaleup with `--yes`, and asserts that it refuses (exit status 3), changes no membership, and restarts no
+    /// etcd on `hosts`.
     #[track_caller]
     pub fn assert_refused(&self, hosts: &str, arguments: &str) -> Ran {
         let state = || (self.members(&hosts[..2]), self.processes(hosts));

@@ -1,4 +1,4 @@
-//! Things that happen to a cluster before scaleup is called.
+//! Helpers that break or disturb a cluster before the scaleup run under test.
 
 use super::{ETCD, Lab, Ran, eventually, until_file};
 
@@ -14,13 +14,13 @@ impl Lab {
         self.power_on(host);
     }
 
-    /// etcd 3.5 can hang as it stops without quorum.
+    /// Stops etcd on the hosts, and kills it after 5 s, because etcd 3.5 can hang when it is stopped without quorum.
     pub fn stop_etcd(&self, hosts: &str) {
         let stop = "systemctl stop 'etcd*.service'";
         self.on_each(hosts, &format!("timeout 5 {stop} || pkill -KILL -x etcd || true; {stop}"));
     }
 
-    /// Kills scaleup as it reaches a task.
+    /// Runs scaleup, and kills it with SIGKILL just before it starts `task` in `playbook`.
     pub fn kill_before(&self, playbook: &str, task: &str, arguments: &str) {
         self.sh("rm -rf playbooks").exits(0);
         self.insert_task(playbook, task, &self.operator_task("kill -9 $PPID"));
@@ -28,7 +28,8 @@ impl Lab {
         self.sh(&format!("{line} || exit $?")).exits(137);
     }
 
-    /// Before 3.3 the only way is to restart each other leader, which hands over as it stops.
+    /// Makes `host` the leader. etcd before 3.3 has no `move-leader`, so there this restarts whichever member leads
+    /// until `host` does. A leader transfers its leadership when it stops.
     pub fn make_leader(&self, host: &str) {
         let id = self.member_id(host);
         eventually(&format!("{host} leads"), || {
@@ -50,7 +51,8 @@ impl Lab {
         });
     }
 
-    /// Makes each of a member's syncs take 50 ms until `status` warns of that, and gives what it said. It needs a writer.
+    /// Delays each of a member's `fdatasync` calls by 50 ms until `scaleup status` warns of a slow disk, and returns
+    /// that run. The caller must keep a writer running, so that etcd has something to sync.
     pub fn status_with_a_slow_disk(&self, host: &str) -> Ran {
         let slow = "timeout 120 strace -qfo /dev/null -e trace=fdatasync -e inject=fdatasync:delay_enter=50ms";
         let tracer = self.in_background(&format!(
@@ -66,7 +68,7 @@ impl Lab {
         said.unwrap()
     }
 
-    /// Makes `date` 15 minutes slow there.
+    /// Makes the `date` command on `host` report a time 15 minutes in the past.
     pub fn set_date_back(&self, host: &str) {
         let fake =
             "#!/bin/sh\nLD_PRELOAD=$(ls /usr/lib/*/faketime/libfaketime.so.1) FAKETIME=-15m exec /bin/date \"$@\"";
@@ -74,7 +76,8 @@ impl Lab {
         self.on(host, "chmod +x /usr/local/bin/date");
     }
 
-    /// Changes a value in one Debian member's database, and waits for the leader to notice.
+    /// Changes a value in the database of the Debian member on `host`, and waits for `leader` to raise the CORRUPT
+    /// alarm.
     pub fn corrupt(&self, host: &str, leader: &str) {
         self.make_leader(leader);
         self.etcdctl(host, "put canary genuine").exits(0);

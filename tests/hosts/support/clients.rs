@@ -1,4 +1,4 @@
-//! Programs that use the cluster.
+//! Sets up clients of the cluster, chiefly a stand-in for an OpenShift master.
 
 use serde_json::Value;
 
@@ -6,7 +6,8 @@ use super::{Lab, eventually};
 
 pub const MASTER_CONFIG: &str = "/etc/origin/master/master-config.yaml";
 
-/// With the oddities that a rewrite of the whole file would lose.
+/// Returns a master's config that lists `urls`. It has comments and odd formatting, which would be lost if scaleup
+/// rewrote the whole file.
 pub fn master_config(urls: &[String]) -> String {
     let items: String = urls.iter().map(|url| format!("    - {url}\n")).collect();
     format!(
@@ -16,20 +17,20 @@ pub fn master_config(urls: &[String]) -> String {
 }
 
 impl Lab {
-    /// Byte for byte.
+    /// Returns the exact content of a file on `host`. Unlike `Lab::on`, this doesn't trim whitespace.
     #[track_caller]
     pub fn file_on(&self, host: &str, path: &str) -> String {
         self.try_on(host, &format!("cat {path}")).exits(0).stdout
     }
 
-    /// The cluster's CA, and the certificate and key of an application.
+    /// Copies the cluster's CA certificate, and an application's certificate and key, to `paths` in that order.
     pub fn give_credentials(&self, host: &str, paths: [&str; 3]) {
         for (path, name) in paths.into_iter().zip(["ca.crt", "app.crt", "app.key"]) {
             self.put(host, path, &self.read(&format!("pki/{name}")));
         }
     }
 
-    /// A stand-in, which has its certificates if the lab has a CA.
+    /// Starts a stand-in for an OpenShift master. It gets a client certificate if the lab has a CA.
     pub fn start_master(&self, host: &str, urls: &[String]) {
         if self.has_file("pki/app.crt") {
             let paths =
@@ -50,13 +51,14 @@ impl Lab {
         eventually("the master listens", || self.sh(&format!("curl -sk https://{host}:8443/healthz")).succeeded());
     }
 
-    /// What it noted each time that it was `starting`, or had `started`.
+    /// Returns the entries of the master's log for one `event`, which is `starting` or `started`.
     pub fn master_log(&self, host: &str, event: &str) -> Vec<Value> {
         let events = self.try_on(host, "cat /root/master.log").exits(0).json_lines();
         events.into_iter().filter(|one| one["event"] == event).collect()
     }
 
-    /// Its config has this list and is otherwise as it was, it runs with that, and each endpoint answered it.
+    /// Asserts that the master's config lists `urls` and is otherwise unchanged, that the master runs with that list,
+    /// and that each endpoint answered it. Returns the log entry of its last start.
     #[track_caller]
     pub fn assert_master_lists(&self, host: &str, urls: &[String]) -> Value {
         assert_eq!(self.file_on(host, MASTER_CONFIG), master_config(urls));

@@ -1,4 +1,4 @@
-//! Numbered keys, and ways to damage the files of a Debian member that holds them.
+//! Writes and reads numbered keys, and damages the files of a Debian member that holds them.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -15,13 +15,14 @@ pub fn numbered_value(number: usize) -> String {
     format!("value-{number:04}-{}", "x".repeat(40))
 }
 
-/// A shell expression for the byte of the log at which that numbered value begins.
+/// Returns a shell expression for the offset in the log at which the value with this number begins.
 fn offset_in_log(number: usize) -> String {
     format!("$(grep -abo -m 1 value-{number:04} {LOG} | head -n 1 | cut -d : -f 1)")
 }
 
 impl Lab {
-    /// Each is acknowledged when this returns. One curl does them all, as an etcdctl for each would be slow.
+    /// Writes a key for each number, and returns once etcd has acknowledged them all. One curl process sends every
+    /// write, because starting etcdctl for each would be slow.
     #[track_caller]
     pub fn put_numbered(&self, host: &str, numbers: RangeInclusive<usize>) {
         let request = |number| {
@@ -37,7 +38,7 @@ impl Lab {
         self.sh("curl --silent --show-error --fail-early --config puts.curl").exits(0);
     }
 
-    /// As this member has them, by their numbers. Anything else under the prefix counts as number 0.
+    /// Returns the values that this member has, by the numbers in their keys. Any other key counts as number 0.
     #[track_caller]
     pub fn numbered(&self, host: &str) -> BTreeMap<usize, String> {
         let reply = self.etcdctl(host, "get '' --prefix -w json").exits(0).json_lines().remove(0);
@@ -59,10 +60,11 @@ impl Lab {
         hosts.split(' ').for_each(|host| assert_eq!(self.numbered(host), expected, "on {host}"));
     }
 
-    /// etcd writes its database a moment after it has acknowledged a write.
+    /// Waits until the value with this number is in each host's database file. etcd writes its database a moment after
+    /// it has acknowledged a write.
     pub fn await_in_database(&self, hosts: &str, number: usize) {
         for host in hosts.split(' ') {
-            // A value reaches the file before the page that makes it count, so that page must be written too.
+            // The value reaches the file before the page that commits it, so also wait until the file stops changing.
             let script = format!(
                 "grep -q value-{number:04} {DATABASE}; before=$(stat -c %y {DATABASE}); sleep 0.2; test \"$before\" = \"$(stat -c %y {DATABASE})\""
             );
@@ -70,30 +72,31 @@ impl Lab {
         }
     }
 
-    /// As a crash would, and so that systemd doesn't start it again.
+    /// Kills etcd as a crash would, and keeps systemd from starting it again.
     pub fn kill_etcd(&self, hosts: &str) {
         self.on_each(hosts, "pkill -STOP -x etcd || true; systemctl stop --no-block etcd; pkill -KILL -x etcd || true; systemctl stop etcd");
     }
 
-    /// Zeroes 1 KiB of the log, from the sector that holds a value.
+    /// Zeroes 1 KiB of the log, starting at the sector that holds the value with this number.
     pub fn punch_hole_in_log(&self, host: &str, number: usize) {
         let offset = offset_in_log(number);
         self.on(host, &format!("dd if=/dev/zero of={LOG} bs=512 seek=$(({offset} / 512)) count=2 conv=notrunc"));
     }
 
-    /// Zeroes the log from there on, which leaves what looks like an ordinary end.
+    /// Zeroes the log from the sector that holds this value to the end. The result looks like a log that ends normally.
     pub fn cut_log(&self, host: &str, number: usize) {
         let offset = offset_in_log(number);
         self.on(host, &format!("truncate -s $(({offset} / 512 * 512)) {LOG}; truncate -s 64000000 {LOG}"));
     }
 
-    /// Where the last record of a small log ends. Records are padded to a multiple of 8 bytes.
+    /// Returns the offset at which the last record ends, in a log of under 1 MiB. etcd pads each record to a multiple
+    /// of 8 bytes.
     pub fn end_of_log(&self, host: &str) -> u64 {
         let last_used = self.on(host, &format!("{{ cmp -l -n 1M {LOG} /dev/zero || true; }} | tail -n 1"));
         last_used.split_whitespace().next().unwrap().parse::<u64>().unwrap().next_multiple_of(8)
     }
 
-    /// Ends the log's file inside the record that holds a value.
+    /// Truncates the log file in the middle of the record that holds the value with this number.
     pub fn truncate_log(&self, host: &str, number: usize) {
         self.on(host, &format!("truncate -s {} {LOG}", offset_in_log(number)));
     }

@@ -1,10 +1,10 @@
-//! Guards in the background, and hosts that reboot.
+//! Helpers for tests of `scaleup guard`: they run commands in the background, and wait for files and for shutdowns.
 
 use std::process::{Child, Stdio};
 
 use super::{Lab, Ran, eventually};
 
-/// etcd's own timing, for the many elections.
+/// These are etcd's default timeouts. They are shorter than the lab's, which speeds up tests with many elections.
 const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
 
 pub struct Background(String, Child);
@@ -16,7 +16,8 @@ impl Background {
 }
 
 impl Lab {
-    /// An rpm cluster of all the hosts, reached as root. The guards' files on this machine stay in the lab's folder.
+    /// Boots the hosts and starts a cluster on all of them from the rpm package. scaleup logs in as root. The files
+    /// that `guard` writes on the operator's machine stay in the lab's folder.
     pub fn for_guards(hosts: &str, version: &str, more_settings: &str) -> Self {
         let lab = Self::boot(&hosts.split(' ').map(|host| format!("{host}:rpm")).collect::<Vec<_>>().join(" "));
         lab.seed_cluster(hosts, super::Rpm, version, &format!("{QUICK}{more_settings}"));
@@ -25,7 +26,7 @@ impl Lab {
         lab
     }
 
-    /// Runs a script on the operator's machine, where `$LAB_INSIDE` works the lab.
+    /// Starts a script in the background on the operator's machine. The script can control the lab with `$LAB_INSIDE`.
     pub fn in_background(&self, script: &str) -> Background {
         let inside = format!("LAB_INSIDE={}/tests/lab/inside.sh", env!("CARGO_MANIFEST_DIR"));
         let temporary = format!("TMPDIR={}", self.dir.path().display());
@@ -46,7 +47,7 @@ impl Lab {
         eventually(&format!("{name} appears"), || self.has_file(name));
     }
 
-    /// A host that reboots stays off, as its container has no one to start it again.
+    /// Waits for `host` to shut down. A lab host that reboots stays off, because nothing restarts its container.
     #[track_caller]
     pub fn await_shutdown(&self, host: &str) {
         eventually(&format!("{host} shuts down"), || self.try_on(host, "true").stderr.contains("is off"));
@@ -59,7 +60,7 @@ impl Lab {
     }
 }
 
-/// A script that waits for a file, for up to three minutes.
+/// Returns a script that waits up to three minutes for a file to appear.
 pub fn until_file(name: &str) -> String {
     format!("for _ in $(seq 1800); do [ ! -e {name} ] || break; sleep 0.1; done")
 }

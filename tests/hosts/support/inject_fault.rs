@@ -1,29 +1,31 @@
-//! Things that happen while scaleup runs.
+//! Injects faults while scaleup is running.
 
 use super::{Lab, Ran};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Moment<'a> {
-    /// Of the JSON stream, counted from 1.
+    /// The fault comes after the event with this number in scaleup's JSON output. The first event is number 1.
     Event(usize),
-    /// The first event that holds this text.
+    /// The fault comes after the first event that contains this text.
     Text(&'a str),
     Seconds(f64),
 }
 
-/// A script that ends sshd's side of every connection to the hosts, and none of the commands.
+/// Returns a script that drops every SSH connection to the hosts by killing its sshd process. The commands that were
+/// started over those connections keep running.
 pub fn drop_ssh(hosts: &str) -> String {
     format!("for host in {hosts}; do $LAB_INSIDE on $host pkill -KILL -f '^sshd: (admin|root)' || true; done")
 }
 
-/// A script that has a host drop the packets that come in and match. `nft flush ruleset` ends it.
+/// Returns a script that makes `host` drop the incoming packets that match `rule`. `nft flush ruleset` undoes it.
 pub fn wall(host: &str, rule: &str) -> String {
     let chain = "add table inet wall; add chain inet wall in { type filter hook input priority 0; }";
     format!("$LAB_INSIDE near {host} nft '{chain}; add rule inet wall in {rule} drop'")
 }
 
 impl Lab {
-    /// Runs scaleup with JSON output, and `fault` at that moment. In it, `$pid` is scaleup and `$LAB_INSIDE` works the lab.
+    /// Runs scaleup with JSON output, and runs the script `fault` at `moment`. In that script, `$pid` is scaleup's
+    /// process ID, and `$LAB_INSIDE` controls the lab.
     pub fn strike(&self, moment: Moment<'_>, fault: &str, arguments: &str) -> Ran {
         let moment = match moment {
             Moment::Event(number) => format!("event={number}"),

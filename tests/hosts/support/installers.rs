@@ -1,16 +1,20 @@
-//! Members as other installers leave them. In the texts, `@host`, `@ip`, `@name` and `@peers` are each member's own.
+//! Sets up members the way that other installers do, such as kubespray and etcdadm.
+//!
+//! In paths and file contents, `@host`, `@ip` and `@name` stand for each member's host name, address and member name.
 
 use super::{Lab, image, ip};
 
 pub struct Installer {
-    /// `@n` is the host's number.
+    /// The pattern for member names, in which `@n` stands for the host's number.
     pub name: &'static str,
     pub ca: &'static str,
     pub ca_key: &'static str,
     pub has_ca_key_everywhere: bool,
-    /// Each a certificate and its key. The first serves clients and the second peers.
+    /// The paths of each certificate and its key. The first pair is for the client port, and the second for the peer
+    /// port.
     pub certificates: &'static [(&'static str, &'static str)],
-    /// `@settings` stands for the member's settings, each spelled by `setting`.
+    /// The path and content of each file to write. `@settings` stands for the member's settings, each formatted by
+    /// `setting`.
     pub files: &'static [(&'static str, &'static str)],
     pub setting: fn(&str, &str) -> String,
     pub start: &'static str,
@@ -190,7 +194,8 @@ impl Installer {
         text.replace("@name", self.name).replace("@n", &host[1..]).replace("@host", host).replace("@ip", &ip(host))
     }
 
-    /// One on `localhost` has no TLS, and no settings but its name and its data.
+    /// Returns the text that replaces `@settings`. A member on localhost has no TLS, and no settings but its name, its
+    /// data folder and its Raft timeouts.
     fn settings(&self, hosts: &str, is_on_localhost: bool) -> String {
         let peers: Vec<String> = hosts.split(' ').map(|host| self.fill("@name=https://@ip:2380", host)).collect();
         let peers = peers.join(",");
@@ -233,7 +238,8 @@ impl Installer {
 }
 
 impl Lab {
-    /// Where only one host has the CA's key, that is the last.
+    /// Starts a cluster in the layout of `installer`. If that keeps the CA's key on only one host, the last host gets
+    /// it.
     pub fn seed_with(&self, installer: &Installer, hosts: &str, version: &str) {
         self.make_cluster_ca();
         for host in hosts.split(' ') {
@@ -268,7 +274,8 @@ impl Lab {
         self.await_serving(host, super::PLAIN_LOCALHOST);
     }
 
-    /// A cluster of one on other ports, in a unit like kubespray's for events.
+    /// Starts a second etcd on `host`: a cluster of one on other ports, in a unit like the one that kubespray uses for
+    /// Kubernetes events.
     pub fn seed_neighbour(&self, host: &str, version: &str) {
         let (client, peer) = (format!("http://{}:2383", ip(host)), format!("http://{}:2382", ip(host)));
         let unit = format!(

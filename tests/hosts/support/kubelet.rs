@@ -1,4 +1,4 @@
-//! Static pods, run by a real kubelet.
+//! Helpers for tests in which a real kubelet runs static pods.
 
 use super::{Lab, ip};
 
@@ -9,12 +9,13 @@ pub fn has_kubelet() -> bool {
 }
 
 impl Lab {
-    /// `arguments` are those of start-kubelet.sh.
+    /// Starts a kubelet on each host. tests/lab/files/start-kubelet.sh describes the `arguments`.
     pub fn start_kubelet(&self, hosts: &str, arguments: &str) {
         self.on_each(hosts, &format!("set -- {arguments}\n{}", include_str!("../../lab/files/start-kubelet.sh")));
     }
 
-    /// A member whose every file the real kubeadm wrote. On `localhost` it serves only itself.
+    /// Starts a member whose files are all written by the real kubeadm. If `address` is `localhost`, the member listens
+    /// only on loopback.
     pub fn seed_kubeadm(&self, host: &str, address: &str, version: &str) {
         let urls = [
             ("listen-client", 2379),
@@ -47,7 +48,8 @@ impl Lab {
         self.await_serving(host, "https://127.0.0.1:2379");
     }
 
-    /// Notes each name that ever appears in the kubelet's folder, for `assert_only_the_manifest_appeared`.
+    /// Starts recording the name of every file that appears in `folder`, for `assert_only_the_manifest_appeared` to
+    /// check.
     pub fn watch_manifests(&self, hosts: &str, folder: &str) {
         let watcher = "import ctypes, os, sys\nlibc = ctypes.CDLL(None)\nevents = libc.inotify_init()\n\
                        libc.inotify_add_watch(events, sys.argv[1].encode(), 0x100 | 0x80)\nlog = open('/root/appeared', 'wb', 0)\n\

@@ -1,4 +1,4 @@
-//! A lab that lives as long as a test.
+//! Provides `Lab`: a set of hosts on a private network, which one test boots and which is destroyed when the test ends.
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use super::run::Ran;
 const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
 
 pub struct Lab {
-    /// Commands run here, and it holds the inventory and the operator's files.
+    /// The operator's working folder. Commands run in it, and it holds the inventory and the operator's other files.
     pub dir: tempfile::TempDir,
     holder: Child,
     hosts: Vec<String>,
@@ -26,7 +26,7 @@ pub fn ip(host: &str) -> String {
 }
 
 impl Lab {
-    /// Takes hosts such as `h1 h2:rpm`.
+    /// Starts a lab and boots `hosts`, a list such as `h1 h2:rpm`. A host uses Debian packages unless it has `:rpm`.
     pub fn boot(hosts: &str) -> Self {
         cache();
         let dir = tempfile::Builder::new().prefix("scaleup-lab-").tempdir().unwrap();
@@ -74,7 +74,7 @@ impl Lab {
         self.call(&["on", host, "bash", "-ec", script])
     }
 
-    /// Runs a script as root on a host, and gives its output.
+    /// Runs a script as root on a host, asserts that it succeeds, and returns its trimmed output.
     #[track_caller]
     pub fn on(&self, host: &str, script: &str) -> String {
         self.try_on(host, script).exits(0).stdout.trim().to_owned()
@@ -104,7 +104,8 @@ impl Lab {
         std::fs::read_to_string(self.dir.path().join(name)).unwrap_or_default()
     }
 
-    /// Each list has one host line between commas.
+    /// Writes an inventory with the groups `[etcd]` and `[new_etcd]`. Each argument is a list of host lines, separated
+    /// by a comma and a space.
     pub fn inventory(&self, etcd: &str, new_etcd: &str) {
         let [etcd, new_etcd] = [etcd, new_etcd].map(|list| list.replace(", ", "\n"));
         self.write(
@@ -117,7 +118,7 @@ impl Lab {
         self.write("hosts", &format!("{}[{group}]\n{}\n", self.read("hosts"), hosts.replace(", ", "\n")));
     }
 
-    /// A shell command line that runs scaleup on the lab's inventory.
+    /// Returns a shell command line that runs scaleup on the lab's inventory.
     pub fn scaleup_line(arguments: &str) -> String {
         format!("{} --inventory hosts {arguments}", env!("CARGO_BIN_EXE_scaleup"))
     }
@@ -126,13 +127,13 @@ impl Lab {
         self.sh(&Self::scaleup_line(arguments))
     }
 
-    /// Runs scaleup on a terminal, at which a person types one line.
+    /// Runs scaleup on a terminal, and types the line `typed` into it.
     pub fn on_terminal(&self, arguments: &str, typed: &str) -> Ran {
         self.write("terminal.sh", &format!("stty cols 80 rows 40; {}", Self::scaleup_line(arguments)));
         self.sh(&format!("echo {typed} | TERM=xterm script -qec 'bash terminal.sh' /dev/null"))
     }
 
-    /// Writes the built-in playbooks to `playbooks/`, with `task` put in front of the one named `before`.
+    /// Copies a built-in playbook to `playbooks/`, and inserts `task` in front of the task named `before`.
     pub fn insert_task(&self, playbook: &str, before: &str, task: &str) {
         let original = std::fs::read_to_string(format!("{}/playbooks/{playbook}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let line = original.lines().find(|line| line.trim() == format!("- name: {before}")).unwrap();
@@ -156,7 +157,8 @@ impl Lab {
         }
     }
 
-    /// A task that runs a script on the operator's machine, where `$LAB_INSIDE` works the lab.
+    /// Returns a playbook task that runs a script on the operator's machine. The script can control the lab with
+    /// `$LAB_INSIDE`.
     pub fn operator_task(&self, script: &str) -> String {
         self.write("hook.sh", &format!("LAB_INSIDE={}/tests/lab/inside.sh\n{script}\n", env!("CARGO_MANIFEST_DIR")));
         "- command: bash -e hook.sh\n  delegate_to: localhost".to_owned()

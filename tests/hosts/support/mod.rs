@@ -1,3 +1,5 @@
+//! Helpers that the tests on lab hosts share: they boot a lab, set up a cluster, break it, and check the outcome.
+
 mod advice;
 mod assertions;
 mod break_cluster;
@@ -32,24 +34,24 @@ pub use self::seed::{Kind, image};
 #[allow(unused_imports, reason = "only the benchmarks name it")]
 pub use self::writer::Writer;
 
-/// Where a package's own instance serves its clients.
+/// The client URL of an etcd that runs with its package's default config.
 pub const PLAIN_LOCALHOST: &str = "http://localhost:2379";
 
 pub const V3_2: &str = "3.2.21";
 pub const V3_3: &str = "3.3.15";
 pub const V3_4: &str = "3.4.23";
-/// Debian's. It is too old to be upgraded to 3.6.
+/// The 3.5 release that Debian ships. It is too old to be upgraded to 3.6.
 pub const V3_5: &str = "3.5.16";
 pub const LAST_3_5: &str = "3.5.36";
 pub const V3_6: &str = "3.6.17";
 pub const V3_7: &str = "3.7.4";
-/// For every test that is not about a certain version.
+/// The etcd version for every test that doesn't need a particular one. Set `SCALEUP_LAB_ETCD` to change it.
 pub const ETCD: &str = match option_env!("SCALEUP_LAB_ETCD") {
     Some(version) => version,
     None => V3_6,
 };
 
-/// Skips the test, loudly, where the lab has only Debian's etcds. In CI that is a failure.
+/// Skips the test and prints a notice if the lab doesn't have this version of etcd. In CI the test fails instead.
 macro_rules! needs_etcd {
     ($version:expr) => {
         if !$crate::support::has_etcd($version) {
@@ -80,12 +82,12 @@ fn has_in_share(folder: &str, what: &str) -> bool {
         std::thread::current().name().unwrap()
     );
     assert!(std::env::var_os("CI").is_none(), "{notice}");
-    // Written directly, as the test harness would swallow eprintln.
+    // Write to stderr directly, because the test harness would capture `eprintln!`.
     std::io::stderr().write_all(format!("{notice}\n").as_bytes()).unwrap();
     false
 }
 
-/// Polls for up to a minute.
+/// Polls until `holds` returns true, and panics if that takes more than a minute.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);

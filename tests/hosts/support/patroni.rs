@@ -1,21 +1,22 @@
-//! A real Patroni with PostgreSQL, and an application that keeps inserting.
+//! Runs a real Patroni with PostgreSQL, and an application that keeps inserting rows.
 
 use std::process::{Child, Stdio};
 
 use super::{Lab, Ran, eventually, ip};
 
 pub const PATRONI_CONFIG: &str = "/etc/patroni/config.yml";
-/// At five a second, enough for the longest test.
+/// At five inserts a second, this many outlast the longest test.
 const MOST_INSERTS: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Patroni {
     Debians,
-    /// From PyPI, under a unit as people write it: with systemd's default of killing every process as it stops.
+    /// Patroni from PyPI, under a typical hand-written unit. Such a unit keeps systemd's default of killing all its
+    /// processes when it stops.
     Current,
 }
 
-/// `store` is the section for etcd, if the file is to have one.
+/// Returns Patroni's config for `host`. `store` is the section for etcd, or is empty if the file should have none.
 pub fn patroni_config(host: &str, store: &str) -> String {
     let at = ip(host);
     format!(
@@ -36,7 +37,7 @@ pub struct Inserter<'a> {
 }
 
 impl Lab {
-    /// The first to start becomes the primary.
+    /// Starts Patroni on `host`, and waits until it runs PostgreSQL. The first host to start becomes the primary.
     pub fn start_patroni(&self, host: &str, patroni: Patroni, store: &str) {
         self.put(host, PATRONI_CONFIG, &patroni_config(host, store));
         if patroni == Patroni::Current {
@@ -59,7 +60,7 @@ impl Lab {
         self.try_on(host, &format!("psql -h {} -U postgres -Atc \"{query}\"", ip(host)))
     }
 
-    /// Changes if Patroni restarts.
+    /// Returns Patroni's PID on each host. Compare two results to see whether any Patroni restarted.
     pub fn patroni_processes(&self, hosts: &str) -> Vec<String> {
         hosts.split(' ').map(|host| self.on(host, "systemctl show patroni -p MainPID")).collect()
     }
@@ -68,7 +69,8 @@ impl Lab {
         self.sh(&format!("curl -s http://{host}:8008/patroni")).exits(0).json_lines().remove(0)
     }
 
-    /// Over one connection to the first of `hosts`, which any restart or demotion of PostgreSQL ends.
+    /// Starts inserting rows on the first of `hosts`. All inserts share one connection, so they fail if PostgreSQL is
+    /// ever restarted or demoted.
     pub fn keep_inserting<'a>(&'a self, hosts: &'a str) -> Inserter<'a> {
         let primary = &hosts[..2];
         self.sql(primary, "create table load (at timestamptz)").exits(0);
@@ -91,7 +93,8 @@ impl Lab {
 }
 
 impl Inserter<'_> {
-    /// No insert has failed, no PostgreSQL has restarted or changed its role, and each Patroni is in charge again.
+    /// Asserts that no insert has failed, that no PostgreSQL has restarted or changed its role, and that each Patroni
+    /// reads etcd, sees a leader and is not paused.
     #[track_caller]
     pub fn assert_undisturbed(&self) {
         let (lab, primary) = (self.lab, &self.hosts[..2]);
@@ -111,8 +114,9 @@ impl Inserter<'_> {
         }
     }
 
-    /// Patroni asks for the members every ten times its `ttl`, and only then may it take to a URL that doesn't work.
-    /// For a moment its `ttl` is the least that it allows, which is 20 s.
+    /// Waits until Patroni has fetched etcd's member list again, since only then can it switch to a URL that doesn't
+    /// work. Patroni does that at intervals of ten times its `ttl`, so this lowers `ttl` to the minimum of 20 s during
+    /// the wait.
     pub fn await_discovery(&self) {
         let patch = |ttl: u32, retry: u32| {
             let body = format!(r#"{{"ttl": {ttl}, "retry_timeout": {retry}}}"#);

@@ -1,9 +1,9 @@
-//! Certificates made by openssl, as another installer would have made them.
+//! Makes CAs and certificates with openssl, as another installer would have made them.
 
 use super::Lab;
 
 impl Lab {
-    /// Makes `pki/NAME.crt` and `.key`. The name repeats attributes, as a corporate CA's does.
+    /// Makes a CA in `pki/NAME.crt` and `pki/NAME.key`. Its subject repeats attributes, as a corporate CA's does.
     pub fn make_ca(&self, name: &str) {
         self.sh(&format!(
             "mkdir -p pki/issued; touch pki/index
@@ -14,7 +14,7 @@ impl Lab {
         .exits(0);
     }
 
-    /// Makes `STEM.crt` and `.key`. `options` go to `openssl ca`.
+    /// Issues a certificate from `ca`, as `STEM.crt` and `STEM.key`. `options` are passed to `openssl ca`.
     pub fn issue(&self, ca: &str, stem: &str, names: &str, usages: &str, options: &str) {
         let alternative_names = if names.is_empty() { String::new() } else { format!("subjectAltName={names}") };
         self.write(
@@ -35,13 +35,14 @@ impl Lab {
         .exits(0);
     }
 
-    /// The cluster's CA, and the certificate of an application that was there before scaleup.
+    /// Makes the cluster's CA, and a client certificate for an application that was there before scaleup.
     pub fn make_cluster_ca(&self) {
         self.make_ca("ca");
         self.issue("ca", "pki/app", "", "clientAuth", "");
     }
 
-    /// For a cluster whose CA scaleup made.
+    /// Fetches the CA certificate and a client certificate from scaleup, so that etcdctl can reach a cluster whose CA
+    /// scaleup made.
     pub fn adopt_new_ca(&self) {
         self.scaleup("client-cert app --dest-dir pki").exits(0);
     }

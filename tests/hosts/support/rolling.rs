@@ -1,9 +1,9 @@
-//! What the members' own logs and ports say of a roll.
+//! Helpers for tests of rolls. They check the outcome in the members' journals and on their ports.
 
 use super::{Lab, Ran, cache, eventually, ip};
 
 impl Lab {
-    /// A TLS cluster with one key in it, which is all that the inventory lists.
+    /// Boots the hosts, starts a TLS cluster on all of them from the rpm package, and lists them in the inventory.
     pub fn for_rolls(hosts: &str, version: &str, more_settings: &str) -> Self {
         let lab = Self::boot(&hosts.split(' ').map(|host| format!("{host}:rpm")).collect::<Vec<_>>().join(" "));
         lab.seed_cluster(hosts, super::Rpm, version, more_settings);
@@ -11,12 +11,12 @@ impl Lab {
         lab
     }
 
-    /// sudo makes each script slower.
+    /// Writes an inventory that logs in to `hosts` as root, because sudo makes each script slower.
     pub fn list_as_root(&self, hosts: &str) {
         self.write("hosts", &format!("[etcd]\n{}\n[all:vars]\nansible_user=root\n", hosts.replace(", ", "\n")));
     }
 
-    /// How often a member has come to lead without having been handed the lead. Clients wait out each of those.
+    /// Counts the elections that a member won without a leadership transfer. Clients have to wait during each of those.
     pub fn elections(&self, hosts: &str) -> i64 {
         let count = |host: &str, text: &str| -> i64 {
             self.on(host, &format!("journalctl -q -o cat | grep -c '{text}' || true")).parse().unwrap()
@@ -32,14 +32,14 @@ impl Lab {
         assert_eq!(self.elections(hosts), count, "{}", story());
     }
 
-    /// What a port shows to a new connection, as `openssl x509` prints it with these options.
+    /// Returns the certificate that a port presents to a new connection, as `openssl x509` prints it with `options`.
     #[track_caller]
     pub fn shown(&self, host: &str, port: u16, options: &str) -> String {
         let connect = format!("openssl s_client -connect {}:{port} </dev/null 2>/dev/null", ip(host));
         self.sh(&format!("({connect} || true) | openssl x509 -noout {options}")).exits(0).stdout
     }
 
-    /// With the files `STEM.crt` and `STEM.key`, trusting `ca`.
+    /// Requests `/version` from `host` with the client certificate `STEM.crt` and the key `STEM.key`, trusting `ca`.
     pub fn ask_as(&self, host: &str, stem: &str, ca: &str) -> Ran {
         self.sh(&format!(
             "curl -fsS -m 5 --cacert {ca} --cert {stem}.crt --key {stem}.key {}/version",
@@ -47,7 +47,7 @@ impl Lab {
         ))
     }
 
-    /// With enable-v2, this puts a v2 entry into the log.
+    /// Requests `/health` from `host`. If `enable-v2` is on, this request puts a v2 entry into the log.
     pub fn ask_health(&self, host: &str) -> Ran {
         self.sh(&format!(
             "curl -fsS -m 5 --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key {}/health",
@@ -55,7 +55,7 @@ impl Lab {
         ))
     }
 
-    /// Each member runs that version, and the cluster's version comes to be its series.
+    /// Asserts that each member runs `version`, and waits for the cluster version to reach the same series.
     #[track_caller]
     pub fn assert_version(&self, hosts: &str, version: &str) {
         for host in hosts.split(' ') {
@@ -65,19 +65,19 @@ impl Lab {
         }
     }
 
-    /// Writes `etcd-vVERSION.tar`.
+    /// Writes the release archive `etcd-vVERSION.tar` to the operator's folder.
     pub fn write_archive(&self, version: &str) {
         self.sh(&format!("tar -C {}/share/bin -cf etcd-v{version}.tar {version}", cache().display())).exits(0);
     }
 
-    /// Runs the command that a run has printed for undoing its upgrade, as it was printed.
+    /// Runs the rollback command that `upgrade` printed, exactly as printed but with `--yes`.
     #[track_caller]
     pub fn undo(&self, upgrade: &Ran) -> Ran {
         let line = upgrade.stdout.lines().rfind(|line| line.starts_with("  scaleup "));
         self.sh(&format!("{} --yes", line.unwrap_or_else(|| panic!("{}", upgrade.transcript()))))
     }
 
-    /// Leaves `megabytes` of history behind one small key.
+    /// Overwrites one key until its history takes up `megabytes`, and then gives it a small value.
     pub fn churn(&self, host: &str, megabytes: usize) -> Ran {
         let etcdctl = Self::etcdctl_line(&Self::endpoint(host));
         self.sh(&format!(
@@ -97,7 +97,7 @@ impl Lab {
 }
 
 impl Ran {
-    /// The hosts that an operation began on, in order. It must have been run with `--output json`.
+    /// Returns the hosts on which `operation` started, in order. scaleup must have been run with `--output json`.
     pub fn turns(&self, operation: &str) -> Vec<String> {
         let begun = self.json_lines().into_iter().filter(|line| line["event"] == "operation_started");
         begun.filter(|line| line["operation"] == operation).map(|line| line["host"].as_str().unwrap().into()).collect()

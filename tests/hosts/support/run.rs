@@ -1,4 +1,4 @@
-//! What a command did, and assertions on it.
+//! Provides `Ran`, which holds the exit status and output of a finished command, and has assertions on them.
 
 pub struct Ran {
     command: String,

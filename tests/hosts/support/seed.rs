@@ -1,4 +1,4 @@
-//! Clusters as they are before scaleup arrives, laid out as openshift-ansible lays them out.
+//! Sets up the clusters that exist before scaleup first runs, in the layout that openshift-ansible uses.
 
 use super::{Lab, eventually, ip};
 
@@ -37,7 +37,8 @@ const CLIENT_TLS: &str = "ETCD_CERT_FILE=/etc/etcd/server.crt\nETCD_KEY_FILE=/et
 const COMMON: &str = "ETCD_DATA_DIR=/var/lib/etcd/\nETCD_HEARTBEAT_INTERVAL=500\nETCD_ELECTION_TIMEOUT=2500\n";
 
 impl Lab {
-    /// Installs the package as it comes (Debian's starts itself), or loads the image.
+    /// Installs the package with its default config, or loads the container image. Debian's package starts etcd at
+    /// once.
     pub fn install(&self, hosts: &str, kind: Kind, version: &str) {
         let script = match kind {
             Kind::Rpm => format!("dnf install -y -q etcd-{version}"),
@@ -50,7 +51,7 @@ impl Lab {
         self.on_each(hosts, &script);
     }
 
-    /// A TLS cluster on the hosts' real addresses. The last host has the CA key.
+    /// Starts a TLS cluster that listens on the hosts' network addresses. The last host gets the CA's key.
     pub fn seed_cluster(&self, hosts: &str, kind: Kind, version: &str, more_settings: &str) {
         self.seed_cluster_at(hosts, kind, version, more_settings, ip);
     }
@@ -67,7 +68,8 @@ impl Lab {
         self.seed_under_same_ca(hosts, kind, version, more_settings, address);
     }
 
-    /// For a second cluster, so that one client certificate does for both.
+    /// Starts a cluster under the CA that the lab already has. With a second cluster, one client certificate then works
+    /// for both.
     pub fn seed_under_same_ca(
         &self,
         hosts: &str,
@@ -99,7 +101,8 @@ impl Lab {
         )
     }
 
-    /// One member named `default` with TLS for clients on localhost, and no peer settings but `more_settings`.
+    /// Starts one member named `default`, which serves clients over TLS on localhost. It has no peer settings other
+    /// than those in `more_settings`.
     pub fn seed_localhost(&self, host: &str, kind: Kind, version: &str, more_settings: &str) {
         self.make_cluster_ca();
         self.install(host, kind, version);
@@ -112,7 +115,7 @@ impl Lab {
         self.await_serving(host, "https://localhost:2379");
     }
 
-    /// The package's own plaintext instance.
+    /// Installs the package and starts etcd with its default config, which serves plain text on localhost.
     pub fn seed_out_of_the_box(&self, host: &str, kind: Kind, version: &str) {
         self.install(host, kind, version);
         self.on(host, "systemctl start etcd");

@@ -1,11 +1,11 @@
-//! A site's own ideas about SSH and sudo, and a person who types passwords.
+//! Changes the hosts' sshd and sudo settings, counts SSH connections, and types answers at scaleup's prompts.
 
 use std::collections::BTreeSet;
 
 use super::{Lab, Ran};
 
 impl Lab {
-    /// Replaces the settings that this gave before.
+    /// Restarts sshd on `host` with `settings`, which replace those of any earlier call.
     pub fn sshd(&self, host: &str, settings: &str) {
         self.put(host, "/etc/ssh/sshd_config.d/site.conf", &format!("{settings}\n"));
         self.on(host, "sshd -t; systemctl reset-failed ssh; systemctl restart ssh");
@@ -19,13 +19,13 @@ impl Lab {
         self.on(host, &format!("echo 'admin:{password}' | chpasswd -c SHA256"));
     }
 
-    /// How many lines of the hosts' journals match.
+    /// Counts the lines in the hosts' journals that match `pattern`.
     pub fn logged(&self, hosts: &str, pattern: &str) -> usize {
         let count = format!("journalctl --sync; journalctl -q -o cat | grep -cE '{pattern}' || true");
         hosts.split(' ').map(|host| self.on(host, &count).parse::<usize>().unwrap()).sum()
     }
 
-    /// The most SSH connections to these hosts that are seen open at once while a script runs.
+    /// Runs a script, and returns the largest number of SSH connections to `hosts` that were seen open at once.
     pub fn most_connections(&self, script: &str, hosts: &str) -> usize {
         let filter: Vec<String> = hosts.split(' ').map(|host| format!("dst {}:22", super::ip(host))).collect();
         let watch = format!(
@@ -39,11 +39,11 @@ impl Lab {
             .split("---")
             .map(|listing| listing.lines().filter_map(|line| line.split_whitespace().nth(2)).collect())
             .collect();
-        // A listing takes time. Only those in two that follow each other are sure to have been open together.
+        // A listing takes time, so only connections that are in two consecutive listings were surely open together.
         listings.windows(2).map(|pair| pair[0].intersection(&pair[1]).count()).max().unwrap()
     }
 
-    /// Runs scaleup on a terminal, and types each answer once its question shows.
+    /// Runs scaleup on a terminal, and types each answer once its question appears.
     pub fn answering(&self, arguments: &str, dialogue: &[(&str, &str)]) -> Ran {
         self.write("terminal.sh", &format!("stty cols 200 rows 40; {}", Self::scaleup_line(arguments)));
         let typing = |(question, answer): &(&str, &str)| {

@@ -1,4 +1,4 @@
-//! An application that keeps writing, and afterwards looks for every write that was acknowledged.
+//! Simulates an application that keeps writing to etcd, and afterwards checks that no acknowledged write was lost.
 
 use std::collections::BTreeSet;
 use std::process::{Child, Stdio};
@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Lab, eventually};
 
-/// At twenty a second, enough for the longest test.
+/// At twenty writes a second, this many outlast the longest test.
 const MOST_WRITES: usize = 12_000;
 const SECONDS_BETWEEN_WRITES: f64 = 0.05;
 
@@ -20,7 +20,7 @@ struct Outcome {
 pub struct Writer<'a> {
     lab: &'a Lab,
     process: Child,
-    /// How many lines of its log no longer count.
+    /// The number of lines to ignore at the start of the writer's log. `forget_so_far` raises it.
     forgotten: usize,
 }
 
@@ -28,24 +28,24 @@ pub struct Writes<'a> {
     lab: &'a Lab,
     acknowledged: BTreeSet<String>,
     pub failures: Vec<String>,
-    /// In seconds: the longest from sending a write until it, or the next that didn't fail, was acknowledged.
+    /// The longest wait in seconds, from sending a write until that write or the next successful one was acknowledged.
     #[allow(dead_code, reason = "only the benchmarks read it")]
     pub longest_stall: f64,
 }
 
 impl Lab {
-    /// Writes to one endpoint from its host's network, and starts before this returns.
+    /// Starts writing to one endpoint from the network namespace of `host`, and returns once writes succeed.
     pub fn keep_writing(&self, host: &str, endpoint: &str) -> Writer<'_> {
         self.start_writer(&["near", host], &[endpoint.to_owned()], None).once_through()
     }
 
-    /// Writes to each host in turn, from the operator's machine.
+    /// Starts writing to each host in turn from the operator's machine, and returns once writes succeed.
     pub fn keep_writing_to(&self, hosts: &str) -> Writer<'_> {
         self.start_writer(&["run"], &hosts.split(' ').map(Self::endpoint).collect::<Vec<_>>(), None).once_through()
     }
 
-    /// One curl for all writes, through etcd's JSON gateway: an etcdctl for each would take most of a core.
-    /// The `version` is asked for unless it is given.
+    /// Starts one curl process that sends all the writes through etcd's JSON gateway. Starting etcdctl for each write
+    /// would use most of a core. If `version` is `None`, this asks the first endpoint for its etcd version.
     pub fn start_writer(&self, place: &[&str], endpoints: &[String], version: Option<&str>) -> Writer<'_> {
         let ask = || {
             let line = format!("{} endpoint status", Self::etcdctl_line(&endpoints[0]));
@@ -97,7 +97,7 @@ impl<'a> Writer<'a> {
         self
     }
 
-    /// For after a restore, which discards writes on purpose.
+    /// Ignores all the writes so far. Call this after a restore, which discards writes on purpose.
     pub fn forget_so_far(mut self) -> Self {
         self.await_more();
         self.forgotten += self.outcomes().len();
@@ -110,7 +110,7 @@ impl<'a> Writer<'a> {
         eventually("the writer gets through", || self.acknowledged().len() > before + 1);
     }
 
-    /// Insists that writes work now, and then stops.
+    /// Waits until more writes succeed, then stops the writer and returns its results.
     #[track_caller]
     pub fn stop(mut self) -> Writes<'a> {
         self.await_more();
@@ -125,7 +125,7 @@ impl<'a> Writer<'a> {
 }
 
 impl Drop for Writer<'_> {
-    /// Waiting closes its input, which is its sign to stop.
+    /// `wait` closes the writer's standard input, which tells it to stop.
     fn drop(&mut self) {
         self.process.wait().ok();
     }

@@ -1,4 +1,4 @@
-//! Two long stories that each chain many jobs on one cluster, so that `make test` runs every playbook on real hosts.
+//! Two long tests that each make many changes to one cluster, so that `make test` runs every playbook on real hosts.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -9,10 +9,10 @@ const OF_A_NEW_CLUSTER: &str =
     "create prepare roll stage raft_snapshot settle downgrade compact defrag disarm users auth";
 const OF_AN_OLD_CLUSTER: &str =
     "convert join start copy_ca remove retire revive delete_ca trust fetch recover stop unpack reinstall restore";
-/// These need a kubelet or a client. Other tests in core.txt check that they run.
+/// These playbooks need a kubelet or a client. Other tests in core.txt check that they run.
 const OF_OTHER_TESTS: &str = "place_pods kubeadm repoint";
 
-/// The playbooks that a story has seen end well.
+/// The playbooks that have finished successfully so far in a test.
 #[derive(Default)]
 struct Finished(RefCell<BTreeSet<String>>);
 
@@ -52,7 +52,7 @@ fn a_new_cluster_gets_tls_an_upgrade_and_a_rollback_a_new_ca_space_and_users() {
 
     run("-e etcd_tls=true");
     lab.adopt_new_ca();
-    // With the v2 API on, this leaves an entry in the log that 3.6 must not replay.
+    // With the v2 API on, a health request leaves an entry in the log that etcd 3.6 must not replay.
     lab.ask_health("h1").exits(0);
     let upgrade = run(&format!("-e etcd_version={V3_6}"));
     lab.assert_version("h1 h2", V3_6);

@@ -1,4 +1,4 @@
-//! scaleup on real hosts. Each test has a lab of its own, and etcdctl is the judge.
+//! Tests scaleup on real hosts. Each test has a lab of its own, and checks the outcome with etcdctl.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 #[macro_use]

@@ -1,4 +1,4 @@
-//! etcd's own authentication.
+//! Tests etcd's own authentication.
 
 mod root_login;
 mod users;

@@ -1,8 +1,8 @@
-//! Clusters that check who is calling: etcd's own users, and the names allowed in certificates.
+//! Tests clusters that check who is calling, with etcd's own users or with a list of allowed certificate names.
 
 use crate::support::*;
 
-/// It would lose its first and last character as a number.
+/// This password would lose its first and last character if it were read as a number.
 const PASSWORD: &str = "0918273645.";
 const NO_WAY_IN: &str = "nothing that it takes for the root role";
 
@@ -12,7 +12,7 @@ fn turn_authentication_on(lab: &Lab, endpoint: &str) {
     }
 }
 
-/// Gives Debian members another name in their certificates, and more settings.
+/// Restarts Debian members with extra `settings`, and with certificates for the DNS name `name`.
 fn reconfigure(lab: &Lab, hosts: &str, name: &str, settings: &str) {
     for host in hosts.split(' ') {
         lab.place_certificates(host, &format!("IP:{},DNS:{name}", ip(host)));
@@ -22,7 +22,7 @@ fn reconfigure(lab: &Lab, hosts: &str, name: &str, settings: &str) {
     hosts.split(' ').for_each(|host| lab.await_serving(host, &Lab::endpoint(host)));
 }
 
-/// Exactly these hosts vote, and a client can log in to each.
+/// Asserts that exactly these hosts are voters, and that a client can log in to each.
 #[track_caller]
 fn assert_logins_work(lab: &Lab, scheme: &str, hosts: &str) {
     for host in hosts.split(' ') {
@@ -36,14 +36,14 @@ fn assert_logins_work(lab: &Lab, scheme: &str, hosts: &str) {
     }
 }
 
-/// On 3.4 a follower forwards a promotion without saying who asked, so only the leader will do.
+/// On etcd 3.4 a follower forwards a promotion without the caller's identity, so scaleup must send it to the leader.
 #[test]
 fn a_certificate_with_roots_name_gets_in() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1 h2", Deb, V3_4, "");
     reconfigure(&lab, "h1 h2", "peers.example.com", "ETCD_PEER_CERT_ALLOWED_HOSTNAME=peers.example.com");
     lab.make_leader("h2");
-    // The members' own certificates may read everything, which is not enough.
+    // The user of the members' own certificates may read everything, which is not enough for scaleup.
     for step in
         ["user add lab:x", "role add all", "role grant-permission all read '' --prefix", "user grant-role lab all"]
     {
@@ -72,7 +72,7 @@ fn a_certificate_with_roots_name_gets_in() {
     lab.scaleup("recover --yes").exits(0).never_says("can't be tested");
     assert_logins_work(&lab, "https", "h1 h3");
 
-    // With no CA key left, a member's own certificate does, once its user has the role.
+    // With no CA key left, scaleup can log in with a member's own certificate, once its user has the root role.
     lab.etcdctl("h1", &format!("--user root:{PASSWORD} user grant-role lab root")).exits(0);
     lab.on("h1", "rm /etc/etcd/ca/ca.key");
     lab.add_group("old_etcd", "h3");
@@ -80,7 +80,7 @@ fn a_certificate_with_roots_name_gets_in() {
     assert_logins_work(&lab, "https", "h1");
 }
 
-/// From a package's own instance, in plain text on localhost.
+/// The test starts from an etcd with its package's default config, which serves plain text on localhost.
 fn a_password_converts_grows_and_restores(lab: &Lab, kind: Kind, version: &str, scheme: &str) {
     lab.seed_out_of_the_box("h1", kind, version);
     turn_authentication_on(lab, PLAIN_LOCALHOST);
@@ -103,7 +103,7 @@ fn a_password_converts_grows_and_restores(lab: &Lab, kind: Kind, version: &str, 
     }
     assert_logins_work(lab, scheme, "h1 h2");
 
-    // After a restore, newcomers learn of authentication from a snapshot.
+    // After a restore, newcomers learn from a snapshot that authentication is on.
     lab.scaleup("snapshot etcd.db").exits(0);
     if scheme == "http" {
         let before = lab.processes("h1 h2");
@@ -166,7 +166,7 @@ fn a_password_gets_in_on_3_3() {
     a_password_converts_grows_and_restores(&Lab::boot("h1:rpm h2:rpm"), Rpm, V3_3, "http");
 }
 
-/// There a certificate's name outranks a token, so the newcomer takes no password.
+/// On etcd 3.2 a certificate's common name takes precedence over a token, so a password doesn't work on the newcomer.
 #[test]
 fn a_password_gets_in_on_3_2_until_there_are_certificates() {
     needs_etcd!(V3_2);
@@ -182,7 +182,7 @@ fn a_newcomer_gets_the_jwt_keys_and_the_allowed_names() {
     lab.put("h1", "/opt/tokens/jwt.key", &lab.read("jwt.key"));
     lab.put("h1", "/etc/etcd/jwt.pub", &lab.read("jwt.pub"));
     lab.issue("ca", "pki/app", "DNS:clients.example.com", "clientAuth", "");
-    // Its tokens expire between one step and the next, and a certificate's name is no user.
+    // With these settings, tokens expire between one step and the next, and a certificate's name doesn't log a user in.
     let settings = "ETCD_AUTH_TOKEN=jwt,pub-key=/etc/etcd/jwt.pub,priv-key=/opt/tokens/jwt.key,sign-method=RS256,ttl=9s\n\
                     ETCD_CLIENT_CERT_AUTH=false\nETCD_PEER_CERT_ALLOWED_CN=lab,other\n\
                     ETCD_CLIENT_CERT_ALLOWED_HOSTNAME=clients.example.com";

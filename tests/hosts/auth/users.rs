@@ -1,4 +1,4 @@
-//! `etcd_auth` and `etcd_users`.
+//! Tests the variables `etcd_auth` and `etcd_users`.
 
 use crate::support::*;
 
@@ -27,7 +27,7 @@ fn authentication_comes_on_in_a_live_cluster_and_other_users_are_left_alone() {
     describe(&lab, "hush-1", "[/app/, /old/]");
     let (processes, writer) = (lab.processes(ALL), lab.keep_writing_to(ALL));
 
-    // The users are made, so that the writer could be given a login.
+    // scaleup creates the users but leaves authentication off, so that the writer could first be given a login.
     lab.scaleup("--yes").exits(1).says("10.77.0.1: turning authentication on waits").says("--assume-ready 10.77.0.1");
     lab.etcdctl("h1", "user get app").exits(0);
     writer.stop().assert_kept_on(ALL);

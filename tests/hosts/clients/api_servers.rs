@@ -1,4 +1,4 @@
-//! Real API servers, while the cluster under them is replaced.
+//! Tests that real Kubernetes API servers keep serving while their etcd cluster is replaced.
 
 use crate::support::*;
 
@@ -56,7 +56,7 @@ fn await_ready(lab: &Lab, host: &str) {
     eventually("an API server is ready", || lab.sh(&format!("{CURL} https://{host}:6443/readyz")).succeeded());
 }
 
-/// One as a pod on h5, and one in a unit on h6.
+/// Starts two API servers: one as a static pod on h5, and one as a systemd unit on h6.
 fn start_api_servers(lab: &Lab) {
     let unit =
         format!("[Service]\nEnvironmentFile={ENV_FILE}\nExecStart=/lab/kubernetes/kube-apiserver $KUBE_API_ARGS\n");
@@ -104,7 +104,7 @@ fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
     lab.write("object", "{metadata: {name: first}, data: {written: at the start}}");
     lab.sh(&format!("{CURL} https://h5:{OBJECTS} -H 'Content-Type: application/yaml' --data-binary @object")).exits(0);
 
-    // The first is asked again, as it may have come back while the second was being asked.
+    // The script asks h5 a second time, because h5 may have come back while h6 was being asked.
     let watcher = lab.in_background(&format!(
         "ask() {{ {CURL} -o /dev/null https://$1:{OBJECTS}/first && echo $1; }}
          for _ in $(seq 5000); do [ ! -e done ] || break; ask h5 || ask h6 || ask h5 || echo neither; sleep 0.3; done >answers 2>errors"
@@ -139,7 +139,7 @@ fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
     lab.on("h5", &format!("/lab/kubernetes/kubeadm config validate --config {KUBEADM_CONFIG}"));
 }
 
-/// Conversion and growth, a dead host, TLS, authentication, a new CA, and 3.6.
+/// The test covers conversion and growth, a dead host, TLS, authentication, a new CA, and an upgrade to 3.6.
 #[test]
 fn one_of_two_api_servers_takes_writes_through_every_job() {
     needs_kubelet!();
@@ -160,7 +160,7 @@ fn one_of_two_api_servers_takes_writes_through_every_job() {
     lab.put("h5", MANIFEST, &in_plain_text(manifest("h1"), "\n    - "));
     lab.put("h6", ENV_FILE, &in_plain_text(env_file("h1"), " "));
     start_api_servers(&lab);
-    // The first is asked again, as it may have come back while the second was being asked.
+    // The script asks h5 a second time, because h5 may have come back while h6 was being asked.
     let writer = lab.in_background(&format!(
         "put() {{ {CURL} -o /dev/null https://$1:{OBJECTS} -H 'Content-Type: application/yaml' -d '{{metadata: {{generateName: load-}}}}' && echo $1 || ! date +\"%T $1\" >&2; }}
          for _ in $(seq 9000); do [ ! -e done ] || break; put h5 || put h6 || put h5 || echo neither; sleep 0.5; done >answers 2>errors"
@@ -177,7 +177,7 @@ fn one_of_two_api_servers_takes_writes_through_every_job() {
 
     run("h1, h2, h3", "", "-e etcd_tls=false");
     lab.cut_power("h3");
-    // An API server finds that a connection is dead only by failing a request on it, whatever scaleup does.
+    // An API server notices a dead connection only when a request on it fails, whatever scaleup does.
     lab.write("object", "{metadata: {generateName: probe-}}");
     for host in ["h5", "h6"] {
         let put = format!("{CURL} https://{host}:{OBJECTS} -H 'Content-Type: application/yaml' --data-binary @object");

@@ -1,4 +1,5 @@
-//! When clients get a new list, and when they don't. Stand-ins note what they find each time that they start.
+//! Tests when clients get a new list of endpoints, and when they don't. The clients are stand-ins for OpenShift
+//! masters, which log what they find each time that they start.
 
 use crate::support::*;
 
@@ -12,7 +13,7 @@ fn urls(hosts: &str) -> Vec<String> {
 fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5");
     lab.seed_cluster("h1 h2 h3", Rpm, ETCD, "");
-    // By name, as openshift-ansible writes them.
+    // The masters list the members by host name, as openshift-ansible writes them.
     let by_name = |hosts: &str| hosts.split(' ').map(|host| format!("https://{host}:2379")).collect::<Vec<_>>();
     lab.start_master("h3", &by_name("h3 h1 h2"));
     lab.start_master("h5", &by_name("h1"));
@@ -45,7 +46,7 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     assert!(first["at"].as_f64() < lab.master_log("h5", "starting")[1]["at"].as_f64());
     lab.scaleup("--dry-run --exit-code").exits(0);
 
-    // A member that is down stays listed, and a client that is down holds up no repair.
+    // A member that is down stays in the clients' lists, and a client that is down doesn't block a repair.
     lab.stop_etcd("h2");
     lab.scaleup("--yes --only clients").exits(0).never_says("repoint");
     assert_eq!(starts(), [4, 2]);
@@ -55,7 +56,7 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     lab.assert_refused("h2 h3 h4", "--replace h2").says("may be all that a client has");
     lab.on("h5", "systemctl start ssh");
 
-    // A rebuilt master waits while a guard holds another host.
+    // A master that has lost its certificates is not repaired while a guard holds another host.
     lab.on("h5", "rm /etc/origin/master/master.etcd-*");
     let job = format!("guard h4 -- bash -c 'touch held; {}'", until_file("done"));
     let guard = lab.in_background(&Lab::scaleup_line(&job));
@@ -68,7 +69,7 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     assert_eq!(lab.on("h5", "stat -c %a /etc/origin/master/master.etcd-client.key"), "600");
     assert_eq!(starts(), [4, 3]);
 
-    // The newcomer's certificate is from a CA that no client has heard of.
+    // The newcomer's certificate is from a CA that no client trusts yet.
     lab.on("h3", "rm /etc/etcd/ca/ca.key");
     lab.inventory("h2, h3, h4", "h1");
     lab.add_group("masters", "h3, h5");
@@ -82,7 +83,7 @@ fn a_master_with_no_unit_of_its_own_is_restarted_by_master_restart() {
     let lab = Lab::boot("h1:rpm h2:rpm h3");
     lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     lab.start_master("h3", &urls("h1"));
-    // From 3.10 a master is a pod. A unit whose name says nothing stands in for that.
+    // From OpenShift 3.10 a master is a pod. A unit with a name that scaleup doesn't recognize stands in for the pod.
     lab.put(
         "h3",
         "/usr/local/bin/master-restart",
@@ -110,10 +111,10 @@ fn a_client_is_held_during_a_bootstrap_and_moved_before_the_bootstrap_member_lea
     lab.add_group("bootstrap_etcd", "h1");
     lab.add_group("masters", "h4");
     lab.add_group("all:vars", &format!("{AS_ROOT}, etcd_version={ETCD}"));
-    // Nothing listens there.
+    // No etcd listens at this URL.
     let elsewhere = urls("h4");
     lab.start_master("h4", &elsewhere);
-    // A pod that was placed on a bootstrap host is no client.
+    // A pod that was placed on a bootstrap host doesn't count as a client.
     let (pod, manifest) = (
         format!("{MANIFESTS}/api.yaml"),
         format!("spec: {{containers: [{{command: [kube-apiserver, '--etcd-servers={}']}}]}}", elsewhere[0]),

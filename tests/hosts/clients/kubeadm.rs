@@ -1,4 +1,4 @@
-//! kubeadm's own phases still do the right thing after scaleup has changed its etcd.
+//! Tests that kubeadm's own phases still work after scaleup has changed its etcd.
 
 use crate::support::*;
 
@@ -6,7 +6,7 @@ const KUBEADM: &str = "/lab/kubernetes/kubeadm";
 const KUBECTL: &str = "/lab/kubernetes/kubectl --kubeconfig /etc/kubernetes/admin.conf";
 const API_SERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
-/// A stacked control plane of one, with its configuration stored as `kubeadm init` stores it.
+/// Starts a control plane of one node with stacked etcd, and stores its configuration as `kubeadm init` does.
 fn stacked_master(machines: &str) -> Lab {
     let lab = Lab::boot(machines);
     lab.start_kubelet("h1", &format!("{MANIFESTS} {ETCD},kube-apiserver"));
@@ -31,7 +31,8 @@ fn await_api(lab: &Lab) {
     eventually("the API server is ready", || lab.sh("curl -fsk https://h1:6443/readyz").succeeded());
 }
 
-/// As on a host that joins the control plane: kubeadm writes the manifests from its stored configuration.
+/// Has kubeadm write the manifests from its stored configuration, as it does on a host that joins the control plane.
+/// Returns the API server's `--etcd-servers` flag.
 fn regenerate_api_server(lab: &Lab) -> String {
     let join = format!(
         "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\ndiscovery: {{file: {{kubeConfigPath: /etc/kubernetes/admin.conf}}}}\n\

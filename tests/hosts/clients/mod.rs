@@ -1,4 +1,4 @@
-//! The programs that use etcd keep working.
+//! Tests that the programs which use etcd keep working while scaleup changes it.
 
 mod api_servers;
 mod endpoints;

@@ -1,4 +1,4 @@
-//! A real Patroni, and PostgreSQL under steady inserts, while its etcd changes.
+//! Tests that a real Patroni keeps PostgreSQL taking inserts while scaleup changes its etcd.
 
 use crate::support::*;
 
@@ -16,7 +16,8 @@ fn list(lab: &Lab, members: &str, leavers: &str, clients: &str) {
     lab.add_group("etcd_clients", clients);
 }
 
-/// Deletes the key of the Patroni on `host` through the member on `through`, and waits until that Patroni writes it again.
+/// Deletes the key of the Patroni on `host` through the member on `through`, and waits until that Patroni writes it
+/// again.
 fn assert_writes_to_etcd(lab: &Lab, host: &str, through: &str, login: &str) {
     lab.etcdctl(through, &format!("{login} del /service/lab/members/{host}")).exits(0);
     let member_key = || lab.etcdctl(through, &format!("{login} get /service/lab/members/{host}")).stdout;
@@ -56,7 +57,7 @@ fn debians_localhost_etcd_grows_to_three_under_patroni() {
     lab.scaleup("--dry-run --exit-code").exits(0);
     lab.scaleup("status").exits(0).says("reached");
 
-    // It gets by on the newcomers alone, which takes their URLs, their CA and its certificate.
+    // Patroni must work with only the newcomers up. For that it needs their URLs, their CA and its own certificate.
     lab.make_leader("h2");
     lab.stop_etcd("h1");
     assert_writes_to_etcd(&lab, "h1", "h2", "");
@@ -94,7 +95,7 @@ fn debians_localhost_etcd_gets_tls_alone_under_patroni_and_then_grows() {
     inserter.assert_undisturbed();
 }
 
-/// Two Patronis, on h1 and h2, that use a cluster of three in plain text. The inventory asks for TLS.
+/// Starts a plaintext cluster of three, and a Patroni on h1 and on h2 that uses it. The inventory asks for TLS.
 fn two_patronis_in_plain_text(patroni: Patroni) -> Lab {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     list(&lab, "h1, h2, h3", "", "");
@@ -126,7 +127,7 @@ fn patroni_lives_through_tls_with_the_plaintext_ports_left_open_and_closed_later
     inserter.assert_undisturbed();
 }
 
-/// From 4.1, Patroni's `/readiness` fails on such a replica, which has nothing to do with etcd.
+/// From Patroni 4.1, `/readiness` fails on a replica that is not streaming. That failure has nothing to do with etcd.
 #[test]
 fn a_replica_that_is_not_streaming_is_updated_like_any_other() {
     let lab = two_patronis_in_plain_text(Patroni::Current);
@@ -151,11 +152,11 @@ fn a_replica_that_is_not_streaming_is_updated_like_any_other() {
     eventually("the replica streams again", is_ready);
 }
 
-/// Conversion and growth, a dead host, TLS, authentication, a new CA, and 3.6.
+/// The test covers conversion and growth, a dead host, TLS, authentication, a new CA, and an upgrade to 3.6.
 fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
     needs_etcd!(LAST_3_5);
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm");
-    // Each with the etcd of its own time.
+    // Each Patroni starts with an etcd of about its own age.
     lab.install("h1", Rpm, if patroni == Patroni::Debians { V3_4 } else { V3_5 });
     let urls =
         format!("ETCD_LISTEN_CLIENT_URLS={0},http://127.0.0.1:2379\nETCD_ADVERTISE_CLIENT_URLS={0}", plain("h1"));
@@ -216,7 +217,7 @@ fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
     run(&format!("-e etcd_version={LAST_3_5}"));
     run(&format!("-e etcd_version={V3_6}"));
     lab.etcdctl("h4", &format!("{ROOT} endpoint status")).says(V3_6);
-    // Its config must still get it in as it starts.
+    // Patroni's config must still let it reach etcd after a restart.
     lab.on("h2", "systemctl restart patroni");
     eventually("the replica is back", || lab.sh("curl -fs http://h2:8008/replica").succeeded());
     lab.scaleup("status").exits(0);
@@ -287,7 +288,7 @@ fn a_pause_outlasts_a_kill_and_the_operators_own_is_left_alone() {
     lab.scaleup("--yes").exits(0);
     inserter.assert_undisturbed();
 
-    // The sole member is away for longer than Patroni would keep its leader.
+    // The sole member stays down for longer than Patroni would keep its leader without etcd.
     lab.put("h1", "/etc/systemd/system/etcd.service.d/slow.conf", "[Service]\nExecStartPre=/bin/sleep 25\n");
     lab.on("h1", "systemctl daemon-reload");
     lab.scaleup("restart --yes").exits(0);
@@ -362,7 +363,7 @@ fn a_patroni_that_cant_be_asked_is_resumed_after_a_kill_and_is_stopped_for_its_t
     lab.seed_out_of_the_box("h1", Deb, ETCD);
     lab.start_patroni("h1", Patroni::Debians, "etcd3: {host: 'localhost:2379'}\n");
     let inserter = lab.keep_inserting("h1");
-    // The file now names a port on which something else answers.
+    // Patroni's config now gives its REST API a port on which another program answers.
     let ports =
         |from: &str, to: &str| lab.on("h1", &format!("sed -i \"s/listen: '{from}'/listen: '{to}'/\" {PATRONI_CONFIG}"));
     let (own, other) = (format!("{}:8008", ip("h1")), "127.0.0.1:2379");

@@ -1,4 +1,4 @@
-//! Clients that the inventory doesn't list, and what `status` and a run's last check say of those that it does.
+//! Tests clients that the inventory doesn't list, and what `status` and a run's final check report about listed ones.
 
 use crate::support::*;
 

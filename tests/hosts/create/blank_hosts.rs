@@ -1,4 +1,4 @@
-//! Hosts that look blank and are not.
+//! Tests hosts that look blank but have etcd data, or have had it.
 
 use crate::support::*;
 
@@ -37,7 +37,7 @@ fn a_member_whose_volume_is_not_mounted_is_neither_rebuilt_nor_recovered_without
     }
     lab.scaleup("status").exits(3).says("is not mounted").never_says("its host has no data");
 
-    // h3 has the old copy to start from, and must not.
+    // Without its volume, h3 has the old copy beneath the mount point. It must not be started from that copy.
     lab.stop_etcd("h3");
     lab.on("h3", "umount /var/lib/etcd");
     for arguments in ["--yes", "--yes --bootstrap", "recover --yes", "recover --yes --assume-dead h2,h3"] {
@@ -46,7 +46,7 @@ fn a_member_whose_volume_is_not_mounted_is_neither_rebuilt_nor_recovered_without
     assert!(lab.runs_etcd("h1") && !lab.runs_etcd("h2") && !lab.runs_etcd("h3"));
     assert_eq!(lab.on("h2", "ls -A /var/lib/etcd"), "");
 
-    // Quorum comes back without waiting for the last volume.
+    // scaleup restores quorum without waiting for the last volume.
     lab.on("h3", "mount /var/lib/etcd");
     lab.scaleup("--yes").exits(1).says(UNMOUNTED);
     lab.etcdctl("h3", "get kept").exits(0).says("yes");
@@ -54,7 +54,7 @@ fn a_member_whose_volume_is_not_mounted_is_neither_rebuilt_nor_recovered_without
     lab.scaleup("--yes").exits(0).never_says("remove");
     assert_eq!(ids(), before);
 
-    // The remedy for a volume that is lost.
+    // If a volume is lost for good, the remedy is to take it out of /etc/fstab.
     lab.stop_etcd("h2");
     lab.on("h2", "umount /var/lib/etcd; sed -i /volume/d /etc/fstab");
     lab.scaleup("--yes").exits(0);
@@ -174,7 +174,7 @@ fn another_installers_founder_is_not_started_once_its_data_has_gone() {
     lab.etcdctl("h1", "put kept yes").exits(0);
     lab.inventory("h1", "");
 
-    // Between the plan and the start.
+    // The data disappears after the plan is made and before etcd starts.
     lab.stop_etcd("h1");
     lab.insert_task("start.yml", "Start etcd", "- command: mv /var/lib/etcd/member /root/member");
     assert!(!lab.scaleup("--yes --playbooks playbooks").says("would found an empty cluster").succeeded());
@@ -183,7 +183,7 @@ fn another_installers_founder_is_not_started_once_its_data_has_gone() {
     lab.on("h1", "mv /root/member /var/lib/etcd/");
     lab.scaleup("--yes").exits(0);
 
-    // From under a running member, which is then the only copy.
+    // The log disappears while the member runs, so the running process has the only whole copy of the data.
     lab.on("h1", "rm -r /var/lib/etcd/member/wal");
     let process = lab.processes("h1");
     assert!(!lab.scaleup("restart --yes").says("would found an empty cluster").succeeded());

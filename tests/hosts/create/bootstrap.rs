@@ -1,8 +1,8 @@
-//! A cluster that starts on a bootstrap host, which leaves once the wanted members are there.
+//! Tests a cluster that starts on a bootstrap host, which leaves once the permanent members have joined.
 
 use crate::support::*;
 
-/// Stands in for an API server. It copies its config to where the host can see that it ran.
+/// This pod stands in for an API server. It copies its config to the host, so that the test can see that it ran.
 pub const POD: &str = "\
 apiVersion: v1
 kind: Pod
@@ -21,7 +21,7 @@ spec:
     - {name: out, hostPath: {path: /root}}
 ";
 
-/// h1 bootstraps as a static pod, with `POD` beside it.
+/// Lists h1 as the bootstrap host, which runs etcd as a static pod and `POD` beside it.
 pub fn describe_bootstrap_host(lab: &Lab) {
     let variables = "etcd_bootstrap_manifests=pods etcd_bootstrap_configs=configs";
     lab.add_group("bootstrap_etcd", &format!("h1 etcd_runtime=static_pod etcd_image={} {variables}", image(ETCD)));

@@ -1,4 +1,4 @@
-//! Creating a cluster.
+//! Tests creating a cluster.
 
 mod blank_hosts;
 pub mod bootstrap;

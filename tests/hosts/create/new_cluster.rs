@@ -1,4 +1,4 @@
-//! A new cluster on blank hosts, and on none that only look blank.
+//! Tests that a new cluster is created on blank hosts, and never on hosts that only look blank.
 
 use crate::support::*;
 
@@ -32,7 +32,8 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     for flags in ["--yes", "--yes --bootstrap"] {
         lab.scaleup(flags).exits(3).says("h2: it has no etcd data, but it has a member's files").says("mount it");
     }
-    // Neither an empty etcd that a package starts nor a mark beneath the mount point makes the others blank.
+    // The hosts must not count as blank just because a package has started an empty etcd on another host, or because
+    // their data folders hold the mark of an unfinished creation.
     lab.power_on("h4");
     lab.install("h4", Deb, ETCD);
     lab.await_serving("h4", PLAIN_LOCALHOST);
@@ -42,7 +43,7 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     lab.on_each(all, "echo '{\"version\":1}' >/var/lib/etcd/scaleup-creating.json");
     lab.scaleup("--yes").exits(3).says("h2: it has no etcd data, but it has a member's files");
     lab.on_each(all, "rm /var/lib/etcd/scaleup-creating.json");
-    // The certificates are enough to tell.
+    // With the config hidden too, the certificates are enough to show that a host was a member.
     lab.on_each(
         all,
         "for file in /etc/default/etcd /etc/etcd/etcd.conf; do [ ! -e $file ] || mount --bind /dev/null $file; done",
@@ -78,7 +79,7 @@ fn unmanaged_makes_every_command_report_and_change_nothing() {
         unmanaged(arguments).exits(0).says(report).says("unmanaged: nothing was changed");
     }
     assert_eq!(state(), before);
-    // Its test of whether writes go through leaves an entry in the log, and stores nothing.
+    // `status` checks that writes work. That check adds an entry to the log, but stores no key.
     let revision = lab.status("h1")["header"]["revision"].clone();
     unmanaged("status").says("2 voters");
     assert_eq!((state().0, state().1, &lab.status("h1")["header"]["revision"]), (before.0, before.1, &revision));
@@ -102,14 +103,14 @@ fn unused_instances_give_way_and_a_supplied_cas_key_stays_here() {
     lab.on("h1", "ls /var/backups/scaleup/*/unused/var/lib/etcd/default/member/snap/db");
 }
 
-/// Each try has a CA of its own, whose key may never have been stored.
+/// Each attempt makes a CA of its own, and may be killed before it stores that CA's key.
 #[test]
 fn a_retry_is_stopped_by_nothing_that_the_last_try_left() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     lab.inventory("h[1:3]", "");
     lab.kill_before("prepare.yml", "Check both ports, both ways", "");
     lab.kill_before("create.yml", "Start etcd", "");
-    // One has started, and waits for two that are then lost.
+    // h1 has started and waits for the other two members, whose hosts are then wiped.
     lab.on("h1", "systemctl start --no-block etcd");
     eventually("h1 has a log", || lab.try_on("h1", "ls /var/lib/etcd/member/wal/*.wal").succeeded());
     ["h2:rpm", "h3:rpm"].iter().for_each(|host| lab.rebuild(host));
@@ -127,13 +128,13 @@ fn a_retry_is_stopped_by_nothing_that_the_last_try_left() {
     );
 }
 
-/// A real dnsmasq on h1, with an SRV record for each `TARGET,PORT`.
+/// Runs a real dnsmasq on h1, with an SRV record for each `TARGET,PORT` in `records`.
 fn serve_records(lab: &Lab, records: &[&str]) {
     let addresses = ["h1", "h2", "h3", "h9"].map(|host| format!("host-record={host}.example.com,{}\n", ip(host)));
     let services = records.iter().map(|record| format!("srv-host=_etcd-server-ssl._tcp.example.com,{record}\n"));
     let config: String = addresses.into_iter().chain(services).collect();
     lab.put("h1", "/root/dnsmasq.conf", &format!("no-resolv\nno-hosts\nlocal=/example.com/\n{config}"));
-    // In the foreground, as systemd may take the wrong one of a daemon's forks for its main process.
+    // dnsmasq stays in the foreground, because systemd may take the wrong fork of a daemon for its main process.
     lab.on("h1", "systemctl stop dns 2>/dev/null || true; systemd-run -q -u dns dnsmasq -k -C /root/dnsmasq.conf");
     eventually("dnsmasq listens", || lab.try_on("h1", "</dev/tcp/127.0.0.1/53").succeeded());
 }
@@ -167,7 +168,7 @@ fn members_find_each_other_in_dns(version: &str, tries_bad_records: bool) {
     let founders = ["h1 https://h1.example.com:2380", "h2 https://h2.example.com:2380"];
     assert_eq!(lab.members("h2"), founders);
 
-    // Growing needs no record.
+    // A newcomer needs no SRV record.
     lab.add_group("new_etcd", "h3");
     lab.scaleup("--yes").exits(0);
     lab.etcdctl("h3", "put grown yes").exits(0);

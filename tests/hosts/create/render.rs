@@ -1,4 +1,4 @@
-//! Rendered trees, copied onto hosts as the manual says.
+//! Tests that the files from `render` start a cluster when they are copied onto the hosts as the docs describe.
 
 use super::blank_hosts::assert_no_cluster_is_founded_again;
 use super::bootstrap::{describe_bootstrap_host, runs_dependant};
@@ -25,7 +25,7 @@ fn the_trees_start_a_cluster_that_is_found_converged() {
     lab.scaleup("render --dest-dir site").exits(0);
     assert_eq!(lab.logged("h1", "Accepted publickey"), logins);
 
-    // Half the hosts get a second render's.
+    // Half of the hosts get their files from a second render.
     ["h1", "h2"].iter().for_each(|host| copy_tree_and_reboot(&lab, host));
     lab.scaleup("render --dest-dir site").exits(0).says("Nothing to do");
     ["h3", "h4"].iter().for_each(|host| copy_tree_and_reboot(&lab, host));

@@ -1,4 +1,4 @@
-//! The quorum guard.
+//! Tests the holds with which `guard` keeps callers from taking down more members than quorum allows.
 
 use crate::support::*;
 
@@ -6,8 +6,8 @@ fn guard_line(arguments: &str) -> String {
     Lab::scaleup_line(&format!("guard {arguments}"))
 }
 
-/// Guards for all the hosts start together, each as from its own machine. Each job takes its member down, and waits
-/// until `most` have been down at once. Gives the most that the jobs, or etcdctl, ever found down.
+/// Starts a guard for every host at once, each as if from its own machine. Each job stops its member, and waits until
+/// `most` members have been down together. Returns the most members that the jobs or etcdctl ever found down.
 fn race(lab: &Lab, hosts: &str, most: usize) -> usize {
     let endpoints: Vec<String> = hosts.split(' ').map(Lab::endpoint).collect();
     let etcdctl = Lab::etcdctl_line(&endpoints.join(","));
@@ -64,7 +64,7 @@ fn of_three_members_racing_guards_take_one_down_at_a_time_and_pass_on_what_their
 
     assert_eq!(race(&lab, "h1 h2 h3", 1), 1);
 
-    // A member that never comes back holds no one up but by being down, and can be repaired.
+    // A member that never comes back blocks other guards only because it is down, and it can still be repaired.
     lab.guard("h3 --timeout 1s -- ssh h3 systemctl stop etcd").exits(1).says("not healthy after 1s");
     lab.guard("h1 --wait=1s -- touch ran").exits(3).says("1 of 3 voters would be left, and quorum is 2; unhealthy: h3");
     lab.guard("h3").exits(0);
@@ -91,7 +91,7 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
         lab.guard("h2 -- touch ran").exits(3).says("held: h1").says(until).says("`scaleup guard h1 --release`");
     };
 
-    // Killed while its command runs, which only the lock on a file shows.
+    // The guard is killed while its command runs. Only a file lock then shows that the command is still running.
     lab.write("job.sh", &format!("kill -KILL $PPID; exec >/dev/null 2>&1; {}; touch ended", until_file("go")));
     lab.guard("h1 -- env -u SCALEUP_GUARD bash job.sh || exit $?").exits(137);
     is_kept_out("until its command has ended");
@@ -105,19 +105,19 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
     lab.scaleup("--yes").exits(1).says("h1: a guard holds it");
     assert_eq!((lab.runs_etcd("h1"), lab.runs_etcd("h3")), (false, true));
 
-    // Once the command is gone the same guard goes on. Its own scaleup may change its host.
+    // Once the command has ended, h1 can be guarded again. A scaleup that runs under that guard may change h1.
     lab.write("go", "");
     lab.await_file("ended");
     lab.guard(&format!("h1 --wait=1m --timeout 1m -- {}", Lab::scaleup_line("--yes"))).exits(0);
     lab.guard(&format!("h1 -- {}", guard_line("h2 --wait -- touch ran"))).exits(3).says("runs under another guard");
 
-    // The command returns while etcd is still up. Ctrl-C ends the wait, and not the hold.
+    // The command returns while etcd is still up. Ctrl-C ends the wait for the reboot, but h1 stays held.
     let line = guard_line("h1 --reboot -- sh -c 'kill -INT $PPID'");
     lab.in_background(&line).end().exits(1).says("h1 stays held until it has booted anew");
     is_kept_out("until it has booted anew");
     lab.guard("h1 --release --dry-run").exits(0).says("Would release h1");
 
-    // h3 misses the release, and its copy doesn't bring the hold back.
+    // h3 misses the release. Its stale copy of the hold must not bring the hold back.
     lab.on("h3", "systemctl stop ssh");
     lab.guard("h1 --release").exits(0).says("h1: released");
     lab.on("h3", "systemctl start ssh; ls /var/lib/scaleup/holds/*.json");
@@ -140,7 +140,7 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
 fn a_hold_ends_neither_under_a_living_ssh_nor_too_late_and_a_queue_outlasts_a_rebuild() {
     let lab = Lab::for_guards("h1 h2 h3", ETCD, "");
 
-    // ssh closes the files that it inherits.
+    // ssh closes the file descriptors that it inherits, so it doesn't keep the guard's file lock.
     let remote = format!("cd /root; touch began; {}", until_file("go"));
     lab.write("job.sh", &format!("kill -KILL $PPID; exec ssh h1 '{remote}' >/dev/null 2>&1"));
     lab.guard("h1 -- bash job.sh || exit $?").exits(137);
@@ -149,13 +149,13 @@ fn a_hold_ends_neither_under_a_living_ssh_nor_too_late_and_a_queue_outlasts_a_re
     lab.on("h1", "touch /root/go");
     lab.guard("h1 --wait=1m -- true").exits(0);
 
-    // This one lapses with no guard to see it.
+    // This hold ends when h2 reboots, while no guard is running to notice that.
     lab.guard("h2 --reboot -- sh -c 'kill -INT $PPID'").exits(1).says("stays held");
     lab.cut_power("h2");
     lab.power_on("h2");
     lab.guard("h1 --wait=1m").exits(0);
 
-    // For a while there are two voters.
+    // During the rebuild, the cluster has only two voters for a while.
     lab.insert_task("join.yml", "Add the member", &lab.operator_task(&format!("touch two; {}", until_file("go"))));
     let rebuilding = lab.in_background(&Lab::scaleup_line("--yes --replace h3 --playbooks playbooks"));
     lab.await_file("two");
@@ -166,7 +166,7 @@ fn a_hold_ends_neither_under_a_living_ssh_nor_too_late_and_a_queue_outlasts_a_re
     assert!(queued.end().succeeded() && lab.read("said").contains("h1: queued"), "{}", lab.read("said"));
     lab.assert_voters("h1 h2 h3");
 
-    // The run has cleared the lapsed hold, which would otherwise stand again now.
+    // The rebuild has deleted h2's expired hold, which would otherwise count again once h2 is down.
     lab.cut_power("h2");
     lab.scaleup("status").exits(3).never_says("is held");
     lab.add_group("etcd", "same ansible_host=h1");

@@ -1,4 +1,4 @@
-//! `guard --manifests`, judged by a real control plane and real kubelets.
+//! Tests the output of `guard --manifests` on a real Kubernetes control plane with real kubelets.
 
 use std::collections::BTreeMap;
 
@@ -8,12 +8,12 @@ use crate::support::*;
 
 const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const METRICS: &str = "ETCD_LISTEN_METRICS_URLS=http://127.0.0.1:2381";
-/// A network of the pod's own, from which it can't reach the node's loopback.
+/// This CNI config gives each pod its own network, from which it can't reach the node's loopback address.
 const POD_NETWORK: &str = r#"{"cniVersion":"0.4.0","name":"pods","plugins":[{"type":"ptp","ipam":{"type":"host-local","subnet":"10.78.0.0/24"}}]}"#;
 const KUBECONFIG: &str = "{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
   clusters: [{name: a, cluster: {server: 'https://h1:6443', insecure-skip-tls-verify: true}}], users: [{name: a, user: {token: lab}}]}";
 
-/// On h1, and storing its objects in h1's member.
+/// Starts an API server on h1, which stores its objects in h1's member.
 fn start_api_server(lab: &Lab) {
     lab.put("h1", "/root/accounts.key", &lab.read("pki/ca.key"));
     lab.on(
@@ -32,7 +32,7 @@ fn start_api_server(lab: &Lab) {
     eventually("the API server is ready", || curl(lab, "/readyz").succeeded());
 }
 
-/// Kubelets on `hosts`, and on h1 a scheduler and a controller manager.
+/// Starts a kubelet on each of `hosts`, and a scheduler and a controller manager on h1.
 fn start_nodes(lab: &Lab, hosts: &str) {
     for host in hosts.split(' ') {
         lab.put(host, "/etc/cni/net.d/10-pods.conflist", POD_NETWORK);
@@ -56,7 +56,7 @@ fn start_nodes(lab: &Lab, hosts: &str) {
     );
 }
 
-/// By node: the name of the pod there, and whether it is ready.
+/// Returns, for each node, the name of the pod there and whether it is ready.
 fn pods(lab: &Lab) -> BTreeMap<String, (String, bool)> {
     let placed = |pod: &Value| {
         let is_ready =
@@ -74,7 +74,7 @@ fn get(lab: &Lab, path: &str) -> Value {
     serde_json::from_str(&curl(lab, path).exits(0).stdout).unwrap()
 }
 
-/// An unknown field is an error.
+/// Creates an object through the API server. Validation is strict, so an unknown field is an error.
 fn create(lab: &Lab, path: &str, yaml: &str) -> Value {
     lab.write("object", yaml);
     get(lab, &format!("{path}?fieldValidation=Strict -H 'Content-Type: application/yaml' --data-binary @object"))
@@ -125,7 +125,7 @@ fn pods_land_on_the_voters_nodes_and_an_eviction_that_would_cost_quorum_is_refus
     };
     await_ready(&["h1", "h2", "h3"]);
 
-    // h2's member runs on, cut off from the others. Then h3's is needed for quorum.
+    // h2's member keeps running, but is cut off from the others. Quorum then depends on h3's member.
     lab.make_leader("h1");
     let cut_off = [wall("h2", "tcp dport 2380"), wall("h2", "tcp sport 2380")].join("\n");
     lab.in_background(&cut_off).end().exits(0);
@@ -134,7 +134,7 @@ fn pods_land_on_the_voters_nodes_and_an_eviction_that_would_cost_quorum_is_refus
     lab.on("h2", "nft flush ruleset");
     await_ready(&["h1", "h2", "h3"]);
 
-    // One node may be drained. Its pod goes nowhere else, so a second drain waits.
+    // One node may be drained. Its pod can't move to another node, so a second drain has to wait.
     let kubectl = "/lab/kubernetes/kubectl --kubeconfig /root/kubeconfig";
     lab.on("h1", &format!("{kubectl} drain h3 --timeout 60s"));
     await_ready(&["h1", "h2"]);

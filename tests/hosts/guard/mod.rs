@@ -1,4 +1,4 @@
-//! The `guard` command.
+//! Tests the `guard` command.
 
 mod holds;
 mod manifests;

@@ -1,4 +1,4 @@
-//! Converting a sole localhost member before growing.
+//! Tests converting a sole member on localhost, so that the cluster can grow.
 
 use crate::support::*;
 
@@ -99,7 +99,7 @@ fn a_config_edited_by_hand_needs_only_the_stored_url_changed() {
     assert_eq!(lab.processes("h1"), before);
 }
 
-/// h2 and h3 run, or ran, the package's own instance, which has the very IDs of h1.
+/// h2 runs etcd with the package's default config, and h3 did. Both have the same cluster ID and member ID as h1.
 #[test]
 fn debians_own_instance_gets_a_new_ca_and_its_untouched_twins_are_set_aside() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");

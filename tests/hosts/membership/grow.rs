@@ -1,8 +1,8 @@
-//! Growing a cluster that is already on the network.
+//! Tests growing a cluster that already listens on the network.
 
 use crate::support::*;
 
-/// Joins follow each other with no pause.
+/// Each join follows the last one with no pause.
 #[test]
 fn rpm_members_grow_from_one_to_three_to_five_without_a_failed_write() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm");

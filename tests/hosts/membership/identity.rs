@@ -1,4 +1,4 @@
-//! Members keep the names that clients know them by, however the inventory lists their hosts.
+//! Tests that members keep the names that clients know them by, however the inventory lists their hosts.
 
 use serde_json::json;
 
@@ -8,7 +8,8 @@ fn endpoint(host: &str) -> String {
     format!("http://{host}:12379")
 }
 
-/// Plain text on names and unusual ports, under a unit of the site's own and from a tarball.
+/// Starts a plaintext cluster that uses host names and unusual ports. etcd comes from a tarball, and runs under a
+/// custom unit.
 fn seed_by_hand(lab: &Lab) {
     let peers = "etcd-1=http://h1:12380,etcd-2=http://h2:12380,etcd-3=http://h3:12380";
     for n in 1..=3 {

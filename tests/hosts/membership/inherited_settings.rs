@@ -1,4 +1,5 @@
-//! A rebuilt member keeps all that it had, a newcomer gets all that the members share, and files travel as bytes.
+//! Tests that a rebuilt member keeps its settings and files, that a newcomer gets those that all members share, and
+//! that files are copied byte for byte.
 
 use crate::support::*;
 
@@ -6,7 +7,7 @@ const LOG: &str = "/srv/etcd-log/wal";
 const CRL: &str = "/opt/revoked/clients.crl";
 const SOCKET: &str = "/run/etcd-sockets/client.sock";
 
-/// Members with a key, and with their logs in `LOG`.
+/// Starts a cluster that holds the key `precious`, and whose members keep their logs in `LOG`.
 fn with_separate_logs(all: &str, members: &str) -> Lab {
     let lab = Lab::boot(all);
     lab.install(members, Rpm, ETCD);
@@ -16,7 +17,7 @@ fn with_separate_logs(all: &str, members: &str) -> Lab {
     lab
 }
 
-/// In `lines`, `@ip` is each host's own address.
+/// Appends `lines` to each host's config, and restarts its etcd. In `lines`, `@ip` stands for the host's address.
 fn add_to_config(lab: &Lab, hosts: &str, lines: &str) {
     for host in hosts.split(' ') {
         let lines = lines.replace("@ip", &ip(host));
@@ -35,7 +36,7 @@ fn copy_to(lab: &Lab, hosts: &str, file: &str, path: &str) {
     }
 }
 
-/// The members turn `pki/revoked.crt` away, by a list that is not text.
+/// Makes the members reject `pki/revoked.crt`, with a revocation list in binary (DER) form.
 fn revoke_a_client(lab: &Lab, members: &str) {
     lab.issue("ca", "pki/revoked", "", "clientAuth", "");
     lab.sh("ca='openssl ca -config pki/openssl.cnf -cert pki/ca.crt -keyfile pki/ca.key'; $ca -revoke pki/revoked.crt
@@ -51,7 +52,7 @@ fn assert_turns_the_revoked_away(lab: &Lab, host: &str) {
     assert!(!lab.ask_as(host, "pki/revoked", "pki/ca.crt").succeeded(), "{host}");
 }
 
-/// The running etcd writes its log to this folder of the host, and to no other.
+/// Asserts that the running etcd writes its log to `folder` on the host, and to no other folder.
 #[track_caller]
 fn assert_logs_in(lab: &Lab, host: &str, folder: &str) {
     let mark = format!("written-through-{host}");
@@ -63,13 +64,14 @@ fn assert_logs_in(lab: &Lab, host: &str, folder: &str) {
 
 const NEWEST_RETIRED: &str = "$(ls -d /var/backups/scaleup/*/retired/var/lib/etcd | tail -n 1)";
 
-/// The key is in the database and in the log that were set aside last. A member that was removed doesn't start again.
+/// Asserts that the key `precious` is in both the database and the log that were set aside last. This searches the
+/// files, because a member that was removed doesn't start again.
 #[track_caller]
 fn assert_set_aside_with_its_log(lab: &Lab, host: &str) {
     lab.on(host, &format!("cd {NEWEST_RETIRED}/member; grep -qa precious snap/db; grep -qa precious wal/*.wal"));
 }
 
-/// etcd starts from the data that was set aside last, and has the key.
+/// Asserts that etcd starts from the data that was set aside last, and has the key `precious`.
 #[track_caller]
 fn assert_starts_from_what_was_set_aside(lab: &Lab, host: &str) {
     let script = format!(
@@ -103,7 +105,7 @@ fn a_rebuilt_member_keeps_its_log_folder_its_files_and_its_own_settings() {
     assert_as_it_was();
     assert_set_aside_with_its_log(&lab, "h2");
 
-    // Killed with the trial's config in place, and then with the new member half-way in.
+    // scaleup is killed once with the config for the trial start in place, and once while the new member is a learner.
     lab.kill_before("prepare.yml", "Check both ports, both ways", "--replace h2");
     lab.kill_before("join.yml", "Promote it to voter", "--replace h2");
     lab.scaleup("--yes --replace h2").exits(0);
@@ -115,7 +117,7 @@ fn a_rebuilt_member_keeps_its_log_folder_its_files_and_its_own_settings() {
     assert_logs_in(&lab, "h1", LOG);
     assert_starts_from_what_was_set_aside(&lab, "h1");
 
-    // Its data is lost, its old log is still there, and it has a setting that etcd refuses.
+    // h2 has lost its data folder but still has its old log, and its config has a setting that etcd refuses.
     lab.stop_etcd("h2");
     lab.on("h2", "rm -r /var/lib/etcd/member; echo ETCD_ELECTION_TIMEOUT=5 >>/etc/etcd/etcd.conf");
     lab.scaleup("recover --yes").exits(0).says("its own election-timeout would not work");
@@ -144,7 +146,7 @@ fn a_newcomer_gets_the_log_folder_and_the_files_that_all_members_have() {
         &format!("ls /var/backups/scaleup/*/failed-join/var/lib/etcd/member/wal/*.wal; test -z \"$(ls {LOG})\""),
     );
 
-    // The templates of the first release know nothing of further mounts.
+    // The templates of scaleup's first release don't know about extra mounts.
     lab.install("h3", Podman, ETCD);
     lab.list_as_root(&format!("h1, h2, h3 etcd_runtime=podman etcd_image={}", image(ETCD)));
     lab.scaleup(&format!("--yes --templates {}/tests/surface/templates", env!("CARGO_MANIFEST_DIR"))).exits(0);
@@ -186,7 +188,7 @@ fn a_pod_gets_mounts_for_the_log_and_the_files() {
     assert_turns_the_revoked_away(&lab, "h1");
 }
 
-/// etcd can use a log that was moved onto a mount point, but can't start one there.
+/// etcd can use a log that was moved onto a mount point, but can't create a new log there.
 #[test]
 fn a_log_on_a_mount_point_stays_on_that_disk() {
     let lab = Lab::for_rolls("h1 h2", ETCD, "");
@@ -286,7 +288,7 @@ fn ports_revocation_lists_and_listeners_on_a_second_network_come_back_on_blank_h
         lab.on(host, "test -s /var/log/etcd/etcd.log");
     }
 
-    // A host that has a later list keeps it.
+    // A host that has a newer revocation list keeps it.
     lab.sh("openssl ca -config pki/openssl.cnf -cert pki/ca.crt -keyfile pki/ca.key -gencrl -crldays 60 |
               openssl crl -outform DER -out later.crl")
         .exits(0);
@@ -329,7 +331,7 @@ fn a_newcomer_gets_every_listener_that_all_members_have() {
     lab.scaleup("--yes --replace h3").exits(0);
     assert_listens(&endpoints);
 
-    // A reboot empties /run.
+    // Simulate a reboot, which empties /run.
     lab.on("h3", "systemctl stop etcd; rm -r /run/etcd-sockets; systemd-tmpfiles --create; systemctl start etcd");
     assert_listens(&endpoints);
 }
@@ -343,7 +345,7 @@ fn a_token_key_of_raw_bytes_is_copied_and_a_file_past_the_limit_is_named() {
     add_to_config(&lab, "h1", "ETCD_AUTH_TOKEN=jwt,priv-key=/etc/etcd/hmac.key,sign-method=HS256");
     lab.list_as_root("h1, h2");
 
-    // The CA comes after the first mebibyte, and then after the sixteenth.
+    // The padding puts the CA certificate past the first MiB of the file, or past the sixteenth.
     let pad = |mebibytes: u32| {
         let padding = format!("yes '# a comment of some length' | head -n {}", mebibytes * 40_000);
         lab.on("h1", &format!("{{ {padding}; cat /etc/etcd/ca/ca.crt; }} >/etc/etcd/ca.crt"));
@@ -383,7 +385,7 @@ fn a_watch_tries_a_host_and_its_bastion_again_at_each_frame() {
     lab.cut_power("h3");
     let watch = Lab::scaleup_line("status --watch=1s --output json");
     let watcher = lab.in_background(&format!("{watch} >frames & {}; kill $!; wait $!", until_file("seen")));
-    // Only h2 itself can tell how its etcd is run.
+    // h2's runtime can only be learned from h2 itself, so it shows whether scaleup reached that host.
     let runtimes = || {
         let frames = lab.read("frames");
         let frames = frames.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());

@@ -1,8 +1,8 @@
-//! Large databases over slow, noisy or broken links.
+//! Tests transfers of large databases over slow, noisy or broken links.
 
 use crate::support::*;
 
-/// Enough entries for the leader to drop the start of its log, so that a newcomer is sent the database.
+/// With this many entries the leader drops the start of its log, so it has to send a newcomer the database.
 const COMPACTING_ENTRIES: usize = 5_500;
 
 fn load(lab: &Lab, megabytes: usize) {
@@ -27,7 +27,7 @@ fn slow_down(lab: &Lab, host: &str, megabits: usize) {
     lab.sh(&format!("tc qdisc add dev {host} root tbf rate {megabits}mbit burst 64k latency 100ms")).exits(0);
 }
 
-/// The transfer takes longer than a member without progress is waited for.
+/// The transfer takes longer than scaleup would wait for a member that makes no progress.
 fn a_learner_on_a_slow_link_is_waited_for(megabytes: usize, megabits: usize) {
     let lab = lab_with_a_compacted_log(megabytes);
     let writer = lab.keep_writing_to("h1");
@@ -89,7 +89,8 @@ fn a_learner_that_is_cut_off_from_the_cluster_is_given_up() {
     writer.stop().assert_kept_on("h1 h2").assert_none_failed();
 }
 
-/// It comes from etcd on a second channel of the same connection, so a stall on either would stop both.
+/// The snapshot comes from etcd on a second channel of the same SSH connection, so a stall on either channel would stop
+/// both.
 fn a_snapshot_reaches_a_command_that_floods_stderr(megabytes: usize) {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1 h2", Deb, ETCD, "");
@@ -106,7 +107,7 @@ fn a_snapshot_reaches_a_command_that_floods_stderr(megabytes: usize) {
     lab.put("h1", "/etc/noisy.sh", &wrapper);
     lab.on("h1", "echo 'ForceCommand sh /etc/noisy.sh' >/etc/ssh/sshd_config.d/noisy.conf; systemctl restart ssh");
 
-    // It is also cut off once on its way.
+    // The connection is also dropped once during the transfer.
     let arriving = "until $LAB_INSIDE on h1 sh -c 'find /var/backups -name \"*.part*\" -size +1M | grep -q .'; do kill -0 $pid; done";
     lab.strike(
         Moment::Text(r#""task":"snapshot""#),

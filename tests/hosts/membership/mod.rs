@@ -1,4 +1,4 @@
-//! Growing and shrinking a cluster, and starting and rebuilding its members.
+//! Tests growing and shrinking a cluster, and starting and rebuilding its members.
 
 mod convert;
 mod grow;

@@ -1,4 +1,4 @@
-//! Bad hosts are refused before any membership change.
+//! Tests that unsuitable hosts are refused before any membership change.
 
 use crate::support::*;
 
@@ -109,7 +109,7 @@ fn a_cluster_that_is_not_whole_is_not_grown() {
     assert!(!lab.try_on("h4", "ls /usr/bin/etcd").succeeded());
 }
 
-/// A second run gets in between this one's plan and its add.
+/// Someone else adds a member after this run has made its plan, and before it adds its own.
 #[test]
 fn a_member_added_meanwhile_by_someone_else_stops_the_run_and_is_left_alone() {
     let lab = Lab::boot("h1 h2");
@@ -125,7 +125,7 @@ fn a_member_added_meanwhile_by_someone_else_stops_the_run_and_is_left_alone() {
     assert_eq!(lab.members("h1"), ["h1 https://10.77.0.11:2380", "unstarted https://10.77.0.12:2380 learner"]);
 }
 
-/// h1 is a converted default instance, so every instance here has its cluster and member ID.
+/// h1 began with the package's default config, so every default etcd here has the same cluster ID and member ID as h1.
 #[test]
 fn data_that_was_ever_written_to_is_never_taken_or_moved() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");

@@ -1,4 +1,4 @@
-//! A member whose host is blank, or whose data is damaged, is rebuilt at the same address.
+//! Tests that a member whose host is blank, or whose data is damaged, is rebuilt at the same address.
 
 use crate::support::*;
 
@@ -44,7 +44,7 @@ fn all_three_masters_are_rebuilt_in_turn_on_3_2() {
     all_three_masters_are_rebuilt_in_turn("rpm", Rpm, V3_2);
 }
 
-/// Its unit starts it again on the empty folder, under its old ID.
+/// The container's unit restarts etcd on the empty data folder, under its old member ID.
 #[test]
 fn an_emptied_container_rejoins_even_with_no_ca_key() {
     let lab = Lab::boot("h1 h2 h3");
@@ -60,7 +60,7 @@ fn an_emptied_container_rejoins_even_with_no_ca_key() {
     );
     lab.on("h1", "systemctl start etcd_container");
     eventually("etcd panics", || lab.on("h1", "journalctl -q -u etcd_container").contains("out of range"));
-    // Each restart cuts the log short for a moment. Here the first two reads are sure to meet that.
+    // Each restart of etcd truncates the log for a moment. This `head` makes scaleup's first two reads see such a log.
     let cutting = r#"#!/bin/sh
         [ "$2" = 4194304 ] && echo >>/run/reads && [ "$(wc -l </run/reads)" -le 2 ] && set -- -c 40 "$3"
         exec /usr/bin/head "$@""#;

@@ -1,8 +1,8 @@
-//! Members that are gone for good, or no longer wanted.
+//! Tests removing members that are gone for good, or no longer wanted.
 
 use crate::support::*;
 
-/// Drops every packet, and notes the port of each attempt at SSH.
+/// This script makes a host drop every packet, and record the source port of each attempt to reach it over SSH.
 const PLAY_DEAD: &str = "nft 'add table inet dead; add set inet dead callers { type inet_service; flags dynamic; }
     add chain inet dead in { type filter hook input priority 0; policy drop; }
     add chain inet dead out { type filter hook output priority 0; policy drop; }
@@ -141,7 +141,7 @@ fn containers_on_3_2_shrink_to_one() {
     it_shrinks_to_one_though_the_leader_with_the_only_ca_key_leaves("h1 h2 h3", Podman, V3_2);
 }
 
-/// With no writes after it, a removal's commit would be in memory only.
+/// If no write followed the removal, the survivor would know only in memory that the removal was committed.
 #[test]
 fn the_survivor_of_two_can_lose_power_the_moment_that_its_leader_is_removed() {
     let lab = Lab::boot("h1 h2");

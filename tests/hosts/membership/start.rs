@@ -1,4 +1,4 @@
-//! Stopped members are started before anything harsher is offered.
+//! Tests that scaleup starts stopped members before it offers a more drastic repair.
 
 use crate::support::*;
 
@@ -36,7 +36,7 @@ fn stopped_containers_on_current_etcd_are_started_together() {
     stopped_members_are_started_together("h1 h2 h3", Podman, ETCD);
 }
 
-/// Of three members, h2 has crashed, and systemd means to restart it in an hour.
+/// Returns a cluster of three in which h2 has crashed, and systemd will restart it only in an hour.
 fn awaiting_a_restart() -> Lab {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
@@ -114,7 +114,7 @@ fn a_snapshot_file_that_a_crash_cut_short_is_passed_over() {
     let lab = Lab::boot("h1");
     lab.seed_cluster("h1", Deb, ETCD, "ETCD_SNAPSHOT_COUNT=3\n");
     let put = format!("{} put big$n <value", Lab::etcdctl_line(&Lab::endpoint("h1")));
-    // Enough for the log to go on in a second file.
+    // Write enough for the log to continue in a second file.
     lab.sh(&format!("head -c 1000000 /dev/urandom | base64 >value; for n in $(seq 55); do {put}; done")).exits(0);
     lab.stop_etcd("h1");
     lab.on("h1", "cd /var/lib/etcd/member; ls wal/*1-*.wal; echo cut >snap/00000000000000ff-00000000000000ff.snap");

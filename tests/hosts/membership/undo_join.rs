@@ -1,8 +1,8 @@
-//! A join that fails is undone.
+//! Tests that a join which fails is undone.
 
 use crate::support::*;
 
-/// Passes the trial, and fails for real.
+/// This task empties the peer key, so that a newcomer that has passed its trial start fails to start for real.
 const SPOIL_THE_KEY: &str = "- command: truncate -s 0 /etc/etcd/peer.key";
 
 #[test]
@@ -125,7 +125,7 @@ fn a_fourth_voter_that_cannot_start_is_removed_without_a_restart() {
 fn a_newcomer_whose_data_differs_never_votes() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1", Deb, ETCD, "");
-    // A key that is in the database and not in the log, as after an offline migration.
+    // Give h1 a key that is in its database but not in its log, as an offline migration does.
     lab.on("h1", "systemctl stop etcd; cp -a /var/lib/etcd/member /root/before; systemctl start etcd");
     lab.etcdctl("h1", "put migrated yes").exits(0);
     let go_back = "systemctl stop etcd; mv /var/lib/etcd/member /root/after; mv /root/before /var/lib/etcd/member";

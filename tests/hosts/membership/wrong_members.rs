@@ -1,4 +1,4 @@
-//! From each kind of broken cluster, the advice leads to one that serves, or to the truth that the data is gone.
+//! Tests that, for each kind of broken cluster, scaleup's advice leads to a working one or says that the data is gone.
 
 use crate::support::*;
 
@@ -16,7 +16,8 @@ fn stopped(hosts: &str, settings: &str) -> Lab {
     lab
 }
 
-/// Each script damages the same sound data anew.
+/// For each script, restores the undamaged data, runs the script on `victims`, follows scaleup's advice, and passes the
+/// outcome to `judge`.
 fn after_each(lab: &Lab, hosts: &str, victims: &str, scripts: &[&str], judge: impl Fn(&Followed, &str)) {
     for script in scripts {
         lab.kill_etcd(hosts);

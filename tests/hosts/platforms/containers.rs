@@ -1,8 +1,8 @@
-//! Members that docker or podman runs with no unit.
+//! Tests members that docker or podman runs without a systemd unit.
 
 use crate::support::*;
 
-/// How a compose file may give a container its settings and its data folder.
+/// One way in which a compose file can give a container its settings and its data folder.
 #[derive(Clone, Copy)]
 struct Compose {
     kind: Kind,
@@ -30,7 +30,7 @@ impl Compose {
         lab.on(host, &format!("mkdir -p /srv/etcd; {engine} run {options} {image} etcd{flags}"));
     }
 
-    /// A plain-text cluster that holds the key `kept`.
+    /// Starts a plaintext cluster that holds the key `kept`.
     fn seed(self, lab: &Lab, hosts: &str) {
         let peer_url = |host: &str| format!("http://{}:2380", ip(host));
         let peers: Vec<String> = hosts.split(' ').map(|host| format!("{host}={}", peer_url(host))).collect();
@@ -54,7 +54,7 @@ impl Compose {
         lab.on(host, &format!("{} inspect --format '{{{{.State.Running}}}}' store", self.engine())) == "true"
     }
 
-    /// Cuts the power, and has the engine start whatever it starts at boot.
+    /// Cuts the power, boots the host, and has docker or podman start the containers that it would start at boot.
     fn reboot(self, lab: &Lab, host: &str) {
         lab.cut_power(host);
         lab.power_on(host);
@@ -198,19 +198,19 @@ fn a_container_whose_data_cannot_be_seen_is_not_blank() {
     lab.scaleup("--yes").exits(0).says("Nothing to do");
     assert_cluster(&lab, "h1");
 
-    // As after `docker compose down`.
+    // The container is gone but its volume remains, as after `docker compose down`.
     lab.on("h1", "docker rm --force store");
     DOCKER.seed(&lab, "h1");
     lab.on("h1", "docker rm --force store");
     assert_unknown("/var/lib/docker/volumes/data/_data holds etcd data");
 
-    // Nothing in this command tells that it starts a member.
+    // Nothing in this container's command shows that it starts etcd.
     let copy = "cp -a /var/lib/docker/volumes/data/_data /srv/copy; mv /var/lib/docker/volumes/data/_data/member /root";
     lab.on("h1", &format!("{copy}; docker create --name odd --volume /srv/copy:/data {} /start", image(ETCD)));
     assert_unknown("/srv/copy holds etcd data");
     lab.on("h1", "docker rm odd");
 
-    // A package's own instance takes the ports of a stopped container.
+    // An etcd with the package's default config takes the ports of a stopped container.
     DOCKER.seed(&lab, "h1");
     lab.on("h1", "docker stop store");
     lab.seed_out_of_the_box("h1", Deb, ETCD);

@@ -1,4 +1,4 @@
-//! Hosts with a current OpenSSH, or with uutils in place of GNU's coreutils.
+//! Tests hosts that have a current OpenSSH, or uutils in place of GNU coreutils.
 
 use crate::support::*;
 
@@ -40,7 +40,7 @@ fn host_keys_are_judged_as_a_current_ssh_judges_them() {
     let lab = Lab::for_rolls("h1", ETCD, "");
     let key = lab.on("h1", "cut -d ' ' -f 1,2 /etc/ssh/ssh_host_ed25519_key.pub");
     lab.sh("ssh-keygen -q -N '' -t ed25519 -f other").exits(0);
-    // Both with the same ssh, which also reads scaleup's options.
+    // Check that ssh and scaleup agree. Both use the same ssh binary, which scaleup runs to read its SSH options.
     let both = |options: &str, is_trusted: bool| {
         lab.write("config", &format!("BatchMode yes\n{options}\n"));
         let path = format!("PATH={}/share/openssh/bin:$PATH", cache().display());

@@ -1,4 +1,4 @@
-//! Hosts that are locked down: a CIS-style baseline, firewalld and ufw, and SELinux.
+//! Tests hosts that are locked down with a CIS-style baseline, firewalld, ufw or SELinux.
 
 use crate::support::*;
 
@@ -25,7 +25,8 @@ mkdir -p /etc/etcd; chmod 700 /etc/etcd /home/admin /var/backups; chmod 750 /srv
 
 const UFW: &str = "sed -i s/^IPV6=.*/IPV6=no/ /etc/default/ufw; ufw allow 22/tcp; ufw --force enable";
 
-/// The members' zone is not the default one, and another program has a rule that a reload would drop.
+/// This script puts the members in a zone other than the default, and adds another program's rule, which a reload of
+/// firewalld would drop.
 const FIREWALLD: &str = "systemctl start firewalld
     for how in '' --permanent; do firewall-cmd $how --zone=internal --add-source=10.77.0.8/29; done
     firewall-cmd --add-port=8080/tcp";
@@ -56,7 +57,7 @@ fn a_hardened_member_is_converted_and_grown_onto_hardened_hosts() {
     assert_eq!(plan.stdout.matches("opens TCP 2379 and 2380 in ufw").count(), 2);
     assert_eq!(lab.disks("h1 h2"), before);
 
-    // The second time, there is nothing to add.
+    // The second `open_ports` task must find nothing to add.
     let twice = "- open_ports:\n- open_ports:\n  register: again\n- fail: {msg: opened twice}\n  when: again.changed";
     lab.insert_task("prepare.yml", "Open the two ports", twice);
     lab.scaleup("--yes --playbooks playbooks").exits(0);
@@ -77,7 +78,7 @@ fn a_hardened_member_is_converted_and_grown_onto_hardened_hosts() {
     lab.etcdctl("h3", "get anything").exits(0);
 }
 
-/// The lab's kernel has no SELinux, so these stand in for its tools, and note how they are called.
+/// The lab's kernel has no SELinux, so this script stands in for the SELinux tools, and records how they are called.
 const STAND_IN: &str = r#"#!/bin/bash
 tool=${0##*/} path=${!#}
 case $tool in

@@ -1,8 +1,8 @@
-//! Clusters that other installers built: each grows, and has a member replaced, in its own layout.
+//! Tests that a cluster which another installer built can grow and have a member replaced, and keeps its layout.
 
 use crate::support::*;
 
-/// h3 joins h1 and h2. Then h1 is wiped and `provided` again, and rejoins.
+/// Joins h3 to h1 and h2. Then wipes h1, prepares it again with `provide`, and has it rejoin.
 fn grow_and_replace(lab: &Lab, installer: &Installer, version: &str, provide: impl Fn(&str)) {
     provide("h1 h2 h3");
     lab.seed_with(installer, "h1 h2", version);
@@ -26,7 +26,7 @@ fn grow_and_replace(lab: &Lab, installer: &Installer, version: &str, provide: im
     writer.stop().assert_kept_on("h1 h2 h3");
 }
 
-/// A member that its installer set up takes a setting, and new certificates.
+/// Asserts that scaleup can change a setting and renew the certificates of a member that another installer set up.
 #[track_caller]
 fn assert_rolls(lab: &Lab, host: &str) {
     let (setting, serial) = ("-e '{etcd_settings: {max-request-bytes: 2048}}'", lab.shown(host, 2379, "-serial"));
@@ -36,7 +36,7 @@ fn assert_rolls(lab: &Lab, host: &str) {
     assert_ne!(lab.shown(host, 2379, "-serial"), serial);
 }
 
-/// It has the files that the installer would have made, and they name no other host.
+/// Asserts that `host` has the files that the installer would have made, and that they name no other host.
 #[track_caller]
 fn assert_laid_out(lab: &Lab, installer: &Installer, host: &str) {
     let certificates = installer.certificates.iter().flat_map(|(certificate, key)| [*certificate, *key]);
@@ -69,12 +69,12 @@ fn kubespray_on_the_host_beside_its_events_cluster() {
     grow_and_replace(&lab, &KUBESPRAY_HOST, ETCD, |_| {});
     lab.on("h3", "set -a; . /etc/etcd.env; /usr/local/bin/etcdctl endpoint health; ! ls /etc/ssl/etcd/ssl/node-*");
 
-    // With the member stopped, the events' etcd is the only one that runs there.
+    // With the member stopped, the etcd for events is the only one that runs on h2.
     lab.on("h2", "systemctl stop etcd");
     lab.scaleup("--yes").exits(0).says("h2: left alone: another etcd, etcd-events.service, on ports 2383 and 2382");
     lab.scaleup("snapshot saved.db").exits(0);
     lab.on_each("h1 h2 h3", "systemctl kill -s KILL etcd; systemctl stop etcd; rm -r /var/lib/etcd/member");
-    // With all data gone, and no sign of a member on one host, the events' etcd is still not taken for the cluster.
+    // Even with all data gone and no trace of a member on h3, scaleup must not take the etcd for events as the cluster.
     lab.on("h3", "rm -r /etc/systemd/system/etcd.service* /etc/etcd.env; systemctl daemon-reload");
     lab.write("hosts", &lab.read("hosts").replace("[new_etcd]", ""));
     lab.scaleup("--yes recover --from-snapshot saved.db").exits(0);
@@ -150,7 +150,7 @@ fn kubeadm() {
 
     lab.scaleup("--yes").exits(0).says("static_pod");
     lab.assert_voters("h1 h2 h3");
-    // kubeadm finds the certificates where it keeps its own.
+    // The certificates must be where kubeadm looks for its own.
     lab.put(
         "h3",
         "/root/kubeadm.yml",

@@ -1,4 +1,4 @@
-//! Installers' layouts, runtimes and unusual hosts.
+//! Tests other installers' layouts, the runtimes, and unusual hosts.
 
 mod containers;
 mod current_tools;

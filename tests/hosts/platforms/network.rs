@@ -1,4 +1,4 @@
-//! Firewalls, several addresses, NAT and IPv6.
+//! Tests firewalls, hosts with several addresses, NAT and IPv6.
 
 use crate::support::*;
 
@@ -6,7 +6,7 @@ fn block(lab: &Lab, host: &str, port: u16, how: &str) {
     lab.on(host, &format!("nft 'add table inet wall; add chain inet wall in {{ type filter hook input priority 0; }}; add rule inet wall in iifname eth0 tcp dport {port} {how}'"));
 }
 
-/// On the version where a bad add would cost quorum.
+/// This runs on etcd 3.2, which has no learners, so adding an unreachable member would cost quorum.
 #[test]
 fn a_blocked_port_is_named_with_its_direction() {
     needs_etcd!(V3_2);
@@ -45,7 +45,7 @@ fn blocked_ports_are_found_before_a_conversion_and_between_newcomers() {
         .says("peer port 2380 from h2 to h3")
         .never_says("from h1 to")
         .never_says("client port");
-    // The mark says that this empty etcd is the cluster.
+    // The only change on h1 should be the mark which records that this empty etcd is the cluster.
     lab.on("h1", "rm /var/lib/scaleup/unfinished.json; rmdir /var/lib/scaleup");
     assert_eq!((lab.processes("h1"), lab.disks("h1")), before);
     lab.on_each("h2 h3", "test ! -e /etc/etcd/ca/ca.key");
@@ -93,7 +93,7 @@ fn a_source_address_is_put_in_the_certificate_or_reported() {
     lab.sh("ssh h2 cat /etc/etcd/peer.crt | openssl x509 -noout -ext subjectAltName").says("10.77.0.22");
 }
 
-/// Each of `hosts` is a voter at its address, by the word of the last, which serves a read.
+/// Asserts that the last of `hosts` serves a read, and lists each of them as a voter at its address.
 #[track_caller]
 fn assert_voters_at(lab: &Lab, hosts: &[(&str, &str)]) {
     let ((near, _), (_, asked)) = (hosts[0], hosts[hosts.len() - 1]);
@@ -105,7 +105,7 @@ fn assert_voters_at(lab: &Lab, hosts: &[(&str, &str)]) {
     assert_eq!(urls, hosts.iter().map(|(_, address)| format!("https://{address}:2380")).collect::<Vec<_>>());
 }
 
-/// The lab's own bridge is the router, and each host lives behind it.
+/// The lab's own bridge acts as the NAT router, and each host is behind it.
 #[test]
 fn behind_nat_members_listen_on_one_address_and_advertise_another() {
     let lab = Lab::boot("h1 h2");
@@ -136,7 +136,7 @@ fn behind_nat_members_listen_on_one_address_and_advertise_another() {
     lab.scaleup("--yes").exits(0).says("Nothing to do.");
 }
 
-/// Your machine has no route to etcd's network, and etcd's ports are shut on the one that SSH uses.
+/// The operator's machine has no route to etcd's network, and the peer port is closed on the network that SSH uses.
 #[test]
 fn ssh_is_on_one_network_and_etcd_on_another() {
     let lab = Lab::boot("h1 h2 h3");
@@ -149,7 +149,7 @@ fn ssh_is_on_one_network_and_etcd_on_another() {
     ["h1", "h2", "h3"].iter().for_each(|host| block(&lab, host, 2380, "reject"));
     lab.seed_localhost("h1", Deb, ETCD, "");
 
-    // The others take the address that routes to the first.
+    // Each newcomer uses its address that has a route to h1's.
     lab.inventory("h1 etcd_ip=10.78.0.11", "h2");
     lab.scaleup("--yes").exits(0);
     assert_voters_at(&lab, &[("h1", "10.78.0.11"), ("h2", "10.78.0.12")]);

@@ -1,8 +1,9 @@
-//! The binary and static_pod runtimes, and the config formats, through the operations other than growth.
+//! Tests the `binary` and `static_pod` runtimes, and the config formats, in operations other than growth.
 
 use crate::support::*;
 
-/// Takes a cluster of h1 and h2, whose CA's key is in `ca_key`, through every repair. `stop` stops a member for good.
+/// Takes a cluster of h1 and h2 through every kind of repair. `ca_key` is the path of the CA's key, and `stop` is a
+/// script that stops a member and keeps it stopped.
 fn repair_in_every_way(lab: &Lab, stop: &str, ca_key: &str) {
     lab.etcdctl("h1", "put precious yes").exits(0);
     let holds = |value: &str| {

@@ -1,16 +1,16 @@
-//! What no snapshot holds is saved beside it, and put back: the v2 keys, the version and the settings.
+//! Tests that the v2 keys, the version and the settings, which no snapshot holds, are saved beside it and restored.
 
 use serde_json::Value;
 
 use crate::support::*;
 
-/// `arguments` are a path under /v2/keys, and then curl's options.
+/// Sends a request to the v2 API. `arguments` is a path under /v2/keys, followed by curl's options.
 fn v2(lab: &Lab, host: &str, arguments: &str) -> Value {
     let curl = "curl -sS --noproxy '*' --max-time 20 --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key";
     lab.sh(&format!("{curl} {}/v2/keys{arguments}", Lab::endpoint(host))).exits(0).json_lines().remove(0)
 }
 
-/// With their indexes and times of expiry. Hidden keys are in no listing.
+/// Returns the v2 keys with their indexes and expiry times. The hidden key is fetched by name, as no listing shows it.
 fn v2_keys(lab: &Lab, host: &str) -> String {
     fn without_countdown(node: &mut Value) {
         node.as_object_mut().unwrap().remove("ttl");
@@ -22,7 +22,7 @@ fn v2_keys(lab: &Lab, host: &str) -> String {
     serde_json::to_string_pretty(&nodes).unwrap()
 }
 
-/// Every kind of request, some of which etcd turns down.
+/// Sends every kind of v2 request, including some that etcd rejects.
 fn write_v2_keys(lab: &Lab, host: &str, round: usize) {
     let index =
         v2(lab, host, &format!("/flannel/{round}/config -XPUT -d value=first"))["node"]["modifiedIndex"].clone();
@@ -102,7 +102,7 @@ fn a_snapshot_from_etcdctl_leaves_the_v2_keys_as_they_are_and_a_separate_log_sta
     lab.seed_cluster("h1", Deb, V3_5, "ETCD_ENABLE_V2=true\nETCD_WAL_DIR=/srv/log/wal\n");
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
     write_v2_keys(&lab, "h1", 1);
-    // Changes of membership count towards the indexes too.
+    // Membership changes count towards the v2 indexes too.
     lab.inventory("h1", "h2");
     lab.scaleup("--yes").exits(0);
     lab.inventory("h1", "");
@@ -156,7 +156,7 @@ fn saved_v2_keys_are_replaced_only_by_later_ones_and_a_hole_in_the_log_is_not_th
     }
     assert_eq!(lab.sh("ls nightly*").stdout, "nightly.db\nnightly.db.cluster.json\n");
 
-    // It founds an empty cluster with the same IDs and the same revision.
+    // With its data gone, etcd creates an empty cluster that has the same IDs and the same revision.
     lab.on("h1", &format!("systemctl stop etcd; rm -r {MEMBER}; systemctl start etcd"));
     lab.scaleup("snapshot nightly.db").exits(1).says("has v2 keys from another history");
     for value in 0..5 {

@@ -1,8 +1,9 @@
-//! Damaged data is never taken for sound data.
+//! Tests that scaleup never takes damaged data for intact data.
 
 use crate::support::*;
 
-/// h1 has 200 keys and h2 the first 100. Both are stopped, and any others are powered off.
+/// Returns a lab in which h1 has 200 keys and h2 only the first 100. Both are stopped, and any other host is powered
+/// off.
 pub fn with_h1_ahead(hosts: &str) -> Lab {
     with_h1_ahead_on(hosts, ETCD)
 }
@@ -42,7 +43,7 @@ fn a_hole_in_the_newest_log_does_not_make_recover_pick_an_older_one() {
     lab.assert_has_numbered("h1 h2", 200);
 }
 
-/// On 3.5, since 3.6 doesn't serve from a database that is ahead of its log.
+/// This runs on etcd 3.5, because 3.6 doesn't serve from a database that is ahead of its log.
 #[test]
 fn a_member_with_a_hole_in_its_log_is_not_started_and_if_systemd_does_the_cluster_is_unhealthy() {
     let lab = with_h1_ahead_on("h1 h2 h3", V3_5);
@@ -65,7 +66,7 @@ fn a_member_with_a_hole_in_its_log_is_not_started_and_if_systemd_does_the_cluste
     lab.assert_has_numbered("h1 h2", 200);
 }
 
-/// On 3.5, for the same reason.
+/// This runs on etcd 3.5, because 3.6 doesn't serve from a database that is ahead of its log.
 #[test]
 fn a_cluster_that_takes_no_writes_is_unhealthy_even_with_one_member() {
     for hosts in ["h1 h2", "h1"] {
@@ -321,7 +322,7 @@ fn data_that_cannot_be_read_is_not_passed_over_and_replace_gives_it_up() {
     let recover = "recover --yes --assume-dead h3";
     let without_room = lab.sh(&format!("TMPDIR=/nowhere {}", Lab::scaleup_line(recover)));
     without_room.exits(3).says("h1: its data can't be checked").says("Set TMPDIR");
-    // Reading this file from its start gives an I/O error, as a bad sector does.
+    // Reading /proc/self/mem from its start gives an I/O error, as a bad sector does.
     lab.on("h1", &format!("ln -sf /proc/self/mem {MEMBER}/wal/*.wal"));
     lab.scaleup(recover).exits(3).says("h1: its data can't be checked").says("add --replace h1");
     assert!(!lab.runs_etcd("h2"));

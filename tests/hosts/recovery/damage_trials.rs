@@ -1,7 +1,8 @@
-//! Seeded damage to the files of one member or several, after which scaleup's advice is followed.
+//! Damages the files of one or more members at random, follows scaleup's advice, and checks which writes survive.
 //!
-//! A trial must end with members that agree. They must hold every write that an undamaged log or database had. Any other
-//! write that is lost while some disk still had it must have been warned of. `SEED` picks other trials, and `TRIAL` one.
+//! A trial must end with members that agree, and that hold every write that an undamaged log or database had. If any
+//! other write is lost while some disk still had it, scaleup must have warned of that. Set `SEED` to get other trials,
+//! and `TRIAL` to run only one.
 
 use std::io::Write;
 use std::ops::Range;
@@ -10,10 +11,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::support::*;
 
 const HOSTS: [&str; 5] = ["h1", "h2", "h3", "h4", "h5"];
-/// The files are copied after the first half, for the trials that roll them back.
+/// The members' files are copied after this many writes, for the trials that roll them back.
 const HALF: usize = 40;
 const ALL: usize = 80;
-/// The snapshot is empty, so a key is written at the same revision in every trial.
+/// This script restores an empty snapshot, so each key is written at the same revision in every trial.
 const RESTORE: &str = ". etc/default/etcd; $etcdutl snapshot restore root/seed.db --data-dir root/seed --name $ETCD_NAME \
     --initial-cluster $ETCD_INITIAL_CLUSTER --initial-advertise-peer-urls $ETCD_INITIAL_ADVERTISE_PEER_URLS >/dev/null 2>&1
     chown -R etcd: root/seed; mv root/seed/member var/lib/etcd/; rmdir root/seed";
@@ -39,20 +40,21 @@ struct Damage {
     host: &'static str,
     part: Part,
     harm: Harm,
-    /// How far into the file's data, in thousandths.
+    /// The position of the damage within the file's data, in thousandths.
     place: u32,
 }
 
 #[derive(Debug)]
 struct Trial {
     members: Vec<&'static str>,
-    /// Stopped after the first half.
+    /// The members that are stopped after the first half of the writes.
     lagging: Vec<&'static str>,
     takes_snapshots: bool,
-    /// The cluster began with a restore. Its logs then don't hold all of its history, like those that etcd has purged.
+    /// True if the cluster began with a restore. Its logs then lack part of its history, like logs that etcd has
+    /// purged.
     was_restored: bool,
     compacts: bool,
-    /// Otherwise only the damaged members are.
+    /// If this is false, only the damaged members are killed.
     all_are_killed: bool,
     damage: Vec<Damage>,
 }
@@ -91,7 +93,8 @@ impl Trial {
         }
     }
 
-    /// How many writes are in some database, or some log with all of the history, that was at worst rolled back.
+    /// Returns how many writes must survive: the most that any database, or any log with the whole history, still
+    /// holds. A file counts only if it is undamaged or was just rolled back.
     fn safe_writes(&self) -> usize {
         let in_part = |host: &&str, part: Part| match self
             .damage
@@ -124,7 +127,7 @@ impl Damage {
             Harm::Flip => "f.seek(at); f.write(bytes([data[at] ^ 1 << at % 8]))",
             Harm::Truncate => "f.truncate(at)",
         };
-        // Most of each file is padding, so the place is counted among the bytes that are not zero.
+        // Most of each file is padding, so the position is counted among the bytes that are not zero.
         format!(
             "cd {MEMBER}; python3 -c 'import sys\nf = open(sys.argv[-1], \"r+b\"); data = f.read(1 << 20).rstrip(bytes(1))\n\
              used = [at for at, byte in enumerate(data) if byte]; at = used[len(used) * {} // 1000]\n{edit}' {files}",
@@ -177,7 +180,7 @@ fn stage(lab: &Lab, trial: &Trial) {
     trial.damage.iter().for_each(|damage| drop(lab.on(damage.host, &damage.script())));
 }
 
-/// The numbers of the values that can be found anywhere in the members' files.
+/// Returns the numbers of the values that can be found anywhere in the members' files.
 fn on_disks(lab: &Lab, trial: &Trial) -> Vec<usize> {
     let script = format!(
         "cd {MEMBER}; head -qc 1M wal/*.wal snap/db 2>/dev/null | grep -aoE 'value-[0-9]{{4}}-x{{40}}' | sort -u"
@@ -238,7 +241,7 @@ fn run(numbers: Range<u64>) {
         let trial = Trial::random(&mut fastrand::Rng::with_seed(seed << 32 | number));
         let outcome = catch_unwind(AssertUnwindSafe(|| try_out(&lab, &trial)));
         let verdict = outcome.as_ref().map_or_else(|_| format!("FAILED: {trial:?}"), |verdict| (*verdict).to_owned());
-        // Written directly, as the test harness would swallow eprintln.
+        // Write to stderr directly, because the test harness would capture `eprintln!`.
         let line = format!("damage trial {number}, of {} members: {verdict}\n", trial.members.len());
         std::io::stderr().write_all(line.as_bytes()).unwrap();
         failed.extend(outcome.is_err().then_some(number));

@@ -1,4 +1,4 @@
-//! Snapshots, damaged data, and getting a cluster back.
+//! Tests snapshots, damaged data, and recovering or restoring a cluster.
 
 mod cluster_file;
 pub mod damage;

@@ -1,4 +1,4 @@
-//! Inventories and snapshots that have been mixed up between two clusters.
+//! Tests inventories and snapshots that have been mixed up between two clusters.
 
 use crate::support::*;
 
@@ -103,7 +103,7 @@ fn data_that_was_restored_by_hand_and_never_started_is_not_given_up_for_another_
     lab.scaleup(&format!("--yes {restore}")).exits(3).says("add --replace h2");
     lab.on("h2", &format!("grep -q value-0005 {MEMBER}/snap/db"));
 
-    // What a killed restore has put in place is that snapshot's, and needs no second --replace.
+    // The data that the killed restore left comes from this snapshot, so the next run doesn't need `--replace` again.
     lab.kill_before("restore.yml", "Start etcd", &format!("{restore} --replace h2"));
     lab.scaleup(&format!("--yes {restore}")).exits(0);
     lab.assert_has_numbered("h2", 0);
@@ -164,7 +164,7 @@ fn a_good_snapshot_is_replaced_only_by_a_later_one_of_the_same_history() {
     );
     let good = lab.sh("sha256sum nightly.db nightly.db.cluster.json").stdout;
 
-    // It founds an empty cluster with the same IDs, which in time overtakes the old one.
+    // With its data gone, etcd creates an empty cluster with the same IDs, whose revision later passes the old one's.
     lab.on("h1", &format!("systemctl stop etcd; rm -r {MEMBER}; systemctl start etcd"));
     lab.scaleup("snapshot nightly.db").exits(1).says("is at revision 11, and the cluster only at 1");
     lab.put_numbered("h1", 101..=120);

@@ -1,4 +1,4 @@
-//! Quorum is lost, and a survivor has data.
+//! Tests `recover` when quorum is lost and a survivor still has data.
 
 use crate::support::*;
 
@@ -23,7 +23,8 @@ fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, ver
     }
     ["h3", "h1", "h2"].iter().for_each(|host| lab.cut_power(host));
     lab.power_on("h3");
-    // Its boot may wait for quorum, and systemd keeps saying so on the console. That must not block, however long it takes.
+    // The host's boot may wait for quorum, and systemd keeps reporting that on the console. Writes to the console must
+    // never block, however long the wait is.
     lab.on("h3", "timeout 60 seq 50000 >/dev/console");
     lab.rebuild(hosts.split(' ').nth(1).unwrap());
     lab.install("h2", kind, version);
@@ -141,7 +142,7 @@ fn a_cluster_that_only_turns_scaleup_away_is_not_recovered() {
     assert_eq!(lab.processes("h1 h2"), before);
 }
 
-/// Each of them was a learner once, which its log must not be taken to say still.
+/// Each member that scaleup joined was once a learner. scaleup must not conclude from its log that it still is one.
 #[test]
 fn members_that_scaleup_joined_are_started_and_recovered_from() {
     let lab = Lab::boot("h1 h2 h3");
@@ -226,7 +227,7 @@ fn the_corrupt_alarm_does_not_block_a_recovery_but_survivors_that_differ_do() {
     writer.stop().assert_kept_on("h2 h3");
 }
 
-/// etcd 3.5 raises the alarm without a name, and 3.6 names h2.
+/// etcd 3.5 raises the alarm without naming a member, and 3.6 names h2.
 #[test]
 fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_may_mean_it() {
     let lab = Lab::boot("h1 h2 h3");
@@ -252,7 +253,7 @@ fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_may_mean_it()
     lab.assert_voters("h2");
 }
 
-/// The migration bypasses the log, so a newcomer that replays it gets none of the keys.
+/// `etcdctl migrate` bypasses the log, so a newcomer that replays the log gets none of the migrated keys.
 #[test]
 fn a_newcomer_that_misses_migrated_keys_is_taken_out_again() {
     needs_etcd!(V3_2);

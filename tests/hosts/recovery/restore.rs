@@ -1,10 +1,10 @@
-//! Going back to a snapshot.
+//! Tests restoring a cluster from a snapshot.
 
 use std::process::Stdio;
 
 use crate::support::*;
 
-/// Made by etcdctl.
+/// Writes the key `precious`, and saves a snapshot as `etcd.db` with etcdctl.
 fn save_snapshot(lab: &Lab, host: &str) {
     lab.etcdctl(host, "put precious yes").exits(0);
     lab.etcdctl(host, "snapshot save etcd.db").exits(0);
@@ -17,7 +17,7 @@ fn header(lab: &Lab, host: &str, field: &str) -> u64 {
 fn a_bad_delete_is_undone_over_a_healthy_cluster(hosts: &str, kind: Kind, version: &str) {
     let lab = Lab::boot(hosts);
     lab.seed_cluster("h1 h2 h3", kind, version, "");
-    // No choice of the site's may reach the restore tool.
+    // etcdctl variables that are set on the hosts must not reach the restore tool.
     lab.on_each("h1 h2 h3", "printf 'ETCDCTL_API=2\\nETCDCTL_DATA_DIR=/tmp/x\\n' >>/etc/environment");
     lab.inventory("h[1:3]", "");
     let writer = lab.keep_writing_to("h1 h2 h3");

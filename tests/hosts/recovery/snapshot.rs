@@ -1,8 +1,8 @@
-//! Saving a snapshot. etcd's own tools judge the file.
+//! Tests saving a snapshot. etcd's own tools check the file.
 
 use crate::support::*;
 
-/// Restores the file with etcd's tool, and gives the database that results.
+/// Restores the file with etcdutl, and returns the writer's keys that are in the resulting database.
 fn restored(lab: &Lab, file: &str) -> String {
     lab.sh(&format!("rm -rf out; etcdutl snapshot restore {file} --data-dir out >&2; grep -aoh 'load/[0-9]*' out/member/snap/db | sort -u"))
         .exits(0)

@@ -1,8 +1,9 @@
-//! Logs that have lost their end, where nothing but the length of a file shows it.
+//! Tests logs that have lost their end, where only the length of a file shows the loss.
 
 use crate::support::*;
 
-/// Writes 30 keys, and rolls all of h1 and the database of h2 back to key 10. `after_key_20` runs at that point.
+/// Writes 30 keys, and rolls h1's whole data folder and h2's database back to key 10, so that only h2's log has the
+/// rest. `after_key_20` runs once key 20 is written.
 fn with_only_a_log_ahead<T>(after_key_20: impl FnOnce(&Lab) -> T) -> (Lab, T) {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1 h2", Deb, ETCD, "");
@@ -26,7 +27,7 @@ fn assert_loss_is_said_beforehand(lab: &Lab, damage: &str) {
     lab.assert_has_numbered("h1 h2", 20);
 }
 
-/// Starts etcd until it has repaired its log, and kills it.
+/// Starts etcd, waits until it has repaired its log, and kills it.
 fn let_etcd_repair(lab: &Lab, host: &str) {
     lab.on(host, "systemctl start --no-block etcd");
     eventually("etcd has read its log", || lab.logged(host, "repaired WAL") > 0);
@@ -63,7 +64,7 @@ fn a_log_that_etcd_has_repaired_since_it_was_truncated_is_damaged() {
 #[test]
 fn a_log_whose_newest_file_is_missing_is_damaged() {
     let fill_first_file = |lab: &Lab| {
-        // A transaction whose condition fails is in the log, and changes no key.
+        // A transaction whose condition fails takes up room in the log, but changes no key.
         let write = format!("{} txn <request", Lab::etcdctl_line(&Lab::endpoint("h1")));
         let request =
             r#"printf 'value("absent") = "x"\n\nput big %s\n\n\n' "$(head -c 1000000 /dev/zero | base64 -w 0)""#;
@@ -82,7 +83,7 @@ fn a_log_that_etcd_has_repaired_after_a_torn_write_is_intact() {
     lab.inventory("h1, h2", "");
     lab.put_numbered("h1", 1..=3);
     lab.kill_etcd("h1 h2");
-    // A record of 4 KiB, of which only the length reached the disk.
+    // Simulate a torn write: a record of 4 KiB, of which only the length reached the disk.
     let end = lab.end_of_log("h2");
     lab.on("h2", &format!(r"printf '\0\020' | dd of=$(echo {MEMBER}/wal/*.wal) bs=1 seek={end} conv=notrunc"));
     let_etcd_repair(&lab, "h2");

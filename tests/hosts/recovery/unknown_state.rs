@@ -1,4 +1,4 @@
-//! What scaleup can't find out is reported as unknown, with the reason, and is no ground for a recovery.
+//! Tests that what scaleup can't find out is reported as unknown, with the reason, and never justifies a recovery.
 
 use std::process::Stdio;
 
@@ -75,7 +75,7 @@ fn expired_certificates_are_named_first_and_rotate_certs_mends_them() {
             ),
         );
     }
-    // The members keep the connections that they have, and so their quorum.
+    // The members keep their open connections, so they still have quorum.
     assert!(!lab.etcdctl("h1", "get any --command-timeout 2s").succeeded());
     ["status", "--yes"].iter().for_each(|command| drop(lab.scaleup(command).exits(3).says("EXPIRED")));
     lab.kill_etcd("h1 h2 h3");

@@ -1,9 +1,9 @@
-//! The NOSPACE and CORRUPT alarms.
+//! Tests the remedies for the NOSPACE and CORRUPT alarms.
 
 use super::{assert_whole, cluster};
 use crate::support::*;
 
-/// Makes the request that a member makes when it finds the fault.
+/// Raises an alarm with the same request that a member sends when it finds the fault.
 fn raise(lab: &Lab, alarm: &str) {
     let member = &lab.status("h1")["header"]["member_id"];
     lab.sh(&format!(

@@ -1,4 +1,4 @@
-//! The CA's key, the bundle file, and a certificate that only a restart brings into use.
+//! Tests the remedies that concern the CA's key, the CA bundle, and a certificate that etcd loads only at a restart.
 
 use super::{assert_whole, cluster};
 use crate::support::*;
@@ -31,7 +31,7 @@ fn the_only_ca_key_is_saved_and_supplied_and_the_ca_is_replaced() {
     assert_whole(&lab, "h1");
 }
 
-/// A sole member serves whatever the state of its peer certificate.
+/// A sole member keeps serving even if its peer certificate has expired.
 #[test]
 fn an_expired_certificate_that_is_mounted_by_itself_is_gone_after_the_restart() {
     let lab = Lab::boot("h1");

@@ -1,4 +1,5 @@
-//! Members whose data can't be compared, or differs from a newcomer's. On etcd 3.2 whole snapshots are compared.
+//! Tests the remedies for members whose data can't be compared, or differs from a newcomer's. On etcd 3.2, scaleup
+//! compares whole snapshots.
 
 use super::assert_whole;
 use crate::support::*;
@@ -11,7 +12,7 @@ fn a_member_with_a_damaged_page_is_passed_over_for_a_snapshot_and_rebuilt() {
     lab.write("puts", &format!("\n{puts}\n\n"));
     lab.etcdctl("h1", "txn <puts").exits(0);
     lab.await_in_database("h2", 120);
-    // etcd has no cause to read this page, so it goes on serving.
+    // etcd has no reason to read the page that is zeroed here, so it keeps serving.
     lab.on(
         "h2",
         &format!(

@@ -1,9 +1,10 @@
-//! A member whose data passes scaleup's checks, and that still doesn't start.
+//! Tests the remedies for a member whose data passes scaleup's checks, but that still doesn't start.
 
 use super::{add_stray_member, assert_whole, cluster};
 use crate::support::*;
 
-/// etcd writes a file of this name as it starts, to see that it can.
+/// Stops etcd, and puts a folder at `.touch`. etcd writes a file of that name at startup to check that it can write, so
+/// it now fails to start.
 fn keep_from_starting(lab: &Lab, host: &str) {
     lab.stop_etcd(host);
     lab.on(host, &format!("mkdir -p {MEMBER}/.touch/in-the-way"));
@@ -31,7 +32,8 @@ fn one_of_three_is_rebuilt_and_a_recovery_takes_the_next_survivor() {
     let chosen = if plan.stdout.contains("! recover  h1") { "h1" } else { "h2" };
     keep_from_starting(&lab, chosen);
     lab.scaleup("recover --yes").exits(1).says(&format!("`recover --replace {chosen}` takes the next survivor"));
-    // The failed try has taken the others out of that log, so the voter that can't be seen must be vouched for.
+    // The failed attempt has removed the other members from that survivor's log, so the operator must now confirm with
+    // `--assume-dead` that the unreachable voter is dead.
     let next = format!("recover --yes --replace {chosen}");
     lab.scaleup(&next).exits(3).says(&format!("add --assume-dead {stray}"));
     lab.scaleup(&format!("{next} --assume-dead {stray}")).exits(0);

@@ -1,4 +1,4 @@
-//! Where a message offers to keep a host's data or to give it up, these take the second way.
+//! Tests the messages that offer to keep a host's data or to give it up. These tests give it up.
 
 use super::{assert_whole, cluster};
 use crate::recovery::damage::with_h1_ahead;

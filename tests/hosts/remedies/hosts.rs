@@ -1,4 +1,5 @@
-//! Faults of the host and not of etcd: a closed folder, a slow disk, a wrong clock, a slow boot and work that never ends.
+//! Tests the remedies for faults of the host itself: a folder that etcd can't enter, a slow disk, a wrong clock, a slow
+//! boot, and a leftover command that never ends.
 
 use super::{assert_whole, cluster, command_in};
 use crate::support::*;
@@ -36,7 +37,7 @@ fn a_member_with_a_slow_disk_is_looked_at_and_rebuilt() {
     writer.stop().assert_kept_on(ALL);
 }
 
-/// The hosts share this machine's clock, so it is only `date` that is wrong, and no NTP client may run.
+/// The hosts share this machine's clock, so the test fakes only `date`, and must not run an NTP client.
 #[test]
 fn the_advice_on_a_wrong_clock_allows_for_a_host_without_an_ntp_client() {
     let lab = cluster("h1 h2", "h1 h2");

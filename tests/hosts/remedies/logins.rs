@@ -1,4 +1,4 @@
-//! Bastions that scaleup can't pass as they are set up.
+//! Tests the remedies for bastions that scaleup can't get through as they are configured.
 
 use super::{assert_whole, cluster};
 

@@ -1,4 +1,4 @@
-//! Before etcd 3.4, a second member that is gone for good takes quorum with it.
+//! Tests the remedy for a second member that is lost for good as it joins. Before etcd 3.4, that costs quorum.
 
 use super::assert_whole;
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! One member of several that is stray, lax, hung or without its log.
+//! Tests the remedies for one member of several that is stray, has an insecure port, hangs, or has lost its log.
 
 use super::{add_stray_member, assert_whole, cluster};
 use crate::support::*;

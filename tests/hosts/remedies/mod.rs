@@ -1,4 +1,4 @@
-//! Each test provokes a message that names a command or a flag, does what it says, and has etcdctl judge the outcome.
+//! Each test provokes a message that names a command or a flag, does what it says, and checks the outcome with etcdctl.
 
 mod alarms;
 mod certificates;
@@ -19,7 +19,8 @@ mod users;
 
 use crate::support::*;
 
-/// Debian members that hold the key `kept`, and are all that the inventory lists.
+/// Boots the hosts in `booted`, and starts a Debian cluster on `members` that holds the key `kept`. The inventory lists
+/// only those members.
 fn cluster(booted: &str, members: &str) -> Lab {
     let lab = Lab::boot(booted);
     lab.seed_cluster(members, Deb, ETCD, "");
@@ -28,7 +29,7 @@ fn cluster(booted: &str, members: &str) -> Lab {
     lab
 }
 
-/// Exactly these hosts vote, and each has the key `kept` and takes a write.
+/// Asserts that exactly these hosts are voters, and that each has the key `kept` and takes a write.
 #[track_caller]
 fn assert_whole(lab: &Lab, hosts: &str) {
     lab.assert_voters(hosts);
@@ -38,14 +39,15 @@ fn assert_whole(lab: &Lab, hosts: &str) {
     }
 }
 
-/// The first command in backticks that starts with `start`.
+/// Returns the first command in backticks on stderr that starts with `start`.
 #[track_caller]
 fn command_in(ran: &Ran, start: &str) -> String {
     let command = ran.stderr.split('`').skip(1).step_by(2).find(|quoted| quoted.starts_with(start));
     command.unwrap_or_else(|| panic!("expected `{start} …` in:\n{}", ran.transcript())).to_owned()
 }
 
-/// Registers a member whose host doesn't exist. etcd refuses until its members have been connected for a while.
+/// Adds a member whose host doesn't exist. This retries, because etcd refuses until its members have been connected for
+/// a while.
 fn add_stray_member(lab: &Lab, options: &str) {
     let add = format!("member add stray --peer-urls https://10.77.0.19:2380 {options}");
     eventually("the member is added", || lab.etcdctl("h1", &add).succeeded());

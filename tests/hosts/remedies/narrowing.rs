@@ -1,4 +1,4 @@
-//! Runs that `--limit`, a guard or a client that can't be seen is in the way of.
+//! Tests the remedies for runs that are blocked by `--limit`, by a guard, or by an unreachable client.
 
 use super::{add_stray_member, assert_whole, cluster};
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! What a newcomer's host, or a file that a setting names, has in the way.
+//! Tests the remedies for a problem on a newcomer's host, or with a file that a setting names.
 
 use super::{assert_whole, cluster, command_in};
 use crate::support::*;

@@ -1,9 +1,9 @@
-//! Containers that can't be changed where they stand, and are rebuilt instead.
+//! Tests containers that scaleup can't change in place, for which the remedy is a rebuild.
 
 use super::{assert_whole, cluster};
 use crate::support::*;
 
-/// Runs h2's member in a container with these options, on the files that its package ran with.
+/// Moves h2's member from its package into a container with these `options`, keeping its data and its settings.
 fn move_into_container(lab: &Lab, options: &str) {
     lab.install("h2", Docker, ETCD);
     lab.on(
@@ -23,7 +23,7 @@ fn move_into_container(lab: &Lab, options: &str) {
 #[test]
 fn a_container_on_a_network_of_its_own_is_rebuilt_in_the_new_runtime() {
     let lab = cluster("h1 h2", "h1 h2");
-    // Docker's proxy passes h1's connections on from this address.
+    // Docker's proxy forwards h1's connections from 172.30.0.1, so h1's certificate must have that address.
     lab.place_certificates("h1", &format!("IP:{},DNS:h1,IP:172.30.0.1", ip("h1")));
     lab.on(
         "h2",

@@ -1,4 +1,4 @@
-//! Command lines that lack a flag, have one too many, or name the wrong host or file.
+//! Tests the remedies for command lines that lack a flag, have one too many, or name the wrong host or file.
 
 use super::{assert_whole, cluster};
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! A member that has no other to be rebuilt from.
+//! Tests the remedies for a sole member, which has no other member to be rebuilt from.
 
 use super::{assert_whole, cluster};
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! Members that run, but that can't be copied, take no writes, or have a wrong list of members.
+//! Tests the remedies for members that run, but can't be copied, take no writes, or have a wrong member list.
 
 use super::{assert_whole, cluster};
 use crate::support::*;
@@ -14,12 +14,12 @@ fn cluster_of_version(hosts: &str, version: &str, more_settings: &str) -> Lab {
     lab
 }
 
-/// Moves a stopped member's consistent index on by 65,536, so that etcd skips the entries that come next.
+/// Returns a script that raises a stopped member's consistent index by 65,536, so that etcd skips the next entries.
 fn move_database_ahead() -> String {
     format!(r"LC_ALL=C sed -i 's/\(consistent_index\x00\x00\x00\x00\x00\)\x00/\1\x01/g' {MEMBER}/snap/db")
 }
 
-/// On 3.5, since a later etcd doesn't serve in this state.
+/// This runs on etcd 3.5, because a later etcd doesn't serve from a database that is ahead of its log.
 #[test]
 fn the_one_member_of_three_that_takes_no_writes_is_rebuilt() {
     let lab = cluster_of_version(ALL, V3_5, "");
@@ -31,7 +31,8 @@ fn the_one_member_of_three_that_takes_no_writes_is_rebuilt() {
     assert_whole(&lab, ALL);
 }
 
-/// On 3.5, for the same reason. The damage is done after scaleup's last look at the disk.
+/// This runs on etcd 3.5, because a later etcd doesn't serve from a database that is ahead of its log. The damage is
+/// done after scaleup has last checked the disk.
 #[test]
 fn a_survivor_that_applies_no_request_is_saved_and_restored() {
     let lab = cluster_of_version("h1 h2", V3_5, "");
@@ -48,7 +49,8 @@ fn a_survivor_that_applies_no_request_is_saved_and_restored() {
     assert_whole(&lab, "h1 h2");
 }
 
-/// This needs etcd 3.6, which reads its members from the database as it starts.
+/// Restarts `host` with a wrong peer URL for `misplaced` in its database. This needs etcd 3.6, which reads its member
+/// list from the database at startup.
 fn start_with_wrong_peer_url(lab: &Lab, host: &str, misplaced: &str) {
     lab.stop_etcd(host);
     let misplace = format!("LC_ALL=C sed -i s/{0}:2380/{0}:2389/g {MEMBER}/snap/db", ip(misplaced));
@@ -113,7 +115,7 @@ fn a_busy_member_that_keeps_scaleup_out_is_stopped_and_then_saved() {
     lab.on("h1", "mv /etc/etcd/ca.crt /root/");
     let writer = lab.keep_writing_to("h1");
 
-    // A reading that falls between two writes succeeds, as it should.
+    // scaleup rightly succeeds if it reads the database between two writes, so retry until it doesn't.
     eventually("every reading meets a write", || {
         let ran = lab.sh(&format!("rm -f FILE*; {}", Lab::scaleup_line("snapshot FILE --from h1")));
         ran.stderr.contains("keeps writing to its database") && ran.stderr.contains("or stop etcd there")
@@ -133,7 +135,7 @@ fn a_survivor_whose_database_keeps_changing_is_stopped_and_then_recovered_from()
     let lab = cluster("h1 h2", "h1 h2");
     lab.give_ca_key("h1");
     lab.on("h2", &format!("systemctl stop etcd; rm -r {MEMBER}"));
-    // Without quorum etcd seldom writes, so a loop that ends with it changes the file's time.
+    // etcd seldom writes without quorum, so a loop keeps changing the file's time. The loop stops when etcd does.
     let keep_touching = format!("while touch {MEMBER}/snap/db; do sleep 0.005; done");
     lab.on("h1", &format!("systemd-run -q -p BindsTo=etcd.service -p After=etcd.service sh -c '{keep_touching}'"));
 

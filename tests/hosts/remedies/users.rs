@@ -1,4 +1,5 @@
-//! etcd's own authentication: a user for a new certificate, and the upgrade that needs it off.
+//! Tests the remedies that concern etcd's own authentication: adding a user for a new certificate, and turning
+//! authentication off for an upgrade.
 
 use super::command_in;
 use crate::support::*;
@@ -18,7 +19,7 @@ fn with_authentication(version: &str) -> Lab {
     lab
 }
 
-/// Runs a command that starts with `etcdctl`, as root and with the etcdctl of this version.
+/// Runs a command that starts with `etcdctl`, as etcd's root user and with the etcdctl of `version`.
 fn as_root(lab: &Lab, version: &str, command: &str) -> Ran {
     let line = Lab::etcdctl_line(&Lab::endpoint("h1"));
     let (folder, arguments) = (cache().join("share/bin").join(version), command.strip_prefix("etcdctl ").unwrap());
@@ -31,7 +32,7 @@ fn assert_a_new_certificate_gets_its_user(lab: &Lab, version: &str) {
     let read = || lab.sh(&format!("etcdctl --endpoints {} {tls} get kept", Lab::endpoint("h1")));
     read().exits(1).says("permission denied");
 
-    // There is no terminal, so a password that it asks for comes from standard input.
+    // There is no terminal, so etcdctl must read any password that it asks for from standard input.
     as_root(lab, version, &format!("{} --interactive=false", command_in(&issued, "etcdctl user add"))).exits(0);
     as_root(lab, version, "etcdctl user grant-role billing reader").exits(0);
     read().exits(0).says("yes");

@@ -1,4 +1,4 @@
-//! What etcd 3.6 and 3.7 do differently from the versions before.
+//! Tests what etcd 3.6 and 3.7 do differently from earlier versions.
 
 use crate::support::*;
 
@@ -11,7 +11,7 @@ fn restored_data_is_started_and_recovered_from(version: &str) {
     lab.kill_before("join.yml", "Add the member", "recover --from-snapshot etcd.db");
     lab.put_numbered("h1", 4..=6);
 
-    // The same command must not restore over those writes.
+    // Running the same command again must not restore the snapshot over those writes.
     lab.stop_etcd("h1");
     lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0).says("has restored this snapshot");
     lab.assert_has_numbered("h1 h2", 6);
@@ -42,7 +42,7 @@ fn on_3_7_a_database_is_made_anew_from_a_log_that_records_raft_snapshots() {
     lab.on("h1", &format!("cp -a {MEMBER}/snap/db /root/earlier; systemctl start etcd"));
     lab.put_numbered("h1", 4..=40);
     lab.stop_etcd("h1");
-    // Earlier versions would go on from the database, as there is no raft snapshot's file to say otherwise.
+    // Versions before 3.7 would continue from the old database, since no raft snapshot file is left to contradict it.
     lab.on("h1", &format!("rm {MEMBER}/snap/*.snap; cp -a /root/earlier {MEMBER}/snap/db"));
 
     lab.scaleup("--yes").exits(3).says("its database has applied only entry");
@@ -110,7 +110,7 @@ fn the_v2_api_goes_off_everywhere_and_its_entries_are_left_behind_before_a_membe
     writer.stop().assert_kept_on(ALL);
 }
 
-/// 3.5.16 stores neither a member's client URLs nor its new peer URLs in the database, from which 3.6 reads them.
+/// etcd 3.5.16 stores neither a member's client URLs nor its updated peer URLs in the database, where 3.6 reads them.
 #[test]
 fn members_keep_the_urls_that_an_early_3_5_never_stored() {
     let lab = Lab::for_rolls(ALL, V3_5, "ETCD_SNAPSHOT_COUNT=10\n");
@@ -208,7 +208,7 @@ fn kubeadms_startup_probe_does_not_kill_a_slow_learner() {
     let lab = Lab::boot("h1 h2");
     lab.start_kubelet("h1 h2", &format!("{MANIFESTS} {V3_6}"));
     lab.seed_kubeadm("h1", &ip("h1"), V3_6);
-    // The probe gives up after 15 s, in place of four minutes.
+    // Make the startup probe give up after 15 s instead of four minutes.
     let before = lab.processes("h1");
     lab.on("h1", &format!("cd {MANIFESTS}; sed -i '/startupProbe/,$ {{s/failureThreshold: 24/failureThreshold: 5/; s/periodSeconds: 10/periodSeconds: 1/}}' etcd.yaml; grep -q 'failureThreshold: 5' etcd.yaml"));
     eventually("it restarts", || {
@@ -224,7 +224,7 @@ fn kubeadms_startup_probe_does_not_kill_a_slow_learner() {
     lab.assert_voters("h1 h2");
 }
 
-/// The image's tag is all that says 3.8. Its etcd is the newest that there is.
+/// Only the image's tag says 3.8. The etcd that wrote the data is 3.7, the newest that there is.
 #[test]
 fn the_log_of_an_unknown_series_is_neither_edited_nor_called_damaged() {
     let lab = Lab::boot("h1 h2");

@@ -1,4 +1,4 @@
-//! Free space is given back, and a full cluster takes writes again.
+//! Tests that `defrag` frees unused space, and that a full cluster then takes writes again.
 
 use crate::support::*;
 
@@ -39,7 +39,7 @@ fn members_with_much_to_gain_are_defragmented_in_turn_and_nospace_is_cured() {
     cures_nospace(&lab, ALL);
     writes.assert_kept_on(ALL);
 
-    // What is in use can't be compacted away.
+    // Fill the database with live keys, which compaction can't remove.
     let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
     lab.sh(&format!("for n in $(seq 25); do head -c 750000 /dev/urandom | base64 -w 0 | {etcdctl} put big/$n; done"))
         .says("space exceeded");

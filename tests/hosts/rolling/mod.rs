@@ -1,4 +1,4 @@
-//! Changes that restart one member at a time.
+//! Tests the changes that restart one member at a time.
 
 mod current_etcd;
 mod defrag;

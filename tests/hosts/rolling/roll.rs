@@ -1,9 +1,9 @@
-//! Settings and runtimes change one member at a time, and a change that fails is undone.
+//! Tests that settings and runtimes change one member at a time, and that a change which fails is undone.
 
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
-/// Only etcd can tell that it won't start with this.
+/// This setting passes scaleup's checks, but etcd won't start with it.
 const UNUSABLE: &str = "-e '{etcd_settings: {log-outputs: /nowhere/etcd.log}}'";
 
 #[test]
@@ -28,7 +28,7 @@ fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
     lab.scaleup(&format!("--yes {UNUSABLE}")).exits(1).says("/nowhere/etcd.log").says("3 voters, 3 healthy");
     assert_eq!((config("h1"), lab.processes("h2 h3")), (as_it_was.clone(), others.clone()));
 
-    // Killed once with the file written, and once with the member down.
+    // scaleup is killed once after it has written the config, and once while the member is down.
     for (task, outcome) in [("Restart etcd", "no restart"), ("Wait for it to be healthy", "restarts etcd")] {
         lab.kill_before("roll.yml", task, UNUSABLE);
         lab.scaleup("status").says("h1: a roll is under way here");
@@ -48,7 +48,7 @@ fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
     writer.stop().assert_kept_on(ALL);
     lab.assert_elections(ALL, elections);
 
-    // The check is in the task, so it sees a member that dies after the plan.
+    // The safety check runs inside the restart task, so it notices a member that dies after the plan is made.
     lab.insert_task("roll.yml", "Restart etcd", &lab.operator_task("$LAB_INSIDE on h3 systemctl stop etcd"));
     let before = lab.processes("h1 h2");
     lab.scaleup("restart --yes --limit h1 --playbooks playbooks").says("refused as unsafe");

@@ -1,4 +1,4 @@
-//! Going back to an earlier etcd: by etcd's downgrade procedure from 3.6, and by a restore before that.
+//! Tests going back to an earlier etcd: with etcd's downgrade procedure from 3.6 on, and with a restore before that.
 
 use super::upgrade::assert_knows_settings;
 use crate::support::*;
@@ -18,7 +18,8 @@ fn from_3_5_to_3_7_and_back_every_write_is_kept_and_the_settings_return() {
     lab.assert_refused(ALL, "-e '{etcd_settings: {warning-apply-duration: 1s}}'").says("doesn't start with both");
     lab.assert_refused(ALL, "-e '{etcd_settings: {feature-gates: InitialCorruptCheck=true}}'").says("the feature gate");
     lab.assert_refused(ALL, "-e '{etcd_settings: {v2-deprecation: not-yet}}'").says("can't use `not-yet`");
-    // After a slow first start the log begins at version 3.0, and 3.6 takes a raft snapshot of its own as it replays that.
+    // After a slow first start, the log begins at cluster version 3.0. etcd 3.6 takes a raft snapshot of its own when
+    // it replays such a log.
     let has_taken_its_own = "journalctl -q -u etcd -g 'downgrade detected, forcing snapshot'";
     lab.on_each(ALL, &format!("test -z \"$(find {MEMBER}/snap -name '*.snap')\" || {has_taken_its_own}"));
 
@@ -54,7 +55,7 @@ fn a_downgrade_that_is_under_way_shows_and_can_be_called_off_repaired_and_finish
     lab.list_as_root("h1, h2, h3");
     lab.assert_refused(ALL, &format!("{back} -e '{{etcd_settings: {{enable-v2: true}}}}'")).says("would crash");
 
-    // The first member doesn't start on 3.5, and is put back.
+    // The first member fails to start on 3.5, so scaleup undoes its change.
     lab.scaleup(&format!("--yes {back} -e '{{etcd_settings: {{log-outputs: /nowhere/etcd.log}}}}'"))
         .exits(1)
         .says("3 voters, 3 healthy");
@@ -136,7 +137,8 @@ fn a_program_that_another_etcd_runs_too_is_not_rolled_back() {
     lab.assert_version("h1", LAST_3_5);
 }
 
-/// A member in each runtime, and an inventory that names the archive and the image of the version that they go to.
+/// Starts a cluster on version `from`, whose four members each have a different runtime. The inventory names the
+/// archive and the image of version `to`.
 fn in_every_runtime(from: &str, to: &str) -> Lab {
     let (lab, all) = (Lab::boot("h1 h2 h3 h4"), "h1 h2 h3 h4");
     lab.seed_cluster(all, Deb, from, "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n");
@@ -180,7 +182,7 @@ fn before_3_6_the_printed_command_restores_the_older_version_in_every_runtime() 
     lab.scaleup("recover --yes --from-snapshot h1:/nowhere.db").exits(2).says("there is no file /nowhere.db");
     lab.scaleup("recover --yes --from-snapshot h9:/a.db").exits(2).says("h9 is none of the etcd hosts");
 
-    // h3 is not the host that is restored onto, and still no member stops until it has its image.
+    // The snapshot is restored onto another host than h3. Even so, no member may stop until h3 has its image.
     lab.on("h3", &format!("podman rmi {}", image(V3_4)));
     let before = lab.processes(all);
     let ran = lab.undo(&upgrade).says("h3").says("podman can't fetch");
@@ -195,7 +197,7 @@ fn before_3_6_the_printed_command_restores_the_older_version_in_every_runtime() 
     lab.on("h4", &format!("test -e {MANIFESTS}/etcd.yaml"));
 }
 
-/// The host that is restored onto gets its older etcd in another way than those that rejoin.
+/// The host that gets the snapshot installs its older etcd in a different way from the hosts that rejoin.
 fn is_restored_onto_with_the_older_version(lab: &Lab, more: &str) {
     lab.put_numbered("h1", 1..=3);
     lab.inventory("h1", "");

@@ -1,4 +1,4 @@
-//! A setting's value is checked in the plan, against its type and against the cluster.
+//! Tests that the plan checks a setting's value against its type and against the cluster.
 
 use crate::support::*;
 
@@ -57,7 +57,7 @@ fn a_new_cluster_and_a_render_are_refused_a_bad_value_too() {
     assert!(!lab.has_file("trees/h1"));
 }
 
-/// etcd reads a duration there as a number of nanoseconds, and as a flag only with a unit.
+/// In a YAML config etcd reads a duration as a number of nanoseconds. In a flag, it needs a unit.
 #[test]
 fn a_duration_is_written_as_each_config_needs_it() {
     let lab = Lab::boot("h1 h2");

@@ -1,10 +1,10 @@
-//! One minor version at a time, under a client that writes and one that must be turned away.
+//! Tests upgrades by one minor version at a time, while one client writes and another must always be rejected.
 
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
 
-/// Every setting that this etcd's own help names, other than those that scaleup decides.
+/// Asserts that scaleup knows every setting in this etcd's `--help`, apart from those that scaleup sets itself.
 pub fn assert_knows_settings(lab: &Lab, version: &str) {
     let own = "name|data-dir|wal-dir|.*(client|peer)-urls|initial-cluster(-state)?|force-new-cluster|config-file|version|\
                discovery-.*|(peer-)?(cert-file|key-file|ca-file|trusted-ca-file|client-cert-auth)";
@@ -19,7 +19,7 @@ pub fn assert_knows_settings(lab: &Lab, version: &str) {
 fn from_3_2_to_3_5_no_write_is_lost_and_nobody_gets_in_without_a_certificate() {
     needs_etcd!(V3_2);
     let lab = Lab::for_rolls(ALL, V3_2, "ETCD_DEBUG=false\nETCD_LOG_OUTPUT=stderr\n");
-    // As openshift-ansible set them up: only ca-file asks for certificates.
+    // Configure the members as openshift-ansible did, where only `ca-file` makes etcd require client certificates.
     lab.on_each(ALL, "sed -i '/CLIENT_CERT_AUTH/d; s/TRUSTED_CA_FILE/CA_FILE/' /etc/etcd/etcd.conf");
     lab.assert_refused(ALL, "restart").says("edits that have never run");
     lab.on_each(ALL, "systemctl restart --no-block etcd");
@@ -106,7 +106,7 @@ fn a_package_goes_back_until_the_clusters_version_has_risen_and_then_only_forwar
     assert_eq!(lab.status("h2")["version"], V3_5);
     lab.assert_voters(both);
 
-    // A package that somebody has installed must not come into use unasked.
+    // A restart must not bring into use another version that somebody has installed.
     lab.on("h1", &format!("rm /usr/bin/etcd; cp /lab/bin/{V3_4}/etcd /usr/bin/"));
     lab.assert_refused(both, "restart").says("a restart would bring up 3.4.23");
     writer.stop().assert_kept_on(both);

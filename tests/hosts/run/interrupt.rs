@@ -1,4 +1,4 @@
-//! Ctrl-C, and hosts that fail in the middle of a change.
+//! Tests Ctrl-C, and hosts that fail in the middle of a change.
 
 use crate::support::*;
 
@@ -24,7 +24,7 @@ fn the_first_ctrl_c_finishes_or_undoes_the_step_in_hand_and_the_second_leaves() 
     interrupted_before("prepare.yml", "Check both ports, both ways", CTRL_C).exits(3).says("untouched");
     assert!(!lab.runs_etcd("h2") && !lab.runs_etcd("h3"));
 
-    // A learner that may take long to catch up is taken out again.
+    // After Ctrl-C, scaleup removes a learner that might take long to catch up.
     let slow = format!("{}; {CTRL_C}", wall("h2", "tcp sport 2380"));
     interrupted_before("join.yml", "Start etcd", &slow).exits(1).says("1 voter, 1 healthy").says("again to go on");
     lab.assert_voters("h1");

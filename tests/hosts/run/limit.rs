@@ -1,10 +1,10 @@
-//! A site's own inventory folder, and `--limit`.
+//! Tests `--limit`, with a site's own inventory folder.
 
 use crate::support::*;
 
 const VAULT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/inventories/vault");
 
-/// Notes each attempt at a connection.
+/// This script makes a host count every incoming attempt at a TCP connection.
 const WATCH_DOOR: &str = "nft 'add table inet door; add counter inet door knocks
     add chain inet door in { type filter hook input priority 0; }
     add rule inet door in tcp flags syn counter name knocks'";

@@ -1,4 +1,4 @@
-//! One run at a time.
+//! Tests the lock that allows only one run at a time to change a cluster.
 
 use crate::support::*;
 
@@ -11,7 +11,7 @@ fn lab_of(hosts: &str) -> Lab {
     lab
 }
 
-/// Runs `script` while a run of `arguments` sits at its question, and then answers yes.
+/// Runs scaleup with `arguments`, runs `script` while scaleup waits for confirmation, and then types `answers`.
 fn during_the_question(lab: &Lab, arguments: &str, script: &str, answers: &str) -> Ran {
     lab.write(
         "terminal.sh",
@@ -79,7 +79,7 @@ fn the_lock_needs_no_quorum_no_room_in_the_database_and_no_cluster() {
 fn of_two_runs_that_start_together_exactly_one_proceeds() {
     let lab = lab_of("h1 h2 h3");
     lab.write("theirs", "[etcd]\nz ansible_host=h1\n[new_etcd]\ny ansible_host=h2\nx ansible_host=h3\n");
-    // The one that proceeds holds on until the other has ended.
+    // The run that gets the lock keeps it until the other run has ended.
     let hold = "echo >>proceeded; timeout 30 sh -c 'until [ -e ended ]; do sleep 0.05; done'; false";
     lab.insert_task(
         "prepare.yml",
@@ -132,7 +132,7 @@ fn a_vanished_run_loses_the_lock_and_changes_nothing_when_it_is_back() {
     let other = Lab::scaleup_line("--yes").replace("--inventory hosts", "--inventory theirs");
     lab.write("theirs", "[etcd]\nh1\nh2\n");
     lab.insert_task("join.yml", "Add the member", &lab.operator_task("kill -STOP $PPID"));
-    // Each refusal takes two seconds, so thirty of them make the minute.
+    // Each refusal takes two seconds, so thirty attempts last a minute.
     let meanwhile = format!(
         "until grep -q '^State:.T' /proc/$pid/status; do sleep 0.1; done
          for try in $(seq 30); do ! {other} >>theirs.log 2>&1 || break; done; kill -CONT $pid"
@@ -152,7 +152,7 @@ fn a_run_that_is_overtaken_while_its_connection_is_down_stops() {
     let script = format!("kill -STOP $PPID; {}; {other}; kill -CONT $PPID", drop_ssh("h1 h2"));
     lab.insert_task("join.yml", "Add the member", &lab.operator_task(&script));
 
-    // Under a shell of its own, since nsenter would stop along with it.
+    // scaleup runs under a shell of its own, because nsenter would otherwise stop when scaleup is stopped.
     let line = format!("{} || exit $?", Lab::scaleup_line("--yes --playbooks playbooks"));
     lab.sh(&line).exits(1).says("h1: the lock was lost: another run has taken it");
     lab.assert_voters("h1");

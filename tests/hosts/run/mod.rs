@@ -1,4 +1,4 @@
-//! What every run does: its lock, its output, its interruptions and its options.
+//! Tests what all runs have in common: the lock, the output, interruptions and options.
 
 mod interrupt;
 mod limit;

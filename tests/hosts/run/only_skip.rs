@@ -1,4 +1,4 @@
-//! `--only` and `--skip`.
+//! Tests `--only` and `--skip`.
 
 use crate::support::*;
 

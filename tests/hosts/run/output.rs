@@ -1,4 +1,4 @@
-//! Dry runs, questions, JSON and exit statuses.
+//! Tests dry runs, confirmation prompts, JSON output and exit statuses.
 
 use serde_json::json;
 
@@ -35,7 +35,7 @@ fn a_dry_run_writes_nothing_on_any_host_or_in_etcd() {
     lab.scaleup("--yes -e etcd_management_state=unmanaged").exits(0).says("nothing was changed");
     assert_eq!(state(), before);
 
-    // Its test of whether writes go through leaves an entry in the log, and stores nothing.
+    // `status` checks that writes work. That check adds an entry to the log, but stores no key.
     lab.scaleup("status").exits(0).says("3 listed hosts have not joined");
     assert_eq!((state().0, state().1), (before.0, before.1));
 }

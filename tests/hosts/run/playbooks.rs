@@ -1,4 +1,4 @@
-//! An operator's own playbooks and templates.
+//! Tests an operator's own playbooks and templates.
 
 use crate::support::*;
 

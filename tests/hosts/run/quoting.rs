@@ -1,4 +1,4 @@
-//! Inventory text stays text, by the word of a real shell, systemd, podman and docker.
+//! Tests that text from the inventory passes unchanged through a real shell, systemd, podman and docker.
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
@@ -11,7 +11,7 @@ const ONE_LINE: &[&str] = &[
     "%", "100%%", "-n", "--help", "-", ";", "a ; b", "\\;", "\\", "a\\", "\\n", "\\x41", " a ", "a #b", "#", "a=b",
     "*", "~", "{{ 7 * 7 }}", "{% raw %}", "no", "007", "é✓😀", "\u{a0}a\u{2028}", "\u{feff}",
 ];
-/// A command takes these. A unit and an env file can't.
+/// These values can be passed to a command, but can't be written to a unit or an environment file.
 const UNCARRIED: &[&str] = &["a\nExecStartPost=/bin/touch /tmp/injected", "a\n", "a\r", "\t", "\u{1b}[0m", "\u{ffff}"];
 
 const RECORD: &str = "file=$1; shift; printf '%s\\0' \"$@\" >\"$file\"\n";
@@ -34,7 +34,8 @@ fn write_values(lab: &Lab, settings: &[String], one_line: &[String], any: &[Stri
     lab.write("values.yml", &format!("new_etcd: {{vars: {{{variables}}}}}"));
 }
 
-/// Each way in which a playbook hands `any` to a program on h2, and `one_line` to a unit.
+/// Writes a playbook that passes the values in `any` to a program on h2 in every possible way, and those in `one_line`
+/// to a unit.
 fn write_playbook(lab: &Lab, count: usize) {
     let words: Vec<String> = (0..count).map(|n| format!("{{{{ any[{n}] }}}}")).collect();
     let mut tasks = format!(
@@ -53,7 +54,7 @@ fn write_playbook(lab: &Lab, count: usize) {
     lab.insert_task("join.yml", "Add the member", "- import_tasks: odd.yml\n  when: member.host == 'h2'");
 }
 
-/// Untrimmed, unlike what `Lab::on` gives.
+/// Returns the NUL-terminated fields of a file. Unlike `Lab::on`, this doesn't trim whitespace.
 fn fields(lab: &Lab, host: &str, file: &str) -> Vec<String> {
     lab.try_on(host, &format!("cat {file}")).exits(0).stdout.split_terminator('\0').map(str::to_owned).collect()
 }

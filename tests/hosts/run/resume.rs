@@ -1,4 +1,4 @@
-//! A run that was killed is finished by the same command.
+//! Tests that a run which was killed is finished by running the same command again.
 
 use crate::support::*;
 

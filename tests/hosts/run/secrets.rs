@@ -1,4 +1,4 @@
-//! No key and no password shows in what scaleup prints, in a process list, or in a temporary folder.
+//! Tests that no key or password appears in scaleup's output, in a process list, or in a temporary folder.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -7,14 +7,15 @@ use crate::support::*;
 const PASSWORD: &str = "correct-horse-battery-staple";
 const TEMPORARY: &str = "/tmp /var/tmp /dev/shm /run/scaleup";
 
-/// Every command that sshd is asked to run is logged whole, since a process list can be sampled only now and then.
-/// The folders are searched before and after each.
+/// This wrapper logs every command that sshd is asked to run, because samples of the process list could miss one. It
+/// also records the files in the temporary folders before and after each command.
 const SPY: &str = r#"printf '%s\n' "$SSH_ORIGINAL_COMMAND" >>/spy/commands
 look() { sudo find /tmp /var/tmp /dev/shm /run/scaleup -type f -exec cat {} + >>/spy/files 2>/dev/null; }
 look; (eval "$SSH_ORIGINAL_COMMAND"); status=$?; look; exit $status
 "#;
 
-/// A stretch of each key, and of the password, as text and as it would be once or twice in base64.
+/// Returns the strings to search for: a part of each key, and the password. Each comes as plain text, and encoded once
+/// and twice in base64.
 fn needles(pem: &str) -> Vec<String> {
     let keys =
         pem.split("PRIVATE KEY-----\n").skip(1).filter_map(|key| key.lines().nth(1).filter(|line| line.len() == 64));
@@ -42,7 +43,7 @@ fn keys_and_passwords_show_nowhere() {
         lab.on(host, "chmod 777 /spy; echo 'ForceCommand sh /spy/spy.sh' >/etc/ssh/sshd_config.d/spy.conf; systemctl restart ssh");
     }
 
-    // The lab's process list holds the operator's and every host's.
+    // The lab's process list includes the processes of the operator and of every host.
     let spied = |arguments: &str, status: i32| {
         let sampling = "while [ ! -e ended ]; do ps -eww -o args= >>processes; sleep 0.2; done &";
         let line = Lab::scaleup_line(&format!("-vvv --diff {arguments}"));

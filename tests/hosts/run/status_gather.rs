@@ -1,4 +1,4 @@
-//! What `status` finds, and what `gather` hands on.
+//! Tests what `status` reports, and what `gather` puts in its archive.
 
 use crate::support::*;
 
@@ -76,7 +76,7 @@ fn an_archive_holds_no_secret_and_replays_the_plan_with_every_host_off() {
     lab.on("h1", "journalctl -q -u etcd | grep -q hush");
     lab.give_ca_key("h1");
     lab.cut_power("h3");
-    // Until its ARP entry expires, a connection would fail with another error, which the plans quote.
+    // Flush h3's ARP entry. Until that expires, connections fail with a different error, and the plans quote the error.
     lab.sh("ip neighbour flush dev lab0").exits(0);
     lab.list_as_root("h1, h2, h4");
     lab.add_group("old_etcd", "h3");

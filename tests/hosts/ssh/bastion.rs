@@ -1,8 +1,8 @@
-//! Hosts that can be reached only through others.
+//! Tests hosts that can be reached only through a bastion.
 
 use crate::support::*;
 
-/// h3 becomes a bastion with a user and a port of its own, and the only one to know the others as `inner-N`.
+/// Makes h3 a bastion with its own user and port. Only h3 can resolve the other hosts' names `inner-N`.
 fn put_behind_a_bastion(lab: &Lab, hosts: &str) {
     lab.on(
         "h3",
@@ -25,7 +25,7 @@ fn a_cluster_grows_through_a_bastion_with_a_sudo_password_and_no_forwarding() {
     let lab = Lab::boot("h1 h2 h3 h4");
     lab.seed_out_of_the_box("h1", Deb, ETCD);
     lab.etcdctl_near("h1", PLAIN_LOCALHOST, "put kept yes").exits(0);
-    // Its snapshot is larger than SSH's windows, and crosses the bastion in both directions at once.
+    // These keys make the snapshot larger than SSH's windows. It crosses the bastion in both directions at once.
     let load = "for n in $(seq 12); do head -c 1000000 /dev/urandom | etcdctl put big/$n; done";
     lab.call(&["near", "h1", "bash", "-ec", load]).exits(0);
     put_behind_a_bastion(&lab, "h1 h2 h4");
@@ -112,7 +112,7 @@ fn bastions_come_from_the_ssh_config_or_the_inventory_and_each_is_verified() {
     lab.strike(Moment::Text(r#""task":"Start etcd""#), drop, "").exits(0);
     lab.assert_voters("h1 h2");
 
-    // Only the bastion's word for its name ties a host that is down to its member.
+    // When a host is down, scaleup can match it to its member only by having the bastion resolve its name.
     lab.cut_power("h2");
     lab.inventory(&format!("first ansible_host=inner-1 {jump}, second ansible_host=inner-2 {jump}"), "");
     let events = lab.scaleup("status --output json").json_lines();

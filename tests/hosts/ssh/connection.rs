@@ -1,4 +1,4 @@
-//! SSH that drops, falls silent, or has no room for another command.
+//! Tests SSH connections that drop, fall silent, or have no session left for another command.
 
 use crate::support::*;
 
@@ -10,7 +10,8 @@ fn lab_with_task(task: &str) -> Lab {
     lab
 }
 
-/// A silent command that notes each time that it runs, and a task that fails without its answer.
+/// Returns two tasks: a command that records each of its runs and prints nothing for `seconds`, and a task that fails
+/// unless that command's output and exit status arrived.
 fn silent_command(seconds: u32) -> String {
     format!(
         "- name: Be silent\n  command:\n    cmd: sh -c 'echo >>/root/runs; sleep {seconds}; echo answer; exit 7'\n    timeout: 900\n  \
@@ -34,7 +35,7 @@ fn a_command_that_loses_its_connection_runs_once_and_its_outcome_is_read_back() 
 
 fn a_silent_command_outlasts_its_connection(seconds: u32) {
     let lab = lab_with_task(&silent_command(seconds));
-    // As a NAT does that has forgotten a connection: a new one works.
+    // Drop the packets of the open connections only, as a NAT does when it has forgotten them. A new connection works.
     let ports = "$(ss -Htn dst 10.77.0.12:22 | awk '{ sub(/.*:/, \"\", $4); print $4 }' | paste -sd,)";
     strike_the_silent_command(&lab, &wall("h2", &format!("tcp sport {{ '{ports}' }}"))).exits(0);
     lab.assert_voters("h1 h2");
@@ -106,6 +107,6 @@ fn a_command_whose_child_keeps_its_output_open_has_not_finished() {
     let quiet = "- command: {cmd: sh -c 'sleep 600 >/dev/null 2>&1 &', timeout: 60}";
     let lab = lab_with_task(&format!("{quiet}\n- name: Linger\n  command: {{cmd: sh -c 'sleep 600 &', timeout: 2}}"));
     lab.scaleup("--yes --playbooks playbooks").exits(3).says("Linger: the command did not finish within 2 s");
-    // Neither child holds the lock.
+    // Neither of the leftover `sleep` processes holds the lock.
     lab.scaleup("--yes").exits(0).never_says("waiting for work");
 }

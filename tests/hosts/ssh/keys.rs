@@ -1,4 +1,4 @@
-//! Keys and certificates, the user's and the host's. `status` exits 0 only if scaleup got in.
+//! Tests SSH keys and certificates, of both users and hosts. `status` exits 0 only if scaleup could log in.
 
 use crate::support::*;
 
@@ -80,7 +80,7 @@ fn a_host_is_known_by_any_of_its_keys_or_by_its_certificate() {
     let [ed25519, ecdsa, rsa] =
         ["ed25519", "ecdsa", "rsa"].map(|kind| lab.on("h1", &format!("cat /etc/ssh/ssh_host_{kind}_key.pub")));
     let know = |lines: &str| lab.write("lab-home/.ssh/known_hosts", &format!("{lines}\n"));
-    // Even a willingness to accept new keys must not let a bad one in.
+    // Even with host key checking off, which accepts new keys, scaleup must reject a bad key.
     let lenient = "status -e ansible_host_key_checking=false";
 
     for keys in [&[&rsa, &ecdsa, &ed25519][..], &[&ecdsa, &ed25519, &rsa], &[&ed25519, &rsa], &[&ecdsa], &[&rsa]] {

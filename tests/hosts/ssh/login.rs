@@ -1,4 +1,4 @@
-//! Logging in. `status` exits 0 only if scaleup got in, became root and reached etcd.
+//! Tests logging in. `status` exits 0 only if scaleup logged in, became root and reached etcd.
 
 use crate::support::*;
 
@@ -105,7 +105,7 @@ fn a_host_grows_its_own_cluster_with_a_local_connection() {
     lab.set_password("h1", "0123");
     lab.sudoers("h1", "Defaults requiretty\nadmin ALL=(ALL) ALL");
     lab.on("h1", "systemctl stop ssh");
-    // No address is given, so h1 must find its own, and h2 the one that routes there.
+    // The inventory gives no address, so scaleup must find h1's own, and the address of h2 that has a route to it.
     lab.inventory("h2", "h1 ansible_connection=local");
     lab.add_group("all:vars", "ansible_become_password=0123");
     lab.sh(&format!(
@@ -142,7 +142,7 @@ fn each_relay_carries_etcd_and_tells_why_a_port_is_blocked() {
     block("h1", "ip saddr 10.77.0.12 tcp dport 2379 reject with icmp type host-unreachable");
     block("h2", "ip saddr 10.77.0.11 tcp dport 2379 reject with tcp reset; ip saddr 10.77.0.11 tcp dport 2380 drop");
 
-    // The relay runs as the SSH user, from whom they are taken one by one.
+    // The relay runs as the SSH user. Each round takes one more of the programs that can relay away from that user.
     for tool in ["bash", "python3", "perl", "socat", "nc"] {
         let refusal = lab.scaleup("--yes").exits(3);
         refusal

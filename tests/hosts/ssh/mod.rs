@@ -1,4 +1,4 @@
-//! Getting to the hosts, and becoming root.
+//! Tests connecting to the hosts, and becoming root.
 
 mod bastion;
 mod connection;

@@ -1,4 +1,4 @@
-//! A hardened sshd, and whatever a site puts in login shells.
+//! Tests a hardened sshd, and login shells that a site has customized.
 
 use crate::support::*;
 
@@ -25,7 +25,8 @@ fn a_hardened_sshd_and_a_meddling_login_shell_change_nothing() {
     lab.sudoers("h1", "Defaults use_pty, log_output, umask=077, secure_path=/opt, env_keep+=\"ETCD* TMOUT\"\nadmin ALL=(ALL) NOPASSWD: ALL");
     lab.put("h1", "/home/admin/.bashrc", PROFILE);
     lab.on("h1", "echo ETCDCTL_CACERT=/stray >>/etc/environment");
-    // With no sudo between, and bash for sh as on RHEL, all of it gets as far as the script.
+    // h2 has no sudo in between, and its `sh` is bash as on RHEL, so everything in the profile reaches scaleup's
+    // script.
     lab.sshd("h2", HARDENED);
     lab.put("h2", "/root/.bashrc", PROFILE);
     lab.on("h2", "ln -sf bash /bin/sh");
@@ -47,7 +48,7 @@ fn a_hardened_sshd_and_a_meddling_login_shell_change_nothing() {
     lab.scaleup("recover --from-snapshot etcd.db --yes").exits(0);
     lab.assert_voters("h1 h2");
 
-    // Someone else's login is under way, and is all that sshd has room for. It ends once scaleup has been turned away.
+    // Another login is under way, and sshd has room for only one. That login ends once sshd has rejected scaleup.
     lab.sshd("h1", "MaxStartups 1");
     let turned_away =
         format!("{}/tests/lab/inside.sh on h1 journalctl -q -u ssh -g MaxStartups", env!("CARGO_MANIFEST_DIR"));
@@ -90,14 +91,15 @@ fn an_abandoned_channel_is_closed_and_its_session_used_again() {
     lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     lab.sshd("h1", "AllowTcpForwarding no\nMaxSessions 2");
-    // Each check leaves a relay that etcd doesn't hang up on. The next waits for its end, which load can delay at will.
+    // Each port check leaves a relay whose connection etcd doesn't close. The next check waits until that relay has
+    // ended, which can take any length of time on a busy machine.
     let relays = "ss -Htn state established dst 10.77.0.12 | grep -q .";
     let closed = lab.operator_task(&format!("timeout 60 $LAB_INSIDE on h1 sh -c 'while {relays}; do sleep 0.1; done'"));
     lab.insert_task("prepare.yml", "Check both ports, both ways", &format!("- check_ports:\n{closed}\n").repeat(12));
 
     lab.scaleup("--yes --playbooks playbooks").exits(0);
     lab.assert_voters("h1 h2");
-    // With their sessions still taken, twelve relays would need six more logins.
+    // If their sessions were never freed, the twelve relays would need six more logins.
     let logins = lab.logged("h1", "Accepted publickey");
     assert!(logins < 7, "{logins}");
 }

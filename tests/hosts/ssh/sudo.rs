@@ -1,4 +1,4 @@
-//! Passwords, and a sudo that wants a terminal.
+//! Tests passwords, and a sudo that requires a terminal.
 
 use crate::support::*;
 
@@ -64,7 +64,7 @@ fn data_passes_unharmed_where_sudo_requires_a_terminal() {
     lab.set_password("h1", "0123");
     lab.sudoers("h1", "Defaults requiretty, use_pty, log_output, lecture=always\nadmin ALL=(ALL) ALL");
     lab.sudoers("h2", "Defaults requiretty, !use_pty\nadmin ALL=(ALL) NOPASSWD: ALL");
-    // A trace shows the prompt's option, and h2 is not to take that for a question.
+    // The shell's trace prints sudo's prompt option, and scaleup must not take that for a password prompt on h2.
     lab.put("h2", "/home/admin/.bashrc", "set -x\n");
     lab.sshd("h2", "PermitTTY no");
     let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
@@ -88,7 +88,7 @@ fn data_passes_unharmed_where_sudo_requires_a_terminal() {
         assert_eq!(lab.on(host, "cat /root/fed"), "a\r\x03\x04\nb", "once, and with no password");
     }
 
-    // Each host's log is downloaded, and its checksums must hold. The snapshot is uploaded.
+    // These runs download each host's log, whose checksums must still be right, and upload the snapshot.
     lab.scaleup("snapshot etcd.db").exits(0);
     lab.etcdctl("h1", "del noise").exits(0);
     lab.stop_etcd("h1 h2");

@@ -1,10 +1,10 @@
-//! The CA's key does not stay on a host that has left.
+//! Tests that the CA's key does not stay on a host that has left.
 
 use crate::support::*;
 
 const KEY: &str = "/etc/etcd/ca/ca.key";
 
-/// Every file on `host` that has the key in it, under whatever name.
+/// Lists every file on `host` that contains the key, whatever its name.
 fn copies_on(lab: &Lab, host: &str, key: &str) -> String {
     let line = key.lines().nth(2).unwrap();
     lab.on(host, &format!("grep -rlsF -e '{line}' /etc /var/backups /var/lib/scaleup /root /run/scaleup /tmp || true"))
@@ -16,7 +16,7 @@ fn a_retired_host_loses_the_key_and_the_copies_among_its_backups() {
     lab.list_as_root("h1, h2");
     lab.scaleup("--yes").exits(0);
     let first_key = lab.file_on("h1", KEY);
-    // This leaves the new key among each host's backups too.
+    // These two runs leave the new key among each host's backups too.
     lab.scaleup("rotate-certs --yes --ca").exits(0);
     lab.scaleup("rotate-certs --yes --drop-old-ca").exits(0);
     lab.adopt_new_ca();
@@ -26,7 +26,7 @@ fn a_retired_host_loses_the_key_and_the_copies_among_its_backups() {
     lab.list_as_root("h2");
     lab.add_group("old_etcd", "h1");
 
-    // The copy that the plan gives h2 is gone again before it counts.
+    // The copy of the key that the plan gives h2 disappears just before h1's is to be deleted.
     let spoil = format!("- command: rm {KEY}\n  delegate_to: h2");
     lab.insert_task("delete_ca.yml", "Delete the key", &spoil);
     lab.scaleup("--yes --playbooks playbooks").exits(1).says("no member is seen to have the key");

@@ -1,4 +1,4 @@
-//! The alternative names in the certificates that scaleup issues.
+//! Tests the subject alternative names in the certificates that scaleup issues.
 
 use crate::support::*;
 
@@ -8,7 +8,7 @@ const NAMES: &str = "-ext subjectAltName";
 fn a_newcomer_has_the_names_that_all_members_share_but_not_those_of_their_hosts() {
     let lab = Lab::boot("h1 h2 h4");
     lab.seed_with(&KUBESPRAY_HOST, "h1 h2", ETCD);
-    // As kubespray makes them: each has every member's name and address.
+    // Each certificate has every member's name and address, as kubespray's do.
     let shared = "DNS:etcd.kube-system.svc,IP:192.0.2.7,DNS:h1,DNS:h2,IP:10.77.0.11,IP:10.77.0.12,IP:127.0.0.1";
     for (host, names) in [("h1", format!("{shared},DNS:one.example.com")), ("h2", shared.to_owned())] {
         lab.issue("ca", "pki/own", &names, "serverAuth,clientAuth", "");

@@ -1,4 +1,4 @@
-//! Where certificates come from, and which are refused.
+//! Tests where certificates come from, and which are refused.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! A running cluster goes from plain text to TLS.
+//! Tests moving a running cluster from plain text to TLS.
 
 use crate::support::*;
 
@@ -8,7 +8,8 @@ fn plain(host: &str) -> String {
     format!("http://{}:2379", ip(host))
 }
 
-/// With the timing of the seeded clusters. Before 3.5, a restarted member that is slow to find the leader calls an election.
+/// Creates a plaintext cluster, and then has the inventory ask for TLS. It gets the long timeouts of the lab's other
+/// clusters, because before etcd 3.5 a restarted member that is slow to find the leader calls an election.
 fn in_plain_text(version: &str) -> Lab {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     lab.list_as_root("h1, h2, h3");
@@ -81,7 +82,7 @@ fn plain_text_ends_on_3_3() {
     goes_to_tls(V3_3, false);
 }
 
-/// With one CPU, etcd nearly always loses a race as it starts, but not every time.
+/// With one CPU, a race at startup nearly always makes etcd hang up on plaintext gRPC, but not every time.
 #[test]
 fn a_member_that_would_hang_up_on_plaintext_clients_is_never_left_so() {
     let lab = in_plain_text(V3_4);

@@ -1,4 +1,4 @@
-//! Certificates and CAs.
+//! Tests certificates and CAs.
 
 mod ca_keys;
 mod certificate_names;

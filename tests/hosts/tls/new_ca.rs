@@ -1,4 +1,4 @@
-//! The CA's key died with its host.
+//! Tests `--new-ca`, for a cluster whose CA key was lost with its host.
 
 use crate::support::*;
 
@@ -57,7 +57,7 @@ fn a_roll_that_fails_is_undone_and_one_that_is_killed_resumes_with_the_same_ca()
     lab.scaleup("--yes --new-ca --playbooks playbooks").exits(1).says("2 voters, 2 healthy");
     assert_eq!(lab.on("h1", "cat /etc/etcd/ca.crt"), lab.read("pki/ca.crt").trim());
 
-    // Every file then holds both CAs, and only the mark tells that the last member has yet to read its own.
+    // After this kill every CA file holds both CAs. Only the mark shows that the last member has yet to load its file.
     lab.make_leader("h2");
     let hook = lab.operator_task("kill -9 $PPID");
     lab.insert_task("trust.yml", "Restart etcd", &format!("{hook}\n  when: member.host == 'h2'"));

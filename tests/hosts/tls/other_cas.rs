@@ -1,10 +1,10 @@
-//! An intermediate CA, a CA for peers alone, and a CA that a second etcd trusts too.
+//! Tests an intermediate CA, a CA for peers alone, and a CA that a second etcd trusts too.
 
 use crate::support::*;
 
 const BOTH: [&str; 2] = ["h1", "h2"];
 
-/// Gives a port a certificate from `ca`, followed by `chain`.
+/// Installs a certificate from `ca`, followed by `chain`, as `STEM.crt` on `host`, along with its key.
 fn give(lab: &Lab, host: &str, stem: &str, ca: &str, chain: &str) {
     lab.issue(ca, "pki/own", &format!("IP:{},DNS:{host}", ip(host)), "serverAuth,clientAuth", "");
     lab.put(host, &format!("/etc/etcd/{stem}.crt"), &(lab.read("pki/own.crt") + chain));
@@ -42,7 +42,7 @@ fn an_intermediate_ca_signs_and_newcomers_present_the_chain() {
     assert_eq!(lab.file_on("h2", "/etc/etcd/ca.crt"), lab.read("pki/ca.crt"));
     assert!(lab.shown("h2", 2380, "-issuer").contains("issuing"));
 
-    // The members' chains have the intermediate's certificate, so its key is enough.
+    // The members' chains include the intermediate's certificate, so scaleup needs only its key.
     lab.scaleup("rotate-certs --yes").exits(0);
     lab.assert_voters("h1 h2");
     assert_eq!(lab.on("h2", "grep -c BEGIN /etc/etcd/server.crt"), "2");
@@ -124,7 +124,7 @@ fn a_second_etcd_that_shares_the_files_keeps_its_ca_and_its_clients() {
         (lab.file_on("h1", "/etc/etcd/ca.crt"), lab.file_on("h2", "/etc/etcd/ca/ca.key")),
         (shared_file, old_key)
     );
-    // A restart makes its members shake hands anew, with the certificates that they share.
+    // A restart forces new TLS handshakes in the second cluster, with the certificates that the two clusters share.
     lab.on_each("h1 h2", "systemctl restart etcd-events");
     eventually("the second cluster serves its old client", || events("old", "get event").stdout.contains("yes"));
     lab.scaleup("rotate-certs --yes").exits(0);
@@ -157,7 +157,8 @@ fn patroni_keeps_the_root_when_the_new_ca_is_an_intermediate() {
         lab.scaleup(&format!("rotate-certs --yes --ca {}", supplied(name))).exits(0);
         lab.scaleup(&format!("rotate-certs --yes --drop-old-ca {}", supplied(name))).exits(0);
 
-        // A restart makes Patroni shake hands anew. A clean stop would take longer than Patroni waits.
+        // A restart forces Patroni into a new TLS handshake. etcd is killed, because a clean stop would take longer
+        // than Patroni waits.
         lab.on("h1", "systemctl kill -s KILL etcd; systemctl restart etcd");
         inserter.assert_undisturbed();
     }

@@ -1,4 +1,4 @@
-//! New certificates, a new CA, and a way back from expiry.
+//! Tests renewing certificates, replacing the CA, and recovering after they have expired.
 
 use crate::support::*;
 
@@ -23,7 +23,7 @@ fn certificates_are_renewed_without_a_restart_and_the_ca_is_replaced_in_two_step
     let lab = Lab::for_rolls(ALL, ETCD, "");
     lab.start_master("h3", &Lab::endpoints("h3 h1 h2"));
     lab.add_group("masters", "h3");
-    // As some installers guard a key.
+    // Some installers protect a key with this owner and mode.
     lab.on("h1", "chown root:etcd /etc/etcd/*.key; chmod 640 /etc/etcd/*.key");
     give(&lab, "h2", "-days 9");
     let (writer, elections, processes) = (lab.keep_writing_to(ALL), lab.elections(ALL), lab.processes(ALL));
@@ -49,7 +49,7 @@ fn certificates_are_renewed_without_a_restart_and_the_ca_is_replaced_in_two_step
     assert_ne!(masters("-pubkey"), masters_key);
     lab.assert_master_lists("h3", &Lab::endpoints("h3 h1 h2"));
 
-    // The writer knows only the old CA, and has a certificate from it.
+    // The writer trusts only the old CA, and has a certificate from it.
     lab.scaleup("rotate-certs --yes --ca").exits(0).says("the old CA stays trusted");
     assert_eq!(renewed(), "++++++");
     assert!(on_each_port(&lab, "-issuer").iter().chain([&masters("-issuer")]).all(|issuer| issuer.contains("scaleup")));

@@ -1,4 +1,4 @@
-//! Moving a large database.
+//! Times a snapshot and a join with a large database.
 
 use std::ops::Range;
 
@@ -43,7 +43,7 @@ fn fill(lab: &Lab, keys: Range<usize>) {
             BASE64_STANDARD.encode(format!("bulk/{n}")),
         )
     };
-    // curl holds every request of a file in memory.
+    // Send the writes in batches, because curl keeps every request of a config file in memory.
     for batch in keys.collect::<Vec<_>>().chunks(500) {
         lab.write("batch", &batch.iter().copied().map(request).collect::<Vec<_>>().join("next\n"));
         lab.sh("curl -sS --fail-early --config batch").exits(0);
@@ -54,7 +54,8 @@ fn time_snapshots(lab: &Lab) -> (Sample, Sample) {
     lab.write("hosts", "h1\n");
     lab.give_credentials("h1", ["/root/pki/ca.crt", "/root/pki/app.crt", "/root/pki/app.key"]);
     let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
-    // etcdctl writes only to a file, so that is sent as it grows. Both copies are on the disk before the clock stops.
+    // etcdctl can only write a snapshot to a file, so `tail` sends that file as it grows. Both etcdctl's copy and
+    // scaleup's are synced to disk before the clock stops.
     let follow = "tail -c +1 -f -s 0.02 --pid=$! <&3";
     let remote = format!(": >db.part; exec 3<db.part; {etcdctl} snapshot save db >&2 & {follow}; wait $! && rm db");
     let piped = format!("ssh h1 '{remote}' >piped.db; sync piped.db");

@@ -1,4 +1,4 @@
-//! The three ways to change a cluster's members.
+//! Defines the three ways to change a cluster's members that are compared: a bare script, scaleup and Ansible.
 
 use crate::support::{Lab, V3_5, ip};
 
@@ -14,7 +14,7 @@ pub enum Contender {
 
 #[derive(Clone, Copy)]
 pub struct Change {
-    /// Those that stay. The first leads.
+    /// The members that stay in the cluster. The first of them is the leader.
     pub members: &'static str,
     pub newcomers: &'static str,
     pub dead: Option<&'static str>,
@@ -45,7 +45,7 @@ impl Contender {
         }
     }
 
-    /// Does what is not timed, and gives the script that is.
+    /// Does the preparation that is not timed, and returns the script to time.
     pub fn ready(self, lab: &Lab, change: Change, more_settings: &str) -> String {
         change.write_inventory(lab);
         match self {
@@ -63,7 +63,8 @@ pub fn install_package(lab: &Lab, hosts: &str) {
     lab.on_each(hosts, &format!("rpm -i --nodeps /lab/rpm/etcd-{V3_5}.rpm; systemctl daemon-reload"));
 }
 
-/// Certificates, config and even the logins are in place before the floor's clock starts.
+/// Puts certificates, config and even the SSH logins in place, so that the time of floor.sh includes none of them.
+/// Returns the command line that runs floor.sh.
 fn stage(lab: &Lab, change: Change, more_settings: &str) -> String {
     let etcdctl = Lab::etcdctl_line(&Lab::endpoint(&change.members[..2]));
     let mut script = format!("ETCDCTL='{etcdctl}' SSH='ssh {SHARED_LOGIN}' {HERE}/floor.sh");

@@ -1,4 +1,4 @@
-//! Growing, replacing and converting, under a writing client.
+//! Times growing a cluster, replacing a member and converting one, while a client keeps writing.
 
 use std::time::Duration;
 
@@ -6,10 +6,12 @@ use crate::contender::{Change, Contender, install_package};
 use crate::measure::{Sample, columns, heading, row, runs, target, time_under};
 use crate::support::{Lab, Rpm, V3_5};
 
-/// etcd refuses a change until its members have been connected for 5 s. No contender starts with that against it.
+/// etcd refuses a membership change until its members have been connected for 5 s. Each measurement waits this long
+/// first, so that it doesn't include that delay.
 const SETTLING: Duration = Duration::from_millis(5500);
 const CONNECT_TIMEOUT: f64 = 5.0;
-/// A restart waits for an election, whose random timeout would drown the difference that is sought.
+/// A restart waits for an election. With a long election timeout, its random part would hide the difference that is
+/// being measured.
 const SHORT_ELECTIONS: &str = "ETCD_HEARTBEAT_INTERVAL=50\nETCD_ELECTION_TIMEOUT=250\n";
 
 const CHANGES: [(&str, Change); 3] = [

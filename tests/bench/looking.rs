@@ -1,4 +1,4 @@
-//! Runs that change nothing.
+//! Times the runs that change nothing.
 
 use crate::measure::{Sample, heading, row, side_by_side, target};
 use crate::support::{Lab, Rpm, V3_5};
@@ -31,7 +31,8 @@ fn time_looks(lab: &Lab) -> (Sample, [Sample; 3]) {
     (row("five `ssh host true`", &logins), std::array::from_fn(|at| row(LOOKS[at].0, &looks[at])))
 }
 
-/// The lab has nine hosts, so the clients are five machines under many names. Each name gets its own login and look.
+/// Times a plan with many clients. The lab has only nine hosts, so the clients are five machines under many names.
+/// scaleup logs in to and inspects each name separately.
 pub fn at_clients() {
     const COUNTS: [usize; 3] = [10, 40, 100];
     const FORKS: usize = 10;
@@ -48,7 +49,7 @@ pub fn at_clients() {
     heading("A plan with many clients");
     let samples = side_by_side(&lab, scripts.each_ref().map(String::as_str));
     let medians: [Sample; 3] = std::array::from_fn(|at| row(&format!("{} clients", COUNTS[at]), &samples[at]));
-    // Going by differences leaves out what the members cost, which would hide a steeper rise.
+    // Use the differences between runs. They leave out the fixed cost of the members, which would hide a steeper rise.
     let per_client = |at: usize| (medians[at + 1].seconds - medians[at].seconds) / (COUNTS[at + 1] - COUNTS[at]) as f64;
     target("time for a later client over an earlier", per_client(1) / per_client(0), 1.0 + NOISE);
     let growth = COUNTS[2] as f64 / COUNTS[0] as f64;

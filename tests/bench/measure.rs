@@ -1,4 +1,4 @@
-//! Timing a command, and printing medians beside their targets.
+//! Times commands, and prints the medians beside their targets.
 
 use crate::support::{Lab, Writer};
 
@@ -6,7 +6,7 @@ use crate::support::{Lab, Writer};
 pub struct Sample {
     pub seconds: f64,
     pub megabytes: f64,
-    /// The longest stall, and how many failed. Nothing if nobody wrote.
+    /// The writer's longest stall in seconds, and the number of writes that failed. `None` if there was no writer.
     pub writes: Option<(f64, usize)>,
 }
 
@@ -24,7 +24,7 @@ pub fn runs() -> usize {
     std::env::var("RUNS").map_or(5, |runs| runs.parse().expect("RUNS is a number"))
 }
 
-/// The clock runs inside the lab, so the way in is not counted.
+/// Times a script. The clock runs inside the lab, so the time that it takes to enter the lab is not counted.
 pub fn time(lab: &Lab, script: &str) -> Sample {
     lab.write("timed.sh", script);
     let timing = r#"set -o pipefail; began=$EPOCHREALTIME
@@ -46,7 +46,7 @@ pub fn time_under(writer: Writer<'_>, lab: &Lab, script: &str) -> Sample {
     Sample { writes: Some((writes.longest_stall, writes.failures.len())), ..sample }
 }
 
-/// Runs the scripts in turn, again and again, so that a slow spell of the machine hits them all.
+/// Times the scripts in turn over several rounds, so that a slow period on the machine affects them all.
 pub fn side_by_side<const N: usize>(lab: &Lab, scripts: [&str; N]) -> [Vec<Sample>; N] {
     let rounds: Vec<[Sample; N]> = (0..runs()).map(|_| scripts.map(|script| time(lab, script))).collect();
     columns(&rounds)
@@ -60,7 +60,7 @@ pub fn heading(work: &str) {
     println!("\n{work}");
 }
 
-/// Prints a line, and gives its medians.
+/// Prints one row of results for `samples`, and returns their medians.
 pub fn row(name: &str, samples: &[Sample]) -> Sample {
     let sorted = |figure: fn(&Sample) -> f64| {
         let mut figures: Vec<f64> = samples.iter().map(figure).collect();

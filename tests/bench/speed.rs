@@ -1,4 +1,4 @@
-//! scaleup beside its baselines, on lab hosts. docs/speed.md has the method.
+//! Compares scaleup's speed with its baselines, on lab hosts. docs/speed.md describes the method.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 #[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest")]

@@ -1,4 +1,5 @@
-//! Absurd input gets exit status 2 and a next step, under a cap on memory. No command here connects to a host.
+//! Tests that absurd input gets exit status 2 and a next step, within a memory limit. No command here connects to a
+//! host.
 
 use std::io::Write;
 
@@ -12,7 +13,8 @@ const NEXT_STEP: &str = "\n  Look for a long loop";
 const HUGE_INDENT: &str = "[1] | tojson(99999999999)";
 
 impl Workdir {
-    /// Runs with 1 GiB of address space. The deadline only keeps a hang from holding up the other tests.
+    /// Runs scaleup with 1 GiB of address space. The timeout is only there so that a hang can't hold up the other
+    /// tests.
     fn run_capped(&self, arguments: &str, redirection: &str) -> (Option<i32>, String) {
         let script = format!("ulimit -v 1048576 && exec timeout -s KILL 180 \"$0\" \"$@\" {redirection}");
         let mut command = self.command("sh");
@@ -32,7 +34,7 @@ impl Workdir {
     }
 }
 
-/// Sets `ns.x` to `step`, over and over.
+/// Returns Jinja that sets `ns.x` to `start`, and then sets it to `step` repeatedly.
 fn repeated(start: &str, step: &str, times: usize) -> String {
     format!(
         "{{% set ns = namespace(x={start}) %}}{{% for i in range({times}) %}}{{% set ns.x = {step} %}}{{% endfor %}}"
@@ -118,7 +120,7 @@ fn the_limits_hold_wherever_jinja_is_written() {
 #[test]
 fn expressions_that_are_slow_only_together_are_refused() {
     let hosts = "[etcd]\ne[1:100]\n[etcd:vars]\netcd_image={{ ('a' * 9999) is search('(a?){900}b') }}";
-    // Each takes a good part of a second, or on a slow machine more than its own limit.
+    // Each host's expression takes a good part of a second. On a slow machine, one alone may exceed its time limit.
     Workdir::with(&[("hosts", hosts)]).rejects_capped(RENDER, &["hosts:4: etcd_image: ", " seconds"]);
 }
 

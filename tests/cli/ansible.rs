@@ -1,4 +1,4 @@
-//! scaleup beside the real Ansible, which connects to nothing here.
+//! Tests that scaleup reads inventories as the real Ansible does. Ansible connects to no host here.
 
 use std::io::Write;
 use std::path::Path;
@@ -9,10 +9,10 @@ use super::Workdir;
 
 pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/inventories");
 
-/// Where `make test` installs a current ansible-core.
+/// The folder in which `make test` installs a current ansible-core.
 const ANSIBLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/ansible/bin");
 
-/// Says so loudly where Ansible is missing. In CI that is a failure.
+/// Returns whether Ansible is installed. If it isn't, this prints a notice, or fails the test in CI.
 pub fn has_ansible() -> bool {
     if Path::new(ANSIBLE).is_dir() {
         return true;
@@ -20,13 +20,13 @@ pub fn has_ansible() -> bool {
     let notice =
         format!("SKIPPED {}: `make test-tools` has not installed ansible-core", std::thread::current().name().unwrap());
     assert!(std::env::var_os("CI").is_none(), "{notice}");
-    // Written directly, as the test harness would swallow eprintln.
+    // Write to stderr directly, because the test harness would capture `eprintln!`.
     std::io::stderr().write_all(format!("{notice}\n").as_bytes()).unwrap();
     false
 }
 
 impl Workdir {
-    /// With a copy of a folder of `tests/inventories`.
+    /// Makes a working folder that holds a copy of one folder of `tests/inventories`.
     pub fn with_sample(name: &str) -> Self {
         let workdir = Self::with(&[]);
         assert!(workdir.command("cp").args(["-R", &format!("{SAMPLES}/{name}/."), "."]).status().unwrap().success());
@@ -46,7 +46,7 @@ impl Workdir {
     #[track_caller]
     pub fn assert_agrees_with_ansible(&self, arguments: &str) {
         let mut theirs: Value = serde_json::from_str(&self.ask("ansible-inventory", arguments)).unwrap();
-        // This names the way in which Ansible encoded the listing, and is no part of the inventory.
+        // `profile` says how Ansible encoded the listing, and is not part of the inventory.
         if let Some(Value::Object(meta)) = theirs.get_mut("_meta") {
             meta.remove("profile");
         }
@@ -54,7 +54,7 @@ impl Workdir {
         assert!(differences.is_empty(), "{arguments:.200}\n{}", differences.join("\n"));
     }
 
-    /// A variable of the sample with the expressions, as the `debug` action gives it.
+    /// Returns what Ansible's `debug` module prints for a variable of the `expressions` sample.
     fn debugged(&self, arguments: &str) -> Value {
         let printed =
             self.ask("ansible", &format!("e2.example.com -i expressions/hosts.yml -c local -m debug {arguments}"));
@@ -65,7 +65,7 @@ impl Workdir {
 fn differences(path: &str, ours: &Value, theirs: &Value) -> Vec<String> {
     match (ours, theirs) {
         _ if ours == theirs => Vec::new(),
-        // scaleup leaves this mark off text that has no Jinja in it.
+        // scaleup omits the `__ansible_unsafe` marker from text that has no Jinja in it.
         (Value::String(text), _) if theirs["__ansible_unsafe"] == *text && !text.contains('{') => Vec::new(),
         (Value::Object(a), Value::Object(b)) => {
             let keys = a.keys().chain(b.keys().filter(|key| !a.contains_key(*key)));
@@ -94,7 +94,7 @@ fn every_sample_is_listed_as_ansible_lists_it() {
     }
 }
 
-/// The unit tests hold scaleup to the same tables.
+/// The unit tests check scaleup against the same tables.
 #[test]
 fn ansible_bears_out_the_tables_of_expressions_and_patterns() {
     if !has_ansible() {

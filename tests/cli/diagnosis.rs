@@ -1,4 +1,4 @@
-//! Slips with `--facts`, `gather`, `status` and `rotate-certs`, which are caught before any connection.
+//! Tests that mistakes with `--facts`, `gather`, `status` and `rotate-certs` are caught before any connection.
 
 use serde_json::json;
 

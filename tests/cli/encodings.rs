@@ -1,4 +1,5 @@
-//! Templates, playbooks and facts as editors save them, and bytes that are not UTF-8. `sources.rs` has the inventory's.
+//! Tests templates, playbooks and facts files in the encodings that editors save, and with bytes that are not UTF-8.
+//! `sources.rs` has the same tests for the inventory.
 
 use super::{Workdir, pinned};
 

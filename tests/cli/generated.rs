@@ -1,4 +1,5 @@
-//! Seeded random inventories, listed by scaleup and by Ansible. Ansible is slow to start, so each run reads many.
+//! Tests that scaleup and Ansible list seeded random inventories alike. Ansible is slow to start, so each run reads
+//! many inventories.
 
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
@@ -10,12 +11,12 @@ const GROUPS: usize = 6;
 
 struct Site<'a> {
     rng: &'a mut Rng,
-    /// Keeps its hosts and groups apart from the other sites'.
+    /// This prefix keeps the site's host and group names distinct from those of the other sites.
     prefix: String,
 }
 
 impl Site<'_> {
-    /// Sorted by name, they are not sorted by depth.
+    /// Returns a group's name. The names are chosen so that their alphabetical order differs from their order of depth.
     fn group(&self, number: usize) -> String {
         format!("{}_{}", self.prefix, ["m", "z", "a", "q", "B", "c"][number])
     }
@@ -26,7 +27,8 @@ impl Site<'_> {
         (0..self.rng.usize(..4)).map(|_| format!("{}-{}", self.prefix, self.rng.choice(choices).unwrap())).collect()
     }
 
-    /// Few names and ever new values, so that the winner shows where it came from.
+    /// Returns variables with few distinct names and random values, so that a value shows which definition took
+    /// precedence.
     fn variables(&mut self) -> Map<String, Value> {
         (0..self.rng.usize(..3)).map(|_| (format!("v{}", self.rng.u8(..4)), self.rng.u32(..).into())).collect()
     }
@@ -135,7 +137,7 @@ fn generated_values_have_the_types_that_ansible_gives_them() {
         return;
     }
     let rng = &mut Rng::with_seed(2379);
-    // What is left out makes Ansible fail, or print what is not JSON.
+    // Leave out the values that make Ansible fail, or print something that is not JSON.
     let is_finite = |text: &str| !text.contains("...") && !text.split(|c| ",()[] #".contains(c)).any(is_infinite);
     let numbers = jumbles(rng, "0|0|1|7|9|_|.|e|-|+|x|o|b|,| |#|(|)", is_finite);
     let literals = jumbles(rng, r#"'|'|"|\|n|x41|7|r|u|[|]|,| |#|True|None|'a'|{'k':|}|()"#, |_| true);

@@ -1,4 +1,4 @@
-//! Input past the limits in docs/inventory.md is refused, and large real input is not.
+//! Tests that input past the limits in docs/inventory.md is refused, and that large realistic input is accepted.
 
 use super::{UNDIALLABLE, Workdir};
 
@@ -11,14 +11,15 @@ fn is_not_listed(inventory: &str, complaint: &str) {
     Workdir::with(&[("hosts", inventory)]).rejects("-i hosts inventory --list", &[complaint]);
 }
 
-/// Its runtime is wrong too, so that it never gets as far as a connection.
+/// Asserts that scaleup rejects `variables`. The host's runtime is invalid too, so that the run can never reach a
+/// connection.
 #[track_caller]
 fn is_not_expanded(variables: &str, complaint: &str) {
     let inventory = format!("a.example.com etcd_runtime=none\n[all:vars]\n{variables}");
     Workdir::with(&[("hosts", &inventory)]).rejects("-i hosts status", &[complaint]);
 }
 
-/// Another playbook is empty, so that it never gets as far as a connection.
+/// Asserts that scaleup rejects `tasks`. Another playbook is empty, so that the run can never reach a connection.
 #[track_caller]
 fn is_not_played(tasks: &str, imported: &str, complaint: &str) {
     let join = format!("- tasks: {tasks}");

@@ -1,4 +1,4 @@
-//! The command line, as far as it goes without connecting to anything.
+//! Tests everything that scaleup's command line does without connecting to a host.
 #![allow(clippy::unwrap_used)]
 
 mod absurd;
@@ -20,13 +20,13 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-/// A working folder, which is the home folder too, and the only environment variables that are set.
+/// A working folder that is also the home folder, and the variables to set in an otherwise cleared environment.
 struct Workdir(tempfile::TempDir, Vec<(&'static str, String)>);
 
 impl Workdir {
     fn with(files: &[(&str, &str)]) -> Self {
         let workdir = Self(tempfile::tempdir().unwrap(), Vec::new());
-        // Hides this machine's /etc/ansible.
+        // An empty config keeps this machine's /etc/ansible/ansible.cfg from being read.
         workdir.write(".ansible.cfg", "");
         files.iter().for_each(|(name, content)| workdir.write(name, content));
         workdir
@@ -38,7 +38,8 @@ impl Workdir {
         std::fs::write(path, content).unwrap();
     }
 
-    /// Through another process: a file that this one has open for writing while another test forks can't be run.
+    /// Writes an executable file through another process. If this process had the file open for writing while another
+    /// test forked, the file couldn't be run.
     fn write_program(&self, name: &str, content: &str) {
         self.write(".program", content);
         assert!(self.command("install").args(["-D", ".program", name]).status().unwrap().success());
@@ -56,8 +57,8 @@ impl Workdir {
         command
     }
 
-    /// The exit status, stdout and stderr.
-    /// It has no network, so even a mistake in a test dials nothing.
+    /// Runs scaleup, and returns its exit status, stdout and stderr. scaleup has no network here, so even a faulty test
+    /// can't connect to anything.
     fn run(&self, arguments: &str) -> (i32, String, String) {
         let mut command = self.command("unshare");
         command.args(["--net", "--map-current-user", env!("CARGO_BIN_EXE_scaleup")]);
@@ -86,7 +87,7 @@ impl Workdir {
     }
 }
 
-/// Its key file is missing, so even a run that got past the mistake under test would dial nothing.
+/// This host's key file is missing, so even a run that got past the mistake under test would connect to nothing.
 const UNDIALLABLE: &str = "a.example.com ansible_ssh_private_key_file=/nonexistent";
 
 #[test]

@@ -1,4 +1,4 @@
-//! Reads the fixtures in tests/surface, and holds today's values against them. The unit tests use it too.
+//! Reads the fixtures in tests/surface, and compares current values with them. The unit tests use this module too.
 
 use std::path::{Path, PathBuf};
 
@@ -20,7 +20,7 @@ pub fn json(name: &str) -> Value {
     serde_json::from_str(&text(name)).unwrap()
 }
 
-/// The paths of the files in a folder and below it, relative to it.
+/// Returns the relative paths of all the files in a folder and its subfolders.
 pub fn files_in(folder: &str) -> Vec<String> {
     let mut files = Vec::new();
     for entry in path(folder).read_dir().unwrap().map(Result::unwrap) {
@@ -34,18 +34,18 @@ pub fn files_in(folder: &str) -> Vec<String> {
     files
 }
 
-/// The lines that are neither empty nor comments.
+/// Returns the lines of a fixture that are neither empty nor comments.
 pub fn lines(name: &str) -> Vec<String> {
     text(name).lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect()
 }
 
-/// Of a file whose lines are `INPUT => OUTCOME`.
+/// Reads a fixture whose lines are `INPUT => OUTCOME`, and returns those pairs.
 pub fn table(name: &str) -> Vec<(String, String)> {
     let halves = |line: &String| line.split_once(" => ").map(|(left, right)| (left.into(), right.into())).unwrap();
     lines(name).iter().map(halves).collect()
 }
 
-/// The lab's facts, with each of a list of named edits made in turn.
+/// Returns the facts that were recorded in the lab, after applying each of the named `edits` in order.
 pub fn facts(edits: &Value) -> Value {
     let (mut facts, known) = (json("facts/lab.json"), json("facts/edits.json"));
     for name in edits.as_array().unwrap() {
@@ -56,12 +56,12 @@ pub fn facts(edits: &Value) -> Value {
     facts
 }
 
-/// Of a case in plans/.
+/// Returns the inventory of a test case in plans/.
 pub fn inventory_of(case: &Value) -> String {
     case["inventory"].as_array().unwrap().iter().map(|line| format!("{}\n", line.as_str().unwrap())).collect()
 }
 
-/// Where `actual` lacks something that `pinned` has. A map may have gained keys.
+/// Lists what `pinned` has that is missing or different in `actual`. New keys in a map are allowed.
 fn losses(at: &str, pinned: &Value, actual: &Value) -> Vec<String> {
     match (pinned, actual) {
         (Value::Object(pinned), Value::Object(actual)) => {
@@ -88,7 +88,7 @@ pub fn assert_keeps(what: &str, pinned: &Value, actual: &Value) {
     assert!(losses.is_empty(), "{what}:\n{}", losses.join("\n"));
 }
 
-/// The pinned events must come in their order. Any others may stand between them.
+/// Asserts that `output` has the pinned events in their order. Other events may come between them.
 #[track_caller]
 pub fn assert_has_events(what: &str, pinned: &Value, output: &str) {
     let events: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

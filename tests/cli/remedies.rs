@@ -1,4 +1,5 @@
-//! Each test provokes a message that names a command, runs that command, and sees the inventory read.
+//! Each test provokes a message that names a command, runs that command, and checks that the inventory can then be
+//! read.
 
 use serde_json::json;
 

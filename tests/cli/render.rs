@@ -1,4 +1,4 @@
-//! `render`, and the input that a new cluster is made from.
+//! Tests `render`, and the checks on the input for a new cluster.
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -1,4 +1,4 @@
-//! Where an inventory comes from: `ansible.cfg`, programs, folders, and files as editors save them.
+//! Tests the sources of an inventory: `ansible.cfg`, programs, folders, and files in the encodings that editors save.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -28,7 +28,7 @@ fn the_config_is_found_where_ansible_looks() {
     assert_eq!(workdir.json("-i h, inventory --host h"), json!({}));
 }
 
-/// Each run is stopped by a mistake, and so connects to nothing.
+/// Each run stops at a deliberate mistake, and so connects to nothing.
 #[test]
 fn the_config_stands_in_for_connection_variables_that_are_unset() {
     let config = "[defaults]\nremote_user = no one\nremote_port = 0\n[privilege_escalation]\nbecome = perhaps\n";

@@ -1,4 +1,5 @@
-//! What was written against a release, or stored by one, against today's binary. The fixtures are in tests/surface.
+//! Tests that the current binary still accepts files that were written for a release, or stored by one. The fixtures
+//! are in tests/surface.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Workdir, pinned};
 
 impl Workdir {
-    /// With copies of these folders of fixtures.
+    /// Makes a working folder that holds copies of these folders of fixtures.
     fn with_pinned(folders: &[&str]) -> Self {
         let workdir = Self::with(&[]);
         for folder in folders {
@@ -34,7 +35,7 @@ impl Workdir {
 #[test]
 fn stored_facts_replay_to_the_same_plans_and_exit_statuses() {
     let workdir = Workdir::with(&[]);
-    // The cases name files from the top of the repository, where the unit tests run.
+    // The cases give paths relative to the top of the repository, because the unit tests run there.
     std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/tests"), workdir.0.path().join("tests")).unwrap();
     for name in pinned::files_in("plans") {
         let case = pinned::json(&format!("plans/{name}"));
@@ -58,7 +59,7 @@ fn a_stored_archive_replays_as_its_facts_do() {
 #[test]
 fn the_frozen_playbooks_and_templates_render_the_same_files() {
     let workdir = Workdir::with_pinned(&["site", "playbooks", "templates"]);
-    // An earlier render's record, so its token is kept, and the file that it lists is withdrawn.
+    // With this record of an earlier render, scaleup must keep its token and withdraw the file that it lists.
     workdir.write("trees/.scaleup/render.json", pinned::text("site/render.json"));
     workdir.write("trees/gone/etc/etcd/etcd.conf", "");
     let render = "-i site/hosts.yml --playbooks playbooks --templates templates render --dest-dir trees";
@@ -74,7 +75,7 @@ fn the_frozen_playbooks_and_templates_render_the_same_files() {
         assert_eq!(workdir.content(&name), pinned::text(&name), "{name}");
     }
 
-    // The CA is found where an earlier render keeps it.
+    // scaleup must find the CA in the place where an earlier render stored it.
     for name in ["ca.crt", "ca.key"] {
         workdir.write(&format!("other/.scaleup/{name}"), workdir.content(&format!("trees/.scaleup/{name}")));
     }

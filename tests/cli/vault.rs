@@ -1,10 +1,10 @@
-//! Vaulted values and files. `ansible-vault` made the samples. Every run ends before any connection.
+//! Tests vaulted values and files, with samples that `ansible-vault` made. Every run ends before any connection.
 
 use serde_json::json;
 
 use super::Workdir;
 
-/// Its verdict shows whether `old_format` was decrypted, and to the right text.
+/// The error from this command shows whether `old_format` was decrypted to the right text.
 const PROBE: &str =
     "-i hosts.yml status -e \"etcd_runtime={{ 'x' if old_format == 'open-sesame' else [] }}\" -e etcd_tls=x";
 const OPENED: &str = "etcd_runtime: the vaulted value is not supported";
@@ -41,7 +41,7 @@ fn the_password_can_be_typed() {
     let mut terminal = workdir.command("script");
     terminal.args(["-qec", "sh run.sh", "/dev/null"]).stdin(std::process::Stdio::piped());
     let mut terminal = terminal.stdout(std::process::Stdio::piped()).spawn().unwrap();
-    // Whatever is typed before the echo is off is discarded, so it is typed until it has been taken.
+    // Input that is typed before echo is turned off is discarded, so keep typing the password until scaleup exits.
     for _ in 0..600 {
         std::io::Write::write_all(terminal.stdin.as_mut().unwrap(), b"correct horse\n").ok();
         std::thread::sleep(std::time::Duration::from_millis(100));

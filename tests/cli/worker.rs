@@ -1,4 +1,5 @@
-//! The process that expands Jinja. A template that is a named pipe holds a render still while the test looks at it.
+//! Tests the worker process that expands Jinja. One template is a named pipe, which pauses a render while the test
+//! inspects the worker.
 
 use std::fs::{File, read_to_string};
 use std::io::Write;
@@ -9,7 +10,8 @@ use rustix::process::{Pid, Signal, getpgid, kill_process};
 
 use super::Workdir;
 
-/// Gives scaleup, its idle worker, and the pipe from which scaleup is waiting to read a template.
+/// Starts a render, and returns scaleup, its idle worker, and the pipe from which scaleup is waiting to read a
+/// template.
 fn paused_render(workdir: &Workdir) -> (Child, Pid, File) {
     workdir.write("own/unused", "");
     assert!(workdir.command("mkfifo").arg("own/etcd.conf.j2").status().unwrap().success());
@@ -50,7 +52,7 @@ fn the_worker_shows_no_secret_dumps_no_core_and_is_out_of_reach_of_ctrl_c() {
     assert_eq!(resume(scaleup, pipe).0, Some(0));
 }
 
-/// systemd stops a service by sending SIGTERM to all its processes, and the step in hand must still be finished.
+/// systemd stops a service by sending SIGTERM to all its processes, and scaleup must still finish its current step.
 #[test]
 fn a_worker_that_is_killed_is_replaced() {
     let workdir = Workdir::with_sample("vault");

@@ -43,7 +43,7 @@ build_image() {
   echo "$recipe" >"$cache/image.recipe"
 }
 
-# Takes a folder that holds etcd, etcdctl and, from 3.5, etcdutl.
+# Copies a version's binaries into share/bin. Argument: a folder that holds etcd, etcdctl and, from 3.5, etcdutl.
 keep_binaries() {
   local version
   version=$("$1/etcd" --version | sed -n 's/^etcd Version: //p')
@@ -65,7 +65,7 @@ fetch_debian() {
   touch "$cache/$suite.fetched"
 }
 
-# Takes one of etcd/*.mod, which pins the server and its tools.
+# Builds etcd from source. Argument: one of etcd/*.mod, which pins the versions of the server and its tools.
 build_etcd() {
   local version tool programs
   version=$(sed -n 's|.*go.etcd.io/etcd/server/v3 v\([0-9.]*\)$|\1|p' "$1")
@@ -81,7 +81,7 @@ build_etcd() {
   keep_binaries "$programs"
 }
 
-# Debian's newest package of that name, with other programs in it. Arguments: the name, their version and their folder.
+# Repacks Debian's newest package of a name with other binaries. Arguments: the name, their version and their folder.
 repackage_deb() {
   local root=$scratch/$1-$2 original program
   original=$(find "$share/apt" -name "$1_*.deb" ! -name '*lab*' | sort -V | tail -n 1)
@@ -157,7 +157,7 @@ build_container() {
   for library in $(ldd "$root/usr/local/bin/etcd" 2>/dev/null | grep -o '/[^ ]*'); do
     install -D "$library" "$root$library"
   done
-  # Kubernetes built its own image of 3.6 without it.
+  # Kubernetes built its own image of 3.6 without etcdutl, so the lab has such an image too.
   case $version in 3.6.*) tar -C "$root" -cf "$share/images/$version-no-etcdutl.tar" --exclude=etcdutl . ;; esac
   tar -C "$root" -cf "$root.tar" .
   mv "$root.tar" "$share/images/$version.tar"
@@ -170,7 +170,7 @@ scratch=$(mktemp -d "$cache/scratch.XXXXXX")
 chmod 755 "$scratch"
 trap 'rm -rf --one-file-system "$scratch"' EXIT
 
-# What another version of this script made may lack something.
+# Rebuild share/ when this script or its inputs change, because an older build may lack something.
 recipe=$(cat "$here/build.sh" "$here/files/etcd.spec" "$here"/etcd/* | sha256sum)
 if [ "$(cat "$cache/share.recipe" 2>/dev/null)" != "$recipe" ]; then
   rm -rf --one-file-system "$share" "$cache"/*.fetched

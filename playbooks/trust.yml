@@ -6,7 +6,7 @@
       snapshot:
       when: operation.pauses_writes
 
-    # First, so that no member ever trusts a CA whose key is nowhere.
+    # This comes first, so that no member ever trusts a CA whose key is stored nowhere.
     - name: Keep the new CA
       ca_key:
 
@@ -16,23 +16,17 @@
 
         # etcd reads its trusted CAs only as it starts.
         - name: Restart etcd
-          service:
-            state: restarted
+          restart_member:
 
         - name: Wait for it to be healthy
           wait_healthy:
 
       rescue:
-        - name: Put the old files back
-          restore_files:
+        - name: Put it back as it was
+          put_back:
 
-        - when: operation.has_restarted
-          block:
-            - name: Restart etcd as it was
-              service:
-                state: restarted
-
-            - name: Wait for it to be healthy again
-              wait_healthy:
+        - name: Wait for it to be healthy again
+          wait_healthy:
+          when: operation.has_restarted
 
         - fail:

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 
 /// A module may import only those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 18] = [
     "problem",
     "wording",
     "address",
@@ -19,7 +19,9 @@ const LAYERS: [&str; 16] = [
     "plan",
     "host",
     "observe",
+    "gate",
     "engine",
+    "reconcile",
     "report",
     "cli",
 ];
@@ -85,4 +87,87 @@ fn the_planner_and_its_data_do_no_io() {
     };
     assert_eq!(PURE_MODULES.map(uses).concat(), Vec::<String>::new());
     assert!(!uses("observe").is_empty());
+}
+
+/// Returns the files whose code matches `pattern`.
+fn files_with(pattern: &str) -> Vec<String> {
+    let pattern = Regex::new(pattern).unwrap();
+    let matching = sources(Path::new("")).into_iter().filter(|(_, _, code)| pattern.is_match(code));
+    let mut files: Vec<String> = matching.map(|(file, ..)| file.display().to_string()).collect();
+    files.sort();
+    files
+}
+
+#[test]
+fn only_the_gate_stops_etcd_or_sends_it_a_change() {
+    assert_eq!(files_with(r"\.service_with_stop\("), ["gate/stop.rs"]);
+    let reading =
+        "Range|Status|MemberList|HashKV|Snapshot|Authenticate|AuthStatus|UserList|UserGet|RoleGet|RoleList|Alarm";
+    let call = Regex::new(r#""/etcdserverpb\.\w+/(\w+)""#).unwrap();
+    let mut changing = 0;
+    for (file, module, code) in sources(Path::new("")) {
+        for found in call.captures_iter(&code).filter(|found| !reading.split('|').any(|name| name == &found[1])) {
+            assert_eq!(module, "gate", "{} calls {}", file.display(), &found[1]);
+            changing += 1;
+        }
+    }
+    assert!(changing > 10);
+    assert_eq!(files_with("proto::CLEAR_ALARM"), ["gate/request.rs"]);
+}
+
+/// Expands `a::{b, c::{d, e}}` into `a::b`, `a::c::d` and `a::c::e`.
+fn imported_paths(tree: &str) -> Vec<String> {
+    let (mut paths, mut prefixes) = (Vec::new(), Vec::new());
+    for piece in tree.split_inclusive(['{', '}', ',']) {
+        let name = piece.trim_end_matches(['{', '}', ',']).split_whitespace().next().unwrap_or_default();
+        if piece.ends_with('{') {
+            prefixes.push(name);
+            continue;
+        }
+        if !name.is_empty() {
+            paths.push(prefixes.concat() + name);
+        }
+        if piece.ends_with('}') {
+            prefixes.pop();
+        }
+    }
+    paths
+}
+
+/// A name that a `mod.rs` only passes on counts as an import of that `mod.rs`, whose `pub use` lines are not followed.
+#[test]
+fn the_engine_has_no_import_cycle() {
+    let import = Regex::new(r"(?m)^use ([^;]+);").unwrap();
+    let inline = Regex::new(r"\b(super|crate)(::\w+)+").unwrap();
+    let module_of = |file: &Path| file.with_extension("").to_str().unwrap().trim_end_matches("/mod").to_owned();
+    let files = sources(Path::new("engine"));
+    let modules: Vec<String> = files.iter().map(|(file, ..)| module_of(file)).collect();
+    let resolve = |from: &str, path: &str| {
+        let mut found = PathBuf::from(from);
+        for part in path.split("::") {
+            match part {
+                "crate" => found.clear(),
+                "super" => drop(found.pop()),
+                "self" => {}
+                name => found.push(name),
+            }
+        }
+        found.ancestors().find_map(|module| modules.iter().find(|known| Path::new(known) == module))
+    };
+    let mut imports: Vec<(&String, Vec<&String>)> = Vec::new();
+    for (module, (_, _, code)) in modules.iter().zip(&files) {
+        let mut paths: Vec<String> = import.captures_iter(code).flat_map(|found| imported_paths(&found[1])).collect();
+        paths.extend(inline.find_iter(&import.replace_all(code, "")).map(|found| found.as_str().to_owned()));
+        let imported = paths.iter().filter_map(|path| resolve(module, path));
+        imports.push((module, imported.filter(|other| *other != module).collect()));
+    }
+    assert!(imports.iter().map(|(_, imported)| imported.len()).sum::<usize>() > 200);
+
+    // Take away each module that imports none of those that are left. What remains is in a cycle, or imports one.
+    let is_left =
+        |imports: &[(&String, Vec<&String>)], module: &String| imports.iter().any(|(left, _)| *left == module);
+    while let Some(at) = imports.iter().position(|(_, imported)| !imported.iter().any(|one| is_left(&imports, one))) {
+        imports.remove(at);
+    }
+    assert_eq!(imports.iter().map(|(module, _)| *module).collect::<Vec<_>>(), Vec::<&String>::new());
 }

@@ -28,6 +28,7 @@ mod cli;
 mod commands;
 mod engine;
 mod etcd;
+mod gate;
 mod host;
 #[cfg(test)]
 mod import_tests;
@@ -38,6 +39,7 @@ mod observe;
 mod pki;
 mod plan;
 mod problem;
+mod reconcile;
 mod report;
 mod spec;
 mod ssh;

@@ -5,6 +5,7 @@ use secrecy::ExposeSecret;
 use super::Stop;
 use crate::cli::Options;
 use crate::host::Connections;
+use crate::host::Ssh;
 use crate::problem::Problem;
 use crate::report::Report;
 
@@ -12,7 +13,7 @@ use crate::report::Report;
 pub(super) async fn connections(options: &Options, report: &Report) -> Result<Connections, Stop> {
     let ask = async |is_wanted: bool, question: &str, variable: &str| {
         if !is_wanted {
-            return Ok(None);
+            return Ok::<_, Stop>(None);
         }
         let no_terminal = || {
             let problem = Problem::new("there is no terminal to ask for a password on");
@@ -25,5 +26,5 @@ pub(super) async fn connections(options: &Options, report: &Report) -> Result<Co
     let question = if ssh.is_some() { "sudo password (Enter for the same)" } else { "sudo password" };
     let sudo = ask(options.ask_become_pass, question, "ansible_become_password").await?;
     let sudo = sudo.or_else(|| ssh.clone().filter(|_| options.ask_become_pass));
-    Ok(Connections::with_passwords(ssh, sudo))
+    Ok(Connections::new(Ssh::with_passwords(ssh, sudo)))
 }

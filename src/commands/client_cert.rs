@@ -7,12 +7,13 @@ use super::{Exit, Stop, dry_exit, load_spec};
 use crate::cli::{Options, Sources};
 use crate::etcd::Feature;
 use crate::model::{Cluster, HostFacts, Observation};
-use crate::observe::{Trace, observe};
+use crate::observe::{RaftWrites, observe};
 use crate::pki;
 use crate::pki::{Certificate, Request, to_pem};
 use crate::plan::{Blocker, signing_for};
 use crate::problem::Problem;
-use crate::report::{Ending, Report};
+use crate::reconcile::Ending;
+use crate::report::Report;
 use crate::wording::{joined, shell_word};
 
 pub(super) async fn run(
@@ -26,7 +27,7 @@ pub(super) async fn run(
     let (_, spec) = load_spec(sources, report)?;
     let connections = super::ask_pass::connections(options, report).await?;
     let connected = report
-        .looking(spec.hosts().count(), observe(&spec, &connections, report, Trace::Forbidden))
+        .looking(spec.hosts().count(), observe(&spec, &connections, report, RaftWrites::Forbidden))
         .await
         .map_err(Stop::refused)?;
     let observation = &connected.observation;

@@ -14,7 +14,7 @@ use crate::host::Host;
 use crate::input::vault_mask::masked;
 use crate::model::redaction::{without_credentials, without_requests};
 use crate::model::{HostFacts, Observed};
-use crate::observe::{ConnectedCluster, Trace, facts_file, observe_for_plan};
+use crate::observe::{ConnectedCluster, RaftWrites, facts_file, observe_for_plan};
 use crate::pki;
 use crate::pki::Certificate;
 use crate::plan::Blocker;
@@ -47,9 +47,9 @@ pub(super) async fn run(
     (spec.observe_options.inspects_all, spec.observe_options.reads_metrics) = (true, true);
     spec.observe_options.reads_databases = true;
     let connections = super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
-    let trace = if spec.is_unmanaged { Trace::Forbidden } else { Trace::Allowed };
+    let raft_writes = if spec.is_unmanaged { RaftWrites::Forbidden } else { RaftWrites::Allowed };
     let gathering = async {
-        let connected = observe_for_plan(&spec, &connections, report, trace).await?;
+        let connected = observe_for_plan(&spec, &connections, report, raft_writes).await?;
         report.warnings(&Blocker::for_unseen(&connected.observation).map(|one| one.explain()).collect::<Vec<_>>());
         pages(&spec, &connected, now).await
     };

@@ -26,12 +26,10 @@ use crate::engine::Interruption;
 use crate::inventory::Inventory;
 use crate::plan::Blocker;
 use crate::problem::Problem;
+use crate::reconcile::{Failure, FailureKind, LEFT_MID_STEP};
 use crate::report::{Format, Report, print};
 use crate::spec;
 use crate::spec::{ClusterSpec, Goal, Maintenance, OperationFilter, RunOptions, SnapshotFile};
-
-const LEFT_MID_STEP: &str = "A step may be half done. Whatever is running on a host goes on to its end there.\n\
-                             `scaleup status` shows where things stand, and the same command finishes the job.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
@@ -63,13 +61,22 @@ struct Stop {
     problems: Vec<Problem>,
     /// Text printed after the problems, to say what state things are in.
     epilogue: Option<String>,
-    /// The hosts that must come up before the run can go on.
-    awaited: Vec<String>,
+}
+
+impl From<Failure> for Stop {
+    fn from(Failure { kind, problems, epilogue, .. }: Failure) -> Self {
+        let exit = match kind {
+            FailureKind::BadInput => Exit::BadInput,
+            FailureKind::Refused => Exit::Refused,
+            FailureKind::Failed => Exit::Failed,
+        };
+        Self { exit, problems, epilogue }
+    }
 }
 
 impl Stop {
     fn new(exit: Exit, problem: Problem) -> Self {
-        Self { exit, problems: vec![problem], epilogue: None, awaited: Vec::new() }
+        Self { exit, problems: vec![problem], epilogue: None }
     }
 
     fn mistaken(problem: Problem) -> Self {
@@ -77,7 +84,7 @@ impl Stop {
     }
 
     fn bad_input(problems: Vec<Problem>) -> Self {
-        Self { exit: Exit::BadInput, problems, epilogue: None, awaited: Vec::new() }
+        Self { exit: Exit::BadInput, problems, epilogue: None }
     }
 
     fn refused(problem: Problem) -> Self {
@@ -85,11 +92,11 @@ impl Stop {
     }
 
     fn untouched(problems: Vec<Problem>) -> Self {
-        Self { exit: Exit::Refused, problems, epilogue: Some("Nothing was changed.".into()), awaited: Vec::new() }
+        Failure::untouched(problems).into()
     }
 
     fn blocked(blockers: Vec<Blocker>) -> Self {
-        Self::untouched(blockers.iter().map(Blocker::explain).collect())
+        Failure::blocked(blockers).into()
     }
 }
 

@@ -11,7 +11,8 @@ use crate::cli::Options;
 use crate::input::MAX_FILE_BYTES;
 use crate::observe::facts_file;
 use crate::problem::Problem;
-use crate::report::{Ending, Report};
+use crate::reconcile::Ending;
+use crate::report::Report;
 use crate::spec::ClusterSpec;
 use crate::{input, plan};
 

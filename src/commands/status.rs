@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Exit, Stop, load_spec};
 use crate::cli::{Options, Sources};
 use crate::host::Connections;
-use crate::observe::{Trace, observe_with_clients};
+use crate::observe::{RaftWrites, observe_with_clients};
 use crate::plan::Blocker;
 use crate::report::{Report, Status, has_lost_reader};
 use crate::spec::{ClusterSpec, DataCheck};
@@ -57,7 +57,8 @@ pub(super) async fn run(
 }
 
 async fn look(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Status, Stop> {
-    let connected = observe_with_clients(spec, connections, report, Trace::Allowed).await.map_err(Stop::refused)?;
+    let connected =
+        observe_with_clients(spec, connections, report, RaftWrites::Allowed).await.map_err(Stop::refused)?;
     let observation = &connected.observation;
     let cluster = (observation.cluster.as_ref())
         .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(observation)) })?;

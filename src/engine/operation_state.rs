@@ -5,57 +5,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use minijinja::Value;
 use serde_json::json;
-use tokio::sync::OnceCell;
-use tokio::task::JoinHandle;
 
-use super::playbook::Task;
-use super::tasks::ClientProgress;
-use super::tasks::rolling::RollProgress;
 use crate::address::Address;
-use crate::etcd::{ClusterId, LeadershipEpoch, Member, MemberId};
+use crate::engine::playbook::step::Task;
+use crate::engine::progress::CertificateProgress;
+use crate::engine::progress::ClientProgress;
+use crate::engine::progress::FileProgress;
+use crate::engine::progress::MemberProgress;
+use crate::engine::progress::RollProgress;
+use crate::engine::progress::ServiceProgress;
+use crate::etcd::{ClusterId, Member, MemberId};
 use crate::input::jinja::Scope;
 use crate::inventory::HostScope;
 use crate::model::Cluster;
-use crate::pki::Identity;
 use crate::plan::{MemberConfig, Operation};
 
 #[derive(Default)]
 pub struct OperationState {
     registered: RefCell<BTreeMap<String, Value>>,
-    pub written_files: RefCell<BTreeSet<String>>,
-    pub has_announced_backups: Cell<bool>,
-    pub has_old_files_back: Cell<bool>,
-    /// The server certificate and the peer certificate, with their keys, once they have been chosen or issued.
-    pub identities: [OnceCell<Option<Identity>>; 2],
-    /// The same two certificates while they are being issued in the background, in case the host has no suitable ones.
-    pub issuing: [Cell<Option<JoinHandle<Option<Identity>>>>; 2],
-    /// The value of `initial-cluster`. It is predicted at first, and later built from the cluster's member list.
-    pub initial_cluster: RefCell<String>,
-    pub member_id: Cell<Option<MemberId>>,
-    /// The ID that the member had before its failed join was undone.
-    pub former_id: Cell<Option<MemberId>>,
-    /// True if a member at this host's peer URL was added by this run or an earlier one. This run may then finish that
-    /// join, or remove the member.
-    pub owns_registration: Cell<bool>,
-    /// The sole member's epoch when it was last seen to lead. It is set only in a join that costs that member quorum.
-    pub sole_members_epoch: RefCell<Option<LeadershipEpoch>>,
-    pub is_on_trial: Cell<bool>,
-    pub has_failed: Cell<bool>,
-    pub has_restarted: Cell<bool>,
-    pub is_stopped_for_good: Cell<bool>,
-    /// Whether the task has succeeded, in an operation that consists of one task.
-    pub has_done_its_task: Cell<bool>,
-    /// The revision at this operation's snapshot. The member must never come back with a lower one.
-    pub snapshot_revision: Cell<Option<i64>>,
-    /// The host's time when etcd was last started, which may have been a trial start.
-    pub started_at: Cell<Option<i64>>,
-    pub has_started: Cell<bool>,
-    /// The `initial-cluster-token`, which makes a new cluster's IDs unique.
-    pub token: Option<String>,
-    /// True once this initial member has answered, which shows that the cluster exists.
-    pub is_introduced: Cell<bool>,
-    pub client: ClientProgress,
+    pub files: FileProgress,
+    pub certificates: CertificateProgress,
+    pub member: MemberProgress,
+    pub service: ServiceProgress,
     pub roll: RollProgress,
+    pub client: RefCell<ClientProgress>,
+    /// True once the task that the operation exists for has succeeded.
+    pub is_done: Cell<bool>,
 }
 
 /// The start of etcd that a config is rendered for: either the real start or a trial start.
@@ -100,10 +75,13 @@ impl OperationState {
                 _ => {}
             }
             let progress = Self {
-                initial_cluster: initial_cluster(&members, id, &operation.config().name).into(),
-                member_id: observed.into(),
-                owns_registration: operation.join().is_some_and(|join| join.is_registered).into(),
-                token: starts_new_cluster(operation).then(|| token.to_owned()),
+                member: MemberProgress {
+                    initial_cluster: initial_cluster(&members, id, &operation.config().name).into(),
+                    id: observed.into(),
+                    owns_registration: operation.join().is_some_and(|join| join.is_registered).into(),
+                    token: starts_new_cluster(operation).then(|| token.to_owned()),
+                    ..MemberProgress::default()
+                },
                 ..Self::default()
             };
             (operation, progress)
@@ -123,7 +101,7 @@ impl OperationState {
     /// answered, so that a member which loses its data can't create an empty cluster.
     pub fn start<'j>(&self, operation: &'j Operation) -> Start<'j> {
         let initial_member = match operation {
-            Operation::Create(initial_member) if !self.is_introduced.get() => Some(initial_member),
+            Operation::Create(initial_member) if !self.member.has_answered.get() => Some(initial_member),
             _ => None,
         };
         let discovery_srv = initial_member.and_then(|initial_member| initial_member.discovery_srv.as_ref());
@@ -132,10 +110,10 @@ impl OperationState {
             initial_cluster: if discovery_srv.is_some() {
                 String::new()
             } else {
-                self.initial_cluster.borrow().clone()
+                self.member.initial_cluster.borrow().clone()
             },
             state: if initial_member.is_some() { "new" } else { "existing" },
-            token: self.token.clone(),
+            token: self.member.token.clone(),
             discovery_srv,
         }
     }
@@ -149,9 +127,9 @@ impl OperationState {
         variables: &HostScope,
     ) -> Scope {
         let (mut operation_kind, mut member) = (json!(operation), json!(start.config));
-        operation_kind["has_restarted"] = self.has_restarted.get().into();
+        operation_kind["has_restarted"] = self.service.has_restarted.get().into();
         operation_kind["opens_ports"] = opens_ports.into();
-        member["id"] = json!(self.member_id.get());
+        member["id"] = json!(self.member.id.get());
         let cluster = json!({
             "id": id,
             "initial_cluster": start.initial_cluster,

@@ -1,6 +1,6 @@
 //! The manifests that guard node drains.
 
-use super::Playbooks;
+use crate::engine::Playbooks;
 use crate::input::jinja::Scope;
 use crate::plan::DrainGuard;
 use crate::problem::Result;

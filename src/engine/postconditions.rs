@@ -1,123 +1,128 @@
 //! Checks that each operation had its intended effect, however its playbook was edited.
 
-use super::live_cluster::{PollError, View, poll};
 use super::target::Target;
-use super::{Run, tasks};
+use crate::engine::Run;
+use crate::engine::tasks::member::wait::same_data;
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::SEE_STATUS;
+use crate::gate::View;
+use crate::gate::poll;
 use crate::plan::quorum::VoterCount;
 use crate::plan::{Operation, OperationKind};
 use crate::problem::{Problem, Result};
 
-impl Run<'_> {
-    pub(super) async fn confirm(&self, operation_kind: OperationKind, target: &Target<'_>) -> Result<()> {
-        let unfinished = |what: String| {
-            Problem::new(format!("{operation_kind}.yml ended, but {what}"))
-                .remedy("Compare it with the one that `scaleup init` writes.")
-        };
-        let confirmed = match (operation_kind, target.operation) {
-            (OperationKind::Convert | OperationKind::Join, _) => {
-                let voting = self.await_view(|view| self.votes(view, target, &unfinished)).await;
-                let is_compared =
-                    target.progress.member_id.get().is_some_and(|id| self.compared.borrow().contains(&id));
-                if voting.is_ok() && operation_kind == OperationKind::Join && !is_compared {
-                    tasks::same_data(self, target).await
-                } else {
-                    voting
-                }
+pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, target: &Target<'_>) -> Result<()> {
+    let unfinished = |what: String| {
+        Problem::new(format!("{operation_kind}.yml ended, but {what}"))
+            .remedy("Compare it with the one that `scaleup init` writes.")
+    };
+    let confirmed = match (operation_kind, target.operation) {
+        (OperationKind::Convert | OperationKind::Join, _) => {
+            let voting = await_view(run, |view| votes(run, view, target, &unfinished)).await;
+            let is_compared = target.progress.member.id.get().is_some_and(|id| run.compared.borrow().contains(&id));
+            if voting.is_ok() && operation_kind == OperationKind::Join && !is_compared {
+                same_data(run, target).await
+            } else {
+                voting
             }
-            (_, Operation::Remove(removal)) => {
-                let is_gone = |view: &View| match (view.leader(), view.member(removal.member_id)) {
-                    (None, _) => Err(PollError::not_yet("there is no healthy leader")),
-                    (_, Some(_)) => Err(unfinished("it is still a member".into()).into()),
-                    (_, None) => Ok(()),
-                };
-                self.await_view(is_gone).await
-            }
-            (_, Operation::Trust(_)) if !target.progress.has_restarted.get() => {
-                Err(unfinished("etcd has not restarted".into()))
-            }
-            (_, Operation::Repoint(_)) if !target.progress.client.is_finished() => {
-                Err(unfinished("it has not been seen healthy with its new files".into()))
-            }
-            (
-                _,
-                Operation::Roll(_)
-                | Operation::Defrag(_)
-                | Operation::RaftSnapshot(_)
-                | Operation::Downgrade(_)
-                | Operation::Reinstall(_),
-            ) if !target.progress.roll.is_done.get() => Err(unfinished("its work has not been seen to be done".into())),
-            (OperationKind::Kubeadm | OperationKind::Users | OperationKind::Auth | OperationKind::DeleteCa, _)
-                if !target.progress.has_done_its_task.get() =>
-            {
-                Err(unfinished("its work has not been seen to be done".into()))
-            }
-            (_, Operation::Settle(resumed_roll))
-                if resumed_roll.puts_back && !target.progress.has_old_files_back.get() =>
-            {
-                Err(unfinished("it has not been put back".into()))
-            }
-            (_, Operation::Stop(_) | Operation::Retire(_)) if !target.progress.is_stopped_for_good.get() => {
-                Err(unfinished("etcd has not been stopped".into()))
-            }
-            (OperationKind::Create, _)
-            | (
-                _,
-                Operation::Start(_)
-                | Operation::Trust(_)
-                | Operation::Roll(_)
-                | Operation::Revive(_)
-                | Operation::Recover(_)
-                | Operation::Restore(_),
-            ) => {
-                let serves = |view: &View| match target.progress.member_id.get().is_some_and(|id| view.is_healthy(id)) {
-                    true => Ok(()),
-                    false => Err(PollError::NotYet(unfinished("it is not healthy".into()))),
-                };
-                let serving = self.await_view(serves).await;
-                if serving.is_ok() && operation_kind == OperationKind::Recover {
-                    self.applies_requests(target).await
-                } else {
-                    serving
-                }
-            }
-            _ => Ok(()),
-        };
-        confirmed.map_err(|problem| problem.at(target.operation.subject()))
-    }
-
-    /// Checks that the member applies a new request. A member whose log has lost entries that its database holds still
-    /// serves reads, but silently skips writes.
-    async fn applies_requests(&self, target: &Target<'_>) -> Result<()> {
-        let client = self.live.client(target.progress.member_id.get().unwrap_or_default())?;
-        let applied =
-            poll(tasks::CHANGE_TIMEOUT, async || client.list_alarms().await.map(drop).map_err(PollError::not_yet))
-                .await;
-        applied.map_err(|problem| {
-            problem.context("it applies no new request, so its log may have lost its end").remedy(
-                "Save its database with `scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`.",
-            )
-        })
-    }
-
-    async fn await_view(&self, holds: impl Fn(&View) -> Result<(), PollError>) -> Result<()> {
-        poll(tasks::CHANGE_TIMEOUT, async || holds(&self.live.view().await)).await
-    }
-
-    /// Succeeds if the target's member is a voter and every voter is healthy.
-    fn votes(&self, view: &View, target: &Target<'_>, unfinished: &dyn Fn(String) -> Problem) -> Result<(), PollError> {
-        let url = &target.config.peer.url;
-        let member = view.members.iter().find(|member| member.is_at(url) && !member.is_pending());
-        if member.is_none() && view.leader().is_some() {
-            return Err(unfinished(format!("there is no voter at {url}")).into());
         }
-        let VoterCount { voters, healthy } = view.voter_count();
-        if let Some(member) = member {
-            self.live.count_as_voter(member.id);
+        (_, Operation::Remove(removal)) => {
+            let is_gone = |view: &View| match (view.leader(), view.member(removal.member_id)) {
+                (None, _) => Err(PollError::not_yet("there is no healthy leader")),
+                (_, Some(_)) => Err(unfinished("it is still a member".into()).into()),
+                (_, None) => Ok(()),
+            };
+            await_view(run, is_gone).await
         }
-        if member.is_some() && healthy == voters {
-            return Ok(());
+        (_, Operation::Trust(_)) if !target.progress.service.has_restarted.get() => {
+            Err(unfinished("etcd has not restarted".into()))
         }
-        let problem = Problem::new(format!("only {healthy} of {voters} voters are healthy"));
-        Err(PollError::NotYet(problem.remedy(tasks::SEE_STATUS)))
+        (_, Operation::Repoint(_)) if !target.progress.client.borrow().is_finished => {
+            Err(unfinished("it has not been seen healthy with its new files".into()))
+        }
+        (
+            _,
+            Operation::Roll(_)
+            | Operation::Defrag(_)
+            | Operation::RaftSnapshot(_)
+            | Operation::Downgrade(_)
+            | Operation::Reinstall(_),
+        ) if !target.progress.is_done.get() => Err(unfinished("its work has not been seen to be done".into())),
+        (OperationKind::Kubeadm | OperationKind::Users | OperationKind::Auth | OperationKind::DeleteCa, _)
+            if !target.progress.is_done.get() =>
+        {
+            Err(unfinished("its work has not been seen to be done".into()))
+        }
+        (_, Operation::Settle(resumed_roll))
+            if resumed_roll.puts_back && !target.progress.files.are_rolled_back.get() =>
+        {
+            Err(unfinished("it has not been put back".into()))
+        }
+        (_, Operation::Stop(_) | Operation::Retire(_)) if !target.progress.service.is_stopped_for_good.get() => {
+            Err(unfinished("etcd has not been stopped".into()))
+        }
+        (OperationKind::Create, _)
+        | (
+            _,
+            Operation::Start(_)
+            | Operation::Trust(_)
+            | Operation::Roll(_)
+            | Operation::Revive(_)
+            | Operation::Recover(_)
+            | Operation::Restore(_),
+        ) => {
+            let serves = |view: &View| match target.progress.member.id.get().is_some_and(|id| view.is_healthy(id)) {
+                true => Ok(()),
+                false => Err(PollError::NotYet(unfinished("it is not healthy".into()))),
+            };
+            let serving = await_view(run, serves).await;
+            if serving.is_ok() && operation_kind == OperationKind::Recover {
+                applies_requests(run, target).await
+            } else {
+                serving
+            }
+        }
+        _ => Ok(()),
+    };
+    confirmed.map_err(|problem| problem.at(target.operation.subject()))
+}
+
+/// Checks that the member applies a new request. A member whose log has lost entries that its database holds still
+/// serves reads, but silently skips writes.
+async fn applies_requests(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let client = run.gate.live.client(target.progress.member.id.get().unwrap_or_default())?;
+    let applied = poll(CHANGE_TIMEOUT, async || client.list_alarms().await.map(drop).map_err(PollError::not_yet)).await;
+    applied.map_err(|problem| {
+        problem
+            .context("it applies no new request, so its log may have lost its end")
+            .remedy("Save its database with `scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`.")
+    })
+}
+
+async fn await_view(run: &Run<'_>, holds: impl Fn(&View) -> Result<(), PollError>) -> Result<()> {
+    poll(CHANGE_TIMEOUT, async || holds(&run.gate.live.view().await)).await
+}
+
+/// Succeeds if the target's member is a voter and every voter is healthy.
+fn votes(
+    run: &Run<'_>,
+    view: &View,
+    target: &Target<'_>,
+    unfinished: &dyn Fn(String) -> Problem,
+) -> Result<(), PollError> {
+    let url = &target.config.peer.url;
+    let member = view.members.iter().find(|member| member.is_at(url) && !member.is_pending());
+    if member.is_none() && view.leader().is_some() {
+        return Err(unfinished(format!("there is no voter at {url}")).into());
     }
+    let VoterCount { voters, healthy } = view.voter_count();
+    if let Some(member) = member {
+        run.gate.live.count_as_voter(member.id);
+    }
+    if member.is_some() && healthy == voters {
+        return Ok(());
+    }
+    let problem = Problem::new(format!("only {healthy} of {voters} voters are healthy"));
+    Err(PollError::NotYet(problem.remedy(SEE_STATUS)))
 }

@@ -1,17 +1,23 @@
 //! One operation of a run, together with the host that it works on.
 
+use crate::model::Unit;
 use std::rc::Rc;
 
-use super::Inputs;
 use super::operation_state::OperationState;
-pub use super::operation_state::{Start, initial_cluster};
+use super::operation_state::Start;
 use crate::etcd::ClusterId;
+use crate::etcd::MemberId;
 use crate::host::Host;
 use crate::input::jinja::Scope;
 use crate::inventory::HostScope;
+use crate::inventory::Inventory;
+use crate::model::Cluster;
 use crate::model::HostFacts;
+use crate::observe::ConnectedCluster;
+use crate::plan::Plan;
 use crate::plan::{Conversion, Join, MemberConfig, Operation};
 use crate::problem::{Problem, Result};
+use std::sync::Arc;
 
 pub struct Target<'a> {
     pub operation: &'a Operation,
@@ -25,17 +31,22 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn all(inputs: &Inputs<'a>, token: &str) -> Result<Vec<Self>> {
+    pub fn all(
+        plan: &'a Plan,
+        cluster: &Cluster,
+        connected: &'a ConnectedCluster,
+        inventory: &Arc<Inventory>,
+        token: &str,
+    ) -> Result<Vec<Self>> {
         let mut targets = Vec::new();
-        for (operation, progress) in OperationState::foreseen(&inputs.plan.operations, inputs.cluster, token) {
+        for (operation, progress) in OperationState::foreseen(&plan.operations, cluster, token) {
             let config = operation.config();
             let name = &config.host;
-            let connected = inputs.connected;
             let found = match operation {
                 Operation::Repoint(_) | Operation::Kubeadm(_) => connected.client(name),
                 _ => connected.hosts.get(name).zip(connected.observation.host(name)),
             };
-            let found = found.zip(HostScope::new(inputs.inventory, name));
+            let found = found.zip(HostScope::new(inventory, name));
             let ((host, facts), variables) =
                 found.ok_or_else(|| Problem::new("this host was not observed").at(name))?;
             targets.push(Self {
@@ -44,8 +55,8 @@ impl<'a> Target<'a> {
                 host: host.clone(),
                 facts,
                 variables,
-                cluster: inputs.cluster.id,
-                opens_ports: inputs.plan.opens_ports_in(operation),
+                cluster: cluster.id,
+                opens_ports: plan.opens_ports_in(operation),
                 progress,
             });
         }
@@ -66,12 +77,22 @@ impl<'a> Target<'a> {
 
     /// Returns the unit that runs the host's etcd now, or is about to. After a rollback, that is the old unit.
     pub fn unit(&self) -> &'a str {
-        let undone = self.operation.roll().filter(|_| self.progress.has_old_files_back.get());
+        let undone = self.operation.roll().filter(|_| self.progress.files.are_rolled_back.get());
         undone.map_or(&self.config.unit, |roll| &roll.before.unit)
     }
 
+    /// Reads the planned unit from the host. Returns `None` if the host doesn't have it.
+    pub async fn installed_unit(&self) -> Result<Option<Unit>> {
+        Ok(self.host.basic_facts().await?.units.into_iter().find(|unit| unit.name == self.config.unit))
+    }
+
+    pub fn member_id(&self) -> Result<MemberId> {
+        let not_added = || Problem::new("this host is not a member yet").remedy("Put member_add before this task.");
+        self.progress.member.id.get().ok_or_else(not_added)
+    }
+
     pub fn has_snapshot(&self) -> bool {
-        self.progress.snapshot_revision.get().is_some()
+        self.progress.member.snapshot_revision.get().is_some()
     }
 
     pub fn start(&self) -> Start<'a> {

@@ -1,11 +1,12 @@
 //! etcd's types, file formats and protocols. This module knows nothing of inventories, units or plans.
 
 mod cluster_file;
+pub mod comparison;
 pub mod database;
 pub mod integrity;
 mod member;
 mod metrics;
-mod rpc;
+pub mod rpc;
 pub mod settings;
 pub mod snapshot;
 pub mod spool;
@@ -15,12 +16,15 @@ mod version;
 pub mod wal;
 
 pub use self::cluster_file::ClusterFile;
+pub use self::comparison::{Comparison, KvHash};
 pub use self::member::{Alarm, Answer, ClusterId, Member, MemberId, Status};
 pub use self::metrics::Metrics;
 pub use self::rpc::auth_probe::Admission;
 pub use self::rpc::channel::{CallError, no_way_in};
 pub use self::rpc::client::Client;
 pub use self::rpc::credentials::{Credentials, Password, ROOT_USER};
+pub use self::rpc::keys::StoredValue;
+pub use self::rpc::network::Network;
 pub use self::rpc::transport::{ConnectError, LeadershipEpoch, Route};
 pub use self::rpc::users::{Permission, ROOT_ROLE};
 pub use self::settings::{Role, Settings};

@@ -4,29 +4,25 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use secrecy::SecretString;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
+use super::Approval;
 use super::Host;
-use super::exec::sudo::Launcher;
+use super::shell::{Connect, Login};
 use crate::problem::{Problem, Result};
 use crate::spec::Access;
-use crate::ssh::{Connector, Prompt, Purpose};
+use crate::ssh::Prompt;
 
 const MOST_REPEATS: usize = 3;
 
 type Attempt = Rc<OnceCell<Result<Rc<Host>>>>;
 
-#[derive(Default)]
 pub struct Connections {
     /// The result of connecting to each host. Failures are cached too, so that a dead host costs only one timeout.
     attempts: RefCell<BTreeMap<String, Attempt>>,
-    writable: Rc<Cell<bool>>,
-    connector: Connector,
-    ssh_password: Option<SecretString>,
-    sudo_password: Option<SecretString>,
+    pub approval: Approval,
+    connector: Box<dyn Connect>,
     queue: Option<Queue>,
 }
 
@@ -37,9 +33,13 @@ struct Queue {
 }
 
 impl Connections {
-    /// The passwords are for hosts that have none in the inventory.
-    pub fn with_passwords(ssh_password: Option<SecretString>, sudo_password: Option<SecretString>) -> Self {
-        Self { ssh_password, sudo_password, ..Self::default() }
+    pub fn new(connector: impl Connect + 'static) -> Self {
+        Self {
+            attempts: RefCell::default(),
+            approval: Approval::default(),
+            connector: Box::new(connector),
+            queue: None,
+        }
     }
 
     /// Allows only `forks` of these hosts to be worked on at once.
@@ -60,7 +60,7 @@ impl Connections {
         let result = work.await;
         let host = self.attempts.borrow().get(name).and_then(|attempt| attempt.get()?.clone().ok());
         if let Some(host) = host.filter(|host| host.claim.borrow().is_empty()) {
-            host.connection.hang_up().await;
+            host.shell.hang_up().await;
         }
         result
     }
@@ -68,22 +68,17 @@ impl Connections {
     pub async fn connect(&self, name: &str, access: &Access, prompt: &impl Prompt) -> Result<Rc<Host>> {
         let attempt = self.attempts.borrow_mut().entry(name.to_owned()).or_default().clone();
         let opening = || async {
-            let mut destination = access.destination.clone();
-            destination.password = destination.password.or_else(|| self.ssh_password.clone());
             let started = std::time::Instant::now();
-            let connection = self.connector.open(&destination, prompt).await;
-            tracing::debug!(host = %name, ok = connection.is_ok(), took = ?started.elapsed(), "SSH login");
-            let connection = connection.map_err(|problem| problem.at(name))?;
-            let sudo_password = (access.sudo_password.as_ref().or(self.sudo_password.as_ref()))
-                .map(|text| self.connector.password(Purpose::Sudo, connection.user(), text));
-            // As in Ansible, a login as root needs no sudo.
-            let sudo = access.sudo && connection.user() != "root";
+            let login = self.connector.log_in(name, access, prompt).await;
+            tracing::debug!(host = %name, ok = login.is_ok(), took = ?started.elapsed(), "SSH login");
+            let Login { shell, network, address } = login.map_err(|problem| problem.at(name))?;
             Ok(Rc::new(Host {
                 name: name.to_owned(),
-                connection: Arc::new(connection),
+                address,
+                network,
                 selector: Default::default(),
-                launcher: Launcher::new(name, sudo, sudo_password),
-                writable: self.writable.clone(),
+                shell,
+                approval: self.approval.clone(),
                 claim: RefCell::default(),
                 calls: Cell::new(0),
             }))
@@ -93,7 +88,7 @@ impl Connections {
 
     /// The IP addresses at which a host was tried. Nothing more can be learned about a host that is down.
     pub async fn addresses_of(&self, access: &Access) -> Vec<IpAddr> {
-        self.connector.addresses_of(&access.destination).await
+        self.connector.addresses_of(access).await
     }
 
     /// Resolves a name, on this machine or on a bastion.
@@ -121,7 +116,7 @@ impl Connections {
 
     /// The total number of times that a connection has dropped so far.
     fn drops(&self) -> usize {
-        let drops = |attempt: &Attempt| Some(attempt.get()?.as_ref().ok()?.connection.drops());
+        let drops = |attempt: &Attempt| Some(attempt.get()?.as_ref().ok()?.shell.drops());
         self.attempts.borrow().values().filter_map(drops).sum()
     }
 
@@ -136,11 +131,6 @@ impl Connections {
         let before = self.drops();
         let seen = look().await;
         if self.drops() == before { seen } else { look().await }
-    }
-
-    /// Until this is called, every script that changes a host is refused.
-    pub fn allow_changes(&self) {
-        self.writable.set(true);
     }
 }
 

@@ -16,32 +16,37 @@ mod files;
 mod install;
 mod lock;
 pub mod markers;
+mod over_ssh;
+mod permit;
 mod service;
+pub mod shell;
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::connections::Connections;
 pub use self::data::read::{Extent, StoredData};
 pub use self::data::{CatchUpProgress, Unpacking, unpacked_data};
-use self::exec::sudo;
 pub use self::facts::data_dirs::DiskQuery;
 pub use self::facts::select_instance::{InstanceSelector, STATED_CLAIM};
 pub use self::lock::{HOW_TO_FIND_WORK, Lock};
 pub use self::markers::holds::HoldStep;
+pub use self::over_ssh::Ssh;
+pub use self::permit::{Approval, ChangePermit};
 pub use self::service::journal::{Excerpt, log_place};
 pub use self::service::{Step, Switch};
-use crate::ssh::Connection;
+use self::shell::Shell;
+use crate::etcd::Network;
 pub use crate::ssh::last_lines;
 
 pub struct Host {
     pub name: String,
-    pub connection: Arc<Connection>,
+    /// The address at which the host was reached.
+    pub address: Option<std::net::IpAddr>,
+    pub network: Arc<dyn Network>,
     pub selector: InstanceSelector,
-    launcher: sudo::Launcher,
-    /// Whether changing scripts may run. All hosts share this flag, which is false until the plan is approved.
-    writable: Rc<Cell<bool>>,
+    shell: Box<dyn Shell>,
+    approval: Approval,
     /// The token from the host's lock, which this run's changing scripts must present. It is empty if the host isn't
     /// locked.
     claim: RefCell<String>,

@@ -1,9 +1,11 @@
 //! The cluster as it was seen: its members, and the hosts that they belong to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::etcd::Comparison;
+use crate::etcd::KvHash;
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status, Version};
 use crate::model::{Observed, OtherClients, Users};
 use crate::problem::Problem;
@@ -60,12 +62,6 @@ pub struct ObservedMember {
     /// differently is then wrong.
     #[serde(default)]
     pub has_confirmed_record: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KvHash {
-    pub revision: i64,
-    pub hash: u32,
 }
 
 impl Cluster {
@@ -219,21 +215,4 @@ impl ObservedMember {
     pub fn label(&self) -> String {
         self.host.clone().unwrap_or_else(|| format!("member {}", self.member.label()))
     }
-}
-
-/// The result of comparing the members' data. The serialized field names are public.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Comparison {
-    pub revision: i64,
-    /// How the data was compared: `hash`, `key_count` on etcd 3.2, or `records` if whole snapshots were compared.
-    pub method: &'static str,
-    /// Each host's result. With `records`, members that hold the same data have the same number.
-    pub values: BTreeMap<String, i64>,
-    pub agree: bool,
-    /// Each host's hash. The hashes are equal where the members agree.
-    #[serde(skip)]
-    pub kv_hashes: BTreeMap<String, KvHash>,
-    /// Which keys differ.
-    #[serde(skip)]
-    pub evidence: Vec<String>,
 }

@@ -26,7 +26,7 @@ pub use self::archive::{Archive, ArchivePlace, PROGRAMS};
 pub use self::basic_facts::{BasicFacts, Clock, PackageManager, System};
 pub use self::ca_files::{CaKeyFile, KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA, PEER_CA, certificate_beside};
 pub use self::client_facts::{ClientFacts, Connection, OtherClients};
-pub use self::cluster::{Cluster, Comparison, KvHash, NoCluster, ObservedMember};
+pub use self::cluster::{Cluster, NoCluster, ObservedMember};
 pub use self::config_format::ConfigFormat;
 pub use self::crash::CrashCause;
 pub use self::create_facts::{CreateFacts, ServiceRecord};

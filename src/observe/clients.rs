@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use futures::future::{OptionFuture, join_all};
 
-use super::{ConnectedCluster, Trace, observe};
+use super::{ConnectedCluster, RaftWrites, observe};
 use crate::address::Address;
 use crate::etcd::Client;
 use crate::host::{Connections, Host};
@@ -20,9 +20,9 @@ pub async fn observe_for_plan(
     spec: &ClusterSpec,
     connections: &Connections,
     prompt: &impl Prompt,
-    trace: Trace,
+    raft_writes: RaftWrites,
 ) -> Result<ConnectedCluster> {
-    let mut connected = observe_with_clients(spec, connections, prompt, trace).await?;
+    let mut connected = observe_with_clients(spec, connections, prompt, raft_writes).await?;
     connected.ask_for_creation(spec).await;
     Box::pin(connected.read_users(spec)).await;
     Box::pin(connected.find_other_clients(spec, connections)).await;
@@ -34,7 +34,7 @@ pub async fn observe_with_clients(
     spec: &ClusterSpec,
     connections: &Connections,
     prompt: &impl Prompt,
-    trace: Trace,
+    raft_writes: RaftWrites,
 ) -> Result<ConnectedCluster> {
     let visit = async |(name, client): (&String, &ClientSpec)| {
         let seen = async {
@@ -44,7 +44,7 @@ pub async fn observe_with_clients(
         (name.clone(), connections.visit(name, Box::pin(seen)).await)
     };
     let (connected, visits) =
-        tokio::join!(observe(spec, connections, prompt, trace), join_all(spec.clients.iter().map(visit)));
+        tokio::join!(observe(spec, connections, prompt, raft_writes), join_all(spec.clients.iter().map(visit)));
     let (mut connected, mut known) = (connected?, BTreeSet::new());
     for (name, visit) in visits {
         let seen = visit.map(|(mut facts, host): (ClientFacts, Rc<Host>)| {

@@ -23,7 +23,6 @@ use self::identify::member_hosts::MemberHostMatcher;
 #[cfg(test)]
 pub use self::identify::member_hosts::identify_offline;
 pub use self::keyring::Keyring;
-pub use self::members::hashkv::compare;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
 use crate::host::{Connections, DiskQuery, Host, StoredData};
@@ -50,7 +49,7 @@ pub struct ConnectedCluster {
 /// Whether an observation may leave entries in the raft log. Listing the alarms leaves one. That call is how the alarms
 /// are read before 3.4, and how a member is tested for taking writes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Trace {
+pub enum RaftWrites {
     Allowed,
     Forbidden,
 }
@@ -59,17 +58,17 @@ pub async fn observe(
     spec: &ClusterSpec,
     connections: &Connections,
     prompt: &impl Prompt,
-    trace: Trace,
+    raft_writes: RaftWrites,
 ) -> Result<ConnectedCluster> {
     // Observe again if a connection dropped, since a member whose answer was cut off would seem unhealthy.
-    connections.again_if_dropped(async || observe_once(spec, connections, prompt, trace).await).await
+    connections.again_if_dropped(async || observe_once(spec, connections, prompt, raft_writes).await).await
 }
 
 async fn observe_once(
     spec: &ClusterSpec,
     connections: &Connections,
     prompt: &impl Prompt,
-    trace: Trace,
+    raft_writes: RaftWrites,
 ) -> Result<ConnectedCluster> {
     let mut connected = look_at_hosts(spec, connections, prompt).await?;
     for _ in 0..MOST_UNRELATED_INSTANCES {
@@ -88,11 +87,11 @@ async fn observe_once(
     }
     if let Ok(cluster) = &mut cluster {
         connected.seek_admission(spec, cluster).await;
-        cluster.alarms = connected.alarms(cluster, trace).await.transpose().map(Observed::from);
+        cluster.alarms = connected.alarms(cluster, raft_writes).await.transpose().map(Observed::from);
         if cluster.has_alarm(Alarm::Corrupt) {
             connected.take_kv_hashes(cluster).await;
         }
-        connected.check_running_members(spec, cluster, trace).await;
+        connected.check_running_members(spec, cluster, raft_writes).await;
         connected.check_stopped_members(cluster).await;
     }
     connected.observation.cluster = cluster;
@@ -131,8 +130,7 @@ async fn look_at_hosts(
         });
         let seen = visit.map(|(host, basic_facts, files, installer_files, firewall)| {
             let (client, peer) = keyring.absorb(name, basic_facts.instance.as_ref(), &files);
-            let (ssh_address, has_stale_trust) =
-                (host.connection.address(), files.has_stale_trust(basic_facts.instance.as_ref()));
+            let (ssh_address, has_stale_trust) = (host.address, files.has_stale_trust(basic_facts.instance.as_ref()));
             hosts.insert(name.clone(), host);
             HostFacts {
                 ssh_address,

@@ -58,7 +58,6 @@ pub use self::result::Plan;
 pub use self::resume::resume;
 pub use self::rolling::{Defragmentation, Disarming, Downgrade, Renewal, ResumedRoll, Roll, Source, reclaimable};
 pub use self::status_warnings::{diagnose, is_full};
-pub use self::tls::add_ca::Trust;
 pub use self::tls::ca_key::{KeyCopy, key_warning};
 pub use self::tls::key_deletion::{KeptKey, KeyDeletion};
 pub use self::tls::policy::{Signing, signing_for};

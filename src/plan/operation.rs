@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{
     AuthSwitch, ClientUpdate, Conversion, Defragmentation, Disarming, Downgrade, ForceSingleMember, InitialMember,
     Join, KeyCopy, KeyDeletion, KubeadmUpdate, MemberConfig, Pods, Removal, Restoration, ResumedRoll, Retirement, Roll,
-    Start, Trust, UserChanges,
+    Start, UserChanges,
 };
 
 /// Defines `Operation` and `OperationKind` from a table. Each row gives an operation, the type of its details, the name
@@ -78,7 +78,8 @@ operations! {
     Retire(Retirement) = "retire" at config,
     CopyCa(KeyCopy) = "copy_ca" at config,
     DeleteCa(KeyDeletion) = "delete_ca" at config,
-    Trust(Trust) = "trust" at config,
+    /// The roll that adds the CA of `--new-ca`. Unlike other rolls, it comes before the joins.
+    Trust(Roll) = "trust" at config,
     Disarm(Disarming) = "disarm" at config,
     Stop(HostOnly) = "stop" at config,
     Recover(ForceSingleMember) = "recover" at config,
@@ -155,6 +156,12 @@ impl Operation {
         operation
     }
 
+    /// Returns the roll if the operation marks its host first, so that a later run can finish it or undo it.
+    pub fn marked_roll(&self) -> Option<&Roll> {
+        if let Self::Roll(roll) | Self::Trust(roll) = self { Some(roll) } else { None }
+    }
+
+    /// Returns the details of a roll that follows the membership changes, or of one of its preparations.
     pub fn roll(&self) -> Option<&Roll> {
         if let Self::Stage(roll) | Self::Reinstall(roll) | Self::Roll(roll) | Self::Revive(roll) = self {
             Some(roll)

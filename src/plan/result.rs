@@ -6,6 +6,7 @@ use crate::model::{Cluster, KnownAuthority, Observation, ObservedMember, Unfinis
 use crate::pki::Certificate;
 use crate::plan::{DeferredClient, Opening, Operation, OperationKind};
 use crate::problem::Problem;
+use crate::spec::ClusterSpec;
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -93,6 +94,25 @@ impl Plan {
         };
         let members: serde_json::Map<_, _> = cluster.members.iter().map(observed).collect();
         json!([cluster.id, members, self.all_operations().map(operation).collect::<Vec<_>>()])
+    }
+
+    /// Notes in `spec` what this plan has done, so that the run's next plan doesn't do it again.
+    pub fn record_progress(&self, cluster: &Cluster, spec: &mut ClusterSpec) {
+        let (state, options) = (&mut spec.run_state, &mut spec.run_options);
+        let members = cluster.members.iter().filter_map(|one| Some((one.host.clone()?, one.member.clone())));
+        state.former_members.extend(members);
+        let rolls = self.operations.iter().filter(|one| one.kind() != OperationKind::Stage).filter_map(Operation::roll);
+        state.rolled.extend(rolls.map(|roll| (roll.config.host.clone(), roll.purpose)));
+        state.has_placed_pods |= self.has(OperationKind::PlacePods);
+        state.has_set_passwords |= self.has(OperationKind::Users);
+        state.has_cluster |= self.has(OperationKind::Create);
+        // A host that has rejoined, or that was part of a creation, now holds a new member. --replace must leave it alone.
+        for operation in &self.operations {
+            if operation.kind() == OperationKind::Join || self.has(OperationKind::Create) {
+                options.replace.remove(operation.subject());
+            }
+        }
+        options.turn_to_regrowing();
     }
 
     /// Whether approving this plan also approved `next`, because this plan predicted every operation of `next`.

@@ -28,6 +28,7 @@ use crate::model::Cluster;
 use crate::plan::Plan;
 use crate::plan::quorum::VoterCount;
 use crate::problem::Problem;
+use crate::reconcile::Ending;
 use crate::wording::{bytes, count, joined};
 
 /// This is raised only for a change that could break a reader of the JSON. New fields and events don't raise it.
@@ -41,16 +42,6 @@ pub enum Format {
     Json,
     /// For `status` only
     Prometheus,
-}
-
-pub enum Ending {
-    Unchanged,
-    UnchangedWithinLimit,
-    UnchangedAsChosen,
-    NoMaintenanceDue,
-    DryRun,
-    Unmanaged,
-    Changed { voters: usize, took: Duration },
 }
 
 /// The serialized field names are public.

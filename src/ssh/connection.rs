@@ -92,11 +92,6 @@ impl Connection {
         }
     }
 
-    /// Opens a TCP connection from the host.
-    pub async fn dial(&self, address: &Address, port: u16) -> Result<Tunnel, DialError> {
-        self.dial_within(address, port, DIAL_DEADLINE).await
-    }
-
     /// Like `dial`, with a deadline. The future is boxed because it is recursive: it may have to log in again, through
     /// a bastion's `dial_within`.
     pub fn dial_within<'a>(

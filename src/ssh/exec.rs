@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt};
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::ChildStdin;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{sleep, timeout};
 
@@ -77,7 +76,7 @@ enum Reader {
 
 enum Writer {
     Channel(ChannelWriteHalf<Msg>),
-    Process(Mutex<Option<ChildStdin>>),
+    Process(Mutex<Option<Box<dyn AsyncWrite + Send + Unpin>>>),
 }
 
 impl Writer {
@@ -110,8 +109,12 @@ impl Exec {
         Self::new(Reader::Channel(reader), Writer::Channel(writer))
     }
 
-    pub(super) fn of_process(messages: mpsc::Receiver<ChannelMsg>, input: Option<ChildStdin>) -> Self {
-        Self::new(Reader::Process(messages), Writer::Process(input.into()))
+    /// Stands for a process that runs without SSH. Its output and its exit status arrive as `messages`.
+    pub fn of_process(
+        messages: mpsc::Receiver<ChannelMsg>,
+        input: Option<impl AsyncWrite + Send + Unpin + 'static>,
+    ) -> Self {
+        Self::new(Reader::Process(messages), Writer::Process(Mutex::new(input.map(|input| Box::new(input) as _))))
     }
 
     /// Asks sshd to run a command on a new channel. Returns false if the connection has dropped.

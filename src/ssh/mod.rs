@@ -24,7 +24,7 @@ pub use self::connector::Connector;
 pub use self::exec::{Exec, ExecError, FirstOutput, Output, last_lines};
 pub use self::login::Prompt;
 pub use self::password::{Password, Purpose};
-pub use self::tunnel::{DialError, Tunnel};
+pub use self::tunnel::{DIAL_DEADLINE, DialError, Tunnel};
 
 /// Locks a mutex and ignores poisoning. Use it only for data that is consistent between any two statements, so that a
 /// panic elsewhere can't have corrupted it.

@@ -8,11 +8,14 @@ use serde_json::json;
 
 use super::{observation_of, pinned, spec_of};
 use crate::engine::{Event, FileChange, Listener, Preview, Verdict};
-use crate::model::{Cluster, Comparison, HoldId, Observation, Observed};
+use crate::etcd::Comparison;
+use crate::etcd::comparison::Method;
+use crate::model::{Cluster, HoldId, Observation, Observed};
 use crate::plan;
 use crate::plan::{Awaited, Blocker, GuardVerdict, Holds, OperationKind, PreflightBlocker};
 use crate::problem::Problem;
-use crate::report::{Ending, Format, GuardStep, Report, SavedSnapshot, Status};
+use crate::reconcile::Ending;
+use crate::report::{Format, GuardStep, Report, SavedSnapshot, Status};
 use crate::spec::ClusterSpec;
 
 const IS_PRINTER: &str = "SCALEUP_TEST_IS_PRINTER";
@@ -50,7 +53,7 @@ fn verified_status() -> Status {
     let (spec, observation) = lab(&["held", "full"]);
     let now = observation.host("h1").unwrap().basic_facts.system.clock.now;
     let values = [("h1".into(), 5), ("h2".into(), 5)].into();
-    let comparison = Comparison { revision: 9, method: "hash", values, agree: true, ..Comparison::default() };
+    let comparison = Comparison { revision: 9, method: Method::Hash, values, agree: true, ..Comparison::default() };
     let cluster = Cluster { comparison: Some(Observed::Known(comparison)), ..observation.cluster.clone().unwrap() };
     Status::of(&spec, &observation, &cluster, now)
 }

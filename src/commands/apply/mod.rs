@@ -1,30 +1,24 @@
-//! A plain run, `recover` and the maintenance commands. Each reads the input, takes the lock, and then plans and
-//! makes its changes.
+//! A plain run, `recover` and the maintenance commands. Each reads the input, and then hands over to `reconcile`.
 
 pub mod remote_snapshot;
 mod rollback_hint;
-mod session;
-mod wait_for_hosts;
+mod terminal;
 
 use std::path::Path;
 use std::time::Duration;
 
-use futures::future::join_all;
-
 use self::remote_snapshot::RemoteSnapshot;
-use self::session::{Context, Session};
-use self::wait_for_hosts::HostWaiter;
-use super::{Exit, LEFT_MID_STEP, Stop, atomic_file, load_spec};
+use super::{Exit, Stop, atomic_file, load_spec};
 use crate::cli::{Changes, Options, Sources};
+use crate::commands::apply::terminal::Terminal;
 use crate::engine::{Interruption, Playbooks};
-use crate::host::{Connections, Lock};
 use crate::problem::Problem;
+use crate::reconcile::{Context, Policy, reconcile};
 use crate::report::Report;
-use crate::spec::{ClusterSpec, Goal, Maintenance, ObserveOptions, OperationFilter, RunOptions, RunState};
+use crate::spec::{Goal, Maintenance, ObserveOptions, OperationFilter, RunOptions};
 
 const DEFAULT_BUNDLE_FILE: &str = "etcd-ca-bundle.crt";
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
-const STILL_INCOMPLETE: &str = "Not every wanted host has joined.\nMend the cause, and run the same command again.";
 
 pub(super) async fn run(
     sources: &Sources,
@@ -79,49 +73,14 @@ pub(super) async fn run(
         }
         None => None,
     };
-    let (inventory, playbooks, spec) = (&inventory, &playbooks, &spec);
-    let session = async |spec: ClusterSpec| {
-        let is_held_back = options.dry_run || spec.is_unmanaged;
-        let lock = &if is_held_back { Lock::default() } else { lock(&spec, connections, report).await? };
-        let context =
-            Context { sources, options, report, inventory, playbooks, connections, lock, interruption, bundle_file };
-        let ended = lock.while_held(Session::new(context, spec).run()).await;
-        ended.map_err(|problem| match interruption.is_deferred() {
-            true => Stop { epilogue: Some(LEFT_MID_STEP.into()), ..Stop::new(Exit::Failed, problem) },
-            false => Stop::untouched(vec![problem]),
-        })?
+    let operator = &Terminal { sources, options, report, bundle_file };
+    let policy = Policy {
+        is_dry_run: options.dry_run,
+        is_approved: options.yes,
+        shows_diffs: options.diff,
+        wait: changes.wait.unwrap_or(DEFAULT_WAIT),
+        own_holds: super::guard::own_holds(),
     };
-
-    let mut arrivals = HostWaiter::within(changes.wait.unwrap_or(DEFAULT_WAIT));
-    let mut ended = session(spec.clone()).await;
-    while let Err(stop) = &ended {
-        let arriving = interruption.cuts_short(arrivals.next(&stop.awaited, spec, connections, report));
-        if arriving.await != Ok(true) {
-            break;
-        }
-        let has_changed = stop.exit == Exit::Failed;
-        // The data that --replace gave up is gone by now, and its host is a member, so it must not be replaced again.
-        let mut spec = spec.clone();
-        spec.run_options.replace.clear();
-        spec.run_state = RunState { has_placed_pods: true, has_cluster: true, ..RunState::default() };
-        ended = session(spec).await.map_err(|stop| match stop.exit {
-            Exit::Refused if has_changed && stop.awaited.is_empty() => {
-                Stop { exit: Exit::Failed, epilogue: Some(STILL_INCOMPLETE.into()), ..stop }
-            }
-            Exit::Refused if has_changed => Stop { exit: Exit::Failed, ..stop },
-            _ => stop,
-        });
-    }
-    ended
-}
-
-/// Takes the run lock on every host that can be reached. This comes before the first observation, so that scaleup never
-/// plans from another run's half-finished work.
-async fn lock(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Lock, Stop> {
-    let connecting = join_all(spec.accesses().into_iter().map(async |(name, access)| {
-        let _turn = connections.turn(name).await;
-        connections.connect(name, access, report).await
-    }));
-    let hosts = report.looking(spec.accesses().len(), connecting).await.into_iter().flatten().collect();
-    Lock::take(connections, hosts, |host| report.waiting(host)).await.map_err(|problem| Stop::untouched(vec![problem]))
+    let context = Context { inventory: &inventory, playbooks: &playbooks, connections, interruption, operator, policy };
+    Ok(operator.exit_after(reconcile(&spec, &context).await?))
 }

@@ -1,25 +1,28 @@
 //! Takes a hold. The cluster is observed, the hold recorded and leadership moved all under the run lock, so that no
 //! other run can come in between.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::GuardContext;
 use super::owner_liveness::OwnerLock;
-use super::wait::{PollError, require_yes};
-use super::{GuardContext, clear_lapsed, note};
+use super::wait::{NotCleared, require_yes};
 use crate::commands::Stop;
-use crate::etcd::{Client, Feature};
+use crate::etcd::Feature;
+use crate::gate::{self, Gate};
 use crate::host::{HoldStep, Lock};
 use crate::model::{Cluster, HoldId, HoldRecord, Holder, ObservedMember};
 use crate::observe::ConnectedCluster;
+use crate::plan::Plan;
 use crate::plan::{GuardVerdict, Holds, is_majority};
 use crate::problem::{Problem, Result};
+use crate::reconcile::record_hold;
+use crate::reconcile::release_lapsed_holds;
 use crate::report::GuardStep;
 
 /// This is long enough for an election and for one call that times out.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(20);
-const HANDOVER_POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct Taken {
     pub id: HoldId,
@@ -32,28 +35,28 @@ pub(super) struct Taken {
 }
 
 impl GuardContext<'_> {
-    pub(super) async fn take(&self) -> Result<Taken, PollError> {
+    pub(super) async fn take(&self) -> Result<Taken, NotCleared> {
         let connecting =
             self.spec.hosts().map(|(name, host)| self.connections.connect(name, &host.access, self.report));
         let hosts = join_all(connecting).await.into_iter().flatten().collect();
         let lock =
-            Lock::take(self.connections, hosts, |host| self.report.waiting(host)).await.map_err(PollError::Locked)?;
+            Lock::take(self.connections, hosts, |host| self.report.waiting(host)).await.map_err(NotCleared::Locked)?;
         let mut taken = None;
         let recording = async {
             let (connected, verdict) = self.rule().await?;
             let verdict = require_yes(verdict)?;
-            let draft = self.draft(connected).map_err(|problem| PollError::Fatal(Stop::mistaken(problem)))?;
-            Ok(self.record(taken.insert(draft), &verdict).await)
+            let draft = self.draft(connected).map_err(|problem| NotCleared::Fatal(Stop::mistaken(problem)))?;
+            Ok(self.record(taken.insert(draft), &verdict, &lock).await)
         };
         let recorded = lock.while_held(recording).await;
         self.connections.start_afresh();
         let outcome = recorded.unwrap_or_else(|problem| Ok(Err(problem)))?.and_then(|()| self.interruption.check());
         match (taken, outcome) {
             (Some(taken), Ok(())) => Ok(taken),
-            (None, outcome) => Err(PollError::Blind(outcome.err().into_iter().collect())),
+            (None, outcome) => Err(NotCleared::Blind(outcome.err().into_iter().collect())),
             (Some(taken), Err(problem)) => {
                 let problems = [problem].into_iter().chain(self.give_back(&taken).await.err()).collect();
-                Err(PollError::Fatal(self.refusal(problems, Duration::ZERO)))
+                Err(NotCleared::Fatal(self.refusal(problems, Duration::ZERO)))
             }
         }
     }
@@ -73,14 +76,13 @@ impl GuardContext<'_> {
         Ok(Taken { witness: OwnerLock::new(&id)?, inherited: self.abandoned(&connected), id, record, connected })
     }
 
-    async fn record(&self, taken: &Taken, verdict: &GuardVerdict) -> Result<()> {
+    async fn record(&self, taken: &Taken, verdict: &GuardVerdict, lock: &Lock) -> Result<()> {
         let Taken { id, record, connected, .. } = taken;
         self.report.verdict(verdict, false);
-        self.interruption.defer();
-        self.connections.allow_changes();
+        self.allow_changes();
         self.tidy(connected).await;
 
-        let (keepers, problems) = note(self.connections, connected, id, HoldStep::Put(record)).await;
+        let (keepers, problems) = record_hold(self.connections, connected, id, HoldStep::Put(record)).await;
         let is_kept = |cluster| is_majority(cluster, |host| keepers.contains(host));
         let is_rebooter = self.guard.command.is_empty();
         if !connected.observation.cluster.as_ref().is_ok_and(is_kept) || is_rebooter && !keepers.contains(self.host) {
@@ -89,14 +91,14 @@ impl GuardContext<'_> {
             return Err(problem.remedy("Check that they have room in /var/lib/scaleup."));
         }
         self.report.guard_step(self.host, &GuardStep::Held { hold: id });
-        self.hand_over(connected, verdict).await
+        self.hand_over(connected, verdict, lock).await
     }
 
     /// Removes what is left of earlier holds. Errors are ignored, since the leftovers do no harm.
     async fn tidy(&self, connected: &ConnectedCluster) {
-        clear_lapsed(self.connections, connected).await;
+        release_lapsed_holds(self.connections, connected).await.iter().for_each(OwnerLock::dismiss);
         for id in &Holds::of(&connected.observation).forgettable {
-            note(self.connections, connected, id, HoldStep::Forget).await;
+            record_hold(self.connections, connected, id, HoldStep::Forget).await;
         }
     }
 
@@ -117,24 +119,19 @@ impl GuardContext<'_> {
         Some((cluster, observed, cluster.members.iter().find(|other| Some(other.member.id) == verdict.transferee)?))
     }
 
-    async fn hand_over(&self, connected: &ConnectedCluster, verdict: &GuardVerdict) -> Result<()> {
+    async fn hand_over(&self, connected: &ConnectedCluster, verdict: &GuardVerdict, lock: &Lock) -> Result<()> {
         let Some((cluster, observed, transferee)) = self.succession(connected, verdict) else { return Ok(()) };
-        let (client, began) = (Client::new(connected.route_to(cluster, observed)?), Instant::now());
-        loop {
-            let poll_error = match client.status().await.map(|status| status.leader) {
-                Ok(Some(leader)) if leader != observed.member.id => {
-                    let to = cluster.host_of(leader).map_or_else(|| leader.to_string(), str::to_owned);
-                    self.report.guard_step(self.host, &GuardStep::LeaderMoved { to: &to });
-                    return Ok(());
-                }
-                Ok(_) => client.move_leader(transferee.member.id).await.err().map(Problem::from),
-                Err(error) => Some(error.into()),
-            };
-            if began.elapsed() > HANDOVER_TIMEOUT {
-                let problem = poll_error.unwrap_or_else(|| Problem::new("it is still the leader")).at(self.host);
-                return Err(problem.context("leadership did not move").remedy("`scaleup status` shows every member."));
-            }
-            self.interruption.cuts_short(tokio::time::sleep(HANDOVER_POLL)).await?;
-        }
+        let gate = Gate::new(connected, cluster, &Plan::default(), lock, &self.connections.approval)?;
+        let moving = gate::poll(HANDOVER_TIMEOUT, async || {
+            let view = gate.live.view().await;
+            let leader = view.require_leader()?;
+            gate.hand_over(&view, observed.member.id, Some(transferee.member.id)).await.map(|()| leader)
+        });
+        let leader = self.interruption.cuts_short(moving).await?.map_err(|problem| {
+            problem.at(self.host).context("leadership did not move").remedy("`scaleup status` shows every member.")
+        })?;
+        let to = cluster.host_of(leader).map_or_else(|| leader.to_string(), str::to_owned);
+        self.report.guard_step(self.host, &GuardStep::LeaderMoved { to: &to });
+        Ok(())
     }
 }

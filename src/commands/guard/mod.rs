@@ -7,30 +7,25 @@ mod release;
 mod run_command;
 mod wait;
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::future::join_all;
-
-pub(super) use self::owner_liveness::own_holds;
-pub(super) use self::release::clear_lapsed;
+pub(super) use self::owner_liveness::{OwnerLock, own_holds};
 use super::{Exit, Stop, dry_exit, load_spec};
 use crate::cli::{Guard, Options, Sources};
 use crate::engine::Interruption;
-use crate::host::{Connections, HoldStep};
-use crate::model::HoldId;
-use crate::observe::{ConnectedCluster, Trace, observe};
+use crate::host::ChangePermit;
+use crate::host::Connections;
+use crate::observe::{ConnectedCluster, RaftWrites, observe};
 use crate::plan::GuardVerdict;
 use crate::problem::Problem;
-use crate::report::{Ending, Report};
+use crate::reconcile::Ending;
+use crate::report::Report;
 use crate::spec::ClusterSpec;
 use crate::wording::{choices, joined, shell_word};
+use std::cell::OnceCell;
 
 /// The pause between two observations.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// How long to wait for one host to record a hold's stage. A host that has just gone down must not delay
-/// the guard for long.
-const NOTE_DEADLINE: Duration = Duration::from_secs(15);
 
 struct GuardContext<'a> {
     host: &'a str,
@@ -40,6 +35,8 @@ struct GuardContext<'a> {
     connections: &'a Connections,
     report: &'a Report,
     interruption: &'a Interruption,
+    /// This is set once the guard may change hosts, and stays set so that it can release its hold.
+    permit: OnceCell<ChangePermit>,
 }
 
 pub(super) async fn run(
@@ -56,7 +53,8 @@ pub(super) async fn run(
         require_listed(&spec, host)?;
     }
     let connections = &super::ask_pass::connections(options, report).await?;
-    let context = GuardContext { host, guard, options, spec: &spec, connections, report, interruption };
+    let context =
+        GuardContext { host, guard, options, spec: &spec, connections, report, interruption, permit: OnceCell::new() };
     if guard.release {
         return context.release_by_hand().await;
     }
@@ -79,26 +77,14 @@ fn require_listed(spec: &ClusterSpec, host: &str) -> Result<(), Stop> {
     listed.contains(&host).then_some(()).ok_or_else(|| Stop::mistaken(problem))
 }
 
-/// Records the next stage of a hold on every host that can be reached. Returns the hosts that recorded it, and the
-/// errors of the others.
-async fn note(
-    connections: &Connections,
-    connected: &ConnectedCluster,
-    id: &HoldId,
-    step: HoldStep<'_>,
-) -> (BTreeSet<String>, Vec<Problem>) {
-    let notes = connected.hosts.iter().map(async |(name, host)| {
-        let noting = connections.despite_drops(async || host.advance_hold(id, step).await);
-        let noted = tokio::time::timeout(NOTE_DEADLINE, noting).await;
-        noted.unwrap_or_else(|_| Err(Problem::new("no answer came").at(name))).map(|()| name.clone())
-    });
-    let results = join_all(notes).await;
-    (results.iter().flatten().cloned().collect(), results.into_iter().filter_map(Result::err).collect())
-}
-
 impl GuardContext<'_> {
     fn takes_hold(&self) -> bool {
         self.guard.reboot || !self.guard.command.is_empty()
+    }
+
+    fn allow_changes(&self) {
+        self.interruption.defer();
+        self.permit.get_or_init(|| self.connections.approval.allow_changes());
     }
 
     fn may_change(&self) -> bool {
@@ -106,7 +92,7 @@ impl GuardContext<'_> {
     }
 
     async fn look(&self) -> Result<ConnectedCluster, Problem> {
-        let looking = observe(self.spec, self.connections, self.report, Trace::Forbidden);
+        let looking = observe(self.spec, self.connections, self.report, RaftWrites::Forbidden);
         self.report.looking(self.spec.hosts().count(), looking).await
     }
 

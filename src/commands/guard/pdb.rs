@@ -6,7 +6,7 @@ use crate::cli::Options;
 use crate::commands::{Exit, Stop, ask_pass};
 use crate::engine::Playbooks;
 use crate::inventory::Inventory;
-use crate::observe::{Trace, observe};
+use crate::observe::{RaftWrites, observe};
 use crate::plan::drain_guard;
 use crate::report::Report;
 use crate::spec::{ClusterSpec, PdbSpec};
@@ -21,7 +21,7 @@ pub(super) async fn run(
     let playbooks = Playbooks::load(None, options.templates.as_deref()).map_err(Stop::bad_input)?;
     report.warnings(&playbooks.warnings);
     let connections = ask_pass::connections(options, report).await?;
-    let looking = observe(spec, &connections, report, Trace::Forbidden);
+    let looking = observe(spec, &connections, report, RaftWrites::Forbidden);
     let connected = report.looking(spec.hosts().count(), looking).await.map_err(Stop::refused)?;
     let guard = drain_guard(&drain, &connected.observation)
         .map_err(|problems| Stop { epilogue: None, ..Stop::untouched(problems) })?;

@@ -2,24 +2,15 @@
 
 use super::acquire::Taken;
 use super::owner_liveness::OwnerLock;
-use super::{GuardContext, note, require_listed};
+use super::{GuardContext, require_listed};
 use crate::commands::{Exit, Stop};
-use crate::host::{Connections, HoldStep};
+use crate::host::HoldStep;
 use crate::model::{HoldId, HoldStage};
 use crate::observe::ConnectedCluster;
 use crate::plan::{Blocker, Holds, awaited, release_command};
 use crate::problem::{Problem, Result};
+use crate::reconcile::record_hold;
 use crate::report::GuardStep;
-
-/// Records the release of holds that have lapsed. A lapse is only inferred from the observation, so without this the
-/// hold would come back if its host died or left the inventory.
-pub async fn clear_lapsed(connections: &Connections, connected: &ConnectedCluster) {
-    for id in &Holds::of(&connected.observation).lapsed {
-        connections.allow_changes();
-        note(connections, connected, id, HoldStep::Release).await;
-        OwnerLock::dismiss(id);
-    }
-}
 
 impl GuardContext<'_> {
     pub(super) async fn give_back(&self, taken: &Taken) -> Result<()> {
@@ -65,8 +56,7 @@ impl GuardContext<'_> {
             return Ok(self.held_back(&[format!("release {}", self.host)]));
         }
         for hold in &holds {
-            self.interruption.defer();
-            self.connections.allow_changes();
+            self.allow_changes();
             self.release(&connected, &hold.id).await.map_err(|problem| Stop::new(Exit::Failed, problem))?;
         }
         self.report.guard_finished(!holds.is_empty(), 0);
@@ -75,7 +65,7 @@ impl GuardContext<'_> {
 
     /// Succeeds if at least one host records the release, since the latest stage wins when hosts disagree.
     async fn release(&self, connected: &ConnectedCluster, id: &HoldId) -> Result<()> {
-        let (told, problems) = note(self.connections, connected, id, HoldStep::Release).await;
+        let (told, problems) = record_hold(self.connections, connected, id, HoldStep::Release).await;
         if told.is_empty() {
             return Err(Problem::new("no host could be told to release the hold")
                 .at(self.host)

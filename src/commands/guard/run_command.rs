@@ -9,12 +9,13 @@ use tokio::process::{Child, Command};
 
 use super::acquire::Taken;
 use super::owner_liveness::{HOLDS_VARIABLE, own_holds};
-use super::{GuardContext, POLL_INTERVAL, note};
+use super::{GuardContext, POLL_INTERVAL};
 use crate::commands::{Exit, Stop};
 use crate::host::HoldStep;
 use crate::model::HoldStage;
 use crate::plan::{Awaited, awaited, release_command};
 use crate::problem::{Problem, Result};
+use crate::reconcile::record_hold;
 use crate::report::{Format, GuardStep};
 use crate::wording::joined;
 
@@ -35,7 +36,7 @@ impl GuardContext<'_> {
         };
         // Once this stage is recorded, the holds lapse by themselves even if this guard dies.
         for id in taken.inherited.iter().chain([&taken.id]) {
-            note(self.connections, &taken.connected, id, HoldStep::End { time_limit: self.guard.timeout }).await;
+            record_hold(self.connections, &taken.connected, id, HoldStep::End { time_limit: self.guard.timeout }).await;
         }
         let failure = if status == 0 { Exit::Failed } else { Exit::Passed(status) };
         if let Err((awaited, problem)) = self.await_return(&mut taken).await {

@@ -17,7 +17,7 @@ use crate::report::GuardStep;
 /// How long to wait for the run lock even without `--wait`. Another guard has that lock only while it takes its hold.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) enum PollError {
+pub(super) enum NotCleared {
     Ruled(Box<GuardVerdict>),
     /// Too little of the cluster could be observed to reach a verdict.
     Blind(Vec<Problem>),
@@ -30,7 +30,7 @@ impl GuardContext<'_> {
     /// polling goes on. Polling takes no lock, so that waiting guards never block a repair.
     pub(super) async fn queue<T>(
         &self,
-        proceed: impl AsyncFn(ConnectedCluster, GuardVerdict) -> Result<T, PollError>,
+        proceed: impl AsyncFn(ConnectedCluster, GuardVerdict) -> Result<T, NotCleared>,
     ) -> Result<T, Stop> {
         let (began, wait) = (Instant::now(), self.guard.wait.unwrap_or_default());
         let mut last_reason = String::new();
@@ -41,13 +41,13 @@ impl GuardContext<'_> {
             };
             let (problems, time_limit, verdict) = match attempt.await {
                 Ok(value) => return Ok(value),
-                Err(PollError::Fatal(stop)) => return Err(stop),
-                Err(PollError::Blind(problems)) => (problems, wait, None),
-                Err(PollError::Locked(problem)) => (vec![problem], wait.max(LOCK_TIMEOUT), None),
-                Err(PollError::Ruled(verdict)) if verdict.is_final => {
+                Err(NotCleared::Fatal(stop)) => return Err(stop),
+                Err(NotCleared::Blind(problems)) => (problems, wait, None),
+                Err(NotCleared::Locked(problem)) => (vec![problem], wait.max(LOCK_TIMEOUT), None),
+                Err(NotCleared::Ruled(verdict)) if verdict.is_final => {
                     (verdict.objections.clone(), Duration::ZERO, Some(verdict))
                 }
-                Err(PollError::Ruled(verdict)) => (verdict.objections.clone(), wait, Some(verdict)),
+                Err(NotCleared::Ruled(verdict)) => (verdict.objections.clone(), wait, Some(verdict)),
             };
             if began.elapsed() >= time_limit {
                 verdict.inspect(|verdict| self.report.verdict(verdict, true));
@@ -66,7 +66,7 @@ impl GuardContext<'_> {
 
     /// Gets a verdict while no other run holds the lock. Such a run could make a yes wrong, by stopping another member,
     /// or a final no wrong, by being a voter short only while it replaces one.
-    async fn ask_between_runs(&self) -> Result<(ConnectedCluster, GuardVerdict), PollError> {
+    async fn ask_between_runs(&self) -> Result<(ConnectedCluster, GuardVerdict), NotCleared> {
         let (mut connected, mut verdict) = self.rule().await?;
         if verdict.is_final {
             require_no_run(&connected).await?;
@@ -79,8 +79,8 @@ impl GuardContext<'_> {
     }
 
     /// Observes the cluster once, and decides whether the host may go down.
-    pub(super) async fn rule(&self) -> Result<(ConnectedCluster, GuardVerdict), PollError> {
-        let connected = self.look().await.map_err(|problem| PollError::Blind(vec![problem]))?;
+    pub(super) async fn rule(&self) -> Result<(ConnectedCluster, GuardVerdict), NotCleared> {
+        let connected = self.look().await.map_err(|problem| NotCleared::Blind(vec![problem]))?;
         let request = Request {
             host: self.host,
             takes_hold: self.takes_hold(),
@@ -89,7 +89,7 @@ impl GuardContext<'_> {
             abandoned: &self.abandoned(&connected),
         };
         let verdict = plan::rule(request, &connected.observation)
-            .map_err(|blockers| PollError::Blind(blockers.iter().map(Blocker::explain).collect()))?;
+            .map_err(|blockers| NotCleared::Blind(blockers.iter().map(Blocker::explain).collect()))?;
         Ok((connected, verdict))
     }
 
@@ -108,14 +108,14 @@ impl GuardContext<'_> {
     }
 }
 
-pub(super) fn require_yes(verdict: GuardVerdict) -> Result<GuardVerdict, PollError> {
-    if verdict.may_go_down { Ok(verdict) } else { Err(PollError::Ruled(verdict.into())) }
+pub(super) fn require_yes(verdict: GuardVerdict) -> Result<GuardVerdict, NotCleared> {
+    if verdict.may_go_down { Ok(verdict) } else { Err(NotCleared::Ruled(verdict.into())) }
 }
 
-async fn require_no_run(connected: &ConnectedCluster) -> Result<(), PollError> {
+async fn require_no_run(connected: &ConnectedCluster) -> Result<(), NotCleared> {
     let holders = join_all(connected.hosts.values().map(|host| host.lock_holder())).await;
     match holders.into_iter().flatten().flatten().next() {
-        Some(holder) => Err(PollError::Locked(
+        Some(holder) => Err(NotCleared::Locked(
             Problem::new(format!("another run holds the lock: {holder}")).remedy("Wait for it to end, or add --wait."),
         )),
         None => Ok(()),

@@ -12,7 +12,8 @@ use crate::model::KeyPlace;
 use crate::observe::imagine;
 use crate::plan::Blocker;
 use crate::problem::Problem;
-use crate::report::{Ending, Report};
+use crate::reconcile::Ending;
+use crate::report::Report;
 use crate::{pki, plan};
 
 pub(super) fn run(sources: &Sources, options: &Options, folder: &Path, report: &Report) -> Result<Exit, Stop> {

@@ -17,7 +17,7 @@ use crate::etcd::snapshot::starts_like_database;
 use crate::etcd::spool::Spool;
 use crate::etcd::{ClusterFile, spool};
 use crate::model::{Cluster, NoCluster};
-use crate::observe::{Trace, observe};
+use crate::observe::{RaftWrites, observe};
 use crate::plan::Blocker;
 use crate::problem::{Problem, Result};
 use crate::report::{Format, Report, SavedSnapshot};
@@ -47,7 +47,7 @@ pub(super) async fn run(
     }
     let connections = super::ask_pass::connections(options, report).await?;
     spec.observe_options.data_check = DataCheck::IfQuick;
-    let look = async |spec| observe(spec, &connections, report, Trace::Forbidden).await.map_err(Stop::refused);
+    let look = async |spec| observe(spec, &connections, report, RaftWrites::Forbidden).await.map_err(Stop::refused);
     let mut connected = report.looking(spec.hosts().count(), look(&spec)).await?;
     // Without quorum, the databases on disk decide which member has the most data. They are read only in that case.
     let mut closer = spec.clone();

@@ -96,144 +96,96 @@ pub struct Command {
 
 const ANYWHERE: &[OperationKind] = OperationKind::ALL;
 
-/// Each task, and the playbooks that may use it. prepare.yml runs on several hosts at once, so it may not change the
-/// membership.
-pub const TASKS: [(&str, &[OperationKind]); 52] = [
-    ("package", &[Prepare, Unpack]),
-    ("binary", &[Prepare, Unpack]),
-    ("image", &[Prepare, Unpack]),
-    ("layout", &[Prepare]),
-    ("template", ANYWHERE),
-    ("certificates", &[Prepare, Convert, Join, Trust, Roll]),
-    ("ca_key", &[Prepare, Create, Convert, Join, CopyCa, Trust, Restore, Roll]),
-    ("delete_ca_key", &[DeleteCa]),
-    ("restore_files", ANYWHERE),
-    ("set_aside_data", &[Prepare, Join, Retire]),
-    ("snapshot", &[Convert, Join, Remove, Trust, Unpack, Downgrade, Roll, Settle, Defrag]),
-    ("service", &[Create, Convert, Join, Start, Trust, Recover, Restore]),
-    ("stop_for_good", &[Retire, Stop]),
-    ("trial_start", &[Prepare]),
-    ("trial_stop", &[Prepare]),
-    ("open_ports", &[Prepare, Convert]),
-    ("check_ports", &[Prepare, Convert]),
-    ("member_add", &[Join]),
-    ("member_promote", &[Join]),
-    ("member_update", &[Convert, Roll]),
-    ("member_remove", &[Join, Remove]),
-    ("wait_caught_up", &[Join]),
-    ("wait_healthy", &[Create, Convert, Join, Start, Trust, Recover, Restore, Roll, Settle, Revive]),
-    ("verify_data", &[Join]),
-    ("alarm_disarm", &[Disarm]),
-    ("secede", &[Recover]),
-    ("snapshot_unpack", &[Unpack]),
-    ("snapshot_restore", &[Restore]),
-    ("place_pods", &[PlacePods]),
-    ("withdraw_pods", &[Retire]),
-    ("client_files", &[Repoint]),
-    ("client_restart", &[Repoint]),
-    ("client_wait", &[Repoint]),
-    ("client_restore", &[Repoint]),
-    ("kubeadm_config", &[Kubeadm]),
-    ("users", &[Users]),
-    ("auth", &[Auth]),
-    ("stage_software", &[Fetch, Stage]),
-    ("renew_certificates", &[Roll, Revive]),
-    ("edit_config", &[Roll, Reinstall]),
-    ("install_software", &[Reinstall]),
-    ("raft_snapshot", &[RaftSnapshot]),
-    ("downgrade_enable", &[Downgrade]),
-    ("downgrade_cancel", &[Downgrade]),
-    ("restart_member", &[Roll, Revive]),
-    ("verify_member", &[Roll]),
-    ("put_back", &[Roll, Settle]),
-    ("wait_cluster_version", &[Roll]),
-    ("compact", &[Compact]),
-    ("defragment", &[Defrag]),
-    ("command", ANYWHERE),
-    ("fail", ANYWHERE),
+/// One kind of task. Ansible calls this a module.
+pub struct Module {
+    pub name: &'static str,
+    /// The playbooks that may use it.
+    pub playbooks: &'static [OperationKind],
+    read_arguments: ReadArguments,
+}
+
+type ReadArguments = fn(&mut Fields<'_>) -> Result<Action>;
+
+const fn module(name: &'static str, playbooks: &'static [OperationKind], read_arguments: ReadArguments) -> Module {
+    Module { name, playbooks, read_arguments }
+}
+
+/// Every kind of task. prepare.yml runs on several hosts at once, so it may not change the membership.
+#[rustfmt::skip]
+pub const MODULES: &[Module] = &[
+    module("package", &[Prepare, Unpack], |_| Ok(Action::Package)),
+    module("binary", &[Prepare, Unpack], |_| Ok(Action::Binary)),
+    module("image", &[Prepare, Unpack], |_| Ok(Action::Image)),
+    module("layout", &[Prepare], |_| Ok(Action::Layout)),
+    module("template", ANYWHERE, template),
+    module("certificates", &[Prepare, Convert, Join, Trust, Roll], |_| Ok(Action::Certificates)),
+    module("ca_key", &[Prepare, Create, Convert, Join, CopyCa, Trust, Restore, Roll], |_| Ok(Action::CaKey)),
+    module("delete_ca_key", &[DeleteCa], |_| Ok(Action::DeleteCaKey)),
+    module("restore_files", ANYWHERE, |_| Ok(Action::RestoreFiles)),
+    module("set_aside_data", &[Prepare, Join, Retire], |_| Ok(Action::SetAsideData)),
+    module("snapshot", &[Convert, Join, Remove, Trust, Unpack, Downgrade, Roll, Settle, Defrag],
+        |_| Ok(Action::Snapshot)),
+    module("service", &[Create, Convert, Join, Start, Trust, Recover, Restore], service),
+    module("stop_for_good", &[Retire, Stop], |_| Ok(Action::StopForGood)),
+    module("trial_start", &[Prepare], trial_start),
+    module("trial_stop", &[Prepare], |_| Ok(Action::TrialStop)),
+    module("open_ports", &[Prepare, Convert], |_| Ok(Action::OpenPorts)),
+    module("check_ports", &[Prepare, Convert], |_| Ok(Action::CheckPorts)),
+    module("member_add", &[Join], |_| Ok(Action::MemberAdd)),
+    module("member_promote", &[Join], |_| Ok(Action::MemberPromote)),
+    module("member_update", &[Convert, Roll], |_| Ok(Action::MemberUpdate)),
+    module("member_remove", &[Join, Remove], |_| Ok(Action::MemberRemove)),
+    module("wait_caught_up", &[Join], |fields| Ok(Action::WaitCaughtUp { timeout: timeout(fields)? })),
+    module("wait_healthy", &[Create, Convert, Join, Start, Trust, Recover, Restore, Roll, Settle, Revive],
+        |fields| Ok(Action::WaitHealthy { timeout: timeout(fields)? })),
+    module("verify_data", &[Join], |_| Ok(Action::VerifyData)),
+    module("alarm_disarm", &[Disarm], |_| Ok(Action::AlarmDisarm)),
+    module("secede", &[Recover], |_| Ok(Action::ForceSingleMember)),
+    module("snapshot_unpack", &[Unpack], |_| Ok(Action::SnapshotUnpack)),
+    module("snapshot_restore", &[Restore], |_| Ok(Action::SnapshotRestore)),
+    module("place_pods", &[PlacePods], |_| Ok(Action::PlacePods)),
+    module("withdraw_pods", &[Retire], |_| Ok(Action::WithdrawPods)),
+    module("client_files", &[Repoint], |_| Ok(Action::Client(ClientTask::Files))),
+    module("client_restart", &[Repoint], |_| Ok(Action::Client(ClientTask::Restart))),
+    module("client_wait", &[Repoint], |_| Ok(Action::Client(ClientTask::Wait))),
+    module("client_restore", &[Repoint], |_| Ok(Action::Client(ClientTask::Restore))),
+    module("kubeadm_config", &[Kubeadm], |_| Ok(Action::KubeadmConfig)),
+    module("users", &[Users], |_| Ok(Action::Users)),
+    module("auth", &[Auth], |_| Ok(Action::Auth)),
+    module("stage_software", &[Fetch, Stage], |_| Ok(Action::Rolling(RollingTask::StageSoftware))),
+    module("renew_certificates", &[Roll, Revive], |_| Ok(Action::Rolling(RollingTask::RenewCertificates))),
+    module("edit_config", &[Roll, Reinstall], |_| Ok(Action::Rolling(RollingTask::EditConfig))),
+    module("install_software", &[Reinstall], |_| Ok(Action::Rolling(RollingTask::InstallSoftware))),
+    module("raft_snapshot", &[RaftSnapshot], |_| Ok(Action::Rolling(RollingTask::RaftSnapshot))),
+    module("downgrade_enable", &[Downgrade], |_| Ok(Action::Rolling(RollingTask::DowngradeEnable))),
+    module("downgrade_cancel", &[Downgrade], |_| Ok(Action::Rolling(RollingTask::DowngradeCancel))),
+    module("restart_member", &[Trust, Roll, Revive], |_| Ok(Action::Rolling(RollingTask::RestartMember))),
+    module("verify_member", &[Roll], |_| Ok(Action::Rolling(RollingTask::VerifyMember))),
+    module("put_back", &[Trust, Roll, Settle], |_| Ok(Action::Rolling(RollingTask::PutBack))),
+    module("wait_cluster_version", &[Roll], |_| Ok(Action::Rolling(RollingTask::WaitClusterVersion))),
+    module("compact", &[Compact], |_| Ok(Action::Rolling(RollingTask::Compact))),
+    module("defragment", &[Defrag], |_| Ok(Action::Rolling(RollingTask::Defragment))),
+    module("command", ANYWHERE, |fields| command(fields).map(Action::Command)),
+    module("fail", ANYWHERE, |fields| Ok(Action::Fail { msg: fields.template("msg")? })),
 ];
 
-impl Action {
-    /// Parses a task's arguments. `name` must be one of `TASKS`.
-    pub fn parse(name: &str, node: &Node, file: &Origin) -> Result<Self> {
+impl Module {
+    pub fn parse(&self, node: &Node, file: &Origin) -> Result<Action> {
         let long_form;
-        let node = match (name, node.value.spelling()) {
+        let node = match (self.name, node.value.spelling()) {
             ("command", Some(_)) => {
                 long_form = Node { line: node.line, value: Value::Map(vec![("cmd".into(), node.clone())]) };
                 &long_form
             }
             _ => node,
         };
-        let mut fields = Fields::new(node, file, &format!("the arguments of {name}"))?;
-        let action = match name {
-            "package" => Self::Package,
-            "binary" => Self::Binary,
-            "image" => Self::Image,
-            "layout" => Self::Layout,
-            "template" => {
-                let (src, dest) = (fields.text("src")?, fields.template("dest")?);
-                let mode = fields.typed("mode", "an octal mode such as 0644", |value| {
-                    u32::from_str_radix(value.spelling()?, 8).ok().filter(|mode| *mode <= 0o777)
-                })?;
-                Self::Template { src: fields.required("src", src)?, dest: fields.required("dest", dest)?, mode }
-            }
-            "certificates" => Self::Certificates,
-            "ca_key" => Self::CaKey,
-            "delete_ca_key" => Self::DeleteCaKey,
-            "restore_files" => Self::RestoreFiles,
-            "set_aside_data" => Self::SetAsideData,
-            "snapshot" => Self::Snapshot,
-            "service" => Self::Service {
-                state: fields.typed("state", "started, stopped or restarted", service_state)?,
-                enabled: fields.boolean("enabled")?,
-                copy_data: fields.template("copy_data")?,
-            },
-            "trial_start" => {
-                fields.text("src").and_then(|src| Ok(Self::TrialStart { src: fields.required("src", src)? }))?
-            }
-            "trial_stop" => Self::TrialStop,
-            "open_ports" => Self::OpenPorts,
-            "check_ports" => Self::CheckPorts,
-            "member_add" => Self::MemberAdd,
-            "member_promote" => Self::MemberPromote,
-            "member_update" => Self::MemberUpdate,
-            "member_remove" => Self::MemberRemove,
-            "wait_caught_up" => Self::WaitCaughtUp { timeout: timeout(&mut fields)? },
-            "wait_healthy" => Self::WaitHealthy { timeout: timeout(&mut fields)? },
-            "verify_data" => Self::VerifyData,
-            "stop_for_good" => Self::StopForGood,
-            "alarm_disarm" => Self::AlarmDisarm,
-            "secede" => Self::ForceSingleMember,
-            "snapshot_unpack" => Self::SnapshotUnpack,
-            "snapshot_restore" => Self::SnapshotRestore,
-            "place_pods" => Self::PlacePods,
-            "withdraw_pods" => Self::WithdrawPods,
-            "client_files" => Self::Client(ClientTask::Files),
-            "client_restart" => Self::Client(ClientTask::Restart),
-            "client_wait" => Self::Client(ClientTask::Wait),
-            "client_restore" => Self::Client(ClientTask::Restore),
-            "kubeadm_config" => Self::KubeadmConfig,
-            "users" => Self::Users,
-            "auth" => Self::Auth,
-            "stage_software" => Self::Rolling(RollingTask::StageSoftware),
-            "install_software" => Self::Rolling(RollingTask::InstallSoftware),
-            "raft_snapshot" => Self::Rolling(RollingTask::RaftSnapshot),
-            "downgrade_enable" => Self::Rolling(RollingTask::DowngradeEnable),
-            "downgrade_cancel" => Self::Rolling(RollingTask::DowngradeCancel),
-            "renew_certificates" => Self::Rolling(RollingTask::RenewCertificates),
-            "edit_config" => Self::Rolling(RollingTask::EditConfig),
-            "restart_member" => Self::Rolling(RollingTask::RestartMember),
-            "verify_member" => Self::Rolling(RollingTask::VerifyMember),
-            "put_back" => Self::Rolling(RollingTask::PutBack),
-            "wait_cluster_version" => Self::Rolling(RollingTask::WaitClusterVersion),
-            "compact" => Self::Rolling(RollingTask::Compact),
-            "defragment" => Self::Rolling(RollingTask::Defragment),
-            "command" => Self::Command(command(&mut fields)?),
-            _ => Self::Fail { msg: fields.template("msg")? },
-        };
+        let mut fields = Fields::new(node, file, &format!("the arguments of {}", self.name))?;
+        let action = (self.read_arguments)(&mut fields)?;
         fields.finish().map(|()| action)
     }
+}
 
+impl Action {
     /// Returns every argument that is expanded when the task runs.
     pub fn expressions(&self) -> Vec<&String> {
         match self {
@@ -249,6 +201,27 @@ impl Action {
     pub fn template_source(&self) -> Option<&str> {
         if let Self::Template { src, .. } | Self::TrialStart { src } = self { Some(src) } else { None }
     }
+}
+
+fn template(fields: &mut Fields<'_>) -> Result<Action> {
+    let (src, dest) = (fields.text("src")?, fields.template("dest")?);
+    let mode = fields.typed("mode", "an octal mode such as 0644", |value| {
+        u32::from_str_radix(value.spelling()?, 8).ok().filter(|mode| *mode <= 0o777)
+    })?;
+    Ok(Action::Template { src: fields.required("src", src)?, dest: fields.required("dest", dest)?, mode })
+}
+
+fn service(fields: &mut Fields<'_>) -> Result<Action> {
+    Ok(Action::Service {
+        state: fields.typed("state", "started, stopped or restarted", service_state)?,
+        enabled: fields.boolean("enabled")?,
+        copy_data: fields.template("copy_data")?,
+    })
+}
+
+fn trial_start(fields: &mut Fields<'_>) -> Result<Action> {
+    let src = fields.text("src")?;
+    Ok(Action::TrialStart { src: fields.required("src", src)? })
 }
 
 fn service_state(value: &Value) -> Option<ServiceState> {

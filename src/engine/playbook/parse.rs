@@ -2,8 +2,11 @@
 
 use super::builtin::FileSource;
 use super::fields::Fields;
-use super::modules::TASKS;
-use super::{Action, Body, Step, Task};
+use crate::engine::playbook::modules::Action;
+use crate::engine::playbook::modules::MODULES;
+use crate::engine::playbook::step::Body;
+use crate::engine::playbook::step::Step;
+use crate::engine::playbook::step::Task;
 use crate::engine::templates::Templates;
 use crate::input::{Mistakes, Node, Origin, Value, jinja, yaml};
 use crate::plan::OperationKind;
@@ -161,22 +164,23 @@ impl Reader<'_> {
         let delegate_to = fields.template("delegate_to")?;
 
         let known = |key: &str| {
-            TASKS.into_iter().find(|(kind, _)| *kind == key.strip_prefix("ansible.builtin.").unwrap_or(key))
+            MODULES.iter().find(|module| module.name == key.strip_prefix("ansible.builtin.").unwrap_or(key))
         };
         if let Some(entry) = fields.rest().find(|(key, _)| known(key).is_none()) {
-            return Err(fields.unknown(entry, &TASKS.map(|(kind, _)| kind)));
+            return Err(fields.unknown(entry, &MODULES.iter().map(|module| module.name).collect::<Vec<_>>()));
         }
-        let [((kind, allowed), arguments)] =
+        let [(module, arguments)] =
             fields.rest().filter_map(|(key, node)| Some((known(key)?, node))).collect::<Vec<_>>()[..]
         else {
             return Err(Problem::new("a task does exactly one thing")
                 .remedy("Give each of command, template and the like its own dash."));
         };
+        let (kind, allowed) = (module.name, module.playbooks);
         if !allowed.contains(&self.operation_kind) {
             let remedy = format!("It belongs in {}.yml.", joined(allowed, ".yml or "));
             return Err(Problem::new(format!("{kind} can't be used in {}.yml", self.operation_kind)).remedy(remedy));
         }
-        let mut action = Action::parse(kind, arguments, &fields.origin)?;
+        let mut action = module.parse(arguments, &fields.origin)?;
         match &mut action {
             Action::Command(command) => {
                 command.delegate_to = delegate_to;

@@ -6,7 +6,9 @@ use proptest::sample::select;
 use serde_json::{Value as Json, json};
 
 use super::builtin::{FileSource, TEMPLATES};
-use super::{Action, Body, Step};
+use crate::engine::playbook::modules::Action;
+use crate::engine::playbook::step::Body;
+use crate::engine::playbook::step::Step;
 use crate::engine::templates::Templates;
 use crate::input::proptest_support::{awkward, block, check, damaged};
 use crate::plan::OperationKind;
@@ -17,7 +19,7 @@ fn read(text: &str) -> Result<Vec<Step>, Vec<Problem>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("join.yml"), text).unwrap();
     let templates = Templates::new(FileSource::new(TEMPLATES, None).unwrap());
-    super::read(OperationKind::Join, &FileSource::new(&[], Some(folder.path())).unwrap(), &templates)
+    super::parse::read(OperationKind::Join, &FileSource::new(&[], Some(folder.path())).unwrap(), &templates)
 }
 
 fn playbook(tasks: &Json) -> String {

@@ -4,13 +4,18 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Body, Step};
+use crate::engine::Playbooks;
 use crate::engine::operation_state::OperationState;
-use crate::engine::{Playbooks, tasks};
+use crate::engine::playbook::step::Position;
+use crate::engine::playbook::step::Step;
+use crate::engine::playbook::step::Task;
+use crate::engine::playbook::step::Walker;
+use crate::engine::tasks::arguments::expand;
 use crate::input::jinja::Scope;
 use crate::inventory::{HostScope, Inventory};
 use crate::model::Cluster;
 use crate::plan::{Operation, OperationKind, Plan};
+use crate::problem::Result;
 
 impl Playbooks {
     /// Returns, for each operation, its playbook's name, the variables that it sees, and the tasks that it runs if none
@@ -33,7 +38,9 @@ impl Playbooks {
             let preparation =
                 matches!(operation, Operation::Join(_) | Operation::Create(_)).then_some(OperationKind::Prepare);
             let operations = preparation.into_iter().chain([operation.kind()]);
-            let tasks: Vec<String> = operations.flat_map(|one| self.expand(self.steps(one), &scope)).collect();
+            let mut walk = Walk { playbooks: self, scope: &scope, names: Vec::new() };
+            operations.for_each(|one| walk.walk(self.steps(one)).unwrap());
+            let tasks = walk.names;
             let [member, cluster, operation_kind] =
                 ["member", "cluster", "operation"].map(|name| scope.own(name).unwrap());
             json!({
@@ -46,26 +53,32 @@ impl Playbooks {
         };
         OperationState::foreseen(&plan.operations, cluster, "token").into_iter().map(rehearse).collect()
     }
+}
 
-    fn expand(&self, steps: &[Step], scope: &Scope) -> Vec<String> {
-        let mut names = Vec::new();
-        for step in steps.iter().filter(|step| step.applies(scope).unwrap()) {
-            match &step.body {
-                Body::Task(task) => {
-                    for expression in task.action.expressions() {
-                        tasks::expand(expression, scope).unwrap();
-                    }
-                    if let Some(source) = task.action.template_source() {
-                        self.templates.render(source, scope).unwrap();
-                    }
-                    names.push(task.name.clone());
-                }
-                Body::Block { tasks, rescue, always } => {
-                    self.expand(rescue, scope);
-                    names.extend([tasks, always].into_iter().flat_map(|steps| self.expand(steps, scope)));
-                }
-            }
+struct Walk<'w> {
+    playbooks: &'w Playbooks,
+    scope: &'w Scope,
+    names: Vec<String>,
+}
+
+impl<'w> Walker<'w> for Walk<'w> {
+    fn applies(&mut self, step: &'w Step) -> Result<bool> {
+        step.applies(self.scope)
+    }
+
+    fn visit(&mut self, _: &'w Step, task: &'w Task, position: Position) -> Result<()> {
+        if !position.applies {
+            return Ok(());
         }
-        names
+        for expression in task.action.expressions() {
+            expand(expression, self.scope)?;
+        }
+        if let Some(source) = task.action.template_source() {
+            self.playbooks.templates.render(source, self.scope)?;
+        }
+        if !position.is_in_rescue {
+            self.names.push(task.name.clone());
+        }
+        Ok(())
     }
 }

@@ -4,7 +4,8 @@
 //! scaleup may never run on that host, and a member that was left at `new` would create an empty cluster if it lost its
 //! data.
 
-use super::{Entry, Tree};
+use crate::engine::Entry;
+use crate::engine::Tree;
 use crate::engine::tasks::tls::key_files::PUBLIC;
 use crate::model::config_format::flags::unit_word;
 use crate::model::is_pod;

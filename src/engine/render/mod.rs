@@ -1,18 +1,26 @@
 //! Renders the files that a new cluster's playbooks would write up to each host's first start. It touches no host.
 
 mod first_boot;
+pub mod tree;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Playbooks;
 use super::operation_state::OperationState;
-use super::playbook::{Action, Body, Step};
 use super::tasks::files;
 use super::tasks::install::bootstrap_pods;
 use super::tasks::tls::key_files;
 use super::tasks::tls::key_files::PUBLIC;
 use super::templates::Templates;
+use crate::engine::Entry;
+use crate::engine::Playbooks;
+use crate::engine::Tree;
+use crate::engine::playbook::modules::Action;
+use crate::engine::playbook::step::Position;
+use crate::engine::playbook::step::Step;
+use crate::engine::playbook::step::Task;
+use crate::engine::playbook::step::Walker;
+use crate::engine::render::tree::Trees;
+use crate::engine::tasks::arguments::expand;
 use crate::etcd::{ClusterId, Role};
 use crate::input::jinja;
 use crate::input::jinja::Scope;
@@ -28,17 +36,6 @@ use crate::spec::ClusterSpec;
 const DEBIANS_CONFIG: &str = "/etc/default/etcd";
 /// The user that both Debian's and Red Hat's packages run etcd as.
 const PACKAGE_USER: &str = "etcd";
-
-#[derive(Clone)]
-pub enum Entry {
-    File { content: Vec<u8>, mode: u32, is_secret: bool },
-    Link(String),
-}
-
-/// One host's files and links, by their absolute paths on the host.
-pub type Tree = BTreeMap<String, Entry>;
-/// Each host's tree, by the host's name.
-pub type Trees = BTreeMap<String, Tree>;
 
 /// A function that returns a file's content, given a host's name and a path on that host.
 type ReadFile<'a> = dyn Fn(&str, &str) -> Option<Vec<u8>> + 'a;
@@ -84,7 +81,7 @@ impl OfflineRenderer<'_> {
             _ => &[],
         };
         for operation_kind in operations {
-            walk.steps(self.playbooks.steps(*operation_kind)).map_err(|problem| problem.at(&config.host))?;
+            walk.walk(self.playbooks.steps(*operation_kind)).map_err(|problem| problem.at(&config.host))?;
         }
         if operation.join().is_some() {
             walk.fit_to_any_host();
@@ -117,6 +114,24 @@ struct Walk<'w> {
     has_started: bool,
 }
 
+impl<'w> Walker<'w> for Walk<'w> {
+    fn applies(&mut self, step: &'w Step) -> Result<bool> {
+        Ok(!self.has_started && step.applies(&self.scope())?)
+    }
+
+    fn visit(&mut self, step: &'w Step, task: &'w Task, position: Position) -> Result<()> {
+        if position.applies {
+            self.task(&task.action, step).map_err(|problem| problem.during(&task.name))?;
+        }
+        self.progress.register_skipped(task);
+        Ok(())
+    }
+
+    fn enters_rescues(&self) -> bool {
+        false
+    }
+}
+
 impl Walk<'_> {
     fn scope(&self) -> Scope {
         self.progress.scope(
@@ -126,23 +141,6 @@ impl Walk<'_> {
             false,
             &self.variables,
         )
-    }
-
-    fn steps(&mut self, steps: &[Step]) -> Result<()> {
-        for step in steps {
-            let applies = !self.has_started && step.applies(&self.scope())?;
-            match &step.body {
-                Body::Task(task) => {
-                    if applies {
-                        self.task(&task.action, step).map_err(|problem| problem.during(&task.name))?;
-                    }
-                    self.progress.register_skipped(task);
-                }
-                Body::Block { tasks, always, .. } if applies => self.steps(tasks).and_then(|()| self.steps(always))?,
-                Body::Block { .. } => {}
-            }
-        }
-        Ok(())
     }
 
     fn task(&mut self, action: &Action, step: &Step) -> Result<()> {
@@ -163,9 +161,7 @@ impl Walk<'_> {
                 .push(Problem::new("a render runs no command").at(&step.origin).remedy("See to it yourself.")),
             (Action::Fail { msg }, _) => {
                 let message = msg.as_deref().unwrap_or("the playbook reached a `fail` task");
-                return Err(Problem::new(
-                    super::tasks::expand(message, &self.scope()).map_err(|problem| problem.at(&step.origin))?,
-                ));
+                return Err(Problem::new(expand(message, &self.scope()).map_err(|problem| problem.at(&step.origin))?));
             }
             _ => {}
         }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 
-use super::{Outcome, text};
 use crate::engine::Run;
-use crate::engine::playbook::Command;
+use crate::engine::playbook::modules::Command;
 use crate::engine::target::Target;
+use crate::engine::tasks::arguments::text;
+use crate::engine::tasks::outcome::Outcome;
 use crate::host::last_lines;
 use crate::inventory::HostScope;
 use crate::problem::{Problem, Result};
@@ -64,7 +65,10 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Resul
     let (folder, input) = (optional(&command.chdir)?, optional(&command.stdin)?.unwrap_or_default().into_bytes());
     let deadline = command.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let output = match delegate(run, target, command)? {
-        Delegate::Operator => run_here(&words, folder.as_deref().unwrap_or("."), input, deadline).await?,
+        Delegate::Operator => {
+            run.inputs.connections.approval.require()?;
+            run_here(&words, folder.as_deref().unwrap_or("."), input, deadline).await?
+        }
         Delegate::Host(name, access) => {
             let host = run.inputs.connections.connect(&name, &access, &NobodyToAsk).await?;
             host.command(&words, folder.as_deref().unwrap_or("/"), &input, deadline).await?

@@ -1,14 +1,18 @@
 //! Writing files that differ, and putting the old ones back.
 
+use crate::engine::Event;
+use crate::engine::FileChange;
+use crate::engine::Run;
 use crate::engine::target::Target;
+use crate::engine::tasks::arguments::expand;
+use crate::engine::tasks::begin_roll::begin_roll;
 use crate::engine::templates::Templates;
-use crate::engine::{Event, FileChange, Run};
 use crate::input::jinja::Scope;
 use crate::model::config_format::mounts;
 use crate::model::config_format::text::{decode, encode};
 use crate::model::path::name_of;
 use crate::model::{ConfigFormat, File, StoredFile};
-use crate::plan::{Fallback, MemberConfig, Operation};
+use crate::plan::{Fallback, MemberConfig};
 use crate::problem::{Problem, Result};
 
 pub struct PendingFile {
@@ -36,7 +40,7 @@ impl PendingFile {
 }
 
 pub fn destination(dest: &str, scope: &Scope) -> Result<String> {
-    let path = super::expand(dest, scope)?;
+    let path = expand(dest, scope)?;
     if !path.starts_with('/')
         || path.ends_with('/')
         || path.contains(char::is_control)
@@ -105,42 +109,40 @@ pub async fn write(run: &Run<'_>, target: &Target<'_>, pending: Vec<PendingFile>
     if pending.is_empty() {
         return Ok(false);
     }
-    super::rolling::begin(run, target).await?;
-    let backups = backup_folder(run);
+    begin_roll(run, target).await?;
+    let backups = run.backup_folder();
     let replaces_members_files = target.join().is_none() && pending.iter().any(|pending| pending.before.is_some());
     let files: Vec<File> = pending.into_iter().map(|pending| pending.file).collect();
-    target.progress.written_files.borrow_mut().extend(files.iter().map(|file| file.path.clone()));
-    run.touched.set(run.touched.get() || matches!(target.operation, Operation::Convert(_) | Operation::Trust(_)));
+    target.progress.files.written.borrow_mut().extend(files.iter().map(|file| file.path.clone()));
+    if target.conversion().is_some() {
+        run.gate.note_change();
+    }
     target.host.put_files(&files, &backups).await?;
-    if replaces_members_files && !target.progress.has_announced_backups.replace(true) {
+    if replaces_members_files && !target.progress.files.has_announced_backups.replace(true) {
         run.inputs.listener.hear(&Event::Saved { host: target.host_name(), what: "old files", path: &backups });
     }
     Ok(true)
 }
 
 pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
-    let paths: Vec<String> = target.progress.written_files.take().into_iter().collect();
-    if paths.is_empty() && !target.progress.has_restarted.get() {
+    let paths: Vec<String> = target.progress.files.written.take().into_iter().collect();
+    if paths.is_empty() && !target.progress.service.has_restarted.get() {
         return Ok(false);
     }
-    let backups = backup_folder(run);
+    let backups = run.backup_folder();
     target
         .host
         .restore_files(&paths, &backups)
         .await
         .map_err(|problem| problem.remedy(format!("Copy them back from {backups}.")))?;
-    target.progress.has_old_files_back.set(true);
+    target.progress.files.are_rolled_back.set(true);
     let fallback = target.conversion().and_then(|conversion| conversion.fallback_config.clone());
     let path = &target.config.config_file;
-    let content = match fallback.filter(|_| target.progress.has_restarted.get()) {
+    let content = match fallback.filter(|_| target.progress.service.has_restarted.get()) {
         Some(Fallback::Settings(env_file)) => in_its_format(run, target, path, env_file)?,
         Some(Fallback::Manifest(as_it_was)) => as_it_was,
         None => return Ok(true),
     };
     write(run, target, pending_as_it_is(target, path, encode(&content), None).await?).await?;
     Ok(true)
-}
-
-pub fn backup_folder(run: &Run<'_>) -> String {
-    format!("{}/files", run.backups)
 }

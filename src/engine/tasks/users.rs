@@ -3,9 +3,12 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, send};
 use crate::etcd::{Client, Permission, ROOT_ROLE, ROOT_USER};
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::Request;
+use crate::gate::View;
+use crate::gate::poll;
 use crate::model::role_for;
 use crate::plan::{AuthSwitch, UserChange, UserChanges};
 use crate::problem::{Problem, Result};
@@ -17,34 +20,34 @@ fn password_of<'r>(run: &Run<'r>, user: &str) -> Option<&'r SecretString> {
 
 pub async fn change(run: &Run<'_>, changes: &UserChanges) -> Result<bool> {
     for user in &changes.users {
-        let changing =
-            poll(CHANGE_TIMEOUT, async || change_user(run, &leader(run, &run.live.view().await)?, user).await);
+        let changing = poll(CHANGE_TIMEOUT, async || change_user(run, &run.gate.live.view().await, user).await);
         changing.await.map_err(|problem| problem.context(format!("the user {}", user.name)))?;
     }
     Ok(true)
 }
 
 /// Applies the changes to one user. New permissions are granted before the old ones are revoked.
-async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Result<(), PollError> {
+async fn change_user(run: &Run<'_>, view: &View, user: &UserChange) -> Result<(), PollError> {
+    let client = run.gate.live.leader(view)?;
     let (name, role, password) = (&user.name, role_for(&user.name), password_of(run, &user.name));
     if name == ROOT_USER && user.sets_password && !user.is_new {
-        return add_root_anew(run, client, password).await;
+        return add_root_anew(run, view, password).await;
     }
     if user.is_new {
-        send(run, client.add_user(name, password)).await?;
+        run.gate.send(view, Request::AddUser { user: name, password }).await?;
     }
     for role in &user.roles {
-        send(run, client.give_role(name, role)).await?;
+        run.gate.send(view, Request::GiveRole { user: name, role }).await?;
     }
     for prefix in &user.grants {
-        send(run, client.grant(&role, &Permission::for_prefix(prefix))).await?;
+        run.gate.send(view, Request::Grant { role: &role, permission: &Permission::for_prefix(prefix) }).await?;
     }
     // A grant has already replaced any other permission for the same keys, so that permission is not revoked.
     for permission in user.revoked.iter().filter(|one| !user.grants.iter().any(|prefix| one.is_for_prefix(prefix))) {
-        send(run, client.revoke(&role, permission)).await?;
+        run.gate.send(view, Request::Revoke { role: &role, permission }).await?;
     }
     if let Some(password) = password.filter(|_| user.sets_password && !user.is_new) {
-        send(run, client.set_password(name, password)).await?;
+        run.gate.send(view, Request::SetPassword { user: name, password }).await?;
         if client.accepts_password(name, password.expose_secret()).await.map_err(PollError::not_yet)? == Some(false) {
             return Err(refused_login(name).into());
         }
@@ -54,12 +57,13 @@ async fn change_user(run: &Run<'_>, client: &Client, user: &UserChange) -> Resul
 
 /// Sets root's password by deleting the user and adding it again. etcd ignores a new password for a user that was added
 /// with none. That would show only once authentication is on, when perhaps nobody could log in to turn it off.
-async fn add_root_anew(run: &Run<'_>, client: &Client, password: Option<&SecretString>) -> Result<(), PollError> {
+async fn add_root_anew(run: &Run<'_>, view: &View, password: Option<&SecretString>) -> Result<(), PollError> {
+    let client = run.gate.live.leader(view)?;
     let roles = client.roles_of(ROOT_USER).await.map_err(PollError::not_yet)?.unwrap_or_default();
-    send(run, client.delete_user(ROOT_USER)).await?;
-    send(run, client.add_user(ROOT_USER, password)).await?;
+    run.gate.send(view, Request::DeleteUser(ROOT_USER)).await?;
+    run.gate.send(view, Request::AddUser { user: ROOT_USER, password }).await?;
     for role in roles.iter().map(String::as_str).chain([ROOT_ROLE]) {
-        send(run, client.give_role(ROOT_USER, role)).await?;
+        run.gate.send(view, Request::GiveRole { user: ROOT_USER, role }).await?;
     }
     Ok(())
 }
@@ -87,12 +91,13 @@ pub async fn switch(run: &Run<'_>, switch: &AuthSwitch) -> Result<bool> {
 
 async fn set_authentication(run: &Run<'_>, enables: bool) -> Result<Client> {
     poll(CHANGE_TIMEOUT, async || {
-        let client = leader(run, &run.live.view().await)?;
+        let view = run.gate.live.view().await;
+        let client = run.gate.live.leader(&view)?;
         let is_on = client.accepts_password("", "").await.map_err(PollError::not_yet)?.is_some();
         if is_on == enables {
             return Ok(client);
         }
-        send(run, client.set_authentication(enables)).await?;
+        run.gate.send(&view, Request::SetAuthentication(enables)).await?;
         Err(PollError::not_yet("it has not taken effect"))
     })
     .await

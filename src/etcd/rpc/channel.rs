@@ -2,20 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use http::uri::PathAndQuery;
-use hyper_util::rt::TokioIo;
 use prost::Message;
 use tokio::time::timeout;
-use tonic::Streaming;
-use tonic::client::Grpc;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Channel, Endpoint};
-use tonic_prost::ProstCodec;
 use tracing::debug;
 
+use super::network::{Call, Grpc, Replies};
 use super::proto;
 use crate::etcd::{Route, Url};
 use crate::problem::{Problem, Result};
+use futures::TryStreamExt;
+use hyper::body::Bytes;
+use secrecy::{ExposeSecret, SecretString};
+use std::rc::Rc;
 
 pub const READ_DEADLINE: Duration = Duration::from_secs(6);
 /// Longer than the server's own timeout of 7 s.
@@ -140,76 +138,58 @@ impl From<CallError> for Problem {
     }
 }
 
-/// A gRPC connection, with the certificate and any token that its calls are made with. It connects on first use, and
-/// again after a failure.
+/// A gRPC connection, with the certificate and any token that its calls are made with.
 #[derive(Clone)]
-pub struct Pass {
-    channel: Channel,
+pub struct AuthedChannel {
+    grpc: Rc<dyn Grpc>,
     /// The member's URL, used only in the debug log.
     url: Url,
-    token: Option<AsciiMetadataValue>,
+    token: Option<SecretString>,
 }
 
-impl Pass {
+impl AuthedChannel {
     pub fn new(route: Route) -> Self {
-        let url = route.url.clone();
-        let connector = tower::service_fn(move |_: http::Uri| {
-            let route = route.clone();
-            async move { route.connect(Some(b"h2")).await.map(TokioIo::new) }
-        });
-        // The connector does the dialling and the TLS, so this name is never looked up.
-        Self {
-            channel: Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector),
-            url,
-            token: None,
-        }
+        Self { url: route.url.clone(), grpc: route.from.clone().grpc(route), token: None }
     }
 
-    pub fn with_token(&self, token: &str) -> Result<Self, CallError> {
-        let mut token: AsciiMetadataValue =
-            token.parse().map_err(|_| CallError::Refused("etcd gave an unreadable token".into()))?;
-        token.set_sensitive(true);
-        Ok(Self { token: Some(token), ..self.clone() })
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: Some(token.into()), ..self.clone() }
     }
 
-    async fn ready(&self) -> Result<Grpc<Channel>, CallError> {
-        let mut grpc = Grpc::new(self.channel.clone());
-        grpc.ready().await.map_err(|error| CallError::Unknown(Problem::root_cause(&error).cause))?;
-        Ok(grpc)
-    }
-
-    fn request<Q>(&self, message: Q) -> tonic::Request<Q> {
-        let mut request = tonic::Request::new(message);
-        if let Some(token) = &self.token {
-            request.metadata_mut().insert("token", token.clone());
-        }
-        request
+    async fn start(&self, path: &'static str, request: Vec<u8>) -> Result<Replies, CallError> {
+        self.grpc.call(Call { path, token: self.token.as_ref().map(ExposeSecret::expose_secret), request }).await
     }
 
     pub async fn call<Q, R>(&self, path: &'static str, message: Q, deadline: Duration) -> Result<R, CallError>
     where
-        Q: Message + 'static,
-        R: Message + Default + 'static,
+        Q: Message,
+        R: Message + Default,
     {
+        decode(self.call_encoded(path, message.encode_to_vec(), deadline).await?)
+    }
+
+    async fn call_encoded(&self, path: &'static str, request: Vec<u8>, deadline: Duration) -> Result<Bytes, CallError> {
         let calling = async {
-            let path = PathAndQuery::from_static(path);
-            Ok(self.ready().await?.unary(self.request(message), path, ProstCodec::default()).await?.into_inner())
+            let mut replies = self.start(path, request).await?;
+            let reply = replies.try_next().await?.ok_or_else(|| CallError::Unknown("etcd sent no reply".into()))?;
+            // The call's status comes after the reply.
+            replies.try_next().await.map(|_| reply)
         };
         let started = Instant::now();
-        let result: Result<R, CallError> =
-            timeout(deadline, calling).await.unwrap_or_else(|_| Err(CallError::timed_out()));
+        let result = timeout(deadline, calling).await.unwrap_or_else(|_| Err(CallError::timed_out()));
         let error = result.as_ref().err().map(ToString::to_string);
         debug!(url = %self.url, call = %path, took = ?started.elapsed(), error, "etcd call");
         result
     }
 
-    pub async fn open_snapshot(&self) -> Result<Streaming<proto::SnapshotResponse>, CallError> {
+    pub async fn open_snapshot(&self) -> Result<Replies, CallError> {
         debug!(url = %self.url, "etcd is asked for a snapshot");
-        let opening = async {
-            let path = PathAndQuery::from_static("/etcdserverpb.Maintenance/Snapshot");
-            let request = self.request(proto::Empty {});
-            Ok(self.ready().await?.server_streaming(request, path, ProstCodec::default()).await?.into_inner())
-        };
-        timeout(READ_DEADLINE, opening).await.map_err(|_| CallError::timed_out())?
+        timeout(READ_DEADLINE, self.start(proto::SNAPSHOT_CALL, Vec::new()))
+            .await
+            .map_err(|_| CallError::timed_out())?
     }
+}
+
+pub fn decode<R: Message + Default>(reply: Bytes) -> Result<R, CallError> {
+    R::decode(reply).map_err(|error| CallError::Unknown(format!("etcd's reply is unreadable: {error}")))
 }

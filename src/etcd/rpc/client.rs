@@ -1,4 +1,4 @@
-//! The calls that scaleup makes to a member for status, membership and maintenance.
+//! The calls that read from a member. Those that change anything are private to `gate`.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -8,32 +8,27 @@ use std::time::Duration;
 use futures::{Stream, StreamExt, stream};
 use prost::Message;
 use tokio::time::timeout;
-use tonic::Streaming;
 
-use super::channel::{CHANGE_DEADLINE, CallError, Pass, READ_DEADLINE};
+use super::channel::decode;
+use super::channel::{AuthedChannel, CallError, READ_DEADLINE};
+use super::network::Replies;
 use super::proto;
-use crate::etcd::{
-    Alarm, Answer, ClusterId, Credentials, Feature, Member, MemberId, Password, Route, Status, Url, Version,
-};
+use crate::etcd::{Alarm, Answer, ClusterId, Credentials, Feature, Member, MemberId, Password, Route, Status, Version};
 use crate::problem::Result;
+use futures::TryStreamExt;
 
 /// This is short, because without quorum a linearizable read waits until it times out.
 const HEALTH_DEADLINE: Duration = Duration::from_secs(3);
 /// The deadline for calls that read the whole database.
 const SCAN_DEADLINE: Duration = Duration::from_secs(120);
 
-/// The deadline for calls that rewrite the database.
-const REWRITE_DEADLINE: Duration = Duration::from_secs(900);
-const DOWNGRADE_CALL: &str = "/etcdserverpb.Maintenance/Downgrade";
-const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
-
 /// A client of one member. Dropping the last clone closes the connection.
 #[derive(Clone)]
 pub struct Client {
     /// The connection that uses the route's own certificate, and no token.
-    pub home: Pass,
+    pub home: AuthedChannel,
     /// The connection that calls try first. It is replaced when another credential gets past a denial.
-    current: Rc<RefCell<Pass>>,
+    current: Rc<RefCell<AuthedChannel>>,
     credentials: Option<Arc<Credentials>>,
     may_log_in: bool,
     /// Whether etcd's own authentication has denied any call, even one that then succeeded with another credential.
@@ -42,7 +37,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(route: Route) -> Self {
-        let (credentials, home) = (route.credentials.clone(), Pass::new(route));
+        let (credentials, home) = (route.credentials.clone(), AuthedChannel::new(route));
         Self { current: Rc::new(home.clone().into()), home, credentials, may_log_in: true, was_denied: Rc::default() }
     }
 
@@ -57,23 +52,23 @@ impl Client {
     /// Makes a call, and if it is denied, repeats it with each credential in turn. That is safe because a denied call
     /// has changed nothing. It also covers a token that has expired, or was lost in a restart. Certificates are tried
     /// before the password, as they need no quorum.
-    async fn admitted<T>(&self, attempt: impl AsyncFn(&Pass) -> Result<T, CallError>) -> Result<T, CallError> {
+    async fn admitted<T>(&self, attempt: impl AsyncFn(&AuthedChannel) -> Result<T, CallError>) -> Result<T, CallError> {
         let is_denied = |result: &Result<T, CallError>| result.as_ref().is_err_and(CallError::is_denial);
         let current = self.current.borrow().clone();
         let mut result = attempt(&current).await;
         self.was_denied.set(self.was_denied.get() || is_denied(&result));
         let Some(credentials) = self.credentials.as_ref().filter(|_| is_denied(&result)) else { return result };
-        for pass in credentials.certified_passes().await {
-            result = attempt(&pass).await;
+        for channel in credentials.certified_channels().await {
+            result = attempt(&channel).await;
             if !is_denied(&result) {
-                self.current.replace(pass);
+                self.current.replace(channel);
                 return result;
             }
         }
         let Some(password) = self.password() else { return result };
-        let pass = password.log_in(&self.home).await?;
-        self.current.replace(pass.clone());
-        attempt(&pass).await
+        let channel = password.log_in(&self.home).await?;
+        self.current.replace(channel.clone());
+        attempt(&channel).await
     }
 
     pub async fn call<Q, R>(&self, path: &'static str, request: Q, deadline: Duration) -> Result<R, CallError>
@@ -82,7 +77,8 @@ impl Client {
         R: Message + Default + 'static,
     {
         // Without the box, every future that makes a call would contain the state of all the retries.
-        Box::pin(self.admitted(async |pass: &Pass| pass.call(path, request.clone(), deadline).await)).await
+        Box::pin(self.admitted(async |channel: &AuthedChannel| channel.call(path, request.clone(), deadline).await))
+            .await
     }
 
     pub async fn status(&self) -> Result<Status, CallError> {
@@ -151,58 +147,20 @@ impl Client {
 
     /// Lists the active alarms. This needs quorum, and leaves an entry in the raft log.
     pub async fn list_alarms(&self) -> Result<Vec<(MemberId, Alarm)>, CallError> {
-        let reply: proto::AlarmResponse = self.call(ALARM_CALL, proto::Empty {}, READ_DEADLINE).await?;
+        let reply: proto::AlarmResponse = self.call(proto::ALARM_CALL, proto::Empty {}, READ_DEADLINE).await?;
         let kind = |code| if code == proto::CORRUPT_ALARM { Alarm::Corrupt } else { Alarm::NoSpace };
         Ok(reply.alarms.iter().map(|record| (MemberId(record.member), kind(record.alarm))).collect())
     }
 
-    pub async fn disarm(&self, member: MemberId, alarm: Alarm) -> Result<(), CallError> {
-        let alarm = if alarm == Alarm::Corrupt { proto::CORRUPT_ALARM } else { proto::NO_SPACE_ALARM };
-        let request = proto::AlarmRequest { action: proto::CLEAR_ALARM, member: member.0, alarm };
-        self.call(ALARM_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
-    }
-
-    /// Tells the cluster to lower its version to the minor version of `target`. No member can join
-    /// until that is cancelled.
-    pub async fn enable_downgrade(&self, target: Version) -> Result<(), CallError> {
-        let request = proto::DowngradeRequest { action: proto::ENABLE_DOWNGRADE, version: target.series() };
-        self.call(DOWNGRADE_CALL, request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
-    }
-
-    /// Succeeds too if no downgrade is under way.
-    pub async fn cancel_downgrade(&self) -> Result<(), CallError> {
-        let request = proto::DowngradeRequest { action: proto::CANCEL_DOWNGRADE, version: String::new() };
-        match self.call(DOWNGRADE_CALL, request, CHANGE_DEADLINE).await {
-            Err(CallError::Refused(cause)) if cause.contains("no inflight downgrade") => Ok(()),
-            result => result.map(|_: proto::Empty| ()),
-        }
-    }
-
-    /// Compacts the history, and returns once this member has freed the space. A revision that is already compacted
-    /// counts as success.
-    pub async fn compact(&self, revision: i64) -> Result<(), CallError> {
-        let request = proto::CompactionRequest { revision, physical: true };
-        match self.call("/etcdserverpb.KV/Compact", request, REWRITE_DEADLINE).await {
-            Err(error) if error.is_compacted() => Ok(()),
-            result => result.map(|_: proto::Empty| ()),
-        }
-    }
-
-    /// The member serves no requests while it defragments, and carries on to the end even if the call is dropped.
-    pub async fn defragment(&self) -> Result<(), CallError> {
-        let call = "/etcdserverpb.Maintenance/Defragment";
-        self.call(call, proto::Empty {}, REWRITE_DEADLINE).await.map(|_: proto::Empty| ())
-    }
-
     /// Counts the keys in this member's own copy of the data, at a revision.
-    pub async fn count_keys(&self, revision: i64) -> Result<i64, CallError> {
+    pub(in crate::etcd) async fn count_keys(&self, revision: i64) -> Result<i64, CallError> {
         let everything =
             proto::RangeRequest { key: vec![0], range_end: vec![0], revision, serializable: true, count_only: true };
         self.call(proto::RANGE_CALL, everything, SCAN_DEADLINE).await.map(|reply: proto::RangeResponse| reply.count)
     }
 
     /// Returns the hash of the history up to a revision, and the compaction revision that the hash starts from.
-    pub async fn hash(&self, revision: i64) -> Result<(u32, i64), CallError> {
+    pub(in crate::etcd) async fn hash(&self, revision: i64) -> Result<(u32, i64), CallError> {
         let reply: proto::HashKvResponse =
             self.call(proto::HASH_CALL, proto::HashKvRequest { revision }, SCAN_DEADLINE).await?;
         Ok((reply.hash, reply.compact_revision))
@@ -215,13 +173,13 @@ impl Client {
 
     /// Streams a snapshot: the database file, followed by its SHA-256.
     pub async fn snapshot(&self) -> Result<impl Stream<Item = Result<Vec<u8>, CallError>> + use<>, CallError> {
-        let next = async |messages: &mut Streaming<proto::SnapshotResponse>| {
-            let message = timeout(SCAN_DEADLINE, messages.message()).await.map_err(|_| CallError::timed_out())??;
-            Ok::<_, CallError>(message.map(|message| message.blob))
+        let next = async |messages: &mut Replies| {
+            let message = timeout(SCAN_DEADLINE, messages.try_next()).await.map_err(|_| CallError::timed_out())??;
+            message.map(|message| decode(message).map(|reply: proto::SnapshotResponse| reply.blob)).transpose()
         };
         // A denial may arrive in place of the first chunk, so that chunk is read as part of the attempt.
-        let open = async |pass: &Pass| {
-            let mut messages = pass.open_snapshot().await?;
+        let open = async |channel: &AuthedChannel| {
+            let mut messages = channel.open_snapshot().await?;
             Ok((next(&mut messages).await?, messages))
         };
         let (first, messages) = self.admitted(open).await?;
@@ -229,30 +187,5 @@ impl Client {
             Ok(next(&mut messages).await?.map(|blob| (blob, messages)))
         });
         Ok(stream::iter(first.map(Ok)).chain(others))
-    }
-
-    async fn change(&self, path: &'static str, id: MemberId, peer_urls: Vec<String>) -> Result<(), CallError> {
-        self.call(path, proto::MemberRequest { id: id.0, peer_urls }, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
-    }
-
-    pub async fn add(&self, peer_url: &Url, is_learner: bool) -> Result<(), CallError> {
-        let request = proto::MemberAddRequest { peer_urls: vec![peer_url.to_string()], is_learner };
-        self.call("/etcdserverpb.Cluster/MemberAdd", request, CHANGE_DEADLINE).await.map(|_: proto::Empty| ())
-    }
-
-    pub async fn promote(&self, id: MemberId) -> Result<(), CallError> {
-        self.change("/etcdserverpb.Cluster/MemberPromote", id, Vec::new()).await
-    }
-
-    pub async fn remove(&self, id: MemberId) -> Result<(), CallError> {
-        self.change("/etcdserverpb.Cluster/MemberRemove", id, Vec::new()).await
-    }
-
-    pub async fn update(&self, id: MemberId, peer_urls: Vec<String>) -> Result<(), CallError> {
-        self.change("/etcdserverpb.Cluster/MemberUpdate", id, peer_urls).await
-    }
-
-    pub async fn move_leader(&self, to: MemberId) -> Result<(), CallError> {
-        self.change("/etcdserverpb.Maintenance/MoveLeader", to, Vec::new()).await
     }
 }

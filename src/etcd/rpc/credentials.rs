@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use futures::future::select_ok;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::channel::{CHANGE_DEADLINE, CallError, Pass, READ_DEADLINE};
+use super::channel::{AuthedChannel, CHANGE_DEADLINE, CallError, READ_DEADLINE};
 use super::proto;
 use crate::etcd::Route;
 
@@ -41,11 +41,11 @@ impl Credentials {
 
     /// Returns a connection for each certificate whose TLS handshake works. A status call tests that, because a change
     /// that failed in the handshake would have an unknown outcome.
-    pub async fn certified_passes(&self) -> Vec<Pass> {
+    pub async fn certified_channels(&self) -> Vec<AuthedChannel> {
         let shake_hands = async |route: &Route| {
-            let pass = Pass::new(route.clone());
-            let reply: Result<proto::Empty, _> = pass.call(proto::STATUS_CALL, proto::Empty {}, READ_DEADLINE).await;
-            (!matches!(reply, Err(CallError::Unknown(_)))).then_some(pass)
+            let channel = AuthedChannel::new(route.clone());
+            let reply: Result<proto::Empty, _> = channel.call(proto::STATUS_CALL, proto::Empty {}, READ_DEADLINE).await;
+            (!matches!(reply, Err(CallError::Unknown(_)))).then_some(channel)
         };
         futures::future::join_all(self.certified.iter().map(shake_hands)).await.into_iter().flatten().collect()
     }
@@ -62,8 +62,8 @@ impl Password {
 
     /// Logs in as root, and returns the connection with a fresh token. This needs quorum, and leaves an
     /// entry in the raft log.
-    pub async fn log_in(&self, member: &Pass) -> Result<Pass, CallError> {
-        let ask = async |issuer: Pass| request_token(&issuer, ROOT_USER, self.secret.expose_secret()).await;
+    pub async fn log_in(&self, member: &AuthedChannel) -> Result<AuthedChannel, CallError> {
+        let ask = async |issuer: AuthedChannel| request_token(&issuer, ROOT_USER, self.secret.expose_secret()).await;
         let token = match ask(member.clone()).await {
             Err(error) if error.is_authentication_off() => return Ok(member.clone()),
             Err(refusal @ CallError::Refused(_)) if !refusal.is_wrong_password() => {
@@ -71,7 +71,7 @@ impl Password {
                 if issuers.is_empty() {
                     return Err(refusal);
                 }
-                let asking = issuers.into_values().map(|route| Box::pin(ask(Pass::new(route))));
+                let asking = issuers.into_values().map(|route| Box::pin(ask(AuthedChannel::new(route))));
                 select_ok(asking)
                     .await
                     .map_err(|error| CallError::Unknown(format!("no member gives a token: {error}")))?
@@ -79,11 +79,11 @@ impl Password {
             }
             answer => answer?,
         };
-        member.with_token(&token)
+        Ok(member.with_token(&token))
     }
 }
 
-pub async fn request_token(issuer: &Pass, user: &str, password: &str) -> Result<String, CallError> {
+pub async fn request_token(issuer: &AuthedChannel, user: &str, password: &str) -> Result<String, CallError> {
     let request = proto::AuthenticateRequest { name: user.to_owned(), password: password.to_owned() };
     issuer.call(LOG_IN, request, CHANGE_DEADLINE).await.map(|reply: proto::AuthenticateResponse| reply.token)
 }

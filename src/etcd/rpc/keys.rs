@@ -1,22 +1,20 @@
-//! Reads one key or its lease, and replaces a key with compare-and-swap.
+//! Reads one key or its lease.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
 
-use super::channel::{CHANGE_DEADLINE, READ_DEADLINE};
+use super::channel::READ_DEADLINE;
 use super::proto;
 use crate::etcd::{Client, Route};
 use crate::problem::{Problem, Result};
 
-const ALL_BUT_SLASHES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
-/// etcd's number for a comparison of a key's modification revision.
-const MOD_REVISION: i32 = 2;
+pub const ALL_BUT_SLASHES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
 
 #[derive(Clone, Message)]
 pub struct StoredValue {
     /// The revision of the key's last change. In the v2 API it is the modified index.
     #[prost(int64, tag = "3")]
-    revision: i64,
+    pub revision: i64,
     #[prost(bytes, tag = "5")]
     pub value: Vec<u8>,
     #[prost(int64, tag = "6")]
@@ -43,44 +41,6 @@ struct RangeResponse {
     values: Vec<StoredValue>,
 }
 
-#[derive(Clone, Message)]
-struct Compare {
-    #[prost(int32, tag = "2")]
-    target: i32,
-    #[prost(bytes, tag = "3")]
-    key: Vec<u8>,
-    #[prost(int64, tag = "6")]
-    revision: i64,
-}
-
-#[derive(Clone, Message)]
-struct PutRequest {
-    #[prost(bytes, tag = "1")]
-    key: Vec<u8>,
-    #[prost(bytes, tag = "2")]
-    value: Vec<u8>,
-}
-
-#[derive(Clone, Message)]
-struct Operation {
-    #[prost(message, optional, tag = "2")]
-    put: Option<PutRequest>,
-}
-
-#[derive(Clone, Message)]
-struct TxnRequest {
-    #[prost(message, optional, tag = "1")]
-    compare: Option<Compare>,
-    #[prost(message, optional, tag = "2")]
-    success: Option<Operation>,
-}
-
-#[derive(Clone, Message)]
-struct TxnResponse {
-    #[prost(bool, tag = "2")]
-    succeeded: bool,
-}
-
 impl Client {
     /// Returns the most seconds that can have passed since a key's lease was renewed, or `None` if the
     /// key has gone or has no lease.
@@ -98,16 +58,6 @@ impl Client {
         let reply: RangeResponse = self.call(proto::RANGE_CALL, request, READ_DEADLINE).await?;
         Ok(reply.values.into_iter().next())
     }
-
-    /// Replaces a key's value. Returns false, and writes nothing, if the key has changed since it was `read`.
-    pub async fn replace(&self, key: &str, read: &StoredValue, value: &str) -> Result<bool> {
-        let request = TxnRequest {
-            compare: Some(Compare { target: MOD_REVISION, key: key.into(), revision: read.revision }),
-            success: Some(Operation { put: Some(PutRequest { key: key.into(), value: value.into() }) }),
-        };
-        let reply: TxnResponse = self.call("/etcdserverpb.KV/Txn", request, CHANGE_DEADLINE).await?;
-        Ok(reply.succeeded)
-    }
 }
 
 impl Route {
@@ -120,17 +70,5 @@ impl Route {
         };
         let stored = node["modifiedIndex"].as_i64().zip(node["value"].as_str());
         Ok(stored.map(|(revision, value)| StoredValue { revision, value: value.into(), lease: 0 }))
-    }
-
-    /// Replaces a v2 key's value. Returns false, and writes nothing, if the key has changed since it was `read`.
-    pub async fn replace_v2(&self, key: &str, read: &StoredValue, value: &str) -> Result<bool> {
-        let path = format!("/v2/keys{}?prevIndex={}", utf8_percent_encode(key, ALL_BUT_SLASHES), read.revision);
-        let request = http::Request::put(path).header("content-type", "application/x-www-form-urlencoded");
-        let form = format!("value={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
-        match self.send(request, form.into_bytes()).await.map_err(Problem::new)?.0 {
-            200 => Ok(true),
-            412 => Ok(false),
-            status => Err(Problem::new(format!("etcd's v2 API answers with status {status}"))),
-        }
     }
 }

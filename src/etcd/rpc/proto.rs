@@ -4,6 +4,8 @@ use prost::Message;
 
 pub const STATUS_CALL: &str = "/etcdserverpb.Maintenance/Status";
 pub const HASH_CALL: &str = "/etcdserverpb.Maintenance/HashKV";
+pub const SNAPSHOT_CALL: &str = "/etcdserverpb.Maintenance/Snapshot";
+pub const ALARM_CALL: &str = "/etcdserverpb.Maintenance/Alarm";
 pub const RANGE_CALL: &str = "/etcdserverpb.KV/Range";
 
 #[derive(Clone, Message)]

@@ -1,24 +1,18 @@
-//! Connects to an etcd port through a host's SSH connection.
+//! A `Route` to an etcd port from one host, and the questions that are asked there by HTTP.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
-use hyper_util::rt::TokioIo;
-use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
 
+use super::network::Network;
 use crate::address::Address;
 use crate::etcd::{Credentials, Metrics, Url, Version};
+use crate::pki::tls::client_config;
+use crate::pki::{Certificate, Identity, Requirement, Usage};
 use crate::problem::Problem;
-use crate::ssh::{Connection, DialError, Tunnel};
-
-/// etcd binds its ports before it serves them, so a handshake can hang.
-const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
-/// Metrics run to a few hundred kilobytes.
-const MAX_BODY_BYTES: usize = 8 << 20;
+use crate::ssh::DialError;
 
 /// Two readings are equal only if etcd has neither restarted nor seen a new leader between them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,11 +30,11 @@ pub enum ConnectError {
 }
 
 impl ConnectError {
-    fn from_root(error: impl std::error::Error + 'static) -> Self {
+    pub fn from_root(error: impl std::error::Error + 'static) -> Self {
         Self::Conversation(Problem::root_cause(&error).cause.replace("unexpected error: ", ""))
     }
 
-    fn silent() -> Self {
+    pub fn silent() -> Self {
         Self::Conversation("the port is open, but nothing answers there".into())
     }
 }
@@ -48,7 +42,7 @@ impl ConnectError {
 /// A URL as seen from one host.
 #[derive(Clone)]
 pub struct Route {
-    pub from: Arc<Connection>,
+    pub from: Arc<dyn Network>,
     pub url: Url,
     pub tls: ClientConfig,
     /// Set for a client port, in case etcd's own authentication is on.
@@ -56,20 +50,29 @@ pub struct Route {
 }
 
 impl Route {
-    pub async fn connect(&self, protocol: Option<&[u8]>) -> Result<Tunnel, ConnectError> {
-        let tunnel: Tunnel = self.from.dial(&self.url.address, self.url.port).await?;
-        if !self.url.tls {
-            return Ok(tunnel);
-        }
-        let mut config = self.tls.clone();
-        config.alpn_protocols = protocol.into_iter().map(<[u8]>::to_vec).collect();
-        let name = match &self.url.address {
-            Address::Ip(ip) => ServerName::from(*ip),
-            Address::Name(name) => ServerName::try_from(name.clone()).map_err(ConnectError::from_root)?,
+    /// Returns the route that a member with these trusted CAs and this peer certificate takes to another's peer port.
+    pub fn as_peer(
+        from: &Arc<dyn Network>,
+        url: &Url,
+        trust: &[Certificate],
+        own: Option<&Identity>,
+    ) -> Result<Self, Problem> {
+        let requirement = Requirement {
+            trust: trust.to_vec(),
+            names: vec![url.address.clone()],
+            usages: vec![Usage::Server],
+            ..Requirement::default()
         };
-        let handshake =
-            tokio::time::timeout(ANSWER_DEADLINE, TlsConnector::from(Arc::new(config)).connect(name, tunnel));
-        Ok(Box::new(handshake.await.map_err(|_| ConnectError::silent())?.map_err(ConnectError::from_root)?))
+        let tls = client_config(requirement, None, own)?;
+        Ok(Self { from: from.clone(), url: url.clone(), tls, credentials: None })
+    }
+
+    /// Returns the name that a TLS handshake asks for.
+    pub fn server_name(&self) -> Result<ServerName<'static>, ConnectError> {
+        match &self.url.address {
+            Address::Ip(ip) => Ok(ServerName::from(*ip)),
+            Address::Name(name) => ServerName::try_from(name.clone()).map_err(ConnectError::from_root),
+        }
     }
 
     /// Asks a peer port for its version. It answers even without quorum.
@@ -120,25 +123,10 @@ impl Route {
     /// Sends an HTTP request, and returns the response's status and body.
     pub async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes), ConnectError> {
         let (path, started) = (request.uri_ref().map(|uri| uri.path().to_owned()), std::time::Instant::now());
-        let answer = self.exchange(request, body).await;
+        let request = request.header("host", self.url.address.with_port(self.url.port));
+        let answer = self.from.http(self, request.body(Bytes::from(body)).map_err(ConnectError::from_root)?).await;
         let status = answer.as_ref().ok().map(|(status, _)| *status);
         tracing::debug!(url = %self.url, path, status, took = ?started.elapsed(), "HTTP request");
         answer
-    }
-
-    async fn exchange(&self, request: http::request::Builder, body: Vec<u8>) -> Result<(u16, Bytes), ConnectError> {
-        let stream = self.connect(None).await?;
-        let asking = async {
-            let (mut sender, connection) =
-                hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(ConnectError::from_root)?;
-            tokio::spawn(connection);
-            let request = request.header("host", self.url.address.with_port(self.url.port));
-            let request = request.body(Full::new(Bytes::from(body))).map_err(ConnectError::from_root)?;
-            let response = sender.send_request(request).await.map_err(ConnectError::from_root)?;
-            let status = response.status().as_u16();
-            let body = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await;
-            Ok((status, body.map_err(|error| ConnectError::Conversation(error.to_string()))?.to_bytes()))
-        };
-        tokio::time::timeout(ANSWER_DEADLINE, asking).await.map_err(|_| ConnectError::silent())?
     }
 }

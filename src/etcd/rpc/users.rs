@@ -1,7 +1,6 @@
-//! etcd's own users and roles. Each change succeeds too if it has been made already.
+//! Reads etcd's own users and roles.
 
 use prost::Message;
-use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::channel::{CHANGE_DEADLINE, CallError};
@@ -19,9 +18,9 @@ pub struct Permission {
     #[prost(int32, tag = "1")]
     kind: i32,
     #[prost(bytes, tag = "2")]
-    key: Vec<u8>,
+    pub key: Vec<u8>,
     #[prost(bytes, tag = "3")]
-    range_end: Vec<u8>,
+    pub range_end: Vec<u8>,
 }
 
 impl Permission {
@@ -45,19 +44,19 @@ impl Permission {
 /// The shape of most requests here: a name, and then a password or a role.
 #[derive(Clone, Message)]
 #[prost(skip_debug)]
-struct NameRequest {
+pub struct NameRequest {
     #[prost(string, tag = "1")]
-    name: String,
+    pub name: String,
     #[prost(string, tag = "2")]
-    argument: String,
+    pub argument: String,
     #[prost(message, optional, tag = "3")]
-    options: Option<UserOptions>,
+    pub options: Option<UserOptions>,
 }
 
 #[derive(Clone, Message)]
-struct UserOptions {
+pub struct UserOptions {
     #[prost(bool, tag = "1")]
-    has_no_password: bool,
+    pub has_no_password: bool,
 }
 
 #[derive(Clone, Message)]
@@ -67,30 +66,12 @@ struct Names {
 }
 
 #[derive(Clone, Message)]
-struct RolePermissions {
-    #[prost(string, tag = "1")]
-    role: String,
-    #[prost(message, repeated, tag = "2")]
-    permissions: Vec<Permission>,
-}
-
-#[derive(Clone, Message)]
 struct RoleResponse {
     #[prost(message, repeated, tag = "2")]
     permissions: Vec<Permission>,
 }
 
-#[derive(Clone, Message)]
-struct RevokeRequest {
-    #[prost(string, tag = "1")]
-    role: String,
-    #[prost(bytes, tag = "2")]
-    key: Vec<u8>,
-    #[prost(bytes, tag = "3")]
-    range_end: Vec<u8>,
-}
-
-fn named(name: &str, argument: &str) -> NameRequest {
+pub fn named(name: &str, argument: &str) -> NameRequest {
     NameRequest { name: name.to_owned(), argument: argument.to_owned(), options: None }
 }
 
@@ -121,52 +102,5 @@ impl Client {
             Err(error) if error.is_wrong_password() || error.says(&["no password"]) => Ok(Some(false)),
             Err(error) => Err(error),
         }
-    }
-
-    async fn change_users(&self, path: &'static str, request: impl Message + Clone + 'static) -> Result<(), CallError> {
-        match self.call(path, request, CHANGE_DEADLINE).await {
-            Err(error) if error.says(&["already exists", "permission is not granted"]) => Ok(()),
-            reply => reply.map(|_: proto::Empty| ()),
-        }
-    }
-
-    /// A user without a password can authenticate only with a certificate that has its name.
-    pub async fn add_user(&self, user: &str, password: Option<&SecretString>) -> Result<(), CallError> {
-        let options = Some(UserOptions { has_no_password: password.is_none() });
-        let request = NameRequest { options, ..named(user, password.map_or("", ExposeSecret::expose_secret)) };
-        self.change_users("/etcdserverpb.Auth/UserAdd", request).await
-    }
-
-    pub async fn delete_user(&self, user: &str) -> Result<(), CallError> {
-        match self.change_users("/etcdserverpb.Auth/UserDelete", named(user, "")).await {
-            Err(error) if error.says(&["user name not found"]) => Ok(()),
-            outcome => outcome,
-        }
-    }
-
-    /// Changing the password also invalidates the user's tokens.
-    pub async fn set_password(&self, user: &str, password: &SecretString) -> Result<(), CallError> {
-        self.change_users("/etcdserverpb.Auth/UserChangePassword", named(user, password.expose_secret())).await
-    }
-
-    /// Grants a role to a user, and first creates the role if it doesn't exist.
-    pub async fn give_role(&self, user: &str, role: &str) -> Result<(), CallError> {
-        self.change_users("/etcdserverpb.Auth/RoleAdd", named(role, "")).await?;
-        self.change_users("/etcdserverpb.Auth/UserGrantRole", named(user, role)).await
-    }
-
-    pub async fn grant(&self, role: &str, permission: &Permission) -> Result<(), CallError> {
-        let request = RolePermissions { role: role.to_owned(), permissions: vec![permission.clone()] };
-        self.change_users("/etcdserverpb.Auth/RoleGrantPermission", request).await
-    }
-
-    pub async fn revoke(&self, role: &str, Permission { key, range_end, .. }: &Permission) -> Result<(), CallError> {
-        let request = RevokeRequest { role: role.to_owned(), key: key.clone(), range_end: range_end.clone() };
-        self.change_users("/etcdserverpb.Auth/RoleRevokePermission", request).await
-    }
-
-    pub async fn set_authentication(&self, is_on: bool) -> Result<(), CallError> {
-        let path = if is_on { "/etcdserverpb.Auth/AuthEnable" } else { "/etcdserverpb.Auth/AuthDisable" };
-        self.change_users(path, proto::Empty {}).await
     }
 }

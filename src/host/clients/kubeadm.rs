@@ -55,7 +55,7 @@ impl Host {
             cluster["tls-server-name"].as_str().and_then(|name| name.parse().ok()).unwrap_or(url.address.clone());
         let server = Requirement { trust, names: vec![name], usages: vec![Usage::Server], ..Requirement::default() };
         let tls = client_config(server, None, identity.as_ref())?;
-        Ok((Route { from: self.connection.clone(), url, tls, credentials: None }, token))
+        Ok((Route { from: self.network.clone(), url, tls, credentials: None }, token))
     }
 
     /// A kubeconfig gives a certificate or a key as `KEY-data`, or names its file as `KEY`.

@@ -167,7 +167,7 @@ impl Host {
         let failure = |cause: &str| ConnectError::Conversation(cause.to_owned());
         let (url, _) = program.health.as_ref().ok_or_else(|| failure("its config names no port to ask"))?;
         let tls = any_server_config().map_err(|problem| failure(&problem.cause))?;
-        let route = Route { from: self.connection.clone(), url: url.clone(), tls, credentials: None };
+        let route = Route { from: self.network.clone(), url: url.clone(), tls, credentials: None };
         let asking = route.send(http::Request::get(path), Vec::new());
         tokio::time::timeout(PROBE_DEADLINE, asking).await.map_err(|_| failure("there was no answer"))?
     }

@@ -57,7 +57,7 @@ impl Host {
 
     /// Returns `None` if this etcd has neither a log nor a database.
     pub async fn read_storage(&self, instance: &EtcdInstance, extent: Extent) -> Result<Option<StoredData>> {
-        despite_drops(|| self.connection.drops(), async || self.read_until_still(instance, extent).await).await
+        despite_drops(|| self.shell.drops(), async || self.read_until_still(instance, extent).await).await
     }
 
     /// Returns the v2 keys found in the log, and any damage that may hide more of them.

@@ -10,13 +10,13 @@ use tokio::time::{Instant, timeout};
 use tracing::debug;
 
 use super::Host;
+use super::shell::{AtMostOnce, ScriptCall};
 use crate::model::config_format::text;
 use crate::model::path::name_of;
 use crate::problem::{Problem, Result};
-use crate::ssh::{Exec, ExecError, Output, last_lines, quote};
+use crate::ssh::{Exec, ExecError, Output, last_lines};
 
-const PRELUDE: &str = concat!(include_str!("prelude.sh"), include_str!("selinux.sh"));
-const CALL: &str = include_str!("at_most_once.sh");
+pub const PRELUDE: &str = concat!(include_str!("prelude.sh"), include_str!("selinux.sh"));
 /// The limit is that of `is_too_large` in prelude.sh. A file is held whole in memory, here and on the host.
 pub const TOO_LARGE: &str = "larger than 16 MiB, the most that scaleup reads of such a file";
 /// How many times a script is sent before scaleup gives up on a connection that keeps dropping.
@@ -32,7 +32,7 @@ const DOWNLOAD: Script = Script::reading(source!("download.sh"), 60);
 pub struct Script {
     source: Source,
     changes: bool,
-    takes_turns: bool,
+    runs_alone: bool,
     deadline: Duration,
 }
 
@@ -48,11 +48,11 @@ impl Script {
     }
 
     pub const fn reading(source: Source, seconds: u64) -> Self {
-        Self { source, changes: false, takes_turns: false, deadline: Duration::from_secs(seconds) }
+        Self { source, changes: false, runs_alone: false, deadline: Duration::from_secs(seconds) }
     }
 
     pub const fn changing(source: Source, seconds: u64) -> Self {
-        Self { changes: true, takes_turns: true, ..Self::reading(source, seconds) }
+        Self { changes: true, runs_alone: true, ..Self::reading(source, seconds) }
     }
 }
 
@@ -111,46 +111,50 @@ impl Records {
 }
 
 impl Host {
-    /// Returns once the script has begun.
-    async fn exec(&self, source: &str, arguments: &[&str], deadline: Duration) -> Result<Exec, ExecError> {
-        let source = [PRELUDE, source].concat();
-        self.launcher.launch(&self.connection, &quote::script(&source, arguments), deadline.min(START_DEADLINE)).await
-    }
-
-    fn permit(&self, script: Script) -> Result<()> {
-        let is_early = script.changes && !self.writable.get();
-        if is_early { Err(Problem::new("a change was attempted before the plan was approved")) } else { Ok(()) }
-    }
-
     /// Starts a script without waiting for it to end, so that the caller can read its output as it runs.
     pub async fn start(&self, script: Script, arguments: &[&str]) -> Result<Exec, ExecError> {
-        self.permit(script)?;
-        debug!(host = %self.name, script = %script.name(), ?arguments, "script started");
-        self.exec(script.source.text, arguments, script.deadline).await
+        let call = self.call(script, arguments)?;
+        debug!(host = %self.name, script = %call.name, ?arguments, "script started");
+        self.shell.start(&call).await
     }
 
-    /// Returns the source and the leading arguments to send for a script. A changing script is wrapped in
-    /// at_most_once.sh, so that it is safe to send twice.
-    fn call(&self, script: Script, input_length: String) -> Result<(String, Vec<String>)> {
-        self.permit(script)?;
-        if !script.changes {
-            return Ok((script.source.text.to_owned(), Vec::new()));
+    /// Every script passes through here, which refuses a changing one until the plan is approved.
+    fn call<'a>(&self, script: Script, arguments: &'a [&'a str]) -> Result<ScriptCall<'a>> {
+        if script.changes {
+            self.approval.require()?;
         }
-        let number = self.calls.replace(self.calls.get() + 1);
-        let arguments =
-            vec![self.claim.borrow().clone(), number.to_string(), input_length, script.takes_turns.to_string()];
-        Ok((format!("work() {{\n{}}}\n{CALL}", script.source.text), arguments))
+        let start_deadline = script.deadline.min(START_DEADLINE);
+        Ok(ScriptCall {
+            name: script.name(),
+            source: script.source.text,
+            arguments,
+            at_most_once: None,
+            start_deadline,
+        })
+    }
+
+    /// Like `call`, but a changing script is made safe to send twice.
+    fn repeatable_call<'a>(
+        &self,
+        script: Script,
+        arguments: &'a [&'a str],
+        input_length: Option<usize>,
+    ) -> Result<ScriptCall<'a>> {
+        let mut call = self.call(script, arguments)?;
+        if script.changes {
+            let (claim, number) = (self.claim.borrow().clone(), self.calls.replace(self.calls.get() + 1));
+            call.at_most_once = Some(AtMostOnce { claim, number, input_length, runs_alone: script.runs_alone });
+        }
+        Ok(call)
     }
 
     async fn send(
         &self,
-        (source, leading): &(String, Vec<String>),
-        arguments: &[&str],
+        call: &ScriptCall<'_>,
         input: impl Stream<Item = Result<Vec<u8>>>,
         deadline: Duration,
     ) -> Result<Output, ExecError> {
-        let arguments: Vec<&str> = leading.iter().map(String::as_str).chain(arguments.iter().copied()).collect();
-        self.exec(source, &arguments, deadline).await?.finish(input, deadline).await
+        self.shell.start(call).await?.finish(input, deadline).await
     }
 
     /// Runs a script to its end, whatever its exit status. If the connection drops, the script is sent again to read
@@ -163,17 +167,17 @@ impl Host {
         recheck: impl AsyncFn() -> Result<()>,
     ) -> Result<Output> {
         let input = BASE64_STANDARD.encode(input).into_bytes();
-        let call = self.call(script, input.len().to_string())?;
-        let send = || self.send(&call, arguments, stream::iter([Ok(input.clone())]), script.deadline);
+        let call = self.repeatable_call(script, arguments, Some(input.len()))?;
+        let send = || self.send(&call, stream::iter([Ok(input.clone())]), script.deadline);
         let resend = async || {
-            self.connection.reopen().await?;
+            self.shell.reopen().await?;
             recheck().await?;
             send().await
         };
         let can_repeat = !script.changes || !self.claim.borrow().is_empty();
         // Don't log the arguments of an operator's own command, which may include a password.
-        let shown = if script.takes_turns || !script.changes { arguments } else { &[] };
-        debug!(host = %self.name, script = %script.name(), changes = script.changes, arguments = ?shown, "script started");
+        let shown = if script.runs_alone || !script.changes { arguments } else { &[] };
+        debug!(host = %self.name, script = %call.name, changes = script.changes, arguments = ?shown, "script started");
         let started = Instant::now();
         let (mut sent, mut sendings) = (send().await, 1);
         while can_repeat && matches!(sent, Err(ExecError::Disconnected)) && sendings < MOST_SENDINGS {
@@ -223,7 +227,7 @@ impl Host {
     ) -> Result<()> {
         debug!(host = %self.name, script = %script.name(), ?arguments, "upload started");
         let started = Instant::now();
-        let sent = self.send(&self.call(script, "stream".into())?, arguments, input, script.deadline).await;
+        let sent = self.send(&self.repeatable_call(script, arguments, None)?, input, script.deadline).await;
         debug!(host = %self.name, script = %script.name(), ok = sent.is_ok(), took = ?started.elapsed(), "upload ended");
         self.records(&sent.map_err(|error| Problem::from(error).at(&self.name))?).map(drop)
     }
@@ -243,7 +247,7 @@ impl Host {
     pub async fn command(&self, words: &[String], folder: &str, input: &[u8], deadline: Duration) -> Result<Output> {
         let script = Script::changing(source!("command.sh"), (deadline + COMMAND_GRACE).as_secs());
         // These need not run one at a time: several new members may delegate a command to the same host.
-        let script = Script { takes_turns: false, ..script };
+        let script = Script { runs_alone: false, ..script };
         let (seconds, started) = (deadline.as_secs().to_string(), Instant::now());
         let arguments: Vec<&str> = [&seconds, folder].into_iter().chain(words.iter().map(String::as_str)).collect();
         let output = self.attempt(script, &arguments, input, async || Ok(())).await?;
@@ -259,6 +263,7 @@ impl Host {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ssh::quote;
 
     fn emitted(content: &[u8]) -> Result<Records> {
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -64,7 +64,7 @@ impl Host {
         let query = query.build_bytes_vec().map_err(Problem::new)?;
         let length = u16::try_from(query.len()).map_err(Problem::new)?;
 
-        let mut tunnel = self.connection.dial(server, DNS_PORT).await.map_err(Problem::new)?;
+        let mut tunnel = self.network.dial(server, DNS_PORT).await.map_err(Problem::new)?;
         let exchange = async {
             tunnel.write_all(&[&length.to_be_bytes()[..], &query].concat()).await?;
             let mut reply = vec![0; tunnel.read_u16().await?.into()];

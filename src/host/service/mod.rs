@@ -12,7 +12,7 @@ use crate::address::Address;
 use crate::etcd::Url;
 use crate::model::service::property;
 use crate::model::{PackageManager, is_pod};
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::ssh::Exec;
 
 /// The timeout is long because a step may copy the data folder.
@@ -33,7 +33,6 @@ const SWITCH: Script = Script::changing(
     1800,
 );
 const ADOPT_UNIT: Script = Script::changing(source!("create_user.sh"), 60);
-const FORCE_SINGLE: Script = Script::changing(source!("../data/force_new_cluster.sh"), 1800);
 const LISTEN: Script = Script::changing(source!("test_listener.sh"), 60);
 const STATE: Script = Script::reading(source!("container.lib.sh", "state.sh"), 20);
 const HANG_UP: Script = Script::changing(source!("close_peer_sockets.sh"), 20);
@@ -61,6 +60,12 @@ pub enum Step<'a> {
         user: &'a str,
     },
     Switch(Switch<'a>),
+}
+
+impl Step<'_> {
+    pub fn stops(&self) -> bool {
+        matches!(self, Self::Stop | Self::Switch(Switch::Retire))
+    }
 }
 
 /// The steps that change how a stopped member is run. swap_software.lib.sh implements them.
@@ -149,11 +154,15 @@ impl Host {
     /// Runs the steps as one script, which finishes even if the connection drops. If a step starts etcd, returns the
     /// time of that start by the host's clock.
     pub async fn service(&self, unit: &str, steps: &[Step<'_>]) -> Result<Option<i64>> {
-        self.service_checked(unit, steps, async || Ok(())).await
+        if steps.iter().any(Step::stops) {
+            return Err(Problem::new("etcd was to be stopped without the quorum check").at(&self.name));
+        }
+        self.service_with_stop(unit, steps, async || Ok(())).await
     }
 
-    /// Like `service`, but `recheck` must pass before the steps are sent again after a dropped connection.
-    pub async fn service_checked(
+    /// Like `service`, for steps that may stop etcd. Only `gate` may call this, which src/import_tests.rs checks.
+    /// `recheck` must pass before the steps are sent again after a dropped connection.
+    pub async fn service_with_stop(
         &self,
         unit: &str,
         steps: &[Step<'_>],
@@ -222,21 +231,6 @@ impl Host {
     /// Creates a unit's user and working folder. Returns true if either was missing.
     pub async fn provide_for_unit(&self, user: Option<&str>, working_folder: Option<&str>) -> Result<bool> {
         Ok(self.run(ADOPT_UNIT, &[user, working_folder].map(Option::unwrap_or_default)).await?.has("changed"))
-    }
-
-    /// Forces a member to become a one-member cluster. Returns true if `stores` could be copied to `backup` first.
-    /// Quorum is restored either way.
-    pub async fn force_single_member(
-        &self,
-        unit: &str,
-        config_file: &str,
-        backup: &str,
-        stores: &[String],
-        recheck: impl AsyncFn() -> Result<()>,
-    ) -> Result<bool> {
-        let arguments: Vec<&str> =
-            [unit, config_file, backup].into_iter().chain(stores.iter().map(String::as_str)).collect();
-        Ok(!self.run_checked(FORCE_SINGLE, &arguments, recheck).await?.has("uncopied"))
     }
 
     /// Closes the connections from `member` to this host's peer port. Failures are ignored: not every kernel supports

@@ -9,26 +9,21 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::etcd::Member;
-use crate::model::StoredFile;
 use crate::problem::{Problem, Result};
 
 pub const ONLY_A_VERSION: &str = r#"{"version":1}"#;
 
 /// Names an etcd process that started before its trusted CAs were changed. etcd reads those only as it starts.
-#[derive(Serialize, Deserialize)]
+///
+/// This mark is only read: an interrupted `--new-ca` of the first release may have left it on a host.
+#[derive(Deserialize)]
 pub struct StaleTrust {
-    pub version: u32,
     pid: u32,
 }
 
 impl StaleTrust {
     /// The file is under /run, so a reboot removes it along with the process.
     pub const PATH: &str = "/run/scaleup/stale-trust.json";
-
-    pub fn file(pid: u32) -> StoredFile {
-        let content = serde_json::to_vec(&Self { version: 1, pid }).unwrap_or_default();
-        StoredFile { content, owner: "root".into(), mode: 0o644 }
-    }
 
     pub fn names(content: &[u8], pid: u32) -> bool {
         serde_json::from_slice::<Self>(content).is_ok_and(|mark| mark.pid == pid)
@@ -183,9 +178,8 @@ mod tests {
     }
 
     #[test]
-    fn version_1_is_written_and_read() {
+    fn a_stale_trust_mark_of_version_1_is_read() {
         let stored = br#"{"version":1,"pid":7}"#;
-        assert_eq!(StaleTrust::file(7).content, stored);
         assert!(StaleTrust::names(stored, 7) && !StaleTrust::names(stored, 8));
     }
 }

@@ -41,10 +41,10 @@ impl Keyring {
 
         let server =
             Requirement { trust: self.authorities.clone(), usages: vec![Usage::Server], ..Requirement::default() };
-        let (connection, pinned) = (from.connection.clone(), pinned.cloned());
+        let (network, pinned) = (from.network.clone(), pinned.cloned());
         let route_to = move |url: Url, identity: Option<&Identity>| -> Result<Route> {
             let tls = pki::tls::client_config(server.clone(), pinned.clone(), identity)?;
-            Ok(Route { from: connection.clone(), url, tls, credentials: None })
+            Ok(Route { from: network.clone(), url, tls, credentials: None })
         };
         let route = route_to(url.clone(), first.flatten().as_ref())?;
         if let Some(password) = &self.root_password {

@@ -2,10 +2,12 @@
 
 use futures::future::join_all;
 
-use super::hashkv::{Clients, revision_leads};
+use crate::etcd::Comparison;
+use crate::etcd::comparison::compare;
+use crate::etcd::comparison::{Clients, revision_leads};
 use crate::etcd::{Alarm, CallError, Client, Status};
-use crate::model::{Cluster, Comparison, Observed, ObservedMember};
-use crate::observe::{ConnectedCluster, Trace, compare};
+use crate::model::{Cluster, Observed, ObservedMember};
+use crate::observe::{ConnectedCluster, RaftWrites};
 use crate::problem::Result;
 use crate::spec::{ClusterSpec, DataCheck};
 
@@ -15,7 +17,7 @@ const QUICK_TO_HASH_BYTES: u64 = 128 << 20;
 const WRITE_TRIES: usize = 2;
 
 impl ConnectedCluster {
-    pub async fn check_running_members(&self, spec: &ClusterSpec, cluster: &mut Cluster, trace: Trace) {
+    pub async fn check_running_members(&self, spec: &ClusterSpec, cluster: &mut Cluster, raft_writes: RaftWrites) {
         let check = spec.observe_options.data_check;
         if check == DataCheck::Never || !cluster.has_quorum() {
             return;
@@ -38,9 +40,10 @@ impl ConnectedCluster {
             Err(problem) => Some(Err(problem)),
         };
 
-        // The write probe leaves an entry in the raft log, so it needs `Trace::Allowed`.
-        let probed =
-            healthy.iter().filter(|_| trace == Trace::Allowed && (is_thorough || check != DataCheck::BeforeChanges));
+        // The write probe leaves an entry in the raft log, so it needs `RaftWrites::Allowed`.
+        let probed = healthy
+            .iter()
+            .filter(|_| raft_writes == RaftWrites::Allowed && (is_thorough || check != DataCheck::BeforeChanges));
         let probes =
             join_all(probed.map(async |observed| (observed.member.id, self.takes_writes(cluster, observed).await)))
                 .await;

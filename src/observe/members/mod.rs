@@ -3,7 +3,6 @@
 mod auth;
 mod connect;
 mod data_checks;
-pub mod hashkv;
 mod status;
 mod stored_data;
 pub mod users;

@@ -6,9 +6,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use crate::etcd::comparison::latest_hash;
 use crate::etcd::{Admission, Alarm, Answer, Client, Feature, Role, Route, Url};
-use crate::model::{Cluster, EtcdInstance, HostFacts, KvHash, Observed, ObservedMember};
-use crate::observe::{ConnectedCluster, Trace};
+use crate::model::{Cluster, EtcdInstance, HostFacts, Observed, ObservedMember};
+use crate::observe::{ConnectedCluster, RaftWrites};
 use crate::problem::{Problem, Result};
 
 /// How long to wait for an election. This covers two of the longest election timeouts in common use.
@@ -117,12 +118,12 @@ impl ConnectedCluster {
         }
     }
 
-    pub async fn alarms(&self, cluster: &Cluster, trace: Trace) -> Result<Option<BTreeSet<Alarm>>> {
+    pub async fn alarms(&self, cluster: &Cluster, raft_writes: RaftWrites) -> Result<Option<BTreeSet<Alarm>>> {
         let statuses = || cluster.members.iter().filter_map(ObservedMember::status);
         if statuses().any(|status| status.version.has(Feature::AlarmsInStatus)) {
             return Ok(Some(statuses().flat_map(|status| status.alarms.clone()).collect()));
         }
-        if trace == Trace::Forbidden && statuses().next().is_some() {
+        if raft_writes == RaftWrites::Forbidden && statuses().next().is_some() {
             return Ok(None);
         }
         let healthy = cluster
@@ -138,12 +139,9 @@ impl ConnectedCluster {
         let take = async |observed: &ObservedMember| {
             // A member that has applied the alarm has applied every write, so its hash is usable even
             // if it is unhealthy.
-            let revision = observed
-                .status()
-                .filter(|status| observed.is_healthy() || status.alarms.contains(&Alarm::Corrupt))?
-                .revision;
-            let (hash, _) = Client::new(self.route_to(seen, observed).ok()?).hash(0).await.ok()?;
-            Some(KvHash { revision, hash })
+            let status =
+                observed.status().filter(|status| observed.is_healthy() || status.alarms.contains(&Alarm::Corrupt))?;
+            latest_hash(&Client::new(self.route_to(seen, observed).ok()?), status).await.ok()
         };
         let taken = join_all(seen.members.iter().map(take)).await;
         cluster.members.iter_mut().zip(taken).for_each(|(observed, kv_hash)| observed.kv_hash = kv_hash);

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 
+use crate::etcd::comparison::matches_database;
 use crate::etcd::database::{Database, Difference, Summary};
 use crate::etcd::integrity::{Damage, Storage};
-use crate::etcd::{Client, Feature, spool};
+use crate::etcd::{Client, spool};
 use crate::host::Extent;
 use crate::model::{Cluster, HiddenData, HostFacts, Observed, ObservedMember};
 use crate::observe::ConnectedCluster;
@@ -86,13 +87,7 @@ impl ConnectedCluster {
     async fn mismatch(&self, cluster: &Cluster, database: &Summary) -> Option<Damage> {
         let ask = async |observed: &ObservedMember| {
             let (status, client) = (observed.status()?, Client::new(self.route_to(cluster, observed).ok()?));
-            let has_same = match status.version.has(Feature::HashKv) {
-                true => client.hash(database.revision).await.map(|(hash, compacted)| {
-                    let compactions = [database.compacted, database.finished_compaction];
-                    (compactions == [compacted.max(0); 2]).then_some(hash == database.hash)
-                }),
-                false => client.count_keys(database.revision).await.map(|keys| Some(keys as u64 == database.key_count)),
-            };
+            let has_same = matches_database(&client, status.version, database).await;
             Some((status.revision, has_same))
         };
         let answers = join_all(cluster.voters().filter(|observed| observed.is_healthy()).map(ask)).await;

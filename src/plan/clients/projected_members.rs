@@ -184,8 +184,9 @@ impl ProjectedCluster {
             (projected_member.id, projected_member.votes, projected_member.is_healthy) =
                 (Some(id), !member.is_pending(), observed.is_healthy());
             projected_member.version = observed.status().map(|status| status.version).or(projected_member.version);
-            (projected_member.url, projected_member.peer_url) =
-                (member.routable_client_url(), member.routable_peer_url());
+            projected_member.url = member.routable_client_url();
+            projected_member.peer_url =
+                member.routable_peer_url().or_else(|| member.peer_urls.iter().find_map(|url| url.parse().ok()));
             projected_member.loopback_url = member.client_urls.iter().find_map(|url| url.parse().ok());
         }
         for config in operations.iter().filter_map(config_of_new_voter) {
@@ -251,6 +252,9 @@ impl ProjectedCluster {
             member.uptime.take_if(|_| !matches!(operation, Operation::Convert(_)));
             // A join ends only once every voter is healthy.
             self.all.iter_mut().for_each(|member| member.is_healthy |= member.votes);
+        }
+        if let Some(url) = operation.roll().and_then(|roll| roll.new_peer_url.as_ref()) {
+            self.named(operation.subject()).peer_url = Some(url.clone());
         }
         match operation {
             Operation::Remove(removal) => {

@@ -1,6 +1,7 @@
 use super::*;
+use crate::etcd::KvHash;
 use crate::etcd::wal::{Log, Position};
-use crate::model::{DataFolder, KvHash};
+use crate::model::DataFolder;
 use crate::problem::Problem;
 use crate::spec::Goal;
 

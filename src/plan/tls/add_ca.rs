@@ -1,11 +1,10 @@
 //! Plans `--new-ca`, which makes the members trust a new CA beside the one whose key is lost.
 
-use serde::Serialize;
-
 use crate::etcd::Role;
 use crate::model::{KeyPlace, KnownAuthority};
 use crate::pki::Certificate;
 use crate::plan::MemberConfig;
+use crate::plan::Roll;
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{CurrentMember, MembershipDiff};
@@ -14,18 +13,11 @@ use crate::plan::rolling::blocker::RollBlocker;
 use crate::plan::tls::blocker::TlsBlocker;
 use crate::plan::tls::ca_key::cas_to_keep;
 use crate::problem::Problem;
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Trust {
-    #[serde(skip)]
-    pub config: MemberConfig,
-    /// With one or two voters there is no quorum while one restarts.
-    pub pauses_writes: bool,
-}
+use crate::spec::Purpose;
 
 pub struct TrustRoll {
     pub authority: KnownAuthority,
-    pub members: Vec<Trust>,
+    pub members: Vec<Roll>,
 }
 
 impl CurrentMember<'_> {
@@ -40,7 +32,8 @@ impl CurrentMember<'_> {
     }
 }
 
-impl Trust {
+impl Roll {
+    /// Returns the CA that a roll for `--new-ca` adds.
     pub fn added_ca(&self) -> Option<Certificate> {
         self.config.kept_cas.first().map(|kept| kept.certificate.clone())
     }
@@ -76,8 +69,12 @@ pub fn trust_roll(inputs: &Inputs<'_>, findings: &mut Findings, diff: &Membershi
         members.iter().filter(|member| !member.has_loaded(&authority.certificate)).collect();
     waiting.sort_by_key(|member| member.observed.status().is_some_and(|status| status.is_leader()));
     let pauses_writes = diff.serving_voters() <= 2;
-    let trust =
-        |member| Trust { config: config_trusting(inputs, findings, member, &authority.certificate), pauses_writes };
+    let trust = |member: &CurrentMember<'_>| Roll {
+        config: config_trusting(inputs, findings, member, &authority.certificate),
+        pauses_writes,
+        takes_snapshot: pauses_writes,
+        ..Roll::new(member, Purpose::Trust)
+    };
     Some(TrustRoll { members: waiting.into_iter().map(trust).collect(), authority: authority.clone() })
 }
 
@@ -87,7 +84,7 @@ fn config_trusting(
     member: &CurrentMember<'_>,
     ca: &Certificate,
 ) -> MemberConfig {
-    let mut config = MemberConfig::as_found(member.host);
+    let mut config = MemberConfig { version: member.version, ..MemberConfig::as_found(member.host) };
     config.kept_cas = cas_to_keep(inputs, member.host, &config, std::slice::from_ref(ca));
     let mut written = vec![config.conf_dir.clone()];
     for tls in [&mut config.client.tls, &mut config.peer.tls].into_iter().flatten() {

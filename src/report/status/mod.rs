@@ -10,8 +10,10 @@ pub(super) use self::prometheus::metrics;
 use super::guard::HoldStatus;
 use super::text;
 use super::text::printable;
+use crate::etcd::Comparison;
+use crate::etcd::comparison::Method;
 use crate::etcd::{Alarm, ClusterId, MemberId, Version};
-use crate::model::{Cluster, Comparison, HostFacts, Observation, Observed, ObservedMember, Runtime};
+use crate::model::{Cluster, HostFacts, Observation, Observed, ObservedMember, Runtime};
 use crate::plan::quorum::VoterCount;
 use crate::plan::{ClientStatus, Holds, client_statuses, diagnose, is_full};
 use crate::problem::Problem;
@@ -149,7 +151,11 @@ impl Status {
             format!(
                 "\nData: {verdict} on {} at revision {revision}, by {}.",
                 count(values.len(), "member"),
-                method.replace('_', " ")
+                match method {
+                    Method::Hash => "hash",
+                    Method::KeyCount => "key count",
+                    Method::Records => "records",
+                }
             )
         });
         let uncompared = if self.voters > 1 { "\nData: not compared." } else { "" };

@@ -2,7 +2,7 @@
 
 use secrecy::ExposeSecret;
 
-use super::Turn;
+use super::ClientUpdater;
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::files::PendingFile;
@@ -18,13 +18,13 @@ use crate::problem::{Problem, Result};
 
 pub async fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let Operation::Repoint(operation) = target.operation else { return Ok(Vec::new()) };
-    let turn = Turn::new(run, target, operation)?;
+    let turn = ClientUpdater::new(run, target, operation)?;
     let (_, program) = turn.look().await?;
     Ok(pending(&turn, &program).await?.into_iter().map(|(file, _)| file).collect())
 }
 
 /// Returns the files to write. The config comes last, because the kubelet acts on a changed manifest at once.
-pub async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(PendingFile, Purpose)>> {
+pub async fn pending(turn: &ClientUpdater<'_>, program: &Program) -> Result<Vec<(PendingFile, Purpose)>> {
     let owner = program.user.clone().unwrap_or_else(|| "root".into());
     let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
     let mut pending = Vec::new();
@@ -46,13 +46,13 @@ pub async fn pending(turn: &Turn<'_>, program: &Program) -> Result<Vec<(PendingF
     Ok(pending)
 }
 
-fn passwords<'t>(turn: &Turn<'t>) -> impl Iterator<Item = &'t str> {
+fn passwords<'t>(turn: &ClientUpdater<'t>) -> impl Iterator<Item = &'t str> {
     let spec = turn.run.inputs.spec;
     let of_users = spec.auth.users.values().filter_map(|user| user.password.as_ref());
     of_users.chain(&spec.root.password).map(ExposeSecret::expose_secret)
 }
 
-fn configs(turn: &Turn<'_>, program: &Program) -> Result<Vec<EditedFile>> {
+fn configs(turn: &ClientUpdater<'_>, program: &Program) -> Result<Vec<EditedFile>> {
     let operation = turn.operation;
     if let Some(template) =
         turn.spec.template.as_ref().filter(|_| program.kind == ProgramKind::Template && operation.changes_list)
@@ -77,7 +77,10 @@ fn configs(turn: &Turn<'_>, program: &Program) -> Result<Vec<EditedFile>> {
 
 /// Returns the TLS files that the client needs. Each comes with its path, content, mode and purpose, and whether it is
 /// new. The host's files are read first, since a join on the same host may already have written them.
-async fn credentials(turn: &Turn<'_>, program: &Program) -> Result<Vec<(String, Vec<u8>, u32, Purpose, bool)>> {
+async fn credentials(
+    turn: &ClientUpdater<'_>,
+    program: &Program,
+) -> Result<Vec<(String, Vec<u8>, u32, Purpose, bool)>> {
     let (grant, mut wanted) = (&turn.operation.grant, Vec::new());
     let files = &program.tls_files.replaced_by(&grant.new_files);
     if grant.is_empty() || program.borrows_tls_files {

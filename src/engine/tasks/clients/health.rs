@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
+use crate::engine::tasks::clients::patroni::await_lease_renewal;
+use crate::gate::PollError;
+use crate::gate::poll;
 use crate::host::{Host, last_lines};
 use crate::model::Observation;
 use crate::model::clients::{Program, ProgramKind};
@@ -28,12 +30,12 @@ impl WorkingClients {
     /// command succeeds.
     pub async fn note(&mut self, run: &Run<'_>) {
         let ask = async |(name, program): (&String, &Program)| {
-            let is_working = match run.health_command(name, program) {
+            let is_working = match health_command(run, name, program) {
                 Some((host, spec)) => {
                     let words = spec.health_command(program.kind).unwrap_or_default();
                     host.command(words, "/", &[], FIRST_CHECK_DEADLINE).await.is_ok_and(|output| output.status == 0)
                 }
-                None => program.reaches_etcd == Some(true) && !run.is_unwell(name, program),
+                None => program.reaches_etcd == Some(true) && !is_unwell(run, name, program),
             };
             is_working.then(|| (name.clone(), program.file.clone()))
         };
@@ -69,52 +71,50 @@ pub async fn run_command(host: &Host, words: &[String], spec: &ClientSpec, varia
     Err(Problem::new(format!("{variable} exited with status {}", output.status)).evidence(last_lines(&output.stderr)))
 }
 
-impl Run<'_> {
-    fn is_unwell(&self, name: &str, program: &Program) -> bool {
-        let facts = self.inputs.connected.observation.clients.get(name).and_then(|facts| facts.known());
-        program.kind != ProgramKind::Patroni && facts.is_none_or(|facts| facts.unwell.contains(&program.kind))
-    }
+fn is_unwell(run: &Run<'_>, name: &str, program: &Program) -> bool {
+    let facts = run.inputs.connected.observation.clients.get(name).and_then(|facts| facts.known());
+    program.kind != ProgramKind::Patroni && facts.is_none_or(|facts| facts.unwell.contains(&program.kind))
+}
 
-    /// Returns `None` unless the operator's own command checks that program, and the run may run it.
-    fn health_command(&self, name: &str, program: &Program) -> Option<(&Host, &ClientSpec)> {
-        let (spec, run_options) = (self.inputs.spec.clients.get(name)?, &self.inputs.spec.run_options);
-        let is_spared = run_options.left_out.contains(&OperationFilter::Clients)
-            || run_options.clients_outside_limit.contains(name);
-        spec.health_command(program.kind).filter(|_| !is_spared)?;
-        Some((self.inputs.connected.client(name)?.0, spec))
-    }
+/// Returns `None` unless the operator's own command checks that program, and the run may run it.
+fn health_command<'a>(run: &Run<'a>, name: &str, program: &Program) -> Option<(&'a Host, &'a ClientSpec)> {
+    let (spec, run_options) = (run.inputs.spec.clients.get(name)?, &run.inputs.spec.run_options);
+    let is_spared =
+        run_options.left_out.contains(&OperationFilter::Clients) || run_options.clients_outside_limit.contains(name);
+    spec.health_command(program.kind).filter(|_| !is_spared)?;
+    Some((run.inputs.connected.client(name)?.0, spec))
+}
 
-    /// Waits until each client in `working` is seen to work again.
-    pub async fn check_clients(&self, working: &WorkingClients) -> Result<(), Vec<Problem>> {
-        let check = async |(name, file): &(String, String)| {
-            let mut programs = running_programs(&self.inputs.connected.observation);
-            let found = programs.find(|(own, program)| *own == name && program.file == *file);
-            let Some(((_, program), (host, _))) = found.zip(self.inputs.connected.client(name)) else {
-                return Err(Problem::new(format!(
-                    "the client with {file} worked before this run, and can't be seen running now"
-                ))
-                .at(name));
-            };
-            let (mut program, built_in) = (program.clone(), ClientSpec::default());
-            let spec = self.health_command(name, &program).map_or(&built_in, |(_, spec)| spec);
-            let time_limit = self.inputs.spec.clients.get(name).unwrap_or(spec).health_timeout();
-            let since = if program.patroni.is_some() { host.time().await? } else { 0 };
-            let waiting = poll(time_limit, async || {
-                let Err(problem) = check_client(host, spec, &mut program, since).await else { return Ok(()) };
-                tokio::time::sleep(HEALTH_INTERVAL).await;
-                Err(PollError::NotYet(problem))
-            });
-            let renewal = async {
-                let Some(patroni) = &found.and_then(|(_, program)| program.patroni.as_ref()) else { return Ok(()) };
-                self.await_lease_renewal(name, patroni).await
-            };
-            let problem = tokio::try_join!(waiting, renewal).err().map(|problem| problem.at(name));
-            problem.map_or(Ok(()), |problem| {
-                Err(problem.context(format!("{} worked before this run, and doesn't now", program.kind)))
-            })
+/// Waits until each client in `working` is seen to work again.
+pub async fn check_clients(run: &Run<'_>, working: &WorkingClients) -> Result<(), Vec<Problem>> {
+    let check = async |(name, file): &(String, String)| {
+        let mut programs = running_programs(&run.inputs.connected.observation);
+        let found = programs.find(|(own, program)| *own == name && program.file == *file);
+        let Some(((_, program), (host, _))) = found.zip(run.inputs.connected.client(name)) else {
+            return Err(Problem::new(format!(
+                "the client with {file} worked before this run, and can't be seen running now"
+            ))
+            .at(name));
         };
-        let with_remedy =
-            |result: Result<()>| result.map_err(|problem| problem.remedy("See its log, and `scaleup status`."));
-        all_or_problems(join_all(working.0.iter().map(check)).await.into_iter().map(with_remedy)).map(drop)
-    }
+        let (mut program, built_in) = (program.clone(), ClientSpec::default());
+        let spec = health_command(run, name, &program).map_or(&built_in, |(_, spec)| spec);
+        let time_limit = run.inputs.spec.clients.get(name).unwrap_or(spec).health_timeout();
+        let since = if program.patroni.is_some() { host.time().await? } else { 0 };
+        let waiting = poll(time_limit, async || {
+            let Err(problem) = check_client(host, spec, &mut program, since).await else { return Ok(()) };
+            tokio::time::sleep(HEALTH_INTERVAL).await;
+            Err(PollError::NotYet(problem))
+        });
+        let renewal = async {
+            let Some(patroni) = &found.and_then(|(_, program)| program.patroni.as_ref()) else { return Ok(()) };
+            await_lease_renewal(run, name, patroni).await
+        };
+        let problem = tokio::try_join!(waiting, renewal).err().map(|problem| problem.at(name));
+        problem.map_or(Ok(()), |problem| {
+            Err(problem.context(format!("{} worked before this run, and doesn't now", program.kind)))
+        })
+    };
+    let with_remedy =
+        |result: Result<()>| result.map_err(|problem| problem.remedy("See its log, and `scaleup status`."));
+    all_or_problems(join_all(working.0.iter().map(check)).await.into_iter().map(with_remedy)).map(drop)
 }

@@ -1,10 +1,12 @@
 //! Updates kubeadm's stored configuration.
 
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::CHANGE_TIMEOUT;
+use crate::engine::Event;
+use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::tls::key_files::PRIVATE;
-use crate::engine::{Event, Run};
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::poll;
 use crate::model::{File, StoredFile};
 use crate::plan::KubeadmUpdate;
 use crate::problem::{Problem, Result};
@@ -19,10 +21,7 @@ pub async fn update(run: &Run<'_>, target: &Target<'_>, update: &KubeadmUpdate) 
             return Ok(false);
         }
         let old = StoredFile { content: stored.text().into(), owner: "root".into(), mode: PRIVATE };
-        target
-            .host
-            .put_files(&[File { path: path.clone(), stored: old }], &crate::engine::tasks::files::backup_folder(run))
-            .await?;
+        target.host.put_files(&[File { path: path.clone(), stored: old }], &run.backup_folder()).await?;
         stored.replace(&text).await.map_err(PollError::NotYet)?;
         run.inputs.listener.hear(&Event::Saved { host: target.host_name(), what: "old configuration", path: &path });
         Ok(true)

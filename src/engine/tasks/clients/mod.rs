@@ -5,17 +5,19 @@ pub mod health;
 pub mod kubeadm;
 pub mod patroni;
 
-use std::cell::RefCell;
-
 use futures::future::join_all;
 
 use self::files::pending;
 use self::health::{HEALTH_INTERVAL, check_client, run_command};
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::playbook::ClientTask;
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, SEE_STATUS};
+use crate::engine::Event;
+use crate::engine::Run;
+use crate::engine::playbook::modules::ClientTask;
+use crate::engine::progress::ClientProgress;
 use crate::engine::target::Target;
-use crate::engine::{Event, Run};
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::SEE_STATUS;
+use crate::gate::poll;
 use crate::host::clients::{ClientFile, ClientHostFacts, PatroniSignal};
 use crate::host::log_place;
 use crate::model::clients::{PatroniState, Program, ProgramKind, Runner};
@@ -23,40 +25,15 @@ use crate::plan::ClientUpdate;
 use crate::problem::{Problem, Result};
 use crate::spec::ClientSpec;
 
-#[derive(Default)]
-pub struct ClientProgress(RefCell<Steps>);
-
-#[derive(Clone, Default)]
-struct Steps {
-    /// The folder with the client's old files. It is set once the host may have the marker of an unfinished update.
-    backups: Option<String>,
-    /// Whether the program's own config file was changed. If that is a manifest, the kubelet restarts the pod by
-    /// itself.
-    has_new_manifest: bool,
-    /// The process IDs of the API servers that have been told to stop, or whose manifest has changed.
-    stopped: Vec<String>,
-    restarted_at: Option<i64>,
-    /// True once Patroni may have been signalled, and so may be running with the new files.
-    has_signalled: bool,
-    is_undone: bool,
-    is_finished: bool,
-}
-
-impl ClientProgress {
-    pub fn is_finished(&self) -> bool {
-        self.0.borrow().is_finished
-    }
-}
-
 /// One update of one client program. The `client_*` tasks are its methods.
-pub struct Turn<'t> {
+pub struct ClientUpdater<'t> {
     pub run: &'t Run<'t>,
     pub target: &'t Target<'t>,
     pub operation: &'t ClientUpdate,
     pub spec: &'t ClientSpec,
 }
 
-impl<'t> Turn<'t> {
+impl<'t> ClientUpdater<'t> {
     pub fn new(run: &'t Run<'t>, target: &'t Target<'t>, operation: &'t ClientUpdate) -> Result<Self> {
         let spec = run.inputs.spec.clients.get(target.host_name()).ok_or_else(|| Problem::new("it is no client"))?;
         Ok(Self { run, target, operation, spec })
@@ -89,12 +66,12 @@ impl<'t> Turn<'t> {
         Ok((basic_facts, program))
     }
 
-    fn steps(&self) -> Steps {
-        self.target.progress.client.0.borrow().clone()
+    fn steps(&self) -> ClientProgress {
+        self.target.progress.client.borrow().clone()
     }
 
-    fn note(&self, change: impl FnOnce(&mut Steps)) {
-        change(&mut self.target.progress.client.0.borrow_mut());
+    fn note(&self, change: impl FnOnce(&mut ClientProgress)) {
+        change(&mut self.target.progress.client.borrow_mut());
     }
 
     async fn write(&self) -> Result<bool> {
@@ -117,7 +94,7 @@ impl<'t> Turn<'t> {
                 basic_facts.api_servers.iter().filter(|_| steps.has_new_manifest && !self.operation.changes_list);
             steps.stopped = replaced.map(|(pid, _)| pid.clone()).collect();
         });
-        self.run.touched.set(true);
+        self.run.gate.note_change();
         self.target.host.put_client_files(&program, &files, &backups).await?;
         if files.iter().any(|one| one.file.path == program.file) && program.text.is_some() {
             let saved = Event::Saved { host: self.target.host_name(), what: "old files", path: &backups };
@@ -131,7 +108,7 @@ impl<'t> Turn<'t> {
     async fn require_served(&self) -> Result<()> {
         let operation = self.operation;
         let serving = poll(CHANGE_TIMEOUT, async || {
-            let (view, mut serving) = (self.run.live.view().await, Vec::new());
+            let (view, mut serving) = (self.run.gate.live.view().await, Vec::new());
             for (listed, peer_url) in operation.members.iter().zip(&operation.peer_urls) {
                 let voter = view.members.iter().find(|member| member.is_at(peer_url) && !member.is_pending());
                 let voter = voter.ok_or_else(|| PollError::not_yet(format!("{} is no voter", listed.host)))?;
@@ -143,9 +120,9 @@ impl<'t> Turn<'t> {
             }
         });
         let serving = serving.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
-        let connection = &self.target.host.connection;
+        let network = &self.target.host.network;
         let dial_all = async || {
-            let dialled = join_all(serving.iter().map(|url| connection.dial(&url.address, url.port))).await;
+            let dialled = join_all(serving.iter().map(|url| network.dial(&url.address, url.port))).await;
             serving.iter().zip(dialled).try_for_each(|(url, dialled)| {
                 let problem = |error| Problem::new(format!("it can't reach {url}: {error}"));
                 dialled.map(drop).map_err(|error| problem(error).remedy("Open that port to this host."))
@@ -170,12 +147,12 @@ impl<'t> Turn<'t> {
 
     /// Whether the program must be restarted or reloaded. A Patroni that has never read its new files needs neither to
     /// go back to its old ones.
-    fn is_restarted(&self, steps: &Steps) -> bool {
+    fn is_restarted(&self, steps: &ClientProgress) -> bool {
         let is_as_before = self.operation.program == ProgramKind::Patroni && steps.is_undone && !steps.has_signalled;
         (self.operation.restarts || self.operation.reloads) && !is_as_before
     }
 
-    async fn reload(&self, steps: &Steps) -> Result<()> {
+    async fn reload(&self, steps: &ClientProgress) -> Result<()> {
         let (host, (basic_facts, mut program)) = (&self.target.host, self.look().await?);
         self.note(|steps| steps.restarted_at = Some(basic_facts.system.clock.now));
         if program.patroni.is_some() {
@@ -247,7 +224,7 @@ impl<'t> Turn<'t> {
         Ok(())
     }
 
-    async fn check(&self, program: &Program, steps: &Steps) -> Result<(), PollError> {
+    async fn check(&self, program: &Program, steps: &ClientProgress) -> Result<(), PollError> {
         let (basic_facts, _) = self.look().await?;
         if let Runner::Units(units) = &program.runner
             && let Some(unit) = units.iter().find(|unit| basic_facts.failed_units.contains(unit))

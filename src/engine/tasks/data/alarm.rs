@@ -3,9 +3,14 @@
 use futures::future::try_join_all;
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, View, poll};
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, send};
 use crate::etcd::Alarm;
+use crate::etcd::KvHash;
+use crate::etcd::comparison::latest_hash;
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::Request;
+use crate::gate::View;
+use crate::gate::poll;
 use crate::plan::quorum::VoterCount;
 use crate::problem::{Problem, Result};
 use crate::wording::bytes;
@@ -13,8 +18,8 @@ use crate::wording::bytes;
 pub async fn disarm(run: &Run<'_>, kind: Alarm) -> Result<bool> {
     let mut changed = false;
     let disarming = poll(CHANGE_TIMEOUT, async || {
-        let view = run.live.view().await;
-        let leader = leader(run, &view)?;
+        let view = run.gate.live.view().await;
+        let leader = run.gate.live.leader(&view)?;
         let alarms = leader.list_alarms().await.map_err(PollError::not_yet)?;
         let Some((member, _)) = alarms.into_iter().find(|(_, alarm)| *alarm == kind) else { return Ok(()) };
         let VoterCount { voters, healthy } = view.voter_count();
@@ -26,7 +31,8 @@ pub async fn disarm(run: &Run<'_>, kind: Alarm) -> Result<bool> {
             Alarm::NoSpace => require_room(run, &view)?,
         }
         changed = true;
-        send(run, leader.disarm(member, kind)).await.and(Err(PollError::not_yet("the alarm is still active")))
+        run.gate.send(&view, Request::Disarm(member, kind)).await?;
+        Err(PollError::not_yet("the alarm is still active"))
     });
     disarming.await.map_err(|problem| problem.remedy("The alarm stays. The next plan says what it needs."))?;
     Ok(changed)
@@ -36,14 +42,15 @@ pub async fn disarm(run: &Run<'_>, kind: Alarm) -> Result<bool> {
 /// data agree on their latest revision too.
 async fn require_same_data(run: &Run<'_>, view: &View) -> Result<(), PollError> {
     let hashes = view.answers.iter().map(async |(id, answer)| {
-        let hash = run.live.client(*id)?.hash(0).await.map_err(PollError::not_yet)?;
-        Ok::<_, PollError>((*id, (answer.status.revision, hash.0)))
+        let hash = latest_hash(&run.gate.live.client(*id)?, &answer.status).await.map_err(PollError::not_yet)?;
+        Ok::<_, PollError>((*id, hash))
     });
     let hashes = try_join_all(hashes).await?;
     if hashes.windows(2).all(|pair| pair[0].1 == pair[1].1) {
         return Ok(());
     }
-    let lines = hashes.iter().map(|(id, (revision, hash))| format!("member {id}: hash {hash} at revision {revision}"));
+    let lines =
+        hashes.iter().map(|(id, KvHash { revision, hash })| format!("member {id}: hash {hash} at revision {revision}"));
     Err(PollError::NotYet(Problem::new("the members' data still differs").evidence(lines)))
 }
 

@@ -2,12 +2,15 @@
 
 use futures::TryStreamExt;
 
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader};
+use crate::engine::Event;
+use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::decommission;
 use crate::engine::tasks::install::trial_start;
-use crate::engine::{Event, Run};
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::StopReason;
+use crate::gate::poll;
 use crate::host::{DiskQuery, Host};
 use crate::model::{DataFolder, EtcdInstance};
 use crate::plan::{Blocker, MembershipBlocker, Retirement};
@@ -16,20 +19,20 @@ use crate::problem::{Problem, Result};
 /// Saves the leader's database on the leader's own host.
 pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let (client, status) = poll(CHANGE_TIMEOUT, async || {
-        let client = leader(run, &run.live.view().await)?;
+        let client = run.gate.live.leader(&run.gate.live.view().await)?;
         let status = client.status().await.map_err(PollError::not_yet)?;
         Ok((client, status))
     })
     .await?;
     let config_of_new_voter = run.inputs.cluster.host_of(status.member);
     let joined =
-        run.targets.iter().find(|target| target.progress.member_id.get() == Some(status.member)).map(Target::host_name);
+        run.targets.iter().find(|target| target.progress.member.id.get() == Some(status.member)).map(Target::host_name);
     let host =
         config_of_new_voter.or(joined).and_then(|name| run.inputs.connected.hosts.get(name)).unwrap_or(&target.host);
     let path = format!("{}/before-{}-{}.db", run.backups, target.operation.kind(), target.host_name());
     let saving = host.save_snapshot(&path, client.snapshot().await?.map_err(Problem::from)).await;
     saving.map_err(|problem| problem.remedy("Check the free space in /var/backups."))?;
-    target.progress.snapshot_revision.set(Some(status.revision));
+    target.progress.member.snapshot_revision.set(Some(status.revision));
     run.first_snapshot.get_or_init(|| format!("{}:{path}", host.name));
     run.inputs.listener.hear(&Event::Saved { host: &host.name, what: "snapshot", path: &path });
     Ok(true)
@@ -39,8 +42,8 @@ pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let (host, progress) = (&target.host, &target.progress);
     let join = target.join().ok_or_else(|| Problem::new("a member's data is never set aside"))?;
-    let has_run_as_member = progress.has_started.get() || join.has_own_data;
-    if has_run_as_member && progress.owns_registration.get() {
+    let has_run_as_member = progress.service.has_started.get() || join.has_own_data;
+    if has_run_as_member && progress.member.owns_registration.get() {
         return Err(
             Problem::new("it is still a member, so its data stays").remedy("Put member_remove before this task.")
         );
@@ -54,7 +57,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         folder.is_unused
             || has_run_as_member
                 && folder.owner.as_ref().is_none_or(|owner| {
-                    owner.cluster == run.live.id() && Some(owner.member) == progress.former_id.get()
+                    owner.cluster == run.gate.live.id() && Some(owner.member) == progress.member.former_id.get()
                 })
     };
     // Check the data again, since someone may have written to it after the plan was made, or while etcd was stopping.
@@ -73,7 +76,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     if !units.is_empty() {
         disposable_data().await?;
     }
-    decommission::stop_units(host, &units).await?;
+    run.gate.stop_and_disable(host, &units, None, StopReason::NotAMember).await?;
     if basic_facts.instance.as_ref().is_some_and(|found| found.is_trial()) {
         host.remove_scratch(&trial_start::folder(&target.config.host_data_dir())).await?;
     }
@@ -84,7 +87,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 }
 
 pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &Retirement) -> Result<bool> {
-    if !target.progress.is_stopped_for_good.get() {
+    if !target.progress.service.is_stopped_for_good.get() {
         return Err(
             Problem::new("its etcd may be running, so its data stays").remedy("Put stop_for_good before this task.")
         );

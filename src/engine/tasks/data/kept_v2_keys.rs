@@ -4,7 +4,8 @@
 
 use futures::future::try_join_all;
 
-use crate::engine::{Event, Run};
+use crate::engine::Event;
+use crate::engine::Run;
 use crate::etcd::wal::V2Keys;
 use crate::plan::{Operation, Restoration};
 use crate::problem::{Problem, Result};

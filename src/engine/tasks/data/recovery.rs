@@ -3,9 +3,10 @@
 use futures::stream;
 
 use super::kept_v2_keys;
+use crate::engine::Event;
+use crate::engine::Run;
+use crate::engine::markers::mark_hosts;
 use crate::engine::target::Target;
-use crate::engine::tasks::service;
-use crate::engine::{Event, Run};
 use crate::etcd::Feature;
 use crate::etcd::wal::Log;
 use crate::host::{Extent, Host, Unpacking, unpacked_data};
@@ -41,7 +42,7 @@ pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_singl
         }
     }
     let has_shrunk = target.facts.log().is_some_and(|planned| log.position < planned.position);
-    if Some(log.member) != target.progress.member_id.get() || !log.can_force_single_member() || has_shrunk {
+    if Some(log.member) != target.progress.member.id.get() || !log.can_force_single_member() || has_shrunk {
         return Err(Problem::new("its log has changed since the plan was made"));
     }
     if target.host.basic_facts().await?.instance.is_some_and(|found| found.process.is_some()) {
@@ -49,7 +50,7 @@ pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_singl
     }
     let backup = format!("{}/before-recover", run.backups);
     let stores = target.facts.instance().map(EtcdInstance::stores).unwrap_or_default();
-    run.touched.set(true);
+    run.gate.note_change();
     let snap_folder = target.facts.instance().filter(|_| force_single.replays_log).map(EtcdInstance::snap_folder);
     let mut records = log.force_single();
     if force_single.replays_log && target.config.version.has(Feature::SnapshotsFromLog) {
@@ -103,7 +104,7 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
 }
 
 pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restoration) -> Result<bool> {
-    let instance = EtcdInstance { unit: service::unit(target).await?, process: None };
+    let instance = EtcdInstance { unit: target.installed_unit().await?, process: None };
     let user = instance.unit.as_ref().and_then(|unit| unit.user.as_deref());
     let data_dir = target.config.host_data_dir();
     let log = log_of(&target.host, Some(&unpacked_data(&data_dir))).await?;
@@ -113,11 +114,11 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>, restoration: &Restorati
     mark.restored =
         Some(Restored { snapshot_sha256: restoration.snapshot_sha256.clone(), cluster_id: log.cluster.to_string() });
     target.host.mark(&mark).await.map_err(|problem| problem.remedy("Check the free space in /var/lib."))?;
-    run.mark_hosts(&mark).await;
-    run.touched.set(true);
+    mark_hosts(run, &mark).await;
+    run.gate.note_change();
     target.host.adopt_unpacked(&data_dir, user).await?;
     target.host.adopt_log(&instance).await?;
-    run.live.start_over(log.cluster);
-    target.progress.member_id.set(Some(log.member));
+    run.gate.live.start_over(log.cluster);
+    target.progress.member.id.set(Some(log.member));
     Ok(true)
 }

@@ -1,10 +1,11 @@
 //! Places and withdraws the static pods that a bootstrap host runs besides etcd.
 
+use crate::engine::Event;
+use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::files;
 use crate::engine::tasks::files::PendingFile;
 use crate::engine::templates::Templates;
-use crate::engine::{Event, Run};
 use crate::input::jinja::Scope;
 use crate::model::{File, StoredFile, waiting_place};
 use crate::plan::{Operation, Pods};
@@ -54,7 +55,7 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>, pods: &Pods) -> Result<
 }
 
 pub async fn place(run: &Run<'_>, target: &Target<'_>, pods: &Pods) -> Result<bool> {
-    let (host, backups) = (&target.host, files::backup_folder(run));
+    let (host, backups) = (&target.host, run.backup_folder());
     let all: Vec<String> = pods.manifests.iter().chain(&pods.configs).cloned().collect();
     // Record the paths first, so that a later run withdraws whatever is placed, even if this run is killed.
     host.note_bootstrap_files(&[&all[..], &pods.outdated].concat()).await?;
@@ -81,7 +82,7 @@ pub async fn withdraw(run: &Run<'_>, target: &Target<'_>, paths: &[String]) -> R
     if paths.is_empty() {
         return Ok(false);
     }
-    let (host, backups) = (&target.host, files::backup_folder(run));
+    let (host, backups) = (&target.host, run.backup_folder());
     let moves: Vec<(String, String)> = paths.iter().map(|path| (String::new(), path.clone())).collect();
     if host.move_files(&moves, &backups).await? {
         run.inputs.listener.hear(&Event::Saved { host: &host.name, what: "bootstrap files", path: &backups });

@@ -3,21 +3,22 @@
 //! The test of a peer port makes a full TLS request with the dialling member's own certificate, so etcd itself judges
 //! the names, the CA and the source address.
 
+use crate::engine::tasks::watch::is_trial_noise;
 use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{firewall, trial_start};
+use super::firewall;
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::target::Target;
-use crate::engine::tasks::Outcome;
+use crate::engine::tasks::outcome::Outcome;
 use crate::engine::tasks::tls::certificates;
 use crate::etcd::{ConnectError, Role, Route, Url, Version};
+use crate::gate::PollError;
+use crate::gate::poll;
 use crate::host::Host;
 use crate::model::{HostFacts, ObservedMember};
-use crate::pki;
-use crate::pki::{Certificate, Identity, Requirement, Usage};
+use crate::pki::{Certificate, Identity};
 use crate::plan::{Blocker, ConfigBlocker, Operation};
 use crate::problem::{Problem, Result};
 use crate::ssh::DialError;
@@ -68,10 +69,10 @@ async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String,
     for target in run.targets.iter().filter(|target| is_set_up(target)) {
         let progress = &target.progress;
         let presence = match target.join() {
-            Some(_) if progress.is_on_trial.get() || progress.has_started.get() => Presence::Etcd,
+            Some(_) if progress.service.is_on_trial.get() || progress.service.has_started.get() => Presence::Etcd,
             Some(join) if join.has_own_data && target.facts.answer().is_some() => Presence::Etcd,
             // This host will be prepared later in the run, and is tested then.
-            Some(_) if progress.started_at.get().is_none() && !is_playing(target.host_name()) => continue,
+            Some(_) if progress.service.started_at.get().is_none() && !is_playing(target.host_name()) => continue,
             Some(_) => Presence::Absent,
             None if is_playing(target.host_name()) => Presence::Etcd,
             None => {
@@ -151,24 +152,13 @@ async fn planned_member<'p>(run: &Run<'_>, target: &'p Target<'_>, presence: Pre
 async fn link(run: &Run<'_>, from: &PortCheckEnd<'_>, to: &PortCheckEnd<'_>, role: Role) -> Result<()> {
     let Some(url) = role.pick(&to.client_url, &to.peer_url) else { return Ok(()) };
     let failure = if role == Role::Peer && to.presence == Presence::Etcd {
-        let requirement = Requirement {
-            trust: from.trust.to_vec(),
-            names: vec![url.address.clone()],
-            usages: vec![Usage::Server],
-            ..Requirement::default()
-        };
-        let route = Route {
-            from: from.host.connection.clone(),
-            url: url.clone(),
-            tls: pki::tls::client_config(requirement, None, from.identity)?,
-            credentials: None,
-        };
+        let route = Route::as_peer(&from.host.network, url, from.trust, from.identity)?;
         match route.version().await {
             Ok(version) => return same_series(run, to, version),
             Err(failure) => failure,
         }
     } else {
-        match from.host.connection.dial(&url.address, url.port).await {
+        match from.host.network.dial(&url.address, url.port).await {
             Ok(_) => return Ok(()),
             Err(failure) => failure.into(),
         }
@@ -218,7 +208,7 @@ fn same_series(run: &Run<'_>, party: &PortCheckEnd<'_>, version: Version) -> Res
 }
 
 async fn journal(party: &PortCheckEnd<'_>) -> Vec<String> {
-    party.host.telling_journal(party.unit, party.facts.basic_facts.system.clock.now, trial_start::is_noise).await
+    party.host.telling_journal(party.unit, party.facts.basic_facts.system.clock.now, is_trial_noise).await
 }
 
 /// Returns lines from the journal if etcd is down, since a port also refuses connections when its etcd has just died.

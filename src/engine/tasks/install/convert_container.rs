@@ -15,7 +15,7 @@ pub fn replaced_container<'t>(target: &Target<'t>) -> Option<&'t Unit> {
 
 /// The unit or container that runs the member now, or is about to.
 pub fn runner<'t>(target: &Target<'t>) -> &'t str {
-    let is_back = target.progress.has_old_files_back.get() || !target.progress.has_restarted.get();
+    let is_back = target.progress.files.are_rolled_back.get() || !target.progress.service.has_restarted.get();
     replaced_container(target).filter(|_| is_back).map_or(target.unit(), |container| &container.name)
 }
 
@@ -28,7 +28,7 @@ pub async fn write_unit(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
 /// Returns the steps that stop the container for good, and direct the later steps at the unit. In a rollback, the two
 /// swap roles.
 pub fn steps_in_place_of_a_stop<'t>(target: &Target<'t>, container: &'t Unit) -> Vec<Step<'t>> {
-    let goes_back = target.progress.has_old_files_back.get();
+    let goes_back = target.progress.files.are_rolled_back.get();
     let (unit, name) = (target.config.unit.as_str(), container.name.as_str());
     let (from, to) = if goes_back { (unit, name) } else { (name, unit) };
     let mut steps = Vec::from([Switch::Unit(from), Switch::Retire, Switch::Unit(to)].map(Step::Switch));

@@ -3,7 +3,6 @@
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::files::PendingFile;
-use crate::engine::tasks::service;
 use crate::engine::tasks::tls::key_files::PUBLIC;
 use crate::model::path::beneath;
 use crate::model::{StoredFile, TRIAL_FOLDER};
@@ -14,7 +13,7 @@ use crate::problem::{Problem, Result};
 const SOCKET_FOLDERS_FILE: &str = "/etc/tmpfiles.d/scaleup-etcd-sockets.conf";
 
 async fn user(target: &Target<'_>) -> Result<String> {
-    let of_unit = service::unit(target).await?.and_then(|unit| unit.user).filter(|_| !target.config.inherits_unit);
+    let of_unit = target.installed_unit().await?.and_then(|unit| unit.user).filter(|_| !target.config.inherits_unit);
     Ok(target.config.user.clone().or(of_unit).unwrap_or_else(|| "root".to_owned()))
 }
 

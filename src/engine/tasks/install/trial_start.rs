@@ -2,30 +2,29 @@
 //!
 //! The trial is one of two members of a made-up cluster, so it never has quorum and can accept no write.
 
+use crate::engine::tasks::verify_unit::own_data_dir;
+use crate::engine::tasks::verify_unit::verified_unit;
+use crate::engine::tasks::watch::PHANTOM_PORT;
+use crate::engine::tasks::watch::watched;
 use std::time::Duration;
 
 use super::copy_layout;
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::target::{Start, Target};
-use crate::engine::tasks::{files, service};
+use crate::engine::operation_state::Start;
+use crate::engine::target::Target;
+use crate::engine::tasks::files;
 use crate::etcd::{Role, Url};
+use crate::gate::PollError;
+use crate::gate::StopReason;
+use crate::gate::poll;
 use crate::host::Step;
 use crate::model::TRIAL_FOLDER;
 use crate::problem::{Problem, Result};
 
-/// The port of the trial's made-up peer. Nothing listens on it.
-const PHANTOM_PORT: u16 = 1;
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn folder(data_dir: &str) -> String {
     format!("{data_dir}/{TRIAL_FOLDER}")
-}
-
-/// Whether a line of the log is one of the trial's complaints about its missing peer.
-pub fn is_noise(line: &str) -> bool {
-    let phantom = Url::loopback(false, PHANTOM_PORT).address.with_port(PHANTOM_PORT);
-    line.match_indices(&phantom).any(|(at, _)| !line[at + phantom.len()..].starts_with(|c: char| c.is_ascii_digit()))
 }
 
 pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<bool> {
@@ -52,30 +51,29 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     let content = run.inputs.playbooks.templates.render(source, &target.scope_for(&start))?;
     files::write(run, target, files::pending_text(run, target, &config.config_file, content, None).await?).await?;
     host.service(&config.unit, &[Step::Reload]).await?;
-    let unit = service::verified_unit(target, &start).await?;
+    let unit = verified_unit(target, &start).await?;
 
     host.remove_scratch(&config.host_data_dir()).await?;
     copy_layout::remove_trial_log(target).await?;
-    target.progress.is_on_trial.set(true);
-    let started_at = host
-        .service(&config.unit, &[service::own_data_dir(&unit, &target.config.host_data_dir()), Step::FirstStart])
-        .await?;
-    target.progress.started_at.set(started_at);
+    target.progress.service.is_on_trial.set(true);
+    let started_at =
+        host.service(&config.unit, &[own_data_dir(&unit, &target.config.host_data_dir()), Step::FirstStart]).await?;
+    target.progress.service.started_at.set(started_at);
     let listening = poll(CHANGE_TIMEOUT, async || {
         let state = host.service_state(&config.unit).await?;
         let closed = urls.iter().find(|url| !state.is_listening(url));
         closed.map_or(Ok(true), |url| Err(PollError::not_yet(format!("etcd is not listening at {url}"))))
     });
-    service::watched(target, listening).await
+    watched(target, listening).await
 }
 
-pub async fn stop(target: &Target<'_>) -> Result<bool> {
-    if !target.progress.is_on_trial.get() {
+pub async fn stop(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+    if !target.progress.service.is_on_trial.get() {
         return Ok(false);
     }
-    target.host.service(&target.config.unit, &[Step::Stop]).await?;
+    run.gate.stop(&target.host, &target.config.unit, &[Step::Stop], StopReason::NotAMember, || ()).await?;
     target.host.remove_scratch(&folder(&target.config.host_data_dir())).await?;
     copy_layout::remove_trial_log(target).await?;
-    target.progress.is_on_trial.set(false);
+    target.progress.service.is_on_trial.set(false);
     Ok(true)
 }

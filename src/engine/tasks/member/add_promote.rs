@@ -1,22 +1,24 @@
-//! Adding, promoting and updating a member: one change at a time, sent to the leader, and read back.
+//! Adds a member and promotes it. Each change is sent to the leader, and then read back.
 
 use futures::future::join_all;
 
-use super::undo_join;
+use super::no_learners;
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, View, poll};
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, permit, send};
-use crate::engine::target::{Target, initial_cluster};
-use crate::engine::tasks::member_id;
+use crate::engine::operation_state::initial_cluster;
+use crate::engine::target::Target;
 use crate::engine::tasks::tls::certificates;
-use crate::etcd::{CallError, Feature, Member};
+use crate::etcd::{Feature, Member};
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::Request;
+use crate::gate::View;
+use crate::gate::poll;
 use crate::plan::Join;
-use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
 
 pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let Some(join) = target.join() else { return Ok(false) };
-    if target.progress.is_on_trial.get() {
+    if target.progress.service.is_on_trial.get() {
         return Err(Problem::new("its trial is still running").remedy("Put trial_stop back in prepare.yml."));
     }
     // Prepare the route first. Once a voter is added to a cluster of one, writes wait until that voter is up.
@@ -25,15 +27,15 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let (changed, (member, members)) = match listing_while_silent(run, target) {
         Some(listing) => (false, listing),
         None => {
-            undo_join::note_epoch(run, target).await;
+            no_learners::note_epoch(run, target).await;
             let changed =
-                poll(CHANGE_TIMEOUT, async || register(run, target, join, &run.live.view().await).await).await?;
+                poll(CHANGE_TIMEOUT, async || register(run, target, join, &run.gate.live.view().await).await).await?;
             (changed, await_listing(run, target).await?)
         }
     };
-    target.progress.member_id.set(Some(member.id));
-    target.progress.initial_cluster.replace(initial_cluster(&members, member.id, &target.config.name));
-    run.live.enrol(member.id, route, !member.is_pending());
+    target.progress.member.id.set(Some(member.id));
+    target.progress.member.initial_cluster.replace(initial_cluster(&members, member.id, &target.config.name));
+    run.gate.live.enrol(member.id, route, !member.is_pending());
     Ok(changed)
 }
 
@@ -48,7 +50,7 @@ fn listing_while_silent(run: &Run<'_>, target: &Target<'_>) -> Option<(Member, V
 }
 
 async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) -> Result<bool, PollError> {
-    let (url, owned) = (&target.config.peer.url, &target.progress.owns_registration);
+    let (url, owned) = (&target.config.peer.url, &target.progress.member.owns_registration);
     let is_ours = |member: &&Member| member.is_at(url) && owned.get();
     if let Some(other) =
         view.members.iter().find(|member| !is_ours(member) && (member.is_pending() || member.is_at(url)))
@@ -65,10 +67,15 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
         if !member.is_learner {
             return Err(Problem::new("it has become a voter since the plan was made").into());
         }
-        send(run, leader(run, view)?.remove(member.id)).await?;
+        run.gate.send(view, Request::Remove(member.id)).await?;
         return Err(PollError::not_yet("its earlier registration is still listed"));
     }
-    permit(view, if join.as_learner { Change::AddLearner } else { Change::AddVoter }, target)?;
+    let request = if join.as_learner {
+        Request::AddLearner(url)
+    } else {
+        Request::AddVoter { peer_url: url, has_snapshot: target.has_snapshot() }
+    };
+    run.gate.check(view, request)?;
     if join.as_learner && !view.answers.values().all(|answer| answer.status.version.has(Feature::Learners)) {
         return Err(Problem::new("a member has gone back to a version without learners").into());
     }
@@ -76,13 +83,11 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
     if let Some(alarm) = alarms.find(|alarm| !run.inputs.cluster.has_alarm(**alarm)) {
         return Err(Problem::new(format!("the {alarm} alarm has been raised since the plan was made")).into());
     }
-    let leader = leader(run, view)?;
-    let call = async {
-        let result = leader.add(url, join.as_learner).await;
-        owned.set(owned.get() || !matches!(result, Err(CallError::Refused(_))));
-        result
-    };
-    send(run, call).await.map(|()| true)
+    let changes_before = run.gate.changes();
+    let sent = run.gate.send(view, request).await;
+    // Unless etcd refused, the member may have been added, even if no reply came.
+    owned.set(owned.get() || run.gate.changes() > changes_before);
+    sent.map(|()| true)
 }
 
 /// Waits until every voter lists the new member. A new member believes the first peer that answers it, so all of them
@@ -90,7 +95,7 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
 async fn await_listing(run: &Run<'_>, target: &Target<'_>) -> Result<(Member, Vec<Member>)> {
     poll(CHANGE_TIMEOUT, async || {
         let lists =
-            join_all(run.live.voter_clients().into_iter().map(async |(_, client)| client.members().await)).await;
+            join_all(run.gate.live.voter_clients().into_iter().map(async |(_, client)| client.members().await)).await;
         let mut agreed: Option<(Member, Vec<Member>)> = None;
         for list in lists {
             let list = list.map_err(PollError::not_yet)?;
@@ -104,42 +109,22 @@ async fn await_listing(run: &Run<'_>, target: &Target<'_>) -> Result<(Member, Ve
 }
 
 pub async fn promote(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
-    let id = member_id(target)?;
+    let id = target.member_id()?;
     let mut changed = false;
     poll(CHANGE_TIMEOUT, async || {
-        let view = run.live.view().await;
-        let leader = leader(run, &view)?;
+        let view = run.gate.live.view().await;
+        view.require_leader()?;
         if !view.member(id).ok_or_else(|| Problem::new("it is no longer a member"))?.is_learner {
             return Ok(());
         }
-        permit(&view, Change::Promote, target)?;
+        run.gate.check(&view, Request::Promote(id))?;
         // Wait for the learner to catch up, since etcd's own check passes a learner that is 10% behind, or dead.
         let committed = view.answers.values().map(|answer| answer.status.committed_index).max().unwrap_or(0);
         super::wait::has_applied(run, id, committed).await?;
         changed = true;
-        send(run, leader.promote(id)).await
+        run.gate.send(&view, Request::Promote(id)).await
     })
     .await?;
-    run.live.count_as_voter(id);
-    Ok(changed)
-}
-
-pub async fn update(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
-    let (id, url) = (member_id(target)?, &target.config.peer.url);
-    let mut changed = false;
-    poll(CHANGE_TIMEOUT, async || {
-        let view = run.live.view().await;
-        let leader = leader(run, &view)?;
-        match &view.members[..] {
-            [sole] if sole.peer_urls == [url.to_string()] => Ok(()),
-            [_] => {
-                changed = true;
-                send(run, leader.update(id, vec![url.to_string()])).await?;
-                Err(PollError::not_yet("the old peer URL is still listed"))
-            }
-            _ => Err(Problem::new("it is no longer the only member").into()),
-        }
-    })
-    .await?;
+    run.gate.live.count_as_voter(id);
     Ok(changed)
 }

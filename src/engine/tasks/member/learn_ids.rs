@@ -1,10 +1,11 @@
 //! Learns the IDs of a new cluster and of its members, which exist only once the members have started.
 
 use crate::engine::Run;
-use crate::engine::live_cluster::PollError;
-use crate::engine::target::{Target, initial_cluster};
+use crate::engine::operation_state::initial_cluster;
+use crate::engine::target::Target;
 use crate::engine::tasks::tls::certificates;
 use crate::etcd::{Client, ClusterId};
+use crate::gate::PollError;
 use crate::plan::Operation;
 use crate::plan::quorum::VoterCount;
 use crate::problem::Problem;
@@ -12,7 +13,7 @@ use crate::problem::Problem;
 /// Asks an initial member for its IDs. The first to answer gives the cluster's ID, which the others must then have too.
 pub async fn introduce(run: &Run<'_>, target: &Target<'_>) -> Result<(), PollError> {
     let progress = &target.progress;
-    if !matches!(target.operation, Operation::Create(_)) || progress.is_introduced.get() {
+    if !matches!(target.operation, Operation::Create(_)) || progress.member.has_answered.get() {
         return Ok(());
     }
     require_enough_initial_members(run)?;
@@ -22,20 +23,20 @@ pub async fn introduce(run: &Run<'_>, target: &Target<'_>) -> Result<(), PollErr
     if answer.members.is_empty() {
         return Err(PollError::not_yet("it lists no member"));
     }
-    if run.live.id() == ClusterId::default() {
-        run.live.start_over(answer.status.cluster);
+    if run.gate.live.id() == ClusterId::default() {
+        run.gate.live.start_over(answer.status.cluster);
     }
-    let id = progress.member_id.get().unwrap_or(answer.status.member);
-    run.live.enrol(id, route, true);
-    progress.member_id.set(Some(id));
-    progress.initial_cluster.replace(initial_cluster(&answer.members, id, &target.config.name));
-    progress.is_introduced.set(true);
+    let id = progress.member.id.get().unwrap_or(answer.status.member);
+    run.gate.live.enrol(id, route, true);
+    progress.member.id.set(Some(id));
+    progress.member.initial_cluster.replace(initial_cluster(&answer.members, id, &target.config.name));
+    progress.member.has_answered.set(true);
     Ok(())
 }
 
 fn require_enough_initial_members(run: &Run<'_>) -> Result<(), Problem> {
     let initial_members = || run.targets.iter().filter(|target| matches!(target.operation, Operation::Create(_)));
-    let healthy = initial_members().filter(|target| !target.progress.has_failed.get()).count();
+    let healthy = initial_members().filter(|target| !target.progress.service.has_failed.get()).count();
     if (VoterCount { voters: initial_members().count(), healthy }).has_quorum() {
         return Ok(());
     }

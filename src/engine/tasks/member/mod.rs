@@ -2,6 +2,8 @@
 
 pub mod add_promote;
 mod learn_ids;
+pub mod no_learners;
+pub mod peer_url;
 pub mod remove;
 mod stall_timeout;
 pub mod undo_join;

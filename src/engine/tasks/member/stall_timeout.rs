@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::engine::live_cluster::{PollError, poll};
+use crate::engine::Event;
+use crate::engine::Run;
 use crate::engine::target::Target;
-use crate::engine::{Event, Run};
+use crate::gate::PollError;
+use crate::gate::poll;
 use crate::host::CatchUpProgress;
 use crate::plan::Operation;
 use crate::problem::{Problem, Result};

@@ -1,19 +1,21 @@
 //! Waiting for a member, while watching that its unit hasn't died, and checking its data.
 
+use crate::engine::tasks::watch::watched;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::stall_timeout::StallTimeout;
-use super::{learn_ids, undo_join};
+use super::{learn_ids, no_learners};
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::CHANGE_TIMEOUT;
 use crate::engine::target::Target;
-use crate::engine::tasks::{member_id, service};
+use crate::etcd::comparison::compare;
+use crate::etcd::comparison::key_counts;
 use crate::etcd::{MemberId, Status};
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::poll;
 use crate::model::ObservedMember;
-use crate::observe::compare;
 use crate::plan::quorum::VoterCount;
 use crate::plan::{Operation, restore_from};
 use crate::problem::{Problem, Result};
@@ -29,17 +31,18 @@ const COMPARISON_TIMEOUT: Duration = Duration::from_secs(10);
 /// Returns the member's status. If another member or cluster answers at its address, that is fatal and is not retried.
 async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
     let status = run
+        .gate
         .live
         .client(id)?
         .status()
         .await
         .map_err(|error| PollError::NotYet(Problem::from(error).context("etcd does not answer")))?;
-    if (status.cluster, status.member) != (run.live.id(), id) {
+    if (status.cluster, status.member) != (run.gate.live.id(), id) {
         let cause = format!(
             "it started as member {} of cluster {}, not as {id} of {}",
             status.member,
             status.cluster,
-            run.live.id()
+            run.gate.live.id()
         );
         return Err(Problem::new(cause).remedy("Look for other data or settings on the host.").into());
     }
@@ -57,7 +60,7 @@ fn require_applied(applied: u64, index: u64) -> Result<(), PollError> {
 }
 
 pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
-    let (id, time_limit) = (member_id(target)?, StallTimeout::for_catching_up(run, target, timeout));
+    let (id, time_limit) = (target.member_id()?, StallTimeout::for_catching_up(run, target, timeout));
     let (mut round, mut rounds, mut furthest) = (None, 0, 0);
     let waiting = time_limit.poll(async || {
         let applied = own_status(run, id).await?.applied_index;
@@ -78,14 +81,14 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
             Problem::new("it keeps falling behind the writes").remedy("Check its disk, and its link to the leader.");
         Err(if rounds < MOST_ROUNDS { PollError::NotYet(behind) } else { PollError::Fatal(behind) })
     });
-    let waiting = service::watched(target, waiting);
+    let waiting = watched(target, waiting);
     // Only a learner's wait may be interrupted. Undoing its join costs the cluster nothing, and finishing it may take
     // long.
     match target.join().is_some_and(|join| join.as_learner) {
         true => run.inputs.interruption.cuts_short(waiting).await??,
         false => waiting.await?,
     }
-    undo_join::note_epoch(run, target).await;
+    no_learners::note_epoch(run, target).await;
     Ok(())
 }
 
@@ -94,17 +97,19 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
     let waiting = time_limit.poll(async || {
         require_enough_starters(run, target)?;
         learn_ids::introduce(run, target).await?;
-        let id = member_id(target)?;
+        let id = target.member_id()?;
         let status = own_status(run, id).await?;
         if status.is_learner {
             return Err(PollError::not_yet("it is still a learner"));
         }
-        if let Some(unhealthy_reason) = run.live.client(id)?.ask().await.map_err(PollError::not_yet)?.unhealthy_reason {
+        if let Some(unhealthy_reason) =
+            run.gate.live.client(id)?.ask().await.map_err(PollError::not_yet)?.unhealthy_reason
+        {
             return Err(PollError::not_yet(unhealthy_reason));
         }
         // An empty etcd with default settings has the same IDs as a converted member. Only the revision tells them
         // apart.
-        match target.progress.snapshot_revision.get().filter(|_| target.join().is_none()) {
+        match target.progress.member.snapshot_revision.get().filter(|_| target.join().is_none()) {
             Some(floor) if own_status(run, id).await?.revision < floor => {
                 Err(Problem::new(format!("it is behind revision {floor}, which it had before"))
                     .remedy("Check its data folder.")
@@ -113,8 +118,8 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
             _ => Ok(()),
         }
     });
-    service::watched(target, waiting).await.inspect_err(|_| target.progress.has_failed.set(true))?;
-    run.live.count_as_voter(member_id(target)?);
+    watched(target, waiting).await.inspect_err(|_| target.progress.service.has_failed.set(true))?;
+    run.gate.live.count_as_voter(target.member_id()?);
     Ok(())
 }
 
@@ -124,9 +129,9 @@ fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let may_serve = |observed: &&ObservedMember| match run
         .targets
         .iter()
-        .find(|other| other.progress.member_id.get() == Some(observed.member.id))
+        .find(|other| other.progress.member.id.get() == Some(observed.member.id))
     {
-        Some(starter) => !starter.progress.has_failed.get(),
+        Some(starter) => !starter.progress.service.has_failed.get(),
         None => observed.status().is_some(),
     };
     let voter_count =
@@ -141,7 +146,7 @@ fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
 /// Returns the status of the leader if that is another member, or else of any other voter. A member that has died since
 /// the plan was made is skipped.
 async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
-    let view = run.live.view().await;
+    let view = run.gate.live.view().await;
     let others = view.answers.into_values().map(|answer| answer.status).filter(|status| status.member != id);
     others.max_by_key(Status::is_leader).ok_or_else(|| PollError::not_yet("no other member answers"))
 }
@@ -149,7 +154,7 @@ async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollErr
 /// Compares the member's data with another member's. etcd lets a learner be asked only for its key count, so the values
 /// are compared only once the member is a voter.
 pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
-    let id = member_id(target)?;
+    let id = target.member_id()?;
     let differs = |other: &str, how: String| {
         Problem::new(format!("its data differs from that of {other}: {how}")).remedy(format!(
             "A newcomer gets its data from the log, so the database of {other} may have been damaged, or migrated offline. \
@@ -160,10 +165,10 @@ pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let (other, name, is_learner) = poll(COMPARISON_TIMEOUT, async || {
         let (theirs, ours) = (reference_status(run, id).await?, own_status(run, id).await?);
         let (reference, own, name) =
-            (run.live.client(theirs.member)?, run.live.client(id)?, host_of(run, theirs.member));
+            (run.gate.live.client(theirs.member)?, run.gate.live.client(id)?, host_of(run, theirs.member));
         has_applied(run, id, theirs.applied_index).await?;
         let revision = theirs.revision;
-        match tokio::try_join!(own.count_keys(revision), reference.count_keys(revision)) {
+        match key_counts([&own, &reference], revision).await {
             Ok((own, expected)) if own == expected => Ok((reference, name, ours.is_learner)),
             Ok((own, expected)) => Err(differs(&name, format!("{own} keys against {expected} at revision {revision}"))),
             Err(error) if error.is_future_revision() => Err(differs(&name, format!("it lacks revision {revision}"))),
@@ -175,7 +180,7 @@ pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     if is_learner {
         return Ok(());
     }
-    let clients = [(target.host_name().to_owned(), run.live.client(id)?), (name.clone(), other)].into();
+    let clients = [(target.host_name().to_owned(), run.gate.live.client(id)?), (name.clone(), other)].into();
     let comparison = run.inputs.connections.despite_drops(async || compare(&clients, true).await).await?;
     if !comparison.agree {
         let how = format!("the values don't match at revision {}", comparison.revision);
@@ -187,6 +192,6 @@ pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
 
 fn host_of(run: &Run<'_>, id: MemberId) -> String {
     let joined =
-        || run.targets.iter().find(|target| target.progress.member_id.get() == Some(id)).map(Target::host_name);
+        || run.targets.iter().find(|target| target.progress.member.id.get() == Some(id)).map(Target::host_name);
     run.inputs.cluster.host_of(id).or_else(joined).map_or_else(|| format!("member {id}"), str::to_owned)
 }

@@ -1,9 +1,12 @@
 //! Enables and cancels a downgrade of the cluster's version.
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, SEE_STATUS, leader, send};
 use crate::engine::target::Target;
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::Request;
+use crate::gate::SEE_STATUS;
+use crate::gate::poll;
 use crate::plan::Downgrade;
 use crate::problem::Result;
 
@@ -12,12 +15,12 @@ use crate::problem::Result;
 pub async fn enable(run: &Run<'_>, target: &Target<'_>, downgrade: &Downgrade) -> Result<bool> {
     let (series, mut changed) = (Some(downgrade.target), false);
     let enabling = poll(CHANGE_TIMEOUT, async || {
-        let view = run.live.view().await;
-        let leader = leader(run, &view)?;
+        let view = run.gate.live.view().await;
+        view.require_leader()?;
         if view.answers.values().all(|answer| answer.status.downgrade_target != series) {
             changed = true;
             // After an upgrade or a cancelled downgrade, etcd refuses until the cluster's version has risen.
-            let sent = send(run, leader.enable_downgrade(downgrade.target)).await;
+            let sent = run.gate.send(&view, Request::EnableDowngrade(downgrade.target)).await;
             sent.map_err(|(PollError::Fatal(problem) | PollError::NotYet(problem))| PollError::NotYet(problem))?;
         }
         for member in &view.members {
@@ -31,21 +34,20 @@ pub async fn enable(run: &Run<'_>, target: &Target<'_>, downgrade: &Downgrade) -
         Ok(())
     });
     enabling.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
-    target.progress.roll.is_done.set(true);
+    target.progress.is_done.set(true);
     Ok(changed)
 }
 
 pub async fn cancel(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let cancelling = poll(CHANGE_TIMEOUT, async || {
-        let leader = leader(run, &run.live.view().await)?;
-        send(run, leader.cancel_downgrade()).await?;
+        run.gate.send(&run.gate.live.view().await, Request::CancelDowngrade).await?;
         // etcd reports success even if the request has failed, so check the members' status.
-        if run.live.view().await.answers.values().any(|answer| answer.status.downgrade_target.is_some()) {
+        if run.gate.live.view().await.answers.values().any(|answer| answer.status.downgrade_target.is_some()) {
             return Err(PollError::not_yet("the downgrade is still enabled"));
         }
         Ok(())
     });
     cancelling.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
-    target.progress.roll.is_done.set(true);
+    target.progress.is_done.set(true);
     Ok(true)
 }

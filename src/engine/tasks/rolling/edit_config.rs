@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use crate::engine::target::Target;
 use crate::engine::tasks::files::{PendingFile, pending_as_it_is};
-use crate::engine::tasks::service;
 use crate::etcd::Feature;
 use crate::etcd::settings::variable_name;
 use crate::host::Step;
@@ -69,7 +68,7 @@ fn with_word_replaced(text: &str, old: &str, new: &str) -> String {
 /// file could override what was written.
 pub async fn require_in_effect(target: &Target<'_>, roll: &Roll) -> Result<()> {
     target.host.service(&target.config.unit, &[Step::Reload]).await?;
-    let unit = service::unit(target).await?.unwrap_or_default();
+    let unit = target.installed_unit().await?.unwrap_or_default();
     let overridden = roll
         .settings
         .iter()

@@ -2,10 +2,12 @@
 //! 3.5 may hand plaintext gRPC to the TLS server, which hangs up on it. Only another start fixes that.
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
 use crate::engine::target::Target;
-use crate::engine::tasks::{CHANGE_TIMEOUT, service};
+use crate::engine::tasks::watch::watched;
 use crate::etcd::{Client, Route, Url};
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::poll;
 use crate::problem::{Problem, Result};
 
 /// A busy host with two CPUs can lose the race three times in a row.
@@ -40,6 +42,6 @@ pub async fn require_plain_grpc(
 /// Whether etcd serves HTTP but hangs up on gRPC. If it doesn't serve at all, the wait for its health reports that.
 async fn hangs_up(target: &Target<'_>, route: &Route) -> bool {
     let serving = poll(CHANGE_TIMEOUT, async || route.version().await.map_err(PollError::not_yet));
-    service::watched(target, serving).await.is_ok()
+    watched(target, serving).await.is_ok()
         && Client::new(route.clone()).status().await.is_err_and(|error| error.is_hang_up())
 }

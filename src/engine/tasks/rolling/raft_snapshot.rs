@@ -7,12 +7,14 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, SEE_STATUS, leader};
 use crate::engine::target::Target;
 use crate::engine::tasks::data::recovery::log_of;
 use crate::etcd::Version;
 use crate::etcd::settings::catalogue::literals::parse_integer;
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::SEE_STATUS;
+use crate::gate::poll;
 use crate::model::ObservedMember;
 use crate::problem::{Problem, Result};
 
@@ -29,7 +31,7 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     };
     // A log that is being written to may look torn for a moment.
     let Some(entries) = poll(CHANGE_TIMEOUT, async || missing().await.map_err(PollError::NotYet)).await? else {
-        target.progress.roll.is_done.set(true);
+        target.progress.is_done.set(true);
         return Ok(false);
     };
     if entries > MOST_ENTRIES {
@@ -38,7 +40,7 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
             problem.remedy("First lower snapshot-count in etcd_settings, in a run with the present etcd_version.")
         );
     }
-    let leader = &poll(CHANGE_TIMEOUT, async || leader(run, &run.live.view().await)).await?;
+    let leader = &poll(CHANGE_TIMEOUT, async || run.gate.live.leader(&run.gate.live.view().await)).await?;
     let requests = stream::iter(0..entries).map(async |_| {
         run.inputs.interruption.check()?;
         leader.list_alarms().await.map(drop).map_err(|error| Problem::from(error).remedy(SEE_STATUS))
@@ -49,7 +51,7 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         None => Ok(()),
     });
     taking.await.map_err(|problem| problem.remedy("Check that no member serves the v2 API, and run this again."))?;
-    target.progress.roll.is_done.set(true);
+    target.progress.is_done.set(true);
     Ok(true)
 }
 

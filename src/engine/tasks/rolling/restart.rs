@@ -1,21 +1,24 @@
 //! Restarts a member into its new setup, or back into its old one. Either is one script, which runs to its end.
 
 use super::{edit_config, mixed_tls_race, stage, stored_members};
+use crate::engine::Run;
 use crate::engine::target::Target;
+use crate::engine::tasks::begin_roll::begin_roll;
 use crate::engine::tasks::member::wait;
-use crate::engine::tasks::{files, member_id};
-use crate::engine::{Run, quorum_gate};
+use crate::engine::tasks::restart::reason_to_stop;
+use crate::engine::tasks::restart::run_with_stop;
+use crate::engine::tasks::tls::certificates;
 use crate::etcd::{Role, Url};
+use crate::gate::StopReason;
 use crate::host::{Step, Switch};
 use crate::model::{Rolling, Runtime, Unit};
-use crate::plan::quorum::Change;
 use crate::plan::{Operation, Roll};
 use crate::problem::{Problem, Result};
 
 pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
     let (host, config) = (&target.host, target.config);
     stored_members::refresh(run, target, roll).await?;
-    super::begin(run, target).await?;
+    begin_roll(run, target).await?;
     if roll.moves {
         host.provide_for_unit(config.user.as_deref(), None).await?;
     } else if !roll.settings.is_empty() {
@@ -26,12 +29,12 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
         host.let_in(&unit, &config.conf_dir, &config.paths_read()).await?;
     }
 
-    let (backups, version) = (&files::backup_folder(run), &config.version.to_string());
+    let (backups, version) = (&run.backup_folder(), &config.version.to_string());
     let (staged, owned) = (stage::staging_folder(config), config.owned_paths());
     let mut switches = Vec::new();
     if roll.moves {
         let old_unit = target.facts.instance().and_then(|found| found.unit.as_ref());
-        let written = target.progress.written_files.borrow();
+        let written = target.progress.files.written.borrow();
         let old = old_unit
             .iter()
             .flat_map(|unit| &unit.own_files)
@@ -45,11 +48,12 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
 
     // The quorum check is skipped when all members move to a new CA together because the old one can issue nothing.
     // No member could then rejoin the others by itself.
-    let is_guarded = !(matches!(target.operation, Operation::Revive(_)) && roll.pauses_writes);
-    take(run, target, &roll.before.unit, (switches, roll.moves), is_guarded).await?;
-    super::enrol_as_planned(run, target).await?;
+    let restarts_all = matches!(target.operation, Operation::Revive(_)) && roll.pauses_writes;
+    let reason = if restarts_all { StopReason::WholeCluster } else { reason_to_stop(target, true) };
+    switch_and_restart(run, target, &roll.before.unit, (switches, roll.moves), reason).await?;
+    certificates::connect_as_planned(run, target).await?;
     let listeners: Vec<Url> = config.client.listen_urls.iter().filter_map(|url| url.parse().ok()).collect();
-    let again = async || take(run, target, &config.unit, (Vec::new(), false), is_guarded).await;
+    let again = async || switch_and_restart(run, target, &config.unit, (Vec::new(), false), reason).await;
     mixed_tls_race::require_plain_grpc(run, target, &listeners, again).await.map(|()| true)
 }
 
@@ -59,12 +63,12 @@ fn handed<'a>(paths: &'a [String], user: Option<&'a str>) -> impl Iterator<Item 
 
 /// Stops `unit`, applies `switches` and starts etcd, all in one script. If the member `moves` to another runtime, the
 /// switches stop the old unit and select the new one.
-async fn take(
+async fn switch_and_restart(
     run: &Run<'_>,
     target: &Target<'_>,
     unit: &str,
     (switches, moves): (Vec<Switch<'_>>, bool),
-    is_guarded: bool,
+    reason: StopReason,
 ) -> Result<()> {
     let steps: Vec<Step<'_>> = ((!moves).then_some(Step::Stop).into_iter())
         .chain(switches.into_iter().map(Step::Switch))
@@ -72,15 +76,7 @@ async fn take(
         .chain(moves.then_some(Step::Enable))
         .chain([Step::Start])
         .collect();
-    let clear_the_way = async || match is_guarded {
-        true => quorum_gate::before_stop(run, target, |is_healthy| Change::RestartVoter { is_healthy }).await,
-        false => Ok(()),
-    };
-    clear_the_way().await?;
-    run.touched.set(true);
-    target.progress.has_restarted.set(true);
-    target.progress.started_at.set(target.host.service_checked(unit, &steps, clear_the_way).await?);
-    Ok(())
+    run_with_stop(run, target, unit, &steps, reason).await
 }
 
 /// Rolls a member back to the setup that `mark` records. It is restarted unless its old process still runs. Fails if
@@ -104,16 +100,20 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
         switches.extend(manager.map(|manager| Switch::OldPackage { manager, version }));
         switches.push(Switch::Restore { backups });
         switches.extend(handed(&mark.owned, before.user.as_deref()));
-        take(run, target, &after.unit, (switches, moves), true).await.map_err(unrestored)?;
+        switch_and_restart(run, target, &after.unit, (switches, moves), reason_to_stop(target, true))
+            .await
+            .map_err(unrestored)?;
     }
-    target.progress.has_old_files_back.set(true);
-    run.live.enrol(member_id(target)?, run.inputs.connected.route(target.host_name(), None)?, true);
-    if let Some(found) = target.facts.instance().filter(|_| target.progress.has_restarted.get()) {
-        let again = async || take(run, target, &before.unit, (Vec::new(), false), true).await;
+    target.progress.files.are_rolled_back.set(true);
+    run.gate.live.enrol(target.member_id()?, run.inputs.connected.route(target.host_name(), None)?, true);
+    if let Some(found) = target.facts.instance().filter(|_| target.progress.service.has_restarted.get()) {
+        let again = async || {
+            switch_and_restart(run, target, &before.unit, (Vec::new(), false), reason_to_stop(target, true)).await
+        };
         mixed_tls_race::require_plain_grpc(run, target, &found.settings().listeners(Role::Client), again).await?;
     }
     // The cluster's version may have risen while the member was being stopped.
-    let may_be_stranded = target.progress.has_restarted.get() && mark.is_to_next_series();
+    let may_be_stranded = target.progress.service.has_restarted.get() && mark.is_to_next_series();
     if may_be_stranded && wait::healthy(run, target, None).await.is_err() && has_version_risen(run, target, mark).await
     {
         return go_forward(target, mark).await;
@@ -140,7 +140,7 @@ async fn has_version_risen(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -
         return false;
     }
     let logged = async { target.host.read_log(target.facts.instance()?).await.ok()??.ok()?.version };
-    let version = match run.live.cluster_version().await {
+    let version = match run.gate.live.cluster_version().await {
         None => logged.await,
         told => told,
     };

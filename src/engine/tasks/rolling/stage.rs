@@ -2,12 +2,12 @@
 
 use super::config_edits;
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::CHANGE_TIMEOUT;
 use crate::engine::target::Target;
-use crate::engine::tasks::files::backup_folder;
 use crate::engine::tasks::install::binary;
 use crate::etcd::{Feature, Version};
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::poll;
 use crate::host::{Step, Switch};
 use crate::model::Runtime;
 use crate::model::path::folder_of;
@@ -93,7 +93,7 @@ pub fn installing<'a>(
 /// Installs the fetched software on a host whose etcd is not a member now. It does not start etcd.
 pub async fn install(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let (version, staged, backups) =
-        (target.config.version.to_string(), staging_folder(target.config), backup_folder(run));
+        (target.config.version.to_string(), staging_folder(target.config), run.backup_folder());
     let switch = installing(target, &version, staged.as_deref(), &backups);
     let steps: Vec<Step<'_>> = switch.map(Step::Switch).into_iter().chain([Step::Reload]).collect();
     target.host.service(&target.config.unit, &steps).await.map(drop)
@@ -140,7 +140,7 @@ async fn check_image(target: &Target<'_>, image: &str, is_right: impl Fn(Version
 /// Waits until the cluster's version reaches the series of `least`. Also succeeds if no member reports that version, as
 /// when `listen-client-http-urls` has moved the HTTP endpoints to another port.
 pub async fn await_cluster_version(run: &Run<'_>, least: Version) -> Result<()> {
-    let rising = poll(CHANGE_TIMEOUT, async || match run.live.cluster_version().await {
+    let rising = poll(CHANGE_TIMEOUT, async || match run.gate.live.cluster_version().await {
         Some(version) if version < least.without_patch() => Err(PollError::not_yet(format!(
             "the cluster's version is still {}, not {}",
             version.series(),

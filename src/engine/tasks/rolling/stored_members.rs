@@ -6,11 +6,12 @@
 //! already has.
 
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, send};
 use crate::engine::target::Target;
-use crate::engine::tasks::member_id;
 use crate::etcd::Feature;
+use crate::gate::CHANGE_TIMEOUT;
+use crate::gate::PollError;
+use crate::gate::Request;
+use crate::gate::poll;
 use crate::plan::{Operation, Roll};
 use crate::problem::Result;
 
@@ -21,16 +22,17 @@ pub async fn refresh(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     if !is_due || roll.is_forward_only || !matches!(target.operation, Operation::Roll(_)) {
         return Ok(());
     }
-    let own = run.live.client(member_id(target)?)?;
+    let own = run.gate.live.client(target.member_id()?)?;
     // `ask` makes a linearizable read, which finishes only once the member has applied all earlier changes.
     let current_members = async || {
         let answer = own.ask().await.map_err(PollError::not_yet)?;
         answer.unhealthy_reason.map_or(Ok(answer.members), |unhealthy_reason| Err(PollError::not_yet(unhealthy_reason)))
     };
     let refreshing = poll(CHANGE_TIMEOUT, async || {
-        let leader = leader(run, &run.live.view().await)?;
+        let view = run.gate.live.view().await;
+        view.require_leader()?;
         for member in current_members().await? {
-            send(run, leader.update(member.id, member.peer_urls)).await?;
+            run.gate.send(&view, Request::SetPeerUrls(member.id, &member.peer_urls)).await?;
         }
         current_members().await.map(drop)
     });

@@ -1,31 +1,26 @@
 //! Checks that a healthy member really has the version, settings and certificates that its roll planned.
 
-use futures::future::try_join_all;
-
 use crate::engine::Run;
-use crate::engine::live_cluster::{PollError, poll};
-use crate::engine::quorum_gate::{CHANGE_TIMEOUT, leader, send};
 use crate::engine::target::Target;
-use crate::engine::tasks::member_id;
-use crate::etcd::{Role, Route, Settings, Url};
-use crate::pki::tls::{client_config, witness_config};
-use crate::pki::{Certificate, Requirement, Usage};
+use crate::etcd::{Role, Route, Settings};
+use crate::pki::Certificate;
+use crate::pki::tls::witness_config;
 use crate::plan::Roll;
 use crate::problem::{Problem, Result};
 
 pub async fn as_planned(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     run.inputs.connections.despite_drops(async || check(run, target, roll).await).await?;
-    target.progress.roll.is_done.set(true);
+    target.progress.is_done.set(true);
     Ok(())
 }
 
 async fn check(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     let (config, mut faults) = (target.config, Vec::new());
-    let version = run.live.client(member_id(target)?)?.status().await?.version;
+    let version = run.gate.live.client(target.member_id()?)?.status().await?.version;
     let found = target.host.basic_facts().await?.instance.unwrap_or_default();
     let (before, after) = (target.facts.instance().map(|found| found.settings()).unwrap_or_default(), found.settings());
 
-    if roll.restarts && !target.progress.has_restarted.get() {
+    if roll.restarts && !target.progress.service.has_restarted.get() {
         faults.push("it has not been restarted".to_owned());
     }
     if !version.is_same_series(config.version) || roll.changes_software && version != config.version {
@@ -68,56 +63,9 @@ async fn shows(target: &Target<'_>, settings: &Settings, role: Role, certificate
     let Some(url) = settings.listeners(role).into_iter().find(|url| url.tls) else { return Ok(true) };
     let (tls, shown) = witness_config()?;
     // The port may reject a caller that has no certificate, but only after it has presented its own.
-    Route { from: target.host.connection.clone(), url: url.dialled_locally(), tls, credentials: None }
+    Route { from: target.host.network.clone(), url: url.dialled_locally(), tls, credentials: None }
         .version()
         .await
         .ok();
     Ok(shown.get() == Some(certificate))
-}
-
-/// Stores the member's new peer URL in the cluster. It first checks that every other member can reach that URL with its
-/// own peer certificate.
-pub async fn store_peer_url(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
-    let (id, Some(url)) = (member_id(target)?, &roll.new_peer_url) else { return Ok(false) };
-    let others = || {
-        run.inputs
-            .cluster
-            .members
-            .iter()
-            .filter(|observed| observed.member.id != id)
-            .filter_map(|observed| observed.host.as_deref())
-    };
-    run.inputs
-        .connections
-        .despite_drops(async || try_join_all(others().map(|host| reach(run, host, url))).await)
-        .await?;
-    poll(CHANGE_TIMEOUT, async || {
-        let view = run.live.view().await;
-        let leader = leader(run, &view)?;
-        match view.member(id).is_some_and(|member| member.peer_urls == [url.to_string()]) {
-            true => Ok(true),
-            false => {
-                send(run, leader.update(id, vec![url.to_string()])).await?;
-                Err(PollError::not_yet("the old peer URL is still listed"))
-            }
-        }
-    })
-    .await
-}
-
-async fn reach(run: &Run<'_>, from: &str, url: &Url) -> Result<()> {
-    let connected = run.inputs.connected;
-    let (host, facts) = connected
-        .hosts
-        .get(from)
-        .zip(connected.observation.host(from))
-        .ok_or_else(|| Problem::new("it can't be seen").at(from))?;
-    let (trust, names) = (facts.peer.trust.clone(), vec![url.address.clone()]);
-    let requirement = Requirement { trust, names, usages: vec![Usage::Server], ..Requirement::default() };
-    let tls = client_config(requirement, None, connected.keyring.identity(from, Role::Peer))?;
-    let route = Route { from: host.connection.clone(), url: url.clone(), tls, credentials: None };
-    route.version().await.map(drop).map_err(|error| {
-        Problem::new(format!("{from} can't reach it at {url}: {error}"))
-            .remedy("Each peer certificate must name the address that its host sends from: see etcd_cert_alt_names.")
-    })
 }

@@ -10,7 +10,7 @@ use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::files::PendingFile;
 use crate::etcd::{Role, Route, Url};
-use crate::model::{StaleTrust, StoredFile};
+use crate::model::StoredFile;
 use crate::pki::{Certificate, Identity};
 use crate::plan::{Operation, Provision, Tls};
 use crate::problem::{Problem, Result};
@@ -18,7 +18,7 @@ use crate::problem::{Problem, Result};
 /// Starts issuing a new member's certificates in the background. An RSA key takes a tenth of a second or more, so the
 /// keys are generated while the host is busy with other tasks.
 pub fn issue_ahead(run: &Run<'_>, target: &Target<'_>) {
-    for (role, issuing) in Role::BOTH.into_iter().zip(&target.progress.issuing) {
+    for (role, issuing) in Role::BOTH.into_iter().zip(&target.progress.certificates.issuing) {
         if let Some(Tls { provision: Provision::Issue { authority, request }, .. }) = &target.config.endpoint(role).tls
             && let Ok(authority) = run.inputs.connected.keyring.authority(authority)
         {
@@ -39,7 +39,7 @@ pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> 
     let choose = async || {
         let is_issued = matches!(tls.provision, Provision::Issue { .. });
         let present = if is_issued { present(target, tls).await? } else { None };
-        let [server, peer] = &target.progress.issuing;
+        let [server, peer] = &target.progress.certificates.issuing;
         let issued = OptionFuture::from(role.pick(server, peer).take()).await.and_then(|issued| issued.ok()?);
         let sources = (run.inputs.spec, &run.inputs.connected.keyring);
         key_files::provide(
@@ -50,7 +50,7 @@ pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> 
             target.facts.basic_facts.system.clock.now,
         )
     };
-    let [server, peer] = &target.progress.identities;
+    let [server, peer] = &target.progress.certificates.identities;
     Ok(role.pick(server, peer).get_or_try_init(choose).await?.as_ref())
 }
 
@@ -69,6 +69,13 @@ pub async fn admin_route(run: &Run<'_>, target: &Target<'_>, url: Url) -> Result
     )
 }
 
+/// From now on, connects to the member with its planned URL and CAs.
+pub async fn connect_as_planned(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let route = admin_route(run, target, target.config.client.local_url.clone()).await?;
+    run.gate.live.enrol(target.member_id()?, route, true);
+    Ok(())
+}
+
 async fn present(target: &Target<'_>, tls: &Tls) -> Result<Option<Identity>> {
     let [certificate, key] = [&tls.cert_file, &tls.key_file].map(|path| target.config.host_path(path));
     let files = target.host.read_files(&[&certificate, &key]).await?;
@@ -80,8 +87,7 @@ async fn present(target: &Target<'_>, tls: &Tls) -> Result<Option<Identity>> {
 
 pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let config = target.config;
-    let units_user =
-        crate::engine::tasks::service::unit(target).await?.and_then(|unit| unit.user).filter(|_| !config.inherits_unit);
+    let units_user = target.installed_unit().await?.and_then(|unit| unit.user).filter(|_| !config.inherits_unit);
     let owner = config.user.clone().or(units_user).unwrap_or_else(|| "root".to_owned());
     let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
     let identities = [identity(run, target, Role::Client).await?, identity(run, target, Role::Peer).await?];
@@ -118,15 +124,6 @@ pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFi
         .filter_map(|(path, stored)| PendingFile::unless_present(path.clone(), stored, present.get(&path), true))
         .collect();
     pending.extend(crate::engine::tasks::install::copy_layout::pending_certificates(run, target, &owner).await?);
-    if let (Operation::Trust(_), false) = (target.operation, pending.is_empty())
-        && let Some(process) = target.host.basic_facts().await?.instance.and_then(|found| found.process)
-    {
-        // The marker goes first, so that the host never has the new bundle without it.
-        pending.splice(
-            ..0,
-            PendingFile::unless_present(StaleTrust::PATH.into(), StaleTrust::file(process.pid), None, true),
-        );
-    }
     Ok(pending)
 }
 

@@ -3,8 +3,10 @@
 use super::key_files;
 use crate::engine::Run;
 use crate::engine::target::Target;
+use crate::engine::tasks::begin_roll::begin_roll;
 use crate::engine::tasks::files;
 use crate::engine::tasks::files::PendingFile;
+use crate::engine::tasks::tls::certificates;
 use crate::etcd::Role;
 use crate::host::{Step, Switch};
 use crate::model::StoredFile;
@@ -14,10 +16,10 @@ use crate::problem::{Problem, Result};
 
 pub async fn renew(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
     let (pending, shown) = renewed_files(run, target).await?;
-    crate::engine::tasks::rolling::begin(run, target).await?;
+    begin_roll(run, target).await?;
     files::write(run, target, pending).await?;
     target.progress.roll.renewed.replace(shown);
-    let backups = files::backup_folder(run);
+    let backups = run.backup_folder();
     let drops =
         roll.authorities.obsolete_files.iter().map(|file| Step::Switch(Switch::Drop { file, backups: &backups }));
     if !roll.authorities.obsolete_files.is_empty() {
@@ -25,7 +27,7 @@ pub async fn renew(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bo
     }
     if !roll.restarts {
         // Open a new connection, since etcd uses the new files only in a new TLS handshake.
-        crate::engine::tasks::rolling::enrol_as_planned(run, target).await?;
+        certificates::connect_as_planned(run, target).await?;
     }
     Ok(true)
 }

@@ -2,18 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::time::Instant;
 
-use super::Inputs;
+use super::poll::PollError;
 use crate::etcd::{Answer, Client, ClusterId, LeadershipEpoch, Member, MemberId, Route, Url, Version};
+use crate::model::Cluster;
+use crate::observe::ConnectedCluster;
+use crate::plan::Plan;
 use crate::plan::quorum::VoterCount;
 use crate::plan::{Operation, OperationKind};
 use crate::problem::{Problem, Result};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 struct Node {
     route: Route,
@@ -35,8 +34,7 @@ pub struct View {
 impl LiveCluster {
     /// Registers the members to ask. A member that is down is left out, so that no step waits for it, unless the plan
     /// starts it or it is waiting for a join.
-    pub fn new(inputs: &Inputs<'_>) -> Result<Self> {
-        let Inputs { connected, cluster, plan, .. } = inputs;
+    pub fn new(connected: &ConnectedCluster, cluster: &Cluster, plan: &Plan) -> Result<Self> {
         let live = Self { id: cluster.id.into(), nodes: RefCell::default() };
         for observed in &cluster.members {
             let is_starting = plan
@@ -97,6 +95,11 @@ impl LiveCluster {
         from.dial(&url.address, url.port).await.is_ok()
     }
 
+    /// Returns a client of the view's leader.
+    pub fn leader(&self, view: &View) -> Result<Client, PollError> {
+        Ok(self.client(view.require_leader()?)?)
+    }
+
     pub async fn leadership_epoch(&self, id: MemberId) -> Option<LeadershipEpoch> {
         let route = self.nodes.borrow().get(&id)?.route.clone();
         route.leadership_epoch().await
@@ -150,39 +153,11 @@ impl View {
         VoterCount { voters: voters().count(), healthy: voters().filter(|member| self.is_healthy(member.id)).count() }
     }
 
+    pub fn require_leader(&self) -> Result<MemberId, PollError> {
+        self.leader().ok_or_else(|| PollError::not_yet("there is no healthy leader"))
+    }
+
     pub fn leader(&self) -> Option<MemberId> {
         self.answers.iter().find(|(id, answer)| answer.status.is_leader() && self.is_healthy(**id)).map(|(id, _)| *id)
-    }
-}
-
-pub enum PollError {
-    NotYet(Problem),
-    Fatal(Problem),
-}
-
-impl PollError {
-    pub fn not_yet(cause: impl std::fmt::Display) -> Self {
-        Self::NotYet(Problem::new(cause))
-    }
-}
-
-impl From<Problem> for PollError {
-    fn from(problem: Problem) -> Self {
-        Self::Fatal(problem)
-    }
-}
-
-/// Repeats `attempt` until it succeeds, fails fatally or times out. On a timeout, returns the last attempt's error.
-pub async fn poll<T>(time_limit: Duration, mut attempt: impl AsyncFnMut() -> Result<T, PollError>) -> Result<T> {
-    let deadline = Instant::now() + time_limit;
-    loop {
-        match attempt().await {
-            Ok(value) => return Ok(value),
-            Err(PollError::Fatal(problem)) => return Err(problem),
-            Err(PollError::NotYet(problem)) if Instant::now() >= deadline => {
-                return Err(problem.context(format!("gave up after {} s", time_limit.as_secs())));
-            }
-            Err(PollError::NotYet(_)) => tokio::time::sleep(POLL_INTERVAL).await,
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! Compares the members' data, while they go on serving.
+//! Every comparison of a running member's data: with other members', and with a stored database.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,19 +6,100 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
+use crate::etcd::Version;
+use crate::etcd::database::Summary;
 use crate::etcd::spool::Spool;
 use crate::etcd::{CallError, Client, Feature, Status, spool};
-use crate::model::{Comparison, KvHash};
 use crate::problem::{Problem, Result};
+use serde::{Deserialize, Serialize};
 
 /// The comparison is retried because a member may be lagging or compacting.
 const MOST_TRIES: usize = 10;
+/// etcd takes this revision to mean its latest.
+const LATEST: i64 = 0;
 const PAUSE: Duration = Duration::from_millis(300);
+
+/// The result of comparing the members' data. The serialized field names are public.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Comparison {
+    pub revision: i64,
+    pub method: Method,
+    /// Each host's result. With `records`, members that hold the same data have the same number.
+    pub values: BTreeMap<String, i64>,
+    pub agree: bool,
+    /// Each host's hash. The hashes are equal where the members agree.
+    #[serde(skip)]
+    pub kv_hashes: BTreeMap<String, KvHash>,
+    /// Which keys differ.
+    #[serde(skip)]
+    pub evidence: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KvHash {
+    pub revision: i64,
+    pub hash: u32,
+}
+
+/// How data is compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    /// By etcd's own hash of the history since the last compaction.
+    #[default]
+    Hash,
+    /// By the number of keys, which is all that etcd 3.2 and a learner can be asked for.
+    KeyCount,
+    /// By reading whole snapshots.
+    Records,
+}
+
+impl Method {
+    fn for_versions(mut versions: impl Iterator<Item = Version>) -> Self {
+        if versions.all(|version| version.has(Feature::HashKv)) { Self::Hash } else { Self::KeyCount }
+    }
+
+    /// Returns a member's hash or key count at a revision, and the compaction that a hash starts from.
+    async fn measure(self, client: &Client, revision: i64) -> Result<(i64, i64), CallError> {
+        match self {
+            Self::Hash => client.hash(revision).await.map(|(hash, compacted)| (i64::from(hash), compacted)),
+            Self::KeyCount | Self::Records => Ok((client.count_keys(revision).await?, 0)),
+        }
+    }
+}
+
+/// Returns the hash of all that a member holds. Such hashes can be compared only while nothing is written, as under the
+/// CORRUPT alarm. `status` is the member's own.
+pub async fn latest_hash(client: &Client, status: &Status) -> Result<KvHash, CallError> {
+    Ok(KvHash { revision: status.revision, hash: Method::Hash.measure(client, LATEST).await?.0 as u32 })
+}
+
+/// Returns the number of keys that each of two members had at a revision.
+pub async fn key_counts(clients: [&Client; 2], revision: i64) -> Result<(i64, i64), CallError> {
+    let [first, second] = clients.map(|client| Method::KeyCount.measure(client, revision));
+    tokio::try_join!(first, second).map(|((first, _), (second, _))| (first, second))
+}
+
+/// Whether a member held the same data as a stored database, at that database's revision. Returns `None` if the two have
+/// compacted to different revisions, since their hashes can't be compared then.
+pub async fn matches_database(
+    client: &Client,
+    version: Version,
+    database: &Summary,
+) -> Result<Option<bool>, CallError> {
+    let method = Method::for_versions([version].into_iter());
+    let (value, compacted) = method.measure(client, database.revision).await?;
+    if method == Method::KeyCount {
+        return Ok(Some(value as u64 == database.key_count));
+    }
+    let is_comparable = [database.compacted, database.finished_compaction] == [compacted.max(0); 2];
+    Ok(is_comparable.then_some(value == i64::from(database.hash)))
+}
 
 impl Comparison {
     /// `leads` comes from `revision_leads`. For each member, it is how many more revisions that member made of the same
     /// log entries than the others did.
-    fn new(revision: i64, method: &'static str, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
+    fn new(revision: i64, method: Method, clients: &Clients, values: &[i64], leads: &[i64]) -> Self {
         let kv_hash =
             |(value, lead): (&i64, &i64)| KvHash { revision: revision.saturating_add(*lead), hash: *value as u32 };
         let kv_hashes: Vec<KvHash> = values.iter().zip(leads).map(kv_hash).collect();
@@ -51,7 +132,7 @@ pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison>
         quick = compare_hashes(clients).await;
     }
     match quick.map_err(|error| failed(error.into()))? {
-        Some(quick) if quick.agree && (quick.method == "hash" || !is_thorough) => Ok(quick),
+        Some(quick) if quick.agree && (quick.method == Method::Hash || !is_thorough) => Ok(quick),
         // The differing keys are only evidence, so the mismatch is reported even if they can't be read.
         Some(quick) if !quick.agree => {
             let evidence = compare_records(clients).await.map(|records| records.evidence).unwrap_or_default();
@@ -69,21 +150,15 @@ async fn compare_hashes(clients: &Clients) -> Result<Option<Comparison>, CallErr
     let statuses = try_join_all(clients.values().map(Client::status)).await?;
     let revision = statuses.iter().map(|status| status.revision).min().unwrap_or_default();
     let is_quiet = statuses.iter().all(|status| status.revision == revision);
-    let can_hash = statuses.iter().all(|status| status.version.has(Feature::HashKv));
-    let take = async |client: &Client| {
-        if !can_hash {
-            return Ok(Some((client.count_keys(revision).await?, 0)));
-        }
+    let method = Method::for_versions(statuses.iter().map(|status| status.version));
+    let take = async |client: &Client| match method.measure(client, revision).await {
         // Before 3.4.27 and 3.5.10, the revision that was compacted can be asked for only as the latest.
-        let hashed = match client.hash(revision).await {
-            Err(error) if is_quiet && error.is_compacted() => {
-                let latest = client.hash(0).await?;
-                (client.status().await?.revision == revision).then_some(latest)
-            }
-            Err(error) if error.is_compacted() => None,
-            hashed => Some(hashed?),
-        };
-        Ok::<_, CallError>(hashed.map(|(hash, compacted)| (i64::from(hash), compacted)))
+        Err(error) if method == Method::Hash && is_quiet && error.is_compacted() => {
+            let latest = method.measure(client, LATEST).await?;
+            Ok((client.status().await?.revision == revision).then_some(latest))
+        }
+        Err(error) if method == Method::Hash && error.is_compacted() => Ok(None),
+        measured => measured.map(Some),
     };
     let take_on = async |(host, client): (&String, &Client)| take(client).await.map_err(|error| error.on(host));
     let taken: Option<Vec<(i64, i64)>> = try_join_all(clients.iter().map(take_on)).await?.into_iter().collect();
@@ -92,7 +167,7 @@ async fn compare_hashes(clients: &Clients) -> Result<Option<Comparison>, CallErr
     };
     let values: Vec<i64> = taken.into_iter().map(|(value, _)| value).collect();
     let leads = revision_leads(clients, &statuses).await?;
-    Ok(Some(Comparison::new(revision, if can_hash { "hash" } else { "key_count" }, clients, &values, &leads)))
+    Ok(Some(Comparison::new(revision, method, clients, &values, &leads)))
 }
 
 /// Returns, for each member, how many revisions it had in `earlier` that another member still lacks after applying
@@ -134,5 +209,8 @@ async fn compare_records(clients: &Clients) -> Result<Comparison> {
         numbers.push(number);
     }
     let revision = copies.iter().map(|(_, (_, summary))| summary.revision).min().unwrap_or_default();
-    Ok(Comparison { evidence, ..Comparison::new(revision, "records", clients, &numbers, &vec![0; numbers.len()]) })
+    Ok(Comparison {
+        evidence,
+        ..Comparison::new(revision, Method::Records, clients, &numbers, &vec![0; numbers.len()])
+    })
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::future::select_ok;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::context::Operator;
 use crate::host::Connections;
-use crate::report::Report;
 use crate::spec::ClusterSpec;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -29,14 +29,14 @@ impl HostWaiter {
         hosts: &[String],
         spec: &ClusterSpec,
         connections: &Connections,
-        report: &Report,
+        operator: &impl Operator,
     ) -> bool {
         let left = self.deadline.saturating_duration_since(Instant::now());
         let awaited: Vec<_> = spec.members.iter().filter(|(name, _)| hosts.contains(name)).collect();
         if left.is_zero() || awaited.is_empty() {
             return false;
         }
-        report.awaiting(hosts, left);
+        operator.waits_for_hosts(hosts, left);
         let deadline = self.deadline;
         let trying = async {
             loop {
@@ -44,7 +44,7 @@ impl HostWaiter {
                 self.pause = self.pause.saturating_add(FIRST_PAUSE).min(LONGEST_PAUSE);
                 connections.forget_failures();
                 let logins =
-                    awaited.iter().map(|(name, host)| Box::pin(connections.connect(name, &host.access, report)));
+                    awaited.iter().map(|(name, host)| Box::pin(connections.connect(name, &host.access, operator)));
                 if select_ok(logins).await.is_ok() {
                     return;
                 }

@@ -1,0 +1,102 @@
+//! Connects the loop in `reconcile` to the person at the terminal.
+
+use std::path::Path;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::rollback_hint::undo;
+use crate::cli::{Options, Sources};
+use crate::commands::guard::OwnerLock;
+use crate::commands::{Exit, atomic_file, dry_exit};
+use crate::engine::{Event, Listener, Preview};
+use crate::model::{Cluster, HoldId};
+use crate::pki::{Certificate, to_pem};
+use crate::plan::Plan;
+use crate::problem::{Problem, Result};
+use crate::reconcile::{Ending, Failure, Operator, Upgrade};
+use crate::report::Report;
+use crate::ssh::Prompt;
+
+pub struct Terminal<'a> {
+    pub sources: &'a Sources,
+    pub options: &'a Options,
+    pub report: &'a Report,
+    pub bundle_file: &'a Path,
+}
+
+impl Terminal<'_> {
+    pub(super) fn exit_after(&self, ending: Ending) -> Exit {
+        dry_exit(self.options, matches!(ending, Ending::DryRun | Ending::Unmanaged))
+    }
+}
+
+impl Operator for Terminal<'_> {
+    async fn while_observing<T>(&self, hosts: usize, work: impl Future<Output = T>) -> T {
+        self.report.looking(hosts, work).await
+    }
+
+    fn waits_for_earlier_run(&self, host: &str) {
+        self.report.waiting(host);
+    }
+
+    fn waits_for_hosts(&self, hosts: &[String], time_limit: Duration) {
+        self.report.awaiting(hosts, time_limit);
+    }
+
+    fn warn(&self, warnings: &[Problem]) {
+        self.report.warnings(warnings);
+    }
+
+    fn show_plan(&self, cluster: &Cluster, plan: &Plan, previews: &[Preview], was_predicted: bool) {
+        self.report.plan(cluster, plan, previews, was_predicted);
+    }
+
+    async fn approve(&self) -> Result<(), Failure> {
+        match self.report.confirm("Go ahead?".into()).await {
+            Some(true) => Ok(()),
+            Some(false) => Err(Failure::untouched(Vec::new())),
+            None => {
+                let problem = Problem::new("changes are pending, and there is no terminal to ask on");
+                Err(Failure::bad_input(problem.remedy("Add --yes to go ahead, or --dry-run to only look.")))
+            }
+        }
+    }
+
+    fn save_ca_bundle(&self, bundle: &[Certificate]) -> Result<()> {
+        atomic_file::replace_keeping_old(self.bundle_file, to_pem(bundle).as_bytes(), 0o644)
+            .map_err(|problem| problem.remedy("Name another file with --ca-bundle."))?;
+        self.report.bundle(self.bundle_file);
+        Ok(())
+    }
+
+    fn hold_released(&self, id: &HoldId) {
+        OwnerLock::dismiss(id);
+    }
+
+    fn upgraded(&self, upgrade: &Upgrade<'_>, snapshot: Option<&str>) {
+        if let Some(undo) = undo(upgrade, (self.sources, self.options), snapshot) {
+            self.report.undo(&undo.command, undo.loses_writes);
+        }
+    }
+
+    fn finished(&self, ending: Ending) {
+        self.report.ending(ending, self.exit_after(ending).status());
+    }
+}
+
+impl Listener for Terminal<'_> {
+    fn hear(&self, event: &Event<'_>) {
+        self.report.hear(event);
+    }
+}
+
+impl Prompt for Terminal<'_> {
+    async fn trust(&self, question: String) -> Option<bool> {
+        self.report.trust(question).await
+    }
+
+    async fn secret(&self, question: String) -> Option<SecretString> {
+        self.report.secret(question).await
+    }
+}

@@ -1,0 +1,258 @@
+//! What a run does while it holds the lock: observe, plan, ask for approval and execute, until nothing is left to do.
+
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::context::{Context, Operator};
+use super::holds::release_lapsed_holds;
+use super::outcome::{Ending, Failure, FailureKind};
+use super::upgrade::Upgrade;
+use crate::engine::{self, Inputs, Interruption, Preview, Run, WorkingClients};
+use crate::gate::SEE_STATUS;
+use crate::host::Lock;
+use crate::model::{Cluster, HostFacts, Observation};
+use crate::observe::{ConnectedCluster, RaftWrites, observe_for_plan};
+use crate::plan::quorum::VoterCount;
+use crate::plan::{self, Plan, Planned};
+use crate::problem::Problem;
+use crate::spec::ClusterSpec;
+use crate::wording::{count, joined};
+
+/// The most plans in one run. A long run has a plan each for a start, a new CA, the joins, four rolls and the clients,
+/// and plans again after each prompt. That leaves a few to spare.
+const MOST_PLANS: usize = 20;
+
+pub struct Session<'a, O> {
+    context: &'a Context<'a, O>,
+    lock: &'a Lock,
+    spec: ClusterSpec,
+    /// The `approval_key` of the plan that the operator has just approved.
+    approved: Option<serde_json::Value>,
+    /// The plan that was executed last.
+    executed: Option<Plan>,
+    /// When the run's first plan began to execute.
+    started: Option<Instant>,
+    warned_of: Vec<Problem>,
+    /// The clients that worked before the run changed anything.
+    working_clients: WorkingClients,
+}
+
+impl<'a, O: Operator> Session<'a, O> {
+    pub fn new(context: &'a Context<'a, O>, lock: &'a Lock, spec: ClusterSpec) -> Self {
+        Self {
+            context,
+            lock,
+            spec,
+            approved: None,
+            executed: None,
+            started: None,
+            warned_of: Vec::new(),
+            working_clients: WorkingClients::default(),
+        }
+    }
+
+    pub async fn run(mut self) -> Result<Ending, Failure> {
+        let mut connected = self.observe().await?;
+        if let Some(resumption) = plan::resume(&self.spec, &connected.observation) {
+            self.context.operator.warn(&resumption.notices);
+            self.spec.run_options = resumption.run_options;
+            self.spec.run_state.former_members.extend(resumption.former_members);
+            connected = self.observe().await?;
+        }
+        for _ in 0..MOST_PLANS {
+            if let Some(ending) = self.plan_and_act(&connected).await.map_err(|one| self.part_way(one, &connected))? {
+                return Ok(ending);
+            }
+            connected = self.observe().await?;
+        }
+        let problem = Problem::new("the cluster keeps changing").remedy(SEE_STATUS);
+        Err(self.part_way(Failure::untouched(vec![problem]), &connected))
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.context.policy.is_dry_run || self.spec.is_unmanaged
+    }
+
+    async fn observe(&self) -> Result<ConnectedCluster, Failure> {
+        let Context { connections, operator, .. } = *self.context;
+        let raft_writes = if self.is_read_only() { RaftWrites::Forbidden } else { RaftWrites::Allowed };
+        let observing = Box::pin(observe_for_plan(&self.spec, connections, operator, raft_writes));
+        let kind = if self.executed.is_some() { FailureKind::Failed } else { FailureKind::Refused };
+        let observed = operator.while_observing(self.spec.accesses().len(), observing).await;
+        observed.map_err(|problem| Failure::new(kind, vec![problem]))
+    }
+
+    /// Makes a plan from one observation, shows it, and either asks for approval or executes it. Returns `None` if the
+    /// cluster must be observed again.
+    async fn plan_and_act(&mut self, connected: &ConnectedCluster) -> Result<Option<Ending>, Failure> {
+        let Context { inventory, playbooks, connections, interruption, operator, ref policy } = *self.context;
+        let (spec, observation) = (&self.spec.clone(), &connected.observation);
+        let planned = plan::respect_holds(plan::plan(spec, observation), observation, &policy.own_holds);
+        log_decision(observation, &planned);
+        let plan = &planned.map_err(Failure::blocked)?;
+        let cluster = &plan.cluster_in(observation);
+        let (lock, listener) = (self.lock, operator);
+        let inputs =
+            Inputs { inventory, spec, connected, cluster, plan, playbooks, connections, lock, interruption, listener };
+        let run = &Run::new(inputs).map_err(Failure::refused)?;
+
+        let checked = engine::check_playbooks(run);
+        let mut previews = checked.map_err(|problems| Failure::new(FailureKind::BadInput, problems))?;
+        if policy.shows_diffs {
+            engine::predict_files(run, &mut previews).await.map_err(Failure::untouched)?;
+        }
+        let is_approved = self.present(cluster, plan, &previews);
+
+        if self.is_read_only() {
+            let pending = if policy.is_dry_run { Ending::DryRun } else { Ending::Unmanaged };
+            let ending = if self.is_idle(plan) { self.nothing_to_do() } else { pending };
+            operator.finished(ending);
+            return Ok(Some(ending));
+        }
+        if !is_approved {
+            interruption.cuts_short(operator.approve()).await.map_err(Failure::refused)??;
+            self.approved = Some(plan.approval_key(cluster));
+            return Ok(None);
+        }
+
+        let _permit = connections.approval.allow_changes();
+        self.execute(run, &previews).await?;
+        if plan.predicted.is_none() {
+            return self.finish(run).await.map(Some);
+        }
+        plan.record_progress(cluster, &mut self.spec);
+        self.executed = Some(plan.clone());
+        Ok(None)
+    }
+
+    /// Shows the plan and its warnings, leaving out what was already shown. Returns true if the plan may run without a
+    /// prompt.
+    fn present(&mut self, cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> bool {
+        let Context { operator, ref policy, .. } = *self.context;
+        let was_predicted = self.executed.as_ref().is_some_and(|earlier| earlier.covers(plan));
+        let is_as_approved = self.approved.take().map(|approval_key| approval_key == plan.approval_key(cluster));
+        if is_as_approved == Some(false) {
+            operator.warn(&[Problem::new("the cluster changed while the question was open, so this is a new plan")]);
+        }
+        if is_as_approved != Some(true) {
+            operator.show_plan(cluster, plan, previews, was_predicted && !policy.shows_diffs);
+        }
+        let news: Vec<Problem> = plan.warnings.iter().filter(|one| !self.warned_of.contains(one)).cloned().collect();
+        operator.warn(&news);
+        self.warned_of.extend(news);
+        plan.is_empty() || policy.is_approved || was_predicted || is_as_approved == Some(true)
+    }
+
+    async fn execute(&mut self, run: &Run<'_>, previews: &[Preview]) -> Result<(), Failure> {
+        let Context { connections, interruption, operator, .. } = *self.context;
+        let Inputs { spec, connected, plan, .. } = run.inputs;
+        self.started.get_or_insert_with(Instant::now);
+        if let Some(bundle) = &plan.client_bundle {
+            operator.save_ca_bundle(bundle).map_err(Failure::bad_input)?;
+        }
+        interruption.defer();
+        release_lapsed_holds(connections, connected).await.iter().for_each(|id| operator.hold_released(id));
+        if !self.is_idle(plan) {
+            self.working_clients.note(run).await;
+        }
+        if let Err(failure) = Box::pin(engine::execute(run, previews)).await {
+            let kind = if failure.touched_cluster { FailureKind::Failed } else { FailureKind::Refused };
+            let epilogue = format!("{}\n{}", failure.state, next_step(&failure.problems));
+            return Err(Failure::new(kind, failure.problems).with_epilogue(epilogue));
+        }
+        if let Some(upgrade) = Upgrade::in_plan(plan, spec, &connected.observation) {
+            operator.upgraded(&upgrade, run.first_snapshot());
+        }
+        Ok(())
+    }
+
+    /// Ends a run whose last plan has been executed.
+    async fn finish(&self, run: &Run<'_>) -> Result<Ending, Failure> {
+        let plan = run.inputs.plan;
+        if !plan.awaited.is_empty() {
+            return Err(self.lacks_hosts(plan));
+        }
+        let checking = Box::pin(engine::check_clients(run, &self.working_clients));
+        let checked = self.context.interruption.cuts_short(checking).await;
+        checked.unwrap_or_else(|interrupted| Err(vec![interrupted])).map_err(|problems| {
+            Failure::new(FailureKind::Failed, problems)
+                .with_epilogue("The changes to etcd are done, but not every client is seen to work.")
+        })?;
+        let took = self.started.map(|started| started.elapsed()).unwrap_or_default();
+        let ending =
+            if self.is_idle(plan) { self.nothing_to_do() } else { Ending::Changed { voters: plan.voters_after, took } };
+        // Remove the marks only after the operator has been told that the run is done. Without the mark of a restore, the
+        // same command would restore the snapshot again.
+        self.context.operator.finished(ending);
+        engine::unmark_hosts(run).await;
+        Ok(ending)
+    }
+
+    fn is_idle(&self, plan: &Plan) -> bool {
+        plan.is_empty() && self.executed.is_none() && plan.awaited.is_empty()
+    }
+
+    fn nothing_to_do(&self) -> Ending {
+        let options = &self.spec.run_options;
+        if options.maintenance.is_some() {
+            Ending::NoMaintenanceDue
+        } else if !options.outside_limit.is_empty() || !options.clients_outside_limit.is_empty() {
+            Ending::UnchangedWithinLimit
+        } else if !options.left_out.is_empty() {
+            Ending::UnchangedAsChosen
+        } else {
+            Ending::Unchanged
+        }
+    }
+
+    fn lacks_hosts(&self, plan: &Plan) -> Failure {
+        let problem = Problem::new(format!("{} did not come up in time", joined(&plan.awaited, ", ")));
+        Failure {
+            kind: if plan.is_empty() && self.executed.is_none() { FailureKind::Refused } else { FailureKind::Failed },
+            problems: vec![problem.remedy("Run the same command again to go on. --wait sets how long it waits.")],
+            epilogue: Some(format!("The cluster serves with {} meanwhile.", count(plan.voters_after, "voter"))),
+            awaited: plan.awaited.clone(),
+        }
+    }
+
+    /// Once an earlier plan of this run has been executed, no failure may claim that the cluster is untouched.
+    fn part_way(&self, failure: Failure, connected: &ConnectedCluster) -> Failure {
+        if self.executed.is_none() || failure.kind == FailureKind::Failed {
+            return failure;
+        }
+        let state = match &connected.observation.cluster {
+            Ok(cluster) if !cluster.is_silent() => format!("{}.", VoterCount::of(cluster)),
+            _ => "No member answers now.".to_owned(),
+        };
+        let epilogue = format!("{state}\n{}", next_step(&failure.problems));
+        Failure { kind: FailureKind::Failed, ..failure }.with_epilogue(epilogue)
+    }
+}
+
+fn log_decision(observation: &Observation, plan: &Planned) {
+    for (host, facts) in &observation.hosts {
+        let unknown = facts.why_unknown().map(|problem| problem.cause.as_str());
+        debug!(%host, runs_etcd = facts.known().map(HostFacts::runs_etcd), unknown, "observed a host");
+    }
+    for observed in observation.cluster.iter().flat_map(|cluster| &cluster.members) {
+        let (id, is_learner, unhealthy) = (observed.member.id, observed.member.is_learner, observed.unhealthy_reason());
+        debug!(member = %observed.label(), %id, is_learner, unhealthy, "observed a member");
+    }
+    match plan {
+        Ok(plan) => {
+            for (index, operation) in plan.all_operations().enumerate() {
+                let is_predicted = index >= plan.operations.len();
+                debug!(operation = %operation.kind(), host = %operation.subject(), is_predicted, "planned");
+            }
+        }
+        Err(blockers) => blockers.iter().for_each(|blocker| debug!(code = blocker.explain().code, "refused")),
+    }
+}
+
+fn next_step(problems: &[Problem]) -> &'static str {
+    if problems.iter().all(Interruption::is_cause_of) {
+        "Run the same command again to go on."
+    } else {
+        "Mend the cause, and run the same command again."
+    }
+}

@@ -153,6 +153,13 @@ impl View {
         VoterCount { voters: voters().count(), healthy: voters().filter(|member| self.is_healthy(member.id)).count() }
     }
 
+    /// Whether a majority of the voters answer, healthy or not.
+    pub fn has_answering_majority(&self) -> bool {
+        let answering =
+            self.members.iter().filter(|member| !member.is_learner && self.answers.contains_key(&member.id));
+        VoterCount { healthy: answering.count(), ..self.voter_count() }.has_quorum()
+    }
+
     pub fn require_leader(&self) -> Result<MemberId, PollError> {
         self.leader().ok_or_else(|| PollError::not_yet("there is no healthy leader"))
     }

@@ -35,6 +35,8 @@ pub struct Gate<'a> {
     voter_hosts: Vec<&'a str>,
     /// The members that the plan removes.
     leaving: BTreeSet<MemberId>,
+    /// Whether the cluster had quorum when the plan was made.
+    had_quorum: bool,
     /// How many changes may have taken effect.
     changes: Cell<usize>,
 }
@@ -58,6 +60,7 @@ impl<'a> Gate<'a> {
             lock,
             voter_hosts: voters.filter_map(|observed| observed.host.as_deref()).collect(),
             leaving: leaving.collect(),
+            had_quorum: cluster.has_quorum(),
             changes: Cell::new(0),
         })
     }

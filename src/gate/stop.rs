@@ -1,8 +1,9 @@
 //! Every reason for which scaleup may stop an etcd, and what is checked for each.
 
+use crate::observe::ELECTION_TIMEOUT;
 use std::time::Duration;
 
-use super::{Gate, check_quorum, poll};
+use super::{Gate, PollError, check_quorum, poll};
 use crate::etcd::MemberId;
 use crate::host::{Host, Step};
 use crate::plan::quorum::Change;
@@ -108,8 +109,21 @@ impl Gate<'_> {
         host.service_with_stop(unit, &[Step::Stop], is_still_lost).await.map(drop)
     }
 
+    /// Waits for an election in which the member may be needed. Meanwhile it looks unhealthy, and an unhealthy member may
+    /// be restarted without regard to quorum. If no leader emerges in time, the member really is unhealthy.
+    async fn await_election(&self, id: MemberId) {
+        let waiting = poll(ELECTION_TIMEOUT, async || {
+            let view = self.live.view().await;
+            let may_be_needed = view.answers.contains_key(&id) && !view.voter_count().has_quorum();
+            let is_electing = may_be_needed && view.has_answering_majority();
+            if is_electing && self.had_quorum { Err(PollError::not_yet("there is no leader")) } else { Ok(()) }
+        });
+        waiting.await.ok();
+    }
+
     /// Checks that quorum survives `change`, and moves leadership to another member.
     async fn release_voter(&self, id: MemberId, change: fn(bool) -> Change, has_snapshot: bool) -> Result<()> {
+        self.await_election(id).await;
         poll(CHECK_TIMEOUT, async || {
             let view = self.live.view().await;
             if view.member(id).is_some_and(|member| member.is_pending()) {

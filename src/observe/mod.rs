@@ -23,6 +23,7 @@ use self::identify::member_hosts::MemberHostMatcher;
 #[cfg(test)]
 pub use self::identify::member_hosts::identify_offline;
 pub use self::keyring::Keyring;
+pub use self::members::status::ELECTION_TIMEOUT;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
 use crate::host::{Connections, DiskQuery, Host, StoredData};

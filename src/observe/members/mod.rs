@@ -3,6 +3,6 @@
 mod auth;
 mod connect;
 mod data_checks;
-mod status;
+pub mod status;
 mod stored_data;
 pub mod users;

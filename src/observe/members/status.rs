@@ -13,7 +13,7 @@ use crate::observe::{ConnectedCluster, RaftWrites};
 use crate::problem::{Problem, Result};
 
 /// How long to wait for an election. This covers two of the longest election timeouts in common use.
-const ELECTION_TIMEOUT: Duration = Duration::from_secs(12);
+pub const ELECTION_TIMEOUT: Duration = Duration::from_secs(12);
 /// An etcd younger than this may still be starting, for example after a run that was killed.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(10);
 const ELECTION_POLL: Duration = Duration::from_millis(200);

@@ -192,18 +192,18 @@ fn quorum_comes_back_even_when_the_copy_before_it_has_no_room() {
 }
 
 #[test]
-fn a_power_cut_during_the_forced_restart_leaves_no_flag() {
+fn a_power_cut_during_the_forced_restart_loses_nothing() {
     needs_etcd!(V3_2);
     let lab = Lab::boot("h1:rpm h2:rpm");
     lab.seed_cluster("h1", Rpm, V3_2, "");
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
     lab.inventory("h1", "h2");
-    let slow_start = "[Service]\nExecStartPre=/bin/sh -c '[ -z \"$ETCD_FORCE_NEW_CLUSTER\" ] || sleep 50'\n";
+    let slow_start = "[Service]\nExecStartPre=/bin/sh -c '[ ! -e /run/slow ] || sleep 50'\n";
     lab.put("h1", "/etc/systemd/system/etcd.service.d/slow.conf", slow_start);
-    lab.on("h1", "systemctl daemon-reload");
+    lab.on("h1", "systemctl daemon-reload && touch /run/slow");
     lab.insert_task("join.yml", "Start etcd", SPOIL_THE_KEY);
 
-    let cut = "until $LAB_INSIDE on h1 grep -q FORCE /etc/etcd/etcd.conf; do kill -0 $pid; sleep 0.1; done
+    let cut = "until $LAB_INSIDE on h1 pgrep -fx 'sleep 50'; do kill -0 $pid; sleep 0.1; done
                $LAB_INSIDE cut h1; kill -KILL $pid";
     lab.strike(Moment::Text("Take the member out again"), cut, "--playbooks playbooks").exits(137);
     lab.power_on("h1");

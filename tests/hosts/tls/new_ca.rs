@@ -63,7 +63,8 @@ fn a_roll_that_fails_is_undone_and_one_that_is_killed_resumes_with_the_same_ca()
     lab.insert_task("trust.yml", "Restart etcd", &format!("{hook}\n  when: member.host == 'h2'"));
     lab.sh(&format!("{} || exit $?", Lab::scaleup_line("--yes --new-ca --playbooks playbooks"))).exits(137);
     let (done, new_ca) = (lab.processes("h1"), lab.on("h1", "cat /etc/etcd/ca/ca.crt"));
-    lab.assert_refused("h1 h2", "").says("Add --new-ca to finish");
+    lab.scaleup("--yes").exits(1).says("~ settle  h2").says("Add --new-ca to finish");
+    lab.assert_voters("h1 h2");
     lab.scaleup("--yes --new-ca --ca-bundle pki/ca.crt").exits(0).says("~ trust  h2");
 
     lab.assert_voters("h1 h2 h4");

@@ -35,7 +35,7 @@ fn sources(folder: &Path) -> Vec<(PathBuf, String, String)> {
     let mut found = Vec::new();
     for path in root.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.strip_prefix(&root).unwrap().to_owned();
-        if path.file_name().unwrap().to_str().unwrap().contains("test") {
+        if path.file_name().unwrap().to_str().unwrap().contains("test") || name == Path::new("simulation") {
             continue;
         }
         if path.is_dir() {

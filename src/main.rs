@@ -41,6 +41,8 @@ mod plan;
 mod problem;
 mod reconcile;
 mod report;
+#[cfg(test)]
+mod simulation;
 mod spec;
 mod ssh;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::exec::Exec;
 use super::pool::Pool;
 use super::quote::MARKER;
-use super::tunnel::{DIAL_DEADLINE, DialError, Tunnel};
+use super::tunnel::{DialError, Tunnel};
 use super::{local, quote};
 use crate::address::Address;
 use crate::problem::Result;

@@ -185,8 +185,7 @@ impl ProjectedCluster {
                 (Some(id), !member.is_pending(), observed.is_healthy());
             projected_member.version = observed.status().map(|status| status.version).or(projected_member.version);
             projected_member.url = member.routable_client_url();
-            projected_member.peer_url =
-                member.routable_peer_url().or_else(|| member.peer_urls.iter().find_map(|url| url.parse().ok()));
+            projected_member.peer_url = member.peer_url();
             projected_member.loopback_url = member.client_urls.iter().find_map(|url| url.parse().ok());
         }
         for config in operations.iter().filter_map(config_of_new_voter) {

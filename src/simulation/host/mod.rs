@@ -1,0 +1,7 @@
+//! A model of a Debian host, and of what each of scaleup's scripts does there.
+
+mod data_scripts;
+mod file_scripts;
+pub mod machine;
+pub mod scripts;
+mod service_scripts;

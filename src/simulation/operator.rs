@@ -1,0 +1,97 @@
+//! The simulation's operator, who answers its questions and keeps a transcript of the run.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::calls::{CallKind, Shared};
+use crate::engine::{Event, Listener, Preview};
+use crate::model::{Cluster, HoldId};
+use crate::pki::Certificate;
+use crate::plan::{OperationKind, Plan};
+use crate::problem::{Problem, Result};
+use crate::reconcile::{Ending, Failure, Operator, Upgrade};
+use crate::ssh::Prompt;
+
+pub struct SimulatedOperator {
+    pub shared: Shared,
+    pub transcript: RefCell<Vec<String>>,
+    /// The playbooks that have been run.
+    pub playbooks: RefCell<BTreeSet<OperationKind>>,
+    /// Whether the last plan recovers without a survivor that runs. Such a plan warns that writes may be lost, and a
+    /// careful operator says no.
+    objects: Cell<bool>,
+}
+
+impl SimulatedOperator {
+    pub fn new(shared: Shared) -> Self {
+        Self { shared, transcript: RefCell::default(), playbooks: RefCell::default(), objects: Cell::new(false) }
+    }
+}
+
+impl Listener for SimulatedOperator {
+    fn hear(&self, event: &Event<'_>) {
+        match event {
+            Event::TaskStarted { operation_kind, host, task } => {
+                let (name, mut simulation) = (format!("{operation_kind}: {task}"), self.shared.lock());
+                let place = simulation.world.machines.iter().position(|machine| machine.name == *host);
+                simulation.begin_call(place.unwrap_or_default(), &name, CallKind::TaskStart);
+                simulation.world.checks.has_unseen_fault = false;
+                self.playbooks.borrow_mut().insert(*operation_kind);
+                self.transcript.borrow_mut().push(format!("{:.1?} {host} {name}", simulation.world.now));
+            }
+            Event::Warning(problem) => self.warn(&[(*problem).clone()]),
+            _ => {}
+        }
+    }
+}
+
+impl Operator for SimulatedOperator {
+    async fn while_observing<T>(&self, _: usize, work: impl Future<Output = T>) -> T {
+        work.await
+    }
+
+    fn warn(&self, warnings: &[Problem]) {
+        self.transcript.borrow_mut().extend(warnings.iter().map(|warning| format!("warning: {}", warning.cause)));
+    }
+
+    fn show_plan(&self, _: &Cluster, plan: &Plan, _: &[Preview], _: bool) {
+        let stops = plan.operations.iter().filter(|operation| operation.kind() == OperationKind::Stop).count();
+        let running = self.shared.lock().world.machines.iter().filter(|machine| machine.process.is_some()).count();
+        self.objects.set(plan.has(OperationKind::Recover) && stops < running);
+        let steps = plan.operations.iter().map(|operation| format!("{} {}", operation.kind(), operation.subject()));
+        self.transcript.borrow_mut().push(format!("plan: {}", steps.collect::<Vec<_>>().join(", ")));
+    }
+
+    async fn approve(&self) -> Result<(), Failure> {
+        if self.objects.get() { Err(Failure::untouched(Vec::new())) } else { Ok(()) }
+    }
+
+    fn save_ca_bundle(&self, _: &[Certificate]) -> Result<()> {
+        Ok(())
+    }
+
+    fn waits_for_earlier_run(&self, _: &str) {}
+
+    fn waits_for_hosts(&self, _: &[String], _: Duration) {}
+
+    fn hold_released(&self, _: &HoldId) {}
+
+    fn upgraded(&self, _: &Upgrade<'_>, _: Option<&str>) {}
+
+    fn finished(&self, _: Ending) {
+        self.shared.lock().world.checks.is_reported_done = true;
+    }
+}
+
+impl Prompt for SimulatedOperator {
+    async fn trust(&self, _: String) -> Option<bool> {
+        None
+    }
+
+    async fn secret(&self, _: String) -> Option<SecretString> {
+        None
+    }
+}

@@ -9,7 +9,7 @@ SCRIPTS := .ci/run tests/lab/lab $(wildcard tests/*.sh tests/*/*.sh tests/lab/fi
 CARGO_FLAGS := --locked --config 'target."cfg(unix)".runner="tests/as-root.sh"'
 CARGO_TEST := cargo test $(CARGO_FLAGS) --no-fail-fast
 
-.PHONY: demo test test-all test-install soak planner bench dist release lab lint build tools test-tools
+.PHONY: demo test test-all test-install soak planner mutants bench dist release lab lint build tools test-tools
 
 demo: build
 	$(AS_ROOT) tests/lab/demo.sh
@@ -43,6 +43,10 @@ planner: tools
 	cargo test --locked --config profile.test.package.scaleup.opt-level=2 --config profile.test.package.scaleup.debug=false \
 		--config profile.test.package.scaleup.debug-assertions=false --config profile.test.package.scaleup.overflow-checks=true \
 		--bin scaleup -- --ignored --nocapture
+
+# Breaks a few safety checks in a copy of the source, and expects the simulation to notice each.
+mutants: tools
+	tests/mutants.sh
 
 # Runs the benchmarks. ONLY picks among inventory, grow, convert, look, clients and bulk.
 # RUNS=N reports the median of N runs, and VERBOSE=1 gives the time of each line of output.

@@ -58,8 +58,8 @@ pub struct Simulation {
     pub interrupted: Arc<Notify>,
     /// If this is set, it gets the world after each change, which is what a kill there would leave.
     pub checkpoints: Option<Vec<(CallId, World)>>,
-    /// The calls that the hosts answer with success, but ignore. `sabotage` uses this.
-    pub ignored: fn(&str) -> bool,
+    /// A script that the hosts answer with success, but don't run. `sabotage` uses this.
+    pub ignored_script: Option<&'static str>,
     began: (Instant, Duration),
     counts: BTreeMap<(usize, String), usize>,
     repeats: BTreeMap<(usize, String), usize>,
@@ -77,7 +77,7 @@ impl Shared {
             fault: None,
             interrupted: Arc::default(),
             checkpoints: None,
-            ignored: |_| false,
+            ignored_script: None,
             counts: BTreeMap::new(),
             repeats: BTreeMap::new(),
         })))
@@ -132,6 +132,7 @@ impl Simulation {
         let result = change(&mut self.world);
         self.world.settle();
         self.world.check_quorum_is_kept();
+        self.world.check_clients_have_members();
         if result.is_err() {
             return result;
         }

@@ -59,6 +59,17 @@ impl World {
         }
     }
 
+    /// No change may leave a client with a list that has no member in it.
+    pub fn check_clients_have_members(&mut self) {
+        let Some(leader) = self.leaders().first().map(|host| self.process(*host)) else { return };
+        let urls: Vec<&String> = leader.state.voters().flat_map(|voter| &voter.client_urls).collect();
+        let has_no_member = |endpoints: &str| !urls.iter().any(|url| endpoints.contains(*url));
+        let stranded = self.machines.iter().find(|one| one.client_endpoints.as_deref().is_some_and(has_no_member));
+        if let Some(machine) = stranded {
+            self.violate(format!("{} left the client on {} with no member", self.checks.current_change, machine.name));
+        }
+    }
+
     /// Checks that the cluster can do without a member for a moment, as while that is defragmented.
     pub fn check_pause_of(&mut self, host: usize) {
         let mut without = self.clone();

@@ -1,4 +1,4 @@
-//! The jobs that are simulated. Each is a test.
+//! The jobs that are simulated.
 
 use crate::model::CaRotation;
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::io::Write;
 use super::etcd::state::Command as LogCommand;
 use super::host::machine::{DATA_DIR, Machine};
 use super::scenario::{Command, Job};
-use super::trials::Trials;
+use super::host::client_scripts::CLIENT_CONFIG;
 use super::world::World;
 use crate::etcd::{Role, Version};
 use crate::spec::{Goal, Maintenance, RunOptions, SnapshotFile};
@@ -219,46 +219,42 @@ pub fn turn_authentication_on() -> Job {
     })
 }
 
-fn simulate(job: &Job) {
-    let chosen = std::env::var("TRIAL").unwrap_or_default();
-    let trials = Trials::run(job, |name| name.contains(&chosen));
-    let names: Vec<&str> = trials.failures.iter().filter_map(|failure| failure.lines().next()).collect();
-    println!("{} trials", trials.count);
-    assert!(names.is_empty(), "{}\n\nTRIAL=text runs only some. The first:\n{}", names.join("\n"), trials.failures[0]);
+pub fn move_a_member_under_its_client() -> Job {
+    let mut world = cluster(&[1], CURRENT, PLAIN);
+    world.machines[2].start_client("http://192.0.2.1:2379");
+    let mut template = tempfile::NamedTempFile::new().unwrap();
+    template.write_all(b"{{ endpoints | map(attribute='url') | join(',') }}").unwrap();
+    let client = format!(
+        "etcd_client_template={}\netcd_client_config_file={CLIENT_CONFIG}\netcd_client_reload_command=reload\n\
+         [etcd_clients]\nh3 ansible_host=192.0.2.3",
+        template.path().display()
+    );
+    Job::new(world, Command::new(&[2], &[1], &format!("{PLAIN}\n{client}"))).until_each(move |world, _| {
+        template.path().exists() && world.machines[2].client_endpoints.as_deref() == Some("http://192.0.2.2:2379")
+    })
 }
 
-macro_rules! simulate_each {
-    ($($job:ident),+ $(,)?) => {
-        mod with_each_fault {
-            $(#[test]
-            fn $job() {
-                super::simulate(&super::$job());
-            })+
-        }
-    };
+/// Returns the job with a host whose etcd exits if a setting's value contains `part`, so that its first run fails.
+fn rejecting(mut job: Job, host: usize, setting: &'static str, part: &'static str) -> Job {
+    job.start.machines[host].rejected_setting = Some((setting, part));
+    job
 }
 
-simulate_each!(
-    create,
-    convert_and_grow,
-    grow_without_learners,
-    shrink_to_one,
-    replace_a_dead_host,
-    replace_a_healthy_host,
-    start_stopped_members,
-    rebuild_an_emptied_member,
-    rebuild_a_member_with_wrong_data,
-    recover,
-    restore,
-    change_a_setting,
-    restart_a_sole_member,
-    upgrade,
-    downgrade,
-    free_space,
-    move_to_tls,
-    renew_certificates,
-    rotate_the_ca,
-    drop_the_old_ca,
-    grow_with_a_new_ca,
-    turn_authentication_on,
-);
+pub fn roll_back_a_join() -> Job {
+    let job = Job::new(cluster(&[1], CURRENT, PLAIN), Command::new(&[1, 2], &[], PLAIN));
+    rejecting(job, 1, "initial-cluster-state", "existing")
+}
+
+pub fn roll_back_a_join_without_learners() -> Job {
+    let job = Job::new(cluster(&[1], "3.3.15", PLAIN), Command::new(&[1, 2], &[], PLAIN));
+    rejecting(job, 1, "initial-cluster-state", "existing")
+}
+
+pub fn roll_back_a_conversion() -> Job {
+    let job = Job::new(debians_etcd(CURRENT), Command::new(&[1, 2], &[], "etcd_tls=false"));
+    rejecting(job, 0, "initial-advertise-peer-urls", "192.0.2.1")
+}
+
+pub fn roll_back_a_setting() -> Job {
+    rejecting(change_a_setting(), 1, "snapshot-count", "5000")
+}

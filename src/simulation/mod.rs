@@ -14,5 +14,6 @@ mod operator;
 mod sabotage;
 mod scenario;
 mod shell;
+mod tests;
 mod trials;
 mod world;

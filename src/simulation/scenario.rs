@@ -29,8 +29,8 @@ pub struct Command {
     /// The hosts that are to be the members.
     pub members: Vec<usize>,
     pub is_dry_run: bool,
-    /// See `Simulation::ignored`.
-    pub ignored: fn(&str) -> bool,
+    /// See `Simulation::ignored_script`.
+    pub ignored_script: Option<&'static str>,
 }
 
 pub struct Job {
@@ -62,7 +62,7 @@ impl Command {
         let inventory = inventory::from_text(&text).unwrap();
         let spec = spec::read(&inventory).unwrap();
         let members = members.iter().map(|number| number - 1).collect();
-        Self { inventory, spec, members, is_dry_run: false, ignored: |_| false }.with(RunOptions::default())
+        Self { inventory, spec, members, is_dry_run: false, ignored_script: None }.with(RunOptions::default())
     }
 
     pub fn with(self, options: RunOptions) -> Self {
@@ -93,7 +93,7 @@ impl Command {
         let shared = Shared::new(start.clone());
         {
             let mut simulation = shared.lock();
-            (simulation.fault, simulation.ignored) = (fault, self.ignored);
+            (simulation.fault, simulation.ignored_script) = (fault, self.ignored_script);
             simulation.checkpoints = keeps_checkpoints.then(Vec::new);
             simulation.world.checks.has_changed_cluster = false;
             simulation.world.checks.has_unseen_fault = false;

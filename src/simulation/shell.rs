@@ -173,7 +173,7 @@ impl ScriptProcess {
         if let Some(result) = machine.finished_calls.get(number) {
             return result.clone();
         }
-        if (simulation.ignored)(name) {
+        if simulation.ignored_script == Some(name) {
             return Ok(Vec::new());
         }
         let result = simulation.change(host, name, |world| world.run_script(script));

@@ -1,6 +1,6 @@
 //! Runs a job once without a fault, and then once for each fault at each of its calls.
 //!
-//! After a fault, the hosts are powered on again, and the same command must finish the job.
+//! After a fault, the hosts are powered on again and reject no setting. The same command must then finish the job.
 
 use super::etcd::state::{Command as LogCommand, MemberData};
 use std::collections::{BTreeSet, HashSet};
@@ -9,7 +9,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::calls::{Call, CallKind, Fault};
 use super::scenario::{Command, FinishedRun, Job};
 use super::world::World;
-use crate::plan::OperationKind;
 use crate::reconcile::{Ending, FailureKind};
 
 /// A loop that polls makes the same call many times with no change in between. Faults go to this many of those.
@@ -20,7 +19,6 @@ pub struct Trials<'a> {
     /// The fingerprints of the states from which the command has been seen to finish the job.
     finished_from: HashSet<u64>,
     pub count: usize,
-    pub playbooks: BTreeSet<OperationKind>,
     /// A description of each trial that broke an invariant.
     pub failures: Vec<String>,
 }
@@ -29,7 +27,7 @@ impl<'a> Trials<'a> {
     /// Runs the trials whose names `is_chosen` accepts.
     pub fn run(job: &'a Job, is_chosen: impl Fn(&str) -> bool) -> Self {
         let mut trials =
-            Self { job, finished_from: HashSet::new(), count: 0, playbooks: BTreeSet::new(), failures: Vec::new() };
+            Self { job, finished_from: HashSet::new(), count: 0, failures: Vec::new() };
         trials.record("a dry run", |trials| trials.check_dry_run());
         let clean = job.command.run(&job.start, None, true);
         trials.record("no fault", |trials| trials.check_clean_run(&clean));
@@ -77,12 +75,25 @@ impl<'a> Trials<'a> {
     }
 
     fn check_clean_run(&mut self, run: &FinishedRun) -> Result<(), String> {
+        if run.world.machines.iter().any(|machine| machine.rejected_setting.is_some()) {
+            return self.check_rollback(run);
+        }
         self.check_success(run)?;
         let mut marks = run.world.marks();
         marks.retain(|mark| !self.job.lasting_mark.is_some_and(|path| mark.ends_with(path)));
         require(marks.is_empty(), &format!("it left the marks {marks:?}"), run)?;
         let again = self.job.command.plain().run(&run.world, None, false);
         require(matches!(again.outcome, Some(Ok(Ending::Unchanged))), "a second run found more to do", &again)
+    }
+
+    /// Checks a run in which an etcd failed to start. It must leave the cluster working, with the members that it had.
+    fn check_rollback(&mut self, run: &FinishedRun) -> Result<(), String> {
+        self.check_invariants(run)?;
+        require(matches!(run.outcome, Some(Err(_))), "it succeeded though an etcd could not start", run)?;
+        let machines = &self.job.start.machines;
+        let members: Vec<usize> = (0..machines.len()).filter(|host| machines[*host].process.is_some()).collect();
+        run.world.check_finished(&members).or_else(|fault| require(false, &fault, run))?;
+        self.check_rerun(run.world.clone())
     }
 
     fn check_fault(&mut self, call: &Call, fault: Fault) -> Result<(), String> {
@@ -99,7 +110,8 @@ impl<'a> Trials<'a> {
         self.check_rerun(world).map_err(|failure| format!("{failure}\nThe run before it:\n{}", run.transcript))
     }
 
-    fn check_rerun(&mut self, world: World) -> Result<(), String> {
+    fn check_rerun(&mut self, mut world: World) -> Result<(), String> {
+        world.machines.iter_mut().for_each(|machine| machine.rejected_setting = None);
         let fingerprint = fingerprint(&world, &self.job.start);
         if self.finished_from.contains(&fingerprint) {
             return Ok(());
@@ -111,15 +123,14 @@ impl<'a> Trials<'a> {
         Ok(())
     }
 
-    fn check_invariants(&mut self, run: &FinishedRun) -> Result<(), String> {
-        self.playbooks.extend(&run.playbooks);
+    fn check_invariants(&self, run: &FinishedRun) -> Result<(), String> {
         let checks = &run.world.checks;
         require(checks.violations.is_empty(), &checks.violations.join(", and "), run)?;
         let claims_no_change = matches!(&run.outcome, Some(Err(failure)) if failure.kind != FailureKind::Failed);
         require(!claims_no_change || !checks.has_changed_cluster, "it changed the cluster, but says it didn't", run)
     }
 
-    fn check_success(&mut self, run: &FinishedRun) -> Result<(), String> {
+    fn check_success(&self, run: &FinishedRun) -> Result<(), String> {
         self.check_invariants(run)?;
         require(matches!(run.outcome, Some(Ok(_))), "it failed", run)?;
         run.world.check_finished(&self.job.command.members).or_else(|fault| require(false, &fault, run))?;
@@ -154,7 +165,7 @@ fn fingerprint(world: &World, start: &World) -> u64 {
     let mut hasher = DefaultHasher::new();
     world.checks.is_reported_done.hash(&mut hasher);
     for (machine, before) in world.machines.iter().zip(&start.machines) {
-        (machine.is_on, machine.is_enabled).hash(&mut hasher);
+        (machine.is_on, machine.is_enabled, &machine.client_endpoints).hash(&mut hasher);
         for (path, file) in machine.files.iter().filter(|(path, _)| !path.starts_with("/var/backups/")) {
             if file.text.starts_with("-----BEGIN") {
                 let is_as_before = before.read(path).as_ref() == Some(&file.text);

@@ -75,6 +75,7 @@ impl World {
     }
 
     pub fn power_on(&mut self, host: usize) {
+        self.machines[host].reload_client();
         if !std::mem::replace(&mut self.machines[host].is_on, true) && self.machines[host].is_enabled {
             self.start_etcd(host);
         }

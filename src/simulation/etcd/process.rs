@@ -121,6 +121,9 @@ impl World {
     fn new_process(&mut self, host: usize) -> Result<Process, String> {
         let machine = &self.machines[host];
         let (settings, version) = (machine.settings(), machine.installed_version().ok_or("etcd is not installed")?);
+        if machine.rejects(&settings) {
+            return Err("the simulation has rejected a setting".into());
+        }
         let (mut listeners, mut trusted) = (Vec::new(), Vec::new());
         for role in Role::BOTH {
             listeners.extend(settings.listeners(role).into_iter().map(|url| (role, url)));

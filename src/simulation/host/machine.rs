@@ -47,6 +47,10 @@ pub struct Machine {
     /// The claim of the run that locked this host last, and the results of that run's changing scripts.
     pub claim: Option<String>,
     pub finished_calls: BTreeMap<u64, ScriptResult>,
+    /// A setting, and a part of its value. With such a value etcd exits as it starts, except in a trial start.
+    pub rejected_setting: Option<(&'static str, &'static str)>,
+    /// The config that this host's client has loaded, if the host has a client.
+    pub client_endpoints: Option<Arc<str>>,
 }
 
 impl Machine {
@@ -65,6 +69,8 @@ impl Machine {
             held_ports: Vec::new(),
             claim: None,
             finished_calls: BTreeMap::new(),
+ rejected_setting: None,
+ client_endpoints: None,
         }
     }
 
@@ -95,6 +101,12 @@ impl Machine {
         let of_unit = Settings::from_environment([("ETCD_NAME", self.name.as_str()), ("ETCD_DATA_DIR", DATA_DIR)]);
         let config = Dialect::Systemd.parse(&self.read(CONFIG).unwrap_or_default());
         of_unit.overlaid_with(&Settings::from_variables(&config))
+    }
+
+    pub fn rejects(&self, settings: &Settings) -> bool {
+        let is_trial = settings.get("data-dir").is_some_and(|folder| folder.ends_with("/scaleup-trial"));
+        let has = |(key, part)| settings.get(key).is_some_and(|value| value.contains(part));
+        !is_trial && self.rejected_setting.is_some_and(has)
     }
 
     /// Returns the data of the etcd that runs here.

@@ -31,8 +31,6 @@ impl World {
         let (machine, out) = (&mut self.machines[host], &mut output);
         match name {
             "facts.sh" if arguments.is_empty() => self.emit_facts(host, out),
-            // The clients' facts.sh has the same name. No simulated host has a client.
-            "facts.sh" => machine.emit_identity(out),
             "state.sh" => self.emit_service_state(host, out),
             "service.sh" => self.run_service_steps(host, &arguments[2..], out)?,
             "journal_since.sh" | "journal_tail.sh" => out.emit("journal", machine.journal.join("\n")),
@@ -59,6 +57,11 @@ impl World {
             "snapshot_save.sh" => self.save_snapshot(host, arguments[0], input)?,
             "snapshot_restore.sh" => self.unpack_snapshot(host, arguments, out)?,
             "install_restored.sh" => machine.install_restored(arguments)?,
+
+            // The clients' facts.sh has the same name as the members'. The only command is the client's reload command.
+            "facts.sh" => machine.emit_client_facts(out),
+            "files.sh" => machine.change_client_files(arguments, input, out),
+            "command.sh" => machine.reload_client(),
 
             // These deal with what is not simulated: permissions, firewalls, names, sockets and the size of the data.
             "create_user.sh" | "fix_permissions.sh" | "provide_folders.sh" | "find_firewall.sh" | "resolve.sh" => {}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 
 /// A module may import only those before it.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "problem",
     "wording",
     "address",
@@ -17,6 +17,7 @@ const LAYERS: [&str; 18] = [
     "model",
     "spec",
     "plan",
+    "formats",
     "host",
     "observe",
     "gate",

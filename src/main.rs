@@ -28,6 +28,7 @@ mod cli;
 mod commands;
 mod engine;
 mod etcd;
+mod formats;
 mod gate;
 mod host;
 #[cfg(test)]

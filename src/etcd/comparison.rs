@@ -11,7 +11,6 @@ use crate::etcd::database::Summary;
 use crate::etcd::spool::Spool;
 use crate::etcd::{CallError, Client, Feature, Status, spool};
 use crate::problem::{Problem, Result};
-use serde::{Deserialize, Serialize};
 
 /// The comparison is retried because a member may be lagging or compacting.
 const MOST_TRIES: usize = 10;
@@ -20,7 +19,7 @@ const LATEST: i64 = 0;
 const PAUSE: Duration = Duration::from_millis(300);
 
 /// The result of comparing the members' data. The serialized field names are public.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Comparison {
     pub revision: i64,
     pub method: Method,
@@ -28,22 +27,19 @@ pub struct Comparison {
     pub values: BTreeMap<String, i64>,
     pub agree: bool,
     /// Each host's hash. The hashes are equal where the members agree.
-    #[serde(skip)]
     pub kv_hashes: BTreeMap<String, KvHash>,
     /// Which keys differ.
-    #[serde(skip)]
     pub evidence: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KvHash {
     pub revision: i64,
     pub hash: u32,
 }
 
 /// How data is compared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Method {
     /// By etcd's own hash of the history since the last compaction.
     #[default]

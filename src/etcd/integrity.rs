@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use serde::{Deserialize, Serialize};
-
 use super::MemberId;
 use super::database::{Database, Difference, Fault, Summary};
 use super::wal::{Reader, Replay};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Damage {
     #[error("its log is missing")]
     NoLog,
@@ -44,8 +42,7 @@ pub enum Damage {
 }
 
 /// The state of the data on the disk of a member that is not serving. What its log records is in `wal::Log`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Storage {
     /// `None` if the database is missing or unreadable, or was not read.
     pub database: Option<Summary>,

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Url, Version};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,8 +48,7 @@ deserialize_from_text!(MemberId);
 serialize_as_text!(ClusterId);
 deserialize_from_text!(ClusterId);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Member {
     pub id: MemberId,
     /// Empty until the member has started once.
@@ -115,8 +112,7 @@ fn first_routable(urls: &[String]) -> Option<Url> {
     urls.iter().filter_map(|url| url.parse::<Url>().ok()).find(|url| url.address.is_routable())
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Status {
     pub cluster: ClusterId,
     pub member: MemberId,
@@ -131,7 +127,6 @@ pub struct Status {
     pub applied_index: u64,
     pub alarms: Vec<Alarm>,
     /// The members that a CORRUPT alarm names. Older versions often name none.
-    #[serde(rename = "accused")]
     pub corrupt_alarm_members: Vec<MemberId>,
     /// The minor version whose storage layout the database has. etcd reports this from 3.6.
     pub storage_version: Option<Version>,
@@ -145,8 +140,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Alarm {
     NoSpace,
     Corrupt,
@@ -159,14 +153,13 @@ impl fmt::Display for Alarm {
 }
 
 /// One running etcd's answers: its status, its member list and its health.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Answer {
     pub status: Status,
     /// The member list as this member sees it. It is empty for a learner, which refuses the call.
     pub members: Vec<Member>,
     /// Why the member is unhealthy: it has no leader, or a read failed. The read is linearizable on a
     /// voter, and local on a learner.
-    #[serde(rename = "ailment")]
     pub unhealthy_reason: Option<String>,
     /// Whether etcd's own authentication denied the read, which was made with the route's own certificate.
     pub is_denied: bool,

@@ -1,12 +1,9 @@
 //! Reads the database's size and the disk's latency from a member's metrics.
 
-use serde::{Deserialize, Serialize};
-
 /// With fewer samples than this, the syncs that etcd makes as it starts would dominate the percentile.
 const FEWEST_SYNCS: f64 = 100.0;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metrics {
     pub db_used_bytes: Option<u64>,
     /// The 99th percentile of the WAL's fsync time since etcd started, rounded up to a histogram bucket's bound.

@@ -2,13 +2,11 @@
 
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::etcd::Settings;
 use crate::model::{EtcdInstance, HoldCopies, Process, Runtime, Unit};
 use crate::wording::joined;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PackageManager {
     Dnf,
     Yum,
@@ -25,8 +23,7 @@ impl PackageManager {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct System {
     /// Identifies the running system. It is the same under any name that the host is reached by, and differs on a
     /// clone.
@@ -71,8 +68,7 @@ impl System {
 }
 
 /// A host's time, with lower and upper bounds on how far it is ahead of the operator's clock.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {
     pub now: i64,
     pub least_lead_ms: i64,
@@ -86,15 +82,12 @@ impl Clock {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct BasicFacts {
     pub system: System,
     pub units: Vec<Unit>,
-    #[serde(rename = "installation")]
     pub instance: Option<EtcdInstance>,
     /// The host's other etcds, on other ports. Their units are not among `units`.
-    #[serde(rename = "neighbours")]
     pub other_instances: Vec<EtcdInstance>,
     /// The label of another etcd that runs on the same port, at another address.
     pub port_sharer: Option<String>,

@@ -1,10 +1,8 @@
 //! Where a host keeps the certificates and keys of CAs.
 
-use serde::{Deserialize, Serialize};
-
 use crate::pki::Certificate;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct CaKeyFile {
     pub authority: Certificate,
     pub path: String,

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::clients::{ClientDetails, Program, ProgramKind, StoredEtcd};
 use crate::model::{HostFacts, Observation, Observed};
 use crate::pki::Certificate;
@@ -12,8 +10,7 @@ use crate::problem::Problem;
 /// kubeadm adds and removes a stacked etcd's members with a certificate of this name.
 const KUBEADMS_USER: &str = "kube-etcd-healthcheck-client";
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct ClientFacts {
     /// Only `basic_facts.system` is filled in.
     pub host: HostFacts,
@@ -58,8 +55,7 @@ impl Observation {
 
 /// The clients that the inventory doesn't list. This is empty unless the run may reach a step that can lock a client
 /// out.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct OtherClients {
     /// The client facts of each current or joining member's host that is not listed as a client.
     pub hosts: BTreeMap<String, Observed<ClientFacts>>,
@@ -69,7 +65,7 @@ pub struct OtherClients {
     pub unknown: Vec<Problem>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Connection {
     /// The client's inventory name, or else its address.
     pub host: String,

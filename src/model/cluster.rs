@@ -2,36 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use crate::etcd::Comparison;
 use crate::etcd::KvHash;
 use crate::etcd::{Alarm, Answer, ClusterId, Member, MemberId, Status, Version};
 use crate::model::{Observed, OtherClients, Users};
 use crate::problem::Problem;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NoCluster {
     NoneRunning,
     /// The hosts run several clusters, and nothing shows which one is meant. Each string names one cluster's hosts.
     Several(Vec<String>),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub id: ClusterId,
-    #[serde(rename = "seats")]
     pub members: Vec<ObservedMember>,
     /// The active alarms, or `None` if they were not asked for.
     pub alarms: Option<Observed<BTreeSet<Alarm>>>,
     /// The members that a CORRUPT alarm names. etcd may name nobody, or a sound member that differs from a corrupt
     /// leader.
-    #[serde(rename = "accused")]
     pub corrupt_alarm_members: BTreeSet<MemberId>,
     /// The comparison of the healthy voters' data, or `None` if none was due. A facts file stores only its outcome, as
     /// each member's `kv_hash`.
-    #[serde(skip)]
     pub comparison: Option<Observed<Comparison>>,
     /// Voters that serve reads, but were seen not to finish a request that goes through the log, as every write does.
     pub unwritable: BTreeSet<MemberId>,
@@ -40,27 +34,23 @@ pub struct Cluster {
     pub users: Option<Observed<Users>>,
     /// True if etcd's JSON gateway was seen to format errors as etcd 3.6 does, which Debian 13's build of 3.5 does too.
     /// This is checked only if a client is a Patroni.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub gives_errors_as_messages: bool,
 }
 
 /// A registered member, and the inventory host that it belongs to.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ObservedMember {
     pub member: Member,
     pub host: Option<String>,
     pub answer: Observed<Answer>,
     /// The hash of the member's data. It is taken under the CORRUPT alarm, which stops all writes, and whenever the
     /// members' data is compared.
-    #[serde(rename = "fingerprint")]
     pub kv_hash: Option<KvHash>,
     /// True if the member's host can't be read, or its etcd runs and doesn't let scaleup in. The member may then be
     /// healthy, though it gave no answer.
-    #[serde(default)]
     pub may_be_well: bool,
     /// True if the member lists itself at the peer URLs that its settings give. Another member that describes it
     /// differently is then wrong.
-    #[serde(default)]
     pub has_confirmed_record: bool,
 }
 

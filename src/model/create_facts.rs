@@ -2,13 +2,11 @@
 
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::address::Address;
 use crate::etcd::Version;
 use crate::model::{HiddenData, HostFacts, Observed};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceRecord {
     pub service: String,
     pub target: Address,
@@ -17,13 +15,11 @@ pub struct ServiceRecord {
     pub addresses: Vec<IpAddr>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct CreateFacts {
     /// The path of the `Creating` marker, if a run has begun to create a cluster here and has not finished.
     pub creation_mark: Option<String>,
     /// A member's files, found where no unit names them.
-    #[serde(rename = "relics")]
     pub leftover_files: Vec<String>,
     /// The manifests and configs that were placed on a bootstrap host.
     pub bootstrap_files: Vec<String>,

@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::address::Address;
 use crate::etcd::{ClusterId, MemberId, Version, wal};
 use crate::problem::Problem;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct DiskFacts {
     pub package_version: Option<Version>,
     /// The version of each program that was asked about and that runs, by path.
@@ -31,8 +28,7 @@ pub struct DiskFacts {
     pub own_addresses: Vec<Address>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct DataFolder {
     pub path: String,
     pub bytes: u64,
@@ -50,8 +46,7 @@ impl DataFolder {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct HiddenData {
     pub problem: Problem,
     /// True if `--replace` may ignore this data, since a new member's data would go elsewhere.
@@ -65,7 +60,7 @@ impl HiddenData {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StorageFault {
     /// `declared_in` is /etc/fstab or the file of a mount unit.
     Unmounted {

@@ -1,12 +1,9 @@
 //! Files on a host: their contents and permissions, and the files that an installer leaves beside etcd.
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::config_format::text::encode;
 use crate::pki::Certificate;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct InstallerFiles {
     /// Each certificate, with its path and the path of its key. No key is read.
     pub certificates: Vec<(Certificate, [String; 2])>,
@@ -15,7 +12,6 @@ pub struct InstallerFiles {
     /// The `*-file` settings whose file is missing, other than those for the certificates that scaleup places.
     pub missing_files: Vec<String>,
     /// Like `missing_files`, for the settings that the inventory asks for.
-    #[serde(rename = "missing_wished_files")]
     pub missing_requested_files: Vec<String>,
     /// True if etcd could not replace its `wal-dir`, because that is a mount point or a link, or is in a folder that
     /// etcd may not write to.

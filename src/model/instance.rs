@@ -1,13 +1,10 @@
 //! One etcd on a host, and where its files are.
 
-use serde::{Deserialize, Serialize};
-
 use super::path::{absolute, beneath, folder_of};
 use crate::etcd::{Role, Settings};
 use crate::model::{Runtime, Unit, is_trial_folder};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Process {
     pub pid: u32,
     pub settings: Settings,
@@ -20,15 +17,14 @@ pub struct Process {
     pub config_edit: Option<Editor>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Editor {
     Scaleup,
     Another,
 }
 
 /// One etcd on a host: a unit, a running process, or both.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct EtcdInstance {
     pub unit: Option<Unit>,
     pub process: Option<Process>,

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::address::Address;
 use crate::etcd::database::Summary;
 use crate::etcd::integrity::Storage;
@@ -18,7 +16,7 @@ use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
 
 /// A value, or the reason why it could not be learned. An unknown value is never taken to mean "empty" or "dead".
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Observed<T> {
     Known(T),
     Unknown(Problem),
@@ -40,7 +38,7 @@ impl<T> From<Result<T>> for Observed<T> {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Observation {
     pub hosts: BTreeMap<String, Observed<HostFacts>>,
     pub cluster: Result<Cluster, NoCluster>,
@@ -49,20 +47,16 @@ pub struct Observation {
     pub clients: BTreeMap<String, Observed<ClientFacts>>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct HostFacts {
     pub ssh_address: Option<IpAddr>,
-    #[serde(rename = "survey")]
     pub basic_facts: BasicFacts,
     pub client: RoleCertificates,
     pub peer: RoleCertificates,
-    #[serde(rename = "companions")]
     pub installer_files: InstallerFiles,
     /// The answer of the host's etcd, or `None` if no etcd is running.
     pub answer: Option<Observed<Answer>>,
     /// This is `None` if the disks were not read, as for a healthy voter that stays in a cluster of several members.
-    #[serde(rename = "inspection")]
     pub disk_facts: Option<DiskFacts>,
     /// The write-ahead log, or `None` if there is none or if etcd is healthy and can be asked instead. See also
     /// `damage`.
@@ -80,9 +74,7 @@ pub struct HostFacts {
     pub rolling: Option<Rolling>,
     pub ca_rotation: Option<CaRotation>,
     /// etcd's metrics. They are fetched only if they are to be reported or acted on.
-    #[serde(rename = "vitals")]
     pub metrics: Option<Metrics>,
-    #[serde(rename = "beginnings")]
     pub create_facts: CreateFacts,
     pub admission: Admission,
     /// A key file that the `auth-token` setting names, and that can't be copied.
@@ -93,21 +85,20 @@ pub struct HostFacts {
     pub ca_key_files: Option<Observed<Vec<CaKeyFile>>>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct RoleCertificates {
     pub chain: Vec<Certificate>,
     pub trust: Vec<Certificate>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct KnownAuthority {
     pub certificate: Certificate,
     /// Every place where the CA's key was found.
     pub keys: Vec<KeyPlace>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KeyPlace {
     Operator,
     Host {

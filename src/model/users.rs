@@ -2,26 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::etcd::Permission;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Users {
     pub has_authentication: bool,
     /// The users by name. A user that doesn't exist is left out.
     pub by_name: BTreeMap<String, User>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct User {
     pub roles: Vec<String>,
     /// The permissions of the role that scaleup keeps for this user.
     pub permissions: Vec<Permission>,
     /// Whether etcd accepts the inventory's password. etcd checks no password while authentication is off.
-    #[serde(rename = "has_wished_password")]
     pub has_requested_password: Option<bool>,
 }
 

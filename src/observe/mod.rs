@@ -3,7 +3,6 @@
 mod assumed_hosts;
 mod clients;
 mod create_facts;
-pub mod facts_file;
 mod host_files;
 mod identify;
 mod key_copies;

@@ -52,11 +52,13 @@ pub use self::preflight::etcd_auth::token_key_place;
 use self::preflight::hidden_data::HiddenHosts;
 pub use self::recovery::from_database::{best_database, restore_from};
 pub use self::recovery::from_snapshot::Restoration;
-pub use self::recovery::from_survivor::ForceSingleMember;
+pub use self::recovery::from_survivor::{ForceSingleMember, Standing};
 pub use self::recovery::restart_notice;
 pub use self::result::Plan;
 pub use self::resume::resume;
-pub use self::rolling::{Defragmentation, Disarming, Downgrade, Renewal, ResumedRoll, Roll, Source, reclaimable};
+pub use self::rolling::{
+    Defragmentation, Disarming, Downgrade, Renewal, ResumedRoll, Roll, SettingChange, Source, reclaimable,
+};
 pub use self::status_warnings::{diagnose, is_full};
 pub use self::tls::ca_key::{KeyCopy, key_warning};
 pub use self::tls::key_deletion::{KeptKey, KeyDeletion};

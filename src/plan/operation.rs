@@ -112,9 +112,8 @@ impl fmt::Display for OperationKind {
 serialize_as_text!(OperationKind);
 
 /// The details of an operation that needs only its host's config.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct HostOnly {
-    #[serde(skip)]
     pub config: MemberConfig,
 }
 

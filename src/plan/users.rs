@@ -1,7 +1,5 @@
 //! Plans what `etcd_users` and `etcd_auth` ask for. A user that the inventory doesn't name is left alone.
 
-use serde::Serialize;
-
 use super::{MemberConfig, Operation, Plan};
 use crate::etcd::{Admission, Feature, Permission, ROOT_ROLE, ROOT_USER};
 use crate::model::{Observation, Observed, User, Users, role_for};
@@ -13,14 +11,13 @@ use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, OperationFilter, UserSpec};
 
 /// The changes to etcd's users. Playbooks see the field names, so they are public.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct UserChanges {
-    #[serde(skip)]
     pub config: MemberConfig,
     pub users: Vec<UserChange>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct UserChange {
     pub name: String,
     pub is_new: bool,
@@ -29,7 +26,6 @@ pub struct UserChange {
     pub roles: Vec<String>,
     /// The key prefixes that the user gains access to.
     pub grants: Vec<String>,
-    #[serde(skip)]
     pub revoked: Vec<Permission>,
 }
 
@@ -40,9 +36,8 @@ impl UserChange {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct AuthSwitch {
-    #[serde(skip)]
     pub config: MemberConfig,
     pub enables: bool,
 }

@@ -4,9 +4,9 @@ use crate::model::CaRotation;
 use std::io::Write;
 
 use super::etcd::state::Command as LogCommand;
+use super::host::client_scripts::CLIENT_CONFIG;
 use super::host::machine::{DATA_DIR, Machine};
 use super::scenario::{Command, Job};
-use super::host::client_scripts::CLIENT_CONFIG;
 use super::world::World;
 use crate::etcd::{Role, Version};
 use crate::spec::{Goal, Maintenance, RunOptions, SnapshotFile};

@@ -26,8 +26,7 @@ pub struct Trials<'a> {
 impl<'a> Trials<'a> {
     /// Runs the trials whose names `is_chosen` accepts.
     pub fn run(job: &'a Job, is_chosen: impl Fn(&str) -> bool) -> Self {
-        let mut trials =
-            Self { job, finished_from: HashSet::new(), count: 0, failures: Vec::new() };
+        let mut trials = Self { job, finished_from: HashSet::new(), count: 0, failures: Vec::new() };
         trials.record("a dry run", |trials| trials.check_dry_run());
         let clean = job.command.run(&job.start, None, true);
         trials.record("no fault", |trials| trials.check_clean_run(&clean));

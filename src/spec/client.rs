@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::reader::Reader;
 use super::{Access, ClusterSpec, reader, variables as var};
 use crate::address::Address;
@@ -40,7 +38,7 @@ pub struct ClientTemplate {
 }
 
 /// An item of `endpoints` in a client's template. Templates use the field names, so they are public.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListedMember {
     /// The member's inventory name, if it has one.
     pub host: String,

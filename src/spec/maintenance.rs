@@ -13,8 +13,7 @@ pub enum Maintenance {
 }
 
 /// Why a member is rolled. The serialized names are public.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
     Restart,
     /// Changes the settings, version, image or runtime.

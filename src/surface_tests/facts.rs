@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{observation_of, pinned, spec_of};
-use crate::observe::facts_file;
+use crate::formats::facts_file;
 
 #[track_caller]
 fn assert_opens_whole(what: &str, facts: &Value) {

@@ -14,9 +14,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::formats::facts_file;
 use crate::inventory::Inventory;
 use crate::model::Observation;
-use crate::observe::facts_file;
 use crate::spec::ClusterSpec;
 use crate::{inventory, spec};
 

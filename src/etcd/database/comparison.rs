@@ -2,24 +2,20 @@
 
 use std::cmp::Ordering;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Change, Database, Fault, Summary};
 use crate::etcd::Feature;
 
 const MOST_KEYS_SHOWN: usize = 10;
 const MOST_KEY_BYTES_SHOWN: usize = 200;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Difference {
     /// How many records are the same in both.
     pub shared: u64,
     /// How many records differ, or are missing from one database.
     pub differing: u64,
     /// The first few keys that differ. They are the users' data, so they are not stored.
-    #[serde(skip)]
-    keys: Vec<String>,
+    pub keys: Vec<String>,
 }
 
 impl Difference {

@@ -1,7 +1,6 @@
 //! Reads a whole database, checks it, and says what it holds.
 
 use prost::Message;
-use serde::{Deserialize, Serialize};
 
 use super::history::{Change, parse_revision};
 use super::tree::{Bucket, Cursor, Entry};
@@ -17,8 +16,7 @@ const MOST_BUCKETS: usize = 100;
 /// this many seconds may differ between members.
 const LONGEST_RAISED_TTL: i64 = 75;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     /// The index of the last log entry that has been applied to the database.
     pub consistent_index: u64,
@@ -38,17 +36,13 @@ pub struct Summary {
     /// The first revision that is missing or contradicts itself. etcd starts on such a file, and serves it as it is.
     pub wrong_revision: Option<i64>,
     /// Whether etcd's own authentication is on.
-    #[serde(skip)]
     pub has_authentication: bool,
     /// The users that have the root role.
-    #[serde(skip)]
     pub root_users: Vec<String>,
     /// A checksum of the parts of the leases, users and roles that are the same on every member. etcd's
     /// own hash leaves them out.
-    #[serde(skip)]
     pub leases_and_users: u32,
     /// Whether a key in the `members_removed` bucket is not a valid member ID.
-    #[serde(skip)]
     pub has_garbled_removal: bool,
 }
 

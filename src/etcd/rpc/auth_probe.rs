@@ -1,14 +1,12 @@
 //! Finds out whether a member will accept scaleup as root, before any change is attempted.
 
-use serde::{Deserialize, Serialize};
-
 use super::channel::{CallError, READ_DEADLINE};
 use super::credentials::request_token;
 use super::proto;
 use crate::etcd::{Answer, Client, Feature};
 use crate::problem::Problem;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Admission {
     /// etcd's own authentication was not seen to be on.
     #[default]

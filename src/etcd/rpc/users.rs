@@ -1,7 +1,6 @@
 //! Reads etcd's own users and roles.
 
 use prost::Message;
-use serde::{Deserialize, Serialize};
 
 use super::channel::{CHANGE_DEADLINE, CallError};
 use super::credentials::request_token;
@@ -13,10 +12,10 @@ pub const ROOT_ROLE: &str = "root";
 /// etcd's number for a permission to read and to write.
 const READ_AND_WRITE: i32 = 2;
 
-#[derive(Clone, PartialEq, Eq, Message, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Message)]
 pub struct Permission {
     #[prost(int32, tag = "1")]
-    kind: i32,
+    pub kind: i32,
     #[prost(bytes, tag = "2")]
     pub key: Vec<u8>,
     #[prost(bytes, tag = "3")]

@@ -1,7 +1,6 @@
 //! Reads the start of a write-ahead log, to learn whose data a folder holds without running etcd on it.
 
 use prost::Message;
-use serde::{Deserialize, Serialize};
 
 use super::format;
 use super::format::{Entry, Frame, MembershipChange, Metadata, Record, V2Request, V3Request};
@@ -9,7 +8,7 @@ use super::membership::Registration;
 use crate::etcd::rpc::proto;
 use crate::etcd::{ClusterId, MemberId, Url};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub cluster: ClusterId,
     pub member: MemberId,

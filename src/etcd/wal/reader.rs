@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use prost::Message;
-use serde::{Deserialize, Serialize};
 
 use super::format::{Entry, Frame, Metadata, RaftSnapshot, Record, SnapshotMark, State, V2Request};
 use super::membership::{Event, Membership};
@@ -16,15 +15,13 @@ const SECTOR_BYTES: u64 = 512;
 
 /// The term and index of a log's last entry. Positions are ordered as raft orders candidates' logs, so the greatest
 /// holds all that the others committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub term: u64,
     pub index: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Log {
     pub cluster: ClusterId,
     pub member: MemberId,
@@ -34,23 +31,19 @@ pub struct Log {
     /// The cluster's version, which has no patch number. From 3.6 a restored log has none until the next raft snapshot.
     pub version: Option<Version>,
     /// Whether the log has an entry from an elected leader.
-    pub(super) has_had_leader: bool,
+    pub has_had_leader: bool,
     /// Whether the log begins with a snapshot that a restore made.
     pub is_restored: bool,
-    #[serde(skip)]
     pub indexes: Indexes,
     /// The members that an active CORRUPT alarm names, as far as the log still shows.
-    #[serde(rename = "accused")]
     pub corrupt_alarm_members: BTreeSet<MemberId>,
     pub removed: BTreeSet<MemberId>,
     /// The member list according to all entries, committed or not.
-    pub(super) eventual_members: Vec<Member>,
+    pub eventual_members: Vec<Member>,
     /// The IDs of `eventual_members`, and of the members that etcd is only assumed to have refused.
-    pub(super) ids: Vec<MemberId>,
-    #[serde(skip)]
-    pub(super) state: State,
-    #[serde(skip)]
-    pub(super) end: End,
+    pub ids: Vec<MemberId>,
+    pub state: State,
+    pub end: End,
 }
 
 /// Notable raft indexes in a log. Each is zero if the log has no such snapshot or entry.
@@ -86,7 +79,7 @@ impl Log {
 
 /// Where the next record would go.
 #[derive(Clone, Debug, Default)]
-pub(super) struct End {
+pub struct End {
     pub file: String,
     pub offset: u64,
     pub checksum: u32,

@@ -1,18 +1,15 @@
 //! Which versions of etcd can make a new database from a log that goes back to the cluster's first entry.
 
-use serde::{Deserialize, Serialize};
-
 use crate::etcd::upgrade::latest_patch;
 use crate::etcd::{Feature, Version};
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Replay {
     /// The highest version that the cluster has had. An older etcd exits when it reaches the entry that set it.
-    pub(super) highest_version: Option<Version>,
-    pub(super) has_v2_entries: bool,
+    pub highest_version: Option<Version>,
+    pub has_v2_entries: bool,
     /// Whether the log has v2 entries other than those that publish a member or the cluster's version.
-    pub(super) has_v2_requests: bool,
+    pub has_v2_requests: bool,
 }
 
 impl Replay {

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::flags;
 use super::yaml_spans::{Scalar, Scalars};
 use crate::etcd::Url;
@@ -14,7 +12,7 @@ const KUBEADM_ENDPOINTS: &str = "etcd external endpoints";
 const KUBEADM_HTTP_ENDPOINTS: &str = "etcd external httpEndpoints";
 
 /// Where in a config file the endpoint list is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Syntax {
     /// `--etcd-servers` in a pod's manifest.
     Manifest,

@@ -1,6 +1,5 @@
 //! Reads and edits the etcd section of kubeadm's stored configuration.
 
-use serde::{Deserialize, Serialize};
 use yaml_serde::{Mapping, Value};
 
 use crate::etcd::Settings;
@@ -12,8 +11,7 @@ use crate::problem::{Problem, Result};
 pub const DATA_KEY: &str = "ClusterConfiguration";
 
 /// The etcd section of the stored configuration.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct StoredEtcd {
     /// The ConfigMap's UID, which is the same on every control-plane host of one Kubernetes cluster.
     pub uid: String,
@@ -25,16 +23,14 @@ pub struct StoredEtcd {
 }
 
 /// A change to the etcd section of the stored configuration. The serialized field names are public.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct StoredEtcdChange {
     /// The new endpoints, or empty for no change. Setting them turns a stacked etcd into an external one.
     pub endpoints: Vec<String>,
-    #[serde(skip)]
     pub tls_files: TlsFiles,
     pub image_repository: Option<String>,
     pub image_tag: Option<String>,
     /// The arguments to set. An empty value removes the argument.
-    #[serde(skip)]
     pub extra_args: Settings,
 }
 

@@ -13,8 +13,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::edit::Syntax;
 pub use self::endpoint::Endpoint;
 pub use self::kubeadm::{StoredEtcd, StoredEtcdChange};
@@ -29,11 +27,9 @@ use crate::etcd::Url;
 use crate::pki::Certificate;
 
 /// The serialized names are public.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ProgramKind {
     #[default]
-    #[serde(rename = "kube-apiserver")]
     ApiServer,
     Kubeadm,
     OpenShift,
@@ -61,7 +57,7 @@ impl fmt::Display for ProgramKind {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Runner {
     /// There is nothing to restart: the file is read only when somebody runs a tool, or the inventory says how to
     /// reload it.
@@ -74,8 +70,7 @@ pub enum Runner {
 }
 
 /// The paths of a client's TLS files, as the host sees them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct TlsFiles {
     pub ca: Option<String>,
     pub certificate: Option<String>,
@@ -84,8 +79,7 @@ pub struct TlsFiles {
     pub shared: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Program {
     pub kind: ProgramKind,
     /// The config file that has the endpoint list.
@@ -124,8 +118,7 @@ pub struct Program {
     pub patroni: Option<Patroni>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct ClientDetails {
     /// The certificates in each TLS file that exists and is not empty, by path. A key file has an empty list.
     pub certificates: BTreeMap<String, Vec<Certificate>>,

@@ -9,15 +9,12 @@ mod tests;
 pub mod text;
 pub mod yaml;
 
-use serde::{Deserialize, Serialize};
-
 use super::env_file::{Dialect, Variables};
 use crate::etcd::Settings;
 use crate::etcd::settings::{is_managed, key_of_variable, variable_name};
 use crate::problem::{Problem, Result};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ConfigFormat {
     /// An env file that systemd or a shell reads.
     #[default]

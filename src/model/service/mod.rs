@@ -8,8 +8,6 @@ mod systemd;
 #[cfg(test)]
 mod tests;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::pod::{is_pod, pod_host_path, waiting_place};
 pub use self::standalone::standalone;
 pub use self::systemd::property;
@@ -23,8 +21,7 @@ use crate::model::{ConfigFormat, Runtime};
 /// A function that returns the text of a file on the host, or an empty string if the file is missing.
 pub type Files<'a> = &'a dyn Fn(&str) -> String;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Unit {
     pub name: String,
     pub runtime: Runtime,
@@ -51,20 +48,17 @@ pub struct Unit {
     /// The files that make up the unit, other than a package's.
     pub own_files: Vec<UnitFile>,
     /// Other manifests that define the same pod. The kubelet may run any of them.
-    #[serde(rename = "twins")]
     pub duplicate_manifests: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct UnitFile {
     pub path: String,
     pub text: String,
     pub is_script: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Container {
     pub image: Option<String>,
     pub has_host_network: bool,

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
 use super::Context;
 use super::client_state::ClientState;
 use super::projected_members::{ProjectedCluster, ProjectedMember};
@@ -14,13 +12,11 @@ use crate::plan::{MemberConfig, Operation};
 use crate::problem::Problem;
 use crate::spec::OperationFilter;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct KubeadmUpdate {
     /// Only the host is meaningful here. It is the host that has the admin kubeconfig.
-    #[serde(skip)]
     pub config: MemberConfig,
     pub becomes_external: bool,
-    #[serde(flatten)]
     pub change: StoredEtcdChange,
 }
 

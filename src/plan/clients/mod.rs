@@ -16,8 +16,6 @@ pub mod update;
 
 use std::sync::LazyLock;
 
-use serde::Serialize;
-
 use self::client_state::ClientState;
 pub use self::kubeadm::KubeadmUpdate;
 pub(super) use self::patroni::add_patroni_pauses;
@@ -40,24 +38,19 @@ use crate::plan::Planned;
 use crate::spec::{ClientSpec, ClusterSpec, Goal, ListedMember, OperationFilter};
 
 /// One update of one client program. The field names are public.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct ClientUpdate {
     /// Only the host is meaningful here, since a client's host may have no etcd.
-    #[serde(skip)]
     pub config: MemberConfig,
     /// The number of this update, counted from 1. It tells apart several updates on one host.
-    #[serde(skip)]
     pub turn: usize,
     pub program: ProgramKind,
     pub file: String,
     pub endpoints_before: Vec<String>,
     pub endpoints: Vec<String>,
-    #[serde(skip)]
     pub members: Vec<ListedMember>,
     /// The peer URLs of `members`, by which the engine finds them in the live cluster.
-    #[serde(skip)]
     pub peer_urls: Vec<Url>,
-    #[serde(skip)]
     pub fewest_healthy: usize,
     pub changes_list: bool,
     pub adds_ca: bool,
@@ -78,12 +71,11 @@ pub struct ClientUpdate {
     /// An earlier run changed the client's files and never saw it healthy with them, or the running process has not
     /// loaded the list in its file.
     pub resumes: bool,
-    #[serde(skip)]
     pub grant: TlsChanges,
 }
 
 /// A program that the plan leaves out of date. The field names are public.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeferredClient {
     pub host: String,
     pub program: ProgramKind,

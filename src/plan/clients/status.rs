@@ -1,7 +1,5 @@
 //! Reports the state of each managed client, for `status`.
 
-use serde::Serialize;
-
 use super::Context;
 use super::client_state::ClientState;
 use super::projected_members::{ProjectedCluster, ProjectedMember};
@@ -14,7 +12,7 @@ use crate::spec::ClusterSpec;
 use crate::wording::date;
 
 /// The state of one client program. The field names are public, and an unknown value is null in the JSON.
-#[derive(Serialize)]
+#[derive()]
 pub struct ClientStatus {
     pub host: String,
     pub program: ProgramKind,

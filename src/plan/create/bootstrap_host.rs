@@ -3,8 +3,6 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
-
 use crate::etcd::{Feature, MemberId};
 use crate::model::{Cluster, Observation, ObservedMember};
 use crate::plan::findings::Findings;
@@ -17,9 +15,8 @@ use crate::spec::{ClusterSpec, Goal, SiteFile};
 const CONFIG_DIR: &str = "/etc/kubernetes/bootstrap-configs";
 
 /// The static pods that a bootstrap host runs besides etcd.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Pods {
-    #[serde(skip)]
     pub config: MemberConfig,
     pub config_dir: &'static str,
     /// The paths on the host, in the same order as the files in the spec.

@@ -5,8 +5,6 @@ pub mod empty_hosts;
 pub mod initial_members;
 pub mod srv_discovery;
 
-use serde::Serialize;
-
 use super::membership::classify::ReachableHost;
 use super::{Blocker, Join, MemberConfig, Operation, Plan};
 use crate::address::Address;
@@ -25,9 +23,8 @@ use crate::spec::{ClusterSpec, Goal};
 use crate::wording::joined;
 
 /// One of the members that a cluster starts with. Its host is prepared like any newcomer's.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct InitialMember {
-    #[serde(flatten)]
     pub join: Join,
     pub discovery_srv: Option<Address>,
     /// True for the bootstrap member, which leaves once the wanted members have joined.

@@ -8,8 +8,7 @@ use crate::problem::Problem;
 use crate::wording::shell_word;
 
 /// What a hold is waiting for. The serialized names are public.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
     Command,
     Reboot,

@@ -24,7 +24,7 @@ pub struct Request<'a> {
 }
 
 /// The answer to a `Request`. The serialized field names are public.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GuardVerdict {
     pub host: String,
     pub may_go_down: bool,
@@ -36,13 +36,10 @@ pub struct GuardVerdict {
     pub remaining: Vec<String>,
     pub held: Vec<String>,
     pub unhealthy: Vec<String>,
-    #[serde(skip)]
     pub objections: Vec<Problem>,
     /// True if too few voters would be left, however long the guard waited.
-    #[serde(skip)]
     pub is_final: bool,
     /// The remaining voter that should take over as leader: the one that has applied the most entries.
-    #[serde(skip)]
     pub transferee: Option<MemberId>,
 }
 

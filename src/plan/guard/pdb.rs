@@ -14,7 +14,7 @@ const METRICS_SETTING: &str = "listen-metrics-urls";
 const USUAL_LISTENER: &str = "http://127.0.0.1:2381";
 
 /// The values for the manifests. The template sees them as `guard`, so the field names are public.
-#[derive(Debug, serde::Serialize)]
+#[derive(Debug)]
 pub struct DrainGuard {
     pub image: String,
     pub namespace: String,

@@ -2,16 +2,13 @@
 
 use std::fmt;
 
-use serde::Serialize;
-
 use crate::etcd::Role;
 use crate::model::Firewall;
 use crate::plan::inputs::Inputs;
 use crate::plan::{Operation, Plan};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Opening {
-    #[serde(skip)]
     pub host: String,
     pub kind: Firewall,
     pub ports: [u16; 2],

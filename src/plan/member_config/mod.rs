@@ -12,15 +12,13 @@ pub mod previous_identity;
 pub mod runtime;
 pub mod substitute;
 
-use serde::Serialize;
-
 pub(super) use self::named_paths::{is_system_folder, without_trial_folder};
 use crate::etcd::{Role, Settings, Url, Version};
 use crate::model::env_file::{Variables, is_secret};
 use crate::model::{Archive, ConfigFormat, File, Runtime, TRIAL_FOLDER, Unit};
 use crate::pki::{Certificate, Request, Requirement};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct MemberConfig {
     pub host: String,
     pub name: String,
@@ -48,14 +46,10 @@ pub struct MemberConfig {
     /// Lines of the env file that are not etcd's settings.
     pub other_variables: Variables,
     /// The unit that stays as it is, or that a newcomer inherits.
-    #[serde(skip)]
     pub kept_unit: Option<Unit>,
     /// The CAs that scaleup created, whose keys every member keeps.
-    #[serde(skip)]
     pub kept_cas: Vec<KeptCa>,
-    #[serde(skip)]
     pub program_source: Option<ProgramSource>,
-    #[serde(skip)]
     pub inheritance: Inheritance,
 }
 
@@ -114,30 +108,26 @@ pub struct ClientCertificate {
     pub request: Request,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Endpoint {
     /// The URL that other hosts connect to.
     pub url: Url,
     /// The same URL with the host's own address, which differs behind NAT.
-    #[serde(skip)]
     pub local_url: Url,
     pub listen_urls: Vec<String>,
     pub advertise_urls: Vec<String>,
     pub tls: Option<Tls>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Tls {
     pub cert_file: String,
     pub key_file: String,
     pub trusted_ca_file: Option<String>,
     pub client_cert_auth: bool,
     /// The CAs that belong in the trusted CA file.
-    #[serde(skip)]
     pub bundle: Vec<Certificate>,
-    #[serde(skip)]
     pub requirement: Requirement,
-    #[serde(skip)]
     pub provision: Provision,
 }
 

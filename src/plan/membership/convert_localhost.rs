@@ -16,16 +16,14 @@ use crate::plan::{ConfigBlocker, Endpoint, MemberConfig, MembershipBlocker, Prov
 use crate::problem::Problem;
 use crate::wording::joined;
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug)]
 pub struct Conversion {
-    #[serde(skip)]
     pub config: MemberConfig,
     pub member_id: MemberId,
     pub stored_peer_url: String,
     /// False when someone has already edited the config, and only the stored URL is stale.
     pub needs_restart: bool,
     pub has_v2_keys: bool,
-    #[serde(skip)]
     pub fallback_config: Option<Fallback>,
 }
 

@@ -16,16 +16,14 @@ use crate::plan::{Conversion, MemberConfig, MembershipBlocker, PreflightBlocker}
 /// leases and certificates misbehave only well past that.
 const TOLERATED_SKEW_MS: i64 = 5000;
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug)]
 pub struct Join {
-    #[serde(skip)]
     pub config: MemberConfig,
     pub as_learner: bool,
     pub voters_before: usize,
     /// True when a cluster of one grows to two without a learner. Writes then stop until the newcomer is up.
     pub costs_quorum: bool,
     /// True if the first member can safely be restarted as a cluster of one, should a join that costs quorum fail.
-    #[serde(skip)]
     pub may_force_first_member: bool,
     /// True if the newcomer restarts once it has caught up. With simple tokens, it may reject every login until then.
     pub restarts_for_tokens: bool,

@@ -29,9 +29,8 @@ use crate::plan::tls::add_ca::{plan_client_bundle, trust_roll};
 use crate::plan::tls::ca_key::plan_key_copies;
 use crate::plan::tls::key_deletion::plan_key_deletions;
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug)]
 pub struct Start {
-    #[serde(skip)]
     pub config: MemberConfig,
     /// True if its etcd is running already, and is only waiting for the other members.
     pub is_running: bool,

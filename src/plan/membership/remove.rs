@@ -1,7 +1,5 @@
 //! Plans taking members out of the cluster, and putting their hosts out of service.
 
-use serde::Serialize;
-
 use super::classify::{Departure, MembershipDiff, ReachableHost};
 use crate::etcd::{Feature, MemberId};
 use crate::plan::findings::Findings;
@@ -14,12 +12,10 @@ use crate::plan::tls::ca_key::advice_on_key_left_behind;
 use crate::plan::{MemberConfig, MembershipBlocker, Operation};
 use crate::problem::Problem;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Removal {
     /// The config of a member that stays. The playbook runs on that member's host.
-    #[serde(skip)]
     pub config: MemberConfig,
-    #[serde(skip)]
     pub subject: String,
     pub member_id: MemberId,
     pub member_name: String,
@@ -31,16 +27,14 @@ pub struct Removal {
     /// True for a serving bootstrap member, which is removed only while every other voter is healthy.
     pub is_bootstrap: bool,
     /// Why the member is unhealthy, or `None` if it is not.
-    #[serde(rename = "ailment")]
     pub unhealthy_reason: Option<String>,
     pub is_leader: bool,
     pub can_hand_over: bool,
     pub voters_before: usize,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Retirement {
-    #[serde(skip)]
     pub config: MemberConfig,
     /// The folders whose data is set aside.
     pub data: Vec<String>,

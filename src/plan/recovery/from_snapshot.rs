@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use super::snapshot_checks::describe;
 use crate::etcd::{ClusterFile, Feature, Member, Role};
 use crate::model::{KeyPlace, ObservedMember};
@@ -31,15 +29,11 @@ use crate::spec::SnapshotFile;
 /// writes between backups.
 const REVISION_BUMP: i64 = 1_000_000_000;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Restoration {
-    #[serde(skip)]
     pub config: MemberConfig,
-    #[serde(skip)]
     pub file: PathBuf,
-    #[serde(skip)]
     pub file_name: String,
-    #[serde(skip)]
     pub snapshot_sha256: String,
     pub snapshot_bytes: u64,
     /// When the file was last modified, in Unix time.
@@ -53,14 +47,12 @@ pub struct Restoration {
     pub snapshot_version: Option<String>,
     /// How many v2 keys were saved beside the snapshot, or `None` if that is unknown.
     pub snapshot_v2_keys: Option<usize>,
-    #[serde(skip)]
     pub cluster_file: Option<Arc<ClusterFile>>,
     /// The host whose current v2 keys are kept, if none were saved with the snapshot.
     pub keeps_v2_keys_of: Option<String>,
     /// The revision of the cluster that is being replaced, if a member answers or its database can be read.
     pub present_revision: Option<i64>,
     pub bumps_revision: bool,
-    #[serde(skip)]
     pub revision_bump: i64,
     /// True if the host is not set up as a member, and is set up for the restore.
     pub is_blank: bool,

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
 use crate::etcd::wal::{Damage, Log, Position};
 use crate::etcd::{Alarm, Member};
 use crate::model::ObservedMember;
@@ -24,9 +22,8 @@ use crate::plan::recovery::{is_unaccounted_for, plan_stops, predict_regrowth, re
 use crate::plan::{Blocker, MemberConfig, Operation, Plan, PreflightBlocker, restart_notice, restore_from};
 use crate::problem::Problem;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct ForceSingleMember {
-    #[serde(skip)]
     pub config: MemberConfig,
     /// Every member, with the chosen survivor first.
     pub members: Vec<Standing>,
@@ -41,7 +38,7 @@ pub struct ForceSingleMember {
     pub lost_entries: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Standing {
     pub host: String,
     pub position: Option<Position>,

@@ -1,7 +1,5 @@
 //! `defrag`: gives back the space that compaction has freed, and ends a NOSPACE alarm.
 
-use serde::Serialize;
-
 use crate::etcd::Alarm;
 use crate::model::{HostFacts, Observed};
 use crate::plan::findings::Findings;
@@ -19,9 +17,8 @@ use crate::wording::bytes;
 const LEAST_GAIN_BYTES: u64 = 4 << 20;
 
 /// The defragmentation of one member. Playbooks see the field names, so they are public.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Defragmentation {
-    #[serde(skip)]
     pub config: MemberConfig,
     pub db_bytes: u64,
     /// The expected gain. It is `None` if etcd doesn't report it, or if a compaction comes first.
@@ -29,9 +26,8 @@ pub struct Defragmentation {
     pub pauses_writes: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Disarming {
-    #[serde(skip)]
     pub config: MemberConfig,
     pub alarm: Alarm,
 }

@@ -1,7 +1,5 @@
 //! etcd's downgrade procedure: the cluster lowers its version first, and only then can an older etcd start.
 
-use serde::Serialize;
-
 use super::Roll;
 use crate::etcd::Version;
 use crate::model::{Observation, ObservedMember};
@@ -13,10 +11,9 @@ use crate::plan::{MemberConfig, Operation, Plan, Planned};
 use crate::problem::Problem;
 
 /// Enables or ends a downgrade. Playbooks see the field names, so they are public.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Downgrade {
     /// The config of any one member.
-    #[serde(skip)]
     pub config: MemberConfig,
     /// The older series, as a version whose patch number is zero.
     pub target: Version,

@@ -16,7 +16,7 @@ pub use self::defrag::{Defragmentation, Disarming, reclaimable};
 pub use self::downgrade::Downgrade;
 pub(super) use self::downgrade::allow_joins_during_downgrade;
 pub use self::resume::ResumedRoll;
-pub use self::step::Roll;
+pub use self::step::{Roll, SettingChange};
 use super::member_config::runtime::names_a_build;
 use super::membership::classify::CurrentMember;
 pub use super::tls::renew::{Renewal, Source};

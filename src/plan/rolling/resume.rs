@@ -1,8 +1,6 @@
 //! Ends a roll that a run has left half done on a host. The change is kept if the member is healthy with it, and is
 //! otherwise undone.
 
-use serde::Serialize;
-
 use super::Roll;
 use crate::model::{ObservedMember, Rolling};
 use crate::plan::findings::Findings;
@@ -14,11 +12,9 @@ use crate::plan::{MemberConfig, Operation, Plan};
 use crate::spec::{Goal, OperationFilter, Purpose};
 
 /// The end of an interrupted roll. Playbooks see the field names, so they are public.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct ResumedRoll {
-    #[serde(skip)]
     pub config: MemberConfig,
-    #[serde(skip)]
     pub mark: Rolling,
     pub puts_back: bool,
     pub restarts: bool,

@@ -1,10 +1,7 @@
 //! One member's step in a roll, and the checks that every such step must pass.
 
-use serde::Serialize;
-
 use super::Renewal;
 use crate::etcd::{Settings, Url, Version};
-use crate::model::redaction::shown;
 use crate::model::{CaRotation, ConfigFormat, Setup};
 use crate::pki::Certificate;
 use crate::plan::findings::Findings;
@@ -20,10 +17,9 @@ use crate::spec::Purpose;
 use crate::wording::enumerated;
 
 /// A change to one member that stays. Playbooks see the field names, so they are public.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Roll {
     /// The member's config after the roll.
-    #[serde(skip)]
     pub config: MemberConfig,
     pub purpose: Purpose,
     pub before: Setup,
@@ -44,22 +40,15 @@ pub struct Roll {
     /// True if the roll can't be undone, because the member can't go back to its old program.
     pub is_forward_only: bool,
     pub renewals: Vec<Renewal>,
-    #[serde(skip)]
     pub authorities: AuthorityChanges,
 }
 
 /// A change to one setting. `None` means that the setting is not set.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct SettingChange {
     pub key: String,
-    #[serde(serialize_with = "as_shown")]
     pub before: Option<String>,
-    #[serde(serialize_with = "as_shown")]
     pub after: Option<String>,
-}
-
-fn as_shown<S: serde::Serializer>(value: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
-    value.as_deref().map(shown).serialize(serializer)
 }
 
 /// The changes to a member's CA files. All paths are the host's.

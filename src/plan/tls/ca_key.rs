@@ -1,7 +1,5 @@
 //! Copies a CA's key off a host that leaves, and warns if losing one host would lose the key.
 
-use serde::Serialize;
-
 use crate::etcd::Role;
 use crate::model::{Cluster, HostFacts, KEPT_CA, KeyPlace, KnownAuthority, OWN_CA, Observation, PEER_CA};
 use crate::pki::Certificate;
@@ -12,11 +10,9 @@ use crate::plan::membership::classify::{CurrentMember, MembershipDiff, Reachable
 use crate::plan::{MemberConfig, Operation};
 use crate::problem::Problem;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct KeyCopy {
-    #[serde(skip)]
     pub config: MemberConfig,
-    #[serde(skip)]
     pub authority: Box<Certificate>,
     pub from: String,
     pub path: String,

@@ -1,7 +1,5 @@
 //! Deletes a CA's key from a host that leaves, so that it can't be used to get back in.
 
-use serde::Serialize;
-
 use crate::model::{BACKUP_ROOT, CaKeyFile, KnownAuthority, Observed};
 use crate::pki::Certificate;
 use crate::plan::findings::Findings;
@@ -12,13 +10,11 @@ use crate::plan::{MemberConfig, Operation};
 use crate::problem::Problem;
 
 /// The deletion of CA keys from one host. The field names are public.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct KeyDeletion {
-    #[serde(skip)]
     pub config: MemberConfig,
     pub paths: Vec<String>,
     /// Each of these keys must be found on a member before anything is deleted.
-    #[serde(skip)]
     pub kept_keys: Vec<KeptKey>,
 }
 

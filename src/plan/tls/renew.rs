@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-
 use crate::address::Address;
 use crate::etcd::{Feature, Role};
 use crate::model::{Clock, KnownAuthority};
@@ -26,7 +24,7 @@ use crate::wording::date;
 const MOST_CLOCK_ERROR_MS: i64 = 1_800_000;
 
 /// The renewal of one certificate and its key. The field names are public.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Renewal {
     /// This and `key_file` are paths on the host.
     pub cert_file: String,
@@ -34,10 +32,8 @@ pub struct Renewal {
     /// The Unix time at which the present certificate expires.
     pub expires: i64,
     pub added_names: Vec<Address>,
-    #[serde(skip)]
     pub source: Source,
     /// The ports that are to present the certificate.
-    #[serde(skip)]
     pub ports: Vec<Role>,
 }
 

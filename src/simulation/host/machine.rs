@@ -69,8 +69,8 @@ impl Machine {
             held_ports: Vec::new(),
             claim: None,
             finished_calls: BTreeMap::new(),
- rejected_setting: None,
- client_endpoints: None,
+            rejected_setting: None,
+            client_endpoints: None,
         }
     }
 

@@ -4,15 +4,13 @@ pub mod config;
 pub mod state;
 
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
 
 use crate::model::clients::patroni::config::{Config, ConfigFile};
 use crate::model::clients::{Edit, EditedFile, Login, PatroniState};
 
 pub const TLS_KEYS: [&str; 3] = ["cacert", "cert", "key"];
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Patroni {
     /// True if the config has the section `etcd` instead of `etcd3`. etcd's v3 users don't apply to the v2 API.
     pub uses_v2_api: bool,
@@ -26,7 +24,6 @@ pub struct Patroni {
     /// it still has access to etcd, since it reads from a watch that may stay open after access is lost.
     pub leased_key: Option<String>,
     pub user: Option<String>,
-    #[serde(skip)]
     pub password: Option<SecretString>,
     /// True if the login is in a YAML file, so that a reload picks it up. Any other etcd setting needs a restart.
     pub reloads_login: bool,
@@ -39,12 +36,10 @@ pub struct Patroni {
     pub state: PatroniState,
     /// The state as read from etcd, for a Patroni whose REST API can't be asked.
     pub stored: StoredState,
-    #[serde(skip)]
     pub config: Config,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct StoredState {
     pub has_lease: bool,
     pub is_paused_by_scaleup: bool,

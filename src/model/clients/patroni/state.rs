@@ -1,6 +1,5 @@
 //! The state that a running Patroni reports.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::problem::{Problem, Result};
@@ -16,7 +15,7 @@ pub const DEFAULT_TTL: u64 = 30;
 pub const DEFAULT_LOOP_WAIT: u64 = 10;
 pub const DEFAULT_RETRY_TIMEOUT: u64 = 10;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub enum PatroniState {
     #[default]
     NotAsked,
@@ -26,8 +25,7 @@ pub enum PatroniState {
     Unknown(String),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct PatroniReport {
     pub version: Vec<u32>,
     pub is_primary: bool,

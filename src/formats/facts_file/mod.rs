@@ -1,5 +1,10 @@
 //! The facts file: an observation without credentials, from which a plan can be made on any machine.
 
+mod clients;
+mod cluster;
+mod data;
+mod hosts;
+
 use serde::{Deserialize, Serialize};
 
 use crate::etcd::Settings;
@@ -13,6 +18,9 @@ use crate::wording::joined;
 
 const VERSION: u64 = 1;
 const HIDDEN: &str = "(hidden)";
+
+/// The type of a field that is left out of the file. When the file is read, that field gets its default value.
+type NotStored = ();
 
 #[derive(Serialize, Deserialize)]
 struct Record {

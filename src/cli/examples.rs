@@ -5,7 +5,7 @@ Examples:
   scaleup -i hosts --dry-run --diff  # See what would change
   scaleup -i hosts                   # Create, grow, repair or upgrade
   scaleup -i hosts --replace etcd-2  # Rebuild a member whose data is damaged
-  scaleup -i hosts status            # See how it is doing
+  scaleup -i hosts status            # Show the cluster's health
   scaleup -i hosts snapshot etcd.db  # Save a snapshot
   scaleup -i hosts recover           # Regain quorum from a survivor
 
@@ -18,31 +18,31 @@ Exit status:
 
 pub const STATUS: &str = "\
 Examples:
-  scaleup -i hosts status             # Exits with 3 if it is unhealthy
+  scaleup -i hosts status             # Exits with 3 if the cluster is unhealthy
   scaleup -i hosts status --watch=5s  # A live table
   scaleup -i hosts status --output prometheus > etcd.prom";
 
 pub const RECOVER: &str = "\
 Examples:
-  scaleup -i hosts recover --dry-run  # See who would survive
+  scaleup -i hosts recover --dry-run  # See which member would be kept
   scaleup -i hosts recover --assume-dead etcd-1,etcd-2
   scaleup -i hosts recover --from-snapshot etcd.db";
 
 pub const RESTART: &str = "\
 Examples:
   scaleup -i hosts restart                 # Every member
-  scaleup -i hosts restart --limit etcd-2  # Only this one";
+  scaleup -i hosts restart --limit etcd-2  # Only etcd-2";
 
 pub const DEFRAG: &str = "\
 Examples:
-  scaleup -i hosts defrag --dry-run  # See what there is to gain
+  scaleup -i hosts defrag --dry-run  # See how much space would be freed
   scaleup -i hosts defrag --yes";
 
 pub const ROTATE_CERTS: &str = "\
 Examples:
   scaleup -i hosts rotate-certs --expiring-within 30d --yes  # For a timer
-  scaleup -i hosts rotate-certs --ca                         # Turn to a new CA
-  scaleup -i hosts rotate-certs --drop-old-ca                # And later, this";
+  scaleup -i hosts rotate-certs --ca                         # Switch to a new CA
+  scaleup -i hosts rotate-certs --drop-old-ca                # Drop the old CA";
 
 pub const GATHER: &str = "\
 Examples:
@@ -56,8 +56,8 @@ Examples:
 
 pub const GUARD: &str = "\
 Examples:
-  scaleup -i hosts guard etcd-1                  # May it go down now?
-  scaleup -i hosts guard etcd-1 --wait --reboot  # Reboot it in its turn
+  scaleup -i hosts guard etcd-1                  # Is it safe to take down?
+  scaleup -i hosts guard etcd-1 --wait --reboot  # Reboot it once that is safe
   scaleup -i hosts guard etcd-1 -- ssh etcd-1 dnf -y upgrade
   scaleup -i hosts guard --manifests > guard.yaml";
 

@@ -29,7 +29,7 @@ pub struct Cli {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Inventory")]
 pub struct Sources {
-    /// An Ansible inventory: a file, a folder, a program, or hosts between commas; may be repeated
+    /// An Ansible inventory: a file, a folder, a program, or a comma-separated list of hosts; may be repeated
     #[arg(short, long, value_name = "SOURCE")]
     pub inventory: Vec<PathBuf>,
     /// Override variables: NAME=VALUE, a YAML map, or @FILE
@@ -41,28 +41,28 @@ pub struct Sources {
     /// Ask for the vault's password
     #[arg(short = 'J', long, alias = "ask-vault-password")]
     pub ask_vault_pass: bool,
-    /// Change only the hosts that match this Ansible pattern. All are still looked at
+    /// Change only the hosts that match this Ansible pattern. All hosts are still observed
     #[arg(short, long, value_name = "PATTERN")]
     pub limit: Option<String>,
 }
 
-/// For the main job and `recover`.
+/// For `scaleup` with no command, and for `recover`.
 #[derive(Args, Default, PartialEq, Eq)]
 #[command(next_help_heading = "What may change")]
 pub struct Changes {
     /// Rebuild this member from the others, and set its data aside; may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub replace: Vec<String>,
-    /// Remove the members that are none of the listed hosts
+    /// Remove the members that match no host in the inventory
     #[arg(long)]
     pub prune: bool,
-    /// If the CA's key is lost, have the members trust a new CA beside it
+    /// If the CA's key is lost, have the members trust a new CA as well as the old one
     #[arg(long)]
     pub new_ca: bool,
     /// Where --new-ca writes the CAs that clients must trust [default: etcd-ca-bundle.crt]
     #[arg(long, value_name = "FILE")]
     pub ca_bundle: Option<PathBuf>,
-    /// Create the cluster though some hosts can't be seen, vouching that none of them has one
+    /// Create the cluster even if some hosts can't be reached. You confirm that none of them has a cluster
     #[arg(long)]
     pub bootstrap: bool,
     /// How long a new cluster waits for hosts that can't be reached yet [default: 10m]
@@ -74,10 +74,10 @@ pub struct Changes {
     /// Leave out these kinds of operation
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     pub skip: Vec<OperationFilter>,
-    /// Point clients at this cluster even if they use another now
+    /// Point clients at this cluster even if they now use another cluster
     #[arg(long)]
     pub move_clients: bool,
-    /// Vouch that the clients on this host or address will still get in; may be repeated
+    /// Confirm that the clients on this host or address will still be able to connect; may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     pub assume_ready: Vec<String>,
 }
@@ -94,7 +94,7 @@ pub struct Options {
     /// With --dry-run, exit with 4 if changes are pending
     #[arg(long, global = true)]
     pub exit_code: bool,
-    /// With --dry-run, plan from an archive of `gather`, connecting to nothing
+    /// With --dry-run, plan from an archive that `gather` wrote, without connecting to any host
     #[arg(long, value_name = "FILE", global = true)]
     pub facts: Option<PathBuf>,
     /// Go ahead without asking
@@ -106,10 +106,10 @@ pub struct Options {
     /// Ask for the sudo password
     #[arg(short = 'K', long, global = true)]
     pub ask_become_pass: bool,
-    /// How many client hosts to look at, or log in to, at once
+    /// How many client hosts to observe, or log in to, at once
     #[arg(short, long, value_name = "N", default_value = "20", value_parser = forks, global = true)]
     pub forks: u16,
-    /// Print for people, one JSON event a line, or metrics
+    /// Print text, one JSON event per line, or Prometheus metrics
     #[arg(long, value_name = "FORMAT", default_value = "human", global = true)]
     pub output: Format,
     /// List each operation's tasks. Twice, also log each script, call and decision
@@ -133,16 +133,16 @@ pub struct Guard {
     /// Run this on your machine while HOST is held, and exit with its status
     #[arg(last = true)]
     pub command: Vec<OsString>,
-    /// Hold until HOST has booted anew. With no command, reboot it
+    /// Keep the hold until HOST has rebooted. With no command, also reboot HOST
     #[arg(long)]
     pub reboot: bool,
-    /// Queue until HOST may go down, for 1h unless a time is given
+    /// Wait until HOST can safely go down, for 1h unless a time is given
     #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "1h", value_parser = duration)]
     pub wait: Option<Duration>,
-    /// How long HOST has to be back, once the command has ended
+    /// How long to wait for HOST to be healthy again after the command has ended
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration)]
     pub timeout: Duration,
-    /// End the holds on HOST, whose guard has died
+    /// Release the holds on HOST that a dead guard left behind
     #[arg(long, conflicts_with_all = ["command", "reboot", "wait", "timeout"])]
     pub release: bool,
     /// Print a Deployment and a PodDisruptionBudget that guard node drains
@@ -152,28 +152,28 @@ pub struct Guard {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show members, health, sizes and alarms, and warn of what needs mending
+    /// Show members, health, sizes and alarms, and warn about problems
     #[command(after_help = examples::STATUS)]
     Status {
         /// Compare the members' data too, which reads all of it
         #[arg(long)]
         verify: bool,
-        /// Show it anew until Ctrl-C, every 2s unless a time is given
+        /// Refresh the status until Ctrl-C, every 2s unless a time is given
         #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "2s", value_parser = duration)]
         watch: Option<Duration>,
         #[command(flatten)]
         sources: Sources,
     },
-    /// Bring back a cluster that has lost quorum, or restore a snapshot
+    /// Recover a cluster that has lost quorum, or restore a snapshot
     #[command(after_help = examples::RECOVER)]
     Recover {
-        /// Restore this snapshot, discarding all later writes. HOST:PATH names one on an etcd host
+        /// Restore this snapshot, discarding all later writes. HOST:PATH names a file on an etcd host
         #[arg(long, value_name = "FILE")]
         from_snapshot: Option<PathBuf>,
-        /// Vouch that a host which can't be seen is off, and stays off; may be repeated
+        /// Confirm that an unreachable host is off, and will stay off; may be repeated
         #[arg(long, value_name = "HOST", value_delimiter = ',')]
         assume_dead: Vec<String>,
-        /// Give up the entries that follow the damage in this host's log
+        /// Discard the entries that follow the damage in this host's write-ahead log
         #[arg(long, value_name = "HOST", conflicts_with = "from_snapshot")]
         truncate_log: Option<String>,
         #[command(flatten)]
@@ -187,7 +187,7 @@ pub enum Command {
         #[command(flatten)]
         sources: Sources,
     },
-    /// Shrink the members' databases one at a time, and end a NOSPACE alarm
+    /// Shrink the members' databases one at a time, and clear a NOSPACE alarm
     #[command(after_help = examples::DEFRAG)]
     Defrag {
         #[command(flatten)]
@@ -196,10 +196,10 @@ pub enum Command {
     /// Renew the certificates of the members and of managed clients
     #[command(after_help = examples::ROTATE_CERTS)]
     RotateCerts {
-        /// Only those that expire within this time, such as 30d
+        /// Renew only the certificates that expire within this time, such as 30d
         #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with_all = ["ca", "drop_old_ca"])]
         expiring_within: Option<Duration>,
-        /// Issue them from a new CA, and keep trusting the old one
+        /// Issue the certificates from a new CA, and keep trusting the old one
         #[arg(long)]
         ca: bool,
         /// Stop trusting the CA that --ca has replaced
@@ -208,7 +208,7 @@ pub enum Command {
         /// Where --ca writes the CAs that clients must trust [default: etcd-ca-bundle.crt]
         #[arg(long, value_name = "FILE", requires = "ca")]
         ca_bundle: Option<PathBuf>,
-        /// Vouch that the clients on this host or address no longer need the old CA; may be repeated
+        /// Confirm that the clients on this host or address no longer need the old CA; may be repeated
         #[arg(long, value_name = "HOST", value_delimiter = ',', requires = "drop_old_ca")]
         assume_ready: Vec<String>,
         #[command(flatten)]
@@ -217,7 +217,7 @@ pub enum Command {
     /// Write an archive of logs, configs and facts, without secrets or stored values
     #[command(after_help = examples::GATHER)]
     Gather {
-        /// Where to write it [default: etcd-gather-TIME.tar.gz]
+        /// Where to write the archive [default: etcd-gather-TIME.tar.gz]
         file: Option<PathBuf>,
         #[command(flatten)]
         sources: Sources,
@@ -225,18 +225,18 @@ pub enum Command {
     /// Save a verified snapshot on this machine
     #[command(after_help = examples::SNAPSHOT)]
     Snapshot {
-        /// Where to save it, or - for standard output. An earlier snapshot of the same history is replaced
+        /// Where to save the snapshot, or - for stdout. Replaces an earlier snapshot of the same cluster history
         file: PathBuf,
-        /// Take it from this host, even if its member is stopped or its log is damaged
+        /// Take the snapshot from this host, even if its member is stopped or its log is damaged
         #[arg(long, value_name = "HOST")]
         from: Option<String>,
-        /// Save the CA beside it, as FILE.ca.crt and FILE.ca.key
+        /// Save the CA next to the snapshot, as FILE.ca.crt and FILE.ca.key
         #[arg(long)]
         with_ca: bool,
         #[command(flatten)]
         sources: Sources,
     },
-    /// Say whether a host may go down now, or hold that right while a command runs
+    /// Check whether a host can safely go down now, or make other guards wait while a command takes it down
     #[command(after_help = examples::GUARD)]
     Guard {
         #[command(flatten)]
@@ -247,9 +247,9 @@ pub enum Command {
     /// Issue a client certificate for an application
     #[command(after_help = examples::CLIENT_CERT)]
     ClientCert {
-        /// The certificate's common name, and the stem of its files
+        /// The certificate's common name, and the base name of its files
         name: String,
-        /// Give it no common name, as Patroni and other clients of the JSON gateway need under authentication
+        /// Leave out the common name. With authentication on, Patroni and other JSON gateway clients need this
         #[arg(long)]
         no_common_name: bool,
         /// Where to write NAME.crt, NAME.key and ca.crt
@@ -258,22 +258,22 @@ pub enum Command {
         #[command(flatten)]
         sources: Sources,
     },
-    /// Write each host's files for a new cluster, connecting to nothing
+    /// Write each host's files for a new cluster, without connecting to any host
     #[command(after_help = examples::RENDER)]
     Render {
-        /// Gets a folder for each host. A second render into it keeps the keys
+        /// Where to write a folder for each host. Rendering into it again keeps the keys
         #[arg(long, value_name = "DIR")]
         dest_dir: PathBuf,
         #[command(flatten)]
         sources: Sources,
     },
-    /// Print the parsed inventory as JSON, connecting to nothing
+    /// Print the parsed inventory as JSON, without connecting to any host
     #[command(after_help = examples::INVENTORY)]
     Inventory {
-        /// Every group and host
+        /// Print every group and host
         #[arg(long, required_unless_present = "host", conflicts_with = "host")]
         list: bool,
-        /// One host's variables
+        /// Print one host's variables
         #[arg(long, value_name = "NAME")]
         host: Option<String>,
         #[command(flatten)]
@@ -290,7 +290,7 @@ pub enum Command {
     /// Print a shell's completion script
     #[command(after_help = examples::COMPLETIONS)]
     Completions {
-        /// The shell to complete in
+        /// The shell to print the script for
         shell: clap_complete::Shell,
         #[command(flatten)]
         sources: Sources,
@@ -298,7 +298,7 @@ pub enum Command {
     /// Write the man pages
     #[command(after_help = examples::MANUAL)]
     Manual {
-        /// Gets scaleup.1, and a page for each command
+        /// Where to write scaleup.1, and a page for each command
         #[arg(long, value_name = "DIR")]
         dest_dir: PathBuf,
         #[command(flatten)]

@@ -76,7 +76,7 @@ pub fn keep_old(path: &Path) -> Result<PathBuf> {
 pub fn check_replaceable(path: &Path, is_same_kind: fn(&[u8]) -> bool, kind: &str) -> Result<()> {
     let refuse = |cause: String| Err(Problem::new(cause).at(path.display()));
     if !folder_of(path).is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") && !path.exists() {
-        return refuse("is in no folder that exists".into());
+        return refuse("is in a folder that does not exist".into());
     }
     let mut head = Vec::new();
     let mut read_head = || std::fs::File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head);

@@ -48,10 +48,11 @@ pub(super) async fn run(
     if observation.has_authentication(cluster) && !omits_common_name {
         let cause = format!("etcd's own authentication is on, so this certificate has the rights of the user {name}");
         let remedy = if member.version().is_some_and(|version| version.has(Feature::UsersWithoutPassword)) {
-            format!("If there is none, run `etcdctl user add {name} --no-password`, and grant it a role.")
+            format!("If that user does not exist, run `etcdctl user add {name} --no-password`, and grant it a role.")
         } else {
             format!(
-                "If there is none, run `etcdctl user add {name}`, give it a long random password, and grant it a role."
+                "If that user does not exist, run `etcdctl user add {name}`, give it a long random password, and \
+                 grant it a role."
             )
         };
         report.warnings(&[Problem::new(cause).remedy(format!("{remedy} For Patroni, add --no-common-name."))]);
@@ -72,7 +73,7 @@ pub(super) async fn run(
         Ok(_) => {
             return Err(Stop::new(
                 Exit::BadInput,
-                Problem::new("holds another CA").at(ca_file.display()).remedy("Choose another --dest-dir."),
+                Problem::new("already holds another CA").at(ca_file.display()).remedy("Choose another --dest-dir."),
             ));
         }
         Err(_) => files.insert(0, (ca_file.clone(), to_pem(&trusted).into_bytes(), 0o644)),
@@ -108,7 +109,7 @@ fn file_names(name: &str, folder: &Path) -> Result<[PathBuf; 3], Problem> {
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c));
     if !is_plain || name.len() > 64 || name == "ca" {
-        return Err(Problem::new(format!("`{}` can't name a certificate", name.escape_debug()))
+        return Err(Problem::new(format!("`{}` is not a valid certificate name", name.escape_debug()))
             .remedy("Use up to 64 letters, digits and ._-:@, other than `ca`."));
     }
     let folder =
@@ -131,7 +132,7 @@ fn tls_member<'a>(observation: &'a Observation, cluster: &Cluster) -> Result<&'a
     members.find(|facts| !facts.client.trust.is_empty() && !facts.client.chain.is_empty()).ok_or_else(|| {
         Stop::refused(
             Problem::new("the members trust no CA for clients, so a certificate would be of no use")
-                .remedy("Connect without one."),
+                .remedy("Connect without a client certificate."),
         )
     })
 }

@@ -25,7 +25,7 @@ pub(super) fn run(folder: &Path, options: &Options, report: &Report) -> Result<E
     let edited = present.iter().filter(|(path, text)| std::fs::read(path).ok().as_deref() != Some(text.as_bytes()));
     report.warnings(
         &edited
-            .map(|(path, _)| Problem::new("already exists, and is left as it is").at(path.display()))
+            .map(|(path, _)| Problem::new("already exists, and was not overwritten").at(path.display()))
             .collect::<Vec<_>>(),
     );
 

@@ -35,7 +35,7 @@ pub(super) fn load(sources: &Sources, report: &Report) -> Result<Arc<Inventory>,
 fn ask_password() -> Result<Vec<u8>, Problem> {
     let terminal = Term::stderr();
     if !terminal.is_term() {
-        return Err(Problem::new("there is no terminal to ask on"));
+        return Err(Problem::new("there is no terminal to ask for the password on"));
     }
     let typed = terminal.write_str("Vault password: ").and_then(|()| terminal.read_secure_line());
     typed.map(|line| line.trim().into()).map_err(|error| Problem::new(format!("the terminal can't be read: {error}")))

@@ -127,11 +127,11 @@ fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Proble
         matches!(command, Some(Command::Restart { .. } | Command::Defrag { .. } | Command::RotateCerts { .. }));
     let narrows = !changes.only.is_empty() || changes.skip.iter().any(|kind| *kind != OperationFilter::Clients);
     if *changes != Changes::default() && command.is_some() && !recovers {
-        let cause = "--replace, --prune, --new-ca, --only and the like don't go with this command";
+        let cause = "--replace, --prune, --new-ca, --only and similar options can't be used with this command";
         refuse(cause, "Use them with no command, or with `recover`.")
     } else if recovers && (narrows || changes.bootstrap || changes.wait.is_some()) {
-        let remedy = "Leave out --bootstrap, --wait and --only. Of --skip, it takes only `clients`.";
-        refuse("`recover` can't be narrowed, and creates no empty cluster", remedy)
+        let remedy = "Leave out --bootstrap, --wait and --only. With `recover`, --skip accepts only `clients`.";
+        refuse("`recover` can't run only some of its operations, and never creates an empty cluster", remedy)
     } else if changes.ca_bundle.is_some() && !changes.new_ca {
         refuse("--ca-bundle works only with --new-ca", "Add --new-ca.")
     } else if options.exit_code && !options.dry_run {
@@ -139,7 +139,7 @@ fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Proble
     } else if options.facts.is_some() && !options.dry_run {
         refuse("--facts works only with --dry-run", "Add --dry-run.")
     } else if options.facts.is_some() && command.is_some() && !recovers && !is_maintenance {
-        refuse("--facts works only with a command that makes a plan", "Leave it out.")
+        refuse("--facts works only with a command that makes a plan", "Leave out --facts.")
     } else if options.output == Format::Prometheus && !matches!(command, Some(Command::Status { watch: None, .. })) {
         refuse("--output prometheus works only with `status`, and without --watch", "Use human or json.")
     } else {

@@ -37,7 +37,9 @@ pub(super) fn run(file: &Path, mut spec: ClusterSpec, options: &Options, report:
     report.plan(&plan.cluster_in(&observation), &plan, &[], false);
     report.warnings(&plan.warnings);
     if options.diff || options.verbose > 0 {
-        report.warnings(&[Problem::new("a plan from facts lists no tasks and no files, as those need the hosts")]);
+        report.warnings(&[Problem::new(
+            "a plan made with --facts lists no tasks and no files, because that needs a connection to the hosts",
+        )]);
     }
     let exit = dry_exit(options, !plan.is_empty());
     report.ending(if plan.is_empty() { Ending::NoMaintenanceDue } else { Ending::DryRun }, exit.status());
@@ -61,5 +63,5 @@ fn facts_in(file: &Path) -> std::io::Result<Vec<u8>> {
             return whole(&mut entry);
         }
     }
-    Err(std::io::Error::other(format!("it holds no {FACTS_FILE}")))
+    Err(std::io::Error::other(format!("the archive contains no {FACTS_FILE}")))
 }

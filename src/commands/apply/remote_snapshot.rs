@@ -33,7 +33,7 @@ impl<'a> RemoteSnapshot<'a> {
         let name = format!("{}:{}", self.host, self.path);
         let unlisted = || {
             let problem =
-                Problem::new(format!("is no file on this machine, and {} is none of the etcd hosts", self.host));
+                Problem::new(format!("is not a file on this machine, and {} is not one of the etcd hosts", self.host));
             problem.at(&name).remedy("Name a file, or HOST:PATH with a host as the inventory names it.")
         };
         let host = connections.connect(self.host, &spec.host(self.host).ok_or_else(unlisted)?.access, report).await?;

@@ -57,8 +57,8 @@ impl Operator for Terminal<'_> {
             Some(true) => Ok(()),
             Some(false) => Err(Failure::untouched(Vec::new())),
             None => {
-                let problem = Problem::new("changes are pending, and there is no terminal to ask on");
-                Err(Failure::bad_input(problem.remedy("Add --yes to go ahead, or --dry-run to only look.")))
+                let problem = Problem::new("changes are pending, and there is no terminal to ask for confirmation on");
+                Err(Failure::bad_input(problem.remedy("Add --yes to go ahead, or --dry-run to only see the plan.")))
             }
         }
     }

@@ -88,7 +88,7 @@ impl GuardContext<'_> {
         if !connected.observation.cluster.as_ref().is_ok_and(is_kept) || is_rebooter && !keepers.contains(self.host) {
             let lines = problems.into_iter().flat_map(|problem| [vec![problem.to_string()], problem.evidence].concat());
             let problem = Problem::new("too few hosts could record the hold").evidence(lines);
-            return Err(problem.remedy("Check that they have room in /var/lib/scaleup."));
+            return Err(problem.remedy("Check that the hosts have free space in /var/lib/scaleup."));
         }
         self.report.guard_step(self.host, &GuardStep::Held { hold: id });
         self.hand_over(connected, verdict, lock).await
@@ -112,7 +112,8 @@ impl GuardContext<'_> {
         let cluster = connected.observation.cluster.as_ref().ok()?;
         let observed = cluster.member_on(self.host)?;
         if !observed.status().filter(|status| status.is_leader())?.version.has(Feature::MoveLeader) {
-            let cause = "it leads, and before 3.3 can't hand over: writes pause for an election when it goes down";
+            let cause = "this member is the leader, and etcd before 3.3 can't transfer leadership, so writes will \
+                         pause for an election when it goes down";
             self.report.warnings(&[Problem::new(cause).at(self.host)]);
             return None;
         }

@@ -73,7 +73,7 @@ pub(super) async fn run(
 /// Refuses a host that is not in the inventory. A misspelt name would otherwise count as a host with no member.
 fn require_listed(spec: &ClusterSpec, host: &str) -> Result<(), Stop> {
     let listed: Vec<&str> = spec.hosts().map(|(name, _)| name.as_str()).collect();
-    let problem = Problem::new(format!("{host} is none of the etcd hosts")).remedy(choices(host, &listed));
+    let problem = Problem::new(format!("{host} is not one of the etcd hosts")).remedy(choices(host, &listed));
     listed.contains(&host).then_some(()).ok_or_else(|| Stop::mistaken(problem))
 }
 
@@ -104,7 +104,7 @@ impl GuardContext<'_> {
             self.succession(connected, verdict)
                 .map(|(_, _, transferee)| format!("move leadership to {}", transferee.name())),
             Some(if command.is_empty() { "reboot it".into() } else { format!("run `{}`", joined(words, " ")) }),
-            self.guard.reboot.then(|| "wait until it has booted anew".into()),
+            self.guard.reboot.then(|| "wait until it has rebooted".into()),
             verdict.role.map(|_| "wait until it is healthy".into()),
         ];
         steps.into_iter().flatten().collect()

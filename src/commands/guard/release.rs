@@ -49,8 +49,11 @@ impl GuardContext<'_> {
         self.report.warnings(&unseen);
         self.report.holds(&holds);
         if holds.iter().any(|hold| OwnerLock::is_alive(&hold.id) == Some(true)) {
-            let cause = "its guard, or something that the guard started, is still running on this machine";
-            self.report.warnings(&[Problem::new(cause).at(self.host).remedy("End that, or it goes on unguarded.")]);
+            let cause = "the guard that holds this host, or something that the guard started, is still running on \
+                         this machine";
+            self.report.warnings(&[Problem::new(cause)
+                .at(self.host)
+                .remedy("Stop that process, or it will continue without the protection of the hold.")]);
         }
         if !holds.is_empty() && !self.may_change() {
             return Ok(self.held_back(&[format!("release {}", self.host)]));
@@ -70,7 +73,7 @@ impl GuardContext<'_> {
             return Err(Problem::new("no host could be told to release the hold")
                 .at(self.host)
                 .evidence(problems.iter().map(Problem::to_string))
-                .remedy(format!("If `scaleup status` still shows it, run {}.", release_command(self.host))));
+                .remedy(format!("If `scaleup status` still shows the hold, run {}.", release_command(self.host))));
         }
         OwnerLock::dismiss(id);
         self.report.guard_step(self.host, &GuardStep::Released { hold: id });

@@ -46,7 +46,7 @@ impl GuardContext<'_> {
                     format!("The hold is released. Other guards count {} as down while it is unhealthy.", self.host)
                 }
                 false => format!(
-                    "{} stays held {}. If that will never be, run {}.",
+                    "{} stays held {}. If that will never happen, run {}.",
                     self.host,
                     awaited.until(),
                     release_command(self.host)
@@ -79,7 +79,10 @@ impl GuardContext<'_> {
     async fn finish(&self, mut child: Child) -> Result<u8, Stop> {
         let ended = child.wait().await.map_err(|error| {
             let problem = Problem::new(format!("can't tell whether the command has ended: {error}"));
-            Stop::new(Exit::Failed, problem.remedy(format!("Once it has, run {}.", release_command(self.host))))
+            Stop::new(
+                Exit::Failed,
+                problem.remedy(format!("Once the command has ended, run {}.", release_command(self.host))),
+            )
         })?;
         let status = ended.code().or(ended.signal().map(|signal| SIGNALLED + signal));
         let exit_status = status.and_then(|status| status.try_into().ok()).unwrap_or(u8::MAX);
@@ -122,7 +125,7 @@ impl GuardContext<'_> {
         };
         self.report.guard_step(self.host, &GuardStep::Rebooting);
         match host.reboot(&taken.id, boot).await {
-            Ok(Some(refusal)) => Err(refusal.remedy("Reboot it some other way.")),
+            Ok(Some(refusal)) => Err(refusal.remedy("Reboot the host some other way.")),
             answer => Ok(answer.is_ok()),
         }
     }
@@ -134,12 +137,13 @@ impl GuardContext<'_> {
             observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(self.host)?.unhealthy_reason());
         let (what, remedy) = match missing {
             Awaited::Reboot => (
-                "has not booted anew",
-                "Look at its console. If it is only slow, wait for it, and give later guards a longer --timeout.",
+                "has not rebooted",
+                "Check the host's console. If the host is only slow, wait for it, and use a longer --timeout next \
+                 time.",
             ),
             _ => ("is not healthy", "Run scaleup without `guard`: it starts the member, or says how to repair it."),
         };
         let timeout = humantime::format_duration(self.guard.timeout);
-        Problem::new(format!("it {what} after {timeout}")).evidence(unseen.or(unhealthy_reason)).remedy(remedy)
+        Problem::new(format!("the host {what} after {timeout}")).evidence(unseen.or(unhealthy_reason)).remedy(remedy)
     }
 }

@@ -116,7 +116,8 @@ async fn require_no_run(connected: &ConnectedCluster) -> Result<(), NotCleared> 
     let holders = join_all(connected.hosts.values().map(|host| host.lock_holder())).await;
     match holders.into_iter().flatten().flatten().next() {
         Some(holder) => Err(NotCleared::Locked(
-            Problem::new(format!("another run holds the lock: {holder}")).remedy("Wait for it to end, or add --wait."),
+            Problem::new(format!("another run holds the lock: {holder}"))
+                .remedy("Wait for that run to end, or add --wait."),
         )),
         None => Ok(()),
     }

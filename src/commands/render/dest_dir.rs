@@ -44,7 +44,7 @@ pub struct Update<'a> {
 impl<'a> Rendered<'a> {
     pub fn open(folder: &'a Path, now: i64) -> Result<Self> {
         let damaged = |name: &str, problem: Problem| {
-            let remedy = "Put it back as it was, or choose another --dest-dir for new keys.";
+            let remedy = "Restore the original file, or choose another --dest-dir to generate new keys.";
             Problem { place: None, ..problem }.at(own_file(folder, name).display()).remedy(remedy)
         };
         let read = |name: &str| match std::fs::read(own_file(folder, name)) {
@@ -78,7 +78,9 @@ impl<'a> Rendered<'a> {
     /// Works out what must change. The trees of the hosts in `outside_limit` stay as they are.
     pub fn update(&self, trees: BTreeMap<String, Tree>, outside_limit: &BTreeSet<String>) -> Result<Update<'_>> {
         if let Some(host) = trees.keys().find(|host| host.starts_with('.')) {
-            return Err(Problem::new(format!("`{host}` can't name a folder")).remedy("Give that host another name."));
+            return Err(
+                Problem::new(format!("`{host}` can't be used as a folder name")).remedy("Give that host another name.")
+            );
         }
         let is_spared = |path: &PathBuf| outside_limit.iter().any(|host| path.starts_with(host));
         let placed = |(host, tree): (String, Tree)| tree.into_iter().map(move |(path, one)| (place(&host, &path), one));
@@ -177,7 +179,7 @@ impl Record {
 
 fn authority(certificate: &[u8], key: &[u8]) -> Result<Authority> {
     let Identity { chain, key, .. } = Identity::parse(certificate, key)?;
-    let certificate = chain.into_iter().find(|one| one.is_ca).ok_or_else(|| Problem::new("is no CA's key"))?;
+    let certificate = chain.into_iter().find(|one| one.is_ca).ok_or_else(|| Problem::new("is not the key of a CA"))?;
     Ok(Authority { certificate, key, intermediates: Vec::new() })
 }
 

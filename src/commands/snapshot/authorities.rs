@@ -30,7 +30,9 @@ pub fn save(
     let mut files: Vec<(PathBuf, Vec<u8>)> = Vec::new();
     for (signing, [certificate, key]) in signings.iter().zip(SnapshotFile::authority_files(file)) {
         let signer = signing.signer.as_ref().ok_or_else(|| Problem {
-            remedy: Some("Only the CA is left out. Supply its key with etcd_ca_key_file, or drop --with-ca.".into()),
+            remedy: Some(
+                "Only the CA was not saved. Supply its key with etcd_ca_key_file, or leave out --with-ca.".into(),
+            ),
             ..Blocker::missing_ca_key(signing).explain()
         })?;
         let authority = connected.keyring.authority(&signer.certificate)?;

@@ -32,7 +32,7 @@ impl NewSnapshot {
             return Ok(Succession::Replaces);
         }
         let Ok(old) = SnapshotFile::open(path) else {
-            return Ok(Succession::KeepsOld("it can't be compared with this one"));
+            return Ok(Succession::KeepsOld("it can't be compared with the new snapshot"));
         };
         let (new, revision) = (&self.contents.1, old.contents.revision);
         let is_same_cluster =
@@ -41,11 +41,13 @@ impl NewSnapshot {
                 None => old.contents.members.iter().any(|old| new.members.iter().any(|new| old.id == new.id)),
             };
         if !is_same_cluster {
-            return Ok(Succession::Yields("is of another cluster, or of this one before it was restored".into()));
+            return Ok(Succession::Yields(
+                "is from another cluster, or from this cluster before it was restored".into(),
+            ));
         }
         if revision > new.revision {
             return Ok(Succession::Yields(format!(
-                "is at revision {revision}, and the cluster only at {}",
+                "is at revision {revision}, but the cluster is only at {}",
                 new.revision
             )));
         }
@@ -65,11 +67,11 @@ impl NewSnapshot {
         Ok(if difference.is_any() {
             Succession::Yields("has other writes at the same revisions".into())
         } else if self.possibly_stale {
-            Succession::KeepsOld("it may be the better one")
+            Succession::KeepsOld("it may be more up to date than the new snapshot")
         } else if knows_more {
             Succession::KeepsOld("it has v2 keys or settings that could not be read this time")
         } else if had_keys && difference.shared == 0 || shares_no_v2_key {
-            Succession::KeepsOld("the two have no write in common")
+            Succession::KeepsOld("the two snapshots have no write in common")
         } else {
             Succession::Replaces
         })
@@ -82,7 +84,7 @@ impl NewSnapshot {
                 return Ok(name);
             }
         }
-        Err(Problem::new("has no free number left beside it").at(file.display()))
+        Err(Problem::new("can't be kept under a numbered name, because all the numbers are in use").at(file.display()))
     }
 
     pub fn keep(&self, draft: AtomicFile<'_>, path: &Path) -> Result<()> {

@@ -42,7 +42,7 @@ pub(super) async fn run(
     let (_, mut spec) = load_spec(sources, report)?;
     if let Some(host) = request.from.filter(|host| spec.host(host).is_none()) {
         let listed: Vec<&str> = spec.hosts().map(|(name, _)| name.as_str()).collect();
-        let problem = Problem::new(format!("--from names {host}, which is none of the etcd hosts"));
+        let problem = Problem::new(format!("--from names {host}, which is not one of the etcd hosts"));
         return Err(Stop::mistaken(problem.remedy(choices(host, &listed))));
     }
     let connections = super::ask_pass::connections(options, report).await?;
@@ -64,7 +64,8 @@ pub(super) async fn run(
     };
     let source = Source::choose(&spec, &connected, cluster, request.from).map_err(Stop::refused)?;
     if cluster.has_different_data() {
-        let problem = Problem::new(format!("the members' data differs, and this snapshot has that of {}", source.name));
+        let problem =
+            Problem::new(format!("the members' data differs, and this snapshot has the data of {}", source.name));
         report.warnings(&[problem.remedy("`scaleup status` shows how it differs.")]);
     }
 
@@ -86,8 +87,10 @@ pub(super) async fn run(
             .map_err(|problem| Stop::new(Exit::Failed, problem))?;
     }
     let incomplete = source.facts().is_none().then(|| {
-        let problem = Problem::new("its host can't be read, so the snapshot lacks its settings and any v2 keys");
-        problem.at(&source.name).remedy("Give scaleup SSH access to it, or name another host with --from.")
+        let problem = Problem::new(
+            "scaleup can't read this member's host, so the snapshot is missing the member's settings and any v2 keys",
+        );
+        problem.at(&source.name).remedy("Give scaleup SSH access to the host, or name another host with --from.")
     });
     displaced.or(incomplete).map_or(Ok(dry_exit(options, true)), |problem| Err(Stop::new(Exit::Failed, problem)))
 }
@@ -139,13 +142,13 @@ async fn save(
             Succession::KeepsOld(reason) => {
                 let kept = keep_earlier(file)?;
                 report.warnings(&[Problem::new(format!(
-                    "the earlier snapshot is kept as {}, as {reason}",
+                    "the earlier snapshot is kept as {}, because {reason}",
                     kept.display()
                 ))]);
             }
             Succession::Yields(reason) => {
                 path = new.other_name(file).await?;
-                let cause = format!("was not replaced, as it {reason}. The new snapshot is {}", path.display());
+                let cause = format!("was not replaced, because it {reason}. The new snapshot is {}", path.display());
                 displaced = Some(Problem::new(cause).at(file.display()).remedy(
                     "If the cluster has lost data, restore the older file. If not, move that file away, and run this again.",
                 ));
@@ -157,7 +160,7 @@ async fn save(
         Ok((path, displaced))
     };
     saving.await.map_err(|problem: Problem| Stop {
-        epilogue: Some(format!("{} is as it was.", file.display())),
+        epilogue: Some(format!("{} was not changed.", file.display())),
         ..Stop::new(Exit::Failed, problem.at(&source.name).remedy("Run this again."))
     })
 }
@@ -172,7 +175,7 @@ async fn send_to_stdout(source: &Source<'_>, saved: &mut SavedSnapshot, report: 
         if new.cluster_file.v2_keys.is_some_and(|keys| keys.count() > 0) {
             let problem =
                 Problem::new("the cluster has v2 keys, which can only be saved in a file beside the snapshot");
-            return Err(problem.remedy("Name a file in place of -."));
+            return Err(problem.remedy("Name a file instead of `-`."));
         }
         let mut stdout = std::io::stdout().lock();
         let sent = file.rewind().and_then(|()| std::io::copy(&mut file, &mut stdout)).and_then(|_| stdout.flush());

@@ -78,7 +78,8 @@ impl<'a> Source<'a> {
     fn disk(&self) -> Result<(&'a Host, &'a EtcdInstance)> {
         let unseen = self.connected.observation.hosts.get(&self.name).and_then(|facts| facts.why_unknown().cloned());
         let found = self.connected.hosts.get(&self.name).zip(self.facts().and_then(HostFacts::instance));
-        let absent = || Problem::new("it has no etcd").at(&self.name).remedy("Name another host with --from.");
+        let absent =
+            || Problem::new("no etcd was found on this host").at(&self.name).remedy("Name another host with --from.");
         found.map(|(host, instance)| (&**host, instance)).ok_or_else(|| unseen.unwrap_or_else(absent))
     }
 
@@ -107,7 +108,7 @@ impl<'a> Source<'a> {
             None => self.copy_from_disk(&mut pass_on).await?,
         }
         let sha256 = verifier.stated_hash();
-        Ok((verifier.finish().map_err(|fault| Problem::new(format!("what it sent {fault}")))?, sha256))
+        Ok((verifier.finish().map_err(|fault| Problem::new(format!("the data that etcd sent {fault}")))?, sha256))
     }
 
     /// Builds a snapshot from the member's database file. A snapshot is the database followed by its SHA-256 hash.
@@ -116,10 +117,15 @@ impl<'a> Source<'a> {
         let stored = host.read_storage(instance, Extent::LogAndDatabase).await?;
         let Some(database) = stored.as_ref().and_then(|stored| stored.database.as_ref()) else {
             return Err(match stored.map(|stored| (stored.storage.is_changing, stored.storage.database_damage)) {
-                Some((true, _)) => Problem::new("its etcd gives no snapshot, and keeps writing to its database")
-                    .remedy("`scaleup status` says why scaleup can't get in. Mend that, or stop etcd there."),
+                Some((true, _)) => Problem::new(
+                    "etcd on this host does not provide a snapshot, and its database can't be copied while etcd \
+                     keeps writing to it",
+                )
+                .remedy(
+                    "`scaleup status` says why scaleup can't connect to etcd. Fix that, or stop etcd on this host.",
+                ),
                 Some((_, Some(damage))) => Problem::new(damage).remedy("Name another host with --from."),
-                _ => Problem::new("it has no data").remedy("Name another host with --from."),
+                _ => Problem::new("this host has no etcd data").remedy("Name another host with --from."),
             });
         };
         let mut hash = Context::new(&SHA256);

@@ -83,7 +83,7 @@ async fn play_marked(
     };
     let mark = async |target: &&Target<'_>| {
         let marking = target.host.mark_creating(&target.config.host_data_dir()).await;
-        marking.map_err(|problem| problem.remedy("Check that its data folder can be written to."))
+        marking.map_err(|problem| problem.remedy("Check that the member's data folder is writable."))
     };
     all_or_problems(join_all(initial_members(OperationKind::Prepare).map(mark)).await)?;
     if matches!(operation_kind, OperationKind::Join | OperationKind::Start) {
@@ -114,7 +114,7 @@ async fn describe_state(run: &Run<'_>) -> String {
     let view = run.gate.live.view().await;
     let voter_count = view.voter_count();
     if view.members.is_empty() {
-        return "No member answers now.".into();
+        return "No member is answering now.".into();
     }
     let unfinished = view
         .members

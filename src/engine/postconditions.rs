@@ -15,7 +15,7 @@ use crate::problem::{Problem, Result};
 pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, target: &Target<'_>) -> Result<()> {
     let unfinished = |what: String| {
         Problem::new(format!("{operation_kind}.yml ended, but {what}"))
-            .remedy("Compare it with the one that `scaleup init` writes.")
+            .remedy("Compare the playbook with the one that `scaleup init` writes.")
     };
     let confirmed = match (operation_kind, target.operation) {
         (OperationKind::Convert | OperationKind::Join, _) => {
@@ -30,7 +30,7 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
         (_, Operation::Remove(removal)) => {
             let is_gone = |view: &View| match (view.leader(), view.member(removal.member_id)) {
                 (None, _) => Err(PollError::not_yet("there is no healthy leader")),
-                (_, Some(_)) => Err(unfinished("it is still a member".into()).into()),
+                (_, Some(_)) => Err(unfinished("the host is still a member".into()).into()),
                 (_, None) => Ok(()),
             };
             await_view(run, is_gone).await
@@ -39,7 +39,7 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
             Err(unfinished("etcd has not restarted".into()))
         }
         (_, Operation::Repoint(_)) if !target.progress.client.borrow().is_finished => {
-            Err(unfinished("it has not been seen healthy with its new files".into()))
+            Err(unfinished("the member was not confirmed healthy with its new files".into()))
         }
         (
             _,
@@ -48,16 +48,18 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
             | Operation::RaftSnapshot(_)
             | Operation::Downgrade(_)
             | Operation::Reinstall(_),
-        ) if !target.progress.is_done.get() => Err(unfinished("its work has not been seen to be done".into())),
+        ) if !target.progress.is_done.get() => {
+            Err(unfinished("no task has confirmed that the operation is complete".into()))
+        }
         (OperationKind::Kubeadm | OperationKind::Users | OperationKind::Auth | OperationKind::DeleteCa, _)
             if !target.progress.is_done.get() =>
         {
-            Err(unfinished("its work has not been seen to be done".into()))
+            Err(unfinished("no task has confirmed that the operation is complete".into()))
         }
         (_, Operation::Settle(resumed_roll))
             if resumed_roll.puts_back && !target.progress.files.are_rolled_back.get() =>
         {
-            Err(unfinished("it has not been put back".into()))
+            Err(unfinished("the member has not been rolled back".into()))
         }
         (_, Operation::Stop(_) | Operation::Retire(_)) if !target.progress.service.is_stopped_for_good.get() => {
             Err(unfinished("etcd has not been stopped".into()))
@@ -74,7 +76,7 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
         ) => {
             let serves = |view: &View| match target.progress.member.id.get().is_some_and(|id| view.is_healthy(id)) {
                 true => Ok(()),
-                false => Err(PollError::NotYet(unfinished("it is not healthy".into()))),
+                false => Err(PollError::NotYet(unfinished("the member is not healthy".into()))),
             };
             let serving = await_view(run, serves).await;
             if serving.is_ok() && operation_kind == OperationKind::Recover {
@@ -95,7 +97,7 @@ async fn applies_requests(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let applied = poll(CHANGE_TIMEOUT, async || client.list_alarms().await.map(drop).map_err(PollError::not_yet)).await;
     applied.map_err(|problem| {
         problem
-            .context("it applies no new request, so its log may have lost its end")
+            .context("the member does not apply new requests, so the end of its log may be missing")
             .remedy("Save its database with `scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`.")
     })
 }

@@ -14,7 +14,7 @@ use crate::model::config_format::flags;
 use crate::model::env_file::{CARRIED, Dialect};
 use crate::problem::{Problem, Result};
 
-const REMEDY: &str = "Correct the template, or define what it needs.";
+const REMEDY: &str = "Correct the template, or define the variables that it uses.";
 /// The limit on the cache of templates. An include's name can be computed, so one file could be cached without end as
 /// `./a`, `././a` and so on.
 const MAX_KEPT_BYTES: usize = 64 << 20;
@@ -75,7 +75,7 @@ pub fn add_template_helpers(environment: &mut Environment<'static>) {
 
 fn env_line(state: &State<'_, '_>, name: &str, value: Value) -> Result<String, Error> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c)) {
-        return Err(jinja::error(format!("`{}` can't name an environment variable", name.escape_debug())));
+        return Err(jinja::error(format!("`{}` is not a valid name for an environment variable", name.escape_debug())));
     }
     let format = state.lookup("member").unwrap_or_default().get_attr("config_format")?;
     let dialect = if format.as_str() == Some("container_environment") { Dialect::Container } else { Dialect::Systemd };

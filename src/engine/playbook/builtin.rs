@@ -57,8 +57,10 @@ impl FileSource {
             let guess =
                 near_miss(&name, known()).or_else(|| known().find(|known| known.strip_suffix(".j2") == Some(&name)))?;
             let is_taken = entry.path().with_file_name(guess).exists();
-            (!is_taken)
-                .then(|| Problem::new(format!("overrides nothing; did you mean {guess}?")).at(entry.path().display()))
+            (!is_taken).then(|| {
+                Problem::new(format!("does not override any built-in file; did you mean {guess}?"))
+                    .at(entry.path().display())
+            })
         };
         entries.filter_map(warning).collect()
     }

@@ -64,14 +64,14 @@ impl<'a> Fields<'a> {
             Value::Bool { value, .. } if key == "when" => Some(value.to_string()),
             _ => value.spelling().map(str::to_owned),
         };
-        self.typed(key, "text, or a list of texts", |value| match value {
+        self.typed(key, "a string, or a list of strings", |value| match value {
             Value::List(items) => items.iter().map(|item| one(&item.value)).collect(),
             _ => Some(vec![one(value)?]),
         })
     }
 
     pub fn required<T>(&self, key: &str, value: Option<T>) -> Result<T> {
-        value.ok_or_else(|| Problem::new(format!("`{key}` is missing")).at(&self.origin).remedy("Add it."))
+        value.ok_or_else(|| Problem::new(format!("`{key}` is missing")).at(&self.origin).remedy("Add that key."))
     }
 
     pub fn checked(&self, syntax: Result<()>) -> Result<()> {

@@ -67,7 +67,7 @@ impl Reader<'_> {
         let play = match &root.value {
             Value::List(plays) if plays.len() == 1 => &plays[0],
             _ => {
-                return Err(Problem::new("a playbook is a list of exactly one play")
+                return Err(Problem::new("a playbook must be a list of exactly one play")
                     .at(&file)
                     .remedy("Start from the file that `scaleup init` writes."));
             }
@@ -172,12 +172,12 @@ impl Reader<'_> {
         let [(module, arguments)] =
             fields.rest().filter_map(|(key, node)| Some((known(key)?, node))).collect::<Vec<_>>()[..]
         else {
-            return Err(Problem::new("a task does exactly one thing")
-                .remedy("Give each of command, template and the like its own dash."));
+            return Err(Problem::new("a task must have exactly one action")
+                .remedy("Make each action, such as command or template, a separate task with its own dash."));
         };
         let (kind, allowed) = (module.name, module.playbooks);
         if !allowed.contains(&self.operation_kind) {
-            let remedy = format!("It belongs in {}.yml.", joined(allowed, ".yml or "));
+            let remedy = format!("Move the task to {}.yml.", joined(allowed, ".yml or "));
             return Err(Problem::new(format!("{kind} can't be used in {}.yml", self.operation_kind)).remedy(remedy));
         }
         let mut action = module.parse(arguments, &fields.origin)?;
@@ -187,7 +187,8 @@ impl Reader<'_> {
                 self.command_words += command.words.len();
             }
             _ if delegate_to.is_some() || ignore_errors => {
-                return Err(Problem::new("only a command takes delegate_to or ignore_errors").remedy("Remove it."));
+                return Err(Problem::new("only a `command` task accepts delegate_to or ignore_errors")
+                    .remedy("Remove that keyword from the task."));
             }
             _ => {}
         }

@@ -22,7 +22,8 @@ pub fn files_that_end_founding(config: &MemberConfig, files: &[&str]) -> Result<
     let log = config.host_log_folder();
     let word = |path: &str| {
         unit_word(path).ok_or_else(|| {
-            Problem::new(format!("a unit can't name `{}`", path.escape_debug())).remedy("Choose a plainer path.")
+            Problem::new(format!("`{}` can't be written in a systemd unit", path.escape_debug()))
+                .remedy("Choose a path without special characters.")
         })
     };
     let arguments = [log.as_str()].iter().chain(files).map(|path| word(path)).collect::<Result<Vec<_>>>()?.join(" ");

@@ -156,9 +156,11 @@ impl Walk<'_> {
             }
             (Action::PlacePods, Operation::PlacePods(wanted)) => self.pods(templates, wanted)?,
             (Action::Service { .. }, _) => self.start_at_boot(),
-            (Action::Command(_), _) => self
-                .warnings
-                .push(Problem::new("a render runs no command").at(&step.origin).remedy("See to it yourself.")),
+            (Action::Command(_), _) => self.warnings.push(
+                Problem::new("`render` does not run `command` tasks")
+                    .at(&step.origin)
+                    .remedy("Run the command on the host yourself."),
+            ),
             (Action::Fail { msg }, _) => {
                 let message = msg.as_deref().unwrap_or("the playbook reached a `fail` task");
                 return Err(Problem::new(expand(message, &self.scope()).map_err(|problem| problem.at(&step.origin))?));

@@ -10,7 +10,8 @@ pub fn text(target: &Target<'_>, template: &str) -> Result<String> {
 }
 
 pub fn expand(template: &str, scope: &Scope) -> Result<String> {
-    jinja::expand(template, scope).map_err(|problem| problem.remedy("Correct the expression, or define what it needs."))
+    jinja::expand(template, scope)
+        .map_err(|problem| problem.remedy("Correct the expression, or define the variables that it uses."))
 }
 
 pub fn flag(target: &Target<'_>, template: Option<&str>) -> Result<bool> {

@@ -42,7 +42,7 @@ pub fn delegate(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Result
     }
     let unknown = || {
         Problem::new(format!("delegate_to names {name}, which is not in the inventory"))
-            .remedy("List it there, or use localhost.")
+            .remedy("Add that host to the inventory, or use localhost.")
     };
     let scope = HostScope::new(run.inputs.inventory, &name).ok_or_else(unknown)?;
     let access = access_of(&scope).map_err(|problems| problems.into_iter().next().unwrap_or_default())?;
@@ -54,8 +54,8 @@ pub fn words(target: &Target<'_>, command: &Command) -> Result<Vec<String>> {
     let quoted_bytes: Option<usize> = words.iter().map(|word| quote::length(word)).sum();
     match quoted_bytes {
         Some(0..=LONGEST_LINE_BYTES) => Ok(words),
-        _ => Err(Problem::new("the command holds a NUL character, or is over 100,000 bytes once it is quoted")
-            .remedy("Pass such data as its `stdin`.")),
+        _ => Err(Problem::new("the command contains a NUL character, or is over 100,000 bytes once it is quoted")
+            .remedy("Pass such data as the task's `stdin`.")),
     }
 }
 
@@ -79,7 +79,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, command: &Command) -> Resul
         let cause = format!("{} exited with status {}", words.first().map_or("", String::as_str), output.status);
         Problem::new(cause)
             .evidence(last_lines(&output.stderr))
-            .remedy("Mend the command, or give its task `ignore_errors: true`.")
+            .remedy("Fix the command, or give its task `ignore_errors: true`.")
     });
     Ok(Outcome { changed: true, failure, output: Some(output) })
 }

@@ -13,9 +13,8 @@ pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     run.gate.stop_and_disable(&target.host, &units, member, stop_reason(run, target)?).await?;
     let found = target.host.basic_facts().await?.instance;
     if found.as_ref().is_some_and(|found| found.process.is_some()) {
-        return Err(
-            Problem::new("an etcd is still running there").remedy("Stop it yourself, so that it stays stopped.")
-        );
+        return Err(Problem::new("etcd is still running on this host")
+            .remedy("Stop etcd yourself, and make sure that nothing restarts it."));
     }
     // Its data is moved or read next, and its volume may have gone since the plan was made.
     if let Some(found) = &found {

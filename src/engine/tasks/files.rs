@@ -134,7 +134,7 @@ pub async fn restore(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         .host
         .restore_files(&paths, &backups)
         .await
-        .map_err(|problem| problem.remedy(format!("Copy them back from {backups}.")))?;
+        .map_err(|problem| problem.remedy(format!("Copy the old files back from {backups}.")))?;
     target.progress.files.are_rolled_back.set(true);
     let fallback = target.conversion().and_then(|conversion| conversion.fallback_config.clone());
     let path = &target.config.config_file;

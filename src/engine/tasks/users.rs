@@ -69,8 +69,9 @@ async fn add_root_anew(run: &Run<'_>, view: &View, password: Option<&SecretStrin
 }
 
 fn refused_login(user: &str) -> Problem {
-    Problem::new("etcd turns its password down").remedy(format!(
-        "etcd takes none from a user that was added with --no-password. Run `etcdctl user delete {user}`, and then this again."
+    Problem::new("etcd rejects this user's password").remedy(format!(
+        "etcd accepts no password for a user that was added with --no-password. Run `etcdctl user delete {user}`, \
+         and then run this again."
     ))
 }
 
@@ -83,7 +84,9 @@ pub async fn switch(run: &Run<'_>, switch: &AuthSwitch) -> Result<bool> {
         });
         if trying.await? != Some(true) {
             set_authentication(run, false).await?;
-            return Err(refused_login(user).context(format!("authentication is off again, for the user {user}")));
+            return Err(
+                refused_login(user).context(format!("authentication was turned off again, because of the user {user}"))
+            );
         }
     }
     Ok(true)
@@ -98,7 +101,7 @@ async fn set_authentication(run: &Run<'_>, enables: bool) -> Result<Client> {
             return Ok(client);
         }
         run.gate.send(&view, Request::SetAuthentication(enables)).await?;
-        Err(PollError::not_yet("it has not taken effect"))
+        Err(PollError::not_yet("the change to authentication has not taken effect"))
     })
     .await
 }

@@ -47,7 +47,7 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
     {
         differences.extend(
             (!actual.demands_certificates(role, config.version))
-                .then(|| format!("the {} port would ask for no certificate", role.port_name())),
+                .then(|| format!("the {} port would not require a client certificate", role.port_name())),
         );
     }
     if differences.is_empty() {
@@ -60,7 +60,11 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
     ))
     .evidence(differences)
     .remedy(match is_pod(&config.unit) {
-        true => "Remove what overrides them, in the manifest or in a template of your own.".to_owned(),
-        false => format!("Remove what overrides them: see `systemctl cat {}`, `systemctl show-environment`, and any template of your own.", config.unit),
+        true => "Remove whatever overrides those settings, in the manifest or in a template of your own.".to_owned(),
+        false => format!(
+            "Remove whatever overrides those settings: see `systemctl cat {}`, `systemctl show-environment`, and any \
+             template of your own.",
+            config.unit
+        ),
     }))
 }

@@ -44,8 +44,10 @@ fn advice(target: &Target<'_>, cause: Option<CrashCause>) -> String {
         return format!("{remedy} {see_log}");
     }
     match way_past_damage(target) {
-        Some(way) if cause == Some(CrashCause::DamagedData) => format!("Its data is damaged: {way}. {see_log}"),
-        Some(way) => format!("{see_log} If its data is damaged, {way}."),
+        Some(way) if cause == Some(CrashCause::DamagedData) => {
+            format!("The member's data is damaged: {way}. {see_log}")
+        }
+        Some(way) => format!("{see_log} If the member's data is damaged, {way}."),
         None => see_log,
     }
 }
@@ -60,7 +62,7 @@ fn way_past_damage(target: &Target<'_>) -> Option<String> {
             format!("`scaleup recover --replace {host}` rebuilds it from the other member")
         }
         (Operation::Start(_), _) => format!("--replace {host} rebuilds it from the others"),
-        (Operation::Recover(_), _) => format!("`recover --replace {host}` takes the next survivor"),
+        (Operation::Recover(_), _) => format!("`recover --replace {host}` recovers from the next surviving member"),
         _ => return None,
     })
 }

@@ -70,7 +70,8 @@ fn configs(turn: &ClientUpdater<'_>, program: &Program) -> Result<Vec<EditedFile
         login: login.or(operation.removes_login.then_some(Login::Removed)),
     };
     program.edited(&edit).map_err(|why| {
-        let remedy = format!("Put this list there yourself: {}", operation.endpoints.join(","));
+        let remedy =
+            format!("Write this list of endpoints in the client's config yourself: {}", operation.endpoints.join(","));
         Problem::new(why).context(&program.file).remedy(remedy)
     })
 }

@@ -59,7 +59,7 @@ pub async fn check_client(host: &Host, spec: &ClientSpec, program: &mut Program,
     if report.is_none_or(|report| report.has_read_since(since)) {
         Ok(())
     } else {
-        Err(Problem::new("it has not heard from etcd since"))
+        Err(Problem::new("Patroni has not reached etcd since the change"))
     }
 }
 
@@ -92,7 +92,7 @@ pub async fn check_clients(run: &Run<'_>, working: &WorkingClients) -> Result<()
         let found = programs.find(|(own, program)| *own == name && program.file == *file);
         let Some(((_, program), (host, _))) = found.zip(run.inputs.connected.client(name)) else {
             return Err(Problem::new(format!(
-                "the client with {file} worked before this run, and can't be seen running now"
+                "the client with {file} worked before this run, but is not seen running now"
             ))
             .at(name));
         };
@@ -114,7 +114,8 @@ pub async fn check_clients(run: &Run<'_>, working: &WorkingClients) -> Result<()
             Err(problem.context(format!("{} worked before this run, and doesn't now", program.kind)))
         })
     };
-    let with_remedy =
-        |result: Result<()>| result.map_err(|problem| problem.remedy("See its log, and `scaleup status`."));
+    let with_remedy = |result: Result<()>| {
+        result.map_err(|problem| problem.remedy("Check the client's log, and run `scaleup status`."))
+    };
     all_or_problems(join_all(working.0.iter().map(check)).await.into_iter().map(with_remedy)).map(drop)
 }

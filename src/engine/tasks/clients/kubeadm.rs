@@ -15,7 +15,7 @@ pub async fn update(run: &Run<'_>, target: &Target<'_>, update: &KubeadmUpdate) 
     let path = format!("{}/kubeadm-config.yaml", run.backups);
     let updating = poll(CHANGE_TIMEOUT, async || {
         let stored = target.host.kubeadm_config().await.map_err(PollError::NotYet)?;
-        let stored = stored.ok_or_else(|| Problem::new("the ConfigMap kubeadm-config has gone"))?;
+        let stored = stored.ok_or_else(|| Problem::new("the ConfigMap kubeadm-config no longer exists"))?;
         let text = update.change.applied_to(stored.text())?;
         if text == stored.text() {
             return Ok(false);

@@ -35,7 +35,12 @@ pub struct ClientUpdater<'t> {
 
 impl<'t> ClientUpdater<'t> {
     pub fn new(run: &'t Run<'t>, target: &'t Target<'t>, operation: &'t ClientUpdate) -> Result<Self> {
-        let spec = run.inputs.spec.clients.get(target.host_name()).ok_or_else(|| Problem::new("it is no client"))?;
+        let spec = run
+            .inputs
+            .spec
+            .clients
+            .get(target.host_name())
+            .ok_or_else(|| Problem::new("this host is not a client in the inventory"))?;
         Ok(Self { run, target, operation, spec })
     }
 
@@ -58,7 +63,7 @@ impl<'t> ClientUpdater<'t> {
             .find(|one| one.kind == self.operation.program && one.file == self.operation.file)
             .cloned();
         let mut program = found.ok_or_else(|| {
-            Problem::new(format!("{} is no longer its config", self.operation.file)).remedy("Run this again.")
+            Problem::new(format!("{} is no longer this client's config", self.operation.file)).remedy("Run this again.")
         })?;
         if let Some(template) = template.filter(|_| program.kind == ProgramKind::Template) {
             program.tls_files = template.tls_files.clone();
@@ -111,12 +116,14 @@ impl<'t> ClientUpdater<'t> {
             let (view, mut serving) = (self.run.gate.live.view().await, Vec::new());
             for (listed, peer_url) in operation.members.iter().zip(&operation.peer_urls) {
                 let voter = view.members.iter().find(|member| member.is_at(peer_url) && !member.is_pending());
-                let voter = voter.ok_or_else(|| PollError::not_yet(format!("{} is no voter", listed.host)))?;
+                let voter = voter.ok_or_else(|| PollError::not_yet(format!("{} is not a voter", listed.host)))?;
                 serving.extend(view.is_healthy(voter.id).then_some(&listed.url));
             }
             match serving.len() >= operation.fewest_healthy {
                 true => Ok(serving),
-                false => Err(PollError::not_yet(format!("only {} of its new endpoints are healthy", serving.len()))),
+                false => {
+                    Err(PollError::not_yet(format!("only {} of the client's new endpoints are healthy", serving.len())))
+                }
             }
         });
         let serving = serving.await.map_err(|problem| problem.remedy(SEE_STATUS))?;
@@ -124,8 +131,10 @@ impl<'t> ClientUpdater<'t> {
         let dial_all = async || {
             let dialled = join_all(serving.iter().map(|url| network.dial(&url.address, url.port))).await;
             serving.iter().zip(dialled).try_for_each(|(url, dialled)| {
-                let problem = |error| Problem::new(format!("it can't reach {url}: {error}"));
-                dialled.map(drop).map_err(|error| problem(error).remedy("Open that port to this host."))
+                let problem = |error| Problem::new(format!("this client can't reach {url}: {error}"));
+                dialled
+                    .map(drop)
+                    .map_err(|error| problem(error).remedy("Allow connections from this host to that port."))
             })
         };
         self.run.inputs.connections.despite_drops(dial_all).await
@@ -167,7 +176,7 @@ impl<'t> ClientUpdater<'t> {
         let stopped: Vec<String> = own.map(|(pid, _)| pid).collect();
         self.note(|steps| steps.stopped.extend(stopped.iter().cloned()));
         match host.restart_client(&program.runner, &stopped).await {
-            Err(problem) => Err(self.with_log(problem.context("it can't be restarted"), &program).await),
+            Err(problem) => Err(self.with_log(problem.context("this client can't be restarted"), &program).await),
             done => done,
         }
     }
@@ -181,8 +190,9 @@ impl<'t> ClientUpdater<'t> {
             PatroniState::Answers(report) if report.is_paused => PatroniSignal::Restart,
             _ if state.reaches_etcd() == Some(false) => PatroniSignal::KillAndRestart,
             _ => {
-                let problem = Problem::new("it is not seen to be paused, so its restart would stop PostgreSQL");
-                return Err(problem.remedy("Run `patronictl pause`, then this again, and then `patronictl resume`."));
+                let problem =
+                    Problem::new("Patroni is not confirmed to be paused, so restarting it would stop PostgreSQL");
+                return Err(problem.remedy("Run `patronictl pause`, run this again, and then run `patronictl resume`."));
             }
         };
         self.note(|steps| steps.has_signalled = true);
@@ -195,8 +205,8 @@ impl<'t> ClientUpdater<'t> {
                 return Ok(());
             }
             if let Some(why) = program.patroni.as_ref().and_then(|patroni| patroni.restart_obstacle.as_ref()) {
-                let problem = Problem::new(format!("etcd_client_reload_command has not restarted it, and {why}"));
-                return Err(problem.remedy("Take that line out, and run `systemctl daemon-reload`."));
+                let problem = Problem::new(format!("etcd_client_reload_command has not restarted Patroni, and {why}"));
+                return Err(problem.remedy("Remove that line from the unit, and run `systemctl daemon-reload`."));
             }
         }
         host.signal_patroni(units.first().map_or("", String::as_str), signal).await
@@ -208,7 +218,8 @@ impl<'t> ClientUpdater<'t> {
             return Ok(());
         }
         if self.is_restarted(&steps) {
-            let unrestarted = || Problem::new("it has not restarted").remedy("Put client_restart before this task.");
+            let unrestarted =
+                || Problem::new("the client has not restarted").remedy("Put client_restart before this task.");
             steps.restarted_at.ok_or_else(unrestarted)?;
             let (_, program) = self.look().await?;
             let waiting = poll(self.spec.health_timeout(), async || {
@@ -236,7 +247,9 @@ impl<'t> ClientUpdater<'t> {
             |(pid, list): &(String, String)| !steps.stopped.contains(pid) && *list == program.entries.join(",");
         let can_be_told = program.runner == Runner::Pod || !basic_facts.api_servers.is_empty();
         if program.kind == ProgramKind::ApiServer && can_be_told && !basic_facts.api_servers.iter().any(is_new) {
-            return Err(PollError::not_yet("no new process runs with the list in its config"));
+            return Err(PollError::not_yet(
+                "no new process is running with the endpoints that are in the client's config",
+            ));
         }
         let since = steps.restarted_at.unwrap_or_default();
         check_client(&self.target.host, self.spec, &mut program.clone(), since).await.map_err(PollError::NotYet)
@@ -258,7 +271,8 @@ impl<'t> ClientUpdater<'t> {
         let Some(backups) = self.steps().backups else { return Ok(false) };
         let (_, program) = self.look().await?;
         let restored = self.target.host.restore_client_files(&program, &backups).await;
-        let restored = restored.map_err(|problem| problem.remedy(format!("Copy them back from {backups}/old.")))?;
+        let restored =
+            restored.map_err(|problem| problem.remedy(format!("Copy the old files back from {backups}/old.")))?;
         // If the host has no marker, no file was changed, so the client needs no restart.
         let was_marked = program.unfinished.is_some();
         self.note(|steps| {

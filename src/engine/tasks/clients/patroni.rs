@@ -84,7 +84,7 @@ pub async fn resume_patronis(run: &Run<'_>) -> Result<(), Vec<Problem>> {
     let resume = async |(first, nodes): &(&Patroni, Nodes<'_>)| {
         resume(run, first, nodes).await.map_err(|problem| {
             let problem = problem.context(format!("Patroni's cluster {} stays PAUSED, with no failover", first.prefix));
-            problem.remedy("Mend that and run this again, or run `patronictl resume`.")
+            problem.remedy("Fix the cause and run this again, or run `patronictl resume`.")
         })
     };
     all_or_problems(join_all(due.map(resume)).await).map(drop)
@@ -133,7 +133,7 @@ async fn edit_patronis_settings(run: &Run<'_>, patroni: &Patroni, edit: impl Fn(
         }
         match run.gate.replace_key(member, patroni.uses_v2_api, key, &stored, &after.to_string()).await {
             Ok(true) => Ok(true),
-            Ok(false) => Err(PollError::not_yet("somebody else keeps changing its settings")),
+            Ok(false) => Err(PollError::not_yet("something else keeps changing Patroni's settings in etcd")),
             // No write gets through under the NOSPACE alarm, and `defrag` must not wait for one.
             Err(problem) if view.has_alarm() => Err(PollError::Fatal(problem)),
             Err(problem) => Err(PollError::NotYet(problem)),

@@ -34,7 +34,9 @@ pub async fn disarm(run: &Run<'_>, kind: Alarm) -> Result<bool> {
         run.gate.send(&view, Request::Disarm(member, kind)).await?;
         Err(PollError::not_yet("the alarm is still active"))
     });
-    disarming.await.map_err(|problem| problem.remedy("The alarm stays. The next plan says what it needs."))?;
+    disarming.await.map_err(|problem| {
+        problem.remedy("The alarm was not cleared. Run this again: the new plan says what is needed to clear it.")
+    })?;
     Ok(changed)
 }
 
@@ -61,8 +63,11 @@ fn require_room(run: &Run<'_>, view: &View) -> Result<()> {
         let (size, quota) = (answer.status.db_bytes, instance.and_then(|found| found.settings().quota_bytes()));
         // Within 5% of the quota, the next few writes would raise the alarm again.
         if let Some(quota) = quota.filter(|quota| size > quota - quota / 20) {
-            let problem =
-                Problem::new(format!("its database still takes {} of its quota of {}", bytes(size), bytes(quota)));
+            let problem = Problem::new(format!(
+                "this member's database still takes {} of its quota of {}",
+                bytes(size),
+                bytes(quota)
+            ));
             return Err(problem.at(host).remedy(
                 "Delete keys, or raise quota-backend-bytes in etcd_settings and run scaleup. Then run `scaleup defrag` again.",
             ));

@@ -41,12 +41,11 @@ pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 /// Stops and disables a non-member's etcd, and moves away data that is unused or left by its own failed join.
 pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let (host, progress) = (&target.host, &target.progress);
-    let join = target.join().ok_or_else(|| Problem::new("a member's data is never set aside"))?;
+    let join = target.join().ok_or_else(|| Problem::new("scaleup never sets aside the data of a current member"))?;
     let has_run_as_member = progress.service.has_started.get() || join.has_own_data;
     if has_run_as_member && progress.member.owns_registration.get() {
-        return Err(
-            Problem::new("it is still a member, so its data stays").remedy("Put member_remove before this task.")
-        );
+        return Err(Problem::new("this host is still a member, so its data was not moved")
+            .remedy("Put member_remove before this task."));
     }
     let basic_facts = host.basic_facts().await?;
     let with_log = basic_facts.instance.as_ref().and_then(data_and_log);
@@ -88,9 +87,8 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 
 pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &Retirement) -> Result<bool> {
     if !target.progress.service.is_stopped_for_good.get() {
-        return Err(
-            Problem::new("its etcd may be running, so its data stays").remedy("Put stop_for_good before this task.")
-        );
+        return Err(Problem::new("etcd may be running on this host, so its data was not moved")
+            .remedy("Put stop_for_good before this task."));
     }
     // Move the configured folder too: a unit in a restart loop may have written to it since the plan was made.
     let configured = target.config.host_data_dir();

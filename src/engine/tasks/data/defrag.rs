@@ -28,7 +28,7 @@ pub async fn defragment(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let has_snapshot = target.has_snapshot();
     let view_if_healthy = async || {
         let view = run.gate.live.view().await;
-        if view.is_healthy(id) { Ok(view) } else { Err(PollError::not_yet("it is not healthy")) }
+        if view.is_healthy(id) { Ok(view) } else { Err(PollError::not_yet("the member is not healthy")) }
     };
     let defragmenting = async {
         poll(CHANGE_TIMEOUT, async || {
@@ -41,7 +41,9 @@ pub async fn defragment(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         .await?;
         poll(CHANGE_TIMEOUT, view_if_healthy).await
     };
-    defragmenting.await.map_err(|problem| problem.remedy("Check its log, and the free space in its data folder."))?;
+    defragmenting
+        .await
+        .map_err(|problem| problem.remedy("Check the member's log, and the free space in its data folder."))?;
     target.progress.is_done.set(true);
     Ok(true)
 }

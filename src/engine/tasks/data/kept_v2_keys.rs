@@ -18,7 +18,8 @@ pub async fn save(run: &Run<'_>) -> Result<()> {
     let Some((host, instance)) = connected.hosts.get(name).zip(instance) else { return Ok(()) };
     let (keys, damage) = host.read_v2_keys(instance).await?;
     if let Some(damage) = damage {
-        let warning = Problem::new(format!("the latest changes to its v2 keys may be lost, since {damage}")).at(name);
+        let warning =
+            Problem::new(format!("the latest changes to this member's v2 keys may be lost, because {damage}")).at(name);
         run.inputs.listener.hear(&Event::Warning(&warning));
     }
     let saving = host.keep_v2_keys(&restoration.snapshot_sha256, keys, &run.backups).await;

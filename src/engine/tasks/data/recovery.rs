@@ -16,14 +16,14 @@ use crate::problem::{Problem, Result};
 use crate::spec::SnapshotFile;
 
 pub async fn log_of(host: &Host, instance: Option<&EtcdInstance>) -> Result<Log> {
-    let missing = || Problem::new("its log is missing").at(&host.name);
+    let missing = || Problem::new("this member's write-ahead log is missing").at(&host.name);
     let read = host.read_log(instance.ok_or_else(missing)?).await?.ok_or_else(missing)?;
-    read.map_err(|damage| Problem::new(format!("its data is damaged: {damage}")).at(&host.name))
+    read.map_err(|damage| Problem::new(format!("this member's data is damaged: {damage}")).at(&host.name))
 }
 
 /// Reads as much of the log as can be read. The planner has already judged any damage beyond that point.
 async fn readable_log(target: &Target<'_>) -> Result<Log> {
-    let changed = || Problem::new("its log can no longer be read").at(target.host_name());
+    let changed = || Problem::new("this member's write-ahead log can no longer be read").at(target.host_name());
     let stored = target.host.read_storage(target.facts.instance().ok_or_else(changed)?, Extent::Log).await?;
     stored.and_then(|stored| stored.log?.ok()).ok_or_else(changed)
 }
@@ -38,15 +38,20 @@ pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_singl
         .filter(|other| matches!(other.operation, Operation::Stop(_)) && is_survivor(other.host_name()))
     {
         if other.host_name() != target.host_name() && readable_log(other).await?.position > log.position {
-            return Err(Problem::new(format!("{} has got ahead of it since the plan was made", other.host_name())));
+            return Err(Problem::new(format!(
+                "the log of {} has moved ahead of this member's log since the plan was made",
+                other.host_name()
+            )));
         }
     }
     let has_shrunk = target.facts.log().is_some_and(|planned| log.position < planned.position);
     if Some(log.member) != target.progress.member.id.get() || !log.can_force_single_member() || has_shrunk {
-        return Err(Problem::new("its log has changed since the plan was made"));
+        return Err(Problem::new("this member's log has changed since the plan was made"));
     }
     if target.host.basic_facts().await?.instance.is_some_and(|found| found.process.is_some()) {
-        return Err(Problem::new("its etcd is running").remedy("Put this task before any start."));
+        return Err(
+            Problem::new("etcd is running on this host").remedy("Put this task before any task that starts etcd.")
+        );
     }
     let backup = format!("{}/before-recover", run.backups);
     let stores = target.facts.instance().map(EtcdInstance::stores).unwrap_or_default();
@@ -57,7 +62,9 @@ pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_singl
         records.record_empty_snapshot();
     }
     let appending = target.host.append_to_log(&records, &stores, &backup, snap_folder.as_deref()).await;
-    appending.map_err(|problem| problem.remedy("Check the free space in /var/backups, and beside its data."))?;
+    appending.map_err(|problem| {
+        problem.remedy("Check the free space in /var/backups, and on the disk that holds the data folder.")
+    })?;
     run.inputs.listener.hear(&Event::Saved {
         host: target.host_name(),
         what: "data from before the recovery",
@@ -83,19 +90,20 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
     let chunks = SnapshotFile::chunks(&restoration.file).map_err(|problem| problem.at(&restoration.file_name))?;
     let is_bumped = target.host.unpack(&how, stream::iter(chunks)).await.map_err(|problem| {
         problem.remedy(format!(
-            "Check the free space in its data folder. If its etcd came without etcdutl, put that of etcd {} in /usr/local/bin.",
+            "Check the free space in the data folder. If etcd was installed without etcdutl, put the etcdutl of etcd \
+             {} in /usr/local/bin.",
             how.series
         ))
     })?;
     if restoration.bumps_revision && !is_bumped {
         run.inputs.listener.hear(&Event::Warning(
-            &restart_notice(run.inputs.spec).context("its restore tool can't bump the revision"),
+            &restart_notice(run.inputs.spec).context("the restore tool on this host can't bump the revision"),
         ));
     }
     if let Some(keys) = kept_v2_keys::to_restore(run, restoration).await?.filter(|keys| keys.count() > 0) {
         if config.version.has(Feature::NoV2Keys) {
             let problem = Problem::new(format!("the cluster has v2 keys, which etcd {} can't hold", config.version));
-            return Err(problem.remedy("Restore into a 3.5, and upgrade afterwards."));
+            return Err(problem.remedy("Restore into etcd 3.5, and upgrade afterwards."));
         }
         target.host.add_v2_keys(how.data_dir, &keys).await?;
     }

@@ -63,10 +63,11 @@ async fn send_archive(host: &Host, folder: &str, archive: &Archive) -> Result<()
 /// Copies a member's programs to another host. They pass through the operator's machine, since one host has no login to
 /// another.
 async fn copy(run: &Run<'_>, member: &str, paths: &[String; 3], to: &Host, folder: &str) -> Result<()> {
-    let from = run.inputs.connected.hosts.get(member).ok_or_else(|| Problem::new("it can't be reached").at(member))?;
+    let from =
+        run.inputs.connected.hosts.get(member).ok_or_else(|| Problem::new("this host can't be reached").at(member))?;
     let digests = from.hash_programs(&paths.each_ref().map(String::as_str)).await?;
     if digests.first().is_none_or(Option::is_none) {
-        return Err(Problem::new(format!("the etcd on {member} has stopped, so its program can't be copied"))
+        return Err(Problem::new(format!("the etcd on {member} has stopped, so its binary can't be copied"))
             .remedy("Run this again."));
     }
     for ((name, path), digest) in PROGRAMS.iter().zip(paths).zip(digests) {

@@ -32,10 +32,10 @@ pub fn wanted(pods: &Pods, sources: &Bootstrap, templates: &Templates, scope: &S
 fn require_pod(manifest: &[u8]) -> Result<()> {
     let cause = match yaml_serde::from_slice::<yaml_serde::Value>(manifest) {
         Ok(document) if document["kind"].as_str() == Some("Pod") => return Ok(()),
-        Ok(_) => "it doesn't come out as a manifest of kind Pod".to_owned(),
-        Err(error) => format!("it doesn't come out as one YAML document: {error}"),
+        Ok(_) => "the rendered file is not a manifest of kind Pod".to_owned(),
+        Err(error) => format!("the rendered file is not a single YAML document: {error}"),
     };
-    Err(Problem::new(cause).remedy("Correct it, or move it to the folder of etcd_bootstrap_configs."))
+    Err(Problem::new(cause).remedy("Correct the file, or move it to the folder that etcd_bootstrap_configs names."))
 }
 
 pub fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<File>> {

@@ -173,8 +173,9 @@ async fn link(run: &Run<'_>, from: &PortCheckEnd<'_>, to: &PortCheckEnd<'_>, rol
         ConnectError::Dial(error @ (DialError::Refused | DialError::Dropped | DialError::Unreachable(_))) => Problem::new(format!("the {path} is blocked: {error}"))
             .evidence(crash_lines(to).await)
             .remedy(format!("Allow TCP {} from {source} to {destination}, in their firewalls and any between them.{}", url.port, firewall::hint(run, to.host).await)),
-        ConnectError::Dial(error) => Problem::new(error).at(source).remedy("Check its sshd."),
-        ConnectError::Conversation(cause) => Problem::new(format!("the {path} is open, but the conversation fails: {cause}"))
+        ConnectError::Dial(error) => Problem::new(error).at(source).remedy("Check sshd on this host."),
+        ConnectError::Conversation(cause) => Problem::new(format!("the {path} is open, but the request over it \
+                                                                   fails: {cause}"))
             .evidence(rejections(to).await)
             .remedy(format!("etcd checks a peer's source address against its certificate. If {source}'s traffic arrives from another address, add that to its etcd_cert_alt_names.")),
     })

@@ -42,8 +42,8 @@ pub async fn hint(run: &Run<'_>, host: &Host) -> String {
         .any(|target| target.host_name() == name && (target.join().is_some() || target.conversion().is_some()));
     let advice = match (is_set_up, run.inputs.spec.host(name).is_some_and(|spec| spec.manages_firewall)) {
         (true, false) => "set etcd_manage_firewall=true to have scaleup open the two ports there",
-        (true, true) => "look there for a rule that outranks those that etcd_manage_firewall adds",
-        (false, _) => "etcd_manage_firewall leaves a member's rules as they are",
+        (true, true) => "check there for a rule that overrides the ones that etcd_manage_firewall adds",
+        (false, _) => "etcd_manage_firewall does not change the rules on an existing member",
     };
     format!(" {firewall} is active on {name}: {advice}.")
 }

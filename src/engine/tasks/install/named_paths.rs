@@ -56,7 +56,7 @@ pub async fn pending_copies(run: &Run<'_>, target: &Target<'_>, owner: &str) -> 
                 StoredFile { content: content.clone(), owner: owner.to_owned(), mode: PUBLIC }
             }
             FileSource::Member { host, path } => {
-                let gone = || Problem::new(format!("{path} has gone from {host}")).remedy("Run this again.");
+                let gone = || Problem::new(format!("{path} no longer exists on {host}")).remedy("Run this again.");
                 let member = run.inputs.connected.hosts.get(host).ok_or_else(gone)?;
                 member.read_files(&[path]).await?.remove(path).ok_or_else(gone)?
             }

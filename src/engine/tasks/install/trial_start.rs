@@ -33,7 +33,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     let state = host.service_state(&config.unit).await?;
     if let Some(taken) = urls.iter().find(|url| state.is_listening(url)) {
         return Err(Problem::new(format!("another program already listens on port {}", taken.port))
-            .remedy("Stop it, or set etcd_client_port and etcd_peer_port."));
+            .remedy("Stop that program, or set etcd_client_port and etcd_peer_port."));
     }
 
     host.require_lasting_storage(&config.host_folders()).await?;

@@ -19,7 +19,8 @@ use crate::problem::{Problem, Result};
 pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     let Some(join) = target.join() else { return Ok(false) };
     if target.progress.service.is_on_trial.get() {
-        return Err(Problem::new("its trial is still running").remedy("Put trial_stop back in prepare.yml."));
+        return Err(Problem::new("the etcd from the trial start is still running")
+            .remedy("Put trial_stop back in prepare.yml."));
     }
     // Prepare the route first. Once a voter is added to a cluster of one, writes wait until that voter is up.
     let route = certificates::admin_route(run, target, target.config.client.local_url.clone()).await?;
@@ -65,10 +66,10 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
         // The member has lost the log that it once acknowledged, and would panic under its old ID. It must be added
         // anew.
         if !member.is_learner {
-            return Err(Problem::new("it has become a voter since the plan was made").into());
+            return Err(Problem::new("this member has become a voter since the plan was made").into());
         }
         run.gate.send(view, Request::Remove(member.id)).await?;
-        return Err(PollError::not_yet("its earlier registration is still listed"));
+        return Err(PollError::not_yet("this host's earlier entry is still in the member list"));
     }
     let request = if join.as_learner {
         Request::AddLearner(url)
@@ -101,7 +102,8 @@ async fn await_listing(run: &Run<'_>, target: &Target<'_>) -> Result<(Member, Ve
             let list = list.map_err(PollError::not_yet)?;
             let found = list.iter().find(|member| member.is_at(&target.config.peer.url)).cloned();
             let member = found.filter(|member| agreed.as_ref().is_none_or(|(first, _)| first.id == member.id));
-            agreed = Some((member.ok_or_else(|| PollError::not_yet("a member has not heard of the newcomer"))?, list));
+            agreed =
+                Some((member.ok_or_else(|| PollError::not_yet("a member does not list the new member yet"))?, list));
         }
         agreed.ok_or_else(|| PollError::not_yet("no member answers"))
     })
@@ -114,7 +116,7 @@ pub async fn promote(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     poll(CHANGE_TIMEOUT, async || {
         let view = run.gate.live.view().await;
         view.require_leader()?;
-        if !view.member(id).ok_or_else(|| Problem::new("it is no longer a member"))?.is_learner {
+        if !view.member(id).ok_or_else(|| Problem::new("this host is no longer a member"))?.is_learner {
             return Ok(());
         }
         run.gate.check(&view, Request::Promote(id))?;

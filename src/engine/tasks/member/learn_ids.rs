@@ -21,7 +21,7 @@ pub async fn introduce(run: &Run<'_>, target: &Target<'_>) -> Result<(), PollErr
     let asked = Client::new(route.clone()).ask().await;
     let answer = asked.map_err(|error| PollError::NotYet(Problem::from(error).context("etcd does not answer")))?;
     if answer.members.is_empty() {
-        return Err(PollError::not_yet("it lists no member"));
+        return Err(PollError::not_yet("etcd's member list is empty"));
     }
     if run.gate.live.id() == ClusterId::default() {
         run.gate.live.start_over(answer.status.cluster);
@@ -40,5 +40,6 @@ fn require_enough_initial_members(run: &Run<'_>) -> Result<(), Problem> {
     if (VoterCount { voters: initial_members().count(), healthy }).has_quorum() {
         return Ok(());
     }
-    Err(Problem::new("it is running, but too few of the others have started for quorum").remedy("Mend them."))
+    Err(Problem::new("this member is running, but too few of the others have started for quorum")
+        .remedy("Fix the members that have not started."))
 }

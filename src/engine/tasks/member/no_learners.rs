@@ -28,7 +28,7 @@ pub async fn regain_quorum(run: &Run<'_>, target: &Target<'_>) -> Result<bool, P
     let stopping = timeout(STOP_DEADLINE, run.gate.stop_after_failed_join(&target.host, unit, async || Ok(()))).await;
     // If only SSH is failing, the new member could still become the leader while the survivor stops.
     if !matches!(stopping, Ok(Ok(()))) && run.gate.live.reaches(survivor, &target.config.peer.url).await {
-        return Err(PollError::not_yet("its etcd is running, and can't be stopped"));
+        return Err(PollError::not_yet("etcd is running on this host, and can't be stopped"));
     }
     if stranded_member(run, target).await.is_some() {
         force_single(run, target, survivor).await?;
@@ -89,7 +89,7 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
         let is_one_of_two = run.gate.live.client(survivor)?.members().await.is_ok_and(|members| members.len() == 2);
         let has_recovered = is_one_of_two && stranded_member(run, target).await.is_none();
         run.gate.live.hang_up(survivor);
-        if has_recovered { Err(Problem::new("its second member has come up meanwhile")) } else { Ok(()) }
+        if has_recovered { Err(Problem::new("the second member has started in the meantime")) } else { Ok(()) }
     };
     let forced = match run.gate.stop_after_failed_join(host, &unit.name, is_still_safe).await {
         Ok(()) => force_single_member(host, instance, &backup).await,
@@ -101,7 +101,9 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
         let what = "data from before the forced restart";
         run.inputs.listener.hear(&Event::Saved { host: &host.name, what, path: &backup });
     } else {
-        let warning = Problem::new(format!("its data could not be copied to {backup}; quorum was put first"));
+        let warning = Problem::new(format!(
+            "this member's data could not be copied to {backup}; scaleup continued without the copy, to restore quorum"
+        ));
         run.inputs.listener.hear(&Event::Warning(&warning.at(&host.name)));
     }
     let recovered = poll(RECOVERY_TIMEOUT, async || {
@@ -109,17 +111,19 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
         if view.members.len() == 1 && view.is_healthy(survivor) {
             Ok(())
         } else {
-            Err(PollError::not_yet("it has not come back as a cluster of one"))
+            Err(PollError::not_yet("this member has not restarted as a single-member cluster"))
         }
     });
-    recovered.await.map_err(|problem| problem.at(&host.name).remedy(format!("See {} there.", log_place(&unit.name))))
+    recovered
+        .await
+        .map_err(|problem| problem.at(&host.name).remedy(format!("See {} on the host.", log_place(&unit.name))))
 }
 
 /// Forces a cluster of one by appending to the log, as `recover` does. Returns true if its data could be copied first.
 async fn force_single_member(host: &Host, instance: &EtcdInstance, backup: &str) -> Result<bool> {
     let log = log_of(host, Some(instance)).await?;
     if !log.can_force_single_member() {
-        return Err(Problem::new("its log does not show it as a voter").at(&host.name));
+        return Err(Problem::new("this member's log does not list it as a voter").at(&host.name));
     }
     let is_copied = host.append_to_log(&log.force_single(), &instance.stores(), backup, None).await.is_ok();
     if !is_copied {

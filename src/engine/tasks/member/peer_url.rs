@@ -34,7 +34,7 @@ pub async fn store(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         let view = run.gate.live.view().await;
         view.require_leader()?;
         if is_conversion && view.members.len() != 1 {
-            return Err(Problem::new("it is no longer the only member").into());
+            return Err(Problem::new("this member is no longer the only member").into());
         }
         if view.member(id).is_some_and(|member| member.peer_urls == urls) {
             return Ok(());
@@ -50,10 +50,10 @@ pub async fn store(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 async fn reach(run: &Run<'_>, from: &str, url: &Url) -> Result<()> {
     let connected = run.inputs.connected;
     let found = connected.hosts.get(from).zip(connected.observation.host(from));
-    let (host, facts) = found.ok_or_else(|| Problem::new("it can't be seen").at(from))?;
+    let (host, facts) = found.ok_or_else(|| Problem::new("this host can't be observed").at(from))?;
     let route = Route::as_peer(&host.network, url, &facts.peer.trust, connected.keyring.identity(from, Role::Peer))?;
     route.version().await.map(drop).map_err(|error| {
-        Problem::new(format!("{from} can't reach it at {url}: {error}"))
+        Problem::new(format!("{from} can't reach this member at {url}: {error}"))
             .remedy("Each peer certificate must name the address that its host sends from: see etcd_cert_alt_names.")
     })
 }

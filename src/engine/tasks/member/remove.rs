@@ -46,7 +46,7 @@ pub async fn request_removal(run: &Run<'_>, view: &View, member: &Member) -> Res
     }
     run.gate.send_to(receiver, view, Request::Remove(id)).await?;
     run.gate.live.forget(id);
-    Err(PollError::not_yet("it is still listed"))
+    Err(PollError::not_yet("the removed member is still in the member list"))
 }
 
 /// Whether the plan removes `id` and its member list lacks a majority. In a tie, no list has a majority, and the member
@@ -79,7 +79,11 @@ pub async fn await_durable(run: &Run<'_>, removed: MemberId) -> Result<()> {
             let client = run.gate.live.client(id)?;
             client.list_alarms().await.map_err(PollError::not_yet)?;
             let is_listed = client.members().await.map_err(PollError::not_yet)?.iter().any(|one| one.id == removed);
-            if is_listed { Err(PollError::not_yet(format!("member {id} still lists it"))) } else { Ok(()) }
+            if is_listed {
+                Err(PollError::not_yet(format!("member {id} still lists the removed member")))
+            } else {
+                Ok(())
+            }
         });
         join_all(confirmations).await.into_iter().collect()
     })

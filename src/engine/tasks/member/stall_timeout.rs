@@ -92,11 +92,12 @@ impl<'r, 'a> StallTimeout<'r, 'a> {
                 transfers.insert(file.clone());
                 if transfers.len() > MOST_TRANSFERS {
                     let cause = format!(
-                        "it has been sent the database ({}) {MOST_TRANSFERS} times over, and has not caught up",
+                        "this member has been sent the database ({}) {MOST_TRANSFERS} times, and has not caught up",
                         bytes(expected_bytes)
                     );
                     return Problem::new(cause).remedy(
-                        "The link breaks off, or is too slow for the rate of writes. Mend it, defragment the members, or try when there are fewer writes.",
+                        "The network link keeps dropping, or is too slow for the rate of writes. Fix the link, \
+                         defragment the members, or try again when there are fewer writes.",
                     );
                 }
                 let (host, attempt) = (target.host_name(), transfers.len());

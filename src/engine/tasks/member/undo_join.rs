@@ -27,15 +27,15 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         };
         let is_unasked = !member.is_pending() && !view.answers.contains_key(&member.id);
         if is_unasked && run.gate.live.count_as_voter(member.id) {
-            return Err(PollError::not_yet("its health is not known"));
+            return Err(PollError::not_yet("the member's health is not known"));
         }
         (changed, removed) = (true, Some(member.id));
         request_removal(run, &view, member).await
     });
     removing.await.map_err(|problem| {
         problem.remedy(format!(
-            "Get etcd running on {}, whose data is left in place. If it is gone for good and quorum with it, run \
-             `scaleup recover`.",
+            "Get etcd running on {}, whose data is left in place. If that host is permanently lost and the cluster \
+             has no quorum, run `scaleup recover`.",
             target.host_name()
         ))
     })?;

@@ -39,12 +39,12 @@ async fn own_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollError> {
         .map_err(|error| PollError::NotYet(Problem::from(error).context("etcd does not answer")))?;
     if (status.cluster, status.member) != (run.gate.live.id(), id) {
         let cause = format!(
-            "it started as member {} of cluster {}, not as {id} of {}",
+            "etcd started as member {} of cluster {}, not as {id} of {}",
             status.member,
             status.cluster,
             run.gate.live.id()
         );
-        return Err(Problem::new(cause).remedy("Look for other data or settings on the host.").into());
+        return Err(Problem::new(cause).remedy("Check the host for another etcd's data or settings.").into());
     }
     Ok(status)
 }
@@ -56,7 +56,7 @@ pub async fn has_applied(run: &Run<'_>, id: MemberId, index: u64) -> Result<()> 
 fn require_applied(applied: u64, index: u64) -> Result<(), PollError> {
     (applied >= index)
         .then_some(())
-        .ok_or_else(|| PollError::not_yet(format!("it has applied {applied} of {index} log entries")))
+        .ok_or_else(|| PollError::not_yet(format!("this member has applied {applied} of {index} log entries")))
 }
 
 pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
@@ -77,8 +77,8 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
             return Ok(());
         }
         (round, rounds) = (None, rounds + 1);
-        let behind =
-            Problem::new("it keeps falling behind the writes").remedy("Check its disk, and its link to the leader.");
+        let behind = Problem::new("this member keeps falling behind the writes")
+            .remedy("Check the member's disk, and its network link to the leader.");
         Err(if rounds < MOST_ROUNDS { PollError::NotYet(behind) } else { PollError::Fatal(behind) })
     });
     let waiting = watched(target, waiting);
@@ -100,7 +100,7 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
         let id = target.member_id()?;
         let status = own_status(run, id).await?;
         if status.is_learner {
-            return Err(PollError::not_yet("it is still a learner"));
+            return Err(PollError::not_yet("this member is still a learner"));
         }
         if let Some(unhealthy_reason) =
             run.gate.live.client(id)?.ask().await.map_err(PollError::not_yet)?.unhealthy_reason
@@ -111,8 +111,8 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
         // apart.
         match target.progress.member.snapshot_revision.get().filter(|_| target.join().is_none()) {
             Some(floor) if own_status(run, id).await?.revision < floor => {
-                Err(Problem::new(format!("it is behind revision {floor}, which it had before"))
-                    .remedy("Check its data folder.")
+                Err(Problem::new(format!("this member is behind revision {floor}, which it had reached before"))
+                    .remedy("Check the member's data folder.")
                     .into())
             }
             _ => Ok(()),
@@ -140,7 +140,7 @@ fn require_enough_starters(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
         return Ok(());
     }
     let problem = Problem::new("it is running, but too few of the others have started for quorum");
-    Err(problem.remedy("Mend them, or run `scaleup recover` with --replace for each that can't start."))
+    Err(problem.remedy("Fix the other members, or run `scaleup recover` with --replace for each one that can't start."))
 }
 
 /// Returns the status of the leader if that is another member, or else of any other voter. A member that has died since
@@ -156,9 +156,10 @@ async fn reference_status(run: &Run<'_>, id: MemberId) -> Result<Status, PollErr
 pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let id = target.member_id()?;
     let differs = |other: &str, how: String| {
-        Problem::new(format!("its data differs from that of {other}: {how}")).remedy(format!(
-            "A newcomer gets its data from the log, so the database of {other} may have been damaged, or migrated offline. \
-             If the values that it serves are right, {}. If not, stop etcd there, and run `scaleup`.",
+        Problem::new(format!("this member's data differs from that of {other}: {how}")).remedy(format!(
+            "A new member gets its data from the Raft log, so the database of {other} may have been damaged, or \
+             migrated offline. If the values that it serves are right, {}. If not, stop etcd there, and run \
+             `scaleup`.",
             restore_from(other)
         ))
     };
@@ -170,9 +171,11 @@ pub async fn same_data(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
         let revision = theirs.revision;
         match key_counts([&own, &reference], revision).await {
             Ok((own, expected)) if own == expected => Ok((reference, name, ours.is_learner)),
-            Ok((own, expected)) => Err(differs(&name, format!("{own} keys against {expected} at revision {revision}"))),
-            Err(error) if error.is_future_revision() => Err(differs(&name, format!("it lacks revision {revision}"))),
-            Err(error) => Err(Problem::from(error).context("its keys can't be counted")),
+            Ok((own, expected)) => {
+                Err(differs(&name, format!("{own} keys instead of {expected} at revision {revision}")))
+            }
+            Err(error) if error.is_future_revision() => Err(differs(&name, format!("revision {revision} is missing"))),
+            Err(error) => Err(Problem::from(error).context("the keys can't be counted")),
         }
         .map_err(PollError::NotYet)
     })

@@ -30,16 +30,16 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let has_doubles = !unit.doubled_settings.is_empty() && !unit.config_format.is_env_file();
     if let Some(text) = new.get_mut(path).filter(|_| !roll.settings.is_empty() || has_doubles) {
         let problem = Problem::new(format!("{path} can't be edited without changing its meaning"));
-        *text =
-            (unit.edited(text, &roll.changed_settings())).ok_or(problem.remedy("Give each setting one line there."))?;
+        *text = (unit.edited(text, &roll.changed_settings()))
+            .ok_or(problem.remedy("Put each setting on one line in that file."))?;
     }
     if let Some((before, after)) = roll.image_before.as_ref().zip(target.config.image.as_ref()).filter(|(a, b)| a != b)
     {
         let edited = new.clone();
         new.values_mut().for_each(|text| *text = with_word_replaced(text, before, after));
         if new == edited {
-            let problem = Problem::new(format!("{before} is not spelled out in {} or {path}", unit.name));
-            return Err(problem.remedy("Put the whole name of the image in one of them."));
+            let problem = Problem::new(format!("{before} does not appear literally in {} or {path}", unit.name));
+            return Err(problem.remedy("Write the full name of the image in one of them."));
         }
     }
 
@@ -86,7 +86,11 @@ pub async fn require_in_effect(target: &Target<'_>, roll: &Roll) -> Result<()> {
         lines.extend(unit.doubled_settings.iter().map(|key| format!("--{key} and its variable would both be set")));
     }
     let problem = Problem::new(format!("{} would not start etcd with the new settings", target.config.unit));
-    if lines.is_empty() { Ok(()) } else { Err(problem.evidence(lines).remedy("Remove what overrides its config.")) }
+    if lines.is_empty() {
+        Ok(())
+    } else {
+        Err(problem.evidence(lines).remedy("Remove whatever overrides etcd's config."))
+    }
 }
 
 #[cfg(test)]

@@ -32,10 +32,12 @@ pub async fn require_plain_grpc(
             return Ok(());
         }
     }
-    let cause =
-        format!("after each of {MOST_STARTS} starts, etcd hangs up on plaintext gRPC at {url}, which also has TLS");
+    let cause = format!(
+        "after each of {MOST_STARTS} starts, etcd closes plaintext gRPC connections at {url}, which also serves TLS"
+    );
     Err(Problem::new(cause).remedy(
-        "This is a race in etcd, which hosts with one CPU nearly always lose. Give it a second, or upgrade to 3.5.16 first.",
+        "This is a race in etcd that nearly always occurs on hosts with one CPU. Give the host a second CPU, or \
+         upgrade to 3.5.16 first.",
     ))
 }
 

@@ -36,9 +36,8 @@ pub async fn take(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     };
     if entries > MOST_ENTRIES {
         let problem = Problem::new(format!("the next raft snapshot is {entries} entries away"));
-        return Err(
-            problem.remedy("First lower snapshot-count in etcd_settings, in a run with the present etcd_version.")
-        );
+        return Err(problem
+            .remedy("First lower snapshot-count in etcd_settings, in a run that keeps the current etcd_version."));
     }
     let leader = &poll(CHANGE_TIMEOUT, async || run.gate.live.leader(&run.gate.live.view().await)).await?;
     let requests = stream::iter(0..entries).map(async |_| {

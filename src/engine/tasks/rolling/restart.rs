@@ -127,8 +127,8 @@ async fn go_forward(target: &Target<'_>, mark: &Rolling) -> Result<bool> {
     let series = mark.after.etcd_version.series();
     let problem = Problem::new(format!("the cluster's version has risen to {series}, so no older etcd would start"));
     Err(problem.remedy(format!(
-        "Go forward: mend the cause, and run this again. In etcd_settings, a null takes a bad setting out. Or rebuild \
-         the member with --replace {}.",
+        "The member can't be rolled back. Fix the cause, and run this again. To remove a bad setting, set it to null \
+         in etcd_settings. Or rebuild the member with --replace {}.",
         target.host_name()
     )))
 }

@@ -50,11 +50,12 @@ async fn check_revocation_lists(target: &Target<'_>) -> Result<()> {
             .is_some_and(|file| !is_version_2_list(&file.content))
         {
             let cause = format!(
-                "its {key} names {path}, and etcd {} reads only a version 2 list in DER",
+                "{key} names {path}, and etcd {} reads only a version 2 certificate revocation list (CRL) in DER \
+                 format",
                 target.config.version
             );
             return Err(
-                Problem::new(cause).remedy("Issue the list again. With openssl, set crlnumber in the CA's config.")
+                Problem::new(cause).remedy("Issue the CRL again. With openssl, set crlnumber in the CA's config.")
             );
         }
     }
@@ -148,7 +149,9 @@ pub async fn await_cluster_version(run: &Run<'_>, least: Version) -> Result<()> 
         ))),
         _ => Ok(()),
     });
-    rising
-        .await
-        .map_err(|problem| problem.remedy("It rises once every member answers the leader: see `scaleup status`."))
+    rising.await.map_err(|problem| {
+        problem.remedy(
+            "The cluster's version rises once the leader can reach every member. Check them with `scaleup status`.",
+        )
+    })
 }

@@ -36,5 +36,7 @@ pub async fn refresh(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
         }
         current_members().await.map(drop)
     });
-    refreshing.await.map_err(|problem| problem.context("can't bring the members in its database up to date"))
+    refreshing
+        .await
+        .map_err(|problem| problem.context("can't update the member list that is stored in this member's database"))
 }

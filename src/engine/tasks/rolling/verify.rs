@@ -21,13 +21,13 @@ async fn check(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
     let (before, after) = (target.facts.instance().map(|found| found.settings()).unwrap_or_default(), found.settings());
 
     if roll.restarts && !target.progress.service.has_restarted.get() {
-        faults.push("it has not been restarted".to_owned());
+        faults.push("etcd has not been restarted".to_owned());
     }
     if !version.is_same_series(config.version) || roll.changes_software && version != config.version {
-        faults.push(format!("it runs etcd {version}, not {}", config.version));
+        faults.push(format!("the member runs etcd {version}, not {}", config.version));
     }
     if roll.moves && found.runtime() != Some(config.runtime) {
-        faults.push(format!("it is run by {}, not as {}", found.label(), config.runtime));
+        faults.push(format!("etcd is run by {}, not as {}", found.label(), config.runtime));
     }
     // A move to another runtime writes its own file paths, and omits the settings that are only implied.
     let is_checked = |key: &str| !roll.moves || config.settings.get(key).is_some() && !key.ends_with("-file");
@@ -50,11 +50,11 @@ async fn check(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<()> {
             faults.push(format!("its {} port doesn't show the new certificate", role.port_name()));
         }
     }
-    let problem = Problem::new("it is healthy, but not as planned");
+    let problem = Problem::new("the member is healthy, but is not running as planned");
     if faults.is_empty() {
         Ok(())
     } else {
-        Err(problem.evidence(faults).remedy("Check what else starts or sets up its etcd."))
+        Err(problem.evidence(faults).remedy("Check what else starts or configures etcd on this host."))
     }
 }
 

@@ -9,8 +9,8 @@ use crate::problem::{Problem, Result};
 pub async fn delete(run: &Run<'_>, target: &Target<'_>, deletion: &KeyDeletion) -> Result<bool> {
     for kept in &deletion.kept_keys {
         if !is_on_a_member(run, kept).await {
-            let cause = format!("no member is seen to have the key of the CA {}", kept.authority.subject);
-            return Err(Problem::new(cause).remedy("Nothing was deleted. Run this again, which copies it to one."));
+            let cause = format!("no member is confirmed to have the key of the CA {}", kept.authority.subject);
+            return Err(Problem::new(cause).remedy("Nothing was deleted. Run this again to copy the key to a member."));
         }
     }
     target.host.delete_files(&deletion.paths.iter().map(String::as_str).collect::<Vec<_>>()).await

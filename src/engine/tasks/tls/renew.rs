@@ -63,7 +63,8 @@ pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<Pe
         let is_bundle = roll.authorities.bundles.iter().any(|(file, _)| file == path);
         let own_bundle = StoredFile { content: Vec::new(), owner: "root".into(), mode: key_files::PUBLIC };
         let before = present.get(path).or(is_bundle.then_some(&own_bundle));
-        let before = before.ok_or_else(|| Problem::new(format!("{path} has gone")).remedy("Run this again."))?;
+        let before =
+            before.ok_or_else(|| Problem::new(format!("{path} no longer exists")).remedy("Run this again."))?;
         secrets.push((path.to_owned(), StoredFile { content, ..before.clone() }));
     }
     let pending = |(path, stored): (String, StoredFile)| {
@@ -86,7 +87,10 @@ fn identity(run: &Run<'_>, target: &Target<'_>, renewal: &Renewal) -> Result<Ide
         }
         Source::Supplied(role) => {
             let supplied = run.inputs.spec.host(target.host_name()).and_then(|host| host.certificates.as_ref());
-            supplied.and_then(|files| files.identity(*role)).cloned().ok_or_else(|| Problem::new("it was not supplied"))
+            supplied
+                .and_then(|files| files.identity(*role))
+                .cloned()
+                .ok_or_else(|| Problem::new("the certificate was not supplied"))
         }
     }
 }

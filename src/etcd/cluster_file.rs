@@ -86,7 +86,8 @@ impl ClusterFile {
             true => Ok(file),
             false => Err(Problem::new("was saved with another snapshot")),
         });
-        let remedy = "Put the right one there. To restore without the saved settings and v2 keys, move it away.";
+        let remedy = "Replace it with the file that was saved with this snapshot. To restore without the saved \
+                      settings and v2 keys, move it away.";
         file.map(Some).map_err(|problem| problem.at(path.display()).remedy(remedy))
     }
 

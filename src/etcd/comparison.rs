@@ -120,7 +120,8 @@ pub type Clients = BTreeMap<String, Client>;
 /// settle the question, it compares whole snapshots.
 pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison> {
     let failed = |problem: Problem| {
-        let remedy = "Run this again. If it keeps failing for one member, rebuild that with `scaleup --replace HOST`.";
+        let remedy =
+            "Run this again. If it keeps failing for one member, rebuild that member with `scaleup --replace HOST`.";
         problem.context("the members' data can't be compared").remedy(remedy)
     };
     let mut quick = compare_hashes(clients).await;
@@ -140,7 +141,7 @@ pub async fn compare(clients: &Clients, is_thorough: bool) -> Result<Comparison>
         }
         Some(quick) => compare_records(clients).await.map(|all| if all.agree { quick } else { all }).map_err(failed),
         None if is_thorough => compare_records(clients).await.map_err(failed),
-        None => Err(failed(Problem::new("they have compacted up to different revisions"))),
+        None => Err(failed(Problem::new("the members have compacted up to different revisions"))),
     }
 }
 

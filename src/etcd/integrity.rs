@@ -35,7 +35,7 @@ pub enum Damage {
     DatabaseIsBehind { database: u64, snapshot: u64 },
     #[error("revision {0} in its database is missing, or is not what was written")]
     WrongRevision(i64),
-    #[error("its database lacks member {0}, or describes it otherwise than its log does")]
+    #[error("its database is missing member {0}, or disagrees with its log about that member")]
     WrongMember(MemberId),
     #[error("its database differs from those of the running members at revision {0}")]
     DiffersFromCluster(i64),

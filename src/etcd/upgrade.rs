@@ -40,7 +40,7 @@ fn path(from: Version, to: Version) -> String {
 /// Returns the cause and the remedy if a cluster whose oldest member runs `from` may not be upgraded to `to`.
 pub fn objection(from: Version, to: Version, usage: Usage) -> Option<(String, String)> {
     let crosses = |minor| from < Version::new(minor, 0) && to >= Version::new(minor, 0);
-    let by_steps = || format!("Upgrade to {}, with a run for each.", path(from, to));
+    let by_steps = || format!("Upgrade to {}, in a separate run for each version.", path(from, to));
     let stone = STEPPING_STONES.into_iter().find(|stone| stone.is_same_series(from) && from < *stone);
     Some(if !to.is_known() || !from.is_known() {
         unknown_way(from, to)
@@ -72,10 +72,16 @@ pub fn objection_to_going_back(oldest: Version, newest: Version, to: Version) ->
     } else if let Some(objection) = unsafe_release(to) {
         objection
     } else if has_risen && !oldest.has(Feature::Downgrade) {
-        (format!("etcd {to} would be a downgrade from {oldest}, and etcd can roll one out only from 3.6"), restore)
+        (
+            format!(
+                "etcd {to} would be a downgrade from {oldest}, and etcd supports a rolling downgrade only from 3.6 \
+                 or later"
+            ),
+            restore,
+        )
     } else if newest.without_patch() > to.next_series() {
         let previous = LATEST.into_iter().find(|latest| latest.next_series().is_same_series(newest))?;
-        let remedy = format!("Go back one series in each run, beginning with {}.", previous.series());
+        let remedy = format!("Downgrade by one minor version in each run, beginning with {}.", previous.series());
         (format!("etcd can't go from {newest} to {to} in one step"), remedy)
     } else {
         return None;
@@ -83,12 +89,16 @@ pub fn objection_to_going_back(oldest: Version, newest: Version, to: Version) ->
 }
 
 fn unknown_way(from: Version, to: Version) -> (String, String) {
-    (format!("this scaleup doesn't know the way from etcd {from} to {to}"), "Keep to 3.2 through 3.7.".into())
+    (
+        format!("this release of scaleup doesn't know how to go from etcd {from} to {to}"),
+        "Use versions from 3.2 through 3.7.".into(),
+    )
 }
 
 fn unsafe_release(version: Version) -> Option<(String, String)> {
     let is_unsafe = (Version::new(5, 0)..=Version::new(5, 2)).contains(&version);
-    is_unsafe.then(|| (format!("etcd {version} can leave members with differing data"), "Use a later 3.5.".into()))
+    is_unsafe
+        .then(|| (format!("etcd {version} can leave members with differing data"), "Use a later 3.5 release.".into()))
 }
 
 #[cfg(test)]

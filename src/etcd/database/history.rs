@@ -52,7 +52,7 @@ pub fn parse_revision(bytes: &[u8]) -> Option<(i64, bool)> {
 impl Change {
     pub(super) fn parse(stored: Entry) -> Result<Self, Fault> {
         let Some((revision, is_delete)) = parse_revision(&stored.key) else {
-            return damaged("a key is filed under something that is not a revision");
+            return damaged("a key is stored under an invalid revision");
         };
         let Ok(record) = KeyValue::decode(&stored.value[..]) else {
             return damaged(format!("the record of revision {revision} is garbled"));

@@ -46,7 +46,7 @@ impl Client {
             Err(error) if error.is_denial() => Admission::Denied(error.into()),
             Err(error) => Admission::Denied(
                 Problem::from(error)
-                    .context("can't tell whether etcd takes scaleup for root")
+                    .context("can't tell whether etcd accepts scaleup as root")
                     .remedy("Run this again."),
             ),
         }

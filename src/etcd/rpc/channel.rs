@@ -115,17 +115,18 @@ impl From<tonic::Status> for CallError {
 }
 
 pub fn no_way_in() -> Problem {
-    Problem::new("etcd's own authentication is on, and scaleup has nothing that it takes for the root role").remedy(
-        "Set etcd_root_password. Where client-cert-auth is on, etcd_ca_key_file or etcd_root_cert_file with \
-         etcd_root_key_file will do too, and on etcd 3.2 only they will.",
-    )
+    Problem::new("etcd's own authentication is on, and scaleup has no credentials that etcd accepts for the root role")
+        .remedy(
+            "Set etcd_root_password. If client-cert-auth is on, you can instead set etcd_ca_key_file, or \
+             etcd_root_cert_file with etcd_root_key_file. On etcd 3.2, only those certificate settings work.",
+        )
 }
 
 impl From<CallError> for Problem {
     fn from(error: CallError) -> Self {
         if error.is_wrong_password() {
             Self::new("etcd's own authentication is on, and etcd_root_password is not root's password")
-                .remedy("Correct it, or unset it to get in by a certificate.")
+                .remedy("Correct etcd_root_password, or unset it to authenticate with a certificate.")
         } else if error.is_stale_token() {
             Self::new("etcd's own authentication is on, and a member rejects a token that was just issued").remedy(
                 "Restart a member that has run ever since it joined. With JWT, compare the members' keys and clocks.",

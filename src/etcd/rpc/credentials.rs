@@ -74,7 +74,7 @@ impl Password {
                 let asking = issuers.into_values().map(|route| Box::pin(ask(AuthedChannel::new(route))));
                 select_ok(asking)
                     .await
-                    .map_err(|error| CallError::Unknown(format!("no member gives a token: {error}")))?
+                    .map_err(|error| CallError::Unknown(format!("no member issues an auth token: {error}")))?
                     .0
             }
             answer => answer?,

@@ -100,7 +100,7 @@ impl Route {
     async fn version_of(&self, field: &str) -> Result<Version, ConnectError> {
         let json = serde_json::from_slice::<serde_json::Value>(&self.get("/version").await?).ok();
         json.and_then(|json| json.get(field)?.as_str()?.parse().ok())
-            .ok_or_else(|| ConnectError::Conversation("what answers there is not etcd".into()))
+            .ok_or_else(|| ConnectError::Conversation("the service on that port is not etcd".into()))
     }
 
     /// Reads the epoch from a client port's metrics, which etcd serves even without quorum.

@@ -75,7 +75,7 @@ fn keep_verification(settings: &mut Settings, role: Role, usage: Usage) -> Resul
     let [old, new, switch] = ["ca-file", "trusted-ca-file", "client-cert-auth"].map(|key| role.key(key));
     match [&old, &new].map(|key| settings.get(key).map(str::to_owned)) {
         [Some(one), Some(other)] if one != other => {
-            return Err(format!("{old} and {new} name two files, and etcd 3.4 reads only the second"));
+            return Err(format!("{old} and {new} name different files, and etcd 3.4 reads only the second"));
         }
         [Some(file), _] => {
             settings.set(&old, "");

@@ -24,7 +24,7 @@ impl Conflict {
 
     fn exclusion(one: &str, other: &str) -> Self {
         let cause = format!("etcd doesn't start with both {one} and {other}");
-        Self::new(&[one, other], cause, "Take one out, by giving it a null in etcd_settings.")
+        Self::new(&[one, other], cause, "Remove one of them, by setting it to null in etcd_settings.")
     }
 }
 
@@ -65,7 +65,7 @@ fn exclusions(settings: &Settings) -> Vec<Conflict> {
         |gate: &str| gates_in(settings.get("feature-gates").unwrap_or_default()).any(|(name, _)| name == gate);
     for (switch, gate) in GATES.into_iter().filter(|(switch, gate)| has(switch) && has_gate(gate)) {
         let cause = format!("etcd doesn't start with both {switch} and the feature gate {gate}");
-        let remedy = format!("Take {switch} out, by giving it a null in etcd_settings.");
+        let remedy = format!("Remove {switch}, by setting it to null in etcd_settings.");
         found.push(Conflict::new(&[switch, "feature-gates"], cause, remedy));
     }
     if has("peer-cert-allowed-cn") && has("peer-cert-allowed-hostname") {
@@ -99,8 +99,8 @@ fn tls_versions(settings: &Settings) -> Vec<Conflict> {
         found.push(Conflict::new(&keys, "tls-min-version is above tls-max-version", "Give both the same version."));
     }
     if settings.get("cipher-suites").is_some() {
-        let cause = "etcd takes no cipher-suites when tls-min-version is TLS1.3";
-        let remedy = "Take one out, by giving it a null in etcd_settings.";
+        let cause = "etcd does not accept cipher-suites when tls-min-version is TLS1.3";
+        let remedy = "Remove one of them, by setting it to null in etcd_settings.";
         found.push(Conflict::new(&["tls-min-version", "cipher-suites"], cause, remedy));
     }
     found
@@ -126,7 +126,7 @@ fn limits(settings: &Settings) -> Vec<Conflict> {
     let mut found = Vec::new();
     for (key, least) in [("max-request-bytes", LEAST_REQUEST_BYTES), ("max-txn-ops", 1)] {
         if let Some(given) = integer(settings, key, least).filter(|given| (0..least).contains(given)) {
-            let cause = format!("with {key}={given}, etcd would turn ordinary writes away");
+            let cause = format!("with {key}={given}, etcd would reject ordinary writes");
             found.push(Conflict::new(&[key], cause, format!("Give {least} or more.")));
         }
     }
@@ -146,7 +146,11 @@ fn logging(settings: &Settings) -> Vec<Conflict> {
     let files = outputs.iter().filter(|output| !["default", "stderr", "stdout"].contains(output));
     if settings.is_on("enable-log-rotation") && files.count() != 1 {
         let cause = "enable-log-rotation needs exactly one file in log-outputs";
-        found.push(Conflict::new(&["enable-log-rotation", "log-outputs"], cause, "Name one there."));
+        found.push(Conflict::new(
+            &["enable-log-rotation", "log-outputs"],
+            cause,
+            "Name exactly one file in log-outputs.",
+        ));
     }
     found
 }

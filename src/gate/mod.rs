@@ -25,7 +25,7 @@ use crate::plan::quorum::{Change, QuorumViolation};
 use crate::plan::{Operation, Plan};
 use crate::problem::{Problem, Result};
 
-pub const SEE_STATUS: &str = "`scaleup status` shows which members are unwell.";
+pub const SEE_STATUS: &str = "`scaleup status` shows which members are unhealthy.";
 
 pub struct Gate<'a> {
     pub live: LiveCluster,
@@ -127,7 +127,7 @@ impl<'a> Gate<'a> {
         let best = others.max_by_key(|other| (!self.is_leaving(*other), applied_index(*other)));
         let Some(transferee) = preferred.or(best) else { return Ok(()) };
         self.send_to(id, view, Request::MoveLeader(transferee)).await?;
-        Err(PollError::not_yet("it is still the leader"))
+        Err(PollError::not_yet("this member is still the leader"))
     }
 
     /// Replaces the value of one of a client's keys, through the v2 or the v3 API. Returns false, and writes nothing, if

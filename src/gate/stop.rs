@@ -62,7 +62,7 @@ impl Gate<'_> {
                 self.release_voter(member, |is_healthy| Change::StopVoter { is_healthy }, false).await
             }
             StopReason::Removed(member) => match self.live.view().await.member(member) {
-                Some(_) => Err(Problem::new("it is still a member")),
+                Some(_) => Err(Problem::new("this host is still a member")),
                 None => Ok(()),
             },
             StopReason::Recovery => {

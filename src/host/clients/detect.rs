@@ -20,7 +20,7 @@ pub fn programs(records: &Records, rendered: Option<&str>) -> Vec<Program> {
     let api_server = api_server_pod(records).or_else(|| api_server_unit(records));
     let is_explained = rendered.is_some() || records.has("bootstrap_files");
     let api_server = api_server.map(|program| with_process(records, program)).or_else(|| {
-        let obstacle = Some("it runs, but from no manifest or unit that scaleup can find".into());
+        let obstacle = Some("the API server is running, but scaleup can't find its manifest or unit".into());
         let stray = Program { file: "kube-apiserver".into(), obstacle, is_running: true, ..Program::default() };
         (records.has("api_server") && !is_explained).then_some(stray)
     });

@@ -43,7 +43,7 @@ impl Host {
             (named("clusters", "cluster", &context["cluster"]), named("users", "user", &context["user"]));
         let server = cluster["server"].as_str().unwrap_or_default().trim_end_matches('/');
         let url = server.parse::<Url>().or_else(|()| format!("{server}:443").parse()).ok().filter(|url| url.tls);
-        let url = url.ok_or_else(|| Problem::new("it names no https server"))?;
+        let url = url.ok_or_else(|| Problem::new("it does not name an https server"))?;
         let trust = Certificate::parse_all(&self.kubeconfig_bytes(&cluster, "certificate-authority").await?)?;
         let token = user["token"].as_str().map(str::to_owned);
         let (chain, key) = (

@@ -38,7 +38,7 @@ impl Host {
     pub async fn find_clients(&self, rendered: Option<&str>) -> Result<ClientHostFacts> {
         let records = self.run(FACTS, &[&[BootstrapFiles::PATH], rendered.as_slice()].concat()).await?;
         if records.text("uid") != "0" {
-            let problem = Problem::new("scaleup is not root there").at(&self.name);
+            let problem = Problem::new("scaleup is not root on this host").at(&self.name);
             return Err(problem.remedy("Set ansible_become=true, or log in as root."));
         }
         let mut system = System {
@@ -69,7 +69,7 @@ impl Host {
     /// Unix time, by the host's clock.
     pub async fn time(&self) -> Result<i64> {
         let time = self.run(TIME, &[]).await?.text("time").parse();
-        time.map_err(|_| Problem::new("`date` gave no time").at(&self.name))
+        time.map_err(|_| Problem::new("`date` did not print the time").at(&self.name))
     }
 
     /// Reads the certificates that `programs` use, and resolves `names` on the host. No private key is fetched.

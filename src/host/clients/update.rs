@@ -165,7 +165,8 @@ impl Host {
     /// Sends a GET for `path` to the client's health port. Returns the HTTP status and the body.
     pub async fn ask_client(&self, program: &Program, path: &str) -> Result<(u16, Bytes), ConnectError> {
         let failure = |cause: &str| ConnectError::Conversation(cause.to_owned());
-        let (url, _) = program.health.as_ref().ok_or_else(|| failure("its config names no port to ask"))?;
+        let (url, _) =
+            program.health.as_ref().ok_or_else(|| failure("the client's config names no port for a health check"))?;
         let tls = any_server_config().map_err(|problem| failure(&problem.cause))?;
         let route = Route { from: self.network.clone(), url: url.clone(), tls, credentials: None };
         let asking = route.send(http::Request::get(path), Vec::new());

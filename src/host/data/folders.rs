@@ -45,12 +45,14 @@ impl Host {
             return Err(Problem::new(cause).remedy("Make it an ordinary folder, and mount the disk as the members do."));
         }
         if let Some(entry) = records.get("in_the_way") {
-            let cause = format!("its log is to go into {log}, where etcd would use or delete {entry}");
+            let cause = format!("the write-ahead log is to be kept in {log}, where etcd would use or delete {entry}");
             return Err(Problem::new(cause).remedy(format!("Move everything out of {log}.")));
         }
         if let Some(folder) = records.get("closed") {
-            let cause = format!("etcd runs as {user}, who may not write to {folder}");
-            return Err(Problem::new(cause).remedy(format!("Allow it, as with `chown {user} {folder}`.")));
+            let cause = format!("etcd runs as {user}, who has no permission to write to {folder}");
+            return Err(
+                Problem::new(cause).remedy(format!("Grant the permission, for example with `chown {user} {folder}`."))
+            );
         }
         Ok(records.has("changed"))
     }

@@ -68,10 +68,11 @@ impl Host {
         if records.has("has_log") || unit.settings.get("initial-cluster-state") == Some("existing") {
             return Ok(());
         }
-        let cause = format!("{} holds no log, so a start would found an empty cluster", found.log_folder());
+        let cause =
+            format!("{} holds no write-ahead log, so starting etcd would create an empty cluster", found.log_folder());
         Err(Problem::new(cause).at(&self.name).remedy(format!(
-            "Rebuild it from the others with --replace {}. If it is the only member, run `scaleup snapshot FILE` while it \
-             still runs, and then `scaleup recover --from-snapshot FILE`.",
+            "Rebuild the member from the others with --replace {}. If it is the only member, run `scaleup snapshot \
+             FILE` while it still runs, and then `scaleup recover --from-snapshot FILE`.",
             self.name
         )))
     }

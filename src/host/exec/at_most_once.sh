@@ -12,7 +12,7 @@ shift 4
 input=''
 if [ "$length" != stream ] && [ "$length" != 0 ]; then
   input=$(timeout 120 head -c "$length") || true
-  [ "${#input}" = "$length" ] || fail "its input was cut short"
+  [ "${#input}" = "$length" ] || fail "the command's input was cut short"
 fi
 
 feed_work() {
@@ -44,7 +44,7 @@ if [ ! -e "$record.out" ]; then
   echo "$status" >"$record.lock"
 fi
 exec 7>&- 8>&- 9>&-
-read -r status <"$record.lock" || fail "it was killed before it had finished"
+read -r status <"$record.lock" || fail "the command was killed before it had finished"
 cat "$record.out"
 cat "$record.err" >&2
 exit "$status"

@@ -77,9 +77,9 @@ impl Records {
         let value = text::decode(value);
         match key.as_str() {
             "file_too_large" => Err(Problem::new(format!("{value} is {TOO_LARGE}"))
-                .remedy("If it is no certificate, key or config, move it away. Otherwise make it smaller.")),
+                .remedy("If the file is not a certificate, key or config, move it away. Otherwise make it smaller.")),
             "file_unreadable" => {
-                Err(Problem::new(format!("{value} can't be read")).remedy("Check it, and its disk, on the host."))
+                Err(Problem::new(format!("{value} can't be read")).remedy("Check the file, and its disk, on the host."))
             }
             _ => Ok((key, value)),
         }
@@ -188,7 +188,7 @@ impl Host {
         sent.map_err(|error| {
             let is_unknown = script.changes && (sendings > 1 || !matches!(error, ExecError::Other(_)));
             let problem = Problem::from(error).at(&self.name);
-            if is_unknown { problem.context("its outcome is unknown") } else { problem }
+            if is_unknown { problem.context("the command's outcome is unknown") } else { problem }
         })
     }
 
@@ -254,7 +254,9 @@ impl Host {
         // `timeout` exits with 124 after a TERM, and with 137 after a KILL.
         if [124, 137].contains(&output.status) && started.elapsed() >= deadline {
             let cause = format!("the command did not finish within {seconds} s, and was killed");
-            return Err(Problem::new(cause).at(&self.name).remedy("Mend it, or give its task a longer `timeout`."));
+            return Err(Problem::new(cause)
+                .at(&self.name)
+                .remedy("Fix the command, or give its task a longer `timeout`."));
         }
         Ok(output)
     }

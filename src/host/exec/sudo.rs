@@ -136,6 +136,6 @@ fn says(exec: &Exec, phrase: &str) -> bool {
 }
 
 fn no_terminal() -> Problem {
-    Problem::new("sudo requires a terminal (requiretty), and none could be made for it")
+    Problem::new("sudo requires a terminal (requiretty), and scaleup could not create one")
         .remedy("Install util-linux's `script` on the host, or exempt the SSH user from requiretty.")
 }

@@ -50,10 +50,10 @@ impl Host {
                 Err(problem) => failures.push(format!("{server}: {problem}")),
             }
         }
-        Err(Problem::new(format!("no name server answers for {service}"))
+        Err(Problem::new(format!("no name server answers the query for {service}"))
             .at(&self.name)
             .evidence(failures)
-            .remedy("Check its /etc/resolv.conf, and that the servers take queries over TCP."))
+            .remedy("Check the host's /etc/resolv.conf, and that the name servers accept queries over TCP."))
     }
 
     async fn ask(&self, server: &Address, service: &str) -> Result<Vec<ServiceRecord>> {
@@ -75,9 +75,10 @@ impl Host {
 }
 
 fn records_in(reply: &[u8], service: &str) -> Result<Vec<ServiceRecord>> {
-    let reply = Packet::parse(reply).map_err(|error| Problem::new(format!("its answer is garbled: {error}")))?;
+    let reply =
+        Packet::parse(reply).map_err(|error| Problem::new(format!("the name server's answer is garbled: {error}")))?;
     if ![RCODE::NoError, RCODE::NameError].contains(&reply.rcode()) {
-        return Err(Problem::new(format!("it answers {:?}", reply.rcode())));
+        return Err(Problem::new(format!("the name server answers {:?}", reply.rcode())));
     }
     let record = |answer: &simple_dns::ResourceRecord<'_>| {
         let RData::SRV(record) = &answer.rdata else { return None };

@@ -34,7 +34,9 @@ impl BasicFacts {
         let is_running = found.is_some_and(|found| found.process.is_some());
         if let Some(mut problem) = first_gap(&found.map(EtcdInstance::host_folders).unwrap_or_default()) {
             if is_running {
-                problem.remedy = problem.remedy.map(|remedy| format!("Stop its etcd, which runs without it. {remedy}"));
+                problem.remedy = problem
+                    .remedy
+                    .map(|remedy| format!("Stop etcd on this host, which is running without that storage. {remedy}"));
             }
             return Some(HiddenData { problem, can_be_given_up: false });
         }
@@ -69,7 +71,9 @@ impl BasicFacts {
         };
         let (own, other) = (self.instance.as_ref()?.label(), self.other_containers().find(may_have_data)?.label());
         let (engine, name) = standalone(&other)?;
-        let cause = format!("{own} has no data, but the {engine} container {name} is on the same ports and may have");
+        let cause = format!(
+            "{own} has no data, but the {engine} container {name} is on the same ports and may hold the member's data"
+        );
         Some(Problem::new(cause).remedy(format!(
             "If the container is the member, stop and disable {own}, and run `{engine} start {name}`."
         )))
@@ -88,13 +92,19 @@ impl BasicFacts {
         let folder =
             records.all("idle_data").find(|folder| !is_in_use(folder) && data.iter().all(|one| one.path != *folder))?;
         let problem = Problem::new(format!("{folder} holds etcd data, and no container runs etcd on it"));
-        Some(problem.remedy("Start or create its container, as with `docker compose up -d`, and run this again."))
+        Some(
+            problem.remedy(
+                "Start or create the etcd container, for example with `docker compose up -d`, and run this again.",
+            ),
+        )
     }
 }
 
 fn enclosed_data(found: &EtcdInstance) -> Option<Problem> {
     let (folder, Unit { name, .. }) = (found.enclosed_folder()?, found.unit.as_ref()?);
-    let problem = Problem::new(format!("{name} keeps {folder} in no folder of the host, so its data can't be seen"));
+    let problem = Problem::new(format!(
+        "{name} does not mount {folder} from a folder on the host, so scaleup can't see its data"
+    ));
     Some(problem.remedy(match standalone(name) {
         Some((engine, container)) => format!("Run `{engine} start {container}` there, and run this again."),
         None => format!("If that is a volume which still has the data, start {name} yourself, and run this again."),

@@ -40,10 +40,13 @@ impl Host {
             return refuse("systemd is not running", "Use a host that boots with systemd.");
         }
         if records.has("systemd_is_silent") {
-            return refuse("systemd does not answer", "Get `systemctl status` to work there, if need be by a reboot.");
+            return refuse(
+                "systemd does not answer",
+                "Get `systemctl status` to work on the host, by rebooting it if necessary.",
+            );
         }
         let Some(host_ms) = records.text("clock").parse::<i64>().ok().map(|nanoseconds| nanoseconds / 1_000_000) else {
-            return refuse("`date +%s%N` gave no time", "Install GNU coreutils.");
+            return refuse("`date +%s%N` did not print the time", "Install GNU coreutils.");
         };
         let clock = Clock { now: host_ms / 1000, least_lead_ms: host_ms - received, most_lead_ms: host_ms - sent };
         let units = self.units(&records).await?;

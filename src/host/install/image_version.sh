@@ -22,7 +22,7 @@ END
       if [ $((tries += 1)) -ge 3000 ] ||
         { [ $((tries % 10)) = 0 ] && kubelet_complaints "$since" | grep -qE 'ErrImage|RunContainerError'; }; then
         kubelet_complaints "$since" >&2
-        fail "the kubelet has not run it"
+        fail "the kubelet has not run the image"
       fi
       sleep 0.2
     done

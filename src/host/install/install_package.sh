@@ -12,7 +12,7 @@ case $3 in
     # Only Debian ships the tool in a separate package.
     if [ "$manager" = apt-get ] && ! has etcdutl && ! has etcdctl; then
       fetch_packages "$manager" "$version" -y etcd-client >&2 </dev/null ||
-        fail "a restore needs etcd-client $version, which is not on offer"
+        fail "a restore needs etcd-client $version, which is not available"
       emit changed
     fi
     ;;

@@ -36,7 +36,7 @@ fail_with_offer() {
   else
     offer=$("$1" -q list --showduplicates etcd 2>/dev/null | awk '/^etcd/ { print $2 }')
   fi
-  fail "versions on offer: $(echo "$offer" | sort -u | xargs)"
+  fail "available versions: $(echo "$offer" | sort -u | xargs)"
 }
 
 # Installs etcd with its unit masked, because Debian's package would start etcd, possibly as a new cluster of one.

@@ -31,12 +31,12 @@ impl Host {
     /// Runs `etcd --version` in an image. `runner` is a container engine, or the kubelet's manifest folder.
     pub async fn version_in_image(&self, runner: &str, image: &str) -> Result<Version> {
         let said = self.run(TRY_IMAGE, &[runner, image]).await;
-        let version =
-            said.and_then(|said| said.text("version").parse().map_err(|()| Problem::new("it gives no version")));
+        let version = said
+            .and_then(|said| said.text("version").parse().map_err(|()| Problem::new("etcd did not print its version")));
         version.map_err(|problem| {
             problem
                 .context(format!("etcd can't be run from {image}"))
-                .remedy("Set etcd_image to one that the host can pull.")
+                .remedy("Set etcd_image to an image that the host can pull.")
         })
     }
 
@@ -44,8 +44,8 @@ impl Host {
         let installing = self.run(INSTALL_PACKAGE, &[manager.program(), &version.to_string(), how]).await;
         installing.map(|records| records.has("changed")).map_err(|problem: Problem| {
             problem.context(format!("{} can't install etcd {version}", manager.program())).remedy(format!(
-                "Add a repository that has it, or set etcd_version to a {} that is on offer. Without a package, set \
-                 etcd_runtime to binary with etcd_archive, or to docker or podman.",
+                "Add a repository that has that version, or set etcd_version to a {} that is available. To install \
+                 without a package, set etcd_runtime to binary with etcd_archive, or to docker or podman.",
                 version.series()
             ))
         })

@@ -16,8 +16,9 @@ impl Host {
         };
         let records = self.run(LET_IN, &[&[unit.name.as_str(), user, own_folder], paths].concat()).await?;
         records.get("closed").map_or(Ok(()), |folder| {
-            Err(Problem::new(format!("etcd runs as {user}, who may not enter {folder}")).remedy(format!(
-                "Allow it, as with `setfacl -m u:{user}:x {folder}`, or set etcd_data_dir or etcd_conf_dir to a folder elsewhere."
+            Err(Problem::new(format!("etcd runs as {user}, who has no permission to enter {folder}")).remedy(format!(
+                "Grant the permission, for example with `setfacl -m u:{user}:x {folder}`, or set etcd_data_dir or \
+                 etcd_conf_dir to a folder elsewhere."
             )))
         })
     }

@@ -24,8 +24,8 @@ const LEASE_MARGIN: Duration = Duration::from_secs(5);
 const CONFIRMATION_DEADLINE: Duration = Duration::from_secs(2);
 /// How long to wait for an earlier run's scripts to end. This is the longest timeout of any built-in script.
 const WORK_TIMEOUT: Duration = Duration::from_secs(3600);
-pub const HOW_TO_FIND_WORK: &str =
-    "`fuser -v /run/scaleup/work.lock` shows its shell, and `pstree -ap PID` shows what that shell runs.";
+pub const HOW_TO_FIND_WORK: &str = "`fuser -v /run/scaleup/work.lock` shows the shell that is still running, and \
+                                    `pstree -ap PID` shows what that shell runs.";
 /// The wait for a release can be short, since a host frees its lock by itself when the lease expires.
 const RELEASE_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -117,8 +117,10 @@ impl Lock {
             let Some(first) = at_work.first() else { return Ok(()) };
             if began.elapsed() > WORK_TIMEOUT {
                 return Err(first
-                    .problem("work that an earlier run left going there has not ended within an hour".into())
-                    .remedy(format!("{HOW_TO_FIND_WORK} Once it has ended, run this again.")));
+                    .problem(
+                        "a command that an earlier run left running on this host has not ended within an hour".into(),
+                    )
+                    .remedy(format!("{HOW_TO_FIND_WORK} Once the command has ended, run this again.")));
             }
             if !std::mem::replace(&mut is_announced, true) {
                 at_work.iter().for_each(|machine| on_wait(&machine.hosts[0].name));
@@ -177,8 +179,8 @@ impl Lock {
                 }
                 Ok(Answer::Superseded { holder }) => {
                     return Err(machine
-                        .problem(format!("another run has taken it: {holder}"))
-                        .remedy("Let it finish."));
+                        .problem(format!("another run has taken the lock: {holder}"))
+                        .remedy("Let that run finish."));
                 }
                 _ => drop(machine.session.take()),
             }
@@ -221,7 +223,8 @@ impl Machine {
         };
         match answer {
             Ok(Answer::Busy { holder }) => Err(self.problem(format!("another run holds the lock: {holder}")).remedy(
-                "Wait for it to end. If it is killed the lock is free at once, and if it is cut off, within a minute.",
+                "Wait for that run to end. The lock is released at once if that run is killed, and within a minute \
+                 if it loses its connection.",
             )),
             Ok(answer) => Ok(Some(answer)),
             Err(problem) => {

@@ -94,7 +94,7 @@ impl LockSession {
             ("working", _) => Answer::Working,
             ("busy", holder) => Answer::Busy { holder: Holder::describe(holder) },
             ("superseded", holder) => Answer::Superseded { holder: Holder::describe(holder) },
-            _ => return Err(unlockable("its answer makes no sense")),
+            _ => return Err(unlockable("the lock script gave an unexpected answer")),
         })
     }
 
@@ -112,13 +112,15 @@ impl LockSession {
         };
         let answer =
             tokio::time::timeout(ANSWER_DEADLINE, exchanging).await.map_err(|_| unlockable("no answer came"))?;
-        let line = answer?.ok_or_else(|| unlockable("its script ended").evidence(last_lines(self.exec.errors())))?;
+        let line =
+            answer?.ok_or_else(|| unlockable("the lock script exited").evidence(last_lines(self.exec.errors())))?;
         Ok(String::from_utf8_lossy(&line).into_owned())
     }
 }
 
 fn unlockable(why: &str) -> Problem {
-    Problem::new(format!("it can't be locked: {why}")).remedy("Check that it has flock, and room in /run.")
+    Problem::new(format!("this host can't be locked: {why}"))
+        .remedy("Check that the host has flock, and free space in /run.")
 }
 
 #[cfg(test)]

@@ -54,8 +54,9 @@ impl Host {
     /// Reboots the host. Returns the host's refusal, if any. After an error the outcome is unknown, and it is safe to
     /// call this again.
     pub async fn reboot(&self, id: &HoldId, boot: &str) -> Result<Option<Problem>> {
-        let refused =
-            |answer: &str| Problem::new("it refuses to reboot").at(&self.name).evidence(last_lines(answer.as_bytes()));
+        let refused = |answer: &str| {
+            Problem::new("the host refuses to reboot").at(&self.name).evidence(last_lines(answer.as_bytes()))
+        };
         Ok(self.run(REBOOT, &[&id.0, boot]).await?.get("refusal").map(refused))
     }
 

@@ -155,7 +155,7 @@ impl Host {
     /// time of that start by the host's clock.
     pub async fn service(&self, unit: &str, steps: &[Step<'_>]) -> Result<Option<i64>> {
         if steps.iter().any(Step::stops) {
-            return Err(Problem::new("etcd was to be stopped without the quorum check").at(&self.name));
+            return Err(Problem::new("an attempt was made to stop etcd without the quorum check").at(&self.name));
         }
         self.service_with_stop(unit, steps, async || Ok(())).await
     }

@@ -18,10 +18,10 @@ impl Host {
             Ok((200, body)) => serde_json::from_slice(&body).unwrap_or_default(),
             Ok((code, _)) => return PatroniState::Unknown(format!("its REST API answers with status {code}")),
             Err(ConnectError::Dial(DialError::Refused)) => return PatroniState::NotListening,
-            Err(error) => return PatroniState::Unknown(format!("its REST API can't be asked: {error}")),
+            Err(error) => return PatroniState::Unknown(format!("its REST API can't be queried: {error}")),
         };
         let Some(version) = status["patroni"]["version"].as_str() else {
-            return PatroniState::Unknown("what answers on the port of its REST API is not Patroni".into());
+            return PatroniState::Unknown("the service on the port of its REST API is not Patroni".into());
         };
         // A Patroni that is cut off from etcd can't give its cluster's settings.
         let settings: Value =

@@ -17,7 +17,7 @@ macro_rules! deserialize_from_text {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let text = <String as serde::Deserialize>::deserialize(deserializer)?;
-                text.parse().map_err(|_| serde::de::Error::custom(concat!("this is no ", stringify!($type))))
+                text.parse().map_err(|_| serde::de::Error::custom(concat!("this is not a valid ", stringify!($type))))
             }
         }
     };

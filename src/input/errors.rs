@@ -22,8 +22,8 @@ impl Mistakes {
             self.problems.push(problem);
         } else {
             self.stop(
-                Problem::new("there are more than 100 mistakes, so the rest was not read")
-                    .remedy("Check that this is the right file, and correct those above."),
+                Problem::new("there are more than 100 errors, so the rest was not read")
+                    .remedy("Check that this is the right file, and correct the errors above."),
             );
         }
     }

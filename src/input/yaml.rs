@@ -37,7 +37,7 @@ pub fn parse_part(text: &str, origin: &Origin, size: &mut usize) -> Result<Node>
 fn syntax_remedy(text: &str) -> String {
     let first = |is_odd: fn(&str) -> bool| text.lines().position(is_odd).map(|index| index + 1);
     if let Some(line) = first(|line| line.contains('\u{a0}')) {
-        return format!("Line {line} has a no-break space, which YAML takes for a letter. Retype it.");
+        return format!("Line {line} has a no-break space, which YAML does not treat as a space. Retype it.");
     }
     if let Some(line) = first(|line| line.starts_with("```")) {
         return format!("Remove the Markdown fence on line {line}.");

@@ -48,7 +48,7 @@ fn environment() -> Environment<'static> {
     env.set_unknown_method_callback(|state, value, method, arguments| {
         if let ("index", [wanted], ValueKind::Seq) = (method, arguments, value.kind()) {
             let place = value.try_iter()?.position(|item| item == *wanted);
-            return place.map(Value::from).ok_or_else(|| error("index() is given what is not in the list"));
+            return place.map(Value::from).ok_or_else(|| error("the value given to index() is not in the list"));
         }
         minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
     });

@@ -139,7 +139,7 @@ impl Evaluation<'_> {
         let excess = match failure {
             Failure::OutOfTime => "it had not finished after 5 seconds",
             Failure::OutOfMemoryOrStack => "it ran out of memory, or is nested too deeply",
-            Failure::ResultTooLarge => "it comes to more than 8 MiB",
+            Failure::ResultTooLarge => "its result is larger than 8 MiB",
             Failure::NotStarted(error) => {
                 return Problem::new(format!("the process that expands Jinja can't be started: {error}"))
                     .remedy("Check this user's limits on processes, open files and memory, with `ulimit -a`.");

@@ -27,7 +27,9 @@ fn compile(pattern: &str, options: &Kwargs) -> Result<Regex, Error> {
     let mut builder = RegexBuilder::new(pattern);
     builder.case_insensitive(is_on("ignorecase")?).multi_line(is_on("multiline")?);
     options.assert_all_used()?;
-    builder.build().map_err(|fault| error(format!("`{pattern}` is not a regular expression for scaleup: {fault}")))
+    builder
+        .build()
+        .map_err(|fault| error(format!("`{pattern}` is not a regular expression that scaleup supports: {fault}")))
 }
 
 fn finds(value: &Value, pattern: &str, options: &Kwargs) -> Result<bool, Error> {

@@ -98,7 +98,7 @@ fn version(value: Value, other: Value, operator: Option<&str>, options: Kwargs) 
         "<=" | "le" => Ordering::is_le,
         ">" | "gt" => Ordering::is_gt,
         ">=" | "ge" => Ordering::is_ge,
-        unknown => return Err(error(format!("`{unknown}` doesn't compare versions"))),
+        unknown => return Err(error(format!("`{unknown}` is not an operator for comparing versions"))),
     };
     let (own, other) = (version_parts(&text(&value)?), version_parts(&text(&other)?));
     match own.iter().zip(&other).find(|(a, b)| a != b) {

@@ -77,14 +77,15 @@ impl Config {
         let mut places = named.iter().chain((!is_public).then_some(&local)).chain(&shared);
         let found = places.find(|path| std::fs::File::open(path).is_ok());
         if is_public && local.exists() && (found.is_none() || found != named.as_ref()) {
-            let warning = Problem::new("is ignored, as anyone can write to this folder").at(local.display());
+            let warning = Problem::new("is ignored, because anyone can write to this folder").at(local.display());
             config.warnings.push(warning.remedy("Run `chmod o-w .`, or name the file in ANSIBLE_CONFIG."));
         }
         if let Some(path) = found {
             config.read(path)?;
         }
         if let Some(entry) = config.get(HASH_BEHAVIOUR).filter(|entry| entry.text == "merge") {
-            let warning = Problem::new("hash_behaviour is ignored: a map replaces a weaker one whole").at(entry.origin);
+            let warning = Problem::new("hash_behaviour is ignored: a map completely replaces one of lower precedence")
+                .at(entry.origin);
             config.warnings.push(warning.remedy("Give etcd_settings in one place, or use the combine filter."));
         }
         Ok(config)

@@ -16,7 +16,7 @@ pub fn read(inventory: &mut Inventory, path: &Path) -> Result<()> {
     let program = Program::new(path);
     let (listing, origin) = ask(&program, path, &["--list"])?;
     if !matches!(listing.value, Value::Map(_)) {
-        return Err(not_json(&origin, "there is none"));
+        return Err(not_json(&origin, "the output contains none"));
     }
     let (mut hosts, mut hostvars) = (BTreeSet::new(), None);
     for (name, node) in entries(&listing, "the answer", &origin)? {
@@ -48,9 +48,10 @@ fn ask(program: &Program<'_>, path: &Path, arguments: &[&str]) -> Result<(Node, 
 }
 
 fn not_json(origin: &Origin, why: &str) -> Problem {
-    Problem::new(format!("the answer must be a JSON object: {why}"))
-        .at(origin)
-        .remedy("Have the program print only JSON, and anything else to stderr. If it is no program, run `chmod -x`.")
+    Problem::new(format!("the answer must be a JSON object: {why}")).at(origin).remedy(
+        "Have the program print only JSON, and anything else to stderr. If the file is not a program, run `chmod -x` \
+         on it.",
+    )
 }
 
 /// Adds a group from the program's answer, and returns the group's hosts.

@@ -38,6 +38,9 @@ impl Document {
 
 /// Replaces a problem in decrypted text with one that keeps only its place, so that no secret is quoted.
 pub fn unquoted(problem: Problem) -> Problem {
-    Problem { place: problem.place, ..Problem::new("there is a mistake here, in vaulted text that is not quoted") }
-        .remedy("Look at that line with `ansible-vault view`.")
+    Problem {
+        place: problem.place,
+        ..Problem::new("there is an error here, in vaulted text that scaleup does not show")
+    }
+    .remedy("Look at that line with `ansible-vault view`.")
 }

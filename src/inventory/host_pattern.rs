@@ -84,7 +84,8 @@ impl Inventory {
             |index: isize| if index < 0 { hosts.len().checked_add_signed(index) } else { index.try_into().ok() };
         let part = place(first).zip(place(last)).and_then(|(first, last)| hosts.get(first..=last.min(hosts.len() - 1)));
         part.filter(|part| !part.is_empty()).map(<[_]>::to_vec).ok_or_else(|| {
-            Problem::new(format!("`{term}` is past the end of the hosts")).remedy("The first one is number 0.")
+            Problem::new(format!("`{term}` selects a position past the last host"))
+                .remedy("The first host is number 0.")
         })
     }
 }

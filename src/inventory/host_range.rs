@@ -10,9 +10,9 @@ pub const MAX_NAME_BYTES: usize = 255;
 
 pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>)> {
     if pattern.len() > MAX_NAME_BYTES {
-        return Err(Problem::new("a host name or pattern is longer than 255 bytes").remedy("Write one host a line."));
+        return Err(Problem::new("a host name or pattern is longer than 255 bytes").remedy("Write one host per line."));
     }
-    let misfit = || no_host_name(pattern).remedy("Write one host a line. A group's variables go under [GROUP:vars].");
+    let misfit = || no_host_name(pattern).remedy("Write one host per line. A group's variables go under [GROUP:vars].");
     if pattern.contains('=') {
         return Err(misfit());
     }

@@ -43,7 +43,10 @@ pub fn read(inventory: &mut Inventory, text: &str, file: &Origin, mistakes: &mut
     }
     if let Some(origin) = &reader.commented {
         let warning = Problem::new("the comment on this line is part of the value, as it is in Ansible").at(origin);
-        reader.inventory.warnings.push(warning.remedy("Move it to a line of its own, or put the value in quotes."));
+        reader
+            .inventory
+            .warnings
+            .push(warning.remedy("Move the comment to a line of its own, or put the value in quotes."));
     }
     for (group, origin) in reader.awaited.iter().filter_map(|(group, mentions)| Some((group, &mentions.first()?.1))) {
         let problem = Problem::new(format!("there is no group named {group}")).at(origin);

@@ -17,7 +17,7 @@ pub fn split(mut rest: &str, kind: Line) -> Result<Vec<String>> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     while let Some(next) = rest.chars().next() {
         if words.len() >= MAX_WORDS {
-            return Err(Problem::new("this line has more than 10,000 words").remedy("Write one host a line."));
+            return Err(Problem::new("this line has more than 10,000 words").remedy("Write one host per line."));
         }
         let may_be_jinja = kind == Line::ExtraVars && quote.is_none() && rest.starts_with("{{");
         if let Some(end) = may_be_jinja.then(|| rest.find("}}")).flatten() {

@@ -14,7 +14,8 @@ use crate::problem::{Problem, Result};
 impl Inventory {
     pub fn host_json(&self, host: &str) -> Result<Map<String, Value>> {
         if !self.has_host(host) {
-            return Err(Problem::new(format!("{host} is not in the inventory")).remedy("--list shows its hosts."));
+            return Err(Problem::new(format!("{host} is not in the inventory"))
+                .remedy("`scaleup inventory --list` shows the hosts."));
         }
         self.check_listable(host).map(|()| self.shown_variables(host))
     }

@@ -40,7 +40,8 @@ impl Loader<'_> {
         folders.iter().for_each(|folder| self.attempt(|loader| loader.read_vars_folder(folder)));
         if !folders.iter().any(|folder| is_same_folder(folder, Path::new(""))) {
             for unread in VARS_FOLDERS.into_iter().filter(|name| Path::new(name).is_dir()) {
-                let warning = Problem::new("this folder is not read, as it is not beside the inventory").at(unread);
+                let warning =
+                    Problem::new("this folder is not read, because it is not next to the inventory").at(unread);
                 self.inventory.warnings.push(warning.remedy("If scaleup needs a file in it, pass -e @FILE."));
             }
         }
@@ -63,7 +64,7 @@ impl Loader<'_> {
         let mut hosts = list.split(',').map(str::trim).filter(|host| !host.is_empty());
         hosts.try_for_each(|host| self.inventory.add_hosts(UNGROUPED, host, Variables::new(), &origin)).map_err(
             |problem| Problem {
-                remedy: Some("Give a file that exists, or hosts between commas.".into()),
+                remedy: Some("Give a file that exists, or a comma-separated list of hosts.".into()),
                 ..problem.at(origin)
             },
         )

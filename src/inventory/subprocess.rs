@@ -58,7 +58,7 @@ impl<'a> Program<'a> {
         }
         command.args(arguments).stdout(Stdio::piped()).spawn().map_err(|error| match error.kind() {
             ErrorKind::NotFound => Problem::new("can't be run: the interpreter that its first line names is missing")
-                .remedy("Install that, and save the script with Unix line endings."),
+                .remedy("Install that interpreter, and save the script with Unix line endings."),
             _ => Problem::new(format!("can't be run: {error}")),
         })
     }

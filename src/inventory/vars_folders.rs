@@ -30,7 +30,9 @@ impl Loader<'_> {
                 let Some(name) = entry.strip_suffix(ending).filter(|name| exists(self, name)) else { continue };
                 let path = folder.join(entry);
                 if found.contains_key(name) {
-                    let warning = Problem::new(format!("is not read, as another file or folder here is for {name}"));
+                    let warning = Problem::new(format!(
+                        "is not read, because another file or folder here also has the variables for {name}"
+                    ));
                     self.inventory.warnings.push(warning.at(path.display()).remedy("Merge the two."));
                 } else {
                     found.insert(name.to_owned(), self.read_vars_of_one(&path)?);

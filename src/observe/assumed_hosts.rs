@@ -53,8 +53,9 @@ fn settle_addresses(name: &str, host: &mut MemberSpec, domain: Option<&Address>)
     let mut known = host.stated_address().into_iter().chain(reached_by.into_iter().flatten());
     let advertised = known.find(|address| address.is_routable() && (domain.is_none() || address.ip().is_none()));
     let advertised = advertised.ok_or_else(|| match domain {
-        Some(_) => Problem::new("an SRV record needs a name to lead to").remedy("Set etcd_access_address to one."),
-        None => Problem::new("its address is unclear").remedy("Set etcd_ip."),
+        Some(_) => Problem::new("an SRV record must point to a host name, and this host has none")
+            .remedy("Set etcd_access_address to a host name."),
+        None => Problem::new("the inventory does not say which address this host has").remedy("Set etcd_ip."),
     })?;
     let every_address: IpAddr = match advertised.ip() {
         Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
@@ -69,7 +70,8 @@ fn settle_addresses(name: &str, host: &mut MemberSpec, domain: Option<&Address>)
 fn require_version(host: &MemberSpec, stated: Option<Version>) -> Result<()> {
     let is_container = |spec| !matches!(spec, RuntimeSpec::Exactly(Runtime::Package | Runtime::Binary));
     if stated.is_none() && host.runtime.is_some_and(is_container) {
-        return Err(Problem::new("its container's etcd version is unclear").remedy("Set etcd_version."));
+        return Err(Problem::new("the inventory does not say which etcd version this host's container runs")
+            .remedy("Set etcd_version."));
     }
     Ok(())
 }
@@ -82,7 +84,7 @@ fn needed_records(spec: &ClusterSpec, domain: &Address) -> Problem {
     };
     Problem::new("the SRV records are not checked")
         .evidence(spec.members.values().filter_map(record))
-        .remedy("Before the hosts start, have DNS give exactly these.")
+        .remedy("Before the hosts start, make sure that DNS returns exactly these records.")
 }
 
 fn blank_host(spec: &MemberSpec, version: Version, folders: &[String]) -> HostFacts {

@@ -49,14 +49,17 @@ pub fn write(observation: &Observation) -> Result<String> {
 
 /// Reads the observation, and narrows it to the hosts in `spec`. A host that the file lacks becomes `Unknown`.
 pub fn read(text: &[u8], spec: &ClusterSpec) -> Result<Observation> {
-    let garbled = |error: serde_json::Error| Problem::new(format!("is no facts file: {error}"));
+    let garbled = |error: serde_json::Error| Problem::new(format!("is not a facts file: {error}"));
     let Header { version } = serde_json::from_slice(text).map_err(garbled)?;
     if let Some(version) = version.filter(|version| *version > VERSION) {
-        return Err(Problem::new(format!("has facts of version {version}")).remedy("Use the scaleup that wrote it."));
+        return Err(Problem::new(format!("has facts of version {version}"))
+            .remedy("Use the release of scaleup that wrote the file."));
     }
     let Record { observation: mut seen, .. } = serde_json::from_slice(text).map_err(garbled)?;
     let absent = |name: &String| {
-        Problem::new("the facts file doesn't have this host").at(name).remedy("Gather again, with this inventory.")
+        Problem::new("the facts file doesn't have this host")
+            .at(name)
+            .remedy("Run `scaleup gather` again, with this inventory.")
     };
     let mut hosts = std::mem::take(&mut seen.hosts);
     let mut clients = std::mem::take(&mut seen.clients);

@@ -21,8 +21,10 @@ pub fn allow_for_series(facts: &mut HostFacts) {
     // Data from an unknown series may look damaged only because its format is new.
     let looks_wrong = facts.damage().is_some() || facts.log().is_some_and(|log| log.members.is_empty());
     let Some(version) = facts.unknown_series().filter(|_| looks_wrong && !facts.runs_etcd()) else { return };
-    let problem = Problem::new(format!("this scaleup doesn't know how etcd {} keeps its data", version.series()));
-    let hidden = HiddenData::unreadable(problem.remedy("Start its etcd by hand, or use a later release of scaleup."));
+    let problem =
+        Problem::new(format!("this release of scaleup doesn't know how etcd {} stores its data", version.series()));
+    let hidden =
+        HiddenData::unreadable(problem.remedy("Start etcd on this host by hand, or use a later release of scaleup."));
     (facts.log, facts.storage) = (None, None);
     facts.disk_facts.iter_mut().for_each(|disk_facts| disk_facts.hidden_data = Some(hidden.clone()));
 }

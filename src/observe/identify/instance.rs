@@ -85,8 +85,8 @@ impl Choice<'_> {
         let (label, basic_facts, starts_over) =
             (self.found.label(), &self.facts.basic_facts, spec.run_options.goal.starts_over());
         if let Some(other) = &basic_facts.port_sharer {
-            let cause = format!("it runs two etcds on one port, {label} and {other}");
-            return Some(Problem::new(cause).remedy("Stop and disable the one that is no member."));
+            let cause = format!("this host runs two etcd instances on one port, {label} and {other}");
+            return Some(Problem::new(cause).remedy("Stop and disable the one that is not a member."));
         }
         let is_unmatched = self.states_a_port() && all.iter().all(|choice| choice.claim != STATED_CLAIM);
         if starts_over && is_unmatched && self.facts.holds_used_data() {
@@ -100,7 +100,10 @@ impl Choice<'_> {
             .or_else(|| {
                 basic_facts.other_instances.iter().find(|other| is_a_guess && other.settings().has_routable_peer_url())
             })?;
-        let cause = format!("it has two etcds, {label} and {}, and either may be meant", other.label());
+        let cause = format!(
+            "this host has two etcd instances, {label} and {}, and scaleup can't tell which one to manage",
+            other.label()
+        );
         Some(Problem::new(cause).remedy("Set etcd_client_port."))
     }
 

@@ -129,7 +129,7 @@ fn why_silent(facts: &HostFacts, local_view: &LocalView<'_>, member: &Member) ->
             Problem::new("the data on its host is not this member's")
         }
         (_, Some(Ok(log))) if log.is_of_first_start() => {
-            Problem::new("its data is that of a first start, so it was emptied")
+            Problem::new("its data is from a first start, so its data folder must have been emptied")
         }
         (Some(Observed::Unknown(problem)), _) => problem.clone(),
         _ => Problem::new("etcd is not running"),

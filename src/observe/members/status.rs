@@ -151,8 +151,10 @@ impl ConnectedCluster {
 fn local_client_url(instance: &EtcdInstance) -> Result<Url> {
     let settings = instance.settings();
     if let Some(file) = settings.get("config-file") {
-        return Err(Problem::new(format!("it takes its settings from {file}, which is missing or is not a YAML map"))
-            .remedy("Put that file back as it was."));
+        return Err(Problem::new(format!(
+            "etcd takes its settings from {file}, which is missing or is not a YAML map"
+        ))
+        .remedy("Restore that file."));
     }
-    settings.local_url(Role::Client).ok_or_else(|| Problem::new("it has no TCP client listener"))
+    settings.local_url(Role::Client).ok_or_else(|| Problem::new("etcd has no TCP client listener"))
 }

@@ -20,9 +20,10 @@ use self::wait_for_hosts::HostWaiter;
 use crate::host::Lock;
 use crate::spec::{ClusterSpec, RunState};
 
-pub const LEFT_MID_STEP: &str = "A step may be half done. Whatever is running on a host goes on to its end there.\n\
-                             `scaleup status` shows where things stand, and the same command finishes the job.";
-const STILL_INCOMPLETE: &str = "Not every wanted host has joined.\nMend the cause, and run the same command again.";
+pub const LEFT_MID_STEP: &str = "A step may be half done. Any command that is running on a host will run to \
+                                 completion there.\n`scaleup status` shows the current state. Run the same command \
+                                 again to finish the job.";
+const STILL_INCOMPLETE: &str = "Not every wanted host has joined.\nFix the cause, and run the same command again.";
 
 /// Makes the cluster match `spec`. If a new cluster still lacks hosts after that, this waits for them without the lock,
 /// and goes on each time that one comes up.

@@ -132,7 +132,9 @@ impl<'a, O: Operator> Session<'a, O> {
         let was_predicted = self.executed.as_ref().is_some_and(|earlier| earlier.covers(plan));
         let is_as_approved = self.approved.take().map(|approval_key| approval_key == plan.approval_key(cluster));
         if is_as_approved == Some(false) {
-            operator.warn(&[Problem::new("the cluster changed while the question was open, so this is a new plan")]);
+            operator.warn(&[Problem::new(
+                "the cluster changed while scaleup was waiting for your answer, so this is a new plan",
+            )]);
         }
         if is_as_approved != Some(true) {
             operator.show_plan(cluster, plan, previews, was_predicted && !policy.shows_diffs);
@@ -176,7 +178,7 @@ impl<'a, O: Operator> Session<'a, O> {
         let checked = self.context.interruption.cuts_short(checking).await;
         checked.unwrap_or_else(|interrupted| Err(vec![interrupted])).map_err(|problems| {
             Failure::new(FailureKind::Failed, problems)
-                .with_epilogue("The changes to etcd are done, but not every client is seen to work.")
+                .with_epilogue("The changes to etcd are done, but not every client is confirmed to work.")
         })?;
         let took = self.started.map(|started| started.elapsed()).unwrap_or_default();
         let ending =
@@ -209,8 +211,10 @@ impl<'a, O: Operator> Session<'a, O> {
         let problem = Problem::new(format!("{} did not come up in time", joined(&plan.awaited, ", ")));
         Failure {
             kind: if plan.is_empty() && self.executed.is_none() { FailureKind::Refused } else { FailureKind::Failed },
-            problems: vec![problem.remedy("Run the same command again to go on. --wait sets how long it waits.")],
-            epilogue: Some(format!("The cluster serves with {} meanwhile.", count(plan.voters_after, "voter"))),
+            problems: vec![
+                problem.remedy("Run the same command again to continue. --wait sets how long scaleup waits."),
+            ],
+            epilogue: Some(format!("Until then, the cluster runs with {}.", count(plan.voters_after, "voter"))),
             awaited: plan.awaited.clone(),
         }
     }
@@ -222,7 +226,7 @@ impl<'a, O: Operator> Session<'a, O> {
         }
         let state = match &connected.observation.cluster {
             Ok(cluster) if !cluster.is_silent() => format!("{}.", VoterCount::of(cluster)),
-            _ => "No member answers now.".to_owned(),
+            _ => "No member is answering now.".to_owned(),
         };
         let epilogue = format!("{state}\n{}", next_step(&failure.problems));
         Failure { kind: FailureKind::Failed, ..failure }.with_epilogue(epilogue)
@@ -251,8 +255,8 @@ fn log_decision(observation: &Observation, plan: &Planned) {
 
 fn next_step(problems: &[Problem]) -> &'static str {
     if problems.iter().all(Interruption::is_cause_of) {
-        "Run the same command again to go on."
+        "Run the same command again to continue."
     } else {
-        "Mend the cause, and run the same command again."
+        "Fix the cause, and run the same command again."
     }
 }

@@ -66,13 +66,18 @@ impl ClusterSpec {
         hosts.retain(|host| !self.leaving.contains_key(*host));
         let Some(scope) = hosts.first().and_then(|host| HostScope::new(inventory, host)) else { return };
         let complaint = if hosts.len() > 1 {
-            Problem::new(format!("[{GROUP}] lists {}", enumerated(&hosts))).remedy("List one host there.")
+            Problem::new(format!("[{GROUP}] lists {}", enumerated(&hosts))).remedy("List only one host in that group.")
         } else if self.members.contains_key(scope.host()) {
-            Problem::new(format!("{} is in [{GROUP}], which leaves, and is also wanted as a member", scope.host()))
-                .remedy("Take it out of one of the groups. Members need no bootstrap host to start together.")
+            Problem::new(format!(
+                "{} is in [{GROUP}], whose host leaves the cluster, and is also wanted as a member",
+                scope.host()
+            ))
+            .remedy("Take it out of one of the groups. Members need no bootstrap host to start together.")
         } else if self.bootstrap.discovery_srv.is_some() {
-            Problem::new(format!("etcd_discovery_srv starts the members together, and [{GROUP}] one after another"))
-                .remedy("Use one or the other.")
+            Problem::new(format!(
+                "etcd_discovery_srv starts the members together, but [{GROUP}] starts them one after another"
+            ))
+            .remedy("Use one or the other.")
         } else {
             let host = MemberSpec { is_bootstrap: true, ..MemberSpec::read(reader, &scope, false) };
             self.leaving.insert(scope.host().to_owned(), host);
@@ -122,7 +127,7 @@ fn files_in(folder: &Path, are_templates: bool) -> Result<Vec<SiteFile>> {
     paths.sort();
     if paths.len() > MOST_FILES {
         let problem = Problem::new(format!("{} holds more than {MOST_FILES} files", folder.display()));
-        return Err(problem.remedy("Name a folder that is for this alone."));
+        return Err(problem.remedy("Name a folder that holds only the bootstrap files."));
     }
     let mut files: Vec<SiteFile> = Vec::new();
     for path in paths {
@@ -139,7 +144,9 @@ fn files_in(folder: &Path, are_templates: bool) -> Result<Vec<SiteFile>> {
 fn site_file(path: &Path, is_template: bool) -> Result<SiteFile> {
     let is_plain = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-+@".contains(c));
     let name = path.file_name().and_then(|name| name.to_str()).filter(is_plain);
-    let name = name.ok_or_else(|| Problem::new("has an odd name").remedy("Use letters, digits and ._-+@."))?;
+    let name = name.ok_or_else(|| {
+        Problem::new("has unsupported characters in its name").remedy("Use letters, digits and ._-+@.")
+    })?;
     if !path.is_file() {
         return Err(Problem::new("is not a file").remedy("Keep only files in that folder."));
     }

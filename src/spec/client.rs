@@ -131,7 +131,7 @@ impl ClientTemplate {
         }
         let Some(dest) = dest else {
             complain(
-                "etcd_client_template has no file to make",
+                "etcd_client_template is set, but the file to write it to is not",
                 "Set etcd_client_config_file to its path on the host.",
             );
             return None;
@@ -147,7 +147,7 @@ impl ClientTemplate {
 
     pub fn render(&self, endpoints: &[ListedMember]) -> Result<String> {
         jinja::render(&self.source, &self.variables.clone().with("endpoints", endpoints), None)
-            .map_err(|problem| problem.remedy("Correct the template, or define what it needs."))
+            .map_err(|problem| problem.remedy("Correct the template, or define the variables that it uses."))
     }
 }
 

@@ -19,17 +19,22 @@ impl ClusterSpec {
             _ if outside_limit.len() == self.hosts().count()
                 && run_options.clients_outside_limit.len() == self.clients.len() =>
             {
-                ("it matches none of the etcd hosts".to_owned(), "Name a host that is wanted or leaving.")
+                (
+                    "the pattern matches none of the etcd hosts".to_owned(),
+                    "Name a host that is to be a member, or one that is to be removed.",
+                )
             }
             _ if run_options.goal.starts_over() => (
                 format!("`recover` stops every old member, so it can't leave out {}", joined(outside_limit, ", ")),
                 "Run it without --limit. A host that is down is left out anyway.",
             ),
             _ if run_options.prune => (
-                "--prune removes members that are in no inventory, and so in no limit".to_owned(),
+                "--prune removes members that are not in the inventory, so --limit can't include them".to_owned(),
                 "Run it without --limit, or list those members under [old_etcd].",
             ),
-            Some(host) => (format!("it leaves out {host}, which --replace names"), "Add that host to --limit."),
+            Some(host) => {
+                (format!("the pattern leaves out {host}, which --replace names"), "Add that host to --limit.")
+            }
             None => return Ok(self),
         };
         Err(Problem::new(cause).at("--limit").remedy(remedy))

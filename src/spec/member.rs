@@ -140,11 +140,12 @@ fn etcd_settings(value: &Value) -> Result<Settings> {
                 .remedy("Use etcd's own names, such as snapshot-count."));
         }
         if key == "discovery-srv" {
-            return Err(Problem::new(format!("scaleup decides {key} itself")).remedy("Set etcd_discovery_srv instead."));
+            return Err(Problem::new(format!("scaleup sets {key} itself")).remedy("Set etcd_discovery_srv instead."));
         }
         if settings::is_managed(key) || key == "wal-dir" {
-            return Err(Problem::new(format!("scaleup decides {key} itself"))
-                .remedy("Remove it; etcd_hostname, etcd_ip, etcd_data_dir and etcd_tls steer these."));
+            return Err(Problem::new(format!("scaleup sets {key} itself")).remedy(
+                "Remove it. scaleup derives such settings from etcd_hostname, etcd_ip, etcd_data_dir and etcd_tls.",
+            ));
         }
         let text = match value {
             // Booleans become `true` or `false`, since etcd doesn't know `yes`. `on` and `off` stay, as some

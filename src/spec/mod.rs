@@ -88,7 +88,7 @@ impl ClusterSpec {
     pub fn with_run_options(self, run_options: RunOptions) -> Result<Self, Vec<Problem>> {
         let listed: Vec<&str> = self.hosts().map(|(name, _)| name.as_str()).collect();
         let stranger = |host: &String| {
-            Err(Problem::new(format!("--replace names {host}, which is none of the etcd hosts"))
+            Err(Problem::new(format!("--replace names {host}, which is not one of the etcd hosts"))
                 .remedy(choices(host, &listed)))
         };
         all_or_problems::<()>(run_options.replace.iter().filter(|host| self.host(host).is_none()).map(stranger))?;
@@ -151,7 +151,7 @@ fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
     }
     spec.read_bootstrap(&mut reader, inventory, &scopes);
     for (name, _) in spec.hosts().filter(|(name, _)| !is_host_name(name)) {
-        let problem = Problem::new(format!("`{name}` can't name an etcd host"));
+        let problem = Problem::new(format!("`{name}` is not a valid name for an etcd host"));
         reader.complain(problem.remedy("Use letters, digits and ._- in its inventory name."));
     }
     let clients: BTreeSet<&str> = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
@@ -204,7 +204,7 @@ fn group_warnings(inventory: &Inventory) -> Vec<Problem> {
         let hosts = inventory.hosts_in(name);
         let already_wanted = known.iter().any(|group| hosts.is_subset(&inventory.hosts_in(group)));
         (!already_wanted)
-            .then(|| Problem::new(format!("the group [{name}] means nothing to scaleup; did you mean [{guess}]?")))
+            .then(|| Problem::new(format!("scaleup does not use the group [{name}]; did you mean [{guess}]?")))
     };
     inventory.group_names().filter_map(warning).collect()
 }

@@ -43,5 +43,7 @@ fn namespace(value: &Value) -> Result<String> {
             && text.trim_matches('-') == text
             && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
     };
-    reader::parsed(value, "a namespace of small letters, digits and -", |text| is_label(text).then(|| text.to_owned()))
+    reader::parsed(value, "a namespace of lowercase letters, digits and -", |text| {
+        is_label(text).then(|| text.to_owned())
+    })
 }

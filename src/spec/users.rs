@@ -37,7 +37,11 @@ impl AuthSpec {
         let is_on = reader.shared(scopes, var::AUTH, reader::boolean);
         if is_on == Some(true) && root.password.is_none() {
             let problem = Problem::new("etcd_auth is true, and etcd_root_password is not set");
-            reader.complain(problem.remedy("Set it, best in a vault. It becomes the password of etcd's root user."));
+            reader.complain(
+                problem.remedy(
+                    "Set etcd_root_password, preferably in a vault. It becomes the password of etcd's root user.",
+                ),
+            );
         }
         Self { is_on, users: reader.shared(scopes, var::USERS, users).unwrap_or_default() }
     }
@@ -67,13 +71,13 @@ fn users(value: &Value) -> Result<BTreeMap<String, UserSpec>> {
     };
     if named.len() > MAX_USERS {
         let problem = Problem::new(format!("it has {} users, and the limit is {MAX_USERS}", named.len()));
-        return Err(problem.remedy("Leave out those that scaleup need not manage. They stay as they are."));
+        return Err(problem.remedy("Leave out the users that scaleup need not manage. They will not be changed."));
     }
     let mut users = BTreeMap::new();
     for (name, fields) in named {
         let name = user_name(&Value::Text(name.to_owned()))?;
         if name == ROOT_USER {
-            return Err(Problem::new("root can't be among them").remedy("Give its password in etcd_root_password."));
+            return Err(Problem::new("root can't be listed here").remedy("Set root's password in etcd_root_password."));
         }
         let user = user(fields).map_err(|problem| problem.context(&name))?;
         if users.insert(name.clone(), user).is_some() {
@@ -127,7 +131,7 @@ fn user(value: &Value) -> Result<UserSpec> {
 }
 
 fn prefix(value: &Value) -> Result<String> {
-    reader::parsed(value, "the start of a key, such as /service/", |text| (!text.is_empty()).then(|| text.to_owned()))
+    reader::parsed(value, "a key prefix, such as /service/", |text| (!text.is_empty()).then(|| text.to_owned()))
 }
 
 impl Users {

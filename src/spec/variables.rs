@@ -81,6 +81,6 @@ pub fn near_misses<'a>(names: impl Iterator<Item = (&'a str, &'a Origin)>) -> im
             known.starts_with("etcd_") || known.starts_with("ansible_") && known.eq_ignore_ascii_case(name)
         };
         let guess = near_miss(name, ALL.iter().copied().filter(is_candidate))?;
-        Some(Problem::new(format!("{name} means nothing to scaleup; did you mean {guess}?")).at(origin))
+        Some(Problem::new(format!("scaleup does not use the variable {name}; did you mean {guess}?")).at(origin))
     })
 }

@@ -235,10 +235,12 @@ async fn send_password(
             password.note_accepted(&host);
             Ok(())
         }
-        AuthResult::Failure { partial_success: true, .. } => Err(wants_more("another proof after the password")),
+        AuthResult::Failure { partial_success: true, .. } => {
+            Err(wants_more("another authentication method after the password"))
+        }
         // A dropped connection is not counted as a refusal if the password has worked before.
         AuthResult::Failure { remaining_methods, .. } if remaining_methods.is_empty() && turn.is_none() => {
-            Err(Problem::new("sshd hung up after the password"))
+            Err(Problem::new("sshd closed the connection after the password"))
         }
         AuthResult::Failure { .. } => {
             password.note_refused(&host);
@@ -266,7 +268,7 @@ async fn converse(session: &mut Session, user: &str, password: &mut Option<&str>
         let answers = questions.iter().map(answer).collect::<Result<_, _>>()?;
         reply = session.authenticate_keyboard_interactive_respond(answers).await;
     }
-    Err(wants_more("one answer after another"))
+    Err(wants_more("answers to a series of prompts"))
 }
 
 fn wants_more(what: &str) -> Problem {
@@ -279,7 +281,7 @@ fn no_key(config: &Config, mut tried: Vec<String>, ways: &[MethodKind]) -> Probl
     let mut seen = std::collections::BTreeSet::new();
     tried.retain(|line| seen.insert(line.clone()));
     let remedy = if ways.is_empty() {
-        "sshd hung up, as it does after MaxAuthTries. Name the right key in ansible_ssh_private_key_file."
+        "sshd closed the connection, as it does after MaxAuthTries. Name the right key in ansible_ssh_private_key_file."
     } else if ways.iter().any(is_password_way) {
         "Set ansible_user and ansible_ssh_private_key_file, load the key with ssh-add, or give a password with -k."
     } else {

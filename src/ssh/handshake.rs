@@ -178,16 +178,16 @@ impl ConnectParams {
             }
             HandshakeError::HostKey(Verdict::Revoked { file }, _) => {
                 Problem::new(format!("the host key of {name} is revoked in {}", file.display()))
-                    .remedy("Give the host a new key.")
+                    .remedy("Give the host a new SSH host key.")
             }
             HandshakeError::HostKey(Verdict::BadCertificate { flaw }, _) => {
                 Problem::new(format!("the host certificate of {} {flaw}", config.principal()))
                     .remedy("Have the host's key signed again, or connect by a name that its certificate has.")
             }
             HandshakeError::Ssh(russh::Error::NoCommonAlgo { kind, theirs, .. }) => {
-                Problem::new(format!("sshd offers no {kind:?} algorithm that scaleup has"))
+                Problem::new(format!("sshd offers no {kind:?} algorithm that scaleup supports"))
                     .evidence([theirs.join(",")])
-                    .remedy("Allow one of OpenSSH's usual ones.")
+                    .remedy("Allow one of OpenSSH's default algorithms in sshd.")
             }
             HandshakeError::Bastion(error @ DialError::Forbidden(_)) => {
                 Problem::new(format!("the bastion can't reach {}: {error}", config.host))
@@ -200,8 +200,9 @@ impl ConnectParams {
                 .evidence(lines)
                 .remedy("Bring the host up, or correct the ProxyCommand."),
             HandshakeError::KnownHostsCommand(problem) => *problem,
-            error if error.is_hang_up() => unreachable("", &"it keeps hanging up")
-                .remedy("Check its sshd's log, MaxStartups, PerSourcePenalties, and whatever bans addresses there."),
+            error if error.is_hang_up() => unreachable("", &"sshd keeps closing the connection").remedy(
+                "Check sshd's log, MaxStartups, PerSourcePenalties, and anything that bans addresses on that host.",
+            ),
             error => unreachable("", &error),
         };
         problem.remedy("Bring the host up, or correct its ansible_host and ansible_port.")

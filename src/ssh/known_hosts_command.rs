@@ -46,6 +46,6 @@ impl KnownHostsCommand {
             Err(_) => format!("it did not finish within {} s", DEADLINE.as_secs()),
         };
         Err(Problem::new(format!("the KnownHostsCommand {program} failed: {failure}"))
-            .remedy("Mend it, or take it out of your ssh config."))
+            .remedy("Fix the KnownHostsCommand, or remove it from your ssh config."))
     }
 }

@@ -135,8 +135,9 @@ impl Pool {
                 sleep(RETRY_INTERVAL / 10).await;
             }
         };
-        let too_slow =
-            |_| Problem::new("sshd started no command within 60 s").remedy("Check its load and MaxSessions.");
+        let too_slow = |_| {
+            Problem::new("sshd started no command within 60 s").remedy("Check the host's load, and sshd's MaxSessions.")
+        };
         timeout(OPEN_DEADLINE, starting).await.map_err(too_slow)?
     }
 
@@ -163,7 +164,9 @@ impl Pool {
         };
         let channel = open_session_channel(session.clone()).await;
         self.open().sessions.push(session);
-        channel.map(Some).map_err(|_| Problem::new("sshd allows no command").remedy("Set MaxSessions to 1 or more."))
+        channel
+            .map(Some)
+            .map_err(|_| Problem::new("sshd does not allow any session").remedy("Set MaxSessions to 1 or more."))
     }
 
     /// Opens a TCP connection from the host.

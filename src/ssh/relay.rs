@@ -31,7 +31,9 @@ pub async fn dial(pool: &Pool, address: &Address, port: u16, deadline: Duration)
     let started = timeout(START_DEADLINE, relay.read_until(MARKER)).await;
     if started.map_err(|_| DialError::Forbidden("no shell started within 30 s".into()))?.map_err(failed)?.is_none() {
         let reason = last_lines(relay.errors()).pop();
-        return Err(DialError::Forbidden(reason.unwrap_or_else(|| "the account runs no commands".into())));
+        return Err(DialError::Forbidden(
+            reason.unwrap_or_else(|| "the account is not allowed to run commands".into()),
+        ));
     }
     match timeout(deadline, relay.read_until(b"\n")).await.map_err(|_| DialError::Dropped)?.map_err(failed)? {
         Some(_) => Ok(relay.into_tunnel()),

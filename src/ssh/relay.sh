@@ -64,5 +64,5 @@ for netcat in ncat nc; do
   { cat; kill 0; } | { "$netcat" "$1" "$2"; kill 0; }
   exit
 done
-echo 'it has none of bash, python3, perl, socat and nc' >&2
+echo 'the host has none of bash, python3, perl, socat and nc' >&2
 exit 1

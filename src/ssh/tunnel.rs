@@ -39,7 +39,7 @@ impl DialError {
         } else if says(&["timed out", "timeout"]) {
             Self::Dropped
         } else if says(&["no route", "unreachable"]) {
-            Self::Unreachable("there is no route, or a firewall says so".into())
+            Self::Unreachable("there is no route, or a firewall rejects the connection".into())
         } else {
             Self::Unreachable(message.lines().last().unwrap_or("the connection failed").to_owned())
         }

@@ -18,7 +18,7 @@ Exit status:
 
 pub const STATUS: &str = "\
 Examples:
-  scaleup -i hosts status             # Exits with 3 if the cluster is unhealthy
+  scaleup -i hosts status             # Exits with 3 if etcd is unhealthy
   scaleup -i hosts status --watch=5s  # A live table
   scaleup -i hosts status --output prometheus > etcd.prom";
 
@@ -41,7 +41,7 @@ Examples:
 pub const ROTATE_CERTS: &str = "\
 Examples:
   scaleup -i hosts rotate-certs --expiring-within 30d --yes  # For a timer
-  scaleup -i hosts rotate-certs --ca                         # Switch to a new CA
+  scaleup -i hosts rotate-certs --ca                         # Use a new CA
   scaleup -i hosts rotate-certs --drop-old-ca                # Drop the old CA";
 
 pub const GATHER: &str = "\

@@ -113,7 +113,7 @@ mod tests {
         for (name, complaint) in [
             ("includes", "built-in includes:1: macros, includes or loops are nested too deeply"),
             ("outer", "built-in repeats:2: this takes too many steps"),
-            ("smuggles", "built-in smuggles:1: `A=1\\nB` can't name an environment variable"),
+            ("smuggles", "built-in smuggles:1: `A=1\\nB` is not a valid name for an environment variable"),
         ] {
             let problem = templates.render(name, &Scope::default()).unwrap_err().to_string();
             assert!(problem.starts_with(complaint), "{problem}");

@@ -112,10 +112,16 @@ mod tests {
     #[test]
     fn a_refusal_gives_the_path() {
         let remedy = |from, to| objection(version(from), version(to), Usage::default()).map(|(_, remedy)| remedy);
-        assert_eq!(remedy("3.2.21", "3.5.16").unwrap(), "Upgrade to 3.3, then 3.4, then 3.5.16, with a run for each.");
-        assert_eq!(remedy("3.5.19", "3.6.4").unwrap(), "Upgrade to 3.5.32 or later, then 3.6.4, with a run for each.");
+        assert_eq!(
+            remedy("3.2.21", "3.5.16").unwrap(),
+            "Upgrade to 3.3, then 3.4, then 3.5.16, in a separate run for each version."
+        );
+        assert_eq!(
+            remedy("3.5.19", "3.6.4").unwrap(),
+            "Upgrade to 3.5.32 or later, then 3.6.4, in a separate run for each version."
+        );
         assert!(remedy("3.5.32", "3.7.1").unwrap().contains("to 3.6.11 or later, then 3.7.1"));
-        assert_eq!(remedy("3.4.23", "3.5.2").unwrap(), "Use a later 3.5.");
+        assert_eq!(remedy("3.4.23", "3.5.2").unwrap(), "Use a later 3.5 release.");
         assert!(remedy("3.7.1", "4.0.0").is_some());
         for (from, to) in [("3.2.0", "3.3.0"), ("3.5.1", "3.5.16"), ("3.5.32", "3.6.0"), ("3.6.11", "3.7.0")] {
             assert_eq!(remedy(from, to), None);

@@ -112,7 +112,7 @@ impl ConnectedCluster {
         let unknown = first.values().filter_map(|sockets| sockets.as_ref().err());
         (
             connections.collect(),
-            unknown.map(|problem| problem.clone().context("the connections to this member can't be listed")).collect(),
+            unknown.map(|problem| problem.clone().context("this host's connections can't be listed")).collect(),
         )
     }
 

@@ -102,7 +102,7 @@ fn all_mistakes_are_reported_at_once_with_their_lines() {
         "hosts:2: etcd_version: `3.10` is not a full version",
         "hosts:3: etcd_hostname: etcd_hostname is defined in terms of itself",
         "hosts:5: etcd_data_dir: `/var/lib/` is not an absolute path",
-        "hosts:7: etcd_settings: scaleup decides data-dir itself",
+        "hosts:7: etcd_settings: scaleup sets data-dir itself",
     ] {
         assert!(
             problems.iter().any(|problem| problem.to_string().starts_with(expected)),
@@ -121,9 +121,9 @@ fn a_near_miss_gets_a_warning_and_another_tools_name_none() {
     assert_eq!(
         warnings.iter().map(Problem::to_string).collect::<Vec<_>>(),
         [
-            "the group [etcd_new] means nothing to scaleup; did you mean [new_etcd]?",
-            "the group [new_ectd] means nothing to scaleup; did you mean [new_etcd]?",
-            "hosts:2: etcd_runtme means nothing to scaleup; did you mean etcd_runtime?"
+            "scaleup does not use the group [etcd_new]; did you mean [new_etcd]?",
+            "scaleup does not use the group [new_ectd]; did you mean [new_etcd]?",
+            "hosts:2: scaleup does not use the variable etcd_runtme; did you mean etcd_runtime?"
         ]
     );
 }

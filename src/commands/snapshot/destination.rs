@@ -84,7 +84,7 @@ impl NewSnapshot {
                 return Ok(name);
             }
         }
-        Err(Problem::new("can't be kept under a numbered name, because all the numbers are in use").at(file.display()))
+        Err(Problem::new("every numbered name next to this file is already in use").at(file.display()))
     }
 
     pub fn keep(&self, draft: AtomicFile<'_>, path: &Path) -> Result<()> {

@@ -17,7 +17,8 @@ server=$(staged etcd)
 chmod 755 "$server"
 version=$(version_of "$server")
 [ -n "$version" ] || fail "the etcd binary doesn't run on this host, which is $(uname -m)"
-[ "${version%.*}" = "$series" ] || [ "$version" = "$series" ] || fail "the binary is etcd $version, but $series is needed"
+[ "${version%.*}" = "$series" ] || [ "$version" = "$series" ] ||
+  fail "the binary is etcd $version, but $series is needed"
 
 # etcd is installed last, because its presence shows that the install is complete.
 for name in etcdutl etcdctl etcd; do

@@ -179,7 +179,7 @@ impl Lock {
                 }
                 Ok(Answer::Superseded { holder }) => {
                     return Err(machine
-                        .problem(format!("another run has taken the lock: {holder}"))
+                        .problem(format!("another run has taken it: {holder}"))
                         .remedy("Let that run finish."));
                 }
                 _ => drop(machine.session.take()),

@@ -59,7 +59,7 @@ pub async fn check_client(host: &Host, spec: &ClientSpec, program: &mut Program,
     if report.is_none_or(|report| report.has_read_since(since)) {
         Ok(())
     } else {
-        Err(Problem::new("Patroni has not reached etcd since the change"))
+        Err(Problem::new("Patroni has not reached etcd recently"))
     }
 }
 

@@ -202,7 +202,7 @@ fn a_facts_file_does_not_fill_the_memory() {
     let workdir = Workdir::with(&[("hosts", ONE_HOST), ("maps", &maps), ("deep", &"[".repeat(999_999))]);
     workdir.write("long-name", archive.finish().unwrap());
     for (file, complaint) in
-        [("maps", "is no facts file"), ("deep", "is no facts file"), ("long-name", "can't be read")]
+        [("maps", "is not a facts file"), ("deep", "is not a facts file"), ("long-name", "can't be read")]
     {
         workdir.rejects_capped(&format!("-i hosts --dry-run --facts {file}"), &[&format!("{file}: {complaint}")]);
     }

@@ -19,13 +19,13 @@ fn a_file_that_is_no_facts_of_ours_is_refused_by_name() {
     ]);
     assert!(workdir.command("tar").args(["-czf", "other.tgz", "folder"]).status().unwrap().success());
     for (file, complaint) in [
-        ("empty", "is no facts file"),
-        ("cut", "is no facts file"),
-        ("other", "is no facts file"),
-        ("newer", "has facts of version 999\n  Use the scaleup that wrote it."),
+        ("empty", "is not a facts file"),
+        ("cut", "is not a facts file"),
+        ("other", "is not a facts file"),
+        ("newer", "has facts of version 999\n  Use the release of scaleup that wrote the file."),
         ("absent", "can't be read"),
         ("folder", "can't be read"),
-        ("other.tgz", "can't be read: it holds no facts.json"),
+        ("other.tgz", "can't be read: the archive contains no facts.json"),
     ] {
         workdir.rejects(&format!("-i hosts --dry-run --facts {file}"), &[&format!("{file}: {complaint}")]);
     }

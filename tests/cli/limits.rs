@@ -83,7 +83,7 @@ fn groups_nest_only_so_far() {
 fn a_file_of_mistakes_gets_a_short_answer() {
     let workdir = Workdir::with(&[("hosts", &format!("[{} x]\n[a]\n{}", "y".repeat(99_999), "a b\n".repeat(9999)))]);
     let (status, _, stderr) = workdir.run("-i hosts inventory --list");
-    assert!(status == 2 && stderr.contains("more than 100 mistakes") && stderr.len() < 20_000, "{stderr}");
+    assert!(status == 2 && stderr.contains("more than 100 errors") && stderr.len() < 20_000, "{stderr}");
 }
 
 #[test]

@@ -150,7 +150,7 @@ fn inventory_mistakes_name_the_file_the_line_and_the_cause() {
         workdir.rejects("status", &["no inventory was given"]);
     }
     workdir.rejects("-i empty --exit-code", &["only with --dry-run"]);
-    workdir.rejects("-i empty client-cert ../x --dest-dir d", &["can't name a certificate"]);
+    workdir.rejects("-i empty client-cert ../x --dest-dir d", &["is not a valid certificate name"]);
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn playbooks_are_validated_whole_before_any_connection() {
             "own/join.yml:5: syntax error",
             "own/join.yml:7: there is no file named none.j2",
             "own/loop.yml:1: loop.yml imports itself",
-            "own/join.yml:9: only a command takes",
+            "own/join.yml:9: only a `command` task accepts",
         ],
     );
     workdir.rejects("-i hosts --templates broken", &["broken/etcd.conf.j2:2: syntax error"]);
@@ -186,7 +186,7 @@ fn init_writes_the_real_files_and_keeps_edited_ones() {
     assert!(!workdir.0.path().join("site/playbooks").exists());
 
     let (status, _, stderr) = workdir.run("init site");
-    assert_eq!((status, stderr.trim()), (0, "warning: site/hosts: already exists, and is left as it is"));
+    assert_eq!((status, stderr.trim()), (0, "warning: site/hosts: already exists, and was not overwritten"));
     assert_eq!(std::fs::read_to_string(workdir.0.path().join("site/hosts")).unwrap(), "mine");
     for shelf in ["playbooks", "templates"] {
         for file in std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(shelf).read_dir().unwrap().flatten() {
@@ -214,14 +214,14 @@ fn slips_in_repair_and_recovery_are_caught_before_any_connection() {
         ("--limit '!a.example.com'", "matches none of the etcd hosts"),
         ("--limit ''", "the pattern is empty"),
         ("-i more --limit a.* recover", "`recover` stops every old member, so it can't leave out b.example.com"),
-        ("-i more --limit a.* --prune", "--prune removes members that are in no inventory"),
+        ("-i more --limit a.* --prune", "--prune removes members that are not in the inventory"),
         ("-i more -l a.* --replace b.example.com", "leaves out b.example.com, which --replace names"),
-        ("--prune status", "don't go with this command"),
+        ("--prune status", "can't be used with this command"),
         ("--ca-bundle x", "only with --new-ca"),
         ("--new-ca --ca-bundle hosts", "hosts: already exists, and is not a CA bundle"),
         ("snapshot hosts", "hosts: already exists, and is not a snapshot"),
         ("snapshot folder", "folder: already exists"),
-        ("snapshot nowhere/a.db", "is in no folder that exists"),
+        ("snapshot nowhere/a.db", "is in a folder that does not exist"),
         ("recover --from-snapshot absent.db", "absent.db: can't be read"),
         ("recover --from-snapshot folder", "folder: is not a file"),
         ("recover --from-snapshot empty.db", "empty.db: is not an etcd snapshot"),

@@ -54,7 +54,7 @@ fn a_second_render_keeps_the_keys_and_whatever_it_replaces() {
     assert_eq!(workdir.text("site/.scaleup/old/2/b.example.com/etc/etcd/peer.key"), old_key);
 
     workdir.write("site/.scaleup/ca.key", "cut sh");
-    workdir.rejects(RENDER, &["site/.scaleup/ca.key", "Put it back"]);
+    workdir.rejects(RENDER, &["site/.scaleup/ca.key", "Restore the original file"]);
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn the_operators_templates_and_playbooks_apply() {
     let workdir = Workdir::with(&[("hosts", HOSTS), ("p/prepare.yml", &prepare), ("t/etcd.conf.j2", &config)]);
     workdir.rejects(&format!("{RENDER} --templates t"), &["t/etcd.conf.j2", "RACK"]);
     assert!(!workdir.has("site"));
-    assert!(workdir.renders("--playbooks p --templates t -e rack=7").contains("a render runs no command"));
+    assert!(workdir.renders("--playbooks p --templates t -e rack=7").contains("`render` does not run `command` tasks"));
     assert!(workdir.text("site/a.example.com/etc/default/etcd").ends_with("RACK=7\n"));
     assert!(workdir.has("site/c.example.com/etc/c.example.com"));
 }
@@ -89,12 +89,12 @@ fn slips_in_a_new_clusters_input_are_named() {
         (HOSTS.to_owned(), "-e etcd_discovery_srv=192.0.2.1", "a DNS domain"),
         (HOSTS.to_owned(), "-e etcd_hostname=same", "same"),
         ("localhost".to_owned(), "", "Set etcd_ip"),
-        ("192.0.2.1".to_owned(), "-e etcd_discovery_srv=example.com", "needs a name"),
-        (".. etcd_ip=192.0.2.1".to_owned(), "", "can't name a folder"),
-        (bootstrap("x\ny"), "", "List one host there"),
+        ("192.0.2.1".to_owned(), "-e etcd_discovery_srv=example.com", "must point to a host name"),
+        (".. etcd_ip=192.0.2.1".to_owned(), "", "can't be used as a folder name"),
+        (bootstrap("x\ny"), "", "List only one host"),
         (bootstrap("c.example.com"), "", "is also wanted as a member"),
         (bootstrap("x"), "-e etcd_discovery_srv=example.com", "Use one or the other"),
-        (bootstrap("x"), "-e etcd_bootstrap_manifests=pods", "it doesn't come out as a manifest of kind Pod"),
+        (bootstrap("x"), "-e etcd_bootstrap_manifests=pods", "is not a manifest of kind Pod"),
         (bootstrap("x"), "-e etcd_bootstrap_manifests=broken", "broken/a.yaml:2"),
         (bootstrap("x"), "-e etcd_bootstrap_configs=file", "can't be read"),
     ] {
@@ -106,6 +106,6 @@ fn slips_in_a_new_clusters_input_are_named() {
     workdir.rejects("-i hosts render --dest-dir file", &["file: is not a folder"]);
     workdir.rejects("-i hosts --only joins", &["join"]);
     workdir.rejects("-i hosts --wait soon", &["90s"]);
-    workdir.rejects("-i hosts recover --only join", &["`recover` can't be narrowed"]);
+    workdir.rejects("-i hosts recover --only join", &["`recover` can't run only some"]);
     assert!(workdir.renders("-e etcd_bootstrap_manifests=absent").contains("which is absent"));
 }

@@ -19,7 +19,7 @@ fn the_config_is_found_where_ansible_looks() {
 
     std::fs::set_permissions(workdir.0.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
     assert_eq!(source(&workdir), ".ansible.cfg");
-    assert!(workdir.run("inventory --list").2.contains("ansible.cfg: is ignored, as anyone can write to this folder"));
+    assert!(workdir.run("inventory --list").2.contains("ansible.cfg: is ignored, because anyone can write to this folder"));
 
     let workdir = workdir.exporting("ANSIBLE_CONFIG", "named");
     assert_eq!(source(&workdir), "named/ansible.cfg");
@@ -66,7 +66,7 @@ fn a_program_that_misbehaves_is_named_with_the_cause() {
         workdir.rejects("-i p inventory --list", &[complaint]);
     }
     workdir.write_program("p", "#!/bin/sh\necho '{\"etcd\": [\"a b\"], \"_meta\": {\"hostvars\": {}}}'");
-    workdir.rejects("-i p status -e etcd_runtime=none", &["`a b` can't name an etcd host"]);
+    workdir.rejects("-i p status -e etcd_runtime=none", &["`a b` is not a valid name for an etcd host"]);
 
     workdir.write_program("marked-executable", "h x=1");
     assert_eq!(workdir.json("-i marked-executable inventory --host h"), json!({ "x": 1 }));

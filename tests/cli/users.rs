@@ -10,7 +10,7 @@ fn a_mistake_in_the_users_is_named_and_shows_no_password() {
         ("etcd_users: hunter2", "this is not a map of users"),
         ("etcd_users: [{password: hunter2}]", "this is not a map of users"),
         ("etcd_users: {app: hunter2}", "app: this is not a map"),
-        ("etcd_users: {root: {password: hunter2}}", "Give its password in etcd_root_password"),
+        ("etcd_users: {root: {password: hunter2}}", "Set root's password in etcd_root_password"),
         ("etcd_users: {'my app': {password: hunter2}}", "a user's name of letters"),
         ("etcd_users: {app: {password: a,hunter2: b}}", "put its password in quotes"),
         ("etcd_users: {app: {pasword: hunter2}}", "Did you mean `password`?"),
@@ -18,7 +18,7 @@ fn a_mistake_in_the_users_is_named_and_shows_no_password() {
         ("etcd_users: {app: {password: [hunter2]}}", "is not one line of text"),
         ("etcd_users: {app: {password: \"hunter2\\n\"}}", "is not one line of text"),
         ("etcd_users: {app: {password: a,hunter2}}", "Put its password in quotes"),
-        ("etcd_users: {app: {password: hunter2, prefixes: ['']}}", "the start of a key"),
+        ("etcd_users: {app: {password: hunter2, prefixes: ['']}}", "a key prefix"),
         ("etcd_users: [{name: app, password: hunter2}, {name: app}]", "app is listed twice"),
         (&format!("etcd_users:{too_many}"), "201 users, and the limit is 200"),
     ] {

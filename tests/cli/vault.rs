@@ -22,7 +22,7 @@ fn the_password_comes_from_a_file_a_program_the_environment_or_the_config() {
         ("--vault-password-file wrong", "the vault password is wrong"),
         ("--vault-password-file absent", "no vault password: absent: can't be read"),
         ("--vault-password-file fails", "no vault password: fails: failed (exit status: 1)"),
-        ("--ask-vault-pass", "there is no terminal to ask on"),
+        ("--ask-vault-pass", "no terminal to ask for the password"),
         ("--vault-password-file wrong --vault-password-file from-windows", OPENED),
         ("--vault-password-file prints", OPENED),
         ("--vault-password-file keyring-client.sh", OPENED),
@@ -77,7 +77,7 @@ fn decrypted_text_is_never_shown() {
     let workdir = Workdir::with_sample("vault").exporting("ANSIBLE_VAULT_PASSWORD_FILE", "password");
     assert_eq!(workdir.json("-i sealed-hosts inventory --host sealed.example.com"), json!({ "word": "(vaulted)" }));
     for (arguments, complaint) in [
-        ("-i sealed-mistake", "there is a mistake here"),
+        ("-i sealed-mistake", "there is an error here"),
         ("-e @sealed-hosts", "sealed-hosts:"),
         ("-e 'etcd_ip={{ old_format }}'", "etcd_ip: the vaulted value is not an IP address"),
         ("-e 'etcd_runtime={{ hidden | upper }}'", "etcd_runtime: the vaulted value is not supported"),

@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// This password would lose its first and last character if it were read as a number.
 const PASSWORD: &str = "0918273645.";
-const NO_WAY_IN: &str = "nothing that it takes for the root role";
+const NO_WAY_IN: &str = "no credentials that etcd accepts for the root role";
 
 fn turn_authentication_on(lab: &Lab, endpoint: &str) {
     for step in [&format!("user add root:{PASSWORD}"), "user grant-role root root", "put precious yes", "auth enable"] {

@@ -71,7 +71,7 @@ fn users_that_were_added_with_no_password_lock_nobody_out() {
     ["root", "app"].iter().for_each(|user| drop(lab.etcdctl("h2", &format!("user add {user} --no-password")).exits(0)));
     describe(&lab, "hush-1", "/app/");
 
-    lab.scaleup("--yes").exits(1).says("authentication is off again").says("etcdctl user delete app");
+    lab.scaleup("--yes").exits(1).says("authentication was turned off again").says("etcdctl user delete app");
     lab.etcdctl("h2", "user delete app").exits(0);
     lab.scaleup("--yes").exits(0);
 

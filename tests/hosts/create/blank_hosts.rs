@@ -177,7 +177,7 @@ fn another_installers_founder_is_not_started_once_its_data_has_gone() {
     // The data disappears after the plan is made and before etcd starts.
     lab.stop_etcd("h1");
     lab.insert_task("start.yml", "Start etcd", "- command: mv /var/lib/etcd/member /root/member");
-    assert!(!lab.scaleup("--yes --playbooks playbooks").says("would found an empty cluster").succeeded());
+    assert!(!lab.scaleup("--yes --playbooks playbooks").says("would create an empty cluster").succeeded());
     lab.scaleup("--yes").exits(3);
     assert!(!lab.runs_etcd("h1"));
     lab.on("h1", "mv /root/member /var/lib/etcd/");
@@ -186,7 +186,7 @@ fn another_installers_founder_is_not_started_once_its_data_has_gone() {
     // The log disappears while the member runs, so the running process has the only whole copy of the data.
     lab.on("h1", "rm -r /var/lib/etcd/member/wal");
     let process = lab.processes("h1");
-    assert!(!lab.scaleup("restart --yes").says("would found an empty cluster").succeeded());
+    assert!(!lab.scaleup("restart --yes").says("would create an empty cluster").succeeded());
     assert_eq!(lab.processes("h1"), process);
     lab.scaleup("snapshot etcd.db").exits(0);
     lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0);

@@ -47,7 +47,7 @@ fn of_three_members_racing_guards_take_one_down_at_a_time_and_pass_on_what_their
     let before = lab.disks("h1 h2 h3");
     lab.make_leader("h1");
     lab.guard("h1").exits(0).says("h1 may go down: 2 of 3 voters would be left, and quorum is 2.");
-    lab.guard("h9").exits(2).says("none of the etcd hosts");
+    lab.guard("h9").exits(2).says("not one of the etcd hosts");
     lab.guard("h1 --dry-run --exit-code --reboot -- touch ran").exits(4).says("Would hold h1, then move leadership");
     lab.guard("h1 -e etcd_management_state=unmanaged -- touch ran").exits(0).says("unmanaged: nothing was changed");
     assert!(lab.disks("h1 h2 h3") == before && lab.leads("h1") && !lab.has_file("ran"));
@@ -198,7 +198,7 @@ fn before_3_3_a_leader_goes_down_with_a_warning_and_two_voters_spare_none() {
     let lab = Lab::for_guards("h1 h2 h3", V3_2, "");
     let leader = ["h1", "h2", "h3"].into_iter().find(|host| lab.leads(host)).unwrap();
     lab.guard("--manifests").exits(3).says("before 3.3").says("`scaleup guard HOST -- ");
-    lab.guard(&format!("{leader} -- ssh {leader} systemctl restart etcd")).exits(0).says("can't hand over");
+    lab.guard(&format!("{leader} -- ssh {leader} systemctl restart etcd")).exits(0).says("can't transfer leadership");
     lab.assert_voters("h1 h2 h3");
 
     lab.add_group("old_etcd", "h3");

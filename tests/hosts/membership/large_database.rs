@@ -66,7 +66,7 @@ fn a_learner_that_is_sent_the_database_over_and_over_is_removed() {
     let fault = format!("{}; {break_off}", wall("h2", "tcp dport 1"));
     lab.strike(Moment::Text(r#""task":"Wait for it to catch up""#), &fault, "")
         .exits(1)
-        .says("3 times over")
+        .says("3 times, and")
         .says(r#""attempt":3"#);
     lab.assert_voters("h1");
     writer.stop().assert_kept_on("h1").assert_none_failed();

@@ -39,7 +39,7 @@ fn a_version_that_cannot_join_is_found_out_however_it_is_labelled() {
     lab.inventory("h1", "h3");
     lab.assert_refused("h1", "").says(&format!("h3: etcd {ETCD} can't join"));
     lab.inventory("h1", "h4");
-    lab.assert_refused("h1", "").says("apt-get can't install etcd 3.3.15").says("versions on offer: 3.4.23");
+    lab.assert_refused("h1", "").says("apt-get can't install etcd 3.3.15").says("available versions: 3.4.23");
     lab.assert_refused("h1", "-e etcd_runtime=podman -e etcd_image=localhost:1/etcd")
         .says("podman can't fetch localhost:1/etcd:v3.3.15");
 }

@@ -135,7 +135,7 @@ fn a_newcomer_whose_data_differs_never_votes() {
     lab.etcdctl("h1", "get migrated").says("yes");
     lab.inventory("h1", "h2");
 
-    lab.scaleup("--yes").exits(1).says("its data differs").never_says("Promote");
+    lab.scaleup("--yes").exits(1).says("member's data differs").never_says("Promote");
     lab.assert_voters("h1");
 }
 
@@ -185,7 +185,7 @@ fn quorum_comes_back_even_when_the_copy_before_it_has_no_room() {
 
     let fill = "- command: mount -t tmpfs -o size=8k full /var/backups/scaleup\n  delegate_to: h1";
     lab.insert_task("join.yml", "Start etcd", &format!("{SPOIL_THE_KEY}\n{fill}"));
-    lab.scaleup("--yes --playbooks playbooks").exits(1).says("warning: h1: its data could not be copied");
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("warning: h1: this member's data could not be copied");
 
     lab.assert_voters("h1");
     writer.stop().assert_kept_on("h1");

@@ -194,7 +194,7 @@ fn of_two_like_etcds_the_port_decides_and_the_others_data_is_safe_behind_a_link(
     lab.inventory("h2", "");
     lab.add_group("old_etcd", "h1");
 
-    lab.scaleup("--yes").exits(3).says("h1: it has two etcds").says("Set etcd_client_port");
+    lab.scaleup("--yes").exits(3).says("h1: this host has two etcd instances").says("Set etcd_client_port");
     lab.scaleup("--yes -e etcd_client_port=2393 --replace h1").exits(0);
 
     assert_eq!(lab.members_at("h2", &endpoint("h2")), [format!("h2 http://{}:2392", ip("h2"))]);
@@ -221,7 +221,7 @@ fn a_second_cluster_across_the_hosts_is_never_restored_over_or_guessed_at() {
     lab.etcdctl("h1", "put precious yes").exits(0);
     lab.inventory("h1, h2", "");
 
-    lab.assert_refused("h1", "").says("h1: it has two etcds").says("Set etcd_client_port");
+    lab.assert_refused("h1", "").says("h1: this host has two etcd instances").says("Set etcd_client_port");
     lab.scaleup("snapshot saved.db --with-ca -e etcd_client_port=2379").exits(0);
     lab.inventory("h1", "");
     lab.assert_refused("h1", "recover --from-snapshot saved.db -e etcd_client_port=2384")

@@ -130,7 +130,7 @@ fn newcomers_beside_a_package_get_an_archive_from_a_file_or_a_url_or_run_a_pod()
     lab.inventory("h1", &format!("h2 etcd_archive={url}/{ETCD}.tar"));
     lab.scaleup("--yes").exits(2).says("a URL needs a checksum");
     lab.inventory("h1", &format!("h2 etcd_archive={V3_4}.tar, {}", from_url(&"0".repeat(64))));
-    let refused = lab.assert_refused("h1", "").says(&format!("it is etcd 3.4.23, where {} is needed", &ETCD[..3]));
+    let refused = lab.assert_refused("h1", "").says(&format!("is etcd 3.4.23, but {} is needed", &ETCD[..3]));
     refused.says(&format!("its SHA-256 is {digest}, not 0000")).never_says("hush");
     lab.on_each("h2 h3", "test -z \"$(ls -A /usr/local/bin)\"");
 

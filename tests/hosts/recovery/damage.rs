@@ -231,7 +231,7 @@ fn a_member_whose_database_has_a_wrong_peer_url_is_not_started() {
     lab.scaleup("--dry-run").exits(0);
     lab.on("h2", &format!("LC_ALL=C sed -i 's|{}:2380|{}:2381|g' {MEMBER}/snap/db", ip("h3"), ip("h3")));
 
-    lab.scaleup("--yes").exits(3).says("or describes it otherwise than its log").says("--replace h2");
+    lab.scaleup("--yes").exits(3).says("or disagrees with its log").says("--replace h2");
     assert!(!lab.runs_etcd("h2"));
     lab.scaleup("--yes --replace h2").exits(0);
     lab.assert_voters("h1 h2 h3");

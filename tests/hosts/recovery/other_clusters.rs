@@ -142,7 +142,7 @@ fn a_snapshot_of_a_disputed_or_unseen_member_leaves_the_earlier_one_in_being() {
     lab.sh("cmp a.db.1 first.db").exits(0);
 
     lab.on("h2", "systemctl stop ssh");
-    lab.scaleup("snapshot b.db --from h2").exits(1).says("lacks its settings").says("name another host with --from");
+    lab.scaleup("snapshot b.db --from h2").exits(1).says("is missing the member's settings").says("name another host with --from");
     lab.scaleup("snapshot c.db --from h1").exits(0);
 }
 
@@ -166,7 +166,7 @@ fn a_good_snapshot_is_replaced_only_by_a_later_one_of_the_same_history() {
 
     // With its data gone, etcd creates an empty cluster with the same IDs, whose revision later passes the old one's.
     lab.on("h1", &format!("systemctl stop etcd; rm -r {MEMBER}; systemctl start etcd"));
-    lab.scaleup("snapshot nightly.db").exits(1).says("is at revision 11, and the cluster only at 1");
+    lab.scaleup("snapshot nightly.db").exits(1).says("is at revision 11, but the cluster is only at 1");
     lab.put_numbered("h1", 101..=120);
     lab.scaleup("snapshot nightly.db").exits(1).says("has other writes at the same revisions").says("nightly.db.1");
 

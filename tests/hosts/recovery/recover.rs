@@ -263,7 +263,7 @@ fn a_newcomer_that_misses_migrated_keys_is_taken_out_again() {
     lab.on("h1", "systemctl stop etcd; runuser -u etcd -- env ETCDCTL_API=3 etcdctl migrate --data-dir /var/lib/etcd; systemctl start etcd");
     lab.inventory("h1", "h2");
 
-    lab.scaleup("--yes").exits(1).says("its data differs");
+    lab.scaleup("--yes").exits(1).says("member's data differs");
     lab.assert_voters("h1");
     lab.etcdctl("h1", "get /old").says("key");
 }

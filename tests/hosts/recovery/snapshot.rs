@@ -65,7 +65,7 @@ fn a_large_snapshot_needs_little_memory_and_a_failed_one_leaves_the_last_in_plac
     let put = format!("{} put big$n <value", Lab::etcdctl_line(&Lab::endpoint("h1")));
     lab.sh(&format!("head -c 1000000 /dev/urandom | base64 >value; for n in $(seq 100); do {put}; done")).exits(0);
 
-    lab.scaleup("snapshot small/a.db").exits(1).says("No space left").says("small/a.db is as it was");
+    lab.scaleup("snapshot small/a.db").exits(1).says("No space left").says("small/a.db was not changed");
     assert_eq!(lab.sh("sha256sum small/a.db; ls -A small").stdout, before);
     lab.sh(&format!("ulimit -d 65000; {}", Lab::scaleup_line("snapshot big.db"))).exits(0);
     lab.sh("test $(stat -c %s big.db) -gt 130000000; etcdutl snapshot restore big.db --data-dir out").exits(0);

@@ -16,7 +16,7 @@ fn the_only_ca_key_is_saved_and_supplied_and_the_ca_is_replaced() {
     assert_saved_key("first.db");
 
     lab.on("h1", "rm /etc/etcd/ca/ca.key");
-    lab.scaleup("snapshot second.db --with-ca").says("Supply its key with etcd_ca_key_file, or drop --with-ca");
+    lab.scaleup("snapshot second.db --with-ca").says("Supply its key with etcd_ca_key_file, or leave out --with-ca");
     lab.scaleup("snapshot second.db --with-ca -e etcd_ca_key_file=first.db.ca.key").exits(0);
     assert_saved_key("second.db");
 

@@ -48,7 +48,7 @@ fn migrated_keys_reach_a_newcomer_after_a_restore() {
 
     lab.scaleup("--yes")
         .exits(1)
-        .says("its data differs from that of h1")
+        .says("this member's data differs from that of h1")
         .says("`scaleup snapshot FILE --from h1`, and then `scaleup recover --from-snapshot FILE`");
     lab.scaleup("snapshot FILE --from h1").exits(0);
     lab.scaleup("recover --yes --from-snapshot FILE").exits(0);

@@ -13,7 +13,7 @@ fn a_closed_folder_is_opened_with_setfacl() {
     lab.on("h2", "chmod 750 /srv");
     lab.list_as_root("h1, h2 etcd_data_dir=/srv/etcd");
 
-    let refusal = lab.scaleup("--yes").exits(3).says("who may not enter /srv");
+    let refusal = lab.scaleup("--yes").exits(3).says("no permission to enter /srv");
     lab.on("h2", &command_in(&refusal, "setfacl"));
     lab.scaleup("--yes").exits(0);
 
@@ -60,7 +60,7 @@ fn a_host_that_is_slow_to_boot_is_waited_for_and_the_next_guard_waits_longer() {
         guard
     };
 
-    reboot("h1", "2s").end().exits(1).says("has not booted anew").says("give later guards a longer --timeout");
+    reboot("h1", "2s").end().exits(1).says("has not rebooted").says("use a longer --timeout next time");
     lab.guard("h2").exits(3).says("held: h1");
     lab.power_on("h1");
     lab.assert_voters(ALL);

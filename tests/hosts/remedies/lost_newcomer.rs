@@ -22,7 +22,7 @@ fn the_first_member_is_recovered_whether_its_second_never_started_or_had_led() {
     let script =
         format!("{etcdctl} move-leader $({etcdctl} member list | grep h2 | cut -d, -f1); $LAB_INSIDE cut h2; false");
     lab.insert_task("join.yml", "Compare its data with a member's", &lab.operator_task(&script));
-    lab.scaleup("--yes --playbooks playbooks").exits(1).says("gone for good and quorum with it, run `scaleup recover`");
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("the cluster has no quorum, run `scaleup recover`");
     lab.scaleup("recover --yes").exits(0);
     assert_whole(&lab, "h1");
 }

@@ -34,7 +34,7 @@ fn a_member_is_rebuilt_that_has_no_log_or_hangs_or_is_given_up_while_all_are_sto
     lab.give_ca_key("h1");
 
     lab.on("h1", &format!("rm -r {MEMBER}/wal"));
-    lab.scaleup("restart --yes --limit h1").says("would found an empty cluster").says("with --replace h1");
+    lab.scaleup("restart --yes --limit h1").says("would create an empty cluster").says("with --replace h1");
     lab.scaleup("--yes --replace h1").exits(0);
     assert_whole(&lab, ALL);
     lab.on("h1", &format!("grep -qa kept {MEMBER}/wal/*.wal"));

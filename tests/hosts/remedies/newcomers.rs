@@ -62,7 +62,7 @@ fn a_folder_that_etcd_may_not_write_to_is_given_to_its_user() {
     lab.on("h2", "mkdir /srv/log; touch /srv/log/notes");
     lab.list_as_root("h1, h2");
 
-    lab.on("h2", &command_in(&lab.assert_refused("h1", "").says("may not write to /srv/log"), "chown"));
+    lab.on("h2", &command_in(&lab.assert_refused("h1", "").says("no permission to write to /srv/log"), "chown"));
     lab.scaleup("--yes").exits(0);
 
     assert_whole(&lab, "h1 h2");

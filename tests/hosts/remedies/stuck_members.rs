@@ -42,7 +42,7 @@ fn a_survivor_that_applies_no_request_is_saved_and_restored() {
 
     lab.scaleup("recover --yes --playbooks playbooks")
         .exits(1)
-        .says("it applies no new request")
+        .says("does not apply new requests")
         .says("`scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`");
     lab.scaleup("snapshot FILE").exits(0);
     lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
@@ -118,7 +118,7 @@ fn a_busy_member_that_keeps_scaleup_out_is_stopped_and_then_saved() {
     // scaleup rightly succeeds if it reads the database between two writes, so retry until it doesn't.
     eventually("every reading meets a write", || {
         let ran = lab.sh(&format!("rm -f FILE*; {}", Lab::scaleup_line("snapshot FILE --from h1")));
-        ran.stderr.contains("keeps writing to its database") && ran.stderr.contains("or stop etcd there")
+        ran.stderr.contains("while etcd keeps writing to it") && ran.stderr.contains("or stop etcd on this host")
     });
     let written = writer.stop();
     lab.stop_etcd("h1");

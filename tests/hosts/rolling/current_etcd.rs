@@ -175,7 +175,7 @@ fn an_image_without_etcdutl_is_restored_into_with_the_hosts_own() {
     lab.put_numbered("h1", 4..=5);
 
     let restore = "recover --from-snapshot etcd.db";
-    lab.assert_refused("h1", restore).says("put that of etcd 3.6 in /usr/local/bin");
+    lab.assert_refused("h1", restore).says("put the etcdutl of etcd 3.6 in /usr/local/bin");
     lab.on("h1", &format!("cp /lab/bin/{V3_7}/etcdutl /usr/local/bin/"));
     lab.assert_refused("h1", restore).says("the host has no etcdutl 3.6");
     lab.on("h1", &format!("cp /lab/bin/{V3_6}/etcdutl /usr/local/bin/"));
@@ -244,7 +244,7 @@ fn the_log_of_an_unknown_series_is_neither_edited_nor_called_damaged() {
     assert_eq!(log(), before);
 
     lab.punch_hole_in_log("h1", 20);
-    lab.scaleup("recover --yes").exits(3).says("doesn't know how etcd 3.8 keeps its data").never_says("is damaged");
+    lab.scaleup("recover --yes").exits(3).says("doesn't know how etcd 3.8 stores its data").never_says("is damaged");
 }
 
 #[test]

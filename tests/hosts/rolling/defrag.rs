@@ -45,7 +45,7 @@ fn members_with_much_to_gain_are_defragmented_in_turn_and_nospace_is_cured() {
         .says("space exceeded");
     lab.on("h3", "echo ETCD_QUOTA_BACKEND_BYTES=8000000 >>/etc/etcd/etcd.conf; systemctl restart etcd");
     lab.await_serving("h3", &Lab::endpoint("h3"));
-    lab.scaleup("defrag --yes").exits(1).says("its database still takes").says("raise quota-backend-bytes");
+    lab.scaleup("defrag --yes").exits(1).says("database still takes").says("raise quota-backend-bytes");
     lab.etcdctl("h1", "alarm list").says("NOSPACE");
     lab.scaleup("--yes -e '{etcd_settings: {quota-backend-bytes: 64000000}}'").exits(0);
     lab.scaleup("defrag --yes").exits(0);

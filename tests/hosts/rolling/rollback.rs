@@ -180,7 +180,7 @@ fn before_3_6_the_printed_command_restores_the_older_version_in_every_runtime() 
     lab.assert_refused(all, &older).says("`scaleup recover --from-snapshot FILE -e etcd_version=3.4.23`");
     lab.assert_refused(all, &format!("{older} recover --from-snapshot later.db")).says("the snapshot is from etcd 3.5");
     lab.scaleup("recover --yes --from-snapshot h1:/nowhere.db").exits(2).says("there is no file /nowhere.db");
-    lab.scaleup("recover --yes --from-snapshot h9:/a.db").exits(2).says("h9 is none of the etcd hosts");
+    lab.scaleup("recover --yes --from-snapshot h9:/a.db").exits(2).says("h9 is not one of the etcd hosts");
 
     // The snapshot is restored onto another host than h3. Even so, no member may stop until h3 has its image.
     lab.on("h3", &format!("podman rmi {}", image(V3_4)));

@@ -36,7 +36,7 @@ fn from_3_2_to_3_5_no_write_is_lost_and_nobody_gets_in_without_a_certificate() {
     ));
 
     lab.assert_refused(ALL, &format!("-e etcd_version={V3_5}")).says("Upgrade to 3.3, then 3.4, then 3.5.16");
-    lab.assert_refused(ALL, "-e etcd_version=3.3.99").says("can't install etcd 3.3.99").says("versions on offer");
+    lab.assert_refused(ALL, "-e etcd_version=3.3.99").says("can't install etcd 3.3.99").says("available versions");
     assert_knows_settings(&lab, V3_2);
     let mut elections = None;
     for (version, change) in
@@ -99,7 +99,7 @@ fn a_package_goes_back_until_the_clusters_version_has_risen_and_then_only_forwar
     lab.scaleup(&format!("{upgrade} --playbooks playbooks"))
         .exits(1)
         .says("version has risen to 3.5")
-        .says("Go forward");
+        .says("can't be rolled back");
     lab.scaleup(&format!("{upgrade} -e '{{etcd_settings: {{election-timeout: 2500}}}}'"))
         .exits(0)
         .says("can't be undone");

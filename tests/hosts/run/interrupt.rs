@@ -26,7 +26,7 @@ fn the_first_ctrl_c_finishes_or_undoes_the_step_in_hand_and_the_second_leaves() 
 
     // After Ctrl-C, scaleup removes a learner that might take long to catch up.
     let slow = format!("{}; {CTRL_C}", wall("h2", "tcp sport 2380"));
-    interrupted_before("join.yml", "Start etcd", &slow).exits(1).says("1 voter, 1 healthy").says("again to go on");
+    interrupted_before("join.yml", "Start etcd", &slow).exits(1).says("1 voter, 1 healthy").says("again to continue");
     lab.assert_voters("h1");
     lab.on("h2", "nft flush ruleset");
 

@@ -30,7 +30,7 @@ fn a_dry_run_writes_nothing_on_any_host_or_in_etcd() {
         .says("+ETCD_LISTEN_PEER_URLS=https://10.77.0.11:2380")
         .says("create /etc/systemd/system/etcd_container.service")
         .says("· Promote it to voter");
-    lab.scaleup("").exits(2).says("no terminal to ask on");
+    lab.scaleup("").exits(2).says("no terminal to ask for confirmation");
     lab.on_terminal("", "n").exits(3).says("Go ahead?");
     lab.scaleup("--yes -e etcd_management_state=unmanaged").exits(0).says("nothing was changed");
     assert_eq!(state(), before);

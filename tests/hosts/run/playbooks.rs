@@ -61,7 +61,7 @@ fn an_edited_playbook_does_not_get_past_the_quorum_check() {
     for (task, complaint) in [
         ("- service: {state: stopped}", "would leave 1 healthy voters where quorum is 2"),
         ("- service: {state: restarted}", "no snapshot has been taken"),
-        ("- set_aside_data:", "it is still a member"),
+        ("- set_aside_data:", "this host is still a member"),
     ] {
         lab.insert_task("join.yml", "Compare its data with a member's", task);
         lab.scaleup("--yes --playbooks playbooks").exits(1).says(complaint);

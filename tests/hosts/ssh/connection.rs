@@ -67,7 +67,7 @@ fn five_minutes_of_silence_on_a_good_link_cost_neither_the_connection_nor_the_lo
 fn an_outcome_that_cannot_be_read_back_is_called_unknown() {
     let lab = lab_with_task("- name: Be silent\n  command: sh -c 'echo >>/root/runs; sleep 200'");
     strike_the_silent_command(&lab, "$LAB_INSIDE cut h2; $LAB_INSIDE up h2").exits(3).says("the host has restarted");
-    strike_the_silent_command(&lab, &wall("h2", "tcp dport 22")).exits(3).says("its outcome is unknown");
+    strike_the_silent_command(&lab, &wall("h2", "tcp dport 22")).exits(3).says("command's outcome is unknown");
     lab.assert_voters("h1");
 }
 

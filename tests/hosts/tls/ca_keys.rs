@@ -29,7 +29,7 @@ fn a_retired_host_loses_the_key_and_the_copies_among_its_backups() {
     // The copy of the key that the plan gives h2 disappears just before h1's is to be deleted.
     let spoil = format!("- command: rm {KEY}\n  delegate_to: h2");
     lab.insert_task("delete_ca.yml", "Delete the key", &spoil);
-    lab.scaleup("--yes --playbooks playbooks").exits(1).says("no member is seen to have the key");
+    lab.scaleup("--yes --playbooks playbooks").exits(1).says("no member is confirmed to have the key");
     assert_eq!(lab.file_on("h1", KEY), key);
 
     lab.scaleup("--yes").exits(0).says("deletes its copy of the CA's key");

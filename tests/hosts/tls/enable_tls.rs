@@ -92,7 +92,7 @@ fn a_member_that_would_hang_up_on_plaintext_clients_is_never_left_so() {
     }
     let ran = lab.scaleup("--yes --skip close-plaintext");
     if !ran.succeeded() {
-        ran.exits(1).says("after each of 10 starts, etcd hangs up on plaintext gRPC").says("one CPU");
+        ran.exits(1).says("after each of 10 starts, etcd closes plaintext gRPC").says("one CPU");
     }
     for host in ALL.split(' ') {
         lab.sh(&format!("etcdctl --endpoints {} put through {host}", plain(host))).exits(0);

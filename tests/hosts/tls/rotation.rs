@@ -63,7 +63,7 @@ fn certificates_are_renewed_without_a_restart_and_the_ca_is_replaced_in_two_step
     }
     let writes = writer.stop();
 
-    lab.scaleup("rotate-certs --drop-old-ca").exits(2).says("LOCKED OUT").says("no terminal to ask on");
+    lab.scaleup("rotate-certs --drop-old-ca").exits(2).says("LOCKED OUT").says("no terminal to ask for confirmation");
     lab.sh("mv pki old; cp -r new pki").exits(0);
     let writer = lab.keep_writing_to(ALL);
     lab.scaleup("rotate-certs --drop-old-ca --yes --assume-ready 10.77.0.1").exits(0);

@@ -69,12 +69,12 @@ impl CrashCause {
                 )
             }
             Self::PortInUse => "Another program has that port. Find it with `ss -ltnp`, and stop it.".into(),
-            Self::FullDisk => "Free some space on the disk of its data folder.".into(),
-            Self::ReadOnlyDisk => "Check that disk, and mount it for writing.".into(),
-            Self::NoPermission => "Give the user that etcd runs as access to it.".into(),
-            Self::BadCertificate => format!("Put back the certificate and key files that {settings} names."),
+            Self::FullDisk => "Free some space on the disk that holds etcd's data folder.".into(),
+            Self::ReadOnlyDisk => "Check the disk that is read-only, and remount it read-write.".into(),
+            Self::NoPermission => "Give the user that etcd runs as access to the path in that error.".into(),
+            Self::BadCertificate => format!("Restore the certificate and key files that {settings} names."),
             Self::BadSetting => format!("Correct that setting in {settings}."),
-            Self::MissingFile => format!("Put that file back, or correct its path in {settings}."),
+            Self::MissingFile => format!("Restore the missing file, or correct its path in {settings}."),
             Self::DamagedData => return None,
         })
     }

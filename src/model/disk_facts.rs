@@ -90,18 +90,19 @@ impl StorageFault {
     pub fn explain(&self, folder: &str) -> Problem {
         match self {
             Self::Unmounted { mount_point, declared_in } => Problem::new(format!(
-                "{mount_point} is not mounted, though {declared_in} says that it should be, so what {folder} holds is unknown"
+                "{mount_point} is not mounted, though {declared_in} says that it should be, so scaleup can't tell what \
+                 {folder} holds"
             ))
             .remedy(format!(
                 "Mount it, and run this again. If that volume is lost, mount a new one there, or {} {declared_in}.",
                 if declared_in == "/etc/fstab" { "take its line out of" } else { "disable and remove" }
             )),
-            Self::DanglingLink { link, target } => {
-                Problem::new(format!("{link} is a link to {target}, which is missing, so what {folder} holds is unknown"))
-                    .remedy(format!(
-                        "Mount the volume that has {target}, and run this again. If it is lost, create that folder."
-                    ))
-            }
+            Self::DanglingLink { link, target } => Problem::new(format!(
+                "{link} is a link to {target}, which is missing, so scaleup can't tell what {folder} holds"
+            ))
+            .remedy(format!(
+                "Mount the volume that has {target}, and run this again. If it is lost, create that folder."
+            )),
             Self::InMemory { file_system } => Problem::new(format!(
                 "{folder} is in memory ({file_system}), so etcd's data would be lost at the next reboot"
             ))

@@ -16,7 +16,7 @@ use crate::problem::{Problem, Result};
 /// Returns random bytes in hex, for names that must not collide.
 pub fn random_hex(bytes: usize) -> Result<String> {
     let mut random = vec![0; bytes];
-    aws_lc_rs::rand::fill(&mut random).map_err(|_| Problem::new("this machine gives no random numbers"))?;
+    aws_lc_rs::rand::fill(&mut random).map_err(|_| Problem::new("this machine's random number generator failed"))?;
     Ok(data_encoding::HEXLOWER.encode(&random))
 }
 

@@ -25,9 +25,9 @@ pub enum CertificateError {
     NotYetValid { from: i64, now: i64 },
     #[error("expired on {}, and the host's clock says {}", date(*at), date(*now))]
     Expired { at: i64, now: i64 },
-    #[error("lacks the common name {}, which the members insist on", joined(.0, " or "))]
+    #[error("lacks the common name {}, which the members require", joined(.0, " or "))]
     WrongCommonName(Vec<String>),
-    #[error("does not name {}, which the members insist on", joined(.0, " or "))]
+    #[error("does not name {}, which the members require", joined(.0, " or "))]
     NoAllowedName(Vec<Address>),
     #[error("was not issued by a CA that the members trust ({0})")]
     Untrusted(String),

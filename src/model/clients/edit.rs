@@ -61,7 +61,7 @@ impl Syntax {
             }
         };
         match entries.iter().any(|entry| entry.is_empty() || entry.contains(['$', '%', '{', ' '])) {
-            true => Err("its list is empty, is broken across lines, or is put together from variables".into()),
+            true => Err("its endpoint list is empty, is split across lines, or is built from variables".into()),
             false => Ok(entries),
         }
     }
@@ -141,13 +141,13 @@ fn manifest_values(text: &str, scalars: &Scalars, name: &str) -> Result<Vec<Piec
 }
 
 fn unusual() -> String {
-    "its list is written in a way that can't be edited in place".into()
+    "its endpoint list is written in a way that can't be edited in place".into()
 }
 
 fn only(mut pieces: Vec<Piece>) -> Result<Slot, String> {
     match (pieces.pop(), pieces.is_empty()) {
         (Some(piece), true) => Ok(Slot::Commas(piece)),
-        (Some(_), false) => Err("it gives the list more than once".into()),
+        (Some(_), false) => Err("its config has more than one endpoint list".into()),
         (None, _) => Err("it has no list of endpoints".into()),
     }
 }

@@ -111,7 +111,7 @@ impl Program {
 
 /// Inserts the TLS flags in front of `--etcd-servers`, written in the same style as that flag.
 fn with_api_server_flags(text: &str, syntax: &Syntax, files: &TlsFiles) -> Result<String, String> {
-    let unusual = || "its flags are written in a way that can't be added to".to_owned();
+    let unusual = || "its flags are written in a way that scaleup can't add to".to_owned();
     let settings: Vec<(&str, &String)> = API_SERVER_TLS_FLAGS
         .into_iter()
         .zip(files.paths())

@@ -61,8 +61,8 @@ impl ConfigFormat {
             Self::Manifest => manifest::write(frame, &settings, &others),
         };
         carried.ok_or_else(|| {
-            Problem::new("its unit or manifest has no command line of etcd's that could take the settings")
-                .remedy("Have it run etcd directly; check any template of your own.")
+            Problem::new("its unit or manifest has no etcd command line that scaleup can add the settings to")
+                .remedy("Make the unit or manifest run etcd directly. If you use your own template, check that too.")
         })
     }
 }

@@ -16,7 +16,7 @@ pub struct Holder {
 
 impl Holder {
     pub fn describe(stored: &str) -> String {
-        serde_json::from_str(stored).map_or_else(|_| "it has not said whose".into(), |holder: Self| holder.to_string())
+        serde_json::from_str(stored).map_or_else(|_| "the holder is unknown".into(), |holder: Self| holder.to_string())
     }
 }
 

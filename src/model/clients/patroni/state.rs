@@ -59,9 +59,9 @@ impl PatroniState {
     pub fn verdict(&self) -> Result<()> {
         match self {
             Self::Answers(report) if report.reaches_etcd => Ok(()),
-            Self::Answers(_) => Err(Problem::new("it has not heard from etcd lately")),
+            Self::Answers(_) => Err(Problem::new("Patroni has not heard from etcd recently")),
             Self::NotAsked | Self::NotListening => {
-                Err(Problem::new("its REST API is not up, as while it waits for etcd"))
+                Err(Problem::new("Patroni's REST API is not up, which happens while Patroni waits for etcd"))
             }
             Self::Unknown(why) => Err(Problem::new(why)),
         }

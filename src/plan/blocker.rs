@@ -99,7 +99,10 @@ impl Blocker {
         let mut problems: Vec<Problem> = observation.known_hosts().filter_map(hidden).collect();
         let silent = observation.known_hosts().filter_map(|(_, facts)| facts.answer.as_ref()?.why_unknown());
         problems.extend(silent.map(|problem| {
-            problem.clone().remedy("See its log: journalctl -u etcd, or for a static pod /var/log/pods. It serves no client until it has quorum.")
+            problem.clone().remedy(
+                "See etcd's log: `journalctl -u etcd`, or /var/log/pods for a static pod. etcd answers no client until \
+                 it has quorum.",
+            )
         }));
         let may_be_hidden = !problems.is_empty() || Self::for_unseen(observation).next().is_some();
         let damaged = observation.known_hosts().filter_map(|(name, facts)| Some((name, facts.damage()?)));

@@ -50,7 +50,7 @@ impl Findings {
 /// urgent, so the blockers of `rest` are only warnings for now.
 pub fn followed_by(findings: &mut Findings, operations: Vec<Operation>, voters: usize, rest: Planned) -> Plan {
     let rest = rest.unwrap_or_else(|blockers| Plan {
-        warnings: blockers.iter().map(|blocker| blocker.explain().context("the run will stop short")).collect(),
+        warnings: blockers.iter().map(|blocker| blocker.explain().context("the run will stop early")).collect(),
         voters_after: voters,
         stops_short: true,
         ..Plan::default()

@@ -66,7 +66,7 @@ impl VoterCount {
         let cause = format!("{} voters tolerate no more failures than {}", self.voters, self.voters.checked_sub(1)?);
         self.voters
             .is_multiple_of(2)
-            .then(|| Problem::new(cause).remedy("An odd number is better: list one more host."))
+            .then(|| Problem::new(cause).remedy("An odd number of voters is better: list one more host."))
     }
 
     /// Checks that `change` keeps quorum.

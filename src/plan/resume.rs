@@ -36,13 +36,20 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     let (mut run_options, mut notices) = (spec.run_options.clone(), Vec::new());
 
     let done = match &run_options.goal {
-        Goal::Recover => (mark.is_recovering && can_regrow(spec, observation))
-            .then(|| Problem::new("no recovery is needed now, so this run does what an unfinished one has left")),
+        Goal::Recover => (mark.is_recovering && can_regrow(spec, observation)).then(|| {
+            Problem::new(
+                "no recovery is needed now, so this run only completes the remaining steps of an unfinished run",
+            )
+        }),
         Goal::Restore(file) => has_served_from(&file.sha256, observation).then(|| {
             Problem::new(
-                "an unfinished run has restored this snapshot, so this one keeps that data and does what is left",
+                "an unfinished run has restored this snapshot, so this run keeps that data and completes the \
+                 remaining steps",
             )
-            .remedy(format!("To restore it anew, finish first, or remove {} from the hosts.", Unfinished::PATH))
+            .remedy(format!(
+                "To restore the snapshot again, let this run finish first, or remove {} from the hosts.",
+                Unfinished::PATH
+            ))
         }),
         Goal::Converge | Goal::Regrow(_) => None,
     };
@@ -52,8 +59,9 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     }
     if let (Ok(cluster), false) = (&observation.cluster, run_options.goal.starts_over()) {
         for host in run_options.replace.extract_if(.., |host| is_rebuilt(host, &mark, cluster)) {
-            let notice = Problem::new("an unfinished run has rebuilt it already").at(host);
-            notices.push(notice.remedy("To rebuild it once more, run this again when it has finished."));
+            let notice = Problem::new("an unfinished run has rebuilt this member already").at(host);
+            notices
+                .push(notice.remedy("To rebuild the member again, repeat this command after this run has finished."));
         }
     }
     Some(Resumption { run_options, former_members: mark.former_members().collect(), notices })

@@ -18,7 +18,7 @@ use crate::spec::ClusterSpec;
 use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
 
 pub(super) const RUN_SCALEUP: &str = "Run `scaleup` without `status` to see the plan.";
-const FORMER_MEMBER: &str = "It is no member. If it is gone for good, take it out of [old_etcd].";
+const FORMER_MEMBER: &str = "This host is not a member. If it is permanently gone, take it out of [old_etcd].";
 pub(super) const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
 const QUOTA_NOTICE_PERCENT: u64 = 80;
 /// The clock skew at which etcd itself begins to complain.
@@ -52,7 +52,8 @@ pub fn diagnose(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster
     );
     warnings.extend(differing_settings(&members).into_iter().chain(laxer_ports(&members)));
     if members.iter().any(|(.., facts)| facts.ca_rotation.is_some()) {
-        let remedy = "Finish with `scaleup rotate-certs --ca`, and when no client needs the old one, --drop-old-ca.";
+        let remedy = "Finish with `scaleup rotate-certs --ca`. When no client needs the old CA, run `scaleup \
+                      rotate-certs --drop-old-ca`.";
         warnings.push(Problem::new("the CA is being replaced, and the old one is still trusted").remedy(remedy));
     }
     for (host, observed, facts) in members {
@@ -87,15 +88,18 @@ fn of_membership(spec: &ClusterSpec, observation: &Observation, cluster: &Cluste
         );
         let causes = [
             observed.unhealthy_reason().filter(|_| !is_explained && denial.is_none()),
-            observed.host.is_none().then(|| "is none of the hosts in the inventory".to_owned()),
+            observed.host.is_none().then(|| "is not on any host in the inventory".to_owned()),
             observed.host.as_ref().and_then(|host| spec.leaving.get(host)).map(|host| {
                 let group = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
                 format!("is in [{group}], and has yet to be removed")
             }),
             observed.member.is_pending().then(|| "has not finished joining".to_owned()),
         ];
-        let remedy =
-            if observed.host.is_none() { "List its host, or remove it with `scaleup --prune`." } else { RUN_SCALEUP };
+        let remedy = if observed.host.is_none() {
+            "List the member's host, or remove the member with `scaleup --prune`."
+        } else {
+            RUN_SCALEUP
+        };
         warnings
             .extend(causes.into_iter().flatten().map(|cause| Problem::new(cause).at(observed.label()).remedy(remedy)));
     }
@@ -120,7 +124,7 @@ fn of_membership(spec: &ClusterSpec, observation: &Observation, cluster: &Cluste
             warnings.push(Problem::new("the cluster has NO QUORUM").remedy(remedy));
         }
         None => warnings.push(
-            Problem::new("most of the voters can't be asked, so it is unknown whether the cluster has quorum")
+            Problem::new("most of the voters can't be queried, so it is unknown whether the cluster has quorum")
                 .remedy(RUN_SCALEUP),
         ),
     }
@@ -162,7 +166,8 @@ fn quota(facts: &HostFacts) -> Option<Problem> {
     let problem = Problem::new(format!("its database takes {} of its quota of {}", bytes(size), bytes(quota)));
     (size >= quota / 100 * QUOTA_NOTICE_PERCENT).then(|| {
         problem.remedy(
-            "Compact, and run `scaleup defrag`. Or raise quota-backend-bytes in etcd_settings, and run scaleup.",
+            "Compact the key history, and run `scaleup defrag`. Or raise quota-backend-bytes in etcd_settings, and run \
+             scaleup.",
         )
     })
 }
@@ -175,16 +180,15 @@ fn fragmentation(facts: &HostFacts) -> Option<Problem> {
 
 fn slow_disk(facts: &HostFacts) -> Option<Problem> {
     let metrics = facts.metrics.as_ref()?;
-    let figures = [("log's syncs", metrics.wal_sync_seconds), ("database's commits", metrics.commit_seconds)];
+    let figures = [("WAL syncs", metrics.wal_sync_seconds), ("database commits", metrics.commit_seconds)];
     let (what, seconds) = figures.into_iter().zip(SLOWEST_SECONDS).find_map(|((what, seconds), slowest)| {
         seconds.filter(|seconds| *seconds > slowest).map(|seconds| (what, seconds))
     })?;
     // `seconds` is a bucket's upper bound. Each bucket is twice the one before, so the lower bound is half of it.
     let cause = format!("its disk is slow: more than 1% of its {what} have taken over {:.0} ms", seconds * 500.0);
-    Some(
-        Problem::new(cause)
-            .remedy("See what else uses that disk, with `iostat -x 5`, or rebuild on a faster one with --replace."),
-    )
+    Some(Problem::new(cause).remedy(
+        "See what else uses that disk with `iostat -x 5`, or rebuild the member on a faster disk with --replace.",
+    ))
 }
 
 fn leftover(host: &str, observed: &ObservedMember, facts: &HostFacts) -> Option<Problem> {
@@ -198,17 +202,21 @@ fn leftover(host: &str, observed: &ObservedMember, facts: &HostFacts) -> Option<
             .as_deref()
             .filter(|_| unit.frame().is_none() && unit.fixed_settings.get("force-new-cluster").is_none());
         let command = file.and_then(shell_word).map(|file| format!("Run `sed -i /{name}/d {file}` there."));
-        return Some(Problem { remedy: command.or(Some(format!("Take it out of {}.", unit.name))), ..problem });
+        return Some(Problem {
+            remedy: command.or(Some(format!("Remove the setting from {}.", unit.name))),
+            ..problem
+        });
     }
     facts.rolling.as_ref().filter(|mark| mark.member_id == observed.member.id)?;
-    Some(Problem::new("a roll is under way here, or was left unfinished").remedy(RUN_SCALEUP))
+    Some(Problem::new("a rolling update of this member is in progress, or was left unfinished").remedy(RUN_SCALEUP))
 }
 
 fn downgrade(cluster: &Cluster) -> Option<Problem> {
     let (target, newest) = (cluster.downgrade_target()?, cluster.versions().max()?);
     let older = cluster.versions().find(|version| version.is_same_series(target)).or(latest_patch(target))?;
     let remedy = format!(
-        "To finish it, run `scaleup -e etcd_version={older}`. To call it off, run `scaleup -e etcd_version={newest}`."
+        "To finish the downgrade, run `scaleup -e etcd_version={older}`. To cancel it, run `scaleup -e \
+         etcd_version={newest}`."
     );
     Some(Problem::new(format!("a downgrade to etcd {} is under way", target.series())).remedy(remedy))
 }
@@ -254,7 +262,7 @@ fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
             .for_each(|(host, _, settings)| hosts.entry(settings.get(key).unwrap_or("unset")).or_default().push(host));
         let values = hosts.iter().map(|(value, hosts)| format!("{} on {}", shown(value), hosts.join(", ")));
         let problem = Problem::new(format!("{key} differs: {}", joined(values, "; ")));
-        (hosts.len() > 1).then(|| problem.remedy("Give it one value in etcd_settings, and run scaleup."))
+        (hosts.len() > 1).then(|| problem.remedy("Give the setting one value in etcd_settings, and run scaleup."))
     };
     keys.into_iter().filter_map(difference).collect()
 }
@@ -270,7 +278,7 @@ fn laxer_ports(members: &[Member<'_>]) -> Vec<Problem> {
         members.iter().filter(move |one| demands(one, role) == Some(false)).map(move |one| (one, role))
     });
     let warning = |((host, _, facts), role): (&Member<'_>, Role)| {
-        let cause = format!("its {} port asks for no certificate, and another member's does", role.port_name());
+        let cause = format!("its {} port does not require a certificate, but another member's does", role.port_name());
         let (switch, ca_file) = (role.key("client-cert-auth"), role.key("trusted-ca-file"));
         // The switch alone would leave etcd with no CA to check against, and lock every caller out.
         let has_ca = facts.instance().is_some_and(|found| found.settings().get(&ca_file).is_some());

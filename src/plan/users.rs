@@ -178,7 +178,8 @@ fn require_fit_for_authentication(inputs: &Inputs<'_>, findings: &mut Findings, 
         !observed.is_healthy() || *inputs.observation.admission(observed) != Admission::Open
     };
     if let Some(observed) = inputs.cluster.members.iter().find(is_unwell).filter(|_| plan.is_empty()) {
-        let problem = Problem::new("authentication comes on only while every member is healthy").at(observed.label());
+        let problem =
+            Problem::new("authentication can be turned on only while every member is healthy").at(observed.label());
         findings.refuse(PreflightBlocker::Authentication(
             problem.remedy("Run this again without --only, --skip and --limit."),
         ));

@@ -162,15 +162,15 @@ impl<'a> ClientState<'a> {
         let others: Vec<&str> = others.map(|entry| entry.text.as_str()).collect();
         let (program, has_content) = (self.program, |text: &String| !text.trim().is_empty());
         if !others.is_empty() && !lists_a_voter {
-            Some(format!("lists {}, and no member of this one", others.join(", ")))
+            Some(format!("lists {}, and no member of this cluster", others.join(", ")))
         } else if self.list.is_empty() && program.text.iter().any(has_content) {
-            Some("names no member of this one".into())
+            Some("names no member of this cluster".into())
         } else if creates
             && program.is_running
             && program.health.is_some()
             && !self.facts.unwell.contains(&program.kind)
         {
-            Some("is serving, though this one doesn't exist yet".into())
+            Some("is serving, though this cluster doesn't exist yet".into())
         } else {
             self.credentials.trusts_only_others(members).then(|| "trusts only another CA".into())
         }

@@ -45,7 +45,9 @@ impl Context<'_> {
                 }
                 Some(Observed::Unknown(problem)) => {
                     let problem = problem.clone().context("kubeadm's stored configuration can't be read").at(host);
-                    unread.push(problem.remedy("It stays as it is. Run this again once the API server answers."));
+                    unread.push(problem.remedy(
+                        "The stored configuration is left unchanged. Run this again once the API server answers.",
+                    ));
                 }
                 _ => {}
             }

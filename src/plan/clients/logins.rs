@@ -59,9 +59,10 @@ impl<'a> ClientState<'a> {
         };
         match &user.password {
             None => Err(format!("its user {name} has no password in etcd_users, and Patroni can't log in without one")),
-            Some(_) if user.prefix_for(&patroni.prefix).is_none() => {
-                Err(format!("its user {name} may not use its keys; add {} to that user's prefixes", patroni.prefix))
-            }
+            Some(_) if user.prefix_for(&patroni.prefix).is_none() => Err(format!(
+                "its user {name} has no access to this client's keys; add {} to that user's prefixes",
+                patroni.prefix
+            )),
             Some(password) if patroni.logs_in_as(name, password) => Ok(None),
             Some(_) => patroni.login_obstacle.clone().map_or(Ok(Some(LoginChange::To(name.clone()))), |why| {
                 Err(format!("{why}; give it `username: {name}` and that user's `password` in a YAML file"))
@@ -133,7 +134,8 @@ impl<'a> ClientState<'a> {
         match self.patroni_version().filter(|version| !version.is_empty()) {
             None if needs_current => {
                 return Some(format!(
-                    "it doesn't say its version, and only Patroni 4.1.1 or later stays logged in to etcd {etcd}; start it"
+                    "Patroni doesn't report its version, and only Patroni 4.1.1 or later stays logged in to etcd \
+                     {etcd}; start Patroni"
                 ));
             }
             Some(version) if needs_current && version < &CURRENT_PATRONI[..] => {
@@ -153,8 +155,8 @@ impl<'a> ClientState<'a> {
         Some(if fitting.is_empty() {
             let name = patroni.user.as_deref().filter(|name| *name != ROOT_USER).unwrap_or("patroni");
             format!(
-                "no user with a password may use its keys; add `{name}: {{password: PASSWORD, prefixes: [{}]}}` to \
-                 etcd_users, or correct the user that is there",
+                "no user with a password has access to this client's keys; add `{name}: {{password: PASSWORD, \
+                 prefixes: [{}]}}` to etcd_users, or correct the existing user",
                 patroni.prefix
             )
         } else {

@@ -135,7 +135,7 @@ pub(super) fn schedule_clients(spec: &ClusterSpec, observation: &Observation, mu
         if parts[0].is_empty() || context.skips_clients() && !context.is_urgent(&parts[0]) {
             return Err(blockers);
         }
-        let warnings = blockers.iter().map(|blocker| blocker.explain().context("the run will stop short"));
+        let warnings = blockers.iter().map(|blocker| blocker.explain().context("the run will stop early"));
         plan.warnings.extend(scheduler.warnings.into_iter().chain(warnings));
         let voters_after = projected.after(&parts.concat(), spec).all.iter().filter(|member| member.votes).count();
         let [operations, predicted] = parts;

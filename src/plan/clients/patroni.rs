@@ -53,16 +53,20 @@ impl ClientState<'_> {
         };
         let why = match &patroni.state {
             PatroniState::Unknown(why) => {
-                format!("{why}; run `patronictl pause` and stop Patroni, and start and resume it after the run")
+                format!(
+                    "{why}; run `patronictl pause` and stop Patroni, then start Patroni and resume it after the run"
+                )
             }
-            _ if serves_elsewhere(patroni) => "it uses another etcd; run `patronictl pause` there".into(),
+            _ if serves_elsewhere(patroni) => "Patroni uses another etcd cluster; run `patronictl pause` there".into(),
             _ => {
                 let why = patroni.restart_obstacle.as_ref();
                 let why = why.filter(|_| self.spec.reload_command(ProgramKind::Patroni).is_none())?;
                 format!("{why}; take that line out, and run `systemctl daemon-reload`")
             }
         };
-        Some(format!("it must restart, and scaleup can't keep PostgreSQL running through that, as {why}"))
+        Some(format!(
+            "Patroni must restart, and scaleup can't keep PostgreSQL running through the restart, because {why}"
+        ))
     }
 }
 

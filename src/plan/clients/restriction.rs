@@ -11,7 +11,7 @@ use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::enumerated;
 
-const LIST_IT: &str = "If it is Patroni or an API server, list its host under [etcd_clients].";
+const LIST_IT: &str = "If the client is Patroni or an API server, list its host under [etcd_clients].";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restriction {
@@ -31,11 +31,11 @@ impl fmt::Display for Restriction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::AdvertisesTls => f.write_str("advertising TLS"),
-            Self::DemandsCertificates => f.write_str("demanding certificates"),
+            Self::DemandsCertificates => f.write_str("requiring client certificates"),
             Self::ClosesPlaintext => f.write_str("closing the plaintext ports"),
             Self::DemandsLogin => f.write_str("turning authentication on"),
             Self::ChangesLogins => f.write_str("changing the users"),
-            Self::TightensLogins(version) => write!(f, "going to etcd {version}"),
+            Self::TightensLogins(version) => write!(f, "moving to etcd {version}"),
             Self::DropsOldCa => f.write_str("dropping the old CA"),
         }
     }
@@ -88,14 +88,14 @@ impl Restriction {
             Self::DemandsCertificates => "give it a certificate from the members' CA",
             Self::ClosesPlaintext => "make sure that it uses TLS, with a certificate from `scaleup client-cert`",
             Self::DemandsLogin => "give it the login of a user in etcd_users",
-            Self::ChangesLogins => "make sure that it needs no password or prefix that goes",
-            Self::TightensLogins(_) => "make sure that it is no Patroni older than 4.1.1",
+            Self::ChangesLogins => "make sure that it needs no password or prefix that is being removed",
+            Self::TightensLogins(_) => "make sure that it is not a Patroni older than 4.1.1",
             Self::DropsOldCa => "give it the new CA and a certificate from `scaleup client-cert`",
         }
     }
 
     pub fn waits_for(self, host: &str, client: &str) -> Blocker {
-        let cause = format!("{self} waits, as it may lock out {client}, which scaleup doesn't manage");
+        let cause = format!("{self} is blocked, because it may lock out {client}, which scaleup doesn't manage");
         Blocker::ClientAtRisk(
             Problem::new(cause)
                 .at(host)
@@ -127,8 +127,9 @@ impl Context<'_> {
         for problem in unsearched.filter(|_| restriction.may_hit(Some("patroni"), demands_login)) {
             let host = problem.place.as_deref().unwrap_or_default();
             if !self.is_assumed_ready(host) {
-                let problem = Problem { remedy: None, ..problem.clone() }.context(format!("{restriction} waits"));
-                let remedy = format!("Mend that. Or if its clients are ready, add --assume-ready {host}.");
+                let problem = Problem { remedy: None, ..problem.clone() }.context(format!("{restriction} is blocked"));
+                let remedy =
+                    format!("Fix that problem. Or, if the clients on this host are ready, add --assume-ready {host}.");
                 blockers.push(Blocker::ClientAtRisk(problem.remedy(remedy)));
             }
         }
@@ -149,12 +150,10 @@ impl Context<'_> {
 
 pub fn removal_waits_for(removal: &Removal, host: &str, client: &str) -> Blocker {
     let cause = format!(
-        "removing {} waits, as it may be the only endpoint of {client}, which scaleup doesn't manage",
+        "removing {} is blocked, because it may be the only endpoint of {client}, which scaleup doesn't manage",
         removal.subject
     );
-    Blocker::ClientAtRisk(
-        Problem::new(cause).at(host).remedy(format!(
-            "{LIST_IT} Otherwise give it the other members, or stop it, and add --assume-ready {host}."
-        )),
-    )
+    Blocker::ClientAtRisk(Problem::new(cause).at(host).remedy(format!(
+        "{LIST_IT} Otherwise give the client the other members as endpoints, or stop it, and add --assume-ready {host}."
+    )))
 }

@@ -58,7 +58,7 @@ impl CertificateChange<'_> {
             {
                 let issuer =
                     known.iter().find(|known| !known.keys.is_empty() && leaf.was_issued_by(&known.certificate));
-                &issuer.ok_or("no listed host has the key of its certificate's CA")?.certificate
+                &issuer.ok_or("no listed host has the key of the CA that issued its certificate")?.certificate
             }
             _ => return Ok(()),
         };
@@ -107,8 +107,9 @@ pub fn plan_certificate_change(
     let changes_ca = !matches!(certificate_change, CertificateChange::Renew { .. });
     let (mut clients, mut obstacles) = (Vec::new(), Vec::new());
     let mut object = |host: &str, why: &str| {
-        let problem = Problem::new(format!("this client's certificates can't be seen to: {why}")).at(host);
-        obstacles.push(problem.remedy(format!("Mend that, or go ahead without it: add --limit '!{host}'.")));
+        let problem = Problem::new(format!("this client's certificates can't be updated: {why}")).at(host);
+        obstacles
+            .push(problem.remedy(format!("Fix that problem, or continue without this client: add --limit '!{host}'.")));
     };
     for (host, client) in
         spec.clients.iter().filter(|(host, _)| !spec.run_options.clients_outside_limit.contains(*host))

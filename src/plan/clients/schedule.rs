@@ -42,7 +42,7 @@ fn serving_removal(operation: &Operation) -> Option<&Removal> {
 }
 
 fn too_few(healthy: usize, fewest: usize) -> String {
-    format!("the list would name {}, and it takes {fewest}", count(healthy, "healthy member"))
+    format!("its endpoint list would name {}, and must name at least {fewest}", count(healthy, "healthy member"))
 }
 
 impl Context<'_> {
@@ -88,7 +88,7 @@ impl<'a> ClientScheduler<'a> {
                 Some(Observed::Known(facts)) => facts,
                 Some(Observed::Unknown(problem)) => {
                     let is_gone = spec.leaving.contains_key(host) || spec.run_options.assume_dead.contains(host);
-                    let problem = Problem { remedy: None, ..problem.clone().context("this client can't be seen") };
+                    let problem = Problem { remedy: None, ..problem.clone().context("this client can't be inspected") };
                     unknown.push((problem.at(host), is_watched && !is_gone));
                     continue;
                 }
@@ -96,7 +96,7 @@ impl<'a> ClientScheduler<'a> {
             };
             for program in &facts.programs {
                 if let Some(why) = &program.obstacle {
-                    let problem = Problem::new(format!("{} can't be kept current: {why}", program.file)).at(host);
+                    let problem = Problem::new(format!("{} can't be kept up to date: {why}", program.file)).at(host);
                     unknown.push((problem, is_watched && program.kind != ProgramKind::Kubeadm));
                     continue;
                 }
@@ -110,23 +110,28 @@ impl<'a> ClientScheduler<'a> {
                 };
                 let problem = Problem::new(format!("{} points at another cluster: it {sign}", program.file)).at(host);
                 let problem = problem.remedy(format!(
-                    "To move it to this one, which may lack its data, add --move-clients. To leave it, {LEAVE_IT}."
+                    "To move the client to this cluster, which may not have its data, add --move-clients. To leave it \
+                     alone, {LEAVE_IT}."
                 ));
                 // Once a new cluster has a member that this client lists, nothing would show that the client belongs to
                 // another cluster. So it blocks a creation even if it is excluded from the run.
                 match is_urgent || is_spared && !self.context.creates {
-                    true => self.warnings.push(problem.context("left as it is")),
+                    true => self.warnings.push(problem.context("left unchanged")),
                     false => blockers.push(Blocker::ClientAtRisk(problem)),
                 }
             }
         }
         for (problem, counts) in unknown {
             if counts && self.context.creates && !spec.run_options.bootstrap && !spec.run_options.moves_clients {
-                let remedy = format!("Mend that, or {LEAVE_IT}. If it uses no other cluster, add --bootstrap.");
+                let remedy =
+                    format!("Fix that problem, or {LEAVE_IT}. If the client uses no other cluster, add --bootstrap.");
                 blockers.push(Blocker::ClientAtRisk(problem.clone().remedy(remedy)));
             }
-            self.warnings
-                .push(problem.clone().remedy("Its endpoints stay as they are. Mend that, and run this again."));
+            self.warnings.push(
+                problem
+                    .clone()
+                    .remedy("This client's endpoints are left unchanged. Fix that problem, and run this again."),
+            );
             self.unknown.extend(counts.then_some(problem));
         }
         self.clients.sort_by_key(ClientState::rank);
@@ -142,7 +147,7 @@ impl<'a> ClientScheduler<'a> {
         for client in self.clients.iter_mut().filter(|client| client.program.obstacle.is_none()) {
             let (host, kind) = (client.host, client.program.kind);
             let why = match (client.prepare_for((restriction, operation), &after, context), context.spares(host)) {
-                (Ok(Some(_)), Some(why)) => format!("it must change first, and {why}"),
+                (Ok(Some(_)), Some(why)) => format!("the client must be updated first, but {why}"),
                 (Ok(turn), _) => {
                     turns.extend(turn);
                     continue;
@@ -151,9 +156,12 @@ impl<'a> ClientScheduler<'a> {
             };
             if kind != ProgramKind::Kubeadm && !context.is_assumed_ready(host) {
                 let problem = Problem::new(format!("{restriction} would lock out {kind}: {why}")).at(host);
-                let first =
-                    if context.spares(host).is_some() { "Let the run change it" } else { "Then run this again" };
-                let remedy = format!("{first}. If it is ready all the same, add --assume-ready {host}.");
+                let first = if context.spares(host).is_some() {
+                    "Include this client in the run"
+                } else {
+                    "Then run this again"
+                };
+                let remedy = format!("{first}. If the client is ready anyway, add --assume-ready {host}.");
                 refusals.push(Blocker::ClientAtRisk(problem.remedy(remedy)));
             }
         }
@@ -161,9 +169,9 @@ impl<'a> ClientScheduler<'a> {
             let host = problem.place.as_deref().unwrap_or_default();
             let is_reached = restriction != Restriction::AdvertisesTls || host == operation.subject();
             if is_reached && !context.is_assumed_ready(host) {
-                let remedy = format!("Mend that. If that client is ready, add --assume-ready {host}.");
+                let remedy = format!("Fix that problem. If that client is ready, add --assume-ready {host}.");
                 refusals.push(Blocker::ClientAtRisk(
-                    problem.clone().context(format!("{restriction} waits")).remedy(remedy),
+                    problem.clone().context(format!("{restriction} is blocked")).remedy(remedy),
                 ));
             }
         }
@@ -210,11 +218,11 @@ impl<'a> ClientScheduler<'a> {
 
         let refusal = |problem: &Problem| {
             let problem =
-                problem.clone().context(format!("{} is healthy, and may be all that a client has", removal.subject));
+                problem.clone().context(format!("{} is healthy, and may be a client's only endpoint", removal.subject));
             let host = problem.place.clone().unwrap_or_default();
-            Blocker::ClientAtRisk(
-                problem.remedy(format!("Mend that, or go ahead without it: add --limit '!{host}', or {LEAVE_IT}.")),
-            )
+            Blocker::ClientAtRisk(problem.remedy(format!(
+                "Fix that problem, or continue without this client: add --limit '!{host}', or {LEAVE_IT}."
+            )))
         };
         let (mut turns, mut blockers) = (Vec::new(), self.unknown.iter().map(refusal).collect::<Vec<_>>());
         if !removal.is_replaced {
@@ -236,7 +244,10 @@ impl<'a> ClientScheduler<'a> {
                 let cause = match removal.is_bootstrap {
                     true => format!("{kind} must move off the bootstrap member {} first, but {why}", removal.subject),
                     false => {
-                        format!("removing {} would leave {kind} with no healthy endpoint, as {why}", removal.subject)
+                        format!(
+                            "removing {} would leave {kind} with no healthy endpoint, because {why}",
+                            removal.subject
+                        )
                     }
                 };
                 Blocker::ClientAtRisk(Problem::new(cause).at(host).remedy(remedy))
@@ -247,9 +258,8 @@ impl<'a> ClientScheduler<'a> {
                     let is_in_doubt = client.is_unfinished() && client.program.is_running;
                     let why =
                         if depends { why.to_owned() } else { format!("its last change is unfinished, and {why}") };
-                    blockers.extend(
-                        (depends || is_in_doubt).then(|| stranded(&why, "Let the run change this client too.")),
-                    );
+                    blockers
+                        .extend((depends || is_in_doubt).then(|| stranded(&why, "Include this client in the run.")));
                     continue;
                 }
                 _ if client.is_stacked(projected) => None,
@@ -263,15 +273,18 @@ impl<'a> ClientScheduler<'a> {
                 // The rebuilt member's certificate may be from a new CA.
                 turns.extend(client.turn(None, projected, context, Occasion::Any).ok().flatten());
             } else if list.is_none() && depends && client.is_stacked(projected) {
-                let remedy = format!("Set etcd_client_list_all=true to give it the other members, or {LEAVE_IT}.");
+                let remedy = format!(
+                    "Set etcd_client_list_all=true to give the client the other members as endpoints, or {LEAVE_IT}."
+                );
                 blockers.push(stranded("it lists only loopback", &remedy));
             } else if let Some(hold) = hold.as_ref().filter(|_| list.is_none() && depends) {
-                blockers.push(stranded(hold, "Keep that member until more of the wanted ones have joined."));
+                blockers.push(stranded(hold, "Keep that member until more of the wanted hosts have joined."));
             } else if list.is_some() || client.is_unfinished() {
                 match client.turn(list, projected, context, Occasion::BeforeLosingMembers) {
                     Ok(turn) => turns.extend(turn),
                     Err(why) => blockers.extend(
-                        (depends || knows_too_few).then(|| stranded(&why, &format!("Mend that, or {LEAVE_IT}."))),
+                        (depends || knows_too_few)
+                            .then(|| stranded(&why, &format!("Fix that problem, or {LEAVE_IT}."))),
                     ),
                 }
             }
@@ -298,7 +311,8 @@ impl<'a> ClientScheduler<'a> {
             let awaited: Vec<&str> =
                 listed.iter().map(|at| &projected.all[*at]).filter(is_awaited).map(|member| &*member.name).collect();
             // A listed host that is still to join is not dropped, since it would only have to be added back.
-            let waits = (!awaited.is_empty()).then(|| format!("it lists {}, still to join", enumerated(awaited)));
+            let waits =
+                (!awaited.is_empty()).then(|| format!("it lists {}, which must join first", enumerated(awaited)));
             let is_due = !client.is_stacked(projected) && client.differs(&chosen, projected);
             let hold = context.hold(&chosen, projected).or(waits).filter(|_| is_due);
             let fewest =
@@ -334,7 +348,7 @@ impl<'a> ClientScheduler<'a> {
         for client in self.clients.iter().filter(|one| !one.was_updated && one.program.reaches_etcd == Some(false)) {
             let cause =
                 format!("{} doesn't reach etcd now, and this run changes none of its settings", client.program.kind);
-            let remedy = "If `scaleup status` says so afterwards too, see that program's own log.";
+            let remedy = "If `scaleup status` still reports this after the run, see that program's own log.";
             self.warnings.push(Problem::new(cause).at(client.host).remedy(remedy));
         }
     }
@@ -350,9 +364,10 @@ impl<'a> ClientScheduler<'a> {
         let is_last = others().all(|facts| serves(facts) != Some(true))
             && clients.get(&turn.config.host).and_then(serves) == Some(true);
         if is_last && turn.restarts && matches!(kind, ProgramKind::ApiServer | ProgramKind::OpenShift) {
-            let problem =
-                Problem::new(format!("no other {kind} is seen to serve, so the API will be DOWN while it restarts"));
-            let problem = problem.at(&turn.config.host).remedy("To put it off, add --skip clients.");
+            let problem = Problem::new(format!(
+                "no other {kind} is known to be serving, so the API will be DOWN while this one restarts"
+            ));
+            let problem = problem.at(&turn.config.host).remedy("To postpone the restart, add --skip clients.");
             if !self.warnings.contains(&problem) {
                 self.warnings.push(problem);
             }

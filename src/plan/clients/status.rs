@@ -41,7 +41,8 @@ impl ClientStatus {
             warnings.push(Problem::new(cause).remedy("Run `scaleup rotate-certs`."));
         }
         if self.reaches_etcd == Some(false) {
-            let remedy = "Run `scaleup` without `status`, which gives it what it lacks. Otherwise see its own log.";
+            let remedy = "Run `scaleup` without `status` to update this client's settings. If that doesn't help, see \
+                          the client's own log.";
             warnings.push(Problem::new(format!("{program} does NOT REACH etcd")).remedy(remedy));
         }
         if self.list_is_current == Some(false) {
@@ -61,7 +62,7 @@ pub fn client_statuses(spec: &ClusterSpec, observation: &Observation, now: i64) 
         let facts = match observation.clients.get(host) {
             Some(Observed::Known(facts)) => facts,
             Some(Observed::Unknown(problem)) if !observation.hosts.contains_key(host) => {
-                warnings.push(problem.clone().context("this client can't be seen").at(host));
+                warnings.push(problem.clone().context("this client can't be inspected").at(host));
                 continue;
             }
             _ => continue,
@@ -81,11 +82,9 @@ pub fn client_statuses(spec: &ClusterSpec, observation: &Observation, now: i64) 
                 certificate_expires: state.credentials.expiry().filter(|_| !program.borrows_tls_files),
             };
             let mut own = status.warnings(now);
-            own.extend(
-                doubt.map(|why| {
-                    Problem::new(format!("{} is not kept current: {why}", program.file)).remedy(RUN_SCALEUP)
-                }),
-            );
+            own.extend(doubt.map(|why| {
+                Problem::new(format!("{} is not kept up to date: {why}", program.file)).remedy(RUN_SCALEUP)
+            }));
             if let Some(user) = state.user_with_another_password(&context) {
                 own.push(
                     Problem::new(format!("its password for {user} is not the one in etcd_users")).remedy(RUN_SCALEUP),
@@ -93,7 +92,8 @@ pub fn client_statuses(spec: &ClusterSpec, observation: &Observation, now: i64) 
             }
             if state.is_left_paused() {
                 own.push(
-                    Problem::new("Patroni is paused by a run that is under way, or was cut short").remedy(RUN_SCALEUP),
+                    Problem::new("Patroni was paused by a run that is still in progress, or was interrupted")
+                        .remedy(RUN_SCALEUP),
                 );
             }
             warnings.extend(own.into_iter().map(|problem| problem.at(host)));

@@ -202,7 +202,9 @@ impl Credentials {
         ];
         let mut written = written.into_iter().filter_map(|(path, is_written)| path.as_ref().filter(|_| is_written));
         match written.find(|path| files.shared.contains(path)) {
-            Some(path) => Err(format!("{path} must change, but has another use too; give etcd files of its own")),
+            Some(path) => Err(format!(
+                "{path} must change, but is also used for something else; give the client separate files for etcd"
+            )),
             None => Ok(grant),
         }
     }

@@ -149,9 +149,12 @@ impl ClientState<'_> {
         let gets_login = turn.is_some_and(|turn| turn.login.is_some() || turn.changes_list);
         let is_listed = context.spec.clients.contains_key(self.host);
         let hold = list.and_then(|list| context.hold(&list, after));
-        let why =
-            context.spares(self.host).map(str::to_owned).or(hold).or((!is_listed).then(|| "it is unlisted".into()));
-        why.filter(|_| gets_login).map_or(Ok(()), |why| Err(format!("it must get its new password, and {why}")))
+        let why = context
+            .spares(self.host)
+            .map(str::to_owned)
+            .or(hold)
+            .or((!is_listed).then(|| "its host is not listed in the inventory".into()));
+        why.filter(|_| gets_login).map_or(Ok(()), |why| Err(format!("it must get its new password, but {why}")))
     }
 
     /// Returns whether a program whose entries have no scheme is to use TLS, or `None` if that doesn't change.
@@ -159,7 +162,7 @@ impl ClientState<'_> {
         let is_plain = |entry: &Entry| entry.endpoint.as_ref().is_some_and(|one| one.tls == Some(false));
         let (tls, is_implied) = (uses_tls(list), self.program.implied_tls.is_some());
         if is_implied && tls && list.iter().any(is_plain) {
-            return Err("it takes one protocol for all members, and only some of them use TLS".into());
+            return Err("it uses one protocol for all members, and only some of them use TLS".into());
         }
         Ok(Some(tls).filter(|tls| is_implied && *tls != uses_tls(&self.list)))
     }

@@ -126,7 +126,7 @@ pub fn await_unreachable_hosts(inputs: &Inputs<'_>, findings: &mut Findings) -> 
     let mut awaited = Vec::new();
     for name in inputs.spec.members.keys().filter(|name| inputs.cluster.member_on(name).is_none()) {
         if let Some(problem) = inputs.observation.hosts.get(name).and_then(|facts| facts.why_unknown()) {
-            findings.warn(problem.clone().context("it joins once it can be reached"));
+            findings.warn(problem.clone().context("this host will join once it can be reached"));
             awaited.push(name.clone());
         }
     }
@@ -156,9 +156,10 @@ fn has_newcomers_outside_limit(inputs: &Inputs<'_>) -> bool {
 /// start turns out to have had a cluster all along.
 fn refuse_other_cluster(inputs: &Inputs<'_>, findings: &mut Findings, host: ReachableHost<'_>) {
     if !inputs.spec.run_options.replace.contains(host.name) {
-        let problem = Problem::new("this bootstrap host serves another cluster than the wanted hosts do").at(host.name);
+        let problem = Problem::new("this bootstrap host and the wanted hosts run different clusters").at(host.name);
         findings.refuse(Blocker::CannotCreate(problem.remedy(format!(
-            "If theirs is the right one, --replace {} stops it and sets its data aside. If it is in other use now, drop it from the inventory.",
+            "If the wanted hosts run the right cluster, add --replace {} to stop etcd on this host and set its data \
+             aside. If this host is now used for something else, remove it from the inventory.",
             host.name
         ))));
     }
@@ -173,7 +174,9 @@ pub fn plan_pods(
     let (wanted, placed) = (&inputs.spec.bootstrap, &host.facts.create_facts.bootstrap_files);
     if let Some(folder) = &wanted.absent_folder {
         // The folder may be missing only from this operator's machine, so the files that were placed earlier stay.
-        findings.warn(Problem::new("etcd_bootstrap_manifests names this folder, which is absent").at(folder.display()));
+        findings.warn(
+            Problem::new("etcd_bootstrap_manifests names this folder, which does not exist").at(folder.display()),
+        );
         return None;
     }
     if inputs.spec.run_state.has_placed_pods || wanted.manifests.is_empty() && placed.is_empty() {
@@ -182,15 +185,17 @@ pub fn plan_pods(
     let unfit = |cause: String, remedy: &str| Blocker::CannotCreate(Problem::new(cause).at(host.name).remedy(remedy));
     let Some(folder) = &host.facts.basic_facts.system.manifest_folder else {
         let cause = "etcd_bootstrap_manifests needs a running kubelet with a folder for static pods".to_owned();
-        return findings.block(unfit(cause, "Start one that has staticPodPath set."));
+        return findings.block(unfit(cause, "Start a kubelet that has staticPodPath set."));
     };
     let paths = |folder: &str, files: &[SiteFile]| -> Vec<String> {
         files.iter().map(|file| format!("{folder}/{}", file.name)).collect()
     };
     let (manifests, configs) = (paths(folder, &wanted.manifests), paths(CONFIG_DIR, &wanted.configs));
     if manifests.contains(&config.unit) {
-        return findings
-            .block(unfit(format!("a bootstrap manifest would replace etcd's own, {}", config.unit), "Rename it."));
+        return findings.block(unfit(
+            format!("a bootstrap manifest would overwrite etcd's own manifest, {}", config.unit),
+            "Rename the bootstrap manifest.",
+        ));
     }
     let stays = |path: &String| {
         manifests.contains(path) || configs.contains(path) || wanted.lacks_configs && path.starts_with(CONFIG_DIR)

@@ -67,9 +67,11 @@ pub fn require_blank(inputs: &Inputs<'_>, findings: &mut Findings, host: Reachab
     signs.sort();
     signs.dedup();
     if !signs.is_empty() {
-        let problem = Problem::new("it has no etcd data, but it has a member's files, so no new cluster is created");
+        let problem =
+            Problem::new("this host has no etcd data, but it has a member's files, so no new cluster is created");
         findings.refuse(Blocker::CannotCreate(problem.at(host.name).evidence(signs).remedy(format!(
-            "If its data volume isn't mounted, mount it. If the data is lost, run `scaleup recover --from-snapshot FILE`. To start empty, add --replace {}.",
+            "If its data volume isn't mounted, mount it. If the data is lost, run `scaleup recover --from-snapshot \
+             FILE`. To start empty, add --replace {}.",
             host.name
         ))));
     }

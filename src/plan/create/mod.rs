@@ -160,20 +160,20 @@ fn require_all_seen(inputs: &Inputs<'_>, findings: &mut Findings) {
         hosts.keys().map(String::as_str).filter(|name| inputs.reachable_host(name).is_none()).collect();
     let problem = match unseen.iter().find(|name| Some(**name) == inputs.spec.bootstrap_host()) {
         _ if unseen.is_empty() => return,
-        Some(host) => Problem::new(format!("a new cluster would start on {host}, which can't be seen"))
-            .remedy("Bring it up, or take it out of [bootstrap_etcd]."),
+        Some(host) => Problem::new(format!("a new cluster would start on {host}, which can't be inspected"))
+            .remedy("Bring that host up, or take it out of [bootstrap_etcd]."),
         None if inputs.spec.bootstrap.discovery_srv.is_some() => {
             Problem::new("with etcd_discovery_srv, a new cluster needs every host at once")
-                .remedy("Bring them up, or unset it.")
+                .remedy("Bring every host up, or unset etcd_discovery_srv.")
         }
         None if inputs.spec.run_options.bootstrap => return,
         None => Problem::new(format!(
-            "no host that can be seen has etcd data, but a live cluster may be on {}",
+            "no reachable host has etcd data, but a live cluster may be on {}",
             joined(&unseen, " or ")
         ))
         .remedy(
-            "Bring every listed host up. If the cluster is lost, run `scaleup recover --from-snapshot FILE`. Only if \
-             you know that there has never been one, add --bootstrap.",
+            "Bring every listed host up. If the cluster is lost, run `scaleup recover --from-snapshot FILE`. \
+             Only if you know that there has never been a cluster, add --bootstrap.",
         ),
     };
     Blocker::for_unseen(inputs.observation).for_each(|blocker| findings.refuse(blocker));
@@ -184,8 +184,11 @@ fn warn_of_a_missing_cluster(inputs: &Inputs<'_>, findings: &mut Findings) {
     let grows = inputs.spec.members.values().any(|host| host.is_only_new || host.is_broken);
     if grows || inputs.spec.leaving.values().any(|host| !host.is_bootstrap) {
         findings.warn(
-            Problem::new("the inventory's groups speak of a cluster that exists, but the new one starts EMPTY")
-                .remedy("To get lost data back, run `scaleup recover --from-snapshot FILE` instead."),
+            Problem::new(
+                "the inventory's groups suggest that a cluster already exists, but none was found, and the new one \
+                 starts EMPTY",
+            )
+            .remedy("To get lost data back, run `scaleup recover --from-snapshot FILE` instead."),
         );
     }
 }
@@ -196,10 +199,12 @@ fn first_version(inputs: &Inputs<'_>, findings: &mut Findings, hosts: &[Reachabl
     let offers = || hosts.iter().map(|host| &host.facts.create_facts.offered_versions).filter(|all| !all.is_empty());
     let common = || offers().flatten().filter(|version| offers().all(|all| all.contains(version))).max().copied();
     let Some(version) = known_version(inputs, hosts).or_else(common) else {
-        let problem = Problem::new("the hosts' package sources have no etcd in common, so its version is unclear");
+        let problem =
+            Problem::new("the hosts' package sources have no etcd version in common, so scaleup can't choose one");
         return findings.block(Blocker::CannotCreate(problem.remedy(
-            "Set etcd_version to one that each offers. Where there is no package, as on RHEL 8 and later, set it \
-             to any release, and also set etcd_archive to that release's archive, or etcd_runtime to docker or podman.",
+            "Set etcd_version to a version that every host offers. Where there is no package, as on RHEL 8 and later, \
+             set it to any release, and also set etcd_archive to that release's archive, or etcd_runtime to docker or \
+             podman.",
         )));
     };
     if !version.has(Feature::Supported) {

@@ -29,7 +29,8 @@ pub fn addressed(spec: &ClusterSpec, observation: &Observation) -> (ClusterSpec,
         };
         let (witness, agreed) = *first.get_or_insert((name, records));
         if lines(agreed) != lines(records) {
-            let problem = Problem::new(format!("its DNS gives other SRV records than {witness}'s")).at(name);
+            let problem =
+                Problem::new(format!("DNS returns different SRV records on this host than on {witness}")).at(name);
             problems.push(problem.evidence(lines(records)).remedy("Give every host the same records."));
             continue;
         }
@@ -74,15 +75,15 @@ fn flaw(
         observation.host(name).is_none_or(|facts| leads_to(record, member, facts))
     };
     let (what, remedy) = if record.service != service(spec, asker, domain) {
-        (format!("is for peers {} TLS", if spec.tls == Some(false) { "with" } else { "without" }), "Remove it.")
+        (format!("is for peers {} TLS", if spec.tls == Some(false) { "with" } else { "without" }), "Remove the record.")
     } else if record.addresses.is_empty() {
         ("has a target that doesn't resolve".to_owned(), "Give the target an address record.")
     } else if record.addresses.iter().any(|ip| !Address::from(*ip).is_routable()) {
         (format!("leads to {} on one host", enumerated(&record.addresses)), "Correct that host's /etc/hosts.")
     } else if !spec.members.iter().any(is_for) {
         (
-            format!("leads to {}, which is no wanted host", enumerated(&record.addresses)),
-            "Remove it, or list that host.",
+            format!("leads to {}, which is not a wanted host", enumerated(&record.addresses)),
+            "Remove the record, or list that host.",
         )
     } else {
         return None;
@@ -106,12 +107,13 @@ fn take_name(
             return Err(Problem::new(cause).remedy("Correct the record, or set etcd_peer_port."));
         }
         [] => {
-            let problem = Problem::new(format!("no SRV record of {service} leads to it")).evidence(lines(records));
-            return Err(problem.remedy(format!("Add one with port {port}.")));
+            let problem =
+                Problem::new(format!("no SRV record of {service} leads to this host")).evidence(lines(records));
+            return Err(problem.remedy(format!("Add an SRV record for this host with port {port}.")));
         }
         _ => {
-            let problem = Problem::new("several SRV records lead to it").evidence(lines(records));
-            return Err(problem.remedy("Keep one."));
+            let problem = Problem::new("several SRV records lead to this host").evidence(lines(records));
+            return Err(problem.remedy("Remove all but one of those records."));
         }
     };
     let local = own.addresses.iter().copied().find(|ip| facts.owns(&(*ip).into()));

@@ -98,8 +98,10 @@ pub fn refuse_partial_creation(spec: &ClusterSpec, creation: Plan) -> Planned {
 /// then look finished.
 fn refuse_unfinished_recovery(observation: &Observation) -> Result<(), Vec<Blocker>> {
     if has_unfinished_recovery(observation) {
-        let problem = Problem::new("a recovery is unfinished, and that can't be narrowed");
-        return Err(vec![Blocker::UnsafeToNarrow(problem.remedy("Finish it with a run without --limit."))]);
+        let problem = Problem::new("a recovery is unfinished, and --limit can't be used to finish it");
+        return Err(vec![Blocker::UnsafeToNarrow(
+            problem.remedy("Run this again without --limit to finish the recovery."),
+        )]);
     }
     Ok(())
 }
@@ -136,7 +138,7 @@ impl Backlog {
 
     fn too_few(&self, voters: usize) -> Blocker {
         let cause = format!(
-            "a healthy member would leave before its successor has joined, and leave {}",
+            "a healthy member would be removed before its replacement has joined, leaving {}",
             count(voters, "voter")
         );
         Blocker::UnsafeToNarrow(
@@ -148,7 +150,7 @@ impl Backlog {
         let notice = |hosts: &Vec<String>, what: &str| {
             (!hosts.is_empty()).then(|| Problem::new(format!("outside --limit, and {what}: {}", joined(hosts, ", "))))
         };
-        [notice(&self.newcomers, "still to join"), notice(&self.leavers, "still to leave")].into_iter().flatten()
+        [notice(&self.newcomers, "still to join"), notice(&self.leavers, "still to be removed")].into_iter().flatten()
     }
 }
 
@@ -156,31 +158,34 @@ impl Backlog {
 fn changes_outside_limit(plan: &Plan, outside_limit: &BTreeSet<String>, cluster: &Cluster) -> Vec<Blocker> {
     let need = |host: &String| {
         let is_voter = cluster.member_on(host).is_some_and(|observed| !observed.member.is_pending());
-        plan.all_operations().find_map(|operation| match operation {
+        plan.all_operations().find_map(|operation| {
+            match operation {
             // The alarm belongs to the whole cluster, so disarming it doesn't count as a change to the host that is
             // asked.
             Operation::Disarm(_) => None,
             _ if operation.subject() == host => Some(need_of(operation.kind())),
             Operation::Join(join) if join.costs_quorum && is_voter => Some(
-                "this sole member must be backed up for a join that costs quorum, and restarted if that fails".into(),
+                "it is the only member, so it must be backed up before a join that interrupts quorum, and restarted if \
+                 that join fails".into(),
             ),
             _ => None,
+        }
         })
     };
     let blocker = |host: &String| {
-        let problem = Problem::new(format!("outside --limit, but {}", need(host)?)).at(host);
-        Some(Blocker::UnsafeToNarrow(problem.remedy(format!("Add {host} to --limit, or run without it."))))
+        let problem = Problem::new(format!("this host is outside --limit, but {}", need(host)?)).at(host);
+        Some(Blocker::UnsafeToNarrow(problem.remedy(format!("Add {host} to --limit, or run without --limit."))))
     };
     outside_limit.iter().filter_map(blocker).collect()
 }
 
 fn need_of(operation_kind: OperationKind) -> String {
     match operation_kind {
-        OperationKind::Create => "it is among the members that the new cluster starts with".into(),
+        OperationKind::Create => "it is one of the new cluster's initial members".into(),
         OperationKind::Convert => "it must be converted before another host can join".into(),
-        OperationKind::Start => "this member is stopped, and must be started first".into(),
-        OperationKind::Join => "its join is unfinished, and etcd takes one at a time".into(),
-        OperationKind::Remove => "this member is unwell or can't be seen, and must be removed first".into(),
+        OperationKind::Start => "its member is stopped, and must be started first".into(),
+        OperationKind::Join => "its join is unfinished, and etcd allows only one join at a time".into(),
+        OperationKind::Remove => "its member is unhealthy or can't be inspected, and must be removed first".into(),
         OperationKind::Trust => "every member must restart to trust a new CA".into(),
         OperationKind::CopyCa => "it must take over the CA's key from a host that leaves".into(),
         other => format!("the run needs `{other}` on it"),

@@ -61,7 +61,10 @@ impl Holds {
                 None if stage != HoldStage::Released => holds.unreadable.push(
                     Problem::new(format!("{HOLDS_FOLDER}/{id}.json is a guard's hold that can't be read"))
                         .at(keeper)
-                        .remedy("Use the scaleup that wrote it. If no guard is at work, delete it on every host."),
+                        .remedy(
+                            "Use the release of scaleup that wrote the file. If no guard is running, delete the file \
+                             on every host.",
+                        ),
                 ),
                 _ => holds.lapsed.push(id.clone()),
             }
@@ -113,8 +116,8 @@ pub fn awaited(record: &HoldRecord, stage: HoldStage, observation: &Observation)
 impl Awaited {
     pub fn until(self) -> &'static str {
         match self {
-            Self::Command => "until its command has ended",
-            Self::Reboot => "until it has booted anew",
+            Self::Command => "until the guarded command has ended",
+            Self::Reboot => "until it has rebooted",
             Self::Health => "until it is healthy again",
         }
     }
@@ -126,9 +129,10 @@ pub fn release_command(host: &str) -> String {
 
 impl Hold {
     pub fn explain(&self) -> Problem {
-        let cause = format!("a guard holds it {}: {}", self.awaited.until(), self.record.holder);
+        let cause = format!("a guard holds this host {}: {}", self.awaited.until(), self.record.holder);
         Problem::new(cause).at(&self.host).remedy(format!(
-            "Wait for that. If the guard has died, and nothing that it began can still take the host down, run {}.",
+            "Wait for the hold to end. If the guard has died, and nothing that it started can still take the host \
+             down, run {}.",
             release_command(&self.host)
         ))
     }
@@ -161,9 +165,9 @@ pub fn respect_holds(planned: Planned, observation: &Observation, own: &[HoldId]
         plan.operations.retain(|operation| matches!(operation, Operation::Start(_)) && is_free(operation));
         if plan.operations.iter().all(|operation| matches!(operation, Operation::Start(start) if start.is_running)) {
             let trespass = |hold: &Hold| {
-                Problem::new("this run is under its guard, and would change other hosts too")
+                Problem::new("this run is under this host's guard, and would change other hosts too")
                     .at(&hold.host)
-                    .remedy("Run it once the guard has ended, or narrow it with --limit.")
+                    .remedy("Run this again once the guard has ended, or narrow the run with --limit.")
             };
             let problems = if notices.is_empty() { standing.iter().map(trespass).collect() } else { notices };
             return Err(problems.into_iter().map(Blocker::HeldByGuard).collect());
@@ -176,7 +180,9 @@ pub fn respect_holds(planned: Planned, observation: &Observation, own: &[HoldId]
             stops_short: true,
             ..Plan::default()
         };
-        plan.warnings.push(Problem::new("the run will stop short: while a host is held, it only starts the others"));
+        plan.warnings.push(Problem::new(
+            "the run will stop early: while a guard holds a host, scaleup only starts the other members",
+        ));
     }
     plan.warnings.extend(notices);
     Ok(plan)

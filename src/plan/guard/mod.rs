@@ -118,19 +118,24 @@ fn blind_spots(request: Request<'_>, observation: &Observation, cluster: &Cluste
     let mut problems = Vec::new();
     if !is_majority(cluster, |host| observation.host(host).is_some()) {
         problems.push(
-            Problem::new("too few of the voters' hosts can be seen to know every guard's hold")
+            Problem::new("too few of the voters' hosts can be reached to find every guard's hold")
                 .evidence(unseen().map(Problem::to_string))
-                .remedy("List every member's host, and bring SSH back on most of them."),
+                .remedy("List every member's host, and restore SSH access to a majority of them."),
         );
     }
     let Some(why) = observation.hosts.get(request.host).and_then(|facts| facts.why_unknown()) else { return problems };
     if cluster.member_on(request.host).is_none() {
-        let problem = Problem::new("it can't be seen, and could be a voter under another name").at(request.host);
-        let remedy = "Bring SSH back there, or give it its etcd_ip. List every member's host, and each once.";
+        let problem =
+            Problem::new("this host can't be inspected, and could be a voter under another name").at(request.host);
+        let remedy = "Restore SSH access to this host, or set its etcd_ip. List every member's host exactly once.";
         problems.push(problem.evidence([why.cause.clone()]).remedy(remedy));
     }
     if request.reboots {
-        problems.push(why.clone().context("--reboot must see which boot it is in").remedy("Bring it back first."));
+        problems.push(
+            why.clone()
+                .context("--reboot needs to read this host's boot ID")
+                .remedy("Restore access to this host first."),
+        );
     }
     problems
 }
@@ -138,17 +143,20 @@ fn blind_spots(request: Request<'_>, observation: &Observation, cluster: &Cluste
 impl GuardVerdict {
     fn shortfall(&self, unhealthy: &[&ObservedMember]) -> Problem {
         let remedy = match (self.is_final, self.held.is_empty()) {
-            (true, _) if self.voters <= 2 => "It takes three voters to spare one: list more hosts, and run scaleup.",
-            (true, _) => {
-                "This runs under another guard, whose hold lasts as long as it does. Guard one host after the other."
+            (true, _) if self.voters <= 2 => {
+                "A cluster needs three voters to keep quorum with one down. List more hosts, and run scaleup."
             }
-            (false, true) => "Bring the others back first, or add --wait.",
-            (false, false) => "Add --wait to queue.",
+            (true, _) => {
+                "This command runs under another guard, whose hold lasts until the command ends. Guard one host after \
+                 the other."
+            }
+            (false, true) => "Bring the other members back first, or add --wait.",
+            (false, false) => "Add --wait to wait until the other hold ends.",
         };
         let unhealthy_reason = |observed: &&ObservedMember| {
             format!("{}: {}", observed.label(), observed.unhealthy_reason().unwrap_or_default())
         };
-        Problem::new(format!("it may not go down: {}", self.numbers()))
+        Problem::new(format!("this host may not go down: {}", self.numbers()))
             .at(&self.host)
             .evidence(unhealthy.iter().map(unhealthy_reason))
             .remedy(remedy)

@@ -45,7 +45,9 @@ pub fn drain_guard(spec: &PdbSpec, observation: &Observation) -> Result<DrainGua
         let node = spec.nodes.get(*name).cloned().unwrap_or_else(|| facts.basic_facts.system.hostname.to_lowercase());
         if nodes.contains(&node) {
             let problem = Problem::new(format!("another voter's node is named {node} too")).at(name);
-            return Err(vec![problem.remedy("Set etcd_guard_node to each one's kubernetes.io/hostname label.")]);
+            return Err(vec![
+                problem.remedy("Set etcd_guard_node on each of these hosts to its kubernetes.io/hostname label."),
+            ]);
         }
         nodes.push(node);
     }
@@ -55,8 +57,12 @@ pub fn drain_guard(spec: &PdbSpec, observation: &Observation) -> Result<DrainGua
 
 impl DrainGuard {
     pub fn warning(&self) -> Option<Problem> {
-        let cause = format!("with {}, this budget lets none of their nodes be drained", count(self.voters, "voter"));
-        (self.voters == self.quorum).then(|| Problem::new(cause).remedy("It takes three voters to spare one."))
+        let cause = format!(
+            "with {}, this PodDisruptionBudget lets none of their nodes be drained",
+            count(self.voters, "voter")
+        );
+        (self.voters == self.quorum)
+            .then(|| Problem::new(cause).remedy("A cluster needs three voters to keep quorum with one down."))
     }
 }
 
@@ -81,13 +87,15 @@ fn listeners(facts: &HostFacts) -> Vec<(IpAddr, u16)> {
 
 fn no_listener(facts: &HostFacts, others: Option<(IpAddr, u16)>) -> Problem {
     if facts.version().is_some_and(|version| !version.has(Feature::MetricsListener)) {
-        return Problem::new("before 3.3 etcd has no metrics listener, so a probe would need a key to the data")
-            .remedy("Upgrade etcd, and meanwhile drain with `scaleup guard HOST -- kubectl drain …`.");
+        return Problem::new(
+            "before 3.3 etcd has no metrics listener, so a probe would need a key that gives access to the data",
+        )
+        .remedy("Upgrade etcd, and meanwhile drain with `scaleup guard HOST -- kubectl drain …`.");
     }
     let url =
         others.map_or(USUAL_LISTENER.to_owned(), |(ip, port)| Url { tls: false, address: ip.into(), port }.to_string());
-    Problem::new(format!("it has no metrics listener at {url} for the probe")).remedy(format!(
-        "Put etcd_settings={{'{METRICS_SETTING}': '{url}'}} in the inventory, with any listener that it has now, and \
-         run scaleup."
+    Problem::new(format!("this member has no metrics listener at {url} for the probe")).remedy(format!(
+        "Put etcd_settings={{'{METRICS_SETTING}': '{url}'}} in the inventory, keeping any listener that the setting \
+         has now, and run scaleup."
     ))
 }

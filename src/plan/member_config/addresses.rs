@@ -57,7 +57,7 @@ pub fn choose_addresses(
             [only] => only.clone(),
             [] => return findings.block(unclear(format!("it has no route to {}", joined(others, " or ")))),
             _ => {
-                return findings.block(unclear(format!("it reaches the others from {}", enumerated(&sources))));
+                return findings.block(unclear(format!("it reaches the other hosts from {}", enumerated(&sources))));
             }
         },
     };

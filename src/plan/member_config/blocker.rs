@@ -33,18 +33,18 @@ impl ConfigBlocker {
                 host,
                 format!("etcd {version} can't join members that run {members}"),
                 &format!(
-                    "Give it etcd {}: set etcd_version={members}, and check any etcd_image or etcd_archive.",
+                    "Give this host etcd {}: set etcd_version={members}, and check any etcd_image or etcd_archive.",
                     members.series()
                 ),
             ),
             Self::NoContainerEngine { host, runtime: Runtime::StaticPod } => on(
                 host,
                 "no kubelet with a folder for static pods is running".into(),
-                "Start one that has staticPodPath set, or choose another etcd_runtime.",
+                "Start a kubelet that has staticPodPath set, or choose another etcd_runtime.",
             ),
             Self::NoProgram { host, version, architecture } => on(
                 host,
-                format!("it has no etcd, and no member runs {version} on {architecture} to copy it from"),
+                format!("this host has no etcd, and no member runs {version} on {architecture} to copy it from"),
                 "Set etcd_archive to a release archive.",
             ),
             Self::NoContainerEngine { host, runtime } => {
@@ -59,7 +59,7 @@ impl ConfigBlocker {
             Self::AddressNotLocal { host, address } => on(
                 host,
                 format!("etcd_ip {address} is on none of its interfaces"),
-                "Set etcd_ip to a local address. Behind NAT, put the outside one in etcd_access_address.",
+                "Set etcd_ip to a local address. Behind NAT, put the external address in etcd_access_address.",
             ),
         }
     }

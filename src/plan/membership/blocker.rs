@@ -31,55 +31,62 @@ impl MembershipBlocker {
                 host,
                 format!("its etcd is a member of another cluster, with {}", enumerated(peers)),
                 &format!(
-                    "If it belongs there, take it out of this inventory. Only if that cluster can do without it, add --replace {host}."
+                    "If this host belongs to that cluster, take it out of this inventory. \
+                     Only if that cluster can do without this host, add --replace {host}."
                 ),
             ),
             Self::VoterNeverStarted { host } => on(
                 host,
                 "the cluster has NO QUORUM until this host finishes joining".into(),
-                "List it as the only newcomer for now, mend any other fault, and run this again. If it is gone for good, run `scaleup recover`.",
+                "List this host as the only new one for now, fix any other fault, and run this again. If it is \
+                 permanently gone, run `scaleup recover`.",
             ),
             Self::UnsafeRemoval { member, violation } => on(
                 member,
-                format!("it can't be removed now: {violation}"),
+                format!("this member can't be removed now: {violation}"),
                 "Bring another member back first; `scaleup status` shows every member.",
             ),
             Self::LastMember { host } => on(
                 host,
-                "it is the only member on a listed host, so there is none to rebuild it from".into(),
-                "List another host first. Or run `scaleup snapshot FILE`, and then `scaleup recover --from-snapshot FILE`.",
+                "this is the only member on a listed host, so there is no other member to rebuild it from".into(),
+                "List another host first. Or run `scaleup snapshot FILE`, and then `scaleup recover --from-snapshot \
+                 FILE`.",
             ),
             Self::NoReferenceMember => anywhere(
-                "no healthy member can be reached over SSH, for the newcomers to take after".into(),
-                "List the host of one, under [etcd] or [old_etcd].",
+                "no healthy member can be reached over SSH, so there are no settings to copy to the new members".into(),
+                "List the host of a healthy member under [etcd] or [old_etcd].",
             ),
             Self::CannotStop { host } => on(
                 host,
-                "its etcd must be stopped, but it was started by hand, or in a container that a stop would delete"
+                "its etcd must be stopped, but was started by hand, or runs in a container that stopping would delete"
                     .into(),
-                "Stop it yourself, so that it stays stopped, and run this again.",
+                "Stop etcd yourself, make sure that it stays stopped, and run this again.",
             ),
             Self::NoWantedHost => anywhere(
                 "no wanted host can be reached".into(),
-                "Bring one up; `scaleup status` says why each is unseen.",
+                "Bring at least one wanted host up. `scaleup status` says why each can't be reached.",
             ),
             Self::OtherData { host, path } => on(
                 host,
-                format!("{path} holds etcd data that belongs to no member of this cluster, or is too damaged to tell"),
-                &format!("If it isn't needed, --replace {host} stops that etcd and sets its data aside."),
+                format!(
+                    "{path} holds etcd data that belongs to no member of this cluster, or is too damaged to identify"
+                ),
+                &format!("If the data isn't needed, add --replace {host} to stop that etcd and set its data aside."),
             ),
             Self::SharedFolder { host, path, entry } => on(
                 host,
                 format!("{path} also holds {entry}, and etcd would take the folder over"),
-                "Set etcd_data_dir to a folder for etcd alone.",
+                "Set etcd_data_dir to a folder that only etcd uses.",
             ),
             Self::DataOnOtherDisk { host, folder } => on(
                 host,
                 format!("{folder} is a mount point or a link, so the data can't be set aside in one piece"),
                 if folder.ends_with("/wal") {
-                    "Stop etcd there. Mount that disk outside the data folder, in /etc/fstab too, and make member/wal a link to it."
+                    "Stop etcd there. Mount that disk outside the data folder, in /etc/fstab too, and make member/wal \
+                     a link to it."
                 } else {
-                    "Stop etcd there, and move its files so that only the data folder itself is a mount point or a link."
+                    "Stop etcd there, and move its files so that only the data folder itself is a mount point or \
+                     a link."
                 },
             ),
             Self::SamePort { host, port } => on(
@@ -87,9 +94,11 @@ impl MembershipBlocker {
                 format!("{port} would be both its client and its peer port"),
                 "Correct etcd_client_port or etcd_peer_port.",
             ),
-            Self::StrayProcess { host } => {
-                on(host, "an etcd that scaleup can't account for is running".into(), "Stop it, if it isn't needed.")
-            }
+            Self::StrayProcess { host } => on(
+                host,
+                "an etcd process that scaleup can't identify is running".into(),
+                "Stop that process, if it isn't needed.",
+            ),
             Self::ClockSkew { host, member, lead_seconds } => on(
                 host,
                 format!(
@@ -102,7 +111,8 @@ impl MembershipBlocker {
             Self::CannotConvert { host, why } => on(
                 host,
                 format!("this localhost member can't be converted: {why}"),
-                "Have a unit or a static pod run it, with settings that it has run with; a container needs host networking and mounts for its data and certificates.",
+                "Run etcd from a systemd unit or a static pod, with no edits to its settings since it started. A \
+                 container needs host networking, and mounts for its data and certificates.",
             ),
         }
     }

@@ -40,7 +40,7 @@ pub fn plan_container_conversion(
     let MemberConfig { unit, data_dir, .. } = &conversion.config;
     let cause = format!("{unit} takes over from the container {}, whose settings can't be changed", container.name);
     findings.warn(Problem::new(cause).at(member.host.name).remedy(format!(
-        "Afterwards take the container out of any compose file. The data stays in {data_dir}, so keep that."
+        "Afterwards take the container out of any compose file. The data stays in {data_dir}, so keep that folder."
     )));
     Some(conversion)
 }

@@ -149,7 +149,7 @@ fn editable_unit<'m>(findings: &mut Findings, member: &CurrentMember<'m>) -> Opt
             format!("the container of {} is not on the host's network", unit.name)
         }
         Some(unit) if unit.config_file.is_some() || unit.is_standalone() => return Some(unit),
-        Some(unit) => format!("{} has its settings in no place that scaleup can edit", unit.name),
+        Some(unit) => format!("{} does not keep its settings anywhere that scaleup can edit", unit.name),
     };
     findings.block(MembershipBlocker::CannotConvert { host: member.host.name.to_owned(), why })
 }

@@ -94,10 +94,10 @@ pub fn plan_departures<'a>(
             }
             (None, Some(host)) => operations.extend(retire_leaver(inputs, findings, host)),
             (None, None) if observed.host.is_none() => findings.warn(
-                Problem::new("not cleaned up: it is none of the listed hosts, so its unit and data stay")
+                Problem::new("not cleaned up: this member is on none of the listed hosts, so its unit and data stay")
                     .at(observed.label())
                     .remedy(format!(
-                        "List its host under [old_etcd], and a run stops and disables its etcd.{}",
+                        "List its host under [old_etcd], and the next run stops and disables its etcd.{}",
                         advice_on_key_left_behind(inputs)
                     )),
             ),
@@ -125,8 +125,10 @@ pub fn retire_outsiders<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: 
 pub fn retire_leaver(inputs: &Inputs<'_>, findings: &mut Findings, host: ReachableHost<'_>) -> Option<Operation> {
     let (instance, is_given_up) = (host.facts.instance()?, is_to_be_rebuilt(inputs, host));
     if !is_given_up && !is_same_cluster(inputs, host) {
-        let warning = Problem::new("left alone: its etcd belongs to another cluster")
-            .remedy(format!("If that is an old one, --replace {} stops it and sets its data aside.", host.name));
+        let warning = Problem::new("left alone: its etcd belongs to another cluster").remedy(format!(
+            "If that cluster is no longer needed, add --replace {} to stop this etcd and set its data aside.",
+            host.name
+        ));
         host.facts.holds_used_data().then(|| findings.warn(warning.at(host.name)));
         return None;
     }

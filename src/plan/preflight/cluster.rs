@@ -125,16 +125,18 @@ fn unhealthy_blocker(inputs: &Inputs<'_>, host: ReachableHost<'_>, observed: &Ob
     let (name, damage) = (host.name, host.facts.storage.as_ref().and_then(|one| one.database_damage.as_ref()));
     match (damage, observed.answer.why_unknown()) {
         (Some(damage @ Damage::AheadOfCluster { .. }), _) => PreflightBlocker::UnsafeData(Problem::new(damage).at(name).remedy(format!(
-            "To keep its writes, {}. That gives up whatever only the others have. To give its writes up, add --replace {name}.",
+            "To keep this member's writes, {}. That gives up any data that only the others have. To give up this \
+             member's writes instead, add --replace {name}.",
             restore_from(name)
         ))).into(),
         (Some(damage @ Damage::DiffersFromCluster(_)), _) => PreflightBlocker::UnsafeData(Problem::new(damage).at(name).remedy(format!(
-            "To rebuild it from them, add --replace {name}. If their disks were rolled back, that MAY LOSE writes which \
-             only it has; its data is set aside, and not deleted."
+            "To rebuild this member from the others, add --replace {name}. If their disks were rolled back, that MAY \
+             LOSE writes that only this member has. Its data is set aside, not deleted."
         ))).into(),
         (_, Some(problem)) if observed.known_health().is_none() => {
             PreflightBlocker::HostUnknown(problem.clone().context("this member's health is unknown").at(name).remedy(format!(
-                "See its log for why it doesn't answer. If it is past mending, rebuild it from the others with --replace {name}."
+                "See etcd's log for why this member doesn't answer. If it can't be repaired, rebuild it from the \
+                 others with --replace {name}."
             ))).into()
         }
         _ => PreflightBlocker::MemberUnhealthy { host: name.to_owned(), unhealthy_reason: describe_unhealthy(inputs, observed), is_damaged: host.facts.damage().is_some() }.into(),
@@ -181,11 +183,11 @@ pub fn check_unreachable_hosts(inputs: &Inputs<'_>, findings: &mut Findings) {
             // The bootstrap host is meant to be thrown away, so its absence needs no warning.
             (false, None) if inputs.spec.bootstrap_host() == Some(name) => {}
             (false, _) => {
-                let remedy = "Keep it in [old_etcd], and run scaleup again if it comes back.".to_owned();
+                let remedy = "Keep this host in [old_etcd], and run scaleup again if it comes back.".to_owned();
                 findings.warn(note("not cleaned up", &(remedy + advice_on_key_left_behind(inputs))));
             }
             (true, None) if !matches!(inputs.spec.run_options.goal, Goal::Converge) => {
-                findings.warn(note("left out", "Once it is back or rebuilt, run scaleup without `recover`."));
+                findings.warn(note("left out", "Once this host is back or rebuilt, run scaleup without `recover`."));
             }
             (true, Some(observed)) if observed.status().is_none() => {
                 findings.refuse(PreflightBlocker::MissingMember(problem))
@@ -199,8 +201,10 @@ fn check_alarms(inputs: &Inputs<'_>, findings: &mut Findings, diff: &MembershipD
     let cluster = inputs.cluster;
     match &cluster.alarms {
         None => findings.warn(
-            Problem::new("a dry run doesn't check for alarms before etcd 3.4, as that would write to its log")
-                .remedy("A real run does, and so does `scaleup status`."),
+            Problem::new(
+                "a dry run doesn't check for alarms before etcd 3.4, because the check would write to the raft log",
+            )
+            .remedy("A real run checks for alarms, and so does `scaleup status`."),
         ),
         Some(Observed::Unknown(problem)) if findings.blockers.is_empty() && cluster.has_quorum() => {
             findings.refuse(PreflightBlocker::HostUnknown(

@@ -62,8 +62,11 @@ pub fn mention_other_instances(inputs: &Inputs<'_>, findings: &mut Findings, pla
             let mut ports = other_instance.ports();
             ports.dedup();
             let cause = format!("left alone: another etcd, {}, on ports {}", other_instance.label(), enumerated(ports));
-            findings
-                .warn(Problem::new(cause).at(host.name).remedy("If that is the one you mean, set etcd_client_port."));
+            findings.warn(
+                Problem::new(cause)
+                    .at(host.name)
+                    .remedy("If that is the etcd you want to manage, set etcd_client_port."),
+            );
         }
     }
 }

@@ -29,16 +29,17 @@ pub fn different_data(cluster: &Cluster) -> Option<Problem> {
     let (name, replace) = (richest.name(), |hosts: &[String]| format!("`scaleup --replace {}`", joined(hosts, ",")));
     let remedy = if most.revision > least && cluster.is_odd_one_out(richest) {
         format!(
-            "{name} has revisions that others lack. To keep its data, {}. That gives up whatever only the others have. \
-             To give up its data instead, run {}.",
+            "{name} has revisions that the other members don't have. To keep its data, {}. That gives up any data that \
+             only the others have. To give up its data instead, run {}.",
             restore_from(&name),
             replace(&alike)
         )
     } else if !outvoted.is_empty() {
-        format!("Rebuild what differs from the majority: {}.", replace(&outvoted))
+        format!("Rebuild the members that differ from the majority: {}.", replace(&outvoted))
     } else {
         format!(
-            "No majority agrees, so decide whose data is right. To keep that of {name}, run {}. To give it up, run {}.",
+            "No majority agrees, so decide which member's data is right. To keep the data of {name}, run {}. To give \
+             it up, run {}.",
             replace(&others),
             replace(&alike)
         )
@@ -69,8 +70,10 @@ pub fn no_writes(cluster: &Cluster) -> Option<Problem> {
         false => restore_from(&richest.name()),
     };
     let remedy = match cluster.has_different_data() {
-        true => "Mend the difference in the members' data.".to_owned(),
-        false => format!("Check whether its disk is stalled. If it isn't, its log has lost its end: {mending}."),
+        true => "Fix the difference in the members' data first.".to_owned(),
+        false => format!(
+            "Check whether the member's disk is stalled. If it isn't, the end of its raft log is lost: {mending}."
+        ),
     };
     Some(
         Problem::new(format!("a write would time out on {}, though reads work", enumerated(names(stuck()))))
@@ -122,7 +125,7 @@ pub fn require_comparison(inputs: &Inputs<'_>, findings: &mut Findings, plan: &P
         findings.refuse(PreflightBlocker::UnsafeData(problem));
     } else if is_owed && plan.is_empty() {
         findings.refuse(PreflightBlocker::UnsafeData(
-            problem.context("a member has joined or started, and has yet to be checked"),
+            problem.context("a member has joined or started, and its data has not been checked yet"),
         ));
     } else {
         findings.warn(problem);

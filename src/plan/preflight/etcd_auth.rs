@@ -31,10 +31,10 @@ pub fn refuse_authentication(inputs: &Inputs<'_>, findings: &mut Findings) {
         .for_each(|denial| findings.refuse(PreflightBlocker::Authentication(denial)));
     if inputs.cluster.members.iter().any(|observed| *inputs.observation.admission(observed) == Admission::Untested) {
         findings.warn(
-            Problem::new("etcd's own authentication is on, and scaleup's way in can't be tested without quorum")
-                .remedy(
-                    "If etcd_root_password is wrong, the run stops once there is quorum. Correct it, and run again.",
-                ),
+            Problem::new("etcd's own authentication is on, and scaleup's login can't be tested without quorum").remedy(
+                "If etcd_root_password is wrong, the run stops once there is quorum. In that case, correct it and run \
+                 this again.",
+            ),
         );
     }
 }
@@ -62,7 +62,7 @@ pub fn with_token_keys(
     if let Some(path) = reference_member.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
         let problem = Problem::new(format!("its auth-token names {path}, which is missing"))
             .at(reference_member.host.name)
-            .remedy("Put the keys on the newcomers yourself, and give them auth-token in etcd_settings.");
+            .remedy("Put the keys on the joining hosts yourself, and set auth-token for them in etcd_settings.");
         findings.refuse(PreflightBlocker::Authentication(problem));
     }
     inherited.with_token_key_files(|option, path| token_key_place(reference_member.instance, option, path, conf_dir))
@@ -105,11 +105,13 @@ fn names_allowed_by_all(
         .filter_map(|(settings, version)| Some(listed(settings.get(key)?, version)))
         .reduce(|common, list| common.into_iter().filter(|name| list.contains(name)).collect());
     if common.as_ref().is_some_and(Vec::is_empty) {
-        let problem =
-            Problem::new(format!("the members' {key} settings have no name in common, so no newcomer can get in"));
-        return Err(
-            PreflightBlocker::Authentication(problem.remedy("Give them one, and restart them one at a time.")).into()
-        );
+        let problem = Problem::new(format!(
+            "the members' {key} settings have no name in common, so no new member could connect to them all"
+        ));
+        return Err(PreflightBlocker::Authentication(
+            problem.remedy("Allow one common name on every member, and restart the members one at a time."),
+        )
+        .into());
     }
     Ok(common.unwrap_or_default())
 }

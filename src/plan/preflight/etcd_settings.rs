@@ -36,9 +36,14 @@ pub fn check_keys(findings: &mut Findings, settings: &Settings, version: Version
         let (remedy, refuses) = match standing(key, version) {
             Standing::Present => continue,
             Standing::Misspelt(meant) => (format!("Did you mean {meant}?"), true),
-            Standing::Since(first) => (format!("It came with {}: upgrade, or remove it.", first.series()), is_sure),
-            Standing::Removed(first) => (format!("It went with {}: remove it.", first.series()), true),
-            Standing::Unheard => ("Compare it with `etcd --help`.".to_owned(), is_sure && is_strict),
+            Standing::Since(first) => (
+                format!("That setting was added in etcd {}. Upgrade etcd, or remove the setting.", first.series()),
+                is_sure,
+            ),
+            Standing::Removed(first) => {
+                (format!("That setting was removed in etcd {}. Remove it.", first.series()), true)
+            }
+            Standing::Unheard => ("Check the setting's name against `etcd --help`.".to_owned(), is_sure && is_strict),
         };
         let has = if refuses { "has no" } else { "is not known to have a" };
         let problem = Problem::new(format!("etcd {version} {has} setting {key}")).at(PLACE).remedy(remedy);

@@ -58,7 +58,8 @@ fn hidden_hosts<'o>(spec: &ClusterSpec, observation: &'o Observation) -> BTreeMa
             if spec.run_options.replace.contains(name) {
                 continue;
             }
-            problem.remedy = problem.remedy.map(|remedy| format!("{remedy} To do without it, add --replace {name}."));
+            problem.remedy =
+                problem.remedy.map(|remedy| format!("{remedy} To give up that data instead, add --replace {name}."));
         }
         hosts.insert(name, problem);
     }

@@ -37,7 +37,8 @@ pub fn different_member_lists(cluster: &Cluster) -> Option<Problem> {
         count if count < lists.len() => {
             format!("Rebuild the members whose list is wrong: `scaleup --replace {}`.", joined(&odd, ","))
         }
-        _ => "Nothing shows whose list is right. Decide which are wrong, and rebuild those members with `scaleup --replace HOST`."
+        _ => "scaleup can't tell which member list is right. Decide which are wrong, and rebuild those members with \
+              `scaleup --replace HOST`."
             .to_owned(),
     };
     let is_disputed = |member: &&Member| lists.iter().any(|(_, list)| !list.contains(member));
@@ -54,7 +55,8 @@ pub fn shared_peer_url(cluster: &Cluster) -> Option<Problem> {
     let url = cluster.members.iter().flat_map(|observed| &observed.member.peer_urls).find(|url| !seen.insert(*url))?;
     let sharers =
         cluster.members.iter().map(|observed| &observed.member).filter(|member| member.peer_urls.contains(url));
-    let remedy = "Rebuild a member that is wrong with `scaleup --replace HOST`. `scaleup --prune` removes a stray one.";
+    let remedy = "Rebuild the member that is wrong with `scaleup --replace HOST`, or remove an unlisted member with \
+                  `scaleup --prune`.";
     Some(Problem::new("two members have the same peer URL").evidence(sharers.map(describe)).remedy(remedy))
 }
 

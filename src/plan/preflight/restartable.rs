@@ -37,7 +37,7 @@ impl CurrentMember<'_> {
             ));
         }
         let Some(unit) = self.instance.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
-            return Some("it is run by no unit or manifest whose settings scaleup can edit".into());
+            return Some("it is not run by a unit or manifest whose settings scaleup can edit".into());
         };
         if !unit.duplicate_manifests.is_empty() {
             return Some(format!("{} defines its pod too", enumerated(&unit.duplicate_manifests)));
@@ -64,7 +64,7 @@ impl CurrentMember<'_> {
             (false, next) => unit.container.is_none() || next.is_some() || settings::is_managed(key),
         });
         (!edits.is_empty())
-            .then(|| format!("its unit or config has edits that have never run ({})", joined(edits, ", ")))
+            .then(|| format!("its unit or config has edits that etcd has never run with ({})", joined(edits, ", ")))
     }
 
     fn uneditable_container(&self) -> Option<&Unit> {

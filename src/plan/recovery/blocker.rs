@@ -36,7 +36,8 @@ impl RecoveryBlocker {
             Self::CannotRestore(problem) => problem.clone(),
             Self::HasQuorum => anywhere(
                 "the cluster has quorum, so there is nothing to recover".into(),
-                "To repair it, run `scaleup` without `recover`. To go back to a snapshot, add --from-snapshot FILE.",
+                "To repair the cluster, run `scaleup` without `recover`. To go back to a snapshot, add \
+                 --from-snapshot FILE.",
             ),
             Self::MembersOnlyStopped { stopped, given_up } if given_up.is_empty() => anywhere(
                 format!("starting {} would bring quorum back, with nothing lost", enumerated(stopped)),
@@ -52,7 +53,7 @@ impl RecoveryBlocker {
             ),
             Self::MajorityUnknown { unseen, reasons } => anywhere(
                 format!(
-                    "{} can't be seen, and could still be running as a majority behind a partition",
+                    "{} can't be reached, and could still be running as a majority behind a network partition",
                     enumerated(unseen)
                 ),
                 &format!(
@@ -63,21 +64,23 @@ impl RecoveryBlocker {
             .evidence(reasons.clone()),
             Self::NotDead { host } => on(
                 host,
-                "--assume-dead names it, but its etcd answers".into(),
-                "Stop it, or give scaleup SSH access to it.",
+                "--assume-dead names this host, but its etcd answers".into(),
+                "Stop etcd on this host, or give scaleup SSH access to the host.",
             ),
             Self::UnknownDead { name } => anywhere(
-                format!("--assume-dead names {name}, which is no listed host and no member"),
+                format!("--assume-dead names {name}, which is neither a listed host nor a member"),
                 "Correct the name; `scaleup status` shows every member.",
             ),
             Self::BrokenButAhead { host } => on(
                 host,
-                "it is in [broken_etcd], but its log is intact and goes further than any other".into(),
-                &format!("To recover from it, take it out of that group. To give its writes up, add --replace {host}."),
+                "this host is in [broken_etcd], but its log is intact and goes further than any other".into(),
+                &format!(
+                    "To recover from this host, take it out of that group. To give its writes up, add --replace {host}."
+                ),
             ),
             Self::NoVersion => anywhere(
                 "no host shows which etcd version to restore into".into(),
-                "Set etcd_version to the one that the snapshot came from.",
+                "Set etcd_version to the version that the snapshot came from.",
             ),
         }
     }

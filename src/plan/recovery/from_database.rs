@@ -25,7 +25,7 @@ pub fn restore_from(host: &str) -> String {
 fn replay_with_other_version(host: &str, facts: &HostFacts) -> Option<String> {
     let version = facts.other_version_for_replay()?;
     Some(format!(
-        "etcd {version} can make a new database from the log of {host}, but the etcd that is there can't. \
+        "etcd {version} can make a new database from the log of {host}, but the etcd that is installed there can't. \
          Install that version there by hand, and run this again."
     ))
 }
@@ -59,8 +59,10 @@ pub fn refuse_newer_database(
     let newer = usable_copies(inputs).into_iter().filter(|copy| is_newer(copy) && is_trusted(inputs, *copy)).collect();
     let Some(best) = best_of(inputs, newer) else { return };
     let name = best.host.name;
-    let cause = format!("the database of {name} has writes that {survivor} lacks, and {name} can't be started on it");
-    let remedy = format!("To keep them, {}. To give them up, add --replace {name}.", restore_from(name));
+    let cause = format!(
+        "the database of {name} has writes that {survivor} lacks, and {name} can't be started on that database"
+    );
+    let remedy = format!("To keep those writes, {}. To give them up, add --replace {name}.", restore_from(name));
     findings
         .refuse(PreflightBlocker::UnsafeData(Problem::new(cause).evidence(salvage_lines(inputs, best)).remedy(remedy)));
 }
@@ -86,7 +88,8 @@ pub fn refuse_losing_entries(
         return;
     }
     let cause = format!(
-        "recovering from {survivor} MAY LOSE acknowledged writes: its log ends at entry {index}, and later ones were committed"
+        "recovering from {survivor} MAY LOSE acknowledged writes: its log ends at entry {index}, and later ones were \
+         committed"
     );
     let line = |host: &&String| {
         let damage = inputs.observation.host(host).and_then(HostFacts::damage);
@@ -97,7 +100,7 @@ pub fn refuse_losing_entries(
     let to_keep = to_keep.unwrap_or_else(|| {
         "scaleup can't bring those entries back. If you have a later snapshot, restore that.".into()
     });
-    let remedy = format!("{to_keep} To give them up, add --replace {}.", joined(&hosts, ","));
+    let remedy = format!("{to_keep} To give up those entries, add --replace {}.", joined(&hosts, ","));
     findings.refuse(PreflightBlocker::UnsafeData(Problem::new(cause).evidence(hosts.iter().map(line)).remedy(remedy)));
 }
 
@@ -116,7 +119,8 @@ pub fn refuse_truncating_log(inputs: &Inputs<'_>, findings: &mut Findings, survi
         "recovering from {name} MAY LOSE acknowledged writes: its log can be read only up to entry {index} of {last}"
     );
     let remedy = format!(
-        "scaleup can't bring the later entries back. If you have a later snapshot, restore that. To give them up, add --truncate-log {name}."
+        "scaleup can't bring the later entries back. If you have a later snapshot, restore that. To give up those \
+         entries, add --truncate-log {name}."
     );
     let evidence = storage.damage().map(Damage::to_string);
     findings.refuse(PreflightBlocker::UnsafeData(Problem::new(cause).evidence(evidence).remedy(remedy)));
@@ -150,15 +154,17 @@ pub fn no_survivor(inputs: &Inputs<'_>, members: Vec<String>) -> Blocker {
             copy.host.name
         )),
         None if !unread.is_empty() => problem.remedy(format!(
-            "There is a database on {} that no unit names as its data. Put the member's unit and config back, and run this again.",
+            "There is a database on {} that no unit uses as its data. Restore the member's unit and config, and run \
+             this again.",
             enumerated(unread)
         )),
         None => problem.remedy(
-            "No host that can be seen has a whole database, or a log that etcd can make one from. So the data \
-             there is gone, but for what can be picked out of the damaged files by hand. \
-             Restore a backup with `scaleup recover --from-snapshot BACKUP`.",
+            "No reachable host has an intact database, or a log that etcd can make one from. The data on those hosts \
+             is gone, except for what can be extracted from the damaged files by hand. Restore a backup with `scaleup \
+             recover --from-snapshot BACKUP`.",
         ),
-    }).into()
+    })
+    .into()
 }
 
 /// Describes what restoring this database keeps, and what it may lose.
@@ -174,7 +180,7 @@ fn salvage_lines<'a>(inputs: &Inputs<'a>, best: DataCopy<'a>) -> Vec<String> {
     let confirmed = all_copies(inputs).into_iter().filter(agrees).filter_map(DataCopy::revision).max().unwrap_or(1);
     if confirmed < revision {
         lines.push(format!(
-            "no other database confirms its values beyond revision {confirmed}, so one that was damaged would stay wrong"
+            "no other database confirms its values beyond revision {confirmed}, so a damaged value would go unnoticed"
         ));
     }
     for other in all_copies(inputs) {

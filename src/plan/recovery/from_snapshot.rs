@@ -105,7 +105,8 @@ pub fn plan_restore(inputs: &Inputs<'_>, findings: &mut Findings, file: &Snapsho
                 .first()
                 .filter(|host| inputs.cluster.member_on(host.name).is_some_and(ObservedMember::is_healthy))
             {
-                let cause = "it is serving, and can't be restored onto as it is set up: that takes a unit, and data on the host";
+                let cause = "this member is serving, but a snapshot can be restored only onto a member that has a unit \
+                             and keeps its data on the host";
                 let remedy = "List a blank host to restore onto, or stop this member first.";
                 return findings
                     .block(RecoveryBlocker::CannotRestore(Problem::new(cause).at(host.name).remedy(remedy)));
@@ -203,8 +204,10 @@ fn plan_for_blank_hosts<'a>(inputs: &Inputs<'a>, findings: &mut Findings, hosts:
     check_unreachable_hosts(inputs, findings);
     let mut signers = plan.iter().flat_map(|plan| &plan.signers);
     if !inputs.spec.run_options.new_ca && signers.any(|signer| signer.keys.contains(&KeyPlace::Spare)) {
-        findings.warn(Problem::new("no CA is left, so the restored cluster demands certificates that no client has yet").remedy(
-            "Issue them with `scaleup client-cert`. Or supply the old CA, or if there was no TLS, set etcd_tls=false.",
+        findings.warn(Problem::new("no CA is left, so the restored cluster requires certificates that no client \
+                                    has yet").remedy(
+            "Issue client certificates with `scaleup client-cert`. Or supply the old CA, or if there was no TLS, set \
+             etcd_tls=false.",
         ));
     }
     plan
@@ -232,16 +235,17 @@ fn plan_restoration(
     if !bumps_revision {
         findings.warn(restart_notice(inputs.spec));
     } else if present_revision.is_none() {
-        let doubt =
-            "no member can say how far the revision had got, so if the cluster was restored since this snapshot";
+        let doubt = "no member can report the cluster's latest revision, so if the cluster has already been restored \
+                     since this snapshot";
         findings.warn(Problem {
             cause: format!("{doubt}, {}", restart_notice(inputs.spec).cause),
             ..restart_notice(inputs.spec)
         });
     }
     if inputs.spec.host(&config.host).is_some_and(|host| host.is_broken) {
-        let cause = "it is in [broken_etcd], so a later run would give up the restored data for an old member's";
-        findings.warn(Problem::new(cause).at(&config.host).remedy("Take it out of that group."));
+        let cause =
+            "this host is in [broken_etcd], so a later run would replace the restored data with an old member's";
+        findings.warn(Problem::new(cause).at(&config.host).remedy("Take this host out of [broken_etcd]."));
     }
     let saved = file.cluster_file.as_deref();
     let snapshot_v2_keys = saved.and_then(|saved| saved.v2_keys.as_ref()).map(|keys| keys.count());

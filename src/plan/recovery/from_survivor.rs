@@ -120,7 +120,10 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
     }
     refuse_force_flag(findings, *host);
     if let Some(version) = host.facts.unknown_series() {
-        let cause = format!("this scaleup doesn't know the log of etcd {}, and so can't edit it", version.series());
+        let cause = format!(
+            "this release of scaleup doesn't know the WAL format of etcd {}, and so can't edit the WAL",
+            version.series()
+        );
         let remedy = format!("Use a later release of scaleup. Or {}.", restore_from(host.name));
         findings.refuse(PreflightBlocker::UnsafeData(Problem::new(cause).at(host.name).remedy(remedy)));
     }
@@ -138,8 +141,10 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
     if (is_named_by_alarm || may_be_meant) && survivors.len() == 1 && !replays_log {
         let named = if is_named_by_alarm { "this member" } else { "no member" };
         let cause = format!("the CORRUPT alarm names {named}, and no other survivor can confirm this member's data");
-        let remedy =
-            format!("Restore a backup, if you have one. To keep its data as it is, {}.", restore_from(host.name));
+        let remedy = format!(
+            "Restore a backup, if you have one. To keep this member's data as it is, {}.",
+            restore_from(host.name)
+        );
         findings.refuse(PreflightBlocker::UnsafeData(Problem::new(cause).at(host.name).remedy(remedy)));
     } else if is_corrupt {
         let cause =
@@ -147,7 +152,7 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
         findings.warn(
             Problem::new(cause)
                 .at(host.name)
-                .remedy("If it is the damaged one, name it with --replace, or restore a snapshot."),
+                .remedy("If this is the damaged member, name it with --replace, or restore a snapshot."),
         );
     }
     require_space_for_backups(findings, *host, host.facts.data_bytes());
@@ -248,7 +253,9 @@ fn host_that_saw_removal<'a>(inputs: &Inputs<'a>, observed: &ObservedMember) -> 
 fn require_all_accounted_for(inputs: &Inputs<'_>, findings: &mut Findings, survivor: &str, witness: &str) {
     let unseen = unseen_voters(inputs);
     if !unseen.is_empty() {
-        let reasons = vec![format!("{witness}'s log shows that {survivor} was removed, so its member list is old")];
+        let reasons = vec![format!(
+            "{witness}'s log shows that {survivor} was removed, so the member list on {survivor} is stale"
+        )];
         findings.refuse(RecoveryBlocker::MajorityUnknown { unseen, reasons });
     }
 }
@@ -265,7 +272,7 @@ fn require_wanted_accounted_for(inputs: &Inputs<'_>, findings: &mut Findings, su
 }
 
 fn as_survivor<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember) -> Result<Survivor<'a>, String> {
-    let host = inputs.host_of(observed).ok_or("it can't be seen")?;
+    let host = inputs.host_of(observed).ok_or("it can't be inspected")?;
     if is_to_be_rebuilt(inputs, host) {
         return Err("it is to be rebuilt".into());
     }
@@ -287,7 +294,8 @@ fn as_survivor<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember) -> Result<
 fn survivor_row<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember, survivors: &[Survivor<'_>]) -> Standing {
     let survivor = survivors.iter().find(|survivor| survivor.observed.member.id == observed.member.id);
     let own_log = || inputs.host_of(observed).filter(|host| has_intact_data(inputs, *host, observed))?.facts.log();
-    let drawback = || as_survivor(inputs, observed).err().unwrap_or_else(|| "it is taken for the corrupt one".into());
+    let drawback =
+        || as_survivor(inputs, observed).err().unwrap_or_else(|| "it is assumed to be the corrupt member".into());
     Standing {
         host: observed.name(),
         position: survivor.map(|survivor| survivor.log).or_else(own_log).map(|log| log.position),

@@ -32,8 +32,12 @@ pub fn plan_reinstall(
     let observed = ObservedMember::on_no_host();
     let member = host.as_current_member(&observed)?;
     if member.instance.runtime() != Some(member.requested_runtime()) {
-        let cause = "a restore can change its version, but not its runtime as well";
-        findings.refuse_update(host.name, cause, "Leave etcd_runtime as the host has it until the restore is done.");
+        let cause = "a restore can change this host's etcd version, but not its runtime at the same time";
+        findings.refuse_update(
+            host.name,
+            cause,
+            "Keep etcd_runtime at the host's current runtime until the restore is done.",
+        );
     }
     let settings = translated_settings(inputs, findings, &member, version)?;
     let mut roll = Roll::with_settings(&member, Purpose::Reconfigure, &settings);

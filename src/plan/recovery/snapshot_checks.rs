@@ -82,10 +82,10 @@ pub fn refuse_foreign_snapshot(inputs: &Inputs<'_>, findings: &mut Findings, fil
     ];
     let mut holders: Vec<&str> = data_holders(inputs).iter().map(|host| host.name).collect();
     holders.sort_unstable();
-    let cause = format!("nothing shows that this snapshot is of the cluster on {}", enumerated(holders));
+    let cause = format!("scaleup can't confirm that this snapshot comes from the cluster on {}", enumerated(holders));
     findings.refuse(RecoveryBlocker::CannotRestore(Problem::new(cause).at(&file.name).evidence(evidence).remedy(
         format!(
-            "Check the file and the inventory. To give up this cluster's data for the snapshot's, add --replace {}.",
+            "Check the file and the inventory. To replace this cluster's data with the snapshot's, add --replace {}.",
             joined(&hosts, ",")
         ),
     )));
@@ -103,15 +103,18 @@ pub fn require_fit_host(findings: &mut Findings, file: &SnapshotFile, config: &M
             format!("the snapshot is from etcd {series}, which etcd {} can't be trusted to read", config.version);
         refuse(
             cause,
-            format!("Set etcd_version to a {series}, or restore a snapshot from before the upgrade to {series}."),
+            format!(
+                "Set etcd_version to a {series} release, or restore a snapshot from before the upgrade to {series}."
+            ),
         );
     }
     if v2_keys > 0 && config.version.has(Feature::NoV2Keys) {
         let cause = format!("the snapshot comes with v2 keys, which etcd {} can't hold", config.version);
-        refuse(cause, "Set etcd_version to a 3.5.".to_owned());
+        refuse(cause, "Set etcd_version to a 3.5 release.".to_owned());
     }
     if let Err(problem) = config.settings.check_quota(file.bytes) {
-        let remedy = "Raise quota-backend-bytes: in etcd_settings for a blank host, and otherwise in its config.";
+        let remedy = "Raise quota-backend-bytes. For a blank host, set it in etcd_settings. For any other host, set it \
+                      in etcd's config there.";
         refuse(format!("no write would succeed after the restore: {}", problem.cause), remedy.to_owned());
     }
 }

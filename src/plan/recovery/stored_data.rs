@@ -113,8 +113,9 @@ pub fn describe_dispute<'a>(inputs: &Inputs<'a>, host: ReachableHost<'a>) -> Opt
         format!("The logs show that only {name} is right. To keep the data of {name}, {keep}.")
     } else {
         format!(
-            "Decide whose data is right. No database differs less from the others than that of {name}: to keep it, {keep}. \
-             To give it up, add --replace {name}. To look at one first, save it with `scaleup snapshot FILE --from HOST`."
+            "Decide which member's data is right. The database of {name} differs least from the others: to keep it, \
+             {keep}. To give it up, add --replace {name}. To examine a database first, save it with `scaleup snapshot \
+             FILE --from HOST`."
         )
     };
     let cause = format!("the databases of {} differ, and no majority has the same data", enumerated(all));
@@ -145,7 +146,7 @@ pub fn find_danger_of_starting<'a>(inputs: &Inputs<'a>, diff: &MembershipDiff<'a
     let behind: Vec<&str> = voters.iter().filter(lacks_it).map(|copy| copy.host.name).collect();
     (behind.len() >= quorum(inputs.cluster.voters().count())).then(|| {
         format!(
-            "{witness} shows that entry {committed} was committed, and {} would go on without it",
+            "{witness} shows that entry {committed} was committed, and {} would continue without it",
             enumerated(behind)
         )
     })

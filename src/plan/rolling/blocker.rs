@@ -16,8 +16,9 @@ impl RollBlocker {
             Self::CannotUpdateMember(problem) => problem.clone(),
             Self::CannotRestart { host, why } => on(
                 host,
-                format!("it must restart, but {why}"),
-                "Have it run from a unit's environment file as that stands, with its files on the host.",
+                format!("this member must restart, but {why}"),
+                "Run this member from a unit whose environment file has not changed since etcd started, with its files \
+                 on the host.",
             ),
         }
     }

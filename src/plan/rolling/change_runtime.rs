@@ -58,13 +58,13 @@ pub fn plan_runtime_change(
         tls.for_each(|tls| tls.client_cert_auth = settings.is_on(&role.key("client-cert-auth")));
     }
     if let Some(path) = config.owned_paths().iter().find(|path| path.starts_with("/proc/")) {
-        let remedy = format!("Move it into {} or {} on the host.", config.conf_dir, config.data_dir);
+        let remedy = format!("Move that path into {} or {} on the host.", config.conf_dir, config.data_dir);
         findings.refuse_update(member.host.name, format!("as {runtime}, etcd would not see {path}"), &remedy);
         return None;
     }
     if unit.container.as_ref().is_some_and(|container| !container.has_host_network) {
         let cause = format!("the container of {} is not on the host's network", unit.name);
-        findings.refuse_update(member.host.name, cause, "Rebuild it in the new runtime, with --replace.");
+        findings.refuse_update(member.host.name, cause, "Rebuild this member in the new runtime with --replace.");
         return None;
     }
 

@@ -47,8 +47,11 @@ pub fn plan_defrag(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Plan>
     require_all_healthy(inputs, findings);
     match &inputs.cluster.alarms {
         None => findings.warn(
-            Problem::new("a dry run can't see a NOSPACE alarm before etcd 3.4, so the plan may lack its cure")
-                .remedy("A real run does, and so does `scaleup status`."),
+            Problem::new(
+                "a dry run can't see a NOSPACE alarm before etcd 3.4, so the plan may be missing the steps that \
+                 clear it",
+            )
+            .remedy("A real run checks for alarms, and so does `scaleup status`."),
         ),
         Some(Observed::Unknown(problem)) if findings.blockers.is_empty() => {
             findings.refuse(PreflightBlocker::HostUnknown(
@@ -81,7 +84,8 @@ fn plan_member_defrag(
     let gain = reclaimable(facts).filter(|_| !is_full);
     if let Some((gain, false)) = gain {
         findings.warn(
-            Problem::new(format!("skipped: only {} of {} to gain", bytes(gain), bytes(db_bytes))).at(member.host.name),
+            Problem::new(format!("skipped: defragmenting would free only {} of {}", bytes(gain), bytes(db_bytes)))
+                .at(member.host.name),
         );
         return None;
     }

@@ -47,7 +47,7 @@ pub fn allow_joins_during_downgrade(mut plan: Plan, observation: &Observation) -
     };
     let mut older = cluster.members.iter().filter(is_older).peekable();
     if joiner.version < newest.without_patch() && older.peek().is_some() && older.all(is_removed) {
-        let cause = format!("no member on etcd {} would be left for it to join", joiner.version.series());
+        let cause = format!("no member on etcd {} would be left for this host to join", joiner.version.series());
         let remedy =
             "First bring every member to one etcd_version, without --replace and with no host added or removed.";
         return Err(vec![RollBlocker::CannotUpdateMember(Problem::new(cause).at(&joiner.host).remedy(remedy)).into()]);
@@ -82,8 +82,10 @@ pub fn with_downgrade(
     };
     if enabled.is_some() {
         for member in members.iter().filter(|member| !member.requested_version().is_same_series(target)) {
-            let cause =
-                format!("it is to run {}, and a downgrade is for the whole cluster", member.requested_version());
+            let cause = format!(
+                "this member is set to run {}, but a downgrade must include the whole cluster",
+                member.requested_version()
+            );
             findings.refuse_update(member.host.name, cause, "Give every member the same etcd_version.");
         }
         operations.push(operation(&anchor, target, true));

@@ -136,7 +136,8 @@ pub(super) fn add_rolls(spec: &ClusterSpec, observation: &Observation, mut plan:
         {
             return Err(blockers);
         }
-        plan.warnings.extend(blockers.iter().map(|blocker| blocker.explain().context("left for after the repair")));
+        plan.warnings
+            .extend(blockers.iter().map(|blocker| blocker.explain().context("postponed until after the repair")));
         return Ok(plan);
     }
     plan.warnings.extend(warnings);
@@ -209,7 +210,7 @@ fn plan_restarts(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Plan> {
 
 /// Requires every member to be healthy. A roll takes one member down at a time, so no other may be down.
 pub fn require_all_healthy(inputs: &Inputs<'_>, findings: &mut Findings) {
-    let first = "Run scaleup with no command first, which starts or rebuilds it, or says what it needs.";
+    let first = "Run scaleup with no command first. That starts or rebuilds this member, or says what it needs.";
     for observed in &inputs.cluster.members {
         let unseen = observed.host.as_ref().and_then(|host| inputs.observation.hosts.get(host)?.why_unknown());
         let is_spared = observed.host.iter().any(|host| inputs.spec.run_options.outside_limit.contains(host));
@@ -218,7 +219,7 @@ pub fn require_all_healthy(inputs: &Inputs<'_>, findings: &mut Findings) {
                 findings.refuse(PreflightBlocker::HostUnknown(problem.clone()));
                 continue;
             }
-            _ if observed.member.is_pending() => "it has not finished joining".to_owned(),
+            _ if observed.member.is_pending() => "this member has not finished joining".to_owned(),
             (_, Some(unhealthy_reason)) => format!("this member is unhealthy: {unhealthy_reason}"),
             (Some(host), _) if inputs.is_wanted(host) || is_spared => continue,
             // A plain run may have been told to keep this leaving member for now.

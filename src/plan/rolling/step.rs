@@ -180,7 +180,7 @@ pub fn checked_roll(
     }
     let waiting = member.installed_version().filter(|version| *version != member.version && !roll.changes_software);
     if let Some(installed) = waiting {
-        let cause = format!("it runs etcd {}, and a restart would bring up {installed}", member.version);
+        let cause = format!("this member runs etcd {}, but a restart would bring up {installed}", member.version);
         match installed.is_same_series(member.version) {
             true if roll.config.runtime.is_container() => {}
             true => findings.warn(Problem::new(cause).at(host)),
@@ -191,11 +191,11 @@ pub fn checked_roll(
         let fixed = roll.settings.iter().map(|change| &change.key).filter(|key| unit.fixed_settings.get(key).is_some());
         let keys: Vec<String> = fixed.cloned().collect();
         if !keys.is_empty() && unit.config_format == ConfigFormat::Flags {
-            let cause = format!("{} comes from outside {}", enumerated(&keys), unit.name);
+            let cause = format!("{} is set outside {}", enumerated(&keys), unit.name);
             findings.refuse_update(
                 host,
                 cause,
-                "Take it out of the drop-in, env file or systemd's environment that sets it.",
+                "Remove the setting from the drop-in, environment file or systemd environment that sets it.",
             );
         } else if !keys.is_empty() {
             findings.refuse(ConfigBlocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });

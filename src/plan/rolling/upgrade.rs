@@ -177,8 +177,9 @@ pub fn require_source(findings: &mut Findings, member: &CurrentMember<'_>, roll:
     if let Some(other) =
         member.host.facts.basic_facts.other_instances.iter().filter(|_| is_older).find(shares_the_program)
     {
-        let cause = format!("{} runs the same program, and would not start again on an older series", other.label());
-        findings.refuse_update(host, cause, "Give that etcd a copy of the program under another path first.");
+        let cause =
+            format!("{} runs the same etcd binary, and would not start again on an older minor version", other.label());
+        findings.refuse_update(host, cause, "First give that etcd its own copy of the binary under another path.");
     }
     match config.runtime {
         Runtime::Package if system.package_manager.is_none() => {

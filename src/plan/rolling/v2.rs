@@ -46,7 +46,8 @@ pub fn v2_rolls(
             continue;
         }
         if let Some(installed) = member.installed_version().filter(|installed| installed.has(Feature::NoV2Keys)) {
-            let cause = format!("it must restart without enable-v2 first, but a restart would bring up {installed}");
+            let cause =
+                format!("this member must restart without enable-v2 first, but a restart would bring up {installed}");
             findings.refuse_update(
                 member.host.name,
                 cause,
@@ -60,9 +61,9 @@ pub fn v2_rolls(
                 Roll::with_settings(member, Purpose::DisableV2, &off),
             ));
         } else {
-            let cause = "it has enable-v2 on, which must be off on every member before one runs 3.6";
-            let remedy =
-                "Run without --limit. Or first take it out everywhere, with etcd_settings={'enable-v2': None}.";
+            let cause = "this member has enable-v2 on, which must be off on every member before any runs 3.6";
+            let remedy = "Run without --limit. Or first remove the setting from every member with \
+                          etcd_settings={'enable-v2': None}.";
             findings.refuse_update(member.host.name, cause, remedy);
         }
     }
@@ -80,7 +81,7 @@ fn refuse_v2_on_others(inputs: &Inputs<'_>, findings: &mut Findings, members: &[
         let found = inputs.host_of(observed).and_then(|host| host.facts.instance());
         let is_rolled = members.iter().any(|member| member.observed.member.id == observed.member.id);
         if !is_rolled && found.is_none_or(|found| found.settings().is_on(ENABLE_V2)) {
-            let cause = "it may have enable-v2 on, which must be off on every member before one runs 3.6";
+            let cause = "this member may have enable-v2 on, which must be off on every member before any runs 3.6";
             findings.refuse_update(&observed.name(), cause, "Run without --limit, --only and --skip.");
         }
     }
@@ -90,7 +91,7 @@ fn refuse_v2_on_others(inputs: &Inputs<'_>, findings: &mut Findings, members: &[
 pub fn refuse_v2_beside_3_6(inputs: &Inputs<'_>, findings: &mut Findings, changes: &Settings, host: &str) {
     if changes.is_on(ENABLE_V2) && inputs.cluster.versions().any(|version| version.has(Feature::NoV2Keys)) {
         let cause = "enable-v2 would crash the members that run 3.6";
-        findings.refuse_update(host, cause, "Take it out of etcd_settings until every member runs 3.5.");
+        findings.refuse_update(host, cause, "Take enable-v2 out of etcd_settings until every member runs 3.5.");
     }
 }
 
@@ -99,8 +100,8 @@ fn refuse_v2_keys(findings: &mut Findings, member: &CurrentMember<'_>) {
     let cause = match facts.v2_key_count {
         _ if member.settings.get("experimental-enable-v2v3").is_some() => {
             let cause = "experimental-enable-v2v3 serves v2 clients, which etcd 3.6 can't";
-            let remedy =
-                "Once they use the v3 API, take that setting out with a null in etcd_settings, and then upgrade.";
+            let remedy = "Once those clients use the v3 API, remove that setting with a null in etcd_settings, and \
+                          then upgrade.";
             return findings.refuse(RollBlocker::CannotUpdateMember(Problem::new(cause).remedy(remedy)));
         }
         Some(0) => return,
@@ -109,9 +110,9 @@ fn refuse_v2_keys(findings: &mut Findings, member: &CurrentMember<'_>) {
         None => return,
     };
     findings.refuse(RollBlocker::CannotUpdateMember(
-        Problem::new(format!("{cause}, with which etcd 3.6 doesn't start")).remedy(
-            "Move their clients to the v3 API. Then, with enable-v2 on, delete each with \
-         `ETCDCTL_API=2 etcdctl rm --recursive KEY`. `scaleup snapshot FILE` lists them all in FILE.cluster.json.",
+        Problem::new(format!("{cause}, and etcd 3.6 doesn't start while there are any")).remedy(
+            "Move the clients that use those keys to the v3 API. Then, with enable-v2 on, delete each key with \
+             `ETCDCTL_API=2 etcdctl rm --recursive KEY`. `scaleup snapshot FILE` lists them all in FILE.cluster.json.",
         ),
     ));
 }

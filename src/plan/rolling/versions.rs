@@ -46,7 +46,7 @@ pub fn translated_settings(
     to: Version,
 ) -> Option<Settings> {
     let translated = translated(&member.settings, member.version, to, setting_usage(inputs));
-    let remedy = "Put both CAs in one file, and name it twice.";
+    let remedy = "Put both CAs in one file, and name that file in both settings.";
     let translated = translated.map_err(|why| findings.refuse_update(member.host.name, why, remedy)).ok()?;
     Some(translated.filtered(|key, value| member.settings.get(key).unwrap_or_default() != value))
 }
@@ -70,8 +70,10 @@ fn check_next_series(
 ) {
     for version in [oldest, to] {
         if let Some(latest) = upgrade::latest_patch(version).filter(|latest| version < *latest) {
-            let cause = format!("etcd {version} is not the last of its series, which is {latest} or later");
-            findings.warn(Problem::new(cause).remedy("etcd's advice is to upgrade from, and to, the last."));
+            let cause =
+                format!("etcd {version} is not the latest patch release of its series, which is {latest} or later");
+            findings
+                .warn(Problem::new(cause).remedy("etcd recommends upgrading from, and to, the latest patch release."));
         }
     }
     if let Some(problem) = shared_peer_url(inputs.cluster) {
@@ -89,12 +91,17 @@ fn check_next_series(
     };
     if let Some(unit) = member.instance.unit.as_ref().filter(is_kept).filter(|unit| !unit.doubled_settings.is_empty()) {
         let keys = unit.doubled_settings.join(", --");
-        let cause = format!("{} passes --{keys} as well as their variables, which etcd 3.4 refuses", unit.name);
+        let cause =
+            format!("{} passes --{keys} both as flags and as environment variables, which etcd 3.4 refuses", unit.name);
         findings.refuse_update(host, cause, "Take those flags out of the unit.");
     }
     let peer = member.host.facts.certificates(Role::Peer);
     if !peer.trust.is_empty() && peer.chain.first().is_some_and(|leaf| !leaf.allows(pki::Usage::Client)) {
-        let cause = "its peer certificate lacks the clientAuth usage, which etcd 3.4 asks for";
-        findings.refuse_update(host, cause, "Give it one that has both usages.");
+        let cause = "its peer certificate lacks the clientAuth usage, which etcd 3.4 requires";
+        findings.refuse_update(
+            host,
+            cause,
+            "Give this member a peer certificate that has both the serverAuth and clientAuth usages.",
+        );
     }
 }

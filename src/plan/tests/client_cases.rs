@@ -97,7 +97,7 @@ fn a_stacked_client_keeps_its_member_unless_it_may_list_the_others() {
 
 #[test]
 fn an_unseen_client_keeps_a_healthy_member_and_holds_up_no_repair() {
-    Case::new(REPLACING, "app", &[]).unseen().is_refused("may be all that a client has");
+    Case::new(REPLACING, "app", &[]).unseen().is_refused("may be a client's only endpoint");
     let outside_limit = Case::new(REPLACING, "app", &[])
         .unseen()
         .with(|spec| spec.run_options.clients_outside_limit = ["app".into()].into());
@@ -136,7 +136,7 @@ fn no_cluster_is_created_under_a_client_that_is_skipped_or_unseen() {
     case()
         .with(|spec| spec.run_options.left_out = [OperationFilter::Clients].into())
         .is_refused("points at another cluster");
-    case().unseen().is_refused("can't be seen");
+    case().unseen().is_refused("can't be inspected");
     assert_eq!(case().unseen().with(|spec| spec.run_options.bootstrap = true).outline(), "create h1, create h2");
 }
 

@@ -8,7 +8,7 @@ fn one_member_without_learners_rules_them_out() {
     assert_eq!(ways(&["3.4.23"]), [(true, false), (true, false)]);
     assert_eq!(ways(&["3.3.15"]), [(false, true), (false, false)]);
     assert_eq!(ways(&["3.4.23", "3.3.15", "3.4.23"]), [(false, false), (false, false)]);
-    assert_eq!(World::new(&["3.1.16"], 1).refusal(), "h1: etcd 3.1.16 is too old to grow");
+    assert_eq!(World::new(&["3.1.16"], 1).refusal(), "h1: etcd 3.1.16 is too old for scaleup to add members");
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn a_force_flag_left_in_a_config_blocks_growth() {
 fn one_to_two_without_learners_needs_a_way_back() {
     let mut world = World::new(&["3.2.21"], 1);
     world.unit("h1").config_file = None;
-    assert!(world.refusal().ends_with("it is run by no unit or manifest whose settings scaleup can edit"));
+    assert!(world.refusal().ends_with("it is not run by a unit or manifest whose settings scaleup can edit"));
 
     let mut world = World::new(&["3.2.21"], 1);
     world.unit("h1").container = Some(Default::default());
@@ -53,7 +53,10 @@ fn a_join_that_restores_quorum_goes_ahead_even_without_a_way_back() {
 fn two_routes_to_the_members_need_the_inventorys_word() {
     let mut world = World::new(&["3.5.16", "3.5.16"], 1);
     world.host("h3").disk_facts.as_mut().unwrap().sources.insert(ip(2).into(), ip(33));
-    assert_eq!(world.refusal(), "h3: its etcd address is unclear: it reaches the others from 192.0.2.3 and 192.0.2.33");
+    assert_eq!(
+        world.refusal(),
+        "h3: its etcd address is unclear: it reaches the other hosts from 192.0.2.3 and 192.0.2.33"
+    );
     world.spec.members.get_mut("h3").unwrap().ip = Some(ip(3));
     assert_eq!(world.newcomer().peer.url.to_string(), "http://192.0.2.3:2380");
 }

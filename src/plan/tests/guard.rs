@@ -269,7 +269,7 @@ fn the_drain_guard_is_sized_by_the_voters_and_probes_a_plain_loopback_listener_t
     assert!(made.warning().is_none() && guard("3.5.16", &[usual, usual]).unwrap().warning().is_some());
     for unfit in ["", "https://127.0.0.1:2381", "http://192.0.2.3:2381", "http://127.0.0.1:9"] {
         let refusal = guard("3.5.16", &[usual, usual, unfit]).unwrap_err();
-        assert_eq!(refusal, format!("h3: it has no metrics listener at {usual} for the probe"));
+        assert_eq!(refusal, format!("h3: this member has no metrics listener at {usual} for the probe"));
     }
     assert!(guard("3.2.21", &[""]).unwrap_err().contains("before 3.3"));
 }

@@ -40,7 +40,7 @@ fn an_unreachable_member_that_is_wanted_blocks_even_another_ones_removal() {
 fn the_only_member_is_never_replaced() {
     let mut world = World::new(&[V], 0);
     world.spec.run_options.replace.insert("h1".into());
-    assert!(world.refusal().starts_with("h1: it is the only member"));
+    assert!(world.refusal().starts_with("h1: this is the only member"));
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn between_two_that_differ_only_replace_decides() {
 #[test]
 fn an_alarm_that_outlasted_its_cause_is_cleared_unless_there_is_nothing_to_compare() {
     assert_eq!(under_alarm(&[1, 1, 1]).outline(), "disarm h1");
-    assert!(under_alarm(&[1]).refusal().contains("doesn't show who is right"));
+    assert!(under_alarm(&[1]).refusal().contains("doesn't show which member is right"));
 }
 
 /// Builds a cluster of seven voters of which only h1 to h3 are left, each with a log that ends at the given index.
@@ -102,8 +102,8 @@ fn the_furthest_log_wins_unless_the_alarm_names_it() {
 fn the_unseen_must_be_a_minority_and_a_leaver_is_recovered_from_only_if_all_are_vouched_for() {
     let mut world = without_quorum([5, 9, 7]);
     world.dismiss("h2");
-    assert!(world.refusal().starts_with("h5, h6 and h7 can't be seen"));
+    assert!(world.refusal().starts_with("h5, h6 and h7 can't be reached"));
     let mut world = without_quorum([5, 9, 7]);
     world.spec.run_options.assume_dead.clear();
-    assert!(world.refusal().starts_with("h4, h5, h6 and h7 can't be seen"));
+    assert!(world.refusal().starts_with("h4, h5, h6 and h7 can't be reached"));
 }

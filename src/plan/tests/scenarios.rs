@@ -62,7 +62,7 @@ fn outcome(model: &Model, outside_limit: &[usize]) -> Vec<String> {
     };
     let mut lines: Vec<String> = plan.all_operations().map(operation_line).collect();
     if plan.all_operations().count() > plan.operations.len() {
-        lines.insert(plan.operations.len(), "then, after another look:".into());
+        lines.insert(plan.operations.len(), "then, after checking the cluster again:".into());
     }
     lines.push(format!("afterwards: {}", count(plan.voters_after, "voter")));
     lines.extend(plan.warnings.iter().flat_map(|warning| problem_lines("warning", warning)));

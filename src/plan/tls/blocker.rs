@@ -32,38 +32,42 @@ impl TlsBlocker {
                     role.port_name(),
                     if *has_tls { "uses" } else { "has no" }
                 ),
-                "Leave etcd_tls unset: newcomers follow the members, and no cluster is taken from TLS to plain text.",
+                "Leave etcd_tls unset. New members follow the existing ones, and scaleup never changes a cluster from \
+                 TLS to plain text.",
             ),
             Self::WouldExposeWithoutTls { host } => on(
                 host,
-                "it serves loopback alone and asks for no certificate, so growing would open the data to the network"
+                "this member listens only on loopback and requires no certificate, so adding members would open the \
+                 data to the network"
                     .into(),
-                "Set etcd_tls=false to accept that. On a sole member, etcd_tls=true demands a certificate of every TLS client.",
+                "Set etcd_tls=false to accept that. Or, if this is the only member, set etcd_tls=true to require a \
+                 certificate from every TLS client.",
             ),
             Self::UnreadableCertificates { host, role } => on(
                 host,
                 format!("its {} port uses TLS, but its certificate or CA file can't be read", role.port_name()),
-                "Give it certificate and trusted CA files; auto-tls is not supported.",
+                "Give this member certificate and trusted CA files; auto-tls is not supported.",
             ),
             Self::MissingCaKey { subjects } => anywhere(
                 format!(
                     "no listed host has the key of the cluster's CA ({})",
                     if subjects.is_empty() { "whose certificate is missing too".into() } else { subjects.join("; ") }
                 ),
-                "Supply the key with etcd_ca_key_file, or ready-made certificates with etcd_certs_dir. If it is lost, --new-ca has the members trust a second CA, at one restart each.",
+                "Supply the key with etcd_ca_key_file, or ready-made certificates with etcd_certs_dir. If the key is \
+                 lost, add --new-ca to make the members trust a second CA, which restarts each member once.",
             ),
             Self::NewCaUnfinished => anywhere(
                 "a new CA was being rolled out, and not every member trusts it yet".into(),
-                "Add --new-ca to finish that.",
+                "Add --new-ca to finish the rollout.",
             ),
             Self::KeyInTheWay { host, path } => on(
                 host,
-                format!("the new CA's key belongs in {path}, which holds another CA's"),
-                "Move that key beside its trusted CA file, under the same name with the ending .key.",
+                format!("the new CA's key belongs in {path}, which holds another CA's key"),
+                "Move the existing key next to its trusted CA file, with the same name and the extension .key.",
             ),
             Self::CaNotTrusted => anywhere(
                 "the CA in etcd_ca_cert_file or etcd_ca_key_file is not one that the members trust".into(),
-                "Supply the cluster's own CA, or unset both. For a member without TLS, set both.",
+                "Supply the cluster's own CA, or unset both variables. For a member without TLS, set both.",
             ),
             Self::UnfitCa { host, subject, flaw } => on(
                 host,
@@ -78,7 +82,7 @@ impl TlsBlocker {
             Self::UnfitCertificate { host, file, flaws } => on(
                 host,
                 format!("{file} {}", joined(flaws, ", and ")),
-                "Reissue it, or unset etcd_certs_dir to have scaleup issue certificates.",
+                "Reissue the certificate, or unset etcd_certs_dir to have scaleup issue certificates.",
             ),
         }
     }

@@ -64,19 +64,19 @@ pub fn key_warning(observation: &Observation, cluster: &Cluster) -> Option<Probl
     let holders =
         at_risk.filter_map(|trusted| trusted.iter().map(|known| known.key_hosts()).max_by_key(|hosts| hosts.len()));
     match holders.min_by_key(|hosts| hosts.len())?.into_iter().collect::<Vec<_>>()[..] {
-        [] => Some(Problem::new("no host that can be seen has the key of the cluster's CA").remedy(
-            "If you have it, such as in a snapshot's FILE.ca.key, set etcd_ca_key_file. \
-                     If it is lost, the next newcomer needs --new-ca.",
+        [] => Some(Problem::new("no reachable host has the key of the cluster's CA").remedy(
+            "If you have the key, such as in a snapshot's FILE.ca.key, set etcd_ca_key_file. If the key is lost, \
+             adding the next member needs --new-ca.",
         )),
         [only] if members(observation, cluster).count() < cluster.members.len() => Some(
-            Problem::new("of the hosts that can be seen, only this one has the key of the cluster's CA")
+            Problem::new("of the reachable hosts, only this one has the key of the cluster's CA")
                 .at(only)
-                .remedy("Keep a copy, in case the others stay away."),
+                .remedy("Keep a copy of the key, in case the other hosts don't come back."),
         ),
         [only] => Some(
             Problem::new("only this host has the key of the cluster's CA")
                 .at(only)
-                .remedy("Copy it to another member, or save it with `scaleup snapshot FILE --with-ca`."),
+                .remedy("Copy the key to another member, or save it with `scaleup snapshot FILE --with-ca`."),
         ),
         _ => None,
     }

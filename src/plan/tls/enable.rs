@@ -99,7 +99,11 @@ pub fn plan_move_to_tls(inputs: &Inputs<'_>, findings: &mut Findings, members: &
     if let Some(host) =
         inputs.spec.run_options.outside_limit.iter().find(|host| inputs.cluster.member_on(host).is_some())
     {
-        findings.refuse_update(host, "outside --limit, but the way to TLS takes every member", "Run without --limit.");
+        findings.refuse_update(
+            host,
+            "this host is outside --limit, but turning TLS on must include every member",
+            "Run without --limit.",
+        );
     }
     let (mut passes, mut signers) = ([Vec::new(), Vec::new(), Vec::new()], Vec::<KnownAuthority>::new());
     let policy = policy_for(inputs, members);
@@ -123,7 +127,7 @@ pub fn plan_move_to_tls(inputs: &Inputs<'_>, findings: &mut Findings, members: &
     if !passes[2].is_empty() {
         findings.warn(
             Problem::new("clients that scaleup doesn't manage lose the plaintext ports, and will need a certificate")
-                .remedy("To move them first, add --skip close-plaintext, and use `scaleup client-cert`."),
+                .remedy("To move those clients first, add --skip close-plaintext, and use `scaleup client-cert`."),
         );
     }
     let mut passes = passes.into_iter().filter(|pass| !pass.is_empty());

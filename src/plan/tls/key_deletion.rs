@@ -60,7 +60,12 @@ fn plan_key_deletion(
     let files: &[CaKeyFile] = match host.facts.ca_key_files.as_ref()? {
         Observed::Known(files) => files,
         Observed::Unknown(problem) => {
-            findings.warn(problem.clone().context("it may keep the key of the cluster's CA").remedy("Run this again."));
+            findings.warn(
+                problem
+                    .clone()
+                    .context("this host may still have the key of the cluster's CA")
+                    .remedy("Run this again."),
+            );
             return None;
         }
     };
@@ -86,8 +91,8 @@ fn plan_key_deletion(
             deletion.kept_keys.push(KeptKey { authority: file.authority.clone(), places });
             continue;
         };
-        let cause = format!("the key of the cluster's CA stays in {}, as {why_it_stays}", file.path);
-        let remedy = "Whoever has it can get into the cluster. Delete it once nothing on this host needs it.";
+        let cause = format!("the key of the cluster's CA stays in {}, because {why_it_stays}", file.path);
+        let remedy = "Anyone who has this key can get into the cluster. Delete it once nothing on this host needs it.";
         findings.warn(Problem::new(cause).at(host.name).remedy(remedy));
     }
     if deletion.paths.is_empty() { None } else { Some(Operation::DeleteCa(deletion)) }

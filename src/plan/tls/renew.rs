@@ -162,7 +162,7 @@ pub fn plan_renewal(inputs: &Inputs<'_>, findings: &mut Findings, within: Option
 pub fn members_with_tls<'a>(inputs: &Inputs<'a>, findings: &mut Findings) -> Option<Vec<CurrentMember<'a>>> {
     let members = wanted_members(inputs);
     if members.iter().all(|member| member.certificate_files().is_empty()) {
-        let problem = Problem::new("no member that can be seen has a certificate");
+        let problem = Problem::new("no reachable member has a certificate");
         Blocker::for_unseen(inputs.observation).for_each(|blocker| findings.refuse(blocker));
         return findings
             .block(RollBlocker::CannotUpdateMember(problem.remedy("To give the cluster TLS, set etcd_tls=true.")));
@@ -170,8 +170,11 @@ pub fn members_with_tls<'a>(inputs: &Inputs<'a>, findings: &mut Findings) -> Opt
     for member in &members {
         let lead_ms = member.host.facts.basic_facts.system.clock.certain_lead_ms(Clock::default());
         if lead_ms.abs() > MOST_CLOCK_ERROR_MS {
-            let cause = format!("its clock says {}, and this machine's doesn't", date(member.now()));
-            findings.refuse_update(member.host.name, cause, "Correct the one that is wrong.");
+            let cause = format!(
+                "its clock says {}, which differs from the clock of the machine that runs scaleup",
+                date(member.now())
+            );
+            findings.refuse_update(member.host.name, cause, "Correct the clock that is wrong.");
         }
         if let Some(hidden) =
             member.certificate_files().iter().flat_map(|one| &one.files).find(|path| path.starts_with("/proc/"))
@@ -179,7 +182,7 @@ pub fn members_with_tls<'a>(inputs: &Inputs<'a>, findings: &mut Findings) -> Opt
             findings.refuse_update(
                 member.host.name,
                 format!("{hidden} is only inside its container"),
-                "Mount it from the host.",
+                "Mount that path from the host.",
             );
         }
     }
@@ -208,7 +211,8 @@ pub fn plan_revival<'a>(
         if may_be_rolled(inputs, member, Purpose::Renew) {
             let roll = renewal_roll(inputs, findings, member, margin);
             if roll.as_ref().is_some_and(|roll| roll.restarts) && member.observed.is_healthy() {
-                let problem = Problem::new("it reads its new certificates only as it starts").at(member.host.name);
+                let problem =
+                    Problem::new("this member reads its new certificates only when it starts").at(member.host.name);
                 findings.warn(problem.remedy("Run `scaleup restart` afterwards."));
             }
             // These members are all renewed at once, so one that still serves is never restarted.
@@ -275,7 +279,7 @@ fn renewal_roll(
         if signer.not_after <= deadline.unwrap_or(member.now()) {
             let cause = format!("the CA {} is valid only until {}", signer.subject, date(signer.not_after));
             findings.refuse(RollBlocker::CannotUpdateMember(
-                Problem::new(cause).remedy("Replace it with `scaleup rotate-certs --ca`."),
+                Problem::new(cause).remedy("Replace the CA with `scaleup rotate-certs --ca`."),
             ));
         }
         let tail = certificate_file.intermediates(member.now());
@@ -303,7 +307,7 @@ fn supplied_for(
         supplied.chain.first().filter(|leaf| deadline.is_some_and(|deadline| leaf.not_after <= deadline))
     {
         let cause = format!("its certificate in etcd_certs_dir is valid only until {}", date(leaf.not_after));
-        findings.refuse_update(member.host.name, cause, "Put a newer one there.");
+        findings.refuse_update(member.host.name, cause, "Put a newer certificate in etcd_certs_dir.");
     }
     (supplied.chain != certificate_file.chain).then(|| certificate_file.renewed(Source::Supplied(role)))
 }

@@ -26,8 +26,8 @@ pub fn plan_ca_rotation(inputs: &Inputs<'_>, findings: &mut Findings, drops_old:
     {
         findings.refuse_update(
             host,
-            "outside --limit, but a CA's rotation takes every member",
-            "Limit only the clients.",
+            "this host is outside --limit, but a CA rotation must include every member",
+            "Add every member to --limit. Only clients may be left out.",
         );
     }
     let (rotation, known) =
@@ -111,8 +111,9 @@ fn rotation_under_way(
     }
     if drops_old {
         let problem = Problem::new("no rotation of the CA is under way");
-        return findings
-            .block(RollBlocker::CannotUpdateMember(problem.remedy("Begin one with `scaleup rotate-certs --ca`.")));
+        return findings.block(RollBlocker::CannotUpdateMember(
+            problem.remedy("To start a rotation, run `scaleup rotate-certs --ca`."),
+        ));
     }
     let chains =
         || members.iter().flat_map(|member| Role::BOTH.map(|role| &member.host.facts.certificates(role).chain));
@@ -125,7 +126,7 @@ fn rotation_under_way(
     let known = authorities.iter().map(|known| &known.certificate);
     if !new.certificate.with_issuers(known).iter().any(|ca| ca.is_root()) {
         let cause = "the new CA is an intermediate, and clients such as Patroni must also trust its root";
-        let remedy = "Add the certificates above it, up to the root, to the file that etcd_ca_cert_file names.";
+        let remedy = "Add the rest of the CA's chain, up to the root, to the file that etcd_ca_cert_file names.";
         findings.refuse(RollBlocker::CannotUpdateMember(Problem::new(cause).remedy(remedy)));
     }
     let peers = rotation_for_peers(inputs, findings, members, &old);
@@ -163,20 +164,22 @@ fn require_rotatable(
     let (host, peer) = (member.host.name, &member.host.facts.peer);
     for file in Role::BOTH.into_iter().filter_map(|role| member.own_trust_file(role)) {
         if member.instance.unit.iter().any(|unit| unit.host_path(&file).is_none()) {
-            let cause = format!("it needs a trusted CA file of its own, and its container would not see {file}");
+            let cause =
+                format!("this member needs a trusted CA file of its own, and its container would not see {file}");
             findings.refuse_update(host, cause, "Mount the folder of its certificates from the host.");
         }
     }
     if !member.trusts_any(old) || peer.trust.is_empty() && !peer.chain.is_empty() {
-        let cause = "no trusted CA file of its has the CA that its certificates are from";
-        findings.refuse_update(host, cause, "Without --ca, its certificates are renewed all the same.");
+        let cause = "none of this member's trusted CA files has the CA that issued its certificates";
+        findings.refuse_update(host, cause, "You can still renew its certificates: run this again without --ca.");
     }
     let has_cross_signer =
         |leaf: &Certificate| old.iter().any(|ca| leaf.was_issued_by(ca) && can_cross_sign(inputs, ca));
     if is_old_shared
         && !member.certificate_files().iter().all(|certificate_file| has_cross_signer(certificate_file.leaf))
     {
-        let cause = "another etcd shares its files and trusts only the old CA, which can't vouch for a new one";
+        let cause =
+            "another etcd shares this member's files and trusts only the old CA, which can't cross-sign a new one";
         findings.refuse_update(
             host,
             cause,
@@ -229,11 +232,11 @@ fn renewals_under(
             (is_checked_by_old && old.not_after > member.now(), can_cross_sign(inputs, old));
         if needs_cross_signer && !can_cross_sign && certificate_file.leaf.not_after > member.now() {
             if drops_old {
-                let cause = "another etcd shares its certificates, and the key of their CA is not at hand";
+                let cause = "another etcd shares this member's certificates, and the key of their CA is not available";
                 findings.refuse_update(member.host.name, cause, "Give the old CA's key in etcd_ca_key_file.");
             } else {
-                let cause =
-                    "the old CA can't vouch for the new, so the servers' certificates change only with --drop-old-ca";
+                let cause = "the old CA can't cross-sign the new one, so the server certificates change only with \
+                             --drop-old-ca";
                 findings.warn(Problem::new(cause));
             }
             continue;
@@ -257,7 +260,7 @@ fn revival_under(
     let mut operations = Vec::new();
     for (member, roll) in trust {
         if !roll.settings.is_empty() {
-            let cause = "its trusted CA file may serve other programs too";
+            let cause = "other programs may use this member's trusted CA file too";
             findings.refuse_update(member.host.name, cause, "Give etcd a copy of its own, with `etcd` in its path.");
         }
         let renewals = renewals_under(inputs, findings, member, rotation, false);
@@ -282,7 +285,10 @@ fn notice(drops_old: bool) -> Problem {
     match drops_old {
         true => {
             Problem::new("any client whose certificate is from the old CA, or that trusts only that CA, is LOCKED OUT")
-                .remedy("scaleup sees to the clients that it manages. `scaleup client-cert` serves the others.")
+                .remedy(
+                    "scaleup updates the clients that it manages. Give the others new certificates with `scaleup \
+                     client-cert`.",
+                )
         }
         false => Problem::new("the old CA stays trusted").remedy(
             "Give the clients that scaleup doesn't manage the bundle and a certificate from `scaleup client-cert`. \

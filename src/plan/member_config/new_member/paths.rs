@@ -86,14 +86,14 @@ pub fn choose_log_dir(
     let inside = without_trial_folder(&reference.instance.absolute(given));
     let Some(planned) = newcomers_path(reference, given, layout) else {
         let cause =
-            format!("its log goes into its data folder, since a container would not have {inside} from the host");
+            format!("its WAL goes into its data folder, since a container would not have {inside} from the host");
         findings.warn(Problem::new(cause).at(newcomer.host.name));
         return None;
     };
     if can_start_log(reference, &inside, &planned, layout, newcomer.software.runtime) {
         return Some(planned);
     }
-    let cause = format!("its log goes into {planned}/wal, since etcd can't start a new log in {planned} itself");
+    let cause = format!("its WAL goes into {planned}/wal, since etcd can't start a new WAL in {planned} itself");
     findings.warn(Problem::new(cause).at(newcomer.host.name));
     Some(format!("{planned}/wal"))
 }
@@ -111,7 +111,7 @@ fn log_dir_in_place_of_link(
     }
     let reference = references.own.as_ref().unwrap_or(&references.like);
     let linked = newcomers_path(reference, reference.host.facts.installer_files.linked_log.as_ref()?, layout)?;
-    let cause = format!("its log goes into {linked}/wal, since etcd can't start a new log through a link to {linked}");
+    let cause = format!("its WAL goes into {linked}/wal, since etcd can't start a new WAL through a link to {linked}");
     findings.warn(Problem::new(cause).at(newcomer.host.name));
     Some(format!("{linked}/wal"))
 }
@@ -169,10 +169,11 @@ pub fn inherit_files(
             None => {
                 let cause = format!("its {key} names {given}, which is missing, and no member has such a file");
                 let mut remedy =
-                    format!("Put the file back, or take the setting out with etcd_settings={{'{key}': None}}.");
+                    format!("Restore the file, or remove the setting with etcd_settings={{'{key}': None}}.");
                 // A run changes the members' settings only after its joins.
                 if key.ends_with("crl-file") {
-                    remedy += " A member that lacks its list turns newcomers away, so first run scaleup with no newcomer listed.";
+                    remedy += " A member whose revocation list is missing rejects new members, so first run scaleup \
+                               with no new host listed.";
                 }
                 findings.refuse(PreflightBlocker::Authentication(
                     Problem::new(cause).at(reference.host.name).remedy(remedy),

@@ -36,7 +36,7 @@ pub fn inherited_tuning(
     // A bad setting may be the very reason why the member is being rebuilt.
     for key in unusable_keys(inputs, &kept, version) {
         if !kept.has_value(&key, members_value(&key)) {
-            let cause = format!("its own {key} would not work, so it gets the members'");
+            let cause = format!("this host's own {key} would not work, so it gets the members' value");
             findings.warn(Problem::new(cause).at(own.host.name));
             kept.set(&key, members_value(&key));
         }

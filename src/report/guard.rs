@@ -46,7 +46,7 @@ impl Report {
         let standing = match verdict.role {
             Some("voter") => "",
             Some(_) => " is a learner, and",
-            None => " is no member, and",
+            None => " is not a member, and",
         };
         let human = printable(&format!("{}{standing} may go down: {}.", verdict.host, verdict.numbers()));
         match (self.format, verdict.may_go_down) {
@@ -82,7 +82,7 @@ impl Report {
     pub fn holds(&self, holds: &[Hold]) {
         let holds: Vec<HoldStatus> = holds.iter().map(HoldStatus::of).collect();
         self.result("holds", json!({ "holds": holds }), || match &holds[..] {
-            [] => "No guard holds it.".to_owned(),
+            [] => "No guard holds this host.".to_owned(),
             _ => holds.iter().map(HoldStatus::human).collect::<Vec<_>>().join("\n"),
         });
     }

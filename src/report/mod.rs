@@ -125,12 +125,12 @@ impl Report {
     }
 
     pub async fn looking<T>(&self, hosts: usize, work: impl Future<Output = T>) -> T {
-        self.progress.spinning(format!("Looking at {}", count(hosts, "host")), work).await
+        self.progress.spinning(format!("Inspecting {}", count(hosts, "host")), work).await
     }
 
     pub fn waiting(&self, host: &str) {
         let human = text::printable(&format!(
-            "{host}: waiting for work that an earlier run left going there. {HOW_TO_FIND_WORK}"
+            "{host}: waiting for work that an earlier run left running there. {HOW_TO_FIND_WORK}"
         ));
         self.aside("waiting", json!({ "host": host }), human);
     }
@@ -143,7 +143,7 @@ impl Report {
     }
 
     pub fn stopping(&self) {
-        let human = "Stopping once the step in hand is finished or undone.\nPress Ctrl-C again to leave at once.";
+        let human = "Stopping once the current step is finished or undone.\nPress Ctrl-C again to exit immediately.";
         self.aside("stopping", json!({}), human.into());
     }
 
@@ -208,7 +208,9 @@ impl Report {
         let (result, human) = match ending {
             Ending::Unchanged => ("unchanged", "Nothing to do. Every wanted host is a member.".to_owned()),
             Ending::UnchangedWithinLimit => ("unchanged", "Nothing to do within --limit.".to_owned()),
-            Ending::UnchangedAsChosen => ("unchanged", "Nothing to do of the chosen kinds.".to_owned()),
+            Ending::UnchangedAsChosen => {
+                ("unchanged", "Nothing to do among the operations that --only and --skip allow.".to_owned())
+            }
             Ending::NoMaintenanceDue => ("unchanged", "Nothing to do.".to_owned()),
             Ending::DryRun => ("planned", "Dry run: nothing was changed.".to_owned()),
             Ending::Unmanaged => ("planned", "etcd_management_state is unmanaged: nothing was changed.".to_owned()),
@@ -236,7 +238,7 @@ impl Report {
     pub fn undo(&self, command: &str, loses_writes: bool) {
         self.result("undo", json!({ "command": command, "loses_writes": loses_writes }), || {
             let cost = if loses_writes {
-                "This restore would undo the upgrade, and LOSE every write since"
+                "This restore would undo the upgrade, and LOSE every write made since the upgrade"
             } else {
                 "This would undo the upgrade, and lose no write"
             };
@@ -261,8 +263,8 @@ impl Report {
 
     pub fn snapshot(&self, saved: &SavedSnapshot) {
         if saved.possibly_stale {
-            let cause =
-                "it is not a voter with quorum, so this snapshot is possibly stale: it may lack the latest writes";
+            let cause = "this member is not a voter with quorum, so this snapshot is possibly stale: it may be missing \
+                         the latest writes";
             self.warnings(&[Problem::new(cause).at(&saved.host)]);
         }
         let revision = saved.revision.map(|revision| format!(" at revision {revision}")).unwrap_or_default();
@@ -270,7 +272,7 @@ impl Report {
             format!("from {}{revision}{}", saved.host, if saved.possibly_stale { ", POSSIBLY STALE" } else { "" });
         let path = if saved.path == "-" { "to standard output" } else { &saved.path };
         let human = text::printable(&match saved.bytes {
-            Some(size) => format!("Saved {path}: {} {source}. Its hash is right.", bytes(size)),
+            Some(size) => format!("Saved {path}: {} {source}. Its hash was verified.", bytes(size)),
             None => format!("Would save {path} {source}."),
         });
         if saved.path == "-" {

@@ -8,7 +8,7 @@ use crate::wording::{enumerated, joined};
 pub fn client_update(operation: &ClientUpdate) -> Words {
     let effect = match (operation.program, operation.restarts) {
         (ProgramKind::Kubeadm, _) => "no restart",
-        _ if !operation.is_running => "is stopped, and stays so",
+        _ if !operation.is_running => "is stopped, and stays stopped",
         _ if operation.reloads => "reloads it",
         (_, false) => "no restart",
         (ProgramKind::Patroni, _) => "restarts it, but not PostgreSQL",
@@ -33,7 +33,7 @@ pub fn client_update(operation: &ClientUpdate) -> Words {
     ];
     let mut notes: Vec<String> = notes.into_iter().flatten().collect();
     if notes.is_empty() {
-        notes.push("the running process may not know the members, or all that its config says".to_owned());
+        notes.push("the running process may have an outdated member list or config".to_owned());
     }
     (operation.program.to_string(), effect.to_owned(), notes)
 }
@@ -66,6 +66,6 @@ pub fn held_lines(plan: &Plan) -> impl Iterator<Item = String> {
     let lines = plan
         .held_clients
         .iter()
-        .map(|held| printable(&format!("Held: {} on {}: {}.", held.program, held.host, held.why)));
+        .map(|held| printable(&format!("Not updated yet: {} on {}: {}.", held.program, held.host, held.why)));
     lines.chain((!plan.held_clients.is_empty()).then(String::new))
 }

@@ -36,7 +36,7 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
     };
     let rows = text::table(&plan.all_operations().zip(&entries).map(cells).collect::<Vec<_>>());
     for (index, ((operation, entry), row)) in plan.all_operations().zip(&entries).zip(rows).enumerate() {
-        lines.extend((index == plan.operations.len()).then(|| "\nThen, after another look:".to_owned()));
+        lines.extend((index == plan.operations.len()).then(|| "\nThen, after checking the cluster again:".to_owned()));
         lines.push(format!("  {row}"));
         let notes = entry.notes.iter().cloned().chain(plan.opening_for(operation).map(|opening| opening.to_string()));
         lines.extend(notes.map(|note| fold(&format!("      {}", printable(&note)), "        ", &Term::stdout())));
@@ -85,7 +85,7 @@ pub fn file_change(file: &FileChange) -> Vec<String> {
 fn signer_phrase(signer: &KnownAuthority) -> String {
     match signer.keys.first() {
         Some(KeyPlace::Spare) => "from a new CA, whose key every member keeps".to_owned(),
-        Some(KeyPlace::Operator) => "from the CA whose key is on this machine, and stays here".to_owned(),
+        Some(KeyPlace::Operator) => "from the CA whose key is on this machine; the key stays here".to_owned(),
         _ => format!("from the CA whose key is on {}", joined(signer.key_hosts(), ", ")),
     }
 }

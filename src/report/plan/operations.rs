@@ -44,7 +44,7 @@ pub fn entry(operation: &Operation, address_width: usize) -> Entry {
         Operation::Retire(one) => {
             let notes = [
                 one.serves_elsewhere
-                    .then(|| "it is SERVING a separate cluster, whose writes this one lacks".to_owned()),
+                    .then(|| "it is SERVING a separate cluster, whose writes this cluster doesn't have".to_owned()),
                 (!one.bootstrap_files.is_empty()).then(|| "withdraws the bootstrap pods".to_owned()),
                 (!one.data.is_empty()).then(|| format!("sets aside the data in {}", enumerated(&one.data))),
             ];
@@ -53,7 +53,7 @@ pub fn entry(operation: &Operation, address_width: usize) -> Entry {
         Operation::CopyCa(one) => (
             format!("gets the CA's key from {}", one.from),
             String::new(),
-            vec![format!("no member that stays has it; it goes to {}", one.path)],
+            vec![format!("no remaining member has the key; it is copied to {}", one.path)],
         ),
         Operation::DeleteCa(one) => ("deletes its copy of the CA's key".into(), String::new(), one.paths.clone()),
         Operation::Trust(one) => {
@@ -68,9 +68,9 @@ pub fn entry(operation: &Operation, address_width: usize) -> Entry {
         Operation::Disarm(_) => plain("clears the NOSPACE alarm, if all are below their quota"),
         Operation::Stage(one) => plain(&format!("fetches {}", rolling::software(&one.config))),
         Operation::RaftSnapshot(one) => (
-            format!("leaves behind any v2 entries, which etcd {} can crash on", one.config.version.series()),
+            format!("moves the raft log past any v2 entries, which etcd {} can crash on", one.config.version.series()),
             "no restart".into(),
-            vec!["if a log has some, empty entries are sent until each member takes a raft snapshot".into()],
+            vec!["if a log has v2 entries, empty entries are sent until each member takes a raft snapshot".into()],
         ),
         Operation::Downgrade(one) if one.enables => (
             format!("lowers the cluster's version to {}", one.target.series()),
@@ -148,13 +148,15 @@ fn join_notes(join: &Join) -> impl Iterator<Item = String> {
         (config.peer.url != config.peer.local_url).then(|| format!("listens on {}", config.peer.local_url.address)),
         config.image.as_ref().map(|image| format!("runs {image}")),
         config.program_source.as_ref().map(|source| match source {
-            ProgramSource::Archive(archive) => format!("gets etcd from {}, unless it has it", archive.place),
+            ProgramSource::Archive(archive) => {
+                format!("gets etcd from {}, unless it is already installed", archive.place)
+            }
             ProgramSource::Member { host, .. } if *host == config.host => {
-                "gets the etcd that an upgrade left among its backups".to_owned()
+                "gets the etcd binary that an upgrade saved in this host's backups".to_owned()
             }
             ProgramSource::Member { host, .. } => format!("copies etcd from {host}"),
         }),
-        config.inheritance.shared_key.as_ref().map(|_| "gets the CA's key, as every member has it".to_owned()),
+        config.inheritance.shared_key.as_ref().map(|_| "gets the CA's key, because every member has it".to_owned()),
         join.restarts_for_tokens.then(|| {
             let pause = if join.costs_quorum { "; writes pause again" } else { "" };
             format!("restarts once it has caught up, so that it accepts logins{pause}")
@@ -175,8 +177,8 @@ fn removal(removal: &Removal) -> Words {
         false => format!("voters {} → {}", removal.voters_before, removal.voters_before.saturating_sub(1)),
     };
     let leadership = removal.is_leader.then_some(match removal.can_hand_over {
-        true => "it leads, so leadership moves first",
-        false => "it leads, and before 3.3 can't hand over: writes pause for an election",
+        true => "it is the leader, so leadership moves first",
+        false => "it is the leader, and before 3.3 etcd can't transfer leadership: writes pause for an election",
     });
     let notes = removal.unhealthy_reason.clone().into_iter().chain(leadership.map(str::to_owned)).collect();
     let purpose = if removal.is_replaced { ", to rebuild" } else { "" };
@@ -196,11 +198,13 @@ fn force_single_notes(force_single: &ForceSingleMember) -> Vec<String> {
     notes.extend(
         force_single.replays_log.then(|| "its database is damaged, so etcd makes a new one from the log".to_owned()),
     );
-    notes
-        .extend(force_single.log_damage.iter().map(|damage| format!("cuts its log off where it is damaged: {damage}")));
+    notes.extend(
+        force_single.log_damage.iter().map(|damage| format!("truncates its log where it is damaged: {damage}")),
+    );
     for (other, index) in &force_single.lost_entries {
-        notes
-            .push(format!("LOSES the committed entries up to {index} that {other} shows, and the log of {host} lacks"));
+        notes.push(format!(
+            "LOSES the committed entries up to {index} that {other} shows, which are missing from the log of {host}"
+        ));
     }
     notes.push(match force_single.may_lose_writes {
         true => format!("MAY LOSE acknowledged writes that are not in the log of {host}"),
@@ -230,8 +234,10 @@ fn restoration_notes(restoration: &Restoration) -> Vec<String> {
         discarded,
     ];
     let v2_keys = match (&restoration.keeps_v2_keys_of, restoration.snapshot_v2_keys) {
-        (Some(host), _) => Some(format!("no v2 keys were saved with it, so those that {host} has now are kept")),
-        (None, Some(saved @ 1..)) => Some(format!("puts back {}, counting folders", count(saved, "v2 key"))),
+        (Some(host), _) => {
+            Some(format!("no v2 keys were saved with the snapshot, so those that {host} has now are kept"))
+        }
+        (None, Some(saved @ 1..)) => Some(format!("restores {}, counting folders", count(saved, "v2 key"))),
         (None, _) => None,
     };
     contents.into_iter().chain(v2_keys).chain(present).chain([revisions]).collect()

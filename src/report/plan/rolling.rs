@@ -30,7 +30,7 @@ pub fn roll(roll: &Roll) -> Words {
         }
         Purpose::DisableV2 => "turns the v2 API off".to_owned(),
         Purpose::Certify => "gets certificates".to_owned(),
-        Purpose::Encrypt => "turns to TLS".to_owned(),
+        Purpose::Encrypt => "switches to TLS".to_owned(),
         Purpose::ClosePlaintext => "closes its plaintext port".to_owned(),
         Purpose::Trust => "trusts the new CA too".to_owned(),
         Purpose::Renew => format!("renews {}", count(roll.renewals.len(), "certificate")),
@@ -63,8 +63,9 @@ pub fn roll(roll: &Roll) -> Words {
             (false, true) => Some("no member could rejoin by itself, so all restart together".to_owned()),
             (false, false) => None,
         },
-        (roll.restarts && !before.etcd_version.has(Feature::MoveLeader))
-            .then(|| "if it leads, writes may pause: before 3.3 it hands over only as it stops".to_owned()),
+        (roll.restarts && !before.etcd_version.has(Feature::MoveLeader)).then(|| {
+            "if it is the leader, writes may pause: before 3.3 etcd transfers leadership only as it stops".to_owned()
+        }),
         roll.raises_cluster_version.then(|| {
             let way_back = if config.version.has(Feature::Downgrade) { "" } else { ": NO WAY BACK but a restore" };
             format!("the cluster's version then rises{way_back}")
@@ -79,12 +80,16 @@ fn effect(restarts: bool) -> String {
 }
 
 pub fn resumed_roll(resumed_roll: &ResumedRoll) -> Words {
-    let what = if resumed_roll.puts_back { "undoes an unfinished roll" } else { "keeps what an unfinished roll did" };
+    let what = if resumed_roll.puts_back {
+        "undoes an unfinished update"
+    } else {
+        "keeps the changes of an unfinished update"
+    };
     let pause = resumed_roll.pauses_writes.then(|| PAUSE.to_owned());
     (
         what.to_owned(),
         effect(resumed_roll.restarts),
-        pause.into_iter().chain(["the rest is planned after another look".to_owned()]).collect(),
+        pause.into_iter().chain(["the rest is planned after checking the cluster again".to_owned()]).collect(),
     )
 }
 
@@ -96,5 +101,5 @@ pub fn defragmentation(operation: &Defragmentation) -> Words {
         None => format!("{} now", bytes(operation.db_bytes)),
     };
     let note = operation.pauses_writes.then(|| "takes a snapshot first; writes may pause meanwhile".to_owned());
-    (size, "serves nobody meanwhile".to_owned(), note.into_iter().collect())
+    (size, "serves no clients meanwhile".to_owned(), note.into_iter().collect())
 }

@@ -28,7 +28,7 @@ pub fn switch(operation: &AuthSwitch) -> Words {
     let (what, note) = if operation.enables {
         ("turns authentication on", "every client needs a login from then on")
     } else {
-        ("turns authentication OFF", "whoever can connect may then use every key")
+        ("turns authentication OFF", "anyone who can connect may then use every key")
     };
     (what.to_owned(), "no restart".to_owned(), vec![note.to_owned()])
 }

@@ -14,33 +14,35 @@ const OF_CLUSTER: [Gauge<Status>; 7] = [
     ("has_quorum", "Whether a majority of the voters is healthy", |status| flag(status.has_quorum?)),
     ("quorum_known", "Whether scaleup could tell if there is quorum", |status| flag(status.has_quorum.is_some())),
     ("voters", "Members that vote", |status| Some(status.voters as f64)),
-    ("failures_tolerated", "Further voters that may fail", |status| Some(status.failures_tolerated? as f64)),
-    ("warnings", "Warnings that status gives", |status| Some(status.warnings.len() as f64)),
+    ("failures_tolerated", "How many more voters can fail without losing quorum", |status| {
+        Some(status.failures_tolerated? as f64)
+    }),
+    ("warnings", "Number of warnings from scaleup status", |status| Some(status.warnings.len() as f64)),
     ("holds", "Hosts that a guard holds", |status| Some(status.holds.len() as f64)),
     ("data_agrees", "Whether the members hold the same data", |status| flag(status.verification.as_ref()?.agree)),
 ];
 
 const OF_MEMBER: [Gauge<MemberStatus>; 11] = [
-    ("healthy", "Whether it serves reads and writes", |member| flag(member.healthy?)),
-    ("health_known", "Whether scaleup could tell if it is healthy", |member| flag(member.healthy.is_some())),
-    ("is_leader", "Whether it leads", |member| member.healthy.and(flag(member.role == "leader"))),
-    ("is_learner", "Whether it is a learner", |member| flag(member.role == "learner")),
-    ("lag_entries", "Committed log entries that it has yet to apply", |member| Some(member.lag? as f64)),
-    ("db_bytes", "The size of its database's file", |member| Some(member.db_bytes? as f64)),
-    ("db_used_bytes", "How much of that holds data", |member| Some(member.db_used_bytes? as f64)),
-    ("quota_bytes", "The size at which writes are refused", |member| Some(member.quota_bytes? as f64)),
-    ("wal_sync_seconds", "The 99th percentile of its log's syncs", |member| member.wal_sync_seconds),
-    ("commit_seconds", "The 99th percentile of its database's commits", |member| member.commit_seconds),
-    ("certificates_expiry_timestamp_seconds", "When the first expires", |member| {
+    ("healthy", "Whether the member serves reads and writes", |member| flag(member.healthy?)),
+    ("health_known", "Whether scaleup could tell if the member is healthy", |member| flag(member.healthy.is_some())),
+    ("is_leader", "Whether the member is the leader", |member| member.healthy.and(flag(member.role == "leader"))),
+    ("is_learner", "Whether the member is a learner", |member| flag(member.role == "learner")),
+    ("lag_entries", "Committed log entries that the member has yet to apply", |member| Some(member.lag? as f64)),
+    ("db_bytes", "The size of the member's database file", |member| Some(member.db_bytes? as f64)),
+    ("db_used_bytes", "How much of the database file holds data", |member| Some(member.db_used_bytes? as f64)),
+    ("quota_bytes", "The database size at which writes are refused", |member| Some(member.quota_bytes? as f64)),
+    ("wal_sync_seconds", "The 99th percentile of the member's WAL sync time", |member| member.wal_sync_seconds),
+    ("commit_seconds", "The 99th percentile of the member's database commit time", |member| member.commit_seconds),
+    ("certificates_expiry_timestamp_seconds", "When the first of the member's certificates expires", |member| {
         Some(member.certificates_expire? as f64)
     }),
 ];
 
 const OF_CLIENT: [Gauge<ClientStatus>; 4] = [
-    ("running", "Whether it runs, or keeps trying to", |client| flag(client.running)),
-    ("reaches_etcd", "Whether it reaches etcd, by its own word", |client| flag(client.reaches_etcd?)),
-    ("list_is_current", "Whether its endpoints are the voters", |client| flag(client.list_is_current?)),
-    ("certificate_expiry_timestamp_seconds", "When its certificate for etcd expires", |client| {
+    ("running", "Whether the client is running, or keeps trying to start", |client| flag(client.running)),
+    ("reaches_etcd", "Whether the client reports that it reaches etcd", |client| flag(client.reaches_etcd?)),
+    ("list_is_current", "Whether the client's endpoints match the voters", |client| flag(client.list_is_current?)),
+    ("certificate_expiry_timestamp_seconds", "When the client's certificate for etcd expires", |client| {
         Some(client.certificate_expires? as f64)
     }),
 ];
@@ -72,12 +74,13 @@ fn clients_labels(client: &ClientStatus) -> String {
 /// too, or monitoring would take the last good file for the current state.
 pub fn metrics(status: Option<&Status>, now: i64) -> String {
     let plain = |value: Option<f64>| value.map(|value| (String::new(), value));
-    let mut text = family("status_timestamp_seconds", "When this was written", plain(Some(now as f64)));
+    let mut text = family("status_timestamp_seconds", "When these metrics were written", plain(Some(now as f64)));
     text += &family("healthy", "Whether all is well", plain(flag(status.is_some_and(|status| status.healthy))));
     let Some(status) = status else { return text };
     text.extend(OF_CLUSTER.iter().map(|(name, help, value)| family(name, help, plain(value(status)))));
     let alarm = |kind: Alarm| Some((format!("{{alarm=\"{kind}\"}}"), flag(status.alarms.as_ref()?.contains(&kind))?));
-    text += &family("alarm", "Whether it is active", [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter_map(alarm));
+    text +=
+        &family("alarm", "Whether the alarm is active", [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter_map(alarm));
     for (name, help, value) in OF_MEMBER {
         let samples = status.members.iter().filter_map(|member| Some((labels(member), value(member)?)));
         text += &family(&format!("member_{name}"), help, samples);

@@ -159,7 +159,7 @@ pub fn no_survivor(inputs: &Inputs<'_>, members: Vec<String>) -> Blocker {
             enumerated(unread)
         )),
         None => problem.remedy(
-            "No reachable host has an intact database, or a log that etcd can make one from. The data on those hosts \
+            "No reachable host has a usable database, or a log that etcd can make one from. The data on those hosts \
              is gone, except for what can be extracted from the damaged files by hand. Restore a backup with `scaleup \
              recover --from-snapshot BACKUP`.",
         ),

@@ -32,7 +32,7 @@ pub use self::host_range::is_host_name;
 pub use self::hostvars::HostScope;
 pub use self::model::Inventory;
 use self::sources::Loader;
-pub use self::vault::Vault;
+pub use self::vault::{VAULT_LOCKED, Vault};
 use crate::input::Mistakes;
 use crate::problem::Problem;
 

@@ -12,10 +12,11 @@ use secrecy::{ExposeSecret, ExposeSecretMut, SecretSlice};
 
 use super::subprocess::{Program, is_program};
 use crate::input;
-use crate::input::jinja::{LOCKED, UNLOCK};
 use crate::input::vault_mask;
 use crate::problem::{Problem, Result};
 
+/// The code of the problem that a vault can't be decrypted.
+pub const VAULT_LOCKED: &str = "vault_locked";
 pub const HEADER: &str = "$ANSIBLE_VAULT;";
 const ITERATIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9_999);
 
@@ -57,7 +58,10 @@ impl Vault {
     }
 
     pub(super) fn decrypt(&self, text: &str) -> Result<Secret> {
-        let locked = |why: &str| Problem::new(format!("{LOCKED}: {why}")).remedy(UNLOCK);
+        let locked = |why: &str| {
+            let remedy = "Give the vault's password with --vault-password-file FILE or --ask-vault-pass.";
+            Problem::new(format!("can't decrypt: {why}")).remedy(remedy).with_code(VAULT_LOCKED)
+        };
         let envelope = Envelope::parse(text).map_err(locked)?;
         self.passwords.iter().find_map(|password| envelope.open(password)).ok_or_else(|| {
             match (self.missing.first(), self.passwords.is_empty()) {

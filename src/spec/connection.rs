@@ -6,6 +6,7 @@ use super::reader::Reader;
 use super::{reader, variables as var};
 use crate::input::Value;
 use crate::inventory::HostScope;
+use crate::inventory::VAULT_LOCKED;
 use crate::problem::{Problem, Result};
 use crate::ssh::Destination;
 
@@ -70,7 +71,7 @@ fn password(value: &Value) -> Result<SecretString> {
 /// Replaces the error for a password variable with one that doesn't quote it. A password with `{{` in it is parsed as
 /// Jinja, whose errors would show it.
 pub(super) fn discreet(name: &str, problem: Problem) -> Problem {
-    if !name.contains("_pass") || problem.cause.contains("vault") {
+    if !name.contains("_pass") || problem.code == Some(VAULT_LOCKED) {
         return problem;
     }
     let remedy = "Define the variables that it names. If it is meant literally, write it in YAML with !unsafe.";

@@ -107,5 +107,5 @@ fn slips_in_a_new_clusters_input_are_named() {
     workdir.rejects("-i hosts --only joins", &["join"]);
     workdir.rejects("-i hosts --wait soon", &["90s"]);
     workdir.rejects("-i hosts recover --only join", &["`recover` can't run only some"]);
-    assert!(workdir.renders("-e etcd_bootstrap_manifests=absent").contains("which is absent"));
+    assert!(workdir.renders("-e etcd_bootstrap_manifests=absent").contains("which does not exist"));
 }

@@ -19,7 +19,9 @@ fn the_config_is_found_where_ansible_looks() {
 
     std::fs::set_permissions(workdir.0.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
     assert_eq!(source(&workdir), ".ansible.cfg");
-    assert!(workdir.run("inventory --list").2.contains("ansible.cfg: is ignored, because anyone can write to this folder"));
+    assert!(
+        workdir.run("inventory --list").2.contains("ansible.cfg: is ignored, because anyone can write to this folder")
+    );
 
     let workdir = workdir.exporting("ANSIBLE_CONFIG", "named");
     assert_eq!(source(&workdir), "named/ansible.cfg");

@@ -11,7 +11,7 @@ use minijinja::{AutoEscape, Captured, Environment, Error, ErrorKind, UndefinedBe
 use super::protocol::{Question, Request, Template};
 use super::variables::LazyMap;
 use super::worker::{AddHelpers, ask};
-use super::{LOCKED, UNLOCK, compat, depth_limit, filters, is_template, step_limit, variables};
+use super::{compat, depth_limit, filters, is_template, step_limit, variables};
 use crate::input;
 use crate::input::{Origin, text_size};
 use crate::problem::{Problem, Result};
@@ -178,14 +178,10 @@ fn innermost(error: &Error) -> &Error {
     causes(error).last().unwrap_or(error)
 }
 
-fn is_locked(error: &Error) -> bool {
-    error.detail().is_some_and(|detail| detail.starts_with(LOCKED))
-}
-
 /// Like `explain`, but leaves out the details if they could quote decrypted text.
 fn explain_discreetly(error: &Error) -> Problem {
     let root = innermost(error);
-    if variables::secret_uses() == 0 || root.kind() == ErrorKind::OutOfFuel || is_locked(root) {
+    if variables::secret_uses() == 0 || root.kind() == ErrorKind::OutOfFuel {
         return explain(error);
     }
     Problem::new(format!("{}, in an expression that uses vaulted text and is therefore not quoted", root.kind()))
@@ -207,5 +203,5 @@ pub fn explain(error: &Error) -> Problem {
         (kind, Some(detail), _) => format!("{kind}: {detail}"),
         (kind, None, _) => kind.to_string(),
     };
-    Problem { remedy: is_locked(root).then(|| UNLOCK.to_owned()), ..Problem::new(input::shortened(cause)) }
+    Problem::new(input::shortened(cause))
 }

@@ -27,10 +27,6 @@ pub use self::shared_limit::{each_with_shared_limit, is_shared_limit_spent, with
 use super::{Origin, Value};
 use crate::problem::{Problem, Result};
 
-/// The prefix of every error from a failed decryption. Such an error holds no decrypted text, so it is safe to show.
-pub const LOCKED: &str = "can't decrypt";
-pub const UNLOCK: &str = "Give the vault's password with --vault-password-file FILE or --ask-vault-pass.";
-
 /// Finds a template by the name that an `include` or an `import` gives.
 pub type Loader<'a> = &'a dyn Fn(&str) -> Result<Template>;
 

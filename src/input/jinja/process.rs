@@ -50,12 +50,14 @@ struct Evaluation<'a> {
     loader: Option<Loader<'a>>,
     /// The last variable with Jinja in it that the worker was given. It is the only clue to where a worker died.
     last_variable: Option<String>,
+    /// Why a vaulted value could not be decrypted. It holds no decrypted text, so it is safe to show.
+    vault_failure: Option<Problem>,
 }
 
 pub fn run(request: &Request, scope: &Scope, loader: Option<Loader<'_>>) -> Result<Value> {
     shared_limit::check()?;
     let (started, cpu_time_before) = (Instant::now(), cpu_time_of_thread());
-    let mut evaluation = Evaluation { request, scope, loader, last_variable: None };
+    let mut evaluation = Evaluation { request, scope, loader, last_variable: None, vault_failure: None };
     let attempt = match IDLE_WORKER.take().map(|worker| evaluation.run_in(worker)) {
         // A used worker may have been killed while it was idle, or hold memory that an earlier template leaked.
         None | Some(Err(Failure::Ended(_) | Failure::OutOfMemoryOrStack)) => {
@@ -68,7 +70,12 @@ pub fn run(request: &Request, scope: &Scope, loader: Option<Loader<'_>>) -> Resu
             outcome.secrets.iter().for_each(|text| vault_mask::draw(text));
             let cpu_time = outcome.cpu_time + cpu_time_of_thread().saturating_sub(cpu_time_before);
             shared_limit::spend(Cost { steps: outcome.steps, cpu_time, result_bytes });
-            outcome.result.and_then(|value| shared_limit::check().map(|()| value))
+            let value = outcome.result.map_err(|problem| match (evaluation.vault_failure, request) {
+                (Some(failure), Request::Variable(name)) => Problem { place: problem.place, ..failure.context(name) },
+                (Some(failure), _) => Problem { place: problem.place, ..failure },
+                (None, _) => problem,
+            })?;
+            shared_limit::check().map(|()| value)
         }
         Err(failure) => {
             // The next host would most likely take as long to fail in the same way.
@@ -115,7 +122,8 @@ impl Evaluation<'_> {
                 channel.send(&entries)
             }
             Question::Names(map) => channel.send(&self.scope.names(&map)),
-            Question::Decrypt(text) => channel.send(&self.scope.decrypt(&text)),
+            Question::Decrypt(text) => channel
+                .send(&self.scope.decrypt(&text).inspect_err(|problem| self.vault_failure = Some(problem.clone()))),
             Question::Template(name) => {
                 let loader = self.loader.ok_or_else(|| Problem::new("this template can't include another"));
                 let template = loader.and_then(|load| load(&name));

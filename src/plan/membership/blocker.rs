@@ -21,7 +21,7 @@ pub enum MembershipBlocker {
     SharedFolder { host: String, path: String, entry: String },
     SamePort { host: String, port: u16 },
     ClockSkew { host: String, member: String, lead_seconds: i64 },
-    CannotConvert { host: String, why: String },
+    CannotConvert { host: String, why: Problem },
 }
 
 impl MembershipBlocker {
@@ -108,12 +108,9 @@ impl MembershipBlocker {
                 ),
                 "Synchronise the clocks, with chrony for instance.",
             ),
-            Self::CannotConvert { host, why } => on(
-                host,
-                format!("this localhost member can't be converted: {why}"),
-                "Run etcd from a systemd unit or a static pod, with no edits to its settings since it started. A \
-                 container needs host networking, and mounts for its data and certificates.",
-            ),
+            Self::CannotConvert { host, why } => {
+                why.clone().context("this localhost member can't be converted").at(host)
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::model::{ConfigFormat, Container, EtcdInstance, Process, Unit};
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::convert_localhost::plan_conversion;
+use crate::plan::preflight::restartable::USE_A_UNIT;
 use crate::plan::tls::policy::Security;
 use crate::plan::{Conversion, MemberConfig, MembershipBlocker};
 use crate::problem::Problem;
@@ -21,7 +22,10 @@ pub fn plan_container_conversion(
 ) -> Option<Conversion> {
     let instance = match under_a_unit(member, container) {
         Ok(instance) => instance,
-        Err(why) => return findings.block(MembershipBlocker::CannotConvert { host: member.host.name.to_owned(), why }),
+        Err(cause) => {
+            let why = Problem::new(cause).remedy(USE_A_UNIT);
+            return findings.block(MembershipBlocker::CannotConvert { host: member.host.name.to_owned(), why });
+        }
     };
     let mut facts = member.host.facts.clone();
     facts.basic_facts.instance = Some(instance.clone());

@@ -9,6 +9,7 @@ use crate::plan::inputs::Inputs;
 use crate::plan::member_config::addresses::{Addresses, choose_addresses};
 use crate::plan::membership::convert_container::plan_container_conversion;
 use crate::plan::preflight::colocated_etcd::{refuse_duplicate_manifests, refuse_overlap_with_other_etcd};
+use crate::plan::preflight::restartable::{USE_A_UNIT, not_mounted};
 use crate::plan::tls::ca_key::cas_to_keep;
 use crate::plan::tls::certificate_source::{Placement, plan_tls};
 use crate::plan::tls::policy::Security;
@@ -142,12 +143,14 @@ pub fn plan_conversion(
 
 fn editable_unit<'m>(findings: &mut Findings, member: &CurrentMember<'m>) -> Option<&'m Unit> {
     let why = match &member.instance.unit {
-        None => "no systemd unit or static pod runs its etcd".to_owned(),
+        None => Problem::new("no systemd unit or static pod runs its etcd").remedy(USE_A_UNIT),
         Some(unit) if unit.container.as_ref().is_some_and(|container| !container.has_host_network) => {
-            format!("the container of {} is not on the host's network", unit.name)
+            Problem::new(format!("the container of {} is not on the host's network", unit.name))
+                .remedy("Run the container with host networking.")
         }
         Some(unit) if unit.config_file.is_some() || unit.is_standalone() => return Some(unit),
-        Some(unit) => format!("{} does not keep its settings anywhere that scaleup can edit", unit.name),
+        Some(unit) => Problem::new(format!("{} does not keep its settings anywhere that scaleup can edit", unit.name))
+            .remedy(USE_A_UNIT),
     };
     findings.block(MembershipBlocker::CannotConvert { host: member.host.name.to_owned(), why })
 }
@@ -231,7 +234,7 @@ fn refuse_hidden_paths(findings: &mut Findings, config: &MemberConfig, unit: &Un
         .filter_map(|role| config.endpoint(role).tls.as_ref())
         .filter(|tls| !matches!(tls.provision, Provision::Keep));
     if let Some(path) = written.map(|tls| &tls.cert_file).find(|path| unit.host_path(path).is_none()) {
-        let why = format!("{} does not mount {path} from the host", unit.name);
+        let why = not_mounted(&unit.name, path);
         findings.refuse(MembershipBlocker::CannotConvert { host: config.host.clone(), why });
     }
 }

@@ -36,7 +36,7 @@ pub enum PreflightBlocker {
     },
     CannotBeUndone {
         host: String,
-        why: String,
+        why: Problem,
     },
     NoQuorum {
         voters: Vec<String>,
@@ -163,15 +163,14 @@ impl PreflightBlocker {
                 "force-new-cluster is set, so this member's next start would remove every other member".into(),
                 "Remove that setting from its config.",
             ),
-            Self::CannotBeUndone { host, why } => on(
-                host,
-                format!(
+            Self::CannotBeUndone { host, why } => {
+                let cause = format!(
                     "before etcd 3.4, undoing a failed join of the second member requires restarting this member, \
-                     but {why}"
-                ),
-                "Run this member from a unit whose environment file has not changed since etcd started, with its data \
-                 on the host. Or upgrade to 3.4.",
-            ),
+                     but {}",
+                    why.cause
+                );
+                Problem { cause, ..why.clone() }.at(host)
+            }
             Self::NoQuorum { voters } if voters.len() == 1 => anywhere(
                 "the cluster has NO QUORUM: its only voter can't be started".into(),
                 "Run `scaleup recover` to see what can be saved.",

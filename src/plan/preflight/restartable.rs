@@ -14,6 +14,14 @@ use crate::plan::{Conversion, Join, MembershipBlocker, PreflightBlocker};
 use crate::problem::Problem;
 use crate::wording::{enumerated, joined};
 
+pub const USE_A_UNIT: &str = "Run etcd from a systemd unit with an environment file, or as a static pod.";
+
+/// The problem that a container keeps `path` to itself, so that what is there is lost when it is replaced.
+pub fn not_mounted(container: &str, path: &str) -> Problem {
+    Problem::new(format!("{container} does not mount {path} from the host"))
+        .remedy("Copy what is there to the host, mount it in the container, restart this member, and run again.")
+}
+
 impl CurrentMember<'_> {
     /// Returns the settings that a restart would change, because the config has been edited since etcd started.
     pub fn unapplied_edits<'s>(&'s self, unit: &'s Unit) -> BTreeSet<&'s str> {
@@ -26,27 +34,28 @@ impl CurrentMember<'_> {
 
     /// Returns why a restart would not bring the member back as it is now, or `None` if it would. `is_rewritten` means
     /// that its env file is first rewritten with the running settings.
-    pub fn why_restart_is_unsafe(&self, is_rewritten: bool) -> Option<String> {
+    pub fn why_restart_is_unsafe(&self, is_rewritten: bool) -> Option<Problem> {
         if let Some(hidden) = self.host.facts.hidden_data().filter(|hidden| !hidden.can_be_given_up) {
-            return Some(hidden.problem.cause.clone());
+            return Some(hidden.problem.clone());
         }
         if let Some(container) = self.uneditable_container() {
-            return Some(format!(
-                "its settings are part of the container {}, and only --replace {} puts it under a unit",
-                container.name, self.host.name
-            ));
+            let cause = format!("its settings are part of the container {}", container.name);
+            return Some(Problem::new(cause).remedy(format!("--replace {} puts it under a unit.", self.host.name)));
         }
         let Some(unit) = self.instance.unit.as_ref().filter(|unit| unit.config_file.is_some()) else {
-            return Some("it is not run by a unit or manifest whose settings scaleup can edit".into());
+            let cause = "it is not run by a unit or manifest whose settings scaleup can edit";
+            return Some(Problem::new(cause).remedy(USE_A_UNIT));
         };
         if !unit.duplicate_manifests.is_empty() {
-            return Some(format!("{} defines its pod too", enumerated(&unit.duplicate_manifests)));
+            let cause = format!("{} defines its pod too", enumerated(&unit.duplicate_manifests));
+            return Some(Problem::new(cause).remedy("Move the copy out of the kubelet's manifest folder."));
         }
         if self.instance.process.iter().any(|process| process.config_edit == Some(Editor::Another)) {
-            return Some("its config file has changed since etcd started".into());
+            let remedy = "Check the file, restart this member yourself, and run again.";
+            return Some(Problem::new("its config file has changed since etcd started").remedy(remedy));
         }
-        if let Some(why) = self.unmounted_folder(unit) {
-            return Some(why);
+        if let Some(problem) = self.unmounted_folder(unit) {
+            return Some(problem);
         }
         let in_file = match unit.config_format.is_env_file() {
             true => Settings::from_variables(&unit.config_variables),
@@ -63,17 +72,19 @@ impl CurrentMember<'_> {
             // A container may also get settings from its image. Those are not edits.
             (false, next) => unit.container.is_none() || next.is_some() || settings::is_managed(key),
         });
-        (!edits.is_empty())
-            .then(|| format!("its unit or config has edits that etcd has never run with ({})", joined(edits, ", ")))
+        if edits.is_empty() {
+            return None;
+        }
+        let cause = format!("its unit or config has edits that etcd has never run with ({})", joined(edits, ", "));
+        Some(Problem::new(cause).remedy("Revert those edits, or restart this member yourself, and run again."))
     }
 
     fn uneditable_container(&self) -> Option<&Unit> {
         self.instance.unit.as_ref().filter(|unit| unit.is_standalone() && unit.config_file.is_none())
     }
 
-    fn unmounted_folder(&self, unit: &Unit) -> Option<String> {
-        let folder = self.instance.enclosed_folder()?;
-        Some(format!("{} does not mount {folder} from a folder of the host", unit.name))
+    fn unmounted_folder(&self, unit: &Unit) -> Option<Problem> {
+        Some(not_mounted(&unit.name, &self.instance.enclosed_folder()?))
     }
 
     /// Returns an env file with the settings that the process is running with.
@@ -102,14 +113,16 @@ pub fn require_way_back(
     let host = member.host.name.to_owned();
     let restarting = conversion.filter(|conversion| conversion.needs_restart);
     if joins.iter().filter(|join| join.costs_quorum).count() > 1 {
-        return findings
-            .refuse(PreflightBlocker::CannotBeUndone { host, why: "it is to be replaced in the same run".into() });
+        let why = Problem::new("it is to be replaced in the same run")
+            .remedy("Grow the cluster first, and replace it in a later run.");
+        return findings.refuse(PreflightBlocker::CannotBeUndone { host, why });
     }
     let second = joins.iter_mut().find(|join| join.costs_quorum);
     let may_force = second.is_some();
     let violation = match member.uneditable_container() {
         Some(container) if may_force && restarting.is_some() => {
-            let why = format!("a unit would take over from {} in the same run", container.name);
+            let why = Problem::new(format!("a unit would take over from {} in the same run", container.name))
+                .remedy(USE_A_UNIT);
             return findings.refuse(PreflightBlocker::CannotBeUndone { host, why });
         }
         // A container with no unit restarts with the same settings, so only its mounts need checking.
@@ -120,7 +133,7 @@ pub fn require_way_back(
         (Some(why), _) if restarting.is_some() => findings.refuse(MembershipBlocker::CannotConvert { host, why }),
         // Quorum is lost already, and only finishing the join brings it back. So this is only a warning.
         (Some(why), Some(join)) if join.is_registered => {
-            findings.warnings.push(Problem::new(format!("if this join fails it can't be undone: {why}")).at(host));
+            findings.warnings.push(why.context("if this join fails it can't be undone").at(host));
         }
         (Some(why), Some(_)) => findings.refuse(PreflightBlocker::CannotBeUndone { host, why }),
         (None, Some(join)) => join.may_force_first_member = true,

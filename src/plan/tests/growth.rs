@@ -35,7 +35,7 @@ fn one_to_two_without_learners_needs_a_way_back() {
 
     let mut world = World::new(&["3.2.21"], 1);
     world.unit("h1").container = Some(Default::default());
-    assert!(world.refusal().ends_with("does not mount /data from a folder of the host"));
+    assert!(world.refusal().ends_with("does not mount /data from the host"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{CurrentMember, MembershipDiff};
 use crate::plan::preflight::cluster::refuse_force_flag;
+use crate::plan::preflight::restartable::not_mounted;
 use crate::plan::rolling::blocker::RollBlocker;
 use crate::plan::tls::blocker::TlsBlocker;
 use crate::plan::tls::ca_key::cas_to_keep;
@@ -95,7 +96,7 @@ fn config_trusting(
         }
     }
     let hidden = written.iter().find(|path| config.kept_unit.iter().any(|unit| unit.host_path(path).is_none()));
-    let hidden = hidden.map(|path| format!("{} does not mount {path} from the host", config.unit));
+    let hidden = hidden.map(|path| not_mounted(&config.unit, path));
     if let Some(why) = member.why_restart_is_unsafe(false).or(hidden) {
         findings.refuse(RollBlocker::CannotRestart { host: config.host.clone(), why });
     }

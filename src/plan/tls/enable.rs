@@ -15,6 +15,7 @@ use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::member_config::addresses::{Addresses, choose_addresses};
 use crate::plan::membership::classify::CurrentMember;
+use crate::plan::preflight::restartable::not_mounted;
 use crate::plan::rolling::blocker::RollBlocker;
 use crate::plan::rolling::step::checked_roll;
 use crate::plan::rolling::{Roll, may_be_rolled};
@@ -217,7 +218,7 @@ fn port_files(
 
     let folder = member.instance.conf_dir();
     if member.instance.unit.iter().any(|unit| unit.host_path(&folder).is_none()) {
-        let why = format!("{} does not mount {folder} from the host", member.instance.label());
+        let why = not_mounted(&member.instance.label(), &folder);
         return findings.block(RollBlocker::CannotRestart { host: member.host.name.to_owned(), why });
     }
     let trusts_it = |role: &Role| member.host.facts.certificates(*role).trust == policy.bundle;

@@ -27,7 +27,7 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     lab.scaleup("--yes -e etcd_management_state=unmanaged").exits(0).says("repoint");
     assert_eq!(lab.disks("h3 h5"), disks);
     lab.assert_refused("h1 h2 h3", "--skip clients").says("would leave openshift with no healthy endpoint");
-    lab.scaleup("--yes --only join").exits(0).says("Held: openshift on h5");
+    lab.scaleup("--yes --only join").exits(0).says("Not updated yet: openshift on h5");
     lab.assert_voters("h1 h2 h3 h4");
     assert_eq!(starts(), [1, 1]);
 
@@ -51,9 +51,9 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     lab.scaleup("--yes --only clients").exits(0).never_says("repoint");
     assert_eq!(starts(), [4, 2]);
     lab.on("h5", "systemctl stop ssh.service ssh.socket || true");
-    lab.scaleup("--yes").exits(0).says("this client can't be seen");
+    lab.scaleup("--yes").exits(0).says("this client can't be inspected");
     lab.assert_voters("h2 h3 h4");
-    lab.assert_refused("h2 h3 h4", "--replace h2").says("may be all that a client has");
+    lab.assert_refused("h2 h3 h4", "--replace h2").says("may be a client's only endpoint");
     lab.on("h5", "systemctl start ssh");
 
     // A master that has lost its certificates is not repaired while a guard holds another host.
@@ -61,7 +61,7 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     let job = format!("guard h4 -- bash -c 'touch held; {}'", until_file("done"));
     let guard = lab.in_background(&Lab::scaleup_line(&job));
     lab.await_file("held");
-    lab.scaleup("--yes").exits(3).says("a guard holds it");
+    lab.scaleup("--yes").exits(3).says("a guard holds this host");
     lab.write("done", "");
     guard.end().exits(0);
     lab.scaleup("--yes").exits(0).says("gets a client certificate");
@@ -124,9 +124,9 @@ fn a_client_is_held_during_a_bootstrap_and_moved_before_the_bootstrap_member_lea
 
     lab.scaleup("--yes --bootstrap --wait 0s").exits(3).says("points at another cluster").says("--move-clients");
     assert!(!lab.runs_etcd("h1"));
-    lab.scaleup("--yes --bootstrap --wait 0s --move-clients")
-        .exits(1)
-        .says("Held: openshift on h4: the list would name 1 healthy member, and it takes 2");
+    lab.scaleup("--yes --bootstrap --wait 0s --move-clients").exits(1).says(
+        "Not updated yet: openshift on h4: its endpoint list would name 1 healthy member, and must name at least 2",
+    );
     lab.adopt_new_ca();
     lab.assert_voters("h1");
     assert_eq!(lab.file_on("h4", MASTER_CONFIG), master_config(&elsewhere));
@@ -181,9 +181,9 @@ fn a_template_waits_for_a_whole_recovery_and_loopback_is_left_unless_asked() {
     lab.stop_etcd("h2");
     lab.on("h2", "rm -r /var/lib/etcd/member");
     lab.scaleup("recover --yes")
-        .says("Held: template on h3: after a recovery, it waits until every wanted member is back: h4");
+        .says("Not updated yet: template on h3: after a recovery, it waits until every wanted member is back: h4");
     lab.assert_voters("h1 h3");
-    lab.scaleup("--yes --only clients").says("Held: template on h3: after a recovery");
+    lab.scaleup("--yes --only clients").says("Not updated yet: template on h3: after a recovery");
     assert_eq!(lab.file_on("h3", "/etc/app/app.conf"), rendered("h1 h2"));
 
     lab.power_on("h4:rpm");
@@ -199,7 +199,7 @@ fn a_template_waits_for_a_whole_recovery_and_loopback_is_left_unless_asked() {
     assert_eq!(lab.file_on("h3", "/etc/app/loaded"), rendered("h3 h1 h4"));
     assert_eq!(lab.file_on("h1", unit_file), stacked);
 
-    lab.scaleup("--yes -e etcd_client_list_all=true").exits(0).says("is stopped, and stays so");
+    lab.scaleup("--yes -e etcd_client_list_all=true").exits(0).says("is stopped, and stays stopped");
     assert_eq!(lab.file_on("h1", unit_file), unit(&format!("https://127.0.0.1:2379,{}", urls("h3 h4").join(","))));
     assert_eq!(lab.try_on("h1", "systemctl is-active kube-apiserver").stdout, "inactive\n");
 }

@@ -35,7 +35,10 @@ fn debians_localhost_etcd_grows_to_three_under_patroni() {
     list(&lab, "h1, h2, h3", "", "");
     let state = || (lab.processes("h1"), lab.disks("h2 h3"));
     let before = state();
-    lab.scaleup("--yes").exits(3).says("h1: advertising TLS waits, as it may lock out patroni").says("[etcd_clients]");
+    lab.scaleup("--yes")
+        .exits(3)
+        .says("h1: advertising TLS is blocked, because it may lock out patroni")
+        .says("[etcd_clients]");
     assert_eq!(state(), before);
 
     list(&lab, "h1, h2, h3", "", "h1");
@@ -284,7 +287,7 @@ fn a_pause_outlasts_a_kill_and_the_operators_own_is_left_alone() {
 
     lab.kill_before("roll.yml", "Restart etcd", "restart");
     assert_eq!(lab.patronis_status("h1")["pause"], true);
-    lab.scaleup("status").says("Patroni is paused by a run");
+    lab.scaleup("status").says("Patroni was paused by a run");
     lab.scaleup("--yes").exits(0);
     inserter.assert_undisturbed();
 
@@ -327,7 +330,7 @@ fn a_certificate_with_a_common_name_is_replaced_before_authentication_and_a_new_
     lab.scaleup("--yes --skip clients").exits(3).says("it must get its new password");
     lab.scaleup("--dry-run -e etcd_root_password=other").says("is not root's password");
     lab.write("group_vars/all.yml", &USERS.replace("/service/", "/other/"));
-    lab.scaleup("--yes").exits(3).says("may not use its keys");
+    lab.scaleup("--yes").exits(3).says("has no access to this client's keys");
     inserter.assert_undisturbed();
 
     lab.write("group_vars/all.yml", &USERS.replace("#1", "#2"));
@@ -372,7 +375,7 @@ fn a_patroni_that_cant_be_asked_is_resumed_after_a_kill_and_is_stopped_for_its_t
 
     lab.kill_before("roll.yml", "Restart etcd", "restart");
     assert_eq!(lab.patronis_status("h1")["pause"], true);
-    lab.scaleup("status").says("Patroni is paused by a run");
+    lab.scaleup("status").says("Patroni was paused by a run");
     lab.scaleup("--yes").exits(0);
     eventually("Patroni has resumed", || lab.patronis_status("h1")["pause"].is_null());
 

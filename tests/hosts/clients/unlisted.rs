@@ -24,8 +24,8 @@ fn plain_text_ends_on_loopback_too_and_waits_for_whoever_is_connected() {
 
     lab.scaleup("--yes")
         .exits(1)
-        .says("h1: closing the plaintext ports waits, as it may lock out etcdctl (connected to h1)")
-        .says("10.77.0.13: closing the plaintext ports waits, as it may lock out a client (connected to h2)");
+        .says("h1: closing the plaintext ports is blocked, because it may lock out etcdctl (connected to h1)")
+        .says("10.77.0.13: closing the plaintext ports is blocked, because it may lock out a client (connected to h2)");
     assert!(takes_plain_text("h1", "127.0.0.1") && takes_plain_text("h3", "10.77.0.12"));
     lab.adopt_new_ca();
     // A client that follows the advertised URLs is still served as before.
@@ -55,7 +55,7 @@ fn a_removal_and_the_end_of_an_old_ca_wait_for_a_client_that_may_need_them() {
 
     lab.list_as_root("h2");
     lab.add_group("old_etcd", "h1");
-    lab.assert_refused("h1 h2", "").says("removing h1 waits, as it may be the only endpoint of etcdctl");
+    lab.assert_refused("h1 h2", "").says("removing h1 is blocked, because it may be the only endpoint of etcdctl");
     lab.scaleup("--yes --assume-ready h2").exits(0);
     lab.assert_voters("h2");
 }
@@ -79,7 +79,7 @@ fn status_shows_the_clients_and_a_run_notices_one_that_it_has_lost() {
         .says("OUT OF DATE");
     assert_eq!(metric("certificate_expiry_timestamp_seconds").to_string(), lab.sh(expiry).stdout.trim());
     assert_eq!([metric("reaches_etcd"), metric("list_is_current")], [1, 0]);
-    lab.scaleup("--yes").exits(0).says("so the API will be DOWN while it restarts");
+    lab.scaleup("--yes").exits(0).says("so the API will be DOWN while this one restarts");
     lab.scaleup("rotate-certs --yes --expiring-within 30d").exits(0);
     lab.scaleup("status").exits(0).never_says("valid only until").never_says("OUT OF DATE");
 

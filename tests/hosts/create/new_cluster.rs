@@ -12,7 +12,7 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     lab.scaleup("--yes").exits(3).says("a live cluster may be on h4").says("--bootstrap");
     lab.inventory("h[1:3]", "");
     lab.scaleup("--dry-run --exit-code --diff").exits(4).says("+ create").says("+ETCD_INITIAL_CLUSTER_STATE=new");
-    lab.scaleup("--yes --limit h1").exits(3).says("among the members that the new cluster starts with");
+    lab.scaleup("--yes --limit h1").exits(3).says("one of the new cluster's initial members");
     assert_eq!(lab.disks(all), blank);
 
     lab.scaleup("--yes").exits(0).says("from a new CA");
@@ -30,7 +30,10 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     lab.stop_etcd(all);
     lab.on_each(all, "mount -t tmpfs empty /var/lib/etcd");
     for flags in ["--yes", "--yes --bootstrap"] {
-        lab.scaleup(flags).exits(3).says("h2: it has no etcd data, but it has a member's files").says("mount it");
+        lab.scaleup(flags)
+            .exits(3)
+            .says("h2: this host has no etcd data, but it has a member's files")
+            .says("mount it");
     }
     // The hosts must not count as blank just because a package has started an empty etcd on another host, or because
     // their data folders hold the mark of an unfinished creation.
@@ -38,10 +41,10 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     lab.install("h4", Deb, ETCD);
     lab.await_serving("h4", PLAIN_LOCALHOST);
     lab.inventory("h[1:4]", "");
-    lab.scaleup("--yes").exits(3).says("h2: it has no etcd data, but it has a member's files");
+    lab.scaleup("--yes").exits(3).says("h2: this host has no etcd data, but it has a member's files");
     lab.inventory("h[1:3]", "");
     lab.on_each(all, "echo '{\"version\":1}' >/var/lib/etcd/scaleup-creating.json");
-    lab.scaleup("--yes").exits(3).says("h2: it has no etcd data, but it has a member's files");
+    lab.scaleup("--yes").exits(3).says("h2: this host has no etcd data, but it has a member's files");
     lab.on_each(all, "rm /var/lib/etcd/scaleup-creating.json");
     // With the config hidden too, the certificates are enough to show that a host was a member.
     lab.on_each(
@@ -149,9 +152,9 @@ fn members_find_each_other_in_dns(version: &str, tries_bad_records: bool) {
     if tries_bad_records {
         lab.scaleup("--yes").exits(3).says("no name server answers");
         for (records, complaint) in [
-            (&[h1][..], "h2: no SRV record of _etcd-server-ssl._tcp.example.com leads to it"),
+            (&[h1][..], "h2: no SRV record of _etcd-server-ssl._tcp.example.com leads to this host"),
             (&[h1, "h2.example.com,7001"], "h2: its SRV record has port 7001"),
-            (&[h1, h2, "h9.example.com,2380"], "leads to 10.77.0.19, which is no wanted host"),
+            (&[h1, h2, "h9.example.com,2380"], "leads to 10.77.0.19, which is not a wanted host"),
             (&[h1, h2, "gone.example.com,2380"], "has a target that doesn't resolve"),
         ] {
             serve_records(&lab, records);

@@ -94,15 +94,15 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
     // The guard is killed while its command runs. Only a file lock then shows that the command is still running.
     lab.write("job.sh", &format!("kill -KILL $PPID; exec >/dev/null 2>&1; {}; touch ended", until_file("go")));
     lab.guard("h1 -- env -u SCALEUP_GUARD bash job.sh || exit $?").exits(137);
-    is_kept_out("until its command has ended");
-    lab.guard("h1 -- touch ran").exits(3).says("a guard holds it");
+    is_kept_out("until the guarded command has ended");
+    lab.guard("h1 -- touch ran").exits(3).says("a guard holds this host");
     assert_eq!(lab.scaleup("status --output json").exits(0).json_lines()[0]["holds"][0]["host"], "h1");
-    lab.assert_refused("h1 h2 h3", "--replace h2").says("h1: a guard holds it");
-    lab.scaleup("--replace h2 --dry-run").exits(3).says("h1: a guard holds it");
+    lab.assert_refused("h1 h2 h3", "--replace h2").says("h1: a guard holds this host");
+    lab.scaleup("--replace h2 --dry-run").exits(3).says("h1: a guard holds this host");
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
-    lab.assert_refused("h1 h2 h3", "recover --from-snapshot etcd.db").says("h1: a guard holds it");
+    lab.assert_refused("h1 h2 h3", "recover --from-snapshot etcd.db").says("h1: a guard holds this host");
     lab.stop_etcd("h1 h3");
-    lab.scaleup("--yes").exits(1).says("h1: a guard holds it");
+    lab.scaleup("--yes").exits(1).says("h1: a guard holds this host");
     assert_eq!((lab.runs_etcd("h1"), lab.runs_etcd("h3")), (false, true));
 
     // Once the command has ended, h1 can be guarded again. A scaleup that runs under that guard may change h1.
@@ -113,8 +113,8 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
 
     // The command returns while etcd is still up. Ctrl-C ends the wait for the reboot, but h1 stays held.
     let line = guard_line("h1 --reboot -- sh -c 'kill -INT $PPID'");
-    lab.in_background(&line).end().exits(1).says("h1 stays held until it has booted anew");
-    is_kept_out("until it has booted anew");
+    lab.in_background(&line).end().exits(1).says("h1 stays held until it has rebooted");
+    is_kept_out("until it has rebooted");
     lab.guard("h1 --release --dry-run").exits(0).says("Would release h1");
 
     // h3 misses the release. Its stale copy of the hold must not bring the hold back.
@@ -126,7 +126,7 @@ fn a_hold_outlives_its_guard_and_its_host_and_changing_runs_respect_it() {
     let boot = lab.on("h1", "cat /proc/sys/kernel/random/boot_id");
     let rebooting = lab.in_background(&guard_line("h1 --reboot"));
     lab.await_shutdown("h1");
-    is_kept_out("until it has booted anew");
+    is_kept_out("until it has rebooted");
     lab.power_on("h1");
     rebooting.end().exits(0);
     lab.assert_voters("h1 h2 h3");
@@ -145,7 +145,7 @@ fn a_hold_ends_neither_under_a_living_ssh_nor_too_late_and_a_queue_outlasts_a_re
     lab.write("job.sh", &format!("kill -KILL $PPID; exec ssh h1 '{remote}' >/dev/null 2>&1"));
     lab.guard("h1 -- bash job.sh || exit $?").exits(137);
     eventually("the job has begun", || lab.try_on("h1", "test -e /root/began").succeeded());
-    lab.guard("h1 -- touch ran").exits(3).says("a guard holds it");
+    lab.guard("h1 -- touch ran").exits(3).says("a guard holds this host");
     lab.on("h1", "touch /root/go");
     lab.guard("h1 --wait=1m -- true").exits(0);
 
@@ -203,6 +203,6 @@ fn before_3_3_a_leader_goes_down_with_a_warning_and_two_voters_spare_none() {
 
     lab.add_group("old_etcd", "h3");
     lab.scaleup("--yes").exits(0);
-    lab.guard("h1 --wait").exits(3).says("It takes three voters");
-    lab.guard("h3 -- true").exits(0).says("h3 is no member");
+    lab.guard("h1 --wait").exits(3).says("A cluster needs three voters");
+    lab.guard("h3 -- true").exits(0).says("h3 is not a member");
 }

@@ -89,7 +89,7 @@ fn pods_land_on_the_voters_nodes_and_an_eviction_that_would_cost_quorum_is_refus
         lab.on("h3", &format!("sed -i s/{from}/{to}/ /etc/etcd/etcd.conf; systemctl restart etcd"));
     };
     restart_with(with, without);
-    lab.guard("--manifests").exits(3).says("h3: it has no metrics listener").says("listen-metrics-urls");
+    lab.guard("--manifests").exits(3).says("h3: this member has no metrics listener").says("listen-metrics-urls");
     restart_with(without, with);
     lab.write("templates/etcd-guard.yaml.j2", "{{ guard.quorum }} of {{ guard.nodes | join(' ') }}");
     assert_eq!(lab.guard("--manifests --templates templates").exits(0).stdout, "2 of h1 h2 h3\n");
@@ -155,7 +155,7 @@ fn a_created_cluster_gets_its_listener_as_the_refusal_says() {
     lab.add_group("early", "h1, h2");
     lab.add_group("early:vars", setting);
     lab.scaleup("--yes").exits(0);
-    lab.guard("--manifests").exits(3).says("h3: it has no metrics listener").says(setting).never_says("h1: ");
+    lab.guard("--manifests").exits(3).says("h3: this member has no metrics listener").says(setting).never_says("h1: ");
 
     lab.add_group("etcd:vars", setting);
     lab.scaleup("--yes").exits(0).says("+ listen-metrics-urls=");

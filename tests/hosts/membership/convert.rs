@@ -291,5 +291,5 @@ fn a_member_that_a_restart_would_not_bring_back_is_left_running() {
     assert_eq!(lab.processes("h1"), before);
     lab.power_on("h3");
     lab.inventory("h2", "h3");
-    lab.scaleup("--yes").exits(3).says("edits that have never run (election-timeout)");
+    lab.scaleup("--yes").exits(3).says("edits that etcd has never run with (election-timeout)");
 }

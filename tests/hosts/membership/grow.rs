@@ -188,7 +188,7 @@ fn a_plaintext_cluster_on_its_own_ports_stays_so() {
     lab.on("h1", "systemctl start etcd");
     lab.inventory("h1", "h2 etcd_data_dir=/srv/etcd");
 
-    lab.scaleup("--dry-run -e etcd_tls=true").exits(0).says("+ join").says("turns to TLS");
+    lab.scaleup("--dry-run -e etcd_tls=true").exits(0).says("+ join").says("switches to TLS");
     lab.scaleup("--yes").exits(0).never_says("convert");
 
     assert_eq!(lab.members_at("h2", "http://10.77.0.12:4001"), ["h1 http://h1:7001", "h2 http://10.77.0.12:7001"]);

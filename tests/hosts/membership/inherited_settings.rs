@@ -120,7 +120,7 @@ fn a_rebuilt_member_keeps_its_log_folder_its_files_and_its_own_settings() {
     // h2 has lost its data folder but still has its old log, and its config has a setting that etcd refuses.
     lab.stop_etcd("h2");
     lab.on("h2", "rm -r /var/lib/etcd/member; echo ETCD_ELECTION_TIMEOUT=5 >>/etc/etcd/etcd.conf");
-    lab.scaleup("recover --yes").exits(0).says("its own election-timeout would not work");
+    lab.scaleup("recover --yes").exits(0).says("this host's own election-timeout would not work");
     assert_as_it_was();
 }
 
@@ -206,7 +206,7 @@ fn a_log_on_a_mount_point_stays_on_that_disk() {
     lab.on("h2", "cp -a /srv/log /srv/disk; umount /srv/log; mount --bind /srv/disk /srv/log; systemctl start etcd");
     lab.await_serving("h2", &Lab::endpoint("h2"));
 
-    lab.scaleup("--yes --replace h2").exits(0).says("its log goes into /srv/log/wal");
+    lab.scaleup("--yes --replace h2").exits(0).says("its WAL goes into /srv/log/wal");
     lab.assert_voters("h1 h2");
     assert_logs_in(&lab, "h2", "/srv/log/wal");
     assert_set_aside_with_its_log(&lab, "h2");
@@ -220,7 +220,7 @@ fn a_log_that_was_moved_and_linked_to_stays_on_that_disk() {
     lab.on("h2", "cd /var/lib/etcd/member; mv wal /srv/log; ln -s /srv/log wal; systemctl start etcd");
     lab.await_serving("h2", &Lab::endpoint("h2"));
 
-    lab.scaleup("--yes --replace h2").exits(0).says("its log goes into /srv/log/wal");
+    lab.scaleup("--yes --replace h2").exits(0).says("its WAL goes into /srv/log/wal");
     lab.assert_voters("h1 h2");
     assert_logs_in(&lab, "h2", "/srv/log/wal");
     lab.on("h2", &format!("test ! -L {NEWEST_RETIRED}/member/wal"));

@@ -16,7 +16,7 @@ fn every_bad_newcomer_is_reported_at_once() {
     let disks = lab.disks("h1 h2 h3 h4 h5");
 
     lab.assert_refused("h1", "")
-        .says("h2: too little disk for /var/lib/etcd: 20.00 MiB free")
+        .says("h2: too little disk space for /var/lib/etcd: 20.00 MiB free")
         .says("h3: its clock is 89")
         .says("s behind h1's")
         .says(&format!("h4: etcd 3.4.23 can't join members that run {ETCD}"))
@@ -87,8 +87,8 @@ fn a_cluster_that_is_not_whole_is_not_grown() {
     lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
 
     lab.inventory("h1, h3", "h4");
-    lab.assert_refused("h1 h2 h3", "").says("member h2 at https://10.77.0.12:2380 is none of the wanted hosts");
-    lab.scaleup("status").exits(0).says("member h2: is none of the hosts");
+    lab.assert_refused("h1 h2 h3", "").says("member h2 at https://10.77.0.12:2380 is not on any of the wanted hosts");
+    lab.scaleup("status").exits(0).says("member h2: is not on any host");
 
     lab.inventory("h[1:3]", "h4");
     eventually("etcd accepts a learner", || {
@@ -214,7 +214,7 @@ fn without_learners_a_member_with_untried_edits_gets_no_second() {
     lab.on("h1", "echo ETCD_DATA_DIR=/var/lib/etcd/empty >>/etc/etcd/etcd.conf");
     lab.inventory("h1", "h2");
 
-    lab.assert_refused("h1", "").says("edits that have never run (data-dir)");
+    lab.assert_refused("h1", "").says("edits that etcd has never run with (data-dir)");
 }
 
 #[test]

@@ -23,10 +23,7 @@ fn a_dead_first_host_is_replaced_and_cleaned_up_when_it_returns(
     lab.inventory("h[1:3]", "h4");
 
     lab.assert_refused("h2 h3", "--prune").says("h1: unreachable").says("Bring the host up").says("[old_etcd]");
-    lab.scaleup("status")
-        .exits(3)
-        .says("Bring the host up")
-        .says("h3: of the hosts that can be seen, only this one has");
+    lab.scaleup("status").exits(3).says("Bring the host up").says("h3: of the reachable hosts, only this one has");
     lab.add_group("old_etcd", "h1");
     lab.on("h1", "nft flush set inet dead callers");
     let ran = lab.scaleup("--yes").exits(0).says("voters 3 → 2").says("voters 2 → 3").says("h1: not cleaned up");

@@ -78,12 +78,12 @@ fn quorum_is_regained_even_if_the_rest_is_blocked_and_one_run_can_do_both() {
     lab.inventory("h[1:3]", "h4");
 
     lab.scaleup("status").exits(3).says("no member answers · 3 voters · NO QUORUM");
-    lab.scaleup("--yes").exits(1).says("the run will stop short: unreachable").says("3 voters, 2 healthy");
+    lab.scaleup("--yes").exits(1).says("the run will stop early: unreachable").says("3 voters, 2 healthy");
     lab.etcdctl("h2", "put quorum back").exits(0);
 
     lab.stop_etcd("h2 h3");
     lab.add_group("old_etcd", "h1");
-    let ran = lab.on_terminal("", "y").exits(0).says("Then, after another look:");
+    let ran = lab.on_terminal("", "y").exits(0).says("Then, after checking the cluster again:");
     assert_eq!(ran.stdout.matches("Go ahead?").count(), 1);
     lab.assert_voters("h2 h3 h4");
 }

@@ -44,7 +44,11 @@ fn a_hardened_member_is_converted_and_grown_onto_hardened_hosts() {
     let container = format!("h4 etcd_runtime=podman etcd_image={} etcd_data_dir=/srv/etcd", image(ETCD));
     lab.inventory("h1", &format!("h2 etcd_data_dir=/var/lib/etcd, h3, {container}"));
 
-    lab.scaleup("--yes -e etcd_data_dir=/srv/etcd").exits(3).says("h3").says("no permission to enter /srv").says("setfacl");
+    lab.scaleup("--yes -e etcd_data_dir=/srv/etcd")
+        .exits(3)
+        .says("h3")
+        .says("no permission to enter /srv")
+        .says("setfacl");
     lab.scaleup("--yes")
         .exits(3)
         .says("firewalld is active on h2: set etcd_manage_firewall=true")

@@ -60,7 +60,10 @@ fn a_member_with_a_hole_in_its_log_is_not_started_and_if_systemd_does_the_cluste
     lab.inventory("h1, h2", "");
     lab.add_group("old_etcd", "h3");
 
-    lab.scaleup("status").exits(3).says("the members' data differs").says("h1 has revisions that others lack");
+    lab.scaleup("status")
+        .exits(3)
+        .says("the members' data differs")
+        .says("h1 has revisions that the other members don't have");
     lab.assert_refused("h2 h1", "").says("`scaleup snapshot FILE --from h1`");
     lab.follow_advice();
     lab.assert_has_numbered("h1 h2", 200);
@@ -184,7 +187,7 @@ fn members_that_have_gone_back_in_time_do_not_outvote_the_one_that_has_not() {
     lab.kill_etcd("h1 h2 h3");
     lab.on_each("h1 h2", &format!("rm -r {MEMBER}; mv /root/earlier {MEMBER}"));
 
-    lab.scaleup("--yes").exits(3).says("h1 and h2 would go on without it");
+    lab.scaleup("--yes").exits(3).says("h1 and h2 would continue without it");
     lab.on_each("h1 h2", &format!("cp -a {MEMBER} /root/earlier; systemctl start --no-block etcd"));
     ["h1", "h2"].iter().for_each(|host| lab.await_serving(host, &Lab::endpoint(host)));
     lab.inventory("h1, h2", "");
@@ -345,7 +348,7 @@ fn of_three_databases_that_all_differ_the_one_that_differs_least_is_offered() {
     lab.spoil_value("h1", 7);
     lab.spoil_value("h2", 9);
 
-    lab.scaleup("recover --yes").exits(3).says("that of h3: to keep it, add --replace h1,h2");
+    lab.scaleup("recover --yes").exits(3).says("of h3 differs least from the others: to keep it, add --replace h1,h2");
 
     lab.follow_advice();
     lab.assert_has_numbered("h1 h2 h3", 10);

@@ -64,13 +64,15 @@ fn another_clusters_snapshot_needs_replace() {
 
     for arguments in ["staging.db", "by-etcdctl.db", "staging.db --replace h2"] {
         lab.assert_refused("h2 h3", &format!("recover --from-snapshot {arguments}"))
-            .says("nothing shows that this snapshot is of the cluster")
+            .says("can't confirm that this snapshot comes from the cluster")
             .says("h1 at https://10.77.0.11:2380");
     }
     lab.assert_has_numbered("h2 h3", 5);
     lab.stop_etcd("h2 h3");
     lab.on_each("h2 h3", &format!("rm -r {MEMBER}/wal"));
-    lab.scaleup("recover --yes --from-snapshot staging.db").exits(3).says("nothing shows that this snapshot is of the");
+    lab.scaleup("recover --yes --from-snapshot staging.db")
+        .exits(3)
+        .says("can't confirm that this snapshot comes from the");
 
     lab.scaleup("recover --yes --from-snapshot staging.db --replace h2,h3")
         .exits(0)
@@ -142,7 +144,10 @@ fn a_snapshot_of_a_disputed_or_unseen_member_leaves_the_earlier_one_in_being() {
     lab.sh("cmp a.db.1 first.db").exits(0);
 
     lab.on("h2", "systemctl stop ssh");
-    lab.scaleup("snapshot b.db --from h2").exits(1).says("is missing the member's settings").says("name another host with --from");
+    lab.scaleup("snapshot b.db --from h2")
+        .exits(1)
+        .says("is missing the member's settings")
+        .says("name another host with --from");
     lab.scaleup("snapshot c.db --from h1").exits(0);
 }
 

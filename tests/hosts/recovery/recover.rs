@@ -82,9 +82,9 @@ fn the_most_advanced_survivor_is_chosen_and_the_unseen_must_be_vouched_for() {
     let before = lab.processes("h5");
     lab.scaleup("recover --yes --prune")
         .exits(3)
-        .says("h2, h3 and h4 can't be seen")
+        .says("h2, h3 and h4 can't be reached")
         .says("--assume-dead h2 --assume-dead h3");
-    lab.scaleup("recover --yes --assume-dead h7").exits(3).says("no listed host and no member");
+    lab.scaleup("recover --yes --assume-dead h7").exits(3).says("neither a listed host nor a member");
     assert_eq!(lab.processes("h5"), before);
     let ran = lab.scaleup("recover --yes --assume-dead h2,h3,h4").exits(0).says("! recover  h5").says("h2: left out");
     assert!(ran.stderr.find("✓ stop    h1").unwrap() < ran.stderr.find("recover h5").unwrap());
@@ -112,7 +112,7 @@ fn a_majority_behind_a_partition_is_not_split_unless_vouched_for_and_then_the_sp
     lab.add_group("old_etcd", "h2, h3");
     let before = lab.processes("h1 h2 h3");
 
-    lab.scaleup("recover --yes").exits(3).says("h2 and h3 can't be seen, and could still be running as a majority");
+    lab.scaleup("recover --yes").exits(3).says("h2 and h3 can't be reached, and could still be running as a majority");
     assert_eq!(lab.processes("h1 h2 h3"), before);
 
     lab.scaleup("recover --yes --assume-dead h2,h3").exits(0);
@@ -162,7 +162,9 @@ fn members_that_scaleup_joined_are_started_and_recovered_from() {
     lab.stop_etcd("h3");
     lab.inventory("h1 etcd_runtime=package, h2, h3", "");
     lab.add_group("broken_etcd", "h3");
-    lab.scaleup("recover --yes").exits(3).says("h3: it is in [broken_etcd], but its log is intact and goes further");
+    lab.scaleup("recover --yes")
+        .exits(3)
+        .says("h3: this host is in [broken_etcd], but its log is intact and goes further");
     lab.inventory("h1 etcd_runtime=package, h2, h3", "");
     lab.add_group("broken_etcd", "h2");
     lab.scaleup("recover --yes").exits(0).says("! recover  h3");

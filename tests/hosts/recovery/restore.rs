@@ -113,7 +113,7 @@ fn everything_is_restored_onto_blank_hosts(hosts: &str, kind: Kind, version: &st
 
     lab.power_on("h1");
     lab.await_serving("h1", &Lab::endpoint("h1"));
-    lab.scaleup("--yes").exits(0).says("--replace h1 stops it");
+    lab.scaleup("--yes").exits(0).says("--replace h1 to stop");
     lab.scaleup("--yes --replace h1").exits(0);
     lab.assert_retired("h1", kind);
 }
@@ -144,7 +144,7 @@ fn with_no_ca_left_a_restore_makes_one() {
     lab.inventory("h1", "h2, h3");
 
     lab.scaleup("recover --yes").exits(3).says("recover --from-snapshot");
-    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(3).says("h3 can't be seen");
+    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(3).says("h3 can't be reached");
     lab.scaleup("recover --yes --from-snapshot etcd.db --assume-dead h3").exits(0).says("that no client has yet");
 
     lab.sh("mv pki old-pki").exits(0);
@@ -176,7 +176,7 @@ fn old_members_that_return_after_a_restore_are_never_taken_for_the_cluster() {
     save_snapshot(&lab, "h3");
     ["h1", "h2"].iter().for_each(|host| lab.cut_power(host));
 
-    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(3).says("h1 and h2 can't be seen");
+    lab.scaleup("recover --yes --from-snapshot etcd.db").exits(3).says("h1 and h2 can't be reached");
     lab.scaleup("recover --yes --from-snapshot etcd.db --assume-dead h1,h2").exits(0);
     let writer = lab.keep_writing_to("h3");
     lab.power_on("h1 h2");

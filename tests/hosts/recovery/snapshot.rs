@@ -19,7 +19,11 @@ fn a_snapshot_is_saved_whatever_state_the_cluster_is_in(hosts: &str, kind: Kind,
     lab.scaleup("snapshot a.db --with-ca --dry-run").exits(0).says("Would save a.db").says("Would write a.db.ca.key");
     assert_eq!(lab.sh("ls -A | grep -e a.db -e .scaleup").stdout, "");
     let acknowledged = writer.last_key();
-    lab.on_terminal("snapshot a.db --with-ca", "").exits(0).says("iB/s").says("Its hash is right").never_says("STALE");
+    lab.on_terminal("snapshot a.db --with-ca", "")
+        .exits(0)
+        .says("iB/s")
+        .says("Its hash was verified")
+        .never_says("STALE");
     assert!(restored(&lab, "a.db").contains(&acknowledged));
     assert_eq!(lab.sh("stat -c %a a.db a.db.ca.key").stdout, "600\n600\n");
     assert_eq!([lab.read("a.db.ca.key"), lab.read("a.db.ca.crt")], [lab.read("pki/ca.key"), lab.read("pki/ca.crt")]);

@@ -33,7 +33,7 @@ fn a_healthy_cluster_that_keeps_scaleup_out_has_unknown_quorum_and_is_not_restor
     lab.etcdctl("h1", "put still works").exits(0);
 
     lab.add_group("all:vars", "ansible_user=nobody");
-    lab.scaleup("status").exits(3).says("no cluster can be seen").never_says("recover");
+    lab.scaleup("status").exits(3).says("no cluster was found, but").never_says("recover");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn nospace_is_cured_once_the_dead_member_is_removed_and_then_its_successor_joins
     };
 
     list("h1, h2, h4");
-    lab.assert_refused("h1 h2", "").says("Run `scaleup defrag`").says("with no newcomer listed");
+    lab.assert_refused("h1 h2", "").says("Run `scaleup defrag`").says("with no new host listed");
     list("h1, h2");
     lab.scaleup("--yes").exits(0);
     lab.scaleup("defrag --yes").exits(0);
@@ -66,7 +66,7 @@ fn a_survivor_that_is_doubted_under_the_corrupt_alarm_is_passed_over() {
     lab.list_as_root("h2, h3");
     lab.add_group("old_etcd", "h1, h4");
 
-    let plan = lab.scaleup("recover --dry-run").exits(0).says("If it is the damaged one, name it with --replace");
+    let plan = lab.scaleup("recover --dry-run").exits(0).says("If this is the damaged member, name it with --replace");
     let (doubted, other) = if plan.stdout.contains("! recover  h2") { ("h2", "h3") } else { ("h3", "h2") };
     lab.scaleup(&format!("recover --yes --replace {doubted}")).exits(0).says(&format!("! recover  {other}"));
     assert_whole(&lab, "h2 h3");

@@ -20,7 +20,7 @@ fn the_only_ca_key_is_saved_and_supplied_and_the_ca_is_replaced() {
     lab.scaleup("snapshot second.db --with-ca -e etcd_ca_key_file=first.db.ca.key").exits(0);
     assert_saved_key("second.db");
 
-    lab.assert_refused("h1", "rotate-certs --drop-old-ca").says("Begin one with `scaleup rotate-certs --ca`");
+    lab.assert_refused("h1", "rotate-certs --drop-old-ca").says("To start a rotation, run `scaleup rotate-certs --ca`");
     lab.write("etcd-ca-bundle.crt", "someone's notes");
     lab.scaleup("rotate-certs --yes --ca").exits(2).says("Name another file with --ca-bundle");
     lab.scaleup("rotate-certs --yes --ca --ca-bundle bundle.crt").exits(0);

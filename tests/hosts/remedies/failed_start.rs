@@ -31,7 +31,9 @@ fn one_of_three_is_rebuilt_and_a_recovery_takes_the_next_survivor() {
     let plan = lab.scaleup("recover --dry-run").exits(0);
     let chosen = if plan.stdout.contains("! recover  h1") { "h1" } else { "h2" };
     keep_from_starting(&lab, chosen);
-    lab.scaleup("recover --yes").exits(1).says(&format!("`recover --replace {chosen}` recovers from the next surviving member"));
+    lab.scaleup("recover --yes")
+        .exits(1)
+        .says(&format!("`recover --replace {chosen}` recovers from the next surviving member"));
     // The failed attempt has removed the other members from that survivor's log, so the operator must now confirm with
     // `--assume-dead` that the unreachable voter is dead.
     let next = format!("recover --yes --replace {chosen}");
@@ -75,7 +77,10 @@ fn a_member_that_fails_once_the_clusters_version_has_risen_is_rebuilt() {
     );
     lab.insert_task("roll.yml", "Check that it runs as planned", &lab.operator_task(&break_h3));
 
-    lab.scaleup(&format!("{upgrade} --playbooks playbooks")).exits(1).says("can't be rolled back").says("with --replace h3");
+    lab.scaleup(&format!("{upgrade} --playbooks playbooks"))
+        .exits(1)
+        .says("can't be rolled back")
+        .says("with --replace h3");
     lab.scaleup(&format!("{upgrade} --replace h3")).exits(0);
     assert_whole(&lab, all);
     lab.assert_version(all, V3_6);

@@ -28,7 +28,7 @@ fn a_member_with_a_slow_disk_is_looked_at_and_rebuilt() {
     let former = lab.member_id("h3");
     let writer = lab.keep_writing_to("h1");
 
-    let warning = lab.status_with_a_slow_disk("h3").says("rebuild on a faster one with --replace");
+    let warning = lab.status_with_a_slow_disk("h3").says("rebuild the member on a faster disk with --replace");
     let figures = lab.on("h3", &format!("{} 1", command_in(&warning, "iostat")));
     assert!(figures.contains("%util"), "{figures}");
     lab.scaleup("--yes --replace h3").exits(0);

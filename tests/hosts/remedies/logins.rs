@@ -28,7 +28,10 @@ fn a_bastion_that_wants_a_second_proof_is_passed_with_ssh_as_the_proxy_command()
         lab.answering("status", &[("assword", "gate-word")])
     };
 
-    status("ProxyJump admin@h3").exits(3).says("another authentication method").says("use `ssh -W %h:%p` as the ProxyCommand");
+    status("ProxyJump admin@h3")
+        .exits(3)
+        .says("another authentication method")
+        .says("use `ssh -W %h:%p` as the ProxyCommand");
     status("ProxyCommand ssh -W %h:%p admin@h3").exits(0).says("1 voter");
     assert_eq!(lab.logged("h1", "Accepted publickey for root from 10.77.0.13"), 1);
 }

@@ -13,7 +13,10 @@ fn the_first_member_is_recovered_whether_its_second_never_started_or_had_led() {
 
     lab.kill_before("join.yml", "Start etcd", "");
     lab.cut_power("h2");
-    lab.scaleup("--yes").exits(3).says("until this host finishes joining").says("gone for good, run `scaleup recover`");
+    lab.scaleup("--yes")
+        .exits(3)
+        .says("until this host finishes joining")
+        .says("permanently gone, run `scaleup recover`");
     lab.scaleup("recover --yes").exits(0);
     assert_whole(&lab, "h1");
 

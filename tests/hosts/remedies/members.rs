@@ -10,8 +10,8 @@ fn a_stray_learner_is_pruned_and_a_lax_port_is_closed_under_a_guard() {
     let lab = cluster(ALL, ALL);
 
     add_stray_member(&lab, "--learner");
-    lab.scaleup("status").says("remove it with `scaleup --prune`");
-    lab.assert_refused(ALL, "").says("Finish that join, or remove it with --prune");
+    lab.scaleup("status").says("remove the member with `scaleup --prune`");
+    lab.assert_refused(ALL, "").says("Finish that join, or remove the member with --prune");
     lab.scaleup("--yes --prune").exits(0);
     assert_whole(&lab, ALL);
 
@@ -20,7 +20,7 @@ fn a_stray_learner_is_pruned_and_a_lax_port_is_closed_under_a_guard() {
     lab.on("h2", &format!("{loosen}; systemctl restart etcd"));
     eventually("h2 lets anyone in", || lab.sh(&anonymous).succeeded());
     lab.scaleup("status")
-        .says("h2: its client port asks for no certificate")
+        .says("h2: its client port does not require a certificate")
         .says("Set trusted-ca-file and client-cert-auth in its config, and restart it under `scaleup guard`");
     lab.on("h2", r"printf 'ETCD_TRUSTED_CA_FILE=/etc/etcd/ca.crt\nETCD_CLIENT_CERT_AUTH=true\n' >>/etc/default/etcd");
     lab.guard("h2 -- ssh h2 systemctl restart etcd").exits(0);

@@ -12,7 +12,7 @@ fn a_limit_is_widened_or_narrowed_and_a_guard_waits() {
 
     lab.stop_etcd("h3");
     lab.scaleup("--yes --limit h1").exits(3).says("Add h3 to --limit");
-    lab.guard("h2 -- touch ran").exits(3).says("Bring the others back first, or add --wait");
+    lab.guard("h2 -- touch ran").exits(3).says("Bring the other members back first, or add --wait");
     let guard = lab.in_background(&Lab::scaleup_line("guard h2 --wait -- touch ran >said 2>&1"));
     eventually("the guard waits", || lab.read("said").contains("h2: "));
     assert!(!lab.has_file("ran"));
@@ -26,7 +26,7 @@ fn a_limit_is_widened_or_narrowed_and_a_guard_waits() {
 
     let before = lab.processes(ALL);
     let guarded = |arguments: &str| lab.guard(&format!("h2 -- {}", Lab::scaleup_line(arguments)));
-    guarded("restart --yes").exits(3).says("narrow it with --limit");
+    guarded("restart --yes").exits(3).says("narrow the run with --limit");
     guarded("restart --yes --limit h2").exits(0);
     let has_restarted: Vec<bool> = lab.processes(ALL).iter().zip(&before).map(|(now, then)| now != then).collect();
     assert_eq!(has_restarted, [false, true, false]);
@@ -46,7 +46,7 @@ fn a_prune_and_an_unfinished_restore_go_ahead_without_the_limit() {
     lab.etcdctl("h1", "del kept").exits(0);
     lab.scaleup(&format!("--yes {restore} --limit h1")).exits(2).says("Run it without --limit");
     lab.kill_before("join.yml", "Add the member", restore);
-    lab.scaleup("--yes --limit h1").exits(3).says("Finish it with a run without --limit");
+    lab.scaleup("--yes --limit h1").exits(3).says("Run this again without --limit to finish the recovery");
     lab.scaleup("--yes").exits(0);
     assert_whole(&lab, "h1 h2");
 }

@@ -15,7 +15,7 @@ fn a_newcomer_joins_once_its_key_is_known_its_data_is_given_up_and_its_unit_is_u
     lab.write("agree", "#!/bin/sh\necho yes\n");
     lab.sh(&format!("chmod +x agree; SSH_ASKPASS=./agree SSH_ASKPASS_REQUIRE=force {ssh} true")).exits(0);
 
-    lab.assert_refused("h1", "").says("--replace h2 stops that etcd and sets its data aside");
+    lab.assert_refused("h1", "").says("--replace h2 to stop that etcd and set its data aside");
     lab.on("h2", "systemctl mask etcd; systemctl stop etcd");
     let unmask = command_in(&lab.scaleup("--yes --replace h2"), "systemctl unmask");
     lab.on("h2", &unmask);
@@ -43,8 +43,8 @@ fn a_revocation_list_is_put_in_place_and_one_that_has_gone_is_taken_out_of_the_s
     lab.on("h1", "rm /etc/etcd/peer.crl");
     lab.list_as_root("h1, h2");
     lab.assert_refused("h1", "")
-        .says("take the setting out with etcd_settings={'peer-crl-file': None}")
-        .says("first run scaleup with no newcomer listed");
+        .says("remove the setting with etcd_settings={'peer-crl-file': None}")
+        .says("first run scaleup with no new host listed");
     for hosts in ["h1", "h1, h2"] {
         lab.list_as_root(hosts);
         lab.add_group("all:vars", "etcd_settings={'peer-crl-file': None}");

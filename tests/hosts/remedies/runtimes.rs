@@ -35,7 +35,7 @@ fn a_container_on_a_network_of_its_own_is_rebuilt_in_the_new_runtime() {
     move_into_container(&lab, "--network inner --publish 2379:2379 --publish 2380:2380");
     lab.list_as_root("h1, h2 etcd_runtime=package");
 
-    lab.assert_refused("h1 h2", "").says("Rebuild it in the new runtime, with --replace");
+    lab.assert_refused("h1 h2", "").says("Rebuild this member in the new runtime with --replace");
     lab.scaleup("--yes --replace h2").exits(0);
 
     assert_whole(&lab, "h1 h2");
@@ -47,7 +47,7 @@ fn a_container_with_no_unit_can_be_restarted_once_it_is_rebuilt() {
     let lab = cluster("h1 h2", "h1 h2");
     move_into_container(&lab, "--network host");
 
-    lab.assert_refused("h1 h2", "restart").says("only --replace h2 puts it under a unit");
+    lab.assert_refused("h1 h2", "restart").says("--replace h2 puts it under a unit");
     lab.scaleup("--yes --replace h2").exits(0);
     let before = lab.processes("h2");
     lab.scaleup("restart --yes --limit h2").exits(0);

@@ -103,7 +103,7 @@ fn of_two_members_with_different_lists_the_one_that_is_named_goes_before_any_joi
     lab.make_leader("h3");
     lab.list_as_root("h1, h2, h3");
 
-    lab.scaleup("--yes").exits(3).says("Nothing shows whose list is right").says(&format!("{}:2389", ip("h3")));
+    lab.scaleup("--yes").exits(3).says("can't tell which member list is right").says(&format!("{}:2389", ip("h3")));
     assert_eq!(lab.members("h2").len(), 2);
     lab.scaleup("--yes --replace h3").exits(0).says("its list of members differs").never_says("separate cluster");
     assert_whole(&lab, ALL);

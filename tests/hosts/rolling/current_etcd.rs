@@ -89,7 +89,7 @@ fn the_v2_api_goes_off_everywhere_and_its_entries_are_left_behind_before_a_membe
     v2("set /flannel/config precious");
     lab.assert_refused(ALL, &upgrade).says("holds 2 v2 keys").says("`ETCDCTL_API=2 etcdctl rm --recursive KEY`");
     v2("rm --recursive /flannel");
-    lab.assert_refused(ALL, &format!("{upgrade} --limit h1")).says("h2: it has enable-v2 on");
+    lab.assert_refused(ALL, &format!("{upgrade} --limit h1")).says("h2: this member has enable-v2 on");
 
     let urls: Vec<String> = Lab::endpoints(ALL).iter().map(|url| format!("{url}/health")).collect();
     let prober = lab.in_background(&format!(
@@ -240,7 +240,7 @@ fn the_log_of_an_unknown_series_is_neither_edited_nor_called_damaged() {
     let log = || lab.on("h1", &format!("cat {MEMBER}/wal/*.wal | cksum"));
     let before = log();
 
-    lab.scaleup("recover --yes").exits(3).says("doesn't know the log of etcd 3.8");
+    lab.scaleup("recover --yes").exits(3).says("doesn't know the WAL format of etcd 3.8");
     assert_eq!(log(), before);
 
     lab.punch_hole_in_log("h1", 20);

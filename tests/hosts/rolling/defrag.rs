@@ -26,7 +26,7 @@ fn members_with_much_to_gain_are_defragmented_in_turn_and_nospace_is_cured() {
     lab.etcdctl("h2", "defrag").exits(0);
     eventually("the space is free", || lab.status("h3")["dbSizeInUse"].as_u64() < Some(MEGABYTE));
     lab.scaleup("status").exits(0).says("is free space").says("Run `scaleup defrag`");
-    lab.scaleup("defrag --dry-run --exit-code").exits(4).says("h2: skipped: only");
+    lab.scaleup("defrag --dry-run --exit-code").exits(4).says("h2: skipped: defragmenting would free only");
     assert!(lab.db_bytes("h1") > 6 * MEGABYTE);
 
     let processes = lab.processes(ALL);

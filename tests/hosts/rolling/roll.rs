@@ -16,7 +16,7 @@ fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
     lab.assert_refused(ALL, "-e '{etcd_settings: {snapshot-cuont: 5, debug: true, colour: red}}'")
         .says(&format!("etcd {ETCD} has no setting snapshot-cuont"))
         .says("Did you mean snapshot-count?")
-        .says("It went with 3.5")
+        .says("was removed in etcd 3.5")
         .says("has no setting colour");
     lab.write("group_vars/all.yml", "etcd_settings: {snapshot-count: 5000, max-wals: null}");
     lab.scaleup("--dry-run --exit-code --diff").exits(4).says("- max-wals=4").says("+ETCD_SNAPSHOT_COUNT=5000");
@@ -31,8 +31,8 @@ fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
     // scaleup is killed once after it has written the config, and once while the member is down.
     for (task, outcome) in [("Restart etcd", "no restart"), ("Wait for it to be healthy", "restarts etcd")] {
         lab.kill_before("roll.yml", task, UNUSABLE);
-        lab.scaleup("status").says("h1: a roll is under way here");
-        lab.scaleup("--yes -e '{etcd_settings: {}}'").exits(0).says(&format!("undoes an unfinished roll  {outcome}"));
+        lab.scaleup("status").says("h1: a rolling update of this member is in progress");
+        lab.scaleup("--yes -e '{etcd_settings: {}}'").exits(0).says(&format!("undoes an unfinished update  {outcome}"));
         assert_eq!((config("h1"), lab.processes("h2 h3")), (as_it_was.clone(), others.clone()));
         lab.assert_voters(ALL);
     }

@@ -51,7 +51,7 @@ fn a_downgrade_that_is_under_way_shows_and_can_be_called_off_repaired_and_finish
     let (writer, back) = (lab.keep_writing_to("h1 h2"), format!("-e etcd_version={LAST_3_5}"));
     let is_enabled = |host| lab.status(host)["downgradeInfo"]["enabled"] == true;
     lab.list_as_root(&format!("h1 etcd_version={LAST_3_5}, h2, h3"));
-    lab.assert_refused(ALL, "").says("a downgrade is for the whole cluster");
+    lab.assert_refused(ALL, "").says("a downgrade must include the whole cluster");
     lab.list_as_root("h1, h2, h3");
     lab.assert_refused(ALL, &format!("{back} -e '{{etcd_settings: {{enable-v2: true}}}}'")).says("would crash");
 
@@ -130,7 +130,7 @@ fn a_program_that_another_etcd_runs_too_is_not_rolled_back() {
     };
     let back = format!("-e etcd_version={LAST_3_5}");
     run_from("/usr/bin/etcd");
-    lab.assert_refused("h1", &back).says("etcd-events.service runs the same program");
+    lab.assert_refused("h1", &back).says("etcd-events.service runs the same etcd binary");
 
     run_from(&format!("/lab/bin/{V3_6}/etcd"));
     lab.scaleup(&format!("--yes {back}")).exits(0);

@@ -21,7 +21,7 @@ fn from_3_2_to_3_5_no_write_is_lost_and_nobody_gets_in_without_a_certificate() {
     let lab = Lab::for_rolls(ALL, V3_2, "ETCD_DEBUG=false\nETCD_LOG_OUTPUT=stderr\n");
     // Configure the members as openshift-ansible did, where only `ca-file` makes etcd require client certificates.
     lab.on_each(ALL, "sed -i '/CLIENT_CERT_AUTH/d; s/TRUSTED_CA_FILE/CA_FILE/' /etc/etcd/etcd.conf");
-    lab.assert_refused(ALL, "restart").says("edits that have never run");
+    lab.assert_refused(ALL, "restart").says("edits that etcd has never run with");
     lab.on_each(ALL, "systemctl restart --no-block etcd");
     ALL.split(' ').for_each(|host| {
         eventually("it restarts", || {
@@ -47,7 +47,7 @@ fn from_3_2_to_3_5_no_write_is_lost_and_nobody_gets_in_without_a_certificate() {
             .exits(0)
             .says(change)
             .says("saved snapshot")
-            .says("is not the last of its series");
+            .says("is not the latest patch release of its series");
         for host in ALL.split(' ') {
             assert_eq!(lab.status(host)["version"], version);
         }

@@ -138,7 +138,7 @@ fn the_same_replace_rebuilds_each_host_once_and_a_blank_one_keeps_its_name() {
     )
     .exits(137);
     let ids = ["h1", "h2"].map(|host| lab.member_id(host));
-    lab.scaleup("--yes --replace a,b").exits(0).says("a: an unfinished run has rebuilt it already");
+    lab.scaleup("--yes --replace a,b").exits(0).says("a: an unfinished run has rebuilt this member already");
     assert!(lab.member_id("h1") == ids[0] && lab.member_id("h2") != ids[1]);
     lab.assert_voters("h1 h2 h3");
 }

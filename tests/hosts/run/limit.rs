@@ -42,15 +42,19 @@ fn a_limit_narrows_what_is_changed_and_only_etcd_hosts_are_contacted() {
     scaleup("--dry-run --exit-code --limit h2").exits(0).says("Nothing to do within --limit");
 
     lab.write("site/4-leaving", "[old_etcd]\nh1\n");
-    scaleup("--dry-run --limit h1,h3").exits(3).says("h2: outside --limit, but it must take over the CA's key");
+    scaleup("--dry-run --limit h1,h3")
+        .exits(3)
+        .says("h2: this host is outside --limit, but it must take over the CA's key");
 
     lab.write("site/4-leaving", "[old_etcd]\nh2\n");
-    scaleup("--yes --limit h2").exits(3).says("before its successor has joined").says("Add h3 to --limit");
-    scaleup("--yes --limit h3").exits(0).says("voters 2 → 3").says("still to leave: h2");
+    scaleup("--yes --limit h2").exits(3).says("before its replacement has joined").says("Add h3 to --limit");
+    scaleup("--yes --limit h3").exits(0).says("voters 2 → 3").says("still to be removed: h2");
     lab.assert_voters("h1 h2 h3");
     scaleup("--yes --limit old_etcd").exits(0).says("voters 3 → 2");
     lab.assert_voters("h1 h3");
 
     lab.on("h1", "find /etc/etcd -name ca.key -delete");
-    scaleup("--dry-run --new-ca --limit h3").exits(3).says("h1: outside --limit, but every member must restart");
+    scaleup("--dry-run --new-ca --limit h3")
+        .exits(3)
+        .says("h1: this host is outside --limit, but every member must restart");
 }

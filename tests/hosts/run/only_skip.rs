@@ -11,7 +11,9 @@ fn a_cluster_grows_with_nothing_else_touched_and_an_unsafe_choice_is_refused() {
     for choice in ["--only remove", "--skip join"] {
         lab.assert_refused("h1 h2", choice).says("is not safe without `join h3`");
     }
-    lab.scaleup("--yes --only start,convert").exits(0).says("Nothing to do of the chosen kinds");
+    lab.scaleup("--yes --only start,convert")
+        .exits(0)
+        .says("Nothing to do among the operations that --only and --skip allow");
 
     let state = || (lab.disks("h1 h2"), lab.processes("h1 h2"));
     let before = state();

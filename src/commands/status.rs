@@ -29,7 +29,7 @@ pub(super) async fn run(
     let connections = super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
     let data_check = if verifies { DataCheck::Always } else { DataCheck::IfQuick };
     spec.observe_options.data_check = data_check;
-    let mut status = report.looking(spec.accesses().len(), look(&spec, &connections, report)).await;
+    let mut status = report.looking(spec.accesses().len(), read_status(&spec, &connections, report)).await;
     let mut last_compared = Instant::now();
     let Some(interval) = watch else {
         report.status(status.as_ref().ok());
@@ -51,12 +51,12 @@ pub(super) async fn run(
             last_compared = Instant::now();
         }
         spec.observe_options.data_check = if compares { data_check } else { DataCheck::OnSuspicion };
-        status = look(&spec, &connections, report).await;
+        status = read_status(&spec, &connections, report).await;
     }
     Ok(Exit::Done)
 }
 
-async fn look(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Status, Stop> {
+async fn read_status(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Status, Stop> {
     let connected =
         observe_with_clients(spec, connections, report, RaftWrites::Allowed).await.map_err(Stop::refused)?;
     let observation = &connected.observation;

@@ -61,5 +61,5 @@ pub enum Event<'a> {
 }
 
 pub trait Listener {
-    fn hear(&self, event: &Event<'_>);
+    fn on_event(&self, event: &Event<'_>);
 }

@@ -16,7 +16,7 @@ pub async fn mark_hosts(run: &Run<'_>, mark: &Unfinished) {
 /// Warns of each marker that could not be written. This is not an error, since a full disk must not stop a repair.
 pub fn warn_if_unmarked(run: &Run<'_>, results: Vec<Result<()>>) {
     for problem in results.into_iter().filter_map(Result::err) {
-        run.inputs.listener.hear(&Event::Warning(&problem.context("this run can't be recorded on the host")));
+        run.inputs.listener.on_event(&Event::Warning(&problem.context("this run can't be recorded on the host")));
     }
 }
 

@@ -45,7 +45,7 @@ pub struct Start<'c> {
 
 impl OperationState {
     /// Returns the starting state of each operation, with the member list that is predicted for when it runs.
-    pub fn foreseen<'j>(operations: &'j [Operation], cluster: &Cluster, token: &str) -> Vec<(&'j Operation, Self)> {
+    pub fn predicted<'j>(operations: &'j [Operation], cluster: &Cluster, token: &str) -> Vec<(&'j Operation, Self)> {
         let record = |at: usize, operation: &Operation| {
             let config = operation.config();
             let is_new = operation.join().is_some_and(|join| !join.is_registered)
@@ -62,7 +62,7 @@ impl OperationState {
             .map(|(at, operation)| record(at, operation).1);
         let mut members: Vec<Member> =
             cluster.members.iter().map(|observed| observed.member.clone()).chain(initial_members).collect();
-        let foresee = |(at, operation): (usize, &'j Operation)| {
+        let predict = |(at, operation): (usize, &'j Operation)| {
             let (observed, own) = record(at, operation);
             let id = own.id;
             match operation {
@@ -86,7 +86,7 @@ impl OperationState {
             };
             (operation, progress)
         };
-        operations.iter().enumerate().map(foresee).collect()
+        operations.iter().enumerate().map(predict).collect()
     }
 
     pub fn register(&self, task: &Task, value: Value) {

@@ -61,7 +61,7 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
         {
             Err(unfinished("the member has not been rolled back".into()))
         }
-        (_, Operation::Stop(_) | Operation::Retire(_)) if !target.progress.service.is_stopped_for_good.get() => {
+        (_, Operation::Stop(_) | Operation::Retire(_)) if !target.progress.service.is_stopped_permanently.get() => {
             Err(unfinished("etcd has not been stopped".into()))
         }
         (OperationKind::Create, _)

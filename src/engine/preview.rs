@@ -12,7 +12,7 @@ pub struct Preview {
     pub operation_kind: OperationKind,
     pub host: String,
     #[serde(skip)]
-    pub turn: usize,
+    pub update_number: usize,
     pub tasks: Vec<String>,
     pub files: Vec<FileChange>,
 }

@@ -58,7 +58,7 @@ pub struct ServiceProgress {
     pub started_at: Cell<Option<i64>>,
     pub has_restarted: Cell<bool>,
     pub has_failed: Cell<bool>,
-    pub is_stopped_for_good: Cell<bool>,
+    pub is_stopped_permanently: Cell<bool>,
 }
 
 /// How far a roll has got.

@@ -39,7 +39,7 @@ impl<'a> Target<'a> {
         token: &str,
     ) -> Result<Vec<Self>> {
         let mut targets = Vec::new();
-        for (operation, progress) in OperationState::foreseen(&plan.operations, cluster, token) {
+        for (operation, progress) in OperationState::predicted(&plan.operations, cluster, token) {
             let config = operation.config();
             let name = &config.host;
             let found = match operation {

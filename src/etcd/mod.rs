@@ -19,7 +19,7 @@ pub use self::cluster_file::ClusterFile;
 pub use self::comparison::{Comparison, KvHash};
 pub use self::member::{Alarm, Answer, ClusterId, Member, MemberId, Status};
 pub use self::metrics::Metrics;
-pub use self::rpc::auth_probe::Admission;
+pub use self::rpc::auth_probe::AuthStatus;
 pub use self::rpc::channel::{CallError, no_way_in};
 pub use self::rpc::client::Client;
 pub use self::rpc::credentials::{Credentials, Password, ROOT_USER};

@@ -13,7 +13,7 @@ const LATEST: [Version; 6] = [
 ];
 /// The patch that every member must have reached before an upgrade to the next minor version. 3.5.32 cleans out members
 /// that were removed long ago.
-const STEPPING_STONES: [Version; 2] = [Version::new(5, 32), Version::new(6, 11)];
+const REQUIRED_PATCHES: [Version; 2] = [Version::new(5, 32), Version::new(6, 11)];
 
 /// How the cluster is used, as far as that affects an upgrade.
 #[derive(Clone, Copy, Default)]
@@ -28,10 +28,11 @@ pub fn latest_patch(version: Version) -> Option<Version> {
 
 /// Describes the minor versions to upgrade through, with any patch that is required on the way.
 fn path(from: Version, to: Version) -> String {
-    let stone = |series: Version| STEPPING_STONES.into_iter().find(|stone| stone.is_same_series(series));
+    let required_patch =
+        |series: Version| REQUIRED_PATCHES.into_iter().find(|required_patch| required_patch.is_same_series(series));
     let passed = LATEST.into_iter().filter(|series| (from.without_patch()..to.without_patch()).contains(series));
-    let stops = passed.filter_map(|series| match stone(series) {
-        Some(stone) => (from < stone).then(|| format!("{stone} or later")),
+    let stops = passed.filter_map(|series| match required_patch(series) {
+        Some(required_patch) => (from < required_patch).then(|| format!("{required_patch} or later")),
         None => (!series.is_same_series(from)).then(|| series.series()),
     });
     stops.chain([to.to_string()]).collect::<Vec<_>>().join(", then ")
@@ -41,15 +42,20 @@ fn path(from: Version, to: Version) -> String {
 pub fn objection(from: Version, to: Version, usage: Usage) -> Option<(String, String)> {
     let crosses = |minor| from < Version::new(minor, 0) && to >= Version::new(minor, 0);
     let by_steps = || format!("Upgrade to {}, in a separate run for each version.", path(from, to));
-    let stone = STEPPING_STONES.into_iter().find(|stone| stone.is_same_series(from) && from < *stone);
+    let required_patch = REQUIRED_PATCHES
+        .into_iter()
+        .find(|required_patch| required_patch.is_same_series(from) && from < *required_patch);
     Some(if !to.is_known() || !from.is_known() {
         unknown_way(from, to)
     } else if let Some(objection) = unsafe_release(to) {
         objection
     } else if to.without_patch() > from.next_series() {
         (format!("etcd can't go from {from} to {to} in one step"), by_steps())
-    } else if let Some(stone) = stone.filter(|_| !to.is_same_series(from)) {
-        (format!("etcd {} needs every member on {stone} or later, and one runs {from}", to.series()), by_steps())
+    } else if let Some(required_patch) = required_patch.filter(|_| !to.is_same_series(from)) {
+        (
+            format!("etcd {} needs every member on {required_patch} or later, and one runs {from}", to.series()),
+            by_steps(),
+        )
     } else if crosses(5) && usage.has_authentication {
         let remedy =
             "Add `-e etcd_auth=false` for the upgrade. Afterwards run with etcd_auth=true and etcd_root_password.";

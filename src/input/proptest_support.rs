@@ -86,11 +86,11 @@ pub fn block(value: &Json, indent: usize) -> String {
 }
 
 /// A sound text with a few slips, which gets further into a parser than noise does.
-pub fn damaged(sound: impl Strategy<Value = String>, words: &'static [&'static str]) -> impl Strategy<Value = String> {
+pub fn damaged(intact: impl Strategy<Value = String>, words: &'static [&'static str]) -> impl Strategy<Value = String> {
     let insertion = prop_oneof![3 => select(words).prop_map(str::to_owned), 1 => awkward()];
-    (sound, vec((any::<Index>(), 0..4_usize, insertion), 1..4)).prop_map(|(text, slips)| {
+    (intact, vec((any::<Index>(), 0..4_usize, insertion), 1..4)).prop_map(|(text, typos)| {
         let mut chars: Vec<char> = text.chars().collect();
-        for (place, dropped, inserted) in slips {
+        for (place, dropped, inserted) in typos {
             let start = place.index(chars.len() + 1);
             chars.splice(start..chars.len().min(start + dropped), inserted.chars());
         }

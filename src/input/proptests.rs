@@ -43,7 +43,7 @@ fn a_value_that_jinja_inserts_is_not_expanded_again() {
 
 #[test]
 fn damaged_jinja_is_expanded_or_explained() {
-    const SOUND: &[&str] = &[
+    const VALID: &[&str] = &[
         "{{ list[0] ~ text | upper | quote }}",
         "{{ {'é': list * 2}['é'][1:] }}",
         "{% for x in list if x %}{{ loop.index }}{{ text.split('a') }}{% else %}-{% endfor %}",
@@ -51,7 +51,7 @@ fn damaged_jinja_is_expanded_or_explained() {
     ];
     const WORDS: &[&str] = &["{{", "}}", "{%", "%}", "(", ")", "-", "99999999999", "**", "/0", ".x", "|bool", "é", ""];
     let scope = jinja::Scope::default().with("text", "a/b").with("list", [1, 2]);
-    check(512, damaged(select(SOUND).prop_map(str::to_owned), WORDS), |text| {
+    check(512, damaged(select(VALID).prop_map(str::to_owned), WORDS), |text| {
         let problem = jinja::expand(&text, &scope).err();
         prop_assert!(problem.is_none_or(|problem| !problem.cause.is_empty() && !problem.cause.contains("__value")));
         Ok(())

@@ -16,37 +16,37 @@ const SHORTEST: usize = 4;
 const UNMISTAKABLE: usize = 8;
 
 /// The lines to mask, ordered by length so that a long secret can be masked before a shorter one that is part of it.
-static DRAWN: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
+static MASKED_LINES: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
-    static DRAWS: Cell<u64> = const { Cell::new(0) };
+    static MASK_COUNT: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Runs `work`, and returns its result and whether it used decrypted text.
 pub fn watch<T>(work: impl FnOnce() -> T) -> (T, bool) {
-    let before = DRAWS.get();
-    (work(), DRAWS.get() != before)
+    let before = MASK_COUNT.get();
+    (work(), MASK_COUNT.get() != before)
 }
 
-pub fn draw(text: &str) {
-    DRAWS.set(DRAWS.get() + 1);
+pub fn add_secret(text: &str) {
+    MASK_COUNT.set(MASK_COUNT.get() + 1);
     let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST);
-    DRAWN.lock().unwrap_or_else(PoisonError::into_inner).extend(lines.map(|line| (line.len(), line.to_owned())));
+    MASKED_LINES.lock().unwrap_or_else(PoisonError::into_inner).extend(lines.map(|line| (line.len(), line.to_owned())));
 }
 
-pub fn draw_value(value: &Value) {
+pub fn add_secret_value(value: &Value) {
     match value {
-        Value::List(items) => items.iter().for_each(|item| draw_value(&item.value)),
-        Value::Map(entries) => entries.iter().for_each(|(_, node)| draw_value(&node.value)),
-        Value::Text(text) | Value::Verbatim(text) | Value::Number { spelling: text, .. } => return draw(text),
+        Value::List(items) => items.iter().for_each(|item| add_secret_value(&item.value)),
+        Value::Map(entries) => entries.iter().for_each(|(_, node)| add_secret_value(&node.value)),
+        Value::Text(text) | Value::Verbatim(text) | Value::Number { spelling: text, .. } => return add_secret(text),
         Value::Null | Value::Bool { .. } | Value::Encrypted(_) => {}
     }
-    draw("");
+    add_secret("");
 }
 
 pub fn masked(text: &str) -> String {
-    let drawn = DRAWN.lock().unwrap_or_else(PoisonError::into_inner);
-    drawn.iter().rev().fold(text.to_owned(), |text, (_, secret)| mask(&text, secret))
+    let secrets = MASKED_LINES.lock().unwrap_or_else(PoisonError::into_inner);
+    secrets.iter().rev().fold(text.to_owned(), |text, (_, secret)| mask(&text, secret))
 }
 
 pub fn mask_json(json: &mut serde_json::Value) {

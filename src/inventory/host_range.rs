@@ -12,9 +12,10 @@ pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>)> {
     if pattern.len() > MAX_NAME_BYTES {
         return Err(Problem::new("a host name or pattern is longer than 255 bytes").remedy("Write one host per line."));
     }
-    let misfit = || no_host_name(pattern).remedy("Write one host per line. A group's variables go under [GROUP:vars].");
+    let not_a_host =
+        || no_host_name(pattern).remedy("Write one host per line. A group's variables go under [GROUP:vars].");
     if pattern.contains('=') {
-        return Err(misfit());
+        return Err(not_a_host());
     }
     let (name, port) = split_port(pattern)?;
     let mut names = vec![String::new()];
@@ -32,7 +33,7 @@ pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>)> {
         rest = tail;
     }
     names.iter_mut().for_each(|head| head.push_str(rest));
-    names.iter().all(|name| is_host_name(name)).then_some((names, port)).ok_or_else(misfit)
+    names.iter().all(|name| is_host_name(name)).then_some((names, port)).ok_or_else(not_a_host)
 }
 
 pub fn is_host_name(name: &str) -> bool {

@@ -47,7 +47,7 @@ impl HostScope {
         let Some(variable) = self.inventory.variable(&self.host, name) else { return Ok(None) };
         if jinja::is_plain(&variable.value) {
             if variable.origin.is_secret {
-                vault_mask::draw_value(&variable.value);
+                vault_mask::add_secret_value(&variable.value);
             }
             return Ok(Some(variable.value.clone()));
         }

@@ -167,8 +167,8 @@ fn a_damaged_inventory_is_read_or_its_mistakes_are_placed() {
         "<<: ", "!vault ", "!unsafe ", "{{ x }}", "{{ hostvars[0] }}", "\n---\n", "\n[a:children]\nsite\n",
         "\n[all:x]\n", "",
     ];
-    let sound = (model(), any::<bool>()).prop_map(|(model, ini)| if ini { model.ini() } else { model.yaml() });
-    check(384, damaged(sound, WORDS), |text| {
+    let intact = (model(), any::<bool>()).prop_map(|(model, ini)| if ini { model.ini() } else { model.yaml() });
+    check(384, damaged(intact, WORDS), |text| {
         let problems = from_text(&text).map(|inventory| {
             inventory.list_json(None).unwrap();
             let scopes = inventory.hosts_in("all").into_iter().filter_map(|host| HostScope::new(&inventory, host));

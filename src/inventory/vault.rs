@@ -83,7 +83,7 @@ impl Vault {
             }
         };
         let plain = String::from_utf8_lossy(plain.expose_secret());
-        vault_mask::draw(&plain);
+        vault_mask::add_secret(&plain);
         Ok(plain.into_owned())
     }
 }

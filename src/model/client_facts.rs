@@ -16,7 +16,7 @@ pub struct ClientFacts {
     pub host: HostFacts,
     pub programs: Vec<Program>,
     pub details: ClientDetails,
-    pub unwell: BTreeSet<ProgramKind>,
+    pub unhealthy: BTreeSet<ProgramKind>,
     pub leading: BTreeSet<ProgramKind>,
     /// This is `None` unless the host has kubeadm's admin kubeconfig, and its cluster has a stored configuration.
     pub kubeadm: Option<Observed<StoredEtcd>>,

@@ -48,7 +48,7 @@ pub struct ObservedMember {
     pub kv_hash: Option<KvHash>,
     /// True if the member's host can't be read, or its etcd runs and doesn't let scaleup in. The member may then be
     /// healthy, though it gave no answer.
-    pub may_be_well: bool,
+    pub may_be_healthy: bool,
     /// True if the member lists itself at the peer URLs that its settings give. Another member that describes it
     /// differently is then wrong.
     pub has_confirmed_record: bool,
@@ -161,7 +161,7 @@ impl ObservedMember {
             host: None,
             answer,
             kv_hash: None,
-            may_be_well: false,
+            may_be_healthy: false,
             has_confirmed_record: false,
         }
     }
@@ -186,7 +186,7 @@ impl ObservedMember {
 
     /// Whether the member is healthy. Returns `None` if it couldn't be asked, and nothing else shows that it is down.
     pub fn known_health(&self) -> Option<bool> {
-        if self.may_be_well && self.status().is_none() { None } else { Some(self.is_healthy()) }
+        if self.may_be_healthy && self.status().is_none() { None } else { Some(self.is_healthy()) }
     }
 
     pub fn unhealthy_reason(&self) -> Option<String> {

@@ -25,7 +25,7 @@ pub struct CreateFacts {
     pub bootstrap_files: Vec<String>,
     /// The etcd versions in the host's package repositories. They are read only if nothing else gives a new cluster's
     /// version.
-    pub offered_versions: Vec<Version>,
+    pub available_versions: Vec<Version>,
     pub service_records: Option<Observed<Vec<ServiceRecord>>>,
 }
 

@@ -7,7 +7,7 @@ use crate::address::Address;
 use crate::etcd::database::Summary;
 use crate::etcd::integrity::Storage;
 use crate::etcd::wal::{Damage, Log};
-use crate::etcd::{Admission, Answer, ClusterId, Member, MemberId, Metrics, Role, Version};
+use crate::etcd::{Answer, AuthStatus, ClusterId, Member, MemberId, Metrics, Role, Version};
 use crate::model::{
     BasicFacts, CaKeyFile, CaRotation, ClientFacts, Cluster, CreateFacts, DataFolder, DiskFacts, EtcdInstance,
     Firewall, InstallerFiles, NoCluster, Rolling, Runtime, Unfinished,
@@ -76,7 +76,7 @@ pub struct HostFacts {
     /// etcd's metrics. They are fetched only if they are to be reported or acted on.
     pub metrics: Option<Metrics>,
     pub create_facts: CreateFacts,
-    pub admission: Admission,
+    pub auth_status: AuthStatus,
     /// A key file that the `auth-token` setting names, and that can't be copied.
     pub unreadable_token_key: Option<String>,
     /// The active firewall. It is looked for only if scaleup is to open ports.
@@ -211,7 +211,7 @@ impl HostFacts {
 
     /// Whether this host shows that `member` was removed. Only evidence that can't be out of date counts: a healthy
     /// voter's member list, or a removal in the log.
-    pub fn disowns(&self, member: MemberId) -> bool {
+    pub fn shows_removal_of(&self, member: MemberId) -> bool {
         match self.answer().filter(|_| self.serves()) {
             Some(answer) => answer.members.iter().all(|other| other.id != member),
             None => self.log().is_some_and(|log| log.removed.contains(&member)),

@@ -17,7 +17,7 @@ const MANIFEST_FOLDER: &str = "/etc/kubernetes/manifests";
 
 /// Returns the made-up observation, and a copy of the spec with every address filled in. The copy has no leaving hosts
 /// except the bootstrap host.
-pub fn imagine(
+pub fn assume_blank_hosts(
     spec: &ClusterSpec,
     spare: Authority,
     now: i64,
@@ -27,8 +27,8 @@ pub fn imagine(
     let domain = spec.bootstrap.discovery_srv.clone();
     let stated_version = spec.hosts().find_map(|(_, host)| host.stated_version());
     let settle = |(name, host): (&String, &mut MemberSpec)| {
-        let settled = settle_addresses(name, host, domain.as_ref());
-        settled.and_then(|()| require_version(host, stated_version)).map_err(|problem| problem.at(name))
+        let addresses = settle_addresses(name, host, domain.as_ref());
+        addresses.and_then(|()| require_version(host, stated_version)).map_err(|problem| problem.at(name))
     };
     all_or_problems(spec.members.iter_mut().chain(&mut spec.leaving).map(settle))?;
     spec.warnings = domain.iter().map(|domain| needed_records(&spec, domain)).collect();
@@ -94,7 +94,7 @@ fn blank_host(spec: &MemberSpec, version: Version, folders: &[String]) -> HostFa
         ..DiskFacts::default()
     };
     let mut facts = HostFacts { disk_facts: Some(disk_facts), ..HostFacts::default() };
-    facts.create_facts.offered_versions = vec![version];
+    facts.create_facts.available_versions = vec![version];
     let system = &mut facts.basic_facts.system;
     system.addresses.extend(spec.ip);
     system.package_manager = Some(PackageManager::Dnf);

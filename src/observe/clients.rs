@@ -39,7 +39,7 @@ pub async fn observe_with_clients(
     let visit = async |(name, client): (&String, &ClientSpec)| {
         let seen = async {
             let host = connections.connect(name, &client.access, prompt).await?;
-            Ok::<_, Problem>((look(&host, client, true).await?, host))
+            Ok::<_, Problem>((observe_client(&host, client, true).await?, host))
         };
         (name.clone(), connections.visit(name, Box::pin(seen)).await)
     };
@@ -107,17 +107,17 @@ impl ConnectedCluster {
     }
 }
 
-pub async fn look(host: &Host, spec: &ClientSpec, reads_kubeadm_config: bool) -> Result<ClientFacts> {
+pub async fn observe_client(host: &Host, spec: &ClientSpec, reads_kubeadm_config: bool) -> Result<ClientFacts> {
     let mut basic_facts = host.find_clients(spec.template.as_ref().map(|template| template.dest.as_str())).await?;
     let now = basic_facts.system.clock.now;
     let ask = async |program: &mut Program| {
         if let Some(template) = spec.template.as_ref().filter(|_| program.kind == ProgramKind::Template) {
             program.tls_files = template.tls_files.clone();
         }
-        let is_well = !program.is_running || host.ask_how_client_is(program, now).await.is_ok();
+        let is_healthy_now = !program.is_running || host.ask_how_client_is(program, now).await.is_ok();
         let leads =
             program.patroni.as_ref().and_then(|patroni| patroni.state.report()).is_some_and(|one| one.is_primary);
-        (program.kind, is_well, leads)
+        (program.kind, is_healthy_now, leads)
     };
     let read_stored = async {
         let config = OptionFuture::from(
@@ -138,7 +138,7 @@ pub async fn look(host: &Host, spec: &ClientSpec, reads_kubeadm_config: bool) ->
         host: facts,
         details: host.client_details(&basic_facts.programs, &Vec::from_iter(names)).await?,
         programs: basic_facts.programs,
-        unwell: answers.iter().filter(|(_, is_well, _)| !is_well).map(|(kind, ..)| *kind).collect(),
+        unhealthy: answers.iter().filter(|(_, is_healthy_now, _)| !is_healthy_now).map(|(kind, ..)| *kind).collect(),
         leading: answers.iter().filter(|(.., leads)| *leads).map(|(kind, ..)| *kind).collect(),
         kubeadm,
     })

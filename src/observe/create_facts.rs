@@ -81,7 +81,7 @@ impl ConnectedCluster {
         let ask = async |name: &str, facts: &HostFacts| {
             let (host, member) = self.hosts.get(name).zip(spec.host(name))?;
             let offered = match facts.basic_facts.system.package_manager.filter(|_| lacks_version) {
-                Some(manager) => host.offered_versions(manager).await.unwrap_or_default(),
+                Some(manager) => host.available_versions(manager).await.unwrap_or_default(),
                 None => Vec::new(),
             };
             let records = match spec.bootstrap.discovery_srv.as_ref().filter(|_| spec.members.contains_key(name)) {
@@ -93,7 +93,7 @@ impl ConnectedCluster {
         let answers = join_all(hosts().map(|(name, facts)| ask(name, facts))).await;
         for (name, offered, records) in answers.into_iter().flatten() {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
-                (facts.create_facts.offered_versions, facts.create_facts.service_records) = (offered, records);
+                (facts.create_facts.available_versions, facts.create_facts.service_records) = (offered, records);
             }
         }
     }

@@ -10,13 +10,14 @@ use crate::problem::Result;
 use crate::spec::ClusterSpec;
 
 impl ConnectedCluster {
-    pub async fn find_ca_keys_on_leavers(&mut self, spec: &ClusterSpec) {
+    pub async fn find_ca_keys_on_leaving_members(&mut self, spec: &ClusterSpec) {
         let authorities = &self.observation.authorities;
         if authorities.iter().all(|known| known.keys.contains(&KeyPlace::Spare)) {
             return;
         }
-        let leavers = self.hosts.iter().filter(|(name, _)| spec.leaving.contains_key(*name));
-        let found = join_all(leavers.map(async |(name, host)| (name.clone(), ca_key_files(host, authorities).await)));
+        let leaving_members = self.hosts.iter().filter(|(name, _)| spec.leaving.contains_key(*name));
+        let found =
+            join_all(leaving_members.map(async |(name, host)| (name.clone(), ca_key_files(host, authorities).await)));
         for (name, files) in found.await {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
                 facts.ca_key_files = Some(files.into());

@@ -16,7 +16,7 @@ use std::rc::Rc;
 
 use futures::future::join_all;
 
-pub use self::assumed_hosts::imagine;
+pub use self::assumed_hosts::assume_blank_hosts;
 pub use self::clients::{observe_for_plan, observe_with_clients};
 use self::identify::member_hosts::MemberHostMatcher;
 #[cfg(test)]
@@ -70,15 +70,15 @@ async fn observe_once(
     prompt: &impl Prompt,
     raft_writes: RaftWrites,
 ) -> Result<ConnectedCluster> {
-    let mut connected = look_at_hosts(spec, connections, prompt).await?;
+    let mut connected = observe_hosts(spec, connections, prompt).await?;
     for _ in 0..MOST_UNRELATED_INSTANCES {
         if !connected.ignore_unrelated_instances(spec) {
             break;
         }
-        connected = look_at_hosts(spec, connections, prompt).await?;
+        connected = observe_hosts(spec, connections, prompt).await?;
     }
     connected.settle_choices(spec);
-    connected.find_ca_keys_on_leavers(spec).await;
+    connected.find_ca_keys_on_leaving_members(spec).await;
     let mut cluster = connected.find_cluster(spec, connections).await;
     // The membership may have changed between one member's answer and the next, so ask again.
     if cluster.as_ref().is_ok_and(Cluster::has_different_member_lists) {
@@ -86,7 +86,7 @@ async fn observe_once(
         cluster = connected.find_cluster(spec, connections).await;
     }
     if let Ok(cluster) = &mut cluster {
-        connected.seek_admission(spec, cluster).await;
+        connected.find_root_login(spec, cluster).await;
         cluster.alarms = connected.alarms(cluster, raft_writes).await.transpose().map(Observed::from);
         if cluster.has_alarm(Alarm::Corrupt) {
             connected.take_kv_hashes(cluster).await;
@@ -98,7 +98,7 @@ async fn observe_once(
     Ok(connected)
 }
 
-async fn look_at_hosts(
+async fn observe_hosts(
     spec: &ClusterSpec,
     connections: &Connections,
     prompt: &impl Prompt,
@@ -160,7 +160,7 @@ async fn look_at_hosts(
     };
     let mut connected = ConnectedCluster { observation, keyring, hosts, client_hosts: BTreeMap::new() };
     connected.ask_running(spec.observe_options.reads_metrics).await;
-    connected.look_closer(spec).await;
+    connected.read_disks(spec).await;
     Ok(connected)
 }
 
@@ -174,10 +174,10 @@ impl ConnectedCluster {
 
     /// Reads the hosts' data folders, logs and databases. It skips a healthy voter in a cluster of several, unless the
     /// run may change that member.
-    async fn look_closer(&mut self, spec: &ClusterSpec) {
+    async fn read_disks(&mut self, spec: &ClusterSpec) {
         let disk_query = disk_query(spec, &self.observation);
         let may_roll = self.observation.may_roll(spec);
-        let is_settled = |name: &str, facts: &HostFacts| {
+        let is_staying_voter = |name: &str, facts: &HostFacts| {
             let may_go =
                 spec.members.get(name).is_none_or(|host| host.is_broken) || spec.run_options.replace.contains(name);
             let is_among_others = facts.answer().is_some_and(|answer| answer.members.len() > 1);
@@ -197,9 +197,9 @@ impl ConnectedCluster {
             }
             Ok::<_, Problem>((disk_facts, stored.unwrap_or_default()))
         };
-        let unsettled = (self.observation.known_hosts().filter(|(name, facts)| !is_settled(name, facts)))
+        let other_hosts = (self.observation.known_hosts().filter(|(name, facts)| !is_staying_voter(name, facts)))
             .filter_map(|(name, facts)| Some((self.hosts.get(name)?, facts)));
-        let seen = join_all(unsettled.map(async |(host, facts)| (host.name.clone(), look(host, facts).await))).await;
+        let seen = join_all(other_hosts.map(async |(host, facts)| (host.name.clone(), look(host, facts).await))).await;
         let mut databases = BTreeMap::new();
         for (name, found) in seen {
             match (self.observation.hosts.get_mut(&name), found) {
@@ -233,7 +233,7 @@ impl ConnectedCluster {
 }
 
 impl Observation {
-    /// Whether this run may restart or reconfigure members, in which case `look_closer` must inspect all of them. When
+    /// Whether this run may restart or reconfigure members, in which case `read_disks` must inspect all of them. When
     /// in doubt, it returns true.
     fn may_roll(&self, spec: &ClusterSpec) -> bool {
         let differs = |(name, facts): (&str, &HostFacts)| {

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use futures::future::join_all;
 
 use super::ConnectedCluster;
-use super::clients::look;
+use super::clients::observe_client;
 use crate::etcd::Role;
 use crate::host::clients::Socket;
 use crate::host::{Connections, Host};
@@ -26,10 +26,10 @@ impl Observation {
             return spec.observe_options.inspects_all || spec.run_options.maintenance == Some(Maintenance::DropOldCa);
         }
         let is_wanted = |host: &Option<String>| host.as_ref().is_some_and(|host| spec.members.contains_key(host));
-        let has_newcomers = spec.members.keys().any(|name| cluster.member_on(name).is_none());
+        let has_new_members = spec.members.keys().any(|name| cluster.member_on(name).is_none());
         let mut stored = self.clients.values().filter_map(|facts| facts.known()?.kubeadm.as_ref()?.known());
         cluster.members.iter().any(|observed| !is_wanted(&observed.host))
-            || has_newcomers && (cluster.members.len() == 1 || self.has_authentication(cluster))
+            || has_new_members && (cluster.members.len() == 1 || self.has_authentication(cluster))
             || spec.auth.is_on == Some(true) && !self.has_authentication(cluster)
             || cluster.users.iter().flat_map(Observed::known).any(|users| users.has_one_that_loses(spec))
             || self.may_roll(spec)
@@ -62,11 +62,11 @@ impl ConnectedCluster {
         let is_listed = |name: &str| {
             spec.clients.contains_key(name) || observation.host(name).is_some_and(|facts| listed.contains(&boot(facts)))
         };
-        let newcomers = spec.members.keys().filter(|name| cluster.member_on(name).is_none());
-        let newcomers = newcomers.filter_map(|name| Some(&**self.hosts.get(name)?));
-        let unlisted = members.iter().copied().chain(newcomers).filter(|host| !is_listed(&host.name));
-        let looks =
-            unlisted.map(async |host| (host.name.clone(), look(host, &ClientSpec::default(), false).await.into()));
+        let new_members = spec.members.keys().filter(|name| cluster.member_on(name).is_none());
+        let new_members = new_members.filter_map(|name| Some(&**self.hosts.get(name)?));
+        let unlisted = members.iter().copied().chain(new_members).filter(|host| !is_listed(&host.name));
+        let looks = unlisted
+            .map(async |host| (host.name.clone(), observe_client(host, &ClientSpec::default(), false).await.into()));
         let (hosts, (connections, unknown)) =
             tokio::join!(join_all(looks), self.connections(&members, ssh_connections));
         let mut others = OtherClients { hosts: hosts.into_iter().collect(), connections, unknown };

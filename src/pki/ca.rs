@@ -90,24 +90,24 @@ impl Authority {
         self.sign(params, &successor.key.pair()?, Some(&successor.certificate))
     }
 
-    /// Signs a certificate for `key`. If `namesake` is given, its subject is copied.
+    /// Signs a certificate for `key`. If `same_name` is given, its subject is copied.
     fn sign(
         &self,
         mut params: CertificateParams,
         key: &KeyPair,
-        namesake: Option<&Certificate>,
+        same_name: Option<&Certificate>,
     ) -> Result<Certificate> {
         let signer = self.key.pair()?;
         params.use_authority_key_identifier_extension = key_id(&self.certificate).is_some();
         let issuer = Issuer::from_ca_cert_der(&self.certificate.der, &signer).map_err(failed)?;
         let draft = params.signed_by(key, &issuer).map_err(failed)?;
-        let subject = subject_of(namesake.map_or(draft.der(), |namesake| &namesake.der))?;
+        let subject = subject_of(same_name.map_or(draft.der(), |same_name| &same_name.der))?;
         Certificate::from_der(
             with_exact_names(draft.der(), subject_of(&self.certificate.der)?, subject, &signer)?.into(),
         )
     }
 
-    fn issue_like(&self, request: &Request, namesake: Option<&Certificate>, now: i64) -> Result<Identity> {
+    fn issue_like(&self, request: &Request, same_name: Option<&Certificate>, now: i64) -> Result<Identity> {
         let signer = self.key.pair()?;
         let mut params =
             params(&request.common_name, now, now.saturating_add(LEAF_LIFETIME).min(self.certificate.not_after))?;
@@ -141,15 +141,15 @@ impl Authority {
             KeyPair::generate()
         };
         let key = key.map_err(failed)?;
-        let leaf = self.sign(params, &key, namesake)?;
+        let leaf = self.sign(params, &key, same_name)?;
         let requirement = Requirement {
             trust: vec![self.certificate.clone()],
             usages: request.usages.clone(),
             ..Requirement::default()
         };
-        let flaws = requirement.flaws(std::slice::from_ref(&leaf), now);
-        if !flaws.is_empty() {
-            return Err(failed(format!("the result {}", enumerated(flaws))));
+        let defects = requirement.defects(std::slice::from_ref(&leaf), now);
+        if !defects.is_empty() {
+            return Err(failed(format!("the result {}", enumerated(defects))));
         }
         Identity::new(
             [vec![leaf], self.intermediates.clone()].concat(),
@@ -250,19 +250,19 @@ mod tests {
             usages: request().usages,
             ..Requirement::default()
         };
-        assert_eq!(fitting.flaws(&chain, NOW - 900), []);
-        assert!(matches!(fitting.flaws(&chain, NOW - 2 * BACKDATE)[..], [CertificateError::NotYetValid { .. }]));
-        assert!(matches!(fitting.flaws(&chain, NOW + 6 * YEAR)[..], [CertificateError::Expired { .. }]));
+        assert_eq!(fitting.defects(&chain, NOW - 900), []);
+        assert!(matches!(fitting.defects(&chain, NOW - 2 * BACKDATE)[..], [CertificateError::NotYetValid { .. }]));
+        assert!(matches!(fitting.defects(&chain, NOW + 6 * YEAR)[..], [CertificateError::Expired { .. }]));
 
         let other: Address = "192.0.2.2".parse().unwrap();
         let stricter = Requirement { names: vec![other.clone()], usages: vec![Usage::Client], ..fitting.clone() };
         assert_eq!(
-            stricter.flaws(&chain, NOW),
+            stricter.defects(&chain, NOW),
             [CertificateError::MissingUsage(Usage::Client), CertificateError::MissingName(other)]
         );
 
         let stranger = Requirement { trust: vec![Authority::generate(NOW).unwrap().certificate], ..fitting };
-        assert!(matches!(stranger.flaws(&chain, NOW)[..], [CertificateError::Untrusted(_)]));
+        assert!(matches!(stranger.defects(&chain, NOW)[..], [CertificateError::Untrusted(_)]));
     }
 
     #[test]
@@ -274,15 +274,15 @@ mod tests {
             names: names.map(|name| name.parse().unwrap()).into(),
         };
         let by_the_second = allowed(["b", "a"], ["b.example.com", "192.0.2.1"]);
-        assert_eq!(by_the_second.flaws(&leaf(request())), []);
+        assert_eq!(by_the_second.defects(&leaf(request())), []);
         assert_eq!(by_the_second.fit(request()).common_name, "a");
 
         let others = allowed(["b", "c"], ["b.example.com", "c.example.com"]);
         assert!(matches!(
-            others.flaws(&leaf(request()))[..],
+            others.defects(&leaf(request()))[..],
             [CertificateError::WrongCommonName(_), CertificateError::NoAllowedName(_)]
         ));
-        assert_eq!(others.flaws(&leaf(others.fit(request()))), []);
+        assert_eq!(others.defects(&leaf(others.fit(request()))), []);
     }
 
     #[test]

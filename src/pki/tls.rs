@@ -74,9 +74,9 @@ impl ServerCertVerifier for Verifier {
             return Ok(ServerCertVerified::assertion());
         }
         let chain = [leaf].into_iter().chain(intermediates).map(|der| Certificate::from_der(der.clone().into_owned()));
-        let complaint = match chain.collect::<Result<Vec<_>>>().map(|chain| requirement.flaws(&chain, super::now())) {
-            Ok(flaws) if flaws.is_empty() => return Ok(ServerCertVerified::assertion()),
-            Ok(flaws) => enumerated(flaws),
+        let complaint = match chain.collect::<Result<Vec<_>>>().map(|chain| requirement.defects(&chain, super::now())) {
+            Ok(defects) if defects.is_empty() => return Ok(ServerCertVerified::assertion()),
+            Ok(defects) => enumerated(defects),
             Err(problem) => problem.cause,
         };
         Err(Error::General(format!("its certificate {complaint}")))

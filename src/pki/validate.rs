@@ -50,15 +50,15 @@ pub struct Allowed {
 }
 
 impl Allowed {
-    pub fn flaws(&self, leaf: &Certificate) -> Vec<CertificateError> {
+    pub fn defects(&self, leaf: &Certificate) -> Vec<CertificateError> {
         let has_common_name = self.common_names.iter().any(|name| leaf.common_name.as_ref() == Some(name));
         let has_name = self.names.iter().any(|name| leaf.covers(name));
-        let flaws = [
+        let defects = [
             (!self.common_names.is_empty() && !has_common_name)
                 .then(|| CertificateError::WrongCommonName(self.common_names.clone())),
             (!self.names.is_empty() && !has_name).then(|| CertificateError::NoAllowedName(self.names.clone())),
         ];
-        flaws.into_iter().flatten().collect()
+        defects.into_iter().flatten().collect()
     }
 
     /// Adjusts a request so that its certificate will be accepted. Names that are already allowed are left as they are.
@@ -74,7 +74,7 @@ impl Allowed {
 }
 
 impl Certificate {
-    pub fn date_flaw(&self, now: i64) -> Option<CertificateError> {
+    pub fn date_defect(&self, now: i64) -> Option<CertificateError> {
         if now < self.not_before {
             return Some(CertificateError::NotYetValid { from: self.not_before, now });
         }
@@ -87,24 +87,24 @@ impl Certificate {
 }
 
 impl Requirement {
-    pub fn flaws(&self, chain: &[Certificate], now: i64) -> Vec<CertificateError> {
+    pub fn defects(&self, chain: &[Certificate], now: i64) -> Vec<CertificateError> {
         let Some(leaf) = chain.first() else { return vec![CertificateError::Untrusted("it is empty".into())] };
-        let mut flaws: Vec<CertificateError> =
-            chain.iter().filter_map(|certificate| certificate.date_flaw(now)).collect();
-        flaws.extend(
+        let mut defects: Vec<CertificateError> =
+            chain.iter().filter_map(|certificate| certificate.date_defect(now)).collect();
+        defects.extend(
             self.usages.iter().filter(|usage| !leaf.allows(**usage)).copied().map(CertificateError::MissingUsage),
         );
         // Path building would only report the same faults again, less clearly.
-        if flaws.is_empty() {
-            flaws.extend(
+        if defects.is_empty() {
+            defects.extend(
                 self.build_path(leaf, &chain[1..], now)
                     .err()
                     .map(|error| CertificateError::Untrusted(error.to_string())),
             );
         }
-        flaws.extend(self.names.iter().filter(|name| !leaf.covers(name)).cloned().map(CertificateError::MissingName));
-        flaws.extend(self.allowed.flaws(leaf));
-        flaws
+        defects.extend(self.names.iter().filter(|name| !leaf.covers(name)).cloned().map(CertificateError::MissingName));
+        defects.extend(self.allowed.defects(leaf));
+        defects
     }
 
     fn build_path(&self, leaf: &Certificate, intermediates: &[Certificate], now: i64) -> Result<(), webpki::Error> {

@@ -8,7 +8,7 @@ use crate::plan::membership::plan_convergence;
 use crate::plan::preflight::cluster::{expired_members, no_cluster_blockers};
 use crate::plan::preflight::colocated_etcd::{mention_other_instances, refuse_duplicate_manifests};
 use crate::plan::preflight::data_mismatch::require_comparison;
-use crate::plan::preflight::etcd_settings::check_newcomers_settings;
+use crate::plan::preflight::etcd_settings::check_new_members_settings;
 use crate::plan::quorum::VoterCount;
 use crate::plan::recovery::from_snapshot::plan_restore;
 use crate::plan::recovery::from_survivor::plan_recovery;
@@ -49,7 +49,7 @@ pub fn complete_plan(inputs: &Inputs<'_>, mut findings: Findings, plan: Option<P
     if let Some(plan) = &plan {
         require_comparison(inputs, &mut findings, plan);
         mention_other_instances(inputs, &mut findings, plan);
-        check_newcomers_settings(inputs, &mut findings, plan);
+        check_new_members_settings(inputs, &mut findings, plan);
     }
     if !findings.blockers.is_empty() {
         // Duplicate manifests may be the cause of the other blockers.

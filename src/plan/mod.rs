@@ -36,7 +36,7 @@ use self::filter::limit::{self, Limit};
 use self::filter::only_skip;
 pub use self::guard::holds::{Awaited, Hold, Holds, awaited, release_command, respect_holds};
 pub use self::guard::pdb::{DrainGuard, drain_guard};
-pub use self::guard::{GuardVerdict, Request, is_majority, rule};
+pub use self::guard::{GuardVerdict, Request, decide, is_majority};
 pub use self::member_config::blocker::ConfigBlocker;
 pub use self::member_config::firewall::Opening;
 pub use self::member_config::{Endpoint, FileSource, MemberConfig, ProgramSource, Provision, Tls};
@@ -52,7 +52,7 @@ pub use self::preflight::etcd_auth::token_key_place;
 use self::preflight::hidden_data::HiddenHosts;
 pub use self::recovery::from_database::{best_database, restore_from};
 pub use self::recovery::from_snapshot::Restoration;
-pub use self::recovery::from_survivor::{ForceSingleMember, Standing};
+pub use self::recovery::from_survivor::{ForceSingleMember, SurvivorRank};
 pub use self::recovery::restart_notice;
 pub use self::result::Plan;
 pub use self::resume::resume;
@@ -79,7 +79,7 @@ pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Planned {
     }
 
     // 2. Narrow the inputs to what this run can do about the membership now.
-    let membership_spec = &rolling::spec_for_newcomers(spec, observation);
+    let membership_spec = &rolling::spec_for_new_members(spec, observation);
     let hidden = HiddenHosts::new(membership_spec, observation);
     let bootstrap = BootstrapPhase::new(membership_spec, &hidden.observation);
     let limit = Limit::new(&bootstrap.spec, &bootstrap.observation);

@@ -125,8 +125,8 @@ impl Operation {
     }
 
     /// Returns the number that tells apart several updates of one client host. It is 0 for every other operation.
-    pub fn turn(&self) -> usize {
-        if let Self::Repoint(client_update) = self { client_update.turn } else { 0 }
+    pub fn update_number(&self) -> usize {
+        if let Self::Repoint(client_update) = self { client_update.update_number } else { 0 }
     }
 
     /// Whether the operation writes a new member config on its host, as a conversion and every kind of join do.

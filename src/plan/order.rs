@@ -24,12 +24,12 @@ impl Plan {
             if matches!(playbook, OperationKind::Remove | OperationKind::Retire) && !unfetched.is_empty() {
                 batches.push(Batch { playbook: OperationKind::Fetch, operations: std::mem::take(&mut unfetched) });
             }
-            if needs_newcomers_prepared(playbook, rest) {
+            if needs_new_members_prepared(playbook, rest) {
                 // A voter that is registered but not running weakens the cluster, so its join waits for no other host.
                 let is_urgent = operation.join().is_some_and(|join| join.is_registered && !join.as_learner);
-                let is_due = |newcomer: &mut usize| {
-                    let newcomer = &self.operations[*newcomer];
-                    !retires(rest, newcomer) && (!is_urgent || newcomer.config().host == operation.config().host)
+                let is_due = |new_member: &mut usize| {
+                    let new_member = &self.operations[*new_member];
+                    !retires(rest, new_member) && (!is_urgent || new_member.config().host == operation.config().host)
                 };
                 let due: Vec<usize> = unprepared.extract_if(.., is_due).collect();
                 if !due.is_empty() {
@@ -56,13 +56,13 @@ fn needs_preparing(operation: &Operation) -> bool {
         && operation.join().is_some_and(|join| !join.has_own_data)
 }
 
-/// Whether one of `operations` retires the old etcd on the host of `newcomer`.
-fn retires(operations: &[Operation], newcomer: &Operation) -> bool {
-    operations.iter().any(|one| matches!(one, Operation::Retire(_)) && one.config().host == newcomer.config().host)
+/// Whether one of `operations` retires the old etcd on the host of `new_member`.
+fn retires(operations: &[Operation], new_member: &Operation) -> bool {
+    operations.iter().any(|one| matches!(one, Operation::Retire(_)) && one.config().host == new_member.config().host)
 }
 
 /// Whether the playbook changes the membership, or updates a client for a conversion that is among `rest`.
-fn needs_newcomers_prepared(playbook: OperationKind, rest: &[Operation]) -> bool {
+fn needs_new_members_prepared(playbook: OperationKind, rest: &[Operation]) -> bool {
     match playbook {
         OperationKind::Remove | OperationKind::Convert | OperationKind::Join | OperationKind::Create => true,
         OperationKind::Repoint => rest.iter().any(|later| matches!(later, Operation::Convert(_))),

@@ -112,7 +112,7 @@ impl Plan {
                 options.replace.remove(operation.subject());
             }
         }
-        options.turn_to_regrowing();
+        options.switch_to_regrowing();
     }
 
     /// Whether approving this plan also approved `next`, because this plan predicted every operation of `next`.

@@ -55,7 +55,7 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     };
     if let Some(notice) = done {
         notices.push(notice);
-        run_options.turn_to_regrowing();
+        run_options.switch_to_regrowing();
     }
     if let (Ok(cluster), false) = (&observation.cluster, run_options.goal.starts_over()) {
         for host in run_options.replace.extract_if(.., |host| is_rebuilt(host, &mark, cluster)) {

@@ -6,7 +6,7 @@ use super::preflight::data_mismatch::{different_data, failed_comparison, no_writ
 use super::preflight::member_lists::{different_member_lists, shared_peer_url};
 use super::quorum::VoterCount;
 use super::{Blocker, Holds, key_warning, reclaimable};
-use crate::etcd::settings::catalogue::{Standing, standing};
+use crate::etcd::settings::catalogue::{Support, support};
 use crate::etcd::upgrade::latest_patch;
 use crate::etcd::{Alarm, Role, settings};
 use crate::model::redaction::shown;
@@ -250,7 +250,7 @@ fn differing_settings(members: &[Member<'_>]) -> Vec<Problem> {
     let running: Vec<_> = running.collect();
     let is_shared = |key: &&str| {
         let is_own = ["-file", "-urls", "-id", "auth-token"].iter().any(|ending| key.ends_with(ending));
-        let is_known = running.iter().all(|(_, version, _)| standing(key, *version) == Standing::Present);
+        let is_known = running.iter().all(|(_, version, _)| support(key, *version) == Support::Present);
         is_known && !is_own && !settings::is_for_first_start(key)
     };
     let keys: BTreeSet<&str> =

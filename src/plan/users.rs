@@ -1,7 +1,7 @@
 //! Plans what `etcd_users` and `etcd_auth` ask for. A user that the inventory doesn't name is left alone.
 
 use super::{MemberConfig, Operation, Plan};
-use crate::etcd::{Admission, Feature, Permission, ROOT_ROLE, ROOT_USER};
+use crate::etcd::{AuthStatus, Feature, Permission, ROOT_ROLE, ROOT_USER};
 use crate::model::{Observation, Observed, User, Users, role_for};
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
@@ -123,25 +123,25 @@ fn user_changes(spec: &ClusterSpec, observation: &Observation, users: &Users) ->
     // An API server compacts the history, which only the root role may do. If authentication is already on and its user
     // exists, that user is left alone.
     for (name, hosts) in observation.certificate_users().into_iter().filter(|_| spec.auth.is_on == Some(true)) {
-        let is_spared = hosts.iter().all(|host| spec.run_options.clients_outside_limit.contains(host));
+        let is_excluded = hosts.iter().all(|host| spec.run_options.clients_outside_limit.contains(host));
         match wanted.iter_mut().find(|(own, ..)| *own == name) {
             Some((.., needs_root)) => *needs_root = true,
-            None if enables || !users.by_name.contains_key(&name) && !is_spared => {
+            None if enables || !users.by_name.contains_key(&name) && !is_excluded => {
                 wanted.push((name, UserSpec::default(), true))
             }
             None => {}
         }
     }
     // A password can't be tested while authentication is off, so it is set again when authentication is turned on.
-    let sets_anew = enables && !spec.run_state.has_set_passwords;
+    let sets_again = enables && !spec.run_state.has_set_passwords;
     let change = |(name, user, needs_root): (String, UserSpec, bool)| {
-        let change = user_change(&name, &user, needs_root, users.by_name.get(&name), sets_anew);
+        let change = user_change(&name, &user, needs_root, users.by_name.get(&name), sets_again);
         (change != UserChange { name, ..UserChange::default() }).then_some(change)
     };
     wanted.into_iter().filter_map(change).collect()
 }
 
-fn user_change(name: &str, spec: &UserSpec, needs_root: bool, found: Option<&User>, sets_anew: bool) -> UserChange {
+fn user_change(name: &str, spec: &UserSpec, needs_root: bool, found: Option<&User>, sets_again: bool) -> UserChange {
     let User { roles, permissions, has_requested_password } = found.cloned().unwrap_or_default();
     let wanted: Vec<Permission> = spec.prefixes.iter().map(|prefix| Permission::for_prefix(prefix)).collect();
     let needed_roles = [needs_root.then(|| ROOT_ROLE.to_owned()), (!wanted.is_empty()).then(|| role_for(name))];
@@ -149,7 +149,7 @@ fn user_change(name: &str, spec: &UserSpec, needs_root: bool, found: Option<&Use
         name: name.to_owned(),
         is_new: found.is_none(),
         sets_password: spec.password.is_some()
-            && (found.is_none() || sets_anew || has_requested_password == Some(false)),
+            && (found.is_none() || sets_again || has_requested_password == Some(false)),
         roles: needed_roles.into_iter().flatten().filter(|role| !roles.contains(role)).collect(),
         grants: wanted.iter().filter(|one| !permissions.contains(one)).map(Permission::first_key).collect(),
         revoked: permissions.into_iter().filter(|one| !wanted.contains(one)).collect(),
@@ -169,10 +169,10 @@ fn require_fit_for_authentication(inputs: &Inputs<'_>, findings: &mut Findings, 
             Problem::new(format!("scaleup turns authentication on only from etcd 3.4, and this is {version}"));
         findings.refuse(PreflightBlocker::Authentication(problem.remedy("Upgrade with etcd_version first.")));
     }
-    let is_unwell = |observed: &&crate::model::ObservedMember| {
-        !observed.is_healthy() || *inputs.observation.admission(observed) != Admission::Open
+    let is_unhealthy = |observed: &&crate::model::ObservedMember| {
+        !observed.is_healthy() || *inputs.observation.auth_status(observed) != AuthStatus::Open
     };
-    if let Some(observed) = inputs.cluster.members.iter().find(is_unwell).filter(|_| plan.is_empty()) {
+    if let Some(observed) = inputs.cluster.members.iter().find(is_unhealthy).filter(|_| plan.is_empty()) {
         let problem =
             Problem::new("authentication can be turned on only while every member is healthy").at(observed.label());
         findings.refuse(PreflightBlocker::Authentication(

@@ -139,9 +139,10 @@ impl<'a, O: Operator> Session<'a, O> {
         if is_as_approved != Some(true) {
             operator.show_plan(cluster, plan, previews, was_predicted && !policy.shows_diffs);
         }
-        let news: Vec<Problem> = plan.warnings.iter().filter(|one| !self.warned_of.contains(one)).cloned().collect();
-        operator.warn(&news);
-        self.warned_of.extend(news);
+        let new_warnings: Vec<Problem> =
+            plan.warnings.iter().filter(|one| !self.warned_of.contains(one)).cloned().collect();
+        operator.warn(&new_warnings);
+        self.warned_of.extend(new_warnings);
         plan.is_empty() || policy.is_approved || was_predicted || is_as_approved == Some(true)
     }
 

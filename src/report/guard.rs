@@ -43,12 +43,12 @@ impl Report {
     /// Prints the verdict. Unless `is_the_result` is set, human output goes to stderr, because stdout belongs to the
     /// command that follows.
     pub fn verdict(&self, verdict: &GuardVerdict, is_the_result: bool) {
-        let standing = match verdict.role {
+        let active = match verdict.role {
             Some("voter") => "",
             Some(_) => " is a learner, and",
             None => " is not a member, and",
         };
-        let human = printable(&format!("{}{standing} may go down: {}.", verdict.host, verdict.numbers()));
+        let human = printable(&format!("{}{active} may go down: {}.", verdict.host, verdict.numbers()));
         match (self.format, verdict.may_go_down) {
             // A refusal is printed as errors, which already give the numbers.
             (Format::Human | Format::Prometheus, false) => {}

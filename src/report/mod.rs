@@ -175,9 +175,9 @@ impl Report {
         }
     }
 
-    /// Prints a plan. Human output skips it if `is_foreseen` says that an earlier plan already showed its operations.
-    pub fn plan(&self, cluster: &Cluster, plan: &Plan, previews: &[Preview], is_foreseen: bool) {
-        if is_foreseen && self.format == Format::Human {
+    /// Prints a plan. Human output skips it if `is_predicted` says that an earlier plan already showed its operations.
+    pub fn plan(&self, cluster: &Cluster, plan: &Plan, previews: &[Preview], is_predicted: bool) {
+        if is_predicted && self.format == Format::Human {
             return;
         }
         self.result("plan", plan::json(cluster, plan, previews), || plan::human(cluster, plan, previews, self.verbose));
@@ -284,7 +284,7 @@ impl Report {
 }
 
 impl Listener for Report {
-    fn hear(&self, event: &Event<'_>) {
+    fn on_event(&self, event: &Event<'_>) {
         match (self.format, event) {
             (Format::Json, _) => {
                 let fields = json!(event);

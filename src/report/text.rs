@@ -49,11 +49,11 @@ pub fn headline(cluster: &Cluster) -> String {
     let short_id: String = cluster.id.to_string().chars().take(8).collect();
     let running =
         if versions.is_empty() { "no member answers".into() } else { format!("etcd {}", joined(versions, ", ")) };
-    let standing = match cluster.known_quorum() {
+    let active = match cluster.known_quorum() {
         Some(_) => voter_count(VoterCount::of(cluster), " · "),
         None => format!("{} · quorum unknown", count(cluster.voters().count(), "voter")),
     };
-    format!("Cluster {short_id} · {running} · {standing}")
+    format!("Cluster {short_id} · {running} · {active}")
 }
 
 /// Returns one line for each row, with the columns lined up.

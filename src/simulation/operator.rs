@@ -32,7 +32,7 @@ impl SimulatedOperator {
 }
 
 impl Listener for SimulatedOperator {
-    fn hear(&self, event: &Event<'_>) {
+    fn on_event(&self, event: &Event<'_>) {
         match event {
             Event::TaskStarted { operation_kind, host, task } => {
                 let (name, mut simulation) = (format!("{operation_kind}: {task}"), self.shared.lock());

@@ -132,8 +132,8 @@ fn files_in(folder: &Path, are_templates: bool) -> Result<Vec<SiteFile>> {
     let mut files: Vec<SiteFile> = Vec::new();
     for path in paths {
         let file = site_file(&path, are_templates).map_err(|problem| named(problem.at(path.display())))?;
-        if let Some(twin) = files.iter().find(|other| other.name == file.name) {
-            let cause = format!("{} and {} would be the same file", twin.source.display(), path.display());
+        if let Some(duplicate) = files.iter().find(|other| other.name == file.name) {
+            let cause = format!("{} and {} would be the same file", duplicate.source.display(), path.display());
             return Err(Problem::new(cause).remedy("Remove one."));
         }
         files.push(file);

@@ -127,8 +127,8 @@ fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
     // bare list of hosts would drop them.
     let mut overlooked = inventory.hosts_in("ungrouped");
     overlooked.retain(|host| *host != "localhost" && !wanted.contains(host));
-    let has_sound_member = !established.is_subset(&broken);
-    if !overlooked.is_empty() && !has_sound_member {
+    let has_intact_member = !established.is_subset(&broken);
+    if !overlooked.is_empty() && !has_intact_member {
         let cause = format!(
             "there is a [new_etcd] but no host under [etcd], and these are in no group: {}",
             joined(overlooked, ", ")
@@ -136,7 +136,7 @@ fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
         reader.complain(Problem::new(cause).remedy("Put the members under [etcd]."));
     }
     for scope in &scopes {
-        let only_new = has_sound_member && !established.contains(scope.host());
+        let only_new = has_intact_member && !established.contains(scope.host());
         let is_broken = broken.contains(scope.host());
         spec.members.insert(
             scope.host().to_owned(),

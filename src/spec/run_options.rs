@@ -43,7 +43,7 @@ pub enum Goal {
 
 impl RunOptions {
     /// Changes the goal to `Regrow` once a recovery or a restore has brought a member back.
-    pub fn turn_to_regrowing(&mut self) {
+    pub fn switch_to_regrowing(&mut self) {
         if matches!(self.goal, Goal::Restore(_)) {
             // The data that --replace gave up is already gone, and the restored member's data must stay.
             self.replace.clear();

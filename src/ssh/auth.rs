@@ -208,7 +208,7 @@ async fn send_password(
     password: &Password,
     way: MethodKind,
 ) -> Result<(), Problem> {
-    let (turn, host, user) = (password.turn().await, config.known_hosts_name(), &config.user);
+    let (turn, host, user) = (password.wait_for_turn().await, config.known_hosts_name(), &config.user);
     let wrong = |cause: String| Problem::new(cause).remedy("Correct ansible_user or ansible_password, or use -k.");
     let refused = || wrong(format!("the SSH password of {user} was refused"));
     match password.refuser(&host) {

@@ -14,7 +14,7 @@ use super::{local, quote};
 use crate::address::Address;
 use crate::problem::Result;
 
-const WHEREABOUTS: &str = include_str!("local_addresses.sh");
+const LOCAL_ADDRESSES: &str = include_str!("local_addresses.sh");
 const LOOK_UP: &str = include_str!("look_up.sh");
 const QUESTION_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -37,7 +37,7 @@ impl Connection {
             return self;
         }
         let address =
-            self.ask_for_addresses(WHEREABOUTS, &[]).await.into_iter().find(|ip| Address::from(*ip).is_routable());
+            self.ask_for_addresses(LOCAL_ADDRESSES, &[]).await.into_iter().find(|ip| Address::from(*ip).is_routable());
         Self { address, ..self }
     }
 

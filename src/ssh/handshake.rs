@@ -180,8 +180,8 @@ impl ConnectParams {
                 Problem::new(format!("the host key of {name} is revoked in {}", file.display()))
                     .remedy("Give the host a new SSH host key.")
             }
-            HandshakeError::HostKey(Verdict::BadCertificate { flaw }, _) => {
-                Problem::new(format!("the host certificate of {} {flaw}", config.principal()))
+            HandshakeError::HostKey(Verdict::BadCertificate { defect }, _) => {
+                Problem::new(format!("the host certificate of {} {defect}", config.principal()))
                     .remedy("Have the host's key signed again, or connect by a name that its certificate has.")
             }
             HandshakeError::Ssh(russh::Error::NoCommonAlgo { kind, theirs, .. }) => {

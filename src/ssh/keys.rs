@@ -17,7 +17,7 @@ const MOST_PASSPHRASES: usize = 3;
 /// The encrypted key files whose passphrase has been asked for, each with its key or the reason that it stays locked.
 #[derive(Default)]
 pub struct KeyFiles {
-    settled: Mutex<BTreeMap<PathBuf, Result<Arc<PrivateKey>, String>>>,
+    loaded: Mutex<BTreeMap<PathBuf, Result<Arc<PrivateKey>, String>>>,
     /// Held during a prompt, so that the operator is asked once and not once for each host.
     floor: tokio::sync::Mutex<()>,
 }
@@ -50,9 +50,9 @@ pub struct Offers {
 impl KeyFiles {
     pub async fn unlock(&self, file: &Path, prompt: &impl Prompt) {
         let _floor = self.floor.lock().await;
-        if !locked(&self.settled).contains_key(file) {
+        if !locked(&self.loaded).contains_key(file) {
             let outcome = decrypt(file, prompt).await.map(Arc::new).map_err(str::to_owned);
-            locked(&self.settled).insert(file.to_owned(), outcome);
+            locked(&self.loaded).insert(file.to_owned(), outcome);
         }
     }
 
@@ -98,11 +98,11 @@ impl KeyFiles {
     fn read(&self, file: &Path, agent: &[AgentIdentity]) -> Result<Offer, String> {
         let offer = |public, holder| Ok(Offer { label: file.display().to_string(), public, certificate: None, holder });
         let text = std::fs::read_to_string(file);
-        let settled = locked(&self.settled).get(file).cloned();
-        let is_settled = settled.is_some();
+        let loaded = locked(&self.loaded).get(file).cloned();
+        let is_loaded = loaded.is_some();
         let decode =
             || decode_secret_key(text.as_ref().map_err(ToString::to_string)?, None).map_err(|error| error.to_string());
-        let reason = match settled.unwrap_or_else(|| decode().map(Arc::new)) {
+        let reason = match loaded.unwrap_or_else(|| decode().map(Arc::new)) {
             // A hardware key's file is only a handle, which the agent can use.
             Ok(key) if key.algorithm().as_str().starts_with("sk-") => "a hardware key must be in the agent".to_owned(),
             Ok(key) => return offer(Some(key.public_key().clone()), Holder::File(key)),
@@ -116,7 +116,7 @@ impl KeyFiles {
             .or_else(|| russh::keys::load_public_key(with_suffix(file, ".pub")).ok());
         if agent.iter().any(|held| is_same(public.as_ref(), held)) {
             offer(public, Holder::Agent)
-        } else if is_encrypted && !is_settled {
+        } else if is_encrypted && !is_loaded {
             offer(public, Holder::Locked(file.to_owned()))
         } else {
             Err(reason)

@@ -26,7 +26,7 @@ pub enum Verdict {
     },
     /// A trusted CA signed the host's certificate, but the certificate is not valid for this host at this time.
     BadCertificate {
-        flaw: String,
+        defect: String,
     },
 }
 
@@ -129,14 +129,14 @@ impl KnownKeys {
         if let Some(verdict) = self.revocation(key).or_else(|| self.revocation(signer)) {
             return verdict;
         }
-        let is_vouched_for = self.marked(Some(Marker::CertAuthority)).any(|line| line.key == *signer);
+        let is_signed_by_known_ca = self.marked(Some(Marker::CertAuthority)).any(|line| line.key == *signer);
         match self.judge(key) {
-            by_key if by_key == Verdict::Known || !is_vouched_for => by_key,
-            _ => self.flaw(certificate, now).map_or(Verdict::Known, |flaw| Verdict::BadCertificate { flaw }),
+            by_key if by_key == Verdict::Known || !is_signed_by_known_ca => by_key,
+            _ => self.defect(certificate, now).map_or(Verdict::Known, |defect| Verdict::BadCertificate { defect }),
         }
     }
 
-    fn flaw(&self, certificate: &Certificate, now: u64) -> Option<String> {
+    fn defect(&self, certificate: &Certificate, now: u64) -> Option<String> {
         let (names, day) = (certificate.valid_principals(), |time: u64| date(time.try_into().unwrap_or(i64::MAX)));
         let is_named = names.iter().any(|name| WildMatch::new(&name.to_lowercase()).matches(&self.principal));
         Some(if certificate.verify_signature().is_err() {

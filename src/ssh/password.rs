@@ -38,7 +38,7 @@ impl Password {
 
     /// Returns a guard to hold while trying the password, so that hosts try it one at a time. Returns `None` once any
     /// host has accepted it.
-    pub async fn turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+    pub async fn wait_for_turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
         Some(self.floor.lock().await).filter(|_| locked(&self.record).acceptors.is_empty())
     }
 

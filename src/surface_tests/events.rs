@@ -81,21 +81,21 @@ fn the_events_of_a_run_have_their_fields() {
         let (spec, observation) = lab(&[]);
         let plan = plan::plan(&spec, &observation).unwrap();
         let files = vec![FileChange { path: "/etc/etcd/etcd.conf".into(), is_new: true, diff: Some("+a\n".into()) }];
-        let preview = Preview { operation_kind, host: host.into(), turn: 0, tasks: vec![task.into()], files };
+        let preview = Preview { operation_kind, host: host.into(), update_number: 0, tasks: vec![task.into()], files };
         report.plan(&plan.cluster_in(&observation), &plan, &[preview], false);
 
         report.waiting(host);
         report.awaiting(&[host.into()], Duration::from_secs(600));
-        report.hear(&Event::OperationStarted { operation_kind, host, tasks: 7 });
-        report.hear(&Event::TaskStarted { operation_kind, host, task });
-        report.hear(&Event::Transfer { host, bytes: 1, expected_bytes: 2, attempt: 3 });
+        report.on_event(&Event::OperationStarted { operation_kind, host, tasks: 7 });
+        report.on_event(&Event::TaskStarted { operation_kind, host, task });
+        report.on_event(&Event::Transfer { host, bytes: 1, expected_bytes: 2, attempt: 3 });
         for result in [Verdict::Ok, Verdict::Changed, Verdict::Failed] {
-            report.hear(&Event::TaskFinished { operation_kind, host, task, result });
+            report.on_event(&Event::TaskFinished { operation_kind, host, task, result });
         }
-        report.hear(&Event::OperationFinished { operation_kind, host, ok: false, seconds: 1.5 });
-        report.hear(&Event::Saved { host, what: "a snapshot", path: "/var/backups/scaleup/a" });
+        report.on_event(&Event::OperationFinished { operation_kind, host, ok: false, seconds: 1.5 });
+        report.on_event(&Event::Saved { host, what: "a snapshot", path: "/var/backups/scaleup/a" });
         let problem = Problem::new("cause").at(host).during(task).evidence(["line".into()]).remedy("remedy");
-        report.hear(&Event::Warning(&problem));
+        report.on_event(&Event::Warning(&problem));
         report.warnings(&[Problem::new("cause")]);
         report.stopping();
         report.errors(&[problem], Some("state"), 1);
@@ -141,7 +141,7 @@ fn the_events_of_a_guard_have_their_fields() {
             report.guard_step("h1", &step);
         }
         report.guard_plan("h1", &["hold it".into()]);
-        report.holds(&Holds::of(&lab(&["held"]).1).standing);
+        report.holds(&Holds::of(&lab(&["held"]).1).active);
         report.manifests("kind: Deployment\n");
         report.guard_finished(true, 5);
         report.guard_finished(false, 0);

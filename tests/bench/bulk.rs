@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::contender::{Change, Contender, install_package};
+use crate::baselines::{Change, Method, install_package};
 use crate::measure::{Sample, columns, heading, row, runs, side_by_side, target, time_under};
 use crate::support::{Lab, Rpm, V3_5};
 
@@ -12,7 +12,7 @@ use crate::support::{Lab, Rpm, V3_5};
 const KEYS: usize = 8000;
 const VALUE_BYTES: usize = 122_000;
 const SETTINGS: &str = "ETCD_SNAPSHOT_COUNT=1000\n";
-const JOIN: Change = Change { members: "h1", newcomers: "h2", dead: None };
+const JOIN: Change = Change { members: "h1", new_members: "h2", dead: None };
 
 pub fn snapshot_and_join() {
     let lab = Lab::boot("h1:rpm h2:rpm");
@@ -25,7 +25,7 @@ pub fn snapshot_and_join() {
     target("times etcdctl", large.seconds / piped.seconds, 1.5);
     target("MB of memory", large.megabytes, 50.0);
 
-    let round = |_| [Contender::Floor, Contender::Scaleup].map(|contender| time_join(&lab, contender));
+    let round = |_| [Method::Floor, Method::Scaleup].map(|baselines| time_join(&lab, baselines));
     let [floor, scaleup] = columns(&(0..runs()).map(round).collect::<Vec<_>>());
     heading(&format!("Join with {} MB", lab.db_bytes("h1") / 1_000_000));
     let (floor, scaleup) = (row("the floor", &floor), row("scaleup", &scaleup));
@@ -65,14 +65,14 @@ fn time_snapshots(lab: &Lab) -> (Sample, Sample) {
     (row("etcdctl through ssh", &piped), row("scaleup", &scaleup))
 }
 
-fn time_join(lab: &Lab, contender: Contender) -> Sample {
+fn time_join(lab: &Lab, baselines: Method) -> Sample {
     install_package(lab, "h2");
-    let script = contender.ready(lab, JOIN, SETTINGS);
+    let script = baselines.ready(lab, JOIN, SETTINGS);
     let sample = time_under(lab.keep_writing_to("h1"), lab, &script);
     lab.assert_voters(&JOIN.voters_after());
     let id = lab.member_id("h2");
     crate::support::eventually("h2 is removed", || lab.etcdctl("h1", &format!("member remove {id}")).succeeded());
     lab.sh("rm -f /run/login-h2").exits(0);
-    lab.rebuild("h2:rpm");
+    lab.wipe_and_boot("h2:rpm");
     sample
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::contender::{Change, Contender, install_package};
+use crate::baselines::{Change, Method, install_package};
 use crate::measure::{Sample, columns, heading, row, runs, target, time_under};
 use crate::support::{Lab, Rpm, V3_5};
 
@@ -15,17 +15,17 @@ const CONNECT_TIMEOUT: f64 = 5.0;
 const SHORT_ELECTIONS: &str = "ETCD_HEARTBEAT_INTERVAL=50\nETCD_ELECTION_TIMEOUT=250\n";
 
 const CHANGES: [(&str, Change); 3] = [
-    ("1 → 3", Change { members: "h1", newcomers: "h2 h3", dead: None }),
-    ("Replace a dead member of three", Change { members: "h1 h2", newcomers: "h4", dead: Some("h3") }),
-    ("3 → 5", Change { members: "h1 h2 h4", newcomers: "h5 h6", dead: None }),
+    ("1 → 3", Change { members: "h1", new_members: "h2 h3", dead: None }),
+    ("Replace a dead member of three", Change { members: "h1 h2", new_members: "h4", dead: Some("h3") }),
+    ("3 → 5", Change { members: "h1 h2 h4", new_members: "h5 h6", dead: None }),
 ];
 
 pub fn grow_and_replace() {
-    let rounds: Vec<[[Sample; 3]; 3]> = (0..runs()).map(|_| Contender::ALL.map(make_changes)).collect();
+    let rounds: Vec<[[Sample; 3]; 3]> = (0..runs()).map(|_| Method::ALL.map(make_changes)).collect();
     for (index, (work, change)) in CHANGES.iter().enumerate() {
         heading(work);
         let samples = columns(&rounds.iter().map(|round| round.map(|all| all[index])).collect::<Vec<_>>());
-        let [floor, scaleup, _] = std::array::from_fn(|at| row(Contender::ALL[at].name(), &samples[at]));
+        let [floor, scaleup, _] = std::array::from_fn(|at| row(Method::ALL[at].name(), &samples[at]));
         if change.dead.is_some() {
             target("seconds", scaleup.seconds, 1.5 * floor.seconds + CONNECT_TIMEOUT);
         } else {
@@ -35,12 +35,12 @@ pub fn grow_and_replace() {
     }
 }
 
-fn make_changes(contender: Contender) -> [Sample; 3] {
+fn make_changes(baselines: Method) -> [Sample; 3] {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm h6:rpm");
     lab.seed_cluster("h1", Rpm, V3_5, "");
     install_package(&lab, "h2 h3 h4 h5 h6");
     CHANGES.map(|(_, change)| {
-        let script = contender.ready(&lab, change, "");
+        let script = baselines.ready(&lab, change, "");
         change.dead.inspect(|host| lab.cut_power(host));
         if change.members.contains(' ') {
             std::thread::sleep(SETTLING);

@@ -5,17 +5,17 @@
 #[path = "../hosts/support/mod.rs"]
 mod support;
 
+mod baselines;
 mod bulk;
-mod contender;
 mod growth;
-mod looking;
 mod measure;
+mod read_only;
 
 const BENCHMARKS: [(&str, fn()); 5] = [
     ("grow", growth::grow_and_replace),
     ("convert", growth::convert),
-    ("look", looking::at_members),
-    ("clients", looking::at_clients),
+    ("look", read_only::at_members),
+    ("clients", read_only::at_clients),
     ("bulk", bulk::snapshot_and_join),
 ];
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{UNDIALLABLE, Workdir, pinned};
+use super::{HOST_WITHOUT_KEY, Workdir, pinned};
 
 #[test]
 fn a_file_that_is_no_facts_of_ours_is_refused_by_name() {
@@ -10,7 +10,7 @@ fn a_file_that_is_no_facts_of_ours_is_refused_by_name() {
     let mut newer = pinned::facts(&json!([]));
     newer["version"] = 999.into();
     let workdir = Workdir::with(&[
-        ("hosts", UNDIALLABLE),
+        ("hosts", HOST_WITHOUT_KEY),
         ("empty", ""),
         ("cut", &facts[..facts.len() / 2]),
         ("other", r#"{"version": 1, "observation": []}"#),
@@ -42,7 +42,7 @@ fn a_host_that_the_facts_lack_blocks_the_plan() {
 
 #[test]
 fn flags_that_dont_go_together_are_refused() {
-    let workdir = Workdir::with(&[("hosts", UNDIALLABLE)]);
+    let workdir = Workdir::with(&[("hosts", HOST_WITHOUT_KEY)]);
     for (arguments, complaint) in [
         ("--facts facts", "--facts works only with --dry-run"),
         ("--facts facts --yes restart", "--facts works only with --dry-run"),
@@ -61,7 +61,7 @@ fn flags_that_dont_go_together_are_refused() {
 
 #[test]
 fn gather_overwrites_nothing() {
-    let workdir = Workdir::with(&[("hosts", UNDIALLABLE), ("etcd.tar.gz", "earlier")]);
+    let workdir = Workdir::with(&[("hosts", HOST_WITHOUT_KEY), ("etcd.tar.gz", "earlier")]);
     workdir.rejects("-i hosts gather etcd.tar.gz", &["etcd.tar.gz: already exists"]);
     assert_eq!(std::fs::read(workdir.0.path().join("etcd.tar.gz")).unwrap(), b"earlier");
 }

@@ -1,6 +1,6 @@
 //! Tests that input past the limits in docs/inventory.md is refused, and that large realistic input is accepted.
 
-use super::{UNDIALLABLE, Workdir};
+use super::{HOST_WITHOUT_KEY, Workdir};
 
 fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
     (0..count).map(|number| line(number) + "\n").collect()
@@ -23,7 +23,8 @@ fn is_not_expanded(variables: &str, complaint: &str) {
 #[track_caller]
 fn is_not_played(tasks: &str, imported: &str, complaint: &str) {
     let join = format!("- tasks: {tasks}");
-    let files = [("hosts", UNDIALLABLE), ("own/stop.yml", ""), ("own/join.yml", &join), ("own/more.yml", imported)];
+    let files =
+        [("hosts", HOST_WITHOUT_KEY), ("own/stop.yml", ""), ("own/join.yml", &join), ("own/more.yml", imported)];
     Workdir::with(&files).rejects("-i hosts --playbooks own", &[complaint]);
 }
 
@@ -128,7 +129,7 @@ fn a_playbook_and_its_imports_share_their_limits() {
     let join = format!("- tasks: {}", nested("import_tasks: a.yml"));
     let [a, b] = ["import_tasks: b.yml", "command: x"].map(nested);
     Workdir::with(&[
-        ("hosts", UNDIALLABLE),
+        ("hosts", HOST_WITHOUT_KEY),
         ("own/stop.yml", ""),
         ("own/join.yml", &join),
         ("own/a.yml", &a),

@@ -1,10 +1,10 @@
 //! Tests everything that scaleup's command line does without connecting to a host.
 #![allow(clippy::unwrap_used)]
 
-mod absurd;
 mod ansible;
 mod diagnosis;
 mod encodings;
+mod extreme_input;
 mod generated;
 mod limits;
 mod pinned;
@@ -88,7 +88,7 @@ impl Workdir {
 }
 
 /// This host's key file is missing, so even a run that got past the mistake under test would connect to nothing.
-const UNDIALLABLE: &str = "a.example.com ansible_ssh_private_key_file=/nonexistent";
+const HOST_WITHOUT_KEY: &str = "a.example.com ansible_ssh_private_key_file=/nonexistent";
 
 #[test]
 fn ini_and_yaml_say_the_same() {
@@ -158,7 +158,7 @@ fn playbooks_are_validated_whole_before_any_connection() {
     let join = "- tasks:\n  - comand: x\n  - member_update:\n  - wait_healthy: {timeuot: 1}\n  - command: x\n    when: a ==\n  \
                 - template: {src: none.j2, dest: /x}\n  - import_tasks: loop.yml\n  - member_add:\n    ignore_errors: yes\n";
     let workdir = Workdir::with(&[
-        ("hosts", UNDIALLABLE),
+        ("hosts", HOST_WITHOUT_KEY),
         ("own/join.yml", join),
         ("own/loop.yml", "- import_tasks: loop.yml"),
         ("broken/etcd.conf.j2", "\n{% if %}"),
@@ -203,8 +203,8 @@ fn completions_know_the_commands() {
 
 #[test]
 fn slips_in_repair_and_recovery_are_caught_before_any_connection() {
-    let workdir = Workdir::with(&[("hosts", UNDIALLABLE), ("empty.db", ""), ("folder/file", "")]);
-    workdir.write("more", UNDIALLABLE.replacen('a', "b", 1));
+    let workdir = Workdir::with(&[("hosts", HOST_WITHOUT_KEY), ("empty.db", ""), ("folder/file", "")]);
+    workdir.write("more", HOST_WITHOUT_KEY.replacen('a', "b", 1));
     let database = [&[0; 16][..], &0xED0C_DAED_u32.to_le_bytes(), &[0; 4076]].concat();
     std::fs::write(workdir.0.path().join("copy.db"), database).unwrap();
     for (arguments, complaint) in [
@@ -229,5 +229,5 @@ fn slips_in_repair_and_recovery_are_caught_before_any_connection() {
     ] {
         workdir.rejects(&format!("-i hosts {arguments}"), &[complaint]);
     }
-    assert_eq!(std::fs::read_to_string(workdir.0.path().join("hosts")).unwrap(), UNDIALLABLE);
+    assert_eq!(std::fs::read_to_string(workdir.0.path().join("hosts")).unwrap(), HOST_WITHOUT_KEY);
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use super::{UNDIALLABLE, Workdir};
+use super::{HOST_WITHOUT_KEY, Workdir};
 
 #[test]
 fn the_config_is_found_where_ansible_looks() {
@@ -34,7 +34,7 @@ fn the_config_is_found_where_ansible_looks() {
 #[test]
 fn the_config_stands_in_for_connection_variables_that_are_unset() {
     let config = "[defaults]\nremote_user = no one\nremote_port = 0\n[privilege_escalation]\nbecome = perhaps\n";
-    let workdir = Workdir::with(&[("ansible.cfg", config), ("hosts", UNDIALLABLE)]);
+    let workdir = Workdir::with(&[("ansible.cfg", config), ("hosts", HOST_WITHOUT_KEY)]);
     workdir.rejects(
         "-i hosts status",
         &[

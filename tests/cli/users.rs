@@ -1,6 +1,6 @@
 //! Mistakes in `etcd_auth` and `etcd_users` are named before any connection, and no message shows a password.
 
-use super::{UNDIALLABLE, Workdir};
+use super::{HOST_WITHOUT_KEY, Workdir};
 
 #[test]
 fn a_mistake_in_the_users_is_named_and_shows_no_password() {
@@ -22,7 +22,7 @@ fn a_mistake_in_the_users_is_named_and_shows_no_password() {
         ("etcd_users: [{name: app, password: hunter2}, {name: app}]", "app is listed twice"),
         (&format!("etcd_users:{too_many}"), "201 users, and the limit is 200"),
     ] {
-        let workdir = Workdir::with(&[("hosts", UNDIALLABLE), ("group_vars/all.yml", variables)]);
+        let workdir = Workdir::with(&[("hosts", HOST_WITHOUT_KEY), ("group_vars/all.yml", variables)]);
         let (status, stdout, stderr) = workdir.run("-i hosts --dry-run");
         assert_eq!(status, 2, "{variables}\n{stderr}");
         assert!(stderr.contains(cause), "{variables}\n{stderr}");

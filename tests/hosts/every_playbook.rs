@@ -18,7 +18,7 @@ struct Finished(RefCell<BTreeSet<String>>);
 
 impl Finished {
     #[track_caller]
-    fn note(&self, ran: Ran) -> Ran {
+    fn note(&self, ran: CommandOutput) -> CommandOutput {
         let ran = ran.exits(0);
         let names = ran.stderr.lines().filter_map(|line| line.strip_prefix("✓ ")?.split(' ').next());
         self.0.borrow_mut().extend(names.map(str::to_owned));
@@ -51,7 +51,7 @@ fn a_new_cluster_gets_tls_an_upgrade_and_a_rollback_a_new_ca_space_and_users() {
     lab.sh(&format!("etcdctl --endpoints http://{}:2379 put kept yes", ip("h1"))).exits(0);
 
     run("-e etcd_tls=true");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     // With the v2 API on, a health request leaves an entry in the log that etcd 3.6 must not replay.
     lab.ask_health("h1").exits(0);
     let upgrade = run(&format!("-e etcd_version={V3_6}"));
@@ -65,7 +65,7 @@ fn a_new_cluster_gets_tls_an_upgrade_and_a_rollback_a_new_ca_space_and_users() {
     run("rotate-certs --drop-old-ca");
     assert!(!lab.etcdctl("h1", "--dial-timeout 1s --command-timeout 1s get kept").succeeded());
     lab.sh("rm -r pki").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
 
     lab.churn("h1", 25).says("space exceeded");
     run("defrag");
@@ -80,9 +80,9 @@ fn a_new_cluster_gets_tls_an_upgrade_and_a_rollback_a_new_ca_space_and_users() {
 #[test]
 fn an_old_cluster_grows_moves_expires_loses_its_ca_and_its_quorum_and_is_restored() {
     let (lab, finished) = (Lab::boot("h1:rpm h2:rpm h3:rpm"), Finished::default());
-    let run = |members: &str, leavers: &str, arguments: &str| {
+    let run = |members: &str, leaving_members: &str, arguments: &str| {
         lab.list_as_root(members);
-        lab.add_group("old_etcd", leavers);
+        lab.add_group("old_etcd", leaving_members);
         finished.note(lab.scaleup(&format!("--yes {arguments}")))
     };
     lab.seed_localhost("h1", Rpm, V3_4, "");

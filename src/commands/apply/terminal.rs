@@ -86,8 +86,8 @@ impl Operator for Terminal<'_> {
 }
 
 impl Listener for Terminal<'_> {
-    fn hear(&self, event: &Event<'_>) {
-        self.report.hear(event);
+    fn on_event(&self, event: &Event<'_>) {
+        self.report.on_event(event);
     }
 }
 

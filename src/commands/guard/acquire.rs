@@ -27,7 +27,7 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(20);
 pub(super) struct Taken {
     pub id: HoldId,
     pub record: HoldRecord,
-    pub witness: OwnerLock,
+    pub source_host: OwnerLock,
     /// The holds that dead guards left on this host. This guard takes them over.
     pub inherited: Vec<HoldId>,
     /// The latest observation.
@@ -43,7 +43,7 @@ impl GuardContext<'_> {
             Lock::take(self.connections, hosts, |host| self.report.waiting(host)).await.map_err(NotCleared::Locked)?;
         let mut taken = None;
         let recording = async {
-            let (connected, verdict) = self.rule().await?;
+            let (connected, verdict) = self.decide().await?;
             let verdict = require_yes(verdict)?;
             let draft = self.draft(connected).map_err(|problem| NotCleared::Fatal(Stop::mistaken(problem)))?;
             Ok(self.record(taken.insert(draft), &verdict, &lock).await)
@@ -73,14 +73,14 @@ impl GuardContext<'_> {
             Holder::this_run(),
         );
         let id = HoldId::random()?;
-        Ok(Taken { witness: OwnerLock::new(&id)?, inherited: self.abandoned(&connected), id, record, connected })
+        Ok(Taken { source_host: OwnerLock::new(&id)?, inherited: self.abandoned(&connected), id, record, connected })
     }
 
     async fn record(&self, taken: &Taken, verdict: &GuardVerdict, lock: &Lock) -> Result<()> {
         let Taken { id, record, connected, .. } = taken;
         self.report.verdict(verdict, false);
         self.allow_changes();
-        self.tidy(connected).await;
+        self.remove_old_holds(connected).await;
 
         let (keepers, problems) = record_hold(self.connections, connected, id, HoldStep::Put(record)).await;
         let is_kept = |cluster| is_majority(cluster, |host| keepers.contains(host));
@@ -95,7 +95,7 @@ impl GuardContext<'_> {
     }
 
     /// Removes what is left of earlier holds. Errors are ignored, since the leftovers do no harm.
-    async fn tidy(&self, connected: &ConnectedCluster) {
+    async fn remove_old_holds(&self, connected: &ConnectedCluster) {
         release_lapsed_holds(self.connections, connected).await.iter().for_each(OwnerLock::dismiss);
         for id in &Holds::of(&connected.observation).forgettable {
             record_hold(self.connections, connected, id, HoldStep::Forget).await;

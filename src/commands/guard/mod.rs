@@ -64,7 +64,7 @@ pub(super) async fn run(
     let (connected, verdict) = context.queue(async |connected, verdict| Ok((connected, verdict))).await?;
     report.verdict(&verdict, true);
     if context.takes_hold() {
-        return Ok(context.held_back(&context.foresee(&connected, &verdict)));
+        return Ok(context.held_back(&context.predict(&connected, &verdict)));
     }
     report.guard_finished(false, 0);
     Ok(Exit::Done)
@@ -91,12 +91,12 @@ impl GuardContext<'_> {
         !self.options.dry_run && !self.spec.is_unmanaged
     }
 
-    async fn look(&self) -> Result<ConnectedCluster, Problem> {
+    async fn observe_cluster(&self) -> Result<ConnectedCluster, Problem> {
         let looking = observe(self.spec, self.connections, self.report, RaftWrites::Forbidden);
         self.report.looking(self.spec.hosts().count(), looking).await
     }
 
-    fn foresee(&self, connected: &ConnectedCluster, verdict: &GuardVerdict) -> Vec<String> {
+    fn predict(&self, connected: &ConnectedCluster, verdict: &GuardVerdict) -> Vec<String> {
         let (host, command) = (self.host, &self.guard.command);
         let words = command.iter().filter_map(|word| shell_word(&word.to_string_lossy()));
         let steps = [

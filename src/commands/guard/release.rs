@@ -21,9 +21,9 @@ impl GuardContext<'_> {
     /// reboot, stays and gets a warning.
     pub(super) async fn settle_inheritance(&self, taken: &Taken) {
         let observation = &taken.connected.observation;
-        let Holds { standing, lapsed, .. } = Holds::of(observation);
+        let Holds { active, lapsed, .. } = Holds::of(observation);
         let mut over: Vec<&HoldId> = lapsed.iter().filter(|id| taken.inherited.contains(id)).collect();
-        for hold in standing.iter().filter(|hold| taken.inherited.contains(&hold.id)) {
+        for hold in active.iter().filter(|hold| taken.inherited.contains(&hold.id)) {
             match awaited(&hold.record, HoldStage::Ended, observation) {
                 Some(_) => self.report.warnings(&[hold.explain()]),
                 None => over.push(&hold.id),
@@ -36,8 +36,8 @@ impl GuardContext<'_> {
 
     /// Runs `guard --release`.
     pub(super) async fn release_by_hand(&self) -> Result<Exit, Stop> {
-        let connected = self.look().await.map_err(Stop::refused)?;
-        let mut holds = Holds::of(&connected.observation).standing;
+        let connected = self.observe_cluster().await.map_err(Stop::refused)?;
+        let mut holds = Holds::of(&connected.observation).active;
         holds.retain(|hold| hold.host == self.host);
         if holds.is_empty() {
             require_listed(self.spec, self.host)?;

@@ -69,7 +69,7 @@ impl GuardContext<'_> {
         if self.options.output == Format::Json {
             command.stdout(std::io::stderr());
         }
-        taken.witness.shared_with(|| command.spawn()).map_err(|error| {
+        taken.source_host.shared_with(|| command.spawn()).map_err(|error| {
             let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE };
             let problem = Problem::new(format!("can't run {}: {error}", program.display()));
             Stop::new(Exit::Passed(status), problem.remedy("The command runs on this machine, and without a shell."))
@@ -101,7 +101,7 @@ impl GuardContext<'_> {
                 must_reboot = !self.reboot(taken).await.map_err(|problem| (missing, problem))?;
             }
             self.connections.start_afresh();
-            if let Ok(connected) = self.look().await {
+            if let Ok(connected) = self.observe_cluster().await {
                 let still = awaited(&taken.record, HoldStage::Ended, &connected.observation);
                 taken.connected = connected;
                 let Some(still) = still else { return Ok(()) };

@@ -18,7 +18,7 @@ use crate::report::GuardStep;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) enum NotCleared {
-    Ruled(Box<GuardVerdict>),
+    Decided(Box<GuardVerdict>),
     /// Too little of the cluster could be observed to reach a verdict.
     Blind(Vec<Problem>),
     Locked(Problem),
@@ -44,10 +44,10 @@ impl GuardContext<'_> {
                 Err(NotCleared::Fatal(stop)) => return Err(stop),
                 Err(NotCleared::Blind(problems)) => (problems, wait, None),
                 Err(NotCleared::Locked(problem)) => (vec![problem], wait.max(LOCK_TIMEOUT), None),
-                Err(NotCleared::Ruled(verdict)) if verdict.is_final => {
+                Err(NotCleared::Decided(verdict)) if verdict.is_final => {
                     (verdict.objections.clone(), Duration::ZERO, Some(verdict))
                 }
-                Err(NotCleared::Ruled(verdict)) => (verdict.objections.clone(), wait, Some(verdict)),
+                Err(NotCleared::Decided(verdict)) => (verdict.objections.clone(), wait, Some(verdict)),
             };
             if began.elapsed() >= time_limit {
                 verdict.inspect(|verdict| self.report.verdict(verdict, true));
@@ -67,11 +67,11 @@ impl GuardContext<'_> {
     /// Gets a verdict while no other run holds the lock. Such a run could make a yes wrong, by stopping another member,
     /// or a final no wrong, by being a voter short only while it replaces one.
     async fn ask_between_runs(&self) -> Result<(ConnectedCluster, GuardVerdict), NotCleared> {
-        let (mut connected, mut verdict) = self.rule().await?;
+        let (mut connected, mut verdict) = self.decide().await?;
         if verdict.is_final {
             require_no_run(&connected).await?;
             // A run may have ended since the observation, so observe again.
-            (connected, verdict) = self.rule().await?;
+            (connected, verdict) = self.decide().await?;
         }
         let verdict = require_yes(verdict)?;
         require_no_run(&connected).await?;
@@ -79,8 +79,8 @@ impl GuardContext<'_> {
     }
 
     /// Observes the cluster once, and decides whether the host may go down.
-    pub(super) async fn rule(&self) -> Result<(ConnectedCluster, GuardVerdict), NotCleared> {
-        let connected = self.look().await.map_err(|problem| NotCleared::Blind(vec![problem]))?;
+    pub(super) async fn decide(&self) -> Result<(ConnectedCluster, GuardVerdict), NotCleared> {
+        let connected = self.observe_cluster().await.map_err(|problem| NotCleared::Blind(vec![problem]))?;
         let request = Request {
             host: self.host,
             takes_hold: self.takes_hold(),
@@ -88,15 +88,15 @@ impl GuardContext<'_> {
             own: &own_holds(),
             abandoned: &self.abandoned(&connected),
         };
-        let verdict = plan::rule(request, &connected.observation)
+        let verdict = plan::decide(request, &connected.observation)
             .map_err(|blockers| NotCleared::Blind(blockers.iter().map(Blocker::explain).collect()))?;
         Ok((connected, verdict))
     }
 
     /// The holds on this host that a dead guard on this machine has left.
     pub(super) fn abandoned(&self, connected: &ConnectedCluster) -> Vec<HoldId> {
-        let standing = Holds::of(&connected.observation).standing.into_iter();
-        let on_host = standing.filter(|hold| hold.host == self.host).map(|hold| hold.id);
+        let active = Holds::of(&connected.observation).active.into_iter();
+        let on_host = active.filter(|hold| hold.host == self.host).map(|hold| hold.id);
         on_host.filter(|id| OwnerLock::is_alive(id) == Some(false)).collect()
     }
 
@@ -109,7 +109,7 @@ impl GuardContext<'_> {
 }
 
 pub(super) fn require_yes(verdict: GuardVerdict) -> Result<GuardVerdict, NotCleared> {
-    if verdict.may_go_down { Ok(verdict) } else { Err(NotCleared::Ruled(verdict.into())) }
+    if verdict.may_go_down { Ok(verdict) } else { Err(NotCleared::Decided(verdict.into())) }
 }
 
 async fn require_no_run(connected: &ConnectedCluster) -> Result<(), NotCleared> {

@@ -82,11 +82,12 @@ impl<'a> Rendered<'a> {
                 Problem::new(format!("`{host}` can't be used as a folder name")).remedy("Give that host another name.")
             );
         }
-        let is_spared = |path: &PathBuf| outside_limit.iter().any(|host| path.starts_with(host));
+        let is_excluded = |path: &PathBuf| outside_limit.iter().any(|host| path.starts_with(host));
         let placed = |(host, tree): (String, Tree)| tree.into_iter().map(move |(path, one)| (place(&host, &path), one));
-        let mut changed: BTreeMap<_, _> = trees.into_iter().flat_map(placed).filter(|one| !is_spared(&one.0)).collect();
+        let mut changed: BTreeMap<_, _> =
+            trees.into_iter().flat_map(placed).filter(|one| !is_excluded(&one.0)).collect();
         let (mut files, mut withdrawn): (BTreeSet<_>, BTreeSet<_>) =
-            self.record.files.iter().cloned().partition(is_spared);
+            self.record.files.iter().cloned().partition(is_excluded);
         files.extend(changed.keys().cloned());
         withdrawn.retain(|path| !files.contains(path) && self.folder.join(path).symlink_metadata().is_ok());
         changed.retain(|path, entry| !is_at(entry, &self.folder.join(path)));

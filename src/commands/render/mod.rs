@@ -9,7 +9,7 @@ use super::{Exit, Stop, dry_exit, load_spec};
 use crate::cli::{Options, Sources};
 use crate::engine::{OfflineRenderer, Playbooks};
 use crate::model::KeyPlace;
-use crate::observe::imagine;
+use crate::observe::assume_blank_hosts;
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::reconcile::Ending;
@@ -29,13 +29,13 @@ pub(super) fn run(sources: &Sources, options: &Options, folder: &Path, report: &
 
     let now = pki::now();
     let rendered = Rendered::open(folder, now).map_err(bad)?;
-    let (spec, connected) = &imagine(&spec, rendered.authority.clone(), now).map_err(Stop::bad_input)?;
+    let (spec, connected) = &assume_blank_hosts(&spec, rendered.authority.clone(), now).map_err(Stop::bad_input)?;
     let plan = plan::plan(spec, &connected.observation)
         .map_err(|blockers| Stop::bad_input(blockers.iter().map(Blocker::explain).collect()))?;
     let earlier = &|host: &str, path: &str| rendered.read(host, path);
     let (inventory, keyring, token) = (&inventory, &connected.keyring, rendered.token());
     let (trees, left_undone) = OfflineRenderer { inventory, spec, keyring, playbooks, token, now, earlier }
-        .draw(&plan)
+        .render_trees(&plan)
         .map_err(Stop::bad_input)?;
     report.warnings(&[&spec.warnings[..], &plan.warnings, &left_undone].concat());
 

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 
 use crate::etcd::snapshot::Verifier;
 use crate::etcd::spool::Spool;
-use crate::etcd::{Admission, Client, ClusterFile, Feature, Role, Status};
+use crate::etcd::{AuthStatus, Client, ClusterFile, Feature, Role, Status};
 use crate::host::{Extent, Host};
 use crate::model::{Cluster, EtcdInstance, HostFacts, ObservedMember, Unit};
 use crate::observe::ConnectedCluster;
@@ -49,10 +49,12 @@ impl<'a> Source<'a> {
             connected,
             cluster,
         };
-        match source.observed.map(|observed| observation.admission(observed)) {
+        match source.observed.map(|observed| observation.auth_status(observed)) {
             // If etcd denies access, its database is copied from disk only when quorum is lost, or when quorum is
             // unknown and --from names the host.
-            Some(Admission::Denied(denial)) if cluster.known_quorum().unwrap_or(named.is_none()) => Err(denial.clone()),
+            Some(AuthStatus::Denied(denial)) if cluster.known_quorum().unwrap_or(named.is_none()) => {
+                Err(denial.clone())
+            }
             _ if source.status().is_none() => source.disk().map(|_| ()).map(|()| source),
             _ => Ok(source),
         }
@@ -178,10 +180,10 @@ impl<'a> Source<'a> {
 /// Picks the best healthy voter. Other things being equal it picks a follower, to keep the load off the leader.
 fn healthiest<'c>(connected: &ConnectedCluster, cluster: &'c Cluster) -> Option<&'c ObservedMember> {
     let observation = &connected.observation;
-    let merit = |observed: &&ObservedMember| {
+    let preference = |observed: &&ObservedMember| {
         let is_follower = observed.status().is_some_and(|status| !status.is_leader());
         let is_seen = observation.host(&observed.name()).is_some();
         (!cluster.is_odd_one_out(observed), observation.is_admitted(observed), is_seen, is_follower)
     };
-    cluster.voters().filter(|observed| observed.is_healthy()).max_by_key(merit)
+    cluster.voters().filter(|observed| observed.is_healthy()).max_by_key(preference)
 }

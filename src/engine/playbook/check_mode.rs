@@ -34,7 +34,7 @@ pub fn check_playbooks(run: &Run<'_>) -> Result<Vec<Preview>, Vec<Problem>> {
         Ok(Preview {
             operation_kind,
             host: target.operation.subject().to_owned(),
-            turn: target.operation.turn(),
+            update_number: target.operation.update_number(),
             tasks,
             files: Vec::new(),
         })
@@ -43,21 +43,21 @@ pub fn check_playbooks(run: &Run<'_>) -> Result<Vec<Preview>, Vec<Problem>> {
 
 /// Adds to each preview the files that would change. A file that two operations write is shown with the first.
 pub async fn predict_files(run: &Run<'_>, previews: &mut [Preview]) -> Result<(), Vec<Problem>> {
-    let foresee = async |operation_kind: OperationKind, target: &Target<'_>| {
+    let predict = async |operation_kind: OperationKind, target: &Target<'_>| {
         let (walk, mut files) = (walk_playbook(run, operation_kind, target)?, Vec::new());
-        for task in walk.expected.iter().filter(|task| walk.is_foreseeable(&task.action)) {
+        for task in walk.expected.iter().filter(|task| walk.is_predictable(&task.action)) {
             files.extend(dispatch::pending_files(run, target, &task.action).await?.iter().map(PendingFile::describe));
         }
         Ok(files)
     };
     let plays = (plays(run).into_iter()).map(|(operation_kind, target)| {
-        run.inputs.connections.visit(target.host_name(), foresee(operation_kind, target))
+        run.inputs.connections.visit(target.host_name(), predict(operation_kind, target))
     });
     let mut seen = BTreeSet::new();
     for (preview, files) in previews.iter_mut().zip(all_or_problems(join_all(plays).await)?) {
         preview.files = files
             .into_iter()
-            .filter(|file| seen.insert((preview.host.clone(), preview.turn, file.path.clone())))
+            .filter(|file| seen.insert((preview.host.clone(), preview.update_number, file.path.clone())))
             .collect();
     }
     Ok(())
@@ -89,7 +89,7 @@ impl Walk<'_, '_> {
         text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| self.registered.contains(&word))
     }
 
-    fn is_foreseeable(&self, action: &Action) -> bool {
+    fn is_predictable(&self, action: &Action) -> bool {
         let source = action.template_source().and_then(|name| self.run.inputs.playbooks.templates.source(name));
         !action.expressions().into_iter().chain(&source).any(|text| self.mentions_register(text))
     }
@@ -105,7 +105,7 @@ impl<'w> Walker<'w> for Walk<'w, '_> {
         if !position.applies {
             return Ok(());
         }
-        if self.is_foreseeable(&task.action) {
+        if self.is_predictable(&task.action) {
             dispatch::check(self.run, self.target, &task.action)
                 .map_err(|problem| problem.at(&step.origin).during(&task.name))?;
         }

@@ -31,13 +31,19 @@ pub async fn play(
     previews: &[Preview],
 ) -> Played {
     let (listener, started) = (run.inputs.listener, Instant::now());
-    for (host, turn) in targets.iter().map(|target| (target.operation.subject(), target.operation.turn())) {
+    for (host, update_number) in
+        targets.iter().map(|target| (target.operation.subject(), target.operation.update_number()))
+    {
         let tasks = previews
             .iter()
-            .filter(|preview| preview.operation_kind == operation_kind && preview.host == host && preview.turn == turn)
+            .filter(|preview| {
+                preview.operation_kind == operation_kind
+                    && preview.host == host
+                    && preview.update_number == update_number
+            })
             .map(|preview| preview.tasks.len())
             .sum();
-        listener.hear(&Event::OperationStarted { operation_kind, host, tasks });
+        listener.on_event(&Event::OperationStarted { operation_kind, host, tasks });
     }
     // prepare.yml changes no member, so it can be interrupted between any two of its top-level steps.
     let may_stop = operation_kind == OperationKind::Prepare;
@@ -51,7 +57,7 @@ pub async fn play(
     }
     for target in targets {
         let (host, seconds) = (target.operation.subject(), started.elapsed().as_millis() as f64 / 1000.0);
-        listener.hear(&Event::OperationFinished { operation_kind, host, ok: played.is_ok(), seconds });
+        listener.on_event(&Event::OperationFinished { operation_kind, host, ok: played.is_ok(), seconds });
     }
     played
 }
@@ -106,7 +112,7 @@ async fn run_task(run: &Run<'_>, operation_kind: OperationKind, task: &Task, tar
     let (listener, name) = (run.inputs.listener, task.name.as_str());
     for target in targets {
         tracing::debug!(host = %target.operation.subject(), playbook = %operation_kind, task = name, "task started");
-        listener.hear(&Event::TaskStarted { operation_kind, host: target.operation.subject(), task: name });
+        listener.on_event(&Event::TaskStarted { operation_kind, host: target.operation.subject(), task: name });
     }
     let finish = |target: &Target<'_>, result: Result<Outcome, Vec<Problem>>| {
         let verdict = match &result {
@@ -119,7 +125,7 @@ async fn run_task(run: &Run<'_>, operation_kind: OperationKind, task: &Task, tar
             }
             _ => Verdict::Failed,
         };
-        listener.hear(&Event::TaskFinished {
+        listener.on_event(&Event::TaskFinished {
             operation_kind,
             host: target.operation.subject(),
             task: name,

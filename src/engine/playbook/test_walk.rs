@@ -51,7 +51,7 @@ impl Playbooks {
                 "tasks": tasks,
             })
         };
-        OperationState::foreseen(&plan.operations, cluster, "token").into_iter().map(rehearse).collect()
+        OperationState::predicted(&plan.operations, cluster, "token").into_iter().map(rehearse).collect()
     }
 }
 

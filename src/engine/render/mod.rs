@@ -54,10 +54,10 @@ pub struct OfflineRenderer<'a> {
 
 impl OfflineRenderer<'_> {
     /// Returns each host's tree, and a warning for each `command` task, since only a live run can run those.
-    pub fn draw(&self, plan: &Plan) -> Result<(Trees, Vec<Problem>), Vec<Problem>> {
+    pub fn render_trees(&self, plan: &Plan) -> Result<(Trees, Vec<Problem>), Vec<Problem>> {
         let operations: Vec<Operation> = plan.all_operations().cloned().collect();
-        let foreseen = OperationState::foreseen(&operations, &Cluster::default(), self.token);
-        let walks = jinja::each_with_shared_limit(foreseen, |(operation, progress)| self.walk(operation, progress))?;
+        let predicted = OperationState::predicted(&operations, &Cluster::default(), self.token);
+        let walks = jinja::each_with_shared_limit(predicted, |(operation, progress)| self.walk(operation, progress))?;
         let (mut trees, mut warnings) = (Trees::new(), Vec::new());
         for walk in walks {
             trees.entry(walk.config.host.clone()).or_default().extend(walk.tree);

@@ -20,7 +20,7 @@ pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     if let Some(found) = &found {
         target.host.require_mounted(found).await?;
     }
-    target.progress.service.is_stopped_for_good.set(true);
+    target.progress.service.is_stopped_permanently.set(true);
     Ok(!units.is_empty())
 }
 
@@ -31,11 +31,11 @@ fn stop_reason(run: &Run<'_>, target: &Target<'_>) -> Result<StopReason> {
         return Ok(StopReason::NotAMember);
     };
     if plan.has(OperationKind::Restore) {
-        let is_set_up_anew = plan
+        let is_set_up_again = plan
             .operations
             .iter()
             .any(|operation| matches!(operation, Operation::Prepare(_)) && operation.subject() == target.host_name());
-        if !run.has_unpacked.get() && !is_set_up_anew {
+        if !run.has_unpacked.get() && !is_set_up_again {
             return Err(Problem::new("the snapshot is not unpacked").remedy("Put snapshot_unpack back in unpack.yml."));
         }
         return Ok(StopReason::WholeCluster);

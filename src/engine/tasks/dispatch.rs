@@ -38,8 +38,8 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
             recovery::restore(run, target, restoration).await?
         }
         (Action::PlacePods, Operation::PlacePods(wanted)) => bootstrap_pods::place(run, target, wanted).await?,
-        (Action::WithdrawPods, Operation::Retire(leaver)) => {
-            bootstrap_pods::withdraw(run, target, &leaver.bootstrap_files).await?
+        (Action::WithdrawPods, Operation::Retire(leaving_member)) => {
+            bootstrap_pods::withdraw(run, target, &leaving_member.bootstrap_files).await?
         }
         (Action::Client(task), Operation::Repoint(operation)) => {
             clients::ClientUpdater::new(run, target, operation)?.run(*task).await?
@@ -63,7 +63,7 @@ async fn run_anywhere(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Re
     let config = target.config;
     let replaces_software = target.join().is_some_and(|join| join.replaces_version.is_some());
     Ok(match action {
-        Action::Package | Action::Binary if replaces_software => rolling::replace_on_newcomer(run, target).await?,
+        Action::Package | Action::Binary if replaces_software => rolling::replace_on_new_member(run, target).await?,
         Action::Package => {
             let needs_restore_tool = matches!(target.operation, Operation::Unpack(_));
             match target.facts.basic_facts.system.package_manager.filter(|_| config.runtime == Runtime::Package) {
@@ -126,7 +126,7 @@ pub fn check(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<()> 
         Action::Template { dest, .. } => {
             files::in_its_format(run, target, &files::destination(dest, &target.scope())?, rendered).map(drop)
         }
-        Action::PlacePods => bootstrap_pods::foreseen(run, target).map(drop),
+        Action::PlacePods => bootstrap_pods::pending_files(run, target).map(drop),
         Action::Service { copy_data, .. } => flag(target, copy_data.as_deref()).map(drop),
         Action::Command(command) => {
             command::words(target, command).and(command::delegate(run, target, command)).map(drop)
@@ -142,7 +142,7 @@ pub async fn pending_files(run: &Run<'_>, target: &Target<'_>, action: &Action) 
             let content = run.inputs.playbooks.templates.render(src, &target.scope())?;
             files::pending_text(run, target, &files::destination(dest, &target.scope())?, content, *mode).await
         }
-        Action::Client(ClientTask::Files) => clients::files::foreseen(run, target).await,
+        Action::Client(ClientTask::Files) => clients::files::pending_files(run, target).await,
         Action::Rolling(RollingTask::EditConfig) => rolling::config_edits(target).await,
         Action::Rolling(RollingTask::RenewCertificates) => Ok(rolling::renewed_files(run, target).await?.0),
         Action::Layout => copy_layout::pending(target).await,

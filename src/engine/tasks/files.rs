@@ -119,7 +119,7 @@ pub async fn write(run: &Run<'_>, target: &Target<'_>, pending: Vec<PendingFile>
     }
     target.host.put_files(&files, &backups).await?;
     if replaces_members_files && !target.progress.files.has_announced_backups.replace(true) {
-        run.inputs.listener.hear(&Event::Saved { host: target.host_name(), what: "old files", path: &backups });
+        run.inputs.listener.on_event(&Event::Saved { host: target.host_name(), what: "old files", path: &backups });
     }
     Ok(true)
 }

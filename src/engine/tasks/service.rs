@@ -35,8 +35,8 @@ pub async fn ensure(
     let is_set_up_now = target.conversion().is_some() || target.join().is_some_and(|join| !join.has_own_data);
     let is_initial_member = matches!(target.operation, Operation::Create(_));
     // An initial member's first start changes its `initial-cluster-state`, so its config is not checked after that.
-    let has_founded = is_initial_member && progress.service.has_started.get();
-    let runs_our_config = is_set_up_now && !progress.files.are_rolled_back.get() && !has_founded;
+    let has_started_cluster = is_initial_member && progress.service.has_started.get();
+    let runs_our_config = is_set_up_now && !progress.files.are_rolled_back.get() && !has_started_cluster;
     let replaced_container = convert_container::replaced_container(target).filter(|_| stops && starts);
     if replaced_container.is_some() && runs_our_config {
         convert_container::write_unit(run, target).await?;
@@ -97,11 +97,11 @@ pub async fn ensure(
     if let Some((id, route)) = new_route
         && (!stops || progress.service.has_restarted.get())
     {
-        run.gate.live.enrol(id, route, true);
+        run.gate.live.add_member(id, route, true);
     }
     outcome?;
     if stops && copy_data {
-        run.inputs.listener.hear(&Event::Saved {
+        run.inputs.listener.on_event(&Event::Saved {
             host: target.host_name(),
             what: "copy of the data, with the v2 keys",
             path: &copy,

@@ -31,7 +31,7 @@ async fn change_user(run: &Run<'_>, view: &View, user: &UserChange) -> Result<()
     let client = run.gate.live.leader(view)?;
     let (name, role, password) = (&user.name, role_for(&user.name), password_of(run, &user.name));
     if name == ROOT_USER && user.sets_password && !user.is_new {
-        return add_root_anew(run, view, password).await;
+        return add_root_again(run, view, password).await;
     }
     if user.is_new {
         run.gate.send(view, Request::AddUser { user: name, password }).await?;
@@ -57,7 +57,7 @@ async fn change_user(run: &Run<'_>, view: &View, user: &UserChange) -> Result<()
 
 /// Sets root's password by deleting the user and adding it again. etcd ignores a new password for a user that was added
 /// with none. That would show only once authentication is on, when perhaps nobody could log in to turn it off.
-async fn add_root_anew(run: &Run<'_>, view: &View, password: Option<&SecretString>) -> Result<(), PollError> {
+async fn add_root_again(run: &Run<'_>, view: &View, password: Option<&SecretString>) -> Result<(), PollError> {
     let client = run.gate.live.leader(view)?;
     let roles = client.roles_of(ROOT_USER).await.map_err(PollError::not_yet)?.unwrap_or_default();
     run.gate.send(view, Request::DeleteUser(ROOT_USER)).await?;

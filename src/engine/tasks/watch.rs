@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(300);
 /// The port of a trial start's made-up peer. Nothing listens on it.
-pub const PHANTOM_PORT: u16 = 1;
+pub const UNUSED_PEER_PORT: u16 = 1;
 
 /// Runs `work`, but fails at once if the unit stops or restarts. Any failure gets the relevant lines of the journal.
 pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -89,6 +89,6 @@ async fn excerpt(target: &Target<'_>) -> Excerpt {
 
 /// Whether a line of the log is one of a trial start's complaints about its missing peer.
 pub fn is_trial_noise(line: &str) -> bool {
-    let phantom = Url::loopback(false, PHANTOM_PORT).address.with_port(PHANTOM_PORT);
+    let phantom = Url::loopback(false, UNUSED_PEER_PORT).address.with_port(UNUSED_PEER_PORT);
     line.match_indices(&phantom).any(|(at, _)| !line[at + phantom.len()..].starts_with(|c: char| c.is_ascii_digit()))
 }

@@ -79,9 +79,9 @@ fn the_revision_the_keys_and_the_hash_are_what_etcdctl_says() {
 #[test]
 fn a_changed_value_is_found_by_the_log_and_by_another_database() {
     for version in VERSIONS {
-        let sound = database_bytes(version);
-        let spoiled = with_every(&sound, b"precious", b"spurious");
-        let (one, other) = (read(&sound).unwrap(), read(&spoiled).unwrap());
+        let intact = database_bytes(version);
+        let spoiled = with_every(&intact, b"precious", b"spurious");
+        let (one, other) = (read(&intact).unwrap(), read(&spoiled).unwrap());
         let found = damage(&spoiled, &log(&unpacked(version, "wal.gz")));
         assert_eq!(found, Some(Damage::WrongRevision(one.1.revision)), "{version}");
         let difference = one.0.compare(&one.1, &other.0, &other.1).unwrap();
@@ -93,8 +93,8 @@ fn a_changed_value_is_found_by_the_log_and_by_another_database() {
 #[test]
 fn a_changed_member_is_damage_where_etcd_would_believe_it() {
     for version in VERSIONS {
-        let (sound, log) = (database_bytes(version), log(&unpacked(version, "wal.gz")));
-        let member = read(&sound).unwrap().1.members.remove(0);
+        let (intact, log) = (database_bytes(version), log(&unpacked(version, "wal.gz")));
+        let member = read(&intact).unwrap().1.members.remove(0);
         let (id, other_id) = (member.id, MemberId(member.id.0 ^ 1));
         let changes = [
             (id.to_string(), other_id.to_string()),
@@ -106,7 +106,7 @@ fn a_changed_member_is_damage_where_etcd_would_believe_it() {
         assert_eq!(member.client_urls.is_empty(), version == "3.5.16", "{version}");
         let urls = member.peer_urls.iter().chain(&member.client_urls);
         for (old, new) in urls.map(|url| (url.clone(), url.replace("http", "hutp"))).chain(changes) {
-            let found = damage(&with_every(&sound, old.as_bytes(), new.as_bytes()), &log);
+            let found = damage(&with_every(&intact, old.as_bytes(), new.as_bytes()), &log);
             assert_eq!(found, (version >= "3.6").then_some(Damage::WrongMember(id)), "{new} in {version}");
         }
     }
@@ -114,13 +114,13 @@ fn a_changed_member_is_damage_where_etcd_would_believe_it() {
 
 #[test]
 fn a_log_that_does_not_reach_the_start_still_finds_a_changed_value_and_excuses_older_ones() {
-    let (sound, log) = (database_bytes("3.5.16"), log(&unpacked("3.5.16", "wal.gz")));
+    let (intact, log) = (database_bytes("3.5.16"), log(&unpacked("3.5.16", "wal.gz")));
     let contradiction = |bytes: &[u8], first_entry| {
         let (database, summary) = read(bytes).unwrap();
         log.puts().since(first_entry).contradiction(&database, summary.consistent_index, false).unwrap()
     };
-    (1..100).for_each(|first_entry| assert_eq!(contradiction(&sound, first_entry), None, "from {first_entry}"));
-    assert!(contradiction(&with_every(&sound, b"precious", b"spurious"), 60).is_some());
+    (1..100).for_each(|first_entry| assert_eq!(contradiction(&intact, first_entry), None, "from {first_entry}"));
+    assert!(contradiction(&with_every(&intact, b"precious", b"spurious"), 60).is_some());
 }
 
 #[test]
@@ -137,13 +137,14 @@ fn no_flipped_byte_panics_or_changes_the_keys_unnoticed() {
         database.changes().unwrap().map(Result::unwrap).map(|one| (one.revision, one.key, one.value)).collect()
     };
     for version in VERSIONS {
-        let sound = database_bytes(version);
-        let (database, summary) = read(&sound).unwrap();
+        let intact = database_bytes(version);
+        let (database, summary) = read(&intact).unwrap();
         let mut refused = 0;
         for _ in 0..600 {
             // Most of a page is values or padding, so half of the flips go to where its header and elements are.
             let within = if random.bool() { 4096 } else { 96 };
-            let (mut flipped, at) = (sound.clone(), random.usize(..sound.len() / 4096) * 4096 + random.usize(..within));
+            let (mut flipped, at) =
+                (intact.clone(), random.usize(..intact.len() / 4096) * 4096 + random.usize(..within));
             flipped[at] ^= 1 << random.u8(..8);
             let Ok((other, its_summary)) = read(&flipped) else {
                 refused += 1;
@@ -161,11 +162,11 @@ fn no_flipped_byte_panics_or_changes_the_keys_unnoticed() {
 
 #[test]
 fn a_database_that_is_cut_short_or_zeroed_is_refused() {
-    let sound = database_bytes("3.5.16");
-    for length in (0..sound.len()).step_by(1000) {
-        assert!(matches!(read(&sound[..length]), Err(Fault::Damaged(_))), "cut at {length}");
+    let intact = database_bytes("3.5.16");
+    for length in (0..intact.len()).step_by(1000) {
+        assert!(matches!(read(&intact[..length]), Err(Fault::Damaged(_))), "cut at {length}");
     }
-    let zeroed = [&sound[..8192], &vec![0; sound.len() - 8192]].concat();
+    let zeroed = [&intact[..8192], &vec![0; intact.len() - 8192]].concat();
     assert!(matches!(read(&zeroed), Err(Fault::Damaged(_))));
 }
 

@@ -7,7 +7,7 @@ use crate::etcd::{Answer, Client, Feature};
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Admission {
+pub enum AuthStatus {
     /// etcd's own authentication was not seen to be on.
     #[default]
     Open,
@@ -22,27 +22,27 @@ impl Client {
     ///
     /// A successful read doesn't show that authentication is off, since the certificate may be allowed to read. With
     /// `thorough`, a call that must fail settles the question. The member counts it as a failed request.
-    pub async fn admission(&self, answer: &Answer, thorough: bool) -> Admission {
+    pub async fn auth_status(&self, answer: &Answer, thorough: bool) -> AuthStatus {
         let has_quorum = answer.unhealthy_reason.is_none();
         let is_on = match has_quorum {
             true => answer.is_denied || thorough && self.refuses_a_nameless_user().await,
             false => self.refuses_a_local_read().await || thorough && self.refuses_a_hash(answer).await,
         };
         if !is_on {
-            return Admission::Open;
+            return AuthStatus::Open;
         }
         // Check the password even if a certificate would do: a wrong one may have been meant for another cluster.
         if let Some(password) = self.password().filter(|_| has_quorum)
             && let Err(error) = password.log_in(&self.home).await
         {
-            return Admission::Denied(Problem::from(error).remedy("Run this again."));
+            return AuthStatus::Denied(Problem::from(error).remedy("Run this again."));
         }
         let client = if has_quorum { self.clone() } else { self.without_password() };
         match client.call_as_root(answer).await {
-            Ok(()) => Admission::Root,
-            Err(error) if !has_quorum && (self.password().is_some() || !error.is_denial()) => Admission::Untested,
-            Err(error) if error.is_denial() => Admission::Denied(error.into()),
-            Err(error) => Admission::Denied(
+            Ok(()) => AuthStatus::Root,
+            Err(error) if !has_quorum && (self.password().is_some() || !error.is_denial()) => AuthStatus::Untested,
+            Err(error) if error.is_denial() => AuthStatus::Denied(error.into()),
+            Err(error) => AuthStatus::Denied(
                 Problem::from(error)
                     .context("can't tell whether etcd accepts scaleup as root")
                     .remedy("Run this again."),
@@ -52,13 +52,13 @@ impl Client {
 
     /// Works out the admission of a member on which `ask` failed with `error`. From 3.4.42, 3.5.28 and 3.6, even the
     /// status call needs a login.
-    pub fn admission_despite(&self, error: &CallError) -> Admission {
+    pub fn auth_status_despite(&self, error: &CallError) -> AuthStatus {
         if error.is_denial() || error.is_wrong_password() {
-            Admission::Denied(error.clone().into())
+            AuthStatus::Denied(error.clone().into())
         } else if self.was_denied.get() {
-            Admission::Untested
+            AuthStatus::Untested
         } else {
-            Admission::Open
+            AuthStatus::Open
         }
     }
 

@@ -1,6 +1,6 @@
 //! Carries a member's settings from one version of etcd to another, later or earlier.
 
-use super::catalogue::{GATES, Standing, expected_instead, gates_in, is_removed, standing};
+use super::catalogue::{GATES, Support, expected_instead, gates_in, is_removed, support};
 use crate::etcd::upgrade::Usage;
 use crate::etcd::{Feature, Role, Settings, Version};
 
@@ -37,7 +37,7 @@ pub fn translated(settings: &Settings, from: Version, to: Version, usage: Usage)
     for (key, _) in settings.iter().filter(|(key, _)| is_removed(key, from) && !is_removed(key, to)) {
         next.set(key, "");
     }
-    let is_lost = |key: &str| standing(key, from) == Standing::Present && standing(key, to) != Standing::Present;
+    let is_lost = |key: &str| support(key, from) == Support::Present && support(key, to) != Support::Present;
     for (key, value) in settings.iter().filter(|(key, value)| !value.is_empty() && is_lost(key)) {
         next.set(key, "");
         if let Some((_, gate)) = GATES.iter().find(|(switch, _)| *switch == key && to > from) {
@@ -45,7 +45,7 @@ pub fn translated(settings: &Settings, from: Version, to: Version, usage: Usage)
             next.set("feature-gates", format!("{others}{gate}={}", settings.is_on(key)));
         }
         for (other, value) in counterparts(settings, key, value) {
-            if standing(&other, to) == Standing::Present && settings.get(&other).is_none() {
+            if support(&other, to) == Support::Present && settings.get(&other).is_none() {
                 next.set(&other, value);
             }
         }

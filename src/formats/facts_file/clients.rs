@@ -22,7 +22,8 @@ struct ClientFactsV1 {
     host: HostFacts,
     programs: Vec<Program>,
     details: ClientDetails,
-    unwell: BTreeSet<ProgramKind>,
+    #[serde(rename = "unwell")]
+    unhealthy: BTreeSet<ProgramKind>,
     leading: BTreeSet<ProgramKind>,
     kubeadm: Option<Observed<StoredEtcd>>,
 }

@@ -71,7 +71,8 @@ struct ObservedMemberV1 {
     #[serde(rename = "fingerprint")]
     kv_hash: Option<KvHash>,
     #[serde(default)]
-    may_be_well: bool,
+    #[serde(rename = "may_be_well")]
+    may_be_healthy: bool,
     #[serde(default)]
     has_confirmed_record: bool,
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::address::Address;
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::wal::Log;
-use crate::etcd::{Admission, Answer, Metrics, Settings, Version};
+use crate::etcd::{Answer, AuthStatus, Metrics, Settings, Version};
 use crate::model::env_file::Variables;
 use crate::model::observation::RoleCertificates;
 use crate::model::{
@@ -43,7 +43,8 @@ struct HostFactsV1 {
     metrics: Option<Metrics>,
     #[serde(rename = "beginnings")]
     create_facts: CreateFacts,
-    admission: Admission,
+    #[serde(rename = "admission")]
+    auth_status: AuthStatus,
     unreadable_token_key: Option<String>,
     firewall: Option<Firewall>,
     ca_key_files: Option<Observed<Vec<CaKeyFile>>>,
@@ -199,7 +200,8 @@ struct CreateFactsV1 {
     #[serde(rename = "relics")]
     leftover_files: Vec<String>,
     bootstrap_files: Vec<String>,
-    offered_versions: Vec<Version>,
+    #[serde(rename = "offered_versions")]
+    available_versions: Vec<Version>,
     service_records: Option<Observed<Vec<ServiceRecord>>>,
 }
 
@@ -221,8 +223,8 @@ struct MetricsV1 {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Admission")]
-enum AdmissionV1 {
+#[serde(remote = "AuthStatus")]
+enum AuthStatusV1 {
     Open,
     Root,
     Untested,
@@ -247,5 +249,5 @@ stored_as! {
     CreateFacts: CreateFactsV1,
     ServiceRecord: ServiceRecordV1,
     Metrics: MetricsV1,
-    Admission: AdmissionV1,
+    AuthStatus: AuthStatusV1,
 }

@@ -79,7 +79,7 @@ pub fn read(text: &[u8], spec: &ClusterSpec) -> Result<Observation> {
     }
     for observed in seen.cluster.iter_mut().flat_map(|cluster| &mut cluster.members) {
         observed.host.take_if(|host| spec.host(host).is_none());
-        observed.may_be_well |= observed.host.as_ref().and_then(|host| seen.hosts.get(host)?.known()).is_none();
+        observed.may_be_healthy |= observed.host.as_ref().and_then(|host| seen.hosts.get(host)?.known()).is_none();
     }
     Ok(seen)
 }

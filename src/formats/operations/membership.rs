@@ -8,8 +8,8 @@ use crate::address::Address;
 use crate::etcd::wal::Position;
 use crate::etcd::{MemberId, Version};
 use crate::plan::{
-    Conversion, ForceSingleMember, HostOnly, InitialMember, Join, Pods, Removal, Restoration, Retirement, Standing,
-    Start,
+    Conversion, ForceSingleMember, HostOnly, InitialMember, Join, Pods, Removal, Restoration, Retirement, Start,
+    SurvivorRank,
 };
 
 #[derive(Serialize)]
@@ -91,7 +91,7 @@ struct RetirementV1 {
 #[derive(Serialize)]
 #[serde(remote = "ForceSingleMember")]
 struct ForceSingleMemberV1 {
-    members: Vec<Standing>,
+    members: Vec<SurvivorRank>,
     may_lose_writes: bool,
     replays_log: bool,
     log_damage: Option<String>,
@@ -99,8 +99,8 @@ struct ForceSingleMemberV1 {
 }
 
 #[derive(Serialize)]
-#[serde(remote = "Standing")]
-struct StandingV1 {
+#[serde(remote = "SurvivorRank")]
+struct SurvivorRankV1 {
     host: String,
     position: Option<Position>,
     drawback: Option<String>,
@@ -132,6 +132,6 @@ printed_as! {
     Removal: RemovalV1,
     Retirement: RetirementV1,
     ForceSingleMember: ForceSingleMemberV1,
-    Standing: StandingV1,
+    SurvivorRank: SurvivorRankV1,
     Restoration: RestorationV1,
 }

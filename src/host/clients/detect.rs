@@ -151,8 +151,8 @@ fn api_server_pod(records: &Records) -> Option<Program> {
     let placed = BootstrapFiles::parse(records.text("bootstrap_files").as_bytes()).unwrap_or_default();
     let manifests: Vec<&str> = records.all("manifest").filter(|path| placed.iter().all(|own| own != path)).collect();
     let mut program = listing(records, ProgramKind::ApiServer, manifests.first()?, Syntax::Manifest);
-    if let Some(twin) = manifests.get(1) {
-        program.obstacle = Some(format!("{twin} defines an API server too, and the kubelet may run either"));
+    if let Some(duplicate) = manifests.get(1) {
+        program.obstacle = Some(format!("{duplicate} defines an API server too, and the kubelet may run either"));
     }
     let text = program.text.clone().unwrap_or_default();
     if let Ok(scalars) = Scalars::parse(&text) {

@@ -57,7 +57,7 @@ pub fn unpacked_data(data_dir: &str) -> EtcdInstance {
 }
 
 impl Host {
-    pub async fn intake(&self, data_dir: &str) -> Result<CatchUpProgress> {
+    pub async fn catch_up_progress(&self, data_dir: &str) -> Result<CatchUpProgress> {
         let records = self.run(CATCH_UP_PROGRESS, &[data_dir]).await?;
         let mut words = records.text("incoming").split(' ').skip(1);
         let incoming = words.next().and_then(|size| size.parse().ok()).zip(words.next());

@@ -58,7 +58,7 @@ impl Launcher {
     ) -> Result<Launch, ExecError> {
         let password = self.password.as_deref().filter(|_| self.sudo);
         let mut turn = match password {
-            Some(password) if is_first => password.turn().await,
+            Some(password) if is_first => password.wait_for_turn().await,
             _ => None,
         };
         let offer = password.filter(|password| password.refuser(&self.host).is_none());
@@ -75,7 +75,7 @@ impl Launcher {
                 (FirstOutput::Prompt, Some(password)) if !is_sent => {
                     // sudo may first ask in the middle of a run, when its cached credentials expire.
                     if turn.is_none() {
-                        turn = password.turn().await;
+                        turn = password.wait_for_turn().await;
                     }
                     if let Some(refuser) = password.refuser(&self.host) {
                         return Err(self.wrong_password(&refuser).into());

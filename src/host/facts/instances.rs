@@ -42,9 +42,9 @@ fn running(section: &Records, units: &[Unit]) -> Option<EtcdInstance> {
     if section.has("in_pod") && section.has("own_network") {
         return None;
     }
-    let likeness =
+    let similarity =
         |unit: &&Unit| (unit.is_standalone(), ["listen-peer-urls", "data-dir", "name"].map(|key| is_alike(unit, key)));
-    Some(EtcdInstance { unit: units.iter().filter(owns).rev().max_by_key(likeness).cloned(), process: Some(process) })
+    Some(EtcdInstance { unit: units.iter().filter(owns).rev().max_by_key(similarity).cloned(), process: Some(process) })
 }
 
 fn is_in_container(section: &Records, unit: &Unit) -> bool {

@@ -8,7 +8,7 @@ use crate::problem::{Problem, Result};
 
 const INSTALL_PACKAGE: Script = Script::changing(source!("packages.lib.sh", "install_package.sh"), 1200);
 const TRY_IMAGE: Script = Script::changing(source!("../service/static_pod.lib.sh", "image_version.sh"), 1200);
-const OFFER: Script = Script::reading(source!("available_versions.sh"), 300);
+const AVAILABLE_VERSIONS: Script = Script::reading(source!("available_versions.sh"), 300);
 const FETCH_IMAGE: Script = Script::changing(source!("pull_image.sh"), 1200);
 
 impl Host {
@@ -51,9 +51,15 @@ impl Host {
         })
     }
 
-    pub async fn offered_versions(&self, manager: PackageManager) -> Result<Vec<Version>> {
+    pub async fn available_versions(&self, manager: PackageManager) -> Result<Vec<Version>> {
         let upstream = |release: &str| release.rsplit(':').next()?.split('~').next()?.parse().ok();
-        Ok(self.run(OFFER, &[manager.program()]).await?.text("versions").lines().filter_map(upstream).collect())
+        Ok(self
+            .run(AVAILABLE_VERSIONS, &[manager.program()])
+            .await?
+            .text("versions")
+            .lines()
+            .filter_map(upstream)
+            .collect())
     }
 
     /// Returns true if the image had to be pulled.

@@ -72,18 +72,18 @@ fn fatal_line<'a>(lines: &[&'a str]) -> Option<&'a str> {
 }
 
 fn telling_lines<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
-    const GRAVE: [&str; 9] =
+    const SERIOUS: [&str; 9] =
         [" C | ", " E | ", "\"fatal\"", "\"error\",", "panic", "rejected connection", "rror", "nvalid", "Failed"];
     let lines: Vec<&str> = lines.filter(|line| !line.trim().is_empty()).collect();
     let is_routine =
         |line: &str| line.starts_with("{\"level\":\"info\"") || line.starts_with('\t') || line.starts_with("  ");
-    let grave: Vec<&str> = lines
+    let serious: Vec<&str> = lines
         .iter()
         .copied()
-        .filter(|line| GRAVE.iter().any(|sign| line.contains(sign)) && !is_routine(line))
+        .filter(|line| SERIOUS.iter().any(|sign| line.contains(sign)) && !is_routine(line))
         .collect();
     let mut telling: Vec<String> = Vec::new();
-    for line in if grave.is_empty() { &lines } else { &grave }.iter().rev().map(|line| condense(line)) {
+    for line in if serious.is_empty() { &lines } else { &serious }.iter().rev().map(|line| condense(line)) {
         if telling.len() < MOST_LINES && !telling.contains(&line) {
             telling.insert(0, line);
         }

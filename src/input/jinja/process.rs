@@ -67,7 +67,7 @@ pub fn run(request: &Request, scope: &Scope, loader: Option<Loader<'_>>) -> Resu
     };
     match attempt {
         Ok((outcome, result_bytes)) => {
-            outcome.secrets.iter().for_each(|text| vault_mask::draw(text));
+            outcome.secrets.iter().for_each(|text| vault_mask::add_secret(text));
             let cpu_time = outcome.cpu_time + cpu_time_of_thread().saturating_sub(cpu_time_before);
             shared_limit::spend(Cost { steps: outcome.steps, cpu_time, result_bytes });
             let value = outcome.result.map_err(|problem| match (evaluation.vault_failure, request) {
@@ -135,7 +135,7 @@ impl Evaluation<'_> {
     fn note_use(&mut self, name: &str, entry: &Entry) {
         let Entry::Variable { value, is_secret, origin, .. } = entry else { return };
         if *is_secret {
-            vault_mask::draw_value(value);
+            vault_mask::add_secret_value(value);
         }
         let is_requested = matches!(self.request, Request::Variable(requested) if requested == name);
         if !is_requested && !super::is_plain(value) {

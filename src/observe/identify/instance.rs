@@ -20,7 +20,7 @@ struct Choice<'a> {
 
 impl Choice<'_> {
     /// Whether this etcd has been used or set up for a network, unlike one that a package started and nobody touched.
-    fn is_in_earnest(&self) -> bool {
+    fn is_in_real_use(&self) -> bool {
         self.facts.holds_used_data() || self.found.settings().has_routable_peer_url()
     }
 
@@ -42,7 +42,7 @@ impl Choice<'_> {
 
     /// Whether this etcd is unrelated to the cluster that the inventory means. `references` are the other hosts'
     /// choices that have the highest `claim`.
-    fn is_stranger(&self, references: &[&Self], spec: &ClusterSpec) -> bool {
+    fn is_of_other_cluster(&self, references: &[&Self], spec: &ClusterSpec) -> bool {
         let starts_over = spec.run_options.goal.starts_over();
         // In a recovery or a restore the cluster may be gone, so only the inventory's ports tell its etcd from another.
         if starts_over && self.claim == 0 && self.states_a_port() {
@@ -57,7 +57,7 @@ impl Choice<'_> {
         let is_rather_meant = |other_instance: &EtcdInstance| {
             let is_listed = references.iter().any(|other| other.lists(other_instance));
             let is_all_there_is = references.is_empty() && self.is_established && !starts_over;
-            match self.is_in_earnest() {
+            match self.is_in_real_use() {
                 true => is_listed && self.selector.claim(other_instance) == self.claim,
                 false => is_listed || is_all_there_is && other_instance.settings().has_routable_peer_url(),
             }
@@ -94,7 +94,7 @@ impl Choice<'_> {
             return Some(Problem::new(cause).remedy("Correct etcd_client_port and etcd_peer_port."));
         }
         let references = references(all, self.host);
-        let is_a_guess = starts_over && references.is_empty() && !self.is_in_earnest() && !self.states_a_port();
+        let is_a_guess = starts_over && references.is_empty() && !self.is_in_real_use() && !self.states_a_port();
         let other = (self.rival(&references))
             .or_else(|| all.iter().find_map(|other| self.disputed_by(other)))
             .or_else(|| {
@@ -111,16 +111,16 @@ impl Choice<'_> {
     fn rival(&self, references: &[&Self]) -> Option<&EtcdInstance> {
         let is_level =
             |other: &&EtcdInstance| self.selector.claim(other) == self.claim && !self.selector.has_dismissed(other);
-        let is_vouched_for =
+        let is_signed_by_known_ca =
             references.iter().any(|other| self.is_same_cluster_as(other) && other.rival(&[]).is_none());
-        self.facts.basic_facts.other_instances.iter().find(is_level).filter(|_| !is_vouched_for)
+        self.facts.basic_facts.other_instances.iter().find(is_level).filter(|_| !is_signed_by_known_ca)
     }
 }
 
 fn references<'c, 'a>(choices: &'c [Choice<'a>], host: &str) -> Vec<&'c Choice<'a>> {
-    let weighty = || choices.iter().filter(|choice| choice.is_established && choice.is_in_earnest());
-    let best = weighty().map(|choice| choice.claim).max();
-    weighty().filter(|choice| Some(choice.claim) == best && choice.host != host).collect()
+    let established = || choices.iter().filter(|choice| choice.is_established && choice.is_in_real_use());
+    let best = established().map(|choice| choice.claim).max();
+    established().filter(|choice| Some(choice.claim) == best && choice.host != host).collect()
 }
 
 impl ConnectedCluster {
@@ -137,13 +137,13 @@ impl ConnectedCluster {
     /// the hosts must be observed again.
     pub fn ignore_unrelated_instances(&self, spec: &ClusterSpec) -> bool {
         let choices = self.choices(spec);
-        let is_stranger = |choice: &&Choice<'_>| {
+        let is_of_other_cluster = |choice: &&Choice<'_>| {
             let mut references = references(&choices, choice.host);
             // A choice that is itself in doubt can't serve as a reference.
             references.retain(|other| other.rival(&[]).is_none());
-            choice.is_stranger(&references, spec)
+            choice.is_of_other_cluster(&references, spec)
         };
-        let strangers: Vec<&Choice<'_>> = choices.iter().filter(is_stranger).collect();
+        let strangers: Vec<&Choice<'_>> = choices.iter().filter(is_of_other_cluster).collect();
         strangers.iter().for_each(|choice| choice.selector.dismiss(choice.found));
         !strangers.is_empty()
     }

@@ -42,11 +42,11 @@ impl<'a> MemberHostMatcher<'a> {
         Self { spec, hosts, dialled: dialled.into_iter().collect(), resolved: resolved.into_iter().collect() }
     }
 
-    /// Matches `member` to its host and its status. `member` is from `local_view`, which the host `teller` reported.
-    pub fn observed(&self, teller: &str, local_view: &LocalView<'_>, member: &Member) -> ObservedMember {
+    /// Matches `member` to its host and its status. `member` is from `local_view`, which the host `reporting_host` reported.
+    pub fn observed(&self, reporting_host: &str, local_view: &LocalView<'_>, member: &Member) -> ObservedMember {
         let host = match member.routable_peer_url() {
             Some(url) => self.host_of(local_view, member, &url.address),
-            None => (member.id == local_view.member).then_some(teller),
+            None => (member.id == local_view.member).then_some(reporting_host),
         };
         let answer = match host.and_then(|host| self.hosts.get(host)) {
             None => Observed::Unknown(Problem::new("it does not answer")),
@@ -58,7 +58,7 @@ impl<'a> MemberHostMatcher<'a> {
         };
         let facts = host.and_then(|host| self.hosts.get(host)?.known());
         let has_confirmed_record = facts.and_then(has_confirmed_record) == Some(true);
-        let may_be_well = facts.is_none_or(|facts| {
+        let may_be_healthy = facts.is_none_or(|facts| {
             let has_own_data = facts.local_view().is_none() || claims(facts, local_view, member);
             facts.runs_etcd() && facts.holds_used_data() && facts.damage().is_none() && has_own_data
         });
@@ -67,7 +67,7 @@ impl<'a> MemberHostMatcher<'a> {
             host: host.map(str::to_owned),
             answer,
             kv_hash: None,
-            may_be_well,
+            may_be_healthy,
             has_confirmed_record,
         }
     }
@@ -87,11 +87,11 @@ impl<'a> MemberHostMatcher<'a> {
                 || [name, &spec.access.destination.host].iter().any(|text| text.parse().as_ref() == Ok(address));
             // A matching name counts only if the host can't be observed or --replace names it. Otherwise the host may
             // merely share its name with a member that is alive elsewhere.
-            let is_namesake = spec.name.as_deref().unwrap_or(name) == member.name
+            let has_same_name = spec.name.as_deref().unwrap_or(name) == member.name
                 && (facts.is_none() || self.spec.run_options.replace.contains(name));
             // A cloned host answers just as its original does, so only the address tells them apart.
             let is_answering = is_claimed && facts.is_some_and(|facts| facts.answer().is_some());
-            let signs = [is_answering, is_at_address, is_claimed, is_dialled_there, is_namesake];
+            let signs = [is_answering, is_at_address, is_claimed, is_dialled_there, has_same_name];
             signs.contains(&true).then_some((signs, self.spec.members.contains_key(name)))
         };
         let weighed = self.hosts.iter().rev().filter_map(|(name, facts)| Some((evidence(name, facts)?, name)));
@@ -110,7 +110,7 @@ pub fn claims(facts: &HostFacts, local_view: &LocalView<'_>, member: &Member) ->
             && own.shares_a_member(local_view.members)
     };
     facts.local_view().is_some_and(|own| own.is_of(local_view.cluster, member) || serves_with_them(&own))
-        && !facts.disowns(local_view.member)
+        && !facts.shows_removal_of(local_view.member)
 }
 
 /// Whether a member lists itself at the peer URLs that its settings give.

@@ -17,7 +17,7 @@ struct Candidate<'a> {
     local_view: LocalView<'a>,
     cluster: Cluster,
     /// The hosts whose running etcd or stored data confirms this view.
-    witnesses: Vec<String>,
+    confirming_hosts: Vec<String>,
     /// False if the operator has given up this host's data, with `--replace` or `[broken_etcd]`.
     is_trusted: bool,
 }
@@ -31,8 +31,11 @@ pub fn identify(spec: &ClusterSpec, hosts: &Hosts, matcher: &MemberHostMatcher<'
             (one.rank(spec), one.facts.answer().map(|answer| answer.status.is_leader()), one.is_routable())
         })
         .ok_or(NoCluster::NoneRunning)?;
-    let mut sides: Vec<String> =
-        current().filter(|one| one.rivals(best, spec)).chain([best]).map(|one| joined(&one.witnesses, ", ")).collect();
+    let mut sides: Vec<String> = current()
+        .filter(|one| one.rivals(best, spec))
+        .chain([best])
+        .map(|one| joined(&one.confirming_hosts, ", "))
+        .collect();
     sides.sort();
     sides.dedup();
     if sides.len() == 1 { Ok(best.cluster.clone()) } else { Err(NoCluster::Several(sides)) }
@@ -59,40 +62,40 @@ impl<'a> Candidate<'a> {
         }
         let members: Vec<ObservedMember> =
             local_view.members.iter().map(|member| matcher.observed(name, &local_view, member)).collect();
-        let bears_out = |observed: &ObservedMember| {
+        let confirms = |observed: &ObservedMember| {
             let host = observed.host.as_ref()?;
             claims(hosts.get(host)?.known()?, &local_view, &observed.member).then(|| host.clone())
         };
-        let mut witnesses: Vec<String> = members.iter().filter_map(bears_out).collect();
-        witnesses.sort();
+        let mut confirming_hosts: Vec<String> = members.iter().filter_map(confirms).collect();
+        confirming_hosts.sort();
         let is_suspect = spec.run_options.replace.contains(name) || spec.host(name).is_some_and(|host| host.is_broken);
         let by_status =
             members.iter().filter_map(ObservedMember::status).flat_map(|status| &status.corrupt_alarm_members);
         let corrupt_alarm_members =
             by_status.chain(facts.log().into_iter().flat_map(|log| &log.corrupt_alarm_members)).copied().collect();
         let cluster = Cluster { id: local_view.cluster, members, corrupt_alarm_members, ..Cluster::default() };
-        Some(Self { name, facts, local_view, cluster, witnesses, is_trusted: !is_suspect })
+        Some(Self { name, facts, local_view, cluster, confirming_hosts, is_trusted: !is_suspect })
     }
 
     fn rank(&self, spec: &ClusterSpec) -> (bool, bool, usize, usize) {
-        let established = self.witnesses.iter().filter(|host| is_established(spec, host)).count();
-        (self.facts.holds_used_data(), self.is_trusted, established, self.witnesses.len())
+        let established = self.confirming_hosts.iter().filter(|host| is_established(spec, host)).count();
+        (self.facts.holds_used_data(), self.is_trusted, established, self.confirming_hosts.len())
     }
 
     /// Whether this view is newer than `other`. A member that is down, or was removed, still describes the cluster
     /// as it last knew it.
     fn outdates(&self, other: &Self) -> bool {
         let position = |one: &Self| one.facts.log().map(|log| log.position);
-        let is_further = other.is_disowned_by(self) || position(self) > position(other);
+        let is_further = other.is_removed_according_to(self) || position(self) > position(other);
         !other.facts.serves()
             && self.local_view.cluster == other.local_view.cluster
             && self.local_view.shares_a_member(other.local_view.members)
-            && !self.is_disowned_by(other)
+            && !self.is_removed_according_to(other)
             && (self.facts.serves() || self.is_trusted && is_further)
     }
 
     /// Whether the log of the stopped member `other` says that this member was removed.
-    fn is_disowned_by(&self, other: &Self) -> bool {
+    fn is_removed_according_to(&self, other: &Self) -> bool {
         other
             .facts
             .log()
@@ -105,18 +108,18 @@ impl<'a> Candidate<'a> {
         let (serves, best_serves) = (self.facts.serves(), best.facts.serves());
         let is_wanted = spec.members.contains_key(self.name);
         let has_a_case = match is_wanted {
-            true => serves || !best_serves || best.is_disowned_by(self),
+            true => serves || !best_serves || best.is_removed_according_to(self),
             // A host that has left may well run some other cluster by now.
-            false => serves && !(best_serves && best.witnesses.iter().any(|host| is_established(spec, host))),
+            false => serves && !(best_serves && best.confirming_hosts.iter().any(|host| is_established(spec, host))),
         };
-        let is_in_earnest = self.is_routable() && self.is_trusted && has_a_case;
+        let is_in_real_use = self.is_routable() && self.is_trusted && has_a_case;
         // Whatever the groups and flags say, a localhost-only etcd can't win over a routable cluster if it is stopped,
         // or is on the host of one of that cluster's members.
-        let is_usurped =
+        let is_superseded =
             self.is_routable() && !best.is_routable() && (!best_serves || self.cluster.member_on(best.name).is_some());
-        let is_minor_leaver = !is_wanted && (serves, self.is_routable()) < (best_serves, best.is_routable());
-        let is_level = self.rank(spec) == best.rank(spec) && !is_minor_leaver;
-        !best.witnesses.iter().any(|host| host == self.name) && (is_level || is_in_earnest || is_usurped)
+        let is_minor_leaving_member = !is_wanted && (serves, self.is_routable()) < (best_serves, best.is_routable());
+        let is_level = self.rank(spec) == best.rank(spec) && !is_minor_leaving_member;
+        !best.confirming_hosts.iter().any(|host| host == self.name) && (is_level || is_in_real_use || is_superseded)
     }
 
     fn is_routable(&self) -> bool {

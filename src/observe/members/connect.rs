@@ -70,11 +70,11 @@ impl Keyring {
         let acceptable = Requirement { trust: trust.to_vec(), usages: vec![Usage::Client], ..Requirement::default() };
         let found = self.identities.iter().map(|(.., identity)| identity);
         let all = self.root_identity.iter().chain(borrowed).chain(found);
-        all.filter(|identity| acceptable.flaws(&identity.chain, pki::now()).is_empty()).cloned().collect()
+        all.filter(|identity| acceptable.defects(&identity.chain, pki::now()).is_empty()).cloned().collect()
     }
 
     fn is_allowed(&self, identity: &Identity) -> bool {
-        identity.chain.first().is_some_and(|leaf| self.allowed_clients.iter().all(|one| one.flaws(leaf).is_empty()))
+        identity.chain.first().is_some_and(|leaf| self.allowed_clients.iter().all(|one| one.defects(leaf).is_empty()))
     }
 }
 

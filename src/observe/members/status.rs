@@ -7,7 +7,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::etcd::comparison::latest_hash;
-use crate::etcd::{Admission, Alarm, Answer, Client, Feature, Role, Route, Url};
+use crate::etcd::{Alarm, Answer, AuthStatus, Client, Feature, Role, Route, Url};
 use crate::model::{Cluster, EtcdInstance, HostFacts, Observed, ObservedMember};
 use crate::observe::{ConnectedCluster, RaftWrites};
 use crate::problem::{Problem, Result};
@@ -41,30 +41,30 @@ impl ConnectedCluster {
         if let Some(host) = seen_host(observed) {
             return self.route(&host, None);
         }
-        let witness = cluster.members.iter().filter(|observed| observed.status().is_some()).find_map(seen_host);
-        let (witness, url) = (witness.zip(observed.member.routable_client_url()))
+        let source_host = cluster.members.iter().filter(|observed| observed.status().is_some()).find_map(seen_host);
+        let (source_host, url) = (source_host.zip(observed.member.routable_client_url()))
             .ok_or_else(|| Problem::new("there is no way to reach it").at(observed.label()))?;
-        self.route(&witness, Some(url))
+        self.route(&source_host, Some(url))
     }
 
     pub async fn ask_hosts(&mut self, is_chosen: impl Fn(&HostFacts) -> bool, reads_metrics: bool) {
         let ask = async |name: &str| {
-            let route = self.route(name, None).map_err(|problem| (problem, Admission::Open))?;
+            let route = self.route(name, None).map_err(|problem| (problem, AuthStatus::Open))?;
             let client = Client::new(route.clone());
             let reading = async { Ok(if reads_metrics { route.metrics().await } else { None }) };
             tokio::try_join!(client.ask(), reading)
-                .map_err(|error| (error.clone().into(), client.admission_despite(&error)))
+                .map_err(|error| (error.clone().into(), client.auth_status_despite(&error)))
         };
         let chosen = self.observation.known_hosts().filter(|(_, facts)| is_chosen(facts));
         for (name, answer) in join_all(chosen.map(async |(name, _)| (name.to_owned(), ask(name).await))).await {
             if let Some(Observed::Known(facts)) = self.observation.hosts.get_mut(&name) {
                 let answer = match answer {
                     Ok((answer, metrics)) => {
-                        (facts.metrics, facts.admission) = (metrics, Admission::Open);
+                        (facts.metrics, facts.auth_status) = (metrics, AuthStatus::Open);
                         Ok(answer)
                     }
-                    Err((problem, admission)) => {
-                        facts.admission = admission;
+                    Err((problem, auth_status)) => {
+                        facts.auth_status = auth_status;
                         Err(problem)
                     }
                 };
@@ -80,7 +80,7 @@ impl ConnectedCluster {
         let is_starting = |facts: &HostFacts| {
             let age = facts.instance().and_then(|found| Some(Duration::from_secs(found.process.as_ref()?.age_seconds)));
             facts.runs_etcd()
-                && !matches!(facts.admission, Admission::Denied(_))
+                && !matches!(facts.auth_status, AuthStatus::Denied(_))
                 && facts.answer().is_none_or(|answer| answer.unhealthy_reason.is_some())
                 && age.is_some_and(|age| age.saturating_add(began.elapsed()) < STARTUP_TIMEOUT)
         };

@@ -116,7 +116,13 @@ impl<'a> ClientState<'a> {
     /// nothing, and a failure then leaves the healthy ones serving. Leaders go after the others.
     pub fn rank(&self) -> impl Ord + use<'a> {
         let kind = self.program.kind;
-        (!self.is_unfinished(), !self.facts.unwell.contains(&kind), self.facts.leading.contains(&kind), self.host, kind)
+        (
+            !self.is_unfinished(),
+            !self.facts.unhealthy.contains(&kind),
+            self.facts.leading.contains(&kind),
+            self.host,
+            kind,
+        )
     }
 
     pub fn is_unfinished(&self) -> bool {
@@ -168,7 +174,7 @@ impl<'a> ClientState<'a> {
         } else if creates
             && program.is_running
             && program.health.is_some()
-            && !self.facts.unwell.contains(&program.kind)
+            && !self.facts.unhealthy.contains(&program.kind)
         {
             Some("is serving, though this cluster doesn't exist yet".into())
         } else {
@@ -190,19 +196,19 @@ impl<'a> ClientState<'a> {
         !self.program.has_unloaded_list && (self.is_stacked(projected) || !self.differs(&projected.voters(), projected))
     }
 
-    /// Whether the client lists `leaver` and has no other healthy endpoint. A client depends on a bootstrap member for
+    /// Whether the client lists `leaving_member` and has no other healthy endpoint. A client depends on a bootstrap member for
     /// as long as it lists that member at all.
-    pub fn depends_on(&self, leaver: usize, is_bootstrap: bool, projected: &ProjectedCluster) -> bool {
+    pub fn depends_on(&self, leaving_member: usize, is_bootstrap: bool, projected: &ProjectedCluster) -> bool {
         let is_other = |entry: &Entry| {
             let is_usable = |at: usize| projected.all[at].serves() && self.credentials.can_verify(&projected.all[at]);
-            entry.member.is_some_and(|at| at != leaver && is_usable(at)) && self.is_sound(entry, projected)
+            entry.member.is_some_and(|at| at != leaving_member && is_usable(at)) && self.is_intact(entry, projected)
         };
         self.program.kind != ProgramKind::Kubeadm
-            && self.listed().contains(&leaver)
+            && self.listed().contains(&leaving_member)
             && (is_bootstrap || !self.list.iter().any(is_other))
     }
 
-    fn is_sound(&self, entry: &Entry, projected: &ProjectedCluster) -> bool {
+    fn is_intact(&self, entry: &Entry, projected: &ProjectedCluster) -> bool {
         let pair = entry.endpoint.as_ref().zip(entry.member);
         let is_guess = self.program.kind == ProgramKind::Template;
         pair.is_some_and(|(endpoint, at)| {
@@ -217,7 +223,7 @@ impl<'a> ClientState<'a> {
         let present = |at: usize| {
             self.list
                 .iter()
-                .position(|entry| !is_template && entry.member == Some(at) && self.is_sound(entry, projected))
+                .position(|entry| !is_template && entry.member == Some(at) && self.is_intact(entry, projected))
         };
         let mut order = chosen.to_vec();
         let leads = |at: usize| self.own == Some(at) && (is_template || projected.all[at].serves());
@@ -247,7 +253,7 @@ impl<'a> ClientState<'a> {
         let mut list = self.list_of(chosen, projected);
         let has_text = self.program.kind == ProgramKind::Template && !self.has_new_list && !self.program.is_abridged;
         let Some(template) = self.spec.template.as_ref().filter(|_| has_text) else {
-            return self.essence(&list) != self.essence(&self.list);
+            return self.comparable_form(&list) != self.comparable_form(&self.list);
         };
         let is_as_found = |list: &[Entry]| {
             self.program.text.is_some() && template.render(&Self::members(list, projected)).ok() == self.program.text
@@ -259,12 +265,12 @@ impl<'a> ClientState<'a> {
 
     /// Reduces a list to a set, so that lists compare equal if only their order differs. A template's entries are
     /// guesses, so only their members are compared.
-    fn essence<'l>(&self, list: &'l [Entry]) -> BTreeSet<(Option<usize>, &'l str, Option<bool>)> {
+    fn comparable_form<'l>(&self, list: &'l [Entry]) -> BTreeSet<(Option<usize>, &'l str, Option<bool>)> {
         let is_guess = self.program.kind == ProgramKind::Template && !self.has_new_list;
-        let essence = |entry: &'l Entry| {
+        let comparable_form = |entry: &'l Entry| {
             let tls = entry.endpoint.as_ref().and_then(|one| one.tls);
             if is_guess { (entry.member, "", None) } else { (entry.member, entry.text.as_str(), tls) }
         };
-        list.iter().map(essence).collect()
+        list.iter().map(comparable_form).collect()
     }
 }

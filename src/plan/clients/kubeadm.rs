@@ -29,7 +29,7 @@ impl Context<'_> {
     /// no stored configuration could be read, also returns the warnings that say why.
     pub fn kubeadm_updates(&self, projected: &ProjectedCluster) -> (Vec<Operation>, Vec<Problem>) {
         let (mut operations, mut unread, mut clusters) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for (host, facts) in self.observation.clients.iter().filter(|(host, _)| self.spares(host).is_none()) {
+        for (host, facts) in self.observation.clients.iter().filter(|(host, _)| self.why_excluded(host).is_none()) {
             let Some(facts) = facts.known() else { continue };
             match &facts.kubeadm {
                 Some(Observed::Known(stored)) if clusters.insert(&stored.uid) => {

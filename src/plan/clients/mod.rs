@@ -27,7 +27,7 @@ pub(super) use self::rotate_certs::{
 use self::schedule::{ClientScheduler, Obstacle};
 pub use self::status::{ClientStatus, client_statuses};
 use self::tls::TlsChanges;
-use self::update::Occasion;
+use self::update::UpdateTime;
 use super::resume::has_unfinished_recovery;
 use super::{Blocker, MemberConfig, Operation, Plan};
 use crate::etcd::Url;
@@ -43,7 +43,7 @@ pub struct ClientUpdate {
     /// Only the host is meaningful here, since a client's host may have no etcd.
     pub config: MemberConfig,
     /// The number of this update, counted from 1. It tells apart several updates on one host.
-    pub turn: usize,
+    pub update_number: usize,
     pub program: ProgramKind,
     pub file: String,
     pub endpoints_before: Vec<String>,
@@ -134,9 +134,9 @@ pub(super) fn schedule_clients(spec: &ClusterSpec, observation: &Observation, mu
         return Ok(Plan { operations, predicted: Some(predicted), stops_short: true, voters_after, ..plan });
     }
     if !plan.stops_short {
-        let (turns, held) = scheduler.catch_up(Occasion::after(&operations));
-        let (updates, unread) = context.kubeadm_updates(&scheduler.projected);
-        parts[usize::from(plan.predicted.is_some())].extend(turns.into_iter().chain(updates));
+        let (updates, held) = scheduler.catch_up(UpdateTime::after(&operations));
+        let (kubeadm_updates, unread) = context.kubeadm_updates(&scheduler.projected);
+        parts[usize::from(plan.predicted.is_some())].extend(updates.into_iter().chain(kubeadm_updates));
         plan.held_clients = held;
         if observation.cluster.as_ref().is_ok_and(Cluster::has_quorum) {
             scheduler.warn_of_clients_left_cut_off();
@@ -162,13 +162,14 @@ fn add_client_updates(
         let part = usize::from(index >= first_part);
         if first_rolling_step == Some(index) {
             let restarts_members = operations.iter().filter_map(Operation::roll).any(|roll| roll.restarts);
-            let occasion = if restarts_members { Occasion::BeforeLosingMembers } else { Occasion::after(operations) };
-            parts[usize::from(index > first_part)].extend(scheduler.catch_up(occasion).0);
+            let update_time =
+                if restarts_members { UpdateTime::BeforeLosingMembers } else { UpdateTime::after(operations) };
+            parts[usize::from(index > first_part)].extend(scheduler.catch_up(update_time).0);
         }
         match scheduler.before_restriction(operation) {
-            Ok(turns) => parts[part].extend(turns),
-            Err(Obstacle::Wait(turns, blockers)) => {
-                parts[part].extend(turns);
+            Ok(updates) => parts[part].extend(updates),
+            Err(Obstacle::Wait(updates, blockers)) => {
+                parts[part].extend(updates);
                 return Err(blockers);
             }
             Err(Obstacle::Refusal(blockers)) => {
@@ -181,7 +182,7 @@ fn add_client_updates(
             }
         }
         match scheduler.before_removal(&operations[index..]) {
-            Ok(turns) => parts[part].extend(turns.into_iter().chain([operation.clone()])),
+            Ok(updates) => parts[part].extend(updates.into_iter().chain([operation.clone()])),
             Err(blockers) => {
                 // A client blocks this removal. The earlier operations still run if they are an urgent repair, belong
                 // to an earlier part of the plan, or replace the bootstrap member. Otherwise they are dropped, so that

@@ -74,7 +74,7 @@ impl Operation {
     /// Whether this operation may cut Patroni off from etcd, or stop it, for long enough that it loses its leader lock.
     pub fn needs_patroni_paused(&self) -> bool {
         match self {
-            Self::Repoint(turn) => turn.program == ProgramKind::Patroni && (turn.restarts || turn.reloads),
+            Self::Repoint(update) => update.program == ProgramKind::Patroni && (update.restarts || update.reloads),
             Self::Convert(conversion) => conversion.needs_restart,
             Self::Join(join) => join.costs_quorum,
             Self::Remove(removal) => removal.is_leader && removal.unhealthy_reason.is_none(),
@@ -91,12 +91,12 @@ pub fn managed_patronis<'o>(
     spec: &ClusterSpec,
     observation: &'o Observation,
 ) -> Vec<(&'o String, &'o Program, &'o Patroni)> {
-    let is_spared = |host: &str| {
+    let is_excluded = |host: &str| {
         spec.run_options.left_out.contains(&OperationFilter::Clients)
             || spec.run_options.clients_outside_limit.contains(host)
     };
     let mut patronis = Vec::new();
-    for (host, facts) in observation.clients.iter().filter(|(host, _)| !is_spared(host)) {
+    for (host, facts) in observation.clients.iter().filter(|(host, _)| !is_excluded(host)) {
         let programs = facts.known().into_iter().flat_map(|facts| &facts.programs).filter(|program| program.is_running);
         patronis.extend(programs.filter_map(|program| Some((host, program, program.patroni.as_ref()?))));
     }

@@ -4,7 +4,7 @@ use super::client_state::ClientState;
 use super::projected_members::{ProjectedCluster, ProjectedMember};
 use super::restriction::Restriction;
 use super::tls::TlsChanges;
-use super::update::Occasion;
+use super::update::UpdateTime;
 use super::{ClientUpdate, Context};
 use crate::model::clients::ProgramKind;
 use crate::model::{CaRotation, KnownAuthority, Observation, Observed};
@@ -89,7 +89,7 @@ pub fn unlisted_with_old_ca(spec: &ClusterSpec, observation: &Observation, rotat
     let (context, projected) = setting_for(spec, observation, &certificate_change);
     let mut blockers = context.connections_hit_by(restriction, projected.demands_login);
     for mut client in context.unlisted_clients(&projected) {
-        if !matches!(client.turn(None, &projected, &context, Occasion::Any), Ok(None)) {
+        if !matches!(client.next_update(None, &projected, &context, UpdateTime::Any), Ok(None)) {
             blockers.push(restriction.waits_for(client.host, &client.program.kind.to_string()));
         }
     }
@@ -140,13 +140,16 @@ pub fn plan_certificate_change(
     clients.sort_by_key(ClientState::rank);
     // A host's updates need distinct numbers within a plan, so the `Drop` updates are numbered after the `Adopt` ones.
     let first = if matches!(certificate_change, CertificateChange::Drop(_)) { clients.len() } else { 0 };
-    let mut turns = Vec::new();
+    let mut updates = Vec::new();
     for state in &mut clients {
-        match state.turn(None, &projected, &context, Occasion::Any) {
-            Ok(turn) => turns
-                .extend(turn.map(|turn| Operation::Repoint(ClientUpdate { turn: first + turns.len() + 1, ..turn }))),
+        match state.next_update(None, &projected, &context, UpdateTime::Any) {
+            Ok(update) => {
+                updates.extend(update.map(|update| {
+                    Operation::Repoint(ClientUpdate { update_number: first + updates.len() + 1, ..update })
+                }))
+            }
             Err(why) => object(state.host, &why),
         }
     }
-    (turns, obstacles)
+    (updates, obstacles)
 }

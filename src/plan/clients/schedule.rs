@@ -3,7 +3,7 @@
 use super::client_state::ClientState;
 use super::projected_members::{ProjectedCluster, ProjectedMember};
 use super::restriction::{Restriction, removal_waits_for};
-use super::update::Occasion;
+use super::update::UpdateTime;
 use super::{ClientUpdate, Context, DeferredClient};
 use crate::model::clients::ProgramKind;
 use crate::model::{ClientFacts, Observed};
@@ -23,7 +23,7 @@ pub struct ClientScheduler<'a> {
     unlisted: Vec<ClientState<'a>>,
     /// Clients whose lists are unknown, and that may therefore depend on any one member.
     unknown: Vec<Problem>,
-    turns: usize,
+    updates: usize,
     pub warnings: Vec<Problem>,
 }
 
@@ -47,7 +47,7 @@ fn too_few(healthy: usize, fewest: usize) -> String {
 
 impl Context<'_> {
     /// Returns why the command line excludes the clients on `host` from this run, if it does.
-    pub fn spares(&self, host: &str) -> Option<&'static str> {
+    pub fn why_excluded(&self, host: &str) -> Option<&'static str> {
         let run_options = &self.spec.run_options;
         let by_limit = run_options.clients_outside_limit.contains(host).then_some("it is outside --limit");
         self.skips_clients().then_some("--only or --skip leaves the clients out").or(by_limit)
@@ -71,7 +71,15 @@ impl Context<'_> {
 impl<'a> ClientScheduler<'a> {
     pub fn new(context: &'a Context<'a>, projected: ProjectedCluster) -> Self {
         let unlisted = context.unlisted_clients(&projected);
-        Self { context, projected, clients: Vec::new(), unlisted, unknown: Vec::new(), turns: 0, warnings: Vec::new() }
+        Self {
+            context,
+            projected,
+            clients: Vec::new(),
+            unlisted,
+            unknown: Vec::new(),
+            updates: 0,
+            warnings: Vec::new(),
+        }
     }
 
     /// Sorts the client programs into those to manage, those whose lists are unknown, and those of other clusters.
@@ -82,7 +90,7 @@ impl<'a> ClientScheduler<'a> {
             end.all.iter().chain(&self.projected.all).filter(|member| member.votes).collect();
         let mut unknown = Vec::new();
         for (host, client) in &spec.clients {
-            let is_spared = self.context.spares(host).is_some();
+            let is_excluded = self.context.why_excluded(host).is_some();
             let is_watched = !spec.run_options.clients_outside_limit.contains(host);
             let facts = match observation.clients.get(host) {
                 Some(Observed::Known(facts)) => facts,
@@ -115,7 +123,7 @@ impl<'a> ClientScheduler<'a> {
                 ));
                 // Once a new cluster has a member that this client lists, nothing would show that the client belongs to
                 // another cluster. So it blocks a creation even if it is excluded from the run.
-                match is_urgent || is_spared && !self.context.creates {
+                match is_urgent || is_excluded && !self.context.creates {
                     true => self.warnings.push(problem.context("left unchanged")),
                     false => blockers.push(Blocker::ClientAtRisk(problem)),
                 }
@@ -143,20 +151,21 @@ impl<'a> ClientScheduler<'a> {
         let (context, mut after) = (self.context, self.projected.clone());
         after.pass(operation, context.spec);
         let Some(restriction) = Restriction::of(operation, &self.projected, &after) else { return Ok(Vec::new()) };
-        let (mut turns, mut refusals) = (Vec::new(), Vec::new());
+        let (mut updates, mut refusals) = (Vec::new(), Vec::new());
         for client in self.clients.iter_mut().filter(|client| client.program.obstacle.is_none()) {
             let (host, kind) = (client.host, client.program.kind);
-            let why = match (client.prepare_for((restriction, operation), &after, context), context.spares(host)) {
+            let why = match (client.prepare_for((restriction, operation), &after, context), context.why_excluded(host))
+            {
                 (Ok(Some(_)), Some(why)) => format!("the client must be updated first, but {why}"),
-                (Ok(turn), _) => {
-                    turns.extend(turn);
+                (Ok(update), _) => {
+                    updates.extend(update);
                     continue;
                 }
                 (Err(why), _) => why,
             };
             if kind != ProgramKind::Kubeadm && !context.is_assumed_ready(host) {
                 let problem = Problem::new(format!("{restriction} would lock out {kind}: {why}")).at(host);
-                let first = if context.spares(host).is_some() {
+                let first = if context.why_excluded(host).is_some() {
                     "Include this client in the run"
                 } else {
                     "Then run this again"
@@ -184,21 +193,22 @@ impl<'a> ClientScheduler<'a> {
         if !refusals.is_empty() || !waiting.is_empty() && !restriction.is_worth_preparing() {
             return Err(Obstacle::Refusal([refusals, waiting].concat()));
         }
-        let turns = self.numbered(turns);
-        if waiting.is_empty() { Ok(turns) } else { Err(Obstacle::Wait(turns, waiting)) }
+        let updates = self.numbered(updates);
+        if waiting.is_empty() { Ok(updates) } else { Err(Obstacle::Wait(updates, waiting)) }
     }
 
     /// Returns the client updates that must come before the first of `operations`, if that removes a serving member.
     pub fn before_removal(&mut self, operations: &[Operation]) -> Result<Vec<Operation>, Vec<Blocker>> {
         let (context, projected) = (self.context, &self.projected);
         let removal = operations.first().and_then(serving_removal);
-        let Some((removal, leaver)) = removal.and_then(|removal| Some((removal, projected.of_removal(removal)?)))
+        let Some((removal, leaving_member)) =
+            removal.and_then(|removal| Some((removal, projected.of_removal(removal)?)))
         else {
             return Ok(Vec::new());
         };
         let without =
             |chosen: &[usize], gone: usize| chosen.iter().copied().filter(|at| *at != gone).collect::<Vec<_>>();
-        let mut chosen = without(&projected.voters(), leaver);
+        let mut chosen = without(&projected.voters(), leaving_member);
         // Also drop the members that are removed later, while enough healthy ones remain. That saves a restart for
         // each.
         for later in operations[1..].iter().filter_map(serving_removal).filter_map(|one| projected.of_removal(one)) {
@@ -209,11 +219,11 @@ impl<'a> ClientScheduler<'a> {
         let hold = context.hold(&chosen, projected);
         // Deferring an update is meant to keep a client served. A client that would lose its last endpoint gets this
         // list instead.
-        let lifeline = [chosen.clone(), projected.voters()].into_iter().find(|list| {
+        let fallback_list = [chosen.clone(), projected.voters()].into_iter().find(|list| {
             let has_enough = projected.count_serving(list) >= context.fewest_healthy;
             has_enough
-                && projected.count_serving(&without(list, leaver)) > 0
-                && !(removal.is_bootstrap && list.contains(&leaver))
+                && projected.count_serving(&without(list, leaving_member)) > 0
+                && !(removal.is_bootstrap && list.contains(&leaving_member))
         });
 
         let refusal = |problem: &Problem| {
@@ -224,19 +234,19 @@ impl<'a> ClientScheduler<'a> {
                 "Fix that problem, or continue without this client: add --limit '!{host}', or {LEAVE_IT}."
             )))
         };
-        let (mut turns, mut blockers) = (Vec::new(), self.unknown.iter().map(refusal).collect::<Vec<_>>());
+        let (mut updates, mut blockers) = (Vec::new(), self.unknown.iter().map(refusal).collect::<Vec<_>>());
         if !removal.is_replaced {
             blockers.extend(context.connections_lost_by(removal));
             let is_own_pod = |client: &ClientState<'_>| removal.is_bootstrap && client.host == removal.subject;
             let stranded =
-                self.unlisted.iter().filter(|one| one.depends_on(leaver, false, projected) && !is_own_pod(one));
+                self.unlisted.iter().filter(|one| one.depends_on(leaving_member, false, projected) && !is_own_pod(one));
             blockers.extend(stranded.map(|one| removal_waits_for(removal, one.host, &one.program.kind.to_string())));
         }
         for client in &mut self.clients {
-            let depends = client.depends_on(leaver, removal.is_bootstrap, projected);
+            let depends = client.depends_on(leaving_member, removal.is_bootstrap, projected);
             let knows_too_few =
-                client.has_discovered_too_few(&chosen, projected) && client.discovered.contains(&leaver);
-            if !client.listed().contains(&leaver) && !client.is_unfinished() && !knows_too_few {
+                client.has_discovered_too_few(&chosen, projected) && client.discovered.contains(&leaving_member);
+            if !client.listed().contains(&leaving_member) && !client.is_unfinished() && !knows_too_few {
                 continue;
             }
             let (host, kind) = (client.host, client.program.kind);
@@ -252,7 +262,7 @@ impl<'a> ClientScheduler<'a> {
                 };
                 Blocker::ClientAtRisk(Problem::new(cause).at(host).remedy(remedy))
             };
-            let list = match (context.spares(host), &hold) {
+            let list = match (context.why_excluded(host), &hold) {
                 (Some(why), _) => {
                     // The running process may still have the list from before its unfinished update.
                     let is_in_doubt = client.is_unfinished() && client.program.is_running;
@@ -264,14 +274,14 @@ impl<'a> ClientScheduler<'a> {
                 }
                 _ if client.is_stacked(projected) => None,
                 (None, None) => Some(&chosen[..]),
-                (None, Some(_)) => lifeline.as_deref().filter(|_| depends),
+                (None, Some(_)) => fallback_list.as_deref().filter(|_| depends),
             };
             if list.is_none() && depends && client.is_stacked(projected) && removal.is_replaced {
                 let cause = format!("{kind} lists only loopback, so it is out of service until its member is rebuilt");
                 self.warnings
                     .push(Problem::new(cause).at(host).remedy("To avoid that, set etcd_client_list_all=true."));
                 // The rebuilt member's certificate may be from a new CA.
-                turns.extend(client.turn(None, projected, context, Occasion::Any).ok().flatten());
+                updates.extend(client.next_update(None, projected, context, UpdateTime::Any).ok().flatten());
             } else if list.is_none() && depends && client.is_stacked(projected) {
                 let remedy = format!(
                     "Set etcd_client_list_all=true to give the client the other members as endpoints, or {LEAVE_IT}."
@@ -280,8 +290,8 @@ impl<'a> ClientScheduler<'a> {
             } else if let Some(hold) = hold.as_ref().filter(|_| list.is_none() && depends) {
                 blockers.push(stranded(hold, "Keep that member until more of the wanted hosts have joined."));
             } else if list.is_some() || client.is_unfinished() {
-                match client.turn(list, projected, context, Occasion::BeforeLosingMembers) {
-                    Ok(turn) => turns.extend(turn),
+                match client.next_update(list, projected, context, UpdateTime::BeforeLosingMembers) {
+                    Ok(update) => updates.extend(update),
                     Err(why) => blockers.extend(
                         (depends || knows_too_few)
                             .then(|| stranded(&why, &format!("Fix that problem, or {LEAVE_IT}."))),
@@ -289,13 +299,13 @@ impl<'a> ClientScheduler<'a> {
                 }
             }
         }
-        if blockers.is_empty() { Ok(self.numbered(turns)) } else { Err(blockers) }
+        if blockers.is_empty() { Ok(self.numbered(updates)) } else { Err(blockers) }
     }
 
     /// Returns the updates that bring every client up to date, and the clients that must be deferred.
-    pub fn catch_up(&mut self, occasion: Occasion) -> (Vec<Operation>, Vec<DeferredClient>) {
+    pub fn catch_up(&mut self, update_time: UpdateTime) -> (Vec<Operation>, Vec<DeferredClient>) {
         let (context, projected) = (self.context, &self.projected);
-        let (chosen, mut turns, mut held) = (projected.voters(), Vec::new(), Vec::new());
+        let (chosen, mut updates, mut held) = (projected.voters(), Vec::new(), Vec::new());
         let makes_users =
             context.spec.auth.is_stated() && !context.spec.run_options.left_out.contains(&OperationFilter::Auth);
         for original in &mut self.clients {
@@ -317,29 +327,31 @@ impl<'a> ClientScheduler<'a> {
             let hold = context.hold(&chosen, projected).or(waits).filter(|_| is_due);
             let fewest =
                 if client.is_stacked(projected) || client.is_unfinished() { 1 } else { context.fewest_healthy };
-            let turn = match (is_due, &hold) {
-                (true, None) => client.turn(Some(&chosen), projected, context, occasion),
-                _ if projected.count_serving(&listed) >= fewest => client.turn(None, projected, context, occasion),
+            let update = match (is_due, &hold) {
+                (true, None) => client.next_update(Some(&chosen), projected, context, update_time),
+                _ if projected.count_serving(&listed) >= fewest => {
+                    client.next_update(None, projected, context, update_time)
+                }
                 // The client lists too few healthy members. A certificate would let it start working with only those.
-                _ => match client.turn(None, projected, context, Occasion::Any) {
+                _ => match client.next_update(None, projected, context, UpdateTime::Any) {
                     Ok(Some(_)) if hold.is_none() => Err(too_few(projected.count_serving(&listed), fewest)),
                     _ => Ok(None),
                 },
             };
-            let why = match (turn, context.spares(host)) {
+            let why = match (update, context.why_excluded(host)) {
                 (Err(why), _) => Some(why),
                 (Ok(Some(_)), Some(why)) => Some(why.to_owned()),
-                (Ok(turn), _) => {
-                    if turn.is_some() {
+                (Ok(update), _) => {
+                    if update.is_some() {
                         original.clone_from(client);
                     }
-                    turns.extend(turn);
+                    updates.extend(update);
                     hold
                 }
             };
             held.extend(why.map(|why| DeferredClient { host: host.to_owned(), program, why }));
         }
-        (self.numbered(turns), held)
+        (self.numbered(updates), held)
     }
 
     /// Warns of each client that can't reach etcd and gets no update. A run waits only for the clients that worked
@@ -353,33 +365,33 @@ impl<'a> ClientScheduler<'a> {
         }
     }
 
-    fn warn_of_outage(&mut self, turn: &ClientUpdate) {
-        let (clients, kind) = (&self.context.observation.clients, turn.program);
+    fn warn_of_outage(&mut self, update: &ClientUpdate) {
+        let (clients, kind) = (&self.context.observation.clients, update.program);
         let serves = |facts: &Observed<ClientFacts>| {
             let facts = facts.known()?;
             let program = facts.programs.iter().find(|program| program.kind == kind);
-            program.map(|program| program.is_running && !facts.unwell.contains(&kind))
+            program.map(|program| program.is_running && !facts.unhealthy.contains(&kind))
         };
-        let others = || clients.iter().filter(|(host, _)| **host != turn.config.host).map(|(_, facts)| facts);
+        let others = || clients.iter().filter(|(host, _)| **host != update.config.host).map(|(_, facts)| facts);
         let is_last = others().all(|facts| serves(facts) != Some(true))
-            && clients.get(&turn.config.host).and_then(serves) == Some(true);
-        if is_last && turn.restarts && matches!(kind, ProgramKind::ApiServer | ProgramKind::OpenShift) {
+            && clients.get(&update.config.host).and_then(serves) == Some(true);
+        if is_last && update.restarts && matches!(kind, ProgramKind::ApiServer | ProgramKind::OpenShift) {
             let problem = Problem::new(format!(
                 "no other {kind} is known to be serving, so the API will be DOWN while this one restarts"
             ));
-            let problem = problem.at(&turn.config.host).remedy("To postpone the restart, add --skip clients.");
+            let problem = problem.at(&update.config.host).remedy("To postpone the restart, add --skip clients.");
             if !self.warnings.contains(&problem) {
                 self.warnings.push(problem);
             }
         }
     }
 
-    fn numbered(&mut self, turns: Vec<ClientUpdate>) -> Vec<Operation> {
+    fn numbered(&mut self, updates: Vec<ClientUpdate>) -> Vec<Operation> {
         let number = |client_update| {
             self.warn_of_outage(&client_update);
-            self.turns += 1;
-            Operation::Repoint(ClientUpdate { turn: self.turns, ..client_update })
+            self.updates += 1;
+            Operation::Repoint(ClientUpdate { update_number: self.updates, ..client_update })
         };
-        turns.into_iter().map(number).collect()
+        updates.into_iter().map(number).collect()
     }
 }

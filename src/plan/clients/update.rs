@@ -11,7 +11,7 @@ use crate::plan::{Operation, UserChanges};
 
 /// The point in the plan at which a client is updated. It may call for a restart even if no file changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum UpdateTime {
     Any,
     /// Members have joined, so the running program should know enough of them to survive the loss of one.
     AfterJoins,
@@ -21,7 +21,7 @@ pub enum Occasion {
     BeforeRestriction,
 }
 
-impl Occasion {
+impl UpdateTime {
     pub fn after(operations: &[Operation]) -> Self {
         if operations.iter().any(|operation| operation.join().is_some()) { Self::AfterJoins } else { Self::Any }
     }
@@ -32,12 +32,12 @@ impl ClientState<'_> {
     /// client keeps its list and gets only what it needs for that.
     ///
     /// Returns `None` if the client needs no update. Fails with the reason if it can't be updated.
-    pub fn turn(
+    pub fn next_update(
         &mut self,
         chosen: Option<&[usize]>,
         projected: &ProjectedCluster,
         context: &Context<'_>,
-        occasion: Occasion,
+        update_time: UpdateTime,
     ) -> Result<Option<ClientUpdate>, String> {
         let (program, new) = (self.program, chosen.filter(|chosen| self.differs(chosen, projected)));
         let list = new.map_or_else(|| self.list.clone(), |chosen| self.list_of(chosen, projected));
@@ -60,9 +60,9 @@ impl ClientState<'_> {
         let grant = self.credentials.lacking(program, &need, context)?;
         let login = self.login_change(projected, context)?;
 
-        let mut turn = ClientUpdate {
+        let mut update = ClientUpdate {
             config: self.facts.blank_config(self.host),
-            turn: 0,
+            update_number: 0,
             program: program.kind,
             file: program.file.clone(),
             endpoints_before: self.texts(),
@@ -85,23 +85,23 @@ impl ClientState<'_> {
             unpauses: self.is_left_paused(),
             grant,
         };
-        let changes_files = turn.changes_list || !turn.grant.is_empty() || login.is_some();
+        let changes_files = update.changes_list || !update.grant.is_empty() || login.is_some();
         let staying = chosen.map_or_else(|| projected.voters(), <[usize]>::to_vec);
         if program.patroni.is_some() && program.is_running {
-            self.spare_patroni_a_restart(&mut turn, &staying, projected, occasion)?;
-        } else if !changes_files && !turn.resumes {
+            self.avoid_patroni_restart(&mut update, &staying, projected, update_time)?;
+        } else if !changes_files && !update.resumes {
             return Ok(None);
         }
-        if !(changes_files || turn.resumes || turn.restarts || turn.unpauses) {
+        if !(changes_files || update.resumes || update.restarts || update.unpauses) {
             return Ok(None);
         }
-        self.credentials.receive(&turn.grant, program.kind);
-        self.has_new_list |= turn.changes_list;
-        if turn.restarts {
+        self.credentials.receive(&update.grant, program.kind);
+        self.has_new_list |= update.changes_list;
+        if update.restarts {
             (self.discovered, self.has_restarted) = (projected.voters(), true);
         }
         (self.list, self.was_updated, self.login) = (list, true, login.or(self.login.take()));
-        Ok(Some(turn))
+        Ok(Some(update))
     }
 
     /// Returns the update that the client needs to keep its access under `restriction`. `after` is the cluster once
@@ -129,7 +129,7 @@ impl ClientState<'_> {
             Restriction::TightensLogins(_) => self.login_change(after, context)?.is_some(),
             _ => true,
         };
-        if is_hit { self.turn(list.as_deref(), after, context, Occasion::BeforeRestriction) } else { Ok(None) }
+        if is_hit { self.next_update(list.as_deref(), after, context, UpdateTime::BeforeRestriction) } else { Ok(None) }
     }
 
     /// Fails if `changes` would lock the client out. A client can be given its new password only after etcd has it, so
@@ -145,12 +145,12 @@ impl ClientState<'_> {
             return Ok(());
         }
         let list = self.templates_user().map(|_| after.voters());
-        let turn = self.clone().turn(list.as_deref(), after, context, Occasion::Any)?;
-        let gets_login = turn.is_some_and(|turn| turn.login.is_some() || turn.changes_list);
+        let update = self.clone().next_update(list.as_deref(), after, context, UpdateTime::Any)?;
+        let gets_login = update.is_some_and(|update| update.login.is_some() || update.changes_list);
         let is_listed = context.spec.clients.contains_key(self.host);
         let hold = list.and_then(|list| context.hold(&list, after));
         let why = context
-            .spares(self.host)
+            .why_excluded(self.host)
             .map(str::to_owned)
             .or(hold)
             .or((!is_listed).then(|| "its host is not listed in the inventory".into()));
@@ -169,37 +169,37 @@ impl ClientState<'_> {
 
     /// Decides whether Patroni restarts, reloads or does neither. A restart is often needless: Patroni reads its
     /// certificates for each connection, discovers the members by itself, and picks up a login on a reload.
-    fn spare_patroni_a_restart(
+    fn avoid_patroni_restart(
         &self,
-        turn: &mut ClientUpdate,
+        update: &mut ClientUpdate,
         staying: &[usize],
         projected: &ProjectedCluster,
-        occasion: Occasion,
+        update_time: UpdateTime,
     ) -> Result<(), String> {
         let Some(patroni) = &self.program.patroni else { return Ok(()) };
         let (changes_login, is_cut_off) =
-            (turn.login.is_some() || turn.removes_login, self.program.reaches_etcd == Some(false));
+            (update.login.is_some() || update.removes_login, self.program.reaches_etcd == Some(false));
         let can_reload = patroni.reloads_login
             && patroni.state.report().is_some()
             && self.spec.reload_command(ProgramKind::Patroni).is_none();
         let may_have_unread_edits = patroni.has_newer_config && !self.has_restarted;
-        let must_restart = turn.resumes
-            || turn.adds_tls_settings
+        let must_restart = update.resumes
+            || update.adds_tls_settings
             // Its open connections would keep using the old certificate, which is no longer good enough.
-            || turn.issues_certificate && !turn.grant.renews
-            || turn.uses_tls.is_some()
+            || update.issues_certificate && !update.grant.renews
+            || update.uses_tls.is_some()
             || changes_login && !can_reload
-            || turn.changes_list && (patroni.uses_proxies || self.is_elsewhere || is_cut_off)
-            || occasion == Occasion::BeforeRestriction && may_have_unread_edits;
-        let knows_too_few = (turn.changes_list
-            || matches!(occasion, Occasion::AfterJoins | Occasion::BeforeLosingMembers))
+            || update.changes_list && (patroni.uses_proxies || self.is_elsewhere || is_cut_off)
+            || update_time == UpdateTime::BeforeRestriction && may_have_unread_edits;
+        let knows_too_few = (update.changes_list
+            || matches!(update_time, UpdateTime::AfterJoins | UpdateTime::BeforeLosingMembers))
             && !is_cut_off
             && self.has_discovered_too_few(staying, projected);
         let obstacle = self.restart_obstacle();
         // Patroni discovers the other members within minutes. That is soon enough if one that it knows stays.
         let keeps_one = self.discovered.iter().any(|at| staying.contains(at) && projected.all[*at].serves());
-        turn.restarts = must_restart || knows_too_few && (obstacle.is_none() || !keeps_one);
-        turn.reloads = changes_login && !turn.restarts;
-        obstacle.filter(|_| turn.restarts).map_or(Ok(()), Err)
+        update.restarts = must_restart || knows_too_few && (obstacle.is_none() || !keeps_one);
+        update.reloads = changes_login && !update.restarts;
+        obstacle.filter(|_| update.restarts).map_or(Ok(()), Err)
     }
 }

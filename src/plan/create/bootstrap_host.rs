@@ -60,8 +60,9 @@ impl<'a> BootstrapPhase<'a> {
         {
             refuse_other_cluster(inputs, &mut phase.findings, host);
         }
-        let mut leavers = cluster.members.iter().filter_map(|observed| spec.leaving.get(observed.host.as_ref()?));
-        if (member.is_some() || spec.run_options.bootstrap) && leavers.all(|host| host.is_bootstrap) {
+        let mut leaving_members =
+            cluster.members.iter().filter_map(|observed| spec.leaving.get(observed.host.as_ref()?));
+        if (member.is_some() || spec.run_options.bootstrap) && leaving_members.all(|host| host.is_bootstrap) {
             phase.awaited = await_unreachable_hosts(inputs, &mut phase.findings);
         }
         for name in &phase.awaited {
@@ -82,7 +83,7 @@ impl<'a> BootstrapPhase<'a> {
         let Some(inputs) = &self.whole else { return Ok(plan) };
         let outside_limit = &inputs.spec.run_options.outside_limit;
         let mut findings = self.findings.clone();
-        let is_kept_waiting = !self.awaited.is_empty() || has_newcomers_outside_limit(inputs);
+        let is_kept_waiting = !self.awaited.is_empty() || has_new_members_outside_limit(inputs);
         plan.has_interim_size = self.member_stays || !self.awaited.is_empty();
 
         if let Some(host) = reachable_bootstrap_host(inputs) {
@@ -135,12 +136,12 @@ pub fn await_unreachable_hosts(inputs: &Inputs<'_>, findings: &mut Findings) -> 
 fn must_stay(inputs: &Inputs<'_>, observed: &ObservedMember, awaits_hosts: bool) -> bool {
     let host = observed.host.as_deref().and_then(|name| inputs.observation.host(name));
     match observed.is_healthy() {
-        true => awaits_hosts || has_newcomers_outside_limit(inputs),
+        true => awaits_hosts || has_new_members_outside_limit(inputs),
         false => !is_complete(inputs.spec, inputs.cluster) && host.is_none_or(|facts| facts.holds_used_data()),
     }
 }
 
-fn has_newcomers_outside_limit(inputs: &Inputs<'_>) -> bool {
+fn has_new_members_outside_limit(inputs: &Inputs<'_>) -> bool {
     inputs
         .spec
         .run_options

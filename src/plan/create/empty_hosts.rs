@@ -85,12 +85,12 @@ pub fn unfinished_initial_members<'a>(inputs: &Inputs<'a>) -> Option<Vec<(Reacha
         let host = inputs.host_of(observed).filter(|host| host.is_being_created())?;
         let is_meant = (inputs.is_wanted(host.name) || host.spec.is_bootstrap) && !is_to_be_rebuilt(inputs, host);
         let has_unit = host.facts.instance().is_some_and(|found| found.unit.is_some() && !found.is_trial());
-        let is_sound = match host.facts.local_view() {
+        let is_intact = match host.facts.local_view() {
             Some(local_view) => local_view.is_of(cluster.id, &observed.member) && !observed.member.is_learner,
             // A member that has published its client URLs has run, so it must not start empty under the same ID.
             None => !host.facts.holds_used_data() && host.is_set_to_found() && observed.member.client_urls.is_empty(),
         };
-        (is_meant && has_unit && is_sound).then_some((host, observed))
+        (is_meant && has_unit && is_intact).then_some((host, observed))
     };
     let initial_members: Vec<_> = cluster.members.iter().filter_map(initial_member).collect();
     let is_able = |observed: &&'a ObservedMember| observed.status().is_some() || initial_member(observed).is_some();

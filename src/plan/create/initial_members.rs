@@ -5,7 +5,7 @@ use crate::etcd::Version;
 use crate::model::{DEFAULT_DATA_DIR, EtcdInstance, ObservedMember, Unit};
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
-use crate::plan::membership::classify::{CurrentMember, MembershipDiff, Newcomer, ReachableHost};
+use crate::plan::membership::classify::{CurrentMember, MembershipDiff, NewMember, ReachableHost};
 use crate::plan::membership::join::plan_initial_joins;
 use crate::plan::preflight::cluster::refuse_duplicates;
 use crate::plan::recovery::saved_settings::{saved_cluster_file, settings_as_saved};
@@ -36,17 +36,17 @@ pub fn plan_initial_members<'a>(
     unit.settings.set("data-dir", DEFAULT_DATA_DIR);
     let instance = EtcdInstance { unit: Some(unit), process: None };
     let observed = ObservedMember::on_no_host();
-    let newcomer =
-        |host: &ReachableHost<'a>| Newcomer { host: *host, pending: None, former: None, discards: host.used_data() };
+    let new_member =
+        |host: &ReachableHost<'a>| NewMember { host: *host, pending: None, former: None, discards: host.used_data() };
     let diff = MembershipDiff {
-        settled: vec![CurrentMember {
+        serving: vec![CurrentMember {
             host,
             observed: &observed,
             version,
             settings: instance.settings(),
             instance: &instance,
         }],
-        newcomers: hosts.iter().map(newcomer).collect(),
+        new_members: hosts.iter().map(new_member).collect(),
         ..MembershipDiff::default()
     };
     let reference_member = diff.reference_member()?;

@@ -193,7 +193,7 @@ fn warn_of_a_missing_cluster(inputs: &Inputs<'_>, findings: &mut Findings) {
 /// Chooses the new cluster's version. If `known_version` has none, this is the newest version that every host with
 /// a package source can install.
 fn first_version(inputs: &Inputs<'_>, findings: &mut Findings, hosts: &[ReachableHost<'_>]) -> Option<Version> {
-    let offers = || hosts.iter().map(|host| &host.facts.create_facts.offered_versions).filter(|all| !all.is_empty());
+    let offers = || hosts.iter().map(|host| &host.facts.create_facts.available_versions).filter(|all| !all.is_empty());
     let common = || offers().flatten().filter(|version| offers().all(|all| all.contains(version))).max().copied();
     let Some(version) = known_version(inputs, hosts).or_else(common) else {
         let problem =

@@ -27,14 +27,14 @@ pub fn addressed(spec: &ClusterSpec, observation: &Observation) -> (ClusterSpec,
                 continue;
             }
         };
-        let (witness, agreed) = *first.get_or_insert((name, records));
+        let (source_host, agreed) = *first.get_or_insert((name, records));
         if lines(agreed) != lines(records) {
             let problem =
-                Problem::new(format!("DNS returns different SRV records on this host than on {witness}")).at(name);
+                Problem::new(format!("DNS returns different SRV records on this host than on {source_host}")).at(name);
             problems.push(problem.evidence(lines(records)).remedy("Give every host the same records."));
             continue;
         }
-        problems.extend(records.iter().filter_map(|record| flaw(record, spec, observation, member, domain)));
+        problems.extend(records.iter().filter_map(|record| defect(record, spec, observation, member, domain)));
         problems.extend(take_name(member, facts, records, spec, domain).err().map(|problem| problem.at(name)));
     }
     let mut blockers = Vec::new();
@@ -64,7 +64,7 @@ fn leads_to(record: &ServiceRecord, member: &MemberSpec, facts: &HostFacts) -> b
 }
 
 /// Returns what is wrong with a record, if anything. etcd makes a voter of every record, even if no host is behind it.
-fn flaw(
+fn defect(
     record: &ServiceRecord,
     spec: &ClusterSpec,
     observation: &Observation,

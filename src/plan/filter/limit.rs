@@ -18,11 +18,11 @@ use crate::wording::{count, joined};
 /// The work that is left for a later run.
 #[derive(Default)]
 struct Backlog {
-    newcomers: Vec<String>,
+    new_members: Vec<String>,
     /// Members that would leave.
-    leavers: Vec<String>,
+    leaving_members: Vec<String>,
     /// Leaving hosts that are not members.
-    outsiders: Vec<String>,
+    non_members: Vec<String>,
 }
 
 /// How `--limit` narrows the planner's inputs. Without that flag it changes nothing.
@@ -63,9 +63,9 @@ impl<'a> Limit<'a> {
         let (outside_limit, backlog) = (&spec.run_options.outside_limit, &self.backlog);
         refuse_unfinished_recovery(observation)?;
         let mut plan = planned.map_err(|blockers| {
-            let lacks_only_newcomers =
-                blockers == [MembershipBlocker::NoWantedHost.into()] && !backlog.newcomers.is_empty();
-            if lacks_only_newcomers { vec![backlog.too_few(0)] } else { blockers }
+            let lacks_only_new_members =
+                blockers == [MembershipBlocker::NoWantedHost.into()] && !backlog.new_members.is_empty();
+            if lacks_only_new_members { vec![backlog.too_few(0)] } else { blockers }
         })?;
 
         // Don't start a running member outside `--limit`. It is only waiting for the others, and the playbook could
@@ -79,7 +79,7 @@ impl<'a> Limit<'a> {
             matches!(operation, Operation::Remove(removal) if removal.unhealthy_reason.is_none() && !removal.is_learner)
         });
         let fewest = VoterCount::of(cluster).healthy.min(spec.members.len());
-        if removes_a_healthy_voter && plan.voters_after < fewest && !backlog.newcomers.is_empty() {
+        if removes_a_healthy_voter && plan.voters_after < fewest && !backlog.new_members.is_empty() {
             blockers.push(backlog.too_few(plan.voters_after));
         }
         plan.warnings.extend(backlog.notices());
@@ -114,10 +114,10 @@ impl Backlog {
             match (spec.members.get(name), cluster.member_on(name)) {
                 // A host that isn't listed as new and can't be reached stays in the spec: it may hold the cluster that
                 // the operator really means.
-                (Some(member), None) if is_seen || member.is_only_new => backlog.newcomers.push(name.clone()),
-                (None, None) => backlog.outsiders.push(name.clone()),
+                (Some(member), None) if is_seen || member.is_only_new => backlog.new_members.push(name.clone()),
+                (None, None) => backlog.non_members.push(name.clone()),
                 (None, Some(observed)) if is_seen && observed.status().is_some() && !observed.member.is_pending() => {
-                    backlog.leavers.push(name.clone());
+                    backlog.leaving_members.push(name.clone());
                 }
                 _ => {}
             }
@@ -127,12 +127,12 @@ impl Backlog {
 
     fn taken_out_of(&self, spec: &ClusterSpec, observation: &Observation) -> (ClusterSpec, Observation) {
         let (mut spec, mut observation) = (spec.clone(), observation.clone());
-        for name in self.newcomers.iter().chain(&self.outsiders) {
+        for name in self.new_members.iter().chain(&self.non_members) {
             spec.members.remove(name);
             spec.leaving.remove(name);
             observation.hosts.remove(name);
         }
-        spec.members.extend(self.leavers.iter().filter_map(|name| spec.leaving.remove_entry(name)));
+        spec.members.extend(self.leaving_members.iter().filter_map(|name| spec.leaving.remove_entry(name)));
         (spec, observation)
     }
 
@@ -142,7 +142,7 @@ impl Backlog {
             count(voters, "voter")
         );
         Blocker::UnsafeToNarrow(
-            Problem::new(cause).remedy(format!("Add {} to --limit.", joined(&self.newcomers, " or "))),
+            Problem::new(cause).remedy(format!("Add {} to --limit.", joined(&self.new_members, " or "))),
         )
     }
 
@@ -150,7 +150,9 @@ impl Backlog {
         let notice = |hosts: &Vec<String>, what: &str| {
             (!hosts.is_empty()).then(|| Problem::new(format!("outside --limit, and {what}: {}", joined(hosts, ", "))))
         };
-        [notice(&self.newcomers, "still to join"), notice(&self.leavers, "still to be removed")].into_iter().flatten()
+        [notice(&self.new_members, "still to join"), notice(&self.leaving_members, "still to be removed")]
+            .into_iter()
+            .flatten()
     }
 }
 

@@ -37,8 +37,8 @@ impl Operation {
     /// Whether this operation is unsafe without `later`. A healthy member that is being rebuilt is removed only if its
     /// host also joins again.
     fn needs_later(&self, later: &Self) -> bool {
-        let is_sound = matches!(self, Self::Remove(removal) if removal.unhealthy_reason.is_none());
-        is_sound && matches!(later, Self::Join(_)) && later.subject() == self.subject()
+        let is_intact = matches!(self, Self::Remove(removal) if removal.unhealthy_reason.is_none());
+        is_intact && matches!(later, Self::Join(_)) && later.subject() == self.subject()
     }
 
     /// Returns how much the operation changes the number of voters.
@@ -71,8 +71,8 @@ pub fn apply(spec: &ClusterSpec, observation: &Observation, mut plan: Plan) -> P
     let mut blockers = Vec::new();
     for (at, needed) in all.iter().enumerate().filter(|(_, operation)| is_left_out(operation)) {
         let before = all[..at].iter().filter(|operation| operation.needs_later(needed));
-        let mut needy = all[at..].iter().filter(|operation| operation.needs_earlier(needed)).chain(before);
-        if let Some((operation, kind)) = needy.find(|operation| !is_left_out(operation)).zip(needed.filter()) {
+        let mut dependent = all[at..].iter().filter(|operation| operation.needs_earlier(needed)).chain(before);
+        if let Some((operation, kind)) = dependent.find(|operation| !is_left_out(operation)).zip(needed.filter()) {
             let problem = Problem::new(format!("`{}` is not safe without `{}`", operation.label(), needed.label()));
             blockers.push(Blocker::UnsafeToNarrow(
                 problem.remedy(format!("Add {kind} to --only, or take it out of --skip.")),

@@ -27,7 +27,7 @@ pub struct Hold {
 /// The holds, merged from the copies on all hosts.
 #[derive(Debug, Default)]
 pub struct Holds {
-    pub standing: Vec<Hold>,
+    pub active: Vec<Hold>,
     /// The holds that can't be read. Each of them could be for any host.
     pub unreadable: Vec<Problem>,
     /// The holds that have ended, though some host still has their record.
@@ -41,25 +41,25 @@ impl Holds {
         let copies = || observation.known_hosts().map(|(name, facts)| (name, &facts.basic_facts.holds));
         let stages = || copies().flat_map(|(_, copies)| &copies.stages);
         let mut records = BTreeMap::<&HoldId, (&str, Option<&HoldRecord>)>::new();
-        for (keeper, copies) in copies() {
+        for (storing_host, copies) in copies() {
             for (id, record) in &copies.records {
-                let (_, best) = records.entry(id).or_insert((keeper, None));
+                let (_, best) = records.entry(id).or_insert((storing_host, None));
                 *best = best.or(record.as_ref());
             }
         }
 
         let mut holds = Self::default();
-        for (&id, &(keeper, record)) in &records {
+        for (&id, &(storing_host, record)) in &records {
             let stage = stages().filter(|(other, _)| other == id).map(|(_, stage)| *stage).max();
             let stage = stage.unwrap_or(HoldStage::Taken);
             match record.map(|record| (record, awaited(record, stage, observation))) {
                 Some((record, Some(awaited))) => {
                     let host = host_of(record, observation).to_owned();
-                    holds.standing.push(Hold { id: id.clone(), record: record.clone(), host, awaited });
+                    holds.active.push(Hold { id: id.clone(), record: record.clone(), host, awaited });
                 }
                 None if stage != HoldStage::Released => holds.unreadable.push(
                     Problem::new(format!("{HOLDS_FOLDER}/{id}.json is a guard's hold that can't be read"))
-                        .at(keeper)
+                        .at(storing_host)
                         .remedy(
                             "Use the release of scaleup that wrote the file. If no guard is running, delete the file \
                              on every host.",
@@ -145,30 +145,30 @@ impl Hold {
 /// `own` has the holds of the guards that this run is under. Such a run may also change that guard's host, and update
 /// clients. Any other run leaves the clients alone, since the held host may have the only other API server.
 pub fn respect_holds(planned: Planned, observation: &Observation, own: &[HoldId]) -> Planned {
-    let Holds { standing, unreadable, .. } = Holds::of(observation);
-    let others = || standing.iter().filter(|hold| !own.contains(&hold.id));
+    let Holds { active, unreadable, .. } = Holds::of(observation);
+    let others = || active.iter().filter(|hold| !own.contains(&hold.id));
     let notices: Vec<Problem> = others().map(Hold::explain).chain(unreadable.iter().cloned()).collect();
     let mut plan = match planned {
         // List the holds first. They may be the cause of the blockers, whose usual remedies would give up a host that
         // is only rebooting.
         Err(blockers) => return Err(notices.into_iter().map(Blocker::HeldByGuard).chain(blockers).collect()),
-        Ok(plan) if standing.is_empty() && unreadable.is_empty() => return Ok(plan),
+        Ok(plan) if active.is_empty() && unreadable.is_empty() => return Ok(plan),
         Ok(plan) => plan,
     };
     let is_free = |operation: &Operation| match operation {
         Operation::Start(_) => unreadable.is_empty() && others().all(|hold| hold.host != operation.subject()),
         Operation::CopyCa(_) | Operation::Repoint(_) | Operation::Stage(_) => notices.is_empty(),
-        _ => notices.is_empty() && standing.iter().all(|hold| hold.host == operation.subject()),
+        _ => notices.is_empty() && active.iter().all(|hold| hold.host == operation.subject()),
     };
     if !plan.all_operations().all(is_free) {
         plan.operations.retain(|operation| matches!(operation, Operation::Start(_)) && is_free(operation));
         if plan.operations.iter().all(|operation| matches!(operation, Operation::Start(start) if start.is_running)) {
-            let trespass = |hold: &Hold| {
+            let conflict = |hold: &Hold| {
                 Problem::new("this run is under this host's guard, and would change other hosts too")
                     .at(&hold.host)
                     .remedy("Run this again once the guard has ended, or narrow the run with --limit.")
             };
-            let problems = if notices.is_empty() { standing.iter().map(trespass).collect() } else { notices };
+            let problems = if notices.is_empty() { active.iter().map(conflict).collect() } else { notices };
             return Err(problems.into_iter().map(Blocker::HeldByGuard).collect());
         }
         let voters_after = members(observation).iter().filter(|observed| !observed.member.is_learner).count();

@@ -43,10 +43,10 @@ pub struct GuardVerdict {
     pub transferee: Option<MemberId>,
 }
 
-pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerdict, Vec<Blocker>> {
+pub fn decide(request: Request<'_>, observation: &Observation) -> Result<GuardVerdict, Vec<Blocker>> {
     let holds = Holds::of(observation);
     let Ok(cluster) = &observation.cluster else {
-        let held = holds.standing.iter().map(|hold| Blocker::HeldByGuard(hold.explain()));
+        let held = holds.active.iter().map(|hold| Blocker::HeldByGuard(hold.explain()));
         return Err(held.chain(Blocker::for_no_cluster(observation)).collect());
     };
     let (host, observed) = (request.host, cluster.member_on(request.host));
@@ -55,16 +55,16 @@ pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerd
     };
     let others = || cluster.voters().filter(|observed| observed.host.as_deref() != Some(host));
     let (held, free): (Vec<&ObservedMember>, Vec<_>) =
-        others().partition(|observed| holds.standing.iter().any(|hold| is_on(hold, observed)));
+        others().partition(|observed| holds.active.iter().any(|hold| is_on(hold, observed)));
     let (remaining, unhealthy): (Vec<&ObservedMember>, Vec<_>) =
         free.into_iter().partition(|observed| observed.is_healthy());
     let voters = cluster.voters().count();
     let is_ours = |observed: &&ObservedMember| {
-        holds.standing.iter().any(|hold| request.own.contains(&hold.id) && is_on(hold, observed))
+        holds.active.iter().any(|hold| request.own.contains(&hold.id) && is_on(hold, observed))
     };
     // The number of voters may still grow: another guard's command may be rebuilding its host, and be between the
     // removal and the join.
-    let may_grow = (holds.standing.iter().filter(|hold| !request.own.contains(&hold.id)))
+    let may_grow = (holds.active.iter().filter(|hold| !request.own.contains(&hold.id)))
         .any(|hold| !cluster.voters().any(|observed| is_on(hold, observed)));
     let mut verdict = GuardVerdict {
         host: host.to_owned(),
@@ -91,7 +91,7 @@ pub fn rule(request: Request<'_>, observation: &Observation) -> Result<GuardVerd
         true => request.takes_hold && !request.own.contains(&hold.id) && !request.abandoned.contains(&hold.id),
         false => is_short && held.iter().any(|observed| is_on(hold, observed)),
     };
-    verdict.objections.extend(holds.standing.iter().filter(is_in_the_way).map(Hold::explain));
+    verdict.objections.extend(holds.active.iter().filter(is_in_the_way).map(Hold::explain));
     verdict.objections.extend(blind_spots(request, observation, cluster));
     verdict.may_go_down = verdict.objections.is_empty();
     Ok(verdict)

@@ -32,7 +32,7 @@ pub struct Layout<'a> {
 }
 
 /// The host, name, addresses and software that the newcomer is to have.
-pub struct NewcomerIdentity<'a> {
+pub struct NewMemberIdentity<'a> {
     pub host: ReachableHost<'a>,
     pub name: &'a str,
     pub addresses: &'a Addresses,
@@ -47,14 +47,14 @@ pub fn member_like<'r, 'a>(
     reference_member: &'r CurrentMember<'a>,
     runtime: Runtime,
 ) -> &'r CurrentMember<'a> {
-    let mut members = [reference_member].into_iter().chain(&diff.settled);
+    let mut members = [reference_member].into_iter().chain(&diff.serving);
     members.find(|member| member.instance.runtime() == Some(runtime)).unwrap_or(reference_member)
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(source: ReachableHost<'a>, instance: &'a EtcdInstance, newcomer: &NewcomerIdentity<'_>) -> Self {
-        let spec = newcomer.host.spec;
-        let unit = instance.unit.as_ref().filter(|unit| can_inherit(instance, unit, source, newcomer));
+    pub fn new(source: ReachableHost<'a>, instance: &'a EtcdInstance, new_member: &NewMemberIdentity<'_>) -> Self {
+        let spec = new_member.host.spec;
+        let unit = instance.unit.as_ref().filter(|unit| can_inherit(instance, unit, source, new_member));
         let mut substitutions = Substitutions::default();
         let mut settle = |inside: String, requested: Option<&String>| {
             let outside = instance.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside.clone());
@@ -69,8 +69,8 @@ impl<'a> Layout<'a> {
         // Some installers' inventories name the folder above the certificates' folder here. Such a value is ignored.
         let conf_dir = spec.conf_dir.as_ref().filter(|folder| beneath(&instance.conf_dir(), folder).is_none());
         let conf_dir = settle(instance.conf_dir(), conf_dir.or(usual_conf_dir.as_ref()));
-        introduce(&mut substitutions, source, instance, newcomer);
-        let unit = unit.and_then(|unit| made_over(unit, source, &substitutions, newcomer));
+        introduce(&mut substitutions, source, instance, new_member);
+        let unit = unit.and_then(|unit| made_over(unit, source, &substitutions, new_member));
         Self { source, instance, substitutions, conf_dir, data_dir, unit }
     }
 
@@ -96,9 +96,9 @@ impl<'a> Layout<'a> {
 
     /// Returns the variables in the source's env file that are not etcd's settings. A secret is never copied to another
     /// host.
-    pub fn other_variables(&self, newcomer: &NewcomerIdentity<'_>) -> Variables {
-        let is_own = self.source.name == newcomer.host.name;
-        let alike = self.instance.unit.as_ref().filter(|unit| unit.runtime == newcomer.software.runtime);
+    pub fn other_variables(&self, new_member: &NewMemberIdentity<'_>) -> Variables {
+        let is_own = self.source.name == new_member.host.name;
+        let alike = self.instance.unit.as_ref().filter(|unit| unit.runtime == new_member.software.runtime);
         let flags =
             |value: &str| Settings::from_flags(&value.split_whitespace().map(str::to_owned).collect::<Vec<_>>());
         // A variable may hold flags. If the newcomer gets a different unit, those settings are written as variables of
@@ -168,13 +168,13 @@ impl<'a> Layout<'a> {
 /// it. A single member is no evidence of that, unless kubeadm set it up.
 fn shared_key(layout: &Layout<'_>, diff: &MembershipDiff<'_>, security: &Security) -> Option<(Certificate, String)> {
     let is_kubeadms = layout.unit.iter().filter_map(Unit::frame).any(|text| text.contains(CLIENT_URL_ANNOTATION));
-    ((diff.settled.len() > 1 || is_kubeadms) && security.kept_authorities().is_empty()).then_some(())?;
+    ((diff.serving.len() > 1 || is_kubeadms) && security.kept_authorities().is_empty()).then_some(())?;
     let signer = security.policy(Role::Peer).or(security.policy(Role::Client))?.signing.signer.as_ref()?;
     let is_on = |member: &CurrentMember<'_>, path: &String| {
         signer.keys.contains(&KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() })
     };
     signer.keys.iter().find_map(|place| match place {
-        KeyPlace::Host { path, .. } if diff.settled.iter().all(|member| is_on(member, path)) => {
+        KeyPlace::Host { path, .. } if diff.serving.iter().all(|member| is_on(member, path)) => {
             (!path.starts_with("/proc/")).then(|| (signer.certificate.clone(), path.clone()))
         }
         _ => None,
@@ -186,18 +186,18 @@ pub fn introduce(
     substitutions: &mut Substitutions,
     source: ReachableHost<'_>,
     instance: &EtcdInstance,
-    newcomer: &NewcomerIdentity<'_>,
+    new_member: &NewMemberIdentity<'_>,
 ) {
     let settings = instance.settings();
-    let [old, new] = [source, newcomer.host].map(|host| host.facts.basic_facts.system.hostname.as_str());
-    substitutions.replace(source.name, newcomer.host.name);
-    substitutions.replace(settings.name(), newcomer.name);
+    let [old, new] = [source, new_member.host].map(|host| host.facts.basic_facts.system.hostname.as_str());
+    substitutions.replace(source.name, new_member.host.name);
+    substitutions.replace(settings.name(), new_member.name);
     substitutions.replace(old, new);
     substitutions.replace(old.split('.').next().unwrap_or(old), new.split('.').next().unwrap_or(new));
     for role in Role::BOTH {
         let urls = [
-            (settings.listeners(role), &newcomer.addresses.listen),
-            (settings.advertised(role), &newcomer.addresses.advertised),
+            (settings.listeners(role), &new_member.addresses.listen),
+            (settings.advertised(role), &new_member.addresses.advertised),
         ];
         for (urls, own) in urls {
             urls.iter()
@@ -205,7 +205,7 @@ pub fn introduce(
                 .for_each(|url| substitutions.replace(&url.address, own));
         }
     }
-    if let Some((old, new)) = instance.image().zip(newcomer.software.image.as_deref()) {
+    if let Some((old, new)) = instance.image().zip(new_member.software.image.as_deref()) {
         substitutions.replace(old, new);
     }
 }

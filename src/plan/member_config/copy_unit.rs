@@ -1,6 +1,6 @@
 //! Adapts a member's unit or manifest for a newcomer.
 
-use super::copy_layout::NewcomerIdentity;
+use super::copy_layout::NewMemberIdentity;
 use super::substitute::Substitutions;
 use crate::etcd::{Settings, settings};
 use crate::model::config_format::flags;
@@ -16,7 +16,7 @@ pub fn can_inherit(
     instance: &EtcdInstance,
     unit: &Unit,
     member: ReachableHost<'_>,
-    newcomer: &NewcomerIdentity<'_>,
+    new_member: &NewMemberIdentity<'_>,
 ) -> bool {
     let has_own_unit = unit.own_files.iter().any(|file| name_of(&file.path) == unit.name);
     let is_started_by = |file: &UnitFile| file.is_script || flags::has_command(&file.text);
@@ -24,11 +24,11 @@ pub fn can_inherit(
         Runtime::StaticPod => true,
         // A host's own drop-ins on a package's unit stay as they are.
         Runtime::Package => {
-            has_own_unit || member.name != newcomer.host.name && unit.own_files.iter().any(is_started_by)
+            has_own_unit || member.name != new_member.host.name && unit.own_files.iter().any(is_started_by)
         }
-        _ => has_own_unit && (newcomer.is_rebuilt || unit.name != "etcd_container.service"),
+        _ => has_own_unit && (new_member.is_rebuilt || unit.name != "etcd_container.service"),
     };
-    unit.runtime == newcomer.software.runtime
+    unit.runtime == new_member.software.runtime
         && is_whole
         && unit.config_file.is_some()
         && unit.container.iter().all(|container| container.has_host_network)
@@ -47,7 +47,7 @@ pub fn made_over(
     source: &Unit,
     member: ReachableHost<'_>,
     substitutions: &Substitutions,
-    newcomer: &NewcomerIdentity<'_>,
+    new_member: &NewMemberIdentity<'_>,
 ) -> Option<Unit> {
     let mut unit = Unit { duplicate_manifests: Vec::new(), ..source.clone() };
     let is_identity = |name: &str| {
@@ -81,7 +81,7 @@ pub fn made_over(
             host.facts.basic_facts.system.default_settings.filtered(|_, _| source.container.is_none())
         };
         let kept = source.fixed_settings.filtered(|key, _| !is_taken_out(key) && given(member).get(key).is_none());
-        unit.fixed_settings = kept.overlaid_with(&given(newcomer.host).filtered(|key, _| !settings::is_managed(key)));
+        unit.fixed_settings = kept.overlaid_with(&given(new_member.host).filtered(|key, _| !settings::is_managed(key)));
         (!has_fixed_identity(&unit)).then_some(())?;
     }
     for (outside, inside) in unit.container.iter_mut().flat_map(|container| &mut container.mounts) {
@@ -92,7 +92,7 @@ pub fn made_over(
     unit.working_folder = unit.working_folder.map(|path| substitutions.apply(&path));
     unit.program = unit.program.map(|path| substitutions.apply(&path));
     if let Some(folder) =
-        newcomer.host.facts.basic_facts.system.manifest_folder.as_ref().filter(|_| unit.runtime == Runtime::StaticPod)
+        new_member.host.facts.basic_facts.system.manifest_folder.as_ref().filter(|_| unit.runtime == Runtime::StaticPod)
     {
         // The newcomer's kubelet may read manifests from another folder.
         unit.name = format!("{folder}/{}", name_of(&source.name));

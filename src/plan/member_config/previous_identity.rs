@@ -5,7 +5,7 @@ use crate::etcd::{Member, Role, Url};
 use crate::model::EtcdInstance;
 use crate::plan::Endpoint;
 use crate::plan::inputs::Inputs;
-use crate::plan::membership::classify::{Newcomer, ReachableHost};
+use crate::plan::membership::classify::{NewMember, ReachableHost};
 use crate::plan::membership::same_cluster::is_same_cluster;
 use crate::spec::Goal;
 
@@ -20,8 +20,8 @@ pub struct PreviousIdentity<'a> {
     pub was_member: bool,
 }
 
-pub fn previous_identity<'h>(inputs: &Inputs<'_>, newcomer: &Newcomer<'h>) -> PreviousIdentity<'h> {
-    let host = newcomer.host;
+pub fn previous_identity<'h>(inputs: &Inputs<'_>, new_member: &NewMember<'h>) -> PreviousIdentity<'h> {
+    let host = new_member.host;
     let seen = inputs.observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(host.name));
     let record = seen.map(|observed| &observed.member).or_else(|| inputs.spec.run_state.former_members.get(host.name));
     let record = record.filter(|member| member.routable_peer_url().is_some());
@@ -50,7 +50,7 @@ pub fn previous_identity<'h>(inputs: &Inputs<'_>, newcomer: &Newcomer<'h>) -> Pr
         client_urls: recorded(|member| &member.client_urls).unwrap_or_else(|| advertised(Role::Client).collect()),
         setup,
         was_member: is_recorded
-            || !newcomer.discards.is_empty()
+            || !new_member.discards.is_empty()
             || is_restored && setup.iter().flat_map(|found| &found.unit).any(|unit| unit.is_enabled),
     }
 }

@@ -77,7 +77,7 @@ pub fn choose_software(
         choose_binary(findings, host, diff, reference_member, wanted)?
     } else if runtime.is_container() {
         let members_image =
-            diff.settled.iter().filter(|member| member.version == wanted).find_map(|member| member.instance.image());
+            diff.serving.iter().filter(|member| member.version == wanted).find_map(|member| member.instance.image());
         let image = image_for(host.spec.image.as_deref(), members_image, wanted);
         // A tag is only a claim: the trial start checks the real version.
         let tagged = Version::of_image(&image).filter(|_| Some(image.as_str()) != members_image);
@@ -95,7 +95,7 @@ pub fn choose_software(
         }
     };
     for version in [software.version, wanted] {
-        if !diff.settled.iter().any(|member| member.version.is_same_series(version)) {
+        if !diff.serving.iter().any(|member| member.version.is_same_series(version)) {
             findings.refuse(ConfigBlocker::WrongVersion {
                 host: host.name.to_owned(),
                 version,
@@ -130,10 +130,10 @@ fn choose_binary(
     let archive = host.spec.archive.as_ref().filter(|_| kept.is_none());
     let source = kept
         .or(archive.cloned().map(ProgramSource::Archive))
-        .or_else(|| diff.staying().chain(&diff.settled).find_map(copy));
+        .or_else(|| diff.staying().chain(&diff.serving).find_map(copy));
     // A member that is yet to start can supply the binary later, when the rest of the run is planned again.
     let will_run = |member: &CurrentMember<'_>| member.instance.process.is_none() && member.observed.host.is_some();
-    if installed.is_none() && source.is_none() && !diff.settled.iter().any(will_run) {
+    if installed.is_none() && source.is_none() && !diff.serving.iter().any(will_run) {
         return findings.block(ConfigBlocker::NoProgram {
             host: host.name.to_owned(),
             version: wanted,
@@ -152,15 +152,15 @@ fn choose_binary(
 /// Chooses the runtime: the one in the inventory, else the one that the host already has, else the members'.
 fn runtime(host: ReachableHost<'_>, diff: &MembershipDiff<'_>) -> Runtime {
     let own = host.facts.instance().and_then(|instance| instance.runtime());
-    let lasting = diff.settled.iter().filter(|member| !member.host.spec.is_bootstrap);
-    let habits = own.into_iter().chain(lasting.filter_map(|member| member.instance.runtime()));
+    let lasting = diff.serving.iter().filter(|member| !member.host.spec.is_bootstrap);
+    let runtimes_in_use = own.into_iter().chain(lasting.filter_map(|member| member.instance.runtime()));
     let choices: Vec<Runtime> = match host.spec.runtime {
         Some(RuntimeSpec::Exactly(runtime)) => return runtime,
         Some(RuntimeSpec::AnyContainer) => {
-            habits.chain(Runtime::ENGINES).filter(|runtime| runtime.is_container()).collect()
+            runtimes_in_use.chain(Runtime::ENGINES).filter(|runtime| runtime.is_container()).collect()
         }
         None if host.spec.archive.is_some() => return Runtime::Binary,
-        None => habits.collect(),
+        None => runtimes_in_use.collect(),
     };
     let can_run = |runtime: &&Runtime| host.facts.basic_facts.system.can_run(**runtime);
     choices.iter().find(can_run).or(choices.first()).copied().unwrap_or_default()

@@ -26,7 +26,7 @@ pub struct CurrentMember<'a> {
     pub settings: Settings,
 }
 
-pub struct Newcomer<'a> {
+pub struct NewMember<'a> {
     pub host: ReachableHost<'a>,
     /// The member that an interrupted run has already registered for this host.
     pub pending: Option<&'a ObservedMember>,
@@ -45,9 +45,9 @@ pub struct Departure<'a> {
 
 #[derive(Default)]
 pub struct MembershipDiff<'a> {
-    pub settled: Vec<CurrentMember<'a>>,
+    pub serving: Vec<CurrentMember<'a>>,
     /// The newcomers, in the order in which they join.
-    pub newcomers: Vec<Newcomer<'a>>,
+    pub new_members: Vec<NewMember<'a>>,
     pub departures: Vec<Departure<'a>>,
     /// Members that are none of the above: they are unlisted, unreachable, or unhealthy in a way that scaleup can't
     /// mend.
@@ -59,7 +59,7 @@ impl<'a> MembershipDiff<'a> {
     /// Returns the reference member, whose setup the newcomers copy. It is one with the oldest version, since all the
     /// other members accept that version.
     pub fn reference_member(&self) -> Option<&CurrentMember<'a>> {
-        self.settled.iter().min_by_key(|member| (member.version, self.departs(member.observed)))
+        self.serving.iter().min_by_key(|member| (member.version, self.departs(member.observed)))
     }
 
     pub fn departs(&self, observed: &ObservedMember) -> bool {
@@ -67,12 +67,12 @@ impl<'a> MembershipDiff<'a> {
     }
 
     pub fn staying(&self) -> impl Iterator<Item = &CurrentMember<'a>> {
-        self.settled.iter().filter(|member| !self.departs(member.observed))
+        self.serving.iter().filter(|member| !self.departs(member.observed))
     }
 
     /// Whether the member that a newcomer replaces keeps serving until just before that newcomer joins.
-    pub fn replaces_in_turn(&self, newcomer: &Newcomer<'_>) -> bool {
-        newcomer.former.is_some() && self.settled.iter().any(|member| member.host.name == newcomer.host.name)
+    pub fn replaces_one_by_one(&self, new_member: &NewMember<'_>) -> bool {
+        new_member.former.is_some() && self.serving.iter().any(|member| member.host.name == new_member.host.name)
     }
 
     /// Returns the number of voters that are left once those that don't serve have been removed.
@@ -81,15 +81,15 @@ impl<'a> MembershipDiff<'a> {
     }
 
     pub fn stopped(&self) -> impl Iterator<Item = &CurrentMember<'a>> {
-        self.settled.iter().filter(|member| !member.host.facts.runs_etcd() && !member.observed.is_healthy())
+        self.serving.iter().filter(|member| !member.host.facts.runs_etcd() && !member.observed.is_healthy())
     }
 
     /// Whether there are stopped members, and starting them is safe and leaves the cluster with quorum.
     pub fn gains_by_starting(&self, cluster: &Cluster) -> bool {
-        let is_settled = |observed: &ObservedMember| {
-            self.settled.iter().any(|member| member.observed.member.id == observed.member.id)
+        let serves = |observed: &ObservedMember| {
+            self.serving.iter().any(|member| member.observed.member.id == observed.member.id)
         };
-        let able = cluster.voters().filter(|observed| is_settled(observed) || observed.status().is_some()).count();
+        let able = cluster.voters().filter(|observed| serves(observed) || observed.status().is_some()).count();
         self.stopped().next().is_some()
             && self.danger_of_starting.is_none()
             && (cluster.has_quorum() || able >= quorum(cluster.voters().count()))
@@ -136,14 +136,14 @@ fn is_running(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
 pub fn is_to_be_rebuilt(inputs: &Inputs<'_>, host: ReachableHost<'_>) -> bool {
     // `[broken_etcd]` may be left over from an earlier failure, so it never breaks a tie between members whose data
     // differs.
-    let is_sound = inputs
+    let is_good_member = inputs
         .cluster
         .member_on(host.name)
         .is_some_and(|observed| is_or_will_be_serving(inputs, observed) && !inputs.cluster.is_outvoted(observed));
     let damage = host.facts.storage.as_ref().and_then(|storage| storage.database_damage.as_ref());
     let has_the_only_copy = matches!(damage, Some(Damage::AheadOfCluster { .. })) || is_alone_elsewhere(inputs, host);
     inputs.spec.run_options.replace.contains(host.name)
-        || host.spec.is_broken && !is_sound && !is_member_elsewhere(inputs, host) && !has_the_only_copy
+        || host.spec.is_broken && !is_good_member && !is_member_elsewhere(inputs, host) && !has_the_only_copy
 }
 
 /// Whether the member serves, or will serve as soon as the voter that is half-way through its join is up.
@@ -151,7 +151,7 @@ fn is_or_will_be_serving(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool
     observed.is_healthy() || is_running(inputs, observed) && awaited_voter(inputs).is_some()
 }
 
-fn is_sound(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
+fn serves_good_data(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
     is_or_will_be_serving(inputs, observed)
         && !inputs.cluster.is_odd_one_out(observed)
         && !inputs.cluster.has_odd_member_list(observed)
@@ -183,14 +183,14 @@ pub fn classify<'a>(inputs: &Inputs<'a>) -> MembershipDiff<'a> {
     for observed in members {
         let is_leaving = observed.host.as_deref().map_or(inputs.spec.run_options.prune, |name| !inputs.is_wanted(name));
         match inputs.host_of(observed) {
-            _ if is_leaving => sort_leaver(inputs, observed, &mut diff),
+            _ if is_leaving => sort_leaving_member(inputs, observed, &mut diff),
             Some(host) => sort_member(inputs, host, observed, &mut diff),
             None => diff.unresolved.push(observed),
         }
     }
     for host in inputs.reachable_hosts() {
         if inputs.is_wanted(host.name) && inputs.cluster.member_on(host.name).is_none() {
-            diff.newcomers.push(Newcomer {
+            diff.new_members.push(NewMember {
                 host,
                 pending: None,
                 former: None,
@@ -198,22 +198,22 @@ pub fn classify<'a>(inputs: &Inputs<'a>) -> MembershipDiff<'a> {
             });
         }
     }
-    let mut newcomers = std::mem::take(&mut diff.newcomers);
+    let mut new_members = std::mem::take(&mut diff.new_members);
     // An unfinished join goes first, because etcd adds no other member until it has finished.
-    newcomers.sort_by_key(|one| (one.pending.is_none(), diff.replaces_in_turn(one), one.host.name));
-    MembershipDiff { newcomers, danger_of_starting: find_danger_of_starting(inputs, &diff), ..diff }
+    new_members.sort_by_key(|one| (one.pending.is_none(), diff.replaces_one_by_one(one), one.host.name));
+    MembershipDiff { new_members, danger_of_starting: find_danger_of_starting(inputs, &diff), ..diff }
 }
 
 /// Adds a leaving member to `diff`. If it is down, it is not started, unless there is no quorum without it.
-fn sort_leaver<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember, diff: &mut MembershipDiff<'a>) {
+fn sort_leaving_member<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember, diff: &mut MembershipDiff<'a>) {
     let host = inputs.host_of(observed);
     let is_needed = !inputs.cluster.has_quorum()
         && (observed.status().is_some()
             || host.is_some_and(|host| has_intact_data(inputs, host, observed) && !is_to_be_rebuilt(inputs, host)));
     // A member whose host scaleup can't reach can't be made to trust a new CA.
     let is_in_the_way = observed.member.is_pending() || host.is_none() && inputs.spec.run_options.new_ca;
-    let is_serving = (is_sound(inputs, observed) || is_needed) && !is_in_the_way;
-    diff.settled.extend(host.filter(|_| is_serving).and_then(|host| host.as_current_member(observed)));
+    let is_serving = (serves_good_data(inputs, observed) || is_needed) && !is_in_the_way;
+    diff.serving.extend(host.filter(|_| is_serving).and_then(|host| host.as_current_member(observed)));
     diff.departures.push(Departure { observed, is_serving });
 }
 
@@ -230,17 +230,17 @@ fn sort_member<'a>(
     let may_vote = !observed.member.is_learner && is_intact && !has_quorum && !is_resuming;
     let has_only_own_data = host.used_data().iter().all(|path| host.own_data().contains(path));
     if observed.member.is_pending() && !may_vote && (has_only_own_data || !is_rebuilt) {
-        diff.newcomers.push(Newcomer { host, pending: Some(observed), former: None, discards: Vec::new() });
+        diff.new_members.push(NewMember { host, pending: Some(observed), former: None, discards: Vec::new() });
     } else if is_rebuilt || !host.facts.holds_used_data() && observed.status().is_none() {
-        let is_serving = is_sound(inputs, observed);
-        diff.settled.extend(host.as_current_member(observed).filter(|_| is_serving));
+        let is_serving = serves_good_data(inputs, observed);
+        diff.serving.extend(host.as_current_member(observed).filter(|_| is_serving));
         diff.departures.push(Departure { observed, is_serving });
-        diff.newcomers.push(Newcomer { host, pending: None, former: Some(observed), discards: host.used_data() });
+        diff.new_members.push(NewMember { host, pending: None, former: Some(observed), discards: host.used_data() });
     } else {
         let awaits_quorum = !has_quorum && (observed.status().is_some() || is_intact);
         let will_serve = observed.is_healthy() || awaits_quorum || is_intact && !host.facts.runs_etcd();
         match host.as_current_member(observed).filter(|_| will_serve) {
-            Some(member) => diff.settled.push(member),
+            Some(member) => diff.serving.push(member),
             None => diff.unresolved.push(observed),
         }
     }

@@ -66,8 +66,9 @@ impl CurrentMember<'_> {
 
 impl MembershipDiff<'_> {
     pub fn needs_conversion(&self) -> bool {
-        let is_alone = self.serving_voters() == 1 && self.newcomers.iter().all(|newcomer| newcomer.pending.is_none());
-        let ([member], true) = (&self.settled[..], is_alone && self.unresolved.is_empty()) else { return false };
+        let is_alone =
+            self.serving_voters() == 1 && self.new_members.iter().all(|new_member| new_member.pending.is_none());
+        let ([member], true) = (&self.serving[..], is_alone && self.unresolved.is_empty()) else { return false };
         let record = &member.observed.member;
         let is_reachable = |role, url: Option<Url>| url.is_some_and(|url| member.answers_at(role, &url));
         !is_reachable(Role::Peer, record.routable_peer_url())
@@ -88,9 +89,11 @@ pub fn plan_conversion(
         return plan_container_conversion(inputs, findings, member, unit, diff, security);
     }
     let mut others: Vec<Address> =
-        diff.newcomers.iter().filter_map(|newcomer| newcomer.host.spec.stated_address()).collect();
+        diff.new_members.iter().filter_map(|new_member| new_member.host.spec.stated_address()).collect();
     if others.is_empty() {
-        others.extend(diff.newcomers.iter().filter_map(|newcomer| newcomer.host.facts.ssh_address).map(Address::from));
+        others.extend(
+            diff.new_members.iter().filter_map(|new_member| new_member.host.facts.ssh_address).map(Address::from),
+        );
     }
     let addresses = choose_addresses(findings, host, member.address_in_use(), &others)?;
     let conf_dir = host.spec.conf_dir.clone().unwrap_or_else(|| instance.conf_dir());

@@ -1,11 +1,11 @@
 //! Plans how each newcomer joins, and checks what is already on its host.
 
-use super::classify::{CurrentMember, MembershipDiff, Newcomer, ReachableHost};
+use super::classify::{CurrentMember, MembershipDiff, NewMember, ReachableHost};
 use crate::address::Address;
 use crate::etcd::{Feature, Version};
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
-use crate::plan::member_config::new_member::{JoinContext, newcomer_config};
+use crate::plan::member_config::new_member::{JoinContext, new_member_config};
 use crate::plan::preflight::colocated_etcd::refuse_overlap_with_other_etcd;
 use crate::plan::preflight::disk_space::require_space_for_data;
 use crate::plan::preflight::etcd_auth::is_authentication_on;
@@ -48,7 +48,7 @@ pub fn plan_joins(
     let member_addresses = match conversion {
         Some(conversion) => vec![conversion.config.peer.url.address.clone()],
         None => diff
-            .settled
+            .serving
             .iter()
             .filter_map(|member| member.observed.member.routable_peer_url())
             .map(|url| url.address)
@@ -56,11 +56,11 @@ pub fn plan_joins(
     };
     let pattern = JoinContext { diff, reference_member, security, member_addresses };
     let mut voters = diff.serving_voters();
-    let mut join = |newcomer| {
-        voters += usize::from(!diff.replaces_in_turn(newcomer));
-        plan_join(inputs, findings, newcomer, voters.saturating_sub(1), &pattern)
+    let mut join = |new_member| {
+        voters += usize::from(!diff.replaces_one_by_one(new_member));
+        plan_join(inputs, findings, new_member, voters.saturating_sub(1), &pattern)
     };
-    diff.newcomers.iter().filter_map(&mut join).collect()
+    diff.new_members.iter().filter_map(&mut join).collect()
 }
 
 /// Plans the joins of hosts that have no existing member to join. Each host's address is chosen by the addresses of
@@ -72,31 +72,32 @@ pub fn plan_initial_joins(
     reference_member: &CurrentMember<'_>,
     security: &Security,
 ) -> Vec<Join> {
-    let address = |one: &Newcomer<'_>| one.host.spec.stated_address().or(one.host.facts.ssh_address.map(Address::from));
+    let address =
+        |one: &NewMember<'_>| one.host.spec.stated_address().or(one.host.facts.ssh_address.map(Address::from));
     let pattern = JoinContext {
         diff,
         reference_member,
         security,
-        member_addresses: diff.newcomers.iter().filter_map(address).collect(),
+        member_addresses: diff.new_members.iter().filter_map(address).collect(),
     };
-    diff.newcomers
+    diff.new_members
         .iter()
         .enumerate()
-        .filter_map(|(voters, newcomer)| plan_join(inputs, findings, newcomer, voters, &pattern))
+        .filter_map(|(voters, new_member)| plan_join(inputs, findings, new_member, voters, &pattern))
         .collect()
 }
 
 fn plan_join(
     inputs: &Inputs<'_>,
     findings: &mut Findings,
-    newcomer: &Newcomer<'_>,
+    new_member: &NewMember<'_>,
     voters_before: usize,
     pattern: &JoinContext<'_>,
 ) -> Option<Join> {
-    let (host, pending) = (newcomer.host, newcomer.pending.map(|observed| &observed.member));
-    let (has_own_data, unused_data) = check_newcomer_data(inputs, findings, newcomer);
+    let (host, pending) = (new_member.host, new_member.pending.map(|observed| &observed.member));
+    let (has_own_data, unused_data) = check_new_member_data(inputs, findings, new_member);
     require_same_time(findings, host, pattern.reference_member);
-    let mut config = newcomer_config(inputs, findings, newcomer, has_own_data, pattern)?;
+    let mut config = new_member_config(inputs, findings, new_member, has_own_data, pattern)?;
     if let Some(member) = pending.filter(|member| !member.is_at(&config.peer.url)) {
         return findings.block(PreflightBlocker::UnknownPendingMember(member.clone()));
     }
@@ -130,22 +131,26 @@ fn plan_join(
 
 /// Returns whether the host has data from its own unfinished join, and which unused folders may be set aside.
 /// Refuses the plan if other data, or a stray etcd, is in the way.
-fn check_newcomer_data(inputs: &Inputs<'_>, findings: &mut Findings, newcomer: &Newcomer<'_>) -> (bool, Vec<String>) {
-    let (host, facts) = (newcomer.host.name.to_owned(), newcomer.host.facts);
+fn check_new_member_data(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    new_member: &NewMember<'_>,
+) -> (bool, Vec<String>) {
+    let (host, facts) = (new_member.host.name.to_owned(), new_member.host.facts);
     // A pending member's ID comes from its URL and the time of the add, so no default instance has it.
-    let own_ids = newcomer.pending.map(|observed| (inputs.cluster.id, observed.member.id));
+    let own_ids = new_member.pending.map(|observed| (inputs.cluster.id, observed.member.id));
     let (mut has_own_data, mut unused) = (false, Vec::new());
     for folder in facts.data() {
         if own_ids.is_some() && folder.owner_ids() == own_ids {
             has_own_data = true;
         } else if folder.is_unused {
             unused.push(folder.path.clone());
-        } else if !newcomer.discards.contains(&folder.path) {
+        } else if !new_member.discards.contains(&folder.path) {
             findings.refuse(MembershipBlocker::OtherData { host: host.clone(), path: folder.path.clone() });
         }
     }
     if let Some(found) = facts.instance().filter(|found| found.process.is_some() && !found.is_trial()) {
-        let is_accounted_for = !facts.data().is_empty() || newcomer.pending.is_some();
+        let is_accounted_for = !facts.data().is_empty() || new_member.pending.is_some();
         if facts.disk_facts.is_none() {
             findings.refuse(MembershipBlocker::OtherData { host, path: found.host_data_dir() });
         } else if found.unit.is_none() || !is_accounted_for && facts.answer().is_some() {

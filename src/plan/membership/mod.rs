@@ -20,7 +20,7 @@ use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{awaited_voter, classify};
 use crate::plan::membership::convert_localhost::plan_conversion;
 use crate::plan::membership::join::plan_joins;
-use crate::plan::membership::remove::{plan_departures, require_safe_removals, retire_outsiders};
+use crate::plan::membership::remove::{plan_departures, require_safe_removals, retire_non_members};
 use crate::plan::preflight::cluster::{check_cluster, no_quorum_blocker, refuse_duplicates, refuse_force_flag};
 use crate::plan::preflight::etcd_auth::refuse_authentication;
 use crate::plan::preflight::restartable::require_way_back;
@@ -53,7 +53,7 @@ pub fn plan_convergence(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<
     }
     let plan = plan_changes(inputs, findings, &diff);
     // The outage is the most pressing thing to say, whatever else is wrong.
-    let is_joining = diff.newcomers.iter().any(|newcomer| newcomer.pending.is_some());
+    let is_joining = diff.new_members.iter().any(|new_member| new_member.pending.is_some());
     if let Some(observed) = awaited.filter(|_| !is_joining || !findings.blockers.is_empty()) {
         findings.refuse(MembershipBlocker::VoterNeverStarted {
             host: observed.host.clone().unwrap_or_else(|| observed.member.peer_urls.join(",")),
@@ -75,7 +75,7 @@ fn plan_starts<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &Membersh
             is_running: member.host.facts.runs_etcd(),
         })
     };
-    let starts = diff.settled.iter().filter(|member| !member.observed.is_healthy()).map(start).collect();
+    let starts = diff.serving.iter().filter(|member| !member.observed.is_healthy()).map(start).collect();
     let mut later = Findings::default();
     let rest = plan_changes(inputs, &mut later, diff);
     followed_by(findings, starts, inputs.cluster.voters().count(), later.finish(rest))
@@ -102,7 +102,7 @@ fn plan_changes<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &Members
     let (early_copies, mut late_copies): (Vec<Operation>, _) =
         plan_key_copies(inputs, findings, diff, &anchor).into_iter().partition(|_| diff.staying().next().is_some());
     let mut operations: Vec<Operation> = urgent.into_iter().map(Operation::Join).chain(early_copies).collect();
-    operations.extend(retire_outsiders(inputs, findings, diff));
+    operations.extend(retire_non_members(inputs, findings, diff));
     operations.extend(plan_departures(inputs, findings, diff, &anchor, |departure| !departure.is_serving));
     operations.extend(roll.into_iter().flat_map(|roll| roll.members).map(Operation::Trust));
     let first_part = operations.len();
@@ -142,8 +142,8 @@ fn plan_growth<'a>(
     diff: &MembershipDiff<'a>,
     new_authority: Option<&KnownAuthority>,
 ) -> Option<Growth> {
-    let converts = !diff.newcomers.is_empty() && diff.needs_conversion();
-    if diff.newcomers.is_empty() {
+    let converts = !diff.new_members.is_empty() && diff.needs_conversion();
+    if diff.new_members.is_empty() {
         return Some(Growth { signers: new_authority.into_iter().cloned().collect(), ..Growth::default() });
     }
     let reference_member = diff.reference_member().or_else(|| findings.block(MembershipBlocker::NoReferenceMember))?;

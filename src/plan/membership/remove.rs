@@ -58,7 +58,7 @@ pub fn plan_departures<'a>(
     let mut operations = Vec::new();
     for departure in chosen {
         let (observed, member) = (departure.observed, &departure.observed.member);
-        let successor = diff.newcomers.iter().find(|one| Some(one.host.name) == observed.host.as_deref());
+        let successor = diff.new_members.iter().find(|one| Some(one.host.name) == observed.host.as_deref());
         let has_odd_data = inputs.cluster.is_odd_one_out(observed);
         let differs = || {
             let what = if has_odd_data { "data" } else { "list of members" };
@@ -86,7 +86,7 @@ pub fn plan_departures<'a>(
             (Some(successor), _) => {
                 operations.extend(plan_discard(inputs, findings, successor.host, &successor.discards))
             }
-            (None, Some(host)) => operations.extend(retire_leaver(inputs, findings, host)),
+            (None, Some(host)) => operations.extend(retire_leaving_member(inputs, findings, host)),
             (None, None) if observed.host.is_none() => findings.warn(
                 Problem::new("not cleaned up: this member is on none of the listed hosts, so its unit and data stay")
                     .at(observed.label())
@@ -103,12 +103,16 @@ pub fn plan_departures<'a>(
 
 /// Plans the retirement of hosts that are not members but have an etcd or its data: removed hosts that came back,
 /// and newcomers whose old data must be set aside.
-pub fn retire_outsiders<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &MembershipDiff<'a>) -> Vec<Operation> {
+pub fn retire_non_members<'a>(
+    inputs: &Inputs<'a>,
+    findings: &mut Findings,
+    diff: &MembershipDiff<'a>,
+) -> Vec<Operation> {
     let mut operations = Vec::new();
     for host in inputs.reachable_hosts().into_iter().filter(|host| inputs.cluster.member_on(host.name).is_none()) {
-        operations.extend(match diff.newcomers.iter().find(|newcomer| newcomer.host.name == host.name) {
-            Some(newcomer) => plan_discard(inputs, findings, host, &newcomer.discards),
-            None => retire_leaver(inputs, findings, host),
+        operations.extend(match diff.new_members.iter().find(|new_member| new_member.host.name == host.name) {
+            Some(new_member) => plan_discard(inputs, findings, host, &new_member.discards),
+            None => retire_leaving_member(inputs, findings, host),
         });
     }
     operations
@@ -116,7 +120,11 @@ pub fn retire_outsiders<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: 
 
 /// Plans the retirement of a leaving host. Returns `None` if there is nothing to clean up, or if its etcd now
 /// belongs to another cluster and has not been given up.
-pub fn retire_leaver(inputs: &Inputs<'_>, findings: &mut Findings, host: ReachableHost<'_>) -> Option<Operation> {
+pub fn retire_leaving_member(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    host: ReachableHost<'_>,
+) -> Option<Operation> {
     let (instance, is_given_up) = (host.facts.instance()?, is_to_be_rebuilt(inputs, host));
     if !is_given_up && !is_same_cluster(inputs, host) {
         let warning = Problem::new("left alone: its etcd belongs to another cluster").remedy(format!(
@@ -184,8 +192,8 @@ pub fn require_safe_removals(inputs: &Inputs<'_>, findings: &mut Findings, diff:
     }
     // Don't rebuild the only member on a listed host. Only unlisted members would be left meanwhile, so if the run
     // were interrupted, the next one would find no cluster.
-    if let ([only], 1) = (&diff.newcomers[..], diff.settled.len())
-        && diff.replaces_in_turn(only)
+    if let ([only], 1) = (&diff.new_members[..], diff.serving.len())
+        && diff.replaces_one_by_one(only)
     {
         findings.refuse(MembershipBlocker::LastMember { host: only.host.name.to_owned() });
     }

@@ -161,11 +161,11 @@ pub fn check_cluster(inputs: &Inputs<'_>, findings: &mut Findings, diff: &Member
         }
     }
     check_alarms(inputs, findings, diff);
-    let changes_members = !diff.newcomers.is_empty() || !diff.departures.is_empty();
+    let changes_members = !diff.new_members.is_empty() || !diff.departures.is_empty();
     if changes_members || inputs.spec.run_options.new_ca || inputs.cluster.has_alarm(Alarm::Corrupt) {
         refuse_authentication(inputs, findings);
     }
-    for member in diff.settled.iter().filter(|_| !diff.newcomers.is_empty()) {
+    for member in diff.serving.iter().filter(|_| !diff.new_members.is_empty()) {
         if !member.version.has(Feature::Supported) {
             findings
                 .refuse(PreflightBlocker::VersionTooOld { host: member.host.name.to_owned(), version: member.version });
@@ -213,7 +213,7 @@ fn check_alarms(inputs: &Inputs<'_>, findings: &mut Findings, diff: &MembershipD
         }
         Some(_) => {}
     }
-    match (cluster.has_alarm(Alarm::NoSpace), diff.newcomers.is_empty()) {
+    match (cluster.has_alarm(Alarm::NoSpace), diff.new_members.is_empty()) {
         (true, true) => findings.warn(Blocker::from(PreflightBlocker::NoSpace).explain()),
         (true, false) => findings.refuse(PreflightBlocker::NoSpace),
         (false, _) => {}

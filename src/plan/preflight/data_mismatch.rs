@@ -96,7 +96,7 @@ pub fn check_data_of_members(
     let is_disputed = diff.staying().any(|member| {
         cluster.is_odd_one_out(member.observed) && odd.iter().any(|other| other.kv_hash != member.observed.kv_hash)
     });
-    let is_uncompared = cluster.members.len() == 1 && diff.newcomers.is_empty() && is_converging;
+    let is_uncompared = cluster.members.len() == 1 && diff.new_members.is_empty() && is_converging;
     let is_outvoted = diff.staying().any(|member| cluster.is_outvoted(member.observed));
     if cluster.has_alarm(Alarm::Corrupt) && (is_disputed || is_outvoted || is_uncompared) {
         findings.refuse(PreflightBlocker::Corrupt { is_outvoted, suspects: names(odd.into_iter()) });

@@ -1,7 +1,7 @@
 //! Plans around the ways in which members check their callers: etcd's own users, and the names allowed in certificates.
 
 use crate::address::Address;
-use crate::etcd::{Admission, Feature, Role, Settings, Version};
+use crate::etcd::{AuthStatus, Feature, Role, Settings, Version};
 use crate::model::EtcdInstance;
 use crate::pki::Allowed;
 use crate::plan::findings::Findings;
@@ -29,7 +29,7 @@ pub fn refuse_authentication(inputs: &Inputs<'_>, findings: &mut Findings) {
         .denials(inputs.cluster)
         .into_iter()
         .for_each(|denial| findings.refuse(PreflightBlocker::Authentication(denial)));
-    if inputs.cluster.members.iter().any(|observed| *inputs.observation.admission(observed) == Admission::Untested) {
+    if inputs.cluster.members.iter().any(|observed| *inputs.observation.auth_status(observed) == AuthStatus::Untested) {
         findings.warn(
             Problem::new("etcd's own authentication is on, and scaleup's login can't be tested without quorum").remedy(
                 "If etcd_root_password is wrong, the run stops once there is quorum. In that case, correct it and run \
@@ -54,11 +54,11 @@ pub fn keeps_names_from_users(inputs: &Inputs<'_>, reference_member: &CurrentMem
 pub fn with_token_keys(
     findings: &mut Findings,
     inherited: Settings,
-    newcomer: ReachableHost<'_>,
+    new_member: ReachableHost<'_>,
     reference_member: &CurrentMember<'_>,
     conf_dir: &str,
 ) -> Settings {
-    let is_inherited = newcomer.spec.settings.get("auth-token").is_none();
+    let is_inherited = new_member.spec.settings.get("auth-token").is_none();
     if let Some(path) = reference_member.host.facts.unreadable_token_key.as_ref().filter(|_| is_inherited) {
         let problem = Problem::new(format!("its auth-token names {path}, which is missing"))
             .at(reference_member.host.name)
@@ -85,7 +85,7 @@ pub fn allowed_names(
     // only if the reference member's certificate has one.
     let allowed = Allowed { names: names("client-cert-allowed-hostname").unwrap_or_default(), ..Allowed::default() };
     let members_get_in =
-        reference_member.host.facts.client.chain.first().is_none_or(|leaf| allowed.flaws(leaf).is_empty());
+        reference_member.host.facts.client.chain.first().is_none_or(|leaf| allowed.defects(leaf).is_empty());
     Ok(if members_get_in { allowed } else { Allowed::default() })
 }
 

@@ -1,6 +1,6 @@
 //! Checks `etcd_settings`: each key and value against the version that is to read it, and all against the cluster.
 
-use crate::etcd::settings::catalogue::{Standing, conflicts, expected_instead, is_complete_for, is_removed, standing};
+use crate::etcd::settings::catalogue::{Support, conflicts, expected_instead, is_complete_for, is_removed, support};
 use crate::etcd::{Feature, Role, Settings, Url, Version};
 use crate::model::redaction::shown;
 use crate::pki::Allowed;
@@ -33,17 +33,17 @@ impl MemberConfig {
 pub fn check_keys(findings: &mut Findings, settings: &Settings, version: Version, is_strict: bool) {
     let is_sure = is_complete_for(version);
     for (key, _) in settings.iter().filter(|(_, value)| !value.is_empty()) {
-        let (remedy, refuses) = match standing(key, version) {
-            Standing::Present => continue,
-            Standing::Misspelt(meant) => (format!("Did you mean {meant}?"), true),
-            Standing::Since(first) => (
+        let (remedy, refuses) = match support(key, version) {
+            Support::Present => continue,
+            Support::Misspelt(meant) => (format!("Did you mean {meant}?"), true),
+            Support::Since(first) => (
                 format!("That setting was added in etcd {}. Upgrade etcd, or remove the setting.", first.series()),
                 is_sure,
             ),
-            Standing::Removed(first) => {
+            Support::Removed(first) => {
                 (format!("That setting was removed in etcd {}. Remove it.", first.series()), true)
             }
-            Standing::Unheard => ("Check the setting's name against `etcd --help`.".to_owned(), is_sure && is_strict),
+            Support::Unheard => ("Check the setting's name against `etcd --help`.".to_owned(), is_sure && is_strict),
         };
         let has = if refuses { "has no" } else { "is not known to have a" };
         let problem = Problem::new(format!("etcd {version} {has} setting {key}")).at(PLACE).remedy(remedy);
@@ -95,8 +95,8 @@ fn peers_locked_out(inputs: &Inputs<'_>, changes: &Settings, version: Version) -
         if member.settings.get("peer-client-cert-file").is_some() {
             return None;
         }
-        let flaw = allowed.flaws(member.host.facts.peer.chain.first()?).into_iter().next()?;
-        let cause = format!("{} would be locked out, since its peer certificate {flaw}", member.host.name);
+        let defect = allowed.defects(member.host.facts.peer.chain.first()?).into_iter().next()?;
+        let cause = format!("{} would be locked out, since its peer certificate {defect}", member.host.name);
         Some(Problem::new(cause).remedy("Allow a name that every member's peer certificate has."))
     };
     wanted_members(inputs).iter().filter_map(problem).collect()
@@ -137,7 +137,7 @@ fn foreign_listeners(inputs: &Inputs<'_>, changes: &Settings, host: &str) -> Vec
 
 /// Checks `etcd_settings` for each host that gets a new member config. A setting that the members already run with
 /// is skipped: it is not a new mistake, and must not hold up a repair.
-pub fn check_newcomers_settings(inputs: &Inputs<'_>, findings: &mut Findings, plan: &Plan) {
+pub fn check_new_members_settings(inputs: &Inputs<'_>, findings: &mut Findings, plan: &Plan) {
     let running: Vec<Settings> = wanted_members(inputs).into_iter().map(|member| member.settings).collect();
     // For a new cluster, check the predicted joins too, so that no bootstrap member is started if the others could
     // never join it.

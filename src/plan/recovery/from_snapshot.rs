@@ -10,7 +10,7 @@ use crate::plan::create::initial_members::{known_version, plan_initial_members};
 use crate::plan::findings::{Findings, followed_by};
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{ReachableHost, is_to_be_rebuilt};
-use crate::plan::membership::remove::{plan_retirement, retire_leaver};
+use crate::plan::membership::remove::{plan_retirement, retire_leaving_member};
 use crate::plan::membership::same_cluster::{is_alone_elsewhere, is_same_cluster, refuse_members_of_other_clusters};
 use crate::plan::preflight::cluster::{check_unreachable_hosts, hidden_quorum_blocker};
 use crate::plan::preflight::disk_space::require_space_for_data;
@@ -77,7 +77,7 @@ pub fn plan_restore(inputs: &Inputs<'_>, findings: &mut Findings, file: &Snapsho
         .copied();
     let mut retirements: Vec<Operation> =
         wanted.iter().filter_map(|host| plan_clearing(inputs, findings, *host, first)).collect();
-    retirements.extend(leaving.into_iter().filter_map(|host| retire_leaver(inputs, findings, host)));
+    retirements.extend(leaving.into_iter().filter_map(|host| retire_leaving_member(inputs, findings, host)));
 
     let mut reinstallation = None;
     let (mut operations, config, rest) = match first {

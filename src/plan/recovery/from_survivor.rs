@@ -26,7 +26,7 @@ use crate::problem::Problem;
 pub struct ForceSingleMember {
     pub config: MemberConfig,
     /// Every member, with the chosen survivor first.
-    pub members: Vec<Standing>,
+    pub members: Vec<SurvivorRank>,
     /// True if a majority may have acknowledged a write that no survivor holds.
     pub may_lose_writes: bool,
     /// True if the survivor's database is damaged, so that etcd makes a new one from the whole log.
@@ -39,7 +39,7 @@ pub struct ForceSingleMember {
 }
 
 #[derive(Clone, Debug)]
-pub struct Standing {
+pub struct SurvivorRank {
     pub host: String,
     pub position: Option<Position>,
     /// Why this member can't be chosen as the survivor.
@@ -87,7 +87,7 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
     let mut survivors: Vec<Survivor<'_>> =
         cluster.members.iter().filter_map(|observed| as_survivor(inputs, observed).ok()).collect();
     drop_corrupt(inputs, findings, &mut survivors);
-    let mut members: Vec<Standing> =
+    let mut members: Vec<SurvivorRank> =
         cluster.members.iter().map(|observed| survivor_row(inputs, observed, &survivors)).collect();
     members.sort_by_key(|one| {
         let is_damaged = inputs.observation.host(&one.host).is_some_and(|facts| facts.damage().is_some());
@@ -107,7 +107,7 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
         return None;
     }
     let Some(Survivor { host, observed, log, replays_log }) = chosen else {
-        let line = |one: &Standing| format!("{}: {}", one.host, one.drawback.as_deref().unwrap_or_default());
+        let line = |one: &SurvivorRank| format!("{}: {}", one.host, one.drawback.as_deref().unwrap_or_default());
         return findings.block(no_survivor(inputs, members.iter().map(line).collect()));
     };
     let revision = host.facts.database().map(|database| database.revision).filter(|_| !replays_log);
@@ -125,8 +125,8 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
         findings.refuse(PreflightBlocker::UnsafeData(Problem::new(cause).at(host.name).remedy(remedy)));
     }
     let host_with_removal_in_log = host_that_saw_removal(inputs, observed);
-    if let Some(witness) = host_with_removal_in_log {
-        require_all_accounted_for(inputs, findings, host.name, witness);
+    if let Some(source_host) = host_with_removal_in_log {
+        require_all_accounted_for(inputs, findings, host.name, source_host);
     } else if !inputs.is_wanted(host.name) {
         require_wanted_accounted_for(inputs, findings, host.name);
     }
@@ -247,11 +247,11 @@ fn host_that_saw_removal<'a>(inputs: &Inputs<'a>, observed: &ObservedMember) -> 
 
 /// Refuses to recover from a removed member while any voter is unaccounted for. The cluster has shrunk since that
 /// member left, so a minority of its old list may be a majority now.
-fn require_all_accounted_for(inputs: &Inputs<'_>, findings: &mut Findings, survivor: &str, witness: &str) {
+fn require_all_accounted_for(inputs: &Inputs<'_>, findings: &mut Findings, survivor: &str, source_host: &str) {
     let unseen = unseen_voters(inputs);
     if !unseen.is_empty() {
         let reasons = vec![format!(
-            "{witness}'s log shows that {survivor} was removed, so the member list on {survivor} is stale"
+            "{source_host}'s log shows that {survivor} was removed, so the member list on {survivor} is stale"
         )];
         findings.refuse(RecoveryBlocker::MajorityUnknown { unseen, reasons });
     }
@@ -288,12 +288,12 @@ fn as_survivor<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember) -> Result<
     }
 }
 
-fn survivor_row<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember, survivors: &[Survivor<'_>]) -> Standing {
+fn survivor_row<'a>(inputs: &Inputs<'a>, observed: &'a ObservedMember, survivors: &[Survivor<'_>]) -> SurvivorRank {
     let survivor = survivors.iter().find(|survivor| survivor.observed.member.id == observed.member.id);
     let own_log = || inputs.host_of(observed).filter(|host| has_intact_data(inputs, *host, observed))?.facts.log();
     let drawback =
         || as_survivor(inputs, observed).err().unwrap_or_else(|| "it is assumed to be the corrupt member".into());
-    Standing {
+    SurvivorRank {
         host: observed.name(),
         position: survivor.map(|survivor| survivor.log).or_else(own_log).map(|log| log.position),
         drawback: survivor.is_none().then(drawback),

@@ -114,7 +114,7 @@ pub fn predict_regrowth(
             host: Some(host.name.to_owned()),
             answer,
             kv_hash: None,
-            may_be_well: false,
+            may_be_healthy: false,
             has_confirmed_record: false,
         }],
         alarms: Some(Observed::Known(is_corrupt.then_some(Alarm::Corrupt).into_iter().collect())),

@@ -6,7 +6,7 @@ use crate::etcd::{ClusterFile, Role, Settings, Url, Version, settings};
 use crate::model::path::beneath;
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
-use crate::plan::member_config::copy_layout::NewcomerIdentity;
+use crate::plan::member_config::copy_layout::NewMemberIdentity;
 use crate::plan::member_config::new_member::on_same_network;
 use crate::plan::recovery::blocker::RecoveryBlocker;
 use crate::problem::Problem;
@@ -60,9 +60,9 @@ pub fn settings_as_saved(inputs: &Inputs<'_>, findings: &mut Findings, version: 
     saved.filtered(|key, _| lacking.get(key).is_none())
 }
 
-/// Returns the saved listeners for the newcomer `newcomer`. Each address on a second network of the old host is changed
+/// Returns the saved listeners for the newcomer `new_member`. Each address on a second network of the old host is changed
 /// to the newcomer's address on that network.
-pub fn saved_listeners(inputs: &Inputs<'_>, findings: &mut Findings, newcomer: &NewcomerIdentity<'_>) -> Settings {
+pub fn saved_listeners(inputs: &Inputs<'_>, findings: &mut Findings, new_member: &NewMemberIdentity<'_>) -> Settings {
     let saved = all_saved_settings(inputs);
     let main_urls =
         [saved.listeners(Role::Peer), saved.advertised(Role::Peer), saved.advertised(Role::Client)].concat();
@@ -70,7 +70,7 @@ pub fn saved_listeners(inputs: &Inputs<'_>, findings: &mut Findings, newcomer: &
         |url: &Url| url.address.is_routable() && main_urls.iter().all(|main| main.address != url.address);
     let mut listeners = Settings::default();
     // The advertised peer URL marks which of the newcomer's addresses is its main one.
-    listeners.set(Role::Peer.advertise_key(), newcomer.addresses.urls(false, Role::Peer.default_port()).1);
+    listeners.set(Role::Peer.advertise_key(), new_member.addresses.urls(false, Role::Peer.default_port()).1);
     for (key, list) in saved.iter().filter(|(key, _)| key.starts_with("listen-") && *key != Role::Peer.listen_key()) {
         let mut moved = Vec::new();
         for text in list.split(',') {
@@ -78,12 +78,15 @@ pub fn saved_listeners(inputs: &Inputs<'_>, findings: &mut Findings, newcomer: &
                 moved.push(text.to_owned());
                 continue;
             };
-            match url.address.ip().and_then(|ip| on_same_network(ip, &newcomer.host.facts.basic_facts.system.addresses))
+            match url
+                .address
+                .ip()
+                .and_then(|ip| on_same_network(ip, &new_member.host.facts.basic_facts.system.addresses))
             {
                 Some(ip) => moved.push(Url { address: ip.into(), ..url }.to_string()),
                 None => {
                     let cause = format!("the saved {key} has {text}, on a network where this host has no address");
-                    findings.warn(Problem::new(cause).at(newcomer.host.name));
+                    findings.warn(Problem::new(cause).at(new_member.host.name));
                 }
             }
         }

@@ -65,7 +65,7 @@ fn holds_our_data(inputs: &Inputs<'_>, host: ReachableHost<'_>) -> bool {
     };
     let is_removed = |local_view: LocalView<'_>| {
         cluster.members.iter().all(|observed| observed.member.id != local_view.member)
-            && inputs.observation.known_hosts().any(|(_, facts)| facts.disowns(local_view.member))
+            && inputs.observation.known_hosts().any(|(_, facts)| facts.shows_removal_of(local_view.member))
     };
     is_ours && host.facts.holds_used_data() && !local_view.is_some_and(is_removed)
 }
@@ -104,9 +104,10 @@ pub fn describe_dispute<'a>(inputs: &Inputs<'a>, host: ReachableHost<'a>) -> Opt
     let mut all = [&names[..], &[host.name]].concat();
     all.sort_unstable();
     // Two databases are seldom damaged in the same place, so the sound one has the fewest differences.
-    let oddness = |copy: &DataCopy<'_>| copy.storage.differences.values().map(|one| one.differing).sum::<u64>();
+    let difference_count =
+        |copy: &DataCopy<'_>| copy.storage.differences.values().map(|one| one.differing).sum::<u64>();
     let rivals = others.iter().copied().filter(|other| !other.storage.has_wrong_value());
-    let likeliest = [DataCopy { host, storage }].into_iter().chain(rivals.clone()).min_by_key(oddness)?.host;
+    let likeliest = [DataCopy { host, storage }].into_iter().chain(rivals.clone()).min_by_key(difference_count)?.host;
     let against: Vec<&str> = differing_from(inputs, likeliest).iter().map(|other| other.host.name).collect();
     let (name, keep) = (likeliest.name, format!("add --replace {}", joined(&against, ",")));
     let remedy = if rivals.count() == 0 {
@@ -128,8 +129,8 @@ pub fn find_danger_of_starting<'a>(inputs: &Inputs<'a>, diff: &MembershipDiff<'a
     let copies = Some(usable_copies(inputs)).filter(|copies| !copies.is_empty() && !inputs.cluster.has_quorum())?;
     let will_run = |copy: &&DataCopy<'_>| {
         let votes = inputs.cluster.member_on(copy.host.name).is_some_and(|observed| !observed.member.is_learner);
-        let is_settled = diff.settled.iter().any(|member| member.host.name == copy.host.name);
-        votes && (is_settled || copy.host.facts.runs_etcd())
+        let serves = diff.serving.iter().any(|member| member.host.name == copy.host.name);
+        votes && (serves || copy.host.facts.runs_etcd())
     };
     let voters: Vec<&DataCopy<'_>> = copies.iter().filter(will_run).collect();
     for one in &voters {
@@ -141,12 +142,12 @@ pub fn find_danger_of_starting<'a>(inputs: &Inputs<'a>, diff: &MembershipDiff<'a
     // Raft trusts that a committed entry is on a majority. If disks have lost it, a majority without it would write
     // over it.
     let revision = voters.iter().filter_map(|copy| copy.revision()).max();
-    let (committed, witness) = copies.iter().map(|copy| (copy.committed_index(revision), copy.host.name)).max()?;
+    let (committed, source_host) = copies.iter().map(|copy| (copy.committed_index(revision), copy.host.name)).max()?;
     let lacks_it = |copy: &&&DataCopy<'_>| copy.host.facts.log().is_none_or(|log| log.position.index < committed);
     let behind: Vec<&str> = voters.iter().filter(lacks_it).map(|copy| copy.host.name).collect();
     (behind.len() >= quorum(inputs.cluster.voters().count())).then(|| {
         format!(
-            "{witness} shows that entry {committed} was committed, and {} would continue without it",
+            "{source_host} shows that entry {committed} was committed, and {} would continue without it",
             enumerated(behind)
         )
     })

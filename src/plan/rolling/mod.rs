@@ -64,7 +64,7 @@ pub(super) fn plan_unfinished_roll_or_maintenance(spec: &ClusterSpec, observatio
 
 /// Returns the spec that the joins are planned with. If the members have yet to get TLS, or all have yet to move to
 /// another series, newcomers join as the members are now, and are rolled with them afterwards.
-pub(super) fn spec_for_newcomers<'w>(spec: &'w ClusterSpec, observation: &Observation) -> Cow<'w, ClusterSpec> {
+pub(super) fn spec_for_new_members<'w>(spec: &'w ClusterSpec, observation: &Observation) -> Cow<'w, ClusterSpec> {
     let (Ok(cluster), Goal::Converge) = (&observation.cluster, &spec.run_options.goal) else {
         return Cow::Borrowed(spec);
     };
@@ -154,13 +154,13 @@ pub(super) fn add_rolls(spec: &ClusterSpec, observation: &Observation, mut plan:
 /// Returns the voters that are wanted and can be reached, in the order in which they are rolled: by name, with the
 /// leader last.
 pub fn wanted_members<'a>(inputs: &Inputs<'a>) -> Vec<CurrentMember<'a>> {
-    let settled = |observed: &'a ObservedMember| {
+    let as_current_member = |observed: &'a ObservedMember| {
         inputs
             .host_of(observed)
             .filter(|host| inputs.is_wanted(host.name) && !observed.member.is_pending())?
             .as_current_member(observed)
     };
-    let mut members: Vec<CurrentMember<'a>> = inputs.cluster.members.iter().filter_map(settled).collect();
+    let mut members: Vec<CurrentMember<'a>> = inputs.cluster.members.iter().filter_map(as_current_member).collect();
     members.retain(|member| member.host.facts.holds_used_data() || member.observed.status().is_some());
     members.sort_by_key(|member| (member.observed.status().is_some_and(|one| one.is_leader()), member.host.name));
     members
@@ -213,15 +213,15 @@ pub fn require_all_healthy(inputs: &Inputs<'_>, findings: &mut Findings) {
     let first = "Run scaleup with no command first. That starts or rebuilds this member, or says what it needs.";
     for observed in &inputs.cluster.members {
         let unseen = observed.host.as_ref().and_then(|host| inputs.observation.hosts.get(host)?.why_unknown());
-        let is_spared = observed.host.iter().any(|host| inputs.spec.run_options.outside_limit.contains(host));
+        let is_excluded = observed.host.iter().any(|host| inputs.spec.run_options.outside_limit.contains(host));
         let cause = match (&observed.host, observed.unhealthy_reason()) {
-            _ if let Some(problem) = unseen.filter(|_| !is_spared) => {
+            _ if let Some(problem) = unseen.filter(|_| !is_excluded) => {
                 findings.refuse(PreflightBlocker::HostUnknown(problem.clone()));
                 continue;
             }
             _ if observed.member.is_pending() => "this member has not finished joining".to_owned(),
             (_, Some(unhealthy_reason)) => format!("this member is unhealthy: {unhealthy_reason}"),
-            (Some(host), _) if inputs.is_wanted(host) || is_spared => continue,
+            (Some(host), _) if inputs.is_wanted(host) || is_excluded => continue,
             // A plain run may have been told to keep this leaving member for now.
             (Some(_), _) if inputs.spec.run_options.maintenance.is_none() => continue,
             _ => "this member is not among the wanted hosts".to_owned(),

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::model::invariants::place_of;
 use super::model::run::run;
 use super::model::start_states::Sweep;
-use super::model::{Command, Listing, Machine, Model, Seating, Verdict, require};
+use super::model::{Command, Listing, Machine, MemberKind, Model, Verdict, require};
 use super::*;
 use crate::model::ClientFacts;
 use crate::model::clients::Program;
@@ -75,7 +75,7 @@ impl State {
     }
 
     fn voters(&self) -> Vec<usize> {
-        (0..self.model.machines.len()).filter(|at| self.model.machines[*at].seating == Seating::Voter).collect()
+        (0..self.model.machines.len()).filter(|at| self.model.machines[*at].member_kind == MemberKind::Voter).collect()
     }
 
     fn fewest(&self) -> usize {
@@ -119,10 +119,10 @@ impl State {
         Ok(())
     }
 
-    fn judge_removal(&self, leaver: usize) -> Verdict {
-        let others = |list: &[usize]| list.iter().copied().filter(|at| *at != leaver).collect::<Vec<_>>();
+    fn judge_removal(&self, leaving_member: usize) -> Verdict {
+        let others = |list: &[usize]| list.iter().copied().filter(|at| *at != leaving_member).collect::<Vec<_>>();
         let may_stay_listed = self.choice == Choice::SkipClients || self.is_held(others(&self.voters()));
-        for client in self.clients.iter().filter(|client| client.loaded.contains(&leaver)) {
+        for client in self.clients.iter().filter(|client| client.loaded.contains(&leaving_member)) {
             require(self.healthy_among(others(&client.loaded)) > 0, "no client loses its last healthy endpoint")?;
             require(may_stay_listed, "a healthy member is dropped before it is removed")?;
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::invariants::{place_of, require_remedies};
 use super::model::notation::{machine, parse};
-use super::model::{Disk, Listing, Machine, Model, Reach, Seating, Verdict, require};
+use super::model::{Disk, Listing, Machine, MemberKind, Model, Reach, Verdict, require};
 use super::*;
 
 /// The conditions that a host starts in. An emptied voter still has its certificates, since its data volume may only be
@@ -22,7 +22,7 @@ struct Site {
     /// The first machine is in `[bootstrap_etcd]`.
     has_bootstrap_host: bool,
     /// The operator passes `--bootstrap`.
-    vouches: bool,
+    passes_bootstrap: bool,
     /// The indexes of the initial members that are marked because their creation is unfinished.
     marked: BTreeSet<usize>,
 }
@@ -30,7 +30,7 @@ struct Site {
 impl Site {
     fn plan(&self) -> Result<Plan, Vec<Blocker>> {
         let mut spec = self.model.spec();
-        spec.run_options.bootstrap = self.vouches;
+        spec.run_options.bootstrap = self.passes_bootstrap;
         for host in spec.members.values_mut().chain(spec.leaving.values_mut()) {
             (host.version, host.data_dir) = (self.model.version().parse().ok(), Some("/data".into()));
         }
@@ -48,7 +48,7 @@ impl Site {
                 members
                     .filter(|observed| observed.member.name == name)
                     .for_each(|observed| observed.member.client_urls.clear());
-            } else if machine.disk == Disk::Blank && machine.seating == Seating::Voter {
+            } else if machine.disk == Disk::Blank && machine.member_kind == MemberKind::Voter {
                 facts.create_facts.leftover_files.push("/peer.crt".into());
             }
         }
@@ -62,7 +62,7 @@ impl Site {
             let machines = || self.model.machines.iter();
             let is_blank = |one: &Machine| !one.is_member() && one.disk == Disk::Blank;
             require(machines().all(|one| is_blank(one) || !one.is_seen()), "only blank hosts get a new cluster")?;
-            require(machines().all(Machine::is_seen) || self.vouches, "an unseen host needs --bootstrap")?;
+            require(machines().all(Machine::is_seen) || self.passes_bootstrap, "an unseen host needs --bootstrap")?;
             let seen = (0..machines().count()).filter(|at| self.model.machines[*at].is_seen());
             let expected: Vec<usize> = if self.has_bootstrap_host { vec![0] } else { seen.collect() };
             require(initial_members == expected, "the bootstrap host starts alone, and else all start together")?;
@@ -75,7 +75,7 @@ impl Site {
         };
         let started = |running: &BTreeSet<usize>| {
             let mut next = Self { marked: initial_members.iter().copied().collect(), ..self.clone() };
-            initial_members.iter().for_each(|at| next.model.machines[*at].seating = Seating::Voter);
+            initial_members.iter().for_each(|at| next.model.machines[*at].member_kind = MemberKind::Voter);
             for at in running {
                 (next.model.machines[*at].disk, next.model.machines[*at].is_running) = (Disk::Own, true);
             }
@@ -153,8 +153,8 @@ impl Site {
 
     /// Whether a wanted host is missing and the run may not wait for it. A run waits only under `--bootstrap`, or while
     /// the bootstrap host is a member.
-    fn lacks_a_host_for_good(&self) -> bool {
-        let may_wait = self.vouches || self.has_bootstrap_host && self.model.machines[0].is_member();
+    fn lacks_a_host_permanently(&self) -> bool {
+        let may_wait = self.passes_bootstrap || self.has_bootstrap_host && self.model.machines[0].is_member();
         !may_wait && self.model.any(|one| one.is_wanted() && !one.is_member() && !one.is_seen())
     }
 
@@ -177,15 +177,15 @@ fn sites(most_hosts: usize) -> Vec<Site> {
         };
         mixes = mixes.iter().flat_map(longer).collect();
         for (mix, bits) in mixes.iter().flat_map(|mix| (0..8).map(move |bits| (mix, bits))) {
-            let [has_learners, has_bootstrap_host, vouches] = [1, 2, 4].map(|bit| bits & bit != 0);
+            let [has_learners, has_bootstrap_host, passes_bootstrap] = [1, 2, 4].map(|bit| bits & bit != 0);
             let mut model = Model { has_learners, machines: mix.clone(), ..parse("") };
             if has_bootstrap_host {
                 model.machines[0].listing = Listing::Leaving;
             }
             // The operator is assumed not to pass `--bootstrap` while a member exists that can't be seen.
-            let is_lie = vouches && model.any(|one| one.is_member() && !one.is_seen());
+            let is_lie = passes_bootstrap && model.any(|one| one.is_member() && !one.is_seen());
             if !is_lie && model.any(Machine::is_wanted) {
-                sites.push(Site { model, has_bootstrap_host, vouches, marked: BTreeSet::new() });
+                sites.push(Site { model, has_bootstrap_host, passes_bootstrap, marked: BTreeSet::new() });
             }
         }
     }
@@ -199,7 +199,7 @@ fn a_cluster_is_created_only_on_blank_hosts_and_its_creation_can_be_resumed() {
     let is_routine = |site: &Site| {
         let can_start =
             site.model.machines[0].is_seen() || !site.has_bootstrap_host && site.model.any(Machine::is_seen);
-        site.is_blank() && can_start && (site.vouches || site.model.machines.iter().all(Machine::is_seen))
+        site.is_blank() && can_start && (site.passes_bootstrap || site.model.machines.iter().all(Machine::is_seen))
     };
     let mut pending: Vec<(Site, bool)> = starts.iter().map(|site| (site.clone(), is_routine(site))).collect();
     let mut checked = BTreeMap::<Site, bool>::new();
@@ -211,12 +211,12 @@ fn a_cluster_is_created_only_on_blank_hosts_and_its_creation_can_be_resumed() {
             None if must_converge => Err(format!("it is refused: {:?}", site.plan().err())),
             states => Ok(states.unwrap_or_default()),
         });
-        let Site { model, has_bootstrap_host, vouches, marked } = &site;
+        let Site { model, has_bootstrap_host, passes_bootstrap, marked } = &site;
         let states = states.unwrap_or_else(|rule| {
-            panic!("{rule}\n{model}\nh1 bootstraps: {has_bootstrap_host}, --bootstrap: {vouches}, marked: {marked:?}")
+            panic!("{rule}\n{model}\nh1 bootstraps: {has_bootstrap_host}, --bootstrap: {passes_bootstrap}, marked: {marked:?}")
         });
         let states = states.into_iter().flat_map(|state| [state.with_latecomers(), state]);
-        pending.extend(states.map(|state| (state.clone(), !state.lacks_a_host_for_good())));
+        pending.extend(states.map(|state| (state.clone(), !state.lacks_a_host_permanently())));
         checked.insert(site, must_converge);
     }
     let resumed = checked.len() - starts.len();

@@ -58,7 +58,7 @@ fn two_routes_to_the_members_need_the_inventorys_word() {
         "h3: its etcd address is unclear: it reaches the other hosts from 192.0.2.3 and 192.0.2.33"
     );
     world.spec.members.get_mut("h3").unwrap().ip = Some(ip(3));
-    assert_eq!(world.newcomer().peer.url.to_string(), "http://192.0.2.3:2380");
+    assert_eq!(world.new_member().peer.url.to_string(), "http://192.0.2.3:2380");
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn a_slow_link_is_not_taken_for_a_skewed_clock() {
 }
 
 #[test]
-fn a_newcomer_inherits_settings_and_the_log_folder_but_not_discovery() {
+fn a_new_member_inherits_settings_and_the_log_folder_but_not_discovery() {
     let mut world = World::new(&["3.5.16"], 1);
     for (key, value) in
         [("snapshot-count", "5"), ("max-wals", "9"), ("wal-dir", "/wal"), ("discovery-srv", "example.com")]
@@ -81,7 +81,7 @@ fn a_newcomer_inherits_settings_and_the_log_folder_but_not_discovery() {
     }
     world.spec.members.get_mut("h2").unwrap().settings.set("max-wals", "3");
     let expected = [("max-wals", "3"), ("snapshot-count", "5"), ("wal-dir", "/wal")];
-    assert_eq!(world.newcomer().settings.iter().collect::<Vec<_>>(), expected);
+    assert_eq!(world.new_member().settings.iter().collect::<Vec<_>>(), expected);
 }
 
 #[test]
@@ -95,6 +95,6 @@ fn an_image_without_a_tag_gets_the_members_version() {
     ] {
         let spec = world.spec.members.get_mut("h2").unwrap();
         (spec.runtime, spec.image) = (Some(crate::spec::RuntimeSpec::AnyContainer), given.map(str::to_owned));
-        assert_eq!(world.newcomer().image.unwrap(), used);
+        assert_eq!(world.new_member().image.unwrap(), used);
     }
 }

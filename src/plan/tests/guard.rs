@@ -27,8 +27,8 @@ fn request(host: &str) -> Request<'_> {
 }
 
 impl World {
-    fn of_size(voters: usize, newcomers: usize) -> Self {
-        Self::new(&vec!["3.5.16"; voters], newcomers)
+    fn of_size(voters: usize, new_members: usize) -> Self {
+        Self::new(&vec!["3.5.16"; voters], new_members)
     }
 
     fn seen(&self) -> Observation {
@@ -63,8 +63,8 @@ impl World {
             awaits_reboot,
             Holder::this_run(),
         );
-        if let Some(keeper) = self.hosts.values_mut().last() {
-            keeper.basic_facts.holds.records.insert(id(n), Some(record));
+        if let Some(storing_host) = self.hosts.values_mut().last() {
+            storing_host.basic_facts.holds.records.insert(id(n), Some(record));
         }
     }
 
@@ -73,11 +73,11 @@ impl World {
     }
 
     fn awaited(&self) -> Vec<Awaited> {
-        Holds::of(&self.seen()).standing.iter().map(|hold| hold.awaited).collect()
+        Holds::of(&self.seen()).active.iter().map(|hold| hold.awaited).collect()
     }
 
     fn verdict(&self, request: Request<'_>) -> GuardVerdict {
-        rule(request, &self.seen()).unwrap()
+        decide(request, &self.seen()).unwrap()
     }
 
     fn under_holds(&self, own: &[HoldId]) -> String {
@@ -123,7 +123,7 @@ fn a_host_may_go_down_exactly_when_the_oracle_finds_quorum_without_it_and_the_he
                 };
                 let up: Vec<bool> = states.iter().enumerate().map(stays).collect();
                 let is_taken = states.get(target).is_some_and(|(_, is_held)| *is_held);
-                let verdict = rule(request(&format!("h{}", target + 1)), &observation).unwrap();
+                let verdict = decide(request(&format!("h{}", target + 1)), &observation).unwrap();
                 let expected = sees_every_hold && !is_taken && can_decide(&up);
                 assert_eq!(verdict.may_go_down, expected, "h{} of {states:?}", target + 1);
                 assert!(verdict.objections.iter().all(|objection| objection.remedy.is_some()));

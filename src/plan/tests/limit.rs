@@ -13,10 +13,10 @@ pub fn outside_limit(model: &Model, chosen: &str) -> Vec<usize> {
 }
 
 /// Simulates a run that leaves out the machines in `outside_limit`. Returns false if it was refused.
-pub fn run_sparing(start: &Model, outside_limit: &[usize]) -> Verdict<bool> {
+pub fn run_with_limit(start: &Model, outside_limit: &[usize]) -> Verdict<bool> {
     let mut model = start.clone();
     for _part in 0..2 {
-        let plan = match model.plan_sparing(outside_limit) {
+        let plan = match model.plan_with_limit(outside_limit) {
             Ok(plan) => plan,
             Err(blockers) => {
                 let has_remedy = |blocker: &Blocker| blocker.explain().remedy.is_some();
@@ -63,7 +63,7 @@ fn any_limit_is_safe_or_refused() {
         let hosts = start.machines.len();
         for bits in 1..(1_u32 << hosts) - 1 {
             let outside_limit: Vec<usize> = (0..hosts).filter(|at| bits >> at & 1 == 1).collect();
-            match run_sparing(start, &outside_limit) {
+            match run_with_limit(start, &outside_limit) {
                 Ok(true) => carried_out += 1,
                 Ok(false) => refused += 1,
                 Err(rule) => panic!("{rule}\n{start}\nsparing the places {outside_limit:?}"),

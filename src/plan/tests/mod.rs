@@ -62,15 +62,15 @@ fn member_unit(n: usize) -> Unit {
 }
 
 impl World {
-    /// Builds a cluster with one plaintext member for each version, followed by `newcomers` blank hosts.
-    fn new(versions: &[&str], newcomers: usize) -> Self {
+    /// Builds a cluster with one plaintext member for each version, followed by `new_members` blank hosts.
+    fn new(versions: &[&str], new_members: usize) -> Self {
         let mut world = Self {
             spec: ClusterSpec::default(),
             hosts: BTreeMap::new(),
             members: Vec::new(),
             corrupt_alarm_members: BTreeSet::new(),
         };
-        for n in 1..=versions.len() + newcomers {
+        for n in 1..=versions.len() + new_members {
             world.hosts.insert(format!("h{n}"), blank_host(n, versions.len()));
             world.spec.members.insert(format!("h{n}"), MemberSpec::default());
         }
@@ -96,7 +96,7 @@ impl World {
             host: Some(name),
             answer: Observed::Known(Answer { status, members: Vec::new(), unhealthy_reason: None, is_denied: false }),
             kv_hash: None,
-            may_be_well: false,
+            may_be_healthy: false,
             has_confirmed_record: false,
         });
     }
@@ -152,7 +152,7 @@ impl World {
         self.plan().unwrap().operations.iter().filter_map(Operation::join).cloned().collect()
     }
 
-    fn newcomer(&self) -> MemberConfig {
+    fn new_member(&self) -> MemberConfig {
         self.joins().remove(0).config
     }
 

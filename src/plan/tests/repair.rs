@@ -99,7 +99,7 @@ fn the_furthest_log_wins_unless_the_alarm_names_it() {
 }
 
 #[test]
-fn the_unseen_must_be_a_minority_and_a_leaver_is_recovered_from_only_if_all_are_vouched_for() {
+fn the_unseen_must_be_a_minority_and_a_leaving_member_is_recovered_from_only_if_all_are_vouched_for() {
     let mut world = without_quorum([5, 9, 7]);
     world.dismiss("h2");
     assert!(world.refusal().starts_with("h5, h6 and h7 can't be reached"));

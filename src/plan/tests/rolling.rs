@@ -191,10 +191,10 @@ fn rolls_keep_quorum_and_can_be_resumed() {
         mixes = mixes.iter().flat_map(longer).collect();
         for (mix, has_learners) in mixes.iter().flat_map(|mix| [(mix, true), (mix, false)]) {
             let model = Model { has_learners, machines: mix.clone(), ..parse("") };
-            let is_well = mix.iter().all(|one| *one == kinds[0]);
+            let is_healthy_now = mix.iter().all(|one| *one == kinds[0]);
             let aims = [Aim::Restart, Aim::Defrag, Aim::Setting, Aim::Upgrade].into_iter();
-            let states =
-                aims.map(|aim| (State { model: model.clone(), phases: vec![Phase::Old; mix.len()], aim }, is_well));
+            let states = aims
+                .map(|aim| (State { model: model.clone(), phases: vec![Phase::Old; mix.len()], aim }, is_healthy_now));
             pending.extend(states.filter(|_| model.voters() > 0 && (has_learners || !mix.contains(&kinds[4]))));
         }
     }

@@ -56,7 +56,7 @@ fn problem_lines(label: &str, problem: &Problem) -> Vec<String> {
 }
 
 fn outcome(model: &Model, outside_limit: &[usize]) -> Vec<String> {
-    let plan = match model.plan_sparing(outside_limit) {
+    let plan = match model.plan_with_limit(outside_limit) {
         Ok(plan) => plan,
         Err(blockers) => return blockers.iter().flat_map(|one| problem_lines("refused", &one.explain())).collect(),
     };
@@ -77,7 +77,8 @@ fn fault(path: &Path) -> Option<String> {
     let model = parse(unlimited.unwrap_or(state));
     let outside_limit = chosen.map(|chosen| limit::outside_limit(&model, chosen)).unwrap_or_default();
     // Check the safety rules first, so that a rewrite never records an unsafe plan as expected.
-    if let Err(rule) = run(&model).and_then(|_| chosen.map(|_| limit::run_sparing(&model, &outside_limit)).transpose())
+    if let Err(rule) =
+        run(&model).and_then(|_| chosen.map(|_| limit::run_with_limit(&model, &outside_limit)).transpose())
     {
         return Some(format!("{name} breaks a rule: {rule}"));
     }

@@ -41,7 +41,7 @@ impl Roll {
 }
 
 pub fn trust_roll(inputs: &Inputs<'_>, findings: &mut Findings, diff: &MembershipDiff<'_>) -> Option<TrustRoll> {
-    let (members, authorities) = (&diff.settled, &inputs.observation.authorities);
+    let (members, authorities) = (&diff.serving, &inputs.observation.authorities);
     let at_hand = || authorities.iter().filter(|known| !known.keys.is_empty());
     let accepts = |member: &CurrentMember<'_>, role: Role, known: &KnownAuthority| {
         member.trusts(role, &known.certificate)
@@ -62,7 +62,7 @@ pub fn trust_roll(inputs: &Inputs<'_>, findings: &mut Findings, diff: &Membershi
         |known: &KnownAuthority| members.iter().filter(|member| member.trusts(Role::Peer, &known.certificate)).count();
     let begun = begun.max_by_key(|known| trusting(known));
     if !inputs.spec.run_options.new_ca {
-        let is_half_done = begun.is_some_and(|known| trusting(known) > 0) && !diff.newcomers.is_empty();
+        let is_half_done = begun.is_some_and(|known| trusting(known) > 0) && !diff.new_members.is_empty();
         return is_half_done.then(|| findings.block(TlsBlocker::NewCaUnfinished))?;
     }
     let authority = begun.or_else(|| inputs.observation.spare_authority())?.clone();
@@ -122,7 +122,7 @@ pub fn plan_client_bundle(inputs: &Inputs<'_>, diff: &MembershipDiff<'_>) -> Opt
     let is_added =
         |ca: &&Certificate| ca.is_scaleup_ca() && (member.client.trust.len() > 1 || member.peer.trust.len() > 1);
     member.client.trust.iter().chain(&member.peer.trust).find(is_added)?;
-    let servers = || diff.settled.iter().flat_map(|member| &member.host.facts.client.chain);
+    let servers = || diff.serving.iter().flat_map(|member| &member.host.facts.client.chain);
     let is_needed = |ca: &Certificate| {
         member.client.trust.contains(ca)
             || member.peer.trust.contains(ca) && ca.is_scaleup_ca()

@@ -17,7 +17,7 @@ use crate::wording::enumerated;
 pub fn rolls_for_alt_names(
     inputs: &Inputs<'_>,
     findings: &mut Findings,
-    is_set_up_anew: impl Fn(&str) -> bool,
+    is_set_up_again: impl Fn(&str) -> bool,
 ) -> Vec<Operation> {
     let mut operations = Vec::new();
     if inputs.spec.run_options.left_out.contains(&OperationFilter::Roll)
@@ -26,7 +26,7 @@ pub fn rolls_for_alt_names(
         return operations;
     }
     for member in wanted_members(inputs) {
-        if may_be_rolled(inputs, &member, Purpose::Renew) && !is_set_up_anew(member.host.name) {
+        if may_be_rolled(inputs, &member, Purpose::Renew) && !is_set_up_again(member.host.name) {
             let roll = member.renewing(renewals_with_alt_names(inputs, findings, &member));
             operations.extend(roll.map(|roll| checked_roll(inputs, findings, &member, roll)));
         }

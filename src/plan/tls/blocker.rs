@@ -16,9 +16,9 @@ pub enum TlsBlocker {
     NewCaUnfinished,
     KeyInTheWay { host: String, path: String },
     CaNotTrusted,
-    UnfitCa { host: String, subject: String, flaw: CertificateError },
+    UnfitCa { host: String, subject: String, defect: CertificateError },
     CertificateNotSupplied { host: String, file: String },
-    UnfitCertificate { host: String, file: String, flaws: Vec<CertificateError> },
+    UnfitCertificate { host: String, file: String, defects: Vec<CertificateError> },
 }
 
 impl TlsBlocker {
@@ -69,9 +69,9 @@ impl TlsBlocker {
                 "the CA in etcd_ca_cert_file or etcd_ca_key_file is not one that the members trust".into(),
                 "Supply the cluster's own CA, or unset both variables. For a member without TLS, set both.",
             ),
-            Self::UnfitCa { host, subject, flaw } => on(
+            Self::UnfitCa { host, subject, defect } => on(
                 host,
-                format!("the CA {subject} {flaw}"),
+                format!("the CA {subject} {defect}"),
                 "Correct the host's clock, or replace the CA with `scaleup rotate-certs --ca`.",
             ),
             Self::CertificateNotSupplied { host, file } => on(
@@ -79,9 +79,9 @@ impl TlsBlocker {
                 format!("{file} is missing"),
                 "etcd_certs_dir needs HOST/server.crt, server.key, peer.crt and peer.key.",
             ),
-            Self::UnfitCertificate { host, file, flaws } => on(
+            Self::UnfitCertificate { host, file, defects } => on(
                 host,
-                format!("{file} {}", joined(flaws, ", and ")),
+                format!("{file} {}", joined(defects, ", and ")),
                 "Reissue the certificate, or unset etcd_certs_dir to have scaleup issue certificates.",
             ),
         }

@@ -125,10 +125,10 @@ pub fn plan_key_copies(
             let place = KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() };
             observation.authorities.iter().any(|other| other.keys.contains(&place))
         };
-        let is_spared = |member: &CurrentMember<'_>| inputs.spec.run_options.outside_limit.contains(member.host.name);
-        let newcomer = diff.staying().min_by_key(|member| (has_other_key_there(member), is_spared(member)));
+        let is_excluded = |member: &CurrentMember<'_>| inputs.spec.run_options.outside_limit.contains(member.host.name);
+        let new_member = diff.staying().min_by_key(|member| (has_other_key_there(member), is_excluded(member)));
         Some(Operation::CopyCa(KeyCopy {
-            config: newcomer.map_or_else(|| anchor.clone(), |newcomer| MemberConfig::as_found(newcomer.host)),
+            config: new_member.map_or_else(|| anchor.clone(), |new_member| MemberConfig::as_found(new_member.host)),
             authority: Box::new(known.certificate.clone()),
             from: host.clone(),
             path: path.clone(),
@@ -139,9 +139,9 @@ pub fn plan_key_copies(
         leaving.filter(|known| is_live(inputs, known) && !known.keys.is_empty()).filter_map(copy).collect();
 
     // A leaving host that can't be reached may have the only copy of the key.
-    let has_unseen_leaver = diff.departures.iter().any(|one| inputs.host_of(one.observed).is_none());
+    let has_unseen_leaving_member = diff.departures.iter().any(|one| inputs.host_of(one.observed).is_none());
     let keyless = key_warning(observation, cluster).filter(|warning| warning.place.is_none());
-    if let Some(warning) = keyless.filter(|_| has_unseen_leaver && !inputs.spec.run_options.new_ca) {
+    if let Some(warning) = keyless.filter(|_| has_unseen_leaving_member && !inputs.spec.run_options.new_ca) {
         findings.warn(warning);
     }
     copies

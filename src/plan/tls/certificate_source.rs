@@ -51,7 +51,7 @@ impl<'a> Placement<'a> {
         };
         match file("cert-file").zip(file("key-file")) {
             Some((cert_file, key_file))
-                if is_needed && trusted.flaws(chain, host.facts.basic_facts.system.clock.now).is_empty() =>
+                if is_needed && trusted.defects(chain, host.facts.basic_facts.system.clock.now).is_empty() =>
             {
                 Self { cert_file, key_file, present: chain.first(), ..self }
             }
@@ -79,8 +79,8 @@ pub fn plan_tls(
     let will_do = |present: &Certificate| {
         requirement.names.iter().all(|name| present.covers(name))
             && requirement.usages.iter().all(|usage| present.allows(*usage))
-            && requirement.allowed.flaws(present).is_empty()
-            && present.date_flaw(now).is_none()
+            && requirement.allowed.defects(present).is_empty()
+            && present.date_defect(now).is_none()
     };
     let provision = if placement.present.is_some_and(will_do) {
         Some(Provision::Keep)
@@ -113,9 +113,9 @@ pub fn supplied_certificate(
     let Some(identity) = supplied.identity(role) else {
         return findings.block(TlsBlocker::CertificateNotSupplied { host: host.name.to_owned(), file });
     };
-    let flaws = requirement.flaws(&identity.chain, host.facts.basic_facts.system.clock.now);
-    if !flaws.is_empty() {
-        return findings.block(TlsBlocker::UnfitCertificate { host: host.name.to_owned(), file, flaws });
+    let defects = requirement.defects(&identity.chain, host.facts.basic_facts.system.clock.now);
+    if !defects.is_empty() {
+        return findings.block(TlsBlocker::UnfitCertificate { host: host.name.to_owned(), file, defects });
     }
     if identity.chain.first().is_some_and(|leaf| !leaf.allows(Usage::Client)) {
         let cause =
@@ -132,11 +132,11 @@ fn issued_certificate(
     request: Request,
 ) -> Option<Provision> {
     let Some(signer) = &policy.signing.signer else { return findings.block(Blocker::missing_ca_key(&policy.signing)) };
-    if let Some(flaw) = signer.certificate.date_flaw(host.facts.basic_facts.system.clock.now) {
+    if let Some(defect) = signer.certificate.date_defect(host.facts.basic_facts.system.clock.now) {
         return findings.block(TlsBlocker::UnfitCa {
             host: host.name.to_owned(),
             subject: signer.certificate.subject.clone(),
-            flaw,
+            defect,
         });
     }
     Some(Provision::Issue { authority: Box::new(signer.certificate.clone()), request })

@@ -40,9 +40,9 @@ pub fn signing_for(authorities: &[KnownAuthority], bundle: &[Certificate], chain
     let anchors = if issuers.is_empty() || bundle.iter().any(issued_it) { bundle.to_vec() } else { issuers };
     let usable =
         authorities.iter().filter(|known| !known.keys.is_empty() && known.is_accepted_by(&anchors, authorities));
-    let merit =
+    let preference =
         |ca: &Certificate| (chain.first().is_some_and(|leaf| leaf.was_issued_by(ca)), issued_it(ca), ca.not_after);
-    let signer = usable.max_by_key(|known| merit(&known.certificate)).cloned();
+    let signer = usable.max_by_key(|known| preference(&known.certificate)).cloned();
     Signing { anchors, signer }
 }
 

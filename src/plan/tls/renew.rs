@@ -68,7 +68,7 @@ impl CertificateFile<'_> {
 
     /// Returns the certificates that follow the leaf in its file and are still valid.
     pub fn intermediates(&self, now: i64) -> Vec<Certificate> {
-        self.chain.iter().skip(1).filter(|link| link.date_flaw(now).is_none()).cloned().collect()
+        self.chain.iter().skip(1).filter(|link| link.date_defect(now).is_none()).cloned().collect()
     }
 
     /// Whether its files are only inside a container.

@@ -67,7 +67,9 @@ fn previews_of<'a>(operation: &'a Operation, previews: &'a [Preview]) -> impl It
         operation_kind == operation.kind() || operation_kind == OperationKind::Prepare && operation.join().is_some()
     };
     previews.iter().filter(move |preview| {
-        preview.host == operation.subject() && preview.turn == operation.turn() && is_part(preview.operation_kind)
+        preview.host == operation.subject()
+            && preview.update_number == operation.update_number()
+            && is_part(preview.operation_kind)
     })
 }
 

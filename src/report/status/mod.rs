@@ -106,7 +106,7 @@ impl Status {
             clients,
             verification,
             downgrade_target: cluster.downgrade_target().map(Version::series),
-            holds: Holds::of(observation).standing.iter().map(HoldStatus::of).collect(),
+            holds: Holds::of(observation).active.iter().map(HoldStatus::of).collect(),
             alarms,
             members,
         }

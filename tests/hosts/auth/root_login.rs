@@ -68,7 +68,7 @@ fn a_certificate_with_roots_name_gets_in() {
     lab.scaleup("--yes").exits(0);
     assert_logins_work(&lab, "https", "h1 h3");
 
-    lab.rebuild("h3");
+    lab.wipe_and_boot("h3");
     lab.scaleup("recover --yes").exits(0).never_says("can't be tested");
     assert_logins_work(&lab, "https", "h1 h3");
 
@@ -122,7 +122,7 @@ fn a_password_gets_in_on_current_etcd_with_quorum_and_after_its_loss() {
     lab.scaleup("--yes --replace h2").exits(0);
     assert_logins_work(&lab, "http", "h1 h2");
 
-    lab.rebuild("h2");
+    lab.wipe_and_boot("h2");
     eventually("h1 has no leader", || {
         lab.on("h1", &format!("curl -s {PLAIN_LOCALHOST}/metrics")).contains("\netcd_server_has_leader 0")
     });
@@ -174,7 +174,7 @@ fn a_password_gets_in_on_3_2_until_there_are_certificates() {
 }
 
 #[test]
-fn a_newcomer_gets_the_jwt_keys_and_the_allowed_names() {
+fn a_new_member_gets_the_jwt_keys_and_the_allowed_names() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1", Deb, ETCD, "");
     lab.install("h2", Podman, ETCD);

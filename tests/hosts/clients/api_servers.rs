@@ -109,13 +109,13 @@ fn one_of_two_api_servers_always_serves_while_every_member_is_replaced() {
         "ask() {{ {CURL} -o /dev/null https://$1:{OBJECTS}/first && echo $1; }}
          for _ in $(seq 5000); do [ ! -e done ] || break; ask h5 || ask h6 || ask h5 || echo neither; sleep 0.3; done >answers 2>errors"
     ));
-    for (leaver, members, on_h5, on_h6) in [
+    for (leaving_member, members, on_h5, on_h6) in [
         ("h1", "h2 h3 h4", "h2 h3 h4", "h2 h3 h4"),
         ("h2", "h3 h4 h5", "h5 h3 h4", "h3 h4 h5"),
         ("h3", "h4 h5 h6", "h5 h4 h6", "h6 h4 h5"),
     ] {
         lab.inventory(&members.replace(' ', ", "), "");
-        lab.add_group("old_etcd", leaver);
+        lab.add_group("old_etcd", leaving_member);
         lab.add_group("kube_control_plane", "h5, h6");
         lab.scaleup("--yes").exits(0);
         lab.assert_voters(members);
@@ -166,9 +166,9 @@ fn one_of_two_api_servers_takes_writes_through_every_job() {
          for _ in $(seq 9000); do [ ! -e done ] || break; put h5 || put h6 || put h5 || echo neither; sleep 0.5; done >answers 2>errors"
     ));
     let excused = std::cell::Cell::new(0);
-    let run = |members: &str, leavers: &str, arguments: &str| {
+    let run = |members: &str, leaving_members: &str, arguments: &str| {
         lab.list_as_root(members);
-        lab.add_group("old_etcd", leavers);
+        lab.add_group("old_etcd", leaving_members);
         lab.add_group("kube_control_plane", "h5, h6");
         lab.scaleup(&format!("--yes {arguments}")).exits(0).never_says("will be DOWN");
         ["h5", "h6"].into_iter().for_each(|host| await_ready(&lab, host));
@@ -196,7 +196,7 @@ fn one_of_two_api_servers_takes_writes_through_every_job() {
     lab.write("done", "");
     writer.end().exits(0);
     lab.sh("rm -r pki").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     let prefix = "/registry/configmaps/kube-system/load-";
     lab.etcdctl("h4", &format!("get --prefix {prefix}")).exits(1);
     let stored = lab.etcdctl("h4", &format!("--user root:secret get --prefix --keys-only {prefix}")).exits(0).stdout;

@@ -127,7 +127,7 @@ fn a_client_is_held_during_a_bootstrap_and_moved_before_the_bootstrap_member_lea
     lab.scaleup("--yes --bootstrap --wait 0s --move-clients").exits(1).says(
         "Not updated yet: openshift on h4: its endpoint list would name 1 healthy member, and must name at least 2",
     );
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1");
     assert_eq!(lab.file_on("h4", MASTER_CONFIG), master_config(&elsewhere));
     assert_eq!(lab.master_log("h4", "starting").len(), 1);

@@ -49,9 +49,9 @@ fn regenerate_api_server(lab: &Lab) -> String {
 fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() {
     needs_kubelet!();
     let lab = stacked_master("h1 h2:rpm h3:rpm h4:rpm");
-    let list = |members: &str, leavers: &str| {
+    let list = |members: &str, leaving_members: &str| {
         lab.list_as_root(members);
-        lab.add_group("old_etcd", leavers);
+        lab.add_group("old_etcd", leaving_members);
         lab.add_group("kube_control_plane", "h1");
     };
 
@@ -110,7 +110,7 @@ fn kubeadm_still_manages_a_stacked_etcd_with_authentication_on() {
 }
 
 /// Runs those phases of `kubeadm join --control-plane` that concern etcd, with the files that a new master is given.
-fn join_as_master(lab: &Lab, host: &str) -> Ran {
+fn join_as_master(lab: &Lab, host: &str) -> CommandOutput {
     for name in ["admin.conf", "pki/ca.crt", "pki/ca.key", "pki/etcd/ca.crt", "pki/etcd/ca.key"].into_iter().chain([
         "pki/sa.key",
         "pki/sa.pub",
@@ -145,9 +145,9 @@ fn kubeadm_joins_a_new_master_once_the_dead_ones_member_is_removed() {
     eventually("etcd has a mirror pod", || {
         lab.try_on("h1", &format!("{KUBECTL} -n kube-system get pod etcd-h1")).succeeded()
     });
-    let list = |members: &str, leavers: &str| {
+    let list = |members: &str, leaving_members: &str| {
         lab.list_as_root(members);
-        lab.add_group("old_etcd", leavers);
+        lab.add_group("old_etcd", leaving_members);
         lab.add_group("kube_control_plane", members);
     };
     list("h1, h2, h3", "");

@@ -10,9 +10,9 @@ fn plain(host: &str) -> String {
     format!("http://{}:2379", ip(host))
 }
 
-fn list(lab: &Lab, members: &str, leavers: &str, clients: &str) {
+fn list(lab: &Lab, members: &str, leaving_members: &str, clients: &str) {
     lab.list_as_root(members);
-    lab.add_group("old_etcd", leavers);
+    lab.add_group("old_etcd", leaving_members);
     lab.add_group("etcd_clients", clients);
 }
 
@@ -48,7 +48,7 @@ fn debians_localhost_etcd_grows_to_three_under_patroni() {
         .never_says("password: lab");
     lab.scaleup("--yes").exits(0).says("Patroni is paused").says("✓ repoint");
 
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1=h1 h2 h3");
     inserter.assert_undisturbed();
     let files =
@@ -92,7 +92,7 @@ fn debians_localhost_etcd_gets_tls_alone_under_patroni_and_then_grows() {
 
     list(&lab, "h1, h2", "", "h1");
     lab.scaleup("--yes").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1=h1 h2");
     assert_writes_to_etcd(&lab, "h1", "h2", "");
     inserter.assert_undisturbed();
@@ -119,7 +119,7 @@ fn patroni_lives_through_tls_with_the_plaintext_ports_left_open_and_closed_later
 
     lab.scaleup("--yes --skip close-plaintext").exits(0);
 
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.sh(&format!("curl -fsm 2 {}/version", plain("h3"))).exits(0);
     inserter.assert_undisturbed();
     inserter.await_discovery();
@@ -147,7 +147,7 @@ fn a_replica_that_is_not_streaming_is_updated_like_any_other() {
     lab.scaleup("--yes").exits(0);
 
     assert!(!is_ready());
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     assert_writes_to_etcd(&lab, "h2", "h3", "");
     assert_eq!(started(), replica);
     inserter.assert_undisturbed();
@@ -192,7 +192,7 @@ fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
     list(&lab, "h1, h2, h4", "", "h1, h2");
     lab.add_group("all:vars", "etcd_tls=true");
     run("");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.on_each("h1 h2 h4", "! curl -fsm 2 http://127.0.0.1:2379/version");
 
     lab.write("group_vars/all.yml", USERS);
@@ -206,7 +206,7 @@ fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
     run("rotate-certs --drop-old-ca");
     assert_eq!(lab.patroni_processes("h1 h2"), processes);
     lab.sh("rm pki/*").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
 
     if patroni == Patroni::Debians {
         let processes = lab.processes("h1 h2 h4");

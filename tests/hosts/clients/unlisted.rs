@@ -27,7 +27,7 @@ fn plain_text_ends_on_loopback_too_and_waits_for_whoever_is_connected() {
         .says("h1: closing the plaintext ports is blocked, because it may lock out etcdctl (connected to h1)")
         .says("10.77.0.13: closing the plaintext ports is blocked, because it may lock out a client (connected to h2)");
     assert!(takes_plain_text("h1", "127.0.0.1") && takes_plain_text("h3", "10.77.0.12"));
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     // A client that follows the advertised URLs is still served as before.
     lab.etcdctl("h2", "member list").says("http://10.77.0.12:2379").never_says("https://10.77.0.12:2379");
 

@@ -109,7 +109,7 @@ fn no_data_is_put_beneath_a_missing_mount_or_in_memory() {
     assert_refused("h1", "");
     lab.on("h1", "mount /data");
     lab.scaleup("--yes -e etcd_data_dir=/data/etcd").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
 
     lab.inventory("h2", "");
@@ -124,7 +124,7 @@ fn no_data_is_put_beneath_a_missing_mount_or_in_memory() {
 }
 
 /// Empties the members' data folders and reboots them. Each etcd must try to start, and none may found a cluster.
-pub fn assert_no_cluster_is_founded_again(lab: &Lab, hosts: &str) {
+pub fn assert_no_cluster_is_created_again(lab: &Lab, hosts: &str) {
     for host in hosts.split(' ') {
         lab.on(host, "mv /var/lib/etcd/member /root/lost");
         lab.cut_power(host);
@@ -149,11 +149,11 @@ fn static_pods_that_scaleup_created_found_no_second_cluster() {
     lab.watch_manifests("h1", MANIFESTS);
 
     lab.scaleup("--yes").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1 h2");
     lab.assert_only_the_manifest_appeared("h1");
     lab.etcdctl("h1", "put kept yes").exits(0);
-    assert_no_cluster_is_founded_again(&lab, "h1 h2");
+    assert_no_cluster_is_created_again(&lab, "h1 h2");
 }
 
 #[test]
@@ -161,10 +161,10 @@ fn a_founder_founds_no_second_cluster_even_if_its_creation_was_killed() {
     let lab = Lab::boot("h1:rpm");
     lab.inventory("h1", "");
     lab.kill_before("create.yml", "Wait for it to be healthy", "");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.await_serving("h1", &Lab::endpoint("h1"));
     lab.etcdctl("h1", "put kept yes").exits(0);
-    assert_no_cluster_is_founded_again(&lab, "h1");
+    assert_no_cluster_is_created_again(&lab, "h1");
 }
 
 #[test]

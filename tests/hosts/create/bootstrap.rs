@@ -47,7 +47,7 @@ fn dependants_are_served_at_once_and_the_others_join_as_they_come_up() {
     lab.scaleup("--bootstrap --dry-run").exits(0).says("+ place_pods").never_says("- remove");
     assert!(!lab.runs_etcd("h1"));
     lab.scaleup("--bootstrap --yes --wait 1s").exits(1).says("h3, h4 did not come up in time").says("✓ place_pods");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1 h2");
     eventually("the dependant runs", || runs_dependant(&lab));
     assert_eq!(lab.on("h1", "cat /root/ran"), format!("etcd={}", Lab::endpoint("h1")));
@@ -92,7 +92,7 @@ fn a_leftover_container_and_empty_or_absent_folders_are_no_obstacle() {
 
     let answered = lab.on_terminal("", "y").exits(0);
     assert_eq!(answered.stdout.matches("Go ahead?").count(), 1, "{}", answered.transcript());
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h2");
     lab.assert_retired("h1", Podman);
     lab.on("h2", "systemctl -q is-enabled etcd");

@@ -16,7 +16,7 @@ fn blank_hosts_become_a_cluster_and_an_unmounted_volume_is_not_blank() {
     assert_eq!(lab.disks(all), blank);
 
     lab.scaleup("--yes").exits(0).says("from a new CA");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters(all);
     assert_eq!(lab.status("h2")["version"], V3_7, "the newest that both package sources have");
     lab.etcdctl("h1", "put kept yes").exits(0);
@@ -116,9 +116,9 @@ fn a_retry_is_stopped_by_nothing_that_the_last_try_left() {
     // h1 has started and waits for the other two members, whose hosts are then wiped.
     lab.on("h1", "systemctl start --no-block etcd");
     eventually("h1 has a log", || lab.try_on("h1", "ls /var/lib/etcd/member/wal/*.wal").succeeded());
-    ["h2:rpm", "h3:rpm"].iter().for_each(|host| lab.rebuild(host));
+    ["h2:rpm", "h3:rpm"].iter().for_each(|host| lab.wipe_and_boot(host));
     lab.kill_before("create.yml", "Write the config of an established member", "");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.etcdctl("h2", "put kept yes").exits(0);
 
     lab.stop_etcd("h1 h2 h3");
@@ -165,7 +165,7 @@ fn members_find_each_other_in_dns(version: &str, tries_bad_records: bool) {
 
     serve_records(&lab, &[h1, h2]);
     lab.scaleup("--yes").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     assert_eq!(lab.received("h2", "ETCD_DISCOVERY_SRV"), "example.com");
     assert_eq!(lab.received("h2", "ETCD_INITIAL_CLUSTER"), "");
     let founders = ["h1 https://h1.example.com:2380", "h2 https://h2.example.com:2380"];

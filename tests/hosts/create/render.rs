@@ -1,6 +1,6 @@
 //! Tests that the files from `render` start a cluster when they are copied onto the hosts as the docs describe.
 
-use super::blank_hosts::assert_no_cluster_is_founded_again;
+use super::blank_hosts::assert_no_cluster_is_created_again;
 use super::bootstrap::{describe_bootstrap_host, runs_dependant};
 use crate::support::*;
 
@@ -50,7 +50,7 @@ fn the_trees_start_a_cluster_that_is_found_converged() {
     lab.scaleup("client-cert later --dest-dir pki").exits(0);
 
     lab.etcdctl("h4", "put kept yes").exits(0);
-    assert_no_cluster_is_founded_again(&lab, "h1 h2 h3 h4");
+    assert_no_cluster_is_created_again(&lab, "h1 h2 h3 h4");
 }
 
 #[test]

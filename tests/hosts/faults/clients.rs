@@ -2,7 +2,7 @@
 //!
 //! scaleup must first point both clients at the other members. One of the clients has no certificate yet.
 
-use super::scenarios::{REMOVE, Story};
+use super::scenarios::{REMOVE, Scenario};
 use super::{run, sample};
 use crate::support::*;
 
@@ -27,7 +27,7 @@ fn judge(lab: &Lab) {
     lab.on_each("h2 h3", "sh -e /root/check; test ! -e /var/lib/scaleup/repointing-template.json");
 }
 
-const CLIENTS: Story = Story {
+const CLIENTS: Scenario = Scenario {
     name: "clients",
     machines: "h1:rpm h2:rpm h3:rpm",
     version: ETCD,
@@ -62,7 +62,7 @@ const CLIENTS: Story = Story {
 
 /// This variant also checks that the clients moved before h1 stopped. It is only for trials that kill scaleup, because
 /// other faults may take h1 down before the clients have moved.
-const KILLED: Story = Story {
+const KILLED: Scenario = Scenario {
     judge: |lab| {
         judge(lab);
         assert_listed_in(lab, "app.in-time");

@@ -1,6 +1,6 @@
 //! Defines the faults that a trial can inject, and how each is cleared before scaleup is run again.
 
-use super::scenarios::Story;
+use super::scenarios::Scenario;
 use crate::support::*;
 
 #[derive(Clone, Debug)]
@@ -16,14 +16,14 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub fn others(story: &Story, random: &mut fastrand::Rng) -> Vec<Self> {
-        let mut any_host = || random.choice(story.hosts().collect::<Vec<_>>()).unwrap();
+    pub fn others(scenario: &Scenario, random: &mut fastrand::Rng) -> Vec<Self> {
+        let mut any_host = || random.choice(scenario.hosts().collect::<Vec<_>>()).unwrap();
         let on_a_host = [Self::CutPower(any_host()), Self::Partition(any_host()), Self::FillDisk(any_host())];
         [Self::Interrupt, Self::DropSsh, Self::KillLeader].into_iter().chain(on_a_host).collect()
     }
 
-    pub fn script(&self, story: &Story) -> String {
-        let hosts = story.hosts().collect::<Vec<_>>().join(" ");
+    pub fn script(&self, scenario: &Scenario) -> String {
+        let hosts = scenario.hosts().collect::<Vec<_>>().join(" ");
         match self {
             Self::Kill => "kill -KILL $pid 2>/dev/null || touch missed".into(),
             Self::Interrupt => "kill -INT $pid 2>/dev/null || touch missed".into(),
@@ -40,7 +40,7 @@ impl Fault {
             ),
             Self::Partition(host) => format!(
                 "{}; sleep 8; $LAB_INSIDE near {host} nft flush ruleset",
-                wall(host, &format!("ip saddr 10.77.0.11-10.77.0.19 ip saddr != {}", ip(host)))
+                drop_packets(host, &format!("ip saddr 10.77.0.11-10.77.0.19 ip saddr != {}", ip(host)))
             ),
             Self::FillDisk(host) => format!(
                 "$LAB_INSIDE on {host} sh -c 'cat /dev/zero >/mnt/filler' 2>&1 | grep -q 'No space' && kill -0 $pid || touch missed"

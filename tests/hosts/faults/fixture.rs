@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::fault::Fault;
-use super::scenarios::Story;
+use super::scenarios::Scenario;
 use crate::support::*;
 
 const STATE: &str = "etc/etcd etc/default/etcd etc/systemd/system/etcd* etc/systemd/system/*.wants/etcd* var/lib/etcd \
@@ -13,36 +13,37 @@ const ON_DISK: &str = "etc/etcd var/lib/etcd var/lib/scaleup var/backups";
 const HALT: &str = "! systemctl -q is-active kubelet || systemctl stop kubelet
                     systemctl stop --no-block 'etcd*.service'; pkill -KILL -x etcd || true; systemctl stop 'etcd*.service'";
 
-pub struct Stage<'a> {
-    story: &'a Story,
+pub struct ScenarioLab<'a> {
+    scenario: &'a Scenario,
     lab: Lab,
 }
 
-impl<'a> Stage<'a> {
-    pub fn set(story: &'a Story) -> Self {
-        let lab = Lab::boot(story.machines);
-        (story.seed)(&lab);
+impl<'a> ScenarioLab<'a> {
+    pub fn set(scenario: &'a Scenario) -> Self {
+        let lab = Lab::boot(scenario.machines);
+        (scenario.seed)(&lab);
         // sudo makes each command slower, so only a scenario that installs etcd on a blank host uses it.
-        if story.blank.is_none() {
+        if scenario.blank.is_none() {
             lab.add_group("all:vars", "ansible_user=root, ansible_become=false");
         }
-        let stage = Self { story, lab };
-        stage.on_all(&format!("{HALT}; cd /; tar -cSf /root/state.tar --ignore-failed-read {STATE} 2>/dev/null"));
-        stage.lab.sh("mkdir -p pki; cp -a pki pki.saved").exits(0);
-        stage
+        let scenario_lab = Self { scenario, lab };
+        scenario_lab
+            .on_all(&format!("{HALT}; cd /; tar -cSf /root/state.tar --ignore-failed-read {STATE} 2>/dev/null"));
+        scenario_lab.lab.sh("mkdir -p pki; cp -a pki pki.saved").exits(0);
+        scenario_lab
     }
 
     fn on_all(&self, script: &str) {
-        self.lab.on_each(&self.story.hosts().collect::<Vec<_>>().join(" "), script);
+        self.lab.on_each(&self.scenario.hosts().collect::<Vec<_>>().join(" "), script);
     }
 
     fn reset(&self, fault: Option<&Fault>) {
         let lab = &self.lab;
-        self.story.blank.iter().for_each(|host| lab.rebuild(host));
+        self.scenario.blank.iter().for_each(|host| lab.wipe_and_boot(host));
         self.on_all(&format!(
             "{HALT}; cd /; nft flush ruleset; if mountpoint -q /mnt; then umount {ON_DISK} /mnt/disk /mnt; fi; {}
              if [ -e /root/state.tar ]; then rm -rf {STATE}; tar -xf /root/state.tar; fi",
-            self.story.before_each
+            self.scenario.before_each
         ));
         if let Some(Fault::FillDisk(host)) = fault {
             // scaleup refuses a data folder in memory, so an overlay makes the tmpfs look like a disk.
@@ -60,43 +61,47 @@ impl<'a> Stage<'a> {
              for unit in etcd etcd_container kubelet; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl start --no-block $unit; done",
         );
         lab.sh("rm -rf missed pki etcd-ca-bundle.crt*; cp -a pki.saved pki").exits(0);
-        self.story.serving.split_whitespace().for_each(|host| lab.await_serving(host, &self.story.endpoint(host)));
+        self.scenario
+            .serving
+            .split_whitespace()
+            .for_each(|host| lab.await_serving(host, &self.scenario.endpoint(host)));
     }
 
     /// Runs the scenario's command without a fault. Returns how many events it printed and how many seconds it took.
     pub fn rehearse(&self) -> (usize, f64) {
         self.reset(None);
         let began = Instant::now();
-        let events = self.lab.scaleup(&format!("{} --yes --output json", self.story.arguments)).exits(0).json_lines();
+        let events =
+            self.lab.scaleup(&format!("{} --yes --output json", self.scenario.arguments)).exits(0).json_lines();
         (events.len(), began.elapsed().as_secs_f64())
     }
 
     /// Runs one trial: injects `fault` at `moment`, runs scaleup again, and checks the cluster. Returns a line that
     /// sums up the outcome, and panics if a check fails.
-    pub fn try_out(&self, fault: &Fault, moment: Moment<'_>) -> String {
-        let (lab, story) = (&self.lab, self.story);
+    pub fn run_trial(&self, fault: &Fault, moment: Moment<'_>) -> String {
+        let (lab, scenario) = (&self.lab, self.scenario);
         self.reset(Some(fault));
-        let endpoints: Vec<String> = story.written_to.split(' ').map(|host| story.endpoint(host)).collect();
-        let place: &[&str] = if story.is_on_localhost { &["near", "h1"] } else { &["run"] };
-        let writer = lab.start_writer(place, &endpoints, Some(story.version));
+        let endpoints: Vec<String> = scenario.written_to.split(' ').map(|host| scenario.endpoint(host)).collect();
+        let place: &[&str] = if scenario.is_on_localhost { &["near", "h1"] } else { &["run"] };
+        let writer = lab.start_writer(place, &endpoints, Some(scenario.version));
 
-        let struck = lab.strike(moment, &fault.script(story), story.arguments);
+        let struck = lab.run_with_fault(moment, &fault.script(scenario), scenario.arguments);
         fault.heal(lab);
         let context = Context(lab, struck.transcript());
         assert!(fault.statuses().contains(&struck.status.unwrap()));
         // An operator who was told that a recovery or a rebuild succeeded wouldn't repeat it, so a plain run follows.
-        let discards_data = ["recover", "--replace"].iter().any(|start| story.arguments.starts_with(start));
+        let discards_data = ["recover", "--replace"].iter().any(|start| scenario.arguments.starts_with(start));
         let is_told = discards_data && struck.stdout.contains(r#""exit_status":0"#);
-        lab.scaleup(&format!("{} --yes", if is_told { "" } else { story.arguments })).exits(0);
+        lab.scaleup(&format!("{} --yes", if is_told { "" } else { scenario.arguments })).exits(0);
 
         let writes = writer.stop();
-        (story.judge)(lab);
-        lab.assert_voters(story.voters);
-        let hosts: Vec<&str> = story.voters.split(' ').map(|voter| &voter[..2]).collect();
+        (scenario.judge)(lab);
+        lab.assert_voters(scenario.voters);
+        let hosts: Vec<&str> = scenario.voters.split(' ').map(|voter| &voter[..2]).collect();
         let count = writes.assert_kept_on(&hosts.join(" ")).count();
         for host in hosts {
             let seeded = lab.etcdctl_near(host, &Lab::endpoint(host), "get seeded").exits(0).stdout;
-            assert_eq!(seeded.contains("before the fault"), !story.is_new);
+            assert_eq!(seeded.contains("before the fault"), !scenario.is_new);
             lab.on(host, &format!("systemctl -q is-enabled etcd || systemctl -q is-enabled etcd_container || test -e {MANIFESTS}/etcd.yaml
                 test ! -e /var/lib/scaleup/unfinished.json"));
         }

@@ -44,7 +44,7 @@ impl Fault {
     }
 }
 
-fn try_out(lab: &Lab, (fault, moment): Trial) -> i32 {
+fn run_trial(lab: &Lab, (fault, moment): Trial) -> i32 {
     lab.sh("rm -f began-* ended-* struck").exits(0);
     lab.make_leader("h1");
     lab.write("fault.sh", &fault.script());
@@ -91,7 +91,7 @@ fn run(choose: fn(Vec<Trial>, &mut fastrand::Rng) -> Vec<Trial>) {
         }
         println!("with SEED={seed}: {name}");
         let writer = lab.keep_writing_to(HOSTS);
-        let status = try_out(&lab, trial);
+        let status = run_trial(&lab, trial);
         let count = writer.stop().assert_kept_on(HOSTS).count();
         lab.etcdctl("h1", "del load/ --prefix").exits(0);
         // Write to stderr directly, because the test harness would capture `eprintln!`.

@@ -1,6 +1,6 @@
 //! Tests that a scaleup command which a fault interrupts can be finished by running it again.
 //!
-//! A scenario (`Story`) is a starting cluster and a command. A trial runs that command, injects one fault at one
+//! A scenario (`Scenario`) is a starting cluster and a command. A trial runs that command, injects one fault at one
 //! moment, and runs the command again. The change must then be complete, and every member must have every acknowledged
 //! write.
 //!
@@ -19,8 +19,8 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::fault::Fault;
-use self::fixture::Stage;
-use self::scenarios::Story;
+use self::fixture::ScenarioLab;
+use self::scenarios::Scenario;
 use crate::support::Moment;
 
 const DEFAULT_SEED: u64 = 1;
@@ -34,28 +34,28 @@ struct Trials {
 
 /// Runs the trials of a scenario that `choose` selects. A first run without faults shows how many events the command
 /// prints and how long it takes, and the moments for the faults are picked from that.
-fn run(story: &Story, choose: fn(Trials, &mut fastrand::Rng) -> Vec<(Fault, Moment<'static>)>) {
-    needs_etcd!(story.version);
+fn run(scenario: &Scenario, choose: fn(Trials, &mut fastrand::Rng) -> Vec<(Fault, Moment<'static>)>) {
+    needs_etcd!(scenario.version);
     let seed = std::env::var("SEED").map_or(DEFAULT_SEED, |seed| seed.parse().unwrap());
     let mut random =
-        fastrand::Rng::with_seed(story.name.bytes().fold(seed, |sum, byte| sum.rotate_left(5) ^ u64::from(byte)));
-    let stage = Stage::set(story);
-    let (events, seconds) = stage.rehearse();
+        fastrand::Rng::with_seed(scenario.name.bytes().fold(seed, |sum, byte| sum.rotate_left(5) ^ u64::from(byte)));
+    let scenario_lab = ScenarioLab::set(scenario);
+    let (events, seconds) = scenario_lab.rehearse();
 
     let mut moments: Vec<Moment<'_>> = (1..=events).map(Moment::Event).collect();
     moments.extend((0..TIMED_KILLS).map(|_| Moment::Seconds(seconds * random.f64())));
     let kills = moments.into_iter().map(|moment| (Fault::Kill, moment)).collect();
     let faults: Vec<Fault> =
-        (0..MOMENTS_FOR_EACH_OTHER_FAULT).flat_map(|_| Fault::others(story, &mut random)).collect();
+        (0..MOMENTS_FOR_EACH_OTHER_FAULT).flat_map(|_| Fault::others(scenario, &mut random)).collect();
     let others = faults.into_iter().map(|fault| (fault, Moment::Event(random.usize(1..events)))).collect();
 
     let (mut failed, mut tried) = (Vec::new(), 0);
     for (fault, moment) in choose(Trials { kills, others }, &mut random) {
-        let name = format!("{}: {fault:?} at {moment:?}", story.name);
+        let name = format!("{}: {fault:?} at {moment:?}", scenario.name);
         if std::env::var("TRIAL").is_ok_and(|wanted| !name.contains(&wanted)) {
             continue;
         }
-        let outcome = catch_unwind(AssertUnwindSafe(|| stage.try_out(&fault, moment)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| scenario_lab.run_trial(&fault, moment)));
         tried += 1;
         // Write to stderr directly, because the test harness would capture `eprintln!`.
         let line = format!("trial {name}: {}\n", outcome.as_deref().unwrap_or("FAILED"));
@@ -71,32 +71,32 @@ fn sample(mut trials: Trials, random: &mut fastrand::Rng) -> Vec<(Fault, Moment<
     trials.kills.into_iter().take(1).chain(random.choice(trials.others)).collect()
 }
 
-macro_rules! stories {
-    ($($name:ident: $story:path,)*) => {$(
+macro_rules! scenario_tests {
+    ($($name:ident: $scenario:path,)*) => {$(
         mod $name {
             use super::*;
 
             #[test]
             fn a_sample() {
-                run(&$story, sample);
+                run(&$scenario, sample);
             }
 
             #[test]
             #[ignore = "make soak"]
             fn every_kill() {
-                run(&$story, |trials, _| trials.kills);
+                run(&$scenario, |trials, _| trials.kills);
             }
 
             #[test]
             #[ignore = "make soak"]
             fn other_faults() {
-                run(&$story, |trials, _| trials.others);
+                run(&$scenario, |trials, _| trials.others);
             }
         }
     )*};
 }
 
-stories! {
+scenario_tests! {
     bootstrap: scenarios::BOOTSTRAP,
     convert: scenarios::CONVERT,
     create: scenarios::CREATE,

@@ -1,6 +1,6 @@
 //! Defines the fault scenarios for rolls, such as an upgrade or a new CA, and for defragmentation.
 
-use super::scenarios::{QUICK, Story, THREE_HOSTS, seed};
+use super::scenarios::{QUICK, Scenario, THREE_HOSTS, seed};
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
@@ -14,7 +14,7 @@ fn assert_on_each(lab: &Lab, script: &str) {
     lab.on_each(ALL, &format!("{script}; test ! -e /var/lib/scaleup/rolling.json"));
 }
 
-pub const SETTINGS: Story = Story {
+pub const SETTINGS: Scenario = Scenario {
     name: "settings",
     seed: |lab| seed_three(lab, Rpm, ETCD),
     arguments: "-e '{etcd_settings: {snapshot-count: 5000}}'",
@@ -23,7 +23,7 @@ pub const SETTINGS: Story = Story {
 };
 
 /// Each trial reinstalls the old package first, because the state that a trial restores doesn't include packages.
-pub const UPGRADE: Story = Story {
+pub const UPGRADE: Scenario = Scenario {
     name: "upgrade",
     version: V3_4,
     seed: |lab| seed_three(lab, Rpm, V3_4),
@@ -33,7 +33,7 @@ pub const UPGRADE: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const UPGRADE_WITH_V2: Story = Story {
+pub const UPGRADE_WITH_V2: Scenario = Scenario {
     name: "upgrade_with_v2",
     version: LAST_3_5,
     seed: |lab| {
@@ -48,7 +48,7 @@ pub const UPGRADE_WITH_V2: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const ROLLBACK: Story = Story {
+pub const ROLLBACK: Scenario = Scenario {
     name: "rollback",
     version: V3_6,
     seed: |lab| seed_three(lab, Rpm, V3_6),
@@ -58,7 +58,7 @@ pub const ROLLBACK: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const RELOCATE: Story = Story {
+pub const RELOCATE: Scenario = Scenario {
     name: "relocate",
     seed: |lab| {
         seed_three(lab, Rpm, ETCD);
@@ -69,7 +69,7 @@ pub const RELOCATE: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const ROTATE_CA: Story = Story {
+pub const ROTATE_CA: Scenario = Scenario {
     name: "rotate_ca",
     seed: |lab| seed_three(lab, Rpm, ETCD),
     arguments: "rotate-certs --ca",
@@ -81,7 +81,7 @@ pub const ROTATE_CA: Story = Story {
 };
 
 /// The operator supplies the CA, so that the writer already has a certificate when the first member gets TLS.
-pub const ENCRYPT: Story = Story {
+pub const ENCRYPT: Scenario = Scenario {
     name: "encrypt",
     arguments: "--assume-ready 10.77.0.1",
     seed: |lab| {
@@ -96,7 +96,7 @@ pub const ENCRYPT: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const DEFRAG: Story = Story {
+pub const DEFRAG: Scenario = Scenario {
     name: "defrag",
     seed: |lab| {
         lab.seed_cluster(

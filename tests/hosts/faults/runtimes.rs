@@ -1,6 +1,6 @@
 //! Defines the fault scenarios for members that run as a binary (as with kubespray) or a static pod (as with kubeadm).
 
-use super::scenarios::{Story, TWO_HOSTS};
+use super::scenarios::{Scenario, TWO_HOSTS};
 use crate::support::*;
 
 const BOTH: &str = "h1 h2";
@@ -20,13 +20,13 @@ fn seed_pods(lab: &Lab, version: &str) {
     lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);
 }
 
-const BINARIES: Story =
-    Story { machines: BOTH, serving: BOTH, written_to: BOTH, voters: "h1=etcd1 h2=etcd2", ..TWO_HOSTS };
+const BINARIES: Scenario =
+    Scenario { machines: BOTH, serving: BOTH, written_to: BOTH, voters: "h1=etcd1 h2=etcd2", ..TWO_HOSTS };
 
-pub const BINARY_REPLACE: Story =
-    Story { name: "binary_replace", seed: |lab| seed_binaries(lab, ETCD), arguments: "--replace h1", ..BINARIES };
+pub const BINARY_REPLACE: Scenario =
+    Scenario { name: "binary_replace", seed: |lab| seed_binaries(lab, ETCD), arguments: "--replace h1", ..BINARIES };
 
-pub const BINARY_RECOVER: Story = Story {
+pub const BINARY_RECOVER: Scenario = Scenario {
     name: "binary_recover",
     seed: |lab| {
         seed_binaries(lab, ETCD);
@@ -38,7 +38,7 @@ pub const BINARY_RECOVER: Story = Story {
     ..BINARIES
 };
 
-pub const BINARY_ROLLBACK: Story = Story {
+pub const BINARY_ROLLBACK: Scenario = Scenario {
     name: "binary_rollback",
     version: V3_6,
     seed: |lab| {
@@ -50,12 +50,12 @@ pub const BINARY_ROLLBACK: Story = Story {
     ..BINARIES
 };
 
-const PODS: Story = Story { voters: BOTH, ..BINARIES };
+const PODS: Scenario = Scenario { voters: BOTH, ..BINARIES };
 
-pub const POD_REPLACE: Story =
-    Story { name: "pod_replace", seed: |lab| seed_pods(lab, ETCD), arguments: "--replace h1", ..PODS };
+pub const POD_REPLACE: Scenario =
+    Scenario { name: "pod_replace", seed: |lab| seed_pods(lab, ETCD), arguments: "--replace h1", ..PODS };
 
-pub const POD_RECOVER: Story = Story {
+pub const POD_RECOVER: Scenario = Scenario {
     name: "pod_recover",
     seed: |lab| {
         seed_pods(lab, ETCD);
@@ -69,7 +69,7 @@ pub const POD_RECOVER: Story = Story {
     ..PODS
 };
 
-pub const POD_ROLLBACK: Story = Story {
+pub const POD_ROLLBACK: Scenario = Scenario {
     name: "pod_rollback",
     version: V3_6,
     seed: |lab| seed_pods(lab, V3_6),

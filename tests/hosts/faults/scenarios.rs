@@ -1,11 +1,11 @@
-//! Defines `Story`, which describes a fault scenario, and the scenarios that create, grow, shrink or recover a cluster.
+//! Defines `Scenario`, which describes a fault scenario, and the scenarios that create, grow, shrink or recover a cluster.
 
 use crate::support::*;
 
 /// These are etcd's default timeouts. They are shorter than the lab's, which speeds up tests with many elections.
 pub const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
 
-pub struct Story {
+pub struct Scenario {
     pub name: &'static str,
     pub machines: &'static str,
     pub version: &'static str,
@@ -27,7 +27,7 @@ pub struct Story {
     pub judge: fn(&Lab),
 }
 
-impl Story {
+impl Scenario {
     pub fn hosts(&self) -> impl Iterator<Item = &'static str> {
         self.machines.split(' ').map(|machine| &machine[..2])
     }
@@ -42,7 +42,7 @@ pub fn seed(lab: &Lab, hosts: &str, kind: Kind, version: &str) {
     lab.etcdctl("h1", "put seeded 'before the fault'").exits(0);
 }
 
-pub const TWO_HOSTS: Story = Story {
+pub const TWO_HOSTS: Scenario = Scenario {
     name: "",
     machines: "h1:rpm h2:rpm",
     version: ETCD,
@@ -58,7 +58,7 @@ pub const TWO_HOSTS: Story = Story {
     judge: |_| {},
 };
 
-pub const THREE_HOSTS: Story = Story {
+pub const THREE_HOSTS: Scenario = Scenario {
     machines: "h1:rpm h2:rpm h3:rpm",
     serving: "h1 h2 h3",
     written_to: "h1 h2 h3",
@@ -75,7 +75,7 @@ fn seed_blank(lab: &Lab, wanted: &str) {
     lab.add_group("all:vars", "etcd_ca_cert_file=pki/ca.crt, etcd_ca_key_file=pki/ca.key");
 }
 
-pub const CREATE: Story = Story {
+pub const CREATE: Scenario = Scenario {
     name: "create",
     seed: |lab| seed_blank(lab, "h1, h2"),
     serving: "",
@@ -85,7 +85,7 @@ pub const CREATE: Story = Story {
     ..TWO_HOSTS
 };
 
-pub const BOOTSTRAP: Story = Story {
+pub const BOOTSTRAP: Scenario = Scenario {
     name: "bootstrap",
     seed: |lab| {
         seed_blank(lab, "h2");
@@ -99,7 +99,7 @@ pub const BOOTSTRAP: Story = Story {
     ..CREATE
 };
 
-pub const CONVERT: Story = Story {
+pub const CONVERT: Scenario = Scenario {
     name: "convert",
     seed: |lab| {
         lab.seed_out_of_the_box("h1", Rpm, ETCD);
@@ -110,11 +110,11 @@ pub const CONVERT: Story = Story {
     },
     is_on_localhost: true,
     voters: "h1=default h2",
-    judge: Lab::adopt_new_ca,
+    judge: Lab::fetch_client_cert,
     ..TWO_HOSTS
 };
 
-pub const JOIN: Story = Story {
+pub const JOIN: Scenario = Scenario {
     name: "join",
     machines: "h1 h2 h3",
     seed: |lab| {
@@ -126,7 +126,7 @@ pub const JOIN: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const JOIN_WITHOUT_LEARNERS: Story = Story {
+pub const JOIN_WITHOUT_LEARNERS: Scenario = Scenario {
     name: "join_without_learners",
     version: V3_2,
     seed: |lab| {
@@ -138,7 +138,7 @@ pub const JOIN_WITHOUT_LEARNERS: Story = Story {
     ..TWO_HOSTS
 };
 
-pub const REPLACE: Story = Story {
+pub const REPLACE: Scenario = Scenario {
     name: "replace",
     version: V3_4,
     seed: |lab| {
@@ -153,7 +153,7 @@ pub const REPLACE: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const REMOVE: Story = Story {
+pub const REMOVE: Scenario = Scenario {
     name: "remove",
     machines: "h1 h2 h3",
     seed: |lab| {
@@ -171,7 +171,7 @@ pub const REMOVE: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const NEW_CA: Story = Story {
+pub const NEW_CA: Scenario = Scenario {
     name: "new_ca",
     seed: |lab| {
         seed(lab, "h1 h2", Rpm, ETCD);
@@ -186,7 +186,7 @@ pub const NEW_CA: Story = Story {
     ..THREE_HOSTS
 };
 
-pub const RECOVER: Story = Story {
+pub const RECOVER: Scenario = Scenario {
     name: "recover",
     seed: |lab| {
         seed(lab, "h1 h2", Rpm, ETCD);
@@ -199,7 +199,7 @@ pub const RECOVER: Story = Story {
 };
 
 /// No member serves until the restore, so every acknowledged write comes after it and must be kept.
-pub const RESTORE: Story = Story {
+pub const RESTORE: Scenario = Scenario {
     name: "restore",
     seed: |lab| {
         seed(lab, "h1 h2", Rpm, ETCD);

@@ -66,7 +66,7 @@ fn pods(lab: &Lab) -> BTreeMap<String, (String, bool)> {
     get(lab, PODS)["items"].as_array().unwrap().iter().filter_map(placed).collect()
 }
 
-fn curl(lab: &Lab, rest: &str) -> Ran {
+fn curl(lab: &Lab, rest: &str) -> CommandOutput {
     lab.sh(&format!("curl -sSk --fail-with-body -m 20 -H 'Authorization: Bearer lab' https://h1:6443{rest}"))
 }
 
@@ -127,7 +127,7 @@ fn pods_land_on_the_voters_nodes_and_an_eviction_that_would_cost_quorum_is_refus
 
     // h2's member keeps running, but is cut off from the others. Quorum then depends on h3's member.
     lab.make_leader("h1");
-    let cut_off = [wall("h2", "tcp dport 2380"), wall("h2", "tcp sport 2380")].join("\n");
+    let cut_off = [drop_packets("h2", "tcp dport 2380"), drop_packets("h2", "tcp sport 2380")].join("\n");
     lab.in_background(&cut_off).end().exits(0);
     await_ready(&["h1", "h3"]);
     evict("h3").says("would violate the pod's disruption budget");

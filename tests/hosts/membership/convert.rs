@@ -111,7 +111,7 @@ fn debians_own_instance_gets_a_new_ca_and_its_untouched_twins_are_set_aside() {
 
     lab.write("hosts", "h3\nh2\nh1\n");
     lab.scaleup("--yes").exits(0).says("from a new CA").says("sets aside the unused etcd in /var/lib/etcd/default");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1 h2 h3");
     lab.on_each("h2 h3", "ls /var/backups/scaleup/*/unused/var/lib/etcd/default/member/wal/*.wal");
     assert_eq!(lab.received("h1", "GOMAXPROCS"), "1");
@@ -145,7 +145,7 @@ fn the_rpms_own_instance_on_3_2_keeps_its_plaintext_clients() {
     lab.inventory("h1", "h2, h3");
     lab.scaleup("--yes").exits(0).says("keeps http://localhost:2379").says("copies the data folder").says("sets aside");
 
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1=default h2 h3");
     writer.stop().assert_kept_on("h1 h2 h3");
     assert_eq!(v2(&lab, "h1", "", "get /_hidden"), "kept");
@@ -269,8 +269,8 @@ fn a_loopback_peer_port_gets_tls_even_where_clients_have_none() {
     lab.put("h1", Deb.config_file(), open);
     lab.on("h1", "systemctl restart etcd");
 
-    for newcomers in ["h2", "h2, h3"] {
-        lab.inventory("h1", newcomers);
+    for new_members in ["h2", "h2, h3"] {
+        lab.inventory("h1", new_members);
         lab.scaleup("--yes").exits(0);
     }
     let expected = ["h1", "h2", "h3"].map(|host| format!("{host} https://{}:2380", ip(host)));

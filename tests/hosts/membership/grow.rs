@@ -87,7 +87,7 @@ fn without_learners_members_join_as_voters() {
 }
 
 #[test]
-fn package_members_take_newcomers_of_every_runtime_and_each_gets_the_same_values() {
+fn package_members_take_new_members_of_every_runtime_and_each_gets_the_same_values() {
     let lab = Lab::boot("h1 h2 h3 h4 h5:rpm");
     lab.seed_cluster("h1", Deb, ETCD, "ETCD_CORS=\"https://a.example.com:443,https://b.example.com:443\"\n");
     lab.install("h2", Docker, ETCD);
@@ -110,7 +110,7 @@ fn package_members_take_newcomers_of_every_runtime_and_each_gets_the_same_values
 }
 
 #[test]
-fn container_members_take_a_package_newcomer_and_one_that_must_pull() {
+fn container_members_take_a_package_new_member_and_one_that_must_pull() {
     needs_etcd!(V3_3);
     let lab = Lab::boot("h1 h2:rpm h3");
     lab.seed_cluster("h1", Docker, V3_3, "");

@@ -40,7 +40,7 @@ fn a_hand_made_plaintext_cluster_listed_by_address_is_started_rebuilt_restored_a
     assert!(!lab.runs_etcd("h2"));
     lab.scaleup("--yes").exits(0);
 
-    lab.rebuild("h2");
+    lab.wipe_and_boot("h2");
     let events = lab.scaleup("--yes --output json").exits(0).json_lines();
     let [removal, join] = [0, 1].map(|index| &events[0]["operations"][index]);
     assert_eq!(
@@ -67,7 +67,7 @@ fn names_outlast_a_recovery_and_a_new_ca_in_one_run() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1 h2", Deb, ETCD, "");
     let writer = lab.keep_writing_to("h1");
-    lab.rebuild("h2");
+    lab.wipe_and_boot("h2");
     lab.inventory("10.77.0.11, 10.77.0.12", "");
 
     let ran = lab.on_terminal("recover --new-ca --ca-bundle pki/ca.crt", "y").exits(0).says("named h2");

@@ -125,7 +125,7 @@ fn a_rebuilt_member_keeps_its_log_folder_its_files_and_its_own_settings() {
 }
 
 #[test]
-fn a_newcomer_gets_the_log_folder_and_the_files_that_all_members_have() {
+fn a_new_member_gets_the_log_folder_and_the_files_that_all_members_have() {
     let lab = with_separate_logs("h1:rpm h2 h3", "h1");
     revoke_a_client(&lab, "h1");
     add_to_config(
@@ -293,7 +293,7 @@ fn ports_revocation_lists_and_listeners_on_a_second_network_come_back_on_blank_h
               openssl crl -outform DER -out later.crl")
         .exits(0);
     lab.cut_power("h3");
-    lab.rebuild("h2:rpm");
+    lab.wipe_and_boot("h2:rpm");
     copy_to(&lab, "h2", "later.crl", CRL);
     lab.write("hosts", &lab.read("hosts").replace("h3\n", ""));
     lab.scaleup(restore).exits(0);
@@ -301,7 +301,7 @@ fn ports_revocation_lists_and_listeners_on_a_second_network_come_back_on_blank_h
 }
 
 #[test]
-fn a_newcomer_gets_every_listener_that_all_members_have() {
+fn a_new_member_gets_every_listener_that_all_members_have() {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     lab.seed_cluster("h1 h2", Rpm, ETCD, "");
     for host in ["h1", "h2", "h3"] {

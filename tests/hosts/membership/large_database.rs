@@ -63,8 +63,8 @@ fn a_learner_that_is_sent_the_database_over_and_over_is_removed() {
                        sleep 0.3
                      done";
 
-    let fault = format!("{}; {break_off}", wall("h2", "tcp dport 1"));
-    lab.strike(Moment::Text(r#""task":"Wait for it to catch up""#), &fault, "")
+    let fault = format!("{}; {break_off}", drop_packets("h2", "tcp dport 1"));
+    lab.run_with_fault(Moment::Text(r#""task":"Wait for it to catch up""#), &fault, "")
         .exits(1)
         .says("3 times, and")
         .says(r#""attempt":3"#);
@@ -78,7 +78,8 @@ fn a_learner_that_is_cut_off_from_the_cluster_is_given_up() {
     lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
     let writer = lab.keep_writing_to("h1");
-    let partition = format!("{}; {}", wall("h2", "ip saddr 10.77.0.11"), wall("h1", "ip saddr 10.77.0.12"));
+    let partition =
+        format!("{}; {}", drop_packets("h2", "ip saddr 10.77.0.11"), drop_packets("h1", "ip saddr 10.77.0.12"));
     lab.insert_task("join.yml", "Start etcd", &lab.operator_task(&partition));
 
     lab.scaleup("--yes --playbooks playbooks").exits(1).says("1 voter, 1 healthy");
@@ -109,7 +110,7 @@ fn a_snapshot_reaches_a_command_that_floods_stderr(megabytes: usize) {
 
     // The connection is also dropped once during the transfer.
     let arriving = "until $LAB_INSIDE on h1 sh -c 'find /var/backups -name \"*.part*\" -size +1M | grep -q .'; do kill -0 $pid; done";
-    lab.strike(
+    lab.run_with_fault(
         Moment::Text(r#""task":"snapshot""#),
         &format!("{arriving}; {}", drop_ssh("h1")),
         "--playbooks playbooks",
@@ -144,7 +145,7 @@ fn ctrl_c_leaves_no_part_of_a_snapshot() {
     lab.on("h1", "tc qdisc add dev eth0 root tbf rate 2mbit burst 64k latency 100ms");
 
     let begun = "until find . -name '.scaleup-*' -size +10k | grep -q .; do kill -0 $pid; sleep 0.1; done";
-    lab.strike(Moment::Seconds(0.0), &format!("{begun}; kill -INT $pid"), "snapshot etcd.db")
+    lab.run_with_fault(Moment::Seconds(0.0), &format!("{begun}; kill -INT $pid"), "snapshot etcd.db")
         .exits(3)
         .says("interrupted");
     assert_eq!(lab.sh("find . -name '.scaleup-*' -o -name etcd.db").stdout, "");

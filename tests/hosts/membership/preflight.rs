@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn every_bad_newcomer_is_reported_at_once() {
+fn every_bad_new_member_is_reported_at_once() {
     let lab = Lab::boot("h1 h2 h3 h4 h5");
     lab.seed_cluster("h1", Deb, ETCD, "");
     lab.on("h2", "mkdir /var/lib/etcd; mount -t tmpfs -o size=20m small /var/lib/etcd");
@@ -45,7 +45,7 @@ fn a_version_that_cannot_join_is_found_out_however_it_is_labelled() {
 }
 
 #[test]
-fn a_newcomer_that_would_not_start_is_found_out_on_trial() {
+fn a_new_member_that_would_not_start_is_found_out_on_trial() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1", Deb, ETCD, "");
     lab.inventory("h1", "h2");
@@ -132,14 +132,14 @@ fn data_that_was_ever_written_to_is_never_taken_or_moved() {
     lab.install("h1 h3 h4 h5", Deb, V3_4);
     lab.inventory("h1", "h2");
     lab.scaleup("--yes").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
 
     lab.etcdctl_near("h3", PLAIN_LOCALHOST, "put precious yes").exits(0);
     lab.etcdctl_near("h4", PLAIN_LOCALHOST, "put gone soon").exits(0);
     lab.etcdctl_near("h4", PLAIN_LOCALHOST, "del gone").exits(0);
     lab.on("h4", "systemctl stop etcd");
     lab.on("h5", &format!("echo ETCD_ENABLE_V2=true >/etc/default/etcd; systemctl restart etcd; ETCDCTL_API=2 /lab/bin/{V3_4}/etcdctl set /v2 only"));
-    let ids = |ran: Ran| ["cluster_id", "member_id"].map(|id| ran.json_lines()[0]["header"][id].clone());
+    let ids = |ran: CommandOutput| ["cluster_id", "member_id"].map(|id| ran.json_lines()[0]["header"][id].clone());
     assert_eq!(ids(lab.etcdctl_near("h3", PLAIN_LOCALHOST, "get x -w json")), ids(lab.etcdctl("h1", "get x -w json")));
 
     for (established, new) in [("h[1:2]", "h[3:5]"), ("h[1:5]", "")] {

@@ -10,7 +10,7 @@ fn all_three_masters_are_rebuilt_in_turn(family: &str, kind: Kind, version: &str
 
     for (host, others) in [("h1", "h2 h3"), ("h2", "h1 h3"), ("h3", "h1 h2")] {
         let (old_id, processes) = (lab.member_id(host), lab.processes(others));
-        lab.rebuild(&format!("{host}:{family}"));
+        lab.wipe_and_boot(&format!("{host}:{family}"));
         if host == "h2" {
             lab.seed_out_of_the_box(host, kind, version);
         }
@@ -78,7 +78,7 @@ fn a_rebuild_that_cannot_be_prepared_does_not_shrink_the_cluster() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
     lab.inventory("h[1:3]", "");
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     lab.on("h1", "rm /etc/apt/sources.list");
 
     let state = || (lab.disks("h1 h2 h3"), lab.processes("h2 h3"), lab.members("h2"));
@@ -93,7 +93,7 @@ fn a_rebuild_that_cannot_be_prepared_does_not_shrink_the_cluster() {
 fn a_member_is_rebuilt_once_though_the_run_goes_on_to_a_roll() {
     let lab = Lab::for_rolls("h1 h2", ETCD, "");
     let ran = lab.scaleup("--yes --output json --replace h2 -e '{etcd_settings: {max-wals: 4}}'").exits(0);
-    assert_eq!([ran.turns("remove"), ran.turns("roll")], [["h2"], ["h1"]]);
+    assert_eq!([ran.hosts_in_order("remove"), ran.hosts_in_order("roll")], [["h2"], ["h1"]]);
     lab.assert_voters("h1 h2");
     assert_eq!([lab.received("h1", "ETCD_MAX_WALS"), lab.received("h2", "ETCD_MAX_WALS")], ["4", "4"]);
 }

@@ -3,7 +3,8 @@
 use crate::support::*;
 
 /// This script makes a host drop every packet, and record the source port of each attempt to reach it over SSH.
-const PLAY_DEAD: &str = "nft 'add table inet dead; add set inet dead callers { type inet_service; flags dynamic; }
+const DROP_ALL_PACKETS: &str =
+    "nft 'add table inet dead; add set inet dead callers { type inet_service; flags dynamic; }
     add chain inet dead in { type filter hook input priority 0; policy drop; }
     add chain inet dead out { type filter hook output priority 0; policy drop; }
     add rule inet dead in tcp dport 22 tcp flags syn add @callers { tcp sport }'";
@@ -18,7 +19,7 @@ fn a_dead_first_host_is_replaced_and_cleaned_up_when_it_returns(
     lab.seed_cluster("h1 h2 h3", kind, version, settings);
     lab.install("h4", kind, version);
     lab.make_leader("h2");
-    lab.on("h1", PLAY_DEAD);
+    lab.on("h1", DROP_ALL_PACKETS);
     let (writer, before) = (lab.keep_writing_to("h2 h3"), lab.processes("h2 h3"));
     lab.inventory("h[1:3]", "h4");
 
@@ -61,7 +62,7 @@ fn removing_a_member_that_the_leader_is_stuck_writing_to_costs_no_election() {
     lab.seed_cluster("h1 h2 h3", Deb, V3_4, "ETCD_HEARTBEAT_INTERVAL=200\nETCD_ELECTION_TIMEOUT=1500\n");
     lab.make_leader("h2");
     let term = lab.term("h2");
-    lab.on("h1", PLAY_DEAD);
+    lab.on("h1", DROP_ALL_PACKETS);
     lab.inventory("h2, h3", "");
     let clog = format!("head -c 1000000 /dev/zero | {} put large", Lab::etcdctl_line(&Lab::endpoint("h2")));
     lab.insert_task("remove.yml", "Remove the member", &lab.operator_task(&clog));

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// This task empties the peer key, so that a newcomer that has passed its trial start fails to start for real.
-const SPOIL_THE_KEY: &str = "- command: truncate -s 0 /etc/etcd/peer.key";
+const CORRUPT_THE_KEY: &str = "- command: truncate -s 0 /etc/etcd/peer.key";
 
 #[test]
 fn a_learner_that_cannot_start_is_removed_and_nobody_else_is_added() {
@@ -12,7 +12,7 @@ fn a_learner_that_cannot_start_is_removed_and_nobody_else_is_added() {
     let (writer, before) = (lab.keep_writing("h1", &Lab::endpoint("h1")), lab.processes("h1"));
     lab.inventory("h1", "h2, h3");
 
-    lab.insert_task("join.yml", "Start etcd", SPOIL_THE_KEY);
+    lab.insert_task("join.yml", "Start etcd", CORRUPT_THE_KEY);
     lab.scaleup("--yes --playbooks playbooks")
         .exits(1)
         .says("h2: Wait for it to catch up: etcd exited")
@@ -29,7 +29,7 @@ fn a_learner_that_cannot_start_is_removed_and_nobody_else_is_added() {
 }
 
 #[test]
-fn a_newcomer_that_fails_after_it_has_come_to_lead_hands_over_and_leaves() {
+fn a_new_member_that_fails_after_it_has_come_to_lead_hands_over_and_leaves() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1", Deb, ETCD, "");
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
@@ -58,7 +58,7 @@ fn a_sole_member_comes_back_by_itself(hosts: &str, kind: Kind, version: &str) {
     let (writer, before) = (lab.keep_writing("h1", &Lab::endpoint("h1")), config());
     lab.inventory("h1", "h2");
 
-    lab.insert_task("join.yml", "Start etcd", SPOIL_THE_KEY);
+    lab.insert_task("join.yml", "Start etcd", CORRUPT_THE_KEY);
     lab.scaleup("--yes --playbooks playbooks")
         .exits(1)
         .says("before the forced restart")
@@ -113,7 +113,7 @@ fn a_fourth_voter_that_cannot_start_is_removed_without_a_restart() {
     let (writer, before) = (lab.keep_writing("h1", &Lab::endpoint("h1")), lab.processes("h1 h2 h3"));
     lab.inventory("h[1:3]", "h4");
 
-    lab.insert_task("join.yml", "Start etcd", SPOIL_THE_KEY);
+    lab.insert_task("join.yml", "Start etcd", CORRUPT_THE_KEY);
     lab.scaleup("--yes --playbooks playbooks").exits(1).says("3 voters, 3 healthy");
 
     lab.assert_voters("h1 h2 h3");
@@ -122,7 +122,7 @@ fn a_fourth_voter_that_cannot_start_is_removed_without_a_restart() {
 }
 
 #[test]
-fn a_newcomer_whose_data_differs_never_votes() {
+fn a_new_member_whose_data_differs_never_votes() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1", Deb, ETCD, "");
     // Give h1 a key that is in its database but not in its log, as an offline migration does.
@@ -139,7 +139,7 @@ fn a_newcomer_whose_data_differs_never_votes() {
     lab.assert_voters("h1");
 }
 
-const KILL_THE_NEWCOMER: &str = "$LAB_INSIDE on h2 sh -c 'truncate -s 0 /etc/etcd/peer.key; systemctl stop etcd'";
+const KILL_THE_NEW_MEMBER: &str = "$LAB_INSIDE on h2 sh -c 'truncate -s 0 /etc/etcd/peer.key; systemctl stop etcd'";
 
 #[test]
 fn a_sole_member_on_3_2_comes_back_when_its_second_dies_after_starting() {
@@ -149,7 +149,7 @@ fn a_sole_member_on_3_2_comes_back_when_its_second_dies_after_starting() {
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
     lab.inventory("h1", "h2");
 
-    lab.insert_task("join.yml", "Wait for it to be healthy", &lab.operator_task(KILL_THE_NEWCOMER));
+    lab.insert_task("join.yml", "Wait for it to be healthy", &lab.operator_task(KILL_THE_NEW_MEMBER));
     lab.scaleup("--yes --playbooks playbooks").exits(1).says("1 voter, 1 healthy").never_says("cleaning up");
 
     lab.assert_voters("h1");
@@ -184,7 +184,7 @@ fn quorum_comes_back_even_when_the_copy_before_it_has_no_room() {
     lab.inventory("h1", "h2");
 
     let fill = "- command: mount -t tmpfs -o size=8k full /var/backups/scaleup\n  delegate_to: h1";
-    lab.insert_task("join.yml", "Start etcd", &format!("{SPOIL_THE_KEY}\n{fill}"));
+    lab.insert_task("join.yml", "Start etcd", &format!("{CORRUPT_THE_KEY}\n{fill}"));
     lab.scaleup("--yes --playbooks playbooks").exits(1).says("warning: h1: this member's data could not be copied");
 
     lab.assert_voters("h1");
@@ -201,11 +201,11 @@ fn a_power_cut_during_the_forced_restart_loses_nothing() {
     let slow_start = "[Service]\nExecStartPre=/bin/sh -c '[ ! -e /run/slow ] || sleep 50'\n";
     lab.put("h1", "/etc/systemd/system/etcd.service.d/slow.conf", slow_start);
     lab.on("h1", "systemctl daemon-reload && touch /run/slow");
-    lab.insert_task("join.yml", "Start etcd", SPOIL_THE_KEY);
+    lab.insert_task("join.yml", "Start etcd", CORRUPT_THE_KEY);
 
     let cut = "until $LAB_INSIDE on h1 pgrep -fx 'sleep 50'; do kill -0 $pid; sleep 0.1; done
                $LAB_INSIDE cut h1; kill -KILL $pid";
-    lab.strike(Moment::Text("Take the member out again"), cut, "--playbooks playbooks").exits(137);
+    lab.run_with_fault(Moment::Text("Take the member out again"), cut, "--playbooks playbooks").exits(137);
     lab.power_on("h1");
     eventually("h1 runs etcd", || lab.runs_etcd("h1"));
 

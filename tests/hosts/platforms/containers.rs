@@ -174,7 +174,7 @@ fn a_localhost_container_is_started_and_then_taken_over_by_a_unit_to_grow() {
     assert!(DOCKER.is_running(&lab, "h1"));
 
     lab.scaleup("--yes").exits(0).says("etcd_container.service takes over from the container docker:store");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1=default h2");
     lab.etcdctl("h2", "get kept").exits(0).says("yes");
     lab.assert_survives_reboot("h1");

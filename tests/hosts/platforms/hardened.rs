@@ -66,7 +66,7 @@ fn a_hardened_member_is_converted_and_grown_onto_hardened_hosts() {
     lab.insert_task("prepare.yml", "Open the two ports", twice);
     lab.scaleup("--yes --playbooks playbooks").exits(0);
 
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     for host in ["h1", "h2", "h3", "h4"] {
         lab.etcdctl_near(host, &Lab::endpoint("h2"), "get anything").exits(0);
         assert_eq!(lab.members_at("h3", &Lab::endpoint(host)).iter().filter(|line| line.ends_with(":2380")).count(), 4);

@@ -16,7 +16,7 @@ fn grow_and_replace(lab: &Lab, installer: &Installer, version: &str, provide: im
     assert_eq!(lab.processes("h1 h2"), before);
     assert_laid_out(lab, installer, "h3");
 
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     provide("h1");
     lab.scaleup("--yes").exits(0).says("- remove").says("+ join");
     lab.assert_voters(&voters);
@@ -63,7 +63,7 @@ fn assert_laid_out(lab: &Lab, installer: &Installer, host: &str) {
 fn kubespray_on_the_host_beside_its_events_cluster() {
     let lab = Lab::boot("h1 h2 h3");
     let events = || ["h2", "h3"].map(|host| lab.on(host, "systemctl show -p MainPID -p UnitFileState etcd-events"));
-    ["h2", "h3"].iter().for_each(|host| lab.seed_neighbour(host, ETCD));
+    ["h2", "h3"].iter().for_each(|host| lab.seed_events_etcd(host, ETCD));
     let before = events();
 
     grow_and_replace(&lab, &KUBESPRAY_HOST, ETCD, |_| {});
@@ -182,7 +182,7 @@ fn kubeadm() {
 fn of_two_like_etcds_the_port_decides_and_the_others_data_is_safe_behind_a_link() {
     let lab = Lab::boot("h1 h2");
     lab.on("h1", "mkdir /srv/events; ln -s /srv/events /var/lib/etcd-events; mkdir /var/lib/etcd; ln -s /srv/events /var/lib/etcd/link");
-    lab.seed_neighbour("h1", ETCD);
+    lab.seed_events_etcd("h1", ETCD);
     lab.on(
         "h1",
         "cd /etc/systemd/system; sed 's/2383/2393/g; s/2382/2392/g; s/etcd-events/own/; s/events/h1/g' etcd-events.service >own.service
@@ -206,7 +206,7 @@ fn of_two_like_etcds_the_port_decides_and_the_others_data_is_safe_behind_a_link(
 fn a_second_cluster_across_the_hosts_is_never_restored_over_or_guessed_at() {
     let lab = Lab::boot("h1 h2");
     lab.seed_with(&ETCDADM, "h1", ETCD);
-    ["h1", "h2"].iter().for_each(|host| lab.seed_neighbour(host, ETCD));
+    ["h1", "h2"].iter().for_each(|host| lab.seed_events_etcd(host, ETCD));
     let peers = format!("h1=http://{}:2382,h2=http://{}:2382", ip("h1"), ip("h2"));
     lab.on_each(
         "h1 h2",

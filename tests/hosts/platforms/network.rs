@@ -31,7 +31,7 @@ fn a_blocked_port_is_named_with_its_direction() {
 }
 
 #[test]
-fn blocked_ports_are_found_before_a_conversion_and_between_newcomers() {
+fn blocked_ports_are_found_before_a_conversion_and_between_new_members() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_out_of_the_box("h1", Deb, ETCD);
     let before = (lab.processes("h1"), lab.disks("h1"));
@@ -66,7 +66,7 @@ fn the_address_is_the_one_that_routes_to_the_members() {
 
     lab.inventory("h1", "h2, h3");
     lab.scaleup("--yes").exits(0).says("localhost → 10.77.0.11").says("h2  10.77.0.12");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1 h2 h3");
 }
 

@@ -79,7 +79,7 @@ fn a_localhost_binary_with_a_yaml_config_is_converted_and_then_repaired_in_every
     lab.on("h1", "touch -d '1 hour ago' /etc/etcd.yml");
 
     lab.scaleup("--yes").exits(0).says("~ convert").says("copies etcd from h1");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     repair_in_every_way(&lab, "systemctl stop etcd", "/etc/etcd/ca/ca.key");
 }
 
@@ -101,7 +101,7 @@ fn a_sole_member_with_flags_on_3_3_is_converted_and_comes_back_when_its_second_f
     lab.sh("rm playbooks/convert.yml").exits(0);
     lab.insert_task("join.yml", "Start etcd", "- fail:");
     lab.scaleup("--yes --playbooks playbooks").exits(1).says("before the forced restart");
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1");
     lab.etcdctl("h1", "put later yes").exits(0);
 
@@ -111,7 +111,7 @@ fn a_sole_member_with_flags_on_3_3_is_converted_and_comes_back_when_its_second_f
 }
 
 #[test]
-fn newcomers_beside_a_package_get_an_archive_from_a_file_or_a_url_or_run_a_pod() {
+fn new_members_beside_a_package_get_an_archive_from_a_file_or_a_url_or_run_a_pod() {
     needs_kubelet!();
     let lab = Lab::boot("h1 h2 h3 h4");
     lab.seed_cluster("h1", Deb, ETCD, "");
@@ -154,7 +154,7 @@ fn a_setting_that_is_both_a_flag_and_a_variable_is_found_before_it_stops_etcd() 
     lab.on("h2", "systemctl unset-environment ETCD_CONFIG_FILE");
 
     lab.scaleup("--yes").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1 h2");
     lab.on("h1", "grep -- '--name h1' /etc/systemd/system/etcd.service; ! grep ETCD_NAME /etc/etcd/etcd.conf");
 }

@@ -136,11 +136,11 @@ fn a_restore_that_cannot_work_stops_no_member() {
     .exits(0);
     lab.scaleup("recover --yes --from-snapshot piped.db").exits(2).says("was saved with another snapshot");
 
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     lab.seed_cluster("h1", Deb, V3_4, "");
     lab.assert_refused("h1", "recover --from-snapshot etcd.db")
         .says(&format!("the snapshot is from etcd {}", &ETCD[..3]));
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     let small = r#"-e '{"etcd_settings": {"quota-backend-bytes": 4096}}'"#;
     lab.scaleup(&format!("recover --yes --from-snapshot etcd.db {small}")).exits(3).says("no write would succeed");
 }

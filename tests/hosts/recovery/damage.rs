@@ -51,7 +51,7 @@ fn a_member_with_a_hole_in_its_log_is_not_started_and_if_systemd_does_the_cluste
     lab.scaleup("--yes").exits(3).says("h1: its data is damaged").says("has a hole").never_says("intact");
     assert!(!lab.runs_etcd("h1"));
 
-    lab.cut_log("h1", 40);
+    lab.zero_log_tail("h1", 40);
     lab.scaleup("--yes").exits(3).says("but its database has applied entry");
     lab.on_each("h1 h2", "systemctl start --no-block etcd");
     lab.await_serving("h2", &Lab::endpoint("h2"));
@@ -80,7 +80,7 @@ fn a_cluster_that_takes_no_writes_is_unhealthy_even_with_one_member() {
         lab.await_in_database(hosts, 200);
         lab.scaleup("status").exits(0);
         lab.kill_etcd(hosts);
-        hosts.split(' ').for_each(|host| lab.cut_log(host, 50));
+        hosts.split(' ').for_each(|host| lab.zero_log_tail(host, 50));
         lab.on_each(hosts, "systemctl start --no-block etcd");
         hosts.split(' ').for_each(|host| lab.await_serving(host, &Lab::endpoint(host)));
         lab.etcdctl("h1", "put late write --command-timeout 2s").exits(1);
@@ -102,7 +102,7 @@ fn survivors_are_compared_whether_they_run_or_not() {
     lab.give_ca_key("h2");
     lab.put_numbered("h1", 1..=50);
     lab.stop_etcd("h1");
-    lab.spoil_value("h1", 7);
+    lab.corrupt_value("h1", 7);
     lab.inventory("h[1:4]", "");
     lab.assert_refused("h2 h3 h4", "").says("revision 8 in its database is missing, or is not what was written");
     lab.on("h1", "systemctl start etcd");
@@ -131,7 +131,7 @@ fn the_comparison_after_a_join_is_owed_across_a_kill(hosts: &str, kind: Kind, ve
     lab.seed_cluster("h1", kind, version, "");
     lab.etcdctl("h1", &format!("put key-0001 {}", numbered_value(1))).exits(0);
     lab.stop_etcd("h1");
-    lab.spoil_value("h1", 1);
+    lab.corrupt_value("h1", 1);
     lab.on("h1", "systemctl start etcd");
     lab.inventory("h1", "h2");
 
@@ -165,7 +165,7 @@ fn the_comparison_after_a_start_is_owed_across_a_kill() {
     lab.put_numbered("h1", 1..=3);
     lab.stop_etcd("h3");
     lab.kill_before("start.yml", "Start etcd", "");
-    lab.spoil_value("h3", 2);
+    lab.corrupt_value("h3", 2);
     lab.on("h3", "systemctl start etcd");
 
     lab.assert_refused("h1 h2 h3", "").says("key key-0002 differs").says("`scaleup --replace h3`");
@@ -274,7 +274,7 @@ fn an_emptied_member_is_not_rebuilt_from_members_that_differ() {
     lab.inventory("h[1:3]", "");
     lab.put_numbered("h1", 1..=3);
     lab.stop_etcd("h1");
-    lab.spoil_value("h1", 2);
+    lab.corrupt_value("h1", 2);
     lab.on("h1", "systemctl start etcd");
     lab.make_leader("h1");
     lab.on("h3", &format!("systemctl stop etcd; rm -r {MEMBER}"));
@@ -345,8 +345,8 @@ fn of_three_databases_that_all_differ_the_one_that_differs_least_is_offered() {
     lab.scaleup("snapshot all.db").exits(0);
     lab.scaleup("recover --yes --from-snapshot all.db").exits(0);
     lab.stop_etcd("h1 h2 h3");
-    lab.spoil_value("h1", 7);
-    lab.spoil_value("h2", 9);
+    lab.corrupt_value("h1", 7);
+    lab.corrupt_value("h2", 9);
 
     lab.scaleup("recover --yes").exits(3).says("of h3 differs least from the others: to keep it, add --replace h1,h2");
 

@@ -189,7 +189,7 @@ fn on_disks(lab: &Lab, trial: &Trial) -> Vec<usize> {
     (1..=ALL).filter(|number| found.contains(&numbered_value(*number))).collect()
 }
 
-fn try_out(lab: &Lab, trial: &Trial) -> &'static str {
+fn run_trial(lab: &Lab, trial: &Trial) -> &'static str {
     stage(lab, trial);
     let on_disks = on_disks(lab, trial);
     let followed = lab.follow_advice();
@@ -239,7 +239,7 @@ fn run(numbers: Range<u64>) {
     let mut failed = Vec::new();
     for number in numbers {
         let trial = Trial::random(&mut fastrand::Rng::with_seed(seed << 32 | number));
-        let outcome = catch_unwind(AssertUnwindSafe(|| try_out(&lab, &trial)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| run_trial(&lab, &trial)));
         let verdict = outcome.as_ref().map_or_else(|_| format!("FAILED: {trial:?}"), |verdict| (*verdict).to_owned());
         // Write to stderr directly, because the test harness would capture `eprintln!`.
         let line = format!("damage trial {number}, of {} members: {verdict}\n", trial.members.len());

@@ -136,7 +136,7 @@ fn a_snapshot_of_a_disputed_or_unseen_member_leaves_the_earlier_one_in_being() {
     lab.sh("cp a.db first.db").exits(0);
     lab.put_numbered("h1", 3..=4);
     lab.stop_etcd("h2");
-    lab.spoil_value("h2", 4);
+    lab.corrupt_value("h2", 4);
     lab.on("h2", "systemctl start etcd");
     lab.await_serving("h2", &Lab::endpoint("h2"));
 

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn v2(lab: &Lab, host: &str, arguments: &str) -> Ran {
+fn v2(lab: &Lab, host: &str, arguments: &str) -> CommandOutput {
     let tls = "--ca-file pki/ca.crt --cert-file pki/app.crt --key-file pki/app.key";
     let etcdctl = format!("{}/share/bin/{V3_5}/etcdctl", cache().display());
     lab.sh(&format!("ETCDCTL_API=2 {etcdctl} --no-sync --endpoints {} {tls} {arguments}", Lab::endpoint(host)))
@@ -26,7 +26,7 @@ fn the_last_survivor_keeps_all_that_it_acknowledged(hosts: &str, kind: Kind, ver
     // The host's boot may wait for quorum, and systemd keeps reporting that on the console. Writes to the console must
     // never block, however long the wait is.
     lab.on("h3", "timeout 60 seq 50000 >/dev/console");
-    lab.rebuild(hosts.split(' ').nth(1).unwrap());
+    lab.wipe_and_boot(hosts.split(' ').nth(1).unwrap());
     lab.install("h2", kind, version);
     lab.inventory("h[1:3]", "h4");
     lab.add_group("old_etcd", "h1");
@@ -100,14 +100,14 @@ fn the_most_advanced_survivor_is_chosen_and_the_unseen_must_be_vouched_for() {
 fn a_majority_behind_a_partition_is_not_split_unless_vouched_for_and_then_the_split_is_seen() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1 h2 h3", Deb, ETCD, "");
-    let wall_off = |addresses: &str| {
+    let drop_packets_from = |addresses: &str| {
         let chain = "add table inet wall; add chain inet wall in { type filter hook input priority 0; }";
         lab.on_each(
             "h2 h3",
             &format!("nft 'flush ruleset; {chain}; add rule inet wall in ip saddr {{ {addresses} }} drop'"),
         );
     };
-    wall_off("10.77.0.1, 10.77.0.11");
+    drop_packets_from("10.77.0.1, 10.77.0.11");
     lab.inventory("h1", "");
     lab.add_group("old_etcd", "h2, h3");
     let before = lab.processes("h1 h2 h3");
@@ -116,7 +116,7 @@ fn a_majority_behind_a_partition_is_not_split_unless_vouched_for_and_then_the_sp
     assert_eq!(lab.processes("h1 h2 h3"), before);
 
     lab.scaleup("recover --yes --assume-dead h2,h3").exits(0);
-    wall_off("10.77.0.11");
+    drop_packets_from("10.77.0.11");
     lab.inventory("h[1:3]", "");
     lab.assert_refused("h1 h2 h3", "").says("run separate etcd clusters: h1; h2, h3");
     lab.stop_etcd("h1");
@@ -150,7 +150,7 @@ fn members_that_scaleup_joined_are_started_and_recovered_from() {
     lab.install("h3", Podman, V3_4);
     lab.inventory("h1", &format!("h2, h3 etcd_runtime=podman etcd_image={}", image(V3_4)));
     lab.scaleup("--yes").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     let writer = lab.keep_writing_to("h3");
 
     lab.stop_etcd("h1 h2 h3");
@@ -158,7 +158,7 @@ fn members_that_scaleup_joined_are_started_and_recovered_from() {
     lab.make_leader("h3");
     lab.stop_etcd("h2");
     writer.await_more();
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     lab.stop_etcd("h3");
     lab.inventory("h1 etcd_runtime=package, h2, h3", "");
     lab.add_group("broken_etcd", "h3");
@@ -180,7 +180,7 @@ fn of_two_members_on_3_2_the_follower_loses_nothing() {
     lab.seed_cluster("h1 h2", Rpm, V3_2, "");
     lab.make_leader("h1");
     let writer = lab.keep_writing_to("h1 h2");
-    lab.rebuild("h1:rpm");
+    lab.wipe_and_boot("h1:rpm");
     lab.inventory("h1, h2", "");
 
     lab.scaleup("recover --yes").exits(0).says("loses no acknowledged write").never_says("restart every");
@@ -241,7 +241,7 @@ fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_may_mean_it()
     lab.scaleup("recover --yes --from-snapshot etcd.db").exits(0);
     lab.make_leader("h3");
     lab.stop_etcd("h2");
-    lab.spoil_value("h2", 2);
+    lab.corrupt_value("h2", 2);
     lab.on("h2", "systemctl start etcd");
     eventually("h2 knows of the alarm", || lab.status("h2")["errors"].to_string().contains("CORRUPT"));
     ["h1", "h3"].iter().for_each(|host| lab.cut_power(host));
@@ -257,7 +257,7 @@ fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_may_mean_it()
 
 /// `etcdctl migrate` bypasses the log, so a newcomer that replays the log gets none of the migrated keys.
 #[test]
-fn a_newcomer_that_misses_migrated_keys_is_taken_out_again() {
+fn a_new_member_that_misses_migrated_keys_is_taken_out_again() {
     needs_etcd!(V3_2);
     let lab = Lab::boot("h1:rpm h2:rpm");
     lab.seed_cluster("h1", Rpm, V3_2, "");

@@ -139,7 +139,7 @@ fn with_no_ca_left_a_restore_makes_one() {
     let lab = Lab::boot("h1:rpm h2:rpm");
     lab.seed_cluster("h1", Rpm, ETCD, "");
     save_snapshot(&lab, "h1");
-    lab.rebuild("h1:rpm");
+    lab.wipe_and_boot("h1:rpm");
     lab.seed_out_of_the_box("h1", Rpm, ETCD);
     lab.inventory("h1", "h2, h3");
 
@@ -148,7 +148,7 @@ fn with_no_ca_left_a_restore_makes_one() {
     lab.scaleup("recover --yes --from-snapshot etcd.db --assume-dead h3").exits(0).says("that no client has yet");
 
     lab.sh("mv pki old-pki").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1 h2");
     lab.etcdctl("h2", "get precious").says("yes");
 }

@@ -1,6 +1,6 @@
 //! Tests the remedies for the NOSPACE and CORRUPT alarms.
 
-use super::{assert_whole, cluster};
+use super::{assert_healthy_with_data, cluster};
 use crate::support::*;
 
 /// Raises an alarm with the same request that a member sends when it finds the fault.
@@ -33,11 +33,11 @@ fn nospace_is_cured_once_the_dead_member_is_removed_and_then_its_successor_joins
     list("h1, h2");
     lab.scaleup("--yes").exits(0);
     lab.scaleup("defrag --yes").exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 
     list("h1, h2, h4");
     lab.scaleup("--yes").exits(0);
-    assert_whole(&lab, "h1 h2 h4");
+    assert_healthy_with_data(&lab, "h1 h2 h4");
 }
 
 #[test]
@@ -49,12 +49,12 @@ fn a_sole_members_corrupt_alarm_is_disarmed_or_ends_with_a_restore() {
     lab.scaleup("--yes").exits(3).says("run `etcdctl alarm disarm`");
     lab.etcdctl("h1", "alarm disarm").exits(0);
     lab.scaleup("--yes").exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
 
     raise(&lab, "CORRUPT");
     lab.scaleup("--yes").exits(3).says("`scaleup recover --from-snapshot BACKUP`");
     lab.scaleup("recover --yes --from-snapshot BACKUP").exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
 }
 
 #[test]
@@ -69,5 +69,5 @@ fn a_survivor_that_is_doubted_under_the_corrupt_alarm_is_passed_over() {
     let plan = lab.scaleup("recover --dry-run").exits(0).says("If this is the damaged member, name it with --replace");
     let (doubted, other) = if plan.stdout.contains("! recover  h2") { ("h2", "h3") } else { ("h3", "h2") };
     lab.scaleup(&format!("recover --yes --replace {doubted}")).exits(0).says(&format!("! recover  {other}"));
-    assert_whole(&lab, "h2 h3");
+    assert_healthy_with_data(&lab, "h2 h3");
 }

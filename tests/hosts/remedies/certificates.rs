@@ -1,6 +1,6 @@
 //! Tests the remedies that concern the CA's key, the CA bundle, and a certificate that etcd loads only at a restart.
 
-use super::{assert_whole, cluster};
+use super::{assert_healthy_with_data, cluster};
 use crate::support::*;
 
 #[test]
@@ -26,9 +26,9 @@ fn the_only_ca_key_is_saved_and_supplied_and_the_ca_is_replaced() {
     lab.scaleup("rotate-certs --yes --ca --ca-bundle bundle.crt").exits(0);
     lab.scaleup("rotate-certs --yes --drop-old-ca").exits(0);
     lab.sh("rm -r pki").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.ask_as("h1", "pki/app", "bundle.crt").exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
 }
 
 /// A sole member keeps serving even if its peer certificate has expired.
@@ -52,5 +52,5 @@ fn an_expired_certificate_that_is_mounted_by_itself_is_gone_after_the_restart() 
     lab.scaleup("restart --yes").exits(0);
 
     assert_eq!(lab.shown("h1", 2380, "-checkend 86400"), "Certificate will not expire\n");
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
 }

@@ -1,7 +1,7 @@
 //! Tests the remedies for members whose data can't be compared, or differs from a newcomer's. On etcd 3.2, scaleup
 //! compares whole snapshots.
 
-use super::assert_whole;
+use super::assert_healthy_with_data;
 use crate::support::*;
 
 #[test]
@@ -34,7 +34,7 @@ fn a_member_with_a_damaged_page_is_passed_over_for_a_snapshot_and_rebuilt() {
 }
 
 #[test]
-fn migrated_keys_reach_a_newcomer_after_a_restore() {
+fn migrated_keys_reach_a_new_member_after_a_restore() {
     needs_etcd!(V3_2);
     let lab = Lab::boot("h1:rpm h2:rpm");
     lab.seed_cluster("h1", Rpm, V3_2, "");
@@ -53,6 +53,6 @@ fn migrated_keys_reach_a_newcomer_after_a_restore() {
     lab.scaleup("snapshot FILE --from h1").exits(0);
     lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
 
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
     lab.etcdctl("h2", "get /old").exits(0).says("migrated");
 }

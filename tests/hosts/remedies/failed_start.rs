@@ -1,6 +1,6 @@
 //! Tests the remedies for a member whose data passes scaleup's checks, but that still doesn't start.
 
-use super::{add_stray_member, assert_whole, cluster};
+use super::{add_stray_member, assert_healthy_with_data, cluster};
 use crate::support::*;
 
 /// Stops etcd, and puts a folder at `.touch`. etcd writes a file of that name at startup to check that it can write, so
@@ -18,7 +18,7 @@ fn one_of_three_is_rebuilt_and_a_recovery_takes_the_next_survivor() {
     keep_from_starting(&lab, "h3");
     lab.scaleup("--yes").exits(1).says("--replace h3 rebuilds it from the others");
     lab.scaleup("--yes --replace h3").exits(0);
-    assert_whole(&lab, "h1 h2 h3");
+    assert_healthy_with_data(&lab, "h1 h2 h3");
 
     // Two survivors of four voters have no quorum.
     add_stray_member(&lab, "");
@@ -39,7 +39,7 @@ fn one_of_three_is_rebuilt_and_a_recovery_takes_the_next_survivor() {
     let next = format!("recover --yes --replace {chosen}");
     lab.scaleup(&next).exits(3).says(&format!("add --assume-dead {stray}"));
     lab.scaleup(&format!("{next} --assume-dead {stray}")).exits(0);
-    assert_whole(&lab, "h1 h2 h3");
+    assert_healthy_with_data(&lab, "h1 h2 h3");
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn one_of_two_is_rebuilt_by_a_recovery_and_a_sole_member_is_restored() {
     keep_from_starting(&lab, "h2");
     lab.scaleup("--yes").exits(1).says("`scaleup recover --replace h2` rebuilds it from the other member");
     lab.scaleup("recover --yes --replace h2").exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 
     lab.add_group("old_etcd", "h2");
     lab.scaleup("--yes").exits(0);
@@ -57,7 +57,7 @@ fn one_of_two_is_rebuilt_by_a_recovery_and_a_sole_member_is_restored() {
     keep_from_starting(&lab, "h1");
     lab.scaleup("--yes").exits(1).says("`scaleup recover --from-snapshot FILE` restores a snapshot");
     lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
 }
 
 #[test]
@@ -82,6 +82,6 @@ fn a_member_that_fails_once_the_clusters_version_has_risen_is_rebuilt() {
         .says("can't be rolled back")
         .says("with --replace h3");
     lab.scaleup(&format!("{upgrade} --replace h3")).exits(0);
-    assert_whole(&lab, all);
+    assert_healthy_with_data(&lab, all);
     lab.assert_version(all, V3_6);
 }

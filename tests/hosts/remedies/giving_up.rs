@@ -1,6 +1,6 @@
 //! Tests the messages that offer to keep a host's data or to give it up. These tests give it up.
 
-use super::{assert_whole, cluster};
+use super::{assert_healthy_with_data, cluster};
 use crate::recovery::damage::with_h1_ahead;
 use crate::support::*;
 
@@ -22,7 +22,7 @@ fn a_member_that_is_ahead_of_the_cluster_or_differs_from_it_is_rebuilt() {
 
         lab.assert_refused("h1 h2", "").says(cause).says("add --replace h3");
         lab.scaleup("--yes --replace h3").exits(0);
-        assert_whole(&lab, "h1 h2 h3");
+        assert_healthy_with_data(&lab, "h1 h2 h3");
         assert_eq!(lab.etcdctl("h3", "get key-0001").stdout, "");
     }
 }
@@ -51,6 +51,6 @@ fn a_bootstrap_host_that_serves_another_cluster_is_retired() {
 
     lab.assert_refused("h1", "").says("--replace");
     lab.scaleup("--yes --replace h2").exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
     lab.assert_retired("h2", Deb);
 }

@@ -1,7 +1,7 @@
 //! Tests the remedies for faults of the host itself: a folder that etcd can't enter, a slow disk, a wrong clock, a slow
 //! boot, and a leftover command that never ends.
 
-use super::{assert_whole, cluster, command_in};
+use super::{assert_healthy_with_data, cluster, command_in};
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
@@ -17,7 +17,7 @@ fn a_closed_folder_is_opened_with_setfacl() {
     lab.on("h2", &command_in(&refusal, "setfacl"));
     lab.scaleup("--yes").exits(0);
 
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
     lab.on("h2", "test -s /srv/etcd/member/snap/db");
 }
 
@@ -68,7 +68,7 @@ fn a_host_that_is_slow_to_boot_is_waited_for_and_the_next_guard_waits_longer() {
     let patient = reboot("h2", "3m");
     lab.power_on("h2");
     patient.end().exits(0).says("h2: released");
-    assert_whole(&lab, ALL);
+    assert_healthy_with_data(&lab, ALL);
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn work_that_a_killed_run_left_is_found_with_fuser_and_ended() {
     lab.insert_task("prepare.yml", "Install the package", work);
     let kill =
         "for _ in $(seq 600); do $LAB_INSIDE on h2 test -s /root/worker && break; sleep 0.1; done; kill -KILL $pid";
-    lab.strike(Moment::Text(r#""task":"Work""#), kill, "--playbooks playbooks").exits(137);
+    lab.run_with_fault(Moment::Text(r#""task":"Work""#), kill, "--playbooks playbooks").exits(137);
 
     let next = lab.in_background(&format!("{} >said 2>&1", Lab::scaleup_line("--yes")));
     eventually("the next run waits", || lab.read("said").contains("what that shell runs."));
@@ -93,5 +93,5 @@ fn work_that_a_killed_run_left_is_found_with_fuser_and_ended() {
     lab.on("h2", &format!("kill {worker}"));
 
     next.end().exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 }

@@ -1,6 +1,6 @@
 //! Tests the remedies for bastions that scaleup can't get through as they are configured.
 
-use super::{assert_whole, cluster};
+use super::{assert_healthy_with_data, cluster};
 
 #[test]
 fn a_circle_of_bastions_is_broken_with_proxyjump_none() {
@@ -14,7 +14,7 @@ fn a_circle_of_bastions_is_broken_with_proxyjump_none() {
     lab.write("lab-home/.ssh/config", &format!("Host h3\n ProxyJump none\n{through_h3}"));
     lab.scaleup("--yes").exits(0);
 
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
     assert!(lab.logged("h2", "Accepted publickey for root from 10.77.0.13") > 0);
 }
 

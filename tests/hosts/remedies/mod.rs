@@ -6,15 +6,15 @@ mod comparison;
 mod failed_start;
 mod giving_up;
 mod hosts;
+mod limits_and_holds;
 mod logins;
-mod lost_newcomer;
+mod lost_new_member;
 mod members;
-mod narrowing;
-mod newcomers;
+mod new_members;
 mod runtimes;
-mod slips;
 mod sole_member;
 mod stuck_members;
+mod typos;
 mod users;
 
 use crate::support::*;
@@ -31,7 +31,7 @@ fn cluster(booted: &str, members: &str) -> Lab {
 
 /// Asserts that exactly these hosts are voters, and that each has the key `kept` and takes a write.
 #[track_caller]
-fn assert_whole(lab: &Lab, hosts: &str) {
+fn assert_healthy_with_data(lab: &Lab, hosts: &str) {
     lab.assert_voters(hosts);
     for host in hosts.split(' ') {
         assert_eq!(lab.etcdctl(host, "get kept").exits(0).stdout, "kept\nyes\n", "on {host}");
@@ -41,7 +41,7 @@ fn assert_whole(lab: &Lab, hosts: &str) {
 
 /// Returns the first command in backticks on stderr that starts with `start`.
 #[track_caller]
-fn command_in(ran: &Ran, start: &str) -> String {
+fn command_in(ran: &CommandOutput, start: &str) -> String {
     let command = ran.stderr.split('`').skip(1).step_by(2).find(|quoted| quoted.starts_with(start));
     command.unwrap_or_else(|| panic!("expected `{start} …` in:\n{}", ran.transcript())).to_owned()
 }

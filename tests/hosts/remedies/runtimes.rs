@@ -1,6 +1,6 @@
 //! Tests containers that scaleup can't change in place, for which the remedy is a rebuild.
 
-use super::{assert_whole, cluster};
+use super::{assert_healthy_with_data, cluster};
 use crate::support::*;
 
 /// Moves h2's member from its package into a container with these `options`, keeping its data and its settings.
@@ -38,7 +38,7 @@ fn a_container_on_a_network_of_its_own_is_rebuilt_in_the_new_runtime() {
     lab.assert_refused("h1 h2", "").says("Rebuild this member in the new runtime with --replace");
     lab.scaleup("--yes --replace h2").exits(0);
 
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
     assert_eq!(lab.on("h2", "systemctl is-active etcd; docker ps --quiet"), "active");
 }
 
@@ -53,5 +53,5 @@ fn a_container_with_no_unit_can_be_restarted_once_it_is_rebuilt() {
     lab.scaleup("restart --yes --limit h2").exits(0);
 
     assert_ne!(lab.processes("h2"), before);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 }

@@ -1,6 +1,6 @@
 //! Tests the remedies for members that run, but can't be copied, take no writes, or have a wrong member list.
 
-use super::{assert_whole, cluster};
+use super::{assert_healthy_with_data, cluster};
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
@@ -28,7 +28,7 @@ fn the_one_member_of_three_that_takes_no_writes_is_rebuilt() {
 
     lab.scaleup("status").exits(3).says("a write would time out on h3").says("run `scaleup --replace h3`");
     lab.scaleup("--yes --replace h3").exits(0);
-    assert_whole(&lab, ALL);
+    assert_healthy_with_data(&lab, ALL);
 }
 
 /// This runs on etcd 3.5, because a later etcd doesn't serve from a database that is ahead of its log. The damage is
@@ -46,7 +46,7 @@ fn a_survivor_that_applies_no_request_is_saved_and_restored() {
         .says("`scaleup snapshot FILE`, and run `scaleup recover --from-snapshot FILE`");
     lab.scaleup("snapshot FILE").exits(0);
     lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 }
 
 /// Restarts `host` with a wrong peer URL for `misplaced` in its database. This needs etcd 3.6, which reads its member
@@ -72,7 +72,7 @@ fn a_member_with_a_wrong_list_of_members_is_rebuilt() {
     }
     lab.scaleup("--yes --replace h1").exits(3).says("the members disagree on who the members are");
     lab.scaleup("--yes --replace h3").exits(0);
-    assert_whole(&lab, ALL);
+    assert_healthy_with_data(&lab, ALL);
     assert_eq!(lab.members("h3"), lab.members("h1"));
 }
 
@@ -89,7 +89,7 @@ fn a_member_knows_its_own_url_better_than_a_majority_does() {
         lab.scaleup(command).exits(3).says("`scaleup --replace h1,h3`");
     }
     lab.scaleup("--yes --replace h1,h3").exits(0);
-    assert_whole(&lab, ALL);
+    assert_healthy_with_data(&lab, ALL);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn of_two_members_with_different_lists_the_one_that_is_named_goes_before_any_joi
     lab.scaleup("--yes").exits(3).says("can't tell which member list is right").says(&format!("{}:2389", ip("h3")));
     assert_eq!(lab.members("h2").len(), 2);
     lab.scaleup("--yes --replace h3").exits(0).says("its list of members differs").never_says("separate cluster");
-    assert_whole(&lab, ALL);
+    assert_healthy_with_data(&lab, ALL);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_busy_member_that_keeps_scaleup_out_is_stopped_and_then_saved() {
 
     lab.on("h1", "mv /root/ca.crt /etc/etcd/");
     lab.scaleup("recover --yes --from-snapshot FILE").exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
     written.assert_kept_on("h1");
 }
 
@@ -145,5 +145,5 @@ fn a_survivor_whose_database_keeps_changing_is_stopped_and_then_recovered_from()
     });
     lab.stop_etcd("h1");
     lab.scaleup("recover --yes").exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 }

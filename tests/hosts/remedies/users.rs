@@ -20,7 +20,7 @@ fn with_authentication(version: &str) -> Lab {
 }
 
 /// Runs a command that starts with `etcdctl`, as etcd's root user and with the etcdctl of `version`.
-fn as_root(lab: &Lab, version: &str, command: &str) -> Ran {
+fn as_root(lab: &Lab, version: &str, command: &str) -> CommandOutput {
     let line = Lab::etcdctl_line(&Lab::endpoint("h1"));
     let (folder, arguments) = (cache().join("share/bin").join(version), command.strip_prefix("etcdctl ").unwrap());
     lab.sh(&format!("echo typed | ETCDCTL_API=3 {}/{line} --user root:secret {arguments}", folder.display()))

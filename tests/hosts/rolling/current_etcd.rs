@@ -35,7 +35,7 @@ fn restored_data_is_started_and_recovered_from_on_3_7() {
 }
 
 #[test]
-fn on_3_7_a_database_is_made_anew_from_a_log_that_records_raft_snapshots() {
+fn on_3_7_a_database_is_made_again_from_a_log_that_records_raft_snapshots() {
     let lab = Lab::for_rolls("h1", V3_7, "ETCD_SNAPSHOT_COUNT=10\n");
     lab.put_numbered("h1", 1..=3);
     lab.stop_etcd("h1");
@@ -257,6 +257,6 @@ fn a_host_with_no_package_on_offer_is_told_of_the_archive() {
 
     lab.write_archive(ETCD);
     lab.scaleup(&format!("--yes -e etcd_version={ETCD} -e etcd_archive=etcd-v{ETCD}.tar")).exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1");
 }

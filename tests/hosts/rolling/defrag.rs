@@ -30,7 +30,7 @@ fn members_with_much_to_gain_are_defragmented_in_turn_and_nospace_is_cured() {
     assert!(lab.db_bytes("h1") > 6 * MEGABYTE);
 
     let processes = lab.processes(ALL);
-    assert_eq!(lab.scaleup("defrag --yes --output json").exits(0).turns("defrag"), ["h3", "h1"]);
+    assert_eq!(lab.scaleup("defrag --yes --output json").exits(0).hosts_in_order("defrag"), ["h3", "h1"]);
     assert!(ALL.split(' ').all(|host| lab.db_bytes(host) < MEGABYTE));
     lab.scaleup("defrag --yes").exits(0).says("Nothing to do");
     let writes = writer.stop();

@@ -37,7 +37,7 @@ fn settings_roll_followers_first_and_a_bad_one_is_undone_after_one_member() {
         lab.assert_voters(ALL);
     }
 
-    assert_eq!(lab.scaleup("--yes --output json").exits(0).turns("roll"), ["h1", "h3", "h2"]);
+    assert_eq!(lab.scaleup("--yes --output json").exits(0).hosts_in_order("roll"), ["h1", "h3", "h2"]);
     assert_eq!(config("h1"), as_it_was.replace("ETCD_MAX_WALS=4\n", "ETCD_SNAPSHOT_COUNT=5000\n"));
     assert!(ALL.split(' ').all(|host| lab.received(host, "ETCD_SNAPSHOT_COUNT") == "5000"));
     lab.scaleup("--dry-run --exit-code").exits(0);

@@ -118,7 +118,7 @@ fn the_way_back_from_a_killed_upgrade_to_3_5_names_the_image_and_the_snapshot() 
 #[test]
 fn a_program_that_another_etcd_runs_too_is_not_rolled_back() {
     let lab = Lab::for_rolls("h1", V3_6, "");
-    lab.seed_neighbour("h1", V3_6);
+    lab.seed_events_etcd("h1", V3_6);
     let run_from = |program: &str| {
         let unit = "/etc/systemd/system/etcd-events.service";
         lab.on(

@@ -17,10 +17,10 @@ fn a_value_that_the_members_could_not_live_with_is_refused_before_any_change() {
     let below_the_data = with("quota-backend-bytes: 8388608");
     lab.assert_refused(both, &below_the_data).says("8388608 (8.00 MiB)").says("such as 2147483648");
     lab.scaleup(&format!("--dry-run {}", with("quota-backend-bytes: 8GB"))).exits(3).says("8589934592 for 8 GiB");
-    let slips = "election-timeout: 2000, enable-pprof: maybe, grpc-keepalive-timeout: 20, peer-cert-allowed-cn: other, \
+    let typos = "election-timeout: 2000, enable-pprof: maybe, grpc-keepalive-timeout: 20, peer-cert-allowed-cn: other, \
                  peer-crl-file: /nowhere.crl, \
                  listen-metrics-urls: \"http://10.77.0.11:2380\"";
-    lab.assert_refused(both, &with(slips))
+    lab.assert_refused(both, &with(typos))
         .says("Set election-timeout to 2500 or more")
         .says("can't use `maybe` for enable-pprof")
         .says("can't use `20` for grpc-keepalive-timeout")
@@ -45,9 +45,9 @@ fn a_value_that_the_members_could_not_live_with_is_refused_before_any_change() {
 fn a_new_cluster_and_a_render_are_refused_a_bad_value_too() {
     let lab = Lab::boot("h1");
     lab.list_as_root("h1 etcd_ip=10.77.0.11");
-    let (disk, slips) = (lab.disks("h1"), with("quota-backend-bytes: 8, heartbeat-interval: 500, snapshot-count: 1e5"));
+    let (disk, typos) = (lab.disks("h1"), with("quota-backend-bytes: 8, heartbeat-interval: 500, snapshot-count: 1e5"));
     for (command, status) in [("--yes", 3), ("render --dest-dir trees", 2)] {
-        lab.scaleup(&format!("{command} -e etcd_version={ETCD} {slips}"))
+        lab.scaleup(&format!("{command} -e etcd_version={ETCD} {typos}"))
             .exits(status)
             .says("quota-backend-bytes would be 8 ")
             .says("at least 5 times heartbeat-interval (500 ms)")

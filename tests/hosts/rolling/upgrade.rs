@@ -113,7 +113,7 @@ fn a_package_goes_back_until_the_clusters_version_has_risen_and_then_only_forwar
 }
 
 #[test]
-fn a_newcomer_joins_as_the_members_are_and_is_upgraded_with_them() {
+fn a_new_member_joins_as_the_members_are_and_is_upgraded_with_them() {
     let lab = Lab::for_rolls("h1", V3_4, "");
     lab.power_on("h2:rpm");
     lab.list_as_root("h1, h2");

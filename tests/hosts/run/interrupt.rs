@@ -25,7 +25,7 @@ fn the_first_ctrl_c_finishes_or_undoes_the_step_in_hand_and_the_second_leaves() 
     assert!(!lab.runs_etcd("h2") && !lab.runs_etcd("h3"));
 
     // After Ctrl-C, scaleup removes a learner that might take long to catch up.
-    let slow = format!("{}; {CTRL_C}", wall("h2", "tcp sport 2380"));
+    let slow = format!("{}; {CTRL_C}", drop_packets("h2", "tcp sport 2380"));
     interrupted_before("join.yml", "Start etcd", &slow).exits(1).says("1 voter, 1 healthy").says("again to continue");
     lab.assert_voters("h1");
     lab.on("h2", "nft flush ruleset");
@@ -51,9 +51,13 @@ fn ctrl_c_never_leaves_a_restore_with_every_member_stopped() {
     lab.inventory("h1, h2", "");
     lab.etcdctl("h1", "snapshot save etcd.db").exits(0);
 
-    lab.strike(Moment::Text(r#""operation":"stop","task""#), "kill -TERM $pid", "recover --from-snapshot etcd.db")
-        .exits(1)
-        .says("1 voter, 1 healthy");
+    lab.run_with_fault(
+        Moment::Text(r#""operation":"stop","task""#),
+        "kill -TERM $pid",
+        "recover --from-snapshot etcd.db",
+    )
+    .exits(1)
+    .says("1 voter, 1 healthy");
     lab.assert_voters("h1");
 
     let writer = lab.keep_writing_to("h1");
@@ -125,13 +129,13 @@ fn the_same_replace_rebuilds_each_host_once_and_a_blank_one_keeps_its_name() {
     let names = "a ansible_host=h1, b ansible_host=h2, c ansible_host=h3";
     lab.inventory(names, "");
 
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     lab.kill_before("join.yml", "Add the member", "");
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     lab.scaleup("--yes").exits(0);
     lab.assert_voters("h1 h2 h3");
 
-    lab.strike(
+    lab.run_with_fault(
         Moment::Text(r#""operation_finished","host":"a","ok":true,"operation":"join""#),
         "kill -KILL $pid",
         "--replace a,b",
@@ -179,6 +183,6 @@ fn a_backup_that_runs_out_of_room_never_takes_the_place_of_the_config() {
 
     lab.on("h1", "rm /var/backups/filler");
     lab.scaleup("--yes").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1 h2");
 }

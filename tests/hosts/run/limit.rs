@@ -5,7 +5,7 @@ use crate::support::*;
 const VAULT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/inventories/vault");
 
 /// This script makes a host count every incoming attempt at a TCP connection.
-const WATCH_DOOR: &str = "nft 'add table inet door; add counter inet door knocks
+const COUNT_CONNECTIONS: &str = "nft 'add table inet door; add counter inet door knocks
     add chain inet door in { type filter hook input priority 0; }
     add rule inet door in tcp flags syn counter name knocks'";
 
@@ -14,8 +14,8 @@ fn a_limit_narrows_what_is_changed_and_only_etcd_hosts_are_contacted() {
     let lab = Lab::boot("h1 h2 h3");
     lab.seed_cluster("h1", Deb, ETCD, "");
     lab.install("h2 h3", Deb, ETCD);
-    lab.on("h3", WATCH_DOOR);
-    let knocks = || lab.on("h3", "nft list counter inet door knocks");
+    lab.on("h3", COUNT_CONNECTIONS);
+    let connection_count = || lab.on("h3", "nft list counter inet door knocks");
     let config = format!("[defaults]\ninventory = site\nremote_user = admin\nvault_password_file = {VAULT}/password\n");
     lab.sh("mv ~/.ssh/id_ed25519 site-key; rm ~/.ssh/id_ed25519.pub").exits(0);
     lab.write("ansible.cfg", &format!("{config}private_key_file = site-key\n[privilege_escalation]\nbecome = yes\n"));
@@ -29,7 +29,7 @@ fn a_limit_narrows_what_is_changed_and_only_etcd_hosts_are_contacted() {
     let ran = scaleup("--dry-run --diff").exits(0).says("+ join").says("ETCD_DATA_DIR=");
     ran.says("(vaulted)").never_says("swordfish");
     scaleup("--dry-run --diff --output json").exits(0).says("(vaulted)").never_says("swordfish");
-    assert!(knocks().contains("packets 0 "), "none of the 10,000 other hosts is contacted");
+    assert!(connection_count().contains("packets 0 "), "none of the 10,000 other hosts is contacted");
 
     lab.write("site/3-more.yml", "new_etcd:\n  hosts:\n    h3:\n");
     let before = (lab.disks("h3"), lab.processes("h1 h3"));
@@ -38,7 +38,7 @@ fn a_limit_narrows_what_is_changed_and_only_etcd_hosts_are_contacted() {
     lab.assert_voters("h1 h2");
     assert_eq!(lab.received("h2", "ETCD_DATA_DIR"), "/var/lib/swordfish-42");
     assert_eq!((lab.disks("h3"), lab.processes("h1 h3")), before);
-    assert!(!knocks().contains("packets 0 "), "a spared host is still looked at");
+    assert!(!connection_count().contains("packets 0 "), "a spared host is still looked at");
     scaleup("--dry-run --exit-code --limit h2").exits(0).says("Nothing to do within --limit");
 
     lab.write("site/4-leaving", "[old_etcd]\nh1\n");

@@ -12,7 +12,7 @@ fn lab_of(hosts: &str) -> Lab {
 }
 
 /// Runs scaleup with `arguments`, runs `script` while scaleup waits for confirmation, and then types `answers`.
-fn during_the_question(lab: &Lab, arguments: &str, script: &str, answers: &str) -> Ran {
+fn during_the_question(lab: &Lab, arguments: &str, script: &str, answers: &str) -> CommandOutput {
     lab.write(
         "terminal.sh",
         &format!("echo $$ >asker; USER=alice SUDO_USER=alice exec {}", Lab::scaleup_line(arguments)),
@@ -68,10 +68,10 @@ fn the_lock_needs_no_quorum_no_room_in_the_database_and_no_cluster() {
     assert_locked("");
 
     lab.inventory("h1, h2", "");
-    lab.rebuild("h2");
+    lab.wipe_and_boot("h2");
     assert_locked("recover");
 
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     assert_locked(&format!("recover --from-snapshot etcd.db -e etcd_version={ETCD}"));
 }
 
@@ -115,10 +115,13 @@ fn a_killed_run_frees_the_lock_and_the_next_waits_for_the_work_that_it_left() {
     let work = "- name: Work\n  command: sh -c 'touch /root/begun; until [ -e /root/go ]; do sleep 0.1; done; echo >>/root/ended'";
     lab.insert_task("prepare.yml", "Install the package", work);
     let kill = "until $LAB_INSIDE on h2 test -e /root/begun; do sleep 0.1; done; kill -KILL $pid";
-    lab.strike(Moment::Text(r#""task":"Work""#), kill, "--playbooks playbooks").exits(137);
+    lab.run_with_fault(Moment::Text(r#""task":"Work""#), kill, "--playbooks playbooks").exits(137);
 
-    let ran =
-        lab.strike(Moment::Event(1), "sleep 2; $LAB_INSIDE on h2 sh -c 'test ! -e /usr/bin/etcd; touch /root/go'", "");
+    let ran = lab.run_with_fault(
+        Moment::Event(1),
+        "sleep 2; $LAB_INSIDE on h2 sh -c 'test ! -e /usr/bin/etcd; touch /root/go'",
+        "",
+    );
     let first = ran.exits(0).json_lines().remove(0);
     assert_eq!((first["event"].as_str(), first["host"].as_str()), (Some("waiting"), Some("h2")));
     lab.on("h2", "test /root/ended -ot /etc/etcd/peer.crt");
@@ -137,7 +140,7 @@ fn a_vanished_run_loses_the_lock_and_changes_nothing_when_it_is_back() {
          for try in $(seq 30); do ! {other} >>theirs.log 2>&1 || break; done; kill -CONT $pid"
     );
 
-    let ran = lab.strike(Moment::Text("\"join\",\"task\""), &meanwhile, "--playbooks playbooks");
+    let ran = lab.run_with_fault(Moment::Text("\"join\",\"task\""), &meanwhile, "--playbooks playbooks");
     ran.exits(1).says("the lock was lost").never_says(r#""task":"Add the member""#);
     assert!(lab.read("theirs.log").contains(BUSY));
     lab.assert_voters("h1 h2");

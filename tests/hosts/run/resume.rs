@@ -7,19 +7,22 @@ fn each_interruption_ends_with_exactly_one_new_member(version: &str) {
     lab.seed_cluster("h1", Rpm, version, "");
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
     let mut voters = "h1".to_owned();
-    for (newcomer, playbook, task) in [
+    for (new_member, playbook, task) in [
         ("h2", "join.yml", "Write the config with the live member list"),
         ("h3", "join.yml", "Start etcd"),
         ("h4", "join.yml", "Wait for it to catch up"),
         ("h5", "prepare.yml", "Check both ports, both ways"),
     ] {
-        lab.inventory(&voters.replace(' ', ", "), newcomer);
+        lab.inventory(&voters.replace(' ', ", "), new_member);
         lab.kill_before(playbook, task, "");
         lab.scaleup("--yes").exits(0);
-        voters = format!("{voters} {newcomer}");
+        voters = format!("{voters} {new_member}");
         lab.assert_voters(&voters);
         assert_eq!(
-            lab.on(newcomer, "ls /var/lib/etcd; ls -d /var/backups/scaleup/*/{unused,failed-join} 2>/dev/null || true"),
+            lab.on(
+                new_member,
+                "ls /var/lib/etcd; ls -d /var/backups/scaleup/*/{unused,failed-join} 2>/dev/null || true"
+            ),
             "member"
         );
     }
@@ -66,7 +69,7 @@ fn an_interrupted_conversion_resumes_with_the_ca_it_had_made() {
     lab.kill_before("convert.yml", "Store the new peer URL", "");
     lab.scaleup("--yes").exits(0).says("no restart");
 
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     assert_eq!(lab.read("pki/ca.crt").trim(), ca);
     lab.assert_voters("h1 h2");
     writer.stop().assert_kept_on("h1 h2");
@@ -112,7 +115,7 @@ fn a_copied_bootstrap_config_never_founds_a_second_cluster() {
 }
 
 #[test]
-fn lost_quorum_is_restored_before_another_newcomer_can_get_in_the_way() {
+fn lost_quorum_is_restored_before_another_new_member_can_get_in_the_way() {
     needs_etcd!(V3_2);
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
     lab.seed_cluster("h1", Rpm, V3_2, "");
@@ -154,7 +157,7 @@ fn a_recovery_that_is_killed_is_finished_by_the_same_command() {
     let lab = Lab::boot("h1 h2");
     lab.seed_cluster("h1 h2", Deb, ETCD, "");
     let writer = lab.keep_writing_to("h1 h2");
-    lab.rebuild("h1");
+    lab.wipe_and_boot("h1");
     lab.inventory("h1, h2", "");
 
     lab.kill_before("recover.yml", "Back its data up, and drop the others from its log", "recover");

@@ -14,7 +14,7 @@ fn put_behind_a_bastion(lab: &Lab, hosts: &str) {
         lab.sh(&format!(
             "LAB_INSIDE={}/tests/lab/inside.sh; {}",
             env!("CARGO_MANIFEST_DIR"),
-            wall(host, "ip saddr 10.77.0.1 tcp dport 22")
+            drop_packets(host, "ip saddr 10.77.0.1 tcp dport 22")
         ))
         .exits(0);
     }
@@ -109,7 +109,7 @@ fn bastions_come_from_the_ssh_config_or_the_inventory_and_each_is_verified() {
     lab.inventory("first ansible_host=inner-1", "h2 ansible_host=inner-2");
     lab.write("hosts", &format!("{}{}\n", lab.read("hosts"), command("jump").replace('\'', "")));
     let drop = "$LAB_INSIDE on h3 pkill -KILL -f '^sshd: jump'";
-    lab.strike(Moment::Text(r#""task":"Start etcd""#), drop, "").exits(0);
+    lab.run_with_fault(Moment::Text(r#""task":"Start etcd""#), drop, "").exits(0);
     lab.assert_voters("h1 h2");
 
     // When a host is down, scaleup can match it to its member only by having the bastion resolve its name.

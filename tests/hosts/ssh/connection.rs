@@ -19,9 +19,13 @@ fn silent_command(seconds: u32) -> String {
     )
 }
 
-fn strike_the_silent_command(lab: &Lab, fault: &str) -> Ran {
+fn interrupt_the_silent_command(lab: &Lab, fault: &str) -> CommandOutput {
     let begun = "until $LAB_INSIDE on h2 test -e /root/runs; do sleep 0.1; done";
-    let ran = lab.strike(Moment::Text(r#""task":"Be silent""#), &format!("{begun}; {fault}"), "--playbooks playbooks");
+    let ran = lab.run_with_fault(
+        Moment::Text(r#""task":"Be silent""#),
+        &format!("{begun}; {fault}"),
+        "--playbooks playbooks",
+    );
     assert_eq!(lab.on("h2", "wc -l </root/runs; rm /root/runs"), "1", "{}", ran.transcript());
     ran
 }
@@ -29,7 +33,7 @@ fn strike_the_silent_command(lab: &Lab, fault: &str) -> Ran {
 #[test]
 fn a_command_that_loses_its_connection_runs_once_and_its_outcome_is_read_back() {
     let lab = lab_with_task(&silent_command(3));
-    strike_the_silent_command(&lab, &drop_ssh("h1 h2")).exits(0);
+    interrupt_the_silent_command(&lab, &drop_ssh("h1 h2")).exits(0);
     lab.assert_voters("h1 h2");
 }
 
@@ -37,7 +41,7 @@ fn a_silent_command_outlasts_its_connection(seconds: u32) {
     let lab = lab_with_task(&silent_command(seconds));
     // Drop the packets of the open connections only, as a NAT does when it has forgotten them. A new connection works.
     let ports = "$(ss -Htn dst 10.77.0.12:22 | awk '{ sub(/.*:/, \"\", $4); print $4 }' | paste -sd,)";
-    strike_the_silent_command(&lab, &wall("h2", &format!("tcp sport {{ '{ports}' }}"))).exits(0);
+    interrupt_the_silent_command(&lab, &drop_packets("h2", &format!("tcp sport {{ '{ports}' }}"))).exits(0);
     lab.assert_voters("h1 h2");
 }
 
@@ -59,15 +63,17 @@ fn five_minutes_of_silence_on_a_good_link_cost_neither_the_connection_nor_the_lo
     let logins =
         || lab.on("h2", "journalctl --sync; journalctl -q -u ssh | grep -c Accepted").parse::<usize>().unwrap();
     let before = logins();
-    strike_the_silent_command(&lab, "true").exits(0);
+    interrupt_the_silent_command(&lab, "true").exits(0);
     assert_eq!(logins(), before + 1);
 }
 
 #[test]
 fn an_outcome_that_cannot_be_read_back_is_called_unknown() {
     let lab = lab_with_task("- name: Be silent\n  command: sh -c 'echo >>/root/runs; sleep 200'");
-    strike_the_silent_command(&lab, "$LAB_INSIDE cut h2; $LAB_INSIDE up h2").exits(3).says("the host has restarted");
-    strike_the_silent_command(&lab, &wall("h2", "tcp dport 22")).exits(3).says("command's outcome is unknown");
+    interrupt_the_silent_command(&lab, "$LAB_INSIDE cut h2; $LAB_INSIDE up h2").exits(3).says("the host has restarted");
+    interrupt_the_silent_command(&lab, &drop_packets("h2", "tcp dport 22"))
+        .exits(3)
+        .says("command's outcome is unknown");
     lab.assert_voters("h1");
 }
 

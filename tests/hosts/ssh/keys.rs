@@ -13,7 +13,7 @@ fn with_key(file: &str) -> String {
     format!("status -e ansible_ssh_private_key_file={file}")
 }
 
-fn with_agent(lab: &Lab, keys: &str, arguments: &str) -> Ran {
+fn with_agent(lab: &Lab, keys: &str, arguments: &str) -> CommandOutput {
     lab.sh(&format!("ssh-agent bash -ec \"ssh-add -q {keys}; {}\"", Lab::scaleup_line(arguments)))
 }
 
@@ -110,11 +110,11 @@ fn a_host_is_known_by_any_of_its_keys_or_by_its_certificate() {
     };
     let authority = format!("@cert-authority h* {}", lab.read("ca.pub"));
     know(&authority);
-    for (options, flaw) in
+    for (options, defect) in
         [("-n h1 -V -2d:-1d", "expired on"), ("-n h1 -V +1d:+2d", "is not valid before"), ("-n h2", "is for h2")]
     {
         certify(&format!("-s ca {options}"));
-        lab.scaleup(lenient).exits(3).says(&format!("the host certificate of h1 {flaw}"));
+        lab.scaleup(lenient).exits(3).says(&format!("the host certificate of h1 {defect}"));
     }
     certify("-s other -n h1");
     lab.scaleup("status").exits(3).says("is unknown");

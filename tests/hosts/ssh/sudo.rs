@@ -82,7 +82,7 @@ fn data_passes_unharmed_where_sudo_requires_a_terminal() {
         format!("until $LAB_INSIDE on {host} test -s /root/fed; do kill -0 $pid; sleep 0.1; done; {}", drop_ssh(host))
     };
     let fault = format!("{}; {}", drop_at("h1"), drop_at("h2"));
-    lab.strike(Moment::Text(r#""task":"snapshot""#), &fault, "--playbooks playbooks").exits(0);
+    lab.run_with_fault(Moment::Text(r#""task":"snapshot""#), &fault, "--playbooks playbooks").exits(0);
     lab.assert_voters("h1 h2");
     for host in ["h1", "h2"] {
         assert_eq!(lab.on(host, "cat /root/fed"), "a\r\x03\x04\nb", "once, and with no password");

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::run::Ran;
+use super::run::CommandOutput;
 use super::{Kind, Lab, eventually, ip};
 
 impl Lab {
@@ -13,11 +13,11 @@ impl Lab {
     }
 
     /// Runs etcdctl in the network namespace of `host`, so that it can reach an etcd that listens on localhost there.
-    pub fn etcdctl_near(&self, host: &str, endpoint: &str, arguments: &str) -> Ran {
+    pub fn etcdctl_near(&self, host: &str, endpoint: &str, arguments: &str) -> CommandOutput {
         self.call(&["near", host, "bash", "-c", &format!("{} {arguments}", Self::etcdctl_line(endpoint))])
     }
 
-    pub fn etcdctl(&self, host: &str, arguments: &str) -> Ran {
+    pub fn etcdctl(&self, host: &str, arguments: &str) -> CommandOutput {
         self.sh(&format!("{} {arguments}", Self::etcdctl_line(&Self::endpoint(host))))
     }
 
@@ -118,7 +118,7 @@ impl Lab {
     /// Runs scaleup with `--yes`, and asserts that it refuses (exit status 3), changes no membership, and restarts no
     /// etcd on `hosts`.
     #[track_caller]
-    pub fn assert_refused(&self, hosts: &str, arguments: &str) -> Ran {
+    pub fn assert_refused(&self, hosts: &str, arguments: &str) -> CommandOutput {
         let state = || (self.members(&hosts[..2]), self.processes(hosts));
         let before = state();
         let ran = self.scaleup(&format!("--yes {arguments}")).exits(3);

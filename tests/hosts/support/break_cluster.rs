@@ -1,6 +1,6 @@
 //! Helpers that break or disturb a cluster before the scaleup run under test.
 
-use super::{ETCD, Lab, Ran, eventually, until_file};
+use super::{CommandOutput, ETCD, Lab, eventually, until_file};
 
 pub const CHECK_FOR_CORRUPTION: &str = match ETCD.as_bytes() {
     [b'3', b'.', b'5' | b'6', ..] => "ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME=3s\n",
@@ -9,7 +9,7 @@ pub const CHECK_FOR_CORRUPTION: &str = match ETCD.as_bytes() {
 
 impl Lab {
     /// Destroys a host such as `h1:rpm`, and boots a blank one at its address.
-    pub fn rebuild(&self, host: &str) {
+    pub fn wipe_and_boot(&self, host: &str) {
         self.call(&["wipe", &host[..2]]).exits(0);
         self.power_on(host);
     }
@@ -53,7 +53,7 @@ impl Lab {
 
     /// Delays each of a member's `fdatasync` calls by 50 ms until `scaleup status` warns of a slow disk, and returns
     /// that run. The caller must keep a writer running, so that etcd has something to sync.
-    pub fn status_with_a_slow_disk(&self, host: &str) -> Ran {
+    pub fn status_with_a_slow_disk(&self, host: &str) -> CommandOutput {
         let slow = "timeout 120 strace -qfo /dev/null -e trace=fdatasync -e inject=fdatasync:delay_enter=50ms";
         let tracer = self.in_background(&format!(
             "{slow} -p $(pgrep -x etcd | while read -r pid; do grep -qa NAME={host} /proc/$pid/environ && echo $pid; done) &

@@ -84,7 +84,7 @@ impl Lab {
     }
 
     /// Zeroes the log from the sector that holds this value to the end. The result looks like a log that ends normally.
-    pub fn cut_log(&self, host: &str, number: usize) {
+    pub fn zero_log_tail(&self, host: &str, number: usize) {
         let offset = offset_in_log(number);
         self.on(host, &format!("truncate -s $(({offset} / 512 * 512)) {LOG}; truncate -s 64000000 {LOG}"));
     }
@@ -102,7 +102,7 @@ impl Lab {
     }
 
     /// Changes one byte of a value in a stopped member's database.
-    pub fn spoil_value(&self, host: &str, number: usize) {
+    pub fn corrupt_value(&self, host: &str, number: usize) {
         self.on(host, &format!("LC_ALL=C sed -i s/value-{number:04}/VALUE-{number:04}/g {DATABASE}"));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::process::{Child, Stdio};
 
-use super::{Lab, Ran, eventually};
+use super::{CommandOutput, Lab, eventually};
 
 /// These are etcd's default timeouts. They are shorter than the lab's, which speeds up tests with many elections.
 const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
@@ -10,8 +10,8 @@ const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
 pub struct Background(String, Child);
 
 impl Background {
-    pub fn end(self) -> Ran {
-        Ran::from(self.0, self.1.wait_with_output().unwrap())
+    pub fn end(self) -> CommandOutput {
+        CommandOutput::from(self.0, self.1.wait_with_output().unwrap())
     }
 }
 
@@ -34,7 +34,7 @@ impl Lab {
         Background(script.to_owned(), command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
     }
 
-    pub fn guard(&self, arguments: &str) -> Ran {
+    pub fn guard(&self, arguments: &str) -> CommandOutput {
         self.in_background(&Self::scaleup_line(&format!("guard {arguments}"))).end()
     }
 

@@ -1,6 +1,6 @@
 //! Injects faults while scaleup is running.
 
-use super::{Lab, Ran};
+use super::{CommandOutput, Lab};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Moment<'a> {
@@ -18,7 +18,7 @@ pub fn drop_ssh(hosts: &str) -> String {
 }
 
 /// Returns a script that makes `host` drop the incoming packets that match `rule`. `nft flush ruleset` undoes it.
-pub fn wall(host: &str, rule: &str) -> String {
+pub fn drop_packets(host: &str, rule: &str) -> String {
     let chain = "add table inet wall; add chain inet wall in { type filter hook input priority 0; }";
     format!("$LAB_INSIDE near {host} nft '{chain}; add rule inet wall in {rule} drop'")
 }
@@ -26,7 +26,7 @@ pub fn wall(host: &str, rule: &str) -> String {
 impl Lab {
     /// Runs scaleup with JSON output, and runs the script `fault` at `moment`. In that script, `$pid` is scaleup's
     /// process ID, and `$LAB_INSIDE` controls the lab.
-    pub fn strike(&self, moment: Moment<'_>, fault: &str, arguments: &str) -> Ran {
+    pub fn run_with_fault(&self, moment: Moment<'_>, fault: &str, arguments: &str) -> CommandOutput {
         let moment = match moment {
             Moment::Event(number) => format!("event={number}"),
             Moment::Text(text) => format!("text={text}"),

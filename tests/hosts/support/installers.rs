@@ -276,7 +276,7 @@ impl Lab {
 
     /// Starts a second etcd on `host`: a cluster of one on other ports, in a unit like the one that kubespray uses for
     /// Kubernetes events.
-    pub fn seed_neighbour(&self, host: &str, version: &str) {
+    pub fn seed_events_etcd(&self, host: &str, version: &str) {
         let (client, peer) = (format!("http://{}:2383", ip(host)), format!("http://{}:2382", ip(host)));
         let unit = format!(
             "[Service]\nType=notify\nExecStart=/lab/bin/{version}/etcd --name events --data-dir /var/lib/etcd-events \

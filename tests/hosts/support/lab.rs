@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use super::run::Ran;
+use super::run::CommandOutput;
 
 const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
 
@@ -57,8 +57,8 @@ impl Lab {
         command
     }
 
-    pub fn call(&self, arguments: &[&str]) -> Ran {
-        Ran::from(arguments.join(" "), self.command(arguments).output().unwrap())
+    pub fn call(&self, arguments: &[&str]) -> CommandOutput {
+        CommandOutput::from(arguments.join(" "), self.command(arguments).output().unwrap())
     }
 
     #[track_caller]
@@ -70,7 +70,7 @@ impl Lab {
         self.call(&["cut", host]).exits(0);
     }
 
-    pub fn try_on(&self, host: &str, script: &str) -> Ran {
+    pub fn try_on(&self, host: &str, script: &str) -> CommandOutput {
         self.call(&["on", host, "bash", "-ec", script])
     }
 
@@ -85,7 +85,7 @@ impl Lab {
     }
 
     /// Runs a script on the operator's machine, inside the lab's network.
-    pub fn sh(&self, script: &str) -> Ran {
+    pub fn sh(&self, script: &str) -> CommandOutput {
         self.call(&["run", "bash", "-ec", script])
     }
 
@@ -123,12 +123,12 @@ impl Lab {
         format!("{} --inventory hosts {arguments}", env!("CARGO_BIN_EXE_scaleup"))
     }
 
-    pub fn scaleup(&self, arguments: &str) -> Ran {
+    pub fn scaleup(&self, arguments: &str) -> CommandOutput {
         self.sh(&Self::scaleup_line(arguments))
     }
 
     /// Runs scaleup on a terminal, and types the line `typed` into it.
-    pub fn on_terminal(&self, arguments: &str, typed: &str) -> Ran {
+    pub fn on_terminal(&self, arguments: &str, typed: &str) -> CommandOutput {
         self.write("terminal.sh", &format!("stty cols 80 rows 40; {}", Self::scaleup_line(arguments)));
         self.sh(&format!("echo {typed} | TERM=xterm script -qec 'bash terminal.sh' /dev/null"))
     }

@@ -23,12 +23,12 @@ pub use self::break_cluster::CHECK_FOR_CORRUPTION;
 pub use self::clients::{MASTER_CONFIG, master_config};
 pub use self::damage::{MEMBER, numbered_value};
 pub use self::guarding::until_file;
-pub use self::inject_fault::{Moment, drop_ssh, wall};
+pub use self::inject_fault::{Moment, drop_packets, drop_ssh};
 pub use self::installers::*;
 pub use self::kubelet::{MANIFESTS, has_kubelet};
 pub use self::lab::{Lab, cache, ip};
 pub use self::patroni::{PATRONI_CONFIG, Patroni, patroni_config};
-pub use self::run::Ran;
+pub use self::run::CommandOutput;
 pub use self::seed::Kind::{Deb, Docker, Podman, Rpm};
 pub use self::seed::{Kind, image};
 #[allow(unused_imports, reason = "only the benchmarks name it")]

@@ -2,7 +2,7 @@
 
 use std::process::{Child, Stdio};
 
-use super::{Lab, Ran, eventually, ip};
+use super::{CommandOutput, Lab, eventually, ip};
 
 pub const PATRONI_CONFIG: &str = "/etc/patroni/config.yml";
 /// At five inserts a second, this many outlast the longest test.
@@ -56,7 +56,7 @@ impl Lab {
         eventually(&format!("Patroni runs PostgreSQL on {host}"), || is("primary") || is("replica"));
     }
 
-    pub fn sql(&self, host: &str, query: &str) -> Ran {
+    pub fn sql(&self, host: &str, query: &str) -> CommandOutput {
         self.try_on(host, &format!("psql -h {} -U postgres -Atc \"{query}\"", ip(host)))
     }
 

@@ -43,7 +43,7 @@ impl Lab {
 
     /// Fetches the CA certificate and a client certificate from scaleup, so that etcdctl can reach a cluster whose CA
     /// scaleup made.
-    pub fn adopt_new_ca(&self) {
+    pub fn fetch_client_cert(&self) {
         self.scaleup("client-cert app --dest-dir pki").exits(0);
     }
 }

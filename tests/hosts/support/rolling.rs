@@ -1,6 +1,6 @@
 //! Helpers for tests of rolls. They check the outcome in the members' journals and on their ports.
 
-use super::{Lab, Ran, cache, eventually, ip};
+use super::{CommandOutput, Lab, cache, eventually, ip};
 
 impl Lab {
     /// Boots the hosts, starts a TLS cluster on all of them from the rpm package, and lists them in the inventory.
@@ -28,8 +28,8 @@ impl Lab {
     pub fn assert_elections(&self, hosts: &str, count: i64) {
         let search =
             "journalctl -q -o short-precise | grep -E 'became|election|higher term|Started etcd|Stopping etcd'";
-        let story = || hosts.split(' ').map(|host| self.on(host, search)).collect::<Vec<_>>().join("\n");
-        assert_eq!(self.elections(hosts), count, "{}", story());
+        let scenario = || hosts.split(' ').map(|host| self.on(host, search)).collect::<Vec<_>>().join("\n");
+        assert_eq!(self.elections(hosts), count, "{}", scenario());
     }
 
     /// Returns the certificate that a port presents to a new connection, as `openssl x509` prints it with `options`.
@@ -40,7 +40,7 @@ impl Lab {
     }
 
     /// Requests `/version` from `host` with the client certificate `STEM.crt` and the key `STEM.key`, trusting `ca`.
-    pub fn ask_as(&self, host: &str, stem: &str, ca: &str) -> Ran {
+    pub fn ask_as(&self, host: &str, stem: &str, ca: &str) -> CommandOutput {
         self.sh(&format!(
             "curl -fsS -m 5 --cacert {ca} --cert {stem}.crt --key {stem}.key {}/version",
             Self::endpoint(host)
@@ -48,7 +48,7 @@ impl Lab {
     }
 
     /// Requests `/health` from `host`. If `enable-v2` is on, this request puts a v2 entry into the log.
-    pub fn ask_health(&self, host: &str) -> Ran {
+    pub fn ask_health(&self, host: &str) -> CommandOutput {
         self.sh(&format!(
             "curl -fsS -m 5 --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key {}/health",
             Self::endpoint(host)
@@ -72,13 +72,13 @@ impl Lab {
 
     /// Runs the rollback command that `upgrade` printed, exactly as printed but with `--yes`.
     #[track_caller]
-    pub fn undo(&self, upgrade: &Ran) -> Ran {
+    pub fn undo(&self, upgrade: &CommandOutput) -> CommandOutput {
         let line = upgrade.stdout.lines().rfind(|line| line.starts_with("  scaleup "));
         self.sh(&format!("{} --yes", line.unwrap_or_else(|| panic!("{}", upgrade.transcript()))))
     }
 
     /// Overwrites one key until its history takes up `megabytes`, and then gives it a small value.
-    pub fn churn(&self, host: &str, megabytes: usize) -> Ran {
+    pub fn churn(&self, host: &str, megabytes: usize) -> CommandOutput {
         let etcdctl = Self::etcdctl_line(&Self::endpoint(host));
         self.sh(&format!(
             "for _ in $(seq {megabytes}); do head -c 750000 /dev/urandom | base64 -w 0 | {etcdctl} put churn; done
@@ -96,9 +96,9 @@ impl Lab {
     }
 }
 
-impl Ran {
+impl CommandOutput {
     /// Returns the hosts on which `operation` started, in order. scaleup must have been run with `--output json`.
-    pub fn turns(&self, operation: &str) -> Vec<String> {
+    pub fn hosts_in_order(&self, operation: &str) -> Vec<String> {
         let begun = self.json_lines().into_iter().filter(|line| line["event"] == "operation_started");
         begun.filter(|line| line["operation"] == operation).map(|line| line["host"].as_str().unwrap().into()).collect()
     }

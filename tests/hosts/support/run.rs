@@ -1,13 +1,13 @@
-//! Provides `Ran`, which holds the exit status and output of a finished command, and has assertions on them.
+//! Provides `CommandOutput`, which holds the exit status and output of a finished command, and has assertions on them.
 
-pub struct Ran {
+pub struct CommandOutput {
     command: String,
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
+impl CommandOutput {
     pub fn from(command: String, output: std::process::Output) -> Self {
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Self { command, status: output.status.code(), stdout, stderr }

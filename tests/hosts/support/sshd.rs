@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Lab, Ran};
+use super::{CommandOutput, Lab};
 
 impl Lab {
     /// Restarts sshd on `host` with `settings`, which replace those of any earlier call.
@@ -44,7 +44,7 @@ impl Lab {
     }
 
     /// Runs scaleup on a terminal, and types each answer once its question appears.
-    pub fn answering(&self, arguments: &str, dialogue: &[(&str, &str)]) -> Ran {
+    pub fn answering(&self, arguments: &str, dialogue: &[(&str, &str)]) -> CommandOutput {
         self.write("terminal.sh", &format!("stty cols 200 rows 40; {}", Self::scaleup_line(arguments)));
         let typing = |(question, answer): &(&str, &str)| {
             format!(

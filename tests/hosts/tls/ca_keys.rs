@@ -19,7 +19,7 @@ fn a_retired_host_loses_the_key_and_the_copies_among_its_backups() {
     // These two runs leave the new key among each host's backups too.
     lab.scaleup("rotate-certs --yes --ca").exits(0);
     lab.scaleup("rotate-certs --yes --drop-old-ca").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     let key = lab.file_on("h1", KEY);
     assert!(copies_on(&lab, "h1", &key).contains("/var/backups/scaleup/"));
     lab.on("h2", &format!("rm {KEY}"));
@@ -48,7 +48,7 @@ fn a_bootstrap_host_loses_the_key_as_it_hands_over() {
 
     lab.on_terminal("", "y").exits(0);
 
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h2");
     assert_eq!(copies_on(&lab, "h1", &lab.file_on("h2", KEY)), "");
 }

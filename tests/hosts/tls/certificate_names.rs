@@ -5,7 +5,7 @@ use crate::support::*;
 const NAMES: &str = "-ext subjectAltName";
 
 #[test]
-fn a_newcomer_has_the_names_that_all_members_share_but_not_those_of_their_hosts() {
+fn a_new_member_has_the_names_that_all_members_share_but_not_those_of_their_hosts() {
     let lab = Lab::boot("h1 h2 h4");
     lab.seed_with(&KUBESPRAY_HOST, "h1 h2", ETCD);
     // Each certificate has every member's name and address, as kubespray's do.

@@ -42,7 +42,7 @@ fn goes_to_tls(version: &str, has_client: bool) {
     assert_eq!(lab.disks(ALL), disks);
 
     lab.scaleup("--yes --skip close-plaintext").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters(ALL);
     let (writes, secure) = (writer.stop().assert_kept_on(ALL), lab.keep_writing_to(ALL));
     lab.assert_refused(ALL, "").says("10.77.0.1: closing the plaintext ports waits");

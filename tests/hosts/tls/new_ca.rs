@@ -33,7 +33,7 @@ fn a_new_ca_is_trusted_beside_the_old(hosts: &str, kind: Kind, version: &str) {
     lab.scaleup("status").never_says("has the key");
     lab.scaleup("--yes --new-ca").exits(0).says("Nothing to do");
     lab.sh("mv pki old-pki").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1 h2 h4");
 }
 

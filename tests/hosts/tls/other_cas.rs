@@ -11,7 +11,7 @@ fn give(lab: &Lab, host: &str, stem: &str, ca: &str, chain: &str) {
     lab.put(host, &format!("/etc/etcd/{stem}.key"), &lab.read("pki/own.key"));
 }
 
-fn ask_peer_port(lab: &Lab, host: &str, stem: &str) -> Ran {
+fn ask_peer_port(lab: &Lab, host: &str, stem: &str) -> CommandOutput {
     lab.sh(&format!("curl -fsSk --http1.1 -m 5 --cert {stem}.crt --key {stem}.key https://{}:2380/version", ip(host)))
 }
 
@@ -20,11 +20,11 @@ fn replace_ca(lab: &Lab) {
     lab.scaleup("rotate-certs --dry-run --exit-code --ca").exits(0);
     lab.scaleup("rotate-certs --yes --drop-old-ca").exits(0);
     lab.sh("mkdir -p old; mv -n pki/ca.crt pki/app.* old/; rm -f pki/ca.crt pki/app.*").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
 }
 
 #[test]
-fn an_intermediate_ca_signs_and_newcomers_present_the_chain() {
+fn an_intermediate_ca_signs_and_new_members_present_the_chain() {
     let lab = Lab::boot("h1:rpm h2:rpm");
     lab.seed_cluster("h1", Rpm, ETCD, "");
     lab.sh("openssl req -x509 -newkey rsa:2048 -nodes -days 900 -keyout pki/issuing.key -out pki/issuing.crt \

@@ -111,7 +111,7 @@ fn a_cluster_whose_certificates_or_ca_have_expired_is_revived() {
     lab.scaleup("rotate-certs --yes").exits(3).says("rotate-certs --ca");
     lab.scaleup("rotate-certs --yes --ca").exits(0).says("all restart together");
     lab.sh("rm -r pki").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters(ALL);
     lab.etcdctl("h2", "get kept").exits(0).says("yes");
 }
@@ -133,6 +133,6 @@ fn with_the_old_cas_key_lost_the_servers_certificates_wait_for_the_drop() {
     lab.scaleup("rotate-certs --yes --drop-old-ca").exits(0);
     assert!(lab.shown("h1", 2379, "-issuer").contains("scaleup"));
     lab.sh("rm -r pki").exits(0);
-    lab.adopt_new_ca();
+    lab.fetch_client_cert();
     lab.assert_voters("h1");
 }

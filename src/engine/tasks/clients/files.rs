@@ -16,27 +16,27 @@ use crate::pki::{Certificate, Identity, Request, to_pem};
 use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 
-pub async fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
+pub async fn pending_files(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {
     let Operation::Repoint(operation) = target.operation else { return Ok(Vec::new()) };
-    let turn = ClientUpdater::new(run, target, operation)?;
-    let (_, program) = turn.look().await?;
-    Ok(pending(&turn, &program).await?.into_iter().map(|(file, _)| file).collect())
+    let updater = ClientUpdater::new(run, target, operation)?;
+    let (_, program) = updater.read_program().await?;
+    Ok(pending(&updater, &program).await?.into_iter().map(|(file, _)| file).collect())
 }
 
 /// Returns the files to write. The config comes last, because the kubelet acts on a changed manifest at once.
-pub async fn pending(turn: &ClientUpdater<'_>, program: &Program) -> Result<Vec<(PendingFile, Purpose)>> {
+pub async fn pending(updater: &ClientUpdater<'_>, program: &Program) -> Result<Vec<(PendingFile, Purpose)>> {
     let owner = program.user.clone().unwrap_or_else(|| "root".into());
     let stored = |content: &[u8], mode| StoredFile { content: content.to_vec(), owner: owner.clone(), mode };
     let mut pending = Vec::new();
-    for (path, content, mode, purpose, is_new) in credentials(turn, program).await? {
+    for (path, content, mode, purpose, is_new) in credentials(updater, program).await? {
         let before = (!is_new).then(|| stored(&[], mode));
         pending.extend(
             PendingFile::unless_present(path, stored(&content, mode), before.as_ref(), true).zip(Some(purpose)),
         );
     }
-    for EditedFile { path, before, after, gains_password } in configs(turn, program)? {
+    for EditedFile { path, before, after, gains_password } in configs(updater, program)? {
         // A template may have a password anywhere, so no line of its file is safe to show.
-        let has_password = program.kind == ProgramKind::Template && passwords(turn).any(|one| after.contains(one));
+        let has_password = program.kind == ProgramKind::Template && passwords(updater).any(|one| after.contains(one));
         let is_private = has_password || is_secret(&after) || after.contains("PRIVATE KEY") || masked(&after) != after;
         let mode = if is_private { PRIVATE } else { PUBLIC };
         let before = before.map(|text| stored(text.as_bytes(), mode));
@@ -46,22 +46,22 @@ pub async fn pending(turn: &ClientUpdater<'_>, program: &Program) -> Result<Vec<
     Ok(pending)
 }
 
-fn passwords<'t>(turn: &ClientUpdater<'t>) -> impl Iterator<Item = &'t str> {
-    let spec = turn.run.inputs.spec;
+fn passwords<'t>(updater: &ClientUpdater<'t>) -> impl Iterator<Item = &'t str> {
+    let spec = updater.run.inputs.spec;
     let of_users = spec.auth.users.values().filter_map(|user| user.password.as_ref());
     of_users.chain(&spec.root.password).map(ExposeSecret::expose_secret)
 }
 
-fn configs(turn: &ClientUpdater<'_>, program: &Program) -> Result<Vec<EditedFile>> {
-    let operation = turn.operation;
+fn configs(updater: &ClientUpdater<'_>, program: &Program) -> Result<Vec<EditedFile>> {
+    let operation = updater.operation;
     if let Some(template) =
-        turn.spec.template.as_ref().filter(|_| program.kind == ProgramKind::Template && operation.changes_list)
+        updater.spec.template.as_ref().filter(|_| program.kind == ProgramKind::Template && operation.changes_list)
     {
         let (path, before, after) = (program.file.clone(), program.text.clone(), template.render(&operation.members)?);
         let is_new = |password: &str| after.contains(password) && before.iter().any(|text| !text.contains(password));
-        return Ok(vec![EditedFile { gains_password: passwords(turn).any(is_new), path, before, after }]);
+        return Ok(vec![EditedFile { gains_password: passwords(updater).any(is_new), path, before, after }]);
     }
-    let user = operation.login.as_ref().and_then(|name| turn.run.inputs.spec.auth.users.get_key_value(name));
+    let user = operation.login.as_ref().and_then(|name| updater.run.inputs.spec.auth.users.get_key_value(name));
     let login = user.and_then(|(name, user)| Some(Login::As { user: name, password: user.password.as_ref()? }));
     let edit = Edit {
         endpoints: operation.changes_list.then_some(&operation.endpoints),
@@ -79,17 +79,17 @@ fn configs(turn: &ClientUpdater<'_>, program: &Program) -> Result<Vec<EditedFile
 /// Returns the TLS files that the client needs. Each comes with its path, content, mode and purpose, and whether it is
 /// new. The host's files are read first, since a join on the same host may already have written them.
 async fn credentials(
-    turn: &ClientUpdater<'_>,
+    updater: &ClientUpdater<'_>,
     program: &Program,
 ) -> Result<Vec<(String, Vec<u8>, u32, Purpose, bool)>> {
-    let (grant, mut wanted) = (&turn.operation.grant, Vec::new());
+    let (grant, mut wanted) = (&updater.operation.grant, Vec::new());
     let files = &program.tls_files.replaced_by(&grant.new_files);
     if grant.is_empty() || program.borrows_tls_files {
         return Ok(wanted);
     }
     let paths: Vec<&str> =
         [&files.ca, &files.certificate, &files.key].into_iter().flatten().map(String::as_str).collect();
-    let present = turn.target.host.read_files(&paths).await?;
+    let present = updater.target.host.read_files(&paths).await?;
     let content = |path: &String| present.get(path).map(|file| file.content.clone()).unwrap_or_default();
     let mut want = |path: &String, content, mode, purpose| {
         wanted.push((path.clone(), content, mode, purpose, !present.contains_key(path)));
@@ -115,11 +115,11 @@ async fn credentials(
     let omits_common_name = program.kind == ProgramKind::Patroni;
     let has_unwanted_name = omits_common_name && held.first().is_some_and(|leaf| leaf.common_name.is_some());
     if grant.renews || has_unwanted_name || !held.iter().any(|link| link.was_issued_by(signer)) {
-        let (keyring, now) = (&turn.run.inputs.connected.keyring, turn.target.facts.basic_facts.system.clock.now);
+        let (keyring, now) = (&updater.run.inputs.connected.keyring, updater.target.facts.basic_facts.system.clock.now);
         let mut identity = match held.first().filter(|_| grant.renews) {
             Some(earlier) => keyring.authority(signer)?.reissue(earlier, now)?,
             None => {
-                let name = program.kind.issued_name(turn.target.host_name());
+                let name = program.kind.issued_name(updater.target.host_name());
                 let request = Request { omits_common_name, ..keyring.client_request(name) };
                 keyring.authority(signer)?.issue(&request, now)?
             }

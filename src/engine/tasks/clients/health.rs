@@ -35,7 +35,7 @@ impl WorkingClients {
                     let words = spec.health_command(program.kind).unwrap_or_default();
                     host.command(words, "/", &[], FIRST_CHECK_DEADLINE).await.is_ok_and(|output| output.status == 0)
                 }
-                None => program.reaches_etcd == Some(true) && !is_unwell(run, name, program),
+                None => program.reaches_etcd == Some(true) && !is_unhealthy(run, name, program),
             };
             is_working.then(|| (name.clone(), program.file.clone()))
         };
@@ -71,17 +71,17 @@ pub async fn run_command(host: &Host, words: &[String], spec: &ClientSpec, varia
     Err(Problem::new(format!("{variable} exited with status {}", output.status)).evidence(last_lines(&output.stderr)))
 }
 
-fn is_unwell(run: &Run<'_>, name: &str, program: &Program) -> bool {
+fn is_unhealthy(run: &Run<'_>, name: &str, program: &Program) -> bool {
     let facts = run.inputs.connected.observation.clients.get(name).and_then(|facts| facts.known());
-    program.kind != ProgramKind::Patroni && facts.is_none_or(|facts| facts.unwell.contains(&program.kind))
+    program.kind != ProgramKind::Patroni && facts.is_none_or(|facts| facts.unhealthy.contains(&program.kind))
 }
 
 /// Returns `None` unless the operator's own command checks that program, and the run may run it.
 fn health_command<'a>(run: &Run<'a>, name: &str, program: &Program) -> Option<(&'a Host, &'a ClientSpec)> {
     let (spec, run_options) = (run.inputs.spec.clients.get(name)?, &run.inputs.spec.run_options);
-    let is_spared =
+    let is_excluded =
         run_options.left_out.contains(&OperationFilter::Clients) || run_options.clients_outside_limit.contains(name);
-    spec.health_command(program.kind).filter(|_| !is_spared)?;
+    spec.health_command(program.kind).filter(|_| !is_excluded)?;
     Some((run.inputs.connected.client(name)?.0, spec))
 }
 

@@ -23,7 +23,11 @@ pub async fn update(run: &Run<'_>, target: &Target<'_>, update: &KubeadmUpdate) 
         let old = StoredFile { content: stored.text().into(), owner: "root".into(), mode: PRIVATE };
         target.host.put_files(&[File { path: path.clone(), stored: old }], &run.backup_folder()).await?;
         stored.replace(&text).await.map_err(PollError::NotYet)?;
-        run.inputs.listener.hear(&Event::Saved { host: target.host_name(), what: "old configuration", path: &path });
+        run.inputs.listener.on_event(&Event::Saved {
+            host: target.host_name(),
+            what: "old configuration",
+            path: &path,
+        });
         Ok(true)
     });
     updating.await.map_err(|problem| problem.remedy("Run this again once the API server answers."))

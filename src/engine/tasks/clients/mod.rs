@@ -54,7 +54,7 @@ impl<'t> ClientUpdater<'t> {
     }
 
     /// Reads the program's current state from its host, since the plan may have been made long ago.
-    pub async fn look(&self) -> Result<(ClientHostFacts, Program)> {
+    pub async fn read_program(&self) -> Result<(ClientHostFacts, Program)> {
         let template = self.spec.template.as_ref();
         let basic_facts = self.target.host.find_clients(template.map(|template| template.dest.as_str())).await?;
         let found = basic_facts
@@ -83,13 +83,13 @@ impl<'t> ClientUpdater<'t> {
         if self.operation.changes_list {
             self.require_served().await?;
         }
-        let (basic_facts, program) = self.look().await?;
+        let (basic_facts, program) = self.read_program().await?;
         let files: Vec<ClientFile> = (pending(self, &program).await?.into_iter())
             .map(|(pending, purpose)| ClientFile { file: pending.file, purpose })
             .collect();
         // A rollback must restore the files that last worked. If an earlier run left an update unfinished, those are in
         // that run's backups.
-        let own = || format!("{}/clients/{}", self.run.backups, self.operation.turn);
+        let own = || format!("{}/clients/{}", self.run.backups, self.operation.update_number);
         let backups = program.unfinished.clone().unwrap_or_else(own);
         self.note(|steps| {
             steps.backups = Some(backups.clone());
@@ -103,7 +103,7 @@ impl<'t> ClientUpdater<'t> {
         self.target.host.put_client_files(&program, &files, &backups).await?;
         if files.iter().any(|one| one.file.path == program.file) && program.text.is_some() {
             let saved = Event::Saved { host: self.target.host_name(), what: "old files", path: &backups };
-            self.run.inputs.listener.hear(&saved);
+            self.run.inputs.listener.on_event(&saved);
         }
         Ok(!files.is_empty())
     }
@@ -162,7 +162,7 @@ impl<'t> ClientUpdater<'t> {
     }
 
     async fn reload(&self, steps: &ClientProgress) -> Result<()> {
-        let (host, (basic_facts, mut program)) = (&self.target.host, self.look().await?);
+        let (host, (basic_facts, mut program)) = (&self.target.host, self.read_program().await?);
         self.note(|steps| steps.restarted_at = Some(basic_facts.system.clock.now));
         if program.patroni.is_some() {
             return self.signal_patroni(&mut program, basic_facts.system.clock.now).await;
@@ -200,7 +200,7 @@ impl<'t> ClientUpdater<'t> {
             run_command(host, words, self.spec, "etcd_client_reload_command").await?;
             // The command may only have reloaded Patroni, which then picks up only its new login. The start time shows
             // whether it restarted.
-            let starts = self.look().await?.1.started.zip(program.started);
+            let starts = self.read_program().await?.1.started.zip(program.started);
             if !self.operation.restarts || starts.is_none_or(|(now, before)| now > before.saturating_add(2)) {
                 return Ok(());
             }
@@ -221,7 +221,7 @@ impl<'t> ClientUpdater<'t> {
             let unrestarted =
                 || Problem::new("the client has not restarted").remedy("Put client_restart before this task.");
             steps.restarted_at.ok_or_else(unrestarted)?;
-            let (_, program) = self.look().await?;
+            let (_, program) = self.read_program().await?;
             let waiting = poll(self.spec.health_timeout(), async || {
                 tokio::time::sleep(HEALTH_INTERVAL).await;
                 self.check(&program, &steps).await
@@ -236,7 +236,7 @@ impl<'t> ClientUpdater<'t> {
     }
 
     async fn check(&self, program: &Program, steps: &ClientProgress) -> Result<(), PollError> {
-        let (basic_facts, _) = self.look().await?;
+        let (basic_facts, _) = self.read_program().await?;
         if let Runner::Units(units) = &program.runner
             && let Some(unit) = units.iter().find(|unit| basic_facts.failed_units.contains(unit))
         {
@@ -269,7 +269,7 @@ impl<'t> ClientUpdater<'t> {
 
     async fn restore(&self) -> Result<bool> {
         let Some(backups) = self.steps().backups else { return Ok(false) };
-        let (_, program) = self.look().await?;
+        let (_, program) = self.read_program().await?;
         let restored = self.target.host.restore_client_files(&program, &backups).await;
         let restored =
             restored.map_err(|problem| problem.remedy(format!("Copy the old files back from {backups}/old.")))?;

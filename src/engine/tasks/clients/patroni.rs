@@ -42,7 +42,7 @@ pub async fn pause_patronis(run: &Run<'_>) {
         Some(problem.context(format!("Patroni's cluster {} can't be paused", first.prefix)))
     };
     for problem in join_all(due.map(pause)).await.into_iter().flatten() {
-        run.inputs.listener.hear(&Event::Warning(&problem));
+        run.inputs.listener.on_event(&Event::Warning(&problem));
     }
 }
 

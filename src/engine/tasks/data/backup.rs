@@ -34,7 +34,7 @@ pub async fn snapshot(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     saving.map_err(|problem| problem.remedy("Check the free space in /var/backups."))?;
     target.progress.member.snapshot_revision.set(Some(status.revision));
     run.first_snapshot.get_or_init(|| format!("{}:{path}", host.name));
-    run.inputs.listener.hear(&Event::Saved { host: &host.name, what: "snapshot", path: &path });
+    run.inputs.listener.on_event(&Event::Saved { host: &host.name, what: "snapshot", path: &path });
     Ok(true)
 }
 
@@ -86,7 +86,7 @@ pub async fn set_aside(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
 }
 
 pub async fn set_aside_retired(run: &Run<'_>, target: &Target<'_>, retirement: &Retirement) -> Result<bool> {
-    if !target.progress.service.is_stopped_for_good.get() {
+    if !target.progress.service.is_stopped_permanently.get() {
         return Err(Problem::new("etcd may be running on this host, so its data was not moved")
             .remedy("Put stop_for_good before this task."));
     }
@@ -120,7 +120,7 @@ async fn move_aside(
         let log = log.unwrap_or_default();
         for (what, path) in [(format!("data from {folder}"), moved.data), (format!("log from {log}"), moved.log)] {
             if let Some(path) = path {
-                run.inputs.listener.hear(&Event::Saved { host: &host.name, what: &what, path: &path });
+                run.inputs.listener.on_event(&Event::Saved { host: &host.name, what: &what, path: &path });
                 changed = true;
             }
         }

@@ -20,7 +20,7 @@ pub async fn save(run: &Run<'_>) -> Result<()> {
     if let Some(damage) = damage {
         let warning =
             Problem::new(format!("the latest changes to this member's v2 keys may be lost, because {damage}")).at(name);
-        run.inputs.listener.hear(&Event::Warning(&warning));
+        run.inputs.listener.on_event(&Event::Warning(&warning));
     }
     let saving = host.keep_v2_keys(&restoration.snapshot_sha256, keys, &run.backups).await;
     saving.map_err(|problem| problem.remedy("Check the free space in /var/lib."))

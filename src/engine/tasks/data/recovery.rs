@@ -65,7 +65,7 @@ pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_singl
     appending.map_err(|problem| {
         problem.remedy("Check the free space in /var/backups, and on the disk that holds the data folder.")
     })?;
-    run.inputs.listener.hear(&Event::Saved {
+    run.inputs.listener.on_event(&Event::Saved {
         host: target.host_name(),
         what: "data from before the recovery",
         path: &backup,
@@ -96,7 +96,7 @@ pub async fn unpack(run: &Run<'_>, target: &Target<'_>, restoration: &Restoratio
         ))
     })?;
     if restoration.bumps_revision && !is_bumped {
-        run.inputs.listener.hear(&Event::Warning(
+        run.inputs.listener.on_event(&Event::Warning(
             &restart_notice(run.inputs.spec).context("the restore tool on this host can't bump the revision"),
         ));
     }

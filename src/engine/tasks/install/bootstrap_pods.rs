@@ -38,14 +38,14 @@ fn require_pod(manifest: &[u8]) -> Result<()> {
     Err(Problem::new(cause).remedy("Correct the file, or move it to the folder that etcd_bootstrap_configs names."))
 }
 
-pub fn foreseen(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<File>> {
+pub fn pending_files(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<File>> {
     let Operation::PlacePods(pods) = target.operation else { return Ok(Vec::new()) };
     wanted(pods, &run.inputs.spec.bootstrap, &run.inputs.playbooks.templates, &target.scope())
 }
 
 /// Returns the files that differ from the host's. A config may hold secrets, so its diff is never shown.
 pub async fn pending(run: &Run<'_>, target: &Target<'_>, pods: &Pods) -> Result<Vec<PendingFile>> {
-    let wanted = foreseen(run, target)?;
+    let wanted = pending_files(run, target)?;
     let present = target.host.read_files(&wanted.iter().map(|file| file.path.as_str()).collect::<Vec<_>>()).await?;
     let pending = |File { path, stored }: File| {
         let (before, is_hidden) = (present.get(&path), pods.configs.contains(&path));
@@ -70,7 +70,7 @@ pub async fn place(run: &Run<'_>, target: &Target<'_>, pods: &Pods) -> Result<bo
     let has_written = files::write(run, target, pending).await?;
     let has_replaced = !moves.is_empty() && host.move_files(&moves, &backups).await?;
     if has_replaced {
-        run.inputs.listener.hear(&Event::Saved { host: &host.name, what: "old bootstrap files", path: &backups });
+        run.inputs.listener.on_event(&Event::Saved { host: &host.name, what: "old bootstrap files", path: &backups });
     }
     if !pods.outdated.is_empty() {
         host.note_bootstrap_files(&all).await?;
@@ -85,7 +85,7 @@ pub async fn withdraw(run: &Run<'_>, target: &Target<'_>, paths: &[String]) -> R
     let (host, backups) = (&target.host, run.backup_folder());
     let moves: Vec<(String, String)> = paths.iter().map(|path| (String::new(), path.clone())).collect();
     if host.move_files(&moves, &backups).await? {
-        run.inputs.listener.hear(&Event::Saved { host: &host.name, what: "bootstrap files", path: &backups });
+        run.inputs.listener.on_event(&Event::Saved { host: &host.name, what: "bootstrap files", path: &backups });
     }
     host.note_bootstrap_files(&[]).await.map(|()| true)
 }

@@ -63,7 +63,7 @@ pub async fn check_ports(run: &Run<'_>, targets: &[&Target<'_>]) -> Vec<Result<O
 /// Returns each fault, with the name of the target that it is reported for.
 async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String, Problem)>> {
     let is_playing = |name: &str| targets.iter().any(|target| target.host_name() == name);
-    let mut parties: Vec<PortCheckEnd<'_>> =
+    let mut ends: Vec<PortCheckEnd<'_>> =
         run.inputs.cluster.members.iter().filter_map(|observed| unchanged_member(run, observed)).collect();
     let mut held = None;
     for target in run.targets.iter().filter(|target| is_set_up(target)) {
@@ -86,13 +86,13 @@ async fn findings(run: &Run<'_>, targets: &[&Target<'_>]) -> Result<Vec<(String,
                 if closed.is_empty() || held.is_some() { Presence::PortsOnly } else { Presence::Absent }
             }
         };
-        parties.push(planned_member(run, target, presence).await?);
+        ends.push(planned_member(run, target, presence).await?);
     }
 
-    let pairs = parties.iter().flat_map(|from| parties.iter().map(move |to| (from, to)));
+    let pairs = ends.iter().flat_map(|from| ends.iter().map(move |to| (from, to)));
     let links = pairs.filter(|(from, to)| from.host.name != to.host.name && to.presence != Presence::Absent).flat_map(
         |(from, to)| {
-            let blamed = [to, from].into_iter().map(|party| &party.host.name).find(|name| is_playing(name));
+            let blamed = [to, from].into_iter().map(|end| &end.host.name).find(|name| is_playing(name));
             blamed.into_iter().flat_map(move |blamed| {
                 Role::BOTH.map(|role| async move { Some((blamed.clone(), link(run, from, to, role).await.err()?)) })
             })
@@ -183,7 +183,7 @@ async fn link(run: &Run<'_>, from: &PortCheckEnd<'_>, to: &PortCheckEnd<'_>, rol
 
 /// Checks that the running etcd is of a series that the members run. An image tag or a package name could be wrong, so
 /// `version` is what the program itself reports.
-fn same_series(run: &Run<'_>, party: &PortCheckEnd<'_>, version: Version) -> Result<()> {
+fn same_series(run: &Run<'_>, end: &PortCheckEnd<'_>, version: Version) -> Result<()> {
     let members: Vec<Version> = run
         .inputs
         .cluster
@@ -201,29 +201,29 @@ fn same_series(run: &Run<'_>, party: &PortCheckEnd<'_>, version: Version) -> Res
         .collect();
     match members.iter().min() {
         Some(oldest) if !members.iter().any(|member| member.is_same_series(version)) => {
-            Err(Blocker::from(ConfigBlocker::WrongVersion { host: party.host.name.clone(), version, members: *oldest })
+            Err(Blocker::from(ConfigBlocker::WrongVersion { host: end.host.name.clone(), version, members: *oldest })
                 .explain())
         }
         _ => Ok(()),
     }
 }
 
-async fn journal(party: &PortCheckEnd<'_>) -> Vec<String> {
-    party.host.telling_journal(party.unit, party.facts.basic_facts.system.clock.now, is_trial_noise).await
+async fn journal(end: &PortCheckEnd<'_>) -> Vec<String> {
+    end.host.telling_journal(end.unit, end.facts.basic_facts.system.clock.now, is_trial_noise).await
 }
 
 /// Returns lines from the journal if etcd is down, since a port also refuses connections when its etcd has just died.
-async fn crash_lines(party: &PortCheckEnd<'_>) -> Vec<String> {
+async fn crash_lines(end: &PortCheckEnd<'_>) -> Vec<String> {
     let is_down =
-        party.presence == Presence::Etcd && party.host.service_state(party.unit).await.is_ok_and(|state| state.is_down);
-    if is_down { journal(party).await } else { Vec::new() }
+        end.presence == Presence::Etcd && end.host.service_state(end.unit).await.is_ok_and(|state| state.is_down);
+    if is_down { journal(end).await } else { Vec::new() }
 }
 
 /// Returns lines from the journal, after a short wait for a rejected connection to show there. etcd logs the source
 /// address that it saw a moment after it hangs up.
-async fn rejections(party: &PortCheckEnd<'_>) -> Vec<String> {
+async fn rejections(end: &PortCheckEnd<'_>) -> Vec<String> {
     let logged = poll(Duration::from_secs(2), async || {
-        let lines = journal(party).await;
+        let lines = journal(end).await;
         if lines.iter().any(|line| line.contains("rejected connection")) {
             Ok(lines)
         } else {

@@ -53,7 +53,7 @@ pub async fn pending_certificates(run: &Run<'_>, target: &Target<'_>, owner: &st
             usages: wanted.request.usages.clone(),
             ..Requirement::default()
         };
-        if identity.is_some_and(|identity| fit.flaws(&identity.chain, now).is_empty()) {
+        if identity.is_some_and(|identity| fit.defects(&identity.chain, now).is_empty()) {
             continue;
         }
         let issued = run.inputs.connected.keyring.authority(&wanted.authority)?.issue(&wanted.request, now)?;

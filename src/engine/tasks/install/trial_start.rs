@@ -4,7 +4,7 @@
 
 use crate::engine::tasks::verify_unit::own_data_dir;
 use crate::engine::tasks::verify_unit::verified_unit;
-use crate::engine::tasks::watch::PHANTOM_PORT;
+use crate::engine::tasks::watch::UNUSED_PEER_PORT;
 use crate::engine::tasks::watch::watched;
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
         "{}={},{TRIAL_FOLDER}={}",
         config.name,
         config.peer.url,
-        Url::loopback(config.peer.url.tls, PHANTOM_PORT)
+        Url::loopback(config.peer.url.tls, UNUSED_PEER_PORT)
     );
     let start = Start { config: &config, initial_cluster, state: "new", token: None, discovery_srv: None };
     let content = run.inputs.playbooks.templates.render(source, &target.scope_for(&start))?;

@@ -99,12 +99,12 @@ async fn force_single(run: &Run<'_>, target: &Target<'_>, survivor: MemberId) ->
     let is_copied = forced?;
     if is_copied {
         let what = "data from before the forced restart";
-        run.inputs.listener.hear(&Event::Saved { host: &host.name, what, path: &backup });
+        run.inputs.listener.on_event(&Event::Saved { host: &host.name, what, path: &backup });
     } else {
         let warning = Problem::new(format!(
             "this member's data could not be copied to {backup}; scaleup continued without the copy, to restore quorum"
         ));
-        run.inputs.listener.hear(&Event::Warning(&warning.at(&host.name)));
+        run.inputs.listener.on_event(&Event::Warning(&warning.at(&host.name)));
     }
     let recovered = poll(RECOVERY_TIMEOUT, async || {
         let view = run.gate.live.view().await;

@@ -85,10 +85,12 @@ impl<'r, 'a> StallTimeout<'r, 'a> {
         let (mut last, mut transfers) = (CatchUpProgress::default(), BTreeSet::new());
         while self.moved_at.get().elapsed() < time_limit {
             sleep(WATCH_INTERVAL).await;
-            let Ok(intake) = target.host.intake(&target.config.host_data_dir()).await else {
+            let Ok(catch_up_progress) = target.host.catch_up_progress(&target.config.host_data_dir()).await else {
                 continue;
             };
-            if let Some((file, received)) = intake.incoming.as_ref().filter(|_| intake.incoming != last.incoming) {
+            if let Some((file, received)) =
+                catch_up_progress.incoming.as_ref().filter(|_| catch_up_progress.incoming != last.incoming)
+            {
                 transfers.insert(file.clone());
                 if transfers.len() > MOST_TRANSFERS {
                     let cause = format!(
@@ -101,14 +103,14 @@ impl<'r, 'a> StallTimeout<'r, 'a> {
                     );
                 }
                 let (host, attempt) = (target.host_name(), transfers.len());
-                self.run.inputs.listener.hear(&Event::Transfer { host, bytes: *received, expected_bytes, attempt });
+                self.run.inputs.listener.on_event(&Event::Transfer { host, bytes: *received, expected_bytes, attempt });
                 self.note_progress();
             } else if self.counts_growth
-                && (last.stored_bytes.saturating_add(1)..plausible_bytes).contains(&intake.stored_bytes)
+                && (last.stored_bytes.saturating_add(1)..plausible_bytes).contains(&catch_up_progress.stored_bytes)
             {
                 self.note_progress();
             }
-            last = intake;
+            last = catch_up_progress;
         }
         self.last_error.take().context(format!("gave up after {} s without progress", time_limit.as_secs()))
     }

@@ -10,7 +10,7 @@ mod stored_members;
 mod verify;
 
 pub use self::edit_config::config_edits;
-pub use self::stage::replace_on_newcomer;
+pub use self::stage::replace_on_new_member;
 use super::data::defrag;
 use super::files;
 use super::tls::renew;

@@ -105,7 +105,7 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
             .map_err(unrestored)?;
     }
     target.progress.files.are_rolled_back.set(true);
-    run.gate.live.enrol(target.member_id()?, run.inputs.connected.route(target.host_name(), None)?, true);
+    run.gate.live.add_member(target.member_id()?, run.inputs.connected.route(target.host_name(), None)?, true);
     if let Some(found) = target.facts.instance().filter(|_| target.progress.service.has_restarted.get()) {
         let again = async || {
             switch_and_restart(run, target, &before.unit, (Vec::new(), false), reason_to_stop(target, true)).await

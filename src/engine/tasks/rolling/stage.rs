@@ -100,7 +100,7 @@ pub async fn install(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     target.host.service(&target.config.unit, &steps).await.map(drop)
 }
 
-pub async fn replace_on_newcomer(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
+pub async fn replace_on_new_member(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     fetch(run, target).await?;
     install(run, target).await.map(|()| true)
 }

@@ -31,7 +31,7 @@ pub fn provide(
         Provision::Issue { authority, request } => {
             let as_good =
                 Requirement { names: request.names.clone(), usages: request.usages.clone(), ..tls.requirement.clone() };
-            match at_hand.into_iter().find(|identity| as_good.flaws(&identity.chain, now).is_empty()) {
+            match at_hand.into_iter().find(|identity| as_good.defects(&identity.chain, now).is_empty()) {
                 None => keyring.authority(authority)?.issue(request, now).map(Some),
                 fitting => Ok(fitting),
             }

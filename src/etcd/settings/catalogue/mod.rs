@@ -106,7 +106,7 @@ const SETTINGS: [(u32, u32, &str); 15] = [
 ];
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Support {
     Present,
     Misspelt(&'static str),
     Since(Version),
@@ -119,26 +119,26 @@ fn entries() -> impl Iterator<Item = (&'static str, u32, u32)> {
     SETTINGS.iter().flat_map(|(first, last, keys)| keys.split_whitespace().map(|key| (key, *first, *last)))
 }
 
-pub fn standing(key: &str, version: Version) -> Standing {
+pub fn support(key: &str, version: Version) -> Support {
     let judge = |(_, first, last): (&str, u32, u32)| match version.without_patch() {
-        series if series < Version::new(first, 0) => Standing::Since(Version::new(first, 0)),
-        series if series > Version::new(last, 0) => Standing::Removed(Version::new(last, 0).next_series()),
-        _ => Standing::Present,
+        series if series < Version::new(first, 0) => Support::Since(Version::new(first, 0)),
+        series if series > Version::new(last, 0) => Support::Removed(Version::new(last, 0).next_series()),
+        _ => Support::Present,
     };
-    let present = || entries().filter(|entry| judge(*entry) == Standing::Present).map(|(key, ..)| key);
+    let present = || entries().filter(|entry| judge(*entry) == Support::Present).map(|(key, ..)| key);
     let prefixed = || present().find(|known| known.strip_prefix("experimental-") == Some(key));
     match (entries().find(|(known, ..)| *known == key).map(judge), prefixed()) {
-        (Some(Standing::Present), _) => Standing::Present,
-        (_, Some(meant)) => Standing::Misspelt(meant),
-        (Some(standing), None) => standing,
-        (None, None) => near_miss(key, present()).map_or(Standing::Unheard, Standing::Misspelt),
+        (Some(Support::Present), _) => Support::Present,
+        (_, Some(meant)) => Support::Misspelt(meant),
+        (Some(support), None) => support,
+        (None, None) => near_miss(key, present()).map_or(Support::Unheard, Support::Misspelt),
     }
 }
 
 /// Whether an earlier version had this setting and `version` doesn't. etcd ignores such a setting as an environment
 /// variable, and refuses it as a flag.
 pub fn is_removed(key: &str, version: Version) -> bool {
-    matches!(standing(key, version), Standing::Removed(_))
+    matches!(support(key, version), Support::Removed(_))
 }
 
 /// The name and the value of each gate in a `feature-gates` setting.
@@ -158,14 +158,14 @@ mod tests {
     #[test]
     fn a_setting_is_judged_by_version() {
         for (key, minor, expected) in [
-            ("snapshot-count", 2, Standing::Present),
-            ("snapshot-cuont", 5, Standing::Misspelt("snapshot-count")),
-            ("corrupt-check-time", 5, Standing::Misspelt("experimental-corrupt-check-time")),
-            ("pre-vote", 3, Standing::Since(Version::new(4, 0))),
-            ("debug", 5, Standing::Removed(Version::new(5, 0))),
-            ("colour", 5, Standing::Unheard),
+            ("snapshot-count", 2, Support::Present),
+            ("snapshot-cuont", 5, Support::Misspelt("snapshot-count")),
+            ("corrupt-check-time", 5, Support::Misspelt("experimental-corrupt-check-time")),
+            ("pre-vote", 3, Support::Since(Version::new(4, 0))),
+            ("debug", 5, Support::Removed(Version::new(5, 0))),
+            ("colour", 5, Support::Unheard),
         ] {
-            assert_eq!(standing(key, Version::new(minor, 9)), expected, "{key}");
+            assert_eq!(support(key, Version::new(minor, 9)), expected, "{key}");
         }
     }
 }

@@ -16,13 +16,13 @@ pub fn add_to(env: &mut Environment<'static>) {
         "items2dict" => items_to_dict,
         "flatten" => |list: Value, levels: Option<usize>| Ok::<_, Error>(flatten(items(&list)?, levels)),
         "union" => |a: Value, b: Value| Ok::<_, Error>(distinct([items(&a)?, items(&b)?].concat())),
-        "intersect" => |a: Value, b: Value| sift(&a, &b, true),
-        "difference" => |a: Value, b: Value| sift(&a, &b, false),
+        "intersect" => |a: Value, b: Value| filter_by_membership(&a, &b, true),
+        "difference" => |a: Value, b: Value| filter_by_membership(&a, &b, false),
     }
     register! { env.add_test:
         "contains" => |list: Value, item: Value| Ok::<_, Error>(items(&list)?.contains(defined(&item)?)),
-        "subset" => |a: Value, b: Value| sift(&a, &b, false).map(|rest| rest.is_empty()),
-        "superset" => |a: Value, b: Value| sift(&b, &a, false).map(|rest| rest.is_empty()),
+        "subset" => |a: Value, b: Value| filter_by_membership(&a, &b, false).map(|rest| rest.is_empty()),
+        "superset" => |a: Value, b: Value| filter_by_membership(&b, &a, false).map(|rest| rest.is_empty()),
         "any" => |list: Value| items(&list).map(|items| items.iter().any(Value::is_true)),
         "all" => |list: Value| items(&list).map(|items| items.iter().all(Value::is_true)),
         "truthy" => |value: Value| defined(&value).map(Value::is_true),
@@ -102,7 +102,7 @@ fn distinct(mut items: Vec<Value>) -> Vec<Value> {
 }
 
 /// Returns the distinct items of `list` that are in `other` if `keeps_shared`, and otherwise those that are not.
-fn sift(list: &Value, other: &Value, keeps_shared: bool) -> Result<Vec<Value>, Error> {
+fn filter_by_membership(list: &Value, other: &Value, keeps_shared: bool) -> Result<Vec<Value>, Error> {
     let other: BTreeSet<Value> = items(other)?.into_iter().collect();
     Ok(distinct(items(list)?.into_iter().filter(|item| other.contains(item) == keeps_shared).collect()))
 }

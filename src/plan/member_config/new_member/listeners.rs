@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use super::paths::newcomers_path;
+use super::paths::new_members_path;
 use super::reference_member::{ReferenceMember, ReferenceMembers};
 use crate::address::Address;
 use crate::etcd::settings::socket_path;
 use crate::etcd::{Role, Url};
 use crate::plan::Endpoint;
 use crate::plan::findings::Findings;
-use crate::plan::member_config::copy_layout::{Layout, NewcomerIdentity};
+use crate::plan::member_config::copy_layout::{Layout, NewMemberIdentity};
 use crate::problem::Problem;
 
 /// Two addresses count as being on one network if this many of their leading bits agree.
@@ -40,7 +40,7 @@ impl Listener {
 /// Works out one newcomer's listeners.
 pub struct Listeners<'a> {
     pub references: &'a ReferenceMembers<'a>,
-    pub newcomer: &'a NewcomerIdentity<'a>,
+    pub new_member: &'a NewMemberIdentity<'a>,
     pub layout: &'a Layout<'a>,
 }
 
@@ -58,14 +58,14 @@ impl Listeners<'_> {
     }
 
     fn moved_socket(&self, reference: &ReferenceMember<'_>, text: &str) -> String {
-        match socket_path(text).and_then(|path| Some((path, newcomers_path(reference, path, self.layout)?))) {
+        match socket_path(text).and_then(|path| Some((path, new_members_path(reference, path, self.layout)?))) {
             Some((path, moved)) => text.replacen(path, &moved, 1),
             None => reference.substitutions.apply(text),
         }
     }
 
     fn moved_url(&self, reference: &ReferenceMember<'_>, url: Url) -> Vec<Listener> {
-        let (host, listen) = (self.newcomer.host, &self.newcomer.addresses.listen);
+        let (host, listen) = (self.new_member.host, &self.new_member.addresses.listen);
         let at = |address: &Address| Listener::Tcp(Url { address: address.clone(), ..url.clone() });
         let loopback = Listener::Tcp(Url::loopback(url.tls, url.port));
         if url.address.is_wildcard() && host.spec.ip.is_some() && self.references.own.is_none() {
@@ -202,7 +202,7 @@ fn localized_listener(
             Listener::Socket(text) => texts.push(text),
             Listener::Unreachable { port, .. } => {
                 let cause = format!("the members' {key} has port {port} on a network where this host has no address");
-                findings.warn(Problem::new(cause).at(listeners.newcomer.host.name));
+                findings.warn(Problem::new(cause).at(listeners.new_member.host.name));
             }
         }
     }

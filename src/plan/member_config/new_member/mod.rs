@@ -11,7 +11,7 @@ pub use self::listeners::on_same_network;
 use self::reference_member::{ReferenceMember, ReferenceMembers};
 use super::Inheritance;
 use super::addresses::Addresses;
-use super::copy_layout::{Layout, NewcomerIdentity, member_like};
+use super::copy_layout::{Layout, NewMemberIdentity, member_like};
 use super::previous_identity::PreviousIdentity;
 use super::runtime::Software;
 use crate::address::Address;
@@ -25,7 +25,7 @@ use crate::plan::member_config::new_member::paths::{choose_log_dir, inherit_file
 use crate::plan::member_config::new_member::tuning::inherited_tuning;
 use crate::plan::member_config::previous_identity::previous_identity;
 use crate::plan::member_config::runtime::choose_software;
-use crate::plan::membership::classify::{CurrentMember, MembershipDiff, Newcomer};
+use crate::plan::membership::classify::{CurrentMember, MembershipDiff, NewMember};
 use crate::plan::membership::convert_localhost::{keep_files_apart, refuse_fixed_settings};
 use crate::plan::preflight::etcd_auth::with_token_keys;
 use crate::plan::recovery::saved_settings::{saved_cluster_file, saved_listeners};
@@ -42,16 +42,16 @@ pub struct JoinContext<'a> {
     pub member_addresses: Vec<Address>,
 }
 
-pub fn newcomer_config(
+pub fn new_member_config(
     inputs: &Inputs<'_>,
     findings: &mut Findings,
-    newcomer: &Newcomer<'_>,
+    new_member: &NewMember<'_>,
     has_own_data: bool,
     pattern: &JoinContext<'_>,
 ) -> Option<MemberConfig> {
     let (host, reference_member, previous_identity) =
-        (newcomer.host, pattern.reference_member, previous_identity(inputs, newcomer));
-    let registered = newcomer.pending.and_then(|observed| observed.member.routable_peer_url()).map(|url| url.address);
+        (new_member.host, pattern.reference_member, previous_identity(inputs, new_member));
+    let registered = new_member.pending.and_then(|observed| observed.member.routable_peer_url()).map(|url| url.address);
     let software = choose_software(findings, host, pattern.diff, reference_member);
     let addresses = choose_addresses(
         findings,
@@ -64,7 +64,7 @@ pub fn newcomer_config(
     let like = member_like(pattern.diff, reference_member, software.runtime);
     let (source, instance) = previous_identity.setup.map_or((like.host, like.instance), |own| (host, own));
     let is_rebuilt = previous_identity.setup.is_some() && previous_identity.was_member;
-    let identity = &NewcomerIdentity { host, name: &name, addresses: &addresses, software: &software, is_rebuilt };
+    let identity = &NewMemberIdentity { host, name: &name, addresses: &addresses, software: &software, is_rebuilt };
     let layout = Layout::new(source, instance, identity);
     // A reference member that is on no host stands for a cluster that is yet to be created or restored.
     let saved = saved_cluster_file(inputs).filter(|_| reference_member.observed.host.is_none());
@@ -79,13 +79,13 @@ pub fn newcomer_config(
             .setup
             .filter(|_| previous_identity.was_member)
             .map(|own| ReferenceMember::new(host, own, identity)),
-        members: pattern.diff.settled.iter().map(reference).collect(),
+        members: pattern.diff.serving.iter().map(reference).collect(),
         reference_member: ReferenceMember::of_member(reference_member, identity),
         like: ReferenceMember::of_member(like, identity),
     };
-    let listeners = &Listeners { references, newcomer: identity, layout: &layout };
+    let listeners = &Listeners { references, new_member: identity, layout: &layout };
     let [mut client, mut peer] = Role::BOTH.map(|role| {
-        let mut endpoint = endpoint(newcomer, role, &addresses, &previous_identity, pattern);
+        let mut endpoint = endpoint(new_member, role, &addresses, &previous_identity, pattern);
         add_listeners(findings, listeners, role, &mut endpoint);
         endpoint.tls = pattern.security.policy(role).map(|policy| {
             let advertised = endpoint.advertise_urls.iter().filter_map(|url| url.parse::<Url>().ok());
@@ -104,7 +104,7 @@ pub fn newcomer_config(
             let placement = placement.or_left_on(host, &layout.conf_dir, policy);
             let mut tls = plan_tls(findings, host, &name, &addresses, policy, placement);
             if let Provision::Issue { request, .. } = &mut tls.provision {
-                shared_names::add_shared_names(request, role, &pattern.diff.settled);
+                shared_names::add_shared_names(request, role, &pattern.diff.serving);
             }
             tls
         });
@@ -186,12 +186,12 @@ fn inherited_settings(
     listeners: &Listeners<'_>,
     reference_member: &CurrentMember<'_>,
 ) -> Settings {
-    let Listeners { references, newcomer, layout } = listeners;
-    let mut inherited = inherited_tuning(inputs, findings, references, newcomer.software.version);
+    let Listeners { references, new_member, layout } = listeners;
+    let mut inherited = inherited_tuning(inputs, findings, references, new_member.software.version);
     for key in ["listen-client-http-urls", "listen-metrics-urls"] {
         inherited.set(key, shared_listeners(findings, listeners, key));
     }
-    inherited.set("wal-dir", choose_log_dir(findings, references, newcomer, layout).unwrap_or_default());
+    inherited.set("wal-dir", choose_log_dir(findings, references, new_member, layout).unwrap_or_default());
 
     let keeps_keys = |own: &&ReferenceMember<'_>| {
         own.host.facts.unreadable_token_key.is_none()
@@ -199,10 +199,11 @@ fn inherited_settings(
             && own.settings.token_key_files().iter().all(|(_, path)| paths::stays_in_place(own, path, layout))
     };
     if let Some(own) = references.own.as_ref().filter(keeps_keys) {
-        return inherited.with_token_key_files(|_, path| paths::newcomers_path(own, path, layout).unwrap_or_default());
+        return inherited
+            .with_token_key_files(|_, path| paths::new_members_path(own, path, layout).unwrap_or_default());
     }
     inherited.set("auth-token", reference_member.settings.get("auth-token").unwrap_or_default());
-    with_token_keys(findings, inherited, newcomer.host, reference_member, &layout.conf_dir)
+    with_token_keys(findings, inherited, new_member.host, reference_member, &layout.conf_dir)
 }
 
 /// Returns the default unit, config file and config format, for a newcomer that has no existing unit to use.
@@ -244,13 +245,13 @@ fn share_certificate(client: &mut Endpoint, peer: &mut Endpoint) -> bool {
 /// Builds the newcomer's endpoint for `role`, without TLS files and with only the listeners that its advertised URLs
 /// need.
 fn endpoint(
-    newcomer: &Newcomer<'_>,
+    new_member: &NewMember<'_>,
     role: Role,
     addresses: &Addresses,
     previous_identity: &PreviousIdentity<'_>,
     pattern: &JoinContext<'_>,
 ) -> Endpoint {
-    let spec = newcomer.host.spec;
+    let spec = new_member.host.spec;
     let port = role
         .pick(spec.client_port, spec.peer_port)
         .or(previous_identity.port(role))

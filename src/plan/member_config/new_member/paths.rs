@@ -8,14 +8,14 @@ use crate::model::Runtime;
 use crate::model::path::{beneath, folder_of, name_of};
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
-use crate::plan::member_config::copy_layout::{Layout, NewcomerIdentity};
+use crate::plan::member_config::copy_layout::{Layout, NewMemberIdentity};
 use crate::plan::member_config::{FileCopy, FileSource, is_system_folder, without_trial_folder};
 use crate::plan::{Endpoint, PreflightBlocker};
 use crate::problem::Problem;
 
 /// Translates `path`, as the reference member's etcd sees it, into the path that the newcomer's etcd is to use. Returns
 /// `None` if that would exist only in a container, and not on the host.
-pub fn newcomers_path(reference: &ReferenceMember<'_>, path: &str, layout: &Layout<'_>) -> Option<String> {
+pub fn new_members_path(reference: &ReferenceMember<'_>, path: &str, layout: &Layout<'_>) -> Option<String> {
     let (instance, path) = (reference.instance, without_trial_folder(path));
     let inside = instance.absolute(&path);
     // A folder's name may contain a host's name.
@@ -52,7 +52,7 @@ fn host_path(layout: &Layout<'_>, path: &str) -> String {
 
 /// Whether a rebuilt member will find its own file where the host has it now.
 pub fn stays_in_place(own: &ReferenceMember<'_>, path: &str, layout: &Layout<'_>) -> bool {
-    newcomers_path(own, path, layout).is_some_and(|next| Some(host_path(layout, &next)) == own.host_path(path))
+    new_members_path(own, path, layout).is_some_and(|next| Some(host_path(layout, &next)) == own.host_path(path))
 }
 
 /// Whether etcd can create a new log at `planned`. etcd creates it in a new folder beside `wal-dir`, and renames that.
@@ -76,25 +76,25 @@ fn can_start_log(
 pub fn choose_log_dir(
     findings: &mut Findings,
     references: &ReferenceMembers<'_>,
-    newcomer: &NewcomerIdentity<'_>,
+    new_member: &NewMemberIdentity<'_>,
     layout: &Layout<'_>,
 ) -> Option<String> {
     let reference = references.own.as_ref().unwrap_or(&references.like);
     let Some(given) = reference.settings.get("wal-dir").filter(|_| references.all_have("wal-dir")) else {
-        return log_dir_in_place_of_link(findings, references, newcomer, layout);
+        return log_dir_in_place_of_link(findings, references, new_member, layout);
     };
     let inside = without_trial_folder(&reference.instance.absolute(given));
-    let Some(planned) = newcomers_path(reference, given, layout) else {
+    let Some(planned) = new_members_path(reference, given, layout) else {
         let cause =
             format!("its WAL goes into its data folder, since a container would not have {inside} from the host");
-        findings.warn(Problem::new(cause).at(newcomer.host.name));
+        findings.warn(Problem::new(cause).at(new_member.host.name));
         return None;
     };
-    if can_start_log(reference, &inside, &planned, layout, newcomer.software.runtime) {
+    if can_start_log(reference, &inside, &planned, layout, new_member.software.runtime) {
         return Some(planned);
     }
     let cause = format!("its WAL goes into {planned}/wal, since etcd can't start a new WAL in {planned} itself");
-    findings.warn(Problem::new(cause).at(newcomer.host.name));
+    findings.warn(Problem::new(cause).at(new_member.host.name));
     Some(format!("{planned}/wal"))
 }
 
@@ -103,16 +103,16 @@ pub fn choose_log_dir(
 fn log_dir_in_place_of_link(
     findings: &mut Findings,
     references: &ReferenceMembers<'_>,
-    newcomer: &NewcomerIdentity<'_>,
+    new_member: &NewMemberIdentity<'_>,
     layout: &Layout<'_>,
 ) -> Option<String> {
     if references.sharers().iter().any(|sharer| sharer.host.facts.installer_files.linked_log.is_none()) {
         return None;
     }
     let reference = references.own.as_ref().unwrap_or(&references.like);
-    let linked = newcomers_path(reference, reference.host.facts.installer_files.linked_log.as_ref()?, layout)?;
+    let linked = new_members_path(reference, reference.host.facts.installer_files.linked_log.as_ref()?, layout)?;
     let cause = format!("its WAL goes into {linked}/wal, since etcd can't start a new WAL through a link to {linked}");
-    findings.warn(Problem::new(cause).at(newcomer.host.name));
+    findings.warn(Problem::new(cause).at(new_member.host.name));
     Some(format!("{linked}/wal"))
 }
 
@@ -121,12 +121,12 @@ pub fn inherit_files(
     inputs: &Inputs<'_>,
     findings: &mut Findings,
     settings: &mut Settings,
-    Listeners { references, newcomer, layout }: &Listeners<'_>,
+    Listeners { references, new_member, layout }: &Listeners<'_>,
     saved: Option<&ClusterFile>,
     endpoints: [&Endpoint; 2],
 ) -> Vec<FileCopy> {
     let reference = references.own.as_ref().unwrap_or(&references.like);
-    let is_stated = |key: &str| newcomer.host.spec.settings.iter().any(|(stated, _)| stated == key);
+    let is_stated = |key: &str| new_member.host.spec.settings.iter().any(|(stated, _)| stated == key);
     let mut files =
         reference.settings.filtered(|key, _| names_a_file(key) && references.all_have(key) && !is_stated(key));
     for (role, endpoint) in Role::BOTH.into_iter().zip(endpoints) {
@@ -146,7 +146,7 @@ pub fn inherit_files(
     let mut copies = Vec::new();
     for (key, given) in files.iter() {
         let beside_certificates = || format!("{}/{}", layout.conf_dir, name_of(given));
-        let path = newcomers_path(reference, given, layout).unwrap_or_else(beside_certificates);
+        let path = new_members_path(reference, given, layout).unwrap_or_else(beside_certificates);
         settings.set(key, &path);
         if references.own.is_some() && reference.missing_file(key).is_none() && stays_in_place(reference, given, layout)
         {
@@ -195,7 +195,7 @@ fn can_keep_certificate(
     let path = own.settings.get(&pair[0]).and_then(|path| own.host_path(path));
     let known = own.host.facts.installer_files.certificates.iter().find(|(_, [file, _])| Some(file) == path.as_ref());
     let is_usable = |certificate: &crate::pki::Certificate| {
-        certificate.date_flaw(own.host.facts.basic_facts.system.clock.now).is_none()
+        certificate.date_defect(own.host.facts.basic_facts.system.clock.now).is_none()
             && tls.bundle.iter().any(|authority| certificate.was_issued_by(authority))
     };
     pair.iter().all(|key| own.missing_file(key).is_none())

@@ -2,7 +2,7 @@
 
 use crate::etcd::{Settings, Version};
 use crate::model::EtcdInstance;
-use crate::plan::member_config::copy_layout::{NewcomerIdentity, introduce};
+use crate::plan::member_config::copy_layout::{NewMemberIdentity, introduce};
 use crate::plan::member_config::substitute::Substitutions;
 use crate::plan::membership::classify::{CurrentMember, ReachableHost};
 
@@ -17,14 +17,14 @@ pub struct ReferenceMember<'a> {
 }
 
 impl<'a> ReferenceMember<'a> {
-    pub fn new(host: ReachableHost<'a>, instance: &'a EtcdInstance, newcomer: &NewcomerIdentity<'_>) -> Self {
+    pub fn new(host: ReachableHost<'a>, instance: &'a EtcdInstance, new_member: &NewMemberIdentity<'_>) -> Self {
         let mut substitutions = Substitutions::default();
-        introduce(&mut substitutions, host, instance, newcomer);
+        introduce(&mut substitutions, host, instance, new_member);
         Self { host, instance, settings: instance.settings(), version: host.facts.version(), substitutions }
     }
 
-    pub fn of_member(member: &CurrentMember<'a>, newcomer: &NewcomerIdentity<'_>) -> Self {
-        Self { version: Some(member.version), ..Self::new(member.host, member.instance, newcomer) }
+    pub fn of_member(member: &CurrentMember<'a>, new_member: &NewMemberIdentity<'_>) -> Self {
+        Self { version: Some(member.version), ..Self::new(member.host, member.instance, new_member) }
     }
 
     /// Translates a path in this member's settings into the path on its host. Returns `None` if the path exists only in

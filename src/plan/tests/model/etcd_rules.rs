@@ -1,10 +1,10 @@
 //! The membership changes that etcd itself accepts, with its strict reconfiguration check on.
 
 use super::oracle::{can_decide, with};
-use super::{Disk, Exposure, Machine, Model, Seating, Verdict, require};
+use super::{Disk, Exposure, Machine, MemberKind, Model, Verdict, require};
 
 fn has_started(machine: &Machine) -> bool {
-    machine.seating != Seating::Unstarted
+    machine.member_kind != MemberKind::Unstarted
 }
 
 impl Model {
@@ -21,23 +21,23 @@ impl Model {
             let are_enough = started == [true] || can_decide(&with(&started, false));
             require(are_enough, "etcd adds a voter only while the started ones stay a majority")?;
         }
-        Ok(self.with(at, Machine { seating: Seating::Unstarted, ..machine }))
+        Ok(self.with(at, Machine { member_kind: MemberKind::Unstarted, ..machine }))
     }
 
     /// A newcomer fetches the member list from the others, at their stored peer URLs.
     pub fn first_start(&self, at: usize) -> Verdict<Self> {
         let is_hidden = |other: &Machine| other.is_member() && other.exposure != Exposure::Routable;
         require(self.any(Machine::is_up_as_voter) && !self.any(is_hidden), "a newcomer must reach the members")?;
-        let seating = if self.has_learners { Seating::Learner } else { Seating::Voter };
-        Ok(self.with(at, Machine { seating, disk: Disk::Own, is_running: true, ..self.machines[at] }))
+        let member_kind = if self.has_learners { MemberKind::Learner } else { MemberKind::Voter };
+        Ok(self.with(at, Machine { member_kind, disk: Disk::Own, is_running: true, ..self.machines[at] }))
     }
 
     pub fn member_promote(&self, at: usize) -> Verdict<Self> {
         let machine = self.machines[at];
         require(self.has_quorum(), "etcd commits a promotion only with quorum")?;
-        require(machine.seating == Seating::Learner && machine.is_up(), "etcd promotes only a learner in sync")?;
+        require(machine.member_kind == MemberKind::Learner && machine.is_up(), "etcd promotes only a learner in sync")?;
         require(can_decide(&with(&self.poll(has_started), true)), "etcd promotes only into a started majority")?;
-        Ok(self.with(at, Machine { seating: Seating::Voter, ..machine }))
+        Ok(self.with(at, Machine { member_kind: MemberKind::Voter, ..machine }))
     }
 
     pub fn member_remove(&self, at: usize) -> Verdict<Self> {

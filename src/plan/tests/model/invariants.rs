@@ -1,7 +1,7 @@
 //! Applies an operation to the model, step by step as its playbook would, and fails if it breaks a safety rule.
 
 use super::oracle::{can_decide, voter_count};
-use super::{Command, Disk, Exposure, Listing, Machine, Model, Seating, Verdict, require};
+use super::{Command, Disk, Exposure, Listing, Machine, MemberKind, Model, Verdict, require};
 use crate::plan::quorum::Change;
 use crate::plan::{Blocker, Conversion, Join, Operation, Removal, Retirement};
 
@@ -53,9 +53,9 @@ impl Model {
 
     fn is_given_up(&self, machine: &Machine) -> bool {
         // A running voter still counts as sound if quorum is only waiting for a newcomer to start.
-        let only_waits = !self.any(|other| other.seating == Seating::Voter && !other.is_up());
-        let is_sound = self.is_healthy(machine) || machine.is_up_as_voter() && only_waits;
-        machine.listing == Listing::Replaced || machine.listing == Listing::Broken && !is_sound
+        let only_waits = !self.any(|other| other.member_kind == MemberKind::Voter && !other.is_up());
+        let is_intact = self.is_healthy(machine) || machine.is_up_as_voter() && only_waits;
+        machine.listing == Listing::Replaced || machine.listing == Listing::Broken && !is_intact
     }
 
     fn retire(&self, at: usize, retirement: &Retirement) -> Verdict<Vec<Self>> {
@@ -101,7 +101,7 @@ impl Model {
 
     fn join(&self, at: usize, join: &Join) -> Verdict<Vec<Self>> {
         let machine = self.machines[at];
-        require(machine.is_wanted() && machine.seating != Seating::Voter, "only a wanted newcomer joins")?;
+        require(machine.is_wanted() && machine.member_kind != MemberKind::Voter, "only a wanted newcomer joins")?;
         require(matches!(machine.disk, Disk::Blank | Disk::Own), "other data is set aside first")?;
         require(join.as_learner == self.has_learners, "a newcomer is a learner wherever it can be")?;
         require(join.is_registered == machine.is_member(), "an unfinished join is resumed")?;
@@ -114,7 +114,7 @@ impl Model {
             next
         };
         // A learner that has lost its log would panic under its old ID.
-        if machine.seating == Seating::Learner && machine.disk == Disk::Blank {
+        if machine.member_kind == MemberKind::Learner && machine.disk == Disk::Blank {
             now = step(now.member_remove(at)?);
         }
         if !now.machines[at].is_member() {
@@ -134,7 +134,7 @@ impl Model {
     fn recover(&self, at: usize, may_lose_writes: bool, planned: &Self) -> Verdict<Vec<Self>> {
         let survivor = self.machines[at];
         let is_fit = |one: &Machine| {
-            one.seating == Seating::Voter && one.disk == Disk::Own && one.is_seen() && !planned.is_given_up(one)
+            one.member_kind == MemberKind::Voter && one.disk == Disk::Own && one.is_seen() && !planned.is_given_up(one)
         };
         require(self.command == Command::Recover, "only `recover` forces a new cluster")?;
         let is_last_resort = survivor.disk == Disk::Stale && !planned.is_given_up(&survivor) && !planned.any(is_fit);
@@ -150,7 +150,7 @@ impl Model {
 
         let machines = self.machines.iter().map(|machine| machine.dismissed()).collect();
         let alone = Self { machines, command: Command::Regrow, ..*self };
-        let survivor = Machine { seating: Seating::Voter, disk: Disk::Own, ..survivor };
+        let survivor = Machine { member_kind: MemberKind::Voter, disk: Disk::Own, ..survivor };
         let started = Machine { is_running: true, ..survivor };
         Ok(vec![alone.with(at, survivor), alone.with(at, started)])
     }

@@ -24,7 +24,7 @@ pub enum Listing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Seating {
+pub enum MemberKind {
     Voter,
     Learner,
     /// Added but never started. It is a learner if etcd has learners, and otherwise a voter.
@@ -61,7 +61,7 @@ pub enum Exposure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Machine {
     pub listing: Listing,
-    pub seating: Seating,
+    pub member_kind: MemberKind,
     pub disk: Disk,
     pub is_running: bool,
     pub reach: Reach,
@@ -99,7 +99,7 @@ impl Machine {
     }
 
     pub fn is_member(&self) -> bool {
-        self.seating != Seating::Outside
+        self.member_kind != MemberKind::Outside
     }
 
     /// Whether scaleup logs in to this machine.
@@ -113,19 +113,19 @@ impl Machine {
     }
 
     pub fn is_up_as_voter(&self) -> bool {
-        self.seating == Seating::Voter && self.is_up()
+        self.member_kind == MemberKind::Voter && self.is_up()
     }
 
     /// Returns this machine after its member is removed: etcd stops, and its data goes stale.
     pub fn dismissed(self) -> Self {
         let disk = if self.disk == Disk::Own { Disk::Stale } else { self.disk };
-        Self { seating: Seating::Outside, disk, is_running: false, ..self }
+        Self { member_kind: MemberKind::Outside, disk, is_running: false, ..self }
     }
 }
 
 impl Model {
     pub fn votes(&self, machine: &Machine) -> bool {
-        machine.seating == Seating::Voter || machine.seating == Seating::Unstarted && !self.has_learners
+        machine.member_kind == MemberKind::Voter || machine.member_kind == MemberKind::Unstarted && !self.has_learners
     }
 
     /// Returns the result of `is_so` for each voter.

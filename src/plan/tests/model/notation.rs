@@ -3,11 +3,11 @@
 
 use std::fmt;
 
-use super::{Command, Disk, Exposure, Listing, Machine, Model, Reach, Seating};
+use super::{Command, Disk, Exposure, Listing, Machine, MemberKind, Model, Reach};
 
 const HEALTHY: Machine = Machine {
     listing: Listing::Wanted,
-    seating: Seating::Voter,
+    member_kind: MemberKind::Voter,
     disk: Disk::Own,
     is_running: true,
     reach: Reach::Open,
@@ -15,7 +15,7 @@ const HEALTHY: Machine = Machine {
     is_assumed_dead: false,
 };
 const STOPPED: Machine = Machine { is_running: false, ..HEALTHY };
-const BLANK: Machine = Machine { seating: Seating::Outside, disk: Disk::Blank, ..STOPPED };
+const BLANK: Machine = Machine { member_kind: MemberKind::Outside, disk: Disk::Blank, ..STOPPED };
 
 const CONDITIONS: [(&str, Machine); 20] = [
     ("running voter", HEALTHY),
@@ -29,11 +29,11 @@ const CONDITIONS: [(&str, Machine); 20] = [
     ("stopped localhost member", Machine { exposure: Exposure::Localhost, ..STOPPED }),
     ("running half-converted member", Machine { exposure: Exposure::HalfConverted, ..HEALTHY }),
     ("stopped half-converted member", Machine { exposure: Exposure::HalfConverted, ..STOPPED }),
-    ("running learner", Machine { seating: Seating::Learner, ..HEALTHY }),
-    ("stopped learner", Machine { seating: Seating::Learner, ..STOPPED }),
-    ("emptied learner", Machine { seating: Seating::Learner, ..BLANK }),
-    ("unstarted member", Machine { seating: Seating::Unstarted, ..BLANK }),
-    ("dead unstarted member", Machine { seating: Seating::Unstarted, reach: Reach::CutOff, ..BLANK }),
+    ("running learner", Machine { member_kind: MemberKind::Learner, ..HEALTHY }),
+    ("stopped learner", Machine { member_kind: MemberKind::Learner, ..STOPPED }),
+    ("emptied learner", Machine { member_kind: MemberKind::Learner, ..BLANK }),
+    ("unstarted member", Machine { member_kind: MemberKind::Unstarted, ..BLANK }),
+    ("dead unstarted member", Machine { member_kind: MemberKind::Unstarted, reach: Reach::CutOff, ..BLANK }),
     ("blank host", BLANK),
     ("unreachable host", Machine { reach: Reach::CutOff, ..BLANK }),
     ("host with foreign data", Machine { disk: Disk::Foreign, ..BLANK }),

@@ -1,6 +1,6 @@
 //! Builds the spec and the host facts that scaleup would have for a model. The real code then identifies the cluster.
 
-use super::{Command, Disk, Exposure, Listing, Machine, Model, Seating};
+use super::{Command, Disk, Exposure, Listing, Machine, MemberKind, Model};
 use crate::etcd::Version;
 use crate::etcd::wal::{Log, Position, Summary};
 use crate::model::{DataFolder, Process};
@@ -20,7 +20,7 @@ fn member(n: usize, id: usize) -> Member {
 }
 
 /// The member list, leader and version that all of a model's members agree on.
-struct Sight<'a> {
+struct SharedView<'a> {
     model: &'a Model,
     members: Vec<Member>,
     leader: Option<MemberId>,
@@ -37,18 +37,18 @@ impl Model {
     }
 
     pub fn plan(&self) -> Result<Plan, Vec<Blocker>> {
-        self.plan_sparing(&[])
+        self.plan_with_limit(&[])
     }
 
     /// Plans with a `--limit` that leaves out the machines at these indexes.
-    pub fn plan_sparing(&self, outside_limit: &[usize]) -> Result<Plan, Vec<Blocker>> {
+    pub fn plan_with_limit(&self, outside_limit: &[usize]) -> Result<Plan, Vec<Blocker>> {
         let mut spec = self.spec();
         spec.run_options.outside_limit = outside_limit.iter().map(|at| format!("h{}", at + 1)).collect();
         plan(&spec, &self.observation(&spec))
     }
 
     pub fn observation(&self, spec: &ClusterSpec) -> Observation {
-        Sight::of(self).observation(spec)
+        SharedView::of(self).observation(spec)
     }
 
     pub fn spec(&self) -> ClusterSpec {
@@ -80,11 +80,11 @@ impl Model {
     }
 }
 
-impl<'a> Sight<'a> {
+impl<'a> SharedView<'a> {
     fn of(model: &'a Model) -> Self {
         let record = |(n, machine): (usize, &Machine)| {
             let mut record = Member { is_learner: !model.votes(machine), ..member(n, n) };
-            if machine.seating == Seating::Unstarted {
+            if machine.member_kind == MemberKind::Unstarted {
                 record.name.clear();
             }
             if machine.exposure != Exposure::Routable {
@@ -127,7 +127,7 @@ impl<'a> Sight<'a> {
     }
 
     fn answer(&self, n: usize, machine: &Machine) -> Option<Answer> {
-        let (leader, version, is_learner) = (self.leader, self.version, machine.seating == Seating::Learner);
+        let (leader, version, is_learner) = (self.leader, self.version, machine.member_kind == MemberKind::Learner);
         machine.is_up().then(|| Answer {
             status: Status {
                 cluster: OURS,

@@ -20,8 +20,8 @@ pub fn can_decide(up: &[bool]) -> bool {
     !subsets(up.len()).any(|rival| is_apart(&rival) && size(&rival) >= size(up))
 }
 
-pub fn with(voters: &[bool], newcomer: bool) -> Vec<bool> {
-    [voters, &[newcomer]].concat()
+pub fn with(voters: &[bool], new_member: bool) -> Vec<bool> {
+    [voters, &[new_member]].concat()
 }
 
 /// Whether `change` is safe for quorum. If the change has a target, that is the last voter.

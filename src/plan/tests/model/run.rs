@@ -1,7 +1,7 @@
 //! Simulates one run of scaleup on a model, from the first plan to the end or a refusal.
 
 use super::invariants::place_of;
-use super::{Command, Disk, Listing, Machine, Model, Reach, Seating, Verdict, require};
+use super::{Command, Disk, Listing, Machine, MemberKind, Model, Reach, Verdict, require};
 use crate::plan::{Blocker, Operation, Plan};
 
 /// A run has at most two plans: one that starts or recovers members, and one for the rest.
@@ -51,7 +51,10 @@ impl Prefix {
         let lacks_a_host = state.command == Command::Regrow && state.any(|one| one.is_wanted() && !one.is_seen());
         // A healthy member that was left in `[broken_etcd]` counts as broken once the run has stopped it.
         let is_caught_stopped = |(before, now): (&Machine, &Machine)| {
-            now.listing == Listing::Broken && now.seating == Seating::Voter && before.is_running && !now.is_running
+            now.listing == Listing::Broken
+                && now.member_kind == MemberKind::Voter
+                && before.is_running
+                && !now.is_running
         };
         // If only broken or replaced members still have this cluster's data, another cluster's data is as credible.
         let is_suspect = |one: &Machine| matches!(one.listing, Listing::Broken | Listing::Replaced);
@@ -124,6 +127,6 @@ fn is_routine(model: &Model) -> bool {
         Listing::Replaced => machine.reach != Reach::Open || machine.is_up_as_voter(),
         _ => machine.reach != Reach::Open || machine.disk == Disk::Foreign,
     };
-    let anchors = |one: &Machine| one.listing == Listing::Wanted && one.seating == Seating::Voter && one.is_up();
+    let anchors = |one: &Machine| one.listing == Listing::Wanted && one.member_kind == MemberKind::Voter && one.is_up();
     model.command == Command::Plain && model.any(anchors) && !model.any(is_in_doubt) && model.has_quorum()
 }

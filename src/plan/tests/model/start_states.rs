@@ -1,7 +1,7 @@
 //! Lists the clusters and commands that the exhaustive check starts from.
 
 use super::notation::{conditions, machine};
-use super::{Command, Disk, Exposure, Listing, Machine, Model, Reach, Seating};
+use super::{Command, Disk, Exposure, Listing, Machine, MemberKind, Model, Reach};
 
 pub struct Sweep {
     pub name: &'static str,
@@ -114,7 +114,7 @@ impl Sweep {
         for kind in self.conditions.iter().flat_map(listed) {
             // scaleup never reads an unlisted host, so one that has lost its data looks the same as one that is
             // stopped.
-            let is_distinct = kind.seating == Seating::Unstarted || kind.is_member() && kind.disk == Disk::Own;
+            let is_distinct = kind.member_kind == MemberKind::Unstarted || kind.is_member() && kind.disk == Disk::Own;
             if kind.listing == Listing::Unlisted && !is_distinct {
                 continue;
             }
@@ -143,9 +143,9 @@ impl Sweep {
 /// Whether etcd can get into this state, and the inventory says which cluster is meant.
 fn is_sensible(model: &Model) -> bool {
     let is_localhost = model.any(|machine| machine.exposure != Exposure::Routable);
-    let is_possible = model.any(|machine| machine.seating == Seating::Voter && machine.disk == Disk::Own)
-        && model.count(|machine| matches!(machine.seating, Seating::Learner | Seating::Unstarted)) <= 1
-        && (model.has_learners || !model.any(|machine| machine.seating == Seating::Learner))
+    let is_possible = model.any(|machine| machine.member_kind == MemberKind::Voter && machine.disk == Disk::Own)
+        && model.count(|machine| matches!(machine.member_kind, MemberKind::Learner | MemberKind::Unstarted)) <= 1
+        && (model.has_learners || !model.any(|machine| machine.member_kind == MemberKind::Learner))
         && (!is_localhost || model.count(|machine| machine.is_member() || machine.disk == Disk::Stale) == 1);
     // If scaleup can see only another cluster's data, it can't tell that the inventory means a different cluster.
     let shows_ours = |machine: &Machine| {

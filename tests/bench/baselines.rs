@@ -6,7 +6,7 @@ const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/bench");
 const SHARED_LOGIN: &str = "-o ControlMaster=auto -o ControlPersist=120 -o ControlPath=/run/login-%h";
 
 #[derive(Clone, Copy)]
-pub enum Contender {
+pub enum Method {
     Floor,
     Scaleup,
     Ansible,
@@ -16,25 +16,25 @@ pub enum Contender {
 pub struct Change {
     /// The members that stay in the cluster. The first of them is the leader.
     pub members: &'static str,
-    pub newcomers: &'static str,
+    pub new_members: &'static str,
     pub dead: Option<&'static str>,
 }
 
 impl Change {
     pub fn voters_after(self) -> String {
-        format!("{} {}", self.members, self.newcomers)
+        format!("{} {}", self.members, self.new_members)
     }
 
     fn write_inventory(self, lab: &Lab) {
         let lines = |hosts: &str| -> String {
             hosts.split_whitespace().map(|host| format!("{host} ansible_host={}\n", ip(host))).collect()
         };
-        let [members, newcomers, dead] = [self.members, self.newcomers, self.dead.unwrap_or_default()].map(lines);
-        lab.write("hosts", &format!("[etcd]\n{members}[new_etcd]\n{newcomers}[old_etcd]\n{dead}"));
+        let [members, new_members, dead] = [self.members, self.new_members, self.dead.unwrap_or_default()].map(lines);
+        lab.write("hosts", &format!("[etcd]\n{members}[new_etcd]\n{new_members}[old_etcd]\n{dead}"));
     }
 }
 
-impl Contender {
+impl Method {
     pub const ALL: [Self; 3] = [Self::Floor, Self::Scaleup, Self::Ansible];
 
     pub fn name(self) -> &'static str {
@@ -69,7 +69,7 @@ fn stage(lab: &Lab, change: Change, more_settings: &str) -> String {
     let etcdctl = Lab::etcdctl_line(&Lab::endpoint(&change.members[..2]));
     let mut script = format!("ETCDCTL='{etcdctl}' SSH='ssh {SHARED_LOGIN}' {HERE}/floor.sh");
     let mut members = change.members.to_owned();
-    for host in change.newcomers.split(' ') {
+    for host in change.new_members.split(' ') {
         members = format!("{members} {host}");
         lab.place_certificates(host, &format!("IP:{},DNS:{host}", ip(host)));
         let config = Lab::member_config(host, &members, ip) + "ETCD_INITIAL_CLUSTER_STATE=existing\n" + more_settings;
@@ -77,6 +77,6 @@ fn stage(lab: &Lab, change: Change, more_settings: &str) -> String {
         lab.sh(&format!("ssh {SHARED_LOGIN} {host} true >/dev/null 2>&1")).exits(0);
     }
     script.extend(change.dead.map(|host| format!(" remove={}", lab.member_id(host))));
-    script.extend(change.newcomers.split(' ').map(|host| format!(" {host}={}", ip(host))));
+    script.extend(change.new_members.split(' ').map(|host| format!(" {host}={}", ip(host))));
     script
 }

@@ -5,30 +5,30 @@ use crate::support::{Lab, Rpm, V3_5};
 
 const MEMBERS: &str = "h1 h2 h3 h4 h5";
 const LOGINS: &str = "printf '%s\\n' h1 h2 h3 h4 h5 | xargs -P 5 -I HOST ssh HOST true";
-const LOOKS: [(&str, &str); 3] = [("a dry run", "--dry-run"), ("status", "status"), ("nothing to do", "--yes")];
+const COMMANDS: [(&str, &str); 3] = [("a dry run", "--dry-run"), ("status", "status"), ("nothing to do", "--yes")];
 
 pub fn at_members() {
     let lab = Lab::for_rolls(MEMBERS, V3_5, "");
     lab.scaleup("--dry-run --exit-code").exits(0);
     heading("Looking at five members");
-    let (logins, looks) = time_looks(&lab);
-    for ((name, _), look) in LOOKS.iter().zip(looks) {
+    let (logins, looks) = time_commands(&lab);
+    for ((name, _), look) in COMMANDS.iter().zip(looks) {
         target(&format!("{name}, times the logins"), look.seconds / logins.seconds, 2.0);
     }
 
     let delaying = format!("{}/tests/bench/delay.sh 25", env!("CARGO_MANIFEST_DIR"));
     let round_trip: f64 = lab.sh(&delaying).exits(0).stdout.trim().parse().unwrap();
     heading(&format!("The same, at a round trip of {round_trip:.0} ms"));
-    let (logins, looks) = time_looks(&lab);
-    for ((name, _), look) in LOOKS.iter().zip(looks) {
+    let (logins, looks) = time_commands(&lab);
+    for ((name, _), look) in COMMANDS.iter().zip(looks) {
         target(&format!("{name}, further round trips"), (look.seconds - logins.seconds) * 1000.0 / round_trip, 12.0);
     }
 }
 
-fn time_looks(lab: &Lab) -> (Sample, [Sample; 3]) {
-    let [dry_run, status, idle] = LOOKS.map(|(_, arguments)| Lab::scaleup_line(arguments));
+fn time_commands(lab: &Lab) -> (Sample, [Sample; 3]) {
+    let [dry_run, status, idle] = COMMANDS.map(|(_, arguments)| Lab::scaleup_line(arguments));
     let [logins, looks @ ..] = side_by_side(lab, [LOGINS, &dry_run, &status, &idle]);
-    (row("five `ssh host true`", &logins), std::array::from_fn(|at| row(LOOKS[at].0, &looks[at])))
+    (row("five `ssh host true`", &logins), std::array::from_fn(|at| row(COMMANDS[at].0, &looks[at])))
 }
 
 /// Times a plan with many clients. The lab has only nine hosts, so the clients are five machines under many names.

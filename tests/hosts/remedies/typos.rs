@@ -1,6 +1,6 @@
 //! Tests the remedies for command lines that lack a flag, have one too many, or name the wrong host or file.
 
-use super::{assert_whole, cluster};
+use super::{assert_healthy_with_data, cluster};
 use crate::support::*;
 
 #[test]
@@ -23,7 +23,7 @@ fn each_slip_is_corrected_as_its_message_says() {
         lab.scaleup(corrected).exits(0);
     }
     lab.sh("etcdutl snapshot status b.db; test -s b.db.ca.key").exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 }
 
 #[test]

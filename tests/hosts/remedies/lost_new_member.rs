@@ -1,6 +1,6 @@
 //! Tests the remedy for a second member that is lost for good as it joins. Before etcd 3.4, that costs quorum.
 
-use super::assert_whole;
+use super::assert_healthy_with_data;
 use crate::support::*;
 
 #[test]
@@ -18,14 +18,14 @@ fn the_first_member_is_recovered_whether_its_second_never_started_or_had_led() {
         .says("until this host finishes joining")
         .says("permanently gone, run `scaleup recover`");
     lab.scaleup("recover --yes").exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
 
-    lab.rebuild("h2:rpm");
+    lab.wipe_and_boot("h2:rpm");
     let etcdctl = Lab::etcdctl_line(&Lab::endpoint("h1"));
     let script =
         format!("{etcdctl} move-leader $({etcdctl} member list | grep h2 | cut -d, -f1); $LAB_INSIDE cut h2; false");
     lab.insert_task("join.yml", "Compare its data with a member's", &lab.operator_task(&script));
     lab.scaleup("--yes --playbooks playbooks").exits(1).says("the cluster has no quorum, run `scaleup recover`");
     lab.scaleup("recover --yes").exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
 }

@@ -1,10 +1,10 @@
 //! Tests the remedies for a problem on a newcomer's host, or with a file that a setting names.
 
-use super::{assert_whole, cluster, command_in};
+use super::{assert_healthy_with_data, cluster, command_in};
 use crate::support::*;
 
 #[test]
-fn a_newcomer_joins_once_its_key_is_known_its_data_is_given_up_and_its_unit_is_unmasked() {
+fn a_new_member_joins_once_its_key_is_known_its_data_is_given_up_and_its_unit_is_unmasked() {
     let lab = cluster("h1 h2", "h1");
     lab.seed_out_of_the_box("h2", Deb, ETCD);
     lab.etcdctl_near("h2", PLAIN_LOCALHOST, "put other data").exits(0);
@@ -21,7 +21,7 @@ fn a_newcomer_joins_once_its_key_is_known_its_data_is_given_up_and_its_unit_is_u
     lab.on("h2", &unmask);
     lab.scaleup("--yes --replace h2").exits(0);
 
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
     assert_eq!(lab.etcdctl("h2", "get other").exits(0).stdout, "");
 }
 
@@ -37,7 +37,7 @@ fn a_revocation_list_is_put_in_place_and_one_that_has_gone_is_taken_out_of_the_s
     lab.assert_refused("h1", lists).says("Put the file there first");
     lab.sh("ssh h1 tee /etc/etcd/client.crl /etc/etcd/peer.crl <list >/dev/null").exits(0);
     lab.scaleup(&format!("--yes {lists}")).exits(0);
-    assert_whole(&lab, "h1");
+    assert_healthy_with_data(&lab, "h1");
     assert!(!lab.ask_as("h1", "pki/revoked", "pki/ca.crt").succeeded());
 
     lab.on("h1", "rm /etc/etcd/peer.crl");
@@ -50,7 +50,7 @@ fn a_revocation_list_is_put_in_place_and_one_that_has_gone_is_taken_out_of_the_s
         lab.add_group("all:vars", "etcd_settings={'peer-crl-file': None}");
         lab.scaleup("--yes").exits(0);
     }
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 }
 
 #[test]
@@ -65,6 +65,6 @@ fn a_folder_that_etcd_may_not_write_to_is_given_to_its_user() {
     lab.on("h2", &command_in(&lab.assert_refused("h1", "").says("no permission to write to /srv/log"), "chown"));
     lab.scaleup("--yes").exits(0);
 
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
     lab.on("h2", "grep -qa written /srv/log/wal/*.wal");
 }

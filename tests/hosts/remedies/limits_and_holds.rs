@@ -1,6 +1,6 @@
 //! Tests the remedies for runs that are blocked by `--limit`, by a guard, or by an unreachable client.
 
-use super::{add_stray_member, assert_whole, cluster};
+use super::{add_stray_member, assert_healthy_with_data, cluster};
 use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
@@ -22,7 +22,7 @@ fn a_limit_is_widened_or_narrowed_and_a_guard_waits() {
 
     lab.stop_etcd("h3");
     lab.scaleup("--yes --limit h1,h3").exits(0);
-    assert_whole(&lab, ALL);
+    assert_healthy_with_data(&lab, ALL);
 
     let before = lab.processes(ALL);
     let guarded = |arguments: &str| lab.guard(&format!("h2 -- {}", Lab::scaleup_line(arguments)));
@@ -30,7 +30,7 @@ fn a_limit_is_widened_or_narrowed_and_a_guard_waits() {
     guarded("restart --yes --limit h2").exits(0);
     let has_restarted: Vec<bool> = lab.processes(ALL).iter().zip(&before).map(|(now, then)| now != then).collect();
     assert_eq!(has_restarted, [false, true, false]);
-    assert_whole(&lab, ALL);
+    assert_healthy_with_data(&lab, ALL);
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn a_prune_and_an_unfinished_restore_go_ahead_without_the_limit() {
     add_stray_member(&lab, "--learner");
     lab.scaleup("--yes --prune --limit h1").exits(2).says("Run it without --limit");
     lab.scaleup("--yes --prune").exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 
     let restore = "recover --from-snapshot etcd.db";
     lab.scaleup("snapshot etcd.db").exits(0);
@@ -48,7 +48,7 @@ fn a_prune_and_an_unfinished_restore_go_ahead_without_the_limit() {
     lab.kill_before("join.yml", "Add the member", restore);
     lab.scaleup("--yes --limit h1").exits(3).says("Run this again without --limit to finish the recovery");
     lab.scaleup("--yes").exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_client_that_is_down_is_left_out_of_a_rebuild_and_of_the_old_cas_end() {
     lab.assert_refused("h1 h2", "--replace h1").says("add --limit '!h5'");
     lab.scaleup("--yes --replace h1 --limit h2").exits(2).says("Add that host to --limit");
     lab.scaleup("--yes --replace h1 --limit '!h5'").exits(0);
-    assert_whole(&lab, "h1 h2");
+    assert_healthy_with_data(&lab, "h1 h2");
     assert_ne!(lab.member_id("h1"), former);
 
     lab.scaleup("rotate-certs --yes --ca").exits(0);
@@ -68,6 +68,6 @@ fn a_client_that_is_down_is_left_out_of_a_rebuild_and_of_the_old_cas_end() {
     lab.scaleup("rotate-certs --yes --drop-old-ca --limit '!h5'").exits(0);
     assert!(!lab.ask_as("h1", "pki/app", "etcd-ca-bundle.crt").succeeded());
     lab.sh("rm -r pki").exits(0);
-    lab.adopt_new_ca();
-    assert_whole(&lab, "h1 h2");
+    lab.fetch_client_cert();
+    assert_healthy_with_data(&lab, "h1 h2");
 }
